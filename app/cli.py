@@ -1,0 +1,71 @@
+"""Finds the command that was asked for and runs it. Only that command's module is imported."""
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+from typing import NoReturn
+
+from ..engine.errors import CrenelError
+from .commands.table import COMMANDS, DASHBOARD, Command
+from .messages import say
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise CrenelError(f"{message}. See `{self.prog} --help`")
+
+
+def main() -> NoReturn:
+    if os.environ.get("PYTHONPATH") and not sys.flags.isolated:
+        # The variable may name a workspace, and a sandbox can write modules there.
+        os.execv(sys.executable, [sys.executable, "-I", "-m", "crenel.app", *sys.argv[1:]])
+    sys.exit(dispatch(sys.argv[1:]))
+
+
+def dispatch(argv: list[str]) -> int:
+    name, command, arguments = _find(argv)
+    try:
+        code = _run(name, command, arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except (CrenelError, OSError) as error:
+        say(str(error))
+        return command.failure
+    return code
+
+
+def _find(argv: list[str]) -> tuple[str, Command, list[str]]:
+    for words in (2, 1):
+        name = " ".join(argv[:words])
+        if name in COMMANDS:
+            return f"crenel {name}", COMMANDS[name], argv[words:]
+    return "crenel", DASHBOARD, argv
+
+
+def _run(name: str, command: Command, arguments: list[str]) -> int:
+    module = importlib.import_module(f".commands.{command.module}", __package__)
+    parser = _Parser(
+        prog=name,
+        description=command.summary,
+        epilog=_listing(name),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    module.configure(parser)
+    return module.main(parser.parse_args(arguments))
+
+
+def _listing(name: str) -> str | None:
+    """The commands whose names begin with `name`, for its help."""
+    rows = [
+        f"  {words:<16}{command.summary}"
+        for words, command in COMMANDS.items()
+        if f"crenel {words}".startswith(f"{name} ")
+    ]
+    return "\n".join(["commands:", *rows]) if rows else None

@@ -1,0 +1,44 @@
+"""Every command, declared once."""
+
+from typing import NamedTuple
+
+
+class Command(NamedTuple):
+    module: str
+    summary: str
+    failure: int = 2
+    """The exit code for bad usage and for Crenel's own failure."""
+
+
+DASHBOARD = Command(
+    "dashboard",
+    "Run a command in a sandbox whose only way out is a proxy.\n"
+    "With no command, opens the dashboard.",
+)
+
+COMMANDS = {
+    "demo": Command("demo", "See a real run against stand-in servers; needs no account"),
+    "run": Command("run", "Run a command in a sandbox", failure=125),
+    "attach": Command("attach", "Connect this terminal to a running command", failure=125),
+    "wait": Command("wait", "Wait for a run to end and exit with its code", failure=125),
+    "stop": Command("stop", "End a run"),
+    "pending": Command("pending", "List the requests that wait for an answer"),
+    "approve": Command("approve", "Release a waiting request"),
+    "deny": Command("deny", "Refuse a waiting request"),
+    "list": Command("list_runs", "List runs, newest first"),
+    "logs": Command("logs", "Print what a run's command wrote"),
+    "logs list": Command("list_runs", "The same as list"),
+    "logs show": Command("logs_show", "Print a run's events"),
+    "trace": Command("trace", "Print a run's spans or requests"),
+    "audit": Command("audit", "Verify, list or export a run's signed record"),
+    "audit verify": Command("audit_verify", "Verify an exported bundle"),
+    "audit search": Command("audit_search", "Search the audit entries of all runs"),
+    "audit key": Command("audit_key", "Print your public signing key"),
+    "audit trust": Command("audit_trust", "Trust another signer's key"),
+    "init": Command("init", "Write an agent.yaml for this folder"),
+    "trust": Command("trust", "Review and accept this folder's agent.yaml"),
+    "policy show": Command("policy_show", "Print the rules in force and where each comes from"),
+    "policy check": Command("policy_check", "Say what the rules decide for a URL"),
+    "policy suggest": Command("policy_suggest", "Print rules that cover what a run did"),
+    "policy forget": Command("policy_forget", "Remove a remembered answer"),
+}

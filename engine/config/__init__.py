@@ -1,0 +1,1 @@
+"""Settings from flags, `agent.yaml` and the user's `config.yaml`."""

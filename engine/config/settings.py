@@ -1,0 +1,57 @@
+"""What a run is started with, once flags, `agent.yaml` and `config.yaml` are merged."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from ..policy.policy import Policy
+from ..project import Project
+from ..record.schema import Level
+
+type BackendName = Literal["docker", "bubblewrap"]
+type Unlisted = Literal["auto", "ask", "deny", "allow"]
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: Path
+    """Absolute, with every link resolved."""
+    target: Path
+    read_only: bool
+
+
+@dataclass(frozen=True)
+class Dockerfile:
+    path: Path
+    content: bytes
+    """The bytes that were trusted. The build uses these and does not read the file again."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    project: Project
+    policy: Policy
+    command: tuple[str, ...] = ()
+    name: str | None = None
+    backend: BackendName | None = None
+    image: str | None = None
+    dockerfile: Dockerfile | None = None
+    unlisted: Unlisted = "auto"
+    ask_timeout: float = 60
+    add_hosts: Mapping[str, str] = field(default_factory=dict[str, str])
+    """Normalised name to address."""
+    env: Mapping[str, str] = field(default_factory=dict[str, str])
+    mounts: tuple[Mount, ...] = ()
+    ports: tuple[tuple[int, int], ...] = ()
+    """Pairs of a port on the host's loopback and a port in the sandbox."""
+    fresh_home: bool = False
+    file_min_level: Level = "info"
+    notes: tuple[str, ...] = ()
+    """Lines for the banner."""
+
+    # The user's file alone may set the rest.
+    approver: tuple[str, ...] = ()
+    upstream_proxy: str | None = None
+    upstream_ca: Path | None = None
+    signing_key: Path | None = None

@@ -1,0 +1,56 @@
+"""What a supervisor tells its clients about a live run, and how they answer."""
+
+from typing import Literal, TypedDict
+
+from ..policy.request import Kind
+from ..record.schema import Counts
+
+type Scope = Literal["once", "run", "always"]
+type AppliesTo = Literal["host", "wildcard", "path"]
+
+
+class Question(TypedDict):
+    """All requests to one destination that no rule covers."""
+
+    id: int
+    state: Literal["waiting", "abandoned", "denied"]
+    """`abandoned`: the client gave up. Like `denied`, it can be allowed so that a retry passes."""
+    host: str
+    port: int
+    kind: Kind
+    method: str
+    path: str
+    """Method and path are those of the first request, redacted."""
+    count: int
+    newest: int
+    """The serial number of the newest request in `count`."""
+    asked_at: float
+    deadline: float
+    """Both in seconds since the epoch."""
+    wildcard: str | None
+    """The wildcard that may be offered, such as `*.example.test`."""
+
+
+class Answer(TypedDict):
+    question: int
+    newest: int
+    """Copied from the question as it was shown: `once` releases no later request."""
+    allow: bool
+    scope: Scope
+    applies_to: AppliesTo
+    by: str
+
+
+class InFlight(TypedDict):
+    span_id: str
+    timestamp: str
+    method: str
+    url: str
+    status: int | None
+
+
+class Status(TypedDict):
+    questions: list[Question]
+    """Oldest first."""
+    in_flight: list[InFlight]
+    counts: Counts

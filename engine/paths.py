@@ -1,0 +1,58 @@
+"""Where Crenel keeps things: under `CRENEL_HOME`, or else in the platform's usual folders."""
+
+import os
+import sys
+from pathlib import Path
+
+PRIVATE = 0o700
+
+
+def _folder(xdg_variable: str, xdg_default: str) -> Path:
+    if home := os.environ.get("CRENEL_HOME"):
+        return Path(home).expanduser().resolve()
+    if sys.platform == "darwin":
+        return Path.home() / "Library/Application Support/crenel"
+    base = os.environ.get(xdg_variable, "")
+    return (Path(base) if os.path.isabs(base) else Path.home() / xdg_default).resolve() / "crenel"
+
+
+def config_dir() -> Path:
+    """Holds what the user writes or must not lose: `config.yaml`, fragments, keys, grants."""
+    return _folder("XDG_CONFIG_HOME", ".config")
+
+
+def state_dir() -> Path:
+    """Holds what Crenel produces: runs, and what it remembers of each project."""
+    return _folder("XDG_STATE_HOME", ".local/state")
+
+
+def runs_dir() -> Path:
+    return state_dir() / "runs"
+
+
+def run_dir(run_id: str) -> Path:
+    return runs_dir() / f"run_{run_id}"
+
+
+def live_dir(run_id: str) -> Path:
+    """Holds a run's sockets and mounted files for as long as it runs."""
+    return state_dir() / "live" / run_id
+
+
+def make_private(folder: Path) -> Path:
+    """Create `folder` and any missing parent for the user's eyes only."""
+    if not folder.is_dir():
+        make_private(folder.parent)
+        folder.mkdir(PRIVATE, exist_ok=True)
+    return folder
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """Replace `path` in one step with a file that only the user can read."""
+    draft = make_private(path.parent) / f".{path.name}.{os.getpid()}"
+    try:
+        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

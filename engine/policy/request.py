@@ -1,0 +1,21 @@
+"""What the sandbox asks for, in the form that rules are matched against."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+type Kind = Literal["http", "tcp"]
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    host: str
+    """As `hosts.normalise` returns it."""
+    port: int
+    kind: Kind = "http"
+    method: str = ""
+    path: str = ""
+    """As sent, without the query. Method and path are empty for raw TCP."""
+
+    @property
+    def destination(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"

@@ -1,0 +1,1 @@
+"""A run's files: the one writer, redaction and the readers."""

@@ -1,0 +1,120 @@
+"""The shapes of a run's files. `docs/record.md` describes them for users."""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+FORMAT = 1
+
+METADATA = "metadata.json"
+LOGS = "logs.jsonl"
+NETWORK = "network.jsonl"
+TRACES = "traces.jsonl"
+EVENTS = "events.jsonl"
+DATABASE = "logs.db"
+JSONL_FILES = (LOGS, NETWORK, TRACES, EVENTS)
+
+BODY_LIMIT = 8192
+
+type Stream = Literal["stdout", "stderr"]
+type Level = Literal["trace", "debug", "info", "warn", "error"]
+type Source = Literal["cli", "proxy", "backend", "supervisor", "plugin", "mitm"]
+type ExitSource = Literal["command", "crenel"]
+type Outcome = Literal["allowed", "approved", "denied", "muted"]
+
+LEVELS: tuple[Level, ...] = ("trace", "debug", "info", "warn", "error")
+
+
+class Counts(TypedDict):
+    lines: int
+    requests: int
+    blocked: int
+
+
+class Metadata(TypedDict):
+    format: int
+    id: str
+    name: str | None
+    state: Literal["running", "exited"]
+    pid: int
+    command: list[str]
+    cwd: str
+    backend: str
+    image: str | None
+    started_at: str
+    ended_at: str | None
+    duration_ms: int | None
+    exit_code: int | None
+    exit_source: ExitSource | None
+    counts: Counts | None
+
+
+class LogLine(TypedDict):
+    timestamp: str
+    stream: Stream
+    line: str
+
+
+class Event(TypedDict):
+    ts: str
+    run: str
+    level: Level
+    source: Source
+    category: str
+    zone: NotRequired[str]
+    event: str
+    msg: str
+    data: dict[str, Any]
+
+
+class Span(TypedDict):
+    """A span that lasts is written twice: open, with no end, and again when it ends."""
+
+    trace_id: str
+    span_id: str
+    parent_span_id: str | None
+    name: str
+    start: str
+    end: str | None
+    duration_ms: float | None
+    status: Literal["ok", "error"]
+    attributes: dict[str, Any]
+
+
+class DecisionTrace(TypedDict, total=False):
+    """Why a request went as it did. What does not apply is left out."""
+
+    reason: str
+    rule: str
+    origin: str
+    allow_with: str
+    guards: list[str]
+    scope: str
+    by: str
+    reference: str
+    held_ms: float
+    upstream_ms: float
+
+
+class NetworkEntry(TypedDict):
+    """One request or raw connection, written when it ends."""
+
+    timestamp: str
+    span_id: str
+    method: str
+    """`TCP` for a raw connection, whose `url` is `tcp://host:port`."""
+    url: str
+    host: str
+    port: int
+    protocol: str
+    status: int | None
+    duration_ms: float
+    decision: Outcome
+    decision_trace: DecisionTrace
+    error: str | None
+    request_headers: dict[str, str]
+    request_body: str
+    request_size: int
+    request_body_truncated: bool
+    response_headers: dict[str, str]
+    response_body: str
+    response_size: int
+    response_body_truncated: bool

@@ -1,0 +1,14 @@
+import pytest
+
+pytest_plugins = ["support.fixtures"]
+
+
+@pytest.fixture(autouse=True)
+def crenel_home(tmp_path, monkeypatch):
+    """Every test has a Crenel home of its own, and none of the machine's proxy settings."""
+    home = tmp_path / "crenel-home"
+    monkeypatch.setenv("CRENEL_HOME", str(home))
+    for name in ("http_proxy", "https_proxy", "all_proxy", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+        monkeypatch.delenv(name.upper(), raising=False)
+    return home

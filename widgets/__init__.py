@@ -1,0 +1,1 @@
+"""The dashboard's panes and controls, one a file."""
