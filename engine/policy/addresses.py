@@ -1,0 +1,72 @@
+"""Keeps an allowed name from leading to this machine, its network or a cloud's metadata."""
+
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+
+from .policy import Policy
+from .request import Request
+from .rules import Rule
+from .targets import WEB_PORTS, Target
+
+type Address = IPv4Address | IPv6Address
+
+# Alibaba, Azure, Oracle, AWS and Google, where they serve it outside the link-local range.
+_METADATA = frozenset(
+    ip_address(text)
+    for text in (
+        *("169.254.169.254", "100.100.100.200", "168.63.129.16", "192.0.0.192"),
+        *("fd00:ec2::254", "fd00:ec2::23", "fd20:ce::254"),
+    )
+)
+# These end in an IPv4 address: mapped, translated, compatible, and NAT64 (RFC 6052).
+_CARRIERS = tuple(map(ip_network, ("::ffff:0:0/96", "::ffff:0:0:0/96", "::/96", "64:ff9b::/96")))
+_THIS_NETWORK = ip_network("0.0.0.0/8")
+
+
+def address_refusal(policy: Policy, host: str, port: int, address: str) -> str | None:
+    """Why `host` may not be reached at the address that it resolved to, and what to do about it.
+
+    Not for names given by `--add-host`, whose address the user chose.
+    """
+    real = _unwrapped(ip_address(address.partition("%")[0]))
+    subject = f"{address} is" if host == address else f"{host} resolves to {address}, which is"
+    denial = policy.matching(Request(str(real), port, "tcp")).get("deny")
+    if denial and not denial.reads_requests and denial.targets[0].host == str(real):
+        return f"{subject} denied by {denial.text}"
+    if real.is_loopback or real in _THIS_NETWORK:
+        return (
+            f"{subject} this machine's loopback. To reach a server there, give it a name of its "
+            f"own: --add-host NAME:127.0.0.1 --allow NAME:{port}"
+        )
+    if kind := _never_reached(real):
+        return f"{subject} {kind}. No rule opens that"
+    if _is_public(real) or _opted_in(policy, host, port):
+        return None
+    rule = Rule("allow_private", (Target(host, None if port in WEB_PORTS else port),))
+    return f"{subject} a private address. If you expect that, as on a VPN, add: {rule.text}"
+
+
+def _unwrapped(address: Address) -> Address:
+    """The IPv4 address at which packets to an IPv6 one end up, if there is one."""
+    if isinstance(address, IPv4Address) or address.is_loopback:
+        return address
+    if any(address in network for network in _CARRIERS):
+        return IPv4Address(address.packed[-4:])
+    return address.sixtofour or address
+
+
+def _never_reached(address: Address) -> str | None:
+    if address in _METADATA:
+        return "a cloud's metadata service"
+    if address.is_link_local:
+        return "a link-local address"
+    if address.is_multicast or address.is_reserved:
+        return "a reserved address"
+    return None
+
+
+def _is_public(address: Address) -> bool:
+    return address.is_global and not (isinstance(address, IPv6Address) and address.is_site_local)
+
+
+def _opted_in(policy: Policy, host: str, port: int) -> bool:
+    return "allow_private" in policy.matching(Request(host, port, "tcp"))

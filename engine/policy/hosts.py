@@ -1,0 +1,94 @@
+"""The one normaliser for the hosts of rules and of requests."""
+
+import functools
+import ipaddress
+import re
+import socket
+
+from ..errors import CrenelError
+from ..text import inert
+
+# The longest name in DNS (RFC 1035), as text and without the final dot.
+_NAME_LIMIT = 253
+_NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}")
+# A resolver reads such a name as an IPv4 address: `127.1`, `0x7f000001`.
+_NUMERIC = re.compile(r"(?:.*\.)?(?:[0-9]+|0x[0-9a-f]*)")
+_BRACKETED = re.compile(r"(\[[^\]]*\])(?::(.*))?", re.DOTALL)
+
+
+def normalise(text: str) -> str:
+    """Lower case, punycode, no final dot; an address in its shortest form, without brackets."""
+    if len(text) > _NAME_LIMIT + 1:
+        raise CrenelError(f"a host name has at most {_NAME_LIMIT} characters")
+    try:
+        return _ipv6(text) if ":" in text else _name_or_ipv4(text)
+    except (ValueError, OSError):
+        raise CrenelError(f'"{inert(text)}" is not a host name or an address') from None
+
+
+def _ipv6(text: str) -> str:
+    address = ipaddress.IPv6Address(text[1:-1] if text[0] + text[-1] == "[]" else text)
+    if address.scope_id:
+        raise ValueError(text)
+    return str(address.ipv4_mapped or address)
+
+
+def _name_or_ipv4(text: str) -> str:
+    if not text.isascii():
+        import idna
+
+        text = idna.encode(text, uts46=True).decode()
+    name = text.lower().removesuffix(".")
+    if len(name) > _NAME_LIMIT or not _NAME.fullmatch(name):
+        raise ValueError(text)
+    return socket.inet_ntoa(socket.inet_aton(name)) if _NUMERIC.fullmatch(name) else name
+
+
+def is_address(host: str) -> bool:
+    """Whether a normalised host is an address, and not a name."""
+    return ":" in host or host.rpartition(".")[2].isdigit()
+
+
+def bracketed(host: str) -> str:
+    """A normalised host as it is written before a port."""
+    return f"[{host}]" if ":" in host else host
+
+
+def parse_port(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,5}", text) or not 0 < int(text) < 65536:
+        raise CrenelError(f'"{inert(text)}" is not a port. Use a number from 1 to 65535')
+    return int(text)
+
+
+def split_port(text: str) -> tuple[str, str | None]:
+    """The two halves of HOST[:PORT], unchecked. IPv6 needs brackets to take a port."""
+    if match := _BRACKETED.fullmatch(text):
+        return match[1], match[2]
+    host, _, port = text.partition(":")
+    return (host, port) if text.count(":") == 1 else (text, None)
+
+
+def split_destination(text: str) -> tuple[str, int | None]:
+    host, port = split_port(text)
+    return normalise(host), None if port is None else parse_port(port)
+
+
+def wildcard_for(host: str) -> str | None:
+    """The wildcard over `host` and its siblings, unless it would cover strangers' sites."""
+    parent = host.partition(".")[2]
+    if is_address(host) or "." not in parent:
+        return None
+    # `parent` is a public suffix, is one by a wildcard, or has one somewhere beneath it.
+    entries = (f"\n{parent}\n", f"\n*.{parent.partition('.')[2]}\n", f".{parent}\n")
+    return None if any(entry in _public_suffixes() for entry in entries) else f"*.{parent}"
+
+
+@functools.cache
+def _public_suffixes() -> str:
+    """One a line. The list's own reader cannot say whether a suffix lies beneath a name."""
+    from publicsuffixlist import PSLFILE
+
+    with open(PSLFILE, encoding="utf-8") as file:
+        entries = [line.strip() for line in file if not line.startswith("//")]
+    encoded = (entry if entry.isascii() else entry.encode("idna").decode() for entry in entries)
+    return "\n".join(["", *encoded, ""])

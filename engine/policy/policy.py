@@ -1,0 +1,114 @@
+"""Decides a request. Pure, and independent of the order of the rules."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from .request import Request
+from .rules import Rule
+from .targets import Target, patterns_over
+from .url_paths import UrlPath
+
+type _Entry = tuple[int, Target, Rule]
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    action: Literal["allow", "deny", "mute", "unlisted"]
+    rule: Rule | None
+    reason: str
+
+
+class _HostRules:
+    """The rules for one host pattern, filed by how their paths begin."""
+
+    def __init__(self) -> None:
+        self.everything: list[_Entry] = []
+        self.pathless: list[_Entry] = []
+        self.partial_denials: list[_Entry] = []
+        self._by_prefix: dict[int, dict[str, list[_Entry]]] = {}
+
+    def add(self, entry: _Entry) -> None:
+        rule = entry[2]
+        self.everything.append(entry)
+        if rule.action == "deny" and rule.reads_requests:
+            self.partial_denials.append(entry)
+        if rule.path is None:
+            self.pathless.append(entry)
+        else:
+            for prefix in rule.path.prefixes:
+                self._by_prefix.setdefault(len(prefix), {}).setdefault(prefix, []).append(entry)
+
+    @property
+    def has_paths(self) -> bool:
+        return len(self.everything) > len(self.pathless)
+
+    def candidates(self, path: UrlPath | None) -> list[_Entry]:
+        if path is None:
+            return self.pathless + self.partial_denials
+        if not path.readings:
+            return self.everything
+        return self.pathless + [
+            entry
+            for length, filed in self._by_prefix.items()
+            for prefix in {reading[:length] for reading in path.folded}
+            for entry in filed.get(prefix, ())
+        ]
+
+
+class Policy:
+    """Immutable. A decision costs a few look-ups, however many rules are about other things."""
+
+    def __init__(self, rules: Iterable[Rule] = (), fragments: Iterable[str] = ()) -> None:
+        self.rules = tuple(rules)
+        self.fragments = tuple(fragments)
+        self._hosts: dict[str, _HostRules] = {}
+        for position, rule in enumerate(self.rules):
+            for target in rule.targets:
+                self._hosts.setdefault(target.host, _HostRules()).add((position, target, rule))
+
+    def with_rules(self, rules: Iterable[Rule]) -> "Policy":
+        return Policy((*self.rules, *rules), self.fragments)
+
+    def decide(self, request: Request) -> Verdict:
+        """Deny wins over allow, and allow over mute.
+
+        A raw connection is denied where a deny rule has a method or path, since that rule could
+        not be applied to it. The same host's HTTP requests may still be allowed.
+        """
+        found = self.matching(request)
+        if rule := found.get("deny"):
+            unread = request.kind == "tcp" and rule.reads_requests
+            return Verdict("deny", rule, f"denied by {rule.text}{_UNREAD if unread else ''}")
+        if rule := found.get(f"allow_{request.kind}"):
+            return Verdict("allow", rule, f"allowed by {rule.text}")
+        if rule := found.get("mute_hosts"):
+            return Verdict("mute", rule, f"muted by {rule.text}")
+        return Verdict("unlisted", None, "no rule covers it")
+
+    def matching(self, request: Request) -> dict[str, Rule]:
+        """For each action, the first rule that covers the request."""
+        hosts = [self._hosts[name] for name in patterns_over(request.host) if name in self._hosts]
+        needs_path = request.kind == "http" and any(host.has_paths for host in hosts)
+        path = UrlPath.read(request.path) if needs_path else None
+        entries = [entry for host in hosts for entry in host.candidates(path)]
+        found: dict[str, Rule] = {}
+        for _, target, rule in sorted(entries, key=lambda entry: entry[0]):
+            if (
+                rule.action not in found
+                and target.covers_port(request.port)
+                and (request.kind == "tcp" or _covers(rule, request.method, path))
+            ):
+                found[rule.action] = rule
+        return found
+
+
+_UNREAD = ", which cannot be applied to a raw connection"
+
+
+def _covers(rule: Rule, method: str, path: UrlPath | None) -> bool:
+    if rule.methods and method.upper() not in rule.methods:
+        return False
+    if rule.path is None or path is None:
+        return True
+    return rule.path.denies(path) if rule.action == "deny" else rule.path.allows(path)

@@ -1,0 +1,97 @@
+"""One `net` rule: its text and its meaning."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ..errors import CrenelError
+from .hosts import wildcard_for
+from .located import located
+from .request import Request
+from .targets import WEB_PORTS, Target
+from .url_paths import PathPattern, literal
+from .words import split_words, unknown
+
+ACTIONS = ("allow_http", "allow_tcp", "allow_private", "deny", "mute_hosts")
+# A closed list, so that a slip in a deny rule is an error and not a rule that matches nothing.
+METHODS = frozenset(
+    {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "QUERY", "PURGE"}
+    | {"PROPFIND", "PROPPATCH", "MKCOL", "COPY", "MOVE", "LOCK", "UNLOCK", "REPORT", "SEARCH"}
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    action: str
+    """One of `ACTIONS`."""
+    targets: tuple[Target, ...]
+    methods: tuple[str, ...] = ()
+    """Empty for every method."""
+    path: PathPattern | None = None
+    origin: str = ""
+
+    @property
+    def text(self) -> str:
+        """The canonical line."""
+        words = ["net", self.action, *(f'"{target}"' for target in self.targets)]
+        words += [",".join(self.methods), f'"{self.path.text}"' if self.path else ""]
+        return " ".join(filter(None, words))
+
+    @property
+    def reads_requests(self) -> bool:
+        return bool(self.methods or self.path)
+
+
+def parse_rule(line: str, origin: str) -> Rule:
+    with located(origin):
+        return rule_from(split_words(line), origin)
+
+
+def rule_from(words: list[str], origin: str) -> Rule:
+    subject = words[0].lower() if words else ""
+    if subject in ("fs", "exec"):
+        raise CrenelError(
+            f"{subject} rules are not enforced by this version of Crenel, so it does not accept "
+            "them. Remove the line"
+        )
+    if subject != "net" or len(words) < 3:
+        raise CrenelError('this is not a rule. One looks like: net allow_http "example.test"')
+    action, host, rest = words[1].lower(), words[2], words[3:]
+    if action not in ACTIONS:
+        raise unknown("action", action, ACTIONS)
+    if action == "mute_hosts":
+        return Rule(action, tuple(map(Target.parse, words[2:])), origin=origin)
+    if rest and action not in ("allow_http", "deny"):
+        raise CrenelError(f"net {action} takes one host, and no method or path")
+    path = PathPattern.parse(rest.pop()) if rest and rest[-1].startswith("/") else None
+    return Rule(action, (Target.parse(host),), _methods(rest), path, origin)
+
+
+def _methods(words: list[str]) -> tuple[str, ...]:
+    methods = set(",".join(words).upper().split(",")) - {""}
+    for method in sorted(methods - METHODS - {"*"}):
+        if "." in method or "/" in method:
+            raise CrenelError("a rule takes one host, then methods, then one path starting with /")
+        raise unknown("method", method, METHODS)
+    return () if "*" in methods else tuple(sorted(methods))
+
+
+def rule_line(
+    request: Request,
+    *,
+    allow: bool = True,
+    applies_to: Literal["host", "wildcard", "path"] = "host",
+) -> str:
+    """The rule for a request. Raises `CrenelError` rather than give a wider one than asked for."""
+    host = wildcard_for(request.host) if applies_to == "wildcard" else request.host
+    if host is None:
+        raise CrenelError(f"no wildcard is offered for {request.host}. Answer for the host")
+    on_the_web = request.kind == "http" and request.port in WEB_PORTS
+    targets = (Target(host, None if on_the_web else request.port),)
+    action = f"allow_{request.kind}" if allow else "deny"
+    if applies_to != "path":
+        return Rule(action, targets).text
+    method, path = request.method.upper(), literal(request.path)
+    if method not in METHODS or not path.startswith("/"):
+        raise CrenelError("no rule can name this method and path. Answer once, or for the host")
+    line = Rule(action, targets, (method,), PathPattern(path)).text
+    return parse_rule(line, "this path").text

@@ -1,0 +1,39 @@
+"""Splits a line of the rule language into words, and finds what a mistyped word meant."""
+
+import re
+from collections.abc import Iterable
+
+from ..errors import CrenelError
+
+# Twice what common servers accept as a request line, so a rule can name any real path.
+LINE_LIMIT = 16384
+_WORD = re.compile(r"""\s*+(?:#.*|"([^"]*)"(?!\S)|'([^']*)'(?!\S)|([^\s"']++)(?!\S))""")
+
+
+def split_words(line: str) -> list[str]:
+    """Words are bare or in either kind of quotes, with no escapes. `#` starts a comment."""
+    if len(line) > LINE_LIMIT:
+        raise CrenelError(f"a rule has at most {LINE_LIMIT} characters")
+    line = line.strip()
+    if "\n" in line:
+        raise CrenelError("a rule is one line. Give each rule by itself")
+    words: list[str] = []
+    position = 0
+    while position < len(line):
+        match = _WORD.match(line, position)
+        if not match:
+            raise CrenelError("a quote is not closed, or has no space beside it")
+        if match.lastindex:
+            words.append(match[match.lastindex])
+        position = match.end()
+    return words
+
+
+def unknown(kind: str, word: str, known: Iterable[str]) -> CrenelError:
+    """The error for a word that is none of `known`, naming the nearest."""
+    import difflib
+
+    names = sorted(known)
+    nearest = difflib.get_close_matches(word[:80], names, n=1)
+    hint = f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(names)}"
+    return CrenelError(f"unknown {kind} {word[:80]!r}. {hint}")
