@@ -1,6 +1,6 @@
 """What a supervisor tells its clients about a live run, and how they answer."""
 
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from ..policy.request import Kind
 from ..record.schema import Counts
@@ -39,6 +39,9 @@ class Answer(TypedDict):
     scope: Scope
     applies_to: AppliesTo
     by: str
+    reference: NotRequired[str]
+    destination: NotRequired[str]
+    """HOST[:PORT], for a `run` or `always` answer ahead of any question. `question` is ignored."""
 
 
 class InFlight(TypedDict):

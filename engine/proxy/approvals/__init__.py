@@ -1,0 +1,1 @@
+"""Holds requests that no rule covers, and applies the answers of people and approver programs."""
