@@ -4,8 +4,51 @@ import re
 
 # C0 and C1 controls, lone surrogates, line separators, and the marks that reorder text.
 _ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069]")
+_COLOUR = re.compile(r"(\x1b\[[0-9;:]{0,64}m)")
+# ECMA-48: a control sequence, a control string with its terminator, or a short escape.
+_SEQUENCE = re.compile(
+    r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|[\]PX^_][^\x07\x1b]*+(?:\x07|\x1b\\)|[()][0B]|[78=>])"
+)
+_TAB = 8
+# Back to the first column.
+_REDRAW = re.compile(r"\r|\x1b\[[01]?G")
 
 
 def inert(text: str) -> str:
     """One line in which every control character is spelled out, as in `\\x1b`."""
+    if text.isprintable():
+        return text
     return _ACTIVE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def console_line(text: str) -> str:
+    """A line of a program's output: colour (SGR) stays, and every other control is made inert.
+
+    Of a line that redraws itself, such as a progress bar, the last state is shown. Sequences that
+    only move, erase or retitle are dropped. Colour is not reset at the end.
+    """
+    if text.isprintable():
+        return text
+    parts = _COLOUR.split(_last_state(text))
+    column = 0
+    for index in range(0, len(parts), 2):
+        indent = column % _TAB
+        shown = (" " * indent + _SEQUENCE.sub("", parts[index])).expandtabs(_TAB)[indent:]
+        parts[index] = inert(shown)
+        column += len(parts[index])
+    return "".join(parts)
+
+
+def plain_line(text: str) -> str:
+    """`console_line` without the colour."""
+    return text if text.isprintable() else _COLOUR.sub("", console_line(text))
+
+
+def clip(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit - 1]}…"
+
+
+def _last_state(text: str) -> str:
+    states = _REDRAW.split(text)
+    shown = (state for state in reversed(states) if _SEQUENCE.sub("", state).strip())
+    return next(shown, states[-1])

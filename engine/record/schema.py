@@ -13,6 +13,8 @@ DATABASE = "logs.db"
 JSONL_FILES = (LOGS, NETWORK, TRACES, EVENTS)
 
 BODY_LIMIT = 8192
+# Bytes of output in one line of the log: room for an agent's JSON event, yet quick to draw.
+LINE_LIMIT = 256 * 1024
 
 type Stream = Literal["stdout", "stderr"]
 type Level = Literal["trace", "debug", "info", "warn", "error"]

@@ -1,0 +1,88 @@
+"""How commands print: tables, JSON, and colour only where a person is looking."""
+
+import os
+import sys
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Iterable, Sequence
+from functools import cache
+
+import orjson
+
+from ..engine.text import clip, inert
+
+RESET = "\x1b[0m"
+
+_STYLES = {"bold": 1, "dim": 2, "reverse": 7, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
+# A table's last column gives way to the terminal's width, but keeps at least this much.
+_NARROWEST = 20
+
+
+def add_output_option(parser: ArgumentParser) -> None:
+    """`args.output` is `json`, or one of two names for the layout that people read."""
+    parser.add_argument(
+        "--output",
+        choices=("text", "pretty", "json"),
+        default="pretty",
+        help="json prints one object a line",
+    )
+
+
+def add_run_argument(parser: ArgumentParser, default: str = "the newest") -> None:
+    parser.add_argument(
+        "run", nargs="?", metavar="RUN", help=f"a name, id or prefix (default: {default})"
+    )
+
+
+def count(text: str) -> int:
+    """An argument type for a number of things."""
+    if not text.isdecimal():
+        raise ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
+    return int(text)
+
+
+@cache
+def use_colour() -> bool:
+    wanted = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    return wanted and sys.stdout.isatty()
+
+
+def paint(text: str, style: str) -> str:
+    """`text`, which must be inert, in a style such as `bold red` if stdout shows colour."""
+    if not style or not use_colour():
+        return text
+    return f"\x1b[{';'.join(str(_STYLES[word]) for word in style.split())}m{text}{RESET}"
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    """The lines must be inert."""
+    sys.stdout.writelines(f"{line}\n" for line in lines)
+
+
+def print_json(value: object) -> None:
+    sys.stdout.write(orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE).decode())
+
+
+def print_stored(lines: bytes) -> None:
+    """JSONL as it is in the record."""
+    sys.stdout.buffer.write(lines)
+
+
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[object]], styles: dict[str, str] | None = None
+) -> None:
+    """Aligned columns of inert text. `styles` gives the style for cells with a certain text."""
+    table = [list(header), *([inert(str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) + 2 for column in zip(*table, strict=True)][:-1]
+    room = _columns() - sum(widths)
+    for row in table:
+        cells = [
+            paint(cell, (styles or {}).get(cell, "")) + " " * (width - len(cell))
+            for cell, width in zip(row, widths, strict=False)
+        ]
+        line = ("".join(cells) + clip(row[-1], max(room, _NARROWEST))).rstrip()
+        print(paint(line, "bold") if row is table[0] else line)
+
+
+def _columns() -> int:
+    """A pipe has no width, and a terminal may not know its own."""
+    return (sys.stdout.isatty() and os.get_terminal_size().columns) or sys.maxsize

@@ -1,0 +1,82 @@
+"""Turns a stream's raw output into redacted lines of `logs.jsonl`, a block at a time."""
+
+import orjson
+
+from ..clock import timestamp
+from .redact import Redactor, mask
+from .schema import LINE_LIMIT, Stream
+from .secret_shapes import KEY_BEGIN, KEY_END, Extent
+
+# How far redaction sees past a cut, on either side: more than the longest token or private key.
+_OVERLAP = 16 * 1024
+
+
+class ConsoleStream:
+    def __init__(self, stream: Stream, redactor: Redactor) -> None:
+        self._stream = stream
+        self._redactor = redactor
+        self._pending = bytearray()
+        # Output that is already recorded, but may hold the start of a secret that goes on.
+        self._context = b""
+
+    def feed(self, data: bytes) -> bytes:
+        """The JSONL for the lines that `data`, of at most `LINE_LIMIT` bytes, completes."""
+        first, last = data.find(b"\n"), data.rfind(b"\n")
+        if first < 0:
+            self._pending += data
+            return self._overflow(LINE_LIMIT + _OVERLAP)
+        self._pending += data[:first]
+        return self._finish_line(data[first : last + 1], rest=data[last + 1 :])
+
+    def close(self) -> bytes:
+        """The JSONL for a last line that has no line end."""
+        return self._finish_line(b"\n", rest=b"") if self._pending else b""
+
+    def _finish_line(self, lines: bytes, rest: bytes) -> bytes:
+        # A terminal adds one CR to a line end, which may have had one already.
+        self._pending = self._pending.removesuffix(b"\r").removesuffix(b"\r")
+        pieces = self._overflow(LINE_LIMIT)
+        if b"\r" in lines:
+            lines = lines.replace(b"\r\n", b"\n").replace(b"\r\n", b"\n")
+        data = b"".join((self._context, self._pending, lines))
+        clean = mask(data, self._redactor.find(data), len(self._context), len(data) - 1)
+        self._pending, self._context = bytearray(rest), _open_key(data)
+        return pieces + self._encode(clean)
+
+    def _overflow(self, allowed: int) -> bytes:
+        """Moves pieces of an overlong line out, until no more than `allowed` bytes wait."""
+        pieces = b""
+        while len(self._pending) > allowed:
+            size = _character_start(self._pending, LINE_LIMIT)
+            data = self._context + self._pending
+            found, cut = self._redactor.find(data), len(self._context) + size
+            pieces += self._encode(mask(data, found, len(self._context), cut))
+            self._context = _before_cut(data, found, cut)
+            del self._pending[:size]
+        return pieces
+
+    def _encode(self, text: bytes) -> bytes:
+        """One call encodes every line: indented JSON has a raw line end only between items."""
+        head = f'{{"timestamp":"{timestamp()}","stream":"{self._stream}","line":'.encode()
+        lines = text.decode(errors="replace").split("\n")
+        items = orjson.dumps(lines, option=orjson.OPT_INDENT_2)[len(b"[\n  ") : -len(b"\n]")]
+        return b"".join((head, items.replace(b",\n  ", b"}\n" + head), b"}\n"))
+
+
+def _character_start(data: bytearray, at: int) -> int:
+    """`at`, moved back over UTF-8's continuation bytes."""
+    return next((index for index in range(at, at - 4, -1) if data[index] >> 6 != 0b10), at)
+
+
+def _open_key(data: bytes) -> bytes:
+    begin = data.rfind(KEY_BEGIN, max(0, len(data) - _OVERLAP))
+    return data[begin:] if begin >= 0 and data.find(KEY_END, begin) < 0 else b""
+
+
+def _before_cut(data: bytes, found: list[Extent], cut: int) -> bytes:
+    """What precedes the cut; of a secret that outruns the overlap, its start and its name."""
+    half = _OVERLAP // 2
+    for first, last in found:
+        if first < cut - half and last >= cut and last - first > _OVERLAP:
+            return data[max(0, first - half) : first + half]
+    return data[cut - _OVERLAP : cut]

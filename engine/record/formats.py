@@ -1,0 +1,117 @@
+"""Requests, events and spans as text for people. Every result is inert and has no colour."""
+
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from ..clock import duration
+from ..control.messages import InFlight
+from ..text import inert
+from .schema import Event, NetworkEntry, Span
+
+
+def time_of_day(stamp: str) -> str:
+    """`10:23:44.512`, in UTC like the record."""
+    return inert(stamp[11:23])
+
+
+def command_line(command: list[str]) -> str:
+    return inert(shlex.join(command))
+
+
+def request_target(url: str) -> str:
+    """A URL without its scheme and query: `api.github.com/user`."""
+    return (url.partition("://")[2] or url).partition("?")[0]
+
+
+def is_blocked(entry: NetworkEntry) -> bool:
+    return entry["decision"] in ("denied", "muted")
+
+
+def request_line(entry: NetworkEntry) -> str:
+    """`[10:23:44.512] GET https://api.github.com/user 200 (89ms)`, then what went wrong."""
+    line = f"{_request_start(entry)} ({duration(entry['duration_ms'])})"
+    if entry["protocol"] == "TCP" and not is_blocked(entry):
+        line += f" {entry['request_size']} bytes sent, {entry['response_size']} received"
+    if is_blocked(entry):
+        line += " blocked"
+    elif entry["error"]:
+        line += f" failed: {entry['error']}"
+    return inert(line)
+
+
+def in_flight_line(request: InFlight) -> str:
+    return inert(f"{_request_start(request)} (in flight)")
+
+
+def request_details(entry: NetworkEntry) -> Iterator[str]:
+    """The lines that `trace --network -v` adds, indented."""
+    yield from _headers("Request", entry["request_headers"])
+    yield from _body("Request", entry["request_body"], entry["request_body_truncated"])
+    yield from _headers("Response", entry["response_headers"])
+    yield from _body("Response", entry["response_body"], entry["response_body_truncated"])
+
+
+def decision_line(entry: NetworkEntry) -> str:
+    start = f"[{time_of_day(entry['timestamp'])}]"
+    return inert(f"{start} {entry['decision'].upper():<8} {entry['method']} {entry['url']}")
+
+
+def decision_details(entry: NetworkEntry) -> Iterator[str]:
+    """Why the request went as it did, one indented line a fact."""
+    trace: dict[str, Any] = dict(entry["decision_trace"])
+    for name, value in trace.items():
+        if name.endswith("_ms"):
+            value = duration(value)
+        elif name == "guards":
+            value = ", ".join(value)
+        yield inert(f"  {name.removesuffix('_ms').replace('_', ' ')}: {value}")
+
+
+def event_badge(event: Event) -> str:
+    """`BLOCK` for a denial of any kind, otherwise the level."""
+    return "BLOCK" if event["event"].endswith(".denied") else inert(event["level"].upper())
+
+
+def event_hint(event: Event) -> str | None:
+    """How to lift a denial."""
+    rule = event["data"].get("allow_with")
+    return inert(f"allow with: {rule}") if rule else None
+
+
+def span_label(span: Span) -> str:
+    """`network/request GET api.github.com/user`: the name, and what the span was about."""
+    attributes = span["attributes"]
+    if "url" in attributes:
+        about = f"{attributes.get('method', '')} {request_target(attributes['url'])}"
+    else:
+        about = command_line(attributes.get("argv", []))
+    return inert(f"{span['name']} {about.strip()}".rstrip())
+
+
+def span_line(span: Span, live: bool) -> str:
+    """The label, the duration and what went wrong. `live` says whether an open span can end."""
+    if span["duration_ms"] is None:
+        return f"{span_label(span)} ({'running' if live else 'unfinished'})"
+    line = f"{span_label(span)} ({duration(span['duration_ms'])})"
+    if span["attributes"].get("decision") in ("denied", "muted"):
+        return f"{line} blocked"
+    return f"{line} failed" if span["status"] == "error" else line
+
+
+def _request_start(request: NetworkEntry | InFlight) -> str:
+    start = f"[{time_of_day(request['timestamp'])}] {request['method']} {request['url']}"
+    return f"{start} {request['status'] or '-'}"
+
+
+def _headers(side: str, headers: dict[str, str]) -> Iterator[str]:
+    if headers:
+        yield f"  {side} Headers:"
+        yield from (inert(f"    {name}: {value}") for name, value in headers.items())
+
+
+def _body(side: str, body: str, truncated: bool) -> Iterator[str]:
+    if body:
+        yield f"  {side} Body{' (truncated)' if truncated else ''}:"
+        lines = body.replace("\r\n", "\n").removesuffix("\n").split("\n")
+        yield from (f"    {inert(line.expandtabs())}" for line in lines)

@@ -1,0 +1,126 @@
+"""Appends to a run's JSONL files, and has the chain cover every byte that it appends."""
+
+import os
+import sqlite3
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from ..audit.chain import ChainWriter
+from .schema import JSONL_FILES
+from .summaries import range_summary
+
+# One chain entry for this many bytes of lines: few entries, and each is still quick to show.
+RANGE_SIZE = 64 * 1024
+# Past this many waiting bytes, a flush does not wait to be asked for.
+FLUSH_SIZE = 1024 * 1024
+
+
+class _File:
+    def __init__(self, path: Path) -> None:
+        self.name = path.name
+        self.descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        self.committed = 0
+        self.waiting = bytearray()
+        # The lines past `covered` in `waiting` are an open range, whose entry will be of `type`.
+        self.covered = 0
+        self.type = ""
+
+    def write(self) -> None:
+        written = 0
+        while written < len(self.waiting):
+            written += os.write(self.descriptor, memoryview(self.waiting)[written:])
+
+
+class Journal:
+    """Once a write fails, the files go back to the last commit and nothing more is taken."""
+
+    def __init__(self, folder: Path, chain: ChainWriter, on_dirty: Callable[[], None]) -> None:
+        self.failure: str | None = None
+        self._chain = chain
+        self._on_dirty = on_dirty
+        self._files = {name: _File(folder / name) for name in JSONL_FILES}
+        self._waiting = 0
+        self._unsigned = False
+        self._open = True
+
+    def add_entry(self, name: str, type: str, line: bytes, summary: str, host: str | None) -> None:
+        """A line with a chain entry of its own."""
+        if self._open:
+            file = self._files[name]
+            self._cover_range(file)
+            self._chain.cover(type, summary, name, line, host)
+            file.waiting += line
+            file.covered = len(file.waiting)
+            self._grew(len(line))
+
+    def add_lines(self, name: str, type: str, lines: bytes) -> None:
+        """Whole lines that share chain entries with their neighbours of the same type."""
+        if self._open and lines:
+            file = self._files[name]
+            if file.type != type:
+                self._cover_range(file)
+                file.type = type
+            file.waiting += lines
+            self._grew(len(lines))
+
+    def flush(self) -> None:
+        if self._waiting:
+            self.attempt(self._write)
+
+    def checkpoint(self) -> None:
+        self.flush()
+        if self._unsigned:
+            self._unsigned = False
+            self.attempt(self._chain.checkpoint)
+
+    def seal(self, metadata: bytes) -> None:
+        self.attempt(lambda: self._chain.seal(metadata))
+        self._close_files()
+
+    def attempt(self, step: Callable[[], None]) -> None:
+        """Takes a step that writes, unless one has failed."""
+        try:
+            if self._open:
+                step()
+        except (OSError, sqlite3.Error) as error:
+            self.failure = f"cannot write the record: {getattr(error, 'strerror', None) or error}"
+            self._abandon()
+
+    def _grew(self, size: int) -> None:
+        self._waiting += size
+        if self._waiting >= FLUSH_SIZE:
+            self.flush()
+        elif self._waiting == size:
+            self._on_dirty()
+
+    def _cover_range(self, file: _File) -> None:
+        while file.covered < len(file.waiting):
+            end = file.waiting.find(b"\n", file.covered + RANGE_SIZE) + 1 or len(file.waiting)
+            lines = bytes(memoryview(file.waiting)[file.covered : end])
+            self._chain.cover(file.type, range_summary(file.name, lines), file.name, lines)
+            file.covered = end
+
+    def _write(self) -> None:
+        for file in self._files.values():
+            self._cover_range(file)
+            file.write()
+        self._chain.commit()
+        for file in self._files.values():
+            file.committed += len(file.waiting)
+            file.waiting, file.covered = bytearray(), 0
+        self._waiting, self._unsigned = 0, True
+
+    def _abandon(self) -> None:
+        for file in self._files.values():
+            with suppress(OSError):
+                os.ftruncate(file.descriptor, file.committed)
+        with suppress(OSError, sqlite3.Error):
+            self._chain.close()
+        self._close_files()
+
+    def _close_files(self) -> None:
+        self._open = False
+        while self._files:
+            with suppress(OSError):
+                os.close(self._files.popitem()[1].descriptor)

@@ -1,0 +1,64 @@
+"""An exchange as `network.jsonl` stores it: redacted first, then cut."""
+
+import codecs
+
+from ..clock import timestamp
+from .exchange import Exchange, Message
+from .redact import Redactor, mask
+from .schema import BODY_LIMIT, NetworkEntry
+
+# Text in another encoding has a few bytes that are not UTF-8; compressed data has far more.
+_BINARY_SHARE = 0.1
+
+
+def network_entry(exchange: Exchange, end: float, redactor: Redactor) -> NetworkEntry:
+    request_body, request_cut = _body(exchange.request, redactor)
+    response_body, response_cut = _body(exchange.response, redactor)
+    return {
+        "timestamp": timestamp(exchange.span.start),
+        "span_id": exchange.span.id,
+        "method": redactor.text(exchange.method),
+        "url": redactor.text(exchange.url),
+        "host": redactor.text(exchange.host),
+        "port": exchange.port,
+        "protocol": exchange.protocol,
+        "status": exchange.status,
+        "duration_ms": round((end - exchange.span.start) * 1000, 1),
+        "decision": exchange.outcome,
+        "decision_trace": redactor.value(exchange.trace),
+        "error": redactor.value(exchange.error),
+        "request_headers": _headers(exchange.request, redactor),
+        "request_body": request_body,
+        "request_size": exchange.request.size,
+        "request_body_truncated": request_cut,
+        "response_headers": _headers(exchange.response, redactor),
+        "response_body": response_body,
+        "response_size": exchange.response.size,
+        "response_body_truncated": response_cut,
+    }
+
+
+def _headers(message: Message, redactor: Redactor) -> dict[str, str]:
+    """A repeated header's values are joined, as in RFC 9110, section 5.3."""
+    values: dict[bytes, list[str]] = {}
+    for name, value in message.headers:
+        values.setdefault(name, []).append(redactor.named(name, value))
+    return {redactor.value(name): ", ".join(texts) for name, texts in values.items()}
+
+
+def _body(message: Message, redactor: Redactor) -> tuple[str, bool]:
+    """The text to store, and whether the body held more than that."""
+    head = message.head
+    if not head:
+        return "", message.cut
+    if _is_binary(head[:BODY_LIMIT]):
+        return f"[binary, {message.size} bytes]", True
+    clean = mask(head, redactor.find(head), 0, BODY_LIMIT)
+    cut = message.cut or max(len(head), len(clean)) > BODY_LIMIT
+    return codecs.utf_8_decode(clean[:BODY_LIMIT], "replace", not cut)[0], cut
+
+
+def _is_binary(data: bytes) -> bool:
+    if b"\0" in data:
+        return True
+    return data.decode(errors="replace").count("\ufffd") > len(data) * _BINARY_SHARE

@@ -1,0 +1,122 @@
+"""The one redactor: everything that is recorded passes through here before it is cut or hashed."""
+
+import base64
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, cast
+from urllib.parse import quote, quote_plus
+
+from .secret_names import secret_start
+from .secret_shapes import Extent, find_secrets
+
+REDACTED = "[REDACTED]"
+
+# A shorter piece of a secret, or of its encoding, would also match innocent text.
+_SHORTEST_PIECE = 8
+_ASSIGNMENT = re.compile(r"([\w-]+)=")
+
+
+class Redactor:
+    """Replaces the given secrets, and whatever else looks like one. Linear in its input."""
+
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        self._forms = {form for secret in secrets if secret for form in _forms(secret)}
+
+    def find(self, data: bytes) -> list[Extent]:
+        """Where the secrets are, in order of their starts. They may overlap."""
+        found = find_secrets(data)
+        for form in self._forms:
+            at = data.find(form)
+            while at >= 0:
+                found.append((at, at + len(form)))
+                at = data.find(form, at + len(form))
+        found.sort()
+        return found
+
+    def text(self, text: str) -> str:
+        """The result is valid Unicode: a lone surrogate is spelled out."""
+        return self._decoded(_encode(text))
+
+    def named(self, name: bytes, value: bytes) -> str:
+        """A header's or variable's value, of which only the scheme stays if the name is secret."""
+        start = secret_start(name, value)
+        return self._decoded(value) if start is None else self._decoded(value[:start]) + REDACTED
+
+    def value(self, value: Any) -> Any:
+        """A copy that is fit for JSON. Keys count as names, and a list as a command line."""
+        if isinstance(value, str):
+            return self.text(value)
+        if value is None or isinstance(value, int | float):
+            return value
+        if isinstance(value, Mapping):
+            pairs = cast(Mapping[object, object], value).items()
+            return {self.text(str(key)): self._member(str(key), item) for key, item in pairs}
+        if isinstance(value, list | tuple | set | frozenset):
+            items = list(cast(Iterable[object], value))
+            return list(map(self._argument, [None, *items], items))
+        return self._decoded(value) if isinstance(value, bytes) else self.text(str(value))
+
+    def _member(self, name: str, item: object) -> Any:
+        if isinstance(item, str):
+            return self.named(_encode(name), _encode(item))
+        return self.value(item)
+
+    def _argument(self, previous: object, item: object) -> Any:
+        if not isinstance(item, str):
+            return self.value(item)
+        if isinstance(previous, str) and previous.startswith("-") and not item.startswith("--"):
+            flag, data = _encode(previous), _encode(item)
+            if b"=" not in flag and secret_start(flag, data) is not None:
+                return self.named(flag, data)
+            if previous in ("-u", "--user"):
+                return self.text(f"{previous} {item}").partition(" ")[2]
+        name = _ASSIGNMENT.match(item)
+        if name and secret_start(name[1].encode(), _encode(item[name.end() :])) is not None:
+            return self.text(name[0]) + self._member(name[1], item[name.end() :])
+        return self.text(item)
+
+    def _decoded(self, data: bytes) -> str:
+        found = self.find(data)
+        return (mask(data, found, 0, len(data)) if found else data).decode(errors="replace")
+
+
+def mask(data: bytes, found: list[Extent], start: int, end: int) -> bytes:
+    """`data[start:end]` without the secrets in `found`, even those that reach past either end."""
+    parts: list[bytes] = []
+    for first, last in found:
+        if first >= end:
+            break
+        if last > start:
+            if first > start or not parts:
+                parts += data[start:first], REDACTED.encode()
+            start = last
+    return b"".join([*parts, data[start:end]])
+
+
+def _encode(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")
+
+
+def _forms(secret: str) -> set[bytes]:
+    """The ways in which a program is likely to write `secret`."""
+    raw = os.fsencode(secret)
+    in_json = _encode(json.dumps(secret, ensure_ascii=False)[1:-1])
+    in_ascii = json.dumps(secret)[1:-1].encode()
+    in_url = [quote(raw), quote(raw, safe=""), quote_plus(raw)]
+    in_url += [re.sub("%..", lambda escape: escape[0].lower(), form) for form in in_url]
+    pieces = [*_in_base64(raw), *map(bytes.strip, raw.splitlines())]
+    return {
+        *(raw, _encode(secret), in_json, in_ascii, in_ascii.replace(b"/", b"\\/")),
+        *map(str.encode, in_url),
+        *(piece for piece in pieces if len(piece) >= _SHORTEST_PIECE),
+    }
+
+
+def _in_base64(raw: bytes) -> Iterator[bytes]:
+    """At each of the three alignments, the digits that depend on `raw` alone."""
+    for encode in (base64.b64encode, base64.urlsafe_b64encode):
+        yield encode(raw)
+        for shift in range(3):
+            yield encode(bytes(shift) + raw)[(shift * 4 + 2) // 3 : (shift + len(raw)) * 4 // 3]

@@ -1,0 +1,97 @@
+"""Names that announce a secret, as in `password=...`, `"access_token": "..."` or `--token ...`."""
+
+import re
+
+_KEY_KINDS = b"api access private secret signing encryption master account subscription".split()
+
+CLUES = [
+    *b"passw passphrase _pass _pwd secret token authorization cookie credential auth".split(),
+    *b"_key ?key= &key= ?code= &code= sig= signature jwt sessionid".split(),
+    *(kind + joint + b"key" for kind in _KEY_KINDS for joint in (b"", b"-", b"_")),
+]
+
+# How a name ends. `max_tokens`, `token_type` and `PWD` end otherwise.
+_NAME = (
+    rb"(?i:(?P<password>passw(?:or)?d|passphrase|(?-i:_PASS)|_pwd)"
+    rb"|(?P<header>authorization|cookie)"
+    rb"|(?P<token>secret_key_base|(?:%b)[_-]?key|secret|token|jwt|sessionid|(?<=[?&])sig)"
+    rb"|(?P<maybe>credentials?|auth|(?-i:_KEY)|[?&](?:key|code)|signature(?==)))"
+) % b"|".join(_KEY_KINDS)
+_ENDS_A_NAME = re.compile(_NAME + rb"\Z")
+# Longer than any ending in `_NAME`.
+_ENDING_LIMIT = 24
+
+_COLOUR = rb"(?:\x1b\[[\d;]{0,24}m){0,4}+"
+_ASSIGNMENT = re.compile(
+    rb"%b%b(?:\\{0,7}[\"'])?%b(?P<sign>[ \t]{0,32}(?:=>|=(?!=)|:(?!:))%b[ \t]{0,32}+| )%b"
+    rb"(?P<quote>\\{0,7}[\"'])?" % (_NAME, *[_COLOUR] * 4)
+)
+_FLAG = re.compile(rb"(?<![\w-])--[\w-]*\Z")
+# How far before a name's ending the dashes of a flag are looked for.
+_FLAG_LIMIT = 40
+
+# A bare value ends at a space, a quote, a written-out line end or the next `&name=`.
+_BARE = re.compile(
+    rb"(?:[^\s\x1b\"'`\\&;,]++|\\(?![nrt\\\"'])|[&;,](?![\s\"']|[\w.%-]{1,64}=|\Z))*+"
+)
+_TO_LINE_END = re.compile(rb"[^\r\n\x1b\"'\\]*+")
+_COOKIES = re.compile(rb"(?:=\"[^\r\n\"]*+\"|[^\r\n\x1b\"'\\])*+")
+_QUOTED = {
+    b'"': re.compile(rb'(?:[^"\\\n]++|\\.)*+'),
+    b"'": re.compile(rb"(?:[^'\\\n]++|\\.)*+"),
+}
+# Inside JSON that is itself in a JSON string.
+_ESCAPED = re.compile(rb"(?:[^\"'\\\n]++|'|\\++(?![\"']))*+")
+
+_SCHEME = re.compile(rb"(?i)(?:bearer|basic|digest|token|negotiate|ntlm|aws4-hmac-sha256) +")
+_INNOCENT = re.compile(
+    rb"(?i:true|false|null|none|nil|undefined|str|string|yes|no)[)}\]]*|\*+|\$\{?[A-Z_]+\}?|"
+)
+_CODE = re.compile(rb"[\[{(<-]|[\w.]+[(\[]")
+_RANDOM = re.compile(rb"(?![/~.])(?:(?=\D*\d).{8}|[^.]{20})")
+_COUNT = re.compile(rb"\d{1,5}[)}\]]*")
+
+
+def secret_start(name: bytes, value: bytes) -> int | None:
+    """Where the secret begins in a whole value, such as a header's or a variable's."""
+    match = _ENDS_A_NAME.search(name[-_ENDING_LIMIT:])
+    return _start(match, value, loose=False) if match else None
+
+
+def find_value(data: bytes, at: int, found: list[tuple[int, int]]) -> int:
+    """The finder for every clue in `CLUES`."""
+    match = _ASSIGNMENT.match(data, at)
+    if not match:
+        return at
+    sign, quote, begin = match["sign"], match["quote"], match.end()
+    if sign == b" " and not _FLAG.search(data, max(0, at - _FLAG_LIMIT), at):
+        return at
+    value = _value_pattern(match).match(data, begin)
+    assert value, "each of these patterns matches the empty string"
+    start = _start(match, value[0], loose=not quote and sign != b"=")
+    if start is not None:
+        found.append((begin + start, value.end()))
+        return value.end()
+    # A short innocent value may hold another name, as in `auth=token=abc`.
+    return max(at, value.end() - 2 * _FLAG_LIMIT)
+
+
+def _value_pattern(assignment: re.Match[bytes]) -> re.Pattern[bytes]:
+    if quote := assignment["quote"]:
+        return _QUOTED.get(quote, _ESCAPED)
+    if header := assignment["header"]:
+        return _COOKIES if header.lower() == b"cookie" else _TO_LINE_END
+    return _BARE
+
+
+def _start(name: re.Match[bytes], value: bytes, loose: bool) -> int | None:
+    """`loose` is for an unquoted value after `: ` or ` = `, which may well be prose or code."""
+    scheme = _SCHEME.match(value)
+    start = scheme.end() if scheme else 0
+    if _INNOCENT.fullmatch(value, start) or (loose and _CODE.match(value, start)):
+        return None
+    if name["password"] or name["header"]:
+        return start
+    if loose or name["maybe"]:
+        return start if _RANDOM.match(value, start) else None
+    return None if _COUNT.fullmatch(value) else start

@@ -1,0 +1,97 @@
+"""Finds secrets that Crenel was never told about, by their shape or by the name before them.
+
+One pass over the text finds every clue, a literal. A finder then looks at that spot alone, and
+either reads a bounded stretch or reports how far it read, so the whole search is linear.
+"""
+
+import re
+from collections.abc import Callable
+
+from ahocorasick_rs import BytesAhoCorasick, MatchKind
+
+from . import secret_names
+
+type Extent = tuple[int, int]
+type Finder = Callable[[bytes, int, list[Extent]], int]
+"""Given the text and a clue's offset, adds what it finds and returns where to resume."""
+
+KEY_BEGIN = b"-----BEGIN"
+KEY_END = b"-----END"
+
+# The start of a word, which may follow a written-out `\n`, a colour or a `%20`.
+_START = rb"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=[\[\d]m)|(?<=%[\dA-F]{2}))"
+
+# Clues, in lower case, and a pattern that starts at one. Its last matching group is the secret.
+_SHAPES = {
+    b"ghp_ gho_ ghu_ ghs_ ghr_ github_pat_": rb"((?:gh._|github_pat_)\w{20,})",
+    b"glpat- gldt- glrt-": rb"(gl\w+-[\w.-]{20,})",
+    b"sk-": _START + rb"(sk-[\w-]{20,})",
+    b"sk_live_ sk_test_ rk_live_ whsec_": rb"([a-z_]{6,8}[A-Za-z0-9]{16,})",
+    b"npm_ hf_ gsk_ xai-": _START + rb"([a-z]+[_-][A-Za-z0-9]{30,})",
+    b"pypi-ag dckr_pat_ dop_v1_ hvs. ya29.": rb"([\w.-]{30,})",
+    b"xox xapp-": rb"(x(?:ox[a-z]|app)-[\w-]{10,})",
+    b"akia asia": _START + rb"(A[KS]IA[A-Z0-9]{16})(?![A-Za-z0-9])",
+    b"aiza": rb"(AIza[\w-]{35,})",
+    b"age-secret-key-": rb"(AGE-SECRET-KEY-\w{20,})",
+    b"eyj": rb"(eyJ[\w-]{8,}+\.[\w-]*+\.[\w.-]{8,})|eyJ[\w-]*",
+    b"bearer": rb"(?i)bearer(?: |%20)([\w.~+/-]{16,}=*)",
+    b"://": rb"://(?:[^\s/:?\"']*+:([^\s/?\"]+)|([\w-]{20,}+):?)@",
+    b".com/services/t": rb"\.com/services/T\w+/B\w+/(\w{20,})",
+    b"/api/webhooks/": rb"/api/webhooks/\d+/([\w-]{40,})",
+    b"/bot": rb"/bot\d+:([\w-]{30,})",
+}
+_CURL_USER = rb"(?<!\w)(?:-u|--user) ['\"]?[A-Za-z][\w.@-]*+:([^\s'\"\\]+)"
+
+_KEY_HEADER = re.compile(rb"-----BEGIN[ A-Z0-9]{0,32} PRIVATE KEY(?: BLOCK)?-----")
+# The next line of a key. The gap leaves room for PEM headers, line numbers and diff marks.
+_KEY_LINE = re.compile(
+    rb"(?s)(?>\\[nr]|(?!-----END).){0,120}?"
+    rb"([A-Za-z0-9+/]{16,}=*|[A-Za-z0-9+/]{1,15}={1,2}"
+    rb"|[A-Za-z0-9+/]{1,15}(?=(?:\s|\\{1,4}[nr]){0,8}-----END))"
+)
+
+
+def _shape(pattern: bytes) -> Finder:
+    match_at = re.compile(pattern).match
+
+    def find(data: bytes, at: int, found: list[Extent]) -> int:
+        match = match_at(data, at)
+        if match and match.lastindex:
+            found.append(match.span(match.lastindex))
+        return match.end() if match else at
+
+    return find
+
+
+def _private_key(data: bytes, at: int, found: list[Extent]) -> int:
+    """Each line of the key is a secret of its own, so that lines stay lines."""
+    if header := _KEY_HEADER.match(data, at):
+        at = header.end()
+        while line := _KEY_LINE.match(data, at):
+            found.append(line.span(1))
+            at = line.end()
+    return at
+
+
+def _finders() -> dict[bytes, Finder]:
+    finders: dict[bytes, Finder] = {KEY_BEGIN.lower(): _private_key}
+    finders |= dict.fromkeys((b"-u ", b"--user "), _shape(_CURL_USER))
+    for clues, pattern in _SHAPES.items():
+        finders |= dict.fromkeys(clues.split(), _shape(pattern))
+    return finders | dict.fromkeys(secret_names.CLUES, secret_names.find_value)
+
+
+_BY_CLUE = _finders()
+_FINDERS = list(_BY_CLUE.values())
+_CLUES = BytesAhoCorasick(list(_BY_CLUE), matchkind=MatchKind.LeftmostLongest)
+
+
+def find_secrets(data: bytes) -> list[Extent]:
+    """In no order, and they may overlap."""
+    found: list[Extent] = []
+    resume: dict[Finder, int] = {}
+    for clue, at, _ in _CLUES.find_matches_as_indexes(data.lower()):
+        finder = _FINDERS[clue]
+        if at >= resume.get(finder, 0):
+            resume[finder] = finder(data, at, found)
+    return found

@@ -1,0 +1,230 @@
+"""The one writer of a run's record."""
+
+import fcntl
+import os
+import shutil
+import sqlite3
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import orjson
+
+from .. import paths
+from ..audit.chain import ChainWriter
+from ..clock import epoch, timestamp
+from ..control.messages import InFlight
+from ..errors import CrenelError
+from ..text import clip
+from .console import ConsoleStream
+from .exchange import Exchange
+from .journal import Journal
+from .network import network_entry
+from .redact import Redactor
+from .schema import (
+    EVENTS,
+    LEVELS,
+    LINE_LIMIT,
+    LOGS,
+    METADATA,
+    NETWORK,
+    TRACES,
+    Counts,
+    Event,
+    ExitSource,
+    Level,
+    Metadata,
+    Source,
+    Stream,
+)
+from .spans import OpenSpan
+from .summaries import SUMMARY_LIMIT, request_summary
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+STRUCTURAL = ("run.started", "run.environment", "run.exited")
+
+_RANGE_TYPES = {"exec": "exec", "fs": "file"}
+# The fields of the metadata that come from the user. The rest are Crenel's own.
+_FREE_TEXT = ("name", "command", "cwd", "image")
+
+
+class Recorder:
+    """For one thread. After construction no method raises on I/O: see `failure`."""
+
+    def __init__(
+        self,
+        metadata: Metadata,
+        started: dict[str, Any],
+        key: "Ed25519PrivateKey",
+        redactor: Redactor,
+        min_level: Level = "info",
+    ) -> None:
+        self.run_id = metadata["id"]
+        self.folder = paths.run_dir(self.run_id)
+        self.redactor = redactor
+        self.counts: Counts = {"lines": 0, "requests": 0, "blocked": 0}
+        self.on_dirty: Callable[[], None] = lambda: None
+        self._levels = LEVELS[LEVELS.index(min_level) :]
+        self._streams = {name: ConsoleStream(name, redactor) for name in ("stdout", "stderr")}
+        self._metadata = metadata.copy()
+        for field in _FREE_TEXT:
+            self._metadata[field] = redactor.value(metadata[field])
+        self._lock: int | None = _claim(self.folder)
+        try:
+            self._begin(started, key)
+        except (OSError, sqlite3.Error) as error:
+            shutil.rmtree(self.folder, ignore_errors=True)
+            self._unlock()
+            raise CrenelError(f"cannot start a record in {self.folder.parent}: {error}") from None
+
+    @property
+    def failure(self) -> str | None:
+        """Why the record ends where it does, once a write has failed."""
+        return self._journal.failure
+
+    def flush(self) -> None:
+        self._journal.flush()
+
+    def checkpoint(self) -> None:
+        """Flushes, and signs if anything is new."""
+        self._journal.checkpoint()
+
+    def console(self, stream: Stream, data: bytes) -> None:
+        """Raw output, in any chunks. A line is recorded once its end has come."""
+        for start in range(0, len(data), LINE_LIMIT):
+            self._add_console(self._streams[stream].feed(data[start : start + LINE_LIMIT]))
+
+    def event(self, level: Level, source: Source, event: str, msg: str, /, **data: object) -> None:
+        if level not in self._levels and event not in STRUCTURAL:
+            return
+        entry: Event = {
+            "ts": timestamp(),
+            "run": self.run_id,
+            "level": level,
+            "source": source,
+            "category": event.partition(".")[0],
+            "event": event,
+            "msg": self.redactor.text(msg),
+            "data": self.redactor.value(data),
+        }
+        if type := _own_entry_type(entry):
+            summary = clip(entry["msg"], SUMMARY_LIMIT)
+            self._journal.add_entry(EVENTS, type, _line(entry), summary, entry["data"].get("host"))
+        else:
+            type = _RANGE_TYPES.get(entry["category"], "event")
+            self._journal.add_lines(EVENTS, type, _line(entry))
+
+    def open_span(self, span: OpenSpan) -> None:
+        self._add_span(span, None, False)
+
+    def end_span(self, span: OpenSpan, end: float | None = None, failed: bool = False) -> None:
+        self._add_span(span, time.time() if end is None else end, failed)
+
+    def in_flight(self, exchange: Exchange) -> InFlight:
+        """Writes the request's open span, and returns what a client may be told of it."""
+        method, url = self.redactor.text(exchange.method), self.redactor.text(exchange.url)
+        self._add_span(exchange.span, None, False, method=method, url=url, status=exchange.status)
+        return {
+            "span_id": exchange.span.id,
+            "timestamp": timestamp(exchange.span.start),
+            "method": method,
+            "url": url,
+            "status": exchange.status,
+        }
+
+    def exchange(self, exchange: Exchange) -> None:
+        end = time.time()
+        entry = network_entry(exchange, end, self.redactor)
+        self.counts["requests"] += 1
+        self.counts["blocked"] += exchange.outcome == "denied"
+        summary = request_summary(entry)
+        self._journal.add_entry(NETWORK, "network", _line(entry), summary, entry["host"])
+        failed = exchange.outcome == "denied" or exchange.error is not None
+        known = {name: entry[name] for name in ("method", "url", "status", "decision")}
+        self._add_span(exchange.span, end, failed, **known)
+
+    def close(self, exit_code: int, exit_source: ExitSource) -> None:
+        """Writes `run.exited` and the final metadata, seals the chain and unlocks the folder."""
+        if self._lock is None:
+            return
+        for stream in self._streams.values():
+            self._add_console(stream.close())
+        now = time.time()
+        elapsed = max(0, round((now - epoch(self._metadata["started_at"])) * 1000))
+        result = {"exit_code": exit_code, "exit_source": exit_source, "duration_ms": elapsed}
+        self.event("info", "cli", "run.exited", f"run exited {exit_code}", **result)
+        self.flush()
+        ended = {"state": "exited", "ended_at": timestamp(now), "counts": self.counts}
+        self._seal(_document({**self._metadata, **result, **ended}))
+        self._unlock()
+
+    def _begin(self, started: dict[str, Any], key: "Ed25519PrivateKey") -> None:
+        """Readers pass over a locked folder until it has its metadata, so that comes last."""
+        identity = {"name": self._metadata["name"], "started_at": self._metadata["started_at"]}
+        chain = ChainWriter(self.folder, self.run_id, key, self.redactor.value(started) | identity)
+        self._journal = Journal(self.folder, chain, lambda: self.on_dirty())
+        program = next(iter(self._metadata["command"]), "")
+        self.event("info", "cli", "run.started", f"run started: {program}", **started)
+        self.flush()
+        self._journal.attempt(lambda: self._write_metadata(_document(self._metadata)))
+        if self.failure:
+            raise OSError(self.failure.partition(": ")[2])
+
+    def _seal(self, metadata: bytes) -> None:
+        if self.failure:
+            # There is no seal to be had, but the exit code is worth a try.
+            with suppress(OSError):
+                self._write_metadata(metadata)
+        self._journal.attempt(lambda: self._write_metadata(metadata))
+        self._journal.seal(metadata)
+
+    def _write_metadata(self, content: bytes) -> None:
+        paths.write_private(self.folder / METADATA, content)
+
+    def _unlock(self) -> None:
+        if self._lock is not None:
+            # Closing alone would leave the lock with any child that was forked.
+            fcntl.flock(self._lock, fcntl.LOCK_UN)
+            os.close(self._lock)
+            self._lock = None
+
+    def _add_console(self, lines: bytes) -> None:
+        self.counts["lines"] += lines.count(b"\n")
+        self._journal.add_lines(LOGS, "console", lines)
+
+    def _add_span(self, span: OpenSpan, end: float | None, failed: bool, **clean: object) -> None:
+        entry = span.line(self.run_id, end, failed)
+        entry["attributes"] = self.redactor.value(span.attributes) | clean
+        entry["name"] = self.redactor.text(span.name)
+        self._journal.add_lines(TRACES, "span", _line(entry))
+
+
+def _claim(folder: Path) -> int:
+    """Makes `folder` appear already locked, so that it is never taken for a crashed run's."""
+    draft = paths.make_private(folder.with_name(f".{folder.name}"))
+    lock = os.open(draft, os.O_RDONLY)
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    draft.rename(folder)
+    return lock
+
+
+def _own_entry_type(event: Event) -> str | None:
+    """The type of chain entry for an event that has one to itself."""
+    name = event["event"]
+    if "credential" in name:
+        return "credential"
+    if name.startswith("net.approv") or (name == "net.denied" and event["data"].get("by")):
+        return "approval"
+    return "run" if event["category"] == "run" else None
+
+
+def _line(entry: object) -> bytes:
+    return orjson.dumps(entry, option=orjson.OPT_APPEND_NEWLINE)
+
+
+def _document(metadata: object) -> bytes:
+    return orjson.dumps(metadata, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
