@@ -57,7 +57,7 @@ class ChainWriter:
         size, lines = len(data), data.count(b"\n")
         summary = inert(summary[:SUMMARY_LIMIT])
         digest = format.digest(format.salt_for(file, self._salt), data)
-        about = (self._seq + 1, timestamp(), type, inert(host or ""), summary)
+        about = (self._seq + 1, timestamp(), type, inert((host or "")[:SUMMARY_LIMIT]), summary)
         fields = (*about, file, start, size, line, lines, digest)
         summary_digest = format.digest(self._salt, summary.encode())
         self._head = format.entry_hash(self._head, Entry(*fields, ""), summary_digest)

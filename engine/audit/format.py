@@ -6,11 +6,18 @@ Stored runs depend on every byte of this. A change needs a new VERSION beside th
 from hashlib import sha256
 from typing import NamedTuple
 
+from ..record.schema import JSONL_FILES, METADATA
+
 VERSION = 1
 TYPES = ("run", "console", "network", "approval", "credential", "exec", "file", "event", "span")
 
 BINDING = "binding"
 """Stands in the `file` of the first entry, whose bytes are kept in the `run` table."""
+
+FILES = (*JSONL_FILES, METADATA)
+
+# The most that one entry covers. A verifier holds one entry's bytes at a time.
+SIZE_LIMIT = 64 << 20
 
 CHECKPOINT = "checkpoint"
 SEAL = "seal"
@@ -60,6 +67,12 @@ class Attestation(NamedTuple):
     seq: int
     time: str
     signature: str
+
+
+def is_readable(entry: Entry) -> bool:
+    """Whether it is safe to follow an entry that has not been verified."""
+    known = entry.file in FILES or entry.file == BINDING
+    return known and 0 <= entry.start < 2**62 and 0 <= entry.size <= SIZE_LIMIT
 
 
 def digest(salt: str, data: bytes) -> str:

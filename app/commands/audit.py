@@ -1,0 +1,122 @@
+"""`crenel audit [RUN]`: verify, list or export a run's signed record."""
+
+import os
+from argparse import ArgumentParser, Namespace
+from itertools import islice
+from pathlib import Path
+
+from ...engine.audit import entries, proofs
+from ...engine.audit.export import export_run
+from ...engine.audit.report import Report
+from ...engine.audit.verify import Anchors, verify_run
+from ...engine.errors import CrenelError
+from ...engine.record import runs
+from ...engine.record.schema import DATABASE
+from ..messages import say
+from ..output import add_output_option, add_run_argument, count, paint
+from . import audit_listing as listing
+from .audit_progress import showing_progress
+from .audit_report import add_anchor_options, anchors_from, print_report
+
+_LIST_OPTIONS = ("type", "host", "text", "since", "until", "after", "before", "limit")
+_NEEDS = dict.fromkeys(_LIST_OPTIONS, "list") | {"hashes_only": "export", "rekor_api": "rekor"}
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_run_argument(parser, "the newest; a path names a copy of a run's folder")
+    add = parser.add_argument
+    add("--export", type=Path, metavar="FILE", help="write a bundle that verifies anywhere")
+    add("--hashes-only", action="store_const", const=True, help="leave output and bodies out of it")
+    add("--rekor", metavar="URL", help="enter the seal's hash in this Rekor log, for good")
+    add("--rekor-api", type=int, choices=(1, 2), help="the version of that log's API (default: 1)")
+    add_anchor_options(parser)
+    add("--list", action="store_true", help="list the entries instead of verifying them")
+    listing.add_filter_options(parser)
+    add("--after", type=count, metavar="SEQ", help="start after this entry")
+    add("--before", type=count, metavar="SEQ", help="end before this entry; -n counts back from it")
+    add("-n", "--limit", type=count, metavar="N", help="at most N entries (default: all)")
+    add_output_option(parser)
+
+
+def main(args: Namespace) -> int:
+    _check_usage(args)
+    folder = _folder(args.run)
+    if args.list:
+        _list(folder, args)
+        return 0
+    anchors = anchors_from(args)
+    if args.rekor:
+        _enter_seal(folder, args, anchors)
+    report = _export(folder, args, anchors) if args.export else _verify(folder, anchors)
+    print_report(report, f"Auditing run: run_{report.run_id}", args)
+    return report.exit_code
+
+
+def _check_usage(args: Namespace) -> None:
+    for option, needed in _NEEDS.items():
+        if getattr(args, option) is not None and not getattr(args, needed):
+            raise CrenelError(f"--{option.replace('_', '-')} goes with --{needed}")
+    if args.list and (args.export or args.rekor or args.key or args.rekor_root):
+        raise CrenelError("--list verifies nothing. Run it apart from --export, --rekor and --key")
+
+
+def _folder(reference: str | None) -> Path:
+    if reference is None or (os.sep not in reference and reference != "."):
+        return runs.find(reference).folder
+    folder = Path(os.path.abspath(reference))
+    if folder.is_file():
+        raise CrenelError(f"{reference} is a file. Check a bundle with `crenel audit verify FILE`")
+    if not (folder.is_dir() and (folder.name.startswith("run_") or (folder / DATABASE).exists())):
+        raise CrenelError(f"{reference} is not a run's folder. See `crenel list`")
+    return folder
+
+
+def _verify(folder: Path, anchors: Anchors) -> Report:
+    with showing_progress("verifying") as progress:
+        return verify_run(folder, progress, anchors)
+
+
+def _export(folder: Path, args: Namespace, anchors: Anchors) -> Report:
+    with showing_progress("exporting") as progress:
+        report = export_run(folder, args.export, bool(args.hashes_only), progress, anchors)
+    if report.problem:
+        say(f"{args.export} was not written, because the record does not verify")
+    elif args.hashes_only:
+        say(f"wrote {args.export}: hashes, hosts, the command and its rules; no output or bodies")
+    else:
+        say(f"wrote {args.export}. It holds the run's output and bodies; --hashes-only does not")
+    return report
+
+
+def _enter_seal(folder: Path, args: Namespace, anchors: Anchors) -> None:
+    report = _verify(folder, anchors)
+    if report.problem or report.seal is None:
+        say(f"nothing was sent to the log, because the run is {report.verdict}")
+        return
+    api = 2 if args.rekor_api == 2 else 1
+    proofs.enter(folder, report.run_id, report.seal, args.rekor, api, anchors.rekor_root)
+    say(f"entered the seal's hash in {args.rekor}")
+
+
+def _list(folder: Path, args: Namespace) -> None:
+    wanted, after, before = listing.filter_from(args), args.after, args.before
+    if before is not None and args.limit is not None:
+        # A first pass, backwards, finds where the page begins.
+        back = entries.scan(folder, wanted, after=after, before=before, backwards=True)
+        if earlier := next(islice(back, args.limit, None), None):
+            after = earlier[0].seq
+            say(f"earlier entries: --before {after + 1}")
+    run_id, width = folder.name.removeprefix("run_"), max(3, len(str(entries.count(folder))))
+    if args.output != "json":
+        print(paint(listing.heading(width), "bold"))
+    with showing_progress("listing", prints=True) as progress:
+        found = entries.scan(folder, wanted, after=after, before=before, progress=progress)
+        for entry, line in islice(found, args.limit):
+            after = entry.seq
+            if args.output == "json":
+                listing.print_entry(run_id, entry, line)
+            else:
+                print(listing.row(entry, line, width))
+        more = next(found, None)
+    if more:
+        say(f"later entries: --after {after or 0}")

@@ -1,0 +1,118 @@
+"""Prints what a verification found, and reads the options that say whom to believe."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from pathlib import Path
+
+from ...engine.audit import trust
+from ...engine.audit.report import Part, Report, Verdict
+from ...engine.audit.verify import Anchors
+from ...engine.text import inert
+from ..output import paint, print_json, print_lines
+
+RULE = "=" * 63
+OK, FAIL, OPEN, NOTE = "[ok]", "[FAIL]", "[!!]", "-"
+
+type Line = tuple[str, str]
+
+_STYLES = {OK: "green", FAIL: "bold red", OPEN: "yellow"}
+_MARKS: dict[Verdict, str] = {"intact": OK, "tampered": FAIL, "unsealed": OPEN, "untrusted": OPEN}
+_SUBJECTS: dict[Part, str] = {
+    "chain": "Hash chain",
+    "files": "Files",
+    "signatures": "Signatures",
+    "rekor": "Rekor",
+}
+_NOT_REACHED = (NOTE, "Not checked past the fault")
+
+
+def add_anchor_options(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--key",
+        action="append",
+        metavar="PUBLIC_KEY_FILE",
+        help="trust this signer and no other: a file, a key or a fingerprint (repeatable)",
+    )
+    parser.add_argument(
+        "--rekor-root",
+        type=Path,
+        metavar="FILE",
+        help="the Sigstore trusted root for Rekor proofs (default: the public instance's)",
+    )
+
+
+def anchors_from(args: Namespace) -> Anchors:
+    signers = [trust.identify(key) for key in args.key] if args.key else None
+    return Anchors(signers, args.rekor_root)
+
+
+def print_report(report: Report, title: str, args: Namespace) -> None:
+    if args.output == "json":
+        print_json(report.as_json())
+        return
+    sections = {
+        "Log Integrity": _integrity(report),
+        "Local Signatures": _signatures(report),
+        "External Attestations (Sigstore/Rekor)": _witnesses(report),
+    }
+    print_lines([inert(title), RULE])
+    for heading, lines in sections.items():
+        print_lines([heading, *(f"  {_marked(*line)}" for line in lines)])
+    verdict = f"{report.verdict.upper()} - {report.conclusion}"
+    print_lines([RULE, f"VERDICT: {_marked(_MARKS[report.verdict], verdict)}"])
+
+
+def _marked(mark: str, text: str) -> str:
+    return f"{paint(mark, _STYLES.get(mark, ''))} {inert(text)}"
+
+
+def _fault(report: Report, *parts: Part) -> Line | None:
+    problem = report.problem
+    if problem and problem.part in parts:
+        return FAIL, f"{_SUBJECTS[problem.part]}: {problem.message}"
+    return None
+
+
+def _integrity(report: Report) -> Iterator[Line]:
+    if _fault(report, "chain", "files", "signatures"):
+        yield _fault(report, "chain", "files") or _NOT_REACHED
+        return
+    yield OK, f"Hash chain: {report.entries} entries, no gaps, all hashes valid"
+    if report.hashes_only:
+        yield NOTE, f"Files: left out; this bundle of run_{report.run_id} holds only their hashes"
+    else:
+        yield OK, f"Files: {report.covered_bytes} bytes of run_{report.run_id} match the chain"
+    if unsigned := report.entries - report.signed_seq:
+        yield OPEN, f"The last {unsigned} entries are not signed"
+    if report.uncovered_bytes:
+        yield OPEN, f"The files hold {report.uncovered_bytes} more bytes, which no entry covers"
+
+
+def _signatures(report: Report) -> Iterator[Line]:
+    if _fault(report, "chain", "files", "signatures"):
+        yield _fault(report, "signatures") or _NOT_REACHED
+        return
+    yield OK, f"{report.attestations} attestations, all signatures valid"
+    if not report.sealed:
+        last = f"entry {report.signed_seq} at {report.signed_at}"
+        yield OPEN, f"No seal; the last checkpoint signed {last}"
+    if report.trusted:
+        yield OK, f"Trusted signer: {report.signer}"
+    else:
+        yield OPEN, f"Unknown signer: {report.signer}"
+        yield NOTE, "Ask the signer for the output of `crenel audit key`. If it shows the same:"
+        yield NOTE, f"crenel audit trust {report.signer}"
+
+
+def _witnesses(report: Report) -> Iterator[Line]:
+    if report.problem:
+        yield _fault(report, "rekor") or _NOT_REACHED
+    elif not report.witnesses:
+        yield NOTE, "No Rekor proofs found"
+    for witness in report.witnesses:
+        where = f"entry {witness.index} of {witness.log}"
+        if witness.unchecked:
+            yield OPEN, f"A proof for {where} was not checked: {witness.unchecked}"
+        else:
+            when = f", entered at {witness.time}" if witness.time else ""
+            yield OK, f"The seal is {where}{when}; inclusion proof valid"

@@ -1,0 +1,91 @@
+"""`crenel audit search`: the entries of every run, newest first."""
+
+import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Iterator
+from itertools import islice
+
+from ...engine.audit import entries
+from ...engine.audit.checker import Progress
+from ...engine.audit.format import Entry
+from ...engine.errors import CrenelError
+from ...engine.record.runs import Run, all_runs
+from ..messages import say
+from ..output import add_output_option, count, paint
+from . import audit_listing as listing
+from .audit_progress import showing_progress
+
+# About two screens.
+PAGE = 100
+_SEQ_WIDTH = 6
+
+type Cursor = tuple[str, int]
+
+
+def configure(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("words", nargs="?", metavar="TEXT", help="the same as --text")
+    listing.add_filter_options(parser)
+    add("--after", type=_cursor, metavar="RUN:SEQ", help="go on after this row of an earlier page")
+    add("-n", "--limit", type=count, default=PAGE, metavar="N", help="rows (default: %(default)s)")
+    add_output_option(parser)
+
+
+def main(args: Namespace) -> int:
+    if args.words and args.text:
+        raise CrenelError("give TEXT or --text, not both")
+    args.text = args.text or args.words
+    search, last = _Search(listing.filter_from(args), args.after), None
+    if args.output != "json":
+        print(paint(f"{'RUN':<8}  {listing.heading(_SEQ_WIDTH)}", "bold"))
+    with showing_progress("searching", prints=True) as progress:
+        found = search.rows(progress)
+        for run, entry, line in islice(found, args.limit):
+            last = f"{run.short_id}:{entry.seq}"
+            if args.output == "json":
+                listing.print_entry(run.id, entry, line)
+            else:
+                print(f"{run.short_id}  {listing.row(entry, line, _SEQ_WIDTH)}")
+        more = last and next(found, None)
+    if more:
+        say(f"earlier entries: --after {last}")
+    for skipped in search.skipped:
+        say(skipped)
+    return 2 if search.skipped else 0
+
+
+class _Search:
+    """A run that cannot be read is named in `skipped`, and hides none of the others."""
+
+    def __init__(self, wanted: entries.Filter, after: Cursor | None) -> None:
+        self.skipped: list[str] = []
+        self._wanted = wanted
+        self._runs = all_runs()
+        self._before = None
+        if after:
+            prefix, self._before = after
+            self._runs = self._runs[_position(self._runs, prefix) :]
+
+    def rows(self, progress: Progress | None) -> Iterator[tuple[Run, Entry, str]]:
+        for done, run in enumerate(self._runs):
+            before = None if done else self._before
+            try:
+                found = entries.scan(run.folder, self._wanted, before=before, backwards=True)
+                yield from ((run, entry, line) for entry, line in found)
+            except (CrenelError, OSError) as error:
+                self.skipped.append(f"run {run.short_id} was not searched in full: {error}")
+            if progress:
+                progress(done + 1, len(self._runs))
+
+
+def _position(runs: list[Run], prefix: str) -> int:
+    for position, run in enumerate(runs):
+        if run.id.startswith(prefix):
+            return position
+    raise CrenelError(f"run {prefix} is gone. Search again without --after")
+
+
+def _cursor(text: str) -> Cursor:
+    if not (match := re.fullmatch("(?:run_)?([0-9a-f]+):([0-9]{1,18})", text)):
+        raise ArgumentTypeError(f"{text!r} is not a row's RUN and SEQ, such as 4a7b2c1d:120")
+    return match[1], int(match[2])

@@ -1,0 +1,131 @@
+"""Verifies a bundle, offline and in flat memory, however a JSON tool has laid it out since."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple, TextIO
+
+from ..errors import CrenelError
+from ..record.schema import JSONL_FILES
+from . import format, proofs
+from .checker import PROGRESS_STEP, Checker, Progress, check_bytes
+from .database import check_version, typed
+from .format import Attestation, Entry
+from .jsonstream import JsonStream
+from .report import Damaged, Report
+from .verify import DEFAULT_ANCHORS, Anchors, reporting
+
+_HEAD = "crenel_audit"
+_LISTS = ("attestations", "entries")
+_HEAD_FIELDS = frozenset(("version", "run", "public_key", "salt", "rekor"))
+_ATTESTATION_FIELDS = frozenset(Attestation._fields)
+_FULL_FIELDS = frozenset((*Entry._fields, "data"))
+_DOCUMENT_FIELDS = _FULL_FIELDS - {"summary"} | {"summary_digest"}
+_HASH_FIELDS = _DOCUMENT_FIELDS - {"data"}
+
+
+def verify_bundle(
+    path: Path, progress: Progress | None = None, anchors: Anchors = DEFAULT_ANCHORS
+) -> Report:
+    """A damaged bundle gives a report. A file that is not a bundle raises CrenelError."""
+    head = _head(path)
+    with reporting(str(head.get("run"))[:64], anchors) as report:
+        check_version(head.get("version"), str(path))
+        if head.keys() != _HEAD_FIELDS or head["run"] != report.run_id:
+            raise Damaged("chain", "the bundle's header is malformed")
+        report.hashes_only = head["salt"] is None
+        try:
+            _check(path, head, report, progress)
+        except ValueError as error:
+            seq = report.entries + 1
+            raise Damaged("chain", f"the bundle is broken at entry {seq}: {error}", seq) from error
+        report.witnesses = proofs.check(
+            proofs.listed(head["rekor"]), report.seal, anchors.rekor_root
+        )
+    return report
+
+
+def _check(path: Path, head: dict[str, Any], report: Report, progress: Progress | None) -> None:
+    """Two readers walk the two lists in step."""
+    salt, total, shown = head["salt"], path.stat().st_size, -PROGRESS_STEP
+    with _open(path) as first, _open(path) as second:
+        attestations = map(_attestation, _member(first, "attestations", to_end=False))
+        checker = Checker(report, head["public_key"], salt, attestations)
+        for item in _member(second, "entries", to_end=True):
+            entry, summary_digest, data = _entry(item, salt)
+            checker.link(entry, summary_digest)
+            if data is not None:
+                check_bytes(entry, data, salt or "")
+            checker.accept(entry)
+            if progress and report.covered_bytes - shown >= PROGRESS_STEP:
+                shown = report.covered_bytes
+                progress(second.buffer.tell(), total)
+        checker.finish()
+    if progress:
+        progress(total, total)
+
+
+def _head(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        cause = "is not an ordinary file" if path.exists() else "does not exist"
+        raise CrenelError(f"{path} {cause}. Make a bundle with `crenel audit RUN --export FILE`")
+    with _open(path) as file, suppress(ValueError):
+        head: Any = next(_member(file, _HEAD, to_end=False), None)
+        if head.__class__ is dict:
+            return head
+    raise CrenelError(f"{path} is not an audit bundle. `crenel audit RUN --export FILE` makes one")
+
+
+def _open(path: Path) -> TextIO:
+    """A byte that is not UTF-8 fails at the entry that holds it, when that is encoded again."""
+    return path.open(encoding="utf-8", errors="surrogateescape", newline="")
+
+
+def _member(file: TextIO, wanted: str, *, to_end: bool) -> Iterator[Any]:
+    """The items of one list of the bundle, or its header alone."""
+    stream = JsonStream(file)
+    left = {_HEAD, *_LISTS}
+    for name in stream.members():
+        if name not in left:
+            raise ValueError(f"{name[:40]!r} is out of place")
+        left.remove(name)
+        for value in stream.items() if name in _LISTS else [stream.value()]:
+            if name == wanted:
+                yield value
+        if name == wanted and not to_end:
+            return
+    if left:
+        raise ValueError(f"{min(left)!r} is missing")
+
+
+def _attestation(item: Any) -> Attestation:
+    _require(item, _ATTESTATION_FIELDS)
+    return _row(Attestation, item)
+
+
+def _entry(item: Any, salt: str | None) -> tuple[Entry, str, bytes | None]:
+    """The entry, the digest of its summary, and its bytes where the bundle must hold them."""
+    if salt is None:
+        withheld = item.__class__ is dict and item.get("file") in JSONL_FILES
+        _require(item, _HASH_FIELDS if withheld else _DOCUMENT_FIELDS)
+        entry = _row(Entry, item | {"summary": ""})
+        data = None if withheld else _text(item["data"]).encode()
+        return entry, _text(item["summary_digest"]), data
+    _require(item, _FULL_FIELDS)
+    entry = _row(Entry, item)
+    return entry, format.digest(salt, entry.summary.encode()), _text(item["data"]).encode()
+
+
+def _row[Row: NamedTuple](kind: type[Row], item: dict[str, Any]) -> Row:
+    return typed(kind, [item[field] for field in kind._fields])
+
+
+def _require(item: Any, fields: frozenset[str]) -> None:
+    if item.__class__ is not dict or item.keys() != fields:
+        raise ValueError("a field is missing or added")
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError("a field is not text")
+    return value

@@ -1,0 +1,152 @@
+"""Reads `logs.db`, which may be live, left by a crash, on a read-only disk, or forged."""
+
+import sqlite3
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple, get_type_hints
+
+from ..errors import CrenelError
+from ..record.runs import is_alive
+from ..record.schema import DATABASE
+from . import format
+from .format import Attestation, Entry, Header
+from .report import Damaged
+
+# Rows per query. Each query is a read transaction of its own, so none holds the writer up.
+BATCH = 500
+# Many times the longest row of a chain; bounds the memory that a forged batch can take.
+ROW_LIMIT = 32 * 1024
+FIRST, LAST = -(2**63), 2**63 - 1
+
+# These say that the file cannot be read here and now, not that it is wrong.
+_UNREADABLE = ("SQLITE_BUSY", "SQLITE_CANTOPEN", "SQLITE_NOMEM", "SQLITE_PROTOCOL")
+
+
+class Database:
+    """The rows that were there when it was opened. The tables only ever grow."""
+
+    def __init__(self, connection: sqlite3.Connection, running: bool) -> None:
+        self._connection = connection
+        self.running = running
+        self._check_schema()
+        rows = connection.execute("SELECT * FROM run LIMIT 2").fetchall()
+        if len(rows) != 1:
+            raise Damaged("chain", f"{DATABASE} does not name exactly one run")
+        self.header = typed(Header, rows[0])
+        connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, ROW_LIMIT)
+        self.last_seq, self._last_number = connection.execute(
+            "SELECT ifnull((SELECT max(seq) FROM entries), 0),"
+            " ifnull((SELECT max(number) FROM attestations), 0)"
+        ).fetchone()
+
+    def entries(
+        self,
+        first: int = FIRST,
+        last: int = LAST,
+        *,
+        backwards: bool = False,
+        where: str = "1",
+        values: Sequence[object] = (),
+    ) -> Iterator[Entry]:
+        """`where` is SQL of the caller's own, with a `?` for each of `values`."""
+        order = "DESC" if backwards else "ASC"
+        query = f"SELECT * FROM entries WHERE {where} AND seq BETWEEN ? AND ? ORDER BY seq {order}"
+        for row in self._rows(query, values, first, min(last, self.last_seq), backwards):
+            yield typed(Entry, row)
+
+    def attestations(self, first: int = FIRST, min_seq: int | None = None) -> Iterator[Attestation]:
+        query = (
+            "SELECT * FROM attestations WHERE (?1 IS NULL OR seq >= ?1)"
+            " AND number BETWEEN ? AND ? ORDER BY number"
+        )
+        for row in self._rows(query, [min_seq], first, self._last_number, False):
+            yield typed(Attestation, row)
+
+    def check_pages(self) -> None:
+        """A forged B-tree could show one thing to a scan and another to a look-up."""
+        (result,) = self._connection.execute("PRAGMA quick_check(1)").fetchone()
+        if result != "ok":
+            raise Damaged("chain", f"{DATABASE} is corrupt: {result.splitlines()[-1]}")
+
+    def _rows(
+        self, query: str, values: Sequence[object], first: int, last: int, backwards: bool
+    ) -> Iterator[tuple[Any, ...]]:
+        while first <= last:
+            cursor = self._connection.execute(f"{query} LIMIT {BATCH}", [*values, first, last])
+            rows = cursor.fetchall()
+            yield from rows
+            if len(rows) < BATCH:
+                return
+            key = rows[-1][0]
+            if not first <= key <= last:
+                raise Damaged("chain", f"{DATABASE} is corrupt: its rows are out of order")
+            first, last = (first, key - 1) if backwards else (key + 1, last)
+
+    def _check_schema(self) -> None:
+        (version,) = self._connection.execute("PRAGMA user_version").fetchone()
+        check_version(version, DATABASE)
+        schema = self._connection.execute("SELECT sql FROM sqlite_master LIMIT 9").fetchall()
+        if schema != [(table,) for table in format.TABLES]:
+            raise Damaged("chain", f"the tables of {DATABASE} are not those that Crenel writes")
+
+
+@contextmanager
+def open_database(folder: Path) -> Generator[Database]:
+    """Raises Damaged, also from inside the block, for whatever SQLite finds wrong."""
+    running = is_alive(folder)
+    try:
+        with closing(_connect(folder.absolute() / DATABASE, running)) as connection:
+            yield Database(connection, running)
+    except (sqlite3.Error, UnicodeDecodeError) as error:
+        if getattr(error, "sqlite_errorname", "").startswith(_UNREADABLE):
+            raise CrenelError(f"cannot read {folder / DATABASE}: {error}") from error
+        raise Damaged("chain", f"{DATABASE} is corrupt: {str(error)[:200]}") from error
+
+
+def _connect(path: Path, running: bool) -> sqlite3.Connection:
+    """Of a run that has ended, no file is made, changed or removed."""
+    log = Path(f"{path}-wal")
+    if not path.is_file():
+        raise Damaged("chain", f"{DATABASE} is missing", file=DATABASE)
+    if Path(f"{path}-journal").exists():
+        raise Damaged("chain", f"another program has left a journal beside {DATABASE}")
+    if running:
+        options = ""
+    elif log.is_file() and log.stat().st_size:
+        # Without locks and in exclusive mode, SQLite indexes the log in memory, not in a file.
+        options = "&vfs=unix-none"
+    else:
+        options = "&immutable=1"
+    connection = sqlite3.connect(f"{path.as_uri()}?mode=ro{options}", uri=True)
+    connection.setconfig(sqlite3.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE)
+    connection.setconfig(sqlite3.SQLITE_DBCONFIG_DEFENSIVE)
+    connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, format.SIZE_LIMIT)
+    if not running:
+        connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+    return connection
+
+
+def check_version(version: object, name: str) -> None:
+    if type(version) is not int or version < 1:
+        raise Damaged("chain", f"{name} has no format version")
+    if version > format.VERSION:
+        raise CrenelError(
+            f"{name} says it has format {version}, and this Crenel reads up to {format.VERSION}. "
+            "Upgrade Crenel to check it"
+        )
+
+
+def typed[Row: NamedTuple](kind: type[Row], values: Sequence[Any]) -> Row:
+    """SQLite and JSON both let any value stand in any field, and 1 is not "1", 1.0 or true."""
+    if tuple(map(type, values)) != _shape(kind):
+        seq = values[0] if kind is Entry and type(values[0]) is int else None
+        name = f"{kind.__name__.lower()} {str(values[0])[:40]}"
+        raise Damaged("chain", f"{name} holds a value of the wrong type", seq)
+    return kind._make(values)
+
+
+@cache
+def _shape(kind: type) -> tuple[type, ...]:
+    return tuple(get_type_hints(kind).values())

@@ -1,0 +1,163 @@
+"""A run's entries for browsing: pages by keyset, and one entry in full.
+
+Nothing here verifies the chain. All text may come from a sandbox or a forger. A database that
+cannot be read raises CrenelError.
+"""
+
+from collections.abc import Callable, Generator
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from ..errors import CrenelError
+from ..record.formats import span_label
+from ..record.schema import EVENTS, LOGS, NETWORK, TRACES
+from . import format
+from .checker import Progress, check_bytes, check_hash
+from .database import FIRST, LAST, Database
+from .files import StoredRun, open_run
+from .format import Attestation, Entry
+from .report import Damaged
+
+END = LAST
+"""As `before`, asks for the newest page."""
+
+# Entries between two calls of a progress callback, which counts entries here.
+_PROGRESS_ENTRIES = 64
+_TEXT_OF: dict[str, Callable[[Any], str]] = {
+    LOGS: lambda row: row["line"],
+    NETWORK: lambda row: row["url"],
+    EVENTS: lambda row: row["msg"],
+    TRACES: span_label,
+}
+
+
+@dataclass(frozen=True)
+class Filter:
+    types: tuple[str, ...] = ()
+    """Any of `format.TYPES`; none means all."""
+    text: str = ""
+    """Sought, whatever its case, in summaries, hosts, output, URLs, messages and span labels."""
+    host: str = ""
+    """A normalised name, in which `*` stands for anything."""
+    since: str = ""
+    until: str = ""
+    """Times as `clock.timestamp` gives them. `since` is included and `until` is not."""
+
+
+EVERYTHING = Filter()
+
+
+@dataclass(frozen=True)
+class Detail:
+    entry: Entry
+    payload: bytes
+    """The covered lines as they are now."""
+    previous: str
+    """The hash that the entry links to."""
+    attestation: Attestation | None
+    """The first that covers the entry; None until one does."""
+    problem: str | None
+    """Set if the entry does not match its own hash, or the payload its digest."""
+
+
+def page(
+    folder: Path,
+    wanted: Filter = EVERYTHING,
+    *,
+    after: int | None = None,
+    before: int | None = None,
+    limit: int = 200,
+) -> list[Entry]:
+    """Oldest first: the last `limit` before `before` if that is given, else the first ones."""
+    backwards = before is not None
+    with closing(scan(folder, wanted, after=after, before=before, backwards=backwards)) as found:
+        return sorted(entry for entry, _ in islice(found, limit))
+
+
+def scan(
+    folder: Path,
+    wanted: Filter = EVERYTHING,
+    *,
+    after: int | None = None,
+    before: int | None = None,
+    backwards: bool = False,
+    progress: Progress | None = None,
+) -> Generator[tuple[Entry, str]]:
+    """Each entry that is wanted, with its summary or else the covered line that holds the text."""
+    first, last = FIRST if after is None else after + 1, LAST if before is None else before - 1
+    where, values = _conditions(wanted)
+    text = wanted.text.encode(errors="replace").decode().casefold()
+    with open_run(folder) as run:
+        rows = run.database.entries(first, last, backwards=backwards, where=where, values=values)
+        for entry in rows:
+            if (line := _match(run, entry, text) if text else entry.summary) is not None:
+                yield entry, line
+            if progress and entry.seq % _PROGRESS_ENTRIES == 0:
+                progress(entry.seq, run.database.last_seq)
+
+
+def count(folder: Path) -> int:
+    """The last sequence number, which costs the same for any size of run."""
+    with open_run(folder) as run:
+        return run.database.last_seq
+
+
+def detail(folder: Path, seq: int) -> Detail:
+    with open_run(folder) as run:
+        database = run.database
+        entry = next(database.entries(seq, seq), None)
+        if entry is None:
+            raise CrenelError(f"the run has no entry {seq}; its last is {database.last_seq}")
+        previous = _previous_hash(database, seq)
+        payload, problem = _checked_payload(run, entry, previous)
+        attestation = next(database.attestations(min_seq=seq), None)
+        return Detail(entry, payload, previous, attestation, problem)
+
+
+def _conditions(wanted: Filter) -> tuple[str, list[str]]:
+    given = {
+        "host GLOB ?": wanted.host,
+        "time >= ?": wanted.since,
+        "time < ?": wanted.until,
+    }
+    conditions = [condition for condition, value in given.items() if value]
+    if wanted.types:
+        conditions.append(f"type IN ({','.join('?' * len(wanted.types))})")
+    return " AND ".join(conditions) or "1", [*filter(None, given.values()), *wanted.types]
+
+
+def _match(run: StoredRun, entry: Entry, text: str) -> str | None:
+    if text in entry.summary.casefold() or text in entry.host:
+        return entry.summary
+    if entry.file not in _TEXT_OF:
+        return None
+    # Only lines whose stored form holds the longest word are parsed.
+    word = orjson.dumps(max(text.split(" "), key=len)).decode()[1:-1]
+    payload = run.read(entry).decode(errors="replace")
+    for row in payload.split("\n") if word in payload.casefold() else ():
+        with suppress(ValueError, LookupError, TypeError, AttributeError):
+            if text in (line := _TEXT_OF[entry.file](orjson.loads(row))).casefold():
+                return entry.summary if entry.file == NETWORK else line
+    return None
+
+
+def _previous_hash(database: Database, seq: int) -> str:
+    if seq == 1:
+        return format.origin(database.header.id, database.header.public_key)
+    return next((entry.hash for entry in database.entries(seq - 1, seq - 1)), "")
+
+
+def _checked_payload(run: StoredRun, entry: Entry, previous: str) -> tuple[bytes, str | None]:
+    salt, payload = run.database.header.salt, b""
+    try:
+        payload = run.read(entry)
+        check_hash(entry, previous, format.digest(salt, entry.summary.encode()))
+        check_bytes(entry, payload, salt)
+    except Damaged as damage:
+        return payload, str(damage)
+    return payload, None

@@ -1,0 +1,93 @@
+"""Writes a run as a bundle: one JSON object, with one entry on each line."""
+
+import os
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import orjson
+
+from ..errors import CrenelError
+from ..record.schema import DATABASE, JSONL_FILES
+from . import format, proofs
+from .checker import Progress
+from .files import StoredRun, open_run
+from .format import Entry
+from .report import Report
+from .verify import DEFAULT_ANCHORS, Anchors, check_run, reporting
+
+
+def export_run(
+    folder: Path,
+    target: Path,
+    hashes_only: bool = False,
+    progress: Progress | None = None,
+    anchors: Anchors = DEFAULT_ANCHORS,
+) -> Report:
+    """Verifies as it writes. `target` appears whole and private, or for a tampered run not at all.
+
+    A link at `target` is replaced, never followed: a sandbox may have put it there.
+    """
+    draft = _draft_for(target)
+    try:
+        with (
+            open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file,
+            reporting(folder.name.removeprefix("run_"), anchors) as report,
+        ):
+            stored = proofs.read(folder)
+            with open_run(folder) as run:
+                writer = _Writer(file, hashes_only)
+                writer.begin(run, stored)
+                check_run(run, report, progress, writer.entry)
+                file.write(b"\n]}\n")
+            report.witnesses = proofs.check(stored, report.seal, anchors.rekor_root)
+        if not report.problem:
+            draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+    return report
+
+
+def _draft_for(target: Path) -> Path:
+    if not target.parent.is_dir():
+        raise CrenelError(f"cannot write {target}: there is no folder {target.parent}")
+    if target.exists() and not target.is_file():
+        raise CrenelError(f"cannot write {target}: it is not an ordinary file. Name a new one")
+    if (target.parent / DATABASE).exists() and target.name in (*format.FILES, DATABASE):
+        raise CrenelError(f"cannot write {target}: it is part of a run's record. Name another file")
+    return target.with_name(f".crenel-{os.urandom(8).hex()}")
+
+
+class _Writer:
+    def __init__(self, file: BinaryIO, hashes_only: bool) -> None:
+        self._file = file
+        self._hashes_only = hashes_only
+        self._first = True
+
+    def begin(self, run: StoredRun, stored: list[proofs.Proof]) -> None:
+        header = run.database.header
+        about = {
+            "version": format.VERSION,
+            "run": header.id,
+            "public_key": header.public_key,
+            "salt": None if self._hashes_only else header.salt,
+            "rekor": stored,
+        }
+        self._file.write(b'{"crenel_audit":%b,\n"attestations":[' % orjson.dumps(about))
+        for attestation in run.database.attestations():
+            self._item(attestation._asdict())
+        self._file.write(b'\n],\n"entries":[')
+        self._first = True
+
+    def entry(self, entry: Entry, summary_digest: str, data: bytes) -> None:
+        item = entry._asdict()
+        if self._hashes_only:
+            del item["summary"]
+            item["summary_digest"] = summary_digest
+        if not (self._hashes_only and entry.file in JSONL_FILES):
+            item["data"] = data.decode(errors="replace")
+        self._item(item)
+
+    def _item(self, item: dict[str, Any]) -> None:
+        self._file.write(b"\n" if self._first else b",\n")
+        self._file.write(orjson.dumps(item))
+        self._first = False

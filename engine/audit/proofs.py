@@ -1,0 +1,94 @@
+"""A run's Rekor proofs. They are made after the seal, so they lie outside the signed files."""
+
+from base64 import b64decode
+from hashlib import sha256
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Literal
+
+import orjson
+
+from .. import paths
+from ..clock import timestamp
+from ..errors import CrenelError
+from .report import Damaged, Witness
+
+type Proof = dict[str, Any]
+"""A `TransparencyLogEntry` in the JSON form that Sigstore's bundles use."""
+
+FILE = "rekor.json"
+# A proof takes about 4 KB.
+FILE_LIMIT = 1 << 20
+MISSING = "Sigstore's library is not installed: pip install 'crenel[rekor]'"
+
+
+def read(folder: Path) -> list[Proof]:
+    path = folder / FILE
+    if not path.is_file():
+        return []
+    with path.open("rb") as file:
+        try:
+            return listed(orjson.loads(file.read(FILE_LIMIT)))
+        except orjson.JSONDecodeError:
+            raise Damaged("rekor", f"{FILE} is not JSON", file=FILE) from None
+
+
+def listed(value: Any) -> list[Proof]:
+    if value.__class__ is not list:
+        raise Damaged("rekor", "the Rekor proofs are not a list")
+    return value
+
+
+def check(stored: list[Proof], seal: str | None, root: Path | None) -> tuple[Witness, ...]:
+    """Offline. Without Sigstore's library, checks only that each proof is about this seal."""
+    return tuple(witness(proof, None if seal is None else seal.encode(), root) for proof in stored)
+
+
+def enter(
+    folder: Path, run_id: str, seal: str, url: str, api: Literal[1, 2], root: Path | None
+) -> None:
+    """Enter the seal's hash in the log at `url`, and store the proof once it is checked."""
+    if not find_spec("sigstore"):
+        raise CrenelError(MISSING)
+    from . import rekor
+
+    rekor.trusted_root(root)
+    proof = rekor.submit(url, api, run_id, seal.encode())
+    try:
+        witness(proof, seal.encode(), root)
+    except Damaged as damage:
+        raise CrenelError(f"{url} gave a bad answer, which is not stored: {damage}") from damage
+    others = [other for other in read(folder) if other["logId"] != proof["logId"]]
+    paths.write_private(folder / FILE, orjson.dumps([*others, proof]) + b"\n")
+
+
+def witness(proof: Proof, artifact: bytes | None, root: Path | None) -> Witness:
+    try:
+        logged, (log, index, time) = _logged_digest(proof), _position(proof)
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, OSError):
+        raise Damaged("rekor", "a Rekor proof is malformed") from None
+    if artifact is None:
+        raise Damaged("rekor", f"the proof from {log} is of a seal that the record has lost")
+    if logged != sha256(artifact).digest():
+        raise Damaged("rekor", f"the proof from {log} is of another seal")
+    if not find_spec("sigstore"):
+        return Witness(log, index, time, MISSING)
+    from . import rekor
+
+    return Witness(log, index, time, rekor.check(proof, root))
+
+
+def _logged_digest(proof: Proof) -> bytes:
+    body = orjson.loads(b64decode(proof["canonicalizedBody"]))
+    if body["apiVersion"] == "0.0.1":
+        return bytes.fromhex(body["spec"]["data"]["hash"]["value"])
+    return b64decode(body["spec"]["hashedRekordV002"]["data"]["digest"])
+
+
+def _position(proof: Proof) -> tuple[str, int, str | None]:
+    """Only what the log signs: the entry's own index and time count only with a promise."""
+    inclusion = proof["inclusionProof"]
+    log = inclusion["checkpoint"]["envelope"].partition("\n")[0][:200]
+    if proof.get("inclusionPromise") and (time := int(proof.get("integratedTime", 0))):
+        return log, int(proof["logIndex"]), timestamp(time)
+    return log, int(inclusion["logIndex"]), None

@@ -1,0 +1,104 @@
+"""What a verification found."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from ..errors import CrenelError
+
+type Verdict = Literal["intact", "tampered", "unsealed", "untrusted"]
+type Part = Literal["chain", "files", "signatures", "rekor"]
+
+EXIT_CODES: dict[Verdict, int] = {"intact": 0, "tampered": 1, "unsealed": 3, "untrusted": 4}
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The first thing that is wrong. `message` may quote the record, so show it as text."""
+
+    part: Part
+    message: str
+    seq: int | None = None
+    file: str | None = None
+    line: int | None = None
+
+
+class Damaged(CrenelError):
+    """The record is not as Crenel wrote it."""
+
+    def __init__(
+        self,
+        part: Part,
+        message: str,
+        seq: int | None = None,
+        file: str | None = None,
+        line: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.problem = Problem(part, message, seq, file, line)
+
+
+@dataclass(frozen=True)
+class Witness:
+    """A Rekor log's proof that it holds the seal."""
+
+    log: str
+    index: int
+    time: str | None
+    """When the log took the entry, where it signs that."""
+    unchecked: str | None
+    """Why the proof could not be checked here; None if it was, and holds."""
+
+
+@dataclass
+class Report:
+    """With a problem, the counts tell how far the check came."""
+
+    run_id: str
+    entries: int = 0
+    covered_bytes: int = 0
+    uncovered_bytes: int = 0
+    """Of an unsealed run: what its files hold beyond the last entry."""
+    attestations: int = 0
+    signed_seq: int = 0
+    signed_at: str | None = None
+    seal: str | None = None
+    """The seal's statement and signature. Its hash is what a Rekor log holds."""
+    running: bool = False
+    hashes_only: bool = False
+    signer: str | None = None
+    """The fingerprint of the key that the record names."""
+    trusted: bool = False
+    witnesses: tuple[Witness, ...] = ()
+    problem: Problem | None = None
+
+    @property
+    def sealed(self) -> bool:
+        return self.seal is not None
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.problem:
+            return "tampered"
+        if not self.sealed:
+            return "unsealed"
+        return "intact" if self.trusted else "untrusted"
+
+    @property
+    def conclusion(self) -> str:
+        """One line to go with the verdict."""
+        if self.problem:
+            return self.problem.message
+        if self.verdict == "unsealed":
+            why = "still running" if self.running else "it was running, crashed or was cut back"
+            signer = "" if self.trusted else ", by an unknown signer"
+            return f"Verified up to entry {self.signed_seq}{signer}; {why}"
+        if self.verdict == "untrusted":
+            return "Consistent and sealed, but by an unknown signer"
+        return "No tampering detected"
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.verdict]
+
+    def as_json(self) -> dict[str, Any]:
+        return {"verdict": self.verdict, "exit_code": self.exit_code, **asdict(self)}

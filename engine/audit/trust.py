@@ -1,0 +1,84 @@
+"""Whose signatures count. A key inside a record proves nothing by itself."""
+
+import os
+import re
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from cryptography.hazmat.primitives.serialization import load_pem_public_key
+
+from .. import paths
+from ..config.user import user_config
+from ..errors import CrenelError
+from . import keys
+
+_KEY = re.compile("ed25519:([0-9a-f]{64})")
+_FINGERPRINT = re.compile("sha256:([0-9a-f]{64})")
+# Far more than any form of a public key takes.
+_FILE_LIMIT = 4096
+
+
+def fingerprint(public_key: bytes) -> str:
+    return f"sha256:{sha256(public_key).hexdigest()}"
+
+
+def own_public_key() -> bytes:
+    """Of the key that would sign a run started now."""
+    return keys.signing_key(user_config().signing_key).public_key().public_bytes_raw()
+
+
+def identify(given: str) -> str:
+    """The fingerprint that `given` stands for: itself, a public key, or a file that holds one."""
+    if found := _parse(given):
+        return found
+    if "PRIVATE KEY" not in given and os.path.exists(path := os.path.expanduser(given)):
+        with open(path, errors="replace") as file:
+            if found := _parse(file.read(_FILE_LIMIT)):
+                return found
+    shown = "a private key" if "PRIVATE KEY" in given else repr(given[:200])
+    raise CrenelError(
+        f"{shown} is not a public key, a fingerprint, or a file that holds one. "
+        "The signer gets them with `crenel audit key`"
+    )
+
+
+def trusted() -> dict[str, str]:
+    """Each trusted fingerprint, with the reason. Makes no key and no folder."""
+    config = user_config()
+    found = {f"sha256:{path.name}": "added with `audit trust`" for path in _added().glob("[!.]*")}
+    found |= {identify(key): "trusted_keys in config.yaml" for key in config.trusted_keys}
+    own = [keys.signing_key()] if os.environ.get(keys.KEY_VARIABLE) else []
+    files = (config.signing_key, keys.default_key_file())
+    own += [keys.read_key(path) for path in files if path and path.exists()]
+    return found | {fingerprint(key.public_key().public_bytes_raw()): "your own" for key in own}
+
+
+def add(signer: str) -> None:
+    paths.write_private(_mark(signer), b"")
+
+
+def remove(signer: str) -> None:
+    _mark(signer).unlink(missing_ok=True)
+
+
+def _added() -> Path:
+    return keys.default_key_file().with_name("trusted")
+
+
+def _mark(signer: str) -> Path:
+    return _added() / signer.removeprefix("sha256:")
+
+
+def _parse(text: str) -> str | None:
+    word = text.strip().lower()
+    if _FINGERPRINT.fullmatch(word):
+        return word
+    if match := _KEY.fullmatch(word):
+        return fingerprint(bytes.fromhex(match[1]))
+    with suppress(ValueError, UnsupportedAlgorithm):
+        if isinstance(key := load_pem_public_key(text.encode()), Ed25519PublicKey):
+            return fingerprint(key.public_bytes_raw())
+    return None

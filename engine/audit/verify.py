@@ -1,0 +1,97 @@
+"""Verifies a run's folder, in flat memory and without changing it."""
+
+from collections.abc import Callable, Collection, Generator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..record.schema import JSONL_FILES
+from . import format, proofs, trust
+from .checker import PROGRESS_STEP, Checker, Progress, check_bytes
+from .files import StoredRun, open_run
+from .format import Entry
+from .report import Damaged, Report
+
+type Visitor = Callable[[Entry, str, bytes], None]
+"""Takes a verified entry, the digest of its summary, and its bytes."""
+
+
+@dataclass(frozen=True)
+class Anchors:
+    """What the reviewer believes without proof."""
+
+    signers: Collection[str] | None = None
+    """Fingerprints. None stands for those that the user trusts."""
+    rekor_root: Path | None = None
+    """A Sigstore trusted root. None stands for that of the public instance."""
+
+
+DEFAULT_ANCHORS = Anchors()
+
+
+def verify_run(
+    folder: Path, progress: Progress | None = None, anchors: Anchors = DEFAULT_ANCHORS
+) -> Report:
+    """A damaged record gives a report. Only one that may not be read raises."""
+    with reporting(folder.name.removeprefix("run_"), anchors) as report:
+        # A proof is made after the seal, so one that is read first never lacks its seal.
+        stored = proofs.read(folder)
+        with open_run(folder) as run:
+            check_run(run, report, progress)
+        report.witnesses = proofs.check(stored, report.seal, anchors.rekor_root)
+    return report
+
+
+@contextmanager
+def reporting(run_id: str, anchors: Anchors) -> Generator[Report]:
+    """Notes the damage that ends the block, and whether the signer is trusted."""
+    signers = trust.trusted() if anchors.signers is None else anchors.signers
+    report = Report(run_id)
+    try:
+        yield report
+    except Damaged as damage:
+        report.problem = damage.problem
+    report.trusted = report.signer is not None and report.signer in signers
+
+
+def check_run(
+    run: StoredRun, report: Report, progress: Progress | None, visit: Visitor | None = None
+) -> None:
+    """Raises Damaged at the first fault."""
+    database, header = run.database, run.database.header
+    report.running = database.running
+    if not run.folder.name.startswith("run_"):
+        # A copy under another name claims to be no run in particular.
+        report.run_id = header.id[:64]
+    if header.id != report.run_id:
+        raise Damaged("chain", f"this is the record of another run, {header.id[:64]}")
+    checker = Checker(report, header.public_key, header.salt, database.attestations())
+    total, shown = sum(map(run.size, format.FILES)), -PROGRESS_STEP
+    for entry in database.entries():
+        summary_digest = format.digest(header.salt, entry.summary.encode())
+        checker.link(entry, summary_digest)
+        data = run.read(entry)
+        check_bytes(entry, data, header.salt)
+        checker.accept(entry)
+        if visit:
+            visit(entry, summary_digest, data)
+        if progress and report.covered_bytes - shown >= PROGRESS_STEP:
+            shown = report.covered_bytes
+            progress(min(shown, total), total)
+    checker.finish()
+    _check_ends(run, report, checker)
+    if not database.running:
+        database.check_pages()
+    if progress:
+        progress(total, total)
+
+
+def _check_ends(run: StoredRun, report: Report, checker: Checker) -> None:
+    """Bytes reach a file before their entry is stored, so only a seal fixes the file's size."""
+    for file in format.FILES if report.sealed else JSONL_FILES:
+        end, line = checker.end_of(file)
+        extra = run.size(file) - end
+        if extra and report.sealed:
+            where = f"{file} line {line}" if file in JSONL_FILES else f"the end of {file}"
+            raise Damaged("files", f"{where} was added after the seal", None, file, line)
+        report.uncovered_bytes += extra
