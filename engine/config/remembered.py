@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from .. import paths
 from ..errors import CrenelError
 from ..policy.located import located
-from ..policy.rules import Rule, parse_rule, rule_from
+from ..policy.rules import Rule
 from ..policy.words import split_words
 from ..project import Project
 from .files import SIZE_LIMIT, read_lines
+from .statements import Statement, statement_from
 
 ORIGIN = "remembered"
 
@@ -20,26 +21,28 @@ class Remembered:
     def __init__(self, project: Project) -> None:
         self._file = project.state / "remembered.rules"
 
-    def lines(self) -> list[str]:
-        """Canonical `net` and `use` lines, oldest first."""
+    def statements(self) -> list[Statement]:
+        """Oldest first."""
         stored = read_lines(self._file) if self._file.exists() else []
-        lines = (_canonical(line, f"{self._file}:{n}") for n, line in enumerate(stored, 1))
-        return list(filter(None, lines))
+        found = (_parse(line, f"{self._file}:{n}") for n, line in enumerate(stored, 1))
+        return list(filter(None, found))
 
     def rules(self) -> list[Rule]:
-        return [parse_rule(line, ORIGIN) for line in self.lines() if line.startswith("net ")]
+        return [statement for statement in self.statements() if isinstance(statement, Rule)]
 
     def add(self, line: str) -> None:
+        """A `net` or `use` line."""
         with self._editing() as lines:
-            if (line := _canonical(line, "the rule")) not in lines:
-                lines.append(line)
+            if (new := _parse(line, "the rule")) and new.text not in lines:
+                lines.append(new.text)
 
     def forget(self, line: str) -> bool:
         """Whether the line, in any spelling, was there."""
         with self._editing() as lines:
-            if found := (line := _canonical(line, "the rule")) in lines:
-                lines.remove(line)
-        return found
+            if (old := _parse(line, "the rule")) and old.text in lines:
+                lines.remove(old.text)
+                return True
+        return False
 
     @contextmanager
     def _editing(self) -> Generator[list[str]]:
@@ -47,7 +50,7 @@ class Remembered:
         lock = os.open(paths.make_private(self._file.parent), os.O_RDONLY)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            lines = self.lines()
+            lines = [statement.text for statement in self.statements()]
             yield lines
             content = "".join(f"{line}\n" for line in lines).encode()
             if len(content) > SIZE_LIMIT:
@@ -57,9 +60,7 @@ class Remembered:
             os.close(lock)
 
 
-def _canonical(line: str, origin: str) -> str:
-    with located(origin):
+def _parse(line: str, place: str) -> Statement | None:
+    with located(place):
         words = split_words(line)
-        if not words or words[0].lower() == "use":
-            return " ".join(words).lower()
-        return rule_from(words, origin).text
+        return statement_from(words, ORIGIN) if words else None

@@ -42,6 +42,8 @@ class Settings:
     add_hosts: Mapping[str, str] = field(default_factory=dict[str, str])
     """Normalised name to address."""
     env: Mapping[str, str] = field(default_factory=dict[str, str])
+    files: Mapping[Path, str] = field(default_factory=dict[Path, str])
+    """Small read-only files by their place in the sandbox, for tools that no variable steers."""
     mounts: tuple[Mount, ...] = ()
     ports: tuple[tuple[int, int], ...] = ()
     """Pairs of a port on the host's loopback and a port in the sandbox."""

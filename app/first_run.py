@@ -1,0 +1,34 @@
+"""Offers an agent's fragment when that agent is about to start with nothing allowed."""
+
+import os
+
+from ..engine import paths
+from ..engine.config.fragments import Expansion, available
+from ..engine.config.remembered import Remembered
+from ..engine.config.settings import Settings
+from ..engine.config.statements import Use
+from .prompts import can_ask, confirm
+
+
+def missing_fragment(settings: Settings) -> Use | None:
+    rules = settings.policy.rules
+    if settings.unlisted == "allow" or any(rule.action.startswith("allow") for rule in rules):
+        return None
+    name = f"agents/{os.path.basename(settings.command[0])}" if settings.command else ""
+    return Use(name, "") if name in available() and name not in settings.policy.fragments else None
+
+
+def offer(use: Use, settings: Settings) -> bool:
+    """Whether the user took it. Either answer holds for the project."""
+    declined = settings.project.state / "declined" / use.name
+    if declined.exists() or not can_ask():
+        return False
+    rules = Expansion([use], [settings.project.workspace]).policy.rules
+    lines = [f"no rule lets {settings.command[0]} reach its model yet. {use.name} would add:"]
+    explanation = "\n".join([*lines, *(rule.text for rule in rules)])
+    accepted = confirm(explanation, "Use it for this project?", default=True)
+    if accepted:
+        Remembered(settings.project).add(use.text)
+    else:
+        paths.write_private(declined, b"")
+    return accepted

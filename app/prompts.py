@@ -1,0 +1,24 @@
+"""Yes-or-no questions before a run starts."""
+
+import sys
+
+from .messages import say
+
+
+def can_ask() -> bool:
+    """Piped input belongs to the command, and is never taken for an answer."""
+    return bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def confirm(explanation: str, question: str, *, default: bool) -> bool:
+    """Whatever was typed before the question appeared is discarded."""
+    import termios
+
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    say(explanation)
+    print(f"{question} [{'Y/n' if default else 'y/N'}] ", end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.buffer.readline()
+    if not answer.endswith(b"\n"):
+        print(file=sys.stderr)
+        return False
+    return answer.strip().lower() in (b"y", b"yes") if answer.strip() else default

@@ -1,0 +1,109 @@
+"""The options of `crenel run`, and the settings that they and the two files come to."""
+
+from argparse import REMAINDER, ArgumentParser, Namespace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from ..engine.config.keys import KEYS, SHORTHANDS, Key
+from ..engine.config.layers import Layer, put
+from ..engine.config.merge import merge
+from ..engine.config.remembered import Remembered
+from ..engine.config.settings import Settings
+from ..engine.config.trust import ProjectFile
+from ..engine.config.user import user_layer
+from ..engine.config.values import Source
+from ..engine.project import Project
+from . import first_run
+from .messages import say
+from .trusting import ANY_VERSION, require_trust, status
+
+_RULE_KEYS = ("policy", "unlisted", "add_hosts")
+
+
+def add_rule_options(parser: ArgumentParser) -> None:
+    """The options that bear on a decision."""
+    _add(parser, [*SHORTHANDS, *(KEYS[name] for name in _RULE_KEYS)])
+
+
+def add_run_options(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s [OPTIONS] [--] [COMMAND...]"
+    add_rule_options(parser)
+    _add(parser, [key for key in KEYS.values() if key.flags and key.name not in _RULE_KEYS])
+    parser.add_argument(
+        "--trust",
+        nargs="?",
+        metavar="=SHA256",
+        help="accept agent.yaml without asking; --trust=SHA256 accepts that version alone",
+    )
+    parser.add_argument("command", nargs=REMAINDER, metavar="COMMAND", help="what to run")
+    _keep_words_apart(parser)
+
+
+def _add(parser: ArgumentParser, keys: Iterable[Key]) -> None:
+    """Each use of a flag adds a pair of its key and its text to `args.options`, in order."""
+    for key in keys:
+        flags = [word for word in key.flags.split() if word.startswith("-")]
+        add = partial(parser.add_argument, *flags, dest="options", default=[], help=key.help)
+        if key.flags.endswith(flags[-1]):
+            add(action="append_const", const=(key, "true"))
+        else:
+            add(action="append", type=partial(_paired, key), metavar=key.flags.split()[-1])
+
+
+def _paired(key: Key, text: str) -> tuple[Key, str]:
+    return key, text
+
+
+def _keep_words_apart(parser: ArgumentParser) -> None:
+    """argparse has no option whose value may only follow `=`, so `--trust ls` would take `ls`."""
+    parse = parser.parse_known_args
+
+    def parse_run(words: Sequence[str], namespace: None = None) -> tuple[Namespace, list[str]]:
+        args, extra = parse(
+            [f"{w}={ANY_VERSION}" if w == "--trust" else w for w in words], namespace
+        )
+        command = list(words[len(words) - len(args.command) :])
+        args.command = command[1:] if command[:1] == ["--"] else command
+        return args, extra
+
+    vars(parser)["parse_known_args"] = parse_run
+
+
+def settings_from(args: Namespace) -> Settings:
+    """May ask the user to trust `agent.yaml`, and to take an agent's fragment."""
+    project = Project.at(Path.cwd())
+    file, layers = _read(args, project)
+    if args.command:
+        layers.append({"command": args.command})
+    require_trust(file, args.trust)
+    settings = _merged(project, layers)
+    if not (use := first_run.missing_fragment(settings)):
+        return settings
+    if first_run.offer(use, settings):
+        return _merged(project, layers)
+    hint = f"no rule lets {settings.command[0]} reach its model. To allow it: --use {use.name}"
+    return replace(settings, notes=(*settings.notes, hint))
+
+
+def preview_from(args: Namespace) -> Settings:
+    """What a run would get from the rule options. Asks nothing, and trusts nothing."""
+    project = Project.at(Path.cwd())
+    file, layers = _read(args, project)
+    if not file.is_trusted:
+        say(f"{status(file)}. This is what holds once you accept it: crenel trust")
+    return _merged(project, layers)
+
+
+def _read(args: Namespace, project: Project) -> tuple[ProjectFile, list[Layer]]:
+    workspace = project.workspace
+    flags: Layer = {}
+    for key, text in args.options:
+        put(flags, key, text, Source(key.flags.split()[0], workspace, workspace))
+    file = ProjectFile.read(workspace)
+    return file, [user_layer(workspace), file.layer, flags]
+
+
+def _merged(project: Project, layers: list[Layer]) -> Settings:
+    return merge(project, [*layers, {"policy": Remembered(project).statements()}])

@@ -1,0 +1,99 @@
+"""YAML as a tree of text with line numbers. Each key decides what its text means.
+
+So `1.10`, `no` and `80:80` stay as they were typed, and nothing in a file can build an object.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import CrenelError
+
+# No key goes deeper than a list in a section.
+DEPTH_LIMIT = 4
+# The parser takes about a second for this many.
+VALUE_LIMIT = 10_000
+_NULLS = ("", "~", "null", "Null", "NULL")
+
+
+@dataclass(frozen=True)
+class Node:
+    value: "str | list[Node] | dict[str, Node] | None"
+    line: int
+    """Of its key, if it has one."""
+    text_line: int | None = None
+    """Where its text starts, or None if YAML joined its lines."""
+
+
+def parse(text: str, name: str) -> Node:
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+
+    try:
+        return _Reader(YAML(typ="safe", pure=True), text, name).document()
+    except (YAMLError, AssertionError, ValueError, OverflowError) as error:
+        mark = getattr(error, "problem_mark", None)
+        line = mark.line if mark else text.count("\n", 0, getattr(error, "position", 0))
+        problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
+        hint = ". Indent with spaces, not tabs" if "'\\t'" in problem else ""
+        raise CrenelError(f"{name}:{line + 1}: this is not valid YAML: {problem}{hint}") from None
+
+
+class _Reader:
+    def __init__(self, yaml: Any, text: str, name: str) -> None:
+        self._events: Iterator[Any] = yaml.parse(text)
+        self._name = name
+        self._count = 0
+
+    def document(self) -> Node:
+        root = Node(None, 1)
+        for event in self._events:
+            if _kind(event) == "DocumentStart":
+                node = self._node(next(self._events), depth=0)
+                if root.value is not None and node.value is not None:
+                    raise self._error(event, "a second document starts here. Remove the ---")
+                root = root if node.value is None else node
+        return root
+
+    def _node(self, event: Any, depth: int) -> Node:
+        self._count += 1
+        if self._count > VALUE_LIMIT:
+            raise self._error(event, f"a file holds at most {VALUE_LIMIT} values")
+        if depth > DEPTH_LIMIT:
+            raise self._error(event, f"this is nested deeper than the limit of {DEPTH_LIMIT}")
+        if _kind(event) == "Alias" or event.tag:
+            raise self._error(
+                event, "aliases and tags are not read. Put a leading * or ! in quotes"
+            )
+        line = event.start_mark.line + 1
+        if _kind(event) == "SequenceStart":
+            return Node([self._node(item, depth + 1) for item in self._until("SequenceEnd")], line)
+        if _kind(event) == "MappingStart":
+            return Node(self._mapping(depth + 1), line)
+        if event.style == "|":
+            return Node(event.value, line, line + 1)
+        value = None if not event.style and event.value in _NULLS else event.value
+        return Node(value, line, line if event.end_mark.line == event.start_mark.line else None)
+
+    def _mapping(self, depth: int) -> dict[str, Node]:
+        found: dict[str, Node] = {}
+        for event in self._until("MappingEnd"):
+            key = self._node(event, depth)
+            if not isinstance(key.value, str):
+                raise self._error(event, "a key must be a word")
+            if earlier := found.get(key.value):
+                raise self._error(event, f"{key.value[:80]} is already set on line {earlier.line}")
+            node = self._node(next(self._events), depth)
+            found[key.value] = Node(node.value, key.line, node.text_line)
+        return found
+
+    def _until(self, end: str) -> Iterator[Any]:
+        while _kind(event := next(self._events)) != end:
+            yield event
+
+    def _error(self, event: Any, problem: str) -> CrenelError:
+        return CrenelError(f"{self._name}:{event.start_mark.line + 1}: {problem}")
+
+
+def _kind(event: object) -> str:
+    return type(event).__name__.removesuffix("Event")

@@ -1,0 +1,107 @@
+"""A layer is what one file, or the command line, says."""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from ..errors import CrenelError
+from ..policy.located import located
+from ..policy.words import unknown
+from . import document
+from .document import Node
+from .files import as_text
+from .keys import KEYS, Key
+from .values import Source
+
+type Layer = dict[str, list[Any]]
+"""The values of each key that is set."""
+
+_SECTIONS = {name.partition(".")[0] for name in KEYS if "." in name}
+_EXPECTED = {
+    "one": "one value",
+    "words": "a command, or a list of its words",
+    "list": "a list of plain values",
+    "map": "a list, or a map of names to plain values",
+    "lines": "one rule a line, under `policy: |`",
+}
+
+
+def put(layer: Layer, key: Key, text: str, source: Source) -> None:
+    with located(source.origin):
+        if "\0" in text or (not text and key.shape not in ("words", "lines")):
+            raise CrenelError(f"{key.name} takes a value that is not empty and holds no NUL")
+        value = key.read(text, source)
+    if key.shape == "one":
+        layer[key.name] = [value]
+    elif value is not None:
+        layer.setdefault(key.name, []).append(value)
+
+
+def read_layer(content: bytes, file: Source, *, users_own: bool) -> Layer:
+    layer: Layer = {}
+    root = document.parse(as_text(content, file.origin), file.origin)
+    for name, node in _entries(root, "", file.origin):
+        with located(f"{file.origin}:{node.line}"):
+            key = _key(name, users_own)
+            texts = list(_texts(key, node))
+        for text, line in texts:
+            put(layer, key, text, replace(file, origin=f"{file.origin}:{line}"))
+    return layer
+
+
+def _entries(node: Node, prefix: str, file: str) -> Iterator[tuple[str, Node]]:
+    if node.value is None:
+        return
+    if not isinstance(node.value, dict):
+        raise CrenelError(f"{file}:{node.line}: expected lines of the form `key: value`")
+    for name, child in node.value.items():
+        if prefix + name in _SECTIONS:
+            yield from _entries(child, f"{name}.", file)
+        else:
+            yield prefix + name, child
+
+
+def _key(name: str, users_own: bool) -> Key:
+    if name not in KEYS:
+        raise unknown("key", name, KEYS)
+    if KEYS[name].user_only and not users_own:
+        raise CrenelError(f"only your own config.yaml may set {name}. Move it there")
+    return KEYS[name]
+
+
+def _texts(key: Key, node: Node) -> Iterator[tuple[str, int]]:
+    """Each value in the form that its flag takes, with its line."""
+    if isinstance(node.value, dict) and key.shape == "map":
+        for name, child in node.value.items():
+            value = "" if child.value is None else key.joiner + _scalar(key, child)
+            yield name + value, child.line
+    elif isinstance(node.value, list) and key.shape != "one":
+        for child in node.value:
+            yield from _pieces(key, child)
+    elif node.value is not None and key.shape == "words":
+        yield from ((word, node.line) for word in _split_command(_scalar(key, node)))
+    elif node.value is not None:
+        yield from _pieces(key, node)
+
+
+def _pieces(key: Key, node: Node) -> list[tuple[str, int]]:
+    text = _scalar(key, node)
+    if key.shape != "lines":
+        return [(text, node.line)]
+    if node.text_line is None:
+        raise CrenelError(f"YAML would join these lines into one. Write {_EXPECTED['lines']}")
+    return [(line, number) for number, line in enumerate(text.split("\n"), node.text_line)]
+
+
+def _scalar(key: Key, node: Node) -> str:
+    if not isinstance(node.value, str):
+        raise CrenelError(f"{key.name} takes {_EXPECTED[key.shape]}")
+    return node.value
+
+
+def _split_command(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError:
+        raise CrenelError("a quote is not closed. A list of words needs none") from None

@@ -1,0 +1,71 @@
+"""Makes `Settings` from layers."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..errors import CrenelError
+from ..project import Project
+from .fragments import Expansion
+from .keys import KEYS
+from .layers import Layer
+from .settings import Mount, Settings
+from .values import Variable
+
+_IMAGES = ("image", "dockerfile")
+
+
+def merge(project: Project, layers: Sequence[Layer]) -> Settings:
+    """Later layers win."""
+    given: dict[str, Any] = {}
+    for layer in layers:
+        _drop_other_sandbox(given, layer)
+        for name, found in layer.items():
+            key = KEYS[name]
+            earlier = given.get(key.field, ()) if key.adds_up else ()
+            given[key.field] = found[0] if key.shape == "one" else (*earlier, *found)
+    mounts = {mount.target: mount for mount in given.get("mounts", ())}
+    expansion = Expansion(given.get("policy", ()), _writable(project, mounts.values()))
+    env, unset = _environment([*expansion.env, *given.get("env", ())])
+    given |= {
+        "policy": expansion.policy,
+        "env": env,
+        "files": expansion.files,
+        "notes": (*expansion.notes, *(f"{name} is not set, so it is not copied" for name in unset)),
+        "mounts": tuple(mounts.values()),
+        "ports": tuple(dict(given.get("ports", ())).items()),
+        "add_hosts": dict(given.get("add_hosts", ())),
+    }
+    given.pop("trusted_keys", None)
+    return Settings(project, **given)
+
+
+def _drop_other_sandbox(given: dict[str, Any], layer: Layer) -> None:
+    """An image, a Dockerfile and bubblewrap exclude one another."""
+    chosen = [name for name in _IMAGES if name in layer]
+    if chosen and given.get("backend") == "bubblewrap":
+        del given["backend"]
+    if layer.get("backend") == ["bubblewrap"]:
+        chosen.append("the bubblewrap back end")
+    if len(chosen) > 1:
+        raise CrenelError(f"{' and '.join(chosen)} exclude one another. Give one of them")
+    for name in _IMAGES if chosen else ():
+        given.pop(name, None)
+
+
+def _writable(project: Project, mounts: Iterable[Mount]) -> list[Path]:
+    """The repository counts as a whole, since another run may have started higher up in it."""
+    roots = [folder for folder in project.workspace.parents if (folder / ".git").exists()]
+    return [
+        project.workspace,
+        *(root for root in roots if not Path.home().resolve().is_relative_to(root)),
+        *(mount.source for mount in mounts if not mount.read_only),
+    ]
+
+
+def _environment(variables: Iterable[Variable]) -> tuple[dict[str, str], list[str]]:
+    """The variables that have a value, and the names of those that the host lacks."""
+    values = {name: os.environ.get(name) if value is None else value for name, value in variables}
+    env = {name: value for name, value in values.items() if value is not None}
+    return env, [name for name in values if name not in env]

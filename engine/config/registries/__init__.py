@@ -1,0 +1,1 @@
+"""Asks the user's own package tools where they download from."""

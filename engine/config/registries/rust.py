@@ -1,0 +1,67 @@
+"""cargo."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from .findings import Findings
+from .outside import Outside
+
+TOOLS = ("cargo",)
+VARIABLES = ("CARGO_", "RUSTUP_")
+FILES = tuple(
+    f"{home}/{name}"
+    for home in ("~/.cargo", "$CARGO_HOME")
+    for name in ("config.toml", "config", "registry/index")
+)
+
+# No variable replaces a source, but cargo reads this file from any folder.
+_CONFIG = "/.cargo/config.toml"
+_REPLACED = '[source.crates-io]\nreplace-with = "mirror"\n\n[source.mirror]\nregistry = "{}"\n'
+_SPARSE = "sparse+"
+
+
+def find(outside: Outside) -> Findings:
+    found = Findings()
+    ask = ("-Zunstable-options", "config", "get", "--format=json")
+    config = json.loads(outside.ask("cargo", *ask, env={"RUSTC_BOOTSTRAP": "1"})[0] or "{}")
+    for name, registry in config.get("registries", {}).items():
+        if "index" in registry and (index := _admit(found, registry["index"])):
+            found.env[f"CARGO_REGISTRIES_{name.upper().replace('-', '_')}_INDEX"] = index
+    mirror = _replacement(config)
+    if mirror is not None and (index := _admit(found, mirror)):
+        found.files[_CONFIG] = _REPLACED.format(index)
+    if cache := _index_cache(outside):
+        if mirror is None:
+            found.admit(f"https://{cache.name.rpartition('-')[0]}", mirror=False)
+        if (description := cache / "config.json").is_file():
+            downloads = json.loads(description.read_bytes())["dl"].partition("{")[0]
+            found.admit(downloads, mirror=False)
+    return found
+
+
+def _admit(found: Findings, index: str) -> str | None:
+    url = found.admit(
+        index.removeprefix(_SPARSE),
+        posts_to="" if index.startswith(_SPARSE) else "/git-upload-pack",
+    )
+    return _SPARSE + url if url and index.startswith(_SPARSE) else url
+
+
+def _replacement(config: dict[str, Any]) -> str | None:
+    """The index that stands in for the default one; empty if that is a local folder."""
+    sources, name = config.get("source", {}), "crates-io"
+    for _ in sources:
+        name = sources.get(name, {}).get("replace-with", name)
+    if name == "crates-io":
+        return None
+    registry = config.get("registries", {}).get(name, {})
+    return sources.get(name, {}).get("registry") or registry.get("index", "")
+
+
+def _index_cache(outside: Outside) -> Path | None:
+    """cargo names the index's host only in the folder that caches it, and that only in its log."""
+    log = outside.ask("cargo", "info", "--offline", "x", env={"CARGO_LOG": "cargo::sources=debug"})
+    match = re.search(r'"([^"]*/registry/index/[^/"]+)/\.cache/', log[1])
+    return Path(match[1]) if match else None

@@ -1,0 +1,44 @@
+"""A line of policy as a user writes it: a `net` rule, or `use` and a fragment's name."""
+
+import re
+from dataclasses import dataclass
+
+from ..errors import CrenelError
+from ..policy.rules import Rule, rule_from
+from ..policy.words import split_words
+from .values import Source
+
+
+@dataclass(frozen=True)
+class Use:
+    name: str
+    origin: str
+
+    @property
+    def text(self) -> str:
+        return f"use {self.name}"
+
+
+type Statement = Rule | Use
+
+
+def statement(line: str, source: Source) -> Statement | None:
+    """None for a blank line or a comment."""
+    words = split_words(line)
+    return statement_from(words, source.origin) if words else None
+
+
+def statement_from(words: list[str], origin: str) -> Statement:
+    if words[0].lower() != "use":
+        return rule_from(words, origin)
+    if len(words) != 2 or not re.fullmatch(r"\w[\w.-]{0,63}(/\w[\w.-]{0,63}){0,3}", words[1]):
+        raise CrenelError("use takes the name of one fragment, such as agents/claude")
+    return Use(words[1].lower(), origin)
+
+
+def allowed_host(text: str, source: Source) -> Statement:
+    return statement_from(["net", "allow_http", text], source.origin)
+
+
+def used_fragment(text: str, source: Source) -> Statement:
+    return statement_from(["use", text], source.origin)

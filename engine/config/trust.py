@@ -1,0 +1,95 @@
+"""The workspace's `agent.yaml`, and whether the user has accepted it as it stands."""
+
+import hashlib
+import os
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from .. import paths
+from ..text import inert
+from .files import read_bytes
+from .keys import KEYS
+from .layers import Layer, read_layer
+from .values import Source
+
+FILE_NAME = "agent.yaml"
+
+
+@dataclass(frozen=True)
+class ProjectFile:
+    workspace: Path
+    layer: Layer
+    digest: str | None
+    """SHA-256 over all that is trusted; None when there is no file."""
+
+    @classmethod
+    def read(cls, workspace: Path) -> "ProjectFile":
+        """Reads each file once, so that what is trusted is what takes effect."""
+        if not os.path.lexists(workspace / FILE_NAME):
+            return cls(workspace, {}, None)
+        content = read_bytes(workspace / FILE_NAME)
+        layer = read_layer(content, Source(FILE_NAME, workspace), users_own=False)
+        return cls(workspace, layer, _digest(content, layer, workspace))
+
+    @property
+    def is_trusted(self) -> bool:
+        """Only the version accepted last is, since a sandbox could bring back a wider one.
+
+        Removing the file is a change as well, since its deny rules go with it.
+        """
+        return self._accepted()[:1] == ([self.digest] if self.digest else [])
+
+    @property
+    def was_trusted(self) -> bool:
+        return self._record.exists()
+
+    def trust(self) -> None:
+        if self.digest is None:
+            self._record.unlink(missing_ok=True)
+        else:
+            text = "\n".join([self.digest, *self._grants()])
+            paths.write_private(self._record, text.encode())
+
+    def review(self) -> list[str]:
+        """What the file grants, with `+` and `-` before what differs from the accepted version."""
+        now, before = self._grants(), self._accepted()[1:]
+        added = set(now).difference(before) if self.was_trusted else set[str]()
+        removed = set(before).difference(now)
+        return [
+            *(f"{'+' if line in added else ' '} {line}" for line in now),
+            *(f"- {line}" for line in before if line in removed),
+        ]
+
+    def _grants(self) -> list[str]:
+        return [inert(f"{name:<11} {text}") for name, text in _described(self.layer)]
+
+    def _accepted(self) -> list[str]:
+        return self._record.read_bytes().decode().split("\n") if self.was_trusted else []
+
+    @property
+    def _record(self) -> Path:
+        """By folder and not by project, whose identity a sandbox can change with `git init`."""
+        return paths.state_dir() / "trust" / hashlib.sha256(bytes(self.workspace)).hexdigest()
+
+
+def _described(layer: Layer) -> Iterator[tuple[str, str]]:
+    for name, key in KEYS.items():
+        if key.shape == "words" and name in layer:
+            yield name, shlex.join(layer[name])
+            continue
+        for value in layer.get(name, ()):
+            yield name, key.describe(value)
+            if name == "dockerfile":
+                lines = value.content.decode(errors="replace").splitlines()
+                yield from (("", f"| {line}") for line in lines)
+
+
+def _digest(content: bytes, layer: Layer, workspace: Path) -> str:
+    """Paths within the workspace count as relative, so every checkout has the same digest."""
+    dockerfiles = layer.get("dockerfile", [])
+    places = [*(file.path for file in dockerfiles), *(m.source for m in layer.get("mounts", ()))]
+    parts = [content, *(file.content for file in dockerfiles)]
+    parts += [bytes(p.relative_to(workspace) if p.is_relative_to(workspace) else p) for p in places]
+    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()

@@ -1,0 +1,144 @@
+"""Turns the text of one flag, or of one value in a file, into what `Settings` holds."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import CrenelError
+from ..policy.hosts import is_address, normalise, parse_port
+from ..policy.words import unknown
+from .files import read_bytes
+from .settings import Dockerfile, Mount
+
+# A day: longer than any client waits for a response.
+SECONDS_LIMIT = 86400
+
+
+@dataclass(frozen=True)
+class Source:
+    origin: str
+    """A flag, or a file and line."""
+    folder: Path
+    """Where relative paths start."""
+    unreviewed: Path | None = None
+    """The workspace, when nobody is shown where its links lead."""
+
+
+class Variable(NamedTuple):
+    name: str
+    value: str | None
+    """None stands for the value that it has on the host."""
+
+    def __str__(self) -> str:
+        copied = f"{self.name} (copied from your environment)"
+        return copied if self.value is None else f"{self.name}={self.value}"
+
+
+def word(text: str, _: Source) -> str:
+    return text
+
+
+def image(text: str, _: Source) -> str:
+    if not re.fullmatch(r"[\w\[][\w.:/@+\[\]-]{0,511}", text, re.ASCII):
+        raise CrenelError(f"{text[:80]!r} is not the name of an image")
+    return text
+
+
+def run_name(text: str, _: Source) -> str:
+    if not 0 < len(text) <= 100 or not text.isprintable():
+        raise CrenelError("a name is 1 to 100 printable characters")
+    return text
+
+
+def choice(*choices: str) -> Callable[[str, Source], str]:
+    def read(text: str, _: Source) -> str:
+        if text.lower() not in choices:
+            raise unknown("value", text, choices)
+        return text.lower()
+
+    return read
+
+
+def switch(text: str, source: Source) -> bool:
+    return choice("true", "yes", "on", "false", "no", "off")(text, source) in ("true", "yes", "on")
+
+
+def seconds(text: str, _: Source) -> float:
+    if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", text) or not 0 < float(text) <= SECONDS_LIMIT:
+        raise CrenelError(
+            f"{text[:80]!r} is not a number of seconds above 0, up to {SECONDS_LIMIT}"
+        )
+    return float(text)
+
+
+def variable(text: str, _: Source) -> Variable:
+    name, equals, value = text.partition("=")
+    if not re.fullmatch(r"[^\s0-9]\S*", name):
+        raise CrenelError("give KEY=VALUE, or KEY to copy it from your environment")
+    return Variable(name, value if equals else None)
+
+
+def added_host(text: str, _: Source) -> tuple[str, str]:
+    parts = re.split("[:=]", text, maxsplit=1)
+    if len(parts) < 2 or not is_address(address := normalise(parts[1])):
+        raise CrenelError("give NAME:ADDRESS, such as db.test:127.0.0.1")
+    name = normalise(parts[0])
+    if is_address(name) or name.rpartition(".")[2] == "localhost":
+        raise CrenelError(
+            f"{name} has a meaning of its own in the sandbox. Use a name like db.test"
+        )
+    return name, address
+
+
+def port_pair(text: str, _: Source) -> tuple[int, int]:
+    parts = text.split(":")
+    if len(parts) > 2:
+        raise CrenelError("give HOSTPORT:PORT. It is always published on the host's loopback")
+    return parse_port(parts[0]), parse_port(parts[-1])
+
+
+def proxy_url(text: str, _: Source) -> str:
+    if not re.fullmatch(r"https?://\S+", text, re.IGNORECASE):
+        raise CrenelError("give a URL that starts with http:// or https://")
+    return text
+
+
+def path(text: str, source: Source) -> Path:
+    """Absolute, with every link resolved."""
+    given = source.folder / os.path.expanduser(text)
+    real = Path(os.path.realpath(given))
+    workspace = source.unreviewed
+    if workspace and not real.is_relative_to(workspace):
+        for step in (given, *given.parents):
+            if os.path.islink(step) and step.parent.resolve().is_relative_to(workspace):
+                raise CrenelError(
+                    f"{step} is a link out of the workspace, which a sandbox could have made. "
+                    f"If you mean {real}, name that"
+                )
+    return real
+
+
+def existing_path(text: str, source: Source) -> Path:
+    if not os.path.exists(real := path(text, source)):
+        raise CrenelError(f"{real} does not exist")
+    return real
+
+
+def dockerfile(text: str, source: Source) -> Dockerfile:
+    real = path(text, source)
+    return Dockerfile(real, read_bytes(real))
+
+
+def mount(text: str, source: Source) -> Mount:
+    match = re.fullmatch("([^:]+):(/[^:]*)(?::(ro|rw))?", text)
+    if not match:
+        raise CrenelError("give SOURCE:TARGET or SOURCE:TARGET:ro, where TARGET starts with /")
+    target = Path("/", os.path.normpath(match[2]).lstrip("/"))
+    return Mount(existing_path(match[1], source), target, read_only=match[3] == "ro")
+
+
+def describe_mount(mount: Mount) -> str:
+    return f"{mount.source} at {mount.target}, {'read-only' if mount.read_only else 'WRITABLE'}"
