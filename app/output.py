@@ -8,7 +8,7 @@ from functools import cache
 
 import orjson
 
-from ..engine.text import clip, inert
+from ..engine.text import clip, inert, inert_json
 
 RESET = "\x1b[0m"
 
@@ -59,12 +59,15 @@ def print_lines(lines: Iterable[str]) -> None:
 
 
 def print_json(value: object) -> None:
-    sys.stdout.write(orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE).decode())
+    print_stored(orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE))
 
 
 def print_stored(lines: bytes) -> None:
-    """JSONL as it is in the record."""
-    sys.stdout.buffer.write(lines)
+    """JSONL, untouched; but JSON allows some controls unescaped, and a terminal would obey them."""
+    if sys.stdout.isatty():
+        print(inert_json(lines.decode(errors="replace")), end="")
+    else:
+        sys.stdout.buffer.write(lines)
 
 
 def print_table(

@@ -21,6 +21,11 @@ def inert(text: str) -> str:
     return _ACTIVE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
+def inert_json(lines: str) -> str:
+    """Lines of JSON with the same meaning, in which every control character is an escape."""
+    return _ACTIVE.sub(lambda match: "\n" if match[0] == "\n" else f"\\u{ord(match[0]):04x}", lines)
+
+
 def console_line(text: str) -> str:
     """A line of a program's output: colour (SGR) stays, and every other control is made inert.
 

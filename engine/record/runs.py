@@ -2,17 +2,22 @@
 
 import fcntl
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import orjson
-
 from .. import paths
+from ..clock import epoch
 from ..errors import CrenelError
-from .schema import METADATA, Metadata
+from .metadata import MISSING, modified, read_metadata
+from .schema import FORMAT, JSONL_FILES, Metadata
 
 type State = Literal["running", "exited", "crashed"]
+
+_ID = re.compile("[0-9a-f]{32}")
+# More candidates than this would not help anyone choose.
+_CANDIDATES_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,8 @@ class Run:
     folder: Path
     metadata: Metadata
     state: State
+    problem: str | None = None
+    """Why `metadata.json` cannot be used. `metadata` is then a blank that is safe to show."""
 
     @property
     def short_id(self) -> str:
@@ -29,7 +36,10 @@ class Run:
 
 def is_alive(folder: Path) -> bool:
     """The recorder locks the run's folder, and the kernel unlocks it when the supervisor dies."""
-    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError:
+        return False
     try:
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -40,23 +50,77 @@ def is_alive(folder: Path) -> bool:
 
 
 def load(folder: Path) -> Run:
+    """Never raises: see `Run.problem`."""
+    run_id = folder.name.removeprefix("run_")
     alive = is_alive(folder)
-    metadata: Metadata = orjson.loads((folder / METADATA).read_bytes())
+    metadata, problem = read_metadata(folder, run_id)
     state = "running" if alive else "exited" if metadata["state"] == "exited" else "crashed"
-    return Run(folder.name.removeprefix("run_"), folder, metadata, state)
+    return Run(run_id, folder, metadata, state, problem)
 
 
 def all_runs() -> list[Run]:
-    """Newest first."""
-    runs = [load(folder) for folder in paths.runs_dir().glob("run_*")]
+    """Newest first, with the damaged ones, and without any that is being made or removed."""
+    runs = [load(folder) for folder in paths.runs_dir().glob("run_*") if _is_run(folder)]
+    runs = [run for run in runs if not (run.problem and _in_transit(run))]
     return sorted(runs, key=lambda run: run.metadata["started_at"], reverse=True)
 
 
 def find(reference: str | None) -> Run:
-    """The run with this name, id or prefix; the newest when there is no reference."""
+    """The run with this id, name or prefix, in that order; the newest when there is no reference.
+
+    Of several runs with one name it is the newest, and a running one if there is any.
+    """
+    run = _newest() if reference is None else _lookup(reference)
+    if run.metadata["format"] > FORMAT:
+        raise CrenelError(f"run {run.short_id}: {run.problem}")
+    return run
+
+
+def elapsed_ms(run: Run) -> float | None:
+    """How long a run lasted; None while it runs. A crashed one lasted until its last write."""
+    if run.state == "running" or run.problem:
+        return None
+    if run.state == "exited":
+        return run.metadata["duration_ms"]
+    last_write = max(modified(run.folder / name) for name in JSONL_FILES)
+    return max(0, last_write - epoch(run.metadata["started_at"])) * 1000
+
+
+def _is_run(folder: Path) -> bool:
+    return bool(_ID.fullmatch(folder.name.removeprefix("run_"))) and folder.is_dir()
+
+
+def _in_transit(run: Run) -> bool:
+    """A recorder locks its folder before the metadata is there."""
+    starting = run.state == "running" and run.problem == MISSING
+    return starting or not run.folder.exists()
+
+
+def _newest() -> Run:
     for run in all_runs():
-        if reference in (None, run.metadata["name"]) or run.id.startswith(
-            reference.removeprefix("run_")
-        ):
-            return run
-    raise CrenelError(f"no run matches {reference!r}. See `crenel list`")
+        return run
+    raise CrenelError("there are no runs yet. Start one with `crenel run -- COMMAND`")
+
+
+def _lookup(reference: str) -> Run:
+    prefix = reference.removeprefix("run_").lower()
+    if _ID.fullmatch(prefix) and paths.run_dir(prefix).is_dir():
+        return load(paths.run_dir(prefix))
+    runs = all_runs()
+    if named := [run for run in runs if run.metadata["name"] == reference]:
+        return min(named, key=lambda run: run.state != "running")
+    matches = [run for run in runs if prefix and run.id.startswith(prefix)]
+    if not matches:
+        raise CrenelError(f"no run matches {reference!r}. See `crenel list --all`")
+    if len(matches) > 1:
+        raise CrenelError(_ambiguous(reference, matches))
+    return matches[0]
+
+
+def _ambiguous(reference: str, matches: list[Run]) -> str:
+    lines = [f"{reference!r} matches {len(matches)} runs. Give more of the id:"]
+    for run in matches[:_CANDIDATES_SHOWN]:
+        lines.append(f"{run.id}  {run.metadata['started_at']}  {run.state}")
+    if len(matches) > _CANDIDATES_SHOWN:
+        lines.append(f"and {len(matches) - _CANDIDATES_SHOWN} more")
+    return "\n".join(lines)

@@ -1,0 +1,67 @@
+"""`crenel list` and `crenel logs list`."""
+
+from argparse import ArgumentParser, Namespace
+
+from ...engine.clock import ago, duration, local_time
+from ...engine.record.formats import command_line
+from ...engine.record.runs import Run, all_runs, elapsed_ms
+from ..messages import say
+from ..output import add_output_option, print_json, print_table
+
+RECENT = "24h"
+# After a quiet day the list is still worth reading.
+AT_LEAST = 10
+
+_STYLES = {"running": "green", "crashed": "red", "damaged": "red"}
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("--all", action="store_true", help="also runs older than a day")
+    parser.add_argument("--status", choices=("running", "exited", "crashed"), help="only these")
+    add_output_option(parser)
+
+
+def main(args: Namespace) -> int:
+    runs = [run for run in all_runs() if args.status in (None, run.state)]
+    shown = runs if args.all else _recent(runs)
+    if args.output == "json":
+        for run in shown:
+            print_json({**run.metadata, "id": run.id, "state": run.state, "problem": run.problem})
+    elif shown:
+        _print(shown)
+        if len(shown) < len(runs):
+            say(f"{len(runs) - len(shown)} older run(s) not shown; add --all")
+    else:
+        say(f"no {args.status} runs" if args.status else "no runs yet. Try `crenel demo`")
+    return 0
+
+
+def _recent(runs: list[Run]) -> list[Run]:
+    since = ago(RECENT)
+    return runs[:AT_LEAST] + [
+        run
+        for run in runs[AT_LEAST:]
+        if run.state == "running" or run.metadata["started_at"] >= since
+    ]
+
+
+def _print(runs: list[Run]) -> None:
+    """The NAME column is there only if some run has a name."""
+    table = [["RUN ID", "STATUS", "STARTED", "DURATION", "BACKEND", "COMMAND"], *map(_row, runs)]
+    names = [run.metadata["name"] or "" for run in runs]
+    if any(names):
+        for row, name in zip(table, ["NAME", *names], strict=True):
+            row.insert(-1, name)
+    print_table(table[0], table[1:], _STYLES)
+
+
+def _row(run: Run) -> list[str]:
+    elapsed = elapsed_ms(run)
+    return [
+        run.short_id,
+        "damaged" if run.problem else run.state,
+        local_time(run.metadata["started_at"]),
+        "—" if elapsed is None else duration(elapsed),
+        run.metadata["backend"] or "—",
+        f"({run.problem})" if run.problem else command_line(run.metadata["command"]),
+    ]

@@ -1,0 +1,37 @@
+"""`crenel logs`."""
+
+from argparse import ArgumentParser, Namespace
+
+from ...engine.record.query import log_query
+from ...engine.record.reader import read
+from ...engine.record.runs import find
+from ...engine.record.schema import LOGS, LogLine
+from ...engine.text import console_line, inert, plain_line
+from ..output import RESET, add_output_option, add_run_argument, paint, use_colour
+from ..tailing import add_tail_options, print_blocks
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_run_argument(parser)
+    add_tail_options(parser, "lines")
+    parser.add_argument("--stream", choices=("stdout", "stderr"), help="only this stream")
+    parser.add_argument("--grep", metavar="TEXT", help="only lines that hold exactly this text")
+    add_output_option(parser)
+
+
+def main(args: Namespace) -> int:
+    query = log_query(args.stream, args.grep, args.since)
+    blocks = read(find(args.run), LOGS, query, args.last, args.follow)
+    print_blocks(blocks, None if args.output == "json" else _coloured if use_colour() else _plain)
+    return 0
+
+
+def _plain(entry: LogLine) -> str:
+    return f"[{inert(entry['timestamp'])}] {plain_line(entry['line'])}"
+
+
+def _coloured(entry: LogLine) -> str:
+    """The command's colours end with the line, so they never run into Crenel's own text."""
+    stamp = paint(f"[{inert(entry['timestamp'])}]", "red" if entry["stream"] == "stderr" else "dim")
+    line = console_line(entry["line"])
+    return f"{stamp} {line}{RESET if '\x1b' in line else ''}"

@@ -1,0 +1,57 @@
+"""`crenel logs show`."""
+
+from argparse import ArgumentParser, Namespace
+from typing import get_args
+
+from ...engine.errors import CrenelError
+from ...engine.record.formats import event_badge, event_hint, time_of_day
+from ...engine.record.query import event_query
+from ...engine.record.reader import read
+from ...engine.record.runs import Run, all_runs, find
+from ...engine.record.schema import EVENTS, LEVELS, Event, Source
+from ...engine.text import inert
+from ..output import add_output_option, add_run_argument, paint
+from ..tailing import add_tail_options, print_blocks
+
+CATEGORIES = ("run", "net", "fs", "exec", "proxy", "zone", "audit", "diag")
+
+_LEVEL_STYLES = {"trace": "dim", "debug": "dim", "warn": "yellow", "error": "bold red"}
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_run_argument(parser, default="the one that is running")
+    add_tail_options(parser, "events")
+    parser.add_argument("--category", choices=CATEGORIES, help="only this category")
+    parser.add_argument("--level", choices=LEVELS, help="only this level and above")
+    parser.add_argument("--source", choices=get_args(Source.__value__), help="only this source")
+    add_output_option(parser)
+
+
+def main(args: Namespace) -> int:
+    run = _only_running() if args.run is None else find(args.run)
+    query = event_query(args.category, args.source, args.level, args.since)
+    blocks = read(run, EVENTS, query, args.last, args.follow)
+    print_blocks(blocks, None if args.output == "json" else _render)
+    return 0
+
+
+def _only_running() -> Run:
+    running = [run for run in all_runs() if run.state == "running"]
+    if len(running) != 1:
+        situation = f"{len(running)} runs are running" if running else "no run is running"
+        raise CrenelError(f"{situation}, so name the one to show. See `crenel logs list`")
+    return find(running[0].id)
+
+
+def _render(event: Event) -> str:
+    badge, style = event_badge(event), _LEVEL_STYLES.get(event["level"], "")
+    if badge == "BLOCK":
+        style = "bold reverse red" if event["category"] == "net" else "yellow"
+    stamp = f"[{time_of_day(event['ts'])}]"
+    zone = f"[{event['zone']}] " if "zone" in event else ""
+    name = paint(f"{inert(event['event']):<22}", "cyan")
+    line = (
+        f"{paint(stamp, 'dim')} {paint(f'{badge:<5}', style)} {name} {inert(zone + event['msg'])}"
+    )
+    hint = event_hint(event)
+    return f"{line}\n{' ' * len(stamp)} {hint}" if hint else line

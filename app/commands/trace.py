@@ -1,0 +1,77 @@
+"""`crenel trace`."""
+
+from argparse import ArgumentParser, Namespace
+
+from ...engine.control import client
+from ...engine.control.messages import InFlight
+from ...engine.errors import CrenelError
+from ...engine.record import formats
+from ...engine.record.reader import read
+from ...engine.record.runs import Run, find
+from ...engine.record.schema import NETWORK, TRACES, NetworkEntry
+from ...engine.record.span_tree import tree_lines
+from ..messages import say
+from ..output import add_output_option, add_run_argument, paint, print_lines
+from ..tailing import print_blocks
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_run_argument(parser)
+    view = parser.add_mutually_exclusive_group()
+    view.add_argument("--network", action="store_true", help="list the requests")
+    view.add_argument("--decisions", action="store_true", help="say why each one passed or not")
+    parser.add_argument(
+        "-v", "--verbose", action="store_true", help="list the requests with headers and bodies"
+    )
+    add_output_option(parser)
+
+
+def main(args: Namespace) -> int:
+    run = find(args.run)
+    requests = args.network or args.decisions or args.verbose
+    if args.output == "json":
+        print_blocks(read(run, NETWORK if requests else TRACES), None)
+    elif args.decisions:
+        print_blocks(read(run, NETWORK), lambda entry: _decision(entry, args.verbose))
+    elif requests:
+        _print_requests(run, args.verbose)
+    else:
+        print(paint(f"TRACE {run.id}", "bold"))
+        print_lines(tree_lines(run))
+    return 0
+
+
+def _print_requests(run: Run, verbose: bool) -> None:
+    """The supervisor is asked first, so that a request which ends meanwhile is listed once."""
+    in_flight = {request["span_id"]: request for request in _in_flight(run)}
+
+    def render(entry: NetworkEntry) -> str:
+        in_flight.pop(entry["span_id"], None)
+        return _join(entry, formats.request_line(entry), _details(entry, verbose))
+
+    print_blocks(read(run, NETWORK), render)
+    print_lines(paint(formats.in_flight_line(request), "cyan") for request in in_flight.values())
+
+
+def _in_flight(run: Run) -> list[InFlight]:
+    try:
+        return client.status(run.id)["in_flight"] if run.state == "running" else []
+    except client.NotRunning:
+        return []
+    except CrenelError as error:
+        say(f"{error}, so requests in flight are not shown")
+        return []
+
+
+def _decision(entry: NetworkEntry, verbose: bool) -> str:
+    details = [*formats.decision_details(entry), *_details(entry, verbose)]
+    return _join(entry, formats.decision_line(entry), details)
+
+
+def _details(entry: NetworkEntry, verbose: bool) -> list[str]:
+    return list(formats.request_details(entry)) if verbose else []
+
+
+def _join(entry: NetworkEntry, line: str, details: list[str]) -> str:
+    style = "red" if formats.is_blocked(entry) else "yellow" if entry["error"] else ""
+    return "\n".join([paint(line, style), *details])
