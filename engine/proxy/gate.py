@@ -135,9 +135,8 @@ class Gate:
     def _out_of_order(self) -> str | None:
         """Why nothing may pass any more. Whatever still waits is denied for the same reason."""
         if failure := self._recorder.failure:
-            reason = f"the run's record cannot be written: {failure}"
-            self._desk.deny_all(reason, hint=False)
-            return reason
+            self._desk.deny_all(failure, hint=False)
+            return failure
         return "the run has ended" if self._closed else None
 
     def _apply(self, inquiry: Inquiry, newest: int, reply: Reply) -> str:
@@ -165,7 +164,7 @@ class Gate:
 
     def _approver_failed(self, inquiry: Inquiry, cause: str, stderr: str) -> None:
         """The sandbox reads the denial's reason, so the particulars go to the record alone."""
-        self._journal.fault("approver_failed", f"the approver failed: {cause}", stderr=stderr)
+        self._journal.approver_failed(inquiry.request, cause, stderr)
         self._desk.deny(inquiry, "the approver failed; `crenel logs show` has the cause")
 
     def _notify(self, tell: Callable[[], None]) -> None:
@@ -173,4 +172,4 @@ class Gate:
         try:
             tell()
         except Exception as error:
-            self._journal.fault("viewer_failed", f"a viewer was not told of a change: {error!r}")
+            self._journal.viewer_failed(error)

@@ -19,8 +19,6 @@ from .replies import Reply, fields_of, parse_reply
 RUNNING_LIMIT = 8
 # An answer is a few short fields.
 OUTPUT_LIMIT = 65536
-# A failure's cause is at the end of stderr.
-STDERR_KEPT = 2048
 
 
 class _Process(asyncio.SubprocessProtocol):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from ...control.messages import Question
 from ...policy.request import Kind, Request
 from ...record.redact import Redactor
-from ...text import inert
+from ...text import clip, inert
 from ..decision import Decision
 
 type Key = tuple[str, int, Kind]
@@ -26,13 +26,8 @@ def key_of(request: Request) -> Key:
 
 def shown(request: Request, redactor: Redactor) -> Request:
     """The request as people and the record may see it. Rules never use this form."""
-
-    def clean(text: str, limit: int) -> str:
-        text = inert(redactor.text(text))
-        return text if len(text) <= limit else f"{text[: limit - 1]}…"
-
-    method, path = clean(request.method, METHOD_SHOWN), clean(request.path, PATH_SHOWN)
-    return replace(request, method=method, path=path)
+    method, path = inert(redactor.text(request.method)), inert(redactor.text(request.path))
+    return replace(request, method=clip(method, METHOD_SHOWN), path=clip(path, PATH_SHOWN))
 
 
 @dataclass(slots=True, eq=False)

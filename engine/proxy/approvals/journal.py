@@ -13,6 +13,8 @@ from .replies import Reply
 
 # The summary counts any further destinations in one line; the record names them all.
 BLOCKED_LIMIT = 1000
+# The cause of an approver's failure is at the end of its stderr.
+STDERR_KEPT = 2048
 
 
 @dataclass(frozen=True)
@@ -83,8 +85,14 @@ class Journal:
         totals = {name: counts[name] for name in ("allow", "deny", "mute", "unlisted")}
         self._write("info", "audit.completed", message, decisions=counts.total(), **totals)
 
-    def fault(self, event: str, message: str, **data: object) -> None:
-        self._write("error", f"diag.{event}", message, **data)
+    def approver_failed(self, request: Request, cause: str, stderr: str) -> None:
+        data = self._about(request) | {
+            "stderr": self._recorder.redactor.text(stderr)[-STDERR_KEPT:]
+        }
+        self._write("error", "diag.approver_failed", f"the approver failed: {cause}", **data)
+
+    def viewer_failed(self, error: Exception) -> None:
+        self._write("error", "diag.viewer_failed", f"a viewer was not told of a change: {error!r}")
 
     def blocked(self, allow_line: Callable[[Request], str | None]) -> list[Blocked]:
         """Most often blocked first. An answer may have added a deny rule, so hints are made now."""

@@ -25,8 +25,8 @@ def launch_plan(settings: Settings) -> tuple[list[str], dict[str, str]]:
     writable = _writable(settings)
     environment = _environment(writable)
     name, *arguments = settings.approver
-    located = os.path.join("/", name) if "/" in name else name
-    program = shutil.which(located, path=environment.get("PATH", os.defpath))
+    located = os.path.join("/", os.path.expanduser(name)) if "/" in name else name
+    program = shutil.which(located, path=environment["PATH"])
     if program is None:
         raise CrenelError(f"no program {name} outside the workspace. Give its absolute path")
     for text in (program, *arguments, _shebang(program)):
@@ -47,7 +47,8 @@ def _environment(writable: set[Path]) -> dict[str, str]:
         parts = value.split(os.pathsep)
         if kept := [part for part in parts if not _names(part, writable)]:
             environment[name] = os.pathsep.join(kept)
-    return environment | {"PWD": "/"}
+    search = environment.get("PATH", os.defpath).split(os.pathsep)
+    return environment | {"PATH": os.pathsep.join(filter(os.path.isabs, search)), "PWD": "/"}
 
 
 def _names(text: str, writable: set[Path]) -> bool:

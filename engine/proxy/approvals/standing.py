@@ -107,12 +107,13 @@ class Standing:
     def _draft(self, request: Request, reply: Reply) -> Answered:
         line = rule_line(request, allow=reply.allow, applies_to=reply.applies_to)
         rule = parse_rule(line, f"answer by {reply.by}")
+        redact = self._redactor.text
         # A rule quotes and escapes its path, after which the redactor may not know a secret.
-        if reply.applies_to == "path" and self._redactor.text(request.path) != request.path:
+        if reply.applies_to == "path" and redact(request.path) != request.path:
             visible = shown(request, self._redactor)
-            host_line = rule_line(request, allow=reply.allow)
+            host_line = redact(rule_line(request, allow=reply.allow))
             return Answered(rule, f'{host_line} {visible.method} "{visible.path}"')
-        return Answered(rule, self._redactor.text(rule.text))
+        return Answered(rule, rule.text.replace(request.host, redact(request.host)))
 
     def _store(self, answered: Answered) -> Answered:
         line = answered.rule.text

@@ -1,0 +1,20 @@
+import asyncio
+
+import pytest
+
+from support.gates import Bench
+
+
+@pytest.fixture
+async def bench(workspace):
+    """Makes gates, and closes them while their event loop still runs."""
+    made = []
+
+    def make(*lines, **settings):
+        made.append(Bench(workspace, *lines, **settings))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.close()
+    await asyncio.sleep(0)
