@@ -1,6 +1,7 @@
 """Where Crenel keeps things: under `CRENEL_HOME`, or else in the platform's usual folders."""
 
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -56,3 +57,12 @@ def write_private(path: Path, content: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def remove_tree(folder: Path) -> None:
+    """Follows no link, and also removes folders that a sandbox made read-only."""
+    for parent, folders, _, parent_fd in os.fwalk(folder) if folder.is_dir() else ():
+        for name in folders:
+            if not Path(parent, name).is_symlink():
+                os.chmod(name, PRIVATE, dir_fd=parent_fd)
+    shutil.rmtree(folder, ignore_errors=True)

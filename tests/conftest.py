@@ -1,6 +1,6 @@
 import pytest
 
-pytest_plugins = ["support.fixtures"]
+pytest_plugins = ["support.fixtures", "support.backends"]
 
 
 @pytest.fixture(autouse=True)

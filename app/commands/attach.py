@@ -1,0 +1,24 @@
+"""`crenel attach`"""
+
+from argparse import ArgumentParser, Namespace
+
+from ...engine.errors import CrenelError
+from ...engine.record import runs
+from ..messages import say
+from ..output import add_run_argument
+from ..terminal import keys, report
+from ..terminal.attachment import Attachment, interactive
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_run_argument(parser)
+
+
+def main(args: Namespace) -> int:
+    run = runs.find(args.run)
+    if run.state != "running":
+        raise CrenelError(f"run {run.short_id} has ended. See `crenel logs {run.short_id}`")
+    attachment = Attachment(run.id, owner=False)
+    if attachment.has_terminal and interactive():
+        say(keys.HINT)
+    return report.summary(run.id, attachment.relay())

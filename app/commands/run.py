@@ -1,0 +1,71 @@
+"""`crenel run`"""
+
+import os
+from argparse import ArgumentParser, Namespace
+from dataclasses import replace
+
+from ...engine import paths
+from ...engine.control.presence import dashboard_open
+from ...engine.errors import CrenelError
+from ...engine.record import runs
+from ...engine.sandbox.sandbox import Terminal
+from ...engine.supervisor.spawn import Spawned
+from ..messages import say
+from ..run_options import add_run_options, settings_from
+from ..terminal import report
+from ..terminal.attachment import Attachment, interactive
+
+
+def configure(parser: ArgumentParser) -> None:
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument(
+        "-d", "--detach", action="store_true", help="run in the background and print the run's id"
+    )
+    mode.add_argument("--ui", action="store_true", help="open the dashboard on the run")
+    parser.add_argument(
+        "-v", "--verbose", action="count", default=0, help="record debug events; -vv, trace events"
+    )
+    add_run_options(parser)
+
+
+def main(args: Namespace) -> int:
+    if args.ui and not interactive():
+        raise CrenelError("--ui needs a terminal. Use -d to run in the background")
+    settings = settings_from(args)
+    if args.verbose:
+        settings = replace(settings, file_min_level="debug" if args.verbose == 1 else "trace")
+    detached: bool = args.detach or args.ui
+    terminal = _terminal(detached)
+    run = Spawned(settings, terminal, say)
+    report.banner(run, settings, hotkeys=bool(terminal) and not detached)
+    if args.ui:
+        return _run_under_dashboard(run)
+    if detached:
+        run.begin(detached=True)
+        print(run.run_id)
+        return 0
+    attachment = Attachment(run.run_id, owner=True)
+    run.begin()
+    ending = attachment.relay()
+    if ending is None:
+        run.detach()
+    return report.summary(run.run_id, ending)
+
+
+def _terminal(detached: bool) -> Terminal | None:
+    """A detached command gets one if it was started at one, so that it can be attached to."""
+    if not (os.isatty(0) if detached else interactive()):
+        return None
+    columns, rows = os.get_terminal_size(0)
+    return Terminal(rows, columns, takes_stderr=detached or os.isatty(2))
+
+
+def _run_under_dashboard(run: Spawned) -> int:
+    from ..dashboard.launch import open_dashboard
+    from .wait import exit_code
+
+    with dashboard_open():
+        run.begin(detached=True)
+        open_dashboard(run.run_id)
+    folder = paths.run_dir(run.run_id)
+    return report.summary(run.run_id, None) if runs.is_alive(folder) else exit_code(folder)

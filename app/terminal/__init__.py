@@ -1,0 +1,1 @@
+"""A terminal, or a pair of pipes, connected to a running command."""

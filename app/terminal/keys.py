@@ -1,0 +1,20 @@
+"""The two keys that Crenel takes from an attached command."""
+
+import re
+
+DASHBOARD, DETACH = "Ctrl-]", "Ctrl-^"
+HINT = f"{DASHBOARD} opens the dashboard, {DETACH} detaches"
+
+# Each as a control byte, in kitty's CSI-u form (with any lock key on) and in xterm's.
+_CTRL, _CTRL_SHIFT = rb"(?:5|69|133|197)", rb"(?:6|70|134|198)"
+_HOTKEY = re.compile(
+    rb"(?P<dashboard>\x1d|\x1b\[93(?::\d*)*;%s(?::1)?u|\x1b\[27;5;93~)" % _CTRL
+    + rb"|\x1e|\x1b\[(?:54|94)(?::\d*)*;(?:%s|%s)(?::1)?u|\x1b\[27;[56];94~" % (_CTRL, _CTRL_SHIFT)
+)
+
+
+def split(typed: bytes) -> tuple[bytes, str | None]:
+    """What was typed up to the first hotkey, and that key."""
+    if match := _HOTKEY.search(typed):
+        return typed[: match.start()], DASHBOARD if match["dashboard"] else DETACH
+    return typed, None

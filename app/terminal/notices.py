@@ -1,0 +1,27 @@
+"""How a person at the terminal learns that a request waits."""
+
+import os
+
+from ...engine.control.messages import Question
+from ...engine.policy.request import Request
+from ...engine.text import clip, inert
+
+# Leaves room on one line for the key that answers.
+PATH_WIDTH = 40
+
+
+def destination(question: Question) -> str:
+    return inert(Request(question["host"], question["port"]).destination)
+
+
+def waiting_line(question: Question, how: str) -> str:
+    asked = clip(inert(f"{question['method'] or 'TCP'} {question['path']}".strip()), PATH_WIDTH)
+    return f"crenel: {destination(question)} waits for you ({asked}). {how}"
+
+
+def alert(question: Question) -> bytes:
+    """A bell, and a desktop notification in the form that this terminal knows."""
+    text = f"{destination(question)} waits for your answer".replace(";", "")
+    knows_9 = "kitty" in os.environ.get("TERM", "") or "iTerm" in os.environ.get("TERM_PROGRAM", "")
+    notification = f"9;Crenel: {text}" if knows_9 else f"777;notify;Crenel;{text}"
+    return f"\a\x1b]{notification}\x1b\\".encode()

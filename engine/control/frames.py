@@ -1,0 +1,48 @@
+"""What a supervisor sends to an attached client: frames of a kind, a length and a payload."""
+
+import struct
+from collections.abc import Iterator
+from typing import TypedDict
+
+from .messages import Question
+
+# First a HELLO, which says whether the command has a terminal; last an ENDING.
+HELLO, STDOUT, STDERR, NOTICE, ENDING = b"h", b"o", b"e", b"n", b"x"
+
+_HEADER = struct.Struct("!cI")
+
+
+class Notice(TypedDict):
+    question: Question
+    line_mode: bool
+
+
+class Blocked(TypedDict):
+    destination: str
+    count: int
+    allow_with: str | None
+    reason: str
+
+
+class Ending(TypedDict):
+    exit_code: int
+    duration_ms: float
+    error: str | None
+    record_failure: str | None
+    blocked: list[Blocked]
+
+
+def pack(kind: bytes, payload: bytes) -> bytes:
+    return _HEADER.pack(kind, len(payload)) + payload
+
+
+def unpack(received: bytearray) -> Iterator[tuple[bytes, bytes]]:
+    """Takes each whole frame out of `received`."""
+    while len(received) >= _HEADER.size:
+        kind, size = _HEADER.unpack_from(received)
+        end = _HEADER.size + size
+        if len(received) < end:
+            return
+        payload = bytes(received[_HEADER.size : end])
+        del received[:end]
+        yield kind, payload

@@ -1,0 +1,37 @@
+"""What a back end must do. Everything past init's greeting is the same on all of them."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from ..config.settings import BackendName, Mount
+from ..errors import CrenelError
+from .inside.channel import Channel
+
+# Far longer than a loaded machine takes to start a sandbox.
+START_TIMEOUT = 60
+
+
+class Unavailable(CrenelError):
+    """This back end does not work on this machine, though another may."""
+
+
+class Backend(Protocol):
+    name: BackendName
+    image: str | None
+    image_id: str | None
+    environment: Mapping[str, str]
+    """What the command's environment starts from."""
+    default_command: Sequence[str]
+    mounts: Sequence[Mount]
+    """The host's folders that this back end shows, besides those that every sandbox has."""
+
+    def start(self, init: list[str], mounts: list[Mount], live: Path) -> None:
+        """Begins to start init as PID 1, with loopback only. `live` is the run's live folder."""
+
+    def connect(self) -> tuple[Channel, list[int]]:
+        """Waits for init. Returns its channel, and the sockets of `network.open_sockets`."""
+        ...
+
+    def remove(self) -> None:
+        """Ends the sandbox, at whatever stage it is."""

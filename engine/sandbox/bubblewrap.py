@@ -1,0 +1,105 @@
+"""The back end with no daemon and no image: the host's own tools, read-only."""
+
+import fcntl
+import os
+import socket
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ..config.settings import BackendName, Mount
+from ..tools import find_tool
+from . import host_tools
+from .backend import Unavailable
+from .inside import network
+from .inside.channel import Channel
+
+_NS_GET_USERNS = 0xB701
+
+_ISOLATION = (
+    "--unshare-user --unshare-pid --unshare-net --unshare-ipc --unshare-uts --unshare-cgroup-try "
+    "--as-pid-1 --die-with-parent --new-session --hostname crenel --chdir / "
+    "--cap-drop ALL --cap-add CAP_SYS_PTRACE --cap-add CAP_SETPCAP "
+    "--proc /proc --dev /dev --tmpfs /tmp --dir /var/tmp --dir /run"
+)
+
+_NAMESPACE_FIX = """\
+It needs unprivileged user namespaces. To allow them:
+  on Ubuntu 24.04 and later, give bwrap an AppArmor profile with `userns,` (see docs/sandbox.md)
+  elsewhere, `sudo sysctl user.max_user_namespaces=10000 kernel.unprivileged_userns_clone=1`"""
+
+
+class Bubblewrap:
+    name: BackendName = "bubblewrap"
+    image: str | None = None
+    image_id: str | None = None
+    default_command: Sequence[str] = ()
+
+    def __init__(self, workspace: Path) -> None:
+        program = find_tool("bwrap", workspace)
+        if not program:
+            raise Unavailable("bubblewrap is not installed. Install the package `bubblewrap`")
+        self._program = program
+        self.environment: Mapping[str, str] = host_tools.environment()
+        self.mounts: Sequence[Mount] = host_tools.mounts(workspace)
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def start(self, init: list[str], mounts: list[Mount], live: Path) -> None:
+        command = [str(self._program), *_ISOLATION.split()]
+        for link in host_tools.links():
+            command += ["--symlink", os.readlink(link), str(link)]
+        for mount in mounts:
+            flag = "--ro-bind" if mount.read_only else "--bind"
+            command += [flag, str(mount.source), str(mount.target)]
+        ours, theirs = socket.socketpair()
+        self._channel = Channel(ours)
+        with theirs:
+            self._process = subprocess.Popen(
+                [*command, "--", *init, str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                cwd="/",
+                env={},
+                start_new_session=True,
+            )
+
+    def connect(self) -> tuple[Channel, list[int]]:
+        assert self._process
+        try:
+            (namespace,) = self._channel.receive()["fds"]
+        except EOFError:
+            complaint = self._process.communicate()[1].decode(errors="replace").strip()
+            forbidden = any(word in complaint for word in ("namespace", "uid map", "loopback"))
+            fix = f"\n{_NAMESPACE_FIX}" if forbidden else ""
+            raise Unavailable(f"bubblewrap does not start: {complaint}{fix}") from None
+        return self._channel, _open_network(namespace)
+
+    def remove(self) -> None:
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+
+
+def _open_network(namespace: int) -> list[int]:
+    """Has a child enter the sandbox's network, with the full rights of the user who owns it."""
+    ours, theirs = socket.socketpair()
+    if not (child := os.fork()):
+        try:
+            os.setns(fcntl.ioctl(namespace, _NS_GET_USERNS), os.CLONE_NEWUSER)
+            os.setns(namespace, os.CLONE_NEWNET)
+            Path("/proc/sys/net/ipv4/ip_unprivileged_port_start").write_text("0")
+            Channel(theirs).send("sockets", network.open_sockets())
+        except OSError as error:
+            Channel(theirs).send("failed", error=str(error))
+        finally:
+            os._exit(0)
+    os.close(namespace)
+    theirs.close()
+    with ours:
+        report = Channel(ours).receive()
+    os.waitpid(child, 0)
+    if report["kind"] == "failed":
+        raise Unavailable(f"cannot set up bubblewrap's network: {report['error']}")
+    return report["fds"]

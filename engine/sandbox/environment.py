@@ -1,0 +1,41 @@
+"""The command's environment. Of the host's variables, only the terminal's pass."""
+
+import os
+from collections.abc import Mapping
+
+from . import places
+from .furnishing import user_name
+from .inside.network import PROXY_PORT
+from .inside.node_trust import VARIABLE as NODE_AUTHORITY
+
+_TERMINAL = ("TERM", "COLORTERM", "TERM_PROGRAM", "NO_COLOR", "TZ")
+_BUNDLE_VARIABLES = (
+    "SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",
+    "CARGO_HTTP_CAINFO",
+    "AWS_CA_BUNDLE",
+    "DENO_CERT",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+)
+_PROXY = f"http://127.0.0.1:{PROXY_PORT}"
+_DIRECT = "localhost,127.0.0.1,::1,0.0.0.0,crenel"
+
+
+def environment(base: Mapping[str, str], chosen: Mapping[str, str], run_id: str) -> dict[str, str]:
+    proxy = {"HTTP_PROXY": _PROXY, "HTTPS_PROXY": _PROXY, "NO_PROXY": _DIRECT}
+    return {
+        **base,
+        **{name: os.environ[name] for name in _TERMINAL if name in os.environ},
+        "HOME": str(places.HOME),
+        "USER": user_name(),
+        "CRENEL_RUN": run_id,
+        **proxy,
+        **{name.lower(): value for name, value in proxy.items()},
+        **dict.fromkeys(_BUNDLE_VARIABLES, str(places.BUNDLE)),
+        NODE_AUTHORITY: str(places.AUTHORITY),
+        "GIT_CONFIG_SYSTEM": str(places.GITCONFIG),
+        **chosen,
+    }

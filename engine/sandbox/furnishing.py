@@ -1,0 +1,85 @@
+"""The files that Crenel mounts read-only in every sandbox: names, trust and the git identity."""
+
+import os
+import pwd
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from .. import paths
+from ..config.settings import Mount
+from ..project import Project
+from ..tools import find_tool
+from . import places
+from .inside.network import GATEWAY
+
+# Where Debian, Fedora, Alpine and SUSE keep the system's roots.
+_SYSTEM_BUNDLES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/cert.pem",
+    "/etc/ssl/ca-bundle.pem",
+)
+
+
+def user_name() -> str:
+    with suppress(KeyError):
+        return pwd.getpwuid(os.getuid()).pw_name
+    return "user"
+
+
+def prepare(folder: Path) -> list[Mount]:
+    """Writes what is known at once. `complete` writes the rest, while the sandbox starts."""
+    paths.make_private(folder)
+    files = _etc_files()
+    for name, content in (*files.items(), (places.BUNDLE.name, "")):
+        (folder / name).write_text(content)
+    return [
+        Mount(folder, places.SHARED, read_only=True),
+        *(Mount(folder / name, Path("/etc", name), read_only=True) for name in files),
+        *(Mount(folder / places.BUNDLE.name, Path(at), read_only=True) for at in _SYSTEM_BUNDLES),
+    ]
+
+
+def complete(folder: Path, authority: bytes, project: Project) -> None:
+    roots = next((Path(at).read_bytes() for at in _SYSTEM_BUNDLES if os.path.isfile(at)), b"")
+    (folder / places.AUTHORITY.name).write_bytes(authority)
+    (folder / places.BUNDLE.name).write_bytes(authority + roots)
+    (folder / places.GITCONFIG.name).write_bytes(_git_config(project))
+
+
+def _etc_files() -> dict[str, str]:
+    uid, gid = os.getuid(), os.getgid()
+    users = {0: ("root", 0), uid: (user_name(), gid), 65534: ("nobody", 65534)}
+    groups = {gid: user_name(), 0: "root", 65534: "nogroup"}
+    return {
+        "passwd": "".join(
+            f"{name}:x:{number}:{group}::{places.HOME}:/bin/sh\n"
+            for number, (name, group) in users.items()
+        ),
+        "group": "".join(f"{name}:x:{number}:\n" for number, name in groups.items()),
+        "hosts": "127.0.0.1 localhost crenel\n::1 localhost\n",
+        "resolv.conf": f"nameserver {GATEWAY}\n",
+        "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+    }
+
+
+def _git_config(project: Project) -> bytes:
+    """The user's name and address alone: the rest of a git configuration may hold tokens."""
+    lines = [b"[include]", b"path = /etc/gitconfig", b"[user]"]
+    if git := find_tool("git", project.workspace):
+        repository = [f"--git-dir={project.git_dir}"] if project.git_dir else []
+        query = [
+            "config",
+            "--global",
+            "--includes",
+            "--null",
+            "--get-regexp",
+            r"^user\.(name|email)$",
+        ]
+        found = subprocess.run([git, *repository, *query], cwd="/", capture_output=True).stdout
+        for entry in filter(None, found.split(b"\0")):
+            key, _, value = entry.removeprefix(b"user.").partition(b"\n")
+            quoted = value.replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\n", b"\\n")
+            lines.append(b'%s = "%s"' % (key, quoted))
+    return b"\n".join(lines) + b"\n"

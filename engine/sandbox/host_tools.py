@@ -1,0 +1,94 @@
+"""Which of the host's files a bubblewrap sandbox sees: programs, and none of the user's data."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..config.settings import Mount
+
+_SYSTEM = [
+    Path("/", name)
+    for name in ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32", "nix/store")
+]
+# /etc holds keys and passwords too, and a run started by root could read them.
+_ETC = re.compile(
+    r"alternatives|bash\.bashrc|crypto-policies|debian_version|fonts|inputrc|java.*|ld\.so\..*"
+    r"|ld-musl-.*|locale\.alias|localtime|magic|manpath\.config|maven|mime\.types|os-release|perl"
+    r"|php.*|protocols|python[\d.]*|R|services|terminfo|texmf|timezone|vim"
+)
+_OPENSSL = (Path("/etc/ssl/openssl.cnf"), Path("/etc/pki/tls/openssl.cnf"))
+
+# What a toolchain keeps beside its `bin`. The folder itself may hold tokens, as ~/.cargo does.
+_PARTS = {
+    *("bin", "shims", "lib", "lib64", "libexec", "include", "pyvenv.cfg", "conf"),
+    *("versions", "version", "installs", "plugins", "pyenv.d", "rbenv.d", "Cellar", "opt"),
+}
+_GO_PARTS = {"src", "pkg", "go.env", "VERSION"}
+
+_PASSED = re.compile(r"PATH|LANG|LANGUAGE|LC_\w+|JAVA_HOME|GOROOT|PYENV_ROOT|PYENV_VERSION")
+
+
+def environment() -> dict[str, str]:
+    passed = {name: value for name, value in os.environ.items() if _PASSED.fullmatch(name)}
+    return passed | ({"RUSTUP_HOME": str(_rustup())} if _rustup().is_dir() else {})
+
+
+def links() -> list[Path]:
+    return [path for path in _SYSTEM if path.is_symlink()]
+
+
+def mounts(workspace: Path) -> list[Mount]:
+    system = [path for path in _SYSTEM if not path.is_symlink()]
+    settings = [path for path in Path("/etc").iterdir() if _ETC.fullmatch(path.name)]
+    shown: list[Path] = []
+    for path in sorted({*system, *settings, *_OPENSSL, *_toolchains(workspace)}):
+        if os.path.exists(path) and not (shown and path.is_relative_to(shown[-1])):
+            shown.append(path)
+    return [Mount(path.resolve(), path, read_only=True) for path in shown]
+
+
+def _rustup() -> Path:
+    return Path(os.environ.get("RUSTUP_HOME") or Path.home() / ".rustup")
+
+
+def _toolchains(workspace: Path) -> Iterator[Path]:
+    """The folders on PATH, and what the programs in them need."""
+    yield _rustup()
+    # The sandbox can write links in the workspace, so none is followed from there.
+    skipped = tuple(f"{path}/" for path in (workspace, *_SYSTEM))
+    waiting = [Path(entry) for entry in os.get_exec_path() if os.path.isabs(entry)]
+    seen = {Path.home(), *Path.home().parents}
+    while waiting:
+        folder = waiting.pop()
+        if folder in seen or not os.access(folder, os.R_OK) or not folder.is_dir():
+            continue
+        seen.add(folder)
+        if f"{folder}/".startswith(skipped) or f"{folder.resolve()}/".startswith(skipped):
+            continue
+        yield from _installation(folder)
+        for program in _linked_programs(folder):
+            if not str(program).startswith(skipped):
+                yield _package(program)
+                waiting += [program.parent] if program.parent.name == "bin" else []
+
+
+def _installation(folder: Path) -> list[Path]:
+    prefix = folder.parent
+    if folder.name not in ("bin", "shims") or prefix == Path.home():
+        return [folder]
+    names = set(os.listdir(prefix))
+    parts = _PARTS | _GO_PARTS if "go.env" in names else _PARTS
+    return [prefix / name for name in names & parts]
+
+
+def _linked_programs(folder: Path) -> Iterator[Path]:
+    for entry in os.scandir(folder):
+        if entry.is_symlink() and os.access(entry, os.X_OK) and entry.is_file():
+            yield Path(os.path.normpath(folder / os.readlink(entry)))
+
+
+def _package(program: Path) -> Path:
+    """A Node program needs the packages around it."""
+    packages = [folder for folder in program.parents if folder.name == "node_modules"]
+    return packages[-1] if packages else program

@@ -1,0 +1,92 @@
+"""Starts the command, confined, on pipes or a terminal of its own."""
+
+import errno
+import fcntl
+import os
+import signal
+import socket
+import termios
+from contextlib import suppress
+
+from . import kernel, privileges, seccomp
+from .channel import Channel, Message
+
+NOT_FOUND, NOT_EXECUTABLE, CRENEL_FAILED = 127, 126, 125
+
+
+class Command:
+    """Forked and confined, it waits for `release` before it runs the program."""
+
+    def __init__(self, launch: Message) -> None:
+        self.streams, theirs = _streams(launch["size"], launch["split_stderr"])
+        ours, childs = socket.socketpair()
+        self.pid = os.fork()
+        if not self.pid:
+            try:
+                os._exit(_run(launch, theirs, Channel(childs)))
+            except BaseException as error:
+                Channel(childs).send("failed", error=str(error))
+            finally:
+                os._exit(CRENEL_FAILED)
+        for fd in {*theirs, childs.detach()}:
+            os.close(fd)
+        self._line = Channel(ours)
+        report = self._line.receive()
+        if report["kind"] == "failed":
+            raise OSError(report["error"])
+        self.calls: int | None = next(iter(report["fds"]), None)
+        """Where the command's calls are reported, if the kernel can."""
+
+    def release(self) -> None:
+        with self._line.socket:
+            self._line.send("go")
+
+
+def _streams(size: list[int] | None, split_stderr: bool) -> tuple[list[int], list[int]]:
+    """The supervisor's ends of stdin, stdout and (unless merged) stderr, and the command's."""
+    if size:
+        master, terminal = os.openpty()
+        termios.tcsetwinsize(master, (size[0], size[1]))
+        ours, theirs = [master, os.dup(master)], [terminal, terminal]
+    else:
+        (read_in, write_in), (read_out, write_out) = os.pipe(), os.pipe()
+        ours, theirs = [write_in, read_out], [read_in, write_out]
+    if not split_stderr:
+        return ours, [*theirs, theirs[1]]
+    read_error, write_error = os.pipe()
+    return [*ours, read_error], [*theirs, write_error]
+
+
+def _run(launch: Message, streams: list[int], init: Channel) -> int:
+    os.setsid()
+    for target, fd in enumerate(streams):
+        os.dup2(fd, target)
+    if launch["size"]:
+        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+    for number in set(signal.Signals) - {signal.SIGKILL, signal.SIGSTOP}:
+        signal.signal(number, signal.SIG_DFL)
+    os.chdir(launch["cwd"])
+    os.umask(launch["umask"])
+    privileges.drop_all()
+    privileges.refuse_outside_sockets()
+    seccomp.confine()
+    init.send("confined", _observe())
+    init.receive()
+    return _execute(launch["argv"], launch["env"])
+
+
+def _observe() -> list[int]:
+    with suppress(OSError):
+        os.close(kernel.take_descriptor(os.getpid(), 0))  # Redirection needs this to work.
+        return [seccomp.observe()]
+    return []
+
+
+def _execute(argv: list[str], env: dict[str, str]) -> int:
+    try:
+        os.execvpe(argv[0], argv, env)
+    except OSError as error:
+        missing = error.errno in (errno.ENOENT, errno.ENOTDIR)
+        reason = "command not found in the sandbox" if missing else error.strerror
+        os.write(2, f"crenel: {argv[0]!r}: {reason}\n".encode())
+        return NOT_FOUND if missing else NOT_EXECUTABLE

@@ -1,0 +1,135 @@
+"""PID 1. When it exits, the kernel kills everything else in the sandbox.
+
+It exits when the command does, and when the supervisor's channel closes.
+"""
+
+import os
+import select
+import signal
+import socket
+import sys
+from contextlib import suppress
+
+from . import kernel, network, node_trust, privileges, seccomp
+from .channel import Channel, Message
+from .command import Command
+from .redirect import Redirector
+
+# Served without seccomp, for programs that ignore the proxy variables.
+_FALLBACK_PORTS = (80, 443)
+_ALL_CHILDREN = 0x40000000  # __WALL: traced threads as well.
+
+
+def main() -> None:
+    channel = _greet(sys.argv[1])
+    with suppress(EOFError, ConnectionError):
+        launch = channel.receive()
+        try:
+            init = Init(channel, launch)
+        except OSError as error:
+            channel.send("failed", error=str(error))
+        else:
+            init.serve()
+    os._exit(0)
+
+
+def _greet(address: str) -> Channel:
+    """Under bubblewrap, init inherits the channel and may not set the network up itself."""
+    if address.isdigit():
+        os.set_inheritable(int(address), False)
+        channel = Channel(socket.socket(fileno=int(address)))
+        fds = [os.open("/proc/self/ns/net", os.O_RDONLY)]
+    else:
+        channel = Channel(socket.socket(socket.AF_UNIX))
+        channel.socket.connect(address)
+        fds = network.open_sockets()
+    _hand_over(channel, "ready", fds)
+    return channel
+
+
+def _hand_over(channel: Channel, kind: str, fds: list[int], **fields: object) -> None:
+    channel.send(kind, fds, **fields)
+    for fd in fds:
+        os.close(fd)
+
+
+class Init:
+    def __init__(self, channel: Channel, launch: Message) -> None:
+        self._channel = channel
+        self._authority: str = launch["authority"]
+        redirector = Redirector(channel)
+        self._handlers = {
+            kernel.number("connect"): redirector.connect,
+            kernel.number("sendto"): redirector.sendto,
+            kernel.number("execve"): node_trust.execve,
+        }
+        # The user's ids as the sandbox sees them, which a rootless engine maps to root's.
+        owner = os.stat(self._authority)
+        privileges.become(owner.st_uid, owner.st_gid)
+        self._command = command = Command(launch)
+        self._deaths = _watch_children()
+        listeners = [] if command.calls else [*map(network.listen, _FALLBACK_PORTS)]
+        _hand_over(channel, "started", command.streams + listeners, streams=len(command.streams))
+        command.release()
+
+    def serve(self) -> None:
+        calls = self._command.calls
+        poller = select.poll()
+        for fd in filter(None, (self._deaths, calls, self._channel.socket.fileno())):
+            poller.register(fd, select.POLLIN)
+        while True:
+            while self._channel.ready():
+                self._obey(self._channel.receive())
+            events = dict(poller.poll())
+            if calls and events.get(calls, 0) & select.POLLIN:
+                self._answer(calls)
+            if self._deaths in events and (code := self._reap()) is not None:
+                _kill_the_rest()
+                self._channel.send("exit", code=code)
+                return
+
+    def _obey(self, order: Message) -> None:
+        if order["kind"] == "signal":
+            with suppress(ProcessLookupError):
+                os.killpg(self._command.pid, order["number"])
+        elif order["kind"] == "socket":
+            _hand_over(self._channel, "socket", [socket.socket(order["family"]).detach()])
+
+    def _answer(self, calls: int) -> None:
+        with suppress(OSError):
+            call = seccomp.Call(calls)
+            error = None
+            with suppress(OSError, OverflowError):  # The kernel judges what init cannot read.
+                error = self._handlers[call.number](call)
+            call.reply(error)
+
+    def _reap(self) -> int | None:
+        """The command's exit code, as a shell gives it, once it has ended."""
+        os.read(self._deaths, 4096)
+        while True:
+            pid, status = os.waitpid(-1, os.WNOHANG | _ALL_CHILDREN)
+            if not pid:
+                return None
+            if os.WIFSTOPPED(status):
+                node_trust.release(pid, status, self._authority)
+            elif pid == self._command.pid:
+                code = os.waitstatus_to_exitcode(status)
+                return code if code >= 0 else 128 - code
+
+
+def _watch_children() -> int:
+    """A descriptor that is readable whenever a child may have changed state."""
+    readable, writable = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda _number, _frame: None)
+    # PID 1 gets no signal from inside the sandbox that it has no handler for.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    return readable
+
+
+def _kill_the_rest() -> None:
+    """So that nothing still writes to the workspace once the run is reported as ended."""
+    with suppress(ProcessLookupError, ChildProcessError):
+        while True:
+            os.kill(-1, signal.SIGKILL)
+            os.waitpid(-1, _ALL_CHILDREN)

@@ -1,0 +1,32 @@
+"""The sandbox's network: loopback, and on it the sockets that the supervisor serves."""
+
+import fcntl
+import socket
+import struct
+
+# The resolver's address, and with its mask the range that names resolve into.
+GATEWAY = "198.18.0.1"
+_MASK = "255.254.0.0"
+# Above the ports that the kernel hands out, so that it is in no program's way.
+PROXY_PORT = 61080
+# Hundreds of clients may connect while the supervisor is busy.
+BACKLOG = 4096
+
+_SIOCSIFADDR, _SIOCSIFNETMASK = 0x8916, 0x891C
+
+
+def open_sockets() -> list[int]:
+    """The resolver's socket and the proxy's listener. Needs CAP_NET_ADMIN.
+
+    The second address on `lo` also keeps `getaddrinfo` from taking the sandbox to be offline.
+    """
+    resolver = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+    for request, address in ((_SIOCSIFADDR, GATEWAY), (_SIOCSIFNETMASK, _MASK)):
+        setting = struct.pack("16sH2x4s16x", b"lo:0", socket.AF_INET, socket.inet_aton(address))
+        fcntl.ioctl(resolver, request, setting)
+    resolver.bind((GATEWAY, 53))
+    return [resolver.detach(), listen(PROXY_PORT)]
+
+
+def listen(port: int) -> int:
+    return socket.create_server(("0.0.0.0", port), backlog=BACKLOG).detach()

@@ -1,0 +1,62 @@
+"""Giving up privileges: most of init's, and all of the command's."""
+
+import os
+import struct
+from contextlib import suppress
+
+from . import kernel
+
+_PR_SET_DUMPABLE = 4
+_PR_SET_KEEPCAPS = 8
+_PR_CAPBSET_DROP = 24
+_PR_SET_NO_NEW_PRIVS = 38
+_CAP_SYS_PTRACE = 1 << 19
+_CAPABILITY_HEADER = struct.pack("Ii", 0x20080522, 0)
+
+_LANDLOCK_REFER = 1 << 13
+_LANDLOCK_RESOLVE_UNIX = 1 << 16
+_LANDLOCK_PATH_BENEATH = 1
+
+
+def become(uid: int, gid: int) -> None:
+    """Turn into the user, keeping only the right to look into the command's processes."""
+    with suppress(OSError):  # Raised past the last capability, or with none to drop.
+        for capability in range(64):
+            kernel.call("prctl", _PR_CAPBSET_DROP, capability)
+    if (uid, gid) != (os.getuid(), os.getgid()):
+        kernel.call("prctl", _PR_SET_KEEPCAPS, 1)
+        os.setgroups([])
+        os.setgid(gid)
+        os.setuid(uid)
+    _keep_only(_CAP_SYS_PTRACE)
+    kernel.call("prctl", _PR_SET_NO_NEW_PRIVS, 1)
+    # The command shares init's user, and must not trace it or take its descriptors.
+    kernel.call("prctl", _PR_SET_DUMPABLE, 0)
+
+
+def drop_all() -> None:
+    _keep_only(0)
+    kernel.call("prctl", _PR_SET_DUMPABLE, 1)
+
+
+def _keep_only(wanted: int) -> None:
+    held = kernel.buffer(bytes(24))
+    kernel.call("capget", kernel.buffer(_CAPABILITY_HEADER), held)
+    kept = struct.unpack("6I", held.raw)[1] & wanted
+    kernel.call("capset", _CAPABILITY_HEADER, struct.pack("6I", kept, kept, 0, 0, 0, 0))
+
+
+def refuse_outside_sockets() -> None:
+    """Let the command connect only to Unix sockets that were made inside the sandbox.
+
+    This needs Landlock's ABI 9. Without it, the mounts cover the sockets that exist at the start.
+    """
+    try:
+        handled = struct.pack("Q", _LANDLOCK_RESOLVE_UNIX | _LANDLOCK_REFER)
+        ruleset = kernel.call("landlock_create_ruleset", handled, len(handled))
+    except OSError:
+        return
+    # Every ruleset forbids moving files between folders, unless a rule allows it.
+    everywhere = struct.pack("=Qi", _LANDLOCK_REFER, os.open("/", os.O_PATH))
+    kernel.call("landlock_add_rule", ruleset, _LANDLOCK_PATH_BENEATH, everywhere)
+    kernel.call("landlock_restrict_self", ruleset)

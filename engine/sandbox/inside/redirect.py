@@ -1,0 +1,74 @@
+"""Turns every outward TCP connection to the proxy, whatever its address and port.
+
+Init connects the program's own socket to the proxy's listener, at a loopback address that is used
+once, and tells the supervisor what that address stands for. This only captures traffic; it is
+the namespace, which has no route out, that keeps in whatever slips past.
+"""
+
+import errno
+import itertools
+import socket
+import struct
+
+from . import kernel
+from .channel import Channel
+from .network import GATEWAY, PROXY_PORT
+from .seccomp import Call
+
+# 127.128.0.0/10: far from the loopback addresses that programs choose for themselves.
+_FIRST_TICKET, _TICKETS = 0x7F800000, 1 << 22
+_SOCKADDR_IN6_SIZE = 28
+_V4_MAPPED = bytes(10) + b"\xff\xff"
+
+
+class Redirector:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._serials = itertools.count()
+
+    def connect(self, call: Call) -> int | None:
+        fd, pointer, size = call.arguments[:3]
+        target = _destination(call.thread, pointer, size)
+        if target is None or (_is_local(target[0]) and target[1] != PROXY_PORT):
+            return None
+        with socket.socket(fileno=kernel.take_descriptor(_process(call.thread), fd)) as theirs:
+            if theirs.type != socket.SOCK_STREAM:
+                return self._refuse(target)
+            return self._redirect(theirs, None if _is_local(target[0]) else target)
+
+    def sendto(self, call: Call) -> int | None:
+        target = _destination(call.thread, *call.arguments[4:6])
+        return None if target is None or _is_local(target[0]) else self._refuse(target)
+
+    def _redirect(self, theirs: socket.socket, dialled: tuple[str, int] | None) -> int:
+        ticket = socket.inet_ntoa((_FIRST_TICKET + next(self._serials) % _TICKETS).to_bytes(4))
+        self._channel.send("connect", ticket=ticket, dialled=dialled)
+        address = ticket if theirs.family == socket.AF_INET else f"::ffff:{ticket}"
+        return theirs.connect_ex((address, PROXY_PORT))
+
+    def _refuse(self, target: tuple[str, int]) -> int:
+        self._channel.send("datagram", dialled=target)
+        return errno.ENETUNREACH
+
+
+def _destination(thread: int, pointer: int, size: int) -> tuple[str, int] | None:
+    """The IP address and port in a `struct sockaddr`; None for any other kind."""
+    raw = kernel.read_memory(thread, pointer, min(size, _SOCKADDR_IN6_SIZE))
+    raw = raw.ljust(_SOCKADDR_IN6_SIZE, b"\0")
+    family, port = struct.unpack_from("H", raw)[0], int.from_bytes(raw[2:4])
+    if family == socket.AF_INET:
+        return socket.inet_ntoa(raw[4:8]), port
+    if family != socket.AF_INET6:
+        return None
+    if raw[8:20] == _V4_MAPPED:
+        return socket.inet_ntoa(raw[20:24]), port
+    return socket.inet_ntop(socket.AF_INET6, raw[8:24]), port
+
+
+def _is_local(address: str) -> bool:
+    return address.startswith("127.") or address in ("0.0.0.0", "::", "::1", GATEWAY)
+
+
+def _process(thread: int) -> int:
+    with open(f"/proc/{thread}/status", "rb") as status:
+        return int(status.read().partition(b"\nTgid:")[2].split(None, 1)[0])

@@ -1,0 +1,13 @@
+"""Where Crenel's own things appear inside the sandbox."""
+
+from pathlib import Path
+
+ROOT = Path("/crenel")
+HOME = ROOT / "home"
+SHARED = ROOT / "run"
+AUTHORITY = SHARED / "ca.pem"
+BUNDLE = SHARED / "ca-bundle.pem"
+GITCONFIG = SHARED / "gitconfig"
+# Init's code, and the host's Python that runs it.
+CODE = ROOT / "init"
+HOST = ROOT / "host"

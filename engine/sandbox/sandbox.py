@@ -1,0 +1,134 @@
+"""A run's sandbox, from the choice of a back end to the command's start."""
+
+import os
+import socket
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from .. import paths
+from ..config.settings import BackendName, Mount, Settings
+from ..errors import CrenelError
+from . import furnishing, layout, places
+from .backend import Backend, Unavailable
+from .environment import environment
+from .interpreter import init_command
+
+
+@dataclass(frozen=True)
+class Terminal:
+    rows: int
+    columns: int
+    takes_stderr: bool = True
+
+
+@dataclass(frozen=True)
+class Launched:
+    stdin: int
+    outputs: list[int]
+    """Stdout, and stderr unless the terminal takes it."""
+    listeners: list[socket.socket]
+    """On the usual ports, only where the kernel cannot redirect connections."""
+
+
+class Sandbox:
+    """Made in steps, so that the supervisor does its own set-up while init starts."""
+
+    def __init__(self, settings: Settings, run_id: str, progress: Callable[[str], None]) -> None:
+        layout.check_workspace(settings.project.workspace)
+        self.began = time.time()
+        self._settings = settings
+        self._run_id = run_id
+        self._progress = progress
+        self._live = paths.live_dir(run_id)
+        self._failures: list[str] = []
+        self._candidates = _candidates(settings)
+        self._backend: Backend | None = None
+
+    @property
+    def backend(self) -> Backend:
+        assert self._backend
+        return self._backend
+
+    def start(self) -> None:
+        self._attempt(self._start_next)
+
+    def connect(self, authority: bytes) -> None:
+        """Waits until init is ready for the command."""
+        furnishing.complete(self._live / "shared", authority, self._settings.project)
+        self._attempt(self._greet, before_retry=self.start)
+
+    def launch(self, terminal: Terminal | None) -> Launched:
+        umask = os.umask(0o077)
+        self.channel.send(
+            "launch",
+            argv=self.command,
+            env=self.environment,
+            cwd=str(self._settings.project.workspace),
+            umask=umask,
+            authority=str(places.AUTHORITY),
+            size=terminal and (terminal.rows, terminal.columns),
+            split_stderr=not (terminal and terminal.takes_stderr),
+        )
+        report = self.channel.receive()
+        if report["kind"] == "failed":
+            raise CrenelError(f"the sandbox cannot start the command: {report['error']}")
+        fds, streams = report["fds"], report["streams"]
+        return Launched(fds[0], fds[1:streams], [socket.socket(fileno=fd) for fd in fds[streams:]])
+
+    def remove(self) -> None:
+        if self._backend:
+            self._backend.remove()
+
+    def _attempt(
+        self, step: Callable[[], None], before_retry: Callable[[], None] = lambda: None
+    ) -> None:
+        while True:
+            try:
+                return step()
+            except Unavailable as error:
+                self.remove()
+                self._failures.append(str(error))
+                if not self._candidates:
+                    raise CrenelError(self._no_backend()) from None
+                self._progress(f"{error}\nTrying Docker instead")
+            before_retry()
+
+    def _no_backend(self) -> str:
+        if self._settings.backend == "bubblewrap":
+            return f"{self._failures[0]}\nOr use --backend docker"
+        if len(self._failures) == 1:
+            return self._failures[0]
+        return f"no back end works, so nothing was run. Besides bubblewrap, {self._failures[-1]}"
+
+    def _start_next(self) -> None:
+        settings = self._settings
+        self._backend = backend = self._make(self._candidates.pop(0))
+        self.command = list(settings.command or backend.default_command)
+        if not self.command:
+            raise CrenelError("no command was given. Try `crenel run -- COMMAND`")
+        self.environment = environment(backend.environment, settings.env, self._run_id)
+        init, own = init_command()
+        own += furnishing.prepare(self._live / "shared")
+        home = (self._live if settings.fresh_home else settings.project.state) / "home"
+        own.append(Mount(paths.make_private(home), places.HOME, read_only=False))
+        backend.start(init, layout.plan(settings, backend.mounts, own, self._live), self._live)
+
+    def _make(self, name: BackendName) -> Backend:
+        if name == "docker":
+            from .docker import Docker
+
+            return Docker(self._settings, self._run_id, self._progress)
+        from .bubblewrap import Bubblewrap
+
+        return Bubblewrap(self._settings.project.workspace)
+
+    def _greet(self) -> None:
+        self.channel, fds = self.backend.connect()
+        self.resolver, self.listener = (socket.socket(fileno=fd) for fd in fds)
+
+
+def _candidates(settings: Settings) -> list[BackendName]:
+    if settings.backend:
+        return [settings.backend]
+    return ["docker"] if settings.image or settings.dockerfile else ["bubblewrap", "docker"]

@@ -1,0 +1,1 @@
+"""The one process a run that owns its sandbox, its proxy and its record."""

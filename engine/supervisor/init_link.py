@@ -1,0 +1,101 @@
+"""The supervisor's end of the channel to init, while the command runs."""
+
+import asyncio
+import socket
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from contextlib import suppress
+from signal import SIGKILL, SIGTERM
+
+from ..errors import CrenelError
+from ..sandbox.inside.channel import Channel, Message
+from ..sandbox.inside.network import BACKLOG
+
+# How long a command has to tidy up before it is killed.
+GRACE = 5
+# Messages handled in one turn of the loop, so that a storm of them starves nothing else.
+TURN = 256
+
+type Address = tuple[str, int]
+
+
+class InitLink:
+    def __init__(self, channel: Channel) -> None:
+        self.on_datagram: Callable[[Address], None] = lambda _: None
+        self._channel = channel
+        self._tickets: OrderedDict[str, Address | None] = OrderedDict()
+        self._sockets: deque[asyncio.Future[socket.socket]] = deque()
+        self._code: int | None = None
+        self._ended = asyncio.Event()
+        self._started = False
+
+    def start(self) -> None:
+        self._started = True
+        asyncio.get_running_loop().add_reader(self._channel.socket, self._read)
+
+    async def exit_code(self) -> int:
+        await self._ended.wait()
+        if self._code is None:
+            raise CrenelError("the sandbox was killed from outside")
+        return self._code
+
+    def dialled(self, ticket: str) -> Address | None:
+        """What the connection that arrived at this address was meant for."""
+        # Init announces a connection before it makes it.
+        while ticket not in self._tickets and self._read_one():
+            pass
+        return self._tickets.pop(ticket, None)
+
+    def signal(self, number: int) -> None:
+        if self._started:
+            self._send("signal", number=number)
+
+    def stop(self, first: int = SIGTERM) -> None:
+        self.signal(first)
+        asyncio.get_running_loop().call_later(GRACE, self.signal, SIGKILL)
+
+    def new_socket(self, family: int) -> asyncio.Future[socket.socket]:
+        """A TCP socket that belongs to the sandbox's network."""
+        self._sockets.append(made := asyncio.get_running_loop().create_future())
+        self._send("socket", family=family)
+        return made
+
+    def _send(self, kind: str, **fields: object) -> None:
+        with suppress(ConnectionError):  # Init has gone, as its reader will find.
+            self._channel.send(kind, (), **fields)
+
+    def _read(self) -> None:
+        if all(self._read_one() for _ in range(TURN)):
+            asyncio.get_running_loop().call_soon(self._read)
+
+    def _read_one(self) -> bool:
+        if not self._started or self._ended.is_set() or not self._channel.ready():
+            return False
+        try:
+            self._handle(self._channel.receive())
+        except EOFError:
+            self._end()
+        return True
+
+    def _handle(self, message: Message) -> None:
+        dialled: Address | None = message.get("dialled") and tuple(message["dialled"])
+        match message["kind"]:
+            case "connect":
+                self._tickets[message["ticket"]] = dialled
+                if len(self._tickets) > 2 * BACKLOG:  # Those connections never came.
+                    self._tickets.popitem(last=False)
+            case "datagram" if dialled:
+                self.on_datagram(dialled)
+            case "socket":
+                made = socket.socket(fileno=message["fds"][0])
+                if not (wanted := self._sockets.popleft()).cancelled():
+                    wanted.set_result(made)
+            case "exit":
+                self._code = message["code"]
+                self._end()
+            case _:
+                raise CrenelError(f"init sent an unknown message, {message['kind']}")
+
+    def _end(self) -> None:
+        asyncio.get_running_loop().remove_reader(self._channel.socket)
+        self._ended.set()

@@ -1,0 +1,88 @@
+"""Opens a run's record, and keeps it flushed and signed while the run lasts."""
+
+import asyncio
+import os
+from collections.abc import Generator
+from contextlib import contextmanager
+
+from ..audit.keys import signing_key
+from ..clock import timestamp
+from ..config.settings import Settings
+from ..record.redact import Redactor
+from ..record.schema import FORMAT, Metadata
+from ..record.spans import OpenSpan
+from ..record.writer import Recorder
+from ..sandbox.sandbox import Sandbox
+
+# Long enough to batch a burst of lines, too short for a viewer to notice.
+FLUSH_DELAY = 0.02
+# The most that a crash can leave unsigned.
+CHECKPOINT_DELAY = 2
+
+
+def open_record(settings: Settings, run_id: str, sandbox: Sandbox) -> Recorder:
+    """Called once the sandbox is up, so that a run which cannot start leaves nothing."""
+    backend = sandbox.backend
+    metadata: Metadata = {
+        "format": FORMAT,
+        "id": run_id,
+        "name": settings.name,
+        "state": "running",
+        "pid": os.getpid(),
+        "command": sandbox.command,
+        "cwd": str(settings.project.workspace),
+        "backend": backend.name,
+        "image": backend.image,
+        "started_at": timestamp(sandbox.began),
+        "ended_at": None,
+        "duration_ms": None,
+        "exit_code": None,
+        "exit_source": None,
+        "counts": None,
+    }
+    started = {
+        **{field: metadata[field] for field in ("pid", "cwd", "backend", "image")},
+        "image_id": backend.image_id,
+        "argv": sandbox.command,
+        "fragments": list(settings.policy.fragments),
+        "policy": [rule.text for rule in settings.policy.rules],
+        "unlisted": settings.unlisted,
+    }
+    key = signing_key(settings.signing_key)
+    recorder = Recorder(metadata, started, key, Redactor(), settings.file_min_level)
+    recorder.event(
+        "info", "cli", "run.environment", "sandbox environment", vars=sandbox.environment
+    )
+    recorder.end_span(OpenSpan("run/start", start=sandbox.began), sandbox.began)
+    recorder.end_span(OpenSpan("container/create", start=sandbox.began))
+    return recorder
+
+
+def record_live(recorder: Recorder) -> None:
+    """Sets timers only when there is something to write, so that an idle run uses no CPU."""
+    loop = asyncio.get_running_loop()
+    due: asyncio.Handle | None = None
+
+    def checkpoint() -> None:
+        nonlocal due
+        due = None
+        recorder.checkpoint()
+
+    def dirty() -> None:
+        nonlocal due
+        loop.call_later(FLUSH_DELAY, recorder.flush)
+        due = due or loop.call_later(CHECKPOINT_DELAY, checkpoint)
+
+    recorder.on_dirty = dirty
+    dirty()
+
+
+@contextmanager
+def phase(recorder: Recorder, name: str) -> Generator[None]:
+    span = OpenSpan(name)
+    try:
+        yield
+    except BaseException:
+        recorder.end_span(span, failed=True)
+        raise
+    recorder.end_span(span)

@@ -1,0 +1,96 @@
+"""Forks a run's supervisor, and holds the line to it.
+
+The supervisor reports on that line whether the run is ready, and waits for word to start the
+command. If the line closes before the run is detached, the command is hung up on.
+"""
+
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+from .. import paths
+from ..config.settings import Settings
+from ..errors import CrenelError
+from ..sandbox.inside.channel import Channel
+from ..sandbox.sandbox import Sandbox, Terminal
+
+
+class Spawned:
+    """A run whose sandbox is ready, and whose command has not begun."""
+
+    def __init__(self, settings: Settings, terminal: Terminal | None, say: Callable[[str], None]):
+        if sys.platform != "linux":
+            raise CrenelError("Crenel runs sandboxes on Linux only")
+        self.run_id = os.urandom(16).hex()
+        ours, theirs = socket.socketpair()
+        if not (child := os.fork()):
+            ours.close()
+            _supervise(settings, terminal, self.run_id, Channel(theirs))
+        theirs.close()
+        self._line = Channel(ours)
+        try:
+            while (report := self._line.receive())["kind"] == "progress":
+                say(report["text"])
+            if report["kind"] == "failed":
+                raise CrenelError(report["error"])
+        except BaseException as error:
+            os.kill(child, signal.SIGTERM)
+            os.waitpid(child, 0)
+            if isinstance(error, EOFError):
+                raise CrenelError("the run's supervisor died while it was starting") from None
+            raise
+        self.backend: str = report["backend"]
+        self.image: str | None = report["image"]
+
+    def begin(self, *, detached: bool = False) -> None:
+        """Returns once the command is running."""
+        self._line.send("begin", detached=detached)
+        try:
+            report = self._line.receive()
+        except EOFError:
+            raise CrenelError("the run's supervisor died while it was starting") from None
+        if report["kind"] == "failed":
+            raise CrenelError(report["error"])
+
+    def detach(self) -> None:
+        """Lets the run outlive this process."""
+        with suppress(ConnectionError):
+            self._line.send("detach")
+
+
+def _supervise(
+    settings: Settings, terminal: Terminal | None, run_id: str, line: Channel
+) -> NoReturn:
+    sandbox = None
+    try:
+        _leave_the_terminal(line.socket.fileno())
+        sandbox = Sandbox(settings, run_id, lambda text: line.send("progress", text=text))
+        sandbox.start()
+        # Imported only now, so that the heavy libraries load while init starts.
+        from .supervisor import supervise
+
+        supervise(settings, terminal, run_id, sandbox, line)
+    except BaseException as error:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        if sandbox:
+            sandbox.remove()
+        paths.remove_tree(paths.live_dir(run_id))
+        expected = isinstance(error, CrenelError | OSError)
+        line.send("failed", error=str(error) if expected else f"the supervisor failed: {error!r}")
+    finally:
+        os._exit(0)
+
+
+def _leave_the_terminal(keep: int) -> None:
+    """Holds nothing of the caller's open: `$(crenel run -d ...)` waits for every writer."""
+    os.setsid()
+    os.chdir("/")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    null = os.open(os.devnull, os.O_RDWR)
+    for fd in map(int, os.listdir("/proc/self/fd")):
+        if fd not in (keep, null):
+            os.dup2(null, fd, inheritable=fd < 3)

@@ -1,0 +1,162 @@
+"""Wires a run's parts together, and takes it from its first span to its seal."""
+
+import asyncio
+import os
+import resource
+import signal
+import time
+from contextlib import suppress
+from typing import Any
+
+import uvloop
+
+from .. import paths
+from ..config.settings import Settings
+from ..control.frames import Blocked, Ending
+from ..control.presence import any_dashboard
+from ..errors import CrenelError
+from ..proxy.authority import Authority
+from ..proxy.gate import Gate
+from ..record.schema import ExitSource
+from ..record.spans import OpenSpan
+from ..sandbox.inside.channel import Channel
+from ..sandbox.sandbox import Sandbox, Terminal
+from .console import Console
+from .egress import Egress
+from .init_link import InitLink
+from .publish import Publisher
+from .recording import open_record, phase, record_live
+from .service import Service
+
+CRENEL_FAILED = 125
+
+
+def supervise(
+    settings: Settings, terminal: Terminal | None, run_id: str, sandbox: Sandbox, line: Channel
+) -> None:
+    authority = Authority(f"Crenel run {run_id[:8]}")
+    publisher = Publisher(settings.ports)
+    sandbox.connect(authority.pem)
+    # Every request in flight takes two descriptors. The command keeps the user's own limit.
+    hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+    loop = uvloop.new_event_loop()
+    supervisor = Supervisor(settings, terminal, run_id, sandbox, authority, publisher, line)
+    loop.run_until_complete(supervisor.run())
+
+
+class Supervisor:
+    def __init__(
+        self,
+        settings: Settings,
+        terminal: Terminal | None,
+        run_id: str,
+        sandbox: Sandbox,
+        authority: Authority,
+        publisher: Publisher,
+        line: Channel,
+    ) -> None:
+        self._sandbox, self._publisher, self._line = sandbox, publisher, line
+        self._terminal = terminal
+        self._recorder = recorder = open_record(settings, run_id, sandbox)
+        self._waiting = OpenSpan("container/wait")
+        self._init = InitLink(sandbox.channel)
+        self._console = Console(recorder, terminal is not None)
+        self._gate = gate = Gate(settings, recorder, self._can_answer)
+        self._egress = Egress(settings, gate, recorder, authority, self._init, self._waiting.id)
+        self._service = Service(recorder, gate, self._egress, self._console, self._init)
+        gate.on_question = self._console.announce
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        loop.set_exception_handler(self._fault)
+        record_live(self._recorder)
+        code: int = CRENEL_FAILED
+        source: ExitSource = "crenel"
+        try:
+            await self._start()
+            code, source = await self._wait(), "command"
+        except Exception as error:
+            reason = str(error) if isinstance(error, CrenelError) else repr(error)
+            self._recorder.event("error", "supervisor", "run.failed", reason)
+            self._sandbox.remove()
+            with suppress(ConnectionError):
+                self._line.send("failed", error=reason)
+            await self._finish(code, source, reason)
+        else:
+            await self._finish(code, source, None)
+
+    async def _start(self) -> None:
+        loop = asyncio.get_running_loop()
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            loop.add_signal_handler(number, self._init.stop)
+        with phase(self._recorder, "proxy/start"):
+            await self._service.start()
+            self._egress.listen(self._sandbox.resolver, self._sandbox.listener)
+        backend = self._sandbox.backend
+        self._line.send("ready", backend=backend.name, image=backend.image)
+        detached = await self._word_to_begin()
+        with phase(self._recorder, "container/start"):
+            launched = self._sandbox.launch(self._terminal)
+        self._init.start()
+        self._egress.listen_unaided(launched.listeners)
+        self._console.start(launched, close_stdin=detached)
+        self._publisher.start(self._init)
+        with suppress(ConnectionError):
+            self._line.send("running")
+        if not detached:
+            loop.add_reader(self._line.socket, self._owner_left)
+
+    async def _word_to_begin(self) -> bool:
+        """Returns whether the run is detached. Meanwhile its first client attaches."""
+        loop = asyncio.get_running_loop()
+        arrived = asyncio.Event()
+        loop.add_reader(self._line.socket, arrived.set)
+        await arrived.wait()
+        loop.remove_reader(self._line.socket)
+        try:
+            return self._line.receive()["detached"]
+        except EOFError:
+            raise CrenelError("the run was given up before its command began") from None
+
+    def _owner_left(self) -> None:
+        asyncio.get_running_loop().remove_reader(self._line.socket)
+        try:
+            self._line.receive()
+        except EOFError:
+            self._init.stop(signal.SIGHUP)
+
+    async def _wait(self) -> int:
+        self._waiting.start = time.time()
+        self._recorder.open_span(self._waiting)
+        try:
+            return await self._init.exit_code()
+        finally:
+            self._recorder.end_span(self._waiting)
+
+    async def _finish(self, code: int, source: ExitSource, error: str | None) -> None:
+        recorder = self._recorder
+        with phase(recorder, "container/stop"):
+            self._console.drain()
+            self._gate.close()
+            await self._egress.close()
+            self._service.close()
+            self._publisher.close()
+            paths.remove_tree(paths.live_dir(recorder.run_id))
+        recorder.close(code, source)
+        ending: Ending = {
+            "exit_code": code,
+            "duration_ms": (time.time() - self._sandbox.began) * 1000,
+            "error": error,
+            "record_failure": recorder.failure,
+            "blocked": [Blocked(**vars(blocked)) for blocked in self._gate.blocked()],
+        }
+        await self._console.end(ending)
+        os._exit(0)
+
+    def _can_answer(self) -> bool:
+        return self._console.has_person() or any_dashboard()
+
+    def _fault(self, _: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        error = repr(context.get("exception"))
+        self._recorder.event("error", "supervisor", "diag.fault", context["message"], error=error)

@@ -1,0 +1,115 @@
+"""Fixtures that run one test on both back ends, with real sandboxes.
+
+No image is pulled. The two that the tests use are made from this machine's own files.
+"""
+
+import hashlib
+import io
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+from functools import cache
+from pathlib import Path
+
+import docker
+import pytest
+
+# The tests' own Python, with aiohttp, grpcio, pip and uv, is shown to both back ends.
+PYTHON_MOUNTS = [f"--mount={path}:{path}:ro" for path in {sys.prefix, sys.base_prefix}]
+
+
+def missing(what):
+    if os.environ.get("CI"):
+        pytest.fail(f"CI needs {what}")
+    pytest.skip(f"needs {what}")
+
+
+def need(*programs):
+    for program in programs:
+        if not shutil.which(program):
+            missing(program)
+
+
+@cache
+def _engine():
+    try:
+        return docker.from_env()
+    except docker.errors.DockerException:
+        return None
+
+
+@cache
+def _bubblewrap_works():
+    trial = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "true"]
+    return shutil.which("bwrap") and subprocess.run(trial, capture_output=True).returncode == 0
+
+
+def _image(engine, name, files, links, changes=()):
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        for inside, source in files.items():
+            tar.add(source, inside)
+        for inside, target in links.items():
+            link = tarfile.TarInfo(inside)
+            link.type, link.linkname = tarfile.SYMTYPE, target
+            tar.addfile(link)
+        scratch = tarfile.TarInfo("tmp")
+        scratch.type, scratch.mode = tarfile.DIRTYPE, 0o1777
+        tar.addfile(scratch)
+    tag = hashlib.sha256(archive.getvalue() + repr(changes).encode()).hexdigest()[:12]
+    if not engine.images.list(f"{name}:{tag}"):
+        engine.api.import_image_from_data(archive.getvalue(), name, tag, changes=list(changes))
+    return f"{name}:{tag}"
+
+
+@pytest.fixture(scope="session")
+def engine():
+    return _engine() or missing("a Docker engine")
+
+
+@pytest.fixture(scope="session")
+def busybox_image(engine):
+    """One static program: no Python and no C library."""
+    need("busybox")
+    links = {f"bin/{name}": "busybox" for name in ("sh", "cat", "echo", "env", "id", "wget")}
+    changes = ["ENV FROM_IMAGE=yes", 'CMD ["echo", "the default command"]']
+    files = {"bin/busybox": Path(shutil.which("busybox")).resolve()}
+    return _image(engine, "crenel-test-busybox", files, links, changes)
+
+
+@pytest.fixture(scope="session")
+def skeleton_image(engine):
+    """Becomes a full system once the host's /usr is mounted into it."""
+    links = {path.name: os.readlink(path) for path in Path("/").iterdir() if path.is_symlink()}
+    kept = ("etc/alternatives", "etc/ld.so.cache", "etc/ssl/openssl.cnf", "etc/services")
+    files = {name: f"/{name}" for name in kept if os.path.exists(f"/{name}")}
+    return _image(engine, "crenel-test-skeleton", files, links)
+
+
+@pytest.fixture
+def bubblewrap():
+    if not _bubblewrap_works():
+        missing("bubblewrap with user namespaces")
+    return ["--backend=bubblewrap"]
+
+
+@pytest.fixture(params=["bubblewrap", "docker"])
+def backend(request):
+    """The options of `crenel run` that choose a back end with the host's tools in it."""
+    if request.param == "bubblewrap":
+        return request.getfixturevalue("bubblewrap")
+    image = request.getfixturevalue("skeleton_image")
+    return ["--backend=docker", f"--image={image}", "--mount=/usr:/usr:ro"]
+
+
+@pytest.fixture
+def sandboxed(crenel, backend):
+    """Runs a shell script, or a list of arguments, in a sandbox."""
+
+    def run(command, *flags, **options):
+        argv = ["sh", "-c", command] if isinstance(command, str) else command
+        return crenel("run", *backend, *flags, "--", *argv, **options)
+
+    return run
