@@ -3,12 +3,16 @@
 import re
 
 # C0 and C1 controls, lone surrogates, line separators, and the marks that reorder text.
-_ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069]")
+_ACTIVE = re.compile(
+    "[\x00-\x1f\x7f-\x9f\ud800-\udfff\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]"
+)
 _COLOUR = re.compile(r"(\x1b\[[0-9;:]{0,64}m)")
 # ECMA-48: a control sequence, a control string with its terminator, or a short escape.
 _SEQUENCE = re.compile(
     r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|[\]PX^_][^\x07\x1b]*+(?:\x07|\x1b\\)|[()][0B]|[78=>])"
 )
+# Full-screen programs move the cursor along the line in place of writing spaces.
+_SKIP = re.compile(r"\x1b\[\d{0,4}[CG]")
 _TAB = 8
 # Back to the first column.
 _REDRAW = re.compile(r"\r|\x1b\[[01]?G")
@@ -34,7 +38,7 @@ def console_line(text: str) -> str:
     """
     if text.isprintable():
         return text
-    parts = _COLOUR.split(_last_state(text))
+    parts = _COLOUR.split(_SKIP.sub(" ", _last_state(text)))
     column = 0
     for index in range(0, len(parts), 2):
         indent = column % _TAB

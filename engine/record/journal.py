@@ -44,7 +44,7 @@ class Journal:
         self._unsigned = False
         self._open = True
 
-    def add_entry(self, name: str, type: str, line: bytes, summary: str, host: str | None) -> None:
+    def add_entry(self, name: str, type: str, line: bytes, summary: str, host: str) -> None:
         """A line with a chain entry of its own."""
         if self._open:
             file = self._files[name]
@@ -84,7 +84,7 @@ class Journal:
             if self._open:
                 step()
         except (OSError, sqlite3.Error) as error:
-            self.failure = f"cannot write the record: {getattr(error, 'strerror', None) or error}"
+            self.failure = getattr(error, "strerror", None) or str(error)
             self._abandon()
 
     def _grew(self, size: int) -> None:

@@ -2,12 +2,14 @@
 
 import re
 
-_KEY_KINDS = b"api access private secret signing encryption master account subscription".split()
+_KEY_KINDS = b"api|access|private|secret|signing|encryption|master|account|subscription"
+_WORDS = (
+    b"passw passphrase _pass _pwd secret token cookie credential auth _key ?key= &key= ?code= "
+    b"&code= sig= signature= jwt sessionid"
+)
 
-CLUES = [
-    *b"passw passphrase _pass _pwd secret token authorization cookie credential auth".split(),
-    *b"_key ?key= &key= ?code= &code= sig= signature jwt sessionid".split(),
-    *(kind + joint + b"key" for kind in _KEY_KINDS for joint in (b"", b"-", b"_")),
+CLUES = _WORDS.split() + [
+    kind + joint + b"key" for kind in _KEY_KINDS.split(b"|") for joint in (b"", b"-", b"_")
 ]
 
 # How a name ends. `max_tokens`, `token_type` and `PWD` end otherwise.
@@ -16,19 +18,21 @@ _NAME = (
     rb"|(?P<header>authorization|cookie)"
     rb"|(?P<token>secret_key_base|(?:%b)[_-]?key|secret|token|jwt|sessionid|(?<=[?&])sig)"
     rb"|(?P<maybe>credentials?|auth|(?-i:_KEY)|[?&](?:key|code)|signature(?==)))"
-) % b"|".join(_KEY_KINDS)
+) % _KEY_KINDS
 _ENDS_A_NAME = re.compile(_NAME + rb"\Z")
 # Longer than any ending in `_NAME`.
 _ENDING_LIMIT = 24
 
 _COLOUR = rb"(?:\x1b\[[\d;]{0,24}m){0,4}+"
 _ASSIGNMENT = re.compile(
-    rb"%b%b(?:\\{0,7}[\"'])?%b(?P<sign>[ \t]{0,32}(?:=>|=(?!=)|:(?!:))%b[ \t]{0,32}+| )%b"
+    rb"%b%b(?:\\{0,7}[\"'])?%b(?P<sign>[ \t]{0,32}(?:=>|=(?!=)|:(?!:))%b[ \t]{0,32}+| (?!-))%b"
     rb"(?P<quote>\\{0,7}[\"'])?" % (_NAME, *[_COLOUR] * 4)
 )
 _FLAG = re.compile(rb"(?<![\w-])--[\w-]*\Z")
 # How far before a name's ending the dashes of a flag are looked for.
 _FLAG_LIMIT = 40
+# A value is judged by this much of its start, so that no innocent one is read twice in full.
+_SAMPLE_SIZE = 100
 
 # A bare value ends at a space, a quote, a written-out line end or the next `&name=`.
 _BARE = re.compile(
@@ -45,7 +49,8 @@ _ESCAPED = re.compile(rb"(?:[^\"'\\\n]++|'|\\++(?![\"']))*+")
 
 _SCHEME = re.compile(rb"(?i)(?:bearer|basic|digest|token|negotiate|ntlm|aws4-hmac-sha256) +")
 _INNOCENT = re.compile(
-    rb"(?i:true|false|null|none|nil|undefined|str|string|yes|no)[)}\]]*|\*+|\$\{?[A-Z_]+\}?|"
+    rb"(?i:true|false|null|none|nil|undefined|str|string|yes|no)[)}\]]*|\$\{?[A-Z_]+\}?"
+    rb"|[\s*,;(){}\[\]]*"
 )
 _CODE = re.compile(rb"[\[{(<-]|[\w.]+[(\[]")
 _RANDOM = re.compile(rb"(?![/~.])(?:(?=\D*\d).{8}|[^.]{20})")
@@ -66,14 +71,18 @@ def find_value(data: bytes, at: int, found: list[tuple[int, int]]) -> int:
     sign, quote, begin = match["sign"], match["quote"], match.end()
     if sign == b" " and not _FLAG.search(data, max(0, at - _FLAG_LIMIT), at):
         return at
-    value = _value_pattern(match).match(data, begin)
-    assert value, "each of these patterns matches the empty string"
-    start = _start(match, value[0], loose=not quote and sign != b"=")
-    if start is not None:
-        found.append((begin + start, value.end()))
-        return value.end()
-    # A short innocent value may hold another name, as in `auth=token=abc`.
-    return max(at, value.end() - 2 * _FLAG_LIMIT)
+    pattern = _value_pattern(match)
+    sample = data[begin : _end(pattern, data, begin, begin + _SAMPLE_SIZE)]
+    start = _start(match, sample, loose=not quote and sign not in (b"=", b" "))
+    if start is None:
+        return at
+    found.append((begin + start, end := _end(pattern, data, begin, len(data))))
+    return end
+
+
+def _end(value: re.Pattern[bytes], data: bytes, begin: int, limit: int) -> int:
+    match = value.match(data, begin, limit)
+    return match.end() if match else begin
 
 
 def _value_pattern(assignment: re.Match[bytes]) -> re.Pattern[bytes]:

@@ -7,7 +7,7 @@ either reads a bounded stretch or reports how far it read, so the whole search i
 import re
 from collections.abc import Callable
 
-from ahocorasick_rs import BytesAhoCorasick, MatchKind
+from ahocorasick_rs import BytesAhoCorasick
 
 from . import secret_names
 
@@ -43,12 +43,11 @@ _SHAPES = {
 _CURL_USER = rb"(?<!\w)(?:-u|--user) ['\"]?[A-Za-z][\w.@-]*+:([^\s'\"\\]+)"
 
 _KEY_HEADER = re.compile(rb"-----BEGIN[ A-Z0-9]{0,32} PRIVATE KEY(?: BLOCK)?-----")
-# The next line of a key. The gap leaves room for PEM headers, line numbers and diff marks.
-_KEY_LINE = re.compile(
-    rb"(?s)(?>\\[nr]|(?!-----END).){0,120}?"
-    rb"([A-Za-z0-9+/]{16,}=*|[A-Za-z0-9+/]{1,15}={1,2}"
-    rb"|[A-Za-z0-9+/]{1,15}(?=(?:\s|\\{1,4}[nr]){0,8}-----END))"
-)
+# The gap before a key's next line leaves room for PEM headers, line numbers and diff marks.
+_GAP = rb"(?s:(?>\\[nr]|(?!-----END).){0,%d}?)"
+_LINE_END = rb"(?=[\r\n]|\\+[nr]| ?-----END|\Z)"
+_KEY_LINE = re.compile(_GAP % 120 + rb"([A-Za-z0-9+/]{40,}=*|[A-Za-z0-9+/]{16,}=*%b)" % _LINE_END)
+_SHORT_LAST_LINE = re.compile(_GAP % 16 + rb"([A-Za-z0-9+/=]{4,40})" + _LINE_END)
 
 
 def _shape(pattern: bytes) -> Finder:
@@ -70,6 +69,8 @@ def _private_key(data: bytes, at: int, found: list[Extent]) -> int:
         while line := _KEY_LINE.match(data, at):
             found.append(line.span(1))
             at = line.end()
+        if line := _SHORT_LAST_LINE.match(data, at):
+            found.append(line.span(1))
     return at
 
 
@@ -83,15 +84,15 @@ def _finders() -> dict[bytes, Finder]:
 
 _BY_CLUE = _finders()
 _FINDERS = list(_BY_CLUE.values())
-_CLUES = BytesAhoCorasick(list(_BY_CLUE), matchkind=MatchKind.LeftmostLongest)
+_CLUES = BytesAhoCorasick(list(_BY_CLUE))
 
 
 def find_secrets(data: bytes) -> list[Extent]:
     """In no order, and they may overlap."""
     found: list[Extent] = []
     resume: dict[Finder, int] = {}
-    for clue, at, _ in _CLUES.find_matches_as_indexes(data.lower()):
+    for clue, at, _ in _CLUES.find_matches_as_indexes(data.lower(), overlapping=True):
         finder = _FINDERS[clue]
-        if at >= resume.get(finder, 0):
-            resume[finder] = finder(data, at, found)
+        if at >= resume.get(finder, 0) and (end := finder(data, at, found)) > at:
+            resume[finder] = end
     return found

@@ -83,7 +83,7 @@ class Recorder:
 
     @property
     def failure(self) -> str | None:
-        """Why the record ends where it does, once a write has failed."""
+        """Once a write has failed, the cause: `No space left on device`, say."""
         return self._journal.failure
 
     def flush(self) -> None:
@@ -112,8 +112,8 @@ class Recorder:
             "data": self.redactor.value(data),
         }
         if type := _own_entry_type(entry):
-            summary = clip(entry["msg"], SUMMARY_LIMIT)
-            self._journal.add_entry(EVENTS, type, _line(entry), summary, entry["data"].get("host"))
+            summary, host = clip(entry["msg"], SUMMARY_LIMIT), str(entry["data"].get("host") or "")
+            self._journal.add_entry(EVENTS, type, _line(entry), summary, host)
         else:
             type = _RANGE_TYPES.get(entry["category"], "event")
             self._journal.add_lines(EVENTS, type, _line(entry))
@@ -172,7 +172,7 @@ class Recorder:
         self.flush()
         self._journal.attempt(lambda: self._write_metadata(_document(self._metadata)))
         if self.failure:
-            raise OSError(self.failure.partition(": ")[2])
+            raise OSError(self.failure)
 
     def _seal(self, metadata: bytes) -> None:
         if self.failure:

@@ -1,0 +1,208 @@
+import base64
+import json
+from pathlib import Path
+from urllib.parse import quote, quote_plus
+
+import orjson
+import pytest
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from crenel.engine.record.redact import Redactor
+
+R = "[REDACTED]"
+FILL = "Zq7xK2mW9vB4nT6yH8cJ3dF5gL1pS0aXeRuIoM"
+text = Redactor().text
+
+
+@pytest.mark.parametrize(
+    "token",
+    [
+        *(prefix + FILL for prefix in ("ghp_", "ghs_", "github_pat_", "glpat-", "npm_", "hf_")),
+        *(prefix + FILL for prefix in ("sk-", "sk-ant-oat01-", "sk-proj-", "sk_live_", "AIza")),
+        *(prefix + FILL for prefix in ("xoxb-1-", "pypi-Ag", "ya29.", "AGE-SECRET-KEY-")),
+        "AKIA" + FILL[:16].upper(),
+        f"eyJ{FILL}.eyJ{FILL}.{FILL}",
+    ],
+)
+@pytest.mark.parametrize("around", ["{}", "a {} b", '"x\\n{}"', "\x1b[32m{}\x1b[0m", "/a/{}/b"])
+def test_well_known_shapes(token, around):
+    assert text(around.format(token)) == around.format(R)
+
+
+@pytest.mark.parametrize(
+    ("template", "secret"),
+    [
+        ("password={}", "hunter2"),
+        ("DB_PASSWORD={} ./migrate", "a&b;c,d"),
+        ("NPM_PASS={}", "swordfish"),
+        ("MYSQL_PWD={}", "1234"),
+        ("password: {}", "swordfish"),
+        ("password = '{}'", "two words"),
+        ("Server=db;Password={};User=me", "hunter2"),
+        ("aws_secret_access_key = {}", FILL),
+        ("export ANTHROPIC_API_KEY={}", "plain"),
+        ("STRIPE_KEY={}", FILL),
+        ("SECRET_KEY_BASE={}", "a" * 500),
+        ("//registry.test/:_authToken={}", "0f8fad5b-d9cb-469f-a165-70867728950e"),
+        ('{{"access_token":"{0}","refresh_token": "{0}","expires_in":3600}}', 'a\\"b c'),
+        ('{{"accessToken": "{}"}}', "abc"),
+        ('{{"auth": "{}"}}', "dXNlcjpwYXNzd29yZA=="),
+        ('{{"out":"{{\\"client_secret\\": \\"{}\\"}}"}}', "abc def"),
+        ('{{"out":"TOKEN={}\\nHOME=/root"}}', "abc"),
+        ('\x1b[34;1m"password"\x1b[0m\x1b[1;39m:\x1b[0m \x1b[0;32m"{}"\x1b[0m', "abc"),
+        ("https://a.test/x?page=2&access_token={}&sort=up", "abc"),
+        ("https://a.test/x?key={0}&X-Amz-Signature={0}&code={0}&sig={0}", FILL),
+        ("postgres://me:{}@db.test/app", "p@ss#1"),
+        ("https://{}@a.test/repo.git", FILL),
+        ("https://a.test/bot123:{}/getMe", FILL),
+        ("> Authorization: Bearer {}\r", "abc"),
+        ("curl -H 'Proxy-Authorization: Basic {}' a.test", "dTpw"),
+        ("curl -H 'X-Api-Key: {}' a.test", FILL),
+        ("< Set-Cookie: {}", 'id="abc"; Path=/'),
+        ("curl -u me:{} a.test", "hunter2"),
+        ("gh login --github-token {} --verbose", "abcdef123456"),
+        ("mysql --password {} app", "swordfish"),
+        ("tool --token {} go", "abc"),
+        ("sent bearer {}", FILL),
+        ('credentials="/a/' + "b" * 200 + ' password={} c"', "hunter2"),
+    ],
+)
+def test_named_values(template, secret):
+    assert text(template.format(secret)) == template.format(R)
+    assert text(template.format(R)) == template.format(R)
+
+
+@pytest.mark.parametrize(
+    "innocent",
+    [
+        "commit 9fceb02d0ae598e95dc970b74767f19372d61af8",
+        "id=0f8fad5b-d9cb-469f-a165-70867728950e",
+        'max_tokens: 100, {"max_tokens":100,"input_tokens":123456,"token_type":"bearer"}',
+        "max_token=100",
+        "PWD=/work OLDPWD=/ SSH_AUTH_SOCK=/run/agent TOKENIZERS_PARALLELISM=false",
+        "GOOGLE_APPLICATION_CREDENTIALS=/keys/service-1.json",
+        "SyntaxError: Unexpected token: identifier",
+        "token = get_token(1); if password == other: pass",
+        "def login(password: str, token: None)",
+        'fetch(url, {"credentials": "include"}); {"password": null, "token": {"a": 1}}',
+        '{"prompt":"Enter password: ","next":1}',
+        "Password: ",
+        "password=$PASSWORD token=${TOKEN} secret=***",
+        "the token is in the secret drawer; 12 passed; author=somebody123",
+        "task-runner-for-long-running-jobs disk-usage-report-of-2026-10-08",
+        "https://a.test:8443/x?mail=me@b.test&key=name&code=404 ssh://git@a.test/repo",
+        "docker run -u 1000:1000; date -u +%H:%M; tool --token --verbose",
+        "-----BEGIN CERTIFICATE-----\n" + FILL + "\n-----END CERTIFICATE-----",
+    ],
+)
+def test_innocent_text_stays(innocent):
+    assert text(innocent) == innocent
+
+
+@pytest.fixture(scope="module")
+def pem():
+    key = rsa.generate_private_key(65537, 2048)
+    formats = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL
+    return key.private_bytes(*formats, serialization.NoEncryption()).decode()
+
+
+@pytest.mark.parametrize(
+    "wrap", [str, json.dumps, lambda pem: "".join(f"  7\t+ {x}" for x in pem.splitlines(True))]
+)
+def test_private_key(pem, wrap):
+    begin, *body, end = pem.splitlines()
+    after = "commit 9fceb02d0ae598e95dc970b74767f19372d61af8\n"
+    expected = "\n".join([begin, *[R] * len(body), end, after])
+    assert text(wrap(pem + after)) == wrap(expected)
+
+
+SECRET = 'aB3/+ "é\\?~~>z9Qw'
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        SECRET,
+        quote(SECRET),
+        quote(SECRET, safe=""),
+        quote_plus(SECRET),
+        json.dumps(SECRET)[1:-1],
+        json.dumps(SECRET)[1:-1].replace("/", "\\/"),
+        json.dumps(SECRET, ensure_ascii=False)[1:-1],
+        base64.b64encode(SECRET.encode()).decode(),
+    ],
+)
+def test_given_secret_in_each_form(form):
+    assert Redactor([SECRET]).text(f"<{form}>") == f"<{R}>"
+
+
+@pytest.mark.parametrize("encode", [base64.b64encode, base64.urlsafe_b64encode])
+@pytest.mark.parametrize("user", ["a:", "ab:", "abc:"])
+def test_given_secret_inside_base64(encode, user):
+    redacted = Redactor([SECRET]).text(encode(f"{user}{SECRET}\n".encode()).decode())
+    before, mark, after = redacted.partition(R)
+    assert mark and len(before) <= 6 and len(after) <= 5
+
+
+def test_overlapping_secrets_leave_no_part():
+    assert Redactor(["abcdefgh", "efghijkl", ""]).text("<abcdefghijkl>") == f"<{R}>"
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "expected"),
+    [
+        ("Authorization", "Bearer abc", f"Bearer {R}"),
+        ("authorization", "abc def", R),
+        ("Cookie", "a=1; b=2", R),
+        ("x-api-key", "abc", R),
+        ("X-Amz-Security-Token", "abc", R),
+        ("Location", "/cb?access_token=abc", f"/cb?access_token={R}"),
+        ("Sec-WebSocket-Key", "dGhlIHNhbXBsZSBub25jZQ==", None),
+        ("Access-Control-Allow-Credentials", "true", None),
+        ("x-ratelimit-remaining-tokens", "149984", None),
+    ],
+)
+def test_headers(name, value, expected):
+    assert Redactor().named(name.encode(), value.encode()) == (expected or value)
+
+
+def test_command_lines():
+    argv = ["x", "--token", "a b", "-e", "PASSWORD=a b", "--api-key=abc", "-u", "me:pw", "file"]
+    expected = ["x", "--token", R, "-e", f"PASSWORD={R}", f"--api-key={R}", "-u", f"me:{R}", "file"]
+    assert Redactor().value(argv) == expected
+    assert Redactor().value(["--no-token", "--quiet", "token", "list"])[1::2] == ["--quiet", "list"]
+
+
+def test_structures():
+    value = {"vars": {"GH_TOKEN": "a b", "N": "1"}, "given": (Path("/given"), b"\xff", 1.5, None)}
+    expected = {"vars": {"GH_TOKEN": R, "N": "1"}, R: [f"/{R}", "\ufffd", 1.5, None]}
+    assert Redactor(["given"]).value(value) == expected
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.text(st.characters(exclude_categories=())), st.text(), st.text("XYZ019/+=", min_size=8))
+def test_any_text_becomes_json_without_the_secret(before, after, secret):
+    assert secret.encode() not in orjson.dumps(Redactor([secret]).value([before + secret + after]))
+
+
+@pytest.mark.parametrize(
+    "unit",
+    [
+        "eyJ",
+        "eyJaaaaaaaa.",
+        "token=",
+        "auth=/",
+        'auth="/',
+        "://a:",
+        "-u a",
+        "sk-",
+        "token: [",
+        "\\",
+    ],
+)
+def test_repetition_does_not_take_quadratic_time(unit):
+    """A quadratic search of this text would outlast the suite's time limit."""
+    assert text("password" + unit * 100_000 + "\npassword=abc").endswith(f"\npassword={R}")
