@@ -1,0 +1,199 @@
+"""A connection from the sandbox: finds out what it carries, and serves it as that."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from mitmproxy.proxy.layers.http._events import RequestHeaders
+
+from ..errors import CrenelError
+from ..policy.hosts import normalise
+from ..policy.request import Request
+from ..policy.rules import rule_line
+from . import heads, pipe, replies
+from .channel import Channel
+from .ledger import Entry
+from .leg import ClientLeg
+from .peer import Peer
+from .pool import Pool
+from .services import Services
+from .sniff import Opening, sniff
+from .stream import Caller, Stream
+from .target import Refusal, Target
+from .tls import describe
+
+# How long a silent client has before it is taken to be waiting for the server to speak.
+SILENCE = 1
+# The same where a rule allows HTTP, so that a client which connects ahead of need is not cut off.
+SILENCE_IF_HTTP = 10
+# A client that dislikes a certificate after the handshake hangs up at once.
+HANG_UP_WINDOW = 1
+
+_WEB_PORTS = (80, 443)
+_NOT_A_PROXY_REQUEST = (
+    "This is Crenel's proxy. It takes CONNECT, or an http or https URL in full.\n"
+)
+
+
+class Arrival:
+    def __init__(self, services: Services, channel: Channel) -> None:
+        self._services = services
+        self._ledger = services.ledger
+        self._channel = channel
+        self._server_name: str | None = None
+
+    async def serve(self, target: Target | None) -> None:
+        """Without a target, the client has connected to the proxy itself."""
+        target = target or await self._serve_http(None, http2=False)
+        if target is None:
+            return
+        try:
+            if self._allows(_raw(target)):
+                await self._relay(target)
+            else:
+                await self._open(target)
+        except Exception as error:
+            self._refuse(target, "fault", f"the proxy failed: {error!r}")
+            self._channel.abort()
+
+    async def _open(self, target: Target) -> None:
+        opening = await self._listen(target)
+        if opening and opening.kind == "tls":
+            self._server_name = opening.server_name
+            target = target._replace(tls=True)
+            opening = await self._shake_hands(target)
+        if opening is None:
+            self._channel.close()
+        elif opening.kind in ("http1", "http2"):
+            await self._serve_http(target, http2=opening.kind == "http2")
+        else:
+            await self._relay(target)
+
+    async def _listen(self, target: Target) -> Opening | None:
+        """None if the client leaves without a word."""
+        channel = self._channel
+        opening: Opening | None = None
+
+        def recognised() -> Opening | None:
+            nonlocal opening
+            return (opening := sniff(channel.inbox))
+
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._patience(target)):
+                if not await channel.until(recognised) and not channel.inbox:
+                    return None
+        return opening or Opening("other")
+
+    def _patience(self, target: Target) -> float | None:
+        if target.port in _WEB_PORTS or (self._channel.tls and self._channel.tls.protocol):
+            return None
+        is_web = self._allows(Request(target.host, target.port, "http", "GET", "/"))
+        return SILENCE_IF_HTTP if is_web else SILENCE
+
+    async def _shake_hands(self, target: Target) -> Opening | None:
+        # A wrong server name gets its certificate, so that the client can read why it is refused.
+        name = target.host
+        with suppress(CrenelError):
+            name = normalise(self._server_name or name)
+        try:
+            await self._channel.start_tls(self._services.contexts.accept(name))
+        except OSError as error:
+            self._distrusted(target, f"the TLS handshake with the client failed: {describe(error)}")
+            return None
+        shaken = time.monotonic()
+        opening = await self._listen(target)
+        if opening:
+            self._services.trusted.add(target)
+        elif time.monotonic() - shaken < HANG_UP_WINDOW and target not in self._services.trusted:
+            self._distrusted(target, "the client hung up right after the TLS handshake")
+        return opening
+
+    def _distrusted(self, target: Target, what: str) -> None:
+        line = rule_line(_raw(target))
+        advice = f"If it pins certificates or has its own roots, `{line}` passes it through unread"
+        self._refuse(target, "tls_handshake", f"{what}. {advice}")
+
+    async def _serve_http(self, target: Target | None, *, http2: bool) -> Target | None:
+        """Serves requests until the connection closes, or returns where a CONNECT asks to go."""
+        peer = Peer(self._channel, serves=True, http2=http2)
+        pool = Pool(self._services.dialler, self._services.spares, http2=http2)
+        caller = Caller(self._services, peer, pool, self._server_name)
+        closed = asyncio.Event()
+        tunnel: Target | None = None
+
+        def on_request(head: RequestHeaders) -> None:
+            nonlocal tunnel
+            named = target or heads.named_target(head.request)
+            if named and (target or head.request.data.method != b"CONNECT"):
+                Stream(caller, head, named).handle(head)
+                return
+            leg = ClientLeg(peer, head)
+            if tunnel := named:
+                leg.head(replies.bare(200), bodiless=True)
+                peer.detach()
+            else:
+                leg.reply(*replies.explain(head.request, 400, _NOT_A_PROXY_REQUEST))
+                peer.close()
+
+        peer.on_request, peer.on_close = on_request, closed.set
+        try:
+            peer.start()
+            await closed.wait()
+        finally:
+            pool.close()
+        if peer.fault:
+            self._malformed(target, peer.fault)
+        return tunnel
+
+    async def _relay(self, target: Target) -> None:
+        entry = Entry.raw(self._ledger, _raw(target))
+        try:
+            passes = entry.ask()
+            if passes is None:
+                passes = await self._wait_for_answer(entry)
+            if passes:
+                server = await self._services.dialler.dial(target, (), as_is=True)
+                pipe.join(self._channel, server, entry)
+                return
+        except Refusal as refusal:
+            entry.refuse(refusal.guard, str(refusal))
+        except OSError as error:
+            entry.upstream_failed(describe(error))
+        except Exception as error:
+            entry.refuse("fault", f"the proxy failed: {error!r}")
+        entry.finish()
+        self._channel.flush()
+        self._channel.abort()
+
+    async def _wait_for_answer(self, entry: Entry) -> bool:
+        answer = asyncio.ensure_future(entry.answer())
+        gone = asyncio.ensure_future(self._until_client_leaves())
+        try:
+            await asyncio.wait((answer, gone), return_when=asyncio.FIRST_COMPLETED)
+            return answer.done() and answer.result()
+        finally:
+            answer.cancel()
+            gone.cancel()
+
+    async def _until_client_leaves(self) -> None:
+        await self._channel.until(lambda: False)
+        if self._channel.inbox:  # It may have said its piece, and be waiting for the reply.
+            await self._channel.until_lost()
+
+    def _allows(self, request: Request) -> bool:
+        return self._ledger.gate.policy.decide(request).action == "allow"
+
+    def _refuse(self, target: Target, guard: str, reason: str) -> None:
+        entry = Entry.raw(self._ledger, _raw(target))
+        entry.refuse(guard, reason)
+        entry.finish()
+
+    def _malformed(self, target: Target | None, fault: str) -> None:
+        recorder = self._ledger.recorder
+        where = target.authority if target else "the proxy"
+        message = f"dropped a connection to {where}: {recorder.redactor.text(fault)[:200]}"
+        recorder.event("warn", "mitm", "net.malformed", message)
+
+
+def _raw(target: Target) -> Request:
+    return Request(target.host, target.port, "tcp")

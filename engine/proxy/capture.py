@@ -1,0 +1,67 @@
+"""The first bytes of a body, kept for the record while the rest streams past."""
+
+import sys
+import zlib
+from collections.abc import Sequence
+
+import brotli  # pyright: ignore[reportMissingTypeStubs]
+
+from ..record.exchange import CAPTURE_LIMIT, Message
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+# Zstandard yields nothing until it has a whole block, which may take 128 KB.
+ENCODED_LIMIT = 144 * 1024
+# The largest window that HTTP allows Zstandard, 8 MB (RFC 9659).
+_ZSTD_OPTIONS: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 23}
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+
+
+class Capture:
+    def __init__(self) -> None:
+        self._headers: Sequence[tuple[bytes, bytes]] = ()
+        self._encoding = b""
+        self._kept = bytearray()
+        self._limit = CAPTURE_LIMIT
+        self.size = 0
+
+    def begin(self, headers: Sequence[tuple[bytes, bytes]]) -> None:
+        self._headers = headers
+        for name, value in headers:
+            if name.lower() == b"content-encoding":
+                self._encoding, self._limit = value.lower(), ENCODED_LIMIT
+
+    def feed(self, data: bytes) -> None:
+        if self.size < self._limit:
+            self._kept += data[: self._limit - self.size]
+        self.size += len(data)
+
+    def count(self, data: bytes) -> None:
+        """For raw bytes, which are not kept: redaction could not find the secrets in them."""
+        self.size += len(data)
+
+    def message(self) -> Message:
+        head = bytes(self._kept)
+        if self._encoding and head:
+            head = _decompress(self._encoding, head, CAPTURE_LIMIT + 1)
+        cut = len(head) > CAPTURE_LIMIT or self.size > len(self._kept)
+        return Message(self._headers, head[:CAPTURE_LIMIT], self.size, cut)
+
+
+def _decompress(encoding: bytes, data: bytes, limit: int) -> bytes:
+    """Stops at about `limit` bytes. What cannot be decompressed is returned as it was sent."""
+    try:
+        match encoding:
+            case b"gzip" | b"x-gzip" | b"deflate":
+                return zlib.decompressobj(_GZIP_OR_ZLIB).decompress(data, limit)
+            case b"br":
+                return brotli.Decompressor().process(data, output_buffer_limit=limit)  # pyright: ignore
+            case b"zstd":
+                return zstd.ZstdDecompressor(options=_ZSTD_OPTIONS).decompress(data, limit)
+            case _:
+                return data
+    except (zlib.error, brotli.error, zstd.ZstdError):  # pyright: ignore
+        return data

@@ -1,0 +1,105 @@
+"""Checks on the head of a request, and the changes that a head needs on its way through."""
+
+import re
+
+from mitmproxy import http
+from mitmproxy.net.http.validate import validate_headers
+
+from ..errors import CrenelError
+from ..policy.hosts import split_destination
+from .chain import Gateway
+from .target import Refusal, Target
+
+_METHOD = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_PATH = re.compile(rb"\*|/[^\x00-\x20\x7f]*")
+_BREAKS_A_LINE = re.compile(rb"[\x00\r\n]")
+_FOR_THE_PROXY = {b"proxy-authorization", b"proxy-connection"}
+# After an upgrade to these, further requests would pass unseen.
+_CARRIES_HTTP = re.compile(rb"h2|http/|tls/", re.IGNORECASE)
+_IDEMPOTENT = {b"GET", b"HEAD", b"OPTIONS"}
+
+
+def values(message: http.Message, name: bytes) -> list[bytes]:
+    """Several times faster than a look-up in `message.headers`. `name` is in lower case."""
+    return [value for key, value in message.data.headers.fields if key.lower() == name]
+
+
+def is_repeatable(request: http.Request, has_body: bool) -> bool:
+    return not has_body and request.data.method in _IDEMPOTENT
+
+
+def named_target(request: http.Request) -> Target | None:
+    """Where a request that is addressed to the proxy wants to go."""
+    data = request.data
+    try:
+        host, port = split_destination(data.authority.decode())
+    except (CrenelError, UnicodeDecodeError):
+        return None
+    if data.scheme not in (b"http", b"https", b""):
+        return None
+    return Target(host, port or data.port, data.scheme == b"https")
+
+
+def check(request: http.Request, target: Target, server_name: str | None) -> None:
+    """Raises `Refusal` unless the request can be read in one way only, and names only `target`."""
+    data = request.data
+    try:
+        validate_headers(request)
+    except ValueError as error:
+        raise Refusal("malformed", f"the request is malformed: {error}") from None
+    if data.method.upper() == b"CONNECT":
+        raise Refusal("malformed", "CONNECT can only be sent to the proxy itself, over HTTP/1")
+    if not _METHOD.fullmatch(data.method) or not _PATH.fullmatch(data.path):
+        raise Refusal("malformed", "the request's method or path is malformed")
+    if _BREAKS_A_LINE.search(b"".join([value for _, value in data.headers.fields])):
+        raise Refusal("malformed", "a header's value holds a line break or NUL")
+    hosts = values(request, b"host")
+    if len(hosts) > 1:
+        raise Refusal("malformed", "the request has more than one Host header")
+    if hosts:
+        _agree("Host header", hosts[0].decode(errors="replace"), target)
+    if data.authority:
+        _agree("URL", data.authority.decode(errors="replace"), target)
+    if server_name:
+        _agree("TLS server name", server_name, target)
+
+
+def _agree(what: str, claim: str, target: Target) -> None:
+    if claim == target.host or claim == target.authority:
+        return
+    try:
+        if split_destination(claim) in ((target.host, None), (target.host, target.port)):
+            return
+    except CrenelError:
+        pass
+    reason = f"the {what} names {claim[:255]}, but the connection is to {target.authority}"
+    raise Refusal("host_mismatch", reason)
+
+
+def address(request: http.Request, target: Target) -> None:
+    """Makes a checked request one for the server itself."""
+    data = request.data
+    unwanted = _FOR_THE_PROXY
+    if any(map(_CARRIES_HTTP.search, values(request, b"upgrade"))):
+        unwanted = unwanted | {b"upgrade", b"http2-settings", b"connection"}
+    fields = tuple([field for field in data.headers.fields if field[0].lower() not in unwanted])
+    data.scheme = target.scheme.encode()
+    if not request.is_http2:
+        data.authority = b""
+    if not data.authority and not values(request, b"host"):
+        fields = ((b"Host", target.authority.encode()), *fields)
+    data.headers.fields = fields
+
+
+def via(gateway: Gateway, request: http.Request, target: Target) -> http.Request:
+    """A copy in the form that a company's proxy takes plain HTTP in."""
+    request = request.copy()
+    request.data.authority = target.authority.encode()
+    request.data.headers.fields += gateway.headers
+    return request
+
+
+def frame_for_http1(message: http.Message) -> None:
+    """HTTP/2 marks a body's end by itself. HTTP/1 needs a length or chunks."""
+    if not values(message, b"content-length"):
+        message.headers["transfer-encoding"] = "chunked"

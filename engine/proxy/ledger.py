@@ -1,0 +1,131 @@
+"""Follows each request from its decision to its one line in the record."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from ..control.messages import InFlight
+from ..policy.request import Request
+from ..record.exchange import Exchange
+from ..record.spans import OpenSpan
+from ..record.writer import Recorder
+from .capture import Capture
+from .decision import Decision
+from .gate import Gate
+
+# Most requests end sooner, and are written once only.
+ANNOUNCE_AFTER = 0.5
+
+
+class Ledger:
+    def __init__(
+        self, gate: Gate, recorder: Recorder, parent_span: str, on_change: Callable[[], None]
+    ) -> None:
+        self.gate = gate
+        self.recorder = recorder
+        self.parent_span = parent_span
+        self.on_change = on_change
+        self.open: set[Entry] = set()
+        self.announced: dict[Entry, InFlight] = {}
+
+    def close(self) -> None:
+        for entry in sorted(self.open, key=lambda entry: entry.exchange.span.start):
+            entry.finish("the run ended first")
+
+
+class Entry:
+    """One request or raw connection. It counts as denied until a decision says otherwise."""
+
+    def __init__(self, ledger: Ledger, request: Request, url: str, protocol: str) -> None:
+        self._ledger = ledger
+        self.request = request
+        span = OpenSpan("network/request", ledger.parent_span)
+        method = request.method or "TCP"
+        self.exchange = Exchange(span, method, url, request.host, request.port, protocol)
+        self.sent, self.received = Capture(), Capture()
+        self.finished = False
+        self._held: asyncio.Future[Decision] | None = None
+        self._since = time.monotonic()
+        self._passed = False
+        self._timer = asyncio.get_running_loop().call_later(ANNOUNCE_AFTER, self._announce)
+        ledger.open.add(self)
+
+    @classmethod
+    def raw(cls, ledger: Ledger, request: Request) -> "Entry":
+        return cls(ledger, request, f"tcp://{request.destination}", "TCP")
+
+    def ask(self) -> bool | None:
+        """Whether the request passes. None means held: await `answer`."""
+        decision = self._ledger.gate.decide(self.request)
+        if isinstance(decision, Decision):
+            return self._note(decision)
+        self._held = decision
+        return None
+
+    async def answer(self) -> bool:
+        assert self._held
+        decision = await self._held
+        self._end_hold()
+        return self._note(decision)
+
+    def refuse(self, guard: str, reason: str) -> None:
+        self._note(self._ledger.gate.refuse(self.request, guard, reason))
+
+    def responded(self, status: int) -> None:
+        self.exchange.status = status
+        if summary := self._ledger.announced.get(self):
+            summary["status"] = status
+            self._ledger.on_change()
+
+    def upstream_failed(self, reason: str) -> str:
+        """Records the event, and returns its message."""
+        request = self.request
+        message = self.exchange.error = f"{request.destination} failed: {reason}"
+        if not self.finished:
+            data = {"host": request.host, "port": request.port, "error": reason}
+            self._ledger.recorder.event("warn", "proxy", "net.upstream_error", message, **data)
+        return message
+
+    def finish(self, error: str | None = None) -> None:
+        if self.finished:
+            return
+        self.finished = True
+        self._timer.cancel()
+        exchange = self.exchange
+        if self._held:
+            self._end_hold()
+            exchange.trace["reason"] = "the request ended while it waited for an answer"
+        if self._passed:
+            exchange.trace["upstream_ms"] = self._lap()
+        exchange.error = exchange.error or error
+        exchange.request, exchange.response = self.sent.message(), self.received.message()
+        self._write()
+
+    def _write(self) -> None:
+        ledger, exchange = self._ledger, self.exchange
+        ledger.open.discard(self)
+        ledger.recorder.exchange(exchange)
+        message = f"{exchange.method} {exchange.url} {exchange.status or '-'}"
+        ledger.recorder.event("trace", "mitm", "net.request", message, span_id=exchange.span.id)
+        if ledger.announced.pop(self, None):
+            ledger.on_change()
+
+    def _note(self, decision: Decision) -> bool:
+        self.exchange.outcome = decision.outcome
+        self.exchange.trace.update(decision.trace)
+        self._passed = decision.passes
+        return self._passed
+
+    def _end_hold(self) -> None:
+        if self._held:
+            self._held.cancel()
+            self._held = None
+            self.exchange.trace["held_ms"] = self._lap()
+
+    def _lap(self) -> float:
+        since, self._since = self._since, time.monotonic()
+        return round((self._since - since) * 1000, 1)
+
+    def _announce(self) -> None:
+        self._ledger.announced[self] = self._ledger.recorder.in_flight(self.exchange)
+        self._ledger.on_change()

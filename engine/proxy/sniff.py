@@ -1,0 +1,46 @@
+"""Tells from a client's first bytes what it speaks."""
+
+import re
+from typing import Literal, NamedTuple
+
+from mitmproxy.proxy.layers.tls import parse_client_hello
+
+from .tls import HTTP1, HTTP2
+
+# Longer than any ClientHello, and than any request line that a server would take.
+SNIFF_LIMIT = 64 * 1024
+
+_HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n"
+_REQUEST_LINE = re.compile(rb"[A-Za-z_-]{1,32} [^ \r\n]+ HTTP/1\.[01]\r?\n")
+_START_OF_ONE = re.compile(rb"[A-Z_-]{1,32}(?: [^ \r\n]*(?: [HTP/.012]{0,8}\r?)?)?")
+_TLS_HANDSHAKE = b"\x16\x03"
+_HTTP_OFFERS = {HTTP1.encode(), HTTP2.encode(), b"http/1.0"}
+
+
+class Opening(NamedTuple):
+    kind: Literal["tls", "http1", "http2", "other"]
+    server_name: str | None = None
+
+
+def sniff(data: bytes) -> Opening | None:
+    """None means that more bytes are needed."""
+    if _REQUEST_LINE.match(data):
+        return Opening("http1")
+    if data.startswith(_HTTP2_PREFACE):
+        return Opening("http2")
+    if _TLS_HANDSHAKE.startswith(data[:2]):
+        if opening := _hello(data):
+            return opening
+    elif not _START_OF_ONE.fullmatch(data):
+        return Opening("other")
+    return Opening("other") if len(data) > SNIFF_LIMIT else None
+
+
+def _hello(data: bytes) -> Opening | None:
+    try:
+        if (hello := parse_client_hello(data)) is None:
+            return None
+        offers, name = hello.alpn_protocols, hello.sni
+    except ValueError:
+        return Opening("other")
+    return Opening("other" if offers and _HTTP_OFFERS.isdisjoint(offers) else "tls", name)

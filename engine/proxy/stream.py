@@ -1,0 +1,232 @@
+"""One HTTP request: its decision, its way to the server, and the response's way back.
+
+Whatever reads or changes traffic belongs in `_send_head`, `_request_part`, `_response_head` and
+`_response_part`. Nothing reaches the first of these before the gate has passed the request.
+"""
+
+import asyncio
+from dataclasses import dataclass
+
+from mitmproxy import http
+from mitmproxy.net.http.validate import validate_headers
+from mitmproxy.proxy.layers.http import _events as ev
+from mitmproxy.proxy.layers.http._base import HttpEvent
+
+from ..policy.request import Request
+from ..text import inert
+from . import heads, pipe, replies
+from .chain import turned_away
+from .layers import is_interim
+from .ledger import Entry
+from .leg import ClientLeg, ServerLeg
+from .peer import Peer
+from .pool import Pool
+from .services import Services
+from .target import Refusal, Target
+from .tls import describe
+
+type RequestPart = ev.RequestData | ev.RequestTrailers | ev.RequestEndOfMessage
+type ResponsePart = ev.ResponseData | ev.ResponseTrailers | ev.ResponseEndOfMessage
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """The client connection that a request came on."""
+
+    services: Services
+    peer: Peer
+    pool: Pool
+    server_name: str | None
+
+
+class Stream:
+    def __init__(self, caller: Caller, head: ev.RequestHeaders, target: Target) -> None:
+        self._caller = caller
+        self._target = target
+        self._request = request = head.request
+        self._has_body = not head.end_stream
+        self._repeatable = heads.is_repeatable(request, self._has_body)
+        self._client = ClientLeg(caller.peer, head)
+        self._server = ServerLeg()
+        self._task: asyncio.Task[None] | None = None
+        self._retried = False
+        self._over = False
+        method = request.data.method.decode(errors="replace")
+        path = request.data.path.decode(errors="backslashreplace")
+        self._entry = Entry(
+            caller.services.ledger,
+            Request(target.host, target.port, "http", method, path.partition("?")[0]),
+            f"{target.scheme}://{target.authority}{path}",
+            "HTTP/2" if caller.peer.http2 else "HTTP/1.1",
+        )
+        self._entry.sent.begin(request.data.headers.fields)
+        caller.peer.streams[head.stream_id] = self
+
+    def handle(self, event: HttpEvent) -> None:
+        try:
+            match event:
+                case ev.ResponseData() | ev.ResponseEndOfMessage() | ev.ResponseTrailers():
+                    self._response_part(event)
+                case ev.RequestData() | ev.RequestEndOfMessage() | ev.RequestTrailers():
+                    self._request_part(event)
+                case ev.RequestHeaders():
+                    self._begin()
+                case ev.ResponseHeaders():
+                    self._response_head(event.response, event.end_stream)
+                case ev.ResponseProtocolError():
+                    self._server_failed(event.message)
+                case _:
+                    self._finish(None if self._client.answered else "the client went away")
+        except Exception as error:
+            self._stop(error)
+
+    def regulate(self) -> None:
+        self._client.throttle(self._server.congested)
+        self._server.throttle(self._client.congested)
+
+    def _begin(self) -> None:
+        heads.check(self._request, self._target, self._caller.server_name)
+        heads.address(self._request, self._target)
+        passes = self._entry.ask()
+        if passes is False:
+            self._deny()
+        elif passes and (peer := self._caller.pool.take(self._target, repeatable=self._repeatable)):
+            self._send_head(peer)
+        else:
+            self._task = self._caller.services.spawn(self._pursue(held=passes is None))
+
+    async def _pursue(self, *, held: bool) -> None:
+        """The slow way to a server: by an approval, a new connection, or both."""
+        pool = self._caller.pool
+        try:
+            if held and not await self._entry.answer():
+                self._deny()
+                return
+            peer = pool.take(self._target, repeatable=False) if held else None
+            self._send_head(peer or await pool.open(self._target, any_version=self._retried))
+        except OSError as error:
+            self._fail(describe(error))
+        except Exception as error:
+            self._stop(error)
+
+    def _send_head(self, peer: Peer) -> None:
+        request, target = self._request, self._target
+        if (peer.http2 or request.is_http2) and request.headers.pop("expect", None):
+            self._client.interim(replies.bare(100))  # mitmproxy drops HTTP/2's interim responses.
+        if not (target.tls or peer.http2) and (
+            gateway := self._caller.services.dialler.gateway_for(target)
+        ):
+            request = heads.via(gateway, request, target)
+        self._server.open(peer, self, request, self._has_body)
+        self.regulate()
+
+    def _request_part(self, event: RequestPart) -> None:
+        if isinstance(event, ev.RequestData):
+            self._entry.sent.feed(event.data)
+            self._server.data(event.data)
+            self.regulate()
+        elif isinstance(event, ev.RequestTrailers):
+            self._server.trailers(event.trailers)
+        else:
+            self._client.asked = True
+            self._server.end()
+            if self._client.answered:
+                self._finish()
+
+    def _response_head(self, response: http.Response, bodiless: bool) -> None:
+        status = response.status_code
+        try:
+            validate_headers(response)
+        except ValueError as error:
+            self._fail(f"its response is malformed: {error}")
+            return
+        if is_interim(status):
+            self._client.interim(response)
+        elif status == 101 and not (self._client.asked and heads.values(self._request, b"upgrade")):
+            self._fail("it switched protocols unasked")
+        elif status == 407 and self._caller.services.dialler.gateway_for(self._target):
+            self._fail(turned_away(status))
+        else:
+            self._respond(response, bodiless)
+
+    def _respond(self, response: http.Response, bodiless: bool) -> None:
+        self._entry.received.begin(response.data.headers.fields)
+        self._entry.responded(response.status_code)
+        self._client.head(response, bodiless)
+
+    def _response_part(self, event: ResponsePart) -> None:
+        if isinstance(event, ev.ResponseData):
+            self._entry.received.feed(event.data)
+            self._client.data(event.data)
+            self.regulate()
+        elif isinstance(event, ev.ResponseTrailers):
+            self._client.trailers(event.trailers)
+        elif self._entry.exchange.status == 101:
+            self._upgrade()
+        elif self._client.began:  # An interim response has an end too.
+            self._server.answered = True
+            self._client.end(ragged=self._server.ragged)
+            if self._client.asked:
+                self._finish()
+
+    def _upgrade(self) -> None:
+        assert self._server.peer
+        self._over = True
+        if b"websocket" in map(bytes.lower, heads.values(self._request, b"upgrade")):
+            self._entry.exchange.protocol = "WebSocket"
+        server = self._server.peer.detach()
+        pipe.join(self._caller.peer.detach(), server, self._entry)
+
+    def _server_failed(self, reason: str) -> None:
+        if self._client.answered:
+            self._finish()
+        elif self._repeatable and self._server.may_retry and not self._client.began:
+            if self._retried:
+                self._fail(reason)
+                return
+            self._retried = True
+            self._server.close()
+            self._server = ServerLeg()
+            self._server.end()
+            self._task = self._caller.services.spawn(self._pursue(held=False))
+        else:
+            self._fail(reason)
+
+    def _fail(self, reason: str) -> None:
+        self._reply(502, f"Crenel: {inert(self._entry.upstream_failed(reason))}\n")
+
+    def _stop(self, error: Exception) -> None:
+        """A guard's refusal, or a fault in the proxy, which denies too."""
+        if isinstance(error, Refusal):
+            self._entry.refuse(error.guard, str(error))
+        elif self._server.peer:
+            self._fail(f"the proxy failed: {error!r}")
+            return
+        else:
+            self._entry.refuse("fault", f"the proxy failed: {error!r}")
+        self._deny()
+
+    def _deny(self) -> None:
+        entry = self._entry
+        self._reply(403, replies.denial(entry.request.destination, entry.exchange.trace))
+
+    def _reply(self, status: int, text: str) -> None:
+        if self._client.began:
+            self._finish()
+            return
+        response, body = replies.explain(self._request, status, text)
+        self._entry.received.begin(response.data.headers.fields)
+        self._entry.received.feed(body)
+        self._entry.responded(status)
+        self._client.reply(response, body)
+        self._finish()
+
+    def _finish(self, error: str | None = None) -> None:
+        if self._over:
+            return
+        self._over = True
+        self._entry.finish(error)
+        if self._task:
+            self._task.cancel()
+        self._server.close()
+        self._client.close()

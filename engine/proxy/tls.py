@@ -1,0 +1,129 @@
+"""TLS over memory buffers, and the cached contexts for both sides of the proxy."""
+
+import os
+import ssl
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+from ..errors import CrenelError
+from .authority import Authority
+
+HTTP1, HTTP2 = "http/1.1", "h2"
+
+# The most plain text in one record (RFC 8446, section 5.1).
+RECORD_SIZE = 16384
+# A context costs a millisecond or two to make and some 20 KB to keep.
+CACHED_HOSTS = 256
+
+
+class Session:
+    """One TLS session. Its methods raise `ssl.SSLError`."""
+
+    def __init__(self, context: ssl.SSLContext, server_name: str | None = None) -> None:
+        """With a `server_name`, this end is the client."""
+        self._in, self._out = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._ssl = context.wrap_bio(self._in, self._out, server_name is None, server_name)
+        self.established = False
+        self.ended = False
+        """Whether the other end has sent close_notify."""
+
+    @property
+    def protocol(self) -> str | None:
+        return self._ssl.selected_alpn_protocol()
+
+    def decrypt(self, data: bytes) -> bytes:
+        self._in.write(data)
+        records: list[bytes] = []
+        try:
+            if not self.established:
+                self._ssl.do_handshake()
+                self.established = True
+            while self._in.pending and not self.ended:
+                records.append(self._ssl.read(RECORD_SIZE))
+                self.ended = not records[-1]
+        except ssl.SSLWantReadError:
+            pass
+        except ssl.SSLZeroReturnError:
+            self.ended = True
+        return b"".join(records)
+
+    def encrypt(self, data: bytes) -> bytes:
+        """What is to be sent: any handshake messages and alerts, then `data`."""
+        if data:
+            self._ssl.write(data)
+        return self._out.read()
+
+    def shut_down(self) -> None:
+        with suppress(ssl.SSLError):
+            self._ssl.unwrap()
+
+
+class Contexts:
+    def __init__(self, authority: Authority, upstream_ca: Path | None) -> None:
+        self._authority = authority
+        self._server = lru_cache(CACHED_HOSTS)(self._make_server)
+        self._client = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        # A company's CA is often an intermediate.
+        self._client.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        if upstream_ca:
+            try:
+                self._client.load_verify_locations(upstream_ca)
+            except OSError as error:
+                raise CrenelError(
+                    f"cannot load upstream_ca {upstream_ca}: {describe(error)}. "
+                    "It must be a file of PEM certificates."
+                ) from None
+
+    def accept(self, host: str) -> Session:
+        """A session in which the proxy stands in for `host`."""
+        return Session(self._server(host))
+
+    def connect(self, host: str, protocols: Sequence[str]) -> Session:
+        # OpenSSL copies the list into each new session, so one context serves every offer.
+        self._trusting.set_alpn_protocols(protocols)
+        return Session(self._trusting, host)
+
+    @cached_property
+    def _trusting(self) -> ssl.SSLContext:
+        self._client.load_default_certs()
+        return self._client
+
+    def _make_server(self, host: str) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        # In order of preference: HTTP/1.1 is several times faster to relay.
+        context.set_alpn_protocols([HTTP1, HTTP2])
+        context.num_tickets = 1
+        certificate = self._authority.issue(host).public_bytes(Encoding.PEM)
+        key = self._authority.leaf_key.private_bytes(
+            Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()
+        )
+        with _piped(certificate) as certificate_path, _piped(key) as key_path:
+            context.load_cert_chain(certificate_path, key_path)
+        return context
+
+
+def describe(error: BaseException) -> str:
+    """A network or TLS error in a few plain words."""
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted ({error.verify_message})"
+    if isinstance(error, ssl.SSLError):
+        return str(error.reason or error).lower().replace("_", " ")
+    if isinstance(error, OSError) and error.errno:
+        return (os.strerror(error.errno) if error.errno > 0 else str(error.strerror)).lower()
+    return "timed out" if isinstance(error, TimeoutError) else str(error)
+
+
+@contextmanager
+def _piped(content: bytes) -> Generator[str]:
+    """A path to read `content` from, since `ssl` loads keys by path and they must stay off disk."""
+    reader, writer = os.pipe()
+    try:
+        with open(writer, "wb") as file:
+            file.write(content)
+        yield f"/dev/fd/{reader}"
+    finally:
+        os.close(reader)
