@@ -34,7 +34,7 @@ def configure(parser: ArgumentParser) -> None:
     listing.add_filter_options(parser)
     add("--after", type=count, metavar="SEQ", help="start after this entry")
     add("--before", type=count, metavar="SEQ", help="end before this entry; -n counts back from it")
-    add("-n", "--limit", type=count, metavar="N", help="at most N entries (default: all)")
+    add("-n", "--limit", type=listing.limit, metavar="N", help="list at most N entries")
     add_output_option(parser)
 
 

@@ -1,5 +1,6 @@
 """The filters and the rows that `audit --list` and `audit search` share."""
 
+import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from datetime import UTC, datetime, timedelta
 
@@ -8,7 +9,7 @@ from ...engine.audit.format import TYPES, Entry
 from ...engine.clock import ago, timestamp
 from ...engine.errors import CrenelError
 from ...engine.text import clip, inert, plain_line
-from ..output import print_json
+from ..output import count, print_json
 
 # A matching line can be a quarter of a megabyte; a summary is shorter than this.
 _LINE_WIDTH = 200
@@ -41,6 +42,11 @@ def row(entry: Entry, line: str, seq_width: int) -> str:
 def print_entry(run_id: str, entry: Entry, line: str) -> None:
     found = {} if line is entry.summary else {"match": line}
     print_json({"run": run_id, **entry._asdict(), **found})
+
+
+def limit(text: str) -> int:
+    """An argument type for a number of rows."""
+    return min(count(text), sys.maxsize)
 
 
 def _types(text: str) -> list[str]:

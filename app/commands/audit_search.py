@@ -11,7 +11,7 @@ from ...engine.audit.format import Entry
 from ...engine.errors import CrenelError
 from ...engine.record.runs import Run, all_runs
 from ..messages import say
-from ..output import add_output_option, count, paint
+from ..output import add_output_option, paint
 from . import audit_listing as listing
 from .audit_progress import showing_progress
 
@@ -27,7 +27,14 @@ def configure(parser: ArgumentParser) -> None:
     add("words", nargs="?", metavar="TEXT", help="the same as --text")
     listing.add_filter_options(parser)
     add("--after", type=_cursor, metavar="RUN:SEQ", help="go on after this row of an earlier page")
-    add("-n", "--limit", type=count, default=PAGE, metavar="N", help="rows (default: %(default)s)")
+    add(
+        "-n",
+        "--limit",
+        type=listing.limit,
+        default=PAGE,
+        metavar="N",
+        help="at most N rows (default: %(default)s)",
+    )
     add_output_option(parser)
 
 
