@@ -17,9 +17,10 @@ LISTED_LIMIT = 10
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run's name, id or prefix")
-    target = parser.add_mutually_exclusive_group(required=True)
-    target.add_argument("destination", metavar="HOST[:PORT]", nargs="?", help="as `pending` shows")
-    target.add_argument("--undo", action="store_true", help="take back the run's last answer")
+    # With `nargs="?"`, Python 3.13.0's argparse loses a destination that follows an option.
+    destination = parser.add_argument("destination", metavar="HOST[:PORT]", help="see `pending`")
+    destination.required = False
+    parser.add_argument("--undo", action="store_true", help="take back the last answer; no HOST")
     parser.add_argument(
         "--scope",
         choices=get_args(Scope.__value__),
@@ -32,10 +33,14 @@ def configure(parser: ArgumentParser) -> None:
         default="host",
         help="the host (the default), its wildcard, or the question's method and path",
     )
-    parser.add_argument("--reference", default="", help="a note for the record, such as a ticket")
+    parser.add_argument(
+        "--reference", metavar="TEXT", default="", help="a note for the record, such as a ticket"
+    )
 
 
 def answer(args: Namespace, *, allow: bool) -> int:
+    if args.undo == (args.destination is not None):
+        raise CrenelError("give either HOST[:PORT] or --undo. See `crenel pending`")
     run_id = runs.find(args.run).id
     say(client.undo(run_id) if args.undo else client.answer(run_id, _compose(run_id, args, allow)))
     return 0
