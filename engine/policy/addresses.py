@@ -5,7 +5,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from .policy import Policy
 from .request import Request
 from .rules import Rule
-from .targets import WEB_PORTS, Target
+from .targets import Target
 
 type Address = IPv4Address | IPv6Address
 
@@ -41,7 +41,7 @@ def address_refusal(policy: Policy, host: str, port: int, address: str) -> str |
         return f"{subject} {kind}. No rule opens that"
     if _is_public(real) or _opted_in(policy, host, port):
         return None
-    rule = Rule("allow_private", (Target(host, None if port in WEB_PORTS else port),))
+    rule = Rule("allow_private", (Target.of(Request(host, port)),))
     return f"{subject} a private address. If you expect that, as on a VPN, add: {rule.text}"
 
 

@@ -11,6 +11,8 @@ from .url_paths import UrlPath
 
 type _Entry = tuple[int, Target, Rule]
 
+_UNREAD = ", which cannot be applied to a raw connection"
+
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
@@ -84,7 +86,7 @@ class Policy:
             return Verdict("allow", rule, f"allowed by {rule.text}")
         if rule := found.get("mute_hosts"):
             return Verdict("mute", rule, f"muted by {rule.text}")
-        return Verdict("unlisted", None, "no rule covers it")
+        return Verdict("unlisted", None, f"no allow_{request.kind} rule matches")
 
     def matching(self, request: Request) -> dict[str, Rule]:
         """For each action, the first rule that covers the request."""
@@ -101,9 +103,6 @@ class Policy:
             ):
                 found[rule.action] = rule
         return found
-
-
-_UNREAD = ", which cannot be applied to a raw connection"
 
 
 def _covers(rule: Rule, method: str, path: UrlPath | None) -> bool:

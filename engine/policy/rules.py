@@ -7,7 +7,7 @@ from ..errors import CrenelError
 from .hosts import wildcard_for
 from .located import located
 from .request import Request
-from .targets import WEB_PORTS, Target
+from .targets import Target
 from .url_paths import PathPattern, literal
 from .words import split_words, unknown
 
@@ -85,8 +85,7 @@ def rule_line(
     host = wildcard_for(request.host) if applies_to == "wildcard" else request.host
     if host is None:
         raise CrenelError(f"no wildcard is offered for {request.host}. Answer for the host")
-    on_the_web = request.kind == "http" and request.port in WEB_PORTS
-    targets = (Target(host, None if on_the_web else request.port),)
+    targets = (Target(host, Target.of(request).port),)
     action = f"allow_{request.kind}" if allow else "deny"
     if applies_to != "path":
         return Rule(action, targets).text

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ..errors import CrenelError
 from .hosts import bracketed, is_address, normalise, parse_port, split_port
+from .request import Request
 
 WEB_PORTS = (80, 443)
 _SCHEME = re.compile("^(?:https?|wss?)://", re.IGNORECASE)
@@ -32,6 +33,11 @@ class Target:
                 f'a rule takes one host, with any path as a word of its own: "{target}" "/PATH/**"'
             )
         return target
+
+    @classmethod
+    def of(cls, request: Request) -> "Target":
+        on_the_web = request.kind == "http" and request.port in WEB_PORTS
+        return cls(request.host, None if on_the_web else request.port)
 
     def covers_port(self, port: int) -> bool:
         return port in WEB_PORTS if self.port is None else self.port in (port, "*")

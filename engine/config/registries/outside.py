@@ -45,7 +45,9 @@ class Outside:
         return done.stdout, done.stderr
 
     def _mentions(self, value: str) -> bool:
-        return any(self._within(part) for part in value.split(os.pathsep) if part.startswith("/"))
+        paths = [part for part in value.split(os.pathsep) if part.startswith("/")]
+        named = any(f"{folder}/" in value for folder in self._writable)
+        return named or any(map(self._within, paths))
 
     def _within(self, path: str) -> bool:
         """Also true of a link that only passes through, since the sandbox can redirect it."""

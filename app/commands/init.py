@@ -1,0 +1,40 @@
+"""`crenel init`: writes a first `agent.yaml`, and a Dockerfile if asked."""
+
+import os
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from ...engine.config import starter
+from ...engine.config.trust import FILE_NAME, ProjectFile
+from ...engine.errors import CrenelError
+from ..messages import say
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "agent", nargs="?", choices=starter.AGENTS, help="the agent to run (default: a shell)"
+    )
+    parser.add_argument(
+        "--dockerfile",
+        action="store_true",
+        help=f"also write {starter.DOCKERFILE}, with the agent in it, and run in that image",
+    )
+
+
+def main(args: Namespace) -> int:
+    workspace = Path.cwd()
+    files = (
+        {starter.DOCKERFILE: starter.dockerfile(workspace, args.agent)} if args.dockerfile else {}
+    )
+    files[FILE_NAME] = starter.agent_yaml(workspace, args.agent, with_dockerfile=args.dockerfile)
+    for name in files:
+        if os.path.lexists(name):
+            raise CrenelError(f"{name} is already here. Edit it, or move it away first")
+    for name, text in files.items():
+        with open(name, "x", encoding="utf-8") as file:
+            file.write(text)
+    written = ProjectFile.read(workspace)
+    written.trust()
+    heading = f"wrote and trusted {' and '.join(reversed(files))}:"
+    say("\n".join([heading, *written.review(), "Next: crenel run"]))
+    return 0

@@ -1,0 +1,33 @@
+"""`crenel trust`: shows what `agent.yaml` grants, and accepts it."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from ...engine.config.trust import FILE_NAME, ProjectFile
+from ...engine.errors import CrenelError
+from ..messages import say
+from ..prompts import can_ask, confirm
+from ..trusting import review
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.epilog = (
+        "On a terminal it asks first. It prints the hash that `crenel run --trust=SHA256` takes."
+    )
+
+
+def main(args: Namespace) -> int:
+    file = ProjectFile.read(Path.cwd())
+    if file.digest is None and file.is_trusted:
+        raise CrenelError(f"this folder has no {FILE_NAME}. `crenel init` writes one")
+    if file.is_trusted or not can_ask():
+        say(review(file))
+    elif not confirm(review(file), "Accept this?", default=False):
+        say("not accepted")
+        return 1
+    if not file.is_trusted:
+        file.trust()
+        say("accepted")
+    if file.digest:
+        print(file.digest)
+    return 0
