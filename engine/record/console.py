@@ -13,6 +13,7 @@ _OVERLAP = 16 * 1024
 
 class ConsoleStream:
     def __init__(self, stream: Stream, redactor: Redactor) -> None:
+        self.lines = 0
         self._stream = stream
         self._redactor = redactor
         self._pending = bytearray()
@@ -59,6 +60,7 @@ class ConsoleStream:
         """One call encodes every line: indented JSON has a raw line end only between items."""
         head = f'{{"timestamp":"{timestamp()}","stream":"{self._stream}","line":'.encode()
         lines = text.decode(errors="replace").split("\n")
+        self.lines += len(lines)
         items = orjson.dumps(lines, option=orjson.OPT_INDENT_2)[len(b"[\n  ") : -len(b"\n]")]
         return b"".join((head, items.replace(b",\n  ", b"}\n" + head), b"}\n"))
 

@@ -23,9 +23,10 @@ _ENDS_A_NAME = re.compile(_NAME + rb"\Z")
 # Longer than any ending in `_NAME`.
 _ENDING_LIMIT = 24
 
-_COLOUR = rb"(?:\x1b\[[\d;]{0,24}m){0,4}+"
+_COLOUR = rb"(?:\x1b\[[\d;]{0,24}[mK]){0,4}+"
 _ASSIGNMENT = re.compile(
-    rb"%b%b(?:\\{0,7}[\"'])?%b(?P<sign>[ \t]{0,32}(?:=>|=(?!=)|:(?!:))%b[ \t]{0,32}+| (?!-))%b"
+    rb"%b%b(?:\\{0,7}[\"'])?%b"
+    rb"(?P<sign>[ \t]{0,32}(?:=>|=(?!=)|:(?!:))%b[ \t]{0,32}+| (?!-)|>(?=[^<\s]{1,256}</))%b"
     rb"(?P<quote>\\{0,7}[\"'])?" % (_NAME, *[_COLOUR] * 4)
 )
 _FLAG = re.compile(rb"(?<![\w-])--[\w-]*\Z")
@@ -38,6 +39,7 @@ _SAMPLE_SIZE = 100
 _BARE = re.compile(
     rb"(?:[^\s\x1b\"'`\\&;,]++|\\(?![nrt\\\"'])|[&;,](?![\s\"']|[\w.%-]{1,64}=|\Z))*+"
 )
+_ELEMENT = re.compile(rb"[^<]*+")
 _TO_LINE_END = re.compile(rb"[^\r\n\x1b\"'\\]*+")
 _COOKIES = re.compile(rb"(?:=\"[^\r\n\"]*+\"|[^\r\n\x1b\"'\\])*+")
 _QUOTED = {
@@ -53,7 +55,8 @@ _INNOCENT = re.compile(
     rb"|[\s*,;(){}\[\]]*"
 )
 _CODE = re.compile(rb"[\[{(<-]|[\w.]+[(\[]")
-_RANDOM = re.compile(rb"(?![/~.])(?:(?=\D*\d).{8}|[^.]{20})")
+_RANDOM = re.compile(rb"(?![/~.])(?:(?=[^\d\s]*\d)\S{8}|[^.\s]{20})")
+_PAIR = re.compile(rb"[\w.-]+=")
 _COUNT = re.compile(rb"\d{1,5}[)}\]]*")
 
 
@@ -73,7 +76,7 @@ def find_value(data: bytes, at: int, found: list[tuple[int, int]]) -> int:
         return at
     pattern = _value_pattern(match)
     sample = data[begin : _end(pattern, data, begin, begin + _SAMPLE_SIZE)]
-    start = _start(match, sample, loose=not quote and sign not in (b"=", b" "))
+    start = _start(match, sample, loose=not quote and sign not in (b"=", b" ", b">"))
     if start is None:
         return at
     found.append((begin + start, end := _end(pattern, data, begin, len(data))))
@@ -88,6 +91,8 @@ def _end(value: re.Pattern[bytes], data: bytes, begin: int, limit: int) -> int:
 def _value_pattern(assignment: re.Match[bytes]) -> re.Pattern[bytes]:
     if quote := assignment["quote"]:
         return _QUOTED.get(quote, _ESCAPED)
+    if assignment["sign"] == b">":
+        return _ELEMENT
     if header := assignment["header"]:
         return _COOKIES if header.lower() == b"cookie" else _TO_LINE_END
     return _BARE
@@ -99,7 +104,7 @@ def _start(name: re.Match[bytes], value: bytes, loose: bool) -> int | None:
     start = scheme.end() if scheme else 0
     if _INNOCENT.fullmatch(value, start) or (loose and _CODE.match(value, start)):
         return None
-    if name["password"] or name["header"]:
+    if name["password"] or (name["header"] and (scheme or not loose or _PAIR.match(value))):
         return start
     if loose or name["maybe"]:
         return start if _RANDOM.match(value, start) else None

@@ -6,6 +6,7 @@ either reads a bounded stretch or reports how far it read, so the whole search i
 
 import re
 from collections.abc import Callable
+from functools import cache
 
 from ahocorasick_rs import BytesAhoCorasick
 
@@ -19,7 +20,7 @@ KEY_BEGIN = b"-----BEGIN"
 KEY_END = b"-----END"
 
 # The start of a word, which may follow a written-out `\n`, a colour or a `%20`.
-_START = rb"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=[\[\d]m)|(?<=%[\dA-F]{2}))"
+_START = rb"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=[\[\d][mK])|(?<=%[\dA-F]{2}))"
 
 # Clues, in lower case, and a pattern that starts at one. Its last matching group is the secret.
 _SHAPES = {
@@ -38,6 +39,7 @@ _SHAPES = {
     b"://": rb"://(?:[^\s/:?\"']*+:([^\s/?\"]+)|([\w-]{20,}+):?)@",
     b".com/services/t": rb"\.com/services/T\w+/B\w+/(\w{20,})",
     b"/api/webhooks/": rb"/api/webhooks/\d+/([\w-]{40,})",
+    b"login": rb"login [^\s\\]{1,100}\s{1,9}password ([^\s\\\"]+)",
     b"/bot": rb"/bot\d+:([\w-]{30,})",
 }
 _CURL_USER = rb"(?<!\w)(?:-u|--user) ['\"]?[A-Za-z][\w.@-]*+:([^\s'\"\\]+)"
@@ -51,10 +53,11 @@ _SHORT_LAST_LINE = re.compile(_GAP % 16 + rb"([A-Za-z0-9+/=]{4,40})" + _LINE_END
 
 
 def _shape(pattern: bytes) -> Finder:
-    match_at = re.compile(pattern).match
+    """Most runs never meet most shapes, so each is compiled at its first use."""
+    compiled = cache(lambda: re.compile(pattern))
 
     def find(data: bytes, at: int, found: list[Extent]) -> int:
-        match = match_at(data, at)
+        match = compiled().match(data, at)
         if match and match.lastindex:
             found.append(match.span(match.lastindex))
         return match.end() if match else at

@@ -175,12 +175,12 @@ class Recorder:
             raise OSError(self.failure)
 
     def _seal(self, metadata: bytes) -> None:
-        if self.failure:
-            # There is no seal to be had, but the exit code is worth a try.
-            with suppress(OSError):
-                self._write_metadata(metadata)
         self._journal.attempt(lambda: self._write_metadata(metadata))
         self._journal.seal(metadata)
+        if self.failure:
+            # A full disk still takes the exit code, in the block that the file already has.
+            with suppress(OSError), (self.folder / METADATA).open("r+b") as file:
+                file.write(metadata)
 
     def _write_metadata(self, content: bytes) -> None:
         paths.write_private(self.folder / METADATA, content)
@@ -193,7 +193,7 @@ class Recorder:
             self._lock = None
 
     def _add_console(self, lines: bytes) -> None:
-        self.counts["lines"] += lines.count(b"\n")
+        self.counts["lines"] = sum(stream.lines for stream in self._streams.values())
         self._journal.add_lines(LOGS, "console", lines)
 
     def _add_span(self, span: OpenSpan, end: float | None, failed: bool, **clean: object) -> None:

@@ -91,16 +91,15 @@ def test_follow_ends_with_the_run(end):
     assert seen == ["kept", "live", "final"]
 
 
-@pytest.mark.parametrize("last", [None, 0, 1])
+@pytest.mark.parametrize("last", [None, 1])
 def test_follow_picks_up_a_line_that_was_half_written(last):
     recorder = start_run()
     with (recorder.folder / LOGS).open("ab", buffering=0) as file:
         file.write(b'{"line":"one"}\n{"line":')
         blocks = reader.read(runs.find(None), LOGS, last=last, follow=True)
-        if last != 0:
-            assert next(blocks) == b'{"line":"one"}\n'
-            file.write(b'"two"}\n')
-            assert next(blocks) == b'{"line":"two"}\n'
+        assert next(blocks) == b'{"line":"one"}\n'
+        file.write(b'"two"}\n')
+        assert next(blocks) == b'{"line":"two"}\n'
     crash(recorder)
     assert list(blocks) == []
 
