@@ -1,5 +1,6 @@
 """The options of `crenel run`, and the settings that they and the two files come to."""
 
+import sys
 from argparse import REMAINDER, ArgumentParser, Namespace
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -60,10 +61,9 @@ def _keep_words_apart(parser: ArgumentParser) -> None:
     """argparse has no option whose value may only follow `=`, so `--trust ls` would take `ls`."""
     parse = parser.parse_known_args
 
-    def parse_run(words: Sequence[str], namespace: None = None) -> tuple[Namespace, list[str]]:
-        args, extra = parse(
-            [f"{w}={ANY_VERSION}" if w == "--trust" else w for w in words], namespace
-        )
+    def parse_run(words: Sequence[str] | None, _: None = None) -> tuple[Namespace, list[str]]:
+        words = sys.argv[1:] if words is None else words
+        args, extra = parse([f"{w}={ANY_VERSION}" if w == "--trust" else w for w in words])
         command = list(words[len(words) - len(args.command) :])
         args.command = command[1:] if command[:1] == ["--"] else command
         return args, extra

@@ -14,6 +14,7 @@ DEPTH_LIMIT = 4
 # The parser takes about a second for this many.
 VALUE_LIMIT = 10_000
 _NULLS = ("", "~", "null", "Null", "NULL")
+_UNSEEN = {"\t": "Indent with spaces, not tabs", "\xa0": "The line holds a no-break space"}
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,17 @@ def parse(text: str, name: str) -> Node:
     try:
         return _Reader(YAML(typ="safe", pure=True), text, name).document()
     except (YAMLError, AssertionError, ValueError, OverflowError) as error:
-        mark = getattr(error, "problem_mark", None)
-        line = mark.line if mark else text.count("\n", 0, getattr(error, "position", 0))
-        problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
-        hint = ". Indent with spaces, not tabs" if "'\\t'" in problem else ""
-        raise CrenelError(f"{name}:{line + 1}: this is not valid YAML: {problem}{hint}") from None
+        raise CrenelError(f"{name}:{_explain(error, text)}") from None
+
+
+def _explain(error: Exception, text: str) -> str:
+    problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
+    # A missing colon is noticed only on the next line.
+    mark = getattr(error, "context_mark" if "expected ':'" in problem else "problem_mark", None)
+    line = mark.line if mark else text.count("\n", 0, getattr(error, "position", 0))
+    shown = "".join(text.split("\n")[line : line + 1])
+    hints = [hint for character, hint in _UNSEEN.items() if character in shown]
+    return ". ".join([f"{line + 1}: this is not valid YAML: {problem}", *hints])
 
 
 class _Reader:

@@ -1,5 +1,6 @@
 """A layer is what one file, or the command line, says."""
 
+import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import replace
@@ -18,6 +19,8 @@ type Layer = dict[str, list[Any]]
 """The values of each key that is set."""
 
 _SECTIONS = {name.partition(".")[0] for name in KEYS if "." in name}
+# No path, variable or argument can hold these. The other surrogates stand for raw bytes.
+_NOT_TEXT = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 _EXPECTED = {
     "one": "one value",
     "words": "a command, or a list of its words",
@@ -29,8 +32,10 @@ _EXPECTED = {
 
 def put(layer: Layer, key: Key, text: str, source: Source) -> None:
     with located(source.origin):
-        if "\0" in text or (not text and key.shape not in ("words", "lines")):
-            raise CrenelError(f"{key.name} takes a value that is not empty and holds no NUL")
+        if _NOT_TEXT.search(text):
+            raise CrenelError("this holds a NUL, or an escape that is not text")
+        if not text and key.shape not in ("words", "lines"):
+            raise CrenelError(f"{key.name} takes a value that is not empty")
         value = key.read(text, source)
     if key.shape == "one":
         layer[key.name] = [value]

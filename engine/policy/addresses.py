@@ -29,9 +29,9 @@ def address_refusal(policy: Policy, host: str, port: int, address: str) -> str |
     """
     real = _unwrapped(ip_address(address.partition("%")[0]))
     subject = f"{address} is" if host == address else f"{host} resolves to {address}, which is"
-    denial = policy.matching(Request(str(real), port, "tcp")).get("deny")
-    if denial and not denial.reads_requests and denial.targets[0].host == str(real):
-        return f"{subject} denied by {denial.text}"
+    for rule in policy.covering(Request(str(real), port, "tcp")):
+        if rule.action == "deny" and not rule.reads_requests:
+            return f"{subject} denied by {rule.text}"
     if real.is_loopback or real in _THIS_NETWORK:
         return (
             f"{subject} this machine's loopback. To reach a server there, give it a name of its "
@@ -69,4 +69,5 @@ def _is_public(address: Address) -> bool:
 
 
 def _opted_in(policy: Policy, host: str, port: int) -> bool:
-    return "allow_private" in policy.matching(Request(host, port, "tcp"))
+    rules = policy.covering(Request(host, port, "tcp"))
+    return any(rule.action == "allow_private" for rule in rules)

@@ -78,7 +78,7 @@ class Policy:
         A raw connection is denied where a deny rule has a method or path, since that rule could
         not be applied to it. The same host's HTTP requests may still be allowed.
         """
-        found = self.matching(request)
+        found = {rule.action: rule for rule in reversed(self.covering(request))}
         if rule := found.get("deny"):
             unread = request.kind == "tcp" and rule.reads_requests
             return Verdict("deny", rule, f"denied by {rule.text}{_UNREAD if unread else ''}")
@@ -88,21 +88,19 @@ class Policy:
             return Verdict("mute", rule, f"muted by {rule.text}")
         return Verdict("unlisted", None, f"no allow_{request.kind} rule matches")
 
-    def matching(self, request: Request) -> dict[str, Rule]:
-        """For each action, the first rule that covers the request."""
+    def covering(self, request: Request) -> list[Rule]:
+        """The rules of any action that cover the request, in the order they were given."""
         hosts = [self._hosts[name] for name in patterns_over(request.host) if name in self._hosts]
         needs_path = request.kind == "http" and any(host.has_paths for host in hosts)
         path = UrlPath.read(request.path) if needs_path else None
-        entries = [entry for host in hosts for entry in host.candidates(path)]
-        found: dict[str, Rule] = {}
-        for _, target, rule in sorted(entries, key=lambda entry: entry[0]):
-            if (
-                rule.action not in found
-                and target.covers_port(request.port)
-                and (request.kind == "tcp" or _covers(rule, request.method, path))
-            ):
-                found[rule.action] = rule
-        return found
+        found = {
+            position: rule
+            for host in hosts
+            for position, target, rule in host.candidates(path)
+            if target.covers_port(request.port)
+            and (request.kind == "tcp" or _covers(rule, request.method, path))
+        }
+        return [found[position] for position in sorted(found)]
 
 
 def _covers(rule: Rule, method: str, path: UrlPath | None) -> bool:

@@ -1,7 +1,6 @@
 """npm, whose variables pnpm and Yarn 1 read too."""
 
-import json
-import os
+import re
 
 from .findings import Findings
 from .outside import Outside
@@ -15,26 +14,21 @@ FILES = (
 
 # `npm install` posts the list of packages here for an audit.
 _AUDIT = "/-/npm/v1/security/**"
-_ASK = ("config", "list", "--json", "--no-update-notifier")
+# The listing starts with the defaults, and comments out whatever is overridden.
+_SETTING = re.compile(r'^(; )?((?:@[\w.-]+:)?registry) = "(.*?)"', re.MULTILINE)
 
 
 def find(outside: Outside) -> Findings:
     found = Findings()
-    settings = json.loads(outside.ask("npm", *_ASK)[0] or "{}")
-    for key, url in settings.items():
-        if key == "registry" and url.rstrip("/") == _default(outside):
-            found.admit(url, mirror=False, posts_to=_AUDIT)
-        elif key.rpartition(":")[2] == "registry" and (url := found.admit(url, posts_to=_AUDIT)):
+    # The JSON form leaves out a URL with a password, where this one only masks the password.
+    listing = outside.ask("npm", "config", "list", "--long", "--no-update-notifier")[0]
+    settings = _SETTING.findall(listing)
+    for overridden, key, url in settings:
+        if overridden:
+            continue
+        mirror = (key, url.rstrip("/")) != ("registry", settings[0][2].rstrip("/"))
+        if (url := found.admit(url, mirror=mirror, posts_to=_AUDIT)) and mirror:
             found.env[f"npm_config_{key}"] = url
-    if url := found.env.get("npm_config_registry"):
-        url = url.rstrip("/")
+    if url := found.env.get("npm_config_registry", "").rstrip("/"):
         found.env |= {"YARN_NPM_REGISTRY_SERVER": url, "COREPACK_NPM_REGISTRY": url}
     return found
-
-
-def _default(outside: Outside) -> str:
-    """npm ignores a variable that is empty, and refuses to read one file twice."""
-    env = {name: "" for name in outside.env if name.upper().startswith(VARIABLES)}
-    nowhere = (f"--userconfig={os.devnull}", f"--globalconfig={os.devnull}/none")
-    answer = outside.ask("npm", *_ASK, *nowhere, env=env)[0]
-    return json.loads(answer or "{}").get("registry", "").rstrip("/")

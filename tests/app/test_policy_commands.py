@@ -1,0 +1,164 @@
+import contextlib
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+
+from crenel.engine.config.remembered import Remembered
+from crenel.engine.config.trust import ProjectFile
+from crenel.engine.project import Project
+from support import records
+from support.fixtures import CRENEL
+
+PRINT_FRAGMENTS = """
+import argparse
+from crenel.app.run_options import add_run_options, settings_from
+parser = argparse.ArgumentParser()
+add_run_options(parser)
+settings = settings_from(parser.parse_args())
+print(*settings.policy.fragments, *settings.notes)
+"""
+SETTINGS = [sys.executable, "-I", "-c", PRINT_FRAGMENTS]
+
+
+def objects(result):
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+def on_terminal(command, folder, answer, typed_ahead=b""):
+    """Answers a question if one comes. Returns the exit code and what the terminal showed."""
+    ours, theirs = pty.openpty()
+    os.write(ours, typed_ahead)
+    with subprocess.Popen(command, cwd=folder, stdin=theirs, stdout=theirs, stderr=theirs) as child:
+        os.close(theirs)
+        shown = b""
+        with contextlib.suppress(OSError):
+            while chunk := os.read(ours, 4096):
+                shown += chunk
+                if shown.lower().endswith(b"[y/n] "):
+                    os.write(ours, answer)
+    os.close(ours)
+    return child.returncode, shown.decode()
+
+
+def test_show_gives_each_rule_with_its_origin(crenel, workspace):
+    (workspace / "agent.yaml").write_text("policy: |\n  net deny a.test\n")
+    Remembered(Project.at(workspace)).add("net allow_http c.test")
+    result = crenel("policy", "show", "--allow", "b.test", "--output", "json")
+    assert objects(result) == [
+        {"rule": 'net deny "a.test"', "origin": "agent.yaml:2"},
+        {"rule": 'net allow_http "b.test"', "origin": "--allow"},
+        {"rule": 'net allow_http "c.test"', "origin": "remembered"},
+    ]
+    assert "not trusted yet" in result.stderr
+    assert not ProjectFile.read(workspace).is_trusted
+    assert crenel("policy", "show").stdout.startswith('net deny "a.test"        # agent.yaml:2\n')
+
+
+@pytest.mark.parametrize(
+    ("arguments", "action", "code"),
+    [
+        (["https://me:pw@A.test/pub/x?q=../y"], "allow", 0),
+        (["a.test/pub/../x"], "unlisted", 1),
+        (["a.test/pub/x", "-X", "post"], "unlisted", 1),
+        (["b.test", "--unlisted", "allow"], "unlisted", 0),
+        (["ssh://git@a.test/x", "--rule", "net allow_tcp a.test:22"], "allow", 0),
+        (["a.test/x", "--rule", "net allow_tcp a.test:443"], "allow", 0),
+        (["a.test/x", "--rule", "net allow_tcp a.test", "--rule", "net deny * /x"], "deny", 1),
+        (["http://10.0.0.1", "--allow", "*"], "deny", 1),
+    ],
+)
+def test_check(crenel, arguments, action, code):
+    rule = "net allow_http a.test GET /pub/**"
+    result = crenel("policy", "check", *arguments, "--rule", rule, "--output", "json")
+    assert (objects(result)[0]["action"], result.returncode) == (action, code)
+
+
+def test_check_gives_the_line_that_would_allow(crenel):
+    result = crenel("policy", "check", "http://bücher.test:81/\x1b[2J")
+    assert result.stdout.startswith("unlisted GET xn--bcher-kva.test:81/\\x1b[2J\n")
+    assert result.stdout.endswith('net allow_http "xn--bcher-kva.test:81"\n')
+
+
+@pytest.mark.parametrize("url", ["", "ftp://a.test", "tcp://a.test", "https://a b/"])
+def test_check_refuses_what_is_no_url(crenel, url):
+    result = crenel("policy", "check", url)
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
+
+
+def test_suggest_covers_what_passed(crenel):
+    recorder = records.start_run(name="learning")
+    records.fill(recorder)
+    recorder.exchange(records.exchange("d.test", method="TCP", port=22, url="tcp://d.test:22"))
+    recorder.close(0, "command")
+    result = crenel("policy", "suggest", "learning")
+    assert result.stdout.splitlines() == [
+        'net allow_http "a.test" GET,HEAD',
+        'net allow_http "c.test"',
+        'net allow_tcp "d.test:22"',
+    ]
+    assert "blocked requests are left out (1)" in result.stderr
+    assert len(objects(crenel("policy", "suggest", "--output", "json"))) == 3
+
+
+def test_forget_takes_a_rule_or_a_host(crenel, workspace):
+    remembered = Remembered(Project.at(workspace))
+    for line in ("net deny a.test", "net deny b.test:81", "net deny b.test /x", "use github"):
+        remembered.add(line)
+    missed = crenel("policy", "forget", "net allow_http a.test")
+    assert (missed.returncode, 'net deny "a.test"' in missed.stderr) == (2, True)
+    for words in (["net", "deny", "A.test"], ["b.test"], ["use github"]):
+        assert crenel("policy", "forget", *words).returncode == 0
+    assert remembered.statements() == []
+
+
+def test_init_writes_trusted_files_and_overwrites_none(crenel, workspace):
+    (workspace / "Cargo.toml").touch()
+    assert crenel("init", "codex", "--dockerfile").returncode == 0
+    file = ProjectFile.read(workspace)
+    assert file.is_trusted
+    assert [use.name for use in file.layer["policy"]] == ["base", "agents/codex", "toolchains/rust"]
+    assert b"@openai/codex" in file.layer["dockerfile"][0].content
+    again = crenel("init")
+    assert (again.returncode, "already here" in again.stderr) == (2, True)
+    assert ProjectFile.read(workspace).digest == file.digest
+
+
+def test_trust_without_a_terminal_accepts_and_prints_the_pin(crenel, workspace):
+    assert "crenel init" in crenel("trust").stderr
+    (workspace / "agent.yaml").write_text("unlisted: allow")
+    result = crenel("trust")
+    file = ProjectFile.read(workspace)
+    assert (file.is_trusted, result.stdout) == (True, f"{file.digest}\n")
+
+
+@pytest.mark.parametrize("command", [[*CRENEL, "trust"], SETTINGS], ids=["trust", "run"])
+@pytest.mark.parametrize(("answer", "accepted"), [(b"y\n", True), (b"\n", False), (b"\x04", False)])
+def test_only_a_yes_to_the_question_gives_trust(workspace, command, answer, accepted):
+    (workspace / "agent.yaml").write_text("unlisted: allow")
+    code, shown = on_terminal(command, workspace, answer, typed_ahead=b"y\n")
+    assert "unlisted    allow" in shown
+    assert ProjectFile.read(workspace).is_trusted == (code == 0) == accepted
+
+
+@pytest.mark.parametrize(
+    ("answer", "outcome"), [(b"\n", "agents/claude Leave"), (b"n\n", "--use agents/claude")]
+)
+def test_an_agents_fragment_is_offered_once(workspace, answer, outcome):
+    _, first = on_terminal([*SETTINGS, "--", "/opt/bin/claude"], workspace, answer)
+    assert 'net allow_http "api.anthropic.com"' in first
+    _, second = on_terminal([*SETTINGS, "claude"], workspace, b"y\n")
+    assert "[Y/n]" not in second
+    assert outcome in first and outcome in second
+
+
+def test_nothing_is_offered_when_something_is_allowed(workspace):
+    assert on_terminal([*SETTINGS, "--allow", "a.test", "codex"], workspace, b"y\n") == (0, "\r\n")
+
+
+def test_piped_input_answers_nothing(workspace):
+    shown = subprocess.check_output([*SETTINGS, "codex"], cwd=workspace, input=b"y\n")
+    assert shown.endswith(b"--use agents/codex\n")
