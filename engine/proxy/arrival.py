@@ -1,6 +1,7 @@
 """A connection from the sandbox: finds out what it carries, and serves it as that."""
 
 import asyncio
+import ssl
 import time
 from contextlib import suppress
 
@@ -98,12 +99,13 @@ class Arrival:
         try:
             await self._channel.start_tls(self._services.contexts.accept(name))
         except OSError as error:
-            self._distrusted(target, f"the TLS handshake with the client failed: {describe(error)}")
+            if isinstance(error, ssl.SSLError) or target not in self._services.trusted:
+                self._distrusted(target, f"the client's TLS handshake failed: {describe(error)}")
             return None
         shaken = time.monotonic()
         opening = await self._listen(target)
         if opening:
-            self._services.trusted.add(target)
+            self._services.trust(target)
         elif time.monotonic() - shaken < HANG_UP_WINDOW and target not in self._services.trusted:
             self._distrusted(target, "the client hung up right after the TLS handshake")
         return opening
@@ -189,10 +191,9 @@ class Arrival:
         entry.finish()
 
     def _malformed(self, target: Target | None, fault: str) -> None:
-        recorder = self._ledger.recorder
         where = target.authority if target else "the proxy"
-        message = f"dropped a connection to {where}: {recorder.redactor.text(fault)[:200]}"
-        recorder.event("warn", "mitm", "net.malformed", message)
+        message = f"dropped a connection to {where}: {self._ledger.brief(fault)}"
+        self._ledger.recorder.event("warn", "mitm", "net.malformed", message)
 
 
 def _raw(target: Target) -> Request:

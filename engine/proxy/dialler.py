@@ -4,8 +4,9 @@ import asyncio
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
-from aiohappyeyeballs import AddrInfoType, start_connection
+import aiohappyeyeballs
 
 from ..config.settings import Settings
 from ..policy.addresses import address_refusal
@@ -14,6 +15,8 @@ from .channel import Channel
 from .gate import Gate
 from .target import Refusal, Target
 from .tls import Contexts
+
+type Address = tuple[int, int, int, str, tuple[Any, ...]]
 
 # For the lookup, the connection and the handshakes together. Nothing times out after that.
 CONNECT_TIMEOUT = 30
@@ -76,7 +79,7 @@ class Dialler:
             where = gateway.address.authority
             raise ConnectionError(f"cannot reach the upstream proxy {where}") from error
 
-    async def _resolve(self, target: Target) -> Sequence[AddrInfoType]:
+    async def _resolve(self, target: Target) -> Sequence[Address]:
         host = self._added.get(target.host, target.host)
         with suppress(socket.gaierror):  # An address needs no trip to the resolver's thread.
             flags = socket.AI_NUMERICHOST
@@ -84,13 +87,13 @@ class Dialler:
         loop = asyncio.get_running_loop()
         return await loop.getaddrinfo(host.encode(), target.port, type=socket.SOCK_STREAM)
 
-    def _refusal(self, target: Target, address: AddrInfoType) -> str | None:
+    def _refusal(self, target: Target, address: Address) -> str | None:
         if target.host in self._added:
             return None
         return address_refusal(self._gate.policy, target.host, target.port, str(address[4][0]))
 
-    async def _connect(self, addresses: Sequence[AddrInfoType]) -> Channel:
-        raw = await start_connection(addresses, happy_eyeballs_delay=STAGGER)
+    async def _connect(self, addresses: Sequence[Address]) -> Channel:
+        raw = await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=STAGGER)  # pyright: ignore
         # A peer that has vanished is noticed, though a quiet one is never timed out.
         raw.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         loop = asyncio.get_running_loop()

@@ -13,15 +13,24 @@ from .target import Refusal, Target
 _METHOD = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _PATH = re.compile(rb"\*|/[^\x00-\x20\x7f]*")
 _BREAKS_A_LINE = re.compile(rb"[\x00\r\n]")
-_FOR_THE_PROXY = {b"proxy-authorization", b"proxy-connection"}
 # After an upgrade to these, further requests would pass unseen.
 _CARRIES_HTTP = re.compile(rb"h2|http/|tls/", re.IGNORECASE)
+# CONNECT has no scheme.
+_USES_TLS = {b"": False, b"http": False, b"ws": False, b"https": True, b"wss": True}
 _IDEMPOTENT = {b"GET", b"HEAD", b"OPTIONS"}
+
+
+NO_BODY = (204, 304)
 
 
 def values(message: http.Message, name: bytes) -> list[bytes]:
     """Several times faster than a look-up in `message.headers`. `name` is in lower case."""
     return [value for key, value in message.data.headers.fields if key.lower() == name]
+
+
+def remove(message: http.Message, *names: bytes) -> None:
+    headers = message.data.headers
+    headers.fields = tuple([field for field in headers.fields if field[0].lower() not in names])
 
 
 def is_repeatable(request: http.Request, has_body: bool) -> bool:
@@ -35,9 +44,8 @@ def named_target(request: http.Request) -> Target | None:
         host, port = split_destination(data.authority.decode())
     except (CrenelError, UnicodeDecodeError):
         return None
-    if data.scheme not in (b"http", b"https", b""):
-        return None
-    return Target(host, port or data.port, data.scheme == b"https")
+    tls = _USES_TLS.get(data.scheme)
+    return None if tls is None else Target(host, port or data.port, tls)
 
 
 def check(request: http.Request, target: Target, server_name: str | None) -> None:
@@ -72,29 +80,37 @@ def _agree(what: str, claim: str, target: Target) -> None:
             return
     except CrenelError:
         pass
-    reason = f"the {what} names {claim[:255]}, but the connection is to {target.authority}"
+    reason = f"the {what} names {claim}, but the connection is to {target.authority}"
     raise Refusal("host_mismatch", reason)
 
 
 def address(request: http.Request, target: Target) -> None:
     """Makes a checked request one for the server itself."""
     data = request.data
-    unwanted = _FOR_THE_PROXY
+    remove(request, b"proxy-authorization", b"proxy-connection")
     if any(map(_CARRIES_HTTP.search, values(request, b"upgrade"))):
-        unwanted = unwanted | {b"upgrade", b"http2-settings", b"connection"}
-    fields = tuple([field for field in data.headers.fields if field[0].lower() not in unwanted])
+        remove(request, b"upgrade", b"http2-settings", b"connection")
     data.scheme = target.scheme.encode()
     if not request.is_http2:
         data.authority = b""
     if not data.authority and not values(request, b"host"):
-        fields = ((b"Host", target.authority.encode()), *fields)
-    data.headers.fields = fields
+        data.headers.insert(0, b"Host", target.authority)
+
+
+def check_response(response: http.Response) -> None:
+    """Mends the faults of framing that clients forgive. Raises `ValueError` for the others."""
+    if response.data.status_code in NO_BODY:
+        remove(response, b"transfer-encoding")
+    elif values(response, b"transfer-encoding"):
+        remove(response, b"content-length")  # RFC 9112, section 6.3.
+    validate_headers(response)
 
 
 def via(gateway: Gateway, request: http.Request, target: Target) -> http.Request:
     """A copy in the form that a company's proxy takes plain HTTP in."""
     request = request.copy()
     request.data.authority = target.authority.encode()
+    remove(request, b"max-forwards")  # At zero, the gateway would echo a TRACE, password and all.
     request.data.headers.fields += gateway.headers
     return request
 

@@ -8,6 +8,8 @@ from types import SimpleNamespace
 from typing import Any, cast
 
 import h2.connection
+import mitmproxy.proxy.layers.http._http1 as _http1
+import mitmproxy.proxy.layers.http._http2 as _http2
 from h2.config import H2Configuration
 from hyperframe.frame import GoAwayFrame
 from mitmproxy.connection import Client, ConnectionState
@@ -15,7 +17,6 @@ from mitmproxy.options import Options
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.events import DataReceived, Event
 from mitmproxy.proxy.layer import CommandGenerator
-from mitmproxy.proxy.layers.http import _http1, _http2
 from mitmproxy.proxy.layers.http._base import ReceiveHttp
 from mitmproxy.proxy.layers.http._http_h2 import BufferedH2Connection
 
@@ -36,6 +37,11 @@ def new_context() -> Context:
 
 
 class Http1(_http1.Http1Connection):
+    @property
+    def parsing(self) -> bool:
+        """False while it leaves its input for later, as it does with pipelined requests."""
+        return self.state in (self.read_headers, self.read_body)  # pyright: ignore
+
     def read_body(self, event: Event) -> CommandGenerator[None]:
         try:
             yield from super().read_body(event)

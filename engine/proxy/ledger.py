@@ -15,6 +15,8 @@ from .gate import Gate
 
 # Most requests end sooner, and are written once only.
 ANNOUNCE_AFTER = 0.5
+# A reason may quote whatever a client or server sent. This leaves room for two host names.
+REASON_LIMIT = 800
 
 
 class Ledger:
@@ -27,6 +29,9 @@ class Ledger:
         self.on_change = on_change
         self.open: set[Entry] = set()
         self.announced: dict[Entry, InFlight] = {}
+
+    def brief(self, reason: str) -> str:
+        return self.recorder.redactor.text(reason)[:REASON_LIMIT]
 
     def close(self) -> None:
         for entry in sorted(self.open, key=lambda entry: entry.exchange.span.start):
@@ -69,7 +74,7 @@ class Entry:
         return self._note(decision)
 
     def refuse(self, guard: str, reason: str) -> None:
-        self._note(self._ledger.gate.refuse(self.request, guard, reason))
+        self._note(self._ledger.gate.refuse(self.request, guard, self._ledger.brief(reason)))
 
     def responded(self, status: int) -> None:
         self.exchange.status = status
@@ -79,7 +84,7 @@ class Entry:
 
     def upstream_failed(self, reason: str) -> str:
         """Records the event, and returns its message."""
-        request = self.request
+        request, reason = self.request, self._ledger.brief(reason)
         message = self.exchange.error = f"{request.destination} failed: {reason}"
         if not self.finished:
             data = {"host": request.host, "port": request.port, "error": reason}

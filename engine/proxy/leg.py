@@ -1,11 +1,12 @@
 """A request's two legs. Each hides whether its connection speaks HTTP/1 or HTTP/2."""
 
+import mitmproxy.proxy.layers.http._events as ev
 from mitmproxy import http
-from mitmproxy.proxy.layers.http import _events as ev
 from mitmproxy.proxy.layers.http._base import HttpEvent
 
 from . import heads
 from .channel import BUDGET
+from .heads import NO_BODY
 from .peer import Handler, Peer
 
 
@@ -38,9 +39,7 @@ class ClientLeg:
 
     def head(self, response: http.Response, bodiless: bool) -> None:
         self._response = response
-        if response.status_code == 304:  # mitmproxy would send it a last chunk.
-            response.headers.pop("transfer-encoding", None)
-        elif response.is_http2 and self._request.is_http11 and response.status_code != 204:
+        if response.is_http2 and self._request.is_http11 and response.status_code not in NO_BODY:
             heads.frame_for_http1(response)
         self._peer.send(ev.ResponseHeaders(self._id, response, bodiless))
 
@@ -97,13 +96,14 @@ class ServerLeg:
         return self.peer is not None and self.peer.channel.ragged
 
     @property
-    def may_retry(self) -> bool:
-        """Whether a new connection might do better: this one may have gone stale, or its server
-        named no protocol, as some do that speak only HTTP/2."""
-        if not self.peer:
-            return False
-        tls = self.peer.channel.tls
-        return self._id > 1 or (tls is not None and tls.protocol is None)
+    def reused(self) -> bool:
+        return self._id > 1
+
+    @property
+    def unnamed_protocol(self) -> bool:
+        """A server that speaks only HTTP/2 may answer an offer of HTTP/1.1 by naming none."""
+        tls = self.peer and self.peer.channel.tls
+        return tls is not None and tls.protocol is None
 
     def throttle(self, stopped: bool) -> None:
         if self.peer:

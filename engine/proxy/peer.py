@@ -148,7 +148,7 @@ class Peer:
         if not isinstance(layer, Http1) or self.closed:
             return
         over = len(layer.buf) > HEAD_LIMIT
-        if over and layer.state in (layer.read_headers, layer.read_body):
+        if over and layer.parsing:
             self.fault = f"its headers are longer than {HEAD_LIMIT // 1024} KB"
             self._shut(self.fault, abort=True)
         else:

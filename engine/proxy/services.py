@@ -11,6 +11,9 @@ from .pool import Spares
 from .target import Target
 from .tls import Contexts
 
+# Far more destinations than a run visits.
+MOST_TRUSTED = 4096
+
 
 @dataclass
 class Services:
@@ -21,6 +24,10 @@ class Services:
     trusted: set[Target] = field(default_factory=set[Target])
     """Where some client has accepted the run's certificate."""
     tasks: set[asyncio.Task[None]] = field(default_factory=set[asyncio.Task[None]])
+
+    def trust(self, target: Target) -> None:
+        if len(self.trusted) < MOST_TRUSTED:
+            self.trusted.add(target)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)

@@ -7,9 +7,8 @@ Whatever reads or changes traffic belongs in `_send_head`, `_request_part`, `_re
 import asyncio
 from dataclasses import dataclass
 
+import mitmproxy.proxy.layers.http._events as ev
 from mitmproxy import http
-from mitmproxy.net.http.validate import validate_headers
-from mitmproxy.proxy.layers.http import _events as ev
 from mitmproxy.proxy.layers.http._base import HttpEvent
 
 from ..policy.request import Request
@@ -49,7 +48,6 @@ class Stream:
         self._client = ClientLeg(caller.peer, head)
         self._server = ServerLeg()
         self._task: asyncio.Task[None] | None = None
-        self._retried = False
         self._over = False
         method = request.data.method.decode(errors="replace")
         path = request.data.path.decode(errors="backslashreplace")
@@ -95,7 +93,7 @@ class Stream:
         else:
             self._task = self._caller.services.spawn(self._pursue(held=passes is None))
 
-    async def _pursue(self, *, held: bool) -> None:
+    async def _pursue(self, *, held: bool = False, any_version: bool = False) -> None:
         """The slow way to a server: by an approval, a new connection, or both."""
         pool = self._caller.pool
         try:
@@ -103,7 +101,7 @@ class Stream:
                 self._deny()
                 return
             peer = pool.take(self._target, repeatable=False) if held else None
-            self._send_head(peer or await pool.open(self._target, any_version=self._retried))
+            self._send_head(peer or await pool.open(self._target, any_version=any_version))
         except OSError as error:
             self._fail(describe(error))
         except Exception as error:
@@ -111,7 +109,8 @@ class Stream:
 
     def _send_head(self, peer: Peer) -> None:
         request, target = self._request, self._target
-        if (peer.http2 or request.is_http2) and request.headers.pop("expect", None):
+        if (peer.http2 or request.is_http2) and heads.values(request, b"expect"):
+            heads.remove(request, b"expect")
             self._client.interim(replies.bare(100))  # mitmproxy drops HTTP/2's interim responses.
         if not (target.tls or peer.http2) and (
             gateway := self._caller.services.dialler.gateway_for(target)
@@ -136,7 +135,7 @@ class Stream:
     def _response_head(self, response: http.Response, bodiless: bool) -> None:
         status = response.status_code
         try:
-            validate_headers(response)
+            heads.check_response(response)
         except ValueError as error:
             self._fail(f"its response is malformed: {error}")
             return
@@ -180,17 +179,21 @@ class Stream:
     def _server_failed(self, reason: str) -> None:
         if self._client.answered:
             self._finish()
-        elif self._repeatable and self._server.may_retry and not self._client.began:
-            if self._retried:
-                self._fail(reason)
-                return
-            self._retried = True
-            self._server.close()
-            self._server = ServerLeg()
-            self._server.end()
-            self._task = self._caller.services.spawn(self._pursue(held=False))
+        elif (
+            self._repeatable
+            and not self._client.began
+            and (self._server.reused or self._server.unnamed_protocol)
+        ):
+            self._retry()
         else:
-            self._fail(reason)
+            self._fail(reason.replace("reset by client", "reset"))
+
+    def _retry(self) -> None:
+        """Once, on a new connection."""
+        failed, self._server, self._repeatable = self._server, ServerLeg(), False
+        failed.close()
+        self._server.end()
+        self._task = self._caller.services.spawn(self._pursue(any_version=failed.unnamed_protocol))
 
     def _fail(self, reason: str) -> None:
         self._reply(502, f"Crenel: {inert(self._entry.upstream_failed(reason))}\n")
