@@ -17,8 +17,12 @@ def confirm(explanation: str, question: str, *, default: bool) -> bool:
     termios.tcflush(sys.stdin, termios.TCIFLUSH)
     say(explanation)
     print(f"{question} [{'Y/n' if default else 'y/N'}] ", end="", file=sys.stderr, flush=True)
-    answer = sys.stdin.buffer.readline()
-    if not answer.endswith(b"\n"):
-        print(file=sys.stderr)
+    answer = b""
+    try:
+        answer = sys.stdin.buffer.readline()
+    finally:
+        if not answer.endswith(b"\n"):
+            print(file=sys.stderr)
+    if not answer:
         return False
     return answer.strip().lower() in (b"y", b"yes") if answer.strip() else default

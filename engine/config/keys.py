@@ -67,7 +67,7 @@ KEYS = {key.name: key for key in (
     Key("upstream_proxy", values.proxy_url, user_only=True),
     Key("upstream_ca", values.existing_path, user_only=True),
     Key("signing_key", values.path, user_only=True),
-    Key("trusted_keys", values.word, "list", user_only=True),
+    Key("trusted_keys", values.public_key, "list", user_only=True),
 )}
 
 # Flags that are short for a line of `policy`.

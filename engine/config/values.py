@@ -127,6 +127,12 @@ def existing_path(text: str, source: Source) -> Path:
     return real
 
 
+def public_key(text: str, source: Source) -> str:
+    """A key or fingerprint as it stands. A file is never looked for in the current folder."""
+    inline = text.strip().lower().startswith(("ed25519:", "sha256:", "-----begin"))
+    return text if inline else str(path(text, source))
+
+
 def dockerfile(text: str, source: Source) -> Dockerfile:
     real = path(text, source)
     return Dockerfile(real, read_bytes(real))

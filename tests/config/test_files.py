@@ -76,10 +76,10 @@ def test_a_later_choice_of_sandbox_displaces_an_earlier_one(workspace, crenel_ho
 def test_the_users_own_keys(crenel_home):
     assert (user_config().signing_key, user_config().trusted_keys) == (None, ())
     (crenel_home / "config.yaml").write_text(
-        "signing_key: mine.pem\ntrusted_keys: [k1, k2]\napprover: ask --quiet\n"
+        "signing_key: mine.pem\ntrusted_keys: [sha256:00, ci.pub]\napprover: ask --quiet\n"
     )
     assert user_config().signing_key == run_settings().signing_key == crenel_home / "mine.pem"
-    assert user_config().trusted_keys == ("k1", "k2")
+    assert user_config().trusted_keys == ("sha256:00", str(crenel_home / "ci.pub"))
     assert run_settings().approver == ("ask", "--quiet")
 
 
