@@ -1,0 +1,48 @@
+"""Sends the person's answers to the runs, each from a thread so that no run can stall the keys."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+
+from ...engine.control import client
+from ...engine.control.messages import Scope
+from ...engine.errors import CrenelError
+from ...engine.view.questions import Questions
+from ...widgets.notice import Notice
+
+# Undo is for a slip of the finger, so a short memory is enough.
+REMEMBERED = 32
+
+
+async def outcome(act: Callable[[], str]) -> Notice:
+    """Runs `act` in a thread. What it returns, or why it failed, is for the person to read."""
+    try:
+        return Notice(await asyncio.to_thread(act))
+    except (CrenelError, OSError) as error:
+        return Notice(str(error), failed=True)
+
+
+class Answering:
+    def __init__(self, questions: Questions) -> None:
+        self._questions = questions
+        self._answered: deque[str] = deque(maxlen=REMEMBERED)
+
+    def answer(self, allow: bool, scope: Scope) -> Callable[[], str] | Notice:
+        """The call that answers the question as it stands on screen now, or why there is none."""
+        if not (asked := self._questions.selected):
+            return Notice("No request is waiting")
+        if not (answer := self._questions.answer(allow=allow, scope=scope)):
+            return Notice("That request has only just appeared. Read it, then press again", True)
+
+        def send() -> str:
+            done = client.answer(asked.run_id, answer)
+            self._answered.append(asked.run_id)
+            return f"{done} · u undoes"
+
+        return send
+
+    def undo(self) -> Callable[[], str] | Notice:
+        if not self._answered:
+            return Notice("No answer given here is left to undo")
+        run_id = self._answered.pop()
+        return lambda: client.undo(run_id)

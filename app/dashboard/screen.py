@@ -1,0 +1,171 @@
+"""The one screen. Nothing but the palette ever covers it, so a question is always in sight."""
+
+from collections.abc import Callable
+from typing import ClassVar
+
+from textual.app import ComposeResult, SuspendNotSupported
+from textual.binding import BindingType
+from textual.message import Message
+from textual.screen import Screen
+
+from ...engine.control.messages import Scope
+from ...engine.record.runs import Run
+from ...engine.view.fleet import Fleet
+from ...widgets import keys, run_text
+from ...widgets.approvals import Approvals
+from ...widgets.footer import Footer
+from ...widgets.header import Header
+from ...widgets.host import app_of
+from ...widgets.notice import Notice
+from ...widgets.prompt import Ask, Prompt
+from . import managing
+from .answering import Answering, outcome
+from .views import Views
+
+# Countdowns move each second. Without a live run only ages do, and those by the minute.
+TICK_SECONDS, IDLE_TICK_SECONDS = 1, 30
+
+
+class MainScreen(Screen[None], inherit_bindings=False):
+    BINDINGS: ClassVar[list[BindingType]] = [*keys.ANSWERS, *keys.EVERYWHERE]
+    AUTO_FOCUS = ""
+
+    class FleetChanged(Message):
+        def can_replace(self, message: Message) -> bool:
+            return isinstance(message, MainScreen.FleetChanged)
+
+    def __init__(self, run_id: str | None) -> None:
+        super().__init__()
+        self.fleet = Fleet(lambda: self.post_message(self.FleetChanged()))
+        self.header, self.footer, self.prompt = Header(), Footer(), Prompt()
+        self.views = Views(self.fleet)
+        self.approvals = Approvals(self.fleet, typing=lambda: self.prompt.display)
+        self._answering = Answering(self.approvals.questions)
+        self._wanted = run_id
+        """The run to select as soon as it is there."""
+
+    def compose(self) -> ComposeResult:
+        yield from (self.header, self.views, self.approvals, self.footer, self.prompt)
+
+    def on_mount(self) -> None:
+        self.fleet.scan()
+        self.views.runs.reload()
+        self.on_main_screen_fleet_changed()
+        self.views.show(self.views.logs if self.fleet.runs else self.views.runs)
+        self.run_worker(self._follow_fleet)
+        self.set_interval(TICK_SECONDS, lambda: self.fleet.statuses and self._update())
+        self.set_interval(IDLE_TICK_SECONDS, self._update)
+
+    def on_main_screen_fleet_changed(self) -> None:
+        if self._wanted in self.fleet.runs:
+            self.views.runs.select(self._wanted)
+            self._wanted = None
+        self._update()
+
+    def on_runs_pane_selected(self) -> None:
+        run = self.views.runs.list.current
+        self.header.follow(run, run and self.fleet.statuses.get(run.id))
+        self.views.follow()
+
+    def on_notice(self, notice: Notice) -> None:
+        self.footer.tell(notice)
+
+    def on_descendant_focus(self) -> None:
+        self.footer.redraw()
+
+    def on_prompt_toggled(self) -> None:
+        self.footer.display = not self.prompt.display
+        self.approvals.redraw()
+
+    def action_answer(self, allow: bool, scope: Scope) -> None:
+        self._perform(self._answering.answer(allow, scope))
+
+    def action_undo(self) -> None:
+        self._perform(self._answering.undo())
+
+    def action_widen(self) -> None:
+        self.approvals.questions.next_choice()
+        self.approvals.redraw()
+
+    def action_select_question(self, step: int) -> None:
+        self.approvals.select(self.approvals.questions.position + step)
+
+    def action_select_run(self, step: int) -> None:
+        self.views.runs.list.action_move(step)
+
+    def action_show(self, name: str) -> None:
+        self.views.show(next(pane for pane in self.views.panes if pane.id == name))
+
+    def action_cycle(self, step: int) -> None:
+        panes = self.views.panes
+        self.views.show(panes[(panes.index(self.views.front) + step) % len(panes)])
+
+    def action_zoom(self) -> None:
+        self.toggle_class("-zoomed")
+        self.views.show(self.views.front)
+
+    def action_help(self) -> None:
+        self.views.toggle_help()
+
+    def action_start(self) -> None:
+        def start(arguments: str) -> str:
+            self._wanted = managing.start(arguments)
+            self.post_message(self.FleetChanged())
+            return f"Started run {self._wanted[:8]}"
+
+        self._ask("crenel run", start, example="--allow example.com -- curl https://example.com")
+
+    def action_attach(self) -> None:
+        if run := self._live_run():
+            try:
+                with app_of(self).suspend():
+                    managing.attach(run)
+            except SuspendNotSupported:
+                self.on_notice(
+                    Notice(f"Attach from a terminal: crenel attach {run.short_id}", True)
+                )
+
+    def action_stop(self) -> None:
+        if run := self._live_run():
+            self._ask(
+                f"Stop {run_text.name(run)}?",
+                lambda reply: managing.stop(run) if reply in ("y", "yes") else "Left running",
+                example="y, then Enter",
+            )
+
+    def action_export(self) -> None:
+        if run := self.views.runs.list.current:
+            name = f"crenel-{run.short_id}.json"
+            self._ask("Export to", lambda target: managing.export(run, target), value=name)
+
+    def _live_run(self) -> Run | None:
+        if (run := self.views.runs.list.current) and run.state == "running":
+            return run
+        self.on_notice(Notice("Select a run that is running", failed=True))
+        return None
+
+    def _ask(
+        self, label: str, act: Callable[[str], str], value: str = "", example: str = ""
+    ) -> None:
+        def entered(text: str) -> None:
+            if text:
+                self.on_notice(Notice("Working…"))
+                self._perform(lambda: act(text))
+
+        self.prompt.ask(Ask(label, value, example, entered=entered))
+
+    def _perform(self, act: Callable[[], str] | Notice) -> None:
+        async def perform() -> None:
+            self.on_notice(act if isinstance(act, Notice) else await outcome(act))
+
+        self.run_worker(perform())
+
+    def _update(self) -> None:
+        self.approvals.update()
+        self.views.runs.list.wake()
+
+    async def _follow_fleet(self) -> None:
+        try:
+            await self.fleet.follow()
+        except* OSError as errors:
+            self.on_notice(Notice(f"Cannot watch the runs: {errors.exceptions[0]}", failed=True))

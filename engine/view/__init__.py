@@ -1,0 +1,1 @@
+"""What the dashboard shows, without the showing: numbered rows over a run's files."""

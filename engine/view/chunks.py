@@ -1,0 +1,46 @@
+"""Reads a growing file in whole lines, outward from a starting point in both directions."""
+
+import os
+from pathlib import Path
+
+# Parsing this much JSON takes about two milliseconds, so a key press never waits for long.
+CHUNK = 1 << 17
+
+
+class Chunks:
+    """A last line without its newline is still being written, and is left for later."""
+
+    def __init__(self, path: Path, *, from_end: bool = False) -> None:
+        self._file = path.open("rb")
+        size = os.fstat(self._file.fileno()).st_size
+        self._low = self._high = self._line_start(size) if from_end else 0
+
+    def older(self) -> tuple[int, bytes]:
+        """The offset and bytes of the lines before those read so far; no bytes at the start."""
+        end, self._low = self._low, self._line_start(max(0, self._low - CHUNK))
+        return self._low, os.pread(self._file.fileno(), end - self._low, self._low)
+
+    def newer(self) -> tuple[int, bytes]:
+        """The offset and bytes of the lines after those read so far; no bytes at the end."""
+        start = self._file.seek(self._high)
+        data = self._file.read(CHUNK) + self._file.readline()
+        data = data[: data.rfind(b"\n") + 1]
+        self._high += len(data)
+        return start, data
+
+    def lines(self, first: int, last: int) -> bytes:
+        """From the line that starts at `first` to the end of the one that starts at `last`."""
+        self._file.seek(first)
+        return self._file.read(last - first) + self._file.readline()
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _line_start(self, position: int) -> int:
+        while position:
+            start = max(0, position - CHUNK)
+            found = os.pread(self._file.fileno(), position - start, start).rfind(b"\n")
+            if found >= 0:
+                return start + found + 1
+            position = start
+        return 0

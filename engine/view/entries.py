@@ -1,0 +1,105 @@
+"""A run's audit entries as rows."""
+
+import re
+from array import array
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+from ..audit import entries
+from ..audit.format import TYPES, Entry
+from ..clock import ago
+from ..errors import CrenelError
+from .query import Query
+from .rows import Rows
+
+# Entries read at a time. One may cover 64 KB of output, all of which a text filter reads.
+PAGE = 64
+# More pages than a screen shows.
+CACHED_PAGES = 64
+
+_DATE = re.compile(r"\d{4}-\d\d(-\d\d(t[\d:.]*)?)?")
+
+
+class Entries(Rows[Entry]):
+    """Every entry. A row's number is its sequence number."""
+
+    search_step = PAGE
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._last = 0
+        self._page = lru_cache(CACHED_PAGES)(self._read_page)
+
+    @property
+    def numbers(self) -> range:
+        return range(1, self._last + 1)
+
+    def __getitem__(self, number: int) -> Entry:
+        """Raises KeyError for an entry that was removed."""
+        return self._page(number // PAGE)[number]
+
+    def advance(self) -> bool:
+        if (last := entries.count(self._folder)) != self._last:
+            self._last = last
+            self._page.cache_clear()
+        return False
+
+    def matches(self, row: Entry, query: Query) -> bool:
+        return query.matches(f"{row.type} {row.summary} {row.host}", {})
+
+    def _read_page(self, page: int) -> dict[int, Entry]:
+        found = entries.page(self._folder, after=page * PAGE - 1, limit=PAGE)
+        return {entry.seq: entry for entry in found}
+
+
+class MatchingEntries(Entries):
+    """Found from the newest backwards. Text is also sought in the output that an entry covers."""
+
+    def __init__(self, folder: Path, query: Query) -> None:
+        super().__init__(folder)
+        self._wanted, self._text = _filter(query), replace(query, fields={})
+        self._high = entries.count(folder)
+        self._low = min(self._high + 1, entries.END)
+        self._older, self._newer = array("q"), array("q")
+
+    @property
+    def numbers(self) -> range:
+        return range(-len(self._older), len(self._newer))
+
+    def __getitem__(self, number: int) -> Entry:
+        return super().__getitem__(self._newer[number] if number >= 0 else self._older[~number])
+
+    def advance(self) -> bool:
+        super().advance()
+        if newer := self._last > self._high and entries.page(
+            self._folder, after=self._high, limit=PAGE
+        ):
+            self._newer.extend(self._among(newer))
+            self._high = newer[-1].seq
+        if older := self._low > 1 and entries.page(self._folder, before=self._low, limit=PAGE):
+            self._older.extend(self._among(older)[::-1])
+            self._low = older[0].seq
+        return bool(newer or older)
+
+    def _among(self, page: list[Entry]) -> list[int]:
+        after, before = page[0].seq - 1, page[-1].seq + 1
+        found = entries.scan(self._folder, self._wanted, after=after, before=before)
+        return [each.seq for each, text in found if self._text.matches(f"{text} {each.host}", {})]
+
+
+def _filter(query: Query) -> entries.Filter:
+    prefix = query.fields.get("type", "")
+    if not (types := tuple(name for name in TYPES if name.startswith(prefix))):
+        raise CrenelError(f"no type is called {prefix!r}. The types are {', '.join(TYPES)}")
+    return entries.Filter(
+        types=types if prefix else (),
+        text=query.words[0] if query.words else "",
+        since=_time(query.fields.get("since", "")),
+        until=_time(query.fields.get("until", "")),
+    )
+
+
+def _time(text: str) -> str:
+    """A date in UTC, as in `2026-10-08` or `2026-10-08T14:22`, or a duration back from now."""
+    return text.upper() if not text or _DATE.fullmatch(text) else ago(text)

@@ -1,0 +1,133 @@
+"""Numbers the lines of one file, or of several merged by time, from the tail backwards.
+
+Only offsets are kept, eight bytes a line. The tail is ready after one `advance`, however long the
+files are.
+"""
+
+from array import array
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from io import BytesIO
+from itertools import accumulate, compress
+from pathlib import Path
+
+from .chunks import CHUNK, Chunks
+from .lines import Line, written_at
+from .query import Query
+from .rows import Rows
+
+# A reference to a line holds its file's number above this many bits of offset.
+_OFFSET_BITS = 56
+
+
+class _Feed:
+    """The matching lines of one file in one direction, a chunk at a time."""
+
+    def __init__(self, file: str, number: int, chunks: Chunks, query: Query, back: bool) -> None:
+        self._file, self._base, self._query, self._back = file, number << _OFFSET_BITS, query, back
+        self._read: Callable[[], tuple[int, bytes]] = chunks.older if back else chunks.newer
+        self._references: list[int] = []
+        self._lines: list[bytes] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._lines)
+
+    def fill(self) -> bool:
+        """Returns whether there was anything to read, matching or not."""
+        offset, data = self._read()
+        if self._query.may_match(data):
+            lines = BytesIO(data).readlines()
+            references = list(accumulate(map(len, lines), initial=self._base + offset))[:-1]
+            if self._query:
+                keep = [Line(self._file, line).matches(self._query) for line in lines]
+                lines, references = list(compress(lines, keep)), list(compress(references, keep))
+            order = -1 if self._back else 1
+            self._lines, self._references = lines[::order], references[::order]
+        return bool(data)
+
+    def head(self) -> bytes:
+        return written_at(self._file, self._lines[0])
+
+    def take(self, limit: bytes | None) -> list[int]:
+        """At least one line, and all that come before the time `limit` in this direction."""
+
+        def past(line: bytes) -> bool:
+            if limit is None:
+                return False
+            time = written_at(self._file, line)
+            return time <= limit if self._back else time >= limit
+
+        count = bisect_left(self._lines, True, 1, key=past)
+        taken = self._references[:count]
+        del self._references[:count], self._lines[:count]
+        return taken
+
+
+def _merge(feeds: Sequence[_Feed], into: "array[int]", back: bool) -> bool:
+    """Moves lines in order until a feed runs dry. Returns whether there may be more."""
+    refilled = [feed for feed in feeds if not feed and feed.fill()]
+    if not all(refilled):
+        return True
+    ready = [feed for feed in feeds if feed]
+    while ready and all(ready):
+        order = sorted(range(len(ready)), key=lambda i: (ready[i].head(), i), reverse=back)
+        into.extend(ready[order[0]].take(ready[order[1]].head() if order[1:] else None))
+    return bool(ready)
+
+
+class LineIndex(Rows[Line]):
+    def __init__(self, folder: Path, files: Sequence[str], query: Query) -> None:
+        with ExitStack() as opened:
+            self._files = [
+                (file, opened.enter_context(closing(Chunks(folder / file, from_end=True))))
+                for file in files
+            ]
+            self._opened = opened.pop_all()
+        self._backward, self._forward = (
+            [_Feed(file, i, chunks, query, back) for i, (file, chunks) in enumerate(self._files)]
+            for back in (True, False)
+        )
+        self._older, self._newer = array("q"), array("q")
+
+    @property
+    def numbers(self) -> range:
+        return range(-len(self._older), len(self._newer))
+
+    def __getitem__(self, number: int) -> Line:
+        index, offset = divmod(self._reference(number), 1 << _OFFSET_BITS)
+        file, chunks = self._files[index]
+        return Line(file, chunks.lines(offset, offset))
+
+    def advance(self) -> bool:
+        return _merge(self._forward, self._newer, False) | _merge(self._backward, self._older, True)
+
+    def matches(self, row: Line, query: Query) -> bool:
+        return row.matches(query)
+
+    def first_match(self, numbers: range, query: Query) -> int | None:
+        """Rows that lie close together in their files are ruled out by one read."""
+        references = sorted(map(self._reference, numbers))
+        for index, (_, chunks) in enumerate(self._files):
+            base = index << _OFFSET_BITS
+            low, high = (bisect_left(references, base + end) for end in (0, 1 << _OFFSET_BITS))
+            if low < high:
+                first, last = references[low] - base, references[high - 1] - base
+                if last - first > CHUNK or query.may_match(chunks.lines(first, last)):
+                    return super().first_match(numbers, query)
+        return None
+
+    def first_from(self, stamp: str) -> int:
+        """The first row written at or after this time."""
+
+        def time_of(number: int) -> bytes:
+            line = self[number]
+            return written_at(line.file, line.raw)
+
+        return self.numbers.start + bisect_left(self.numbers, stamp.encode(), key=time_of)
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def _reference(self, number: int) -> int:
+        return self._newer[number] if number >= 0 else self._older[~number]

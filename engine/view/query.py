@@ -1,0 +1,70 @@
+"""The filter language of every pane: `word`, `"a phrase"`, `!without` and `field:value`."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import orjson
+
+from ..record.schema import LEVELS
+
+_TERM = re.compile(r'(!?)(?:"([^"]*)"?|(\S*))')
+
+
+@dataclass(frozen=True)
+class Query:
+    """Every term must hold. Case is ignored, and all terms are kept in lower case."""
+
+    words: tuple[str, ...] = ()
+    without: tuple[str, ...] = ()
+    fields: Mapping[str, str] = field(default_factory=dict[str, str])
+
+    def __bool__(self) -> bool:
+        return bool(self.words or self.without or self.fields)
+
+    def matches(self, text: str, facets: Mapping[str, object]) -> bool:
+        """A field matches the start of its facet; `level` matches that level and those above."""
+        text = text.lower()
+        return (
+            all(word in text for word in self.words)
+            and not any(word in text for word in self.without)
+            and all(_holds(name, value, facets.get(name)) for name, value in self.fields.items())
+        )
+
+    def may_match(self, stored: bytes) -> bool:
+        """False if none of these lines of JSON can match, which is known without parsing them."""
+        if not self._needles:
+            return True
+        lowered = stored.lower()
+        return all(needle in lowered for needle in self._needles)
+
+    @cached_property
+    def _needles(self) -> list[bytes]:
+        values = [value for name, value in self.fields.items() if name != "level"]
+        parts = [part for term in (*self.words, *values) for part in term.split()]
+        return [orjson.dumps(part)[1:-1] for part in parts if part.isascii()]
+
+
+def parse_query(text: str, field_names: Collection[str] = ()) -> Query:
+    """A term such as `https://a.test`, whose prefix is no field's name, is a plain word."""
+    words: list[str] = []
+    without: list[str] = []
+    fields: dict[str, str] = {}
+    for negated, phrase, word in _TERM.findall(text.lower()):
+        name, colon, value = word.partition(":")
+        if colon and name in field_names and not negated:
+            fields |= {name: value} if value else {}
+        elif phrase or word:
+            (without if negated else words).append(phrase or word)
+    return Query(tuple(words), tuple(without), fields)
+
+
+def _holds(name: str, wanted: str, facet: object) -> bool:
+    if facet is None:
+        return False
+    actual = str(facet).lower()
+    if name != "level":
+        return actual.startswith(wanted)
+    lowest = next((i for i, level in enumerate(LEVELS) if level.startswith(wanted)), len(LEVELS))
+    return actual.startswith(LEVELS[lowest:])

@@ -1,0 +1,136 @@
+"""A run's requests: those that ended, those in flight, and their totals per host and second."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+
+import orjson
+
+from ..clock import epoch
+from ..control.messages import InFlight
+from ..record.formats import is_blocked
+from ..record.query import DAMAGE
+from ..record.schema import NETWORK, NetworkEntry
+from .chunks import Chunks
+from .line_index import LineIndex
+from .lines import Line
+from .query import Query
+from .rows import Listed, Rows
+
+IN_FLIGHT = "in flight"
+
+
+@dataclass(slots=True)
+class Total:
+    host: str
+    requests: int = 0
+    blocked: int = 0
+    failed: int = 0
+    sent: int = 0
+    received: int = 0
+
+    def add(self, entry: NetworkEntry) -> None:
+        self.requests += 1
+        if is_blocked(entry):
+            self.blocked += 1
+        elif entry["error"]:
+            self.failed += 1
+        self.sent += entry["request_size"]
+        self.received += entry["response_size"]
+
+
+class Traffic:
+    def __init__(self, folder: Path) -> None:
+        self.total = Total("")
+        self.hosts: dict[str, Total] = {}
+        self._per_second: Counter[int] = Counter()
+        self._chunks = Chunks(folder / NETWORK)
+
+    def advance(self) -> bool:
+        _, data = self._chunks.newer()
+        for line in BytesIO(data):
+            with suppress(*DAMAGE):
+                self._add(orjson.loads(line))
+        return bool(data)
+
+    def history(self, buckets: int) -> list[int]:
+        """Requests in equal stretches of whole seconds, from the first request to the last."""
+        if not self._per_second:
+            return []
+        first, last = min(self._per_second), max(self._per_second)
+        seconds = (last - first) // buckets + 1
+        counts = [0] * ((last - first) // seconds + 1)
+        for second, count in self._per_second.items():
+            counts[(second - first) // seconds] += count
+        return counts
+
+    def close(self) -> None:
+        self._chunks.close()
+
+    def _add(self, entry: NetworkEntry) -> None:
+        self._per_second[int(epoch(entry["timestamp"]))] += 1
+        self.total.add(entry)
+        if (host := entry["host"]) not in self.hosts:
+            self.hosts[host] = Total(host)
+        self.hosts[host].add(entry)
+
+
+class Requests(LineIndex):
+    """The ended requests, then those in flight. Reading them also brings `traffic` up to date."""
+
+    def __init__(
+        self,
+        folder: Path,
+        query: Query,
+        traffic: Traffic,
+        in_flight: Callable[[], Sequence[InFlight]],
+    ) -> None:
+        super().__init__(folder, [NETWORK], query)
+        self._query, self._traffic, self._in_flight = query, traffic, in_flight
+        self._open: list[Line] = []
+
+    @property
+    def numbers(self) -> range:
+        ended = super().numbers
+        return range(ended.start, ended.stop + len(self._open))
+
+    def __getitem__(self, number: int) -> Line:
+        past = number - super().numbers.stop
+        return self._open[past] if past >= 0 else super().__getitem__(number)
+
+    def advance(self) -> bool:
+        if not (more := super().advance() | self._traffic.advance()):
+            lines = (_as_line(request) for request in self._in_flight())
+            self._open = [line for line in lines if line.matches(self._query)]
+        return more
+
+    def first_match(self, numbers: range, query: Query) -> int | None:
+        return Rows[Line].first_match(self, numbers, query)
+
+
+class Hosts(Listed[Total]):
+    """The busiest first."""
+
+    def __init__(self, traffic: Traffic, query: Query) -> None:
+        super().__init__()
+        self._traffic, self._query = traffic, query
+
+    def advance(self) -> bool:
+        if not (more := self._traffic.advance()):
+            hosts = (
+                each for each in self._traffic.hosts.values() if self.matches(each, self._query)
+            )
+            self.items = sorted(hosts, key=lambda each: -each.requests)
+        return more
+
+    def matches(self, row: Total, query: Query) -> bool:
+        return query.matches(str(row.host), {})
+
+
+def _as_line(request: InFlight) -> Line:
+    host = request["url"].partition("://")[2].partition("/")[0]
+    known = {**request, "host": host, "decision": IN_FLIGHT, "error": None}
+    return Line(NETWORK, orjson.dumps(known))

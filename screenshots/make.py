@@ -1,0 +1,79 @@
+"""Regenerates the pictures in this folder from a real demo run, by pressing real keys.
+
+./dev screenshots [FOLDER [COLUMNSxROWS]]
+"""
+
+import asyncio
+import os
+import re
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from crenel.app.dashboard.application import Dashboard
+from crenel.app.demo.scene import demo_run
+from crenel.app.demo.stand_ins import PACKAGES, PASTE
+
+# A reader's pause, which also gives the time axis something to show.
+READING_SECONDS = 1.0
+FONTS = "ui-monospace, Menlo, Consolas, DejaVu Sans Mono, monospace"
+
+
+def save(app, path):
+    """The picture loads no font from elsewhere, and its names do not change from run to run."""
+    svg = app.export_screenshot(title="crenel", simplify=True)
+    svg = re.sub(r"@font-face \{.*?\}", "", svg, flags=re.DOTALL)
+    svg = re.sub(r"terminal-\d+", "t", svg).replace("Fira Code, monospace", FONTS)
+    svg = re.sub(
+        r'<clipPath id="t-line.*?</clipPath>| clip-path="url\(#t-line-\d+\)"',
+        "",
+        svg,
+        flags=re.DOTALL,
+    )
+    path.write_text(re.sub(r"\s*\n\s*", "\n", svg))
+
+
+async def tour(run_id, folder, size):
+    app = Dashboard(run_id)
+    questions = app.main.approvals.questions
+
+    async def until(condition):
+        async with asyncio.timeout(60):
+            while not condition():
+                await asyncio.sleep(0.05)
+        await asyncio.sleep(READING_SECONDS)
+
+    def asks_for(host):
+        return lambda: questions.waiting and questions.selected.question["host"] == host
+
+    async def picture(name, *keys):
+        for key in keys:
+            await pilot.press(key)
+            await pilot.pause(0.2)
+        await pilot.pause(0.5)
+        app.main.footer.tell(None)
+        await pilot.pause()
+        save(app, folder / f"{name}.svg")
+
+    async with app.run_test(size=size) as pilot:
+        await until(asks_for(PACKAGES))
+        await pilot.press("a")
+        await until(asks_for(PASTE))
+        await picture("dashboard")
+        await pilot.press("d")
+        await until(lambda: app.main.fleet.runs[run_id].state == "exited")
+        await picture("spans", "3")
+        await picture("network", "4", "k", "k", "k", "enter")
+        await picture("audit", "t", "5", "k", "k", "k", "k", "k", "k")
+
+
+def main(folder=Path(__file__).parent, size="124x32"):
+    with TemporaryDirectory() as home:
+        os.environ["CRENEL_HOME"] = home
+        os.environ.pop("NO_COLOR", None)
+        with demo_run() as run_id:
+            asyncio.run(tour(run_id, Path(folder), tuple(map(int, size.split("x")))))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,129 @@
+"""The requests that wait for an answer, from all runs. The pane never takes the focus."""
+
+import math
+import time
+from collections.abc import Callable
+
+from rich.text import Text
+from textual import events
+
+from ..engine.view.fleet import Fleet
+from ..engine.view.questions import Asked, Questions
+from . import run_text
+from .bar import Bar
+from .host import app_of
+from .paint import MUTED, fit, flow, fold, hint, joined, meter, plain, spread
+
+METER_WIDTH = 10
+URGENT_SECONDS = 10
+# Other questions get one line each, and at most this share of the screen.
+OTHERS_SHARE = 8
+# Below this width the keys have short labels, and the countdown no meter.
+ROOMY = 70
+
+
+class Approvals(Bar):
+    def __init__(self, fleet: Fleet, typing: Callable[[], bool]) -> None:
+        super().__init__(self._draw_questions, id="approvals")
+        self.display = False
+        self.questions = Questions()
+        self._fleet, self._typing = fleet, typing
+
+    def update(self) -> None:
+        questions = self.questions
+        if questions.update(self._fleet.statuses):
+            app_of(self).bell()
+        self.display = bool(questions.items)
+        self.set_class(bool(questions.waiting), "-waiting")
+        title = f"{questions.waiting:,} waiting" if questions.waiting else "Blocked lately"
+        if title != self.border_title:
+            self.border_title = title
+        self.select(questions.position)
+
+    def select(self, position: int) -> None:
+        questions = self.questions
+        questions.select(position)
+        count = len(questions.items)
+        place = f"{questions.position + 1} of {count:,} · J K select" if count > 1 else None
+        if place != self.border_subtitle:
+            self.border_subtitle = place
+        self.redraw()
+
+    def on_click(self, event: events.Click) -> None:
+        if (position := event.style.meta.get("question")) is not None:
+            self.select(position)
+
+    def _draw_questions(self, width: int) -> list[Text]:
+        items, position = self.questions.items, self.questions.position
+        if not items:
+            return []
+        others = self.screen.size.height // OTHERS_SHARE if self.screen.size.height >= 20 else 0
+        first = max(0, min(position - others // 2, len(items) - others - 1))
+        lines: list[Text] = []
+        for at, asked in enumerate(items[first : first + others + 1], first):
+            drawn = self._selected if at == position else self._other
+            edge = ("▌", "yellow" if asked.waiting else MUTED) if at == position else " "
+            for line in drawn(asked, width - 2):
+                lines.append(Text.assemble(edge, line))
+                lines[-1].apply_meta({"question": at})
+        return lines + [Text.assemble(" ", line) for line in flow(self._keys(width), width - 1)]
+
+    def _selected(self, asked: Asked, width: int) -> list[Text]:
+        """The destination is never cut. The path is."""
+        destination = plain(asked.destination, "bold yellow" if asked.waiting else "bold")
+        request, state = _request(asked), self._state(asked, width)
+        whole = Text.assemble(destination, "  ", request)
+        if whole.cell_len + state.cell_len < width:
+            return [spread(whole, state, width)]
+        if destination.cell_len + state.cell_len < width:
+            return [spread(destination, state, width), fit(request, width)]
+        return [*fold(destination, width), spread(request, _countdown(asked, width), width)]
+
+    def _other(self, asked: Asked, width: int) -> list[Text]:
+        text = Text.assemble(plain(asked.destination), "  ", _request(asked))
+        return [spread(text, self._state(asked, width), width)]
+
+    def _state(self, asked: Asked, width: int) -> Text:
+        run = self._fleet.runs.get(asked.run_id)
+        name = plain(run_text.name(run), MUTED) if run else Text()
+        name.truncate(width // 5, overflow="ellipsis")
+        return joined([name, _countdown(asked, width)], "  ")
+
+    def _keys(self, width: int) -> list[Text]:
+        if self._typing():
+            return [Text("Enter or Esc ends the typing; then answer", MUTED)]
+        roomy = width >= ROOMY
+        keys = [
+            hint("a", "allow once" if roomy else "once", style="bold green"),
+            hint("r", "this run" if roomy else "run", style="bold green"),
+            hint("A", "always", style="bold green"),
+            hint("d", "deny", style="bold red"),
+            hint("D", "deny always" if roomy else "never", style="bold red"),
+        ]
+        if len(self.questions.choices()) > 1:
+            keys.append(fit(choice := hint("w", self._covers()), min(choice.cell_len, width - 1)))
+        return keys
+
+    def _covers(self) -> str:
+        asked, choice = self.questions.selected, self.questions.applies_to
+        if choice == "wildcard" and asked:
+            return plain(f"for {asked.question['wildcard']}").plain
+        return "for this host" if choice == "host" else "for this method and path"
+
+
+def _request(asked: Asked) -> Text:
+    question = asked.question
+    count = (f"×{question['count']:,} ", "bold") if question["count"] > 1 else ""
+    method = plain(question["method"] or "TCP", "blue")
+    return Text.assemble(count, method, " ", plain(question["path"]))
+
+
+def _countdown(asked: Asked, width: int) -> Text:
+    question = asked.question
+    if not asked.waiting:
+        return Text("denied", "red") if question["state"] == "denied" else Text("gave up", MUTED)
+    left = max(0, math.ceil(question["deadline"] - time.time()))
+    colour = "red" if left <= URGENT_SECONDS else "yellow"
+    share = left / max(question["deadline"] - question["asked_at"], 1)
+    bar = meter(share, METER_WIDTH, colour) + Text(" ") if width >= ROOMY else ""
+    return Text.assemble(bar, (f"{left:>2}s", f"bold {colour}"))

@@ -1,0 +1,11 @@
+"""The app that a widget lives in."""
+
+from typing import cast
+
+from textual.app import App
+from textual.dom import DOMNode
+
+
+def app_of(node: DOMNode) -> App[None]:
+    """`node.app`, which Textual leaves without a type argument."""
+    return cast(App[None], node.app)  # pyright: ignore[reportUnknownMemberType]

@@ -1,0 +1,98 @@
+"""A console line, an event or a request as a row of the log."""
+
+from typing import Any, cast
+
+from rich.text import Text
+
+from ..engine.record import formats
+from ..engine.record.schema import EVENTS, LOGS, Event
+from ..engine.text import console_line, plain_line
+from ..engine.view.lines import Line
+from . import request_text
+from .details import fields, json_block, pretty, section
+from .paint import MUTED, ROW_LIMIT, badge, plain
+
+# Of a longer line only the ends can show: the start, or a progress bar's last state.
+SAMPLE = 4 * ROW_LIMIT
+# Below this width the time gives way to the text.
+TIMED = 60
+
+_LEVELS = {"warn": "yellow", "warning": "yellow", "error": "red", "fatal": "red", "info": "blue"}
+_BADGES = {"net.approval_requested": ("ASK", "yellow"), "net.approved": ("ALLOW", "green")}
+
+
+def rows(line: Line, width: int) -> list[Text]:
+    value = line.value
+    at = formats.time_of_day(value["ts" if line.file == EVENTS else "timestamp"])
+    at = f"{at if width >= request_text.ROOMY else at[:8]} " if width >= TIMED else ""
+    margin = Text(at, MUTED)
+    if line.file == LOGS:
+        edge = ("┃ ", "red") if value["stream"] == "stderr" else ("│ ", MUTED)
+        return [Text.assemble(margin, edge, _console(line))]
+    if line.file != EVENTS:
+        return [Text.assemble(margin, ("→ ", "blue"), _request(value))]
+    event = cast(Event, value)
+    first = Text.assemble(margin, _event(event))
+    hint = formats.event_hint(event)
+    return [first, Text.assemble(" " * (len(at) + 2), plain(hint, "yellow"))] if hint else [first]
+
+
+def details(line: Line) -> list[Text]:
+    value = line.value
+    if line.file == LOGS:
+        title = plain(f"{value['timestamp']} · {value['stream']}", MUTED)
+        return [title, *pretty(plain_line(value["line"]))]
+    if line.file != EVENTS:
+        return request_text.details(value)
+    about = {name: value[name] for name in ("ts", "event", "level", "source")}
+    return [_event(cast(Event, value)), *fields(about), *section("Data", json_block(value["data"]))]
+
+
+def text_to_copy(line: Line) -> str:
+    """Of a denial, the rule that would lift it."""
+    value = line.value
+    if line.file == LOGS:
+        return plain_line(value["line"])
+    return str(
+        value["data"].get("allow_with") or value["msg"] if line.file == EVENTS else value["url"]
+    )
+
+
+def _console(line: Line) -> Text:
+    if (printed := line.printed_object()) and "level" in printed:
+        return _structured(printed)
+    text: str = line.value["line"]
+    if len(text) > SAMPLE:
+        text = text[text.rfind("\r", 0, -1) + 1 :][:SAMPLE]
+    return Text.from_ansi(console_line(text))[:ROW_LIMIT]
+
+
+def _structured(printed: dict[str, Any]) -> Text:
+    level = str(printed.pop("level"))
+    said = next((printed.pop(name) for name in ("event", "msg", "message") if name in printed), "")
+    rest = " ".join(f"{name}={value}" for name, value in printed.items())
+    label = plain(level.upper(), f"bold {_LEVELS.get(level.lower(), MUTED)}")
+    return Text.assemble(label, " ", plain(said), " ", plain(rest, MUTED))
+
+
+def _event(event: Event) -> Text:
+    if formats.event_badge(event) == "BLOCK":
+        colour = "red" if event["category"] == "net" else "magenta"
+        reason = plain(f"  {event['data'].get('reason', '')}", MUTED)
+        return Text.assemble(badge("BLOCK", colour), " ", plain(event["msg"], colour), reason)
+    if event["event"] in _BADGES:
+        label, colour = _BADGES[event["event"]]
+        return Text.assemble(badge(label, colour), " ", plain(event["msg"], colour))
+    colour = _LEVELS.get(event["level"], MUTED)
+    level = "" if event["level"] == "info" else f"{formats.event_badge(event)} "
+    return Text.assemble(plain(f"• {level}{event['event']} ", colour), plain(event["msg"], MUTED))
+
+
+def _request(entry: dict[str, Any]) -> Text:
+    parts = (
+        plain(entry["method"], "blue"),
+        request_text.target(entry["url"]),
+        request_text.result(entry),
+        Text(request_text.took(entry), MUTED),
+    )
+    return Text(" ").join(parts)

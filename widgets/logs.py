@@ -1,0 +1,82 @@
+"""The log view: a run's output, events and requests, apart or on one timeline."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import ClassVar
+
+from rich.text import Text
+from textual.binding import BindingType
+
+from ..engine.record.runs import Run
+from ..engine.record.schema import EVENTS, LOGS, NETWORK
+from ..engine.view.chunks import CHUNK
+from ..engine.view.line_index import LineIndex
+from ..engine.view.lines import Line
+from ..engine.view.query import Query
+from . import keys, log_text
+from .run_pane import RunPane
+
+VIEWS = {"timeline": (LOGS, EVENTS, NETWORK), "console": (LOGS,), "activity": (EVENTS, NETWORK)}
+SHIFT_COLUMNS = 20
+
+# The alternate screen, or synchronised repaints, as JSON stores them.
+_FULL_SCREEN = re.compile(rb"\\u001b\[\?(?:1049|2026)h")
+
+
+def is_full_screen(run: Run) -> bool:
+    with suppress(OSError), (run.folder / LOGS).open("rb") as file:
+        return bool(_FULL_SCREEN.search(file.read(CHUNK)))
+    return False
+
+
+class LogsPane(RunPane[Line]):
+    BINDINGS: ClassVar[list[BindingType]] = [*keys.LOGS]
+
+    noun = "line"
+    fields = ("stream", "level", "category", "source")
+    example = "text  !without  stream:stderr  level:warn  category:net"
+    view = "timeline"
+
+    def begin(self, run: Run) -> None:
+        """A full-screen program's repaints make no sense as lines."""
+        self.view = "activity" if is_full_screen(run) else "timeline"
+
+    def rows_of(self, run: Run, query: Query) -> LineIndex:
+        return LineIndex(run.folder, VIEWS[self.view], query)
+
+    def draw(self, row: Line, width: int) -> Sequence[Text]:
+        return log_text.rows(row, width)
+
+    def describe(self, row: Line) -> Sequence[Text]:
+        return log_text.details(row)
+
+    def text_to_copy(self, row: Line) -> str:
+        return log_text.text_to_copy(row)
+
+    def nothing_yet(self) -> str:
+        return "The command has printed nothing.\nv shows its events and requests."
+
+    def mode(self) -> str:
+        return " · ".join(filter(None, (self.view, self.following())))
+
+    async def go_to_time(self, stamp: str) -> None:
+        self.close_details()
+        self.set_filter("")
+        await self.list.finish_reading()
+        if isinstance(rows := self.list.rows, LineIndex):
+            self.list.go_to(rows.first_from(stamp), centre=True)
+
+    def action_next_view(self) -> None:
+        names = list(VIEWS)
+        self.view = names[(names.index(self.view) + 1) % len(names)]
+        self.reload()
+
+    def action_wrap(self) -> None:
+        self.list.wrap, self.list.shift = not self.list.wrap, 0
+        self.list.redraw()
+
+    def action_shift(self, direction: int) -> None:
+        if not self.list.wrap:
+            self.list.shift = max(0, self.list.shift + direction * SHIFT_COLUMNS)
+            self.list.refresh()

@@ -1,0 +1,126 @@
+"""The network view: requests, or their totals per host."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from rich.text import Text
+from textual.binding import BindingType
+
+from ..engine.control.messages import InFlight
+from ..engine.record.runs import Run
+from ..engine.view.lines import Line
+from ..engine.view.query import Query
+from ..engine.view.rows import Rows
+from ..engine.view.traffic import Hosts, Requests, Total, Traffic
+from . import keys, request_text
+from .paint import MUTED, amount, fit, joined, plain, spread
+from .request_text import size
+from .run_pane import RunPane
+from .viewport import End
+
+_HEIGHTS = "▁▂▃▄▅▆▇█"
+_TOTALS = ("HOST", "REQUESTS", "BLOCKED", "FAILED", "SENT", "RECEIVED")
+_NUMBER_WIDTH = 9
+
+
+def sparkline(counts: Sequence[int]) -> Text:
+    peak = max(counts, default=1)
+    return Text.assemble(
+        *(
+            (_HEIGHTS[-(-count * (len(_HEIGHTS) - 1) // peak)], "green" if count else MUTED)
+            for count in counts
+        )
+    )
+
+
+class NetworkPane(RunPane[Line | Total]):
+    BINDINGS: ClassVar[list[BindingType]] = [*keys.NETWORK]
+
+    noun = "request"
+    fields = ("method", "status", "decision", "host", "span_id")
+    example = "text  !without  status:4  method:post  decision:denied  host:api."
+    _traffic: Traffic | None = None
+
+    def begin(self, run: Run) -> None:
+        self.on_unmount()
+
+    def rows_of(self, run: Run, query: Query) -> Rows[Any]:
+        self._traffic = self._traffic or Traffic(run.folder)
+        if self.noun == "host":
+            return Hosts(self._traffic, query)
+        return Requests(run.folder, query, self._traffic, self._in_flight)
+
+    def starts_at(self) -> End:
+        return "head" if self.noun == "host" else "tail"
+
+    def nothing_yet(self) -> str:
+        return "No requests so far." if self.live else "This run made no requests."
+
+    def mode(self) -> str:
+        return "" if self.noun == "host" else self.following()
+
+    def heading(self, width: int) -> Sequence[Text]:
+        if not (self._traffic and self.list.rows.numbers):
+            return ()
+        total, flying = self._traffic.total, len(self._in_flight())
+        summary = joined(
+            [
+                amount(len(self._traffic.hosts), "host"),
+                f"↑ {size(total.sent)}  ↓ {size(total.received)}",
+                (f"{total.blocked:,} blocked", "red") if total.blocked else None,
+                (f"{flying:,} in flight", "cyan") if flying else None,
+            ]
+        )
+        history = self._traffic.history(max(1, width - summary.cell_len - 2))
+        names = _totals_row([Text(name, MUTED) for name in _TOTALS], width)
+        columns = names if self.noun == "host" else request_text.heading(width)
+        return [spread(summary, sparkline(history), width), columns]
+
+    def draw(self, row: Line | Total, width: int) -> Sequence[Text]:
+        if isinstance(row, Line):
+            return [request_text.row(row.value, width)]
+        troubles = [Text(f"{n:,}", "red" if n else MUTED) for n in (row.blocked, row.failed)]
+        sizes = [Text(size(n)) for n in (row.sent, row.received)]
+        cells = [plain(row.host, "bold"), Text(f"{row.requests:,}"), *troubles, *sizes]
+        return [_totals_row(cells, width)]
+
+    def describe(self, row: Line | Total) -> Sequence[Text]:
+        return request_text.details(row.value) if isinstance(row, Line) else [plain(row.host)]
+
+    def text_to_copy(self, row: Line | Total) -> str:
+        if isinstance(row, Line) and not self.has_class("-details"):
+            return row.value["url"]
+        return super().text_to_copy(row)
+
+    async def go_to_span(self, span_id: str) -> None:
+        self._switch("request", "")
+        if await self.find(Query(fields={"span_id": span_id}), -1):
+            self.show_details()
+
+    def action_open(self) -> None:
+        if isinstance(row := self.list.current, Total):
+            self._switch("request", f"host:{plain(row.host).plain}")
+        else:
+            super().action_open()
+
+    def action_next_view(self) -> None:
+        self._switch("request" if self.noun == "host" else "host", "")
+
+    def on_unmount(self) -> None:
+        if self._traffic:
+            self._traffic.close()
+        self._traffic = None
+
+    def _switch(self, noun: str, filter_text: str) -> None:
+        self.close_details()
+        self.noun, self.filter_text = noun, filter_text
+        self.reload()
+
+    def _in_flight(self) -> Sequence[InFlight]:
+        return self.status["in_flight"] if self.status else ()
+
+
+def _totals_row(cells: Sequence[Text], width: int) -> Text:
+    host, *numbers = cells if width >= 7 * _NUMBER_WIDTH else cells[:3]
+    room = width - len(numbers) * _NUMBER_WIDTH
+    return Text.assemble(fit(host, room), *(fit(n, _NUMBER_WIDTH, right=True) for n in numbers))

@@ -1,0 +1,11 @@
+"""How a widget tells the person something. The footer shows it, so it never covers a question."""
+
+from dataclasses import dataclass
+
+from textual.message import Message
+
+
+@dataclass
+class Notice(Message):
+    text: str
+    failed: bool = False

@@ -1,0 +1,32 @@
+"""Text to scroll through: a row's details, or the help."""
+
+from collections.abc import Callable, Sequence
+
+from rich.text import Text
+
+from ..engine.view.rows import Listed
+from .paint import fold
+from .row_list import MARGINS, RowList
+
+
+class Pager(RowList[Text]):
+    has_cursor = False
+
+    def __init__(self) -> None:
+        super().__init__(lambda line, _: [line])
+        self.display = False
+        self._lines: Callable[[int], Sequence[Text]] = lambda _: ()
+
+    def show(self, lines: Callable[[int], Sequence[Text]]) -> None:
+        """`lines` is given the width, and is called again when that changes."""
+        self._lines = lines
+        self.display = True
+        self.load(self._folded, None)
+
+    def on_resize(self) -> None:
+        self.rows = self._folded()
+
+    def _folded(self) -> Listed[Text]:
+        if (width := self.size.width - MARGINS) < 2:
+            return Listed()
+        return Listed([piece for line in self._lines(width) for piece in fold(line, width)])

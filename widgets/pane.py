@@ -1,0 +1,218 @@
+"""What every view has: a list, a filter, a search, details and copying."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, ClassVar
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import BindingType
+from textual.containers import Vertical
+from textual.content import Content
+from textual.worker import Worker
+
+from ..engine.record.query import DAMAGE, DAMAGED_LINE
+from ..engine.text import inert
+from ..engine.view.pacer import Pacer
+from ..engine.view.query import Query, parse_query
+from ..engine.view.rows import Rows
+from . import clipboard, keys
+from .bar import Bar
+from .details import Details
+from .host import app_of
+from .notice import Notice
+from .paint import amount
+from .prompt import Ask, Prompt
+from .row_list import MARGINS, UNREADABLE, RowList
+from .viewport import End
+
+
+class Pane[T](Vertical):
+    BINDINGS: ClassVar[list[BindingType]] = [*keys.LISTS]
+
+    noun = "row"
+    fields: tuple[str, ...] = ()
+    """The names that `name:value` may use in the filter."""
+    example = ""
+
+    def __init__(self, id: str) -> None:
+        super().__init__(id=id)
+        self.list = RowList[T](self.draw, self._why_empty)
+        self.filter_text = self.search_text = ""
+        self._heading = Bar(self._draw_heading)
+        self._details = Details(self.list)
+        self._detailed: T | None = None
+        self._searcher: Worker[Any] | None = None
+
+    def open_rows(self, query: Query) -> Rows[T]:
+        raise NotImplementedError
+
+    def draw(self, row: T, width: int) -> Sequence[Text]:
+        raise NotImplementedError
+
+    def describe(self, row: T) -> Sequence[Text]:
+        raise NotImplementedError
+
+    def empty(self) -> str:
+        """What to do about a view that has no rows."""
+        raise NotImplementedError
+
+    def heading(self, width: int) -> Sequence[Text]:
+        return ()
+
+    def starts_at(self) -> End | None:
+        return "tail"
+
+    def mode(self) -> str:
+        return ""
+
+    def text_to_copy(self, row: T) -> str:
+        return "\n".join(line.plain for line in self.describe(row))
+
+    def compose(self) -> ComposeResult:
+        yield self._heading
+        yield self.list
+        yield self._details
+
+    def reload(self) -> None:
+        self._stop_searching()
+        query = parse_query(self.filter_text, self.fields)
+        self.list.load(lambda: self.open_rows(query), self.starts_at())
+        self._highlight()
+
+    def take_focus(self) -> None:
+        self.screen.set_focus(self._details if self._details.display else self.list)
+
+    def ask(self, ask: Ask) -> None:
+        self.screen.query_one(Prompt).ask(ask)
+
+    def set_filter(self, text: str) -> None:
+        if text != self.filter_text:
+            self.filter_text = text
+            self.reload()
+
+    def show_details(self) -> None:
+        self.list.go_to(self.list.viewport.cursor)
+        self.add_class("-details")
+        self._details.display = True
+        self._update_details()
+        self.take_focus()
+
+    def close_details(self) -> None:
+        if self._details.display:
+            self._details.action_close_details()
+
+    async def find(self, query: Query, direction: int) -> bool:
+        """Moves to the next match, going round the end as editors do."""
+        await self.list.finish_reading()
+        rows, pacer = self.list.rows, Pacer()
+        ordered = rows.numbers[::direction]
+        after = ordered.index(self.list.viewport.cursor) + 1 if ordered else 0
+        for stretch in (ordered[after:], ordered[:after]):
+            for start in range(0, len(stretch), rows.search_step):
+                with suppress(*DAMAGE, IndexError, *UNREADABLE):
+                    found = rows.first_match(stretch[start : start + rows.search_step], query)
+                    if found is not None:
+                        self.list.go_to(found, centre=True)
+                        return True
+                await pacer.rest_if_due()
+        return False
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action == "copy" or self.screen.focused is not self._details
+
+    def action_open(self) -> None:
+        if self.list.rows.numbers:
+            self.show_details()
+
+    def action_filter(self) -> None:
+        self.ask(Ask("Filter", self.filter_text, self.example, typed=self.set_filter))
+
+    def action_search(self) -> None:
+        self.ask(Ask("Search", "", "then n and N", self._set_search, lambda _: self.action_find(1)))
+
+    def action_find(self, direction: int) -> None:
+        if self.search_text:
+            self._stop_searching()
+            self._searcher = self.run_worker(partial(self._search, direction))
+        elif self.filter_text:
+            self.list.action_move(direction)
+
+    def action_follow(self) -> None:
+        if self.list.viewport.stuck == "tail":
+            self.list.go_to(self.list.viewport.cursor)
+        else:
+            self.list.action_stick("tail")
+
+    def action_back(self) -> None:
+        if self._details.display:
+            self.close_details()
+        elif self.search_text:
+            self._set_search("")
+        else:
+            self.set_filter("")
+
+    def action_copy(self) -> None:
+        async def copy(text: str) -> None:
+            self.post_message(await clipboard.copy(app_of(self), text))
+
+        with suppress(*DAMAGE, *UNREADABLE):
+            if (row := self.list.current) is not None:
+                self.run_worker(copy(self.text_to_copy(row)))
+
+    def on_row_list_opened(self) -> None:
+        self.action_open()
+
+    def on_row_list_moved(self) -> None:
+        self._heading.redraw()
+        if (subtitle := self._subtitle()) != self.border_subtitle:
+            self.border_subtitle = Content(subtitle)
+        if self._details.display:
+            self._update_details()
+
+    def _subtitle(self) -> str:
+        numbers, viewport = self.list.rows.numbers, self.list.viewport
+        place = amount(len(numbers), self.noun)
+        if numbers and viewport.stuck != "tail":
+            place = f"{viewport.cursor - numbers.start + 1:,} of {len(numbers):,}"
+        parts = [
+            self.filter_text and f"filter: {self.filter_text}",
+            self.search_text and f"search: {self.search_text}",
+            place,
+            self.mode(),
+        ]
+        return inert(" · ".join(filter(None, parts)))
+
+    def _update_details(self) -> None:
+        try:
+            if (row := self.list.current) == self._detailed:
+                return
+            self._detailed, lines = row, () if row is None else self.describe(row)
+        except (*DAMAGE, *UNREADABLE):
+            self._detailed, lines = None, [Text(DAMAGED_LINE, "red")]
+        self._details.show(lambda _: lines)
+
+    def _draw_heading(self, width: int) -> list[Text]:
+        return [Text.assemble(" ", line) for line in self.heading(width - MARGINS)]
+
+    def _why_empty(self) -> str:
+        return "Nothing matches the filter.\nEsc clears it." if self.filter_text else self.empty()
+
+    def _set_search(self, text: str) -> None:
+        self._stop_searching()
+        self.search_text = text
+        self._highlight()
+
+    def _stop_searching(self) -> None:
+        if self._searcher:
+            self._searcher.cancel()
+
+    def _highlight(self) -> None:
+        texts = (self.filter_text, self.search_text)
+        self.list.highlights = [w for text in texts for w in parse_query(text, self.fields).words]
+        self.list.redraw()
+
+    async def _search(self, direction: int) -> None:
+        if not await self.find(parse_query(self.search_text, self.fields), direction):
+            self.post_message(Notice(f"Nothing matches {self.search_text}", failed=True))

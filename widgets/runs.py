@@ -1,0 +1,106 @@
+"""The list of all runs: cards in a side bar, or a table where there is room."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from rich.text import Text
+from textual.binding import BindingType
+from textual.message import Message
+
+from ..engine.record.runs import Run
+from ..engine.view.fleet import Fleet, RunRows
+from ..engine.view.query import Query
+from . import keys, run_text
+from .details import json_block
+from .paint import MUTED, fit, joined, plain, spread
+from .pane import Pane
+from .run_pane import NO_RUNS
+
+# From this width on, a run is one line of a table.
+TABLE = 60
+
+
+class RunsPane(Pane[Run]):
+    BINDINGS: ClassVar[list[BindingType]] = [*keys.RUNS]
+
+    noun = "run"
+    fields = ("state",)
+    example = "name, id or command  state:running"
+
+    class Selected(Message):
+        """The cursor may be on another run."""
+
+    class Chosen(Message):
+        """The person wants to see the run under the cursor."""
+
+    def __init__(self, id: str, fleet: Fleet) -> None:
+        super().__init__(id)
+        self._fleet = fleet
+
+    def open_rows(self, query: Query) -> RunRows:
+        return RunRows(self._fleet, query)
+
+    def starts_at(self) -> None:
+        return None
+
+    def empty(self) -> str:
+        return NO_RUNS if self.size.width >= TABLE else "No runs yet.\no starts one."
+
+    def select(self, run_id: str) -> None:
+        self.set_filter("")
+        self.list.read()
+        ids = [self.list.rows[number].id for number in self.list.rows.numbers]
+        if run_id in ids:
+            self.list.go_to(ids.index(run_id), centre=True)
+
+    def heading(self, width: int) -> Sequence[Text]:
+        if width < TABLE or not self.list.rows.numbers:
+            return ()
+        names = ("STATE", "RUN", "AGE", "REQS", "BLOCK", "WAIT", "COMMAND")
+        return [_columns([Text(name, MUTED) for name in names], width)]
+
+    def draw(self, row: Run, width: int) -> Sequence[Text]:
+        state, age = run_text.state(row), Text(run_text.age(row), MUTED)
+        name, command = plain(run_text.name(row), "bold"), run_text.command(row)
+        known = run_text.counts(row, self._fleet.statuses.get(row.id))
+        if width >= TABLE:
+            numbers = [
+                Text(f"{count:,}" if known else "", style if count else MUTED)
+                for count, style in zip(known or (0, 0, 0), ("", "red", "yellow"), strict=True)
+            ]
+            return [_columns([state, name, age, *numbers, command], width)]
+        requests, blocked, waiting = known or (0, 0, 0)
+        tally = joined(
+            [
+                (f"{requests:,} req", MUTED) if requests else None,
+                (f"{blocked:,} blk", "red") if blocked else None,
+            ],
+            " ",
+        )
+        command.stylize(MUTED)
+        if waiting:
+            state = Text(f"◆ {waiting:,} waiting", "bold yellow")
+        return [
+            spread(Text.assemble(state[:2], name), age, width),
+            spread(Text.assemble("  ", state[2:]), tally, width),
+            fit(Text.assemble("  ", command), width),
+        ]
+
+    def describe(self, row: Run) -> Sequence[Text]:
+        return json_block(row.metadata)
+
+    def text_to_copy(self, row: Run) -> str:
+        return row.id
+
+    def on_row_list_moved(self) -> None:
+        self.post_message(self.Selected())
+
+    def action_open(self) -> None:
+        self.post_message(self.Chosen())
+
+
+def _columns(cells: Sequence[Text], width: int) -> Text:
+    state, name, age, *numbers, command = cells
+    left = [fit(state, 10), fit(name, width // 6), fit(age, 8, right=True)]
+    left += [fit(number, max(5, len(number)), right=True) for number in numbers]
+    return fit(Text(" ").join([*left, Text(), command]), width)

@@ -1,0 +1,146 @@
+"""The span view: a tree, with each span's duration as a bar on one time axis."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import ClassVar, cast
+
+from rich.text import Text
+from textual.binding import BindingType
+from textual.message import Message
+
+from ..engine.clock import duration
+from ..engine.record.formats import span_label
+from ..engine.record.query import DAMAGE
+from ..engine.record.runs import Run
+from ..engine.record.schema import Span
+from ..engine.view.query import Query
+from ..engine.view.spans import Node, SpanTree
+from . import keys
+from .details import fields, json_block, section
+from .paint import MUTED, fit, plain, spread
+from .run_pane import RunPane
+from .viewport import End
+
+REQUEST = "network/request"
+# The bars take this share of the width.
+AXIS_SHARE = 0.35
+DURATION_WIDTH = 7
+
+
+class SpansPane(RunPane[Node]):
+    BINDINGS: ClassVar[list[BindingType]] = [*keys.SPANS]
+
+    noun = "span"
+    fields = ("status",)
+    example = "text  !without  status:error"
+
+    @dataclass
+    class Chosen(Message):
+        span: Span
+
+    @property
+    def _tree(self) -> SpanTree:
+        """Only for when there are rows."""
+        return cast(SpanTree, self.list.rows)
+
+    def rows_of(self, run: Run, query: Query) -> SpanTree:
+        return SpanTree(run.folder, query)
+
+    def starts_at(self) -> End:
+        return "tail" if self.live else "head"
+
+    def nothing_yet(self) -> str:
+        return "This run has recorded no spans."
+
+    def mode(self) -> str:
+        return self.following()
+
+    def heading(self, width: int) -> Sequence[Text]:
+        if not self.list.rows.numbers:
+            return ()
+        start, end = self._axis()
+        length = Text(duration((end - start) * 1000), MUTED)
+        axis = spread(Text("0", MUTED), length, int(width * AXIS_SHARE))
+        return [_columns(Text("SPAN", MUTED), Text("TOOK", MUTED), axis, width)]
+
+    def draw(self, row: Node, width: int) -> Sequence[Text]:
+        span = self._tree.span(row)
+        start, end = self._axis()
+        lasted = span["duration_ms"]
+        took = Text("open", "cyan") if lasted is None else Text(duration(lasted))
+        until = end if lasted is None else row.start + lasted / 1000
+        scale = int(width * AXIS_SHARE) / max(end - start, 0.001)
+        bar = _bar((row.start - start) * scale, (until - start) * scale, int(width * AXIS_SHARE))
+        label = Text.assemble((_guides(row), MUTED), _label(span))
+        if row.folded:
+            label.append(f" (+{len(row.children):,})", MUTED)
+        return [_columns(label, took, Text(bar, _colour(span)), width)]
+
+    def describe(self, row: Node) -> Sequence[Text]:
+        span = self._tree.span(row)
+        about = {name: value for name, value in span.items() if name != "attributes"}
+        attributes = json_block(span["attributes"]) if span["attributes"] else []
+        return [_label(span), *fields(about), *section("Attributes", attributes)]
+
+    def action_open(self) -> None:
+        with suppress(*DAMAGE):
+            if node := self.list.current:
+                self.post_message(self.Chosen(self._tree.span(node)))
+
+    def action_inspect(self) -> None:
+        super().action_open()
+
+    def action_fold(self, folded: bool | None = None) -> None:
+        if not (node := self.list.current):
+            return
+        if node.children and folded != node.folded:
+            self._tree.fold(node, not node.folded)
+        elif folded:
+            node = node.lineage()[-2:][0]
+        self.list.go_to(self._tree.number_of(node))
+        self.list.redraw()
+
+    def _axis(self) -> tuple[float, float]:
+        return self._tree.start, max(self._tree.end, time.time() if self.live else 0)
+
+
+def _columns(label: Text, took: Text, bar: Text, width: int) -> Text:
+    room = width - int(width * AXIS_SHARE) - DURATION_WIDTH - 1
+    return Text.assemble(fit(label, room), fit(took, DURATION_WIDTH, right=True), " ", bar)
+
+
+def _guides(node: Node) -> str:
+    *above, _ = node.lineage()
+    handle = ("▸ " if node.folded else "▾ ") if node.children else ""
+    if not above:
+        return handle or "  "
+    lines = "".join("   " if each.is_last else "│  " for each in above[1:])
+    return f"  {lines}{'└─' if node.is_last else '├─'} {handle}"
+
+
+def _blocked(span: Span) -> bool:
+    return span["attributes"].get("decision") in ("denied", "muted")
+
+
+def _label(span: Span) -> Text:
+    """A request's method says what it is, which leaves the room to its address."""
+    mark = "BLOCK " if _blocked(span) else "fail " if span["status"] == "error" else ""
+    return Text.assemble((mark, "bold red"), plain(span_label(span).removeprefix(f"{REQUEST} ")))
+
+
+def _colour(span: Span) -> str:
+    if _blocked(span) or span["status"] == "error":
+        return "red"
+    if span["attributes"].get("decision") == "approved" or span["duration_ms"] is None:
+        return "cyan" if span["duration_ms"] is None else "yellow"
+    return "green" if span["name"] == REQUEST else "blue"
+
+
+def _bar(start: float, end: float, width: int) -> str:
+    """In half cells, and at least one of them."""
+    first = max(0, min(int(start * 2), width * 2 - 1))
+    last = max(first + 1, min(round(end * 2), width * 2))
+    cells = ((first <= half < last, first <= half + 1 < last) for half in range(0, last, 2))
+    return "".join(" ╺╸━"[2 * left + right] for left, right in cells)
