@@ -106,7 +106,7 @@ def _list(folder: Path, args: Namespace) -> None:
         if earlier := next(islice(back, args.limit, None), None):
             after = earlier[0].seq
             say(f"earlier entries: --before {after + 1}")
-    run_id, width = folder.name.removeprefix("run_"), max(3, len(str(entries.count(folder))))
+    run_id, width = entries.run_id(folder), max(3, len(str(entries.count(folder))))
     if args.output != "json":
         print(paint(listing.heading(width), "bold"))
     with showing_progress("listing", prints=True) as progress:

@@ -43,7 +43,7 @@ class Checker:
         """Check that `entry` is the next of the chain. Then check its bytes, and `accept` it."""
         seq = self._report.entries + 1
         if self._report.sealed:
-            raise Damaged("chain", f"entry {entry.seq} was added after the seal", entry.seq)
+            raise Damaged("chain", f"entry {entry.seq} was added after the seal", seq)
         if entry.seq != seq:
             raise Damaged("chain", f"entry {seq} is missing; entry {entry.seq} is there", seq)
         check_hash(entry, self._head, summary_digest)

@@ -141,9 +141,11 @@ def check_version(version: object, name: str) -> None:
 def typed[Row: NamedTuple](kind: type[Row], values: Sequence[Any]) -> Row:
     """SQLite and JSON both let any value stand in any field, and 1 is not "1", 1.0 or true."""
     if tuple(map(type, values)) != _shape(kind):
-        seq = values[0] if kind is Entry and type(values[0]) is int else None
+        seq = values[0] if kind is Entry and type(values[0]) is int else 0
         name = f"{kind.__name__.lower()} {str(values[0])[:40]}"
-        raise Damaged("chain", f"{name} holds a value of the wrong type", seq)
+        raise Damaged(
+            "chain", f"{name} holds a value of the wrong type", seq if 0 < seq <= LAST else None
+        )
     return kind._make(values)
 
 

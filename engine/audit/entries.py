@@ -101,6 +101,12 @@ def scan(
                 progress(entry.seq, run.database.last_seq)
 
 
+def run_id(folder: Path) -> str:
+    """The id that the record gives itself, whatever its folder is called."""
+    with open_run(folder) as run:
+        return run.database.header.id
+
+
 def count(folder: Path) -> int:
     """The last sequence number, which costs the same for any size of run."""
     with open_run(folder) as run:

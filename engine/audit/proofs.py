@@ -11,6 +11,7 @@ import orjson
 from .. import paths
 from ..clock import timestamp
 from ..errors import CrenelError
+from ..text import inert
 from .report import Damaged, Witness
 
 type Proof = dict[str, Any]
@@ -28,9 +29,12 @@ def read(folder: Path) -> list[Proof]:
         return []
     with path.open("rb") as file:
         try:
-            return listed(orjson.loads(file.read(FILE_LIMIT)))
-        except orjson.JSONDecodeError:
-            raise Damaged("rekor", f"{FILE} is not JSON", file=FILE) from None
+            stored = orjson.loads(file.read(FILE_LIMIT))
+            # orjson reads deeper nesting than it writes, and a bundle must carry this.
+            orjson.dumps([stored])
+        except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+            raise Damaged("rekor", f"{FILE} is malformed", file=FILE) from None
+    return listed(stored)
 
 
 def listed(value: Any) -> list[Proof]:
@@ -88,7 +92,13 @@ def _logged_digest(proof: Proof) -> bytes:
 def _position(proof: Proof) -> tuple[str, int, str | None]:
     """Only what the log signs: the entry's own index and time count only with a promise."""
     inclusion = proof["inclusionProof"]
-    log = inclusion["checkpoint"]["envelope"].partition("\n")[0][:200]
+    log = inert(inclusion["checkpoint"]["envelope"].partition("\n")[0][:200])
     if proof.get("inclusionPromise") and (time := int(proof.get("integratedTime", 0))):
-        return log, int(proof["logIndex"]), timestamp(time)
-    return log, int(inclusion["logIndex"]), None
+        return log, _index(proof), timestamp(time)
+    return log, _index(inclusion), None
+
+
+def _index(holder: dict[str, Any]) -> int:
+    if (index := int(holder["logIndex"])) not in range(2**63):
+        raise ValueError(index)
+    return index

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from ..errors import CrenelError
+from ..text import inert
 
 type Verdict = Literal["intact", "tampered", "unsealed", "untrusted"]
 type Part = Literal["chain", "files", "signatures", "rekor"]
@@ -13,7 +14,7 @@ EXIT_CODES: dict[Verdict, int] = {"intact": 0, "tampered": 1, "unsealed": 3, "un
 
 @dataclass(frozen=True)
 class Problem:
-    """The first thing that is wrong. `message` may quote the record, so show it as text."""
+    """The first thing that is wrong. `message` is one inert line, and may quote the record."""
 
     part: Part
     message: str
@@ -33,8 +34,8 @@ class Damaged(CrenelError):
         file: str | None = None,
         line: int | None = None,
     ) -> None:
-        super().__init__(message)
-        self.problem = Problem(part, message, seq, file, line)
+        super().__init__(inert(message))
+        self.problem = Problem(part, str(self), seq, file, line)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..record.schema import JSONL_FILES
+from ..text import inert
 from . import format, proofs, trust
 from .checker import PROGRESS_STEP, Checker, Progress, check_bytes
 from .files import StoredRun, open_run
@@ -46,7 +47,7 @@ def verify_run(
 def reporting(run_id: str, anchors: Anchors) -> Generator[Report]:
     """Notes the damage that ends the block, and whether the signer is trusted."""
     signers = trust.trusted() if anchors.signers is None else anchors.signers
-    report = Report(run_id)
+    report = Report(inert(run_id))
     try:
         yield report
     except Damaged as damage:
