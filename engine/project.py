@@ -28,8 +28,18 @@ class Project:
     @property
     def state(self) -> Path:
         """The folder, outside the workspace, for the project's home and remembered approvals."""
-        identity = hashlib.sha256(os.fsencode(self.git_dir or self.workspace)).hexdigest()
-        return paths.state_dir() / "projects" / identity[:32]
+        return _state(self.git_dir or self.workspace / ".git")
+
+    def states_around(self) -> list[Path]:
+        """Those of the other projects that the workspace is in, or was until a `.git` appeared."""
+        names = [folder / ".git" for folder in (self.workspace, *self.workspace.parents)]
+        states = (_state(name) for name in (*names, *filter(None, map(_common_dir, names))))
+        return sorted(set(states) - {self.state})
+
+
+def _state(git_dir: Path) -> Path:
+    """A plain folder goes by the `.git` that it would have, so `git init` changes nothing."""
+    return paths.state_dir() / "projects" / hashlib.sha256(os.fsencode(git_dir)).hexdigest()[:32]
 
 
 def _common_dir(dot_git: Path) -> Path | None:
@@ -38,18 +48,18 @@ def _common_dir(dot_git: Path) -> Path | None:
     A sandbox can write `.git`, so a pointer to another repository counts only when that
     repository lists this worktree in return.
     """
-    if dot_git.is_symlink():
+    if os.path.islink(dot_git):
         return None
-    if dot_git.is_dir():
+    if os.path.isdir(dot_git):
         return dot_git
     entry = _pointer(dot_git, "gitdir: ")
-    if entry and entry.parent.name == "worktrees" and _pointer(entry / "gitdir") == dot_git:
-        return entry.parent.parent
-    return None
+    if not entry or entry.parent.name != "worktrees" or entry.is_relative_to(dot_git.parent):
+        return None
+    return entry.parent.parent if _pointer(entry / "gitdir") == dot_git else None
 
 
 def _pointer(file: Path, prefix: str = "") -> Path | None:
-    if not file.is_file():
+    if not os.path.isfile(file):
         return None
     with file.open("rb") as stream:
         text = os.fsdecode(stream.read(_POINTER_LIMIT)).strip()

@@ -4,6 +4,7 @@ import fcntl
 import os
 from collections.abc import Generator
 from contextlib import contextmanager
+from pathlib import Path
 
 from .. import paths
 from ..errors import CrenelError
@@ -15,17 +16,21 @@ from .files import SIZE_LIMIT, read_lines
 from .statements import Statement, statement_from
 
 ORIGIN = "remembered"
+FILE = "remembered.rules"
 
 
 class Remembered:
     def __init__(self, project: Project) -> None:
-        self._file = project.state / "remembered.rules"
+        self._project = project
+        self._file = project.state / FILE
 
     def statements(self) -> list[Statement]:
-        """Oldest first."""
-        stored = read_lines(self._file) if self._file.exists() else []
-        found = (_parse(line, f"{self._file}:{n}") for n, line in enumerate(stored, 1))
-        return list(filter(None, found))
+        """Oldest first, after the denials of the folders around the workspace.
+
+        Those hold too, or a sandbox could shed them by making its folder a repository.
+        """
+        around = (line for state in self._project.states_around() for line in _read(state / FILE))
+        return [*(line for line in around if line.text.startswith("net deny ")), *_read(self._file)]
 
     def rules(self) -> list[Rule]:
         return [statement for statement in self.statements() if isinstance(statement, Rule)]
@@ -50,7 +55,7 @@ class Remembered:
         lock = os.open(paths.make_private(self._file.parent), os.O_RDONLY)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            lines = [statement.text for statement in self.statements()]
+            lines = [statement.text for statement in _read(self._file)]
             yield lines
             content = "".join(f"{line}\n" for line in lines).encode()
             if len(content) > SIZE_LIMIT:
@@ -58,6 +63,11 @@ class Remembered:
             paths.write_private(self._file, content)
         finally:
             os.close(lock)
+
+
+def _read(file: Path) -> list[Statement]:
+    stored = read_lines(file) if file.exists() else []
+    return list(filter(None, (_parse(line, f"{file}:{n}") for n, line in enumerate(stored, 1))))
 
 
 def _parse(line: str, place: str) -> Statement | None:
