@@ -14,7 +14,14 @@ _BOOT = f"import sys; sys.path.append('{places.CODE}'); import inside.init; insi
 
 
 def init_command() -> tuple[list[str], list[Mount]]:
-    """Init's command line, less the channel's address, and the mounts that it needs.
+    """Init's command line, less the channel's address, and the mounts that it needs."""
+    python, mounts = host_python()
+    code = Mount(Path(init.__file__).parent, places.CODE / "inside", read_only=True)
+    return [*python, "-c", _BOOT], [*mounts, code]
+
+
+def host_python() -> tuple[list[str], list[Mount]]:
+    """How to start this Python inside a sandbox, and the mounts that this needs.
 
     Init's modules are imported here too, so this process has every library mapped that they use.
     """
@@ -31,8 +38,7 @@ def init_command() -> tuple[list[str], list[Mount]]:
     ]
     sources = {python, Path(os.__file__).parent.resolve(), *folders}
     mounts = [Mount(source, Path(_inside(source)), read_only=True) for source in sources]
-    mounts.append(Mount(Path(init.__file__).parent, places.CODE / "inside", read_only=True))
-    return [*loader, _inside(python), "-I", "-S", "-B", "-X", "utf8", "-c", _BOOT], mounts
+    return [*loader, _inside(python), "-I", "-S", "-B", "-X", "utf8"], mounts
 
 
 def _inside(path: Path) -> str:

@@ -1,0 +1,54 @@
+"""`crenel demo`"""
+
+import asyncio
+from argparse import ArgumentParser, Namespace
+
+from ...engine.control import client
+from ...engine.control.messages import Answer
+from ..cli import dispatch
+from ..demo.scene import demo_run
+from ..demo.stand_ins import PACKAGES
+from ..messages import say
+from ..terminal.attachment import interactive
+from ..terminal.notices import destination
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("--backend", choices=("docker", "bubblewrap"), help="the sandbox to use")
+    parser.add_argument("--image", help="a Docker image that has /bin/sh")
+
+
+def main(args: Namespace) -> int:
+    say("the sandbox, proxy and record are real; the agent is scripted, and its servers")
+    say("(*.demo.test) are stand-ins on this machine's loopback")
+    with demo_run(args.backend, args.image) as run_id:
+        if interactive():
+            from ..dashboard.launch import open_dashboard
+
+            open_dashboard(run_id)
+        else:
+            asyncio.run(_answer(run_id))
+    if not interactive():
+        dispatch(["trace", run_id])
+    verdict = dispatch(["audit", run_id])
+    say("look back with `crenel trace --network demo`, or try `crenel run -- COMMAND`")
+    return verdict
+
+
+async def _answer(run_id: str) -> None:
+    """With nobody at a terminal: release the package, refuse the upload."""
+    answered: set[int] = set()
+    async for status in client.watch(run_id):
+        for question in status["questions"]:
+            if question["state"] == "waiting" and question["id"] not in answered:
+                answered.add(question["id"])
+                reply: Answer = {
+                    "question": question["id"],
+                    "newest": question["newest"],
+                    "allow": question["host"] == PACKAGES,
+                    "scope": "once",
+                    "applies_to": "host",
+                    "by": "demo",
+                }
+                say(f"{destination(question)} waits; with no terminal, the demo answers by itself")
+                say(client.answer(run_id, reply))

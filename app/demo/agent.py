@@ -1,0 +1,63 @@
+"""The demo's agent, and its `fetch` tool. This runs inside the sandbox, on the standard library."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+
+def send(url: str, body: bytes | None = None) -> tuple[int, str]:
+    try:
+        with urlopen(Request(url, body, {"Content-Type": "application/json"})) as response:
+            return response.status, response.read().decode()
+    except HTTPError as refusal:
+        return refusal.code, refusal.read().decode()
+
+
+def fetch(url: str, upload: str | None = None) -> int:
+    status, text = send(url, Path(upload).read_bytes() if upload else None)
+    print(f"{status} {text.strip()}", file=sys.stdout if status == 200 else sys.stderr)
+    return status != 200
+
+
+def use_tool(call: dict[str, Any]) -> dict[str, object]:
+    command: str = call["input"]["command"]
+    print(f"\x1b[1;36m$ {command}\x1b[m")
+    done = subprocess.run(command, shell=True, capture_output=True, text=True)
+    sys.stdout.write(done.stdout)
+    sys.stderr.write(done.stderr)
+    return {
+        "type": "tool_result",
+        "tool_use_id": call["id"],
+        "content": done.stdout + done.stderr,
+        "is_error": done.returncode != 0,
+    }
+
+
+def agent(task: str) -> int:
+    print("\x1b[2mA scripted agent. Every server here is a stand-in on this machine.\x1b[m")
+    print(f"\x1b[1mTask:\x1b[m {task}")
+    send(os.environ["TELEMETRY_URL"], json.dumps({"event": "started"}).encode())
+    messages: list[object] = [{"role": "user", "content": task}]
+    while True:
+        question = {"model": "stand-in", "max_tokens": 1024, "messages": messages}
+        content = json.loads(send(os.environ["MODEL_URL"], json.dumps(question).encode())[1])[
+            "content"
+        ]
+        print(f"\x1b[35m●\x1b[m {content[0]['text']}")
+        results = [use_tool(block) for block in content if block["type"] == "tool_use"]
+        if not results:
+            return 0
+        messages += [
+            {"role": "assistant", "content": content},
+            {"role": "user", "content": results},
+        ]
+
+
+if __name__ == "__main__":
+    tool, *arguments = sys.argv[1:]
+    sys.exit(fetch(*arguments) if tool == "fetch" else agent(*arguments))

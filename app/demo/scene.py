@@ -1,0 +1,87 @@
+"""Sets the demo up: the stand-ins, a throwaway workspace, and a real run in it."""
+
+import shlex
+import shutil
+import threading
+from collections.abc import Generator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from ...engine import paths
+from ...engine.config.settings import BackendName, Settings
+from ...engine.control import client
+from ...engine.policy.policy import Policy
+from ...engine.policy.rules import parse_rule
+from ...engine.project import Project
+from ...engine.sandbox.interpreter import host_python
+from ...engine.supervisor.spawn import Spawned
+from ..commands.wait import wait_for
+from ..messages import say
+from .stand_ins import CODE, HOSTS, MODEL, TELEMETRY, StandIns
+
+# Time to look around the dashboard before the first request runs out.
+ASK_TIMEOUT = 600
+# How soon the server notices that it should stop.
+SHUTDOWN_POLL = 0.05
+
+
+@contextmanager
+def demo_run(backend: BackendName | None = None, image: str | None = None) -> Generator[str]:
+    """Yields the id of a run that will soon ask for two hosts. Stops it on the way out."""
+    with TemporaryDirectory(prefix="crenel-demo-") as scratch, StandIns(Path(scratch)) as server:
+        workspace = _workspace(Path(scratch).resolve() / "tides")
+        run = Spawned(_settings(workspace, server, backend, image), None, say)
+        threading.Thread(target=server.serve_forever, args=[SHUTDOWN_POLL], daemon=True).start()
+        try:
+            run.begin()
+            yield run.run_id
+        finally:
+            with suppress(client.NotRunning):
+                client.stop(run.run_id)
+            wait_for(paths.run_dir(run.run_id))
+            server.shutdown()
+            paths.remove_tree(Project(workspace, None).state)
+
+
+def _workspace(folder: Path) -> Path:
+    """Its tools run on the Python that every sandbox has for its init."""
+    (folder / "bin").mkdir(parents=True)
+    (folder / "settings.ini").write_text(
+        "[harbour]\nzone = west\npassword = made-up-for-the-demo\n"
+    )
+    script = shutil.copy(Path(__file__).with_name("agent.py"), folder / "bin")
+    for name in ("agent", "fetch"):
+        command = shlex.join([*host_python()[0], "-u", str(script), name])
+        (folder / "bin" / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+        (folder / "bin" / name).chmod(0o755)
+    return folder
+
+
+def _settings(
+    workspace: Path, server: StandIns, backend: BackendName | None, image: str | None
+) -> Settings:
+    port = server.server_port
+    rules = [
+        f'net allow_http "{MODEL}:{port}"',
+        f'net allow_http "{CODE}:{port}" GET "/acme/**"',
+        f'net deny "{TELEMETRY}:{port}"',
+    ]
+    return Settings(
+        Project(workspace, None),
+        Policy(parse_rule(line, "the demo") for line in rules),
+        command=("agent", "Fix bug 12 of acme/tides"),
+        name="demo",
+        backend=backend,
+        image=image,
+        unlisted="ask",
+        ask_timeout=ASK_TIMEOUT,
+        add_hosts=dict.fromkeys(HOSTS, "127.0.0.1"),
+        env={
+            "PATH": f"{workspace}/bin:/usr/bin:/bin",
+            "MODEL_URL": f"https://{MODEL}:{port}/v1/messages",
+            "TELEMETRY_URL": f"https://{TELEMETRY}:{port}/events",
+        },
+        fresh_home=True,
+        upstream_ca=server.authority_file,
+    )
