@@ -2,10 +2,11 @@
 
 import argparse
 import importlib
+import io
 import os
 import signal
 import sys
-from typing import NoReturn
+from typing import NoReturn, cast
 
 from ..engine.errors import CrenelError
 from .commands.table import COMMANDS, DASHBOARD, Command
@@ -21,6 +22,7 @@ def main() -> NoReturn:
     if os.environ.get("PYTHONPATH") and not sys.flags.isolated:
         # The variable may name a workspace, and a sandbox can write modules there.
         os.execv(sys.executable, [sys.executable, "-I", "-m", "crenel.app", *sys.argv[1:]])
+    cast("io.TextIOWrapper", sys.stdout).reconfigure(errors="backslashreplace")
     sys.exit(dispatch(sys.argv[1:]))
 
 

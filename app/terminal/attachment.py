@@ -54,6 +54,8 @@ class Attachment:
         self._screen: Screen | None = None
         self._ending: Ending | None = None
         self._detached = False
+        self._mid_line = False
+        self._beside_messages = {2, 1} if os.path.sameopenfile(1, 2) else {2}
 
     def relay(self) -> Ending | None:
         """Returns None if the user detached."""
@@ -68,6 +70,7 @@ class Attachment:
         finally:
             if self._screen:
                 self._screen.close()
+            self._end_the_line()
         return self._ending
 
     def _forward_signals(self) -> None:
@@ -117,12 +120,19 @@ class Attachment:
 
     def _pass_on(self, kind: bytes, output: bytes) -> None:
         fd, stream = (1, "stdout") if kind == frames.STDOUT else (2, "stderr")
+        if fd in self._beside_messages:
+            self._mid_line = not output.endswith(b"\n")
         try:
             write_all(fd, output)
         except BrokenPipeError:
             if not self._owner:
                 raise
             self._tell("close_output", stream=stream)
+
+    def _end_the_line(self) -> None:
+        """So that a message of Crenel's does not run on from the command's last words."""
+        if self._mid_line:
+            self._pass_on(frames.STDERR, b"\n")
 
     def _notify(self, notice: Notice) -> None:
         question = notice["question"]
@@ -132,6 +142,7 @@ class Attachment:
             return
         command = f"crenel approve {self._run_id[:8]} {shlex.quote(notices.destination(question))}"
         line = notices.waiting_line(question, f"Answer in `crenel`, or with `{command}`")
+        self._end_the_line()
         self._pass_on(frames.STDERR, notices.alert(question) * os.isatty(2) + f"{line}\n".encode())
 
     def _read_input(self) -> None:

@@ -25,6 +25,8 @@ _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 # For init's set-up. It keeps SYS_PTRACE alone, and the command has none.
 _CAPABILITIES = ["NET_ADMIN", "DAC_OVERRIDE", "SETUID", "SETGID", "SETPCAP", "SYS_PTRACE"]
+# Any user may listen on any port, and `localhost` includes ::1.
+_SYSCTLS = ("net.ipv4.ip_unprivileged_port_start", "net.ipv6.conf.lo.disable_ipv6")
 
 
 class Docker:
@@ -103,12 +105,16 @@ class Docker:
             cap_drop=["ALL"],
             cap_add=_CAPABILITIES,
             security_opt=["no-new-privileges", "label=disable"],
-            sysctls={"net.ipv4.ip_unprivileged_port_start": "0"},
+            sysctls={name: "0" for name in _SYSCTLS if _has_sysctl(name)},
             userns_mode="host",
             init=False,
             auto_remove=True,
             log_config=types.LogConfig(type="none"),
         )
+
+
+def _has_sysctl(name: str) -> bool:
+    return Path("/proc/sys", *name.split(".")).exists()
 
 
 def _engine() -> DockerClient:

@@ -3,6 +3,7 @@
 import os
 import pwd
 import subprocess
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,17 +29,16 @@ def user_name() -> str:
     return "user"
 
 
-def prepare(folder: Path) -> list[Mount]:
+def prepare(folder: Path, wanted: Mapping[Path, str]) -> list[Mount]:
     """Writes what is known at once. `complete` writes the rest, while the sandbox starts."""
     paths.make_private(folder)
-    files = _etc_files()
-    for name, content in (*files.items(), (places.BUNDLE.name, "")):
-        (folder / name).write_text(content)
-    return [
-        Mount(folder, places.SHARED, read_only=True),
-        *(Mount(folder / name, Path("/etc", name), read_only=True) for name in files),
-        *(Mount(folder / places.BUNDLE.name, Path(at), read_only=True) for at in _SYSTEM_BUNDLES),
-    ]
+    (bundle := folder / places.BUNDLE.name).touch()
+    mounts = [Mount(bundle, Path(place), read_only=True) for place in _SYSTEM_BUNDLES]
+    files = {Path("/etc", name): text for name, text in _etc_files().items()} | dict(wanted)
+    for number, (place, text) in enumerate(files.items()):
+        (file := folder / f"{number}-{place.name}").write_text(text)
+        mounts.append(Mount(file, place, read_only=True))
+    return [Mount(folder, places.SHARED, read_only=True), *mounts]
 
 
 def complete(folder: Path, authority: bytes, project: Project) -> None:

@@ -109,7 +109,7 @@ class Sandbox:
             raise CrenelError("no command was given. Try `crenel run -- COMMAND`")
         self.environment = environment(backend.environment, settings.env, self._run_id)
         init, own = init_command()
-        own += furnishing.prepare(self._live / "shared")
+        own += furnishing.prepare(self._live / "shared", settings.files)
         home = (self._live if settings.fresh_home else settings.project.state) / "home"
         own.append(Mount(paths.make_private(home), places.HOME, read_only=False))
         backend.start(init, layout.plan(settings, backend.mounts, own, self._live), self._live)

@@ -52,9 +52,13 @@ class Egress:
 
     @cached_property
     def _proxy(self) -> "Proxy":
-        from ..proxy.server import Proxy
+        try:
+            from ..proxy.server import Proxy
 
-        proxy = Proxy(*self._parts)
+            proxy = Proxy(*self._parts)
+        except Exception as error:
+            self._init.abandon(f"the proxy cannot start: {error}")
+            raise
         proxy.on_change = lambda: self.on_change()
         return proxy
 

@@ -26,6 +26,7 @@ class InitLink:
         self._tickets: OrderedDict[str, Address | None] = OrderedDict()
         self._sockets: deque[asyncio.Future[socket.socket]] = deque()
         self._code: int | None = None
+        self._failure = "the sandbox was killed from outside"
         self._ended = asyncio.Event()
         self._started = False
 
@@ -36,7 +37,7 @@ class InitLink:
     async def exit_code(self) -> int:
         await self._ended.wait()
         if self._code is None:
-            raise CrenelError("the sandbox was killed from outside")
+            raise CrenelError(self._failure)
         return self._code
 
     def dialled(self, ticket: str) -> Address | None:
@@ -53,6 +54,11 @@ class InitLink:
     def stop(self, first: int = SIGTERM) -> None:
         self.signal(first)
         asyncio.get_running_loop().call_later(GRACE, self.signal, SIGKILL)
+
+    def abandon(self, reason: str) -> None:
+        """Ends the run as Crenel's own failure."""
+        self._failure = reason
+        self._end()
 
     def new_socket(self, family: int) -> asyncio.Future[socket.socket]:
         """A TCP socket that belongs to the sandbox's network."""

@@ -13,6 +13,7 @@ import uvloop
 from .. import paths
 from ..config.settings import Settings
 from ..control.frames import Blocked, Ending
+from ..control.messages import Question
 from ..control.presence import any_dashboard
 from ..errors import CrenelError
 from ..proxy.authority import Authority
@@ -29,6 +30,8 @@ from .recording import open_record, phase, record_live
 from .service import Service
 
 CRENEL_FAILED = 125
+# An approver program that answers within this many seconds spares the user the bell.
+APPROVER_HEAD_START = 1
 
 
 def supervise(
@@ -65,7 +68,8 @@ class Supervisor:
         self._gate = gate = Gate(settings, recorder, self._can_answer)
         self._egress = Egress(settings, gate, recorder, authority, self._init, self._waiting.id)
         self._service = Service(recorder, gate, self._egress, self._console, self._init)
-        gate.on_question = self._console.announce
+        gate.on_question = self._announce
+        self._notice_delay = APPROVER_HEAD_START if settings.approver else 0
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -153,6 +157,14 @@ class Supervisor:
         }
         await self._console.end(ending)
         os._exit(0)
+
+    def _announce(self, question: Question) -> None:
+        def if_still_waiting() -> None:
+            waiting = (each for each in self._gate.questions() if each["state"] == "waiting")
+            if any(each["id"] == question["id"] for each in waiting):
+                self._console.announce(question)
+
+        asyncio.get_running_loop().call_later(self._notice_delay, if_still_waiting)
 
     def _can_answer(self) -> bool:
         return self._console.has_person() or any_dashboard()

@@ -101,3 +101,9 @@ def test_a_slow_reader_loses_nothing(started):
 def test_a_killed_client_takes_the_run_with_it(started, crenel):
     started("echo ready; exec sleep 600").kill()
     assert crenel("wait").returncode == 128 + signal.SIGHUP
+
+
+def test_the_summary_starts_on_a_line_of_its_own(sandboxed):
+    result = sandboxed("printf out; printf err >&2")
+    assert result.stdout == "out"
+    assert "\nerr\ncrenel: run " in result.stderr

@@ -113,3 +113,11 @@ def sandboxed(crenel, backend):
         return crenel("run", *backend, *flags, "--", *argv, **options)
 
     return run
+
+
+@pytest.fixture
+def node_mounts():
+    """Shows both back ends the host's Node, wherever it is installed."""
+    need("node", "npm")
+    prefix = Path(shutil.which("node")).resolve().parents[1]
+    return [f"--mount={prefix}:{prefix}:ro", f"--env=PATH={prefix}/bin:/usr/bin:/bin"]

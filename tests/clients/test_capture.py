@@ -1,0 +1,177 @@
+"""Programs that know nothing of the proxy are captured like the rest."""
+
+import os
+import shlex
+import socket
+import subprocess
+import sys
+from urllib.request import urlopen
+
+import pytest
+
+from support.backends import PYTHON_MOUNTS
+from support.fixtures import CRENEL, eventually
+from support.origins import Origin, RawOrigin
+
+# An address on the sandbox's own loopback that its resolver gives to no name.
+BARE = "198.18.0.9"
+
+PYTHON_CLIENTS = {
+    "urllib": "import urllib.request as r; print(r.urlopen(URL).read().decode())",
+    "aiohttp": """
+import asyncio, aiohttp
+async def main():
+    async with aiohttp.request("GET", URL) as response: print(await response.text())
+asyncio.run(main())""",
+}
+
+
+@pytest.fixture
+def python(sandboxed):
+    """Runs code with an emptied environment."""
+
+    def run(code, *flags):
+        return sandboxed(["env", "-i", sys.executable, "-c", code], *PYTHON_MOUNTS, *flags)
+
+    return run
+
+
+@pytest.mark.parametrize("client", PYTHON_CLIENTS)
+def test_python_with_an_emptied_environment(python, site, recorded, client):
+    result = python(f"URL = {site.url()!r}\n{PYTHON_CLIENTS[client]}", *site.allowed)
+    assert result.stdout == "hello\n", result.stderr
+    assert [(entry["url"], entry["status"]) for entry in recorded("network")] == [(site.url(), 200)]
+
+
+def test_requests_trusts_the_run(sandboxed, site):
+    code = f"import requests; print(requests.get({site.url()!r}).text)"
+    assert (
+        sandboxed([sys.executable, "-c", code], *PYTHON_MOUNTS, *site.allowed).stdout == "hello\n"
+    )
+
+
+@pytest.mark.parametrize("prefix", ["", "env -i"], ids=["variables", "bare"])
+def test_node_fetch(sandboxed, site, recorded, node_mounts, prefix):
+    code = (
+        f"for (const u of {[site.url(), 'https://b.test/']}) console.log((await fetch(u)).status)"
+    )
+    script = f"{prefix} $(command -v node) --input-type=module -e {shlex.quote(code)}"
+    result = sandboxed(script, *site.allowed, *node_mounts)
+    assert result.stdout == "200\n403\n", result.stderr
+    assert [entry["decision"] for entry in recorded("network")] == ["allowed", "denied"]
+
+
+def test_node_keeps_its_arguments_and_other_variables(sandboxed, node_mounts):
+    code = "process.argv.slice(1).join('|') + ' ' + Object.keys(process.env).sort()"
+    script = f"env -i A=1 $(command -v node) -p {shlex.quote(code)} one '' three"
+    assert sandboxed(script, *node_mounts).stdout == "one||three A,NODE_EXTRA_CA_CERTS\n"
+
+
+def test_the_systems_roots_stay_trusted(sandboxed):
+    script = 'grep -c BEGIN "$SSL_CERT_FILE" /etc/ssl/certs/ca-certificates.crt | cut -d: -f2'
+    assert [int(count) > 50 for count in sandboxed(script).stdout.split()] == [True, True]
+
+
+def test_a_local_server_on_the_same_port_is_not_mistaken_for_the_host(python, site):
+    code = f"""
+import socket, urllib.request
+local = socket.create_server(("", {site.port}))
+print(urllib.request.urlopen({site.url()!r}, timeout=30).read().decode())"""
+    assert python(code, *site.allowed).stdout == "hello\n"
+
+
+def test_a_dual_stack_socket_in_a_thread_of_a_hardened_process(python):
+    with RawOrigin(lambda peer: peer.sendall(b"server first")) as server:
+        code = f"""
+import ctypes, socket, threading
+ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)
+def talk():
+    client = socket.socket(socket.AF_INET6)
+    client.connect(("::ffff:" + socket.gethostbyname("a.test"), {server.port}))
+    print(client.recv(20).decode())
+threading.Thread(target=talk).start()"""
+        rule = f'net allow_tcp "a.test:{server.port}"'
+        result = python(code, "--add-host=a.test:127.0.0.1", "--rule", rule)
+    assert result.stdout == "server first\n", result.stderr
+
+
+def test_a_bare_address_is_decided_and_recorded(sandboxed, recorded):
+    assert sandboxed(f"curl -s --noproxy '*' http://{BARE}:81/").stdout.startswith("Crenel blocked")
+    assert [(entry["url"], entry["decision"]) for entry in recorded("network")] == [
+        (f"http://{BARE}:81/", "denied")
+    ]
+
+
+def test_udp_fails_at_once_and_is_recorded(python, recorded):
+    code = """
+import socket
+udp = socket.socket(type=socket.SOCK_DGRAM)
+for attempt in (lambda: udp.sendto(b"x", ("a.test", 123)), lambda: udp.connect(("b.test", 443))):
+    try: attempt()
+    except OSError as error: print(error.strerror)"""
+    assert python(code).stdout == "Network is unreachable\n" * 2
+    denied = [event["data"] for event in recorded("events") if event["event"] == "net.denied"]
+    assert [(data["host"], data["port"]) for data in denied] == [("a.test", 123), ("b.test", 443)]
+
+
+def test_500_connections_under_a_low_file_limit(backend, workspace, recorded):
+    with Origin() as site:
+        code = f"""
+import resource, socket
+print(resource.getrlimit(resource.RLIMIT_NOFILE)[0] >= 256)
+resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+clients = [socket.create_connection(("a.test", {site.port})) for _ in range(500)]
+for client in clients: client.sendall(b"GET / HTTP/1.1\\r\\nHost: {site.destination}\\r\\n\\r\\n")
+print(sum(client.recv(12) == b"HTTP/1.1 200" for client in clients))"""
+        flags = [
+            *backend,
+            *PYTHON_MOUNTS,
+            "--add-host=a.test:127.0.0.1",
+            "--allow",
+            site.destination,
+        ]
+        command = shlex.join([*CRENEL, "run", *flags, "--", sys.executable, "-c", code])
+        result = subprocess.run(
+            f"ulimit -Sn 256; {command} </dev/null",
+            shell=True,
+            cwd=workspace,
+            capture_output=True,
+            text=True,
+        )
+    assert result.stdout == "True\n500\n", result.stderr
+    assert len(recorded("network")) == 500
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1", "::1"])
+def test_a_published_port_reaches_a_dev_server(sandboxed, crenel, workspace, recorded, address):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+        taken = sandboxed("true", f"-p{port}:80")
+        assert taken.returncode == 125 and f"port {port}" in taken.stderr
+    (workspace / "big").write_bytes(content := os.urandom(3_000_000))
+    server = [sys.executable, "-u", "-m", "http.server", "-b", address, "80"]
+    sandboxed(server, "-d", f"-p{port}:80", *PYTHON_MOUNTS)
+    try:
+        eventually(lambda: recorded("logs"))
+        assert urlopen(f"http://127.0.0.1:{port}/big").read() == content
+    finally:
+        crenel("stop", "--all")
+
+
+def test_without_seccomp_reports_the_usual_ports_are_still_captured(
+    bubblewrap, workspace, recorded
+):
+    """A process can have one seccomp listener, so taking it leaves none for init, as on WSL 2."""
+    code = """
+import os, sys
+from crenel.engine.sandbox.inside import kernel, seccomp
+kernel.call("prctl", 38, 1)
+listener = seccomp._install(seccomp._ALLOW, seccomp._NEW_LISTENER)
+sys.exit(os.spawnv(os.P_WAIT, sys.argv[1], sys.argv[1:]))"""
+    script = (
+        "env -i /usr/bin/curl -s https://a.test/ | head -1; curl -s https://a.test:81/ | head -1"
+    )
+    command = [sys.executable, "-c", code, *CRENEL, "run", *bubblewrap, "--", "sh", "-c", script]
+    result = subprocess.run(command, cwd=workspace, stdin=subprocess.DEVNULL, capture_output=True)
+    assert result.stdout.count(b"Crenel blocked a.test") == 2, result.stderr
+    assert "diag.capture_limited" in [event["event"] for event in recorded("events")]

@@ -1,0 +1,81 @@
+"""What only the Docker back end has: images, builds and containers."""
+
+import hashlib
+import json
+import os
+
+import pytest
+
+from support.fixtures import eventually
+from support.origins import Origin
+
+
+def containers(engine, run):
+    return engine.containers.list(all=True, filters={"label": f"dev.crenel.run={run}"}, sparse=True)
+
+
+def test_an_image_needs_no_python_or_c_library(crenel, busybox_image):
+    with Origin() as site:
+        flags = ["--add-host=a.test:127.0.0.1", f"--allow={site.destination}"]
+        script = f"echo $FROM_IMAGE; env -i /bin/wget -qO- {site.url()}"
+        result = crenel("run", "--image", busybox_image, *flags, "--", "sh", "-c", script)
+    assert result.stdout == "yes\nhello"
+    assert f"in docker ({busybox_image})" in result.stderr
+
+
+def test_with_no_command_the_images_own_runs(crenel, busybox_image):
+    assert crenel("run", "--image", busybox_image).stdout == "the default command\n"
+
+
+def test_the_container_has_no_network_and_is_removed(crenel, engine, busybox_image):
+    run = crenel("run", "-d", "--image", busybox_image, "busybox", "sleep", "600").stdout.strip()
+    (container,) = containers(engine, run)
+    assert container.attrs["HostConfig"]["NetworkMode"] == "none"
+    crenel("stop", run)
+    eventually(lambda: not containers(engine, run))
+
+
+def test_a_container_killed_from_outside_is_crenels_failure(
+    crenel, engine, busybox_image, recorded
+):
+    run = crenel("run", "-d", "--image", busybox_image, "busybox", "sleep", "600").stdout.strip()
+    containers(engine, run)[0].kill()
+    assert crenel("wait", run).returncode == 125
+    assert recorded("events")[-1]["data"]["exit_source"] == "crenel"
+
+
+def test_a_dockerfile_is_built_with_progress(crenel, engine, busybox_image, workspace, recorded):
+    (workspace / "note").write_text("copied in")
+    (workspace / "Dockerfile").write_text(f"FROM {busybox_image}\nCOPY note /note\n")
+    result = crenel("run", "--dockerfile=Dockerfile", "--", "cat", "/note")
+    assert result.stdout == "copied in"
+    assert "Step 2/2" in result.stderr
+    engine.api.remove_image(recorded("events")[0]["data"]["image"], force=True)
+
+
+def test_a_failed_build_names_the_cause(crenel, busybox_image, workspace, crenel_home):
+    (workspace / "Dockerfile").write_text(f"FROM {busybox_image}\nCOPY absent /\n")
+    result = crenel("run", "--dockerfile=Dockerfile", "--", "true")
+    assert result.returncode == 125
+    assert "does not build" in result.stderr and "absent" in result.stderr
+    assert not list(crenel_home.glob("runs/*"))
+
+
+@pytest.mark.parametrize("image", ["127.0.0.1:1/absent", "Not A Name"])
+def test_no_such_image_gets_one_message(crenel, engine, crenel_home, image):
+    result = crenel("run", "--image", image, "--", "true")
+    assert result.returncode == 125
+    assert "image" in result.stderr and "Traceback" not in result.stderr
+    assert not [*crenel_home.glob("runs/*"), *crenel_home.glob("live/*")]
+
+
+def test_the_engine_of_the_current_context_is_used(crenel, busybox_image, tmp_path, monkeypatch):
+    address = os.environ.get("DOCKER_HOST") or pytest.skip("the engine is already found so")
+    folder = tmp_path / "docker/contexts/meta" / hashlib.sha256(b"mine").hexdigest()
+    folder.mkdir(parents=True)
+    context = {"Name": "mine", "Metadata": {}, "Endpoints": {"docker": {"Host": address}}}
+    (folder / "meta.json").write_text(json.dumps(context))
+    (tmp_path / "docker/config.json").write_text('{"currentContext": "mine"}')
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path / "docker"))
+    monkeypatch.delenv("DOCKER_HOST")
+    assert crenel("run", "--image", busybox_image, "echo", "found").stdout == "found\n"

@@ -1,0 +1,162 @@
+"""What the command can and cannot reach."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.backends import PYTHON_MOUNTS, need
+from support.origins import Origin
+
+
+@pytest.fixture
+def python(sandboxed):
+    return lambda code: sandboxed([sys.executable, "-c", code], *PYTHON_MOUNTS)
+
+
+def test_loopback_is_the_only_interface(sandboxed):
+    assert sandboxed("tail -n +3 /proc/net/dev | cut -d: -f1").stdout.split() == ["lo"]
+
+
+def test_localhost_is_the_sandboxs_own(python):
+    with Origin() as on_the_host:
+        result = python(f"""
+import socket
+assert socket.socket().connect_ex(("127.0.0.1", {on_the_host.port}))
+server = socket.create_server(("", 80))
+client = socket.create_connection(("localhost", 80))
+server.accept()[0].send(b"inside")
+print(client.recv(6).decode())
+""")
+    assert (result.stdout, on_the_host.connections) == ("inside\n", 0)
+
+
+def test_the_environment_starts_clean(sandboxed, monkeypatch, recorded):
+    monkeypatch.setenv("HOST_ONLY", "host-only-value")
+    monkeypatch.setenv("PASSED", "on")
+    result = sandboxed("env; cat /proc/*/environ", "-e", "PASSED", "-e", "GIVEN=a b")
+    assert "host-only-value" not in result.stdout
+    assert {"PASSED=on", "GIVEN=a b"} <= set(result.stdout.splitlines())
+    assert recorded("events")[1]["data"]["vars"]["GIVEN"] == "a b"
+
+
+def test_the_command_has_no_capabilities_and_only_its_streams(sandboxed):
+    result = sandboxed("grep -E '^(Cap|NoNew)' /proc/self/status; exec ls /proc/self/fd")
+    *capabilities, no_new_privileges = (line.split()[1] for line in result.stdout.split("\n")[:6])
+    assert (set(capabilities), no_new_privileges) == ({"0" * 16}, "1")
+    assert result.stdout.split("\n")[6:] == ["0", "1", "2", "3", ""]
+
+
+def test_the_command_cannot_read_or_end_init(sandboxed):
+    script = "readlink /proc/1/fd/3 || head -c1 /proc/1/mem; kill -INT 1; kill -9 1; echo alive"
+    result = sandboxed(script)
+    assert (result.stdout, result.returncode) == ("alive\n", 0)
+
+
+def test_sockets_that_no_namespace_contains_cannot_be_made(python):
+    assert "not supported" in python("import socket; socket.socket(socket.AF_VSOCK)").stderr
+
+
+def test_files_belong_to_the_user_and_crenel_leaves_none(sandboxed, workspace):
+    assert sandboxed("mkdir -p a b && echo hi >a/file && ln a/file b/ && pwd").stdout == (
+        f"{workspace}\n"
+    )
+    assert sorted(path.name for path in workspace.iterdir()) == ["a", "b"]
+    made = (workspace / "b/file").stat()
+    assert (made.st_uid, made.st_gid) == (os.getuid(), os.getgid())
+
+
+def test_nothing_beside_the_workspace_is_visible(sandboxed, tmp_path, crenel_home):
+    (tmp_path / "neighbour").touch()
+    result = sandboxed(f"ls -d {tmp_path}/* {crenel_home} /etc/shadow {Path.home()}/.bashrc")
+    assert result.stdout == f"{tmp_path}/workspace\n"
+
+
+def test_mounts_are_read_only_when_asked(sandboxed, tmp_path):
+    for name in ("kept", "shared"):
+        (tmp_path / name).mkdir()
+    mounts = [f"--mount={tmp_path}/kept:/kept:ro", f"--mount={tmp_path}/shared:/shared"]
+    sandboxed("touch /kept/new /shared/new", *mounts)
+    assert [path.parent.name for path in tmp_path.glob("*/new")] == ["shared"]
+
+
+def test_crenels_home_is_hidden_even_in_the_workspace(sandboxed, workspace, monkeypatch):
+    home = workspace / "deep/er/state"
+    monkeypatch.setenv("CRENEL_HOME", str(home))
+    result = sandboxed("find deep -mindepth 3; touch deep/er/state/x; mv deep/er deep/x; mv deep x")
+    assert result.stdout == ""
+    assert list(home.glob("runs/run_*")) and not list(workspace.rglob("x"))
+
+
+def test_crenels_installation_is_read_only(sandboxed):
+    source = Path(sys.modules["crenel.engine"].__file__).parents[1]
+    probes = [source / "engine", source / "app", Path(sys.prefix)]
+    mounts = [f"--mount={path}:{path}" for path in (source, Path(sys.prefix))]
+    script = "".join(f"test -d {path} -a ! -w {path} && echo locked;" for path in probes)
+    assert sandboxed(script, *mounts).stdout.split() == ["locked"] * 3
+
+
+def test_a_host_socket_in_the_workspace_is_unreachable(python, workspace):
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(str(workspace / "s"))
+        server.listen()
+        result = python("""
+import socket
+own = socket.socket(socket.AF_UNIX); own.bind("own"); own.listen()
+print([socket.socket(socket.AF_UNIX).connect_ex(name) == 0 for name in ("own", "s")])
+""")
+    assert result.stdout == "[True, False]\n"
+
+
+def test_the_home_lasts_for_the_project(sandboxed, tmp_path, crenel_home):
+    sandboxed("echo login >~/token")
+    assert sandboxed("cat ~/token").stdout == "login\n"
+    assert sandboxed("ls -A ~; mkdir -p ~/a/b; chmod 0 ~/a", "--fresh-home").stdout == ""
+    assert not list((crenel_home / "live").iterdir())
+    (other := tmp_path / "other").mkdir()
+    assert sandboxed("ls -A ~", cwd=other).stdout == ""
+
+
+@pytest.mark.parametrize("folder", [Path.home(), Path("/")], ids=["home", "root"])
+def test_home_and_root_are_refused_as_workspace(crenel, folder, crenel_home):
+    result = crenel("run", "--", "true", cwd=folder)
+    assert result.returncode == 125
+    assert "whole home folder" in result.stderr
+    assert not list(crenel_home.glob("runs/*"))
+
+
+def test_git_commits_as_the_user_and_cannot_plant_a_hook(
+    sandboxed, workspace, tmp_path, monkeypatch
+):
+    need("git")
+    (config := tmp_path / "gitconfig").write_text(
+        '[user]\nname = "A \\"B\\" C"\nemail = a@b.test\n'
+    )
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(config))
+    subprocess.run(["git", "init", "-q", workspace], check=True)
+    before = (workspace / ".git/config").read_text()
+    result = sandboxed("""
+        git commit -q --allow-empty -m first && git log --format='%an <%ae>'
+        echo x >.git/hooks/pre-commit; git config core.fsmonitor x; mv .git moved""")
+    assert result.stdout == 'A "B" C <a@b.test>\n'
+    assert not (workspace / ".git/hooks/pre-commit").exists()
+    assert (workspace / ".git/config").read_text() == before
+
+
+def test_tools_in_the_home_run_and_their_tokens_stay_out(crenel, bubblewrap, tmp_path, monkeypatch):
+    home = tmp_path / "user"
+    for folder in (".local/bin", ".local/share/tool", ".cargo/bin"):
+        (home / folder).mkdir(parents=True)
+    shutil.copy(shutil.which("echo"), home / ".local/share/tool/1.0")
+    shutil.copy(shutil.which("echo"), home / ".cargo/bin/built")
+    (home / ".local/bin/linked").symlink_to(home / ".local/share/tool/1.0")
+    for secret in (".cargo/credentials.toml", ".local/share/tool/token", ".netrc"):
+        (home / secret).write_text("secret")
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("PATH", f"{home}/.local/bin:{home}/.cargo/bin:{home}:/usr/bin:/bin")
+    script = f"linked one; built two; grep -rlx secret {home}"
+    assert crenel("run", *bubblewrap, "--", "sh", "-c", script).stdout == "one\ntwo\n"

@@ -1,0 +1,43 @@
+"""The layers stay apart, and heavy libraries stay off the paths that do not need them."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def imports(folder):
+    for file in (ROOT / folder).rglob("*.py"):
+        package = file.relative_to(ROOT).parent.parts
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                base = package[: len(package) + 1 - node.level] if node.level else ()
+                yield ".".join([*base, *filter(None, [node.module])])
+
+
+@pytest.mark.parametrize(
+    ("folder", "forbidden"),
+    [("engine", {"app", "widgets", "textual", "rich", "crenel"}), ("widgets", {"app", "crenel"})],
+)
+def test_imports_run_from_app_to_widgets_to_engine(folder, forbidden):
+    assert {name.partition(".")[0] for name in imports(folder)} & forbidden == set()
+
+
+def test_init_needs_the_standard_library_only():
+    outside = (name for name in imports("engine/sandbox/inside") if "sandbox.inside" not in name)
+    assert {name.partition(".")[0] for name in outside} <= sys.stdlib_module_names
+
+
+@pytest.mark.parametrize(
+    "module", ["app.commands.run", "app.commands.logs", "engine.supervisor.supervisor"]
+)
+def test_heavy_libraries_are_imported_when_needed(module):
+    code = f"import sys, crenel.{module}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-I", "-c", code], text=True).split()
+    assert set(loaded) & {"mitmproxy", "docker", "textual", "ruamel", "watchfiles"} == set()

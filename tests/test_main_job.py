@@ -1,0 +1,76 @@
+"""From a blocked request, through one key in the dashboard, to a verified record."""
+
+import time
+
+import pytest
+
+from support.fixtures import eventually
+from support.terminal import Terminal
+
+
+def press_until(terminal, key, done):
+    """The dashboard ignores a key for a request that has only just appeared."""
+
+    def pressed():
+        terminal.type(key)
+        time.sleep(0.3)
+        return terminal.text() and done()
+
+    eventually(pressed)
+
+
+def test_one_key_releases_curl_and_the_record_shows_a_changed_byte(
+    sandboxed, site, crenel, workspace, crenel_home, recorded
+):
+    with Terminal([], workspace) as dashboard:
+        dashboard.expect("crenel run")
+        script = f"curl -s -o /dev/null -w '%{{http_code}}\\n' {site.url('/page')}"
+        run = sandboxed(script, "-d", *site.known).stdout.strip()
+        dashboard.expect(site.destination)
+        assert site.connections == 0
+        press_until(dashboard, "a", lambda: site.requests)
+        assert crenel("wait", run).returncode == 0
+        dashboard.type("q")
+        assert dashboard.exit_code() == 0
+    assert [line["line"] for line in recorded("logs")] == ["200"]
+    assert [entry["decision"] for entry in recorded("network")] == ["approved"]
+
+    intact = crenel("audit", run)
+    assert intact.returncode == 0 and "INTACT" in intact.stdout
+    file = crenel_home / f"runs/run_{run}/network.jsonl"
+    file.write_bytes(file.read_bytes().replace(b"/page", b"/pagf", 1))
+    tampered = crenel("audit", run)
+    assert tampered.returncode == 1 and "TAMPERED" in tampered.stdout
+
+
+def test_the_dashboard_opens_over_an_attached_run(backend, site, workspace):
+    script = f"curl -s {site.url()}; read word; echo got $word"
+    with Terminal(["run", *backend, *site.known, "--", "sh", "-c", script], workspace) as terminal:
+        terminal.expect("Press Ctrl-] to answer")
+        terminal.type("\x1d")
+        eventually(lambda: terminal.text() and b"\x1b[?1049h" in terminal.output)
+        press_until(terminal, "a", lambda: site.requests)
+        terminal.type("q")
+        eventually(lambda: terminal.text() and b"hello" in terminal.output.rpartition(b"?1049l")[2])
+        terminal.type("back\r")
+        terminal.expect("got back")
+        assert terminal.exit_code() == 0
+
+
+@pytest.mark.parametrize("place", ["bubblewrap", "busybox_image"])
+def test_the_demo_answers_by_itself_without_a_terminal(
+    crenel, recorded, crenel_home, request, place
+):
+    chosen = request.getfixturevalue(place)
+    result = crenel("demo", *(chosen if place == "bubblewrap" else ["--image", chosen]))
+    assert result.returncode == 0, result.stderr
+    assert "stand-ins" in result.stderr
+    assert "network/request GET packages.demo.test" in result.stdout and "INTACT" in result.stdout
+    assert {entry["host"].partition(".")[0]: entry["status"] for entry in recorded("network")} == {
+        "telemetry": 403,
+        "model": 200,
+        "code": 200,
+        "packages": 200,
+        "paste": 403,
+    }
+    assert not [*crenel_home.glob("projects/*"), *crenel_home.glob("live/*")]
