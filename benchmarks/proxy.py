@@ -56,6 +56,8 @@ class Subject:
         self.name, self.pid, self.port, self.ca, self.host = name, pid, port, str(ca), host
         self.authority = f"{host}:{origin_port}"
         self.context = ssl.create_default_context(cafile=ca)
+        # OpenSSL's own first choice. A machine's configuration may put a far slower one first.
+        self.context.set_ecdh_curve("X25519")
 
     def cpu_seconds(self):
         fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()

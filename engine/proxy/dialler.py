@@ -14,7 +14,7 @@ from .chain import Chain, Gateway
 from .channel import Channel
 from .gate import Gate
 from .target import Refusal, Target
-from .tls import Contexts
+from .tls import Contexts, describe
 
 type Address = tuple[int, int, int, str, tuple[Any, ...]]
 
@@ -76,8 +76,8 @@ class Dialler:
         try:
             return await self._connect(await self._resolve(gateway.address))
         except OSError as error:
-            where = gateway.address.authority
-            raise ConnectionError(f"cannot reach the upstream proxy {where}") from error
+            where = f"the upstream proxy {gateway.address.authority}"
+            raise ConnectionError(f"cannot reach {where}: {describe(error)}") from None
 
     async def _resolve(self, target: Target) -> Sequence[Address]:
         host = self._added.get(target.host, target.host)

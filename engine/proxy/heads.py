@@ -11,7 +11,8 @@ from .chain import Gateway
 from .target import Refusal, Target
 
 _METHOD = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-_PATH = re.compile(rb"\*|/[^\x00-\x20\x7f]*")
+# Servers differ on whether a path ends at `#`, so a rule could not be matched against it.
+_PATH = re.compile(rb"\*|/[^\x00-\x20\x7f#?]*(?:\?[^\x00-\x20\x7f]*)?")
 _BREAKS_A_LINE = re.compile(rb"[\x00\r\n]")
 # After an upgrade to these, further requests would pass unseen.
 _CARRIES_HTTP = re.compile(rb"h2|http/|tls/", re.IGNORECASE)

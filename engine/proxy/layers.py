@@ -11,11 +11,13 @@ import h2.connection
 import mitmproxy.proxy.layers.http._http1 as _http1
 import mitmproxy.proxy.layers.http._http2 as _http2
 from h2.config import H2Configuration
+from h2.errors import ErrorCodes
+from h2.events import StreamReset
 from hyperframe.frame import GoAwayFrame
 from mitmproxy.connection import Client, ConnectionState
 from mitmproxy.options import Options
 from mitmproxy.proxy.context import Context
-from mitmproxy.proxy.events import DataReceived, Event
+from mitmproxy.proxy.events import ConnectionEvent, DataReceived, Event
 from mitmproxy.proxy.layer import CommandGenerator
 from mitmproxy.proxy.layers.http._base import ReceiveHttp
 from mitmproxy.proxy.layers.http._http_h2 import BufferedH2Connection
@@ -57,7 +59,13 @@ class Http1(_http1.Http1Connection):
 
 
 class Http1Server(Http1, _http1.Http1Server):
-    pass
+    def read_headers(self, event: ConnectionEvent) -> CommandGenerator[None]:
+        before = len(self.buf)
+        yield from super().read_headers(event)
+        # It takes an empty line before a request (RFC 9112, section 2.2) and then stops reading.
+        while 0 < before - len(self.buf) <= len(b"\r\n") and self.parsing:
+            before = len(self.buf)
+            yield from super().read_headers(event)
 
 
 class Http1Client(Http1, _http1.Http1Client):
@@ -81,8 +89,8 @@ class Windowed(BufferedH2Connection):
             self.local_settings.enable_push = 0
         self.local_settings.acknowledge()
         self._withheld: dict[int, int] = {}
-        self.last_stream: int | None = None
-        """Set by a graceful GOAWAY: the last stream that the other end will serve."""
+        self.leaving = False
+        """Whether the other end has sent a graceful GOAWAY, and so takes no new stream."""
 
     def initiate_connection(self) -> None:
         h2.connection.H2Connection.initiate_connection(self)
@@ -104,8 +112,12 @@ class Windowed(BufferedH2Connection):
         """h2 would end every stream, though RFC 9113, section 6.8, lets the open ones finish."""
         if frame.error_code:
             return super()._receive_goaway_frame(frame)
-        self.last_stream = frame.last_stream_id
-        return [], []
+        self.leaving = True
+        ours = self.streams if self.config.client_side else ()
+        unserved = [stream for stream in ours if stream > frame.last_stream_id]
+        return [], [
+            StreamReset(stream_id=s, error_code=ErrorCodes.REFUSED_STREAM) for s in unserved
+        ]
 
 
 class Http2(_http2.Http2Connection):
@@ -134,7 +146,7 @@ class Http2Client(Http2, _http2.Http2Client):
         """Past the server's limit, mitmproxy would queue requests and their bodies unbounded."""
         settings = self.h2_conn.remote_settings
         limit = self.provisional_max_concurrency or settings.max_concurrent_streams
-        return self.windows.last_stream is None and self.h2_conn.open_outbound_streams < limit
+        return not self.windows.leaving and self.h2_conn.open_outbound_streams < limit
 
     def wire_id(self, stream_id: int) -> int:
         return self.our_stream_id.get(stream_id, 0)

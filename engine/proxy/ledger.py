@@ -51,7 +51,7 @@ class Entry:
         self.finished = False
         self._held: asyncio.Future[Decision] | None = None
         self._since = time.monotonic()
-        self._passed = False
+        self.passed = False
         self._timer = asyncio.get_running_loop().call_later(ANNOUNCE_AFTER, self._announce)
         ledger.open.add(self)
 
@@ -100,7 +100,7 @@ class Entry:
         if self._held:
             self._end_hold()
             exchange.trace["reason"] = "the request ended while it waited for an answer"
-        if self._passed:
+        if self.passed:
             exchange.trace["upstream_ms"] = self._lap()
         exchange.error = exchange.error or error
         exchange.request, exchange.response = self.sent.message(), self.received.message()
@@ -118,8 +118,8 @@ class Entry:
     def _note(self, decision: Decision) -> bool:
         self.exchange.outcome = decision.outcome
         self.exchange.trace.update(decision.trace)
-        self._passed = decision.passes
-        return self._passed
+        self.passed = decision.passes
+        return self.passed
 
     def _end_hold(self) -> None:
         if self._held:

@@ -23,6 +23,10 @@ class ClientLeg:
         """Whether the whole response has been sent."""
 
     @property
+    def uploading(self) -> bool:
+        return self._has_body and not self.asked
+
+    @property
     def began(self) -> bool:
         return self._response is not None
 
@@ -58,7 +62,7 @@ class ClientLeg:
         self._peer.send(ev.ResponseEndOfMessage(self._id))
 
     def reply(self, response: http.Response, body: bytes) -> None:
-        if self._has_body and not self.asked:
+        if self.uploading:
             response.headers["Connection"] = "close"
         self.head(response, not body)
         self.data(body)
@@ -69,11 +73,9 @@ class ClientLeg:
         peer = self._peer
         if peer.http2 and not self.answered:
             peer.send(ev.ResponseProtocolError(self._id, "", ev.ErrorCode.KILL))
+        elif not peer.http2 and (not self.answered or self.uploading):
+            peer.close(abort=not self.answered)
         peer.release(self._id)
-        if not peer.http2 and not self.answered:
-            peer.close(abort=True)
-        elif not peer.http2 and self._has_body and not self.asked:
-            peer.close()
 
 
 class ServerLeg:
@@ -86,6 +88,7 @@ class ServerLeg:
         self._early = bytearray()
         self._trailers: http.Headers | None = None
         self._ended = False
+        self._closed = False
 
     @property
     def congested(self) -> bool:
@@ -120,9 +123,11 @@ class ServerLeg:
             self.end()
 
     def data(self, data: bytes) -> None:
+        if self._closed or not data:  # An empty chunk would end the body.
+            return
         if not self.peer:
             self._early += data
-        elif data:  # An empty chunk would end the body.
+        else:
             self._send(ev.RequestData(self._id, data))
 
     def trailers(self, trailers: http.Headers) -> None:
@@ -136,11 +141,14 @@ class ServerLeg:
 
     def close(self) -> None:
         """Leaves the connection fit for another request, or closes it."""
+        self._closed = True
+        self._early.clear()
         if not (peer := self.peer):
             return
         whole = self._ended and self.answered
         if peer.http2 and not whole:
             self._send(ev.RequestProtocolError(self._id, "", ev.ErrorCode.CANCEL))
+        self.peer = None
         peer.release(self._id)
         if not peer.http2 and not whole:
             peer.close(abort=True)

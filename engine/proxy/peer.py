@@ -26,6 +26,10 @@ class Handler(Protocol):
     def regulate(self) -> None:
         """There may be room to send again."""
 
+    def outlives_input(self) -> bool:
+        """Whether an HTTP/1 client that has just stopped sending is still owed its response."""
+        ...
+
 
 class Peer:
     """One HTTP connection. Events reach their streams after the layer has returned, in order, so a
@@ -44,6 +48,7 @@ class Peer:
         self._reason = "the connection was closed"
         self._queue: deque[HttpEvent] = deque()
         self._dispatching = False
+        self._half_closed = False
         kinds = (Http2Client, Http2Server) if http2 else (Http1Client, Http1Server)
         self._layer = kinds[serves](new_context())
         if isinstance(self._layer, Http2):
@@ -70,6 +75,8 @@ class Peer:
         self.streams.pop(stream_id, None)
         if isinstance(self._layer, Http2):
             self._layer.forget(stream_id)
+        elif self._half_closed and not self.streams and not self._queue:
+            self.close()
 
     def congested(self, stream_id: int) -> bool:
         if self.channel.full or not isinstance(self._layer, Http2):
@@ -121,6 +128,10 @@ class Peer:
             self._regulate()
 
     def ended(self, error: Exception | None) -> None:
+        half_closed = not error and isinstance(self._layer, Http1Server)
+        if half_closed and any(stream.outlives_input() for stream in self.streams.values()):
+            self._half_closed = True
+            return
         if not error:
             self.send(events.ConnectionClosed(self._layer.conn))
         self.close(describe(error) if error else None, abort=error is not None)

@@ -9,6 +9,7 @@ from ..config.settings import Settings
 from ..control.messages import InFlight
 from ..policy.hosts import normalise
 from ..record.writer import Recorder
+from . import lean as lean
 from .arrival import Arrival
 from .authority import Authority
 from .channel import Channel

@@ -5,6 +5,7 @@ Whatever reads or changes traffic belongs in `_send_head`, `_request_part`, `_re
 """
 
 import asyncio
+import time
 from dataclasses import dataclass
 
 import mitmproxy.proxy.layers.http._events as ev
@@ -23,6 +24,9 @@ from .pool import Pool
 from .services import Services
 from .target import Refusal, Target
 from .tls import describe
+
+# A client that stops sending this soon after its request has half-closed. Later, it has given up.
+HALF_CLOSE_WINDOW = 0.5
 
 type RequestPart = ev.RequestData | ev.RequestTrailers | ev.RequestEndOfMessage
 type ResponsePart = ev.ResponseData | ev.ResponseTrailers | ev.ResponseEndOfMessage
@@ -49,6 +53,7 @@ class Stream:
         self._server = ServerLeg()
         self._task: asyncio.Task[None] | None = None
         self._over = False
+        self._asked_at = 0.0
         method = request.data.method.decode(errors="replace")
         path = request.data.path.decode(errors="backslashreplace")
         self._entry = Entry(
@@ -81,6 +86,10 @@ class Stream:
     def regulate(self) -> None:
         self._client.throttle(self._server.congested)
         self._server.throttle(self._client.congested)
+
+    def outlives_input(self) -> bool:
+        waiting = self._entry.passed and self._client.asked and not self._client.began
+        return waiting and time.monotonic() - self._asked_at < HALF_CLOSE_WINDOW
 
     def _begin(self) -> None:
         heads.check(self._request, self._target, self._caller.server_name)
@@ -127,7 +136,7 @@ class Stream:
         elif isinstance(event, ev.RequestTrailers):
             self._server.trailers(event.trailers)
         else:
-            self._client.asked = True
+            self._client.asked, self._asked_at = True, time.monotonic()
             self._server.end()
             if self._client.answered:
                 self._finish()
@@ -191,9 +200,9 @@ class Stream:
     def _retry(self) -> None:
         """Once, on a new connection."""
         failed, self._server, self._repeatable = self._server, ServerLeg(), False
-        failed.close()
-        self._server.end()
         self._task = self._caller.services.spawn(self._pursue(any_version=failed.unnamed_protocol))
+        self._server.end()
+        failed.close()
 
     def _fail(self, reason: str) -> None:
         self._reply(502, f"Crenel: {inert(self._entry.upstream_failed(reason))}\n")
@@ -221,15 +230,22 @@ class Stream:
         self._entry.received.begin(response.data.headers.fields)
         self._entry.received.feed(body)
         self._entry.responded(status)
+        self._leave_server()
         self._client.reply(response, body)
-        self._finish()
+        if self._client.uploading and not self._over:
+            self.regulate()  # The rest is read, for the record, and goes nowhere.
+        else:
+            self._finish()
 
     def _finish(self, error: str | None = None) -> None:
         if self._over:
             return
         self._over = True
         self._entry.finish(error)
+        self._leave_server()
+        self._client.close()
+
+    def _leave_server(self) -> None:
         if self._task:
             self._task.cancel()
         self._server.close()
-        self._client.close()

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 
+import certifi
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from ..errors import CrenelError
@@ -89,7 +90,11 @@ class Contexts:
 
     @cached_property
     def _trusting(self) -> ssl.SSLContext:
-        self._client.load_default_certs()
+        system = ssl.get_default_verify_paths()
+        if system.cafile or system.capath:
+            self._client.load_default_certs()
+        else:  # As with python.org's build for macOS.
+            self._client.load_verify_locations(certifi.where())
         return self._client
 
     def _make_server(self, host: str) -> ssl.SSLContext:

@@ -60,6 +60,7 @@ AMBIGUOUS = {
     "bare return": "GET / HTTP/1.1\r\nX: y\rHost: b.test",
     "folded": "GET / HTTP/1.1\r\nX: y\r\n Host: b.test",
     "space in a name": "GET / HTTP/1.1\r\nHost : b.test",
+    "fragment": "GET /private#/ HTTP/1.1",
     "inner connect": "CONNECT b.test:443 HTTP/1.1",
 }
 

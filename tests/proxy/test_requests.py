@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import threading
+from contextlib import suppress
 
 import aiohttp
 import pytest
@@ -244,4 +245,63 @@ def test_closing_records_what_is_still_open(net):
     assert curl.returncode != 0
     assert served.network()[0]["error"] == "the run ended first"
     assert [event["source"] for event in served.events("net.request")] == ["mitm"]
+    assert served.events("net.upstream_error") == []
+
+
+def test_the_body_of_a_denied_request_is_in_the_record(net):
+    served = net.proxy()
+    with served.connect("a.test", 80) as client:
+        client.sendall(b"POST / HTTP/1.1\r\nHost: a.test\r\nContent-Length: 10\r\n\r\nfirst")
+        assert read_until(client).startswith(b"HTTP/1.1 403")
+        client.sendall(b" last")
+        assert b"blocked" in read_all(client)
+    [entry] = served.network()
+    assert (entry["request_body"], entry["decision"], entry["error"]) == (
+        "first last",
+        "denied",
+        None,
+    )
+
+
+def test_a_client_that_asked_to_continue_is_denied_without_sending(net, tmp_path):
+    (tmp_path / "body").write_bytes(bytes(100_000))
+    served = net.proxy()
+    assert (
+        b"blocked"
+        in served.curl("https://a.test/", "-T", tmp_path / "body", *UPLOADS["continue"]).stdout
+    )
+    assert served.network()[0]["request_size"] == 0
+
+
+def test_a_client_may_half_close_after_its_requests(net, monkeypatch):
+    monkeypatch.setattr("crenel.engine.proxy.stream.HALF_CLOSE_WINDOW", PATIENCE)
+    origin = net.origin(tls=False)
+    served = net.proxy(origin)
+
+    def send():
+        client.sendall(b"GET / HTTP/1.1\r\nHost: a.test\r\n\r\n\r\n\r\n" * 2)
+        client.shutdown(socket.SHUT_WR)
+
+    with served.connect("a.test", origin.port) as client:
+        served.call(send)
+        assert read_all(client).count(b"hello") == 2
+
+
+def test_a_client_that_leaves_takes_its_servers_connection_with_it(net):
+    closed = threading.Event()
+
+    def stream(connection):
+        read_until(connection)
+        connection.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+        with suppress(ConnectionError):
+            read_all(connection)
+        closed.set()
+
+    origin = net.raw(stream)
+    served = net.proxy(origin)
+    with served.connect("a.test", origin.port) as client:
+        client.sendall(b"GET / HTTP/1.1\r\nHost: a.test\r\n\r\n")
+        read_until(client)
+    assert closed.wait(PATIENCE)
+    assert served.network()[0]["error"] == "the client went away"
     assert served.events("net.upstream_error") == []
