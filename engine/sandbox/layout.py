@@ -31,7 +31,7 @@ def plan(
         ),
         *(
             guard
-            for path in _hidden()
+            for path in _hidden(settings)
             for guard in _cover(path, covers[path.is_dir()], shown, True)
         ),
     ]
@@ -85,13 +85,14 @@ def _locked(project: Project) -> list[Path]:
     return [path.resolve() for path in found if path.exists()]
 
 
-def _hidden() -> list[Path]:
-    """Crenel's folders, and every socket that a program of the host has bound."""
+def _hidden(settings: Settings) -> list[Path]:
+    """Crenel's folders and key, and every socket that a program of the host has bound."""
     table = os.fsdecode(Path("/proc/net/unix").read_bytes())
     bound = {f"/{line.partition(' /')[2]}" for line in table.split("\n") if " /" in line}
     sockets = [Path(name).resolve() for name in bound if os.path.exists(name)]
     folders = map(paths.make_private, (paths.state_dir(), paths.config_dir()))
-    return [*folders, *(path for path in sockets if path.is_socket())]
+    key = [settings.signing_key.resolve()] if settings.signing_key else []
+    return [*folders, *filter(Path.exists, key), *(path for path in sockets if path.is_socket())]
 
 
 def _covers(live: Path) -> dict[bool, Path]:

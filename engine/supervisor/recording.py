@@ -5,9 +5,10 @@ import os
 from collections.abc import Generator
 from contextlib import contextmanager
 
-from ..audit.keys import signing_key
+from ..audit.keys import KEY_VARIABLE, signing_key
 from ..clock import timestamp
 from ..config.settings import Settings
+from ..errors import CrenelError
 from ..record.redact import Redactor
 from ..record.schema import FORMAT, Metadata
 from ..record.spans import OpenSpan
@@ -22,6 +23,8 @@ CHECKPOINT_DELAY = 2
 
 def open_record(settings: Settings, run_id: str, sandbox: Sandbox) -> Recorder:
     """Called once the sandbox is up, so that a run which cannot start leaves nothing."""
+    if (pem := os.environ.get(KEY_VARIABLE)) and pem in sandbox.environment.values():
+        raise CrenelError(f"${KEY_VARIABLE} signs the record, and is never passed to a sandbox")
     backend = sandbox.backend
     metadata: Metadata = {
         "format": FORMAT,

@@ -160,3 +160,13 @@ def test_tools_in_the_home_run_and_their_tokens_stay_out(crenel, bubblewrap, tmp
     monkeypatch.setenv("PATH", f"{home}/.local/bin:{home}/.cargo/bin:{home}:/usr/bin:/bin")
     script = f"linked one; built two; grep -rlx secret {home}"
     assert crenel("run", *bubblewrap, "--", "sh", "-c", script).stdout == "one\ntwo\n"
+
+
+def test_the_signing_key_stays_out_wherever_it_lies(sandboxed, workspace, crenel_home, monkeypatch):
+    sandboxed("true")
+    key = (crenel_home / "keys/signing.pem").rename(workspace / "ci.pem")
+    (crenel_home / "config.yaml").write_text(f"signing_key: {key}\n")
+    assert sandboxed("cat ci.pem; echo end").stdout == "end\n"
+    monkeypatch.setenv("CRENEL_SIGNING_KEY", key.read_text())
+    result = sandboxed("env", "-e", "CRENEL_SIGNING_KEY")
+    assert (result.returncode, result.stdout) == (125, "")
