@@ -30,6 +30,7 @@ def save(app, path):
         svg,
         flags=re.DOTALL,
     )
+    svg = svg.replace("<text ", '<text xml:space="preserve" ').replace(": 20px", ": 20.26px")
     path.write_text(re.sub(r"\s*\n\s*", "\n", svg))
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from rich.text import Text
 from textual import events
 
+from ..engine.clock import duration
 from ..engine.view.fleet import Fleet
 from ..engine.view.questions import Asked, Questions
 from . import run_text
@@ -126,4 +127,6 @@ def _countdown(asked: Asked, width: int) -> Text:
     colour = "red" if left <= URGENT_SECONDS else "yellow"
     share = left / max(question["deadline"] - question["asked_at"], 1)
     bar = meter(share, METER_WIDTH, colour) + Text(" ") if width >= ROOMY else ""
-    return Text.assemble(bar, (f"{left:>2}s", f"bold {colour}"))
+    return Text.assemble(
+        bar, (f"{left:>2}s" if left <= 99 else duration(left * 1000), f"bold {colour}")
+    )

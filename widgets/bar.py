@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from rich.text import Text
 from textual import events
-from textual.geometry import Region, Size
+from textual.geometry import Size
 from textual.strip import Strip
 from textual.widget import Widget
 
@@ -20,22 +20,21 @@ class Bar(Widget):
         super().__init__(id=id)
         self._draw = draw
         self._lines: Sequence[Text] = ()
+        self._width = 0
 
     def redraw(self) -> None:
         """Costs no repaint unless the text has changed, and no layout unless its height has."""
-        lines = self._draw(self.size.width) if self.size.width else None
-        if lines != self._lines:
-            self.refresh(layout=lines is None or len(lines) != len(self._lines))
+        before = self._lines
+        self._lines = self._draw(self._width) if self._width else ()
+        if self._lines != before or not self._width:
+            self.refresh(layout=not self._width or len(self._lines) != len(before))
 
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
-        return len(self._draw(width))
-
-    def render_lines(self, crop: Region) -> list[Strip]:
-        self._lines = self._draw(self.size.width)
-        return super().render_lines(crop)
+        return len(self._lines_for(width))
 
     def render_line(self, y: int) -> Strip:
-        line = strip(self._lines[y] if y < len(self._lines) else Text(), app_of(self).console)
+        lines = self._lines_for(self.size.width)
+        line = strip(lines[y] if y < len(lines) else Text(), app_of(self).console)
         return line.apply_style(self.rich_style).adjust_cell_length(
             self.size.width, self.rich_style
         )
@@ -43,3 +42,8 @@ class Bar(Widget):
     def on_click(self, event: events.Click) -> None:
         if key := event.style.meta.get("key"):
             app_of(self).simulate_key(key)
+
+    def _lines_for(self, width: int) -> Sequence[Text]:
+        if width != self._width:
+            self._width, self._lines = width, self._draw(width)
+        return self._lines

@@ -7,15 +7,13 @@ from rich.text import Text
 from ..engine.record import formats
 from ..engine.record.schema import EVENTS, LOGS, Event
 from ..engine.text import console_line, plain_line
-from ..engine.view.lines import Line
+from ..engine.view.lines import Line, written_at
 from . import request_text
 from .details import fields, json_block, pretty, section
 from .paint import MUTED, ROW_LIMIT, badge, plain
 
 # Of a longer line only the ends can show: the start, or a progress bar's last state.
 SAMPLE = 4 * ROW_LIMIT
-# Below this width the time gives way to the text.
-TIMED = 60
 
 _LEVELS = {"warn": "yellow", "warning": "yellow", "error": "red", "fatal": "red", "info": "blue"}
 _BADGES = {"net.approval_requested": ("ASK", "yellow"), "net.approved": ("ALLOW", "green")}
@@ -23,8 +21,8 @@ _BADGES = {"net.approval_requested": ("ASK", "yellow"), "net.approved": ("ALLOW"
 
 def rows(line: Line, width: int) -> list[Text]:
     value = line.value
-    at = formats.time_of_day(value["ts" if line.file == EVENTS else "timestamp"])
-    at = f"{at if width >= request_text.ROOMY else at[:8]} " if width >= TIMED else ""
+    stamp = written_at(line.file, line.raw).decode()
+    at = f"{request_text.clock(stamp, width)} " if width >= request_text.TIMED else ""
     margin = Text(at, MUTED)
     if line.file == LOGS:
         edge = ("┃ ", "red") if value["stream"] == "stderr" else ("│ ", MUTED)
@@ -79,7 +77,8 @@ def _event(event: Event) -> Text:
     if formats.event_badge(event) == "BLOCK":
         colour = "red" if event["category"] == "net" else "magenta"
         reason = plain(f"  {event['data'].get('reason', '')}", MUTED)
-        return Text.assemble(badge("BLOCK", colour), " ", plain(event["msg"], colour), reason)
+        what = plain(event["msg"].removeprefix("blocked "), colour)
+        return Text.assemble(badge("BLOCK", colour), " ", what, reason)
     if event["event"] in _BADGES:
         label, colour = _BADGES[event["event"]]
         return Text.assemble(badge(label, colour), " ", plain(event["msg"], colour))

@@ -18,16 +18,21 @@ from .request_text import size
 from .run_pane import RunPane
 from .viewport import End
 
+SPARKLINE_WIDTH = 40
+
 _HEIGHTS = "▁▂▃▄▅▆▇█"
 _TOTALS = ("HOST", "REQUESTS", "BLOCKED", "FAILED", "SENT", "RECEIVED")
 _NUMBER_WIDTH = 9
 
 
-def sparkline(counts: Sequence[int]) -> Text:
-    peak = max(counts, default=1)
+def sparkline(counts: Sequence[int], width: int) -> Text:
+    peak, repeat = max(counts, default=1), width // max(len(counts), 1)
     return Text.assemble(
         *(
-            (_HEIGHTS[-(-count * (len(_HEIGHTS) - 1) // peak)], "green" if count else MUTED)
+            (
+                _HEIGHTS[-(-count * (len(_HEIGHTS) - 1) // peak)] * repeat,
+                "green" if count else MUTED,
+            )
             for count in counts
         )
     )
@@ -71,10 +76,10 @@ class NetworkPane(RunPane[Line | Total]):
                 (f"{flying:,} in flight", "cyan") if flying else None,
             ]
         )
-        history = self._traffic.history(max(1, width - summary.cell_len - 2))
+        room = max(1, min(SPARKLINE_WIDTH, width - summary.cell_len - 2))
         names = _totals_row([Text(name, MUTED) for name in _TOTALS], width)
         columns = names if self.noun == "host" else request_text.heading(width)
-        return [spread(summary, sparkline(history), width), columns]
+        return [spread(summary, sparkline(self._traffic.history(room), room), width), columns]
 
     def draw(self, row: Line | Total, width: int) -> Sequence[Text]:
         if isinstance(row, Line):

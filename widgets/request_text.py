@@ -14,7 +14,11 @@ from .details import fields, pretty, section
 from .paint import MUTED, fit, plain
 
 # Below this width a table leaves out its least useful columns.
-ROOMY = 90
+ROOMY = 86
+# Below this width there is no room for the time of day.
+TIMED = 60
+# From this width on, times show their milliseconds.
+PRECISE = 110
 
 _DECISIONS = {"denied": "red", "approved": "yellow", IN_FLIGHT: "cyan"}
 _STATUSES = {"2": "green", "3": "cyan", "4": "yellow", "5": "red"}
@@ -22,6 +26,10 @@ _STATUSES = {"2": "green", "3": "cyan", "4": "yellow", "5": "red"}
 
 def size(count: int) -> str:
     return decimal(count).replace("bytes", "B").replace("byte", "B")
+
+
+def clock(stamp: str, width: int) -> str:
+    return formats.time_of_day(stamp)[: 12 if width >= PRECISE else 8]
 
 
 def result(entry: dict[str, Any]) -> Text:
@@ -52,10 +60,10 @@ def target(url: str) -> Text:
 def columns(cells: tuple[Text, ...], width: int) -> Text:
     """Time, result, method, URL, decision, size and duration."""
     at, outcome, method, url, decision, received, lasted = cells
-    left = [fit(at, 12 if width >= ROOMY else 8), fit(outcome, 6), fit(method, 6)]
+    left = [fit(at, 12 if width >= PRECISE else 8), fit(outcome, 6), fit(method, 6)]
     right = [fit(decision, 9), fit(received, 8, right=True)] if width >= ROOMY else []
     right.append(fit(lasted, 6, right=True))
-    if width < ROOMY // 2 + 10:
+    if width < TIMED:
         del left[0]
     room = width - sum(cell.cell_len + 1 for cell in (*left, *right))
     return Text(" ").join([*left, fit(url, room), *right])
@@ -67,9 +75,8 @@ def heading(width: int) -> Text:
 
 
 def row(entry: dict[str, Any], width: int) -> Text:
-    at = formats.time_of_day(entry["timestamp"])
     cells = (
-        Text(at if width >= ROOMY else at[:8], MUTED),
+        Text(clock(entry["timestamp"], width), MUTED),
         result(entry),
         plain(entry["method"], "blue"),
         target(entry["url"]),

@@ -30,7 +30,7 @@ REPAINT_SECONDS = 0.15
 # A few screens of drawn rows.
 CACHED_ROWS = 300
 WHEEL_ROWS = 3
-# The cursor's mark on the left; a space and the scroll bar on the right.
+# The cursor's mark on the left; the sign of a cut and the scroll bar on the right.
 MARGINS = 3
 
 UNREADABLE = (OSError, CrenelError)
@@ -165,12 +165,12 @@ class RowList[T](Widget, can_focus=True):
         selected = self.has_cursor and number == self.viewport.cursor
         style = self.get_component_rich_style("row-list--cursor") if selected else self.rich_style
         mark = self.get_component_rich_style("row-list--mark", partial=True)
-        text = self._row(number)[line].crop(self.shift).apply_style(style)
+        text, room = self._row(number)[line].crop(self.shift), self.size.width - MARGINS
         return Strip(
             [
                 Segment("▌" if selected else " ", style + mark),
-                *text.adjust_cell_length(self.size.width - MARGINS, style),
-                Segment(" ", style),
+                *text.apply_style(style).adjust_cell_length(room, style),
+                Segment("…" if text.cell_length > room else " ", style),
                 Segment("┃" if y in self._thumb() else " ", self.rich_style + mark),
             ]
         )

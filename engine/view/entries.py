@@ -15,6 +15,8 @@ from .rows import Rows
 
 # Entries read at a time. One may cover 64 KB of output, all of which a text filter reads.
 PAGE = 64
+# Entries sifted at a time when the database can do it alone.
+STRIDE = 1000
 # More pages than a screen shows.
 CACHED_PAGES = 64
 
@@ -59,6 +61,7 @@ class MatchingEntries(Entries):
     def __init__(self, folder: Path, query: Query) -> None:
         super().__init__(folder)
         self._wanted, self._text = _filter(query), replace(query, fields={})
+        self._stride = PAGE if query.words else STRIDE
         self._high = entries.count(folder)
         self._low = min(self._high + 1, entries.END)
         self._older, self._newer = array("q"), array("q")
@@ -72,18 +75,17 @@ class MatchingEntries(Entries):
 
     def advance(self) -> bool:
         super().advance()
-        if newer := self._last > self._high and entries.page(
-            self._folder, after=self._high, limit=PAGE
-        ):
-            self._newer.extend(self._among(newer))
-            self._high = newer[-1].seq
-        if older := self._low > 1 and entries.page(self._folder, before=self._low, limit=PAGE):
-            self._older.extend(self._among(older)[::-1])
-            self._low = older[0].seq
+        newer = self._last > self._high and entries.page(self._folder, after=self._high, limit=1)
+        if newer:
+            after, self._high = self._high, min(newer[0].seq + self._stride, self._last)
+            self._newer.extend(self._between(after, self._high + 1))
+        older = self._low > 1 and entries.page(self._folder, before=self._low, limit=1)
+        if older:
+            before, self._low = self._low, max(older[0].seq - self._stride, 1)
+            self._older.extend(self._between(self._low - 1, before)[::-1])
         return bool(newer or older)
 
-    def _among(self, page: list[Entry]) -> list[int]:
-        after, before = page[0].seq - 1, page[-1].seq + 1
+    def _between(self, after: int, before: int) -> list[int]:
         found = entries.scan(self._folder, self._wanted, after=after, before=before)
         return [each.seq for each, text in found if self._text.matches(f"{text} {each.host}", {})]
 

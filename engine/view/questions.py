@@ -41,6 +41,7 @@ class Questions:
         """Those that wait, oldest first; then the others, newest first."""
         self.position = 0
         self.applies_to: AppliesTo = "host"
+        self._steady_from = 0.0
         self._shown: deque[tuple[float, int]] = deque()
         """From when each value of the selected question's `newest` may be answered."""
 
@@ -55,25 +56,28 @@ class Questions:
     def update(self, statuses: Mapping[str, Status]) -> bool:
         """Returns whether a question has begun to wait."""
         before, waited = self.selected, {asked.key for asked in self.items if asked.waiting}
+        listed = self._listed()
         self.items = sorted(
             (Asked(run, each) for run, status in statuses.items() for each in status["questions"]),
             key=lambda a: (not a.waiting, a.question["asked_at"] * (1 if a.waiting else -1)),
         )
+        if listed != self._listed():
+            self._steady_from = self._clock() + SETTLE_SECONDS
         arrived = any(asked.waiting and asked.key not in waited for asked in self.items)
         self.position = self._position_after(before, arrived)
         if now := self.selected:
             if not before or (now.key, now.waiting) != (before.key, before.waiting):
                 self._start_over()
-            self._note(now, SETTLE_SECONDS)
+            self._note(now, self._clock() + SETTLE_SECONDS)
         return arrived
 
     def select(self, position: int) -> None:
-        """The person's own choice, which can be answered at once."""
+        """The person's own choice, which can be answered at once unless the list just changed."""
         position = max(0, min(position, len(self.items) - 1))
         if position != self.position:
             self.position = position
             self._start_over()
-            self._note(self.items[position], 0)
+            self._note(self.items[position], self._steady_from)
 
     def choices(self) -> list[AppliesTo]:
         """What a lasting answer to the selected question can cover."""
@@ -102,6 +106,9 @@ class Questions:
             "by": "dashboard",
         }
 
+    def _listed(self) -> list[tuple[tuple[str, int], int]]:
+        return [(asked.key, asked.question["newest"]) for asked in self.items]
+
     def _position_after(self, before: Asked | None, arrived: bool) -> int:
         for position, asked in enumerate(self.items):
             if before and asked.key == before.key:
@@ -112,9 +119,9 @@ class Questions:
         self.applies_to = "host"
         self._shown.clear()
 
-    def _note(self, asked: Asked, delay: float) -> None:
+    def _note(self, asked: Asked, answerable_from: float) -> None:
         if not self._shown or self._shown[-1][1] != asked.question["newest"]:
-            self._shown.append((self._clock() + delay, asked.question["newest"]))
+            self._shown.append((answerable_from, asked.question["newest"]))
             self._settled()
 
     def _settled(self) -> tuple[float, int]:

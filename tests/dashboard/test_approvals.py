@@ -1,0 +1,173 @@
+"""Real runs in a sandbox, whose requests are answered with the dashboard's keys."""
+
+import time
+
+import pytest
+
+from crenel.engine.control import client
+from crenel.engine.view import questions
+from support.dashboards import dashboard
+from support.origins import Origin
+from support.terminal import Terminal
+
+LONG_HOST = ".".join(letter * 60 for letter in "abc") + ".example.test"
+AWAIT_GO = "until [ -e go ]; do sleep 0.05; done"
+
+
+@pytest.fixture
+def origin():
+    with Origin() as server:
+        yield server
+
+
+@pytest.fixture
+def start(crenel, bubblewrap, origin):
+    """Runs a script in which `get HOST PATH` fetches from the origin and prints the status."""
+
+    def start(script, *flags):
+        get = f'curl -gso /dev/null -w "$2 got %{{http_code}}\\n" $3 "http://$1:{origin.port}$2"'
+        hosts = [
+            f"--add-host={host}:127.0.0.1" for host in ("a.test", "b.test", "x.a.test", "y.a.test")
+        ]
+        command = ["sh", "-c", f"get() {{ {get}; }}; {script}; sleep 170"]
+        result = crenel("run", "-d", *bubblewrap, "--unlisted=ask", *hosts, *flags, "--", *command)
+        assert result.returncode == 0, result.stderr
+        return result.stdout.strip()
+
+    yield start
+    crenel("stop", "--all")
+
+
+def states(run_id):
+    return [question["state"] for question in client.status(run_id)["questions"]]
+
+
+async def test_a_releases_and_d_denies_from_any_view_and_a_denial_can_be_lifted(
+    start, origin, workspace
+):
+    async with dashboard() as viewer:
+        bells = []
+        viewer.app.bell = lambda: bells.append(1)
+        start(f"get a.test /one; get b.test /two; {AWAIT_GO}; get b.test /two")
+        await viewer.press("4")
+        await viewer.read("1 waiting", f"▌a.test:{origin.port}  GET /one", "1 in flight")
+        await viewer.press("a", "?")
+        await viewer.read("▌b.test", "Keys")
+        await viewer.press("d", "2")
+        await viewer.read("/one got 200", "/two got 403", "Blocked lately")
+        await viewer.press("a")
+        await viewer.see("a retry will pass")
+        (workspace / "go").touch()
+        await viewer.see("/two got 200", without=["Blocked lately"])
+        assert len(bells) == 2
+    assert [request.path for request in origin.requests] == ["/one", "/two"]
+
+
+async def test_a_wildcard_for_the_run_then_always_and_undo(start, crenel, origin):
+    start("get x.a.test /x; get y.a.test /y; get b.test /kept; get b.test /other")
+    async with dashboard() as viewer:
+        await viewer.read("▌x.a.test")
+        await viewer.press("w")
+        await viewer.see("w for *.a.test")
+        await viewer.press("r")
+        await viewer.read("/y got 200", "▌b.test", "w for this host")
+        await viewer.press("w")
+        await viewer.click("A always")
+        await viewer.see("/kept got 200", "GET /other")
+        assert 'GET "/kept"' in crenel("policy", "show").stdout
+        await viewer.press("u")
+        await viewer.read("undone")
+        await viewer.press("D")
+        await viewer.see("/other got 403")
+    rules = crenel("policy", "show").stdout
+    assert f'net deny "b.test:{origin.port}"' in rules
+    assert "/kept" not in rules
+
+
+async def test_the_questions_of_all_runs_are_listed_and_chosen_from(start):
+    first = start("get a.test /first", "--name=one")
+    second = start("get b.test /a & get b.test /b & wait", "--name=two")
+    async with dashboard() as viewer:
+        await viewer.read("2 waiting", "▌a.test", "×2 GET")
+        await viewer.press("J", "a")
+        await viewer.see("/a got 200", "/b got 200", "▌a.test")
+        assert (states(first), states(second)) == (["waiting"], [])
+
+
+async def test_typing_is_never_taken_for_an_answer(start, workspace):
+    run_id = start(f"{AWAIT_GO}; get a.test /")
+    async with dashboard() as viewer:
+        await viewer.press("/", "x")
+        (workspace / "go").touch()
+        await viewer.read("1 waiting", "ends the typing")
+        await viewer.press("a", "d", "enter")
+        await viewer.see("filter: xad", "a allow once")
+        viewer.burst("\x1b/dAta")
+        await viewer.see("Filter dAta")
+        assert states(run_id) == ["waiting"]
+
+
+async def test_a_key_does_not_answer_a_request_that_has_just_appeared(start, monkeypatch):
+    monkeypatch.setattr(questions, "SETTLE_SECONDS", 1000)
+    run_id = start("get a.test /")
+    async with dashboard() as viewer:
+        await viewer.see("1 waiting")
+        await viewer.press("a")
+        await viewer.see("only just appeared")
+        assert states(run_id) == ["waiting"]
+
+
+async def test_a_request_whose_client_gave_up_can_be_allowed(start, workspace):
+    start(f"get a.test /slow -m3; {AWAIT_GO}; get a.test /slow")
+    async with dashboard() as viewer:
+        await viewer.read("gave up", "/slow got 000")
+        await viewer.press("a")
+        await viewer.see("a retry will pass")
+        (workspace / "go").touch()
+        await viewer.see("/slow got 200")
+
+
+@pytest.mark.parametrize("size", [(80, 24), (50, 12)])
+async def test_the_whole_host_the_method_and_the_keys_stay_in_sight(start, origin, size):
+    start(f"get {LONG_HOST} '/[/x][b{'/long' * 100}' -XDELETE & sleep 1; get a.test /")
+    async with dashboard(size=size) as viewer:
+        await viewer.see("2 waiting", "DELETE /[/x][b/long", "A always", "d deny", "w for")
+        shown = "".join(line.partition("┃▌")[2].strip("┃ ") for line in viewer.lines)
+        assert f"{LONG_HOST}:{origin.port}" in shown
+
+
+async def test_an_answer_gets_through_a_flood_of_output(start):
+    start("timeout 60 sh -c 'while seq 5000; do sleep 0.02; done' & get a.test /; kill $!")
+    async with dashboard() as viewer:
+        await viewer.read("1 waiting", "following")
+        await viewer.until(lambda: len(viewer.views.logs.list.rows.numbers) > 100_000)
+        await viewer.press("a")
+        await viewer.see("1 request(s) released")
+        await viewer.enter("/", "got")
+        await viewer.see("/ got 200")
+
+
+async def test_start_and_stop_from_the_run_list(bubblewrap, workspace, monkeypatch, start):
+    monkeypatch.chdir(workspace)
+    async with dashboard() as viewer:
+        await viewer.enter("o", "--no-such-flag")
+        await viewer.see("--no-such-flag", "crenel run --help")
+        await viewer.enter("o", f"{bubblewrap[0]} --name mine -- sleep 170")
+        await viewer.see("● running", "mine")
+        await viewer.enter("x", "n")
+        await viewer.see("Left running")
+        await viewer.enter("x", "y")
+        await viewer.see("exit 143")
+
+
+def test_in_a_real_terminal(start, workspace):
+    start("get a.test /page", "--name=real")
+    with Terminal(["real"], workspace, rows=24, columns=80) as terminal:
+        terminal.expect("1 waiting")
+        time.sleep(questions.SETTLE_SECONDS)
+        terminal.type("a")
+        terminal.expect("/page got 200")
+        terminal.type("\x1d")
+        assert terminal.exit_code() == 0
+        assert terminal.settings == terminal.first_settings
+        assert b"\x07" in terminal.output

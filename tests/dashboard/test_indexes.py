@@ -1,0 +1,152 @@
+"""The readers behind the panes, against the plain way of reading everything."""
+
+import tracemalloc
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+import orjson
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from crenel.engine.clock import timestamp
+from crenel.engine.record.schema import EVENTS, LOGS, TRACES
+from crenel.engine.record.spans import OpenSpan
+from crenel.engine.view import chunks
+from crenel.engine.view.entries import Entries, MatchingEntries
+from crenel.engine.view.line_index import LineIndex
+from crenel.engine.view.query import Query, parse_query
+from crenel.engine.view.spans import SpanTree
+from crenel.widgets.viewport import Viewport
+from support.records import exchange, start_run
+
+
+def stored(file, at, text):
+    if file == LOGS:
+        value = {"timestamp": timestamp(at), "stream": "stdout", "line": text}
+    else:
+        value = {"ts": timestamp(at), "event": "e", "msg": text}
+    return orjson.dumps(value) + b"\n"
+
+
+def read_all(rows):
+    while rows.advance():
+        pass
+    return [rows[number] for number in rows.numbers]
+
+
+lines = st.lists(st.tuples(st.sampled_from([LOGS, EVENTS]), st.text('aB"é', max_size=40)))
+
+
+@given(lines, lines, st.integers(1, 300), st.sampled_from(["", "b", 'a"', "!a", "É"]))
+@settings(deadline=None, database=None)
+def test_merged_files_read_outward_give_every_matching_line_in_order(before, after, chunk, text):
+    query = parse_query(text)
+    with TemporaryDirectory() as name, patch.object(chunks, "CHUNK", chunk):
+        folder, wanted = Path(name), []
+
+        def append(entries, start):
+            for at, (file, said) in enumerate(entries, start):
+                with (folder / file).open("ab") as output:
+                    output.write(stored(file, at, said))
+                wanted.extend([stored(file, at, said)] * query.matches(said, {}))
+
+        for file in (LOGS, EVENTS):
+            (folder / file).touch()
+        append(before, 0)
+        with closing(LineIndex(folder, [LOGS, EVENTS], query)) as index:
+            index.advance()
+            append(after, len(before))
+            assert [line.raw for line in read_all(index)] == wanted
+
+
+def test_a_torn_line_appears_once_it_is_whole(tmp_path):
+    line = stored(LOGS, 1, "whole")
+    (tmp_path / LOGS).write_bytes(line + line[:20])
+    with closing(LineIndex(tmp_path, [LOGS], Query())) as index:
+        assert len(read_all(index)) == 1
+        (tmp_path / LOGS).write_bytes(line * 2)
+        assert [each.raw for each in read_all(index)] == [line, line]
+
+
+def test_the_tail_comes_first_and_a_line_costs_eight_bytes(tmp_path):
+    count = 300_000
+    (tmp_path / LOGS).write_bytes(stored(LOGS, 1, "filler") * count + stored(LOGS, 2, "last"))
+    tracemalloc.start()
+    with closing(LineIndex(tmp_path, [LOGS], Query())) as index:
+        index.advance()
+        assert index[index.numbers[-1]].value["line"] == "last"
+        assert len(index.numbers) < count // 100
+        while index.advance():
+            pass
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert (len(index.numbers), peak < 16 * count) == (count + 1, True)
+
+
+@given(st.lists(st.tuples(st.integers(-1, 30), st.integers(0, 5), st.booleans()), max_size=30))
+@settings(deadline=None, database=None)
+def test_the_span_rows_are_a_walk_of_the_unfolded_tree(shape):
+    parents = [parent if parent < number else -1 for number, (parent, *_) in enumerate(shape)]
+
+    def walk(parent):
+        children = [number for number, each in enumerate(parents) if each == parent]
+        for child in sorted(children, key=lambda number: shape[number][1]):
+            yield str(child)
+            yield from () if shape[child][2] else walk(child)
+
+    with TemporaryDirectory() as name:
+        spans = [
+            OpenSpan("step", str(parents[number]), start=start, id=str(number)).line("run", None)
+            for number, (_, start, _) in enumerate(shape)
+        ]
+        Path(name, TRACES).write_bytes(b"".join(orjson.dumps(span) + b"\n" for span in spans))
+        with closing(SpanTree(Path(name), Query())) as tree:
+            for node in read_all(tree):
+                tree.fold(node, shape[int(tree.span(node)["span_id"])][2])
+            assert [tree.span(node)["span_id"] for node in read_all(tree)] == list(walk(-1))
+
+
+def test_audit_entries_are_paged_and_filtered_while_the_run_writes():
+    recorder = start_run()
+
+    def request(numbers):
+        for number in numbers:
+            recorder.exchange(exchange("a.test" if number % 7 else "b.test", f"/{number}"))
+        recorder.checkpoint()
+
+    request(range(200))
+    everything = Entries(recorder.folder)
+    some = MatchingEntries(recorder.folder, parse_query("type:network b.test", ["type"]))
+    assert len(read_all(everything)) > 200
+    some.advance()
+    request(range(200, 400))
+    assert [e.summary for e in read_all(some)] == [f"GET b.test/{n} 200" for n in range(0, 400, 7)]
+    assert [entry.seq for entry in read_all(everything)] == list(everything.numbers)
+    recorder.close(0, "command")
+
+
+@pytest.mark.parametrize(
+    ("text", "query"),
+    [
+        ('One "two three" !four', Query(("one", "two three"), ("four",))),
+        ("level:WARN https://a.test", Query(("https://a.test",), fields={"level": "warn"})),
+        ('! level: "', Query()),
+    ],
+)
+def test_the_filter_language(text, query):
+    assert parse_query(text, ["level"]) == query
+
+
+@given(st.lists(st.integers(1, 4), min_size=1), st.integers(4, 12), st.integers(), st.integers())
+@settings(deadline=None, database=None)
+def test_the_screen_is_full_and_shows_the_whole_row_under_the_cursor(heights, height, top, cursor):
+    viewport = Viewport(top, cursor)
+    shown = viewport.lay_out(range(len(heights)), height, heights.__getitem__)
+    everything = [(row, line) for row, lines in enumerate(heights) for line in range(lines)]
+    assert shown == everything[everything.index(shown[0]) :][:height]
+    assert len(shown) == min(height, len(everything))
+    assert [row for row, _ in shown].count(viewport.cursor) == heights[viewport.cursor]
+    assert viewport.lay_out(range(len(heights)), height, heights.__getitem__) == shown
