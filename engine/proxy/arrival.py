@@ -24,7 +24,7 @@ from .target import Refusal, Target
 from .tls import describe
 
 # How long a silent client has before it is taken to be waiting for the server to speak.
-SILENCE = 1
+SILENCE = 2
 # The same where a rule allows HTTP, so that a client which connects ahead of need is not cut off.
 SILENCE_IF_HTTP = 10
 # A client that dislikes a certificate after the handshake hangs up at once.

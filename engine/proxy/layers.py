@@ -23,7 +23,8 @@ from mitmproxy.proxy.layers.http._base import ReceiveHttp
 from mitmproxy.proxy.layers.http._http_h2 import BufferedH2Connection
 
 # What an HTTP/2 peer may send ahead on one stream, and on all of a connection's streams.
-STREAM_WINDOW = 1024 * 1024
+# Not a round size: Node's server resets a stream whose body ends just as the window shuts.
+STREAM_WINDOW = 2**20 - 1
 CONNECTION_WINDOW = 16 * STREAM_WINDOW
 
 _OPTIONS = SimpleNamespace(

@@ -1,3 +1,5 @@
+import shutil
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 
@@ -166,3 +168,28 @@ def test_a_held_stream_does_not_hold_up_the_others(net):
     assert [request.path for request in origin.requests] == ["/open"]
     served.answer()
     assert outcomes(client, 1) == [(b"200", b"hello")]
+
+
+NODE_SERVER = """
+const pem = require("fs").readFileSync(0)
+const server = require("http2").createSecureServer({ key: pem, cert: pem })
+server.on("stream", (stream) => {
+  stream.respond({ ":status": 200 })
+  stream.write(Buffer.alloc(1 << 20), () => stream.end())
+})
+server.listen(0, "127.0.0.1", () => console.log(server.address().port))
+"""
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
+def test_a_megabyte_from_nodes_http2_server_arrives_whole(net):
+    node = subprocess.Popen(
+        ["node", "-e", NODE_SERVER], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    )
+    net.stack.enter_context(node)
+    net.stack.callback(node.kill)
+    with node.stdin:
+        node.stdin.write(net.authority.certificate_pem("a.test") + net.authority.key_pem)
+    destination = f"a.test:{int(node.stdout.readline())}"
+    result = net.proxy(f'net allow_http "{destination}"').curl(f"https://{destination}/")
+    assert (result.returncode, len(result.stdout)) == (0, 1 << 20)

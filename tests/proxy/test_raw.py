@@ -47,9 +47,13 @@ def test_other_bytes_inside_connect_are_denied_where_only_http_is_allowed(net):
 
 
 @pytest.mark.parametrize("tls", [False, True], ids=["plain", "tls"])
-def test_a_client_that_waits_for_the_server_is_asked_about(net, tls):
+def test_a_client_that_waits_for_the_server_is_asked_about(net, monkeypatch, tls):
     origin = net.raw(greet, net.authority.context("a.test") if tls else None)
     served = net.proxy(unlisted="ask")
+    monkeypatch.setattr(
+        "crenel.engine.proxy.arrival.Arrival._patience",
+        lambda _, target: 0.1 if target.tls == tls else PATIENCE,
+    )
     client = served.connect("a.test", origin.port)
     if tls:
         client = served.client_context().wrap_socket(client, server_hostname="a.test")
@@ -72,7 +76,8 @@ def test_a_held_connection_keeps_what_was_sent_before_a_half_close(net):
         assert read_all(client) == b"7"
 
 
-def test_a_held_connection_that_closes_is_abandoned(net):
+def test_a_held_connection_that_closes_is_abandoned(net, monkeypatch):
+    monkeypatch.setattr("crenel.engine.proxy.arrival.SILENCE", 0.1)
     served = net.proxy(unlisted="ask")
     with served.connect("a.test", 5432):
         served.question()

@@ -192,6 +192,9 @@ class Network:
 
 
 @pytest.fixture
-def net(tmp_path):
+def net(tmp_path, monkeypatch):
+    # On a loaded machine, a slow client must not be taken for one that waits for the server.
+    monkeypatch.setattr("crenel.engine.proxy.arrival.SILENCE", PATIENCE)
+    monkeypatch.setattr("crenel.engine.proxy.arrival.SILENCE_IF_HTTP", PATIENCE)
     with ExitStack() as stack:
         yield Network(tmp_path, stack)
