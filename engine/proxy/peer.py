@@ -15,7 +15,7 @@ from .tls import describe
 
 # How much of an HTTP/1 head, or of a chunk's header, may arrive without its end.
 HEAD_LIMIT = 256 * 1024
-# Past this much unsent output, input stops too: pings and refused requests make output of their own.
+# Past this much unsent output, input stops too: pings and denials make output of their own.
 BACKLOG_LIMIT = 8 * BUDGET
 
 

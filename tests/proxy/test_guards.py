@@ -119,7 +119,8 @@ def test_the_connection_goes_to_an_address_that_was_checked(net, monkeypatch):
     with socket.create_server(("127.0.0.2", origin.port)) as forbidden:
         assert served.curl(origin.url()).stdout == b"hello"
         forbidden.setblocking(False)
-        pytest.raises(BlockingIOError, forbidden.accept)
+        with pytest.raises(BlockingIOError):
+            forbidden.accept()
     assert served.loop.lookups == ["public.test"]
 
 
@@ -232,7 +233,8 @@ def test_tls_that_ends_without_notice_ends_so_for_the_client(net):
     )
     client.sendall(b"GET / HTTP/1.1\r\nHost: a.test\r\n\r\n")
     read_until(client, b"perhaps not all")
-    pytest.raises(ssl.SSLError, client.recv, 1)
+    with pytest.raises(ssl.SSLError):
+        client.recv(1)
 
 
 def test_a_response_with_endless_headers_is_an_upstream_error(net):
