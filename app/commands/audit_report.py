@@ -84,6 +84,9 @@ def _integrity(report: Report) -> Iterator[Line]:
         yield OK, f"Files: {report.covered_bytes} bytes of run_{report.run_id} match the chain"
     if unsigned := report.entries - report.signed_seq:
         yield OPEN, f"The last {unsigned} entries are not signed"
+    if report.lost_entries:
+        lost = f"{report.lost_entries} more entries, never signed,"
+        yield OPEN, f"{lost} have lost bytes, as after a power cut"
     if report.uncovered_bytes:
         yield OPEN, f"The files hold {report.uncovered_bytes} more bytes, which no entry covers"
 

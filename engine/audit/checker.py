@@ -39,6 +39,11 @@ class Checker:
         """The offset and the line number at which the entries so far leave `file`."""
         return self._ends.get(file, (0, 1))
 
+    @property
+    def signs_more(self) -> bool:
+        """Whether an attestation is still to come."""
+        return self._due is not None
+
     def link(self, entry: Entry, summary_digest: str) -> None:
         """Check that `entry` is the next of the chain. Then check its bytes, and `accept` it."""
         seq = self._report.entries + 1
@@ -111,6 +116,11 @@ def check_bytes(entry: Entry, data: bytes, salt: str) -> None:
         fault = "was cut short" if len(data) < entry.size else "was changed"
         message = f"{place(entry)} {fault} (entry {entry.seq})"
         raise Damaged("files", message, entry.seq, entry.file, entry.line)
+
+
+def is_lost(entry: Entry, data: bytes) -> bool:
+    """Bytes that never reached the disk are missing or read as zeros, which JSON never holds."""
+    return len(data) < entry.size or b"\0" in data
 
 
 def place(entry: Entry) -> str:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, get_type_hints
 
 from ..errors import CrenelError
 from ..record.runs import is_alive
-from ..record.schema import DATABASE
+from ..record.schema import DATABASE, METADATA
 from . import format
 from .format import Attestation, Entry, Header
 from .report import Damaged
@@ -18,6 +18,8 @@ from .report import Damaged
 BATCH = 500
 # Many times the longest row of a chain; bounds the memory that a forged batch can take.
 ROW_LIMIT = 32 * 1024
+# SQLite keeps all but its first page in its log, until it first folds that in.
+_PAGE = 4096
 FIRST, LAST = -(2**63), 2**63 - 1
 
 # These say that the file cannot be read here and now, not that it is wrong.
@@ -96,13 +98,32 @@ class Database:
 def open_database(folder: Path) -> Generator[Database]:
     """Raises Damaged, also from inside the block, for whatever SQLite finds wrong."""
     running = is_alive(folder)
+    path = folder.absolute() / DATABASE
     try:
-        with closing(_connect(folder.absolute() / DATABASE, running)) as connection:
+        young = not running and _is_young(path)
+        if young and not (path.is_file() and any(path.read_bytes())):
+            raise _never_stored(folder)
+        with closing(_connect(path, running)) as connection:
+            if young and not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
+                raise _never_stored(folder)
             yield Database(connection, running)
     except (sqlite3.Error, UnicodeDecodeError) as error:
         if getattr(error, "sqlite_errorname", "").startswith(_UNREADABLE):
             raise CrenelError(f"cannot read {folder / DATABASE}: {error}") from error
         raise Damaged("chain", f"{DATABASE} is corrupt: {str(error)[:200]}") from error
+
+
+def _is_young(path: Path) -> bool:
+    """Whether the files are as they are before the record's first transaction is on the disk."""
+    unfinished = Path(f"{path}-wal").exists() or not path.with_name(METADATA).exists()
+    return unfinished and (not path.exists() or path.stat().st_size <= _PAGE)
+
+
+def _never_stored(folder: Path) -> CrenelError:
+    return CrenelError(
+        f"{folder / DATABASE} holds nothing, so nothing of this run can be verified. "
+        "The machine stopped just as the run began, or the record was emptied"
+    )
 
 
 def _connect(path: Path, running: bool) -> sqlite3.Connection:

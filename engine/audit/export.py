@@ -1,15 +1,14 @@
 """Writes a run as a bundle: one JSON object, with one entry on each line."""
 
-import os
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import orjson
 
-from ..errors import CrenelError
-from ..record.schema import DATABASE, JSONL_FILES
+from ..record.schema import JSONL_FILES
 from . import format, proofs
 from .checker import Progress
+from .draft import drafting, publish
 from .files import StoredRun, open_run
 from .format import Entry
 from .report import Report
@@ -27,12 +26,8 @@ def export_run(
 
     A link at `target` is replaced, never followed: a sandbox may have put it there.
     """
-    draft = _draft_for(target)
-    try:
-        with (
-            open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file,
-            reporting(folder.name.removeprefix("run_"), anchors) as report,
-        ):
+    with drafting(target) as file:
+        with reporting(folder.name.removeprefix("run_"), anchors) as report:
             stored = proofs.read(folder)
             with open_run(folder) as run:
                 writer = _Writer(file, hashes_only)
@@ -41,20 +36,8 @@ def export_run(
                 file.write(b"\n]}\n")
             report.witnesses = proofs.check(stored, report.seal, anchors.rekor_root)
         if not report.problem:
-            draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+            publish(file, target)
     return report
-
-
-def _draft_for(target: Path) -> Path:
-    if not target.parent.is_dir():
-        raise CrenelError(f"cannot write {target}: there is no folder {target.parent}")
-    if target.exists() and not target.is_file():
-        raise CrenelError(f"cannot write {target}: it is not an ordinary file. Name a new one")
-    if (target.parent / DATABASE).exists() and target.name in (*format.FILES, DATABASE):
-        raise CrenelError(f"cannot write {target}: it is part of a run's record. Name another file")
-    return target.with_name(f".crenel-{os.urandom(8).hex()}")
 
 
 class _Writer:

@@ -59,6 +59,8 @@ class Report:
     covered_bytes: int = 0
     uncovered_bytes: int = 0
     """Of an unsealed run: what its files hold beyond the last entry."""
+    lost_entries: int = 0
+    """Of an unsealed run: the unsigned entries from the first whose bytes are not on the disk."""
     attestations: int = 0
     signed_seq: int = 0
     signed_at: str | None = None

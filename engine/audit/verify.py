@@ -8,7 +8,7 @@ from pathlib import Path
 from ..record.schema import JSONL_FILES
 from ..text import inert
 from . import format, proofs, trust
-from .checker import PROGRESS_STEP, Checker, Progress, check_bytes
+from .checker import PROGRESS_STEP, Checker, Progress, check_bytes, is_lost
 from .files import StoredRun, open_run
 from .format import Entry
 from .report import Damaged, Report
@@ -72,6 +72,9 @@ def check_run(
         summary_digest = format.digest(header.salt, entry.summary.encode())
         checker.link(entry, summary_digest)
         data = run.read(entry)
+        if not checker.signs_more and is_lost(entry, data):
+            report.lost_entries = database.last_seq - report.entries
+            break
         check_bytes(entry, data, header.salt)
         checker.accept(entry)
         if visit:
