@@ -7,13 +7,12 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import BindingType
 
-from ..engine.audit import entries
 from ..engine.audit.format import Entry
 from ..engine.control.messages import Status
 from ..engine.record.formats import time_of_day
 from ..engine.record.runs import Run
-from ..engine.view.entries import Entries, MatchingEntries
 from ..engine.view.query import Query
+from ..engine.view.rows import Rows
 from . import keys
 from .details import fields, pretty, section, text_block
 from .notice import Notice
@@ -46,7 +45,10 @@ class AuditPane(RunPane[Entry]):
             self.verdict.check(run)
         super().follow(run, status)
 
-    def rows_of(self, run: Run, query: Query) -> Entries:
+    def rows_of(self, run: Run, query: Query) -> Rows[Entry]:
+        # Imported late, like the rest of the audit code: it would delay the first screen.
+        from ..engine.view.entries import Entries, MatchingEntries
+
         return MatchingEntries(run.folder, query) if query else Entries(run.folder)
 
     def nothing_yet(self) -> str:
@@ -73,6 +75,8 @@ class AuditPane(RunPane[Entry]):
         return [_columns(cells, width)]
 
     def describe(self, row: Entry) -> Sequence[Text]:
+        from ..engine.audit import entries
+
         if not self.run:
             return ()
         detail = entries.detail(self.run.folder, row.seq)

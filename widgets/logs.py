@@ -8,6 +8,7 @@ from typing import ClassVar
 from rich.text import Text
 from textual.binding import BindingType
 
+from ..engine.control.messages import Status
 from ..engine.record.runs import Run
 from ..engine.record.schema import EVENTS, LOGS, NETWORK
 from ..engine.view.chunks import CHUNK
@@ -37,10 +38,16 @@ class LogsPane(RunPane[Line]):
     fields = ("stream", "level", "category", "source")
     example = "text  !without  stream:stderr  level:warn  category:net"
     view = "timeline"
+    _view_chosen = False
 
-    def begin(self, run: Run) -> None:
-        """A full-screen program's repaints make no sense as lines."""
-        self.view = "activity" if is_full_screen(run) else "timeline"
+    def follow(self, run: Run | None, status: Status | None) -> None:
+        """A full-screen program's repaints make no sense as lines, so its view leaves them out."""
+        before = self.view
+        if run and not self._view_chosen:
+            self.view = "activity" if is_full_screen(run) else "timeline"
+        super().follow(run, status)
+        if self.view != before:
+            self.reload()
 
     def rows_of(self, run: Run, query: Query) -> LineIndex:
         return LineIndex(run.folder, VIEWS[self.view], query)
@@ -70,6 +77,7 @@ class LogsPane(RunPane[Line]):
     def action_next_view(self) -> None:
         names = list(VIEWS)
         self.view = names[(names.index(self.view) + 1) % len(names)]
+        self._view_chosen = True
         self.reload()
 
     def action_wrap(self) -> None:

@@ -46,23 +46,26 @@ class NetworkPane(RunPane[Line | Total]):
     example = "text  !without  status:4  method:post  decision:denied  host:api."
     _traffic: Traffic | None = None
 
-    def begin(self, run: Run) -> None:
-        self.on_unmount()
+    @property
+    def _by_host(self) -> bool:
+        return self.noun == "host"
 
     def rows_of(self, run: Run, query: Query) -> Rows[Any]:
+        if self._traffic and self._traffic.folder != run.folder:
+            self._drop_traffic()
         self._traffic = self._traffic or Traffic(run.folder)
-        if self.noun == "host":
+        if self._by_host:
             return Hosts(self._traffic, query)
         return Requests(run.folder, query, self._traffic, self._in_flight)
 
     def starts_at(self) -> End:
-        return "head" if self.noun == "host" else "tail"
+        return "head" if self._by_host else "tail"
 
     def nothing_yet(self) -> str:
         return "No requests so far." if self.live else "This run made no requests."
 
     def mode(self) -> str:
-        return "" if self.noun == "host" else self.following()
+        return "" if self._by_host else self.following()
 
     def heading(self, width: int) -> Sequence[Text]:
         if not (self._traffic and self.list.rows.numbers):
@@ -78,7 +81,7 @@ class NetworkPane(RunPane[Line | Total]):
         )
         room = max(1, min(SPARKLINE_WIDTH, width - summary.cell_len - 2))
         names = _totals_row([Text(name, MUTED) for name in _TOTALS], width)
-        columns = names if self.noun == "host" else request_text.heading(width)
+        columns = names if self._by_host else request_text.heading(width)
         return [spread(summary, sparkline(self._traffic.history(room), room), width), columns]
 
     def draw(self, row: Line | Total, width: int) -> Sequence[Text]:
@@ -109,9 +112,12 @@ class NetworkPane(RunPane[Line | Total]):
             super().action_open()
 
     def action_next_view(self) -> None:
-        self._switch("request" if self.noun == "host" else "host", "")
+        self._switch("request" if self._by_host else "host", "")
 
     def on_unmount(self) -> None:
+        self._drop_traffic()
+
+    def _drop_traffic(self) -> None:
         if self._traffic:
             self._traffic.close()
         self._traffic = None

@@ -95,7 +95,7 @@ class Pane[T](Vertical):
     def show_details(self) -> None:
         self.list.go_to(self.list.viewport.cursor)
         self.add_class("-details")
-        self._details.display = True
+        self._details.display, self._detailed = True, None
         self._update_details()
         self.take_focus()
 

@@ -24,9 +24,6 @@ class RunPane[T](Pane[T]):
     def nothing_yet(self) -> str:
         raise NotImplementedError
 
-    def begin(self, run: Run) -> None:
-        """Called when another run is selected, before its rows are opened."""
-
     @property
     def live(self) -> bool:
         return self.run is not None and self.run.state == "running"
@@ -36,10 +33,8 @@ class RunPane[T](Pane[T]):
         before, self.run, self.status = self.run, run, status
         if (before and before.id) == (run and run.id):
             self.list.wake()
-            return
-        if run:
-            self.begin(run)
-        self.reload()
+        else:
+            self.reload()
 
     def open_rows(self, query: Query) -> Rows[T]:
         return self.rows_of(self.run, query) if self.run else Listed()

@@ -52,7 +52,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.views.runs.reload()
         self.on_main_screen_fleet_changed()
         self.views.show(self.views.logs if self.fleet.runs else self.views.runs)
-        self.run_worker(self._follow_fleet)
+        self.run_worker(self.fleet.follow)
         self.set_interval(TICK_SECONDS, lambda: self.fleet.statuses and self._update())
         self.set_interval(IDLE_TICK_SECONDS, self._update)
 
@@ -163,9 +163,3 @@ class MainScreen(Screen[None], inherit_bindings=False):
     def _update(self) -> None:
         self.approvals.update()
         self.views.runs.list.wake()
-
-    async def _follow_fleet(self) -> None:
-        try:
-            await self.fleet.follow()
-        except* OSError as errors:
-            self.on_notice(Notice(f"Cannot watch the runs: {errors.exceptions[0]}", failed=True))

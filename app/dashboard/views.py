@@ -13,7 +13,6 @@ from ...widgets.help import Help
 from ...widgets.host import app_of
 from ...widgets.logs import LogsPane
 from ...widgets.network import NetworkPane
-from ...widgets.notice import Notice
 from ...widgets.pane import Pane
 from ...widgets.run_pane import RunPane
 from ...widgets.runs import RunsPane
@@ -112,8 +111,5 @@ class Views(Horizontal):
 
     async def _watch(self) -> None:
         if run := self._fleet.runs.get(self._watched or ""):
-            try:
-                async for _ in changes(run.folder):
-                    self.follow()
-            except OSError as error:
-                self.post_message(Notice(f"Cannot watch the run's files: {error}", failed=True))
+            async for _ in changes(run.folder):
+                self.follow()

@@ -1,9 +1,9 @@
 """All runs, kept up to date: those on disk, and the live status of each that is running."""
 
 import asyncio
-import os
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
+from glob import glob
 from pathlib import Path
 
 from .. import paths
@@ -35,9 +35,14 @@ async def changes(folder: Path) -> AsyncGenerator[None]:
         rust_timeout=RECHECK_MS,
         yield_on_timeout=True,
     )
-    async with aclosing(watch):
-        async for _ in watch:
-            yield
+    with suppress(OSError, RuntimeError):
+        async with aclosing(watch):
+            async for _ in watch:
+                yield
+    # The folder has gone, or the user's inotify quota is spent. Questions must still be seen.
+    while True:
+        await asyncio.sleep(RECHECK_MS / 1000)
+        yield
 
 
 class Fleet:
@@ -49,7 +54,7 @@ class Fleet:
 
     def scan(self) -> list[Run]:
         """Reads only the folders that are new, and returns their runs."""
-        present = {name[4:] for name in os.listdir(self._folder) if name.startswith("run_")}
+        present = {name.removeprefix("run_") for name in glob("run_*", root_dir=self._folder)}
         gone = self.runs.keys() - present
         for run_id in gone:
             del self.runs[run_id]

@@ -44,6 +44,7 @@ class Total:
 
 class Traffic:
     def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self.total = Total("")
         self.hosts: dict[str, Total] = {}
         self._per_second: Counter[int] = Counter()
@@ -106,6 +107,16 @@ class Requests(LineIndex):
             lines = (_as_line(request) for request in self._in_flight())
             self._open = [line for line in lines if line.matches(self._query)]
         return more
+
+    def bookmark(self, number: int) -> Callable[[], int]:
+        """A request in flight moves down as others end, and then takes its place among them."""
+        ended = super().numbers.stop
+        if number not in range(ended, self.numbers.stop):
+            return lambda: number
+        wanted = self[number].value["span_id"].encode()
+        return lambda: next(
+            (n for n in range(ended, self.numbers.stop) if wanted in self[n].raw), number
+        )
 
     def first_match(self, numbers: range, query: Query) -> int | None:
         return Rows[Line].first_match(self, numbers, query)

@@ -10,7 +10,7 @@ from support.dashboards import dashboard
 from support.origins import Origin
 from support.terminal import Terminal
 
-LONG_HOST = ".".join(letter * 60 for letter in "abc") + ".example.test"
+LONG_HOST = ".".join(letter * 60 for letter in "abcd") + ".long.test"
 AWAIT_GO = "until [ -e go ]; do sleep 0.05; done"
 
 
@@ -134,6 +134,19 @@ async def test_the_whole_host_the_method_and_the_keys_stay_in_sight(start, origi
         await viewer.see("2 waiting", "DELETE /[/x][b/long", "A always", "d deny", "w for")
         shown = "".join(line.partition("┃▌")[2].strip("┃ ") for line in viewer.lines)
         assert f"{LONG_HOST}:{origin.port}" in shown
+
+
+async def test_the_details_stay_on_a_request_in_flight_while_others_end(start, origin, workspace):
+    script = f"get a.test /held & {AWAIT_GO}; get b.test /1; get b.test /2"
+    start(script, f"--allow=b.test:{origin.port}")
+    async with dashboard(size=(100, 40)) as viewer:
+        await viewer.press("4")
+        await viewer.read("1 in flight", "1 waiting")
+        await viewer.press("enter")
+        (workspace / "go").touch()
+        await viewer.see("3 of 3", "In flight.")
+        await viewer.press("a")
+        await viewer.see(f"200 GET http://a.test:{origin.port}/held", "approved by dashboard")
 
 
 async def test_an_answer_gets_through_a_flood_of_output(start):

@@ -134,9 +134,12 @@ async def test_colour_stays_a_bar_shows_its_last_state_and_other_controls_are_in
         assert viewer.style_of("calm").color == viewer.style_of("no newline").color
 
 
-async def test_a_full_screen_program_opens_on_its_activity():
-    run_printing(b"\x1b[?1049h\x1b[Hrepaint\n")
+async def test_a_full_screen_program_is_shown_by_its_activity():
+    recorder = start_run()
     async with dashboard() as viewer:
+        await viewer.see("timeline")
+        recorder.console("stdout", b"\x1b[?1049h\x1b[Hrepaint\n")
+        recorder.close(0, "command")
         await viewer.see("activity", "run.exited", without=["repaint"])
 
 

@@ -160,3 +160,21 @@ async def test_copy_without_a_clipboard_does_not_claim_success(denial, monkeypat
         await viewer.press("c")
         await viewer.see("may refuse", without=["Copied"])
         assert viewer.app.clipboard.startswith("net allow_http")
+
+
+async def test_it_stays_live_when_files_cannot_be_watched(monkeypatch):
+    """The failure is mocked: spending the real inotify quota would break other programs."""
+
+    async def exhausted(*_, **__):
+        raise OSError("OS file watch limit reached")
+        yield
+
+    monkeypatch.setattr("watchfiles.awatch", exhausted)
+    async with dashboard() as viewer:
+        recorder = start_run(name="late")
+        await viewer.press("2")
+        await viewer.see("late", "run.started")
+        recorder.console("stdout", b"still here\n")
+        recorder.flush()
+        await viewer.see("still here")
+    recorder.close(0, "command")
