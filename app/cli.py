@@ -6,6 +6,7 @@ import io
 import os
 import signal
 import sys
+from types import ModuleType
 from typing import NoReturn, cast
 
 from ..engine.errors import CrenelError
@@ -18,10 +19,24 @@ class _Parser(argparse.ArgumentParser):
         raise CrenelError(f"{message}. See `{self.prog} --help`")
 
 
+class _Version(argparse.Action):
+    """Unlike argparse's own, it looks the version up only when asked."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
+        from importlib.metadata import version
+
+        print(f"crenel {version('crenel')}")
+        parser.exit()
+
+
 def main() -> NoReturn:
     if os.environ.get("PYTHONPATH") and not sys.flags.isolated:
         # The variable may name a workspace, and a sandbox can write modules there.
         os.execv(sys.executable, [sys.executable, "-I", "-m", "crenel.app", *sys.argv[1:]])
+    if "_ARGCOMPLETE" in os.environ:
+        from .commands.completion import complete
+
+        complete()
     cast("io.TextIOWrapper", sys.stdout).reconfigure(errors="backslashreplace")
     sys.exit(dispatch(sys.argv[1:]))
 
@@ -51,7 +66,14 @@ def _find(argv: list[str]) -> tuple[str, Command, list[str]]:
 
 
 def _run(name: str, command: Command, arguments: list[str]) -> int:
-    module = importlib.import_module(f".commands.{command.module}", __package__)
+    return _module(command).main(parser_for(name, command).parse_args(arguments))
+
+
+def _module(command: Command) -> ModuleType:
+    return importlib.import_module(f".commands.{command.module}", __package__)
+
+
+def parser_for(name: str, command: Command) -> argparse.ArgumentParser:
     parser = _Parser(
         prog=name,
         description=command.summary,
@@ -59,8 +81,10 @@ def _run(name: str, command: Command, arguments: list[str]) -> int:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    module.configure(parser)
-    return module.main(parser.parse_args(arguments))
+    _module(command).configure(parser)
+    if command is DASHBOARD:
+        parser.add_argument("--version", action=_Version, nargs=0, help="print Crenel's version")
+    return parser
 
 
 def _listing(name: str) -> str | None:

@@ -29,6 +29,7 @@ COMMANDS = {
     "logs": Command("logs", "Print what a run's command wrote"),
     "logs list": Command("list_runs", "The same as list"),
     "logs show": Command("logs_show", "Print a run's events"),
+    "logs prune": Command("logs_prune", "Remove the runs that are too old or too many"),
     "trace": Command("trace", "Print a run's spans or requests"),
     "audit": Command("audit", "Verify, list or export a run's signed record"),
     "audit verify": Command("audit_verify", "Verify an exported bundle"),
@@ -41,4 +42,10 @@ COMMANDS = {
     "policy check": Command("policy_check", "Say what the rules decide for a URL"),
     "policy suggest": Command("policy_suggest", "Print rules that cover what a run did"),
     "policy forget": Command("policy_forget", "Remove a remembered answer"),
+    "status": Command("status", "Count the runs, and show what takes disk space"),
+    "keep": Command("keep", "Spare a run from pruning and clean"),
+    "destroy": Command("destroy", "Remove a run's record"),
+    "clean": Command("clean", "Remove every run that has ended and is not kept"),
+    "doctor": Command("doctor", "Try each back end, and check the configuration"),
+    "completion": Command("completion", "Print the completion script for bash, zsh or fish"),
 }

@@ -3,13 +3,16 @@
 from ...engine import paths
 from ...engine.clock import duration
 from ...engine.config.settings import Settings
-from ...engine.control.frames import Blocked, Ending
+from ...engine.control.frames import Blocked, Ending, Local
+from ...engine.housekeeping import news
 from ...engine.supervisor.spawn import Spawned
+from ...engine.text import inert
 from ..messages import say
 from . import keys
 
 # More than this would push the command's own output off the screen.
 SUMMARY_ROWS = 30
+REFUSAL_ROWS = 10
 
 _UNLISTED = {
     "auto": "others wait for you while you can answer",
@@ -23,6 +26,8 @@ def banner(run: Spawned, settings: Settings, *, hotkeys: bool) -> None:
     short_id = run.run_id[:8]
     place = f"{run.backend} ({run.image})" if run.image else run.backend
     rules = f"{len(settings.policy.rules)} network rule(s)"
+    if local := settings.policy.local:
+        rules = f"{len(local)} fs and exec rule(s); {rules}"
     say(f"run {short_id} in {place}; {rules}, {_UNLISTED[settings.unlisted]}")
     say(f"record → {paths.run_dir(run.run_id)}")
     say(keys.HINT if hotkeys else f"watch it → crenel {short_id}")
@@ -38,22 +43,45 @@ def summary(run_id: str, ending: Ending | None) -> int:
     if ending is None:
         say(f"detached; `crenel attach {short_id}` returns and `crenel stop {short_id}` ends it")
         return 0
-    for failure in filter(None, (ending["error"], ending["record_failure"])):
-        say(failure)
-    say(f"run {short_id} exited {ending['exit_code']} in {duration(ending['duration_ms'])}")
+    if ending["error"]:
+        say(ending["error"])
+    if failure := ending["record_failure"]:
+        say(f"the record stops early and is unsealed; from there requests were denied: {failure}")
+    local = ending["local"]
+    files = ", ".join(f"{count} {kind}" for kind, count in local["files"].items() if count)
+    result = f"exited {ending['exit_code']} in {duration(ending['duration_ms'])}"
+    say(f"run {short_id} {result}{files and f'; files: {files}'}")
+    _report_local(local)
     if blocked := ending["blocked"]:
         total = sum(entry["count"] for entry in blocked)
-        rows = [_row(entry) for entry in blocked[:SUMMARY_ROWS]]
-        rows += [f"and {len(blocked) - len(rows)} more"] * (len(blocked) > len(rows))
+        rows = _first([_row(entry) for entry in blocked], SUMMARY_ROWS)
         say(
             "\n".join(
                 [f"{total} network request(s) blocked, {len(blocked)} destination(s):", *rows]
             )
         )
+    if blocked or local["refused"]:
         say(f"full log → crenel logs show {short_id}")
+    if pruned := news.take():
+        say(f"{pruned} old run(s) pruned, their seals retained; `crenel keep RUN` spares one")
     return ending["exit_code"]
 
 
+def _report_local(local: Local) -> None:
+    for warning in local["warnings"]:
+        say(warning)
+    if rows := [inert(f"{row['destination']}   {_advice(row)}") for row in local["refused"]]:
+        heading = f"{len(rows)} command(s) or use(s) of a file refused:"
+        say("\n".join([heading, *_first(rows, REFUSAL_ROWS)]))
+
+
+def _first(rows: list[str], most: int) -> list[str]:
+    return rows[:most] + [f"and {len(rows) - most} more"] * (len(rows) > most)
+
+
 def _row(entry: Blocked) -> str:
-    advice = f"allow with: {entry['allow_with']}" if entry["allow_with"] else entry["reason"]
-    return f"{entry['destination']}   ×{entry['count']}   {advice}"
+    return f"{entry['destination']}   ×{entry['count']}   {_advice(entry)}"
+
+
+def _advice(entry: Blocked) -> str:
+    return f"allow with: {entry['allow_with']}" if entry["allow_with"] else entry["reason"]

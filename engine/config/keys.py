@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from ..errors import CrenelError
 from ..record.schema import LEVELS
 from . import statements, values
 from .values import Source
@@ -36,13 +37,19 @@ class Key:
         return self.shape not in ("one", "words")
 
 
+def _positive(text: str, _: Source) -> int:
+    if not (text.isdecimal() and len(text) <= 9 and int(text)):
+        raise CrenelError(f"{text[:80]!r} is not a whole number from 1 to 999999999")
+    return int(text)
+
+
 _BACKEND = values.choice("docker", "bubblewrap")
 _UNLISTED = values.choice("auto", "ask", "deny", "allow")
 
 # fmt: off
 KEYS = {key.name: key for key in (
     Key("policy", statements.statement, "lines", "--rule LINE", "add a rule",
-        describe=lambda line: line.text),
+        describe=statements.describe),
     Key("unlisted", _UNLISTED, "one", "--unlisted auto|ask|deny|allow",
         "what to do when no rule covers a request; auto asks while someone can answer"),
     Key("ask_timeout", values.seconds, "one", "--ask-timeout SECONDS",
@@ -62,7 +69,12 @@ KEYS = {key.name: key for key in (
     Key("ports", values.port_pair, "list", "-p --publish HOSTPORT:PORT",
         "publish a port on the host's loopback", describe=lambda pair: f"{pair[0]}:{pair[1]}"),
     Key("fresh_home", values.switch, "one", "--fresh-home", "use an empty home for this run"),
+    Key("tracing.disable_exec", values.switch),
+    Key("tracing.file_calls", values.choice("auto", "always", "never")),
     Key("logs.file_min_level", values.choice(*LEVELS)),
+    Key("logs.keep_days", _positive, user_only=True),
+    Key("logs.keep_runs", _positive, user_only=True),
+    Key("logs.max_run_mb", _positive, user_only=True),
     Key("approver", values.word, "words", user_only=True),
     Key("upstream_proxy", values.proxy_url, user_only=True),
     Key("upstream_ca", values.existing_path, user_only=True),

@@ -10,6 +10,7 @@ from ..project import Project
 from ..record.schema import Level
 
 type BackendName = Literal["docker", "bubblewrap"]
+type FileCalls = Literal["auto", "always", "never"]
 type Unlisted = Literal["auto", "ask", "deny", "allow"]
 
 
@@ -48,6 +49,8 @@ class Settings:
     ports: tuple[tuple[int, int], ...] = ()
     """Pairs of a port on the host's loopback and a port in the sandbox."""
     fresh_home: bool = False
+    disable_exec: bool = False
+    file_calls: FileCalls = "auto"
     file_min_level: Level = "info"
     notes: tuple[str, ...] = ()
     """Lines for the banner."""
@@ -57,3 +60,6 @@ class Settings:
     upstream_proxy: str | None = None
     upstream_ca: Path | None = None
     signing_key: Path | None = None
+    keep_days: int = 14
+    keep_runs: int = 200
+    max_run_mb: int = 10_000

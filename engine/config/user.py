@@ -7,6 +7,7 @@ from pathlib import Path
 from .. import paths
 from .files import read_bytes
 from .layers import Layer, read_layer
+from .settings import Settings
 from .values import Source
 
 
@@ -16,6 +17,8 @@ class UserConfig:
 
     signing_key: Path | None
     trusted_keys: tuple[str, ...]
+    keep_days: int
+    keep_runs: int
 
 
 def user_layer(workspace: Path | None = None) -> Layer:
@@ -27,4 +30,9 @@ def user_layer(workspace: Path | None = None) -> Layer:
 
 def user_config() -> UserConfig:
     layer = user_layer()
-    return UserConfig(layer.get("signing_key", [None])[0], tuple(layer.get("trusted_keys", ())))
+    return UserConfig(
+        layer.get("signing_key", [None])[0],
+        tuple(layer.get("trusted_keys", ())),
+        layer.get("logs.keep_days", [Settings.keep_days])[0],
+        layer.get("logs.keep_runs", [Settings.keep_runs])[0],
+    )

@@ -1,5 +1,9 @@
 """Turns a stream's raw output into redacted lines of `logs.jsonl`, a block at a time."""
 
+import codecs
+import re
+import time
+
 import orjson
 
 from ..clock import timestamp
@@ -9,11 +13,16 @@ from .secret_shapes import KEY_BEGIN, KEY_END, Extent
 
 # How far redaction sees past a cut, on either side: more than the longest token or private key.
 _OVERLAP = 16 * 1024
+# What may be the first half of a line end or of a colour.
+_CUT_CONTROL = re.compile(rb"(?:\r{1,2}|\x1b(?:\[[0-?]{0,64})?)\Z")
 
 
 class ConsoleStream:
     def __init__(self, stream: Stream, redactor: Redactor) -> None:
         self.lines = 0
+        self.since: float | None = None
+        """When output came that is still without a line end, on the monotonic clock."""
+        self._interrupted = False
         self._stream = stream
         self._redactor = redactor
         self._pending = bytearray()
@@ -23,11 +32,22 @@ class ConsoleStream:
     def feed(self, data: bytes) -> bytes:
         """The JSONL for the lines that `data`, of at most `LINE_LIMIT` bytes, completes."""
         first, last = data.find(b"\n"), data.rfind(b"\n")
+        if first >= 0 or self.since is None:
+            self.since = None if data.endswith(b"\n") else time.monotonic()
         if first < 0:
             self._pending += data
             return self._overflow(LINE_LIMIT + _OVERLAP)
         self._pending += data[:first]
         return self._finish_line(data[first : last + 1], rest=data[last + 1 :])
+
+    def interrupt(self) -> bytes:
+        """The JSONL for the line so far, less an end that more output could change."""
+        self.since = None
+        settled = self._redactor.settled(self._context + self._pending) - len(self._context)
+        whole = _CUT_CONTROL.sub(b"", self._pending[: min(max(0, settled), LINE_LIMIT)])
+        _, size = codecs.utf_8_decode(whole, "replace", False)
+        self._interrupted |= bool(size)
+        return self._piece(size) if size else b""
 
     def close(self) -> bytes:
         """The JSONL for a last line that has no line end."""
@@ -41,20 +61,28 @@ class ConsoleStream:
             lines = lines.replace(b"\r\n", b"\n").replace(b"\r\n", b"\n")
         data = b"".join((self._context, self._pending, lines))
         clean = mask(data, self._redactor.find(data), len(self._context), len(data) - 1)
-        self._pending, self._context = bytearray(rest), _open_key(data)
+        only_its_end_is_new = self._interrupted and not self._pending
+        self._pending, self._context, self._interrupted = bytearray(rest), _open_key(data), False
+        if only_its_end_is_new:
+            _, more, clean = clean.partition(b"\n")
+            return self._encode(clean) if more else b""
         return pieces + self._encode(clean)
 
     def _overflow(self, allowed: int) -> bytes:
         """Moves pieces of an overlong line out, until no more than `allowed` bytes wait."""
         pieces = b""
         while len(self._pending) > allowed:
-            size = _character_start(self._pending, LINE_LIMIT)
-            data = self._context + self._pending
-            found, cut = self._redactor.find(data), len(self._context) + size
-            pieces += self._encode(mask(data, found, len(self._context), cut))
-            self._context = _before_cut(data, found, cut)
-            del self._pending[:size]
+            pieces += self._piece(_character_start(self._pending, LINE_LIMIT))
         return pieces
+
+    def _piece(self, size: int) -> bytes:
+        """Moves the start of the unfinished line out."""
+        data = self._context + self._pending
+        found, cut = self._redactor.find(data), len(self._context) + size
+        piece = self._encode(mask(data, found, len(self._context), cut))
+        self._context = _before_cut(data, found, cut)
+        del self._pending[:size]
+        return piece
 
     def _encode(self, text: bytes) -> bytes:
         """One call encodes every line: indented JSON has a raw line end only between items."""
@@ -81,4 +109,4 @@ def _before_cut(data: bytes, found: list[Extent], cut: int) -> bytes:
     for first, last in found:
         if first < cut - half and last >= cut and last - first > _OVERLAP:
             return data[max(0, first - half) : first + half]
-    return data[cut - _OVERLAP : cut]
+    return data[max(0, cut - _OVERLAP) : cut]

@@ -1,13 +1,14 @@
 """Appends to a run's JSONL files, and has the chain cover every byte that it appends."""
 
+import errno
 import os
 import sqlite3
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from ..audit.chain import ChainWriter
-from .schema import JSONL_FILES
+from ..audit.chain import ChainWriter, Later
+from .schema import DATABASE, JSONL_FILES
 from .summaries import range_summary
 
 # One chain entry for this many bytes of lines: few entries, and each is still quick to show.
@@ -35,10 +36,14 @@ class _File:
 class Journal:
     """Once a write fails, the files go back to the last commit and nothing more is taken."""
 
-    def __init__(self, folder: Path, chain: ChainWriter, on_dirty: Callable[[], None]) -> None:
+    def __init__(
+        self, folder: Path, chain: ChainWriter, on_dirty: Callable[[], None], max_mb: float
+    ) -> None:
         self.failure: str | None = None
         self._chain = chain
         self._on_dirty = on_dirty
+        self._max_mb = max_mb
+        self._database = folder / DATABASE
         self._files = {name: _File(folder / name) for name in JSONL_FILES}
         self._waiting = 0
         self._unsigned = False
@@ -68,11 +73,12 @@ class Journal:
         if self._waiting:
             self.attempt(self._write)
 
-    def checkpoint(self) -> None:
+    def checkpoint(self, later: Later | None = None) -> None:
         self.flush()
         if self._unsigned:
             self._unsigned = False
-            self.attempt(self._chain.checkpoint)
+            guarded: Later | None = later and (lambda step: later(lambda: self.attempt(step)))
+            self.attempt(lambda: self._chain.checkpoint(guarded))
 
     def seal(self, metadata: bytes) -> None:
         self.attempt(lambda: self._chain.seal(metadata))
@@ -101,7 +107,14 @@ class Journal:
             self._chain.cover(file.type, range_summary(file.name, lines), file.name, lines)
             file.covered = end
 
+    def _check_room(self) -> None:
+        lines = sum(file.committed for file in self._files.values()) + self._waiting
+        if lines + self._database.stat().st_size > self._max_mb * 1e6:
+            reason = f"Record size limit of {self._max_mb} MB reached (logs.max_run_mb)"
+            raise OSError(errno.EDQUOT, reason)
+
     def _write(self) -> None:
+        self._check_room()
         for file in self._files.values():
             self._cover_range(file)
             file.write()

@@ -9,7 +9,7 @@ from typing import Any, cast
 from urllib.parse import quote, quote_plus
 
 from .secret_names import secret_start
-from .secret_shapes import Extent, find_secrets
+from .secret_shapes import Extent, find_secrets, has_clue
 
 REDACTED = "[REDACTED]"
 
@@ -34,6 +34,15 @@ class Redactor:
                 at = data.find(form, at + len(form))
         found.sort()
         return found
+
+    def settled(self, data: bytes) -> int:
+        """How much of `data` can be redacted now, whatever follows it.
+
+        The last word may yet grow into a secret's shape, and any end into a given secret.
+        """
+        word = max(map(data.rfind, (b" ", b"\t", b"\r", b"\n"))) + 1
+        starts = (_begun_at(form, data) for form in self._forms)
+        return min([word if has_clue(data) else len(data), *starts])
 
     def text(self, text: str) -> str:
         """The result is valid Unicode: a lone surrogate is spelled out."""
@@ -93,6 +102,12 @@ def mask(data: bytes, found: list[Extent], start: int, end: int) -> bytes:
                 parts += data[start:first], REDACTED.encode()
             start = last
     return b"".join([*parts, data[start:end]])
+
+
+def _begun_at(form: bytes, data: bytes) -> int:
+    """Where the longest end of `data` starts that is a beginning of `form`."""
+    places = range(max(0, len(data) - len(form) + 1), len(data) + 1)
+    return next(at for at in places if form.startswith(data[at:]))
 
 
 def _encode(text: str) -> bytes:

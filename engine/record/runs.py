@@ -3,6 +3,7 @@
 import fcntl
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -10,8 +11,9 @@ from typing import Literal
 from .. import paths
 from ..clock import epoch
 from ..errors import CrenelError
+from . import removed
 from .metadata import MISSING, modified, read_metadata
-from .schema import FORMAT, JSONL_FILES, Metadata
+from .schema import FORMAT, JSONL_FILES, METADATA, TRACES, Metadata
 
 type State = Literal["running", "exited", "crashed"]
 
@@ -86,13 +88,27 @@ def elapsed_ms(run: Run) -> float | None:
     return max(0, last_write - epoch(run.metadata["started_at"])) * 1000
 
 
+def draft_of(folder: Path) -> Path:
+    """Where a run's folder is made and locked, before it appears under its name."""
+    return folder.with_name(f".{folder.name}")
+
+
+def is_half_made(folder: Path) -> bool:
+    """Whether it has yet to get its metadata, which comes before its first span and its command."""
+    with suppress(OSError):
+        if (folder / TRACES).stat().st_size:
+            return False
+    has_live_folder = paths.live_dir(folder.name.removeprefix("run_")).is_dir()
+    return has_live_folder and not os.path.lexists(folder / METADATA)
+
+
 def _is_run(folder: Path) -> bool:
     return bool(_ID.fullmatch(folder.name.removeprefix("run_"))) and folder.is_dir()
 
 
 def _in_transit(run: Run) -> bool:
-    """A recorder locks its folder before the metadata is there."""
-    starting = run.state == "running" and run.problem == MISSING
+    """A recorder locks its folder before the metadata is there, and may die between the two."""
+    starting = run.problem == MISSING and (run.state == "running" or is_half_made(run.folder))
     return starting or not run.folder.exists()
 
 
@@ -110,6 +126,8 @@ def _lookup(reference: str) -> Run:
     if named := [run for run in runs if run.metadata["name"] == reference]:
         return min(named, key=lambda run: run.state != "running")
     matches = [run for run in runs if prefix and run.id.startswith(prefix)]
+    if not matches and (gone := prefix and removed.id_with(prefix)):
+        raise CrenelError(f"run {gone[:8]} was removed. Its seal is in {removed.seals_file()}")
     if not matches:
         raise CrenelError(f"no run matches {reference!r}. See `crenel list --all`")
     if len(matches) > 1:

@@ -47,6 +47,8 @@ class Metadata(TypedDict):
     exit_code: int | None
     exit_source: ExitSource | None
     counts: Counts | None
+    record_failure: NotRequired[str]
+    """Why the record stops before the run did."""
 
 
 class LogLine(TypedDict):
@@ -96,6 +98,13 @@ class DecisionTrace(TypedDict, total=False):
     upstream_ms: float
 
 
+class ProcessName(TypedDict):
+    pid: int
+    """As the sandbox sees it."""
+    command: str
+    span_id: str
+
+
 class NetworkEntry(TypedDict):
     """One request or raw connection, written when it ends."""
 
@@ -111,6 +120,8 @@ class NetworkEntry(TypedDict):
     duration_ms: float
     decision: Outcome
     decision_trace: DecisionTrace
+    process: NotRequired[ProcessName]
+    """The command that made the connection, where that is known."""
     error: str | None
     request_headers: dict[str, str]
     request_body: str

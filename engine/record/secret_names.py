@@ -58,6 +58,11 @@ _CODE = re.compile(rb"[\[{(<-]|[\w.]+[(\[]")
 _RANDOM = re.compile(rb"(?![/~.])(?:(?=[^\d\s]*\d)\S{8}|[^.\s]{20})")
 _PAIR = re.compile(rb"[\w.-]+=")
 _COUNT = re.compile(rb"\d{1,5}[)}\]]*")
+# A host that is named like a secret is told from one by its port, in a rule or a URL.
+_PORT = re.compile(rb"\d{1,5}(?:[\s\"'\\/]|\Z)")
+_HOST = re.compile(rb"(?:\bnet (?:allow_\w+|deny|mute_hosts) \\*\"|://)[\w.*-]*\Z")
+# The longest host name, and the words of a rule before it.
+_HOST_LIMIT = 280
 
 
 def secret_start(name: bytes, value: bytes) -> int | None:
@@ -74,6 +79,8 @@ def find_value(data: bytes, at: int, found: list[tuple[int, int]]) -> int:
     sign, quote, begin = match["sign"], match["quote"], match.end()
     if sign == b" " and not _FLAG.search(data, max(0, at - _FLAG_LIMIT), at):
         return at
+    if match[0].endswith(b":") and _is_port(data, at, begin):
+        return at
     pattern = _value_pattern(match)
     sample = data[begin : _end(pattern, data, begin, begin + _SAMPLE_SIZE)]
     start = _start(match, sample, loose=not quote and sign not in (b"=", b" ", b">"))
@@ -81,6 +88,10 @@ def find_value(data: bytes, at: int, found: list[tuple[int, int]]) -> int:
         return at
     found.append((begin + start, end := _end(pattern, data, begin, len(data))))
     return end
+
+
+def _is_port(data: bytes, name: int, value: int) -> bool:
+    return bool(_PORT.match(data, value) and _HOST.search(data, max(0, name - _HOST_LIMIT), name))
 
 
 def _end(value: re.Pattern[bytes], data: bytes, begin: int, limit: int) -> int:

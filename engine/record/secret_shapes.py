@@ -90,6 +90,11 @@ _FINDERS = list(_BY_CLUE.values())
 _CLUES = BytesAhoCorasick(list(_BY_CLUE))
 
 
+def has_clue(data: bytes) -> bool:
+    """No secret that `find_secrets` knows begins before its clue."""
+    return bool(_CLUES.find_matches_as_indexes(data.lower()))
+
+
 def find_secrets(data: bytes) -> list[Extent]:
     """In no order, and they may overlap."""
     found: list[Extent] = []

@@ -1,6 +1,7 @@
 """The one writer of a run's record."""
 
 import fcntl
+import math
 import os
 import shutil
 import sqlite3
@@ -23,6 +24,7 @@ from .exchange import Exchange
 from .journal import Journal
 from .network import network_entry
 from .redact import Redactor
+from .runs import draft_of
 from .schema import (
     EVENTS,
     LEVELS,
@@ -62,12 +64,15 @@ class Recorder:
         key: "Ed25519PrivateKey",
         redactor: Redactor,
         min_level: Level = "info",
+        max_mb: float = math.inf,
     ) -> None:
         self.run_id = metadata["id"]
         self.folder = paths.run_dir(self.run_id)
         self.redactor = redactor
         self.counts: Counts = {"lines": 0, "requests": 0, "blocked": 0}
         self.on_dirty: Callable[[], None] = lambda: None
+        self.on_unfinished: Callable[[], None] = lambda: None
+        """Called when output leaves a line without its end: see `record_unfinished`."""
         self._levels = LEVELS[LEVELS.index(min_level) :]
         self._streams = {name: ConsoleStream(name, redactor) for name in ("stdout", "stderr")}
         self._metadata = metadata.copy()
@@ -75,7 +80,7 @@ class Recorder:
             self._metadata[field] = redactor.value(metadata[field])
         self._lock: int | None = _claim(self.folder)
         try:
-            self._begin(started, key)
+            self._begin(started, key, max_mb)
         except (OSError, sqlite3.Error) as error:
             shutil.rmtree(self.folder, ignore_errors=True)
             self._unlock()
@@ -97,6 +102,15 @@ class Recorder:
         """Raw output, in any chunks. A line is recorded once its end has come."""
         for start in range(0, len(data), LINE_LIMIT):
             self._add_console(self._streams[stream].feed(data[start : start + LINE_LIMIT]))
+        if not data.endswith(b"\n"):
+            self.on_unfinished()
+
+    def record_unfinished(self, patience: float) -> bool:
+        """Records lines that have waited this many seconds. Returns whether a newer one waits."""
+        for stream in self._streams.values():
+            if stream.since is not None and time.monotonic() - stream.since >= patience:
+                self._add_console(stream.interrupt())
+        return any(stream.since is not None for stream in self._streams.values())
 
     def event(self, level: Level, source: Source, event: str, msg: str, /, **data: object) -> None:
         if level not in self._levels and event not in STRUCTURAL:
@@ -159,14 +173,14 @@ class Recorder:
         self.event("info", "cli", "run.exited", f"run exited {exit_code}", **result)
         self.flush()
         ended = {"state": "exited", "ended_at": timestamp(now), "counts": self.counts}
-        self._seal(_document({**self._metadata, **result, **ended}))
+        self._seal({**self._metadata, **result, **ended})
         self._unlock()
 
-    def _begin(self, started: dict[str, Any], key: "Ed25519PrivateKey") -> None:
+    def _begin(self, started: dict[str, Any], key: "Ed25519PrivateKey", max_mb: float) -> None:
         """Readers pass over a locked folder until it has its metadata, so that comes last."""
         identity = {"name": self._metadata["name"], "started_at": self._metadata["started_at"]}
         chain = ChainWriter(self.folder, self.run_id, key, self.redactor.value(started) | identity)
-        self._journal = Journal(self.folder, chain, lambda: self.on_dirty())
+        self._journal = Journal(self.folder, chain, lambda: self.on_dirty(), max_mb)
         program = next(iter(self._metadata["command"]), "")
         self.event("info", "cli", "run.started", f"run started: {program}", **started)
         self.flush()
@@ -174,13 +188,14 @@ class Recorder:
         if self.failure:
             raise OSError(self.failure)
 
-    def _seal(self, metadata: bytes) -> None:
+    def _seal(self, final: dict[str, object]) -> None:
+        metadata = _document(final)
         self._journal.attempt(lambda: self._write_metadata(metadata))
         self._journal.seal(metadata)
         if self.failure:
             # A full disk still takes the exit code, in the block that the file already has.
             with suppress(OSError), (self.folder / METADATA).open("r+b") as file:
-                file.write(metadata)
+                file.write(_document(final | {"record_failure": self.failure}))
 
     def _write_metadata(self, content: bytes) -> None:
         paths.write_private(self.folder / METADATA, content)
@@ -205,7 +220,7 @@ class Recorder:
 
 def _claim(folder: Path) -> int:
     """Makes `folder` appear already locked, so that it is never taken for a crashed run's."""
-    draft = paths.make_private(folder.with_name(f".{folder.name}"))
+    draft = paths.make_private(draft_of(folder))
     lock = os.open(draft, os.O_RDONLY)
     fcntl.flock(lock, fcntl.LOCK_EX)
     draft.rename(folder)

@@ -19,6 +19,8 @@ from ..sandbox.sandbox import Sandbox
 FLUSH_DELAY = 0.02
 # The most that a crash can leave unsigned.
 CHECKPOINT_DELAY = 2
+# How long a line waits for its end: few lines are split, and a crash loses little of one.
+LINE_PATIENCE = 5
 
 
 def open_record(settings: Settings, run_id: str, sandbox: Sandbox) -> Recorder:
@@ -48,11 +50,13 @@ def open_record(settings: Settings, run_id: str, sandbox: Sandbox) -> Recorder:
         "image_id": backend.image_id,
         "argv": sandbox.command,
         "fragments": list(settings.policy.fragments),
-        "policy": [rule.text for rule in settings.policy.rules],
+        "policy": [rule.text for rule in (*settings.policy.rules, *settings.policy.local)],
         "unlisted": settings.unlisted,
     }
     key = signing_key(settings.signing_key)
-    recorder = Recorder(metadata, started, key, Redactor(), settings.file_min_level)
+    recorder = Recorder(
+        metadata, started, key, Redactor(), settings.file_min_level, settings.max_run_mb
+    )
     recorder.event(
         "info", "cli", "run.environment", "sandbox environment", vars=sandbox.environment
     )
@@ -69,7 +73,8 @@ def record_live(recorder: Recorder) -> None:
     def checkpoint() -> None:
         nonlocal due
         due = None
-        recorder.checkpoint()
+        # The signature waits for the disk, and the loop must not.
+        recorder._journal.checkpoint(loop.call_soon_threadsafe)  # pyright: ignore[reportPrivateUsage]
 
     def dirty() -> None:
         nonlocal due
@@ -78,6 +83,24 @@ def record_live(recorder: Recorder) -> None:
 
     recorder.on_dirty = dirty
     dirty()
+    _record_unfinished_lines(recorder)
+
+
+def _record_unfinished_lines(recorder: Recorder) -> None:
+    loop = asyncio.get_running_loop()
+    due: asyncio.Handle | None = None
+
+    def look_later() -> None:
+        nonlocal due
+        due = due or loop.call_later(LINE_PATIENCE / 5, look)
+
+    def look() -> None:
+        nonlocal due
+        due = None
+        if recorder.record_unfinished(LINE_PATIENCE):
+            look_later()
+
+    recorder.on_unfinished = look_later
 
 
 @contextmanager

@@ -16,12 +16,14 @@ from ..control.frames import Blocked, Ending
 from ..control.messages import Question
 from ..control.presence import any_dashboard
 from ..errors import CrenelError
+from ..housekeeping import background, live
 from ..proxy.authority import Authority
 from ..proxy.gate import Gate
 from ..record.schema import ExitSource
 from ..record.spans import OpenSpan
 from ..sandbox.inside.channel import Channel
 from ..sandbox.sandbox import Sandbox, Terminal
+from .activity import Activity
 from .console import Console
 from .egress import Egress
 from .init_link import InitLink
@@ -37,6 +39,8 @@ APPROVER_HEAD_START = 1
 def supervise(
     settings: Settings, terminal: Terminal | None, run_id: str, sandbox: Sandbox, line: Channel
 ) -> None:
+    live.claim(run_id)
+    housekeeper = background.start()
     authority = Authority(f"Crenel run {run_id[:8]}")
     publisher = Publisher(settings.ports)
     sandbox.connect(authority.pem)
@@ -44,6 +48,7 @@ def supervise(
     hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     loop = uvloop.new_event_loop()
+    loop.call_later(background.DONE_WITHIN, os.waitpid, housekeeper, os.WNOHANG)
     supervisor = Supervisor(settings, terminal, run_id, sandbox, authority, publisher, line)
     loop.run_until_complete(supervisor.run())
 
@@ -64,6 +69,7 @@ class Supervisor:
         self._recorder = recorder = open_record(settings, run_id, sandbox)
         self._waiting = OpenSpan("container/wait")
         self._init = InitLink(sandbox.channel)
+        self._activity = Activity(settings, sandbox.mounts, recorder, self._init, self._waiting.id)
         self._console = Console(recorder, terminal is not None)
         self._gate = gate = Gate(settings, recorder, self._can_answer)
         self._egress = Egress(settings, gate, recorder, authority, self._init, self._waiting.id)
@@ -101,9 +107,12 @@ class Supervisor:
         self._line.send("ready", backend=backend.name, image=backend.image)
         detached = await self._word_to_begin()
         with phase(self._recorder, "container/start"):
+            self._activity.changes.start()
             launched = self._sandbox.launch(self._terminal)
         self._init.start()
         self._egress.listen_unaided(launched.listeners)
+        if launched.listeners:
+            self._activity.unobserved()
         self._console.start(launched, close_stdin=detached)
         self._publisher.start(self._init)
         with suppress(ConnectionError):
@@ -144,6 +153,7 @@ class Supervisor:
             self._console.drain()
             self._gate.close()
             await self._egress.close()
+            local = self._activity.close()
             self._service.close()
             self._publisher.close()
             paths.remove_tree(paths.live_dir(recorder.run_id))
@@ -154,6 +164,7 @@ class Supervisor:
             "error": error,
             "record_failure": recorder.failure,
             "blocked": [Blocked(**vars(blocked)) for blocked in self._gate.blocked()],
+            "local": local,
         }
         await self._console.end(ending)
         os._exit(0)

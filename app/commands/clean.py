@@ -1,0 +1,66 @@
+"""`crenel clean`"""
+
+from argparse import ArgumentParser, Namespace
+from collections import Counter
+
+from ...engine.clock import local_time
+from ...engine.errors import CrenelError
+from ...engine.housekeeping.holds import why_it_stays
+from ...engine.housekeeping.removal import destroy_run
+from ...engine.housekeeping.usage import disk_use, size
+from ...engine.record.formats import command_line
+from ...engine.record.runs import Run, all_runs
+from ..messages import say
+from ..output import add_output_option, print_json, print_table
+from ..prompts import can_ask, confirm
+from .logs_prune import sweep_and_say
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("--dry-run", action="store_true", help="list them, and remove nothing")
+    parser.add_argument("-y", "--yes", action="store_true", help="do not ask first")
+    add_output_option(parser)
+
+
+def main(args: Namespace) -> int:
+    reasons = [(run, why_it_stays(run)) for run in all_runs()]
+    chosen = [(run, disk_use(run.folder)) for run, reason in reasons if not reason]
+    _list(chosen, args.output)
+    for reason, count in Counter(reason for _, reason in reasons if reason).items():
+        say(f"leaving {count} run(s): {'it' if count == 1 else 'each'} {reason}")
+    if args.dry_run:
+        say(f"would remove {_amount(chosen)}")
+        return 0
+    question = f"this removes {_amount(chosen)} for good; only their seals are kept"
+    if chosen and not args.yes and can_ask() and not confirm(question, "Go on?", default=False):
+        say("nothing was removed")
+        return 1
+    say(f"removed {_amount([(run, used) for run, used in chosen if _remove(run)])}")
+    sweep_and_say()
+    return 0
+
+
+def _remove(run: Run) -> bool:
+    try:
+        destroy_run(run)
+    except CrenelError as error:  # It was kept or removed while the question stood.
+        say(str(error))
+        return False
+    return True
+
+
+def _amount(chosen: list[tuple[Run, int]]) -> str:
+    return f"{len(chosen)} run(s), {size(sum(used for _, used in chosen))}"
+
+
+def _list(chosen: list[tuple[Run, int]], output: str) -> None:
+    if output == "json":
+        for run, used in chosen:
+            print_json({"id": run.id, "bytes": used})
+    elif chosen:
+        print_table(("RUN ID", "STARTED", "SIZE", "COMMAND"), (_row(*each) for each in chosen))
+
+
+def _row(run: Run, used: int) -> list[str]:
+    started, command = run.metadata["started_at"], run.metadata["command"]
+    return [run.short_id, local_time(started), size(used), command_line(command)]

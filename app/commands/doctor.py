@@ -1,0 +1,47 @@
+"""`crenel doctor`"""
+
+import platform
+from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
+from importlib.metadata import version
+
+from ...engine.doctor import setup, trial
+from ...engine.doctor.finding import Finding
+from ...engine.text import inert
+from ..output import add_output_option, paint, print_json, print_lines
+
+_BADGES = {"ok": "green", "warn": "yellow", "fail": "bold red", "skip": "dim"}
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_output_option(parser)
+
+
+def main(args: Namespace) -> int:
+    """Exits with 0 if a run can start: nothing is wrong with the set-up, and a back end works."""
+    if args.output != "json":
+        system = f"{platform.system()} {platform.release()}, Python {platform.python_version()}"
+        print(f"crenel {version('crenel')} on {system}")
+    sections = {"Folders": setup.folders, "Configuration": setup.configuration}
+    basics = [_show(title, check(), args.output) for title, check in sections.items()]
+    backends = {"bubblewrap": trial.bubblewrap, "docker": trial.docker}
+    trials = [_show(f"Back end: {name}", check(), args.output) for name, check in backends.items()]
+    return 0 if all(basics) and any(trials) else 1
+
+
+def _show(title: str, findings: list[Finding], output: str) -> bool:
+    """Returns whether all of it was tried, and nothing failed."""
+    if output == "json":
+        for finding in findings:
+            print_json({"section": title, **asdict(finding)})
+    else:
+        print(f"\n{paint(title, 'bold')}")
+        print_lines(line for finding in findings for line in _lines(finding))
+    return all(finding.status in ("ok", "warn") for finding in findings)
+
+
+def _lines(finding: Finding) -> list[str]:
+    text = f"{finding.subject}: {finding.detail}" + (f"\nFix: {finding.fix}" if finding.fix else "")
+    first, *rest = map(inert, text.split("\n"))
+    badge = paint(f"[{finding.status}]".ljust(6), _BADGES[finding.status])
+    return [f"  {badge} {first}", *(f"         {line}" for line in rest)]

@@ -1,0 +1,36 @@
+"""`crenel logs prune`"""
+
+from argparse import ArgumentParser, Namespace
+
+from ...engine.config.user import user_config
+from ...engine.housekeeping import leftovers
+from ...engine.housekeeping.removal import empty_trash
+from ...engine.housekeeping.retention import prune
+from ...engine.record.removed import seals_file
+from ..messages import say
+from ..output import add_output_option, print_json
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_output_option(parser)
+
+
+def main(args: Namespace) -> int:
+    config = user_config()
+    sweep_and_say()
+    count = prune(config.keep_days, config.keep_runs)
+    if args.output == "json":
+        print_json({"removed": count})
+        return 0
+    print(
+        f"Removed {count} run(s); the limits are {config.keep_days} days, {config.keep_runs} runs"
+    )
+    if count:
+        say(f"their seals → {seals_file()}")
+    return 0
+
+
+def sweep_and_say() -> None:
+    empty_trash()
+    if count := leftovers.sweep():
+        say(f"swept up after {count} crash(es)")

@@ -1,0 +1,71 @@
+"""`crenel status`"""
+
+from argparse import ArgumentParser, Namespace
+from collections import Counter
+
+from ...engine import paths
+from ...engine.config.user import user_config
+from ...engine.errors import CrenelError
+from ...engine.housekeeping.holds import is_kept
+from ...engine.housekeeping.usage import disk_use, size
+from ...engine.record.runs import Run, all_runs
+from ...engine.text import inert
+from ..output import add_output_option, paint, print_json, print_lines
+
+_STATES = ("running", "exited", "crashed")
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_output_option(parser)
+
+
+def main(args: Namespace) -> int:
+    config, runs = user_config(), all_runs()
+    states = Counter[str](run.state for run in runs)
+    counts = {state: states[state] for state in _STATES}
+    kept = list(filter(is_kept, runs))
+    used = _disk_use()
+    if args.output == "json":
+        limits = {"keep_days": config.keep_days, "keep_runs": config.keep_runs}
+        print_json({"runs": counts, "kept": [run.id for run in kept], **limits, "bytes": used})
+        return 0
+    _section(
+        "Runs",
+        *(f"{state.capitalize()}: {count}" for state, count in counts.items()),
+        f"Kept: {', '.join(map(_label, kept)) or 'none'}",
+        f"Pruned after {config.keep_days} days, or past {config.keep_runs} runs",
+    )
+    print()
+    _section("Disk Usage", *(_usage(name, count) for name, count in used.items()))
+    return 0
+
+
+def _disk_use() -> dict[str, int | None]:
+    homes = paths.state_dir().glob("projects/*/home")
+    return {
+        "runs": disk_use(paths.runs_dir()),
+        "images": _images(),
+        "project_homes": sum(map(disk_use, homes)),
+    }
+
+
+def _images() -> int | None:
+    from ...engine.housekeeping.docker_objects import built_image_sizes
+
+    try:
+        return sum(built_image_sizes())
+    except CrenelError:
+        return None
+
+
+def _usage(name: str, count: int | None) -> str:
+    amount = "unknown, since no Docker engine answers" if count is None else size(count)
+    return f"{name.replace('_', ' ').capitalize()}: {amount}"
+
+
+def _label(run: Run) -> str:
+    return f"{run.short_id} ({name})" if (name := run.metadata["name"]) else run.short_id
+
+
+def _section(title: str, *lines: str) -> None:
+    print_lines([paint(f"{title}:", "bold"), *(f"  {inert(line)}" for line in lines)])

@@ -1,0 +1,1 @@
+"""Finds out whether Crenel can work on this machine, and what to do where it cannot."""

@@ -1,0 +1,83 @@
+"""Checks the folders, the configuration and the signing key, and changes none of them."""
+
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from .. import paths
+from ..audit.keys import KEY_VARIABLE, default_key_file, signing_key
+from ..config.merge import merge
+from ..config.trust import FILE_NAME, ProjectFile
+from ..config.user import user_config, user_layer
+from ..errors import CrenelError
+from ..housekeeping.usage import size
+from ..project import Project
+from .finding import Finding
+
+# Less than a talkative run records in a few minutes.
+LOW_SPACE = 100_000_000
+
+
+def folders() -> list[Finding]:
+    places = {"Config": paths.config_dir(), "State": paths.state_dir(), "Runs": paths.runs_dir()}
+    return [_folder(subject, folder) for subject, folder in places.items()]
+
+
+def configuration() -> list[Finding]:
+    files = "correct the file, or move it away"
+    return [
+        _attempt("config.yaml", _user_file, files),
+        _attempt(FILE_NAME, _project_file, files),
+        _attempt("Signing key", _key, "restore the key, or name another in config.yaml"),
+    ]
+
+
+def _folder(subject: str, folder: Path) -> Finding:
+    nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        fix = f"make {nearest} a folder that you can write to, or set CRENEL_HOME"
+        return Finding("fail", subject, f"{folder} cannot be written", fix)
+    if (free := shutil.disk_usage(nearest).free) < LOW_SPACE:
+        fix = "make room, for one with `crenel clean`"
+        return Finding("warn", subject, f"{folder} has only {size(free)} free", fix)
+    return Finding("ok", subject, str(folder))
+
+
+def _attempt(subject: str, check: Callable[[str], Finding], fix: str) -> Finding:
+    try:
+        return check(subject)
+    except (CrenelError, OSError) as error:
+        return Finding("fail", subject, str(error), fix)
+
+
+def _user_file(subject: str) -> Finding:
+    layer = user_layer(Path.cwd())
+    merge(Project.at(Path.cwd()), [layer])
+    return Finding("ok", subject, f"sets {len(layer)} key(s)" if layer else "none, so the defaults")
+
+
+def _project_file(subject: str) -> Finding:
+    project = Project.at(Path.cwd())
+    file = ProjectFile.read(project.workspace)
+    if not file.is_trusted:
+        return Finding("warn", subject, "not trusted as it is now", "review it with `crenel trust`")
+    merge(project, [file.layer])
+    return Finding("ok", subject, "valid and trusted" if file.digest else "none in this folder")
+
+
+def _key(subject: str) -> Finding:
+    if os.environ.get(KEY_VARIABLE):
+        signing_key()
+        return Finding("ok", subject, f"from ${KEY_VARIABLE}")
+    try:
+        named = user_config().signing_key
+    except CrenelError:
+        return Finding("skip", subject, "not checked, since config.yaml may name it")
+    file = named or default_key_file()
+    if not (named or file.exists()):
+        return Finding("ok", subject, f"the first run makes {file}")
+    signing_key(file)
+    if file.stat().st_mode & 0o077:
+        return Finding("warn", subject, f"{file} is open to other users", f"chmod 600 {file}")
+    return Finding("ok", subject, str(file))

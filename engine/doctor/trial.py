@@ -1,0 +1,115 @@
+"""Tries a back end with a real run, in a Crenel home and a workspace that are thrown away."""
+
+import os
+import select
+import subprocess
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from ..audit.keys import KEY_VARIABLE
+from ..control import sockets
+from ..errors import CrenelError
+from ..sandbox.backend import START_TIMEOUT
+from ..sandbox.interpreter import host_python
+from . import probe
+from .finding import Finding
+
+_SUBJECT = "Trial run"
+
+# What the probe reports: the finding if it works, and if it does not.
+_FEATURES = {
+    "proxy": (
+        Finding("ok", "Proxy", "caught a request and denied it"),
+        Finding("fail", "Proxy", "did not answer a request", "reinstall Crenel"),
+    ),
+    "seccomp": (
+        Finding("ok", "seccomp notification", "any port is captured, and processes can be traced"),
+        Finding(
+            "warn",
+            "seccomp notification",
+            "not available. Processes are not traced, and programs that ignore the proxy "
+            "variables reach ports 80 and 443 only",
+            "use Linux 5.6 or later, outside any sandbox that has a seccomp listener of its own",
+        ),
+    ),
+    "landlock": (
+        Finding("ok", "Landlock socket guard", "the host's Unix sockets cannot be reached"),
+        Finding(
+            "warn",
+            "Landlock socket guard",
+            "not available. Sockets that exist at a run's start are hidden, but one that the "
+            "host makes in the workspace later can be reached",
+            "use a kernel with Landlock ABI 9, or make no socket in the workspace during a run",
+        ),
+    ),
+}
+
+
+def bubblewrap() -> list[Finding]:
+    return _try(["--backend=bubblewrap"], "a sandbox started and ended")
+
+
+def docker() -> list[Finding]:
+    """Any image serves, since nothing of it is run. Naming it by its id rules a pull out."""
+    from ..housekeeping.docker_objects import smallest_image
+    from ..sandbox.images import DEFAULT_IMAGE
+
+    try:
+        image = smallest_image()
+    except CrenelError as error:
+        return [Finding("fail", "Engine", str(error))]
+    if not image:
+        why = "not tried: the engine answers but has no image, and doctor pulls none"
+        return [Finding("skip", _SUBJECT, why, f"docker pull {DEFAULT_IMAGE}")]
+    flags = ["--backend=docker", f"--image={image[0]}"]
+    return _try(flags, f"a container of {image[1]} started and ended")
+
+
+def _try(flags: list[str], success: str) -> list[Finding]:
+    try:
+        with TemporaryDirectory(prefix="crenel-doctor-", ignore_cleanup_errors=True) as scratch:
+            working = _run(flags, Path(scratch))
+    except (CrenelError, OSError) as error:
+        untried = Finding("skip", "Proxy, seccomp and Landlock", "not tried without a sandbox")
+        return [Finding("fail", _SUBJECT, str(error)), untried]
+    features = (good if name in working else bad for name, (good, bad) in _FEATURES.items())
+    return [Finding("ok", _SUBJECT, success), *features]
+
+
+def _run(flags: list[str], scratch: Path) -> list[str]:
+    """Returns the names of what works."""
+    (workspace := scratch / "workspace").mkdir()
+    with _start(flags, workspace, scratch / "home") as run:
+        try:
+            assert run.stdout
+            started = (
+                select.select([run.stdout], [], [], START_TIMEOUT)[0] and run.stdout.readline()
+            )
+            # Made only now, so that no mount covers it.
+            with sockets.listen(workspace / probe.OUTSIDE_SOCKET) if started else nullcontext():
+                report, complaint = run.communicate("\n", timeout=START_TIMEOUT)
+        except subprocess.TimeoutExpired:
+            raise CrenelError("it hung. See whether `crenel run -- true` does too") from None
+        finally:
+            run.kill()
+    if run.returncode:
+        raise CrenelError(complaint.replace("crenel: ", "").strip())
+    return report.split()
+
+
+def _start(flags: list[str], workspace: Path, home: Path) -> subprocess.Popen[str]:
+    if sys.platform != "linux":
+        raise CrenelError("Crenel runs sandboxes on Linux only")
+    command = [*host_python()[0], "-c", Path(probe.__file__).read_text()]
+    return subprocess.Popen(
+        [sys.executable, "-I", "-m", "crenel.app", "run", *flags, "--", *command],
+        cwd=workspace,
+        env=os.environ | {"CRENEL_HOME": str(home), KEY_VARIABLE: ""},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        errors="replace",
+    )

@@ -1,0 +1,1 @@
+"""Decides which runs stay, and removes the others and whatever a crash left behind."""

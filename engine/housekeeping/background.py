@@ -1,0 +1,38 @@
+"""The housekeeping at each start, in a process of its own that nothing waits for."""
+
+import gc
+import os
+from contextlib import suppress
+
+from ..config.user import user_config
+from . import news
+
+# Gives way to the run, yet is not starved while it holds the lock that `keep` waits for.
+NICENESS = 10
+# Seconds after which a supervisor that still runs can expect to collect the process.
+DONE_WITHIN = 60
+
+
+def start() -> int:
+    """Returns the process's id. Call it before there is a thread, a loop or a database."""
+    if child := os.fork():
+        return child
+    try:
+        gc.disable()  # Garbage could close a descriptor whose number has been given out again.
+        os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+        os.nice(NICENESS)
+        _tidy()
+    finally:
+        os._exit(0)
+
+
+def _tidy() -> None:
+    from . import leftovers, removal, retention
+
+    # Another start is pruning, or the disk is full. `crenel logs prune` would say which.
+    with suppress(OSError):
+        config = user_config()
+        room_for_others = config.keep_runs - 1
+        news.add(retention.prune_batch(config.keep_days, room_for_others, wait=False))
+    removal.empty_trash()
+    leftovers.sweep()

@@ -1,0 +1,42 @@
+"""What Crenel has in the Docker engine. Each call raises CrenelError if none answers."""
+
+from collections.abc import Generator
+from contextlib import closing, contextmanager
+from typing import Any
+
+from docker.errors import APIError
+
+from ..sandbox.docker import LABEL, _engine, _explained  # pyright: ignore[reportPrivateUsage]
+
+# The engine's answers when it has removed a container by itself, or is doing so.
+_GOING = (404, 409)
+
+
+@contextmanager
+def _api() -> Generator[Any]:
+    with closing(_engine()) as client, _explained("the Docker engine failed"):
+        yield client.api
+
+
+def remove_containers(run_id: str) -> None:
+    with _api() as api:
+        for container in api.containers(all=True, filters={"label": f"{LABEL}={run_id}"}):
+            try:
+                api.remove_container(container["Id"], force=True, v=True)
+            except APIError as error:
+                if error.status_code not in _GOING:
+                    raise
+
+
+def built_image_sizes() -> list[int]:
+    """Of the images that Crenel built, each with the layers that it may share with others."""
+    with _api() as api:
+        return [image["Size"] for image in api.images(name="crenel")]
+
+
+def smallest_image() -> tuple[str, str] | None:
+    """The id and name of an image that is here already."""
+    with _api() as api:
+        named = [image for image in api.images() if image["RepoTags"]]
+    image = min(named, key=lambda image: image["Size"], default=None)
+    return image and (image["Id"], image["RepoTags"][0])

@@ -1,0 +1,24 @@
+"""Why a run stays, whatever its age."""
+
+import os
+
+from ..record.runs import Run
+from ..record.schema import FORMAT
+
+# An empty file in the run's folder. The seal does not cover it, so it can come and go.
+KEEP_MARK = "keep"
+
+
+def why_it_stays(run: Run) -> str | None:
+    """Words that follow "run 0192f0a1", or None if pruning and `clean` may remove the run."""
+    if run.state == "running":
+        return "is running"
+    if is_kept(run):
+        return "is kept"
+    if run.metadata["format"] > FORMAT:
+        return "was written by a later Crenel"
+    return None
+
+
+def is_kept(run: Run) -> bool:
+    return os.path.lexists(run.folder / KEEP_MARK)

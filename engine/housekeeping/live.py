@@ -1,0 +1,34 @@
+"""Tells the live folder of a run from one that a crash left."""
+
+import fcntl
+import os
+import time
+from pathlib import Path
+
+from .. import paths
+from ..record.metadata import modified
+from ..record.runs import is_alive
+
+# Far longer than a supervisor takes from making its live folder to claiming it.
+UNCLAIMED_SECONDS = 180
+
+_CLAIMED = "claimed"
+
+
+def claim(run_id: str) -> None:
+    """Locks the live folder for as long as this process lives."""
+    folder = paths.make_private(paths.live_dir(run_id))
+    fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX)
+    (folder / _CLAIMED).touch()
+
+
+def abandoned() -> list[Path]:
+    """Each is named by its run's id."""
+    return [folder for folder in paths.live_dir("").glob("*") if _is_abandoned(folder)]
+
+
+def _is_abandoned(folder: Path) -> bool:
+    """The mark is made after the lock is taken, so it is read before the lock is tried."""
+    overdue = 0 < modified(folder) < time.time() - UNCLAIMED_SECONDS
+    claimed = os.path.lexists(folder / _CLAIMED)
+    return (claimed or overdue) and not (is_alive(folder) or is_alive(paths.run_dir(folder.name)))

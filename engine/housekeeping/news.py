@@ -1,0 +1,28 @@
+"""Counts the runs that were pruned in the background, until a run's summary tells of them."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from .. import paths
+
+
+def _tally() -> Path:
+    """Holds a byte for each run, so that several processes can add to it."""
+    return paths.state_dir() / "pruned.tally"
+
+
+def add(count: int) -> None:
+    if count:
+        with _tally().open("ab") as file:
+            file.write(b"." * count)
+
+
+def take() -> int:
+    """Of several callers at once, one gets the count."""
+    with suppress(OSError):
+        mine = _tally().rename(_tally().with_suffix(f".{os.getpid()}"))
+        count = mine.stat().st_size
+        mine.unlink()
+        return count
+    return 0

@@ -1,0 +1,71 @@
+"""Removes runs, and marks them to be kept.
+
+A run leaves the list in one step, by a rename into the trash. So no reader meets half a run, and
+whoever empties the trash next finishes a removal that was interrupted.
+"""
+
+import fcntl
+from collections.abc import Generator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from .. import paths
+from ..errors import CrenelError
+from ..record import runs
+from ..record.runs import Run
+from .holds import KEEP_MARK, why_it_stays
+from .seals import keep_seal
+
+
+@contextmanager
+def exclusive(*, wait: bool = True) -> Generator[None]:
+    """Held from the decision that a run may go until it has. May raise BlockingIOError."""
+    with (paths.make_private(paths.state_dir()) / "removal.lock").open("ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+
+
+def set_kept(run: Run, kept: bool) -> None:
+    with exclusive():
+        mark = _as_it_is_now(run).folder / KEEP_MARK
+        if kept:
+            mark.touch(0o600)
+        else:
+            mark.unlink(missing_ok=True)
+
+
+def destroy_run(run: Run, *, force: bool = False) -> None:
+    """Raises CrenelError for a run that stays. `force` overrides every reason but running."""
+    with exclusive():
+        run = _as_it_is_now(run)
+        if run.state == "running":
+            raise CrenelError(f"run {run.short_id} is running. First `crenel stop {run.short_id}`")
+        if not force and (reason := why_it_stays(run)):
+            raise CrenelError(
+                f"run {run.short_id} {reason}. "
+                f"`crenel destroy --force {run.short_id}` removes it all the same"
+            )
+        with suppress(OSError):  # This is how room is made on a disk too full to take a seal.
+            keep_seal(run)
+        discard(run.folder)
+    empty_trash()
+
+
+def discard(folder: Path) -> None:
+    """The new name is in the same folder, which a full disk still allows."""
+    folder.rename(folder.with_name(f".trash_{folder.name}"))
+
+
+def empty_trash() -> None:
+    for folder in paths.runs_dir().glob(".trash_*"):
+        with suppress(FileNotFoundError):  # Another process is emptying it too.
+            if folder.is_symlink():
+                folder.unlink()
+            else:
+                paths.remove_tree(folder)
+
+
+def _as_it_is_now(run: Run) -> Run:
+    if not run.folder.is_dir():
+        raise CrenelError(f"run {run.short_id} has just been removed")
+    return runs.load(run.folder)

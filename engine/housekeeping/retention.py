@@ -1,0 +1,46 @@
+"""Prunes the runs that are too old or too many."""
+
+import time
+
+from ..clock import epoch
+from ..record.runs import Run, all_runs, elapsed_ms
+from .holds import why_it_stays
+from .removal import discard, empty_trash, exclusive
+from .seals import keep_seal
+
+# Runs removed in one go: far more than a start adds, and few enough to hold nobody up.
+BATCH = 50
+
+_DAY = 86400
+
+
+def expired(runs: list[Run], keep_days: int, keep_runs: int) -> list[Run]:
+    """Oldest first. A run's age counts from its end, and one that stays takes no other's place."""
+    cut_off = time.time() - keep_days * _DAY
+    ends = [(_end(run), run) for run in runs if not why_it_stays(run)]
+    ends.sort(key=lambda pair: pair[0], reverse=True)
+    return [run for at, (end, run) in enumerate(ends) if at >= keep_runs or end < cut_off][::-1]
+
+
+def prune_batch(keep_days: int, keep_runs: int, *, wait: bool = True) -> int:
+    """Returns how many it moved to the trash. No run goes unless its seal is stored."""
+    with exclusive(wait=wait):
+        batch = expired(all_runs(), keep_days, keep_runs)[:BATCH]
+        for run in batch:
+            keep_seal(run)
+            discard(run.folder)
+    return len(batch)
+
+
+def prune(keep_days: int, keep_runs: int) -> int:
+    """Returns how many runs it removed."""
+    total = 0
+    while True:
+        total += (count := prune_batch(keep_days, keep_runs))
+        empty_trash()
+        if count < BATCH:
+            return total
+
+
+def _end(run: Run) -> float:
+    return epoch(run.metadata["started_at"]) + (elapsed_ms(run) or 0) / 1000
