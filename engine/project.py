@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from . import paths
 
 # A file that only names a folder is never longer than a path.
 _POINTER_LIMIT = 4096
+_WORK_TREE = re.compile(r'\[core\]\n(?:\t.*\n)*?\tworktree = "?([^"\n]+)')
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,12 @@ class Project:
         """The folder, outside the workspace, for the project's home and remembered approvals."""
         return _state(self.git_dir or self.workspace / ".git")
 
+    @property
+    def folders(self) -> list[Path]:
+        """What a sandbox can write. A subfolder does not bring its repository's history along."""
+        at_top = (self.workspace / ".git").is_file()
+        return [self.workspace, self.git_dir] if self.git_dir and at_top else [self.workspace]
+
     def states_around(self) -> list[Path]:
         """Those of the other projects that the workspace is in, or was until a `.git` appeared."""
         names = [folder / ".git" for folder in (self.workspace, *self.workspace.parents)]
@@ -46,21 +54,34 @@ def _common_dir(dot_git: Path) -> Path | None:
     """Find the repository without running git, and without believing the workspace.
 
     A sandbox can write `.git`, so a pointer to another repository counts only when that
-    repository lists this worktree in return.
+    repository names this worktree or submodule in return.
     """
     if os.path.islink(dot_git):
         return None
     if os.path.isdir(dot_git):
         return dot_git
     entry = _pointer(dot_git, "gitdir: ")
-    if not entry or entry.parent.name != "worktrees" or entry.is_relative_to(dot_git.parent):
+    if not entry or entry.is_relative_to(dot_git.parent):
         return None
-    return entry.parent.parent if _pointer(entry / "gitdir") == dot_git else None
+    if entry.parent.name == "worktrees" and _pointer(entry / "gitdir") == dot_git:
+        return entry.parent.parent
+    return entry if "modules" in entry.parts and _work_tree(entry) == dot_git.parent else None
+
+
+def _work_tree(module: Path) -> Path | None:
+    """A submodule's `core.worktree`, as git writes it: in the config's first section."""
+    found = _WORK_TREE.match(_head(module / "config"))
+    return (module / found[1]).resolve() if found else None
 
 
 def _pointer(file: Path, prefix: str = "") -> Path | None:
+    text = _head(file)
+    return (file.parent / text.removeprefix(prefix)).resolve() if text else None
+
+
+def _head(file: Path) -> str:
     if not os.path.isfile(file):
-        return None
+        return ""
     with file.open("rb") as stream:
         text = os.fsdecode(stream.read(_POINTER_LIMIT)).strip()
-    return None if "\0" in text else (file.parent / text.removeprefix(prefix)).resolve()
+    return "" if "\0" in text else text

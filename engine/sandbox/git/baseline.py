@@ -1,0 +1,85 @@
+"""All that git would obey in the writable folders before a command starts. It is the user's."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from . import files
+from .host import HostGit
+from .repositories import Places, target_of
+
+
+@dataclass
+class Baseline:
+    roots: list[Path]
+    """The folders that the sandbox can write."""
+    places: Places = field(default_factory=Places)
+    contents: dict[Path, bytes | None] = field(default_factory=dict[Path, bytes | None])
+    """Of pointers and config files, by real path."""
+    links: dict[Path, str] = field(default_factory=dict[Path, str])
+    """Those on git's way to anything else here."""
+    configs: set[Path] = field(default_factory=set[Path])
+    """As git names them, included files too."""
+    hooks_paths: set[str] = field(default_factory=set[str])
+    hooks: dict[Path, str] = field(default_factory=dict[Path, str])
+    """Digests, by the path that git would run."""
+    rebase_plans: dict[Path, bytes | None] = field(default_factory=dict[Path, bytes | None])
+    mounted: dict[Path, int] = field(default_factory=dict[Path, int])
+    """What is read-only in the sandbox, with its inode."""
+    guarded_configs: set[Path] = field(default_factory=set[Path])
+    guarded_links: dict[Path, str] = field(default_factory=dict[Path, str])
+
+    def add(self, places: Places, configs: list[Path], git: HostGit) -> None:
+        self.places |= places
+        for pointer in places.pointers():
+            if target := target_of(pointer, self._note_file(pointer)):
+                self._note_route(target)
+        self.rebase_plans |= {plan: files.read(plan) for plan in places.rebase_plans()}
+        ahead = [*configs, *places.configs()]
+        for config in ahead:
+            if config not in self.configs:
+                self.configs.add(config)
+                ahead += self._note_config(config, git)
+        for folder in self.places.hook_folders(self.hooks_paths):
+            for hook in hooks_in(self._note_route(folder)):
+                if digest := digest_of(self._note_route(hook)):
+                    self.hooks[hook] = digest
+
+    def covers(self, path: Path) -> bool:
+        return files.within(path, self.roots)
+
+    def _note_route(self, path: Path) -> Path:
+        real, links = files.route(path)
+        self.links |= {link: text for link, text in links.items() if self.covers(link)}
+        return real
+
+    def _note_file(self, path: Path) -> bytes | None:
+        content = files.read(real := self._note_route(path))
+        if self.covers(real):
+            self.contents[real] = content
+        return content
+
+    def _note_config(self, config: Path, git: HostGit) -> Iterator[Path]:
+        """Yields the files that it includes, on any condition."""
+        content = self._note_file(config) or b""
+        if not any(word in content.lower() for word in (b"include", b"hookspath")):
+            return
+        for key, value in git.parse(content) or ():
+            if value and key == "core.hookspath":
+                self.hooks_paths.add(os.path.expanduser(value))
+            elif value and key.startswith(("include.", "includeif.")) and key.endswith(".path"):
+                included = config.parent / os.path.expanduser(value)
+                yield self._note_route(included.parent) / included.name
+
+
+def hooks_in(folder: Path) -> list[Path]:
+    """No hook's name has a dot, which leaves out samples and what was set aside."""
+    return [folder / name for name in files.names_in(folder) if "." not in name]
+
+
+def digest_of(hook: Path) -> str | None:
+    """None if git would not run it."""
+    content = files.read(hook) if os.access(hook, os.X_OK) else None
+    return None if content is None else hashlib.sha256(content).hexdigest()

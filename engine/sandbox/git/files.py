@@ -1,0 +1,136 @@
+"""File access in folders that a sandbox may be changing. Nothing here follows a link."""
+
+import os
+import stat
+from collections.abc import Generator, Iterable
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+# Ten times a config with a thousand branches.
+SIZE_LIMIT = 1 << 20
+# The kernel gives up on a path after this many links.
+_LINK_LIMIT = 40
+_UNREADABLE = b"\0"
+
+
+def within(path: Path, roots: Iterable[Path]) -> bool:
+    return any(map(path.is_relative_to, roots))
+
+
+def link_at(path: Path) -> str | None:
+    with suppress(OSError, ValueError):
+        return os.readlink(path)
+    return None
+
+
+def route(path: Path) -> tuple[Path, dict[Path, str]]:
+    """Where an absolute path leads, and each link on the way with its text, in order."""
+    here, ahead = Path("/"), list(reversed(path.parts))
+    links: dict[Path, str] = {}
+    followed = 0
+    while ahead:
+        part = ahead.pop()
+        here = here.parent if part == ".." else here / part
+        if followed < _LINK_LIMIT and (text := link_at(here)):
+            followed += 1
+            links[here] = text
+            ahead += reversed(Path(text).parts)
+            here = here.parent
+    return here, links
+
+
+def names_in(folder: Path) -> list[str]:
+    with suppress(OSError, ValueError):
+        return sorted(os.listdir(folder))
+    return []
+
+
+def read(path: Path) -> bytes | None:
+    """None if there is no file. One that is huge, special or unreadable gives a stamp instead."""
+    try:
+        with _folder(path.parent) as folder:
+            found = os.lstat(path.name, dir_fd=folder)
+            if stat.S_ISDIR(found.st_mode):
+                return None
+            if stat.S_ISREG(found.st_mode):
+                with suppress(OSError), open(_open(path.name, os.O_RDONLY, folder), "rb") as file:
+                    if len(content := file.read(SIZE_LIMIT + 1)) <= SIZE_LIMIT:
+                        return content
+            return _UNREADABLE + b"%d %d" % (found.st_ino, found.st_ctime_ns)
+    except (OSError, ValueError):
+        return None
+
+
+def is_stamp(content: bytes) -> bool:
+    return content.startswith(_UNREADABLE)
+
+
+def overwrite(path: Path, content: bytes) -> None:
+    """Keeps the inode, and so a mount on it. No reader sees the old text's tail after the new."""
+    with _folder(path.parent) as folder, open(_open(path.name, os.O_RDWR, folder), "wb") as file:
+        file.write(content.ljust(os.fstat(file.fileno()).st_size, b"\n"))
+        file.truncate(len(content))
+
+
+def create(path: Path, content: bytes) -> None:
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    with _writable(path.parent) as folder, open(_open(path.name, flags, folder), "wb") as file:
+        file.write(content)
+
+
+def create_link(path: Path, text: str) -> None:
+    with _writable(path.parent) as folder:
+        os.symlink(text, path.name, dir_fd=folder)
+
+
+def create_folder(path: Path) -> None:
+    with _folder(path.parent) as folder:
+        os.mkdir(path.name, dir_fd=folder)
+
+
+def remove(path: Path) -> None:
+    with _folder(path.parent) as folder:
+        os.unlink(path.name, dir_fd=folder)
+
+
+def aside(path: Path) -> Path:
+    """A name beside `path` that means nothing to git, and that no sandbox can take first."""
+    return path.with_name(f"{path.name[:50]}.disarmed-{os.urandom(4).hex()}")
+
+
+def set_aside(path: Path) -> Path:
+    kept = aside(path)
+    with _writable(path.parent) as folder:
+        os.rename(path.name, kept.name, src_dir_fd=folder, dst_dir_fd=folder)
+    return kept
+
+
+def grant_owner(path: Path, rights: int) -> None:
+    """Gives back the rights to a folder, which a sandbox can take away from its owner."""
+    with _folder(path) as folder:
+        found = os.fstat(folder)
+        if found.st_uid == os.getuid() and found.st_mode & rights != rights:
+            os.chmod(f"/proc/self/fd/{folder}", stat.S_IMODE(found.st_mode) | rights)
+
+
+def _open(name: str, flags: int, folder: int) -> int:
+    return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600, dir_fd=folder)
+
+
+@contextmanager
+def _writable(path: Path) -> Generator[int]:
+    grant_owner(path, stat.S_IRWXU)
+    with _folder(path) as folder:
+        yield folder
+
+
+@contextmanager
+def _folder(path: Path) -> Generator[int]:
+    folder = os.open("/", os.O_PATH)
+    try:
+        for name in path.parts[1:]:
+            outer, folder = folder, _open(name, os.O_PATH | os.O_DIRECTORY, folder)
+            os.close(outer)
+        yield folder
+    finally:
+        os.close(folder)

@@ -1,0 +1,89 @@
+"""The host's git, as a reader of configuration. `git config` starts no configured program."""
+
+import os
+import subprocess
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from ...tools import find_tool
+from . import files
+
+type Entry = tuple[str, str | None]
+"""A key and its value. A key with no `=` has none, which git takes as true."""
+
+# Seconds. Git waits for ever on an included file that is a pipe.
+_PATIENCE = 10
+
+
+class HostGit:
+    def __init__(self, workspace: Path) -> None:
+        self.program = find_tool("git", workspace)
+
+    def parse(self, config: bytes) -> list[Entry] | None:
+        """None if git cannot read it. Includes are listed, not followed."""
+        if not self.program or files.is_stamp(config):
+            return None
+        return _parse(self.program, config) if config else []
+
+    def identity(self, git_dir: Path | None) -> list[Entry]:
+        """The name and address that git would commit with in that repository."""
+        if not self.program:
+            return []
+        query = ["--includes", "--get-regexp", r"^user\.(name|email)$"]
+        found = git_dir and _config(self.program, git_dir, query)
+        return list(dict(found or _config(self.program, None, query) or ()).items())
+
+
+def user_configs() -> list[Path]:
+    """The files that git reads in every repository, whether or not they exist."""
+    xdg = os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"
+    named = filter(None, map(os.environ.get, ("GIT_CONFIG_SYSTEM", "GIT_CONFIG_GLOBAL")))
+    usual = [Path("/etc/gitconfig"), Path(xdg, "git/config"), Path.home() / ".gitconfig"]
+    return [Path("/", path) for path in (*usual, *named)]
+
+
+def render(entries: list[Entry]) -> bytes:
+    lines: list[str] = []
+    last = None
+    for key, value in entries:
+        group, _, name = key.rpartition(".")
+        section, dot, subsection = group.partition(".")
+        if group != last:
+            lines.append(f"[{section} {_quoted(subsection)}]" if dot else f"[{section}]")
+        lines.append(f"\t{name}" if value is None else f"\t{name} = {_quoted(value)}")
+        last = group
+    return os.fsencode("".join(f"{line}\n" for line in lines))
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+
+
+@lru_cache(maxsize=8)  # One change is read several times, with the text before it.
+def _parse(program: Path, config: bytes) -> list[Entry] | None:
+    return _config(program, None, ["--file=-", "--no-includes", "--list"], config)
+
+
+def _config(
+    program: Path, git_dir: Path | None, query: list[str], config: bytes = b""
+) -> list[Entry] | None:
+    command = [program, "--no-pager", f"--git-dir={git_dir or os.devnull}", "config", "-z", *query]
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("GIT_") or name.startswith("GIT_CONFIG_")
+    }
+    with suppress(OSError, subprocess.SubprocessError):
+        listing = subprocess.run(
+            command,
+            input=config,
+            cwd="/",
+            env=env,
+            capture_output=True,
+            check=True,
+            timeout=_PATIENCE,
+        ).stdout
+        pairs = (entry.partition("\n") for entry in os.fsdecode(listing).split("\0")[:-1])
+        return [(key, value if has_value else None) for key, has_value, value in pairs]
+    return None

@@ -1,0 +1,158 @@
+"""Disarms whatever git would now obey that it would not have before. Nothing is deleted."""
+
+import os
+import re
+from collections.abc import Callable, Collection, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from . import files
+from .baseline import Baseline, digest_of, hooks_in
+from .harmless import Rules
+from .host import HostGit, render
+from .repositories import Places, among, is_git_dir, target_of
+
+_EXEC_STEP = re.compile(rb"^\s*(x|exec)\s", re.MULTILINE)
+# A message names this many keys at most.
+_NAMED = 5
+
+
+class Finding(NamedTuple):
+    path: Path
+    reason: str
+    kept: Path | None
+    """Where what was at `path` is now."""
+
+
+type Report = Callable[[Finding], None]
+
+
+def rules_for(config: Path, baseline: Baseline, git: HostGit) -> Rules:
+    def is_work_tree(value: str) -> bool:
+        real, links = files.route(config.parent / value)
+        return not links and baseline.covers(real) and os.path.lexists(real / ".git")
+
+    original = git.parse(baseline.contents.get(config) or b"") or []
+    return Rules(original, config in baseline.guarded_configs, is_work_tree)
+
+
+def named(keys: list[str]) -> str:
+    more = f" and {len(keys) - _NAMED} more" if len(keys) > _NAMED else ""
+    return ", ".join(key[:100] for key in keys[:_NAMED]) + more
+
+
+class Sweep:
+    def __init__(self, baseline: Baseline, git: HostGit, report: Report) -> None:
+        self._baseline, self._git, self._report = baseline, git, report
+        self._known_hooks = {(hook.name, digest) for hook, digest in baseline.hooks.items()}
+
+    def run(self, marked: Collection[Path], known: Places) -> Places:
+        """Covers the `known` repositories and any at the `marked` folders. Returns them all."""
+        baseline = self._baseline
+        self._each(self._restore_link, baseline.guarded_links)
+        self._each(self._check_bare, marked)
+        self._each(self._check_pointer, (known | among(marked)).pointers())
+        places = known | among(marked)
+        self._each(self._check_config, sorted({*baseline.configs, *places.configs()}))
+        self._each(self._check_hooks, places.hook_folders(baseline.hooks_paths))
+        return places
+
+    def run_to_the_end(self, marked: Collection[Path]) -> None:
+        """Also covers what git needs only while a command is under way."""
+        self._each(self._check_rebase, self.run(marked, self._baseline.places).rebase_plans())
+
+    def _each(self, check: Callable[[Path], None], subjects: Iterable[Path]) -> None:
+        for path in subjects:
+            try:
+                check(path)
+            except OSError as error:
+                self._report(Finding(path, f"COULD NOT BE DISARMED: {error.strerror}", None))
+
+    def _set_aside(self, path: Path, reason: str) -> None:
+        self._report(Finding(path, reason, files.set_aside(path)))
+
+    def _reach(self, path: Path) -> Path | None:
+        """The real path, if the sandbox can write it. New links on the way are set aside."""
+        real, links = files.route(path)
+        for link, text in links.items():
+            if self._baseline.covers(link) and self._baseline.links.get(link) != text:
+                self._set_aside(link, "a new link that git would follow")
+                return None
+        return real if self._baseline.covers(real) else None
+
+    def _restore_link(self, link: Path) -> None:
+        text = self._baseline.guarded_links[link]
+        if files.link_at(link) != text and os.path.isdir(link.parent):
+            kept = files.set_aside(link) if os.path.lexists(link) else None
+            files.create_link(link, text)
+            self._report(Finding(link, "a link that was changed, and is put back", kept))
+
+    def _check_bare(self, folder: Path) -> None:
+        """Git falls back on the folder itself when its `.git` is not valid."""
+        before = self._baseline.places
+        was_work_tree = folder in before.work_trees and folder not in before.git_dirs
+        if was_work_tree and self._baseline.covers(folder) and is_git_dir(folder):
+            self._set_aside(folder / "HEAD", "would make its folder a bare repository")
+
+    def _check_pointer(self, pointer: Path) -> None:
+        if not (real := self._reach(pointer)) or not (content := files.read(real)):
+            return
+        target = target_of(pointer, content)
+        if content == self._baseline.contents.get(real):
+            if target:
+                self._reach(target)
+        elif not target or not self._is_ordinary(pointer, target):
+            self._set_aside(real, "would send git to another folder for its settings")
+
+    def _is_ordinary(self, pointer: Path, target: Path) -> bool:
+        """Whether `git worktree add` or `git submodule add` could have written it."""
+        real, links = files.route(target)
+        if links or not self._baseline.covers(real):
+            return False
+        return pointer.name == ".git" or pointer.parent.parent == real / "worktrees"
+
+    def _check_config(self, config: Path) -> None:
+        if not self._git.program or not (real := self._reach(config)):
+            return
+        content, original = files.read(real), self._baseline.contents.get(real)
+        if content is None or content == original:
+            return
+        rules, entries = rules_for(real, self._baseline, self._git), self._git.parse(content)
+        offences = rules.offences(entries or [])
+        if entries is not None and not offences:
+            return
+        if self._stayed_mounted(real):
+            self._baseline.contents[real] = content
+        elif entries is None:
+            self._replace(real, original or b"", "could not be read as git settings")
+        else:
+            repaired = rules.repaired(entries)
+            same = set(repaired) == set(rules.original)
+            text = original if original and same else render(repaired)
+            self._replace(real, text, f"changes to {named(offences)} were undone")
+
+    def _replace(self, config: Path, text: bytes, reason: str) -> None:
+        kept = files.set_aside(config)
+        if not files.is_stamp(text):
+            files.create(config, text)
+        self._report(Finding(config, reason, kept))
+
+    def _check_hooks(self, folder: Path) -> None:
+        real = self._reach(folder)
+        if real and not self._stayed_mounted(real):
+            self._each(self._check_hook, hooks_in(real))
+
+    def _stayed_mounted(self, path: Path) -> bool:
+        """Then whatever changed in it is the user's doing."""
+        return os.path.exists(path) and self._baseline.mounted.get(path) == path.lstat().st_ino
+
+    def _check_hook(self, hook: Path) -> None:
+        digest = (real := self._reach(hook)) and digest_of(real)
+        if digest and (hook.name, digest) not in self._known_hooks:
+            self._set_aside(hook, "a new or changed hook")
+
+    def _check_rebase(self, todo: Path) -> None:
+        if (real := self._reach(todo)) and (steps := files.read(real)):
+            runs = files.is_stamp(steps) or _EXEC_STEP.search(steps)
+            if runs and steps != self._baseline.rebase_plans.get(real):
+                self._set_aside(real, "`git rebase --continue` would run a command")
