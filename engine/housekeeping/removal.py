@@ -14,7 +14,7 @@ from ..errors import CrenelError
 from ..record import runs
 from ..record.runs import Run
 from .holds import KEEP_MARK, why_it_stays
-from .seals import keep_seal
+from .seals import keep_seals
 
 
 @contextmanager
@@ -46,7 +46,7 @@ def destroy_run(run: Run, *, force: bool = False) -> None:
                 f"`crenel destroy --force {run.short_id}` removes it all the same"
             )
         with suppress(OSError):  # This is how room is made on a disk too full to take a seal.
-            keep_seal(run)
+            keep_seals([run])
         discard(run.folder)
     empty_trash()
 

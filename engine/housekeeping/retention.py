@@ -6,7 +6,7 @@ from ..clock import epoch
 from ..record.runs import Run, all_runs, elapsed_ms
 from .holds import why_it_stays
 from .removal import discard, empty_trash, exclusive
-from .seals import keep_seal
+from .seals import keep_seals
 
 # Runs removed in one go: far more than a start adds, and few enough to hold nobody up.
 BATCH = 50
@@ -26,8 +26,8 @@ def prune_batch(keep_days: int, keep_runs: int, *, wait: bool = True) -> int:
     """Returns how many it moved to the trash. No run goes unless its seal is stored."""
     with exclusive(wait=wait):
         batch = expired(all_runs(), keep_days, keep_runs)[:BATCH]
+        keep_seals(batch)
         for run in batch:
-            keep_seal(run)
             discard(run.folder)
     return len(batch)
 

@@ -12,7 +12,12 @@ from ..record import removed
 from ..record.runs import Run
 
 
-def keep_seal(run: Run) -> None:
+def keep_seals(runs: list[Run]) -> None:
+    if runs:
+        removed.add(list(map(_remains, runs)))
+
+
+def _remains(run: Run) -> removed.Removed:
     """Nothing of the run's content is kept. Of a damaged record, whatever can be read is."""
     entry: removed.Removed = {
         "id": run.id,
@@ -27,7 +32,7 @@ def keep_seal(run: Run) -> None:
         _add_signature(entry, run.folder)
     with suppress(CrenelError, OSError):
         entry["rekor"] = proofs.read(run.folder)
-    removed.add(entry)
+    return entry
 
 
 def _add_signature(kept: removed.Removed, folder: Path) -> None:

@@ -26,11 +26,14 @@ def seals_file() -> Path:
     return paths.state_dir() / "seals.jsonl"
 
 
-def add(entry: Removed) -> None:
-    """For one writer at a time. A line that an earlier one tore does not spoil this one."""
+def add(entries: list[Removed]) -> None:
+    """Returns once they are on the disk. For one writer at a time; an earlier may have died."""
+    lines = b"".join(orjson.dumps(entry) + b"\n" for entry in entries)
     with open(seals_file(), "a+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
-        file.write(b"\n" * bool(torn) + orjson.dumps(entry, option=orjson.OPT_APPEND_NEWLINE))
+        file.write(b"\n" * bool(torn) + lines)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def id_with(prefix: str) -> str | None:

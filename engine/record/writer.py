@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 from .. import paths
-from ..audit.chain import ChainWriter
+from ..audit.chain import ChainWriter, Later
 from ..clock import epoch, timestamp
 from ..control.messages import InFlight
 from ..errors import CrenelError
@@ -94,9 +94,9 @@ class Recorder:
     def flush(self) -> None:
         self._journal.flush()
 
-    def checkpoint(self) -> None:
-        """Flushes, and signs if anything is new."""
-        self._journal.checkpoint()
+    def checkpoint(self, later: Later | None = None) -> None:
+        """Flushes, and signs if anything is new. With `later`, it does not wait for the disk."""
+        self._journal.checkpoint(later)
 
     def console(self, stream: Stream, data: bytes) -> None:
         """Raw output, in any chunks. A line is recorded once its end has come."""

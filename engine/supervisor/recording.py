@@ -74,7 +74,7 @@ def record_live(recorder: Recorder) -> None:
         nonlocal due
         due = None
         # The signature waits for the disk, and the loop must not.
-        recorder._journal.checkpoint(loop.call_soon_threadsafe)  # pyright: ignore[reportPrivateUsage]
+        recorder.checkpoint(loop.call_soon_threadsafe)
 
     def dirty() -> None:
         nonlocal due
