@@ -211,3 +211,11 @@ def test_any_text_becomes_json_without_the_secret(before, after, secret):
 def test_repetition_does_not_take_quadratic_time(unit):
     """A quadratic search of this text would outlast the suite's time limit."""
     assert text("password" + unit * 100_000 + "\npassword=abc").endswith(f"\npassword={R}")
+
+
+def test_a_host_that_is_named_like_a_secret_keeps_its_port():
+    for line in ('net allow_http "password:8443"', "GET https://1password:8443/v1"):
+        assert text(line) == line
+    assert text('login "password:8443"') == f'login "password:{R}"'
+    assert text('net deny "password:8443x"') == f'net deny "password:{R}"'
+    assert text("https://password:8443@a.test/").startswith(f"https://password:{R}")

@@ -1,0 +1,235 @@
+"""Which runs are pruned, what is left of them, and the commands that remove and keep runs."""
+
+import json
+import os
+import shutil
+import subprocess
+import time
+from subprocess import PIPE
+
+import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+from crenel.engine import paths
+from crenel.engine.audit.verify import verify_run
+from crenel.engine.clock import timestamp
+from crenel.engine.errors import CrenelError
+from crenel.engine.housekeeping import news, removal, retention
+from crenel.engine.record import runs
+from crenel.engine.record.removed import seals_file
+from support.fixtures import CRENEL, eventually
+from support.records import crash, sample_run, start_run
+from support.terminal import Terminal
+
+DAY = 86400
+
+
+def rewrite(folder, **fields):
+    file = folder / "metadata.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | fields))
+
+
+def ended(days_ago=0.0, **options):
+    recorder = sample_run(**options)
+    if days_ago:
+        rewrite(recorder.folder, started_at=timestamp(time.time() - days_ago * DAY))
+    return recorder.run_id
+
+
+def listed():
+    return {run.id for run in runs.all_runs()}
+
+
+def seals():
+    return [json.loads(line) for line in seals_file().read_text().splitlines()]
+
+
+def configure(text):
+    paths.write_private(paths.config_dir() / "config.yaml", text.encode())
+
+
+def test_the_default_is_fourteen_days_from_the_end(crenel):
+    old, young, long = ended(14.1), ended(13.9), sample_run(age=30 * DAY).run_id
+    assert crenel("logs", "prune").stdout.startswith("Removed 1 run(s)")
+    assert listed() == {young, long}
+    assert [entry["id"] for entry in seals()] == [old]
+    assert len(os.listdir(paths.runs_dir())) == 2
+
+
+def test_the_default_is_the_newest_two_hundred_in_bounded_batches(crenel):
+    first = sample_run().folder
+    ids = [f"{number:032x}" for number in range(310)]
+    for number, run_id in enumerate(ids):
+        copy = shutil.copytree(first, paths.run_dir(run_id))
+        rewrite(copy, started_at=timestamp(time.time() - number * 60))
+    shutil.rmtree(first)
+    assert retention.prune_batch(14, 200) == retention.BATCH
+    assert listed() == set(ids[: -retention.BATCH])
+    assert json.loads(crenel("logs", "prune", "--output=json").stdout) == {"removed": 60}
+    assert listed() == set(ids[:200])
+
+
+@pytest.mark.parametrize("command", [["logs", "prune"], ["clean"]])
+def test_running_kept_and_later_runs_stay(crenel, command):
+    running, kept, later, _ = start_run(age=99 * DAY), ended(99), ended(99), ended(99)
+    rewrite(paths.run_dir(later), format=99)
+    os.utime(paths.run_dir(later), (0, 0))
+    assert crenel("keep", kept).returncode == 0
+    assert crenel(*command).returncode == 0
+    assert listed() == {running.run_id, kept, later}
+    assert crenel("keep", "--undo", kept).returncode == 0
+    crenel(*command)
+    assert listed() == {running.run_id, later}
+
+
+def test_a_kept_run_takes_no_place_and_still_verifies():
+    other, kept = ended(1), runs.find(ended())
+    removal.set_kept(kept, True)
+    assert retention.prune(14, 1) == 0
+    assert listed() == {other, kept.id}
+    assert verify_run(kept.folder).verdict == "intact"
+
+
+def test_the_seal_outlasts_the_run_and_audit_leads_to_it(crenel):
+    recorder = sample_run(command=["echo", "private words"])
+    seal = verify_run(recorder.folder).seal
+    rewrite(recorder.folder, started_at=timestamp(time.time() - 20 * DAY))
+    retention.prune(14, 200)
+    (entry,) = seals()
+    assert (entry["seal"], entry["kind"]) == (seal, "seal")
+    statement, signature = seal[:-129], seal[-129:-1]
+    key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(entry["public_key"]))
+    key.verify(bytes.fromhex(signature), statement.encode())
+    assert "private" not in seals_file().read_text()
+    assert seals_file().stat().st_mode & 0o077 == 0
+    result = crenel("audit", recorder.run_id[:8])
+    assert result.returncode == 2 and str(seals_file()) in result.stderr
+
+
+def test_crashed_and_damaged_runs_are_pruned_like_the_rest(crenel):
+    crash(crashed := start_run(age=20 * DAY))
+    for file in crashed.folder.iterdir():
+        os.utime(file, (0, 0))
+    broken, good = paths.run_dir(ended()), ended()
+    for name in ("metadata.json", "logs.db"):
+        (broken / name).write_bytes(b"\xff junk")
+    os.utime(broken, (0, 0))
+    seals_file().write_text('{"id":"torn')
+    assert len(crenel("clean", "--dry-run", "--output=json").stdout.splitlines()) == 3
+    assert crenel("status").returncode == 0
+    assert retention.prune(14, 200) == 2
+    assert listed() == {good}
+    whole = seals_file().read_text().splitlines()[1:]
+    assert [json.loads(line)["kind"] for line in whole] == [None, "checkpoint"]
+
+
+def test_pruning_needs_room_for_the_seal_but_destroy_does_not():
+    old = ended(20)
+    seals_file().mkdir()
+    with pytest.raises(OSError):
+        retention.prune(14, 200)
+    removal.destroy_run(runs.find(old))
+    assert listed() == set()
+
+
+def test_an_interrupted_removal_is_unseen_and_finished_later(crenel):
+    ended(20)
+    retention.prune_batch(14, 200)
+    assert listed() == set() and os.listdir(paths.runs_dir())
+    crenel("logs", "prune")
+    assert os.listdir(paths.runs_dir()) == [] and len(seals()) == 1
+
+
+def test_ten_prunes_at_once_remove_each_run_once():
+    old, young = {ended(20) for _ in range(30)}, ended()
+    command = [*CRENEL, "logs", "prune", "--output=json"]
+    prunes = [subprocess.Popen(command, stdout=PIPE) for _ in range(10)]
+    assert sum(json.loads(each.communicate()[0])["removed"] for each in prunes) == 30
+    assert sorted(entry["id"] for entry in seals()) == sorted(old)
+    assert os.listdir(paths.runs_dir()) == [f"run_{young}"]
+
+
+def test_a_start_prunes_and_the_summary_says_so(crenel, crenel_home, workspace, bubblewrap):
+    configure("logs: {keep_runs: 2}")
+    *_, newest = (ended(days) for days in (3, 2, 1))
+    command = [*CRENEL, "run", *bubblewrap, "--", "cat"]
+    run = subprocess.Popen(command, cwd=workspace, stdin=PIPE, stderr=PIPE, text=True)
+    tally = crenel_home / "pruned.tally"
+    eventually(lambda: tally.exists() and tally.read_bytes())
+    assert "2 old run(s) pruned" in run.communicate("")[1]
+    assert len(listed()) == 2 and newest in listed()
+    assert news.take() == 0
+
+
+def test_a_run_never_waits_for_pruning(crenel, bubblewrap):
+    with removal.exclusive():
+        assert crenel("run", *bubblewrap, "--", "true").returncode == 0
+
+
+@pytest.mark.parametrize("value", ["0", "-1", "1.5", "many", "9" * 5000], ids=lambda text: text[:5])
+def test_a_bad_limit_removes_nothing(crenel, value):
+    old = ended(20)
+    configure(f"logs: {{keep_days: {value}}}")
+    result = crenel("logs", "prune")
+    assert result.returncode == 2 and "config.yaml:1" in result.stderr
+    assert listed() == {old}
+
+
+@pytest.mark.parametrize("key", ["keep_days", "keep_runs", "max_run_mb"])
+def test_a_project_cannot_set_the_limits(crenel, workspace, key):
+    (workspace / "agent.yaml").write_text(f"logs: {{{key}: 1}}")
+    assert "only your own config.yaml" in crenel("run", "--trust", "--", "true").stderr
+
+
+def test_destroy_refuses_a_running_run_and_needs_force_for_a_kept_one(crenel):
+    running, kept, other = start_run(), ended(name="evidence"), ended()
+    crenel("keep", "evidence")
+    assert "crenel stop" in crenel("destroy", "--force", running.run_id).stderr
+    assert "is kept" in crenel("destroy", "evidence").stderr
+    assert crenel("destroy", other, "no-such-run").returncode == 2
+    assert listed() == {running.run_id, kept, other}
+    assert crenel("destroy", "--force", "evidence", kept, other).returncode == 0
+    assert listed() == {running.run_id}
+
+
+def test_a_run_is_judged_as_it_is_at_its_removal():
+    run = runs.find(ended())
+    removal.set_kept(run, True)
+    with pytest.raises(CrenelError, match="is kept"):
+        removal.destroy_run(run)
+    removal.destroy_run(run, force=True)
+    with pytest.raises(CrenelError, match="just been removed"):
+        removal.set_kept(run, True)
+
+
+def test_removing_a_linked_run_leaves_what_it_points_to(tmp_path):
+    folder = paths.run_dir(ended())
+    folder.symlink_to(archive := folder.rename(tmp_path / "archive"))
+    removal.destroy_run(runs.find(None))
+    assert os.listdir(paths.runs_dir()) == [] and (archive / "logs.db").exists()
+
+
+@pytest.mark.parametrize(("answer", "left", "code"), [("\r", 1, 1), ("y\r", 0, 0)])
+def test_clean_asks_at_a_terminal(workspace, answer, left, code):
+    ended()
+    with Terminal(["clean"], workspace) as terminal:
+        terminal.expect("Go on? [y/N]")
+        terminal.type(answer)
+        assert terminal.exit_code() == code
+    assert len(listed()) == left
+
+
+def test_status_counts_runs_and_bytes(crenel, crenel_home, tmp_path, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/absent.sock")
+    _running, kept = start_run(), ended()
+    crenel("keep", kept)
+    home = paths.make_private(crenel_home / "projects/one/home")
+    (home / "cache").write_bytes(os.urandom(1_000_000))
+    os.link(home / "cache", home / "again")
+    (home / "outside").symlink_to("/usr")
+    status = json.loads(crenel("status", "--output=json").stdout)
+    assert (status["runs"], status["kept"]) == ({"running": 1, "exited": 1, "crashed": 0}, [kept])
+    assert 1_000_000 <= status["bytes"]["project_homes"] < 1_100_000
+    assert "Images: unknown, since no Docker engine answers\n  Project homes: 1.0 MB" in (
+        crenel("status").stdout
+    )
