@@ -17,6 +17,7 @@ from ..output import add_output_option, add_run_argument, count, paint
 from . import audit_listing as listing
 from .audit_progress import showing_progress
 from .audit_report import add_anchor_options, anchors_from, print_report
+from .audit_shipped import add_postgres_option, compare_with_copy, postgres_url
 
 _LIST_OPTIONS = ("type", "host", "text", "since", "until", "after", "before", "limit")
 _NEEDS = dict.fromkeys(_LIST_OPTIONS, "list") | {"hashes_only": "export", "rekor_api": "rekor"}
@@ -29,6 +30,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--hashes-only", action="store_const", const=True, help="leave output and bodies out of it")
     add("--rekor", metavar="URL", help="enter the seal's hash in this Rekor log, for good")
     add("--rekor-api", type=int, choices=(1, 2), help="the version of that log's API (default: 1)")
+    add_postgres_option(parser, "also compare the run with what was shipped to this database")
     add_anchor_options(parser)
     add("--list", action="store_true", help="list the entries instead of verifying them")
     listing.add_filter_options(parser)
@@ -45,9 +47,12 @@ def main(args: Namespace) -> int:
         _list(folder, args)
         return 0
     anchors = anchors_from(args)
+    copy = None if args.postgres is None else postgres_url(args.postgres)
     if args.rekor:
         _enter_seal(folder, args, anchors)
     report = _export(folder, args, anchors) if args.export else _verify(folder, anchors)
+    if copy and not report.problem:
+        compare_with_copy(copy, folder, report)
     print_report(report, f"Auditing run: run_{report.run_id}", args)
     return report.exit_code
 
@@ -56,6 +61,13 @@ def _check_usage(args: Namespace) -> None:
     for option, needed in _NEEDS.items():
         if getattr(args, option) is not None and not getattr(args, needed):
             raise CrenelError(f"--{option.replace('_', '-')} goes with --{needed}")
+    if "://" in (args.run or ""):
+        raise CrenelError("a URL goes after --postgres or --rekor")
+    if args.postgres is not None and (args.list or args.export or args.rekor):
+        raise CrenelError(
+            "--postgres compares a run with its copy. Run it apart from --list, --export and "
+            "--rekor; `crenel audit search --postgres` lists what was shipped"
+        )
     if args.list and (args.export or args.rekor or args.key or args.rekor_root):
         raise CrenelError("--list verifies nothing. Run it apart from --export, --rekor and --key")
 

@@ -13,6 +13,8 @@ from ..output import count, print_json
 
 # A matching line can be a quarter of a megabyte; a summary is shorter than this.
 _LINE_WIDTH = 200
+# A search does not know its highest number in advance.
+SEARCH_SEQ_WIDTH = 6
 
 
 def add_filter_options(parser: ArgumentParser) -> None:
@@ -33,10 +35,13 @@ def heading(seq_width: int) -> str:
     return f"{'SEQ':<{seq_width}}  {'TIME':<20}  {'TYPE':<10}  SUMMARY"
 
 
-def row(entry: Entry, line: str, seq_width: int) -> str:
-    text = clip(plain_line(line), _LINE_WIDTH)
-    about = f"{entry.seq:<{seq_width}}  {entry.time[:19]}Z  {entry.type.capitalize():<10}"
-    return f"{inert(about)}  {text}".rstrip()
+def row(entry: Entry, text: str, seq_width: int) -> str:
+    return line(entry.seq, entry.time, entry.type, text, seq_width)
+
+
+def line(seq: int, time: str, type: str, text: str, seq_width: int) -> str:
+    about = f"{seq:<{seq_width}}  {time[:19]}Z  {type.capitalize():<10}"
+    return f"{inert(about)}  {clip(plain_line(text), _LINE_WIDTH)}".rstrip()
 
 
 def print_entry(run_id: str, entry: Entry, line: str) -> None:

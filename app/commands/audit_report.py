@@ -22,6 +22,7 @@ _SUBJECTS: dict[Part, str] = {
     "files": "Files",
     "signatures": "Signatures",
     "rekor": "Rekor",
+    "shipped": "Copy",
 }
 _NOT_REACHED = (NOTE, "Not checked past the fault")
 
@@ -55,6 +56,8 @@ def print_report(report: Report, title: str, args: Namespace) -> None:
         "Local Signatures": _signatures(report),
         "External Attestations (Sigstore/Rekor)": _witnesses(report),
     }
+    if getattr(args, "postgres", None) is not None:
+        sections["Shipped Copy (PostgreSQL)"] = _shipped(report)
     print_lines([inert(title), RULE])
     for heading, lines in sections.items():
         print_lines([heading, *(f"  {_marked(*line)}" for line in lines)])
@@ -107,8 +110,18 @@ def _signatures(report: Report) -> Iterator[Line]:
         yield NOTE, f"crenel audit trust {report.signer}"
 
 
+def _shipped(report: Report) -> Iterator[Line]:
+    if not (copy := report.shipped):
+        yield _fault(report, "shipped") or _NOT_REACHED
+        return
+    yield OK, f"{copy.entries} entries and {copy.attestations} attestations match {copy.url}"
+    yield NOTE, f"From {copy.machine}; the last of them arrived at {copy.received}"
+    if not copy.whole:
+        yield OPEN, f"The rest of the record, after entry {copy.entries}, has not been shipped"
+
+
 def _witnesses(report: Report) -> Iterator[Line]:
-    if report.problem:
+    if report.problem and report.problem.part != "shipped":
         yield _fault(report, "rekor") or _NOT_REACHED
     elif not report.witnesses:
         yield NOTE, "No Rekor proofs found"

@@ -9,15 +9,15 @@ from ...engine.audit import entries
 from ...engine.audit.checker import Progress
 from ...engine.audit.format import Entry
 from ...engine.errors import CrenelError
-from ...engine.record.runs import Run, all_runs
+from ...engine.record.runs import Run, all_runs, find
 from ..messages import say
 from ..output import add_output_option, paint
 from . import audit_listing as listing
 from .audit_progress import showing_progress
+from .audit_shipped import add_postgres_option, search_table
 
 # About two screens.
 PAGE = 100
-_SEQ_WIDTH = 6
 
 type Cursor = tuple[str, int]
 
@@ -25,6 +25,9 @@ type Cursor = tuple[str, int]
 def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("words", nargs="?", metavar="TEXT", help="the same as --text")
+    add_postgres_option(parser, "search this database, where every machine ships its runs")
+    add("--run", metavar="RUN", help="only this run")
+    add("--machine", metavar="NAME", help="with --postgres: only the runs of this machine")
     listing.add_filter_options(parser)
     add("--after", type=_cursor, metavar="RUN:SEQ", help="go on after this row of an earlier page")
     add(
@@ -42,9 +45,15 @@ def main(args: Namespace) -> int:
     if args.words and args.text:
         raise CrenelError("give TEXT or --text, not both")
     args.text = args.text or args.words
-    search, last = _Search(listing.filter_from(args), args.after), None
+    if args.postgres is not None:
+        search_table(args)
+        return 0
+    if args.machine is not None:
+        raise CrenelError("--machine goes with --postgres")
+    runs = all_runs() if args.run is None else [find(args.run)]
+    search, last = _Search(runs, listing.filter_from(args), args.after), None
     if args.output != "json":
-        print(paint(f"{'RUN':<8}  {listing.heading(_SEQ_WIDTH)}", "bold"))
+        print(paint(f"{'RUN':<8}  {listing.heading(listing.SEARCH_SEQ_WIDTH)}", "bold"))
     with showing_progress("searching", prints=True) as progress:
         found = search.rows(progress)
         for run, entry, line in islice(found, args.limit):
@@ -52,7 +61,7 @@ def main(args: Namespace) -> int:
             if args.output == "json":
                 listing.print_entry(run.id, entry, line)
             else:
-                print(f"{run.short_id}  {listing.row(entry, line, _SEQ_WIDTH)}")
+                print(f"{run.short_id}  {listing.row(entry, line, listing.SEARCH_SEQ_WIDTH)}")
         more = last and next(found, None)
     if more:
         say(f"earlier entries: --after {last}")
@@ -64,10 +73,10 @@ def main(args: Namespace) -> int:
 class _Search:
     """A run that cannot be read is named in `skipped`, and hides none of the others."""
 
-    def __init__(self, wanted: entries.Filter, after: Cursor | None) -> None:
+    def __init__(self, runs: list[Run], wanted: entries.Filter, after: Cursor | None) -> None:
         self.skipped: list[str] = []
         self._wanted = wanted
-        self._runs = all_runs()
+        self._runs = runs
         self._before = None
         if after:
             prefix, self._before = after

@@ -119,10 +119,17 @@ def detail(folder: Path, seq: int) -> Detail:
         entry = next(database.entries(seq, seq), None)
         if entry is None:
             raise CrenelError(f"the run has no entry {seq}; its last is {database.last_seq}")
-        previous = _previous_hash(database, seq)
+        previous = hash_of(database, seq - 1)
         payload, problem = _checked_payload(run, entry, previous)
         attestation = next(database.attestations(min_seq=seq), None)
         return Detail(entry, payload, previous, attestation, problem)
+
+
+def hash_of(database: Database, seq: int) -> str:
+    """What the entry after `seq` links to; empty if there is no entry `seq`."""
+    if seq == 0:
+        return format.origin(database.header.id, database.header.public_key)
+    return next((entry.hash for entry in database.entries(seq, seq)), "")
 
 
 def _conditions(wanted: Filter) -> tuple[str, list[str]]:
@@ -150,12 +157,6 @@ def _match(run: StoredRun, entry: Entry, text: str) -> str | None:
             if text in (line := _TEXT_OF[entry.file](orjson.loads(row))).casefold():
                 return entry.summary if entry.file == NETWORK else line
     return None
-
-
-def _previous_hash(database: Database, seq: int) -> str:
-    if seq == 1:
-        return format.origin(database.header.id, database.header.public_key)
-    return next((entry.hash for entry in database.entries(seq - 1, seq - 1)), "")
 
 
 def _checked_payload(run: StoredRun, entry: Entry, previous: str) -> tuple[bytes, str | None]:

@@ -7,7 +7,7 @@ from ..errors import CrenelError
 from ..text import inert
 
 type Verdict = Literal["intact", "tampered", "unsealed", "untrusted"]
-type Part = Literal["chain", "files", "signatures", "rekor"]
+type Part = Literal["chain", "files", "signatures", "rekor", "shipped"]
 
 EXIT_CODES: dict[Verdict, int] = {"intact": 0, "tampered": 1, "unsealed": 3, "untrusted": 4}
 
@@ -50,6 +50,19 @@ class Witness:
     """Why the proof could not be checked here; None if it was, and holds."""
 
 
+@dataclass(frozen=True)
+class ShippedCopy:
+    """A shared table's copy of the run, which matches the record as far as it goes."""
+
+    url: str
+    machine: str
+    entries: int
+    attestations: int
+    whole: bool
+    received: str
+    """When its last row arrived, by the server's clock."""
+
+
 @dataclass
 class Report:
     """With a problem, the counts tell how far the check came."""
@@ -72,6 +85,7 @@ class Report:
     """The fingerprint of the key that the record names."""
     trusted: bool = False
     witnesses: tuple[Witness, ...] = ()
+    shipped: ShippedCopy | None = None
     problem: Problem | None = None
 
     @property

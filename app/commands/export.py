@@ -1,0 +1,143 @@
+"""`crenel export`: ship runs to OpenTelemetry or PostgreSQL, or write one as a HAR file."""
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
+
+from ...engine.config.user import user_config
+from ...engine.errors import CrenelError
+from ...engine.export import urls
+from ...engine.export.outbox import Outbox
+from ...engine.export.shipping import counted, ship
+from ...engine.export.target import Target, Unavailable, configured, needing, target
+from ...engine.record import runs
+from ...engine.record.runs import Run
+from ..messages import say
+from ..output import add_run_argument
+from .audit_shipped import add_postgres_option, postgres_url
+
+# A century: for ever, and well within what the server's dates can hold.
+_DAYS_LIMIT = 36500
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_run_argument(parser)
+    add = parser.add_argument
+    add("--har", type=Path, metavar="FILE", help="write the run's HTTP requests as HAR 1.2")
+    add(
+        "--otlp",
+        nargs="?",
+        const="",
+        metavar="URL",
+        help="send spans and events to this collector (default: the configured one, or else "
+        "that of the OTEL_EXPORTER_OTLP_* variables)",
+    )
+    add_postgres_option(parser, "add the audit entries to this database's audit_log")
+    add("--all", action="store_true", help="ship every run")
+    add("--waiting", action="store_true", help="ship the backlog that `crenel status` shows")
+    add("--again", action="store_true", help="send a collector also what it has been sent before")
+    add(
+        "--keep-days",
+        type=_days,
+        metavar="N",
+        help="ship nothing, and set how long the database keeps everyone's runs (at first 30)",
+    )
+
+
+def main(args: Namespace) -> int:
+    _check_usage(args)
+    if args.keep_days:
+        return _set_retention(postgres_url(args.postgres), args.keep_days)
+    targets, code = _targets(args), 0
+    chosen = None if args.waiting else runs.all_runs()[::-1] if args.all else [runs.find(args.run)]
+    if args.har and chosen:
+        _write_har(chosen[0], args.har)
+    for service in targets:
+        try:
+            code = max(code, _ship_all(service, chosen, args.again))
+        except Unavailable as error:
+            say(f"{error}\nWhat has arrived stays, and the same command goes on from there")
+            code = 2
+    return code
+
+
+def _check_usage(args: Namespace) -> None:
+    if "://" in (args.run or ""):
+        raise CrenelError("a URL goes after --otlp or --postgres")
+    if sum((args.run is not None, args.all, args.waiting)) > 1:
+        raise CrenelError("give one of RUN, --all and --waiting")
+    if args.har and (args.all or args.waiting):
+        raise CrenelError("a HAR file holds one run. Name it, in place of --all or --waiting")
+    others = (args.run, args.har, args.all, args.waiting, args.again, args.otlp is not None)
+    if args.keep_days and (args.postgres is None or any(others)):
+        raise CrenelError("--keep-days goes with --postgres alone")
+
+
+def _targets(args: Namespace) -> list[Target]:
+    """Those that are named, or else those that are configured."""
+    config, targets = user_config(), list[Target]()
+    if args.otlp is not None:
+        url = urls.otlp_url(args.otlp or config.otlp or urls.FROM_ENVIRONMENT)
+        targets.append(target("otlp", url, config))
+    if args.postgres is not None:
+        targets.append(target("postgres", postgres_url(args.postgres), config))
+    if not (targets or args.har or (targets := list(configured(config).values()))):
+        raise CrenelError(
+            "give --har FILE, --otlp URL or --postgres URL, or set `export` in your config.yaml"
+        )
+    return targets
+
+
+def _ship_all(service: Target, chosen: list[Run] | None, again: bool) -> int:
+    """None chooses the runs that wait. A run that cannot be shipped holds no other up."""
+    outbox, code = Outbox(service.kind), 0
+    usual = configured(user_config()).get(service.kind)
+    is_usual = usual is not None and usual.key == service.key
+    if not (chosen := outbox.runs() if chosen is None else chosen):
+        say(f"there is no run to ship to {service.shown}")
+        return 0
+    with service.open() as sink:
+        for run in chosen:
+            try:
+                sent, finished = ship(sink, service, run, again=again)
+            except Unavailable:
+                raise
+            except CrenelError as error:
+                say(str(error))
+                code = 2
+                continue
+            more = "" if finished else "; it is still running"
+            say(f"run {run.short_id}: sent {sent} to {service.shown}{more}")
+            if finished and is_usual:
+                outbox.remove(run.id)
+        sink.tidy()
+    if is_usual and not code:
+        outbox.set_problem(None)
+    return code
+
+
+def _write_har(run: Run, file: Path) -> None:
+    from ...engine.export.har import write_har
+
+    counts = write_har(run, file)
+    say(f"wrote {file}: {counted(counts['requests'], 'request')}, with headers and bodies")
+    for kind, name in (("raw", "raw connection"), ("damaged", "damaged line")):
+        if counts[kind]:
+            say(f"left out {counted(counts[kind], name)}")
+
+
+def _set_retention(url: str, days: int) -> int:
+    with needing("postgres"):
+        from ...engine.export.postgres import retention, schema
+        from ...engine.export.postgres.server import connect
+    with connect(url) as server:
+        schema.prepare(server)
+        retention.keep_for(server, days)
+        removed = counted(retention.prune(server), "row")
+    say(f"{server.shown} keeps a run for {counted(days, 'day')}; removed {removed}")
+    return 0
+
+
+def _days(text: str) -> int:
+    if not (text.isdecimal() and len(text) < 9 and 1 <= int(text) <= _DAYS_LIMIT):
+        raise ArgumentTypeError(f"{text[:80]!r} is not a number of days from 1 to {_DAYS_LIMIT}")
+    return int(text)

@@ -1,0 +1,52 @@
+"""What still waits for the configured services."""
+
+from typing import TypedDict
+
+from ..config.user import user_config
+from ..errors import CrenelError
+from ..record.runs import Run
+from .outbox import Outbox
+from .position import shipped_entries
+from .target import KINDS, Configured, Kind, Target, configured
+
+
+class Backlog(TypedDict):
+    service: Kind
+    url: str
+    runs: list[str]
+    entries: int
+    problem: str | None
+
+
+def backlogs(config: Configured) -> list[Backlog]:
+    return list(map(_backlog, configured(config).values()))
+
+
+def is_waiting(run: Run) -> bool:
+    """A service that has been taken out of the configuration holds no run back."""
+    kinds = {kind for kind in KINDS if Outbox(kind).holds(run.id)}
+    try:
+        return bool(kinds and kinds & configured(user_config()).keys())
+    except CrenelError:
+        return True
+
+
+def _backlog(target: Target) -> Backlog:
+    outbox = Outbox(target.kind)
+    runs = outbox.runs()
+    return {
+        "service": target.kind,
+        "url": target.shown,
+        "runs": [run.id for run in runs],
+        "entries": sum(_unshipped(run, target) for run in runs),
+        "problem": outbox.problem() if runs else None,
+    }
+
+
+def _unshipped(run: Run, target: Target) -> int:
+    from ..audit import entries
+
+    try:
+        return max(0, entries.count(run.folder) - shipped_entries(run.folder, target))
+    except CrenelError:
+        return 0

@@ -1,0 +1,129 @@
+"""A run's HTTP requests as a HAR 1.2 file, written in flat memory."""
+
+import re
+from collections import Counter
+from http.client import responses
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl
+
+import orjson
+
+from ..audit.draft import drafting, publish
+from ..record.query import DAMAGE
+from ..record.reader import read
+from ..record.runs import Run
+from ..record.schema import BODY_LIMIT, NETWORK, NetworkEntry
+
+type Json = dict[str, Any]
+
+_BINARY = re.compile(r"\[binary, \d+ bytes\]")
+# Bodies are stored decoded. A reader that meets a coding which it does not know gives up.
+_KNOWN_CODINGS = ("identity", "gzip", "deflate", "br", "zstd")
+
+
+def write_har(run: Run, target: Path) -> Counter[str]:
+    """Counts the `requests` written, and the `raw` connections and `damaged` lines left out."""
+    counts = Counter[str]()
+    about = {
+        "version": "1.2",
+        "creator": {"name": "Crenel", "version": version("crenel")},
+        "comment": f"run_{run.id}. Secrets are redacted, and bodies cut at {BODY_LIMIT} bytes.",
+    }
+    with drafting(target) as file:
+        file.write(b'{"log":%b,"entries":[' % orjson.dumps(about)[:-1])
+        for block in read(run, NETWORK):
+            for line in block.split(b"\n")[:-1]:
+                kind, entry = _convert(line)
+                if entry:
+                    file.write((b",\n" if counts[kind] else b"\n") + entry)
+                counts[kind] += 1
+        file.write(b"\n]}}\n")
+        publish(file, target)
+    return counts
+
+
+def _convert(line: bytes) -> tuple[str, bytes]:
+    try:
+        stored: NetworkEntry = orjson.loads(line)
+        if not stored["url"].startswith(("http://", "https://")):
+            return "raw", b""
+        return "requests", orjson.dumps(_entry(stored))
+    except DAMAGE:
+        return "damaged", b""
+
+
+def _entry(stored: NetworkEntry) -> Json:
+    total = stored["duration_ms"]
+    held = min(stored["decision_trace"].get("held_ms", 0), total)
+    return {
+        "startedDateTime": stored["timestamp"],
+        "time": total,
+        "request": _request(stored),
+        "response": _response(stored),
+        "cache": {},
+        "timings": {"blocked": held, "send": 0, "wait": round(total - held, 1), "receive": 0},
+        "_decision": stored["decision"],
+        "_decisionTrace": stored["decision_trace"],
+        "_spanId": stored["span_id"],
+    }
+
+
+def _request(stored: NetworkEntry) -> Json:
+    headers = stored["request_headers"]
+    query = parse_qsl(stored["url"].partition("?")[2], keep_blank_values=True)
+    request = {
+        "method": stored["method"],
+        "url": stored["url"],
+        **_message(stored, headers, stored["request_size"]),
+        "queryString": [{"name": name, "value": value} for name, value in query],
+    }
+    if stored["request_size"]:
+        request["postData"] = _body(
+            headers, stored["request_body"], stored["request_body_truncated"]
+        )
+    return request
+
+
+def _response(stored: NetworkEntry) -> Json:
+    """Status 0 is how browsers write a request that got no response."""
+    headers, status = stored["response_headers"], stored["status"] or 0
+    cut, size = stored["response_body_truncated"], stored["response_size"]
+    content = _body(headers, stored["response_body"], cut)
+    return {
+        "status": status,
+        "statusText": responses.get(status, ""),
+        **_message(stored, headers, size),
+        "content": {"size": size if cut else len(content["text"].encode()), **content},
+        "redirectURL": _header(headers, "location"),
+        **({"_error": stored["error"]} if stored["error"] else {}),
+    }
+
+
+def _message(stored: NetworkEntry, headers: dict[str, str], size: int) -> Json:
+    """The record keeps no cookie's value."""
+    return {
+        "httpVersion": "HTTP/2" if stored["protocol"] == "HTTP/2" else "HTTP/1.1",
+        "cookies": [],
+        "headers": [_field(name, value) for name, value in headers.items()],
+        "headersSize": -1,
+        "bodySize": size,
+    }
+
+
+def _field(name: str, value: str) -> Json:
+    if name.lower() == "content-encoding" and value.lower() not in _KNOWN_CODINGS:
+        name = f"X-Original-{name}"
+    return {"name": name, "value": value}
+
+
+def _body(headers: dict[str, str], text: str, cut: bool) -> Json:
+    body = {"mimeType": _header(headers, "content-type"), "text": text}
+    if cut and _BINARY.fullmatch(text):
+        return body | {"text": "", "comment": "The body is binary, and was not recorded."}
+    return body | {"comment": "Only the start of the body was recorded."} if cut else body
+
+
+def _header(headers: dict[str, str], wanted: str) -> str:
+    return next((value for name, value in headers.items() if name.lower() == wanted), "")

@@ -1,0 +1,44 @@
+"""A supervisor's whole part in live shipping: it lists its run, and starts the shippers."""
+
+import asyncio
+import os
+import subprocess
+import sys
+from contextlib import suppress
+
+from ..audit.keys import KEY_VARIABLE
+from ..config.settings import Settings
+from ..record.writer import Recorder
+from .outbox import Outbox
+from .target import configured
+
+# A shipper's imports take a core for a moment. A run that is shorter starts it as it ends.
+START_DELAY = 1
+
+
+def ship_live(settings: Settings, recorder: Recorder) -> None:
+    """Call it on the loop as the run begins, and `start_shippers` once it is sealed."""
+    for kind in configured(settings):
+        try:
+            Outbox(kind).add(recorder.run_id)
+        except OSError as error:
+            message = f"this run will not be shipped to {kind}: {error}"
+            recorder.event("warn", "supervisor", "diag.export_failed", message)
+    asyncio.get_running_loop().call_later(START_DELAY, start_shippers, settings)
+
+
+def start_shippers(settings: Settings) -> None:
+    """One that finds another at work ends at once. What fails to start is left in the outbox."""
+    for kind in configured(settings):
+        environment = {**os.environ, "PATH": os.defpath}
+        environment.pop(KEY_VARIABLE, None)
+        with suppress(OSError):
+            subprocess.Popen(
+                [sys.executable, "-I", "-m", f"{__package__}.shipper", kind],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd="/",
+                env=environment,
+                start_new_session=True,
+            )

@@ -1,0 +1,1 @@
+"""Spans and events for OpenTelemetry. Importing these modules needs the `otlp` extra."""

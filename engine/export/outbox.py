@@ -1,0 +1,71 @@
+"""The runs that wait for a configured service: a folder with an empty file for each."""
+
+import fcntl
+import os
+from collections.abc import Generator
+from contextlib import contextmanager, suppress
+
+from .. import paths
+from ..record.metadata import modified
+from ..record.runs import Run, load
+from .target import Kind
+
+
+class Outbox:
+    """It belongs to a kind of service, so that its runs follow when a URL is corrected."""
+
+    def __init__(self, kind: Kind) -> None:
+        self._folder = paths.state_dir() / "outbox" / kind
+        self._problem = self._folder / "problem"
+
+    def add(self, run_id: str) -> None:
+        (paths.make_private(self._folder) / f"run_{run_id}").touch(0o600)
+
+    def remove(self, run_id: str) -> None:
+        (self._folder / f"run_{run_id}").unlink(missing_ok=True)
+
+    def send_to_back(self, run_id: str) -> None:
+        with suppress(FileNotFoundError):
+            os.utime(self._folder / f"run_{run_id}")
+
+    def holds(self, run_id: str) -> bool:
+        return os.path.exists(self._folder / f"run_{run_id}")
+
+    def runs(self) -> list[Run]:
+        """Those that have waited longest come first. Runs that were removed are forgotten."""
+        found: list[Run] = []
+        for mark in sorted(self._folder.glob("run_*"), key=modified):
+            if (folder := paths.runs_dir() / mark.name).is_dir():
+                found.append(load(folder))
+            else:
+                mark.unlink(missing_ok=True)
+        return found
+
+    def problem(self) -> str | None:
+        """Why the last attempt failed."""
+        with suppress(FileNotFoundError):
+            return self._problem.read_text(errors="replace") or None
+        return None
+
+    def set_problem(self, problem: str | None) -> None:
+        with suppress(OSError):
+            if problem:
+                self._problem.write_text(problem, errors="replace")
+            else:
+                self._problem.unlink()
+
+    @contextmanager
+    def serving(self) -> Generator[bool]:
+        """Whether this is the one process that serves the outbox. Its id is then in `shipper`."""
+        with open(self._folder / "shipper", "a") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                yield False
+                return
+            lock.truncate(0)
+            print(os.getpid(), file=lock, flush=True)
+            try:
+                yield True
+            finally:
+                lock.truncate(0)

@@ -1,0 +1,81 @@
+"""Compares a run with its shipped copy: the witness against the owner of the signing key."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ...audit.database import Database, open_database
+from ...audit.report import Damaged, Report, ShippedCopy
+from ...clock import timestamp
+from ...errors import CrenelError
+from ...text import inert
+from .server import Server
+
+# Rows to a query: about a megabyte.
+PAGE = 10_000
+
+_ROWS = """SELECT attestation, seq, coalesce(signature, hash) FROM audit_log
+    WHERE run = %s AND (attestation, seq) > (%s, %s) ORDER BY attestation, seq LIMIT %s"""
+_ARRIVAL = """SELECT min(machine), extract(epoch FROM max(received))::float8
+    FROM audit_log WHERE run = %s"""
+
+
+def compare(server: Server, folder: Path, report: Report) -> None:
+    """Adds what it finds to the report of a run that verified. Raises if there is no copy."""
+    with server.transaction() as cursor:
+        [(machine, received)] = cursor.execute(_ARRIVAL, [report.run_id])
+    if received is None:
+        raise CrenelError(
+            f"{server.shown} holds nothing of run {report.run_id[:8]}, so nothing was compared. "
+            "It was never shipped there, or has expired"
+        )
+    entries = attestations = 0
+    try:
+        for page in _pages(server, report.run_id):
+            # Opened after the page is read, so that a running run is never behind its copy.
+            with open_database(folder) as database:
+                entries = _same_entries(database, page, entries)
+                attestations = _same_attestations(database, page, attestations)
+    except Damaged as damage:
+        report.problem = damage.problem
+        return
+    whole = entries >= report.entries and attestations >= report.attestations
+    report.shipped = ShippedCopy(
+        server.shown, inert(machine), entries, attestations, whole, timestamp(received)
+    )
+
+
+def _pages(server: Server, run_id: str) -> Iterator[list[tuple[Any, ...]]]:
+    after = (-1, 0)
+    while True:
+        with server.transaction() as cursor:
+            page = cursor.execute(_ROWS, [run_id, *after, PAGE]).fetchall()
+        if not page:
+            return
+        yield page
+        after = page[-1][:2]
+
+
+def _same_entries(database: Database, page: list[tuple[Any, ...]], done: int) -> int:
+    shipped = ((seq, hash) for number, seq, hash in page if not number)
+    return _same("entry", shipped, (entry.hash for entry in database.entries(done + 1)), done)
+
+
+def _same_attestations(database: Database, page: list[tuple[Any, ...]], done: int) -> int:
+    shipped = ((number, signature) for number, _, signature in page if number)
+    local = (attestation.signature for attestation in database.attestations(done + 1))
+    return _same("attestation", shipped, local, done)
+
+
+def _same(name: str, shipped: Iterator[tuple[int, str]], local: Iterator[str], done: int) -> int:
+    """Returns how many have matched so far."""
+    for number, value in shipped:
+        done += 1
+        ours, seq = next(local, None), done if name == "entry" else None
+        if number != done:
+            raise Damaged("shipped", f"{name} {done} was removed from the shipped copy", seq)
+        if ours is None:
+            raise Damaged("shipped", f"{name} {done} was shipped, and has since been cut off", seq)
+        if ours != value:
+            raise Damaged("shipped", f"{name} {done} is not the one that was shipped", seq)
+    return done

@@ -1,0 +1,103 @@
+"""Entries and attestations as rows of `audit_log`. No I/O.
+
+All text comes from the record, and so is redacted already. No row holds a header or a body, or
+the salt with which a digest could be guessed at.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import orjson
+
+from ...audit.format import BINDING, Entry
+from ...clock import duration
+from ...record.formats import command_line, is_blocked, span_label
+from ...record.query import DAMAGE
+from ...record.schema import EVENTS, LOGS, METADATA, NETWORK, TRACES, Event, NetworkEntry, Span
+from ...text import clip, inert
+from ..batches import Batch, lines
+
+FILES = (BINDING, METADATA, NETWORK, EVENTS, TRACES)
+"""Those whose bytes are needed. Of the command's output, a row holds only the entry's summary."""
+
+# Characters in one line of a summary: a long URL or command, yet quick to search.
+LINE_LIMIT = 1000
+
+
+class Account(NamedTuple):
+    action: str
+    input_summary: str | None = None
+    output_summary: str | None = None
+    error: str | None = None
+
+
+COLUMNS = (
+    *("run", "machine", "attestation", "seq", "timestamp", "type", "host", "summary"),
+    *Account._fields,
+    *("hash", "signature", "public_key"),
+)
+
+
+def rows(run_id: str, machine: str, batch: Batch) -> Iterator[tuple[object, ...]]:
+    for entry, data in batch.entries:
+        about = (entry.seq, entry.time, entry.type, entry.host or None, entry.summary)
+        yield run_id, machine, 0, *about, *_account(entry, data), entry.hash, None, None
+    for (number, kind, seq, time, signature), head in batch.attestations:
+        about = (seq, time, "attestation", None, f"signs entries 1 to {seq}")
+        yield run_id, machine, number, *about, *Account(kind), head, signature, batch.public_key
+
+
+def _account(entry: Entry, data: bytes) -> Account:
+    if entry.file == LOGS:
+        return Account("console", output_summary=entry.summary)
+    with suppress(*DAMAGE):
+        if entry.file == BINDING:
+            binding = orjson.loads(data)
+            command = command_line(binding["argv"])
+            return Account("run.opened", _text([command]), _text([binding["name"]]))
+        if entry.file == METADATA:
+            return Account("run.sealed", None, _text([f"exit {orjson.loads(data)['exit_code']}"]))
+        if entry.file == NETWORK:
+            return _request(orjson.loads(data))
+        if data:
+            return _events(entry, lines(data)) if entry.file == EVENTS else _spans(lines(data))
+    return Account(entry.type)
+
+
+def _request(request: NetworkEntry) -> Account:
+    sizes = f"{request['request_size']} bytes sent, {request['response_size']} received"
+    result = f"{request['status'] or '-'} in {duration(request['duration_ms'])}, {sizes}"
+    error = request["decision_trace"].get("reason") if is_blocked(request) else request["error"]
+    asked = f"{request['method']} {request['url']}"
+    return Account(f"network.{request['decision']}", _text([asked]), result, _text([error]))
+
+
+def _events(entry: Entry, events: list[Event]) -> Account:
+    """Events that share an entry get a line each."""
+    names = {event["event"] for event in events}
+    failed = (event for event in events if event["level"] in ("warn", "error"))
+    return Account(
+        inert(names.pop()) if len(names) == 1 else entry.type,
+        _text(map(_event_text, events)),
+        None,
+        _text(event["data"].get("reason") or event["msg"] for event in failed),
+    )
+
+
+def _event_text(event: Event) -> str:
+    """A launch's message holds only the start of its command."""
+    launched = event["event"] == "exec.launch" and event["data"].get("argv")
+    return command_line(launched) if launched else event["msg"]
+
+
+def _spans(spans: list[Span]) -> Account:
+    begun = (span_label(span) for span in spans if not span["end"])
+    ended = (span_label(span) for span in spans if span["end"])
+    failed = (span_label(span) for span in spans if span["status"] == "error")
+    return Account("span", _text(begun), _text(ended), _text(failed))
+
+
+def _text(parts: Iterable[str | None]) -> str | None:
+    """Inert, since `psql` prints to a terminal too, and PostgreSQL's text cannot hold a NUL."""
+    return "\n".join(inert(clip(part, LINE_LIMIT)) for part in parts if part) or None

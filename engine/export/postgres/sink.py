@@ -1,0 +1,110 @@
+"""Appends a run to the table, each row exactly once.
+
+The table itself is the position that counts. Each batch is one transaction, which takes the
+run's lock and checks that the table still ends where the batch begins. So it does not matter
+whether a commit's answer is lost, the server is restored, or two machines ship the same run.
+"""
+
+from collections.abc import Generator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from psycopg import errors, sql
+
+from ...audit.entries import hash_of
+from ...audit.files import open_run
+from ...errors import CrenelError
+from ...record.runs import Run
+from ..batches import Batch, batches
+from ..position import Position
+from ..shipping import counted
+from ..target import Target
+from . import retention, rows, schema
+from .server import Cursor, Server, connect
+
+_COPY = sql.SQL("COPY audit_log ({}) FROM STDIN").format(
+    sql.SQL(", ").join(map(sql.Identifier, rows.COLUMNS))
+)
+_LAST_ENTRY = """SELECT seq, hash FROM audit_log WHERE run = %s AND attestation = 0
+    ORDER BY seq DESC LIMIT 1"""
+_LAST_ATTESTATION = """SELECT attestation, signature FROM audit_log
+    WHERE run = %s AND attestation > 0 ORDER BY attestation DESC LIMIT 1"""
+
+
+class End(NamedTuple):
+    """The last entry and attestation that the table has of a run."""
+
+    seq: int
+    hash: str
+    number: int
+    signature: str
+
+
+@contextmanager
+def open_sink(target: Target) -> Generator["Table"]:
+    with connect(target.url) as server:
+        schema.prepare(server)
+        yield Table(server, target.machine)
+
+
+class Table:
+    def __init__(self, server: Server, machine: str) -> None:
+        self._server, self._machine = server, machine
+
+    def ship(self, run: Run, position: Position) -> str:
+        entries = attestations = 0
+        overtaken = True
+        while overtaken:
+            overtaken, (seq, number) = False, self._resume(run)
+            position.save(entries=seq)
+            for batch in batches(run.folder, rows.FILES, seq, number):
+                if overtaken := not self._append(run, batch, seq, number):
+                    break
+                seq, number = batch.seq, batch.number
+                position.save(entries=seq)
+                entries += len(batch.entries)
+                attestations += len(batch.attestations)
+        return f"{counted(entries, 'entry', 'entries')} and {counted(attestations, 'attestation')}"
+
+    def tidy(self) -> None:
+        retention.prune(self._server)
+
+    def _resume(self, run: Run) -> tuple[int, int]:
+        """A hash commits to every entry before it, so the last ones stand for the whole."""
+        with self._server.transaction() as cursor:
+            end = _end(cursor, run.id)
+        with open_run(run.folder) as stored:
+            database = stored.database
+            if database.header.id != run.id:
+                raise CrenelError("its folder holds the record of another run")
+            signed = next(database.attestations(end.number), None)
+            same = not end.seq or hash_of(database, end.seq) == end.hash
+        if not same or (end.number and (not signed or signed.signature != end.signature)):
+            raise CrenelError(
+                f"it is not the record that {self._server.shown} holds, which stays as it is. "
+                f"See `crenel audit {run.short_id} --postgres URL`"
+            )
+        return end.seq, end.number
+
+    def _append(self, run: Run, batch: Batch, seq: int, number: int) -> bool:
+        """Returns False if the table no longer ends with entry `seq` and attestation `number`."""
+        prepared = list(rows.rows(run.id, self._machine, batch))
+        try:
+            with self._server.transaction() as cursor:
+                end = _end(cursor, run.id)
+                if (end.seq, end.number) != (seq, number):
+                    return False
+                with cursor.copy(_COPY) as copy:
+                    for row in prepared:
+                        copy.write_row(row)
+        except errors.DataError as error:
+            raise CrenelError(f"the server refused a row: {error.diag.message_primary}") from None
+        return True
+
+
+def _end(cursor: Cursor, run_id: str) -> End:
+    """Holds the run's lock until the transaction ends."""
+    schema.lock(cursor, run_id)
+    entry = cursor.execute(_LAST_ENTRY, [run_id]).fetchone() or (0, "")
+    attestation = cursor.execute(_LAST_ATTESTATION, [run_id]).fetchone() or (0, "")
+    return End._make(entry + attestation)

@@ -1,0 +1,115 @@
+"""The background process that empties one outbox, and then ends. Its argument is the kind.
+
+It shares nothing with a run but the record's files, so no service can slow a run.
+"""
+
+import os
+import random
+import sys
+import time
+from typing import cast
+
+from ..audit.disk import LOG
+from ..config.user import user_config
+from ..errors import CrenelError
+from ..record.metadata import modified
+from ..record.runs import Run
+from .outbox import Outbox
+from .shipping import ship
+from .target import Kind, Sink, Target, Unavailable, configured
+
+# Seconds between two looks at a running run: as often as it is signed.
+POLL = 2
+# After a failure the wait doubles up to this many seconds.
+LONGEST_WAIT = 16
+# With no run left running, a service gets this many seconds: enough for it to restart.
+PATIENCE = 120
+# Runs and their dashboards get the processor first.
+NICENESS = 10
+
+
+class Shipper:
+    def __init__(self, kind: Kind) -> None:
+        self._kind: Kind = kind
+        self._outbox = Outbox(kind)
+        self._faulty: dict[str, str] = {}
+        # For each running run, when its chain had last changed as it was shipped.
+        self._seen: dict[str, float] = {}
+
+    def serve(self) -> None:
+        """A run that ends just as the lock is let go finds it taken, so this looks again."""
+        while self._waiting():
+            with self._outbox.serving() as alone:
+                if not (alone and self._empty_outbox()):
+                    return
+
+    def _empty_outbox(self) -> bool:
+        """Returns False when it gives up."""
+        wait, needed_at = 1, time.monotonic()
+        while runs := self._waiting():
+            running = any(run.state == "running" for run in runs)
+            if running:
+                needed_at = time.monotonic()
+            try:
+                if not (target := configured(user_config()).get(self._kind)):
+                    return False
+                self._round(target, runs)
+            except Unavailable as error:
+                self._outbox.set_problem(str(error))
+                if not running and time.monotonic() - needed_at > PATIENCE:
+                    return False
+                # Machines that lost a service together should not come back together.
+                time.sleep(wait * random.uniform(0.5, 1))
+                wait = min(2 * wait, LONGEST_WAIT)
+            except Exception as error:
+                self._outbox.set_problem(
+                    str(error) if isinstance(error, CrenelError) else _bug(error)
+                )
+                return False
+            else:
+                self._outbox.set_problem(next(iter(self._faulty.values()), None))
+                wait, needed_at = 1, time.monotonic()
+                time.sleep(POLL if running else 0)
+        return True
+
+    def _waiting(self) -> list[Run]:
+        return [run for run in self._outbox.runs() if run.id not in self._faulty]
+
+    def _round(self, target: Target, runs: list[Run]) -> None:
+        """The service is connected to only while there is something for it."""
+        if due := [run for run in runs if self._is_due(run)]:
+            with target.open() as sink:
+                if sum(self._ship(sink, target, run) for run in due):
+                    sink.tidy()
+
+    def _is_due(self, run: Run) -> bool:
+        return run.state != "running" or self._seen.get(run.id) != modified(run.folder / LOG)
+
+    def _ship(self, sink: Sink, target: Target, run: Run) -> bool:
+        """Returns whether the run is finished with. One that fails holds no other up."""
+        changed_at = modified(run.folder / LOG)
+        try:
+            _, finished = ship(sink, target, run)
+        except Unavailable:
+            self._outbox.send_to_back(run.id)
+            raise
+        except CrenelError as error:
+            # A run that was caught in the act of closing its database gets another look.
+            if run.state != "running":
+                self._faulty[run.id] = str(error)
+            return False
+        self._seen[run.id] = changed_at
+        if finished:
+            self._outbox.remove(run.id)
+            del self._seen[run.id]
+        return finished
+
+
+def _bug(error: Exception) -> str:
+    """Its text could hold a password."""
+    return f"the shipper failed with {type(error).__name__}. Try `crenel export --waiting`"
+
+
+if __name__ == "__main__":
+    os.nice(NICENESS)
+    Shipper(cast(Kind, sys.argv[1])).serve()

@@ -1,0 +1,37 @@
+"""Ships one run to one service, for the `export` command and the background shipper alike."""
+
+from ..audit.report import Damaged
+from ..errors import CrenelError
+from ..record.query import DAMAGE
+from ..record.runs import Run, load
+from ..record.schema import FORMAT
+from .position import holding
+from .target import Sink, Target, Unavailable
+
+
+def ship(sink: Sink, target: Target, run: Run, *, again: bool = False) -> tuple[str, bool]:
+    """What was sent, in words, and whether the run has ended and so is shipped for good.
+
+    Raises Unavailable for the service's fault, and any other CrenelError for this run's.
+    """
+    try:
+        with holding(run.folder, target) as position:
+            run = load(run.folder)
+            if run.metadata["format"] > FORMAT:
+                raise CrenelError(run.problem)
+            if again:
+                position.reset()
+            return sink.ship(run, position), run.state != "running"
+    except Unavailable:
+        raise
+    except Damaged as damage:
+        problem = f"{damage}. See `crenel audit {run.short_id}`"
+    except (CrenelError, OSError) as error:
+        problem = str(error)
+    except DAMAGE:
+        problem = "its record holds a line that Crenel did not write"
+    raise CrenelError(f"run {run.short_id} was not shipped: {problem}")
+
+
+def counted(count: int, one: str, many: str = "") -> str:
+    return f"{count} {one if count == 1 else many or one + 's'}"

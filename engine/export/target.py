@@ -1,0 +1,96 @@
+"""A service that runs are shipped to."""
+
+import os
+import socket
+from collections.abc import Generator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import TYPE_CHECKING, Literal, Protocol
+
+from ..errors import CrenelError
+from ..record.runs import Run
+from ..text import inert
+from . import urls
+
+if TYPE_CHECKING:
+    from .position import Position
+
+type Kind = Literal["otlp", "postgres"]
+
+KINDS: tuple[Kind, ...] = ("otlp", "postgres")
+
+
+class Unavailable(CrenelError):
+    """The service cannot be reached, or refuses. No run is at fault."""
+
+
+class MissingExtra(CrenelError):
+    """Trying again will not help."""
+
+
+class Sink(Protocol):
+    def ship(self, run: Run, position: "Position") -> str:
+        """Sends what the run holds now and the service lacks. Returns what was sent, in words."""
+        ...
+
+    def tidy(self) -> None:
+        """What is done now and then, after shipping."""
+
+
+class Configured(Protocol):
+    """The `export` section of the user's file."""
+
+    @property
+    def otlp(self) -> str | None: ...
+    @property
+    def postgres(self) -> str | None: ...
+    @property
+    def machine(self) -> str | None: ...
+
+
+@dataclass(frozen=True)
+class Target:
+    kind: Kind
+    url: str = field(repr=False)
+    machine: str
+
+    @property
+    def shown(self) -> str:
+        """Safe for messages and files."""
+        if self.url != urls.FROM_ENVIRONMENT:
+            return urls.shown(self.url)
+        given = (os.environ.get(f"OTEL_EXPORTER_OTLP_{part}ENDPOINT") for part in ("TRACES_", ""))
+        return urls.shown(next(filter(None, given), "the local collector"))
+
+    @property
+    def key(self) -> str:
+        """Names the service, and outlasts a change of password."""
+        return f"{self.kind}-{sha256(os.fsencode(self.shown.rstrip('/'))).hexdigest()[:12]}"
+
+    def open(self) -> AbstractContextManager[Sink]:
+        with needing(self.kind):
+            if self.kind == "otlp":
+                from .otlp.sink import open_sink
+            else:
+                from .postgres.sink import open_sink
+        return open_sink(self)
+
+
+def target(kind: Kind, url: str, config: Configured) -> Target:
+    return Target(kind, url, inert(config.machine or socket.gethostname()))
+
+
+def configured(config: Configured) -> dict[Kind, Target]:
+    return {kind: target(kind, url, config) for kind in KINDS if (url := getattr(config, kind))}
+
+
+@contextmanager
+def needing(extra: Kind) -> Generator[None]:
+    """For a block that imports what the extra installs."""
+    try:
+        yield
+    except ImportError as error:
+        name = "OpenTelemetry" if extra == "otlp" else "PostgreSQL"
+        install = f"pip install 'crenel[{extra}]'"
+        raise MissingExtra(f"{name} needs an extra. Install it with: {install}") from error
