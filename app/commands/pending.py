@@ -13,7 +13,7 @@ from ..messages import say
 from ..output import add_output_option, add_run_argument, print_json, print_table
 from .answering import destination_of
 
-HEADER = ("RUN ID", "DESTINATION", "STATE", "COUNT", "LEFT", "REQUEST")
+HEADER = ("RUN ID", "DESTINATION", "STATE", "COUNT", "LEFT", "REQUEST", "CLAIMED CAUSE")
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -63,4 +63,5 @@ def _row(run: runs.Run, question: Question) -> tuple[str, ...]:
         str(question["count"]),
         "—" if question["state"] == "denied" else f"{left}s",
         "raw TCP" if question["kind"] == "tcp" else f"{question['method']} {question['path']}",
+        " → ".join(question["cause"]) or "—",
     )

@@ -5,13 +5,14 @@ from pathlib import Path
 
 from .. import paths
 from ..errors import CrenelError
+from ..policy.local import LocalRule
 from ..policy.located import located
 from ..policy.policy import Policy
 from ..policy.rules import Rule, parse_rule
 from ..policy.words import split_words, unknown
-from . import values
+from . import local_rules, values
 from .files import read_lines
-from .statements import Statement, Use, statement_from
+from .statements import Statement, Use, statement_in
 
 _BUILTIN = Path(__file__).parent / "builtin"
 # Real fragments nest two or three deep.
@@ -40,20 +41,29 @@ class Expansion:
     """All that some statements come to. A fragment counts once, however often it is used."""
 
     def __init__(self, statements: Iterable[Statement], writable: Sequence[Path]) -> None:
-        """`writable` are the folders that a sandbox can write: no tool is run from them."""
+        """`writable` are the folders that a sandbox can write, the workspace first. No tool is run
+        from them, nor from those that the rules add."""
         self.env: list[values.Variable] = []
         self.files: dict[Path, str] = {}
         self.notes: list[str] = []
         self._rules: list[Rule] = []
         self._used: list[str] = []
-        self._writable = writable
+        self._local: list[LocalRule] = []
+        self._toolchains: list[tuple[int, str, str]] = []
+        self._workspace = writable[0] if writable else None
         for statement in statements:
             self._add(statement, depth=0)
-        self.policy = Policy(self._rules, self._used)
+        added = [mount.source for mount in local_rules.allowed(self._local) if not mount.read_only]
+        for position, toolchain, origin in reversed(self._toolchains):
+            with located(origin):
+                self._rules[position:position] = self._ask(toolchain, origin, [*writable, *added])
+        self.policy = Policy(self._rules, self._used, self._local)
 
     def _add(self, statement: Statement, depth: int) -> None:
         if isinstance(statement, Rule):
             self._rules.append(statement)
+        elif isinstance(statement, LocalRule):
+            self._local.append(statement)
         elif depth == DEPTH_LIMIT:
             raise CrenelError(f"{statement.origin}: fragments nest at most {DEPTH_LIMIT} deep")
         elif statement.name not in self._used:
@@ -63,8 +73,9 @@ class Expansion:
     def _include(self, name: str, file: Path, depth: int) -> None:
         for number, line in enumerate(read_lines(file), 1):
             origin = name if file.is_relative_to(_BUILTIN) else f"{file}:{number}"
+            source = values.Source(origin, file.parent, self._workspace)
             with located(origin):
-                statement = self._read(split_words(line), values.Source(origin, file.parent))
+                statement = self._read(split_words(line), source)
             if statement:
                 self._add(statement, depth + 1)
 
@@ -77,18 +88,18 @@ class Expansion:
             case ["note", text]:
                 self.notes.append(text)
             case ["registry", toolchain]:
-                self._ask(toolchain, source.origin)
+                self._toolchains.append((len(self._rules), toolchain, source.origin))
             case ["env" | "note" | "registry" as directive, *_]:
                 raise CrenelError(f"{directive} takes one word. Put it in quotes")
             case _:
-                return statement_from(words, source.origin)
+                return statement_in(words, source)
         return None
 
-    def _ask(self, toolchain: str, origin: str) -> None:
+    def _ask(self, toolchain: str, origin: str, writable: Sequence[Path]) -> list[Rule]:
         from .registries.cache import registries_of
 
-        found = registries_of(toolchain, self._writable)
-        self._rules += (parse_rule(line, origin) for line in found.rules)
-        self.env += (values.Variable(*pair) for pair in found.env.items())
+        found = registries_of(toolchain, writable)
+        self.env[:0] = (values.Variable(*pair) for pair in found.env.items())
         self.files |= {Path(name): text for name, text in found.files.items()}
         self.notes += (f"{origin}: {note}" for note in found.notes)
+        return [parse_rule(line, origin) for line in found.rules]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ..errors import CrenelError
+from ..export import urls
 from ..record.schema import LEVELS
 from . import statements, values
 from .values import Source
@@ -78,6 +79,9 @@ KEYS = {key.name: key for key in (
     Key("approver", values.word, "words", user_only=True),
     Key("upstream_proxy", values.proxy_url, user_only=True),
     Key("upstream_ca", values.existing_path, user_only=True),
+    Key("export.otlp", lambda text, _: urls.otlp_setting(text), user_only=True),
+    Key("export.postgres", lambda text, _: urls.postgres_url(text), user_only=True),
+    Key("export.machine", values.run_name, user_only=True),
     Key("signing_key", values.path, user_only=True),
     Key("trusted_keys", values.public_key, "list", user_only=True),
 )}

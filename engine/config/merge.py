@@ -7,6 +7,7 @@ from typing import Any
 
 from ..errors import CrenelError
 from ..project import Project
+from . import local_rules
 from .fragments import Expansion
 from .keys import KEYS
 from .layers import Layer
@@ -27,12 +28,15 @@ def merge(project: Project, layers: Sequence[Layer]) -> Settings:
             given[key.field] = found[0] if key.shape == "one" else (*earlier, *found)
     mounts = {mount.target: mount for mount in given.get("mounts", ())}
     expansion = Expansion(given.get("policy", ()), _writable(project, mounts.values()))
+    allowed, absent = local_rules.mounts_for(expansion.policy.local, project.workspace)
+    mounts = {mount.target: mount for mount in allowed} | mounts
     env, unset = _environment([*expansion.env, *given.get("env", ())])
+    uncopied = [f"{name} is not set, so it is not copied" for name in unset]
     given |= {
         "policy": expansion.policy,
         "env": env,
         "files": expansion.files,
-        "notes": (*expansion.notes, *(f"{name} is not set, so it is not copied" for name in unset)),
+        "notes": (*expansion.notes, *absent, *uncopied),
         "mounts": tuple(mounts.values()),
         "ports": tuple(dict(given.get("ports", ())).items()),
         "add_hosts": dict(given.get("add_hosts", ())),

@@ -60,6 +60,9 @@ class Settings:
     upstream_proxy: str | None = None
     upstream_ca: Path | None = None
     signing_key: Path | None = None
+    otlp: str | None = field(default=None, repr=False)
+    postgres: str | None = field(default=None, repr=False)
+    machine: str | None = None
     keep_days: int = 14
     keep_runs: int = 200
     max_run_mb: int = 10_000

@@ -1,11 +1,13 @@
-"""A line of policy as a user writes it: a `net` rule, or `use` and a fragment's name."""
+"""A line of policy as a user writes it: a rule, or `use` and a fragment's name."""
 
 import re
 from dataclasses import dataclass
 
 from ..errors import CrenelError
+from ..policy.local import SUBJECTS, LocalRule
 from ..policy.rules import Rule, rule_from
 from ..policy.words import split_words
+from .local_rules import local_rule
 from .values import Source
 
 
@@ -19,16 +21,27 @@ class Use:
         return f"use {self.name}"
 
 
-type Statement = Rule | Use
+type Statement = Rule | LocalRule | Use
 
 
 def statement(line: str, source: Source) -> Statement | None:
     """None for a blank line or a comment."""
     words = split_words(line)
-    return statement_from(words, source.origin) if words else None
+    return statement_in(words, source) if words else None
+
+
+def statement_in(words: list[str], source: Source) -> Statement:
+    if words[0].lower() in SUBJECTS:
+        return local_rule(words, source)
+    return statement_from(words, source.origin)
+
+
+def describe(line: Statement) -> str:
+    return line.described if isinstance(line, LocalRule) else line.text
 
 
 def statement_from(words: list[str], origin: str) -> Statement:
+    """A `net` or `use` line."""
     if words[0].lower() != "use":
         return rule_from(words, origin)
     if len(words) != 2 or not re.fullmatch(r"\w[\w.-]{0,63}(/\w[\w.-]{0,63}){0,3}", words[1]):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .. import paths
+from ..policy.local import LocalRule
 from ..text import inert
 from .files import read_bytes
 from .keys import KEYS
@@ -90,6 +91,8 @@ def _digest(content: bytes, layer: Layer, workspace: Path) -> str:
     """Paths within the workspace count as relative, so every checkout has the same digest."""
     dockerfiles = layer.get("dockerfile", [])
     places = [*(file.path for file in dockerfiles), *(m.source for m in layer.get("mounts", ()))]
+    rules = (line for line in layer.get("policy", ()) if isinstance(line, LocalRule))
+    places += [rule.base for rule in rules if rule.base]
     parts = [content, *(file.content for file in dockerfiles)]
     parts += [bytes(p.relative_to(workspace) if p.is_relative_to(workspace) else p) for p in places]
     return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()

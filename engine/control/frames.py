@@ -24,12 +24,21 @@ class Blocked(TypedDict):
     reason: str
 
 
+class Local(TypedDict):
+    files: dict[str, int]
+    """How many of the workspace's were created, changed and deleted."""
+    refused: list[Blocked]
+    """Commands and uses of files. `destination` says what was tried."""
+    warnings: list[str]
+
+
 class Ending(TypedDict):
     exit_code: int
     duration_ms: float
     error: str | None
     record_failure: str | None
     blocked: list[Blocked]
+    local: Local
 
 
 def pack(kind: bytes, payload: bytes) -> bytes:

@@ -29,6 +29,8 @@ class Question(TypedDict):
     """Both in seconds since the epoch."""
     wildcard: str | None
     """The wildcard that may be offered, such as `*.example.test`."""
+    cause: list[str]
+    """What the sandbox claims is behind the first request, outermost first: short and redacted."""
 
 
 class Answer(TypedDict):

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from .local import LocalRule
 from .request import Request
 from .rules import Rule
 from .targets import Target, patterns_over
@@ -61,8 +62,15 @@ class _HostRules:
 class Policy:
     """Immutable. A decision costs a few look-ups, however many rules are about other things."""
 
-    def __init__(self, rules: Iterable[Rule] = (), fragments: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        rules: Iterable[Rule] = (),
+        fragments: Iterable[str] = (),
+        local: Iterable[LocalRule] = (),
+    ) -> None:
         self.rules = tuple(rules)
+        self.local = tuple(local)
+        """The `fs` and `exec` rules, which the sandbox applies."""
         self.fragments = tuple(fragments)
         self._hosts: dict[str, _HostRules] = {}
         for position, rule in enumerate(self.rules):
@@ -70,7 +78,7 @@ class Policy:
                 self._hosts.setdefault(target.host, _HostRules()).add((position, target, rule))
 
     def with_rules(self, rules: Iterable[Rule]) -> "Policy":
-        return Policy((*self.rules, *rules), self.fragments)
+        return Policy((*self.rules, *rules), self.fragments, self.local)
 
     def decide(self, request: Request) -> Verdict:
         """Deny wins over allow, and allow over mute.

@@ -1,7 +1,9 @@
 """What the sandbox asks for, in the form that rules are matched against."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
+
+from ..record.cause import Cause
 
 type Kind = Literal["http", "tcp"]
 
@@ -15,6 +17,8 @@ class Request:
     method: str = ""
     path: str = ""
     """As sent, without the query. Method and path are empty for raw TCP."""
+    cause: Cause | None = field(default=None, compare=False)
+    """For people and the record. No rule reads it."""
 
     @property
     def destination(self) -> str:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from ..errors import CrenelError
 from .hosts import wildcard_for
+from .local import SUBJECTS
 from .located import located
 from .request import Request
 from .targets import Target
@@ -48,11 +49,8 @@ def parse_rule(line: str, origin: str) -> Rule:
 
 def rule_from(words: list[str], origin: str) -> Rule:
     subject = words[0].lower() if words else ""
-    if subject in ("fs", "exec"):
-        raise CrenelError(
-            f"{subject} rules are not enforced by this version of Crenel, so it does not accept "
-            "them. Remove the line"
-        )
+    if subject in SUBJECTS:
+        raise CrenelError(f"only a net rule fits here. {subject} rules go in `policy` or --rule")
     if subject != "net" or len(words) < 3:
         raise CrenelError('this is not a rule. One looks like: net allow_http "example.test"')
     action, host, rest = words[1].lower(), words[2], words[3:]

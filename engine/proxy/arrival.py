@@ -11,6 +11,7 @@ from ..errors import CrenelError
 from ..policy.hosts import normalise
 from ..policy.request import Request
 from ..policy.rules import rule_line
+from ..record.cause import Cause
 from . import heads, pipe, replies
 from .channel import Channel
 from .ledger import Entry
@@ -37,7 +38,8 @@ _NOT_A_PROXY_REQUEST = (
 
 
 class Arrival:
-    def __init__(self, services: Services, channel: Channel) -> None:
+    def __init__(self, services: Services, channel: Channel, cause: Cause | None) -> None:
+        self._cause = cause
         self._services = services
         self._ledger = services.ledger
         self._channel = channel
@@ -119,7 +121,7 @@ class Arrival:
         """Serves requests until the connection closes, or returns where a CONNECT asks to go."""
         peer = Peer(self._channel, serves=True, http2=http2)
         pool = Pool(self._services.dialler, self._services.spares, http2=http2)
-        caller = Caller(self._services, peer, pool, self._server_name)
+        caller = Caller(self._services, peer, pool, self._server_name, self._cause)
         closed = asyncio.Event()
         tunnel: Target | None = None
 
@@ -148,7 +150,7 @@ class Arrival:
         return tunnel
 
     async def _relay(self, target: Target) -> None:
-        entry = Entry.raw(self._ledger, _raw(target))
+        entry = Entry.raw(self._ledger, _raw(target, self._cause))
         try:
             passes = entry.ask()
             if passes is None:
@@ -186,7 +188,7 @@ class Arrival:
         return self._ledger.gate.policy.decide(request).action == "allow"
 
     def _refuse(self, target: Target, guard: str, reason: str) -> None:
-        entry = Entry.raw(self._ledger, _raw(target))
+        entry = Entry.raw(self._ledger, _raw(target, self._cause))
         entry.refuse(guard, reason)
         entry.finish()
 
@@ -196,5 +198,5 @@ class Arrival:
         self._ledger.recorder.event("warn", "mitm", "net.malformed", message)
 
 
-def _raw(target: Target) -> Request:
-    return Request(target.host, target.port, "tcp")
+def _raw(target: Target, cause: Cause | None = None) -> Request:
+    return Request(target.host, target.port, "tcp", cause=cause)

@@ -44,9 +44,11 @@ class Entry:
     def __init__(self, ledger: Ledger, request: Request, url: str, protocol: str) -> None:
         self._ledger = ledger
         self.request = request
-        span = OpenSpan("network/request", ledger.parent_span)
+        cause = request.cause
+        span = OpenSpan("network/request", cause.span if cause else ledger.parent_span)
         method = request.method or "TCP"
         self.exchange = Exchange(span, method, url, request.host, request.port, protocol)
+        self.exchange.process = cause.process if cause else None
         self.sent, self.received = Capture(), Capture()
         self.finished = False
         self._held: asyncio.Future[Decision] | None = None

@@ -8,6 +8,7 @@ from contextlib import suppress
 from ..config.settings import Settings
 from ..control.messages import InFlight
 from ..policy.hosts import normalise
+from ..record.cause import Cause
 from ..record.writer import Recorder
 from . import lean as lean
 from .arrival import Arrival
@@ -45,7 +46,9 @@ class Proxy:
         dialler = Dialler(settings, gate, contexts, self._channels)
         self._services = Services(self._ledger, contexts, dialler)
 
-    async def serve(self, client: socket.socket, dialled: tuple[str, int] | None) -> None:
+    async def serve(
+        self, client: socket.socket, dialled: tuple[str, int] | None, cause: Cause | None = None
+    ) -> None:
         """Serves one accepted connection until it ends. `dialled` is the address that the program
         connected to, or None if that was the proxy itself."""
         if self._closed:
@@ -58,7 +61,7 @@ class Proxy:
         await asyncio.get_running_loop().connect_accepted_socket(lambda: channel, client)
         try:
             await asyncio.wait(
-                [self._services.spawn(Arrival(self._services, channel).serve(target))]
+                [self._services.spawn(Arrival(self._services, channel, cause).serve(target))]
             )
             await channel.until_lost()
         finally:

@@ -13,6 +13,7 @@ from mitmproxy import http
 from mitmproxy.proxy.layers.http._base import HttpEvent
 
 from ..policy.request import Request
+from ..record.cause import Cause
 from ..text import inert
 from . import heads, pipe, replies
 from .chain import turned_away
@@ -40,6 +41,7 @@ class Caller:
     peer: Peer
     pool: Pool
     server_name: str | None
+    cause: Cause | None
 
 
 class Stream:
@@ -58,7 +60,7 @@ class Stream:
         path = request.data.path.decode(errors="backslashreplace")
         self._entry = Entry(
             caller.services.ledger,
-            Request(target.host, target.port, "http", method, path.partition("?")[0]),
+            Request(target.host, target.port, "http", method, path.partition("?")[0], caller.cause),
             f"{target.scheme}://{target.authority}{path}",
             "HTTP/2" if caller.peer.http2 else "HTTP/1.1",
         )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from .schema import BODY_LIMIT, DecisionTrace, Outcome
+from .schema import BODY_LIMIT, DecisionTrace, Outcome, ProcessName
 from .spans import OpenSpan
 
 # Redaction looks past the cut, so that a secret which straddles it is still found.
@@ -37,3 +37,4 @@ class Exchange:
     error: str | None = None
     request: Message = field(default_factory=Message)
     response: Message = field(default_factory=Message)
+    process: ProcessName | None = None

@@ -6,8 +6,11 @@ from typing import Any
 
 from ..clock import duration
 from ..control.messages import InFlight
-from ..text import inert
+from ..text import clip, inert
 from .schema import Event, NetworkEntry, Span
+
+# An agent's commands come with kilobytes of preamble. The span's attributes have the rest.
+COMMAND_IN_LABEL = 200
 
 
 def time_of_day(stamp: str) -> str:
@@ -60,6 +63,8 @@ def decision_line(entry: NetworkEntry) -> str:
 def decision_details(entry: NetworkEntry) -> Iterator[str]:
     """Why the request went as it did, one indented line a fact."""
     trace: dict[str, Any] = dict(entry["decision_trace"])
+    if process := entry.get("process"):
+        trace["process"] = f"{process['command']} (pid {process['pid']})"
     for name, value in trace.items():
         if name.endswith("_ms"):
             value = duration(value)
@@ -85,7 +90,7 @@ def span_label(span: Span) -> str:
     if "url" in attributes:
         about = f"{attributes.get('method', '')} {request_target(attributes['url'])}"
     else:
-        about = command_line(attributes.get("argv", []))
+        about = clip(command_line(attributes.get("argv", [])), COMMAND_IN_LABEL)
     return inert(f"{span['name']} {about.strip()}".rstrip())
 
 
@@ -96,6 +101,8 @@ def span_line(span: Span, live: bool) -> str:
     line = f"{span_label(span)} ({duration(span['duration_ms'])})"
     if span["attributes"].get("decision") in ("denied", "muted"):
         return f"{line} blocked"
+    if code := span["attributes"].get("exit_code"):
+        return inert(f"{line} exited {code}")
     return f"{line} failed" if span["status"] == "error" else line
 
 

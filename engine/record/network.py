@@ -14,7 +14,7 @@ _BINARY_SHARE = 0.1
 def network_entry(exchange: Exchange, end: float, redactor: Redactor) -> NetworkEntry:
     request_body, request_cut = _body(exchange.request, redactor)
     response_body, response_cut = _body(exchange.response, redactor)
-    return {
+    entry: NetworkEntry = {
         "timestamp": timestamp(exchange.span.start),
         "span_id": exchange.span.id,
         "method": redactor.text(exchange.method),
@@ -36,6 +36,9 @@ def network_entry(exchange: Exchange, end: float, redactor: Redactor) -> Network
         "response_size": exchange.response.size,
         "response_body_truncated": response_cut,
     }
+    if exchange.process:
+        entry["process"] = exchange.process
+    return entry
 
 
 def _headers(message: Message, redactor: Redactor) -> dict[str, str]:

@@ -2,43 +2,45 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 
 from .. import paths
 from ..config.settings import Mount, Settings
 from ..errors import CrenelError
-from ..project import Project
-from . import places
+from . import fs_rules, places
 
 _KERNEL = (Path("/proc"), Path("/sys"), Path("/dev"))
 
 
 def plan(
-    settings: Settings, system: Sequence[Mount], own: Sequence[Mount], live: Path
+    settings: Settings, system: Sequence[Mount], own: Sequence[Mount], live: Path, git: list[Path]
 ) -> list[Mount]:
-    """Outer mounts first. `system` are the back end's; `own` are Crenel's, shown as they are."""
-    given = [*_project_mounts(settings.project), *settings.mounts]
+    """Outer mounts first. `system` are the back end's; `own` are Crenel's, shown as they are.
+
+    `git` are the files and folders that the host's git obeys.
+    """
+    writable = (Mount(folder, folder, read_only=False) for folder in settings.project.folders)
+    given = [*writable, *settings.mounts]
     for mount in given:
-        _check(mount)
+        check_mount(mount)
     shown = [*system, *given]
-    covers = _covers(live)
+    covers = _covers(live, mode=paths.PRIVATE)
     guards = [
-        *(
-            guard
-            for path in _locked(settings.project)
-            for guard in _cover(path, path, given, False)
-        ),
+        *(guard for path in (*_locked(), *git) for guard in _cover(path, path, given, False)),
         *(
             guard
             for path in _hidden(settings)
             for guard in _cover(path, covers[path.is_dir()], shown, True)
         ),
     ]
-    pins = [pin for guard in guards for pin in _pins(guard.target, given)]
+    refusing = _covers(live / "refusing", mode=0)
+    for path in fs_rules.denied_paths(settings, shown):
+        guards += _cover(path, refusing[path.is_dir()], shown, True)
+    pins = {pin for guard in guards for pin in _pins(guard.target, given)}
     by_target = {mount.target: mount for mount in (*system, *own, *pins, *given, *guards)}
-    sealed = [guard.target for guard in guards if guard.source == covers[True]]
-    locked = [guard.target for guard in guards]
+    sealed = {guard.target for guard in guards if guard.source in (covers[True], refusing[True])}
+    locked = {guard.target for guard in guards}
     return [
         mount
         for target, mount in sorted(by_target.items())
@@ -54,13 +56,7 @@ def check_workspace(workspace: Path) -> None:
         )
 
 
-def _project_mounts(project: Project) -> Iterator[Mount]:
-    yield Mount(project.workspace, project.workspace, read_only=False)
-    if project.git_dir and (project.workspace / ".git").is_file():
-        yield Mount(project.git_dir, project.git_dir, read_only=False)
-
-
-def _check(mount: Mount) -> None:
+def check_mount(mount: Mount) -> None:
     if any(map(mount.source.is_relative_to, (paths.state_dir(), paths.config_dir()))):
         raise CrenelError(f"{mount.source} is Crenel's own, and no sandbox may see it")
     if mount.source == Path("/") or mount.source in _KERNEL or _below(mount.source, _KERNEL[:2]):
@@ -69,19 +65,15 @@ def _check(mount: Mount) -> None:
         raise CrenelError(f"nothing can be mounted at {mount.target}. Choose another target")
 
 
-def _below(path: Path, folders: Iterable[Path]) -> bool:
-    return any(path != folder and path.is_relative_to(folder) for folder in folders)
+def _below(path: Path, folders: Container[Path]) -> bool:
+    return any(parent in folders for parent in path.parents)
 
 
-def _locked(project: Project) -> list[Path]:
-    """What the host would run: Crenel itself, and git's hooks and configuration."""
+def _locked() -> list[Path]:
+    """What the host would run: Crenel itself."""
     source = Path(__file__).parents[2]
     found = [Path(sys.prefix), Path(sys.base_prefix)]
     found += [source / name for name in ("app", "engine", "widgets")]
-    if project.git_dir:
-        found += [project.git_dir / "hooks", project.git_dir / "config"]
-    if (project.workspace / ".git").is_file():
-        found.append(project.workspace / ".git")
     return [path.resolve() for path in found if path.exists()]
 
 
@@ -95,16 +87,19 @@ def _hidden(settings: Settings) -> list[Path]:
     return [*folders, *filter(Path.exists, key), *(path for path in sockets if path.is_socket())]
 
 
-def _covers(live: Path) -> dict[bool, Path]:
+def _covers(folder: Path, mode: int) -> dict[bool, Path]:
     """An empty folder and an empty file, by whether they cover a folder."""
-    (live / "blank").touch()
-    return {True: paths.make_private(live / "empty"), False: live / "blank"}
+    (paths.make_private(folder) / "empty").mkdir(mode, exist_ok=True)
+    (folder / "blank").touch(mode & 0o666)
+    return {True: folder / "empty", False: folder / "blank"}
 
 
 def _cover(path: Path, cover: Path, mounts: Sequence[Mount], everywhere: bool) -> Iterator[Mount]:
     for mount in mounts:
         if (everywhere or not mount.read_only) and path.is_relative_to(mount.source):
-            yield Mount(cover, mount.target / path.relative_to(mount.source), read_only=True)
+            target = mount.target / path.relative_to(mount.source)
+            if _shown_by(mount, target, mounts):
+                yield Mount(cover, target, read_only=True)
 
 
 def _pins(target: Path, mounts: Sequence[Mount]) -> Iterator[Mount]:
@@ -112,4 +107,11 @@ def _pins(target: Path, mounts: Sequence[Mount]) -> Iterator[Mount]:
     for mount in mounts:
         if not mount.read_only and target.is_relative_to(mount.target):
             for folder in target.relative_to(mount.target).parents[:-1]:
-                yield Mount(mount.source / folder, mount.target / folder, read_only=False)
+                if _shown_by(mount, mount.target / folder, mounts):
+                    yield Mount(mount.source / folder, mount.target / folder, read_only=False)
+
+
+def _shown_by(mount: Mount, target: Path, mounts: Sequence[Mount]) -> bool:
+    """Whether no mount further in takes the place of `mount` at `target`."""
+    between = {target, *target.parents} - {mount.target, *mount.target.parents}
+    return all(other.target not in between for other in mounts)

@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from .. import paths
 from ..config.settings import BackendName, Mount, Settings
 from ..errors import CrenelError
-from . import furnishing, layout, places
+from . import fs_rules, furnishing, layout, places
 from .backend import Backend, Unavailable
 from .environment import environment
+from .git.mounts import with_stand_ins
+from .git.protection import Protection
 from .interpreter import init_command
 
 
@@ -44,6 +46,9 @@ class Sandbox:
         self._failures: list[str] = []
         self._candidates = _candidates(settings)
         self._backend: Backend | None = None
+        self.git = Protection(settings.project, run_id)
+        for finding in self.git.inherited:
+            progress(f"left by another run: {self.git.describe(finding)}")
 
     @property
     def backend(self) -> Backend:
@@ -60,6 +65,8 @@ class Sandbox:
 
     def launch(self, terminal: Terminal | None) -> Launched:
         umask = os.umask(0o077)
+        # Not one that a deny rule has covered.
+        configs = [str(path) for path in self.git.configs if Mount(path, path, True) in self.mounts]
         self.channel.send(
             "launch",
             argv=self.command,
@@ -69,6 +76,7 @@ class Sandbox:
             authority=str(places.AUTHORITY),
             size=terminal and (terminal.rows, terminal.columns),
             split_stderr=not (terminal and terminal.takes_stderr),
+            orders=fs_rules.orders(self._settings) | {"git_configs": configs},
         )
         report = self.channel.receive()
         if report["kind"] == "failed":
@@ -112,7 +120,9 @@ class Sandbox:
         own += furnishing.prepare(self._live / "shared", settings.files)
         home = (self._live if settings.fresh_home else settings.project.state) / "home"
         own.append(Mount(paths.make_private(home), places.HOME, read_only=False))
-        backend.start(init, layout.plan(settings, backend.mounts, own, self._live), self._live)
+        planned = layout.plan(settings, backend.mounts, own, self._live, self.git.read_only)
+        self.mounts = with_stand_ins(planned, self._live)
+        backend.start(init, self.mounts, self._live)
 
     def _make(self, name: BackendName) -> Backend:
         if name == "docker":

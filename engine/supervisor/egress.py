@@ -118,8 +118,8 @@ class Egress:
             loop.call_later(ACCEPT_RETRY, loop.add_reader, listener, self._accept, listener)
             return
         local: Address = client.getsockname()
-        dialled = self._init.dialled(local[0]) if local[1] == PROXY_PORT else local
-        task = loop.create_task(self._proxy.serve(client, dialled))
+        dialled, cause = self._init.redeem(local[0]) if local[1] == PROXY_PORT else (local, None)
+        task = loop.create_task(self._proxy.serve(client, dialled, cause))
         self._connections.add(task)
         task.add_done_callback(self._connections.discard)
 

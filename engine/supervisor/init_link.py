@@ -2,28 +2,37 @@
 
 import asyncio
 import socket
+import time
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from contextlib import suppress
 from signal import SIGKILL, SIGTERM
 
 from ..errors import CrenelError
+from ..record.cause import Cause
 from ..sandbox.inside.channel import Channel, Message
 from ..sandbox.inside.network import BACKLOG
 
 # How long a command has to tidy up before it is killed.
 GRACE = 5
-# Messages handled in one turn of the loop, so that a storm of them starves nothing else.
-TURN = 256
+# Seconds spent on messages in one turn of the loop, so that a storm of them starves nothing else.
+TURN = 0.002
+# More messages than the channel holds, and so than can stand before one that was sent already.
+_AHEAD = 16384
 
 type Address = tuple[str, int]
+type Ticket = tuple[Address | None, Cause | None]
 
 
 class InitLink:
     def __init__(self, channel: Channel) -> None:
         self.on_datagram: Callable[[Address], None] = lambda _: None
+        self.handlers: dict[str, Callable[[Message], None]] = {}
+        """For the reports of what the sandbox does, by their kind."""
+        self.cause_of: Callable[[int | None], Cause | None] = lambda _: None
         self._channel = channel
-        self._tickets: OrderedDict[str, Address | None] = OrderedDict()
+        self._tickets: OrderedDict[str, Ticket] = OrderedDict()
+        self._next_turn: asyncio.Handle | None = None
         self._sockets: deque[asyncio.Future[socket.socket]] = deque()
         self._code: int | None = None
         self._failure = "the sandbox was killed from outside"
@@ -40,12 +49,13 @@ class InitLink:
             raise CrenelError(self._failure)
         return self._code
 
-    def dialled(self, ticket: str) -> Address | None:
-        """What the connection that arrived at this address was meant for."""
+    def redeem(self, ticket: str) -> Ticket:
+        """What the connection that arrived at this address was meant for, and who made it."""
         # Init announces a connection before it makes it.
-        while ticket not in self._tickets and self._read_one():
-            pass
-        return self._tickets.pop(ticket, None)
+        for _ in range(_AHEAD):
+            if ticket in self._tickets or not self._read_one():
+                break
+        return self._tickets.pop(ticket, (None, None))
 
     def signal(self, number: int) -> None:
         if self._started:
@@ -66,13 +76,23 @@ class InitLink:
         self._send("socket", family=family)
         return made
 
+    def answer_git(self, error: int) -> None:
+        """Ends the oldest rename of a git config that waits."""
+        self._send("git_config", error=error)
+
     def _send(self, kind: str, **fields: object) -> None:
         with suppress(ConnectionError):  # Init has gone, as its reader will find.
             self._channel.send(kind, (), **fields)
 
     def _read(self) -> None:
-        if all(self._read_one() for _ in range(TURN)):
-            asyncio.get_running_loop().call_soon(self._read)
+        if self._next_turn:
+            self._next_turn.cancel()
+        self._next_turn = asyncio.get_running_loop().call_soon(self._read)
+        deadline = time.monotonic() + TURN
+        while self._read_one():
+            if time.monotonic() > deadline:
+                return
+        self._next_turn.cancel()
 
     def _read_one(self) -> bool:
         if not self._started or self._ended.is_set() or not self._channel.ready():
@@ -87,7 +107,7 @@ class InitLink:
         dialled: Address | None = message.get("dialled") and tuple(message["dialled"])
         match message["kind"]:
             case "connect":
-                self._tickets[message["ticket"]] = dialled
+                self._tickets[message["ticket"]] = dialled, self.cause_of(message["parent"])
                 if len(self._tickets) > 2 * BACKLOG:  # Those connections never came.
                     self._tickets.popitem(last=False)
             case "datagram" if dialled:
@@ -99,6 +119,8 @@ class InitLink:
             case "exit":
                 self._code = message["code"]
                 self._end()
+            case kind if kind in self.handlers:
+                self.handlers[kind](message)
             case _:
                 raise CrenelError(f"init sent an unknown message, {message['kind']}")
 

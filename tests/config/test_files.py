@@ -97,7 +97,7 @@ def test_a_project_cannot_set_the_users_keys(workspace, key):
         (b"logs:\n  min_level: info", ":2: .*Did you mean logs.file_min_level"),
         (b"policy: net deny a.test\npolicy: net deny b.test", ":2: .*already set on line 1"),
         (b"policy: |\n  net deny a.test\n\n  net deny", ":4: this is not a rule"),
-        (b"policy: |\n  exec deny sudo", ":2: exec rules are not enforced"),
+        (b"policy: |\n  exec deny git push", ":2: exec takes an action and one"),
         (b"policy: |\n  env A=1", ":2: this is not a rule"),
         (b"policy: >\n  net mute_hosts a.test\n  net deny b.test", ":1: YAML would join"),
         (b"policy:\n  net mute_hosts a.test\n  net deny b.test", ":1: YAML would join"),

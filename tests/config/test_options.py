@@ -62,7 +62,7 @@ def test_flags(workspace, monkeypatch):
         ("--add-host", "localhost:127.0.0.1", "meaning of its own"),
         ("--dockerfile", "missing", "cannot read"),
         ("--image", "a b", "not the name of an image"),
-        ("--rule", "fs deny .env", "not enforced"),
+        ("--rule", "fs hide .env", "unknown action"),
         ("--use", "gthub", "Did you mean github"),
         ("--use", "../x", "name of one fragment"),
     ],

@@ -41,8 +41,8 @@ def test_canonical_text(line, text):
     [
         ("", "not a rule"),
         ("net deny", "not a rule"),
-        ('fs deny ".env"', "fs rules are not enforced"),
-        ('exec deny "sudo"', "exec rules are not enforced"),
+        ('fs deny ".env"', "only a net rule"),
+        ('exec deny "sudo"', "only a net rule"),
         ("net alow_http a.test", "Did you mean allow_http"),
         ("net deny a.test DELTE", "Did you mean DELETE"),
         ("net deny a.test b.test", "one host"),

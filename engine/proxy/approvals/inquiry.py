@@ -89,4 +89,5 @@ class Inquiry:
             asked_at=self.asked_at,
             deadline=self.deadline,
             wildcard=self.wildcard,
+            cause=self.request.cause.chain if self.request.cause else [],
         )

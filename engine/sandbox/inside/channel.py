@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import time
 from collections.abc import Sequence
 
 TYPE_CHECKING = False  # Importing `typing` would add to every sandbox's start.
@@ -13,6 +14,8 @@ type Message = dict[str, Any]
 
 READ_SIZE = 1 << 16
 MOST_DESCRIPTORS = 8
+# Queued messages wait this many seconds for others, so that a burst wakes the other end once.
+QUEUE_DELAY = 0.02
 
 
 class Channel:
@@ -20,9 +23,25 @@ class Channel:
         self.socket = connection
         self._unread = b""
         self._descriptors: list[int] = []
+        self._queued = bytearray()
+        self._due = 0.0
+
+    def queue(self, kind: str, **fields: object) -> None:
+        """The message goes ahead of the next one that is sent, or with `flush_if_due`."""
+        if not self._queued:
+            self._due = time.monotonic() + QUEUE_DELAY
+        self._queued += _line(kind, 0, fields)
+
+    def flush_if_due(self) -> float | None:
+        """Returns the seconds after which to call again, if anything is still queued."""
+        if 0 < len(self._queued) < READ_SIZE and (left := self._due - time.monotonic()) > 0:
+            return left
+        self._flush()
+        return None
 
     def send(self, kind: str, fds: Sequence[int] = (), **fields: object) -> None:
-        line = json.dumps({"kind": kind, "fds": len(fds), **fields}).encode() + b"\n"
+        self._flush()
+        line = _line(kind, len(fds), fields)
         sent = socket.send_fds(self.socket, [line], fds) if fds else 0
         if sent < len(line):
             self.socket.sendall(line[sent:])
@@ -48,6 +67,11 @@ class Channel:
             pass
         return True
 
+    def _flush(self) -> None:
+        if self._queued:
+            self.socket.sendall(self._queued)
+            self._queued.clear()
+
     def _read(self) -> None:
         try:
             data, fds, _, _ = socket.recv_fds(self.socket, READ_SIZE, MOST_DESCRIPTORS)
@@ -59,3 +83,7 @@ class Channel:
             os.set_inheritable(fd, False)
         self._unread += data
         self._descriptors += fds
+
+
+def _line(kind: str, descriptors: int, fields: dict[str, object]) -> bytes:
+    return json.dumps({"kind": kind, "fds": descriptors, **fields}).encode() + b"\n"

@@ -8,7 +8,7 @@ import socket
 import termios
 from contextlib import suppress
 
-from . import kernel, privileges, seccomp
+from . import file_calls, git_config, kernel, privileges, seccomp
 from .channel import Channel, Message
 
 NOT_FOUND, NOT_EXECUTABLE, CRENEL_FAILED = 127, 126, 125
@@ -70,15 +70,17 @@ def _run(launch: Message, streams: list[int], init: Channel) -> int:
     privileges.drop_all()
     privileges.refuse_outside_sockets()
     seccomp.confine()
-    init.send("confined", _observe())
+    init.send("confined", _observe(launch["orders"]))
     init.receive()
     return _execute(launch["argv"], launch["env"])
 
 
-def _observe() -> list[int]:
+def _observe(orders: Message) -> list[int]:
     with suppress(OSError):
         os.close(kernel.take_descriptor(os.getpid(), 0))  # Redirection needs this to work.
-        return [seccomp.observe()]
+        for_git = [git_config.CALL] if orders["git_configs"] else []
+        about_files = file_calls.CALLS if orders["file_calls"] else for_git
+        return [seccomp.observe(about_files, reads=bool(orders["paths"]))]
     return []
 
 

@@ -13,6 +13,10 @@ from contextlib import suppress
 from . import kernel, network, node_trust, privileges, seccomp
 from .channel import Channel, Message
 from .command import Command
+from .file_calls import FileCalls
+from .git_config import GitConfig
+from .launches import Launches
+from .lineage import Lineage, shell_code
 from .redirect import Redirector
 
 # Served without seccomp, for programs that ignore the proxy variables.
@@ -57,33 +61,45 @@ class Init:
     def __init__(self, channel: Channel, launch: Message) -> None:
         self._channel = channel
         self._authority: str = launch["authority"]
-        redirector = Redirector(channel)
-        self._handlers = {
-            kernel.number("connect"): redirector.connect,
-            kernel.number("sendto"): redirector.sendto,
-            kernel.number("execve"): node_trust.execve,
-        }
         # The user's ids as the sandbox sees them, which a rootless engine maps to root's.
         owner = os.stat(self._authority)
         privileges.become(owner.st_uid, owner.st_gid)
         self._command = command = Command(launch)
         self._deaths = _watch_children()
+        self._lineage = lineage = Lineage(channel)
+        redirector = Redirector(channel, lineage)
+        self._handlers = {
+            kernel.number("connect"): redirector.connect,
+            kernel.number("sendto"): redirector.sendto,
+            **Launches(channel, lineage, launch["orders"]).handlers,
+            **FileCalls(channel, lineage, launch["orders"]).handlers,
+        }
+        self._git = GitConfig(channel, launch["orders"]["git_configs"])
+        if command.calls:
+            seccomp.wake_in_turn(command.calls)
         listeners = [] if command.calls else [*map(network.listen, _FALLBACK_PORTS)]
         _hand_over(channel, "started", command.streams + listeners, streams=len(command.streams))
         command.release()
 
     def serve(self) -> None:
         calls = self._command.calls
+        orders, exits = self._channel.socket.fileno(), self._lineage.exits.fileno()
         poller = select.poll()
-        for fd in filter(None, (self._deaths, calls, self._channel.socket.fileno())):
+        # Polled in this order, so an exit that came before a call is seen with that call.
+        for fd in filter(None, (self._deaths, calls, exits, orders)):
             poller.register(fd, select.POLLIN)
+        events = {orders: select.POLLIN}
         while True:
-            while self._channel.ready():
+            while orders in events and self._channel.ready():
                 self._obey(self._channel.receive())
-            events = dict(poller.poll())
+            wait = self._channel.flush_if_due()
+            events = dict(poller.poll(wait and wait * 1000))
+            if exits in events:
+                self._lineage.collect()
             if calls and events.get(calls, 0) & select.POLLIN:
                 self._answer(calls)
             if self._deaths in events and (code := self._reap()) is not None:
+                self._lineage.collect()
                 _kill_the_rest()
                 self._channel.send("exit", code=code)
                 return
@@ -92,12 +108,16 @@ class Init:
         if order["kind"] == "signal":
             with suppress(ProcessLookupError):
                 os.killpg(self._command.pid, order["number"])
+        elif order["kind"] == "git_config":
+            self._git.answer(order)
         elif order["kind"] == "socket":
             _hand_over(self._channel, "socket", [socket.socket(order["family"]).detach()])
 
     def _answer(self, calls: int) -> None:
         with suppress(OSError):
             call = seccomp.Call(calls)
+            if self._git.takes(call):
+                return
             error = None
             with suppress(OSError, OverflowError):  # The kernel judges what init cannot read.
                 error = self._handlers[call.number](call)
@@ -113,8 +133,7 @@ class Init:
             if os.WIFSTOPPED(status):
                 node_trust.release(pid, status, self._authority)
             elif pid == self._command.pid:
-                code = os.waitstatus_to_exitcode(status)
-                return code if code >= 0 else 128 - code
+                return shell_code(status)
 
 
 def _watch_children() -> int:

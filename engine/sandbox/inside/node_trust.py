@@ -10,11 +10,9 @@ import struct
 from contextlib import suppress
 
 from . import kernel
-from .seccomp import Call
 
 VARIABLE = "NODE_EXTRA_CA_CERTS"
-_PROGRAMS = (b"node", b"nodejs")
-_PATH_MAX = 4096
+_PROGRAMS = ("node", "nodejs")
 # The kernel's limit on arguments and environment keeps their pointers well below this.
 _VECTORS_LIMIT = 1 << 21
 
@@ -24,10 +22,9 @@ _GENERAL_REGISTERS = 1
 _REGISTERS_SIZE = 34 * 8
 
 
-def execve(call: Call) -> None:
-    path = kernel.read_memory(call.thread, call.arguments[0], _PATH_MAX).partition(b"\0")[0]
+def seize_if_node(thread: int, path: str) -> None:
     if os.path.basename(path) in _PROGRAMS:
-        kernel.call("ptrace", _SEIZE, call.thread, 0, _TRACE_EXEC)
+        kernel.call("ptrace", _SEIZE, thread, 0, _TRACE_EXEC)
 
 
 def release(pid: int, status: int, authority: str) -> None:

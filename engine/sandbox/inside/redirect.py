@@ -11,7 +11,9 @@ import socket
 import struct
 
 from . import kernel
+from .caller import family
 from .channel import Channel
+from .lineage import Lineage
 from .network import GATEWAY, PROXY_PORT
 from .seccomp import Call
 
@@ -22,8 +24,9 @@ _V4_MAPPED = bytes(10) + b"\xff\xff"
 
 
 class Redirector:
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: Channel, lineage: Lineage) -> None:
         self._channel = channel
+        self._lineage = lineage
         self._serials = itertools.count()
 
     def connect(self, call: Call) -> int | None:
@@ -31,18 +34,22 @@ class Redirector:
         target = _destination(call.thread, pointer, size)
         if target is None or (_is_local(target[0]) and target[1] != PROXY_PORT):
             return None
-        with socket.socket(fileno=kernel.take_descriptor(_process(call.thread), fd)) as theirs:
+        process = family(call.thread)[0]
+        with socket.socket(fileno=kernel.take_descriptor(process, fd)) as theirs:
             if theirs.type != socket.SOCK_STREAM:
                 return self._refuse(target)
-            return self._redirect(theirs, None if _is_local(target[0]) else target)
+            return self._redirect(process, theirs, None if _is_local(target[0]) else target)
 
     def sendto(self, call: Call) -> int | None:
         target = _destination(call.thread, *call.arguments[4:6])
         return None if target is None or _is_local(target[0]) else self._refuse(target)
 
-    def _redirect(self, theirs: socket.socket, dialled: tuple[str, int] | None) -> int:
+    def _redirect(
+        self, process: int, theirs: socket.socket, dialled: tuple[str, int] | None
+    ) -> int:
         ticket = socket.inet_ntoa((_FIRST_TICKET + next(self._serials) % _TICKETS).to_bytes(4))
-        self._channel.send("connect", ticket=ticket, dialled=dialled)
+        parent = self._lineage.owner(process)
+        self._channel.send("connect", ticket=ticket, dialled=dialled, parent=parent)
         address = ticket if theirs.family == socket.AF_INET else f"::ffff:{ticket}"
         return theirs.connect_ex((address, PROXY_PORT))
 
@@ -67,8 +74,3 @@ def _destination(thread: int, pointer: int, size: int) -> tuple[str, int] | None
 
 def _is_local(address: str) -> bool:
     return address.startswith("127.") or address in ("0.0.0.0", "::", "::1", GATEWAY)
-
-
-def _process(thread: int) -> int:
-    with open(f"/proc/{thread}/status", "rb") as status:
-        return int(status.read().partition(b"\nTgid:")[2].split(None, 1)[0])

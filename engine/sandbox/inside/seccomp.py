@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import fcntl
+import os
 import socket
 import struct
 from collections.abc import Iterable
@@ -12,7 +13,7 @@ from . import kernel
 
 type Program = list[tuple[int, int, int, int]]
 
-_LOAD, _EQUALS, _AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
+_LOAD, _EQUALS, _AT_LEAST, _ANY_OF, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
 # Offsets in `struct seccomp_data`; each argument takes eight bytes, low half first.
 _NUMBER, _ARCH, _ARGUMENTS = 0, 4, 16
 _ALLOW: Program = [(_RETURN, 0, 0, 0x7FFF0000)]
@@ -24,6 +25,11 @@ _NEW_LISTENER = 1 << 3
 _WAIT_KILLABLE_RECV = 1 << 5
 _RECEIVE, _SEND = 0xC0502100, 0xC0182101
 _CONTINUE = 1
+_SET_FLAGS, _SYNC_WAKE_UP = 0x40082104, 1
+
+# The argument that holds the flags, and those flags which can change a file.
+OPENS = {"open": 1, "openat": 2}
+WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 # The user's keyrings are not namespaced, and io_uring's sockets pass by every filter.
 _CLOSED = ("add_key", "request_key", "keyctl", "io_uring_setup")
@@ -66,14 +72,31 @@ def confine() -> None:
     _install(_by_arch(native, _on(kernel.for_machine(_CLOSED_I386, _CLOSED_ARM), absent) + _ALLOW))
 
 
-def observe() -> int:
-    """Returns the descriptor on which the calls are reported. Raises OSError if none can be."""
+def observe(file_calls: Iterable[str], reads: bool) -> int:
+    """Returns the descriptor on which the calls are reported. Raises OSError if none can be.
+
+    Of `file_calls`, an open that only reads is reported if `reads` is set.
+    """
     addressed = _when(_ARGUMENTS + 5 * 8, 0, _ALLOW) + _NOTIFY
-    native = _on(map(kernel.number, ("connect", "execve")), _NOTIFY)
+    native = _on(map(kernel.number, ("connect", "execve", "execveat")), _NOTIFY)
+    for name in kernel.present(file_calls):
+        native += _on([kernel.number(name)], _opening(name, reads) if name in OPENS else _NOTIFY)
     program = _by_arch(native + _on([kernel.number("sendto")], addressed), _ALLOW)
     with suppress(OSError):  # Since Linux 5.19: a signal does not restart a call that init serves.
         return _install(program, _NEW_LISTENER | _WAIT_KILLABLE_RECV)
     return _install(program, _NEW_LISTENER)
+
+
+def _opening(name: str, reads: bool) -> Program:
+    flags = _ARGUMENTS + 8 * OPENS[name]
+    wanted = _NOTIFY if reads else _when(flags, WRITING, _NOTIFY, _ANY_OF) + _ALLOW
+    return _when(flags, os.O_PATH, _ALLOW, _ANY_OF) + wanted
+
+
+def wake_in_turn(listener: int) -> None:
+    """Since Linux 6.6, a caller and init can hand one CPU to each other, which is quicker."""
+    with suppress(OSError):
+        fcntl.ioctl(listener, _SET_FLAGS, _SYNC_WAKE_UP)
 
 
 class Call:

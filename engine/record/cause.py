@@ -1,0 +1,24 @@
+"""The process behind something that the sandbox did. All of it is the sandbox's own claim."""
+
+from dataclasses import dataclass
+
+from .schema import ProcessName
+
+
+@dataclass(frozen=True, slots=True)
+class Cause:
+    span: str
+    """The id of the process's span."""
+    pid: int
+    command: str
+    """Short, redacted and inert, such as `pip install foo`."""
+    above: tuple[str, ...] = ()
+    """What led to the process, outermost first, in the same form. Its descendants inherit it."""
+
+    @property
+    def chain(self) -> list[str]:
+        return [*self.above, self.command]
+
+    @property
+    def process(self) -> ProcessName:
+        return {"pid": self.pid, "command": self.command, "span_id": self.span}

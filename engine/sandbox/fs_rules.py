@@ -1,0 +1,89 @@
+"""What the `fs deny` rules cover at the start of a run, and what init is told of the rules."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ..config.settings import Mount, Settings
+from ..errors import CrenelError
+from ..policy.local import LocalRule
+
+# Each match is a mount, and bubblewrap takes 9,000 arguments.
+MATCH_LIMIT = 500
+# A few seconds of searching.
+SEARCH_LIMIT = 1_000_000
+
+
+def denials(settings: Settings, subject: str) -> list[LocalRule]:
+    rules = settings.policy.local
+    return [rule for rule in rules if rule.subject == subject and rule.action == "deny"]
+
+
+def denied_paths(settings: Settings, shown: Sequence[Mount]) -> list[Path]:
+    """The host's files and folders to cover. All of them exist, and none lies within another."""
+    found: set[Path] = set()
+    for rule in denials(settings, "fs"):
+        for path in _matches(rule, shown):
+            if settings.project.workspace.is_relative_to(path):
+                raise CrenelError(f"{rule.origin}: {rule.text} would hide the whole workspace")
+            found.add(path)
+            if len(found) > MATCH_LIMIT:
+                raise CrenelError(
+                    f"{rule.origin}: {rule.text} brings the denied paths to more than "
+                    f"{MATCH_LIMIT}. Deny their folder instead"
+                )
+    found |= {mount.source for mount in shown if not found.isdisjoint(mount.source.parents)}
+    return sorted(found)
+
+
+def orders(settings: Settings) -> dict[str, object]:
+    """What init is to report and refuse. It names a rule by its place in `denials`."""
+    has_rules = any(rule.subject == "fs" for rule in settings.policy.local)
+    wanted = settings.file_calls == "always" or (settings.file_calls == "auto" and has_rules)
+    workspace = settings.project.workspace
+    mounts = [Mount(workspace, workspace, read_only=False), *settings.mounts]
+    return {
+        "trace": not settings.disable_exec,
+        "programs": [(rule.word, rule.expression) for rule in denials(settings, "exec")],
+        "paths": [rule.expression for rule in denials(settings, "fs")],
+        "file_calls": wanted,
+        "mounts": [(str(mount.target), str(mount.source)) for mount in mounts],
+    }
+
+
+def _matches(rule: LocalRule, shown: Sequence[Mount]) -> Iterator[Path]:
+    assert rule.base
+    if rule.starred in ((), ("**",)):
+        found = [rule.base]
+    else:
+        sources = {mount.source for mount in shown}
+        inside = any(map(rule.base.is_relative_to, sources))
+        roots = [rule.base] if inside else [s for s in sources if s.is_relative_to(rule.base)]
+        found = _search(rule, roots)
+    return (Path(os.path.realpath(path)) for path in found if os.path.exists(path))
+
+
+def _search(rule: LocalRule, roots: list[Path]) -> Iterator[str]:
+    """Enters no link. A folder that cannot be listed may hold a match, and is covered."""
+    covers = re.compile(rule.expression).match
+    depth = len(rule.starred) + len(rule.base.parts if rule.base else ()) - 1
+    waiting = [(str(root), root.is_dir()) for root in roots]
+    for _ in range(SEARCH_LIMIT):
+        if not waiting:
+            return
+        path, is_folder = waiting.pop()
+        if covers(f"{path}/"):
+            yield path
+        elif is_folder and ("**" in rule.starred or path.count("/") < depth):
+            try:
+                with os.scandir(path) as entries:
+                    waiting += ((e.path, e.is_dir(follow_symlinks=False)) for e in entries)
+            except PermissionError:
+                yield path
+            except FileNotFoundError:
+                pass
+    raise CrenelError(
+        f"{rule.origin}: {rule.text} has more than {SEARCH_LIMIT:,} files to search. "
+        "Start the pattern further down"
+    )

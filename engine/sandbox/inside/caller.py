@@ -1,0 +1,76 @@
+"""What init can read of a thread that waits in a system call."""
+
+import ctypes
+import os
+
+from . import kernel
+
+PATH_MAX = 4096
+# The kernel's MAX_ARG_STRLEN with pages of 4 KB.
+ARGUMENT_MAX = 1 << 17
+_PAGE = 4096
+_AT_FDCWD = -100
+_OWN = ("/proc/self/", "/proc/thread-self/")
+
+
+class Caller:
+    def __init__(self, thread: int) -> None:
+        self.thread = thread
+        self._pages: dict[int, bytes] = {}
+
+    def text(self, address: int, limit: int = PATH_MAX) -> str:
+        found = b""
+        while len(found) <= limit:
+            piece, end, _ = self._rest_of_page(address + len(found)).partition(b"\0")
+            found += piece
+            if end:
+                return os.fsdecode(found)
+        raise OverflowError
+
+    def pointer(self, address: int) -> int:
+        if len(raw := self._rest_of_page(address)) < 8:
+            raw += self._rest_of_page(address + len(raw))
+        return int.from_bytes(raw[:8], "little")
+
+    def locate(self, folder: int | None, path: str) -> str:
+        """A path by which init reaches what the thread names, relative to a descriptor of its."""
+        own = f"/proc/{self.thread}/"
+        if path.startswith(_OWN):
+            return own + path.split("/", 3)[3]
+        if path.startswith("/dev/fd/"):
+            return own + path.removeprefix("/dev/")
+        if path.startswith("/"):
+            return f"{own}root{path}"
+        fd = _AT_FDCWD if folder is None else ctypes.c_int(folder).value
+        start = f"{own}cwd" if fd == _AT_FDCWD else f"{own}fd/{fd}"
+        return f"{start}/{path}" if path else start
+
+    def _rest_of_page(self, address: int) -> bytes:
+        offset = address % _PAGE
+        if (start := address - offset) not in self._pages:
+            self._pages[start] = kernel.read_memory(self.thread, start, _PAGE)
+        return self._pages[start][offset:]
+
+
+def resolve(path: str) -> str:
+    """The path with every link followed. Raises OSError if nothing is there."""
+    fd = os.open(path, os.O_PATH)
+    try:
+        return os.readlink(f"/proc/self/fd/{fd}")
+    finally:
+        os.close(fd)
+
+
+def family(thread: int) -> tuple[int, int]:
+    """The ids of a thread's process and of that one's parent."""
+    status = read_proc(thread, "status")
+    process, parent = (status.partition(key)[2].split(None, 1) for key in (b"\nTgid:", b"\nPPid:"))
+    return int(process[0]), int(parent[0])
+
+
+def read_proc(pid: int, name: str) -> bytes:
+    fd = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
+    try:
+        return os.read(fd, _PAGE)
+    finally:
+        os.close(fd)

@@ -1,0 +1,75 @@
+"""Serves `execve` and `execveat`: reports the command, or refuses it by an `exec deny` rule."""
+
+import errno
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+
+from . import kernel, node_trust
+from .caller import ARGUMENT_MAX, Caller, resolve
+from .channel import Channel, Message
+from .lineage import Lineage
+from .seccomp import Call
+
+# No further argument is read past either of these. None is ever cut, so redaction sees it whole.
+ARGUMENTS_READ, CHARACTERS_READ = 256, 16384
+
+
+class Launches:
+    def __init__(self, channel: Channel, lineage: Lineage, orders: Message) -> None:
+        self._channel = channel
+        self._lineage = lineage
+        self._trace: bool = orders["trace"]
+        self._denied = [_matcher(*rule) for rule in orders["programs"]]
+        self.handlers: dict[int, Callable[[Call], int | None]] = {
+            kernel.number("execve"): lambda call: self._serve(call, None, *call.arguments[:2]),
+            kernel.number("execveat"): lambda call: self._serve(call, *call.arguments[:3]),
+        }
+
+    def _serve(self, call: Call, folder: int | None, name: int, argv: int) -> int | None:
+        caller = Caller(call.thread)
+        path = caller.text(name)
+        located = caller.locate(folder, path)
+        # A search of PATH tries every folder in turn.
+        if not (os.access(located, os.X_OK) and os.path.isfile(located)):
+            return None
+        if self._trace or self._denied:
+            program = resolve(located)
+            if (rule := self._rule_against(path, program)) is not None:
+                with suppress(OSError, OverflowError):
+                    parent = self._lineage.owner(call.thread)
+                    command = _command(caller, program, argv)
+                    self._channel.queue("exec_denied", rule=rule, parent=parent, **command)
+                return errno.EACCES
+            if self._trace:
+                self._lineage.launch(call.thread, _command(caller, program, argv))
+        node_trust.seize_if_node(call.thread, path)
+        return None
+
+    def _rule_against(self, path: str, program: str) -> int | None:
+        names = (path, program, os.path.basename(path), os.path.basename(program))
+        for index, denied in enumerate(self._denied):
+            if any(denied.match(f"{name}/") for name in names):
+                return index
+        return None
+
+
+def _matcher(word: str, expression: str) -> re.Pattern[str]:
+    """A rule for /bin/rm also covers /usr/bin/rm, where the one folder is a link to the other."""
+    if word.startswith("/"):
+        folder, name = os.path.split(word)
+        expression += rf"|{re.escape(os.path.join(os.path.realpath(folder), name))}/\Z"
+    return re.compile(expression)
+
+
+def _command(caller: Caller, program: str, vector: int) -> dict[str, object]:
+    argv: list[str] = []
+    size = 0
+    while address := vector and caller.pointer(vector + 8 * len(argv)):
+        if len(argv) == ARGUMENTS_READ or size > CHARACTERS_READ:
+            break
+        argv.append(caller.text(address, ARGUMENT_MAX))
+        size += len(argv[-1])
+    cwd = os.readlink(f"/proc/{caller.thread}/cwd")
+    return {"program": program, "argv": argv, "more": bool(address), "cwd": cwd}

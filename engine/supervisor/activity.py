@@ -1,0 +1,52 @@
+"""What a run does besides its traffic: commands, refusals and changes to the workspace."""
+
+from collections.abc import Sequence
+
+from ..config.settings import Mount, Settings
+from ..control.frames import Local
+from ..record.writer import Recorder
+from ..sandbox import fs_rules
+from ..workspace.changes import Changes
+from .init_link import InitLink
+from .processes import Processes
+from .refusals import Refusals
+
+
+class Activity:
+    def __init__(
+        self,
+        settings: Settings,
+        mounts: Sequence[Mount],
+        recorder: Recorder,
+        init: InitLink,
+        top_span: str,
+    ) -> None:
+        self._settings = settings
+        self._recorder = recorder
+        self._warnings: list[str] = []
+        self.processes = Processes(recorder, top_span)
+        self.changes = Changes(settings.project.workspace, recorder)
+        self._refusals = Refusals(settings, mounts, recorder, self.processes)
+        init.cause_of = self.processes.cause
+        init.handlers |= {
+            "exec": self.processes.launched,
+            "ended": self.processes.ended,
+            "exec_denied": self._refusals.command,
+            "fs_denied": self._refusals.file,
+        }
+
+    def unobserved(self) -> None:
+        """Says what is lost where the kernel cannot report calls."""
+        lost = "commands and refused files are not recorded, and requests name no process"
+        message = f"seccomp cannot report calls here, so {lost}"
+        self._recorder.event("warn", "backend", "diag.tracing_limited", message)
+        if rules := [rule.text for rule in fs_rules.denials(self._settings, "exec")]:
+            message = "seccomp cannot report calls here, so the exec deny rules are NOT enforced"
+            self._recorder.event("error", "backend", "diag.rules_unenforced", message, rules=rules)
+            self._warnings.append(message)
+
+    def close(self) -> Local:
+        self.processes.close()
+        files = self.changes.close()
+        warnings = [*self._warnings, *self.changes.limits]
+        return {"files": files, "refused": self._refusals.listed(), "warnings": warnings}

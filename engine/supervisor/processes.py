@@ -1,0 +1,90 @@
+"""Records the commands that init reports: an event and a span for each."""
+
+import os
+import shlex
+
+from ..record.cause import Cause
+from ..record.redact import Redactor
+from ..record.spans import OpenSpan
+from ..record.writer import Recorder
+from ..sandbox.inside.channel import Message
+from ..text import clip, inert
+
+# Characters of a command line in the record, as for a request's body.
+ARGV_LIMIT = 8192
+# Characters of a command line in a question or a message.
+COMMAND_SHOWN = 120
+
+
+class Processes:
+    """Holds the commands that still run, of which init follows a bounded number."""
+
+    def __init__(self, recorder: Recorder, top_span: str) -> None:
+        self._recorder = recorder
+        self._top_span = top_span
+        self._running: dict[int, tuple[OpenSpan, Cause]] = {}
+        self._overflowed = False
+
+    def cause(self, serial: int | None) -> Cause | None:
+        return self._running[serial][1] if serial in self._running else None
+
+    def launched(self, report: Message) -> None:
+        parent = self.cause(report["parent"])
+        parent_span, above = self._place(parent)
+        command = command_of(report, self._recorder.redactor)
+        about = {**command, "pid": report["pid"]}
+        span = OpenSpan("process/exec", parent_span, about, report["at"])
+        cause = Cause(span.id, report["pid"], label(command), above)
+        links = {"span_id": span.id, "ppid": report["ppid"], "parent": parent and parent.process}
+        self._recorder.event("info", "backend", "exec.launch", cause.command, **about, **links)
+        self._recorder.open_span(span)
+        if report["followed"]:
+            self._running[report["serial"]] = span, cause
+        else:
+            self._note_overflow()
+
+    def ended(self, report: Message) -> None:
+        span, _ = self._running.pop(report["serial"])
+        if (code := report["code"]) is not None:
+            span.attributes["exit_code"] = code
+        self._recorder.end_span(span, report["at"], failed=bool(code))
+
+    def close(self) -> None:
+        """Whatever still runs has died with the sandbox."""
+        for span, _ in self._running.values():
+            self._recorder.end_span(span)
+        self._running.clear()
+
+    def _place(self, parent: Cause | None) -> tuple[str, tuple[str, ...]]:
+        """The span that a new process nests under, and what stands before it in its cause."""
+        return (parent.span, parent.above) if parent else (self._top_span, ())
+
+    def _note_overflow(self) -> None:
+        if not self._overflowed:
+            self._overflowed = True
+            self._recorder.event(
+                "warn",
+                "backend",
+                "diag.tracing_limited",
+                "too many commands run at once to follow them all, so some spans have no end, "
+                "and what those commands do counts as their parents'",
+            )
+
+
+def command_of(report: Message, redactor: Redactor) -> Message:
+    """A command's fields in the record. Its arguments are redacted first, and then cut."""
+    whole: list[str] = redactor.value(report["argv"])
+    argv: list[str] = []
+    room = ARGV_LIMIT
+    for argument in whole:
+        if room > 0:
+            argv.append(clip(argument, room))
+            room -= len(argument) + 1
+    cut = {"argv_truncated": True} if report["more"] or argv != whole else {}
+    return {"argv": argv, **cut, "program": redactor.text(report["program"]), "cwd": report["cwd"]}
+
+
+def label(command: Message) -> str:
+    name, *rest = command["argv"] or [command["program"]]
+    line = shlex.join([os.path.basename(name), *rest[:COMMAND_SHOWN]])
+    return clip(inert(line[: COMMAND_SHOWN + 1]), COMMAND_SHOWN)

@@ -1,0 +1,95 @@
+"""Records the commands and the uses of files that the sandbox was refused, each one once."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from ..config.settings import Mount, Settings
+from ..control.frames import Blocked
+from ..errors import CrenelError
+from ..policy.local import LocalRule
+from ..record.writer import Recorder
+from ..sandbox import fs_rules, layout
+from ..sandbox.inside.channel import Message
+from .processes import Processes, command_of, label
+
+# Distinct refusals of each kind that are recorded.
+REFUSAL_LIMIT = 1000
+
+
+class Refusals:
+    def __init__(
+        self, settings: Settings, mounts: Sequence[Mount], recorder: Recorder, processes: Processes
+    ) -> None:
+        self._settings = settings
+        self._mounts = mounts
+        self._recorder = recorder
+        self._processes = processes
+        self._rules = {subject: fs_rules.denials(settings, subject) for subject in ("fs", "exec")}
+        self._seen: dict[str, dict[str, Blocked]] = {"fs": {}, "exec": {}}
+        self._full: set[str] = set()
+
+    def listed(self) -> list[Blocked]:
+        return [row for rows in self._seen.values() for row in rows.values()]
+
+    def command(self, report: Message) -> None:
+        command = command_of(report, self._recorder.redactor)
+        grounds = self._by_rule("exec", report["rule"])
+        self._record("exec", f"run {label(command)}", report, command | grounds)
+
+    def file(self, report: Message) -> None:
+        path, operation = Path(report["path"]), report["operation"]
+        if report["why"] == "rule":
+            grounds = self._by_rule("fs", report["rule"])
+        elif report["why"] == "read-only":
+            grounds = {"reason": "it is read-only", **self._hint(path)}
+        elif hint := self._hint(path):
+            grounds = {"reason": "its folder is not shown to the sandbox", **hint}
+        else:  # The host has no such folder either.
+            return
+        about = {"operation": operation, "path": str(path)}
+        self._record("fs", f"{operation} {path}", report, about | grounds)
+
+    def _hint(self, path: Path) -> dict[str, str]:
+        """The rule that would make the path writable, if there is one."""
+        wanted = path if os.path.isfile(path) else path.parent
+        around = [mount for mount in self._mounts if path.is_relative_to(mount.target)]
+        if around and (around[-1].source != around[-1].target or self._is_locked(around[-1])):
+            return {}
+        with suppress(CrenelError):
+            layout.check_workspace(wanted)
+            layout.check_mount(Mount(wanted, wanted, read_only=False))
+            rule = LocalRule.parse(["fs", "allow_write", str(wanted)], "")
+            if os.path.exists(wanted) and not {'"', "'"} <= set(rule.word):
+                return {"allow_with": rule.text}
+        return {}
+
+    def _is_locked(self, mount: Mount) -> bool:
+        """Read-only within something writable, which is Crenel's doing or the user's `-m`."""
+        outer = (each for each in self._mounts if mount.target.is_relative_to(each.target))
+        return any(not each.read_only for each in outer)
+
+    def _record(self, subject: str, what: str, report: Message, data: Message) -> None:
+        seen, what = self._seen[subject], self._recorder.redactor.text(what)
+        if what in seen or subject in self._full:
+            return
+        if len(seen) == REFUSAL_LIMIT:
+            self._full.add(subject)
+            message = f"{REFUSAL_LIMIT} {subject} refusals are recorded, and no more will be"
+            self._recorder.event("warn", "backend", "diag.tracing_limited", message)
+            return
+        reason = data["reason"]
+        seen[what] = Blocked(
+            destination=what, count=1, allow_with=data.get("allow_with"), reason=reason
+        )
+        if cause := self._processes.cause(report["parent"]):
+            data["process"] = cause.process
+        message = f"refused to {what}: {reason}"
+        self._recorder.event("warn", "backend", f"{subject}.denied", message, **data)
+
+    def _by_rule(self, subject: str, index: int) -> dict[str, str]:
+        """No line outweighs a deny rule, so the way to allow it is to remove that one."""
+        rule = self._rules[subject][index]
+        reason = f"denied by {rule.text} ({rule.origin})"
+        return {"reason": reason, "rule": rule.text, "origin": rule.origin}
