@@ -6,6 +6,7 @@ from collections import Counter
 from ...engine import paths
 from ...engine.config.user import user_config
 from ...engine.errors import CrenelError
+from ...engine.export.backlog import Backlog, backlogs
 from ...engine.housekeeping.holds import is_kept
 from ...engine.housekeeping.usage import disk_use, size
 from ...engine.record.runs import Run, all_runs
@@ -24,10 +25,12 @@ def main(args: Namespace) -> int:
     states = Counter[str](run.state for run in runs)
     counts = {state: states[state] for state in _STATES}
     kept = list(filter(is_kept, runs))
-    used = _disk_use()
+    used, waiting = _disk_use(), backlogs(config)
     if args.output == "json":
         limits = {"keep_days": config.keep_days, "keep_runs": config.keep_runs}
-        print_json({"runs": counts, "kept": [run.id for run in kept], **limits, "bytes": used})
+        export = {"export": waiting} if waiting else {}
+        about = {"runs": counts, "kept": [run.id for run in kept], **limits, "bytes": used}
+        print_json(about | export)
         return 0
     _section(
         "Runs",
@@ -37,7 +40,18 @@ def main(args: Namespace) -> int:
     )
     print()
     _section("Disk Usage", *(_usage(name, count) for name, count in used.items()))
+    if waiting:
+        print()
+        _section("Export", *(line for backlog in waiting for line in _backlog(backlog)))
     return 0
+
+
+def _backlog(backlog: Backlog) -> list[str]:
+    amount = f"{backlog['entries']} entries of {len(backlog['runs'])} run(s) wait"
+    line = f"{backlog['url']}: {amount if backlog['runs'] else 'nothing waits'}"
+    if backlog["problem"]:
+        return [line, f"  Last attempt: {backlog['problem']}", "  Try now: crenel export --waiting"]
+    return [line]
 
 
 def _disk_use() -> dict[str, int | None]:

@@ -36,6 +36,7 @@ COMMANDS = {
     "audit search": Command("audit_search", "Search the audit entries of all runs"),
     "audit key": Command("audit_key", "Print your public signing key"),
     "audit trust": Command("audit_trust", "Trust another signer's key"),
+    "export": Command("export", "Ship runs to OpenTelemetry or PostgreSQL, or write a HAR file"),
     "init": Command("init", "Write an agent.yaml for this folder"),
     "trust": Command("trust", "Review and accept this folder's agent.yaml"),
     "policy show": Command("policy_show", "Print the rules in force and where each comes from"),

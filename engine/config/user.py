@@ -1,7 +1,7 @@
 """The user's own `config.yaml`."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from .. import paths
@@ -19,6 +19,9 @@ class UserConfig:
     trusted_keys: tuple[str, ...]
     keep_days: int
     keep_runs: int
+    otlp: str | None = field(repr=False)
+    postgres: str | None = field(repr=False)
+    machine: str | None
 
 
 def user_layer(workspace: Path | None = None) -> Layer:
@@ -35,4 +38,5 @@ def user_config() -> UserConfig:
         tuple(layer.get("trusted_keys", ())),
         layer.get("logs.keep_days", [Settings.keep_days])[0],
         layer.get("logs.keep_runs", [Settings.keep_runs])[0],
+        *(layer.get(f"export.{name}", [None])[0] for name in ("otlp", "postgres", "machine")),
     )

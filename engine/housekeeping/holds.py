@@ -2,6 +2,7 @@
 
 import os
 
+from ..export.backlog import is_waiting
 from ..record.runs import Run
 from ..record.schema import FORMAT
 
@@ -17,6 +18,8 @@ def why_it_stays(run: Run) -> str | None:
         return "is kept"
     if run.metadata["format"] > FORMAT:
         return "was written by a later Crenel"
+    if is_waiting(run):
+        return "waits to be shipped"
     return None
 
 

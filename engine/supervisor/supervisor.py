@@ -16,11 +16,13 @@ from ..control.frames import Blocked, Ending
 from ..control.messages import Question
 from ..control.presence import any_dashboard
 from ..errors import CrenelError
+from ..export.live import ship_live, start_shippers
 from ..housekeeping import background, live
 from ..proxy.authority import Authority
 from ..proxy.gate import Gate
 from ..record.schema import ExitSource
 from ..record.spans import OpenSpan
+from ..sandbox.git.keeper import Keeper
 from ..sandbox.inside.channel import Channel
 from ..sandbox.sandbox import Sandbox, Terminal
 from .activity import Activity
@@ -65,11 +67,13 @@ class Supervisor:
         line: Channel,
     ) -> None:
         self._sandbox, self._publisher, self._line = sandbox, publisher, line
-        self._terminal = terminal
+        self._terminal, self._settings = terminal, settings
         self._recorder = recorder = open_record(settings, run_id, sandbox)
         self._waiting = OpenSpan("container/wait")
         self._init = InitLink(sandbox.channel)
         self._activity = Activity(settings, sandbox.mounts, recorder, self._init, self._waiting.id)
+        self._git = Keeper(sandbox.git, recorder, self._init.answer_git)
+        self._init.handlers["git_config"] = self._git.serve
         self._console = Console(recorder, terminal is not None)
         self._gate = gate = Gate(settings, recorder, self._can_answer)
         self._egress = Egress(settings, gate, recorder, authority, self._init, self._waiting.id)
@@ -81,6 +85,7 @@ class Supervisor:
         loop = asyncio.get_running_loop()
         loop.set_exception_handler(self._fault)
         record_live(self._recorder)
+        ship_live(self._settings, self._recorder)
         code: int = CRENEL_FAILED
         source: ExitSource = "crenel"
         try:
@@ -107,6 +112,7 @@ class Supervisor:
         self._line.send("ready", backend=backend.name, image=backend.image)
         detached = await self._word_to_begin()
         with phase(self._recorder, "container/start"):
+            self._git.begin()
             self._activity.changes.start()
             launched = self._sandbox.launch(self._terminal)
         self._init.start()
@@ -154,6 +160,7 @@ class Supervisor:
             self._gate.close()
             await self._egress.close()
             local = self._activity.close()
+            local["warnings"] += self._git.close()
             self._service.close()
             self._publisher.close()
             paths.remove_tree(paths.live_dir(recorder.run_id))
@@ -167,6 +174,7 @@ class Supervisor:
             "local": local,
         }
         await self._console.end(ending)
+        start_shippers(self._settings)
         os._exit(0)
 
     def _announce(self, question: Question) -> None:
