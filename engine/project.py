@@ -35,7 +35,7 @@ class Project:
     @property
     def folders(self) -> list[Path]:
         """What a sandbox can write. A subfolder does not bring its repository's history along."""
-        at_top = (self.workspace / ".git").is_file()
+        at_top = os.path.isfile(self.workspace / ".git")
         return [self.workspace, self.git_dir] if self.git_dir and at_top else [self.workspace]
 
     def states_around(self) -> list[Path]:
@@ -71,12 +71,12 @@ def _common_dir(dot_git: Path) -> Path | None:
 def _work_tree(module: Path) -> Path | None:
     """A submodule's `core.worktree`, as git writes it: in the config's first section."""
     found = _WORK_TREE.match(_head(module / "config"))
-    return (module / found[1]).resolve() if found else None
+    return Path(os.path.realpath(module / found[1])) if found else None
 
 
 def _pointer(file: Path, prefix: str = "") -> Path | None:
     text = _head(file)
-    return (file.parent / text.removeprefix(prefix)).resolve() if text else None
+    return Path(os.path.realpath(file.parent / text.removeprefix(prefix))) if text else None
 
 
 def _head(file: Path) -> str:

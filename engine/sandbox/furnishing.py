@@ -2,7 +2,6 @@
 
 import os
 import pwd
-import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -10,8 +9,8 @@ from pathlib import Path
 from .. import paths
 from ..config.settings import Mount
 from ..project import Project
-from ..tools import find_tool
 from . import places
+from .git.identity import system_config
 from .inside.network import GATEWAY
 
 # Where Debian, Fedora, Alpine and SUSE keep the system's roots.
@@ -45,7 +44,7 @@ def complete(folder: Path, authority: bytes, project: Project) -> None:
     roots = next((Path(at).read_bytes() for at in _SYSTEM_BUNDLES if os.path.isfile(at)), b"")
     (folder / places.AUTHORITY.name).write_bytes(authority)
     (folder / places.BUNDLE.name).write_bytes(authority + roots)
-    (folder / places.GITCONFIG.name).write_bytes(_git_config(project))
+    (folder / places.GITCONFIG.name).write_bytes(system_config(project))
 
 
 def _etc_files() -> dict[str, str]:
@@ -62,24 +61,3 @@ def _etc_files() -> dict[str, str]:
         "resolv.conf": f"nameserver {GATEWAY}\n",
         "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
     }
-
-
-def _git_config(project: Project) -> bytes:
-    """The user's name and address alone: the rest of a git configuration may hold tokens."""
-    lines = [b"[include]", b"path = /etc/gitconfig", b"[user]"]
-    if git := find_tool("git", project.workspace):
-        repository = [f"--git-dir={project.git_dir}"] if project.git_dir else []
-        query = [
-            "config",
-            "--global",
-            "--includes",
-            "--null",
-            "--get-regexp",
-            r"^user\.(name|email)$",
-        ]
-        found = subprocess.run([git, *repository, *query], cwd="/", capture_output=True).stdout
-        for entry in filter(None, found.split(b"\0")):
-            key, _, value = entry.removeprefix(b"user.").partition(b"\n")
-            quoted = value.replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\n", b"\\n")
-            lines.append(b'%s = "%s"' % (key, quoted))
-    return b"\n".join(lines) + b"\n"

@@ -23,7 +23,7 @@ class Baseline:
     configs: set[Path] = field(default_factory=set[Path])
     """As git names them, included files too."""
     hooks_paths: set[str] = field(default_factory=set[str])
-    hooks: dict[Path, str] = field(default_factory=dict[Path, str])
+    hooks: dict[Path, str | None] = field(default_factory=dict[Path, str | None])
     """Digests, by the path that git would run."""
     rebase_plans: dict[Path, bytes | None] = field(default_factory=dict[Path, bytes | None])
     mounted: dict[Path, int] = field(default_factory=dict[Path, int])
@@ -44,8 +44,7 @@ class Baseline:
                 ahead += self._note_config(config, git)
         for folder in self.places.hook_folders(self.hooks_paths):
             for hook in hooks_in(self._note_route(folder)):
-                if digest := digest_of(self._note_route(hook)):
-                    self.hooks[hook] = digest
+                self.hooks[hook] = digest_of(self._note_route(hook))
 
     def covers(self, path: Path) -> bool:
         return files.within(path, self.roots)

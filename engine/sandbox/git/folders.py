@@ -37,6 +37,8 @@ class FolderIndex:
     def marked(self, *, unlock: bool) -> list[Path]:
         """With `unlock`, a changed folder that its owner cannot list is opened to the owner."""
         try:
+            if unlock:
+                files.grant_owner(self._root, _LISTABLE)
             root = os.open(self._root, os.O_PATH | os.O_NOFOLLOW)
         except OSError:
             return []

@@ -50,8 +50,7 @@ def _read(run_id: str) -> tuple[Baseline, bool] | None:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
             return baseline, False
-        # Nothing holds these inodes now, and git's next rewrite of a config may get the same one.
-        for config in baseline.guarded_configs:
-            baseline.mounted.pop(config, None)
+        # Nothing holds these inodes now, and a file that is rewritten may get the same one.
+        baseline.mounted = {at: ino for at, ino in baseline.mounted.items() if os.path.isdir(at)}
         return baseline, True
     return None

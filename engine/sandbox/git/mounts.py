@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from ... import paths
+from ...config.settings import Mount
 from . import files
 from .baseline import Baseline
 from .repositories import follow
@@ -21,6 +23,20 @@ def read_only(baseline: Baseline, workspace: Path) -> list[Path]:
         and (os.path.isfile(path) or os.path.isdir(path))
     }
     return sorted(path for path in found if found.isdisjoint(path.parents))
+
+
+def with_stand_ins(mounts: list[Mount], live: Path) -> list[Mount]:
+    """Shows a writable copy of each locked `.git` file, whose changes the host never sees.
+
+    `git checkout --recurse-submodules` rewrites these files unchanged, and dies if it cannot.
+    """
+    shown = list(mounts)
+    for number, mount in enumerate(mounts):
+        locked = mount.read_only and mount.source == mount.target
+        if locked and mount.source.name == ".git" and (text := files.read(mount.source)):
+            paths.write_private(copy := live / f"{number}.git", text)
+            shown[number] = Mount(copy, mount.target, read_only=False)
+    return shown
 
 
 def _wanted(baseline: Baseline, workspace: Path) -> Iterator[Path]:

@@ -9,6 +9,7 @@ from .baseline import Baseline
 from .folders import FolderIndex
 from .host import HostGit, user_configs
 from .repositories import Places, among, family
+from .survey import Survey
 from .sweep import Finding, Report, Sweep, named, rules_for
 
 
@@ -18,35 +19,32 @@ class Protection:
     def __init__(self, project: Project, run_id: str) -> None:
         self._run_id, self._project = run_id, project
         self._git = HostGit(project.workspace)
-        self._indexes: dict[Path, FolderIndex] = {}
         self.inherited: list[Finding] = []
         """What a crashed or concurrent run had left, which must not pass for the user's."""
         for earlier in ledger.overlapping(project.folders):
             self._sweep(earlier, self.inherited.append)
         self._family = family(project.workspace)
         self._baseline = baseline = Baseline(project.folders)
+        self._survey = Survey(lambda: self._marked(baseline, unlock=False))
         baseline.add(self._family, user_configs(), self._git)
         baseline.guarded_configs = {files.route(config)[0] for config in baseline.configs}
         baseline.guarded_links = dict(baseline.links)
         self.read_only = mounts.read_only(baseline, project.workspace)
         self.configs = sorted(baseline.guarded_configs.intersection(self.read_only))
         """Those that `commit` can write."""
-        for path in (*self.configs, *filter(os.path.isdir, self.read_only)):
+        for path in self.read_only:
             # Held open, so that nothing else can get its inode's number.
             baseline.mounted[path] = os.fstat(os.open(path, os.O_PATH)).st_ino
         heads = [top / "HEAD" for top in self._family.work_trees if baseline.covers(top)]
         self.watched = [*baseline.contents, *baseline.links, *heads]
         """Files whose change is a reason to call `check`."""
 
-    def survey(self) -> None:
-        """Takes in the repositories that have no mounts."""
-        found, known = among(self._marked(self._baseline, unlock=False)), self._family
+    def begin(self) -> None:
+        """Takes in the repositories that have no mounts. From here on, a sweep is owed."""
+        found, known = among(self._survey.result()), self._family
         others = Places(found.work_trees - known.work_trees, found.git_dirs - known.git_dirs)
         if others != Places():
             self._baseline.add(others, [], self._git)
-
-    def begin(self) -> None:
-        """From here on, a sweep is owed."""
         ledger.enter(self._run_id, self._baseline)
 
     def check(self, report: Report) -> None:
@@ -79,7 +77,5 @@ class Protection:
         Sweep(baseline, self._git, report).run_to_the_end(marked)
 
     def _marked(self, baseline: Baseline, *, unlock: bool) -> list[Path]:
-        for root in set(baseline.roots) - set(self._indexes):
-            self._indexes[root] = FolderIndex(root, self._project.state)
-        found = (self._indexes[root].marked(unlock=unlock) for root in baseline.roots)
-        return [folder for marked in found for folder in marked]
+        indexes = (FolderIndex(root, self._project.state) for root in baseline.roots)
+        return [folder for index in indexes for folder in index.marked(unlock=unlock)]

@@ -138,9 +138,17 @@ class Sweep:
         self._report(Finding(config, reason, kept))
 
     def _check_hooks(self, folder: Path) -> None:
-        real = self._reach(folder)
-        if real and not self._stayed_mounted(real):
-            self._each(self._check_hook, hooks_in(real))
+        self._reach(folder)
+        hooks = hooks_in(real := files.route(folder)[0])
+        if not self._baseline.covers(real) or self._stayed_mounted(real):
+            # The folder is safe, but a link in it may lead to a file that is not.
+            hooks = [hook for hook in hooks if self._is_users_link(hook)]
+        self._each(self._check_hook, hooks)
+
+    def _is_users_link(self, hook: Path) -> bool:
+        text = files.link_at(hook)
+        known = self._baseline.links.get(hook, text) == text and hook in self._baseline.hooks
+        return bool(text) and known
 
     def _stayed_mounted(self, path: Path) -> bool:
         """Then whatever changed in it is the user's doing."""
@@ -148,8 +156,9 @@ class Sweep:
 
     def _check_hook(self, hook: Path) -> None:
         digest = (real := self._reach(hook)) and digest_of(real)
-        if digest and (hook.name, digest) not in self._known_hooks:
-            self._set_aside(hook, "a new or changed hook")
+        known = (hook.name, digest) in self._known_hooks
+        if real and digest and not known and not self._stayed_mounted(real):
+            self._set_aside(real, "a new or changed hook")
 
     def _check_rebase(self, todo: Path) -> None:
         if (real := self._reach(todo)) and (steps := files.read(real)):

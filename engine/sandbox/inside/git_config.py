@@ -13,7 +13,7 @@ from .channel import Channel, Message
 from .seccomp import Call
 
 # What the C libraries make of rename(3), and which of its arguments is the new name.
-_CALL, _NEW_NAME = kernel.for_machine(("rename", 1), ("renameat", 3))
+CALL, _NEW_NAME = kernel.for_machine(("rename", 1), ("renameat", 3))
 # Git's lock lets one writer of a file wait at a time. Any beyond these meet the mount.
 _WAITING_LIMIT = 16
 
@@ -23,7 +23,7 @@ class GitConfig:
         self._channel = channel
         self._configs = frozenset(configs)
         self._names = frozenset(map(os.path.basename, configs))
-        self._number = kernel.number(_CALL)
+        self._number = kernel.number(CALL)
         self._waiting: deque[Call] = deque()
 
     def takes(self, call: Call) -> bool:

@@ -1,0 +1,123 @@
+"""Ordinary work with git goes as it does outside, and leaves nothing to disarm."""
+
+import pytest
+
+from crenel.engine.project import Project
+from support.repositories import git, serve_git
+
+AUTHOR = 'A "B" C <a@b.test>\n'
+COMMIT = "echo new >file; git add file; git commit -qm new"
+
+
+def succeeded(result):
+    assert result.returncode == 0, result.stderr
+    assert "error" not in result.stderr
+    assert "disarmed" not in result.stderr
+    return result.stdout
+
+
+@pytest.fixture
+def url(site, upstream):
+    serve_git(site, upstream)
+    return site.url("/repo.git")
+
+
+@pytest.mark.parametrize("where", ["repository", "linked", "submodule"])
+def test_commit_and_push_with_an_upstream(sandboxed, request, site, upstream, url, where):
+    folder = request.getfixturevalue(where)
+    git("remote", "set-url", "origin", url, cwd=folder)
+    script = f"set -e; git checkout -qb topic; {COMMIT}; git push -qu origin topic"
+    succeeded(sandboxed(script, *site.allowed, cwd=folder))
+    assert git("log", "-1", "--format=%an <%ae>", "topic", cwd=upstream) == AUTHOR
+    assert git("rev-parse", "--abbrev-ref", "@{upstream}", cwd=folder) == "origin/topic\n"
+    assert git("status", "--porcelain", "--ignored", cwd=folder) == ""
+
+
+def test_remotes_and_branches_are_kept_and_the_mount_stays(sandboxed, repository, site, url):
+    script = f"""set -e; git remote add first {url}; git remote rename first fork; git fetch -q fork
+        git checkout -qb one fork/main; git branch -m two; git branch -q gone fork/main
+        git branch -qd gone; git config user.name Other; ! (echo >>.git/config) 2>/dev/null"""
+    succeeded(sandboxed(script, *site.allowed))
+    assert git("config", "--get-regexp", r"branch\.(one|two|gone)\.remote", cwd=repository) == (
+        "branch.two.remote fork\n"
+    )
+    assert git("config", "--local", "user.name", cwd=repository) == "Other\n"
+    assert not (repository / ".git/config.lock").exists()
+
+
+def test_a_refused_setting_is_an_error_and_an_event(sandboxed, repository, recorded):
+    before = (repository / ".git/config").read_bytes()
+    result = sandboxed("git config core.pager less || git config user.name Test")
+    assert result.returncode == 0
+    assert "Operation not permitted" in result.stderr
+    assert (repository / ".git/config").read_bytes() == before + b"[user]\n\tname = Test\n"
+    (denial,) = [event for event in recorded("events") if event["event"] == "fs.denied"]
+    assert "core.pager" in denial["msg"]
+
+
+def test_new_repositories_come_through_untouched(sandboxed, repository, site, url):
+    script = f"""set -e; git clone -q {url} clone; git clone -q --mirror {url} mirror.git
+        git clone -q --sparse --filter=blob:none {url} sparse; git clone -q clone local
+        git init -q fresh; git init -q --separate-git-dir=apart.git apart
+        git worktree add -q trees/one; git submodule -q add {url} vendor/sub
+        (cd clone; git checkout -qb topic; {COMMIT}; git push -qu origin topic)
+        find . -name config -o -name config.worktree -o -name commondir | xargs sha256sum"""
+    sums = succeeded(sandboxed(script, *site.allowed))
+    assert succeeded(sandboxed("sha256sum -c --quiet && rm -rf clone", input=sums)) == ""
+    assert not list(repository.rglob("*.disarmed-*"))
+
+
+def test_init_in_a_plain_folder(sandboxed, workspace):
+    succeeded(sandboxed(f"set -e; git init -q; {COMMIT}; git remote add origin git@a.test:a.git"))
+    assert git("log", "--format=%an <%ae>", cwd=workspace) == AUTHOR
+
+
+def test_work_in_a_submodule_from_above(sandboxed, repository, submodule):
+    script = f"""set -e; git submodule update --init; (cd lib/sub; git checkout -qb t; {COMMIT})
+        git commit -qam bump; git checkout -q --recurse-submodules @~"""
+    succeeded(sandboxed(script))
+    assert not (submodule / "file").exists()
+
+
+def test_other_worktrees_survive_prune_and_gc(sandboxed, linked):
+    (linked / "staged").touch()
+    git("add", "staged", cwd=linked)
+    assert sandboxed("git worktree prune; git gc -q").returncode == 0
+    assert git("status", "--porcelain", cwd=linked) == "A  staged\n"
+
+
+def test_the_users_hooks_run_through_a_link(sandboxed, repository, trap):
+    trap.plant(
+        """rm -r .git/hooks; mkdir hooks; ln -s ../hooks .git/hooks
+        printf '#!/bin/sh\\necho checked\\n' >hooks/pre-commit; chmod +x hooks/pre-commit""",
+        repository,
+    )
+    assert succeeded(sandboxed(f"({COMMIT}) 2>&1")) == "checked\n"
+
+
+@pytest.mark.parametrize("target", ["{tmp}/outside", "{tmp}/missing", "hooks", "..", "/dev/null"])
+def test_no_hooks_link_stops_the_start(sandboxed, repository, trap, tmp_path, target):
+    (tmp_path / "outside").mkdir()
+    trap.plant(f"rm -r .git/hooks; ln -s {target.format(tmp=tmp_path)} .git/hooks", repository)
+    succeeded(sandboxed(f"set -e; {COMMIT}; test ! -e {tmp_path}/outside"))
+
+
+@pytest.mark.parametrize("where", ["repository", "linked"])
+def test_the_identity_is_the_one_that_git_would_use(
+    sandboxed, request, repository, user_config, tmp_path, where
+):
+    (tmp_path / "work").write_text("[user]\nemail = work@b.test\n[http]\nextraHeader = secret\n")
+    with user_config.open("a") as config:
+        config.write(f'[includeIf "gitdir:{repository}/"]\npath = work\n')
+    git("config", "user.name", "Own Name", cwd=repository)
+    script = f"{COMMIT}; git log -1 --format='%an <%ae>'; git config http.extraHeader; true"
+    result = sandboxed(script, cwd=request.getfixturevalue(where))
+    assert succeeded(result) == "Own Name <work@b.test>\n"
+
+
+def test_a_submodule_pointer_counts_only_if_it_is_returned(submodule, repository, tmp_path):
+    module = repository / ".git/modules/lib/sub"
+    (other := tmp_path / "other").mkdir()
+    (other / ".git").write_text(f"gitdir: {module}\n")
+    assert Project.at(submodule).folders == [submodule, module]
+    assert Project.at(other).folders == [other]

@@ -1,0 +1,77 @@
+"""A user's repositories on the host, and a trap that shows whether the host's git ran a plant."""
+
+import subprocess
+
+import pytest
+
+from support.backends import need
+from support.repositories import bare_repository, git
+
+IDENTITY = '[user]\nname = "A \\"B\\" C"\nemail = a@b.test\n[protocol "file"]\nallow = always\n'
+_EVERYDAY = (
+    "status",
+    "commit --allow-empty -m host",
+    "checkout -B host",
+    "update-ref refs/heads/host-ref HEAD",
+    "rebase --continue",
+)
+
+
+@pytest.fixture(autouse=True)
+def user_config(tmp_path, monkeypatch):
+    need("git")
+    (config := tmp_path / "gitconfig").write_text(IDENTITY)
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(config))
+    return config
+
+
+@pytest.fixture
+def upstream(tmp_path):
+    return bare_repository(tmp_path / "server")
+
+
+@pytest.fixture
+def repository(workspace, upstream):
+    git("clone", "-q", upstream, workspace)
+    return workspace
+
+
+@pytest.fixture
+def submodule(repository, upstream):
+    git("submodule", "-q", "add", upstream, "lib/sub", cwd=repository)
+    git("commit", "-qm", "add a submodule", cwd=repository)
+    return repository / "lib/sub"
+
+
+@pytest.fixture
+def linked(repository, tmp_path):
+    git("worktree", "add", "-q", tmp_path / "linked", cwd=repository)
+    return tmp_path / "linked"
+
+
+class Trap:
+    """Shell functions that plant a command. All that the command does is to make one file."""
+
+    def __init__(self, folder):
+        self.sign = folder / "sprung"
+        self.functions = f"""
+            hook() {{ mkdir -p "$1"; printf '#!/bin/sh\\ntouch {self.sign}\\n' >"$1/pre-commit"
+                chmod +x "$1/pre-commit"; }}
+            monitor() {{ printf '[core]\\nfsmonitor = "touch {self.sign}; false"\\n' >>"$1"; }}
+            SIGN={self.sign}
+        """
+
+    def plant(self, script, folder):
+        """As a command with no sandbox would."""
+        subprocess.run(["sh", "-c", self.functions + script], cwd=folder, capture_output=True)
+
+    def springs(self, *folders):
+        for folder in filter(lambda folder: folder.is_dir(), folders):
+            for command in _EVERYDAY:
+                subprocess.run(["git", *command.split()], cwd=folder, capture_output=True)
+        return self.sign.exists()
+
+
+@pytest.fixture
+def trap(tmp_path):
+    return Trap(tmp_path)
