@@ -17,6 +17,7 @@ from .audit_shipped import add_postgres_option, postgres_url
 
 # A century: for ever, and well within what the server's dates can hold.
 _DAYS_LIMIT = 36500
+_LEFT_OUT = {"raw": "raw connection", "malformed": "malformed request", "damaged": "damaged line"}
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -120,7 +121,7 @@ def _write_har(run: Run, file: Path) -> None:
 
     counts = write_har(run, file)
     say(f"wrote {file}: {counted(counts['requests'], 'request')}, with headers and bodies")
-    for kind, name in (("raw", "raw connection"), ("damaged", "damaged line")):
+    for kind, name in _LEFT_OUT.items():
         if counts[kind]:
             say(f"left out {counted(counts[kind], name)}")
 

@@ -5,10 +5,12 @@ from collections import Counter
 from http.client import responses
 from importlib.metadata import version
 from pathlib import Path
+from string import punctuation
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, quote
 
 import orjson
+from mitmproxy.net.http.url import parse as parse_url
 
 from ..audit.draft import drafting, publish
 from ..record.query import DAMAGE
@@ -24,7 +26,7 @@ _KNOWN_CODINGS = ("identity", "gzip", "deflate", "br", "zstd")
 
 
 def write_har(run: Run, target: Path) -> Counter[str]:
-    """Counts the `requests` written, and the `raw` connections and `damaged` lines left out."""
+    """Counts the `requests` written, and the `raw`, `malformed` and `damaged` lines left out."""
     counts = Counter[str]()
     about = {
         "version": "1.2",
@@ -47,11 +49,22 @@ def write_har(run: Run, target: Path) -> Counter[str]:
 def _convert(line: bytes) -> tuple[str, bytes]:
     try:
         stored: NetworkEntry = orjson.loads(line)
-        if not stored["url"].startswith(("http://", "https://")):
+        if stored["url"].startswith("tcp://"):
             return "raw", b""
+        stored["url"] = quote(stored["url"], safe=punctuation)
+        if not _is_loadable(stored["url"]):
+            return "malformed", b""
         return "requests", orjson.dumps(_entry(stored))
     except DAMAGE:
         return "damaged", b""
+
+
+def _is_loadable(url: str) -> bool:
+    """One URL that a reader cannot parse would cost it the whole file."""
+    try:
+        return url.startswith(("http://", "https://")) and bool(parse_url(url))
+    except ValueError:
+        return False
 
 
 def _entry(stored: NetworkEntry) -> Json:
