@@ -64,7 +64,8 @@ class Approvals(Bar):
         for at, asked in enumerate(items[first : first + others + 1], first):
             drawn = self._selected if at == position else self._other
             edge = ("▌", "yellow" if asked.waiting else MUTED) if at == position else " "
-            for line in drawn(asked, width - 2):
+            cause = _cause(asked, width - 2) if at == position and others else []
+            for line in drawn(asked, width - 2) + cause:
                 lines.append(Text.assemble(edge, line))
                 lines[-1].apply_meta({"question": at})
         return lines + [Text.assemble(" ", line) for line in flow(self._keys(width), width - 1)]
@@ -117,6 +118,14 @@ def _request(asked: Asked) -> Text:
     count = (f"×{question['count']:,} ", "bold") if question["count"] > 1 else ""
     method = plain(question["method"] or "TCP", "blue")
     return Text.assemble(count, method, " ", plain(question["path"]))
+
+
+def _cause(asked: Asked, width: int) -> list[Text]:
+    """The innermost step stays when not all fit."""
+    steps = [plain(step) for step in asked.question.get("cause", [])]
+    while len(steps) > 1 and joined(steps, " → ").cell_len + len("from ") > width:
+        del steps[0]
+    return [fit(Text.assemble(("from ", MUTED), joined(steps, " → ")), width)] if steps else []
 
 
 def _countdown(asked: Asked, width: int) -> Text:

@@ -7,11 +7,13 @@ from . import keys
 from .bar import Bar
 from .host import app_of
 from .notice import Notice
-from .paint import hint, plain, spread
+from .paint import flow, hint, plain, spread
 
 NOTICE_SECONDS = 6
 # A notice wraps to at most this many lines, and to one on a low screen.
 NOTICE_LINES, LOW_SCREEN = 3, 20
+
+ALWAYS, GENERAL = ("help", "quit"), ("search", "copy", "commands")
 
 
 class Footer(Bar):
@@ -33,14 +35,16 @@ class Footer(Bar):
             text = plain(notice.text.replace("\n", " "), "bold red" if notice.failed else "bold")
             lines = text.wrap(app_of(self).console, max(width, 1))
             return list(lines)[: NOTICE_LINES if self.screen.size.height >= LOW_SCREEN else 1]
-        here: dict[str, Text] = {}
-        everywhere: dict[str, Text] = {}
-        for node, binding, *_ in self.screen.active_bindings.values():
+        return [self._keys(width)]
+
+    def _keys(self, width: int) -> Text:
+        """Help and quit always fit. Of the rest, the view's own keys are the last to give way."""
+        shown: dict[str, Text] = {}
+        for _, binding, *_ in self.screen.active_bindings.values():
             if binding.show and binding.tooltip:
-                group = everywhere if node is self.screen else here
                 item = hint(binding.key, binding.description, name=keys.names(binding)[0])
-                group.setdefault(binding.action, item)
-        right, left = Text("  ").join(everywhere.values()), list(here.values())
-        while left and sum(item.cell_len + 2 for item in left) + right.cell_len > width:
-            left.pop()
-        return [spread(Text("  ").join(left), right, width)]
+                shown.setdefault(binding.description, item)
+        right = Text("  ").join(shown.pop(label) for label in ALWAYS if label in shown)
+        left = [shown[label] for label in sorted(shown, key=lambda label: label in GENERAL)]
+        lines = flow(left, width - right.cell_len - 2)
+        return spread(lines[0] if lines else Text(), right, width)

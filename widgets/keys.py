@@ -70,6 +70,7 @@ RUNS = [
     _key("o", "screen.start", "Start a run in this folder", "start"),
     _key("i", "screen.attach", "Attach this terminal to the run", "attach"),
     _key("x", "screen.stop", "Stop the run", "stop"),
+    _key("X", "screen.destroy", "Remove the run and its record", "destroy"),
     _key("e", "screen.export", "Export the run's signed bundle", "export"),
 ]
 

@@ -15,6 +15,8 @@ from .paint import MUTED, ROW_LIMIT, badge, plain
 # Of a longer line only the ends can show: the start, or a progress bar's last state.
 SAMPLE = 4 * ROW_LIMIT
 
+LAUNCH = "exec.launch"
+
 _LEVELS = {"warn": "yellow", "warning": "yellow", "error": "red", "fatal": "red", "info": "blue"}
 _BADGES = {"net.approval_requested": ("ASK", "yellow"), "net.approved": ("ALLOW", "green")}
 
@@ -79,6 +81,8 @@ def _event(event: Event) -> Text:
         reason = plain(f"  {event['data'].get('reason', '')}", MUTED)
         what = plain(event["msg"].removeprefix("blocked "), colour)
         return Text.assemble(badge("BLOCK", colour), " ", what, reason)
+    if event["event"] == LAUNCH:
+        return Text.assemble(("$ ", "magenta"), plain(event["msg"]))
     if event["event"] in _BADGES:
         label, colour = _BADGES[event["event"]]
         return Text.assemble(badge(label, colour), " ", plain(event["msg"], colour))

@@ -50,7 +50,11 @@ class LogsPane(RunPane[Line]):
             self.reload()
 
     def rows_of(self, run: Run, query: Query) -> LineIndex:
-        return LineIndex(run.folder, VIEWS[self.view], query)
+        queries = dict.fromkeys(VIEWS[self.view], query)
+        if self.view == "timeline" and not query:
+            # One build starts thousands of commands, which would bury its output.
+            queries[EVENTS] = Query(without=(log_text.LAUNCH,))
+        return LineIndex(run.folder, queries)
 
     def draw(self, row: Line, width: int) -> Sequence[Text]:
         return log_text.rows(row, width)

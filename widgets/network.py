@@ -25,12 +25,12 @@ _TOTALS = ("HOST", "REQUESTS", "BLOCKED", "FAILED", "SENT", "RECEIVED")
 _NUMBER_WIDTH = 9
 
 
-def sparkline(counts: Sequence[int], width: int) -> Text:
-    peak, repeat = max(counts, default=1), width // max(len(counts), 1)
+def sparkline(counts: Sequence[int]) -> Text:
+    peak = max(1, *counts)
     return Text.assemble(
         *(
             (
-                _HEIGHTS[-(-count * (len(_HEIGHTS) - 1) // peak)] * repeat,
+                _HEIGHTS[-(-count * (len(_HEIGHTS) - 1) // peak)],
                 "green" if count else MUTED,
             )
             for count in counts
@@ -82,7 +82,7 @@ class NetworkPane(RunPane[Line | Total]):
         room = max(1, min(SPARKLINE_WIDTH, width - summary.cell_len - 2))
         names = _totals_row([Text(name, MUTED) for name in _TOTALS], width)
         columns = names if self._by_host else request_text.heading(width)
-        return [spread(summary, sparkline(self._traffic.history(room), room), width), columns]
+        return [spread(summary, sparkline(self._traffic.history(room)), width), columns]
 
     def draw(self, row: Line | Total, width: int) -> Sequence[Text]:
         if isinstance(row, Line):

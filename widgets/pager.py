@@ -8,6 +8,9 @@ from ..engine.view.rows import Listed
 from .paint import fold
 from .row_list import MARGINS, RowList
 
+# Sets the rest of a long line apart from the next field.
+INDENT = 4
+
 
 class Pager(RowList[Text]):
     has_cursor = False
@@ -29,4 +32,5 @@ class Pager(RowList[Text]):
     def _folded(self) -> Listed[Text]:
         if (width := self.size.width - MARGINS) < 2:
             return Listed()
-        return Listed([piece for line in self._lines(width) for piece in fold(line, width)])
+        lines, indent = self._lines(width), min(INDENT, width // 2)
+        return Listed([piece for line in lines for piece in fold(line, width, indent)])

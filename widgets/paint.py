@@ -51,16 +51,17 @@ def flow(items: Sequence[Text], width: int, gap: int = 2) -> list[Text]:
     return lines
 
 
-def fold(text: Text, width: int) -> list[Text]:
-    """Cut into lines of `width` cells, wherever that falls, so that nothing is lost or moved."""
+def fold(text: Text, width: int, indent: int = 0) -> list[Text]:
+    """Cut into lines of `width` cells, wherever that falls. All but the first are indented."""
     cuts: list[int] = []
     used = 0
     if text.cell_len > width:
         for position, character in enumerate(text.plain):
             if (used := used + cell_len(character)) > width:
                 cuts.append(position)
-                used = cell_len(character)
-    return list(text.divide(cuts))
+                used = indent + cell_len(character)
+    first, *rest = text.divide(cuts)
+    return [first, *(Text.assemble(" " * indent, line) for line in rest)]
 
 
 def badge(label: str, colour: str) -> Text:

@@ -16,16 +16,17 @@ from ..engine.record.query import DAMAGE
 from ..engine.record.runs import Run
 from ..engine.record.schema import Span
 from ..engine.view.query import Query
-from ..engine.view.spans import Node, SpanTree
+from ..engine.view.spans import Spans
+from ..engine.view.tree import Node
 from . import keys
 from .details import fields, json_block, section
 from .paint import MUTED, fit, plain, spread
 from .run_pane import RunPane
 from .viewport import End
 
-REQUEST = "network/request"
+REQUEST, PROCESS = "network/request", "process/exec"
 # The bars take this share of the width.
-AXIS_SHARE = 0.35
+AXIS_SHARE = 0.3
 DURATION_WIDTH = 7
 
 
@@ -41,12 +42,12 @@ class SpansPane(RunPane[Node]):
         span: Span
 
     @property
-    def _tree(self) -> SpanTree:
+    def _spans(self) -> Spans:
         """Only for when there are rows."""
-        return cast(SpanTree, self.list.rows)
+        return cast(Spans, self.list.rows)
 
-    def rows_of(self, run: Run, query: Query) -> SpanTree:
-        return SpanTree(run.folder, query)
+    def rows_of(self, run: Run, query: Query) -> Spans:
+        return Spans(run.folder, query)
 
     def starts_at(self) -> End:
         return "tail" if self.live else "head"
@@ -66,20 +67,20 @@ class SpansPane(RunPane[Node]):
         return [_columns(Text("SPAN", MUTED), Text("TOOK", MUTED), axis, width)]
 
     def draw(self, row: Node, width: int) -> Sequence[Text]:
-        span = self._tree.span(row)
+        span = self._spans.span(row)
         start, end = self._axis()
         lasted = span["duration_ms"]
         took = Text("open", "cyan") if lasted is None else Text(duration(lasted))
         until = end if lasted is None else row.start + lasted / 1000
         scale = int(width * AXIS_SHARE) / max(end - start, 0.001)
         bar = _bar((row.start - start) * scale, (until - start) * scale, int(width * AXIS_SHARE))
-        label = Text.assemble((_guides(row), MUTED), _label(span))
+        label = Text.assemble((_guides(row, width), MUTED), _label(span))
         if row.folded:
-            label.append(f" (+{len(row.children):,})", MUTED)
+            label.append(f" (+{row.below:,})", MUTED)
         return [_columns(label, took, Text(bar, _colour(span)), width)]
 
     def describe(self, row: Node) -> Sequence[Text]:
-        span = self._tree.span(row)
+        span = self._spans.span(row)
         about = {name: value for name, value in span.items() if name != "attributes"}
         attributes = json_block(span["attributes"]) if span["attributes"] else []
         return [_label(span), *fields(about), *section("Attributes", attributes)]
@@ -87,7 +88,7 @@ class SpansPane(RunPane[Node]):
     def action_open(self) -> None:
         with suppress(*DAMAGE):
             if node := self.list.current:
-                self.post_message(self.Chosen(self._tree.span(node)))
+                self.post_message(self.Chosen(self._spans.span(node)))
 
     def action_inspect(self) -> None:
         super().action_open()
@@ -96,14 +97,14 @@ class SpansPane(RunPane[Node]):
         if not (node := self.list.current):
             return
         if node.children and folded != node.folded:
-            self._tree.fold(node, not node.folded)
+            self._spans.tree.fold(node, not node.folded)
         elif folded:
             node = node.lineage()[-2:][0]
-        self.list.go_to(self._tree.number_of(node))
+        self.list.go_to(self._spans.tree.number_of(node))
         self.list.redraw()
 
     def _axis(self) -> tuple[float, float]:
-        return self._tree.start, max(self._tree.end, time.time() if self.live else 0)
+        return self._spans.start, max(self._spans.end, time.time() if self.live else 0)
 
 
 def _columns(label: Text, took: Text, bar: Text, width: int) -> Text:
@@ -111,13 +112,15 @@ def _columns(label: Text, took: Text, bar: Text, width: int) -> Text:
     return Text.assemble(fit(label, room), fit(took, DURATION_WIDTH, right=True), " ", bar)
 
 
-def _guides(node: Node) -> str:
+def _guides(node: Node, width: int) -> str:
+    """The outermost levels are left out where they would take the label's room."""
     *above, _ = node.lineage()
-    handle = ("▸ " if node.folded else "▾ ") if node.children else ""
-    if not above:
-        return handle or "  "
-    lines = "".join("   " if each.is_last else "│  " for each in above[1:])
-    return f"  {lines}{'└─' if node.is_last else '├─'} {handle}"
+    handle = ("▸" if node.folded else "▾") if node.children else "─" if above else " "
+    lines = "".join("  " if each.is_last else "│ " for each in above[1:])
+    if len(lines) > (room := width // 4):
+        lines = f"…{lines[len(lines) - room :]}"
+    branch = ("└─" if node.is_last else "├─") if above else ""
+    return f"{lines}{branch}{handle} "
 
 
 def _blocked(span: Span) -> bool:
@@ -125,9 +128,13 @@ def _blocked(span: Span) -> bool:
 
 
 def _label(span: Span) -> Text:
-    """A request's method says what it is, which leaves the room to its address."""
+    """A method or a `$` says what a span is, which leaves the room to what it was about."""
     mark = "BLOCK " if _blocked(span) else "fail " if span["status"] == "error" else ""
-    return Text.assemble((mark, "bold red"), plain(span_label(span).removeprefix(f"{REQUEST} ")))
+    label = span_label(span).removeprefix(f"{REQUEST} ")
+    if span["name"] == PROCESS:
+        program, space, arguments = label.removeprefix(f"{PROCESS} ").partition(" ")
+        label = f"$ {program.rpartition('/')[2]}{space}{arguments}"
+    return Text.assemble((mark, "bold red"), plain(label))
 
 
 def _colour(span: Span) -> str:
@@ -135,7 +142,7 @@ def _colour(span: Span) -> str:
         return "red"
     if span["attributes"].get("decision") == "approved" or span["duration_ms"] is None:
         return "cyan" if span["duration_ms"] is None else "yellow"
-    return "green" if span["name"] == REQUEST else "blue"
+    return {REQUEST: "green", PROCESS: "magenta"}.get(span["name"], "blue")
 
 
 def _bar(start: float, end: float, width: int) -> str:

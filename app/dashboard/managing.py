@@ -1,11 +1,18 @@
-"""Starts, stops, attaches to and exports runs. Each call blocks, and returns what it did."""
+"""Starts, attaches to, stops, removes and exports runs. Each call blocks."""
 
+import os
 import shlex
+import shutil
 import subprocess
 import sys
+import termios
+from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from ...engine.control import client
+import orjson
+
+from ...engine.control import client, frames
 from ...engine.errors import CrenelError
 from ...engine.record.runs import Run
 
@@ -18,22 +25,49 @@ def start(arguments: str) -> str:
         words = shlex.split(arguments)
     except ValueError as error:
         raise CrenelError(f"cannot read that command: {error}") from None
-    result = subprocess.run(
-        [*_CRENEL, "run", "-d", *words],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        errors="replace",
-        start_new_session=True,
-    )
+    with _spare_terminal() as terminal:
+        result = subprocess.run(
+            [*_CRENEL, "run", "-d", *words],
+            stdin=terminal,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            start_new_session=True,
+        )
     if result.returncode:
         raise CrenelError(result.stderr.rpartition("crenel: ")[2].strip())
     return result.stdout.strip()
 
 
-def attach(run: Run) -> None:
-    """Needs the terminal to itself."""
-    subprocess.run([*_CRENEL, "attach", run.id])
+@contextmanager
+def _spare_terminal() -> Generator[int]:
+    """A run that is started from a terminal gets one of its own, to attach to later."""
+    master, slave = os.openpty()
+    try:
+        columns, rows = shutil.get_terminal_size()
+        termios.tcsetwinsize(slave, (rows, columns))
+        yield slave
+    finally:
+        os.close(master)
+        os.close(slave)
+
+
+def attach(run: Run, step_aside: Callable[[], AbstractContextManager[None]]) -> None:
+    """Only a run with a terminal has a key that detaches, and so a way back."""
+    with client.open_request(run.id, "attach", person=False) as connection:
+        connection.settimeout(client.REPLY_TIMEOUT)
+        greeting = next(frames.unpack(bytearray(connection.recv(1 << 16))), None)
+    if not (greeting and orjson.loads(greeting[1])):
+        raise CrenelError("this run has no terminal to attach to. The log view shows its output")
+    with step_aside():
+        subprocess.run([*_CRENEL, "attach", run.id])
+
+
+def destroy(run: Run) -> str:
+    from ...engine.housekeeping.removal import destroy_run
+
+    destroy_run(run)
+    return f"Removed run {run.short_id}"
 
 
 def stop(run: Run) -> str:

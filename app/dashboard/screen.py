@@ -9,7 +9,9 @@ from textual.message import Message
 from textual.screen import Screen
 
 from ...engine.control.messages import Scope
+from ...engine.errors import CrenelError
 from ...engine.record.runs import Run
+from ...engine.text import clip
 from ...engine.view.fleet import Fleet
 from ...widgets import keys, run_text
 from ...widgets.approvals import Approvals
@@ -24,6 +26,8 @@ from .views import Views
 
 # Countdowns move each second. Without a live run only ages do, and those by the minute.
 TICK_SECONDS, IDLE_TICK_SECONDS = 1, 30
+# Leaves room for the answer on a narrow screen.
+NAME_SHOWN = 20
 
 
 class MainScreen(Screen[None], inherit_bindings=False):
@@ -116,33 +120,30 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self._ask("crenel run", start, example="--allow example.com -- curl https://example.com")
 
     def action_attach(self) -> None:
-        if run := self._live_run():
+        if run := self.views.runs.list.current:
             try:
-                with app_of(self).suspend():
-                    managing.attach(run)
-            except SuspendNotSupported:
-                self.on_notice(
-                    Notice(f"Attach from a terminal: crenel attach {run.short_id}", True)
-                )
+                managing.attach(run, app_of(self).suspend)
+            except (CrenelError, OSError, SuspendNotSupported) as error:
+                self.on_notice(Notice(str(error), failed=True))
 
     def action_stop(self) -> None:
-        if run := self._live_run():
-            self._ask(
-                f"Stop {run_text.name(run)}?",
-                lambda reply: managing.stop(run) if reply in ("y", "yes") else "Left running",
-                example="y, then Enter",
-            )
+        self._confirm("Stop", managing.stop)
+
+    def action_destroy(self) -> None:
+        self._confirm("Destroy the record of", managing.destroy)
 
     def action_export(self) -> None:
         if run := self.views.runs.list.current:
             name = f"crenel-{run.short_id}.json"
             self._ask("Export to", lambda target: managing.export(run, target), value=name)
 
-    def _live_run(self) -> Run | None:
-        if (run := self.views.runs.list.current) and run.state == "running":
-            return run
-        self.on_notice(Notice("Select a run that is running", failed=True))
-        return None
+    def _confirm(self, verb: str, act: Callable[[Run], str]) -> None:
+        if run := self.views.runs.list.current:
+            self._ask(
+                f"{verb} {clip(run_text.name(run), NAME_SHOWN)}?",
+                lambda reply: act(run) if reply.lower() in ("y", "yes") else "Left as it is",
+                example="y, then Enter",
+            )
 
     def _ask(
         self, label: str, act: Callable[[str], str], value: str = "", example: str = ""

@@ -6,7 +6,7 @@ files are.
 
 from array import array
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from io import BytesIO
 from itertools import accumulate, compress
@@ -77,15 +77,19 @@ def _merge(feeds: Sequence[_Feed], into: "array[int]", back: bool) -> bool:
 
 
 class LineIndex(Rows[Line]):
-    def __init__(self, folder: Path, files: Sequence[str], query: Query) -> None:
+    def __init__(self, folder: Path, queries: Mapping[str, Query]) -> None:
+        """`queries` names each file, and which of its lines are wanted."""
         with ExitStack() as opened:
             self._files = [
                 (file, opened.enter_context(closing(Chunks(folder / file, from_end=True))))
-                for file in files
+                for file in queries
             ]
             self._opened = opened.pop_all()
         self._backward, self._forward = (
-            [_Feed(file, i, chunks, query, back) for i, (file, chunks) in enumerate(self._files)]
+            [
+                _Feed(file, i, chunks, queries[file], back)
+                for i, (file, chunks) in enumerate(self._files)
+            ]
             for back in (True, False)
         )
         self._older, self._newer = array("q"), array("q")

@@ -1,4 +1,4 @@
-"""A run's requests: those that ended, those in flight, and their totals per host and second."""
+"""A run's requests: those that ended, those in flight, and their totals per host and over time."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -21,6 +21,8 @@ from .query import Query
 from .rows import Listed, Rows
 
 IN_FLIGHT = "in flight"
+# Far finer than a sparkline. With more ticks than this in use, they become twice as long.
+TICKS = 1024
 
 
 @dataclass(slots=True)
@@ -47,7 +49,8 @@ class Traffic:
         self.folder = folder
         self.total = Total("")
         self.hosts: dict[str, Total] = {}
-        self._per_second: Counter[int] = Counter()
+        self._per_tick: Counter[int] = Counter()
+        self._tick_seconds = 0.1
         self._chunks = Chunks(folder / NETWORK)
 
     def advance(self) -> bool:
@@ -58,25 +61,30 @@ class Traffic:
         return bool(data)
 
     def history(self, buckets: int) -> list[int]:
-        """Requests in equal stretches of whole seconds, from the first request to the last."""
-        if not self._per_second:
-            return []
-        first, last = min(self._per_second), max(self._per_second)
-        seconds = (last - first) // buckets + 1
-        counts = [0] * ((last - first) // seconds + 1)
-        for second, count in self._per_second.items():
-            counts[(second - first) // seconds] += count
+        """Requests in equal stretches of time, from the first request to the last."""
+        first, last = min(self._per_tick, default=0), max(self._per_tick, default=0)
+        counts = [0] * buckets
+        for tick, count in self._per_tick.items():
+            counts[(tick - first) * buckets // (last - first + 1)] += count
         return counts
 
     def close(self) -> None:
         self._chunks.close()
 
     def _add(self, entry: NetworkEntry) -> None:
-        self._per_second[int(epoch(entry["timestamp"]))] += 1
+        self._count_at(epoch(entry["timestamp"]))
         self.total.add(entry)
         if (host := entry["host"]) not in self.hosts:
             self.hosts[host] = Total(host)
         self.hosts[host].add(entry)
+
+    def _count_at(self, moment: float) -> None:
+        self._per_tick[int(moment / self._tick_seconds)] += 1
+        if len(self._per_tick) > TICKS:
+            fine, self._per_tick = self._per_tick, Counter()
+            self._tick_seconds *= 2
+            for tick, count in fine.items():
+                self._per_tick[tick // 2] += count
 
 
 class Requests(LineIndex):
@@ -89,7 +97,7 @@ class Requests(LineIndex):
         traffic: Traffic,
         in_flight: Callable[[], Sequence[InFlight]],
     ) -> None:
-        super().__init__(folder, [NETWORK], query)
+        super().__init__(folder, {NETWORK: query})
         self._query, self._traffic, self._in_flight = query, traffic, in_flight
         self._open: list[Line] = []
 

@@ -7,6 +7,7 @@ import pytest
 from crenel.engine.control import client
 from crenel.engine.view import questions
 from support.dashboards import dashboard
+from support.fixtures import eventually
 from support.origins import Origin
 from support.terminal import Terminal
 
@@ -50,7 +51,9 @@ async def test_a_releases_and_d_denies_from_any_view_and_a_denial_can_be_lifted(
         viewer.app.bell = lambda: bells.append(1)
         start(f"get a.test /one; get b.test /two; {AWAIT_GO}; get b.test /two")
         await viewer.press("4")
-        await viewer.read("1 waiting", f"▌a.test:{origin.port}  GET /one", "1 in flight")
+        await viewer.read(
+            "1 waiting", f"▌a.test:{origin.port}  GET /one", "from curl", "1 in flight"
+        )
         await viewer.press("a", "?")
         await viewer.read("▌b.test", "Keys")
         await viewer.press("d", "2")
@@ -160,7 +163,7 @@ async def test_an_answer_gets_through_a_flood_of_output(start):
         await viewer.see("/ got 200")
 
 
-async def test_start_and_stop_from_the_run_list(bubblewrap, workspace, monkeypatch, start):
+async def test_start_stop_and_destroy_from_the_run_list(bubblewrap, workspace, monkeypatch, start):
     monkeypatch.chdir(workspace)
     async with dashboard() as viewer:
         await viewer.enter("o", "--no-such-flag")
@@ -168,18 +171,33 @@ async def test_start_and_stop_from_the_run_list(bubblewrap, workspace, monkeypat
         await viewer.enter("o", f"{bubblewrap[0]} --name mine -- sleep 170")
         await viewer.see("● running", "mine")
         await viewer.enter("x", "n")
-        await viewer.see("Left running")
+        await viewer.see("Left as it is")
         await viewer.enter("x", "y")
         await viewer.see("exit 143")
+        await viewer.enter("X", "y")
+        await viewer.see("Removed run", "no runs yet")
 
 
-def test_in_a_real_terminal(start, workspace):
+def test_in_a_real_terminal(start, bubblewrap, workspace):
     start("get a.test /page", "--name=real")
     with Terminal(["real"], workspace, rows=24, columns=80) as terminal:
         terminal.expect("1 waiting")
         time.sleep(questions.SETTLE_SECONDS)
         terminal.type("a")
         terminal.expect("/page got 200")
+        terminal.type("1i")
+        terminal.expect("no terminal to attach to")
+        terminal.type(f"o{bubblewrap[0]} --name=shell -- sh -c 'read x; echo $x$x; sleep 170'\r")
+        terminal.expect("crenel   shell")
+        terminal.type("i")
+        terminal.expect("detaches")
+        eventually(lambda: terminal.settings != terminal.first_settings)
+        terminal.type("hello\r")
+        terminal.expect("hellohello")
+        terminal.type("\x1e")
+        eventually(lambda: terminal.text() and terminal.output.count(b"\x1b[?1049h") == 2)
+        terminal.type("2")
+        terminal.expect("│ hellohello")
         terminal.type("\x1d")
         assert terminal.exit_code() == 0
         assert terminal.settings == terminal.first_settings

@@ -12,13 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from crenel.engine.clock import timestamp
-from crenel.engine.record.schema import EVENTS, LOGS, TRACES
-from crenel.engine.record.spans import OpenSpan
+from crenel.engine.record.schema import EVENTS, LOGS
 from crenel.engine.view import chunks
 from crenel.engine.view.entries import Entries, MatchingEntries
 from crenel.engine.view.line_index import LineIndex
 from crenel.engine.view.query import Query, parse_query
-from crenel.engine.view.spans import SpanTree
+from crenel.engine.view.tree import DEPTH_LIMIT, Tree
 from crenel.widgets.viewport import Viewport
 from support.records import exchange, start_run
 
@@ -56,7 +55,7 @@ def test_merged_files_read_outward_give_every_matching_line_in_order(before, aft
         for file in (LOGS, EVENTS):
             (folder / file).touch()
         append(before, 0)
-        with closing(LineIndex(folder, [LOGS, EVENTS], query)) as index:
+        with closing(LineIndex(folder, {LOGS: query, EVENTS: query})) as index:
             index.advance()
             append(after, len(before))
             assert [line.raw for line in read_all(index)] == wanted
@@ -65,7 +64,7 @@ def test_merged_files_read_outward_give_every_matching_line_in_order(before, aft
 def test_a_torn_line_appears_once_it_is_whole(tmp_path):
     line = stored(LOGS, 1, "whole")
     (tmp_path / LOGS).write_bytes(line + line[:20])
-    with closing(LineIndex(tmp_path, [LOGS], Query())) as index:
+    with closing(LineIndex(tmp_path, {LOGS: Query()})) as index:
         assert len(read_all(index)) == 1
         (tmp_path / LOGS).write_bytes(line * 2)
         assert [each.raw for each in read_all(index)] == [line, line]
@@ -75,7 +74,7 @@ def test_the_tail_comes_first_and_a_line_costs_eight_bytes(tmp_path):
     count = 300_000
     (tmp_path / LOGS).write_bytes(stored(LOGS, 1, "filler") * count + stored(LOGS, 2, "last"))
     tracemalloc.start()
-    with closing(LineIndex(tmp_path, [LOGS], Query())) as index:
+    with closing(LineIndex(tmp_path, {LOGS: Query()})) as index:
         index.advance()
         assert index[index.numbers[-1]].value["line"] == "last"
         assert len(index.numbers) < count // 100
@@ -94,19 +93,26 @@ def test_the_span_rows_are_a_walk_of_the_unfolded_tree(shape):
     def walk(parent):
         children = [number for number, each in enumerate(parents) if each == parent]
         for child in sorted(children, key=lambda number: shape[number][1]):
-            yield str(child)
+            yield child
             yield from () if shape[child][2] else walk(child)
 
-    with TemporaryDirectory() as name:
-        spans = [
-            OpenSpan("step", str(parents[number]), start=start, id=str(number)).line("run", None)
-            for number, (_, start, _) in enumerate(shape)
-        ]
-        Path(name, TRACES).write_bytes(b"".join(orjson.dumps(span) + b"\n" for span in spans))
-        with closing(SpanTree(Path(name), Query())) as tree:
-            for node in read_all(tree):
-                tree.fold(node, shape[int(tree.span(node)["span_id"])][2])
-            assert [tree.span(node)["span_id"] for node in read_all(tree)] == list(walk(-1))
+    tree, nodes = Tree(), {}
+    for number, (_, start, folded) in enumerate(shape):
+        nodes[number] = tree.add(start, number, nodes.get(parents[number]))
+        tree.fold(nodes[number], not folded)
+    for number, (*_, folded) in enumerate(shape):
+        tree.fold(nodes[number], folded)
+    assert [node.offset for node in tree.rows] == list(walk(-1))
+    assert [tree.number_of(node) for node in tree.rows] == list(range(len(tree.rows)))
+
+
+def test_an_endless_chain_of_processes_stops_getting_deeper():
+    tree, node = Tree(), None
+    for number in range(2000):
+        node = tree.add(number, number, node)
+    for folded in (True, False):
+        tree.fold(tree.rows[0], folded)
+    assert (len(tree.rows), len(node.lineage())) == (2000, DEPTH_LIMIT + 1)
 
 
 def test_audit_entries_are_paged_and_filtered_while_the_run_writes():

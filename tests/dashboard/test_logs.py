@@ -157,3 +157,15 @@ async def test_a_huge_line_a_damaged_line_and_a_torn_last_line():
         await viewer.see("a damaged line", without=["zzzz"])
         await viewer.press("h", "G")
         await viewer.see("more characters")
+
+
+async def test_launched_commands_are_in_the_activity_and_on_a_filtered_timeline():
+    recorder = start_run()
+    recorder.event("info", "backend", "exec.launch", "cc -c main.c")
+    recorder.close(0, "command")
+    async with dashboard() as viewer:
+        await viewer.see("run.exited", without=["main.c"])
+        await viewer.enter("/", "category:exec")
+        await viewer.see("$ cc -c main.c")
+        await viewer.press("escape", "v", "v")
+        await viewer.see("run.exited", "$ cc -c main.c")

@@ -14,7 +14,7 @@ async def test_the_span_tree_folds_and_draws_bars_on_one_axis():
     sample_run()
     async with dashboard() as viewer:
         await viewer.press("3")
-        await viewer.see("▾ container/wait", "├─ GET a.test/user", "└─ BLOCK GET b.test/track")
+        await viewer.see("▾ container/wait", "├── GET a.test/user", "└── BLOCK GET b.test/track")
         wait, user = (viewer.lines[viewer.place_of(t)[1]] for t in ("container/wait", "/user"))
         assert wait.count("━") > user.count("━") > 0
         assert wait.index("━") < user.index("━")
@@ -37,7 +37,7 @@ async def test_an_open_span_ends_live_and_the_cursor_keeps_its_span():
         recorder.exchange(exchange(parent=first.id))
         recorder.end_span(first, first.start + 2.5)
         recorder.flush()
-        await viewer.see("2.5s", "└─ GET a.test/", "3 of 3")
+        await viewer.see("2.5s", "└── GET a.test/", "3 of 3")
         await viewer.on_cursor("second/step")
     recorder.close(0, "command")
 
