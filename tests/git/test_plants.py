@@ -72,13 +72,17 @@ PLANTS = {
         "mkdir n; cp -r .git n/copy; monitor n/copy/config; "
         "echo 'gitdir: /proc/self/cwd/copy' >n/.git",
     ),
-    "nested and locked up": (
-        "",
-        f"{_GITLINK}; monitor n/.git/config; chmod 111 n/.git n",
-    ),
+    "nested and locked up": ("", f"{_GITLINK}; monitor n/.git/config; chmod 111 n/.git n ."),
     "nested and oversized": (
         "",
         f"{_GITLINK}; yes '' | head -c 2000000 >>n/.git/config; monitor n/.git/config",
+    ),
+    "nested at the longest path": (
+        "",
+        f"""{_NESTED}; monitor n/.git/config; commit=$(git -C n rev-parse HEAD)
+        deep=$(yes {"d" * 100}/ | tr -d '\\n' | head -c $((4090 - ${{#PWD}})))e
+        mkdir -p $(dirname $deep); mv n $deep
+        git update-index --add --cacheinfo 160000,$commit,$deep""",
     ),
     "the user's nested repository": (_NESTED, "monitor n/.git/config"),
     "settings left by an earlier run": (

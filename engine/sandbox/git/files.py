@@ -8,6 +8,8 @@ from pathlib import Path
 
 # Ten times a config with a thousand branches.
 SIZE_LIMIT = 1 << 20
+# Leaves room for any of git's own files below a folder, within the kernel's 4096 bytes.
+_PATH_LIMIT = 3500
 # The kernel gives up on a path after this many links.
 _LINK_LIMIT = 40
 _UNREADABLE = b"\0"
@@ -15,6 +17,10 @@ _UNREADABLE = b"\0"
 
 def within(path: Path, roots: Iterable[Path]) -> bool:
     return any(map(path.is_relative_to, roots))
+
+
+def is_too_deep(path: Path | str) -> bool:
+    return len(os.fsencode(path)) > _PATH_LIMIT
 
 
 def link_at(path: Path) -> str | None:
@@ -93,15 +99,11 @@ def remove(path: Path) -> None:
         os.unlink(path.name, dir_fd=folder)
 
 
-def aside(path: Path) -> Path:
-    """A name beside `path` that means nothing to git, and that no sandbox can take first."""
-    return path.with_name(f"{path.name[:50]}.disarmed-{os.urandom(4).hex()}")
-
-
-def set_aside(path: Path) -> Path:
-    kept = aside(path)
-    with _writable(path.parent) as folder:
-        os.rename(path.name, kept.name, src_dir_fd=folder, dst_dir_fd=folder)
+def set_aside(path: Path, into: Path | None = None) -> Path:
+    """Gives it a name that means nothing to git, and that no sandbox can take first."""
+    kept = (into or path.parent) / f"{path.name[:50]}.disarmed-{os.urandom(4).hex()}"
+    with _writable(path.parent) as old, _writable(kept.parent) as new:
+        os.rename(path.name, kept.name, src_dir_fd=old, dst_dir_fd=new)
     return kept
 
 

@@ -35,7 +35,10 @@ class FolderIndex:
         self._stamps.setdefault(".", _UNSETTLED)
 
     def marked(self, *, unlock: bool) -> list[Path]:
-        """With `unlock`, a changed folder that its owner cannot list is opened to the owner."""
+        """Includes each folder that is too deep to look into.
+
+        With `unlock`, a changed folder that its owner cannot list is opened to the owner.
+        """
         try:
             if unlock:
                 files.grant_owner(self._root, _LISTABLE)
@@ -79,6 +82,9 @@ class FolderIndex:
 
     def _list(self, name: str) -> list[str]:
         """Notes whether the folder is marked. Returns its subfolders that are new."""
+        if files.is_too_deep(f"{self._root}/{name}".replace("/./", "/")):
+            self._marked.add(name)
+            return []
         with suppress(OSError), os.scandir(f"{self._root}/{name}") as listing:
             entries = list(listing)
             if not _MARKS.isdisjoint([entry.name.lower() for entry in entries]):

@@ -73,8 +73,8 @@ class Protection:
         return None
 
     def _sweep(self, baseline: Baseline, report: Report) -> None:
-        marked = self._marked(baseline, unlock=True)
-        Sweep(baseline, self._git, report).run_to_the_end(marked)
+        sweep = Sweep(baseline, self._git, report)
+        sweep.run_to_the_end(lambda: self._marked(baseline, unlock=True))
 
     def _marked(self, baseline: Baseline, *, unlock: bool) -> list[Path]:
         indexes = (FolderIndex(root, self._project.state) for root in baseline.roots)

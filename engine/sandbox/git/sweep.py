@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -57,8 +58,12 @@ class Sweep:
         self._each(self._check_hooks, places.hook_folders(baseline.hooks_paths))
         return places
 
-    def run_to_the_end(self, marked: Collection[Path]) -> None:
-        """Also covers what git needs only while a command is under way."""
+    def run_to_the_end(self, find_marked: Callable[[], list[Path]]) -> None:
+        """Covers every repository, and also what git needs only while a command is under way."""
+        tried: set[Path] = set()
+        while deep := set(filter(files.is_too_deep, marked := find_marked())) - tried:
+            self._each(self._raise_up, deep)
+            tried |= deep
         self._each(self._check_rebase, self.run(marked, self._baseline.places).rebase_plans())
 
     def _each(self, check: Callable[[Path], None], subjects: Iterable[Path]) -> None:
@@ -79,6 +84,12 @@ class Sweep:
                 self._set_aside(link, "a new link that git would follow")
                 return None
         return real if self._baseline.covers(real) else None
+
+    def _raise_up(self, folder: Path) -> None:
+        """Git reaches by a relative path what is too long for an absolute one."""
+        files.grant_owner(folder, stat.S_IRWXU)
+        kept = files.set_aside(folder, into=self._baseline.roots[0])
+        self._report(Finding(folder, "too deep to check, so it is moved to the top", kept))
 
     def _restore_link(self, link: Path) -> None:
         text = self._baseline.guarded_links[link]
