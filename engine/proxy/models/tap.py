@@ -1,0 +1,114 @@
+"""Where the proxy shows a request's bytes to the decoders, which can neither delay nor fail it."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from mitmproxy import http
+
+from .. import heads
+from .api import Api
+from .buffer import Budget, Json, TooLarge
+from .call import Carrier, ModelCall
+from .chat import ChatCompletions
+from .messages import Messages
+from .readers import HttpReader, Reader, SocketReader
+from .responses import Responses
+
+# By the end of the path, on any host. The last two are Anthropic's on Google's Vertex AI.
+_APIS: dict[str, type[Api]] = {
+    "/chat/completions": ChatCompletions,
+    "/responses": Responses,
+    "/messages": Messages,
+    ":rawPredict": Messages,
+    ":streamRawPredict": Messages,
+}
+_ENDINGS = tuple(_APIS)
+
+
+def api_at(method: str | None, path: str) -> type[Api] | None:
+    """This is all that other traffic pays for. A GET may open a WebSocket."""
+    if not path.endswith(_ENDINGS):
+        return None
+    api = next(api for ending, api in _APIS.items() if path.endswith(ending))
+    return api if method == "POST" or (method == "GET" and api is Responses) else None
+
+
+class Tap:
+    """Call it after passing the bytes on.
+
+    It reads them later in the same turn of the loop: behind the write that sends them, and ahead
+    of any news from the sandbox. So a tool call is known before the process that it starts.
+    """
+
+    def __init__(
+        self,
+        api: type[Api],
+        request: http.Request,
+        carrier: Carrier,
+        budget: Budget,
+        on_call: Callable[[], None],
+    ) -> None:
+        self._api, self._carrier, self._on_call = api, carrier, on_call
+        self._reader: Reader = (
+            HttpReader(api, self._begin, budget, _coding(request))
+            if request.data.method == b"POST"
+            else SocketReader(api, self._begin, budget)
+        )
+        self._forwarded = self._whole = self._over = False
+
+    def sent(self, data: bytes) -> None:
+        self._soon(self._reader.sent, data)
+
+    def sent_all(self) -> None:
+        self._whole = True
+        if self._forwarded:
+            self._soon(self._reader.sent_all)
+
+    def forwarded(self) -> None:
+        """A request that is held, or waits for a connection, may have ended by now."""
+        if self._whole and not self._forwarded:
+            self._soon(self._reader.sent_all)
+        self._forwarded = True
+
+    def responded(self, response: http.Response) -> None:
+        self._soon(self._reader.responded, response.status_code, _coding(response))
+
+    def received(self, data: bytes) -> None:
+        self._soon(self._reader.received, data)
+
+    def close(self) -> None:
+        self._soon(self._reader.ended)
+        self._soon(self._stop)
+
+    def _begin(self, request: Json, at: float) -> ModelCall:
+        self._on_call()
+        return ModelCall(self._carrier, self._api(), request, at)
+
+    def _soon(self, step: Callable[..., None], *arguments: object) -> None:
+        if not self._over:
+            asyncio.get_running_loop().call_soon(self._take, step, time.time(), *arguments)
+
+    def _take(self, step: Callable[..., None], at: float, *arguments: object) -> None:
+        try:
+            if not self._over:
+                step(at, *arguments)
+        except Exception as error:
+            self._give_up(error)
+            self._stop(at)
+
+    def _stop(self, at: float) -> None:
+        self._over = True
+        self._reader.abandon(at)
+
+    def _give_up(self, error: Exception) -> None:
+        """Any other error's text might quote the traffic."""
+        exchange = self._carrier.exchange
+        reason = str(error) if isinstance(error, TooLarge) else "its shape is unknown"
+        message = f"a model call to {exchange.host} was not fully decoded: {reason}"
+        data = {"reason": reason, "error": type(error).__name__, "span_id": exchange.span.id}
+        self._carrier.recorder.event("info", "mitm", "diag.model_undecoded", message, **data)
+
+
+def _coding(message: http.Message) -> bytes:
+    return b",".join(heads.values(message, b"content-encoding")).lower()
