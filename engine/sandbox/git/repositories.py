@@ -11,7 +11,7 @@ from . import files
 
 CONFIGS = ("config", "config.worktree")
 # Each takes about five mounts, and a start slows with their number. The sweep covers the rest.
-MOUNTED_LIMIT = 100
+MOUNTED_LIMIT = 50
 
 _SUBMODULE_PATH = re.compile(rb'^[ \t]*path[ \t]*=[ \t]*"?([^"\0\r\n]+)', re.MULTILINE)
 
@@ -95,10 +95,10 @@ def family(workspace: Path) -> Places:
             continue
         seen.add(folder)
         new = among([folder])
-        for git_dir in sorted(new.git_dirs - found.git_dirs):
-            ahead += _dependants(git_dir)
         for work_tree in new.work_trees:
             ahead += (path for path in _submodules(work_tree) if path.is_relative_to(workspace))
+        for git_dir in sorted(new.git_dirs - found.git_dirs):
+            ahead += _dependants(git_dir)
         found |= new
     return found
 
