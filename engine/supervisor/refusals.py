@@ -79,7 +79,7 @@ class Refusals:
             message = f"{REFUSAL_LIMIT} {subject} refusals are recorded, and no more will be"
             self._recorder.event("warn", "backend", "diag.tracing_limited", message)
             return
-        reason = data["reason"]
+        reason = self._recorder.redactor.text(data["reason"])
         seen[what] = Blocked(
             destination=what, count=1, allow_with=data.get("allow_with"), reason=reason
         )

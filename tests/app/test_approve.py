@@ -102,9 +102,9 @@ def test_a_held_request_is_listed_and_goes_on_when_approved(crenel, site, start)
     run_id = start(f"{CURL} http://{site.a}/page?q=1")
     asked(run_id)
     header, row = crenel("pending").stdout.splitlines()
-    assert header.split() == ["RUN", "ID", "DESTINATION", "STATE", "COUNT", "LEFT", "REQUEST"]
+    assert header.split()[:7] == ["RUN", "ID", "DESTINATION", "STATE", "COUNT", "LEFT", "REQUEST"]
     assert row.split()[:4] == [run_id[:8], site.a, "waiting", "1"]
-    assert row.endswith("GET /page")
+    assert "  GET /page  curl -sS " in row
     listed = orjson.loads(crenel("pending", run_id[:8], "--output", "json").stdout)
     assert (listed["run"], listed["host"]) == (run_id, "a.test")
 

@@ -33,7 +33,7 @@ def test_a_run_leaves_six_private_files_that_verify(sandboxed, crenel, crenel_ho
         ("stderr", "oops"),
     }
     events = [event["event"] for event in recorded("events")]
-    assert events == ["run.started", "run.environment", "run.exited"]
+    assert events == ["run.started", "run.environment", "exec.launch", "run.exited"]
     assert str(folder) in result.stderr
     assert crenel("audit", folder.name).returncode == 0
     assert not list((crenel_home / "live").iterdir())
