@@ -28,7 +28,11 @@ def abandoned() -> list[Path]:
 
 
 def _is_abandoned(folder: Path) -> bool:
-    """The mark is made after the lock is taken, so it is read before the lock is tried."""
+    """The mark and the record are made after the lock is taken, so they are looked for first.
+
+    The record stands in for a mark that went when the folder was half removed.
+    """
+    record = paths.run_dir(folder.name)
     overdue = 0 < modified(folder) < time.time() - UNCLAIMED_SECONDS
-    claimed = os.path.lexists(folder / _CLAIMED)
-    return (claimed or overdue) and not (is_alive(folder) or is_alive(paths.run_dir(folder.name)))
+    claimed = os.path.lexists(folder / _CLAIMED) or os.path.lexists(record)
+    return (claimed or overdue) and not (is_alive(folder) or is_alive(record))

@@ -50,6 +50,14 @@ def test_a_run_that_is_still_starting_is_left_alone():
     assert os.listdir(paths.live_dir("")) == ["b" * 32]
 
 
+def test_a_live_folder_that_was_half_removed():
+    running, ended = start_run(), sample_run()
+    for recorder in (running, ended):
+        paths.make_private(paths.live_dir(recorder.run_id))
+    assert leftovers.sweep() == 1
+    assert os.listdir(paths.live_dir("")) == [running.run_id]
+
+
 def test_half_made_runs_are_neither_listed_nor_left():
     paths.make_private(runs.draft_of(paths.run_dir(abandon().name)))
     crash(half := start_run())
