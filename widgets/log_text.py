@@ -94,7 +94,7 @@ def _event(event: Event) -> Text:
 def _request(entry: dict[str, Any]) -> Text:
     parts = (
         plain(entry["method"], "blue"),
-        request_text.target(entry["url"]),
+        request_text.target(entry),
         request_text.result(entry),
         Text(request_text.took(entry), MUTED),
     )

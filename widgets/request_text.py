@@ -49,12 +49,14 @@ def took(entry: dict[str, Any]) -> str:
     return duration(entry["duration_ms"])
 
 
-def target(url: str) -> Text:
+def target(entry: dict[str, Any]) -> Text:
     """The host stands out; `https://` goes without saying."""
-    scheme, _, rest = url.partition("://")
+    stray = entry.get("decision_trace", {}).get("stray_placeholder")
+    flag = ("STRAY PLACEHOLDER " if stray else "", "bold magenta")
+    scheme, _, rest = entry["url"].partition("://")
     host, slash, path = rest.partition("/")
     prefix = plain("" if scheme in ("https", "tcp") else f"{scheme}://", MUTED)
-    return Text.assemble(prefix, plain(host, "bold"), plain(slash + path))
+    return Text.assemble(flag, prefix, plain(host, "bold"), plain(slash + path))
 
 
 def columns(cells: tuple[Text, ...], width: int) -> Text:
@@ -79,7 +81,7 @@ def row(entry: dict[str, Any], width: int) -> Text:
         Text(clock(entry["timestamp"], width), MUTED),
         result(entry),
         plain(entry["method"], "blue"),
-        target(entry["url"]),
+        target(entry),
         plain(entry["decision"], _DECISIONS.get(entry["decision"], MUTED)),
         Text(size(entry["response_size"]) if "response_size" in entry else "", MUTED),
         Text(took(entry)),

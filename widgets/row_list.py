@@ -62,6 +62,7 @@ class RowList[T](Widget, can_focus=True):
         self._draw, self._empty = draw, empty
         self._drawn: LRUCache[int, list[Strip]] = LRUCache(CACHED_ROWS)
         self._screen_lines: list[tuple[int, int]] = []
+        self._numbers_shown = range(0)
         self._woken, self._caught_up = asyncio.Event(), asyncio.Event()
         self._caught_up.set()
 
@@ -79,6 +80,7 @@ class RowList[T](Widget, can_focus=True):
             self.problem = str(error)
         self.read()
         self.wake()
+        self.redraw()
 
     def read(self) -> bool:
         """One step of reading, during which the cursor stays on its row."""
@@ -232,9 +234,19 @@ class RowList[T](Widget, can_focus=True):
             pacer, painted = Pacer(), time.monotonic()
             while self.read():
                 if time.monotonic() - painted > REPAINT_SECONDS:
-                    self.redraw()
+                    self._show_news()
                     painted = time.monotonic()
                 await pacer.rest_if_due()
             self._woken.clear()
             self._caught_up.set()
+            self._show_news()
+
+    def _show_news(self) -> None:
+        numbers, before = self.rows.numbers, self._numbers_shown
+        self._numbers_shown = numbers
+        if not (numbers and self.rows.constant):
             self.redraw()
+        elif numbers != before:
+            self._moved()
+        else:
+            self.post_message(self.Moved())

@@ -26,6 +26,7 @@ _DATE = re.compile(r"\d{4}-\d\d(-\d\d(t[\d:.]*)?)?")
 class Entries(Rows[Entry]):
     """Every entry. A row's number is its sequence number."""
 
+    constant = True
     search_step = PAGE
 
     def __init__(self, folder: Path) -> None:

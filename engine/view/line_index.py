@@ -77,6 +77,8 @@ def _merge(feeds: Sequence[_Feed], into: "array[int]", back: bool) -> bool:
 
 
 class LineIndex(Rows[Line]):
+    constant = True
+
     def __init__(self, folder: Path, queries: Mapping[str, Query]) -> None:
         """`queries` names each file, and which of its lines are wanted."""
         with ExitStack() as opened:

@@ -9,6 +9,8 @@ from .query import Query
 class Rows[T](ABC):
     """Rows are numbered in order. Older ones, found later, get lower numbers, even below zero."""
 
+    constant = False
+    """Whether a row, once there, always looks the same."""
     search_step = 200
     """How many rows can be searched in a few milliseconds."""
 

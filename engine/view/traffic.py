@@ -90,6 +90,8 @@ class Traffic:
 class Requests(LineIndex):
     """The ended requests, then those in flight. Reading them also brings `traffic` up to date."""
 
+    constant = False
+
     def __init__(
         self,
         folder: Path,

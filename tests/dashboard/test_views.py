@@ -145,3 +145,12 @@ async def test_lost_and_garbled_files_are_reported_in_every_view():
         for key, text in [("3", "No such file"), ("4", "a damaged line"), ("5", "TAMPERED")]:
             await viewer.press(key, "enter", "c", "escape", "space", "b")
             await viewer.see(text)
+
+
+async def test_a_placeholder_sent_to_the_wrong_host_is_flagged():
+    recorder = start_run()
+    recorder.exchange(exchange("b.test", trace={"stray_placeholder": "github"}))
+    recorder.close(0, "command")
+    async with dashboard() as viewer:
+        await viewer.press("4")
+        await viewer.see("STRAY PLACEHOLDER b.test/", "DECISION")
