@@ -40,7 +40,8 @@ class Service:
 
     async def start(self) -> None:
         listener = sockets.listen(sockets.control_path(self._recorder.run_id))
-        self._server = await asyncio.start_unix_server(self._serve, sock=listener)
+        # Not `start_unix_server`, which looks the socket up by a name that was only lent to it.
+        self._server = await asyncio.start_server(self._serve, sock=listener)
 
     def close(self) -> None:
         if self._server:
