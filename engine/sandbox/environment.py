@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from . import places
 from .furnishing import user_name
 from .inside.network import PROXY_PORT
-from .inside.node_trust import VARIABLE as NODE_AUTHORITY
 
 _TERMINAL = ("TERM", "COLORTERM", "TERM_PROGRAM", "NO_COLOR", "TZ")
 _BUNDLE_VARIABLES = (
@@ -35,7 +34,7 @@ def environment(base: Mapping[str, str], chosen: Mapping[str, str], run_id: str)
         **proxy,
         **{name.lower(): value for name, value in proxy.items()},
         **dict.fromkeys(_BUNDLE_VARIABLES, str(places.BUNDLE)),
-        NODE_AUTHORITY: str(places.AUTHORITY),
+        "NODE_EXTRA_CA_CERTS": str(places.AUTHORITY),
         "GIT_CONFIG_SYSTEM": str(places.GITCONFIG),
         **chosen,
     }

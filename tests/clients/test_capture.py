@@ -9,6 +9,7 @@ from urllib.request import urlopen
 
 import pytest
 
+from crenel.engine.sandbox.inside.trust import VARIABLES
 from support.backends import PYTHON_MOUNTS
 from support.fixtures import CRENEL, eventually
 from support.origins import Origin, RawOrigin
@@ -18,6 +19,7 @@ BARE = "198.18.0.9"
 
 PYTHON_CLIENTS = {
     "urllib": "import urllib.request as r; print(r.urlopen(URL).read().decode())",
+    "requests": "import requests; print(requests.get(URL).text)",
     "aiohttp": """
 import asyncio, aiohttp
 async def main():
@@ -43,13 +45,6 @@ def test_python_with_an_emptied_environment(python, site, recorded, client):
     assert [(entry["url"], entry["status"]) for entry in recorded("network")] == [(site.url(), 200)]
 
 
-def test_requests_trusts_the_run(sandboxed, site):
-    code = f"import requests; print(requests.get({site.url()!r}).text)"
-    assert (
-        sandboxed([sys.executable, "-c", code], *PYTHON_MOUNTS, *site.allowed).stdout == "hello\n"
-    )
-
-
 @pytest.mark.parametrize("prefix", ["", "env -i"], ids=["variables", "bare"])
 def test_node_fetch(sandboxed, site, recorded, node_mounts, prefix):
     code = (
@@ -64,7 +59,7 @@ def test_node_fetch(sandboxed, site, recorded, node_mounts, prefix):
 def test_node_keeps_its_arguments_and_other_variables(sandboxed, node_mounts):
     code = "process.argv.slice(1).join('|') + ' ' + Object.keys(process.env).sort()"
     script = f"env -i A=1 $(command -v node) -p {shlex.quote(code)} one '' three"
-    assert sandboxed(script, *node_mounts).stdout == "one||three A,NODE_EXTRA_CA_CERTS\n"
+    assert sandboxed(script, *node_mounts).stdout == f"one||three A,{','.join(sorted(VARIABLES))}\n"
 
 
 def test_the_systems_roots_stay_trusted(sandboxed):

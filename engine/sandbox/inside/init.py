@@ -10,7 +10,7 @@ import socket
 import sys
 from contextlib import suppress
 
-from . import kernel, network, node_trust, privileges, seccomp
+from . import kernel, network, privileges, seccomp, trust
 from .channel import Channel, Message
 from .command import Command
 from .file_calls import FileCalls
@@ -60,9 +60,9 @@ def _hand_over(channel: Channel, kind: str, fds: list[int], **fields: object) ->
 class Init:
     def __init__(self, channel: Channel, launch: Message) -> None:
         self._channel = channel
-        self._authority: str = launch["authority"]
+        self._env: dict[str, str] = launch["env"]
         # The user's ids as the sandbox sees them, which a rootless engine maps to root's.
-        owner = os.stat(self._authority)
+        owner = os.stat(launch["authority"])
         privileges.become(owner.st_uid, owner.st_gid)
         self._command = command = Command(launch)
         self._deaths = _watch_children()
@@ -131,7 +131,7 @@ class Init:
             if not pid:
                 return None
             if os.WIFSTOPPED(status):
-                node_trust.release(pid, status, self._authority)
+                trust.release(pid, status, self._env)
             elif pid == self._command.pid:
                 return shell_code(status)
 

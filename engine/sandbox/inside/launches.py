@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 
-from . import kernel, node_trust
+from . import kernel, trust
 from .caller import ARGUMENT_MAX, Caller, resolve
 from .channel import Channel, Message
 from .lineage import Lineage
@@ -44,7 +44,7 @@ class Launches:
                 return errno.EACCES
             if self._trace:
                 self._lineage.launch(call.thread, _command(caller, program, argv))
-        node_trust.seize_if_node(call.thread, path)
+        trust.seize_if_needed(call.thread, path)
         return None
 
     def _rule_against(self, path: str, program: str) -> int | None:
