@@ -15,7 +15,7 @@ from ..terminal.notices import destination
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--backend", choices=("docker", "bubblewrap"), help="the sandbox to use")
-    parser.add_argument("--image", help="a Docker image that has /bin/sh")
+    parser.add_argument("--image", help="the Docker image to run it in")
 
 
 def main(args: Namespace) -> int:
@@ -51,4 +51,5 @@ async def _answer(run_id: str) -> None:
                     "by": "demo",
                 }
                 say(f"{destination(question)} waits; with no terminal, the demo answers by itself")
+                say(f"the sandbox says it is for: {' → '.join(question['cause']) or 'unknown'}")
                 say(client.answer(run_id, reply))

@@ -20,6 +20,7 @@ def configure(parser: ArgumentParser) -> None:
     view = parser.add_mutually_exclusive_group()
     view.add_argument("--network", action="store_true", help="list the requests")
     view.add_argument("--decisions", action="store_true", help="say why each one passed or not")
+    view.add_argument("--all", action="store_true", help="fold no command out of an agent's tree")
     parser.add_argument(
         "-v", "--verbose", action="store_true", help="list the requests with headers and bodies"
     )
@@ -37,7 +38,7 @@ def main(args: Namespace) -> int:
         _print_requests(run, args.verbose)
     else:
         print(paint(f"TRACE {run.id}", "bold"))
-        print_lines(tree_lines(run))
+        print_lines(tree_lines(run, args.all))
     return 0
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -27,7 +28,7 @@ def fetch(url: str, upload: str | None = None) -> int:
 def use_tool(call: dict[str, Any]) -> dict[str, object]:
     command: str = call["input"]["command"]
     print(f"\x1b[1;36m$ {command}\x1b[m")
-    done = subprocess.run(command, shell=True, capture_output=True, text=True)
+    done = subprocess.run(shlex.split(command), capture_output=True, text=True)
     sys.stdout.write(done.stdout)
     sys.stderr.write(done.stderr)
     return {
@@ -59,5 +60,5 @@ def agent(task: str) -> int:
 
 
 if __name__ == "__main__":
-    tool, *arguments = sys.argv[1:]
-    sys.exit(fetch(*arguments) if tool == "fetch" else agent(*arguments))
+    program, *arguments = sys.argv
+    sys.exit(fetch(*arguments) if Path(program).name == "fetch" else agent(*arguments))

@@ -1,7 +1,5 @@
 """Sets the demo up: the stand-ins, a throwaway workspace, and a real run in it."""
 
-import shlex
-import shutil
 import threading
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
@@ -50,12 +48,21 @@ def _workspace(folder: Path) -> Path:
     (folder / "settings.ini").write_text(
         "[harbour]\nzone = west\npassword = made-up-for-the-demo\n"
     )
-    script = shutil.copy(Path(__file__).with_name("agent.py"), folder / "bin")
+    script = f"#!{_python()[0]}\n{Path(__file__).with_name('agent.py').read_text('utf-8')}"
     for name in ("agent", "fetch"):
-        command = shlex.join([*host_python()[0], "-u", str(script), name])
-        (folder / "bin" / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+        (folder / "bin" / name).write_text(script, "utf-8")
         (folder / "bin" / name).chmod(0o755)
     return folder
+
+
+def _python() -> tuple[str, dict[str, str]]:
+    """A `#!` line, so that the tools are traced by their own names, and the variables it needs."""
+    variables = {"PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+    match host_python()[0]:
+        case [loader, "--library-path", libraries, python, *_]:
+            return f"{loader} {python}", variables | {"LD_LIBRARY_PATH": libraries}
+        case command:
+            return command[0], variables
 
 
 def _settings(
@@ -78,7 +85,8 @@ def _settings(
         ask_timeout=ASK_TIMEOUT,
         add_hosts=dict.fromkeys(HOSTS, "127.0.0.1"),
         env={
-            "PATH": f"{workspace}/bin:/usr/bin:/bin",
+            **_python()[1],
+            "PATH": f"{workspace}/bin",
             "MODEL_URL": f"https://{MODEL}:{port}/v1/messages",
             "TELEMETRY_URL": f"https://{TELEMETRY}:{port}/events",
         },

@@ -8,6 +8,8 @@ from ...engine.text import clip, inert
 
 # Leaves room on one line for the key that answers.
 PATH_WIDTH = 40
+# Enough to recognise a tool call or a command. `crenel pending` shows more.
+STEP_WIDTH = 50
 
 
 def destination(question: Question) -> str:
@@ -16,7 +18,14 @@ def destination(question: Question) -> str:
 
 def waiting_line(question: Question, how: str) -> str:
     asked = clip(inert(f"{question['method'] or 'TCP'} {question['path']}".strip()), PATH_WIDTH)
-    return f"crenel: {destination(question)} waits for you ({asked}). {how}"
+    return f"crenel: {destination(question)} waits for you ({asked}). {how}{_claim(question)}"
+
+
+def _claim(question: Question) -> str:
+    """Only for a tool call: the person knows which command they started. It comes last, so that
+    no text of the sandbox's can pass for the destination or the way to answer."""
+    steps = [clip(inert(step), STEP_WIDTH) for step in question["cause"][-2:]]
+    return f". The sandbox says it is for: {' → '.join(steps)}" if len(steps) > 1 else ""
 
 
 def alert(question: Question) -> bytes:

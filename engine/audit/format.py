@@ -9,7 +9,18 @@ from typing import NamedTuple
 from ..record.schema import JSONL_FILES, METADATA
 
 VERSION = 1
-TYPES = ("run", "console", "network", "approval", "credential", "exec", "file", "event", "span")
+TYPES = (
+    "run",
+    "console",
+    "network",
+    "approval",
+    "credential",
+    "tool",
+    "exec",
+    "file",
+    "event",
+    "span",
+)
 
 BINDING = "binding"
 """Stands in the `file` of the first entry, whose bytes are kept in the `run` table."""

@@ -1,5 +1,6 @@
 """Requests, events and spans as text for people. Every result is inert and has no colour."""
 
+import os
 import shlex
 from collections.abc import Iterator
 from typing import Any
@@ -7,10 +8,13 @@ from typing import Any
 from ..clock import duration
 from ..control.messages import InFlight
 from ..text import clip, inert
+from .agent_formats import agent_facts, agent_subject
 from .schema import Event, NetworkEntry, Span
 
 # An agent's commands come with kilobytes of preamble. The span's attributes have the rest.
 COMMAND_IN_LABEL = 200
+# What is shown of a longer argument than that, and the longest path that a program keeps.
+WORD_IN_LABEL = 40
 
 
 def time_of_day(stamp: str) -> str:
@@ -89,9 +93,10 @@ def span_label(span: Span) -> str:
     attributes = span["attributes"]
     if "url" in attributes:
         about = f"{attributes.get('method', '')} {request_target(attributes['url'])}"
-    else:
-        about = clip(command_line(attributes.get("argv", [])), COMMAND_IN_LABEL)
-    return inert(f"{span['name']} {about.strip()}".rstrip())
+    elif (about := agent_subject(attributes)) is None:
+        about = _brief_command(attributes.get("argv", []))
+    link = f" [link {attributes['link']}]" if "link" in attributes else ""
+    return inert(f"{span['name']}{link} {about.strip()}".rstrip())
 
 
 def span_line(span: Span, live: bool) -> str:
@@ -103,7 +108,16 @@ def span_line(span: Span, live: bool) -> str:
         return f"{line} blocked"
     if code := span["attributes"].get("exit_code"):
         return inert(f"{line} exited {code}")
+    if facts := ", ".join(agent_facts(span["attributes"])):
+        return inert(f"{line} {facts}")
     return f"{line} failed" if span["status"] == "error" else line
+
+
+def _brief_command(argv: list[str]) -> str:
+    words = [clip(word, WORD_IN_LABEL) if len(word) > COMMAND_IN_LABEL else word for word in argv]
+    if argv and len(argv[0]) > WORD_IN_LABEL:
+        words[0] = os.path.basename(argv[0])
+    return clip(command_line(words), COMMAND_IN_LABEL)
 
 
 def _request_start(request: NetworkEntry | InFlight) -> str:

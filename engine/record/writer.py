@@ -234,7 +234,7 @@ def _own_entry_type(event: Event) -> str | None:
         return "credential"
     if name.startswith("net.approv") or (name == "net.denied" and event["data"].get("by")):
         return "approval"
-    return "run" if event["category"] == "run" else None
+    return event["category"] if event["category"] in ("run", "tool") else None
 
 
 def _line(entry: object) -> bytes:

@@ -2,6 +2,8 @@
 
 import os
 import shlex
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from ..record.cause import Cause
 from ..record.redact import Redactor
@@ -9,6 +11,11 @@ from ..record.spans import OpenSpan
 from ..record.writer import Recorder
 from ..sandbox.inside.channel import Message
 from ..text import clip, inert
+
+if TYPE_CHECKING:
+    from ..proxy.models.observer import Link
+
+type Linker = Callable[[list[str], float, tuple[str, ...]], "Link | None"]
 
 # Characters of a command line in the record, as for a request's body.
 ARGV_LIMIT = 8192
@@ -24,15 +31,16 @@ class Processes:
         self._top_span = top_span
         self._running: dict[int, tuple[OpenSpan, Cause]] = {}
         self._overflowed = False
+        self.tool_behind: Linker = lambda argv, at, above: None
 
     def cause(self, serial: int | None) -> Cause | None:
         return self._running[serial][1] if serial in self._running else None
 
     def launched(self, report: Message) -> None:
         parent = self.cause(report["parent"])
-        parent_span, above = self._place(parent)
+        parent_span, above, link = self._place(parent, report)
         command = command_of(report, self._recorder.redactor)
-        about = {**command, "pid": report["pid"]}
+        about = {**command, "pid": report["pid"], **link}
         span = OpenSpan("process/exec", parent_span, about, report["at"])
         cause = Cause(span.id, report["pid"], label(command), above)
         links = {"span_id": span.id, "ppid": report["ppid"], "parent": parent and parent.process}
@@ -55,9 +63,11 @@ class Processes:
             self._recorder.end_span(span)
         self._running.clear()
 
-    def _place(self, parent: Cause | None) -> tuple[str, tuple[str, ...]]:
-        """The span that a new process nests under, and what stands before it in its cause."""
-        return (parent.span, parent.above) if parent else (self._top_span, ())
+    def _place(self, parent: Cause | None, report: Message) -> tuple[str, tuple[str, ...], Message]:
+        """A new process's parent span, what stands before it in its cause, and any inference."""
+        span, above = (parent.span, parent.above) if parent else (self._top_span, ())
+        link = self.tool_behind(report["argv"], report["at"], above)
+        return (link.span, link.chain, link.attributes) if link else (span, above, {})
 
     def _note_overflow(self) -> None:
         if not self._overflowed:

@@ -13,7 +13,7 @@ from support.policies import http, lines, run_settings
     ("agent", "model", "background", "note"),
     [
         ("claude", "api.anthropic.com", "raw.githubusercontent.com", "/sandbox"),
-        ("codex", "api.openai.com", "api.github.com", "network_access=true"),
+        ("codex", "api.openai.com", "api.github.com", "danger-full-access"),
     ],
 )
 def test_an_agent_reaches_its_model_and_little_else(agent, model, background, note):

@@ -1,5 +1,6 @@
 """One model call in the record: a span with OpenTelemetry's `gen_ai` attributes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ...record.exchange import Exchange
@@ -19,6 +20,8 @@ class Carrier:
     tools: ToolCalls
     exchange: Exchange
     above: tuple[str, ...]
+    on_call: Callable[[], None]
+    """Puts the request's span in the record, ahead of its child's."""
 
 
 class ModelCall:
@@ -26,6 +29,7 @@ class ModelCall:
         self._carrier, self.api = carrier, api
         self._first_output: float | None = None
         carrier.tools.answer(api.results(request), at)
+        carrier.on_call()
         exchange = carrier.exchange
         self._span = OpenSpan("model/call", exchange.span.id, start=at)
         self._span.attributes = {
@@ -36,9 +40,12 @@ class ModelCall:
             "server.port": exchange.port,
         }
         self._note("gen_ai.request.model", request.get("model"))
+        if request.get("generate") is False:
+            self._span.attributes["warm_up"] = True
         carrier.recorder.open_span(self._span)
 
     def read(self, message: Json, at: float) -> None:
+        at = max(at, self._span.start)
         for found in self.api.read(message):
             if isinstance(found, ToolCall):
                 self._carrier.tools.begin(found, self._span.id, self._carrier.above, at)
@@ -49,7 +56,7 @@ class ModelCall:
 
     def end(self, at: float, error: str | None = None) -> None:
         """The API's own word for an error is preferred to `error`."""
-        api, about = self.api, self._span.attributes
+        api, about, at = self.api, self._span.attributes, max(at, self._span.start)
         self._note("gen_ai.response.id", api.id)
         self._note("gen_ai.response.model", api.model)
         self._note("error.type", str(api.error) if api.error else error)

@@ -48,6 +48,7 @@ class HttpReader(Reader):
         self._body = Body(budget, coding)
         self._call: ModelCall | None = None
         self._status: int | None = None
+        self._last_piece = 0.0
 
     def sent(self, at: float, data: bytes) -> None:
         if self._status is None and not self._body.streamed:
@@ -64,6 +65,7 @@ class HttpReader(Reader):
         self._status, self._body = status, Body(self._budget, coding)
 
     def received(self, at: float, data: bytes) -> None:
+        self._last_piece = at
         if self._call:
             for message in self._body.feed(data):
                 self._call.read(message, at)
@@ -71,7 +73,7 @@ class HttpReader(Reader):
     def ended(self, at: float) -> None:
         if call := self._call:
             if message := self._body.end():
-                call.read(message, at)
+                call.read(message, self._last_piece)
             self._call = None
             call.end(at, self._error(call.api))
 

@@ -3,11 +3,13 @@
 import asyncio
 import time
 from collections.abc import Callable
+from functools import partial
 
 from mitmproxy import http
 
 from .. import heads
 from .api import Api
+from .backlog import Backlog
 from .buffer import Budget, Json, TooLarge
 from .call import Carrier, ModelCall
 from .chat import ChatCompletions
@@ -35,11 +37,7 @@ def api_at(method: str | None, path: str) -> type[Api] | None:
 
 
 class Tap:
-    """Call it after passing the bytes on.
-
-    It reads them later in the same turn of the loop: behind the write that sends them, and ahead
-    of any news from the sandbox. So a tool call is known before the process that it starts.
-    """
+    """Call it after passing the bytes on: it then reads them after the write that sends them."""
 
     def __init__(
         self,
@@ -47,9 +45,9 @@ class Tap:
         request: http.Request,
         carrier: Carrier,
         budget: Budget,
-        on_call: Callable[[], None],
+        backlog: Backlog,
     ) -> None:
-        self._api, self._carrier, self._on_call = api, carrier, on_call
+        self._api, self._carrier, self._backlog = api, carrier, backlog
         self._reader: Reader = (
             HttpReader(api, self._begin, budget, _coding(request))
             if request.data.method == b"POST"
@@ -75,19 +73,20 @@ class Tap:
         self._soon(self._reader.responded, response.status_code, _coding(response))
 
     def received(self, data: bytes) -> None:
-        self._soon(self._reader.received, data)
+        """Dated when the loop woke: by now the agent may have acted on the bytes."""
+        since_waking = time.monotonic() - asyncio.get_running_loop().time()
+        self._soon(self._reader.received, data, ago=since_waking)
 
     def close(self) -> None:
         self._soon(self._reader.ended)
         self._soon(self._stop)
 
     def _begin(self, request: Json, at: float) -> ModelCall:
-        self._on_call()
         return ModelCall(self._carrier, self._api(), request, at)
 
-    def _soon(self, step: Callable[..., None], *arguments: object) -> None:
+    def _soon(self, step: Callable[..., None], *arguments: object, ago: float = 0) -> None:
         if not self._over:
-            asyncio.get_running_loop().call_soon(self._take, step, time.time(), *arguments)
+            self._backlog.add(partial(self._take, step, time.time() - ago, *arguments))
 
     def _take(self, step: Callable[..., None], at: float, *arguments: object) -> None:
         try:
