@@ -9,7 +9,7 @@ from ..messages import say
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("runs", nargs="+", metavar="RUN", help="a name, id or prefix")
-    parser.add_argument("--force", action="store_true", help="even if it is kept")
+    parser.add_argument("--force", action="store_true", help="even if it is kept or not shipped")
 
 
 def main(args: Namespace) -> int:
