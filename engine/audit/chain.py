@@ -48,7 +48,8 @@ class ChainWriter:
         self._ends: dict[str, tuple[int, int]] = {}
         self._pending: list[Entry] = []
         self._signed = Attestation(0, "", 0, "", "")
-        self._unsynced = 0
+        # The first commit starts a sync: the files exist by then, so their names go with it.
+        self._unsynced = SYNC_STEP
         self._closed = False
         bound = orjson.dumps(binding)
         self._disk = Disk(folder)
@@ -59,7 +60,6 @@ class ChainWriter:
         self._sign(format.CHECKPOINT, self._seq, self._head)
         # From here on, SQLite syncs around each folding of its log, as it must to stay whole.
         self._database.execute("PRAGMA synchronous = NORMAL")
-        self._disk.sync()
 
     def cover(
         self, type: str, summary: str, file: str, data: bytes, host: str | None = None

@@ -42,8 +42,14 @@ def read_folder(folder):
     require(folder.name == f"run_{run['id']}")
     files = {name: (folder / name).read_bytes() for name in (*STREAMS, "metadata.json")}
     files["binding"] = run["binding"].encode()
-    for entry in entries:
-        entry["data"] = files[entry["file"]][entry["start"] :][: entry["size"]].decode()
+    for index, entry in enumerate(entries):
+        data = files[entry["file"]][entry["start"] :][: entry["size"]]
+        last = attestations[-1]
+        unsigned = last["kind"] != "seal" and index >= last["seq"]
+        if unsigned and (len(data) < entry["size"] or b"\0" in data):
+            del entries[index:]
+            break
+        entry["data"] = data.decode()
     head = {"run": run["id"], "public_key": run["public_key"], "salt": run["salt"]}
     return head, entries, attestations, {name: len(data) for name, data in files.items()}
 

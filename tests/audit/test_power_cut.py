@@ -3,6 +3,7 @@
 import os
 import queue
 import random
+import runpy
 import shutil
 import threading
 from pathlib import Path
@@ -108,6 +109,8 @@ def test_lost_bytes_are_named_in_the_report(crashed, crenel):
     result = crenel("audit")
     assert result.returncode == 3
     assert "1 more entries, never signed, have lost bytes" in result.stdout
+    second_verifier = runpy.run_path(str(Path(__file__).with_name("independent_verifier.py")))
+    assert second_verifier["verdict"](crashed, "") == 3
 
 
 @pytest.mark.parametrize(("old", "new"), [(b"signed", bytes(6)), (b"later", b"LATER")])
