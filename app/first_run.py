@@ -11,7 +11,9 @@ from .prompts import can_ask, confirm
 
 
 def missing_fragment(settings: Settings) -> Use | None:
-    rules = settings.policy.rules
+    # A grant reaches the model, which is enough for a script. A person needs the rest as well.
+    granted = [rule for grant in settings.grants for rule in grant.rules if can_ask()]
+    rules = [rule for rule in settings.policy.rules if rule not in granted]
     if settings.unlisted == "allow" or any(rule.action.startswith("allow") for rule in rules):
         return None
     name = f"agents/{os.path.basename(settings.command[0])}" if settings.command else ""
@@ -24,7 +26,8 @@ def offer(use: Use, settings: Settings) -> bool:
     if declined.exists() or not can_ask():
         return False
     rules = Expansion([use], [settings.project.workspace]).policy.rules
-    lines = [f"no rule lets {settings.command[0]} reach its model yet. {use.name} would add:"]
+    needs = "all that it needs" if settings.grants else "its model"
+    lines = [f"no rule lets {settings.command[0]} reach {needs} yet. {use.name} would add:"]
     explanation = "\n".join([*lines, *(rule.text for rule in rules)])
     accepted = confirm(explanation, "Use it for this project?", default=True)
     if accepted:

@@ -38,6 +38,12 @@ class Key:
         return self.shape not in ("one", "words")
 
 
+def _grant(text: str, _: Source) -> str:
+    from ..credentials.grant import checked_name
+
+    return checked_name(text)
+
+
 def _positive(text: str, _: Source) -> int:
     if not (text.isdecimal() and len(text) <= 9 and int(text)):
         raise CrenelError(f"{text[:80]!r} is not a whole number from 1 to 999999999")
@@ -69,6 +75,12 @@ KEYS = {key.name: key for key in (
         "show a file or folder of the host", describe=values.describe_mount),
     Key("ports", values.port_pair, "list", "-p --publish HOSTPORT:PORT",
         "publish a port on the host's loopback", describe=lambda pair: f"{pair[0]}:{pair[1]}"),
+    Key("grants", _grant, "list", "--grant NAME",
+        "use a secret from `crenel grant`, and allow its hosts",
+        describe=lambda name: f"{name} (acts with that secret of yours, at its hosts)"),
+    Key("bring", values.choice("claude", "codex"), "list", "--bring claude|codex",
+        "copy that agent's settings and instructions into the home, without secrets",
+        describe=lambda agent: f"{agent} (copies your settings and instructions for it)"),
     Key("fresh_home", values.switch, "one", "--fresh-home", "use an empty home for this run"),
     Key("tracing.disable_exec", values.switch),
     Key("tracing.file_calls", values.choice("auto", "always", "never")),

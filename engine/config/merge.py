@@ -42,6 +42,10 @@ def merge(project: Project, layers: Sequence[Layer]) -> Settings:
         "add_hosts": dict(given.get("add_hosts", ())),
     }
     given.pop("trusted_keys", None)
+    if grants := given.pop("grants", None):
+        from ..credentials.provision import with_grants
+
+        return with_grants(Settings(project, **given), grants)
     return Settings(project, **given)
 
 

@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from ..policy.policy import Policy
 from ..project import Project
 from ..record.schema import Level
+
+if TYPE_CHECKING:
+    from ..credentials.grant import Grant
 
 type BackendName = Literal["docker", "bubblewrap"]
 type FileCalls = Literal["auto", "always", "never"]
@@ -48,6 +51,9 @@ class Settings:
     mounts: tuple[Mount, ...] = ()
     ports: tuple[tuple[int, int], ...] = ()
     """Pairs of a port on the host's loopback and a port in the sandbox."""
+    grants: "tuple[Grant, ...]" = ()
+    bring: tuple[str, ...] = ()
+    """The agents whose settings and instructions are copied into the home."""
     fresh_home: bool = False
     disable_exec: bool = False
     file_calls: FileCalls = "auto"

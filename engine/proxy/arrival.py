@@ -13,6 +13,7 @@ from ..policy.request import Request
 from ..policy.rules import rule_line
 from ..record.cause import Cause
 from . import heads, pipe, replies
+from .caller import Caller
 from .channel import Channel
 from .ledger import Entry
 from .leg import ClientLeg
@@ -20,7 +21,7 @@ from .peer import Peer
 from .pool import Pool
 from .services import Services
 from .sniff import Opening, sniff
-from .stream import Caller, Stream
+from .stream import Stream
 from .target import Refusal, Target
 from .tls import describe
 
@@ -51,7 +52,8 @@ class Arrival:
         if target is None:
             return
         try:
-            if self._allows(_raw(target)):
+            custody = self._services.custody
+            if self._allows(_raw(target)) and not (custody and custody.is_granted(target)):
                 await self._relay(target)
             else:
                 await self._open(target)

@@ -1,23 +1,13 @@
 """The first bytes of a body, kept for the record while the rest streams past."""
 
-import sys
-import zlib
 from collections.abc import Sequence
-
-import brotli  # pyright: ignore[reportMissingTypeStubs]
+from contextlib import suppress
 
 from ..record.exchange import CAPTURE_LIMIT, Message
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+from .decoding import CODINGS, Decoder
 
 # Zstandard yields nothing until it has a whole block, which may take 128 KB.
 ENCODED_LIMIT = 144 * 1024
-# The largest window that HTTP allows Zstandard, 8 MB (RFC 9659).
-_ZSTD_OPTIONS: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 23}
-_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
 
 class Capture:
@@ -53,15 +43,7 @@ class Capture:
 
 def _decompress(encoding: bytes, data: bytes, limit: int) -> bytes:
     """Stops at about `limit` bytes. What cannot be decompressed is returned as it was sent."""
-    try:
-        match encoding:
-            case b"gzip" | b"x-gzip" | b"deflate":
-                return zlib.decompressobj(_GZIP_OR_ZLIB).decompress(data, limit)
-            case b"br":
-                return brotli.Decompressor().process(data, output_buffer_limit=limit)  # pyright: ignore
-            case b"zstd":
-                return zstd.ZstdDecompressor(options=_ZSTD_OPTIONS).decompress(data, limit)
-            case _:
-                return data
-    except (zlib.error, brotli.error, zstd.ZstdError):  # pyright: ignore
-        return data
+    if encoding in CODINGS:
+        with suppress(ValueError):
+            return next(Decoder(encoding).pieces(data, limit))
+    return data

@@ -3,18 +3,17 @@
 import base64
 import ipaddress
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import unquote_to_bytes, urlsplit
 
-from mitmproxy import http
-from mitmproxy.net.http import http1
-
 from ..errors import CrenelError
 from ..policy.hosts import normalise, split_destination
-from ..policy.request import Request
-from .channel import Channel
 from .target import Target
+
+# A shorter password would match innocent bytes, so it is hidden only together with its user.
+SHORTEST_SECRET = 8
 
 
 @dataclass(frozen=True)
@@ -22,32 +21,24 @@ class Gateway:
     address: Target
     headers: tuple[tuple[bytes, bytes], ...] = field(repr=False)
     """Its credentials, if it has any."""
-
-    async def tunnel(self, channel: Channel, target: Target) -> None:
-        """Asks for a tunnel to `target` on a new connection to the gateway. Raises `OSError`."""
-        authority = Request(target.host, target.port).destination.encode()
-        headers = http.Headers([(b"Host", authority), *self.headers])
-        request = http.Request(
-            "", 0, b"CONNECT", b"", authority, b"", b"HTTP/1.1", headers, None, None, 0, None
-        )
-        channel.write(http1.assemble_request_head(request))  # pyright: ignore
-        await channel.until(lambda: b"\r\n\r\n" in channel.inbox)
-        head, _, channel.inbox = channel.take_inbox().partition(b"\r\n\r\n")
-        try:
-            status = http1.read_response_head(head.split(b"\r\n")[:1]).status_code
-        except ValueError:
-            raise ConnectionError("the upstream proxy gave no answer to CONNECT") from None
-        if not 200 <= status < 300:
-            raise ConnectionError(turned_away(status))
+    secrets: tuple[str, ...] = field(default=(), repr=False)
+    """The ways in which it could repeat them."""
 
 
 class Chain:
     """Which gateway, if any, leads to each target."""
 
     def __init__(self, configured: str | None) -> None:
-        self._plain = _gateway(configured, "http_proxy")
-        self._other = _gateway(configured, "https_proxy")
+        """Raises `CrenelError` for a URL that cannot be used."""
         self._exempt = _variable("no_proxy").replace(",", " ").split()
+        self._plain = self._other = None
+        if "*" not in self._exempt:
+            self._plain = _gateway(configured, "http_proxy")
+            self._other = _gateway(configured, "https_proxy")
+
+    @property
+    def secrets(self) -> list[str]:
+        return [secret for each in (self._plain, self._other) if each for secret in each.secrets]
 
     def gateway_for(self, target: Target, *, is_http: bool) -> Gateway | None:
         gateway = self._plain if is_http and not target.tls else self._other
@@ -66,28 +57,35 @@ def _variable(name: str) -> str:
 
 
 def _gateway(configured: str | None, variable: str) -> Gateway | None:
+    variable = variable if _variable(variable) else "all_proxy"
     if not (text := configured or _variable(variable)):
         return None
+    source = "upstream_proxy" if configured else variable.upper()
+    if re.match(r"socks\w*://", text, re.IGNORECASE):
+        raise CrenelError(
+            f"{source} names a SOCKS proxy, and Crenel chains to HTTP proxies only. Name one as "
+            "upstream_proxy in your config.yaml, or set NO_PROXY='*' to connect directly"
+        )
     try:
         url = urlsplit(text if "://" in text else f"http://{text}")
         default_port = {"http": 80, "https": 443}[url.scheme]
         address = Target(normalise(url.hostname or ""), url.port or default_port, default_port > 80)
     except (ValueError, KeyError, CrenelError):
         # The text may hold a password, so it is not quoted.
-        source = "upstream_proxy" if configured else variable.upper()
         raise CrenelError(
             f"{source} is not an HTTP proxy's URL. Write it as http://[USER:PASSWORD@]HOST:PORT."
         ) from None
     if url.username is None:
         return Gateway(address, ())
     login = unquote_to_bytes(f"{url.username}:{url.password or ''}")
-    return Gateway(address, ((b"Proxy-Authorization", b"Basic " + base64.b64encode(login)),))
+    encoded = base64.b64encode(login)
+    forms = (login, encoded, unquote_to_bytes(url.password or url.username))
+    secrets = tuple(os.fsdecode(form) for form in forms if len(form) >= SHORTEST_SECRET)
+    return Gateway(address, ((b"Proxy-Authorization", b"Basic " + encoded),), secrets)
 
 
 def _covers(entry: str, target: Target) -> bool:
-    """An entry of NO_PROXY: `*`, a network, or a domain with its subdomains and perhaps a port."""
-    if entry == "*":
-        return True
+    """An entry of NO_PROXY: a network, or a domain with its subdomains and perhaps a port."""
     with suppress(ValueError):
         return ipaddress.ip_address(target.host) in ipaddress.ip_network(entry, strict=False)
     with suppress(CrenelError):

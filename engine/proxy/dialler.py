@@ -15,6 +15,7 @@ from .channel import Channel
 from .gate import Gate
 from .target import Refusal, Target
 from .tls import Contexts, describe
+from .tunnel import tunnel
 
 type Address = tuple[int, int, int, str, tuple[Any, ...]]
 
@@ -31,7 +32,7 @@ class Dialler:
         self, settings: Settings, gate: Gate, contexts: Contexts, channels: set[Channel]
     ) -> None:
         self._added = settings.add_hosts
-        self._chain = Chain(settings.upstream_proxy)
+        self.chain = Chain(settings.upstream_proxy)
         self._gate = gate
         self._contexts = contexts
         self._channels = channels
@@ -39,7 +40,7 @@ class Dialler:
     def gateway_for(self, target: Target, *, is_http: bool = True) -> Gateway | None:
         if target.host in self._added:
             return None
-        return self._chain.gateway_for(target, is_http=is_http)
+        return self.chain.gateway_for(target, is_http=is_http)
 
     async def dial(self, target: Target, protocols: Sequence[str], *, as_is: bool) -> Channel:
         """Raises `OSError` or `Refusal`. With `as_is`, a gateway is asked for a tunnel; without,
@@ -51,7 +52,7 @@ class Dialler:
                 if gateway and gateway.address.tls:
                     await channel.start_tls(self._contexts.connect(gateway.address.host, ()))
                 if gateway and as_is:
-                    await gateway.tunnel(channel, target)
+                    await tunnel(gateway, channel, target)
                 if target.tls:
                     await channel.start_tls(self._contexts.connect(target.host, protocols))
             except BaseException:

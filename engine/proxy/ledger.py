@@ -3,6 +3,9 @@
 import asyncio
 import time
 from collections.abc import Callable
+from dataclasses import replace
+
+from mitmproxy import http
 
 from ..control.messages import InFlight
 from ..policy.request import Request
@@ -12,11 +15,19 @@ from ..record.writer import Recorder
 from .capture import Capture
 from .decision import Decision
 from .gate import Gate
+from .models.observer import Observer
+from .models.tap import Tap
 
 # Most requests end sooner, and are written once only.
 ANNOUNCE_AFTER = 0.5
+# How often a quiet stream looks whether the record has failed. A busy one looks with each chunk.
+WATCH_INTERVAL = 1
 # A reason may quote whatever a client or server sent. This leaves room for two host names.
 REASON_LIMIT = 800
+
+
+def _ignore(_: str) -> None:
+    pass
 
 
 class Ledger:
@@ -29,6 +40,7 @@ class Ledger:
         self.on_change = on_change
         self.open: set[Entry] = set()
         self.announced: dict[Entry, InFlight] = {}
+        self.models = Observer(recorder)
 
     def brief(self, reason: str) -> str:
         return self.recorder.redactor.text(reason)[:REASON_LIMIT]
@@ -36,6 +48,7 @@ class Ledger:
     def close(self) -> None:
         for entry in sorted(self.open, key=lambda entry: entry.exchange.span.start):
             entry.finish("the run ended first")
+        self.models.close()
 
 
 class Entry:
@@ -46,20 +59,31 @@ class Entry:
         self.request = request
         cause = request.cause
         span = OpenSpan("network/request", cause.span if cause else ledger.parent_span)
+        self._tool_calls = cause.above if cause else ()
+        if link := ledger.models.link_request(url, self._tool_calls):
+            self._tool_calls = link.chain
+            span.parent, span.attributes = link.span, dict(link.attributes)
+            self.request = replace(request, cause=cause and replace(cause, above=link.chain))
         method = request.method or "TCP"
         self.exchange = Exchange(span, method, url, request.host, request.port, protocol)
         self.exchange.process = cause.process if cause else None
         self.sent, self.received = Capture(), Capture()
+        self.tap: Tap | None = None
         self.finished = False
         self._held: asyncio.Future[Decision] | None = None
         self._since = time.monotonic()
         self.passed = False
+        self.on_unrecorded: Callable[[str], None] = _ignore
+        """Must end the request. It is given the cause."""
         self._timer = asyncio.get_running_loop().call_later(ANNOUNCE_AFTER, self._announce)
         ledger.open.add(self)
 
     @classmethod
     def raw(cls, ledger: Ledger, request: Request) -> "Entry":
         return cls(ledger, request, f"tcp://{request.destination}", "TCP")
+
+    def look_for_model_calls(self, head: http.Request) -> None:
+        self.tap = self._ledger.models.tap(self.request, head, self.exchange, self._announce)
 
     def ask(self) -> bool | None:
         """Whether the request passes. None means held: await `answer`."""
@@ -74,6 +98,13 @@ class Entry:
         decision = await self._held
         self._end_hold()
         return self._note(decision)
+
+    def cut_if_unrecorded(self) -> bool:
+        """Once the record has failed, what passed earlier may not go on."""
+        if not (failure := self.passed and self._ledger.recorder.failure):
+            return False
+        self.on_unrecorded(failure)
+        return True
 
     def refuse(self, guard: str, reason: str) -> None:
         self._note(self._ledger.gate.refuse(self.request, guard, self._ledger.brief(reason)))
@@ -97,13 +128,18 @@ class Entry:
         if self.finished:
             return
         self.finished = True
+        self.on_unrecorded = _ignore  # Frees the stream without waiting for the collector.
         self._timer.cancel()
+        if self.tap:
+            self.tap.close()
         exchange = self.exchange
         if self._held:
             self._end_hold()
             exchange.trace["reason"] = "the request ended while it waited for an answer"
         if self.passed:
             exchange.trace["upstream_ms"] = self._lap()
+        if self._tool_calls:
+            exchange.trace["inferred_tool_call"] = " → ".join(self._tool_calls)
         exchange.error = exchange.error or error
         exchange.request, exchange.response = self.sent.message(), self.received.message()
         self._write()
@@ -134,5 +170,13 @@ class Entry:
         return round((self._since - since) * 1000, 1)
 
     def _announce(self) -> None:
+        """Also ahead of a model call, whose span needs its parent in the record."""
+        if self.finished or self in self._ledger.announced:
+            return
         self._ledger.announced[self] = self._ledger.recorder.in_flight(self.exchange)
         self._ledger.on_change()
+        self._watch()
+
+    def _watch(self) -> None:
+        if not self.cut_if_unrecorded():
+            self._timer = asyncio.get_running_loop().call_later(WATCH_INTERVAL, self._watch)

@@ -2,11 +2,12 @@
 
 import asyncio
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from ..config.settings import Settings
 from ..control.messages import InFlight
+from ..credentials.vault import Credential
 from ..policy.hosts import normalise
 from ..record.cause import Cause
 from ..record.writer import Recorder
@@ -17,6 +18,8 @@ from .channel import Channel
 from .dialler import Dialler
 from .gate import Gate
 from .ledger import Ledger
+from .models.observer import Link
+from .secrecy.custody import Custody
 from .services import Services
 from .synthetic import Names
 from .target import Target
@@ -36,6 +39,7 @@ class Proxy:
         recorder: Recorder,
         authority: Authority,
         parent_span: str,
+        credentials: Sequence[Credential] = (),
     ) -> None:
         self.on_change: Callable[[], None] = lambda: None
         self._names = Names()
@@ -44,7 +48,9 @@ class Proxy:
         self._ledger = Ledger(gate, recorder, parent_span, lambda: self.on_change())
         contexts = Contexts(authority, settings.upstream_ca)
         dialler = Dialler(settings, gate, contexts, self._channels)
-        self._services = Services(self._ledger, contexts, dialler)
+        others = dialler.chain.secrets
+        custody = Custody(credentials, others, recorder) if credentials or others else None
+        self._services = Services(self._ledger, contexts, dialler, custody)
 
     async def serve(
         self, client: socket.socket, dialled: tuple[str, int] | None, cause: Cause | None = None
@@ -75,6 +81,14 @@ class Proxy:
 
     def in_flight(self) -> list[InFlight]:
         return list(self._ledger.announced.values())
+
+    def warnings(self) -> list[str]:
+        """For the summary."""
+        return self._services.custody.warnings() if self._services.custody else []
+
+    def tool_behind(self, argv: Sequence[str], at: float, above: tuple[str, ...]) -> Link | None:
+        """The tool call that asked for a process which started at that time, if any is evident."""
+        return self._ledger.models.link_process(argv, at, above)
 
     async def close(self) -> None:
         """Records whatever is still open, and ends every connection."""

@@ -8,6 +8,7 @@ from typing import Any
 from .dialler import Dialler
 from .ledger import Ledger
 from .pool import Spares
+from .secrecy.custody import Custody
 from .target import Target
 from .tls import Contexts
 
@@ -20,6 +21,7 @@ class Services:
     ledger: Ledger
     contexts: Contexts
     dialler: Dialler
+    custody: Custody | None
     spares: Spares = field(default_factory=Spares)
     trusted: set[Target] = field(default_factory=set[Target])
     """Where some client has accepted the run's certificate."""

@@ -6,23 +6,22 @@ Whatever reads or changes traffic belongs in `_send_head`, `_request_part`, `_re
 
 import asyncio
 import time
-from dataclasses import dataclass
 
 import mitmproxy.proxy.layers.http._events as ev
 from mitmproxy import http
 from mitmproxy.proxy.layers.http._base import HttpEvent
 
 from ..policy.request import Request
-from ..record.cause import Cause
 from ..text import inert
 from . import heads, pipe, replies
+from .caller import Caller
 from .chain import turned_away
 from .layers import is_interim
 from .ledger import Entry
 from .leg import ClientLeg, ServerLeg
 from .peer import Peer
-from .pool import Pool
-from .services import Services
+from .secrecy import echoes, sieve
+from .secrecy.escort import Escort
 from .target import Refusal, Target
 from .tls import describe
 
@@ -31,17 +30,6 @@ HALF_CLOSE_WINDOW = 0.5
 
 type RequestPart = ev.RequestData | ev.RequestTrailers | ev.RequestEndOfMessage
 type ResponsePart = ev.ResponseData | ev.ResponseTrailers | ev.ResponseEndOfMessage
-
-
-@dataclass(frozen=True, slots=True)
-class Caller:
-    """The client connection that a request came on."""
-
-    services: Services
-    peer: Peer
-    pool: Pool
-    server_name: str | None
-    cause: Cause | None
 
 
 class Stream:
@@ -65,9 +53,23 @@ class Stream:
             "HTTP/2" if caller.peer.http2 else "HTTP/1.1",
         )
         self._entry.sent.begin(request.data.headers.fields)
+        self._entry.look_for_model_calls(request)
+        self._entry.on_unrecorded = lambda cause: self._stop(Refusal("record", cause))
+        custody = caller.services.custody
+        self._escort = custody and Escort(custody, self._entry, target, caller.services.dialler)
+        self._masks = self._escort and self._escort.masks
+        self._sieve: sieve.Sieve | None = None
         caller.peer.streams[head.stream_id] = self
 
     def handle(self, event: HttpEvent) -> None:
+        if self._entry.cut_if_unrecorded() and isinstance(event, ev.ResponseHeaders | sieve.Event):
+            return
+        if self._sieve and isinstance(event, sieve.Event):
+            self._sieve.put(event)
+        else:
+            self.dispatch(event)
+
+    def dispatch(self, event: HttpEvent) -> None:
         try:
             match event:
                 case ev.ResponseData() | ev.ResponseEndOfMessage() | ev.ResponseTrailers():
@@ -87,19 +89,23 @@ class Stream:
 
     def regulate(self) -> None:
         self._client.throttle(self._server.congested)
-        self._server.throttle(self._client.congested)
+        congested = self._client.congested
+        self._server.throttle(self._sieve.throttle(congested) if self._sieve else congested)
 
     def outlives_input(self) -> bool:
         waiting = self._entry.passed and self._client.asked and not self._client.began
         return waiting and time.monotonic() - self._asked_at < HALF_CLOSE_WINDOW
 
     def _begin(self) -> None:
+        if self._escort:
+            self._escort.inspect_head(self._request)
         heads.check(self._request, self._target, self._caller.server_name)
         heads.address(self._request, self._target)
         passes = self._entry.ask()
+        ready = passes and not (self._escort and self._escort.stale)
         if passes is False:
             self._deny()
-        elif passes and (peer := self._caller.pool.take(self._target, repeatable=self._repeatable)):
+        elif ready and (peer := self._caller.pool.take(self._target, repeatable=self._repeatable)):
             self._send_head(peer)
         else:
             self._task = self._caller.services.spawn(self._pursue(held=passes is None))
@@ -111,6 +117,8 @@ class Stream:
             if held and not await self._entry.answer():
                 self._deny()
                 return
+            if self._escort:
+                await self._escort.renew()
             peer = pool.take(self._target, repeatable=False) if held else None
             self._send_head(peer or await pool.open(self._target, any_version=any_version))
         except OSError as error:
@@ -119,27 +127,39 @@ class Stream:
             self._stop(error)
 
     def _send_head(self, peer: Peer) -> None:
+        if self._entry.cut_if_unrecorded():
+            return
         request, target = self._request, self._target
         if (peer.http2 or request.is_http2) and heads.values(request, b"expect"):
             heads.remove(request, b"expect")
             self._client.interim(replies.bare(100))  # mitmproxy drops HTTP/2's interim responses.
+        if self._escort:
+            request = self._escort.outbound(request)
         if not (target.tls or peer.http2) and (
             gateway := self._caller.services.dialler.gateway_for(target)
         ):
             request = heads.via(gateway, request, target)
         self._server.open(peer, self, request, self._has_body)
+        if tap := self._entry.tap:
+            tap.forwarded()
         self.regulate()
 
     def _request_part(self, event: RequestPart) -> None:
         if isinstance(event, ev.RequestData):
+            if self._escort:
+                self._escort.inspect_body(event.data)
             self._entry.sent.feed(event.data)
             self._server.data(event.data)
+            if tap := self._entry.tap:
+                tap.sent(event.data)
             self.regulate()
         elif isinstance(event, ev.RequestTrailers):
             self._server.trailers(event.trailers)
         else:
             self._client.asked, self._asked_at = True, time.monotonic()
             self._server.end()
+            if tap := self._entry.tap:
+                tap.sent_all()
             if self._client.answered:
                 self._finish()
 
@@ -147,6 +167,8 @@ class Stream:
         status = response.status_code
         try:
             heads.check_response(response)
+            if self._masks:
+                self._sieve = echoes.screen(self._masks, self._request, response, self)
         except ValueError as error:
             self._fail(f"its response is malformed: {error}")
             return
@@ -163,11 +185,15 @@ class Stream:
         self._entry.received.begin(response.data.headers.fields)
         self._entry.responded(response.status_code)
         self._client.head(response, bodiless)
+        if tap := self._entry.tap:
+            tap.responded(response)
 
     def _response_part(self, event: ResponsePart) -> None:
         if isinstance(event, ev.ResponseData):
             self._entry.received.feed(event.data)
             self._client.data(event.data)
+            if tap := self._entry.tap:
+                tap.received(event.data)
             self.regulate()
         elif isinstance(event, ev.ResponseTrailers):
             self._client.trailers(event.trailers)
@@ -185,7 +211,10 @@ class Stream:
         if b"websocket" in map(bytes.lower, heads.values(self._request, b"upgrade")):
             self._entry.exchange.protocol = "WebSocket"
         server = self._server.peer.detach()
-        pipe.join(self._caller.peer.detach(), server, self._entry)
+        masker = self._masks and echoes.masker_after_upgrade(
+            self._masks, self._entry.exchange.protocol
+        )
+        pipe.join(self._caller.peer.detach(), server, self._entry, masker)
 
     def _server_failed(self, reason: str) -> None:
         if self._client.answered:
@@ -250,4 +279,6 @@ class Stream:
     def _leave_server(self) -> None:
         if self._task:
             self._task.cancel()
+        if self._sieve:
+            self._sieve.close()
         self._server.close()

@@ -67,17 +67,7 @@ class Contexts:
     def __init__(self, authority: Authority, upstream_ca: Path | None) -> None:
         self._authority = authority
         self._server = lru_cache(CACHED_HOSTS)(self._make_server)
-        self._client = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        # A company's CA is often an intermediate.
-        self._client.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-        if upstream_ca:
-            try:
-                self._client.load_verify_locations(upstream_ca)
-            except OSError as error:
-                raise CrenelError(
-                    f"cannot load upstream_ca {upstream_ca}: {describe(error)}. "
-                    "It must be a file of PEM certificates."
-                ) from None
+        self._client = client_context(upstream_ca)
 
     def accept(self, host: str) -> Session:
         """A session in which the proxy stands in for `host`."""
@@ -109,6 +99,22 @@ class Contexts:
         with _piped(certificate) as certificate_path, _piped(key) as key_path:
             context.load_cert_chain(certificate_path, key_path)
         return context
+
+
+def client_context(upstream_ca: Path | None) -> ssl.SSLContext:
+    """Without the system's roots, which are slow to load."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    # A company's CA is often an intermediate.
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    if upstream_ca:
+        try:
+            context.load_verify_locations(upstream_ca)
+        except OSError as error:
+            raise CrenelError(
+                f"cannot load upstream_ca {upstream_ca}: {describe(error)}. "
+                "It must be a file of PEM certificates."
+            ) from None
+    return context
 
 
 def describe(error: BaseException) -> str:

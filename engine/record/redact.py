@@ -21,12 +21,19 @@ _ASSIGNMENT = re.compile(r"([\w-]+)=")
 class Redactor:
     """Replaces the given secrets, and whatever else looks like one. Linear in its input."""
 
-    def __init__(self, secrets: Iterable[str] = ()) -> None:
-        self._forms = {form for secret in secrets if secret for form in _forms(secret)}
+    def __init__(self, secrets: Iterable[str] = (), harmless: Iterable[str] = ()) -> None:
+        """`harmless` values only look like secrets, and are kept where they stand alone."""
+        self._forms = {form for secret in secrets if secret for form in forms_of(secret)}
+        self._harmless = set(map(_encode, harmless))
+
+    def add(self, secret: str) -> None:
+        self._forms |= forms_of(secret)
 
     def find(self, data: bytes) -> list[Extent]:
         """Where the secrets are, in order of their starts. They may overlap."""
         found = find_secrets(data)
+        if self._harmless:
+            found = [(start, end) for start, end in found if data[start:end] not in self._harmless]
         for form in self._forms:
             at = data.find(form)
             while at >= 0:
@@ -51,7 +58,9 @@ class Redactor:
     def named(self, name: bytes, value: bytes) -> str:
         """A header's or variable's value, of which only the scheme stays if the name is secret."""
         start = secret_start(name, value)
-        return self._decoded(value) if start is None else self._decoded(value[:start]) + REDACTED
+        if start is None or value[start:] in self._harmless:
+            return self._decoded(value)
+        return self._decoded(value[:start]) + REDACTED
 
     def value(self, value: Any) -> Any:
         """A copy that is fit for JSON. Keys count as names, and a list as a command line."""
@@ -79,6 +88,8 @@ class Redactor:
             flag, data = _encode(previous), _encode(item)
             if b"=" not in flag and secret_start(flag, data) is not None:
                 return self.named(flag, data)
+            if previous == "-b" and _ASSIGNMENT.match(item):  # curl's cookies.
+                return REDACTED
             if previous in ("-u", "--user"):
                 return self.text(f"{previous} {item}").partition(" ")[2]
         name = _ASSIGNMENT.match(item)
@@ -114,7 +125,7 @@ def _encode(text: str) -> bytes:
     return text.encode(errors="backslashreplace")
 
 
-def _forms(secret: str) -> set[bytes]:
+def forms_of(secret: str) -> set[bytes]:
     """The ways in which a program is likely to write `secret`."""
     raw = os.fsencode(secret)
     in_json = _encode(json.dumps(secret, ensure_ascii=False)[1:-1])

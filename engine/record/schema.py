@@ -91,9 +91,15 @@ class DecisionTrace(TypedDict, total=False):
     origin: str
     allow_with: str
     guards: list[str]
+    grant: str
+    """The grant whose secret the request was sent with."""
+    stray_placeholder: str
+    """The grants whose placeholders the request held where they are not swapped."""
     scope: str
     by: str
     reference: str
+    inferred_tool_call: str
+    """Such as `Bash: pip install foo`; with those of an agent within an agent, outermost first."""
     held_ms: float
     upstream_ms: float
 

@@ -40,11 +40,11 @@ def prepare(folder: Path, wanted: Mapping[Path, str]) -> list[Mount]:
     return [Mount(folder, places.SHARED, read_only=True), *mounts]
 
 
-def complete(folder: Path, authority: bytes, project: Project) -> None:
+def complete(folder: Path, authority: bytes, project: Project, git_helpers: str) -> None:
     roots = next((Path(at).read_bytes() for at in _SYSTEM_BUNDLES if os.path.isfile(at)), b"")
     (folder / places.AUTHORITY.name).write_bytes(authority)
     (folder / places.BUNDLE.name).write_bytes(authority + roots)
-    (folder / places.GITCONFIG.name).write_bytes(system_config(project))
+    (folder / places.GITCONFIG.name).write_bytes(system_config(project) + git_helpers.encode())
 
 
 def _etc_files() -> dict[str, str]:

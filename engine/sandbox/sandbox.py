@@ -5,9 +5,11 @@ import socket
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from .. import paths
 from ..config.settings import BackendName, Mount, Settings
+from ..credentials.git_helper import git_helpers
 from ..errors import CrenelError
 from . import fs_rules, furnishing, layout, places
 from .backend import Backend, Unavailable
@@ -45,6 +47,8 @@ class Sandbox:
         self._live = paths.live_dir(run_id)
         self._failures: list[str] = []
         self._candidates = _candidates(settings)
+        self._git_helpers = git_helpers(settings.grants)
+        self.home = (self._live if settings.fresh_home else settings.project.state) / "home"
         self._backend: Backend | None = None
         self.git = Protection(settings.project, run_id)
         for finding in self.git.inherited:
@@ -60,7 +64,9 @@ class Sandbox:
 
     def connect(self, authority: bytes) -> None:
         """Waits until init is ready for the command."""
-        furnishing.complete(self._live / "shared", authority, self._settings.project)
+        furnishing.complete(
+            self._live / "shared", authority, self._settings.project, self._git_helpers
+        )
         self._attempt(self._greet, before_retry=self.start)
 
     def launch(self, terminal: Terminal | None) -> Launched:
@@ -117,9 +123,12 @@ class Sandbox:
             raise CrenelError("no command was given. Try `crenel run -- COMMAND`")
         self.environment = environment(backend.environment, settings.env, self._run_id)
         init, own = init_command()
-        own += furnishing.prepare(self._live / "shared", settings.files)
-        home = (self._live if settings.fresh_home else settings.project.state) / "home"
-        own.append(Mount(paths.make_private(home), places.HOME, read_only=False))
+        files = dict(settings.files)
+        if self._git_helpers and backend.name == "bubblewrap":
+            # Git reads this one under `env -i` too. An image has its own, which must stay.
+            files[Path("/etc/gitconfig")] = self._git_helpers
+        own += furnishing.prepare(self._live / "shared", files)
+        own.append(Mount(paths.make_private(self.home), places.HOME, read_only=False))
         planned = layout.plan(settings, backend.mounts, own, self._live, self.git.read_only)
         self.mounts = with_stand_ins(planned, self._live)
         backend.start(init, self.mounts, self._live)

@@ -5,7 +5,7 @@ The sockets are bound before the command starts, so whatever comes early waits i
 
 import asyncio
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -19,6 +19,8 @@ from ..sandbox.inside.network import PROXY_PORT
 from .init_link import Address, InitLink
 
 if TYPE_CHECKING:
+    from ..credentials.vault import Credential
+    from ..proxy.models.observer import Link
     from ..proxy.server import Proxy
 
 # A command that lasts this long will probably make a request; a shorter one is spared the import.
@@ -39,9 +41,10 @@ class Egress:
         authority: Authority,
         init: InitLink,
         parent_span: str,
+        credentials: "Sequence[Credential]",
     ) -> None:
         self.on_change: Callable[[], None] = lambda: None
-        self._parts = (settings, gate, recorder, authority, parent_span)
+        self._parts = (settings, gate, recorder, authority, parent_span, credentials)
         self._recorder = recorder
         self._init = init
         self._sockets: list[socket.socket] = []
@@ -86,6 +89,12 @@ class Egress:
 
     def in_flight(self) -> list[InFlight]:
         return self._proxy.in_flight() if self._loaded else []
+
+    def warnings(self) -> list[str]:
+        return self._proxy.warnings() if self._loaded else []
+
+    def tool_behind(self, argv: list[str], at: float, above: tuple[str, ...]) -> "Link | None":
+        return self._proxy.tool_behind(argv, at, above) if self._loaded else None
 
     async def close(self) -> None:
         if self._warm_up:

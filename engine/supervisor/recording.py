@@ -23,7 +23,7 @@ CHECKPOINT_DELAY = 2
 LINE_PATIENCE = 5
 
 
-def open_record(settings: Settings, run_id: str, sandbox: Sandbox) -> Recorder:
+def open_record(settings: Settings, run_id: str, sandbox: Sandbox, redactor: Redactor) -> Recorder:
     """Called once the sandbox is up, so that a run which cannot start leaves nothing."""
     if (pem := os.environ.get(KEY_VARIABLE)) and pem in sandbox.environment.values():
         raise CrenelError(f"${KEY_VARIABLE} signs the record, and is never passed to a sandbox")
@@ -55,11 +55,15 @@ def open_record(settings: Settings, run_id: str, sandbox: Sandbox) -> Recorder:
     }
     key = signing_key(settings.signing_key)
     recorder = Recorder(
-        metadata, started, key, Redactor(), settings.file_min_level, settings.max_run_mb
+        metadata, started, key, redactor, settings.file_min_level, settings.max_run_mb
     )
     recorder.event(
         "info", "cli", "run.environment", "sandbox environment", vars=sandbox.environment
     )
+    for grant in settings.grants:
+        about = {"hosts": grant.hosts, "variables": grant.variables, "header": grant.header}
+        message = f"{grant.name} granted"
+        recorder.event("info", "cli", "net.credential_granted", message, grant=grant.name, **about)
     recorder.end_span(OpenSpan("run/start", start=sandbox.began), sandbox.began)
     recorder.end_span(OpenSpan("container/create", start=sandbox.began))
     return recorder

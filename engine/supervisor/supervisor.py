@@ -29,6 +29,7 @@ from .activity import Activity
 from .console import Console
 from .egress import Egress
 from .init_link import InitLink
+from .preflight import preflight
 from .publish import Publisher
 from .recording import open_record, phase, record_live
 from .service import Service
@@ -68,7 +69,13 @@ class Supervisor:
     ) -> None:
         self._sandbox, self._publisher, self._line = sandbox, publisher, line
         self._terminal, self._settings = terminal, settings
-        self._recorder = recorder = open_record(settings, run_id, sandbox)
+        credentials, redactor = preflight(
+            settings,
+            sandbox,
+            lambda text: line.send("progress", text=text),
+            attended=bool(terminal),
+        )
+        self._recorder = recorder = open_record(settings, run_id, sandbox, redactor)
         self._waiting = OpenSpan("container/wait")
         self._init = InitLink(sandbox.channel)
         self._activity = Activity(settings, sandbox.mounts, recorder, self._init, self._waiting.id)
@@ -76,8 +83,11 @@ class Supervisor:
         self._init.handlers["git_config"] = self._git.serve
         self._console = Console(recorder, terminal is not None)
         self._gate = gate = Gate(settings, recorder, self._can_answer)
-        self._egress = Egress(settings, gate, recorder, authority, self._init, self._waiting.id)
+        self._egress = Egress(
+            settings, gate, recorder, authority, self._init, self._waiting.id, credentials
+        )
         self._service = Service(recorder, gate, self._egress, self._console, self._init)
+        self._activity.processes.tool_behind = self._egress.tool_behind
         gate.on_question = self._announce
         self._notice_delay = APPROVER_HEAD_START if settings.approver else 0
 
@@ -160,7 +170,7 @@ class Supervisor:
             self._gate.close()
             await self._egress.close()
             local = self._activity.close()
-            local["warnings"] += self._git.close()
+            local["warnings"] += self._git.close() + self._egress.warnings()
             self._service.close()
             self._publisher.close()
             paths.remove_tree(paths.live_dir(recorder.run_id))

@@ -6,7 +6,8 @@ import zlib
 import brotli
 import pytest
 
-from crenel.engine.proxy.capture import Capture, zstd
+from crenel.engine.proxy.capture import Capture
+from crenel.engine.proxy.decoding import zstd
 from crenel.engine.record.exchange import CAPTURE_LIMIT
 
 ENCODERS = {

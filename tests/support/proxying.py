@@ -73,7 +73,7 @@ class Loop(uvloop.Loop):
 class Served:
     """Runs in a thread of its own. `call` reaches anything that lives on its loop."""
 
-    def __init__(self, folder, rules, min_level="info", **fields):
+    def __init__(self, folder, rules, min_level="info", credentials=(), **fields):
         policy = Policy(parse_rule(line, "test") for line in rules)
         settings = Settings(Project.at(folder), policy, **{"add_hosts": ADDED} | fields)
         authority = Authority("Crenel test run")
@@ -87,7 +87,9 @@ class Served:
         self._thread.start()
         self.recorder = self.call(lambda: records.start_run(min_level=min_level))
         self.gate = self.call(Gate, settings, self.recorder, lambda: False)
-        self.proxy = self.call(Proxy, settings, self.gate, self.recorder, authority, "0" * 16)
+        self.proxy = self.call(
+            Proxy, settings, self.gate, self.recorder, authority, "0" * 16, credentials
+        )
         self._listeners = []
         self.port = self.call(self._listen, None)
         self.url = f"http://127.0.0.1:{self.port}"

@@ -1,0 +1,115 @@
+"""`crenel grant`"""
+
+import getpass
+import os
+import select
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from typing import NoReturn
+
+from ...engine.clock import timestamp
+from ...engine.credentials import grant as checks
+from ...engine.credentials import store
+from ...engine.credentials.grant import Grant
+from ...engine.credentials.services import BUILT_IN, Service, command_to_grant
+from ...engine.errors import CrenelError
+from ..messages import say
+from ..prompts import can_ask
+
+# A pipe that is silent for this many seconds may be one that nobody will write to.
+SILENT_PIPE = 2
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.epilog = (
+        "The secret comes from stdin, or else from the variable, or else from a prompt.\n"
+        "Granting a name again replaces its secret, and keeps what you do not give."
+    )
+    parser.add_argument("name", metavar="NAME", help=f"{', '.join(BUILT_IN)}, or one of your own")
+    parser.add_argument(
+        "--host", action="append", metavar="HOST[:PORT]", help="where the secret may go; repeatable"
+    )
+    parser.add_argument(
+        "--env", action="append", metavar="VAR", help="a variable for the placeholder; repeatable"
+    )
+    parser.add_argument("--header", help="the header that carries it (default: Authorization)")
+    parser.add_argument("--no-keyring", action="store_true", help="keep it in a private file")
+    _quote_no_stray_word(parser)
+
+
+def _quote_no_stray_word(parser: ArgumentParser) -> None:
+    report = parser.error
+
+    def error(message: str) -> NoReturn:
+        if message.startswith("unrecognized"):
+            message = "there is an unknown argument. A secret goes to stdin or the prompt"
+        report(message)
+
+    vars(parser)["error"] = error
+
+
+def main(args: Namespace) -> int:
+    name = checks.checked_name(args.name)
+    earlier = store.find(name)
+    kinds = [_amended(kind, args) for kind in _kinds(name, earlier)]
+    if not kinds[0].hosts:
+        raise CrenelError(f"{name} is not built in, so say where it goes: {command_to_grant(name)}")
+    hosts = tuple(dict.fromkeys(map(checks.checked_host, kinds[0].hosts)))
+    text, source = _secret(name, [variable for kind in kinds for variable in kind.variables])
+    secret = checks.checked_secret(text)
+    kind = [kind for kind in kinds if secret.startswith(kind.begins)][-1]
+    placeholder = checks.placeholder_for(name, secret)
+    grant = Grant(name, hosts, kind.variables, kind.header, placeholder, timestamp(), None)
+    grant = store.save(grant, secret, use_keyring=not args.no_keyring, attended=can_ask())
+    place = "the keyring" if grant.account else f"the private file {store.file_of(name)}"
+    say(
+        f"{name} is granted, from {source}, and kept in {place}\n"
+        f"it goes to {', '.join(grant.host_names)} in the {grant.header} header\n"
+        f"use it: crenel run --grant {name} -- COMMAND"
+    )
+    try:
+        store.forget_secret(earlier, attended=can_ask())
+    except CrenelError as error:
+        say(str(error))
+    return 0
+
+
+def _kinds(name: str, earlier: Grant | None) -> list[Service]:
+    """What holds unless a flag says otherwise: the earlier grant, or else what is built in."""
+    kinds = BUILT_IN.get(name) or [Service((), (f"{name.upper().replace('-', '_')}_TOKEN",))]
+    if not earlier:
+        return kinds
+    hosts = tuple(map(str, earlier.hosts))
+    if any((kind.variables, kind.header) == (earlier.variables, earlier.header) for kind in kinds):
+        return [kind._replace(hosts=hosts) for kind in kinds]
+    return [Service(hosts, earlier.variables, earlier.header)]
+
+
+def _amended(kind: Service, args: Namespace) -> Service:
+    return kind._replace(
+        hosts=args.host or kind.hosts,
+        variables=tuple(map(checks.checked_variable, args.env or kind.variables)),
+        header=checks.checked_header(kind.header if args.header is None else args.header),
+    )
+
+
+def _secret(name: str, variables: Sequence[str]) -> tuple[str, str]:
+    """The secret, and where it came from."""
+    if sys.stdin and not sys.stdin.isatty() and (piped := _piped(variables[0])):
+        return piped, "stdin"
+    for variable in variables:
+        if value := os.environ.get(variable, "").strip():
+            return value, f"${variable}"
+    if not can_ask():
+        raise CrenelError(f"no secret was given. Pipe it to stdin, or set {variables[0]}")
+    try:
+        return getpass.getpass(f"Secret for {name} (not shown): ").strip(), "the prompt"
+    except (EOFError, UnicodeError):
+        raise CrenelError("no secret was given") from None
+
+
+def _piped(variable: str) -> str:
+    if not select.select([sys.stdin], [], [], SILENT_PIPE)[0]:
+        say(f"waiting for the secret on stdin. To take it from ${variable}, add </dev/null")
+    return sys.stdin.buffer.read(2 * checks.LONGEST_SECRET).decode(errors="replace").strip()

@@ -1,0 +1,1 @@
+"""Secrets that a run may use and its sandbox never holds."""

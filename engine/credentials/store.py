@@ -1,0 +1,120 @@
+"""Stored grants: one private JSON file each, with the secret in the keyring or in that file."""
+
+import json
+import os
+import re
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from .. import paths
+from ..errors import CrenelError
+from . import system_keyring
+from .grant import MARK, Grant, checked_header, checked_host, checked_secret, checked_variable
+from .services import command_to_grant
+
+# Later releases add fields, and read every earlier format.
+FORMAT = 1
+
+
+def file_of(name: str) -> Path:
+    return paths.config_dir() / "grants" / f"{name}.json"
+
+
+def names() -> list[str]:
+    return sorted(file.stem for file in file_of("any").parent.glob("[a-z]*.json"))
+
+
+def load(name: str) -> Grant:
+    return _read(name)[0]
+
+
+def unlock(name: str, *, attended: bool) -> tuple[Grant, str]:
+    """The grant as it is stored now, and its secret."""
+    grant, secret = _read(name)
+    try:
+        if grant.account:
+            secret = system_keyring.ask("get", grant.account, attended=attended)
+        if secret is None:
+            raise CrenelError("its secret is gone")
+        return grant, checked_secret(secret)
+    except CrenelError as error:
+        raise CrenelError(
+            f"the grant {name} cannot be opened: {error}\n"
+            f"Unlock the keyring, or store it in a file: crenel grant {name} --no-keyring"
+        ) from None
+
+
+def save(grant: Grant, secret: str, *, use_keyring: bool, attended: bool) -> Grant:
+    """Replaces any grant of that name in one step. Returns it with the place of its secret."""
+    account = _put_in_keyring(grant.name, secret, attended) if use_keyring else None
+    document = {
+        "format": FORMAT,
+        "hosts": list(map(str, grant.hosts)),
+        "variables": grant.variables,
+        "header": grant.header,
+        "placeholder": grant.placeholder,
+        "granted_at": grant.granted_at,
+    } | ({"account": account} if account else {"secret": secret})
+    paths.write_private(file_of(grant.name), json.dumps(document, indent=2).encode() + b"\n")
+    return replace(grant, account=account)
+
+
+def find(name: str) -> Grant | None:
+    """None if it is missing or damaged."""
+    with suppress(CrenelError):
+        return load(name)
+    return None
+
+
+def forget_secret(grant: Grant | None, *, attended: bool) -> None:
+    """Removes the keyring's entry for a grant whose file is gone or replaced."""
+    if not (grant and grant.account):
+        return
+    try:
+        system_keyring.ask("delete", grant.account, attended=attended)
+    except CrenelError as error:
+        raise CrenelError(
+            f"the old secret is still in the keyring, as {grant.account}: {error}"
+        ) from None
+
+
+def _put_in_keyring(name: str, secret: str, attended: bool) -> str | None:
+    """A new account each time, so that neither two homes nor two versions share one."""
+    account = f"{name}/{os.urandom(6).hex()}"
+    try:
+        kept = system_keyring.ask("set", account, secret, attended=attended)
+    except system_keyring.NoKeyring:
+        return None
+    except CrenelError as error:
+        raise CrenelError(f"{error}. Unlock it, or add --no-keyring to use a file") from None
+    return account if kept == secret else None  # A keyring that is switched off keeps nothing.
+
+
+def _read(name: str) -> tuple[Grant, str | None]:
+    file = file_of(name)
+    try:
+        document = json.loads(file.read_bytes())
+        if document["format"] <= FORMAT:
+            secret = document.get("secret")
+            return _grant(name, document), secret and str(secret)
+    except FileNotFoundError:
+        raise CrenelError(f"{name} is not granted. Run: {command_to_grant(name)}") from None
+    except (ValueError, KeyError, TypeError, CrenelError):
+        raise CrenelError(f"{file} is damaged. Run: {command_to_grant(name)}") from None
+    raise CrenelError(f"a later release wrote {file}. Upgrade, or run: {command_to_grant(name)}")
+
+
+def _grant(name: str, document: dict[str, Any]) -> Grant:
+    if not re.fullmatch(rf"[\w-]*{MARK}\w+", document["placeholder"], re.ASCII):
+        raise ValueError
+    return Grant(
+        name,
+        tuple(map(checked_host, document["hosts"])),
+        tuple(map(checked_variable, document["variables"])),
+        checked_header(document["header"]),
+        document["placeholder"],
+        str(document["granted_at"]),
+        document.get("account"),
+    )

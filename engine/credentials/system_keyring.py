@@ -1,0 +1,45 @@
+"""The system's keyring, with a limit on how long it may take."""
+
+import json
+import subprocess
+import sys
+from typing import Literal
+
+from ..errors import CrenelError
+
+# Time for a person to unlock the keyring.
+ATTENDED_PATIENCE = 90
+# Time for an unlocked keyring to answer on a busy machine.
+UNATTENDED_PATIENCE = 15
+
+
+class NoKeyring(CrenelError):
+    """This machine, or this login, has none."""
+
+
+def ask(
+    action: Literal["get", "set", "delete"], account: str, secret: str = "", *, attended: bool
+) -> str | None:
+    """What the keyring then holds for the account. The secret travels by pipe only."""
+    patience = ATTENDED_PATIENCE if attended else UNATTENDED_PATIENCE
+    try:
+        output = subprocess.run(
+            [sys.executable, "-I", "-m", f"{__package__}.keyring_call"],
+            input=json.dumps([action, account, secret]).encode(),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            timeout=patience,
+        ).stdout
+        answer = json.loads(output.rstrip().rpartition(b"\n")[2])
+    except subprocess.TimeoutExpired:
+        raise CrenelError(
+            f"the keyring did not answer in {patience} s, and may be locked"
+        ) from None
+    except ValueError:
+        raise CrenelError("the keyring's library gave no answer") from None
+    if "absent" in answer:
+        raise NoKeyring("no keyring can be reached from here")
+    if "error" in answer:
+        raise CrenelError(f"the keyring refused ({answer['error']})")
+    return answer["secret"]

@@ -1,0 +1,59 @@
+"""A run's secrets, in its supervisor's memory. They follow `crenel grant` and `crenel revoke`."""
+
+import asyncio
+import os
+from collections.abc import Mapping, Sequence
+
+from ..errors import CrenelError
+from . import store
+from .grant import Grant
+
+
+class Credential:
+    def __init__(self, grant: Grant, *, attended: bool) -> None:
+        self.grant = grant
+        self._attended = attended
+        self._file = str(store.file_of(grant.name))
+        self._turn = asyncio.Lock()
+        self._version, self.secret = self._open()
+
+    @property
+    def stale(self) -> bool:
+        """Whether it was revoked or replaced since it was read. Costs one `stat`."""
+        return self._stored_version() != self._version
+
+    async def renew(self) -> None:
+        """Raises `CrenelError` if the grant is gone, or no longer the one that the run has."""
+        async with self._turn:
+            if self.stale:
+                self._version, self.secret = await asyncio.to_thread(self._open)
+
+    def _open(self) -> tuple[object, str]:
+        version, ours = self._stored_version(), self.grant
+        now, secret = store.unlock(ours.name, attended=self._attended)
+        if (now.hosts, now.header) != (ours.hosts, ours.header):
+            raise CrenelError(f"the hosts or header of {ours.name} have changed. Start a new run")
+        return version, secret
+
+    def _stored_version(self) -> object:
+        try:
+            status = os.stat(self._file)
+        except OSError:
+            return None
+        return status.st_ino, status.st_mtime_ns
+
+
+def unlock_all(
+    grants: Sequence[Grant], environment: Mapping[str, str], *, attended: bool
+) -> list[Credential]:
+    """Refuses a sandbox's `environment` that holds one of the secrets."""
+    credentials = [Credential(grant, attended=attended) for grant in grants]
+    for credential in credentials:
+        for variable, value in environment.items():
+            if credential.secret in value:
+                grant = credential.grant
+                raise CrenelError(
+                    f"{variable} would carry the secret of the grant {grant.name} into the "
+                    f"sandbox. Leave it out: there, ${grant.variables[0]} stands for the secret"
+                )
+    return credentials

@@ -1,0 +1,65 @@
+"""Overwrites secrets with as many asterisks, so that lengths and framing stay right."""
+
+from collections.abc import Iterable
+
+from ahocorasick_rs import BytesAhoCorasick, MatchKind
+
+from ...record.redact import forms_of
+
+
+class Masks:
+    """The secrets, in every form that the redactor knows: as is, escaped, or within base64."""
+
+    def __init__(self, secrets: Iterable[str]) -> None:
+        self._forms: set[bytes] = set()
+        self.add(*secrets)
+
+    def add(self, *secrets: str) -> None:
+        self._forms.update(*map(forms_of, secrets))
+        # Only a leftmost search uses the vectorised prefilter.
+        self._search = BytesAhoCorasick(list(self._forms), MatchKind.LeftmostFirst)
+
+    def apply(self, data: bytes) -> bytes:
+        if not self._search.find_matches_as_indexes(data):
+            return data
+        masked = bytearray(data)
+        for form in self._forms:
+            at = data.find(form)
+            while at >= 0:
+                masked[at : at + len(form)] = b"*" * len(form)
+                at = data.find(form, at + 1)
+        return bytes(masked)
+
+    def settled(self, data: bytes) -> int:
+        """Where the longest end of `data` starts that could grow into a secret."""
+        settled = len(data)
+        for form in self._forms:
+            at = data.find(form[0], max(0, len(data) - len(form) + 1), settled)
+            while at >= 0 and not form.startswith(data[at:]):
+                at = data.find(form[0], at + 1, settled)
+            settled = settled if at < 0 else at
+        return settled
+
+
+class Masker:
+    """For bytes that come in any chunks. It holds back only an end that could begin a secret."""
+
+    def __init__(self, masks: Masks) -> None:
+        self._masks = masks
+        self._held = b""
+        self._held_masked = b""
+
+    def feed(self, data: bytes) -> bytes:
+        data = self._held + data
+        masked = self._masks.apply(data)
+        if self._held_masked != self._held:  # A secret that was passed reached into the held end.
+            pairs = zip(self._held_masked, masked, strict=False)
+            start = bytes(old if old == ord("*") else new for old, new in pairs)
+            masked = start + masked[len(start) :]
+        settled = self._masks.settled(data)
+        self._held, self._held_masked = data[settled:], masked[settled:]
+        return masked[:settled]
+
+    def end(self) -> bytes:
+        rest, self._held, self._held_masked = self._held_masked, b"", b""
+        return rest

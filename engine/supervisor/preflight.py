@@ -1,0 +1,44 @@
+"""What must be in order before a command starts. Each step costs only the runs that need it."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from ..config.settings import Settings
+from ..proxy.chain import Chain
+from ..record.redact import Redactor
+from ..sandbox.sandbox import Sandbox
+
+if TYPE_CHECKING:
+    from ..credentials.vault import Credential
+
+
+class Secrets(NamedTuple):
+    credentials: "list[Credential]"
+    redactor: Redactor
+
+
+def preflight(
+    settings: Settings, sandbox: Sandbox, say: Callable[[str], None], *, attended: bool
+) -> Secrets:
+    """Raises `CrenelError`."""
+    known = Chain(settings.upstream_proxy).secrets
+    if settings.upstream_ca:
+        from ..proxy.tls import client_context
+
+        client_context(settings.upstream_ca)
+    credentials: list[Credential] = []
+    if settings.grants:
+        from ..credentials.vault import unlock_all
+
+        credentials = unlock_all(settings.grants, sandbox.environment, attended=attended)
+    if any("CLAUDE_CODE_OAUTH_TOKEN" in grant.variables for grant in settings.grants):
+        from ..credentials.claude_onboarding import skip_onboarding
+
+        skip_onboarding(sandbox.home)
+    known += (credential.secret for credential in credentials)
+    redactor = Redactor(known, [grant.placeholder for grant in settings.grants])
+    for agent in dict.fromkeys(settings.bring):
+        from ..credentials.belongings import Move
+
+        say(Move(agent, sandbox.home, redactor).run())
+    return Secrets(credentials, redactor)
