@@ -5,15 +5,18 @@ import os
 import subprocess
 import sys
 from contextlib import suppress
+from importlib.util import find_spec
 
 from ..audit.keys import KEY_VARIABLE
 from ..config.settings import Settings
 from ..record.writer import Recorder
 from .outbox import Outbox
-from .target import configured
+from .target import configured, how_to_install
 
 # A shipper's imports take a core for a moment. A run that is shorter starts it as it ends.
 START_DELAY = 1
+
+_LIBRARIES = {"otlp": "opentelemetry", "postgres": "psycopg"}
 
 
 def ship_live(settings: Settings, recorder: Recorder) -> None:
@@ -25,6 +28,17 @@ def ship_live(settings: Settings, recorder: Recorder) -> None:
             message = f"this run will not be shipped to {kind}: {error}"
             recorder.event("warn", "supervisor", "diag.export_failed", message)
     asyncio.get_running_loop().call_later(START_DELAY, start_shippers, settings)
+
+
+def shipping_warnings(settings: Settings) -> list[str]:
+    """For the run's summary: a background process has no other way to be heard."""
+    warnings: list[str] = []
+    for kind in configured(settings):
+        if not find_spec(_LIBRARIES[kind]):
+            warnings.append(f"this run waits to be shipped. {how_to_install(kind)}")
+        elif problem := Outbox(kind).problem():
+            warnings.append(f"the last attempt to ship failed: {problem}. See `crenel status`")
+    return warnings
 
 
 def start_shippers(settings: Settings) -> None:

@@ -43,7 +43,7 @@ class Outbox:
 
     def problem(self) -> str | None:
         """Why the last attempt failed."""
-        with suppress(FileNotFoundError):
+        with suppress(OSError):
             return self._problem.read_text(errors="replace") or None
         return None
 

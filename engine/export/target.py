@@ -25,10 +25,6 @@ class Unavailable(CrenelError):
     """The service cannot be reached, or refuses. No run is at fault."""
 
 
-class MissingExtra(CrenelError):
-    """Trying again will not help."""
-
-
 class Sink(Protocol):
     def ship(self, run: Run, position: "Position") -> str:
         """Sends what the run holds now and the service lacks. Returns what was sent, in words."""
@@ -91,6 +87,9 @@ def needing(extra: Kind) -> Generator[None]:
     try:
         yield
     except ImportError as error:
-        name = "OpenTelemetry" if extra == "otlp" else "PostgreSQL"
-        install = f"pip install 'crenel[{extra}]'"
-        raise MissingExtra(f"{name} needs an extra. Install it with: {install}") from error
+        raise CrenelError(how_to_install(extra)) from error
+
+
+def how_to_install(extra: Kind) -> str:
+    name = "OpenTelemetry" if extra == "otlp" else "PostgreSQL"
+    return f"{name} needs an extra. Install it with: pip install 'crenel[{extra}]'"

@@ -16,7 +16,7 @@ from ..control.frames import Blocked, Ending
 from ..control.messages import Question
 from ..control.presence import any_dashboard
 from ..errors import CrenelError
-from ..export.live import ship_live, start_shippers
+from ..export.live import ship_live, shipping_warnings, start_shippers
 from ..housekeeping import background, live
 from ..proxy.authority import Authority
 from ..proxy.gate import Gate
@@ -171,6 +171,7 @@ class Supervisor:
             await self._egress.close()
             local = self._activity.close()
             local["warnings"] += self._git.close() + self._egress.warnings()
+            local["warnings"] += shipping_warnings(self._settings)
             self._service.close()
             self._publisher.close()
             paths.remove_tree(paths.live_dir(recorder.run_id))

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from ...text import clip
 from .. import urls
-from ..target import Target, Unavailable, needing
+from ..target import Target, Unavailable, how_to_install
 
 type Signal = Literal["traces", "logs"]
 
@@ -60,11 +60,11 @@ class Exporter:
             known = " or ".join(_PACKAGES)
             raise self._failure(f"set OTEL_EXPORTER_OTLP_PROTOCOL to {known}, not {protocol!r}")
         stem, name = _CLASSES[self._signal]
-        with needing("otlp"):
-            package = f"opentelemetry.exporter.otlp.proto.{_PACKAGES[protocol]}"
-            kind = getattr(import_module(f"{package}.{stem}_exporter"), name)
+        module = f"opentelemetry.exporter.otlp.proto.{_PACKAGES[protocol]}.{stem}_exporter"
         try:
-            return kind(endpoint=self._endpoint(protocol))
+            return getattr(import_module(module), name)(endpoint=self._endpoint(protocol))
+        except ImportError:
+            raise Unavailable(how_to_install("otlp")) from None
         except Exception as error:
             raise self._failure(f"check the OTEL_EXPORTER_OTLP_* variables: {error}") from None
 
