@@ -4,6 +4,8 @@ import json
 import os
 import signal
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -119,10 +121,12 @@ def test_the_password_is_in_no_file_and_no_message(new_home, database, bubblewra
     home = new_home(postgres=database.url_for("owner", "wrong-" + PASSWORD))
     run = home.crenel("run", *bubblewrap, "--", "env")
     assert "password authentication failed" in eventually(lambda: backlog(home)[0]["problem"])
+    again = home.crenel("run", *bubblewrap, "--", "true")
+    assert "the last attempt to ship failed" in again.stderr
     others = [
         home.crenel(*words.split()) for words in ("status", "export --waiting", "policy show")
     ]
-    texts = [result.stdout + result.stderr for result in (run, *others)]
+    texts = [result.stdout + result.stderr for result in (run, again, *others)]
     files = [path for path in home.path.rglob("*") if path.is_file() and path.name != "config.yaml"]
     texts += [path.read_text("latin-1") for path in files]
     assert not [text for text in texts if "s3cret" in text]
@@ -144,6 +148,17 @@ def test_without_export_nothing_is_started_or_held(new_home, bubblewrap):
     assert home.crenel("run", *bubblewrap, "--", "true").returncode == 0
     assert not (home.path / "outbox").exists()
     assert "Export" not in home.crenel("status").stdout
+
+
+def test_a_run_says_that_an_extra_is_missing(crenel_home, workspace, bubblewrap):
+    crenel_home.mkdir()
+    (crenel_home / "config.yaml").write_text("export: {postgres: 'postgresql://%2Fnowhere/audit'}")
+    code = "import sys; sys.modules['psycopg'] = None; import crenel.app.cli as cli; cli.main()"
+    command = [sys.executable, "-I", "-c", code, "run", *bubblewrap, "--", "true"]
+    result = subprocess.run(command, cwd=workspace, capture_output=True, text=True, input="")
+    (crenel_home / "config.yaml").unlink()
+    assert result.returncode == 0
+    assert "pip install 'crenel[postgres]'" in result.stderr
 
 
 def test_a_project_cannot_switch_export_on(new_home):

@@ -5,6 +5,7 @@ import os
 import threading
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import pairwise
 
 import pytest
 
@@ -13,6 +14,8 @@ from crenel.engine.export.otlp.conventions import describe
 from crenel.engine.record.schema import EVENTS, TRACES
 from crenel.engine.record.spans import OpenSpan
 from support import records
+from support.backends import need
+from support.model_server import ModelServer
 
 CHAT = {
     "gen_ai.operation.name": "chat",
@@ -83,6 +86,22 @@ def test_a_run_arrives_as_one_trace_with_its_events(crenel, collector, protocol)
     assert denied["severity_number"] == "SEVERITY_NUMBER_WARN"
     assert denied["body"] == {"string_value": "blocked b.test:443"}
     assert denied["attributes"]["server.address"] == "b.test"
+
+
+def test_a_real_model_call_and_its_tool_call_arrive(
+    crenel, collector, database, bubblewrap, origin_authority, recorded
+):
+    need("curl")
+    with ModelServer(origin_authority, lambda _: [("Bash", {"command": "ls -l"})]) as model:
+        ask = ["curl", "-s", f"{model.url}/v1/messages", "-d", '{"model": "m", "messages": []}']
+        assert crenel("run", *bubblewrap, *model.flags, "--", *ask).returncode == 0
+    assert crenel("export", "--otlp", collector.url, "--postgres", database.url).returncode == 0
+    spans = {span["name"]: span for span in collector.spans(recorded("traces")[0]["trace_id"])}
+    chain = [spans[name] for name in ("curl", "POST", "chat m", "execute_tool Bash")]
+    assert all(child["parent_span_id"] == span["span_id"] for span, child in pairwise(chain))
+    assert spans["chat m"]["kind"] == "SPAN_KIND_CLIENT"
+    assert spans["chat m"]["attributes"]["gen_ai.usage.output_tokens"] == 20
+    assert database.count("type = 'tool' AND input_summary LIKE %s", "%Bash: ls -l%") == 1
 
 
 def test_the_standard_variables_are_honoured(crenel, collector):

@@ -61,7 +61,9 @@ def _account(entry: Entry, data: bytes) -> Account:
         if entry.file == NETWORK:
             return _request(orjson.loads(data))
         if data:
-            return _events(entry, lines(data)) if entry.file == EVENTS else _spans(lines(data))
+            return (
+                _events(entry, lines(data)) if entry.file == EVENTS else _spans(entry, lines(data))
+            )
     return Account(entry.type)
 
 
@@ -91,11 +93,11 @@ def _event_text(event: Event) -> str:
     return command_line(launched) if launched else event["msg"]
 
 
-def _spans(spans: list[Span]) -> Account:
+def _spans(entry: Entry, spans: list[Span]) -> Account:
     begun = (span_label(span) for span in spans if not span["end"])
     ended = (span_label(span) for span in spans if span["end"])
     failed = (span_label(span) for span in spans if span["status"] == "error")
-    return Account("span", _text(begun), _text(ended), _text(failed))
+    return Account(entry.type, _text(begun), _text(ended), _text(failed))
 
 
 def _text(parts: Iterable[str | None]) -> str | None:
