@@ -6,12 +6,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
+import orjson
+
 from .buffer import Json, TooLarge, member, objects, parse
 
-# Bytes of tool input in one reply: several times what any model may write.
+# Bytes of tool input in one reply, as streamed and again when whole. No model may write as much.
 INPUT_LIMIT = 4 << 20
 # Tool calls in one reply.
 CALL_LIMIT = 1024
+# Some gateways put a signature of the model's thoughts into the id.
+ID_LIMIT = 64 * 1024
 # Larger counts do not survive JSON.
 _COUNT_LIMIT = 2**53
 _STRUCTURE = re.compile(rb'\\.?|["{}]', re.DOTALL)
@@ -145,8 +149,10 @@ class Api(ABC):
     def _call(
         self, id: str, name: str, input: Json | str, hosted: bool = False
     ) -> Iterator[ToolCall]:
+        if len(id) > ID_LIMIT:
+            raise TooLarge(f"a tool call's id has over {ID_LIMIT} characters")
         if id not in self._told:
-            self._spend(len(id))
+            self._spend(len(orjson.dumps(input)))
             self._told.add(id)
             parsed = parse(input.encode() or b"{}") if isinstance(input, str) else None
             yield ToolCall(id, name, input if parsed is None else parsed, hosted)

@@ -29,6 +29,7 @@ class ModelCall:
         self._carrier, self.api = carrier, api
         self._first_output: float | None = None
         carrier.tools.answer(api.results(request), at)
+        carrier.tools.supersede_doubtful(at)
         carrier.on_call()
         exchange = carrier.exchange
         self._span = OpenSpan("model/call", exchange.span.id, start=at)
@@ -66,7 +67,9 @@ class ModelCall:
             waited = round(self._first_output - self._span.start, 4)
             about["gen_ai.response.time_to_first_chunk"] = waited
         about |= {f"gen_ai.usage.{name}": count for name, count in api.usage.items()}
-        self._carrier.recorder.end_span(self._span, at, failed="error.type" in about)
+        if failed := "error.type" in about:
+            self._carrier.tools.doubt(self._span.id)
+        self._carrier.recorder.end_span(self._span, at, failed)
 
     def _note(self, name: str, value: object) -> None:
         if isinstance(value, str):

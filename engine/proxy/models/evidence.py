@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import dropwhile, pairwise
 from typing import cast
 from urllib.parse import urlsplit
 
@@ -13,18 +13,21 @@ from .buffer import Json
 
 # No argument of a process is longer, so neither is a command that can be found in one.
 COMMAND_LIMIT = 128 * 1024
-# Strings of one program that are tried as commands.
+# Strings of one input that are tried as commands. Together they are within the limit above.
 STRINGS_TRIED = 64
 # A shorter command, such as `true`, is part of too many scripts to prove anything there.
 SHORTEST_PART = 12
 
 _COMMAND_KEYS = ("command", "cmd", "commands")
-_SCRIPT_FLAG = re.compile(r"-[a-z]{0,3}c")
+_SHELL = re.compile(r"-?(?:a|ba|da|fi|k|z)?sh")
+_SCRIPT_FLAG = re.compile(r"-[a-z]{0,3}c[a-z]?")
 _EVAL = re.compile(r"""\beval ((?:'[^']*+'|"(?:[^"\\]|\\.)*+"|\\.|[^\s'"\\;&|])++)""", re.DOTALL)
-# What quoting changes, and the redirection that Claude Code puts into a pipeline.
-_NOISE = re.compile(r"""['"\\ \t]""")
-_NO_INPUT = "</dev/null"
-_BEFORE, _AFTER = r"(?<![^;&|({\n])", r"(?![^;&|)}<>\n])"
+_QUOTING = re.compile(r"""['"\\]""")
+# Claude Code may put this into a pipeline.
+_NO_INPUT = re.compile(r"< ?/dev/null")
+_BLANKS = re.compile(r"[ \t]+")
+_OPERATOR = re.compile(r" ?([;&|<>(){}\n]) ?")
+_BEFORE, _AFTER = tuple(";&|({\n"), tuple(";&|)}<>\n")
 # A comment is matched so that a quote in it opens no string.
 _JS_STRING = re.compile(
     r"""//[^\n]*+|(?P<key>\b(?:cmd|command)\s{0,8}:\s{0,8})?"""
@@ -58,16 +61,17 @@ def commands_in(input: Json | str) -> list[Command]:
         found = _strings(input[:COMMAND_LIMIT]) if "tools." in input else [(input, False)]
     else:
         found = [(text, True) for key in _COMMAND_KEYS for text in _texts(key, input.get(key))]
-    usable = ((text, stated) for text, stated in found if 0 < len(text) <= COMMAND_LIMIT)
-    return [Command(text, _bare(text), stated) for text, stated in islice(usable, STRINGS_TRIED)]
+    if sum(len(text) for text, _ in found) > COMMAND_LIMIT:
+        return []
+    return [Command(text, _bare(text), stated) for text, stated in found[:STRINGS_TRIED] if text]
 
 
 def launch_of(argv: Sequence[str]) -> Launch:
-    """A script is whatever follows a flag such as `-c` or `-lc`, also behind a wrapper."""
-    flag = next((at for at, word in enumerate(argv) if _SCRIPT_FLAG.fullmatch(word)), len(argv))
-    scripts = argv[flag + 1 :]
+    """A script is whatever follows a shell's `-c` or `-lc`, also behind a wrapper."""
+    shell = dropwhile(lambda word: not _SHELL.fullmatch(os.path.basename(word)), argv)
+    scripts = list(dropwhile(lambda word: not _SCRIPT_FLAG.fullmatch(word), shell))[1:]
     evaluated = [word for script in scripts for word in _EVAL.findall(script)]
-    direct = ["".join(argv), os.path.basename(argv[0]) + "".join(argv[1:])] if argv else []
+    direct = [" ".join(argv), " ".join([os.path.basename(argv[0]), *argv[1:]])] if argv else []
     whole = frozenset(map(_bare, [*direct, *scripts, *evaluated])) - {""}
     return Launch(whole, tuple(map(_bare, evaluated or scripts)))
 
@@ -78,10 +82,13 @@ def runs_exactly(launch: Launch, command: Command) -> bool:
 
 def runs_among_others(launch: Launch, command: Command) -> bool:
     """Whether the command is a whole statement of a script, as in `cd app && COMMAND`."""
-    if not command.stated or len(command.text) < SHORTEST_PART:
+    if not command.stated or len(command.bare) < SHORTEST_PART:
         return False
-    scripts = [script for script in launch.scripts if command.bare in script]
-    return any(re.search(_BEFORE + re.escape(command.bare) + _AFTER, each) for each in scripts)
+    return any(
+        before.endswith(_BEFORE) and after.startswith(_AFTER)
+        for script in launch.scripts
+        for before, after in pairwise(f";{script};".split(command.bare))
+    )
 
 
 def page_of(url: object) -> str | None:
@@ -98,7 +105,8 @@ def page_of(url: object) -> str | None:
 
 def _bare(command: str) -> str:
     """The same for a command however often it has been quoted, or split into words."""
-    return _NOISE.sub("", command).replace(_NO_INPUT, "").strip()
+    words = _BLANKS.sub(" ", _NO_INPUT.sub("", _QUOTING.sub("", command)))
+    return _OPERATOR.sub(r"\1", words).strip()
 
 
 def _texts(key: str, value: object) -> list[str]:

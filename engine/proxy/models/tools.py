@@ -28,6 +28,8 @@ class Tool:
     commands: list[Command]
     page: str | None
     end: float = math.inf
+    """Until when it may start something."""
+    doubtful: bool = False
 
 
 class ToolCalls:
@@ -62,6 +64,17 @@ class ToolCalls:
             for id, result in latest.items():
                 self._end(id, result, at)
 
+    def doubt(self, model_span: str) -> None:
+        """The reply that held these calls has failed, so the agent may drop them and ask again."""
+        for tool in self._open.values():
+            tool.doubtful |= tool.span.parent == model_span
+
+    def supersede_doubtful(self, at: float) -> None:
+        """They may still get a result, but no longer compete with the same call in a new reply."""
+        for tool in self._open.values():
+            if tool.doubtful:
+                tool.end = min(tool.end, at)
+
     def close(self) -> None:
         for id in list(self._open):
             self._end(id, None, time.time())
@@ -87,7 +100,7 @@ class ToolCalls:
     def _end(self, id: str, result: ToolResult | None, at: float) -> None:
         if not (tool := self._open.pop(id, None)):
             return
-        tool.end = at
+        tool.end = min(tool.end, at)
         self._ended.append(tool)
         output = result and excerpt(result.text, self._recorder.redactor)
         outcome = "none" if result is None else "error" if result.failed else "ok"

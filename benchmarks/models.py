@@ -1,0 +1,49 @@
+"""The CPU time that decoding model calls takes: `.venv/bin/python benchmarks/models.py`."""
+
+import time
+from collections.abc import Callable
+
+import orjson
+
+from crenel.engine.proxy.models.body import Body
+from crenel.engine.proxy.models.buffer import Budget
+from crenel.engine.proxy.models.messages import Messages
+from crenel.engine.proxy.models.tap import api_at
+
+READ_SIZE = 65536
+
+
+def seconds_each(work: Callable[[], object], times: int) -> float:
+    start = time.process_time()
+    for _ in range(times):
+        work()
+    return (time.process_time() - start) / times
+
+
+def request() -> float:
+    result = {"type": "tool_result", "tool_use_id": "a", "content": "line of code, here\n" * 100}
+    data = orjson.dumps({"model": "m", "messages": [{"role": "user", "content": [result]}] * 500})
+
+    def decode() -> None:
+        body = Body(Budget(), b"")
+        for start in range(0, len(data), READ_SIZE):
+            list(body.feed(data[start : start + READ_SIZE]))
+        list(Messages.results(body.end() or {}))
+
+    return seconds_each(decode, 100)
+
+
+def event() -> float:
+    body, api = Body(Budget(), b""), Messages()
+    block = {"type": "tool_use", "id": "a", "name": "Write", "input": {}}
+    list(api.read({"type": "content_block_start", "index": 0, "content_block": block}))
+    delta = {"type": "input_json_delta", "partial_json": 'x = \\"1\\"\\n'}
+    message = orjson.dumps({"type": "content_block_delta", "index": 0, "delta": delta})
+    data = b"event: content_block_delta\ndata: %s\n\n" % message
+    return seconds_each(lambda: [list(api.read(each)) for each in body.feed(data)], 50_000)
+
+
+if __name__ == "__main__":
+    print(f"a request of 1 MB      {request() * 1e3:.1f} ms")
+    print(f"a streamed event       {event() * 1e6:.1f} µs")
+    print(f"passing over the rest  {seconds_each(lambda: api_at('GET', '/a'), 10**6) * 1e6:.2f} µs")

@@ -1,0 +1,1 @@
+from support.proxying import net  # noqa: F401
