@@ -9,6 +9,9 @@ import time
 
 import pytest
 
+from crenel.app import first_run
+from crenel.engine.config.merge import merge
+from crenel.engine.project import Project
 from support.backends import need
 from support.fixtures import CRENEL, eventually
 from support.grants import MASKED, PLACEHOLDER, SECRET, files_holding, grant
@@ -210,6 +213,14 @@ def test_a_projects_grants_need_trust(crenel, bubblewrap, workspace):
     assert refused.returncode == 125 and "acme (acts with that secret" in refused.stderr
     assert crenel("run", *bubblewrap, "--trust").stdout == f"{PLACEHOLDER}\n"
     assert "grant acme" in crenel("policy", "show").stdout
+
+
+def test_a_person_with_a_grant_is_still_offered_the_agents_fragment(workspace, monkeypatch):
+    grant("a.test")
+    settings = merge(Project.at(workspace), [{"grants": ["acme"], "command": ["claude"]}])
+    assert first_run.missing_fragment(settings) is None
+    monkeypatch.setattr(first_run, "can_ask", lambda: True)
+    assert first_run.missing_fragment(settings).name == "agents/claude"
 
 
 def test_a_run_without_grants_loads_nothing_for_them():

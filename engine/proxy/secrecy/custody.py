@@ -25,10 +25,10 @@ class Custody:
         self._strays: dict[tuple[str, str], str] = {}
         """A message for each grant and destination."""
         self._recorder = recorder
-        self._secrets: set[str] = set()
-        self.masks = Masks(())
-        for secret in (*others, *(credential.secret for credential in credentials)):
-            self._guard(secret)
+        self._secrets = {*others, *(credential.secret for credential in credentials)}
+        self.masks = Masks(self._secrets)
+        for secret in self._secrets:
+            recorder.redactor.add(secret)
 
     def is_granted(self, target: Target) -> bool:
         return any(target.port in each.grant.ports_at(target.host) for each in self.credentials)

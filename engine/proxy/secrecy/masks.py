@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable
 
-from ahocorasick_rs import BytesAhoCorasick, MatchKind
-
 from ...record.redact import forms_of
 
 
@@ -11,19 +9,18 @@ class Masks:
     """The secrets, in every form that the redactor knows: as is, escaped, or within base64."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
-        self._forms: set[bytes] = set()
-        self.add(*secrets)
+        self._forms = {form for secret in secrets for form in forms_of(secret)}
 
-    def add(self, *secrets: str) -> None:
-        self._forms.update(*map(forms_of, secrets))
-        # Only a leftmost search uses the vectorised prefilter.
-        self._search = BytesAhoCorasick(list(self._forms), MatchKind.LeftmostFirst)
+    def add(self, secret: str) -> None:
+        self._forms |= forms_of(secret)
 
     def apply(self, data: bytes) -> bytes:
-        if not self._search.find_matches_as_indexes(data):
+        """`data` itself if it holds no secret. One pass for each form, which on packed or base64
+        data is several times faster than one Aho-Corasick pass for all."""
+        if not (found := [form for form in self._forms if form in data]):
             return data
         masked = bytearray(data)
-        for form in self._forms:
+        for form in found:
             at = data.find(form)
             while at >= 0:
                 masked[at : at + len(form)] = b"*" * len(form)
