@@ -8,7 +8,7 @@ import os
 import re
 import sys
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 
 from crenel.app.dashboard.application import Dashboard
 from crenel.app.demo.scene import demo_run
@@ -16,6 +16,7 @@ from crenel.app.demo.stand_ins import PACKAGES, PASTE
 
 # A reader's pause, which also gives the time axis something to show.
 READING_SECONDS = 1.0
+PRIVATE = (f"{Path.home()}/", f"{gettempdir()}/", sys.base_prefix, str(Path(__file__).parents[1]))
 FONTS = "ui-monospace, Menlo, Consolas, DejaVu Sans Mono, monospace"
 
 
@@ -31,6 +32,8 @@ def save(app, path):
         flags=re.DOTALL,
     )
     svg = svg.replace("<text ", '<text xml:space="preserve" ').replace(": 20px", ": 20.26px")
+    if any(place in svg for place in PRIVATE):
+        sys.exit(f"{path.name} would show a path of this machine")
     path.write_text(re.sub(r"\s*\n\s*", "\n", svg))
 
 
@@ -50,7 +53,7 @@ async def tour(run_id, folder, size):
     async def picture(name, *keys):
         for key in keys:
             await pilot.press(key)
-            await pilot.pause(0.2)
+            await pilot.pause(0.1)
         await pilot.pause(0.5)
         app.main.footer.tell(None)
         await pilot.pause()
@@ -65,10 +68,10 @@ async def tour(run_id, folder, size):
         await until(lambda: app.main.fleet.runs[run_id].state == "exited")
         await picture("spans", "3")
         await picture("network", "4", "k", "k", "k", "enter")
-        await picture("audit", "t", "5", "k", "k", "k", "k", "k", "k")
+        await picture("audit", "t", "5", "/", *"type:approval", "enter", "k", "k", "enter")
 
 
-def main(folder=Path(__file__).parent, size="124x32"):
+def main(folder=Path(__file__).parent, size="124x34"):
     with TemporaryDirectory() as home:
         os.environ["CRENEL_HOME"] = home
         os.environ.pop("NO_COLOR", None)

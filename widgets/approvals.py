@@ -122,7 +122,7 @@ def _request(asked: Asked) -> Text:
 
 def _cause(asked: Asked, width: int) -> list[Text]:
     """The innermost step stays when not all fit."""
-    steps = [plain(step) for step in asked.question.get("cause", [])]
+    steps = [plain(step) for step in asked.question["cause"]]
     while len(steps) > 1 and joined(steps, " → ").cell_len + len("from ") > width:
         del steps[0]
     return [fit(Text.assemble(("from ", MUTED), joined(steps, " → ")), width)] if steps else []

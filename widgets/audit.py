@@ -16,7 +16,7 @@ from ..engine.view.rows import Rows
 from . import keys
 from .details import fields, pretty, section, text_block
 from .notice import Notice
-from .paint import MUTED, fit, plain
+from .paint import MUTED, amount, fit, plain
 from .run_pane import RunPane
 from .verdict import Verdict
 
@@ -80,12 +80,16 @@ class AuditPane(RunPane[Entry]):
         if not self.run:
             return ()
         detail = entries.detail(self.run.folder, row.seq)
-        covers = f"{row.file}, {row.lines:,} line(s) from line {row.line:,}, {row.size:,} bytes"
-        link = {"covers": covers, "digest": row.digest, "previous": detail.previous}
+        covers = (
+            f"{row.file}, {amount(row.lines, 'line')} from line {row.line:,}, {row.size:,} bytes"
+        )
+        link = {"covers": covers, "digest": row.digest, "link": detail.previous}
         signature = [Text("Not signed yet. A live run signs every two seconds.", "yellow")]
         if signed := detail.attestation:
             covering = f"{signed.kind} {signed.number}, up to entry {signed.seq}, at {signed.time}"
-            signature = fields({"made by": covering, "ed25519": signed.signature})
+            half = len(signed.signature) // 2
+            halves = {"ed25519": signed.signature[:half], "": signed.signature[half:]}
+            signature = fields({"made by": covering, **halves})
         payload = detail.payload.decode(errors="replace")
         return [
             plain(f"Entry {row.seq} · {row.type} · {row.time}", "bold"),

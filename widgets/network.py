@@ -71,12 +71,14 @@ class NetworkPane(RunPane[Line | Total]):
         if not (self._traffic and self.list.rows.numbers):
             return ()
         total, flying = self._traffic.total, len(self._in_flight())
+        tokens = self._traffic.tokens
         summary = joined(
             [
                 amount(len(self._traffic.hosts), "host"),
                 f"↑ {size(total.sent)}  ↓ {size(total.received)}",
                 (f"{total.blocked:,} blocked", "red") if total.blocked else None,
                 (f"{flying:,} in flight", "cyan") if flying else None,
+                f"tokens {tokens.input:,} in, {tokens.output:,} out" if tokens.input else None,
             ]
         )
         room = max(1, min(SPARKLINE_WIDTH, width - summary.cell_len - 2))

@@ -11,6 +11,7 @@ from textual.binding import BindingType
 from textual.message import Message
 
 from ..engine.clock import duration
+from ..engine.record.agent_formats import agent_facts
 from ..engine.record.formats import span_label
 from ..engine.record.query import DAMAGE
 from ..engine.record.runs import Run
@@ -24,10 +25,13 @@ from .paint import MUTED, fit, plain, spread
 from .run_pane import RunPane
 from .viewport import End
 
-REQUEST, PROCESS = "network/request", "process/exec"
+REQUEST = "network/request"
 # The bars take this share of the width.
 AXIS_SHARE = 0.3
 DURATION_WIDTH = 7
+
+_SHORT_NAMES = {REQUEST: "", "process/exec": "$ ", "model/call": "model ", "tool/call": "tool "}
+_COLOURS = {REQUEST: "green", "process/exec": "magenta", "model/call": "cyan", "tool/call": "cyan"}
 
 
 class SpansPane(RunPane[Node]):
@@ -128,13 +132,14 @@ def _blocked(span: Span) -> bool:
 
 
 def _label(span: Span) -> Text:
-    """A method or a `$` says what a span is, which leaves the room to what it was about."""
+    """A short name leaves the room to what the span was about."""
     mark = "BLOCK " if _blocked(span) else "fail " if span["status"] == "error" else ""
-    label = span_label(span).removeprefix(f"{REQUEST} ")
-    if span["name"] == PROCESS:
-        program, space, arguments = label.removeprefix(f"{PROCESS} ").partition(" ")
-        label = f"$ {program.rpartition('/')[2]}{space}{arguments}"
-    return Text.assemble((mark, "bold red"), plain(label))
+    attributes = dict(span["attributes"])
+    link = plain(f"{attributes.pop('link')} ", MUTED) if "link" in attributes else ""
+    name, _, about = span_label({**span, "attributes": attributes}).partition(" ")
+    kind = (_SHORT_NAMES.get(name, f"{name} "), _COLOURS.get(name, ""))
+    facts = plain(", ".join(agent_facts(attributes)), MUTED)
+    return Text.assemble((mark, "bold red"), link, kind, plain(about), " ", facts)
 
 
 def _colour(span: Span) -> str:
@@ -142,7 +147,7 @@ def _colour(span: Span) -> str:
         return "red"
     if span["attributes"].get("decision") == "approved" or span["duration_ms"] is None:
         return "cyan" if span["duration_ms"] is None else "yellow"
-    return {REQUEST: "green", PROCESS: "magenta"}.get(span["name"], "blue")
+    return _COLOURS.get(span["name"], "blue")
 
 
 def _bar(start: float, end: float, width: int) -> str:

@@ -19,6 +19,7 @@ from .line_index import LineIndex
 from .lines import Line
 from .query import Query
 from .rows import Listed, Rows
+from .tokens import Tokens
 
 IN_FLIGHT = "in flight"
 # Far finer than a sparkline. With more ticks than this in use, they become twice as long.
@@ -52,13 +53,14 @@ class Traffic:
         self._per_tick: Counter[int] = Counter()
         self._tick_seconds = 0.1
         self._chunks = Chunks(folder / NETWORK)
+        self.tokens = Tokens(folder)
 
     def advance(self) -> bool:
         _, data = self._chunks.newer()
         for line in BytesIO(data):
             with suppress(*DAMAGE):
                 self._add(orjson.loads(line))
-        return bool(data)
+        return self.tokens.advance() or bool(data)
 
     def history(self, buckets: int) -> list[int]:
         """Requests in equal stretches of time, from the first request to the last."""
@@ -70,6 +72,7 @@ class Traffic:
 
     def close(self) -> None:
         self._chunks.close()
+        self.tokens.close()
 
     def _add(self, entry: NetworkEntry) -> None:
         self._count_at(epoch(entry["timestamp"]))

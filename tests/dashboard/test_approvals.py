@@ -31,7 +31,17 @@ def start(crenel, bubblewrap, origin):
             f"--add-host={host}:127.0.0.1" for host in ("a.test", "b.test", "x.a.test", "y.a.test")
         ]
         command = ["sh", "-c", f"get() {{ {get}; }}; {script}; sleep 170"]
-        result = crenel("run", "-d", *bubblewrap, "--unlisted=ask", *hosts, *flags, "--", *command)
+        result = crenel(
+            "run",
+            "-d",
+            *bubblewrap,
+            "--unlisted=ask",
+            "--ask-timeout=170",
+            *hosts,
+            *flags,
+            "--",
+            *command,
+        )
         assert result.returncode == 0, result.stderr
         return result.stdout.strip()
 
@@ -89,6 +99,7 @@ async def test_a_wildcard_for_the_run_then_always_and_undo(start, crenel, origin
 
 async def test_the_questions_of_all_runs_are_listed_and_chosen_from(start):
     first = start("get a.test /first", "--name=one")
+    eventually(lambda: states(first))
     second = start("get b.test /a & get b.test /b & wait", "--name=two")
     async with dashboard() as viewer:
         await viewer.read("2 waiting", "▌a.test", "×2 GET")
@@ -120,10 +131,13 @@ async def test_a_key_does_not_answer_a_request_that_has_just_appeared(start, mon
         assert states(run_id) == ["waiting"]
 
 
-async def test_a_request_whose_client_gave_up_can_be_allowed(start, workspace):
-    start(f"get a.test /slow -m3; {AWAIT_GO}; get a.test /slow")
+async def test_a_request_whose_client_gave_up_can_be_allowed(start, origin, workspace):
+    give_up = f"curl -s http://a.test:{origin.port}/slow & {AWAIT_GO}; rm go; kill $!"
+    start(f"{give_up}; {AWAIT_GO}; get a.test /slow")
     async with dashboard() as viewer:
-        await viewer.read("gave up", "/slow got 000")
+        await viewer.see("1 waiting")
+        (workspace / "go").touch()
+        await viewer.read("gave up")
         await viewer.press("a")
         await viewer.see("a retry will pass")
         (workspace / "go").touch()
@@ -131,9 +145,11 @@ async def test_a_request_whose_client_gave_up_can_be_allowed(start, workspace):
 
 
 @pytest.mark.parametrize("size", [(80, 24), (50, 12)])
-async def test_the_whole_host_the_method_and_the_keys_stay_in_sight(start, origin, size):
-    start(f"get {LONG_HOST} '/[/x][b{'/long' * 100}' -XDELETE & sleep 1; get a.test /")
+async def test_the_whole_host_the_method_and_the_keys_stay_in_sight(start, origin, workspace, size):
+    start(f"get {LONG_HOST} '/[/x][b{'/long' * 100}' -XDELETE & {AWAIT_GO}; get a.test /")
     async with dashboard(size=size) as viewer:
+        await viewer.see("1 waiting")
+        (workspace / "go").touch()
         await viewer.see("2 waiting", "DELETE /[/x][b/long", "A always", "d deny", "w for")
         shown = "".join(line.partition("┃▌")[2].strip("┃ ") for line in viewer.lines)
         assert f"{LONG_HOST}:{origin.port}" in shown

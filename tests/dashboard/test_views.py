@@ -154,3 +154,19 @@ async def test_a_placeholder_sent_to_the_wrong_host_is_flagged():
     async with dashboard() as viewer:
         await viewer.press("4")
         await viewer.see("STRAY PLACEHOLDER b.test/", "DECISION")
+
+
+async def test_model_tokens_are_shown_for_each_call_and_summed():
+    recorder = start_run()
+    recorder.exchange(exchange())
+    for taken in (1000, 500):
+        call = OpenSpan("model/call", attributes={"gen_ai.operation.name": "chat"})
+        recorder.open_span(call)
+        call.attributes |= {"gen_ai.usage.input_tokens": taken, "gen_ai.usage.output_tokens": 7}
+        recorder.end_span(call)
+    recorder.close(0, "command")
+    async with dashboard() as viewer:
+        await viewer.press("3")
+        await viewer.see("1,000 in, 7 out")
+        await viewer.press("4")
+        await viewer.see("tokens 1,500 in, 14 out")
