@@ -139,7 +139,9 @@ def _label(span: Span) -> Text:
     name, _, about = span_label({**span, "attributes": attributes}).partition(" ")
     kind = (_SHORT_NAMES.get(name, f"{name} "), _COLOURS.get(name, ""))
     facts = plain(", ".join(agent_facts(attributes)), MUTED)
-    return Text.assemble((mark, "bold red"), link, kind, plain(about), " ", facts)
+    label = Text.assemble((mark, "bold red"), link, kind, plain(about), " ", facts)
+    label.rstrip()
+    return label
 
 
 def _colour(span: Span) -> str:
