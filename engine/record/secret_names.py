@@ -5,7 +5,8 @@ import re
 _KEY_KINDS = b"api|access|private|secret|signing|encryption|master|account|subscription"
 _WORDS = (
     b"passw passphrase _pass _pwd secret token cookie credential auth _key ?key= &key= ?code= "
-    b"&code= sig= signature= jwt sessionid"
+    b"&code= sig= signature= jwt sessionid user_code device_code code_verifier"
+    b" device_auth_id"
 )
 
 CLUES = _WORDS.split() + [
@@ -16,7 +17,8 @@ CLUES = _WORDS.split() + [
 _NAME = (
     rb"(?i:(?P<password>passw(?:or)?d|passphrase|(?-i:_PASS)|_pwd)"
     rb"|(?P<header>authorization|cookie)"
-    rb"|(?P<token>secret_key_base|(?:%b)[_-]?key|secret|token|jwt|sessionid|(?<=[?&])sig)"
+    rb"|(?P<token>secret_key_base|(?:%b)[_-]?key|secret|token|jwt|sessionid|(?<=[?&])sig"
+    rb"|(?:authorization|user|device)_code|code_verifier|device_auth_id)"
     rb"|(?P<maybe>credentials?|auth|(?-i:_KEY)|[?&](?:key|code)|signature(?==)))"
 ) % _KEY_KINDS
 _ENDS_A_NAME = re.compile(_NAME + rb"\Z")

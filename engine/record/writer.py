@@ -47,8 +47,6 @@ from .summaries import SUMMARY_LIMIT, request_summary
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-STRUCTURAL = ("run.started", "run.environment", "run.exited")
-
 _RANGE_TYPES = {"exec": "exec", "fs": "file"}
 # The fields of the metadata that come from the user. The rest are Crenel's own.
 _FREE_TEXT = ("name", "command", "cwd", "image")
@@ -113,7 +111,8 @@ class Recorder:
         return any(stream.since is not None for stream in self._streams.values())
 
     def event(self, level: Level, source: Source, event: str, msg: str, /, **data: object) -> None:
-        if level not in self._levels and event not in STRUCTURAL:
+        own_type = _own_entry_type(event, data)
+        if level not in self._levels and not own_type:
             return
         entry: Event = {
             "ts": timestamp(),
@@ -125,9 +124,9 @@ class Recorder:
             "msg": self.redactor.text(msg),
             "data": self.redactor.value(data),
         }
-        if type := _own_entry_type(entry):
+        if own_type:
             summary, host = clip(entry["msg"], SUMMARY_LIMIT), str(entry["data"].get("host") or "")
-            self._journal.add_entry(EVENTS, type, _line(entry), summary, host)
+            self._journal.add_entry(EVENTS, own_type, _line(entry), summary, host)
         else:
             type = _RANGE_TYPES.get(entry["category"], "event")
             self._journal.add_lines(EVENTS, type, _line(entry))
@@ -227,14 +226,14 @@ def _claim(folder: Path) -> int:
     return lock
 
 
-def _own_entry_type(event: Event) -> str | None:
-    """The type of chain entry for an event that has one to itself."""
-    name = event["event"]
+def _own_entry_type(name: str, data: dict[str, object]) -> str | None:
+    """The type of chain entry for an event that has one to itself, and is kept at any level."""
     if "credential" in name:
         return "credential"
-    if name.startswith("net.approv") or (name == "net.denied" and event["data"].get("by")):
+    if name.startswith("net.approv") or (name == "net.denied" and data.get("by")):
         return "approval"
-    return event["category"] if event["category"] in ("run", "tool") else None
+    category = name.partition(".")[0]
+    return category if category in ("run", "tool") else None
 
 
 def _line(entry: object) -> bytes:

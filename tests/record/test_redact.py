@@ -49,6 +49,8 @@ def test_well_known_shapes(token, around):
         ("//registry.test/:_authToken={}", "0f8fad5b-d9cb-469f-a165-70867728950e"),
         ('{{"access_token":"{0}","refresh_token": "{0}","expires_in":3600}}', 'a\\"b c'),
         ('{{"accessToken": "{}"}}', "abc"),
+        ('{{"authorization_code":"{0}","code_verifier":"{0}"}}', "abc"),
+        ('{{"device_auth_id":"{0}","user_code":"{0}","device_code":"{0}"}}', "ABCD-EFGH"),
         ('{{"auth": "{}"}}', "dXNlcjpwYXNzd29yZA=="),
         ('{{"out":"{{\\"client_secret\\": \\"{}\\"}}"}}', "abc def"),
         ('{{"out":"TOKEN={}\\nHOME=/root"}}', "abc"),

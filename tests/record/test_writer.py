@@ -128,9 +128,15 @@ def test_on_dirty_is_called_once_between_flushes():
         recorder.flush()
 
 
-def test_structural_events_ignore_the_level():
+def test_the_runs_own_events_and_approvals_ignore_the_level():
     events = read(sample_run(min_level="error"), EVENTS)
-    assert [event["event"] for event in events] == ["run.started", "run.environment", "run.exited"]
+    assert [event["event"] for event in events] == [
+        "run.started",
+        "run.environment",
+        "net.approval_requested",
+        "net.approved",
+        "run.exited",
+    ]
 
 
 def test_an_argument_that_is_not_utf8():
