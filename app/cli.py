@@ -16,7 +16,10 @@ from .messages import say
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise CrenelError(f"{message}. See `{self.prog} --help`")
+        from ..engine.record.redact import Redactor
+
+        # The message repeats what was typed, which may be a URL with its password.
+        raise CrenelError(f"{Redactor().text(message)}. See `{self.prog} --help`")
 
 
 class _Version(argparse.Action):
