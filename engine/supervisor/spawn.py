@@ -15,6 +15,7 @@ from typing import NoReturn
 from .. import paths
 from ..config.settings import Settings
 from ..errors import CrenelError
+from ..housekeeping import live
 from ..sandbox.inside.channel import Channel
 from ..sandbox.sandbox import Sandbox, Terminal
 
@@ -68,6 +69,7 @@ def _supervise(
     sandbox = None
     try:
         _leave_the_terminal(line.socket.fileno())
+        live.claim(run_id)
         sandbox = Sandbox(settings, run_id, lambda text: line.send("progress", text=text))
         sandbox.start()
         # Imported only now, so that the heavy libraries load while init starts.

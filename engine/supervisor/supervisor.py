@@ -17,7 +17,7 @@ from ..control.messages import Question
 from ..control.presence import any_dashboard
 from ..errors import CrenelError
 from ..export.live import ship_live, shipping_warnings, start_shippers
-from ..housekeeping import background, live
+from ..housekeeping import background
 from ..proxy.authority import Authority
 from ..proxy.gate import Gate
 from ..record.schema import ExitSource
@@ -42,7 +42,6 @@ APPROVER_HEAD_START = 1
 def supervise(
     settings: Settings, terminal: Terminal | None, run_id: str, sandbox: Sandbox, line: Channel
 ) -> None:
-    live.claim(run_id)
     housekeeper = background.start()
     authority = Authority(f"Crenel run {run_id[:8]}")
     publisher = Publisher(settings.ports)
