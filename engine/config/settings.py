@@ -55,6 +55,10 @@ class Settings:
     bring: tuple[str, ...] = ()
     """The agents whose settings and instructions are copied into the home."""
     fresh_home: bool = False
+    memory: int | None = None
+    """In bytes."""
+    cpus: float | None = None
+    pids: int | None = None
     disable_exec: bool = False
     file_calls: FileCalls = "auto"
     file_min_level: Level = "info"
@@ -65,6 +69,7 @@ class Settings:
     approver: tuple[str, ...] = ()
     upstream_proxy: str | None = None
     upstream_ca: Path | None = None
+    relay_image: str | None = None
     signing_key: Path | None = None
     otlp: str | None = field(default=None, repr=False)
     postgres: str | None = field(default=None, repr=False)

@@ -15,6 +15,10 @@ from .settings import Dockerfile, Mount
 
 # A day: longer than any client waits for a response.
 SECONDS_LIMIT = 86400
+# What the sandbox's init needs for itself, with room for a shell.
+LEAST_MEMORY_MB, LEAST_PIDS = 32, 8
+# The kernel's own highest process id.
+MOST_PIDS = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,26 @@ def seconds(text: str, _: Source) -> float:
             f"{text[:80]!r} is not a number of seconds above 0, up to {SECONDS_LIMIT}"
         )
     return float(text)
+
+
+def memory(text: str, _: Source) -> int:
+    match = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]{1,9})?) ?([mg])(?:i?b)?", text.lower())
+    size = int(float(match[1]) * (1 << (20 if match[2] == "m" else 30))) if match else 0
+    if size < LEAST_MEMORY_MB << 20:
+        raise CrenelError(f"{text[:80]!r} is not a size from {LEAST_MEMORY_MB}m up, such as 2g")
+    return size
+
+
+def cpus(text: str, _: Source) -> float:
+    if not re.fullmatch(r"[0-9]{0,4}(\.[0-9]{1,9}|[0-9])", text) or float(text) < 0.01:
+        raise CrenelError(f"{text[:80]!r} is not a number of cores from 0.01 up, such as 1.5")
+    return float(text)
+
+
+def pids(text: str, _: Source) -> int:
+    if not re.fullmatch("[0-9]{1,7}", text) or not LEAST_PIDS <= int(text) <= MOST_PIDS:
+        raise CrenelError(f"{text[:80]!r} is not a whole number from {LEAST_PIDS} to {MOST_PIDS}")
+    return int(text)
 
 
 def variable(text: str, _: Source) -> Variable:

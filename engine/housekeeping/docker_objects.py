@@ -6,7 +6,8 @@ from typing import Any
 
 from docker.errors import APIError
 
-from ..sandbox.docker import LABEL, _engine, _explained  # pyright: ignore[reportPrivateUsage]
+from ..sandbox.docker import LABEL
+from ..sandbox.docker_engine import explained, find_engine
 
 # The engine's answers when it has removed a container by itself, or is doing so.
 _GOING = (404, 409)
@@ -14,8 +15,8 @@ _GOING = (404, 409)
 
 @contextmanager
 def _api() -> Generator[Any]:
-    with closing(_engine()) as client, _explained("the Docker engine failed"):
-        yield client.api
+    with closing(find_engine().api) as api, explained("the Docker engine failed"):
+        yield api
 
 
 def remove_containers(run_id: str) -> None:

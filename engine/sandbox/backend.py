@@ -1,5 +1,6 @@
 """What a back end must do. Everything past init's greeting is the same on all of them."""
 
+import socket
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
@@ -11,9 +12,16 @@ from .inside.channel import Channel
 # Far longer than a loaded machine takes to start a sandbox.
 START_TIMEOUT = 60
 
+type Greeting = tuple[Channel, socket.socket, socket.socket]
+"""Init's channel, and the resolver and the listener of `network.open_sockets`."""
+
 
 class Unavailable(CrenelError):
     """This back end does not work on this machine, though another may."""
+
+
+class NoGreeting(Exception):
+    """Init ended or stayed silent. The argument is what it, or its loader, complained of."""
 
 
 class Backend(Protocol):
@@ -26,11 +34,16 @@ class Backend(Protocol):
     mounts: Sequence[Mount]
     """The host's folders that this back end shows, besides those that every sandbox has."""
 
+    @property
+    def relayed(self) -> bool:
+        """Whether the descriptors that init hands over stand in for those in the sandbox."""
+        ...
+
     def start(self, init: list[str], mounts: list[Mount], live: Path) -> None:
         """Begins to start init as PID 1, with loopback only. `live` is the run's live folder."""
 
-    def connect(self) -> tuple[Channel, list[int]]:
-        """Waits for init. Returns its channel, and the sockets of `network.open_sockets`."""
+    def connect(self) -> Greeting:
+        """Waits for init."""
         ...
 
     def remove(self) -> None:

@@ -7,10 +7,10 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ..config.settings import BackendName, Mount
-from ..tools import find_tool
+from ..config.settings import BackendName, Mount, Settings
+from ..tools import Outside, writable_folders
 from . import host_tools
-from .backend import Unavailable
+from .backend import Greeting, Unavailable
 from .inside import network
 from .inside.channel import Channel
 
@@ -34,14 +34,16 @@ class Bubblewrap:
     image: str | None = None
     image_id: str | None = None
     default_command: Sequence[str] = ()
+    relayed = False
 
-    def __init__(self, workspace: Path) -> None:
-        program = find_tool("bwrap", workspace)
+    def __init__(self, settings: Settings) -> None:
+        writable = writable_folders(settings.project, settings.mounts)
+        program = Outside(writable).find("bwrap")
         if not program:
             raise Unavailable("bubblewrap is not installed. Install the package `bubblewrap`")
         self._program = program
         self.environment: Mapping[str, str] = host_tools.environment()
-        self.mounts: Sequence[Mount] = host_tools.mounts(workspace)
+        self.mounts: Sequence[Mount] = host_tools.mounts(settings.project.workspace)
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self, init: list[str], mounts: list[Mount], live: Path) -> None:
@@ -65,7 +67,7 @@ class Bubblewrap:
                 start_new_session=True,
             )
 
-    def connect(self) -> tuple[Channel, list[int]]:
+    def connect(self) -> Greeting:
         assert self._process
         try:
             (namespace,) = self._channel.receive()["fds"]
@@ -74,7 +76,8 @@ class Bubblewrap:
             forbidden = any(word in complaint for word in ("namespace", "uid map", "loopback"))
             fix = f"\n{_NAMESPACE_FIX}" if forbidden else ""
             raise Unavailable(f"bubblewrap does not start: {complaint}{fix}") from None
-        return self._channel, _open_network(namespace)
+        resolver, listener = _open_network(namespace)
+        return self._channel, socket.socket(fileno=resolver), socket.socket(fileno=listener)
 
     def remove(self) -> None:
         if self._process:

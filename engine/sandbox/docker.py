@@ -1,32 +1,33 @@
-"""The back end for images: a container with no network, on an engine of this machine."""
+"""The back end for images: a container with no network, reached directly or through the relay."""
 
-import select
-import socket
-from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from docker import DockerClient, from_env, types
+from docker import types
 from docker.errors import APIError, DockerException
-from docker.utils.socket import frames_iter  # pyright: ignore[reportUnknownVariableType]
 from requests import RequestException
 
 from ..config.settings import BackendName, Mount, Settings
-from ..control import sockets
 from ..errors import CrenelError
-from . import images, places
-from .backend import START_TIMEOUT, Unavailable
-from .inside.channel import Channel
+from . import images, limits, places, sharing
+from .backend import Greeting, NoGreeting
+from .direct import CHANNEL, Direct, bind
+from .docker_engine import explained, find_engine
+
+if TYPE_CHECKING:
+    from .relay.route import Relayed
 
 LABEL = "dev.crenel.run"
-_CHANNEL = places.ROOT / "init.sock"
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 # For init's set-up. It keeps SYS_PTRACE alone, and the command has none.
 _CAPABILITIES = ["NET_ADMIN", "DAC_OVERRIDE", "SETUID", "SETGID", "SETPCAP", "SYS_PTRACE"]
 # Any user may listen on any port, and `localhost` includes ::1.
 _SYSCTLS = ("net.ipv4.ip_unprivileged_port_start", "net.ipv6.conf.lo.disable_ipv6")
+_NO_START = "the container does not start"
 
 
 class Docker:
@@ -34,10 +35,14 @@ class Docker:
     mounts: Sequence[Mount] = ()
 
     def __init__(self, settings: Settings, run_id: str, progress: Callable[[str], None]) -> None:
-        self._api: Any = _engine().api
-        self._run_id = run_id
+        self._api, self._may_be_local = find_engine(settings.project.workspace)
+        self._settings, self._progress = settings, progress
+        self._labels = {LABEL: run_id}
+        self._names = (f"crenel-{run_id[:12]}-{attempt}" for attempt in count(1))
         self._container: str | None = None
-        with _explained("cannot get the image"):
+        self._route: Direct | Relayed | None = None
+        self._filled = False
+        with explained("cannot get the image"):
             image, found = images.obtain(self._api, settings, progress)
         self.image: str | None = image
         self.image_id: str | None = found["Id"]
@@ -50,58 +55,96 @@ class Docker:
             word for part in ("Entrypoint", "Cmd") for word in config.get(part) or ()
         ]
 
-    def start(self, init: list[str], mounts: list[Mount], live: Path) -> None:
-        self._address = live / _CHANNEL.name
-        self._listener = sockets.listen(self._address)
-        with _explained("the container does not start"):
-            self._container = self._api.create_container(
-                self.image_id,
-                name=f"crenel-{self._run_id[:12]}",
-                entrypoint=init,
-                command=[str(_CHANNEL)],
-                user="0:0",
-                working_dir="/",
-                hostname="crenel",
-                labels={LABEL: self._run_id},
-                # Neither the image's health check nor its loader settings may run as init does.
-                healthcheck={"test": ["NONE"]},
-                environment={"LD_PRELOAD": "", "LD_AUDIT": ""},
-                use_config_proxy=False,
-                host_config=self._host_config([*mounts, Mount(self._address, _CHANNEL, True)]),
-            )["Id"]
-            streams = {"stream": 1, "stdout": 1, "stderr": 1}
-            self._output = self._api.attach_socket(self._container, params=streams)
-            self._api.start(self._container)
+    @property
+    def relayed(self) -> bool:
+        return bool(self._route and self._route.relayed)
 
-    def connect(self) -> tuple[Channel, list[int]]:
-        """Init is the first to connect, and the socket takes no other connection."""
-        with self._listener, self._output:
-            ready = select.select([self._listener, self._output], [], [], START_TIMEOUT)[0]
-            if self._listener in ready:
-                connection: socket.socket = self._listener.accept()[0]
-                channel = Channel(connection)
-                with suppress(EOFError):
-                    return channel, channel.receive()["fds"]
-            frames: list[tuple[int, bytes]] = [*frames_iter(self._output, False)] if ready else []
-        complaint = b"".join(data for _, data in frames).decode(errors="replace").strip()
-        raise Unavailable(
-            f"the container did not reach Crenel: {complaint or 'it gave no answer'}\n"
-            "The engine must run on this machine's kernel, not in a VM or elsewhere"
-        )
+    def start(self, init: list[str], mounts: list[Mount], live: Path) -> None:
+        python = [mount for mount in mounts if _is_inits(mount.target)]
+        self._shared = [mount for mount in mounts if mount not in python]
+        self._python = init[: init.index("-c")]
+        if self._may_be_local:
+            self._try(Direct(init, python, live))
+        else:
+            (live / CHANNEL.name).touch()  # Tells a sweep that there may be a container.
+            self._try(self._relay())
+
+    def connect(self) -> Greeting:
+        assert self._route
+        try:
+            greeting = self._route.greet()
+        except NoGreeting as silence:
+            self._try(self._next_route(str(silence) or "it gave no answer", exited=True))
+            return self.connect()
+        sharing.check(greeting[0], self._shared, same_kernel=not self.relayed)
+        return greeting
 
     def remove(self) -> None:
+        if self._route:
+            self._route.close()
         if self._container:
             # The engine also removes it by itself, as soon as init has gone.
             with suppress(DockerException, RequestException):
                 self._api.remove_container(self._container, force=True, v=True)
 
-    def _host_config(self, mounts: list[Mount]) -> object:
+    def _relay(self) -> "Relayed":
+        from .relay.route import Relayed
+        from .relay.runtime import Runtime
+
+        return Relayed(Runtime(self._settings.relay_image, self._python))
+
+    def _try(self, route: "Direct | Relayed") -> None:
+        self._route = route
+        with explained(_NO_START):
+            try:
+                self._start_container(route)
+            except APIError as refusal:
+                self._try(self._next_route(str(refusal.explanation), exited=False))
+
+    def _next_route(self, complaint: str, *, exited: bool) -> "Relayed":
+        """What may work after this failure. Raises if nothing will."""
+        self.remove()
+        assert self._route
+        if missing := sharing.refused(complaint, self._shared):
+            raise missing
+        own = [mount[part] for mount in self._route.mounts for part in ("Source", "Target")]
+        if not self.relayed and (exited or any(path in complaint for path in own)):
+            return self._relay()
+        if self._filled or str(places.HOST) not in complaint:
+            raise CrenelError(f"{_NO_START}: {complaint}")
+        self._filled = True
+        with explained("cannot prepare the relay"):
+            (route := self._relay()).runtime.fill(self._api, self._labels, self._progress)
+        return route
+
+    def _start_container(self, route: "Direct | Relayed") -> None:
+        self._container = container = self._api.create_container(
+            self.image_id,
+            name=next(self._names),
+            entrypoint=route.command[:-1],
+            command=route.command[-1:],
+            user="0:0",
+            working_dir="/",
+            hostname="crenel",
+            labels=self._labels,
+            # The engine closes this stdin when its one client leaves.
+            stdin_open=route.relayed,
+            # Neither the image's health check nor its loader settings may run as init does.
+            healthcheck={"test": ["NONE"]},
+            environment={"LD_PRELOAD": "", "LD_AUDIT": ""},
+            use_config_proxy=False,
+            host_config=self._host_config([*route.mounts, *map(bind, self._shared)]),
+        )["Id"]
+        limits.check_kept(self._api, container, self._settings)
+        # With no detach keys, no bytes of the stream are taken for them.
+        streams = {"stream": 1, "stdout": 1, "stderr": 1, "stdin": +route.relayed, "detachKeys": ""}
+        route.attached(self._api.attach_socket(container, params=streams))
+        self._api.start(container)
+
+    def _host_config(self, mounts: list[Any]) -> object:
         return self._api.create_host_config(
             network_mode="none",
-            mounts=[
-                types.Mount(str(mount.target), str(mount.source), "bind", mount.read_only)
-                for mount in mounts
-            ],
+            mounts=mounts,
             cap_drop=["ALL"],
             cap_add=_CAPABILITIES,
             security_opt=["no-new-privileges", "label=disable"],
@@ -110,34 +153,13 @@ class Docker:
             init=False,
             auto_remove=True,
             log_config=types.LogConfig(type="none"),
+            **limits.host_options(self._settings),
         )
+
+
+def _is_inits(target: Path) -> bool:
+    return target.is_relative_to(places.HOST) or target.is_relative_to(places.CODE)
 
 
 def _has_sysctl(name: str) -> bool:
     return Path("/proc/sys", *name.split(".")).exists()
-
-
-def _engine() -> DockerClient:
-    try:
-        return from_env()
-    except DockerException as error:
-        raise Unavailable(
-            f"no Docker engine answers ({_root_cause(error)}). Start one, and check that "
-            "`docker ps` works for this user"
-        ) from None
-
-
-def _root_cause(error: BaseException) -> str:
-    while cause := error.__cause__ or error.__context__:
-        error = cause
-    return str(error)
-
-
-@contextmanager
-def _explained(what: str) -> Generator[None]:
-    try:
-        yield
-    except APIError as error:
-        raise CrenelError(f"{what}: {error.explanation}") from None
-    except (DockerException, RequestException) as error:
-        raise CrenelError(f"{what}: {_root_cause(error)}") from None

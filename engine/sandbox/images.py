@@ -23,11 +23,15 @@ def obtain(api: Any, settings: Settings, progress: Progress) -> tuple[str, dict[
         name = _build(api, settings.dockerfile, progress)
     else:
         name = settings.image or DEFAULT_IMAGE
+    return name, find_or_pull(api, name, progress)
+
+
+def find_or_pull(api: Any, name: str, progress: Progress) -> dict[str, Any]:
     try:
-        return name, api.inspect_image(name)
+        return api.inspect_image(name)
     except NotFound:
         _pull(api, name, progress)
-        return name, api.inspect_image(name)
+        return api.inspect_image(name)
 
 
 def _pull(api: Any, name: str, progress: Progress) -> None:

@@ -11,7 +11,7 @@ from .. import paths
 from ..config.settings import BackendName, Mount, Settings
 from ..credentials.git_helper import git_helpers
 from ..errors import CrenelError
-from . import fs_rules, furnishing, layout, places
+from . import fs_rules, furnishing, java, layout, limits, places
 from .backend import Backend, Unavailable
 from .environment import environment
 from .git.mounts import with_stand_ins
@@ -79,6 +79,7 @@ class Sandbox:
             env=self.environment,
             cwd=str(self._settings.project.workspace),
             umask=umask,
+            memory_limited=bool(self._settings.memory),
             authority=str(places.AUTHORITY),
             size=terminal and (terminal.rows, terminal.columns),
             split_stderr=not (terminal and terminal.takes_stderr),
@@ -127,7 +128,7 @@ class Sandbox:
         if self._git_helpers and backend.name == "bubblewrap":
             # Git reads this one under `env -i` too. An image has its own, which must stay.
             files[Path("/etc/gitconfig")] = self._git_helpers
-        own += furnishing.prepare(self._live / "shared", files)
+        own += furnishing.prepare(self._live / "shared", files, java.store_places(backend))
         own.append(Mount(paths.make_private(self.home), places.HOME, read_only=False))
         planned = layout.plan(settings, backend.mounts, own, self._live, self.git.read_only)
         self.mounts = with_stand_ins(planned, self._live)
@@ -140,14 +141,18 @@ class Sandbox:
             return Docker(self._settings, self._run_id, self._progress)
         from .bubblewrap import Bubblewrap
 
-        return Bubblewrap(self._settings.project.workspace)
+        return Bubblewrap(self._settings)
 
     def _greet(self) -> None:
-        self.channel, fds = self.backend.connect()
-        self.resolver, self.listener = (socket.socket(fileno=fd) for fd in fds)
+        self.channel, self.resolver, self.listener = self.backend.connect()
 
 
 def _candidates(settings: Settings) -> list[BackendName]:
-    if settings.backend:
-        return [settings.backend]
-    return ["docker"] if settings.image or settings.dockerfile else ["bubblewrap", "docker"]
+    if settings.backend == "docker" or settings.image or settings.dockerfile:
+        return ["docker"]
+    if names := limits.asked(settings):
+        raise CrenelError(
+            f"bubblewrap cannot enforce a limit on {' or '.join(names)}. Use Docker "
+            "(--image IMAGE, or --backend docker), or drop the limit"
+        )
+    return [settings.backend] if settings.backend else ["bubblewrap", "docker"]

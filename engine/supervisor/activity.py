@@ -6,6 +6,7 @@ from ..config.settings import Mount, Settings
 from ..control.frames import Local
 from ..record.writer import Recorder
 from ..sandbox import fs_rules
+from ..sandbox.inside.channel import Message
 from ..workspace.changes import Changes
 from .init_link import InitLink
 from .processes import Processes
@@ -33,6 +34,7 @@ class Activity:
             "ended": self.processes.ended,
             "exec_denied": self._refusals.command,
             "fs_denied": self._refusals.file,
+            "out_of_memory": self._out_of_memory,
         }
 
     def unobserved(self) -> None:
@@ -44,6 +46,15 @@ class Activity:
             message = "seccomp cannot report calls here, so the exec deny rules are NOT enforced"
             self._recorder.event("error", "backend", "diag.rules_unenforced", message, rules=rules)
             self._warnings.append(message)
+
+    def _out_of_memory(self, report: Message) -> None:
+        count, limit = report["count"], self._settings.memory or 0
+        killed = "a process was" if count == 1 else f"{count} processes were"
+        message = f"out of memory: {killed} killed at the limit of {limit >> 20} MiB (--memory)"
+        self._recorder.event(
+            "error", "backend", "run.out_of_memory", message, killed=count, limit_bytes=limit
+        )
+        self._warnings.append(message)
 
     def close(self) -> Local:
         self.processes.close()

@@ -14,6 +14,7 @@ from ..control.messages import Question
 from ..record.schema import Stream
 from ..record.writer import Recorder
 from ..sandbox.sandbox import Launched
+from .init_link import InitLink
 
 # One read a turn of the loop, so that a flood of output cannot delay an approval.
 READ_SIZE = 1 << 16
@@ -26,7 +27,9 @@ _KINDS: dict[Stream, bytes] = {"stdout": frames.STDOUT, "stderr": frames.STDERR}
 
 
 class Console:
-    def __init__(self, recorder: Recorder, has_terminal: bool) -> None:
+    def __init__(self, recorder: Recorder, has_terminal: bool, relay: InitLink | None) -> None:
+        """With `relay`, the descriptors are pipes that stand in for the command's own."""
+        self._relay = relay
         self._recorder = recorder
         self._has_terminal = has_terminal
         self._outputs: dict[Stream, int] = {}
@@ -77,7 +80,11 @@ class Console:
                 self._close_stdin()
 
     def resize(self, rows: int, columns: int) -> None:
-        if self._terminal is not None:
+        if self._terminal is None:
+            return
+        if self._relay:
+            self._relay.resize(rows, columns)
+        else:
             termios.tcsetwinsize(self._terminal, (rows, columns))
 
     def close_output(self, stream: Stream) -> None:
@@ -87,14 +94,13 @@ class Console:
             os.close(fd)
 
     def announce(self, question: Question) -> None:
-        # A program that reads single keys may be drawing, whichever screen it is on.
-        line_mode = self._terminal is None or termios.tcgetattr(self._terminal)[3] & termios.ICANON
-        notice: frames.Notice = {"question": question, "line_mode": bool(line_mode)}
+        notice: frames.Notice = {"question": question, "line_mode": self._line_mode()}
         self._send(frames.pack(frames.NOTICE, orjson.dumps(notice)))
 
     def drain(self) -> None:
         """Takes what the command left in its pipes."""
-        for stream in list(self._outputs):
+        for stream, fd in list(self._outputs.items()):
+            os.set_blocking(fd, bool(self._relay))  # The last of it may still be on its way.
             while self._pump(stream):
                 pass
             self.close_output(stream)
@@ -104,6 +110,12 @@ class Console:
         for writer in list(self._clients):
             writer.transport.set_write_buffer_limits(high=0)
         await self._flush_clients()
+
+    def _line_mode(self) -> bool:
+        """A program that reads single keys may be drawing, whichever screen it is on."""
+        if self._relay:
+            return self._relay.line_mode
+        return self._terminal is None or bool(termios.tcgetattr(self._terminal)[3] & termios.ICANON)
 
     def _pump(self, stream: Stream) -> bool:
         try:
@@ -158,7 +170,7 @@ class Console:
             try:
                 data = data[os.write(self._stdin, data) :]
             except BlockingIOError:
-                await _writable(self._stdin)
+                await writable(self._stdin)
 
     def _close_stdin(self) -> None:
         if self._stdin is not None and self._terminal is None:
@@ -166,7 +178,7 @@ class Console:
             self._stdin = None
 
 
-async def _writable(fd: int) -> None:
+async def writable(fd: int) -> None:
     loop = asyncio.get_running_loop()
     room = asyncio.Event()
     loop.add_writer(fd, room.set)

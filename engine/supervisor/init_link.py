@@ -30,10 +30,12 @@ class InitLink:
         self.handlers: dict[str, Callable[[Message], None]] = {}
         """For the reports of what the sandbox does, by their kind."""
         self.cause_of: Callable[[int | None], Cause | None] = lambda _: None
+        self.line_mode = True
+        """Whether the command's terminal reads whole lines, as the relay reports it."""
         self._channel = channel
         self._tickets: OrderedDict[str, Ticket] = OrderedDict()
         self._next_turn: asyncio.Handle | None = None
-        self._sockets: deque[asyncio.Future[socket.socket]] = deque()
+        self._sockets: deque[asyncio.Future[socket.socket | None]] = deque()
         self._code: int | None = None
         self._failure = "the sandbox was killed from outside"
         self._ended = asyncio.Event()
@@ -70,10 +72,14 @@ class InitLink:
         self._failure = reason
         self._end()
 
-    def new_socket(self, family: int) -> asyncio.Future[socket.socket]:
-        """A TCP socket that belongs to the sandbox's network."""
+    def resize(self, rows: int, columns: int) -> None:
+        """For a terminal that only the relay can reach."""
+        self._send("resize", size=(rows, columns))
+
+    def dial(self, port: int) -> asyncio.Future[socket.socket | None]:
+        """A connection to a server in the sandbox, made or on its way. None if it is refused."""
         self._sockets.append(made := asyncio.get_running_loop().create_future())
-        self._send("socket", family=family)
+        self._send("dial", port=port)
         return made
 
     def answer_git(self, error: int) -> None:
@@ -112,8 +118,12 @@ class InitLink:
                     self._tickets.popitem(last=False)
             case "datagram" if dialled:
                 self.on_datagram(dialled)
-            case "socket":
-                made = socket.socket(fileno=message["fds"][0])
+            case "line_mode":
+                self.line_mode = message["on"]
+            case "failed":
+                self.abandon(message["error"])
+            case "dial":
+                made = socket.socket(fileno=message["fds"][0]) if message["fds"] else None
                 if not (wanted := self._sockets.popleft()).cancelled():
                     wanted.set_result(made)
             case "exit":

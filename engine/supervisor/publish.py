@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ..errors import CrenelError
+from .console import writable
 from .init_link import InitLink
 
 READ_SIZE = 1 << 16
-# A dev server that listens on `localhost` may have taken either.
-_LOOPBACKS = ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1"))
 
 
 class Publisher:
@@ -46,16 +45,10 @@ async def _serve(listener: socket.socket, port: int, init: InitLink) -> None:
 
 
 async def _dial(port: int, init: InitLink) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-    for family, address in _LOOPBACKS:
-        inner = await init.new_socket(family)
-        inner.setblocking(False)
-        try:
-            await asyncio.get_running_loop().sock_connect(inner, (address, port))
-        except OSError:
-            inner.close()
-        else:
-            return await asyncio.open_connection(sock=inner)
-    raise ConnectionRefusedError
+    if not (inner := await init.dial(port)):
+        raise ConnectionRefusedError
+    await writable(inner.fileno())
+    return await asyncio.open_connection(sock=inner)
 
 
 async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

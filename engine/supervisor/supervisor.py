@@ -80,7 +80,8 @@ class Supervisor:
         self._activity = Activity(settings, sandbox.mounts, recorder, self._init, self._waiting.id)
         self._git = Keeper(sandbox.git, recorder, self._init.answer_git)
         self._init.handlers["git_config"] = self._git.serve
-        self._console = Console(recorder, terminal is not None)
+        relay = self._init if sandbox.backend.relayed else None
+        self._console = Console(recorder, terminal is not None, relay)
         self._gate = gate = Gate(settings, recorder, self._can_answer)
         self._egress = Egress(
             settings, gate, recorder, authority, self._init, self._waiting.id, credentials

@@ -46,7 +46,7 @@ def _bubblewrap_works():
     return shutil.which("bwrap") and subprocess.run(trial, capture_output=True).returncode == 0
 
 
-def _image(engine, name, files, links, changes=()):
+def make_image(engine, name, files, links, changes=()):
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
         for inside, source in files.items():
@@ -76,7 +76,7 @@ def busybox_image(engine):
     links = {f"bin/{name}": "busybox" for name in ("sh", "cat", "echo", "env", "id", "wget")}
     changes = ["ENV FROM_IMAGE=yes", 'CMD ["echo", "the default command"]']
     files = {"bin/busybox": Path(shutil.which("busybox")).resolve()}
-    return _image(engine, "crenel-test-busybox", files, links, changes)
+    return make_image(engine, "crenel-test-busybox", files, links, changes)
 
 
 @pytest.fixture(scope="session")
@@ -85,7 +85,7 @@ def skeleton_image(engine):
     links = {path.name: os.readlink(path) for path in Path("/").iterdir() if path.is_symlink()}
     kept = ("etc/alternatives", "etc/ld.so.cache", "etc/ssl/openssl.cnf", "etc/services")
     files = {name: f"/{name}" for name in kept if os.path.exists(f"/{name}")}
-    return _image(engine, "crenel-test-skeleton", files, links)
+    return make_image(engine, "crenel-test-skeleton", files, links)
 
 
 @pytest.fixture

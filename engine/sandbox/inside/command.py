@@ -8,7 +8,7 @@ import socket
 import termios
 from contextlib import suppress
 
-from . import file_calls, git_config, kernel, privileges, seccomp
+from . import file_calls, git_config, kernel, memory, privileges, seccomp
 from .channel import Channel, Message
 
 NOT_FOUND, NOT_EXECUTABLE, CRENEL_FAILED = 127, 126, 125
@@ -68,6 +68,8 @@ def _run(launch: Message, streams: list[int], init: Channel) -> int:
     os.chdir(launch["cwd"])
     os.umask(launch["umask"])
     privileges.drop_all()
+    if launch["memory_limited"]:
+        memory.die_before_init()
     privileges.refuse_outside_sockets()
     seccomp.confine()
     init.send("confined", _observe(launch["orders"]))
@@ -85,10 +87,26 @@ def _observe(orders: Message) -> list[int]:
 
 
 def _execute(argv: list[str], env: dict[str, str]) -> int:
+    if not argv[0]:
+        return _fail("", "the command's name is empty", NOT_FOUND)
     try:
         os.execvpe(argv[0], argv, env)
     except OSError as error:
-        missing = error.errno in (errno.ENOENT, errno.ENOTDIR)
-        reason = "command not found in the sandbox" if missing else error.strerror
-        os.write(2, f"crenel: {argv[0]!r}: {reason}\n".encode())
-        return NOT_FOUND if missing else NOT_EXECUTABLE
+        if error.errno == errno.ENOEXEC:  # A shell tells a script with no `#!` from a binary.
+            with suppress(OSError):
+                os.execve("/bin/sh", ["sh", "-c", 'exec "$0" "$@"', *argv], env)
+        if error.errno in (errno.ENOENT, errno.ENOTDIR):
+            return _fail(argv[0], _what_is_missing(argv[0], env), NOT_FOUND)
+        return _fail(argv[0], error.strerror, NOT_EXECUTABLE)
+
+
+def _what_is_missing(name: str, env: dict[str, str]) -> str:
+    folders = [""] if "/" in name else os.get_exec_path(env)
+    if any(os.path.isfile(os.path.join(folder, name)) for folder in folders):
+        return "its interpreter is not in the sandbox. Check its `#!` line, and its line endings"
+    return "command not found in the sandbox"
+
+
+def _fail(name: str, reason: str | None, code: int) -> int:
+    os.write(2, f"crenel: {name!r}: {reason}\n".encode())
+    return code

@@ -10,7 +10,7 @@ import socket
 import sys
 from contextlib import suppress
 
-from . import kernel, network, privileges, seccomp, trust
+from . import kernel, memory, network, privileges, seccomp, trust
 from .channel import Channel, Message
 from .command import Command
 from .file_calls import FileCalls
@@ -25,16 +25,27 @@ _ALL_CHILDREN = 0x40000000  # __WALL: traced threads as well.
 
 
 def main() -> None:
-    channel = _greet(sys.argv[1])
+    run(_greet(sys.argv[1]))
+    os._exit(0)
+
+
+def run(channel: Channel) -> None:
     with suppress(EOFError, ConnectionError):
-        launch = channel.receive()
+        while (order := channel.receive())["kind"] == "look":
+            channel.send("seen", inodes=[*map(_inode, order["paths"])])
         try:
-            init = Init(channel, launch)
+            init = Init(channel, order)
         except OSError as error:
             channel.send("failed", error=str(error))
         else:
             init.serve()
-    os._exit(0)
+
+
+def _inode(path: str) -> tuple[int, int] | None:
+    with suppress(OSError):
+        status = os.lstat(path)
+        return status.st_dev, status.st_ino
+    return None
 
 
 def _greet(address: str) -> Channel:
@@ -47,11 +58,11 @@ def _greet(address: str) -> Channel:
         channel = Channel(socket.socket(socket.AF_UNIX))
         channel.socket.connect(address)
         fds = network.open_sockets()
-    _hand_over(channel, "ready", fds)
+    hand_over(channel, "ready", fds)
     return channel
 
 
-def _hand_over(channel: Channel, kind: str, fds: list[int], **fields: object) -> None:
+def hand_over(channel: Channel, kind: str, fds: list[int], **fields: object) -> None:
     channel.send(kind, fds, **fields)
     for fd in fds:
         os.close(fd)
@@ -60,6 +71,7 @@ def _hand_over(channel: Channel, kind: str, fds: list[int], **fields: object) ->
 class Init:
     def __init__(self, channel: Channel, launch: Message) -> None:
         self._channel = channel
+        self._memory_limited: bool = launch["memory_limited"]
         self._env: dict[str, str] = launch["env"]
         # The user's ids as the sandbox sees them, which a rootless engine maps to root's.
         owner = os.stat(launch["authority"])
@@ -78,7 +90,7 @@ class Init:
         if command.calls:
             seccomp.wake_in_turn(command.calls)
         listeners = [] if command.calls else [*map(network.listen, _FALLBACK_PORTS)]
-        _hand_over(channel, "started", command.streams + listeners, streams=len(command.streams))
+        hand_over(channel, "started", command.streams + listeners, streams=len(command.streams))
         command.release()
 
     def serve(self) -> None:
@@ -101,6 +113,8 @@ class Init:
             if self._deaths in events and (code := self._reap()) is not None:
                 self._lineage.collect()
                 _kill_the_rest()
+                if self._memory_limited and (count := memory.kills()):
+                    self._channel.send("out_of_memory", count=count)
                 self._channel.send("exit", code=code)
                 return
 
@@ -110,8 +124,8 @@ class Init:
                 os.killpg(self._command.pid, order["number"])
         elif order["kind"] == "git_config":
             self._git.answer(order)
-        elif order["kind"] == "socket":
-            _hand_over(self._channel, "socket", [socket.socket(order["family"]).detach()])
+        elif order["kind"] == "dial":
+            hand_over(self._channel, "dial", network.dial(order["port"]))
 
     def _answer(self, calls: int) -> None:
         with suppress(OSError):

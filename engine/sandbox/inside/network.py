@@ -1,8 +1,10 @@
 """The sandbox's network: loopback, and on it the sockets that the supervisor serves."""
 
 import fcntl
+import select
 import socket
 import struct
+from contextlib import suppress
 
 # The resolver's address, and with its mask the range that names resolve into.
 GATEWAY = "198.18.0.1"
@@ -11,6 +13,11 @@ _MASK = "255.254.0.0"
 PROXY_PORT = 61080
 # Hundreds of clients may connect while the supervisor is busy.
 BACKLOG = 4096
+
+# A dev server that listens on `localhost` may have taken either.
+_LOOPBACKS = ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1"))
+# Loopback answers at once, unless a listener's backlog is full. Then init does not wait for it.
+_DIAL_MS = 10
 
 _SIOCSIFADDR, _SIOCSIFNETMASK = 0x8916, 0x891C
 
@@ -26,6 +33,21 @@ def open_sockets() -> list[int]:
         fcntl.ioctl(resolver, request, setting)
     resolver.bind((GATEWAY, 53))
     return [resolver.detach(), listen(PROXY_PORT)]
+
+
+def dial(port: int) -> list[int]:
+    """A connection to a server in the sandbox, made or on its way; none if it is refused."""
+    for family, address in _LOOPBACKS:
+        with suppress(OSError), socket.socket(family) as client:
+            client.setblocking(False)
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            with suppress(BlockingIOError):
+                client.connect((address, port))
+            (poller := select.poll()).register(client, select.POLLOUT)
+            poller.poll(_DIAL_MS)
+            if not client.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+                return [client.detach()]
+    return []
 
 
 def listen(port: int) -> int:

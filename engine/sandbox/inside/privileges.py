@@ -28,18 +28,18 @@ def become(uid: int, gid: int) -> None:
         os.setgroups([])
         os.setgid(gid)
         os.setuid(uid)
-    _keep_only(_CAP_SYS_PTRACE)
+    keep_only(_CAP_SYS_PTRACE)
     kernel.call("prctl", _PR_SET_NO_NEW_PRIVS, 1)
     # The command shares init's user, and must not trace it or take its descriptors.
     kernel.call("prctl", _PR_SET_DUMPABLE, 0)
 
 
 def drop_all() -> None:
-    _keep_only(0)
+    keep_only(0)
     kernel.call("prctl", _PR_SET_DUMPABLE, 1)
 
 
-def _keep_only(wanted: int) -> None:
+def keep_only(wanted: int) -> None:
     held = kernel.buffer(bytes(24))
     kernel.call("capget", kernel.buffer(_CAPABILITY_HEADER), held)
     kept = struct.unpack("6I", held.raw)[1] & wanted

@@ -1,0 +1,64 @@
+"""Finds the engine that `docker ps` would use, and puts its failures into words."""
+
+import os
+from collections.abc import Generator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from docker import APIClient, ContextAPI
+from docker.constants import MINIMUM_DOCKER_API_VERSION
+from docker.errors import APIError, DockerException
+from docker.utils import kwargs_from_env
+from requests import RequestException
+
+from ..errors import CrenelError
+from .backend import Unavailable
+
+
+class Engine(NamedTuple):
+    api: Any
+    may_be_local: bool
+    """False if it runs another kernel than this machine does."""
+
+
+def find_engine(workspace: Path | None = None) -> Engine:
+    """Runs no program from `workspace`, or without one, from outside the system's folders."""
+    fix = "Start one, and check that `docker ps` works for this user"
+    try:
+        contexts: Any = ContextAPI
+        address: dict[str, Any] = dict(kwargs_from_env())
+        if "base_url" not in address:
+            address = contexts.kwargs_from_context() | address
+        if address.get("base_url", "").startswith("ssh://"):
+            fix = "Check that `docker ps` works, and that ssh logs in without a question"
+        with _client(address, MINIMUM_DOCKER_API_VERSION, workspace) as api:
+            facts = api.version(api_version=False)
+        same_kernel = facts.get("KernelVersion") == os.uname().release
+        return Engine(_client(address, facts["ApiVersion"], workspace), same_kernel)
+    except (DockerException, OSError, KeyError) as error:
+        raise Unavailable(f"no Docker engine answers ({_root_cause(error)}). {fix}") from None
+
+
+def _client(address: dict[str, Any], version: str, workspace: Path | None) -> Any:
+    if address.get("base_url", "").startswith("ssh://"):
+        from .relay.ssh import ssh_client
+
+        return ssh_client(address["base_url"], version, workspace)
+    return APIClient(version=version, **address)
+
+
+def _root_cause(error: BaseException) -> str:
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return str(error)
+
+
+@contextmanager
+def explained(what: str) -> Generator[None]:
+    try:
+        yield
+    except APIError as error:
+        raise CrenelError(f"{what}: {error.explanation}") from None
+    except (DockerException, RequestException) as error:
+        raise CrenelError(f"{what}: {_root_cause(error)}") from None

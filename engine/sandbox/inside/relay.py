@@ -1,0 +1,144 @@
+"""The sandbox's end of the relay: it takes the descriptors that init would hand the supervisor.
+
+It is a thread of init, and so is PID 1 as well: the command can neither signal it nor take its
+stream. Init does not know that it is there.
+"""
+
+import itertools
+import os
+import resource
+import socket
+import termios
+import threading
+from contextlib import suppress
+
+from . import init, network, privileges
+from .channel import Channel, Message
+from .link import READ, WRITE
+from .mux import STREAM_READ_SIZE, Mux
+
+# Bounds the memory in links at either end. Further connections wait in the listener's backlog.
+MOST_LINKS = 2048
+DNS_SIZE = 4096
+
+
+def main() -> None:
+    ours, inits = socket.socketpair()
+    relay = threading.Thread(target=_serve, args=(Channel(ours),), daemon=True)
+    relay.start()
+    with inits:
+        channel = Channel(inits)
+        init.hand_over(channel, "ready", network.open_sockets())
+        init.run(channel)
+    relay.join()
+
+
+def _serve(channel: Channel) -> None:
+    """Ends the sandbox when the stream closes, or when the relay fails."""
+    try:
+        relay = Relay(channel)
+        while True:
+            relay.turn()
+    finally:
+        os._exit(0)
+
+
+class Relay(Mux):
+    def __init__(self, channel: Channel) -> None:
+        super().__init__(0, 1)
+        for fd in (0, 1):
+            os.set_blocking(fd, False)
+        self._channel: Channel | None = channel
+        self._numbers = itertools.count(1)
+        self._listeners: list[socket.socket] = []
+        self._terminal: int | None = None
+        self._line_mode = True
+        # Init must never run out of descriptors: it needs them to judge the command's calls.
+        self._most_links = min(MOST_LINKS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4)
+        self.watch(channel.socket, READ, lambda _: self._hear_init())
+
+    def read(self) -> bytes:
+        with suppress(BlockingIOError):
+            if data := os.read(0, STREAM_READ_SIZE):
+                return data
+            raise EOFError
+        return b""
+
+    def write(self, data: bytearray) -> int:
+        with suppress(BlockingIOError):
+            return os.write(1, data)
+        return 0
+
+    def obey(self, message: Message) -> None:
+        with suppress(OSError):
+            if message["kind"] == "dns":
+                self._resolver.sendto(bytes.fromhex(message["data"]), tuple(message["asker"]))
+            elif message["kind"] == "resize" and self._terminal is not None:
+                termios.tcsetwinsize(self._terminal, message["size"])
+            elif self._channel:
+                self._channel.send(**message)
+
+    def turn(self) -> None:
+        room = self._channel and len(self.links) < self._most_links
+        for each in self._listeners:
+            self.watch(each, READ if room else 0, lambda _, at=each: self._accept(at))
+        super().turn()
+        self._report_mode()
+
+    def _hear_init(self) -> None:
+        while self._channel and self._channel.ready():
+            try:
+                message = self._channel.receive()
+            except EOFError:
+                self.forget(self._channel.socket)
+                self._channel = None
+                self.tell({"kind": "gone"})
+            else:
+                self._pass_on(message, message.pop("fds"))
+
+    def _pass_on(self, message: Message, fds: list[int]) -> None:
+        ways = [READ | WRITE] * len(fds)
+        if message["kind"] == "ready":
+            self._resolver = socket.socket(fileno=fds[0])
+            self.watch(self._resolver, READ, lambda _: self._query())
+            self._listen(fds[1:])
+            ways = []
+        elif message["kind"] == "started":
+            privileges.keep_only(0)  # Each thread has capabilities of its own.
+            self._terminal = os.dup(fds[0]) if os.isatty(fds[0]) else None
+            ways = [WRITE, *[READ] * (message["streams"] - 1)]
+            message["listeners"] = len(fds) - len(ways)
+            self._listen(fds[len(ways) :])
+        self._open(message, list(zip(fds, ways, strict=False)))
+
+    def _open(self, message: Message, ends: list[tuple[int, int]]) -> None:
+        links = [(next(self._numbers), ways) for _, ways in ends]
+        self.tell(message | {"links": links})
+        for (number, ways), (fd, _) in zip(links, ends, strict=True):
+            self.add(number, fd, ways)
+
+    def _listen(self, fds: list[int]) -> None:
+        for fd in fds:
+            self._listeners.append(listener := socket.socket(fileno=fd))
+            listener.setblocking(False)
+
+    def _accept(self, listener: socket.socket) -> None:
+        with suppress(OSError):
+            client = listener.accept()[0]
+            self._hear_init()  # It announces a connection before it makes it.
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            message = {"kind": "accepted", "local": client.getsockname()}
+            self._open(message, [(client.detach(), READ | WRITE)])
+
+    def _query(self) -> None:
+        with suppress(OSError):
+            query, asker = self._resolver.recvfrom(DNS_SIZE, socket.MSG_DONTWAIT)
+            self.tell({"kind": "dns", "data": query.hex(), "asker": asker})
+
+    def _report_mode(self) -> None:
+        """No event tells of a change of the terminal's mode, so it is read after every other."""
+        if self._terminal is not None:
+            line_mode = bool(termios.tcgetattr(self._terminal)[3] & termios.ICANON)
+            if line_mode != self._line_mode:
+                self._line_mode = line_mode
+                self.tell({"kind": "line_mode", "on": line_mode})

@@ -1,0 +1,46 @@
+"""The route to any other engine: a Python from a volume, and everything over one attach stream."""
+
+import os
+import select
+import signal
+import socket
+from contextlib import suppress
+from typing import Any
+
+from ..backend import START_TIMEOUT, Greeting, NoGreeting
+from . import host_end
+from .runtime import Runtime
+from .stand_ins import Listener, Resolver
+
+
+class Relayed:
+    relayed = True
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.command = runtime.command
+        self.mounts = [runtime.mount()]
+        self._process: int | None = None
+
+    def attached(self, output: Any) -> None:
+        stream: socket.socket = getattr(output, "_sock", output)
+        # Notices an engine that has vanished from the network.
+        stream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        self._process, self._channel = host_end.spawn(stream, self.runtime.code)
+        os.close(stream.detach())
+
+    def greet(self) -> Greeting:
+        with suppress(EOFError):
+            if select.select([self._channel.socket], [], [], START_TIMEOUT)[0]:
+                report = self._channel.receive()
+                if report["kind"] == "failed":
+                    raise NoGreeting(report["error"])
+                resolver, listener = report["fds"]
+                return self._channel, Resolver(fileno=resolver), Listener(fileno=listener)
+        raise NoGreeting
+
+    def close(self) -> None:
+        if self._process:
+            os.kill(self._process, signal.SIGKILL)
+            os.waitpid(self._process, 0)
+            self._process = None
