@@ -17,6 +17,26 @@ REDACTED = "[REDACTED]"
 _SHORTEST_PIECE = 8
 _ASSIGNMENT = re.compile(r"([\w-]+)=")
 
+# What JSON encoders escape besides what they must: those of Go, Gson and .NET.
+_JSON_HABITS = (
+    {mark: f"\\u{ord(mark):04x}" for mark in "<>&"},
+    {mark: f"\\u{ord(mark):04x}" for mark in "<>&='"},
+    {mark: f"\\u{ord(mark):04X}" for mark in "<>&'+`\""},
+)
+_JSON = {"\\": "\\\\", '"': '\\"'}
+# HTML, in the spellings of Python, of Jinja, of Go's templates and of XML.
+_HTML_HABITS: tuple[dict[str, str], ...] = (
+    {'"': "&quot;", "'": "&#x27;"},
+    {'"': "&#34;", "'": "&#39;"},
+    {'"': "&#34;", "'": "&#39;", "+": "&#43;"},
+    {},
+)
+_HTML = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
+_ESCAPES = [
+    *(str.maketrans(_JSON | habit) for habit in _JSON_HABITS),
+    *(str.maketrans(_HTML | habit) for habit in _HTML_HABITS),
+]
+
 
 class Redactor:
     """Replaces the given secrets, and whatever else looks like one. Linear in its input."""
@@ -130,12 +150,13 @@ def forms_of(secret: str) -> set[bytes]:
     raw = os.fsencode(secret)
     in_json = _encode(json.dumps(secret, ensure_ascii=False)[1:-1])
     in_ascii = json.dumps(secret)[1:-1].encode()
-    in_url = [quote(raw), quote(raw, safe=""), quote_plus(raw)]
+    in_url = [quote(raw), quote(raw, safe=""), quote_plus(raw), quote(raw, safe="!'()*")]
     in_url += [re.sub("%..", lambda escape: escape[0].lower(), form) for form in in_url]
     pieces = [*_in_base64(raw), *map(bytes.strip, raw.splitlines())]
     return {
         *(raw, _encode(secret), in_json, in_ascii, in_ascii.replace(b"/", b"\\/")),
         *map(str.encode, in_url),
+        *(_encode(secret.translate(escapes)) for escapes in _ESCAPES),
         *(piece for piece in pieces if len(piece) >= _SHORTEST_PIECE),
     }
 

@@ -2,11 +2,11 @@
 
 import re
 
-_KEY_KINDS = b"api|access|private|secret|signing|encryption|master|account|subscription"
+_KEY_KINDS = b"api|access|private|secret|signing|encryption|master|account|subscription|auth"
 _WORDS = (
     b"passw passphrase _pass _pwd secret token cookie credential auth _key ?key= &key= ?code= "
     b"&code= sig= signature= jwt sessionid user_code device_code code_verifier"
-    b" device_auth_id"
+    b" device_auth_id pwd= pass="
 )
 
 CLUES = _WORDS.split() + [
@@ -15,10 +15,11 @@ CLUES = _WORDS.split() + [
 
 # How a name ends. `max_tokens`, `token_type` and `PWD` end otherwise.
 _NAME = (
-    rb"(?i:(?P<password>passw(?:or)?d|passphrase|(?-i:_PASS)|_pwd)"
+    rb"(?i:(?P<password>passw(?:or)?d(?:_?\d|_confirmation)?|passphrase|(?-i:_PASS)|_pwd"
+    rb"|(?<=[?&;])(?:pwd|pass)(?==))"
     rb"|(?P<header>authorization|cookie)"
-    rb"|(?P<token>secret_key_base|(?:%b)[_-]?key|secret|token|jwt|sessionid|(?<=[?&])sig"
-    rb"|(?:authorization|user|device)_code|code_verifier|device_auth_id)"
+    rb"|(?P<token>secret_key_base|(?:%b)[_-]?key|(?:secret|token)(?:_\d)?|jwt|sessionid"
+    rb"|(?<=[?&])sig|(?:authorization|user|device)_code|code_verifier|device_auth_id)"
     rb"|(?P<maybe>credentials?|auth|(?-i:_KEY)|[?&](?:key|code)|signature(?==)))"
 ) % _KEY_KINDS
 _ENDS_A_NAME = re.compile(_NAME + rb"\Z")
@@ -26,14 +27,23 @@ _ENDS_A_NAME = re.compile(_NAME + rb"\Z")
 _ENDING_LIMIT = 24
 
 _COLOUR = rb"(?:\x1b\[[\d;]{0,24}[mK]){0,4}+"
+# Signs after a quoted name: of a part of a form, and of `{"name": ..., "value": ...}`.
+_PART = b"\r\n\r\n"
+_AFTER_QUOTE = rb'(?<=")(?:%b|,\s{0,64}"[Vv]alue" ?: ?(?="))' % _PART
 _ASSIGNMENT = re.compile(
-    rb"%b%b(?:\\{0,7}[\"'])?%b"
-    rb"(?P<sign>[ \t]{0,32}(?:=>|=(?!=)|:(?!:))%b[ \t]{0,32}+| (?!-)|>(?=[^<\s]{1,256}</))%b"
-    rb"(?P<quote>\\{0,7}[\"'])?" % (_NAME, *[_COLOUR] * 4)
+    rb"%b%b(?:\\{0,7}[\"'])?(?:(?:\]|%%5D)(?= ?=))?%b"
+    rb"(?P<sign>[ \t]{0,32}(?:=>|=(?!=)|:(?!:))%b[ \t]{0,32}+"
+    rb"| (?!-)|>(?=[^<\s]{1,256}</)|%%3D|%b)%b"
+    rb"(?P<quote>\\{0,7}[\"'])?" % (_NAME, *[_COLOUR] * 3, _AFTER_QUOTE, _COLOUR)
 )
-_FLAG = re.compile(rb"(?<![\w-])--[\w-]*\Z")
-# How far before a name's ending the dashes of a flag are looked for.
-_FLAG_LIMIT = 40
+_STRICT_SIGNS = (b"=", b"%3D", b" ", b">", _PART)
+# These signs count only after such a start of the name.
+_STARTS = {
+    b" ": re.compile(rb"(?<![\w-])--[\w-]*\Z"),
+    _PART: re.compile(rb'; name="[\w.-]*\Z'),
+}
+# How far before a name's ending its start is looked for.
+_START_LIMIT = 40
 # A value is judged by this much of its start, so that no innocent one is read twice in full.
 _SAMPLE_SIZE = 100
 
@@ -42,6 +52,7 @@ _BARE = re.compile(
     rb"(?:[^\s\x1b\"'`\\&;,]++|\\(?![nrt\\\"'])|[&;,](?![\s\"']|[\w.%-]{1,64}=|\Z))*+"
 )
 _ELEMENT = re.compile(rb"[^<]*+")
+_LINE = re.compile(rb"[^\r\n]*+")
 _TO_LINE_END = re.compile(rb"[^\r\n\x1b\"'\\]*+")
 _COOKIES = re.compile(rb"(?:=\"[^\r\n\"]*+\"|[^\r\n\x1b\"'\\])*+")
 _QUOTED = {
@@ -79,13 +90,13 @@ def find_value(data: bytes, at: int, found: list[tuple[int, int]]) -> int:
     if not match:
         return at
     sign, quote, begin = match["sign"], match["quote"], match.end()
-    if sign == b" " and not _FLAG.search(data, max(0, at - _FLAG_LIMIT), at):
+    if sign in _STARTS and not _STARTS[sign].search(data, max(0, at - _START_LIMIT), at):
         return at
     if match[0].endswith(b":") and _is_port(data, at, begin):
         return at
     pattern = _value_pattern(match)
     sample = data[begin : _end(pattern, data, begin, begin + _SAMPLE_SIZE)]
-    start = _start(match, sample, loose=not quote and sign not in (b"=", b" ", b">"))
+    start = _start(match, sample, loose=not quote and sign not in _STRICT_SIGNS)
     if start is None:
         return at
     found.append((begin + start, end := _end(pattern, data, begin, len(data))))
@@ -106,6 +117,8 @@ def _value_pattern(assignment: re.Match[bytes]) -> re.Pattern[bytes]:
         return _QUOTED.get(quote, _ESCAPED)
     if assignment["sign"] == b">":
         return _ELEMENT
+    if assignment["sign"] == _PART:
+        return _LINE
     if header := assignment["header"]:
         return _COOKIES if header.lower() == b"cookie" else _TO_LINE_END
     return _BARE

@@ -38,6 +38,15 @@ def test_well_known_shapes(token, around):
         ("password={}", "hunter2"),
         ("DB_PASSWORD={} ./migrate", "a&b;c,d"),
         ("NPM_PASS={}", "swordfish"),
+        ("user[password]={0}&user%5Bpassword%5D={0}&password_confirmation={0}", "hunter2"),
+        ("password1={0}&new_password2={0}&pass={0}&next=1", "hunter2"),
+        ("GITHUB_TOKEN_2={}", "abc"),
+        ("Uid=me;Pwd={};Database=app", "hunter2"),
+        ("env['API_KEY'] = '{}'", "abc"),
+        ("X-Auth-Key: {}", FILL),
+        ("/login?next=%2Fapp%3Faccess_token%3D{}&a=1", "abc"),
+        ('Content-Disposition: form-data; name="password"\r\n\r\n{}\r\n--edge', 'two "words"'),
+        ('[{{"name": "API_TOKEN",\n  "value": "{}"}}]', "abc"),
         ("MYSQL_PWD={}", "1234"),
         ("password: {}", "swordfish"),
         ("password = '{}'", "two words"),
@@ -88,6 +97,8 @@ def test_named_values(template, secret):
         "id=0f8fad5b-d9cb-469f-a165-70867728950e",
         'max_tokens: 100, {"max_tokens":100,"input_tokens":123456,"token_type":"bearer"}',
         "max_token=100",
+        "fail=0 pass=12 bypass=yes; [token]: https://a.test/tokens1; auth0: tenant-1234",
+        'set the "password"\r\n\r\nThen log in; {"name": "token", "value": {"a": 1}}',
         "authorization: failed for user 12; cookie: not found; usage: login <user> <password> [-v]",
         "PWD=/work OLDPWD=/ SSH_AUTH_SOCK=/run/agent TOKENIZERS_PARALLELISM=false",
         "GOOGLE_APPLICATION_CREDENTIALS=/keys/service-1.json",
@@ -124,6 +135,21 @@ def test_private_key(pem, wrap):
     after = "commit 9fceb02d0ae598e95dc970b74767f19372d61af8\n"
     expected = "\n".join([begin, *[R] * len(body), end, after])
     assert text(wrap(pem + after)) == wrap(expected)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "Wq7'v\\u0026m2\\u003c9X+4K=Nc3(",  # Go
+        "Wq7\\u0027v\\u0026m2\\u003c9X+4K\\u003dNc3(",  # Gson
+        "Wq7\\u0027v\\u0026m2\\u003C9X\\u002B4K=Nc3(",  # .NET
+        "Wq7&#x27;v&amp;m2&lt;9X+4K=Nc3(",  # Python's html.escape
+        "Wq7&#39;v&amp;m2&lt;9X&#43;4K=Nc3(",  # Go's templates
+        "Wq7'v%26m2%3C9X%2B4K%3DNc3(",  # JavaScript's encodeURIComponent
+    ],
+)
+def test_a_given_secret_as_other_encoders_write_it(form):
+    assert Redactor(["Wq7'v&m2<9X+4K=Nc3("]).text(f"a {form} b") == f"a {R} b"
 
 
 SECRET = 'aB3/+ "é\\?~~>z9Qw'
