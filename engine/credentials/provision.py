@@ -1,5 +1,6 @@
 """What grants add to a run's settings: rules, placeholders and notes. No secret is read here."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -8,15 +9,29 @@ from ..errors import CrenelError
 from ..policy.policy import Policy
 from ..policy.request import Request
 from . import store
-from .grant import Grant
+from .grant import MARK, SHORTEST_SECRET, Grant
 
 
 def with_grants(settings: Settings, names: Sequence[str]) -> Settings:
     grants = tuple(map(store.load, dict.fromkeys(names)))
+    for grant in grants:
+        _check_command(grant, settings.command)
     policy = settings.policy.with_rules(rule for grant in grants for rule in grant.rules)
     notes = [note for grant in grants for note in _notes(grant, policy)]
     env = {**settings.env, **_placeholders(grants, settings)}
     return replace(settings, grants=grants, policy=policy, env=env, notes=(*notes, *settings.notes))
+
+
+def _check_command(grant: Grant, command: Sequence[str]) -> None:
+    """In double quotes, the user's own shell fills in the secret where a placeholder was meant."""
+    for variable in grant.variables:
+        value = os.environ.get(variable, "").strip()
+        is_secret = len(value) >= SHORTEST_SECRET and MARK not in value
+        if is_secret and any(value in word for word in command):
+            raise CrenelError(
+                f"the command would carry your own ${variable} into the sandbox. Let the sandbox "
+                f"fill in its placeholder, with single quotes: sh -c '... ${variable} ...'"
+            )
 
 
 def _placeholders(grants: Sequence[Grant], settings: Settings) -> dict[str, str]:

@@ -206,6 +206,16 @@ def test_the_command_never_starts(crenel, bubblewrap, crenel_home, monkeypatch, 
     assert SECRET not in result.stderr and not list(crenel_home.glob("runs/*"))
 
 
+def test_a_variable_that_the_users_shell_expanded_stops_the_run(crenel, bubblewrap, monkeypatch):
+    grant("a.test")
+    monkeypatch.setenv("ACME", SECRET)
+    result = crenel("run", *bubblewrap, "--grant=acme", "--", "echo", f"Bearer {SECRET}")
+    assert (result.returncode, result.stdout) == (125, "")
+    assert "your own $ACME" in result.stderr and SECRET not in result.stderr
+    quoted = crenel("run", *bubblewrap, "--grant=acme", "--", "sh", "-c", "echo $ACME")
+    assert quoted.stdout == f"{PLACEHOLDER}\n"
+
+
 def test_a_projects_grants_need_trust(crenel, bubblewrap, workspace):
     grant("a.test")
     (workspace / "agent.yaml").write_text("grants: [acme]\ncommand: [printenv, ACME]\n")
