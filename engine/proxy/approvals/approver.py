@@ -5,6 +5,7 @@ import os
 import signal
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import fields
 from typing import cast
 
 import orjson
@@ -13,7 +14,7 @@ from ...config.settings import Settings
 from ...errors import CrenelError
 from .inquiry import Inquiry
 from .launch import launch_plan
-from .replies import Reply, fields_of, parse_reply
+from .replies import TEXT_LIMIT, Reply, fields_of, parse_reply
 
 # An approver may wait for a person, so several run at once; further questions queue.
 RUNNING_LIMIT = 8
@@ -117,4 +118,8 @@ def _reply(output: bytes) -> Reply:
         answer = orjson.loads(output)
     except orjson.JSONDecodeError as error:
         raise CrenelError(f"its output is not JSON: {error}") from None
-    return parse_reply(fields_of(answer), by="approver")
+    given = fields_of(answer)
+    # A misspelt `applies_to` would otherwise allow the whole host.
+    if unknown := given.keys() - {field.name for field in fields(Reply)}:
+        raise CrenelError(f"its answer has the unknown field {min(unknown)[:TEXT_LIMIT]!r}")
+    return parse_reply(given, by="approver")

@@ -69,6 +69,7 @@ async def test_it_is_not_asked_under_unlisted_deny(bench):
         (shell("echo true"), "JSON object"),
         (shell("""echo '{"allow": "yes"}'"""), "true or false"),
         (shell("""echo '{"allow": true, "applies_to": "wildcard"}'"""), "no wildcard"),
+        (shell("""echo '{"allow": true, "applies-to": "path"}'"""), "field 'applies-to'"),
         (shell("head -c 1000000 /dev/zero"), "more than"),
         (("no-such-approver",), "no program"),
     ],
