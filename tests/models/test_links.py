@@ -79,6 +79,7 @@ def test_the_command_is_found(agent, input, argv):
         ({"command": "ls"}, ["grep", "-c", "ls", "file"]),
         ({"command": "ls"}, ["sh", "-c", "tools; ls; pwd"]),
         ({"command": "true"}, claude("ls")),
+        ({"command": "pip install foo"}, ["sh", "-c", 'notify "$1"', "hook", "pip install foo"]),
         ({"command": "pip install foo"}, ["sh", "-c", "pip install foobar"]),
         ({"command": "pip install foo"}, ["sh", "-c", "echo pip install foo"]),
         ({"command": "pip install foo"}, ["pip", "install"]),

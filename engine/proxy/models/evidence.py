@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import dropwhile, pairwise
+from itertools import dropwhile, islice, pairwise
 from typing import cast
 from urllib.parse import urlsplit
 
@@ -67,9 +67,10 @@ def commands_in(input: Json | str) -> list[Command]:
 
 
 def launch_of(argv: Sequence[str]) -> Launch:
-    """A script is whatever follows a shell's `-c` or `-lc`, also behind a wrapper."""
+    """A script is the first operand after a shell's `-c` or `-lc`, also behind a wrapper."""
     shell = dropwhile(lambda word: not _SHELL.fullmatch(os.path.basename(word)), argv)
-    scripts = list(dropwhile(lambda word: not _SCRIPT_FLAG.fullmatch(word), shell))[1:]
+    options = dropwhile(lambda word: not _SCRIPT_FLAG.fullmatch(word), shell)
+    scripts = list(islice(dropwhile(lambda word: word.startswith("-"), options), 1))
     evaluated = [word for script in scripts for word in _EVAL.findall(script)]
     direct = [" ".join(argv), " ".join([os.path.basename(argv[0]), *argv[1:]])] if argv else []
     whole = frozenset(map(_bare, [*direct, *scripts, *evaluated])) - {""}
