@@ -13,7 +13,7 @@ from ...engine.text import inert
 from ..output import add_output_option, add_run_argument, paint
 from ..tailing import add_tail_options, print_blocks
 
-CATEGORIES = ("run", "net", "fs", "exec", "proxy", "zone", "audit", "diag")
+CATEGORIES = ("run", "net", "fs", "exec", "tool", "proxy", "zone", "audit", "diag")
 
 _LEVEL_STYLES = {"trace": "dim", "debug": "dim", "warn": "yellow", "error": "bold red"}
 

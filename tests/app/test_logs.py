@@ -121,6 +121,7 @@ def test_bad_input(crenel, options, message):
         (["--level", "warn"], ["net.denied"]),
         (["--source", "cli", "-n", 2], ["run.environment", "run.exited"]),
         (["--source", "mitm"], []),
+        (["--category", "tool"], []),
         (["--since", "1d", "-f", "--category", "run", "-n", 1], ["run.exited"]),
     ],
 )
