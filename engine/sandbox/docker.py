@@ -12,6 +12,7 @@ from requests import RequestException
 
 from ..config.settings import BackendName, Mount, Settings
 from ..errors import CrenelError
+from ..tools import Outside, writable_folders
 from . import images, limits, places, sharing
 from .backend import Greeting, NoGreeting
 from .direct import CHANNEL, Direct, bind
@@ -35,7 +36,8 @@ class Docker:
     mounts: Sequence[Mount] = ()
 
     def __init__(self, settings: Settings, run_id: str, progress: Callable[[str], None]) -> None:
-        self._api, self._may_be_local = find_engine(settings.project.workspace)
+        outside = Outside(writable_folders(settings.project, settings.mounts))
+        self._api, self._may_be_local = find_engine(outside)
         self._settings, self._progress = settings, progress
         self._labels = {LABEL: run_id}
         self._names = (f"crenel-{run_id[:12]}-{attempt}" for attempt in count(1))

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Generator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from docker import APIClient, ContextAPI
@@ -13,6 +12,7 @@ from docker.utils import kwargs_from_env
 from requests import RequestException
 
 from ..errors import CrenelError
+from ..tools import Outside
 from .backend import Unavailable
 
 
@@ -22,8 +22,8 @@ class Engine(NamedTuple):
     """False if it runs another kernel than this machine does."""
 
 
-def find_engine(workspace: Path | None = None) -> Engine:
-    """Runs no program from `workspace`, or without one, from outside the system's folders."""
+def find_engine(outside: Outside | None = None) -> Engine:
+    """`outside` is where ssh may be found. Without it, only the system's own is used."""
     fix = "Start one, and check that `docker ps` works for this user"
     try:
         contexts: Any = ContextAPI
@@ -32,19 +32,19 @@ def find_engine(workspace: Path | None = None) -> Engine:
             address = contexts.kwargs_from_context() | address
         if address.get("base_url", "").startswith("ssh://"):
             fix = "Check that `docker ps` works, and that ssh logs in without a question"
-        with _client(address, MINIMUM_DOCKER_API_VERSION, workspace) as api:
+        with _client(address, MINIMUM_DOCKER_API_VERSION, outside) as api:
             facts = api.version(api_version=False)
         same_kernel = facts.get("KernelVersion") == os.uname().release
-        return Engine(_client(address, facts["ApiVersion"], workspace), same_kernel)
+        return Engine(_client(address, facts["ApiVersion"], outside), same_kernel)
     except (DockerException, OSError, KeyError) as error:
         raise Unavailable(f"no Docker engine answers ({_root_cause(error)}). {fix}") from None
 
 
-def _client(address: dict[str, Any], version: str, workspace: Path | None) -> Any:
+def _client(address: dict[str, Any], version: str, outside: Outside | None) -> Any:
     if address.get("base_url", "").startswith("ssh://"):
         from .relay.ssh import ssh_client
 
-        return ssh_client(address["base_url"], version, workspace)
+        return ssh_client(address["base_url"], version, outside)
     return APIClient(version=version, **address)
 
 

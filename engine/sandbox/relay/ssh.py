@@ -5,61 +5,68 @@ import shlex
 import shutil
 import socket
 import subprocess
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
 from docker import APIClient
 from docker.errors import DockerException
-from docker.transport.unixconn import UnixHTTPAdapter, UnixHTTPConnection, UnixHTTPConnectionPool
+from docker.transport.unixconn import UnixHTTPAdapter
+from urllib3 import HTTPConnectionPool
+from urllib3.connection import HTTPConnection
 
-from ...tools import find_tool
+from ...tools import Outside
 
 # Nobody could answer a prompt, and a peer that falls silent must end the run.
 _OPTIONS = ("-T", "-oBatchMode=yes", "-oConnectTimeout=30", "-oServerAliveInterval=15")
 
+type Dial = Callable[[], socket.socket]
 
-def ssh_client(url: str, version: str, workspace: Path | None) -> APIClient:
-    ssh = find_tool("ssh", workspace) if workspace else shutil.which("ssh", path=os.defpath)
+
+def ssh_client(url: str, version: str, outside: Outside | None) -> APIClient:
+    ssh = outside.find("ssh") if outside else shutil.which("ssh", path=os.defpath)
     if not ssh:
         raise DockerException("ssh is not installed")
     parts = urlsplit(url)
     engine = [f"--host=unix://{parts.path}"] if parts.path.strip("/") else []
     remote = shlex.join(["docker", *engine, "system", "dial-stdio"])
+
+    def dial() -> socket.socket:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            subprocess.Popen(
+                [ssh, *_OPTIONS, "--", f"ssh://{parts.netloc}", remote],
+                cwd="/",
+                env=outside.env if outside else os.environ | {"PATH": os.defpath},
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                stderr=subprocess.DEVNULL,
+            )
+        return ours
+
     client = APIClient("unix:///ssh", version)
-    command = [str(ssh), *_OPTIONS, "--", f"ssh://{parts.netloc}", remote]
-    client.mount("http+docker://", _Adapter(command))
+    client.mount("http+docker://", _Adapter(dial))
     return client
 
 
-class _Connection(UnixHTTPConnection):
-    command: list[str]
+class _Connection(HTTPConnection):
+    def __init__(self, *arguments: Any, dial: Dial, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._dial = dial
 
     def connect(self) -> None:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            subprocess.Popen(self.command, stdin=theirs, stdout=theirs, stderr=subprocess.DEVNULL)
-        self.sock = ours
-
-
-class _Pool(UnixHTTPConnectionPool):
-    command: list[str]
-
-    def _new_conn(self) -> _Connection:
-        connection = _Connection(self.base_url, self.socket_path)
-        connection.command = self.command
-        return connection
+        self.sock = self._dial()
 
 
 class _Adapter(UnixHTTPAdapter):
     """One pool for all requests, since each new connection costs a login."""
 
-    def __init__(self, command: list[str]) -> None:
+    def __init__(self, dial: Dial) -> None:
         super().__init__("/ssh")
-        self._pool = _Pool("http+docker://localhost", "/ssh")
-        self._pool.command = command
+        self._pool: Any = HTTPConnectionPool("localhost", dial=dial)
+        self._pool.ConnectionCls = _Connection
 
-    def get_connection(self, *_: Any, **__: Any) -> _Pool:
+    def get_connection(self, *_: Any, **__: Any) -> Any:
         return self._pool
 
     def close(self) -> None:
