@@ -2,16 +2,16 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 from ..errors import CrenelError
 from ..project import Project
+from ..tools import writable_folders
 from . import local_rules
 from .fragments import Expansion
 from .keys import KEYS
 from .layers import Layer
-from .settings import Mount, Settings
+from .settings import Settings
 from .values import Variable
 
 _IMAGES = ("image", "dockerfile")
@@ -27,7 +27,7 @@ def merge(project: Project, layers: Sequence[Layer]) -> Settings:
             earlier = given.get(key.field, ()) if key.adds_up else ()
             given[key.field] = found[0] if key.shape == "one" else (*earlier, *found)
     mounts = {mount.target: mount for mount in given.get("mounts", ())}
-    expansion = Expansion(given.get("policy", ()), _writable(project, mounts.values()))
+    expansion = Expansion(given.get("policy", ()), writable_folders(project, mounts.values()))
     allowed, absent = local_rules.mounts_for(expansion.policy.local, project.workspace)
     mounts = {mount.target: mount for mount in allowed} | mounts
     env, unset = _environment([*expansion.env, *given.get("env", ())])
@@ -60,16 +60,6 @@ def _drop_other_sandbox(given: dict[str, Any], layer: Layer) -> None:
         raise CrenelError(f"{' and '.join(chosen)} exclude one another. Give one of them")
     for name in _IMAGES if chosen else ():
         given.pop(name, None)
-
-
-def _writable(project: Project, mounts: Iterable[Mount]) -> list[Path]:
-    """The repository counts as a whole, since another run may have started higher up in it."""
-    roots = [folder for folder in project.workspace.parents if (folder / ".git").exists()]
-    return [
-        project.workspace,
-        *(root for root in roots if not Path.home().resolve().is_relative_to(root)),
-        *(mount.source for mount in mounts if not mount.read_only),
-    ]
 
 
 def _environment(variables: Iterable[Variable]) -> tuple[dict[str, str], list[str]]:

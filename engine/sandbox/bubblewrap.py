@@ -37,13 +37,13 @@ class Bubblewrap:
     relayed = False
 
     def __init__(self, settings: Settings) -> None:
-        writable = writable_folders(settings.project, settings.mounts)
-        program = Outside(writable).find("bwrap")
+        outside = Outside(writable_folders(settings.project, settings.mounts))
+        program = outside.find("bwrap")
         if not program:
             raise Unavailable("bubblewrap is not installed. Install the package `bubblewrap`")
         self._program = program
         self.environment: Mapping[str, str] = host_tools.environment()
-        self.mounts: Sequence[Mount] = host_tools.mounts(settings.project.workspace)
+        self.mounts: Sequence[Mount] = host_tools.mounts(settings.project.workspace, outside)
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self, init: list[str], mounts: list[Mount], live: Path) -> None:

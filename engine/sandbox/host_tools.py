@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..config.settings import Mount
+from ..tools import Outside
 
 _SYSTEM = [
     Path("/", name)
@@ -18,6 +19,8 @@ _ETC = re.compile(
     r"|php.*|protocols|python[\d.]*|R|services|terminfo|texmf|timezone|vim"
 )
 _OPENSSL = (Path("/etc/ssl/openssl.cnf"), Path("/etc/pki/tls/openssl.cnf"))
+# Numerical libraries and thread pools read the processors' layout here.
+_PROCESSORS = Path("/sys/devices/system/cpu")
 
 # What a toolchain keeps beside its `bin`. The folder itself may hold tokens, as ~/.cargo does.
 _PARTS = {
@@ -38,11 +41,17 @@ def links() -> list[Path]:
     return [path for path in _SYSTEM if path.is_symlink()]
 
 
-def mounts(workspace: Path) -> list[Mount]:
+def mounts(workspace: Path, outside: Outside) -> list[Mount]:
     system = [path for path in _SYSTEM if not path.is_symlink()]
     settings = [path for path in Path("/etc").iterdir() if _ETC.fullmatch(path.name)]
+    # Where a sandbox can write, a link may be of its making.
+    tools = [
+        path
+        for path in _toolchains(workspace, outside)
+        if not outside.crosses(path) or os.path.realpath(path) == str(path)
+    ]
     shown: list[Path] = []
-    for path in sorted({*system, *settings, *_OPENSSL, *_toolchains(workspace)}):
+    for path in sorted({*system, *settings, *_OPENSSL, _PROCESSORS, *tools}):
         if os.path.exists(path) and not (shown and path.is_relative_to(shown[-1])):
             shown.append(path)
     return [Mount(path.resolve(), path, read_only=True) for path in shown]
@@ -52,10 +61,15 @@ def _rustup() -> Path:
     return Path(os.environ.get("RUSTUP_HOME") or Path.home() / ".rustup")
 
 
-def _toolchains(workspace: Path) -> Iterator[Path]:
+def _uv_pythons() -> Path:
+    """What the virtual environments that uv makes link to."""
+    data = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share"
+    return Path("/", os.environ.get("UV_PYTHON_INSTALL_DIR") or Path(data, "uv/python"))
+
+
+def _toolchains(workspace: Path, outside: Outside) -> Iterator[Path]:
     """The folders on PATH, and what the programs in them need."""
-    yield _rustup()
-    # The sandbox can write links in the workspace, so none is followed from there.
+    yield from (_rustup(), _uv_pythons())
     skipped = tuple(f"{path}/" for path in (workspace, *_SYSTEM))
     waiting = [Path(entry) for entry in os.get_exec_path() if os.path.isabs(entry)]
     seen = {Path.home(), *Path.home().parents}
@@ -67,7 +81,7 @@ def _toolchains(workspace: Path) -> Iterator[Path]:
         if f"{folder}/".startswith(skipped) or f"{folder.resolve()}/".startswith(skipped):
             continue
         yield from _installation(folder)
-        for program in _linked_programs(folder):
+        for program in () if outside.crosses(folder) else _linked_programs(folder):
             if not str(program).startswith(skipped):
                 yield _package(program)
                 waiting += [program.parent] if program.parent.name == "bin" else []

@@ -12,9 +12,9 @@ import orjson
 
 from ... import paths
 from ...policy.words import unknown
+from ...tools import Outside
 from . import node, python, rust
 from .findings import Findings
-from .outside import Outside
 
 _TOOLCHAINS = {"python": python, "node": node, "rust": rust}
 # Catches up with a configuration file that lies where nobody looks for changes.
@@ -46,6 +46,6 @@ def _state(toolchain: ModuleType, outside: Outside) -> str:
     names = (*toolchain.VARIABLES, "HOME", "XDG_CONFIG_")
     variables = sorted(pair for pair in outside.env.items() if pair[0].upper().startswith(names))
     files = [os.path.expanduser(os.path.expandvars(file)) for file in toolchain.FILES]
-    files += filter(None, map(outside.find, toolchain.TOOLS))
+    files += map(str, filter(None, map(outside.find, toolchain.TOOLS)))
     changes = [(file, os.stat(file).st_ctime_ns) for file in files if os.path.exists(file)]
     return hashlib.sha256(repr((variables, changes)).encode()).hexdigest()

@@ -2,8 +2,8 @@
 
 import re
 
+from ...tools import Outside
 from .findings import Findings
-from .outside import Outside
 
 TOOLS = ("npm",)
 VARIABLES = ("NPM_CONFIG_",)

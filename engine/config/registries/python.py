@@ -4,8 +4,8 @@ import json
 import re
 from urllib.parse import urlsplit
 
+from ...tools import Outside
 from .findings import Findings
-from .outside import Outside
 
 TOOLS = ("python3", "uv")
 VARIABLES = ("PIP_", "UV_", "PYENV_")

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from ...tools import Outside
 from .findings import Findings
-from .outside import Outside
 
 TOOLS = ("cargo",)
 VARIABLES = ("CARGO_", "RUSTUP_")
