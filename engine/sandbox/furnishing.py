@@ -9,7 +9,7 @@ from pathlib import Path
 from .. import paths
 from ..config.settings import Mount
 from ..project import Project
-from . import places
+from . import java, places
 from .git.identity import system_config
 from .inside.network import GATEWAY
 
@@ -28,11 +28,13 @@ def user_name() -> str:
     return "user"
 
 
-def prepare(folder: Path, wanted: Mapping[Path, str]) -> list[Mount]:
+def prepare(folder: Path, wanted: Mapping[Path, str], java_stores: list[Path]) -> list[Mount]:
     """Writes what is known at once. `complete` writes the rest, while the sandbox starts."""
     paths.make_private(folder)
     (bundle := folder / places.BUNDLE.name).touch()
     mounts = [Mount(bundle, Path(place), read_only=True) for place in _SYSTEM_BUNDLES]
+    (store := folder / places.KEY_STORE.name).touch()
+    mounts += [Mount(store, place, read_only=True) for place in java_stores]
     files = {Path("/etc", name): text for name, text in _etc_files().items()} | dict(wanted)
     for number, (place, text) in enumerate(files.items()):
         (file := folder / f"{number}-{place.name}").write_text(text)
@@ -44,6 +46,7 @@ def complete(folder: Path, authority: bytes, project: Project, git_helpers: str)
     roots = next((Path(at).read_bytes() for at in _SYSTEM_BUNDLES if os.path.isfile(at)), b"")
     (folder / places.AUTHORITY.name).write_bytes(authority)
     (folder / places.BUNDLE.name).write_bytes(authority + roots)
+    (folder / places.KEY_STORE.name).write_bytes(java.key_store(authority + roots))
     (folder / places.GITCONFIG.name).write_bytes(system_config(project) + git_helpers.encode())
 
 

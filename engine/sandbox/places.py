@@ -7,6 +7,7 @@ HOME = ROOT / "home"
 SHARED = ROOT / "run"
 AUTHORITY = SHARED / "ca.pem"
 BUNDLE = SHARED / "ca-bundle.pem"
+KEY_STORE = SHARED / "cacerts"
 GITCONFIG = SHARED / "gitconfig"
 # Init's code, and the host's Python that runs it.
 CODE = ROOT / "init"
