@@ -33,6 +33,7 @@ class _Version(argparse.Action):
 
 
 def main() -> NoReturn:
+    _fill_closed_streams()
     if os.environ.get("PYTHONPATH") and not sys.flags.isolated:
         # The variable may name a workspace, and a sandbox can write modules there.
         os.execv(sys.executable, [sys.executable, "-I", "-m", "crenel.app", *sys.argv[1:]])
@@ -42,6 +43,15 @@ def main() -> NoReturn:
         complete()
     cast("io.TextIOWrapper", sys.stdout).reconfigure(errors="backslashreplace")
     sys.exit(dispatch(sys.argv[1:]))
+
+
+def _fill_closed_streams() -> None:
+    """Or the next file or socket to be opened would stand in for one."""
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:
+            null = os.open(os.devnull, os.O_RDWR)
+            os.set_inheritable(null, True)
+            setattr(sys, name, os.fdopen(null, "r" if name == "stdin" else "w"))
 
 
 def dispatch(argv: list[str]) -> int:

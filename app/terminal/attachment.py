@@ -13,7 +13,7 @@ import orjson
 from ...engine.control import client, frames
 from ...engine.control.frames import Ending, Notice
 from ...engine.errors import CrenelError
-from . import keys, notices
+from . import keys, notices, replay
 from .screen import Screen, write_all
 
 READ_SIZE = 1 << 18
@@ -51,6 +51,7 @@ class Attachment:
         self._input: socket.socket | None = client.open_request(run_id, "input", then_close=owner)
         self._input.setblocking(False)
         self._unsent = b""
+        self._backlog: bytearray | None = None if owner else bytearray()
         self._screen: Screen | None = None
         self._ending: Ending | None = None
         self._detached = False
@@ -109,7 +110,13 @@ class Attachment:
 
     def _take_frames(self) -> None:
         for kind, payload in frames.unpack(self._received):
-            if kind == frames.STDOUT and self._screen:
+            if kind == frames.CAUGHT_UP:
+                if self._screen and self._backlog:
+                    self._screen.show(replay.for_show(self._backlog))
+                self._backlog = None
+            elif kind == frames.STDOUT and self._screen and self._backlog is not None:
+                self._backlog += payload
+            elif kind == frames.STDOUT and self._screen:
                 self._screen.show(payload)
             elif kind in (frames.STDOUT, frames.STDERR):
                 self._pass_on(kind, payload)
@@ -128,6 +135,8 @@ class Attachment:
             if not self._owner:
                 raise
             self._tell("close_output", stream=stream)
+        except OSError as error:
+            raise CrenelError(f"cannot write the command's {stream}: {error.strerror}") from None
 
     def _end_the_line(self) -> None:
         """So that a message of Crenel's does not run on from the command's last words."""

@@ -15,26 +15,35 @@ SUMMARY_ROWS = 30
 REFUSAL_ROWS = 10
 
 _UNLISTED = {
-    "auto": "others wait for you while you can answer",
-    "ask": "others wait for an answer",
-    "deny": "others are denied",
-    "allow": "OTHERS ARE ALLOWED TOO",
+    "auto": "waits for your answer, or is denied if nobody is watching",
+    "ask": "waits for your answer",
+    "deny": "is denied",
+    "allow": "IS ALLOWED",
 }
 
 
 def banner(run: Spawned, settings: Settings, *, hotkeys: bool) -> None:
     short_id = run.run_id[:8]
     place = f"{run.backend} ({run.image})" if run.image else run.backend
-    rules = f"{len(settings.policy.rules)} network rule(s)"
-    if local := settings.policy.local:
-        rules = f"{len(local)} fs and exec rule(s); {rules}"
-    say(f"run {short_id} in {place}; {rules}, {_UNLISTED[settings.unlisted]}")
+    local = len(settings.policy.local)
+    say(f"run {short_id} in {place}" + f", with {_count(local, 'fs or exec rule')}" * bool(local))
+    say(_network(len(settings.policy.rules), _UNLISTED[settings.unlisted]))
     say(f"record → {paths.run_dir(run.run_id)}")
     say(keys.HINT if hotkeys else f"watch it → crenel {short_id}")
     for outer, inner in settings.ports:
         say(f"port {inner} is published on 127.0.0.1:{outer}")
     for note in settings.notes:
         say(note)
+
+
+def _network(rules: int, fate: str) -> str:
+    if rules:
+        return f"{_count(rules, 'network rule')}; any other request {fate}"
+    return f"no network rules, so every request {fate}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def summary(run_id: str, ending: Ending | None) -> int:

@@ -8,6 +8,8 @@ from .messages import Question
 
 # First a HELLO, which says whether the command has a terminal; last an ENDING.
 HELLO, STDOUT, STDERR, NOTICE, ENDING = b"h", b"o", b"e", b"n", b"x"
+# The output before this frame was written before the client came.
+CAUGHT_UP = b"c"
 
 _HEADER = struct.Struct("!cI")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from ..control import sockets
+from ..control import frames, sockets
 from ..control.messages import Status
 from ..errors import CrenelError
 from ..proxy.gate import Gate
@@ -70,6 +70,9 @@ class Service:
             case "watch":
                 await self._watch(writer)
             case "attach":
+                # The console writes its backlog before it first waits.
+                caught_up = frames.pack(frames.CAUGHT_UP, b"")
+                asyncio.get_running_loop().call_soon(writer.write, caught_up)
                 await self._console.attach(reader, writer, **request)
             case "input":
                 await self._console.feed(reader, **request)

@@ -76,6 +76,20 @@ def test_detach_and_attach_again(at_terminal, workspace, key):
         assert terminal.exit_code() == 5
 
 
+def test_attaching_does_not_ask_the_terminal_old_questions(at_terminal, workspace):
+    old = r"\033[6n\033[>c\033]11;?\007\033]52;c;eA==\007\033[31mready"
+    with at_terminal(rf"printf '{old}'; read word; printf '\033[5nnew'") as terminal:
+        terminal.expect("ready")
+        terminal.type("\x1e")
+        assert terminal.exit_code() == 0
+    with Terminal(["attach"], workspace) as terminal:
+        terminal.expect("ready")
+        terminal.type("\r")
+        assert terminal.exit_code() == 0
+    assert terminal.output.startswith(b"\x1b[31mready")
+    assert b"\x1b[5nnew" in terminal.output
+
+
 def test_closing_the_terminal_stops_the_run(at_terminal, crenel):
     with at_terminal("echo ready; exec sleep 600") as terminal:
         terminal.expect("ready")
