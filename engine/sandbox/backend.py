@@ -7,7 +7,7 @@ from typing import Protocol
 
 from ..config.settings import BackendName, Mount
 from ..errors import CrenelError
-from .inside.channel import Channel
+from .inside.channel import Channel, Message
 
 # Far longer than a loaded machine takes to start a sandbox.
 START_TIMEOUT = 60
@@ -22,6 +22,18 @@ class Unavailable(CrenelError):
 
 class NoGreeting(Exception):
     """Init ended or stayed silent. The argument is what it, or its loader, complained of."""
+
+
+def ask(init: Channel, kind: str, **fields: object) -> Message:
+    """Init's answer to an order that comes before the command's start."""
+    init.send(kind, (), **fields)
+    try:
+        report = init.receive()
+    except EOFError:
+        raise CrenelError("the sandbox ended while it was starting") from None
+    if report["kind"] == "failed":
+        raise CrenelError(report["error"])
+    return report
 
 
 class Backend(Protocol):

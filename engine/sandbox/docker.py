@@ -79,6 +79,7 @@ class Docker:
             self._try(self._next_route(str(silence) or "it gave no answer", exited=True))
             return self.connect()
         sharing.check(greeting[0], self._shared, same_kernel=not self.relayed)
+        limits.check(greeting[0], self._settings)
         return greeting
 
     def remove(self) -> None:
@@ -137,7 +138,6 @@ class Docker:
             use_config_proxy=False,
             host_config=self._host_config([*route.mounts, *map(bind, self._shared)]),
         )["Id"]
-        limits.check_kept(self._api, container, self._settings)
         # With no detach keys, no bytes of the stream are taken for them.
         streams = {"stream": 1, "stdout": 1, "stderr": 1, "stdin": +route.relayed, "detachKeys": ""}
         route.attached(self._api.attach_socket(container, params=streams))

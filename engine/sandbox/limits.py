@@ -1,16 +1,17 @@
 """A container's limits on memory, CPU and processes."""
 
-from typing import Any
-
 from ..config.settings import Settings
 from ..errors import CrenelError
+from .backend import ask
+from .inside.channel import Channel
 
-# Each option, and what the engine calls it when it describes a container.
-_FIELDS = {"memory": "Memory", "cpus": "NanoCpus", "pids": "PidsLimit"}
+# The kernel counts CPU time in whole microseconds.
+_ROUNDING = 1.001
 
 
-def asked(settings: Settings) -> list[str]:
-    return [name for name in _FIELDS if getattr(settings, name)]
+def asked(settings: Settings) -> dict[str, float]:
+    given = {"memory": settings.memory, "cpus": settings.cpus, "pids": settings.pids}
+    return {name: value for name, value in given.items() if value}
 
 
 def host_options(settings: Settings) -> dict[str, int | None]:
@@ -22,12 +23,13 @@ def host_options(settings: Settings) -> dict[str, int | None]:
     }
 
 
-def check_kept(api: Any, container: str, settings: Settings) -> None:
-    """An engine that lacks a cgroup drops that limit, and would run the container all the same."""
-    names = asked(settings)
-    kept: dict[str, int | None] = api.inspect_container(container)["HostConfig"] if names else {}
-    if dropped := [name for name in names if (kept.get(_FIELDS[name]) or 0) <= 0]:
+def check(init: Channel, settings: Settings) -> None:
+    """An engine with no cgroups may accept a limit, and even report it, and enforce none."""
+    if not (wanted := asked(settings)):
+        return
+    found: dict[str, float | None] = ask(init, "limits")["in_force"]
+    if loose := [n for n, most in wanted.items() if not 0 < (found[n] or 0) <= most * _ROUNDING]:
         raise CrenelError(
-            f"this engine cannot enforce the limit on {' or '.join(dropped)}, so nothing was run. "
+            f"this engine cannot enforce the limit on {' or '.join(loose)}, so nothing was run. "
             "A rootless engine needs cgroup v2, with its controllers delegated to the user"
         )

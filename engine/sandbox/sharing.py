@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ..config.settings import Mount
 from ..errors import CrenelError
+from .backend import ask
 from .inside.channel import Channel
 
 # In the words of Docker, Docker Desktop and Podman.
@@ -45,10 +46,7 @@ def check(init: Channel, mounts: Sequence[Mount], *, same_kernel: bool) -> None:
 
 
 def _look(init: Channel, paths: Iterable[Path]) -> list[list[int] | None]:
-    init.send("look", paths=[*map(str, paths)])
-    if (report := init.receive())["kind"] == "failed":
-        raise CrenelError(report["error"])
-    return report["inodes"]
+    return ask(init, "look", paths=[*map(str, paths)])["inodes"]
 
 
 def _inode(path: Path) -> list[int]:

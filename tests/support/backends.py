@@ -49,6 +49,11 @@ def _bubblewrap_works():
 def make_image(engine, name, files, links, changes=()):
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
+        # Some engines give a folder that has no entry of its own the mode 0600.
+        for parent in sorted({up for inside in (*files, *links) for up in Path(inside).parents}):
+            folder = tarfile.TarInfo(str(parent))
+            folder.type, folder.mode = tarfile.DIRTYPE, 0o755
+            tar.addfile(folder)
         for inside, source in files.items():
             tar.add(source, inside)
         for inside, target in links.items():
@@ -60,7 +65,9 @@ def make_image(engine, name, files, links, changes=()):
         tar.addfile(scratch)
     tag = hashlib.sha256(archive.getvalue() + repr(changes).encode()).hexdigest()[:12]
     if not engine.images.list(f"{name}:{tag}"):
-        engine.api.import_image_from_data(archive.getvalue(), name, tag, changes=list(changes))
+        engine.api.import_image_from_data(
+            archive.getvalue(), f"{name}:{tag}", changes=list(changes)
+        )
     return f"{name}:{tag}"
 
 

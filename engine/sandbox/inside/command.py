@@ -8,7 +8,7 @@ import socket
 import termios
 from contextlib import suppress
 
-from . import file_calls, git_config, kernel, memory, privileges, seccomp
+from . import cgroup, file_calls, git_config, kernel, privileges, seccomp
 from .channel import Channel, Message
 
 NOT_FOUND, NOT_EXECUTABLE, CRENEL_FAILED = 127, 126, 125
@@ -69,7 +69,7 @@ def _run(launch: Message, streams: list[int], init: Channel) -> int:
     os.umask(launch["umask"])
     privileges.drop_all()
     if launch["memory_limited"]:
-        memory.die_before_init()
+        cgroup.die_before_init()
     privileges.refuse_outside_sockets()
     seccomp.confine()
     init.send("confined", _observe(launch["orders"]))

@@ -10,7 +10,7 @@ import socket
 import sys
 from contextlib import suppress
 
-from . import kernel, memory, network, privileges, seccomp, trust
+from . import cgroup, kernel, network, privileges, seccomp, trust
 from .channel import Channel, Message
 from .command import Command
 from .file_calls import FileCalls
@@ -31,8 +31,11 @@ def main() -> None:
 
 def run(channel: Channel) -> None:
     with suppress(EOFError, ConnectionError):
-        while (order := channel.receive())["kind"] == "look":
-            channel.send("seen", inodes=[*map(_inode, order["paths"])])
+        while (order := channel.receive())["kind"] != "launch":
+            if order["kind"] == "limits":
+                channel.send("limits", in_force=cgroup.in_force())
+            else:
+                channel.send("look", inodes=[*map(_inode, order["paths"])])
         try:
             init = Init(channel, order)
         except OSError as error:
@@ -113,7 +116,7 @@ class Init:
             if self._deaths in events and (code := self._reap()) is not None:
                 self._lineage.collect()
                 _kill_the_rest()
-                if self._memory_limited and (count := memory.kills()):
+                if self._memory_limited and (count := cgroup.kills()):
                     self._channel.send("out_of_memory", count=count)
                 self._channel.send("exit", code=code)
                 return
