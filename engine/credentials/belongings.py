@@ -11,7 +11,7 @@ import tomli_w
 
 from ..config.files import read_bytes
 from ..errors import CrenelError
-from ..record.redact import Redactor, mask
+from ..record.redact import REDACTED, Redactor, mask
 from .home import place
 
 # Far more than anyone's instructions and skills, and still copied in about a second.
@@ -132,10 +132,13 @@ class Move:
                 self._omitted.append(self._redactor.text(key))
             elif isinstance(value, dict | list):
                 yield key, self._within(value)
-            elif self._redactor.value({key: value}) == {key: value}:
+            elif (clean := self._redactor.value({key: value})[key]) == value:
                 yield key, value
-            else:
+            elif clean == REDACTED:
                 self._omitted.append(key)
+            else:  # A hook without its command would be no valid setting.
+                self._omitted.append(f"a secret in {key}")
+                yield key, clean
 
     def _within(self, value: Any) -> Any:
         """A list keeps its length, since it may be a command line."""

@@ -73,6 +73,14 @@ def test_codex_keeps_its_model_and_servers(own, home):
     assert names == {"AGENTS.md", "SKILL.md", "config.toml"}
 
 
+def test_a_hook_keeps_its_command_without_the_secret(own, home):
+    settings = json.dumps({"hooks": {"Stop": [{"type": "command", "command": "notify %s now"}]}})
+    own(".claude/settings.json", settings % TOKEN)
+    assert "a secret in command" in Move("claude", home, Redactor()).run()
+    brought = json.loads((home / ".claude/settings.json").read_text())
+    assert brought == json.loads(settings % "[REDACTED]")
+
+
 def test_no_link_in_the_sandboxs_home_is_followed(own, home):
     own(".claude/CLAUDE.md", "new")
     own(".claude/agents/a.md", "new")
