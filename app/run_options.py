@@ -15,6 +15,7 @@ from ..engine.config.settings import Settings
 from ..engine.config.trust import ProjectFile
 from ..engine.config.user import user_layer
 from ..engine.config.values import Source
+from ..engine.errors import CrenelError
 from ..engine.project import Project
 from . import first_run
 from .messages import say
@@ -73,7 +74,7 @@ def _keep_words_apart(parser: ArgumentParser) -> None:
 
 def settings_from(args: Namespace) -> Settings:
     """May ask the user to trust `agent.yaml`, and to take an agent's fragment."""
-    project = Project.at(Path.cwd())
+    project = _project_here()
     file, layers = _read(args, project)
     if args.command:
         layers.append({"command": args.command})
@@ -89,11 +90,18 @@ def settings_from(args: Namespace) -> Settings:
 
 def preview_from(args: Namespace) -> Settings:
     """What a run would get from the rule options. Asks nothing, and trusts nothing."""
-    project = Project.at(Path.cwd())
+    project = _project_here()
     file, layers = _read(args, project)
     if not file.is_trusted:
         say(f"{status(file)}. This is what holds once you accept it: crenel trust")
     return _merged(project, layers)
+
+
+def _project_here() -> Project:
+    try:
+        return Project.at(Path.cwd())
+    except FileNotFoundError:
+        raise CrenelError("the current folder has been removed. Change to another") from None
 
 
 def _read(args: Namespace, project: Project) -> tuple[ProjectFile, list[Layer]]:

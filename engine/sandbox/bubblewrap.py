@@ -2,12 +2,14 @@
 
 import fcntl
 import os
+import re
 import socket
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..config.settings import BackendName, Mount, Settings
+from ..errors import CrenelError
 from ..tools import Outside, writable_folders
 from . import host_tools
 from .backend import Greeting, Unavailable
@@ -22,6 +24,9 @@ _ISOLATION = (
     "--cap-drop ALL --cap-add CAP_SYS_PTRACE --cap-add CAP_SETPCAP "
     "--proc /proc --dev /dev --tmpfs /tmp --dir /var/tmp --dir /run"
 )
+
+# Another back end would not do better with such a mount.
+_BAD_TARGET = re.compile(r"Can't (?:create|mkdir|mount on) ")
 
 _NAMESPACE_FIX = """\
 It needs unprivileged user namespaces. To allow them:
@@ -73,6 +78,11 @@ class Bubblewrap:
             (namespace,) = self._channel.receive()["fds"]
         except EOFError:
             complaint = self._process.communicate()[1].decode(errors="replace").strip()
+            if _BAD_TARGET.search(complaint):
+                raise CrenelError(
+                    f"a mount has no place in the sandbox ({complaint}). Within a read-only "
+                    "folder, its target must exist. Choose another target, or a narrower mount"
+                ) from None
             forbidden = any(word in complaint for word in ("namespace", "uid map", "loopback"))
             fix = f"\n{_NAMESPACE_FIX}" if forbidden else ""
             raise Unavailable(f"bubblewrap does not start: {complaint}{fix}") from None

@@ -20,7 +20,7 @@ _BUNDLE_VARIABLES = (
     "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
 )
 _PROXY = f"http://127.0.0.1:{PROXY_PORT}"
-_DIRECT = "localhost,127.0.0.1,::1,0.0.0.0,crenel"
+_DIRECT = "localhost,127.0.0.1,127.0.0.0/8,::1,0.0.0.0,crenel"
 
 
 def environment(base: Mapping[str, str], chosen: Mapping[str, str], run_id: str) -> dict[str, str]:

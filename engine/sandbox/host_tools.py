@@ -91,9 +91,8 @@ def _installation(folder: Path) -> list[Path]:
     prefix = folder.parent
     if folder.name not in ("bin", "shims") or prefix == Path.home():
         return [folder]
-    names = set(os.listdir(prefix))
-    parts = _PARTS | _GO_PARTS if "go.env" in names else _PARTS
-    return [prefix / name for name in names & parts]
+    parts = _PARTS | _GO_PARTS if os.path.exists(prefix / "go.env") else _PARTS
+    return [prefix / name for name in parts if os.access(prefix / name, os.F_OK)]
 
 
 def _linked_programs(folder: Path) -> Iterator[Path]:

@@ -4,12 +4,14 @@ The supervisor reports on that line whether the run is ready, and waits for word
 command. If the line closes before the run is detached, the command is hung up on.
 """
 
+import errno
 import os
 import signal
 import socket
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn
 
 from .. import paths
@@ -81,10 +83,22 @@ def _supervise(
         if sandbox:
             sandbox.remove()
         paths.remove_tree(paths.live_dir(run_id))
-        expected = isinstance(error, CrenelError | OSError)
-        line.send("failed", error=str(error) if expected else f"the supervisor failed: {error!r}")
+        line.send("failed", error=_explained(error))
     finally:
         os._exit(0)
+
+
+def _explained(error: BaseException) -> str:
+    if not isinstance(error, OSError):
+        return str(error) if isinstance(error, CrenelError) else f"the supervisor failed: {error!r}"
+    folder, file = paths.state_dir(), Path(str(error.filename))
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    if full or file.is_relative_to(folder) or folder.is_relative_to(file):
+        return (
+            f"cannot write the run's files in {folder}: {error.strerror}. "
+            "Put that right, or set CRENEL_HOME to another folder"
+        )
+    return str(error)
 
 
 def _leave_the_terminal(keep: int) -> None:

@@ -35,6 +35,12 @@ print(client.recv(6).decode())
     assert (result.stdout, on_the_host.connections) == ("inside\n", 0)
 
 
+def test_every_loopback_address_is_reached_without_the_proxy(sandboxed, recorded):
+    need("curl")
+    assert sandboxed("curl -s http://127.0.0.2:9/").returncode == 7
+    assert recorded("network") == []
+
+
 def test_the_environment_starts_clean(sandboxed, monkeypatch, recorded):
     monkeypatch.setenv("HOST_ONLY", "host-only-value")
     monkeypatch.setenv("PASSED", "on")

@@ -1,5 +1,6 @@
 """Commands that the kernel cannot start by itself, and streams that are closed or full."""
 
+import os
 import shlex
 import subprocess
 
@@ -68,3 +69,35 @@ def test_output_that_cannot_be_written_fails_the_run(redirected):
 )
 def test_the_banner_says_what_becomes_of_a_request(crenel, bubblewrap, flags, line):
     assert f"crenel: {line}" in crenel("run", *bubblewrap, *flags, "true").stderr
+
+
+def test_a_mount_with_no_place_does_not_change_the_back_end(crenel, bubblewrap, tmp_path):
+    (tmp_path / "data").mkdir()
+    no_engine = os.environ | {"DOCKER_HOST": f"unix://{tmp_path}/none"}
+    result = crenel("run", f"--mount={tmp_path}/data:/usr/absent", "true", env=no_engine)
+    assert result.returncode == 125
+    assert "a mount has no place" in result.stderr and "Docker" not in result.stderr
+
+
+def test_a_home_that_cannot_be_written_is_named(crenel, bubblewrap, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("CRENEL_HOME", str(tmp_path / "file/home"))
+    result = crenel("run", *bubblewrap, "true")
+    assert result.returncode == 125
+    assert f"cannot write the run's files in {tmp_path}/file/home" in result.stderr
+
+
+def test_a_removed_current_folder_is_named(crenel, workspace):
+    result = crenel("run", "true", preexec_fn=workspace.rmdir)
+    assert result.returncode == 125
+    assert "the current folder has been removed" in result.stderr
+
+
+def test_a_toolchain_in_a_folder_that_cannot_be_listed_runs(crenel, bubblewrap, tmp_path):
+    (folder := tmp_path / "tool/bin").mkdir(parents=True)
+    script(folder, b"#!/bin/sh\necho runs")
+    folder.parent.chmod(0o111)
+    env = os.environ | {"PATH": f"{folder}:/usr/bin:/bin"}
+    result = crenel("run", *bubblewrap, "script", env=env)
+    folder.parent.chmod(0o700)
+    assert result.stdout == "runs\n"

@@ -86,8 +86,13 @@ def test_attaching_does_not_ask_the_terminal_old_questions(at_terminal, workspac
         terminal.expect("ready")
         terminal.type("\r")
         assert terminal.exit_code() == 0
-    assert terminal.output.startswith(b"\x1b[31mready")
+    assert b"detaches\r\n\x1b[31mready" in terminal.output
     assert b"\x1b[5nnew" in terminal.output
+
+
+def test_a_command_that_suspends_itself_goes_on(at_terminal):
+    with at_terminal("kill -STOP 0; exit 6") as terminal:
+        assert terminal.exit_code() == 6
 
 
 def test_closing_the_terminal_stops_the_run(at_terminal, crenel):

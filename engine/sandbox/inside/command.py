@@ -19,6 +19,7 @@ class Command:
 
     def __init__(self, launch: Message) -> None:
         self.streams, theirs = _streams(launch["size"], launch["split_stderr"])
+        self._has_terminal = bool(launch["size"])
         ours, childs = socket.socketpair()
         self.pid = os.fork()
         if not self.pid:
@@ -40,6 +41,12 @@ class Command:
     def release(self) -> None:
         with self._line.socket:
             self._line.send("go")
+
+    def stopped(self, pid: int, number: int) -> None:
+        """Some programs stop themselves on Ctrl-Z, and there is no shell here to say `fg`."""
+        if self._has_terminal and (pid, number) == (self.pid, signal.SIGSTOP):
+            with suppress(ProcessLookupError):
+                os.killpg(pid, signal.SIGCONT)
 
 
 def _streams(size: list[int] | None, split_stderr: bool) -> tuple[list[int], list[int]]:

@@ -144,11 +144,12 @@ class Init:
         """The command's exit code, as a shell gives it, once it has ended."""
         os.read(self._deaths, 4096)
         while True:
-            pid, status = os.waitpid(-1, os.WNOHANG | _ALL_CHILDREN)
+            pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED | _ALL_CHILDREN)
             if not pid:
                 return None
             if os.WIFSTOPPED(status):
                 trust.release(pid, status, self._env)
+                self._command.stopped(pid, os.WSTOPSIG(status))
             elif pid == self._command.pid:
                 return shell_code(status)
 
