@@ -44,16 +44,16 @@ class Credential:
 
 
 def unlock_all(
-    grants: Sequence[Grant], environment: Mapping[str, str], *, attended: bool
+    grants: Sequence[Grant], passed: Mapping[str, str], *, attended: bool
 ) -> list[Credential]:
-    """Refuses a sandbox's `environment` that holds one of the secrets."""
+    """Refuses if a secret is among the texts that are `passed` to the sandbox, by their names."""
     credentials = [Credential(grant, attended=attended) for grant in grants]
     for credential in credentials:
-        for variable, value in environment.items():
+        for name, value in passed.items():
             if credential.secret in value:
                 grant = credential.grant
                 raise CrenelError(
-                    f"{variable} would carry the secret of the grant {grant.name} into the "
+                    f"{name} would carry the secret of the grant {grant.name} into the "
                     f"sandbox. Leave it out: there, ${grant.variables[0]} stands for the secret"
                 )
     return credentials

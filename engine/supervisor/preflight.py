@@ -30,7 +30,8 @@ def preflight(
     if settings.grants:
         from ..credentials.vault import unlock_all
 
-        credentials = unlock_all(settings.grants, sandbox.environment, attended=attended)
+        passed = {**sandbox.environment, "the command": " ".join(sandbox.command)}
+        credentials = unlock_all(settings.grants, passed, attended=attended)
     if any("CLAUDE_CODE_OAUTH_TOKEN" in grant.variables for grant in settings.grants):
         from ..credentials.claude_onboarding import skip_onboarding
 

@@ -216,6 +216,13 @@ def test_a_variable_that_the_users_shell_expanded_stops_the_run(crenel, bubblewr
     assert quoted.stdout == f"{PLACEHOLDER}\n"
 
 
+def test_a_secret_typed_into_the_command_stops_the_run(crenel, bubblewrap):
+    grant("a.test")
+    result = crenel("run", *bubblewrap, "--grant=acme", "--", "echo", f"Bearer {SECRET}")
+    assert (result.returncode, result.stdout) == (125, "")
+    assert "the command would carry" in result.stderr and SECRET not in result.stderr
+
+
 def test_a_projects_grants_need_trust(crenel, bubblewrap, workspace):
     grant("a.test")
     (workspace / "agent.yaml").write_text("grants: [acme]\ncommand: [printenv, ACME]\n")
