@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..errors import CrenelError
+from ..policy.hosts import is_localhost
+from ..policy.policy import Policy
 from ..project import Project
 from ..tools import writable_folders
 from . import local_rules
@@ -36,7 +38,7 @@ def merge(project: Project, layers: Sequence[Layer]) -> Settings:
         "policy": expansion.policy,
         "env": env,
         "files": expansion.files,
-        "notes": (*expansion.notes, *absent, *uncopied),
+        "notes": (*expansion.notes, *absent, *uncopied, *_about_localhost(expansion.policy)),
         "mounts": tuple(mounts.values()),
         "ports": tuple(dict(given.get("ports", ())).items()),
         "add_hosts": dict(given.get("add_hosts", ())),
@@ -60,6 +62,18 @@ def _drop_other_sandbox(given: dict[str, Any], layer: Layer) -> None:
         raise CrenelError(f"{' and '.join(chosen)} exclude one another. Give one of them")
     for name in _IMAGES if chosen else ():
         given.pop(name, None)
+
+
+def _about_localhost(policy: Policy) -> list[str]:
+    """Such a rule is nearly always meant for a server on the host, and does nothing."""
+    allowing = (rule for rule in policy.rules if rule.action.startswith("allow"))
+    hosts = {target.host for rule in allowing for target in rule.targets}
+    if any(is_localhost(host) or host in ("127.0.0.1", "::1") for host in hosts):
+        return [
+            "localhost is the sandbox's own, and needs no rule. To reach a server on the host, "
+            "name it: --add-host NAME:127.0.0.1 --allow NAME:PORT"
+        ]
+    return []
 
 
 def _environment(variables: Iterable[Variable]) -> tuple[dict[str, str], list[str]]:

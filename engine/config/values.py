@@ -3,12 +3,11 @@
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import CrenelError
-from ..policy.hosts import is_address, normalise, parse_port
+from ..policy.hosts import is_address, is_localhost, normalise, parse_port
 from ..policy.words import unknown
 from .files import read_bytes
 from .settings import Dockerfile, Mount
@@ -21,8 +20,7 @@ LEAST_MEMORY_MB, LEAST_PIDS = 32, 8
 MOST_PIDS = 1 << 22
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(NamedTuple):
     origin: str
     """A flag, or a file and line."""
     folder: Path
@@ -110,7 +108,7 @@ def added_host(text: str, _: Source) -> tuple[str, str]:
     if len(parts) < 2 or not is_address(address := normalise(parts[1])):
         raise CrenelError("give NAME:ADDRESS, such as db.test:127.0.0.1")
     name = normalise(parts[0])
-    if is_address(name) or name.rpartition(".")[2] == "localhost":
+    if is_address(name) or is_localhost(name):
         raise CrenelError(
             f"{name} has a meaning of its own in the sandbox. Use a name like db.test"
         )

@@ -49,6 +49,11 @@ def is_address(host: str) -> bool:
     return ":" in host or host.rpartition(".")[2].isdigit()
 
 
+def is_localhost(host: str) -> bool:
+    """Whether a normalised host is a name for the sandbox's own loopback (RFC 6761)."""
+    return host.rpartition(".")[2] == "localhost"
+
+
 def bracketed(host: str) -> str:
     """A normalised host as it is written before a port."""
     return f"[{host}]" if ":" in host else host

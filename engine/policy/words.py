@@ -34,6 +34,9 @@ def unknown(kind: str, word: str, known: Iterable[str]) -> CrenelError:
     import difflib
 
     names = sorted(known)
-    nearest = difflib.get_close_matches(word[:80], names, n=1)
-    hint = f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(names)}"
+    nearest = [name for name in names if name.startswith(f"{word}_")]
+    nearest = nearest or difflib.get_close_matches(word[:80], names, n=1)
+    hint = (
+        f"Did you mean {' or '.join(nearest)}?" if nearest else f"Choose from: {', '.join(names)}"
+    )
     return CrenelError(f"unknown {kind} {word[:80]!r}. {hint}")

@@ -4,7 +4,7 @@ import struct
 from ipaddress import IPv4Address, IPv4Network
 
 from ..errors import CrenelError
-from ..policy.hosts import normalise
+from ..policy.hosts import is_localhost, normalise
 
 # Reserved for benchmarks (RFC 2544), so no real service has such an address.
 SYNTHETIC = IPv4Network("198.18.0.0/15")
@@ -60,7 +60,7 @@ class Names:
         return 0, _ANSWER.pack(_POINTER_TO_QUESTION, 1, 1, TTL_SECONDS, 4, address.packed)
 
     def _address_of(self, host: str) -> IPv4Address | None:
-        if host.rpartition(".")[2] == "localhost":  # RFC 6761: the sandbox's own loopback.
+        if is_localhost(host):
             return IPv4Address("127.0.0.1")
         index = RESERVED + len(self._addresses)
         if host not in self._addresses and index < SYNTHETIC.num_addresses - 1:

@@ -44,6 +44,7 @@ def test_canonical_text(line, text):
         ('fs deny ".env"', "only a net rule"),
         ('exec deny "sudo"', "only a net rule"),
         ("net alow_http a.test", "Did you mean allow_http"),
+        ("net allow a.test", "Did you mean allow_http or allow_private or allow_tcp"),
         ("net deny a.test DELTE", "Did you mean DELETE"),
         ("net deny a.test b.test", "one host"),
         ("net deny a.test /a /b", "one host"),

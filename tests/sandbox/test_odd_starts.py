@@ -65,6 +65,7 @@ def test_output_that_cannot_be_written_fails_the_run(redirected):
     [
         ([], "no network rules, so every request waits for your answer, or is denied if nobody"),
         (["--allow=a.test", "--unlisted=deny"], "1 network rule; any other request is denied"),
+        (["--allow=localhost:3000"], "localhost is the sandbox's own, and needs no rule"),
     ],
 )
 def test_the_banner_says_what_becomes_of_a_request(crenel, bubblewrap, flags, line):
