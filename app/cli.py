@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import NoReturn, cast
 
 from ..engine.errors import CrenelError
+from ..engine.imports import lasting
 from .commands.table import COMMANDS, DASHBOARD, Command
 from .messages import say
 
@@ -83,7 +84,8 @@ def _run(name: str, command: Command, arguments: list[str]) -> int:
 
 
 def _module(command: Command) -> ModuleType:
-    return importlib.import_module(f".commands.{command.module}", __package__)
+    with lasting():
+        return importlib.import_module(f".commands.{command.module}", __package__)
 
 
 def parser_for(name: str, command: Command) -> argparse.ArgumentParser:

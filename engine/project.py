@@ -3,8 +3,8 @@
 import hashlib
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from . import paths
 
@@ -13,8 +13,7 @@ _POINTER_LIMIT = 4096
 _WORK_TREE = re.compile(r'\[core\]\n(?:\t.*\n)*?\tworktree = "?([^"\n]+)')
 
 
-@dataclass(frozen=True)
-class Project:
+class Project(NamedTuple):
     workspace: Path
     git_dir: Path | None
     """Git's common directory, when the workspace is in a repository."""

@@ -2,7 +2,6 @@
 
 import re
 from argparse import ArgumentParser, Namespace
-from dataclasses import replace
 
 from ...engine.config.settings import Settings
 from ...engine.errors import CrenelError
@@ -78,7 +77,7 @@ def _verdict(settings: Settings, request: Request) -> Verdict:
     policy = settings.policy
     verdict = policy.decide(Request(request.host, request.port, "tcp"))
     if verdict.action == "allow":
-        verdict = replace(verdict, reason=f"{verdict.reason}, and passed through unread")
+        verdict = verdict._replace(reason=f"{verdict.reason}, and passed through unread")
     else:
         verdict = policy.decide(request)
     if is_address(request.host) and verdict.action in ("allow", "unlisted"):

@@ -5,10 +5,10 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 
 from ...engine import paths
+from ...engine.config.settings import Terminal
 from ...engine.control.presence import dashboard_open
 from ...engine.errors import CrenelError
 from ...engine.record import runs
-from ...engine.sandbox.sandbox import Terminal
 from ...engine.supervisor.spawn import Spawned
 from ..messages import say
 from ..run_options import add_run_options, settings_from

@@ -5,7 +5,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from .. import paths
@@ -37,6 +36,8 @@ def read_key(path: Path) -> Ed25519PrivateKey:
 
 
 def _parse(pem: bytes, origin: str) -> Ed25519PrivateKey:
+    from cryptography.hazmat.primitives import serialization
+
     with suppress(ValueError, TypeError, UnsupportedAlgorithm):
         key = serialization.load_pem_private_key(pem, password=None)
         if isinstance(key, Ed25519PrivateKey):
@@ -49,6 +50,8 @@ def _parse(pem: bytes, origin: str) -> Ed25519PrivateKey:
 
 def _create(path: Path) -> None:
     """A link never replaces a file, so of several first runs one wins and all read its key."""
+    from cryptography.hazmat.primitives import serialization
+
     pem = Ed25519PrivateKey.generate().private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )

@@ -4,8 +4,7 @@ So `1.10`, `no` and `80:80` stay as they were typed, and nothing in a file can b
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import CrenelError
 
@@ -17,8 +16,7 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 _UNSEEN = {"\t": "Indent with spaces, not tabs", "\xa0": "The line holds a no-break space"}
 
 
-@dataclass(frozen=True)
-class Node:
+class Node(NamedTuple):
     value: "str | list[Node] | dict[str, Node] | None"
     line: int
     """Of its key, if it has one."""

@@ -3,7 +3,6 @@
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from ..errors import CrenelError
@@ -51,7 +50,7 @@ def read_layer(content: bytes, file: Source, *, users_own: bool) -> Layer:
             key = _key(name, users_own)
             texts = list(_texts(key, node))
         for text, line in texts:
-            put(layer, key, text, replace(file, origin=f"{file.origin}:{line}"))
+            put(layer, key, text, file._replace(origin=f"{file.origin}:{line}"))
     return layer
 
 

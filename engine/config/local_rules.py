@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from ..errors import CrenelError
@@ -21,10 +20,10 @@ def local_rule(words: list[str], source: values.Source) -> LocalRule:
     if fixed.startswith("~") and rule.word.startswith("~"):
         raise CrenelError(f"there is no such user. For a name that starts with ~, write ./{fixed}")
     if rule.action == "deny":  # Wherever a link leads, hiding that gives nothing away.
-        return replace(rule, base=Path(os.path.realpath(workspace / fixed)))
-    base = values.path(fixed, replace(source, folder=workspace))
+        return rule._replace(base=Path(os.path.realpath(workspace / fixed)))
+    base = values.path(fixed, source._replace(folder=workspace))
     written = Path("/", os.path.normpath(workspace / fixed).lstrip("/"))
-    return replace(rule, base=base, place=base if written.is_relative_to(workspace) else written)
+    return rule._replace(base=base, place=base if written.is_relative_to(workspace) else written)
 
 
 def allowed(rules: Iterable[LocalRule]) -> list[Mount]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ..policy.policy import Policy
 from ..project import Project
@@ -17,19 +17,23 @@ type FileCalls = Literal["auto", "always", "never"]
 type Unlisted = Literal["auto", "ask", "deny", "allow"]
 
 
-@dataclass(frozen=True)
-class Mount:
+class Mount(NamedTuple):
     source: Path
     """Absolute, with every link resolved."""
     target: Path
     read_only: bool
 
 
-@dataclass(frozen=True)
-class Dockerfile:
+class Dockerfile(NamedTuple):
     path: Path
     content: bytes
     """The bytes that were trusted. The build uses these and does not read the file again."""
+
+
+class Terminal(NamedTuple):
+    rows: int
+    columns: int
+    takes_stderr: bool = True
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A line of policy as a user writes it: a rule, or `use` and a fragment's name."""
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..errors import CrenelError
 from ..policy.local import SUBJECTS, LocalRule
@@ -11,8 +11,7 @@ from .local_rules import local_rule
 from .values import Source
 
 
-@dataclass(frozen=True)
-class Use:
+class Use(NamedTuple):
     name: str
     origin: str
 

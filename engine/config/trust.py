@@ -4,8 +4,8 @@ import hashlib
 import os
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from .. import paths
 from ..policy.local import LocalRule
@@ -18,8 +18,7 @@ from .values import Source
 FILE_NAME = "agent.yaml"
 
 
-@dataclass(frozen=True)
-class ProjectFile:
+class ProjectFile(NamedTuple):
     workspace: Path
     layer: Layer
     digest: str | None

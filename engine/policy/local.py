@@ -1,8 +1,8 @@
 """The rules about files and programs: their text, and the paths that a pattern covers."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from ..errors import CrenelError
 from .words import unknown
@@ -12,8 +12,7 @@ SUBJECTS = {"fs": ("allow_read", "allow_write", "deny"), "exec": ("deny",)}
 PATH_LIMIT = 4096
 
 
-@dataclass(frozen=True, slots=True)
-class LocalRule:
+class LocalRule(NamedTuple):
     subject: str
     action: str
     word: str

@@ -1,8 +1,7 @@
 """Decides a request. Pure, and independent of the order of the rules."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from .local import LocalRule
 from .request import Request
@@ -15,8 +14,7 @@ type _Entry = tuple[int, Target, Rule]
 _UNREAD = ", which cannot be applied to a raw connection"
 
 
-@dataclass(frozen=True, slots=True)
-class Verdict:
+class Verdict(NamedTuple):
     action: Literal["allow", "deny", "mute", "unlisted"]
     rule: Rule | None
     reason: str

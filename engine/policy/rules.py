@@ -1,7 +1,6 @@
 """One `net` rule: its text and its meaning."""
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ..errors import CrenelError
 from .hosts import wildcard_for
@@ -20,8 +19,7 @@ METHODS = frozenset(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Rule:
+class Rule(NamedTuple):
     action: str
     """One of `ACTIONS`."""
     targets: tuple[Target, ...]

@@ -1,7 +1,7 @@
 """The hosts and ports that a rule is about."""
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..errors import CrenelError
 from .hosts import bracketed, is_address, normalise, parse_port, split_port
@@ -11,8 +11,7 @@ WEB_PORTS = (80, 443)
 _SCHEME = re.compile("^(?:https?|wss?)://", re.IGNORECASE)
 
 
-@dataclass(frozen=True, slots=True)
-class Target:
+class Target(NamedTuple):
     host: str
     """A normalised host, `*.` and a name for everything beneath that name, or `*`."""
     port: int | str | None = None

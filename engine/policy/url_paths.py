@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import NamedTuple
 from urllib.parse import quote, unquote, unquote_to_bytes
 
 from ..errors import CrenelError
@@ -51,8 +52,7 @@ def _readings(decoded: str) -> list[str]:
     return readings
 
 
-@dataclass(frozen=True, slots=True)
-class UrlPath:
+class UrlPath(NamedTuple):
     decoded: str
     readings: list[str]
     """Empty when there is no telling where the path leads."""

@@ -1,7 +1,8 @@
-"""A certificate authority that lives for one run. Its key is never written anywhere."""
+"""A certificate authority that lives for one run. Its key is never written to disk."""
 
 import ipaddress
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
@@ -29,20 +30,28 @@ _SIGNS_CERTIFICATES = x509.KeyUsage(
 class Authority:
     """Its certificates carry the extensions that OpenSSL's strict mode demands."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, secret: int | None = None) -> None:
+        """With the name and `secret` of another, it issues as that one does."""
         self._name = _named(name)
-        self._key = ec.generate_private_key(ec.SECP256R1())
-        self.leaf_key = ec.generate_private_key(ec.SECP256R1())
-        self.certificate = (
+        curve = ec.SECP256R1()
+        self._key = (
+            ec.derive_private_key(secret, curve) if secret else ec.generate_private_key(curve)
+        )
+        self.leaf_key = ec.generate_private_key(curve)
+
+    @property
+    def secret(self) -> int:
+        return self._key.private_numbers().private_value
+
+    @cached_property
+    def pem(self) -> bytes:
+        return (
             self._draft(self._name, self._key.public_key())
             .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
             .add_extension(_SIGNS_CERTIFICATES, critical=True)
             .sign(self._key, hashes.SHA256())
+            .public_bytes(Encoding.PEM)
         )
-
-    @property
-    def pem(self) -> bytes:
-        return self.certificate.public_bytes(Encoding.PEM)
 
     def issue(self, *hosts: str) -> x509.Certificate:
         """A server certificate for `leaf_key`."""

@@ -1,12 +1,11 @@
 """The gate's answer to one request."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..record.schema import DecisionTrace, Outcome
 
 
-@dataclass(frozen=True, slots=True)
-class Decision:
+class Decision(NamedTuple):
     outcome: Outcome
     trace: DecisionTrace
 

@@ -63,7 +63,7 @@ class Entry:
         if link := ledger.models.link_request(url, self._tool_calls):
             self._tool_calls = link.chain
             span.parent, span.attributes = link.span, dict(link.attributes)
-            self.request = replace(request, cause=cause and replace(cause, above=link.chain))
+            self.request = replace(request, cause=cause and cause._replace(above=link.chain))
         method = request.method or "TCP"
         self.exchange = Exchange(span, method, url, request.host, request.port, protocol)
         self.exchange.process = cause.process if cause else None

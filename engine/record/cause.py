@@ -1,12 +1,11 @@
 """The process behind something that the sandbox did. All of it is the sandbox's own claim."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from .schema import ProcessName
 
 
-@dataclass(frozen=True, slots=True)
-class Cause:
+class Cause(NamedTuple):
     span: str
     """The id of the process's span."""
     pid: int

@@ -4,9 +4,8 @@ import fcntl
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from .. import paths
 from ..clock import epoch
@@ -22,8 +21,7 @@ _ID = re.compile("[0-9a-f]{32}")
 _CANDIDATES_SHOWN = 10
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(NamedTuple):
     id: str
     folder: Path
     metadata: Metadata

@@ -4,11 +4,11 @@ import os
 import socket
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from .. import paths
-from ..config.settings import BackendName, Mount, Settings
+from ..config.settings import BackendName, Mount, Settings, Terminal
 from ..credentials.git_helper import git_helpers
 from ..errors import CrenelError
 from . import fs_rules, furnishing, java, layout, limits, places
@@ -19,15 +19,7 @@ from .git.protection import Protection
 from .interpreter import init_command
 
 
-@dataclass(frozen=True)
-class Terminal:
-    rows: int
-    columns: int
-    takes_stderr: bool = True
-
-
-@dataclass(frozen=True)
-class Launched:
+class Launched(NamedTuple):
     stdin: int
     outputs: list[int]
     """Stdout, and stderr unless the terminal takes it."""

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING
 
 from ..config.settings import Settings
 from ..control.messages import InFlight
-from ..proxy.authority import Authority
+from ..imports import lasting
 from ..proxy.gate import Gate
 from ..record.writer import Recorder
 from ..sandbox.inside.network import PROXY_PORT
 from .init_link import Address, InitLink
+from .keys import Keys
 
 if TYPE_CHECKING:
     from ..credentials.vault import Credential
@@ -38,13 +39,13 @@ class Egress:
         settings: Settings,
         gate: Gate,
         recorder: Recorder,
-        authority: Authority,
+        keys: Keys,
         init: InitLink,
         parent_span: str,
         credentials: "Sequence[Credential]",
     ) -> None:
         self.on_change: Callable[[], None] = lambda: None
-        self._parts = (settings, gate, recorder, authority, parent_span, credentials)
+        self._parts = lambda: (settings, gate, recorder, keys.authority(), parent_span, credentials)
         self._recorder = recorder
         self._init = init
         self._sockets: list[socket.socket] = []
@@ -56,9 +57,10 @@ class Egress:
     @cached_property
     def _proxy(self) -> "Proxy":
         try:
-            from ..proxy.server import Proxy
+            with lasting():
+                from ..proxy.server import Proxy
 
-            proxy = Proxy(*self._parts)
+            proxy = Proxy(*self._parts())
         except Exception as error:
             self._init.abandon(f"the proxy cannot start: {error}")
             raise

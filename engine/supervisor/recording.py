@@ -5,7 +5,7 @@ import os
 from collections.abc import Generator
 from contextlib import contextmanager
 
-from ..audit.keys import KEY_VARIABLE, signing_key
+from ..audit.keys import KEY_VARIABLE
 from ..clock import timestamp
 from ..config.settings import Settings
 from ..errors import CrenelError
@@ -14,6 +14,7 @@ from ..record.schema import FORMAT, Metadata
 from ..record.spans import OpenSpan
 from ..record.writer import Recorder
 from ..sandbox.sandbox import Sandbox
+from .keys import Keys
 
 # Long enough to batch a burst of lines, too short for a viewer to notice.
 FLUSH_DELAY = 0.02
@@ -23,7 +24,9 @@ CHECKPOINT_DELAY = 2
 LINE_PATIENCE = 5
 
 
-def open_record(settings: Settings, run_id: str, sandbox: Sandbox, redactor: Redactor) -> Recorder:
+def open_record(
+    settings: Settings, run_id: str, sandbox: Sandbox, keys: Keys, redactor: Redactor
+) -> Recorder:
     """Called once the sandbox is up, so that a run which cannot start leaves nothing."""
     if (pem := os.environ.get(KEY_VARIABLE)) and pem in sandbox.environment.values():
         raise CrenelError(f"${KEY_VARIABLE} signs the record, and is never passed to a sandbox")
@@ -53,9 +56,8 @@ def open_record(settings: Settings, run_id: str, sandbox: Sandbox, redactor: Red
         "policy": [rule.text for rule in (*settings.policy.rules, *settings.policy.local)],
         "unlisted": settings.unlisted,
     }
-    key = signing_key(settings.signing_key)
     recorder = Recorder(
-        metadata, started, key, redactor, settings.file_min_level, settings.max_run_mb
+        metadata, started, keys.signing(), redactor, settings.file_min_level, settings.max_run_mb
     )
     recorder.event(
         "info", "cli", "run.environment", "sandbox environment", vars=sandbox.environment

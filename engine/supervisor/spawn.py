@@ -15,11 +15,13 @@ from pathlib import Path
 from typing import NoReturn
 
 from .. import paths
-from ..config.settings import Settings
+from ..aside import Aside
+from ..config.settings import Settings, Terminal
 from ..errors import CrenelError
 from ..housekeeping import live
+from ..imports import lasting
 from ..sandbox.inside.channel import Channel
-from ..sandbox.sandbox import Sandbox, Terminal
+from .keys import make_keys
 
 
 class Spawned:
@@ -72,12 +74,16 @@ def _supervise(
     try:
         _leave_the_terminal(line.socket.fileno())
         live.claim(run_id)
+        # Each import comes as late as it can, so that the other core is busy meanwhile: first
+        # with the keys, then with init.
+        keys = Aside(lambda: make_keys(run_id, settings.signing_key))
+        with lasting():
+            from ..sandbox.sandbox import Sandbox
         sandbox = Sandbox(settings, run_id, lambda text: line.send("progress", text=text))
         sandbox.start()
-        # Imported only now, so that the heavy libraries load while init starts.
-        from .supervisor import supervise
-
-        supervise(settings, terminal, run_id, sandbox, line)
+        with lasting():
+            from .supervisor import supervise
+        supervise(settings, terminal, run_id, sandbox, keys.result(), line)
     except BaseException as error:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         if sandbox:

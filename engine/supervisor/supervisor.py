@@ -11,24 +11,24 @@ from typing import Any
 import uvloop
 
 from .. import paths
-from ..config.settings import Settings
+from ..config.settings import Settings, Terminal
 from ..control.frames import Blocked, Ending
 from ..control.messages import Question
 from ..control.presence import any_dashboard
 from ..errors import CrenelError
 from ..export.live import ship_live, shipping_warnings, start_shippers
 from ..housekeeping import background
-from ..proxy.authority import Authority
 from ..proxy.gate import Gate
 from ..record.schema import ExitSource
 from ..record.spans import OpenSpan
 from ..sandbox.git.keeper import Keeper
 from ..sandbox.inside.channel import Channel
-from ..sandbox.sandbox import Sandbox, Terminal
+from ..sandbox.sandbox import Sandbox
 from .activity import Activity
 from .console import Console
 from .egress import Egress
 from .init_link import InitLink
+from .keys import Keys
 from .preflight import preflight
 from .publish import Publisher
 from .recording import open_record, phase, record_live
@@ -40,18 +40,22 @@ APPROVER_HEAD_START = 1
 
 
 def supervise(
-    settings: Settings, terminal: Terminal | None, run_id: str, sandbox: Sandbox, line: Channel
+    settings: Settings,
+    terminal: Terminal | None,
+    run_id: str,
+    sandbox: Sandbox,
+    keys: Keys,
+    line: Channel,
 ) -> None:
     housekeeper = background.start()
-    authority = Authority(f"Crenel run {run_id[:8]}")
     publisher = Publisher(settings.ports)
-    sandbox.connect(authority.pem)
+    sandbox.connect(keys.authority_pem)
     # Every request in flight takes two descriptors. The command keeps the user's own limit.
     hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     loop = uvloop.new_event_loop()
     loop.call_later(background.DONE_WITHIN, os.waitpid, housekeeper, os.WNOHANG)
-    supervisor = Supervisor(settings, terminal, run_id, sandbox, authority, publisher, line)
+    supervisor = Supervisor(settings, terminal, run_id, sandbox, keys, publisher, line)
     loop.run_until_complete(supervisor.run())
 
 
@@ -62,7 +66,7 @@ class Supervisor:
         terminal: Terminal | None,
         run_id: str,
         sandbox: Sandbox,
-        authority: Authority,
+        keys: Keys,
         publisher: Publisher,
         line: Channel,
     ) -> None:
@@ -74,7 +78,7 @@ class Supervisor:
             lambda text: line.send("progress", text=text),
             attended=bool(terminal),
         )
-        self._recorder = recorder = open_record(settings, run_id, sandbox, redactor)
+        self._recorder = recorder = open_record(settings, run_id, sandbox, keys, redactor)
         self._waiting = OpenSpan("container/wait")
         self._init = InitLink(sandbox.channel)
         self._activity = Activity(settings, sandbox.mounts, recorder, self._init, self._waiting.id)
@@ -84,7 +88,7 @@ class Supervisor:
         self._console = Console(recorder, terminal is not None, relay)
         self._gate = gate = Gate(settings, recorder, self._can_answer)
         self._egress = Egress(
-            settings, gate, recorder, authority, self._init, self._waiting.id, credentials
+            settings, gate, recorder, keys, self._init, self._waiting.id, credentials
         )
         self._service = Service(recorder, gate, self._egress, self._console, self._init)
         self._activity.processes.tool_behind = self._egress.tool_behind

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from .host import Entry
 
@@ -41,8 +41,7 @@ _REMOTE_NAME = re.compile(r"\.|\w[\w.-]*")
 _LOCAL = re.compile(r"(file://)?(?!-)[^:\n]+")
 
 
-@dataclass(frozen=True)
-class Rules:
+class Rules(NamedTuple):
     """Judges one config file against what it held when the run began."""
 
     original: list[Entry]

@@ -3,13 +3,13 @@
 import os
 from pathlib import Path
 
+from ...aside import Aside
 from ...project import Project
 from . import files, ledger, mounts
 from .baseline import Baseline
 from .folders import FolderIndex
 from .host import HostGit, user_configs
 from .repositories import Places, among, family
-from .survey import Survey
 from .sweep import Finding, Report, Sweep, named, rules_for
 
 
@@ -25,7 +25,7 @@ class Protection:
             self._sweep(earlier, self.inherited.append)
         self._family = family(project.workspace)
         self._baseline = baseline = Baseline(project.folders)
-        self._survey = Survey(lambda: self._marked(baseline, unlock=False))
+        self._survey = Aside(lambda: self._marked(baseline, unlock=False))
         baseline.add(self._family, user_configs(), self._git)
         baseline.guarded_configs = {files.route(config)[0] for config in baseline.configs}
         baseline.guarded_links = dict(baseline.links)

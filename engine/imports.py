@@ -1,0 +1,17 @@
+"""Makes large imports cheaper."""
+
+import gc
+from collections.abc import Generator
+from contextlib import contextmanager
+
+
+@contextmanager
+def lasting() -> Generator[None]:
+    """For a block that imports. Modules last, so the collector need never look at their objects:
+    not while they are made, not later, and not at exit."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

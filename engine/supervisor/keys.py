@@ -1,0 +1,40 @@
+"""A run's keys as plain data, so that another process can make them.
+
+Certificates and PEM take cryptography's slowest imports. This way, a supervisor needs those only
+once there is traffic.
+"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+    from ..proxy.authority import Authority
+
+
+class Keys(NamedTuple):
+    authority_name: str
+    authority_secret: int
+    authority_pem: bytes
+    signing_secret: bytes
+
+    def authority(self) -> "Authority":
+        from ..proxy.authority import Authority
+
+        return Authority(self.authority_name, self.authority_secret)
+
+    def signing(self) -> "Ed25519PrivateKey":
+        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+        return Ed25519PrivateKey.from_private_bytes(self.signing_secret)
+
+
+def make_keys(run_id: str, signing_key_file: Path | None) -> Keys:
+    """Raises `CrenelError`."""
+    from ..audit.keys import signing_key
+    from ..proxy.authority import Authority
+
+    authority = Authority(name := f"Crenel run {run_id[:8]}")
+    signing = signing_key(signing_key_file).private_bytes_raw()
+    return Keys(name, authority.secret, authority.pem, signing)
