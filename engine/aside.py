@@ -12,7 +12,8 @@ class Aside[T]:
 
     def __init__(self, work: Callable[[], T]) -> None:
         self._work = work
-        self._answer = answer = os.memfd_create("aside")
+        # Not `os.memfd_create`, which conda's builds of Python lack.
+        self._answer = answer = os.open("/dev/shm", os.O_TMPFILE | os.O_RDWR, 0o600)
         self._child = os.fork()
         if not self._child:
             try:

@@ -31,7 +31,7 @@ def test_imports_run_from_app_to_widgets_to_engine(folder, forbidden):
 
 def test_init_needs_the_standard_library_only():
     outside = (name for name in imports("engine/sandbox/inside") if "sandbox.inside" not in name)
-    assert {name.partition(".")[0] for name in outside} <= sys.stdlib_module_names
+    assert {name.partition(".")[0] for name in outside} <= {*sys.stdlib_module_names, "_typeshed"}
 
 
 @pytest.mark.parametrize(
