@@ -4,6 +4,7 @@ import sys
 
 from ...engine.control.presence import dashboard_open
 from ...engine.errors import CrenelError
+from ...engine.imports import lasting
 
 
 def open_dashboard(run_id: str | None = None) -> None:
@@ -14,9 +15,10 @@ def open_dashboard(run_id: str | None = None) -> None:
             "`crenel pending`; `crenel --help` lists every command"
         )
     with dashboard_open():
-        import asyncio
+        with lasting():
+            import asyncio
 
-        from .application import Dashboard
+            from .application import Dashboard
 
         dashboard = Dashboard(run_id)
         asyncio.run(dashboard.run_async())

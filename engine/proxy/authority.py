@@ -7,7 +7,7 @@ from functools import cached_property
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 # Clients refuse certificates that last over 398 days; starting early allows for a skewed clock.
@@ -37,7 +37,7 @@ class Authority:
         self._key = (
             ec.derive_private_key(secret, curve) if secret else ec.generate_private_key(curve)
         )
-        self.leaf_key = ec.generate_private_key(curve)
+        self._leaf_key = ec.generate_private_key(curve)
 
     @property
     def secret(self) -> int:
@@ -53,15 +53,20 @@ class Authority:
             .public_bytes(Encoding.PEM)
         )
 
-    def issue(self, *hosts: str) -> x509.Certificate:
-        """A server certificate for `leaf_key`."""
+    @property
+    def leaf_key_pem(self) -> bytes:
+        return self._leaf_key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+
+    def issue(self, *hosts: str) -> bytes:
+        """A server certificate for the leaf key, as PEM."""
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
         return (
-            self._draft(_named(hosts[0]), self.leaf_key.public_key())
+            self._draft(_named(hosts[0]), self._leaf_key.public_key())
             .add_extension(x509.SubjectAlternativeName(map(_subject, hosts)), critical=False)
             .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
             .add_extension(issuer, critical=False)
             .sign(self._key, hashes.SHA256())
+            .public_bytes(Encoding.PEM)
         )
 
     def _draft(self, name: x509.Name, key: ec.EllipticCurvePublicKey) -> x509.CertificateBuilder:

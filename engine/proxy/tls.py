@@ -3,15 +3,16 @@
 import os
 import ssl
 from collections.abc import Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
-
-import certifi
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from typing import TYPE_CHECKING
 
 from ..errors import CrenelError
-from .authority import Authority
+
+if TYPE_CHECKING:
+    from .authority import Authority
 
 HTTP1, HTTP2 = "http/1.1", "h2"
 
@@ -64,10 +65,11 @@ class Session:
 
 
 class Contexts:
-    def __init__(self, authority: Authority, upstream_ca: Path | None) -> None:
+    def __init__(self, authority: "Authority", upstream_ca: Path | None) -> None:
         self._authority = authority
         self._server = lru_cache(CACHED_HOSTS)(self._make_server)
-        self._client = client_context(upstream_ca)
+        # OpenSSL loads the roots without the GIL, while the first client is still on its way.
+        self._trusting = ThreadPoolExecutor(1).submit(_add_roots, client_context(upstream_ca))
 
     def accept(self, host: str) -> Session:
         """A session in which the proxy stands in for `host`."""
@@ -75,27 +77,15 @@ class Contexts:
 
     def connect(self, host: str, protocols: Sequence[str]) -> Session:
         # OpenSSL copies the list into each new session, so one context serves every offer.
-        self._trusting.set_alpn_protocols(protocols)
-        return Session(self._trusting, host)
-
-    @cached_property
-    def _trusting(self) -> ssl.SSLContext:
-        system = ssl.get_default_verify_paths()
-        if system.cafile or system.capath:
-            self._client.load_default_certs()
-        else:  # As with python.org's build for macOS.
-            self._client.load_verify_locations(certifi.where())
-        return self._client
+        (context := self._trusting.result()).set_alpn_protocols(protocols)
+        return Session(context, host)
 
     def _make_server(self, host: str) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         # In order of preference: HTTP/1.1 is several times faster to relay.
         context.set_alpn_protocols([HTTP1, HTTP2])
         context.num_tickets = 1
-        certificate = self._authority.issue(host).public_bytes(Encoding.PEM)
-        key = self._authority.leaf_key.private_bytes(
-            Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()
-        )
+        certificate, key = self._authority.issue(host), self._authority.leaf_key_pem
         with _piped(certificate) as certificate_path, _piped(key) as key_path:
             context.load_cert_chain(certificate_path, key_path)
         return context
@@ -114,6 +104,17 @@ def client_context(upstream_ca: Path | None) -> ssl.SSLContext:
                 f"cannot load upstream_ca {upstream_ca}: {describe(error)}. "
                 "It must be a file of PEM certificates."
             ) from None
+    return context
+
+
+def _add_roots(context: ssl.SSLContext) -> ssl.SSLContext:
+    system = ssl.get_default_verify_paths()
+    if system.cafile or system.capath:
+        context.load_default_certs()
+    else:  # As with python.org's build for macOS.
+        import certifi
+
+        context.load_verify_locations(certifi.where())
     return context
 
 

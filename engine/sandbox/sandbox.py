@@ -11,6 +11,7 @@ from .. import paths
 from ..config.settings import BackendName, Mount, Settings, Terminal
 from ..credentials.git_helper import git_helpers
 from ..errors import CrenelError
+from ..imports import lasting
 from . import fs_rules, furnishing, java, layout, limits, places
 from .backend import Backend, Unavailable
 from .environment import environment
@@ -128,7 +129,8 @@ class Sandbox:
 
     def _make(self, name: BackendName) -> Backend:
         if name == "docker":
-            from .docker import Docker
+            with lasting():
+                from .docker import Docker
 
             return Docker(self._settings, self._run_id, self._progress)
         from .bubblewrap import Bubblewrap

@@ -23,8 +23,6 @@ from dataclasses import dataclass
 from email.message import Message
 from http.server import BaseHTTPRequestHandler
 
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
-
 from crenel.engine.proxy.authority import Authority
 
 BLOCK = bytes(range(256)) * 4096
@@ -37,12 +35,10 @@ class OriginAuthority:
         self._authority = Authority("Test origins")
         self.path = folder / "origins-ca.pem"
         self.path.write_bytes(self._authority.pem)
-        self.key_pem = self._authority.leaf_key.private_bytes(
-            Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()
-        )
+        self.key_pem = self._authority.leaf_key_pem
 
     def certificate_pem(self, *hosts):
-        return self._authority.issue(*hosts).public_bytes(Encoding.PEM)
+        return self._authority.issue(*hosts)
 
     def context(self, *hosts, protocols=("http/1.1",)):
         path = self._folder / f"origin-{hosts[0]}.pem"
