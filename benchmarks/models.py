@@ -1,4 +1,4 @@
-"""The CPU time that decoding model calls takes: `.venv/bin/python benchmarks/models.py`."""
+"""The CPU time that decoding model calls takes."""
 
 import time
 from collections.abc import Callable
@@ -9,6 +9,8 @@ from crenel.engine.proxy.models.body import Body
 from crenel.engine.proxy.models.buffer import Budget
 from crenel.engine.proxy.models.messages import Messages
 from crenel.engine.proxy.models.tap import api_at
+
+from . import report
 
 READ_SIZE = 65536
 
@@ -43,7 +45,8 @@ def event() -> float:
     return seconds_each(lambda: [list(api.read(each)) for each in body.feed(data)], 50_000)
 
 
-if __name__ == "__main__":
-    print(f"a request of 1 MB      {request() * 1e3:.1f} ms")
-    print(f"a streamed event       {event() * 1e6:.1f} µs")
-    print(f"passing over the rest  {seconds_each(lambda: api_at('GET', '/a'), 10**6) * 1e6:.2f} µs")
+def models(_: object) -> None:
+    """CPU time to decode model calls"""
+    report.figures("ms", {"a request of 1 MB": request() * 1e3})
+    other = seconds_each(lambda: api_at("GET", "/a"), 10**6)
+    report.figures("µs", {"a streamed event": event() * 1e6, "passing over the rest": other * 1e6})

@@ -1,7 +1,7 @@
 """Many short runs at once, with some supervisors killed. Exits with 1 if anything is left or wrong.
 
-.venv/bin/python benchmarks/soak.py --backend bubblewrap
-.venv/bin/python benchmarks/soak.py --backend docker --image IMAGE   # one with sh and sleep
+./dev bench soak --backend bubblewrap
+./dev bench soak --backend docker --image IMAGE   # one with sh and sleep
 """
 
 import argparse
@@ -10,14 +10,12 @@ import os
 import random
 import signal
 import subprocess
-import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import docker
 
@@ -25,8 +23,11 @@ from crenel.engine import paths
 from crenel.engine.audit.verify import verify_run
 from crenel.engine.housekeeping.live import UNCLAIMED_SECONDS
 from crenel.engine.sandbox.docker import LABEL
+from support.fixtures import CRENEL
 
-CRENEL = [sys.executable, "-I", "-m", "crenel.app"]
+from .scene import scene
+from .timing import output
+
 # Each run leaves a process behind on purpose. Its request, if it has curl, is denied.
 SCRIPT = "echo $0; sleep 600 & curl -s -o /dev/null http://soak.invalid/; sleep 0.2; exit 7"
 EXIT_CODE, CRENEL_FAILED = 7, 125
@@ -45,13 +46,10 @@ class Outcome:
 class Soak:
     def __init__(self, options, scratch):
         self.options, self.scratch = options, scratch
-        self.workspace = scratch / "workspace"
-        self.workspace.mkdir()
-        os.environ["CRENEL_HOME"] = str(scratch / "home")
         self.lifetime = 1.0
 
     def crenel(self, *arguments):
-        return subprocess.check_output([*CRENEL, *arguments], cwd=self.workspace, text=True)
+        return output([*CRENEL, *arguments])
 
     def run(self, number):
         options, name = self.options, f"soak-{number}"
@@ -59,7 +57,6 @@ class Soak:
         flags += [f"--image={options.image}"] if options.image else []
         client = subprocess.Popen(
             [*CRENEL, "run", *flags, "--", "sh", "-c", SCRIPT, name, str(self.scratch)],
-            cwd=self.workspace,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
@@ -170,8 +167,8 @@ def settle(look, seconds):
     return found
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def main(arguments):
+    parser = argparse.ArgumentParser("./dev bench soak", description=__doc__.splitlines()[0])
     parser.add_argument("--backend", choices=("bubblewrap", "docker"), default="bubblewrap")
     parser.add_argument("--image")
     parser.add_argument("--runs", type=int, default=100)
@@ -179,10 +176,10 @@ def main():
     parser.add_argument("--kill-every", type=int, default=10)
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     parser.add_argument("run_options", nargs="*", help="after --, more options for `crenel run`")
-    options = parser.parse_args()
-    with TemporaryDirectory(prefix="crenel-soak-") as scratch:
-        soak, began = Soak(options, Path(scratch).resolve()), time.monotonic()
-        paths.write_private(paths.config_dir() / "config.yaml", b"logs: {keep_runs: 1000000}\n")
+    options = parser.parse_args(arguments)
+    with scene() as fresh:
+        soak, began = Soak(options, fresh.folder), time.monotonic()
+        fresh.configure("logs: {keep_runs: 1000000}\n")
         with ThreadPoolExecutor(options.at_once) as pool:
             outcomes = list(pool.map(soak.run, range(options.runs)))
         seconds = time.monotonic() - began
@@ -190,7 +187,3 @@ def main():
         faults = [*soak.leftovers(), *soak.check_records(outcomes)]
     print(*faults or ["no process, container or socket is left, and every record holds"], sep="\n")
     return bool(faults)
-
-
-if __name__ == "__main__":
-    sys.exit(main())

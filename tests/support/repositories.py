@@ -59,12 +59,14 @@ def _page(body, content_type):
     return lambda handler: handler.reply(body, headers={"Content-Type": content_type})
 
 
-def serve_wheel(origin, name):
+def serve_wheel(origin, name, more_files=()):
     """An index at /simple with one package, whose `VALUE` is 42."""
     info, file = f"{name}-1.0.dist-info", f"{name}-1.0-py3-none-any.whl"
     wheel = io.BytesIO()
     with zipfile.ZipFile(wheel, "w") as archive:
         archive.writestr(f"{name}.py", "VALUE = 42\n")
+        for path, text in dict(more_files).items():
+            archive.writestr(path, text, zipfile.ZIP_DEFLATED)
         archive.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
         archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
         archive.writestr(f"{info}/RECORD", f"{name}.py,,\n")

@@ -1,0 +1,71 @@
+"""Measures Crenel beside its peers, on loopback, and says whether each target is met."""
+
+import argparse
+import os
+import sys
+
+from . import (
+    commands,
+    console,
+    dashboard,
+    installs,
+    models,
+    relay,
+    report,
+    soak,
+    starts,
+    tracing,
+    traffic,
+)
+from .scene import scene
+
+WITH_TARGETS = {
+    "start": starts.start,
+    "curl": starts.curl,
+    "docker": starts.docker,
+    "requests": traffic.requests,
+    "connections": traffic.connections,
+    "download": traffic.download,
+    "pip": installs.pip,
+    "clone": installs.clone,
+    "console": console.flood,
+    "tail": dashboard.tail,
+    "logs": commands.logs,
+    "audit": commands.audit,
+    "key": dashboard.key,
+}
+ON_REQUEST = {
+    "workspace": starts.workspace,
+    "tracing": tracing.tracing,
+    "relay": relay.relay,
+    "models": models.models,
+    "commands": commands.by_size,
+    "runs": commands.by_number,
+    "export": commands.export,
+}
+ROWS = WITH_TARGETS | ON_REQUEST
+
+
+def main():
+    if sys.argv[1:2] == ["soak"]:
+        return soak.main(sys.argv[2:])
+    parser = argparse.ArgumentParser(
+        prog="./dev bench",
+        description=__doc__,
+        epilog=f"rows: {' '.join(WITH_TARGETS)}. Only when named: {' '.join(ON_REQUEST)}. "
+        "See also `./dev bench soak --help`.",
+    )
+    parser.add_argument("rows", nargs="*", metavar="ROW")
+    rows = parser.parse_args().rows or WITH_TARGETS
+    if unknown := [row for row in rows if row not in ROWS]:
+        parser.error(f"there is no row {unknown[0]}. Choose from: {' '.join(ROWS)}")
+    print(f"Python {sys.version.split()[0]}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.2f}")
+    for row in rows:
+        print(f"\n{row}: {ROWS[row].__doc__}", flush=True)
+        with scene() as fresh:
+            ROWS[row](fresh)
+    report.summary()
+    return 0
+
+
+sys.exit(main())

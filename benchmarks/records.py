@@ -1,0 +1,32 @@
+"""Large runs to read, written through the recorder."""
+
+from support import records
+
+LAST_LINE = b"THE END"
+_LINE = b"%07d INFO worker handled request for /api/v1/items/42 in 12ms status=200 user=abc\n"
+# The recorder is fed in this many turns, each with one line of stderr.
+_TURNS = 1000
+
+
+def lines(numbers):
+    return b"".join(_LINE % number for number in numbers)
+
+
+def write_run(line_count, requests=0):
+    """Returns the recorder of a sealed run, for its `run_id` and `folder`."""
+    recorder = records.start_run()
+    records.fill(recorder)
+    response = records.message(b'{"ok": true}' * 10, {"Content-Type": "application/json"})
+    for turn in range(_TURNS if line_count else 0):
+        recorder.console("stdout", lines(_share(line_count, turn)))
+        recorder.console("stderr", b"warning: slow request\n")
+        for number in _share(requests, turn):
+            host = f"h{number % 100}.test"
+            recorder.exchange(records.exchange(host, f"/item/{number}", response=response))
+    recorder.console("stdout", LAST_LINE + b"\n")
+    recorder.close(0, "command")
+    return recorder
+
+
+def _share(total, turn):
+    return range(turn * total // _TURNS, (turn + 1) * total // _TURNS)

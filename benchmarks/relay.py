@@ -1,0 +1,45 @@
+"""One Docker engine, reached directly and through the relay, as if it were in a VM."""
+
+import statistics
+from functools import partial
+
+from support.distant_engine import DistantEngine
+
+from . import report, servers
+from .timing import in_turns, output, timed
+
+ROUNDS = 5
+SCRIPT = """
+get() { curl -qfsS -o /dev/null "$@"; }
+get $0/1 && get -w '%{speed_download} ' $0/256000000 && get -w '%{time_total} ' "$0/[1000-2000]"
+"""
+
+
+def relay(scene):
+    """Docker, directly and through the relay, which also passes the tests' TCP forwarder"""
+    if not (engine := scene.engine()):
+        return
+    tags = [tag for image in engine.images.list() for tag in image.tags]
+    python, system = (
+        next((tag for tag in tags if tag.startswith(f"crenel-test-{name}")), None)
+        for name in ("python", "skeleton")
+    )
+    if not (python and system):
+        report.missing("An image of the tests", "./dev test tests/relay")
+        return
+    port = servers.sizes(scene)
+    flags = [*scene.allowing(port), "--backend=docker", f"--image={system}", "-m/usr:/usr:ro"]
+    scene.configure(f"upstream_ca: {scene.authority.path}\nrelay_image: {python}\n")
+    distant = scene.stack.enter_context(DistantEngine(engine))
+    routes = {"direct": [], "relayed": ["env", f"DOCKER_HOST={distant.url}"]}
+    measure = partial(_measure, partial(scene.run, flags=flags), f"https://a.test:{port}")
+    report.table(in_turns({name: partial(measure, it) for name, it in routes.items()}, ROUNDS))
+
+
+def _measure(run, url, route):
+    speed, *times = map(float, output([*route, *run("sh", "-c", SCRIPT, url)]).split())
+    return {
+        "a run of true, ms": timed([*route, *run("true")])["ms"],
+        "a 256 MB download, MB/s": speed / 1e6,
+        "a small request, median ms": statistics.median(times) * 1000,
+    }

@@ -1,0 +1,53 @@
+"""Prints figures, ratios and verdicts."""
+
+from collections import Counter
+
+_verdicts = Counter()
+
+
+def figures(unit, taken):
+    for name, value in taken.items():
+        print(f"  {name:<34}{_number(value):>10} {unit}", flush=True)
+
+
+def ratio(taken, peer, *, of="crenel", what="", **bound):
+    """`bound` is `at_most` or `at_least`, or absent if the ratio has no target."""
+    if of in taken and peer in taken:
+        target(f"{of} / {peer} {what}", taken[of] / taken[peer], "x", **bound)
+    elif bound:
+        _verdicts["not measured"] += 1
+
+
+def target(label, value, unit, *, at_most=None, at_least=None):
+    line = f"  {label:<34}{_number(value):>10} {unit:<5}"
+    if at_most is not None or at_least is not None:
+        met = value >= at_least if at_most is None else value <= at_most
+        _verdicts["met" if met else "missed"] += 1
+        wanted = f"at least {at_least}" if at_most is None else f"at most {at_most}"
+        line += f" {'met' if met else 'MISSED'}: {wanted}"
+    print(line, flush=True)
+
+
+def table(rows):
+    """Each row has its figures by their columns' headings."""
+    print(f"  {'':<30}", *(f"{heading:>18}" for heading in next(iter(rows.values()))))
+    for name, row in rows.items():
+        print(f"  {name:<30}", *(f"{_number(value):>18}" for value in row.values()))
+
+
+def columns(by_heading):
+    names = next(iter(by_heading.values()))
+    table({name: {heading: it[name] for heading, it in by_heading.items()} for name in names})
+
+
+def missing(name, install):
+    print(f"  {name} is missing. To get it: {install}")
+
+
+def summary():
+    if _verdicts:
+        print("\ntargets:", ", ".join(f"{count} {kind}" for kind, count in _verdicts.items()))
+
+
+def _number(value):
+    return f"{value:,.0f}" if value >= 20 or isinstance(value, int) else f"{value:.2f}"

@@ -1,0 +1,59 @@
+"""Takes measurements in turns, so that a change in the machine's load falls on all alike."""
+
+import statistics
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+# A child's peak memory starts from its parent's, so a small process is the parent.
+_STOPWATCH = """
+import os, sys, time
+quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+began = time.perf_counter()
+child = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet)
+_, status, usage = os.wait4(child, 0)
+print((time.perf_counter() - began) * 1000, usage.ru_maxrss / 1024)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+
+def in_turns(subjects, rounds, *, warm_up=True):
+    """Each subject returns figures by name. The result has their medians, by name and subject."""
+    taken = {}
+    for turn in range(-warm_up, rounds):
+        for subject, measure in subjects.items():
+            for name, value in measure().items():
+                taken.setdefault(name, {}).setdefault(subject, []).extend([value] * (turn >= 0))
+    return {
+        name: {subject: statistics.median(values) for subject, values in by_subject.items()}
+        for name, by_subject in taken.items()
+    }
+
+
+def race(commands, rounds):
+    """The `ms` from start to exit, and the peak `MB`, of each command."""
+    return in_turns({name: partial(timed, each) for name, each in commands.items()}, rounds)
+
+
+def timed(command):
+    words = output([sys.executable, "-I", "-S", "-c", _STOPWATCH, *command]).split()
+    return dict(zip(("ms", "MB"), map(float, words), strict=True))
+
+
+def self_timed(script):
+    """A shell script that prints the milliseconds which `script` took, and nothing else."""
+    clock = "$(date +%s%N)"
+    return f"began={clock}; {{ {script}; }} >&2 || exit; echo $((({clock} - began) / 1000000))\n"
+
+
+def output(command, input="", **options):
+    done = subprocess.run(command, input=input, capture_output=True, text=True, **options)
+    if done.returncode:
+        raise SystemExit(f"{command} exited with {done.returncode}:\n{done.stderr}")
+    return done.stdout
+
+
+def peak_megabytes(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
