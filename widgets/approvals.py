@@ -8,32 +8,38 @@ from rich.text import Text
 from textual import events
 
 from ..engine.clock import duration
+from ..engine.text import clip
 from ..engine.view.fleet import Fleet
 from ..engine.view.questions import Asked, Questions
 from . import run_text
 from .bar import Bar
-from .host import app_of
-from .paint import MUTED, fit, flow, fold, hint, joined, meter, plain, spread
+from .paint import LOW_SCREEN, MUTED, fit, flow, fold, hint, joined, meter, plain, spread
 
-METER_WIDTH = 10
+METER_WIDTH = 8
 URGENT_SECONDS = 10
 # Other questions get one line each, and at most this share of the screen.
 OTHERS_SHARE = 8
 # Below this width the keys have short labels, and the countdown no meter.
 ROOMY = 70
+# The header, the footer, this pane's border, and a view with two rows.
+KEPT_ROWS = 8
+
+_CLAIM = "sandbox says "
 
 
 class Approvals(Bar):
-    def __init__(self, fleet: Fleet, typing: Callable[[], bool]) -> None:
+    def __init__(
+        self, fleet: Fleet, typing: Callable[[], bool], alert: Callable[[Asked], None]
+    ) -> None:
         super().__init__(self._draw_questions, id="approvals")
         self.display = False
         self.questions = Questions()
-        self._fleet, self._typing = fleet, typing
+        self._fleet, self._typing, self._alert = fleet, typing, alert
 
     def update(self) -> None:
         questions = self.questions
-        if questions.update(self._fleet.statuses):
-            app_of(self).bell()
+        if arrived := questions.update(self._fleet.statuses):
+            self._alert(arrived[-1])
         self.display = bool(questions.items)
         self.set_class(bool(questions.waiting), "-waiting")
         title = f"{questions.waiting:,} waiting" if questions.waiting else "Blocked lately"
@@ -58,17 +64,23 @@ class Approvals(Bar):
         items, position = self.questions.items, self.questions.position
         if not items:
             return []
-        others = self.screen.size.height // OTHERS_SHARE if self.screen.size.height >= 20 else 0
+        height = self.screen.size.height
+        others = height // OTHERS_SHARE if height >= LOW_SCREEN else 0
         first = max(0, min(position - others // 2, len(items) - others - 1))
+        margin = " " * (width >= ROOMY)
+        keys = [
+            Text.assemble(margin, line) for line in flow(self._keys(width), width - len(margin))
+        ]
         lines: list[Text] = []
         for at, asked in enumerate(items[first : first + others + 1], first):
-            drawn = self._selected if at == position else self._other
             edge = ("▌", "yellow" if asked.waiting else MUTED) if at == position else " "
-            cause = _cause(asked, width - 2) if at == position and others else []
-            for line in drawn(asked, width - 2) + cause:
+            drawn = (self._selected if at == position else self._other)(asked, width - 2)
+            if at == position:
+                drawn += _cause(asked, width - 2, height - KEPT_ROWS - len(drawn) - len(keys))
+            for line in drawn:
                 lines.append(Text.assemble(edge, line))
                 lines[-1].apply_meta({"question": at})
-        return lines + [Text.assemble(" ", line) for line in flow(self._keys(width), width - 1)]
+        return lines + keys
 
     def _selected(self, asked: Asked, width: int) -> list[Text]:
         """The destination is never cut. The path is."""
@@ -103,13 +115,16 @@ class Approvals(Bar):
             hint("D", "deny always" if roomy else "never", style="bold red"),
         ]
         if len(self.questions.choices()) > 1:
-            keys.append(fit(choice := hint("w", self._covers()), min(choice.cell_len, width - 1)))
+            choice = hint("w", self._covers(roomy))
+            keys.append(fit(choice, min(choice.cell_len, width - 1)))
         return keys
 
-    def _covers(self) -> str:
+    def _covers(self, roomy: bool) -> str:
         asked, choice = self.questions.selected, self.questions.applies_to
         if choice == "wildcard" and asked:
             return plain(f"for {asked.question['wildcard']}").plain
+        if not roomy:
+            return choice
         return "for this host" if choice == "host" else "for this method and path"
 
 
@@ -120,12 +135,22 @@ def _request(asked: Asked) -> Text:
     return Text.assemble(count, method, " ", plain(question["path"]))
 
 
-def _cause(asked: Asked, width: int) -> list[Text]:
-    """The innermost step stays when not all fit."""
+def _cause(asked: Asked, width: int, rows: int) -> list[Text]:
+    """Tool calls, then the process. Where room is short, the innermost tool call keeps most."""
     steps = [plain(step) for step in asked.question["cause"]]
-    while len(steps) > 1 and joined(steps, " → ").cell_len + len("from ") > width:
-        del steps[0]
-    return [fit(Text.assemble(("from ", MUTED), joined(steps, " → ")), width)] if steps else []
+    if not steps or rows < 1:
+        return []
+    room = width - len(_CLAIM)
+    lines = [joined(steps, " → ")]
+    if len(steps) > 1 and lines[0].cell_len > room:
+        *_, tool, process = steps
+        arrow = ("→ ", MUTED)
+        lines = [tool, Text.assemble(arrow, process)]
+        if rows < 3:
+            program = plain(clip(process.plain.partition(" ")[0].rpartition("/")[2], room // 3))
+            lines = [spread(tool, Text.assemble(arrow, program), room)]
+    labels = [_CLAIM, " " * len(_CLAIM)]
+    return [Text.assemble((labels[at], MUTED), fit(line, room)) for at, line in enumerate(lines)]
 
 
 def _countdown(asked: Asked, width: int) -> Text:
@@ -134,8 +159,8 @@ def _countdown(asked: Asked, width: int) -> Text:
         return Text("denied", "red") if question["state"] == "denied" else Text("gave up", MUTED)
     left = max(0, math.ceil(question["deadline"] - time.time()))
     colour = "red" if left <= URGENT_SECONDS else "yellow"
-    share = left / max(question["deadline"] - question["asked_at"], 1)
-    bar = meter(share, METER_WIDTH, colour) + Text(" ") if width >= ROOMY else ""
-    return Text.assemble(
-        bar, (f"{left:>2}s" if left <= 99 else duration(left * 1000), f"bold {colour}")
-    )
+    seconds = f"{left}s" if left <= 99 else duration(left * 1000)
+    if width < ROOMY:
+        return Text(seconds, f"bold {colour}")
+    bar = meter(left / max(question["deadline"] - question["asked_at"], 1), METER_WIDTH, colour)
+    return Text.assemble(bar, (f" {seconds:>6}", f"bold {colour}"), (" left", MUTED))

@@ -10,8 +10,8 @@ from .notice import Notice
 from .paint import flow, hint, plain, spread
 
 NOTICE_SECONDS = 6
-# A notice wraps to at most this many lines, and to one on a low screen.
-NOTICE_LINES, LOW_SCREEN = 3, 20
+# A notice wraps to at most this share of the screen.
+NOTICE_SHARE = 6
 
 ALWAYS, GENERAL = ("help", "quit"), ("search", "copy", "commands")
 
@@ -26,7 +26,7 @@ class Footer(Bar):
         if self._timer:
             self._timer.stop()
         self._notice = notice
-        if notice:
+        if notice and not notice.lasting:
             self._timer = self.set_timer(NOTICE_SECONDS, lambda: self.tell(None))
         self.redraw()
 
@@ -34,7 +34,9 @@ class Footer(Bar):
         if notice := self._notice:
             text = plain(notice.text.replace("\n", " "), "bold red" if notice.failed else "bold")
             lines = text.wrap(app_of(self).console, max(width, 1))
-            return list(lines)[: NOTICE_LINES if self.screen.size.height >= LOW_SCREEN else 1]
+            return list(lines)[
+                : 1 if notice.lasting else max(1, self.screen.size.height // NOTICE_SHARE)
+            ]
         return [self._keys(width)]
 
     def _keys(self, width: int) -> Text:
@@ -46,5 +48,5 @@ class Footer(Bar):
                 shown.setdefault(binding.description, item)
         right = Text("  ").join(shown.pop(label) for label in ALWAYS if label in shown)
         left = [shown[label] for label in sorted(shown, key=lambda label: label in GENERAL)]
-        lines = flow(left, width - right.cell_len - 2)
+        lines = flow(left, width - right.cell_len - 1)
         return spread(lines[0] if lines else Text(), right, width)

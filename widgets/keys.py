@@ -35,7 +35,7 @@ EVERYWHERE = [
     _key("t", "app.toggle_dark", "Switch between light and dark"),
     _key("colon", "app.command_palette", "Find any command by name", "commands"),
     _key("question_mark", "help", "Show or hide this help", "help"),
-    _key("q,ctrl+c,ctrl+right_square_bracket", "app.quit", "Leave; runs carry on", "quit"),
+    _key("q,ctrl+c,ctrl+right_square_bracket", "screen.leave", "Leave; runs carry on", "quit"),
 ]
 
 MOVING = [
@@ -67,11 +67,11 @@ DETAILS = [
 HELP = [_key("escape", "screen.help", "Close the help", "close")]
 
 RUNS = [
-    _key("o", "screen.start", "Start a run in this folder", "start"),
+    _key("o", "screen.start", "Start a run in this folder", "new"),
     _key("i", "screen.attach", "Attach this terminal to the run", "attach"),
     _key("x", "screen.stop", "Stop the run", "stop"),
+    _key("e", "screen.export", "Export the run: a signed bundle, or HAR", "export"),
     _key("X", "screen.destroy", "Remove the run and its record", "destroy"),
-    _key("e", "screen.export", "Export the run's signed bundle", "export"),
 ]
 
 LOGS = [

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from ..engine.record import formats
 from ..engine.record.schema import EVENTS, LOGS, Event
-from ..engine.text import console_line, plain_line
+from ..engine.text import clip, console_line, plain_line
 from ..engine.view.lines import Line, written_at
 from . import request_text
 from .details import fields, json_block, pretty, section
@@ -14,6 +14,8 @@ from .paint import MUTED, ROW_LIMIT, badge, plain
 
 # Of a longer line only the ends can show: the start, or a progress bar's last state.
 SAMPLE = 4 * ROW_LIMIT
+# Leaves room on the row for why a request was blocked.
+PATH_SHOWN = 40
 
 LAUNCH = "exec.launch"
 
@@ -80,15 +82,25 @@ def _event(event: Event) -> Text:
         colour = "red" if event["category"] == "net" else "magenta"
         reason = plain(f"  {event['data'].get('reason', '')}", MUTED)
         what = plain(event["msg"].removeprefix("blocked "), colour)
-        return Text.assemble(badge("BLOCK", colour), " ", what, reason)
+        return Text.assemble(badge("BLOCK", colour), " ", what, _asked(event), reason)
     if event["event"] == LAUNCH:
         return Text.assemble(("$ ", "magenta"), plain(event["msg"]))
     if event["event"] in _BADGES:
         label, colour = _BADGES[event["event"]]
-        return Text.assemble(badge(label, colour), " ", plain(event["msg"], colour))
+        what = plain(event["msg"].removeprefix("asking about ").removeprefix("approved "), colour)
+        return Text.assemble(badge(label, colour), " ", what, _asked(event))
     colour = _LEVELS.get(event["level"], MUTED)
     level = "" if event["level"] == "info" else f"{formats.event_badge(event)} "
     return Text.assemble(plain(f"• {level}{event['event']} ", colour), plain(event["msg"], MUTED))
+
+
+def _asked(event: Event) -> Text:
+    """The method and path, where the event is about an HTTP request."""
+    data = event["data"]
+    if "method" not in data:
+        return Text()
+    path = plain(clip(data.get("path", ""), PATH_SHOWN))
+    return Text.assemble("  ", plain(data["method"], "blue"), " ", path)
 
 
 def _request(entry: dict[str, Any]) -> Text:

@@ -18,7 +18,8 @@ from ..engine.view.query import Query
 from . import keys, log_text
 from .run_pane import RunPane
 
-VIEWS = {"timeline": (LOGS, EVENTS, NETWORK), "console": (LOGS,), "activity": (EVENTS, NETWORK)}
+# Within one millisecond, a response comes before the output that it leads to.
+VIEWS = {"timeline": (NETWORK, LOGS, EVENTS), "console": (LOGS,), "activity": (NETWORK, EVENTS)}
 SHIFT_COLUMNS = 20
 
 # The alternate screen, or synchronised repaints, as JSON stores them.
@@ -53,7 +54,10 @@ class LogsPane(RunPane[Line]):
         queries = dict.fromkeys(VIEWS[self.view], query)
         if self.view == "timeline" and not query:
             # One build starts thousands of commands, which would bury its output.
-            queries[EVENTS] = Query(without=(log_text.LAUNCH,))
+            queries[EVENTS] = query.excluding("event", log_text.LAUNCH)
+        if NETWORK in queries:
+            # A denial's event says all that its request would, and how to lift it.
+            queries[NETWORK] = query.excluding("decision", "denied")
         return LineIndex(run.folder, queries)
 
     def draw(self, row: Line, width: int) -> Sequence[Text]:
@@ -66,7 +70,9 @@ class LogsPane(RunPane[Line]):
         return log_text.text_to_copy(row)
 
     def nothing_yet(self) -> str:
-        return "The command has printed nothing.\nv shows its events and requests."
+        if self.view == "console":
+            return "The command has printed nothing.\nv shows its events and requests."
+        return "Nothing is recorded yet." if self.live else "This run recorded nothing here."
 
     def mode(self) -> str:
         return " · ".join(filter(None, (self.view, self.following())))
@@ -78,11 +84,13 @@ class LogsPane(RunPane[Line]):
         if isinstance(rows := self.list.rows, LineIndex):
             self.list.go_to(rows.first_from(stamp), centre=True)
 
+    def show_view(self, view: str) -> None:
+        self.view, self._view_chosen = view, True
+        self.reload()
+
     def action_next_view(self) -> None:
         names = list(VIEWS)
-        self.view = names[(names.index(self.view) + 1) % len(names)]
-        self._view_chosen = True
-        self.reload()
+        self.show_view(names[(names.index(self.view) + 1) % len(names)])
 
     def action_wrap(self) -> None:
         self.list.wrap, self.list.shift = not self.list.wrap, 0

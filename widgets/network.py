@@ -18,7 +18,8 @@ from .request_text import size
 from .run_pane import RunPane
 from .viewport import End
 
-SPARKLINE_WIDTH = 40
+# The summary takes a second line rather than leave the sparkline less than the first of these.
+SPARKLINE_LEAST, SPARKLINE_MOST = 16, 40
 
 _HEIGHTS = "▁▂▃▄▅▆▇█"
 _TOTALS = ("HOST", "REQUESTS", "BLOCKED", "FAILED", "SENT", "RECEIVED")
@@ -72,19 +73,22 @@ class NetworkPane(RunPane[Line | Total]):
             return ()
         total, flying = self._traffic.total, len(self._in_flight())
         tokens = self._traffic.tokens
-        summary = joined(
-            [
-                amount(len(self._traffic.hosts), "host"),
-                f"↑ {size(total.sent)}  ↓ {size(total.received)}",
-                (f"{total.blocked:,} blocked", "red") if total.blocked else None,
-                (f"{flying:,} in flight", "cyan") if flying else None,
-                f"tokens {tokens.input:,} in, {tokens.output:,} out" if tokens.input else None,
-            ]
-        )
-        room = max(1, min(SPARKLINE_WIDTH, width - summary.cell_len - 2))
+        volume = [
+            amount(len(self._traffic.hosts), "host"),
+            f"↑ {size(total.sent)}  ↓ {size(total.received)}",
+        ]
+        news = [
+            (f"{total.blocked:,} blocked", "red") if total.blocked else None,
+            (f"{flying:,} in flight", "cyan") if flying else None,
+            f"tokens {tokens.input:,} in, {tokens.output:,} out" if tokens.input else None,
+        ]
+        summary, below = joined([*volume, *news]), []
+        if any(news) and width - summary.cell_len - 2 < SPARKLINE_LEAST:
+            summary, below = joined(volume), [fit(joined(news), width)]
+        room = max(1, min(SPARKLINE_MOST, width - summary.cell_len - 2))
         names = _totals_row([Text(name, MUTED) for name in _TOTALS], width)
         columns = names if self._by_host else request_text.heading(width)
-        return [spread(summary, sparkline(self._traffic.history(room)), width), columns]
+        return [spread(summary, sparkline(self._traffic.history(room)), width), *below, columns]
 
     def draw(self, row: Line | Total, width: int) -> Sequence[Text]:
         if isinstance(row, Line):

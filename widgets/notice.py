@@ -9,3 +9,5 @@ from textual.message import Message
 class Notice(Message):
     text: str
     failed: bool = False
+    lasting: bool = False
+    """Progress, which stays until the next notice."""

@@ -5,11 +5,9 @@ from collections.abc import Callable, Sequence
 from rich.text import Text
 
 from ..engine.view.rows import Listed
-from .paint import fold
+from .host import app_of
+from .paint import hang
 from .row_list import MARGINS, RowList
-
-# Sets the rest of a long line apart from the next field.
-INDENT = 4
 
 
 class Pager(RowList[Text]):
@@ -32,5 +30,7 @@ class Pager(RowList[Text]):
     def _folded(self) -> Listed[Text]:
         if (width := self.size.width - MARGINS) < 2:
             return Listed()
-        lines, indent = self._lines(width), min(INDENT, width // 2)
-        return Listed([piece for line in lines for piece in fold(line, width, indent)])
+        console = app_of(self).console
+        return Listed(
+            [piece for line in self._lines(width) for piece in hang(line, width, console)]
+        )

@@ -1,5 +1,6 @@
 """Small pieces of styled text. Colours are ANSI names, which each theme maps to its own."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len
@@ -14,6 +15,11 @@ MUTED = "bright_black"
 KEY = "bold cyan"
 # No terminal is this wide, and the cost of styling a row must not grow with the sandbox's text.
 ROW_LIMIT = 2000
+# Below this many rows, whatever can be left out is.
+LOW_SCREEN = 20
+
+# A line's margin, and the name before its value if it has one.
+_LEAD = re.compile(r" *(?:\S+(?: \S+){0,2}  +)?")
 
 type Part = Text | str | tuple[str, str | Style]
 
@@ -51,17 +57,27 @@ def flow(items: Sequence[Text], width: int, gap: int = 2) -> list[Text]:
     return lines
 
 
-def fold(text: Text, width: int, indent: int = 0) -> list[Text]:
-    """Cut into lines of `width` cells, wherever that falls. All but the first are indented."""
+def fold(text: Text, width: int) -> list[Text]:
+    """Cut into lines of `width` cells, wherever that falls."""
     cuts: list[int] = []
     used = 0
     if text.cell_len > width:
         for position, character in enumerate(text.plain):
             if (used := used + cell_len(character)) > width:
                 cuts.append(position)
-                used = indent + cell_len(character)
-    first, *rest = text.divide(cuts)
-    return [first, *(Text.assemble(" " * indent, line) for line in rest)]
+                used = cell_len(character)
+    return list(text.divide(cuts))
+
+
+def hang(text: Text, width: int, console: Console) -> list[Text]:
+    """Wrapped between words. The rest of a long value stands under its start."""
+    if text.cell_len <= width:
+        return [text]
+    lead = _LEAD.match(text.plain)
+    indent = min(lead.end() if lead else 0, width // 2)
+    margin = text[:indent]
+    first, *rest = text[indent:].wrap(console, max(width - margin.cell_len, 2))
+    return [margin + first, *(Text.assemble(" " * margin.cell_len, line) for line in rest)]
 
 
 def badge(label: str, colour: str) -> Text:

@@ -27,6 +27,9 @@ from .prompt import Ask, Prompt
 from .row_list import MARGINS, UNREADABLE, RowList
 from .viewport import End
 
+# A pane with fewer rows than this gives them all to its list.
+HEADED = 6
+
 
 class Pane[T](Vertical):
     BINDINGS: ClassVar[list[BindingType]] = [*keys.LISTS]
@@ -194,7 +197,8 @@ class Pane[T](Vertical):
         self._details.show(lambda _: lines)
 
     def _draw_heading(self, width: int) -> list[Text]:
-        return [Text.assemble(" ", line) for line in self.heading(width - MARGINS)]
+        lines = () if 0 < self.size.height < HEADED else self.heading(width - MARGINS)
+        return [Text.assemble(" ", line) for line in lines]
 
     def _why_empty(self) -> str:
         return "Nothing matches the filter.\nEsc clears it." if self.filter_text else self.empty()

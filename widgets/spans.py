@@ -21,13 +21,13 @@ from ..engine.view.spans import Spans
 from ..engine.view.tree import Node
 from . import keys
 from .details import fields, json_block, section
-from .paint import MUTED, fit, plain, spread
+from .paint import MUTED, fit, plain
 from .run_pane import RunPane
 from .viewport import End
 
 REQUEST = "network/request"
-# The bars take this share of the width.
-AXIS_SHARE = 0.3
+# The bars take a third of what is left beyond this width, which the labels need more.
+LABEL_WIDTH, AXIS_LEAST = 40, 8
 DURATION_WIDTH = 7
 
 _SHORT_NAMES = {REQUEST: "", "process/exec": "$ ", "model/call": "model ", "tool/call": "tool "}
@@ -66,8 +66,8 @@ class SpansPane(RunPane[Node]):
         if not self.list.rows.numbers:
             return ()
         start, end = self._axis()
-        length = Text(duration((end - start) * 1000), MUTED)
-        axis = spread(Text("0", MUTED), length, int(width * AXIS_SHARE))
+        length = f" {duration((end - start) * 1000)}"
+        axis = Text(f"├{length:─>{_axis_width(width) - 1}}", MUTED)
         return [_columns(Text("SPAN", MUTED), Text("TOOK", MUTED), axis, width)]
 
     def draw(self, row: Node, width: int) -> Sequence[Text]:
@@ -76,8 +76,8 @@ class SpansPane(RunPane[Node]):
         lasted = span["duration_ms"]
         took = Text("open", "cyan") if lasted is None else Text(duration(lasted))
         until = end if lasted is None else row.start + lasted / 1000
-        scale = int(width * AXIS_SHARE) / max(end - start, 0.001)
-        bar = _bar((row.start - start) * scale, (until - start) * scale, int(width * AXIS_SHARE))
+        scale = _axis_width(width) / max(end - start, 0.001)
+        bar = _bar((row.start - start) * scale, (until - start) * scale, _axis_width(width))
         label = Text.assemble((_guides(row, width), MUTED), _label(span))
         if row.folded:
             label.append(f" (+{row.below:,})", MUTED)
@@ -111,8 +111,12 @@ class SpansPane(RunPane[Node]):
         return self._spans.start, max(self._spans.end, time.time() if self.live else 0)
 
 
+def _axis_width(width: int) -> int:
+    return max(AXIS_LEAST, (width - LABEL_WIDTH) // 3)
+
+
 def _columns(label: Text, took: Text, bar: Text, width: int) -> Text:
-    room = width - int(width * AXIS_SHARE) - DURATION_WIDTH - 1
+    room = width - _axis_width(width) - DURATION_WIDTH - 1
     return Text.assemble(fit(label, room), fit(took, DURATION_WIDTH, right=True), " ", bar)
 
 
@@ -121,7 +125,7 @@ def _guides(node: Node, width: int) -> str:
     *above, _ = node.lineage()
     handle = ("▸" if node.folded else "▾") if node.children else "─" if above else " "
     lines = "".join("  " if each.is_last else "│ " for each in above[1:])
-    if len(lines) > (room := width // 4):
+    if len(lines) > (room := max(2, (width - LABEL_WIDTH) // 2)):
         lines = f"…{lines[len(lines) - room :]}"
     branch = ("└─" if node.is_last else "├─") if above else ""
     return f"{lines}{branch}{handle} "

@@ -12,7 +12,7 @@ from ..engine.errors import CrenelError
 from ..engine.record.runs import Run
 from .bar import Bar
 from .host import app_of
-from .paint import MUTED, amount, badge, hint, meter, plain
+from .paint import LOW_SCREEN, MUTED, amount, badge, fit, hint, meter, plain
 
 METER_WIDTH = 20
 
@@ -68,6 +68,9 @@ class Verdict(Bar):
         except (CrenelError, OSError, WorkerCancelled) as error:
             self.post_message(self.Progressed(check, f"Cannot verify: {error}"))
 
+    def _holds(self) -> bool:
+        return isinstance(self._outcome, Report) and not self._outcome.problem
+
     def _draw_outcome(self, width: int) -> list[Text]:
         match self._outcome:
             case None:
@@ -82,9 +85,10 @@ class Verdict(Bar):
                 text = Text.assemble(
                     "Verifying ", meter(share, METER_WIDTH, "cyan"), f" {share:.0%}"
                 )
-        return [
-            Text.assemble(" ", line) for line in text.wrap(app_of(self).console, max(width - 2, 1))
-        ]
+        lines = list(text.wrap(app_of(self).console, max(width - 2, 1)))
+        if self.screen.size.height < LOW_SCREEN and self._holds():
+            lines = [fit(text, width - 2)]
+        return [Text.assemble(" ", line) for line in lines]
 
 
 def _reason(report: Report) -> Text:

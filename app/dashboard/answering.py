@@ -32,7 +32,7 @@ class Answering:
         if not (asked := self._questions.selected):
             return Notice("No request is waiting")
         if not (answer := self._questions.answer(allow=allow, scope=scope)):
-            return Notice("That request has only just appeared. Read it, then press again", True)
+            return Notice("Not answered: it only just appeared. Press again", True)
 
         def send() -> str:
             done = client.answer(asked.run_id, answer)

@@ -1,14 +1,20 @@
 """The app class, which only wires the screen, the themes and the palette together."""
 
+import time
 from collections.abc import Iterable
 from functools import partial
 
 from textual.app import App, SystemCommand
 from textual.screen import Screen
 
+from ...engine.view.questions import Asked
 from ...widgets import keys
+from ..terminal import notices
 from .screen import MainScreen
 from .themes import DARK, LIGHT
+
+# The palette finds these by name, but a stray Enter in it should neither answer nor just scroll.
+_UNLISTED = {binding.tooltip for binding in (*keys.ANSWERS, *keys.MOVING)}
 
 
 class Dashboard(App[None], inherit_bindings=False):
@@ -18,7 +24,8 @@ class Dashboard(App[None], inherit_bindings=False):
 
     def __init__(self, run_id: str | None = None) -> None:
         super().__init__()
-        self.main = MainScreen(run_id)
+        self.main = MainScreen(run_id, self.alert)
+        self._opened_at = time.time()
         self.animation_level = "none"
         self.ansi_theme_dark, self.ansi_theme_light = DARK.ansi(), LIGHT.ansi()
         for palette in (DARK, LIGHT):
@@ -27,6 +34,14 @@ class Dashboard(App[None], inherit_bindings=False):
 
     def get_default_screen(self) -> MainScreen:
         return self.main
+
+    def alert(self, asked: Asked) -> None:
+        """What waited before the dashboard opened is no news, and only rings the bell."""
+        question = asked.question
+        if question["asked_at"] < self._opened_at:
+            self.bell()
+        elif self._driver:  # Through the driver, it never lands in the middle of a repaint.
+            self._driver.write(notices.alert(question).decode())
 
     def action_toggle_dark(self) -> None:
         self.theme = LIGHT.name if self.current_theme.dark else DARK.name
@@ -38,5 +53,6 @@ class Dashboard(App[None], inherit_bindings=False):
             if binding.priority and binding.tooltip and "palette" not in binding.action:
                 act = partial(self.run_action, binding.action, node)
                 key = f"key: {keys.names(binding)[0]}"
-                offered.setdefault(binding.action, SystemCommand(binding.tooltip, key, act))
+                listed = binding.tooltip not in _UNLISTED
+                offered.setdefault(binding.action, SystemCommand(binding.tooltip, key, act, listed))
         return offered.values()

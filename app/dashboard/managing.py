@@ -1,66 +1,38 @@
-"""Starts, attaches to, stops, removes and exports runs. Each call blocks."""
+"""Attaches to, stops, removes and exports runs. Each call blocks."""
 
 import os
-import shlex
-import shutil
+import signal
 import subprocess
 import sys
-import termios
-from collections.abc import Callable, Generator
-from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import orjson
+from textual.app import App
 
 from ...engine.control import client, frames
 from ...engine.errors import CrenelError
 from ...engine.record.runs import Run
+from ...widgets.paint import amount
 
-_CRENEL = (sys.executable, "-I", "-m", "crenel.app")
+CRENEL = (sys.executable, "-I", "-m", "crenel.app")
 
 
-def start(arguments: str) -> str:
-    """`arguments` are those of `crenel run`, split as a shell would. Returns the run's id."""
+def hand_over(app: App[None], *arguments: str) -> None:
+    """Gives the terminal to another of Crenel's commands until it ends. Ctrl-C ends only that."""
+    before = signal.signal(signal.SIGINT, lambda _number, _frame: None)
     try:
-        words = shlex.split(arguments)
-    except ValueError as error:
-        raise CrenelError(f"cannot read that command: {error}") from None
-    with _spare_terminal() as terminal:
-        result = subprocess.run(
-            [*_CRENEL, "run", "-d", *words],
-            stdin=terminal,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            start_new_session=True,
-        )
-    if result.returncode:
-        raise CrenelError(result.stderr.rpartition("crenel: ")[2].strip())
-    return result.stdout.strip()
-
-
-@contextmanager
-def _spare_terminal() -> Generator[int]:
-    """A run that is started from a terminal gets one of its own, to attach to later."""
-    master, slave = os.openpty()
-    try:
-        columns, rows = shutil.get_terminal_size()
-        termios.tcsetwinsize(slave, (rows, columns))
-        yield slave
+        with app.suspend():
+            subprocess.run([*CRENEL, *arguments])
     finally:
-        os.close(master)
-        os.close(slave)
+        signal.signal(signal.SIGINT, before)
 
 
-def attach(run: Run, step_aside: Callable[[], AbstractContextManager[None]]) -> None:
+def has_terminal(run: Run) -> bool:
     """Only a run with a terminal has a key that detaches, and so a way back."""
     with client.open_request(run.id, "attach", person=False) as connection:
         connection.settimeout(client.REPLY_TIMEOUT)
         greeting = next(frames.unpack(bytearray(connection.recv(1 << 16))), None)
-    if not (greeting and orjson.loads(greeting[1])):
-        raise CrenelError("this run has no terminal to attach to. The log view shows its output")
-    with step_aside():
-        subprocess.run([*_CRENEL, "attach", run.id])
+    return bool(greeting and orjson.loads(greeting[1]))
 
 
 def destroy(run: Run) -> str:
@@ -76,11 +48,24 @@ def stop(run: Run) -> str:
 
 
 def export(run: Run, name: str) -> str:
-    from ...engine.audit.export import export_run
-
-    target = Path(name).expanduser()
+    target = Path(os.path.expanduser(name))
     if target.exists():
         raise CrenelError(f"{target} exists already. Name another file")
+    return (_export_har if target.suffix.lower() == ".har" else _export_bundle)(run, target)
+
+
+def _export_har(run: Run, target: Path) -> str:
+    from ...engine.export.har import write_har
+
+    counts = write_har(run, target)
+    written = amount(counts.pop("requests", 0), "request")
+    left_out = f"; left out {counts.total():,} that HAR cannot hold" if counts.total() else ""
+    return f"Exported {target}: {written}{left_out}"
+
+
+def _export_bundle(run: Run, target: Path) -> str:
+    from ...engine.audit.export import export_run
+
     report = export_run(run.folder, target)
     if report.problem:
         raise CrenelError(f"not exported, since the record is tampered: {report.problem.message}")

@@ -1,6 +1,7 @@
 """The one screen. Nothing but the palette ever covers it, so a question is always in sight."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import ClassVar
 
 from textual.app import ComposeResult, SuspendNotSupported
@@ -13,21 +14,27 @@ from ...engine.errors import CrenelError
 from ...engine.record.runs import Run
 from ...engine.text import clip
 from ...engine.view.fleet import Fleet
+from ...engine.view.questions import Asked
 from ...widgets import keys, run_text
 from ...widgets.approvals import Approvals
 from ...widgets.footer import Footer
+from ...widgets.guide import Guide
 from ...widgets.header import Header
 from ...widgets.host import app_of
 from ...widgets.notice import Notice
 from ...widgets.prompt import Ask, Prompt
+from ..demo.story import advice
 from . import managing
 from .answering import Answering, outcome
+from .starting import Starter, ask_for_trust
 from .views import Views
 
 # Countdowns move each second. Without a live run only ages do, and those by the minute.
 TICK_SECONDS, IDLE_TICK_SECONDS = 1, 30
 # Leaves room for the answer on a narrow screen.
 NAME_SHOWN = 20
+
+_REFUSALS = (CrenelError, OSError, SuspendNotSupported)
 
 
 class MainScreen(Screen[None], inherit_bindings=False):
@@ -38,18 +45,21 @@ class MainScreen(Screen[None], inherit_bindings=False):
         def can_replace(self, message: Message) -> bool:
             return isinstance(message, MainScreen.FleetChanged)
 
-    def __init__(self, run_id: str | None) -> None:
+    def __init__(self, run_id: str | None, alert: Callable[[Asked], None]) -> None:
         super().__init__()
         self.fleet = Fleet(lambda: self.post_message(self.FleetChanged()))
         self.header, self.footer, self.prompt = Header(), Footer(), Prompt()
         self.views = Views(self.fleet)
-        self.approvals = Approvals(self.fleet, typing=lambda: self.prompt.display)
+        self.approvals = Approvals(self.fleet, lambda: self.prompt.display, alert)
+        self.approvals.questions.first_run = run_id
+        self.guide = Guide()
+        self._starter = Starter()
         self._answering = Answering(self.approvals.questions)
         self._wanted = run_id
         """The run to select as soon as it is there."""
 
     def compose(self) -> ComposeResult:
-        yield from (self.header, self.views, self.approvals, self.footer, self.prompt)
+        yield from (self.header, self.views, self.guide, self.approvals, self.footer, self.prompt)
 
     def on_mount(self) -> None:
         self.fleet.scan()
@@ -60,6 +70,9 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.set_interval(TICK_SECONDS, lambda: self.fleet.statuses and self._update())
         self.set_interval(IDLE_TICK_SECONDS, self._update)
 
+    def on_unmount(self) -> None:
+        self._starter.cancel()
+
     def on_main_screen_fleet_changed(self) -> None:
         if self._wanted in self.fleet.runs:
             self.views.runs.select(self._wanted)
@@ -69,6 +82,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
     def on_runs_pane_selected(self) -> None:
         run = self.views.runs.list.current
         self.header.follow(run, run and self.fleet.statuses.get(run.id))
+        self.guide.tell(advice(run, self.approvals.questions.selected))
         self.views.follow()
 
     def on_notice(self, notice: Notice) -> None:
@@ -93,6 +107,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     def action_select_question(self, step: int) -> None:
         self.approvals.select(self.approvals.questions.position + step)
+        self.on_runs_pane_selected()
 
     def action_select_run(self, step: int) -> None:
         self.views.runs.list.action_move(step)
@@ -111,37 +126,71 @@ class MainScreen(Screen[None], inherit_bindings=False):
     def action_help(self) -> None:
         self.views.toggle_help()
 
-    def action_start(self) -> None:
-        def start(arguments: str) -> str:
-            self._wanted = managing.start(arguments)
-            self.post_message(self.FleetChanged())
-            return f"Started run {self._wanted[:8]}"
+    def action_leave(self) -> None:
+        def entered(reply: str) -> None:
+            if _is_yes(reply):
+                app_of(self).exit()
 
-        self._ask("crenel run", start, example="--allow example.com -- curl https://example.com")
+        if self._starter.starting:
+            label = "Cancel the run that is starting, and leave?"
+            self.prompt.ask(Ask(label, example="y, then Enter", entered=entered))
+        else:
+            app_of(self).exit()
+
+    def action_start(self) -> None:
+        def progress(text: str) -> None:
+            self.post_message(Notice(f"Starting: {text}", lasting=True))
+
+        def start(arguments: str) -> str:
+            self._wanted = run_id = self._starter.start(arguments, progress)
+            self.post_message(self.FleetChanged())
+            return f"Started run {run_id[:8]}"
+
+        try:
+            ask_for_trust(app_of(self))
+        except _REFUSALS as error:
+            self.on_notice(Notice(str(error), failed=True))
+        else:
+            self._ask("crenel run", start, example="[OPTIONS] -- COMMAND")
 
     def action_attach(self) -> None:
-        if run := self.views.runs.list.current:
-            try:
-                managing.attach(run, app_of(self).suspend)
-            except (CrenelError, OSError, SuspendNotSupported) as error:
-                self.on_notice(Notice(str(error), failed=True))
+        if not (run := self._selected_run(running=True)):
+            return
+        try:
+            if managing.has_terminal(run):
+                managing.hand_over(app_of(self), "attach", run.id)
+            else:
+                self.views.show(self.views.logs)
+                self.views.logs.show_view("console")
+                self.on_notice(Notice("This run has no terminal to type in. Here is its output"))
+        except _REFUSALS as error:
+            self.on_notice(Notice(str(error), failed=True))
 
     def action_stop(self) -> None:
-        self._confirm("Stop", managing.stop)
+        self._confirm("Stop", managing.stop, self._selected_run(running=True))
 
     def action_destroy(self) -> None:
-        self._confirm("Destroy the record of", managing.destroy)
+        self._confirm("Destroy the record of", managing.destroy, self._selected_run(running=False))
 
     def action_export(self) -> None:
         if run := self.views.runs.list.current:
             name = f"crenel-{run.short_id}.json"
-            self._ask("Export to", lambda target: managing.export(run, target), value=name)
+            self._ask("Export to (.json or .har)", partial(managing.export, run), value=name)
 
-    def _confirm(self, verb: str, act: Callable[[Run], str]) -> None:
-        if run := self.views.runs.list.current:
+    def _selected_run(self, *, running: bool) -> Run | None:
+        """None, with the reason told, if it is in the wrong state."""
+        run = self.views.runs.list.current
+        if run and (run.state == "running") != running:
+            why = "has ended. Enter shows its record" if running else "is running. x stops it"
+            self.on_notice(Notice(f"{clip(run_text.name(run), NAME_SHOWN)} {why}", failed=True))
+            return None
+        return run
+
+    def _confirm(self, verb: str, act: Callable[[Run], str], run: Run | None) -> None:
+        if run:
             self._ask(
                 f"{verb} {clip(run_text.name(run), NAME_SHOWN)}?",
-                lambda reply: act(run) if reply.lower() in ("y", "yes") else "Left as it is",
+                lambda reply: act(run) if _is_yes(reply) else "Left as it is",
                 example="y, then Enter",
             )
 
@@ -150,17 +199,21 @@ class MainScreen(Screen[None], inherit_bindings=False):
     ) -> None:
         def entered(text: str) -> None:
             if text:
-                self.on_notice(Notice("Working…"))
+                self.on_notice(Notice("Working…", lasting=True))
                 self._perform(lambda: act(text))
 
         self.prompt.ask(Ask(label, value, example, entered=entered))
 
     def _perform(self, act: Callable[[], str] | Notice) -> None:
         async def perform() -> None:
-            self.on_notice(act if isinstance(act, Notice) else await outcome(act))
+            self.post_message(act if isinstance(act, Notice) else await outcome(act))
 
         self.run_worker(perform())
 
     def _update(self) -> None:
         self.approvals.update()
         self.views.runs.list.wake()
+
+
+def _is_yes(reply: str) -> bool:
+    return reply.lower() in ("y", "yes")

@@ -16,7 +16,8 @@ from ...engine.sandbox.interpreter import host_python
 from ...engine.supervisor.spawn import Spawned
 from ..commands.wait import wait_for
 from ..messages import say
-from .stand_ins import CODE, HOSTS, MODEL, TELEMETRY, StandIns
+from .stand_ins import StandIns
+from .story import CODE, COMMAND, HOSTS, MODEL, NAME, TELEMETRY
 
 # Time to look around the dashboard before the first request runs out.
 ASK_TIMEOUT = 600
@@ -77,8 +78,8 @@ def _settings(
     return Settings(
         Project(workspace, None),
         Policy(parse_rule(line, "the demo") for line in rules),
-        command=("agent", "Fix bug 12 of acme/tides"),
-        name="demo",
+        command=COMMAND,
+        name=NAME,
         backend=backend,
         image=image,
         unlisted="ask",

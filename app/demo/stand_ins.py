@@ -6,13 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import orjson
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from ...engine.proxy.authority import Authority
+from .story import CODE, HOSTS, MODEL, PACKAGES, PASTE, TELEMETRY
 
-MODEL, CODE, PACKAGES, PASTE, TELEMETRY = HOSTS = [
-    f"{name}.demo.test" for name in ("model", "code", "packages", "paste", "telemetry")
-]
 USUAL_PORT = 8443
 
 # What the model says at each turn, and the command that it asks for.
@@ -40,9 +37,8 @@ class StandIns(ThreadingHTTPServer):
         authority = Authority("Crenel demo stand-ins")
         self.authority_file = folder / "authority.pem"
         self.authority_file.write_bytes(authority.pem)
-        key = authority.leaf_key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
         chain = folder / "server.pem"
-        chain.write_bytes(key + authority.issue(*HOSTS).public_bytes(Encoding.PEM))
+        chain.write_bytes(authority.leaf_key_pem + authority.issue(*HOSTS))
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(chain)
         self.socket = context.wrap_socket(

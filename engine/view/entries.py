@@ -92,11 +92,14 @@ class MatchingEntries(Entries):
 
 
 def _filter(query: Query) -> entries.Filter:
-    prefix = query.fields.get("type", "")
-    if not (types := tuple(name for name in TYPES if name.startswith(prefix))):
-        raise CrenelError(f"no type is called {prefix!r}. The types are {', '.join(TYPES)}")
+    if any(name != "type" for name, _ in query.unless):
+        raise CrenelError("`!` does not go with a time. Use since: or until:")
+    prefix, others = query.fields.get("type", ""), tuple(value for _, value in query.unless)
+    types = tuple(name for name in TYPES if name.startswith(prefix) and not name.startswith(others))
+    if not types:
+        raise CrenelError(f"no type fits that filter. The types are {', '.join(TYPES)}")
     return entries.Filter(
-        types=types if prefix else (),
+        types=types if prefix or others else (),
         text=query.words[0] if query.words else "",
         since=_time(query.fields.get("since", "")),
         until=_time(query.fields.get("until", "")),

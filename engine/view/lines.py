@@ -43,7 +43,8 @@ class Line:
             level = (self.printed_object() or {}).get("level")
             return plain_line(value["line"]), {"stream": value["stream"], "level": level}
         if self.file == EVENTS:
-            return f"{value['event']} {value['msg']}", value
+            shown = (value.get("data", {}).get(name, "") for name in ("method", "path", "reason"))
+            return " ".join(map(str, (value["event"], value["msg"], *shown))), value
         parts = (value[name] for name in ("method", "url", "status", "decision", "error"))
         return " ".join(str(part) for part in parts if part), value
 

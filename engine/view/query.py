@@ -1,8 +1,8 @@
-"""The filter language of every pane: `word`, `"a phrase"`, `!without` and `field:value`."""
+"""The filter language of every pane: `word`, `"a phrase"`, `field:value`, and `!` for not."""
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import orjson
@@ -19,9 +19,14 @@ class Query:
     words: tuple[str, ...] = ()
     without: tuple[str, ...] = ()
     fields: Mapping[str, str] = field(default_factory=dict[str, str])
+    unless: tuple[tuple[str, str], ...] = ()
+    """The fields, each with a value, that must not match."""
 
     def __bool__(self) -> bool:
-        return bool(self.words or self.without or self.fields)
+        return bool(self.words or self.without or self.fields or self.unless)
+
+    def excluding(self, name: str, value: str) -> "Query":
+        return replace(self, unless=(*self.unless, (name, value)))
 
     def matches(self, text: str, facets: Mapping[str, object]) -> bool:
         """A field matches the start of its facet; `level` matches that level and those above."""
@@ -30,6 +35,7 @@ class Query:
             all(word in text for word in self.words)
             and not any(word in text for word in self.without)
             and all(_holds(name, value, facets.get(name)) for name, value in self.fields.items())
+            and not any(_holds(name, value, facets.get(name)) for name, value in self.unless)
         )
 
     def may_match(self, stored: bytes) -> bool:
@@ -51,13 +57,16 @@ def parse_query(text: str, field_names: Collection[str] = ()) -> Query:
     words: list[str] = []
     without: list[str] = []
     fields: dict[str, str] = {}
+    unless: list[tuple[str, str]] = []
     for negated, phrase, word in _TERM.findall(text.lower()):
         name, colon, value = word.partition(":")
-        if colon and name in field_names and not negated:
+        if colon and name in field_names and negated:
+            unless += [(name, value)] if value else []
+        elif colon and name in field_names:
             fields |= {name: value} if value else {}
         elif phrase or word:
             (without if negated else words).append(phrase or word)
-    return Query(tuple(words), tuple(without), fields)
+    return Query(tuple(words), tuple(without), fields, tuple(unless))
 
 
 def _holds(name: str, wanted: str, facet: object) -> bool:

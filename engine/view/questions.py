@@ -41,6 +41,8 @@ class Questions:
         """Those that wait, oldest first; then the others, newest first."""
         self.position = 0
         self.applies_to: AppliesTo = "host"
+        self.first_run: str | None = None
+        """When this run is first heard from, the cursor goes to its oldest waiting question."""
         self._steady_from = 0.0
         self._shown: deque[tuple[float, int]] = deque()
         """From when each value of the selected question's `newest` may be answered."""
@@ -53,8 +55,8 @@ class Questions:
     def waiting(self) -> int:
         return sum(asked.waiting for asked in self.items)
 
-    def update(self, statuses: Mapping[str, Status]) -> bool:
-        """Returns whether a question has begun to wait."""
+    def update(self, statuses: Mapping[str, Status]) -> list[Asked]:
+        """Returns the questions that have begun to wait."""
         before, waited = self.selected, {asked.key for asked in self.items if asked.waiting}
         listed = self._listed()
         self.items = sorted(
@@ -63,8 +65,11 @@ class Questions:
         )
         if listed != self._listed():
             self._steady_from = self._clock() + SETTLE_SECONDS
-        arrived = any(asked.waiting and asked.key not in waited for asked in self.items)
-        self.position = self._position_after(before, arrived)
+        arrived = [asked for asked in self.items if asked.waiting and asked.key not in waited]
+        self.position = self._position_after(before, bool(arrived))
+        if self.first_run in statuses:
+            own = (self.items.index(asked) for asked in arrived if asked.run_id == self.first_run)
+            self.position, self.first_run = next(own, self.position), None
         if now := self.selected:
             if not before or (now.key, now.waiting) != (before.key, before.waiting):
                 self._start_over()

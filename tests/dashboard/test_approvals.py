@@ -57,12 +57,12 @@ async def test_a_releases_and_d_denies_from_any_view_and_a_denial_can_be_lifted(
     start, origin, workspace
 ):
     async with dashboard() as viewer:
-        bells = []
-        viewer.app.bell = lambda: bells.append(1)
+        written = []
+        viewer.app._driver.write = written.append
         start(f"get a.test /one; get b.test /two; {AWAIT_GO}; get b.test /two")
         await viewer.press("4")
         await viewer.read(
-            "1 waiting", f"▌a.test:{origin.port}  GET /one", "from curl", "1 in flight"
+            "1 waiting", f"▌a.test:{origin.port}  GET /one", "sandbox says curl", "1 in flight"
         )
         await viewer.press("a", "?")
         await viewer.read("▌b.test", "Keys")
@@ -72,7 +72,8 @@ async def test_a_releases_and_d_denies_from_any_view_and_a_denial_can_be_lifted(
         await viewer.see("a retry will pass")
         (workspace / "go").touch()
         await viewer.see("/two got 200", without=["Blocked lately"])
-        assert len(bells) == 2
+        first, second = (each for each in written if each.startswith("\a\x1b]"))
+        assert f"a.test:{origin.port} waits" in first and "b.test" in second
     assert [request.path for request in origin.requests] == ["/one", "/two"]
 
 
@@ -108,6 +109,18 @@ async def test_the_questions_of_all_runs_are_listed_and_chosen_from(start):
         assert (states(first), states(second)) == (["waiting"], [])
 
 
+async def test_opened_on_a_run_it_selects_that_runs_question_before_an_older_one(start):
+    other = start("get a.test /other")
+    eventually(lambda: states(other))
+    mine = start("get b.test /mine")
+    eventually(lambda: states(mine))
+    async with dashboard(mine) as viewer:
+        await viewer.read("2 waiting", "▌b.test", " left")
+        await viewer.press("a")
+        await viewer.see("/mine got 200")
+        assert states(other) == ["waiting"]
+
+
 async def test_typing_is_never_taken_for_an_answer(start, workspace):
     run_id = start(f"{AWAIT_GO}; get a.test /")
     async with dashboard() as viewer:
@@ -124,10 +137,10 @@ async def test_typing_is_never_taken_for_an_answer(start, workspace):
 async def test_a_key_does_not_answer_a_request_that_has_just_appeared(start, monkeypatch):
     monkeypatch.setattr(questions, "SETTLE_SECONDS", 1000)
     run_id = start("get a.test /")
-    async with dashboard() as viewer:
+    async with dashboard(size=(50, 12)) as viewer:
         await viewer.see("1 waiting")
         await viewer.press("a")
-        await viewer.see("only just appeared")
+        await viewer.see("Not answered: it only just appeared. Press again")
         assert states(run_id) == ["waiting"]
 
 
@@ -150,7 +163,7 @@ async def test_the_whole_host_the_method_and_the_keys_stay_in_sight(start, origi
     async with dashboard(size=size) as viewer:
         await viewer.see("1 waiting")
         (workspace / "go").touch()
-        await viewer.see("2 waiting", "DELETE /[/x][b/long", "A always", "d deny", "w for")
+        await viewer.see("2 waiting", "DELETE /[/x][b/long", "A always", "d deny", "w ")
         shown = "".join(line.partition("┃▌")[2].strip("┃ ") for line in viewer.lines)
         assert f"{LONG_HOST}:{origin.port}" in shown
 
@@ -185,11 +198,15 @@ async def test_start_stop_and_destroy_from_the_run_list(bubblewrap, workspace, m
         await viewer.enter("o", "--no-such-flag")
         await viewer.see("--no-such-flag", "crenel run --help")
         await viewer.enter("o", f"{bubblewrap[0]} --name mine -- sleep 170")
-        await viewer.see("● running", "mine")
+        await viewer.see("● running", "mine", "Started run")
+        await viewer.press("X")
+        await viewer.see("mine is running. x stops it")
         await viewer.enter("x", "n")
         await viewer.see("Left as it is")
         await viewer.enter("x", "y")
         await viewer.see("exit 143")
+        await viewer.press("x")
+        await viewer.see("mine has ended")
         await viewer.enter("X", "y")
         await viewer.see("Removed run", "no runs yet")
 
@@ -202,8 +219,9 @@ def test_in_a_real_terminal(start, bubblewrap, workspace):
         terminal.type("a")
         terminal.expect("/page got 200")
         terminal.type("1i")
-        terminal.expect("no terminal to attach to")
-        terminal.type(f"o{bubblewrap[0]} --name=shell -- sh -c 'read x; echo $x$x; sleep 170'\r")
+        terminal.expect("Here is its output")
+        terminal.expect("console · following")
+        terminal.type(f"1o{bubblewrap[0]} --name=shell -- sh -c 'read x; echo $x$x; sleep 170'\r")
         terminal.expect("crenel   shell")
         terminal.type("i")
         terminal.expect("detaches")

@@ -2,7 +2,7 @@ import pytest
 
 from crenel.engine.record.schema import LOGS
 from support.dashboards import dashboard
-from support.records import crash, sample_run, start_run
+from support.records import block, crash, exchange, sample_run, start_run
 
 
 def run_printing(output, **options):
@@ -50,7 +50,7 @@ async def test_it_follows_a_live_run_until_paused():
     [
         ("DATABASE", "Connected to", "Starting"),
         ("stream:stderr", "cache is cold", "Starting"),
-        ("level:warn", "BLOCK", "asking about"),
+        ("level:warn", "BLOCK", "ASK"),
         ("category:run", "run.exited", "BLOCK"),
         ("a.test !admin", "a.test/user", "a.test/admin"),
     ],
@@ -169,3 +169,23 @@ async def test_launched_commands_are_in_the_activity_and_on_a_filtered_timeline(
         await viewer.see("$ cc -c main.c")
         await viewer.press("escape", "v", "v")
         await viewer.see("run.exited", "$ cc -c main.c")
+
+
+async def test_a_blocked_request_is_one_row_and_no_name_can_hide_one():
+    recorder = start_run()
+    block(recorder, "exec.launch.test", "/track")
+    recorder.exchange(exchange(path="/denied"))
+    recorder.close(0, "command")
+    async with dashboard() as viewer:
+        await viewer.see("BLOCK  exec.launch.test:443", "a.test/denied 200")
+        assert viewer.text.count("BLOCK") == 1
+
+
+async def test_a_field_can_be_negated():
+    sample_run()
+    async with dashboard() as viewer:
+        await viewer.enter("/", "!stream:stdout !category:net")
+        await viewer.see("cache is cold", "run.exited", without=["Connected", "BLOCK"])
+        await viewer.press("5")
+        await viewer.enter("/", "!type:span !type:net")
+        await viewer.see("record sealed", without=["container/", "a.test/user"])

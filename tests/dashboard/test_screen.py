@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import orjson
 import pyperclip
 import pytest
 
@@ -84,8 +85,10 @@ async def test_the_help_and_the_manual_name_every_key():
 async def test_the_palette_runs_a_command_by_name():
     sample_run()
     async with dashboard() as viewer:
-        await viewer.press(":", *"light")
-        await viewer.see("Switch between light and dark", without=["Deny it"])
+        await viewer.press(":")
+        await viewer.see("Copy the row", without=["Allow it", "A page down"])
+        await viewer.press(*"light")
+        await viewer.see("  light", "Switch between light and dark", without=["Deny it"])
         await viewer.press("enter")
         await viewer.until(lambda: not viewer.app.current_theme.dark)
         await viewer.see("database", without=["Switch between"])
@@ -133,6 +136,28 @@ async def test_export_writes_a_bundle_and_never_overwrites(tmp_path, monkeypatch
         await viewer.press("e", "enter")
         await viewer.see("exists already")
     assert crenel("audit", "verify", bundle).returncode == 0
+
+
+async def test_a_name_that_ends_in_har_exports_the_requests(tmp_path):
+    sample_run()
+    async with dashboard(size=(80, 24)) as viewer:
+        await viewer.press("1")
+        await viewer.click("e export")
+        await viewer.see(".json or .har")
+        await viewer.enter("ctrl+u", str(tmp_path / "out.har"))
+        await viewer.see("Exported")
+    assert len(orjson.loads((tmp_path / "out.har").read_bytes())["log"]["entries"]) == 4
+
+
+async def test_a_long_value_in_the_details_wraps_between_words_under_its_start():
+    recorder = start_run()
+    recorder.exchange(exchange(request=message(headers={"X-Note": "word " * 12 + "last"})))
+    recorder.close(0, "command")
+    async with dashboard(size=(50, 30)) as viewer:
+        await viewer.press("4", "enter")
+        await viewer.see("last")
+        x, y = viewer.place_of("word")
+        assert viewer.lines[y + 1].index("word") == x and viewer.text.count("word") == 12
 
 
 @pytest.fixture

@@ -50,11 +50,13 @@ async def test_enter_on_a_span_goes_to_its_request_or_to_the_log_of_that_moment(
     recorder.end_span(moment, moment.start)
     await asyncio.sleep(0.005)
     recorder.console("stdout", b"just after\n" + b"late\n" * 200)
+    await asyncio.sleep(0.005)
     for number in range(300):
         recorder.exchange(exchange(path=f"/page/{number}"))
     recorder.close(0, "command")
     async with dashboard() as viewer:
         await viewer.press("3")
+        await viewer.see("TOOK")
         await viewer.click("a.test/page/5", times=2)
         await viewer.see("200 GET https://a.test/page/5", "6 of 300")
         await viewer.press("3", "g", "enter")
@@ -110,7 +112,7 @@ async def test_the_audit_view_verifies_filters_and_shows_an_entry_with_its_signa
         await viewer.enter("/", "until:2001-01-01")
         await viewer.see("Nothing matches")
         await viewer.enter("/", " type:zebra")
-        await viewer.see("no type is called 'zebra'")
+        await viewer.see("no type fits")
 
 
 async def test_one_key_jumps_to_the_first_bad_entry():

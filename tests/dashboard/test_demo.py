@@ -1,0 +1,33 @@
+"""The demo, as a newcomer meets it."""
+
+import time
+
+from crenel.engine.view.questions import SETTLE_SECONDS
+from support.dashboards import dashboard
+from support.records import sample_run
+from support.terminal import Terminal
+
+
+def test_each_step_says_what_to_press_and_the_tool_call_stays_at_every_size(bubblewrap, workspace):
+    with Terminal(["demo", *bubblewrap], workspace, rows=24, columns=80) as terminal:
+
+        def read(*texts):
+            for text in texts:
+                terminal.expect(text)
+            time.sleep(SETTLE_SECONDS)
+
+        read("Press a to", "sandbox says Bash: fetch", "→ fetch https://packages")
+        terminal.type("a4")
+        read("Press d to", "▌paste", "tokens 144 in, 58 out", "▁▁▁")
+        terminal.resize(12, 50)
+        read("w host", "Press d to", "sandbox says Bash: fetch", "… → fetch")
+        terminal.type("d")
+        read("then q to leave")
+        terminal.type("q")
+        assert terminal.exit_code() == 0
+
+
+async def test_another_run_gets_no_advice():
+    sample_run(name="demo")
+    async with dashboard() as viewer:
+        await viewer.see("run.exited", without=["DEMO"])
