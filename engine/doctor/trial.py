@@ -4,11 +4,13 @@ import os
 import select
 import subprocess
 import sys
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from .. import paths
 from ..audit.keys import KEY_VARIABLE
+from ..config.user import user_layer
 from ..control import sockets
 from ..errors import CrenelError
 from ..sandbox.backend import START_TIMEOUT
@@ -64,12 +66,17 @@ def docker() -> list[Finding]:
         why = "not tried: the engine answers but has no image, and doctor pulls none"
         return [Finding("skip", _SUBJECT, why, f"docker pull {DEFAULT_IMAGE}")]
     flags = ["--backend=docker", f"--image={image[0]}"]
-    return _try(flags, f"a container of {image[1]} started and ended")
+    # An engine in a VM must see the state folder, and need not see /tmp.
+    near = (paths.state_dir(), *paths.state_dir().parents)
+    within = next((folder for folder in near if os.access(folder, os.W_OK)), None)
+    return _try(flags, f"a container of {image[1]} started and ended", within)
 
 
-def _try(flags: list[str], success: str) -> list[Finding]:
+def _try(flags: list[str], success: str, within: Path | None = None) -> list[Finding]:
     try:
-        with TemporaryDirectory(prefix="crenel-doctor-", ignore_cleanup_errors=True) as scratch:
+        with TemporaryDirectory(
+            prefix="doctor-", dir=within, ignore_cleanup_errors=True
+        ) as scratch:
             working = _run(flags, Path(scratch))
     except (CrenelError, OSError) as error:
         untried = Finding("skip", "Proxy, seccomp and Landlock", "not tried without a sandbox")
@@ -81,6 +88,9 @@ def _try(flags: list[str], success: str) -> list[Finding]:
 def _run(flags: list[str], scratch: Path) -> list[str]:
     """Returns the names of what works."""
     (workspace := scratch / "workspace").mkdir()
+    with suppress(CrenelError):  # A faulty config has a finding of its own.
+        for image in user_layer().get("relay_image", ()):
+            paths.write_private(scratch / "home/config.yaml", f"relay_image: '{image}'".encode())
     with _start(flags, workspace, scratch / "home") as run:
         try:
             assert run.stdout

@@ -44,6 +44,7 @@ class Docker:
         self._container: str | None = None
         self._route: Direct | Relayed | None = None
         self._filled = False
+        self._why_relayed = "this engine runs another kernel"
         with explained("cannot get the image"):
             image, found = images.obtain(self._api, settings, progress)
         self.image: str | None = image
@@ -112,10 +113,12 @@ class Docker:
             raise missing
         own = [mount[part] for mount in self._route.mounts for part in ("Source", "Target")]
         if not self.relayed and (exited or any(path in complaint for path in own)):
+            self._why_relayed = f"the direct route failed ({complaint.splitlines()[-1]})"
             return self._relay()
         if self._filled or str(places.HOST) not in complaint:
             raise CrenelError(f"{_NO_START}: {complaint}")
         self._filled = True
+        self._progress(f"{self._why_relayed}, so the relay is being prepared, which is needed once")
         with explained("cannot prepare the relay"):
             (route := self._relay()).runtime.fill(self._api, self._labels, self._progress)
         return route

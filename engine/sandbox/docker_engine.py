@@ -26,10 +26,9 @@ def find_engine(outside: Outside | None = None) -> Engine:
     """`outside` is where ssh may be found. Without it, only the system's own is used."""
     fix = "Start one, and check that `docker ps` works for this user"
     try:
-        contexts: Any = ContextAPI
         address: dict[str, Any] = dict(kwargs_from_env())
         if "base_url" not in address:
-            address = contexts.kwargs_from_context() | address
+            address = _current_context() | address
         if address.get("base_url", "").startswith("ssh://"):
             fix = "Check that `docker ps` works, and that ssh logs in without a question"
         with _client(address, MINIMUM_DOCKER_API_VERSION, outside) as api:
@@ -38,6 +37,13 @@ def find_engine(outside: Outside | None = None) -> Engine:
         return Engine(_client(address, facts["ApiVersion"], outside), same_kernel)
     except (DockerException, OSError, KeyError) as error:
         raise Unavailable(f"no Docker engine answers ({_root_cause(error)}). {fix}") from None
+
+
+def _current_context() -> dict[str, Any]:
+    contexts: Any = ContextAPI
+    if not (address := contexts.kwargs_from_context()):
+        raise DockerException("the current context does not exist; see `docker context ls`")
+    return address
 
 
 def _client(address: dict[str, Any], version: str, outside: Outside | None) -> Any:

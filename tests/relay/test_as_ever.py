@@ -20,6 +20,7 @@ from sandbox.test_lifecycle import (
     test_a_killed_supervisor_leaves_nothing_running,
     test_a_run_leaves_six_private_files_that_verify,
 )
+from sandbox.test_limits import test_a_run_killed_for_memory_says_so
 from sandbox.test_streams import (
     started,
     test_a_closed_pipe_gives_sigpipe,

@@ -1,5 +1,6 @@
 """Which route a run takes, and that it never runs on the wrong folder."""
 
+import json
 import os
 import pwd
 import shlex
@@ -80,7 +81,7 @@ def test_the_volume_is_filled_once_and_is_read_only(
     (crenel_home / "config.yaml").write_text(f"relay_image: {repository}:{tag}\n")
     try:
         started = crenel("run", "-d", "--image", busybox_image, "busybox", "sleep", "600")
-        assert "preparing this engine" in started.stderr
+        assert "the relay is being prepared" in started.stderr
         label = {"label": f"dev.crenel.run={started.stdout.strip()}"}
         (container,) = engine.containers.list(filters=label)
         (volume,) = (mount for mount in container.attrs["Mounts"] if mount["Type"] == "volume")
@@ -89,7 +90,7 @@ def test_the_volume_is_filled_once_and_is_read_only(
         crenel("stop", "--all")
         engine.api.remove_image(f"{repository}:{tag}")
     again = crenel("run", "--image", busybox_image, "echo", "no image needed")
-    assert (again.stdout, "preparing" in again.stderr) == ("no image needed\n", False)
+    assert (again.stdout, "prepared" in again.stderr) == ("no image needed\n", False)
     eventually(lambda: not engine.api.containers(all=True, filters={"volume": volume["Name"]}))
     engine.api.remove_volume(volume["Name"])
 
@@ -102,6 +103,12 @@ def test_a_relay_image_that_is_missing_or_unfit_gets_one_message(
         result = sandboxed("true")
         assert result.returncode == 125
         assert said in result.stderr and "Traceback" not in result.stderr
+
+
+def test_doctor_tries_the_relay(crenel, distant, busybox_image):
+    findings = map(json.loads, crenel("doctor", "--output=json").stdout.splitlines())
+    status = {each["subject"]: each["status"] for each in findings if "docker" in each["section"]}
+    assert (status["Trial run"], status["Proxy"]) == ("ok", "ok")
 
 
 def test_an_engine_behind_tls(sandboxed, engine, tmp_path, monkeypatch):

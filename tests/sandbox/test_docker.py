@@ -30,6 +30,7 @@ def test_with_no_command_the_images_own_runs(crenel, busybox_image):
 def test_the_container_has_no_network_and_is_removed(crenel, engine, busybox_image):
     run = crenel("run", "-d", "--image", busybox_image, "busybox", "sleep", "600").stdout.strip()
     (container,) = containers(engine, run)
+    container.reload()
     assert container.attrs["HostConfig"]["NetworkMode"] == "none"
     crenel("stop", run)
     eventually(lambda: not containers(engine, run))
@@ -49,7 +50,7 @@ def test_a_dockerfile_is_built_with_progress(crenel, engine, busybox_image, work
     (workspace / "Dockerfile").write_text(f"FROM {busybox_image}\nCOPY note /note\n")
     result = crenel("run", "--dockerfile=Dockerfile", "--", "cat", "/note")
     assert result.stdout == "copied in"
-    assert "Step 2/2" in result.stderr
+    assert "step 2/2" in result.stderr.lower()
     engine.api.remove_image(recorded("events")[0]["data"]["image"], force=True)
 
 
@@ -67,6 +68,13 @@ def test_no_such_image_gets_one_message(crenel, engine, crenel_home, image):
     assert result.returncode == 125
     assert "image" in result.stderr and "Traceback" not in result.stderr
     assert not [*crenel_home.glob("runs/*"), *crenel_home.glob("live/*")]
+
+
+def test_a_context_that_does_not_exist_is_not_passed_over(crenel, tmp_path, monkeypatch):
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    monkeypatch.setenv("DOCKER_CONTEXT", "absent")
+    monkeypatch.delenv("DOCKER_HOST", raising=False)
+    assert "context does not exist" in crenel("run", "--backend=docker", "true").stderr
 
 
 def test_the_engine_of_the_current_context_is_used(crenel, busybox_image, tmp_path, monkeypatch):

@@ -50,9 +50,10 @@ def make_image(engine, name, files, links, changes=()):
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
         # Some engines give a folder that has no entry of its own the mode 0600.
-        for parent in sorted({up for inside in (*files, *links) for up in Path(inside).parents}):
-            folder = tarfile.TarInfo(str(parent))
-            folder.type, folder.mode = tarfile.DIRTYPE, 0o755
+        parents = {str(up) for inside in (*files, *links) for up in Path(inside).parents}
+        for parent in sorted(parents | {"tmp"}):
+            folder = tarfile.TarInfo(parent)
+            folder.type, folder.mode = tarfile.DIRTYPE, 0o1777 if parent == "tmp" else 0o755
             tar.addfile(folder)
         for inside, source in files.items():
             tar.add(source, inside)
@@ -60,9 +61,6 @@ def make_image(engine, name, files, links, changes=()):
             link = tarfile.TarInfo(inside)
             link.type, link.linkname = tarfile.SYMTYPE, target
             tar.addfile(link)
-        scratch = tarfile.TarInfo("tmp")
-        scratch.type, scratch.mode = tarfile.DIRTYPE, 0o1777
-        tar.addfile(scratch)
     tag = hashlib.sha256(archive.getvalue() + repr(changes).encode()).hexdigest()[:12]
     if not engine.images.list(f"{name}:{tag}"):
         engine.api.import_image_from_data(

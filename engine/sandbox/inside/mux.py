@@ -3,15 +3,12 @@
 import json
 import select
 import selectors
+import socket
 import struct
 from collections.abc import Callable
 
 from .channel import Message
 from .link import READ, WRITE, Link
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from _typeshed import FileDescriptorLike
 
 # With this much unsent, nothing new is read, so a key press has little to queue behind.
 UNSENT_LIMIT = 1 << 18
@@ -20,6 +17,7 @@ STREAM_READ_SIZE = 1 << 19
 # The link's number, or 0 for a message; the link's kind of frame; the payload's size.
 _HEADER = struct.Struct("!QBI")
 
+type Source = int | socket.socket
 type Handler = Callable[[int], object]
 
 
@@ -31,7 +29,7 @@ class Mux:
         self._incoming, self._outgoing = incoming, outgoing
         self._unread, self._unsent = bytearray(), bytearray()
         self._selector = selectors.DefaultSelector()
-        self._watched: dict[FileDescriptorLike, int] = {}
+        self._watched: dict[Source, int] = {}
 
     def read(self) -> bytes:
         """What has arrived, if anything. Raises EOFError once the stream has closed."""
@@ -51,7 +49,7 @@ class Mux:
         self.links[number] = Link(fd, ways, lambda kind, data: self._frame(number, kind, data))
         self._settle(number)
 
-    def watch(self, source: "FileDescriptorLike", events: int, handler: Handler) -> None:
+    def watch(self, source: Source, events: int, handler: Handler) -> None:
         """With no events, stops watching."""
         if events == self._watched.get(source, 0):
             return
@@ -60,7 +58,7 @@ class Mux:
             self._watched[source] = events
             self._selector.register(source, events, handler)
 
-    def forget(self, source: "FileDescriptorLike") -> None:
+    def forget(self, source: Source) -> None:
         if self._watched.pop(source, 0):
             self._selector.unregister(source)
 

@@ -18,7 +18,7 @@ from .link import READ, WRITE
 from .mux import STREAM_READ_SIZE, Mux
 
 # Bounds the memory in links at either end. Further connections wait in the listener's backlog.
-MOST_LINKS = 2048
+MOST_LINKS = 1024
 DNS_SIZE = 4096
 
 
@@ -39,6 +39,8 @@ def _serve(channel: Channel) -> None:
         relay = Relay(channel)
         while True:
             relay.turn()
+    except Exception as error:
+        os.write(2, f"the relay ended: {error!r}".encode())
     finally:
         os._exit(0)
 

@@ -12,6 +12,9 @@ from . import host_end
 from .runtime import Runtime
 from .stand_ins import Listener, Resolver
 
+# Seconds between probes, so that an engine that left the network is missed within minutes.
+KEEPALIVE = 15
+
 
 class Relayed:
     relayed = True
@@ -24,8 +27,10 @@ class Relayed:
 
     def attached(self, output: Any) -> None:
         stream: socket.socket = getattr(output, "_sock", output)
-        # Notices an engine that has vanished from the network.
-        stream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        if stream.family != socket.AF_UNIX:
+            stream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for option in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL):
+                stream.setsockopt(socket.IPPROTO_TCP, option, KEEPALIVE)
         self._process, self._channel = host_end.spawn(stream, self.runtime.code)
         os.close(stream.detach())
 

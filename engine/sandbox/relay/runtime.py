@@ -55,7 +55,6 @@ class Runtime:
         )
 
     def fill(self, api: Any, labels: dict[str, str], progress: images.Progress) -> None:
-        progress("preparing this engine for the relay, which is needed once")
         try:
             images.find_or_pull(api, self._image, progress)
         except CrenelError as error:
