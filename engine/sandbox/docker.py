@@ -29,6 +29,8 @@ _CAPABILITIES = ["NET_ADMIN", "DAC_OVERRIDE", "SETUID", "SETGID", "SETPCAP", "SY
 # Any user may listen on any port, and `localhost` includes ::1.
 _SYSCTLS = ("net.ipv4.ip_unprivileged_port_start", "net.ipv6.conf.lo.disable_ipv6")
 _NO_START = "the container does not start"
+# Docker's 64 MB crashes browsers. Only what is used takes memory, and it counts towards --memory.
+SHARED_MEMORY = "4g"
 
 
 class Docker:
@@ -157,6 +159,7 @@ class Docker:
             userns_mode="host",
             init=False,
             auto_remove=True,
+            shm_size=SHARED_MEMORY,
             log_config=types.LogConfig(type="none"),
             **limits.host_options(self._settings),
         )
