@@ -1,5 +1,6 @@
 from support.host_git import (  # noqa: F401
     linked,
+    originals,
     repository,
     submodule,
     trap,

@@ -1,8 +1,11 @@
 """Ordinary work with git goes as it does outside, and leaves nothing to disarm."""
 
+import shutil
+
 import pytest
 
 from crenel.engine.project import Project
+from support.host_git import one_backend
 from support.repositories import git, serve_git
 
 AUTHOR = 'A "B" C <a@b.test>\n'
@@ -45,6 +48,7 @@ def test_remotes_and_branches_are_kept_and_the_mount_stays(sandboxed, repository
     assert not (repository / ".git/config.lock").exists()
 
 
+@one_backend
 def test_a_refused_setting_is_an_error_and_an_event(sandboxed, repository, recorded):
     before = (repository / ".git/config").read_bytes()
     result = sandboxed("git config core.pager less || git config user.name Test")
@@ -55,11 +59,13 @@ def test_a_refused_setting_is_an_error_and_an_event(sandboxed, repository, recor
     assert "core.pager" in denial["msg"]
 
 
+@one_backend
 def test_new_repositories_come_through_untouched(sandboxed, repository, site, url):
     script = f"""set -e; git clone -q {url} clone; git clone -q --mirror {url} mirror.git
         git clone -q --sparse --filter=blob:none {url} sparse; git clone -q clone local
         git init -q fresh; git init -q --separate-git-dir=apart.git apart
         git worktree add -q trees/one; git submodule -q add {url} vendor/sub
+        git submodule -q add {url} vendor/gone; git rm -qf vendor/gone
         (cd clone; git checkout -qb topic; {COMMIT}; git push -qu origin topic)
         find . -name config -o -name config.worktree -o -name commondir | xargs sha256sum"""
     sums = succeeded(sandboxed(script, *site.allowed))
@@ -67,6 +73,7 @@ def test_new_repositories_come_through_untouched(sandboxed, repository, site, ur
     assert not list(repository.rglob("*.disarmed-*"))
 
 
+@one_backend
 def test_init_in_a_plain_folder(sandboxed, workspace):
     succeeded(sandboxed(f"set -e; git init -q; {COMMIT}; git remote add origin git@a.test:a.git"))
     assert git("log", "--format=%an <%ae>", cwd=workspace) == AUTHOR
@@ -79,6 +86,37 @@ def test_work_in_a_submodule_from_above(sandboxed, repository, submodule):
     assert not (submodule / "file").exists()
 
 
+@one_backend
+def test_a_submodule_that_names_its_way_to_update(sandboxed, repository, submodule, site, url):
+    for key, value in {"update": "rebase", "url": url}.items():
+        git("config", "-f", ".gitmodules", f"submodule.lib/sub.{key}", value, cwd=repository)
+    git("commit", "-qam", "follow by rebase", cwd=repository)
+    git("submodule", "-q", "deinit", "--all", cwd=repository)
+    shutil.rmtree(repository / ".git/modules")
+    succeeded(sandboxed("git submodule -q update --init", *site.allowed))
+    assert (submodule / "README").exists()
+
+
+@one_backend
+def test_a_branch_with_an_editors_notes_is_renamed_and_deleted(sandboxed, repository):
+    git("branch", "one", cwd=repository)
+    git("config", "branch.one.github-pr-owner-number", "a#b#1", cwd=repository)
+    succeeded(sandboxed("git branch -m one two && git branch -qD two"))
+    assert "github" not in (repository / ".git/config").read_text()
+
+
+@one_backend
+def test_one_repositorys_hooks_path_is_not_taken_for_anothers(
+    sandboxed, repository, submodule, trap
+):
+    trap.plant("hook .githooks; git add .; git commit -qm hooks", submodule)
+    git("config", "core.hooksPath", ".githooks", cwd=repository)
+    succeeded(sandboxed("git clone -q lib/sub clone && git -C lib/sub checkout -q @~"))
+    assert git("status", "--porcelain", cwd=repository / "clone") == ""
+    assert not (submodule / ".githooks").exists()
+
+
+@one_backend
 def test_other_worktrees_survive_prune_and_gc(sandboxed, linked):
     (linked / "staged").touch()
     git("add", "staged", cwd=linked)
@@ -86,6 +124,7 @@ def test_other_worktrees_survive_prune_and_gc(sandboxed, linked):
     assert git("status", "--porcelain", cwd=linked) == "A  staged\n"
 
 
+@one_backend
 def test_the_users_hooks_run_through_a_link(sandboxed, repository, trap):
     trap.plant(
         """rm -r .git/hooks; mkdir hooks; ln -s ../hooks .git/hooks
@@ -95,13 +134,24 @@ def test_the_users_hooks_run_through_a_link(sandboxed, repository, trap):
     assert succeeded(sandboxed(f"({COMMIT}) 2>&1")) == "checked\n"
 
 
-@pytest.mark.parametrize("target", ["{tmp}/outside", "{tmp}/missing", "hooks", "..", "/dev/null"])
+@pytest.mark.parametrize(
+    ("backend", "target"),
+    [
+        *(
+            ("bubblewrap", to)
+            for to in ("{tmp}/outside", "{tmp}/missing", "hooks", "..", "/dev/null")
+        ),
+        ("docker", "{tmp}/outside"),
+    ],
+    indirect=["backend"],
+)
 def test_no_hooks_link_stops_the_start(sandboxed, repository, trap, tmp_path, target):
     (tmp_path / "outside").mkdir()
     trap.plant(f"rm -r .git/hooks; ln -s {target.format(tmp=tmp_path)} .git/hooks", repository)
     succeeded(sandboxed(f"set -e; {COMMIT}; test ! -e {tmp_path}/outside"))
 
 
+@one_backend
 @pytest.mark.parametrize("where", ["repository", "linked"])
 def test_the_identity_is_the_one_that_git_would_use(
     sandboxed, request, repository, user_config, tmp_path, where

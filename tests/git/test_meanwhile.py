@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 from support.fixtures import CRENEL, eventually
+from support.host_git import one_backend
 from support.repositories import git
 
 
@@ -47,11 +48,13 @@ def test_a_config_whose_mount_fell_is_repaired_during_the_run(running, repositor
     assert not trap.springs(repository)
 
 
+@one_backend
 def test_a_commondir_is_set_aside_during_the_run(running, repository):
     with running("echo ../elsewhere >.git/commondir"):
         assert eventually(lambda: list(repository.glob(".git/commondir.disarmed-*")))
 
 
+@one_backend
 def test_what_the_user_changes_under_a_mount_stays(running, repository, trap):
     with running() as process:
         trap.plant("hook .git/hooks; monitor .git/config", repository)
@@ -60,6 +63,7 @@ def test_what_the_user_changes_under_a_mount_stays(running, repository, trap):
     assert trap.springs(repository)
 
 
+@one_backend
 def test_the_next_run_catches_up_after_a_crash(running, sandboxed, repository, trap, crenel_home):
     with running("git init -q n; monitor n/.git/config") as process:
         (metadata,) = crenel_home.glob("runs/*/metadata.json")
@@ -71,9 +75,21 @@ def test_the_next_run_catches_up_after_a_crash(running, sandboxed, repository, t
     assert not list(crenel_home.glob("unswept/*"))
 
 
+@one_backend
 def test_a_second_run_does_not_take_the_firsts_plant_for_the_users(running, repository, trap):
     plant = "git init -q n; git -C n config --unset core.fsmonitor; monitor n/.git/config"
     with running(plant) as first, running(then=plant) as second:
         first.communicate("\n\n")
         second.communicate("\n\n")
     assert not trap.springs(repository / "n")
+
+
+@one_backend
+def test_a_worktree_that_the_user_makes_keeps_its_submodule(
+    running, submodule, repository, tmp_path
+):
+    with running() as process:
+        git("worktree", "add", "-q", tmp_path / "second", cwd=repository)
+        git("submodule", "-q", "update", "--init", cwd=tmp_path / "second")
+        assert "disarmed" not in process.communicate("\n\n")[1]
+    assert git("config", "core.worktree", cwd=tmp_path / "second/lib/sub")

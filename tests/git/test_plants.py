@@ -6,6 +6,7 @@ import pytest
 
 from crenel.engine.project import Project
 from crenel.engine.sandbox.git.protection import Protection
+from support.host_git import one_backend
 from support.repositories import git
 
 _COPY = "cp -r .git copy; monitor copy/config"
@@ -41,6 +42,20 @@ PLANTS = {
     "missing hooksPath": (_HUSKY, "hook .husky"),
     "global hooksPath": ("git config --global core.hooksPath .husky", "hook .husky"),
     "hooksPath of a new work tree": (_HUSKY, "hook n/.husky; echo 'gitdir: ../.git' >n/.git"),
+    "global hooksPath of a new repository": (
+        "git config --global core.hooksPath .husky",
+        f"{_NESTED}; hook n/.husky",
+    ),
+    "hooksPath of a new worktree": (_HUSKY, "git worktree add -q n; hook n/.husky"),
+    "included hooksPath": (
+        "git config -f more core.hooksPath .husky; git config include.path ../more",
+        "hook .husky",
+    ),
+    "hooksPath of a nested repository": (f"{_NESTED}; cd n; {_HUSKY}", "hook n/.husky"),
+    "hooksPath in a borrowed work tree": (
+        f"{_NESTED}; cd n; {_HUSKY}",
+        "git init -q m; hook m/.husky; git -C n config core.worktree ../../m",
+    ),
     "new include": ("", "monitor more; git config include.path ../more"),
     "existing include": ("touch more; git config include.path ../more", "monitor more"),
     "missing include": ("git config includeIf.onbranch:main.path ../more", "monitor more"),
@@ -93,32 +108,29 @@ PLANTS = {
     "rebase": ("", 'git commit -q --allow-empty -m a; git rebase -x false -x "touch $SIGN" @~'),
 }
 each_plant = pytest.mark.parametrize(("before", "plant"), PLANTS.values(), ids=PLANTS)
-# The sweep is the same on every back end, so these stand for the ways in which a plant can fail.
+# Plants with the same set-up are tried in one sandbox.
+IN_THE_REPOSITORY = ["hook", "fsmonitor", "fsmonitor by hand", "new hooksPath", "replaced .git"]
+IN_A_SUBMODULE = ["submodule's config", "submodule's hook", "submodule's .git"]
 PREVENTED = [
-    "hook",
-    "hook in a missing folder",
-    "hook behind a link",
-    "script of a linked hook",
-    "fsmonitor",
-    "fsmonitor by hand",
-    "new hooksPath",
-    "existing hooksPath",
-    "existing include",
-    "other worktree's config",
-    "other worktree's commondir",
-    "replaced .git",
-    "submodule's config",
-    "submodule's hook",
-    "submodule's .git",
+    IN_THE_REPOSITORY,
+    IN_A_SUBMODULE,
+    ["other worktree's config", "other worktree's commondir"],
+    ["hook in a missing folder"],
+    ["hook behind a link"],
+    ["script of a linked hook"],
+    ["existing hooksPath"],
+    ["existing include"],
 ]
 DISARMED = [
-    "missing script of a linked hook",
-    "link to the hooks",
-    "commondir",
-    "bare repository",
-    "gitlink",
-    "plain folder",
+    ["missing script of a linked hook"],
+    ["link to the hooks"],
+    ["commondir"],
+    ["bare repository"],
+    ["gitlink"],
+    ["plain folder"],
 ]
+# Docker gets the same mounts and the same sweep. These hold each kind of mount, and one sweep.
+ON_DOCKER = [IN_THE_REPOSITORY, IN_A_SUBMODULE, ["gitlink"]]
 
 
 def springs(trap, repository):
@@ -146,9 +158,18 @@ def test_the_sweep_alone_disarms_it(repository, trap, before, plant):
     assert not springs(trap, repository)
 
 
-@pytest.mark.parametrize("name", [*PREVENTED, *DISARMED])
-def test_the_hosts_git_never_runs_it(sandboxed, repository, trap, recorded, name):
-    before, plant = PLANTS[name]
+@pytest.mark.parametrize(
+    ("backend", "names"),
+    [
+        pytest.param(backend, names, id=f"{backend}-{names[0]}")
+        for backend, groups in (("bubblewrap", PREVENTED + DISARMED), ("docker", ON_DOCKER))
+        for names in groups
+    ],
+    indirect=["backend"],
+)
+def test_the_hosts_git_never_runs_it(sandboxed, repository, trap, recorded, names):
+    (before,) = {PLANTS[name][0] for name in names}
+    plant = "\n".join(f"({PLANTS[name][1]})" for name in names)
     trap.plant(before, repository)
     result = sandboxed(f"{trap.functions}{plant}\necho done")
     assert result.stdout.endswith("done\n")
@@ -156,9 +177,9 @@ def test_the_hosts_git_never_runs_it(sandboxed, repository, trap, recorded, name
     disarmed = [
         event
         for event in recorded("events")
-        if event["event"] == "fs.disarmed" and "copy/config" not in event["msg"]
+        if event["event"] == "fs.disarmed" and not event["msg"].startswith("copy/")
     ]
-    assert bool(disarmed) == (name in DISARMED)
+    assert bool(disarmed) == (names in DISARMED)
     assert all(event["msg"] in result.stderr for event in disarmed)
 
 
@@ -171,6 +192,7 @@ def test_a_worktree_cannot_plant_in_its_repository(sandboxed, repository, linked
     assert git("rev-parse", "--git-common-dir", cwd=linked) == f"{repository}/.git\n"
 
 
+@one_backend
 def test_a_subfolder_cannot_plant_in_the_hooks_that_it_holds(sandboxed, repository, trap):
     trap.plant("mkdir -p web/hooks; git config core.hooksPath web/hooks", repository)
     script = trap.functions + "hook hooks; git init -q; monitor .git/config; ls -A .."

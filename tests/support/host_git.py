@@ -1,5 +1,6 @@
 """A user's repositories on the host, and a trap that shows whether the host's git ran a plant."""
 
+import shutil
 import subprocess
 
 import pytest
@@ -16,6 +17,9 @@ _EVERYDAY = (
     "rebase --continue",
 )
 
+# Both back ends get the same mounts and the same sweep, so most cases need only the quicker one.
+one_backend = pytest.mark.parametrize("backend", ["bubblewrap"], indirect=True)
+
 
 @pytest.fixture(autouse=True)
 def user_config(tmp_path, monkeypatch):
@@ -25,14 +29,26 @@ def user_config(tmp_path, monkeypatch):
     return config
 
 
-@pytest.fixture
-def upstream(tmp_path):
-    return bare_repository(tmp_path / "server")
+@pytest.fixture(scope="session")
+def originals(tmp_path_factory):
+    """A bare repository and its clone, for each test to copy."""
+    need("git")
+    bare = bare_repository(folder := tmp_path_factory.mktemp("originals"))
+    git("clone", "-q", bare, folder / "clone")
+    for sample in list(folder.rglob("*.sample")):
+        sample.unlink()
+    return bare, folder / "clone"
 
 
 @pytest.fixture
-def repository(workspace, upstream):
-    git("clone", "-q", upstream, workspace)
+def upstream(tmp_path, originals):
+    return shutil.copytree(originals[0], tmp_path / "server/repo.git")
+
+
+@pytest.fixture
+def repository(workspace, upstream, originals):
+    shutil.copytree(originals[1], workspace, dirs_exist_ok=True)
+    git("remote", "set-url", "origin", upstream, cwd=workspace)
     return workspace
 
 
@@ -69,6 +85,8 @@ class Trap:
         for folder in filter(lambda folder: folder.is_dir(), folders):
             for command in _EVERYDAY:
                 subprocess.run(["git", *command.split()], cwd=folder, capture_output=True)
+                if self.sign.exists():
+                    return True
         return self.sign.exists()
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from . import files
 from .host import HostGit
-from .repositories import Places, target_of
+from .repositories import Places, configs_at, target_of
 
 
 @dataclass
@@ -22,7 +22,11 @@ class Baseline:
     """Those on git's way to anything else here."""
     configs: set[Path] = field(default_factory=set[Path])
     """As git names them, included files too."""
-    hooks_paths: set[str] = field(default_factory=set[str])
+    shared_configs: set[Path] = field(default_factory=set[Path])
+    """The real paths of those that any repository may read: the user's, and included files."""
+    hooks_paths: set[tuple[Path, str]] = field(default_factory=set[tuple[Path, str]])
+    """Each `core.hooksPath`, after the real path of the file that sets it."""
+    hook_folders: set[Path] = field(default_factory=set[Path])
     hooks: dict[Path, str | None] = field(default_factory=dict[Path, str | None])
     """Digests, by the path that git would run."""
     rebase_plans: dict[Path, bytes | None] = field(default_factory=dict[Path, bytes | None])
@@ -37,14 +41,24 @@ class Baseline:
             if target := target_of(pointer, self._note_file(pointer)):
                 self._note_route(target)
         self.rebase_plans |= {plan: files.read(plan) for plan in places.rebase_plans()}
+        self.shared_configs.update(map(self._note_route, configs))
         ahead = [*configs, *places.configs()]
         for config in ahead:
             if config not in self.configs:
                 self.configs.add(config)
                 ahead += self._note_config(config, git)
-        for folder in self.places.hook_folders(self.hooks_paths):
+        self.hook_folders |= self.hook_folders_of(self.places)
+        for folder in self.hook_folders:
             for hook in hooks_in(self._note_route(folder)):
                 self.hooks[hook] = digest_of(self._note_route(hook))
+
+    def hook_folders_of(self, places: Places) -> set[Path]:
+        """A relative `core.hooksPath` starts at the work tree or, for a push, at the git dir."""
+        folders = {git_dir / "hooks" for git_dir in places.git_dirs}
+        for start in places.work_trees | places.git_dirs if self.hooks_paths else ():
+            obeyed = self.shared_configs | configs_at(start)
+            folders.update(start / path for config, path in self.hooks_paths if config in obeyed)
+        return folders
 
     def covers(self, path: Path) -> bool:
         return files.within(path, self.roots)
@@ -67,9 +81,10 @@ class Baseline:
             return
         for key, value in git.parse(content) or ():
             if value and key == "core.hookspath":
-                self.hooks_paths.add(os.path.expanduser(value))
+                self.hooks_paths.add((files.route(config)[0], os.path.expanduser(value)))
             elif value and key.startswith(("include.", "includeif.")) and key.endswith(".path"):
                 included = config.parent / os.path.expanduser(value)
+                self.shared_configs.add(self._note_route(included))
                 yield self._note_route(included.parent) / included.name
 
 

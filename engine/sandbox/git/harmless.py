@@ -6,18 +6,19 @@ from typing import NamedTuple
 
 from .host import Entry
 
-# Git lists sections and names in lower case.
+# Git lists sections and names in lower case. Editors and `gh` keep notes in a branch's section.
 _EVERYDAY = re.compile(
     r"""user\.(name|email)
-    | branch\..+\.(merge|rebase|description|vscode-merge-base|gh-merge-base)
+    | branch\..+\.(merge|rebase|description|(vscode|gh|github-pr|gk)-[\w-]+)
     | branch\.(autosetupmerge|autosetuprebase|sort)
     | remote\..+\.(fetch|tagopt|prune|gh-resolved)
     | submodule\.(.+\.)?active
-    | push\.(default|autosetupremote) | pull\.(rebase|ff) | fetch\.prune
-    | merge\.(ff|conflictstyle) | rebase\.(autostash|autosquash) | rerere\.enabled
+    | push\.(default|autosetupremote|followtags) | pull\.(rebase|ff) | fetch\.prune
+    | merge\.(ff|conflictstyle) | rebase\.(autostash|autosquash|updaterefs) | rerere\.enabled
+    | diff\.(algorithm|renames|colormoved) | log\.(date|decorate)
     | core\.(autocrlf|eol|safecrlf|filemode|ignorecase|quotepath)
     | init\.defaultbranch | advice\.\w+ | color\.\w+
-    | lfs\.(repositoryformatversion|.+\.access)""",
+    | lfs\.(repositoryformatversion|.+\.(access|locksverify))""",
     re.VERBOSE,
 )
 # What `init`, `clone` and `sparse-checkout` write, and what scripts set in a scratch repository.
@@ -30,6 +31,9 @@ _SET_UP = re.compile(
     | receive\.denynonfastforwards | (commit|tag)\.gpgsign""",
     re.VERBOSE,
 )
+# `git submodule init` copies this from `.gitmodules`. Any other value than these is a command.
+_UPDATE = re.compile(r"submodule\..+\.update")
+_WAYS_TO_UPDATE = ("checkout", "rebase", "merge", "none")
 _ADDRESS = re.compile(r"(remote|submodule)\..+\.(url|pushurl)")
 _CHOICE_OF_REMOTE = re.compile(r"branch\..+\.(remote|pushremote)|remote\.pushdefault")
 # No other scheme and no `name::`, since each starts a helper; no host that reads as an option.
@@ -70,6 +74,8 @@ class Rules(NamedTuple):
             return key.rpartition(".")[0] not in settled and self._is_address(value)
         if _CHOICE_OF_REMOTE.fullmatch(key):
             return bool(_REMOTE_NAME.fullmatch(value)) or self._is_address(value)
+        if _UPDATE.fullmatch(key):
+            return value in _WAYS_TO_UPDATE
         if _EVERYDAY.fullmatch(key):
             return True
         if self.guarded:

@@ -49,7 +49,7 @@ def _wanted(baseline: Baseline, workspace: Path) -> Iterator[Path]:
         else:
             with suppress(OSError):  # A mount needs a folder to stand on.
                 files.create_folder(git_dir / "hooks")
-    for folder in places.hook_folders(baseline.hooks_paths):
+    for folder in baseline.hook_folders:
         # With `core.hooksPath = .`, the folder is a work tree or a git dir.
         if files.route(folder)[0] not in places.work_trees | places.git_dirs:
             yield folder

@@ -38,12 +38,6 @@ class Places:
     def rebase_plans(self) -> list[Path]:
         return [folder / "rebase-merge/git-rebase-todo" for folder in sorted(self.git_dirs)]
 
-    def hook_folders(self, hooks_paths: Iterable[str]) -> list[Path]:
-        """A relative `core.hooksPath` starts at the work tree or, for a push, at the git dir."""
-        starts = self.work_trees | self.git_dirs
-        named = {start / path for path in hooks_paths for start in starts}
-        return sorted(named | {folder / "hooks" for folder in self.git_dirs})
-
 
 def target_of(pointer: Path, content: bytes | None) -> Path | None:
     """The path, unresolved, that a `.git`, `commondir` or `gitdir` file names."""
@@ -61,6 +55,12 @@ def follow(pointer: Path) -> Path | None:
 def git_dir_of(work_tree: Path) -> Path | None:
     dot_git = work_tree / ".git"
     return files.route(dot_git)[0] if os.path.isdir(dot_git) else follow(dot_git)
+
+
+def configs_at(folder: Path) -> set[Path]:
+    """The real paths of the repository's own settings, for a git that runs in this folder."""
+    git_dirs = among([folder]).git_dirs | {folder}
+    return {files.route(git_dir / name)[0] for git_dir in git_dirs for name in CONFIGS}
 
 
 def is_git_dir(folder: Path) -> bool:

@@ -11,7 +11,7 @@ from . import files
 from .baseline import Baseline, digest_of, hooks_in
 from .harmless import Rules
 from .host import HostGit, render
-from .repositories import Places, among, is_git_dir, target_of
+from .repositories import Places, among, git_dir_of, is_git_dir, target_of
 
 _EXEC_STEP = re.compile(rb"^\s*(x|exec)\s", re.MULTILINE)
 # A message names this many keys at most.
@@ -30,8 +30,10 @@ type Report = Callable[[Finding], None]
 
 def rules_for(config: Path, baseline: Baseline, git: HostGit) -> Rules:
     def is_work_tree(value: str) -> bool:
+        """One that points back here, or that is gone, as after `git rm` of a submodule."""
         real, links = files.route(config.parent / value)
-        return not links and baseline.covers(real) and os.path.lexists(real / ".git")
+        gone = baseline.covers(real) and not os.path.lexists(real)
+        return not links and (gone or git_dir_of(real) == config.parent)
 
     original = git.parse(baseline.contents.get(config) or b"") or []
     return Rules(original, config in baseline.guarded_configs, is_work_tree)
@@ -55,7 +57,8 @@ class Sweep:
         self._each(self._check_pointer, (known | among(marked)).pointers())
         places = known | among(marked)
         self._each(self._check_config, sorted({*baseline.configs, *places.configs()}))
-        self._each(self._check_hooks, places.hook_folders(baseline.hooks_paths))
+        hook_folders = baseline.hook_folders | baseline.hook_folders_of(places)
+        self._each(self._check_hooks, sorted(hook_folders))
         return places
 
     def run_to_the_end(self, find_marked: Callable[[], list[Path]]) -> None:
