@@ -2,6 +2,7 @@
 
 import gc
 import os
+import time
 from contextlib import suppress
 
 from ..config.user import user_config
@@ -15,24 +16,26 @@ DONE_WITHIN = 60
 
 def start() -> int:
     """Returns the process's id. Call it before there is a thread, a loop or a database."""
+    began = time.time()
     if child := os.fork():
         return child
     try:
         gc.disable()  # Garbage could close a descriptor whose number has been given out again.
         os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
         os.nice(NICENESS)
-        _tidy()
+        _tidy(began)
     finally:
         os._exit(0)
 
 
-def _tidy() -> None:
+def _tidy(began: float) -> None:
+    """The run that is starting has a place of its own, even if it ends before this gets going."""
     from . import leftovers, removal, retention
 
     # Another start is pruning, or the disk is full. `crenel logs prune` would say which.
     with suppress(OSError):
         config = user_config()
-        room_for_others = config.keep_runs - 1
-        news.add(retention.prune_batch(config.keep_days, room_for_others, wait=False))
+        others = config.keep_runs - 1
+        news.add(retention.prune_batch(config.keep_days, others, ended_by=began, wait=False))
     removal.empty_trash()
     leftovers.sweep()

@@ -14,6 +14,8 @@ def why_it_stays(run: Run) -> str | None:
     """Words that follow "run 0192f0a1", or None if pruning and `clean` may remove the run."""
     if run.state == "running":
         return "is running"
+    if is_closed(run):
+        return "cannot be read"
     if is_kept(run):
         return "is kept"
     if run.metadata["format"] > FORMAT:
@@ -21,6 +23,11 @@ def why_it_stays(run: Run) -> str | None:
     if is_waiting(run):
         return "waits to be shipped"
     return None
+
+
+def is_closed(run: Run) -> bool:
+    """As after `sudo crenel run`. Then nothing tells whether it is running, or kept."""
+    return not os.access(run.folder, os.R_OK | os.X_OK)
 
 
 def is_kept(run: Run) -> bool:

@@ -13,7 +13,7 @@ from .. import paths
 from ..errors import CrenelError
 from ..record import runs
 from ..record.runs import Run
-from .holds import KEEP_MARK, why_it_stays
+from .holds import KEEP_MARK, is_closed, why_it_stays
 from .seals import keep_seals
 
 
@@ -45,6 +45,8 @@ def destroy_run(run: Run, *, force: bool = False) -> None:
                 f"run {run.short_id} {reason}. "
                 f"`crenel destroy --force {run.short_id}` removes it all the same"
             )
+        if is_closed(run):
+            run.folder.chmod(paths.PRIVATE)
         with suppress(OSError):  # This is how room is made on a disk too full to take a seal.
             keep_seals([run])
         discard(run.folder)
@@ -58,7 +60,7 @@ def discard(folder: Path) -> None:
 
 def empty_trash() -> None:
     for folder in paths.runs_dir().glob(".trash_*"):
-        with suppress(FileNotFoundError):  # Another process is emptying it too.
+        with suppress(OSError):  # Another process is emptying it too, or a later one may manage.
             if folder.is_symlink():
                 folder.unlink()
             else:

@@ -1,5 +1,6 @@
 """Prunes the runs that are too old or too many."""
 
+import math
 import time
 
 from ..clock import epoch
@@ -14,18 +15,23 @@ BATCH = 50
 _DAY = 86400
 
 
-def expired(runs: list[Run], keep_days: int, keep_runs: int) -> list[Run]:
+def expired(runs: list[Run], keep_days: int, keep_runs: int, ended_by: float) -> list[Run]:
     """Oldest first. A run's age counts from its end, and one that stays takes no other's place."""
     cut_off = time.time() - keep_days * _DAY
-    ends = [(_end(run), run) for run in runs if not why_it_stays(run)]
+    ends = [(end, run) for run in runs if not why_it_stays(run) and (end := _end(run)) <= ended_by]
     ends.sort(key=lambda pair: pair[0], reverse=True)
     return [run for at, (end, run) in enumerate(ends) if at >= keep_runs or end < cut_off][::-1]
 
 
-def prune_batch(keep_days: int, keep_runs: int, *, wait: bool = True) -> int:
-    """Returns how many it moved to the trash. No run goes unless its seal is stored."""
+def prune_batch(
+    keep_days: int, keep_runs: int, *, ended_by: float = math.inf, wait: bool = True
+) -> int:
+    """Returns how many it moved to the trash. No run goes unless its seal is stored.
+
+    A run that ended after the time `ended_by` is treated as if it were still running.
+    """
     with exclusive(wait=wait):
-        batch = expired(all_runs(), keep_days, keep_runs)[:BATCH]
+        batch = expired(all_runs(), keep_days, keep_runs, ended_by)[:BATCH]
         keep_seals(batch)
         for run in batch:
             discard(run.folder)

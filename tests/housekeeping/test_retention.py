@@ -14,7 +14,7 @@ from crenel.engine import paths
 from crenel.engine.audit.verify import verify_run
 from crenel.engine.clock import timestamp
 from crenel.engine.errors import CrenelError
-from crenel.engine.housekeeping import news, removal, retention
+from crenel.engine.housekeeping import background, news, removal, retention
 from crenel.engine.record import runs
 from crenel.engine.record.removed import seals_file
 from support.fixtures import CRENEL, eventually
@@ -123,6 +123,20 @@ def test_crashed_and_damaged_runs_are_pruned_like_the_rest(crenel):
     assert [json.loads(line)["kind"] for line in whole] == [None, "checkpoint"]
 
 
+def test_a_closed_run_stays_and_holds_no_other_up(bubblewrap):
+    def crenel(*arguments):
+        unprivileged = ["bwrap", "--dev-bind", "/", "/", "--cap-drop", "ALL"]
+        return subprocess.run([*unprivileged, *CRENEL, *arguments], capture_output=True, text=True)
+
+    _, closed = ended(), ended()
+    paths.run_dir(closed).chmod(0)
+    result = crenel("clean", "--yes")
+    assert result.returncode == 0 and "it cannot be read" in result.stderr
+    assert listed() == {closed}
+    assert crenel("destroy", "--force", closed).returncode == 0
+    assert os.listdir(paths.runs_dir()) == []
+
+
 def test_pruning_needs_room_for_the_seal_but_destroy_does_not():
     old = ended(20)
     seals_file().mkdir()
@@ -159,6 +173,15 @@ def test_a_start_prunes_and_the_summary_says_so(crenel, crenel_home, workspace, 
     assert "2 old run(s) pruned" in run.communicate("")[1]
     assert len(listed()) == 2 and newest in listed()
     assert news.take() == 0
+
+
+def test_a_run_that_outruns_its_own_pruning_is_not_pruned():
+    configure("logs: {keep_runs: 1}")
+    ended(1)
+    began = time.time() - 60
+    quick = ended()
+    background._tidy(began)
+    assert listed() == {quick}
 
 
 def test_a_run_never_waits_for_pruning(crenel, bubblewrap):
