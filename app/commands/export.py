@@ -92,7 +92,8 @@ def _ship_all(service: Target, chosen: list[Run] | None, again: bool) -> int:
     """None chooses the runs that wait. A run that cannot be shipped holds no other up."""
     outbox, code = Outbox(service.kind), 0
     usual = configured(user_config()).get(service.kind)
-    is_usual = usual is not None and usual.key == service.key
+    # The login and the query count too: either can choose another database or schema.
+    is_usual = usual is not None and usual.url == service.url
     if not (chosen := outbox.runs() if chosen is None else chosen):
         say(f"there is no run to ship to {service.shown}")
         return 0

@@ -191,6 +191,15 @@ def test_a_shipper_gives_up_on_a_dead_service_and_the_run_waits(
     assert outbox.problem() is None
 
 
+def test_a_copy_in_another_schema_leaves_the_backlog_as_it_is(outbox, database, crenel):
+    outbox.add(run_id := records.sample_run().run_id)
+    database.query("CREATE SCHEMA other")
+    elsewhere = f"{database.url}?options=-csearch_path%3Dother"
+    assert crenel("export", "--postgres", elsewhere).returncode == 0
+    assert database.count() == 0
+    assert outbox.holds(run_id)
+
+
 def test_a_service_that_is_no_longer_configured_holds_no_run(outbox, crenel, crenel_home):
     outbox.add((run := records.sample_run()).run_id)
     (crenel_home / "config.yaml").unlink()
