@@ -40,6 +40,7 @@ ON_REQUEST = {
     "relay": relay.relay,
     "models": models.models,
     "commands": commands.by_size,
+    "views": dashboard.views,
     "runs": commands.by_number,
     "export": commands.export,
 }

@@ -15,7 +15,7 @@ from support.fixtures import CRENEL
 from support.origins import Origin
 
 from . import peers, report
-from .commands import LONG_LOG
+from .commands import LONG_LOG, SIZES
 from .records import LAST_LINE, write_run
 from .timing import in_turns, output, peak_megabytes
 
@@ -26,6 +26,8 @@ PATIENCE = 60
 INDEXING = 4
 # The dashboard takes no answer to a request that has only just appeared.
 READING_TIME = 0.7
+# The key that opens each view, and what shows once it has its content.
+VIEWS = {"spans": (b"3", b"container/"), "network": (b"4", b".test"), "audit": (b"5", b"INTACT")}
 FLOOD = "timeout 300 sh -c 'while seq 10000; do sleep 0.05; done'"
 
 
@@ -50,11 +52,18 @@ def key(scene):
     run_id = output(scene.run("sh", "-c", script, flags=flags)).strip()
     scene.stack.callback(output, [*CRENEL, "stop", run_id])
     with _viewing(scene, CRENEL) as viewer:
-        viewer.watch(PATIENCE, lambda: b"waiting" in viewer.output)
+        viewer.wait_for(b"waiting")
         times = [_answer(viewer, run_id, origin) for _ in range(ANSWERS)]
     report.figures("lines", {"the flood": client.status(run_id)["counts"]["lines"]})
     report.figures("ms", {"median": statistics.median(times)})
     report.target("95th percentile", statistics.quantiles(times, n=20)[-1], "ms", at_most=50)
+
+
+def views(scene):
+    """ms until each view has its content as a run grows, with ten console lines to a request"""
+    runs = {heading: write_run(*size).run_id for heading, size in SIZES.items()}
+    subjects = {heading: partial(_open_views, scene, run_id) for heading, run_id in runs.items()}
+    report.table(in_turns(subjects, ROUNDS, warm_up=False))
 
 
 class _Viewer:
@@ -68,6 +77,13 @@ class _Viewer:
             if select.select([self.terminal], [], [], 0.001)[0]:
                 self.output += os.read(self.terminal, 1 << 16)
         return (time.monotonic() - began) * 1000
+
+    def wait_for(self, text):
+        self.output.clear()
+        took = self.watch(PATIENCE, lambda: text in self.output)
+        if text not in self.output:
+            raise SystemExit(f"{text} never came on screen")
+        return took
 
 
 @contextmanager
@@ -91,11 +107,19 @@ def _viewing(scene, command):
 
 def _open_tail(scene, command):
     with _viewing(scene, command) as viewer:
-        took = viewer.watch(PATIENCE, lambda: LAST_LINE in viewer.output)
-        if LAST_LINE not in viewer.output:
-            raise SystemExit(f"{command} never showed the last line")
+        took = viewer.wait_for(LAST_LINE)
         viewer.watch(INDEXING)
         return {"ms": took, "MB": peak_megabytes(viewer.pid)}
+
+
+def _open_views(scene, run_id):
+    with _viewing(scene, [*CRENEL, run_id]) as viewer:
+        taken = {"start, to the log's tail": viewer.wait_for(LAST_LINE)}
+        for name, (key, content) in VIEWS.items():
+            viewer.watch(1)
+            os.write(viewer.terminal, key)
+            taken[name] = viewer.wait_for(content)
+        return taken | {"peak MB": peak_megabytes(viewer.pid)}
 
 
 def _answer(viewer, run_id, origin):
