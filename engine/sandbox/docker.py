@@ -1,6 +1,7 @@
 """The back end for images: a container with no network, reached directly or through the relay."""
 
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -76,6 +77,13 @@ class Docker:
 
     def connect(self) -> Greeting:
         assert self._route
+        self._starter.shutdown()
+        with explained(_NO_START):
+            try:
+                self._started.result()
+            except APIError as refusal:
+                self._try(self._next_route(str(refusal.explanation), exited=False))
+                return self.connect()
         try:
             greeting = self._route.greet()
         except NoGreeting as silence:
@@ -146,7 +154,9 @@ class Docker:
         # With no detach keys, no bytes of the stream are taken for them.
         streams = {"stream": 1, "stdout": 1, "stderr": 1, "stdin": +route.relayed, "detachKeys": ""}
         route.attached(self._api.attach_socket(container, params=streams))
-        self._api.start(container)
+        # The engine takes long over this, and the supervisor has imports to do meanwhile.
+        self._starter = ThreadPoolExecutor(1)
+        self._started = self._starter.submit(self._api.start, container)
 
     def _host_config(self, mounts: list[Any]) -> object:
         return self._api.create_host_config(

@@ -47,9 +47,9 @@ def supervise(
     keys: Keys,
     line: Channel,
 ) -> None:
-    housekeeper = background.start()
     publisher = Publisher(settings.ports)
     sandbox.connect(keys.authority_pem)
+    housekeeper = background.start()
     # Every request in flight takes two descriptors. The command keeps the user's own limit.
     hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
