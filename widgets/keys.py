@@ -72,6 +72,7 @@ RUNS = [
     _key("x", "screen.stop", "Stop the run", "stop"),
     _key("e", "screen.export", "Export the run: a signed bundle, or HAR", "export"),
     _key("X", "screen.destroy", "Remove the run and its record", "destroy"),
+    _key("v", "inspect", "Show the run's details", "details"),
 ]
 
 LOGS = [

@@ -11,7 +11,7 @@ from ..engine.record.runs import Run
 from ..engine.view.fleet import Fleet, RunRows
 from ..engine.view.query import Query
 from . import keys, run_text
-from .details import json_block
+from .details import fields
 from .paint import MUTED, fit, joined, plain, spread
 from .pane import Pane
 from .run_pane import NO_RUNS
@@ -87,13 +87,18 @@ class RunsPane(Pane[Run]):
         ]
 
     def describe(self, row: Run) -> Sequence[Text]:
-        return json_block(row.metadata)
+        about = {**row.metadata, "command": run_text.command(row).plain, "record": row.folder}
+        about |= {"state": row.state, "counts": run_text.tally(row, None).plain or None}
+        return fields({name: value for name, value in about.items() if name != "format"})
 
     def text_to_copy(self, row: Run) -> str:
         return row.id
 
     def on_row_list_moved(self) -> None:
         self.post_message(self.Selected())
+
+    def action_inspect(self) -> None:
+        super().action_open()
 
     def action_open(self) -> None:
         self.post_message(self.Chosen())

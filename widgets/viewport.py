@@ -40,7 +40,10 @@ class Viewport:
         shown = lines(range(self.top, numbers.stop))
         if (self.cursor, min(height_of(self.cursor), height) - 1) not in shown:
             shown = lines(range(self.cursor, numbers.start - 1, -1))
-        elif len(shown) < height:
-            shown = lines(numbers[::-1])
+        if numbers.stop - shown[0][0] <= height:
+            # Near the end, the top row is cut rather than the last, also on the next repaint.
+            tail = lines(numbers[::-1])
+            if len(shown) < height or tail[0][0] == shown[0][0] != self.cursor:
+                shown = tail
         self.top = shown[0][0]
         return shown

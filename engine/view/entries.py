@@ -1,6 +1,7 @@
 """A run's audit entries as rows."""
 
 import re
+import time
 from array import array
 from dataclasses import replace
 from functools import lru_cache
@@ -17,6 +18,8 @@ from .rows import Rows
 PAGE = 64
 # Entries sifted at a time when the database can do it alone.
 STRIDE = 1000
+# Sifting text takes twice as many entries next time, up to this, if a step was this quick.
+TEXT_STRIDE, QUICK_SECONDS = 512, 0.015
 # More pages than a screen shows.
 CACHED_PAGES = 64
 
@@ -75,6 +78,7 @@ class MatchingEntries(Entries):
         return super().__getitem__(self._newer[number] if number >= 0 else self._older[~number])
 
     def advance(self) -> bool:
+        began = time.monotonic()
         super().advance()
         newer = self._last > self._high and entries.page(self._folder, after=self._high, limit=1)
         if newer:
@@ -84,6 +88,11 @@ class MatchingEntries(Entries):
         if older:
             before, self._low = self._low, max(older[0].seq - self._stride, 1)
             self._older.extend(self._between(self._low - 1, before)[::-1])
+        if self._wanted.text:
+            quick = older and time.monotonic() - began < QUICK_SECONDS
+            self._stride = (
+                min(self._stride * 2, TEXT_STRIDE) if quick else max(self._stride // 2, PAGE)
+            )
         return bool(newer or older)
 
     def _between(self, after: int, before: int) -> list[int]:

@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 import orjson
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from crenel.engine.clock import timestamp
@@ -148,6 +148,7 @@ def test_the_filter_language(text, query):
 
 @given(st.lists(st.integers(1, 4), min_size=1), st.integers(4, 12), st.integers(), st.integers())
 @settings(deadline=None, database=None)
+@example(heights=[1, 1, 1, 2, 1, 2], height=4, top=4, cursor=4)
 def test_the_screen_is_full_and_shows_the_whole_row_under_the_cursor(heights, height, top, cursor):
     viewport = Viewport(top, cursor)
     shown = viewport.lay_out(range(len(heights)), height, heights.__getitem__)

@@ -41,6 +41,13 @@ async def test_the_run_list_is_live_and_keeps_its_selection():
         await viewer.see("2 of 2", without=["old"])
 
 
+async def test_a_runs_details_say_where_and_how_it_ran():
+    sample_run()
+    async with dashboard() as viewer:
+        await viewer.press("1", "v")
+        await viewer.see("/project", "bubblewrap", "make test")
+
+
 async def test_choosing_a_run_changes_the_views():
     sample_run(name="busy", age=60)
     start_run(name="quiet").close(0, "command")
