@@ -9,6 +9,7 @@ import sys
 from types import ModuleType
 from typing import NoReturn, cast
 
+from ..engine import paths
 from ..engine.errors import CrenelError
 from ..engine.imports import lasting
 from .commands.table import COMMANDS, DASHBOARD, Command
@@ -17,10 +18,7 @@ from .messages import say
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        from ..engine.record.redact import Redactor
-
-        # The message repeats what was typed, which may be a URL with its password.
-        raise CrenelError(f"{Redactor().text(message)}. See `{self.prog} --help`")
+        raise CrenelError(f"{message}. See `{self.prog} --help`")
 
 
 class _Version(argparse.Action):
@@ -38,6 +36,9 @@ def main() -> NoReturn:
     if os.environ.get("PYTHONPATH") and not sys.flags.isolated:
         # The variable may name a workspace, and a sandbox can write modules there.
         os.execv(sys.executable, [sys.executable, "-I", "-m", "crenel.app", *sys.argv[1:]])
+    if os.environ.get("CRENEL_HOME"):
+        # The supervisor and the shippers work from `/`.
+        os.environ["CRENEL_HOME"] = str(paths.state_dir())
     if "_ARGCOMPLETE" in os.environ:
         from .commands.completion import complete
 
@@ -66,9 +67,16 @@ def dispatch(argv: list[str]) -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except (CrenelError, OSError) as error:
-        say(str(error))
+        say(_without_passwords(str(error), argv))
         return command.failure
     return code
+
+
+def _without_passwords(message: str, argv: list[str]) -> str:
+    """An error may repeat what was typed, such as a URL with its password in the wrong place."""
+    from ..engine.export import urls
+
+    return urls.without([secret for word in argv for secret in urls.passwords(word)], message)
 
 
 def _find(argv: list[str]) -> tuple[str, Command, list[str]]:

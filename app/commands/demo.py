@@ -19,8 +19,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def main(args: Namespace) -> int:
-    say("the sandbox, proxy and record are real; the agent is scripted, and its servers")
-    say("(*.demo.test) are stand-ins on this machine's loopback")
+    say("the sandbox, proxy and record are real, and the agent is scripted")
+    say("its servers (*.demo.test) are stand-ins on this machine's loopback")
     with demo_run(args.backend, args.image) as run_id:
         if interactive():
             from ..dashboard.launch import open_dashboard
@@ -31,7 +31,7 @@ def main(args: Namespace) -> int:
     if not interactive():
         dispatch(["trace", run_id])
     verdict = dispatch(["audit", run_id])
-    say("look back with `crenel trace --network demo`, or try `crenel run -- COMMAND`")
+    say("look back with `crenel trace demo`, or try `crenel run -- COMMAND`")
     return verdict
 
 
