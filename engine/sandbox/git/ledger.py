@@ -45,7 +45,10 @@ def overlapping(roots: list[Path]) -> Iterator[Baseline]:
 
 def _read(run_id: str) -> tuple[Baseline, bool] | None:
     with suppress(OSError, EOFError, pickle.PickleError), (_folder() / run_id).open("rb") as file:
-        baseline: Baseline = pickle.load(file)
+        stored: Baseline = pickle.load(file)
+        # A crash may outlast an upgrade, so a field that was added since has its default.
+        baseline = Baseline(stored.roots)
+        vars(baseline).update(vars(stored))
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
