@@ -29,7 +29,7 @@ def test_mounts_alone_cover_the_hosts_sockets(bubblewrap, workspace, tmp_path, m
 
     def reached(plan):
         command = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--tmpfs", "/tmp"]
-        for mount in plan:
+        for mount in [Mount(sys.prefix, sys.prefix, read_only=True), *plan]:
             command += ["--ro-bind" if mount.read_only else "--bind", mount.source, mount.target]
         names = ["a b", "in/s", "l", "/tmp/data/s", "relative"]
         command += ["--chdir", workspace, sys.executable, "-c", CONNECT, *names]

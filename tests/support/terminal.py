@@ -28,7 +28,7 @@ class Terminal:
         self.process = subprocess.Popen(
             [*CRENEL, *map(str, arguments)],
             cwd=cwd,
-            env=os.environ | {"TERM": "xterm-256color"},
+            env=os.environ | {"TERM": "xterm-256color", "COLUMNS": "", "LINES": ""},
             stdin=self._slave,
             stdout=self._slave,
             stderr=self._slave,
