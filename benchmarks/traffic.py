@@ -44,7 +44,6 @@ def download(scene):
 def _rates(scene, per_connection):
     program = [sys.executable, "-I", shutil.copy(load.__file__, ".")]
     subjects = _subjects(scene, lambda target: [*program, target, str(per_connection)])
-    del subjects["with a grant"]
     taken = in_turns(subjects, ROUNDS, warm_up=False)["rate"]
     report.figures("requests/s", taken)
     report.ratio(taken, "mitmdump", at_least=2)

@@ -29,6 +29,12 @@ def test_imports_run_from_app_to_widgets_to_engine(folder, forbidden):
     assert {name.partition(".")[0] for name in imports(folder)} & forbidden == set()
 
 
+def test_a_run_with_no_traffic_leaves_certificates_to_a_child():
+    code = "import sys, crenel.engine.supervisor.supervisor; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-I", "-c", code], text=True).split()
+    assert "cryptography.x509" not in loaded
+
+
 def test_init_needs_the_standard_library_only():
     outside = (name for name in imports("engine/sandbox/inside") if "sandbox.inside" not in name)
     assert {name.partition(".")[0] for name in outside} <= {*sys.stdlib_module_names, "_typeshed"}

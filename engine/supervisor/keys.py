@@ -19,6 +19,9 @@ class Keys(NamedTuple):
     authority_pem: bytes
     signing_secret: bytes
 
+    def __repr__(self) -> str:
+        return f"<the keys of {self.authority_name}>"
+
     def authority(self) -> "Authority":
         from ..proxy.authority import Authority
 

@@ -1,0 +1,38 @@
+"""Work in a child, and the keys that a run gets from one."""
+
+import subprocess
+import sys
+
+from cryptography import x509
+
+from crenel.engine.audit.keys import signing_key
+from crenel.engine.supervisor.keys import make_keys
+
+
+def result_of(work):
+    """In a process of its own, since the tests' may have threads."""
+    code = f"""
+import os
+from crenel.engine.aside import Aside
+parent = os.getpid()
+print(Aside(lambda: {work}).result())"""
+    return subprocess.run([sys.executable, "-I", "-c", code], capture_output=True, text=True)
+
+
+def test_a_child_does_the_work():
+    assert result_of("os.getpid() != parent").stdout == "True\n"
+
+
+def test_the_work_of_a_child_that_died_is_done_again():
+    assert result_of("os.getpid() == parent or os.kill(os.getpid(), 9)").stdout == "True\n"
+
+
+def test_a_failure_is_raised_where_the_result_is_wanted():
+    assert result_of("1 / 0").stderr.count("ZeroDivisionError") == 1
+
+
+def test_keys_as_data_sign_and_issue_as_the_real_ones():
+    keys = make_keys("0" * 32, None)
+    leaf = x509.load_pem_x509_certificate(keys.authority().issue("a.test"))
+    leaf.verify_directly_issued_by(x509.load_pem_x509_certificate(keys.authority_pem))
+    assert keys.signing().sign(b"text") == signing_key().sign(b"text")
