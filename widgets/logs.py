@@ -22,8 +22,9 @@ from .run_pane import RunPane
 VIEWS = {"timeline": (NETWORK, LOGS, EVENTS), "console": (LOGS,), "activity": (NETWORK, EVENTS)}
 SHIFT_COLUMNS = 20
 
-# The alternate screen, or synchronised repaints, as JSON stores them.
-_FULL_SCREEN = re.compile(rb"\\u001b\[\?(?:1049|2026)h")
+# The alternate screen, synchronised repaints, or mouse or focus reports, as JSON stores them.
+# Claude Code repaints on the main screen, and may ask for the last only.
+_FULL_SCREEN = re.compile(rb"\\u001b\[\?(?:1049|2026|100[0-4])h")
 
 
 def is_full_screen(run: Run) -> bool:

@@ -134,11 +134,12 @@ async def test_colour_stays_a_bar_shows_its_last_state_and_other_controls_are_in
         assert viewer.style_of("calm").color == viewer.style_of("no newline").color
 
 
-async def test_a_full_screen_program_is_shown_by_its_activity():
+@pytest.mark.parametrize("mode", [1049, 1004], ids=["alternate screen", "focus reports"])
+async def test_a_full_screen_program_is_shown_by_its_activity(mode):
     recorder = start_run()
     async with dashboard() as viewer:
         await viewer.see("timeline")
-        recorder.console("stdout", b"\x1b[?1049h\x1b[Hrepaint\n")
+        recorder.console("stdout", b"\x1b[?%dh\x1b[Hrepaint\n" % mode)
         recorder.close(0, "command")
         await viewer.see("activity", "run.exited", without=["repaint"])
 
