@@ -29,7 +29,7 @@ _PARTS = {
 }
 _GO_PARTS = {"src", "pkg", "go.env", "VERSION"}
 
-_PASSED = re.compile(r"PATH|LANG|LANGUAGE|LC_\w+|JAVA_HOME|GOROOT|PYENV_ROOT|PYENV_VERSION")
+_PASSED = re.compile(r"PATH|SHELL|LANG|LANGUAGE|LC_\w+|JAVA_HOME|GOROOT|PYENV_ROOT|PYENV_VERSION")
 
 
 def environment() -> dict[str, str]:
