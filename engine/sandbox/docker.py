@@ -142,6 +142,8 @@ class Docker:
             user="0:0",
             working_dir="/",
             hostname="crenel",
+            # With the mode `none`, this only skips the engine's network hook: half of its start.
+            network_disabled=True,
             labels=self._labels,
             # The engine closes this stdin when its one client leaves.
             stdin_open=route.relayed,

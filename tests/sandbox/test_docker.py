@@ -27,6 +27,18 @@ def test_with_no_command_the_images_own_runs(crenel, busybox_image):
     assert crenel("run", "--image", busybox_image).stdout == "the default command\n"
 
 
+def test_each_container_has_a_network_namespace_of_its_own(crenel, skeleton_image):
+    run = ["run", f"--image={skeleton_image}", "--mount=/usr:/usr:ro"]
+    first = crenel(*run, "-d", "sh", "-c", "readlink /proc/self/ns/net; sleep 600").stdout.strip()
+    try:
+        its = eventually(lambda: crenel("logs", first).stdout).split()[-1]
+        second = crenel(*run, "readlink", "/proc/self/ns/net").stdout.strip()
+    finally:
+        crenel("stop", first)
+    assert its.startswith("net:") and second.startswith("net:")
+    assert len({its, second, os.readlink("/proc/self/ns/net")}) == 3
+
+
 def test_the_container_has_no_network_and_is_removed(crenel, engine, busybox_image):
     run = crenel("run", "-d", "--image", busybox_image, "busybox", "sleep", "600").stdout.strip()
     (container,) = containers(engine, run)
