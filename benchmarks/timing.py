@@ -3,9 +3,12 @@
 import statistics
 import subprocess
 import sys
+import time
 from functools import partial
 from pathlib import Path
 
+# What a run leaves to the background, such as removing its container, must not slow the next.
+PAUSE = 0.15
 # A child's peak memory starts from its parent's, so a small process is the parent.
 _STOPWATCH = """
 import os, sys, time
@@ -37,6 +40,7 @@ def race(commands, rounds):
 
 
 def timed(command):
+    time.sleep(PAUSE)
     words = output([sys.executable, "-I", "-S", "-c", _STOPWATCH, *command]).split()
     return dict(zip(("ms", "MB"), map(float, words), strict=True))
 
