@@ -236,7 +236,7 @@ class RowList[T](Widget, can_focus=True):
                 if time.monotonic() - painted > REPAINT_SECONDS:
                     self._show_news()
                     painted = time.monotonic()
-                await pacer.rest_if_due()
+                await pacer.rest_if_due(hidden=not self.is_on_screen)
             self._woken.clear()
             self._caught_up.set()
             self._show_news()
