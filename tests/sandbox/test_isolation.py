@@ -176,3 +176,12 @@ def test_the_signing_key_stays_out_wherever_it_lies(sandboxed, workspace, crenel
     monkeypatch.setenv("CRENEL_SIGNING_KEY", key.read_text())
     result = sandboxed("env", "-e", "CRENEL_SIGNING_KEY")
     assert (result.returncode, result.stdout) == (125, "")
+
+
+def test_a_network_with_a_route_is_refused(bubblewrap):
+    """No back end should give one, so init's set-up is run in a namespace made here."""
+    need("ip")
+    code = "from crenel.engine.sandbox.inside import network; network.open_sockets()"
+    script = 'ip link set lo up && ip route add default dev lo && exec "$0" -c "$1"'
+    command = ["unshare", "--map-root-user", "--net", "sh", "-c", script, sys.executable, code]
+    assert "has a route" in subprocess.run(command, capture_output=True, text=True).stderr

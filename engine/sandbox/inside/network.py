@@ -27,6 +27,9 @@ def open_sockets() -> list[int]:
 
     The second address on `lo` also keeps `getaddrinfo` from taking the sandbox to be offline.
     """
+    with open("/proc/net/route", "rb") as table:
+        if len(table.readlines()) > 1:  # More than its heading.
+            raise OSError("the sandbox's network has a route that does not pass the proxy")
     resolver = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
     for request, address in ((_SIOCSIFADDR, GATEWAY), (_SIOCSIFNETMASK, _MASK)):
         setting = struct.pack("16sH2x4s16x", b"lo:0", socket.AF_INET, socket.inet_aton(address))
