@@ -4,6 +4,7 @@ import aiohttp
 import pytest
 from aiohttp import web
 
+from crenel.engine.proxy.ledger import WATCH_INTERVAL
 from support.proxying import PATIENCE, eventually, read_all, read_until
 
 
@@ -109,8 +110,11 @@ def test_no_timer_runs_on_a_quiet_connection(net):
         client.sendall(b"GET / HTTP/1.1\r\nHost: a.test\r\n\r\n")
         read_until(client)
         eventually(lambda: served.call(served.proxy.in_flight))
-        now = served.call(served.loop.time)
-        assert timers and all(timer.cancelled() or timer.when() < now + 1 for timer in timers)
+        # The one that stays is the ledger's look at the record, which closes no healthy stream.
+        latest, made = served.call(
+            lambda: (served.loop.time() + WATCH_INTERVAL + 0.1, list(timers))
+        )
+        assert made and all(each.cancelled() or each.when() < latest for each in made)
 
 
 @pytest.mark.parametrize("tls", [False, True], ids=["ws", "wss"])
