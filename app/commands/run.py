@@ -1,6 +1,8 @@
 """`crenel run`"""
 
 import os
+import signal
+import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 
@@ -36,6 +38,8 @@ def main(args: Namespace) -> int:
         settings = replace(settings, file_min_level="debug" if args.verbose == 1 else "trace")
     detached: bool = args.detach or args.ui
     terminal = _terminal(detached)
+    # Until the command runs, SIGTERM gives the start up as Ctrl-C does, and leaves nothing.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     run = Spawned(settings, terminal, say)
     report.banner(run, settings, hotkeys=bool(terminal) and not detached)
     if args.ui:

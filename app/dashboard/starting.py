@@ -3,7 +3,6 @@
 import os
 import shlex
 import shutil
-import signal
 import termios
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
@@ -53,9 +52,9 @@ class Starter:
         return printed
 
     def cancel(self) -> None:
-        """As Ctrl-C would, so that each leaves nothing behind."""
+        """Not by SIGINT, which a process may have inherited as ignored."""
         for process in list(self.starting):
-            process.send_signal(signal.SIGINT)
+            process.terminate()
 
 
 def _spawn(words: list[str], terminal: int) -> Popen[str]:

@@ -43,6 +43,7 @@ class Spawned:
             if report["kind"] == "failed":
                 raise CrenelError(report["error"])
         except BaseException as error:
+            ours.close()
             os.kill(child, signal.SIGTERM)
             os.waitpid(child, 0)
             if isinstance(error, EOFError):

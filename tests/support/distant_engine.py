@@ -63,4 +63,4 @@ def python_files():
     modules = [python, *library.glob("lib-dynload/*.so")]
     linked = subprocess.run(["ldd", *modules], capture_output=True, text=True).stdout
     files += map(Path, set(re.findall(r"(/\S+) \(0x", linked)))
-    return python, {str(path).lstrip("/"): path.resolve() for path in sorted(files)}
+    return python, {os.path.normpath(path).lstrip("/"): path.resolve() for path in sorted(files)}
