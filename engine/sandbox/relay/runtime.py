@@ -28,7 +28,7 @@ FILL_TIMEOUT = 300
 # Init's code is the first thing on the stream, so the engine need not see Crenel's installation.
 _BOOT = """\
 import os, sys
-with open(os.memfd_create("init"), "wb") as code:
+with open(os.open("/dev/shm", os.O_TMPFILE | os.O_RDWR, 0o600), "wb") as code:
     code.write(sys.stdin.buffer.read({size})); code.flush()
     sys.path.append(f"/proc/self/fd/{{code.fileno()}}")
     import inside.relay
