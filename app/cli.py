@@ -12,6 +12,7 @@ from typing import NoReturn, cast
 from ..engine import paths
 from ..engine.errors import CrenelError
 from ..engine.imports import lasting
+from ..engine.itself import CRENEL
 from .commands.table import COMMANDS, DASHBOARD, Command
 from .messages import say
 
@@ -35,7 +36,7 @@ def main() -> NoReturn:
     _fill_closed_streams()
     if os.environ.get("PYTHONPATH") and not sys.flags.isolated:
         # The variable may name a workspace, and a sandbox can write modules there.
-        os.execv(sys.executable, [sys.executable, "-I", "-m", "crenel.app", *sys.argv[1:]])
+        os.execv(sys.executable, [*CRENEL, *sys.argv[1:]])
     if os.environ.get("CRENEL_HOME"):
         # The supervisor and the shippers work from `/`.
         os.environ["CRENEL_HOME"] = str(paths.state_dir())

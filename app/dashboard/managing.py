@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import orjson
@@ -11,10 +10,9 @@ from textual.app import App
 
 from ...engine.control import client, frames
 from ...engine.errors import CrenelError
+from ...engine.itself import CRENEL
 from ...engine.record.runs import Run
 from ...widgets.paint import amount
-
-CRENEL = (sys.executable, "-I", "-m", "crenel.app")
 
 
 def hand_over(app: App[None], *arguments: str) -> None:

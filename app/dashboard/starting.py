@@ -12,7 +12,8 @@ from subprocess import PIPE, Popen
 from textual.app import App
 
 from ...engine.errors import CrenelError
-from .managing import CRENEL, hand_over
+from ...engine.itself import CRENEL
+from .managing import hand_over
 
 _PREFIX = "crenel: "
 

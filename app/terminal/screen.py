@@ -3,12 +3,12 @@
 import os
 import select
 import subprocess
-import sys
 import termios
 import tty
 from collections import deque
 from contextlib import suppress
 
+from ...engine.itself import CRENEL
 from .modes import Modes
 
 # Output kept while the dashboard is open. Older output is in the record only.
@@ -66,7 +66,7 @@ class Screen:
         """In a process of its own, so that the run's output is read whatever it does."""
         self._give_back()
         self._dashboard_exit, alive = os.pipe()
-        command = [sys.executable, "-I", "-m", "crenel.app", run_id]
+        command = [*CRENEL, run_id]
         self._dashboard = subprocess.Popen(command, pass_fds=[alive], stderr=1)
         os.close(alive)
 

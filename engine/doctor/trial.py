@@ -13,6 +13,7 @@ from ..audit.keys import KEY_VARIABLE
 from ..config.user import user_layer
 from ..control import sockets
 from ..errors import CrenelError
+from ..itself import CRENEL
 from ..sandbox.backend import START_TIMEOUT
 from ..sandbox.interpreter import host_python
 from . import probe
@@ -114,7 +115,7 @@ def _start(flags: list[str], workspace: Path, home: Path) -> subprocess.Popen[st
         raise CrenelError("Crenel runs sandboxes on Linux only")
     command = [*host_python()[0], "-c", Path(probe.__file__).read_text()]
     return subprocess.Popen(
-        [sys.executable, "-I", "-m", "crenel.app", "run", *flags, "--", *command],
+        [*CRENEL, "run", *flags, "--", *command],
         cwd=workspace,
         env=os.environ | {"CRENEL_HOME": str(home), KEY_VARIABLE: ""},
         stdin=subprocess.PIPE,
