@@ -6,7 +6,6 @@ from contextlib import suppress
 from ...engine.control import client
 from ...engine.record import runs
 from ..messages import say
-from .wait import wait_for
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -24,6 +23,6 @@ def main(args: Namespace) -> int:
         with suppress(client.NotRunning):
             client.stop(run.id)
     for run in running:
-        wait_for(run.folder)
+        runs.wait_for(run.folder)
         say(f"run {run.short_id} stopped")
     return 0

@@ -12,9 +12,9 @@ from ...engine.control import client
 from ...engine.policy.policy import Policy
 from ...engine.policy.rules import parse_rule
 from ...engine.project import Project
+from ...engine.record.runs import wait_for
 from ...engine.sandbox.interpreter import host_python
 from ...engine.supervisor.spawn import Spawned
-from ..commands.wait import wait_for
 from ..messages import say
 from .stand_ins import StandIns
 from .story import CODE, COMMAND, HOSTS, MODEL, NAME, TELEMETRY

@@ -49,6 +49,15 @@ def is_alive(folder: Path) -> bool:
     return False
 
 
+def wait_for(folder: Path) -> None:
+    """The recorder keeps the folder locked until it is sealed."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+    finally:
+        os.close(descriptor)
+
+
 def load(folder: Path) -> Run:
     """Never raises: see `Run.problem`."""
     run_id = folder.name.removeprefix("run_")
