@@ -42,6 +42,16 @@ def live_dir(run_id: str) -> Path:
     return state_dir() / "live" / run_id
 
 
+def checkpoints_dir() -> Path:
+    """Holds the saved contents of workspaces, and each run's steps."""
+    return state_dir() / "checkpoints"
+
+
+def private_dir(run_id: str) -> Path:
+    """Holds a run's private git directories, until all their work has come back to the host."""
+    return state_dir() / "private" / run_id
+
+
 def nearest_writable(folder: Path) -> Path | None:
     """`folder`, or the first above it in which the user can make something."""
     return next((each for each in (folder, *folder.parents) if os.access(each, os.W_OK)), None)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ... import children
 from ...tools import find_tool
-from . import files
+from .. import files
 
 type Entry = tuple[str, str | None]
 """A key and its value. A key with no `=` has none, which git takes as true."""

@@ -1,0 +1,1 @@
+"""Checkpoints of the workspace: what is saved, where, and who changed it."""

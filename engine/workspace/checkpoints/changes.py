@@ -1,0 +1,97 @@
+"""The values that checkpoints are made of: a path's state, a change to it, and a step."""
+
+import stat
+from typing import Literal, NamedTuple
+
+type Author = Literal["command", "outside", "unknown"]
+
+UNREAD = "unread-"
+"""Starts the content id of a file that was not read, such as a large one. The rest is its stat."""
+
+
+class FileState(NamedTuple):
+    """A file, link or folder at one moment."""
+
+    mode: int
+    """As `st_mode`: the type and the permissions."""
+    content: str = ""
+    """A file's content id, which is its SHA-256 in hex as a rule, or a link's target."""
+    size: int = 0
+
+    @property
+    def is_file(self) -> bool:
+        return stat.S_ISREG(self.mode)
+
+    @property
+    def is_link(self) -> bool:
+        return stat.S_ISLNK(self.mode)
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.mode)
+
+
+class FileChange(NamedTuple):
+    """A change to one path. A folder that comes or goes has a change for each path in it too."""
+
+    path: str
+    """Relative to the workspace, as `os.fsdecode` gives it."""
+    old: FileState | None
+    new: FileState | None
+    by: Author = "command"
+
+    @property
+    def verb(self) -> Literal["created", "changed", "deleted"]:
+        return "deleted" if self.new is None else "created" if self.old is None else "changed"
+
+    @property
+    def is_of_folder(self) -> bool:
+        """Whether no file or link is involved."""
+        return all(state.is_folder for state in (self.old, self.new) if state)
+
+
+class GitChange(NamedTuple):
+    """A change that the sandbox's git made to one of the host's repositories."""
+
+    git_dir: str
+    """The absolute path of the host's git directory; a linked worktree has its own."""
+    kind: str
+    """`ref` (`HEAD` included) or `index`, or another that `git.revert` knows."""
+    name: str
+    """The ref's full name, or the path of the index entry relative to its work tree."""
+    old: str | None
+    new: str | None
+    """None if absent. A ref's value is an object id, or `ref: NAME` if it is symbolic."""
+
+
+class ToolCall(NamedTuple):
+    span_id: str
+    label: str
+    """Redacted, as in `Bash: make test`."""
+
+
+class Changes(NamedTuple):
+    """All that differs between two checkpoints."""
+
+    files: list[FileChange]
+    """Sorted by path, whoever made them."""
+    git: list[GitChange]
+    """In the order in which they were made."""
+    left_out: list[str]
+    """The folders that checkpoints leave out, and in which something changed."""
+
+
+class Step(NamedTuple):
+    """The heading of some `Changes`, which is quick to list."""
+
+    number: int
+    """From 1. It is 0 where all changes came from outside, which is no step of the run."""
+    time: float
+    tool_calls: list[ToolCall]
+    digest: str
+    """The SHA-256 of its stored `Changes`, which the signed record holds too."""
+    files: int
+    """How many files and links it changed. This and the next two leave out changes from outside."""
+    added: int
+    removed: int
+    """Lines."""

@@ -1,0 +1,188 @@
+"""The contents of files, each kept once for all runs.
+
+Contents are appended to pack files, since making a file for each would take most of a first
+checkpoint's time. An SQLite table says where each one is. A file that is too large to read ahead
+of time is kept, once it is needed, as a file of its own.
+"""
+
+import fcntl
+import hashlib
+import os
+import sqlite3
+import threading
+from collections.abc import Generator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from ... import paths
+from ...errors import CrenelError
+from .changes import UNREAD, FileState
+
+# Removing one content rewrites its pack, so packs stay small.
+PACK_SIZE = 16 << 20
+# A file over this size is not read at each checkpoint.
+FILE_LIMIT = 50_000_000
+# Seconds that a writer waits for another one's transaction.
+_BUSY_TIMEOUT = 60
+
+_SCHEMA = """
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+CREATE TABLE IF NOT EXISTS contents (id BLOB PRIMARY KEY, pack TEXT, start INT, size INT)
+    WITHOUT ROWID;
+"""
+
+type _Place = tuple[str, int, int]
+
+
+def unread_id(found: os.stat_result) -> str:
+    """Returns the content id of a file that is not read. It survives a rename and a `chmod`."""
+    return f"{UNREAD}{found.st_ino}-{found.st_size}-{found.st_mtime_ns}"
+
+
+class Store:
+    """Several processes may use it at once, and so may the threads of one."""
+
+    def __init__(self) -> None:
+        self.folder = paths.make_private(paths.checkpoints_dir())
+        self.packs = paths.make_private(self.folder / "packs")
+        self.large = self.folder / "large"
+        self._mutex = threading.RLock()
+        self._pending: dict[bytes, _Place] = {}
+        self._pack, self._pack_end = "", 0
+        self._unsynced: set[Path] = set()
+        self._open_packs: dict[str, int] = {}
+        with self._locked("setup.lock", fcntl.LOCK_EX), _explained():
+            (index := self.folder / "index.db").touch(0o600)
+            self.index = sqlite3.connect(index, _BUSY_TIMEOUT, check_same_thread=False)
+            self.index.executescript(_SCHEMA)
+
+    def close(self) -> None:
+        self.index.close()
+
+    def has(self, content: str) -> bool:
+        if content.startswith(UNREAD):
+            return self.large_file(content).exists()
+        return self._find(bytes.fromhex(content)) is not None
+
+    def read(self, content: str) -> bytes:
+        """Returns a content that has a SHA-256 for its id. Raises CrenelError if it is lost."""
+        key = bytes.fromhex(content)
+        for _ in range(2):  # A collection may move it between the look-up and the read.
+            if place := self._find(key):
+                with suppress(FileNotFoundError):
+                    if hashlib.sha256(data := self.read_at(*place)).digest() == key:
+                        return data
+        raise CrenelError(f"a saved file is missing or damaged in {self.folder}")
+
+    def read_at(self, pack: str, start: int, size: int) -> bytes:
+        with open(self.packs / pack, "rb") as file:
+            file.seek(start)
+            return file.read(size)
+
+    def large_file(self, content: str) -> Path:
+        """Returns the place for a content whose id starts with `UNREAD`."""
+        return self.large / content
+
+    @contextmanager
+    def writing(self) -> Generator[None]:
+        """Allows `add`, and keeps collections away until the block has named what it added."""
+        with self._locked("use.lock", fcntl.LOCK_SH), self._appending():
+            yield
+
+    @contextmanager
+    def exclusive(self) -> Generator[None]:
+        """Keeps every writer away, for a collection."""
+        with self._locked("use.lock", fcntl.LOCK_EX), self._appending():
+            yield
+
+    def add(self, data: bytes) -> str:
+        """Stores a content unless it is there, and returns its id. `commit` makes it last."""
+        key = hashlib.sha256(data).digest()
+        if not self._find(key):
+            self.append(key, data)
+        return key.hex()
+
+    def add_file(self, file: BinaryIO, found: os.stat_result) -> FileState:
+        """Stores an open file of up to `FILE_LIMIT` bytes. Of a larger one it gives the state."""
+        if found.st_size > FILE_LIMIT:
+            return FileState(found.st_mode, unread_id(found), found.st_size)
+        data = file.read(found.st_size)
+        return FileState(found.st_mode, self.add(data), len(data))
+
+    def append(self, key: bytes, data: bytes) -> None:
+        with self._mutex:
+            if not self._pack or self._pack_end >= PACK_SIZE:
+                self._pack, self._pack_end = os.urandom(8).hex(), 0
+            if self._pack not in self._open_packs:
+                self._unsynced.add(path := self.packs / self._pack)
+                self._open_packs[self._pack] = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+            fd, start = self._open_packs[self._pack], self._pack_end
+            self._pending[key] = self._pack, start, len(data)
+            self._pack_end += len(data)
+        try:
+            rest = memoryview(data)
+            while rest:
+                rest = rest[os.pwrite(fd, rest, start + len(data) - len(rest)) :]
+        except OSError:
+            self._pending.pop(key, None)
+            raise
+
+    def commit(self) -> None:
+        with self._mutex, _explained(), self.index:
+            rows = [(key, *place) for key, place in sorted(self._pending.items())]
+            self.index.executemany("INSERT OR REPLACE INTO contents VALUES (?, ?, ?, ?)", rows)
+            self._pending.clear()
+
+    def sync(self) -> None:
+        """Waits until all that was added is on the disk."""
+        with self._mutex:
+            packs, self._unsynced = self._unsynced, set()
+        for path in (*packs, self.packs, self.folder / "index.db-wal") if packs else ():
+            with suppress(FileNotFoundError):
+                fd = os.open(path, os.O_RDONLY)
+                try:
+                    os.fsync(fd)
+                finally:
+                    os.close(fd)
+
+    def size(self) -> int:
+        """Returns the bytes that count towards the cap."""
+        total = 0
+        for file in (*self.packs.iterdir(), *self.large.glob("*")):
+            with suppress(FileNotFoundError):
+                total += file.stat().st_size
+        return total
+
+    def _find(self, key: bytes) -> _Place | None:
+        query = "SELECT pack, start, size FROM contents WHERE id = ?"
+        with self._mutex:
+            return self._pending.get(key) or self.index.execute(query, (key,)).fetchone()
+
+    @contextmanager
+    def _appending(self) -> Generator[None]:
+        if not (self.packs / self._pack).exists():  # A collection has rewritten it.
+            self._pack = ""
+        try:
+            with _explained():
+                yield
+                self.commit()
+        finally:
+            self._pending.clear()
+            while self._open_packs:
+                os.close(self._open_packs.popitem()[1])
+
+    @contextmanager
+    def _locked(self, name: str, how: int) -> Generator[None]:
+        with open(self.folder / name, "ab") as file:
+            fcntl.flock(file, how)
+            yield
+
+
+@contextmanager
+def _explained() -> Generator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        raise CrenelError(f"cannot use {paths.checkpoints_dir()}/index.db: {error}") from None
