@@ -24,6 +24,11 @@ class Pager(RowList[Text]):
         self.display = True
         self.load(self._folded, None)
 
+    def action_move(self, rows: int) -> None:
+        """With no cursor to move, the text does."""
+        self.viewport.top += rows
+        self.go_to(self.viewport.top)
+
     def on_resize(self) -> None:
         self.rows = self._folded()
 

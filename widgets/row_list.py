@@ -221,7 +221,8 @@ class RowList[T](Widget, can_focus=True):
         return on_bar
 
     def _scroll_rows(self, rows: int) -> None:
-        self.viewport.top += rows
+        if self.has_cursor:
+            self.viewport.top += rows
         self.action_move(rows)
 
     def _moved(self) -> None:

@@ -89,6 +89,14 @@ async def test_the_help_and_the_manual_name_every_key():
         await viewer.see("crenel demo")
 
 
+async def test_the_help_scrolls_by_lines():
+    async with dashboard() as viewer:
+        await viewer.press("?", "j", "j")
+        await viewer.see("for the rest of this run", without=["Allow the selected request"])
+        await viewer.press("k")
+        await viewer.see("Allow the selected request", without=["Approvals, from"])
+
+
 async def test_the_palette_runs_a_command_by_name():
     sample_run()
     async with dashboard() as viewer:
