@@ -1,0 +1,1 @@
+"""What a run changed in its workspace: by line, by file and by step."""

@@ -1,0 +1,74 @@
+"""Three-way merges: makes a change again on a file that has been edited in the meantime."""
+
+from typing import NamedTuple
+
+from ..checkpoints.changes import FileState
+from .contents import Contents, kind, same_content
+from .lines import edits, is_binary, split
+
+
+class MergeConflict(Exception):
+    """Its text says what has happened to the file, as in "was deleted later"."""
+
+
+class _Replacement(NamedTuple):
+    start: int
+    end: int
+    lines: tuple[bytes, ...]
+
+
+def merge(
+    old: FileState | None, new: FileState | None, onto: FileState | None, contents: Contents
+) -> FileState | None:
+    """Returns `onto` with the change from `old` to `new` made in it, or raises MergeConflict."""
+    if same_content(onto, new) or same_content(old, new):
+        result = onto
+    elif same_content(onto, old):
+        result = new
+    elif onto is None:
+        raise MergeConflict("was deleted later")
+    elif old is None:
+        raise MergeConflict("was made again later")
+    elif new is None or not all(s.is_file and contents.has(s) for s in (old, new, onto)):
+        raise MergeConflict("was changed later")
+    else:
+        texts = contents.read(old), contents.read(new), contents.read(onto)
+        result = contents.hold(onto.mode, merge_texts(*texts))
+    if result and old and new and onto and kind(old) == kind(new) == kind(onto):
+        changed = old.mode ^ new.mode
+        return result._replace(mode=onto.mode & ~changed | new.mode & changed)
+    return result
+
+
+def merge_texts(base: bytes, one: bytes, other: bytes) -> bytes:
+    """Returns `base` with the edits of both sides, or raises MergeConflict."""
+    if any(map(is_binary, (base, one, other))):
+        raise MergeConflict("is binary, and was changed later")
+    lines = split(base)
+    replacements = {
+        _Replacement(edit.start, edit.end, tuple(side[edit.new_start : edit.new_end]))
+        for side in (split(one), split(other))
+        for edit in edits(lines, side)
+    }
+    merged: list[bytes] = []
+    previous, at = None, 0
+    for each in sorted(replacements):
+        if previous and _collide(previous, each, lines):
+            raise MergeConflict("was changed later in the same lines")
+        merged += (*lines[at : each.start], *each.lines)
+        previous, at = each, each.end
+    merged += lines[at:]
+    if not all(line.endswith(b"\n") for line in merged[:-1]):
+        raise MergeConflict("was changed later in the same lines")
+    return b"".join(merged)
+
+
+def _collide(first: _Replacement, second: _Replacement, base: list[bytes]) -> bool:
+    """Returns whether two edits overlap, or touch in a way that leaves the result in doubt."""
+    if first.end != second.start:
+        return first.end > second.start
+    if first.start == second.end:  # Two insertions at one place have no order.
+        return True
+    # Where they have a line in common, they may be one edit that was aligned in two ways.
+    touched = {*base[first.start : first.end], *first.lines}
+    return not touched.isdisjoint((*base[second.start : second.end], *second.lines))

@@ -1,0 +1,178 @@
+"""Reads what a run changed, for `crenel diff` and the dashboard.
+
+Paths, labels and lines come from the sandbox: pass them through `engine.text` to show them.
+"""
+
+import stat
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from ..checkpoints.changes import FileChange, FileState, GitChange, Step
+from ..checkpoints.history import History
+from ..checkpoints.store import Store
+from .contents import Contents, is_unread, kind
+from .hunks import DiffLine, diff_lines
+from .lines import count_changes, is_binary
+from .merge import MergeConflict, merge
+from .timeline import Selection, Timeline, by_path, overall
+
+EVERYTHING = Selection()
+"""All that the run itself changed."""
+
+type Undone = Literal["no", "partly", "yes"]
+
+
+class ReviewedStep(NamedTuple):
+    step: Step
+    undone: Undone
+
+
+class FileDiff:
+    """The net change to one file or link.
+
+    `path`, `verb`, `by` and `undone` cost nothing. The rest reads the file's contents on first use,
+    and raises CrenelError if the store is damaged.
+    """
+
+    def __init__(
+        self, net: FileChange, chain: list[FileChange], undone: Undone, contents: Contents
+    ) -> None:
+        self.path, self.verb, self.by, self.undone = net.path, net.verb, net.by, undone
+        self._net, self._chain, self._contents = net, chain, contents
+
+    @property
+    def old(self) -> FileState | None:
+        return self._net.old
+
+    @property
+    def new(self) -> FileState | None:
+        """The last state, less any edits that others made between the selected changes."""
+        return self._separated or self._net.new
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether it includes edits by others, which overlap the selected ones."""
+        return len(self._chain) > 1 and self.verb == "changed" and not self._separated
+
+    @property
+    def is_unread(self) -> bool:
+        """Whether a side is missing from the checkpoints, as a large file's is."""
+        return is_unread(self.old) or is_unread(self.new)
+
+    @cached_property
+    def is_binary(self) -> bool:
+        return any(map(is_binary, self.texts()))
+
+    @cached_property
+    def counts(self) -> tuple[int, int]:
+        """The lines added and removed; (0, 0) if it is binary or unread."""
+        return count_changes(*self.texts())
+
+    def texts(self) -> tuple[bytes, bytes]:
+        """Returns the old and the new bytes. Both are empty if it is unread."""
+        if self.is_unread:
+            return b"", b""
+        return self._contents.read(self.old), self._contents.read(self.new)
+
+    def lines(self, context: int = 3) -> list[DiffLine]:
+        """Returns the diff to show: notes on what lines cannot tell, and then the hunks."""
+        notes = [DiffLine("note", note.encode()) for note in self._notes()]
+        return notes if self.is_binary else [*notes, *diff_lines(*self.texts(), context)]
+
+    def _notes(self) -> Iterator[str]:
+        old, new = self.old, self.new
+        if old and new and kind(old) != kind(new):
+            yield "a file became a link" if new.is_link else "a link became a file"
+        elif any(state and state.is_link for state in (old, new)):
+            yield "symbolic link"
+        elif old and new and old.mode != new.mode:
+            yield f"mode {stat.S_IMODE(old.mode):o} → {stat.S_IMODE(new.mode):o}"
+        sizes = " → ".join(f"{state.size:,}" for state in (old, new) if state)
+        if self.is_unread:
+            yield f"not read, {sizes} bytes"
+        elif self.is_binary:
+            yield f"binary, {sizes} bytes"
+        elif sizes == "0":
+            yield "empty"
+        if self.is_mixed:
+            yield "includes edits from outside, made in the same lines"
+
+    @cached_property
+    def _separated(self) -> FileState | None:
+        if len(self._chain) == 1 or self.verb == "deleted":
+            return None
+        state = self._chain[0].new
+        try:
+            for change in self._chain[1:]:
+                state = merge(change.old, change.new, state, self._contents)
+        except MergeConflict:
+            return None
+        return state if kind(state) == kind(self._net.new) else None
+
+
+class Review:
+    """A run's steps and diffs at one moment. Make another once `stamp` gives a different value.
+
+    It raises CrenelError if the run has no checkpoints. The caller closes the store.
+    """
+
+    def __init__(self, history: History, store: Store) -> None:
+        self.workspace = history.workspace
+        self.timeline = Timeline(history)
+        self._contents = Contents(store)
+
+    def steps(self) -> list[ReviewedStep]:
+        """Lists the run's steps, oldest first, without those that are numbered 0."""
+        timeline = self.timeline
+        touched = {place for place, _ in (*timeline.undone_files, *timeline.undone_git)}
+        return [
+            ReviewedStep(step, self._undone(place) if place in touched else "no")
+            for place, step in enumerate(timeline.steps)
+            if step.number
+        ]
+
+    def files(self, selection: Selection = EVERYTHING) -> list[FileDiff]:
+        """Lists the files and links that differ, by path, with those that have been undone.
+
+        `Selection(step=3)` gives those of one step.
+        """
+        chosen = [*self.timeline.files(selection)]
+        marks: dict[str, list[bool]] = {}
+        for place, change in chosen if self.timeline.undone_files else ():
+            undone = (place, change.path) in self.timeline.undone_files
+            marks.setdefault(change.path, []).append(undone)
+        return [
+            FileDiff(net, chain, _degree(marks.get(path, [])), self._contents)
+            for path, chain in sorted(by_path(change for _, change in chosen).items())
+            if (net := overall(chain))
+        ]
+
+    def git(self, selection: Selection = EVERYTHING) -> list[GitChange]:
+        """Lists the selected steps' net changes to git. `git.revert.describe` words them."""
+        places = self.timeline.places(selection)
+        if not (changes := [each for p in places for each in self.timeline.changes(p).git]):
+            return []
+        from ..git import revert
+
+        if selection.paths:
+            changes = revert.for_paths(changes, [self.workspace / p for p in selection.paths])
+        return revert.net(changes)
+
+    def _undone(self, place: int) -> Undone:
+        timeline, changes = self.timeline, self.timeline.changes(place)
+        own = [change for change in changes.files if change.by != "outside"]
+        # A folder stays for as long as it holds something else.
+        files = [change for change in own if not change.is_of_folder] or own
+        marks = [(place, change.path) in timeline.undone_files for change in files]
+        return _degree(marks + [(place, i) in timeline.undone_git for i in range(len(changes.git))])
+
+
+def stamp(history: History) -> object:
+    """Returns a value that changes with each new step, undo and redo. It costs two `stat` calls."""
+    found = (p.stat() for n in ("steps.jsonl", "undo") if (p := history.folder / n).exists())
+    return [(each.st_size, each.st_mtime_ns) for each in found]
+
+
+def _degree(marks: list[bool]) -> Undone:
+    return "no" if not any(marks) else "yes" if all(marks) else "partly"

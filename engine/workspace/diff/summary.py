@@ -1,0 +1,86 @@
+"""What the summary at a run's exit says about the workspace."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from ..checkpoints.changes import FileChange
+from ..checkpoints.history import History
+from ..checkpoints.store import Store
+from .contents import is_unread, same_content
+from .review import EVERYTHING, FileDiff, Review
+from .runnable import host_may_run
+from .timeline import Timeline, by_path, overall
+from .wording import counted, some
+
+# The run's net lines are counted afresh only up to so many files and bytes.
+_RECOUNT_FILES, _RECOUNT_BYTES = 2000, 20_000_000
+
+
+def counts(history: History) -> dict[str, int]:
+    """Returns how many files and links the run created, changed and deleted, all told."""
+    chains = by_path(change for _, change in Timeline(history).files(EVERYTHING))
+    return _tally(filter(None, map(overall, chains.values())))
+
+
+def summarise(history: History, store: Store) -> list[str]:
+    """Returns a few inert lines. If any file changed, the first starts with `files: `."""
+    if not history.steps():
+        return []
+    review, short_id = Review(history, store), history.run_id[:8]
+    files, git = review.files(), review.git()
+    lines: list[str] = []
+    if files:
+        tally = ", ".join(f"{number} {verb}" for verb, number in _tally(files).items() if number)
+        lines.append(f"files: {tally}{_line_counts(review, files)}")
+    if git:
+        from ..git import revert
+
+        lines.append(f"git: {some(revert.describe(git), 3)}")
+    if risky := [f.path for f in files if f.verb != "deleted" and host_may_run(f.path)]:
+        risky.sort(key=lambda path: path.count("/"))
+        lines.append(f"your tools may run these, so review them first: {some(risky)}")
+    if unsaved := [f"{f}/" for f in review.timeline.left_out(EVERYTHING)] + _lost(files, store):
+        lines.append(f"changed, and cannot be undone: {some(unsaved)}")
+    if others := _others(review, files):
+        lines.append(others)
+    if files or git:
+        lines.append(f"review → crenel diff {short_id}; take back → crenel undo {short_id}")
+    return lines
+
+
+def _tally(changes: Iterable[FileChange | FileDiff]) -> dict[str, int]:
+    found = Counter(change.verb for change in changes)
+    return {verb: found[verb] for verb in ("created", "changed", "deleted")}
+
+
+def _line_counts(review: Review, files: list[FileDiff]) -> str:
+    steps = review.timeline.steps
+    added, removed, note = sum(s.added for s in steps), sum(s.removed for s in steps), ""
+    # The steps' own counts add up to the run's unless a file changed in more than one.
+    if sum(step.files for step in steps) != len(files):
+        sides = (s for f in files[:_RECOUNT_FILES] for s in (f.old, f.new) if not f.is_unread)
+        if len(files) <= _RECOUNT_FILES and sum(s.size for s in sides if s) <= _RECOUNT_BYTES:
+            added, removed = sum(f.counts[0] for f in files), sum(f.counts[1] for f in files)
+        else:
+            note = " over all steps"
+    return f" (+{added} -{removed} lines{note})" if added or removed else ""
+
+
+def _lost(files: list[FileDiff], store: Store) -> list[str]:
+    """Returns the files whose old content is neither in the store nor still in the workspace."""
+    unread = [(file, file.old) for file in files if file.old and is_unread(file.old)]
+    present = {file.new.content for file in files if file.new} if unread else set[str]()
+    return [
+        file.path
+        for file, old in unread
+        if not (old.content in present or same_content(old, file.new) or store.has(old.content))
+    ]
+
+
+def _others(review: Review, files: list[FileDiff]) -> str:
+    parts: list[str] = []
+    if outside := len(review.timeline.from_outside(EVERYTHING)):
+        parts.append(f"{counted(outside, 'file')} changed from outside, which undo leaves alone")
+    if unknown := sum(file.by == "unknown" for file in files):
+        parts.append(f"{unknown} of the run's files may have been changed from outside")
+    return "; ".join(parts)

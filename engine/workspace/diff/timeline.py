@@ -1,0 +1,129 @@
+"""A run's changes in order, with what has been undone, and the choice of some of them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from ...errors import CrenelError
+from ..checkpoints.changes import Changes, FileChange
+from ..checkpoints.history import History
+from ..undo import log
+from .contents import same
+
+# Nobody misses these, so a change in one is not worth a word.
+_CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".cache"}
+
+
+class Selection(NamedTuple):
+    """Some of a run's changes. The default is all that the run itself changed."""
+
+    step: int | None = None
+    """Only the step with this number."""
+    after: int | None = None
+    """Only what followed the step with this number; 0 is the start."""
+    paths: tuple[str, ...] = ()
+    """Only at or under these paths, which are relative to the workspace."""
+    outside: bool = False
+    """Also the changes that came from outside the sandbox."""
+
+    def covers(self, path: str) -> bool:
+        if not self.paths or "." in self.paths:
+            return True
+        return any(path == each or path.startswith(f"{each}/") for each in self.paths)
+
+
+class Timeline:
+    """Reads a run's steps as they are now. A step's place is its index in `steps`."""
+
+    def __init__(self, history: History) -> None:
+        self.history = history
+        self.steps = history.steps()
+        self.log = log.operations(history)
+        undos = log.in_force(self.log)
+        self.undone_files = {each for undo in undos for each in undo.files}
+        self.undone_git = {each for undo in undos for each in undo.git}
+        self._loaded: dict[int, Changes] = {}
+        for operation in self.log:
+            self._subtract(operation)
+
+    def changes(self, place: int) -> Changes:
+        """Returns a step's changes, without those that an undo or redo made during the run."""
+        if place not in self._loaded:
+            self._loaded[place] = self.history.load(self.steps[place].digest)
+        return self._loaded[place]
+
+    def places(self, selection: Selection) -> range:
+        """Returns the places of the selected steps. Raises CrenelError if there is no such step."""
+        if selection.step is not None:
+            return range(place := self._place(selection.step), place + 1)
+        return range(self._place(selection.after) + 1 if selection.after else 0, len(self.steps))
+
+    def files(self, selection: Selection) -> Iterator[tuple[int, FileChange]]:
+        """Yields the selected file changes with their places, oldest first, undone or not."""
+        for place in self.places(selection):
+            for change in self.changes(place).files:
+                if (selection.outside or change.by != "outside") and selection.covers(change.path):
+                    yield place, change
+
+    def from_outside(self, selection: Selection) -> set[str]:
+        """Returns the files and links with changes that the selection omits as from outside."""
+        if selection.outside:
+            return set()
+        everyone = self.files(selection._replace(outside=True))
+        return {c.path for _, c in everyone if c.by == "outside" and not c.is_of_folder}
+
+    def left_out(self, selection: Selection) -> list[str]:
+        """Returns the folders that changed and are in no checkpoint, less mere caches."""
+        found = {each for place in self.places(selection) for each in self.changes(place).left_out}
+        return sorted(f for f in found if selection.covers(f) and _CACHES.isdisjoint(f.split("/")))
+
+    def _place(self, number: int) -> int:
+        for place, step in enumerate(self.steps):
+            if number and step.number == number:
+                return place
+        short_id = self.history.run_id[:8]
+        raise CrenelError(
+            f"run {short_id} has no step {number}. See `crenel diff {short_id} --steps`"
+        )
+
+    def _subtract(self, operation: log.Operation) -> None:
+        """Makes each change that a live run recorded over a write start from what was written."""
+        places = [*filter(operation.may_show_in, range(len(self.steps)))]
+        writes = {c.path: c for c in self.history.load(operation.digest).files} if places else {}
+        for place in places:
+            files: list[FileChange] = []
+            for change in self.changes(place).files:
+                if (write := writes.get(change.path)) and same(write.old, change.old):
+                    change = change._replace(old=writes.pop(change.path).new)
+                if not same(change.old, change.new):
+                    files.append(change)
+            self._loaded[place] = self.changes(place)._replace(files=files)
+
+
+def by_path(changes: Iterable[FileChange]) -> dict[str, list[FileChange]]:
+    """Groups changes by path, and joins each to the one before unless another came between.
+
+    A path whose changes cancel out has an empty list. What is joined is unknown if any part is.
+    """
+    chains: dict[str, list[FileChange]] = defaultdict(list)
+    for change in changes:
+        chain = chains[change.path]
+        if chain and same(chain[-1].new, change.old):
+            earlier = chain.pop()
+            by = "unknown" if earlier.by == "unknown" else change.by
+            change = change._replace(old=earlier.old, by=by)
+        if not same(change.old, change.new):
+            chain.append(change)
+    return dict(chains)
+
+
+def overall(chain: list[FileChange]) -> FileChange | None:
+    """Returns the change from a chain's first state to its last, with folders taken as absent.
+
+    It is None if no file or link differs in the end.
+    """
+    if not chain:
+        return None
+    old, new = (None if s and s.is_folder else s for s in (chain[0].old, chain[-1].new))
+    by = "unknown" if any(each.by == "unknown" for each in chain) else chain[-1].by
+    return None if same(old, new) else FileChange(chain[0].path, old, new, by)

@@ -1,0 +1,1 @@
+"""Takes back what a run changed in its workspace, and puts it back again."""
