@@ -1,16 +1,10 @@
 """A user's repositories on the host, and a trap that shows whether the host's git ran a plant."""
 
-import os
 import shutil
 import subprocess
 
 import pytest
 
-from crenel.engine.project import Project
-from crenel.engine.sandbox.git.guard import Guard
-from crenel.engine.sandbox.git.host import HostGit
-from crenel.engine.workspace.notifiers import Notifier
-from crenel.engine.workspace.tree import Tree
 from support.backends import need
 from support.repositories import bare_repository, git
 
@@ -23,7 +17,7 @@ _EVERYDAY = (
     "rebase --continue",
 )
 
-# Both back ends get the same mounts and the same sweep, so most cases need only the quicker one.
+# Both back ends get the same mounts, so most cases need only the quicker one.
 one_backend = pytest.mark.parametrize("backend", ["bubblewrap"], indirect=True)
 
 
@@ -69,32 +63,6 @@ def submodule(repository, upstream):
 def linked(repository, tmp_path):
     git("worktree", "add", "-q", tmp_path / "linked", cwd=repository)
     return tmp_path / "linked"
-
-
-class Unmounted:
-    """A run's guard, with no sandbox and so no mounts."""
-
-    def __init__(self, repository, run_id):
-        project = Project.at(repository)
-        self.guard = Guard(project, run_id, HostGit(repository))
-        self.guard.baseline.mounted.clear()
-        for fd in self.guard.held:
-            os.close(fd)
-        self.tree = Tree(project.folders, project.state, Notifier())
-        self.tree.survey()
-        self.guard.begin(self.tree.marked())
-        self._found = []
-        self._sweep = self.guard.sweep(self._found.append, lambda _: None)
-
-    def look(self):
-        """One sweep during the run."""
-        self._found.clear()
-        self._sweep.run(self.tree.last_marked)
-        return list(self._found)
-
-    def end(self):
-        self.guard.end(self.tree.last_marked, (findings := []).append)
-        return findings
 
 
 class Trap:
