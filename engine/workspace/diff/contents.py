@@ -40,6 +40,12 @@ def is_unread(state: FileState | None) -> bool:
     return state is not None and state.is_file and state.content.startswith(UNREAD)
 
 
+def unread_stat(state: FileState) -> tuple[int, int, int]:
+    """Returns the inode, size and time in nanoseconds by which an unread file is known."""
+    inode, size, time = map(int, state.content.removeprefix(UNREAD).split("-", 2))
+    return inode, size, time
+
+
 def kind(state: FileState | None) -> int:
     """Returns the type bits of the mode, or 0 where there is nothing."""
     return stat.S_IFMT(state.mode) if state else 0
@@ -51,7 +57,7 @@ def same_content(one: FileState | None, other: FileState | None) -> bool:
         return one is other
     if is_unread(one) and is_unread(other):
         # Size and time alone: a file that comes back from another disk has a new inode.
-        return one.content.split("-", 2)[2] == other.content.split("-", 2)[2]
+        return unread_stat(one)[1:] == unread_stat(other)[1:]
     return one.content == other.content
 
 

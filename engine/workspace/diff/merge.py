@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..checkpoints.changes import FileState
+from ..checkpoints.changes import FileChange, FileState
 from .contents import Contents, kind, same_content
 from .lines import edits, is_binary, split
 
@@ -38,6 +38,13 @@ def merge(
         changed = old.mode ^ new.mode
         return result._replace(mode=onto.mode & ~changed | new.mode & changed)
     return result
+
+
+def revert(chain: list[FileChange], onto: FileState | None, contents: Contents) -> FileState | None:
+    """Returns `onto` with one path's changes taken back, newest first, or raises MergeConflict."""
+    for change in reversed(chain):
+        onto = merge(change.new, change.old, onto, contents)
+    return onto
 
 
 def merge_texts(base: bytes, one: bytes, other: bytes) -> bytes:

@@ -5,16 +5,17 @@ Paths, labels and lines come from the sandbox: pass them through `engine.text` t
 
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 from ..checkpoints.changes import FileChange, FileState, GitChange, Step
 from ..checkpoints.history import History
 from ..checkpoints.store import Store
-from .contents import Contents, is_unread, kind
+from .contents import Contents, is_unread, kind, same
 from .hunks import DiffLine, diff_lines
 from .lines import count_changes, is_binary
-from .merge import MergeConflict, merge
+from .merge import MergeConflict, merge, revert
 from .timeline import Selection, Timeline, by_path, overall
 
 EVERYTHING = Selection()
@@ -43,17 +44,17 @@ class FileDiff:
 
     @property
     def old(self) -> FileState | None:
-        return self._net.old
+        return (self._separated or self._net).old
 
     @property
     def new(self) -> FileState | None:
-        """The last state, less any edits that others made between the selected changes."""
-        return self._separated or self._net.new
+        """It differs from `old` by the selected changes, and not by edits made between them."""
+        return (self._separated or self._net).new
 
     @property
     def is_mixed(self) -> bool:
-        """Whether it includes edits by others, which overlap the selected ones."""
-        return len(self._chain) > 1 and self.verb == "changed" and not self._separated
+        """Whether it does include such edits, because they overlap the selected changes."""
+        return self._separated is None
 
     @property
     def is_unread(self) -> bool:
@@ -99,16 +100,22 @@ class FileDiff:
             yield "includes edits from outside, made in the same lines"
 
     @cached_property
-    def _separated(self) -> FileState | None:
-        if len(self._chain) == 1 or self.verb == "deleted":
-            return None
-        state = self._chain[0].new
-        try:
-            for change in self._chain[1:]:
-                state = merge(change.old, change.new, state, self._contents)
-        except MergeConflict:
-            return None
-        return state if kind(state) == kind(self._net.new) else None
+    def _separated(self) -> FileChange | None:
+        """Moves the edits by others to before the changes, or failing that to after them."""
+        net, chain = self._net, self._chain
+        if len(chain) == 1:
+            return net
+        with suppress(MergeConflict):
+            old = revert(chain, chain[-1].new, self._contents)
+            if kind(old) == kind(net.old):
+                return net._replace(old=old)
+        with suppress(MergeConflict):
+            new = chain[0].old
+            for change in chain:
+                new = merge(change.old, change.new, new, self._contents)
+            if kind(new) == kind(net.new) and same(net.old, chain[0].old):
+                return net._replace(new=new)
+        return None
 
 
 class Review:
@@ -153,11 +160,11 @@ class Review:
         places = self.timeline.places(selection)
         if not (changes := [each for p in places for each in self.timeline.changes(p).git]):
             return []
-        from ..git import revert
+        from ..git.revert import for_paths, net
 
         if selection.paths:
-            changes = revert.for_paths(changes, [self.workspace / p for p in selection.paths])
-        return revert.net(changes)
+            changes = for_paths(changes, [self.workspace / path for path in selection.paths])
+        return net(changes)
 
     def _undone(self, place: int) -> Undone:
         timeline, changes = self.timeline, self.timeline.changes(place)

@@ -124,6 +124,9 @@ def overall(chain: list[FileChange]) -> FileChange | None:
     """
     if not chain:
         return None
-    old, new = (None if s and s.is_folder else s for s in (chain[0].old, chain[-1].new))
-    by = "unknown" if any(each.by == "unknown" for each in chain) else chain[-1].by
-    return None if same(old, new) else FileChange(chain[0].path, old, new, by)
+    first, last = chain[0], chain[-1]
+    if same(first.old, last.new):  # So the last change wiped out an edit from outside.
+        first = last
+    old, new = (None if s and s.is_folder else s for s in (first.old, last.new))
+    by = "unknown" if any(each.by == "unknown" for each in chain) else last.by
+    return None if same(old, new) else FileChange(last.path, old, new, by)

@@ -1,0 +1,72 @@
+"""Words a plan for the person who must agree to it. Every line is inert."""
+
+from collections import Counter
+
+from ...text import inert
+from ..checkpoints.changes import FileChange
+from ..diff.wording import counted, some
+from ..git import revert
+from .plan import Plan
+
+_ACTIONS = {"created": "restore", "changed": "revert", "deleted": "remove"}
+
+
+def action(write: FileChange) -> str:
+    """Returns `restore` for what comes back, `revert` for what changes, or `remove`."""
+    return _ACTIONS[write.verb]
+
+
+def tally(plan: Plan) -> str:
+    """Returns a phrase such as "2 files restored, 1 removed, 1 change to git"."""
+    files = Counter(action(write) for write in _shown(plan))
+    past = {"restore": "restored", "revert": "reverted", "remove": "removed"}
+    parts = [f"{files[name]} {word}" for name, word in past.items() if files[name]]
+    if plan.git:
+        parts.append(counted(len(revert.describe(plan.git)), "change") + " to git")
+    return ", ".join(parts) or "nothing"
+
+
+def changes(plan: Plan, most: int | None = None) -> list[str]:
+    """Lists what it would do, with a line for each of the first `most` paths and then for git."""
+    writes = _shown(plan)
+    lines = [f"{action(w):<8}{w.path}{'/' * w.is_of_folder}" for w in writes[:most]]
+    if len(writes) > len(lines):
+        lines.append(f"and {len(writes) - len(lines)} more")
+    if plan.git:
+        lines += (f"git     {line}" for line in revert.describe(plan.git))
+    return [*map(inert, lines)]
+
+
+def conflicts(plan: Plan, most: int | None = None) -> list[str]:
+    """Lists the first `most` files that conflict, with the reason, and then git's conflicts."""
+    found = plan.files.conflicts
+    lines = [f"{conflict.path} {conflict.reason}" for conflict in found[:most]]
+    if len(found) > len(lines):
+        lines.append(f"and {len(found) - len(lines)} more")
+    return [*map(inert, lines + plan.git_conflicts)]
+
+
+def notes(plan: Plan, most: int = 20) -> list[str]:
+    """Lists what else one should know first: doubtful changes, and all that stays as it is."""
+    files = plan.files
+    named = {
+        "these changes may have come from outside the sandbox": plan.unknown,
+        "later edits are saved and then overwritten in": files.overwritten,
+        "left as they are, because of a conflict": [each.path for each in files.conflicts],
+        "cannot be restored, since no copy was saved": files.lost,
+        "changed, but in no checkpoint": [f"{folder}/" for folder in plan.left_out],
+        "not removed, since they hold something else": sorted(files.staying),
+        "restored without the setuid or setgid bit": files.without_set_id,
+    }
+    lines = [f"{heading}: {some(names, most)}" for heading, names in named.items() if names]
+    lines += (f"git is left as it is: {inert(conflict)}" for conflict in plan.git_conflicts)
+    if plan.outside:
+        lines.append(f"changes from outside stay, in {counted(plan.outside, 'file')}")
+    return lines
+
+
+def _shown(plan: Plan) -> list[FileChange]:
+    """Returns the writes, less the folders that merely come or go with what is in them."""
+    writes = plan.files.writes
+    parents = {write.path.rpartition("/")[0] for write in writes}
+    return [w for w in writes if not (w.is_of_folder and w.verb != "changed" and w.path in parents)]

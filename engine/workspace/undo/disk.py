@@ -1,0 +1,170 @@
+"""Reaches the paths of a workspace that a sandbox may be changing. Nothing here follows a link."""
+
+import errno
+import hashlib
+import os
+import stat
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO, Self
+
+from ...errors import CrenelError
+from ..checkpoints.changes import FileState
+from ..checkpoints.store import FILE_LIMIT, unread_id
+from ..diff.contents import same_content
+from ..folders import open_folder
+
+ROOT = "."
+"""The path of the workspace itself."""
+
+_TO_READ, _TO_WRITE = stat.S_IRUSR | stat.S_IXUSR, stat.S_IRWXU
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+# What the way to a path gives if one of its folders is missing, or is a file or a link.
+_NO_WAY = errno.ENOENT, errno.ENOTDIR, errno.ELOOP
+
+
+def parent_of(path: str) -> str:
+    return path.rpartition("/")[0] or ROOT
+
+
+def child_of(folder: str, name: str) -> str:
+    return name if folder == ROOT else f"{folder}/{name}"
+
+
+class Disk:
+    """Opens up the folders that the command closed or made read-only, until the `with` ends."""
+
+    def __init__(self, workspace: Path, *, writing: bool = False) -> None:
+        self._workspace, self._rights = workspace, _TO_WRITE if writing else _TO_READ
+        self._user = os.geteuid()
+        self._current: tuple[str, int] | None = None
+        self.modes: dict[str, int] = {}
+        """The modes that folders get at the end."""
+
+    def __enter__(self) -> Self:
+        workspace = self._workspace
+        if not workspace.is_dir() or workspace.resolve() != workspace:
+            raise CrenelError(
+                f"the run's folder {workspace} has gone. Move it back, or make an empty one there"
+            )
+        self._outer = open_folder(workspace.parent)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            for path in sorted(self.modes, key=lambda path: (path != ROOT, path), reverse=True):
+                with suppress(OSError):  # It has gone, or is another user's.
+                    change_mode(*self.locate(path), self.modes[path])
+        finally:
+            self.leave()
+            os.close(self._outer)
+
+    def locate(self, path: str) -> tuple[int, str]:
+        """Returns a descriptor of the path's folder, good until the next call, and its name."""
+        if path == ROOT:
+            return self._outer, self._workspace.name
+        folder, _, name = path.rpartition("/")
+        return self.enter(folder or ROOT), name
+
+    def enter(self, folder: str) -> int:
+        """Returns a descriptor of a folder, good until the next call."""
+        if self._current and self._current[0] == folder:
+            return self._current[1]
+        self.leave()
+        path, fd = ROOT, self._open(self._outer, self._workspace.name, ROOT, folder)
+        for name in folder.split("/") if folder != ROOT else ():
+            path, outer = child_of(path, name), fd
+            try:
+                fd = self._open(outer, name, path, folder)
+            finally:
+                os.close(outer)
+        self._current = folder, fd
+        return fd
+
+    def leave(self) -> None:
+        if self._current:
+            os.close(self._current[1])
+            self._current = None
+
+    def names(self, folder: str) -> list[str]:
+        """Lists a folder. One that is not there is empty."""
+        try:
+            return os.listdir(self.enter(folder))
+        except OSError as error:
+            if error.errno in _NO_WAY:
+                return []
+            raise
+
+    def state(self, path: str, known: Iterable[FileState | None] = ()) -> FileState | None:
+        """Returns what is there. A file is not read if it is large, or a `known` unread one."""
+        try:
+            folder, name = self.locate(path)
+            found = os.lstat(name, dir_fd=folder)
+        except OSError as error:
+            if error.errno in _NO_WAY:
+                return None
+            raise
+        if stat.S_ISLNK(found.st_mode):
+            return FileState(found.st_mode, os.readlink(name, dir_fd=folder))
+        if stat.S_ISDIR(found.st_mode):
+            return FileState(self.modes.get(path, found.st_mode))
+        if not stat.S_ISREG(found.st_mode):
+            return FileState(found.st_mode)
+        unread = FileState(found.st_mode, unread_id(found), found.st_size)
+        if found.st_size > FILE_LIMIT or any(same_content(unread, each) for each in known):
+            return unread
+        data = self.read(path)
+        return FileState(found.st_mode, hashlib.sha256(data).hexdigest(), len(data))
+
+    def read(self, path: str) -> bytes:
+        with open_file(*self.locate(path)) as file:
+            return file.read(min(os.fstat(file.fileno()).st_size, FILE_LIMIT) + 1)
+
+    def may_write_in(self, folder: str) -> bool:
+        fd = self.enter(folder)
+        return os.fstat(fd).st_uid == self._user or os.access(".", os.W_OK, dir_fd=fd)
+
+    def _open(self, outer: int, name: str, path: str, goal: str) -> int:
+        if self._user:
+            rights = self._rights if path == goal else _TO_READ
+            found = os.lstat(name, dir_fd=outer)
+            is_closed = stat.S_ISDIR(found.st_mode) and found.st_mode & rights != rights
+            if is_closed and found.st_uid == self._user:
+                self.modes.setdefault(path, found.st_mode)
+                change_mode(outer, name, found.st_mode | rights)
+        return os.open(name, _FOLDER, dir_fd=outer)
+
+
+def open_file(folder: int | None, name: str | Path) -> BinaryIO:
+    """Opens a regular file to read, even if its owner has been denied that."""
+    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+    try:
+        fd = os.open(name, flags, dir_fd=folder)
+    except PermissionError:
+        mode = os.lstat(name, dir_fd=folder).st_mode
+        change_mode(folder, name, mode | stat.S_IRUSR)
+        try:
+            fd = os.open(name, flags, dir_fd=folder)
+        finally:
+            change_mode(folder, name, mode)
+    if not stat.S_ISREG(os.fstat(fd).st_mode):
+        os.close(fd)
+        raise OSError(errno.EINVAL, "No longer a file")
+    return open(fd, "rb")
+
+
+def change_mode(folder: int | None, name: str | Path, mode: int) -> None:
+    """Sets the permissions of a file or folder. `mode` includes the type that it must have."""
+    if sys.platform != "linux":
+        os.chmod(name, stat.S_IMODE(mode), dir_fd=folder, follow_symlinks=False)
+        return
+    # Older C libraries cannot do it by name without following a link.
+    fd = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)
+    try:
+        if stat.S_IFMT(os.fstat(fd).st_mode) != stat.S_IFMT(mode) or stat.S_ISLNK(mode):
+            raise OSError(errno.EINVAL, "No longer of the same type")
+        os.chmod(f"/proc/self/fd/{fd}", stat.S_IMODE(mode))
+    finally:
+        os.close(fd)

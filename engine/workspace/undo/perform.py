@@ -1,0 +1,133 @@
+"""Carries out a plan: saves what it replaces, logs what it will do, and only then writes."""
+
+import fcntl
+import stat
+from collections.abc import Generator
+from contextlib import contextmanager
+
+from ...errors import CrenelError
+from ...text import inert
+from ..checkpoints.changes import Changes, FileChange
+from ..checkpoints.history import History
+from ..checkpoints.store import Store
+from ..diff.contents import is_unread, same
+from ..git import revert
+from . import large, log
+from .disk import ROOT, Disk, parent_of
+from .plan import Plan
+from .writer import Writer
+
+
+def carry_out(plan: Plan) -> list[str]:
+    """Makes the plan's changes. Returns an inert line for each that it could not make after all.
+
+    It raises CrenelError, with nothing changed, if the plan is blocked, if what it would replace
+    has changed since it was made, or if another undo or redo of the run is at work.
+    """
+    history, store = plan.history, plan.contents.store
+    if plan.is_blocked:
+        raise CrenelError(f"a conflict stops this {plan.kind}")
+    if plan.is_empty and plan.kind == "undo":
+        return []
+    with _locked(history):
+        if len(log.operations(history)) != plan.number:
+            raise _stale("another undo or redo ran")
+        if plan.git and revert.conflicts(plan.git):
+            raise _stale("the repository changed")
+        with store.writing(), Disk(history.workspace) as disk:
+            _save(plan, disk)
+            writes = sorted([*plan.files.writes, *_closed_folders(plan, disk)])
+            changes = Changes(writes, plan.git, [])
+            digest = history.save(changes)
+        store.sync()
+        undone = [*plan.undoes_files], [*plan.undoes_git]
+        operation = log.Operation(plan.number, plan.kind, digest, *undone, len(history.steps()))
+        log.record(history, operation)
+        return _complete(history, store, operation, changes, resumed=False)
+
+
+def unfinished(history: History) -> log.Operation | None:
+    """Returns the undo or redo that was killed halfway. Raises CrenelError if one is at work."""
+    if not log.operations(history):
+        return None
+    with _locked(history):
+        return _unfinished(history)
+
+
+def finish(history: History, store: Store) -> list[str]:
+    """Completes the operation that was killed, if any, and returns what `carry_out` does."""
+    with _locked(history):
+        if not (operation := _unfinished(history)):
+            return []
+        return _complete(history, store, operation, history.load(operation.digest), resumed=True)
+
+
+def _unfinished(history: History) -> log.Operation | None:
+    return next((each for each in log.operations(history) if each.ended is None), None)
+
+
+def _save(plan: Plan, disk: Disk) -> None:
+    store, unstored = plan.contents.store, plan.contents.unstored
+    for path, old, new, _ in plan.files.writes:
+        # Where nothing is expected nothing is saved, and the writer looks again.
+        if old and not same(disk.state(path, [old]), old):
+            raise _stale(f"{path} changed")
+        if old and is_unread(old):
+            if not (new and new.content == old.content):
+                large.keep(store, old, *disk.locate(path))
+        elif old and old.is_file and not store.has(old.content):  # noqa: SIM102
+            if store.add(disk.read(path)) != old.content:
+                raise _stale(f"{path} changed")
+        if new and new.is_file and new.content in unstored:
+            store.add(unstored[new.content])
+    for path, state in plan.files.sources.items():
+        if disk.state(path, [state]):
+            large.keep(store, state, *disk.locate(path))
+
+
+def _closed_folders(plan: Plan, disk: Disk) -> list[FileChange]:
+    """Returns an empty change for each folder that must be opened, so that it is closed again."""
+    folders: set[str] = set()
+    for write in plan.files.writes:
+        path = write.path
+        while path != ROOT and (path := parent_of(path)) not in folders:
+            folders.add(path)
+    folders.difference_update(write.path for write in plan.files.writes)
+    states = ((path, disk.state(path)) for path in sorted(folders))
+    return [FileChange(p, s, s) for p, s in states if s and s.mode & stat.S_IRWXU != stat.S_IRWXU]
+
+
+def _complete(
+    history: History, store: Store, operation: log.Operation, changes: Changes, *, resumed: bool
+) -> list[str]:
+    with Disk(history.workspace, writing=True) as disk:
+        writer = Writer(disk, store, operation.digest)
+        if resumed:
+            writer.remove_drafts(changes.files)
+        writer.write(changes.files)
+    problems = [f"{path}: {reason}" for path, reason in sorted(writer.missed.items())]
+    try:
+        if changes.git:
+            revert.apply(changes.git, f"crenel {operation.kind} {history.run_id[:8]}")
+    except (CrenelError, OSError) as error:
+        problems.append(f"git: {error}")
+        operation = operation._replace(git=[])
+    files = [(place, path) for place, path in operation.files if path not in writer.missed]
+    ended = len(history.steps())
+    log.record(history, operation._replace(files=files, ended=ended, complete=not problems))
+    return [*map(inert, problems)]
+
+
+def _stale(what: str) -> CrenelError:
+    return CrenelError(f"{inert(what)} in the meantime, so nothing was changed. Try again")
+
+
+@contextmanager
+def _locked(history: History) -> Generator[None]:
+    with open(history.folder / "undo.lock", "ab") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            short_id = history.run_id[:8]
+            raise CrenelError(f"another undo or redo of run {short_id} is at work") from None
+        yield

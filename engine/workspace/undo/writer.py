@@ -1,0 +1,121 @@
+"""Makes the writes of an undo or redo. Doing it again after a kill makes those that are missing."""
+
+import os
+import stat
+from collections.abc import Callable
+from contextlib import suppress
+
+from ...errors import CrenelError
+from ..checkpoints.changes import FileChange, FileState
+from ..checkpoints.store import Store
+from ..diff.contents import is_unread, same, same_content
+from . import large
+from .disk import Disk, change_mode, parent_of
+
+
+class Writer:
+    """Looks at each path just before it writes, and leaves it alone unless it is as planned."""
+
+    def __init__(self, disk: Disk, store: Store, digest: str) -> None:
+        self._disk, self._store = disk, store
+        self._draft = f".crenel-undo-{digest[:16]}"
+        self._is_root = os.geteuid() == 0
+        self.missed: dict[str, str] = {}
+        """The paths that it did not write, with the reason."""
+
+    def remove_drafts(self, writes: list[FileChange]) -> None:
+        """Removes the half-written file that a killed writer may have left."""
+        for folder in {parent_of(write.path) for write in writes}:
+            with suppress(OSError):
+                os.unlink(self._draft, dir_fd=self._disk.enter(folder))
+
+    def write(self, writes: list[FileChange]) -> None:
+        """Takes writes that are sorted by path."""
+        for write in reversed(writes):
+            if _needs_removal(write):
+                self._attempt(self._remove, write)
+        for write in writes:
+            if write.path not in self.missed:
+                self._attempt(self._put, write)
+        for write in writes:
+            if write.new and is_unread(write.new) and write.path not in self.missed:
+                large.release(self._store, write.new)
+
+    def _attempt(self, action: Callable[[FileChange], None], write: FileChange) -> None:
+        try:
+            action(write)
+        except OSError as error:
+            self.missed[write.path] = error.strerror or str(error)
+        except CrenelError as error:
+            self.missed[write.path] = str(error)
+
+    def _remove(self, write: FileChange) -> None:
+        found = self._disk.state(write.path, (write.old, write.new))
+        if found is None or _matches(found, write.new):
+            return
+        _expect(found, write.old)
+        folder, name = self._disk.locate(write.path)
+        (os.rmdir if found.is_folder else os.unlink)(name, dir_fd=folder)
+        self._disk.modes.pop(write.path, None)
+
+    def _put(self, write: FileChange) -> None:
+        if (new := write.new) is None:
+            return
+        found = self._disk.state(write.path, (write.old, new))
+        if not _matches(found, new):
+            _expect(found, None if _needs_removal(write) else write.old)
+            folder, name = self._disk.locate(write.path)
+            if new.is_folder:
+                os.mkdir(name, stat.S_IRWXU, dir_fd=folder)
+                self._give_away(folder, name, ".")
+            elif is_unread(found) and same_content(found, new):
+                change_mode(folder, name, new.mode)
+            else:
+                self._replace(folder, name, new, exists=found is not None)
+        if new.is_folder:
+            self._disk.modes[write.path] = new.mode
+
+    def _replace(self, folder: int, name: str, new: FileState, *, exists: bool) -> None:
+        """Renames a new file into place, so that no other link to the old one is written."""
+        draft, model = self._draft, name if exists else "."
+        try:
+            if new.is_link:
+                os.symlink(new.content, draft, dir_fd=folder)
+                self._give_away(folder, draft, model)
+            elif is_unread(new):
+                large.fetch(self._store, new, folder, draft)
+                self._give_away(folder, draft, model)
+                change_mode(folder, draft, new.mode)
+            else:
+                data = self._store.read(new.content)
+                fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+                with open(fd, "wb") as file:
+                    file.write(data)
+                    file.flush()
+                    self._give_away(folder, draft, model)
+                    os.fchmod(fd, stat.S_IMODE(new.mode))
+            os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+        except BaseException:
+            with suppress(OSError):
+                os.unlink(draft, dir_fd=folder)
+            raise
+
+    def _give_away(self, folder: int, name: str, model: str) -> None:
+        """Gives what root makes to the owner of what it replaces, or of its folder."""
+        if self._is_root and (found := os.lstat(model, dir_fd=folder)).st_uid:
+            os.chown(name, found.st_uid, found.st_gid, dir_fd=folder, follow_symlinks=False)
+
+
+def _needs_removal(write: FileChange) -> bool:
+    old, new = write.old, write.new
+    return old is not None and (new is None or old.is_folder != new.is_folder)
+
+
+def _matches(found: FileState | None, wanted: FileState | None) -> bool:
+    """Ignores a folder's mode, which a killed writer may have left open."""
+    return same_content(found, wanted) if found and found.is_folder else same(found, wanted)
+
+
+def _expect(found: FileState | None, wanted: FileState | None) -> None:
+    if not _matches(found, wanted):
+        raise CrenelError("it changed in the meantime")
