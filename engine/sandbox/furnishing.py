@@ -1,4 +1,4 @@
-"""The files that Crenel mounts read-only in every sandbox: names, trust and the git identity."""
+"""The files that Crenel mounts read-only in every sandbox: names, trust and git settings."""
 
 import os
 import pwd
@@ -9,8 +9,8 @@ from pathlib import Path
 from .. import paths
 from ..config.settings import Mount
 from ..project import Project
+from ..workspace.git.user_setup import system_config
 from . import java, places
-from .git.identity import system_config
 from .inside.network import GATEWAY
 
 # Where Debian, Fedora, Alpine and SUSE keep the system's roots. macOS does as Alpine.
@@ -47,7 +47,8 @@ def complete(folder: Path, authority: bytes, project: Project, git_helpers: str)
     (folder / places.AUTHORITY.name).write_bytes(authority)
     (folder / places.BUNDLE.name).write_bytes(authority + roots)
     (folder / places.KEY_STORE.name).write_bytes(java.key_store(authority + roots))
-    (folder / places.GITCONFIG.name).write_bytes(system_config(project) + git_helpers.encode())
+    git_config = system_config(project.workspace) + git_helpers.encode()
+    (folder / places.GITCONFIG.name).write_bytes(git_config)
 
 
 def _etc_files() -> dict[str, str]:

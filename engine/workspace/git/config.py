@@ -4,7 +4,9 @@ import os
 import subprocess
 from contextlib import suppress
 from functools import lru_cache
+from itertools import batched
 from pathlib import Path
+from typing import NamedTuple
 
 from ... import children
 from ...tools import find_tool
@@ -27,28 +29,58 @@ _SYSTEM_CONFIGS = (
 )
 
 
+class Setting(NamedTuple):
+    """An entry, and where git found it."""
+
+    scope: str
+    origin: Path | None
+    """None for the environment and for text that git was handed."""
+    key: str
+    value: str | None
+
+
 class HostGit:
     def __init__(self, workspace: Path) -> None:
         self.program = find_tool("git", workspace)
 
     def parse(self, config: bytes) -> list[Entry] | None:
         """None if git cannot read it. Includes are listed, not followed."""
-        if not self.program or files.is_stamp(config):
+        if not self.program or files.is_unreadable(config):
             return None
         parse = _parse_small if len(config) < _SMALL else _parse_large
         with suppress(*_FAILURES):
             return parse(self.program, config) if config else []
         return None
 
-    def identity(self, git_dir: Path | None) -> list[Entry]:
-        """The name and address that git would commit with in that repository."""
+    def settings(self, git_dir: Path | None, config: bytes | None = None) -> list[Setting]:
+        """Lists what git reads in a repository, or in `config` alone, with includes followed.
+
+        Where git refuses the repository, the user's own files are listed. If it refuses those
+        too, the list is empty.
+        """
         if not self.program:
             return []
-        query = ["--includes", "--get-regexp", r"^user\.(name|email)$"]
+        query = ["--includes", "--list", "--show-scope", "--show-origin"]
+        query += [] if config is None else ["--file=-"]
         for repository in dict.fromkeys((git_dir, None)):
-            with suppress(*_FAILURES):  # Git also fails if it finds neither.
-                return list(dict(_config(self.program, repository, query)).items())
+            with suppress(*_FAILURES):
+                fields = _config(self.program, repository, query, config or b"")
+                return [
+                    Setting(scope, _file(origin), *_entry(entry))
+                    for scope, origin, entry in batched(fields, 3)
+                ]
         return []
+
+
+def is_true(value: str | None) -> bool:
+    return value is None or value.lower() not in ("", "0", "false", "no", "off")
+
+
+def included(key: str, value: str | None, config: Path) -> Path | None:
+    """Returns the file that an entry of `config` includes, on whatever condition."""
+    if value and key.startswith(("include.", "includeif.")) and key.endswith(".path"):
+        return config.parent / os.path.expanduser(value)
+    return None
 
 
 def user_configs() -> list[Path]:
@@ -77,16 +109,23 @@ def _quoted(text: str) -> str:
 
 
 def _parse(program: Path, config: bytes) -> list[Entry]:
-    return _config(program, None, ["--file=-", "--no-includes", "--list"], config)
+    return [*map(_entry, _config(program, None, ["--file=-", "--no-includes", "--list"], config))]
 
 
-# Each sweep reads the settings of every new repository again. A failure is not remembered.
+def _entry(listed: str) -> Entry:
+    key, has_value, value = listed.partition("\n")
+    return key, value if has_value else None
+
+
+def _file(origin: str) -> Path | None:
+    return Path("/", origin.removeprefix("file:")) if origin.startswith("file:") else None
+
+
+# The same few files are read again and again. A failure is not remembered.
 _parse_small, _parse_large = lru_cache(1024)(_parse), lru_cache(4)(_parse)
 
 
-def _config(
-    program: Path, git_dir: Path | None, query: list[str], config: bytes = b""
-) -> list[Entry]:
+def _config(program: Path, git_dir: Path | None, query: list[str], config: bytes) -> list[str]:
     command = [program, "--no-pager", f"--git-dir={git_dir or os.devnull}", "config", "-z", *query]
     env = {
         name: value
@@ -102,5 +141,4 @@ def _config(
         timeout=_PATIENCE,
         **children.at_root(),
     ).stdout
-    pairs = (entry.partition("\n") for entry in os.fsdecode(listing).split("\0")[:-1])
-    return [(key, value if has_value else None) for key, has_value, value in pairs]
+    return os.fsdecode(listing).split("\0")[:-1]

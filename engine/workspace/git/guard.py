@@ -1,0 +1,198 @@
+"""Keeps the host's git from running what a sandbox writes outside the private git directories."""
+
+import os
+import pickle
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ... import paths
+from ...config.settings import Mount
+from ...project import Project
+from ...sandbox.places import GIT_FILES
+from .. import files
+from ..folders import has_one_spelling
+from ..report import Report
+from .config import HostGit, user_configs
+from .private_copies import PrivateCopy
+from .quarantine import Baseline, Check
+from .repositories import common_dir_of, configs_of, enclosing, hooks_in, is_husky, sources
+from .user_setup import user_setup
+
+type MadeByUser = Callable[[Path], bool]
+
+# Seconds after which a repository is read again, since a write through a mapping leaves no stamp.
+_REREAD = 5
+# A message names this many files at most.
+_NAMED = 3
+
+
+@dataclass
+class _State:
+    """What another process needs in order to finish."""
+
+    workspace: Path
+    work_trees: dict[Path, Path]
+    baseline: Baseline = field(default_factory=Baseline)
+    copies: list[PrivateCopy] = field(default_factory=list[PrivateCopy])
+    settings: dict[Path, list[Path]] = field(default_factory=dict[Path, list[Path]])
+    """The config files and hook folders that each of the work trees is known to have."""
+
+
+class WorkTreeGuard:
+    """Mounts private copies over hooks and config in the work tree, and quarantines the rest."""
+
+    def __init__(
+        self,
+        workspace: Path,
+        work_trees: dict[Path, Path],
+        candidates: list[Path],
+        folder: Path,
+        report: Report,
+    ) -> None:
+        # The workspace may be a subfolder that holds the hooks of its repository.
+        above = [found for found in [enclosing(workspace)] if found and found[0] != workspace]
+        self._open(_State(workspace, dict(above) | work_trees), folder, report)
+        setup = user_setup(workspace)
+        named = folder / "named"
+        too_large = setup.copy_named_files([*work_trees.values()], named)
+        self.notes = [f"{path} is too large to copy, so git lacks some of it" for path in too_large]
+        if setup.signs():
+            self.notes.append("commits and tags are unsigned, since your signing key stays outside")
+        self._make_copies()
+        self.mounts = [Mount(each.copy, each.original, False) for each in self._state.copies]
+        self.mounts += [Mount(named, GIT_FILES, read_only=True)] if named.exists() else []
+        for candidate in self._folders(candidates):
+            self._check(candidate, lambda _: True, final=True)
+        self._save()
+
+    @classmethod
+    def reopen(cls, folder: Path, report: Report) -> "WorkTreeGuard":
+        """Returns the guard of a run whose processes were all killed, for `finish`."""
+        guard = cls.__new__(cls)
+        guard._open(pickle.loads((folder / "state").read_bytes()), folder, report)
+        guard.mounts, guard.notes = [], []
+        return guard
+
+    def check(self, candidates: list[Path], made_by_user: MadeByUser) -> None:
+        """Updates the private copies and checks what changed. It costs a `stat` for each file."""
+        is_users = self._update_copies(made_by_user)
+        now, previous, self._checked = time.monotonic(), self._checked, {}
+        changed = False
+        for folder in self._folders(candidates):
+            due, seen = previous.get(folder, (0, {}))
+            if now >= due or any(files.stamp(path) != stamp for path, stamp in seen.items()):
+                seen = self._check(folder, is_users, final=False)
+                due = now + _REREAD if all(map(files.is_settled, seen.values())) else now
+                changed = True
+            self._checked[folder] = due, seen
+        if changed:
+            self._save()
+
+    def finish(self, candidates: list[Path], made_by_user: MadeByUser) -> None:
+        """Checks everything once more, and reports what the command wrote to the private copies."""
+        is_users = self._update_copies(made_by_user)
+        for folder in self._folders(candidates):
+            self._check(folder, is_users, final=True)
+        for copy in self._state.copies:
+            if written := copy.finish():
+                self._report_unapplied(copy, written)
+        self._state.copies.clear()
+        self._save()
+
+    def _open(self, state: _State, folder: Path, report: Report) -> None:
+        self._state, self._folder, self._report = state, folder, report
+        self._git = HostGit(state.workspace)
+        self._user = sources(user_configs(), self._git)
+        self._git_dirs = [*{common_dir_of(each) for each in state.work_trees.values()}]
+        self._git_dirs += state.work_trees.values()
+        self._checked: dict[Path, tuple[float, dict[Path, files.Stamp]]] = {}
+        self._saved = b""
+
+    def _save(self) -> None:
+        if (state := pickle.dumps(self._state)) != self._saved:
+            paths.write_private(self._folder / "state", state)
+            self._saved = state
+
+    def _folders(self, candidates: list[Path]) -> list[Path]:
+        others = (each for each in candidates if not files.within(each, self._git_dirs))
+        return list(dict.fromkeys([*self._state.work_trees, *others]))
+
+    def _check(self, folder: Path, is_users: MadeByUser, final: bool) -> dict[Path, files.Stamp]:
+        """Returns the stamps of all that it looked at."""
+        state = self._state
+        check = Check(
+            state.workspace,
+            state.baseline,
+            self._git,
+            self._user,
+            self._git_dirs,
+            is_users,
+            self._report,
+            final,
+        )
+        if not (git_dir := state.work_trees.get(folder)):
+            check.repository(folder)
+            return check.seen
+        own, common = sources(configs_of(git_dir), self._git), common_dir_of(git_dir)
+        known = state.settings.setdefault(folder, [])
+        # What the user has just named in the repository's own config is theirs as it stands.
+        direct = sources(configs_of(git_dir), self._git, follow=False)
+        if new := [at for at in (*direct.configs, *direct.hook_folders(folder)) if at not in known]:
+            known += new
+            roots = [files.route(at.parent if is_husky(at) else at)[0] for at in new]
+            check.is_users = lambda path: files.within(path, roots) or is_users(path)
+        check.sources(own, common, folder)
+        return check.seen
+
+    def _make_copies(self) -> None:
+        state = self._state
+        unapplied = Project.at(state.workspace).state / "unapplied" / os.urandom(4).hex()
+        for number, (path, is_folder) in enumerate(sorted(set(self._obeyed()))):
+            taken = [*self._git_dirs, *(copy.original for copy in state.copies)]
+            holds_repository = any(top.is_relative_to(path) for top in state.work_trees)
+            inside = state.workspace in path.parents
+            if inside and not holds_repository and not files.within(path, taken):
+                kept = unapplied / path.relative_to(state.workspace)
+                copy = PrivateCopy(path, self._folder / "copies" / str(number), kept)
+                state.copies += [copy] if copy.create(is_folder) else []
+
+    def _obeyed(self) -> Iterator[tuple[Path, bool]]:
+        """Yields the real paths that git runs or reads as config, and whether each is a folder."""
+        yield from ((files.route(config)[0], False) for config in self._user.configs)
+        for top, git_dir in self._state.work_trees.items():
+            own = sources(configs_of(git_dir), self._git)
+            yield from ((files.route(config)[0], False) for config in own.configs)
+            named = [*self._user.hook_folders(top), *own.hook_folders(top)]
+            for folder in (common_dir_of(git_dir) / "hooks", *named):
+                yield files.route(folder.parent if is_husky(folder) else folder)[0], True
+                for hook in filter(os.path.lexists, hooks_in(folder)):
+                    yield files.route(hook)[0], False
+
+    def _update_copies(self, made_by_user: MadeByUser) -> MadeByUser:
+        """Returns `made_by_user`, widened to the files that a mount keeps the sandbox from."""
+        covered: list[Path] = []
+        for copy in self._state.copies:
+            was_mounted = bool(copy.inode)
+            if copy.is_mounted():
+                copy.update()
+            # Only the host can replace a file that has a mount on it.
+            replaced = was_mounted and not copy.inode and copy.copy.is_file()
+            if replaced or (copy.inode and has_one_spelling(copy.original)):
+                covered.append(copy.original)
+        return lambda path: files.within(path, covered) or made_by_user(path)
+
+    def _report_unapplied(self, copy: PrivateCopy, written: list[Path]) -> None:
+        names = [str(path.relative_to(self._state.workspace)) for path in written]
+        more = f" and {len(names) - _NAMED} more" if names[_NAMED:] else ""
+        message = (
+            f"{', '.join(names[:_NAMED])}{more}: not applied, since your git would run or obey it"
+        )
+        if kept := os.path.lexists(copy.unapplied):
+            message += f". The command's version is in {copy.unapplied}"
+        data: dict[str, object] = {
+            "paths": names[:100],
+            "kept": str(copy.unapplied) if kept else None,
+        }
+        self._report("warn", "fs.unapplied", message.replace("\n", "\\n"), data)

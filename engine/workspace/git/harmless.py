@@ -1,0 +1,79 @@
+"""Which settings cannot make git run a program. A key that is not listed is taken to run one."""
+
+import re
+
+# Git lists sections and names in lower case. Editors and `gh` keep notes in a branch's section.
+_TRACKING = re.compile(
+    r"""branch\..+\.(merge|rebase|description|(vscode|gh|github-pr|gk)-[\w-]+)
+    | remote\..+\.(fetch|tagopt|prune|gh-resolved) | submodule\.(.+\.)?active""",
+    re.VERBOSE,
+)
+# What `init` and `clone` write, and what scripts set in a scratch repository.
+_PREFERENCES = re.compile(
+    r"""user\.(name|email) | branch\.(autosetupmerge|autosetuprebase|sort)
+    | push\.(default|autosetupremote|followtags) | pull\.(rebase|ff) | fetch\.prune
+    | merge\.(ff|conflictstyle) | rebase\.(autostash|autosquash|updaterefs) | rerere\.enabled
+    | diff\.(algorithm|renames|colormoved) | (diff|merge)\.renamelimit | log\.(date|decorate)
+    | core\.(autocrlf|eol|safecrlf|filemode|ignorecase|quotepath|sparsecheckout|sparsecheckoutcone)
+    | core\.(longpaths|untrackedcache|repositoryformatversion|bare|logallrefupdates|symlinks)
+    | core\.(precomposeunicode|sharedrepository) | index\.(sparse|version) | gc\.(auto|autodetach)
+    | maintenance\.auto | checkout\.defaultremote | http\.(postbuffer|version)
+    | init\.defaultbranch | advice\.\w+ | color\.\w+
+    | lfs\.(repositoryformatversion|.+\.(access|locksverify))
+    | extensions\.(objectformat|refstorage|worktreeconfig|partialclone|relativeworktrees)
+    | remote\..+\.(mirror|promisor|partialclonefilter|push)
+    | submodule\..+\.branch | receive\.denynonfastforwards | (commit|tag)\.gpgsign""",
+    re.VERBOSE,
+)
+# What `git lfs install --local` writes.
+_LFS = {
+    ("filter.lfs.clean", "git-lfs clean -- %f"),
+    ("filter.lfs.smudge", "git-lfs smudge -- %f"),
+    ("filter.lfs.smudge", "git-lfs smudge --skip -- %f"),
+    ("filter.lfs.process", "git-lfs filter-process"),
+    ("filter.lfs.process", "git-lfs filter-process --skip"),
+    ("filter.lfs.required", "true"),
+}
+# `git submodule init` copies this from `.gitmodules`. Any other value than these is a command.
+_UPDATE = re.compile(r"submodule\..+\.update")
+_WAYS_TO_UPDATE = ("checkout", "rebase", "merge", "none")
+_ADDRESS = re.compile(r"(remote|submodule)\..+\.(url|pushurl)")
+_CHOICE_OF_REMOTE = re.compile(r"branch\..+\.(remote|pushremote)|remote\.pushdefault")
+# No other scheme and no `name::`, since each starts a helper; no host that reads as an option.
+_NETWORK = re.compile(
+    r"(https?|ssh|git)://(\w[\w.~%:+-]*@)?(\w[\w.-]*|\[[\da-f:]+\])(:\d+)?(/[\w./~%+@:=, -]*)?"
+    r"|(\w[\w.-]*@)?\w[\w.-]*:(?!//)[\w/~][\w./~+@-]*"
+)
+_REMOTE_NAME = re.compile(r"\.|\w[\w.-]*")
+_LOCAL = re.compile(r"(file://)?(?!-)[^:\n]+")
+# A shorthand. No option here names a program or a file, and no word can be a path.
+_PLAIN_ALIAS = re.compile(
+    r"""(add|blame|branch|checkout|commit|diff|log|reset|restore|show|stash|status|switch|tag)
+    (\ (-[abmpsv]+ | -\d+ | -- | HEAD[~^\d]* | list | pop
+        | --(abbrev-commit|all|amend|cached|color|decorate|graph|name-only
+            |name-status|no-edit|oneline|patch|short|soft|staged|stat)
+        | --(date|format|pretty)=([\w:%()-]|'[^'\n]*'|"[^"\\\n]*")+
+    ))*""",
+    re.VERBOSE,
+)
+
+
+def is_tracking(key: str, value: str | None) -> bool:
+    """Tells whether the entry describes an upstream, or a remote or submodule on the network."""
+    text = value or ""
+    if _ADDRESS.fullmatch(key):
+        return bool(_NETWORK.fullmatch(text))
+    if _CHOICE_OF_REMOTE.fullmatch(key):
+        return bool(_REMOTE_NAME.fullmatch(text) or _NETWORK.fullmatch(text))
+    if _UPDATE.fullmatch(key):
+        return text in _WAYS_TO_UPDATE
+    return bool(_TRACKING.fullmatch(key))
+
+
+def is_harmless(key: str, value: str | None) -> bool:
+    """Tells whether a repository that a sandbox has made may keep the entry."""
+    if is_tracking(key, value) or _PREFERENCES.fullmatch(key) or (key, value) in _LFS:
+        return True
+    if _ADDRESS.fullmatch(key) or _CHOICE_OF_REMOTE.fullmatch(key):
+        return bool(_LOCAL.fullmatch(value or ""))
+    return key.startswith("alias.") and bool(_PLAIN_ALIAS.fullmatch(value or ""))

@@ -1,0 +1,196 @@
+"""Renames what would make the host's git run a program that a sandbox wrote. Deletes nothing."""
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .. import files
+from ..folders import is_too_deep
+from ..report import Report
+from .config import Entry, HostGit, render
+from .harmless import is_harmless
+from .repositories import (
+    Sources,
+    common_dir_of,
+    configs_of,
+    git_dir_of,
+    hooks_in,
+    is_git_dir,
+    sources,
+    target_of,
+)
+
+_EXEC_STEP = re.compile(rb"^\s*(x|exec)\s", re.MULTILINE)
+# The hooks of Git LFS differ between its versions in the words of one message.
+_LFS_HOOK = re.compile(
+    rb"#!/bin/sh\ncommand -v git-lfs >/dev/null 2>&1 \|\| \{ "
+    rb"""(echo >&2|printf >&2 "\\n%s\\n\\n") "(\\n|[\w .,;:'()/-])*"; exit 2; \}\n"""
+    rb'git lfs (pre-push|post-checkout|post-commit|post-merge) "\$@"\n?'
+)
+# A message names this many keys at most.
+_NAMED = 5
+
+
+@dataclass
+class Baseline:
+    """What is known to be the user's."""
+
+    contents: dict[Path, bytes] = field(default_factory=dict[Path, bytes])
+    """Of config files, pointers and rebase plans, by real path."""
+    links: dict[Path, str] = field(default_factory=dict[Path, str])
+    hooks: set[tuple[str, bytes]] = field(default_factory=set[tuple[str, bytes]])
+    """Each hook's name and content. A copy of one may be anywhere."""
+
+
+@dataclass
+class Check:
+    """One pass over some repositories. With `is_users` always true, it only fills the baseline."""
+
+    workspace: Path
+    baseline: Baseline
+    git: HostGit
+    user: Sources
+    """The user's system and global settings."""
+    git_dirs: list[Path]
+    """The real git directories, which no sandbox writes."""
+    is_users: Callable[[Path], bool]
+    report: Report
+    final: bool = False
+    """The sandbox has gone, so nothing is half written."""
+    seen: dict[Path, files.Stamp] = field(default_factory=dict[Path, files.Stamp])
+    """All that the outcome depends on."""
+
+    def repository(self, folder: Path) -> None:
+        """Checks a folder that has a `.git` or a `HEAD`."""
+        if is_too_deep(folder):  # Git reaches by a relative path what is too long to open here.
+            if not self.is_users(folder):
+                self._quarantine(folder, "too deep to check", into=self.workspace)
+            return
+        self._see(folder / name for name in ("HEAD", "objects", "refs", "commondir"))
+        self._pointer(folder / ".git")
+        for git_dir in filter(None, (git_dir_of(folder), folder if is_git_dir(folder) else None)):
+            self._pointer(git_dir / "commondir")
+            common = common_dir_of(git_dir)
+            configs = configs_of(git_dir)
+            for config in configs:
+                self._config(config)
+            self.sources(sources(configs, self.git), common, folder)
+            if self.final:
+                self._rebase_plan(git_dir / "rebase-merge/git-rebase-todo")
+
+    def sources(self, own: Sources, common_dir: Path, work_tree: Path) -> None:
+        """Checks the files that a repository's settings bring in, and its hooks."""
+        for config in (*self.user.configs, *own.configs):
+            self._config(config)
+        folders = [*self.user.hook_folders(work_tree), *own.hook_folders(work_tree)]
+        for folder in dict.fromkeys([common_dir / "hooks", *folders]):
+            self._reach(folder)
+            for hook in hooks_in(folder):
+                self._hook(hook)
+
+    def _see(self, paths: Iterable[Path]) -> None:
+        self.seen |= {path: files.stamp(path) for path in paths if path not in self.seen}
+
+    def _is_writable(self, path: Path) -> bool:
+        return path.is_relative_to(self.workspace) and not files.within(path, self.git_dirs)
+
+    def _reach(self, path: Path) -> Path | None:
+        """Returns the real path, after quarantining any new link on the way to it."""
+        real, links = files.route(path)
+        self._see([*links, real])
+        for link, text in links.items():
+            if self._is_writable(link) and self.baseline.links.get(link) != text:
+                if not self.is_users(link):
+                    return self._quarantine(link, "a new link that git would follow")
+                self.baseline.links[link] = text
+        return real
+
+    def _changed(self, path: Path) -> tuple[Path, bytes] | None:
+        """Returns the real path and content of a file that a sandbox may have changed."""
+        real = self._reach(path)
+        content = files.read(real) if real and self._is_writable(real) else None
+        if not real or not content or content == self.baseline.contents.get(real):
+            return None
+        if self.is_users(real):
+            self.baseline.contents[real] = content
+            return None
+        return real, content
+
+    def _pointer(self, pointer: Path) -> None:
+        changed, target = self._changed(pointer), target_of(pointer)
+        if not changed:
+            if target:
+                self._reach(target)
+            return
+        real, links = files.route(target or Path("/"))
+        known = not links and files.within(real, [self.workspace, *self.git_dirs])
+        if not known or not (pointer.name == ".git" or pointer.parent.parent == real / "worktrees"):
+            self._quarantine(changed[0], "would send git to another folder for its settings")
+
+    def _config(self, config: Path) -> None:
+        if not self.git.program or not (changed := self._changed(config)):
+            return
+        real, content = changed
+        original = self.git.parse(self.baseline.contents.get(real, b"")) or []
+        if (entries := self.git.parse(content)) is None:
+            # One that is cut short stops git, and may be a copy that is under way.
+            if self.final or files.is_unreadable(content):
+                self._quarantine(real, "cannot be read as git settings", render(original))
+            return
+        unsafe = {
+            each for each in entries if each not in original and not self._is_safe(each, real)
+        }
+        if keys := sorted({key[:100] for key, _ in unsafe}):
+            more = f" and {len(keys) - _NAMED} more" if keys[_NAMED:] else ""
+            rest = [entry for entry in entries if entry not in unsafe]
+            rest += [entry for entry in original if entry[0] in keys and entry not in rest]
+            self._quarantine(real, f"sets {', '.join(keys[:_NAMED])}{more}", render(rest))
+
+    def _is_safe(self, entry: Entry, config: Path) -> bool:
+        if entry[0] != "core.worktree":
+            return is_harmless(*entry)
+        # A submodule's points back here, or is gone, as after `git rm`.
+        work_tree, links = files.route(config.parent / (entry[1] or ""))
+        self._see([work_tree, work_tree / ".git"])
+        if links or not self._is_writable(work_tree):
+            return False
+        is_empty = not set(files.names_in(work_tree)) - {".git"}
+        return is_empty or git_dir_of(work_tree) == config.parent
+
+    def _hook(self, hook: Path) -> None:
+        self._see([hook])
+        if not os.path.lexists(hook) or not (real := self._reach(hook)):
+            return
+        content = files.read(real)
+        if not content or (hook.name, content) in self.baseline.hooks:
+            return
+        if not self._is_writable(real) or self.is_users(real):
+            self.baseline.hooks.add((hook.name, content))
+        elif not _LFS_HOOK.fullmatch(content):
+            self._quarantine(real, "a new or changed hook")
+
+    def _rebase_plan(self, plan: Path) -> None:
+        if (changed := self._changed(plan)) and (
+            files.is_unreadable(changed[1]) or _EXEC_STEP.search(changed[1])
+        ):
+            self._quarantine(changed[0], "`git rebase --continue` would run a command")
+
+    def _quarantine(
+        self, path: Path, reason: str, rest: bytes | None = None, into: Path | None = None
+    ) -> None:
+        """Renames the path, and leaves `rest` in its place."""
+        kept = None
+        try:
+            kept = files.quarantine(path, rest, into)
+            outcome = f"quarantined as {kept.name}"
+        except FileNotFoundError:  # Another run was quicker.
+            return
+        except OSError as error:
+            if not self.final:
+                return
+            outcome = f"COULD NOT BE QUARANTINED: {error.strerror}"
+        message = f"{path.relative_to(self.workspace)}: {reason}; {outcome}"
+        data: dict[str, object] = {"path": str(path), "reason": reason, "kept": kept and str(kept)}
+        self.report("warn", "fs.disarmed", message.replace("\n", "\\n"), data)

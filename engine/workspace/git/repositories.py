@@ -1,0 +1,105 @@
+"""Finds what git would run or read as config, as gitrepository-layout(5) has it."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from .. import files
+from .config import HostGit, included
+
+HOOK_NAMES = frozenset(
+    """applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit prepare-commit-msg
+    commit-msg post-commit pre-rebase post-checkout post-merge pre-push pre-receive update
+    proc-receive post-receive post-update reference-transaction push-to-checkout pre-auto-gc
+    post-rewrite sendemail-validate fsmonitor-watchman p4-changelist p4-prepare-changelist
+    p4-post-changelist p4-pre-submit post-index-change""".split()  # noqa: SIM905
+)
+# A config without these words names no other file, and git need not be started to parse it.
+_CLUES = (b"include", b"hookspath", b"templatedir")
+
+
+class Sources(NamedTuple):
+    """What some config files bring in, on whatever condition."""
+
+    configs: list[Path]
+    """The files themselves and those that they include. They need not exist."""
+    hooks_paths: list[str]
+    """Each `core.hooksPath`, and the hooks of each `init.templateDir`."""
+
+    def hook_folders(self, start: Path) -> list[Path]:
+        """Returns the folders for a git that runs in `start`."""
+        return [start / path for path in self.hooks_paths]
+
+
+def sources(configs: Iterable[Path], git: HostGit, follow: bool = True) -> Sources:
+    """Reads config files, and with `follow` those that they include."""
+    found = Sources([], [])
+    ahead = list(configs)
+    given = len(ahead)
+    for number, config in enumerate(ahead):
+        if (config := files.route(config.parent)[0] / config.name) in found.configs:
+            continue
+        found.configs.append(config)
+        content = files.read(files.route(config)[0]) or b""
+        if (follow or number < given) and any(clue in content.lower() for clue in _CLUES):
+            for key, value in git.parse(content) or ():
+                ahead += filter(None, [included(key, value, config)])
+                if value and key == "core.hookspath":
+                    found.hooks_paths.append(os.path.expanduser(value))
+                elif value and key == "init.templatedir":
+                    found.hooks_paths.append(str(Path("/", os.path.expanduser(value), "hooks")))
+    return found
+
+
+def is_husky(folder: Path) -> bool:
+    """Tells whether the hooks here are husky's, which run their namesakes one folder up."""
+    return folder.name == "_"
+
+
+def hooks_in(folder: Path) -> list[Path]:
+    """Returns the paths that git may run from a hooks folder. They need not exist."""
+    hooks = [folder / name for name in sorted(HOOK_NAMES)]
+    if is_husky(folder):
+        hooks += [folder / "h", *(folder.parent / hook.name for hook in hooks)]
+    return [*hooks, folder / "husky.sh" if is_husky(folder) else folder / "_/husky.sh"]
+
+
+def target_of(pointer: Path) -> Path | None:
+    """Returns the path, unresolved, that a `.git` or `commondir` file names."""
+    content = files.read(files.route(pointer)[0])
+    if not content or b"\0" in content:
+        return None
+    text = content.removeprefix(b"gitdir: ") if pointer.name == ".git" else content
+    return pointer.parent / os.fsdecode(text.rstrip(b"\r\n"))
+
+
+def git_dir_of(work_tree: Path) -> Path | None:
+    dot_git = work_tree / ".git"
+    found = dot_git if os.path.isdir(dot_git) else target_of(dot_git)
+    return found and files.route(found)[0]
+
+
+def common_dir_of(git_dir: Path) -> Path:
+    return files.route(target_of(git_dir / "commondir") or git_dir)[0]
+
+
+def configs_of(git_dir: Path) -> list[Path]:
+    return [common_dir_of(git_dir) / "config", git_dir / "config.worktree"]
+
+
+def is_git_dir(folder: Path) -> bool:
+    """Goes by names alone, so that no later change to a file's content makes a repository."""
+
+    def has(*names: str) -> bool:
+        return all(os.path.lexists(folder / name) for name in names)
+
+    return has("HEAD") and (has("commondir") or has("objects", "refs"))
+
+
+def enclosing(workspace: Path) -> tuple[Path, Path] | None:
+    """Returns the work tree and git directory of the nearest repository that holds the folder."""
+    for folder in (workspace, *workspace.parents):
+        if git_dir := git_dir_of(folder):
+            return folder, git_dir
+    return None
