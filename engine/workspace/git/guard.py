@@ -12,12 +12,21 @@ from ...config.settings import Mount
 from ...project import Project
 from ...sandbox.places import GIT_FILES
 from .. import files
-from ..folders import has_one_spelling
 from ..report import Report
+from .committed import Committed
 from .config import HostGit, user_configs
 from .private_copies import PrivateCopy
+from .program import Git
 from .quarantine import Baseline, Check
-from .repositories import common_dir_of, configs_of, enclosing, hooks_in, is_husky, sources
+from .repositories import (
+    common_dir_of,
+    configs_of,
+    enclosing,
+    git_dir_of,
+    hooks_in,
+    is_husky,
+    sources,
+)
 from .user_setup import user_setup
 
 type MadeByUser = Callable[[Path], bool]
@@ -36,6 +45,7 @@ class _State:
     work_trees: dict[Path, Path]
     baseline: Baseline = field(default_factory=Baseline)
     copies: list[PrivateCopy] = field(default_factory=list[PrivateCopy])
+    committed: list[Committed] = field(default_factory=list[Committed])
     settings: dict[Path, list[Path]] = field(default_factory=dict[Path, list[Path]])
     """The config files and hook folders that each of the work trees is known to have."""
 
@@ -63,8 +73,10 @@ class WorkTreeGuard:
         self._make_copies()
         self.mounts = [Mount(each.copy, each.original, False) for each in self._state.copies]
         self.mounts += [Mount(named, GIT_FILES, read_only=True)] if named.exists() else []
+        # What another run's sandbox has just written must not pass for the user's.
+        is_users = self._update_copies(lambda path: not setup.is_unchecked(path))
         for candidate in self._folders(candidates):
-            self._check(candidate, lambda _: True, final=True)
+            self._check(candidate, is_users, final=False)
         self._save()
 
     @classmethod
@@ -132,7 +144,10 @@ class WorkTreeGuard:
             self._report,
             final,
         )
-        if not (git_dir := state.work_trees.get(folder)):
+        git_dir = state.work_trees.get(folder)
+        check.see([folder / ".git"] if git_dir and not os.path.isdir(folder / ".git") else [])
+        # A `.git` link cannot have a mount on it. Once it leads elsewhere, the repository is new.
+        if not git_dir or git_dir not in (folder, git_dir_of(folder)):
             check.repository(folder)
             return check.seen
         own, common = sources(configs_of(git_dir), self._git), common_dir_of(git_dir)
@@ -157,6 +172,9 @@ class WorkTreeGuard:
                 kept = unapplied / path.relative_to(state.workspace)
                 copy = PrivateCopy(path, self._folder / "copies" / str(number), kept)
                 state.copies += [copy] if copy.create(is_folder) else []
+        for top, git_dir in state.work_trees.items():
+            if self._git.program and any(top in copy.original.parents for copy in state.copies):
+                state.committed.append(Committed.now(top, Git(self._git.program, git_dir)))
 
     def _obeyed(self) -> Iterator[tuple[Path, bool]]:
         """Yields the real paths that git runs or reads as config, and whether each is a folder."""
@@ -171,7 +189,7 @@ class WorkTreeGuard:
                     yield files.route(hook)[0], False
 
     def _update_copies(self, made_by_user: MadeByUser) -> MadeByUser:
-        """Returns `made_by_user`, widened to the files that a mount keeps the sandbox from."""
+        """Returns `made_by_user`, widened to files under a mount and to checked-out ones."""
         covered: list[Path] = []
         for copy in self._state.copies:
             was_mounted = bool(copy.inode)
@@ -179,9 +197,13 @@ class WorkTreeGuard:
                 copy.update()
             # Only the host can replace a file that has a mount on it.
             replaced = was_mounted and not copy.inode and copy.copy.is_file()
-            if replaced or (copy.inode and has_one_spelling(copy.original)):
+            if replaced or (copy.inode and not copy.is_bypassed()):
                 covered.append(copy.original)
-        return lambda path: files.within(path, covered) or made_by_user(path)
+        return lambda path: (
+            files.within(path, covered)
+            or made_by_user(path)
+            or any(commits.holds(path) for commits in self._state.committed)
+        )
 
     def _report_unapplied(self, copy: PrivateCopy, written: list[Path]) -> None:
         names = [str(path.relative_to(self._state.workspace)) for path in written]

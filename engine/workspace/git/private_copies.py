@@ -11,6 +11,13 @@ from .. import files
 
 # A folder with more than this holds more than hooks, and is not copied.
 _ENTRY_LIMIT = 1000
+_COPY, _BYPASSED = "private-copy", "bypassed"
+
+
+def note_bypass(source: Path) -> None:
+    """Tells the monitor that the sandbox can write round the mount of `source`, if it is a copy."""
+    if source.name == _COPY:
+        source.with_name(_BYPASSED).touch()
 
 
 @dataclass
@@ -18,7 +25,8 @@ class PrivateCopy:
     """One file or folder. The host's changes reach the copy, and the copy's go nowhere."""
 
     original: Path
-    copy: Path
+    folder: Path
+    """Holds the copy, out of the sandbox's sight."""
     unapplied: Path
     """Where what the command wrote is kept, under the same names."""
     inode: int = 0
@@ -28,6 +36,13 @@ class PrivateCopy:
     """What was last put into the copy, by path within it."""
     stamps: dict[Path, files.Stamp] = field(default_factory=dict[Path, files.Stamp])
     kept: list[Path] = field(default_factory=list[Path])
+
+    @property
+    def copy(self) -> Path:
+        return self.folder / _COPY
+
+    def is_bypassed(self) -> bool:
+        return (self.folder / _BYPASSED).exists()
 
     def create(self, is_folder: bool) -> bool:
         """Makes the copy, and a missing folder. Returns False if there can be none."""
@@ -42,7 +57,7 @@ class PrivateCopy:
             sizes = (path.lstat().st_size for path in entries.values())
             if len(entries) > _ENTRY_LIMIT or max(sizes, default=0) > files.SIZE_LIMIT:
                 return False
-            self.copy.parent.mkdir(parents=True, exist_ok=True)
+            self.folder.mkdir(parents=True, exist_ok=True)
             if stat.S_ISDIR(found.st_mode):
                 self.copy.mkdir()
             elif stat.S_ISREG(found.st_mode):

@@ -18,6 +18,7 @@ from .repositories import (
     git_dir_of,
     hooks_in,
     is_git_dir,
+    modules_of,
     sources,
     target_of,
 )
@@ -68,17 +69,19 @@ class Check:
             if not self.is_users(folder):
                 self._quarantine(folder, "too deep to check", into=self.workspace)
             return
-        self._see(folder / name for name in ("HEAD", "objects", "refs", "commondir"))
+        self.see(folder / name for name in ("HEAD", "objects", "refs", "commondir"))
         self._pointer(folder / ".git")
-        for git_dir in filter(None, (git_dir_of(folder), folder if is_git_dir(folder) else None)):
+        git_dirs = [*filter(None, [git_dir_of(folder)]), *filter(is_git_dir, [folder])]
+        for git_dir in git_dirs:
             self._pointer(git_dir / "commondir")
             common = common_dir_of(git_dir)
             configs = configs_of(git_dir)
             for config in configs:
                 self._config(config)
             self.sources(sources(configs, self.git), common, folder)
-            if self.final:
-                self._rebase_plan(git_dir / "rebase-merge/git-rebase-todo")
+            self._rebase_plan(git_dir / "rebase-merge/git-rebase-todo")
+            if self._is_writable(git_dir) and self._reach(git_dir / "modules"):
+                git_dirs += modules_of(git_dir)  # One with no work tree is used again later.
 
     def sources(self, own: Sources, common_dir: Path, work_tree: Path) -> None:
         """Checks the files that a repository's settings bring in, and its hooks."""
@@ -90,7 +93,8 @@ class Check:
             for hook in hooks_in(folder):
                 self._hook(hook)
 
-    def _see(self, paths: Iterable[Path]) -> None:
+    def see(self, paths: Iterable[Path]) -> None:
+        """Notes that the outcome depends on these paths."""
         self.seen |= {path: files.stamp(path) for path in paths if path not in self.seen}
 
     def _is_writable(self, path: Path) -> bool:
@@ -99,7 +103,7 @@ class Check:
     def _reach(self, path: Path) -> Path | None:
         """Returns the real path, after quarantining any new link on the way to it."""
         real, links = files.route(path)
-        self._see([*links, real])
+        self.see([*links, real])
         for link, text in links.items():
             if self._is_writable(link) and self.baseline.links.get(link) != text:
                 if not self.is_users(link):
@@ -153,14 +157,14 @@ class Check:
             return is_harmless(*entry)
         # A submodule's points back here, or is gone, as after `git rm`.
         work_tree, links = files.route(config.parent / (entry[1] or ""))
-        self._see([work_tree, work_tree / ".git"])
+        self.see([work_tree, work_tree / ".git"])
         if links or not self._is_writable(work_tree):
             return False
         is_empty = not set(files.names_in(work_tree)) - {".git"}
         return is_empty or git_dir_of(work_tree) == config.parent
 
     def _hook(self, hook: Path) -> None:
-        self._see([hook])
+        self.see([hook])
         if not os.path.lexists(hook) or not (real := self._reach(hook)):
             return
         content = files.read(real)
@@ -172,8 +176,12 @@ class Check:
             self._quarantine(real, "a new or changed hook")
 
     def _rebase_plan(self, plan: Path) -> None:
-        if (changed := self._changed(plan)) and (
-            files.is_unreadable(changed[1]) or _EXEC_STEP.search(changed[1])
+        """Waits for the run's end, since the rebase may be under way."""
+        changed = self._changed(plan)
+        if (
+            changed
+            and self.final
+            and (files.is_unreadable(changed[1]) or _EXEC_STEP.search(changed[1]))
         ):
             self._quarantine(changed[0], "`git rebase --continue` would run a command")
 

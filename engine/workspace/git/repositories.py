@@ -1,7 +1,7 @@
 """Finds what git would run or read as config, as gitrepository-layout(5) has it."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -95,6 +95,14 @@ def is_git_dir(folder: Path) -> bool:
         return all(os.path.lexists(folder / name) for name in names)
 
     return has("HEAD") and (has("commondir") or has("objects", "refs"))
+
+
+def modules_of(git_dir: Path) -> Iterator[Path]:
+    """Yields the git directories of a repository's submodules."""
+    for parent, folders, _ in (git_dir / "modules").walk():
+        if is_git_dir(parent):
+            folders.clear()
+            yield parent
 
 
 def enclosing(workspace: Path) -> tuple[Path, Path] | None:

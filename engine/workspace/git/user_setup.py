@@ -17,6 +17,7 @@ from ...project import Project
 from ...sandbox.places import GIT_FILES
 from ...tools import Outside, writable_folders
 from .. import files
+from ..private_folder import PrivateFolder
 from .config import Entry, HostGit, Setting, included, is_true, render, user_configs
 from .harmless import is_tracking
 from .repositories import HOOK_NAMES, common_dir_of, configs_of, enclosing
@@ -37,7 +38,7 @@ _REPOSITORY_SCOPES = ("local", "worktree")
 # Bytes. Hooks are scripts, and now and then one compiled program.
 _COPY_LIMIT = 64 << 20
 # Seconds within which another run has checked a repository that its sandbox made.
-_UNCHECKED = 10
+_UNCHECKED = 2
 
 is_safe_to_import = is_tracking
 
@@ -49,11 +50,19 @@ class UserSetup:
         self._workspace = workspace
         self._outside = Outside(writable_folders(Project.at(workspace)))
         self.git = HostGit(workspace)
+        others = any(other.overlaps(workspace) for other in PrivateFolder.all())
+        self._unchecked = (time.time() - _UNCHECKED, time.time() + _UNCHECKED) if others else (0, 0)
 
     @cached_property
     def _settings(self) -> list[Setting]:
         repository = enclosing(self._workspace)
         return self.git.settings(repository and repository[1])
+
+    def is_unchecked(self, path: Path) -> bool:
+        """Tells whether another run's sandbox may have written the file as this one began."""
+        with suppress(OSError):
+            return self._unchecked[0] < path.lstat().st_ctime < self._unchecked[1]
+        return False
 
     def signs(self) -> bool:
         """Tells whether the host's git signs commits or tags in the workspace's repository."""
@@ -76,7 +85,7 @@ class UserSetup:
         if any(included(*entry, config_file) for entry in entries):
             rooted = [(key, _rooted(key, value, config_file)) for key, value in entries]
             settings = self.git.settings(git_dir, render(rooted)) or settings
-        own = self._carried(settings, git_dir, follow=not _is_unchecked(config_file))
+        own = self._carried(settings, git_dir, follow=not self.is_unchecked(config_file))
         return [*self._conditional(git_dir), *own] if config_file.name == "config" else own
 
     def copy_named_files(self, git_dirs: list[Path], folder: Path) -> list[Path]:
@@ -219,11 +228,3 @@ def _shared(settings: list[Setting]) -> list[Setting]:
 def _rooted(key: str, value: str | None, config: Path) -> str | None:
     include = included(key, value, config)
     return str(include) if include else value
-
-
-def _is_unchecked(config: Path) -> bool:
-    """Tells whether another run's sandbox may just have written the file."""
-    with suppress(OSError):
-        if time.time() - config.lstat().st_ctime < _UNCHECKED:
-            return len(os.listdir(paths.private_dir("any").parent)) > 1
-    return False

@@ -1,0 +1,38 @@
+"""Recognises a file that the user has checked out, by the branches that were there at the start."""
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from .. import files
+from .program import Git, GitError, lines
+
+
+class Committed(NamedTuple):
+    """The commits at the tips of one repository's branches."""
+
+    work_tree: Path
+    git: Git
+    tips: list[str]
+
+    @classmethod
+    def now(cls, work_tree: Path, git: Git) -> "Committed":
+        tips = ""
+        with suppress(GitError, OSError):
+            tips = git.run("for-each-ref", "--format=%(objectname)", "refs/heads", "refs/remotes")
+        return cls(work_tree, git, sorted(set(tips.split())))
+
+    def holds(self, path: Path) -> bool:
+        """Tells whether one of the commits has this file, with the content that it has now."""
+        link = files.link_at(path)
+        content = files.read(path) if link is None else link.encode(errors="surrogateescape")
+        if not self.tips or content is None or not path.is_relative_to(self.work_tree):
+            return False
+        blob = b"blob %d\0%b" % (len(content), content)
+        name = hashlib.new("sha1" if len(self.tips[0]) == 40 else "sha256", blob).hexdigest()
+        asked = lines([f"{tip}:{path.relative_to(self.work_tree)}" for tip in self.tips])
+        with suppress(GitError, OSError):
+            found = self.git.run("cat-file", "--batch-check=%(objectname)", stdin=asked)
+            return "\n" not in str(path) and name in found.splitlines()
+        return False

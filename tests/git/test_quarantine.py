@@ -1,0 +1,183 @@
+"""The work tree's guard with no sandbox: the test's own shell plays the command."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from crenel.engine.workspace.git.guard import WorkTreeGuard
+from crenel.engine.workspace.git.user_setup import user_setup
+from crenel.engine.workspace.private_folder import About, PrivateFolder
+from support.repositories import git
+
+HOOK = "pre-commit"
+
+
+class Run:
+    def __init__(self, workspace, name="run"):
+        private = PrivateFolder(name)
+        self.workspace, self.folder = workspace, private.guard
+        user_setup.cache_clear()
+        self.messages = []
+        trees = {workspace: workspace / ".git"}
+        self.guard = WorkTreeGuard(workspace, trees, self.candidates(), self.folder, self.report)
+        private.begin(About(str(workspace), None))
+        self.copies = {mount.target: mount.source for mount in self.guard.mounts}
+
+    def report(self, _level, _event, message, _data):
+        self.messages.append(message)
+
+    def candidates(self):
+        found = (path.parent for name in (".git", "HEAD") for path in self.workspace.rglob(name))
+        return sorted({path for path in found if ".git" not in path.parts})
+
+    def check(self, made_by_user=False):
+        self.guard.check(self.candidates(), lambda _: made_by_user)
+        return self.messages
+
+    def finish(self):
+        self.guard.finish(self.candidates(), lambda _: False)
+        return self.messages
+
+
+@pytest.fixture
+def hooks(repository, trap):
+    """Tracked hooks, which differ on the branch `other` and are absent from `none`."""
+    script = """git branch none; git config core.hooksPath hooks; mkdir hooks
+        echo main >hooks/pre-commit; git add -A; git commit -qm main; git checkout -qb other
+        echo other >hooks/pre-commit; echo more >hooks/pre-push; git add -A; git commit -qm other
+        git checkout -q main"""
+    trap.plant(script, repository)
+    return repository / "hooks"
+
+
+def contents(folder):
+    return {path.name: path.read_text() for path in folder.iterdir()}
+
+
+def test_ordinary_repositories_are_untouched(repository, upstream, hooks, trap):
+    run = Run(repository)
+    script = f"""set -e; git init -q a; git init -q --bare b; git clone -q {upstream} c
+        git worktree add -q d; git submodule -q add {upstream} e
+        cd c; git worktree add -q ../f; git submodule -q add {upstream} g; git commit -qm g
+        git config user.name Me; git submodule -q add {upstream} h
+        git rm -qf h; git sparse-checkout set x; touch ../finished"""
+    trap.plant(script, repository)
+    assert (repository / "finished").exists()
+    assert run.check() == run.finish() == []
+
+
+def test_only_the_unsafe_settings_go_and_nothing_is_deleted(repository, upstream, trap):
+    run = Run(repository)
+    trap.plant(f"git clone -q {upstream} n; monitor n/.git/config", repository)
+    written = (repository / "n/.git/config").read_text()
+    (message,) = run.check()
+    (kept,) = repository.glob("n/.git/config.quarantined-????????")
+    assert message == f"n/.git/config: sets core.fsmonitor; quarantined as {kept.name}"
+    assert kept.read_text() == written
+    assert git("remote", cwd=repository / "n") == "origin\n"
+    assert run.finish() == [message]
+
+
+def test_the_users_own_new_repository_is_untouched(repository, trap):
+    run = Run(repository)
+    trap.plant("git init -q n; hook n/.git/hooks; monitor n/.git/config", repository)
+    assert run.check(made_by_user=True) == []
+    git("config", "user.name", "Me", cwd=repository / "n")
+    assert run.finish() == []
+
+
+def test_a_repository_with_no_private_directory_keeps_what_it_had(repository, trap):
+    trap.plant("git init -q node_modules/n; git -C node_modules/n config alias.x '!x'", repository)
+    run = Run(repository)
+    assert run.check() == []
+    git("config", "alias.x", "!y", cwd=repository / "node_modules/n")
+    assert len(run.check()) == 1
+    assert git("config", "alias.x", cwd=repository / "node_modules/n") == "!x\n"
+
+
+def test_the_users_changes_to_a_covered_repository_are_untouched(repository, trap):
+    run = Run(repository)
+    run.check()
+    script = """hook .git/hooks; git config filter.a.clean x; monitor more
+        git config include.path ../more; hook .husky; git config core.hooksPath .husky/_"""
+    trap.plant(script, repository)
+    assert run.check() == []
+    (repository / ".husky/pre-push").write_text("written by the command")
+    assert [message.partition(":")[0] for message in run.finish()] == [".husky/pre-push"]
+
+
+def test_a_checkout_on_the_host_reaches_the_private_copy(repository, hooks):
+    run = Run(repository)
+    for branch in ("other", "main"):
+        git("checkout", "-q", branch, cwd=repository)
+        assert run.check() == []
+        assert contents(run.copies[hooks]) == contents(hooks)
+    assert run.finish() == []
+
+
+def test_tracked_hooks_stay_after_a_checkout_has_ended_their_mount(repository, hooks):
+    run = Run(repository)
+    for branch in ("none", "other"):
+        git("checkout", "-q", branch, cwd=repository)
+        assert run.check() == []
+    (hooks / HOOK).write_text("written by the command")
+    assert "quarantined" in run.check()[0]
+    assert not (hooks / HOOK).exists()
+
+
+def test_the_commands_version_is_kept_when_both_sides_write(repository, hooks):
+    run = Run(repository)
+    (run.copies[hooks] / HOOK).write_text("the command's")
+    (hooks / HOOK).write_text("the user's")
+    run.check()
+    assert contents(run.copies[hooks]) == contents(hooks) == {HOOK: "the user's"}
+    (message,) = run.finish()
+    assert contents(Path(message.rpartition(" is in ")[2])) == {HOOK: "the command's"}
+
+
+def test_a_link_in_the_copy_leads_no_write_elsewhere(repository, hooks, tmp_path):
+    (hooks / "lib").mkdir()
+    (hooks / "lib/a").touch()
+    (outside := tmp_path / "outside").mkdir()
+    (outside / "a").write_text("outside")
+    run = Run(repository)
+    shutil.rmtree(run.copies[hooks] / "lib")
+    (run.copies[hooks] / "lib").symlink_to(outside)
+    (run.copies[hooks] / HOOK).unlink()
+    (run.copies[hooks] / HOOK).symlink_to(outside / "a")
+    for name in ("lib/a", "lib/b", HOOK):
+        (hooks / name).write_text("changed")
+    run.check()
+    run.finish()
+    assert contents(outside) == {"a": "outside"}
+
+
+def test_a_missing_hooks_folder_is_missing_again_afterwards(repository):
+    git("config", "core.hooksPath", "tools/hooks", cwd=repository)
+    run = Run(repository)
+    assert list(run.copies) == [repository / "tools/hooks"]
+    run.finish()
+    assert sorted(os.listdir(repository)) == [".git", "README"]
+
+
+def test_another_process_finishes_after_a_crash(repository, hooks, trap):
+    run = Run(repository)
+    trap.plant(f"hook {run.copies[hooks]}; git init -q n; monitor n/.git/config", repository)
+    run.guard = WorkTreeGuard.reopen(run.folder, run.report)
+    quarantined, unapplied = run.finish()
+    assert "core.fsmonitor" in quarantined
+    assert unapplied.startswith("hooks/pre-commit: not applied")
+    assert not trap.springs(repository, repository / "n")
+
+
+def test_a_second_run_does_not_put_back_what_the_first_quarantined(repository, trap):
+    first = Run(repository, "first")
+    trap.plant("git init -q n; hook n/.git/hooks; monitor n/.git/config", repository)
+    second = Run(repository, "second")
+    first.finish()
+    second.check()
+    trap.plant("hook n/.git/hooks; monitor n/.git/config", repository)
+    second.finish()
+    assert not trap.springs(repository / "n")
