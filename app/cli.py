@@ -6,6 +6,8 @@ import io
 import os
 import signal
 import sys
+from contextlib import suppress
+from pathlib import Path
 from types import ModuleType
 from typing import NoReturn, cast
 
@@ -60,6 +62,7 @@ def _fill_closed_streams() -> None:
 def dispatch(argv: list[str]) -> int:
     name, command, arguments = _find(argv)
     try:
+        _recover_crashed()
         code = _run(name, command, arguments)
         sys.stdout.flush()
     except BrokenPipeError:
@@ -71,6 +74,16 @@ def dispatch(argv: list[str]) -> int:
         say(_without_passwords(str(error), argv))
         return command.failure
     return code
+
+
+def _recover_crashed() -> None:
+    """Brings back what killed runs had not yet returned to their workspaces."""
+    with suppress(OSError):
+        if os.listdir(paths.private_dir("")):
+            from ..engine.workspace.private_folder import recover_crashed
+
+            for line in recover_crashed(Path.cwd()):
+                say(line)
 
 
 def _without_passwords(message: str, argv: list[str]) -> str:

@@ -10,7 +10,6 @@ from . import (
     dashboard,
     installs,
     models,
-    plants,
     relay,
     report,
     soak,
@@ -37,7 +36,6 @@ WITH_TARGETS = {
 }
 ON_REQUEST = {
     "workspace": starts.workspace,
-    "plants": plants.plants,
     "tracing": tracing.tracing,
     "relay": relay.relay,
     "models": models.models,

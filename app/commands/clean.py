@@ -6,7 +6,7 @@ from collections import Counter
 from ...engine.clock import local_time
 from ...engine.errors import CrenelError
 from ...engine.housekeeping.holds import why_it_stays
-from ...engine.housekeeping.removal import destroy_run
+from ...engine.housekeeping.removal import collect_checkpoints, destroy_run
 from ...engine.housekeeping.usage import disk_use, size
 from ...engine.record.formats import command_line
 from ...engine.record.runs import Run, all_runs
@@ -39,6 +39,7 @@ def main(args: Namespace) -> int:
         return 1
     say(f"removed {_amount([(run, used) for run, used in chosen if _remove(run)])}")
     sweep_and_say()
+    collect_checkpoints()
     _clean_volumes(dry_run=False)
     return 0
 
@@ -60,7 +61,7 @@ def _clean_volumes(*, dry_run: bool) -> None:
 
 def _remove(run: Run) -> bool:
     try:
-        destroy_run(run)
+        destroy_run(run, collect=False)
     except CrenelError as error:  # It was kept or removed while the question stood.
         say(str(error))
         return False

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from ...engine.config.user import user_config
 from ...engine.housekeeping import leftovers
-from ...engine.housekeeping.removal import empty_trash
+from ...engine.housekeeping.removal import collect_checkpoints, empty_trash
 from ...engine.housekeeping.retention import prune
 from ...engine.record.removed import seals_file
 from ..messages import say
@@ -19,6 +19,7 @@ def main(args: Namespace) -> int:
     config = user_config()
     sweep_and_say()
     count = prune(config.keep_days, config.keep_runs)
+    collect_checkpoints()
     if args.output == "json":
         print_json({"removed": count})
         return 0

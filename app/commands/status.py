@@ -28,6 +28,7 @@ def main(args: Namespace) -> int:
     used, waiting = _disk_use(), backlogs(config)
     if args.output == "json":
         limits = {"keep_days": config.keep_days, "keep_runs": config.keep_runs}
+        limits["max_store_mb"] = config.max_store_mb
         export = {"export": waiting} if waiting else {}
         about = {"runs": counts, "kept": [run.id for run in kept], **limits, "bytes": used}
         print_json(about | export)
@@ -39,7 +40,9 @@ def main(args: Namespace) -> int:
         f"Pruned after {config.keep_days} days, or past {config.keep_runs} runs",
     )
     print()
-    _section("Disk Usage", *(_usage(name, count) for name, count in used.items()))
+    usage = {name: _usage(name, count) for name, count in used.items()}
+    usage["checkpoints"] += f" (the cap is {size(config.max_store_mb * 1_000_000)})"
+    _section("Disk Usage", *usage.values())
     if waiting:
         print()
         _section("Export", *(line for backlog in waiting for line in _backlog(backlog)))
@@ -58,6 +61,7 @@ def _disk_use() -> dict[str, int | None]:
     homes = paths.state_dir().glob("projects/*/home")
     return {
         "runs": disk_use(paths.runs_dir()),
+        "checkpoints": disk_use(paths.checkpoints_dir()),
         "images": _images(),
         "project_homes": sum(map(disk_use, homes)),
     }

@@ -32,7 +32,7 @@ def banner(run: Spawned, settings: Settings, *, hotkeys: bool) -> None:
     say(keys.HINT if hotkeys else f"watch it → crenel {short_id}")
     for outer, inner in settings.ports:
         say(f"port {inner} is published on 127.0.0.1:{outer}")
-    for note in settings.notes:
+    for note in (*settings.notes, *run.notes):
         say(note)
 
 
@@ -59,7 +59,10 @@ def summary(run_id: str, ending: Ending | None) -> int:
     local = ending["local"]
     files = ", ".join(f"{count} {kind}" for kind, count in local["files"].items() if count)
     result = f"exited {ending['exit_code']} in {duration(ending['duration_ms'])}"
-    say(f"run {short_id} {result}{files and f'; files: {files}'}")
+    changes = local.get("changes", [])[:] or [f"files: {files}"] * bool(files)
+    say(f"run {short_id} {result}{files and f'; {changes.pop(0)}'}")
+    for line in changes:
+        say(line)
     _report_local(local)
     if blocked := ending["blocked"]:
         total = sum(entry["count"] for entry in blocked)

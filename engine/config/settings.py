@@ -63,6 +63,9 @@ class Settings:
     bring: tuple[str, ...] = ()
     """The agents whose settings and instructions are copied into the home."""
     fresh_home: bool = False
+    no_checkpoints: bool = False
+    leave_out: tuple[Path, ...] = ()
+    """The files and folders that checkpoints do not cover."""
     memory: int | None = None
     """In bytes."""
     cpus: float | None = None
@@ -85,3 +88,4 @@ class Settings:
     keep_days: int = 14
     keep_runs: int = 200
     max_run_mb: int = 10_000
+    max_store_mb: int = 10_000

@@ -19,6 +19,7 @@ class UserConfig:
     trusted_keys: tuple[str, ...]
     keep_days: int
     keep_runs: int
+    max_store_mb: int
     otlp: str | None = field(repr=False)
     postgres: str | None = field(repr=False)
     machine: str | None
@@ -38,5 +39,6 @@ def user_config() -> UserConfig:
         tuple(layer.get("trusted_keys", ())),
         layer.get("logs.keep_days", [Settings.keep_days])[0],
         layer.get("logs.keep_runs", [Settings.keep_runs])[0],
+        layer.get("checkpoints.max_store_mb", [Settings.max_store_mb])[0],
         *(layer.get(f"export.{name}", [None])[0] for name in ("otlp", "postgres", "machine")),
     )

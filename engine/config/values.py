@@ -128,6 +128,17 @@ def proxy_url(text: str, _: Source) -> str:
     return text
 
 
+def workspace_path(text: str, _: Source) -> Path:
+    """Returns a path below the workspace. No link is resolved, since a sandbox could turn it."""
+    given = Path(os.path.normpath(text))
+    if given.is_absolute() or given.parts[:1] in ((), ("..",), ("~",)) or "*" in text:
+        raise CrenelError(
+            f"{text[:80]!r} does not name a file or folder in the workspace. "
+            "Give its path from there, such as data/raw, with no wildcard"
+        )
+    return given
+
+
 def path(text: str, source: Source) -> Path:
     """Absolute, with every link resolved."""
     given = source.folder / os.path.expanduser(text)

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterator
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 # First a HELLO, which names the stream that is the command's terminal, if any; last an ENDING.
 HELLO, STDOUT, STDERR, NOTICE, ENDING = b"h", b"o", b"e", b"n", b"x"
@@ -24,6 +24,8 @@ class Blocked(TypedDict):
 class Local(TypedDict):
     files: dict[str, int]
     """How many of the workspace's were created, changed and deleted."""
+    changes: NotRequired[list[str]]
+    """What to say of them. If any file changed, the first line counts them."""
     refused: list[Blocked]
     """Commands and uses of files. `destination` says what was tried."""
     warnings: list[str]

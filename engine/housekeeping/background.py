@@ -8,6 +8,7 @@ from functools import partial
 
 from .. import children, descriptors
 from ..config.user import user_config
+from ..errors import CrenelError
 from . import news
 
 # Gives way to the run, yet is not starved while it holds the lock that `keep` waits for.
@@ -39,3 +40,5 @@ def _tidy(began: float) -> None:
         news.add(retention.prune_batch(config.keep_days, others, ended_by=began, wait=False))
     removal.empty_trash()
     leftovers.sweep()
+    with suppress(OSError, CrenelError):
+        removal.collect_checkpoints(if_due=True)

@@ -2,6 +2,7 @@
 
 import os
 
+from .. import paths
 from ..export.backlog import is_waiting
 from ..record.runs import Run
 from ..record.schema import FORMAT
@@ -20,6 +21,8 @@ def why_it_stays(run: Run) -> str | None:
         return "is kept"
     if run.metadata["format"] > FORMAT:
         return "was written by a later Crenel"
+    if paths.private_dir(run.id).exists():
+        return "has git work that has not come back to its repository"
     if is_waiting(run):
         return "waits to be shipped"
     return None

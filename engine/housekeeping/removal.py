@@ -5,16 +5,21 @@ whoever empties the trash next finishes a removal that was interrupted.
 """
 
 import fcntl
+import time
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .. import paths
+from ..config.user import user_config
 from ..errors import CrenelError
 from ..record import runs
+from ..record.metadata import modified
 from ..record.runs import Run
 from .holds import KEEP_MARK, is_closed, why_it_stays
 from .seals import keep_seals
+
+_HOUR = 3600
 
 
 @contextmanager
@@ -34,8 +39,11 @@ def set_kept(run: Run, kept: bool) -> None:
             mark.unlink(missing_ok=True)
 
 
-def destroy_run(run: Run, *, force: bool = False) -> None:
-    """Raises CrenelError for a run that stays. `force` overrides every reason but running."""
+def destroy_run(run: Run, *, force: bool = False, collect: bool = True) -> None:
+    """Raises CrenelError for a run that stays. `force` overrides every reason but running.
+
+    Without `collect`, its checkpoints stay until `collect_checkpoints` is called.
+    """
     with exclusive():
         run = _as_it_is_now(run)
         if run.state == "running":
@@ -50,7 +58,10 @@ def destroy_run(run: Run, *, force: bool = False) -> None:
         with suppress(OSError):  # This is how room is made on a disk too full to take a seal.
             keep_seals([run])
         discard(run.folder)
+        paths.remove_tree(paths.private_dir(run.id))
     empty_trash()
+    if collect:
+        collect_checkpoints()
 
 
 def discard(folder: Path) -> None:
@@ -65,6 +76,19 @@ def empty_trash() -> None:
                 folder.unlink()
             else:
                 paths.remove_tree(folder)
+
+
+def collect_checkpoints(*, if_due: bool = False) -> None:
+    """Removes the checkpoints of runs that are gone. With `if_due`, only once an hour."""
+    stamp = paths.checkpoints_dir() / "collected"
+    if not stamp.parent.exists() or (if_due and modified(stamp) > time.time() - _HOUR):
+        return
+    is_new = not stamp.exists()
+    stamp.touch()
+    if not (if_due and is_new):
+        from ..workspace.checkpoints.collection import collect
+
+        collect(user_config().max_store_mb * 1_000_000)
 
 
 def _as_it_is_now(run: Run) -> Run:

@@ -13,10 +13,12 @@ from ..record.exchange import Exchange
 from ..record.spans import OpenSpan
 from ..record.writer import Recorder
 from .capture import Capture
+from .channel import Channel
 from .decision import Decision
 from .gate import Gate
 from .models.observer import Observer
 from .models.tap import Tap
+from .models.tools import ToolListener
 
 # Most requests end sooner, and are written once only.
 ANNOUNCE_AFTER = 0.5
@@ -32,7 +34,12 @@ def _ignore(_: str) -> None:
 
 class Ledger:
     def __init__(
-        self, gate: Gate, recorder: Recorder, parent_span: str, on_change: Callable[[], None]
+        self,
+        gate: Gate,
+        recorder: Recorder,
+        parent_span: str,
+        on_change: Callable[[], None],
+        tools: ToolListener | None,
     ) -> None:
         self.gate = gate
         self.recorder = recorder
@@ -40,7 +47,7 @@ class Ledger:
         self.on_change = on_change
         self.open: set[Entry] = set()
         self.announced: dict[Entry, InFlight] = {}
-        self.models = Observer(recorder)
+        self.models = Observer(recorder, tools)
 
     def brief(self, reason: str) -> str:
         return self.recorder.redactor.text(reason)[:REASON_LIMIT]
@@ -69,6 +76,8 @@ class Entry:
         self.exchange.process = cause.process if cause else None
         self.sent, self.received = Capture(), Capture()
         self.tap: Tap | None = None
+        self.upstream: Channel | None = None
+        """The connection that a model's reply comes on."""
         self.finished = False
         self._held: asyncio.Future[Decision] | None = None
         self._since = time.monotonic()
@@ -83,7 +92,7 @@ class Entry:
         return cls(ledger, request, f"tcp://{request.destination}", "TCP")
 
     def look_for_model_calls(self, head: http.Request) -> None:
-        self.tap = self._ledger.models.tap(self.request, head, self.exchange, self._announce)
+        self.tap = self._ledger.models.tap(self.request, head, self.exchange, self._model_call)
 
     def ask(self) -> bool | None:
         """Whether the request passes. None means held: await `answer`."""
@@ -169,8 +178,14 @@ class Entry:
         since, self._since = self._since, time.monotonic()
         return round((self._since - since) * 1000, 1)
 
+    def _model_call(self, checkpoint: asyncio.Future[None] | None) -> None:
+        """Writes the span that the call's own needs, and reads no reply before the checkpoint."""
+        self._announce()
+        if checkpoint and (upstream := self.upstream):
+            upstream.pause(reason := f"checkpoint {id(checkpoint)}", True)
+            checkpoint.add_done_callback(lambda _: upstream.pause(reason, False))
+
     def _announce(self) -> None:
-        """Also ahead of a model call, whose span needs its parent in the record."""
         if self.finished or self in self._ledger.announced:
             return
         self._ledger.announced[self] = self._ledger.recorder.in_flight(self.exchange)

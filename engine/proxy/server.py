@@ -19,6 +19,7 @@ from .dialler import Dialler
 from .gate import Gate
 from .ledger import Ledger
 from .models.observer import Link
+from .models.tools import ToolListener
 from .secrecy.custody import Custody
 from .services import Services
 from .synthetic import Names
@@ -40,12 +41,13 @@ class Proxy:
         authority: Authority,
         parent_span: str,
         credentials: Sequence[Credential] = (),
+        tools: ToolListener | None = None,
     ) -> None:
         self.on_change: Callable[[], None] = lambda: None
         self._names = Names()
         self._channels: set[Channel] = set()
         self._closed = False
-        self._ledger = Ledger(gate, recorder, parent_span, lambda: self.on_change())
+        self._ledger = Ledger(gate, recorder, parent_span, lambda: self.on_change(), tools)
         contexts = Contexts(authority, settings.upstream_ca)
         dialler = Dialler(settings, gate, contexts, self._channels)
         others = dialler.chain.secrets

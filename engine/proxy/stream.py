@@ -141,6 +141,7 @@ class Stream:
             request = heads.via(gateway, request, target)
         self._server.open(peer, self, request, self._has_body)
         if tap := self._entry.tap:
+            self._entry.upstream = peer.channel
             tap.forwarded()
         self.regulate()
 

@@ -232,6 +232,8 @@ def _own_entry_type(name: str, data: dict[str, object]) -> str | None:
         return "credential"
     if name.startswith("net.approv") or (name == "net.denied" and data.get("by")):
         return "approval"
+    if name == "fs.step":
+        return "file"
     category = name.partition(".")[0]
     return category if category in ("run", "tool") else None
 

@@ -9,6 +9,7 @@ from .. import paths
 from ..config.settings import Mount, Settings
 from ..errors import CrenelError
 from ..workspace.folders import has_one_spelling
+from ..workspace.monitor_process import GitMounts
 from . import fs_rules, places
 
 _KERNEL = (Path("/proc"), Path("/sys"), Path("/dev"))
@@ -19,14 +20,11 @@ _identity = lru_cache(_REMEMBERED)(paths.identity)
 
 
 def plan(
-    settings: Settings, system: Sequence[Mount], own: Sequence[Mount], live: Path, git: list[Path]
+    settings: Settings, system: Sequence[Mount], own: Sequence[Mount], live: Path, git: GitMounts
 ) -> list[Mount]:
-    """Outer mounts first. `system` are the back end's; `own` are Crenel's, shown as they are.
-
-    `git` are the files and folders that the host's git obeys.
-    """
-    writable = (Mount(folder, folder, read_only=False) for folder in settings.project.folders)
-    given = [*writable, *settings.mounts]
+    """Outer mounts first. `system` are the back end's; `own` are Crenel's, shown as they are."""
+    workspace = settings.project.workspace
+    given = [Mount(workspace, workspace, read_only=False), *settings.mounts]
     for mount in given:
         check_mount(mount)
     shown = [*system, *given]
@@ -34,8 +32,10 @@ def plan(
     refusing = _covers(live / "refusing", mode=0)
     hidden = {path: covers[path.is_dir()] for path in _hidden(settings)}
     hidden |= {path: refusing[path.is_dir()] for path in fs_rules.denied_paths(settings, shown)}
-    guards = [guard for path in (*_locked(), *git) for guard in _cover(path, path, given, False)]
-    guards += _hide(hidden, shown)
+    guards = [
+        guard for path in (*_locked(), *git.git_dirs) for guard in _cover(path, path, given, False)
+    ]
+    guards += [*git.mounts, *_hide(hidden, shown)]
     locked = {guard.target for guard in guards}
     pins = {pin for guard in guards for pin in _pins(guard.target, given)}
     pins = {pin for pin in pins if not _below(pin.target, locked)}
@@ -46,14 +46,6 @@ def plan(
     by_target = {mount.target: mount for mount in (*system, *own, *pins, *given, *guards)}
     sealed = {guard.target for guard in guards if guard.source in (covers[True], refusing[True])}
     return [mount for target, mount in sorted(by_target.items()) if not _below(target, sealed)]
-
-
-def check_workspace(workspace: Path) -> None:
-    if _way(workspace, Path.home().resolve()):
-        raise CrenelError(
-            f"the workspace would be {workspace}, which holds your whole home folder with its "
-            "keys and start-up files. Run crenel from a project's folder"
-        )
 
 
 def check_mount(mount: Mount) -> None:

@@ -5,6 +5,7 @@ import socket
 import sys
 import time
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,11 +15,10 @@ from ..credentials.git_helper import git_helpers
 from ..errors import CrenelError
 from ..imports import lasting
 from ..record.schema import Stream
+from ..workspace.monitor_process import GitMounts
 from . import fs_rules, furnishing, java, layout, limits, places
 from .backend import Backend, Unavailable
 from .environment import environment
-from .git.mounts import with_stand_ins
-from .git.protection import Protection
 from .interpreter import init_command
 from .spellings import Spellings
 
@@ -34,8 +34,14 @@ class Launched(NamedTuple):
 class Sandbox:
     """Made in steps, so that the supervisor does its own set-up while init starts."""
 
-    def __init__(self, settings: Settings, run_id: str, progress: Callable[[str], None]) -> None:
-        layout.check_workspace(settings.project.workspace)
+    def __init__(
+        self,
+        settings: Settings,
+        run_id: str,
+        progress: Callable[[str], None],
+        git: Callable[[], GitMounts],
+    ) -> None:
+        """`git` waits for the private git directories."""
         self.began = time.time()
         self._settings = settings
         self._run_id = run_id
@@ -46,9 +52,7 @@ class Sandbox:
         self._git_helpers = git_helpers(settings.grants)
         self.home = (self._live if settings.fresh_home else settings.project.state) / "home"
         self._backend: Backend | None = None
-        self.git = Protection(settings.project, run_id)
-        for finding in self.git.inherited:
-            progress(f"left by another run: {self.git.describe(finding)}")
+        self._git = cache(git)
 
     @property
     def backend(self) -> Backend:
@@ -67,8 +71,6 @@ class Sandbox:
 
     def launch(self, terminal: Terminal | None) -> Launched:
         umask = os.umask(0o077)
-        # Not one that a deny rule has covered.
-        configs = [str(path) for path in self.git.configs if Mount(path, path, True) in self.mounts]
         self.channel.send(
             "launch",
             argv=self.command,
@@ -79,7 +81,7 @@ class Sandbox:
             authority=str(places.AUTHORITY),
             user=(os.getuid(), os.getgid()),
             terminal=terminal and terminal._asdict(),
-            orders=fs_rules.orders(self._settings) | {"git_configs": configs},
+            orders=fs_rules.orders(self._settings),
         )
         report = self.channel.receive()
         if report["kind"] == "failed":
@@ -128,11 +130,10 @@ class Sandbox:
             files[Path("/etc/gitconfig")] = self._git_helpers
         own += furnishing.prepare(self._live / "shared", files, java.store_places(backend))
         own.append(Mount(paths.make_private(self.home), places.HOME, read_only=False))
-        planned = layout.plan(settings, backend.mounts, own, self._live, self.git.read_only)
-        self.mounts = with_stand_ins(planned, self._live)
+        self.mounts = layout.plan(settings, backend.mounts, own, self._live, self._git())
         if backend.name == "docker":  # A VM would go on showing these files as it first saw them.
             self._complete(authority())
-        self._spellings = Spellings(self.mounts, self.git.read_only)
+        self._spellings = Spellings(self.mounts, ())
         backend.start(init, self._spellings.mounts(), self._live)
 
     def _complete(self, authority: bytes) -> None:

@@ -4,12 +4,14 @@ from ..config.settings import Settings
 from ..control.frames import Local
 from ..record.writer import Recorder
 from ..sandbox import fs_rules
-from ..sandbox.git.keeper import Keeper
 from ..sandbox.inside.channel import Message
 from ..sandbox.sandbox import Sandbox
+from ..workspace.monitor_process import MonitorProcess
 from .init_link import InitLink
 from .processes import Processes
 from .refusals import Refusals
+from .work_log import WorkLog
+from .workspace import WorkspaceClient
 
 
 class Activity:
@@ -17,6 +19,7 @@ class Activity:
         self,
         settings: Settings,
         sandbox: Sandbox,
+        monitor: MonitorProcess,
         recorder: Recorder,
         init: InitLink,
         top_span: str,
@@ -25,7 +28,8 @@ class Activity:
         self._recorder = recorder
         self._warnings: list[str] = []
         self.processes = Processes(recorder, top_span)
-        self.workspace = Keeper(sandbox.git, recorder, init.answer_git, init.abandon)
+        self.workspace = WorkspaceClient(monitor, recorder, init.abandon)
+        self.work = WorkLog(init.ask_for_work, relayed=sandbox.backend.relayed)
         self._refusals = Refusals(settings, sandbox.mounts, recorder, self.processes)
         init.cause_of = self.processes.cause
         init.handlers |= {
@@ -34,7 +38,7 @@ class Activity:
             "exec_denied": self._refusals.command,
             "fs_denied": self._refusals.file,
             "out_of_memory": self._out_of_memory,
-            "git_config": self.workspace.serve,
+            "work": self.work.add,
         }
 
     def unobserved(self) -> None:
@@ -56,8 +60,9 @@ class Activity:
         )
         self._warnings.append(message)
 
-    def close(self) -> Local:
+    async def close(self) -> Local:
         self.processes.close()
-        warnings = [*self._warnings, *self.workspace.close()]
-        files = self.workspace.files
-        return {"files": files, "refused": self._refusals.listed(), "warnings": warnings}
+        warnings = [*self._warnings, *await self.workspace.close()]
+        files, refused = self.workspace.files, self._refusals.listed()
+        changes = self.workspace.summary
+        return {"files": files, "changes": changes, "refused": refused, "warnings": warnings}

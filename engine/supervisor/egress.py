@@ -22,6 +22,7 @@ from .keys import Keys
 if TYPE_CHECKING:
     from ..credentials.vault import Credential
     from ..proxy.models.observer import Link
+    from ..proxy.models.tools import ToolListener
     from ..proxy.server import Proxy
 
 # A command that lasts this long will probably make a request; a shorter one is spared the import.
@@ -43,9 +44,11 @@ class Egress:
         init: InitLink,
         parent_span: str,
         credentials: "Sequence[Credential]",
+        tools: "ToolListener",
     ) -> None:
         self.on_change: Callable[[], None] = lambda: None
         self._parts = lambda: (settings, gate, recorder, keys.authority(), parent_span, credentials)
+        self._tools = tools
         self._recorder = recorder
         self._init = init
         self._sockets: list[socket.socket] = []
@@ -60,7 +63,7 @@ class Egress:
             with lasting():
                 from ..proxy.server import Proxy
 
-            proxy = Proxy(*self._parts())
+            proxy = Proxy(*self._parts(), self._tools)
         except Exception as error:
             self._init.abandon(f"the proxy cannot start: {error}")
             raise

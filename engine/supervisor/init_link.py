@@ -88,9 +88,11 @@ class InitLink:
         self._send("dial", port=port)
         return made
 
-    def answer_git(self, error: int) -> None:
-        """Ends the oldest rename of a git config that waits."""
-        self._send("git_config", error=error)
+    def ask_for_work(self) -> bool:
+        """Asks when the sandbox has worked, and returns whether init is there to answer."""
+        if is_there := self._started and not self._ended.is_set():
+            self._send("work")
+        return is_there
 
     def _send(self, kind: str, **fields: object) -> None:
         with suppress(ConnectionError):  # Init has gone, as its reader will find.

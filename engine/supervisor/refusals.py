@@ -12,6 +12,7 @@ from ..policy.local import LocalRule
 from ..record.writer import Recorder
 from ..sandbox import fs_rules, layout
 from ..sandbox.inside.channel import Message
+from ..workspace.options import check_workspace
 from .processes import Processes, command_of, label
 
 # Distinct refusals of each kind that are recorded.
@@ -60,7 +61,7 @@ class Refusals:
         if around and (around[-1].source != around[-1].target or self._is_locked(around[-1])):
             return {}
         with suppress(CrenelError):
-            layout.check_workspace(wanted)
+            check_workspace(wanted)
             layout.check_mount(Mount(wanted, wanted, read_only=False))
             rule = LocalRule.parse(["fs", "allow_write", str(wanted)], "")
             if os.path.exists(wanted) and not {'"', "'"} <= set(rule.word):

@@ -15,6 +15,7 @@ from ..record.writer import Recorder
 from .console import Console
 from .egress import Egress
 from .init_link import InitLink
+from .work_log import WorkLog
 
 # Changes that come faster than this reach a watcher as one.
 WATCH_INTERVAL = 0.05
@@ -22,8 +23,15 @@ WATCH_INTERVAL = 0.05
 
 class Service:
     def __init__(
-        self, recorder: Recorder, gate: Gate, egress: Egress, console: Console, init: InitLink
+        self,
+        recorder: Recorder,
+        gate: Gate,
+        egress: Egress,
+        console: Console,
+        init: InitLink,
+        work: WorkLog,
     ) -> None:
+        self._work = work
         self._recorder, self._gate, self._egress, self._console = recorder, gate, egress, console
         self._watchers: set[asyncio.Event] = set()
         self._server: asyncio.Server | None = None
@@ -77,6 +85,8 @@ class Service:
                 await self._console.attach(reader, writer, **request)
             case "input":
                 await self._console.feed(reader, **request)
+            case "work":
+                writer.write(_reply(await self._work.since(request["since"])))
             case op:
                 writer.write(_reply(self._calls[op](**request)))
 

@@ -21,6 +21,8 @@ from ..errors import CrenelError
 from ..housekeeping import live
 from ..imports import lasting
 from ..sandbox.inside.channel import Channel
+from ..workspace.monitor_process import MonitorProcess
+from ..workspace.options import WorkspaceOptions
 from .keys import make_keys
 
 
@@ -48,6 +50,7 @@ class Spawned:
             raise
         self.backend: str = report["backend"]
         self.image: str | None = report["image"]
+        self.notes: list[str] = report["notes"]
 
     def begin(self, *, detached: bool = False) -> None:
         """Returns once the command is running."""
@@ -74,22 +77,28 @@ def _supervise(settings: Settings, terminal: Terminal | None, run_id: str, line_
         if sys.platform != "linux":  # It starts at 256 there, and no sandbox inherits it.
             descriptors.raise_limit()
         live.claim(run_id)
+        say = partial(_say, line)
+        monitor = MonitorProcess(WorkspaceOptions.of(settings), run_id, say)
         # Each import comes as late as it can, so that the other core is busy meanwhile: first
         # with the keys, then with init.
         keys = cache(Aside(lambda: make_keys(run_id, settings.signing_key)).result)
         with lasting():
             from ..sandbox.sandbox import Sandbox
-        sandbox = Sandbox(settings, run_id, lambda text: line.send("progress", text=text))
+        sandbox = Sandbox(settings, run_id, say, monitor.git_mounts)
         sandbox.start(lambda: keys().authority_pem)
         with lasting():
             from .supervisor import supervise
-        supervise(settings, terminal, run_id, sandbox, keys(), line)
+        supervise(settings, terminal, run_id, sandbox, monitor, keys(), line)
     except BaseException as error:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         if sandbox:
             sandbox.remove()
         paths.remove_tree(paths.live_dir(run_id))
         line.send("failed", error=_explained(error))
+
+
+def _say(line: Channel, text: str) -> None:
+    line.send("progress", text=text)
 
 
 def _explained(error: BaseException) -> str:

@@ -23,6 +23,7 @@ from ..record.schema import ExitSource
 from ..record.spans import OpenSpan
 from ..sandbox.inside.channel import Channel
 from ..sandbox.sandbox import Sandbox
+from ..workspace.monitor_process import MonitorProcess
 from .activity import Activity
 from .console import Console
 from .egress import Egress
@@ -43,6 +44,7 @@ def supervise(
     terminal: Terminal | None,
     run_id: str,
     sandbox: Sandbox,
+    monitor: MonitorProcess,
     keys: Keys,
     line: Channel,
 ) -> None:
@@ -53,7 +55,7 @@ def supervise(
     descriptors.raise_limit()
     loop = uvloop.new_event_loop()
     loop.call_later(background.DONE_WITHIN, os.waitpid, housekeeper, os.WNOHANG)
-    supervisor = Supervisor(settings, terminal, run_id, sandbox, keys, publisher, line)
+    supervisor = Supervisor(settings, terminal, run_id, sandbox, monitor, keys, publisher, line)
     loop.run_until_complete(supervisor.run())
 
 
@@ -64,6 +66,7 @@ class Supervisor:
         terminal: Terminal | None,
         run_id: str,
         sandbox: Sandbox,
+        monitor: MonitorProcess,
         keys: Keys,
         publisher: Publisher,
         line: Channel,
@@ -76,18 +79,30 @@ class Supervisor:
             lambda text: line.send("progress", text=text),
             attended=bool(terminal),
         )
+        self._notes = monitor.wait_until_ready()
         self._recorder = recorder = open_record(settings, run_id, sandbox, keys, redactor)
         self._waiting = OpenSpan("container/wait")
         self._init = InitLink(sandbox.channel)
-        self._activity = Activity(settings, sandbox, recorder, self._init, self._waiting.id)
+        self._activity = Activity(
+            settings, sandbox, monitor, recorder, self._init, self._waiting.id
+        )
         relay = self._init if sandbox.backend.relayed else None
         self._console = Console(recorder, terminal, relay)
         self._init.handlers |= self._console.handlers
         self._gate = gate = Gate(settings, recorder, self._can_answer)
         self._egress = Egress(
-            settings, gate, recorder, keys, self._init, self._waiting.id, credentials
+            settings,
+            gate,
+            recorder,
+            keys,
+            self._init,
+            self._waiting.id,
+            credentials,
+            self._activity.workspace,
         )
-        self._service = Service(recorder, gate, self._egress, self._console, self._init)
+        self._service = Service(
+            recorder, gate, self._egress, self._console, self._init, self._activity.work
+        )
         self._activity.processes.tool_behind = self._egress.tool_behind
         gate.on_question = self._announce
         self._notice_delay = APPROVER_HEAD_START if settings.approver else 0
@@ -120,10 +135,10 @@ class Supervisor:
             await self._service.start()
             self._egress.listen(self._sandbox.resolver, self._sandbox.listener)
         backend = self._sandbox.backend
-        self._line.send("ready", backend=backend.name, image=backend.image)
+        self._line.send("ready", backend=backend.name, image=backend.image, notes=self._notes)
         detached = await self._word_to_begin()
         with phase(self._recorder, "container/start"):
-            self._activity.workspace.begin(self._sandbox.channel.socket, relayed=backend.relayed)
+            self._activity.workspace.begin(self._sandbox.channel.socket)
             launched = self._sandbox.launch(self._terminal)
         self._init.start()
         self._egress.listen_unaided(launched.listeners)
@@ -169,7 +184,7 @@ class Supervisor:
             self._console.drain()
             self._gate.close()
             await self._egress.close()
-            local = self._activity.close()
+            local = await self._activity.close()
             local["warnings"] += self._egress.warnings()
             local["warnings"] += shipping_warnings(self._settings)
             self._service.close()

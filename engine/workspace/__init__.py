@@ -1,1 +1,1 @@
-"""Follows the folders that a sandbox can write: which files change, and where repositories are."""
+"""Protects the user's work: private git directories, checkpoints, diffs and undo."""

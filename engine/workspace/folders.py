@@ -3,6 +3,7 @@
 import os
 import stat
 import sys
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -11,10 +12,19 @@ PASSAGE: int = getattr(os, "O_PATH", os.O_RDONLY)
 
 # Leaves room for any of git's own files below a folder.
 PATH_LIMIT = os.pathconf("/", "PC_PATH_MAX") * 7 // 8
+# File times follow the kernel's tick. Some file systems keep them to two whole seconds.
+_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 
 
 def is_too_deep(path: Path | str) -> bool:
     return len(os.fsencode(path)) > PATH_LIMIT
+
+
+def settled_time(found: os.stat_result) -> int:
+    """Returns a change time, or 0 if it is so recent that a further change might not move it."""
+    changed_at = found.st_ctime_ns
+    tick = _TICK_NS if changed_at % 1_000_000_000 else _COARSE_TICK_NS
+    return changed_at if changed_at < time.time_ns() - tick else 0
 
 
 def has_one_spelling(path: Path) -> bool:

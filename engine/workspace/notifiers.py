@@ -11,17 +11,20 @@ from contextlib import suppress
 
 from .. import children
 
-type Notice = tuple[str, str]
-"""A folder and a name in it. The name is empty for the watched folder or file itself."""
+type Notice = tuple[str, str, bool]
+"""A folder, a name in it, and whether that may be the name of a folder."""
 
-OVERFLOW: Notice = ("", "")
+OVERFLOW: Notice = ("", "", False)
 """Says that other notices were dropped."""
 
-# MODIFY, ATTRIB, MOVED_FROM, MOVED_TO, CREATE and DELETE; DONT_FOLLOW and EXCL_UNLINK.
-_EVENTS = 0x2 | 0x4 | 0x40 | 0x80 | 0x100 | 0x200 | 0x02000000 | 0x04000000
+# MODIFY, ATTRIB, CLOSE_WRITE, MOVED_FROM, MOVED_TO, CREATE and DELETE; DONT_FOLLOW and EXCL_UNLINK.
+# A write through a mapping sends only CLOSE_WRITE, once the file is unmapped.
+_EVENTS = 0x2 | 0x4 | 0x8 | 0x40 | 0x80 | 0x100 | 0x200 | 0x02000000 | 0x04000000
+_IS_FOLDER = 0x40000000
 _HEADER = struct.Struct("iIII")
-# Holds a full queue of the kernel's usual length, with names of the usual size.
-_READ_SIZE = 1 << 20
+_READ_SIZE = 1 << 16
+# Reads in one turn. They take a full queue of the kernel's usual length, with the longest names.
+_READS = 80
 
 
 class Notifier:
@@ -41,12 +44,13 @@ class Notifier:
         return iter(())
 
     def _waiting(self) -> bytes:
-        for fd in self.fds:
-            with suppress(BlockingIOError):
-                if data := os.read(fd, _READ_SIZE):
-                    return data
-                self.fds = ()
-        return b""
+        pieces: list[bytes] = []
+        with suppress(BlockingIOError):
+            while self.fds and len(pieces) < _READS:
+                pieces.append(os.read(self.fds[0], _READ_SIZE))
+                if not pieces[-1]:
+                    self.fds = ()
+        return b"".join(pieces)
 
 
 class Inotify(Notifier):
@@ -70,10 +74,11 @@ class Inotify(Notifier):
     def read(self, watched: Mapping[int, str]) -> Iterator[Notice]:
         data, at = self._waiting(), 0
         while at < len(data):
-            watch, _, _, size = _HEADER.unpack_from(data, at)
+            watch, mask, _, size = _HEADER.unpack_from(data, at)
             at += _HEADER.size + size
-            if watch in watched:
-                yield watched[watch], os.fsdecode(data[at - size : at].rstrip(b"\0"))
+            if size and watch in watched:
+                name = os.fsdecode(data[at - size : at].rstrip(b"\0"))
+                yield watched[watch], name, bool(mask & _IS_FOLDER)
             elif watch < 0:
                 yield OVERFLOW
 
@@ -84,8 +89,8 @@ class Hints(Notifier):
     It runs in a new interpreter, since FSEvents may crash in a forked child.
     """
 
-    def __init__(self, roots: Sequence[str]) -> None:
-        command = [sys.executable, "-I", "-m", f"{__package__}.hints", str(os.getpid()), *roots]
+    def __init__(self, root: str) -> None:
+        command = [sys.executable, "-I", "-m", f"{__package__}.hints", str(os.getpid()), root]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, **children.at_root())
         assert self.process.stdout
         self.fds = [self.process.stdout.fileno()]
@@ -94,8 +99,8 @@ class Hints(Notifier):
 
     def read(self, watched: Mapping[int, str]) -> Iterator[Notice]:
         *whole, self._unread = (self._unread + self._waiting()).split(b"\0")
-        return (os.path.split(os.fsdecode(path)) for path in whole)
+        return ((*os.path.split(os.fsdecode(path)), True) for path in whole)
 
 
-def for_this_system(roots: Sequence[str]) -> Notifier:
-    return Inotify() if sys.platform == "linux" else Hints(roots)
+def for_this_system(root: str) -> Notifier:
+    return Inotify() if sys.platform == "linux" else Hints(root)

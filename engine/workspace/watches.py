@@ -1,9 +1,7 @@
 """Which folders have one of a notifier's watches, of which there are only so many."""
 
 import errno
-import os
 from collections.abc import Iterator
-from pathlib import Path
 
 from .notifiers import Notice, Notifier
 
@@ -24,12 +22,12 @@ class Watches:
         self._limit = WATCH_LIMIT
         self._by_number: dict[int, str] = {}
 
-    def add(self, folder: str, important: bool) -> bool:
-        """Returns whether its watch shows it to be another folder than before."""
+    def add(self, folder: str, important: bool) -> None:
+        """Watches the folder that has this path now, if a watch can be spared for it."""
         before = self.by_folder.get(folder)
         if not before and len(self.by_folder) >= self._limit * (important or _LESSER_SHARE):
             self.ran_out |= important
-            return False
+            return
         try:
             number = self._notifier.watch(folder)
         except OSError as error:
@@ -42,12 +40,6 @@ class Watches:
         if number:  # A folder that was moved brings its watch along.
             self.by_folder.pop(self._by_number.get(number, ""), None)
             self.by_folder[folder], self._by_number[number] = number, folder
-        return bool(before and number and number != before)
-
-    def add_file(self, path: Path) -> None:
-        """A write through a hard link elsewhere sends no notice to the file's folder."""
-        if os.path.isfile(path):
-            self.add(str(path), important=True)
 
     def remove(self, folder: str) -> None:
         if number := self.by_folder.pop(folder, None):
@@ -58,7 +50,7 @@ class Watches:
         return self._notifier.read(self._by_number)
 
     def _give_back(self) -> None:
-        """An editor or a development server that gets no watch fails, while a patrol needs none."""
+        """Frees half of the watches: an editor that gets none fails, while Crenel can poll."""
         self._limit = min(self._limit, max(len(self.by_folder) // 2, _KEPT))
         for folder in list(self.by_folder)[self._limit :]:
             self.remove(folder)

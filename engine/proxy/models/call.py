@@ -1,5 +1,6 @@
 """One model call in the record: a span with OpenTelemetry's `gen_ai` attributes."""
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -20,8 +21,8 @@ class Carrier:
     tools: ToolCalls
     exchange: Exchange
     above: tuple[str, ...]
-    on_call: Callable[[], None]
-    """Puts the request's span in the record, ahead of its child's."""
+    on_call: Callable[[asyncio.Future[None] | None], None]
+    """Puts the request's span in the record, and holds the reply until a checkpoint is done."""
 
 
 class ModelCall:
@@ -30,7 +31,7 @@ class ModelCall:
         self._first_output: float | None = None
         carrier.tools.answer(api.results(request), at)
         carrier.tools.supersede_doubtful(at)
-        carrier.on_call()
+        carrier.on_call(carrier.tools.checkpoint())
         exchange = carrier.exchange
         self._span = OpenSpan("model/call", exchange.span.id, start=at)
         self._span.attributes = {

@@ -1,5 +1,6 @@
 """A run's model calls and tool calls, as the proxy and the supervisor see them."""
 
+import asyncio
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from .call import Carrier
 from .evidence import launch_of, page_of, runs_among_others, runs_exactly
 from .excerpts import label
 from .tap import Tap, api_at
-from .tools import ToolCalls
+from .tools import ToolCalls, ToolListener
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,13 +37,17 @@ class Observer:
     """Links nothing that fits two tool calls. It catches up before it looks for a link, so a call
     that the agent has been sent is known, even while its stream goes on."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, listener: ToolListener | None = None) -> None:
         self._recorder = recorder
-        self._tools = ToolCalls(recorder)
+        self._tools = ToolCalls(recorder, listener)
         self._budget, self._backlog = Budget(), Backlog()
 
     def tap(
-        self, request: Request, head: http.Request, exchange: Exchange, on_call: Callable[[], None]
+        self,
+        request: Request,
+        head: http.Request,
+        exchange: Exchange,
+        on_call: Callable[[asyncio.Future[None] | None], None],
     ) -> Tap | None:
         if not (api := api_at(request.method, request.path)):
             return None

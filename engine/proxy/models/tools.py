@@ -1,10 +1,12 @@
 """A run's tool calls: a span for each until its result is seen, and then an audit entry."""
 
+import asyncio
 import math
 import time
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Protocol
 
 from ...record.spans import OpenSpan
 from ...record.writer import Recorder
@@ -16,6 +18,17 @@ from .excerpts import NAME_LIMIT, excerpt, label, subject_of
 OPEN_LIMIT = 128
 # Init reports commands in batches, so a quick one may be heard of after its result.
 ENDED_KEPT = 32
+
+
+class ToolListener(Protocol):
+    """Follows the tool calls that run in the sandbox, in order to take a checkpoint after each."""
+
+    def tool_began(self, span_id: str, label: str) -> None: ...
+
+    def tool_ended(self, span_id: str) -> None: ...
+
+    def checkpoint(self) -> asyncio.Future[None] | None:
+        """Is called with each model call, and returns what its reply must wait for."""
 
 
 @dataclass(slots=True, eq=False)
@@ -33,8 +46,8 @@ class Tool:
 
 
 class ToolCalls:
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
+    def __init__(self, recorder: Recorder, listener: ToolListener | None) -> None:
+        self._recorder, self._listener = recorder, listener
         self._open: dict[str, Tool] = {}
         self._ended: deque[Tool] = deque(maxlen=ENDED_KEPT)
 
@@ -56,6 +69,12 @@ class ToolCalls:
         tool = self._open[call.id] = self._describe(call, OpenSpan("tool/call", parent_span), above)
         tool.span.start = at
         self._recorder.open_span(tool.span)
+        if self._listener and not call.hosted:
+            self._listener.tool_began(tool.span.id, tool.label)
+
+    def checkpoint(self) -> asyncio.Future[None] | None:
+        """Returns the checkpoint that follows the calls which have ended, if one is under way."""
+        return self._listener.checkpoint() if self._listener else None
 
     def answer(self, results: Iterable[ToolResult], at: float) -> None:
         """Every request repeats the history, and some servers use an id again: the last counts."""
@@ -74,10 +93,15 @@ class ToolCalls:
         for tool in self._open.values():
             if tool.doubtful:
                 tool.end = min(tool.end, at)
+                self._note_end(tool)
 
     def close(self) -> None:
         for id in list(self._open):
             self._end(id, None, time.time())
+
+    def _note_end(self, tool: Tool) -> None:
+        if self._listener:
+            self._listener.tool_ended(tool.span.id)
 
     def _describe(self, call: ToolCall, span: OpenSpan, above: tuple[str, ...]) -> Tool:
         redactor = self._recorder.redactor
@@ -102,6 +126,7 @@ class ToolCalls:
             return
         tool.end = min(tool.end, at)
         self._ended.append(tool)
+        self._note_end(tool)
         output = result and excerpt(result.text, self._recorder.redactor)
         outcome = "none" if result is None else "error" if result.failed else "ok"
         about = tool.span.attributes

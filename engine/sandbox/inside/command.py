@@ -6,7 +6,7 @@ import signal
 import socket
 from contextlib import suppress
 
-from . import cgroup, file_calls, git_config, privileges, seccomp
+from . import cgroup, file_calls, privileges, seccomp
 from .channel import Channel, Message
 from .job import Streams
 
@@ -63,8 +63,7 @@ def _run(launch: Message, streams: Streams, init: Channel) -> int:
 def _observe(orders: Message, landlocked: bool) -> list[int]:
     with suppress(OSError):
         privileges.check_that_init_can_serve()
-        for_git = [git_config.CALL] if orders["git_configs"] else []
-        about_files = file_calls.CALLS if orders["file_calls"] else for_git
+        about_files = file_calls.CALLS if orders["file_calls"] else ()
         return [seccomp.observe(about_files, reads=bool(orders["paths"]), datagrams=landlocked)]
     return []
 

@@ -43,7 +43,6 @@ class FileCalls:
     def __init__(self, channel: Channel, lineage: Lineage, orders: Message) -> None:
         self._channel = channel
         self._lineage = lineage
-        self._wanted: bool = orders["file_calls"]
         self._denied = [re.compile(expression) for expression in orders["paths"]]
         inner_first: list[list[str]] = sorted(orders["mounts"], reverse=True)
         self._mounts = [(f"{target}/", f"{source}/") for target, source in inner_first]
@@ -54,8 +53,6 @@ class FileCalls:
         }
 
     def _serve(self, name: str, call: Call) -> int | None:
-        if not self._wanted:  # The call was reported for git's sake.
-            return None
         operation, named = CALLS[name]
         if operation == "open":
             flags = call.arguments[OPENS[name]]

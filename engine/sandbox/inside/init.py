@@ -8,14 +8,15 @@ import select
 import signal
 import socket
 import sys
+import time
 from contextlib import suppress
 
 from . import cgroup, kernel, network, privileges, probes, seccomp, trust
 from .channel import Channel, Message
 from .command import Command
 from .connections import Connections
+from .counters import Counters
 from .file_calls import FileCalls
-from .git_config import GitConfig
 from .job import Job, is_reading
 from .launches import Launches
 from .lineage import Lineage, shell_code
@@ -83,7 +84,7 @@ class Init:
             **Launches(channel, lineage, launch["orders"]).handlers,
             **FileCalls(channel, lineage, launch["orders"]).handlers,
         }
-        self._git = GitConfig(channel, launch["orders"]["git_configs"])
+        self._counters = Counters()
         if command.calls:
             seccomp.wake_in_turn(command.calls)
         listeners = [] if command.calls else [*map(network.listen, _FALLBACK_PORTS)]
@@ -104,8 +105,10 @@ class Init:
             while orders in events and self._channel.ready():
                 self._obey(self._channel.receive())
             due = (self._connections.retry_if_due(), self._channel.flush_if_due())
-            wait = min((each for each in due if each is not None), default=None)
-            events = dict(poller.poll(wait and wait * 1000))
+            wait = min(
+                [self._counters.sample_if_due(), *(each for each in due if each is not None)]
+            )
+            events = dict(poller.poll(wait * 1000))
             if exits in events:
                 self._lineage.collect()
             if calls and events.get(calls, 0) & select.POLLIN:
@@ -115,6 +118,7 @@ class Init:
                 _kill_the_rest()
                 if self._memory_limited and (count := cgroup.kills()):
                     self._channel.send("out_of_memory", count=count)
+                self._report_work(final=True)
                 self._channel.send("exit", code=code)
                 return
 
@@ -123,15 +127,18 @@ class Init:
             self._job.signal(order["name"])
         elif order["kind"] == "knock" and is_reading():
             self._channel.send("reading")
-        elif order["kind"] == "git_config":
-            self._git.answer(order)
+        elif order["kind"] == "work":
+            self._report_work(final=False)
         elif order["kind"] == "dial":
             hand_over(self._channel, "dial", network.dial(order["port"]))
+
+    def _report_work(self, *, final: bool) -> None:
+        self._channel.send("work", periods=self._counters.take(), now=time.time(), final=final)
 
     def _answer(self, calls: int) -> None:
         with suppress(OSError):
             call = seccomp.Call(calls)
-            if self._connections.takes(call) or self._git.takes(call):
+            if self._connections.takes(call):
                 return
             error = None
             with suppress(OSError, OverflowError):  # The kernel judges what init cannot read.

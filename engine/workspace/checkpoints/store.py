@@ -129,6 +129,10 @@ class Store:
             self._pending.pop(key, None)
             raise
 
+    def start_pack(self) -> None:
+        """Makes the next content go to a new pack."""
+        self._pack = ""
+
     def commit(self) -> None:
         with self._mutex, _explained(), self.index:
             rows = [(key, *place) for key, place in sorted(self._pending.items())]
@@ -148,9 +152,9 @@ class Store:
                     os.close(fd)
 
     def size(self) -> int:
-        """Returns the bytes that count towards the cap."""
+        """Returns the bytes in all packs."""
         total = 0
-        for file in (*self.packs.iterdir(), *self.large.glob("*")):
+        for file in self.packs.iterdir():
             with suppress(FileNotFoundError):
                 total += file.stat().st_size
         return total
@@ -163,7 +167,7 @@ class Store:
     @contextmanager
     def _appending(self) -> Generator[None]:
         if not (self.packs / self._pack).exists():  # A collection has rewritten it.
-            self._pack = ""
+            self.start_pack()
         try:
             with _explained():
                 yield

@@ -1,0 +1,88 @@
+"""Samples the counters of the sandbox's processes, to tell when they could have changed a file."""
+
+import os
+import resource
+import time
+from collections import deque
+from contextlib import suppress
+
+from .caller import read_proc
+
+# What the sandbox did between two samples. Each level may include those before it.
+IDLE, RAN, WROTE, DIRTIED = range(4)
+
+# Seconds between samples, and how many times a sample's own length they are apart at least.
+_BUSY_INTERVAL, _IDLE_INTERVAL, _REST = 0.05, 0.5, 100
+# Periods that wait to be fetched. Past this, the oldest two become one.
+_KEPT = 4096
+_CPUCLOCK_SCHED = 2
+
+
+class Counters:
+    def __init__(self) -> None:
+        self._periods: deque[tuple[float, float, int]] = deque()
+        self._processes: dict[int, tuple[int, int, int]] = {}
+        """For each, its CPU time, the bytes of its writes, and the bytes of pages it dirtied."""
+        self._totals = 0, 0, 0.0
+        self._sampled_at = time.time()
+        self._due = time.monotonic() + _BUSY_INTERVAL
+
+    def sample_if_due(self) -> float:
+        """Returns the seconds after which to call again."""
+        if time.monotonic() >= self._due:
+            self._sample()
+        return max(self._due - time.monotonic(), 0.001)
+
+    def take(self) -> list[tuple[float, float, int]]:
+        """Returns the start, end and level of each period of work since the last call."""
+        self._sample()
+        periods, self._periods = [*self._periods], deque()
+        return periods
+
+    def _sample(self) -> None:
+        began, cost = time.time(), time.thread_time()
+        level = self._level()
+        start, end, self._sampled_at = self._sampled_at, time.time(), began
+        if (
+            level
+            and self._periods
+            and self._periods[-1][1] >= start
+            and self._periods[-1][2] == level
+        ):
+            start = self._periods.pop()[0]
+        if level:
+            self._periods.append((start, end, level))
+        if len(self._periods) > _KEPT:
+            first, second = self._periods.popleft(), self._periods.popleft()
+            self._periods.appendleft((first[0], second[1], DIRTIED))
+        rest = _REST * (time.thread_time() - cost)
+        self._due = time.monotonic() + max(rest, _BUSY_INTERVAL if level else _IDLE_INTERVAL)
+
+    def _level(self) -> int:
+        """Reads children before parents, since a parent takes over the counts of one it reaps."""
+        before, now = self._processes, dict[int, tuple[int, int, int]]()
+        unreadable = False
+        for pid in sorted(map(int, filter(str.isdigit, os.listdir("/proc"))), reverse=True)[:-1]:
+            with suppress(OSError):
+                cpu = time.clock_gettime_ns(~pid << 3 | _CPUCLOCK_SCHED)
+                if pid in before and before[pid][0] == cpu:
+                    now[pid] = before[pid]
+                elif counts := _write_counts(pid):
+                    now[pid] = cpu, *counts
+                else:
+                    now[pid], unreadable = (cpu, 0, 0), True
+        reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
+        written, dirtied = (sum(each[at] for each in now.values()) for at in (1, 2))
+        totals, self._totals = self._totals, (written, dirtied, reaped.ru_utime + reaped.ru_stime)
+        self._processes = now
+        if unreadable or totals[1:] != self._totals[1:]:
+            return DIRTIED
+        return WROTE if totals[0] != written else RAN if now != before else IDLE
+
+
+def _write_counts(pid: int) -> tuple[int, int] | None:
+    """Returns `wchar` and `write_bytes` of proc_pid_io(5), unless the process hides them."""
+    with suppress(OSError):
+        words = read_proc(pid, "io").split()
+        return int(words[words.index(b"wchar:") + 1]), int(words[words.index(b"write_bytes:") + 1])
+    return None

@@ -1,0 +1,124 @@
+"""Infers who changed a file: the command, someone outside, or it is not known.
+
+The kernel does not tell an unprivileged watcher who wrote. But a sandbox that did not run at the
+time changed nothing, and one that wrote no bytes gave no file new content.
+"""
+
+import sys
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from itertools import accumulate
+from pathlib import Path
+from typing import NamedTuple
+
+from ...sandbox.inside.counters import DIRTIED, IDLE, RAN, WROTE
+from .changes import Author
+
+type Window = tuple[float, float]
+"""The earliest and the latest time at which something may have happened."""
+
+type Period = tuple[float, float, int]
+"""A time in which a sandbox worked, with its level from `inside.counters`."""
+
+# Seconds. File times and CPU counters both lag by up to a tick of the kernel.
+_TICK = 0.012
+# Linux writes a dirty page back within this many seconds. Until then a write to it counts no page.
+_DIRTY_FOR = 60
+# A change that needs no write is in doubt if someone outside wrote this close to it, in seconds.
+_NEARBY = 0.25
+
+
+class Activity:
+    """When one sandbox worked."""
+
+    def __init__(self, periods: Iterable[Period] | None) -> None:
+        """`None` stands for a sandbox whose supervisor cannot be asked."""
+        self.is_known = periods is not None
+        self._periods = sorted(periods or ())
+        self._ends = [*accumulate((period[1] for period in self._periods), max)]
+
+    def level(self, window: Window) -> int:
+        if not self.is_known:
+            return DIRTIED
+        level = IDLE
+        for at in range(bisect_left(self._ends, window[0] - _TICK), len(self._periods)):
+            start, end, each = self._periods[at]
+            if start > window[1] + _TICK or level == DIRTIED:
+                break
+            if end >= window[0] - _TICK:
+                level = max(level, each)
+        return level
+
+
+class Evidence(NamedTuple):
+    """What is known of one change."""
+
+    last: Window
+    first: Window | None = None
+    """When it began, if that was well before."""
+    has_new_bytes: Callable[[], bool] = lambda: False
+    """Says whether it took a write, as a rename or a truncation does not. It may read files."""
+    written_before: float | None = None
+    """When the same inode was last changed, if the file was changed in place."""
+
+
+class FileSystem(NamedTuple):
+    """How far the counters can be relied on for the workspace's file system."""
+
+    counts_pages: bool = False
+    """Whether a write to a file shows as dirtied pages, unlike one to a terminal or a pipe."""
+    may_clone: bool = True
+    """Whether a file can be copied with no write, as by a reflink."""
+
+    @classmethod
+    def of(cls, folder: Path) -> "FileSystem":
+        kinds: dict[str, str] = {}
+        with suppress(OSError):
+            mounts = Path("/proc/self/mounts").read_bytes() if sys.platform == "linux" else b""
+            lines = (line.decode(errors="replace").split() for line in mounts.splitlines())
+            kinds = {line[1].replace("\\040", " "): line[2] for line in lines}
+        kind = next(filter(None, (kinds.get(str(at)) for at in (folder, *folder.parents))), None)
+        return cls(kind in ("ext4", "xfs", "btrfs"), kind not in ("ext4", "tmpfs"))
+
+
+def attribute(
+    changes: Sequence[Evidence],
+    own: Activity,
+    others: Callable[[], list[Activity]],
+    file_system: FileSystem,
+    *,
+    expected: bool,
+) -> list[Author]:
+    """Returns the author of each change.
+
+    `others` gives the other runs in the folder. `expected` is false for an agent that had no tool
+    call open, which has no known reason to change a file.
+    """
+
+    def could_have(activity: Activity, each: Evidence, window: Window) -> bool:
+        level = activity.level(window)
+        maybe_dirty = window[0] < (each.written_before or 0) + _DIRTY_FOR
+        needed = DIRTIED if file_system.counts_pages and not maybe_dirty else WROTE
+        return level >= needed or (level >= RAN and not each.has_new_bytes())
+
+    def author(each: Evidence) -> Author:
+        if not could_have(own, each, each.last):
+            return "unknown" if each.first and own.level(each.first) == DIRTIED else "outside"
+        if not (expected and own.is_known) or (each.first and own.level(each.first) == IDLE):
+            return "unknown"
+        rivals = (could_have(other, each, each.last) for other in others())
+        return "unknown" if any(rivals) else "command"
+
+    authors: list[Author] = [*map(author, changes)]
+    outsider = Activity(
+        (each.last[0] - _NEARBY, each.last[1] + _NEARBY, WROTE)
+        for each, by in zip(changes, authors, strict=True)
+        if by == "outside"
+    )
+    return [
+        "unknown"
+        if by == "command" and own.level(it.last) < WROTE <= outsider.level(it.last)
+        else by
+        for it, by in zip(changes, authors, strict=True)
+    ]

@@ -1,0 +1,204 @@
+"""Takes the checkpoints after the first, and turns what lies between two into a step."""
+
+import stat
+import time
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from ...errors import CrenelError
+from ...sandbox.inside.counters import DIRTIED, IDLE
+from ..diff.lines import count_changes
+from ..left_out import CACHES
+from ..report import Report
+from ..sandboxes import Sandboxes
+from ..undo import log
+from .attribution import Activity, FileSystem, attribute
+from .changes import UNREAD, Changes, FileChange, FileState, GitChange, Step, ToolCall
+from .events import StepEvents
+from .first import has_room
+from .history import History
+from .pending import EvidenceFinder, PendingPaths
+from .saving import LargeFiles, save_files, size_of, to_read
+from .snapshot import Difference, Snapshot
+from .store import Store
+
+
+class Scope(NamedTuple):
+    """Where a checkpoint looks, besides at the paths that notices have named."""
+
+    folders: Collection[str] = ()
+    everything: bool = False
+
+
+class Checkpointer:
+    def __init__(
+        self,
+        history: History,
+        snapshot: Snapshot,
+        store: Store,
+        cap: int,
+        sandboxes: Sandboxes,
+        report: Report,
+    ) -> None:
+        self._root = root = history.workspace
+        self.pending = PendingPaths(root, snapshot)
+        self.git_changes: list[GitChange] = []
+        """Those that wait for the next step."""
+        self.unreachable: Sequence[str] = ()
+        """The paths that the sandbox cannot write, since a mount covers them."""
+        self.snapshot, self._history, self._store, self._cap = snapshot, history, store, cap
+        self._sandboxes, self._report, self._events = sandboxes, report, StepEvents(report)
+        self._number = max((step.number for step in history.steps()), default=0)
+        self._file_system = FileSystem.of(root)
+        self._is_full = False
+        self._named: set[str] = set()
+        self._large = LargeFiles(root, store)
+
+    def hold_large_files(self) -> None:
+        for path, content in self.snapshot.large_files():
+            self._large.hold(path, content)
+
+    def take(self, scope: Scope, tool_calls: list[ToolCall], *, expected: bool) -> Changes:
+        """Takes a checkpoint, and returns what has changed. For `expected`, see `attribute`."""
+        began, pending = time.time(), self.pending
+        differences, left_out = self.snapshot.compare(pending.windows, *scope)
+        if not scope.everything and any(map(_has_other_names, differences)):
+            differences, left_out = self.snapshot.compare(pending.windows, everything=True)
+        changes = Changes([], self.git_changes, [])
+        if differences or left_out or self.git_changes:
+            own = self._sandboxes.own(pending.since)
+            room = self._room_for(differences)
+            with self._store.writing():
+                differences = self._saved(differences, room)
+                files = self._attributed(differences, own, expected)
+                changes = Changes(files, self.git_changes, self._worth_naming(left_out, own))
+                self._record(changes, tool_calls, differences)
+        self.git_changes, pending.windows, pending.since = [], {}, began
+        return changes
+
+    def take_outside(self, paths: Collection[str]) -> None:
+        """Checkpoints those of these files that were changed from outside, and no others.
+
+        So the user's edit stays apart from one that an open tool call then makes to the same file.
+        """
+        windows, own = self.pending.windows, self._sandboxes.own(self.pending.since)
+        calm = [path for path in paths if path in windows and own.level(windows[path][1]) < DIRTIED]
+        differences, _ = self.snapshot.compare(set(calm) - self.snapshot.folders.keys())
+        differences = [it for it in differences if it.path in calm and not it.change().is_of_folder]
+        if not differences:
+            return
+        room = self._room_for(differences)
+        with self._store.writing():
+            differences = self._saved(differences, room)
+            files = [it for it in self._attributed(differences, own, True) if it.by == "outside"]
+            taken = {each.path for each in files if not (each.new and each.new.is_folder)}
+            changes = Changes([each for each in files if each.path in taken], [], [])
+            self._record(changes, [], [each for each in differences if each.path in taken])
+        for path in taken:
+            del windows[path]
+
+    def _room_for(self, differences: list[Difference]) -> int:
+        """Returns how many bytes may be stored. A store once found full is not freed again."""
+        needed = sum(map(size_of, to_read(differences)))
+        if not needed or (not self._is_full and has_room(self._store, needed, self._cap)):
+            return needed
+        self._note_full("the checkpoint store has reached its cap (checkpoints.max_store_mb)")
+        return self._cap - self._store.size()
+
+    def _saved(self, differences: list[Difference], room: int) -> list[Difference]:
+        """Stores the new contents, small ones first, and returns the differences with their ids."""
+        by_size = sorted(to_read(differences), key=size_of)
+        fitting = [each for each in by_size if (room := room - size_of(each)) >= 0]
+        try:
+            saved = save_files(self._root, sorted(fitting), self._store)
+        except OSError as error:
+            self._note_full(f"the checkpoint store cannot be written: {error.strerror}")
+            return differences
+        return [_with_id(each, saved.get(each.path)) for each in differences]
+
+    def _note_full(self, cause: str) -> None:
+        if not self._is_full:
+            self._is_full = True
+            message = f"{cause}, so some new contents are not saved. The whole run can be undone"
+            self._report("warn", "diag.checkpoints_limited", message, {})
+
+    def _attributed(
+        self, differences: list[Difference], own: Activity, expected: bool
+    ) -> list[FileChange]:
+        real = [it for it in differences if not (it.old and it.new and it.old[:3] == it.new[:3])]
+        finder = EvidenceFinder(real, self.pending, self.snapshot, self._store, self._file_system)
+        rivals: list[list[Activity]] = []
+
+        def others() -> list[Activity]:
+            if not rivals:
+                rivals.append(self._sandboxes.others(self.pending.since))
+            return rivals[0]
+
+        evidence = [*map(finder.of, real)]
+        authors = attribute(evidence, own, others, self._file_system, expected=expected)
+        undone = log.written(self._history) if real else set[tuple[str, FileState | None]]()
+        covered = tuple(f"{path}/" for path in self.unreachable)
+        return [
+            change._replace(by="outside" if is_users else by)
+            for change, by in zip((each.change() for each in real), authors, strict=True)
+            for is_users in [
+                (change.path, change.new) in undone or f"{change.path}/".startswith(covered)
+            ]
+        ]
+
+    def _worth_naming(self, left_out: set[str], own: Activity) -> list[str]:
+        """Returns the folders that are left out and that the run may have changed, each once."""
+        found = [
+            path
+            for path in sorted(left_out - self._named)
+            if Path(path).name not in CACHES
+            and not f"{path}/".startswith(tuple(f"{each}/" for each in self.unreachable))
+            and any(own.level(window) > IDLE for window in self.pending.windows[path])
+        ]
+        self._named.update(found)
+        return found
+
+    def _record(
+        self, changes: Changes, tool_calls: list[ToolCall], differences: list[Difference]
+    ) -> None:
+        self._large.follow(changes.files)
+        self._store.commit()
+        if any(changes):
+            own = [each for each in changes.files if each.by != "outside"]
+            is_step = bool(own or changes.git or changes.left_out)
+            lines = [*map(self._count_lines, own)]
+            step = Step(
+                number=(self._number + 1) * is_step,
+                time=time.time(),
+                tool_calls=tool_calls if is_step else [],
+                digest=self._history.save(changes),
+                files=sum(not each.is_of_folder for each in own),
+                added=sum(added for added, _ in lines),
+                removed=sum(removed for _, removed in lines),
+            )
+            self._history.append(step)
+            self._number += is_step
+            self._events.report(step, changes)
+        self.snapshot.apply((each.path, each.new) for each in differences)
+
+    def _count_lines(self, change: FileChange) -> tuple[int, int]:
+        ids = [it.content if it and it.is_file else "" for it in (change.old, change.new)]
+        if ids[0] != ids[1] and not any(each.startswith(UNREAD) for each in ids):
+            with suppress(CrenelError):
+                return count_changes(*(self._store.read(each) if each else b"" for each in ids))
+        return 0, 0
+
+
+def _has_other_names(difference: Difference) -> bool:
+    """Says whether a file has hard links, which change with it and get no notice."""
+    found = difference.found
+    return found is not None and stat.S_ISREG(found.st_mode) and found.st_nlink > 1
+
+
+def _with_id(seen: Difference, saved: Difference | None) -> Difference:
+    """A file that could not be read before, and is the same now, has not changed its content."""
+    if saved and saved.new and seen.old and seen.new and seen.old[1] == seen.new[1]:
+        return saved._replace(old=(seen.old[0], *saved.new[1:]))
+    return saved or seen

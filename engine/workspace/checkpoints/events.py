@@ -1,0 +1,64 @@
+"""Puts a run's steps, and the files that they changed, into its record."""
+
+from collections import Counter
+
+from ..report import Report
+from .changes import Changes, FileChange, Step
+
+# Changes that get an event of their own: the run's, and those from outside. Steps hold them all.
+EVENT_LIMIT, OUTSIDE_LIMIT = 20_000, 1000
+# Changes to git that a step's event lists.
+_REFS_LISTED = 20
+
+
+class StepEvents:
+    def __init__(self, report: Report) -> None:
+        self._report = report
+        self._counts = Counter[bool]()
+
+    def report(self, step: Step, changes: Changes) -> None:
+        if step.number:
+            self._report_step(step, changes)
+        for change in changes.files:
+            if not change.is_of_folder:
+                self._report_file(step, change)
+
+    def _report_step(self, step: Step, changes: Changes) -> None:
+        refs = [*dict.fromkeys(each.name for each in changes.git if each.kind == "ref")]
+        files = f"{step.files} file{'s' * (step.files != 1)}, +{step.added} -{step.removed}"
+        cause = f" ({step.tool_calls[0].label})" if step.tool_calls else ""
+        data: dict[str, object] = {
+            "step": step.number,
+            "digest": step.digest,
+            "files": step.files,
+            "added": step.added,
+            "removed": step.removed,
+            "refs": refs[:_REFS_LISTED],
+            "left_out": changes.left_out[:_REFS_LISTED],
+            "tool_calls": [call._asdict() for call in step.tool_calls],
+        }
+        message = f"step {step.number}: {files}{', git' * bool(changes.git)}{cause}"
+        self._report("info", "fs.step", message, data)
+
+    def _report_file(self, step: Step, change: FileChange) -> None:
+        outside = change.by == "outside"
+        self._counts[outside] += 1
+        room = (OUTSIDE_LIMIT if outside else EVENT_LIMIT) - self._counts[outside]
+        path, verb = change.path, _verb(change)
+        if room >= 0 and outside:
+            data: dict[str, object] = {"path": path, "change": verb, "by": change.by}
+            self._report("info", "fs.outside", f"{path} was {verb} from outside", data)
+        elif room >= 0:
+            data = {"path": path, "by": change.by, "step": step.number}
+            doubt = " (by whom is unknown)" * (change.by == "unknown")
+            self._report("info", f"fs.{verb}", f"{verb} {path}{doubt}", data)
+        elif room == -1:
+            whose = "from outside" if outside else "to files"
+            message = f"further changes {whose} get no event, but checkpoints hold them all"
+            self._report("info", "diag.watch_limited", message, {"limit": "events"})
+
+
+def _verb(change: FileChange) -> str:
+    """Says what became of the file, where a folder may have taken its place or left it."""
+    old, new = (None if it and it.is_folder else it for it in (change.old, change.new))
+    return FileChange(change.path, old, new).verb

@@ -1,0 +1,112 @@
+"""Copies the workspace's files into the store."""
+
+import os
+import shutil
+import stat
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import groupby
+from pathlib import Path
+
+from ... import paths
+from ..folders import open_folder
+from .changes import UNREAD, FileChange
+from .snapshot import Difference, is_unread
+from .store import FILE_LIMIT, Store, unread_id
+
+# A pipe that has taken a file's place must not make the open wait.
+_READING = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+_COPY_SIZE = 1 << 20
+
+
+def to_read(differences: Iterable[Difference]) -> list[Difference]:
+    """Returns those whose new state is a file that is small enough to be stored."""
+    return [each for each in differences if is_unread(each.new) and size_of(each) <= FILE_LIMIT]
+
+
+def size_of(difference: Difference) -> int:
+    return difference.new[2] if difference.new else 0
+
+
+def save_files(root: Path, files: list[Difference], store: Store) -> dict[str, Difference]:
+    """Stores files, and returns by path those that it could read, with their content ids.
+
+    Raises OSError only if the store cannot be written.
+    """
+    saved: dict[str, Difference] = {}
+    for folder, group in groupby(files, lambda each: each.path.rpartition("/")[0]):
+        try:
+            fd = open_folder(f"{root}/{folder}", start=str(root))
+        except OSError:
+            continue
+        try:
+            for path, old, new, found in group:
+                if new and (data := _read(path.rpartition("/")[2], fd, new[2])) is not None:
+                    state = new[0], store.add(data), len(data), new[3], new[4]
+                    saved[path] = Difference(path, old, state, found)
+        finally:
+            os.close(fd)
+    return saved
+
+
+def _read(name: str, folder: int, size: int) -> bytes | None:
+    try:
+        fd = os.open(name, _READING, dir_fd=folder)
+    except OSError:
+        return None
+    try:
+        data = os.pread(fd, size, 0)
+        while len(data) < size and (more := os.pread(fd, size - len(data), len(data))):
+            data += more
+        return data
+    except OSError:
+        return None
+    finally:
+        os.close(fd)
+
+
+class LargeFiles:
+    """Holds the user's large files open, so that one can still be copied after it is deleted.
+
+    A hard link would do as well, but gzip and xz refuse a file that has one.
+    """
+
+    def __init__(self, root: Path, store: Store) -> None:
+        self._root, self._store = str(root), store
+        self._held: dict[str, int] = {}
+
+    def hold(self, path: str, content: str) -> None:
+        folder, _, name = path.rpartition("/")
+        with suppress(OSError):
+            parent = open_folder(f"{self._root}/{folder}", start=self._root)
+            try:
+                if content not in self._held:
+                    self._held[content] = os.open(name, _READING, dir_fd=parent)
+            finally:
+                os.close(parent)
+
+    def follow(self, changes: list[FileChange]) -> None:
+        """Saves the files that the run has deleted or replaced, and holds the user's new ones."""
+        present = {change.new.content for change in changes if change.new}
+        for change in changes:
+            content = change.old.content if change.old else ""
+            if content in self._held and content not in present:
+                with open(self._held.pop(content), "rb") as file, suppress(OSError):
+                    found = os.fstat(file.fileno())
+                    if change.by != "outside" and unread_id(found) == content:
+                        self._copy(file.fileno(), found, content)
+            if change.by == "outside" and change.new and change.new.size > FILE_LIMIT:
+                self.hold(change.path, change.new.content)
+
+    def _copy(self, fd: int, found: os.stat_result, content: str) -> None:
+        assert content.startswith(UNREAD)
+        folder = paths.make_private(self._store.large)
+        if not stat.S_ISREG(found.st_mode) or found.st_size > shutil.disk_usage(folder).free:
+            return
+        draft = folder / f".{content}.{os.getpid()}"
+        try:
+            with open(fd, "rb", closefd=False) as source, draft.open("wb") as copy:
+                shutil.copyfileobj(source, copy, _COPY_SIZE)
+            draft.rename(self._store.large_file(content))
+        finally:
+            draft.unlink(missing_ok=True)

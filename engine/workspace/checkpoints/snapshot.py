@@ -1,0 +1,197 @@
+"""The workspace's files as the last checkpoint found them, and how the disk now differs."""
+
+import hashlib
+import marshal
+import os
+import stat
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from ... import paths
+from ..folders import open_folder, settled_time
+from ..left_out import REBUILDABLE, is_git, is_marked_rebuildable
+from .changes import UNREAD, FileChange, FileState
+from .store import FILE_LIMIT, unread_id
+
+type Known = tuple[int, str, int, int, int]
+"""A `FileState`, and the inode and change time by which it is seen to hold. 0 proves nothing."""
+
+STARTING_SNAPSHOT = "snapshot"
+"""The file in a run's private folder that holds its first checkpoint."""
+
+_VERSION = 1
+
+
+class Difference(NamedTuple):
+    """A path that may have changed. A file's new content id is its `unread_id` until it is read."""
+
+    path: str
+    old: Known | None
+    new: Known | None
+    found: os.stat_result | None
+
+    def change(self) -> FileChange:
+        old, new = (known and FileState(*known[:3]) for known in (self.old, self.new))
+        return FileChange(self.path, old, new)
+
+
+def snapshot_file(workspace: Path) -> Path:
+    """Returns where a workspace's snapshot is kept for its next run."""
+    return paths.checkpoints_dir() / "snapshots" / hashlib.sha256(bytes(workspace)).hexdigest()[:32]
+
+
+def load_folders(file: Path) -> dict[str, dict[str, Known]]:
+    with suppress(OSError, EOFError, ValueError, TypeError):
+        version, folders = marshal.loads(file.read_bytes())
+        if version == _VERSION:
+            return folders
+    return {"": {}}
+
+
+class Snapshot:
+    """Paths are relative to the workspace. No link is followed, whatever a sandbox moves about."""
+
+    def __init__(self, root: Path, file: Path, excluded: Collection[str]) -> None:
+        """It starts from the snapshot that is saved in `file`, or else empty."""
+        self.folders = load_folders(file)
+        self.true_modes: Mapping[str, int] = {}
+        """Those of the folders that Crenel has opened for a while, in order to list them."""
+        self._root, self._excluded = str(root), excluded
+        self._marked: set[str] = set()
+
+    def save(self, file: Path) -> None:
+        paths.write_private(file, marshal.dumps((_VERSION, self.folders)))
+
+    def nearest_known(self, path: str) -> str:
+        """Cuts a path short after its first name that is not a folder of the snapshot."""
+        while (parent := path.rpartition("/")[0]) not in self.folders:
+            path = parent
+        return path
+
+    def large_files(self) -> Iterator[tuple[str, str]]:
+        """Yields the path and content id of each file that is too large to read."""
+        for folder, known in self.folders.items():
+            for name, state in known.items():
+                if state[2] > FILE_LIMIT:
+                    yield _join(folder, name), state[1]
+
+    def compare(
+        self, changed: Iterable[str], folders: Iterable[str] = (), everything: bool = False
+    ) -> tuple[list[Difference], set[str]]:
+        """Returns the differences, sorted by path, and the `changed` paths that are left out.
+
+        It looks at the `changed` paths and all below them, and at the names in the `folders`.
+        A changed file differs even if its times do not, since a mapping may have written it.
+        """
+        named: dict[str, set[str]] = {}
+        for folder, _, name in (path.rpartition("/") for path in changed):
+            named.setdefault(folder, set()).add(name)
+        listed = {*folders}
+        waiting = [(folder, False) for folder in sorted(named.keys() | listed, reverse=True)]
+        waiting = [each for each in waiting if each[0] in self.folders] + [("", True)] * everything
+        found: dict[str, Difference] = {}
+        left_out: set[str] = set()
+        done: set[str] = set()
+        while waiting:
+            folder, deep = waiting.pop()
+            if folder not in done:
+                done.add(folder)
+                names = named.get(folder, set[str]())
+                scan = _Scan(folder, names, deep, deep or folder in listed, found, left_out)
+                with suppress(OSError):  # It is closed, or has gone, as its parent will show.
+                    waiting += ((inner, True) for inner in self._scan(scan))
+        return [found[path] for path in sorted(found)], left_out
+
+    def apply(self, differences: Iterable[tuple[str, Known | None]]) -> None:
+        """Takes in new states, which must be sorted by path."""
+        for path, new in differences:
+            folder, _, name = path.rpartition("/")
+            if new and stat.S_ISDIR(new[0]):
+                self.folders.setdefault(path, {})
+            else:
+                self.folders.pop(path, None)
+            if new:
+                self.folders.setdefault(folder, {})[name] = new
+            elif folder in self.folders:
+                self.folders[folder].pop(name, None)
+
+    def _scan(self, scan: "_Scan") -> list[str]:
+        """Compares names in one folder, and returns the subfolders to compare whole."""
+        known, inner = self.folders.get(scan.folder, {}), list[str]()
+        fd = open_folder(f"{self._root}/{scan.folder}", os.O_RDONLY, self._root)
+        try:
+            for name in known.keys() | os.listdir(fd) | scan.named if scan.listed else scan.named:
+                old = known.get(name)
+                try:
+                    found = os.lstat(name, dir_fd=fd)
+                except FileNotFoundError:
+                    found = None
+                holds = old and found and (found.st_ino, found.st_ctime_ns) == old[3:]
+                if holds and name not in scan.named and not self._excluded:
+                    continue
+                path = _join(scan.folder, name)
+                if self._is_left_out(path, name, found, fd):
+                    scan.left_out.update([path] * (name in scan.named))
+                    found = None
+                elif holds and name not in scan.named:
+                    continue
+                new = found and self._state(path, name, found, fd)
+                if new and stat.S_ISDIR(new[0]):
+                    if scan.deep or name in scan.named or path not in self.folders:
+                        inner.append(path)
+                elif path in self.folders:
+                    scan.found.update((each.path, each) for each in self._removal_below(path))
+                if new != old or (new and stat.S_ISREG(new[0])):
+                    scan.found[path] = Difference(path, old, new, found if new else None)
+        finally:
+            os.close(fd)
+        return inner
+
+    def _is_left_out(self, path: str, name: str, found: os.stat_result | None, fd: int) -> bool:
+        if is_git(name) or path in self._excluded:
+            return True
+        if path in self.folders or (found and not stat.S_ISDIR(found.st_mode)):
+            return False
+        if found and name not in REBUILDABLE:
+            (self._marked.add if is_marked_rebuildable(name, fd) else self._marked.discard)(path)
+        return name in REBUILDABLE or path in self._marked
+
+    def _state(self, path: str, name: str, found: os.stat_result, fd: int) -> Known | None:
+        """Returns None for a socket, a pipe or a device."""
+        mode = found.st_mode
+        if stat.S_ISDIR(mode):
+            return self.true_modes.get(path, mode), "", 0, 0, 0
+        if stat.S_ISREG(mode):
+            return mode, unread_id(found), found.st_size, found.st_ino, settled_time(found)
+        with suppress(OSError):
+            return mode, os.readlink(name, dir_fd=fd), 0, found.st_ino, settled_time(found)
+        return None
+
+    def _removal_below(self, top: str) -> Iterator[Difference]:
+        waiting = [top]
+        while waiting:
+            for name, old in self.folders[folder := waiting.pop()].items():
+                yield Difference(path := f"{folder}/{name}", old, None, None)
+                if path in self.folders:
+                    waiting.append(path)
+
+
+class _Scan(NamedTuple):
+    """What to compare in one folder, and where the results go."""
+
+    folder: str
+    named: set[str]
+    deep: bool
+    listed: bool
+    found: dict[str, Difference]
+    left_out: set[str]
+
+
+def is_unread(known: Known | None) -> bool:
+    return known is not None and stat.S_ISREG(known[0]) and known[1].startswith(UNREAD)
+
+
+def _join(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder else name

@@ -1,0 +1,30 @@
+"""Which folders checkpoints leave out, because a tool can rebuild them."""
+
+import os
+
+CACHES = frozenset({"__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"})
+"""Those whose changes are not worth a word."""
+REBUILDABLE = CACHES.union(
+    ["node_modules", "bower_components", ".pnpm-store", ".venv", ".tox", ".nox"],
+    [".gradle", ".terraform"],
+)
+
+
+def is_git(name: str) -> bool:
+    """Says whether git could take this name for `.git`, as it would where case is ignored."""
+    return name.lower() == ".git"
+
+
+def is_in_rebuildable(path: str) -> bool:
+    return not REBUILDABLE.isdisjoint(path.split("/"))
+
+
+def is_marked_rebuildable(name: str, parent: int) -> bool:
+    """Says whether a folder is a Python environment or Cargo's output, by the files in it.
+
+    A command can write such files, so this is asked only of folders that no checkpoint covers yet.
+    """
+    marks = ["CACHEDIR.TAG"] if name == "target" else ["pyvenv.cfg", "bin/python"]
+    return all(
+        os.access(f"{name}/{m}", os.F_OK, dir_fd=parent, follow_symlinks=False) for m in marks
+    )

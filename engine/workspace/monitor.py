@@ -1,0 +1,226 @@
+"""The process beside a supervisor that looks after the workspace while the command runs.
+
+No flood of changes holds up the supervisor, no flood of traffic holds up a checkpoint, and the
+monitor finishes its work even if the supervisor is killed. `monitor_process` starts it.
+"""
+
+import gc
+import math
+import os
+import select
+import socket
+import threading
+import time
+from contextlib import suppress
+
+from ..errors import CrenelError
+from ..record.schema import Level
+from ..sandbox.inside.channel import READ_SIZE, Channel, Message
+from . import notifiers
+from .checkpoints.changes import ToolCall
+from .folders import PASSAGE
+from .options import WorkspaceOptions
+from .private_folder import PrivateFolder
+from .sandboxes import Sandboxes
+from .schedule import SETTLED, Schedule
+from .shared import SharedWorkspace, check_still_there
+
+# All in seconds. Notices gather for this long before they are read; longer if they keep coming.
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.005, 0.1
+# Git is synced this often, and less often if that would take more than a 20th of a core.
+SHORTEST_SYNC, LONGEST_SYNC, SYNC_REST = 0.2, 0.6, 20
+# Folders without a watch are polled this often, at no more than a 50th of a core.
+SHORTEST_POLL, LONGEST_POLL, POLL_REST = 1, 10, 50
+# The sandbox's counters are sampled this long after a change that follows a quiet time.
+SAMPLE_DELAY = 0.02
+# After a killed supervisor, init has this long to end, and the kernel then to kill the rest.
+INIT_ENDS_WITHIN, REST_ENDS_WITHIN = 60, 0.5
+
+_FEW_WATCHES = (
+    "some folders have no inotify watch, so each checkpoint looks at all their files. "
+    "Raise fs.inotify.max_user_watches and max_user_instances if that is slow"
+)
+
+
+class Monitor:
+    def __init__(self, options: WorkspaceOptions, folder: PrivateFolder, channel: Channel) -> None:
+        self._folder, self._channel = folder, channel
+        root = options.project.workspace
+        self._root_fd = os.open(root, PASSAGE)
+        self._notifier = notifiers.for_this_system(str(root))
+        self._sandboxes = Sandboxes(folder.run_id, root, time.time())
+        self._workspace = SharedWorkspace(
+            options, folder, self._notifier, self._sandboxes, self._report
+        )
+        self._schedule = Schedule()
+        self._open_tools: list[ToolCall] = []
+        self._is_agent = self._said_few_watches = False
+        self._fresh: set[str] = set()
+        """The paths that have changed while a tool call is open, until their author is asked."""
+        self._heard_until = time.time()
+        self._pause, self._changed_at = SHORTEST_PAUSE, -math.inf
+        self._read_at = self._sample_at = self._outside_at = math.inf
+        self._sync_at = time.monotonic() + SHORTEST_SYNC
+        self._poll_at = time.monotonic() + SHORTEST_POLL
+
+    def run(self) -> None:
+        """Raises CrenelError if the run cannot start or go on, and EOFError if it never starts."""
+        workspace = self._workspace
+        mounts = [(str(m.source), str(m.target), m.read_only) for m in workspace.prepare_git()]
+        self._send("mounts", mounts=mounts, git_dirs=[*map(str, workspace.repositories.git_dirs)])
+        workspace.prepare_checkpoints(lambda text: self._send("progress", text=text))
+        self._send("ready", notes=[*workspace.repositories.notes, *workspace.guard.notes])
+        if workspace.store:  # Off the start's path, yet long before the kernel would write it.
+            threading.Thread(target=workspace.store.sync, daemon=True).start()
+        gc.freeze()
+        gc.enable()
+        init = socket.socket(fileno=self._channel.receive()["fds"][0])
+        try:
+            last = self._obey()
+        except EOFError:
+            self._outlast(init)
+            last = self._open_tools
+        self._end(last)
+
+    def _obey(self) -> list[ToolCall]:
+        """Returns, once the sandbox has gone, the tool calls that its last step belongs to."""
+        while True:
+            self._work_until(self._channel.socket, 0 if self._channel.ready() else math.inf)
+            order = self._channel.receive()
+            match order["kind"]:
+                case "tools":
+                    self._open_tools, self._is_agent = _tool_calls(order), True
+                case "checkpoint":
+                    self._checkpoint(_tool_calls(order))
+                    self._send("checkpointed")
+                case _:
+                    return _tool_calls(order)
+
+    def _outlast(self, init: socket.socket) -> None:
+        """Waits for the sandbox's end. Init ends when it is hung up on, and then hangs up too."""
+        deadline = time.monotonic() + INIT_ENDS_WITHIN
+        with suppress(OSError):
+            init.shutdown(socket.SHUT_WR)
+            while self._work_until(init, deadline) and init.recv(READ_SIZE):
+                pass
+        time.sleep(REST_ENDS_WITHIN)
+
+    def _end(self, tool_calls: list[ToolCall]) -> None:
+        workspace = self._workspace
+        check_still_there(workspace.root, self._root_fd)
+        self._read_notices()
+        try:
+            workspace.finish(tool_calls, expected=bool(tool_calls) or not self._is_agent)
+            self._folder.remove()
+        except CrenelError as error:
+            message = f"{error}. Crenel's next command tries again, from {self._folder.path}"
+            self._report("error", "diag.workspace_unfinished", message, {})
+        self._send("ended", **self._summary())
+        workspace.tree.save()
+        if workspace.store:
+            workspace.store.sync()
+
+    def _summary(self) -> Message:
+        history, store = self._workspace.history, self._workspace.store
+        if not (store and history.steps()):
+            return {"files": {}, "lines": []}
+        from .diff import summary
+
+        return {"files": summary.counts(history), "lines": summary.summarise(history, store)}
+
+    def _work_until(self, awaited: socket.socket, deadline: float) -> bool:
+        """Does what falls due until the socket is readable. Returns whether that came in time."""
+        while True:
+            due = self._do_what_is_due()
+            listened = self._notifier.fds if self._read_at == math.inf else ()
+            asked_at = time.time()
+            wait = max(0, min(deadline, due) - time.monotonic())
+            ready = select.select([awaited, *listened], [], [], wait)[0]
+            if any(fd in ready for fd in listened):
+                self._read_at = time.monotonic() + self._pause
+            elif listened:
+                self._heard_until = asked_at
+            if awaited in ready or time.monotonic() >= deadline:
+                return awaited in ready
+
+    def _do_what_is_due(self) -> float:
+        """Returns when something is next due."""
+        if time.monotonic() >= self._read_at:
+            self._read_notices()
+        if time.monotonic() >= self._sample_at:
+            self._sample_at = math.inf
+            self._sandboxes.own(time.time())
+        if time.monotonic() >= self._sync_at:
+            self._sync()
+        if time.monotonic() >= self._poll_at:
+            self._poll()
+        if time.monotonic() >= self._outside_at and (checkpointer := self._workspace.checkpointer):
+            fresh, self._fresh, self._outside_at = self._fresh, set(), math.inf
+            checkpointer.take_outside(fresh)
+        if time.monotonic() >= self._schedule.due(tool_is_open=bool(self._open_tools)):
+            self._checkpoint(self._open_tools)
+        step_at = self._schedule.due(tool_is_open=bool(self._open_tools))
+        return min(
+            self._read_at, self._sample_at, self._sync_at, self._poll_at, self._outside_at, step_at
+        )
+
+    def _read_notices(self) -> None:
+        began, tree = time.monotonic(), self._workspace.tree
+        since, self._heard_until, self._read_at = self._heard_until, time.time(), math.inf
+        known = set(tree.repositories)
+        self._note(tree.read_notices(), since)
+        if tree.repositories - known:
+            self._workspace.check_repositories()
+        if tree.overflowed:
+            self._schedule.changed(set(), began)
+        self._pause = min(max(3 * (time.monotonic() - began), SHORTEST_PAUSE), LONGEST_PAUSE)
+
+    def _note(self, changed: set[str], since: float) -> None:
+        if not (pending := self._workspace.note(changed, (since, time.time()))):
+            return
+        now = time.monotonic()
+        self._schedule.changed(pending, now)
+        if now > self._changed_at + LONGEST_PAUSE:
+            self._sample_at = now + SAMPLE_DELAY
+        self._changed_at = now
+        self._fresh |= pending
+        self._outside_at = min(self._outside_at, now + SETTLED / 2)
+
+    def _sync(self) -> None:
+        check_still_there(self._workspace.root, self._root_fd)
+        self._folder.touch()
+        began = time.process_time()
+        self._workspace.check_repositories()
+        if self._workspace.sync_git():
+            self._schedule.changed(set(), time.monotonic())
+        rest = SYNC_REST * (time.process_time() - began)
+        self._sync_at = time.monotonic() + min(max(rest, SHORTEST_SYNC), LONGEST_SYNC)
+
+    def _poll(self) -> None:
+        began, tree = time.process_time(), self._workspace.tree
+        self._note(tree.poll(), time.time() - LONGEST_POLL)
+        if tree.watches.ran_out and not self._said_few_watches:
+            self._said_few_watches = True
+            self._report("info", "diag.watch_limited", _FEW_WATCHES, {"limit": "watches"})
+        rest = POLL_REST * (time.process_time() - began)
+        self._poll_at = time.monotonic() + min(max(rest, SHORTEST_POLL), LONGEST_POLL)
+
+    def _checkpoint(self, tool_calls: list[ToolCall]) -> None:
+        check_still_there(self._workspace.root, self._root_fd)
+        self._workspace.sync_git()
+        self._read_notices()
+        expected = bool(tool_calls) or not self._is_agent
+        changed = self._workspace.checkpoint(tool_calls, expected=expected)
+        self._schedule.taken(changed, time.monotonic())
+        self._fresh, self._outside_at = set(), math.inf
+
+    def _report(self, level: Level, event: str, message: str, data: dict[str, object]) -> None:
+        self._send("event", level=level, event=event, message=message, data=data)
+
+    def _send(self, kind: str, **fields: object) -> None:
+        with suppress(ConnectionError):  # The supervisor has gone, as the next read will find.
+            self._channel.send(kind, (), **fields)
+
+
+def _tool_calls(order: Message) -> list[ToolCall]:
+    return [ToolCall(*call) for call in order["tool_calls"]]

@@ -1,0 +1,36 @@
+"""The settings that the workspace monitor needs."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from .. import paths
+from ..config.settings import Settings
+from ..errors import CrenelError
+from ..project import Project
+
+
+class WorkspaceOptions(NamedTuple):
+    project: Project
+    checkpoints: bool
+    leave_out: tuple[Path, ...]
+    cap: int
+    """Bytes that the checkpoint store may hold."""
+    mounted: tuple[Path, ...]
+    """The host's folders that the user has mounted writable."""
+
+    @classmethod
+    def of(cls, settings: Settings) -> "WorkspaceOptions":
+        mounted = tuple(mount.source for mount in settings.mounts if not mount.read_only)
+        cap = settings.max_store_mb * 1_000_000
+        leave_out = tuple(settings.project.workspace / path for path in settings.leave_out)
+        return cls(settings.project, not settings.no_checkpoints, leave_out, cap, mounted)
+
+
+def check_workspace(workspace: Path) -> None:
+    """Raises CrenelError for a folder that no sandbox may be given."""
+    home = Path.home().resolve()
+    if paths.identity(workspace) in map(paths.identity, (home, *home.parents)):
+        raise CrenelError(
+            f"the workspace would be {workspace}, which holds your whole home folder with its "
+            "keys and start-up files. Run crenel from a project's folder"
+        )

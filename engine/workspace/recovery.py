@@ -1,0 +1,72 @@
+"""Finishes with the workspace of a run whose supervisor and monitor were both killed."""
+
+import os
+from pathlib import Path
+
+from ..config.user import user_config
+from ..errors import CrenelError
+from ..project import Project
+from ..record.schema import Level
+from ..sandbox.inside.counters import DIRTIED
+from .checkpoints.attribution import Period
+from .checkpoints.history import History
+from .checkpoints.snapshot import STARTING_SNAPSHOT, Snapshot
+from .notifiers import Notifier
+from .options import WorkspaceOptions
+from .private_folder import About, PrivateFolder
+from .sandboxes import Sandboxes
+from .shared import SharedWorkspace
+
+# Seconds that a sandbox may have outlived its monitor's last sign of life.
+_OUTLIVED = 5
+
+
+class _Dead(Sandboxes):
+    """Takes the sandbox to have been at work for as long as its run was alive."""
+
+    alive: Period = 0, 0, DIRTIED
+
+    def periods(self, run_id: str, since: float) -> list[Period] | None:
+        return [self.alive] if run_id == self._run_id else super().periods(run_id, since)
+
+
+def recover(folder: PrivateFolder, about: About) -> list[str]:
+    """Brings git's work back and takes the last checkpoint. Returns any warnings.
+
+    The caller has claimed the folder. It is removed, unless this raises CrenelError.
+    """
+    warnings: list[str] = []
+
+    def report(level: Level, event: str, message: str, data: dict[str, object]) -> None:
+        warnings.extend([message] if level in ("warn", "error") else [])
+
+    root, began = Path(about.workspace), folder.began()
+    sandboxes = _Dead(folder.run_id, root, began)
+    sandboxes.alive = began, folder.last_alive() + _OUTLIVED, DIRTIED
+    cap = user_config().max_store_mb * 1_000_000
+    options = WorkspaceOptions(Project.at(root), about.excluded is not None, (), cap, ())
+    workspace = SharedWorkspace(options, folder, Notifier(), sandboxes, report)
+    try:
+        workspace.resume(_last_snapshot(folder, about), began)
+        workspace.finish([], expected=False)
+    except OSError as error:
+        raise CrenelError(f"{error.strerror}: {os.fsdecode(error.filename or root)}") from None
+    finally:
+        if workspace.store:
+            workspace.store.close()
+    folder.remove()
+    return warnings
+
+
+def _last_snapshot(folder: PrivateFolder, about: About) -> Snapshot | None:
+    """Returns the run's first checkpoint with all its steps applied."""
+    history = History(folder.run_id)
+    if about.excluded is None or not history.exists():
+        return None
+    snapshot = Snapshot(Path(about.workspace), folder.path / STARTING_SNAPSHOT, about.excluded)
+    for step in history.steps():
+        snapshot.apply(
+            (path, new and (new.mode, new.content, new.size, 0, 0))
+            for path, _, new, _ in history.load(step.digest).files
+        )
+    return snapshot

@@ -1,0 +1,42 @@
+"""Finds out when the sandboxes that share a workspace have worked."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from ..errors import CrenelError
+from ..sandbox.inside.counters import IDLE
+from .checkpoints.attribution import Activity, Period
+from .private_folder import PrivateFolder
+
+
+class Sandboxes:
+    """Asks each run's supervisor, which has it from its sandbox's init."""
+
+    def __init__(self, run_id: str, workspace: Path, began: float) -> None:
+        self.extra: list[Period] = []
+        """Further times that count as the run's, as when Crenel moves files on its behalf."""
+        self._run_id, self._workspace, self._began = run_id, workspace, began
+
+    def own(self, since: float) -> Activity:
+        periods = self.periods(self._run_id, since)
+        return Activity(None if periods is None else [*periods, *self.extra])
+
+    def others(self, since: float) -> list[Activity]:
+        beside = (each.run_id for each in PrivateFolder.all() if each.overlaps(self._workspace))
+        return [Activity(self.periods(run, since) or ()) for run in beside if run != self._run_id]
+
+    def made_by_user(self, path: Path) -> bool:
+        """Says whether no sandbox ran at all when a file last changed, which none can fake."""
+        with suppress(OSError):
+            if (at := os.lstat(path).st_ctime) > self._began:
+                return all(it.level((at, at)) == IDLE for it in (self.own(at), *self.others(at)))
+        return False
+
+    def periods(self, run_id: str, since: float) -> list[Period] | None:
+        """Returns None if that run's supervisor does not answer."""
+        from ..control import client
+
+        with suppress(CrenelError, OSError):
+            return [(a, b, level) for a, b, level in client.call(run_id, "work", since=since)]
+        return None

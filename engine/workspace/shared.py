@@ -1,0 +1,188 @@
+"""A workspace that a sandbox shares with the user: its git directories and its checkpoints."""
+
+import os
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from .. import paths
+from ..config.settings import Mount
+from ..errors import CrenelError
+from ..sandbox.inside.counters import DIRTIED
+from .checkpoints.attribution import Window
+from .checkpoints.changes import GitChange, ToolCall
+from .checkpoints.checkpointer import Checkpointer, Scope
+from .checkpoints.first import first_checkpoint
+from .checkpoints.history import History
+from .checkpoints.snapshot import Snapshot
+from .checkpoints.store import Store
+from .folders import open_folder
+from .git.guard import WorkTreeGuard
+from .git.private import PrivateRepositories
+from .left_out import is_git, is_in_rebuildable
+from .notifiers import Notifier
+from .options import WorkspaceOptions
+from .private_folder import About, PrivateFolder
+from .report import Report
+from .sandboxes import Sandboxes
+from .tree import FolderTree
+
+
+class SharedWorkspace:
+    """Does each piece of work when it is told to. The monitor decides when."""
+
+    repositories: PrivateRepositories
+    guard: WorkTreeGuard
+
+    def __init__(
+        self,
+        options: WorkspaceOptions,
+        folder: PrivateFolder,
+        notifier: Notifier,
+        sandboxes: Sandboxes,
+        report: Report,
+    ) -> None:
+        self.root = options.project.workspace
+        self.history = History(folder.run_id)
+        self.store: Store | None = None
+        self.checkpointer: Checkpointer | None = None
+        self.began = time.time()
+        self._options, self._folder = options, folder
+        self._sandboxes, self._report = sandboxes, report
+        self._own_folders = [paths.state_dir(), paths.config_dir()]
+        self.tree = FolderTree(self.root, options.project.state, notifier, self._own_folders)
+        self._has_changed = False
+
+    def prepare_git(self) -> list[Mount]:
+        """Makes the private git directories, and returns what the sandbox must mount."""
+        self.tree.survey()
+        root, folder, everywhere = self.root, self._folder, self._candidates()
+        kept = [at for at in everywhere if not is_in_rebuildable(str(at.relative_to(root)))]
+        self.repositories = PrivateRepositories(root, kept, folder.git, self._report)
+        work_trees = self.repositories.work_trees
+        self.guard = WorkTreeGuard(root, work_trees, everywhere, folder.guard, self._report)
+        return [*self.repositories.mounts, *self.guard.mounts]
+
+    def prepare_checkpoints(self, say: Callable[[str], None]) -> None:
+        """Takes the first checkpoint, unless the run takes none."""
+        self.tree.save()
+        git_dirs = [
+            self.root / path
+            for path in self._relative(self.repositories.git_dirs)
+            if not any(map(is_git, path.split("/")))
+        ]
+        self.tree.skip(git_dirs)
+        excluded = None
+        if self._options.checkpoints:
+            excluded = self._relative([*self._own_folders, *self._options.leave_out, *git_dirs])
+            store, cap = Store(), self._options.cap
+            self._use(first_checkpoint(self.history, self.root, store, excluded, cap, say), store)
+        if self.checkpointer:
+            self.checkpointer.hold_large_files()
+            self.checkpointer.unreachable = self._relative(
+                [*(mount.target for mount in self.guard.mounts), *self.repositories.git_dirs]
+            )
+        self._folder.begin(About(str(self.root), excluded))
+
+    def resume(self, snapshot: Snapshot | None, since: float) -> None:
+        """Takes over from a run whose processes were all killed, in order to `finish` it."""
+        self.repositories = PrivateRepositories.reopen(self._folder.git, self._report)
+        self.guard = WorkTreeGuard.reopen(self._folder.guard, self._report)
+        self.tree.survey()
+        self.began, self._has_changed = since, True
+        if snapshot:
+            self._use(snapshot, Store())
+
+    def note(self, changed: set[str], heard: Window) -> set[str]:
+        """Takes absolute paths that have changed, and returns those that wait for a checkpoint."""
+        self._has_changed |= bool(changed)
+        return self.checkpointer.pending.note(changed, heard) if self.checkpointer else set()
+
+    def sync_git(self) -> bool:
+        """Brings git up to date both ways. Returns whether the host's repositories changed."""
+        return self._add(self.repositories.sync())
+
+    def check_repositories(self) -> None:
+        self.guard.check(self._candidates(), self._sandboxes.made_by_user)
+
+    def checkpoint(self, tool_calls: list[ToolCall], *, expected: bool) -> set[str]:
+        """Takes a checkpoint, and returns the paths that the run has changed since the last."""
+        if not self.checkpointer:
+            return set()
+        scope = Scope(self._relative(self.tree.unwatched(), top=True), self.tree.overflowed)
+        self.tree.overflowed = False
+        changes = self.checkpointer.take(scope, tool_calls, expected=expected)
+        return {each.path for each in changes.files if each.by != "outside"}
+
+    def finish(self, tool_calls: list[ToolCall], *, expected: bool) -> None:
+        """Brings the last of git's work back and takes the last checkpoint.
+
+        Call it once the sandbox has gone. Raises CrenelError if work could not come back.
+        """
+        self.note(self.tree.read_notices() | self.tree.poll(), (self._since(), time.time()))
+        closed = self.tree.open_closed(self.began)
+        began = time.time()
+        try:
+            self.guard.finish(self._candidates(), self._sandboxes.made_by_user)
+            self._add(self.repositories.finish())
+        finally:
+            self._sandboxes.extra.append((began, time.time(), DIRTIED))
+            self.note(self.tree.read_notices(), (began, time.time()))
+            try:
+                self._last_checkpoint(closed, tool_calls, expected)
+            finally:
+                self._close_again(closed)
+
+    def _last_checkpoint(
+        self, closed: dict[str, int], tool_calls: list[ToolCall], expected: bool
+    ) -> None:
+        """Looks at every file, since a write through a hard link that is gone sent no notice."""
+        if self.checkpointer:
+            modes = {path[len(str(self.root)) + 1 :]: mode for path, mode in closed.items()}
+            self.checkpointer.snapshot.true_modes = modes
+            self.tree.overflowed |= self._has_changed
+            self.checkpoint(tool_calls, expected=expected)
+
+    def _close_again(self, modes: dict[str, int]) -> None:
+        for folder, mode in reversed(modes.items()):
+            with suppress(OSError):
+                fd = open_folder(folder, os.O_RDONLY, str(self.root))
+                try:
+                    os.fchmod(fd, mode & 0o7777)
+                finally:
+                    os.close(fd)
+
+    def _use(self, snapshot: Snapshot, store: Store) -> None:
+        self.store = store
+        self.checkpointer = Checkpointer(
+            self.history, snapshot, store, self._options.cap, self._sandboxes, self._report
+        )
+        self.checkpointer.pending.since = self.began
+
+    def _since(self) -> float:
+        return self.checkpointer.pending.since if self.checkpointer else self.began
+
+    def _add(self, changes: list[GitChange]) -> bool:
+        if self.checkpointer:
+            self.checkpointer.git_changes += changes
+        return bool(changes)
+
+    def _candidates(self) -> list[Path]:
+        return sorted(map(Path, self.tree.repositories | {str(self.root)}))
+
+    def _relative(self, places: Iterable[Path | str], *, top: bool = False) -> list[str]:
+        """Returns those that lie in the workspace, relative to it. With `top`, itself counts."""
+        prefix = f"{self.root}/"
+        inside = (f"{at}"[len(prefix) :] for at in places if f"{at}/".startswith(prefix))
+        return [path for path in inside if path or top]
+
+
+def check_still_there(root: Path, held: int) -> None:
+    """Raises CrenelError if the open folder `held` is no longer at `root`."""
+    try:
+        stayed = os.path.samestat(root.lstat(), os.fstat(held))
+    except OSError as error:  # Others come of a closed folder above it, or of a network disk.
+        stayed = not isinstance(error, FileNotFoundError | NotADirectoryError)
+    if not stayed:
+        raise CrenelError(f"{root} was moved or removed during the run")
