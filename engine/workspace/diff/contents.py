@@ -55,9 +55,6 @@ def same_content(one: FileState | None, other: FileState | None) -> bool:
     """Returns whether they differ in their permissions at most."""
     if one is None or other is None or kind(one) != kind(other):
         return one is other
-    if is_unread(one) and is_unread(other):
-        # Size and time alone: a file that comes back from another disk has a new inode.
-        return unread_stat(one)[1:] == unread_stat(other)[1:]
     return one.content == other.content
 
 

@@ -129,14 +129,17 @@ class Review:
         self.timeline = Timeline(history)
         self._contents = Contents(store)
 
-    def steps(self) -> list[ReviewedStep]:
+    def steps(self, selection: Selection = EVERYTHING) -> list[ReviewedStep]:
         """Lists the run's steps, oldest first, without those that are numbered 0."""
         timeline = self.timeline
+        places = timeline.places(selection)
+        if selection.paths:
+            places = sorted({place for place, _ in timeline.files(selection)})
         touched = {place for place, _ in (*timeline.undone_files, *timeline.undone_git)}
         return [
-            ReviewedStep(step, self._undone(place) if place in touched else "no")
-            for place, step in enumerate(timeline.steps)
-            if step.number
+            ReviewedStep(timeline.steps[place], self._undone(place) if place in touched else "no")
+            for place in places
+            if timeline.steps[place].number
         ]
 
     def files(self, selection: Selection = EVERYTHING) -> list[FileDiff]:

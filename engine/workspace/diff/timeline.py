@@ -11,7 +11,7 @@ from ..undo import log
 from .contents import same
 
 # Nobody misses these, so a change in one is not worth a word.
-_CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".cache"}
+_CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
 
 
 class Selection(NamedTuple):

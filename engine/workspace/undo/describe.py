@@ -17,7 +17,7 @@ def action(write: FileChange) -> str:
 
 
 def tally(plan: Plan) -> str:
-    """Returns a phrase such as "2 files restored, 1 removed, 1 change to git"."""
+    """Returns a phrase such as "2 restored, 1 removed, 1 change to git"."""
     files = Counter(action(write) for write in _shown(plan))
     past = {"restore": "restored", "revert": "reverted", "remove": "removed"}
     parts = [f"{files[name]} {word}" for name, word in past.items() if files[name]]

@@ -12,9 +12,10 @@ from typing import BinaryIO, Self
 
 from ...errors import CrenelError
 from ..checkpoints.changes import FileState
+from ..checkpoints.history import History
 from ..checkpoints.store import FILE_LIMIT, unread_id
-from ..diff.contents import same_content
 from ..folders import open_folder
+from . import log
 
 ROOT = "."
 """The path of the workspace itself."""
@@ -36,8 +37,9 @@ def child_of(folder: str, name: str) -> str:
 class Disk:
     """Opens up the folders that the command closed or made read-only, until the `with` ends."""
 
-    def __init__(self, workspace: Path, *, writing: bool = False) -> None:
-        self._workspace, self._rights = workspace, _TO_WRITE if writing else _TO_READ
+    def __init__(self, history: History, *, writing: bool = False) -> None:
+        self._workspace, self._copies = history.workspace, log.copies(history)
+        self._rights = _TO_WRITE if writing else _TO_READ
         self._user = os.geteuid()
         self._current: tuple[str, int] | None = None
         self.modes: dict[str, int] = {}
@@ -112,9 +114,11 @@ class Disk:
             return FileState(self.modes.get(path, found.st_mode))
         if not stat.S_ISREG(found.st_mode):
             return FileState(found.st_mode)
-        unread = FileState(found.st_mode, unread_id(found), found.st_size)
-        if found.st_size > FILE_LIMIT or any(same_content(unread, each) for each in known):
-            return unread
+        content, ids = unread_id(found), {each.content for each in known if each}
+        if content not in ids:
+            content = self._copies.get(content, content)
+        if content in ids or found.st_size > FILE_LIMIT:
+            return FileState(found.st_mode, content, found.st_size)
         data = self.read(path)
         return FileState(found.st_mode, hashlib.sha256(data).hexdigest(), len(data))
 

@@ -41,7 +41,7 @@ def keep(store: Store, state: FileState, folder: int, name: str) -> None:
 
 
 def fetch(store: Store, state: FileState, folder: int, name: str) -> None:
-    """Makes a new file in the workspace from the store's, with the time that is part of its id."""
+    """Makes a new file in the workspace from the store's, with the time that it had."""
     place = store.large_file(state.content)
     with suppress(OSError):
         if place.lstat().st_nlink == 1:  # Or it would be one file with another that is in use.

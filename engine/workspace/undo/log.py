@@ -5,7 +5,7 @@ import os
 from typing import Literal, NamedTuple
 
 from ... import paths
-from ..checkpoints.changes import FileState
+from ..checkpoints.changes import UNREAD, FileState
 from ..checkpoints.history import History
 
 type Kind = Literal["undo", "redo"]
@@ -17,6 +17,7 @@ class Operation(NamedTuple):
     number: int
     """Its place in the log, from 0."""
     kind: Kind
+    time: float
     digest: str
     """Names the stored `Changes` that it makes, from what it found to what it leaves."""
     files: list[tuple[int, str]]
@@ -59,6 +60,16 @@ def record(history: History, operation: Operation) -> None:
             os.fsync(fd)
         finally:
             os.close(fd)
+
+
+def note_copy(history: History, copy: str, original: str) -> None:
+    """Notes the id of a restored unread file, which is new if the file has a new inode."""
+    paths.write_private(history.folder / "undo" / copy, original.encode())
+
+
+def copies(history: History) -> dict[str, str]:
+    """Returns the id that each restored unread file has in the checkpoints, by its id on disk."""
+    return {file.name: file.read_text() for file in (history.folder / "undo").glob(f"{UNREAD}*")}
 
 
 def in_force(log: list[Operation]) -> list[Operation]:

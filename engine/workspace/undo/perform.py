@@ -2,6 +2,7 @@
 
 import fcntl
 import stat
+import time
 from collections.abc import Generator
 from contextlib import contextmanager
 
@@ -10,7 +11,7 @@ from ...text import inert
 from ..checkpoints.changes import Changes, FileChange
 from ..checkpoints.history import History
 from ..checkpoints.store import Store
-from ..diff.contents import is_unread, same
+from ..diff.contents import is_unread, same, same_content
 from ..git import revert
 from . import large, log
 from .disk import ROOT, Disk, parent_of
@@ -34,14 +35,15 @@ def carry_out(plan: Plan) -> list[str]:
             raise _stale("another undo or redo ran")
         if plan.git and revert.conflicts(plan.git):
             raise _stale("the repository changed")
-        with store.writing(), Disk(history.workspace) as disk:
+        with store.writing(), Disk(history) as disk:
             _save(plan, disk)
             writes = sorted([*plan.files.writes, *_closed_folders(plan, disk)])
             changes = Changes(writes, plan.git, [])
             digest = history.save(changes)
         store.sync()
+        began = len(history.steps())
         undone = [*plan.undoes_files], [*plan.undoes_git]
-        operation = log.Operation(plan.number, plan.kind, digest, *undone, len(history.steps()))
+        operation = log.Operation(plan.number, plan.kind, time.time(), digest, *undone, began)
         log.record(history, operation)
         return _complete(history, store, operation, changes, resumed=False)
 
@@ -72,12 +74,11 @@ def _save(plan: Plan, disk: Disk) -> None:
         # Where nothing is expected nothing is saved, and the writer looks again.
         if old and not same(disk.state(path, [old]), old):
             raise _stale(f"{path} changed")
-        if old and is_unread(old):
-            if not (new and new.content == old.content):
-                large.keep(store, old, *disk.locate(path))
-        elif old and old.is_file and not store.has(old.content):  # noqa: SIM102
-            if store.add(disk.read(path)) != old.content:
-                raise _stale(f"{path} changed")
+        if old and is_unread(old) and not same_content(old, new):
+            large.keep(store, old, *disk.locate(path))
+        is_missing = old and old.is_file and not is_unread(old) and not store.has(old.content)
+        if old and is_missing and store.add(disk.read(path)) != old.content:
+            raise _stale(f"{path} changed")
         if new and new.is_file and new.content in unstored:
             store.add(unstored[new.content])
     for path, state in plan.files.sources.items():
@@ -100,8 +101,8 @@ def _closed_folders(plan: Plan, disk: Disk) -> list[FileChange]:
 def _complete(
     history: History, store: Store, operation: log.Operation, changes: Changes, *, resumed: bool
 ) -> list[str]:
-    with Disk(history.workspace, writing=True) as disk:
-        writer = Writer(disk, store, operation.digest)
+    with Disk(history, writing=True) as disk:
+        writer = Writer(history, store, disk, operation.digest)
         if resumed:
             writer.remove_drafts(changes.files)
         writer.write(changes.files)

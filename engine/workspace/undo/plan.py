@@ -136,7 +136,7 @@ def _plan(
     on_conflict: OnConflict,
 ) -> Plan:
     history, contents = timeline.history, Contents(store)
-    with Disk(history.workspace) as disk:
+    with Disk(history) as disk:
         files = Reversal(chains, timeline, disk, contents, overwrite=on_conflict == "overwrite")
     git = revert.net(each._replace(old=each.new, new=each.old) for each in reversed(git))
     conflicts = revert.conflicts(git) if git else []

@@ -7,17 +7,18 @@ from contextlib import suppress
 
 from ...errors import CrenelError
 from ..checkpoints.changes import FileChange, FileState
-from ..checkpoints.store import Store
+from ..checkpoints.history import History
+from ..checkpoints.store import Store, unread_id
 from ..diff.contents import is_unread, same, same_content
-from . import large
+from . import large, log
 from .disk import Disk, change_mode, parent_of
 
 
 class Writer:
     """Looks at each path just before it writes, and leaves it alone unless it is as planned."""
 
-    def __init__(self, disk: Disk, store: Store, digest: str) -> None:
-        self._disk, self._store = disk, store
+    def __init__(self, history: History, store: Store, disk: Disk, digest: str) -> None:
+        self._history, self._store, self._disk = history, store, disk
         self._draft = f".crenel-undo-{digest[:16]}"
         self._is_root = os.geteuid() == 0
         self.missed: dict[str, str] = {}
@@ -86,6 +87,7 @@ class Writer:
                 large.fetch(self._store, new, folder, draft)
                 self._give_away(folder, draft, model)
                 change_mode(folder, draft, new.mode)
+                log.note_copy(self._history, unread_id(os.lstat(draft, dir_fd=folder)), new.content)
             else:
                 data = self._store.read(new.content)
                 fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)

@@ -1,0 +1,112 @@
+"""Comparing and merging texts by line."""
+
+import random
+
+import pytest
+
+from crenel.engine.workspace.diff.lines import count_changes, edits
+from crenel.engine.workspace.diff.merge import MergeConflict, merge_texts
+
+
+def applied(old, new):
+    result, at = [], 0
+    for edit in edits(old, new):
+        assert edit.start > at or not (at or result)
+        result += old[at : edit.start] + new[edit.new_start : edit.new_end]
+        at = edit.end
+    return result + old[at:]
+
+
+def longest_common(old, new):
+    row = [0] * (len(new) + 1)
+    for line in old:
+        above, row = row, [0]
+        for j, other in enumerate(new):
+            row.append(above[j] + 1 if line == other else max(above[j + 1], row[j]))
+    return row[-1]
+
+
+def lines(rng, count, kinds):
+    return [b"%d\n" % rng.randrange(kinds) for _ in range(count)]
+
+
+def test_small_texts_get_the_shortest_diff():
+    rng = random.Random(1)
+    for _ in range(1000):
+        old, new = (lines(rng, rng.randrange(25), rng.choice([2, 5, 30])) for _ in range(2))
+        common = longest_common(old, new)
+        assert applied(old, new) == new
+        assert count_changes(b"".join(old), b"".join(new)) == (len(new) - common, len(old) - common)
+
+
+@pytest.mark.parametrize("kinds", [2, 1000, 10**9])
+def test_the_work_grows_with_the_size_and_not_with_its_square(kinds):
+    comparisons = 0
+
+    class Line(bytes):
+        __hash__ = bytes.__hash__
+
+        def __eq__(self, other):
+            nonlocal comparisons
+            comparisons += 1
+            return bytes.__eq__(self, other)
+
+    rng = random.Random(kinds)
+    old = [*map(Line, lines(rng, 30_000, kinds))]
+    new = rng.sample(old, len(old))
+    assert applied(old, new) == new
+    assert comparisons < 50 * len(old)
+
+
+def test_a_moved_block_and_many_edits_in_a_large_file_stay_small():
+    old = [b"%d\n" % n if n % 3 else b"}\n" for n in range(30_000)]
+    new = old[3000:] + old[:3000]
+    new[::100] = [b"edited\n"] * 300
+    added, removed = count_changes(b"".join(old), b"".join(new))
+    assert added == removed <= 3301
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "counts"),
+    [
+        (b"", b"a\nb", (2, 0)),
+        (b"a\n", b"", (0, 1)),
+        (b"a", b"a\n", (1, 1)),
+        (b"a\rb\n", b"a\rc\n", (1, 1)),
+        (b"a\n", b"\0\n", (0, 0)),
+    ],
+)
+def test_counts(old, new, counts):
+    assert count_changes(old, new) == counts
+
+
+def text(letters):
+    return "".join(f"{letter}\n" for letter in letters).encode()
+
+
+@pytest.mark.parametrize(
+    ("base", "one", "other", "merged"),
+    [
+        ("abcde", "Abcde", "abcdE", "AbcdE"),
+        ("abc", "aXc", "aXc", "aXc"),
+        ("abc", "Abc", "aBc", "ABc"),
+        ("ab", "a", "abc", "ac"),
+        ("abc", "aXc", "aYc", None),
+        ("abc", "ac", "aBc", None),
+        ("ab", "aXb", "aYb", None),
+        ("abcd", "ad", "abXcd", None),
+        ("ab", "aX", "abX", None),
+    ],
+)
+def test_merges(base, one, other, merged):
+    for sides in ((one, other), (other, one)):
+        if merged:
+            assert merge_texts(text(base), *map(text, sides)) == text(merged)
+        else:
+            with pytest.raises(MergeConflict):
+                merge_texts(text(base), *map(text, sides))
+
+
+def test_a_merge_never_joins_two_lines():
+    with pytest.raises(MergeConflict):
+        merge_texts(b"a\nb\n", b"a", b"a\nb\nc\n")
