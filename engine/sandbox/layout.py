@@ -8,6 +8,7 @@ from pathlib import Path
 from .. import paths
 from ..config.settings import Mount, Settings
 from ..errors import CrenelError
+from ..workspace.files import within
 from ..workspace.folders import has_one_spelling
 from ..workspace.monitor_process import GitMounts
 from . import fs_rules, places
@@ -23,29 +24,42 @@ def plan(
     settings: Settings, system: Sequence[Mount], own: Sequence[Mount], live: Path, git: GitMounts
 ) -> list[Mount]:
     """Outer mounts first. `system` are the back end's; `own` are Crenel's, shown as they are."""
-    workspace = settings.project.workspace
-    given = [Mount(workspace, workspace, read_only=False), *settings.mounts]
-    for mount in given:
+    top = settings.project.workspace
+    workspace = Mount(top, top, read_only=False)
+    for mount in (workspace, *settings.mounts):
         check_mount(mount)
-    shown = [*system, *given]
+    private = [mount for mount in git.mounts if not _is_overlaid(mount, top, settings.mounts)]
+    stand_ins = {mount.target for mount in private}
+    obeyed = [*git.git_dirs, *(mount.target for mount in git.mounts if top in mount.target.parents)]
+    given = [workspace, *_kept_from(obeyed, stand_ins, settings.mounts)]
+    shown = [*system, *given, *(view for mount in private for view in _as_on_host(mount))]
     covers = _covers(live, mode=paths.PRIVATE)
     refusing = _covers(live / "refusing", mode=0)
     hidden = {path: covers[path.is_dir()] for path in _hidden(settings)}
     hidden |= {path: refusing[path.is_dir()] for path in fs_rules.denied_paths(settings, shown)}
-    guards = [
-        guard for path in (*_locked(), *git.git_dirs) for guard in _cover(path, path, given, False)
-    ]
-    guards += [*git.mounts, *_hide(hidden, shown)]
+    locks = (lock for path in (*_locked(), *obeyed) for lock in _cover(path, path, given, False))
+    guards = [lock for lock in locks if stand_ins.isdisjoint(lock.target.parents)] + private
+    guards += (cover for cover in _hide(hidden, shown) if _has_place(cover.target, private))
     locked = {guard.target for guard in guards}
     pins = {pin for guard in guards for pin in _pins(guard.target, given)}
     pins = {pin for pin in pins if not _below(pin.target, locked)}
-    if moved := _movable(pins, given[0], [*system, *given[1:]], hidden):
-        view = Mount(given[0].source, places.PINNED, read_only=True)
+    others = [*system, *given[1:]]
+    overlaid = [other.target for other in others if top in other.target.parents]
+    unseen = {path: covers[path.is_dir()] for path in overlaid if path.exists()} | hidden
+    if moved := _movable(pins, workspace, others, unseen):
+        view = Mount(top, places.PINNED, read_only=True)
         pins = pins - moved | {view, *(_within(view, pin.source) for pin in moved)}
-        guards += _hide(hidden, [view])
+        # A real git directory holds credentials.
+        guards += _hide(dict.fromkeys(git.git_dirs, covers[True]) | unseen, [view])
+    work_trees = [mount for mount in private if mount.source == mount.target]
+    pins |= {pin for guard in guards for pin in _pins(guard.target, work_trees)}
     by_target = {mount.target: mount for mount in (*system, *own, *pins, *given, *guards)}
     sealed = {guard.target for guard in guards if guard.source in (covers[True], refusing[True])}
     return [mount for target, mount in sorted(by_target.items()) if not _below(target, sealed)]
+
+
+def empty_folder(live: Path) -> Path:
+    return _covers(live, mode=paths.PRIVATE)[True]
 
 
 def check_mount(mount: Mount) -> None:
@@ -108,23 +122,63 @@ def _hide(hidden: Mapping[Path, Path], mounts: Sequence[Mount]) -> list[Mount]:
     return [guard for path, cover in hidden.items() for guard in _cover(path, cover, mounts, True)]
 
 
+def _is_overlaid(private: Mount, top: Path, mounts: Sequence[Mount]) -> bool:
+    """Tells whether the user's mounts make that part of the workspace read-only, or hide it."""
+    inner = [mount for mount in mounts if mount.target.is_relative_to(top)]
+    hiding = [mount.target for mount in inner if mount.source != mount.target]
+    read_only = [mount.target for mount in inner if mount.read_only]
+    return within(private.target, hiding + read_only) or within(private.source, hiding)
+
+
+def _kept_from(obeyed: list[Path], stand_ins: set[Path], mounts: Sequence[Mount]) -> list[Mount]:
+    """Returns the user's mounts, of which none writes within what the host's git obeys."""
+    return [
+        mount._replace(read_only=True) if any(_way(at, mount.source) for at in obeyed) else mount
+        for mount in mounts
+        if mount.read_only or mount.source != mount.target or not within(mount.target, stand_ins)
+    ]
+
+
+def _as_on_host(private: Mount) -> list[Mount]:
+    """Returns the mounts that would show the originals of what a private mount shows."""
+    if private.target == places.GIT_FILES:
+        copies = (folder / name for folder, _, names in private.source.walk() for name in names)
+        ways = (copy.relative_to(private.source) for copy in copies)
+        return [Mount("/" / way, private.target / way, read_only=True) for way in ways]
+    is_copy = private.source.is_relative_to(paths.state_dir())
+    return [private._replace(source=private.target) if is_copy else private]
+
+
+def _has_place(target: Path, private: list[Mount]) -> bool:
+    """Tells whether there is something to cover: a private directory lacks some of the host's."""
+    around = [mount for mount in private if target.is_relative_to(mount.target)]
+    inner = max(around, key=lambda mount: mount.target, default=None)
+    if not inner:
+        return True
+    copy = inner.source / target.relative_to(inner.target)
+    return copy.exists() and not copy.is_symlink()
+
+
 def _movable(
-    pins: set[Mount], workspace: Mount, others: Sequence[Mount], hidden: Iterable[Path]
+    pins: set[Mount], workspace: Mount, others: Sequence[Mount], unseen: Iterable[Path]
 ) -> set[Mount]:
-    """The pins that can stand in a second view of the workspace.
+    """Returns the pins that can stand in a second view of the workspace.
 
     No file can be renamed from one mount to another, so a pin in place breaks `git mv`. But the
-    kernel keeps a folder from being renamed if it is a mount point through any view. Git's own
-    folders are not worth a view, and there is none if it could show what the first one does not.
+    kernel keeps a folder from being renamed if it is a mount point through any view. There is no
+    such view if it could not hide all that is `unseen` in the first.
     """
     top = workspace.target
-    if any(other.target.is_relative_to(top) for other in others):
+    if any(other.target == top for other in others):
         return set()
-    if not all(has_one_spelling(path) for path in hidden if path.is_relative_to(top)):
+    inside = (path for path in unseen if path.is_relative_to(top))
+    if not all(has_one_spelling(path) and path.resolve() == path for path in inside):
         return set()
-    inside = {pin for pin in pins if pin.target.is_relative_to(top)}
-    needed = any(".git" not in pin.target.relative_to(top).parts for pin in inside)
-    return inside if needed else set()
+    return {
+        pin
+        for pin in pins
+        if top in pin.target.parents and _shown_by(workspace, pin.target, others)
+    }
 
 
 def _within(view: Mount, folder: Path) -> Mount:

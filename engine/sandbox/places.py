@@ -10,7 +10,7 @@ BUNDLE = SHARED / "ca-bundle.pem"
 KEY_STORE = SHARED / "cacerts"
 GITCONFIG = SHARED / "gitconfig"
 # Copies of the files that the user's git settings name, each under its path on the host.
-GIT_FILES = ROOT / "git"
+GIT_FILES = ROOT / "git-files"
 # A read-only view of the workspace, where mounts keep its folders from being renamed.
 PINNED = ROOT / "pinned"
 # Init's code, and the host's Python that runs it.

@@ -133,7 +133,8 @@ class Sandbox:
         self.mounts = layout.plan(settings, backend.mounts, own, self._live, self._git())
         if backend.name == "docker":  # A VM would go on showing these files as it first saw them.
             self._complete(authority())
-        self._spellings = Spellings(self.mounts, ())
+        self._spellings = Spellings(self.mounts, self._git())
+        self._init = init
         backend.start(init, self._spellings.mounts(), self._live)
 
     def _complete(self, authority: bytes) -> None:
@@ -153,6 +154,11 @@ class Sandbox:
 
     def _greet(self) -> None:
         self.channel, self.resolver, self.listener = self.backend.connect()
+        if self._spellings.close_detours(self.channel, layout.empty_folder(self._live)):
+            self.remove()
+            self._backend = self._make(self.backend.name)
+            self.backend.start(self._init, self._spellings.mounts(), self._live)
+            self.channel, self.resolver, self.listener = self.backend.connect()
         self._spellings.check(self.channel, self._progress)
 
 

@@ -5,7 +5,7 @@ spelling one identity. A file has an entry for each spelling, and needs a mount 
 """
 
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -13,11 +13,14 @@ from typing import NamedTuple
 
 from ..config.settings import Mount
 from ..errors import CrenelError
+from ..workspace.files import within
+from ..workspace.git.private_copies import note_bypass
+from ..workspace.monitor_process import GitMounts
 from . import places
 from .backend import ask
 from .inside.channel import Channel
 
-# Each is a mount. Enough for .git/config, .env and .env.local.
+# Each is a mount. Enough for .env and .env.local.
 SPELLING_LIMIT = 700
 
 # What Unicode's folding and normalisation, or a table of capitals, may turn into plain ASCII.
@@ -43,17 +46,18 @@ class _Guard(NamedTuple):
     mount: Mount
     path: Path
     """What it guards, on the host."""
+    is_gits: bool
     soft: bool
-    """Whether it is git's, which the sweep can stand in for."""
+    """Whether the quarantine can stand in for it, as it cannot for a real git directory."""
     detours: list[Path]
     """Its target, with one name at a time in another spelling."""
 
 
 class Spellings:
-    def __init__(self, mounts: Sequence[Mount], git: Collection[Path]) -> None:
-        """`git` are the files and folders that are read-only for the sake of the host's git."""
+    def __init__(self, mounts: Sequence[Mount], git: GitMounts) -> None:
         self._mounts = {mount.target: mount for mount in mounts}
-        self._git = git
+        self._git_dirs = git.git_dirs
+        self._private = {mount.target for mount in git.mounts}
         self._others: dict[Path, list[str]] = {}
         folders = tuple(f"{target}/" for target in self._mounts)  # Text is quicker than paths.
         nested = (mount for mount in mounts if str(mount.target).startswith(folders))
@@ -61,55 +65,91 @@ class Spellings:
         guards = sorted(found, key=lambda guard: (guard.soft, len(guard.path.parts)))
         self._guards = [guard for guard in guards if guard.detours]
         self._more: dict[Path, Mount] = {}
-        self._firm = [guard.mount.target for guard in guards if not guard.soft]
-        for mount, path, soft, _ in self._guards:
-            names = _every_spelling(path, SPELLING_LIMIT - len(self._more))
-            targets = [*map(mount.target.with_name, names)]
-            self._more |= {target: mount._replace(target=target) for target in targets}
-            self._firm += [] if soft else targets
+        self._kept = [guard.mount.target for guard in guards]
+        for guard in self._guards:
+            if not guard.path.is_dir():
+                self._add(guard.mount, _every_spelling(guard.path, self._room()))
 
     def mounts(self) -> list[Mount]:
         """Those that were given, and those for other spellings. Outer ones first."""
         return [*(self._mounts | self._more).values()]
 
-    def check(self, init: Channel, say: Callable[[str], None]) -> None:
-        """Warns if a guard of git's does not hold, and raises if any other does not.
+    def close_detours(self, init: Channel, empty: Path) -> bool:
+        """Covers the other spellings of the folders on the way to each failed guard of git's.
 
-        Through the relay, the run also ends if one of those others is lost later.
+        Returns whether the sandbox must start again. Only a trial can tell that this is needed:
+        where all spellings have one identity, such a cover would hide the folder itself.
         """
-        if self._firm:
-            ask(init, "keep", paths=[*map(str, self._firm)])
-        if not self._guards:
-            return
-        # The target comes last, since a folder keeps the spelling by which it was last found.
-        ways = [[*guard.detours, guard.mount.target] for guard in self._guards]
-        asked = [str(path) for paths in ways for path in paths]
-        bare = {*map(Path, ask(init, "bare", paths=asked)["paths"])}
-        failed = [guard for guard, way in zip(self._guards, ways, strict=True) if bare & {*way}]
+        before = len(self._more)
+        for guard in self._failed(init, [guard for guard in self._guards if guard.is_gits]):
+            for step in (guard.mount.target, *guard.mount.target.parents):
+                others = map(step.with_name, self._other_names(step))
+                is_open = any(
+                    within(detour, [other]) for other in others for detour in guard.detours
+                )
+                if is_open and (under := self._under(step)) and under.source.is_dir():
+                    names = _every_spelling(under.source, self._room())
+                    self._add(Mount(empty, step, read_only=True), names)
+        return len(self._more) > before
+
+    def check(self, init: Channel, say: Callable[[str], None]) -> None:
+        """Warns if a guard fails that the quarantine can stand in for, and raises for any other.
+
+        Through the relay, the run also ends if a guard's mount is lost later.
+        """
+        if self._kept:
+            ask(init, "keep", paths=[*map(str, (*self._kept, *self._more))])
+        failed = self._failed(init, self._guards)
         for guard in failed:
             if not guard.soft:
                 raise _cannot_guard(guard.path)
+            if own := self._mounts.get(guard.path):
+                note_bypass(own.source)
         if failed:
             say(
                 f"{failed[0].path} can be written under another spelling, since its file system "
-                "ignores case. Changes to git's hooks and settings are undone, not prevented"
+                "ignores case. What git would run there is quarantined, not prevented"
             )
+
+    def _failed(self, init: Channel, guards: list[_Guard]) -> list[_Guard]:
+        if not guards:
+            return []
+        # The target comes last, since a folder keeps the spelling by which it was last found.
+        ways = [[*guard.detours, guard.mount.target] for guard in guards]
+        asked = [str(path) for paths in ways for path in paths]
+        bare = {*map(Path, ask(init, "bare", paths=asked)["paths"])}
+        return [
+            guard._replace(detours=[*filter(bare.__contains__, way)])
+            for guard, way in zip(guards, ways, strict=True)
+            if bare & {*way}
+        ]
+
+    def _add(self, mount: Mount, names: list[str]) -> None:
+        targets = (mount.target.with_name(name) for name in names if name != mount.target.name)
+        self._more |= {target: mount._replace(target=target) for target in targets}
+
+    def _room(self) -> int:
+        return SPELLING_LIMIT - len(self._more)
 
     def _guard(self, mount: Mount) -> _Guard | None:
         target = mount.target
         if not (under := self._under(target)) or target.is_relative_to(places.HOME):
             return None
         path = under.source
-        itself = mount.source == path
-        if (itself and under.read_only) or (not mount.read_only and path.is_dir()):
+        itself, is_private = mount.source == path, target in self._private
+        is_pin = not mount.read_only and path.is_dir()
+        if is_private and not self._private.isdisjoint(target.parents):
+            return None
+        if (itself and under.read_only) or (is_pin and not is_private):
             return None
         detours = [
             step.with_name(name) / target.relative_to(step)
             for step in (target, *target.parents)
             for name in self._other_names(step)
         ]
-        soft = path in self._git and (itself or not mount.read_only)
-        return _Guard(mount, path, soft, detours)
+        is_git_dir = path in self._git_dirs
+        soft = path in self._private and (itself or not mount.read_only) and not is_git_dir
+        return _Guard(mount, path, soft or is_git_dir, soft, detours)
 
     def _other_names(self, target: Path) -> list[str]:
         if target not in self._others:
@@ -145,8 +185,8 @@ def _normal_forms(name: str) -> list[str]:
 
 
 def _every_spelling(path: Path, most: int) -> list[str]:
-    """Of a file. Empty unless they are all known and few enough."""
-    if path.is_dir() or not path.name.isascii() or other_names(path) != [path.name.swapcase()]:
+    """Returns the names of a file or folder, or none unless they are all known and few enough."""
+    if not path.name.isascii() or other_names(path) != [path.name.swapcase()]:
         return []
     names = [*islice(_spelled(path.name.lower()), most + 1)]
     return [name for name in names if len(names) <= most and os.path.lexists(path.with_name(name))]

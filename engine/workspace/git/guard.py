@@ -19,6 +19,7 @@ from .private_copies import PrivateCopy
 from .program import Git
 from .quarantine import Baseline, Check
 from .repositories import (
+    Covered,
     common_dir_of,
     configs_of,
     enclosing,
@@ -64,6 +65,7 @@ class WorkTreeGuard:
         # The workspace may be a subfolder that holds the hooks of its repository.
         above = [found for found in [enclosing(workspace)] if found and found[0] != workspace]
         self._open(_State(workspace, dict(above) | work_trees), folder, report)
+        self._given = work_trees
         setup = user_setup(workspace)
         named = folder / "named"
         too_large = setup.copy_named_files([*work_trees.values()], named)
@@ -89,6 +91,7 @@ class WorkTreeGuard:
 
     def check(self, candidates: list[Path], made_by_user: MadeByUser) -> None:
         """Updates the private copies and checks what changed. It costs a `stat` for each file."""
+        self._release_replaced()
         is_users = self._update_copies(made_by_user)
         now, previous, self._checked = time.monotonic(), self._checked, {}
         changed = False
@@ -104,6 +107,7 @@ class WorkTreeGuard:
 
     def finish(self, candidates: list[Path], made_by_user: MadeByUser) -> None:
         """Checks everything once more, and reports what the command wrote to the private copies."""
+        self._release_replaced()
         is_users = self._update_copies(made_by_user)
         for folder in self._folders(candidates):
             self._check(folder, is_users, final=True)
@@ -117,8 +121,8 @@ class WorkTreeGuard:
         self._state, self._folder, self._report = state, folder, report
         self._git = HostGit(state.workspace)
         self._user = sources(user_configs(), self._git)
-        self._git_dirs = [*{common_dir_of(each) for each in state.work_trees.values()}]
-        self._git_dirs += state.work_trees.values()
+        self._covered = Covered(state.work_trees)
+        self._given: dict[Path, Path] | None = None
         self._checked: dict[Path, tuple[float, dict[Path, files.Stamp]]] = {}
         self._saved = b""
 
@@ -128,7 +132,7 @@ class WorkTreeGuard:
             self._saved = state
 
     def _folders(self, candidates: list[Path]) -> list[Path]:
-        others = (each for each in candidates if not files.within(each, self._git_dirs))
+        others = (each for each in candidates if not self._covered.holds(each))
         return list(dict.fromkeys([*self._state.work_trees, *others]))
 
     def _check(self, folder: Path, is_users: MadeByUser, final: bool) -> dict[Path, files.Stamp]:
@@ -139,7 +143,7 @@ class WorkTreeGuard:
             state.baseline,
             self._git,
             self._user,
-            self._git_dirs,
+            self._covered,
             is_users,
             self._report,
             final,
@@ -161,14 +165,27 @@ class WorkTreeGuard:
         check.sources(own, common, folder)
         return check.seen
 
+    def _release_replaced(self) -> None:
+        """Takes a repository that the user has replaced as it stands, and checks it from now on.
+
+        Its private directory is no longer mounted, and its owner has dropped it from `work_trees`.
+        """
+        state, given = self._state, self._given
+        inside = (top for top in state.work_trees if top.is_relative_to(state.workspace))
+        for top in [top for top in inside if given is not None and top not in given]:
+            del state.work_trees[top]
+            self._covered = Covered(state.work_trees)
+            self._checked.pop(top, None)
+            self._check(top, lambda _: True, final=False)
+
     def _make_copies(self) -> None:
         state = self._state
         unapplied = Project.at(state.workspace).state / "unapplied" / os.urandom(4).hex()
         for number, (path, is_folder) in enumerate(sorted(set(self._obeyed()))):
-            taken = [*self._git_dirs, *(copy.original for copy in state.copies)]
+            taken = files.within(path, (copy.original for copy in state.copies))
             holds_repository = any(top.is_relative_to(path) for top in state.work_trees)
             inside = state.workspace in path.parents
-            if inside and not holds_repository and not files.within(path, taken):
+            if inside and not holds_repository and not taken and not self._covered.holds(path):
                 kept = unapplied / path.relative_to(state.workspace)
                 copy = PrivateCopy(path, self._folder / "copies" / str(number), kept)
                 state.copies += [copy] if copy.create(is_folder) else []
@@ -197,7 +214,7 @@ class WorkTreeGuard:
                 copy.update()
             # Only the host can replace a file that has a mount on it.
             replaced = was_mounted and not copy.inode and copy.copy.is_file()
-            if replaced or (copy.inode and not copy.is_bypassed()):
+            if (replaced or copy.inode) and not copy.is_bypassed():
                 covered.append(copy.original)
         return lambda path: (
             files.within(path, covered)

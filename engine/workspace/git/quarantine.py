@@ -12,6 +12,7 @@ from ..report import Report
 from .config import Entry, HostGit, render
 from .harmless import is_harmless
 from .repositories import (
+    Covered,
     Sources,
     common_dir_of,
     configs_of,
@@ -54,8 +55,7 @@ class Check:
     git: HostGit
     user: Sources
     """The user's system and global settings."""
-    git_dirs: list[Path]
-    """The real git directories, which no sandbox writes."""
+    covered: Covered
     is_users: Callable[[Path], bool]
     report: Report
     final: bool = False
@@ -98,7 +98,7 @@ class Check:
         self.seen |= {path: files.stamp(path) for path in paths if path not in self.seen}
 
     def _is_writable(self, path: Path) -> bool:
-        return path.is_relative_to(self.workspace) and not files.within(path, self.git_dirs)
+        return path.is_relative_to(self.workspace) and not self.covered.holds(path)
 
     def _reach(self, path: Path) -> Path | None:
         """Returns the real path, after quarantining any new link on the way to it."""
@@ -129,7 +129,7 @@ class Check:
                 self._reach(target)
             return
         real, links = files.route(target or Path("/"))
-        known = not links and files.within(real, [self.workspace, *self.git_dirs])
+        known = not links and (real.is_relative_to(self.workspace) or self.covered.holds(real))
         if not known or not (pointer.name == ".git" or pointer.parent.parent == real / "worktrees"):
             self._quarantine(changed[0], "would send git to another folder for its settings")
 

@@ -32,6 +32,19 @@ class Sources(NamedTuple):
         return [start / path for path in self.hooks_paths]
 
 
+class Covered:
+    """The real git directories, which no sandbox writes."""
+
+    def __init__(self, work_trees: dict[Path, Path]) -> None:
+        git_dirs = [*work_trees.values(), *map(common_dir_of, work_trees.values())]
+        # A worktree may lie in the folder of its bare repository.
+        self._is_git_dir = dict.fromkeys(work_trees, False) | dict.fromkeys(git_dirs, True)
+
+    def holds(self, path: Path) -> bool:
+        nearest = next((at for at in (path, *path.parents) if at in self._is_git_dir), None)
+        return bool(nearest and self._is_git_dir[nearest])
+
+
 def sources(configs: Iterable[Path], git: HostGit, follow: bool = True) -> Sources:
     """Reads config files, and with `follow` those that they include."""
     found = Sources([], [])
