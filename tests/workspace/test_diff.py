@@ -135,7 +135,7 @@ def test_the_summary(run, workspace):
     assert summarise(run.history, run.store) == []
     run.run("echo 1 > data.big", by="outside")
     run.run("mkdir .vscode empty; echo {} > .vscode/tasks.json; echo x > .envrc; seq 5 > draft")
-    left_out = ["node_modules", "src/__pycache__"]
+    left_out = ["node_modules"]
     run.run("rm draft notes; echo 21 >> src/a.txt; echo 2 >> data.big", left_out=left_out)
     run.run("echo 22 >> src/a.txt", by="unknown")
     assert summarise(run.history, run.store) == [

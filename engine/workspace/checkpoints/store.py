@@ -77,9 +77,11 @@ class Store:
         raise CrenelError(f"a saved file is missing or damaged in {self.folder}")
 
     def read_at(self, pack: str, start: int, size: int) -> bytes:
-        with open(self.packs / pack, "rb") as file:
-            file.seek(start)
-            return file.read(size)
+        fd = os.open(f"{self.packs}/{pack}", os.O_RDONLY)
+        try:
+            return os.pread(fd, size, start)
+        finally:
+            os.close(fd)
 
     def large_file(self, content: str) -> Path:
         """Returns the place for a content whose id starts with `UNREAD`."""

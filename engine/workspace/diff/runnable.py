@@ -25,7 +25,7 @@ _NAMES = {
     *(".mcp.json", "opencode.json", ".aider.conf.yml", "agent.yaml"),
 }
 _PATHS = re.compile(
-    r"""(?:^|/)\.(?:
+    r"""/\.(?:
         (?:husky|githooks|devcontainer|circleci|buildkite|woodpecker|run)/
         | (?:github|gitea|forgejo)/(?:workflows|actions)/
         | (?:vscode|zed)/(?:tasks|settings|launch|debug|mcp)\.json$
@@ -39,6 +39,6 @@ _PATHS = re.compile(
 
 def host_may_run(path: str) -> bool:
     """Returns whether it is such a file. Case is ignored, as a Mac's disk ignores it."""
-    path = path.lower()
+    path = f"/{path}".lower()
     name = path.rpartition("/")[2]
     return name in _NAMES or name.endswith(".code-workspace") or bool(_PATHS.search(path))

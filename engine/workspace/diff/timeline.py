@@ -5,13 +5,10 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ...errors import CrenelError
-from ..checkpoints.changes import Changes, FileChange
+from ..checkpoints.changes import Changes, FileChange, FileState
 from ..checkpoints.history import History
 from ..undo import log
 from .contents import same
-
-# Nobody misses these, so a change in one is not worth a word.
-_CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
 
 
 class Selection(NamedTuple):
@@ -73,9 +70,9 @@ class Timeline:
         return {c.path for _, c in everyone if c.by == "outside" and not c.is_of_folder}
 
     def left_out(self, selection: Selection) -> list[str]:
-        """Returns the folders that changed and are in no checkpoint, less mere caches."""
+        """Returns the folders that changed and are in no checkpoint."""
         found = {each for place in self.places(selection) for each in self.changes(place).left_out}
-        return sorted(f for f in found if selection.covers(f) and _CACHES.isdisjoint(f.split("/")))
+        return sorted(filter(selection.covers, found))
 
     def _place(self, number: int) -> int:
         for place, step in enumerate(self.steps):
@@ -95,7 +92,7 @@ class Timeline:
             for change in self.changes(place).files:
                 if (write := writes.get(change.path)) and same(write.old, change.old):
                     change = change._replace(old=writes.pop(change.path).new)
-                if not same(change.old, change.new):
+                if not same(change.old, change.new) and not change.path.endswith(operation.draft):
                     files.append(change)
             self._loaded[place] = self.changes(place)._replace(files=files)
 
@@ -125,8 +122,14 @@ def overall(chain: list[FileChange]) -> FileChange | None:
     if not chain:
         return None
     first, last = chain[0], chain[-1]
+    if first is last and not (_is_folder(last.old) or _is_folder(last.new)):
+        return last
     if same(first.old, last.new):  # So the last change wiped out an edit from outside.
         first = last
-    old, new = (None if s and s.is_folder else s for s in (first.old, last.new))
+    old, new = (None if _is_folder(s) else s for s in (first.old, last.new))
     by = "unknown" if any(each.by == "unknown" for each in chain) else last.by
     return None if same(old, new) else FileChange(last.path, old, new, by)
+
+
+def _is_folder(state: FileState | None) -> bool:
+    return state is not None and state.is_folder

@@ -31,6 +31,11 @@ class Operation(NamedTuple):
     complete: bool = False
     """Whether it made every one of its changes."""
 
+    @property
+    def draft(self) -> str:
+        """The name that each file has while it is being written."""
+        return f".crenel-undo-{self.digest[:16]}"
+
     def may_show_in(self, place: int) -> bool:
         """Returns whether a live run may have recorded its writes at this place of its steps.
 

@@ -102,7 +102,7 @@ def _complete(
     history: History, store: Store, operation: log.Operation, changes: Changes, *, resumed: bool
 ) -> list[str]:
     with Disk(history, writing=True) as disk:
-        writer = Writer(history, store, disk, operation.digest)
+        writer = Writer(history, store, disk, operation.draft)
         if resumed:
             writer.remove_drafts(changes.files)
         writer.write(changes.files)

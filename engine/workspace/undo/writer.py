@@ -17,9 +17,9 @@ from .disk import Disk, change_mode, parent_of
 class Writer:
     """Looks at each path just before it writes, and leaves it alone unless it is as planned."""
 
-    def __init__(self, history: History, store: Store, disk: Disk, digest: str) -> None:
+    def __init__(self, history: History, store: Store, disk: Disk, draft: str) -> None:
         self._history, self._store, self._disk = history, store, disk
-        self._draft = f".crenel-undo-{digest[:16]}"
+        self._draft = draft
         self._is_root = os.geteuid() == 0
         self.missed: dict[str, str] = {}
         """The paths that it did not write, with the reason."""
@@ -91,11 +91,13 @@ class Writer:
             else:
                 data = self._store.read(new.content)
                 fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
-                with open(fd, "wb") as file:
-                    file.write(data)
-                    file.flush()
+                try:
+                    while data:
+                        data = data[os.write(fd, data) :]
                     self._give_away(folder, draft, model)
                     os.fchmod(fd, stat.S_IMODE(new.mode))
+                finally:
+                    os.close(fd)
             os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
         except BaseException:
             with suppress(OSError):

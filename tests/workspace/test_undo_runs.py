@@ -1,0 +1,145 @@
+"""Diff, undo and redo of what real sandboxes did."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from crenel.engine.workspace.checkpoints.store import FILE_LIMIT
+from support import mutations
+from support.backends import PYTHON_MOUNTS, need
+from support.fixtures import eventually
+from support.repositories import git
+from support.steps import as_git_sees, build, crenel_as_user, tree
+
+COMMIT = "git -c user.name=A -c user.email=a@a.test commit -q"
+
+one_backend = pytest.mark.parametrize("backend", ["bubblewrap"], indirect=True)
+
+
+@pytest.fixture
+def repository(workspace):
+    need("git")
+    git("init", "-q", "-b", "main", cwd=workspace)
+    (workspace / "code").write_text("committed\n")
+    git("add", ".", cwd=workspace)
+    git("commit", "-qm", "first", cwd=workspace)
+    (workspace / "code").write_text("committed\nuncommitted\n")
+    (workspace / "notes.md").write_text("untracked\n")
+    return workspace
+
+
+def state(repository):
+    """The files, the refs and what is staged."""
+    questions = ("for-each-ref", "symbolic-ref HEAD", "ls-files --stage", "stash list")
+    return tree(repository), [git(*each.split(), cwd=repository) for each in questions]
+
+
+def succeeded(done):
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+@pytest.mark.parametrize(
+    ("backend", "seed"),
+    [("docker", 0), *(("bubblewrap", seed) for seed in range(1, 7))],
+    indirect=["backend"],
+)
+def test_random_changes_are_undone_redone_and_reproduced(sandboxed, workspace, tmp_path, seed):
+    need("git")
+    mutations.mutate(workspace, f"tree {seed}", 150)
+    # What the user cannot read is in no checkpoint.
+    subprocess.run(["chmod", "-R", "u+rX", workspace], check=True)
+    before, source = tree(workspace), Path(mutations.__file__).read_text()
+    succeeded(sandboxed([sys.executable, "-c", source, str(seed), "100"], *PYTHON_MOUNTS))
+    after = tree(workspace)
+    assert after != before
+    for command, expected in (("undo", before), ("redo", after), ("undo", before)):
+        crenel_as_user(workspace, command, "-y")
+        assert tree(workspace) == expected
+    copy = build(tmp_path / "copy", before)
+    subprocess.run(["git", "apply"], input=crenel_as_user(workspace, "diff"), cwd=copy, check=True)
+    files = map(json.loads, crenel_as_user(workspace, "diff", "--output=json").splitlines())
+    differing = as_git_sees(tree(copy)).items() ^ as_git_sees(after).items()
+    assert len({path for path, _ in differing}) <= sum(file["unread"] for file in files)
+
+
+@pytest.mark.parametrize("script", ["rm -rf .git/objects .git/refs notes.md", "git checkout -- ."])
+def test_g3_destroyed_work_comes_back(sandboxed, crenel, repository, script):
+    before = state(repository)
+    assert "crenel undo" in sandboxed(script).stderr
+    assert tree(repository) != before[0]
+    succeeded(crenel("undo", "-y"))
+    assert state(repository) == before
+    git("fsck", cwd=repository)
+
+
+def test_commits_branches_and_the_index_move_back(sandboxed, crenel, repository):
+    before = state(repository)
+    script = f"{COMMIT} -am one; git checkout -qb topic; echo x > new; git add new; {COMMIT} -m two"
+    assert "topic" in succeeded(sandboxed(f"{script}; git add notes.md; git tag v1")).stderr
+    after = state(repository)
+    for command, expected in (("undo", before), ("redo", after)):
+        succeeded(crenel(command, "-y"))
+        assert state(repository) == expected
+
+
+@one_backend
+def test_some_paths_are_unstaged_and_no_ref_moves(sandboxed, crenel, repository):
+    succeeded(sandboxed("git branch topic; touch a b; git add a b"))
+    succeeded(crenel("undo", "-y", "--", "a"))
+    assert git("status", "-s", cwd=repository) == "A  b\n M code\n?? notes.md\n"
+    assert "topic" in git("branch", cwd=repository)
+
+
+@one_backend
+def test_the_users_commit_on_top_is_never_dropped(sandboxed, crenel, repository):
+    succeeded(sandboxed(f"echo x > new; git add new; {COMMIT} -m agent"))
+    git("commit", "-qam", "user", cwd=repository)
+    before = state(repository)
+    done = crenel("undo", "-y")
+    assert (done.returncode, state(repository)) == (1, before)
+    assert "main" in done.stderr
+    succeeded(crenel("undo", "-y", "--on-conflict=skip"))
+    assert state(repository)[1] == before[1]
+    assert git("status", "-s", cwd=repository) == " D new\n?? notes.md\n"
+
+
+@one_backend
+def test_the_users_commit_between_two_of_the_runs(sandboxed, crenel, repository):
+    wait = "until git log --format=%s | grep -q user; do sleep 0.05; done"
+    sandboxed(f"{COMMIT} --allow-empty -m one; {wait}; {COMMIT} --allow-empty -m two", "-d")
+    eventually(lambda: "one" in git("log", "--format=%s", cwd=repository))
+    git("commit", "-q", "--allow-empty", "-m", "user", cwd=repository)
+    succeeded(crenel("wait"))
+    assert "main was moved from outside" in crenel("undo", "-y").stderr
+    assert git("log", "--format=%s", cwd=repository).split() == ["two", "user", "one", "first"]
+
+
+@one_backend
+def test_an_undo_while_the_run_is_live(sandboxed, crenel, workspace):
+    (notes := workspace / "notes").write_text("mine\n")
+    wait = "until grep -q mine notes; do sleep 0.05; done"
+    succeeded(sandboxed(f"echo first > notes; touch made; {wait}; echo second >> notes", "-d"))
+    eventually(lambda: "made" in crenel("diff", "--stat").stdout)
+    assert "still live" in succeeded(crenel("undo", "-y")).stderr
+    succeeded(crenel("wait"))
+    assert tree(workspace) == {"notes": (notes.stat().st_mode, b"mine\nsecond\n")}
+    succeeded(crenel("undo", "-y", "--all"))
+    assert tree(workspace) == {"notes": (notes.stat().st_mode, b"mine\n")}
+
+
+@one_backend
+def test_large_files(sandboxed, crenel, workspace):
+    for name in ("deleted", "moved", "edited"):
+        with open(workspace / name, "wb") as file:
+            file.write(name.encode())
+            file.truncate(FILE_LIMIT + 1)
+    done = sandboxed("rm deleted; mv moved there; echo x >> edited")
+    assert "cannot be undone: edited\n" in done.stderr
+    assert "no copy was saved: edited\n" in succeeded(crenel("undo", "-y")).stderr
+    assert sorted(file.name for file in workspace.iterdir()) == ["deleted", "edited", "moved"]
+    for file in workspace.iterdir():
+        assert file.read_bytes().startswith(file.name.encode() + b"\0")
