@@ -35,7 +35,8 @@ def summarise(history: History, store: Store) -> list[str]:
     if git:
         from ..git import revert
 
-        lines.append(f"git: {some(revert.describe(git), 3)}")
+        if moved := revert.describe(git):
+            lines.append(f"git: {some(moved, 3)}")
     if risky := [f.path for f in files if f.verb != "deleted" and host_may_run(f.path)]:
         risky.sort(key=lambda path: path.count("/"))
         lines.append(f"your tools may run these, so review them first: {some(risky)}")

@@ -21,8 +21,8 @@ def tally(plan: Plan) -> str:
     files = Counter(action(write) for write in _shown(plan))
     past = {"restore": "restored", "revert": "reverted", "remove": "removed"}
     parts = [f"{files[name]} {word}" for name, word in past.items() if files[name]]
-    if plan.git:
-        parts.append(counted(len(revert.describe(plan.git)), "change") + " to git")
+    if git := revert.describe(plan.git):
+        parts.append(f"{counted(len(git), 'change')} to git")
     return ", ".join(parts) or "nothing"
 
 
@@ -32,8 +32,7 @@ def changes(plan: Plan, most: int | None = None) -> list[str]:
     lines = [f"{action(w):<8}{w.path}{'/' * w.is_of_folder}" for w in writes[:most]]
     if len(writes) > len(lines):
         lines.append(f"and {len(writes) - len(lines)} more")
-    if plan.git:
-        lines += (f"git     {line}" for line in revert.describe(plan.git))
+    lines += (f"git     {line}" for line in revert.describe(plan.git))
     return [*map(inert, lines)]
 
 

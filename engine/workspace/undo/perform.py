@@ -50,7 +50,7 @@ def carry_out(plan: Plan) -> list[str]:
 
 def unfinished(history: History) -> log.Operation | None:
     """Returns the undo or redo that was killed halfway. Raises CrenelError if one is at work."""
-    if not log.operations(history):
+    if not _unfinished(history):
         return None
     with _locked(history):
         return _unfinished(history)
