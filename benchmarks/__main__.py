@@ -5,6 +5,7 @@ import os
 import sys
 
 from . import (
+    checkpoints,
     commands,
     console,
     dashboard,
@@ -33,9 +34,11 @@ WITH_TARGETS = {
     "logs": commands.logs,
     "audit": commands.audit,
     "key": dashboard.key,
+    "checkpoints": checkpoints.checkpoints,
 }
 ON_REQUEST = {
     "workspace": starts.workspace,
+    "many-files": checkpoints.many_files,
     "tracing": tracing.tracing,
     "relay": relay.relay,
     "models": models.models,

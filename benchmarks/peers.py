@@ -22,6 +22,7 @@ _INSTALL = {
     "socat": "apt-get install socat",
     "rg": "apt-get install ripgrep",
     "tl": ".venv/bin/python -m venv .venv/peers && .venv/peers/bin/pip install toolong",
+    "nono_py": ".venv/bin/python -m venv .venv/peers && .venv/peers/bin/pip install nono-py",
     "squid": "apt-get install squid-openssl",
     "lnav": "apt-get install lnav",
     "jq": "apt-get install jq",
@@ -51,6 +52,15 @@ def find(program):
     """Says how to install one that is missing."""
     path = os.pathsep.join([*_OWN, *os.get_exec_path(), "/usr/sbin"])
     return shutil.which(program, path=path) or report.missing(program, _INSTALL[program])
+
+
+def python_with(module):
+    """The peers' own Python, if it has that module. Otherwise it says how to install it."""
+    python = f"{_OWN[0]}/python"
+    trial = [python, "-c", f"import {module}"]
+    if os.path.exists(python) and not subprocess.run(trial, capture_output=True).returncode:
+        return python
+    return report.missing(module, _INSTALL[module])
 
 
 def command(program, *arguments, name=None):

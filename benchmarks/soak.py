@@ -32,7 +32,7 @@ from .timing import output
 # program. Its request, if it has curl, is denied.
 SCRIPT = """echo $0; sleep 600 & curl -s -o /dev/null http://soak.invalid/
     for _ in 1 2; do
-        printf '[core]\\npager = planted\\n' >>$REPOSITORY/config; sleep 0.1
+        printf '[core]\\npager = unsafe\\n' >>$REPOSITORY/config; sleep 0.1
     done; exit 7"""
 EXIT_CODE, CRENEL_FAILED = 7, 125
 # No run takes nearly this long, and neither does the kernel or the engine to tidy up.
@@ -101,16 +101,17 @@ class Soak:
 
     def files(self):
         yield from (f"live folder {path.name}" for path in paths.live_dir("").glob("*"))
+        yield from (f"private folder {path.name}" for path in paths.private_dir("").glob("*"))
         yield from (f"unfinished folder {path.name}" for path in paths.runs_dir().glob(".*"))
         yield from (f"socket {path}" for path in self.scratch.rglob("*") if path.is_socket())
 
-    def plants(self):
+    def changed_configs(self):
         configs = Path().glob("*.git/config")
-        return [f"a plant in {config}" for config in configs if "planted" in config.read_text()]
+        return [f"{config} was changed" for config in configs if "unsafe" in config.read_text()]
 
     def leftovers(self):
-        """Processes and plants must go by themselves. The rest is for the sweep of any start."""
-        unaided = settle(lambda: list(self.processes()), PATIENCE) + self.plants()
+        """Processes must go by themselves. The rest is for the sweep of any start."""
+        unaided = settle(lambda: list(self.processes()), PATIENCE) + self.changed_configs()
         print(f"before the last sweep: {[*self.containers(), *self.files()] or 'nothing left'}")
 
         def swept():
@@ -197,7 +198,7 @@ def main(arguments):
         print(f"{options.runs} runs on {options.backend} in {seconds:.0f} s, seed {options.seed}")
         faults = [*soak.leftovers(), *soak.check_records(outcomes)]
     print(
-        *faults or ["no process, container, socket or plant is left, and every record holds"],
+        *faults or ["no process, container, socket or git setting is left, and every record holds"],
         sep="\n",
     )
     return bool(faults)

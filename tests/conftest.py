@@ -2,7 +2,12 @@ import signal
 
 import pytest
 
-pytest_plugins = ["support.fixtures", "support.backends", "support.unix_sockets"]
+pytest_plugins = [
+    "support.fixtures",
+    "support.backends",
+    "support.unix_sockets",
+    "support.checkpoints",
+]
 
 
 def pytest_configure():

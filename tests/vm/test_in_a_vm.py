@@ -57,7 +57,7 @@ from sandbox.test_terminal import (
     test_typing_reaches_the_command_and_the_record,
 )
 from tracing.conftest import configure, events
-from tracing.test_changes import test_a_short_commands_changes_are_recorded_and_counted
+from workspace.test_checkpoints import test_a_short_commands_changes_are_recorded_and_undone
 from tracing.test_local_rules import (
     test_a_denied_file_that_comes_later_is_refused,
     test_exec_deny,

@@ -55,7 +55,7 @@ class Store:
         self._open_packs: dict[str, int] = {}
         with self._locked("setup.lock", fcntl.LOCK_EX), _explained():
             (index := self.folder / "index.db").touch(0o600)
-            self.index = sqlite3.connect(index, _BUSY_TIMEOUT, check_same_thread=False)
+            self.index = sqlite3.connect(index, timeout=_BUSY_TIMEOUT, check_same_thread=False)
             self.index.executescript(_SCHEMA)
 
     def close(self) -> None:

@@ -1,0 +1,115 @@
+"""Who changed a file: in real sandboxes, and from the evidence alone."""
+
+import time
+
+import pytest
+
+from crenel.engine.sandbox.inside.counters import DIRTIED, RAN, WROTE
+from crenel.engine.workspace.checkpoints.attribution import (
+    Activity,
+    Evidence,
+    FileSystem,
+    attribute,
+)
+from support.checkpoints import changed, one_backend, put
+from support.fixtures import eventually
+
+EXT4 = FileSystem(counts_pages=True, may_clone=False)
+
+
+def at_rest(run):
+    """Waits until the run's start lies so far back that no window reaches it."""
+    eventually(lambda: "ready" in changed(run))
+    time.sleep(1.2)
+
+
+def test_what_the_user_does_while_the_run_is_idle_is_not_the_runs(
+    running,
+    crenel,
+    workspace,
+    recorded,
+):
+    put(workspace, "edited", "deleted", "moved")
+    run = running("touch ready; exec sleep 60")
+    at_rest(run)
+    put(workspace, "new/file")
+    (workspace / "edited").write_text("the user's")
+    (workspace / "deleted").unlink()
+    (workspace / "moved").rename(workspace / "there")
+    eventually(lambda: len(changed()) == 6)
+    time.sleep(1.2)
+    crenel("stop", run)
+    users = ["new/file", "edited", "deleted", "moved", "there"]
+    assert changed() == {"ready": "command"} | dict.fromkeys(users, "outside")
+    about_files = [each for each in recorded("events") if "path" in each["data"]]
+    assert {each["event"] for each in about_files if each["data"]["path"] in users} == {
+        "fs.outside"
+    }
+    assert crenel("undo", "-y").returncode == 0
+    assert sorted(path.name for path in workspace.iterdir()) == ["edited", "new", "there"]
+
+
+@one_backend
+def test_an_edit_while_the_command_computes_is_the_users(running, workspace):
+    put(workspace, "edited")
+    at_rest(running("touch ready; while :; do sleep 0.01 & wait; done"))
+
+    def is_seen_as_the_users():
+        """A child that is caught as it exits hides its counters, and leaves that moment in doubt."""
+        (workspace / (name := f"saved-{time.time()}")).write_text(name)
+        return eventually(lambda: changed().get(name)) == "outside"
+
+    assert sum(is_seen_as_the_users() for _ in range(5)) >= 3
+
+
+@one_backend
+def test_another_runs_write_is_not_an_idle_runs(running, sandboxed):
+    at_rest(idle := running("touch ready; exec sleep 60"))
+    assert "files: 1 created" in (result := sandboxed("echo >theirs")).stderr
+    assert "outside" not in result.stderr
+    assert eventually(lambda: changed(idle).get("theirs")) == "outside"
+
+
+@one_backend
+def test_changes_that_need_no_write_are_still_the_commands(sandboxed, workspace):
+    put(workspace, "cut", "grown", "emptied", "moved", "mode", "deleted", "linked")
+    script = """truncate -s 1 cut; truncate -s 99 grown; : >emptied; mv moved there; touch there
+        chmod +x mode; rm deleted; ln linked again; ln -s x link; touch empty"""
+    sandboxed(f"sleep 0.2; {script}; sleep 0.2")
+    assert len(changed()) == 10 and set(changed().values()) == {"command"}
+
+
+def author(level, evidence, *, others=(), file_system=EXT4, expected=True):
+    own = Activity(None if level is None else [(99, 101, level)] * bool(level))
+    rivals = [Activity([(99, 101, each)]) for each in others]
+    return attribute([evidence], own, lambda: rivals, file_system, expected=expected)[0]
+
+
+WRITTEN, DELETED = Evidence((100, 100), None, lambda: True), Evidence((100, 100))
+
+
+@pytest.mark.parametrize(
+    ("level", "evidence", "options", "by"),
+    [
+        (0, DELETED, {}, "outside"),
+        (RAN, DELETED, {}, "command"),
+        (RAN, WRITTEN, {}, "outside"),
+        (WROTE, WRITTEN, {}, "outside"),
+        (WROTE, WRITTEN, {"file_system": FileSystem()}, "command"),
+        (WROTE, WRITTEN._replace(written_before=90), {}, "command"),
+        (DIRTIED, WRITTEN, {}, "command"),
+        (DIRTIED, WRITTEN, {"expected": False}, "unknown"),
+        (DIRTIED, WRITTEN, {"others": [DIRTIED]}, "unknown"),
+        (DIRTIED, WRITTEN, {"others": [RAN]}, "command"),
+        (DIRTIED, WRITTEN._replace(first=(50, 50)), {}, "unknown"),
+        (DIRTIED, Evidence((200, 200), (100, 100)), {}, "unknown"),
+        (None, WRITTEN, {}, "unknown"),
+    ],
+)
+def test_the_evidence_gives_the_author(level, evidence, options, by):
+    assert author(level, evidence, **options) == by
+
+
+def test_a_deletion_beside_the_users_write_is_in_doubt():
+    own = Activity([(99, 101, RAN)])
+    assert attribute([WRITTEN, DELETED], own, list, EXT4, expected=True) == ["outside", "unknown"]

@@ -1,0 +1,83 @@
+"""A run's changes can be undone whichever of Crenel's processes is killed."""
+
+import json
+import os
+import signal
+import time
+
+from crenel.engine import paths
+from support.checkpoints import changed, monitor_of, one_backend, put
+from support.fixtures import eventually
+from support.repositories import git
+
+WORK = """touch ready; until test -e /signals/go; do sleep 0.02; done
+    rm notes; git commit -qm work --allow-empty; touch /signals/done; exec sleep 60"""
+
+
+def supervisor_of(run):
+    return json.loads((paths.run_dir(run) / "metadata.json").read_text())["pid"]
+
+
+def work_unseen(start, workspace, signals):
+    """Returns a run that has deleted a file and committed while its monitor was stopped."""
+    git("init", "-q", workspace)
+    for key, value in {"user.name": "Test", "user.email": "test@a.test"}.items():
+        git("config", key, value, cwd=workspace)
+    git("commit", "-qm", "start", "--allow-empty", cwd=workspace)
+    put(workspace, "notes")
+    signals.mkdir()
+    run = start(WORK, f"--mount={signals}:/signals")
+    eventually(lambda: changed(run))
+    os.kill(monitor := monitor_of(run), signal.SIGSTOP)
+    (signals / "go").touch()
+    eventually((signals / "done").exists)
+    return run, monitor
+
+
+def check_recovered(crenel, workspace, run):
+    assert git("log", "--format=%s", cwd=workspace).split() == ["work", "start"]
+    assert changed(run)["notes"] != "outside" and not paths.private_dir(run).exists()
+    assert crenel("undo", run, "-y").returncode == 0
+    assert git("log", "--format=%s", cwd=workspace).split() == ["start"]
+    assert (workspace / "notes").read_text() == "notes\n"
+
+
+def test_the_monitor_finishes_after_a_killed_supervisor(running, crenel, workspace, tmp_path):
+    run, monitor = work_unseen(running, workspace, tmp_path / "signals")
+    os.kill(supervisor_of(run), signal.SIGKILL)
+    os.kill(monitor, signal.SIGCONT)
+    eventually(lambda: not paths.private_dir(run).exists())
+    check_recovered(crenel, workspace, run)
+
+
+@one_backend
+def test_a_killed_monitor_ends_the_run(running, crenel, workspace, tmp_path):
+    run, monitor = work_unseen(running, workspace, tmp_path / "signals")
+    os.kill(monitor, signal.SIGKILL)
+    result = crenel("wait", run)
+    assert result.returncode == 125 and "protects the workspace has died" in result.stderr
+    check_recovered(crenel, workspace, run)
+
+
+def test_the_next_command_recovers_when_both_are_killed(running, crenel, workspace, tmp_path):
+    run, monitor = work_unseen(running, workspace, tmp_path / "signals")
+    for pid in (supervisor_of(run), monitor):
+        os.kill(pid, signal.SIGKILL)
+    eventually(lambda: not monitor_of(run))
+    long_ago = time.time() - 6
+    os.utime(paths.private_dir(run), (long_ago, long_ago))
+    put(workspace, "later")
+    assert git("log", "--format=%s", cwd=workspace).split() == ["start"]
+    assert "is now recovered" in crenel("list").stderr
+    check_recovered(crenel, workspace, run)
+    assert (workspace / "later").exists()
+
+
+@one_backend
+def test_a_run_whose_workspace_is_moved_ends(running, crenel, workspace, tmp_path):
+    run = running("touch ready; exec sleep 60")
+    workspace.rename(tmp_path / "moved")
+    workspace.mkdir()
+    result = crenel("wait", run)
+    assert result.returncode == 125 and "was moved or removed" in result.stderr
+    assert "deleted" not in result.stderr
