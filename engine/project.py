@@ -23,7 +23,7 @@ class Project(NamedTuple):
         workspace = workspace.resolve()
         for folder in (workspace, *workspace.parents):
             if os.path.lexists(folder / ".git"):
-                return cls(workspace, _common_dir(folder / ".git"))
+                return cls(workspace, proven_common_dir(folder / ".git"))
         return cls(workspace, None)
 
     @property
@@ -31,16 +31,10 @@ class Project(NamedTuple):
         """The folder, outside the workspace, for the project's home and remembered approvals."""
         return _state(self.git_dir or self.workspace / ".git")
 
-    @property
-    def folders(self) -> list[Path]:
-        """What a sandbox can write. A subfolder does not bring its repository's history along."""
-        at_top = os.path.isfile(self.workspace / ".git")
-        return [self.workspace, self.git_dir] if self.git_dir and at_top else [self.workspace]
-
     def states_around(self) -> list[Path]:
         """Those of the other projects that the workspace is in, or was until a `.git` appeared."""
         names = [folder / ".git" for folder in (self.workspace, *self.workspace.parents)]
-        states = (_state(name) for name in (*names, *filter(None, map(_common_dir, names))))
+        states = (_state(name) for name in (*names, *filter(None, map(proven_common_dir, names))))
         return sorted(set(states) - {self.state})
 
 
@@ -49,7 +43,7 @@ def _state(git_dir: Path) -> Path:
     return paths.state_dir() / "projects" / hashlib.sha256(os.fsencode(git_dir)).hexdigest()[:32]
 
 
-def _common_dir(dot_git: Path) -> Path | None:
+def proven_common_dir(dot_git: Path) -> Path | None:
     """Find the repository without running git, and without believing the workspace.
 
     A sandbox can write `.git`, so a pointer to another repository counts only when that

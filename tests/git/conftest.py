@@ -7,3 +7,4 @@ from support.host_git import (  # noqa: F401
     upstream,
     user_config,
 )
+from support.private_git import session, start  # noqa: F401

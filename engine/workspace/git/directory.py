@@ -1,0 +1,187 @@
+"""Reads and writes a git directory that another process may be changing. No link is followed."""
+
+import errno
+import os
+import stat
+import time
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from ..folders import PASSAGE
+
+# Room for the packed refs of half a million branches.
+SIZE_LIMIT = 64 << 20
+# Seconds. Git waits as long for the lock of a ref.
+_LOCK_PATIENCE = 0.1
+_DEPTH_LIMIT = 64
+_FIRM = os.O_NOFOLLOW | os.O_NONBLOCK
+
+
+class Busy(Exception):
+    """A git process holds a lock, or has changed what was about to be replaced."""
+
+
+class Directory(NamedTuple):
+    """Its methods take relative paths with no `..`, and raise `OSError` at a link or a pipe."""
+
+    root: Path
+    """No sandbox can change the way to this folder."""
+    inner: str = ""
+
+    @property
+    def path(self) -> Path:
+        return self.root / self.inner
+
+    def below(self, name: str) -> "Directory":
+        return Directory(self.root, f"{self.inner}/{name}".strip("/"))
+
+    @contextmanager
+    def opened(self, name: str = "", create: bool = False) -> Generator[int]:
+        """Yields a folder's descriptor. `create` makes missing folders like the one above."""
+        folder = os.open(self.root, PASSAGE | os.O_DIRECTORY)
+        try:
+            for part in filter(None, f"{self.inner}/{name}".split("/")):
+                if create:
+                    _make_folder(part, folder)
+                outer, folder = (
+                    folder,
+                    os.open(part, PASSAGE | os.O_DIRECTORY | _FIRM, dir_fd=folder),
+                )
+                os.close(outer)
+            yield folder
+        finally:
+            os.close(folder)
+
+    def open(self, name: str) -> BinaryIO:
+        with self.opened(os.path.dirname(name)) as folder:
+            return open(_open_file(os.path.basename(name), os.O_RDONLY, folder), "rb")
+
+    def read(self, name: str, limit: int = SIZE_LIMIT) -> bytes | None:
+        """Returns a file's content, or None if there is no file."""
+        try:
+            with self.opened(os.path.dirname(name)) as folder:
+                return read_at(folder, os.path.basename(name), limit)
+        except FileNotFoundError:
+            return None
+
+    def line(self, name: str) -> str:
+        """Returns the text of a small file, which is empty if the file cannot be read."""
+        with suppress(OSError):
+            return os.fsdecode(self.read(name, 8192) or b"").strip().replace("\0", "")
+        return ""
+
+    def tail(self, name: str, size: int) -> bytes:
+        """Returns the whole lines among a file's last `size` bytes, or nothing on an error."""
+        with suppress(OSError), self.open(name) as file:
+            start = file.seek(max(0, file.seek(0, os.SEEK_END) - size))
+            return file.read(size).partition(b"\n")[2] if start else file.read(size)
+        return b""
+
+    def names(self, name: str = "") -> dict[str, bool]:
+        """Lists a folder, with whether each entry is a folder. A missing one is empty."""
+        try:
+            with self.opened(name) as folder:
+                listed = os.open(".", os.O_RDONLY, dir_fd=folder)
+        except FileNotFoundError:
+            return {}
+        try:
+            with os.scandir(listed) as entries:
+                return {each.name: each.is_dir(follow_symlinks=False) for each in entries}
+        finally:
+            os.close(listed)
+
+    def walk(self, name: str) -> Iterator[tuple[str, list[str]]]:
+        """Yields a folder and each one in it, with the names of the other entries."""
+        if name.count("/") > _DEPTH_LIMIT:
+            raise OSError(errno.ENAMETOOLONG, "Folders are nested too deeply", name)
+        found = self.names(name)
+        yield name, [each for each, is_folder in found.items() if not is_folder]
+        for each, is_folder in found.items():
+            if is_folder:
+                yield from self.walk(f"{name}/{each}")
+
+    def write(self, name: str, content: bytes, modified_ns: int | None = None) -> None:
+        """Replaces a file in one step, with the permissions that its folder suggests."""
+        draft = f".crenel-{os.urandom(6).hex()}"
+        with self.opened(os.path.dirname(name), create=True) as folder:
+            try:
+                with open(
+                    _open_file(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, folder), "wb"
+                ) as file:
+                    file.write(content)
+                    file.flush()
+                    with suppress(OSError):  # Some file systems have no permissions.
+                        os.fchmod(file.fileno(), os.fstat(folder).st_mode & 0o666)
+                    if modified_ns:
+                        os.utime(file.fileno(), ns=(modified_ns, modified_ns))
+                os.rename(draft, os.path.basename(name), src_dir_fd=folder, dst_dir_fd=folder)
+            except BaseException:
+                with suppress(OSError):
+                    os.unlink(draft, dir_fd=folder)
+                raise
+
+    def append(self, name: str, content: bytes) -> None:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+        with (
+            self.opened(os.path.dirname(name), create=True) as folder,
+            open(_open_file(os.path.basename(name), flags, folder), "ab") as file,
+        ):
+            file.write(content)
+
+    def remove(self, name: str, keep: int = 1) -> None:
+        """Removes a file, and the folders that this empties, but for the first `keep` of them."""
+        parts = name.split("/")
+        with suppress(FileNotFoundError), self.opened("/".join(parts[:-1])) as folder:
+            os.unlink(parts[-1], dir_fd=folder)
+        with suppress(OSError):
+            for depth in reversed(range(keep, len(parts) - 1)):
+                with self.opened("/".join(parts[:depth])) as folder:
+                    os.rmdir(parts[depth], dir_fd=folder)
+
+    @contextmanager
+    def locked(self, name: str, owner: bytes = b"", keep: int = 2) -> Generator[None]:
+        """Holds git's lock on a file. `owner` tells whose it was if the process is killed."""
+        deadline = time.monotonic() + _LOCK_PATIENCE
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        while True:
+            try:
+                with self.opened(os.path.dirname(name), create=True) as folder:
+                    lock = _open_file(f"{os.path.basename(name)}.lock", flags, folder)
+                break
+            except FileExistsError:
+                if time.monotonic() > deadline:
+                    raise Busy(f"{self.path / name}.lock exists") from None
+                time.sleep(0.002)
+        try:
+            with open(lock, "wb") as file:
+                file.write(owner)
+            yield
+        finally:
+            self.remove(f"{name}.lock", keep)
+
+
+def read_at(folder: int, name: str, limit: int) -> bytes:
+    """Returns the content of a regular file in an open folder."""
+    with open(_open_file(name, os.O_RDONLY, folder), "rb", buffering=0) as file:
+        if (size := os.fstat(file.fileno()).st_size) > limit:
+            raise OSError(errno.EFBIG, "File too large", name)
+        return file.read(size)
+
+
+def _open_file(name: str, flags: int, folder: int) -> int:
+    fd = os.open(name, flags | _FIRM, 0o666, dir_fd=folder)
+    if not stat.S_ISREG(os.fstat(fd).st_mode):
+        os.close(fd)
+        raise OSError(errno.EINVAL, "Not a regular file", name)
+    return fd
+
+
+def _make_folder(name: str, outer: int) -> None:
+    with suppress(FileExistsError):
+        os.mkdir(name, dir_fd=outer)
+        made = os.open(name, os.O_RDONLY | os.O_DIRECTORY | _FIRM, dir_fd=outer)
+        with suppress(OSError):
+            os.fchmod(made, stat.S_IMODE(os.fstat(outer).st_mode))
+        os.close(made)

@@ -1,0 +1,279 @@
+"""The three-way merge between one real repository and its private copy.
+
+Each side is compared with what it held at the last sync. A key that changed is owed to the other
+side until it has been written there. If both sides owe it, the host's value wins.
+"""
+
+import pickle
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ... import paths
+from ...record.schema import Level
+from ...text import inert
+from ..checkpoints.changes import GitChange
+from ..report import Report
+from . import refs
+from .config import HostGit
+from .directory import Busy
+from .host_side import HostSide
+from .pair import LOG_TAIL, Memory, Pair, inodes_of
+from .private_side import Damaged, PrivateSide, Removed
+from .program import GitError, reason
+from .state import Key, State
+
+if TYPE_CHECKING:
+    from .checks import Verdicts
+    from .objects import Objects
+
+# Seconds. A commit moves a ref and the index, and a sync should see both or neither.
+_QUIET, _WAIT_FOR_QUIET = 0.022, 0.15
+# Seconds for which the user's git may hold a lock, during a run and at its end.
+_WAIT_FOR_HOST, _WAIT_AT_END = 0.2, 5
+# Seconds before a sync that failed is tried again.
+_RETRY = 1
+
+
+class Merge:
+    def __init__(
+        self, pair: Pair, memory: Memory | None, workspace: Path, git: HostGit, report: Report
+    ) -> None:
+        """With no `memory`, it is read from the pair's folder."""
+        self.pair, self._workspace, self._report = pair, workspace, report
+        self.memory: Memory = memory or pickle.loads((pair.folder / "memory").read_bytes())
+        self.host = HostSide(pair.layout, git, pair.folder, workspace)
+        self.private = PrivateSide(
+            pair.layout,
+            git,
+            pair.folder,
+            pair.place,
+            pair.borrowed,
+            lambda: self._staging().stage(),
+        )
+        self.host.state, self.private.state = self.memory.host, self.memory.private
+        self.unnamed: set[str] = set()
+        """Commits to keep on the host although no ref leads to them."""
+        self._objects: Objects | None = None
+        self._failed: dict[Key, tuple[str | None, str]] = {}
+        self._changes: list[GitChange] = []
+        self._said: set[str] = set()
+        self._retry_at = 0.0
+
+    def save(self) -> None:
+        self.memory.host, self.memory.private = self.host.state, self.private.state
+        paths.write_private(self.pair.folder / "memory", pickle.dumps(self.memory))
+
+    def take_changes(self) -> list[GitChange]:
+        """Returns what has been changed on the host since the last call."""
+        changes, self._changes = self._changes, []
+        return changes
+
+    def is_replaced(self) -> bool:
+        """Tells whether the user has removed, moved or replaced the real git directory."""
+        return inodes_of(self.pair.layout.common) != self.pair.inodes
+
+    def sync(self) -> None:
+        sides = self.host, self.private
+        if self.memory.is_removed or time.monotonic() < self._retry_at:
+            return
+        if not (changed := [side for side in sides if side.has_changed()]):
+            return
+        deadline = time.monotonic() + _WAIT_FOR_QUIET
+        while min(side.age() for side in changed) < _QUIET and time.monotonic() < deadline:
+            time.sleep(_QUIET / 4)
+        try:
+            self._patiently(_WAIT_FOR_HOST, is_final=False)
+            self._send()
+        except Removed as error:
+            self._note_removal(error)
+        except (Busy, Damaged):
+            self.private.forget()
+        except (GitError, OSError) as error:
+            self.private.forget()
+            self._retry_at = time.monotonic() + _RETRY
+            self._report_once("info", f"not synced for now: {reason(error)}")
+
+    def finish(self) -> None:
+        """Brings back all that is left, or raises."""
+        self._failed.clear()
+        self.private.forget()
+        if self.is_replaced():
+            with suppress(Damaged):
+                if self.memory.incoming or self.private.read().differences(self.private.state):
+                    raise GitError("it was removed or replaced on the host")
+            return
+        try:
+            if not self.memory.is_removed:
+                self._patiently(_WAIT_AT_END, is_final=True)
+        except Damaged as error:
+            self._note_removal(error)
+        if self.memory.is_removed:
+            self._salvage()
+        if self.pair.place.names().get("lfs"):
+            self._staging().transfer_lfs()
+        for key, (_, why) in self._failed.items():
+            raise GitError(f"{refs.short(key[2])} did not pass git's checks: {why}")
+
+    def warn(self, message: str) -> None:
+        self._report_once("warn", message)
+
+    def _patiently(self, seconds: float, is_final: bool) -> None:
+        deadline = time.monotonic() + seconds
+        while True:
+            try:
+                return self._receive(is_final)
+            except Busy:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(_QUIET)
+
+    def _compare(self) -> bool:
+        """Reads the sides that have changed. Returns whether any key has."""
+        memory, is_new = self.memory, False
+        for side, owed in ((self.private, memory.incoming), (self.host, memory.outgoing)):
+            if side.has_changed():
+                state = side.read()
+                changed = state.differences(side.state)
+                side.state, is_new = state, is_new or bool(changed)
+                owed |= changed
+                if side is self.host:
+                    memory.added -= {_group(key) for key in changed}
+        host, private = self.host.state, self.private.state
+        same = {
+            key for key in memory.incoming | memory.outgoing if host.get(key) == private.get(key)
+        }
+        memory.incoming -= same
+        memory.outgoing -= same
+        return is_new
+
+    def _receive(self, is_final: bool) -> None:
+        memory = self.memory
+        is_new = self._compare()
+        private = self.private.state
+        waiting = {key for key, (value, _) in self._failed.items() if private.get(key) == value}
+        self._failed = {key: self._failed[key] for key in waiting & memory.incoming}
+        logs = (self.private.directory(each.git_dir) for each in self.pair.layout.shown)
+        logged = {oid for log in logs for oid, _ in refs.parse_log(log.tail("logs/HEAD", LOG_TAIL))}
+        self.unnamed |= logged - memory.logged
+        if not memory.incoming - waiting and not self.unnamed:
+            return self.save() if is_new else None
+        from .checks import Checks
+
+        shown = {checkout.git_dir for checkout in self.pair.layout.shown}
+        in_use = {name for git_dir, name in self.host.branches_in_use() if git_dir not in shown}
+        layout, host = self.pair.layout, self.host.state
+        checks = Checks(layout, host, private, memory.outgoing, in_use, self._settled(), is_final)
+        verdicts = checks.judge(memory.incoming - waiting)
+        try:
+            self._deliver(private, verdicts)
+            memory.incoming &= verdicts.held | self._failed.keys()
+            memory.logged = logged
+        finally:
+            if is_new or self._changes:
+                self.save()
+        return None
+
+    def _deliver(self, private: State, verdicts: "Verdicts") -> None:
+        from .delivery import Delivery, reflog_messages
+
+        memory = self.memory
+        messages = reflog_messages(
+            self.private,
+            [*verdicts.accepted],
+            lambda key, size: self.private.directory(key[0]).tail(f"logs/{key[2]}", size),
+        )
+        delivery = Delivery(
+            self.host, private, self._staging(), verdicts, memory.rescues, self.warn
+        )
+        try:
+            delivery.run(messages, self.unnamed)
+        finally:
+            self._changes += delivery.changes
+            memory.incoming -= set(delivery.written) - verdicts.held
+            memory.outgoing.update(key for key in delivery.written if key not in verdicts.accepted)
+            memory.added.update(_group(key) for key in delivery.written if key[1] == "config")
+        self.unnamed = set()
+        memory.outgoing |= verdicts.overruled.keys()
+        for warning in verdicts.warnings:
+            self.warn(warning)
+        for key in sorted(delivery.dangling)[:3]:
+            self.warn(f"{key[2]} stays in the sandbox: it names no object of the right type")
+        for key, why in delivery.failed.items():
+            self._failed[key] = private.get(key), why
+            self._report_once("warn", f"{refs.short(key[2])} has not come back: {why}")
+
+    def _send(self) -> None:
+        """Gives the sandbox what the host has changed."""
+        memory, host = self.memory, self.host.state
+        if keys := memory.outgoing - self._failed.keys():
+            from .delivery import reflog_messages
+
+            # An operation's files belong together, those that never came back included.
+            begun = {key[0] for key in keys if key[1] == "operation"}
+            both = (*host.values, *self.private.state.values)
+            keys.update(key for key in both if key[1] == "operation" and key[0] in begun)
+            stash = [key for key in host.values if key[1] == "stash" and key in keys]
+            ordered = [*sorted(keys.difference(stash)), *stash]
+            messages = reflog_messages(
+                self.host, ordered, lambda k, n: self.host.log(k[0], k[2], n)
+            )
+            self.private.apply({key: host.get(key) for key in ordered}, host, messages)
+            memory.outgoing -= keys
+            memory.incoming -= keys
+            memory.logged.update(host.get(key) or "" for key in keys if key[1] == "ref")
+            self.save()
+        self.private.pack_refs()
+
+    def _settled(self) -> set[str]:
+        if not any(key[1] == "config" for key in self.memory.incoming):
+            return set()
+        common = self.pair.layout.common
+        settings = [key for key, _ in self.host.own_config(common, "config")]
+        settings += (name.partition(":")[2] for name in self.host.state.of_kind(common, "config"))
+        groups = {key.rpartition(".")[0] for key in settings if key.endswith((".url", ".pushurl"))}
+        return groups - self.memory.added
+
+    def _note_removal(self, error: Damaged) -> None:
+        self.memory.is_removed = True
+        self.save()
+        self.warn(
+            f"the sandbox's git directory is no longer synced, since {error}. Yours is unharmed"
+        )
+
+    def _salvage(self) -> None:
+        """Gives new names on the host to the commits in a directory that is no longer synced."""
+        from .salvage import unsynced_work
+
+        self.host.state = self.host.read()
+        synced = {v for k, v in self.private.state.values.items() if k not in self.memory.incoming}
+        synced.update(self.host.state.values.values())
+        state, verdicts = unsynced_work(self.pair, synced, self.host.git(), self._staging())
+        if state.values:
+            self._deliver(state, verdicts)
+
+    def _staging(self) -> "Objects":
+        from .objects import Objects
+
+        pair = self.pair
+        self._objects = self._objects or Objects(
+            pair.layout, self.host.git(), pair.place, pair.folder / "staging"
+        )
+        return self._objects
+
+    def _report_once(self, level: Level, message: str) -> None:
+        if message not in self._said and len(self._said) < 100:
+            self._said.add(message)
+            common = self.pair.layout.common
+            is_top = common == self._workspace / ".git" or not common.is_relative_to(
+                self._workspace
+            )
+            where = "" if is_top else f" ({common.relative_to(self._workspace)})"
+            self._report(
+                level, "git.sync", inert(f"git{where}: {message}"), {"git_dir": str(common)}
+            )
+
+
+def _group(key: Key) -> str:
+    return key[2].partition(":")[2].rpartition(".")[0] if key[1] == "config" else ""

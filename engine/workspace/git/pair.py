@@ -1,0 +1,48 @@
+"""What a run keeps on disk about each repository, so that another process can finish its sync."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from .directory import Directory
+from .state import Key, Layout, State
+
+LOG_TAIL = 16 << 10
+"""How many bytes at the end of the private reflog of `HEAD` are searched for new commits."""
+
+
+class Pair(NamedTuple):
+    """Where the two sides of a repository are."""
+
+    layout: Layout
+    place: Directory
+    """The private stand-in for the common git directory."""
+    borrowed: bytes
+    """Its alternates file, which is empty if the sandbox made the repository."""
+    folder: Path
+    """Holds the staging repository and the `Memory`. No sandbox sees it."""
+    inodes: tuple[int, ...]
+
+
+@dataclass
+class Memory:
+    """What a sync needs to know of those before it."""
+
+    host: State
+    private: State
+    incoming: set[Key] = field(default_factory=set[Key])
+    outgoing: set[Key] = field(default_factory=set[Key])
+    rescues: dict[Key, Key] = field(default_factory=dict[Key, Key])
+    added: set[str] = field(default_factory=set[str])
+    """The remotes and submodules that came from the sandbox, which it may therefore change."""
+    logged: set[str] = field(default_factory=set[str])
+    """The commits in the private reflog of `HEAD` that the host is known to have."""
+    is_removed: bool = False
+
+
+def inodes_of(common: Path) -> tuple[int, ...]:
+    """Identifies a git directory. A mount on `objects` keeps that number from being used again."""
+    with suppress(OSError):
+        return common.lstat().st_ino, (common / "objects").lstat().st_ino
+    return ()

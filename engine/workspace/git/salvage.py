@@ -1,0 +1,69 @@
+"""Finds the commits in a private git directory that was damaged, or removed and made anew."""
+
+import hashlib
+import os
+from contextlib import suppress
+
+from . import refs
+from .checks import Verdicts
+from .directory import Directory
+from .host_side import listed_refs
+from .objects import Objects
+from .pair import Pair
+from .program import Git, GitError, make_skeleton
+from .side import alternates
+from .state import State
+
+_WORK = ("refs/heads/", "refs/tags/", refs.STASH)
+
+
+def unsynced_work(
+    pair: Pair, synced: set[str], host: Git, objects: Objects
+) -> tuple[State, Verdicts]:
+    """Returns the refs whose values are not among `synced`, each to be given a new name."""
+    common = pair.layout.common
+    is_reftable = pair.place.names().get("reftable")
+    found = _from_tables(pair, host, objects) if is_reftable else _from_files(pair.place)
+    new = {
+        name: value
+        for name, value in found.items()
+        if value not in synced and not value.startswith(refs.SYMBOLIC)
+    }
+    work = {
+        name: oid
+        for name, oid in new.items()
+        if name.startswith(_WORK) and refs.is_valid_name(name)
+    }
+    if "HEAD" in new and new["HEAD"] not in work.values():
+        work["HEAD"] = new["HEAD"]
+    if any(len(oid) != 2 * hashlib.new(pair.layout.algorithm).digest_size for oid in work.values()):
+        raise GitError("the sandbox made it anew with another hash function")
+    state = State({(common, "ref", name): oid for name, oid in work.items()})
+    verdicts = Verdicts(renamed=dict.fromkeys(state.values, "its git directory was not intact"))
+    for oid in os.fsdecode(pair.place.read("shallow") or b"").split():
+        verdicts.accepted |= {(common, "shallow", oid): ""} if oid.isalnum() else {}
+    return state, verdicts
+
+
+def _from_files(place: Directory) -> dict[str, str]:
+    found = {"HEAD": refs.read_one(place, "HEAD") or refs.SYMBOLIC}
+    with suppress(OSError):
+        found |= refs.parse_packed(place.read("packed-refs"))
+    with suppress(OSError):
+        found |= refs.read_loose(place)
+    return found
+
+
+def _from_tables(pair: Pair, host: Git, objects: Objects) -> dict[str, str]:
+    """Has git read a copy of the sandbox's reftable."""
+    make_skeleton(copy := pair.folder / "tables", pair.layout.algorithm)
+    with (copy / "config").open("a") as config:
+        config.write("[core]\nrepositoryformatversion = 1\n[extensions]\nrefstorage = reftable\n")
+    (copy / "objects/info/alternates").write_bytes(alternates([objects.stage()]))
+    tables = pair.place.below("reftable")
+    listed = os.fsdecode(tables.read("tables.list") or b"").splitlines()
+    if not tables.names().keys() >= set(listed):
+        raise GitError("the sandbox's reftable is malformed")
+    for name in (*listed, "tables.list"):
+        Directory(copy).write(f"reftable/{name}", tables.read(name) or b"")
+    return listed_refs(Git(host.program, copy))
