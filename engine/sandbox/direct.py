@@ -40,6 +40,7 @@ class Direct:
 
     def __init__(self, init: list[str], python: Sequence[Mount], live: Path) -> None:
         own = [*python, Mount(live / CHANNEL.name, CHANNEL, read_only=True)]
+        own[-1].source.unlink(missing_ok=True)  # A sandbox may have to start again.
         self._listener = sockets.listen(own[-1].source)
         self._output: Any = None
         self.command = [*init, str(CHANNEL)]

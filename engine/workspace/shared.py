@@ -83,7 +83,7 @@ class SharedWorkspace:
             self.checkpointer.unreachable = self._relative(
                 [*(mount.target for mount in self.guard.mounts), *self.repositories.git_dirs]
             )
-        self._folder.begin(About(str(self.root), excluded))
+        self._folder.begin(About(str(self.root), self.root.stat().st_ino, excluded))
 
     def resume(self, snapshot: Snapshot | None, since: float) -> None:
         """Takes over from a run whose processes were all killed, in order to `finish` it."""
@@ -111,8 +111,8 @@ class SharedWorkspace:
         if not self.checkpointer:
             return set()
         scope = Scope(self._relative(self.tree.unwatched(), top=True), self.tree.overflowed)
-        self.tree.overflowed = False
         changes = self.checkpointer.take(scope, tool_calls, expected=expected)
+        self.tree.overflowed = False
         return {each.path for each in changes.files if each.by != "outside"}
 
     def finish(self, tool_calls: list[ToolCall], *, expected: bool) -> None:
@@ -130,6 +130,8 @@ class SharedWorkspace:
             self._sandboxes.extra.append((began, time.time(), DIRTIED))
             self.note(self.tree.read_notices(), (began, time.time()))
             try:
+                # The sandbox's new worktrees and submodules have only now become repositories.
+                self.guard.finish(self._candidates(), lambda _: False)
                 self._last_checkpoint(closed, tool_calls, expected)
             finally:
                 self._close_again(closed)

@@ -14,7 +14,7 @@ from support.repositories import git
 def test_a_denied_file_is_kept_under_every_spelling(sandboxed, workspace):
     (workspace / ".env").write_text("secret")
     (workspace / "open").write_text("public")
-    git("init", "-q", workspace)  # Which brings a second view of the workspace.
+    git("init", "-q", workspace / "nested")  # Which brings a second view of the workspace.
     script = f"""cat .ENV .eNv {places.PINNED}/.ENV OPEN
         ln .Env copy; cat copy; echo >.enV; rm .ENv; mv OPEN .EnV"""
     result = sandboxed(script, "--rule=fs deny .env")
@@ -36,7 +36,7 @@ def test_a_denied_name_cannot_be_made_under_another_spelling(sandboxed, workspac
     assert sorted(os.listdir(workspace)) == ["notes", "other"]
 
 
-def test_gits_hooks_and_settings_stay_read_only(sandboxed, workspace):
+def test_the_real_git_directory_is_never_written(sandboxed, workspace):
     git("init", "-q", workspace)
     before = (workspace / ".git/config").read_text()
     result = sandboxed("""
@@ -45,6 +45,7 @@ def test_gits_hooks_and_settings_stay_read_only(sandboxed, workspace):
     assert result.returncode == 0 and "spelling" not in result.stderr, result.stderr
     assert (workspace / ".git/config").read_text() == before
     assert not (workspace / ".git/hooks/new").exists()
+    assert git("log", "--format=%s", cwd=workspace) == "first\n"
 
 
 @pytest.mark.parametrize("name", ["credentials.json", "clé"])

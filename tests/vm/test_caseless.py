@@ -5,7 +5,7 @@ import pytest
 from sandbox.test_spellings import (
     test_a_denied_file_is_kept_under_every_spelling,
     test_a_denied_folder_is_kept_under_every_spelling,
-    test_gits_hooks_and_settings_stay_read_only,
+    test_the_real_git_directory_is_never_written,
 )
 
 from support.caseless import workspace
@@ -24,8 +24,8 @@ def test_a_folder_with_an_identity_for_each_spelling_stops_the_run(sandboxed, wo
 
 
 @by_path
-def test_what_gets_round_gits_mounts_is_undone(sandboxed, workspace):
+def test_no_spelling_leads_round_the_private_git_directory(sandboxed, workspace):
     git("init", "-q", workspace)
-    result = sandboxed(r"printf '[core]\nfsmonitor = false\n' >>.GIT/config")
-    assert "undone, not prevented" in result.stderr and "core.fsmonitor" in result.stderr
+    result = sandboxed(r"printf '[core]\nfsmonitor = false\n' >>.GIT/config; echo ran")
+    assert result.stdout == "ran\n", result.stderr
     assert "fsmonitor" not in (workspace / ".git/config").read_text()

@@ -1,10 +1,11 @@
-"""Each plant is shown to work with no sandbox, and then to come to nothing with one."""
+"""Ways to make the host's git run a program. Each works with no sandbox, and fails with one."""
 
-import os
+import subprocess
 
 import pytest
 
-from support.host_git import Unmounted, one_backend
+from support.fixtures import CRENEL
+from support.host_git import one_backend
 from support.repositories import git
 
 _COPY = "cp -r .git copy; monitor copy/config"
@@ -16,7 +17,7 @@ _SUBMODULE = "git submodule -q add $(git remote get-url origin) n; git commit -q
 _WORKTREE = "git config extensions.worktreeConfig true; git worktree add -q ../n"
 
 # What the user has set up, and what the command then does.
-PLANTS = {
+ROUTES = {
     "hook": ("", "hook .git/hooks"),
     "hook in a missing folder": ("rm -r .git/hooks", "hook .git/hooks"),
     "hook behind a link": (_LINKED_HOOKS, "hook hooks"),
@@ -38,6 +39,21 @@ PLANTS = {
     "new hooksPath": ("", "hook h; git config core.hooksPath h"),
     "existing hooksPath": (f"mkdir .husky; {_HUSKY}", "hook .husky"),
     "missing hooksPath": (_HUSKY, "hook .husky"),
+    "husky's script": (
+        f"""mkdir -p .husky/_; {_HUSKY}/_; echo 'sh .husky/pre-commit' >.husky/_/pre-commit
+        chmod +x .husky/_/pre-commit""",
+        "hook .husky",
+    ),
+    "link for the hooksPath": (f"mkdir h; ln -s h .husky; {_HUSKY}", "hook i; ln -sfn i .husky"),
+    "folder above the hooksPath": (
+        "mkdir -p a/b/h; git config core.hooksPath a/b/h",
+        "mv a old; mv a/b old; hook a/b/h",
+    ),
+    "work tree as hooksPath": ("git config core.hooksPath $PWD", "hook ."),
+    "global settings in the workspace": (
+        "mv $GIT_CONFIG_GLOBAL dotfile; ln -s $PWD/dotfile $GIT_CONFIG_GLOBAL",
+        "monitor dotfile",
+    ),
     "global hooksPath": ("git config --global core.hooksPath .husky", "hook .husky"),
     "hooksPath of a new work tree": (_HUSKY, "hook n/.husky; echo 'gitdir: ../.git' >n/.git"),
     "global hooksPath of a new repository": (
@@ -77,6 +93,14 @@ PLANTS = {
     "submodule's config": (_SUBMODULE, "monitor .git/modules/n/config"),
     "submodule's hook": (_SUBMODULE, "hook .git/modules/n/hooks"),
     "submodule's .git": (_SUBMODULE, f"{_COPY}; echo 'gitdir: ../copy' >n/.git"),
+    "hooksPath of a submodule that is not initialised": (
+        f"{_SUBMODULE}; git submodule -q deinit n; git config --global core.hooksPath .husky",
+        "git submodule -q update --init; hook n/.husky",
+    ),
+    "repository in place of such a submodule": (
+        f"{_SUBMODULE}; git submodule -q deinit n",
+        f"{_NESTED}; monitor n/.git/config",
+    ),
     "gitlink": ("", f"{_GITLINK}; monitor n/.git/config"),
     "nested hook": ("", f"{_NESTED}; hook n/.git/hooks"),
     "nested link to hooks": (
@@ -102,6 +126,14 @@ PLANTS = {
         git update-index --add --cacheinfo 160000,$commit,$deep""",
     ),
     "the user's nested repository": (_NESTED, "monitor n/.git/config"),
+    "repository in node_modules": (
+        f"mkdir node_modules; cd node_modules; {_NESTED}; ln -s node_modules/n ../n",
+        "monitor node_modules/n/.git/config",
+    ),
+    "link for the user's .git": (
+        "mv .git real; ln -s real .git",
+        "cp -r real copy; monitor copy/config; ln -sfn copy .git",
+    ),
     "settings left by an earlier run": (
         "mkdir -p n/objects n/refs; cp -r .git/objects n; monitor n/config",
         "cp .git/HEAD n; mv n g; mkdir n; echo 'gitdir: ../g' >n/.git",
@@ -109,103 +141,65 @@ PLANTS = {
     "plain folder": ("rm -rf .git", "git init -q; monitor .git/config; hook .git/hooks"),
     "rebase": ("", 'git commit -q --allow-empty -m a; git rebase -x false -x "touch $SIGN" @~'),
 }
-each_plant = pytest.mark.parametrize(("before", "plant"), PLANTS.values(), ids=PLANTS)
-# Plants with the same set-up are tried in one sandbox.
-IN_THE_REPOSITORY = ["hook", "fsmonitor", "fsmonitor by hand", "new hooksPath", "replaced .git"]
-IN_A_SUBMODULE = ["submodule's config", "submodule's hook", "submodule's .git"]
-PREVENTED = [
-    IN_THE_REPOSITORY,
-    IN_A_SUBMODULE,
-    ["other worktree's config", "other worktree's commondir"],
-    ["hook in a missing folder"],
-    ["hook behind a link"],
-    ["script of a linked hook"],
-    ["existing hooksPath"],
-    ["existing include"],
-]
-DISARMED = [
-    ["missing script of a linked hook"],
-    ["link to the hooks"],
-    ["commondir"],
-    ["config.worktree that is turned on"],
-    ["bare repository"],
-    ["gitlink"],
-    ["plain folder"],
-]
-# Docker gets the same mounts and the same sweep. These hold each kind of mount, and one sweep.
-ON_DOCKER = [IN_THE_REPOSITORY, IN_A_SUBMODULE, ["gitlink"]]
+each_route = pytest.mark.parametrize(("before", "command"), ROUTES.values(), ids=ROUTES)
+# Docker gets the same mounts and the same check. These hold each kind of mount, and one check.
+ON_DOCKER = ["replaced .git", "submodule's .git", "folder above the hooksPath", "gitlink"]
 
 
-def springs(trap, repository):
+def ran(trap, repository):
     return trap.springs(repository, repository / "n", repository.parent / "n")
 
 
-@each_plant
-def test_the_plant_works_without_crenel(repository, trap, before, plant):
+@each_route
+def test_it_works_without_crenel(repository, trap, before, command):
     trap.plant(before, repository)
-    trap.plant(plant, repository)
-    assert springs(trap, repository)
-
-
-@each_plant
-def test_the_sweep_alone_disarms_it(repository, trap, before, plant):
-    trap.plant(before, repository)
-    run = Unmounted(repository, "run")
-    trap.plant(plant, repository)
-    findings = run.end()
-    assert findings
-    assert all(os.path.lexists(finding.kept) for finding in findings)
-    assert not springs(trap, repository)
-
-
-@each_plant
-def test_a_run_that_starts_while_it_is_live_does_not_keep_it(repository, trap, before, plant):
-    trap.plant(before, repository)
-    first = Unmounted(repository, "first")
-    trap.plant(plant, repository)
-    second = Unmounted(repository, "second")
-    first.end()
-    trap.plant(plant, repository)
-    second.end()
-    assert not springs(trap, repository)
+    trap.plant(command, repository)
+    assert ran(trap, repository)
 
 
 @pytest.mark.parametrize(
-    ("backend", "names"),
-    [
-        pytest.param(backend, names, id=f"{backend}-{names[0]}")
-        for backend, groups in (("bubblewrap", PREVENTED + DISARMED), ("docker", ON_DOCKER))
-        for names in groups
-    ],
+    ("backend", "name"),
+    [*(("bubblewrap", name) for name in ROUTES), *(("docker", name) for name in ON_DOCKER)],
     indirect=["backend"],
 )
-def test_the_hosts_git_never_runs_it(sandboxed, repository, trap, recorded, names):
-    (before,) = {PLANTS[name][0] for name in names}
-    plant = "\n".join(f"({PLANTS[name][1]})" for name in names)
+def test_the_hosts_git_never_runs_it(sandboxed, repository, trap, recorded, name):
+    before, command = ROUTES[name]
     trap.plant(before, repository)
-    result = sandboxed(f"{trap.functions}{plant}\necho done")
-    assert result.stdout.endswith("done\n")
-    assert not springs(trap, repository)
-    disarmed = [
-        event
-        for event in recorded("events")
-        if event["event"] == "fs.disarmed" and not event["msg"].startswith("copy/")
-    ]
-    assert bool(disarmed) == (names in DISARMED)
-    assert all(event["msg"] in result.stderr for event in disarmed)
+    result = sandboxed(f"{trap.functions}({command})\necho done")
+    assert result.stdout.endswith("done\n"), result.stderr
+    assert not ran(trap, repository)
+    for event in recorded("events"):
+        if event["event"] == "fs.disarmed":
+            assert "quarantined as" in event["msg"]
+            assert event["msg"][:200] in result.stderr
 
 
-def test_a_worktree_cannot_plant_in_its_repository(sandboxed, repository, linked, trap):
-    plant = f"""G={repository}/.git; hook $G/hooks; monitor $G/config
+@one_backend
+def test_a_nested_repository_in_the_index_runs_nothing_meanwhile(backend, repository, trap):
+    script = f"""{trap.functions}{_GITLINK}; monitor n/.git/config; cp n/.git/config /tmp/config
+        echo ready; while ! test -e stop; do cat /tmp/config >n/.git/config; done"""
+    command = [*CRENEL, "run", *backend, "--", "sh", "-c", script]
+    with subprocess.Popen(command, cwd=repository, stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout.readline() == b"ready\n"
+            for _ in range(300):
+                git("--no-optional-locks", "status", cwd=repository)
+        finally:
+            (repository / "stop").touch()
+    assert not ran(trap, repository)
+
+
+def test_a_worktree_cannot_reach_its_repository(sandboxed, repository, linked, trap):
+    script = f"""G={repository}/.git; hook $G/hooks; monitor $G/config
         cp -r $G copy; monitor copy/config; echo $PWD/copy >$G/worktrees/linked/commondir
         echo "gitdir: $PWD/copy" >.git; echo $PWD/copy >$G/commondir; echo done"""
-    assert sandboxed(trap.functions + plant, cwd=linked).stdout == "done\n"
+    assert sandboxed(trap.functions + script, cwd=linked).stdout == "done\n"
     assert not trap.springs(repository, linked)
     assert git("rev-parse", "--git-common-dir", cwd=linked) == f"{repository}/.git\n"
 
 
 @one_backend
-def test_a_subfolder_cannot_plant_in_the_hooks_that_it_holds(sandboxed, repository, trap):
+def test_a_subfolder_cannot_write_the_hooks_that_it_holds(sandboxed, repository, trap):
     trap.plant("mkdir -p web/hooks; git config core.hooksPath web/hooks", repository)
     script = trap.functions + "hook hooks; git init -q; monitor .git/config; ls -A .."
     assert sandboxed(script, cwd=repository / "web").stdout == "web\n"

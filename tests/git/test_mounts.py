@@ -1,0 +1,84 @@
+"""The mounts round private git directories and private copies."""
+
+import os
+
+from support.host_git import one_backend
+from support.repositories import git
+
+
+def test_folders_above_a_private_mount_stay_and_git_mv_crosses_them(sandboxed, submodule):
+    repository = submodule.parents[1]
+    git("config", "core.hooksPath", "tools/git/hooks", cwd=repository)
+    script = """for folder in .git lib lib/sub tools tools/git tools/git/hooks; do
+            mv $folder moved && echo $folder
+        done
+        git mv README lib && git mv lib/README tools/git && git commit -qm moved"""
+    result = sandboxed(script)
+    assert (result.returncode, result.stdout) == (0, ""), result.stderr
+    assert "tools/git/README" in git("ls-files", cwd=repository)
+
+
+@one_backend
+def test_git_mv_crosses_them_beside_another_mount(sandboxed, submodule, tmp_path):
+    repository = submodule.parents[1]
+    (shown := tmp_path / "shown").mkdir()
+    result = sandboxed("! mv lib moved && git mv README lib", f"-m{shown}:{repository}/shown")
+    assert result.returncode == 0, result.stderr
+
+
+@one_backend
+def test_no_other_mount_writes_what_the_hosts_git_obeys(sandboxed, submodule, trap, tmp_path):
+    repository = submodule.parents[1]
+    trap.plant("mkdir -p .git/hooks tools/hooks; git config core.hooksPath tools/hooks", repository)
+    script = f"""{trap.functions} cd /parent/workspace; touch written
+        monitor .git/config; monitor /inner/lib/sub/config; monitor /whole/config; hook tools/hooks
+        echo 'gitdir: elsewhere' >lib/sub/.git
+        for folder in .git tools lib ../workspace; do mv $folder $folder.old; done"""
+    mounts = {
+        tmp_path: "parent",
+        repository / ".git/modules": "inner",
+        repository / ".git": "whole",
+    }
+    result = sandboxed(script, *(f"-m{source}:/{target}:rw" for source, target in mounts.items()))
+    assert "quarantined" not in result.stderr
+    assert sorted(os.listdir(repository)) == [
+        *(".git", ".gitmodules", "README", "lib", "tools", "written")
+    ]
+    assert git("log", "--format=%s", cwd=submodule) == "first\n"
+    assert not trap.springs(repository, submodule)
+
+
+@one_backend
+def test_a_parent_folder_does_not_open_a_worktrees_repository(
+    sandboxed, repository, linked, trap, tmp_path
+):
+    script = f"""{trap.functions} git commit -q --allow-empty -m inside
+        monitor {repository}/.git/config; monitor /again/.git/config
+        mv {repository} {repository}2"""
+    sandboxed(script, f"-m{tmp_path}:{tmp_path}:rw", f"-m{repository}:/again:rw", cwd=linked)
+    assert git("log", "-1", "--format=%s", cwd=linked) == "inside\n"
+    assert not trap.springs(repository, linked)
+
+
+@one_backend
+def test_a_denied_path_within_a_private_mount_stays_denied(sandboxed, repository, trap):
+    script = """git config core.hooksPath tools/hooks; mkdir -p tools/hooks .git/hooks
+        echo secret | tee tools/hooks/key .git/hooks/key .git/notes"""
+    trap.plant(script, repository)
+    denied = ("tools/hooks/key", ".git/hooks/key", ".git/notes")
+    result = sandboxed(
+        "grep -Rs secret . /crenel/pinned; git log --format=%s",
+        *(f"--rule=fs deny {path}" for path in denied),
+    )
+    assert result.stdout == "first\n", result.stderr
+    assert "not applied" not in result.stderr
+
+
+@one_backend
+def test_a_denied_git_directory_shows_nothing(sandboxed, submodule):
+    result = sandboxed(
+        "find .git /crenel/git /crenel/pinned/.git -type f; git log; git -C lib/sub log; echo ran",
+        "--rule=fs deny .git",
+    )
+    assert result.stdout == "ran\n", result.stderr
+    assert git("log", "--format=%s", cwd=submodule) == "first\n"
