@@ -2,10 +2,10 @@
 
 import os
 
-from .. import paths
 from ..export.backlog import is_waiting
 from ..record.runs import Run
 from ..record.schema import FORMAT
+from ..workspace.private_folder import PrivateFolder
 
 # An empty file in the run's folder. The seal does not cover it, so it can come and go.
 KEEP_MARK = "keep"
@@ -21,7 +21,7 @@ def why_it_stays(run: Run) -> str | None:
         return "is kept"
     if run.metadata["format"] > FORMAT:
         return "was written by a later Crenel"
-    if paths.private_dir(run.id).exists():
+    if PrivateFolder(run.id).is_recoverable():
         return "has git work that has not come back to its repository"
     if is_waiting(run):
         return "waits to be shipped"

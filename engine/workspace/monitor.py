@@ -11,7 +11,8 @@ import select
 import socket
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Generator
+from contextlib import contextmanager, suppress
 
 from ..errors import CrenelError
 from ..record.schema import Level
@@ -112,7 +113,7 @@ class Monitor:
         try:
             workspace.finish(tool_calls, expected=bool(tool_calls) or not self._is_agent)
             self._folder.remove()
-        except CrenelError as error:
+        except (OSError, CrenelError) as error:
             message = f"{error}. Crenel's next command tries again, from {self._folder.path}"
             self._report("error", "diag.workspace_unfinished", message, {})
         self._send("ended", **self._summary())
@@ -156,7 +157,8 @@ class Monitor:
             self._poll()
         if time.monotonic() >= self._outside_at and (checkpointer := self._workspace.checkpointer):
             fresh, self._fresh, self._outside_at = self._fresh, set(), math.inf
-            checkpointer.take_outside(fresh)
+            with self._tried_again_later():
+                checkpointer.take_outside(fresh)
         if time.monotonic() >= self._schedule.due(tool_is_open=bool(self._open_tools)):
             self._checkpoint(self._open_tools)
         step_at = self._schedule.due(tool_is_open=bool(self._open_tools))
@@ -210,9 +212,20 @@ class Monitor:
         self._workspace.sync_git()
         self._read_notices()
         expected = bool(tool_calls) or not self._is_agent
-        changed = self._workspace.checkpoint(tool_calls, expected=expected)
+        changed = set[str]()
+        with self._tried_again_later():
+            changed = self._workspace.checkpoint(tool_calls, expected=expected)
         self._schedule.taken(changed, time.monotonic())
         self._fresh, self._outside_at = set(), math.inf
+
+    @contextmanager
+    def _tried_again_later(self) -> Generator[None]:
+        """Lets the run go on when the store fails. The next checkpoint has the same changes."""
+        try:
+            yield
+        except (OSError, CrenelError) as error:
+            message = f"a checkpoint failed, so its changes join the next step: {error}"
+            self._report("warn", "diag.checkpoints_limited", message, {})
 
     def _report(self, level: Level, event: str, message: str, data: dict[str, object]) -> None:
         self._send("event", level=level, event=event, message=message, data=data)

@@ -3,19 +3,24 @@
 import fcntl
 import json
 import os
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from .. import paths
-from ..errors import CrenelError
+from ..record.runs import is_alive
 
 _ABOUT = "run.json"
+# Seconds that a command waits for the monitor of a killed supervisor.
+_PATIENCE = 10
 
 
 class About(NamedTuple):
     workspace: str
+    inode: int
+    """The workspace's, since another folder may take its place."""
     excluded: list[str] | None
     """The paths that checkpoints leave out, or None if the run takes no checkpoints."""
 
@@ -65,6 +70,15 @@ class PrivateFolder:
             return About(**json.loads((self.path / _ABOUT).read_bytes()))
         return None
 
+    def is_recoverable(self) -> bool:
+        """Says whether the run's command has begun, and its workspace is still in its place."""
+        with suppress(OSError):
+            return bool((about := self.about()) and os.stat(about.workspace).st_ino == about.inode)
+        return False
+
+    def has_ended(self) -> bool:
+        return (record := paths.run_dir(self.run_id)).exists() and not is_alive(record)
+
     def overlaps(self, folder: Path) -> bool:
         theirs = Path(about.workspace) if (about := self.about()) else None
         return bool(theirs and (theirs.is_relative_to(folder) or folder.is_relative_to(theirs)))
@@ -85,27 +99,34 @@ class PrivateFolder:
         paths.remove_tree(self.path)
 
 
-def recover_crashed(here: Path | None) -> Iterator[str]:
+def recover_crashed(here: Path) -> Iterator[str]:
     """Finishes with the workspaces of runs that were killed, and yields what to tell the user.
 
-    It costs next to nothing when there are none. A failure is told only in the workspace `here`.
+    For a run in the workspace `here`, it also waits for a monitor that is finishing, and tells of
+    a failure.
     """
     for folder in PrivateFolder.all():
-        if not folder.claim():
+        is_here = folder.overlaps(here)
+        deadline = time.monotonic() + _PATIENCE * (is_here and folder.has_ended())
+        while not (claimed := folder.claim()) and folder.about() and time.monotonic() < deadline:
+            time.sleep(_PATIENCE / 200)
+        if not claimed:
             continue
         try:
-            if not (about := folder.about()):
-                folder.remove()
-            elif os.path.isdir(about.workspace):
-                from .recovery import recover
-
-                warnings = recover(folder, about)
-                yield f"run {folder.run_id[:8]} ended abruptly; its last work is now recovered"
-                yield from warnings
-            elif not paths.run_dir(folder.run_id).exists():
-                folder.remove()
-        except CrenelError as error:
-            if here and folder.overlaps(here):
+            yield from _recover(folder)
+        except Exception as error:  # No fault here may keep every command from working.
+            if is_here:
                 yield f"work of run {folder.run_id[:8]} still waits in {folder.path}: {error}"
         finally:
             folder.release()
+
+
+def _recover(folder: PrivateFolder) -> Iterator[str]:
+    if (about := folder.about()) and folder.is_recoverable():
+        from .recovery import recover
+
+        warnings = recover(folder, about)
+        yield f"run {folder.run_id[:8]} ended abruptly; its last work is now recovered"
+        yield from warnings
+    elif not (about and paths.run_dir(folder.run_id).exists()):
+        folder.remove()

@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .. import paths
-from .folders import grant_owner, open_folder, settled_time
+from .folders import grant_owner, is_too_deep, open_folder, settled_time
 from .left_out import is_git, is_in_rebuildable
 from .notifiers import OVERFLOW, Notifier
 from .watches import Watches
@@ -124,6 +124,9 @@ class FolderTree:
         while waiting:
             folder, important = waiting.popleft()
             if folder in self._skipped:
+                continue
+            if is_too_deep(folder[len(self._root) :]):
+                self.repositories.add(folder)  # It may hold one, which the quarantine looks for.
                 continue
             visited.add(folder)
             self.watches.add(folder, important)

@@ -22,9 +22,9 @@ def test_claude_code_removes_git_and_undo_brings_everything_back(
     crenel,
     backend,
     node_mounts,
-    modules,
+    modules,  # noqa: F811
     origin_authority,
-    workspace,  # noqa: F811
+    workspace,
 ):
     def host(*words):
         return git(*words, cwd=workspace)

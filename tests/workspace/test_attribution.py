@@ -1,5 +1,6 @@
 """Who changed a file: in real sandboxes, and from the evidence alone."""
 
+import sys
 import time
 
 import pytest
@@ -11,7 +12,9 @@ from crenel.engine.workspace.checkpoints.attribution import (
     FileSystem,
     attribute,
 )
-from support.checkpoints import changed, one_backend, put
+from crenel.engine.workspace.checkpoints.history import History
+from support.backends import PYTHON_MOUNTS
+from support.checkpoints import changed, one_backend, only_run, put
 from support.fixtures import eventually
 
 EXT4 = FileSystem(counts_pages=True, may_clone=False)
@@ -55,11 +58,34 @@ def test_an_edit_while_the_command_computes_is_the_users(running, workspace):
     at_rest(running("touch ready; while :; do sleep 0.01 & wait; done"))
 
     def is_seen_as_the_users():
-        """A child that is caught as it exits hides its counters, and leaves that moment in doubt."""
+        """A child that is caught as it exits hides its counters, which leaves a doubt."""
         (workspace / (name := f"saved-{time.time()}")).write_text(name)
         return eventually(lambda: changed().get(name)) == "outside"
 
     assert sum(is_seen_as_the_users() for _ in range(5)) >= 3
+
+
+@one_backend
+def test_saves_beside_a_spinner_are_the_users(running, workspace):
+    if not FileSystem.of(workspace).counts_pages:
+        pytest.skip("needs ext4, XFS or Btrfs, where a write to a file shows as a dirtied page")
+    spinner = "while True: print(end='.', flush=True); time.sleep(0.01)"
+    program = f"import time; open('ready', 'w').close()\n{spinner}"
+    at_rest(run := running([sys.executable, "-c", program], *PYTHON_MOUNTS))
+    for saves in range(1, 4):
+        with (workspace / "notes").open("a") as file:
+            file.write("more\n")
+        eventually(lambda: len(History(run).steps()) > saves)  # noqa: B023
+        assert changed()["notes"] == "outside"
+
+
+@one_backend
+def test_a_slow_log_is_the_commands(sandboxed):
+    sandboxed("for n in 1 2 3 4; do sleep 0.2; echo $n; done >log; sleep 0.2")
+    history = History(only_run())
+    assert {it.by for step in history.steps() for it in history.load(step.digest).files} == {
+        "command"
+    }
 
 
 @one_backend

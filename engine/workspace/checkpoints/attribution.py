@@ -60,7 +60,11 @@ class Evidence(NamedTuple):
     has_new_bytes: Callable[[], bool] = lambda: False
     """Says whether it took a write, as a rename or a truncation does not. It may read files."""
     written_before: float | None = None
-    """When the same inode was last changed, if the file was changed in place."""
+    """When the file was changed before, if in place and its pages may since have stayed dirty."""
+
+    @property
+    def span(self) -> Window:
+        return (self.first or self.last)[0], self.last[1]
 
 
 class FileSystem(NamedTuple):
@@ -70,6 +74,11 @@ class FileSystem(NamedTuple):
     """Whether a write to a file shows as dirtied pages, unlike one to a terminal or a pipe."""
     may_clone: bool = True
     """Whether a file can be copied with no write, as by a reflink."""
+
+    @property
+    def write(self) -> int:
+        """The level that a sandbox reaches by writing to a file that has no dirty page."""
+        return DIRTIED if self.counts_pages else WROTE
 
     @classmethod
     def of(cls, folder: Path) -> "FileSystem":
@@ -99,12 +108,13 @@ def attribute(
     def could_have(activity: Activity, each: Evidence, window: Window) -> bool:
         level = activity.level(window)
         maybe_dirty = window[0] < (each.written_before or 0) + _DIRTY_FOR
-        needed = DIRTIED if file_system.counts_pages and not maybe_dirty else WROTE
+        needed = WROTE if maybe_dirty or activity.level(each.span) == DIRTIED else file_system.write
         return level >= needed or (level >= RAN and not each.has_new_bytes())
 
     def author(each: Evidence) -> Author:
         if not could_have(own, each, each.last):
-            return "unknown" if each.first and own.level(each.first) == DIRTIED else "outside"
+            began_it = each.first and own.level(each.span) >= file_system.write
+            return "unknown" if began_it else "outside"
         if not (expected and own.is_known) or (each.first and own.level(each.first) == IDLE):
             return "unknown"
         rivals = (could_have(other, each, each.last) for other in others())

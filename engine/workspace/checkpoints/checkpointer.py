@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...errors import CrenelError
-from ...sandbox.inside.counters import DIRTIED, IDLE
+from ...sandbox.inside.counters import IDLE
 from ..diff.lines import count_changes
 from ..left_out import CACHES
 from ..report import Report
@@ -23,6 +23,9 @@ from .pending import EvidenceFinder, PendingPaths
 from .saving import LargeFiles, save_files, size_of, to_read
 from .snapshot import Difference, Snapshot
 from .store import Store
+
+# A checkpoint of more files than this does not take the time to flush them.
+_FLUSHED = 200
 
 
 class Scope(NamedTuple):
@@ -54,6 +57,7 @@ class Checkpointer:
         self._file_system = FileSystem.of(root)
         self._is_full = False
         self._named: set[str] = set()
+        self._just_flushed: set[str] = set()
         self._large = LargeFiles(root, store)
 
     def hold_large_files(self) -> None:
@@ -78,14 +82,17 @@ class Checkpointer:
         self.git_changes, pending.windows, pending.since = [], {}, began
         return changes
 
-    def take_outside(self, paths: Collection[str]) -> None:
+    def take_outside(self, paths: set[str]) -> None:
         """Checkpoints those of these files that were changed from outside, and no others.
 
         So the user's edit stays apart from one that an open tool call then makes to the same file.
         """
         windows, own = self.pending.windows, self._sandboxes.own(self.pending.since)
-        calm = [path for path in paths if path in windows and own.level(windows[path][1]) < DIRTIED]
-        differences, _ = self.snapshot.compare(set(calm) - self.snapshot.folders.keys())
+        spans = {
+            path: (windows[path][0][0], windows[path][1][1]) for path in paths & windows.keys()
+        }
+        calm = {path for path, span in spans.items() if own.level(span) < self._file_system.write}
+        differences, _ = self.snapshot.compare(calm - self.snapshot.folders.keys())
         differences = [it for it in differences if it.path in calm and not it.change().is_of_folder]
         if not differences:
             return
@@ -111,11 +118,13 @@ class Checkpointer:
         """Stores the new contents, small ones first, and returns the differences with their ids."""
         by_size = sorted(to_read(differences), key=size_of)
         fitting = [each for each in by_size if (room := room - size_of(each)) >= 0]
+        flush = self._file_system.counts_pages and len(fitting) <= _FLUSHED
         try:
-            saved = save_files(self._root, sorted(fitting), self._store)
+            saved = save_files(self._root, sorted(fitting), self._store, flush=flush)
         except OSError as error:
             self._note_full(f"the checkpoint store cannot be written: {error.strerror}")
             return differences
+        self._just_flushed = {*saved} if flush else set[str]()
         return [_with_id(each, saved.get(each.path)) for each in differences]
 
     def _note_full(self, cause: str) -> None:
@@ -182,6 +191,8 @@ class Checkpointer:
             self._number += is_step
             self._events.report(step, changes)
         self.snapshot.apply((each.path, each.new) for each in differences)
+        self.pending.flushed.difference_update(each.path for each in differences)
+        self.pending.flushed |= self._just_flushed
 
     def _count_lines(self, change: FileChange) -> tuple[int, int]:
         ids = [it.content if it and it.is_file else "" for it in (change.old, change.new)]

@@ -25,6 +25,8 @@ class PendingPaths:
         """For each path, when its first and its last notice were sent."""
         self.since = time.time()
         """When the last checkpoint began."""
+        self.flushed: set[str] = set()
+        """The files that had no dirty page when they were last saved."""
         self._root, self._snapshot = str(root), snapshot
 
     def note(self, changed: Iterable[str], heard: Window) -> set[str]:
@@ -78,12 +80,13 @@ class EvidenceFinder:
         if stat.S_ISDIR(new[0]) and not old and first:  # Its time is that of the last name in it.
             return Evidence(first)
         at = found.st_ctime
+        first = first or self._interval
         is_written = 0 <= at - found.st_mtime < _RENAMED_WITHIN
         last = (found.st_mtime if is_written else at, at)
-        in_place = old and old[3] == new[3]
+        in_place = old and old[3] == new[3] and change.path not in self._pending.flushed
         return Evidence(
             last,
-            first if first and first[1] < last[0] - 2 * _LAG else None,
+            first if first[0] < last[0] - 2 * _LAG else None,
             cache(lambda: is_written and self._has_new_bytes(change)),
             (old[4] / 1e9 or at) if old and in_place else None,
         )

@@ -1,10 +1,12 @@
 """Copies the workspace's files into the store."""
 
+import ctypes
 import os
 import shutil
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from itertools import groupby
 from pathlib import Path
 
@@ -17,6 +19,9 @@ from .store import FILE_LIMIT, Store, unread_id
 # A pipe that has taken a file's place must not make the open wait.
 _READING = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _COPY_SIZE = 1 << 20
+_START_WRITING = 2  # SYNC_FILE_RANGE_WRITE
+
+_libc = cache(lambda: ctypes.CDLL(None))
 
 
 def to_read(differences: Iterable[Difference]) -> list[Difference]:
@@ -28,9 +33,12 @@ def size_of(difference: Difference) -> int:
     return difference.new[2] if difference.new else 0
 
 
-def save_files(root: Path, files: list[Difference], store: Store) -> dict[str, Difference]:
+def save_files(
+    root: Path, files: list[Difference], store: Store, *, flush: bool = False
+) -> dict[str, Difference]:
     """Stores files, and returns by path those that it could read, with their content ids.
 
+    With `flush`, Linux starts to write their dirty pages, so that it counts the next write to one.
     Raises OSError only if the store cannot be written.
     """
     saved: dict[str, Difference] = {}
@@ -41,7 +49,7 @@ def save_files(root: Path, files: list[Difference], store: Store) -> dict[str, D
             continue
         try:
             for path, old, new, found in group:
-                if new and (data := _read(path.rpartition("/")[2], fd, new[2])) is not None:
+                if new and (data := _read(path.rpartition("/")[2], fd, new[2], flush)) is not None:
                     state = new[0], store.add(data), len(data), new[3], new[4]
                     saved[path] = Difference(path, old, state, found)
         finally:
@@ -49,12 +57,14 @@ def save_files(root: Path, files: list[Difference], store: Store) -> dict[str, D
     return saved
 
 
-def _read(name: str, folder: int, size: int) -> bytes | None:
+def _read(name: str, folder: int, size: int, flush: bool) -> bytes | None:
     try:
         fd = os.open(name, _READING, dir_fd=folder)
     except OSError:
         return None
     try:
+        if flush:
+            _libc().sync_file_range(fd, ctypes.c_int64(0), ctypes.c_int64(0), _START_WRITING)
         data = os.pread(fd, size, 0)
         while len(data) < size and (more := os.pread(fd, size - len(data), len(data))):
             data += more

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ... import paths
-from ..folders import open_folder, settled_time
+from ..folders import is_too_deep, open_folder, settled_time
 from ..left_out import REBUILDABLE, is_git, is_marked_rebuildable
 from .changes import UNREAD, FileChange, FileState
 from .store import FILE_LIMIT, unread_id
@@ -154,6 +154,8 @@ class Snapshot:
             return True
         if path in self.folders or (found and not stat.S_ISDIR(found.st_mode)):
             return False
+        if is_too_deep(path):
+            return True
         if found and name not in REBUILDABLE:
             (self._marked.add if is_marked_rebuildable(name, fd) else self._marked.discard)(path)
         return name in REBUILDABLE or path in self._marked
