@@ -76,6 +76,13 @@ def is_executable(path: Path) -> bool:
     return False
 
 
+def has_hard_link(path: Path) -> bool:
+    with suppress(OSError):
+        found = path.lstat()
+        return found.st_nlink > 1 and not stat.S_ISDIR(found.st_mode)
+    return False
+
+
 def stamp(path: Path) -> Stamp:
     """Returns a value that changes with the file."""
     try:

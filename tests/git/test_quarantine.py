@@ -20,7 +20,7 @@ class Run:
         self.workspace, self.folder = workspace, private.guard
         user_setup.cache_clear()
         self.messages = []
-        trees = {workspace: workspace / ".git"}
+        self.work_trees = trees = {workspace: workspace / ".git"}
         self.guard = WorkTreeGuard(workspace, trees, self.candidates(), self.folder, self.report)
         private.begin(About(str(workspace), None))
         self.copies = {mount.target: mount.source for mount in self.guard.mounts}
@@ -86,6 +86,29 @@ def test_the_users_own_new_repository_is_untouched(repository, trap):
     assert run.check(made_by_user=True) == []
     git("config", "user.name", "Me", cwd=repository / "n")
     assert run.finish() == []
+
+
+def test_a_hard_link_never_passes_for_the_users(repository, trap):
+    run = Run(repository)
+    trap.plant("git init -q n; monitor n/.git/config; ln n/.git/config twin", repository)
+    assert len(run.check(made_by_user=True)) == 1
+
+
+def test_a_submodule_with_no_work_tree_is_checked(repository, upstream, trap):
+    run = Run(repository)
+    script = f"""git init -q n; cd n; git submodule -q add {upstream} m; git rm -qf m
+        hook .git/modules/m/hooks"""
+    trap.plant(script, repository)
+    assert [each.partition(":")[0] for each in run.check()] == ["n/.git/modules/m/hooks/pre-commit"]
+
+
+def test_a_repository_that_the_user_replaces_is_checked_from_then_on(repository, trap):
+    run = Run(repository)
+    trap.plant("rm -rf .git; git init -q; git config alias.x '!x'", repository)
+    run.work_trees.clear()
+    assert run.check() == []
+    trap.plant("monitor .git/config", repository)
+    assert ".git/config: sets core.fsmonitor;" in run.check()[0]
 
 
 def test_a_repository_with_no_private_directory_keeps_what_it_had(repository, trap):

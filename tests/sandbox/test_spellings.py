@@ -66,12 +66,12 @@ def test_crenels_folder_is_hidden_from_a_mount_in_another_spelling(
     sandboxed, workspace, monkeypatch
 ):
     (workspace / "Library/state").mkdir(parents=True)
-    (workspace / "Library/state/private").write_text("secret")
+    (workspace / "Library/state/hidden").write_text("secret")
     (workspace / "Library/open").write_text("public")
     (workspace / "project").mkdir()
     monkeypatch.setenv("CRENEL_HOME", str(workspace / "Library/state"))
     options = {"cwd": workspace / "project"}
-    shown = sandboxed("cat /m/open /m/state/private", f"-m{workspace}/LIBRARY:/m", **options)
+    shown = sandboxed("cat /m/open /m/state/hidden", f"-m{workspace}/LIBRARY:/m", **options)
     assert shown.stdout == "public", shown.stderr
     refused = sandboxed("true", f"-m{workspace}/LIBRARY/STATE:/m", **options)
     assert "Crenel's own" in refused.stderr

@@ -218,7 +218,8 @@ class WorkTreeGuard:
                 covered.append(copy.original)
         return lambda path: (
             files.within(path, covered)
-            or made_by_user(path)
+            # To quarantine a file changes the time of its other hard links too.
+            or (not files.has_hard_link(path) and made_by_user(path))
             or any(commits.holds(path) for commits in self._state.committed)
         )
 

@@ -17,6 +17,7 @@ from .repositories import (
     common_dir_of,
     configs_of,
     git_dir_of,
+    holds_repository,
     hooks_in,
     is_git_dir,
     modules_of,
@@ -65,9 +66,8 @@ class Check:
 
     def repository(self, folder: Path) -> None:
         """Checks a folder that has a `.git` or a `HEAD`."""
-        if is_too_deep(folder):  # Git reaches by a relative path what is too long to open here.
-            if not self.is_users(folder):
-                self._quarantine(folder, "too deep to check", into=self.workspace)
+        if is_too_deep(folder):
+            self._deep(folder)
             return
         self.see(folder / name for name in ("HEAD", "objects", "refs", "commondir"))
         self._pointer(folder / ".git")
@@ -121,6 +121,14 @@ class Check:
             self.baseline.contents[real] = content
             return None
         return real, content
+
+    def _deep(self, folder: Path) -> None:
+        """Moves a repository up, since git reaches by a relative path what is too long here."""
+        if folder not in self.baseline.contents and holds_repository(folder):
+            if self.is_users(folder):
+                self.baseline.contents[folder] = b""
+            else:
+                self._quarantine(folder, "too deep to check", into=self.workspace)
 
     def _pointer(self, pointer: Path) -> None:
         changed, target = self._changed(pointer), target_of(pointer)

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
 from .. import files
+from ..folders import open_folder
 from .config import HostGit, included
 
 HOOK_NAMES = frozenset(
@@ -108,6 +110,22 @@ def is_git_dir(folder: Path) -> bool:
         return all(os.path.lexists(folder / name) for name in names)
 
     return has("HEAD") and (has("commondir") or has("objects", "refs"))
+
+
+def holds_repository(folder: Path) -> bool:
+    """Tells whether there may be a repository at or under the folder, however long its path."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    try:
+        with ExitStack() as opened:
+            opened.callback(os.close, top := open_folder(folder))
+            levels = os.fwalk(dir_fd=top, onerror=fail)
+            names = (name for _, folders, others, _ in levels for name in (*folders, *others))
+            return any(name.lower() in (".git", "head") for name in names)
+    except (OSError, RecursionError):
+        return True
 
 
 def modules_of(git_dir: Path) -> Iterator[Path]:
