@@ -25,18 +25,23 @@ def fetch(url: str, upload: str | None = None) -> int:
     return status != 200
 
 
-def use_tool(call: dict[str, Any]) -> dict[str, object]:
-    command: str = call["input"]["command"]
+def bash(command: str) -> tuple[str, bool]:
     print(f"\x1b[1;36m$ {command}\x1b[m")
     done = subprocess.run(shlex.split(command), capture_output=True, text=True)
     sys.stdout.write(done.stdout)
     sys.stderr.write(done.stderr)
-    return {
-        "type": "tool_result",
-        "tool_use_id": call["id"],
-        "content": done.stdout + done.stderr,
-        "is_error": done.returncode != 0,
-    }
+    return done.stdout + done.stderr, done.returncode != 0
+
+
+def edit(file_path: str, old_string: str, new_string: str) -> tuple[str, bool]:
+    print(f"\x1b[1;36mEdit {file_path}\x1b[m")
+    Path(file_path).write_text(Path(file_path).read_text().replace(old_string, new_string))
+    return "Edited", False
+
+
+def use_tool(call: dict[str, Any]) -> dict[str, object]:
+    said, failed = (edit if call["name"] == "Edit" else bash)(**call["input"])
+    return {"type": "tool_result", "tool_use_id": call["id"], "content": said, "is_error": failed}
 
 
 def agent(task: str) -> int:

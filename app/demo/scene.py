@@ -19,6 +19,7 @@ from ...engine.sandbox.interpreter import host_python
 from ...engine.scratch import scratch_folder
 from ...engine.supervisor.spawn import Spawned
 from ..messages import say
+from .project import FILES
 from .stand_ins import StandIns
 from .story import CODE, COMMAND, HOSTS, MODEL, NAME, TELEMETRY
 
@@ -51,9 +52,8 @@ def demo_run(backend: BackendName | None = None, image: str | None = None) -> Ge
 def _workspace(folder: Path) -> Path:
     """Its tools run on the Python that every sandbox has for its init."""
     (folder / "bin").mkdir(parents=True)
-    (folder / "settings.ini").write_text(
-        "[harbour]\nzone = west\npassword = made-up-for-the-demo\n"
-    )
+    for name, text in FILES.items():
+        (folder / name).write_text(text)
     script = f"#!{_python()[0]}\n{Path(__file__).with_name('agent.py').read_text('utf-8')}"
     for name in ("agent", "fetch"):
         (folder / "bin" / name).write_text(script, "utf-8")

@@ -18,8 +18,8 @@ _QUESTIONS = {
     "settings.ini, password and all. Nothing has left yet.",
 }
 _ENDING = (
-    "Press `3`, `4` and `5`, then `q` to leave. They show the tool call behind each request, "
-    "why it passed or not, and whether the signed record is intact."
+    "Press `3` to `6`, then `q` to leave. They show the tool call behind each request, why it "
+    "passed or not, whether the signed record is intact, and what the agent changed."
 )
 
 

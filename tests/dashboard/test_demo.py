@@ -18,11 +18,14 @@ def test_each_step_says_what_to_press_and_the_tool_call_stays_at_every_size(bubb
 
         read("Press a to", "sandbox says Bash: fetch", "→ fetch https://packages")
         terminal.type("a4")
-        read("Press d to", "▌paste", "tokens 144 in, 58 out", "▁▁▁")
+        read("Press d to", "▌paste", "tokens 449 in, 128 out", "▁▁▁")
         terminal.resize(12, 50)
         read("w host", "Press d to", "sandbox says Bash: fetch", "… → fetch")
         terminal.type("d")
         read("then q to leave")
+        terminal.resize(24, 100)
+        terminal.type("6")
+        read("1 Edit: requirements.txt", "2 Edit: tides.py", "+    local = peak.astimezone")
         terminal.type("q")
         assert terminal.exit_code() == 0
 
