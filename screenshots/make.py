@@ -66,8 +66,9 @@ async def tour(run_id, folder, size):
         await picture("dashboard")
         await pilot.press("d")
         await until(lambda: app.main.fleet.runs[run_id].state == "exited")
-        await picture("spans", "3")
-        await picture("network", "4", "k", "k", "k", "enter")
+        await picture("spans", "3", "G")
+        await picture("changes", "6")
+        await picture("network", "4", "k", "k", "k", "k", "k", "enter")
         await picture("audit", "t", "5", "/", *"type:approval", "enter", "k", "k", "enter")
 
 

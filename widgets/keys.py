@@ -27,6 +27,7 @@ EVERYWHERE = [
     _key("3", "show('spans')", "Show the spans"),
     _key("4", "show('network')", "Show the network requests"),
     _key("5", "show('audit')", "Show the audit log"),
+    _key("6", "show('changes')", "Show the changes to the workspace"),
     _key("tab", "cycle(1)", "Go to the next view"),
     _key("shift+tab", "cycle(-1)", "Go to the previous view"),
     _key("right_square_bracket", "select_run(1)", "Select the next run"),
@@ -96,6 +97,29 @@ AUDIT = [
     _key("v", "verify", "Verify again", "verify"),
 ]
 
+# Not U and R: without its Shift, R would allow a request for the rest of the run.
+CHANGES = [
+    _key("x", "undo_row", "Undo the file, the step or the whole run", "undo"),
+    _key("b", "undo_later", "Undo every step after this one"),
+    _key("X", "redo", "Redo what was last undone", "redo"),
+    _key("v", "next_view", "Switch between steps and the whole run's files", "view"),
+    _key("right_curly_bracket", "hunk(1)", "Go to the diff's next hunk", "hunk"),
+    _key("left_curly_bracket", "hunk(-1)", "Go to the diff's previous hunk"),
+    _key("greater_than_sign", "page_diff(1)", "A page down in the diff"),
+    _key("less_than_sign", "page_diff(-1)", "A page up in the diff"),
+    _key("space", "fold", "Fold or unfold the step"),
+    _key("h,left", "fold(True)", "Fold the step"),
+    _key("l,right", "fold(False)", "Unfold the step, or go into the diff"),
+]
+
+DIFF = [_key("h,left", "leave", "Go back to the list", "list")]
+
+CONFIRMING = [
+    _key("y", "confirm", "Do as shown", "do it"),
+    _key("c", "copy", "Copy the command that gets past a conflict", "copy"),
+    _key("escape,n", "cancel", "Leave everything as it is", "cancel"),
+]
+
 GROUPS = {
     "Approvals, from every view": ANSWERS,
     "Everywhere": EVERYWHERE,
@@ -107,6 +131,9 @@ GROUPS = {
     "Spans": SPANS,
     "Network": NETWORK,
     "Audit": AUDIT,
+    "Changes": CHANGES,
+    "In the diff": DIFF,
+    "Before an undo or redo": CONFIRMING,
 }
 
 _NAMES = {
@@ -116,6 +143,10 @@ _NAMES = {
     "left_square_bracket": "[",
     "right_square_bracket": "]",
     "ctrl+right_square_bracket": "ctrl+]",
+    "left_curly_bracket": "{",
+    "right_curly_bracket": "}",
+    "less_than_sign": "<",
+    "greater_than_sign": ">",
     "escape": "esc",
     "up": "↑",
     "down": "↓",

@@ -91,7 +91,10 @@ def _event(event: Event) -> Text:
         return Text.assemble(badge(label, colour), " ", what, _asked(event))
     colour = _LEVELS.get(event["level"], MUTED)
     level = "" if event["level"] == "info" else f"{formats.event_badge(event)} "
-    return Text.assemble(plain(f"• {level}{event['event']} ", colour), plain(event["msg"], MUTED))
+    said = event["msg"]
+    if event["category"] == "fs":  # Not "fs.deleted deleted notes.md".
+        said = said.removeprefix(f"{event['event'].removeprefix('fs.')} ")
+    return Text.assemble(plain(f"• {level}{event['event']} ", colour), plain(said, MUTED))
 
 
 def _asked(event: Event) -> Text:

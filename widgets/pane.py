@@ -38,6 +38,8 @@ class Pane[T](Vertical):
     fields: tuple[str, ...] = ()
     """The names that `name:value` may use in the filter."""
     example = ""
+    follows: End = "tail"
+    """The end at which new rows come."""
 
     def __init__(self, id: str) -> None:
         super().__init__(id=id)
@@ -65,7 +67,7 @@ class Pane[T](Vertical):
         return ()
 
     def starts_at(self) -> End | None:
-        return "tail"
+        return self.follows
 
     def mode(self) -> str:
         return ""
@@ -143,10 +145,10 @@ class Pane[T](Vertical):
             self.list.action_move(direction)
 
     def action_follow(self) -> None:
-        if self.list.viewport.stuck == "tail":
+        if self.list.viewport.stuck == self.follows:
             self.list.go_to(self.list.viewport.cursor)
         else:
-            self.list.action_stick("tail")
+            self.list.action_stick(self.follows)
 
     def action_back(self) -> None:
         if self._details.display:
@@ -169,12 +171,12 @@ class Pane[T](Vertical):
 
     def on_row_list_moved(self) -> None:
         self._heading.redraw()
-        if (subtitle := self._subtitle()) != self.border_subtitle:
+        if (subtitle := self.subtitle()) != self.border_subtitle:
             self.border_subtitle = Content(subtitle)
         if self._details.display:
             self._update_details()
 
-    def _subtitle(self) -> str:
+    def subtitle(self) -> str:
         numbers, viewport = self.list.rows.numbers, self.list.viewport
         place = amount(len(numbers), self.noun)
         if numbers and viewport.stuck != "tail":

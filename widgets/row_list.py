@@ -36,11 +36,16 @@ MARGINS = 3
 UNREADABLE = (OSError, CrenelError)
 
 
+def why_unreadable(error: Exception) -> str:
+    return str(error) if isinstance(error, UNREADABLE) else "A stored file is damaged"
+
+
 class RowList[T](Widget, can_focus=True):
     ALLOW_SELECT = False
     BINDINGS: ClassVar[list[BindingType]] = [*keys.MOVING]
     COMPONENT_CLASSES: ClassVar[set[str]] = {"row-list--cursor", "row-list--mark"}
     has_cursor = True
+    shows_cursor_unfocused = True
 
     class Moved(Message):
         """The cursor, the rows or their number has changed."""
@@ -152,10 +157,14 @@ class RowList[T](Widget, can_focus=True):
             if event.chain == 2:
                 self.post_message(self.Opened())
 
-    def render_lines(self, crop: Region) -> list[Strip]:
-        self._screen_lines = self.viewport.lay_out(
+    def lay_out(self) -> list[tuple[int, int]]:
+        """Returns, for each line that the next repaint shows, its row and its line in that row."""
+        return self.viewport.lay_out(
             self.rows.numbers, self.size.height, lambda number: len(self._row(number))
         )
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        self._screen_lines = self.lay_out()
         if not self.has_cursor:
             self.viewport.cursor = self.viewport.top
         return super().render_lines(crop)
@@ -164,7 +173,8 @@ class RowList[T](Widget, can_focus=True):
         if y >= len(self._screen_lines):
             return self._blank_line(y)
         number, line = self._screen_lines[y]
-        selected = self.has_cursor and number == self.viewport.cursor
+        shown = self.has_cursor and (self.shows_cursor_unfocused or self.has_focus)
+        selected = shown and number == self.viewport.cursor
         style = self.get_component_rich_style("row-list--cursor") if selected else self.rich_style
         mark = self.get_component_rich_style("row-list--mark", partial=True)
         text, room = self._row(number)[line].crop(self.shift), self.size.width - MARGINS
@@ -233,7 +243,7 @@ class RowList[T](Widget, can_focus=True):
     async def _keep_reading(self) -> None:
         while await self._woken.wait():
             pacer, painted = Pacer(), time.monotonic()
-            while self.read():
+            while self.read() or await self._fetch():
                 if time.monotonic() - painted > REPAINT_SECONDS:
                     self._show_news()
                     painted = time.monotonic()
@@ -241,6 +251,22 @@ class RowList[T](Widget, can_focus=True):
             self._woken.clear()
             self._caught_up.set()
             self._show_news()
+
+    async def _fetch(self) -> bool:
+        """Returns whether there was anything to fetch."""
+        rows = self.rows
+        try:
+            if not rows.is_behind():
+                return False
+            await asyncio.to_thread(rows.fetch)
+        except (*DAMAGE, *UNREADABLE) as error:
+            if rows is self.rows:
+                self.problem = why_unreadable(error)
+                self.read()
+            return rows is not self.rows
+        if rows is self.rows:
+            self.problem = ""
+        return True
 
     def _show_news(self) -> None:
         numbers, before = self.rows.numbers, self._numbers_shown

@@ -45,4 +45,4 @@ class RunPane[T](Pane[T]):
     def following(self) -> str:
         if not self.live:
             return ""
-        return "following" if self.list.viewport.stuck == "tail" else "paused: f follows"
+        return "following" if self.list.viewport.stuck == self.follows else "paused: f follows"

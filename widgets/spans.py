@@ -19,9 +19,9 @@ from ..engine.record.schema import Span
 from ..engine.view.query import Query
 from ..engine.view.spans import Spans
 from ..engine.view.tree import Node
-from . import keys
+from . import change_text, keys
 from .details import fields, json_block, section
-from .paint import MUTED, fit, plain
+from .paint import MUTED, fit, plain, spread
 from .run_pane import RunPane
 from .viewport import End
 
@@ -44,6 +44,8 @@ class SpansPane(RunPane[Node]):
     @dataclass
     class Chosen(Message):
         span: Span
+        step: int | None
+        """The step in which this tool call changed the workspace."""
 
     @property
     def _spans(self) -> Spans:
@@ -51,7 +53,10 @@ class SpansPane(RunPane[Node]):
         return cast(Spans, self.list.rows)
 
     def rows_of(self, run: Run, query: Query) -> Spans:
-        return Spans(run.folder, query)
+        # Imported late, like the rest of the checkpoint code: it would delay the first screen.
+        from ..engine.view.tool_steps import ToolSteps
+
+        return Spans(run.folder, query, ToolSteps(run.id))
 
     def starts_at(self) -> End:
         return "tail" if self.live else "head"
@@ -81,7 +86,9 @@ class SpansPane(RunPane[Node]):
         label = Text.assemble((_guides(row, width), MUTED), _label(span))
         if row.folded:
             label.append(f" (+{row.below:,})", MUTED)
-        return [_columns(label, took, Text(bar, _colour(span)), width)]
+        steps = self._spans.steps.of(span["span_id"])
+        mark = change_text.span_mark(steps) if steps else Text()
+        return [_columns(label, took, Text(bar, _colour(span)), width, mark)]
 
     def describe(self, row: Node) -> Sequence[Text]:
         span = self._spans.span(row)
@@ -92,7 +99,9 @@ class SpansPane(RunPane[Node]):
     def action_open(self) -> None:
         with suppress(*DAMAGE):
             if node := self.list.current:
-                self.post_message(self.Chosen(self._spans.span(node)))
+                span = self._spans.span(node)
+                steps = self._spans.steps.of(span["span_id"])
+                self.post_message(self.Chosen(span, steps[0].number if steps else None))
 
     def action_inspect(self) -> None:
         super().action_open()
@@ -115,8 +124,9 @@ def _axis_width(width: int) -> int:
     return max(AXIS_LEAST, (width - LABEL_WIDTH) // 3)
 
 
-def _columns(label: Text, took: Text, bar: Text, width: int) -> Text:
+def _columns(label: Text, took: Text, bar: Text, width: int, mark: Text | None = None) -> Text:
     room = width - _axis_width(width) - DURATION_WIDTH - 1
+    label = spread(label, mark, room) if mark else label
     return Text.assemble(fit(label, room), fit(took, DURATION_WIDTH, right=True), " ", bar)
 
 

@@ -1,25 +1,15 @@
 """Sends the person's answers to the runs, each from a thread so that no run can stall the keys."""
 
-import asyncio
 from collections import deque
 from collections.abc import Callable
 
 from ...engine.control import client
 from ...engine.control.messages import Scope
-from ...engine.errors import CrenelError
 from ...engine.view.questions import Questions
 from ...widgets.notice import Notice
 
 # Undo is for a slip of the finger, so a short memory is enough.
 REMEMBERED = 32
-
-
-async def outcome(act: Callable[[], str]) -> Notice:
-    """Runs `act` in a thread. What it returns, or why it failed, is for the person to read."""
-    try:
-        return Notice(await asyncio.to_thread(act))
-    except (CrenelError, OSError) as error:
-        return Notice(str(error), failed=True)
 
 
 class Answering:

@@ -21,11 +21,11 @@ from ...widgets.footer import Footer
 from ...widgets.guide import Guide
 from ...widgets.header import Header
 from ...widgets.host import app_of
-from ...widgets.notice import Notice
+from ...widgets.notice import Notice, outcome
 from ...widgets.prompt import Ask, Prompt
 from ..demo.story import advice
 from . import managing
-from .answering import Answering, outcome
+from .answering import Answering
 from .starting import Starter, ask_for_trust
 from .views import Views
 
@@ -89,6 +89,9 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.footer.tell(notice)
 
     def on_descendant_focus(self) -> None:
+        self.footer.redraw()
+
+    def on_confirmation_planned(self) -> None:
         self.footer.redraw()
 
     def on_prompt_toggled(self) -> None:

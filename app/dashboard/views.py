@@ -9,6 +9,7 @@ from textual.content import Content
 
 from ...engine.view.fleet import Fleet, changes
 from ...widgets.audit import AuditPane
+from ...widgets.changes import ChangesPane
 from ...widgets.help import Help
 from ...widgets.host import app_of
 from ...widgets.logs import LogsPane
@@ -20,8 +21,10 @@ from ...widgets.spans import REQUEST, SpansPane
 
 # From this width on, the runs are a side bar.
 WIDE = 110
+# The changes view has two columns of its own, so the side bar gives way to it below this width.
+WIDE_FOR_CHANGES = 170
 # Below this width, only the view in front has its name in the tabs.
-NARROW = 60
+NARROW = 64
 # From this height on, details open under their list and not in its place.
 TALL = 32
 
@@ -32,7 +35,9 @@ class Views(Horizontal):
         self.runs = RunsPane("runs", fleet)
         self.logs, self.network = LogsPane("logs"), NetworkPane("network")
         self.spans, self.audit = SpansPane("spans"), AuditPane("audit")
-        self.panes: list[Pane[Any]] = [self.runs, self.logs, self.spans, self.network, self.audit]
+        self.changes = ChangesPane("changes")
+        views = self.logs, self.spans, self.network, self.audit, self.changes
+        self.panes: list[Pane[Any]] = [self.runs, *views]
         self.front: Pane[Any] = self.logs
         self.help = Help()
         self._view: RunPane[Any] = self.logs
@@ -59,7 +64,8 @@ class Views(Horizontal):
             self.lay_out()
 
     def lay_out(self) -> None:
-        sidebar = app_of(self).size.width >= WIDE and not self.screen.has_class("-zoomed")
+        wide = WIDE_FOR_CHANGES if self.front is self.changes else WIDE
+        sidebar = app_of(self).size.width >= wide and not self.screen.has_class("-zoomed")
         shown = [self.runs, self._view] if sidebar else [self.front]
         self.set_class(app_of(self).size.height < TALL, "-low")
         self.runs.set_class(sidebar, "-sidebar")
@@ -83,15 +89,17 @@ class Views(Horizontal):
         self.follow()
 
     def on_descendant_focus(self, event: events.DescendantFocus) -> None:
-        if event.widget.has_focus and event.widget.parent in self.panes:
-            self.front = event.widget.query_ancestor(Pane)
+        if event.widget.has_focus:
+            self.front = next((p for p in self.panes if p in event.widget.ancestors), self.front)
 
     def on_runs_pane_chosen(self) -> None:
         self.show(self._view)
 
     def on_spans_pane_chosen(self, message: SpansPane.Chosen) -> None:
         span = message.span
-        if span.get("name") == REQUEST:
+        if message.step:
+            pane, going = self.changes, self.changes.go_to_step(message.step)
+        elif span.get("name") == REQUEST:
             pane, going = self.network, self.network.go_to_span(str(span["span_id"]))
         else:
             pane, going = self.logs, self.logs.go_to_time(str(span["start"]))

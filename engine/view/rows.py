@@ -25,6 +25,14 @@ class Rows[T](ABC):
         """Does a few milliseconds of reading, and returns whether there may be more to do."""
         return False
 
+    def is_behind(self) -> bool:
+        """Returns whether `fetch` has work to do."""
+        return False
+
+    def fetch(self) -> None:
+        """Does, in a thread, reading that cannot be cut into steps. `advance` shows the result."""
+        return
+
     def matches(self, row: T, query: Query) -> bool:
         return False
 

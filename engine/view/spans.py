@@ -5,6 +5,7 @@ from contextlib import suppress
 from io import BytesIO
 from math import inf
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import orjson
 
@@ -17,11 +18,15 @@ from .query import Query
 from .rows import Listed
 from .tree import Node, Tree
 
+if TYPE_CHECKING:  # Importing it would delay the first screen.
+    from .tool_steps import ToolSteps
+
 
 class Spans(Listed[Node]):
     """With a query, the rows are the matching spans in one flat list."""
 
-    def __init__(self, folder: Path, query: Query) -> None:
+    def __init__(self, folder: Path, query: Query, steps: "ToolSteps") -> None:
+        self.steps = steps
         self.tree = Tree()
         super().__init__(self.tree.rows)
         self.start, self.end = inf, -inf
@@ -40,6 +45,12 @@ class Spans(Listed[Node]):
                 self._add(orjson.loads(line), offset)
             offset += len(line)
         return bool(data)
+
+    def is_behind(self) -> bool:
+        return self.steps.is_behind()
+
+    def fetch(self) -> None:
+        self.steps.fetch()
 
     def matches(self, row: Node, query: Query) -> bool:
         return _matches(self.span(row), query)

@@ -1,0 +1,147 @@
+"""The diff of a file or of a whole step, as rows."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from ..errors import CrenelError
+from .query import Query
+from .rows import Rows
+from .steps import LINE_LIMIT, Entry, Note, Row, is_too_long
+
+if TYPE_CHECKING:  # Importing it would delay the first screen.
+    from ..workspace.diff.hunks import DiffLine
+
+# A step's diff ends with the file that takes it past either of these. The list has the rest.
+FILES_SHOWN, LINES_SHOWN = 500, 50_000
+
+type Line = DiffLine | str | None
+"""A line of the diff, a remark in Crenel's words, or None for the heading of an entry."""
+
+
+class DiffRow(NamedTuple):
+    number: int
+    entry: Entry | None
+    line: Line
+
+
+@dataclass
+class Diff:
+    subject: Row | None = None
+    lines: list[Line] = field(default_factory=list[Line])
+    entries: list[Entry | None] = field(default_factory=list[Entry | None])
+    starts: list[int] = field(default_factory=list[int])
+    """Where the lines of each entry start."""
+    hunks: list[int] = field(default_factory=list[int])
+    """Where each hunk starts. An entry's first starts at its heading."""
+    digits: int = 1
+    """Of the highest line number."""
+
+    def add(self, entry: Entry | None, lines: Sequence[Line]) -> None:
+        start = len(self.lines)
+        self.entries.append(entry)
+        self.starts.append(start)
+        self.lines += lines
+        hunks, highest = list[int](), 0
+        for number, line in enumerate(lines, start):
+            if line and not isinstance(line, str):
+                highest = max(highest, line.old_number or 0, line.new_number or 0)
+                if line.kind == "hunk":
+                    hunks.append(number)
+        self.hunks += [start, *hunks[1:]]
+        self.digits = max(self.digits, len(str(highest)))
+
+
+class DiffRows(Rows[DiffRow]):
+    """Shows one diff until that of the `wanted` row has been read."""
+
+    search_step = 1000
+
+    def __init__(self, wanted: Row | None, query: Query) -> None:
+        self.wanted = wanted
+        self.diff = self._fetched = Diff()
+        self._query = query
+
+    @property
+    def numbers(self) -> range:
+        return range(len(self.diff.lines))
+
+    def __getitem__(self, number: int) -> DiffRow:
+        entry = self.diff.entries[bisect_right(self.diff.starts, number) - 1]
+        return DiffRow(number, entry, self.diff.lines[number])
+
+    def is_behind(self) -> bool:
+        return self._fetched.subject != self.wanted
+
+    def fetch(self) -> None:
+        diff = Diff(row := self.wanted)
+        entries = () if not row else [row.entry] if row.entry else row.group.entries
+        for done, entry in enumerate(entries):
+            if self.wanted != row:
+                return
+            if done >= FILES_SHOWN or len(diff.lines) > LINES_SHOWN:
+                diff.add(None, [f"{len(entries) - done:,} more: choose one in the list"])
+                break
+            lines = _lines(entry)
+            if self._query:
+                lines = [line for line in lines if _matches(line, self._query)]
+            if lines or not self._query:
+                spaced = done + 1 < len(entries) and not isinstance(entry, Note)
+                diff.add(entry, [None, *lines, *[""] * spaced])
+        self._fetched = diff
+
+    def advance(self) -> bool:
+        if not self.is_behind():
+            self.diff = self._fetched
+        return False
+
+    def clear(self) -> None:
+        self.diff = self._fetched = Diff()
+
+    def matches(self, row: DiffRow, query: Query) -> bool:
+        if row.line is None and row.entry and not isinstance(row.entry, Note):
+            return query.matches(row.entry.path, {})
+        return _matches(row.line, query)
+
+    def bookmark(self, number: int) -> Callable[[], int]:
+        """The place is kept where the same row has been read again, as after an undo."""
+        before = self._key()
+        return lambda: number if self._key() == before else 0
+
+    def close(self) -> None:
+        self.wanted = None
+
+    def next_hunk(self, number: int, direction: int) -> int | None:
+        hunks = self.diff.hunks
+        index = bisect_right(hunks, number) if direction > 0 else bisect_left(hunks, number) - 1
+        return hunks[index] if 0 <= index < len(hunks) else None
+
+    def under(self, number: int) -> list[Line]:
+        """Returns a line with all that it heads: an entry's lines, or a hunk's."""
+        line, lines = self.diff.lines[number], self.diff.lines
+        if line is not None and (isinstance(line, str) or line.kind != "hunk"):
+            return [line]
+        ends = self.diff.hunks if line else self.diff.starts
+        index = bisect_right(ends, number)
+        return lines[number : ends[index] if index < len(ends) else len(lines)]
+
+    def _key(self) -> object:
+        return self.diff.subject and self.diff.subject.key
+
+
+def _lines(entry: Entry) -> Sequence[Line]:
+    if isinstance(entry, Note):
+        return ()
+    try:
+        if is_too_long(entry):
+            return [f"Over {LINE_LIMIT:,} lines. `crenel diff` prints them"]
+        return entry.lines()
+    except (CrenelError, OSError) as error:
+        return [str(error)]
+
+
+def _matches(line: Line, query: Query) -> bool:
+    if line is None or isinstance(line, str):
+        return False
+    return query.matches(line.data.decode(errors="replace"), {"line": line.kind})
