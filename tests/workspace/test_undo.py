@@ -116,6 +116,7 @@ def test_one_step_some_paths_and_then_the_rest(run, crenel, workspace):
     assert crenel("undo", "-y", "--to", 0).returncode == 0
     assert (tree(workspace), undone(run)) == (start, ["yes"] * 3)
     assert "nothing to undo" in crenel("undo").stderr
+    assert "no checkpoint has such a change to typo" in crenel("undo", "--", "typo").stderr
     assert [crenel("redo", "-y").returncode for _ in range(4)] == [0, 0, 0, 2]
     assert (tree(workspace), undone(run)) == (end, ["no"] * 3)
 

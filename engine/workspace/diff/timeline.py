@@ -1,7 +1,7 @@
 """A run's changes in order, with what has been undone, and the choice of some of them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from ...errors import CrenelError
@@ -23,10 +23,16 @@ class Selection(NamedTuple):
     outside: bool = False
     """Also the changes that came from outside the sandbox."""
 
-    def covers(self, path: str) -> bool:
-        if not self.paths or "." in self.paths:
-            return True
-        return any(path == each or path.startswith(f"{each}/") for each in self.paths)
+    def path_filter(self) -> Callable[[str], bool]:
+        """Returns a function that says whether a path is selected."""
+        wanted = set(self.paths)
+
+        def covers(path: str) -> bool:
+            while path and path not in wanted:
+                path = path.rpartition("/")[0]
+            return bool(path)
+
+        return covers if wanted and "." not in wanted else lambda _: True
 
 
 class Timeline:
@@ -57,9 +63,10 @@ class Timeline:
 
     def files(self, selection: Selection) -> Iterator[tuple[int, FileChange]]:
         """Yields the selected file changes with their places, oldest first, undone or not."""
+        covers = selection.path_filter()
         for place in self.places(selection):
             for change in self.changes(place).files:
-                if (selection.outside or change.by != "outside") and selection.covers(change.path):
+                if (selection.outside or change.by != "outside") and covers(change.path):
                     yield place, change
 
     def from_outside(self, selection: Selection) -> set[str]:
@@ -72,7 +79,7 @@ class Timeline:
     def left_out(self, selection: Selection) -> list[str]:
         """Returns the folders that changed and are in no checkpoint."""
         found = {each for place in self.places(selection) for each in self.changes(place).left_out}
-        return sorted(filter(selection.covers, found))
+        return sorted(filter(selection.path_filter(), found))
 
     def _place(self, number: int) -> int:
         for place, step in enumerate(self.steps):

@@ -7,8 +7,8 @@
         show(perform.carry_out(plan))
 
 Both planners read the disk, so a user interface calls them in a thread. They raise CrenelError if
-the run has no checkpoints or no such step, if its workspace has gone, or while `perform.unfinished`
-returns an operation, which `perform.finish` then completes.
+the run has no checkpoints or no such step or path, if its workspace has gone, or while
+`perform.unfinished` returns an operation, which `perform.finish` then completes.
 """
 
 from dataclasses import dataclass, replace
@@ -21,6 +21,7 @@ from ..checkpoints.store import Store
 from ..diff.contents import Contents
 from ..diff.review import EVERYTHING
 from ..diff.timeline import Selection, Timeline, by_path
+from ..diff.wording import some
 from ..git import revert
 from . import log
 from .disk import Disk
@@ -91,6 +92,8 @@ def plan_undo(
         absolute = [history.workspace / path for path in selection.paths]
         wanted = set(revert.for_paths([*git.values()], absolute))
         git = {key: change for key, change in git.items() if change in wanted}
+        if not (git or any(timeline.files(selection._replace(outside=True)))):
+            raise CrenelError(f"no checkpoint has such a change to {some(selection.paths)}")
     chains = by_path(change for _, change in chosen)
     plan = _plan("undo", timeline, store, chains, [*git.values()], on_conflict)
     files, written = plan.files, {write.path for write in plan.files.writes}
