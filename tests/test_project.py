@@ -38,3 +38,11 @@ def test_a_new_repository_in_a_subfolder_sheds_no_denial(workspace):
         Remembered(Project.at(sub)).add(line)
     git("init", "-q", sub)
     assert (remembered(workspace), remembered(sub)) == ([DENY, ALLOW], [DENY])
+
+
+def test_a_submodule_pointer_counts_only_if_it_is_returned(tmp_path, workspace):
+    bare, top = bare_repository(tmp_path), tmp_path / "seed"
+    git("-c", "protocol.file.allow=always", "submodule", "-q", "add", bare, "sub", cwd=top)
+    (workspace / ".git").write_text(f"gitdir: {top}/.git/modules/sub\n")
+    assert Project.at(top / "sub").git_dir == top / ".git/modules/sub"
+    assert Project.at(workspace).git_dir is None

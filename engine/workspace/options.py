@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .. import paths
-from ..config.settings import Settings
+from ..config.settings import Mount, Settings
 from ..errors import CrenelError
 from ..project import Project
 
@@ -15,12 +15,12 @@ class WorkspaceOptions(NamedTuple):
     leave_out: tuple[Path, ...]
     cap: int
     """Bytes that the checkpoint store may hold."""
-    mounted: tuple[Path, ...]
-    """The host's folders that the user has mounted writable."""
+    mounted: tuple[Mount, ...]
+    """The user's own mounts."""
 
     @classmethod
     def of(cls, settings: Settings) -> "WorkspaceOptions":
-        mounted = tuple(mount.source for mount in settings.mounts if not mount.read_only)
+        mounted = tuple(settings.mounts)
         cap = settings.max_store_mb * 1_000_000
         leave_out = tuple(settings.project.workspace / path for path in settings.leave_out)
         return cls(settings.project, not settings.no_checkpoints, leave_out, cap, mounted)

@@ -59,7 +59,8 @@ class SharedWorkspace:
         self.tree.survey()
         root, folder, everywhere = self.root, self._folder, self._candidates()
         kept = [at for at in everywhere if not is_in_rebuildable(str(at.relative_to(root)))]
-        self.repositories = PrivateRepositories(root, kept, folder.git, self._report)
+        mounted = self._options.mounted
+        self.repositories = PrivateRepositories(root, kept, folder.git, self._report, mounted)
         work_trees = self.repositories.work_trees
         self.guard = WorkTreeGuard(root, work_trees, everywhere, folder.guard, self._report)
         return [*self.repositories.mounts, *self.guard.mounts]
@@ -125,8 +126,9 @@ class SharedWorkspace:
         began = time.time()
         try:
             self.guard.finish(self._candidates(), self._sandboxes.made_by_user)
-            self._add(self.repositories.finish())
+            self._add(self.repositories.finish(self._candidates()))
         finally:
+            self._add(self.repositories.take_changes())
             self._sandboxes.extra.append((began, time.time(), DIRTIED))
             self.note(self.tree.read_notices(), (began, time.time()))
             try:

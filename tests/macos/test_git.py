@@ -1,13 +1,20 @@
 """Git's tests, collected again here to run on the imitation of macOS."""
 # ruff: noqa: F401
 
-from git.test_everyday import test_files_move_past_guards_whose_folders_stay_put
-from git.test_meanwhile import (
+import pytest
+from git.test_everyday import (
     running,
-    test_a_config_whose_mount_fell_is_repaired_during_the_run,
-    test_a_killed_supervisor_leaves_no_plant,
-    test_new_repositories_are_disarmed_during_the_run,
+    succeeds,
+    test_commits_pass_both_ways_and_the_users_settings_stay,
+    test_history_survives_its_removal_and_undo_brings_back_the_rest,
+    test_work_in_a_submodule_from_above,
 )
-from tracing.test_changes import test_a_short_commands_changes_are_recorded_and_counted
+from workspace.test_checkpoints import test_a_short_commands_changes_are_recorded_and_undone
 
-from support.host_git import originals, repository, submodule, trap, upstream, user_config
+from support.host_git import originals, repository, submodule, upstream, user_config
+
+
+@pytest.fixture(autouse=True)
+def same_state(crenel_home, monkeypatch):
+    """Lets the test's own process, which is no Mac, find the runs."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(crenel_home.parent))

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from crenel.engine.config.settings import Mount
 from crenel.engine.workspace.git.private import PrivateRepositories
 from crenel.engine.workspace.git.user_setup import user_setup
 from support.repositories import git
@@ -53,7 +54,8 @@ class Session:
         folder.mkdir()
         user_setup.cache_clear()
         found = candidates(workspace)
-        self.repositories = PrivateRepositories(workspace, found, folder, self._report, mounted)
+        mounts = [Mount(path, path, read_only=False) for path in mounted]
+        self.repositories = PrivateRepositories(workspace, found, folder, self._report, mounts)
 
     @property
     def warnings(self):

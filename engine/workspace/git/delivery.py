@@ -11,7 +11,7 @@ from .host_side import HostSide, objects_of
 from .objects import Objects
 from .program import GitError
 from .side import Side
-from .state import Key, State, Updates, is_shared, select
+from .state import Key, State, Updates, in_order, is_shared, select
 
 # How many of the host's refs mark where its history need not be walked.
 _KNOWN_LIMIT = 256
@@ -67,16 +67,13 @@ class Delivery:
         self._hold_unborn_heads(updates)
         spare = {oid for key in displaced if key[1] != "ref" for oid in needs[key]}
         named_now = {oid for key, value in updates.items() for oid in objects_of(key, value)}
-        self._keep((replaced | spare | unnamed) - named_now)
+        losing = ((replaced | spare | unnamed) - named_now) & self._found.keys()
+        kept = {oid: self._found[oid][1] for oid in losing}
         before = {key: host.get(key) for key in updates}
         try:
-            if updates:
-                in_order = [
-                    key for key in self.private.values if key[1] == "stash" and key in updates
-                ]
-                ordered = {key: updates[key] for key in updates.keys() - in_order}
-                ordered = dict(sorted(ordered.items())) | {key: updates[key] for key in in_order}
-                self.host.apply(ordered, self.private, messages, self.written)
+            if updates or kept:
+                ordered = in_order(updates, self.private, host)
+                self.host.apply(ordered, self.private, messages, kept, self.written)
         finally:
             home = self.host.layout.shown[0].git_dir if self.host.layout.shown else None
             for key in self.written:
@@ -192,19 +189,13 @@ class Delivery:
                     del updates[key]
                     self.verdicts.held.add(key)
 
-    def _keep(self, oids: set[str]) -> None:
-        found = {oid: self._found[oid][1] for oid in oids if oid in self._found}
-        blobs = {oid for oid, kind in found.items() if kind == "blob"}
-        self.host.keep(found.keys() - blobs, blobs, "crenel: replaced during a run")
 
-
-def reflog_messages(
-    side: Side, keys: list[Key], read: Callable[[Key, int], bytes]
-) -> dict[Key, str]:
+def reflog_messages(side: Side, keys: list[Key]) -> dict[Key, str]:
     """Returns what a side's reflogs give as the reason for the latest move of each ref."""
     messages: dict[Key, str] = {}
     for key in islice((key for key in keys if key[1] == "ref"), _KNOWN_LIMIT):
-        said = [text for _, text in refs.parse_log(refs.without_credentials(read(key, _LOG_TAIL)))]
+        log = refs.without_credentials(side.log(key[0], key[2], _LOG_TAIL))
+        said = [text for _, text in refs.parse_log(log)]
         if (side.state.get(key) or "").startswith(refs.SYMBOLIC):  # `git switch -` reads these.
             said = [text for text in said if text.startswith(("checkout:", "rebase", "Branch:"))]
         if said:

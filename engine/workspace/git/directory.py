@@ -1,11 +1,12 @@
 """Reads and writes a git directory that another process may be changing. No link is followed."""
 
 import errno
+import fcntl
 import os
 import stat
 import time
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -17,6 +18,8 @@ SIZE_LIMIT = 64 << 20
 _LOCK_PATIENCE = 0.1
 _DEPTH_LIMIT = 64
 _FIRM = os.O_NOFOLLOW | os.O_NONBLOCK
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+_MARK = b"locked by crenel\n"
 
 
 class Busy(Exception):
@@ -107,9 +110,7 @@ class Directory(NamedTuple):
         draft = f".crenel-{os.urandom(6).hex()}"
         with self.opened(os.path.dirname(name), create=True) as folder:
             try:
-                with open(
-                    _open_file(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, folder), "wb"
-                ) as file:
+                with open(_open_file(draft, _CREATE, folder), "wb") as file:
                     file.write(content)
                     file.flush()
                     with suppress(OSError):  # Some file systems have no permissions.
@@ -141,25 +142,47 @@ class Directory(NamedTuple):
                     os.rmdir(parts[depth], dir_fd=folder)
 
     @contextmanager
-    def locked(self, name: str, owner: bytes = b"", keep: int = 2) -> Generator[None]:
-        """Holds git's lock on a file. `owner` tells whose it was if the process is killed."""
+    def locked(self, name: str) -> Generator[None]:
+        """Holds git's lock on a file, or raises `Busy`."""
         deadline = time.monotonic() + _LOCK_PATIENCE
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
         while True:
             try:
                 with self.opened(os.path.dirname(name), create=True) as folder:
-                    lock = _open_file(f"{os.path.basename(name)}.lock", flags, folder)
+                    os.close(_open_file(f"{os.path.basename(name)}.lock", _CREATE, folder))
                 break
             except FileExistsError:
                 if time.monotonic() > deadline:
                     raise Busy(f"{self.path / name}.lock exists") from None
                 time.sleep(0.002)
         try:
-            with open(lock, "wb") as file:
-                file.write(owner)
             yield
         finally:
-            self.remove(f"{name}.lock", keep)
+            self.remove(f"{name}.lock", keep=2)
+
+    @contextmanager
+    def locked_recoverably(self, name: str) -> Generator[None]:
+        """As `locked`, with a mark by which `remove_stale_lock` knows the lock after a kill."""
+        self.remove_stale_lock(name)
+        with ExitStack() as held, self.locked(name):
+            lock = held.enter_context(self.open(f"{name}.lock"))
+            with suppress(OSError):  # Not every file system has `flock`.
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                self.append(f"{name}.lock", _MARK)
+            yield
+
+    def remove_stale_lock(self, name: str) -> None:
+        """Removes a lock that Crenel held when it was killed."""
+        with suppress(OSError), self.open(f"{name}.lock") as lock:
+            if lock.read(len(_MARK)) == _MARK:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if os.fstat(lock.fileno()).st_nlink:
+                    self.remove(f"{name}.lock")
+
+
+def is_malformed(error: OSError) -> bool:
+    """Tells whether the cause is a link, a special file or an absurd size, and not the machine."""
+    causes = errno.ELOOP, errno.ENOTDIR, errno.EINVAL, errno.ENXIO, errno.EFBIG, errno.ENAMETOOLONG
+    return error.errno in causes
 
 
 def read_at(folder: int, name: str, limit: int) -> bytes:

@@ -67,7 +67,7 @@ def discover(workspace: Path, candidates: list[Path], mounted: list[Path]) -> Fo
         else:
             found.notes.append(
                 f"git does not work in {folder}, since nothing proves that {common} is its "
-                f"repository. If it is, add --mount {common}"
+                f"repository. If it is, add --mount {common}:{common}"
             )
     for folder in ordered:
         is_taken = folder in found.work_trees or ".git" in folder.relative_to(workspace).parts

@@ -27,7 +27,6 @@ class HostSide(Side):
         """With a `workspace`, settings are read as its sandbox is to have them."""
         super().__init__(layout, git, scratch)
         self._workspace = workspace
-        self._owner = b"crenel " + os.fsencode(scratch or "")
 
     def directory(self, git_dir: Path) -> Directory:
         return Directory(git_dir)
@@ -51,34 +50,33 @@ class HostSide(Side):
             yield git_dir, directory.line("rebase-apply/head-name")
             yield git_dir, f"refs/heads/{directory.line('BISECT_START')}"
 
-    def remove_own_locks(self) -> None:
-        """Removes the locks that this run held when it was killed."""
-        for checkout in self.layout.shown:
-            for name in ("index.lock", "shallow.lock"):
-                with suppress(OSError):
-                    if (directory := Directory(checkout.git_dir)).read(name) == self._owner:
-                        directory.remove(name)
-
-    def keep(self, oids: set[str], blobs: set[str], reason: str) -> None:
+    def _keep(self, types: dict[str, str]) -> None:
         """Keeps objects from `git gc` for as long as reflogs last: 30 days by default."""
         git = self.git()
-        if blobs:
-            listing = lines([f"100644 blob {oid}\t{oid}" for oid in blobs])
-            present = git.run("mktree", "--missing", stdin=listing)
-            oids = {*oids, present.strip()}
-        if oids:
-            steps = [f"start\nupdate {KEPT} {oid}\ncommit" for oid in sorted(oids)]
-            git.run("update-ref", "--create-reflog", "-m", reason, "--stdin", stdin=lines(steps))
+        oids = sorted(oid for oid, kind in types.items() if kind != "blob")
+        if blobs := [f"100644 blob {oid}\t{oid}" for oid in types.keys() - oids]:
+            oids.append(git.run("mktree", "--missing", stdin=lines(blobs)).strip())
+        if steps := [f"start\nupdate {KEPT} {oid}\ncommit" for oid in oids]:
+            options = "--create-reflog", "-m", "crenel: replaced", "--stdin"
+            git.run("update-ref", *options, stdin=lines(steps))
 
     def apply(
-        self, updates: Updates, source: State | None, messages: dict[Key, str], done: list[Key]
+        self,
+        updates: Updates,
+        source: State | None,
+        messages: dict[Key, str],
+        kept: dict[str, str],
+        done: list[Key],
     ) -> None:
-        """Replaces what `read` last found. Each key is added to `done` once it is written."""
+        """Replaces what `read` last found. Each key is added to `done` once it is written.
+
+        `kept` gives the type of each object that must outlast its name.
+        """
         git_dirs = sorted({key[0] for key in updates})
         with ExitStack() as locks:
             # While an index is locked, the user's git cannot commit half of the change.
             for git_dir in {key[0] for key in updates if key[1] == "index" or key[2] == "HEAD"}:
-                locks.enter_context(Directory(git_dir).locked("index", self._owner))
+                locks.enter_context(Directory(git_dir).locked_recoverably("index"))
             if self._differs():
                 raise Busy(f"{self.layout.common} is changing")
             indexes = {
@@ -96,6 +94,7 @@ class HostSide(Side):
                         self.state.put(key, updates[key])
 
             self.forget()
+            self._keep(kept)
             if shallow := [key for key in updates if key[1] == "shallow"]:
                 self._write_shallow(select(updates, "shallow", self.layout.common))
                 written(shallow)
@@ -153,7 +152,7 @@ class HostSide(Side):
     def _write_shallow(self, changes: dict[str, str | None]) -> None:
         directory = Directory(self.layout.common)
         merged = self.state.of_kind(self.layout.common, "shallow") | changes
-        with directory.locked("shallow", self._owner):
+        with directory.locked_recoverably("shallow"):
             if commits := sorted(oid for oid, value in merged.items() if value is not None):
                 directory.write("shallow", lines(commits).encode())
             else:
@@ -179,28 +178,25 @@ class HostSide(Side):
             Directory(git_dir).write(name, os.fsencode(value))
 
     def _write_stash(self, oid: str, message: str | None) -> None:
-        git = self.git()
+        """Puts an entry on top, and only then drops any that it replaces."""
+        git, top = self.git(), 0
         entries = [commit for commit, _ in reversed(self._stash_log())]
-        if set(entries) == {oid}:
-            git.run("update-ref", "-d", refs.STASH, oid)
-        elif places := [f"stash@{{{at}}}" for at, commit in enumerate(entries) if commit == oid]:
-            git.run(
-                "reflog",
-                "delete",
-                "--updateref",
-                "--rewrite",
-                *(f"refs/{at}" for at in places[::-1]),
-            )
         if message is not None:
             git.run("update-ref", "--create-reflog", "-m", message or "WIP", refs.STASH, oid)
+            entries, top = entries if entries[:1] == [oid] else [oid, *entries], 1
+        places = [at for at in reversed(range(top, len(entries))) if entries[at] == oid]
+        if places and len(places) == len(entries):
+            git.run("update-ref", "-d", refs.STASH, oid)
+        elif places:
+            selectors = (f"{refs.STASH}@{{{at}}}" for at in places)
+            git.run("reflog", "delete", "--updateref", "--rewrite", *selectors)
 
     def _stash_log(self) -> list[tuple[str, str]]:
         return refs.parse_log(self.log(self.layout.common, refs.STASH, 1 << 24))
 
     def log(self, git_dir: Path, name: str, size: int) -> bytes:
-        """Returns about the last `size` bytes of a reflog, in the format of a file in `logs`."""
         if not self.layout.is_reftable:
-            return Directory(git_dir).tail(f"logs/{name}", size)
+            return super().log(git_dir, name, size)
         options = (
             "-g",
             f"-{size // 200 + 1}",

@@ -18,11 +18,11 @@ from ..report import Report
 from . import refs
 from .config import HostGit
 from .directory import Busy
-from .host_side import HostSide
+from .host_side import HostSide, objects_of
 from .pair import LOG_TAIL, Memory, Pair, inodes_of
 from .private_side import Damaged, PrivateSide, Removed
 from .program import GitError, reason
-from .state import Key, State
+from .state import Key, State, in_order
 
 if TYPE_CHECKING:
     from .checks import Verdicts
@@ -88,16 +88,18 @@ class Merge:
             self._send()
         except Removed as error:
             self._note_removal(error)
-        except (Busy, Damaged):
+        except Busy:
             self.private.forget()
         except (GitError, OSError) as error:
             self.private.forget()
-            self._retry_at = time.monotonic() + _RETRY
+            self.host.forget()
+            self._retry_at = 0 if isinstance(error, Damaged) else time.monotonic() + _RETRY
             self._report_once("info", f"not synced for now: {reason(error)}")
 
     def finish(self) -> None:
         """Brings back all that is left, or raises."""
         self._failed.clear()
+        self.host.forget()
         self.private.forget()
         if self.is_replaced():
             with suppress(Damaged):
@@ -154,8 +156,8 @@ class Merge:
         private = self.private.state
         waiting = {key for key, (value, _) in self._failed.items() if private.get(key) == value}
         self._failed = {key: self._failed[key] for key in waiting & memory.incoming}
-        logs = (self.private.directory(each.git_dir) for each in self.pair.layout.shown)
-        logged = {oid for log in logs for oid, _ in refs.parse_log(log.tail("logs/HEAD", LOG_TAIL))}
+        logs = (self.private.log(each.git_dir, "HEAD", LOG_TAIL) for each in self.pair.layout.shown)
+        logged = {oid for log in logs for oid, _ in refs.parse_log(log)}
         self.unnamed |= logged - memory.logged
         if not memory.incoming - waiting and not self.unnamed:
             return self.save() if is_new else None
@@ -179,11 +181,7 @@ class Merge:
         from .delivery import Delivery, reflog_messages
 
         memory = self.memory
-        messages = reflog_messages(
-            self.private,
-            [*verdicts.accepted],
-            lambda key, size: self.private.directory(key[0]).tail(f"logs/{key[2]}", size),
-        )
+        messages = reflog_messages(self.private, [*verdicts.accepted])
         delivery = Delivery(
             self.host, private, self._staging(), verdicts, memory.rescues, self.warn
         )
@@ -207,6 +205,7 @@ class Merge:
     def _send(self) -> None:
         """Gives the sandbox what the host has changed."""
         memory, host = self.memory, self.host.state
+        self.private.pack_refs()
         if keys := memory.outgoing - self._failed.keys():
             from .delivery import reflog_messages
 
@@ -214,17 +213,13 @@ class Merge:
             begun = {key[0] for key in keys if key[1] == "operation"}
             both = (*host.values, *self.private.state.values)
             keys.update(key for key in both if key[1] == "operation" and key[0] in begun)
-            stash = [key for key in host.values if key[1] == "stash" and key in keys]
-            ordered = [*sorted(keys.difference(stash)), *stash]
-            messages = reflog_messages(
-                self.host, ordered, lambda k, n: self.host.log(k[0], k[2], n)
-            )
-            self.private.apply({key: host.get(key) for key in ordered}, host, messages)
+            updates = in_order({key: host.get(key) for key in keys}, host, self.private.state)
+            messages = reflog_messages(self.host, [*updates])
+            self.private.apply(updates, host, messages)
             memory.outgoing -= keys
             memory.incoming -= keys
             memory.logged.update(host.get(key) or "" for key in keys if key[1] == "ref")
             self.save()
-        self.private.pack_refs()
 
     def _settled(self) -> set[str]:
         if not any(key[1] == "config" for key in self.memory.incoming):
@@ -247,8 +242,13 @@ class Merge:
         from .salvage import unsynced_work
 
         self.host.state = self.host.read()
-        synced = {v for k, v in self.private.state.values.items() if k not in self.memory.incoming}
-        synced.update(self.host.state.values.values())
+        own = (
+            item
+            for item in self.private.state.values.items()
+            if item[0] not in self.memory.incoming
+        )
+        both = (*own, *self.host.state.values.items())
+        synced = {oid for key, value in both for oid in objects_of(key, value)}
         state, verdicts = unsynced_work(self.pair, synced, self.host.git(), self._staging())
         if state.values:
             self._deliver(state, verdicts)
@@ -266,13 +266,9 @@ class Merge:
         if message not in self._said and len(self._said) < 100:
             self._said.add(message)
             common = self.pair.layout.common
-            is_top = common == self._workspace / ".git" or not common.is_relative_to(
-                self._workspace
-            )
-            where = "" if is_top else f" ({common.relative_to(self._workspace)})"
-            self._report(
-                level, "git.sync", inert(f"git{where}: {message}"), {"git_dir": str(common)}
-            )
+            name = str(common).removeprefix(f"{self._workspace}/")
+            text = f"git: {message}" if name == ".git" else f"git ({name}): {message}"
+            self._report(level, "git.sync", inert(text), {"git_dir": str(common)})
 
 
 def _group(key: Key) -> str:

@@ -1,14 +1,15 @@
 """Brings a sandbox's objects to the host, through a staging repository that it cannot see."""
 
+import errno
 import hashlib
 import os
 import re
 import shutil
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Generator, Iterable
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .directory import Directory
+from .directory import Directory, is_malformed
 from .program import Git, GitError, lines, make_skeleton
 from .side import alternates
 from .state import Layout
@@ -42,7 +43,7 @@ class Objects:
         inner = [name for name, is_folder in source.names().items() if is_folder and len(name) == 2]
         for name in (f"{each}/{file}" for each in [*inner, "pack"] for file in source.names(each)):
             if name not in self._copied and _OBJECT_FILE.fullmatch(name):
-                with suppress(FileNotFoundError):
+                with _if_readable():
                     if name.endswith(".idx"):
                         _copy(source, pack := name.removesuffix("idx") + "pack", folder / pack)
                     _copy(source, name, folder / name)
@@ -89,12 +90,15 @@ class Objects:
             return
         revisions, env = lines([*tips, *(f"^{oid}" for oid in known)]), self._cut()
         is_partial = self._layout.is_partial
-        options = "--revs", "--local", "--stdout", "--quiet", "--delta-base-offset"
-        options += ("--missing=allow-any",) if is_partial else ()
+        missing = ["--missing=allow-any"] if is_partial else []
+        walk = "rev-list", "--objects", "--stdin"
+        # Only `rev-list` can pass over a tree that a partial clone lacks.
+        listing = self._git.run(*walk, *missing, stdin=revisions, env=env)
+        options = "--local", "--stdout", "--quiet", "--delta-base-offset"
         name = ""
         with open(self._staging / "transfer", "w+b", buffering=0) as pack:
             try:
-                self._git.run("pack-objects", *options, stdin=revisions, stdout=pack, env=env)
+                self._git.run("pack-objects", *options, stdin=listing, stdout=pack, env=env)
                 count = int.from_bytes(os.pread(pack.fileno(), 4, 8))
                 pack.seek(0)
                 if count and is_partial:  # `--strict` would also ask for the blobs that it lacks.
@@ -109,13 +113,12 @@ class Objects:
                 pack.truncate(0)
         # Staging has no remote, so git tries to fetch nothing that the host's objects lack.
         env["GIT_OBJECT_DIRECTORY"] = str(self._layout.common / "objects")
-        walk = "rev-list", "--objects", "--quiet", "--stdin"
         try:
-            self._git.run(*walk, stdin=revisions, env=env)
+            self._git.run(*walk, "--quiet", stdin=revisions, env=env)
         except GitError:
             if not is_partial:
                 raise
-            self._git.run(*walk, "--missing=allow-any", stdin=revisions, env=env)
+            self._git.run(*walk, "--quiet", *missing, stdin=revisions, env=env)
             if name:  # What is missing was left on the server by a fetch in the sandbox.
                 (self._layout.common / f"objects/pack/pack-{name.split()[1]}.promisor").touch()
 
@@ -127,18 +130,24 @@ class Objects:
                 if name in self._copied or not _LFS_FILE.fullmatch(name):
                     continue
                 if not os.path.lexists(real.path / name):
-                    with suppress(FileNotFoundError), real.opened(folder, create=True):
+                    with _if_readable(), real.opened(folder, create=True):
                         _copy(self._private, name, real.path / name, name[-64:])
                 if os.path.lexists(real.path / name):
                     self._copied.add(name)
 
     def _cut(self) -> dict[str, str]:
         boundary = self._staging / "boundary"
-        return (
-            {"GIT_SHALLOW_FILE": str(boundary)}
-            if boundary.stat().st_size
-            else {"GIT_SHALLOW_FILE": ""}
-        )
+        return {"GIT_SHALLOW_FILE": str(boundary) if boundary.stat().st_size else ""}
+
+
+@contextmanager
+def _if_readable() -> Generator[None]:
+    """Passes over a file that has gone, or that git could not read either."""
+    try:
+        yield
+    except OSError as error:
+        if not (isinstance(error, FileNotFoundError) or is_malformed(error)):
+            raise
 
 
 def _copy(source: Directory, name: str, target: Path, sha256: str | None = None) -> None:
@@ -146,6 +155,8 @@ def _copy(source: Directory, name: str, target: Path, sha256: str | None = None)
     draft = target.with_name(f"tmp_crenel_{os.getpid()}")
     try:
         with source.open(name) as old, open(draft, "w+b") as new:
+            if os.fstat(old.fileno()).st_size > shutil.disk_usage(target.parent).free:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), name)
             shutil.copyfileobj(old, new, _CHUNK)
             new.seek(0)
             if sha256 and hashlib.file_digest(new, "sha256").hexdigest() != sha256:

@@ -30,7 +30,7 @@ class Preparation:
     workspace: Path
     folder: Path
     git: HostGit
-    mounted: list[Path]
+    mounted: list[Mount]
     pairs: list[tuple[Pair, Memory]] = field(default_factory=list[tuple[Pair, Memory]])
     mounts: list[Mount] = field(default_factory=list[Mount])
     git_dirs: list[Path] = field(default_factory=list[Path])
@@ -41,8 +41,9 @@ class Preparation:
     object_folders: dict[Path, Path] = field(default_factory=dict[Path, Path])
 
     def run(self, candidates: list[Path]) -> None:
+        writable = [mount.source for mount in self.mounted if not mount.read_only]
         while True:
-            found = discover(self.workspace, candidates, self.mounted)
+            found = discover(self.workspace, candidates, writable)
             read, refused = self._read(found)
             gitlinks = [
                 checkout.work_tree / path
@@ -127,7 +128,7 @@ class Preparation:
             place = Directory(paths.make_private(self.folder / f"private/{number}"))
             self.mounts.append(Mount(place.root, common, read_only=False))
         places[common] = place
-        visible = [self.workspace, *self.mounted, *self.git_dirs]
+        visible = [self.workspace, *(mount.source for mount in self.mounted), *self.git_dirs]
         shown, hidden = alternates_of(common / "objects", visible)
         self.notes += [
             f"git lacks the objects that {common} borrows from {each}. To show them, add "

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ... import paths
+from ...config.settings import Mount
 from ...errors import CrenelError
 from ...text import inert
 from .. import files
@@ -44,11 +45,11 @@ class PrivateRepositories:
         candidates: list[Path],
         folder: Path,
         report: Report,
-        mounted: Sequence[Path] = (),
+        mounted: Sequence[Mount] = (),
     ) -> None:
         """`candidates` are the folders with a `.git` or a `HEAD`, and `folder` survives a crash.
 
-        `mounted` are the sources of the user's own mounts. A `.git` may lead into one of them.
+        `mounted` are the user's own mounts. A `.git` or an alternates file may lead into one.
         """
         self._open(_Saved(workspace), folder, report)
         try:
@@ -77,8 +78,10 @@ class PrivateRepositories:
         if saved.pairs and not opened._git.program:
             raise CrenelError(f"git is needed to bring back the work in {folder}")
         for pair in saved.pairs:
-            opened._merges.append(merge := Merge(pair, None, saved.workspace, opened._git, report))
-            merge.host.remove_own_locks()
+            opened._merges.append(Merge(pair, None, saved.workspace, opened._git, report))
+            for checkout in pair.layout.shown:
+                for name in ("index", "shallow"):
+                    Directory(checkout.git_dir).remove_stale_lock(name)
         return opened
 
     def sync(self) -> list[GitChange]:
@@ -118,11 +121,7 @@ class PrivateRepositories:
                 folder.rmdir()
         self._repoint_clones(candidates)
         if problems:
-            raise CrenelError(
-                inert(
-                    f"some git work did not come back ({problems[0]}). It is kept in {self._folder}"
-                )
-            )
+            raise CrenelError(inert(f"some git work did not come back ({problems[0]})"))
         return self.take_changes()
 
     def take_changes(self) -> list[GitChange]:

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from . import refs
 from .config import Entry, HostGit, render
-from .directory import Busy, Directory
+from .directory import Busy, Directory, is_malformed
 from .index import Index
-from .program import GitError, lines
+from .program import GitError, lines, reason
 from .side import Side
 from .state import Key, Layout, State, Updates, select
 
@@ -50,9 +50,14 @@ class PrivateSide(Side):
         return self.moved.get(git_dir) or self._place.below(inner.strip("/"))
 
     def read(self) -> State:
-        self._check()
-        state = super().read()
-        self._check()
+        try:
+            self._check()
+            state = super().read()
+            self._check()
+        except OSError as error:
+            if is_malformed(error):
+                raise Damaged(f"it cannot be read ({reason(error)})") from None
+            raise
         for checkout in self.layout.checkouts:  # A spoilt `HEAD` changes nothing.
             key: Key = checkout.git_dir, "ref", "HEAD"
             if key not in state.values:
@@ -85,8 +90,20 @@ class PrivateSide(Side):
             raise Removed("its `packed-refs` file was removed or overwritten")
         return refs.parse_packed(content)
 
-    def _missing_index(self, earlier: Index | None) -> Index:
-        return earlier or super()._missing_index(earlier)
+    def _read_index(self, git_dir: Path) -> Index:
+        """An index that is missing or malformed is taken to be as it was."""
+        earlier = self.state.indexes.get(git_dir) or Index(b"", self.layout.algorithm)
+        try:
+            index = super()._read_index(git_dir)
+            if index is not earlier:
+                len(index.entries)  # Parses it.
+            return index if index.content else earlier
+        except GitError:
+            return earlier
+        except OSError as error:
+            if is_malformed(error):
+                return earlier
+            raise
 
     def _object_folders(self) -> list[Path]:
         return [self._copy_objects()]
@@ -138,23 +155,20 @@ class PrivateSide(Side):
         )
 
     def _write_refs(self, moves: Updates, stash: dict[str, str | None], source: State) -> None:
-        """Takes the lock of each loose ref. A packed one that git moves meanwhile stays git's."""
         if not moves and not stash:
             return
         with ExitStack() as locks:
             locks.enter_context(self._place.locked("packed-refs"))
-            packed, loose = self._packed(self._place), refs.read_loose(self._place)
+            packed = self._packed(self._place)
             files: list[tuple[Directory, str, str | None]] = []
             for key, value in moves.items():
                 directory, name = self.directory(key[0]), key[2]
                 is_packed = _is_packable(name, value or "")
-                if not is_packed or name in loose:
-                    locks.enter_context(directory.locked(name))
+                locks.enter_context(directory.locked(name))
+                if (loose := refs.read_one(directory, name)) or not is_packed:
                     files.append((directory, name, None if is_packed else value))
-                elif os.path.lexists(directory.path / f"{name}.lock"):
-                    raise Busy(f"{name} is locked")
                 earlier = packed.pop(name, None) if refs.is_shared(name) else None
-                if (refs.read_one(directory, name) or earlier) != self.state.get(key):
+                if (loose or earlier) != self.state.get(key):
                     raise Busy(f"{name} is changing")
                 if is_packed and value:
                     packed[name] = value

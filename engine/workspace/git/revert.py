@@ -13,7 +13,7 @@ from ..checkpoints.changes import GitChange
 from . import refs
 from .directory import Busy, Directory
 from .program import GitError, lines, reason
-from .state import Key, Kind, Updates, common_of, is_shared
+from .state import Key, Kind, Updates, common_of, is_shared, select
 
 if TYPE_CHECKING:
     from .host_side import HostSide
@@ -108,7 +108,6 @@ def _open(common: Path, changes: list[GitChange]) -> "HostSide":
         each: None for each in git_dirs if os.path.exists(each / "HEAD")
     }
     host = HostSide(read_layout(common, shown, git), git, None, None)
-    host.remove_own_locks()
     host.state = host.read()
     return host
 
@@ -117,7 +116,6 @@ def _plan(host: "HostSide", changes: list[GitChange]) -> tuple[Updates, list[str
     """Returns what is still to be written, and the conflicts."""
     from .checks import ref_clashes
     from .host_side import objects_of
-    from .state import select
 
     common, updates, found = host.layout.common, dict[Key, str | None](), list[str]()
     shown = {checkout.git_dir for checkout in host.layout.shown}
@@ -166,9 +164,26 @@ def _apply(host: "HostSide", changes: list[GitChange], reason: str) -> None:
     if found:
         raise GitError(found[0])
     types = _types(host, {oid for key in updates for oid in objects_of(key, host.state.get(key))})
-    blobs = {oid for oid, kind in types.items() if kind == "blob"}
-    host.keep(types.keys() - blobs, blobs, reason)
-    host.apply(updates, None, dict.fromkeys(updates, reason), [])
+    updates = _with_stash_in_order(host, updates)
+    host.apply(updates, None, dict.fromkeys(updates, reason), types, [])
+
+
+def _with_stash_in_order(host: "HostSide", updates: Updates) -> Updates:
+    """Puts a restored stash entry under those that are newer, by pushing those again."""
+    common = host.layout.common
+    changed = select(updates, "stash", common)
+    if not any(message is not None for message in changed.values()):
+        return updates
+    merged = host.state.of_kind(common, "stash") | changed
+    entries = [oid for oid, message in merged.items() if message is not None]
+    listing = host.git().run(
+        "rev-list", "--no-walk", "--timestamp", "--stdin", stdin=lines(entries)
+    )
+    times = {oid: int(time) for time, oid in map(str.split, listing.splitlines())}
+    entries.sort(key=times.__getitem__)
+    first = min(at for at, oid in enumerate(entries) if oid in changed)
+    pushed: Updates = {(common, "stash", oid): merged[oid] for oid in entries[first:]}
+    return {key: value for key, value in updates.items() if key not in pushed} | pushed
 
 
 def _types(host: "HostSide", oids: Iterable[str]) -> dict[str, str]:

@@ -89,6 +89,10 @@ class Side:
             self._configs[git_dir, name] = content, self._view(entries, git_dir / name)
         return self._configs[git_dir, name][1]
 
+    def log(self, git_dir: Path, name: str, size: int) -> bytes:
+        """Returns about the last `size` bytes of a reflog, in the format of a file in `logs`."""
+        return self.directory(git_dir).tail(f"logs/{name}", size)
+
     def _view(self, entries: list[Entry], config_file: Path) -> list[Entry]:
         return entries
 
@@ -201,16 +205,13 @@ class Side:
                     raise GitError("the index is too large")
                 content = file.read(found.st_size)
         except FileNotFoundError:
-            return self._missing_index(earlier)
+            return Index(b"", algorithm)
         if earlier and earlier.content == content:
             return earlier
         read = Index(content, algorithm, found.st_mtime_ns)
         if read.is_abridged():
             read.expanded = self._expand(directory, content)
         return read
-
-    def _missing_index(self, earlier: Index | None) -> Index:
-        return Index(b"", self.layout.algorithm)
 
     def _object_folders(self) -> list[Path]:
         return [self.layout.common / "objects"]

@@ -88,5 +88,12 @@ def is_shared(kind: str, name: str) -> bool:
     return kind in ("stash", "shallow") or (kind == "config" and name.startswith("config:"))
 
 
+def in_order(updates: Updates, source: State, target: State) -> Updates:
+    """Sorts deletions, newest first, before the rest in the source's order, which a stash needs."""
+    deleted = (key for key in reversed(target.values) if updates.get(key, "") is None)
+    keys = (*deleted, *(key for key in source.values if key in updates), *updates)
+    return {key: updates[key] for key in keys}
+
+
 def select(updates: Updates, kind: Kind, git_dir: Path) -> dict[str, str | None]:
     return {key[2]: value for key, value in updates.items() if key[1] == kind and key[0] == git_dir}
