@@ -9,7 +9,6 @@ from pathlib import Path
 from .. import paths
 from ..config.settings import Mount
 from ..project import Project
-from ..workspace.git.user_setup import system_config
 from . import java, places
 from .inside.network import GATEWAY
 
@@ -43,6 +42,8 @@ def prepare(folder: Path, wanted: Mapping[Path, str], java_stores: list[Path]) -
 
 
 def complete(folder: Path, authority: bytes, project: Project, git_helpers: str) -> None:
+    from ..workspace.git.user_setup import system_config
+
     roots = next((Path(at).read_bytes() for at in _SYSTEM_BUNDLES if os.path.isfile(at)), b"")
     (folder / places.AUTHORITY.name).write_bytes(authority)
     (folder / places.BUNDLE.name).write_bytes(authority + roots)

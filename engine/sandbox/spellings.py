@@ -14,7 +14,6 @@ from typing import NamedTuple
 from ..config.settings import Mount
 from ..errors import CrenelError
 from ..workspace.files import within
-from ..workspace.git.private_copies import note_bypass
 from ..workspace.monitor_process import GitMounts
 from . import places
 from .backend import ask
@@ -104,6 +103,8 @@ class Spellings:
             if not guard.soft:
                 raise _cannot_guard(guard.path)
             if own := self._mounts.get(guard.path):
+                from ..workspace.git.private_copies import note_bypass
+
                 note_bypass(own.source)
         if failed:
             say(

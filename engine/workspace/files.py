@@ -21,26 +21,27 @@ def within(path: Path, roots: Iterable[Path]) -> bool:
     return any(map(path.is_relative_to, roots))
 
 
-def link_at(path: Path) -> str | None:
-    with suppress(OSError, ValueError):
+def link_at(path: Path | str) -> str | None:
+    try:
         return os.readlink(path)
-    return None
+    except (OSError, ValueError):
+        return None
 
 
 def route(path: Path) -> tuple[Path, dict[Path, str]]:
     """Where an absolute path leads, and each link on the way with its text, in order."""
-    here, ahead = Path("/"), list(reversed(path.parts))
+    here, ahead = "/", list(reversed(path.parts))  # Text is quicker than paths.
     links: dict[Path, str] = {}
     followed = 0
     while ahead:
         part = ahead.pop()
-        here = here.parent if part == ".." else here / part
+        here = os.path.dirname(here) if part == ".." else os.path.join(here, part)
         if followed < _LINK_LIMIT and (text := link_at(here)):
             followed += 1
-            links[here] = text
+            links[Path(here)] = text
             ahead += reversed(Path(text).parts)
-            here = here.parent
-    return here, links
+            here = os.path.dirname(here)
+    return Path(here), links
 
 
 def names_in(folder: Path) -> list[str]:

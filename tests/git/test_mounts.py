@@ -82,3 +82,25 @@ def test_a_denied_git_directory_shows_nothing(sandboxed, submodule):
     )
     assert result.stdout == "ran\n", result.stderr
     assert git("log", "--format=%s", cwd=submodule) == "first\n"
+
+
+@one_backend
+def test_the_second_view_shows_no_more_than_the_first(sandboxed, submodule, trap, tmp_path):
+    repository = submodule.parents[1]
+    script = """git config http.extraHeader 'X-Key: hidden'; echo hidden >lib/key
+        git init -q private/n; cd private/n; echo hidden >a; git add a; git commit -qm hidden"""
+    trap.plant(script, repository)
+    blob = git("rev-parse", "HEAD:a", cwd=repository / "private/n").strip()
+    (tmp_path / "empty").mkdir()
+    script = f"""test -d /crenel/pinned/lib && ! touch /crenel/pinned/lib/x && echo ran
+        grep -Rs hidden . /crenel/pinned; ls -A private; find /crenel/git -name {blob[2:]}"""
+    flags = (f"-m{tmp_path}/empty:{repository}/private", "--rule=fs deny lib/key")
+    assert sandboxed(script, *flags).stdout == "ran\n"
+
+
+@one_backend
+def test_a_git_directory_that_the_user_mounts_read_only_takes_no_commit(sandboxed, repository):
+    script = "git log --format=%s; git commit -q --allow-empty -m inside"
+    result = sandboxed(script, f"-m{repository}/.git:{repository}/.git:ro")
+    assert (result.returncode, result.stdout) == (128, "first\n")
+    assert git("log", "--format=%s", cwd=repository) == "first\n"

@@ -22,7 +22,7 @@ class Run:
         self.messages = []
         self.work_trees = trees = {workspace: workspace / ".git"}
         self.guard = WorkTreeGuard(workspace, trees, self.candidates(), self.folder, self.report)
-        private.begin(About(str(workspace), None))
+        private.begin(About(str(workspace), workspace.stat().st_ino, None))
         self.copies = {mount.target: mount.source for mount in self.guard.mounts}
 
     def report(self, _level, _event, message, _data):

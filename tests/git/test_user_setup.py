@@ -92,10 +92,20 @@ def test_what_a_sandbox_could_have_written_fetches_no_file_of_the_hosts(
     shell(script, repository)
     inside = """git config --list; grep -Rs kept-on /crenel/run /crenel/git-files .git"""
     result = sandboxed(inside, "--rule=fs deny .env")
-    assert SECRET not in result.stdout
+    assert "crenel: run" in result.stderr and SECRET not in result.stdout
     git("config", "--unset", "include.path", "denied", cwd=repository)
     result = sandboxed("git commit -q --allow-empty -m inside; git team")
     assert result.stdout == "inside\n", result.stderr
+
+
+@one_backend
+def test_a_worktree_gets_the_main_ones_hooks_but_not_what_they_link_to(
+    sandboxed, repository, linked, home
+):
+    script = f"""echo {SECRET} >~/secret; mkdir hooks; echo script >hooks/pre-push
+        ln -s ~/secret hooks/post-merge; git config core.hooksPath $PWD/hooks"""
+    shell(script, repository)
+    assert sandboxed("cat $(git config core.hooksPath)/*", cwd=linked).stdout == "script\n"
 
 
 @one_backend

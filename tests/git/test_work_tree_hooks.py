@@ -22,6 +22,17 @@ def test_hooks_can_be_installed_again_and_run_inside(sandboxed, repository, trap
 
 
 @one_backend
+def test_a_hook_in_the_git_directory_lasts_for_the_run(sandboxed, repository, trap):
+    script = """mkdir -p .git/hooks scripts; echo 'echo linked' >scripts/check
+        chmod +x scripts/check; ln -s ../../scripts/check .git/hooks/commit-msg"""
+    trap.plant(script, repository)
+    result = sandboxed("""echo 'echo installed' >.git/hooks/pre-commit; chmod +x .git/hooks/*
+        git commit -q --allow-empty -m inside 2>&1""")
+    assert result.stdout == "installed\nlinked\n", result.stderr
+    assert not (repository / ".git/hooks/pre-commit").exists()
+
+
+@one_backend
 def test_what_the_command_wrote_is_kept_elsewhere(sandboxed, repository, trap, recorded):
     trap.plant(f"{HUSKY}; echo mine >.husky/pre-commit", repository)
     result = sandboxed("echo theirs >.husky/pre-commit; cat .husky/pre-commit")

@@ -202,7 +202,7 @@ class WorkTreeGuard:
             named = [*self._user.hook_folders(top), *own.hook_folders(top)]
             for folder in (common_dir_of(git_dir) / "hooks", *named):
                 yield files.route(folder.parent if is_husky(folder) else folder)[0], True
-                for hook in filter(os.path.lexists, hooks_in(folder)):
+                for hook in hooks_in(folder):
                     yield files.route(hook)[0], False
 
     def _update_copies(self, made_by_user: MadeByUser) -> MadeByUser:

@@ -2,15 +2,14 @@
 
 import re
 
+# A short run needs none of these patterns, so each is compiled at its first use.
 # Git lists sections and names in lower case. Editors and `gh` keep notes in a branch's section.
-_TRACKING = re.compile(
-    r"""branch\..+\.(merge|rebase|description|(vscode|gh|github-pr|gk)-[\w-]+)
-    | remote\..+\.(fetch|tagopt|prune|gh-resolved) | submodule\.(.+\.)?active""",
-    re.VERBOSE,
-)
+_TRACKING = r"""(?x)
+    branch\..+\.(merge|rebase|description|(vscode|gh|github-pr|gk)-[\w-]+)
+    | remote\..+\.(fetch|tagopt|prune|gh-resolved) | submodule\.(.+\.)?active"""
 # What `init` and `clone` write, and what scripts set in a scratch repository.
-_PREFERENCES = re.compile(
-    r"""user\.(name|email) | branch\.(autosetupmerge|autosetuprebase|sort)
+_PREFERENCES = r"""(?x)
+    user\.(name|email) | branch\.(autosetupmerge|autosetuprebase|sort)
     | push\.(default|autosetupremote|followtags) | pull\.(rebase|ff) | fetch\.prune
     | merge\.(ff|conflictstyle) | rebase\.(autostash|autosquash|updaterefs) | rerere\.enabled
     | diff\.(algorithm|renames|colormoved) | (diff|merge)\.renamelimit | log\.(date|decorate)
@@ -22,9 +21,7 @@ _PREFERENCES = re.compile(
     | lfs\.(repositoryformatversion|.+\.(access|locksverify))
     | extensions\.(objectformat|refstorage|worktreeconfig|partialclone|relativeworktrees)
     | remote\..+\.(mirror|promisor|partialclonefilter|push)
-    | submodule\..+\.branch | receive\.denynonfastforwards | (commit|tag)\.gpgsign""",
-    re.VERBOSE,
-)
+    | submodule\..+\.branch | receive\.denynonfastforwards | (commit|tag)\.gpgsign"""
 # What `git lfs install --local` writes.
 _LFS = {
     ("filter.lfs.clean", "git-lfs clean -- %f"),
@@ -35,45 +32,43 @@ _LFS = {
     ("filter.lfs.required", "true"),
 }
 # `git submodule init` copies this from `.gitmodules`. Any other value than these is a command.
-_UPDATE = re.compile(r"submodule\..+\.update")
+_UPDATE = r"submodule\..+\.update"
 _WAYS_TO_UPDATE = ("checkout", "rebase", "merge", "none")
-_ADDRESS = re.compile(r"(remote|submodule)\..+\.(url|pushurl)")
-_CHOICE_OF_REMOTE = re.compile(r"branch\..+\.(remote|pushremote)|remote\.pushdefault")
+_ADDRESS = r"(remote|submodule)\..+\.(url|pushurl)"
+_CHOICE_OF_REMOTE = r"branch\..+\.(remote|pushremote)|remote\.pushdefault"
 # No other scheme and no `name::`, since each starts a helper; no host that reads as an option.
-_NETWORK = re.compile(
+_NETWORK = (
     r"(https?|ssh|git)://(\w[\w.~%:+-]*@)?(\w[\w.-]*|\[[\da-f:]+\])(:\d+)?(/[\w./~%+@:=, -]*)?"
     r"|(\w[\w.-]*@)?\w[\w.-]*:(?!//)[\w/~][\w./~+@-]*"
 )
-_REMOTE_NAME = re.compile(r"\.|\w[\w.-]*")
-_LOCAL = re.compile(r"(file://)?(?!-)[^:\n]+")
+_REMOTE_NAME = r"\.|\w[\w.-]*"
+_LOCAL = r"(file://)?(?!-)[^:\n]+"
 # A shorthand. No option here names a program or a file, and no word can be a path.
-_PLAIN_ALIAS = re.compile(
-    r"""(add|blame|branch|checkout|commit|diff|log|reset|restore|show|stash|status|switch|tag)
+_PLAIN_ALIAS = r"""(?x)
+    (add|blame|branch|checkout|commit|diff|log|reset|restore|show|stash|status|switch|tag)
     (\ (-[abmpsv]+ | -\d+ | -- | HEAD[~^\d]* | list | pop
         | --(abbrev-commit|all|amend|cached|color|decorate|graph|name-only
             |name-status|no-edit|oneline|patch|short|soft|staged|stat)
         | --(date|format|pretty)=([\w:%()-]|'[^'\n]*'|"[^"\\\n]*")+
-    ))*""",
-    re.VERBOSE,
-)
+    ))*"""
 
 
 def is_tracking(key: str, value: str | None) -> bool:
     """Tells whether the entry describes an upstream, or a remote or submodule on the network."""
     text = value or ""
-    if _ADDRESS.fullmatch(key):
-        return bool(_NETWORK.fullmatch(text))
-    if _CHOICE_OF_REMOTE.fullmatch(key):
-        return bool(_REMOTE_NAME.fullmatch(text) or _NETWORK.fullmatch(text))
-    if _UPDATE.fullmatch(key):
+    if re.fullmatch(_ADDRESS, key):
+        return bool(re.fullmatch(_NETWORK, text))
+    if re.fullmatch(_CHOICE_OF_REMOTE, key):
+        return bool(re.fullmatch(_REMOTE_NAME, text) or re.fullmatch(_NETWORK, text))
+    if re.fullmatch(_UPDATE, key):
         return text in _WAYS_TO_UPDATE
-    return bool(_TRACKING.fullmatch(key))
+    return bool(re.fullmatch(_TRACKING, key))
 
 
 def is_harmless(key: str, value: str | None) -> bool:
     """Tells whether a repository that a sandbox has made may keep the entry."""
-    if is_tracking(key, value) or _PREFERENCES.fullmatch(key) or (key, value) in _LFS:
+    if is_tracking(key, value) or re.fullmatch(_PREFERENCES, key) or (key, value) in _LFS:
         return True
-    if _ADDRESS.fullmatch(key) or _CHOICE_OF_REMOTE.fullmatch(key):
-        return bool(_LOCAL.fullmatch(value or ""))
-    return key.startswith("alias.") and bool(_PLAIN_ALIAS.fullmatch(value or ""))
+    if re.fullmatch(_ADDRESS, key) or re.fullmatch(_CHOICE_OF_REMOTE, key):
+        return bool(re.fullmatch(_LOCAL, value or ""))
+    return key.startswith("alias.") and bool(re.fullmatch(_PLAIN_ALIAS, value or ""))

@@ -1,6 +1,5 @@
 """Renames what would make the host's git run a program that a sandbox wrote. Deletes nothing."""
 
-import os
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -20,6 +19,7 @@ from .repositories import (
     holds_repository,
     hooks_in,
     is_git_dir,
+    is_husky,
     modules_of,
     sources,
     target_of,
@@ -90,6 +90,7 @@ class Check:
         folders = [*self.user.hook_folders(work_tree), *own.hook_folders(work_tree)]
         for folder in dict.fromkeys([common_dir / "hooks", *folders]):
             self._reach(folder)
+            self.see([files.route(folder.parent if is_husky(folder) else folder / "_")[0]])
             for hook in hooks_in(folder):
                 self._hook(hook)
 
@@ -172,8 +173,7 @@ class Check:
         return is_empty or git_dir_of(work_tree) == config.parent
 
     def _hook(self, hook: Path) -> None:
-        self.see([hook])
-        if not os.path.lexists(hook) or not (real := self._reach(hook)):
+        if not (real := self._reach(hook)):
             return
         content = files.read(real)
         if not content or (hook.name, content) in self.baseline.hooks:

@@ -73,11 +73,13 @@ def is_husky(folder: Path) -> bool:
 
 
 def hooks_in(folder: Path) -> list[Path]:
-    """Returns the paths that git may run from a hooks folder. They need not exist."""
-    hooks = [folder / name for name in sorted(HOOK_NAMES)]
+    """Returns the files that git may run from a hooks folder, in any spelling of their names."""
     if is_husky(folder):
-        hooks += [folder / "h", *(folder.parent / hook.name for hook in hooks)]
-    return [*hooks, folder / "husky.sh" if is_husky(folder) else folder / "_/husky.sh"]
+        places = [(folder, ("h", "husky.sh")), (folder.parent, ())]
+    else:
+        places = [(folder, ("_/husky.sh",))]
+    found = (f"{at}/{name}" for at, more in places for name in (*sorted(HOOK_NAMES), *more))
+    return [Path(hook) for hook in found if os.access(hook, os.F_OK, follow_symlinks=False)]
 
 
 def target_of(pointer: Path) -> Path | None:

@@ -1,7 +1,7 @@
 """Carries the user's git settings, and the files that they name, into a sandbox.
 
-A file that a sandbox could have written is never copied, and never followed to another file. If it
-is in the workspace, git inside reads it in place, and so sees no more than the sandbox does.
+No link or config file that a sandbox could have written is followed to another file. What lies in
+the workspace is not copied: git inside reads it in place, and sees no more than the sandbox does.
 """
 
 import os
@@ -48,7 +48,11 @@ class UserSetup:
 
     def __init__(self, workspace: Path) -> None:
         self._workspace = workspace
-        self._outside = Outside(writable_folders(Project.at(workspace)))
+        project = Project.at(workspace)
+        # An earlier run may have had the main worktree for its workspace.
+        main = [at.parent for at in [project.git_dir] if at and at.name == ".git"]
+        main = [at for at in main if not Path.home().resolve().is_relative_to(at)]
+        self._outside = Outside([*writable_folders(project), *main])
         self.git = HostGit(workspace)
         others = any(other.overlaps(workspace) for other in PrivateFolder.all())
         self._unchecked = (time.time() - _UNCHECKED, time.time() + _UNCHECKED) if others else (0, 0)
@@ -118,9 +122,10 @@ class UserSetup:
             real = files.route(source)[0]
             with suppress(OSError):
                 copy.parent.mkdir(parents=True, exist_ok=True)
-                if not self._is_users(source, git_dir):
-                    if real.is_relative_to(self._workspace):
-                        copy.symlink_to(real)
+                if real.is_relative_to(self._workspace) and self._was_writable(real, git_dir):
+                    copy.symlink_to(real)
+                elif not self._is_firm(source, git_dir):
+                    continue
                 elif (room := room - max(real.stat().st_size, 4096)) < 0:
                     return False
                 elif real.is_file():
@@ -180,19 +185,19 @@ class UserSetup:
         real = files.route(path)[0]
         if real.is_relative_to(self._workspace) or real == Path(os.devnull):
             return real
-        if not self._outside.crosses(path):
-            return GIT_FILES / real.relative_to("/") if follow else None
-        # A linked worktree may name the hooks of the main one, which the sandbox is not shown.
-        return real if real == path else None
+        return GIT_FILES / real.relative_to("/") if follow and self._is_firm(path, None) else None
+
+    def _is_firm(self, path: Path, git_dir: Path | None) -> bool:
+        """Tells whether no sandbox can have made any link on the way to a file."""
+        return not any(self._was_writable(link.parent, git_dir) for link in files.route(path)[1])
 
     def _is_users(self, path: Path, git_dir: Path | None) -> bool:
         """Tells whether no sandbox can have written the file, or any link on the way to it."""
-        real, links = files.route(path)
-        return all(
-            (git_dir and step.is_relative_to(git_dir))
-            or not self._outside.crosses(step.parent if step in links else step)
-            for step in (*links, real)
-        )
+        real = files.route(path)[0]
+        return self._is_firm(path, git_dir) and not self._was_writable(real, git_dir)
+
+    def _was_writable(self, real: Path, git_dir: Path | None) -> bool:
+        return not (git_dir and real.is_relative_to(git_dir)) and self._outside.crosses(real)
 
 
 def system_config(workspace: Path) -> bytes:
