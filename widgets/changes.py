@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, ClassVar, cast
 
 from rich.text import Text
@@ -16,14 +16,14 @@ from ..engine.view.query import Query
 from ..engine.view.questions import SETTLE_SECONDS
 from ..engine.view.steps import Note, Row, StepRows
 from . import change_text, keys
-from .confirmation import Confirmation
-from .diff import DiffPane
 from .notice import Notice
 from .row_list import RowList
 from .run_pane import RunPane
 
-if TYPE_CHECKING:  # Importing it would delay the first screen.
+if TYPE_CHECKING:  # Importing these would delay the first screen.
     from ..engine.view.step_reader import StepReader
+    from .confirmation import Confirmation
+    from .diff import DiffPane
 
 # From this width on the diff is beside the list. Below it, and from this height on, it is beneath.
 BESIDE, BENEATH = 88, 14
@@ -48,7 +48,6 @@ class ChangesPane(RunPane[Row]):
     def __init__(self, id: str) -> None:
         super().__init__(id)
         self.by_file = False
-        self.diff, self.confirmation = DiffPane(self.list), Confirmation(self._confirmation_toggled)
         self._reader: StepReader | None = None
         self._folds: dict[int | str, bool] = {}
         self._listing: object = None
@@ -57,6 +56,21 @@ class ChangesPane(RunPane[Row]):
         self._steady_from = 0.0
         """When the person will have had time to see the row that slid under the cursor."""
 
+    @cached_property
+    def diff(self) -> "DiffPane":
+        """It is made on first use, as is the confirmation, to keep the first screen quick."""
+        from .diff import DiffPane
+
+        self.mount(diff := DiffPane(self.list))
+        return diff
+
+    @cached_property
+    def confirmation(self) -> "Confirmation":
+        from .confirmation import Confirmation
+
+        self.mount(confirmation := Confirmation(self._confirmation_toggled))
+        return confirmation
+
     @property
     def _rows(self) -> StepRows:
         """Only for when there are rows."""
@@ -64,8 +78,6 @@ class ChangesPane(RunPane[Row]):
 
     def compose(self) -> ComposeResult:
         yield Vertical(*super().compose(), id="steps")
-        yield self.diff
-        yield self.confirmation
 
     def rows_of(self, run: Run, query: Query) -> StepRows:
         from ..engine.view.step_reader import StepReader
@@ -76,6 +88,7 @@ class ChangesPane(RunPane[Row]):
 
     def reload(self) -> None:
         self.confirmation.close()
+        self.diff.show(None)
         self._key = None
         super().reload()
 
@@ -124,7 +137,7 @@ class ChangesPane(RunPane[Row]):
                 self.action_open()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        if self.confirmation.display:
+        if self.has_class("-confirming"):
             return False
         return self.screen.focused is self.list or action in _SHARED
 
@@ -212,7 +225,8 @@ class ChangesPane(RunPane[Row]):
     def on_row_list_moved(self) -> None:
         row = self.list.current
         self.set_class(not (row or self.filter_text or self.list.rows.is_behind()), "-empty")
-        self.diff.show(row)
+        if self.run:
+            self.diff.show(row)
         listing, key = (self._rows.listing, row.key) if row else (None, None)
         if key != self._key:
             slid = self._key and listing is not self._listing

@@ -59,6 +59,9 @@ class DiffPane(Pane[DiffRow]):
             self.close_details()
             self.list.viewport.stuck = None
         self._wanted = self.rows.wanted = row
+        if not row:
+            self.rows.clear()
+            self.list.redraw()
         self.list.wake()
         self.set_timer(PATIENCE_SECONDS, lambda: self._stop_waiting(row))
 

@@ -25,7 +25,10 @@ class StepReader:
 
     def stamp(self) -> object:
         """Returns a value that changes whenever the groups may have."""
-        return self.history.exists(), stamp(self.history)
+        try:
+            return self.history.exists(), stamp(self.history)
+        except OSError as error:  # Reading tells the person, if it lasts.
+            return str(error)
 
     def steps(self) -> list[Group]:
         """Returns a group for each step, the newest first. Only new steps are read."""
