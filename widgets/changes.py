@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, ClassVar, cast
 
 from rich.text import Text
@@ -20,10 +20,8 @@ from .notice import Notice
 from .row_list import RowList
 from .run_pane import RunPane
 
-if TYPE_CHECKING:  # Importing these would delay the first screen.
+if TYPE_CHECKING:  # Importing it would delay the first screen.
     from ..engine.view.step_reader import StepReader
-    from .confirmation import Confirmation
-    from .diff import DiffPane
 
 # From this width on the diff is beside the list. Below it, and from this height on, it is beneath.
 BESIDE, BENEATH = 88, 14
@@ -56,28 +54,17 @@ class ChangesPane(RunPane[Row]):
         self._steady_from = 0.0
         """When the person will have had time to see the row that slid under the cursor."""
 
-    @cached_property
-    def diff(self) -> "DiffPane":
-        """It is made on first use, as is the confirmation, to keep the first screen quick."""
-        from .diff import DiffPane
-
-        self.mount(diff := DiffPane(self.list))
-        return diff
-
-    @cached_property
-    def confirmation(self) -> "Confirmation":
-        from .confirmation import Confirmation
-
-        self.mount(confirmation := Confirmation(self._confirmation_toggled))
-        return confirmation
-
     @property
     def _rows(self) -> StepRows:
         """Only for when there are rows."""
         return cast(StepRows, self.list.rows)
 
     def compose(self) -> ComposeResult:
-        yield Vertical(*super().compose(), id="steps")
+        from .confirmation import Confirmation
+        from .diff import DiffPane
+
+        self.diff, self.confirmation = DiffPane(self.list), Confirmation(self._confirmation_toggled)
+        yield from (Vertical(*super().compose(), id="steps"), self.diff, self.confirmation)
 
     def rows_of(self, run: Run, query: Query) -> StepRows:
         from ..engine.view.step_reader import StepReader
@@ -225,8 +212,7 @@ class ChangesPane(RunPane[Row]):
     def on_row_list_moved(self) -> None:
         row = self.list.current
         self.set_class(not (row or self.filter_text or self.list.rows.is_behind()), "-empty")
-        if self.run:
-            self.diff.show(row)
+        self.diff.show(row)
         listing, key = (self._rows.listing, row.key) if row else (None, None)
         if key != self._key:
             slid = self._key and listing is not self._listing

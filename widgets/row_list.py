@@ -37,7 +37,7 @@ UNREADABLE = (OSError, CrenelError)
 
 
 def why_unreadable(error: Exception) -> str:
-    return str(error) if isinstance(error, UNREADABLE) else "A stored file is damaged"
+    return str(error) if isinstance(error, UNREADABLE) else f"A stored file is damaged: {error!r}"
 
 
 class RowList[T](Widget, can_focus=True):

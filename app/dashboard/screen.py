@@ -115,12 +115,12 @@ class MainScreen(Screen[None], inherit_bindings=False):
     def action_select_run(self, step: int) -> None:
         self.views.runs.list.action_move(step)
 
-    def action_show(self, name: str) -> None:
-        self.views.show(next(pane for pane in self.views.panes if pane.id == name))
+    async def action_show(self, name: str) -> None:
+        await self.views.open(next(pane for pane in self.views.panes if pane.id == name))
 
-    def action_cycle(self, step: int) -> None:
+    async def action_cycle(self, step: int) -> None:
         panes = self.views.panes
-        self.views.show(panes[(panes.index(self.views.front) + step) % len(panes)])
+        await self.views.open(panes[(panes.index(self.views.front) + step) % len(panes)])
 
     def action_zoom(self) -> None:
         self.toggle_class("-zoomed")

@@ -45,8 +45,14 @@ class Views(Horizontal):
         self._watched: str | None = None
 
     def compose(self) -> ComposeResult:
-        yield from self.panes
+        yield from (pane for pane in self.panes if pane is not self.changes)
         yield self.help
+
+    async def open(self, pane: Pane[Any]) -> None:
+        """Shows any pane. The changes view is mounted only now, to keep the first screen quick."""
+        if not pane.is_attached:
+            await self.mount(pane, before=self.help)
+        self.show(pane)
 
     def show(self, pane: Pane[Any]) -> None:
         self.front, self.help.display = pane, False
@@ -95,7 +101,7 @@ class Views(Horizontal):
     def on_runs_pane_chosen(self) -> None:
         self.show(self._view)
 
-    def on_spans_pane_chosen(self, message: SpansPane.Chosen) -> None:
+    async def on_spans_pane_chosen(self, message: SpansPane.Chosen) -> None:
         span = message.span
         if message.step:
             pane, going = self.changes, self.changes.go_to_step(message.step)
@@ -103,7 +109,7 @@ class Views(Horizontal):
             pane, going = self.network, self.network.go_to_span(str(span["span_id"]))
         else:
             pane, going = self.logs, self.logs.go_to_time(str(span["start"]))
-        self.show(pane)
+        await self.open(pane)
         self.run_worker(going, group="going", exclusive=True)
 
     def _tabs(self, panes: list[Pane[Any]], current: Pane[Any]) -> Content:

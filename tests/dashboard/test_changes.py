@@ -49,6 +49,12 @@ async def test_steps_fold_and_the_whole_run_is_listed_by_file(run):
         await viewer.see("The whole run", "3 files", "M code.py", without=["Bash"])
 
 
+async def test_a_key_typed_right_after_the_first_6_reaches_this_view(run):
+    async with dashboard(size=WIDE) as viewer:
+        viewer.burst("6v")
+        await viewer.see("The whole run")
+
+
 async def test_only_the_changed_words_are_stressed(workspace):
     (workspace / "a").write_text("total = price * amount\nsomething else\n")
     Steps(workspace).run("printf '# new remark\\ntotal = price * count\\nrewritten\\n' >a")
