@@ -91,3 +91,9 @@ def test_two_runs_share_a_repository(start, repository):
     second.finish()
     assert subjects(repository) == ["four", "two", "one", "first"]
     assert subjects(repository, "main-from-sandbox")[0] == "three"
+
+
+def test_two_spellings_of_a_branch_where_case_is_ignored(session, repository):
+    session.outside("git config core.ignoreCase true")
+    session.inside("git branch MAIN $(git commit-tree -m other @^{tree})")
+    assert subjects(repository, "MAIN-from-sandbox") == ["other"]

@@ -1,6 +1,7 @@
 """Private git directories under bubblewrap alone, so that a test decides when a sync happens."""
 
 import os
+import re
 import subprocess
 
 import pytest
@@ -31,9 +32,10 @@ def shell(script, folder, prefix=(), check=True):
 
 
 def state_of(folder):
-    """All that git tells about a repository."""
+    """All that git tells about a repository, but for where `HEAD` was detached."""
     run = {"cwd": folder, "capture_output": True, "text": True}
-    return {each: subprocess.run(["git", *each.split()], **run).stdout for each in _LISTINGS}
+    found = {each: subprocess.run(["git", *each.split()], **run).stdout for each in _LISTINGS}
+    return {each: re.sub("detached (at|from) .*", "detached", text) for each, text in found.items()}
 
 
 def subjects(folder, *revisions):

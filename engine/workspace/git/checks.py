@@ -1,6 +1,7 @@
 """Decides which of a sandbox's changes may reach the host. It reads nothing and writes nothing."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -173,13 +174,17 @@ def _is_gitlink(value: str | None) -> bool:
 
 
 def ref_clashes(host: State, common: Path, updates: Updates) -> list[str]:
-    """Returns the new refs that git cannot make, since it cannot have both `a` and `a/b`."""
+    """Returns the new refs that git cannot make, such as `a/b` beside `a`, or `A` on a Mac."""
     moves = select(updates, "ref", common)
     if not (new := [n for n, value in moves.items() if value and not host.get((common, "ref", n))]):
         return []
     names = {name for name, value in (host.of_kind(common, "ref") | moves).items() if value}
     above = {parent for name in names for parent in refs.parents(name)}
-    return [name for name in new if name in above or names.intersection(refs.parents(name))]
+    clashing = {name for name in new if name in above or names.intersection(refs.parents(name))}
+    if is_true(host.get((common, "config", "config:core.ignorecase")) or ""):
+        spellings = Counter(name.casefold() for name in names)
+        clashing.update(name for name in new if spellings[name.casefold()] > 1)
+    return sorted(clashing)
 
 
 def rescue_name(name: str, kind: str, host: State, common: Path, taken: Updates) -> Key:

@@ -187,10 +187,13 @@ def is_malformed(error: OSError) -> bool:
 
 def read_at(folder: int, name: str, limit: int) -> bytes:
     """Returns the content of a regular file in an open folder."""
-    with open(_open_file(name, os.O_RDONLY, folder), "rb", buffering=0) as file:
-        if (size := os.fstat(file.fileno()).st_size) > limit:
+    fd = _open_file(name, os.O_RDONLY, folder)
+    try:
+        if (size := os.lseek(fd, 0, os.SEEK_END)) > limit:
             raise OSError(errno.EFBIG, "File too large", name)
-        return file.read(size)
+        return os.pread(fd, size, 0)
+    finally:
+        os.close(fd)
 
 
 def _open_file(name: str, flags: int, folder: int) -> int:

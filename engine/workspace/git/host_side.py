@@ -26,7 +26,7 @@ class HostSide(Side):
     ) -> None:
         """With a `workspace`, settings are read as its sandbox is to have them."""
         super().__init__(layout, git, scratch)
-        self._workspace = workspace
+        self._workspace, self._loose = workspace, {}
 
     def directory(self, git_dir: Path) -> Directory:
         return Directory(git_dir)

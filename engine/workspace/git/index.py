@@ -20,6 +20,7 @@ GITLINK = "160000"
 _STAT_SIZE, _MODE_AT = 40, 24
 _ASSUME_VALID, _EXTENDED, _STAGE, _NAME_LENGTH = 0x8000, 0x4000, 0x3000, 0x0FFF
 _SKIP_WORKTREE, _INTENT_TO_ADD = 0x4000, 0x2000
+_KEPT_FLAGS = (_ASSUME_VALID | _STAGE) << 16 | _SKIP_WORKTREE | _INTENT_TO_ADD
 _PATH_LIMIT = 4096
 # HFS+ ignores these characters, and NTFS ignores dots and spaces at a name's end.
 _IGNORED = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
@@ -42,7 +43,7 @@ class Index:
 
     @cached_property
     def entries(self) -> dict[bytes, bytes]:
-        """Maps each path to a record for each stage: stat data, object id, and four flag bytes."""
+        """Maps each path to its entry, or one for each stage, as a version 3 file has them."""
         try:
             return self._parse(self.expanded or self.content) if self.content else {}
         except (ValueError, IndexError, struct.error):
@@ -52,12 +53,13 @@ class Index:
         """Tells whether the index is split or sparse, and so does not list every entry."""
         end = len(self.content) - self._oid_size
         # Extensions follow one another up to the checksum, which a path is unlikely to mimic.
-        for found in re.finditer(rb"link|sdir", self.content):
-            at = found.start()
-            while at < end and self.content[at : at + 4].isalpha():
-                at += 8 + int.from_bytes(self.content[at + 4 : at + 8])
-            if at == end:
-                return True
+        for name in (b"link", b"sdir"):
+            start = len(self.content)
+            while (at := (start := self.content.rfind(name, 0, start))) >= 0:
+                while at < end and self.content[at : at + 4].isalpha():
+                    at += 8 + int.from_bytes(self.content[at + 4 : at + 8])
+                if at == end:
+                    return True
         return False
 
     def value(self, path: str) -> str | None:
@@ -79,7 +81,9 @@ class Index:
 
     def gitlinks(self) -> list[str]:
         mode = int(GITLINK, 8).to_bytes(4)
-        if mode not in (self.expanded or self.content):
+        if not re.search(
+            rb"\xe0(?<=\0\0\xe0)\0", self.expanded or self.content
+        ):  # Quicker than `in`.
             return []
         return [
             os.fsdecode(p)
@@ -90,16 +94,21 @@ class Index:
     def changed(self, values: Mapping[str, str | None], source: "Index | None") -> "Index":
         """Returns this index with new values. Their stat data comes from `source`, if any."""
         entries = dict(self.entries)
+        version = (self.expanded or self.content)[7] if self.content else 2
         for name, value in values.items():
             if value is None:
                 entries.pop(os.fsencode(name), None)
-            elif source and source.value(name) == value:
-                entries[os.fsencode(name)] = source.entries[os.fsencode(name)]
-            else:
-                entries[os.fsencode(name)] = b"".join(map(self._record, value.split(",")))
+                continue
+            path = os.fsencode(name)
+            known = source.entries[path] if source and source.value(name) == value else b""
+            entries[path] = b"".join(
+                _entry(path, each, known[:_STAT_SIZE]) for each in value.split(",")
+            )
+            if any(len(head) > self._flags_at + 2 for head in self._heads(entries[path])):
+                version = max(version, 3)
         # Git distrusts stat data that is no older than the index, so the file must not look newer.
         times = [each.modified_ns for each in (self, source) if each and each.modified_ns]
-        index = Index(self._render(entries), self.algorithm, min(times, default=0))
+        index = Index(self._render(entries, version), self.algorithm, min(times, default=0))
         index.entries = entries
         return index
 
@@ -120,26 +129,22 @@ class Index:
         both = merged & {folder for each in direct for folder in _with_parents(each)}
         return {os.fsdecode(path) for path in added if both.intersection(_with_parents(path))}
 
-    def _describe(self, records: bytes | None) -> str | None:
-        if records is None:
+    def _describe(self, entry: bytes | None) -> str | None:
+        if entry is None:
             return None
         stages: list[str] = []
-        for record in self._split(records):
-            flags = int.from_bytes(record[-4:]) & (
-                (_ASSUME_VALID | _STAGE) << 16 | _SKIP_WORKTREE | _INTENT_TO_ADD
-            )
-            mode = int.from_bytes(record[_MODE_AT : _MODE_AT + 4])
-            stages.append(f"{mode:o} {record[_STAT_SIZE:-4].hex()} {flags:x}")
+        for head in self._heads(entry):
+            flags = int.from_bytes(head[self._flags_at :].ljust(4, b"\0")) & _KEPT_FLAGS
+            mode = int.from_bytes(head[_MODE_AT : _MODE_AT + 4])
+            stages.append(f"{mode:o} {head[_STAT_SIZE : self._flags_at].hex()} {flags:x}")
         return ",".join(stages)
 
-    def _split(self, records: bytes) -> list[bytes]:
-        size = self._flags_at + 4
-        return [records[start : start + size] for start in range(0, len(records), size)]
-
-    def _record(self, stage: str) -> bytes:
-        mode, oid, flags = stage.split()
-        stat_data = bytes(_MODE_AT) + int(mode, 8).to_bytes(4) + bytes(_STAT_SIZE - _MODE_AT - 4)
-        return stat_data + bytes.fromhex(oid) + int(flags, 16).to_bytes(4)
+    def _heads(self, entry: bytes) -> Iterator[bytes]:
+        """Yields what stands before the path in each stage's entry."""
+        while entry:
+            name_at = self._flags_at + (4 if entry[self._flags_at] & _EXTENDED >> 8 else 2)
+            yield entry[:name_at]
+            entry = entry[(entry.index(0, name_at) + 8) & ~7 :]
 
     def _parse(self, data: bytes) -> dict[bytes, bytes]:
         signature, version, count = struct.unpack_from(">4sII", data)
@@ -154,48 +159,45 @@ class Index:
         entries: dict[bytes, bytes] = {}
         at, path, flags_at = 12, b"", self._flags_at
         for _ in range(count):
-            is_extended = data[at + flags_at] & 0x40
-            name_at = at + flags_at + (4 if is_extended else 2)
-            record = data[at:name_at] if is_extended else data[at:name_at] + b"\0\0"
+            start, name_at = at, at + flags_at + (4 if data[at + flags_at] & 0x40 else 2)
             if version == 4:
-                dropped, name_at = _varint(data, name_at)
-                at = data.index(0, name_at, name_at + _PATH_LIMIT) + 1
-                path = path[: len(path) - dropped] + data[name_at : at - 1]
-                if len(path) > _PATH_LIMIT:
-                    raise ValueError
+                dropped, rest_at = _varint(data, name_at)
+                at = data.index(0, rest_at) + 1
+                path = (path[: len(path) - dropped] + data[rest_at : at - 1])[:_PATH_LIMIT]
+                entry = _padded(data[start:name_at] + path)
             else:
-                name_end = data.index(0, name_at, name_at + _PATH_LIMIT)
-                path = data[name_at:name_end]
+                name_end = data.index(0, name_at)
                 at += (name_end - at + 8) & ~7
+                path, entry = data[name_at:name_end], data[start:at]
             if path in entries and path:  # Its stages must rise from 1.
-                if not 0 < entries[path][-4] & 0x30 < record[-4] & 0x30:
+                if (
+                    not 0
+                    < [*self._heads(entries[path])][-1][flags_at] & 0x30
+                    < entry[flags_at] & 0x30
+                ):
                     raise ValueError
-                record = entries[path] + record
-            entries[path] = record
+                entry = entries[path] + entry
+            entries[path] = entry
         while at < end:
             if not data[at : at + 1].isupper():  # An extension that a reader must understand.
                 raise ValueError
             at += 8 + int.from_bytes(data[at + 4 : at + 8])
+        if at != end:
+            raise ValueError
         return entries
 
-    def _render(self, entries: dict[bytes, bytes]) -> bytes:
-        version = 4 if self.content[7:8] == b"\4" else 2
+    def _render(self, entries: dict[bytes, bytes], version: int) -> bytes:
         parts: list[bytes] = []
-        previous, size = b"", self._flags_at + 4
+        previous, flags_at = 0, self._flags_at
         for path in sorted(entries):
-            records = entries[path]
-            for record in (records,) if len(records) == size else self._split(records):
-                flags = record[-4] << 8 & (_ASSUME_VALID | _STAGE) | min(len(path), _NAME_LENGTH)
-                if more := record[-2] << 8 & (_SKIP_WORKTREE | _INTENT_TO_ADD):
-                    head = record[:-4] + struct.pack(">HH", flags | _EXTENDED, more)
-                    version = max(version, 3)
-                else:
-                    head = record[:-4] + flags.to_bytes(2)
-                if version == 4:
-                    parts.append(head + _to_varint(len(previous)) + path + b"\0")
-                    previous = path
-                else:
-                    parts.append(head + path + bytes(8 - (len(head) + len(path)) % 8))
+            entry = entries[path]
+            if version < 4 and not entry[flags_at] & 0x30:
+                parts.append(entry)
+                continue
+            for head in self._heads(entry):
+                compressed = head + _to_varint(previous) + path + b"\0"
+                parts.append(compressed if version == 4 else _padded(head + path))
+                previous = len(path)
         body = struct.pack(">4sII", b"DIRC", version, len(parts)) + b"".join(parts)
         return body + hashlib.new(self.algorithm, body).digest()
 
@@ -210,7 +212,24 @@ def is_valid(path: str, value: str) -> bool:
     plain, modes = _IGNORED.sub("", path), {mode for mode, _ in stages(value)}
     if "120000" in modes and plain.rpartition("/")[2].lower() == ".gitmodules":
         return False
-    return modes.issubset(_MODES) and not _BAD_PATH.search(plain)
+    return (
+        len(os.fsencode(path)) < _PATH_LIMIT
+        and modes.issubset(_MODES)
+        and not _BAD_PATH.search(plain)
+    )
+
+
+def _entry(path: bytes, stage: str, stat_data: bytes) -> bytes:
+    mode, oid, text = stage.split()
+    stat_data = stat_data or bytes(_STAT_SIZE)
+    flags = int(text, 16) | min(len(path), _NAME_LENGTH) << 16
+    tail = (flags | _EXTENDED << 16).to_bytes(4) if flags & 0xFFFF else (flags >> 16).to_bytes(2)
+    head = stat_data[:_MODE_AT] + int(mode, 8).to_bytes(4) + stat_data[_MODE_AT + 4 :]
+    return _padded(head + bytes.fromhex(oid) + tail + path)
+
+
+def _padded(entry: bytes) -> bytes:
+    return entry + bytes(8 - len(entry) % 8)
 
 
 def _with_parents(path: bytes) -> Iterator[bytes]:

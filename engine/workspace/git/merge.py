@@ -38,12 +38,18 @@ _RETRY = 1
 
 class Merge:
     def __init__(
-        self, pair: Pair, memory: Memory | None, workspace: Path, git: HostGit, report: Report
+        self,
+        pair: Pair,
+        memory: Memory | None,
+        workspace: Path,
+        git: HostGit,
+        report: Report,
+        host: HostSide | None = None,
     ) -> None:
-        """With no `memory`, it is read from the pair's folder."""
+        """With no `memory`, it is read from the pair's folder. `host` may have read its state."""
         self.pair, self._workspace, self._report = pair, workspace, report
         self.memory: Memory = memory or pickle.loads((pair.folder / "memory").read_bytes())
-        self.host = HostSide(pair.layout, git, pair.folder, workspace)
+        self.host = host or HostSide(pair.layout, git, pair.folder, workspace)
         self.private = PrivateSide(
             pair.layout,
             git,
@@ -60,6 +66,7 @@ class Merge:
         self._changes: list[GitChange] = []
         self._said: set[str] = set()
         self._retry_at = 0.0
+        self._busy_since: float | None = None
 
     def save(self) -> None:
         self.memory.host, self.memory.private = self.host.state, self.private.state
@@ -86,10 +93,14 @@ class Merge:
         try:
             self._patiently(_WAIT_FOR_HOST, is_final=False)
             self._send()
+            self._busy_since = None
         except Removed as error:
             self._note_removal(error)
-        except Busy:
+        except Busy as error:
             self.private.forget()
+            self._busy_since = self._busy_since or time.monotonic()
+            if time.monotonic() > self._busy_since + _WAIT_AT_END:
+                self._report_once("info", f"not synced for now: {error}")
         except (GitError, OSError) as error:
             self.private.forget()
             self.host.forget()
@@ -99,7 +110,6 @@ class Merge:
     def finish(self) -> None:
         """Brings back all that is left, or raises."""
         self._failed.clear()
-        self.host.forget()
         self.private.forget()
         if self.is_replaced():
             with suppress(Damaged):

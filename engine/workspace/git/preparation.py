@@ -31,7 +31,9 @@ class Preparation:
     folder: Path
     git: HostGit
     mounted: list[Mount]
-    pairs: list[tuple[Pair, Memory]] = field(default_factory=list[tuple[Pair, Memory]])
+    pairs: list[tuple[Pair, Memory, HostSide]] = field(
+        default_factory=list[tuple[Pair, Memory, HostSide]]
+    )
     mounts: list[Mount] = field(default_factory=list[Mount])
     git_dirs: list[Path] = field(default_factory=list[Path])
     work_trees: dict[Path, Path] = field(default_factory=dict[Path, Path])
@@ -145,7 +147,9 @@ class Preparation:
         self.object_folders |= {mount.target: mount.source for mount in mounts}
         memory = create(host, logs, place.path, borrowed, self.workspace)
         folder = paths.make_private(self.folder / f"sync/{number}")
-        self.pairs.append((Pair(host.layout, place, borrowed, folder, inodes_of(common)), memory))
+        self.pairs.append(
+            (Pair(host.layout, place, borrowed, folder, inodes_of(common)), memory, host)
+        )
 
     def _show_read_only(self, refused: dict[Path, str]) -> None:
         self.mounts += [Mount(common, common, read_only=True) for common in refused]

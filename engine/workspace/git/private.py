@@ -17,6 +17,7 @@ from ..checkpoints.changes import GitChange
 from ..report import Report
 from .config import HostGit
 from .directory import Busy, Directory
+from .host_side import HostSide
 from .merge import Merge
 from .pair import Memory, Pair, inodes_of
 from .preparation import Preparation
@@ -57,8 +58,8 @@ class PrivateRepositories:
             prepared.run(candidates)
             self._saved.covers, self._saved.made = prepared.covers, prepared.made
             self._saved.object_folders = prepared.object_folders
-            for pair, memory in prepared.pairs:
-                self._add(pair, memory)
+            for made in prepared.pairs:
+                self._add(*made)
             self._save()
         except OSError as error:
             raise CrenelError(f"cannot make a private git directory: {reason(error)}") from None
@@ -136,8 +137,8 @@ class PrivateRepositories:
     def _save(self) -> None:
         paths.write_private(self._folder / "state", pickle.dumps(self._saved))
 
-    def _add(self, pair: Pair, memory: Memory) -> Merge:
-        merge = Merge(pair, memory, self._saved.workspace, self._git, self._report)
+    def _add(self, pair: Pair, memory: Memory, host: HostSide | None = None) -> Merge:
+        merge = Merge(pair, memory, self._saved.workspace, self._git, self._report, host)
         merge.save()
         self._merges.append(merge)
         self._saved.pairs.append(pair)

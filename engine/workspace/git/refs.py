@@ -5,7 +5,10 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
+from ..folders import settled_time
 from .directory import Directory, read_at
+
+type Cache = dict[tuple[Directory, str], tuple[int, dict[str, str]]]
 
 SYMBOLIC = "ref: "
 STASH = "refs/stash"
@@ -53,17 +56,27 @@ def read_one(directory: Directory, name: str) -> str | None:
     return value if _VALUE.fullmatch(value := directory.line(name)) else None
 
 
-def read_loose(directory: Directory) -> dict[str, str]:
+def read_loose(directory: Directory, cache: Cache | None = None) -> dict[str, str]:
+    """Git renames each ref into place, so a folder that has not changed is taken from `cache`."""
     found: dict[str, str] = {}
-    for folder, names in directory.walk("refs"):
+    cache = {} if cache is None else cache
+    for folder, _ in directory.walk("refs"):
         with suppress(FileNotFoundError), directory.opened(folder) as fd:
-            for name in names:
-                if not name.endswith(".lock"):
-                    with suppress(FileNotFoundError):
-                        value = os.fsdecode(read_at(fd, name, 8192)).strip()
-                        if _VALUE.fullmatch(value):
-                            found[f"{folder}/{name}"] = value
+            changed_at, key = settled_time(os.fstat(fd)), (directory, folder)
+            if not changed_at or cache.get(key, (0,))[0] != changed_at:
+                names = (name for name, inner in directory.names(folder).items() if not inner)
+                values = {f"{folder}/{name}": _read_in(fd, name) for name in names}
+                cache[key] = changed_at, {name: value for name, value in values.items() if value}
+            found |= cache[key][1]
     return found
+
+
+def _read_in(folder: int, name: str) -> str | None:
+    if not name.endswith(".lock"):
+        with suppress(FileNotFoundError):
+            value = os.fsdecode(read_at(folder, name, 8192)).strip()
+            return value if _VALUE.fullmatch(value) else None
+    return None
 
 
 def parse_packed(content: bytes | None) -> dict[str, str]:

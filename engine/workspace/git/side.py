@@ -41,6 +41,7 @@ class Side:
         self._stamps: dict[str, Stamp] = {}
         self._listed: dict[Path, set[str]] = {}
         self._is_settled = False
+        self._loose: refs.Cache | None = None
         self._configs: dict[tuple[Path, str], tuple[bytes, list[Entry]]] = {}
 
     def directory(self, git_dir: Path) -> Directory:
@@ -134,7 +135,8 @@ class Side:
         common = self.layout.common
         for checkout in self.layout.checkouts:
             git_dir, directory = checkout.git_dir, self.directory(checkout.git_dir)
-            found = refs.read_loose(directory) if checkout.is_shown or git_dir == common else {}
+            has_refs = checkout.is_shown or git_dir == common
+            found = refs.read_loose(directory, self._loose) if has_refs else {}
             if git_dir == common:  # In this order, a ref that is being packed is never missed.
                 found = self._packed(directory) | found
                 self._read_stash(directory, found.pop(refs.STASH, None), state)
