@@ -61,8 +61,8 @@ def _disk_use() -> dict[str, int | None]:
     homes = paths.state_dir().glob("projects/*/home")
     return {
         "runs": disk_use(paths.runs_dir()),
-        "checkpoints": disk_use(paths.checkpoints_dir()),
         "images": _images(),
+        "checkpoints": disk_use(paths.checkpoints_dir()),
         "project_homes": sum(map(disk_use, homes)),
     }
 

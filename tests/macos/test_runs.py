@@ -58,12 +58,12 @@ def test_a_repository_is_worked_in_and_guarded(sandboxed, site, workspace, home)
     (home / ".gitconfig").write_text("[user]\nname = A\nemail = a@b.test\n")
     git("init", "-q", cwd=workspace)
     script = f"""set -e; curl -s {site.url()} >file; git add file; git commit -qm new
-        git config user.name Other; ! git config core.pager less; ! touch .git/hooks/pre-push
+        git config core.pager less; touch .git/hooks/pre-push
         git init -q inner; git -C inner config core.pager less"""
     result = sandboxed(script, *site.allowed)
     assert result.returncode == 0, result.stderr
     assert git("log", "--format=%an %s", cwd=workspace) == "A new\n"
-    assert "Other" in (workspace / ".git/config").read_text()
+    assert not (workspace / ".git/hooks/pre-push").exists()
     assert "1 created" in result.stderr and "inner/.git/config" in result.stderr
     assert not any("pager" in file.read_text() for file in workspace.glob("**/.git/config"))
 

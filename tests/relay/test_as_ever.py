@@ -46,3 +46,5 @@ from sandbox.test_terminal import (
     test_the_terminal_is_restored_after_a_killed_command,
     test_typing_reaches_the_command_and_the_record,
 )
+from workspace.test_checkpoints import test_a_short_commands_changes_are_recorded_and_undone
+from workspace.test_steps import test_each_tool_call_that_changes_something_is_a_step

@@ -164,15 +164,12 @@ exec {shlex.join(map(str, [shutil.which("ssh"), *options]))} "${{@:1:$#-1}}" \\
     assert result.stdout == RELAYED.encode() + ECHOED, result.stderr
 
 
-def test_a_hook_that_changes_under_its_mount_is_not_taken_for_the_users(
-    sandboxed, crenel, workspace
-):
-    """A VM can lose the mount unseen. The host makes the change that the command could."""
+def test_the_users_hook_is_left_alone(sandboxed, crenel, workspace):
     git("init", "-q", cwd=workspace)
     (hook := workspace / ".git/hooks/pre-commit").write_text("#!/bin/sh\n")
     hook.chmod(0o755)
-    sandboxed("sleep 600", "-d")
-    hook.write_text("#!/bin/sh\necho planted\n")
+    sandboxed("echo command >>.git/hooks/pre-commit; sleep 600", "-d")
+    hook.write_text("#!/bin/sh\necho user\n")
     crenel("stop", "--all")
-    assert "hooks/pre-commit" in crenel("wait").stderr
-    assert not hook.exists() or "planted" not in hook.read_text()
+    assert "pre-commit" not in crenel("wait").stderr
+    assert hook.read_text() == "#!/bin/sh\necho user\n"

@@ -2,12 +2,14 @@
 
 import json
 import os
+import subprocess
 
 import pytest
 
 from crenel.engine.errors import CrenelError
 from crenel.engine.workspace.checkpoints.history import History
 from crenel.engine.workspace.checkpoints.store import Store
+from support.backends import missing
 from support.checkpoints import changed, one_backend, put
 from support.fixtures import eventually
 
@@ -118,3 +120,20 @@ def test_a_collection_does_not_disturb_an_open_store(running, crenel, workspace)
     with pytest.raises(CrenelError):
         store.read(unnamed)
     store.close()
+
+
+def test_a_first_checkpoint_that_fills_the_disk_gives_the_room_back(
+    sandboxed, workspace, crenel_home
+):
+    (store := crenel_home / "checkpoints").mkdir(parents=True)
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=3m", "tmpfs", store]).returncode:
+        missing("the right to mount a small disk")
+    try:
+        for name in "abcde":
+            (workspace / name).write_bytes(os.urandom(1_100_000))
+        result = sandboxed("touch ran")
+        assert result.returncode == 125 and not (workspace / "ran").exists()
+        assert "No space left" in result.stderr and "--no-checkpoints" in result.stderr
+        assert not list(store.glob("packs/*"))
+    finally:
+        subprocess.run(["umount", "--lazy", store], check=True)

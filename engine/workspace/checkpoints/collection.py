@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from itertools import batched
 from pathlib import Path
 
 from ... import paths
@@ -14,7 +15,7 @@ from ...record.runs import is_alive
 from .changes import UNREAD
 from .history import History, histories_dir
 from .snapshot import STARTING_SNAPSHOT, load_folders, snapshot_file
-from .store import Store
+from .store import BATCH, Store
 
 # A large file is kept for this many seconds, even past the cap.
 LARGE_GRACE = 86400
@@ -99,8 +100,8 @@ def _repack(store: Store, needed: set[str]) -> None:
     for pack in sorted(sizes, key=lambda pack: pack in kept):
         contents = kept.get(pack, [])
         if not contents or sum(size for _, _, size in contents) < sizes[pack]:
-            for key, start, size in contents:
-                store.append(key, store.read_at(pack, start, size))
+            for batch in batched(contents, BATCH):
+                store.append({key: store.read_at(pack, start, size) for key, start, size in batch})
             store.commit()
             store.sync()
             (store.packs / pack).unlink()

@@ -4,6 +4,7 @@ import os
 import shutil
 from collections import Counter
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
 
 from ... import paths
@@ -51,6 +52,10 @@ def first_checkpoint(
                 snapshot.save(own)
                 _link(own, shared)
     except OSError as error:
+        from .collection import collect
+
+        with suppress(OSError, CrenelError):  # What was written so far must not fill the disk.
+            collect(cap)
         raise _refusal(f"{store.folder} cannot be written: {error.strerror}", files) from None
     return snapshot
 

@@ -4,9 +4,9 @@ import ctypes
 import os
 import shutil
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
 
@@ -14,11 +14,13 @@ from ... import paths
 from ..folders import open_folder
 from .changes import UNREAD, FileChange
 from .snapshot import Difference, is_unread
-from .store import FILE_LIMIT, Store, unread_id
+from .store import BATCH, FILE_LIMIT, Store, unread_id
 
 # A pipe that has taken a file's place must not make the open wait.
 _READING = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _COPY_SIZE = 1 << 20
+# Reading, hashing and writing release Python's lock. A batch stays in the processor's cache.
+_THREADS, _BATCH_BYTES = 4, 1 << 20
 _START_WRITING = 2  # SYNC_FILE_RANGE_WRITE
 
 _libc = cache(lambda: ctypes.CDLL(None))
@@ -41,20 +43,40 @@ def save_files(
     With `flush`, Linux starts to write their dirty pages, so that it counts the next write to one.
     Raises OSError only if the store cannot be written.
     """
-    saved: dict[str, Difference] = {}
+    save = partial(_save_batch, str(root), store, flush)
+    if len(batches := [*_batches(files)]) < 2:
+        return {each.path: each for batch in map(save, batches) for each in batch}
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _THREADS)) as threads:
+        return {each.path: each for batch in threads.map(save, batches) for each in batch}
+
+
+def _batches(files: list[Difference]) -> Iterator[list[Difference]]:
+    start = size = 0
+    for end, each in enumerate(files, 1):
+        size += size_of(each)
+        if size >= _BATCH_BYTES or end - start == BATCH or end == len(files):
+            yield files[start:end]
+            start, size = end, 0
+
+
+def _save_batch(root: str, store: Store, flush: bool, files: list[Difference]) -> list[Difference]:
+    read: list[tuple[Difference, bytes]] = []
     for folder, group in groupby(files, lambda each: each.path.rpartition("/")[0]):
         try:
-            fd = open_folder(f"{root}/{folder}", start=str(root))
+            fd = open_folder(f"{root}/{folder}", start=root)
         except OSError:
             continue
-        try:
-            for path, old, new, found in group:
-                if new and (data := _read(path.rpartition("/")[2], fd, new[2], flush)) is not None:
-                    state = new[0], store.add(data), len(data), new[3], new[4]
-                    saved[path] = Difference(path, old, state, found)
-        finally:
-            os.close(fd)
-    return saved
+        for each in group:
+            data = _read(each.path.rpartition("/")[2], fd, size_of(each), flush)
+            read += [] if data is None else [(each, data)]
+        os.close(fd)
+    ids = store.add_all([data for _, data in read])
+    return [
+        Difference(path, old, new and (new[0], content, len(data), new[3], new[4]), found)
+        for ((path, old, new, found), data), content in zip(read, ids, strict=True)
+    ]
 
 
 def _read(name: str, folder: int, size: int, flush: bool) -> bytes | None:

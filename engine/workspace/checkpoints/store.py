@@ -5,6 +5,7 @@ checkpoint's time. An SQLite table says where each one is. A file that is too la
 of time is kept, once it is needed, as a file of its own.
 """
 
+import errno
 import fcntl
 import hashlib
 import os
@@ -23,6 +24,8 @@ from .changes import UNREAD, FileState
 PACK_SIZE = 16 << 20
 # A file over this size is not read at each checkpoint.
 FILE_LIMIT = 50_000_000
+# Contents in one write. It is within every system's IOV_MAX.
+BATCH = 256
 # Seconds that a writer waits for another one's transaction.
 _BUSY_TIMEOUT = 60
 
@@ -52,7 +55,6 @@ class Store:
         self._pending: dict[bytes, _Place] = {}
         self._pack, self._pack_end = "", 0
         self._unsynced: set[Path] = set()
-        self._open_packs: dict[str, int] = {}
         with self._locked("setup.lock", fcntl.LOCK_EX), _explained():
             (index := self.folder / "index.db").touch(0o600)
             self.index = sqlite3.connect(index, timeout=_BUSY_TIMEOUT, check_same_thread=False)
@@ -101,10 +103,18 @@ class Store:
 
     def add(self, data: bytes) -> str:
         """Stores a content unless it is there, and returns its id. `commit` makes it last."""
-        key = hashlib.sha256(data).digest()
-        if not self._find(key):
-            self.append(key, data)
-        return key.hex()
+        return self.add_all([data])[0]
+
+    def add_all(self, contents: list[bytes]) -> list[str]:
+        """Does as `add` for up to `BATCH` contents, with one query and one write."""
+        keys = [hashlib.sha256(data).digest() for data in contents]
+        query = f"SELECT id FROM contents WHERE id IN ({','.join('?' * len(keys))})"
+        with self._mutex:
+            held = {key for (key,) in self.index.execute(query, keys).fetchall()}
+        self.append(
+            {key: data for key, data in zip(keys, contents, strict=True) if key not in held}
+        )
+        return [key.hex() for key in keys]
 
     def add_file(self, file: BinaryIO, found: os.stat_result) -> FileState:
         """Stores an open file of up to `FILE_LIMIT` bytes. Of a larger one it gives the state."""
@@ -113,22 +123,26 @@ class Store:
         data = file.read(found.st_size)
         return FileState(found.st_mode, self.add(data), len(data))
 
-    def append(self, key: bytes, data: bytes) -> None:
+    def append(self, contents: dict[bytes, bytes]) -> None:
+        """Writes up to `BATCH` contents, given by their hashes, even if the index has them."""
         with self._mutex:
+            if not (new := {k: data for k, data in contents.items() if k not in self._pending}):
+                return
             if not self._pack or self._pack_end >= PACK_SIZE:
                 self._pack, self._pack_end = os.urandom(8).hex(), 0
-            if self._pack not in self._open_packs:
-                self._unsynced.add(path := self.packs / self._pack)
-                self._open_packs[self._pack] = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
-            fd, start = self._open_packs[self._pack], self._pack_end
-            self._pending[key] = self._pack, start, len(data)
-            self._pack_end += len(data)
+            self._unsynced.add(path := self.packs / self._pack)
+            start = self._pack_end
+            for key, data in new.items():
+                self._pending[key] = self._pack, self._pack_end, len(data)
+                self._pack_end += len(data)
+            size = self._pack_end - start
         try:
-            rest = memoryview(data)
-            while rest:
-                rest = rest[os.pwrite(fd, rest, start + len(data) - len(rest)) :]
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb", buffering=0) as pack:
+                if os.pwritev(pack.fileno(), [*new.values()], start) != size:
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         except OSError:
-            self._pending.pop(key, None)
+            with self._mutex:
+                self._pending = {k: place for k, place in self._pending.items() if k not in new}
             raise
 
     def start_pack(self) -> None:
@@ -176,8 +190,6 @@ class Store:
                 self.commit()
         finally:
             self._pending.clear()
-            while self._open_packs:
-                os.close(self._open_packs.popitem()[1])
 
     @contextmanager
     def _locked(self, name: str, how: int) -> Generator[None]:
