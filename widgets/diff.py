@@ -110,7 +110,7 @@ class DiffPane(Pane[DiffRow]):
         room = max(self.list.size.height - 1, 1)
         if len(rest) > room or max(len(line.data), len(shown)) > ROW_LIMIT:
             rest = [*rest[: room - 1], Text("… Enter shows more", MUTED)]
-        wrapped = (Text.assemble(" " * len(gutter), sign, piece) for piece in rest)
+        wrapped = (Text.assemble(" " * len(gutter), ("↳", MUTED), piece) for piece in rest)
         return [Text.assemble((gutter, MUTED), sign, first), *wrapped]
 
     def describe(self, row: DiffRow) -> Sequence[Text]:

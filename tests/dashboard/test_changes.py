@@ -251,7 +251,7 @@ async def test_a_long_line_wraps_and_says_where_it_is_cut(workspace):
     run.checkpoint()
     async with dashboard(size=(120, 80)) as viewer:
         await viewer.press("6")
-        await viewer.see("short", "Enter shows more", without=["long"])
+        await viewer.see("↳xxx", "short", "Enter shows more", without=["long"])
         await viewer.press("enter", "G", "enter")
         await viewer.see("long")
 
