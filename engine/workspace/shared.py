@@ -62,7 +62,10 @@ class SharedWorkspace:
         mounted = self._options.mounted
         self.repositories = PrivateRepositories(root, kept, folder.git, self._report, mounted)
         work_trees = self.repositories.work_trees
-        self.guard = WorkTreeGuard(root, work_trees, everywhere, folder.guard, self._report)
+        unapplied = self.history.folder / "unapplied"
+        self.guard = WorkTreeGuard(
+            root, work_trees, everywhere, folder.guard, self._report, unapplied
+        )
         return [*self.repositories.mounts, *self.guard.mounts]
 
     def prepare_checkpoints(self, say: Callable[[str], None]) -> None:

@@ -21,7 +21,9 @@ class Run:
         user_setup.cache_clear()
         self.messages = []
         self.work_trees = trees = {workspace: workspace / ".git"}
-        self.guard = WorkTreeGuard(workspace, trees, self.candidates(), self.folder, self.report)
+        self.guard = WorkTreeGuard(
+            workspace, trees, self.candidates(), self.folder, self.report, self.folder / "unapplied"
+        )
         private.begin(About(str(workspace), workspace.stat().st_ino, None))
         self.copies = {mount.target: mount.source for mount in self.guard.mounts}
 

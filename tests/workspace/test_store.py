@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 
 import pytest
@@ -9,9 +10,8 @@ import pytest
 from crenel.engine.errors import CrenelError
 from crenel.engine.workspace.checkpoints.history import History
 from crenel.engine.workspace.checkpoints.store import Store
-from support.backends import missing
 from support.checkpoints import changed, one_backend, put
-from support.fixtures import eventually
+from support.fixtures import CRENEL, eventually
 
 pytestmark = one_backend
 
@@ -123,17 +123,15 @@ def test_a_collection_does_not_disturb_an_open_store(running, crenel, workspace)
 
 
 def test_a_first_checkpoint_that_fills_the_disk_gives_the_room_back(
-    sandboxed, workspace, crenel_home
+    backend, workspace, crenel_home
 ):
+    """The store is a file system of 3 MB, in a mount namespace of the test's own."""
     (store := crenel_home / "checkpoints").mkdir(parents=True)
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=3m", "tmpfs", store]).returncode:
-        missing("the right to mount a small disk")
-    try:
-        for name in "abcde":
-            (workspace / name).write_bytes(os.urandom(1_100_000))
-        result = sandboxed("touch ran")
-        assert result.returncode == 125 and not (workspace / "ran").exists()
-        assert "No space left" in result.stderr and "--no-checkpoints" in result.stderr
-        assert not list(store.glob("packs/*"))
-    finally:
-        subprocess.run(["umount", "--lazy", store], check=True)
+    for name in "abcde":
+        (workspace / name).write_bytes(os.urandom(1_100_000))
+    command = shlex.join([*CRENEL, "run", *backend, "touch", "ran"])
+    script = f"mount -t tmpfs -o size=3m none $0; {command}; echo $?; ls $0/packs"
+    namespace = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, store]
+    result = subprocess.run(namespace, cwd=workspace, input="", capture_output=True, text=True)
+    assert result.stdout == "125\n" and not (workspace / "ran").exists()
+    assert "No space left" in result.stderr and "--no-checkpoints" in result.stderr

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from ... import paths
 from ...config.settings import Mount
-from ...project import Project
 from ...sandbox.places import GIT_FILES
 from .. import files
 from ..report import Report
@@ -61,7 +60,9 @@ class WorkTreeGuard:
         candidates: list[Path],
         folder: Path,
         report: Report,
+        unapplied: Path,
     ) -> None:
+        """`unapplied` is to take what the command writes to the private copies."""
         # The workspace may be a subfolder that holds the hooks of its repository.
         above = [found for found in [enclosing(workspace)] if found and found[0] != workspace]
         self._open(_State(workspace, dict(above) | work_trees), folder, report)
@@ -72,7 +73,7 @@ class WorkTreeGuard:
         self.notes = [f"{path} is too large to copy, so git lacks some of it" for path in too_large]
         if setup.signs():
             self.notes.append("commits and tags are unsigned, since your signing key stays outside")
-        self._make_copies()
+        self._make_copies(unapplied)
         self.mounts = [Mount(each.copy, each.original, False) for each in self._state.copies]
         self.mounts += [Mount(named, GIT_FILES, read_only=True)] if named.exists() else []
         # What another run's sandbox has just written must not pass for the user's.
@@ -178,9 +179,8 @@ class WorkTreeGuard:
             self._checked.pop(top, None)
             self._check(top, lambda _: True, final=False)
 
-    def _make_copies(self) -> None:
+    def _make_copies(self, unapplied: Path) -> None:
         state = self._state
-        unapplied = Project.at(state.workspace).state / "unapplied" / os.urandom(4).hex()
         for number, (path, is_folder) in enumerate(sorted(set(self._obeyed()))):
             taken = files.within(path, (copy.original for copy in state.copies))
             holds_repository = any(top.is_relative_to(path) for top in state.work_trees)
