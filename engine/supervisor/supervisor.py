@@ -49,6 +49,8 @@ def supervise(
     line: Channel,
 ) -> None:
     publisher = Publisher(settings.ports)
+    # First, since the check of a VM's shares puts a file into the workspace for a moment.
+    monitor.wait_until_ready()
     sandbox.connect(keys.authority_pem)
     housekeeper = background.start()
     # Every request in flight takes two descriptors. The command keeps the user's own limit.
@@ -79,7 +81,7 @@ class Supervisor:
             lambda text: line.send("progress", text=text),
             attended=bool(terminal),
         )
-        self._notes = monitor.wait_until_ready()
+        self._notes = monitor.notes
         self._recorder = recorder = open_record(settings, run_id, sandbox, keys, redactor)
         self._waiting = OpenSpan("container/wait")
         self._init = InitLink(sandbox.channel)

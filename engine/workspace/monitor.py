@@ -109,9 +109,10 @@ class Monitor:
     def _end(self, tool_calls: list[ToolCall]) -> None:
         workspace = self._workspace
         check_still_there(workspace.root, self._root_fd)
-        self._read_notices()
         try:
-            workspace.finish(tool_calls, expected=bool(tool_calls) or not self._is_agent)
+            workspace.finish(
+                tool_calls, self._heard_until, expected=bool(tool_calls) or not self._is_agent
+            )
             self._folder.remove()
         except (OSError, CrenelError) as error:
             message = f"{error}. Crenel's next command tries again, from {self._folder.path}"

@@ -33,6 +33,8 @@ class MonitorProcess:
         check_workspace(options.project.workspace)
         self.early_events: list[Message] = []
         """Those that came before the record was open."""
+        self.notes: list[str] = []
+        """Lines for the banner, once it is ready."""
         self.workspace, self._say = options.project.workspace, say
         ours, theirs = socket.socketpair()
         with theirs:
@@ -46,9 +48,9 @@ class MonitorProcess:
         mounts = [Mount(Path(source), Path(at), ro) for source, at, ro in report["mounts"]]
         return GitMounts(mounts, [*map(Path, report["git_dirs"])])
 
-    def wait_until_ready(self) -> list[str]:
-        """Waits for the first checkpoint, and returns lines for the banner."""
-        return self._wait()["notes"]
+    def wait_until_ready(self) -> None:
+        """Waits for the first checkpoint."""
+        self.notes = self._wait()["notes"]
 
     def _wait(self) -> Message:
         while True:

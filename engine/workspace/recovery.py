@@ -48,7 +48,7 @@ def recover(folder: PrivateFolder, about: About) -> list[str]:
     workspace = SharedWorkspace(options, folder, Notifier(), sandboxes, report)
     try:
         workspace.resume(_last_snapshot(folder, about), began)
-        workspace.finish([], expected=False)
+        workspace.finish([], began, expected=False)
     except OSError as error:
         raise CrenelError(f"{error.strerror}: {os.fsdecode(error.filename or root)}") from None
     finally:

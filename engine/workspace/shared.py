@@ -4,7 +4,9 @@ import os
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .. import paths
 from ..config.settings import Mount
@@ -12,11 +14,7 @@ from ..errors import CrenelError
 from ..sandbox.inside.counters import DIRTIED
 from .checkpoints.attribution import Window
 from .checkpoints.changes import GitChange, ToolCall
-from .checkpoints.checkpointer import Checkpointer, Scope
-from .checkpoints.first import first_checkpoint
 from .checkpoints.history import History
-from .checkpoints.snapshot import Snapshot
-from .checkpoints.store import Store
 from .folders import open_folder
 from .git.guard import WorkTreeGuard
 from .git.private import PrivateRepositories
@@ -28,9 +26,18 @@ from .report import Report
 from .sandboxes import Sandboxes
 from .tree import FolderTree
 
+if TYPE_CHECKING:
+    from .checkpoints.checkpointer import Checkpointer
+    from .checkpoints.snapshot import Snapshot
+    from .checkpoints.store import Store
+
 
 class SharedWorkspace:
-    """Does each piece of work when it is told to. The monitor decides when."""
+    """Does each piece of work when it is told to. The monitor decides when.
+
+    The sandbox waits for `prepare_git`, and many runs change nothing. So the checkpoints' modules
+    are imported only as they are needed.
+    """
 
     repositories: PrivateRepositories
     guard: WorkTreeGuard
@@ -46,7 +53,7 @@ class SharedWorkspace:
         self.root = options.project.workspace
         self.history = History(folder.run_id)
         self.store: Store | None = None
-        self.checkpointer: Checkpointer | None = None
+        self._snapshot: Snapshot | None = None
         self.began = time.time()
         self._options, self._folder = options, folder
         self._sandboxes, self._report = sandboxes, report
@@ -80,28 +87,27 @@ class SharedWorkspace:
         excluded = None
         if self._options.checkpoints:
             excluded = self._relative([*self._own_folders, *self._options.leave_out, *git_dirs])
-            store, cap = Store(), self._options.cap
+            from .checkpoints.first import first_checkpoint
+
+            store, cap = self._open_store(), self._options.cap
             self._use(first_checkpoint(self.history, self.root, store, excluded, cap, say), store)
-        if self.checkpointer:
-            self.checkpointer.hold_large_files()
-            self.checkpointer.unreachable = self._relative(
-                [*(mount.target for mount in self.guard.mounts), *self.repositories.git_dirs]
-            )
         self._folder.begin(About(str(self.root), self.root.stat().st_ino, excluded))
 
-    def resume(self, snapshot: Snapshot | None, since: float) -> None:
+    def resume(self, snapshot: "Snapshot | None", since: float) -> None:
         """Takes over from a run whose processes were all killed, in order to `finish` it."""
         self.repositories = PrivateRepositories.reopen(self._folder.git, self._report)
         self.guard = WorkTreeGuard.reopen(self._folder.guard, self._report)
         self.tree.survey()
         self.began, self._has_changed = since, True
         if snapshot:
-            self._use(snapshot, Store())
+            self._use(snapshot, self._open_store())
 
     def note(self, changed: set[str], heard: Window) -> set[str]:
         """Takes absolute paths that have changed, and returns those that wait for a checkpoint."""
         self._has_changed |= bool(changed)
-        return self.checkpointer.pending.note(changed, heard) if self.checkpointer else set()
+        if changed and self.checkpointer:
+            return self.checkpointer.pending.note(changed, heard)
+        return set()
 
     def sync_git(self) -> bool:
         """Brings git up to date both ways. Returns whether the host's repositories changed."""
@@ -112,19 +118,25 @@ class SharedWorkspace:
 
     def checkpoint(self, tool_calls: list[ToolCall], *, expected: bool) -> set[str]:
         """Takes a checkpoint, and returns the paths that the run has changed since the last."""
-        if not self.checkpointer:
+        unwatched, everything = (
+            self._relative(self.tree.unwatched(), top=True),
+            self.tree.overflowed,
+        )
+        if not ((self._has_changed or unwatched or everything) and self.checkpointer):
             return set()
-        scope = Scope(self._relative(self.tree.unwatched(), top=True), self.tree.overflowed)
-        changes = self.checkpointer.take(scope, tool_calls, expected=expected)
+        changes = self.checkpointer.take(
+            tool_calls, unwatched, everything=everything, expected=expected
+        )
         self.tree.overflowed = False
         return {each.path for each in changes.files if each.by != "outside"}
 
-    def finish(self, tool_calls: list[ToolCall], *, expected: bool) -> None:
+    def finish(self, tool_calls: list[ToolCall], since: float, *, expected: bool) -> None:
         """Brings the last of git's work back and takes the last checkpoint.
 
-        Call it once the sandbox has gone. Raises CrenelError if work could not come back.
+        Call it once the sandbox has gone, with the time at which notices were last read. Raises
+        CrenelError if work could not come back.
         """
-        self.note(self.tree.read_notices() | self.tree.poll(), (self._since(), time.time()))
+        self.note(self.tree.read_notices() | self.tree.poll(), (since, time.time()))
         closed = self.tree.open_closed(self.began)
         began = time.time()
         try:
@@ -145,9 +157,9 @@ class SharedWorkspace:
         self, closed: dict[str, int], tool_calls: list[ToolCall], expected: bool
     ) -> None:
         """Looks at every file, since a write through a hard link that is gone sent no notice."""
-        if self.checkpointer:
+        if self._snapshot:
             modes = {path[len(str(self.root)) + 1 :]: mode for path, mode in closed.items()}
-            self.checkpointer.snapshot.true_modes = modes
+            self._snapshot.true_modes = modes
             self.tree.overflowed |= self._has_changed
             self.checkpoint(tool_calls, expected=expected)
 
@@ -160,19 +172,35 @@ class SharedWorkspace:
                 finally:
                     os.close(fd)
 
-    def _use(self, snapshot: Snapshot, store: Store) -> None:
-        self.store = store
-        self.checkpointer = Checkpointer(
-            self.history, snapshot, store, self._options.cap, self._sandboxes, self._report
-        )
-        self.checkpointer.pending.since = self.began
+    def _open_store(self) -> "Store":
+        from .checkpoints.store import Store
 
-    def _since(self) -> float:
-        return self.checkpointer.pending.since if self.checkpointer else self.began
+        self.store = Store()
+        return self.store
+
+    def _use(self, snapshot: "Snapshot", store: "Store") -> None:
+        from .checkpoints.saving import LargeFiles
+
+        self._snapshot = snapshot
+        self._large = LargeFiles(self.root, store, snapshot.large_files())
+
+    @cached_property
+    def checkpointer(self) -> "Checkpointer | None":
+        if not (self._snapshot and self.store):
+            return None
+        from .checkpoints.checkpointer import Checkpointer
+
+        parts = self.history, self._snapshot, self.store, self._large
+        made = Checkpointer(*parts, self._options.cap, self._sandboxes, self._report)
+        made.pending.since = self.began
+        covered = (mount.target for mount in self.guard.mounts)
+        made.unreachable = self._relative([*covered, *self.repositories.git_dirs])
+        return made
 
     def _add(self, changes: list[GitChange]) -> bool:
-        if self.checkpointer:
+        if changes and self.checkpointer:
             self.checkpointer.git_changes += changes
+            self._has_changed = True
         return bool(changes)
 
     def _candidates(self) -> list[Path]:

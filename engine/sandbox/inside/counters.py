@@ -6,8 +6,6 @@ import time
 from collections import deque
 from contextlib import suppress
 
-from .caller import read_proc
-
 # What the sandbox did between two samples. Each level may include those before it.
 IDLE, RAN, WROTE, DIRTIED = range(4)
 
@@ -15,6 +13,8 @@ IDLE, RAN, WROTE, DIRTIED = range(4)
 _BUSY_INTERVAL, _IDLE_INTERVAL, _REST = 0.05, 0.5, 100
 # Periods that wait to be fetched. Past this, the oldest two become one.
 _KEPT = 4096
+_READ_SIZE = 4096
+# Makes the id of a process's CPU clock, as clock_getcpuclockid(3) does.
 _CPUCLOCK_SCHED = 2
 
 
@@ -82,7 +82,7 @@ class Counters:
 
 def _write_counts(pid: int) -> tuple[int, int] | None:
     """Returns `wchar` and `write_bytes` of proc_pid_io(5), unless the process hides them."""
-    with suppress(OSError):
-        words = read_proc(pid, "io").split()
+    with suppress(OSError), open(f"/proc/{pid}/io", "rb", buffering=0) as file:
+        words = file.read(_READ_SIZE).split()
         return int(words[words.index(b"wchar:") + 1]), int(words[words.index(b"write_bytes:") + 1])
     return None

@@ -5,7 +5,6 @@ import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from ...errors import CrenelError
 from ...sandbox.inside.counters import IDLE
@@ -28,19 +27,13 @@ from .store import Store
 _FLUSHED = 200
 
 
-class Scope(NamedTuple):
-    """Where a checkpoint looks, besides at the paths that notices have named."""
-
-    folders: Collection[str] = ()
-    everything: bool = False
-
-
 class Checkpointer:
     def __init__(
         self,
         history: History,
         snapshot: Snapshot,
         store: Store,
+        large: LargeFiles,
         cap: int,
         sandboxes: Sandboxes,
         report: Report,
@@ -58,17 +51,23 @@ class Checkpointer:
         self._is_full = False
         self._named: set[str] = set()
         self._just_flushed: set[str] = set()
-        self._large = LargeFiles(root, store)
+        self._large = large
 
-    def hold_large_files(self) -> None:
-        for path, content in self.snapshot.large_files():
-            self._large.hold(path, content)
+    def take(
+        self,
+        tool_calls: list[ToolCall],
+        unwatched: Collection[str],
+        *,
+        everything: bool,
+        expected: bool,
+    ) -> Changes:
+        """Takes a checkpoint, and returns what has changed. For `expected`, see `attribute`.
 
-    def take(self, scope: Scope, tool_calls: list[ToolCall], *, expected: bool) -> Changes:
-        """Takes a checkpoint, and returns what has changed. For `expected`, see `attribute`."""
+        It looks at the pending paths and in the `unwatched` folders, or else at everything.
+        """
         began, pending = time.time(), self.pending
-        differences, left_out = self.snapshot.compare(pending.windows, *scope)
-        if not scope.everything and any(map(_has_other_names, differences)):
+        differences, left_out = self.snapshot.compare(pending.windows, unwatched, everything)
+        if not everything and any(map(_has_other_names, differences)):
             differences, left_out = self.snapshot.compare(pending.windows, everything=True)
         changes = Changes([], self.git_changes, [])
         if differences or left_out or self.git_changes:

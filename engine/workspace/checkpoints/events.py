@@ -37,7 +37,11 @@ class StepEvents:
             "left_out": changes.left_out[:_REFS_LISTED],
             "tool_calls": [call._asdict() for call in step.tool_calls],
         }
-        message = f"step {step.number}: {files}{', git' * bool(changes.git)}{cause}"
+        names = [ref.removeprefix("refs/heads/") for ref in refs if ref.startswith("refs/")]
+        parts = [files] * bool(step.files) + [f"git {' '.join(names[:3])}".strip()] * bool(
+            changes.git
+        )
+        message = f"step {step.number}: {', '.join(parts) or 'folders only'}{cause}"
         self._report("info", "fs.step", message, data)
 
     def _report_file(self, step: Step, change: FileChange) -> None:

@@ -103,11 +103,14 @@ class LargeFiles:
     A hard link would do as well, but gzip and xz refuse a file that has one.
     """
 
-    def __init__(self, root: Path, store: Store) -> None:
+    def __init__(self, root: Path, store: Store, files: Iterable[tuple[str, str]]) -> None:
+        """Takes the path and the content id of each."""
         self._root, self._store = str(root), store
         self._held: dict[str, int] = {}
+        for path, content in files:
+            self._hold(path, content)
 
-    def hold(self, path: str, content: str) -> None:
+    def _hold(self, path: str, content: str) -> None:
         folder, _, name = path.rpartition("/")
         with suppress(OSError):
             parent = open_folder(f"{self._root}/{folder}", start=self._root)
@@ -128,7 +131,7 @@ class LargeFiles:
                     if change.by != "outside" and unread_id(found) == content:
                         self._copy(file.fileno(), found, content)
             if change.by == "outside" and change.new and change.new.size > FILE_LIMIT:
-                self.hold(change.path, change.new.content)
+                self._hold(change.path, change.new.content)
 
     def _copy(self, fd: int, found: os.stat_result, content: str) -> None:
         assert content.startswith(UNREAD)

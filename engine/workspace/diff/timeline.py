@@ -41,6 +41,7 @@ class Timeline:
     def __init__(self, history: History) -> None:
         self.history = history
         self.steps = history.steps()
+        self._places = {step.number: place for place, step in enumerate(self.steps)}
         self.log = log.operations(history)
         undos = log.in_force(self.log)
         self.undone_files = {each for undo in undos for each in undo.files}
@@ -82,9 +83,8 @@ class Timeline:
         return sorted(filter(selection.path_filter(), found))
 
     def _place(self, number: int) -> int:
-        for place, step in enumerate(self.steps):
-            if number and step.number == number:
-                return place
+        if number and number in self._places:
+            return self._places[number]
         short_id = self.history.run_id[:8]
         raise CrenelError(
             f"run {short_id} has no step {number}. See `crenel diff {short_id} --steps`"
