@@ -61,8 +61,8 @@ def test_commit_and_push_with_an_upstream(succeeds, request, site, upstream, url
 
 
 def test_commits_pass_both_ways_and_the_users_settings_stay(running, repository):
-    wait = "until git rev-parse -q --verify mine >/dev/null; do sleep 0.05; done"
-    with running(f"commit inner; {wait}; git remote get-url origin") as process:
+    wait = "until git rev-parse -q --verify mine && git config alias.hi; do sleep 0.05; done"
+    with running(f"commit inner; {wait} >/dev/null; git remote get-url origin") as process:
         eventually(lambda: git("ls-files", cwd=repository) == "README\ninner\n")
         shell(
             """git remote set-url origin https://a.test/new.git; git config filter.a.clean cat
@@ -71,7 +71,7 @@ def test_commits_pass_both_ways_and_the_users_settings_stay(running, repository)
         )
         config = (repository / ".git/config").read_bytes()
         git("tag", "mine", cwd=repository)
-        assert process.stdout.readline()
+        assert process.stdout.readline() == "https://a.test/new.git\n"
     assert (repository / ".git/config").read_bytes() == config
     assert subjects(repository, "mine") == ["inner", "first"]
 

@@ -170,6 +170,16 @@ def test_lfs_files_go_both_ways(start, repository):
     assert session.inside("rm c.bin; git checkout -q .; cat c.bin") == "outer\n"
 
 
+def test_the_hosts_lfs_files_can_be_pushed(start, repository):
+    need("git-lfs")
+    shell(f"{LFS}; commit 1 a.bin", repository)
+    session = start(repository)
+    session.outside("commit 2 a.bin; commit 3 a.bin")
+    script = """git init -q --bare /tmp/a.git; git remote add a file:///tmp/a.git
+        git lfs push a main >&2; cat /tmp/a.git/lfs/objects/*/*/* | sort"""
+    assert session.inside(script) == "1\n2\n3\n"
+
+
 def test_an_lfs_file_that_does_not_match_its_name_stays(session, repository):
     name = f"lfs/objects/aa/aa/{'a' * 64}"
     session.inside(f"mkdir -p .git/lfs/objects/aa/aa; echo x >.git/{name}; commit one")

@@ -122,7 +122,11 @@ class Checks:
     def _entry(self, key: Key, value: str | None) -> None:
         if value and not index.is_valid(key[2], value):
             self._refuse(f"the index entry {key[2]}", "git allows no such path or mode")
-        elif _is_gitlink(value) and not _is_gitlink(self.host.get(key)) and not self.is_final:
+        elif (
+            index.is_gitlink(value)
+            and not index.is_gitlink(self.host.get(key))
+            and not self.is_final
+        ):
             # The host's `git status` would enter the folder, and obey what the sandbox wrote there.
             self.verdicts.held.add(key)
         else:
@@ -167,10 +171,6 @@ def _is_importable(setting: str, value: str) -> bool:
     # The user's next `git fetch --all` must not overwrite their own branches.
     is_refspec = setting.startswith("remote.") and setting.endswith(".fetch")
     return is_safe_to_import(setting, value) and (not is_refspec or bool(_REFSPEC.fullmatch(value)))
-
-
-def _is_gitlink(value: str | None) -> bool:
-    return any(mode == index.GITLINK for mode, _ in index.stages(value))
 
 
 def ref_clashes(host: State, common: Path, updates: Updates) -> list[str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...config.settings import Mount
 from ...sandbox.places import ROOT
-from . import refs
+from . import lfs, refs
 from .config import render
 from .directory import Directory
 from .host_side import HostSide
@@ -17,7 +17,6 @@ from .user_setup import copy_hooks
 
 # The sandbox gets the reflogs that changed last, and the end of each.
 _LOG_COUNT, _LOG_SIZE = 256, 1 << 20
-_LFS = "lfs/objects"
 
 
 def object_mounts(folders: list[Path], number: int, blank: Path) -> tuple[list[Mount], bytes]:
@@ -30,8 +29,8 @@ def object_mounts(folders: list[Path], number: int, blank: Path) -> tuple[list[M
             blank.touch()
             mounts.append(Mount(blank, target / "info/alternates", read_only=True))
         # Git LFS looks for files beside each alternate.
-        if not _has_link(large := folder.parent / _LFS) and large.is_dir():
-            mounts.append(Mount(large, target.parent / _LFS, read_only=True))
+        if not _has_link(large := folder.parent / lfs.FOLDER) and large.is_dir():
+            mounts.append(Mount(large, target.parent / lfs.FOLDER, read_only=True))
     return mounts, lines([str(target) for target in targets]).encode()
 
 
@@ -103,6 +102,7 @@ def create(
             file = place / git_dir.relative_to(common) / "index"
             file.write_bytes(index.expanded or index.content)
             os.utime(file, ns=(index.modified_ns, index.modified_ns))
+    lfs.link_files(common, Directory(place), borrowed)
     copy_hooks(common / "hooks", place / "hooks", workspace)
     heads = (log[-LOG_TAIL * 2 :] for (_, name), log in logs.items() if name == "HEAD")
     logged = {oid for log in heads for oid, _ in refs.parse_log(log)}

@@ -85,11 +85,8 @@ class Index:
             rb"\xe0(?<=\0\0\xe0)\0", self.expanded or self.content
         ):  # Quicker than `in`.
             return []
-        return [
-            os.fsdecode(p)
-            for p, record in self.entries.items()
-            if record.startswith(mode, _MODE_AT)
-        ]
+        likely = (os.fsdecode(path) for path, entry in self.entries.items() if mode in entry)
+        return [path for path in likely if is_gitlink(self.value(path))]
 
     def changed(self, values: Mapping[str, str | None], source: "Index | None") -> "Index":
         """Returns this index with new values. Their stat data comes from `source`, if any."""
@@ -205,6 +202,10 @@ class Index:
 def stages(value: str | None) -> list[tuple[str, str]]:
     """Returns the mode and the object id of each stage in an entry's value."""
     return [(each.split()[0], each.split()[1]) for each in value.split(",")] if value else []
+
+
+def is_gitlink(value: str | None) -> bool:
+    return any(mode == GITLINK for mode, _ in stages(value))
 
 
 def is_valid(path: str, value: str) -> bool:

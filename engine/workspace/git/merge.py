@@ -15,7 +15,7 @@ from ...record.schema import Level
 from ...text import inert
 from ..checkpoints.changes import GitChange
 from ..report import Report
-from . import refs
+from . import lfs, refs
 from .config import HostGit
 from .directory import Busy
 from .host_side import HostSide, objects_of
@@ -225,6 +225,8 @@ class Merge:
             keys.update(key for key in both if key[1] == "operation" and key[0] in begun)
             updates = in_order({key: host.get(key) for key in keys}, host, self.private.state)
             messages = reflog_messages(self.host, [*updates])
+            if any(key[1] == "ref" for key in keys):
+                lfs.link_files(self.pair.layout.common, self.pair.place, self.pair.borrowed)
             self.private.apply(updates, host, messages)
             memory.outgoing -= keys
             memory.incoming -= keys

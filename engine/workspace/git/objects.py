@@ -24,6 +24,7 @@ _STRICT = "--strict=" + ",".join(f"{flaw}=ignore" for flaw in _HARMLESS.split())
 _OBJECT_FILE = re.compile(r"[0-9a-f]{2}/[0-9a-f]{38,62}|pack/[\w-]+\.idx")
 _LFS_FILE = re.compile(r"lfs/objects/([0-9a-f]{2})/([0-9a-f]{2})/\1\2[0-9a-f]{60}")
 _CHUNK = 1 << 20
+_COPY_ATTEMPTS = 4
 
 
 class Objects:
@@ -39,15 +40,19 @@ class Objects:
             make_skeleton(self._staging, self._layout.algorithm)
         if not self._copied:
             (folder / "info/alternates").write_bytes(alternates([self._layout.common / "objects"]))
-        # Packs come last, since `git gc` may be moving loose objects into one.
-        inner = [name for name, is_folder in source.names().items() if is_folder and len(name) == 2]
-        for name in (f"{each}/{file}" for each in [*inner, "pack"] for file in source.names(each)):
-            if name not in self._copied and _OBJECT_FILE.fullmatch(name):
+        # A `git gc` in the sandbox may move objects into a new pack while they are being copied.
+        for _ in range(_COPY_ATTEMPTS):
+            inner = [name for name, is_dir in source.names().items() if is_dir and len(name) == 2]
+            listed = (f"{each}/{file}" for each in [*inner, "pack"] for file in source.names(each))
+            new = {name for name in listed if _OBJECT_FILE.fullmatch(name)} - self._copied
+            for name in new:
                 with _if_readable():
                     if name.endswith(".idx"):
                         _copy(source, pack := name.removesuffix("idx") + "pack", folder / pack)
                     _copy(source, name, folder / name)
                     self._copied.add(name)
+            if new <= self._copied:
+                break
         return folder
 
     def look_up(self, names: Iterable[str]) -> dict[str, tuple[str, str]]:

@@ -44,5 +44,6 @@ class Memory:
 def inodes_of(common: Path) -> tuple[int, ...]:
     """Identifies a git directory. A mount on `objects` keeps that number from being used again."""
     with suppress(OSError):
-        return common.lstat().st_ino, (common / "objects").lstat().st_ino
+        is_reftable = (common / "reftable").exists()  # `git refs migrate` makes it another.
+        return common.lstat().st_ino, (common / "objects").lstat().st_ino, is_reftable
     return ()

@@ -105,8 +105,7 @@ class PrivateRepositories:
         If it raises, the folder holds work, and `take_changes` returns what did come back.
         """
         problems: list[str] = []
-        if os.getuid():
-            _grant_rights(self._folder)
+        _grant_rights(self._folder)
         if self._has_new_checkouts():
             try:
                 self._adopt()
