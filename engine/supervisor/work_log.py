@@ -23,15 +23,16 @@ class WorkLog:
         """`ask_init` returns whether init is there to answer."""
         self._ask_init, self._relayed = ask_init, relayed
         self._periods: deque[tuple[float, float, int]] = deque()
-        self._waiting: deque[asyncio.Future[None]] = deque()
+        self._waiting: deque[tuple[float, asyncio.Future[None]]] = deque()
         self._known_until = time.time()
         self._is_final = False
+        self._least_offset: float | None = None
 
     async def since(self, moment: float) -> list[tuple[float, float, int]]:
         """Returns each period of work that ended after that moment, with init's latest."""
         asked_at = time.time()
         if not self._is_final and self._ask_init():
-            self._waiting.append(answer := asyncio.get_running_loop().create_future())
+            self._waiting.append((asked_at, answer := asyncio.get_running_loop().create_future()))
             with suppress(TimeoutError):
                 await asyncio.wait_for(asyncio.shield(answer), _PATIENCE)
         recent = [*takewhile(lambda period: period[1] >= moment - 1, reversed(self._periods))]
@@ -41,18 +42,26 @@ class WorkLog:
 
     def add(self, report: Message) -> None:
         """Takes init's answer, or the report that it sends unasked when it ends."""
-        self._known_until = now = time.time()
-        for start, end, level in report["periods"]:
-            if self._relayed:  # The VM has a clock of its own, and its counters miss the share.
-                shift = now - report["now"]
-                self._periods.append(
-                    (start + shift - _SHARE_DELAY, end + shift + _SHARE_DELAY, DIRTIED)
-                )
-            else:
-                self._periods.append((start, end, level))
+        periods = self._in_host_time(report) if self._relayed else map(tuple, report["periods"])
+        self._periods.extend(periods)
+        self._known_until = time.time()
         while len(self._periods) > _KEPT:
             first, second = self._periods.popleft(), self._periods.popleft()
             self._periods.appendleft((first[0], second[1], DIRTIED))
         self._is_final = report["final"]
         for _ in range(len(self._waiting) if self._is_final else 1):
-            self._waiting.popleft().set_result(None)
+            self._waiting.popleft()[1].set_result(None)
+
+    def _in_host_time(self, report: Message) -> list[tuple[float, float, int]]:
+        """Widens a VM's periods by all the doubt about its clock, which is its own.
+
+        Init read that clock after it was asked or started, and before now. Its counters miss
+        writes to a share, so any work counts as the highest level.
+        """
+        if not report["final"]:
+            self._least_offset = self._waiting[0][0] - report["now"]
+        elif self._least_offset is None:
+            self._least_offset = self._known_until - report["began"]
+        early = (self._least_offset or 0) - _SHARE_DELAY
+        late = time.time() - report["now"] + _SHARE_DELAY
+        return [(start + early, end + late, DIRTIED) for start, end, _ in report["periods"]]

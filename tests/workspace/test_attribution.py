@@ -1,11 +1,14 @@
 """Who changed a file: in real sandboxes, and from the evidence alone."""
 
+import asyncio
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from crenel.engine.sandbox.inside.counters import DIRTIED, RAN, WROTE
+from crenel.engine.supervisor import work_log
 from crenel.engine.workspace.checkpoints.attribution import (
     Activity,
     Evidence,
@@ -139,3 +142,12 @@ def test_the_evidence_gives_the_author(level, evidence, options, by):
 def test_a_deletion_beside_the_users_write_is_in_doubt():
     own = Activity([(99, 101, RAN)])
     assert attribute([WRITTEN, DELETED], own, list, EXT4, expected=True) == ["outside", "unknown"]
+
+
+def test_a_late_report_from_a_vm_with_another_clock_still_covers_the_change(monkeypatch):
+    clock = [1000.0]
+    monkeypatch.setattr(work_log, "time", SimpleNamespace(time=lambda: clock[0]))
+    log = work_log.WorkLog(lambda: False, relayed=True)
+    clock[0] = 1010  # The command worked from 1001 to 1002, and the report took 8 s to come.
+    log.add({"periods": [[51, 52, RAN]], "began": 51, "now": 52, "final": True})
+    assert Activity(asyncio.run(log.since(0))).level((1001.5, 1001.5)) == DIRTIED

@@ -24,7 +24,7 @@ class Counters:
         self._processes: dict[int, tuple[int, int, int]] = {}
         """For each, its CPU time, the bytes of its writes, and the bytes of pages it dirtied."""
         self._totals = 0, 0, 0.0
-        self._sampled_at = time.time()
+        self.began = self._sampled_at = time.time()
         self._due = time.monotonic() + _BUSY_INTERVAL
 
     def sample_if_due(self) -> float:

@@ -133,7 +133,8 @@ class Init:
             hand_over(self._channel, "dial", network.dial(order["port"]))
 
     def _report_work(self, *, final: bool) -> None:
-        self._channel.send("work", periods=self._counters.take(), now=time.time(), final=final)
+        periods, began = self._counters.take(), self._counters.began
+        self._channel.send("work", periods=periods, began=began, now=time.time(), final=final)
 
     def _answer(self, calls: int) -> None:
         with suppress(OSError):
