@@ -57,7 +57,6 @@ from sandbox.test_terminal import (
     test_typing_reaches_the_command_and_the_record,
 )
 from tracing.conftest import configure, events
-from workspace.test_checkpoints import test_a_short_commands_changes_are_recorded_and_undone
 from tracing.test_local_rules import (
     test_a_denied_file_that_comes_later_is_refused,
     test_exec_deny,
@@ -69,6 +68,7 @@ from tracing.test_processes import (
     test_an_exit_code_is_recorded,
     test_execveat_a_thread_and_odd_arguments,
 )
+from workspace.test_checkpoints import test_a_short_commands_changes_are_recorded_and_undone
 
 from support.host_git import linked, originals, repository, submodule, upstream, user_config
 
