@@ -73,6 +73,10 @@ ROUTES = {
     "new include": ("", "monitor more; git config include.path ../more"),
     "existing include": ("touch more; git config include.path ../more", "monitor more"),
     "missing include": ("git config includeIf.onbranch:main.path ../more", "monitor more"),
+    "link on the way to a missing include": (
+        "git config include.path ../local/more",
+        "mkdir other; monitor other/more; ln -s other local",
+    ),
     "config.worktree": (_WORKTREE, "monitor .git/config.worktree"),
     "config.worktree that is turned on": (
         "",
@@ -137,6 +141,11 @@ ROUTES = {
     "settings left by an earlier run": (
         "mkdir -p n/objects n/refs; cp -r .git/objects n; monitor n/config",
         "cp .git/HEAD n; mv n g; mkdir n; echo 'gitdir: ../g' >n/.git",
+    ),
+    "settings committed by an earlier run": (
+        f"""{_HUSKY}; git checkout -qb left; mkdir g; monitor g/config; git add g; git commit -qm g
+        git checkout -q -""",
+        f"{_NESTED}; mv n/.git g; git show left:g/config >g/config; echo 'gitdir: ../g' >n/.git",
     ),
     "plain folder": ("rm -rf .git", "git init -q; monitor .git/config; hook .git/hooks"),
     "rebase": ("", 'git commit -q --allow-empty -m a; git rebase -x false -x "touch $SIGN" @~'),

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from crenel.engine.workspace.git import guard
 from crenel.engine.workspace.git.guard import WorkTreeGuard
 from crenel.engine.workspace.git.user_setup import user_setup
 from crenel.engine.workspace.private_folder import About, PrivateFolder
+from support.fixtures import eventually
 from support.repositories import git
 
 HOOK = "pre-commit"
@@ -56,6 +58,13 @@ def hooks(repository, trap):
 
 def contents(folder):
     return {path.name: path.read_text() for path in folder.iterdir()}
+
+
+def wait_for_a_later_file_time(folder):
+    """File times move in ticks of the kernel."""
+    (clock := folder / "clock").touch()
+    before = clock.stat().st_ctime
+    eventually(lambda: clock.touch() or clock.stat().st_ctime > before)
 
 
 def test_ordinary_repositories_are_untouched(repository, upstream, hooks, trap):
@@ -122,13 +131,15 @@ def test_a_repository_with_no_private_directory_keeps_what_it_had(repository, tr
     assert git("config", "alias.x", cwd=repository / "node_modules/n") == "!x\n"
 
 
-def test_the_users_changes_to_a_covered_repository_are_untouched(repository, trap):
+def test_the_users_changes_to_a_covered_repository_are_untouched(repository, trap, monkeypatch):
+    monkeypatch.setattr(guard, "_INSTALLING", 0)
     run = Run(repository)
     run.check()
     script = """hook .git/hooks; git config filter.a.clean x; monitor more
         git config include.path ../more; hook .husky; git config core.hooksPath .husky/_"""
     trap.plant(script, repository)
     assert run.check() == []
+    wait_for_a_later_file_time(repository)
     (repository / ".husky/pre-push").write_text("written by the command")
     assert [message.partition(":")[0] for message in run.finish()] == [".husky/pre-push"]
 
@@ -206,3 +217,67 @@ def test_a_second_run_does_not_put_back_what_the_first_quarantined(repository, t
     trap.plant("hook n/.git/hooks; monitor n/.git/config", repository)
     second.finish()
     assert not trap.springs(repository / "n")
+
+
+def test_a_repository_that_the_user_moves_in_keeps_its_hooks(repository, trap, tmp_path):
+    script = "git init -q group/n; hook group/n/.git/hooks; monitor group/n/.git/config"
+    trap.plant(script, tmp_path)
+    wait_for_a_later_file_time(tmp_path)
+    run = Run(repository)
+    moved = (tmp_path / "group").rename(repository / "group")
+    run.guard.check(run.candidates(), lambda path: path == moved)
+    assert run.finish() == []
+
+
+def test_a_repository_that_the_command_brings_out_of_hiding_is_checked(repository, trap, tmp_path):
+    trap.plant("git init -q x/.git/n; monitor x/.git/n/.git/config", repository)
+    wait_for_a_later_file_time(tmp_path)
+    run = Run(repository)
+    (repository / "x/.git/n").rename(repository / "n")
+    run.guard.check(run.candidates(), lambda path: path == repository)
+    assert "core.fsmonitor" in run.messages[0]
+
+
+def test_an_installer_may_name_its_hooks_before_it_writes_them(repository, trap):
+    run = Run(repository)
+    git("config", "core.hooksPath", ".husky/_", cwd=repository)
+    run.check()
+    trap.plant("hook .husky/_", repository)
+    assert run.check() == run.finish() == []
+
+
+def test_a_new_worktree_keeps_the_hooks_of_its_branch(repository, hooks):
+    run = Run(repository)
+    git("worktree", "add", "-q", "n", "other", cwd=repository)
+    assert run.check() == run.finish() == []
+
+
+def test_a_quarantined_filter_stops_git_from_storing_in_the_clear(repository, trap):
+    run = Run(repository)
+    script = """git init -q n; cd n; echo 'private filter=crypt' >.gitattributes; echo text >private
+        git config filter.crypt.clean 'tr a-z n-za-m'"""
+    trap.plant(script, repository)
+    assert len(run.check()) == 1
+    trap.plant("git add private", repository / "n")
+    assert git("ls-files", cwd=repository / "n") == ""
+    assert len(run.finish()) == 1
+
+
+def test_a_hook_that_is_a_dependency_has_no_mount_to_stop_a_reinstall(repository, trap):
+    script = "hook node_modules/tool; ln -s ../../node_modules/tool/pre-commit .git/hooks"
+    trap.plant(script, repository)
+    run = Run(repository)
+    assert run.copies == {}
+    trap.plant("rm -r node_modules; hook node_modules/tool", repository)
+    assert run.check() == []
+    (repository / "node_modules/tool" / HOOK).write_text("written by the command")
+    assert "quarantined" in run.check()[0]
+
+
+def test_what_the_user_does_while_git_work_comes_back_is_untouched(repository, trap):
+    run = Run(repository)
+    git("init", "-q", "n", cwd=repository)
+    run.finish()
+    trap.plant("hook n/.git/hooks; git init -q --bare b; hook b/hooks", repository)
+    run.guard.check_rebuilt(run.candidates())
+    assert [message.partition(":")[0] for message in run.messages] == ["b/hooks/pre-commit"]

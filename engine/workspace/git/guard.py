@@ -11,6 +11,7 @@ from ... import paths
 from ...config.settings import Mount
 from ...sandbox.places import GIT_FILES
 from .. import files
+from ..left_out import is_in_rebuildable
 from ..report import Report
 from .committed import Committed
 from .config import HostGit, user_configs
@@ -33,6 +34,8 @@ type MadeByUser = Callable[[Path], bool]
 
 # Seconds after which a repository is read again, since a write through a mapping leaves no stamp.
 _REREAD = 5
+# Seconds for which a hooks folder that the user has just named may still be filled.
+_INSTALLING = 2
 # A message names this many files at most.
 _NAMED = 3
 
@@ -48,6 +51,7 @@ class _State:
     committed: list[Committed] = field(default_factory=list[Committed])
     settings: dict[Path, list[Path]] = field(default_factory=dict[Path, list[Path]])
     """The config files and hook folders that each of the work trees is known to have."""
+    began: float = field(default_factory=time.time)
 
 
 class WorkTreeGuard:
@@ -80,6 +84,7 @@ class WorkTreeGuard:
         is_users = self._update_copies(lambda path: not setup.is_unchecked(path))
         for candidate in self._folders(candidates):
             self._check(candidate, is_users, final=False)
+        self._installing.clear()
         self._save()
 
     @classmethod
@@ -112,11 +117,18 @@ class WorkTreeGuard:
         is_users = self._update_copies(made_by_user)
         for folder in self._folders(candidates):
             self._check(folder, is_users, final=True)
+            self._finished[folder] = _git_dirs_of(folder)
         for copy in self._state.copies:
             if written := copy.finish():
                 self._report_unapplied(copy, written)
         self._state.copies.clear()
         self._save()
+
+    def check_rebuilt(self, candidates: list[Path]) -> None:
+        """Checks the command's worktrees and submodules that became repositories after `finish`."""
+        for folder in self._folders(candidates):
+            if self._finished.get(folder) != _git_dirs_of(folder):
+                self._check(folder, self._is_committed, final=True)
 
     def _open(self, state: _State, folder: Path, report: Report) -> None:
         self._state, self._folder, self._report = state, folder, report
@@ -125,6 +137,8 @@ class WorkTreeGuard:
         self._covered = Covered(state.work_trees)
         self._given: dict[Path, Path] | None = None
         self._checked: dict[Path, tuple[float, dict[Path, files.Stamp]]] = {}
+        self._installing: dict[Path, float] = {}
+        self._finished: dict[Path, list[Path]] = {}
         self._saved = b""
 
     def _save(self) -> None:
@@ -153,18 +167,37 @@ class WorkTreeGuard:
         check.see([folder / ".git"] if git_dir and not os.path.isdir(folder / ".git") else [])
         # A `.git` link cannot have a mount on it. Once it leads elsewhere, the repository is new.
         if not git_dir or git_dir not in (folder, git_dir_of(folder)):
+            if self._was_moved_in(folder, is_users):
+                check.is_users = lambda path: self._is_old(path) or is_users(path)
             check.repository(folder)
             return check.seen
         own, common = sources(configs_of(git_dir), self._git), common_dir_of(git_dir)
         known = state.settings.setdefault(folder, [])
         # What the user has just named in the repository's own config is theirs as it stands.
         direct = sources(configs_of(git_dir), self._git, follow=False)
-        if new := [at for at in (*direct.configs, *direct.hook_folders(folder)) if at not in known]:
-            known += new
-            roots = [files.route(at.parent if is_husky(at) else at)[0] for at in new]
-            check.is_users = lambda path: files.within(path, roots) or is_users(path)
+        now = time.monotonic()
+        for new in {*direct.configs, *direct.hook_folders(folder)}.difference(known):
+            known.append(new)
+            root, links = files.route(new.parent if is_husky(new) else new)
+            self._installing |= dict.fromkeys([root, *links], now + _INSTALLING)
+        roots = [root for root, until in self._installing.items() if now <= until]
+        check.is_users = lambda path: files.within(path, roots) or is_users(path)
         check.sources(own, common, folder)
         return check.seen
+
+    def _was_moved_in(self, folder: Path, is_users: MadeByUser) -> bool:
+        """Tells whether the user has brought the repository here whole, which renews no file."""
+        if not os.path.isdir(folder / ".git") or not self._is_old(folder / ".git"):
+            return False
+        moved = next((at for at in (folder, *folder.parents) if not self._is_old(at)), folder)
+        return self._state.workspace in moved.parents and is_users(moved)
+
+    def _is_old(self, path: Path) -> bool:
+        stamp = files.stamp(path)
+        return bool(stamp and 0 < stamp[2] < self._state.began * 1e9)
+
+    def _is_committed(self, path: Path) -> bool:
+        return any(commits.holds(path) for commits in self._state.committed)
 
     def _release_replaced(self) -> None:
         """Takes a repository that the user has replaced as it stands, and checks it from now on.
@@ -184,14 +217,17 @@ class WorkTreeGuard:
         for number, (path, is_folder) in enumerate(sorted(set(self._obeyed()))):
             taken = files.within(path, (copy.original for copy in state.copies))
             holds_repository = any(top.is_relative_to(path) for top in state.work_trees)
-            inside = state.workspace in path.parents
+            # A mount among dependencies would stop the tools that install them afresh.
+            inside = state.workspace in path.parents and not is_in_rebuildable(
+                str(path.relative_to(state.workspace))
+            )
             if inside and not holds_repository and not taken and not self._covered.holds(path):
                 kept = unapplied / path.relative_to(state.workspace)
                 copy = PrivateCopy(path, self._folder / "copies" / str(number), kept)
                 state.copies += [copy] if copy.create(is_folder) else []
         for top, git_dir in state.work_trees.items():
             if self._git.program and any(top in copy.original.parents for copy in state.copies):
-                state.committed.append(Committed.now(top, Git(self._git.program, git_dir)))
+                state.committed.append(Committed.now(Git(self._git.program, git_dir)))
 
     def _obeyed(self) -> Iterator[tuple[Path, bool]]:
         """Yields the real paths that git runs or reads as config, and whether each is a folder."""
@@ -220,7 +256,7 @@ class WorkTreeGuard:
             files.within(path, covered)
             # To quarantine a file changes the time of its other hard links too.
             or (not files.has_hard_link(path) and made_by_user(path))
-            or any(commits.holds(path) for commits in self._state.committed)
+            or self._is_committed(path)
         )
 
     def _report_unapplied(self, copy: PrivateCopy, written: list[Path]) -> None:
@@ -236,3 +272,8 @@ class WorkTreeGuard:
             "kept": str(copy.unapplied) if kept else None,
         }
         self._report("warn", "fs.unapplied", message.replace("\n", "\\n"), data)
+
+
+def _git_dirs_of(folder: Path) -> list[Path]:
+    git_dir = git_dir_of(folder)
+    return [git_dir, common_dir_of(git_dir)] if git_dir and os.path.isdir(git_dir) else []

@@ -21,7 +21,12 @@ _PREFERENCES = r"""(?x)
     | lfs\.(repositoryformatversion|.+\.(access|locksverify))
     | extensions\.(objectformat|refstorage|worktreeconfig|partialclone|relativeworktrees)
     | remote\..+\.(mirror|promisor|partialclonefilter|push)
-    | submodule\..+\.branch | receive\.denynonfastforwards | (commit|tag)\.gpgsign"""
+    | submodule\..+\.branch | receive\.denynonfastforwards | (commit|tag)\.gpgsign
+    | user\.(signingkey|useconfigonly) | (author|committer)\.(name|email) | gpg\.format
+    | filter\..+\.required | core\.(abbrev|commentchar|compression|preloadindex|whitespace)
+    | commit\.(cleanup|verbose) | fetch\.(prunetags|recursesubmodules) | tag\.sort | column\.ui
+    | status\.(branch|short|showuntrackedfiles) | feature\.manyfiles | rerere\.autoupdate
+    | pack\.(threads|windowmemory) | lfs\.fetch(include|exclude)"""
 # What `git lfs install --local` writes.
 _LFS = {
     ("filter.lfs.clean", "git-lfs clean -- %f"),
@@ -29,7 +34,6 @@ _LFS = {
     ("filter.lfs.smudge", "git-lfs smudge --skip -- %f"),
     ("filter.lfs.process", "git-lfs filter-process"),
     ("filter.lfs.process", "git-lfs filter-process --skip"),
-    ("filter.lfs.required", "true"),
 }
 # `git submodule init` copies this from `.gitmodules`. Any other value than these is a command.
 _UPDATE = r"submodule\..+\.update"

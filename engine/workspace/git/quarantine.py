@@ -155,11 +155,15 @@ class Check:
         unsafe = {
             each for each in entries if each not in original and not self._is_safe(each, real)
         }
-        if keys := sorted({key[:100] for key, _ in unsafe}):
+        if keys := sorted({key for key, _ in unsafe}):
+            named = ", ".join(key[:100] for key in keys[:_NAMED])
             more = f" and {len(keys) - _NAMED} more" if keys[_NAMED:] else ""
             rest = [entry for entry in entries if entry not in unsafe]
             rest += [entry for entry in original if entry[0] in keys and entry not in rest]
-            self._quarantine(real, f"sets {', '.join(keys[:_NAMED])}{more}", render(rest))
+            # With no filter at all, git would store in the clear what it was to encrypt.
+            filters = (key.rpartition(".")[0] for key in keys if key.startswith("filter."))
+            rest += [(f"{name}.required", "true") for name in dict.fromkeys(filters)]
+            self._quarantine(real, f"sets {named}{more}", render(rest))
 
     def _is_safe(self, entry: Entry, config: Path) -> bool:
         if entry[0] != "core.worktree":

@@ -25,7 +25,7 @@ class Sources(NamedTuple):
     """What some config files bring in, on whatever condition."""
 
     configs: list[Path]
-    """The files themselves and those that they include. They need not exist."""
+    """The files themselves and those that they include, unresolved. They need not exist."""
     hooks_paths: list[str]
     """Each `core.hooksPath`, and the hooks of each `init.templateDir`."""
 
@@ -51,11 +51,12 @@ def sources(configs: Iterable[Path], git: HostGit, follow: bool = True) -> Sourc
     """Reads config files, and with `follow` those that they include."""
     found = Sources([], [])
     ahead = list(configs)
-    given = len(ahead)
+    given, read = len(ahead), set[Path]()
     for number, config in enumerate(ahead):
-        if (config := files.route(config.parent)[0] / config.name) in found.configs:
-            continue
         found.configs.append(config)
+        if (config := files.route(config.parent)[0] / config.name) in read:
+            continue
+        read.add(config)
         content = files.read(files.route(config)[0]) or b""
         if (follow or number < given) and any(clue in content.lower() for clue in _CLUES):
             for key, value in git.parse(content) or ():
