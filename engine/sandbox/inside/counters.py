@@ -2,6 +2,7 @@
 
 import os
 import resource
+import signal
 import time
 from collections import deque
 from contextlib import suppress
@@ -16,6 +17,8 @@ _KEPT = 4096
 _READ_SIZE = 4096
 # Makes the id of a process's CPU clock, as clock_getcpuclockid(3) does.
 _CPUCLOCK_SCHED = 2
+# The place of `sigignore` in proc_pid_stat(5), counted from after the name.
+_IGNORED_SIGNALS = 30
 
 
 class Counters:
@@ -24,6 +27,7 @@ class Counters:
         self._processes: dict[int, tuple[int, int, int]] = {}
         """For each, its CPU time, the bytes of its writes, and the bytes of pages it dirtied."""
         self._totals = 0, 0, 0.0
+        self._last_pid = b""
         self.began = self._sampled_at = time.time()
         self._due = time.monotonic() + _BUSY_INTERVAL
 
@@ -75,14 +79,29 @@ class Counters:
         written, dirtied = (sum(each[at] for each in now.values()) for at in (1, 2))
         totals, self._totals = self._totals, (written, dirtied, reaped.ru_utime + reaped.ru_stime)
         self._processes = now
+        last_pid, self._last_pid = self._last_pid, b"".join(_words("loadavg")[-1:])
         if unreadable or totals[1:] != self._totals[1:]:
+            return DIRTIED
+        may_have_ended = last_pid != self._last_pid or before.keys() - now.keys()
+        if may_have_ended and any(map(_ignores_children, now)):
             return DIRTIED
         return WROTE if totals[0] != written else RAN if now != before else IDLE
 
 
 def _write_counts(pid: int) -> tuple[int, int] | None:
     """Returns `wchar` and `write_bytes` of proc_pid_io(5), unless the process hides them."""
-    with suppress(OSError), open(f"/proc/{pid}/io", "rb", buffering=0) as file:
-        words = file.read(_READ_SIZE).split()
-        return int(words[words.index(b"wchar:") + 1]), int(words[words.index(b"write_bytes:") + 1])
-    return None
+    if not (words := _words(f"{pid}/io")):
+        return None
+    return int(words[words.index(b"wchar:") + 1]), int(words[words.index(b"write_bytes:") + 1])
+
+
+def _ignores_children(pid: int) -> bool:
+    """Says whether a process ignores SIGCHLD, so that its children's counts end with them."""
+    fields = _words(f"{pid}/stat", after=b")")
+    return bool(fields and int(fields[_IGNORED_SIGNALS]) >> signal.SIGCHLD - 1 & 1)
+
+
+def _words(name: str, after: bytes = b"\0") -> list[bytes]:
+    with suppress(OSError), open(f"/proc/{name}", "rb", buffering=0) as file:
+        return file.read(_READ_SIZE).rpartition(after)[2].split()
+    return []
