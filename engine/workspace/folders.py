@@ -9,6 +9,8 @@ from pathlib import Path
 
 PASSAGE: int = getattr(os, "O_PATH", os.O_RDONLY)
 """Opens a file only to hold it or go through it. Without Linux's flag, it must be readable."""
+READING = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+"""A pipe that has taken a file's place must not make the open wait."""
 
 # Leaves room for any of git's own files below a folder.
 PATH_LIMIT = os.pathconf("/", "PC_PATH_MAX") * 7 // 8
@@ -44,6 +46,16 @@ def open_folder(path: Path | str, flags: int = PASSAGE, start: str = "") -> int:
         finally:
             os.close(outer)
     return folder
+
+
+def open_file(root: str, path: str) -> int:
+    """Opens what is at a path below `root`, to read it."""
+    folder, _, name = path.rpartition("/")
+    parent = open_folder(f"{root}/{folder}", start=root)
+    try:
+        return os.open(name, READING, dir_fd=parent)
+    finally:
+        os.close(parent)
 
 
 def grant_owner(path: Path, rights: int) -> None:

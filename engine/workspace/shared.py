@@ -16,9 +16,10 @@ from .checkpoints.attribution import Window
 from .checkpoints.changes import GitChange, ToolCall
 from .checkpoints.history import History
 from .folders import open_folder
+from .git.dependencies import is_dependency
 from .git.guard import WorkTreeGuard
 from .git.private import PrivateRepositories
-from .left_out import is_git, is_in_rebuildable
+from .left_out import is_git
 from .notifiers import Notifier
 from .options import WorkspaceOptions
 from .private_folder import About, PrivateFolder
@@ -65,7 +66,7 @@ class SharedWorkspace:
         """Makes the private git directories, and returns what the sandbox must mount."""
         self.tree.survey()
         root, folder, everywhere = self.root, self._folder, self._candidates()
-        kept = [at for at in everywhere if not is_in_rebuildable(str(at.relative_to(root)))]
+        kept = [at for at in everywhere if not is_dependency(at, root)]
         mounted = self._options.mounted
         self.repositories = PrivateRepositories(root, kept, folder.git, self._report, mounted)
         work_trees = self.repositories.work_trees
@@ -147,8 +148,7 @@ class SharedWorkspace:
             self._sandboxes.extra.append((began, time.time(), DIRTIED))
             self.note(self.tree.read_notices(), (began, time.time()))
             try:
-                # The sandbox's new worktrees and submodules have only now become repositories.
-                self.guard.finish(self._candidates(), lambda _: False)
+                self.guard.check_rebuilt(self._candidates())
                 self._last_checkpoint(closed, tool_calls, expected)
             finally:
                 self._close_again(closed)
@@ -191,8 +191,7 @@ class SharedWorkspace:
         from .checkpoints.checkpointer import Checkpointer
 
         parts = self.history, self._snapshot, self.store, self._large
-        made = Checkpointer(*parts, self._options.cap, self._sandboxes, self._report)
-        made.pending.since = self.began
+        made = Checkpointer(*parts, self._options.cap, self._sandboxes, self._report, self.began)
         covered = (mount.target for mount in self.guard.mounts)
         made.unreachable = self._relative([*covered, *self.repositories.git_dirs])
         return made

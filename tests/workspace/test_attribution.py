@@ -1,6 +1,7 @@
 """Who changed a file: in real sandboxes, and from the evidence alone."""
 
 import asyncio
+import os
 import sys
 import time
 from types import SimpleNamespace
@@ -10,17 +11,19 @@ import pytest
 from crenel.engine.sandbox.inside.counters import DIRTIED, RAN, WROTE
 from crenel.engine.supervisor import work_log
 from crenel.engine.workspace.checkpoints.attribution import (
+    STEADY,
     Activity,
     Evidence,
     FileSystem,
     attribute,
 )
 from crenel.engine.workspace.checkpoints.history import History
+from crenel.engine.workspace.checkpoints.store import FILE_LIMIT
 from support.backends import PYTHON_MOUNTS
 from support.checkpoints import changed, one_backend, only_run, put
 from support.fixtures import eventually
 
-EXT4 = FileSystem(counts_pages=True, may_clone=False)
+EXT4 = FileSystem(counts_pages=True, may_clone=False, is_local=True)
 
 
 def at_rest(run):
@@ -108,6 +111,51 @@ def test_changes_that_need_no_write_are_still_the_commands(sandboxed, workspace)
     assert len(changed()) == 10 and set(changed().values()) == {"command"}
 
 
+@one_backend
+def test_writes_that_dirty_no_new_page_are_still_the_commands(sandboxed, workspace):
+    put(workspace, "mapped", "moved")
+    program = """import mmap, os, time
+time.sleep(0.7)
+with open("mapped", "r+b") as file, mmap.mmap(file.fileno(), 0) as pages: pages[0] = 0
+time.sleep(0.7)
+os.rename("moved", "there"); time.sleep(0.1)
+with open("there", "a") as file: file.write("more")
+time.sleep(0.7)"""
+    sandboxed([sys.executable, "-c", program], *PYTHON_MOUNTS)
+    assert len(changed()) == 3 and "outside" not in changed().values()
+
+
+@one_backend
+def test_a_child_that_nobody_waits_for_is_still_the_command(sandboxed):
+    program = """import os, signal, time
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+for name in "abc":
+    time.sleep(0.3)
+    if not os.fork(): open(name, "wb", 0).write(b"x"); os._exit(0)
+time.sleep(0.3)"""
+    sandboxed([sys.executable, "-c", program], *PYTHON_MOUNTS)
+    assert changed() == dict.fromkeys("abc", "command")
+
+
+@one_backend
+def test_the_users_work_beside_a_command_that_polls(running, crenel, workspace):
+    if FileSystem.of(workspace) != EXT4:
+        pytest.skip("needs ext4, which counts pages and clones no file")
+    put(workspace, "shortened", "deleted")
+    program = "import time; open('ready', 'w').close()\nwhile True: time.sleep(0.02)"
+    at_rest(run := running([sys.executable, "-c", program], *PYTHON_MOUNTS))
+    time.sleep(STEADY - 1)
+    (workspace / "deleted").unlink()
+    assert eventually(lambda: changed().get("deleted")) == "unknown"
+    (workspace / "shortened").unlink()  # As git does, so that the inode may be used again.
+    (workspace / "shortened").write_text("short")
+    with open(workspace / "download", "wb") as file:
+        os.pwrite(file.fileno(), b"end", FILE_LIMIT)
+    eventually(lambda: len(changed()) == 4)
+    crenel("stop", run)
+    assert changed()["shortened"] == changed()["download"] == "outside"
+
+
 def author(level, evidence, *, others=(), file_system=EXT4, expected=True):
     own = Activity(None if level is None else [(99, 101, level)] * bool(level))
     rivals = [Activity([(99, 101, each)]) for each in others]
@@ -125,7 +173,7 @@ WRITTEN, DELETED = Evidence((100, 100), None, lambda: True), Evidence((100, 100)
         (RAN, WRITTEN, {}, "outside"),
         (WROTE, WRITTEN, {}, "outside"),
         (WROTE, WRITTEN, {"file_system": FileSystem()}, "command"),
-        (WROTE, WRITTEN._replace(written_before=90), {}, "command"),
+        (WROTE, WRITTEN._replace(maybe_dirty=True), {}, "command"),
         (DIRTIED, WRITTEN, {}, "command"),
         (DIRTIED, WRITTEN, {"expected": False}, "unknown"),
         (DIRTIED, WRITTEN, {"others": [DIRTIED]}, "unknown"),
@@ -139,8 +187,9 @@ def test_the_evidence_gives_the_author(level, evidence, options, by):
     assert author(level, evidence, **options) == by
 
 
-def test_a_deletion_beside_the_users_write_is_in_doubt():
-    own = Activity([(99, 101, RAN)])
+@pytest.mark.parametrize("level", [RAN, WROTE])
+def test_a_deletion_beside_the_users_write_is_in_doubt(level):
+    own = Activity([(99, 101, level)])
     assert attribute([WRITTEN, DELETED], own, list, EXT4, expected=True) == ["outside", "unknown"]
 
 

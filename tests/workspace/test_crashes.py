@@ -64,13 +64,14 @@ def test_the_next_command_recovers_when_both_are_killed(running, crenel, workspa
     for pid in (supervisor_of(run), monitor):
         os.kill(pid, signal.SIGKILL)
     eventually(lambda: not monitor_of(run))
-    long_ago = time.time() - 6
-    os.utime(paths.private_dir(run), (long_ago, long_ago))
+    nearly_outlived = time.time() - 4.9
+    os.utime(paths.private_dir(run), (nearly_outlived, nearly_outlived))
+    time.sleep(0.2)
     put(workspace, "later")
     assert git("log", "--format=%s", cwd=workspace).split() == ["start"]
     assert "is now recovered" in crenel("list").stderr
     check_recovered(crenel, workspace, run)
-    assert (workspace / "later").exists()
+    assert changed(run)["later"] == "outside" and (workspace / "later").exists()
 
 
 @one_backend

@@ -26,7 +26,7 @@ class Followed:
         self.tree.survey()
         self.tree.save()
         self.snapshot = Snapshot(root, root.parent / "none", ())
-        self.pending = PendingPaths(root, self.snapshot)
+        self.pending = PendingPaths(root, self.snapshot, time.time())
         self._take(everything=True)
 
     def look(self):

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import pytest
 
+from crenel.engine.workspace.checkpoints.attribution import FileSystem
 from crenel.engine.workspace.checkpoints.store import FILE_LIMIT
 from support import mutations
 from support.backends import PYTHON_MOUNTS, need
+from support.checkpoints import one_backend, put
 from support.fixtures import eventually
 from support.repositories import git
 from support.steps import as_git_sees, build, crenel_as_user, tree
 
 COMMIT = "git -c user.name=A -c user.email=a@a.test commit -q"
-
-one_backend = pytest.mark.parametrize("backend", ["bubblewrap"], indirect=True)
 
 
 @pytest.fixture
@@ -143,3 +143,14 @@ def test_large_files(sandboxed, crenel, workspace):
     assert sorted(file.name for file in workspace.iterdir()) == ["deleted", "edited", "moved"]
     for file in workspace.iterdir():
         assert file.read_bytes().startswith(file.name.encode() + b"\0")
+
+
+@one_backend
+def test_what_comes_out_of_a_folder_that_is_left_out_is_never_removed(sandboxed, crenel, workspace):
+    if not FileSystem.of(workspace).counts_pages:
+        pytest.skip("needs a file system with birth times")
+    put(workspace, "data/a", "data/b", "data/c", "source")
+    script = "mv data/b b; mv data moved; echo more >>moved/c; touch moved/new; mv source renamed"
+    assert "cannot be undone: data/, moved/c" in sandboxed(script, "--leave-out=data").stderr
+    succeeded(crenel("undo", "-y"))
+    assert sorted(tree(workspace)) == ["b", "moved", "moved/a", "moved/c", "source"]

@@ -23,8 +23,8 @@ type Period = tuple[float, float, int]
 
 # Seconds. File times and CPU counters both lag by up to a tick of the kernel.
 _TICK = 0.012
-# Linux writes a dirty page back within this many seconds. Until then a write to it counts no page.
-_DIRTY_FOR = 60
+# That a sandbox ran tells nothing if it also ran in each of this many seconds before.
+STEADY = 3
 # A change that needs no write is in doubt if someone outside wrote this close to it, in seconds.
 _NEARBY = 0.25
 
@@ -50,6 +50,10 @@ class Activity:
                 level = max(level, each)
         return level
 
+    def is_steady(self, moment: float) -> bool:
+        """Says whether it had been working anyway, as one that polls or computes has."""
+        return all(self.level((moment - ago - 1, moment - ago)) for ago in range(STEADY))
+
 
 class Evidence(NamedTuple):
     """What is known of one change."""
@@ -59,8 +63,8 @@ class Evidence(NamedTuple):
     """When it began, if that was well before."""
     has_new_bytes: Callable[[], bool] = lambda: False
     """Says whether it took a write, as a rename or a truncation does not. It may read files."""
-    written_before: float | None = None
-    """When the file was changed before, if in place and its pages may since have stayed dirty."""
+    maybe_dirty: bool = False
+    """Whether it was in place, in a file whose pages may have stayed dirty from before."""
 
     @property
     def span(self) -> Window:
@@ -74,6 +78,8 @@ class FileSystem(NamedTuple):
     """Whether a write to a file shows as dirtied pages, unlike one to a terminal or a pipe."""
     may_clone: bool = True
     """Whether a file can be copied with no write, as by a reflink."""
+    is_local: bool = False
+    """Whether its files' times are known to come from this machine's clock."""
 
     @property
     def write(self) -> int:
@@ -88,7 +94,9 @@ class FileSystem(NamedTuple):
             lines = (line.decode(errors="replace").split() for line in mounts.splitlines())
             kinds = {line[1].replace("\\040", " "): line[2] for line in lines}
         kind = next(filter(None, (kinds.get(str(at)) for at in (folder, *folder.parents))), None)
-        return cls(kind in ("ext4", "xfs", "btrfs"), kind not in ("ext4", "tmpfs"))
+        counts_pages = kind in ("ext4", "xfs", "btrfs")
+        is_local = counts_pages or kind in ("tmpfs", "zfs", "f2fs", "overlay")
+        return cls(counts_pages, kind not in ("ext4", "tmpfs"), is_local)
 
 
 def attribute(
@@ -98,6 +106,7 @@ def attribute(
     file_system: FileSystem,
     *,
     expected: bool,
+    in_tool_call: bool = False,
 ) -> list[Author]:
     """Returns the author of each change.
 
@@ -107,13 +116,14 @@ def attribute(
 
     def could_have(activity: Activity, each: Evidence, window: Window) -> bool:
         level = activity.level(window)
-        maybe_dirty = window[0] < (each.written_before or 0) + _DIRTY_FOR
-        needed = WROTE if maybe_dirty or activity.level(each.span) == DIRTIED else file_system.write
+        maybe_dirty = each.maybe_dirty or activity.level(each.span) == DIRTIED
+        needed = WROTE if maybe_dirty else file_system.write
         return level >= needed or (level >= RAN and not each.has_new_bytes())
 
     def author(each: Evidence) -> Author:
         if not could_have(own, each, each.last):
-            began_it = each.first and own.level(each.span) >= file_system.write
+            came_earlier = each.first and each.first[1] < each.last[1]
+            began_it = came_earlier and own.level(each.span) >= file_system.write
             return "unknown" if began_it else "outside"
         if not (expected and own.is_known) or (each.first and own.level(each.first) == IDLE):
             return "unknown"
@@ -126,9 +136,15 @@ def attribute(
         for each, by in zip(changes, authors, strict=True)
         if by == "outside"
     )
+
+    def is_in_doubt(each: Evidence) -> bool:
+        """Says whether the sandbox merely ran, where that is a poor sign."""
+        if own.level(each.span) >= file_system.write:
+            return False
+        is_routine = not in_tool_call and own.is_steady(each.last[0])
+        return bool(is_routine or outsider.level(each.last)) and not each.has_new_bytes()
+
     return [
-        "unknown"
-        if by == "command" and own.level(it.last) < WROTE <= outsider.level(it.last)
-        else by
+        "unknown" if by == "command" and is_in_doubt(it) else by
         for it, by in zip(changes, authors, strict=True)
     ]

@@ -13,12 +13,13 @@ from ..left_out import CACHES
 from ..report import Report
 from ..sandboxes import Sandboxes
 from ..undo import log
-from .attribution import Activity, FileSystem, attribute
+from .attribution import STEADY, Activity, FileSystem, attribute
 from .changes import UNREAD, Changes, FileChange, FileState, GitChange, Step, ToolCall
 from .events import StepEvents
+from .evidence import EvidenceFinder
 from .first import has_room
 from .history import History
-from .pending import EvidenceFinder, PendingPaths
+from .pending import PendingPaths
 from .saving import LargeFiles, save_files, size_of, to_read
 from .snapshot import Difference, Snapshot
 from .store import Store
@@ -37,9 +38,10 @@ class Checkpointer:
         cap: int,
         sandboxes: Sandboxes,
         report: Report,
+        began: float,
     ) -> None:
         self._root = root = history.workspace
-        self.pending = PendingPaths(root, snapshot)
+        self.pending = PendingPaths(root, snapshot, began)
         self.git_changes: list[GitChange] = []
         """Those that wait for the next step."""
         self.unreachable: Sequence[str] = ()
@@ -71,11 +73,11 @@ class Checkpointer:
             differences, left_out = self.snapshot.compare(pending.windows, everything=True)
         changes = Changes([], self.git_changes, [])
         if differences or left_out or self.git_changes:
-            own = self._sandboxes.own(pending.since)
+            own = self._sandboxes.own(pending.since - STEADY)
             room = self._room_for(differences)
             with self._store.writing():
                 differences = self._saved(differences, room)
-                files = self._attributed(differences, own, expected)
+                files = self._attributed(differences, own, expected, bool(tool_calls))
                 changes = Changes(files, self.git_changes, self._worth_naming(left_out, own))
                 self._record(changes, tool_calls, differences)
         self.git_changes, pending.windows, pending.since = [], {}, began
@@ -118,12 +120,13 @@ class Checkpointer:
         by_size = sorted(to_read(differences), key=size_of)
         fitting = [each for each in by_size if (room := room - size_of(each)) >= 0]
         flush = self._file_system.counts_pages and len(fitting) <= _FLUSHED
+        self._just_flushed = set()
         try:
             saved = save_files(self._root, sorted(fitting), self._store, flush=flush)
         except OSError as error:
             self._note_full(f"the checkpoint store cannot be written: {error.strerror}")
             return differences
-        self._just_flushed = {*saved} if flush else set[str]()
+        self._just_flushed.update(saved if flush else ())
         return [_with_id(each, saved.get(each.path)) for each in differences]
 
     def _note_full(self, cause: str) -> None:
@@ -133,7 +136,11 @@ class Checkpointer:
             self._report("warn", "diag.checkpoints_limited", message, {})
 
     def _attributed(
-        self, differences: list[Difference], own: Activity, expected: bool
+        self,
+        differences: list[Difference],
+        own: Activity,
+        expected: bool,
+        in_tool_call: bool = True,
     ) -> list[FileChange]:
         real = [it for it in differences if not (it.old and it.new and it.old[:3] == it.new[:3])]
         finder = EvidenceFinder(real, self.pending, self.snapshot, self._store, self._file_system)
@@ -145,16 +152,20 @@ class Checkpointer:
             return rivals[0]
 
         evidence = [*map(finder.of, real)]
-        authors = attribute(evidence, own, others, self._file_system, expected=expected)
+        authors = attribute(
+            evidence, own, others, self._file_system, expected=expected, in_tool_call=in_tool_call
+        )
         undone = log.written(self._history) if real else set[tuple[str, FileState | None]]()
         covered = tuple(f"{path}/" for path in self.unreachable)
-        return [
-            change._replace(by="outside" if is_users else by)
-            for change, by in zip((each.change() for each in real), authors, strict=True)
-            for is_users in [
-                (change.path, change.new) in undone or f"{change.path}/".startswith(covered)
-            ]
-        ]
+        files: list[FileChange] = []
+        for each, by in zip(real, authors, strict=True):
+            change = each.change()
+            if (each.path, change.new) in undone or f"{each.path}/".startswith(covered):
+                by = "outside"
+            elif by != "outside" and not each.old:
+                change = finder.with_past(each).change()
+            files += [change._replace(by=by)] * (change.old != change.new)
+        return files
 
     def _worth_naming(self, left_out: set[str], own: Activity) -> list[str]:
         """Returns the folders that are left out and that the run may have changed, each once."""
@@ -190,8 +201,10 @@ class Checkpointer:
             self._number += is_step
             self._events.report(step, changes)
         self.snapshot.apply((each.path, each.new) for each in differences)
-        self.pending.flushed.difference_update(each.path for each in differences)
-        self.pending.flushed |= self._just_flushed
+        self.pending.replaced.update(each.old[3] for each in differences if each.old)
+        recorded = {each.path for each in differences}
+        self.pending.flushed -= recorded
+        self.pending.flushed |= recorded & self._just_flushed
 
     def _count_lines(self, change: FileChange) -> tuple[int, int]:
         ids = [it.content if it and it.is_file else "" for it in (change.old, change.new)]

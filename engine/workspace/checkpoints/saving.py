@@ -11,19 +11,17 @@ from itertools import groupby
 from pathlib import Path
 
 from ... import paths
-from ..folders import open_folder
+from ..folders import READING, open_file, open_folder
 from .changes import UNREAD, FileChange
 from .snapshot import Difference, is_unread
 from .store import BATCH, FILE_LIMIT, Store, unread_id
 
-# A pipe that has taken a file's place must not make the open wait.
-_READING = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _COPY_SIZE = 1 << 20
 # Reading, hashing and writing release Python's lock. A batch stays in the processor's cache.
 _THREADS, _BATCH_BYTES = 4, 1 << 20
-_START_WRITING = 2  # SYNC_FILE_RANGE_WRITE
+_START_WRITING = 3  # SYNC_FILE_RANGE_WAIT_BEFORE and _WRITE
 
-_libc = cache(lambda: ctypes.CDLL(None))
+libc = cache(lambda: ctypes.CDLL(None))
 
 
 def to_read(differences: Iterable[Difference]) -> list[Difference]:
@@ -81,12 +79,12 @@ def _save_batch(root: str, store: Store, flush: bool, files: list[Difference]) -
 
 def _read(name: str, folder: int, size: int, flush: bool) -> bytes | None:
     try:
-        fd = os.open(name, _READING, dir_fd=folder)
+        fd = os.open(name, READING, dir_fd=folder)
     except OSError:
         return None
     try:
         if flush:
-            _libc().sync_file_range(fd, ctypes.c_int64(0), ctypes.c_int64(0), _START_WRITING)
+            libc().sync_file_range(fd, ctypes.c_int64(0), ctypes.c_int64(0), _START_WRITING)
         data = os.pread(fd, size, 0)
         while len(data) < size and (more := os.pread(fd, size - len(data), len(data))):
             data += more
@@ -111,14 +109,9 @@ class LargeFiles:
             self._hold(path, content)
 
     def _hold(self, path: str, content: str) -> None:
-        folder, _, name = path.rpartition("/")
-        with suppress(OSError):
-            parent = open_folder(f"{self._root}/{folder}", start=self._root)
-            try:
-                if content not in self._held:
-                    self._held[content] = os.open(name, _READING, dir_fd=parent)
-            finally:
-                os.close(parent)
+        if content not in self._held:
+            with suppress(OSError):
+                self._held[content] = open_file(self._root, path)
 
     def follow(self, changes: list[FileChange]) -> None:
         """Saves the files that the run has deleted or replaced, and holds the user's new ones."""

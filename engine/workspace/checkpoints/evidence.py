@@ -1,0 +1,133 @@
+"""Gathers what the files themselves tell of when and how they were changed."""
+
+import ctypes
+import os
+import stat
+import struct
+import time
+from contextlib import suppress
+from functools import cache, cached_property
+
+from ...errors import CrenelError
+from ..folders import open_file
+from .attribution import Evidence, FileSystem
+from .changes import UNREAD
+from .pending import LAG, PendingPaths
+from .saving import libc
+from .snapshot import Difference, Known, Snapshot, is_unread
+from .store import Store
+
+# Seconds. An editor renames a file into place this soon after writing it.
+_RENAMED_WITHIN = 1
+# Linux writes a dirty page back within this many seconds. Until then a write to it counts no page.
+_DIRTY_FOR = 60
+# File systems without birth times may keep the others to this many seconds.
+_COARSEST = 2
+# Bytes that are read from the end of a large file.
+_TAIL = 1 << 16
+# For statx(2): the mask, inode and birth time of its result, and the flags that ask for them.
+_STATX = struct.Struct("=I28xQ40xqI164x")
+_AT_FDCWD, _NO_FOLLOW, _BIRTH = -100, 0x100, 0x800
+
+
+class EvidenceFinder:
+    """Looks at the changes of one checkpoint, before the snapshot takes them in."""
+
+    def __init__(
+        self,
+        differences: list[Difference],
+        pending: PendingPaths,
+        snapshot: Snapshot,
+        store: Store,
+        file_system: FileSystem,
+    ) -> None:
+        self._pending, self._snapshot = pending, snapshot
+        self._store, self._file_system = store, file_system
+        self._interval = pending.since, time.time()
+        self._by_inode = {it.old[3]: (it.path, it.old) for it in differences if it.old}
+        self._old_contents = {it.old[1] for it in differences if it.old}
+
+    def of(self, change: Difference) -> Evidence:
+        _, old, new, found = change
+        first, last = self._pending.windows_of(change.path) or (None, self._interval)
+        if not (found and new) or found.st_ctime < self._pending.since - LAG:
+            return Evidence(last, first if first != last else None)
+        if stat.S_ISDIR(new[0]) and first:  # Its time is that of the last name in it.
+            return Evidence(last if old else first)
+        at = found.st_ctime
+        first = first or self._interval
+        is_written = 0 <= at - found.st_mtime < _RENAMED_WITHIN
+        last = (found.st_mtime if is_written else at, at)
+        path, before = self._earlier(change.path, found)
+        is_recent = before is not None and at < (before[4] / 1e9 or at) + _DIRTY_FOR
+        maybe_dirty = is_recent and path not in self._pending.flushed
+        return Evidence(
+            last,
+            first if first[0] < last[0] - 2 * LAG else None,
+            cache(lambda: is_written and self._has_new_bytes(change, before, maybe_dirty)),
+            maybe_dirty,
+        )
+
+    def with_past(self, change: Difference) -> Difference:
+        """Gives an old state to a file that is older than the run, yet new to its checkpoints.
+
+        It comes from a folder that is left out or was closed, and undo must not remove it.
+        """
+        path, old, new, found = change
+        if old or not (new and found and new[3] and self._file_system.is_local):
+            return change
+        if new[3] in self._by_inode or new[3] in self._pending.replaced or found.st_nlink > 1:
+            return change
+        began = self._pending.began - LAG
+        made_by = self._birth(path, found) or found.st_ctime + _COARSEST
+        if new[1] in self._old_contents or made_by > began:
+            return change
+        if new[3] in self._inodes:  # It was moved during the scan, which saw it twice.
+            return change
+        is_same = found.st_mtime <= began or not stat.S_ISREG(new[0])
+        return change._replace(old=new if is_same else (new[0], f"{UNREAD}0-0-0", 0, 0, 0))
+
+    def _earlier(self, path: str, found: os.stat_result) -> tuple[str, Known | None]:
+        """Returns where and how the last checkpoint saw this very file. Inodes are used again."""
+        was_at, before = self._by_inode.get(found.st_ino, (path, None))
+        is_another = before and before[4] and (self._birth(path, found) or 0) > before[4] / 1e9
+        return was_at, None if is_another else before
+
+    def _has_new_bytes(self, change: Difference, before: Known | None, maybe_dirty: bool) -> bool:
+        path, _, new, found = change
+        if not (new and found and new[2]) or found.st_nlink > 1:
+            return False
+        if self._file_system.may_clone and (is_unread(new) or new[1] in self._contents):
+            return False
+        if before is None:
+            born = self._birth(path, found)
+            if born and born < self._pending.since - _RENAMED_WITHIN:  # It was moved here.
+                return False
+        elif before[2] == new[2] and (maybe_dirty or not self._file_system.counts_pages):
+            return False  # A write through a mapping then moves no counter.
+        with suppress(CrenelError, OSError):
+            if is_unread(new) or is_unread(before):
+                start = max(before[2] if before else 0, new[2] - _TAIL)
+                with open(open_file(self._pending.root, path), "rb") as file:
+                    return any(os.pread(file.fileno(), _TAIL, start))
+            was = self._store.read(before[1]) if before and stat.S_ISREG(before[0]) else b""
+            return not was.startswith(self._store.read(new[1]).rstrip(b"\0"))
+        return False
+
+    def _birth(self, path: str, found: os.stat_result) -> float | None:
+        """Returns when an inode was made. On macOS a program can set that, so it is not asked."""
+        result = ctypes.create_string_buffer(_STATX.size)
+        if statx := getattr(libc(), "statx", None):
+            name = os.fsencode(f"{self._pending.root}/{path}")
+            statx(_AT_FDCWD, name, _NO_FOLLOW, _BIRTH, result)
+        mask, inode, seconds, nanoseconds = _STATX.unpack(result)
+        is_known = mask & _BIRTH and inode == found.st_ino
+        return (seconds * 10**9 + nanoseconds) / 1e9 if is_known else None
+
+    @cached_property
+    def _inodes(self) -> set[int]:
+        return {state[3] for known in self._snapshot.folders.values() for state in known.values()}
+
+    @cached_property
+    def _contents(self) -> set[str]:
+        return {state[1] for known in self._snapshot.folders.values() for state in known.values()}
