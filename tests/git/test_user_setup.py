@@ -152,3 +152,12 @@ def test_a_required_filter_that_cannot_run_fails_and_says_so(sandboxed, reposito
     assert result.returncode == 128
     assert "clean filter 'crypt' failed" in result.stderr
     assert git("ls-files", cwd=repository) == "README\n"
+
+
+@one_backend
+def test_a_hooks_folder_is_copied_without_the_settings_beside_it(sandboxed, repository, home):
+    script = f"""mkdir -p .config/git; cd .config/git; echo script >pre-push
+        echo https://me:{SECRET}@a.test >credentials; git config -f work tool.password {SECRET}
+        git config --global include.path $PWD/work; git config --global core.hooksPath $PWD"""
+    shell(script, home)
+    assert sandboxed("ls $(git config core.hooksPath)").stdout == "pre-push\n"

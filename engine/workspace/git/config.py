@@ -83,11 +83,14 @@ def included(key: str, value: str | None, config: Path) -> Path | None:
     return None
 
 
+def xdg_folder() -> Path:
+    return Path("/", os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+
+
 def user_configs() -> list[Path]:
     """The files that git reads in every repository. The user's own need not exist."""
-    xdg = os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"
     named = filter(None, map(os.environ.get, ("GIT_CONFIG_SYSTEM", "GIT_CONFIG_GLOBAL")))
-    usual = [Path(xdg, "git/config"), Path.home() / ".gitconfig"]
+    usual = [xdg_folder() / "git/config", Path.home() / ".gitconfig"]
     return [Path("/", path) for path in (*filter(os.path.exists, _SYSTEM_CONFIGS), *usual, *named)]
 
 

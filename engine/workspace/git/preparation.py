@@ -16,6 +16,7 @@ from .discovery import Found, alternates_of, discover, read_layout
 from .host_side import HostSide
 from .pair import Memory, Pair, inodes_of
 from .program import GitError, reason
+from .user_setup import hide_credentials
 
 REPOSITORY_LIMIT = 100
 """Any more are read-only. Each costs a few milliseconds at the start, and some `stat`s per sync."""
@@ -152,7 +153,9 @@ class Preparation:
         )
 
     def _show_read_only(self, refused: dict[Path, str]) -> None:
-        self.mounts += [Mount(common, common, read_only=True) for common in refused]
+        for number, common in enumerate(refused):
+            self.mounts.append(Mount(common, common, read_only=True))
+            self.mounts += hide_credentials(common, self.folder / f"shown/{number}", self.workspace)
         for why in dict.fromkeys(refused.values()):
             first, *others = (common for common in refused if refused[common] == why)
             subject = f"{first} and {len(others)} more are" if others else f"{first} is"

@@ -22,6 +22,7 @@ _LEFT_OUT = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _USER_IN_URL = re.compile(r"(?i)\b((?:https?|ftps?)://)[^/\s]*@")
+_CREDENTIAL_CLUE = rb"(?i)(http|ftp)s?://[^/\s]*@|\[(credential|http|sendemail|imap)"
 _PASSWORD = re.compile(r"(pass|pwd|pat)$")
 _REWRITE = re.compile(r"url\.(.+)\.(push)?insteadof")
 _SSH = re.compile(r"(git\+)?ssh://|[^/:]+:(?!//)")
@@ -48,6 +49,11 @@ def sanitise(entries: Iterable[Entry]) -> list[Entry]:
             kept.append((key, _REFUSAL))
             required.append((f"{driver[1]}.required", "true"))
     return kept + required
+
+
+def may_hold_credential(config: bytes) -> bool:
+    """Judges a config file by its text, which spares a start of git for each of many."""
+    return bool(re.search(_CREDENTIAL_CLUE, config) or find_secrets(config))
 
 
 def _holds_secret(key: str, value: str) -> bool:

@@ -13,15 +13,16 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from ... import paths
+from ...config.settings import Mount
 from ...project import Project
 from ...sandbox.places import GIT_FILES
 from ...tools import Outside, writable_folders
 from .. import files
 from ..private_folder import PrivateFolder
-from .config import Entry, HostGit, Setting, included, is_true, render, user_configs
+from .config import Entry, HostGit, Setting, included, is_true, render, user_configs, xdg_folder
 from .harmless import is_tracking
 from .repositories import HOOK_NAMES, common_dir_of, configs_of, enclosing
-from .sanitise import SIGNING, sanitise
+from .sanitise import SIGNING, may_hold_credential, sanitise
 
 _FOLDERS = ("core.hookspath", "init.templatedir")
 _FILES = (
@@ -62,6 +63,18 @@ class UserSetup:
         repository = enclosing(self._workspace)
         return self.git.settings(repository and repository[1])
 
+    @cached_property
+    def _secret_files(self) -> set[Path]:
+        """The user's config files and git's credential stores, which may lie among hooks."""
+        found = [
+            *user_configs(),
+            xdg_folder() / "git/credentials",
+            Path.home() / ".git-credentials",
+        ]
+        for _, origin, key, value in self._settings:
+            found += filter(None, [origin, origin and included(key, value, origin)])
+        return {files.route(path)[0] for path in set(found)}
+
     def is_unchecked(self, path: Path) -> bool:
         """Tells whether another run's sandbox may have written the file as this one began."""
         with suppress(OSError):
@@ -73,9 +86,14 @@ class UserSetup:
         last = {setting.key: setting.value for setting in self._settings}
         return any(is_true(last.get(key, "false")) for key in SIGNING[:2])
 
-    def entries(self) -> list[Entry]:
+    def system_config(self) -> bytes:
+        """Returns a sandbox's system-wide config: the image's own, and then the user's settings."""
+        return render([("include.path", "/etc/gitconfig"), *self._entries])
+
+    @cached_property
+    def _entries(self) -> list[Entry]:
         """Returns the system and global settings as a sandbox has them."""
-        xdg = Path("/", os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+        xdg = xdg_folder()
         defaults = [
             Setting("global", None, key, str(xdg / name))
             for key, name in _DEFAULT_FILES.items()
@@ -94,7 +112,7 @@ class UserSetup:
 
     def copy_named_files(self, git_dirs: list[Path], folder: Path) -> list[Path]:
         """Fills the folder that a sandbox has at `GIT_FILES`. Returns what was too large."""
-        entries = self.entries()
+        entries = [*self._entries]
         for config in {config for git_dir in git_dirs for config in configs_of(git_dir)}:
             content = files.read(config) or b""
             clues = ("include", *(key.rpartition(".")[2] for key in (*_FOLDERS, *_FILES)))
@@ -124,7 +142,7 @@ class UserSetup:
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 if real.is_relative_to(self._workspace) and self._was_writable(real, git_dir):
                     copy.symlink_to(real)
-                elif not self._is_firm(source, git_dir):
+                elif not self._is_firm(source, git_dir) or real in self._secret_files:
                     continue
                 elif (room := room - max(real.stat().st_size, 4096)) < 0:
                     return False
@@ -145,7 +163,7 @@ class UserSetup:
         """Returns the global settings that differ here from those of the workspace's repository."""
         if not any(setting.key.startswith("includeif.") for setting in self._settings):
             return []
-        usual = dict(self.entries())
+        usual = dict(self._entries)
         here = dict(self._carried(_shared(self.git.settings(git_dir))))
         return [(key, value) for key, value in here.items() if usual.get(key, "\0") != value]
 
@@ -200,11 +218,6 @@ class UserSetup:
         return not (git_dir and real.is_relative_to(git_dir)) and self._outside.crosses(real)
 
 
-def system_config(workspace: Path) -> bytes:
-    """Returns a sandbox's system-wide config: the image's own, and then the user's settings."""
-    return render([("include.path", "/etc/gitconfig"), *UserSetup(workspace).entries()])
-
-
 def repository_config(entries: list[Entry], config_file: Path, workspace: Path) -> list[Entry]:
     """Returns what a private git directory's config holds, given the host's entries."""
     return user_setup(workspace).repository_entries(entries, config_file)
@@ -218,6 +231,14 @@ def copy_hooks(real: Path, private: Path, workspace: Path) -> None:
     user_setup(workspace).copy(real, private, git_dir)
     if not os.path.lexists(private):
         private.mkdir()
+
+
+def hide_credentials(git_dir: Path, copy: Path, workspace: Path) -> list[Mount]:
+    """Returns a mount to cover the config of a read-only git directory, if it needs one."""
+    if not may_hold_credential(content := files.read(git_dir / "config") or b""):
+        return []
+    paths.write_private(copy, render(sanitise(user_setup(workspace).git.parse(content) or [])))
+    return [Mount(copy, git_dir / "config", read_only=True)]
 
 
 @cache
