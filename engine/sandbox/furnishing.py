@@ -8,7 +8,6 @@ from pathlib import Path
 
 from .. import paths
 from ..config.settings import Mount
-from ..project import Project
 from . import java, places
 from .inside.network import GATEWAY
 
@@ -41,15 +40,12 @@ def prepare(folder: Path, wanted: Mapping[Path, str], java_stores: list[Path]) -
     return [Mount(folder, places.SHARED, read_only=True), *mounts]
 
 
-def complete(folder: Path, authority: bytes, project: Project, git_helpers: str) -> None:
-    from ..workspace.git.user_setup import system_config
-
+def complete(folder: Path, authority: bytes, git_config: str) -> None:
     roots = next((Path(at).read_bytes() for at in _SYSTEM_BUNDLES if os.path.isfile(at)), b"")
     (folder / places.AUTHORITY.name).write_bytes(authority)
     (folder / places.BUNDLE.name).write_bytes(authority + roots)
     (folder / places.KEY_STORE.name).write_bytes(java.key_store(authority + roots))
-    git_config = system_config(project.workspace) + git_helpers.encode()
-    (folder / places.GITCONFIG.name).write_bytes(git_config)
+    (folder / places.GITCONFIG.name).write_bytes(os.fsencode(git_config))
 
 
 def _etc_files() -> dict[str, str]:

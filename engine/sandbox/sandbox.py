@@ -139,7 +139,7 @@ class Sandbox:
 
     def _complete(self, authority: bytes) -> None:
         furnishing.complete(
-            self._live / "shared", authority, self._settings.project, self._git_helpers
+            self._live / "shared", authority, self._git().config + self._git_helpers
         )
 
     def _make(self, name: BackendName) -> Backend:

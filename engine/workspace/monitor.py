@@ -68,7 +68,8 @@ class Monitor:
         """Raises CrenelError if the run cannot start or go on, and EOFError if it never starts."""
         workspace = self._workspace
         mounts = [(str(m.source), str(m.target), m.read_only) for m in workspace.prepare_git()]
-        self._send("mounts", mounts=mounts, git_dirs=[*map(str, workspace.repositories.git_dirs)])
+        git_dirs = [*map(str, workspace.repositories.git_dirs)]
+        self._send("mounts", mounts=mounts, git_dirs=git_dirs, config=workspace.guard.system_config)
         workspace.prepare_checkpoints(lambda text: self._send("progress", text=text))
         self._send("ready", notes=[*workspace.repositories.notes, *workspace.guard.notes])
         if workspace.store:  # Off the start's path, yet long before the kernel would write it.
@@ -126,9 +127,9 @@ class Monitor:
         history, store = self._workspace.history, self._workspace.store
         if not (store and history.steps()):
             return {"files": {}, "lines": []}
-        from .diff import summary
+        from .diff.summary import summarise
 
-        return {"files": summary.counts(history), "lines": summary.summarise(history, store)}
+        return summarise(history, store)._asdict()
 
     def _work_until(self, awaited: socket.socket, deadline: float) -> bool:
         """Does what falls due until the socket is readable. Returns whether that came in time."""

@@ -24,6 +24,8 @@ class GitMounts(NamedTuple):
     """The private git directories and the like, which go over the workspace."""
     git_dirs: list[Path]
     """The host's git directories, which no other mount may show writable."""
+    config: str
+    """The user's system and global settings, as the sandbox has them."""
 
 
 class MonitorProcess:
@@ -46,7 +48,7 @@ class MonitorProcess:
         """Waits until the private git directories are made."""
         report = self._wait()
         mounts = [Mount(Path(source), Path(at), ro) for source, at, ro in report["mounts"]]
-        return GitMounts(mounts, [*map(Path, report["git_dirs"])])
+        return GitMounts(mounts, [*map(Path, report["git_dirs"])], report["config"])
 
     def wait_until_ready(self) -> None:
         """Waits for the first checkpoint."""

@@ -72,6 +72,7 @@ class WorkTreeGuard:
         self._open(_State(workspace, dict(above) | work_trees), folder, report)
         self._given = work_trees
         setup = user_setup(workspace)
+        self.system_config = os.fsdecode(setup.system_config())
         named = folder / "named"
         too_large = setup.copy_named_files([*work_trees.values()], named)
         self.notes = [f"{path} is too large to copy, so git lacks some of it" for path in too_large]

@@ -25,9 +25,10 @@ from .repositories import (
     target_of,
 )
 
-_EXEC_STEP = re.compile(rb"^\s*(x|exec)\s", re.MULTILINE)
+# A short run needs neither pattern, so each is compiled at its first use.
+_EXEC_STEP = rb"(?m)^\s*(x|exec)\s"
 # The hooks of Git LFS differ between its versions in the words of one message.
-_LFS_HOOK = re.compile(
+_LFS_HOOK = (
     rb"#!/bin/sh\ncommand -v git-lfs >/dev/null 2>&1 \|\| \{ "
     rb"""(echo >&2|printf >&2 "\\n%s\\n\\n") "(\\n|[\w .,;:'()/-])*"; exit 2; \}\n"""
     rb'git lfs (pre-push|post-checkout|post-commit|post-merge) "\$@"\n?'
@@ -184,7 +185,7 @@ class Check:
             return
         if not self._is_writable(real) or self.is_users(real):
             self.baseline.hooks.add((hook.name, content))
-        elif not _LFS_HOOK.fullmatch(content):
+        elif not re.fullmatch(_LFS_HOOK, content):
             self._quarantine(real, "a new or changed hook")
 
     def _rebase_plan(self, plan: Path) -> None:
@@ -193,7 +194,7 @@ class Check:
         if (
             changed
             and self.final
-            and (files.is_unreadable(changed[1]) or _EXEC_STEP.search(changed[1]))
+            and (files.is_unreadable(changed[1]) or re.search(_EXEC_STEP, changed[1]))
         ):
             self._quarantine(changed[0], "`git rebase --continue` would run a command")
 
