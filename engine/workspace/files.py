@@ -161,6 +161,12 @@ def quarantine(path: Path, rest: bytes | None = None, into: Path | None = None) 
     return kept
 
 
+def quarantined_from(path: str) -> str | None:
+    """Returns the path that a quarantined file had."""
+    original, mark, _ = path.rpartition(".quarantined-")
+    return original if mark else None
+
+
 def _spare_name(path: Path, kind: str) -> str:
     """Returns a name that means nothing to git, and that no sandbox can take first."""
     return f"{path.name[:50]}.{kind}-{os.urandom(4).hex()}"

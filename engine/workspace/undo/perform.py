@@ -13,6 +13,7 @@ from ..checkpoints.history import History
 from ..checkpoints.store import Store
 from ..diff.contents import is_unread, same, same_content
 from ..git import revert
+from ..git.restored import check_restored
 from . import large, log
 from .disk import ROOT, Disk, parent_of
 from .plan import Plan
@@ -113,10 +114,11 @@ def _complete(
     except (CrenelError, OSError) as error:
         problems.append(f"git: {error}")
         operation = operation._replace(git=[])
+    quarantined = check_restored(history, store, changes.files)
     files = [(place, path) for place, path in operation.files if path not in writer.missed]
     ended = len(history.steps())
     log.record(history, operation._replace(files=files, ended=ended, complete=not problems))
-    return [*map(inert, problems)]
+    return [*map(inert, quarantined + problems)]
 
 
 def _stale(what: str) -> CrenelError:
