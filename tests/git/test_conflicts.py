@@ -97,3 +97,16 @@ def test_two_spellings_of_a_branch_where_case_is_ignored(session, repository):
     session.outside("git config core.ignoreCase true")
     session.inside("git branch MAIN $(git commit-tree -m other @^{tree})")
     assert subjects(repository, "MAIN-from-sandbox") == ["other"]
+
+
+def test_the_user_purges_the_sandboxs_commits(session, repository):
+    session.inside("commit one")
+    session.inside("commit two")
+    purged = git("rev-parse", "@", cwd=repository).strip()
+    session.outside(
+        "git reset -q --hard @~2; git reflog expire --expire=now --all; git gc -q --prune=now"
+    )
+    session.inside("commit three; git reset -q")
+    assert subjects(repository) == ["three", "first"]
+    session.outside(f"git fsck; ! git cat-file -e {purged}")
+    assert session.events == []

@@ -51,10 +51,15 @@ class Delivery:
         ]
         optional = unnamed.union(*named)
         needs = {key: objects_of(key, value) for key, value in (updates | displaced).items()}
-        replaced = {oid for key in updates for oid in objects_of(key, host.get(key))}
-        known = {oid for key in needs if key[1] == "ref" for oid in objects_of(key, host.get(key))}
-        others = (value for key, value in host.values.items() if key[1] == "ref")
-        known.update(islice((v for v in others if not v.startswith(refs.SYMBOLIC)), _KNOWN_LIMIT))
+        replaced = {
+            oid for key in filter(_is_firm, updates) for oid in objects_of(key, host.get(key))
+        }
+        firm = (key for key in (*needs, *host.values) if key[1] == "ref" and _is_firm(key))
+        known = {
+            oid
+            for key in islice(filter(host.get, firm), _KNOWN_LIMIT)
+            for oid in objects_of(key, host.get(key))
+        }
         if any(needs.values()) or optional or replaced or any(k[1] == "shallow" for k in updates):
             self.objects.stage()
             self.objects.transfer_lfs()
@@ -119,8 +124,11 @@ class Delivery:
                 self._settle_shallow(updates)
         bad = self._transfer(sorted(tips), known)
         for key, oids in needs.items():
-            if reason := next(filter(None, map(bad.get, oids)), None):
+            reason = next(filter(None, map(bad.get, oids)), None)
+            if reason and _is_firm(key):
                 self.failed[key] = reason
+            elif reason:
+                self.dangling.add(key)
         self._found = {name: found for name, found in self._found.items() if found[0] not in bad}
 
     def _settle_shallow(self, updates: Updates) -> set[str]:
@@ -188,6 +196,11 @@ class Delivery:
                 ):
                     del updates[key]
                     self.verdicts.held.add(key)
+
+
+def _is_firm(key: Key) -> bool:
+    """Tells whether `git gc` spares what the key names, as it does not for `ORIG_HEAD`."""
+    return key[1] != "ref" or key[2] not in refs.PSEUDO_REFS
 
 
 def reflog_messages(side: Side, keys: list[Key]) -> dict[Key, str]:

@@ -57,6 +57,9 @@ class HostSide(Side):
         if blobs := [f"100644 blob {oid}\t{oid}" for oid in types.keys() - oids]:
             oids.append(git.run("mktree", "--missing", stdin=lines(blobs)).strip())
         if steps := [f"start\nupdate {KEPT} {oid}\ncommit" for oid in oids]:
+            # Once its reflog has expired it dangles, and `git fsck` would reject the next entry.
+            if not git.run("rev-parse", "-q", "--verify", f"{KEPT}^{{object}}", allow=1):
+                git.run("update-ref", "-d", KEPT)
             options = "--create-reflog", "-m", "crenel: replaced", "--stdin"
             git.run("update-ref", *options, stdin=lines(steps))
 
