@@ -82,8 +82,12 @@ def test_a_malformed_object_holds_up_only_its_own_ref(session, repository):
     )
     assert subjects(repository, "--all") == ["good", "first"]
     assert "bad has not come back" in session.warnings
-    with pytest.raises(CrenelError, match=r"bad did not pass.*hasDotgit"):
-        session.finish()
+    session.finish()
+    [aside] = repository.glob(".git/crenel-refused-*")
+    assert "hasDotgit" in session.warnings and str(aside) in session.warnings
+    shutil.rmtree(session.folder)
+    assert subjects(aside, "bad") == ["bad"]
+    assert git("fsck", "--no-dangling", cwd=repository) == ""
 
 
 def test_an_old_harmless_flaw_comes_back(session, repository):

@@ -4,11 +4,9 @@ Each gets a new, empty git directory, which an ordinary sync then fills with che
 """
 
 import os
-import re
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import count
 from pathlib import Path
 
 from .. import files
@@ -19,11 +17,9 @@ from .discovery import is_repository, modules_of, read_layout
 from .harmless import is_harmless
 from .merge import Merge
 from .program import GitError, make_skeleton
-from .repositories import target_of
-from .state import Checkout, Layout
+from .state import Layout
+from .worktrees import claims, point
 
-_UNBORN = "refs/heads/crenel-unborn"
-_ENTRY_NAME = re.compile(r"\w[^\0- ]*")
 # The new directory has these from `make_skeleton`.
 _FORMAT = (
     "core.bare",
@@ -80,7 +76,7 @@ class Adoption:
         for merge in merges:
             if merge.memory.is_removed or merge.is_replaced():
                 continue
-            self._worktrees(merge)
+            merge.sync_worktrees(self._pointers)
             self._connect_module(merge)
             for checkout in merge.pair.layout.shown:
                 private = merge.private.directory(checkout.git_dir)
@@ -115,67 +111,13 @@ class Adoption:
         own = self._config(merge.pair.place) + self._config(merge.pair.place, "config.worktree")
         text = dict(own).get("core.worktree") or ""
         work_tree = Path(os.path.normpath(common / text))
-        if text and "modules" in common.parts and self._claims(work_tree, common):
+        if "modules" in common.parts and claims(self.workspace, work_tree, common, self._pointers):
             if not any(
                 key == "core.worktree" for key, _ in merge.host.own_config(common, "config")
             ):
                 way = os.path.relpath(work_tree, common)
                 merge.host.git().run("config", f"--file={common / 'config'}", "core.worktree", way)
-            self._point(work_tree, os.path.relpath(common, work_tree))
-
-    def _worktrees(self, merge: Merge) -> None:
-        layout, place = merge.pair.layout, merge.pair.place
-        known = {merge.private.directory(each.git_dir) for each in layout.checkouts}
-        for name, is_folder in (
-            place.names("worktrees").items() if place.names().get("worktrees") else ()
-        ):
-            private = place.below(f"worktrees/{name}")
-            if not is_folder or private in known or not (head := refs.read_one(private, "HEAD")):
-                continue
-            expected = layout.common / "worktrees" / name
-            work_tree = Path(os.path.normpath(expected / private.line("gitdir"))).parent
-            if not _ENTRY_NAME.fullmatch(name) or not self._claims(work_tree, expected):
-                merge.unnamed |= set() if head.startswith(refs.SYMBOLIC) else {head}
-                continue
-            choices = (expected.with_name(f"{name}{number or ''}") for number in count())
-            real = next(
-                each
-                for each in choices
-                if not os.path.lexists(each) or target_of(each / "gitdir") == work_tree / ".git"
-            )
-            self._make_entry(merge, real, work_tree)
-            layout.checkouts.append(Checkout(real, work_tree))
-            merge.private.moved[real] = private
-            self._point(work_tree, str(real))
-
-    def _make_entry(self, merge: Merge, real: Path, work_tree: Path) -> None:
-        entry = Directory(merge.pair.layout.common, f"worktrees/{real.name}")
-        entry.write("gitdir", os.fsencode(f"{work_tree}/.git\n"))
-        entry.write("commondir", b"../..\n")
-        if "HEAD" not in entry.names():
-            is_reftable = merge.pair.layout.is_reftable
-            entry.write(
-                "HEAD", f"ref: {'refs/heads/.invalid' if is_reftable else _UNBORN}\n".encode()
-            )
-            if is_reftable:
-                entry.write("reftable/tables.list", b"")
-                merge.host.git(real).run("symbolic-ref", "HEAD", _UNBORN)
-        merge.host.state.put((real, "ref", "HEAD"), refs.SYMBOLIC + _UNBORN)
-        merge.host.forget()
-
-    def _claims(self, work_tree: Path, git_dir: Path) -> bool:
-        """Tells whether the folder is in the workspace, and its `.git` names that git directory."""
-        if self.workspace not in work_tree.parents or files.route(work_tree)[1]:
-            return False
-        if ".git" in (part.lower() for part in work_tree.relative_to(self.workspace).parts):
-            return False
-        target = self._pointers.get(work_tree) or target_of(work_tree / ".git")
-        return bool(target) and Path(os.path.normpath(target)) == git_dir
-
-    def _point(self, work_tree: Path, git_dir: str) -> None:
-        folder = Directory(self.workspace, str(work_tree.relative_to(self.workspace)))
-        if folder.line(".git") != f"gitdir: {git_dir}":
-            folder.write(".git", os.fsencode(f"gitdir: {git_dir}\n"))
+            point(self.workspace, work_tree, os.path.relpath(common, work_tree))
 
     def _config(self, private: Directory, name: str = "config") -> list[Entry]:
         return self.git.parse(private.read(name, files.SIZE_LIMIT) or b"") or []

@@ -14,6 +14,7 @@ from .pair import LOG_TAIL, Memory
 from .program import GitError, lines
 from .state import State
 from .user_setup import copy_hooks
+from .worktrees import entry_files
 
 # The sandbox gets the reflogs that changed last, and the end of each.
 _LOG_COUNT, _LOG_SIZE = 256, 1 << 20
@@ -85,10 +86,7 @@ def create(
         if is_shown and (entries := host.config(git_dir, "config.worktree")):
             contents[git_dir, "config.worktree"] = render(entries)
         if git_dir != common:
-            contents[git_dir, "commondir"] = b"../..\n"
-            contents[git_dir, "gitdir"] = os.fsencode(f"{Directory(git_dir).line('gitdir')}\n")
-            if not is_shown or os.path.exists(git_dir / "locked"):
-                contents[git_dir, "locked"] = b"" if is_shown else b"outside the sandbox"
+            contents |= {(git_dir, n): text for n, text in entry_files(git_dir, is_shown).items()}
     contents |= {(git_dir, f"logs/{name}"): log for (git_dir, name), log in logs.items()}
     for name in ("objects/pack", "refs/heads", "refs/tags", "info"):
         (place / name).mkdir(parents=True, exist_ok=True)

@@ -105,13 +105,14 @@ class Directory(NamedTuple):
             if is_folder:
                 yield from self.walk(f"{name}/{each}")
 
-    def write(self, name: str, content: bytes, modified_ns: int | None = None) -> None:
+    def write(self, name: str, content: bytes | BinaryIO, modified_ns: int | None = None) -> None:
         """Replaces a file in one step, with the permissions that its folder suggests."""
         draft = f".crenel-{os.urandom(6).hex()}"
         with self.opened(os.path.dirname(name), create=True) as folder:
             try:
                 with open(_open_file(draft, _CREATE, folder), "wb") as file:
-                    file.write(content)
+                    for chunk in [content] if isinstance(content, bytes) else _chunks(content):
+                        file.write(chunk)
                     file.flush()
                     with suppress(OSError):  # Some file systems have no permissions.
                         os.fchmod(file.fileno(), os.fstat(folder).st_mode & 0o666)
@@ -140,6 +141,11 @@ class Directory(NamedTuple):
             for depth in reversed(range(keep, len(parts) - 1)):
                 with self.opened("/".join(parts[:depth])) as folder:
                     os.rmdir(parts[depth], dir_fd=folder)
+
+    def move_out(self, name: str, folder: Path) -> None:
+        """Moves a file or folder, if it exists, into a folder on the same file system."""
+        with suppress(FileNotFoundError), self.opened(os.path.dirname(name)) as outer:
+            os.rename(os.path.basename(name), folder / os.urandom(6).hex(), src_dir_fd=outer)
 
     @contextmanager
     def locked(self, name: str) -> Generator[None]:
@@ -185,6 +191,16 @@ def is_malformed(error: OSError) -> bool:
     return error.errno in causes
 
 
+@contextmanager
+def if_readable() -> Generator[None]:
+    """Passes over a file that has gone, or that git could not read either."""
+    try:
+        yield
+    except OSError as error:
+        if not (isinstance(error, FileNotFoundError) or is_malformed(error)):
+            raise
+
+
 def read_at(folder: int, name: str, limit: int) -> bytes:
     """Returns the content of a regular file in an open folder."""
     fd = _open_file(name, os.O_RDONLY, folder)
@@ -194,6 +210,10 @@ def read_at(folder: int, name: str, limit: int) -> bytes:
         return os.pread(fd, size, 0)
     finally:
         os.close(fd)
+
+
+def _chunks(file: BinaryIO) -> Iterator[bytes]:
+    return iter(lambda: file.read(1 << 20), b"")
 
 
 def _open_file(name: str, flags: int, folder: int) -> int:

@@ -5,7 +5,7 @@ it counts only if its target points back, or if the user has mounted the target.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -86,10 +86,10 @@ def is_repository(folder: Path) -> bool:
     )
 
 
-def modules_of(git_dir: Directory) -> Iterator[str]:
-    """Yields the git directories of a worktree's submodules, relative to its own."""
+def modules_of(git_dir: Directory, known: Container[Path] = ()) -> Iterator[str]:
+    """Yields the git directories of a worktree's submodules, relative to its own, less `known`."""
     ahead = ["modules"]
-    for name in ahead:
+    for name in (each for each in ahead if git_dir.path / each not in known):
         with suppress(OSError):
             inner = git_dir.names(name)
             if inner.get("HEAD") is False and inner.get("objects") and name != "modules":

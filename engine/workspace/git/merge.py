@@ -23,6 +23,7 @@ from .pair import LOG_TAIL, Memory, Pair, inodes_of
 from .private_side import Damaged, PrivateSide, Removed
 from .program import GitError, reason
 from .state import Key, State, in_order
+from .worktrees import Worktrees
 
 if TYPE_CHECKING:
     from .checks import Verdicts
@@ -59,11 +60,22 @@ class Merge:
             lambda: self._staging().stage(),
         )
         self.host.state, self.private.state = self.memory.host, self.memory.private
-        self.unnamed: set[str] = set()
+        pair.layout.checkouts[:] = self.memory.checkouts or pair.layout.checkouts
+        self.memory.checkouts = pair.layout.checkouts
+        self._unnamed: set[str] = set()
         """Commits to keep on the host although no ref leads to them."""
         self._objects: Objects | None = None
         self._failed: dict[Key, tuple[str | None, str]] = {}
         self._changes: list[GitChange] = []
+        self._worktrees = Worktrees(
+            self.host,
+            self.private,
+            self.memory,
+            workspace,
+            pair.folder,
+            self._unnamed,
+            self._changes,
+        )
         self._said: set[str] = set()
         self._retry_at = 0.0
         self._busy_since: float | None = None
@@ -74,7 +86,8 @@ class Merge:
 
     def take_changes(self) -> list[GitChange]:
         """Returns what has been changed on the host since the last call."""
-        changes, self._changes = self._changes, []
+        changes = self._changes.copy()
+        self._changes.clear()
         return changes
 
     def is_replaced(self) -> bool:
@@ -82,15 +95,16 @@ class Merge:
         return inodes_of(self.pair.layout.common) != self.pair.inodes
 
     def sync(self) -> None:
-        sides = self.host, self.private
         if self.memory.is_removed or time.monotonic() < self._retry_at:
             return
-        if not (changed := [side for side in sides if side.has_changed()]):
-            return
-        deadline = time.monotonic() + _WAIT_FOR_QUIET
-        while min(side.age() for side in changed) < _QUIET and time.monotonic() < deadline:
-            time.sleep(_QUIET / 4)
         try:
+            self.sync_worktrees()
+            if not (changed := [side for side in (self.host, self.private) if side.has_changed()]):
+                return
+            deadline = time.monotonic() + _WAIT_FOR_QUIET
+            while min(side.age() for side in changed) < _QUIET and time.monotonic() < deadline:
+                time.sleep(_QUIET / 4)
+            self.sync_worktrees()
             self._patiently(_WAIT_FOR_HOST, is_final=False)
             self._send()
             self._busy_since = None
@@ -106,6 +120,11 @@ class Merge:
             self.host.forget()
             self._retry_at = 0 if isinstance(error, Damaged) else time.monotonic() + _RETRY
             self._report_once("info", f"not synced for now: {reason(error)}")
+
+    def sync_worktrees(self, pointers: dict[Path, Path] | None = None) -> None:
+        """`pointers` is given once the sandbox has gone."""
+        if self._worktrees.sync(pointers):
+            self.save()
 
     def finish(self) -> None:
         """Brings back all that is left, or raises."""
@@ -125,8 +144,8 @@ class Merge:
             self._salvage()
         if self.pair.place.names().get("lfs"):
             self._staging().transfer_lfs()
-        for key, (_, why) in self._failed.items():
-            raise GitError(f"{refs.short(key[2])} did not pass git's checks: {why}")
+        if self._failed:
+            self._set_aside()
 
     def warn(self, message: str) -> None:
         self._report_once("warn", message)
@@ -168,12 +187,13 @@ class Merge:
         self._failed = {key: self._failed[key] for key in waiting & memory.incoming}
         logs = (self.private.log(each.git_dir, "HEAD", LOG_TAIL) for each in self.pair.layout.shown)
         logged = {oid for log in logs for oid, _ in refs.parse_log(log)}
-        self.unnamed |= logged - memory.logged
-        if not memory.incoming - waiting and not self.unnamed:
+        self._unnamed |= logged - memory.logged
+        if not memory.incoming - waiting and not self._unnamed:
             return self.save() if is_new else None
         from .checks import Checks
 
         shown = {checkout.git_dir for checkout in self.pair.layout.shown}
+        shown -= self.private.missing - memory.own_worktrees
         in_use = {name for git_dir, name in self.host.branches_in_use() if git_dir not in shown}
         layout, host = self.pair.layout, self.host.state
         checks = Checks(layout, host, private, memory.outgoing, in_use, self._settled(), is_final)
@@ -196,13 +216,13 @@ class Merge:
             self.host, private, self._staging(), verdicts, memory.rescues, self.warn
         )
         try:
-            delivery.run(messages, self.unnamed)
+            delivery.run(messages, self._unnamed)
         finally:
             self._changes += delivery.changes
             memory.incoming -= set(delivery.written) - verdicts.held
             memory.outgoing.update(key for key in delivery.written if key not in verdicts.accepted)
             memory.added.update(_group(key) for key in delivery.written if key[1] == "config")
-        self.unnamed = set()
+        self._unnamed.clear()
         memory.outgoing |= verdicts.overruled.keys()
         for warning in verdicts.warnings:
             self.warn(warning)
@@ -225,6 +245,10 @@ class Merge:
             keys.update(key for key in both if key[1] == "operation" and key[0] in begun)
             updates = in_order({key: host.get(key) for key in keys}, host, self.private.state)
             messages = reflog_messages(self.host, [*updates])
+            if self.pair.has_copies:
+                from .objects import copy_to_sandbox
+
+                copy_to_sandbox(self.pair.layout.common, self.pair.place)
             if any(key[1] == "ref" for key in keys):
                 lfs.link_files(self.pair.layout.common, self.pair.place, self.pair.borrowed)
             self.private.apply(updates, host, messages)
@@ -264,6 +288,18 @@ class Merge:
         state, verdicts = unsynced_work(self.pair, synced, self.host.git(), self._staging())
         if state.values:
             self._deliver(state, verdicts)
+
+    def _set_aside(self) -> None:
+        """Keeps what did not pass git's checks, which no later attempt would change."""
+        tips: dict[str, str] = {}
+        for key, (value, _) in self._failed.items():
+            is_named = key[1] == "ref" and refs.is_shared(key[2])
+            for oid in objects_of(key, value):
+                tips[key[2] if is_named else f"refs/unnamed/{oid}"] = oid
+        aside = self._staging().set_aside(tips)
+        self.memory.incoming -= self._failed.keys()
+        self.save()
+        self.warn(f"what has not come back is in the repository {aside}, until you delete it")
 
     def _staging(self) -> "Objects":
         from .objects import Objects

@@ -5,15 +5,18 @@ import hashlib
 import os
 import re
 import shutil
-from collections.abc import Generator, Iterable
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
-from .directory import Directory, is_malformed
+from . import refs
+from .directory import Directory, if_readable
 from .program import Git, GitError, lines, make_skeleton
 from .side import alternates
 from .state import Layout
 
+COPIES = "crenel"
+"""The folder in a private git directory for copies of the host's objects."""
 # Fewer objects than this are stored loose, as `git fetch` stores them.
 _UNPACK_LIMIT = 100
 # Flaws that old histories have, and that cannot harm.
@@ -46,7 +49,7 @@ class Objects:
             listed = (f"{each}/{file}" for each in [*inner, "pack"] for file in source.names(each))
             new = {name for name in listed if _OBJECT_FILE.fullmatch(name)} - self._copied
             for name in new:
-                with _if_readable():
+                with if_readable():
                     if name.endswith(".idx"):
                         _copy(source, pack := name.removesuffix("idx") + "pack", folder / pack)
                     _copy(source, name, folder / name)
@@ -127,6 +130,20 @@ class Objects:
             if name:  # What is missing was left on the server by a fetch in the sandbox.
                 (self._layout.common / f"objects/pack/pack-{name.split()[1]}.promisor").touch()
 
+    def set_aside(self, tips: dict[str, str]) -> Path:
+        """Keeps refs whose objects did not pass in a repository of their own, and returns it."""
+        self.stage()
+        (self._staging / "packed-refs").write_bytes(refs.render_packed(tips))
+        if (boundary := self._staging / "boundary").exists() and boundary.stat().st_size:
+            shutil.copyfile(boundary, self._staging / "shallow")
+        aside = self._layout.common / f"crenel-refused-{os.urandom(3).hex()}"
+        try:
+            shutil.copytree(self._staging, aside)
+        except OSError:
+            shutil.rmtree(aside, ignore_errors=True)
+            raise
+        return aside
+
     def transfer_lfs(self) -> None:
         """Copies the files that Git LFS has stored in the sandbox, if they match their names."""
         real = Directory(self._layout.common)
@@ -135,7 +152,7 @@ class Objects:
                 if name in self._copied or not _LFS_FILE.fullmatch(name):
                     continue
                 if not os.path.lexists(real.path / name):
-                    with _if_readable(), real.opened(folder, create=True):
+                    with if_readable(), real.opened(folder, create=True):
                         _copy(self._private, name, real.path / name, name[-64:])
                 if os.path.lexists(real.path / name):
                     self._copied.add(name)
@@ -145,14 +162,18 @@ class Objects:
         return {"GIT_SHALLOW_FILE": str(boundary) if boundary.stat().st_size else ""}
 
 
-@contextmanager
-def _if_readable() -> Generator[None]:
-    """Passes over a file that has gone, or that git could not read either."""
-    try:
-        yield
-    except OSError as error:
-        if not (isinstance(error, FileNotFoundError) or is_malformed(error)):
-            raise
+def copy_to_sandbox(real: Path, private: Directory) -> None:
+    """Copies the host's new objects and LFS files to where a mount would show them."""
+    source, target = Directory(real), private.below(COPIES)
+    for _ in range(_COPY_ATTEMPTS):  # A `git gc` on the host may move them meanwhile.
+        with suppress(FileNotFoundError):
+            for folder, files in (*source.walk("objects"), *source.walk("lfs/objects")):
+                present = target.names(folder)
+                for name in () if folder.startswith("objects/info") else files:
+                    if name not in present and not name.startswith(("tmp_", ".")):
+                        with source.open(f"{folder}/{name}") as file:
+                            target.write(f"{folder}/{name}", file)
+            return
 
 
 def _copy(source: Directory, name: str, target: Path, sha256: str | None = None) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .directory import Directory
-from .state import Key, Layout, State
+from .state import Checkout, Key, Layout, State
 
 LOG_TAIL = 16 << 10
 """How many bytes at the end of the private reflog of `HEAD` are searched for new commits."""
@@ -23,6 +23,8 @@ class Pair(NamedTuple):
     folder: Path
     """Holds the staging repository and the `Memory`. No sandbox sees it."""
     inodes: tuple[int, ...]
+    has_copies: bool = False
+    """The sandbox has no mount of the real objects, and is given a copy of each."""
 
 
 @dataclass
@@ -38,6 +40,10 @@ class Memory:
     """The remotes and submodules that came from the sandbox, which it may therefore change."""
     logged: set[str] = field(default_factory=set[str])
     """The commits in the private reflog of `HEAD` that the host is known to have."""
+    checkouts: list[Checkout] = field(default_factory=list[Checkout])
+    """Those that the two states describe. They replace the layout's, which are from the start."""
+    own_worktrees: set[Path] = field(default_factory=set[Path])
+    """The git directories of those that the sandbox added, which it may therefore remove."""
     is_removed: bool = False
 
 

@@ -64,6 +64,7 @@ class PrivateRepositories:
         except OSError as error:
             raise CrenelError(f"cannot make a private git directory: {reason(error)}") from None
         self.mounts, self.git_dirs = prepared.mounts, prepared.git_dirs
+        self._known.update(self.git_dirs)
         self.work_trees, self.notes = prepared.work_trees, [*map(inert, prepared.notes)]
 
     @classmethod
@@ -89,6 +90,7 @@ class PrivateRepositories:
         """Syncs both ways, and returns what that changed on the host."""
         for merge in self._merges:
             if not merge.is_replaced():
+                self._add_submodules(merge)
                 merge.sync()
             elif (common := merge.pair.layout.common) in self.git_dirs:
                 merge.warn(f"{common} was removed or replaced on the host, and is no longer synced")
@@ -132,6 +134,8 @@ class PrivateRepositories:
         self._saved, self._folder, self._report = saved, folder, report
         self._git = HostGit(saved.workspace)
         self._merges: list[Merge] = []
+        self._known: set[Path] = set()
+        """The real git directories that have a private one, or cannot be given one."""
 
     def _save(self) -> None:
         paths.write_private(self._folder / "state", pickle.dumps(self._saved))
@@ -142,6 +146,26 @@ class PrivateRepositories:
         self._merges.append(merge)
         self._saved.pairs.append(pair)
         return merge
+
+    def _add_submodules(self, merge: Merge) -> None:
+        """Gives the sandbox those that the user has added to a repository."""
+        shown = merge.pair.layout.shown
+        if merge.memory.is_removed or not any(os.path.isdir(f"{at}/modules") for at, *_ in shown):
+            return
+        from . import submodules
+
+        workspace = self._saved.workspace
+        try:
+            for real, work_tree, place in submodules.added_to(merge, self._known, workspace):
+                self._known.add(real)
+                if os.path.lexists(place.path) or files.within(work_tree, self._saved.covers):
+                    continue  # The sandbox has, or can make, a clone of its own.
+                folder = paths.make_private(self._folder / f"sync/{len(self._merges)}")
+                parts = real, work_tree, place, folder, self._git, workspace
+                self._add(*submodules.make_private(*parts))
+                self._save()
+        except (GitError, OSError) as error:
+            merge.warn(f"a new submodule has no git directory in the sandbox: {reason(error)}")
 
     def _has_new_checkouts(self) -> bool:
         """Tells whether the sandbox may have added a submodule or a worktree."""

@@ -44,6 +44,8 @@ class PrivateSide(Side):
         self._place, self._borrowed, self._copy_objects = place, borrowed, copy_objects
         self.moved: dict[Path, Directory] = {}
         """The worktrees that have another name here than on the host."""
+        self.missing: set[Path] = set()
+        """The worktrees in which `read` last found no `HEAD`."""
 
     def directory(self, git_dir: Path) -> Directory:
         inner = str(git_dir)[len(str(self.layout.common)) :]
@@ -58,10 +60,10 @@ class PrivateSide(Side):
             if is_malformed(error):
                 raise Damaged(f"it cannot be read ({reason(error)})") from None
             raise
-        for checkout in self.layout.checkouts:  # A spoilt `HEAD` changes nothing.
-            key: Key = checkout.git_dir, "ref", "HEAD"
-            if key not in state.values:
-                self._retain(checkout.git_dir, state)
+        git_dirs = (checkout.git_dir for checkout in self.layout.checkouts)
+        self.missing = {each for each in git_dirs if (each, "ref", "HEAD") not in state.values}
+        for git_dir in self.missing:  # A spoilt `HEAD` changes nothing.
+            self._retain(git_dir, state)
         return state
 
     def _retain(self, git_dir: Path, state: State) -> None:

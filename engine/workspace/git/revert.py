@@ -13,7 +13,7 @@ from ..checkpoints.changes import GitChange
 from . import refs
 from .directory import Busy, Directory
 from .program import GitError, lines, reason
-from .state import Key, Kind, Updates, common_of, is_shared, select
+from .state import UNBORN, Key, Kind, Updates, common_of, is_shared, select
 
 if TYPE_CHECKING:
     from .host_side import HostSide
@@ -150,10 +150,13 @@ def _plan(host: "HostSide", changes: list[GitChange]) -> tuple[Updates, list[str
             f"another staged path is in the way of {p}"
             for p in index.clashes(select(updates, "index", git_dir))
         ]
-    needs = {oid: key for key, value in updates.items() for oid in objects_of(key, value)}
-    for oid in needs.keys() - _types(host, needs).keys():
-        if needs[oid][1] != "index" or not host.layout.is_partial:
-            found.append(f"git has pruned {oid[:7]}, which {refs.short(needs[oid][2])} needs")
+    needs = [(oid, key) for key, value in updates.items() for oid in objects_of(key, value)]
+    present = _types(host, {oid for oid, _ in needs})
+    for oid, key in (each for each in needs if each[0] not in present):
+        if key[1] == "ref" and key[2] in refs.PSEUDO_REFS:
+            del updates[key]
+        elif key[1] != "index" or not host.layout.is_partial:
+            found.append(f"git has pruned {oid[:7]}, which {refs.short(key[2])} needs")
     return updates, found
 
 
@@ -234,7 +237,10 @@ def _importance(change: GitChange) -> int:
 
 
 def _line(change: GitChange) -> str:
-    _, kind, name, old, new = change
+    git_dir, kind, name, old, new = change
+    if kind == "ref" and refs.SYMBOLIC + UNBORN in (old, new):
+        verb = "emptied" if new == refs.SYMBOLIC + UNBORN else "added"
+        return f"worktree {Path(git_dir).name}: {verb}"
     verb = "removed" if new is None else "added" if old is None else "changed"
     if kind == "ref" and name not in refs.PSEUDO_REFS and not name.startswith(refs.PER_WORKTREE):
         label = f"tag {refs.short(name)}" if name.startswith("refs/tags/") else refs.short(name)

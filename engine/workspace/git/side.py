@@ -54,12 +54,12 @@ class Side:
     def age(self) -> float:
         """Returns the seconds since git last changed or locked something here."""
         tops = [self.directory(checkout.git_dir).path for checkout in self.layout.shown]
-        locks = filter(None, (_stamp(f"{top}/{name}") for top in tops for name in _LOCKS))
+        locks = filter(None, (stamp(f"{top}/{name}") for top in tops for name in _LOCKS))
         # A lock that is a second old is stale, or held by a git that waits for an editor.
         if any(abs(time.time_ns() - lock[1]) < 1e9 for lock in locks):
             return 0
-        stamps = filter(None, map(_stamp, self._stamps))
-        return abs(time.time_ns() - max((stamp[1] for stamp in stamps), default=0)) / 1e9
+        stamps = filter(None, map(stamp, self._stamps))
+        return abs(time.time_ns() - max((each[1] for each in stamps), default=0)) / 1e9
 
     def read(self) -> State:
         """Returns the present state, which the caller stores in `state` once it has compared."""
@@ -98,7 +98,7 @@ class Side:
         return entries
 
     def _differs(self) -> bool:
-        if any(_stamp(path) != stamp for path, stamp in self._stamps.items()):
+        if any(stamp(path) != earlier for path, earlier in self._stamps.items()):
             return True
         return any(_state_names(top) != names for top, names in self._listed.items())
 
@@ -253,7 +253,7 @@ def _state_names(top: Path) -> set[str]:
     return set()
 
 
-def _stamp(path: str) -> Stamp:
+def stamp(path: str) -> Stamp:
     try:
         found = os.lstat(path)
     except OSError:

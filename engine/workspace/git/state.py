@@ -21,6 +21,8 @@ type Key = tuple[Path, Kind, str]
 """Starts with the real git directory: the common one for what worktrees share."""
 type Updates = dict[Key, str | None]
 
+UNBORN = "refs/heads/crenel-unborn"
+"""What a new worktree on the host is on until it has the sandbox's `HEAD`."""
 SPARSE_PATTERNS = "info/sparse-checkout"
 INFO_FILES = (SPARSE_PATTERNS, "info/exclude", "info/attributes", "info/grafts")
 
@@ -77,7 +79,8 @@ class State:
 
 
 def common_of(git_dir: Path) -> Path:
-    is_linked = git_dir.parent.name == "worktrees" and (git_dir / "commondir").exists()
+    """Also knows a worktree that has been removed."""
+    is_linked = git_dir.parent.name == "worktrees" and not (git_dir / "objects").exists()
     return git_dir.parent.parent if is_linked else git_dir
 
 
