@@ -32,6 +32,7 @@ def test_an_upstream_or_a_network_address_may_come_back(entry):
         ("user.email", "a@a.test"),
         ("user.signingkey", "ABCD1234"),
         ("gpg.format", "ssh"),
+        ("core.hookspath", "/dev/null"),
         ("alias.st", "status -sb"),
         ("alias.lg", "log --graph --pretty=format:'%h %s' --abbrev-commit"),
         ("filter.lfs.process", "git-lfs filter-process"),

@@ -1,48 +1,19 @@
 """The work tree's guard with no sandbox: the test's own shell plays the command."""
 
+import mmap
 import os
 import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
 
+from crenel.engine.workspace import files
 from crenel.engine.workspace.git import guard
 from crenel.engine.workspace.git.guard import WorkTreeGuard
-from crenel.engine.workspace.git.user_setup import user_setup
-from crenel.engine.workspace.private_folder import About, PrivateFolder
 from support.fixtures import eventually
+from support.guard import HOOK, Run
 from support.repositories import git
-
-HOOK = "pre-commit"
-
-
-class Run:
-    def __init__(self, workspace, name="run"):
-        private = PrivateFolder(name)
-        self.workspace, self.folder = workspace, private.guard
-        user_setup.cache_clear()
-        self.messages = []
-        self.work_trees = trees = {workspace: workspace / ".git"}
-        self.guard = WorkTreeGuard(
-            workspace, trees, self.candidates(), self.folder, self.report, self.folder / "unapplied"
-        )
-        private.begin(About(str(workspace), workspace.stat().st_ino, None))
-        self.copies = {mount.target: mount.source for mount in self.guard.mounts}
-
-    def report(self, _level, _event, message, _data):
-        self.messages.append(message)
-
-    def candidates(self):
-        found = (path.parent for name in (".git", "HEAD") for path in self.workspace.rglob(name))
-        return sorted({path for path in found if ".git" not in path.parts})
-
-    def check(self, made_by_user=False):
-        self.guard.check(self.candidates(), lambda _: made_by_user)
-        return self.messages
-
-    def finish(self):
-        self.guard.finish(self.candidates(), lambda _: False)
-        return self.messages
 
 
 @pytest.fixture
@@ -281,3 +252,28 @@ def test_what_the_user_does_while_git_work_comes_back_is_untouched(repository, t
     trap.plant("hook n/.git/hooks; git init -q --bare b; hook b/hooks", repository)
     run.guard.check_rebuilt(run.candidates())
     assert [message.partition(":")[0] for message in run.messages] == ["b/hooks/pre-commit"]
+
+
+def test_a_write_that_leaves_no_time_is_not_the_users(trap):
+    if not os.path.isdir("/dev/shm"):
+        pytest.skip("needs a tmpfs, where a write through a mapping leaves the times as they are")
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as name:
+        git("init", "-q", workspace := Path(name))
+        run = Run(workspace)
+        trap.plant("git init -q n; hook n/.git/hooks", workspace)
+        hook = workspace / "n/.git/hooks" / HOOK
+        made = hook.stat().st_ctime_ns
+        eventually(lambda: files.is_settled(files.stamp(hook)))
+        assert run.check(made_by_user=True) == []
+        with hook.open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+            mapped[-2] = mapped[-2] + 1
+        run.guard.finish(run.candidates(), lambda path: path.stat().st_ctime_ns == made)
+        assert not hook.exists()
+
+
+def test_one_script_may_be_several_hooks(repository, trap):
+    script = """git init -q node_modules/n; cd node_modules/n; hook .
+        for name in pre-commit pre-push; do ln -s ../../pre-commit .git/hooks/$name; done"""
+    trap.plant(script, repository)
+    eventually(lambda: files.is_settled(files.stamp(repository / "node_modules/n" / HOOK)))
+    assert Run(repository).finish() == []

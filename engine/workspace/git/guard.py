@@ -96,21 +96,25 @@ class WorkTreeGuard:
         guard.mounts, guard.notes = [], []
         return guard
 
-    def check(self, candidates: list[Path], made_by_user: MadeByUser) -> None:
-        """Updates the private copies and checks what changed. It costs a `stat` for each file."""
+    def check(self, candidates: list[Path], made_by_user: MadeByUser) -> bool:
+        """Updates the private copies and checks what changed. It costs a `stat` for each file.
+
+        Returns whether it quarantined anything.
+        """
         self._release_replaced()
         is_users = self._update_copies(made_by_user)
         now, previous, self._checked = time.monotonic(), self._checked, {}
-        changed = False
+        checks: list[Check] = []
         for folder in self._folders(candidates):
             due, seen = previous.get(folder, (0, {}))
             if now >= due or any(files.stamp(path) != stamp for path, stamp in seen.items()):
-                seen = self._check(folder, is_users, final=False)
+                checks.append(self._check(folder, is_users, final=False))
+                seen = checks[-1].seen
                 due = now + _REREAD if all(map(files.is_settled, seen.values())) else now
-                changed = True
             self._checked[folder] = due, seen
-        if changed:
+        if checks:
             self._save()
+        return any(check.has_quarantined for check in checks)
 
     def finish(self, candidates: list[Path], made_by_user: MadeByUser) -> None:
         """Checks everything once more, and reports what the command wrote to the private copies."""
@@ -151,8 +155,7 @@ class WorkTreeGuard:
         others = (each for each in candidates if not self._covered.holds(each))
         return list(dict.fromkeys([*self._state.work_trees, *others]))
 
-    def _check(self, folder: Path, is_users: MadeByUser, final: bool) -> dict[Path, files.Stamp]:
-        """Returns the stamps of all that it looked at."""
+    def _check(self, folder: Path, is_users: MadeByUser, final: bool) -> Check:
         state = self._state
         check = Check(
             state.workspace,
@@ -171,7 +174,7 @@ class WorkTreeGuard:
             if self._was_moved_in(folder, is_users):
                 check.is_users = lambda path: self._is_old(path) or is_users(path)
             check.repository(folder)
-            return check.seen
+            return check
         own, common = sources(configs_of(git_dir), self._git), common_dir_of(git_dir)
         known = state.settings.setdefault(folder, [])
         # What the user has just named in the repository's own config is theirs as it stands.
@@ -184,7 +187,7 @@ class WorkTreeGuard:
         roots = [root for root, until in self._installing.items() if now <= until]
         check.is_users = lambda path: files.within(path, roots) or is_users(path)
         check.sources(own, common, folder)
-        return check.seen
+        return check
 
     def _was_moved_in(self, folder: Path, is_users: MadeByUser) -> bool:
         """Tells whether the user has brought the repository here whole, which renews no file."""

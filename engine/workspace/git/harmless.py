@@ -27,13 +27,15 @@ _PREFERENCES = r"""(?x)
     | commit\.(cleanup|verbose) | fetch\.(prunetags|recursesubmodules) | tag\.sort | column\.ui
     | status\.(branch|short|showuntrackedfiles) | feature\.manyfiles | rerere\.autoupdate
     | pack\.(threads|windowmemory) | lfs\.fetch(include|exclude)"""
-# What `git lfs install --local` writes.
-_LFS = {
+# What `git lfs install --local` writes, and the ways to turn a program off.
+_KNOWN = {
     ("filter.lfs.clean", "git-lfs clean -- %f"),
     ("filter.lfs.smudge", "git-lfs smudge -- %f"),
     ("filter.lfs.smudge", "git-lfs smudge --skip -- %f"),
     ("filter.lfs.process", "git-lfs filter-process"),
     ("filter.lfs.process", "git-lfs filter-process --skip"),
+    ("core.fsmonitor", "false"),
+    ("core.hookspath", "/dev/null"),
 }
 # `git submodule init` copies this from `.gitmodules`. Any other value than these is a command.
 _UPDATE = r"submodule\..+\.update"
@@ -71,7 +73,7 @@ def is_tracking(key: str, value: str | None) -> bool:
 
 def is_harmless(key: str, value: str | None) -> bool:
     """Tells whether a repository that a sandbox has made may keep the entry."""
-    if is_tracking(key, value) or re.fullmatch(_PREFERENCES, key) or (key, value) in _LFS:
+    if is_tracking(key, value) or re.fullmatch(_PREFERENCES, key) or (key, value) in _KNOWN:
         return True
     if re.fullmatch(_ADDRESS, key) or re.fullmatch(_CHOICE_OF_REMOTE, key):
         return bool(re.fullmatch(_LOCAL, value or ""))

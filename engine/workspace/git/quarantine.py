@@ -46,6 +46,8 @@ class Baseline:
     links: dict[Path, str] = field(default_factory=dict[Path, str])
     hooks: set[tuple[str, bytes]] = field(default_factory=set[tuple[str, bytes]])
     """Each hook's name and content. A copy of one may be anywhere."""
+    stamped: dict[files.Stamp, bytes] = field(default_factory=dict[files.Stamp, bytes])
+    """The contents that were accepted, by the stamp that each had."""
 
 
 @dataclass
@@ -64,6 +66,7 @@ class Check:
     """The sandbox has gone, so nothing is half written."""
     seen: dict[Path, files.Stamp] = field(default_factory=dict[Path, files.Stamp])
     """All that the outcome depends on."""
+    has_quarantined: bool = False
 
     def repository(self, folder: Path) -> None:
         """Checks a folder that has a `.git` or a `HEAD`."""
@@ -117,12 +120,21 @@ class Check:
         """Returns the real path and content of a file that a sandbox may have changed."""
         real = self._reach(path)
         content = files.read(real) if real and self._is_writable(real) else None
-        if not real or not content or content == self.baseline.contents.get(real):
+        if not real or not content:
             return None
-        if self.is_users(real):
+        if self._accepts(real, content, is_known=content == self.baseline.contents.get(real)):
             self.baseline.contents[real] = content
             return None
         return real, content
+
+    def _accepts(self, real: Path, content: bytes, is_known: bool) -> bool:
+        """On a tmpfs, a write through a mapping leaves the time of the user's last change."""
+        is_unstamped = self.baseline.stamped.get(files.stamp(real), content) != content
+        if not is_known and (is_unstamped or not self.is_users(real)):
+            return False
+        if (stamp := self.seen[real]) and files.is_settled(stamp):
+            self.baseline.stamped[stamp] = content
+        return True
 
     def _deep(self, folder: Path) -> None:
         """Moves a repository up, since git reaches by a relative path what is too long here."""
@@ -181,9 +193,10 @@ class Check:
         if not (real := self._reach(hook)):
             return
         content = files.read(real)
-        if not content or (hook.name, content) in self.baseline.hooks:
+        if not content:
             return
-        if not self._is_writable(real) or self.is_users(real):
+        is_known = (hook.name, content) in self.baseline.hooks
+        if not self._is_writable(real) or self._accepts(real, content, is_known):
             self.baseline.hooks.add((hook.name, content))
         elif not re.fullmatch(_LFS_HOOK, content):
             self._quarantine(real, "a new or changed hook")
@@ -205,7 +218,7 @@ class Check:
         kept = None
         try:
             kept = files.quarantine(path, rest, into)
-            outcome = f"quarantined as {kept.name}"
+            outcome, self.has_quarantined = f"quarantined as {kept.name}", True
         except FileNotFoundError:  # Another run was quicker.
             return
         except OSError as error:
