@@ -7,7 +7,7 @@ import pytest
 
 from crenel.engine.workspace.diff.patch import patch
 from crenel.engine.workspace.diff.review import Review, stamp
-from crenel.engine.workspace.diff.summary import counts, summarise
+from crenel.engine.workspace.diff.summary import summarise
 from crenel.engine.workspace.diff.timeline import Selection
 from support.backends import need
 from support.mutations import mutate
@@ -68,7 +68,7 @@ def test_a_wiped_out_edit_of_the_users_is_shown(run, crenel):
     run.run("echo user >> notes", by="outside")
     run.run("echo mine > notes")
     assert "-user" in changed_lines(crenel("diff"))
-    assert counts(run.history) == {"created": 0, "changed": 1, "deleted": 0}
+    assert summarise(run.history, run.store).files == {"created": 0, "changed": 1, "deleted": 0}
 
 
 def test_steps_stat_and_json(run, crenel, workspace):
@@ -132,13 +132,14 @@ def test_lines_have_kinds_and_numbers(run):
 
 
 def test_the_summary(run, workspace):
-    assert summarise(run.history, run.store) == []
+    assert summarise(run.history, run.store).lines == []
     run.run("echo 1 > data.big", by="outside")
     run.run("mkdir .vscode empty; echo {} > .vscode/tasks.json; echo x > .envrc; seq 5 > draft")
     left_out = ["node_modules"]
     run.run("rm draft notes; echo 21 >> src/a.txt; echo 2 >> data.big", left_out=left_out)
     run.run("echo 22 >> src/a.txt", by="unknown")
-    assert summarise(run.history, run.store) == [
+    counts, lines = summarise(run.history, run.store)
+    assert lines == [
         "files: 2 created, 2 changed, 1 deleted (+4 -1 lines)",
         "your tools may run these, so review them first: .envrc, .vscode/tasks.json",
         "changed, and cannot be undone: node_modules/, data.big",
@@ -146,4 +147,4 @@ def test_the_summary(run, workspace):
         "1 of the run's files may have been changed from outside",
         f"review → crenel diff {run.id[:8]}; take back → crenel undo {run.id[:8]}",
     ]
-    assert counts(run.history) == {"created": 2, "changed": 2, "deleted": 1}
+    assert counts == {"created": 2, "changed": 2, "deleted": 1}

@@ -1,36 +1,34 @@
 """What the summary at a run's exit says about the workspace."""
 
 from collections import Counter
-from collections.abc import Iterable
+from typing import NamedTuple
 
-from ..checkpoints.changes import FileChange
 from ..checkpoints.history import History
 from ..checkpoints.store import Store
 from .contents import is_unread, same_content
 from .review import EVERYTHING, FileDiff, Review
 from .runnable import host_may_run
-from .timeline import Timeline, by_path, overall
 from .wording import counted, some
 
 # The run's net lines are counted afresh only up to so many files and bytes.
 _RECOUNT_FILES, _RECOUNT_BYTES = 2000, 20_000_000
 
 
-def counts(history: History) -> dict[str, int]:
-    """Returns how many files and links the run created, changed and deleted, all told."""
-    chains = by_path(change for _, change in Timeline(history).files(EVERYTHING))
-    return _tally(filter(None, map(overall, chains.values())))
+class Summary(NamedTuple):
+    files: dict[str, int]
+    """How many files and links the run created, changed and deleted, all told."""
+    lines: list[str]
+    """A few inert ones. If any file changed, the first starts with `files: `."""
 
 
-def summarise(history: History, store: Store) -> list[str]:
-    """Returns a few inert lines. If any file changed, the first starts with `files: `."""
-    if not history.steps():
-        return []
+def summarise(history: History, store: Store) -> Summary:
     review, short_id = Review(history, store), history.run_id[:8]
     files, git = review.files(), review.git()
+    verbs = Counter[str](file.verb for file in files)
+    counts = {verb: verbs[verb] for verb in ("created", "changed", "deleted")}
     lines: list[str] = []
     if files:
-        tally = ", ".join(f"{number} {verb}" for verb, number in _tally(files).items() if number)
+        tally = ", ".join(f"{number} {verb}" for verb, number in counts.items() if number)
         lines.append(f"files: {tally}{_line_counts(review, files)}")
     if git:
         from ..git import revert
@@ -46,12 +44,7 @@ def summarise(history: History, store: Store) -> list[str]:
         lines.append(others)
     if files or git:
         lines.append(f"review → crenel diff {short_id}; take back → crenel undo {short_id}")
-    return lines
-
-
-def _tally(changes: Iterable[FileChange | FileDiff]) -> dict[str, int]:
-    found = Counter(change.verb for change in changes)
-    return {verb: found[verb] for verb in ("created", "changed", "deleted")}
+    return Summary(counts, lines)
 
 
 def _line_counts(review: Review, files: list[FileDiff]) -> str:
