@@ -61,6 +61,8 @@ def propose(run: Run, plan: Plan, args: Namespace) -> int:
         print_lines(describe.changes(plan))
     for note in describe.notes(plan, len(plan.unknown) + LISTED if args.dry_run else LISTED):
         say(note)
+    if plan.unknown:
+        say("--keep-unknown leaves the changes that may have come from outside")
     if args.dry_run:
         return 0
     if plan.is_empty:

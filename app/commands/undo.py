@@ -18,6 +18,9 @@ def configure(parser: ArgumentParser) -> None:
     steps.add_argument(
         "--to", type=count, metavar="N", help="every step after this one; 0 is the start"
     )
+    parser.add_argument(
+        "--keep-unknown", action="store_true", help="leave the changes that may have been yours"
+    )
     add_undo_options(parser)
     add_run_and_paths(parser)
 
@@ -25,7 +28,7 @@ def configure(parser: ArgumentParser) -> None:
 def main(args: Namespace) -> int:
     run = chosen_run(args.run)
     history = History(run.id)
-    selection = selection_from(args, history, args.to)
+    selection = selection_from(args, history, args.to)._replace(unknown=not args.keep_unknown)
     with closing(Store()) as store:
         if operation := unfinished(history):
             code = finish_interrupted(run, store, operation.kind, args)

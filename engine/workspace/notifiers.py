@@ -12,7 +12,7 @@ from contextlib import suppress
 from .. import children
 
 type Notice = tuple[str, str, bool]
-"""A folder, a name in it, and whether that may be the name of a folder."""
+"""A folder, a name in it or none for itself, and whether that may be the name of a folder."""
 
 OVERFLOW: Notice = ("", "", False)
 """Says that other notices were dropped."""
@@ -20,7 +20,7 @@ OVERFLOW: Notice = ("", "", False)
 # MODIFY, ATTRIB, CLOSE_WRITE, MOVED_FROM, MOVED_TO, CREATE and DELETE; DONT_FOLLOW and EXCL_UNLINK.
 # A write through a mapping sends only CLOSE_WRITE, once the file is unmapped.
 _EVENTS = 0x2 | 0x4 | 0x8 | 0x40 | 0x80 | 0x100 | 0x200 | 0x02000000 | 0x04000000
-_IS_FOLDER = 0x40000000
+_ATTRIB, _IS_FOLDER = 0x4, 0x40000000
 _HEADER = struct.Struct("iIII")
 _READ_SIZE = 1 << 16
 # Reads in one turn. They take a full queue of the kernel's usual length, with the longest names.
@@ -76,9 +76,9 @@ class Inotify(Notifier):
         while at < len(data):
             watch, mask, _, size = _HEADER.unpack_from(data, at)
             at += _HEADER.size + size
-            if size and watch in watched:
+            if watch in watched and (size or mask & _ATTRIB):
                 name = os.fsdecode(data[at - size : at].rstrip(b"\0"))
-                yield watched[watch], name, bool(mask & _IS_FOLDER)
+                yield watched[watch], name, bool(size and mask & _IS_FOLDER)
             elif watch < 0:
                 yield OVERFLOW
 

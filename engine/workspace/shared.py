@@ -115,7 +115,9 @@ class SharedWorkspace:
         return self._add(self.repositories.sync())
 
     def check_repositories(self) -> None:
-        self.guard.check(self._candidates(), self._sandboxes.made_by_user)
+        began = time.time()
+        if self.guard.check(self._candidates(), self._sandboxes.made_by_user):
+            self._sandboxes.extra.append((began, time.time(), DIRTIED))
 
     def checkpoint(self, tool_calls: list[ToolCall], *, expected: bool) -> set[str]:
         """Takes a checkpoint, and returns the paths that the run has changed since the last."""
@@ -158,7 +160,7 @@ class SharedWorkspace:
     ) -> None:
         """Looks at every file, since a write through a hard link that is gone sent no notice."""
         if self._snapshot:
-            modes = {path[len(str(self.root)) + 1 :]: mode for path, mode in closed.items()}
+            modes = {os.path.relpath(path, self.root): mode for path, mode in closed.items()}
             self._snapshot.true_modes = modes
             self.tree.overflowed |= self._has_changed
             self.checkpoint(tool_calls, expected=expected)

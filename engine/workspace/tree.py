@@ -80,10 +80,12 @@ class FolderTree:
                 self._listings[folder][2].add(name)
                 if (path := f"{folder}/{name}") not in visited:
                     visited |= self._visit(path)
-        for folder in {folder for folder, name, _ in notices if name.lower() in (".git", "head")}:
+        # Every other folder's own change is told in its parent too.
+        notices = {notice for notice in notices if notice[1] or notice[0] == self._root}
+        for folder in {at for at, name, _ in notices if name.lower() in ("", ".git", "head")}:
             if folder in self._listings:
                 self._visit(folder, only_new=True)
-        return {f"{folder}/{name}" for folder, name, _ in notices}
+        return {f"{folder}/{name or '.'}" for folder, name, _ in notices}
 
     def poll(self) -> set[str]:
         """Returns the folders without a watch in which a name has come or gone."""

@@ -154,6 +154,9 @@ def test_the_users_work_beside_a_command_that_polls(running, crenel, workspace):
     eventually(lambda: len(changed()) == 4)
     crenel("stop", run)
     assert changed()["shortened"] == changed()["download"] == "outside"
+    assert "--keep-unknown" in crenel("undo", "--dry-run").stderr
+    assert crenel("undo", "-y", "--keep-unknown").returncode == 0
+    assert sorted(os.listdir(workspace)) == ["download", "shortened"]
 
 
 def author(level, evidence, *, others=(), file_system=EXT4, expected=True):

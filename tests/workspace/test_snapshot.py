@@ -46,7 +46,7 @@ class Followed:
 
     def known(self):
         folders = self.snapshot.folders.items()
-        return {os.path.join(folder, name) for folder, names in folders for name in names}
+        return {os.path.join(folder, name) for folder, names in folders for name in names} - {"."}
 
 
 @pytest.fixture

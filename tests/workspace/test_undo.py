@@ -21,6 +21,15 @@ def run(workspace):
     return Steps(workspace)
 
 
+def test_a_folder_that_a_partial_undo_needs_gets_its_first_mode(run, workspace):
+    before = tree(workspace)
+    for script in ("rm src/a.txt", "rmdir src", "mkdir -m 777 src", "rmdir src"):
+        run.run(script)
+    undo(run, step=1)
+    undo(run)
+    assert tree(workspace) == before
+
+
 @pytest.mark.parametrize("seed", range(25))
 def test_every_step_of_random_changes_can_be_reached(workspace, seed):
     mutate(workspace, f"tree {seed}", 80)

@@ -119,7 +119,7 @@ def test_the_users_commit_between_two_of_the_runs(sandboxed, crenel, repository)
 
 
 @one_backend
-def test_an_undo_while_the_run_is_live(sandboxed, crenel, workspace):
+def test_an_undo_while_the_run_is_live(sandboxed, crenel, workspace, recorded):
     (notes := workspace / "notes").write_text("mine\n")
     wait = "until grep -q mine notes; do sleep 0.05; done"
     succeeded(sandboxed(f"echo first > notes; touch made; {wait}; echo second >> notes", "-d"))
@@ -127,6 +127,8 @@ def test_an_undo_while_the_run_is_live(sandboxed, crenel, workspace):
     assert "still live" in succeeded(crenel("undo", "-y")).stderr
     succeeded(crenel("wait"))
     assert tree(workspace) == {"notes": (notes.stat().st_mode, b"mine\nsecond\n")}
+    events = (each["data"] for each in recorded("events") if each["event"] == "fs.outside")
+    assert {data["path"]: data["by"] for data in events}["made"] == "undo"
     succeeded(crenel("undo", "-y", "--all"))
     assert tree(workspace) == {"notes": (notes.stat().st_mode, b"mine\n")}
 
@@ -154,3 +156,14 @@ def test_what_comes_out_of_a_folder_that_is_left_out_is_never_removed(sandboxed,
     assert "cannot be undone: data/, moved/c" in sandboxed(script, "--leave-out=data").stderr
     succeeded(crenel("undo", "-y"))
     assert sorted(tree(workspace)) == ["b", "moved", "moved/a", "moved/c", "source"]
+
+
+@one_backend
+@pytest.mark.parametrize("script", ["chmod -R 777 .", "chmod 700 .", "rm file; chmod 0 ."])
+def test_the_workspaces_own_mode_comes_back(sandboxed, crenel, workspace, script):
+    put(workspace, "file", "pyvenv.cfg", "bin/python")  # These must not leave it out.
+    workspace.chmod(0o750)
+    before = workspace.stat().st_mode, tree(workspace)
+    sandboxed(script)
+    succeeded(crenel("undo", "-y"))
+    assert (workspace.stat().st_mode, tree(workspace)) == before

@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple
 
 type Author = Literal["command", "outside", "unknown"]
 
+ROOT = "."
+"""The path of the workspace itself."""
 UNREAD = "unread-"
 """Starts the content id of a file that was not read, such as a large one. The rest is its stat."""
 

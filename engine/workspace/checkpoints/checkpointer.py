@@ -53,6 +53,7 @@ class Checkpointer:
         self._is_full = False
         self._named: set[str] = set()
         self._just_flushed: set[str] = set()
+        self._undone: set[tuple[str, FileState | None]] = set()
         self._large = large
 
     def take(
@@ -155,7 +156,7 @@ class Checkpointer:
         authors = attribute(
             evidence, own, others, self._file_system, expected=expected, in_tool_call=in_tool_call
         )
-        undone = log.written(self._history) if real else set[tuple[str, FileState | None]]()
+        self._undone = undone = log.written(self._history) if real else self._undone
         covered = tuple(f"{path}/" for path in self.unreachable)
         files: list[FileChange] = []
         for each, by in zip(real, authors, strict=True):
@@ -199,7 +200,7 @@ class Checkpointer:
             )
             self._history.append(step)
             self._number += is_step
-            self._events.report(step, changes)
+            self._events.report(step, changes, self._undone)
         self.snapshot.apply((each.path, each.new) for each in differences)
         self.pending.replaced.update(each.old[3] for each in differences if each.old)
         recorded = {each.path for each in differences}

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from ..report import Report
-from .changes import Changes, FileChange, Step
+from .changes import Changes, FileChange, FileState, Step
 
 # Changes that get an event of their own: the run's, and those from outside. Steps hold them all.
 EVENT_LIMIT, OUTSIDE_LIMIT = 20_000, 1000
@@ -16,12 +16,15 @@ class StepEvents:
         self._report = report
         self._counts = Counter[bool]()
 
-    def report(self, step: Step, changes: Changes) -> None:
+    def report(
+        self, step: Step, changes: Changes, undone: set[tuple[str, FileState | None]]
+    ) -> None:
+        """`undone` has the paths and states that an undo or redo has written."""
         if step.number:
             self._report_step(step, changes)
         for change in changes.files:
             if not change.is_of_folder:
-                self._report_file(step, change)
+                self._report_file(step, change, is_undo=(change.path, change.new) in undone)
 
     def _report_step(self, step: Step, changes: Changes) -> None:
         refs = [*dict.fromkeys(each.name for each in changes.git if each.kind == "ref")]
@@ -44,14 +47,15 @@ class StepEvents:
         message = f"step {step.number}: {', '.join(parts) or 'folders only'}{cause}"
         self._report("info", "fs.step", message, data)
 
-    def _report_file(self, step: Step, change: FileChange) -> None:
+    def _report_file(self, step: Step, change: FileChange, *, is_undo: bool) -> None:
         outside = change.by == "outside"
         self._counts[outside] += 1
         room = (OUTSIDE_LIMIT if outside else EVENT_LIMIT) - self._counts[outside]
         path, verb = change.path, _verb(change)
         if room >= 0 and outside:
-            data: dict[str, object] = {"path": path, "change": verb, "by": change.by}
-            self._report("info", "fs.outside", f"{path} was {verb} from outside", data)
+            by, how = ("undo", "by an undo or redo") if is_undo else (change.by, "from outside")
+            data: dict[str, object] = {"path": path, "change": verb, "by": by}
+            self._report("info", "fs.outside", f"{path} was {verb} {how}", data)
         elif room >= 0:
             data = {"path": path, "by": change.by, "step": step.number}
             doubt = " (by whom is unknown)" * (change.by == "unknown")

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ... import paths
 from ..folders import is_too_deep, open_folder, settled_time
 from ..left_out import REBUILDABLE, is_git, is_marked_rebuildable
-from .changes import UNREAD, FileChange, FileState
+from .changes import ROOT, UNREAD, FileChange, FileState
 from .store import FILE_LIMIT, unread_id
 
 type Known = tuple[int, str, int, int, int]
@@ -88,6 +88,8 @@ class Snapshot:
         named: dict[str, set[str]] = {}
         for folder, _, name in (path.rpartition("/") for path in changed):
             named.setdefault(folder, set()).add(name)
+        if everything:
+            named.setdefault("", set()).add(ROOT)
         listed = {*folders}
         waiting = [(folder, False) for folder in sorted(named.keys() | listed, reverse=True)]
         waiting = [each for each in waiting if each[0] in self.folders] + [("", True)] * everything
@@ -139,7 +141,8 @@ class Snapshot:
                     continue
                 new = found and self._state(path, name, found, fd)
                 if new and stat.S_ISDIR(new[0]):
-                    if scan.deep or name in scan.named or path not in self.folders:
+                    is_due = scan.deep or name in scan.named or path not in self.folders
+                    if is_due and path != ROOT:
                         inner.append(path)
                 elif path in self.folders:
                     scan.found.update((each.path, each) for each in self._removal_below(path))
@@ -152,7 +155,7 @@ class Snapshot:
     def _is_left_out(self, path: str, name: str, found: os.stat_result | None, fd: int) -> bool:
         if is_git(name) or path in self._excluded:
             return True
-        if path in self.folders or (found and not stat.S_ISDIR(found.st_mode)):
+        if path in self.folders or path == ROOT or (found and not stat.S_ISDIR(found.st_mode)):
             return False
         if is_too_deep(path):
             return True

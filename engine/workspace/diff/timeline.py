@@ -22,6 +22,8 @@ class Selection(NamedTuple):
     """Only at or under these paths, which are relative to the workspace."""
     outside: bool = False
     """Also the changes that came from outside the sandbox."""
+    unknown: bool = True
+    """Also those whose author is not known."""
 
     def path_filter(self) -> Callable[[str], bool]:
         """Returns a function that says whether a path is selected."""
@@ -65,9 +67,10 @@ class Timeline:
     def files(self, selection: Selection) -> Iterator[tuple[int, FileChange]]:
         """Yields the selected file changes with their places, oldest first, undone or not."""
         covers = selection.path_filter()
+        is_wanted = {"command": True, "outside": selection.outside, "unknown": selection.unknown}
         for place in self.places(selection):
             for change in self.changes(place).files:
-                if (selection.outside or change.by != "outside") and covers(change.path):
+                if is_wanted[change.by] and covers(change.path):
                     yield place, change
 
     def from_outside(self, selection: Selection) -> set[str]:

@@ -11,14 +11,11 @@ from pathlib import Path
 from typing import BinaryIO, Self
 
 from ...errors import CrenelError
-from ..checkpoints.changes import FileState
+from ..checkpoints.changes import ROOT, FileState
 from ..checkpoints.history import History
 from ..checkpoints.store import FILE_LIMIT, unread_id
 from ..folders import open_folder
 from . import log
-
-ROOT = "."
-"""The path of the workspace itself."""
 
 _TO_READ, _TO_WRITE = stat.S_IRUSR | stat.S_IXUSR, stat.S_IRWXU
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW

@@ -8,14 +8,14 @@ from contextlib import contextmanager
 
 from ...errors import CrenelError
 from ...text import inert
-from ..checkpoints.changes import Changes, FileChange
+from ..checkpoints.changes import ROOT, Changes, FileChange
 from ..checkpoints.history import History
 from ..checkpoints.store import Store
 from ..diff.contents import is_unread, same, same_content
 from ..git import revert
 from ..git.restored import check_restored
 from . import large, log
-from .disk import ROOT, Disk, parent_of
+from .disk import Disk, parent_of
 from .plan import Plan
 from .writer import Writer
 

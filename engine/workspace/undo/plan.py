@@ -92,7 +92,7 @@ def plan_undo(
         absolute = [history.workspace / path for path in selection.paths]
         wanted = set(revert.for_paths([*git.values()], absolute))
         git = {key: change for key, change in git.items() if change in wanted}
-        if not (git or any(timeline.files(selection._replace(outside=True)))):
+        if not (git or any(timeline.files(selection._replace(outside=True, unknown=True)))):
             raise CrenelError(f"no checkpoint has such a change to {some(selection.paths)}")
     chains = by_path(change for _, change in chosen)
     plan = _plan("undo", timeline, store, chains, [*git.values()], on_conflict)

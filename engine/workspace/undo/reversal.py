@@ -6,12 +6,12 @@ from collections import defaultdict
 from functools import cached_property
 from typing import NamedTuple
 
-from ..checkpoints.changes import FileChange, FileState
+from ..checkpoints.changes import ROOT, FileChange, FileState
 from ..diff.contents import Contents, is_unread, same, same_content, unread_stat
 from ..diff.merge import MergeConflict, revert
 from ..diff.timeline import Timeline
 from . import large
-from .disk import ROOT, Disk, child_of, parent_of
+from .disk import Disk, child_of, parent_of
 
 _SET_ID = stat.S_ISUID | stat.S_ISGID
 # For a folder that must be made again, and whose own mode is in no checkpoint.
@@ -179,7 +179,9 @@ class Reversal:
 
     @cached_property
     def _folders(self) -> dict[str, FileState]:
-        return {c.path: c.old for c in self._all_changes if c.old and c.old.is_folder}
+        """Each as it was when first removed. One made later in its place is another folder."""
+        gone = (c for c in reversed(self._all_changes) if not same_content(c.old, c.new))
+        return {c.path: c.old for c in gone if c.old and c.old.is_folder}
 
     @cached_property
     def _unread_places(self) -> dict[str, set[str]]:
