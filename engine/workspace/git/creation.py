@@ -14,7 +14,6 @@ from .pair import LOG_TAIL, Memory
 from .program import GitError, lines
 from .state import State
 from .user_setup import copy_hooks
-from .worktrees import entry_files
 
 # The sandbox gets the reflogs that changed last, and the end of each.
 _LOG_COUNT, _LOG_SIZE = 256, 1 << 20
@@ -58,6 +57,19 @@ def read_logs(host: HostSide) -> dict[tuple[Path, str], bytes]:
     names += [(layout.common, refs.STASH)] if host.state.of_kind(layout.common, "stash") else []
     logs = {(git_dir, name): host.log(git_dir, name, _LOG_SIZE) for git_dir, name in names}
     return {key: refs.without_credentials(log) for key, log in logs.items() if log}
+
+
+def entry_files(real: Path, is_shown: bool) -> dict[str, bytes]:
+    """Returns the files that make a private folder stand for a worktree's real git directory."""
+    contents = {
+        "commondir": b"../..\n",
+        "gitdir": os.fsencode(f"{Directory(real).line('gitdir')}\n"),
+    }
+    if not is_shown:
+        contents["locked"] = b"outside the sandbox"
+    elif os.path.exists(real / "locked") and Directory(real).line("locked") != "initializing":
+        contents["locked"] = b""
+    return contents
 
 
 def create(

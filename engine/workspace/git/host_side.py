@@ -39,6 +39,13 @@ class HostSide(Side):
         """Returns the entries of a config file as they stand, credentials and all."""
         return self._git.parse(self.directory(git_dir).read(name) or b"") or []
 
+    def addressed(self) -> set[str]:
+        """Returns the remotes and submodules that have an address, as in `remote.origin`."""
+        common = self.layout.common
+        settings = [key for key, _ in self.own_config(common, "config")]
+        settings += (name.partition(":")[2] for name in self.state.of_kind(common, "config"))
+        return {key.rpartition(".")[0] for key in settings if key.endswith((".url", ".pushurl"))}
+
     def branches_in_use(self) -> Iterator[tuple[Path, str]]:
         """Yields each worktree's git directory and the branch that it is on or works on."""
         common = self.layout.common
@@ -75,6 +82,15 @@ class HostSide(Side):
 
         `kept` gives the type of each object that must outlast its name.
         """
+        try:
+            self._write(updates, source, messages, done)
+        finally:
+            if done or not updates:  # Only now, since the user's `git add` fails on a locked index.
+                self._keep(kept)
+
+    def _write(
+        self, updates: Updates, source: State | None, messages: dict[Key, str], done: list[Key]
+    ) -> None:
         git_dirs = sorted({key[0] for key in updates})
         with ExitStack() as locks:
             # While an index is locked, the user's git cannot commit half of the change.
@@ -97,7 +113,6 @@ class HostSide(Side):
                         self.state.put(key, updates[key])
 
             self.forget()
-            self._keep(kept)
             if shallow := [key for key in updates if key[1] == "shallow"]:
                 self._write_shallow(select(updates, "shallow", self.layout.common))
                 written(shallow)

@@ -23,8 +23,8 @@ _SKIP_WORKTREE, _INTENT_TO_ADD = 0x4000, 0x2000
 _KEPT_FLAGS = (_ASSUME_VALID | _STAGE) << 16 | _SKIP_WORKTREE | _INTENT_TO_ADD
 _PATH_LIMIT = 4096
 # HFS+ ignores these characters, and NTFS ignores dots and spaces at a name's end.
-_IGNORED = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
-_BAD_PATH = re.compile(r"(^|/)\.{0,2}(/|\Z)|(^|[/\\])(\.git|git~1)[. ]*([/\\:]|\Z)|\0", re.I)
+_IGNORED = "[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]"
+_BAD_PATH = r"(?i)(^|/)\.{0,2}(/|\Z)|(^|[/\\])(\.git|git~1)[. ]*([/\\:]|\Z)|\0"
 _MODES = ("100644", "100755", "120000", GITLINK)
 
 
@@ -210,13 +210,13 @@ def is_gitlink(value: str | None) -> bool:
 
 def is_valid(path: str, value: str) -> bool:
     """Tells whether git would accept the entry, on any file system."""
-    plain, modes = _IGNORED.sub("", path), {mode for mode, _ in stages(value)}
+    plain, modes = re.sub(_IGNORED, "", path), {mode for mode, _ in stages(value)}
     if "120000" in modes and plain.rpartition("/")[2].lower() == ".gitmodules":
         return False
     return (
         len(os.fsencode(path)) < _PATH_LIMIT
         and modes.issubset(_MODES)
-        and not _BAD_PATH.search(plain)
+        and not re.search(_BAD_PATH, plain)
     )
 
 

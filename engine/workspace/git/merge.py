@@ -4,6 +4,7 @@ Each side is compared with what it held at the last sync. A key that changed is 
 side until it has been written there. If both sides owe it, the host's value wins.
 """
 
+import os
 import pickle
 import time
 from contextlib import suppress
@@ -18,16 +19,16 @@ from ..report import Report
 from . import lfs, refs
 from .config import HostGit
 from .directory import Busy
-from .host_side import HostSide, objects_of
+from .host_side import HostSide
 from .pair import LOG_TAIL, Memory, Pair, inodes_of
 from .private_side import Damaged, PrivateSide, Removed
 from .program import GitError, reason
 from .state import Key, State, in_order
-from .worktrees import Worktrees
 
 if TYPE_CHECKING:
     from .checks import Verdicts
     from .objects import Objects
+    from .worktrees import Worktrees
 
 # Seconds. A commit moves a ref and the index, and a sync should see both or neither.
 _QUIET, _WAIT_FOR_QUIET = 0.022, 0.15
@@ -67,15 +68,7 @@ class Merge:
         self._objects: Objects | None = None
         self._failed: dict[Key, tuple[str | None, str]] = {}
         self._changes: list[GitChange] = []
-        self._worktrees = Worktrees(
-            self.host,
-            self.private,
-            self.memory,
-            workspace,
-            pair.folder,
-            self._unnamed,
-            self._changes,
-        )
+        self._worktrees: Worktrees | None = None
         self._said: set[str] = set()
         self._retry_at = 0.0
         self._busy_since: float | None = None
@@ -123,6 +116,14 @@ class Merge:
 
     def sync_worktrees(self, pointers: dict[Path, Path] | None = None) -> None:
         """`pointers` is given once the sandbox has gone."""
+        if not self._worktrees:
+            tops = self.pair.layout.common, self.pair.place.path
+            if not any(os.path.isdir(f"{top}/worktrees") for top in tops):
+                return
+            from .worktrees import Worktrees
+
+            sides, folders = (self.host, self.private), (self._workspace, self.pair.folder)
+            self._worktrees = Worktrees(*sides, self.memory, *folders, self._unnamed, self._changes)
         if self._worktrees.sync(pointers):
             self.save()
 
@@ -195,8 +196,10 @@ class Merge:
         shown = {checkout.git_dir for checkout in self.pair.layout.shown}
         shown -= self.private.missing - memory.own_worktrees
         in_use = {name for git_dir, name in self.host.branches_in_use() if git_dir not in shown}
+        has_settings = any(key[1] == "config" for key in memory.incoming)
+        settled = self.host.addressed() - memory.added if has_settings else set[str]()
         layout, host = self.pair.layout, self.host.state
-        checks = Checks(layout, host, private, memory.outgoing, in_use, self._settled(), is_final)
+        checks = Checks(layout, host, private, memory.outgoing, in_use, settled, is_final)
         verdicts = checks.judge(memory.incoming - waiting)
         try:
             self._deliver(private, verdicts)
@@ -257,15 +260,6 @@ class Merge:
             memory.logged.update(host.get(key) or "" for key in keys if key[1] == "ref")
             self.save()
 
-    def _settled(self) -> set[str]:
-        if not any(key[1] == "config" for key in self.memory.incoming):
-            return set()
-        common = self.pair.layout.common
-        settings = [key for key, _ in self.host.own_config(common, "config")]
-        settings += (name.partition(":")[2] for name in self.host.state.of_kind(common, "config"))
-        groups = {key.rpartition(".")[0] for key in settings if key.endswith((".url", ".pushurl"))}
-        return groups - self.memory.added
-
     def _note_removal(self, error: Damaged) -> None:
         self.memory.is_removed = True
         self.save()
@@ -278,25 +272,15 @@ class Merge:
         from .salvage import unsynced_work
 
         self.host.state = self.host.read()
-        own = (
-            item
-            for item in self.private.state.values.items()
-            if item[0] not in self.memory.incoming
-        )
-        both = (*own, *self.host.state.values.items())
-        synced = {oid for key, value in both for oid in objects_of(key, value)}
-        state, verdicts = unsynced_work(self.pair, synced, self.host.git(), self._staging())
+        state, verdicts = unsynced_work(self.pair, self.memory, self.host, self._staging())
         if state.values:
             self._deliver(state, verdicts)
 
     def _set_aside(self) -> None:
         """Keeps what did not pass git's checks, which no later attempt would change."""
-        tips: dict[str, str] = {}
-        for key, (value, _) in self._failed.items():
-            is_named = key[1] == "ref" and refs.is_shared(key[2])
-            for oid in objects_of(key, value):
-                tips[key[2] if is_named else f"refs/unnamed/{oid}"] = oid
-        aside = self._staging().set_aside(tips)
+        from .salvage import refs_for
+
+        aside = self._staging().set_aside(refs_for({k: v for k, (v, _) in self._failed.items()}))
         self.memory.incoming -= self._failed.keys()
         self.save()
         self.warn(f"what has not come back is in the repository {aside}, until you delete it")

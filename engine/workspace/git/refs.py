@@ -29,12 +29,12 @@ _VALUE = re.compile(r"[0-9a-f]{40}([0-9a-f]{24})?|ref: refs/[^\0- ]+")
 _PACKED = re.compile(r"^([0-9a-f]{40,64}) (refs/.+)$", re.M)
 _LOG_ENTRY = re.compile(r"^[0-9a-f]{40,64} ([0-9a-f]{40,64}) [^\t\n]*(?:\t(.*))?$", re.M)
 # The rules of `git check-ref-format`, and the longest name that a file system takes.
-_BAD_NAME = re.compile(r"[\0- \x7f~^:?*\[\\]|\.\.|@\{|/[./]|\.lock(/|$)|[./]$|[^/]{251}|.{900}")
+_BAD_NAME = r"[\0- \x7f~^:?*\[\\]|\.\.|@\{|/[./]|\.lock(/|$)|[./]$|[^/]{251}|.{900}"
 _URL_CREDENTIALS = re.compile(rb"(?<=://)[^/\s]*@")
 
 
 def is_valid_name(name: str) -> bool:
-    return name.startswith("refs/") and not _BAD_NAME.search(name)
+    return name.startswith("refs/") and not re.search(_BAD_NAME, name)
 
 
 def is_shared(name: str) -> bool:

@@ -7,23 +7,26 @@ from contextlib import suppress
 from . import refs
 from .checks import Verdicts
 from .directory import Directory
-from .host_side import listed_refs
+from .host_side import HostSide, listed_refs, objects_of
 from .objects import Objects
-from .pair import Pair
+from .pair import Memory, Pair
 from .program import Git, GitError, make_skeleton
 from .side import alternates
-from .state import State
+from .state import State, Updates
 
 _WORK = ("refs/heads/", "refs/tags/", refs.STASH)
 
 
 def unsynced_work(
-    pair: Pair, synced: set[str], host: Git, objects: Objects
+    pair: Pair, memory: Memory, host: HostSide, objects: Objects
 ) -> tuple[State, Verdicts]:
-    """Returns the refs whose values are not among `synced`, each to be given a new name."""
+    """Returns the refs whose values the host has never had, each to be given a new name."""
+    own = (item for item in memory.private.values.items() if item[0] not in memory.incoming)
+    both = (*own, *host.state.values.items())
+    synced = {oid for key, value in both for oid in objects_of(key, value)}
     common = pair.layout.common
     is_reftable = pair.place.names().get("reftable")
-    found = _from_tables(pair, host, objects) if is_reftable else _from_files(pair.place)
+    found = _from_tables(pair, host.git(), objects) if is_reftable else _from_files(pair.place)
     new = {
         name: value
         for name, value in found.items()
@@ -43,6 +46,15 @@ def unsynced_work(
     for oid in os.fsdecode(pair.place.read("shallow") or b"").split():
         verdicts.accepted |= {(common, "shallow", oid): ""} if oid.isalnum() else {}
     return state, verdicts
+
+
+def refs_for(refused: Updates) -> dict[str, str]:
+    """Returns a ref for each object that some refs, stash entries and index entries name."""
+    return {
+        key[2] if key[1] == "ref" and refs.is_shared(key[2]) else f"refs/unnamed/{oid}": oid
+        for key, value in refused.items()
+        for oid in objects_of(key, value)
+    }
 
 
 def _from_files(place: Directory) -> dict[str, str]:

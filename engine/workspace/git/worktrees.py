@@ -14,6 +14,7 @@ from pathlib import Path
 from .. import files
 from ..checkpoints.changes import GitChange
 from . import refs
+from .creation import entry_files
 from .directory import Directory, if_readable
 from .host_side import HostSide, objects_of
 from .pair import Memory
@@ -195,19 +196,6 @@ class Worktrees:
         self._is_changed = True
         self.host.forget()
         self.private.forget()
-
-
-def entry_files(real: Path, is_shown: bool) -> dict[str, bytes]:
-    """Returns the files that make a private folder stand for a worktree's real git directory."""
-    contents = {
-        "commondir": b"../..\n",
-        "gitdir": os.fsencode(f"{Directory(real).line('gitdir')}\n"),
-    }
-    if not is_shown:
-        contents["locked"] = b"outside the sandbox"
-    elif os.path.exists(real / "locked") and Directory(real).line("locked") != "initializing":
-        contents["locked"] = b""
-    return contents
 
 
 def claims(
