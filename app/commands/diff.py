@@ -41,7 +41,7 @@ def main(args: Namespace) -> int:
         files = review.files(selection)
         if args.output == "json":
             for file in files:
-                print_json(_file_json(file, with_patch=not args.stat))
+                print_json(_file_json(file, review, with_patch=not args.stat))
         elif args.stat:
             _print_stat(files)
         elif sys.stdout.isatty():
@@ -49,7 +49,7 @@ def main(args: Namespace) -> int:
                 _print_for_people(file)
         else:
             for file in files:
-                sys.stdout.buffer.writelines(patch(file))
+                sys.stdout.buffer.writelines(patch(file, review.workspace))
         sys.stdout.flush()
         _say_what_is_missing(review, selection, files)
     return 0
@@ -82,7 +82,7 @@ def _remark(file: FileDiff) -> str:
     return ", ".join(filter(None, (author, _UNDONE[file.undone])))
 
 
-def _file_json(file: FileDiff, *, with_patch: bool) -> dict[str, object]:
+def _file_json(file: FileDiff, review: Review, *, with_patch: bool) -> dict[str, object]:
     entry: dict[str, object] = {
         "path": json_path(file.path),
         "change": file.verb,
@@ -94,7 +94,7 @@ def _file_json(file: FileDiff, *, with_patch: bool) -> dict[str, object]:
         "unread": file.is_unread,
     }
     if with_patch:
-        entry["patch"] = b"".join(patch(file)).decode(errors="backslashreplace")
+        entry["patch"] = b"".join(patch(file, review.workspace)).decode(errors="backslashreplace")
     return entry
 
 

@@ -36,11 +36,21 @@ def test_git_applies_the_patch_in_both_directions(workspace, tmp_path, seed):
     for step in range(3):
         mutate(workspace, f"{seed} {step}", 20)
         run.checkpoint()
-    text = b"".join(line for file in Review(run.history, run.store).files() for line in patch(file))
+    files = Review(run.history, run.store).files()
+    text = b"".join(line for file in files for line in patch(file, workspace))
     for start, end, flags in ((before, tree(workspace), []), (tree(workspace), before, ["-R"])):
         copy = build(tmp_path / f"copy{len(flags)}", start)
         subprocess.run(["git", "apply", "--whitespace=nowarn", *flags], input=text, cwd=copy)
         assert as_git_sees(tree(copy)) == as_git_sees(end)
+
+
+def test_a_binary_patch_applies_in_a_sha256_repository(run, crenel, workspace):
+    need("git")
+    run.run(r"printf '\0x' > notes; printf '\0y' > new")
+    subprocess.run(["git", "init", "-q", "--object-format=sha256"], cwd=workspace, check=True)
+    text = crenel("diff").stdout.encode()
+    subprocess.run(["git", "apply", "-R"], input=text, cwd=workspace, check=True)
+    assert (workspace / "notes").read_text() == "mine\n" and not (workspace / "new").exists()
 
 
 def test_the_patch_is_the_one_that_git_writes(run, crenel, tmp_path):

@@ -7,9 +7,12 @@ import re
 import stat
 import zlib
 from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
 from string import ascii_lowercase, ascii_uppercase
 
 from ..checkpoints.changes import FileState
+from ..git.config import HostGit
 from .contents import kind
 from .hunks import diff_lines
 from .lines import is_binary
@@ -21,7 +24,7 @@ _ESCAPES = {b'"': b'\\"', b"\\": b"\\\\", b"\t": b"\\t", b"\n": b"\\n"}
 _LENGTHS = (ascii_uppercase + ascii_lowercase).encode()
 
 
-def patch(file: FileDiff) -> Iterator[bytes]:
+def patch(file: FileDiff, workspace: Path) -> Iterator[bytes]:
     """Yields the lines of a file's patch. There are none if it is unread.
 
     Of the permissions, a patch holds only whether the owner may execute the file.
@@ -30,14 +33,19 @@ def patch(file: FileDiff) -> Iterator[bytes]:
         return
     path, (before, after) = os.fsencode(file.path), file.texts()
     if file.old and file.new and kind(file.old) != kind(file.new):
-        yield from _section(path, file.old, before, None, b"")
-        yield from _section(path, None, b"", file.new, after)
+        yield from _section(workspace, path, file.old, before, None, b"")
+        yield from _section(workspace, path, None, b"", file.new, after)
     else:
-        yield from _section(path, file.old, before, file.new, after)
+        yield from _section(workspace, path, file.old, before, file.new, after)
 
 
 def _section(
-    path: bytes, old: FileState | None, before: bytes, new: FileState | None, after: bytes
+    workspace: Path,
+    path: bytes,
+    old: FileState | None,
+    before: bytes,
+    new: FileState | None,
+    after: bytes,
 ) -> Iterator[bytes]:
     old_mode, new_mode = _mode(old), _mode(new)
     if old_mode == new_mode and before == after:
@@ -54,8 +62,9 @@ def _section(
         if before == after:
             return
     binary = is_binary(before) or is_binary(after)
-    digits = 40 if binary else 7  # Git checks a binary patch against the whole ids.
-    ids = _blob_id(old, before)[:digits], _blob_id(new, after)[:digits]
+    # Git checks only a binary patch against the ids, which must then be whole.
+    algorithm, digits = (_object_format(workspace), None) if binary else ("sha1", 7)
+    ids = _blob_id(algorithm, old, before)[:digits], _blob_id(algorithm, new, after)[:digits]
     yield b"index %s..%s%s\n" % (*ids, b" " + new_mode if old_mode == new_mode else b"")
     if binary:
         yield b"GIT binary patch\n"
@@ -79,12 +88,19 @@ def _quote(name: bytes) -> bytes:
     return name if escaped == name else b'"%s"' % escaped
 
 
-def _blob_id(state: FileState | None, data: bytes) -> bytes:
-    if state is None:
-        return b"0" * 40
-    blob = hashlib.sha1(b"blob %d\0" % len(data), usedforsecurity=False)
+@cache
+def _object_format(workspace: Path) -> str:
+    """Returns the hash of the repository in which `git apply` would find itself there."""
+    places = (folder / ".git" for folder in (workspace, *workspace.parents))
+    settings = HostGit(workspace).settings(next(filter(os.path.exists, places), None))
+    is_sha256 = any(each[2:] == ("extensions.objectformat", "sha256") for each in settings)
+    return "sha256" if is_sha256 else "sha1"
+
+
+def _blob_id(algorithm: str, state: FileState | None, data: bytes) -> bytes:
+    blob = hashlib.new(algorithm, b"blob %d\0" % len(data), usedforsecurity=False)
     blob.update(data)
-    return blob.hexdigest().encode()
+    return blob.hexdigest().encode() if state else b"00" * blob.digest_size
 
 
 def _literal(data: bytes) -> Iterator[bytes]:
