@@ -96,7 +96,7 @@ def _report(problems: list[str], success: str) -> int:
         say(success)
         return 0
     more = [f"and {len(problems) - LISTED} more"] * (len(problems) > LISTED)
-    heading = "all was done but these; the same command tries them again:"
+    heading = "all was done but the following. If a write failed, the same command tries it again:"
     say("\n".join([heading, *problems[:LISTED], *more]))
     return 1
 

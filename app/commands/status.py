@@ -62,8 +62,8 @@ def _disk_use() -> dict[str, int | None]:
     return {
         "runs": disk_use(paths.runs_dir()),
         "images": _images(),
-        "checkpoints": disk_use(paths.checkpoints_dir()),
         "project_homes": sum(map(disk_use, homes)),
+        "checkpoints": disk_use(paths.checkpoints_dir()),
     }
 
 

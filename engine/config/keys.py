@@ -11,6 +11,7 @@ from ..errors import CrenelError
 from ..export import urls
 from ..record.schema import LEVELS
 from . import statements, values
+from .settings import AGENTS
 from .values import Source
 
 
@@ -78,7 +79,7 @@ KEYS = {key.name: key for key in (
     Key("grants", _grant, "list", "--grant NAME",
         "use a secret from `crenel grant`, and allow its hosts",
         describe=lambda name: f"{name} (acts with that secret of yours, at its hosts)"),
-    Key("bring", values.choice("claude", "codex"), "list", "--bring claude|codex",
+    Key("bring", values.choice(*AGENTS), "list", "--bring claude|codex",
         "copy that agent's settings and instructions into the home, without secrets",
         describe=lambda agent: f"{agent} (copies your settings and instructions for it)"),
     Key("fresh_home", values.switch, "one", "--fresh-home", "use an empty home for this run"),

@@ -55,7 +55,7 @@ class Monitor:
         )
         self._schedule = Schedule()
         self._open_tools: list[ToolCall] = []
-        self._is_agent = self._said_few_watches = False
+        self._is_agent, self._said_few_watches = options.is_agent, False
         self._fresh: set[str] = set()
         """The paths that have changed while a tool call is open, until their author is asked."""
         self._heard_until = time.time()

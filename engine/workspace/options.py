@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .. import paths
-from ..config.settings import Mount, Settings
+from ..config.settings import AGENTS, Mount, Settings
 from ..errors import CrenelError
 from ..project import Project
 
@@ -17,13 +17,16 @@ class WorkspaceOptions(NamedTuple):
     """Bytes that the checkpoint store may hold."""
     mounted: tuple[Mount, ...]
     """The user's own mounts."""
+    is_agent: bool = False
+    """Whether the command is known to make its changes in tool calls, even before its first."""
 
     @classmethod
     def of(cls, settings: Settings) -> "WorkspaceOptions":
         mounted = tuple(settings.mounts)
         cap = settings.max_store_mb * 1_000_000
         leave_out = tuple(settings.project.workspace / path for path in settings.leave_out)
-        return cls(settings.project, not settings.no_checkpoints, leave_out, cap, mounted)
+        is_agent = bool(settings.command) and Path(settings.command[0]).name in AGENTS
+        return cls(settings.project, not settings.no_checkpoints, leave_out, cap, mounted, is_agent)
 
 
 def check_workspace(workspace: Path) -> None:

@@ -12,6 +12,9 @@ from typing import NamedTuple
 from .. import paths
 from ..record.runs import is_alive
 
+STARTING_SNAPSHOT = "snapshot"
+"""The file that holds the run's first checkpoint, until its last is taken."""
+
 _ABOUT = "run.json"
 # Seconds that a command waits for the monitor of a killed supervisor.
 _PATIENCE = 10

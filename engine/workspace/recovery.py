@@ -10,10 +10,10 @@ from ..record.schema import Level
 from ..sandbox.inside.counters import DIRTIED
 from .checkpoints.attribution import Period
 from .checkpoints.history import History
-from .checkpoints.snapshot import STARTING_SNAPSHOT, Snapshot
+from .checkpoints.snapshot import Snapshot
 from .notifiers import Notifier
 from .options import WorkspaceOptions
-from .private_folder import About, PrivateFolder
+from .private_folder import STARTING_SNAPSHOT, About, PrivateFolder
 from .sandboxes import Sandboxes
 from .shared import SharedWorkspace
 
@@ -61,7 +61,7 @@ def recover(folder: PrivateFolder, about: About) -> list[str]:
 def _last_snapshot(folder: PrivateFolder, about: About) -> Snapshot | None:
     """Returns the run's first checkpoint with all its steps applied."""
     history = History(folder.run_id)
-    if about.excluded is None or not history.exists():
+    if about.excluded is None or not (folder.path / STARTING_SNAPSHOT).exists():
         return None
     snapshot = Snapshot(Path(about.workspace), folder.path / STARTING_SNAPSHOT, about.excluded)
     for step in history.steps():

@@ -22,7 +22,7 @@ from .git.private import PrivateRepositories
 from .left_out import is_git
 from .notifiers import Notifier
 from .options import WorkspaceOptions
-from .private_folder import About, PrivateFolder
+from .private_folder import STARTING_SNAPSHOT, About, PrivateFolder
 from .report import Report
 from .sandboxes import Sandboxes
 from .tree import FolderTree
@@ -164,6 +164,8 @@ class SharedWorkspace:
             self._snapshot.true_modes = modes
             self.tree.overflowed |= self._has_changed
             self.checkpoint(tool_calls, expected=expected)
+            # If git's work must be tried again, what has changed by then is none of the run's.
+            (self._folder.path / STARTING_SNAPSHOT).unlink(missing_ok=True)
 
     def _close_again(self, modes: dict[str, int]) -> None:
         for folder, mode in reversed(modes.items()):

@@ -86,6 +86,19 @@ def test_saves_beside_a_spinner_are_the_users(running, workspace):
 
 
 @one_backend
+def test_a_deletion_beside_an_agent_at_its_prompt_is_the_users(running, workspace, tmp_path):
+    """Before its first tool call, and with timers that keep it from ever being quite idle."""
+    put(workspace, "deleted")
+    (agent := tmp_path / "claude").write_text(
+        f"#!{sys.executable}\nimport time\nopen('ready', 'w').close()\nwhile True: time.sleep(0.01)"
+    )
+    agent.chmod(0o755)
+    at_rest(running(["/agent/claude"], f"--mount={agent}:/agent/claude:ro", *PYTHON_MOUNTS))
+    (workspace / "deleted").unlink()
+    assert eventually(lambda: changed().get("deleted")) == "outside"
+
+
+@one_backend
 def test_a_slow_log_is_the_commands(sandboxed):
     sandboxed("for n in 1 2 3 4; do sleep 0.2; echo $n; done >log; sleep 0.2")
     history = History(only_run())

@@ -82,3 +82,20 @@ def test_a_run_whose_workspace_is_moved_ends(running, crenel, workspace, tmp_pat
     result = crenel("wait", run)
     assert result.returncode == 125 and "was moved or removed" in result.stderr
     assert "deleted" not in result.stderr
+
+
+@one_backend
+def test_work_that_waits_for_its_repository_takes_no_later_change_along(
+    running, crenel, workspace, tmp_path
+):
+    run, monitor = work_unseen(running, workspace, tmp_path / "signals")
+    (workspace / ".git").rename(tmp_path / "away")
+    os.kill(monitor, signal.SIGCONT)
+    crenel("stop", run)
+    put(workspace, "later")
+    assert "still waits" in crenel("list").stderr
+    assert crenel("destroy", run).returncode == 2
+    (tmp_path / "away").rename(workspace / ".git")
+    assert "is now recovered" in crenel("list").stderr
+    assert git("log", "--format=%s", cwd=workspace).split() == ["work", "start"]
+    assert "later" not in changed(run)

@@ -8,7 +8,8 @@ from collections import deque
 from contextlib import suppress
 
 # What the sandbox did between two samples. Each level may include those before it.
-IDLE, RAN, WROTE, DIRTIED = range(4)
+# At RAN_ALONE, the command's own process ran, and no other ran, began or ended.
+IDLE, RAN_ALONE, RAN, WROTE, DIRTIED = range(5)
 
 # Seconds between samples, and how many times a sample's own length they are apart at least.
 _BUSY_INTERVAL, _IDLE_INTERVAL, _REST = 0.05, 0.5, 100
@@ -85,7 +86,12 @@ class Counters:
         may_have_ended = last_pid != self._last_pid or before.keys() - now.keys()
         if may_have_ended and any(map(_ignores_children, now)):
             return DIRTIED
-        return WROTE if totals[0] != written else RAN if now != before else IDLE
+        if totals[0] != written:
+            return WROTE
+        ran = {pid for pid in now if now[pid] != before.get(pid)}
+        if may_have_ended or ran - {min(now, default=0)}:
+            return RAN
+        return RAN_ALONE if ran else IDLE
 
 
 def _write_counts(pid: int) -> tuple[int, int] | None:

@@ -12,7 +12,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
-from ...sandbox.inside.counters import DIRTIED, IDLE, RAN, WROTE
+from ...sandbox.inside.counters import DIRTIED, IDLE, RAN_ALONE, WROTE
 from .changes import Author
 
 type Window = tuple[float, float]
@@ -118,13 +118,15 @@ def attribute(
         level = activity.level(window)
         maybe_dirty = each.maybe_dirty or activity.level(each.span) == DIRTIED
         needed = WROTE if maybe_dirty else file_system.write
-        return level >= needed or (level >= RAN and not each.has_new_bytes())
+        return level >= needed or (level > IDLE and not each.has_new_bytes())
 
     def author(each: Evidence) -> Author:
         if not could_have(own, each, each.last):
             came_earlier = each.first and each.first[1] < each.last[1]
             began_it = came_earlier and own.level(each.span) >= file_system.write
             return "unknown" if began_it else "outside"
+        if not expected and own.level(each.span) == RAN_ALONE:  # It waits at its prompt.
+            return "outside"
         if not (expected and own.is_known) or (each.first and own.level(each.first) == IDLE):
             return "unknown"
         rivals = (could_have(other, each, each.last) for other in others())

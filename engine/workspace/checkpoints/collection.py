@@ -12,9 +12,10 @@ from ...errors import CrenelError
 from ...housekeeping.holds import KEEP_MARK
 from ...record.metadata import modified
 from ...record.runs import is_alive
+from ..private_folder import STARTING_SNAPSHOT
 from .changes import UNREAD
 from .history import History, histories_dir
-from .snapshot import STARTING_SNAPSHOT, load_folders, snapshot_file
+from .snapshot import load_folders, snapshot_file
 from .store import BATCH, Store
 
 # A large file is kept for this many seconds, even past the cap.

@@ -10,9 +10,10 @@ from pathlib import Path
 from ... import paths
 from ...errors import CrenelError
 from ...housekeeping.usage import size
+from ..private_folder import STARTING_SNAPSHOT
 from .history import History
 from .saving import save_files, size_of, to_read
-from .snapshot import STARTING_SNAPSHOT, Difference, Snapshot, snapshot_file
+from .snapshot import Difference, Snapshot, snapshot_file
 from .store import Store
 
 # Reading more bytes than this takes long enough to deserve a word.

@@ -18,9 +18,6 @@ from .store import FILE_LIMIT, unread_id
 type Known = tuple[int, str, int, int, int]
 """A `FileState`, and the inode and change time by which it is seen to hold. 0 proves nothing."""
 
-STARTING_SNAPSHOT = "snapshot"
-"""The file in a run's private folder that holds its first checkpoint."""
-
 _VERSION = 1
 
 
