@@ -5,8 +5,8 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
-from ..engine.errors import CrenelError
 from ..engine.record.runs import Run, find
+from ..engine.util.errors import CrenelError
 from ..engine.workspace.checkpoints.history import History
 from ..engine.workspace.diff.choosing import relative_to, runs_here
 from ..engine.workspace.diff.timeline import Selection

@@ -11,10 +11,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import NoReturn, cast
 
-from ..engine import paths
-from ..engine.errors import CrenelError
-from ..engine.imports import lasting
-from ..engine.itself import CRENEL
+from ..engine.process.imports import lasting
+from ..engine.process.spawn import SELF_ARGV
+from ..engine.util import paths
+from ..engine.util.errors import CrenelError
 from .commands.table import COMMANDS, DASHBOARD, Command
 from .messages import say
 
@@ -38,7 +38,7 @@ def main() -> NoReturn:
     _fill_closed_streams()
     if os.environ.get("PYTHONPATH") and not sys.flags.isolated:
         # The variable may name a workspace, and a sandbox can write modules there.
-        os.execv(sys.executable, [*CRENEL, *sys.argv[1:]])
+        os.execv(sys.executable, [*SELF_ARGV, *sys.argv[1:]])
     if os.environ.get("CRENEL_HOME"):
         # The supervisor and the shippers work from `/`.
         os.environ["CRENEL_HOME"] = str(paths.state_dir())
@@ -88,7 +88,7 @@ def _recover_crashed() -> None:
 
 def _without_passwords(message: str, argv: list[str]) -> str:
     """An error may repeat what was typed, such as a URL with its password in the wrong place."""
-    from ..engine.export import urls
+    from ..engine.util import urls
 
     return urls.without([secret for word in argv for secret in urls.passwords(word)], message)
 

@@ -2,11 +2,11 @@
 
 import os
 
-from ..engine import paths
 from ..engine.config.fragments import Expansion, available
 from ..engine.config.remembered import Remembered
 from ..engine.config.settings import Settings
 from ..engine.config.statements import Use
+from ..engine.util import paths
 from .prompts import can_ask, confirm
 
 

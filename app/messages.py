@@ -4,7 +4,7 @@ import sys
 import termios
 from contextlib import suppress
 
-from ..engine.text import inert
+from ..engine.util.text import inert
 
 
 def say(message: str) -> None:

@@ -8,7 +8,7 @@ from functools import cache
 
 import orjson
 
-from ..engine.text import clip, inert, inert_json
+from ..engine.util.text import clip, inert, inert_json
 
 RESET = "\x1b[0m"
 

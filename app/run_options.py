@@ -15,8 +15,8 @@ from ..engine.config.settings import Settings
 from ..engine.config.trust import ProjectFile
 from ..engine.config.user import user_layer
 from ..engine.config.values import Source
-from ..engine.errors import CrenelError
-from ..engine.project import Project
+from ..engine.model.project import Project
+from ..engine.util.errors import CrenelError
 from . import first_run
 from .messages import say
 from .trusting import ANY_VERSION, require_trust, status

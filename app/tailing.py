@@ -5,8 +5,8 @@ from argparse import ArgumentParser
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ..engine.clock import ago
 from ..engine.record.query import rendered
+from ..engine.util.clock import ago
 from .output import count, print_stored
 
 

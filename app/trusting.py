@@ -1,7 +1,7 @@
 """The step at which the user sees what `agent.yaml` grants, and accepts it."""
 
 from ..engine.config.trust import FILE_NAME, ProjectFile
-from ..engine.errors import CrenelError
+from ..engine.util.errors import CrenelError
 from .prompts import can_ask, confirm
 
 ANY_VERSION = "any"

@@ -2,10 +2,10 @@
 
 from argparse import ArgumentParser, Namespace
 
-from ..engine.errors import CrenelError
 from ..engine.record.formats import command_line
 from ..engine.record.runs import Run
-from ..engine.text import clip, inert
+from ..engine.util.errors import CrenelError
+from ..engine.util.text import clip, inert
 from ..engine.workspace.checkpoints.history import History
 from ..engine.workspace.checkpoints.store import Store
 from ..engine.workspace.git import revert

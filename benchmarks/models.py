@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import orjson
 
-from crenel.engine.proxy.models.body import Body
-from crenel.engine.proxy.models.buffer import Budget
-from crenel.engine.proxy.models.messages import Messages
-from crenel.engine.proxy.models.tap import api_at
+from crenel.engine.llm.body import Body
+from crenel.engine.llm.buffer import Budget
+from crenel.engine.llm.messages import Messages
+from crenel.engine.proxy.llm_tap import api_at
 
 from . import report
 

@@ -5,7 +5,7 @@ import sys
 
 from cryptography import x509
 
-from crenel.engine.audit.keys import signing_key
+from crenel.engine.record.chain.signing_key import signing_key
 from crenel.engine.supervisor.keys import make_keys
 
 

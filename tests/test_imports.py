@@ -1,6 +1,7 @@
 """The layers stay apart, and heavy libraries stay off the paths that do not need them."""
 
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -18,7 +19,8 @@ def imports(folder):
                 yield from (alias.name for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
                 base = package[: len(package) + 1 - node.level] if node.level else ()
-                yield ".".join([*base, *filter(None, [node.module])])
+                module = [*base, *filter(None, [node.module])]
+                yield from (".".join([*module, alias.name]) for alias in node.names)
 
 
 @pytest.mark.parametrize(
@@ -29,6 +31,24 @@ def test_imports_run_from_app_to_widgets_to_engine(folder, forbidden):
     assert {name.partition(".")[0] for name in imports(folder)} & forbidden == set()
 
 
+def engine_order():
+    """The packages in the order of the manual's table, which is the one place that states it."""
+    page = (ROOT / "docs/architecture.md").read_text()
+    return re.findall(r"^\| `engine/(\w+)/` \|", page, re.MULTILINE)
+
+
+def test_the_manual_lists_all_of_the_engine():
+    found = {path.stem for path in (ROOT / "engine").glob("[!_]*")}
+    assert sorted(engine_order()) == sorted(found)
+
+
+@pytest.mark.parametrize("package", engine_order())
+def test_a_package_imports_only_those_above_it(package):
+    allowed = engine_order()[: engine_order().index(package) + 1]
+    used = (name.split(".") for name in imports(f"engine/{package}"))
+    assert {parts[1] for parts in used if parts[0] == "engine"} <= set(allowed)
+
+
 def test_a_run_with_no_traffic_leaves_certificates_to_a_child():
     code = "import sys, crenel.engine.supervisor.supervisor; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-I", "-c", code], text=True).split()
@@ -36,7 +56,7 @@ def test_a_run_with_no_traffic_leaves_certificates_to_a_child():
 
 
 def test_init_needs_the_standard_library_only():
-    outside = (name for name in imports("engine/sandbox/inside") if "sandbox.inside" not in name)
+    outside = (name for name in imports("engine/guest") if not name.startswith("engine.guest."))
     assert {name.partition(".")[0] for name in outside} <= {*sys.stdlib_module_names, "_typeshed"}
 
 

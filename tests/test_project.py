@@ -1,7 +1,7 @@
 """Which folders make one project, and that a sandbox cannot change the answer to its gain."""
 
 from crenel.engine.config.remembered import Remembered
-from crenel.engine.project import Project
+from crenel.engine.model.project import Project
 from support.repositories import bare_repository, git
 
 DENY, ALLOW = 'net deny "b.test"', 'net allow_http "a.test"'

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from crenel.engine.config.settings import Mount
-from crenel.engine.project import Project
-from crenel.engine.tools import Outside, find_tool, writable_folders
+from crenel.engine.model.mount import Mount
+from crenel.engine.model.project import Project
+from crenel.engine.model.trusted_exec import Outside, find_tool, writable_folders
 
 
 def program(path, text="#!/bin/sh\n"):
@@ -52,7 +52,7 @@ def test_a_writable_folder_is_known_under_another_name(tmp_path, workspace, bubb
     """A second mount stands in for another spelling on a disk that ignores case."""
     program(workspace / "bin/tool")
     (alias := tmp_path / "WORKSPACE").mkdir()
-    code = f"""import os, pathlib; from crenel.engine.tools import Outside
+    code = f"""import os, pathlib; from crenel.engine.model.trusted_exec import Outside
 os.environ["PATH"] = "{alias}/bin"
 print(Outside([]).find("tool"), Outside([pathlib.Path("{workspace}")]).find("tool"))"""
     mounted = ["bwrap", "--dev-bind", "/", "/", "--bind", workspace, alias]

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from rich.text import Text
 from textual import events
 
-from ..engine.clock import duration
-from ..engine.text import clip
+from ..engine.util.clock import duration
+from ..engine.util.text import clip
 from ..engine.view.fleet import Fleet
 from ..engine.view.questions import Asked, Questions
 from . import run_text

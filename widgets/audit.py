@@ -7,8 +7,8 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import BindingType
 
-from ..engine.audit.format import Entry
 from ..engine.control.messages import Status
+from ..engine.record.chain.format import Entry
 from ..engine.record.formats import time_of_day
 from ..engine.record.runs import Run
 from ..engine.view.query import Query

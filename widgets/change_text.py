@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
-from ..engine.clock import timestamp
+from ..engine.util.clock import timestamp
 from ..engine.view.steps import Entry, Group, Note
 from .paint import MUTED, ROW_LIMIT, amount, fit, joined, plain, spread
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from textual.app import App
 
-from ..engine.text import inert
+from ..engine.util.text import inert
 from .notice import Notice
 from .paint import amount
 

@@ -8,7 +8,7 @@ from rich.highlighter import JSONHighlighter
 from rich.text import Text
 from textual.binding import BindingType
 
-from ..engine.text import inert
+from ..engine.util.text import inert
 from . import keys
 from .pager import Pager
 from .paint import MUTED, plain

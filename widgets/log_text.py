@@ -6,7 +6,7 @@ from rich.text import Text
 
 from ..engine.record import formats
 from ..engine.record.schema import EVENTS, LOGS, Event
-from ..engine.text import clip, console_line, plain_line
+from ..engine.util.text import clip, console_line, plain_line
 from ..engine.view.lines import Line, written_at
 from . import request_text
 from .details import fields, json_block, pretty, section

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from rich.text import Text
 from textual.binding import BindingType
 
-from ..engine.control.messages import InFlight
+from ..engine.record.exchange import InFlight
 from ..engine.record.runs import Run
 from ..engine.view.lines import Line
 from ..engine.view.query import Query

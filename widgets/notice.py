@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from textual.message import Message
 
-from ..engine.errors import CrenelError
+from ..engine.util.errors import CrenelError
 
 
 @dataclass

@@ -9,7 +9,7 @@ from rich.style import Style
 from rich.text import Text
 from textual.strip import Strip
 
-from ..engine.text import inert
+from ..engine.util.text import inert
 
 MUTED = "bright_black"
 KEY = "bold cyan"

@@ -13,7 +13,7 @@ from textual.content import Content
 from textual.worker import Worker
 
 from ..engine.record.query import DAMAGE, DAMAGED_LINE
-from ..engine.text import inert
+from ..engine.util.text import inert
 from ..engine.view.pacer import Pacer
 from ..engine.view.query import Query, parse_query
 from ..engine.view.rows import Rows

@@ -6,9 +6,9 @@ from typing import Any, cast
 from rich.filesize import decimal
 from rich.text import Text
 
-from ..engine.clock import duration, epoch
 from ..engine.record import formats
 from ..engine.record.schema import NetworkEntry
+from ..engine.util.clock import duration, epoch
 from ..engine.view.traffic import IN_FLIGHT
 from .details import fields, pretty, section
 from .paint import MUTED, fit, plain

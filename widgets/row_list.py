@@ -16,8 +16,8 @@ from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
 
-from ..engine.errors import CrenelError
 from ..engine.record.query import DAMAGE, DAMAGED_LINE
+from ..engine.util.errors import CrenelError
 from ..engine.view.pacer import Pacer
 from ..engine.view.rows import Listed, Rows
 from . import keys

@@ -4,10 +4,10 @@ import time
 
 from rich.text import Text
 
-from ..engine.clock import duration, epoch
 from ..engine.control.messages import Status
 from ..engine.record.formats import command_line
 from ..engine.record.runs import Run
+from ..engine.util.clock import duration, epoch
 from .paint import MUTED, amount, joined, plain
 
 _AGES = (("d", 86400), ("h", 3600), ("m", 60))

@@ -10,12 +10,12 @@ from rich.text import Text
 from textual.binding import BindingType
 from textual.message import Message
 
-from ..engine.clock import duration
 from ..engine.record.agent_formats import agent_facts
 from ..engine.record.formats import span_label
 from ..engine.record.query import DAMAGE
 from ..engine.record.runs import Run
 from ..engine.record.schema import Span
+from ..engine.util.clock import duration
 from ..engine.view.query import Query
 from ..engine.view.spans import Spans
 from ..engine.view.tree import Node

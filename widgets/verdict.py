@@ -8,8 +8,8 @@ from textual.message import Message
 from textual.worker import WorkerCancelled
 
 from ..engine.audit.report import Report
-from ..engine.errors import CrenelError
 from ..engine.record.runs import Run
+from ..engine.util.errors import CrenelError
 from .bar import Bar
 from .host import app_of
 from .paint import LOW_SCREEN, MUTED, amount, badge, fit, hint, meter, plain

@@ -5,10 +5,10 @@ from typing import get_args
 
 from ...engine.control import client
 from ...engine.control.messages import Answer, AppliesTo, Question, Scope
-from ...engine.errors import CrenelError
 from ...engine.policy.hosts import split_destination
 from ...engine.policy.request import Request
 from ...engine.record import runs
+from ...engine.util.errors import CrenelError
 from ..messages import say
 
 # An error names this many of the destinations that wait; `pending` has them all.

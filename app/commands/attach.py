@@ -2,8 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 
-from ...engine.errors import CrenelError
 from ...engine.record import runs
+from ...engine.util.errors import CrenelError
 from ..messages import say
 from ..output import add_run_argument
 from ..terminal import keys

@@ -9,9 +9,9 @@ from ...engine.audit import entries, proofs
 from ...engine.audit.export import export_run
 from ...engine.audit.report import Report
 from ...engine.audit.verify import Anchors, verify_run
-from ...engine.errors import CrenelError
 from ...engine.record import runs
 from ...engine.record.schema import DATABASE
+from ...engine.util.errors import CrenelError
 from ..messages import say
 from ..output import add_output_option, add_run_argument, count, paint
 from . import audit_listing as listing

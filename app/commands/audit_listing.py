@@ -5,10 +5,10 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from datetime import UTC, datetime, timedelta
 
 from ...engine.audit.entries import Filter
-from ...engine.audit.format import TYPES, Entry
-from ...engine.clock import ago, timestamp
-from ...engine.errors import CrenelError
-from ...engine.text import clip, inert, plain_line
+from ...engine.record.chain.format import TYPES, Entry
+from ...engine.util.clock import ago, timestamp
+from ...engine.util.errors import CrenelError
+from ...engine.util.text import clip, inert, plain_line
 from ..output import count, print_json
 
 # A matching line can be a quarter of a megabyte; a summary is shorter than this.

@@ -7,7 +7,7 @@ from pathlib import Path
 from ...engine.audit import trust
 from ...engine.audit.report import Part, Report, Verdict
 from ...engine.audit.verify import Anchors
-from ...engine.text import inert
+from ...engine.util.text import inert
 from ..output import paint, print_json, print_lines
 
 RULE = "=" * 63

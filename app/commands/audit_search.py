@@ -7,9 +7,9 @@ from itertools import islice
 
 from ...engine.audit import entries
 from ...engine.audit.checker import Progress
-from ...engine.audit.format import Entry
-from ...engine.errors import CrenelError
+from ...engine.record.chain.format import Entry
 from ...engine.record.runs import Run, all_runs, find
+from ...engine.util.errors import CrenelError
 from ..messages import say
 from ..output import add_output_option, paint
 from . import audit_listing as listing

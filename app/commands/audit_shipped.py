@@ -7,11 +7,11 @@ from typing import Any
 
 from ...engine.audit.report import Report
 from ...engine.config.user import user_config
-from ...engine.errors import CrenelError
-from ...engine.export import urls
 from ...engine.export.target import needing
 from ...engine.record import runs
-from ...engine.text import clip, inert
+from ...engine.util import urls
+from ...engine.util.errors import CrenelError
+from ...engine.util.text import clip, inert
 from ..messages import say
 from ..output import paint, print_json
 from . import audit_listing as listing

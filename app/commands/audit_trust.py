@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from ...engine.audit import trust
-from ...engine.errors import CrenelError
+from ...engine.util.errors import CrenelError
 from ..messages import say
 from ..output import add_output_option, print_json, print_table
 

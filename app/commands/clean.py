@@ -3,14 +3,14 @@
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 
-from ...engine.clock import local_time
-from ...engine.errors import CrenelError
 from ...engine.housekeeping.holds import why_it_stays
 from ...engine.housekeeping.removal import collect_checkpoints, destroy_run
-from ...engine.housekeeping.usage import disk_use, size
 from ...engine.record.formats import command_line
 from ...engine.record.runs import Run, all_runs
 from ...engine.sandbox.relay import use
+from ...engine.util.clock import local_time
+from ...engine.util.disk_usage import disk_use, size
+from ...engine.util.errors import CrenelError
 from ..messages import say
 from ..output import add_output_option, print_json, print_table
 from ..prompts import can_ask, confirm

@@ -9,7 +9,7 @@ from argcomplete.shell_integration import shellcode
 
 from ...engine.record.formats import command_line
 from ...engine.record.runs import all_runs
-from ...engine.text import clip, inert
+from ...engine.util.text import clip, inert
 from ..cli import parser_for
 from .table import COMMANDS, DASHBOARD
 

@@ -3,8 +3,8 @@
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from difflib import get_close_matches
 
-from ...engine.errors import CrenelError
 from ...engine.record.runs import find
+from ...engine.util.errors import CrenelError
 from ..dashboard.launch import open_dashboard
 from ..output import add_run_argument
 from .table import COMMANDS

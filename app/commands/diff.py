@@ -4,8 +4,8 @@ import sys
 from argparse import ArgumentParser, Namespace
 from contextlib import closing
 
-from ...engine.clock import local_time, timestamp
-from ...engine.text import inert
+from ...engine.util.clock import local_time, timestamp
+from ...engine.util.text import inert
 from ...engine.workspace.checkpoints.history import History
 from ...engine.workspace.checkpoints.store import Store
 from ...engine.workspace.diff.patch import patch

@@ -8,7 +8,7 @@ from importlib.metadata import version
 
 from ...engine.doctor import setup, trial
 from ...engine.doctor.finding import Finding
-from ...engine.text import inert
+from ...engine.util.text import inert
 from ..output import add_output_option, paint, print_json, print_lines
 
 _BADGES = {"ok": "green", "warn": "yellow", "fail": "bold red", "skip": "dim"}

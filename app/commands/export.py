@@ -4,13 +4,13 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
 from ...engine.config.user import user_config
-from ...engine.errors import CrenelError
-from ...engine.export import urls
 from ...engine.export.outbox import Outbox
 from ...engine.export.shipping import counted, ship
 from ...engine.export.target import Target, Unavailable, configured, needing, target
 from ...engine.record import runs
 from ...engine.record.runs import Run
+from ...engine.util import urls
+from ...engine.util.errors import CrenelError
 from ..messages import say
 from ..output import add_run_argument
 from .audit_shipped import add_postgres_option, postgres_url

@@ -8,12 +8,12 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from typing import NoReturn
 
-from ...engine.clock import timestamp
 from ...engine.credentials import grant as checks
 from ...engine.credentials import store
 from ...engine.credentials.grant import Grant
 from ...engine.credentials.services import BUILT_IN, Service, command_to_grant
-from ...engine.errors import CrenelError
+from ...engine.util.clock import timestamp
+from ...engine.util.errors import CrenelError
 from ..messages import say
 from ..prompts import can_ask
 

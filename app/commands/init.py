@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...engine.config import starter
 from ...engine.config.trust import FILE_NAME, ProjectFile
-from ...engine.errors import CrenelError
+from ...engine.util.errors import CrenelError
 from ..messages import say
 
 

@@ -2,9 +2,9 @@
 
 from argparse import ArgumentParser, Namespace
 
-from ...engine.clock import ago, duration, local_time
 from ...engine.record.formats import command_line
 from ...engine.record.runs import Run, all_runs, elapsed_ms
+from ...engine.util.clock import ago, duration, local_time
 from ..messages import say
 from ..output import add_output_option, print_json, print_table
 

@@ -6,7 +6,7 @@ from ...engine.record.query import log_query
 from ...engine.record.reader import read
 from ...engine.record.runs import find
 from ...engine.record.schema import LOGS, LogLine
-from ...engine.text import console_line, inert, plain_line
+from ...engine.util.text import console_line, inert, plain_line
 from ..output import RESET, add_output_option, add_run_argument, paint, use_colour
 from ..tailing import add_tail_options, print_blocks
 

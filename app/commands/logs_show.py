@@ -3,13 +3,13 @@
 from argparse import ArgumentParser, Namespace
 from typing import get_args
 
-from ...engine.errors import CrenelError
 from ...engine.record.formats import event_badge, event_hint, time_of_day
 from ...engine.record.query import event_query
 from ...engine.record.reader import read
 from ...engine.record.runs import Run, all_runs, find
 from ...engine.record.schema import EVENTS, LEVELS, Event, Source
-from ...engine.text import inert
+from ...engine.util.errors import CrenelError
+from ...engine.util.text import inert
 from ..output import add_output_option, add_run_argument, paint
 from ..tailing import add_tail_options, print_blocks
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from ...engine.control import client
 from ...engine.control.messages import Question
-from ...engine.errors import CrenelError
 from ...engine.record import runs
+from ...engine.util.errors import CrenelError
 from ..messages import say
 from ..output import add_output_option, add_run_argument, print_json, print_table
 from .answering import destination_of

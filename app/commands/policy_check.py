@@ -4,13 +4,13 @@ import re
 from argparse import ArgumentParser, Namespace
 
 from ...engine.config.settings import Settings
-from ...engine.errors import CrenelError
 from ...engine.policy.addresses import certain_refusal
 from ...engine.policy.hosts import split_destination
 from ...engine.policy.policy import Verdict
 from ...engine.policy.request import Request
 from ...engine.policy.rules import rule_line
-from ...engine.text import inert
+from ...engine.util.errors import CrenelError
+from ...engine.util.text import inert
 from ..output import add_output_option, paint, print_json, print_lines
 from ..run_options import add_rule_options, preview_from
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from ...engine.config.remembered import Remembered
 from ...engine.config.statements import Statement
-from ...engine.errors import CrenelError
+from ...engine.model.project import Project
 from ...engine.policy.rules import Rule
 from ...engine.policy.targets import Target
-from ...engine.project import Project
+from ...engine.util.errors import CrenelError
 from ..messages import say
 
 # As many as fit on a small screen.

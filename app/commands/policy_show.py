@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from ...engine.text import inert
+from ...engine.util.text import inert
 from ..messages import say
 from ..output import add_output_option, paint, print_json, print_lines
 from ..run_options import add_rule_options, preview_from

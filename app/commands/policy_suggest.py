@@ -4,12 +4,12 @@ from argparse import ArgumentParser, Namespace
 
 import orjson
 
-from ...engine.errors import CrenelError
 from ...engine.policy.hosts import normalise, parse_port
 from ...engine.policy.request import Request
 from ...engine.policy.suggest import suggest
 from ...engine.record import reader, runs
 from ...engine.record.schema import NETWORK, NetworkEntry
+from ...engine.util.errors import CrenelError
 from ..messages import say
 from ..output import add_output_option, add_run_argument, print_json
 

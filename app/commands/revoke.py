@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from ...engine.credentials import store
 from ...engine.credentials.grant import checked_name
-from ...engine.errors import CrenelError
+from ...engine.util.errors import CrenelError
 from ..messages import say
 from ..prompts import can_ask
 

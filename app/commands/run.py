@@ -5,11 +5,11 @@ import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 
-from ...engine import paths
 from ...engine.control.presence import dashboard_open
-from ...engine.errors import CrenelError
 from ...engine.record import runs
 from ...engine.supervisor.spawn import Spawned
+from ...engine.util import paths
+from ...engine.util.errors import CrenelError
 from ..messages import say
 from ..run_options import add_run_options, settings_from
 from ..terminal import report

@@ -3,14 +3,14 @@
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 
-from ...engine import paths
 from ...engine.config.user import user_config
-from ...engine.errors import CrenelError
 from ...engine.export.backlog import Backlog, backlogs
 from ...engine.housekeeping.holds import is_kept
-from ...engine.housekeeping.usage import disk_use, size
 from ...engine.record.runs import Run, all_runs
-from ...engine.text import inert
+from ...engine.util import paths
+from ...engine.util.disk_usage import disk_use, size
+from ...engine.util.errors import CrenelError
+from ...engine.util.text import inert
 from ..output import add_output_option, paint, print_json, print_lines
 
 _STATES = ("running", "exited", "crashed")

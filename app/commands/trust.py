@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ...engine.config.trust import FILE_NAME, ProjectFile
-from ...engine.errors import CrenelError
+from ...engine.util.errors import CrenelError
 from ..messages import say
 from ..prompts import can_ask, confirm
 from ..trusting import review

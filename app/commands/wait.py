@@ -5,8 +5,8 @@ from pathlib import Path
 
 from ...engine.control import summary
 from ...engine.control.frames import Ending
-from ...engine.errors import CrenelError
 from ...engine.record import runs
+from ...engine.util.errors import CrenelError
 from ..output import add_run_argument
 from ..terminal import report
 

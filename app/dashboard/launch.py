@@ -3,8 +3,8 @@
 import sys
 
 from ...engine.control.presence import dashboard_open
-from ...engine.errors import CrenelError
-from ...engine.imports import lasting
+from ...engine.process.imports import lasting
+from ...engine.util.errors import CrenelError
 
 
 def open_dashboard(run_id: str | None = None) -> None:

@@ -9,9 +9,9 @@ import orjson
 from textual.app import App
 
 from ...engine.control import client, frames
-from ...engine.errors import CrenelError
-from ...engine.itself import CRENEL
+from ...engine.process.spawn import SELF_ARGV
 from ...engine.record.runs import Run
+from ...engine.util.errors import CrenelError
 from ...widgets.paint import amount
 
 
@@ -20,7 +20,7 @@ def hand_over(app: App[None], *arguments: str) -> None:
     before = signal.signal(signal.SIGINT, lambda _number, _frame: None)
     try:
         with app.suspend():
-            subprocess.run([*CRENEL, *arguments])
+            subprocess.run([*SELF_ARGV, *arguments])
     finally:
         signal.signal(signal.SIGINT, before)
 

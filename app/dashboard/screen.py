@@ -10,9 +10,9 @@ from textual.message import Message
 from textual.screen import Screen
 
 from ...engine.control.messages import Scope
-from ...engine.errors import CrenelError
 from ...engine.record.runs import Run
-from ...engine.text import clip
+from ...engine.util.errors import CrenelError
+from ...engine.util.text import clip
 from ...engine.view.fleet import Fleet
 from ...engine.view.questions import Asked
 from ...widgets import keys, run_text

@@ -11,8 +11,8 @@ from subprocess import PIPE, Popen
 
 from textual.app import App
 
-from ...engine.errors import CrenelError
-from ...engine.itself import CRENEL
+from ...engine.process.spawn import SELF_ARGV
+from ...engine.util.errors import CrenelError
 from .managing import hand_over
 
 _PREFIX = "crenel: "
@@ -60,7 +60,7 @@ class Starter:
 
 def _spawn(words: list[str], terminal: int) -> Popen[str]:
     return Popen(
-        [*CRENEL, "run", "-d", *words],
+        [*SELF_ARGV, "run", "-d", *words],
         stdin=terminal,
         stdout=PIPE,
         stderr=PIPE,

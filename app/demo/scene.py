@@ -7,17 +7,17 @@ from collections.abc import Generator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ...engine import paths
 from ...engine.config.settings import BackendName, Settings
 from ...engine.config.user import user_layer
 from ...engine.control import client
+from ...engine.model.project import Project
 from ...engine.policy.policy import Policy
 from ...engine.policy.rules import parse_rule
-from ...engine.project import Project
 from ...engine.record.runs import wait_for
 from ...engine.sandbox.interpreter import host_python
-from ...engine.scratch import scratch_folder
 from ...engine.supervisor.spawn import Spawned
+from ...engine.util import paths
+from ...engine.util.tempdir import scratch_folder
 from ..messages import say
 from .project import FILES
 from .stand_ins import StandIns

@@ -11,7 +11,7 @@ import orjson
 from ...engine.control import client, frames
 from ...engine.control.frames import Ending
 from ...engine.control.messages import Question
-from ...engine.errors import CrenelError
+from ...engine.util.errors import CrenelError
 from ..messages import say
 from . import keys, notices, replay, report
 from .feed import READ_SIZE, in_foreground

@@ -7,7 +7,7 @@ import termios
 from contextlib import suppress
 
 from ...engine.control import client
-from ...engine.sandbox.inside.line_mode import in_line_mode
+from ...engine.guest.line_mode import in_line_mode
 
 READ_SIZE = 1 << 18
 

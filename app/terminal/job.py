@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ...engine.control import client
-from ...engine.errors import CrenelError
+from ...engine.util.errors import CrenelError
 from .feed import in_foreground, is_free
 from .screen import Screen
 

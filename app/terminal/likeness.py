@@ -6,7 +6,7 @@ import tty
 from contextlib import suppress
 
 from ...engine.config.settings import Terminal
-from ...engine.sandbox.inside.line_mode import in_line_mode
+from ...engine.guest.line_mode import in_line_mode
 
 _KEYS = ("VINTR", "VQUIT", "VERASE", "VWERASE", "VKILL", "VEOF", "VSUSP")
 

@@ -4,7 +4,7 @@ import os
 
 from ...engine.control.messages import Question
 from ...engine.policy.request import Request
-from ...engine.text import clip, inert
+from ...engine.util.text import clip, inert
 
 # Leaves room on one line for the key that answers.
 PATH_WIDTH = 40

@@ -1,12 +1,12 @@
 """The few lines that Crenel prints before a command starts and after it ends."""
 
-from ...engine import paths
-from ...engine.clock import duration
 from ...engine.config.settings import Settings
 from ...engine.control.frames import Blocked, Ending, Local
 from ...engine.housekeeping import news
 from ...engine.supervisor.spawn import Spawned
-from ...engine.text import inert
+from ...engine.util import paths
+from ...engine.util.clock import duration
+from ...engine.util.text import inert
 from ..messages import say
 from . import keys
 

@@ -9,7 +9,7 @@ from collections import deque
 from contextlib import suppress
 from typing import Any
 
-from ...engine.itself import CRENEL
+from ...engine.process.spawn import SELF_ARGV
 from .modes import Modes
 
 # Output kept while the dashboard is open. Older output is in the record only.
@@ -108,7 +108,11 @@ class Screen:
         self.give_back()
         self._dashboard_exit, alive = os.pipe()
         self._dashboard = subprocess.Popen(
-            [*CRENEL, run_id], pass_fds=[alive], stdin=self.keyboard, stdout=self.fd, stderr=self.fd
+            [*SELF_ARGV, run_id],
+            pass_fds=[alive],
+            stdin=self.keyboard,
+            stdout=self.fd,
+            stderr=self.fd,
         )
         os.close(alive)
 

@@ -5,12 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
-from ..errors import CrenelError
+from ..record.chain import format
+from ..record.chain.format import Attestation, Entry
 from ..record.schema import JSONL_FILES
-from . import format, proofs
+from ..util.errors import CrenelError
+from . import proofs
 from .checker import PROGRESS_STEP, Checker, Progress, check_bytes
 from .database import check_version, typed
-from .format import Attestation, Entry
 from .jsonstream import JsonStream
 from .report import Damaged, Report
 from .verify import DEFAULT_ANCHORS, Anchors, reporting

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from . import format
-from .format import Attestation, Entry
+from ..record.chain import format
+from ..record.chain.format import Attestation, Entry
 from .report import Damaged, Report
 from .trust import fingerprint
 

@@ -7,11 +7,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, get_type_hints
 
-from ..errors import CrenelError
+from ..record.chain import format
+from ..record.chain.format import Attestation, Entry, Header
 from ..record.runs import is_alive
 from ..record.schema import DATABASE, METADATA
-from . import format
-from .format import Attestation, Entry, Header
+from ..util.errors import CrenelError
 from .report import Damaged
 
 # Rows per query. Each query is a read transaction of its own, so none holds the writer up.

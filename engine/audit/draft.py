@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from ..errors import CrenelError
+from ..record.chain.format import FILES
 from ..record.schema import DATABASE
-from .format import FILES
+from ..util.errors import CrenelError
 
 
 @contextmanager

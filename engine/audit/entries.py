@@ -13,14 +13,14 @@ from typing import Any
 
 import orjson
 
-from ..errors import CrenelError
+from ..record.chain import format
+from ..record.chain.format import Attestation, Entry
 from ..record.formats import span_label
 from ..record.schema import EVENTS, LOGS, NETWORK, TRACES
-from . import format
+from ..util.errors import CrenelError
 from .checker import Progress, check_bytes, check_hash
 from .database import FIRST, LAST, Database
 from .files import StoredRun, open_run
-from .format import Attestation, Entry
 from .report import Damaged
 
 END = LAST

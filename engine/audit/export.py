@@ -5,12 +5,13 @@ from typing import Any, BinaryIO
 
 import orjson
 
+from ..record.chain import format
+from ..record.chain.format import Entry
 from ..record.schema import JSONL_FILES
-from . import format, proofs
+from . import proofs
 from .checker import Progress
 from .draft import drafting, publish
 from .files import StoredRun, open_run
-from .format import Entry
 from .report import Report
 from .verify import DEFAULT_ANCHORS, Anchors, check_run, reporting
 

@@ -5,9 +5,9 @@ from collections.abc import Generator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from . import format
+from ..record.chain import format
+from ..record.chain.format import Entry
 from .database import Database, open_database
-from .format import Entry
 from .report import Damaged
 
 

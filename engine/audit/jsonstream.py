@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-from .format import SIZE_LIMIT
+from ..record.chain.format import SIZE_LIMIT
 
 # Characters per read: several of the largest usual entries.
 CHUNK = 1 << 19

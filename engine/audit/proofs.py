@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 import orjson
 
-from .. import paths
-from ..clock import timestamp
-from ..errors import CrenelError, extra_advice
-from ..text import inert
+from ..util import paths
+from ..util.clock import timestamp
+from ..util.errors import CrenelError, extra_advice
+from ..util.text import inert
 from .report import Damaged, Witness
 
 type Proof = dict[str, Any]

@@ -25,7 +25,7 @@ from sigstore.models import TransparencyLogEntry, TrustedRoot
 from sigstore_models.rekor import v1 as rekor_v1
 from sigstore_models.trustroot import v1 as trustroot_v1
 
-from ..errors import CrenelError
+from ..util.errors import CrenelError
 from .report import Damaged
 
 _MALFORMED = (Error, ValueError, LookupError, TypeError, AttributeError)

@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from ..errors import CrenelError
-from ..text import inert
+from ..util.errors import CrenelError
+from ..util.text import inert
 
 type Verdict = Literal["intact", "tampered", "unsealed", "untrusted"]
 type Part = Literal["chain", "files", "signatures", "rekor", "shipped"]

@@ -10,10 +10,10 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
-from .. import paths
 from ..config.user import user_config
-from ..errors import CrenelError
-from . import keys
+from ..record.chain import signing_key
+from ..util import paths
+from ..util.errors import CrenelError
 
 _KEY = re.compile("ed25519:([0-9a-f]{64})")
 _FINGERPRINT = re.compile("sha256:([0-9a-f]{64})")
@@ -27,7 +27,7 @@ def fingerprint(public_key: bytes) -> str:
 
 def own_public_key() -> bytes:
     """Of the key that would sign a run started now."""
-    return keys.signing_key(user_config().signing_key).public_key().public_bytes_raw()
+    return signing_key.signing_key(user_config().signing_key).public_key().public_bytes_raw()
 
 
 def identify(given: str) -> str:
@@ -50,9 +50,9 @@ def trusted() -> dict[str, str]:
     config = user_config()
     found = {f"sha256:{path.name}": "added with `audit trust`" for path in _added().glob("[!.]*")}
     found |= {identify(key): "trusted_keys in config.yaml" for key in config.trusted_keys}
-    own = [keys.signing_key()] if os.environ.get(keys.KEY_VARIABLE) else []
-    files = (config.signing_key, keys.default_key_file())
-    own += [keys.read_key(path) for path in files if path and path.exists()]
+    own = [signing_key.signing_key()] if os.environ.get(signing_key.KEY_VARIABLE) else []
+    files = (config.signing_key, signing_key.default_key_file())
+    own += [signing_key.read_key(path) for path in files if path and path.exists()]
     return found | {fingerprint(key.public_key().public_bytes_raw()): "your own" for key in own}
 
 
@@ -65,7 +65,7 @@ def remove(signer: str) -> None:
 
 
 def _added() -> Path:
-    return keys.default_key_file().with_name("trusted")
+    return signing_key.default_key_file().with_name("trusted")
 
 
 def _mark(signer: str) -> Path:

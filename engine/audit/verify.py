@@ -5,12 +5,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..record.chain import format
+from ..record.chain.format import Entry
 from ..record.schema import JSONL_FILES
-from ..text import inert
-from . import format, proofs, trust
+from ..util.text import inert
+from . import proofs, trust
 from .checker import PROGRESS_STEP, Checker, Progress, check_bytes, is_lost
 from .files import StoredRun, open_run
-from .format import Entry
 from .report import Damaged, Report
 
 type Visitor = Callable[[Entry, str, bytes], None]

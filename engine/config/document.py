@@ -6,7 +6,7 @@ So `1.10`, `no` and `80:80` stay as they were typed, and nothing in a file can b
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ..errors import CrenelError
+from ..util.errors import CrenelError
 
 # No key goes deeper than a list in a section.
 DEPTH_LIMIT = 4

@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from .. import paths
-from ..errors import CrenelError
 from ..policy.local import LocalRule
 from ..policy.located import located
 from ..policy.policy import Policy
 from ..policy.rules import Rule, parse_rule
 from ..policy.words import split_words, unknown
+from ..util import paths
+from ..util.errors import CrenelError
+from ..util.text_files import read_lines
 from . import local_rules, values
-from .files import read_lines
 from .statements import Statement, Use, statement_in
 
 _BUILTIN = Path(__file__).parent / "builtin"

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..errors import CrenelError
-from ..export import urls
 from ..record.schema import LEVELS
+from ..util import urls
+from ..util.errors import CrenelError
 from . import statements, values
 from .settings import AGENTS
 from .values import Source

@@ -5,12 +5,12 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from ..errors import CrenelError
 from ..policy.located import located
 from ..policy.words import unknown
+from ..util.errors import CrenelError
+from ..util.text_files import as_text
 from . import document
 from .document import Node
-from .files import as_text
 from .keys import KEYS, Key
 from .values import Source
 

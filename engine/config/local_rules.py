@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ..errors import CrenelError
+from ..model.mount import Mount
 from ..policy.local import LocalRule, split_at_star
+from ..util.errors import CrenelError
 from . import values
-from .settings import Mount
 
 
 def local_rule(words: list[str], source: values.Source) -> LocalRule:

@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..errors import CrenelError
+from ..model.project import Project
+from ..model.trusted_exec import writable_folders
 from ..policy.hosts import is_localhost
 from ..policy.policy import Policy
-from ..project import Project
-from ..tools import writable_folders
+from ..util.errors import CrenelError
 from . import local_rules
 from .fragments import Expansion
 from .keys import KEYS
@@ -45,7 +45,7 @@ def merge(project: Project, layers: Sequence[Layer]) -> Settings:
     }
     given.pop("trusted_keys", None)
     if grants := given.pop("grants", None):
-        from ..credentials.provision import with_grants
+        from .apply_grants import with_grants
 
         return with_grants(Settings(project, **given), grants)
     return Settings(project, **given)

@@ -6,13 +6,13 @@ from collections.abc import Generator
 from contextlib import contextmanager
 from pathlib import Path
 
-from .. import paths
-from ..errors import CrenelError
+from ..model.project import Project
 from ..policy.located import located
 from ..policy.rules import Rule
 from ..policy.words import split_words
-from ..project import Project
-from .files import SIZE_LIMIT, read_lines
+from ..util import paths
+from ..util.errors import CrenelError
+from ..util.text_files import SIZE_LIMIT, read_lines
 from .statements import Statement, statement_from
 
 ORIGIN = "remembered"

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from ..model.mount import Mount
+from ..model.project import Project
 from ..policy.policy import Policy
-from ..project import Project
 from ..record.schema import Level
 
 if TYPE_CHECKING:
@@ -18,13 +19,6 @@ type Unlisted = Literal["auto", "ask", "deny", "allow"]
 
 AGENTS = ("claude", "codex")
 """The agents that Crenel knows, by the names of their programs."""
-
-
-class Mount(NamedTuple):
-    source: Path
-    """Absolute, with every link resolved."""
-    target: Path
-    read_only: bool
 
 
 class Dockerfile(NamedTuple):

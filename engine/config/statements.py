@@ -3,10 +3,10 @@
 import re
 from typing import NamedTuple
 
-from ..errors import CrenelError
 from ..policy.local import SUBJECTS, LocalRule
 from ..policy.rules import Rule, rule_from
 from ..policy.words import split_words
+from ..util.errors import CrenelError
 from .local_rules import local_rule
 from .values import Source
 

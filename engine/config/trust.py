@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from .. import paths
 from ..policy.local import LocalRule
-from ..text import inert
-from .files import read_bytes
+from ..util import paths
+from ..util.text import inert
+from ..util.text_files import read_bytes
 from .keys import KEYS
 from .layers import Layer, read_layer
 from .values import Source

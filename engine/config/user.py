@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .. import paths
-from .files import read_bytes
+from ..util import paths
+from ..util.text_files import read_bytes
 from .layers import Layer, read_layer
 from .settings import Settings
 from .values import Source

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import CrenelError
+from ..model.mount import Mount
 from ..policy.hosts import is_address, is_localhost, normalise, parse_port
 from ..policy.words import unknown
-from .files import read_bytes
-from .settings import Dockerfile, Mount
+from ..util.errors import CrenelError
+from ..util.text_files import read_bytes
+from .settings import Dockerfile
 
 # A day: longer than any client waits for a response.
 SECONDS_LIMIT = 86400

@@ -10,7 +10,7 @@ from typing import Any
 
 import orjson
 
-from ..errors import CrenelError
+from ..util.errors import CrenelError
 from . import sockets
 from .messages import Answer, Status
 

@@ -3,6 +3,7 @@
 from typing import Literal, NotRequired, TypedDict
 
 from ..policy.request import Kind
+from ..record.exchange import InFlight
 from ..record.schema import Counts
 
 type Scope = Literal["once", "run", "always"]
@@ -44,14 +45,6 @@ class Answer(TypedDict):
     reference: NotRequired[str]
     destination: NotRequired[str]
     """HOST[:PORT], for a `run` or `always` answer ahead of any question. `question` is ignored."""
-
-
-class InFlight(TypedDict):
-    span_id: str
-    timestamp: str
-    method: str
-    url: str
-    status: int | None
 
 
 class Status(TypedDict):

@@ -8,7 +8,7 @@ import fcntl
 from collections.abc import Generator
 from contextlib import contextmanager
 
-from .. import paths
+from ..util import paths
 
 _DASHBOARDS = "dashboards.lock"
 # A run looks by trying that lock. Runs take turns, or one would take another for a dashboard.

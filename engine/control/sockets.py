@@ -7,8 +7,8 @@ from collections.abc import Generator
 from contextlib import contextmanager
 from pathlib import Path
 
-from .. import paths
-from ..sandbox.inside.channel import widen
+from ..guest.channel import widen
+from ..util import paths
 
 # The size of `sun_path` on macOS, with its final zero.
 _ADDRESS_SIZE = 104

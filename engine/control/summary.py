@@ -5,7 +5,7 @@ from pathlib import Path
 
 import orjson
 
-from .. import paths
+from ..util import paths
 from .frames import Notes
 
 _FILE = "summary.json"

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, cast
 
 import tomli_w
 
-from ..config.files import read_bytes
-from ..errors import CrenelError
 from ..record.redact import REDACTED, Redactor, mask
+from ..util.errors import CrenelError
+from ..util.text_files import read_bytes
 from .home import place
 
 # Far more than anyone's instructions and skills, and still copied in about a second.

@@ -4,10 +4,10 @@ import hashlib
 import re
 from dataclasses import dataclass
 
-from ..errors import CrenelError
 from ..policy.hosts import wildcard_for
 from ..policy.rules import Rule
 from ..policy.targets import Target, patterns_over
+from ..util.errors import CrenelError
 
 MARK = "crenel_placeholder_"
 """Every placeholder holds this."""

@@ -4,8 +4,8 @@ import os
 from contextlib import ExitStack, suppress
 from pathlib import Path, PurePath
 
-from .. import paths
-from ..errors import CrenelError
+from ..util import paths
+from ..util.errors import CrenelError
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 

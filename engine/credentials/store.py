@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .. import paths
-from ..errors import CrenelError
+from ..util import paths
+from ..util.errors import CrenelError
 from . import system_keyring
 from .grant import MARK, Grant, checked_header, checked_host, checked_secret, checked_variable
 from .services import command_to_grant

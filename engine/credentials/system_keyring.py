@@ -5,8 +5,8 @@ import subprocess
 import sys
 from typing import Literal
 
-from ..children import at_root
-from ..errors import CrenelError
+from ..process.spawn import at_root
+from ..util.errors import CrenelError
 
 # Time for a person to unlock the keyring.
 ATTENDED_PATIENCE = 90

@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Mapping, Sequence
 
-from ..errors import CrenelError
+from ..util.errors import CrenelError
 from . import store
 from .grant import Grant
 

@@ -6,14 +6,14 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from .. import paths
-from ..audit.keys import KEY_VARIABLE, default_key_file, signing_key
 from ..config.merge import merge
 from ..config.trust import FILE_NAME, ProjectFile
 from ..config.user import user_config, user_layer
-from ..errors import CrenelError
-from ..housekeeping.usage import size
-from ..project import Project
+from ..model.project import Project
+from ..record.chain.signing_key import KEY_VARIABLE, default_key_file, signing_key
+from ..util import paths
+from ..util.disk_usage import size
+from ..util.errors import CrenelError
 from .finding import Finding
 
 # Less than a talkative run records in a few minutes.

@@ -6,15 +6,15 @@ import subprocess
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
-from .. import paths
-from ..audit.keys import KEY_VARIABLE
 from ..config.user import user_layer
 from ..control import sockets
-from ..errors import CrenelError
-from ..itself import CRENEL
+from ..process.spawn import SELF_ARGV
+from ..record.chain.signing_key import KEY_VARIABLE
 from ..sandbox.backend import START_TIMEOUT
 from ..sandbox.interpreter import host_python
-from ..scratch import scratch_folder
+from ..util import paths
+from ..util.errors import CrenelError
+from ..util.tempdir import scratch_folder
 from . import probe
 from .finding import Finding
 
@@ -113,7 +113,7 @@ def _end(run: subprocess.Popen[str]) -> None:
 def _start(flags: list[str], workspace: Path, home: Path) -> subprocess.Popen[str]:
     command = [*host_python()[0], "-c", Path(probe.__file__).read_text()]
     return subprocess.Popen(
-        [*CRENEL, "run", *flags, "--", *command],
+        [*SELF_ARGV, "run", *flags, "--", *command],
         cwd=workspace,
         env=os.environ | {"CRENEL_HOME": str(home), KEY_VARIABLE: ""},
         stdin=subprocess.PIPE,

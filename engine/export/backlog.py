@@ -3,8 +3,8 @@
 from typing import TypedDict
 
 from ..config.user import user_config
-from ..errors import CrenelError
 from ..record.runs import Run
+from ..util.errors import CrenelError
 from .outbox import Outbox
 from .position import shipped_entries
 from .target import KINDS, Configured, Kind, Target, configured

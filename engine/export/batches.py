@@ -8,12 +8,12 @@ from typing import Any
 
 import orjson
 
-from ..audit import format
 from ..audit.checker import check_bytes, check_hash, is_lost
-from ..audit.disk import sync_files
 from ..audit.entries import hash_of
 from ..audit.files import StoredRun, open_run
-from ..audit.format import Attestation, Entry
+from ..record.chain import format
+from ..record.chain.format import Attestation, Entry
+from ..record.chain.fsync import sync_files
 
 # One transaction or request. The bytes stay well under the 4 MB that a gRPC server accepts.
 ROWS = 2000

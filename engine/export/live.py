@@ -7,9 +7,9 @@ import sys
 from contextlib import suppress
 from importlib.util import find_spec
 
-from ..audit.keys import KEY_VARIABLE
-from ..children import at_root
 from ..config.settings import Settings
+from ..process.spawn import at_root
+from ..record.chain.signing_key import KEY_VARIABLE
 from ..record.writer import Recorder
 from .outbox import Outbox
 from .target import configured, how_to_install

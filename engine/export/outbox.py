@@ -5,9 +5,9 @@ import os
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
 
-from .. import paths
 from ..record.metadata import modified
 from ..record.runs import Run, load
+from ..util import paths
 from .target import Kind
 
 

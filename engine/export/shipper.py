@@ -9,11 +9,11 @@ import sys
 import time
 from typing import cast
 
-from ..audit.disk import LOG
 from ..config.user import user_config
-from ..errors import CrenelError
+from ..record.chain.fsync import LOG
 from ..record.metadata import modified
 from ..record.runs import Run
+from ..util.errors import CrenelError
 from .outbox import Outbox
 from .shipping import ship
 from .target import Kind, Sink, Target, Unavailable, configured

@@ -1,10 +1,10 @@
 """Ships one run to one service, for the `export` command and the background shipper alike."""
 
 from ..audit.report import Damaged
-from ..errors import CrenelError
 from ..record.query import DAMAGE
 from ..record.runs import Run, load
 from ..record.schema import FORMAT
+from ..util.errors import CrenelError
 from .position import holding
 from .target import Sink, Target, Unavailable
 

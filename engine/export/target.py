@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import TYPE_CHECKING, Literal, Protocol
 
-from ..errors import CrenelError, extra_advice
 from ..record.runs import Run
-from ..text import inert
-from . import urls
+from ..util import urls
+from ..util.errors import CrenelError, extra_advice
+from ..util.text import inert
 
 if TYPE_CHECKING:
     from .position import Position

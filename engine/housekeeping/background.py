@@ -6,9 +6,9 @@ import time
 from contextlib import suppress
 from functools import partial
 
-from .. import children, descriptors
 from ..config.user import user_config
-from ..errors import CrenelError
+from ..process import descriptors, spawn
+from ..util.errors import CrenelError
 from . import news
 
 # Gives way to the run, yet is not starved while it holds the lock that `keep` waits for.
@@ -19,7 +19,7 @@ DONE_WITHIN = 60
 
 def start() -> int:
     """Returns the process's id. Call it before there is a thread, a loop or a database."""
-    return children.start(partial(_in_child, time.time()))
+    return spawn.start(partial(_in_child, time.time()))
 
 
 def _in_child(began: float) -> None:

@@ -4,11 +4,8 @@ import os
 
 from ..export.backlog import is_waiting
 from ..record.runs import Run
-from ..record.schema import FORMAT
+from ..record.schema import FORMAT, KEEP_MARK
 from ..workspace.private_folder import PrivateFolder
-
-# An empty file in the run's folder. The seal does not cover it, so it can come and go.
-KEEP_MARK = "keep"
 
 
 def why_it_stays(run: Run) -> str | None:

@@ -8,10 +8,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from .. import paths
-from ..errors import CrenelError
 from ..record import runs
 from ..record.metadata import modified
+from ..util import paths
+from ..util.errors import CrenelError
 from . import live
 
 # How long a live folder is kept for the sake of an engine that does not answer.

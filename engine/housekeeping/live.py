@@ -5,9 +5,9 @@ import os
 import time
 from pathlib import Path
 
-from .. import paths
 from ..record.metadata import modified
 from ..record.runs import is_alive
+from ..util import paths
 
 # Far longer than a supervisor takes from making its live folder to claiming it.
 UNCLAIMED_SECONDS = 180

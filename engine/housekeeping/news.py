@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from .. import paths
+from ..util import paths
 
 
 def _tally() -> Path:

@@ -10,13 +10,14 @@ from collections.abc import Generator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .. import paths
 from ..config.user import user_config
-from ..errors import CrenelError
 from ..record import runs
 from ..record.metadata import modified
 from ..record.runs import Run
-from .holds import KEEP_MARK, is_closed, why_it_stays
+from ..record.schema import KEEP_MARK
+from ..util import paths
+from ..util.errors import CrenelError
+from .holds import is_closed, why_it_stays
 from .seals import keep_seals
 
 _HOUR = 3600

@@ -3,8 +3,8 @@
 import math
 import time
 
-from ..clock import epoch
 from ..record.runs import Run, all_runs, elapsed_ms
+from ..util.clock import epoch
 from .holds import why_it_stays
 from .removal import discard, empty_trash, exclusive
 from .seals import keep_seals

@@ -4,12 +4,13 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
-from ..audit import format, proofs
+from ..audit import proofs
 from ..audit.database import open_database
-from ..clock import timestamp
-from ..errors import CrenelError
 from ..record import removed
+from ..record.chain import format
 from ..record.runs import Run
+from ..util.clock import timestamp
+from ..util.errors import CrenelError
 
 
 def keep_seals(runs: list[Run]) -> None:

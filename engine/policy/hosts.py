@@ -5,8 +5,8 @@ import ipaddress
 import re
 import socket
 
-from ..errors import CrenelError
-from ..text import inert
+from ..util.errors import CrenelError
+from ..util.text import inert
 
 # The longest name in DNS (RFC 1035), as text and without the final dot.
 _NAME_LIMIT = 253

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import CrenelError
+from ..util.errors import CrenelError
 from .words import unknown
 
 SUBJECTS = {"fs": ("allow_read", "allow_write", "deny"), "exec": ("deny",)}

@@ -3,7 +3,7 @@
 from collections.abc import Generator
 from contextlib import contextmanager
 
-from ..errors import CrenelError
+from ..util.errors import CrenelError
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ..record.cause import Cause
+from ..model.cause import Cause
 
 type Kind = Literal["http", "tcp"]
 

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from ..errors import CrenelError
+from ..util.errors import CrenelError
 from .hosts import wildcard_for
 from .local import SUBJECTS
 from .located import located

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from ..errors import CrenelError
+from ..util.errors import CrenelError
 from .hosts import bracketed, is_address, normalise, parse_port, split_port
 from .request import Request
 

@@ -12,7 +12,7 @@ from functools import cached_property, partial
 from typing import NamedTuple
 from urllib.parse import quote, unquote, unquote_to_bytes
 
-from ..errors import CrenelError
+from ..util.errors import CrenelError
 
 # Decoding never yields these two, so they can stand for a wildcard and for `%2f`.
 _STAR = "\ud800"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from ..errors import CrenelError
+from ..util.errors import CrenelError
 
 # Twice what common servers accept as a request line, so a rule can name any real path.
 LINE_LIMIT = 16384

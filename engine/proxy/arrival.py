@@ -7,11 +7,11 @@ from contextlib import suppress
 
 from mitmproxy.proxy.layers.http._events import RequestHeaders
 
-from ..errors import CrenelError
+from ..model.cause import Cause
 from ..policy.hosts import normalise
 from ..policy.request import Request
 from ..policy.rules import rule_line
-from ..record.cause import Cause
+from ..util.errors import CrenelError
 from . import heads, pipe, replies
 from .caller import Caller
 from .channel import Channel

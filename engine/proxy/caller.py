@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..record.cause import Cause
+from ..model.cause import Cause
 from .peer import Peer
 from .pool import Pool
 from .services import Services

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ..record.exchange import CAPTURE_LIMIT, Message
-from .decoding import CODINGS, Decoder
+from ..util.decompress import CODINGS, Decoder
 
 # Zstandard yields nothing until it has a whole block, which may take 128 KB.
 ENCODED_LIMIT = 144 * 1024

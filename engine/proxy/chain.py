@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import unquote_to_bytes, urlsplit
 
-from ..errors import CrenelError
 from ..policy.hosts import normalise, split_destination
+from ..util.errors import CrenelError
 from .target import Target
 
 # A shorter password would match innocent bytes, so it is hidden only together with its user.

@@ -8,11 +8,11 @@ from typing import Any
 
 import aiohappyeyeballs
 
+from ..approvals.authorizer import Gate
 from ..config.settings import Settings
 from ..policy.addresses import address_refusal
 from .chain import Chain, Gateway
 from .channel import Channel
-from .gate import Gate
 from .target import Refusal, Target
 from .tls import Contexts, describe
 from .tunnel import tunnel

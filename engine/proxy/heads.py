@@ -5,8 +5,8 @@ import re
 from mitmproxy import http
 from mitmproxy.net.http.validate import validate_headers
 
-from ..errors import CrenelError
 from ..policy.hosts import split_destination
+from ..util.errors import CrenelError
 from .chain import Gateway
 from .target import Refusal, Target
 

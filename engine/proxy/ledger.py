@@ -7,18 +7,17 @@ from dataclasses import replace
 
 from mitmproxy import http
 
-from ..control.messages import InFlight
+from ..approvals.authorizer import Gate
+from ..approvals.decision import Decision
+from ..llm.call import Carrier
+from ..llm.observer import Observer
 from ..policy.request import Request
-from ..record.exchange import Exchange
+from ..record.exchange import Exchange, InFlight
 from ..record.spans import OpenSpan
 from ..record.writer import Recorder
 from .capture import Capture
 from .channel import Channel
-from .decision import Decision
-from .gate import Gate
-from .models.observer import Observer
-from .models.tap import Tap
-from .models.tools import ToolListener
+from .llm_tap import Tap, api_at
 
 # Most requests end sooner, and are written once only.
 ANNOUNCE_AFTER = 0.5
@@ -39,7 +38,7 @@ class Ledger:
         recorder: Recorder,
         parent_span: str,
         on_change: Callable[[], None],
-        tools: ToolListener | None,
+        models: Observer,
     ) -> None:
         self.gate = gate
         self.recorder = recorder
@@ -47,7 +46,7 @@ class Ledger:
         self.on_change = on_change
         self.open: set[Entry] = set()
         self.announced: dict[Entry, InFlight] = {}
-        self.models = Observer(recorder, tools)
+        self.models = models
 
     def brief(self, reason: str) -> str:
         return self.recorder.redactor.text(reason)[:REASON_LIMIT]
@@ -92,7 +91,12 @@ class Entry:
         return cls(ledger, request, f"tcp://{request.destination}", "TCP")
 
     def look_for_model_calls(self, head: http.Request) -> None:
-        self.tap = self._ledger.models.tap(self.request, head, self.exchange, self._model_call)
+        request, models = self.request, self._ledger.models
+        if api := api_at(request.method, request.path):
+            above = request.cause.above if request.cause else ()
+            recorder = self._ledger.recorder
+            carrier = Carrier(recorder, models.tools, self.exchange, above, self._model_call)
+            self.tap = Tap(api, head, carrier, models.budget, models.backlog)
 
     def ask(self) -> bool | None:
         """Whether the request passes. None means held: await `answer`."""

@@ -6,7 +6,7 @@ from mitmproxy import http
 from mitmproxy.net.http.status_codes import RESPONSES
 
 from ..record.schema import DecisionTrace
-from ..text import inert
+from ..util.text import inert
 from .heads import values
 
 # PERMISSION_DENIED and UNAVAILABLE.

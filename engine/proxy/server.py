@@ -5,21 +5,20 @@ import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from ..approvals.authorizer import Gate
 from ..config.settings import Settings
-from ..control.messages import InFlight
 from ..credentials.vault import Credential
+from ..llm.observer import Observer
+from ..model.cause import Cause
 from ..policy.hosts import normalise
-from ..record.cause import Cause
+from ..record.exchange import InFlight
 from ..record.writer import Recorder
 from . import lean as lean
 from .arrival import Arrival
 from .authority import Authority
 from .channel import Channel
 from .dialler import Dialler
-from .gate import Gate
 from .ledger import Ledger
-from .models.observer import Link
-from .models.tools import ToolListener
 from .secrecy.custody import Custody
 from .services import Services
 from .synthetic import Names
@@ -41,13 +40,14 @@ class Proxy:
         authority: Authority,
         parent_span: str,
         credentials: Sequence[Credential] = (),
-        tools: ToolListener | None = None,
+        models: Observer | None = None,
     ) -> None:
         self.on_change: Callable[[], None] = lambda: None
         self._names = Names()
         self._channels: set[Channel] = set()
         self._closed = False
-        self._ledger = Ledger(gate, recorder, parent_span, lambda: self.on_change(), tools)
+        models = models or Observer(recorder)
+        self._ledger = Ledger(gate, recorder, parent_span, lambda: self.on_change(), models)
         contexts = Contexts(authority, settings.upstream_ca)
         dialler = Dialler(settings, gate, contexts, self._channels)
         others = dialler.chain.secrets
@@ -87,10 +87,6 @@ class Proxy:
     def warnings(self) -> list[str]:
         """For the summary."""
         return self._services.custody.warnings() if self._services.custody else []
-
-    def tool_behind(self, argv: Sequence[str], at: float, above: tuple[str, ...]) -> Link | None:
-        """The tool call that asked for a process which started at that time, if any is evident."""
-        return self._ledger.models.link_process(argv, at, above)
 
     async def close(self) -> None:
         """Records whatever is still open, and ends every connection."""

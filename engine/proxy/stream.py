@@ -12,7 +12,7 @@ from mitmproxy import http
 from mitmproxy.proxy.layers.http._base import HttpEvent
 
 from ..policy.request import Request
-from ..text import inert
+from ..util.text import inert
 from . import heads, pipe, replies
 from .caller import Caller
 from .chain import turned_away

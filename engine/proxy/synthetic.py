@@ -3,8 +3,8 @@
 import struct
 from ipaddress import IPv4Address, IPv4Network
 
-from ..errors import CrenelError
 from ..policy.hosts import is_localhost, normalise
+from ..util.errors import CrenelError
 
 # Reserved for benchmarks (RFC 2544), so no real service has such an address.
 SYNTHETIC = IPv4Network("198.18.0.0/15")

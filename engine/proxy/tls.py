@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..errors import CrenelError
+from ..util.errors import CrenelError
 
 if TYPE_CHECKING:
     from .authority import Authority

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ..clock import duration
+from ..util.clock import duration
 
 
 def agent_subject(attributes: dict[str, Any]) -> str | None:

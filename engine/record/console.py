@@ -6,7 +6,7 @@ import time
 
 import orjson
 
-from ..clock import timestamp
+from ..util.clock import timestamp
 from .redact import Redactor, mask
 from .schema import LINE_LIMIT, Stream
 from .secret_shapes import KEY_BEGIN, KEY_END, Extent

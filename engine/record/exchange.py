@@ -2,12 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TypedDict
 
-from .schema import BODY_LIMIT, DecisionTrace, Outcome, ProcessName
+from ..model.cause import ProcessName
+from .schema import BODY_LIMIT, DecisionTrace, Outcome
 from .spans import OpenSpan
 
 # Redaction looks past the cut, so that a secret which straddles it is still found.
 CAPTURE_LIMIT = 2 * BODY_LIMIT
+
+
+class InFlight(TypedDict):
+    span_id: str
+    timestamp: str
+    method: str
+    url: str
+    status: int | None
 
 
 @dataclass(slots=True)

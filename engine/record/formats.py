@@ -5,10 +5,10 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from ..clock import duration
-from ..control.messages import InFlight
-from ..text import clip, inert
+from ..util.clock import duration
+from ..util.text import clip, inert
 from .agent_formats import agent_facts, agent_subject
+from .exchange import InFlight
 from .schema import Event, NetworkEntry, Span
 
 # An agent's commands come with kilobytes of preamble. The span's attributes have the rest.

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from ..audit.chain import ChainWriter, Later
+from .chain.writer import ChainWriter, Later
 from .schema import DATABASE, JSONL_FILES
 from .summaries import range_summary
 

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import orjson
 
-from ..clock import epoch, timestamp
+from ..util.clock import epoch, timestamp
 from .schema import FORMAT, METADATA, Metadata
 
 MISSING = f"{METADATA} is missing"

@@ -2,7 +2,7 @@
 
 import codecs
 
-from ..clock import timestamp
+from ..util.clock import timestamp
 from .exchange import Exchange, Message
 from .redact import Redactor, mask
 from .schema import BODY_LIMIT, NetworkEntry

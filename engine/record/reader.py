@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from ..errors import CrenelError
+from ..util.errors import CrenelError
 from .query import EVERYTHING, Query
 from .runs import Run, is_alive
 

@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 
 import orjson
 
-from .. import paths
+from ..util import paths
 
 
 class Removed(TypedDict):

@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from .. import paths
-from ..clock import epoch
-from ..errors import CrenelError
+from ..util import paths
+from ..util.clock import epoch
+from ..util.errors import CrenelError
 from . import removed
 from .metadata import MISSING, modified, read_metadata
 from .schema import FORMAT, JSONL_FILES, METADATA, TRACES, Metadata

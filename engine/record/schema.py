@@ -2,6 +2,8 @@
 
 from typing import Any, Literal, NotRequired, TypedDict
 
+from ..model.cause import ProcessName
+
 FORMAT = 1
 
 METADATA = "metadata.json"
@@ -11,6 +13,8 @@ TRACES = "traces.jsonl"
 EVENTS = "events.jsonl"
 DATABASE = "logs.db"
 JSONL_FILES = (LOGS, NETWORK, TRACES, EVENTS)
+# An empty file in a kept run's folder. The seal does not cover it, so it can come and go.
+KEEP_MARK = "keep"
 
 BODY_LIMIT = 8192
 # Bytes of output in one line of the log: room for an agent's JSON event, yet quick to draw.
@@ -102,13 +106,6 @@ class DecisionTrace(TypedDict, total=False):
     """Such as `Bash: pip install foo`; with those of an agent within an agent, outermost first."""
     held_ms: float
     upstream_ms: float
-
-
-class ProcessName(TypedDict):
-    pid: int
-    """As the sandbox sees it."""
-    command: str
-    span_id: str
 
 
 class NetworkEntry(TypedDict):

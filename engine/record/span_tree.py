@@ -8,7 +8,7 @@ from itertools import chain, pairwise
 
 import orjson
 
-from ..text import clip, inert
+from ..util.text import clip, inert
 from .formats import span_line
 from .query import DAMAGE, DAMAGED_LINE
 from .reader import read

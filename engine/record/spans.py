@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..clock import timestamp
+from ..util.clock import timestamp
 from .schema import Span
 
 

@@ -2,7 +2,7 @@
 
 import orjson
 
-from ..text import clip, plain_line
+from ..util.text import clip, plain_line
 from .formats import request_target, span_label
 from .schema import EVENTS, LOGS, NetworkEntry
 

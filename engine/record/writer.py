@@ -13,14 +13,13 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
-from .. import paths
-from ..audit.chain import ChainWriter, Later
-from ..clock import epoch, timestamp
-from ..control.messages import InFlight
-from ..errors import CrenelError
-from ..text import clip
+from ..util import paths
+from ..util.clock import epoch, timestamp
+from ..util.errors import CrenelError
+from ..util.text import clip
+from .chain.writer import ChainWriter, Later
 from .console import ConsoleStream
-from .exchange import Exchange
+from .exchange import Exchange, InFlight
 from .journal import Journal
 from .network import network_entry
 from .redact import Redactor

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from ..config.settings import BackendName, Mount
-from ..errors import CrenelError
-from .inside.channel import Channel, Message
+from ..config.settings import BackendName
+from ..guest.channel import Channel, Message
+from ..model.mount import Mount
+from ..util.errors import CrenelError
 
 # Far longer than a loaded machine takes to start a sandbox.
 START_TIMEOUT = 60

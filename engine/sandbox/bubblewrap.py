@@ -8,13 +8,14 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ..config.settings import BackendName, Mount, Settings
-from ..errors import CrenelError
-from ..tools import Outside, writable_folders
+from ..config.settings import BackendName, Settings
+from ..guest import network
+from ..guest.channel import Channel
+from ..model.mount import Mount
+from ..model.trusted_exec import Outside, writable_folders
+from ..util.errors import CrenelError
 from . import host_tools
 from .backend import Greeting, Unavailable
-from .inside import network
-from .inside.channel import Channel
 
 _NS_GET_USERNS = 0xB701
 

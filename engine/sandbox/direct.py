@@ -10,14 +10,14 @@ from typing import Any
 from docker import types
 from docker.utils.socket import frames_iter  # pyright: ignore[reportUnknownVariableType]
 
-from ..config.settings import Mount
 from ..control import sockets
-from ..errors import CrenelError
-from . import places
+from ..guest.channel import Channel
+from ..model import guest_paths
+from ..model.mount import Mount
+from ..util.errors import CrenelError
 from .backend import START_TIMEOUT, Greeting, NoGreeting
-from .inside.channel import Channel
 
-CHANNEL = places.ROOT / "init.sock"
+CHANNEL = guest_paths.ROOT / "init.sock"
 
 
 def bind(mount: Mount) -> types.Mount:

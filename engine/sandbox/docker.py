@@ -12,10 +12,12 @@ from docker import types
 from docker.errors import APIError, DockerException
 from requests import RequestException
 
-from ..config.settings import BackendName, Mount, Settings
-from ..errors import CrenelError
-from ..tools import Outside, writable_folders
-from . import images, limits, places, sharing
+from ..config.settings import BackendName, Settings
+from ..model import guest_paths
+from ..model.mount import Mount
+from ..model.trusted_exec import Outside, writable_folders
+from ..util.errors import CrenelError
+from . import images, limits, sharing
 from .backend import Greeting, NoGreeting
 from .direct import CHANNEL, Direct, bind
 from .docker_engine import explained, find_engine
@@ -136,7 +138,7 @@ class Docker:
         if self.relayed and _SYSCTLS[1] in self._sysctls and _NO_IPV6.search(complaint):
             self._sysctls.pop()
             return self._relay()
-        if self._filled or str(places.HOST) not in complaint:
+        if self._filled or str(guest_paths.HOST) not in complaint:
             raise CrenelError(f"{_NO_START}: {complaint}")
         self._filled = True
         self._progress(f"{self._why_relayed}, so the relay is being prepared, which is needed once")
@@ -190,7 +192,7 @@ class Docker:
 
 
 def _is_inits(target: Path) -> bool:
-    return target.is_relative_to(places.HOST) or target.is_relative_to(places.CODE)
+    return target.is_relative_to(guest_paths.HOST) or target.is_relative_to(guest_paths.CODE)
 
 
 def _has_sysctl(name: str) -> bool:

@@ -11,8 +11,8 @@ from docker.errors import APIError, DockerException
 from docker.utils import kwargs_from_env
 from requests import RequestException
 
-from ..errors import CrenelError
-from ..tools import Outside
+from ..model.trusted_exec import Outside
+from ..util.errors import CrenelError
 from .backend import Unavailable
 
 

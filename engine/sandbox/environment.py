@@ -3,9 +3,9 @@
 import os
 from collections.abc import Mapping
 
-from . import places
+from ..guest.network import PROXY_PORT
+from ..model import guest_paths
 from .furnishing import user_name
-from .inside.network import PROXY_PORT
 
 _TERMINAL = ("TERM", "COLORTERM", "TERM_PROGRAM", "NO_COLOR", "TZ")
 _BUNDLE_VARIABLES = (
@@ -28,13 +28,13 @@ def environment(base: Mapping[str, str], chosen: Mapping[str, str], run_id: str)
     return {
         **base,
         **{name: os.environ[name] for name in _TERMINAL if name in os.environ},
-        "HOME": str(places.HOME),
+        "HOME": str(guest_paths.HOME),
         "USER": user_name(),
         "CRENEL_RUN": run_id,
         **proxy,
         **{name.lower(): value for name, value in proxy.items()},
-        **dict.fromkeys(_BUNDLE_VARIABLES, str(places.BUNDLE)),
-        "NODE_EXTRA_CA_CERTS": str(places.AUTHORITY),
-        "GIT_CONFIG_SYSTEM": str(places.GITCONFIG),
+        **dict.fromkeys(_BUNDLE_VARIABLES, str(guest_paths.BUNDLE)),
+        "NODE_EXTRA_CA_CERTS": str(guest_paths.AUTHORITY),
+        "GIT_CONFIG_SYSTEM": str(guest_paths.GITCONFIG),
         **chosen,
     }

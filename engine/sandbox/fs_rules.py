@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-from ..config.settings import Mount, Settings
-from ..errors import CrenelError
+from ..config.settings import Settings
+from ..model import guest_paths
+from ..model.mount import Mount
 from ..policy.local import LocalRule
-from . import places
+from ..util.errors import CrenelError
 from .spellings import other_names
 
 # Each match is a mount, and bubblewrap takes 9,000 arguments.
@@ -45,7 +46,7 @@ def orders(settings: Settings) -> dict[str, object]:
     has_rules = any(rule.subject == "fs" for rule in settings.policy.local)
     wanted = settings.file_calls == "always" or (settings.file_calls == "auto" and has_rules)
     workspace = settings.project.workspace
-    views = (Mount(workspace, at, read_only=False) for at in (workspace, places.PINNED))
+    views = (Mount(workspace, at, read_only=False) for at in (workspace, guest_paths.PINNED))
     mounts = [*views, *settings.mounts]
     paths = [rule.expression for rule in denials(settings, "fs")]
     if paths and _ignores_case(workspace):

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from .. import paths
-from ..config.settings import Mount
-from . import java, places
-from .inside.network import GATEWAY
+from ..guest.network import GATEWAY
+from ..model import guest_paths
+from ..model.mount import Mount
+from ..util import paths
+from . import java
 
 # Where Debian, Fedora, Alpine and SUSE keep the system's roots. macOS does as Alpine.
 _SYSTEM_BUNDLES = (
@@ -29,23 +30,23 @@ def user_name() -> str:
 def prepare(folder: Path, wanted: Mapping[Path, str], java_stores: list[Path]) -> list[Mount]:
     """Writes what is known at once. `complete` writes the rest, while the sandbox starts."""
     paths.make_private(folder)
-    (bundle := folder / places.BUNDLE.name).touch()
+    (bundle := folder / guest_paths.BUNDLE.name).touch()
     mounts = [Mount(bundle, Path(place), read_only=True) for place in _SYSTEM_BUNDLES]
-    (store := folder / places.KEY_STORE.name).touch()
+    (store := folder / guest_paths.KEY_STORE.name).touch()
     mounts += [Mount(store, place, read_only=True) for place in java_stores]
     files = {Path("/etc", name): text for name, text in _etc_files().items()} | dict(wanted)
     for number, (place, text) in enumerate(files.items()):
         (file := folder / f"{number}-{place.name}").write_text(text)
         mounts.append(Mount(file, place, read_only=True))
-    return [Mount(folder, places.SHARED, read_only=True), *mounts]
+    return [Mount(folder, guest_paths.SHARED, read_only=True), *mounts]
 
 
 def complete(folder: Path, authority: bytes, git_config: str) -> None:
     roots = next((Path(at).read_bytes() for at in _SYSTEM_BUNDLES if os.path.isfile(at)), b"")
-    (folder / places.AUTHORITY.name).write_bytes(authority)
-    (folder / places.BUNDLE.name).write_bytes(authority + roots)
-    (folder / places.KEY_STORE.name).write_bytes(java.key_store(authority + roots))
-    (folder / places.GITCONFIG.name).write_bytes(os.fsencode(git_config))
+    (folder / guest_paths.AUTHORITY.name).write_bytes(authority)
+    (folder / guest_paths.BUNDLE.name).write_bytes(authority + roots)
+    (folder / guest_paths.KEY_STORE.name).write_bytes(java.key_store(authority + roots))
+    (folder / guest_paths.GITCONFIG.name).write_bytes(os.fsencode(git_config))
 
 
 def _etc_files() -> dict[str, str]:
@@ -54,7 +55,7 @@ def _etc_files() -> dict[str, str]:
     groups = {gid: user_name(), 0: "root", 65534: "nogroup"}
     return {
         "passwd": "".join(
-            f"{name}:x:{number}:{group}::{places.HOME}:/bin/sh\n"
+            f"{name}:x:{number}:{group}::{guest_paths.HOME}:/bin/sh\n"
             for number, (name, group) in users.items()
         ),
         "group": "".join(f"{name}:x:{number}:\n" for number, name in groups.items()),

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..config.settings import Mount
-from ..tools import Outside
+from ..model.mount import Mount
+from ..model.trusted_exec import Outside
 
 _SYSTEM = [
     Path("/", name)

@@ -12,8 +12,8 @@ from docker.errors import APIError, NotFound
 from docker.utils.build import tar
 
 from ..config.settings import Dockerfile, Settings
-from ..errors import CrenelError
-from ..tools import Outside
+from ..model.trusted_exec import Outside
+from ..util.errors import CrenelError
 
 DEFAULT_IMAGE = "python:3.13-slim"
 

@@ -6,19 +6,20 @@ import re
 import sys
 from pathlib import Path
 
-from ..config.settings import Mount
-from . import inside, places
+from .. import guest
+from ..model import guest_paths
+from ..model.mount import Mount
 
 _LIBRARY = re.compile(r"(/.*/(?:lib|ld-)[^/]*\.so[.\d]*)$", re.MULTILINE)
-_BOOT = f"import sys; sys.path.append('{places.CODE}'); import inside.init; inside.init.main()"
+_BOOT = f"import sys; sys.path.append('{guest_paths.CODE}'); import guest.init; guest.init.main()"
 _FLAGS = ("-I", "-S", "-B", "-X", "utf8")
-_RELAYS = f"{places.HOST}/bin/python3"
+_RELAYS = f"{guest_paths.HOST}/bin/python3"
 
 
 def init_command() -> tuple[list[str], list[Mount]]:
     """Init's command line, less the channel's address, and the mounts that it needs."""
     python, mounts = host_python()
-    code = Mount(Path(inside.__file__).parent, places.CODE / "inside", read_only=True)
+    code = Mount(Path(guest.__file__).parent, guest_paths.CODE / "guest", read_only=True)
     return [*python, "-c", _BOOT], [*mounts, code]
 
 
@@ -28,10 +29,10 @@ def host_python() -> tuple[list[str], list[Mount]]:
     Only Linux's runs there. Elsewhere these are the places at which the relay puts its own.
     """
     if sys.platform != "linux":
-        lib = places.HOST / "lib"
+        lib = guest_paths.HOST / "lib"
         return [f"{lib}/ld.so", "--library-path", str(lib), _RELAYS, *_FLAGS], []
     # So that this process has every library mapped that init uses.
-    importlib.import_module(".init", inside.__name__)
+    importlib.import_module(".init", guest.__name__)
     python = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
     mapped = os.fsdecode(Path("/proc/self/maps").read_bytes())
     libraries = {Path(match) for match in _LIBRARY.findall(mapped)}
@@ -49,4 +50,4 @@ def host_python() -> tuple[list[str], list[Mount]]:
 
 
 def _inside(path: Path) -> str:
-    return f"{places.HOST}{path}"
+    return f"{guest_paths.HOST}{path}"

@@ -5,13 +5,15 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from .. import paths
-from ..config.settings import Mount, Settings
-from ..errors import CrenelError
+from ..config.settings import Settings
+from ..model import guest_paths
+from ..model.mount import Mount
+from ..util import paths
+from ..util.errors import CrenelError
 from ..workspace.files import within
 from ..workspace.folders import has_one_spelling
 from ..workspace.monitor_process import GitMounts
-from . import fs_rules, places
+from . import fs_rules
 
 _KERNEL = (Path("/proc"), Path("/sys"), Path("/dev"))
 # Paths whose identity is kept. Each guard is compared with each mount.
@@ -47,7 +49,7 @@ def plan(
     overlaid = [other.target for other in others if top in other.target.parents]
     unseen = {path: covers[path.is_dir()] for path in overlaid if path.exists()} | hidden
     if moved := _movable(pins, workspace, others, unseen):
-        view = Mount(top, places.PINNED, read_only=True)
+        view = Mount(top, guest_paths.PINNED, read_only=True)
         pins = pins - moved | {view, *(_within(view, pin.source) for pin in moved)}
         # A real git directory holds credentials.
         guards += _hide(dict.fromkeys(git.git_dirs, covers[True]) | unseen, [view])
@@ -67,7 +69,7 @@ def check_mount(mount: Mount) -> None:
         raise CrenelError(f"{mount.source} is Crenel's own, and no sandbox may see it")
     if mount.source == Path("/") or mount.source in _KERNEL or _below(mount.source, _KERNEL[:2]):
         raise CrenelError(f"{mount.source} would show the host's processes or devices")
-    if mount.target == Path("/") or mount.target.is_relative_to(places.ROOT):
+    if mount.target == Path("/") or mount.target.is_relative_to(guest_paths.ROOT):
         raise CrenelError(f"nothing can be mounted at {mount.target}. Choose another target")
 
 
@@ -141,7 +143,7 @@ def _kept_from(obeyed: list[Path], stand_ins: set[Path], mounts: Sequence[Mount]
 
 def _as_on_host(private: Mount) -> list[Mount]:
     """Returns the mounts that would show the originals of what a private mount shows."""
-    if private.target == places.GIT_FILES:
+    if private.target == guest_paths.GIT_FILES:
         copies = (folder / name for folder, _, names in private.source.walk() for name in names)
         ways = (copy.relative_to(private.source) for copy in copies)
         return [Mount("/" / way, private.target / way, read_only=True) for way in ways]

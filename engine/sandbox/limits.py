@@ -1,9 +1,9 @@
 """A container's limits on memory, CPU and processes."""
 
 from ..config.settings import Settings
-from ..errors import CrenelError
+from ..guest.channel import Channel
+from ..util.errors import CrenelError
 from .backend import ask
-from .inside.channel import Channel
 
 # The kernel counts CPU time in whole microseconds.
 _ROUNDING = 1.001

@@ -9,14 +9,16 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from .. import paths
-from ..config.settings import BackendName, Mount, Settings, Terminal
+from ..config.settings import BackendName, Settings, Terminal
 from ..credentials.git_helper import git_helpers
-from ..errors import CrenelError
-from ..imports import lasting
+from ..model import guest_paths
+from ..model.mount import Mount
+from ..process.imports import lasting
 from ..record.schema import Stream
+from ..util import paths
+from ..util.errors import CrenelError
 from ..workspace.monitor_process import GitMounts
-from . import fs_rules, furnishing, java, layout, limits, places
+from . import fs_rules, furnishing, java, layout, limits
 from .backend import Backend, Unavailable
 from .environment import environment
 from .interpreter import init_command
@@ -26,7 +28,7 @@ from .spellings import Spellings
 class Launched(NamedTuple):
     inputs: list[int]
     outputs: dict[Stream, int]
-    """As `inside.job.Streams` has them."""
+    """As `guest.job.Streams` has them."""
     listeners: list[socket.socket]
     """On the usual ports, only where the kernel cannot redirect connections."""
 
@@ -78,7 +80,7 @@ class Sandbox:
             cwd=str(self._settings.project.workspace),
             umask=umask,
             memory_limited=bool(self._settings.memory),
-            authority=str(places.AUTHORITY),
+            authority=str(guest_paths.AUTHORITY),
             user=(os.getuid(), os.getgid()),
             terminal=terminal and terminal._asdict(),
             orders=fs_rules.orders(self._settings),
@@ -129,7 +131,7 @@ class Sandbox:
             # Git reads this one under `env -i` too. An image has its own, which must stay.
             files[Path("/etc/gitconfig")] = self._git_helpers
         own += furnishing.prepare(self._live / "shared", files, java.store_places(backend))
-        own.append(Mount(paths.make_private(self.home), places.HOME, read_only=False))
+        own.append(Mount(paths.make_private(self.home), guest_paths.HOME, read_only=False))
         self.mounts = layout.plan(settings, backend.mounts, own, self._live, self._git())
         if backend.name == "docker":  # A VM would go on showing these files as it first saw them.
             self._complete(authority())

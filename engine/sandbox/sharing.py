@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from ..config.settings import Mount
-from ..errors import CrenelError
+from ..guest.channel import Channel
+from ..model.mount import Mount
+from ..util.errors import CrenelError
 from .backend import ask
-from .inside.channel import Channel
 
 # In the words of Docker, Docker Desktop and Podman.
 _LACKS = "(?m)does not exist: (/host_mnt)?{0}$|path {0} is not shared|statfs {0}: no such"

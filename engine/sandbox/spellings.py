@@ -11,13 +11,13 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from ..config.settings import Mount
-from ..errors import CrenelError
+from ..guest.channel import Channel
+from ..model import guest_paths
+from ..model.mount import Mount
+from ..util.errors import CrenelError
 from ..workspace.files import within
 from ..workspace.monitor_process import GitMounts
-from . import places
 from .backend import ask
-from .inside.channel import Channel
 
 # Each is a mount. Enough for .env and .env.local.
 SPELLING_LIMIT = 700
@@ -134,7 +134,7 @@ class Spellings:
 
     def _guard(self, mount: Mount) -> _Guard | None:
         target = mount.target
-        if not (under := self._under(target)) or target.is_relative_to(places.HOME):
+        if not (under := self._under(target)) or target.is_relative_to(guest_paths.HOME):
             return None
         path = under.source
         itself, is_private = mount.source == path, target in self._private

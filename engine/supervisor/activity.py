@@ -1,10 +1,12 @@
 """What a run does besides its traffic: commands, refusals and changes to the workspace."""
 
+from typing import TYPE_CHECKING
+
 from ..config.settings import Settings
 from ..control.frames import Local
+from ..guest.channel import Message
 from ..record.writer import Recorder
 from ..sandbox import fs_rules
-from ..sandbox.inside.channel import Message
 from ..sandbox.sandbox import Sandbox
 from ..workspace.monitor_process import MonitorProcess
 from .init_link import InitLink
@@ -12,6 +14,9 @@ from .processes import Processes
 from .refusals import Refusals
 from .work_log import WorkLog
 from .workspace import WorkspaceClient
+
+if TYPE_CHECKING:
+    from ..llm.observer import Observer
 
 
 class Activity:
@@ -40,6 +45,13 @@ class Activity:
             "out_of_memory": self._out_of_memory,
             "work": self.work.add,
         }
+
+    def follow_model_calls(self) -> "Observer":
+        """Starts to link commands to tool calls. A run with no traffic is spared the import."""
+        from ..llm.observer import Observer
+
+        self.processes.models = Observer(self._recorder, self.workspace)
+        return self.processes.models
 
     def unobserved(self) -> None:
         """Says what is lost where the kernel cannot report calls."""

@@ -13,10 +13,10 @@ from ..config.settings import Terminal
 from ..control import frames
 from ..control.frames import Ending
 from ..control.messages import Question
+from ..guest.channel import Message
+from ..guest.line_mode import in_line_mode
 from ..record.schema import Stream
 from ..record.writer import Recorder
-from ..sandbox.inside.channel import Message
-from ..sandbox.inside.line_mode import in_line_mode
 from ..sandbox.sandbox import Launched
 from .init_link import InitLink
 

@@ -10,19 +10,18 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from ..approvals.authorizer import Gate
 from ..config.settings import Settings
-from ..control.messages import InFlight
-from ..imports import lasting
-from ..proxy.gate import Gate
+from ..guest.network import PROXY_PORT
+from ..process.imports import lasting
+from ..record.exchange import InFlight
 from ..record.writer import Recorder
-from ..sandbox.inside.network import PROXY_PORT
 from .init_link import Address, InitLink
 from .keys import Keys
 
 if TYPE_CHECKING:
     from ..credentials.vault import Credential
-    from ..proxy.models.observer import Link
-    from ..proxy.models.tools import ToolListener
+    from ..llm.observer import Observer
     from ..proxy.server import Proxy
 
 # A command that lasts this long will probably make a request; a shorter one is spared the import.
@@ -44,11 +43,11 @@ class Egress:
         init: InitLink,
         parent_span: str,
         credentials: "Sequence[Credential]",
-        tools: "ToolListener",
+        models: "Callable[[], Observer]",
     ) -> None:
         self.on_change: Callable[[], None] = lambda: None
         self._parts = lambda: (settings, gate, recorder, keys.authority(), parent_span, credentials)
-        self._tools = tools
+        self._models = models
         self._recorder = recorder
         self._init = init
         self._sockets: list[socket.socket] = []
@@ -63,7 +62,7 @@ class Egress:
             with lasting():
                 from ..proxy.server import Proxy
 
-            proxy = Proxy(*self._parts(), self._tools)
+            proxy = Proxy(*self._parts(), self._models())
         except Exception as error:
             self._init.abandon(f"the proxy cannot start: {error}")
             raise
@@ -98,9 +97,6 @@ class Egress:
 
     def warnings(self) -> list[str]:
         return self._proxy.warnings() if self._loaded else []
-
-    def tool_behind(self, argv: list[str], at: float, above: tuple[str, ...]) -> "Link | None":
-        return self._proxy.tool_behind(argv, at, above) if self._loaded else None
 
     async def close(self) -> None:
         if self._warm_up:

@@ -7,10 +7,10 @@ from collections import OrderedDict, deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from ..errors import CrenelError
-from ..record.cause import Cause
-from ..sandbox.inside.channel import Channel, Message
-from ..sandbox.inside.network import BACKLOG
+from ..guest.channel import Channel, Message
+from ..guest.network import BACKLOG
+from ..model.cause import Cause
+from ..util.errors import CrenelError
 
 # How long a command has to tidy up before it is killed.
 GRACE = 5

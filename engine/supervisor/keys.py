@@ -35,8 +35,8 @@ class Keys(NamedTuple):
 
 def make_keys(run_id: str, signing_key_file: Path | None) -> Keys:
     """Raises `CrenelError`."""
-    from ..audit.keys import signing_key
     from ..proxy.authority import Authority
+    from ..record.chain.signing_key import signing_key
 
     authority = Authority(name := f"Crenel run {run_id[:8]}")
     signing = signing_key(signing_key_file).private_bytes_raw()

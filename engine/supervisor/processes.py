@@ -2,20 +2,17 @@
 
 import os
 import shlex
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from ..record.cause import Cause
+from ..guest.channel import Message
+from ..model.cause import Cause
 from ..record.redact import Redactor
 from ..record.spans import OpenSpan
 from ..record.writer import Recorder
-from ..sandbox.inside.channel import Message
-from ..text import clip, inert
+from ..util.text import clip, inert
 
 if TYPE_CHECKING:
-    from ..proxy.models.observer import Link
-
-type Linker = Callable[[list[str], float, tuple[str, ...]], "Link | None"]
+    from ..llm.observer import Observer
 
 # Characters of a command line in the record, as for a request's body.
 ARGV_LIMIT = 8192
@@ -31,7 +28,8 @@ class Processes:
         self._top_span = top_span
         self._running: dict[int, tuple[OpenSpan, Cause]] = {}
         self._overflowed = False
-        self.tool_behind: Linker = lambda argv, at, above: None
+        self.models: Observer | None = None
+        """Knows the open tool calls, once the run has had traffic."""
 
     def cause(self, serial: int | None) -> Cause | None:
         return self._running[serial][1] if serial in self._running else None
@@ -66,7 +64,7 @@ class Processes:
     def _place(self, parent: Cause | None, report: Message) -> tuple[str, tuple[str, ...], Message]:
         """A new process's parent span, what stands before it in its cause, and any inference."""
         span, above = (parent.span, parent.above) if parent else (self._top_span, ())
-        link = self.tool_behind(report["argv"], report["at"], above)
+        link = self.models and self.models.link_process(report["argv"], report["at"], above)
         return (link.span, link.chain, link.attributes) if link else (span, above, {})
 
     def _note_overflow(self) -> None:

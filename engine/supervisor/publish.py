@@ -5,8 +5,8 @@ import socket
 from collections.abc import Sequence
 from contextlib import suppress
 
-from ..errors import CrenelError
 from ..proxy.reset import reset
+from ..util.errors import CrenelError
 from .console import writable
 from .init_link import InitLink
 

@@ -5,15 +5,15 @@ import os
 from collections.abc import Generator
 from contextlib import contextmanager
 
-from ..audit.keys import KEY_VARIABLE
-from ..clock import timestamp
 from ..config.settings import Settings
-from ..errors import CrenelError
+from ..record.chain.signing_key import KEY_VARIABLE
 from ..record.redact import Redactor
 from ..record.schema import FORMAT, Metadata
 from ..record.spans import OpenSpan
 from ..record.writer import Recorder
 from ..sandbox.sandbox import Sandbox
+from ..util.clock import timestamp
+from ..util.errors import CrenelError
 from .keys import Keys
 
 # Long enough to batch a burst of lines, too short for a viewer to notice.

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ..config.settings import Mount, Settings
+from ..config.settings import Settings
 from ..control.frames import Blocked
-from ..errors import CrenelError
+from ..guest.channel import Message
+from ..model.mount import Mount
 from ..policy.local import LocalRule
 from ..record.writer import Recorder
 from ..sandbox import fs_rules, layout
-from ..sandbox.inside.channel import Message
+from ..util.errors import CrenelError
 from ..workspace.options import check_workspace
 from .processes import Processes, command_of, label
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import orjson
 
+from ..approvals.authorizer import Gate
 from ..control import frames, sockets
 from ..control.messages import Status
-from ..errors import CrenelError
-from ..proxy.gate import Gate
 from ..record.writer import Recorder
+from ..util.errors import CrenelError
 from .console import Console
 from .egress import Egress
 from .init_link import InitLink

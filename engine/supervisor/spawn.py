@@ -14,13 +14,14 @@ from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
-from .. import children, descriptors, paths
-from ..aside import Aside
 from ..config.settings import Settings, Terminal
-from ..errors import CrenelError
+from ..guest.channel import Channel
 from ..housekeeping import live
-from ..imports import lasting
-from ..sandbox.inside.channel import Channel
+from ..process import descriptors, spawn
+from ..process.fork_future import Aside
+from ..process.imports import lasting
+from ..util import paths
+from ..util.errors import CrenelError
 from ..workspace.monitor_process import MonitorProcess
 from ..workspace.options import WorkspaceOptions
 from .keys import make_keys
@@ -34,7 +35,7 @@ class Spawned:
         ours, theirs = socket.socketpair()
         with theirs:
             work = partial(_supervise, settings, terminal, self.run_id, theirs.fileno())
-            child = children.start(work, theirs.fileno())
+            child = spawn.start(work, theirs.fileno())
         self._line = Channel(ours)
         try:
             while (report := self._line.receive())["kind"] == "progress":

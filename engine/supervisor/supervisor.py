@@ -9,20 +9,21 @@ from typing import Any
 
 import uvloop
 
-from .. import descriptors, paths
+from ..approvals.authorizer import Gate
 from ..config.settings import Settings, Terminal
 from ..control import summary
 from ..control.frames import Blocked, Ending, Notes
 from ..control.messages import Question
 from ..control.presence import any_dashboard
-from ..errors import CrenelError
 from ..export.live import ship_live, shipping_warnings, start_shippers
+from ..guest.channel import Channel
 from ..housekeeping import background
-from ..proxy.gate import Gate
+from ..process import descriptors
 from ..record.schema import ExitSource
 from ..record.spans import OpenSpan
-from ..sandbox.inside.channel import Channel
 from ..sandbox.sandbox import Sandbox
+from ..util import paths
+from ..util.errors import CrenelError
 from ..workspace.monitor_process import MonitorProcess
 from .activity import Activity
 from .console import Console
@@ -100,12 +101,11 @@ class Supervisor:
             self._init,
             self._waiting.id,
             credentials,
-            self._activity.workspace,
+            self._activity.follow_model_calls,
         )
         self._service = Service(
             recorder, gate, self._egress, self._console, self._init, self._activity.work
         )
-        self._activity.processes.tool_behind = self._egress.tool_behind
         gate.on_question = self._announce
         self._notice_delay = APPROVER_HEAD_START if settings.approver else 0
 

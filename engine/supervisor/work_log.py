@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import takewhile
 
-from ..sandbox.inside.channel import Message
-from ..sandbox.inside.counters import DIRTIED
+from ..guest.channel import Message
+from ..guest.counters import DIRTIED
 
 # Periods that are kept. Past this, the oldest two become one.
 _KEPT = 50_000

@@ -8,9 +8,9 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from ..errors import CrenelError
+from ..guest.channel import Message
 from ..record.writer import Recorder
-from ..sandbox.inside.channel import Message
+from ..util.errors import CrenelError
 from ..workspace.monitor_process import LOST, MonitorProcess
 from ..workspace.private_folder import recover_crashed
 

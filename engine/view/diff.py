@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..errors import CrenelError
+from ..util.errors import CrenelError
 from .query import Query
 from .rows import Rows
 from .steps import LINE_LIMIT, Entry, Note, Row, is_too_long

@@ -8,9 +8,9 @@ from functools import lru_cache
 from pathlib import Path
 
 from ..audit import entries
-from ..audit.format import TYPES, Entry
-from ..clock import ago
-from ..errors import CrenelError
+from ..record.chain.format import TYPES, Entry
+from ..util.clock import ago
+from ..util.errors import CrenelError
 from .query import Query
 from .rows import Rows
 

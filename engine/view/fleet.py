@@ -6,11 +6,11 @@ from contextlib import aclosing, suppress
 from glob import glob
 from pathlib import Path
 
-from .. import paths
 from ..control import client
 from ..control.messages import Status
 from ..record import runs
 from ..record.runs import Run
+from ..util import paths
 from .query import Query
 from .rows import Listed
 

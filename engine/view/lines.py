@@ -6,10 +6,10 @@ from typing import Any
 
 import orjson
 
-from ..clock import epoch, timestamp
 from ..record.query import DAMAGE
 from ..record.schema import EVENTS, LOGS, NETWORK
-from ..text import plain_line
+from ..util.clock import epoch, timestamp
+from ..util.text import plain_line
 from .query import Query
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from ..errors import CrenelError
+from ..util.errors import CrenelError
 from ..workspace.checkpoints.history import History
 from ..workspace.diff.timeline import Selection
 from ..workspace.diff.wording import some

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 import orjson
 
-from ..clock import epoch
 from ..record.formats import span_line
 from ..record.query import DAMAGE
 from ..record.schema import TRACES, Span
+from ..util.clock import epoch
 from .chunks import Chunks
 from .query import Query
 from .rows import Listed

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from ..errors import CrenelError
+from ..util.errors import CrenelError
 from .query import Query
 from .rows import Rows
 

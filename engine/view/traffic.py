@@ -9,11 +9,11 @@ from pathlib import Path
 
 import orjson
 
-from ..clock import epoch
-from ..control.messages import InFlight
+from ..record.exchange import InFlight
 from ..record.formats import is_blocked
 from ..record.query import DAMAGE
 from ..record.schema import NETWORK, NetworkEntry
+from ..util.clock import epoch
 from .chunks import Chunks
 from .line_index import LineIndex
 from .lines import Line

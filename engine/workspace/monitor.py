@@ -14,9 +14,9 @@ import time
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
 
-from ..errors import CrenelError
+from ..guest.channel import READ_SIZE, Channel, Message
 from ..record.schema import Level
-from ..sandbox.inside.channel import READ_SIZE, Channel, Message
+from ..util.errors import CrenelError
 from . import notifiers
 from .checkpoints.changes import ToolCall
 from .folders import PASSAGE

@@ -10,10 +10,11 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from .. import children, descriptors, paths
-from ..config.settings import Mount
-from ..errors import CrenelError
-from ..sandbox.inside.channel import Channel, Message
+from ..guest.channel import Channel, Message
+from ..model.mount import Mount
+from ..process import descriptors, spawn
+from ..util import paths
+from ..util.errors import CrenelError
 from .options import WorkspaceOptions, check_workspace
 
 LOST = "the process that protects the workspace has died"
@@ -41,7 +42,7 @@ class MonitorProcess:
         ours, theirs = socket.socketpair()
         with theirs:
             work = partial(_monitor, options, run_id, theirs.fileno())
-            self.pid = children.start(work, theirs.fileno())
+            self.pid = spawn.start(work, theirs.fileno())
         self.channel = Channel(ours)
 
     def git_mounts(self) -> GitMounts:

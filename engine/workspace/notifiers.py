@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
-from .. import children
+from ..process import spawn
 
 type Notice = tuple[str, str, bool]
 """A folder, a name in it or none for itself, and whether that may be the name of a folder."""
@@ -91,7 +91,7 @@ class Hints(Notifier):
 
     def __init__(self, root: str) -> None:
         command = [sys.executable, "-I", "-m", f"{__package__}.hints", str(os.getpid()), root]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, **children.at_root())
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, **spawn.at_root())
         assert self.process.stdout
         self.fds = [self.process.stdout.fileno()]
         os.set_blocking(self.fds[0], False)

@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from .. import paths
-from ..config.settings import AGENTS, Mount, Settings
-from ..errors import CrenelError
-from ..project import Project
+from ..config.settings import AGENTS, Settings
+from ..model.mount import Mount
+from ..model.project import Project
+from ..util import paths
+from ..util.errors import CrenelError
 
 
 class WorkspaceOptions(NamedTuple):

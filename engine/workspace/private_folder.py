@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from .. import paths
 from ..record.runs import is_alive
+from ..util import paths
 
 STARTING_SNAPSHOT = "snapshot"
 """The file that holds the run's first checkpoint, until its last is taken."""

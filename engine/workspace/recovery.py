@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 
 from ..config.user import user_config
-from ..errors import CrenelError
-from ..project import Project
+from ..guest.counters import DIRTIED
+from ..model.project import Project
 from ..record.schema import Level
-from ..sandbox.inside.counters import DIRTIED
+from ..util.errors import CrenelError
 from .checkpoints.attribution import Period
 from .checkpoints.history import History
 from .checkpoints.snapshot import Snapshot

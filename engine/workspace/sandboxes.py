@@ -4,8 +4,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from ..errors import CrenelError
-from ..sandbox.inside.counters import IDLE
+from ..guest.counters import IDLE
+from ..util.errors import CrenelError
 from .checkpoints.attribution import Activity, Period
 from .private_folder import PrivateFolder
 

@@ -8,10 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .. import paths
-from ..config.settings import Mount
-from ..errors import CrenelError
-from ..sandbox.inside.counters import DIRTIED
+from ..guest.counters import DIRTIED
+from ..model.mount import Mount
+from ..util import paths
+from ..util.errors import CrenelError
 from .checkpoints.attribution import Window
 from .checkpoints.changes import GitChange, ToolCall
 from .checkpoints.history import History

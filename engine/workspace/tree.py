@@ -13,7 +13,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from .. import paths
+from ..util import paths
 from .folders import grant_owner, is_too_deep, open_folder, settled_time
 from .left_out import is_git, is_in_rebuildable
 from .notifiers import OVERFLOW, Notifier

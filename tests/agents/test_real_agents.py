@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from crenel.engine.errors import CrenelError
+from crenel.engine.util.errors import CrenelError
 from support.fixtures import eventually
 from support.model_runs import final_spans, lineage, named, question_about
 from support.model_server import HOST, ModelServer

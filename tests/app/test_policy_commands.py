@@ -9,7 +9,7 @@ import pytest
 
 from crenel.engine.config.remembered import Remembered
 from crenel.engine.config.trust import ProjectFile
-from crenel.engine.project import Project
+from crenel.engine.model.project import Project
 from support import records
 from support.fixtures import CRENEL
 

@@ -3,10 +3,10 @@ import threading
 
 import orjson
 
-from crenel.engine import paths
 from crenel.engine.control import sockets
 from crenel.engine.record.schema import NETWORK, TRACES
 from crenel.engine.record.spans import OpenSpan
+from crenel.engine.util import paths
 from support.records import crash, exchange, message, sample_run, start_run
 
 

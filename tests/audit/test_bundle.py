@@ -9,11 +9,12 @@ from random import Random
 import orjson
 import pytest
 
-from crenel.engine.audit import entries, format
+from crenel.engine.audit import entries
 from crenel.engine.audit.bundle import verify_bundle
 from crenel.engine.audit.export import export_run
 from crenel.engine.audit.verify import verify_run
-from crenel.engine.errors import CrenelError
+from crenel.engine.record.chain import format
+from crenel.engine.util.errors import CrenelError
 from support import records
 from support.audit import bundle_of, replace_in, varied_run
 

@@ -2,7 +2,7 @@ import pytest
 
 from crenel.engine.audit import database, entries
 from crenel.engine.audit.entries import END, Filter
-from crenel.engine.errors import CrenelError
+from crenel.engine.util.errors import CrenelError
 from support import records
 from support.audit import UNICODE, replace_in, sql
 

@@ -7,9 +7,10 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from crenel.engine.audit import keys, trust
+from crenel.engine.audit import trust
 from crenel.engine.audit.verify import verify_run
-from crenel.engine.errors import CrenelError
+from crenel.engine.record.chain import signing_key
+from crenel.engine.util.errors import CrenelError
 from support import records
 
 
@@ -24,8 +25,8 @@ def public(key):
 
 
 def test_the_key_is_made_once_and_is_private():
-    assert public(keys.signing_key()) == public(keys.signing_key())
-    file = keys.default_key_file()
+    assert public(signing_key.signing_key()) == public(signing_key.signing_key())
+    file = signing_key.default_key_file()
     assert [stat.S_IMODE(path.stat().st_mode) for path in (file, file.parent)] == [0o600, 0o700]
 
 
@@ -34,22 +35,22 @@ def test_concurrent_first_runs_agree_on_one_key():
 
     def first_run(_):
         barrier.wait()
-        return public(keys.signing_key())
+        return public(signing_key.signing_key())
 
     with ThreadPoolExecutor(8) as pool:
         assert len(set(pool.map(first_run, range(8)))) == 1
-    assert list(keys.default_key_file().parent.iterdir()) == [keys.default_key_file()]
+    assert list(signing_key.default_key_file().parent.iterdir()) == [signing_key.default_key_file()]
 
 
 def test_a_key_in_the_environment_signs_and_counts_as_the_users_own(monkeypatch):
     key = Ed25519PrivateKey.generate()
-    monkeypatch.setenv(keys.KEY_VARIABLE, pem(key))
+    monkeypatch.setenv(signing_key.KEY_VARIABLE, pem(key))
     folder = records.sample_run().folder
     report = verify_run(folder)
     assert (report.verdict, report.signer) == ("intact", trust.fingerprint(public(key)))
-    monkeypatch.delenv(keys.KEY_VARIABLE)
+    monkeypatch.delenv(signing_key.KEY_VARIABLE)
     assert verify_run(folder).verdict == "untrusted"
-    assert not keys.default_key_file().exists()
+    assert not signing_key.default_key_file().exists()
 
 
 def test_a_configured_key_counts_as_the_users_own_beside_the_first(crenel_home, tmp_path):
@@ -75,15 +76,15 @@ def test_a_bad_key_is_refused_without_being_shown(kind, monkeypatch):
         "ecdsa": pem(ec.generate_private_key(ec.SECP256R1())),
         "encrypted": pem(Ed25519PrivateKey.generate(), b"password"),
     }[kind]
-    monkeypatch.setenv(keys.KEY_VARIABLE, text)
+    monkeypatch.setenv(signing_key.KEY_VARIABLE, text)
     with pytest.raises(CrenelError, match="openssl genpkey") as raised:
-        keys.signing_key()
+        signing_key.signing_key()
     assert text[-39:-20] not in str(raised.value)
 
 
 def test_a_named_key_that_is_missing_is_not_made(tmp_path):
     with pytest.raises(CrenelError, match="cannot read the signing key"):
-        keys.signing_key(tmp_path / "absent.pem")
+        signing_key.signing_key(tmp_path / "absent.pem")
     assert not (tmp_path / "absent.pem").exists()
 
 

@@ -10,10 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from crenel.engine.audit import chain, disk
 from crenel.engine.audit.verify import verify_run
-from crenel.engine.errors import CrenelError
+from crenel.engine.record.chain import fsync as disk
+from crenel.engine.record.chain import writer
 from crenel.engine.record.schema import DATABASE, JSONL_FILES, LOGS, METADATA
+from crenel.engine.util.errors import CrenelError
 from support import records
 from support.audit import replace_in, snapshot, sql
 
@@ -45,7 +46,7 @@ def after_a_cut(folder, synced, copy, chance):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_a_cut_after_any_transaction_never_reads_as_tampering(seed, synced, monkeypatch, tmp_path):
-    chance, reports, store = random.Random(seed), [], chain.ChainWriter._store
+    chance, reports, store = random.Random(seed), [], writer.ChainWriter._store
     recorder = records.start_run()
 
     def store_and_cut(self, attestation):
@@ -53,7 +54,7 @@ def test_a_cut_after_any_transaction_never_reads_as_tampering(seed, synced, monk
         copy = tmp_path / str(len(reports)) / recorder.folder.name
         reports.append(verify_run(after_a_cut(recorder.folder, dict(synced), copy, chance)))
 
-    monkeypatch.setattr(chain.ChainWriter, "_store", store_and_cut)
+    monkeypatch.setattr(writer.ChainWriter, "_store", store_and_cut)
     for _ in range(3):
         records.fill(recorder)
         recorder.checkpoint()

@@ -10,10 +10,11 @@ import orjson
 import pytest
 
 from crenel.app.cli import dispatch
-from crenel.engine.audit import format, keys, proofs
+from crenel.engine.audit import proofs
 from crenel.engine.audit.bundle import verify_bundle
 from crenel.engine.audit.report import Damaged
 from crenel.engine.audit.verify import Anchors, verify_run
+from crenel.engine.record.chain import format, signing_key
 from support import records
 from support.audit import cut_back, replace_in, rewrite
 from support.rekor_log import running_log
@@ -139,7 +140,7 @@ def test_a_log_that_is_not_in_the_root_is_said_to_be_unchecked(folder, enter, ca
 def test_the_proof_exposes_a_rewrite_by_the_keys_owner(folder, enter):
     enter()
     replace_in(folder / "network.jsonl", b"/admin", b"/other")
-    rewrite(folder, keys.signing_key())
+    rewrite(folder, signing_key.signing_key())
     assert "another seal" in verify_run(folder).problem.message
 
 

@@ -9,10 +9,11 @@ from random import Random
 
 import pytest
 
-from crenel.engine.audit import entries, format, trust
+from crenel.engine.audit import entries, trust
 from crenel.engine.audit.bundle import verify_bundle
 from crenel.engine.audit.export import export_run
 from crenel.engine.audit.verify import Anchors, verify_run
+from crenel.engine.record.chain import format
 from support import forgery
 from support.audit import bundle_of, varied_run
 

@@ -10,10 +10,11 @@ from pathlib import Path
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from crenel.engine.audit import entries, format
+from crenel.engine.audit import entries
 from crenel.engine.audit.files import open_run
 from crenel.engine.audit.verify import Anchors, verify_run
-from crenel.engine.errors import CrenelError
+from crenel.engine.record.chain import format
+from crenel.engine.util.errors import CrenelError
 from support import records
 from support.audit import cut_back, replace_in, rewrite, snapshot, sql
 

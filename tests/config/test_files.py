@@ -4,7 +4,7 @@ import pytest
 
 from crenel.engine.config.keys import KEYS
 from crenel.engine.config.user import user_config
-from crenel.engine.errors import CrenelError
+from crenel.engine.util.errors import CrenelError
 from support.policies import http, lines, run_settings
 
 PROJECT = """\

@@ -4,8 +4,8 @@ from multiprocessing import get_context
 import pytest
 
 from crenel.engine.config.remembered import Remembered
-from crenel.engine.errors import CrenelError
-from crenel.engine.project import Project
+from crenel.engine.model.project import Project
+from crenel.engine.util.errors import CrenelError
 from support.policies import http, lines, run_settings
 
 

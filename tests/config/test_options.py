@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from crenel.engine.config.keys import KEYS
-from crenel.engine.config.settings import Mount, Settings
-from crenel.engine.errors import CrenelError
+from crenel.engine.config.settings import Settings
+from crenel.engine.model.mount import Mount
+from crenel.engine.util.errors import CrenelError
 from support.policies import http, lines, run_settings
 
 

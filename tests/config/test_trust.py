@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from crenel.engine.config.trust import ProjectFile
-from crenel.engine.errors import CrenelError
+from crenel.engine.util.errors import CrenelError
 from support.policies import lines, run_settings
 
 CONTENT = "dockerfile: Dockerfile\nmounts: [data:/data]\npolicy: net deny a.test\n"

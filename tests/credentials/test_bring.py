@@ -5,8 +5,8 @@ import pytest
 
 from crenel.engine.credentials.belongings import Move
 from crenel.engine.credentials.claude_onboarding import skip_onboarding
-from crenel.engine.errors import CrenelError
 from crenel.engine.record.redact import Redactor
+from crenel.engine.util.errors import CrenelError
 from support.grants import SECRET, files_holding, grant
 
 TOKEN = "ghp_" + "a1" * 18

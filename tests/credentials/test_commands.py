@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from crenel.engine.credentials import store, system_keyring
-from crenel.engine.errors import CrenelError
+from crenel.engine.util.errors import CrenelError
 from support.fixtures import CRENEL
 from support.grants import SECRET, files_holding
 

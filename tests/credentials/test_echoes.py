@@ -10,7 +10,7 @@ import brotli
 import pytest
 
 from crenel.engine.credentials import store
-from crenel.engine.proxy.decoding import zstd
+from crenel.engine.util.decompress import zstd
 from support.grants import MASKED, PLACEHOLDER, SECRET, grant
 from support.proxying import PATIENCE
 

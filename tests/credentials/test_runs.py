@@ -11,7 +11,7 @@ import pytest
 
 from crenel.app import first_run
 from crenel.engine.config.merge import merge
-from crenel.engine.project import Project
+from crenel.engine.model.project import Project
 from support.backends import need
 from support.fixtures import CRENEL, eventually
 from support.grants import MASKED, PLACEHOLDER, SECRET, files_holding, grant

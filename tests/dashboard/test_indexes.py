@@ -11,8 +11,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from crenel.engine.clock import timestamp
 from crenel.engine.record.schema import EVENTS, LOGS
+from crenel.engine.util.clock import timestamp
 from crenel.engine.view import chunks
 from crenel.engine.view.entries import Entries, MatchingEntries
 from crenel.engine.view.line_index import LineIndex

@@ -9,10 +9,10 @@ from itertools import pairwise
 
 import pytest
 
-from crenel.engine.clock import epoch
 from crenel.engine.export.otlp.conventions import describe
 from crenel.engine.record.schema import EVENTS, TRACES
 from crenel.engine.record.spans import OpenSpan
+from crenel.engine.util.clock import epoch
 from support import records
 from support.backends import need
 from support.model_server import ModelServer

@@ -10,11 +10,11 @@ import psycopg
 import pytest
 
 from crenel.engine.audit.files import open_run
-from crenel.engine.audit.keys import signing_key
 from crenel.engine.export import batches
 from crenel.engine.export.postgres import server
 from crenel.engine.export.shipping import ship
 from crenel.engine.export.target import Target, Unavailable
+from crenel.engine.record.chain.signing_key import signing_key
 from crenel.engine.record.runs import load
 from crenel.engine.record.schema import LOGS, NETWORK
 from support import records

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from crenel.engine.export import urls
+from crenel.engine.util import urls
 from support import records
 
 # No test here gets as far as a connection.

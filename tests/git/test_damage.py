@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from crenel.engine.errors import CrenelError
+from crenel.engine.util.errors import CrenelError
 from support.private_git import state_of, subjects
 from support.repositories import git
 

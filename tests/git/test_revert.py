@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from crenel.engine.errors import CrenelError
+from crenel.engine.util.errors import CrenelError
 from crenel.engine.workspace.git import revert
 from crenel.engine.workspace.git.directory import Directory
 from support.private_git import shell, state_of, subjects

@@ -2,10 +2,10 @@ import json
 import os
 import subprocess
 
-from crenel.engine import paths
-from crenel.engine.audit.keys import default_key_file, signing_key
 from crenel.engine.doctor import probe, setup, trial
 from crenel.engine.housekeeping import docker_objects
+from crenel.engine.record.chain.signing_key import default_key_file, signing_key
+from crenel.engine.util import paths
 from support.fixtures import CRENEL
 
 

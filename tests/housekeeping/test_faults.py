@@ -6,7 +6,7 @@ import shlex
 import signal
 import subprocess
 
-from crenel.engine.audit.keys import signing_key
+from crenel.engine.record.chain.signing_key import signing_key
 from support.fixtures import CRENEL, eventually
 
 

@@ -9,11 +9,11 @@ from contextlib import suppress
 import docker
 import pytest
 
-from crenel.engine import paths
 from crenel.engine.housekeeping import leftovers, live
 from crenel.engine.housekeeping.docker_objects import built_image_sizes
 from crenel.engine.record import runs
 from crenel.engine.sandbox.docker import LABEL
+from crenel.engine.util import paths
 from support.fixtures import eventually
 from support.records import crash, sample_run, start_run
 

@@ -10,13 +10,13 @@ from subprocess import PIPE
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from crenel.engine import paths
 from crenel.engine.audit.verify import verify_run
-from crenel.engine.clock import timestamp
-from crenel.engine.errors import CrenelError
 from crenel.engine.housekeeping import background, news, removal, retention
 from crenel.engine.record import runs
 from crenel.engine.record.removed import seals_file
+from crenel.engine.util import paths
+from crenel.engine.util.clock import timestamp
+from crenel.engine.util.errors import CrenelError
 from support.fixtures import CRENEL, eventually
 from support.records import crash, sample_run, start_run
 from support.terminal import Terminal

@@ -50,7 +50,7 @@ def test_every_module_of_the_host_is_imported(python):
     root = Path(__file__).parents[2]
     files = (file for top in ("app", "engine", "widgets") for file in (root / top).rglob("*.py"))
     names = [".".join(file.relative_to(root).with_suffix("").parts) for file in files]
-    elsewhere = ("inside.", "bubblewrap", "__")
+    elsewhere = ("guest.", "bubblewrap", "__")
     names = [name for name in names if not any(word in name for word in elsewhere)]
     assert python(f"for name in {names}: __import__('crenel.' + name)") == ""
 
@@ -73,5 +73,8 @@ def test_gits_stub_counts_only_with_the_developer_tools(python, monkeypatch, too
     monkeypatch.setenv("PATH", "/usr/bin")
     monkeypatch.setenv("DEVELOPER_DIR", tools)
     assert (
-        python("from crenel.engine.tools import Outside; print(Outside([]).find('git'))") == found
+        python(
+            "from crenel.engine.model.trusted_exec import Outside; print(Outside([]).find('git'))"
+        )
+        == found
     )

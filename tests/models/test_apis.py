@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from crenel.engine.proxy.models.api import CALL_LIMIT, Draft, ToolCall
-from crenel.engine.proxy.models.buffer import TooLarge
-from crenel.engine.proxy.models.chat import ChatCompletions
-from crenel.engine.proxy.models.messages import Messages
-from crenel.engine.proxy.models.responses import Responses
+from crenel.engine.llm.api import CALL_LIMIT, Draft, ToolCall
+from crenel.engine.llm.buffer import TooLarge
+from crenel.engine.llm.chat import ChatCompletions
+from crenel.engine.llm.messages import Messages
+from crenel.engine.llm.responses import Responses
 from support.model_server import APIS
 
 DECODERS = {"messages": Messages, "chat/completions": ChatCompletions, "responses": Responses}

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from wsproto.extensions import PerMessageDeflate
 from wsproto.frame_protocol import FrameProtocol
 
-from crenel.engine.proxy.decoding import zstd
-from crenel.engine.proxy.models.body import Body
-from crenel.engine.proxy.models.buffer import HELD_LIMIT, MESSAGE_LIMIT, Budget, TooLarge, parse
-from crenel.engine.proxy.models.frames import Frames
+from crenel.engine.llm.body import Body
+from crenel.engine.llm.buffer import HELD_LIMIT, MESSAGE_LIMIT, Budget, TooLarge, parse
+from crenel.engine.llm.frames import Frames
+from crenel.engine.util.decompress import zstd
 
 MESSAGES = [{"n": number, "text": "déjà vu\u2028 " * number * 9} for number in range(5)]
 CODINGS = {

@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from crenel.engine.proxy.models.api import ToolCall, ToolResult
-from crenel.engine.proxy.models.observer import Observer
-from crenel.engine.proxy.models.tools import OPEN_LIMIT
+from crenel.engine.llm.api import ToolCall, ToolResult
+from crenel.engine.llm.observer import Observer
+from crenel.engine.llm.tools import OPEN_LIMIT
 from support import records
 
 PIPELINE = """curl -H 'X: it'"'"'s' "https://a.test/?a=1&b=$HOME" | head -1"""

@@ -7,9 +7,9 @@ import time
 import aiohttp
 import pytest
 
-from crenel.engine.proxy.decoding import zstd
-from crenel.engine.proxy.models import buffer
-from crenel.engine.proxy.models.messages import Messages
+from crenel.engine.llm import buffer
+from crenel.engine.llm.messages import Messages
+from crenel.engine.util.decompress import zstd
 from support import records
 from support.model_runs import final_spans, named
 from support.model_server import APIS, HOST, ModelServer, message, message_events, sse
@@ -187,4 +187,4 @@ def test_what_cannot_be_decoded_passes_untouched(net, monkeypatch, trouble):
     assert json.loads(origin.requests[0].body) == ASKED and proxy.network()[0]["error"] is None
     assert len(proxy.events("diag.model_undecoded")) == 1
     assert all(span["end"] for span in spans(proxy).values())
-    assert proxy.proxy._ledger.models._budget.left == buffer.HELD_LIMIT
+    assert proxy.proxy._ledger.models.budget.left == buffer.HELD_LIMIT

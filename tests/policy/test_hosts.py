@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crenel.engine.errors import CrenelError
 from crenel.engine.policy.hosts import normalise, split_destination, wildcard_for
+from crenel.engine.util.errors import CrenelError
 from support.policies import seeded
 
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crenel.engine.errors import CrenelError
 from crenel.engine.policy.rules import parse_rule, rule_line
+from crenel.engine.util.errors import CrenelError
 from support.policies import http, policy, seeded, tcp
 
 

@@ -7,8 +7,8 @@ import brotli
 import pytest
 
 from crenel.engine.proxy.capture import Capture
-from crenel.engine.proxy.decoding import zstd
 from crenel.engine.record.exchange import CAPTURE_LIMIT
+from crenel.engine.util.decompress import zstd
 
 ENCODERS = {
     b"gzip": lambda data: gzip.compress(data, 1),

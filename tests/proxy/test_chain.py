@@ -4,11 +4,11 @@ import socket
 
 import pytest
 
-from crenel.engine.errors import CrenelError
 from crenel.engine.proxy.authority import Authority
 from crenel.engine.proxy.chain import Chain
 from crenel.engine.proxy.target import Target
 from crenel.engine.proxy.tls import Contexts
+from crenel.engine.util.errors import CrenelError
 from support.proxying import read_until
 
 PASSWORD = "s3cr@t-word"

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from crenel.engine.clock import timestamp
 from crenel.engine.record import reader, runs
 from crenel.engine.record.query import DAMAGED_LINE, log_query, rendered
 from crenel.engine.record.schema import LOGS
+from crenel.engine.util.clock import timestamp
 from support.records import crash, sample_run, start_run
 
 LINES = st.tuples(st.sampled_from(["stdout", "stderr"]), st.text('ab"\\\té', max_size=90))

@@ -1,10 +1,10 @@
 import orjson
 import pytest
 
-from crenel.engine import paths
-from crenel.engine.errors import CrenelError
 from crenel.engine.record import runs, writer
 from crenel.engine.record.schema import METADATA
+from crenel.engine.util import paths
+from crenel.engine.util.errors import CrenelError
 from support.records import crash, sample_run, start_run
 
 

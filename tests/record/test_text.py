@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from crenel.engine.clock import duration, epoch, parse_duration, timestamp
-from crenel.engine.errors import CrenelError
-from crenel.engine.text import clip, console_line, inert, inert_json, plain_line
+from crenel.engine.util.clock import duration, epoch, parse_duration, timestamp
+from crenel.engine.util.errors import CrenelError
+from crenel.engine.util.text import clip, console_line, inert, inert_json, plain_line
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def test_console_line(line, shown):
 
 
 def test_a_line_that_has_only_colour_is_not_taken_apart(monkeypatch):
-    monkeypatch.delattr("crenel.engine.text._last_state")
+    monkeypatch.delattr("crenel.engine.util.text._last_state")
     line = "\x1b[32mok\x1b[0m é \x1b[38;5;200m12 ms"
     assert (console_line(line), plain_line(line)) == (line, "ok é 12 ms")
 

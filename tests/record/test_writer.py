@@ -9,10 +9,9 @@ from pathlib import Path
 import orjson
 import pytest
 
-from crenel.engine import paths
-from crenel.engine.audit.keys import signing_key
 from crenel.engine.audit.verify import verify_run
 from crenel.engine.record import runs
+from crenel.engine.record.chain.signing_key import signing_key
 from crenel.engine.record.journal import RANGE_SIZE
 from crenel.engine.record.schema import (
     BODY_LIMIT,
@@ -25,6 +24,7 @@ from crenel.engine.record.schema import (
     TRACES,
 )
 from crenel.engine.record.spans import OpenSpan
+from crenel.engine.util import paths
 from support.records import exchange, message, read, sample_run, start_run
 
 SECRET = "granted-value-0123456789"

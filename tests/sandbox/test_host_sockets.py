@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from crenel.engine.sandbox.inside import kernel
+from crenel.engine.guest import kernel
 from support.backends import need
 from support.fixtures import eventually
 from support.old_kernel import OLD_KERNEL, has_landlock_for_sockets

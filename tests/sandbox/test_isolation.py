@@ -168,7 +168,7 @@ def test_the_signing_key_stays_out_wherever_it_lies(sandboxed, workspace, crenel
 def test_a_network_with_a_route_is_refused(bubblewrap):
     """No back end should give one, so init's set-up is run in a namespace made here."""
     need("ip")
-    code = "from crenel.engine.sandbox.inside import network; network.open_sockets()"
+    code = "from crenel.engine.guest import network; network.open_sockets()"
     script = 'ip link set lo up && ip route add default dev lo && exec "$0" -c "$1"'
     command = ["unshare", "--map-root-user", "--net", "sh", "-c", script, sys.executable, code]
     assert "has a route" in subprocess.run(command, capture_output=True, text=True).stderr

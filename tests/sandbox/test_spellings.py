@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from crenel.engine.sandbox import places
+from crenel.engine.model import guest_paths
 from crenel.engine.sandbox.spellings import other_names
 from support.caseless import workspace  # noqa: F401
 from support.repositories import git
@@ -15,7 +15,7 @@ def test_a_denied_file_is_kept_under_every_spelling(sandboxed, workspace):
     (workspace / ".env").write_text("secret")
     (workspace / "open").write_text("public")
     git("init", "-q", workspace / "nested")  # Which brings a second view of the workspace.
-    script = f"""cat .ENV .eNv {places.PINNED}/.ENV OPEN
+    script = f"""cat .ENV .eNv {guest_paths.PINNED}/.ENV OPEN
         ln .Env copy; cat copy; echo >.enV; rm .ENv; mv OPEN .EnV"""
     result = sandboxed(script, "--rule=fs deny .env")
     assert result.stdout == "public", result.stderr

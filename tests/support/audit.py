@@ -5,8 +5,8 @@ from contextlib import closing
 
 import orjson
 
-from crenel.engine.audit.chain import ChainWriter
 from crenel.engine.audit.export import export_run
+from crenel.engine.record.chain.writer import ChainWriter
 from crenel.engine.record.schema import DATABASE, JSONL_FILES, METADATA
 from support import records
 

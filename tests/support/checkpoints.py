@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from crenel.engine import paths
+from crenel.engine.util import paths
 from crenel.engine.workspace.checkpoints.history import History
 from support.backends import PYTHON_MOUNTS
 from support.fixtures import eventually

@@ -5,7 +5,7 @@ import shutil
 import orjson
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from crenel.engine.audit import format
+from crenel.engine.record.chain import format
 from crenel.engine.record.schema import DATABASE
 from support.audit import cut_back, rewrite, sql
 

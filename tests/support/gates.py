@@ -2,12 +2,12 @@
 
 import asyncio
 
+from crenel.engine.approvals.authorizer import Gate
 from crenel.engine.config.settings import Settings
+from crenel.engine.model.project import Project
 from crenel.engine.policy.policy import Policy
 from crenel.engine.policy.request import Request
 from crenel.engine.policy.rules import parse_rule
-from crenel.engine.project import Project
-from crenel.engine.proxy.gate import Gate
 from crenel.engine.record.schema import EVENTS
 from support.records import read, start_run
 

@@ -9,7 +9,7 @@ import errno
 import os
 import sys
 
-from crenel.engine.sandbox.inside import kernel, seccomp
+from crenel.engine.guest import kernel, seccomp
 
 OLD_KERNEL = [sys.executable, "-I", __file__]
 PR_SET_NO_NEW_PRIVS = 38

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from crenel.engine.config.settings import Mount
+from crenel.engine.model.mount import Mount
 from crenel.engine.workspace.git.private import PrivateRepositories
 from crenel.engine.workspace.git.user_setup import user_setup
 from support.repositories import git

@@ -15,12 +15,12 @@ from contextlib import ExitStack
 import pytest
 import uvloop
 
+from crenel.engine.approvals.authorizer import Gate
 from crenel.engine.config.settings import Settings
+from crenel.engine.model.project import Project
 from crenel.engine.policy.policy import Policy
 from crenel.engine.policy.rules import parse_rule
-from crenel.engine.project import Project
 from crenel.engine.proxy.authority import Authority
-from crenel.engine.proxy.gate import Gate
 from crenel.engine.proxy.server import Proxy
 from support import records
 from support.origins import Origin, OriginAuthority, RawOrigin

@@ -5,13 +5,13 @@ import time
 
 import orjson
 
-from crenel.engine.audit.keys import signing_key
-from crenel.engine.clock import timestamp
+from crenel.engine.record.chain.signing_key import signing_key
 from crenel.engine.record.exchange import CAPTURE_LIMIT, Exchange, Message
 from crenel.engine.record.redact import Redactor
 from crenel.engine.record.schema import FORMAT
 from crenel.engine.record.spans import OpenSpan
 from crenel.engine.record.writer import Recorder
+from crenel.engine.util.clock import timestamp
 
 
 def start_run(command=("make", "test"), *, secrets=(), min_level="info", key=None, age=0, **fields):

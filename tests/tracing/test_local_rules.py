@@ -7,9 +7,9 @@ import pytest
 
 from crenel.engine.config.statements import statement
 from crenel.engine.config.values import Source
-from crenel.engine.errors import CrenelError
 from crenel.engine.sandbox.fs_rules import MATCH_LIMIT
 from crenel.engine.supervisor.refusals import REFUSAL_LIMIT
+from crenel.engine.util.errors import CrenelError
 from support.fixtures import eventually
 
 

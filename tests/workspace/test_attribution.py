@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from crenel.engine.sandbox.inside.counters import DIRTIED, RAN, WROTE
+from crenel.engine.guest.counters import DIRTIED, RAN, WROTE
 from crenel.engine.supervisor import work_log
 from crenel.engine.workspace.checkpoints.attribution import (
     STEADY,

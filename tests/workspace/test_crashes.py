@@ -5,7 +5,7 @@ import os
 import signal
 import time
 
-from crenel.engine import paths
+from crenel.engine.util import paths
 from support.checkpoints import changed, monitor_of, one_backend, put
 from support.fixtures import eventually
 from support.repositories import git

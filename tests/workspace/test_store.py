@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from crenel.engine.errors import CrenelError
+from crenel.engine.util.errors import CrenelError
 from crenel.engine.workspace.checkpoints.history import History
 from crenel.engine.workspace.checkpoints.store import Store
 from support.checkpoints import changed, one_backend, put

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from crenel.engine.errors import CrenelError
+from crenel.engine.util.errors import CrenelError
 from crenel.engine.workspace.undo import log, perform
 from crenel.engine.workspace.undo.plan import plan_undo
 from support.steps import Steps, crenel_as_user, tree, unprivileged

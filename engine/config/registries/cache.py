@@ -10,9 +10,9 @@ from types import ModuleType
 
 import orjson
 
-from ... import paths
+from ...model.trusted_exec import Outside
 from ...policy.words import unknown
-from ...tools import Outside
+from ...util import paths
 from . import node, python, rust
 from .findings import Findings
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
-from ...errors import CrenelError
 from ...policy.hosts import bracketed, is_address, split_destination
 from ...policy.targets import Target
+from ...util.errors import CrenelError
 
 
 @dataclass

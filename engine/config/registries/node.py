@@ -2,7 +2,7 @@
 
 import re
 
-from ...tools import Outside
+from ...model.trusted_exec import Outside
 from .findings import Findings
 
 TOOLS = ("npm",)

@@ -4,7 +4,7 @@ import json
 import re
 from urllib.parse import urlsplit
 
-from ...tools import Outside
+from ...model.trusted_exec import Outside
 from .findings import Findings
 
 TOOLS = ("python3", "uv")

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ...tools import Outside
+from ...model.trusted_exec import Outside
 from .findings import Findings
 
 TOOLS = ("cargo",)

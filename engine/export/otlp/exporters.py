@@ -7,8 +7,8 @@ from importlib import import_module
 from typing import Any, Literal
 from urllib.parse import unquote
 
-from ...text import clip
-from .. import urls
+from ...util import urls
+from ...util.text import clip
 from ..target import Target, Unavailable, how_to_install
 
 type Signal = Literal["traces", "logs"]

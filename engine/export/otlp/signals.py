@@ -18,9 +18,9 @@ from opentelemetry.trace import (
     set_span_in_context,
 )
 
-from ...clock import epoch
 from ...record.runs import Run, elapsed_ms
 from ...record.schema import Event, Span
+from ...util.clock import epoch
 from .conventions import Described, describe, event_attributes
 
 _SCOPE = InstrumentationScope("crenel", version("crenel"))

@@ -6,9 +6,9 @@ from typing import Any
 
 from ...audit.database import Database, open_database
 from ...audit.report import Damaged, Report, ShippedCopy
-from ...clock import timestamp
-from ...errors import CrenelError
-from ...text import inert
+from ...util.clock import timestamp
+from ...util.errors import CrenelError
+from ...util.text import inert
 from .server import Server
 
 # Rows to a query: about a megabyte.

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import orjson
 
-from ...audit.format import BINDING, Entry
-from ...clock import duration
+from ...record.chain.format import BINDING, Entry
 from ...record.formats import command_line, is_blocked, span_label
 from ...record.query import DAMAGE
 from ...record.schema import EVENTS, LOGS, METADATA, NETWORK, TRACES, Event, NetworkEntry, Span
-from ...text import clip, inert
+from ...util.clock import duration
+from ...util.text import clip, inert
 from ..batches import Batch, lines
 
 FILES = (BINDING, METADATA, NETWORK, EVENTS, TRACES)

@@ -8,7 +8,7 @@ from typing import Any, LiteralString
 from psycopg.rows import dict_row
 
 from ...audit.entries import Filter
-from ...errors import CrenelError
+from ...util.errors import CrenelError
 from .server import Server
 
 type Row = dict[str, Any]

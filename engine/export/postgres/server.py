@@ -10,7 +10,7 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from .. import urls
+from ...util import urls
 from ..target import Unavailable
 
 type Cursor = psycopg.Cursor[tuple[Any, ...]]

@@ -13,8 +13,8 @@ from psycopg import errors, sql
 
 from ...audit.entries import hash_of
 from ...audit.files import open_run
-from ...errors import CrenelError
 from ...record.runs import Run
+from ...util.errors import CrenelError
 from ..batches import Batch, batches
 from ..position import Position
 from ..shipping import counted

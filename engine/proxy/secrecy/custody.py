@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from ...credentials.vault import Credential
-from ...errors import CrenelError
 from ...policy.request import Request
 from ...record.schema import Level
 from ...record.writer import Recorder
+from ...util.errors import CrenelError
 from ..target import Refusal, Target
 from .masks import Masks
 

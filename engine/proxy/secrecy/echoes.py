@@ -2,8 +2,8 @@
 
 from mitmproxy import http
 
+from ...util.decompress import CODINGS, Decoder
 from .. import heads
-from ..decoding import CODINGS, Decoder
 from .frames import FrameMasker, grpc_header, websocket_header
 from .masks import Masker, Masks
 from .sieve import Outlet, Sieve, mask_headers

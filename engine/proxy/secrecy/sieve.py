@@ -9,7 +9,7 @@ import mitmproxy.proxy.layers.http._events as ev
 from mitmproxy import http
 from mitmproxy.proxy.layers.http._base import HttpEvent
 
-from ..decoding import Decoder
+from ...util.decompress import Decoder
 from .frames import FrameMasker
 from .masks import Masker, Masks
 

@@ -12,10 +12,10 @@ import ssl
 import struct
 from contextlib import suppress
 
-from ... import descriptors
-from ..inside.channel import READ_SIZE, Channel, Message, widen
-from ..inside.link import READ, RESET, WRITE
-from ..inside.mux import STREAM_READ_SIZE, Mux, take_frames
+from ...guest.channel import READ_SIZE, Channel, Message, widen
+from ...guest.link import READ, RESET, WRITE
+from ...guest.mux import STREAM_READ_SIZE, Mux, take_frames
+from ...process import descriptors
 from .mirrors import Lender, Mirrors
 from .stand_ins import LENDING, Line
 

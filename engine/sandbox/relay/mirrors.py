@@ -5,8 +5,8 @@ import socket
 from collections import deque
 from collections.abc import Callable
 
-from ..inside.channel import Message
-from ..inside.link import READ, WRITE
+from ...guest.channel import Message
+from ...guest.link import READ, WRITE
 
 # Hand-overs that may await a receipt. More could fill a socket's queue, which macOS calls an error.
 MOST_LENT = 16

@@ -11,9 +11,11 @@ from typing import Any
 
 from docker import types
 
-from ...errors import CrenelError
-from ...tools import Outside
-from .. import images, inside, places
+from ... import guest
+from ...model import guest_paths
+from ...model.trusted_exec import Outside
+from ...util.errors import CrenelError
+from .. import images
 from . import fill
 
 # Pinned by digest, so that no change at the registry changes what init runs on. It is the
@@ -32,9 +34,9 @@ import os, sys
 with open(os.open("/dev/shm", os.O_TMPFILE | os.O_RDWR, 0o600), "wb") as code:
     code.write(sys.stdin.buffer.read({size})); code.flush()
     sys.path.append(f"/proc/self/fd/{{code.fileno()}}")
-    import inside.relay
+    import guest.relay
     sys.path.pop()
-inside.relay.main()"""
+guest.relay.main()"""
 
 
 class Runtime:
@@ -42,7 +44,12 @@ class Runtime:
         """`python` starts the host's Python in a sandbox."""
         self._image = image or IMAGE
         if python[1] != "--library-path":  # The host's is linked statically; the image's is not.
-            python = [f"{places.HOST}/lib/ld.so", "--library-path", f"{places.HOST}/lib", *python]
+            python = [
+                f"{guest_paths.HOST}/lib/ld.so",
+                "--library-path",
+                f"{guest_paths.HOST}/lib",
+                *python,
+            ]
         self._fill = ["-c", Path(fill.__file__).read_text("utf-8"), python[0], python[3]]
         digest = hashlib.sha256(repr((self._image, self._fill)).encode()).hexdigest()
         self._volume = f"crenel-python-{digest[:12]}"
@@ -52,7 +59,12 @@ class Runtime:
     def mount(self, *, read_only: bool = True) -> types.Mount:
         # Without `no_copy`, the engine fills an empty volume from the run's own image.
         return types.Mount(
-            str(places.HOST), self._volume, "volume", read_only, no_copy=True, labels={LABEL: ""}
+            str(guest_paths.HOST),
+            self._volume,
+            "volume",
+            read_only,
+            no_copy=True,
+            labels={LABEL: ""},
         )
 
     def fill(
@@ -90,6 +102,6 @@ class Runtime:
 
 def _zipped_code() -> bytes:
     with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
-        for file in Path(inside.__file__).parent.glob("*.py"):
-            archive.writestr(f"inside/{file.name}", file.read_bytes())
+        for file in Path(guest.__file__).parent.glob("*.py"):
+            archive.writestr(f"guest/{file.name}", file.read_bytes())
     return content.getvalue()

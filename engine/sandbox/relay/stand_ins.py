@@ -8,7 +8,7 @@ import socket
 from contextlib import suppress
 from typing import Any
 
-from ..inside.channel import READ_SIZE, Channel, Message
+from ...guest.channel import READ_SIZE, Channel, Message
 
 # The messages that may bring descriptors. The host's end holds those until it has a receipt.
 LENDING = ("ready", "started", "dial")

@@ -1,6 +1,6 @@
 """Whether this Crenel home has used the relay. If not, `clean` has no need of the engine."""
 
-from ... import paths
+from ...util import paths
 
 _MARK = "relay-used"
 

@@ -12,14 +12,14 @@ from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
-from ...sandbox.inside.counters import DIRTIED, IDLE, RAN_ALONE, WROTE
+from ...guest.counters import DIRTIED, IDLE, RAN_ALONE, WROTE
 from .changes import Author
 
 type Window = tuple[float, float]
 """The earliest and the latest time at which something may have happened."""
 
 type Period = tuple[float, float, int]
-"""A time in which a sandbox worked, with its level from `inside.counters`."""
+"""A time in which a sandbox worked, with its level from `guest.counters`."""
 
 # Seconds. File times and CPU counters both lag by up to a tick of the kernel.
 _TICK = 0.012

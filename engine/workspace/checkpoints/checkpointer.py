@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ...errors import CrenelError
-from ...sandbox.inside.counters import IDLE
+from ...guest.counters import IDLE
+from ...util.errors import CrenelError
 from ..diff.lines import count_changes
 from ..left_out import CACHES
 from ..report import Report

@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from functools import cache, cached_property
 
-from ...errors import CrenelError
+from ...util.errors import CrenelError
 from ..folders import open_file
 from .attribution import Evidence, FileSystem
 from .changes import UNREAD

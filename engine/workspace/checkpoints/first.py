@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
-from ... import paths
-from ...errors import CrenelError
-from ...housekeeping.usage import size
+from ...util import paths
+from ...util.disk_usage import size
+from ...util.errors import CrenelError
 from ..private_folder import STARTING_SNAPSHOT
 from .history import History
 from .saving import save_files, size_of, to_read

@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from ... import paths
-from ...errors import CrenelError
+from ...util import paths
+from ...util.errors import CrenelError
 from .changes import Changes, FileChange, FileState, GitChange, Step, ToolCall
 
 FORMAT = 1

@@ -10,7 +10,7 @@ from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
 
-from ... import paths
+from ...util import paths
 from ..folders import READING, open_file, open_folder
 from .changes import UNREAD, FileChange
 from .snapshot import Difference, is_unread

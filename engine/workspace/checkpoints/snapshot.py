@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ... import paths
+from ...util import paths
 from ..folders import is_too_deep, open_folder, settled_time
 from ..left_out import REBUILDABLE, is_git, is_marked_rebuildable
 from .changes import ROOT, UNREAD, FileChange, FileState

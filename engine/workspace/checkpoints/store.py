@@ -16,8 +16,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from ... import paths
-from ...errors import CrenelError
+from ...util import paths
+from ...util.errors import CrenelError
 from .changes import UNREAD, FileState
 
 # Removing one content rewrites its pack, so packs stay small.

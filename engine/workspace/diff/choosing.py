@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from ...errors import CrenelError
-from ...project import Project
+from ...model.project import Project
 from ...record.runs import Run, all_runs
+from ...util.errors import CrenelError
 from ..checkpoints.history import History
 from ..undo import log
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from ...text import inert
+from ...util.text import inert
 from .lines import Edit, edits, split
 
 # As in git, a hunk's heading quotes this much of the last line before it that starts with a word.

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from ...errors import CrenelError
+from ...util.errors import CrenelError
 from ..checkpoints.changes import Changes, FileChange, FileState
 from ..checkpoints.history import History
 from ..undo import log

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from itertools import islice
 
-from ...text import clip, inert
+from ...util.text import clip, inert
 
 _NAME_LIMIT = 100
 

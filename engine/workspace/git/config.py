@@ -8,8 +8,8 @@ from itertools import batched
 from pathlib import Path
 from typing import NamedTuple
 
-from ... import children
-from ...tools import find_tool
+from ...model.trusted_exec import find_tool
+from ...process import spawn
 from .. import files
 
 type Entry = tuple[str, str | None]
@@ -142,6 +142,6 @@ def _config(program: Path, git_dir: Path | None, query: list[str], config: bytes
         capture_output=True,
         check=True,
         timeout=_PATIENCE,
-        **children.at_root(),
+        **spawn.at_root(),
     ).stdout
     return os.fsdecode(listing).split("\0")[:-1]

@@ -4,8 +4,8 @@ import os
 import stat
 from pathlib import Path
 
-from ...config.settings import Mount
-from ...sandbox.places import ROOT
+from ...model.guest_paths import ROOT
+from ...model.mount import Mount
 from . import lfs, refs
 from .config import render
 from .directory import Directory

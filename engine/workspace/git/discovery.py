@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...project import proven_common_dir
+from ...model.project import proven_common_dir
 from .. import files
 from .config import HostGit, is_true
 from .directory import Directory

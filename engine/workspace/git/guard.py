@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ... import paths
-from ...config.settings import Mount
-from ...sandbox.places import GIT_FILES
+from ...model.guest_paths import GIT_FILES
+from ...model.mount import Mount
+from ...util import paths
 from .. import files
 from ..left_out import is_in_rebuildable
 from ..report import Report

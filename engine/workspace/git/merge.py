@@ -11,9 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ... import paths
 from ...record.schema import Level
-from ...text import inert
+from ...util import paths
+from ...util.text import inert
 from ..checkpoints.changes import GitChange
 from ..report import Report
 from . import lfs, refs

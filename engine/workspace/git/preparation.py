@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ... import paths
-from ...config.settings import Mount
-from ...errors import CrenelError
+from ...model.mount import Mount
+from ...util import paths
+from ...util.errors import CrenelError
 from .. import files
 from .config import HostGit
 from .creation import create, object_mounts, read_logs

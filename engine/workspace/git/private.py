@@ -8,10 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ... import paths
-from ...config.settings import Mount
-from ...errors import CrenelError
-from ...text import inert
+from ...model.mount import Mount
+from ...util import paths
+from ...util.errors import CrenelError
+from ...util.text import inert
 from .. import files
 from ..checkpoints.changes import GitChange
 from ..report import Report

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from ... import children
+from ...process import spawn
 
 # Seconds. Checking a large fetched history takes minutes.
 _PATIENCE = 1800
@@ -63,7 +63,7 @@ class Git(NamedTuple):
                 stderr=subprocess.PIPE,
                 env=inherited | _ENVIRONMENT | (env or {}),
                 timeout=_PATIENCE,
-                **children.at_root(),
+                **spawn.at_root(),
             )
         except subprocess.TimeoutExpired:
             raise GitError(f"git {arguments[0]} did not finish") from None

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from ...errors import CrenelError
+from ...util.errors import CrenelError
 from .. import files
 from ..checkpoints.changes import FileChange
 from ..checkpoints.history import History

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from ...errors import CrenelError
-from ...text import clip, inert
+from ...util.errors import CrenelError
+from ...util.text import clip, inert
 from ..checkpoints.changes import GitChange
 from . import refs
 from .directory import Busy, Directory

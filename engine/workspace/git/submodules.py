@@ -7,7 +7,7 @@ import os
 from collections.abc import Container, Iterator
 from pathlib import Path
 
-from ... import paths
+from ...util import paths
 from .config import HostGit
 from .creation import create, read_logs
 from .directory import Directory

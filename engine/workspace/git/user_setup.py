@@ -12,11 +12,11 @@ from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 
-from ... import paths
-from ...config.settings import Mount
-from ...project import Project
-from ...sandbox.places import GIT_FILES
-from ...tools import Outside, writable_folders
+from ...model.guest_paths import GIT_FILES
+from ...model.mount import Mount
+from ...model.project import Project
+from ...model.trusted_exec import Outside, writable_folders
+from ...util import paths
 from .. import files
 from ..private_folder import PrivateFolder
 from .config import Entry, HostGit, Setting, included, is_true, render, user_configs, xdg_folder

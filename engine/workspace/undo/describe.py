@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from ...text import inert
+from ...util.text import inert
 from ..checkpoints.changes import FileChange
 from ..diff.wording import counted, some
 from ..git import revert

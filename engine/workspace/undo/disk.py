@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, Self
 
-from ...errors import CrenelError
+from ...util.errors import CrenelError
 from ..checkpoints.changes import ROOT, FileState
 from ..checkpoints.history import History
 from ..checkpoints.store import FILE_LIMIT, unread_id

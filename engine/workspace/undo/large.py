@@ -4,7 +4,7 @@ import os
 import shutil
 from contextlib import suppress
 
-from ... import paths
+from ...util import paths
 from ..checkpoints.changes import FileState
 from ..checkpoints.store import Store
 from ..diff.contents import unread_stat

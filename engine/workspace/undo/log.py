@@ -4,7 +4,7 @@ import json
 import os
 from typing import Literal, NamedTuple
 
-from ... import paths
+from ...util import paths
 from ..checkpoints.changes import UNREAD, FileState
 from ..checkpoints.history import History
 

@@ -6,8 +6,8 @@ import time
 from collections.abc import Generator
 from contextlib import contextmanager
 
-from ...errors import CrenelError
-from ...text import inert
+from ...util.errors import CrenelError
+from ...util.text import inert
 from ..checkpoints.changes import ROOT, Changes, FileChange
 from ..checkpoints.history import History
 from ..checkpoints.store import Store

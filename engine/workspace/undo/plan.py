@@ -14,7 +14,7 @@ the run has no checkpoints or no such step or path, if its workspace has gone, o
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ...errors import CrenelError
+from ...util.errors import CrenelError
 from ..checkpoints.changes import FileChange, GitChange
 from ..checkpoints.history import History
 from ..checkpoints.store import Store

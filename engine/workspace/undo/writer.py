@@ -5,7 +5,7 @@ import stat
 from collections.abc import Callable
 from contextlib import suppress
 
-from ...errors import CrenelError
+from ...util.errors import CrenelError
 from ..checkpoints.changes import FileChange, FileState
 from ..checkpoints.history import History
 from ..checkpoints.store import Store, unread_id

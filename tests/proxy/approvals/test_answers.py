@@ -2,10 +2,10 @@ import asyncio
 
 import pytest
 
+from crenel.engine.approvals import standing
 from crenel.engine.config.remembered import Remembered
-from crenel.engine.errors import CrenelError
 from crenel.engine.policy.request import Request
-from crenel.engine.proxy.approvals import standing
+from crenel.engine.util.errors import CrenelError
 from support.gates import SECRET, get
 
 

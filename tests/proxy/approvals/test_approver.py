@@ -6,8 +6,8 @@ import orjson
 import pytest
 import uvloop
 
-from crenel.engine.config.settings import Mount
-from crenel.engine.proxy.approvals import approver, journal
+from crenel.engine.approvals import approver, journal
+from crenel.engine.model.mount import Mount
 from support.gates import SECRET, Bench, get, until
 
 YES = """echo '{"allow": true}'"""

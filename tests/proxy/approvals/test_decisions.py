@@ -5,12 +5,12 @@ import sys
 
 import pytest
 
-from crenel.engine.errors import CrenelError
+from crenel.engine.approvals import journal
 from crenel.engine.policy.policy import Policy
 from crenel.engine.policy.request import Request
 from crenel.engine.policy.rules import parse_rule
-from crenel.engine.proxy.approvals import journal
 from crenel.engine.record.schema import EVENTS
+from crenel.engine.util.errors import CrenelError
 from support.gates import get
 
 RULES = ('net allow_http "ok.test"', 'net deny "bad.test"', 'net mute_hosts "noise.test"')
@@ -143,6 +143,6 @@ async def test_closing_denies_what_waits_and_what_comes_later(bench):
 
 
 def test_importing_the_gate_is_light():
-    code = "import sys, crenel.engine.proxy.gate; print(*sys.modules)"
+    code = "import sys, crenel.engine.approvals.authorizer; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-I", "-c", code], text=True).split()
     assert not {"mitmproxy", "textual", "idna", "publicsuffixlist", "ruamel.yaml"} & set(loaded)

@@ -2,9 +2,9 @@ import asyncio
 
 import pytest
 
-from crenel.engine.errors import CrenelError
+from crenel.engine.approvals import desk, inquiry
 from crenel.engine.policy.request import Request
-from crenel.engine.proxy.approvals import desk, inquiry
+from crenel.engine.util.errors import CrenelError
 from support.gates import SECRET, get
 
 

@@ -1,0 +1,63 @@
+"""What grants add to a run's settings: rules, placeholders and notes. No secret is read here."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ..credentials import store
+from ..credentials.grant import MARK, SHORTEST_SECRET, Grant
+from ..policy.policy import Policy
+from ..policy.request import Request
+from ..util.errors import CrenelError
+from .settings import Settings
+
+
+def with_grants(settings: Settings, names: Sequence[str]) -> Settings:
+    grants = tuple(map(store.load, dict.fromkeys(names)))
+    for grant in grants:
+        _check_command(grant, settings.command)
+    policy = settings.policy.with_rules(rule for grant in grants for rule in grant.rules)
+    notes = [note for grant in grants for note in _notes(grant, policy)]
+    env = {**settings.env, **_placeholders(grants, settings)}
+    return replace(settings, grants=grants, policy=policy, env=env, notes=(*notes, *settings.notes))
+
+
+def _check_command(grant: Grant, command: Sequence[str]) -> None:
+    """In double quotes, the user's own shell fills in the secret where a placeholder was meant."""
+    for variable in grant.variables:
+        value = os.environ.get(variable, "").strip()
+        is_secret = len(value) >= SHORTEST_SECRET and MARK not in value
+        if is_secret and any(value in word for word in command):
+            raise CrenelError(
+                f"the command would carry your own ${variable} into the sandbox. Let the sandbox "
+                f"fill in its placeholder, with single quotes: sh -c '... ${variable} ...'"
+            )
+
+
+def _placeholders(grants: Sequence[Grant], settings: Settings) -> dict[str, str]:
+    owners: dict[str, Grant] = {}
+    for grant in grants:
+        for variable in grant.variables:
+            if variable in settings.env:
+                raise CrenelError(
+                    f"the grant {grant.name} sets {variable} to a placeholder, which keeps the "
+                    f"secret out of the sandbox. Leave out `-e {variable}`, or its entry in `env`"
+                )
+            if (other := owners.setdefault(variable, grant)) is not grant:
+                raise CrenelError(
+                    f"the grants {other.name} and {grant.name} both set {variable}. Use one of them"
+                )
+    return {variable: grant.placeholder for variable, grant in owners.items()}
+
+
+def _notes(grant: Grant, policy: Policy) -> Iterator[str]:
+    first, *others = grant.host_names
+    where = first + (f" and {len(others)} more host(s)" if others else "")
+    yield f"{grant.name} is granted for {where}; ${grant.variables[0]} holds a placeholder"
+    for host in grant.hosts:
+        rules = policy.covering(Request(host.host.replace("*", "any"), int(host.port or 0), "tcp"))
+        for rule in rules:
+            if rule.action == "deny" and not rule.reads_requests:
+                yield f"{host} stays blocked despite the grant {grant.name}: {rule.text}"
+            elif rule.action == "allow_tcp":
+                yield f"HTTPS to {host} is opened for the grant {grant.name}, despite {rule.text}"

@@ -1,0 +1,28 @@
+"""The process behind something that the sandbox did. All of it is the sandbox's own claim."""
+
+from typing import NamedTuple, TypedDict
+
+
+class ProcessName(TypedDict):
+    pid: int
+    """As the sandbox sees it."""
+    command: str
+    span_id: str
+
+
+class Cause(NamedTuple):
+    span: str
+    """The id of the process's span."""
+    pid: int
+    command: str
+    """Short, redacted and inert, such as `pip install foo`."""
+    above: tuple[str, ...] = ()
+    """What led to the process, outermost first, in the same form. Its descendants inherit it."""
+
+    @property
+    def chain(self) -> list[str]:
+        return [*self.above, self.command]
+
+    @property
+    def process(self) -> ProcessName:
+        return {"pid": self.pid, "command": self.command, "span_id": self.span}

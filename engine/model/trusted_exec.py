@@ -1,0 +1,138 @@
+"""Finds and starts the host's programs beyond the reach of anything that a sandbox has written."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable, Mapping
+from functools import cache, cached_property
+from pathlib import Path
+
+from ..util.paths import identity
+from .mount import Mount
+from .project import Project
+
+# The kernel reads this much of a `#!` line, and follows this many links.
+SHEBANG_LIMIT = 256
+LINK_LIMIT = 40
+# A version manager's shim may take seconds on a cold disk.
+TIMEOUT = 20
+
+# An absolute path within a longer text, such as `--config=/etc/a` or a line for `sh -c`.
+_PATH_IN_TEXT = re.compile(r"/[^\s'\"`;:,&|<>()]*")
+# On macOS these stand in for the developer tools, and open a dialog if those are not installed.
+_STUBS = ("/usr/bin/git", "/usr/bin/python3")
+
+
+def writable_folders(project: Project, mounts: Iterable[Mount] = ()) -> list[Path]:
+    """The workspace first. The repository counts as a whole, since another run may have started
+    higher up in it."""
+    roots = [folder for folder in project.workspace.parents if os.path.exists(folder / ".git")]
+    return [
+        project.workspace,
+        *(root for root in roots if not Path.home().resolve().is_relative_to(root)),
+        *filter(None, [project.git_dir]),
+        project.state,
+        *(mount.source for mount in mounts if not mount.read_only),
+    ]
+
+
+def find_tool(name: str, workspace: Path) -> Path | None:
+    return Outside(writable_folders(Project.at(workspace))).find(name)
+
+
+class Outside:
+    """The host without its `writable` folders, for programs that start in `/`."""
+
+    def __init__(self, writable: Iterable[Path]) -> None:
+        self._writable = set(writable)
+        # A folder may go by other names, as in any other case on a Mac's disk.
+        self._identities = set(map(identity, self._writable)) - {None}
+
+    @cached_property
+    def env(self) -> dict[str, str]:
+        """Search paths lose their writable entries, and other variables that name one go."""
+        env = {
+            name: self._search_path(value) if name.endswith("PATH") else value
+            for name, value in os.environ.items()
+            # `npm run` and `npx` export the project's .npmrc.
+            if not (name.startswith("npm_") and "npm_execpath" in os.environ)
+        }
+        kept = {name: value for name, value in env.items() if not self._names(value)}
+        search = self._search_path(os.pathsep.join(_search_folders()))
+        return kept | {"PATH": search or os.devnull, "PWD": "/"}
+
+    def find(self, name: str) -> Path | None:
+        found = (shutil.which(name, path=folder) for folder in _search_folders())
+        safe = (path for path in found if path and not self.weak_spot(path))
+        return next((Path(path) for path in safe if not _is_stub(path)), None)
+
+    def weak_spot(self, program: str, *arguments: str) -> str | None:
+        """The program, argument or `#!` line that names a place which a sandbox can write."""
+        words = (program, *arguments, _shebang(program))
+        return next((w for w in words if self._names(w) or self.crosses(Path("/", w))), None)
+
+    def ask(
+        self, tool: str, *arguments: str, env: Mapping[str, str] | None = None
+    ) -> tuple[str, str]:
+        """Its stdout and stderr; both are empty if the tool is missing or hangs."""
+        if not (program := self.find(tool)):
+            return "", ""
+        try:
+            done = subprocess.run(
+                [program, *arguments],
+                cwd="/",
+                env={**self.env, **(env or {})},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                errors="replace",
+                timeout=TIMEOUT,
+            )
+        except (OSError, subprocess.TimeoutExpired):
+            return "", ""
+        return done.stdout, done.stderr
+
+    def _search_path(self, value: str) -> str:
+        return os.pathsep.join(part for part in value.split(os.pathsep) if not self._names(part))
+
+    def _names(self, text: str) -> bool:
+        if any(f"{folder}/" in text for folder in self._writable):
+            return True
+        paths = {*text.split(os.pathsep), *_PATH_IN_TEXT.findall(text), text}
+        return any(self.crosses(Path(path)) for path in paths if path.startswith("/"))
+
+    def crosses(self, path: Path, links: int = LINK_LIMIT) -> bool:
+        """Whether any step on the way is writable: a link there could be turned elsewhere."""
+        here = Path("/")
+        for part in path.parts[1:]:
+            here = here.parent if part == ".." else here / part
+            if here in self._writable or identity(here) in self._identities:
+                return True
+            if os.path.islink(here):
+                if not links or self.crosses(here.parent / here.readlink(), links - 1):
+                    return True
+                here = Path(os.path.realpath(here))
+        return False
+
+
+def _is_stub(program: str) -> bool:
+    return sys.platform == "darwin" and program in _STUBS and not _has_developer_tools()
+
+
+@cache
+def _has_developer_tools() -> bool:
+    folder = subprocess.run(["/usr/bin/xcode-select", "-p"], capture_output=True).stdout
+    return os.path.isdir(folder.removesuffix(b"\n"))
+
+
+def _search_folders() -> list[str]:
+    return [folder for folder in os.get_exec_path() if os.path.isabs(folder)]
+
+
+def _shebang(program: str) -> str:
+    if not os.access(program, os.R_OK):
+        return ""
+    with open(program, "rb") as file:
+        line = file.readline(SHEBANG_LIMIT)
+    return os.fsdecode(line[2:]).strip() if line.startswith(b"#!") else ""

@@ -1,0 +1,113 @@
+"""Where the proxy shows a request's bytes to the decoders, which can neither delay nor fail it."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from functools import partial
+
+from mitmproxy import http
+
+from ..llm.api import Api
+from ..llm.backlog import Backlog
+from ..llm.buffer import Budget, Json, TooLarge
+from ..llm.call import Carrier, ModelCall
+from ..llm.chat import ChatCompletions
+from ..llm.messages import Messages
+from ..llm.readers import HttpReader, Reader, SocketReader
+from ..llm.responses import Responses
+from . import heads
+
+# By the end of the path, on any host. The last two are Anthropic's on Google's Vertex AI.
+_APIS: dict[str, type[Api]] = {
+    "/chat/completions": ChatCompletions,
+    "/responses": Responses,
+    "/messages": Messages,
+    ":rawPredict": Messages,
+    ":streamRawPredict": Messages,
+}
+_ENDINGS = tuple(_APIS)
+
+
+def api_at(method: str | None, path: str) -> type[Api] | None:
+    """This is all that other traffic pays for. A GET may open a WebSocket."""
+    if not path.endswith(_ENDINGS):
+        return None
+    api = next(api for ending, api in _APIS.items() if path.endswith(ending))
+    return api if method == "POST" or (method == "GET" and api is Responses) else None
+
+
+class Tap:
+    """Call it after passing the bytes on: it then reads them after the write that sends them."""
+
+    def __init__(
+        self,
+        api: type[Api],
+        request: http.Request,
+        carrier: Carrier,
+        budget: Budget,
+        backlog: Backlog,
+    ) -> None:
+        self._api, self._carrier, self._backlog = api, carrier, backlog
+        self._reader: Reader = (
+            HttpReader(api, self._begin, budget, _coding(request))
+            if request.data.method == b"POST"
+            else SocketReader(api, self._begin, budget)
+        )
+        self._forwarded = self._whole = self._over = False
+
+    def sent(self, data: bytes) -> None:
+        self._soon(self._reader.sent, data)
+
+    def sent_all(self) -> None:
+        self._whole = True
+        if self._forwarded:
+            self._soon(self._reader.sent_all)
+
+    def forwarded(self) -> None:
+        """A request that is held, or waits for a connection, may have ended by now."""
+        if self._whole and not self._forwarded:
+            self._soon(self._reader.sent_all)
+        self._forwarded = True
+
+    def responded(self, response: http.Response) -> None:
+        self._soon(self._reader.responded, response.status_code, _coding(response))
+
+    def received(self, data: bytes) -> None:
+        """Dated when the loop woke: by now the agent may have acted on the bytes."""
+        since_waking = time.monotonic() - asyncio.get_running_loop().time()
+        self._soon(self._reader.received, data, ago=since_waking)
+
+    def close(self) -> None:
+        self._soon(self._reader.ended)
+        self._soon(self._stop)
+
+    def _begin(self, request: Json, at: float) -> ModelCall:
+        return ModelCall(self._carrier, self._api(), request, at)
+
+    def _soon(self, step: Callable[..., None], *arguments: object, ago: float = 0) -> None:
+        if not self._over:
+            self._backlog.add(partial(self._take, step, time.time() - ago, *arguments))
+
+    def _take(self, step: Callable[..., None], at: float, *arguments: object) -> None:
+        try:
+            if not self._over:
+                step(at, *arguments)
+        except Exception as error:
+            self._give_up(error)
+            self._stop(at)
+
+    def _stop(self, at: float) -> None:
+        self._over = True
+        self._reader.abandon(at)
+
+    def _give_up(self, error: Exception) -> None:
+        """Any other error's text might quote the traffic."""
+        exchange = self._carrier.exchange
+        reason = str(error) if isinstance(error, TooLarge) else "its shape is unknown"
+        message = f"a model call to {exchange.host} was not fully decoded: {reason}"
+        data = {"reason": reason, "error": type(error).__name__, "span_id": exchange.span.id}
+        self._carrier.recorder.event("info", "mitm", "diag.model_undecoded", message, **data)
+
+
+def _coding(message: http.Message) -> bytes:
+    return b",".join(heads.values(message, b"content-encoding")).lower()
