@@ -11,11 +11,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import NoReturn, cast
 
-from ..engine.process.imports import lasting
+from ..engine.process.imports import frozen_imports
 from ..engine.process.spawn import SELF_ARGV
 from ..engine.util import paths
 from ..engine.util.errors import CrenelError
-from .commands.table import COMMANDS, DASHBOARD, Command
+from .commands.registry import COMMANDS, DASHBOARD, Command
 from .messages import say
 
 
@@ -106,7 +106,7 @@ def _run(name: str, command: Command, arguments: list[str]) -> int:
 
 
 def _module(command: Command) -> ModuleType:
-    with lasting():
+    with frozen_imports():
         return importlib.import_module(f".commands.{command.module}", __package__)
 
 

@@ -3,9 +3,9 @@
 import os
 
 from ..engine.config.fragments import Expansion, available
-from ..engine.config.remembered import Remembered
+from ..engine.config.policy_lines import Use
+from ..engine.config.remembered_rules import RememberedRules
 from ..engine.config.settings import Settings
-from ..engine.config.statements import Use
 from ..engine.util import paths
 from .prompts import can_ask, confirm
 
@@ -35,7 +35,7 @@ def offer(use: Use, settings: Settings) -> bool:
     explanation = "\n".join([*lines, *(rule.text for rule in rules)])
     accepted = confirm(explanation, "Use it for this project?", default=True)
     if accepted:
-        Remembered(settings.project).add(use.text)
+        RememberedRules(settings.project).add(use.text)
     else:
         paths.write_private(declined, b"")
     return accepted

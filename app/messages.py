@@ -4,12 +4,12 @@ import sys
 import termios
 from contextlib import suppress
 
-from ..engine.util.text import inert
+from ..engine.util.text import escape_controls
 
 
 def say(message: str) -> None:
     """Lines after the first are indented under it."""
-    text = "\n  ".join(map(inert, message.split("\n")))
+    text = "\n  ".join(map(escape_controls, message.split("\n")))
     end = "\r\n" if _is_raw() else "\n"
     print(f"crenel: {text}".replace("\n", end), end=end, file=sys.stderr, flush=True)
 

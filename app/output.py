@@ -8,7 +8,7 @@ from functools import cache
 
 import orjson
 
-from ..engine.util.text import clip, inert, inert_json
+from ..engine.util.text import clip, escape_controls, escape_json_controls
 
 RESET = "\x1b[0m"
 
@@ -65,7 +65,7 @@ def print_json(value: object) -> None:
 def print_stored(lines: bytes) -> None:
     """JSONL, untouched; but JSON allows some controls unescaped, and a terminal would obey them."""
     if sys.stdout.isatty():
-        print(inert_json(lines.decode(errors="replace")), end="")
+        print(escape_json_controls(lines.decode(errors="replace")), end="")
     else:
         sys.stdout.buffer.write(lines)
 
@@ -74,7 +74,7 @@ def print_table(
     header: Sequence[str], rows: Iterable[Sequence[object]], styles: dict[str, str] | None = None
 ) -> None:
     """Aligned columns of inert text. `styles` gives the style for cells with a certain text."""
-    table = [list(header), *([inert(str(cell)) for cell in row] for row in rows)]
+    table = [list(header), *([escape_controls(str(cell)) for cell in row] for row in rows)]
     widths = [max(map(len, column)) + 2 for column in zip(*table, strict=True)][:-1]
     room = _columns() - sum(widths)
     for row in table:

@@ -7,32 +7,32 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ..engine.config.keys import KEYS, SHORTHANDS, Key
 from ..engine.config.layers import Layer, put
 from ..engine.config.merge import merge
-from ..engine.config.remembered import Remembered
+from ..engine.config.options import OPTIONS, SHORTHANDS, Option
+from ..engine.config.remembered_rules import RememberedRules
 from ..engine.config.settings import Settings
 from ..engine.config.trust import ProjectFile
 from ..engine.config.user import user_layer
-from ..engine.config.values import Source
+from ..engine.config.values import ValueSource
 from ..engine.model.project import Project
 from ..engine.util.errors import CrenelError
 from . import first_run
 from .messages import say
-from .trusting import ANY_VERSION, require_trust, status
+from .trust_prompt import ANY_VERSION, require_trust, status
 
 _RULE_KEYS = ("policy", "unlisted", "add_hosts")
 
 
 def add_rule_options(parser: ArgumentParser) -> None:
     """The options that bear on a decision."""
-    _add(parser, [*SHORTHANDS, *(KEYS[name] for name in _RULE_KEYS)])
+    _add(parser, [*SHORTHANDS, *(OPTIONS[name] for name in _RULE_KEYS)])
 
 
 def add_run_options(parser: ArgumentParser) -> None:
     parser.usage = "%(prog)s [OPTIONS] [--] [COMMAND...]"
     add_rule_options(parser)
-    _add(parser, [key for key in KEYS.values() if key.flags and key.name not in _RULE_KEYS])
+    _add(parser, [key for key in OPTIONS.values() if key.flags and key.name not in _RULE_KEYS])
     parser.add_argument(
         "--trust",
         nargs="?",
@@ -43,7 +43,7 @@ def add_run_options(parser: ArgumentParser) -> None:
     _keep_words_apart(parser)
 
 
-def _add(parser: ArgumentParser, keys: Iterable[Key]) -> None:
+def _add(parser: ArgumentParser, keys: Iterable[Option]) -> None:
     """Each use of a flag adds a pair of its key and its text to `args.options`, in order."""
     for key in keys:
         flags = [word for word in key.flags.split() if word.startswith("-")]
@@ -54,7 +54,7 @@ def _add(parser: ArgumentParser, keys: Iterable[Key]) -> None:
             add(action="append", type=partial(_paired, key), metavar=key.flags.split()[-1])
 
 
-def _paired(key: Key, text: str) -> tuple[Key, str]:
+def _paired(key: Option, text: str) -> tuple[Option, str]:
     return key, text
 
 
@@ -108,10 +108,10 @@ def _read(args: Namespace, project: Project) -> tuple[ProjectFile, list[Layer]]:
     workspace = project.workspace
     flags: Layer = {}
     for key, text in args.options:
-        put(flags, key, text, Source(key.flags.split()[0], workspace, workspace))
+        put(flags, key, text, ValueSource(key.flags.split()[0], workspace, workspace))
     file = ProjectFile.read(workspace)
     return file, [user_layer(workspace), file.layer, flags]
 
 
 def _merged(project: Project, layers: list[Layer]) -> Settings:
-    return merge(project, [*layers, {"policy": Remembered(project).statements()}])
+    return merge(project, [*layers, {"policy": RememberedRules(project).statements()}])

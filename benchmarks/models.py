@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import orjson
 
-from crenel.engine.llm.body import Body
+from crenel.engine.llm.anthropic import AnthropicMessages
 from crenel.engine.llm.buffer import Budget
-from crenel.engine.llm.messages import Messages
+from crenel.engine.llm.http_body import BodyDecoder
 from crenel.engine.proxy.llm_tap import api_at
 
 from . import report
@@ -27,16 +27,16 @@ def request() -> float:
     data = orjson.dumps({"model": "m", "messages": [{"role": "user", "content": [result]}] * 500})
 
     def decode() -> None:
-        body = Body(Budget(), b"")
+        body = BodyDecoder(Budget(), b"")
         for start in range(0, len(data), READ_SIZE):
             list(body.feed(data[start : start + READ_SIZE]))
-        list(Messages.results(body.end() or {}))
+        list(AnthropicMessages.results(body.end() or {}))
 
     return seconds_each(decode, 100)
 
 
 def event() -> float:
-    body, api = Body(Budget(), b""), Messages()
+    body, api = BodyDecoder(Budget(), b""), AnthropicMessages()
     block = {"type": "tool_use", "id": "a", "name": "Write", "input": {}}
     list(api.read({"type": "content_block_start", "index": 0, "content_block": block}))
     delta = {"type": "input_json_delta", "partial_json": 'x = \\"1\\"\\n'}

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from crenel.engine.proxy.authority import Authority
+from crenel.engine.proxy.ca import CertificateAuthority
 from support.collector import free_ports
 from support.fixtures import eventually
 
@@ -99,7 +99,7 @@ def _squid(scene):
         return {}
     # Started by root, Squid becomes another user, who cannot enter the scene's folder.
     folder = Path(scene.stack.enter_context(TemporaryDirectory(prefix="crenel-squid-")))
-    authority, (port,) = Authority("Squid"), free_ports(1)
+    authority, (port,) = CertificateAuthority("Squid"), free_ports(1)
     key = authority._key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
     (folder / "ca.pem").write_bytes(authority.pem + key)
     (trusted := folder / "trusted.pem").write_bytes(authority.pem)

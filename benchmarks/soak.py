@@ -20,7 +20,7 @@ from pathlib import Path
 import docker
 
 from crenel.engine.audit.verify import verify_run
-from crenel.engine.housekeeping.live import UNCLAIMED_SECONDS
+from crenel.engine.housekeeping.run_locks import UNCLAIMED_SECONDS
 from crenel.engine.sandbox.docker import LABEL
 from crenel.engine.util import paths
 from support.fixtures import CRENEL

@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from crenel.engine.control.presence import any_dashboard, dashboard_open
+from crenel.engine.control.dashboard_lock import any_dashboard, dashboard_open
 
 
 def test_a_dashboard_counts_until_the_last_has_closed():

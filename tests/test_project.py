@@ -1,6 +1,6 @@
 """Which folders make one project, and that a sandbox cannot change the answer to its gain."""
 
-from crenel.engine.config.remembered import Remembered
+from crenel.engine.config.remembered_rules import RememberedRules
 from crenel.engine.model.project import Project
 from support.repositories import bare_repository, git
 
@@ -8,7 +8,7 @@ DENY, ALLOW = 'net deny "b.test"', 'net allow_http "a.test"'
 
 
 def remembered(folder):
-    return [rule.text for rule in Remembered(Project.at(folder)).rules()]
+    return [rule.text for rule in RememberedRules(Project.at(folder)).rules()]
 
 
 def test_worktrees_and_subfolders_share_a_project(tmp_path):
@@ -35,7 +35,7 @@ def test_a_new_repository_in_a_subfolder_sheds_no_denial(workspace):
     git("init", "-q", workspace)
     (sub := workspace / "sub").mkdir()
     for line in (DENY, ALLOW):
-        Remembered(Project.at(sub)).add(line)
+        RememberedRules(Project.at(sub)).add(line)
     git("init", "-q", sub)
     assert (remembered(workspace), remembered(sub)) == ([DENY, ALLOW], [DENY])
 

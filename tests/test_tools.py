@@ -7,7 +7,7 @@ import pytest
 
 from crenel.engine.model.mount import Mount
 from crenel.engine.model.project import Project
-from crenel.engine.model.trusted_exec import Outside, find_tool, writable_folders
+from crenel.engine.model.trusted_exec import TrustedExecutables, find_tool, writable_folders
 
 
 def program(path, text="#!/bin/sh\n"):
@@ -43,7 +43,7 @@ def test_variables_lose_what_names_a_writable_place(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", f"{tmp_path}/shared/lib:{tmp_path}/kept:{workspace}")
     monkeypatch.setenv("NODE_OPTIONS", f"--require='{workspace}/hook.js'")
     monkeypatch.setenv("INDEX", f"file://{tmp_path}/shared")
-    env = Outside(writable_folders(Project.at(workspace), mounts)).env
+    env = TrustedExecutables(writable_folders(Project.at(workspace), mounts)).env
     assert env["PYTHONPATH"] == f"{tmp_path}/kept"
     assert not {"NODE_OPTIONS", "INDEX"} & set(env)
 

@@ -9,11 +9,11 @@ from textual import events
 
 from ..engine.util.clock import duration
 from ..engine.util.text import clip
-from ..engine.view.fleet import Fleet
-from ..engine.view.questions import Asked, Questions
+from ..engine.view.approval_selection import Asked, Questions
+from ..engine.view.run_registry import RunRegistry
 from . import run_text
-from .bar import Bar
-from .paint import LOW_SCREEN, MUTED, fit, flow, fold, hint, joined, meter, plain, spread
+from .text_block import TextBlock
+from .text_helpers import LOW_SCREEN, MUTED, fit, flow, fold, hint, joined, meter, plain, spread
 
 METER_WIDTH = 8
 URGENT_SECONDS = 10
@@ -27,9 +27,9 @@ KEPT_ROWS = 8
 _CLAIM = "sandbox says "
 
 
-class Approvals(Bar):
+class Approvals(TextBlock):
     def __init__(
-        self, fleet: Fleet, typing: Callable[[], bool], alert: Callable[[Asked], None]
+        self, fleet: RunRegistry, typing: Callable[[], bool], alert: Callable[[Asked], None]
     ) -> None:
         super().__init__(self._draw_questions, id="approvals")
         self.display = False

@@ -8,24 +8,24 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 
 from ..engine.control.messages import Status
-from ..engine.record.chain.format import Entry
-from ..engine.record.formats import time_of_day
+from ..engine.record.chain.format import ChainEntry
 from ..engine.record.runs import Run
-from ..engine.view.query import Query
+from ..engine.record.text_formats import time_of_day
+from ..engine.view.query import RowFilter
 from ..engine.view.rows import Rows
 from . import keys
 from .details import fields, pretty, section, text_block
 from .notice import Notice
-from .paint import MUTED, amount, fit, plain
 from .run_pane import RunPane
-from .verdict import Verdict
+from .text_helpers import MUTED, amount, fit, plain
+from .verdict import VerdictPanel
 
 _COLOURS = {"run": "magenta", "network": "blue", "approval": "yellow", "console": "green"}
 # From this width on there is room for the start of each hash.
 HASHED = 90
 
 
-class AuditPane(RunPane[Entry]):
+class AuditPane(RunPane[ChainEntry]):
     BINDINGS: ClassVar[list[BindingType]] = [*keys.AUDIT]
 
     noun = "entry"
@@ -34,7 +34,7 @@ class AuditPane(RunPane[Entry]):
 
     def __init__(self, id: str) -> None:
         super().__init__(id)
-        self.verdict = Verdict()
+        self.verdict = VerdictPanel()
 
     def compose(self) -> ComposeResult:
         yield self.verdict
@@ -45,7 +45,7 @@ class AuditPane(RunPane[Entry]):
             self.verdict.check(run)
         super().follow(run, status)
 
-    def rows_of(self, run: Run, query: Query) -> Rows[Entry]:
+    def rows_of(self, run: Run, query: RowFilter) -> Rows[ChainEntry]:
         # Imported late, like the rest of the audit code: it would delay the first screen.
         from ..engine.view.entries import Entries, MatchingEntries
 
@@ -61,7 +61,7 @@ class AuditPane(RunPane[Entry]):
         names = [Text(name, MUTED) for name in ("SEQ", "UTC", "TYPE", "SUMMARY", "HASH")]
         return [_columns(names, width)] if self.list.rows.numbers else ()
 
-    def draw(self, row: Entry, width: int) -> Sequence[Text]:
+    def draw(self, row: ChainEntry, width: int) -> Sequence[Text]:
         summary = plain(row.summary)
         if row.seq == self.verdict.bad_entry:
             summary = Text.assemble(("BAD ", "bold red"), plain(row.summary, "red"))
@@ -74,7 +74,7 @@ class AuditPane(RunPane[Entry]):
         ]
         return [_columns(cells, width)]
 
-    def describe(self, row: Entry) -> Sequence[Text]:
+    def describe(self, row: ChainEntry) -> Sequence[Text]:
         from ..engine.audit import entries
 
         if not self.run:
@@ -99,7 +99,7 @@ class AuditPane(RunPane[Entry]):
             *section("Payload", text_block(payload) if row.lines > 1 else pretty(payload)),
         ]
 
-    def on_verdict_reached(self) -> None:
+    def on_verdict_panel_reached(self) -> None:
         self.list.redraw()
 
     def action_verify(self) -> None:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from rich.text import Text
 
 from ..engine.util.clock import timestamp
-from ..engine.view.steps import Entry, Group, Note
-from .paint import MUTED, ROW_LIMIT, amount, fit, joined, plain, spread
+from ..engine.view.steps import Group, Note, StepEntry
+from .text_helpers import MUTED, ROW_LIMIT, amount, fit, joined, plain, spread
 
 if TYPE_CHECKING:  # Importing these would delay the first screen.
     from ..engine.workspace.checkpoints.changes import Step
@@ -41,7 +41,7 @@ def group_row(group: Group, folded: bool, width: int) -> Text:
     return _sides(left, joined(facts, " "), width)
 
 
-def entry_row(entry: Entry, counts: tuple[int, int] | None, width: int) -> Text:
+def entry_row(entry: StepEntry, counts: tuple[int, int] | None, width: int) -> Text:
     if isinstance(entry, Note):
         return fit(Text.assemble("    ", _note(entry)), width)
     author = (entry.by, "yellow") if entry.by != "command" else ""
@@ -70,7 +70,7 @@ def group_heading(group: Group) -> list[Text]:
     ]
 
 
-def entry_heading(entry: Entry) -> list[Text]:
+def entry_heading(entry: StepEntry) -> list[Text]:
     """Returns the lines that stand above an entry's diff."""
     from ..engine.workspace.diff.runnable import host_may_run
 

@@ -12,9 +12,9 @@ from textual.binding import BindingType
 from textual.containers import Vertical
 
 from ..engine.record.runs import Run
-from ..engine.view.query import Query
-from ..engine.view.questions import SETTLE_SECONDS
-from ..engine.view.steps import Note, Row, StepRows
+from ..engine.view.approval_selection import SETTLE_SECONDS
+from ..engine.view.query import RowFilter
+from ..engine.view.steps import Note, StepRow, StepRows
 from . import change_text, keys
 from .notice import Notice
 from .row_list import RowList
@@ -36,7 +36,7 @@ It was started without them, or they were removed to keep the store under its ca
 _SHARED = {"undo_row", "undo_later", "redo", "next_view", "hunk", "page_diff"}
 
 
-class ChangesPane(RunPane[Row]):
+class ChangesPane(RunPane[StepRow]):
     BINDINGS: ClassVar[list[BindingType]] = [*keys.CHANGES]
 
     follows = "head"
@@ -66,7 +66,7 @@ class ChangesPane(RunPane[Row]):
         self.diff, self.confirmation = DiffPane(self.list), Confirmation(self._confirmation_toggled)
         yield from (Vertical(*super().compose(), id="steps"), self.diff, self.confirmation)
 
-    def rows_of(self, run: Run, query: Query) -> StepRows:
+    def rows_of(self, run: Run, query: RowFilter) -> StepRows:
         from ..engine.view.step_reader import StepReader
 
         if not self._reader or self._reader.history.run_id != run.id:
@@ -94,7 +94,7 @@ class ChangesPane(RunPane[Row]):
     def subtitle(self) -> str:
         return self.diff.subtitle() if self.has_class("-in-diff") else super().subtitle()
 
-    def draw(self, row: Row, width: int) -> Sequence[Text]:
+    def draw(self, row: StepRow, width: int) -> Sequence[Text]:
         if not row.entry:
             return [change_text.group_row(row.group, self._rows.is_folded(row.group), width)]
         counts = row.file and self._rows.counts(row.group, row.file)
@@ -102,7 +102,7 @@ class ChangesPane(RunPane[Row]):
             self.list.wake()
         return [change_text.entry_row(row.entry, counts, width)]
 
-    def text_to_copy(self, row: Row) -> str:
+    def text_to_copy(self, row: StepRow) -> str:
         if isinstance(row.entry, Note):
             return row.entry.text
         return row.entry.path if row.entry else row.group.title
@@ -238,7 +238,7 @@ class ChangesPane(RunPane[Row]):
         if self.list.viewport.stuck:
             self.list.go_to(self.list.viewport.cursor)
 
-    def _row_seen(self) -> Row | None:
+    def _row_seen(self) -> StepRow | None:
         """Returns the row to act on, unless it came under the cursor too lately to be seen."""
         self.on_row_list_moved()
         if time.monotonic() < self._steady_from:

@@ -5,16 +5,16 @@ from typing import Any
 
 from textual.app import App
 
-from ..engine.util.text import inert
+from ..engine.util.text import escape_controls
 from .notice import Notice
-from .paint import amount
+from .text_helpers import amount
 
 
 async def copy(app: App[Any], text: str) -> Notice:
     """Controls are spelled out, since the text may well be pasted into a shell."""
     import pyperclip
 
-    text = "\n".join(map(inert, text.split("\n")))
+    text = "\n".join(map(escape_controls, text.split("\n")))
     try:
         await asyncio.to_thread(pyperclip.copy, text)
     except (pyperclip.PyperclipException, OSError):

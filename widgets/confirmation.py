@@ -12,12 +12,12 @@ from textual.worker import Worker
 
 from ..engine.record.query import DAMAGE
 from . import clipboard, keys
+from .app_access import app_of
 from .details import section
-from .host import app_of
 from .notice import Notice, outcome
 from .pager import Pager
-from .paint import MUTED, badge, hint, plain
 from .row_list import UNREADABLE, why_unreadable
+from .text_helpers import MUTED, badge, hint, plain
 
 if TYPE_CHECKING:  # Importing it would delay the first screen.
     from ..engine.view.proposals import Proposal

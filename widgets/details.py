@@ -8,11 +8,11 @@ from rich.highlighter import JSONHighlighter
 from rich.text import Text
 from textual.binding import BindingType
 
-from ..engine.util.text import inert
+from ..engine.util.text import escape_controls
 from . import keys
 from .pager import Pager
-from .paint import MUTED, plain
 from .row_list import RowList
+from .text_helpers import MUTED, plain
 
 # More than a stored body holds. Folding and colouring much more would hold up the keys.
 TEXT_LIMIT = 1 << 15
@@ -47,14 +47,14 @@ def fields(values: Mapping[str, object]) -> list[Text]:
     given = {plain(name).plain: value for name, value in values.items() if value is not None}
     width = max(map(len, given), default=0)
     return [
-        Text.assemble((f"{name:<{width}}  ", MUTED), inert(str(value)[:TEXT_LIMIT]))
+        Text.assemble((f"{name:<{width}}  ", MUTED), escape_controls(str(value)[:TEXT_LIMIT]))
         for name, value in given.items()
     ]
 
 
 def text_block(text: str) -> list[Text]:
     lines = text[:TEXT_LIMIT].replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
-    shown = [Text(inert(line.expandtabs())) for line in lines]
+    shown = [Text(escape_controls(line.expandtabs())) for line in lines]
     if len(text) > TEXT_LIMIT:
         shown.append(Text(f"… and {len(text) - TEXT_LIMIT:,} more characters", MUTED))
     return shown

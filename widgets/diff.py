@@ -6,15 +6,15 @@ from typing import ClassVar, cast
 from rich.text import Text
 from textual.binding import BindingType
 
-from ..engine.view.diff import DiffRow, DiffRows, Line
-from ..engine.view.query import Query
-from ..engine.view.steps import Note, Row
+from ..engine.view.diff import DiffRow, DiffRows, DiffText
+from ..engine.view.query import RowFilter
+from ..engine.view.steps import Note, StepRow
 from . import change_text, keys
+from .app_access import app_of
 from .details import TEXT_LIMIT, text_block
-from .host import app_of
-from .paint import MUTED, ROW_LIMIT, fit, fold, hang, plain
 from .pane import Pane
 from .row_list import RowList
+from .text_helpers import MUTED, ROW_LIMIT, fit, fold, hang, plain
 
 # A diff that is not ready after this long gives way to "Reading…". A quicker one does not flicker.
 PATIENCE_SECONDS = 0.1
@@ -33,26 +33,26 @@ class DiffPane(Pane[DiffRow]):
     fields = ("line",)
     example = "text  !without  line:added  line:removed"
 
-    def __init__(self, steps: RowList[Row]) -> None:
+    def __init__(self, steps: RowList[StepRow]) -> None:
         super().__init__("diff")
         self._steps = steps
-        self._wanted: Row | None = None
+        self._wanted: StepRow | None = None
         self.list.shows_cursor_unfocused = False
-        self.list.rows = DiffRows(None, Query())
+        self.list.rows = DiffRows(None, RowFilter())
 
     @property
     def rows(self) -> DiffRows:
         return cast(DiffRows, self.list.rows)
 
     @property
-    def row_at_cursor(self) -> Row | None:
+    def row_at_cursor(self) -> StepRow | None:
         """The file or note whose lines the cursor is in, as a row of the list."""
         subject, current = self.rows.diff.subject, self.list.current
         if subject and subject == self._wanted and current and current.entry:
-            return Row(subject.group, current.entry)
+            return StepRow(subject.group, current.entry)
         return None
 
-    def show(self, row: Row | None) -> None:
+    def show(self, row: StepRow | None) -> None:
         if row == self._wanted:
             return
         if (row and row.key) != (self._wanted and self._wanted.key):
@@ -65,7 +65,7 @@ class DiffPane(Pane[DiffRow]):
         self.list.wake()
         self.set_timer(PATIENCE_SECONDS, lambda: self._stop_waiting(row))
 
-    def open_rows(self, query: Query) -> DiffRows:
+    def open_rows(self, query: RowFilter) -> DiffRows:
         return DiffRows(self._wanted, query)
 
     def starts_at(self) -> None:
@@ -148,14 +148,14 @@ class DiffPane(Pane[DiffRow]):
         entry = top.entry if top and top.line is not None else None
         return change_text.rule(None if isinstance(entry, Note) else entry, width)
 
-    def _stop_waiting(self, row: Row | None) -> None:
+    def _stop_waiting(self, row: StepRow | None) -> None:
         subject = self.rows.diff.subject
         if row == self._wanted and subject and subject.key != (row and row.key):
             self.rows.clear()
             self.list.redraw()
 
 
-def _text(line: Line, *, signed: bool) -> str:
+def _text(line: DiffText, *, signed: bool) -> str:
     if line is None or isinstance(line, str):
         return line or ""
     return (line.sign.decode() if signed else "") + line.text

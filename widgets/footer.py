@@ -4,10 +4,10 @@ from rich.text import Text
 from textual.timer import Timer
 
 from . import keys
-from .bar import Bar
-from .host import app_of
+from .app_access import app_of
 from .notice import Notice
-from .paint import flow, hint, plain, spread
+from .text_block import TextBlock
+from .text_helpers import flow, hint, plain, spread
 
 NOTICE_SECONDS = 6
 # A notice wraps to at most this share of the screen.
@@ -16,7 +16,7 @@ NOTICE_SHARE = 6
 ALWAYS, GENERAL = ("help", "quit"), ("search", "copy", "commands")
 
 
-class Footer(Bar):
+class Footer(TextBlock):
     def __init__(self) -> None:
         super().__init__(self._draw_line, id="footer")
         self._notice: Notice | None = None

@@ -5,11 +5,11 @@ from rich.text import Text
 from ..engine.control.messages import Status
 from ..engine.record.runs import Run
 from . import run_text
-from .bar import Bar
-from .paint import MUTED, badge, fit, plain, spread
+from .text_block import TextBlock
+from .text_helpers import MUTED, badge, fit, plain, spread
 
 
-class Header(Bar):
+class Header(TextBlock):
     def __init__(self) -> None:
         super().__init__(self._draw_line, id="header")
         self._run: Run | None = None

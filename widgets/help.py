@@ -8,7 +8,7 @@ from textual.binding import Binding, BindingType
 
 from . import keys
 from .pager import Pager
-from .paint import KEY, fit
+from .text_helpers import KEY, fit
 
 KEYS_WIDTH = 18
 # The widest line of help fits in this.

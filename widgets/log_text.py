@@ -4,13 +4,13 @@ from typing import Any, cast
 
 from rich.text import Text
 
-from ..engine.record import formats
+from ..engine.record import text_formats
 from ..engine.record.schema import EVENTS, LOGS, Event
 from ..engine.util.text import clip, console_line, plain_line
 from ..engine.view.lines import Line, written_at
 from . import request_text
 from .details import fields, json_block, pretty, section
-from .paint import MUTED, ROW_LIMIT, badge, plain
+from .text_helpers import MUTED, ROW_LIMIT, badge, plain
 
 # Of a longer line only the ends can show: the start, or a progress bar's last state.
 SAMPLE = 4 * ROW_LIMIT
@@ -35,7 +35,7 @@ def rows(line: Line, width: int) -> list[Text]:
         return [Text.assemble(margin, ("→ ", "blue"), _request(value))]
     event = cast(Event, value)
     first = Text.assemble(margin, _event(event))
-    hint = formats.event_hint(event)
+    hint = text_formats.event_hint(event)
     return [first, Text.assemble(" " * (len(at) + 2), plain(hint, "yellow"))] if hint else [first]
 
 
@@ -78,7 +78,7 @@ def _structured(printed: dict[str, Any]) -> Text:
 
 
 def _event(event: Event) -> Text:
-    if formats.event_badge(event) == "BLOCK":
+    if text_formats.event_badge(event) == "BLOCK":
         colour = "red" if event["category"] == "net" else "magenta"
         reason = plain(f"  {event['data'].get('reason', '')}", MUTED)
         what = plain(event["msg"].removeprefix("blocked "), colour)
@@ -90,7 +90,7 @@ def _event(event: Event) -> Text:
         what = plain(event["msg"].removeprefix("asking about ").removeprefix("approved "), colour)
         return Text.assemble(badge(label, colour), " ", what, _asked(event))
     colour = _LEVELS.get(event["level"], MUTED)
-    level = "" if event["level"] == "info" else f"{formats.event_badge(event)} "
+    level = "" if event["level"] == "info" else f"{text_formats.event_badge(event)} "
     said = event["msg"]
     if event["category"] == "fs":  # Not "fs.deleted deleted notes.md".
         said = said.removeprefix(f"{event['event'].removeprefix('fs.')} ")

@@ -14,7 +14,7 @@ from ..engine.record.schema import EVENTS, LOGS, NETWORK
 from ..engine.view.chunks import CHUNK
 from ..engine.view.line_index import LineIndex
 from ..engine.view.lines import Line
-from ..engine.view.query import Query
+from ..engine.view.query import RowFilter
 from . import keys, log_text
 from .run_pane import RunPane
 
@@ -51,7 +51,7 @@ class LogsPane(RunPane[Line]):
         if self.view != before:
             self.reload()
 
-    def rows_of(self, run: Run, query: Query) -> LineIndex:
+    def rows_of(self, run: Run, query: RowFilter) -> LineIndex:
         queries = dict.fromkeys(VIEWS[self.view], query)
         if self.view == "timeline" and not query:
             # One build starts thousands of commands, which would bury its output.

@@ -9,13 +9,13 @@ from textual.binding import BindingType
 from ..engine.record.exchange import InFlight
 from ..engine.record.runs import Run
 from ..engine.view.lines import Line
-from ..engine.view.query import Query
+from ..engine.view.query import RowFilter
 from ..engine.view.rows import Rows
 from ..engine.view.traffic import Hosts, Requests, Total, Traffic
 from . import keys, request_text
-from .paint import MUTED, amount, fit, joined, plain, spread
 from .request_text import size
 from .run_pane import RunPane
+from .text_helpers import MUTED, amount, fit, joined, plain, spread
 from .viewport import End
 
 # The summary takes a second line rather than leave the sparkline less than the first of these.
@@ -51,7 +51,7 @@ class NetworkPane(RunPane[Line | Total]):
     def _by_host(self) -> bool:
         return self.noun == "host"
 
-    def rows_of(self, run: Run, query: Query) -> Rows[Any]:
+    def rows_of(self, run: Run, query: RowFilter) -> Rows[Any]:
         if self._traffic and self._traffic.folder != run.folder:
             self._drop_traffic()
         self._traffic = self._traffic or Traffic(run.folder)
@@ -108,7 +108,7 @@ class NetworkPane(RunPane[Line | Total]):
 
     async def go_to_span(self, span_id: str) -> None:
         self._switch("request", "")
-        if await self.find(Query(fields={"span_id": span_id}), -1):
+        if await self.find(RowFilter(fields={"span_id": span_id}), -1):
             self.show_details()
 
     def action_open(self) -> None:

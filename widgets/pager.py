@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from rich.text import Text
 
 from ..engine.view.rows import Listed
-from .host import app_of
-from .paint import hang
+from .app_access import app_of
 from .row_list import MARGINS, RowList
+from .text_helpers import hang
 
 
 class Pager(RowList[Text]):

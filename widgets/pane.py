@@ -13,18 +13,18 @@ from textual.content import Content
 from textual.worker import Worker
 
 from ..engine.record.query import DAMAGE, DAMAGED_LINE
-from ..engine.util.text import inert
-from ..engine.view.pacer import Pacer
-from ..engine.view.query import Query, parse_query
+from ..engine.util.text import escape_controls
+from ..engine.view.query import RowFilter, parse_query
 from ..engine.view.rows import Rows
+from ..engine.view.throttle import Throttle
 from . import clipboard, keys
-from .bar import Bar
+from .app_access import app_of
 from .details import Details
-from .host import app_of
 from .notice import Notice
-from .paint import amount
 from .prompt import Ask, Prompt
 from .row_list import MARGINS, UNREADABLE, RowList
+from .text_block import TextBlock
+from .text_helpers import amount
 from .viewport import End
 
 # A pane with fewer rows than this gives them all to its list.
@@ -45,12 +45,12 @@ class Pane[T](Vertical):
         super().__init__(id=id)
         self.list = RowList[T](self.draw, self._why_empty)
         self.filter_text = self.search_text = ""
-        self._heading = Bar(self._draw_heading)
+        self._heading = TextBlock(self._draw_heading)
         self._details = Details(self.list)
         self._detailed: T | None = None
         self._searcher: Worker[Any] | None = None
 
-    def open_rows(self, query: Query) -> Rows[T]:
+    def open_rows(self, query: RowFilter) -> Rows[T]:
         raise NotImplementedError
 
     def draw(self, row: T, width: int) -> Sequence[Text]:
@@ -108,10 +108,10 @@ class Pane[T](Vertical):
         if self._details.display:
             self._details.action_close_details()
 
-    async def find(self, query: Query, direction: int) -> bool:
+    async def find(self, query: RowFilter, direction: int) -> bool:
         """Moves to the next match, going round the end as editors do."""
         await self.list.finish_reading()
-        rows, pacer = self.list.rows, Pacer()
+        rows, pacer = self.list.rows, Throttle()
         ordered = rows.numbers[::direction]
         after = ordered.index(self.list.viewport.cursor) + 1 if ordered else 0
         for stretch in (ordered[after:], ordered[:after]):
@@ -187,7 +187,7 @@ class Pane[T](Vertical):
             place,
             self.mode(),
         ]
-        return inert(" · ".join(filter(None, parts)))
+        return escape_controls(" · ".join(filter(None, parts)))
 
     def _update_details(self) -> None:
         try:

@@ -11,9 +11,9 @@ from textual.message import Message
 from textual.widget import Widget
 from textual.widgets import Input
 
-from .bar import Bar
-from .host import app_of
-from .paint import KEY, plain
+from .app_access import app_of
+from .text_block import TextBlock
+from .text_helpers import KEY, plain
 
 # Room for any command line that someone would type here.
 LENGTH_LIMIT = 2000
@@ -44,7 +44,7 @@ class Prompt(Horizontal):
         self.display = False
         self._ask = Ask("")
         self._asker: Widget | None = None
-        self._label = Bar(lambda _: [plain(f" {self._ask.label}", KEY)])
+        self._label = TextBlock(lambda _: [plain(f" {self._ask.label}", KEY)])
         self._input = Input(
             restrict=r"[^\x00-\x1f\x7f-\x9f]*",
             max_length=LENGTH_LIMIT,

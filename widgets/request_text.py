@@ -6,12 +6,12 @@ from typing import Any, cast
 from rich.filesize import decimal
 from rich.text import Text
 
-from ..engine.record import formats
+from ..engine.record import text_formats
 from ..engine.record.schema import NetworkEntry
 from ..engine.util.clock import duration, epoch
 from ..engine.view.traffic import IN_FLIGHT
 from .details import fields, pretty, section
-from .paint import MUTED, fit, plain
+from .text_helpers import MUTED, fit, plain
 
 # Below this width a table leaves out its least useful columns.
 ROOMY = 86
@@ -29,7 +29,7 @@ def size(count: int) -> str:
 
 
 def clock(stamp: str, width: int) -> str:
-    return formats.time_of_day(stamp)[: 12 if width >= PRECISE else 8]
+    return text_formats.time_of_day(stamp)[: 12 if width >= PRECISE else 8]
 
 
 def result(entry: dict[str, Any]) -> Text:
@@ -97,7 +97,7 @@ def details(value: dict[str, Any]) -> list[Text]:
     entry = cast(NetworkEntry, value)
     sizes = f"sent {size(entry['request_size'])}, received {size(entry['response_size'])}"
     facts = f"{entry['timestamp']} · {entry['protocol']} · {took(value)} · {sizes}"
-    steps = (line.strip().partition(": ") for line in formats.decision_details(entry))
+    steps = (line.strip().partition(": ") for line in text_formats.decision_details(entry))
     why = {name: said for name, _, said in steps}
     return [
         title,

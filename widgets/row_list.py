@@ -18,11 +18,11 @@ from textual.widget import Widget
 
 from ..engine.record.query import DAMAGE, DAMAGED_LINE
 from ..engine.util.errors import CrenelError
-from ..engine.view.pacer import Pacer
 from ..engine.view.rows import Listed, Rows
+from ..engine.view.throttle import Throttle
 from . import keys
-from .host import app_of
-from .paint import MUTED, fold, plain, strip
+from .app_access import app_of
+from .text_helpers import MUTED, fold, plain, strip
 from .viewport import End, Viewport
 
 # While reading goes on, the screen is brought up to date this often.
@@ -242,7 +242,7 @@ class RowList[T](Widget, can_focus=True):
 
     async def _keep_reading(self) -> None:
         while await self._woken.wait():
-            pacer, painted = Pacer(), time.monotonic()
+            pacer, painted = Throttle(), time.monotonic()
             while self.read() or await self._fetch():
                 if time.monotonic() - painted > REPAINT_SECONDS:
                     self._show_news()

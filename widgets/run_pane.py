@@ -2,7 +2,7 @@
 
 from ..engine.control.messages import Status
 from ..engine.record.runs import Run
-from ..engine.view.query import Query
+from ..engine.view.query import RowFilter
 from ..engine.view.rows import Listed, Rows
 from .pane import Pane
 
@@ -18,7 +18,7 @@ class RunPane[T](Pane[T]):
         self.run: Run | None = None
         self.status: Status | None = None
 
-    def rows_of(self, run: Run, query: Query) -> Rows[T]:
+    def rows_of(self, run: Run, query: RowFilter) -> Rows[T]:
         raise NotImplementedError
 
     def nothing_yet(self) -> str:
@@ -36,7 +36,7 @@ class RunPane[T](Pane[T]):
         else:
             self.reload()
 
-    def open_rows(self, query: Query) -> Rows[T]:
+    def open_rows(self, query: RowFilter) -> Rows[T]:
         return self.rows_of(self.run, query) if self.run else Listed()
 
     def empty(self) -> str:

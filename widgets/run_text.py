@@ -5,10 +5,10 @@ import time
 from rich.text import Text
 
 from ..engine.control.messages import Status
-from ..engine.record.formats import command_line
 from ..engine.record.runs import Run
+from ..engine.record.text_formats import command_line
 from ..engine.util.clock import duration, epoch
-from .paint import MUTED, amount, joined, plain
+from .text_helpers import MUTED, amount, joined, plain
 
 _AGES = (("d", 86400), ("h", 3600), ("m", 60))
 

@@ -8,13 +8,13 @@ from textual.binding import BindingType
 from textual.message import Message
 
 from ..engine.record.runs import Run
-from ..engine.view.fleet import Fleet, RunRows
-from ..engine.view.query import Query
+from ..engine.view.query import RowFilter
+from ..engine.view.run_registry import RunRegistry, RunRows
 from . import keys, run_text
 from .details import fields
-from .paint import MUTED, fit, joined, plain, spread
 from .pane import Pane
 from .run_pane import NO_RUNS
+from .text_helpers import MUTED, fit, joined, plain, spread
 
 # From this width on, a run is one line of a table.
 TABLE = 60
@@ -33,11 +33,11 @@ class RunsPane(Pane[Run]):
     class Chosen(Message):
         """The person wants to see the run under the cursor."""
 
-    def __init__(self, id: str, fleet: Fleet) -> None:
+    def __init__(self, id: str, fleet: RunRegistry) -> None:
         super().__init__(id)
         self._fleet = fleet
 
-    def open_rows(self, query: Query) -> RunRows:
+    def open_rows(self, query: RowFilter) -> RunRows:
         return RunRows(self._fleet, query)
 
     def starts_at(self) -> None:

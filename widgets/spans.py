@@ -11,18 +11,18 @@ from textual.binding import BindingType
 from textual.message import Message
 
 from ..engine.record.agent_formats import agent_facts
-from ..engine.record.formats import span_label
 from ..engine.record.query import DAMAGE
 from ..engine.record.runs import Run
 from ..engine.record.schema import Span
+from ..engine.record.text_formats import span_label
 from ..engine.util.clock import duration
-from ..engine.view.query import Query
+from ..engine.view.query import RowFilter
 from ..engine.view.spans import Spans
 from ..engine.view.tree import Node
 from . import change_text, keys
 from .details import fields, json_block, section
-from .paint import MUTED, fit, plain, spread
 from .run_pane import RunPane
+from .text_helpers import MUTED, fit, plain, spread
 from .viewport import End
 
 REQUEST = "network/request"
@@ -52,7 +52,7 @@ class SpansPane(RunPane[Node]):
         """Only for when there are rows."""
         return cast(Spans, self.list.rows)
 
-    def rows_of(self, run: Run, query: Query) -> Spans:
+    def rows_of(self, run: Run, query: RowFilter) -> Spans:
         # Imported late, like the rest of the checkpoint code: it would delay the first screen.
         from ..engine.view.tool_steps import ToolSteps
 

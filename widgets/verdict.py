@@ -7,36 +7,36 @@ from rich.text import Text
 from textual.message import Message
 from textual.worker import WorkerCancelled
 
-from ..engine.audit.report import Report
+from ..engine.audit.report import AuditReport
 from ..engine.record.runs import Run
 from ..engine.util.errors import CrenelError
-from .bar import Bar
-from .host import app_of
-from .paint import LOW_SCREEN, MUTED, amount, badge, fit, hint, meter, plain
+from .app_access import app_of
+from .text_block import TextBlock
+from .text_helpers import LOW_SCREEN, MUTED, amount, badge, fit, hint, meter, plain
 
 METER_WIDTH = 20
 
 _COLOURS = {"intact": "green", "tampered": "red", "unsealed": "yellow", "untrusted": "yellow"}
 
 
-class Verdict(Bar):
+class VerdictPanel(TextBlock):
     class Reached(Message):
         """The check has ended."""
 
     @dataclass
     class Progressed(Message, bubble=False):
         check: object
-        outcome: float | Report | str
+        outcome: float | AuditReport | str
         """The share done, the report, or why there is none."""
 
     def __init__(self) -> None:
         super().__init__(self._draw_outcome)
         self._check = object()
-        self._outcome: float | Report | str | None = None
+        self._outcome: float | AuditReport | str | None = None
 
     @property
     def bad_entry(self) -> int | None:
-        problem = self._outcome.problem if isinstance(self._outcome, Report) else None
+        problem = self._outcome.problem if isinstance(self._outcome, AuditReport) else None
         return problem.seq if problem else None
 
     def check(self, run: Run | None) -> None:
@@ -48,11 +48,11 @@ class Verdict(Bar):
     def on_unmount(self) -> None:
         self._check = object()
 
-    def on_verdict_progressed(self, message: Progressed) -> None:
+    def on_verdict_panel_progressed(self, message: Progressed) -> None:
         if message.check is self._check:
             self._outcome = message.outcome
             self.redraw()
-            if isinstance(message.outcome, Report):
+            if isinstance(message.outcome, AuditReport):
                 self.post_message(self.Reached())
 
     def _verify(self, run: Run, check: object) -> None:
@@ -69,13 +69,13 @@ class Verdict(Bar):
             self.post_message(self.Progressed(check, f"Cannot verify: {error}"))
 
     def _holds(self) -> bool:
-        return isinstance(self._outcome, Report) and not self._outcome.problem
+        return isinstance(self._outcome, AuditReport) and not self._outcome.problem
 
     def _draw_outcome(self, width: int) -> list[Text]:
         match self._outcome:
             case None:
                 return []
-            case Report() as report:
+            case AuditReport() as report:
                 text = Text.assemble(
                     badge(report.verdict.upper(), _COLOURS[report.verdict]), " ", _reason(report)
                 )
@@ -91,7 +91,7 @@ class Verdict(Bar):
         return [Text.assemble(" ", line) for line in lines]
 
 
-def _reason(report: Report) -> Text:
+def _reason(report: AuditReport) -> Text:
     if problem := report.problem:
         jump = "" if problem.seq is None else hint("b", "jumps to it")
         return Text.assemble(plain(problem.message, "red"), "  ", jump)

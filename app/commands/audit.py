@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ...engine.audit import entries, proofs
 from ...engine.audit.export import export_run
-from ...engine.audit.report import Report
-from ...engine.audit.verify import Anchors, verify_run
+from ...engine.audit.report import AuditReport
+from ...engine.audit.verify import TrustRoots, verify_run
 from ...engine.record import runs
 from ...engine.record.schema import DATABASE
 from ...engine.util.errors import CrenelError
@@ -83,12 +83,12 @@ def _folder(reference: str | None) -> Path:
     return folder
 
 
-def _verify(folder: Path, anchors: Anchors) -> Report:
+def _verify(folder: Path, anchors: TrustRoots) -> AuditReport:
     with showing_progress("verifying") as progress:
         return verify_run(folder, progress, anchors)
 
 
-def _export(folder: Path, args: Namespace, anchors: Anchors) -> Report:
+def _export(folder: Path, args: Namespace, anchors: TrustRoots) -> AuditReport:
     with showing_progress("exporting") as progress:
         report = export_run(folder, args.export, bool(args.hashes_only), progress, anchors)
     if report.problem:
@@ -100,7 +100,7 @@ def _export(folder: Path, args: Namespace, anchors: Anchors) -> Report:
     return report
 
 
-def _enter_seal(folder: Path, args: Namespace, anchors: Anchors) -> None:
+def _enter_seal(folder: Path, args: Namespace, anchors: TrustRoots) -> None:
     report = _verify(folder, anchors)
     if report.problem or report.seal is None:
         say(f"nothing was sent to the log, because the run is {report.verdict}")

@@ -5,10 +5,10 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from datetime import UTC, datetime, timedelta
 
 from ...engine.audit.entries import Filter
-from ...engine.record.chain.format import TYPES, Entry
+from ...engine.record.chain.format import TYPES, ChainEntry
 from ...engine.util.clock import ago, timestamp
 from ...engine.util.errors import CrenelError
-from ...engine.util.text import clip, inert, plain_line
+from ...engine.util.text import clip, escape_controls, plain_line
 from ..output import count, print_json
 
 # A matching line can be a quarter of a megabyte; a summary is shorter than this.
@@ -35,16 +35,16 @@ def heading(seq_width: int) -> str:
     return f"{'SEQ':<{seq_width}}  {'TIME':<20}  {'TYPE':<10}  SUMMARY"
 
 
-def row(entry: Entry, text: str, seq_width: int) -> str:
+def row(entry: ChainEntry, text: str, seq_width: int) -> str:
     return line(entry.seq, entry.time, entry.type, text, seq_width)
 
 
 def line(seq: int, time: str, type: str, text: str, seq_width: int) -> str:
     about = f"{seq:<{seq_width}}  {time[:19]}Z  {type.capitalize():<10}"
-    return f"{inert(about)}  {clip(plain_line(text), _LINE_WIDTH)}".rstrip()
+    return f"{escape_controls(about)}  {clip(plain_line(text), _LINE_WIDTH)}".rstrip()
 
 
-def print_entry(run_id: str, entry: Entry, line: str) -> None:
+def print_entry(run_id: str, entry: ChainEntry, line: str) -> None:
     found = {} if line is entry.summary else {"match": line}
     print_json({"run": run_id, **entry._asdict(), **found})
 

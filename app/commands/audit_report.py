@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ...engine.audit import trust
-from ...engine.audit.report import Part, Report, Verdict
-from ...engine.audit.verify import Anchors
-from ...engine.util.text import inert
+from ...engine.audit.report import AuditReport, AuditVerdict, Part
+from ...engine.audit.verify import TrustRoots
+from ...engine.util.text import escape_controls
 from ..output import paint, print_json, print_lines
 
 RULE = "=" * 63
@@ -16,7 +16,12 @@ OK, FAIL, OPEN, NOTE = "[ok]", "[FAIL]", "[!!]", "-"
 type Line = tuple[str, str]
 
 _STYLES = {OK: "green", FAIL: "bold red", OPEN: "yellow"}
-_MARKS: dict[Verdict, str] = {"intact": OK, "tampered": FAIL, "unsealed": OPEN, "untrusted": OPEN}
+_MARKS: dict[AuditVerdict, str] = {
+    "intact": OK,
+    "tampered": FAIL,
+    "unsealed": OPEN,
+    "untrusted": OPEN,
+}
 _SUBJECTS: dict[Part, str] = {
     "chain": "Hash chain",
     "files": "Files",
@@ -42,12 +47,12 @@ def add_anchor_options(parser: ArgumentParser) -> None:
     )
 
 
-def anchors_from(args: Namespace) -> Anchors:
+def anchors_from(args: Namespace) -> TrustRoots:
     signers = [trust.identify(key) for key in args.key] if args.key else None
-    return Anchors(signers, args.rekor_root)
+    return TrustRoots(signers, args.rekor_root)
 
 
-def print_report(report: Report, title: str, args: Namespace) -> None:
+def print_report(report: AuditReport, title: str, args: Namespace) -> None:
     if args.output == "json":
         print_json(report.as_json())
         return
@@ -58,7 +63,7 @@ def print_report(report: Report, title: str, args: Namespace) -> None:
     }
     if getattr(args, "postgres", None) is not None:
         sections["Shipped Copy (PostgreSQL)"] = _shipped(report)
-    print_lines([inert(title), RULE])
+    print_lines([escape_controls(title), RULE])
     for heading, lines in sections.items():
         print_lines([heading, *(f"  {_marked(*line)}" for line in lines)])
     verdict = f"{report.verdict.upper()} - {report.conclusion}"
@@ -66,17 +71,17 @@ def print_report(report: Report, title: str, args: Namespace) -> None:
 
 
 def _marked(mark: str, text: str) -> str:
-    return f"{paint(mark, _STYLES.get(mark, ''))} {inert(text)}"
+    return f"{paint(mark, _STYLES.get(mark, ''))} {escape_controls(text)}"
 
 
-def _fault(report: Report, *parts: Part) -> Line | None:
+def _fault(report: AuditReport, *parts: Part) -> Line | None:
     problem = report.problem
     if problem and problem.part in parts:
         return FAIL, f"{_SUBJECTS[problem.part]}: {problem.message}"
     return None
 
 
-def _integrity(report: Report) -> Iterator[Line]:
+def _integrity(report: AuditReport) -> Iterator[Line]:
     if _fault(report, "chain", "files", "signatures"):
         yield _fault(report, "chain", "files") or _NOT_REACHED
         return
@@ -94,7 +99,7 @@ def _integrity(report: Report) -> Iterator[Line]:
         yield OPEN, f"The files hold {report.uncovered_bytes} more bytes, which no entry covers"
 
 
-def _signatures(report: Report) -> Iterator[Line]:
+def _signatures(report: AuditReport) -> Iterator[Line]:
     if _fault(report, "chain", "files", "signatures"):
         yield _fault(report, "signatures") or _NOT_REACHED
         return
@@ -110,7 +115,7 @@ def _signatures(report: Report) -> Iterator[Line]:
         yield NOTE, f"crenel audit trust {report.signer}"
 
 
-def _shipped(report: Report) -> Iterator[Line]:
+def _shipped(report: AuditReport) -> Iterator[Line]:
     if not (copy := report.shipped):
         yield _fault(report, "shipped") or _NOT_REACHED
         return
@@ -120,7 +125,7 @@ def _shipped(report: Report) -> Iterator[Line]:
         yield OPEN, f"The rest of the record, after entry {copy.entries}, has not been shipped"
 
 
-def _witnesses(report: Report) -> Iterator[Line]:
+def _witnesses(report: AuditReport) -> Iterator[Line]:
     if report.problem and report.problem.part != "shipped":
         yield _fault(report, "rekor") or _NOT_REACHED
     elif not report.witnesses:

@@ -7,7 +7,7 @@ from itertools import islice
 
 from ...engine.audit import entries
 from ...engine.audit.checker import Progress
-from ...engine.record.chain.format import Entry
+from ...engine.record.chain.format import ChainEntry
 from ...engine.record.runs import Run, all_runs, find
 from ...engine.util.errors import CrenelError
 from ..messages import say
@@ -82,7 +82,7 @@ class _Search:
             prefix, self._before = after
             self._runs = self._runs[_position(self._runs, prefix) :]
 
-    def rows(self, progress: Progress | None) -> Iterator[tuple[Run, Entry, str]]:
+    def rows(self, progress: Progress | None) -> Iterator[tuple[Run, ChainEntry, str]]:
         for done, run in enumerate(self._runs):
             before = None if done else self._before
             try:

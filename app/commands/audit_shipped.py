@@ -5,13 +5,13 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from ...engine.audit.report import Report
+from ...engine.audit.report import AuditReport
 from ...engine.config.user import user_config
 from ...engine.export.target import needing
 from ...engine.record import runs
 from ...engine.util import urls
 from ...engine.util.errors import CrenelError
-from ...engine.util.text import clip, inert
+from ...engine.util.text import clip, escape_controls
 from ..messages import say
 from ..output import paint, print_json
 from . import audit_listing as listing
@@ -32,7 +32,7 @@ def postgres_url(given: str) -> str:
     raise CrenelError("give --postgres a URL, or set export.postgres in your config.yaml")
 
 
-def compare_with_copy(url: str, folder: Path, report: Report) -> None:
+def compare_with_copy(url: str, folder: Path, report: AuditReport) -> None:
     with needing("postgres"):
         from ...engine.export.postgres.compare import compare
         from ...engine.export.postgres.server import connect
@@ -43,9 +43,12 @@ def compare_with_copy(url: str, folder: Path, report: Report) -> None:
 def search_table(args: Namespace) -> None:
     url = postgres_url(args.postgres)
     with needing("postgres"):
-        from ...engine.export.postgres.search import Query, search
+        from ...engine.export.postgres.search import SearchQuery, search
         from ...engine.export.postgres.server import connect
-    query, last = Query(listing.filter_from(args), _run_id(args.run), args.machine or ""), None
+    query, last = (
+        SearchQuery(listing.filter_from(args), _run_id(args.run), args.machine or ""),
+        None,
+    )
     with connect(url) as server:
         for index, row in enumerate(search(server, query, args.after, args.limit + 1)):
             if index < args.limit:
@@ -78,7 +81,7 @@ def _print_row(row: dict[str, Any], args: Namespace, first: bool) -> None:
         print(paint(f"{'RUN':<8}  {'MACHINE':<{_MACHINE_WIDTH}}  {heading}", "bold"))
     where = f"{row['run'][:8]}  {clip(row['machine'], _MACHINE_WIDTH):<{_MACHINE_WIDTH}}"
     about = (row["seq"], row["time"], row["type"], _matching_line(row, args.text or ""))
-    print(f"{inert(where)}  {listing.line(*about, listing.SEARCH_SEQ_WIDTH)}")
+    print(f"{escape_controls(where)}  {listing.line(*about, listing.SEARCH_SEQ_WIDTH)}")
 
 
 def _matching_line(row: dict[str, Any], text: str) -> str:

@@ -3,11 +3,11 @@
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 
-from ...engine.housekeeping.holds import why_it_stays
 from ...engine.housekeeping.removal import collect_checkpoints, destroy_run
-from ...engine.record.formats import command_line
+from ...engine.housekeeping.retention_holds import why_it_stays
 from ...engine.record.runs import Run, all_runs
-from ...engine.sandbox.relay import use
+from ...engine.record.text_formats import command_line
+from ...engine.sandbox.relay import used_marker
 from ...engine.util.clock import local_time
 from ...engine.util.disk_usage import disk_use, size
 from ...engine.util.errors import CrenelError
@@ -45,7 +45,7 @@ def main(args: Namespace) -> int:
 
 
 def _clean_volumes(*, dry_run: bool) -> None:
-    if not use.noted():
+    if not used_marker.noted():
         return
     from ...engine.housekeeping.docker_objects import remove_volumes, unused_volumes
 

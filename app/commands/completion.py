@@ -7,11 +7,11 @@ from argcomplete import autocomplete
 from argcomplete.lexers import split_line
 from argcomplete.shell_integration import shellcode
 
-from ...engine.record.formats import command_line
 from ...engine.record.runs import all_runs
-from ...engine.util.text import clip, inert
+from ...engine.record.text_formats import command_line
+from ...engine.util.text import clip, escape_controls
 from ..cli import parser_for
-from .table import COMMANDS, DASHBOARD
+from .registry import COMMANDS, DASHBOARD
 
 # As much of a run's command as fits beside its id in a menu.
 DESCRIPTION_LIMIT = 60
@@ -79,5 +79,5 @@ def _runs(prefix: str) -> dict[str, str]:
         fitting = [form for form in forms if form.startswith(prefix)][:1]
         about = f"{run.state}: {command_line(run.metadata['command'])}"
         for word in filter(None, (*fitting, run.metadata["name"])):
-            found.setdefault(inert(word), clip(inert(about), DESCRIPTION_LIMIT))
+            found.setdefault(escape_controls(word), clip(escape_controls(about), DESCRIPTION_LIMIT))
     return found

@@ -7,7 +7,7 @@ from ...engine.record.runs import find
 from ...engine.util.errors import CrenelError
 from ..dashboard.launch import open_dashboard
 from ..output import add_run_argument
-from .table import COMMANDS
+from .registry import COMMANDS
 
 
 def configure(parser: ArgumentParser) -> None:

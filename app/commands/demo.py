@@ -6,11 +6,11 @@ from argparse import ArgumentParser, Namespace
 from ...engine.control import client
 from ...engine.control.messages import Answer
 from ..cli import dispatch
+from ..demo.mock_servers import PACKAGES
 from ..demo.scene import demo_run
-from ..demo.stand_ins import PACKAGES
 from ..messages import say
 from ..terminal.attachment import interactive
-from ..terminal.notices import destination
+from ..terminal.notifications import destination
 
 
 def configure(parser: ArgumentParser) -> None:

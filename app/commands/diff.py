@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from contextlib import closing
 
 from ...engine.util.clock import local_time, timestamp
-from ...engine.util.text import inert
+from ...engine.util.text import escape_controls
 from ...engine.workspace.checkpoints.history import History
 from ...engine.workspace.checkpoints.store import Store
 from ...engine.workspace.diff.patch import patch
@@ -57,7 +57,7 @@ def main(args: Namespace) -> int:
 
 def _print_for_people(file: FileDiff) -> None:
     remarks = ", ".join(filter(None, (file.verb, _remark(file))))
-    print(paint(f"{inert(file.path)} ({remarks})", "bold"))
+    print(paint(f"{escape_controls(file.path)} ({remarks})", "bold"))
     print_lines(paint(line.sign.decode() + line.text, _STYLES[line.kind]) for line in file.lines())
     print()
 
@@ -104,8 +104,10 @@ def _print_steps(review: Review, steps: list[ReviewedStep], output: str) -> None
         git = revert.describe(review.git(Selection(step.number)))
         if output == "json":
             entry = step._asdict() | {"time": timestamp(step.time), "undone": undone}
-            calls = [{"span_id": c.span_id, "label": inert(c.label)} for c in step.tool_calls]
-            print_json(entry | {"tool_calls": calls, "git": [*map(inert, git)]})
+            calls = [
+                {"span_id": c.span_id, "label": escape_controls(c.label)} for c in step.tool_calls
+            ]
+            print_json(entry | {"tool_calls": calls, "git": [*map(escape_controls, git)]})
         else:
             cause = "; ".join([*(call.label for call in step.tool_calls), *git])
             lines, time = f"+{step.added} -{step.removed}", local_time(timestamp(step.time))

@@ -6,9 +6,9 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from importlib.metadata import version
 
-from ...engine.doctor import setup, trial
+from ...engine.doctor import setup, smoke_test
 from ...engine.doctor.finding import Finding
-from ...engine.util.text import inert
+from ...engine.util.text import escape_controls
 from ..output import add_output_option, paint, print_json, print_lines
 
 _BADGES = {"ok": "green", "warn": "yellow", "fail": "bold red", "skip": "dim"}
@@ -25,7 +25,7 @@ def main(args: Namespace) -> int:
         print(f"crenel {version('crenel')} on {system}")
     sections = {"Folders": setup.folders, "Configuration": setup.configuration}
     basics = [_show(title, check(), args.output) for title, check in sections.items()]
-    backends = {"bubblewrap": trial.bubblewrap, "docker": trial.docker}
+    backends = {"bubblewrap": smoke_test.bubblewrap, "docker": smoke_test.docker}
     if sys.platform != "linux":
         del backends["bubblewrap"]
     trials = [_show(f"Back end: {name}", check(), args.output) for name, check in backends.items()]
@@ -45,6 +45,6 @@ def _show(title: str, findings: list[Finding], output: str) -> bool:
 
 def _lines(finding: Finding) -> list[str]:
     text = f"{finding.subject}: {finding.detail}" + (f"\nFix: {finding.fix}" if finding.fix else "")
-    first, *rest = map(inert, text.split("\n"))
+    first, *rest = map(escape_controls, text.split("\n"))
     badge = paint(f"[{finding.status}]".ljust(6), _BADGES[finding.status])
     return [f"  {badge} {first}", *(f"         {line}" for line in rest)]

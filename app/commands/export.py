@@ -6,7 +6,7 @@ from pathlib import Path
 from ...engine.config.user import user_config
 from ...engine.export.outbox import Outbox
 from ...engine.export.shipping import counted, ship
-from ...engine.export.target import Target, Unavailable, configured, needing, target
+from ...engine.export.target import ExportTarget, ServiceUnavailable, configured, needing, target
 from ...engine.record import runs
 from ...engine.record.runs import Run
 from ...engine.util import urls
@@ -55,7 +55,7 @@ def main(args: Namespace) -> int:
     for service in targets:
         try:
             code = max(code, _ship_all(service, chosen, args.again))
-        except Unavailable as error:
+        except ServiceUnavailable as error:
             say(f"{error}\nWhat has arrived stays, and the same command goes on from there")
             code = 2
     return code
@@ -73,9 +73,9 @@ def _check_usage(args: Namespace) -> None:
         raise CrenelError("--keep-days goes with --postgres alone")
 
 
-def _targets(args: Namespace) -> list[Target]:
+def _targets(args: Namespace) -> list[ExportTarget]:
     """Those that are named, or else those that are configured."""
-    config, targets = user_config(), list[Target]()
+    config, targets = user_config(), list[ExportTarget]()
     if args.otlp is not None:
         url = urls.otlp_url(args.otlp or config.otlp or urls.FROM_ENVIRONMENT)
         targets.append(target("otlp", url, config))
@@ -88,7 +88,7 @@ def _targets(args: Namespace) -> list[Target]:
     return targets
 
 
-def _ship_all(service: Target, chosen: list[Run] | None, again: bool) -> int:
+def _ship_all(service: ExportTarget, chosen: list[Run] | None, again: bool) -> int:
     """None chooses the runs that wait. A run that cannot be shipped holds no other up."""
     outbox, code = Outbox(service.kind), 0
     usual = configured(user_config()).get(service.kind)
@@ -101,7 +101,7 @@ def _ship_all(service: Target, chosen: list[Run] | None, again: bool) -> int:
         for run in chosen:
             try:
                 sent, finished = ship(sink, service, run, again=again)
-            except Unavailable:
+            except ServiceUnavailable:
                 raise
             except CrenelError as error:
                 say(str(error))

@@ -5,7 +5,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ...engine.config import starter
+from ...engine.config import templates
 from ...engine.config.trust import FILE_NAME, ProjectFile
 from ...engine.util.errors import CrenelError
 from ..messages import say
@@ -13,22 +13,24 @@ from ..messages import say
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "agent", nargs="?", choices=starter.AGENTS, help="the agent to run (default: a shell)"
+        "agent", nargs="?", choices=templates.AGENTS, help="the agent to run (default: a shell)"
     )
     parser.add_argument(
         "--dockerfile",
         action="store_true",
         default=sys.platform != "linux",  # There the host's own programs cannot run in a sandbox.
-        help=f"also write {starter.DOCKERFILE}, with the agent in it, and run in that image",
+        help=f"also write {templates.DOCKERFILE}, with the agent in it, and run in that image",
     )
 
 
 def main(args: Namespace) -> int:
     workspace = Path.cwd()
     files = (
-        {starter.DOCKERFILE: starter.dockerfile(workspace, args.agent)} if args.dockerfile else {}
+        {templates.DOCKERFILE: templates.dockerfile(workspace, args.agent)}
+        if args.dockerfile
+        else {}
     )
-    files[FILE_NAME] = starter.agent_yaml(workspace, args.agent, with_dockerfile=args.dockerfile)
+    files[FILE_NAME] = templates.agent_yaml(workspace, args.agent, with_dockerfile=args.dockerfile)
     for name in files:
         if os.path.lexists(name):
             raise CrenelError(f"{name} is already here. Edit it, or move it away first")

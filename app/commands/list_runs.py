@@ -2,8 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 
-from ...engine.record.formats import command_line
 from ...engine.record.runs import Run, all_runs, elapsed_ms
+from ...engine.record.text_formats import command_line
 from ...engine.util.clock import ago, duration, local_time
 from ..messages import say
 from ..output import add_output_option, print_json, print_table

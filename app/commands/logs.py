@@ -6,9 +6,9 @@ from ...engine.record.query import log_query
 from ...engine.record.reader import read
 from ...engine.record.runs import find
 from ...engine.record.schema import LOGS, LogLine
-from ...engine.util.text import console_line, inert, plain_line
+from ...engine.util.text import console_line, escape_controls, plain_line
 from ..output import RESET, add_output_option, add_run_argument, paint, use_colour
-from ..tailing import add_tail_options, print_blocks
+from ..tail_options import add_tail_options, print_blocks
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -27,11 +27,13 @@ def main(args: Namespace) -> int:
 
 
 def _plain(entry: LogLine) -> str:
-    return f"[{inert(entry['timestamp'])}] {plain_line(entry['line'])}"
+    return f"[{escape_controls(entry['timestamp'])}] {plain_line(entry['line'])}"
 
 
 def _coloured(entry: LogLine) -> str:
     """The command's colours end with the line, so they never run into Crenel's own text."""
-    stamp = paint(f"[{inert(entry['timestamp'])}]", "red" if entry["stream"] == "stderr" else "dim")
+    stamp = paint(
+        f"[{escape_controls(entry['timestamp'])}]", "red" if entry["stream"] == "stderr" else "dim"
+    )
     line = console_line(entry["line"])
     return f"{stamp} {line}{RESET if '\x1b' in line else ''}"

@@ -3,10 +3,10 @@
 from argparse import ArgumentParser, Namespace
 
 from ...engine.config.user import user_config
-from ...engine.housekeeping import leftovers
+from ...engine.housekeeping import orphans
 from ...engine.housekeeping.removal import collect_checkpoints, empty_trash
 from ...engine.housekeeping.retention import prune
-from ...engine.record.removed import seals_file
+from ...engine.record.tombstones import seals_file
 from ..messages import say
 from ..output import add_output_option, print_json
 
@@ -33,5 +33,5 @@ def main(args: Namespace) -> int:
 
 def sweep_and_say() -> None:
     empty_trash()
-    if count := leftovers.sweep():
+    if count := orphans.sweep():
         say(f"swept up after {count} crash(es)")

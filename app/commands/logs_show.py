@@ -3,15 +3,15 @@
 from argparse import ArgumentParser, Namespace
 from typing import get_args
 
-from ...engine.record.formats import event_badge, event_hint, time_of_day
 from ...engine.record.query import event_query
 from ...engine.record.reader import read
 from ...engine.record.runs import Run, all_runs, find
 from ...engine.record.schema import EVENTS, LEVELS, Event, Source
+from ...engine.record.text_formats import event_badge, event_hint, time_of_day
 from ...engine.util.errors import CrenelError
-from ...engine.util.text import inert
+from ...engine.util.text import escape_controls
 from ..output import add_output_option, add_run_argument, paint
-from ..tailing import add_tail_options, print_blocks
+from ..tail_options import add_tail_options, print_blocks
 
 CATEGORIES = ("run", "net", "fs", "exec", "tool", "proxy", "zone", "audit", "diag")
 
@@ -49,9 +49,8 @@ def _render(event: Event) -> str:
         style = "bold reverse red" if event["category"] == "net" else "yellow"
     stamp = f"[{time_of_day(event['ts'])}]"
     zone = f"[{event['zone']}] " if "zone" in event else ""
-    name = paint(f"{inert(event['event']):<22}", "cyan")
-    line = (
-        f"{paint(stamp, 'dim')} {paint(f'{badge:<5}', style)} {name} {inert(zone + event['msg'])}"
-    )
+    name = paint(f"{escape_controls(event['event']):<22}", "cyan")
+    message = escape_controls(zone + event["msg"])
+    line = f"{paint(stamp, 'dim')} {paint(f'{badge:<5}', style)} {name} {message}"
     hint = event_hint(event)
     return f"{line}\n{' ' * len(stamp)} {hint}" if hint else line

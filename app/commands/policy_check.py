@@ -10,7 +10,7 @@ from ...engine.policy.policy import Verdict
 from ...engine.policy.request import Request
 from ...engine.policy.rules import rule_line
 from ...engine.util.errors import CrenelError
-from ...engine.util.text import inert
+from ...engine.util.text import escape_controls
 from ..output import add_output_option, paint, print_json, print_lines
 from ..run_options import add_rule_options, preview_from
 
@@ -41,11 +41,11 @@ def main(args: Namespace) -> int:
     report = {
         "action": verdict.action,
         "destination": request.destination,
-        "method": inert(request.method) or "TCP",
-        "path": inert(request.path),
+        "method": escape_controls(request.method) or "TCP",
+        "path": escape_controls(request.path),
         "reason": verdict.reason + (f", so it is {_UNLISTED[settings.unlisted]}" * unlisted),
         "rule": verdict.rule and verdict.rule.text,
-        "origin": verdict.rule and inert(verdict.rule.origin),
+        "origin": verdict.rule and escape_controls(verdict.rule.origin),
         "allow_with": rule_line(request) if unlisted else None,
     }
     if args.output == "json":

@@ -4,11 +4,11 @@ import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ...engine.config.remembered import Remembered
-from ...engine.config.statements import Statement
+from ...engine.config.policy_lines import Statement
+from ...engine.config.remembered_rules import RememberedRules
 from ...engine.model.project import Project
 from ...engine.policy.rules import Rule
-from ...engine.policy.targets import Target
+from ...engine.policy.targets import RuleTarget
 from ...engine.util.errors import CrenelError
 from ..messages import say
 
@@ -26,10 +26,10 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def main(args: Namespace) -> int:
-    remembered = Remembered(Project.at(Path.cwd()))
+    remembered = RememberedRules(Project.at(Path.cwd()))
     known = remembered.statements()
     wanted = " ".join(args.rule)
-    lines = [wanted] if len(wanted.split()) > 1 else _about(Target.parse(wanted.strip()), known)
+    lines = [wanted] if len(wanted.split()) > 1 else _about(RuleTarget.parse(wanted.strip()), known)
     forgotten = [line for line in lines if remembered.forget(line)]
     if not forgotten:
         listed = [shlex.quote(statement.text) for statement in known[-_LISTED:]]
@@ -39,7 +39,7 @@ def main(args: Namespace) -> int:
     return 0
 
 
-def _about(wanted: Target, known: list[Statement]) -> list[str]:
+def _about(wanted: RuleTarget, known: list[Statement]) -> list[str]:
     return [
         rule.text
         for rule in known

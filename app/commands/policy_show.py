@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from ...engine.util.text import inert
+from ...engine.util.text import escape_controls
 from ..messages import say
 from ..output import add_output_option, paint, print_json, print_lines
 from ..run_options import add_rule_options, preview_from
@@ -23,10 +23,12 @@ def main(args: Namespace) -> int:
         say(note)
     if args.output == "json":
         for rule in rules:
-            print_json({"rule": rule.text, "origin": inert(rule.origin)})
+            print_json({"rule": rule.text, "origin": escape_controls(rule.origin)})
         return 0
     if not rules:
         say("there are no rules here. Add some with `crenel init`, --allow or --use")
     width = max((len(rule.text) for rule in rules if len(rule.text) <= _COLUMN), default=0)
-    print_lines(f"{r.text:<{width}}  {paint(f'# {inert(r.origin)}', 'dim')}" for r in rules)
+    print_lines(
+        f"{r.text:<{width}}  {paint(f'# {escape_controls(r.origin)}', 'dim')}" for r in rules
+    )
     return 0

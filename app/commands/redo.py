@@ -10,7 +10,7 @@ from ...engine.workspace.diff.choosing import last_undone_here
 from ...engine.workspace.undo.perform import unfinished
 from ...engine.workspace.undo.plan import plan_redo
 from ..output import add_run_argument
-from ..undoing import add_undo_options, finish_interrupted, propose
+from ..undo_prompt import add_undo_options, finish_interrupted, propose
 
 
 def configure(parser: ArgumentParser) -> None:

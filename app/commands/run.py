@@ -5,16 +5,16 @@ import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 
-from ...engine.control.presence import dashboard_open
+from ...engine.control.dashboard_lock import dashboard_open
 from ...engine.record import runs
-from ...engine.supervisor.spawn import Spawned
+from ...engine.supervisor.launcher import RunHandle
 from ...engine.util import paths
 from ...engine.util.errors import CrenelError
 from ..messages import say
 from ..run_options import add_run_options, settings_from
 from ..terminal import report
 from ..terminal.attachment import Attachment, interactive
-from ..terminal.likeness import terminal_for
+from ..terminal.tty_settings import terminal_for
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -39,7 +39,7 @@ def main(args: Namespace) -> int:
     terminal = terminal_for(detached)
     # Until the command runs, SIGTERM gives the start up as Ctrl-C does, and leaves nothing.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    run = Spawned(settings, terminal, say)
+    run = RunHandle(settings, terminal, say)
     report.banner(run, settings, hotkeys=interactive() and not detached)
     if args.ui:
         return _run_under_dashboard(run)
@@ -52,7 +52,7 @@ def main(args: Namespace) -> int:
     return attachment.relay(on_detach=run.detach)
 
 
-def _run_under_dashboard(run: Spawned) -> int:
+def _run_under_dashboard(run: RunHandle) -> int:
     from ..dashboard.launch import open_dashboard
     from .wait import exit_code
 

@@ -5,12 +5,12 @@ from collections import Counter
 
 from ...engine.config.user import user_config
 from ...engine.export.backlog import Backlog, backlogs
-from ...engine.housekeeping.holds import is_kept
+from ...engine.housekeeping.retention_holds import is_kept
 from ...engine.record.runs import Run, all_runs
 from ...engine.util import paths
 from ...engine.util.disk_usage import disk_use, size
 from ...engine.util.errors import CrenelError
-from ...engine.util.text import inert
+from ...engine.util.text import escape_controls
 from ..output import add_output_option, paint, print_json, print_lines
 
 _STATES = ("running", "exited", "crashed")
@@ -86,4 +86,4 @@ def _label(run: Run) -> str:
 
 
 def _section(title: str, *lines: str) -> None:
-    print_lines([paint(f"{title}:", "bold"), *(f"  {inert(line)}" for line in lines)])
+    print_lines([paint(f"{title}:", "bold"), *(f"  {escape_controls(line)}" for line in lines)])

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from ...engine.control import client
-from ...engine.record import formats
+from ...engine.record import text_formats
 from ...engine.record.exchange import InFlight
 from ...engine.record.reader import read
 from ...engine.record.runs import Run, find
@@ -12,7 +12,7 @@ from ...engine.record.span_tree import tree_lines
 from ...engine.util.errors import CrenelError
 from ..messages import say
 from ..output import add_output_option, add_run_argument, paint, print_lines
-from ..tailing import print_blocks
+from ..tail_options import print_blocks
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -48,10 +48,12 @@ def _print_requests(run: Run, verbose: bool) -> None:
 
     def render(entry: NetworkEntry) -> str:
         in_flight.pop(entry["span_id"], None)
-        return _join(entry, formats.request_line(entry), _details(entry, verbose))
+        return _join(entry, text_formats.request_line(entry), _details(entry, verbose))
 
     print_blocks(read(run, NETWORK), render)
-    print_lines(paint(formats.in_flight_line(request), "cyan") for request in in_flight.values())
+    print_lines(
+        paint(text_formats.in_flight_line(request), "cyan") for request in in_flight.values()
+    )
 
 
 def _in_flight(run: Run) -> list[InFlight]:
@@ -65,14 +67,14 @@ def _in_flight(run: Run) -> list[InFlight]:
 
 
 def _decision(entry: NetworkEntry, verbose: bool) -> str:
-    details = [*formats.decision_details(entry), *_details(entry, verbose)]
-    return _join(entry, formats.decision_line(entry), details)
+    details = [*text_formats.decision_details(entry), *_details(entry, verbose)]
+    return _join(entry, text_formats.decision_line(entry), details)
 
 
 def _details(entry: NetworkEntry, verbose: bool) -> list[str]:
-    return list(formats.request_details(entry)) if verbose else []
+    return list(text_formats.request_details(entry)) if verbose else []
 
 
 def _join(entry: NetworkEntry, line: str, details: list[str]) -> str:
-    style = "red" if formats.is_blocked(entry) else "yellow" if entry["error"] else ""
+    style = "red" if text_formats.is_blocked(entry) else "yellow" if entry["error"] else ""
     return "\n".join([paint(line, style), *details])

@@ -7,7 +7,7 @@ from ...engine.config.trust import FILE_NAME, ProjectFile
 from ...engine.util.errors import CrenelError
 from ..messages import say
 from ..prompts import can_ask, confirm
-from ..trusting import review
+from ..trust_prompt import review
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -9,7 +9,7 @@ from ...engine.workspace.undo.perform import unfinished
 from ...engine.workspace.undo.plan import plan_undo
 from ..change_options import add_run_and_paths, chosen_run, selection_from
 from ..output import count
-from ..undoing import add_undo_options, finish_interrupted, propose
+from ..undo_prompt import add_undo_options, finish_interrupted, propose
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ...engine.control import summary
-from ...engine.control.frames import Ending
+from ...engine.control.frames import ExitReport
 from ...engine.record import runs
 from ...engine.util.errors import CrenelError
 from ..output import add_run_argument
@@ -25,7 +25,7 @@ def exit_code(folder: Path) -> int:
     run = runs.load(folder)
     if (code := run.metadata["exit_code"]) is None:
         raise CrenelError(f"run {run.short_id} has no exit code: {run.problem or 'it crashed'}")
-    ending: Ending = {
+    ending: ExitReport = {
         **summary.load(folder),
         "exit_code": code,
         "duration_ms": run.metadata["duration_ms"] or 0,

@@ -7,9 +7,9 @@ from functools import partial
 from textual.app import App, SystemCommand
 from textual.screen import Screen
 
-from ...engine.view.questions import Asked
+from ...engine.view.approval_selection import Asked
 from ...widgets import keys
-from ..terminal import notices
+from ..terminal import notifications
 from .screen import MainScreen
 from .themes import DARK, LIGHT
 
@@ -41,7 +41,7 @@ class Dashboard(App[None], inherit_bindings=False):
         if question["asked_at"] < self._opened_at:
             self.bell()
         elif self._driver:  # Through the driver, it never lands in the middle of a repaint.
-            self._driver.write(notices.alert(question).decode())
+            self._driver.write(notifications.alert(question).decode())
 
     def action_toggle_dark(self) -> None:
         self.theme = LIGHT.name if self.current_theme.dark else DARK.name

@@ -2,8 +2,8 @@
 
 import sys
 
-from ...engine.control.presence import dashboard_open
-from ...engine.process.imports import lasting
+from ...engine.control.dashboard_lock import dashboard_open
+from ...engine.process.imports import frozen_imports
 from ...engine.util.errors import CrenelError
 
 
@@ -15,7 +15,7 @@ def open_dashboard(run_id: str | None = None) -> None:
             "`crenel pending`; `crenel --help` lists every command"
         )
     with dashboard_open():
-        with lasting():
+        with frozen_imports():
             import asyncio
 
             from .application import Dashboard

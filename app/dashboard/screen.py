@@ -13,20 +13,20 @@ from ...engine.control.messages import Scope
 from ...engine.record.runs import Run
 from ...engine.util.errors import CrenelError
 from ...engine.util.text import clip
-from ...engine.view.fleet import Fleet
-from ...engine.view.questions import Asked
+from ...engine.view.approval_selection import Asked
+from ...engine.view.run_registry import RunRegistry
 from ...widgets import keys, run_text
+from ...widgets.app_access import app_of
 from ...widgets.approvals import Approvals
+from ...widgets.demo_hint import DemoHint
 from ...widgets.footer import Footer
-from ...widgets.guide import Guide
 from ...widgets.header import Header
-from ...widgets.host import app_of
 from ...widgets.notice import Notice, outcome
 from ...widgets.prompt import Ask, Prompt
-from ..demo.story import advice
-from . import managing
-from .answering import Answering
-from .starting import Starter, ask_for_trust
+from ..demo.hints import advice
+from . import run_actions
+from .approval_actions import ApprovalActions
+from .run_launcher import RunLauncher, ask_for_trust
 from .views import Views
 
 # Countdowns move each second. Without a live run only ages do, and those by the minute.
@@ -47,14 +47,14 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     def __init__(self, run_id: str | None, alert: Callable[[Asked], None]) -> None:
         super().__init__()
-        self.fleet = Fleet(lambda: self.post_message(self.FleetChanged()))
+        self.fleet = RunRegistry(lambda: self.post_message(self.FleetChanged()))
         self.header, self.footer, self.prompt = Header(), Footer(), Prompt()
         self.views = Views(self.fleet)
         self.approvals = Approvals(self.fleet, lambda: self.prompt.display, alert)
         self.approvals.questions.first_run = run_id
-        self.guide = Guide()
-        self._starter = Starter()
-        self._answering = Answering(self.approvals.questions)
+        self.guide = DemoHint()
+        self._starter = RunLauncher()
+        self._answering = ApprovalActions(self.approvals.questions)
         self._wanted = run_id
         """The run to select as soon as it is there."""
 
@@ -160,8 +160,8 @@ class MainScreen(Screen[None], inherit_bindings=False):
         if not (run := self._selected_run(running=True)):
             return
         try:
-            if managing.has_terminal(run):
-                managing.hand_over(app_of(self), "attach", run.id)
+            if run_actions.has_terminal(run):
+                run_actions.hand_over(app_of(self), "attach", run.id)
             else:
                 self.views.show(self.views.logs)
                 self.views.logs.show_view("console")
@@ -170,15 +170,17 @@ class MainScreen(Screen[None], inherit_bindings=False):
             self.on_notice(Notice(str(error), failed=True))
 
     def action_stop(self) -> None:
-        self._confirm("Stop", managing.stop, self._selected_run(running=True))
+        self._confirm("Stop", run_actions.stop, self._selected_run(running=True))
 
     def action_destroy(self) -> None:
-        self._confirm("Destroy the record of", managing.destroy, self._selected_run(running=False))
+        self._confirm(
+            "Destroy the record of", run_actions.destroy, self._selected_run(running=False)
+        )
 
     def action_export(self) -> None:
         if run := self.views.runs.list.current:
             name = f"crenel-{run.short_id}.json"
-            self._ask("Export to (.json or .har)", partial(managing.export, run), value=name)
+            self._ask("Export to (.json or .har)", partial(run_actions.export, run), value=name)
 
     def _selected_run(self, *, running: bool) -> Run | None:
         """None, with the reason told, if it is in the wrong state."""

@@ -7,11 +7,11 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal
 from textual.content import Content
 
-from ...engine.view.fleet import Fleet, changes
+from ...engine.view.run_registry import RunRegistry, changes
+from ...widgets.app_access import app_of
 from ...widgets.audit import AuditPane
 from ...widgets.changes import ChangesPane
 from ...widgets.help import Help
-from ...widgets.host import app_of
 from ...widgets.logs import LogsPane
 from ...widgets.network import NetworkPane
 from ...widgets.pane import Pane
@@ -30,7 +30,7 @@ TALL = 32
 
 
 class Views(Horizontal):
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: RunRegistry) -> None:
         super().__init__(id="body")
         self.runs = RunsPane("runs", fleet)
         self.logs, self.network = LogsPane("logs"), NetworkPane("network")

@@ -14,14 +14,14 @@ from ...engine.model.project import Project
 from ...engine.policy.policy import Policy
 from ...engine.policy.rules import parse_rule
 from ...engine.record.runs import wait_for
-from ...engine.sandbox.interpreter import host_python
-from ...engine.supervisor.spawn import Spawned
+from ...engine.sandbox.host_python import host_python
+from ...engine.supervisor.launcher import RunHandle
 from ...engine.util import paths
 from ...engine.util.tempdir import scratch_folder
 from ..messages import say
+from .hints import CODE, COMMAND, HOSTS, MODEL, NAME, TELEMETRY
+from .mock_servers import MockServers
 from .project import FILES
-from .stand_ins import StandIns
-from .story import CODE, COMMAND, HOSTS, MODEL, NAME, TELEMETRY
 
 # Time to look around the dashboard before the first request runs out.
 ASK_TIMEOUT = 600
@@ -34,9 +34,9 @@ def demo_run(backend: BackendName | None = None, image: str | None = None) -> Ge
     """Yields the id of a run that will soon ask for two hosts. Stops it on the way out."""
     # An engine in a VM may see the home folder alone, and no sandbox may see the state folder.
     beside_state = paths.nearest_writable(paths.state_dir().parent)
-    with scratch_folder("demo", beside_state) as scratch, StandIns(scratch) as server:
+    with scratch_folder("demo", beside_state) as scratch, MockServers(scratch) as server:
         workspace = _workspace(scratch / "tides")
-        run = Spawned(_settings(workspace, server, backend, image), None, say)
+        run = RunHandle(_settings(workspace, server, backend, image), None, say)
         threading.Thread(target=server.serve_forever, args=[SHUTDOWN_POLL], daemon=True).start()
         try:
             run.begin()
@@ -78,7 +78,7 @@ def _is_docker(backend: BackendName | None) -> bool:
 
 
 def _settings(
-    workspace: Path, server: StandIns, backend: BackendName | None, image: str | None
+    workspace: Path, server: MockServers, backend: BackendName | None, image: str | None
 ) -> Settings:
     port = server.server_address[1]
     relay_image = user_layer().get("relay_image", [None])[0]

@@ -9,12 +9,12 @@ from contextlib import suppress
 import orjson
 
 from ...engine.control import client, frames
-from ...engine.control.frames import Ending
+from ...engine.control.frames import ExitReport
 from ...engine.control.messages import Question
 from ...engine.util.errors import CrenelError
 from ..messages import say
-from . import keys, notices, replay, report
-from .feed import READ_SIZE, in_foreground
+from . import keys, notifications, replay, report
+from .input_forwarder import READ_SIZE, in_foreground
 from .inputs import Inputs
 from .job import Job
 from .screen import Screen, write_all
@@ -43,7 +43,7 @@ class Attachment:
         self._job = Job(run_id, self._screen)
         self._inputs = Inputs(run_id, self._screen, self._job, owner=owner)
         self._backlog: bytearray | None = None if owner else bytearray()
-        self._ending: Ending | None = None
+        self._ending: ExitReport | None = None
         self._mid_line = False
         self._beside_messages = {2, 1} if os.path.sameopenfile(1, 2) else {2}
 
@@ -146,13 +146,19 @@ class Attachment:
             self._pass_on(frames.STDERR, b"\n")
 
     def _notify(self, question: Question) -> None:
-        command = f"crenel approve {self._run_id[:8]} {shlex.quote(notices.destination(question))}"
+        command = (
+            f"crenel approve {self._run_id[:8]} {shlex.quote(notifications.destination(question))}"
+        )
         how = f"Answer in `crenel`, or with `{command}`"
         if self._screen and self._screen.has_keyboard:
             how = f"Press {keys.DASHBOARD} to answer"
-        line = notices.waiting_line(question, how)
+        line = notifications.waiting_line(question, how)
         if self._screen:
-            self._screen.interject(notices.alert(question), line if self._job.line_mode else None)
+            self._screen.interject(
+                notifications.alert(question), line if self._job.line_mode else None
+            )
             return
         self._end_the_line()
-        self._pass_on(frames.STDERR, notices.alert(question) * os.isatty(2) + f"{line}\n".encode())
+        self._pass_on(
+            frames.STDERR, notifications.alert(question) * os.isatty(2) + f"{line}\n".encode()
+        )

@@ -6,7 +6,7 @@ import time
 from collections.abc import Container
 
 from . import keys
-from .feed import Feed, is_free
+from .input_forwarder import InputForwarder, is_free
 from .job import Job
 from .screen import Screen
 
@@ -20,9 +20,9 @@ class Inputs:
     def __init__(self, run_id: str, screen: Screen | None, job: Job, *, owner: bool) -> None:
         """An owner's end of input is the command's too."""
         self._run_id, self._screen, self._job = run_id, screen, job
-        self._keys = screen and Feed(run_id, screen.keyboard, keys=True)
+        self._keys = screen and InputForwarder(run_id, screen.keyboard, keys=True)
         typed = self._keys and self._keys.fd == 0
-        self._stdin = None if typed else Feed(run_id, 0, keys=False, then_close=owner)
+        self._stdin = None if typed else InputForwarder(run_id, 0, keys=False, then_close=owner)
         self._feeds = [feed for feed in (self._keys, self._stdin) if feed]
         self._knocked = 0.0
         self.detached = False
@@ -56,14 +56,14 @@ class Inputs:
         if self._keys and is_free(self._keys.fd):
             self._read(self._keys)
 
-    def _holds(self, feed: Feed) -> bool:
+    def _holds(self, feed: InputForwarder) -> bool:
         return feed is self._keys and bool(self._screen and self._screen.has_keyboard)
 
-    def _may_read(self, feed: Feed) -> bool:
+    def _may_read(self, feed: InputForwarder) -> bool:
         waiting = feed is self._keys and time.monotonic() < self._knocked + TERMINAL_POLL
         return self._holds(feed) or (is_free(feed.fd) and not waiting)
 
-    def _read(self, feed: Feed) -> None:
+    def _read(self, feed: InputForwarder) -> None:
         if (data := feed.read()) is None:
             return
         key = None

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from ...engine.control import client
 from ...engine.util.errors import CrenelError
-from .feed import in_foreground, is_free
+from .input_forwarder import in_foreground, is_free
 from .screen import Screen
 
 # Time for a program to see one window size before the next arrives.

@@ -1,12 +1,12 @@
 """The few lines that Crenel prints before a command starts and after it ends."""
 
 from ...engine.config.settings import Settings
-from ...engine.control.frames import Blocked, Ending, Local
-from ...engine.housekeeping import news
-from ...engine.supervisor.spawn import Spawned
+from ...engine.control.frames import Blocked, ExitReport, LocalActivity
+from ...engine.housekeeping import pruned_count
+from ...engine.supervisor.launcher import RunHandle
 from ...engine.util import paths
 from ...engine.util.clock import duration
-from ...engine.util.text import inert
+from ...engine.util.text import escape_controls
 from ..messages import say
 from . import keys
 
@@ -22,7 +22,7 @@ _UNLISTED = {
 }
 
 
-def banner(run: Spawned, settings: Settings, *, hotkeys: bool) -> None:
+def banner(run: RunHandle, settings: Settings, *, hotkeys: bool) -> None:
     short_id = run.run_id[:8]
     place = f"{run.backend} ({run.image})" if run.image else run.backend
     local = len(settings.policy.local)
@@ -46,7 +46,7 @@ def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
 
 
-def summary(run_id: str, ending: Ending | None) -> int:
+def summary(run_id: str, ending: ExitReport | None) -> int:
     """Returns the code to exit with. `ending` is None if the user detached."""
     short_id = run_id[:8]
     if ending is None:
@@ -74,15 +74,17 @@ def summary(run_id: str, ending: Ending | None) -> int:
         )
     if blocked or local["refused"]:
         say(f"full log → crenel logs show {short_id}")
-    if pruned := news.take():
+    if pruned := pruned_count.take():
         say(f"{pruned} old run(s) pruned, their seals retained; `crenel keep RUN` spares one")
     return ending["exit_code"]
 
 
-def _report_local(local: Local) -> None:
+def _report_local(local: LocalActivity) -> None:
     for warning in local["warnings"]:
         say(warning)
-    if rows := [inert(f"{row['destination']}   {_advice(row)}") for row in local["refused"]]:
+    if rows := [
+        escape_controls(f"{row['destination']}   {_advice(row)}") for row in local["refused"]
+    ]:
         heading = f"{len(rows)} command(s) or use(s) of a file refused:"
         say("\n".join([heading, *_first(rows, REFUSAL_ROWS)]))
 

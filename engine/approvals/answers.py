@@ -7,11 +7,11 @@ from ..policy.policy import Policy
 from ..policy.request import Request
 from ..record.schema import DecisionTrace
 from ..util.errors import CrenelError
-from .desk import Desk
-from .inquiry import Asked, Inquiry
-from .journal import Journal
-from .replies import Reply
-from .standing import Answered, Standing
+from .events import ApprovalEvents
+from .pending import HeldRequest, PendingApproval
+from .queue import ApprovalQueue
+from .session_rules import SessionRule, SessionRules
+from .validation import ValidAnswer
 
 # Undo is for a slip of the finger; an older remembered rule goes with `policy forget`.
 UNDO_LIMIT = 32
@@ -20,12 +20,12 @@ UNDO_LIMIT = 32
 @dataclass
 class _Given:
     request: Request
-    reply: Reply
-    answered: Answered | None = None
+    reply: ValidAnswer
+    answered: SessionRule | None = None
     settled: int = 0
     """Requests that were waiting."""
     passes: int = 0
-    blocked: list[list[Asked]] = field(default_factory=list[list[Asked]])
+    blocked: list[list[HeldRequest]] = field(default_factory=list[list[HeldRequest]])
     """For each question, the requests that did not go out. Undo lists them again."""
 
     @property
@@ -40,13 +40,15 @@ class _Given:
 
 
 class Answers:
-    def __init__(self, desk: Desk, standing: Standing, journal: Journal) -> None:
+    def __init__(
+        self, desk: ApprovalQueue, standing: SessionRules, journal: ApprovalEvents
+    ) -> None:
         self._desk = desk
         self._standing = standing
         self._journal = journal
         self._given: deque[_Given] = deque(maxlen=UNDO_LIMIT)
 
-    def to_question(self, inquiry: Inquiry, newest: int, reply: Reply) -> str:
+    def to_question(self, inquiry: PendingApproval, newest: int, reply: ValidAnswer) -> str:
         request = inquiry.request
         if reply.applies_to == "wildcard" and not inquiry.wildcard:
             raise CrenelError(f"no wildcard is offered for {request.host}. Answer for the host")
@@ -55,7 +57,7 @@ class Answers:
         if reply.scope != "once":
             return self.with_rule(request, reply)
 
-        def counted(asked: Asked) -> bool:
+        def counted(asked: HeldRequest) -> bool:
             in_scope = reply.applies_to != "path" or asked.request == request
             return in_scope and asked.serial <= newest
 
@@ -68,7 +70,7 @@ class Answers:
             self._desk.list_denied(taken)
         return self._finish(given)
 
-    def with_rule(self, request: Request, reply: Reply) -> str:
+    def with_rule(self, request: Request, reply: ValidAnswer) -> str:
         """Add the rule, and settle every request that it covers, in whichever question."""
         answered = self._standing.add_rule(request, reply)
         given = _Given(request, reply, answered)
@@ -102,7 +104,7 @@ class Answers:
         self._desk.on_change()
         return message
 
-    def _settle(self, given: _Given, request: Request, taken: list[Asked]) -> None:
+    def _settle(self, given: _Given, request: Request, taken: list[HeldRequest]) -> None:
         reply = given.reply
         waiting = [asked for asked in taken if asked.future]
         missed = [asked for asked in taken if not asked.future]
@@ -123,7 +125,7 @@ class Answers:
             for asked in missed:
                 self._standing.add_pass(asked.request, reply)
 
-    def _list_again(self, missed: list[Asked]) -> None:
+    def _list_again(self, missed: list[HeldRequest]) -> None:
         listed = {asked for inquiry in self._desk.inquiries() for asked in inquiry.asked}
         if listed.isdisjoint(missed):
             self._desk.list_denied(missed)

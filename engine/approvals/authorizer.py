@@ -12,20 +12,20 @@ from ..policy.request import Request
 from ..record.schema import DecisionTrace
 from ..record.writer import Recorder
 from ..util.errors import CrenelError
-from . import replies
+from . import validation
 from .answers import Answers
 from .decision import Decision
-from .desk import Desk
-from .inquiry import Inquiry
-from .journal import Blocked, Journal
-from .replies import Reply
-from .standing import Standing
+from .events import ApprovalEvents, BlockedDestination
+from .pending import PendingApproval
+from .queue import ApprovalQueue
+from .session_rules import SessionRules
+from .validation import ValidAnswer
 
 # The longest host name, and a port.
 DESTINATION_LIMIT = 260
 
 
-class Gate:
+class Authorizer:
     """Lives on the supervisor's event loop. No method blocks on an answer."""
 
     def __init__(
@@ -37,17 +37,21 @@ class Gate:
         self._recorder = recorder
         self._can_answer = can_answer
         self._closed = False
-        self._journal = Journal(recorder)
-        self._standing = Standing(settings, recorder.redactor)
-        self._desk = Desk(self._journal, self._standing, recorder.redactor, settings.ask_timeout)
+        self._journal = ApprovalEvents(recorder)
+        self._standing = SessionRules(settings, recorder.redactor)
+        self._desk = ApprovalQueue(
+            self._journal, self._standing, recorder.redactor, settings.ask_timeout
+        )
         self._answers = Answers(self._desk, self._standing, self._journal)
         self._desk.on_change = lambda: self._notify(self.on_change)
         self._desk.on_open = self._opened
         self._approver = None
         if settings.approver:
-            from .approver import Approver
+            from .external_approver import ExternalApprover
 
-            self._approver = Approver(settings, recorder.run_id, self._apply, self._approver_failed)
+            self._approver = ExternalApprover(
+                settings, recorder.run_id, self._apply, self._approver_failed
+            )
             self._desk.on_close = self._approver.dismiss
 
     @property
@@ -81,11 +85,11 @@ class Gate:
 
     def answer(self, answer: Answer) -> str:
         """Returns one line that says what was done. Raises `CrenelError` if nothing was."""
-        fields = replies.fields_of(answer)
-        reply = replies.parse_reply(fields, by="user")
-        if destination := replies.text(fields, "destination", DESTINATION_LIMIT):
+        fields = validation.fields_of(answer)
+        reply = validation.parse_reply(fields, by="user")
+        if destination := validation.text(fields, "destination", DESTINATION_LIMIT):
             return self._answer_ahead(destination, reply)
-        wanted, newest = replies.number(fields, "question"), replies.number(fields, "newest")
+        wanted, newest = validation.number(fields, "question"), validation.number(fields, "newest")
         for inquiry in self._desk.inquiries():
             if inquiry.id == wanted:
                 return self._apply(inquiry, newest, reply)
@@ -97,7 +101,7 @@ class Gate:
         except OSError as error:
             raise CrenelError(f"the remembered rule cannot be removed: {error}") from None
 
-    def blocked(self) -> list[Blocked]:
+    def blocked(self) -> list[BlockedDestination]:
         return self._journal.blocked(self._standing.allow_line)
 
     def close(self) -> None:
@@ -139,10 +143,10 @@ class Gate:
             return failure
         return "the run has ended" if self._closed else None
 
-    def _apply(self, inquiry: Inquiry, newest: int, reply: Reply) -> str:
+    def _apply(self, inquiry: PendingApproval, newest: int, reply: ValidAnswer) -> str:
         return self._if_in_order(lambda: self._answers.to_question(inquiry, newest, reply))
 
-    def _answer_ahead(self, destination: str, reply: Reply) -> str:
+    def _answer_ahead(self, destination: str, reply: ValidAnswer) -> str:
         if reply.scope == "once" or reply.applies_to == "path":
             raise CrenelError("an answer for once, or for a path, needs a question")
         host, port = split_destination(destination)
@@ -157,12 +161,12 @@ class Gate:
         except OSError as error:
             raise CrenelError(f"the answer cannot be remembered: {error}") from None
 
-    def _opened(self, inquiry: Inquiry) -> None:
+    def _opened(self, inquiry: PendingApproval) -> None:
         if self._approver:
             self._approver.consult(inquiry)
         self._notify(lambda: self.on_question(inquiry.question()))
 
-    def _approver_failed(self, inquiry: Inquiry, cause: str, stderr: str) -> None:
+    def _approver_failed(self, inquiry: PendingApproval, cause: str, stderr: str) -> None:
         """The sandbox reads the denial's reason, so the particulars go to the record alone."""
         self._journal.approver_failed(inquiry.request, cause, stderr)
         self._desk.deny(inquiry, "the approver failed; `crenel logs show` has the cause")

@@ -6,47 +6,51 @@ from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 from ..record.chain import format
-from ..record.chain.format import Attestation, Entry
+from ..record.chain.format import Attestation, ChainEntry
 from ..record.schema import JSONL_FILES
 from ..util.errors import CrenelError
 from . import proofs
 from .checker import PROGRESS_STEP, Checker, Progress, check_bytes
 from .database import check_version, typed
 from .jsonstream import JsonStream
-from .report import Damaged, Report
-from .verify import DEFAULT_ANCHORS, Anchors, reporting
+from .report import AuditReport, DamagedRecord
+from .verify import DEFAULT_ANCHORS, TrustRoots, reporting
 
 _HEAD = "crenel_audit"
 _LISTS = ("attestations", "entries")
 _HEAD_FIELDS = frozenset(("version", "run", "public_key", "salt", "rekor"))
 _ATTESTATION_FIELDS = frozenset(Attestation._fields)
-_FULL_FIELDS = frozenset((*Entry._fields, "data"))
+_FULL_FIELDS = frozenset((*ChainEntry._fields, "data"))
 _DOCUMENT_FIELDS = _FULL_FIELDS - {"summary"} | {"summary_digest"}
 _HASH_FIELDS = _DOCUMENT_FIELDS - {"data"}
 
 
 def verify_bundle(
-    path: Path, progress: Progress | None = None, anchors: Anchors = DEFAULT_ANCHORS
-) -> Report:
+    path: Path, progress: Progress | None = None, anchors: TrustRoots = DEFAULT_ANCHORS
+) -> AuditReport:
     """A damaged bundle gives a report. A file that is not a bundle raises CrenelError."""
     head = _head(path)
     with reporting(str(head.get("run"))[:64], anchors) as report:
         check_version(head.get("version"), str(path))
         if head.keys() != _HEAD_FIELDS or head["run"] != report.run_id:
-            raise Damaged("chain", "the bundle's header is malformed")
+            raise DamagedRecord("chain", "the bundle's header is malformed")
         report.hashes_only = head["salt"] is None
         try:
             _check(path, head, report, progress)
         except ValueError as error:
             seq = report.entries + 1
-            raise Damaged("chain", f"the bundle is broken at entry {seq}: {error}", seq) from error
+            raise DamagedRecord(
+                "chain", f"the bundle is broken at entry {seq}: {error}", seq
+            ) from error
         report.witnesses = proofs.check(
             proofs.listed(head["rekor"]), report.seal, anchors.rekor_root
         )
     return report
 
 
-def _check(path: Path, head: dict[str, Any], report: Report, progress: Progress | None) -> None:
+def _check(
+    path: Path, head: dict[str, Any], report: AuditReport, progress: Progress | None
+) -> None:
     """Two readers walk the two lists in step."""
     salt, total, shown = head["salt"], path.stat().st_size, -PROGRESS_STEP
     with _open(path) as first, _open(path) as second:
@@ -104,16 +108,16 @@ def _attestation(item: Any) -> Attestation:
     return _row(Attestation, item)
 
 
-def _entry(item: Any, salt: str | None) -> tuple[Entry, str, bytes | None]:
+def _entry(item: Any, salt: str | None) -> tuple[ChainEntry, str, bytes | None]:
     """The entry, the digest of its summary, and its bytes where the bundle must hold them."""
     if salt is None:
         withheld = item.__class__ is dict and item.get("file") in JSONL_FILES
         _require(item, _HASH_FIELDS if withheld else _DOCUMENT_FIELDS)
-        entry = _row(Entry, item | {"summary": ""})
+        entry = _row(ChainEntry, item | {"summary": ""})
         data = None if withheld else _text(item["data"]).encode()
         return entry, _text(item["summary_digest"]), data
     _require(item, _FULL_FIELDS)
-    entry = _row(Entry, item)
+    entry = _row(ChainEntry, item)
     return entry, format.digest(salt, entry.summary.encode()), _text(item["data"]).encode()
 
 

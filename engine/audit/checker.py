@@ -7,8 +7,8 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from ..record.chain import format
-from ..record.chain.format import Attestation, Entry
-from .report import Damaged, Report
+from ..record.chain.format import Attestation, ChainEntry
+from .report import AuditReport, DamagedRecord
 from .trust import fingerprint
 
 type Progress = Callable[[int, int], None]
@@ -22,10 +22,14 @@ class Checker:
     """Takes entries in order, fills in `report`, and raises Damaged at the first fault."""
 
     def __init__(
-        self, report: Report, public_key: str, salt: str | None, attestations: Iterator[Attestation]
+        self,
+        report: AuditReport,
+        public_key: str,
+        salt: str | None,
+        attestations: Iterator[Attestation],
     ) -> None:
         if not (_is_hex(public_key, 32) and (salt is None or _is_hex(salt, 16))):
-            raise Damaged("signatures", "the record's public key or salt is malformed")
+            raise DamagedRecord("signatures", "the record's public key or salt is malformed")
         self._report = report
         self._key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(public_key))
         self._head = format.origin(report.run_id, public_key)
@@ -44,21 +48,23 @@ class Checker:
         """Whether an attestation is still to come."""
         return self._due is not None
 
-    def link(self, entry: Entry, summary_digest: str) -> None:
+    def link(self, entry: ChainEntry, summary_digest: str) -> None:
         """Check that `entry` is the next of the chain. Then check its bytes, and `accept` it."""
         seq = self._report.entries + 1
         if self._report.sealed:
-            raise Damaged("chain", f"entry {entry.seq} was added after the seal", seq)
+            raise DamagedRecord("chain", f"entry {entry.seq} was added after the seal", seq)
         if entry.seq != seq:
-            raise Damaged("chain", f"entry {seq} is missing; entry {entry.seq} is there", seq)
+            raise DamagedRecord("chain", f"entry {seq} is missing; entry {entry.seq} is there", seq)
         check_hash(entry, self._head, summary_digest)
         in_place = (entry.start, entry.line) == self.end_of(entry.file)
         if not (in_place and format.is_readable(entry)):
-            raise Damaged("chain", f"entry {seq} does not continue one of the run's files", seq)
+            raise DamagedRecord(
+                "chain", f"entry {seq} does not continue one of the run's files", seq
+            )
         if (seq == 1) != (entry.file == format.BINDING):
-            raise Damaged("chain", "the binding is not the first entry alone", seq)
+            raise DamagedRecord("chain", "the binding is not the first entry alone", seq)
 
-    def accept(self, entry: Entry) -> None:
+    def accept(self, entry: ChainEntry) -> None:
         self._head = entry.hash
         self._ends[entry.file] = (entry.start + entry.size, entry.line + entry.lines)
         self._report.entries += 1
@@ -70,25 +76,25 @@ class Checker:
     def finish(self) -> None:
         report = self._report
         if self._due and (report.sealed or self._due.seq <= report.entries):
-            raise Damaged("signatures", f"attestation {self._due.number} was added")
+            raise DamagedRecord("signatures", f"attestation {self._due.number} was added")
         if self._due:
             seq = report.entries + 1
             signed = f"attestation {self._due.number} signs entry {self._due.seq}"
-            raise Damaged("chain", f"entry {seq} is missing, though {signed}", seq)
+            raise DamagedRecord("chain", f"entry {seq} is missing, though {signed}", seq)
         if not report.attestations:
-            raise Damaged("signatures", "nothing in the record is signed")
+            raise DamagedRecord("signatures", "nothing in the record is signed")
 
-    def _attest(self, attestation: Attestation, entry: Entry) -> None:
+    def _attest(self, attestation: Attestation, entry: ChainEntry) -> None:
         report = self._report
         number = report.attestations + 1
         if attestation.number != number:
-            raise Damaged("signatures", f"attestation {number} is missing or out of place")
+            raise DamagedRecord("signatures", f"attestation {number} is missing or out of place")
         statement = format.statement(report.run_id, attestation, entry.hash, self._signature)
         known = attestation.kind in (format.CHECKPOINT, format.SEAL)
         if not (known and attestation.seq == entry.seq and self._signs(attestation, statement)):
             first = report.signed_seq + 1
             about = f"attestation {number} does not sign entries {first} to {entry.seq}"
-            raise Damaged("signatures", f"{about} as they are now", first)
+            raise DamagedRecord("signatures", f"{about} as they are now", first)
         self._signature = attestation.signature
         report.attestations, report.signed_seq = number, entry.seq
         report.signed_at = attestation.time
@@ -105,25 +111,25 @@ class Checker:
         return True
 
 
-def check_hash(entry: Entry, previous: str, summary_digest: str) -> None:
+def check_hash(entry: ChainEntry, previous: str, summary_digest: str) -> None:
     if format.entry_hash(previous, entry, summary_digest) != entry.hash:
-        raise Damaged("chain", f"entry {entry.seq} does not match its hash", entry.seq)
+        raise DamagedRecord("chain", f"entry {entry.seq} does not match its hash", entry.seq)
 
 
-def check_bytes(entry: Entry, data: bytes, salt: str) -> None:
+def check_bytes(entry: ChainEntry, data: bytes, salt: str) -> None:
     salt = format.salt_for(entry.file, salt)
     if len(data) != entry.size or format.digest(salt, data) != entry.digest:
         fault = "was cut short" if len(data) < entry.size else "was changed"
         message = f"{place(entry)} {fault} (entry {entry.seq})"
-        raise Damaged("files", message, entry.seq, entry.file, entry.line)
+        raise DamagedRecord("files", message, entry.seq, entry.file, entry.line)
 
 
-def is_lost(entry: Entry, data: bytes) -> bool:
+def is_lost(entry: ChainEntry, data: bytes) -> bool:
     """Bytes that never reached the disk are missing or read as zeros, which JSON never holds."""
     return len(data) < entry.size or b"\0" in data
 
 
-def place(entry: Entry) -> str:
+def place(entry: ChainEntry) -> str:
     """`network.jsonl line 7`, `logs.jsonl lines 1-40`, or the name of a whole document."""
     if not entry.file.endswith(".jsonl"):
         return entry.file

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple, get_type_hints
 
 from ..record.chain import format
-from ..record.chain.format import Attestation, Entry, Header
+from ..record.chain.format import Attestation, ChainEntry, ChainHeader
 from ..record.runs import is_alive
 from ..record.schema import DATABASE, METADATA
 from ..util.errors import CrenelError
-from .report import Damaged
+from .report import DamagedRecord
 
 # Rows per query. Each query is a read transaction of its own, so none holds the writer up.
 BATCH = 500
@@ -35,8 +35,8 @@ class Database:
         self._check_schema()
         rows = connection.execute("SELECT * FROM run LIMIT 2").fetchall()
         if len(rows) != 1:
-            raise Damaged("chain", f"{DATABASE} does not name exactly one run")
-        self.header = typed(Header, rows[0])
+            raise DamagedRecord("chain", f"{DATABASE} does not name exactly one run")
+        self.header = typed(ChainHeader, rows[0])
         connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, ROW_LIMIT)
         self.last_seq, self._last_number = connection.execute(
             "SELECT ifnull((SELECT max(seq) FROM entries), 0),"
@@ -51,12 +51,12 @@ class Database:
         backwards: bool = False,
         where: str = "1",
         values: Sequence[object] = (),
-    ) -> Iterator[Entry]:
+    ) -> Iterator[ChainEntry]:
         """`where` is SQL of the caller's own, with a `?` for each of `values`."""
         order = "DESC" if backwards else "ASC"
         query = f"SELECT * FROM entries WHERE {where} AND seq BETWEEN ? AND ? ORDER BY seq {order}"
         for row in self._rows(query, values, first, min(last, self.last_seq), backwards):
-            yield typed(Entry, row)
+            yield typed(ChainEntry, row)
 
     def attestations(self, first: int = FIRST, min_seq: int | None = None) -> Iterator[Attestation]:
         query = (
@@ -70,7 +70,7 @@ class Database:
         """A forged B-tree could show one thing to a scan and another to a look-up."""
         (result,) = self._connection.execute("PRAGMA quick_check(1)").fetchone()
         if result != "ok":
-            raise Damaged("chain", f"{DATABASE} is corrupt: {result.splitlines()[-1]}")
+            raise DamagedRecord("chain", f"{DATABASE} is corrupt: {result.splitlines()[-1]}")
 
     def _rows(
         self, query: str, values: Sequence[object], first: int, last: int, backwards: bool
@@ -83,7 +83,7 @@ class Database:
                 return
             key = rows[-1][0]
             if not first <= key <= last:
-                raise Damaged("chain", f"{DATABASE} is corrupt: its rows are out of order")
+                raise DamagedRecord("chain", f"{DATABASE} is corrupt: its rows are out of order")
             first, last = (first, key - 1) if backwards else (key + 1, last)
 
     def _check_schema(self) -> None:
@@ -91,7 +91,9 @@ class Database:
         check_version(version, DATABASE)
         schema = self._connection.execute("SELECT sql FROM sqlite_master LIMIT 9").fetchall()
         if schema != [(table,) for table in format.TABLES]:
-            raise Damaged("chain", f"the tables of {DATABASE} are not those that Crenel writes")
+            raise DamagedRecord(
+                "chain", f"the tables of {DATABASE} are not those that Crenel writes"
+            )
 
 
 @contextmanager
@@ -110,7 +112,7 @@ def open_database(folder: Path) -> Generator[Database]:
     except (sqlite3.Error, UnicodeDecodeError) as error:
         if getattr(error, "sqlite_errorname", "").startswith(_UNREADABLE):
             raise CrenelError(f"cannot read {folder / DATABASE}: {error}") from error
-        raise Damaged("chain", f"{DATABASE} is corrupt: {str(error)[:200]}") from error
+        raise DamagedRecord("chain", f"{DATABASE} is corrupt: {str(error)[:200]}") from error
 
 
 def _is_young(path: Path) -> bool:
@@ -130,9 +132,9 @@ def _connect(path: Path, running: bool) -> sqlite3.Connection:
     """Of a run that has ended, no file is made, changed or removed."""
     log = Path(f"{path}-wal")
     if not path.is_file():
-        raise Damaged("chain", f"{DATABASE} is missing", file=DATABASE)
+        raise DamagedRecord("chain", f"{DATABASE} is missing", file=DATABASE)
     if Path(f"{path}-journal").exists():
-        raise Damaged("chain", f"another program has left a journal beside {DATABASE}")
+        raise DamagedRecord("chain", f"another program has left a journal beside {DATABASE}")
     if running:
         options = ""
     elif log.is_file() and log.stat().st_size:
@@ -151,7 +153,7 @@ def _connect(path: Path, running: bool) -> sqlite3.Connection:
 
 def check_version(version: object, name: str) -> None:
     if type(version) is not int or version < 1:
-        raise Damaged("chain", f"{name} has no format version")
+        raise DamagedRecord("chain", f"{name} has no format version")
     if version > format.VERSION:
         raise CrenelError(
             f"{name} says it has format {version}, and this Crenel reads up to {format.VERSION}. "
@@ -162,9 +164,9 @@ def check_version(version: object, name: str) -> None:
 def typed[Row: NamedTuple](kind: type[Row], values: Sequence[Any]) -> Row:
     """SQLite and JSON both let any value stand in any field, and 1 is not "1", 1.0 or true."""
     if tuple(map(type, values)) != _shape(kind):
-        seq = values[0] if kind is Entry and type(values[0]) is int else 0
+        seq = values[0] if kind is ChainEntry and type(values[0]) is int else 0
         name = f"{kind.__name__.lower()} {str(values[0])[:40]}"
-        raise Damaged(
+        raise DamagedRecord(
             "chain", f"{name} holds a value of the wrong type", seq if 0 < seq <= LAST else None
         )
     return kind._make(values)

@@ -14,14 +14,14 @@ from typing import Any
 import orjson
 
 from ..record.chain import format
-from ..record.chain.format import Attestation, Entry
-from ..record.formats import span_label
+from ..record.chain.format import Attestation, ChainEntry
 from ..record.schema import EVENTS, LOGS, NETWORK, TRACES
+from ..record.text_formats import span_label
 from ..util.errors import CrenelError
 from .checker import Progress, check_bytes, check_hash
 from .database import FIRST, LAST, Database
 from .files import StoredRun, open_run
-from .report import Damaged
+from .report import DamagedRecord
 
 END = LAST
 """As `before`, asks for the newest page."""
@@ -54,7 +54,7 @@ EVERYTHING = Filter()
 
 @dataclass(frozen=True)
 class Detail:
-    entry: Entry
+    entry: ChainEntry
     payload: bytes
     """The covered lines as they are now."""
     previous: str
@@ -72,7 +72,7 @@ def page(
     after: int | None = None,
     before: int | None = None,
     limit: int = 200,
-) -> list[Entry]:
+) -> list[ChainEntry]:
     """Oldest first: the last `limit` before `before` if that is given, else the first ones."""
     backwards = before is not None
     with closing(scan(folder, wanted, after=after, before=before, backwards=backwards)) as found:
@@ -87,7 +87,7 @@ def scan(
     before: int | None = None,
     backwards: bool = False,
     progress: Progress | None = None,
-) -> Generator[tuple[Entry, str]]:
+) -> Generator[tuple[ChainEntry, str]]:
     """Each entry that is wanted, with its summary or else the covered line that holds the text."""
     first, last = FIRST if after is None else after + 1, LAST if before is None else before - 1
     where, values = _conditions(wanted)
@@ -144,7 +144,7 @@ def _conditions(wanted: Filter) -> tuple[str, list[str]]:
     return " AND ".join(conditions) or "1", [*filter(None, given.values()), *wanted.types]
 
 
-def _match(run: StoredRun, entry: Entry, text: str) -> str | None:
+def _match(run: StoredRun, entry: ChainEntry, text: str) -> str | None:
     if text in entry.summary.casefold() or text in entry.host:
         return entry.summary
     if entry.file not in _TEXT_OF:
@@ -159,12 +159,12 @@ def _match(run: StoredRun, entry: Entry, text: str) -> str | None:
     return None
 
 
-def _checked_payload(run: StoredRun, entry: Entry, previous: str) -> tuple[bytes, str | None]:
+def _checked_payload(run: StoredRun, entry: ChainEntry, previous: str) -> tuple[bytes, str | None]:
     salt, payload = run.database.header.salt, b""
     try:
         payload = run.read(entry)
         check_hash(entry, previous, format.digest(salt, entry.summary.encode()))
         check_bytes(entry, payload, salt)
-    except Damaged as damage:
+    except DamagedRecord as damage:
         return payload, str(damage)
     return payload, None

@@ -6,14 +6,14 @@ from typing import Any, BinaryIO
 import orjson
 
 from ..record.chain import format
-from ..record.chain.format import Entry
+from ..record.chain.format import ChainEntry
 from ..record.schema import JSONL_FILES
 from . import proofs
+from .atomic_file import drafting, publish
 from .checker import Progress
-from .draft import drafting, publish
 from .files import StoredRun, open_run
-from .report import Report
-from .verify import DEFAULT_ANCHORS, Anchors, check_run, reporting
+from .report import AuditReport
+from .verify import DEFAULT_ANCHORS, TrustRoots, check_run, reporting
 
 
 def export_run(
@@ -21,8 +21,8 @@ def export_run(
     target: Path,
     hashes_only: bool = False,
     progress: Progress | None = None,
-    anchors: Anchors = DEFAULT_ANCHORS,
-) -> Report:
+    anchors: TrustRoots = DEFAULT_ANCHORS,
+) -> AuditReport:
     """Verifies as it writes. `target` appears whole and private, or for a tampered run not at all.
 
     A link at `target` is replaced, never followed: a sandbox may have put it there.
@@ -62,7 +62,7 @@ class _Writer:
         self._file.write(b'\n],\n"entries":[')
         self._first = True
 
-    def entry(self, entry: Entry, summary_digest: str, data: bytes) -> None:
+    def entry(self, entry: ChainEntry, summary_digest: str, data: bytes) -> None:
         item = entry._asdict()
         if self._hashes_only:
             del item["summary"]

@@ -6,9 +6,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from ..record.chain import format
-from ..record.chain.format import Entry
+from ..record.chain.format import ChainEntry
 from .database import Database, open_database
-from .report import Damaged
+from .report import DamagedRecord
 
 
 class StoredRun:
@@ -20,10 +20,10 @@ class StoredRun:
         self._cleanup = cleanup
         self._descriptors: dict[str, int] = {}
 
-    def read(self, entry: Entry) -> bytes:
+    def read(self, entry: ChainEntry) -> bytes:
         """Short if the file is."""
         if not format.is_readable(entry):
-            raise Damaged("chain", f"entry {entry.seq} covers no possible range", entry.seq)
+            raise DamagedRecord("chain", f"entry {entry.seq} covers no possible range", entry.seq)
         if entry.file == format.BINDING:
             return self.database.header.binding.encode()
         return os.pread(self._descriptor(entry.file), entry.size, entry.start)
@@ -35,7 +35,7 @@ class StoredRun:
         if file not in self._descriptors:
             path = self.folder / file
             if not path.is_file():
-                raise Damaged("files", f"{file} is missing", file=file)
+                raise DamagedRecord("files", f"{file} is missing", file=file)
             self._descriptors[file] = self._cleanup.enter_context(path.open("rb", 0)).fileno()
         return self._descriptors[file]
 

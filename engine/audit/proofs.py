@@ -11,8 +11,8 @@ import orjson
 from ..util import paths
 from ..util.clock import timestamp
 from ..util.errors import CrenelError, extra_advice
-from ..util.text import inert
-from .report import Damaged, Witness
+from ..util.text import escape_controls
+from .report import DamagedRecord, Witness
 
 type Proof = dict[str, Any]
 """A `TransparencyLogEntry` in the JSON form that Sigstore's bundles use."""
@@ -33,13 +33,13 @@ def read(folder: Path) -> list[Proof]:
             # orjson reads deeper nesting than it writes, and a bundle must carry this.
             orjson.dumps([stored])
         except (orjson.JSONDecodeError, orjson.JSONEncodeError):
-            raise Damaged("rekor", f"{FILE} is malformed", file=FILE) from None
+            raise DamagedRecord("rekor", f"{FILE} is malformed", file=FILE) from None
     return listed(stored)
 
 
 def listed(value: Any) -> list[Proof]:
     if value.__class__ is not list:
-        raise Damaged("rekor", "the Rekor proofs are not a list")
+        raise DamagedRecord("rekor", "the Rekor proofs are not a list")
     return value
 
 
@@ -60,7 +60,7 @@ def enter(
     proof = rekor.submit(url, api, run_id, seal.encode())
     try:
         witness(proof, seal.encode(), root)
-    except Damaged as damage:
+    except DamagedRecord as damage:
         raise CrenelError(f"{url} gave a bad answer, which is not stored: {damage}") from damage
     others = [other for other in read(folder) if other["logId"] != proof["logId"]]
     paths.write_private(folder / FILE, orjson.dumps([*others, proof]) + b"\n")
@@ -70,11 +70,11 @@ def witness(proof: Proof, artifact: bytes | None, root: Path | None) -> Witness:
     try:
         logged, (log, index, time) = _logged_digest(proof), _position(proof)
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, OSError):
-        raise Damaged("rekor", "a Rekor proof is malformed") from None
+        raise DamagedRecord("rekor", "a Rekor proof is malformed") from None
     if artifact is None:
-        raise Damaged("rekor", f"the proof from {log} is of a seal that the record has lost")
+        raise DamagedRecord("rekor", f"the proof from {log} is of a seal that the record has lost")
     if logged != sha256(artifact).digest():
-        raise Damaged("rekor", f"the proof from {log} is of another seal")
+        raise DamagedRecord("rekor", f"the proof from {log} is of another seal")
     if not find_spec("sigstore"):
         return Witness(log, index, time, MISSING)
     from . import rekor
@@ -92,7 +92,7 @@ def _logged_digest(proof: Proof) -> bytes:
 def _position(proof: Proof) -> tuple[str, int, str | None]:
     """Only what the log signs: the entry's own index and time count only with a promise."""
     inclusion = proof["inclusionProof"]
-    log = inert(inclusion["checkpoint"]["envelope"].partition("\n")[0][:200])
+    log = escape_controls(inclusion["checkpoint"]["envelope"].partition("\n")[0][:200])
     if proof.get("inclusionPromise") and (time := int(proof.get("integratedTime", 0))):
         return log, _index(proof), timestamp(time)
     return log, _index(inclusion), None

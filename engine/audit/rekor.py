@@ -26,7 +26,7 @@ from sigstore_models.rekor import v1 as rekor_v1
 from sigstore_models.trustroot import v1 as trustroot_v1
 
 from ..util.errors import CrenelError
-from .report import Damaged
+from .report import DamagedRecord
 
 _MALFORMED = (Error, ValueError, LookupError, TypeError, AttributeError)
 
@@ -56,7 +56,7 @@ def check(proof: dict[str, Any], root_file: Path | None) -> str | None:
     except _MALFORMED:
         holds = False
     if not holds:
-        raise Damaged("rekor", "a Rekor proof does not verify against the log's key")
+        raise DamagedRecord("rekor", "a Rekor proof does not verify against the log's key")
     return None
 
 

@@ -4,12 +4,12 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from ..util.errors import CrenelError
-from ..util.text import inert
+from ..util.text import escape_controls
 
-type Verdict = Literal["intact", "tampered", "unsealed", "untrusted"]
+type AuditVerdict = Literal["intact", "tampered", "unsealed", "untrusted"]
 type Part = Literal["chain", "files", "signatures", "rekor", "shipped"]
 
-EXIT_CODES: dict[Verdict, int] = {"intact": 0, "tampered": 1, "unsealed": 3, "untrusted": 4}
+EXIT_CODES: dict[AuditVerdict, int] = {"intact": 0, "tampered": 1, "unsealed": 3, "untrusted": 4}
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Problem:
     line: int | None = None
 
 
-class Damaged(CrenelError):
+class DamagedRecord(CrenelError):
     """The record is not as Crenel wrote it."""
 
     def __init__(
@@ -34,7 +34,7 @@ class Damaged(CrenelError):
         file: str | None = None,
         line: int | None = None,
     ) -> None:
-        super().__init__(inert(message))
+        super().__init__(escape_controls(message))
         self.problem = Problem(part, str(self), seq, file, line)
 
 
@@ -64,7 +64,7 @@ class ShippedCopy:
 
 
 @dataclass
-class Report:
+class AuditReport:
     """With a problem, the counts tell how far the check came."""
 
     run_id: str
@@ -93,7 +93,7 @@ class Report:
         return self.seal is not None
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> AuditVerdict:
         if self.problem:
             return "tampered"
         if not self.sealed:

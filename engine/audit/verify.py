@@ -6,20 +6,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..record.chain import format
-from ..record.chain.format import Entry
+from ..record.chain.format import ChainEntry
 from ..record.schema import JSONL_FILES
-from ..util.text import inert
+from ..util.text import escape_controls
 from . import proofs, trust
 from .checker import PROGRESS_STEP, Checker, Progress, check_bytes, is_lost
 from .files import StoredRun, open_run
-from .report import Damaged, Report
+from .report import AuditReport, DamagedRecord
 
-type Visitor = Callable[[Entry, str, bytes], None]
+type Visitor = Callable[[ChainEntry, str, bytes], None]
 """Takes a verified entry, the digest of its summary, and its bytes."""
 
 
 @dataclass(frozen=True)
-class Anchors:
+class TrustRoots:
     """What the reviewer believes without proof."""
 
     signers: Collection[str] | None = None
@@ -28,12 +28,12 @@ class Anchors:
     """A Sigstore trusted root. None stands for that of the public instance."""
 
 
-DEFAULT_ANCHORS = Anchors()
+DEFAULT_ANCHORS = TrustRoots()
 
 
 def verify_run(
-    folder: Path, progress: Progress | None = None, anchors: Anchors = DEFAULT_ANCHORS
-) -> Report:
+    folder: Path, progress: Progress | None = None, anchors: TrustRoots = DEFAULT_ANCHORS
+) -> AuditReport:
     """A damaged record gives a report. Only one that may not be read raises."""
     with reporting(folder.name.removeprefix("run_"), anchors) as report:
         # A proof is made after the seal, so one that is read first never lacks its seal.
@@ -45,19 +45,19 @@ def verify_run(
 
 
 @contextmanager
-def reporting(run_id: str, anchors: Anchors) -> Generator[Report]:
+def reporting(run_id: str, anchors: TrustRoots) -> Generator[AuditReport]:
     """Notes the damage that ends the block, and whether the signer is trusted."""
     signers = trust.trusted() if anchors.signers is None else anchors.signers
-    report = Report(inert(run_id))
+    report = AuditReport(escape_controls(run_id))
     try:
         yield report
-    except Damaged as damage:
+    except DamagedRecord as damage:
         report.problem = damage.problem
     report.trusted = report.signer is not None and report.signer in signers
 
 
 def check_run(
-    run: StoredRun, report: Report, progress: Progress | None, visit: Visitor | None = None
+    run: StoredRun, report: AuditReport, progress: Progress | None, visit: Visitor | None = None
 ) -> None:
     """Raises Damaged at the first fault."""
     database, header = run.database, run.database.header
@@ -66,7 +66,7 @@ def check_run(
         # A copy under another name claims to be no run in particular.
         report.run_id = header.id[:64]
     if header.id != report.run_id:
-        raise Damaged("chain", f"this is the record of another run, {header.id[:64]}")
+        raise DamagedRecord("chain", f"this is the record of another run, {header.id[:64]}")
     checker = Checker(report, header.public_key, header.salt, database.attestations())
     total, shown = sum(map(run.size, format.FILES)), -PROGRESS_STEP
     for entry in database.entries():
@@ -91,12 +91,12 @@ def check_run(
         progress(total, total)
 
 
-def _check_ends(run: StoredRun, report: Report, checker: Checker) -> None:
+def _check_ends(run: StoredRun, report: AuditReport, checker: Checker) -> None:
     """Bytes reach a file before their entry is stored, so only a seal fixes the file's size."""
     for file in format.FILES if report.sealed else JSONL_FILES:
         end, line = checker.end_of(file)
         extra = run.size(file) - end
         if extra and report.sealed:
             where = f"{file} line {line}" if file in JSONL_FILES else f"the end of {file}"
-            raise Damaged("files", f"{where} was added after the seal", None, file, line)
+            raise DamagedRecord("files", f"{where} was added after the seal", None, file, line)
         report.uncovered_bytes += extra

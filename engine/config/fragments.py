@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ..policy.local import LocalRule
-from ..policy.located import located
+from ..policy.error_location import located
+from ..policy.fs_exec_rules import LocalRule
 from ..policy.policy import Policy
 from ..policy.rules import Rule, parse_rule
-from ..policy.words import split_words, unknown
+from ..policy.tokenizer import split_words, unknown
 from ..util import paths
 from ..util.errors import CrenelError
 from ..util.text_files import read_lines
 from . import local_rules, values
-from .statements import Statement, Use, statement_in
+from .policy_lines import Statement, Use, statement_in
 
 _BUILTIN = Path(__file__).parent / "builtin"
 # Real fragments nest two or three deep.
@@ -73,13 +73,13 @@ class Expansion:
     def _include(self, name: str, file: Path, depth: int) -> None:
         for number, line in enumerate(read_lines(file), 1):
             origin = name if file.is_relative_to(_BUILTIN) else f"{file}:{number}"
-            source = values.Source(origin, file.parent, self._workspace)
+            source = values.ValueSource(origin, file.parent, self._workspace)
             with located(origin):
                 statement = self._read(split_words(line), source)
             if statement:
                 self._add(statement, depth + 1)
 
-    def _read(self, words: list[str], source: values.Source) -> Statement | None:
+    def _read(self, words: list[str], source: values.ValueSource) -> Statement | None:
         match [word.lower() for word in words[:1]] + words[1:]:
             case []:
                 pass

@@ -5,19 +5,19 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from ..policy.located import located
-from ..policy.words import unknown
+from ..policy.error_location import located
+from ..policy.tokenizer import unknown
 from ..util.errors import CrenelError
 from ..util.text_files import as_text
-from . import document
-from .document import Node
-from .keys import KEYS, Key
-from .values import Source
+from . import yaml_reader
+from .options import OPTIONS, Option
+from .values import ValueSource
+from .yaml_reader import YamlNode
 
 type Layer = dict[str, list[Any]]
 """The values of each key that is set."""
 
-_SECTIONS = {name.partition(".")[0] for name in KEYS if "." in name}
+_SECTIONS = {name.partition(".")[0] for name in OPTIONS if "." in name}
 # No path, variable or argument can hold these. The other surrogates stand for raw bytes.
 _NOT_TEXT = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 _EXPECTED = {
@@ -29,7 +29,7 @@ _EXPECTED = {
 }
 
 
-def put(layer: Layer, key: Key, text: str, source: Source) -> None:
+def put(layer: Layer, key: Option, text: str, source: ValueSource) -> None:
     with located(source.origin):
         if _NOT_TEXT.search(text):
             raise CrenelError("this holds a NUL, or an escape that is not text")
@@ -42,9 +42,9 @@ def put(layer: Layer, key: Key, text: str, source: Source) -> None:
         layer.setdefault(key.name, []).append(value)
 
 
-def read_layer(content: bytes, file: Source, *, users_own: bool) -> Layer:
+def read_layer(content: bytes, file: ValueSource, *, users_own: bool) -> Layer:
     layer: Layer = {}
-    root = document.parse(as_text(content, file.origin), file.origin)
+    root = yaml_reader.parse(as_text(content, file.origin), file.origin)
     for name, node in _entries(root, "", file.origin):
         with located(f"{file.origin}:{node.line}"):
             key = _key(name, users_own)
@@ -54,7 +54,7 @@ def read_layer(content: bytes, file: Source, *, users_own: bool) -> Layer:
     return layer
 
 
-def _entries(node: Node, prefix: str, file: str) -> Iterator[tuple[str, Node]]:
+def _entries(node: YamlNode, prefix: str, file: str) -> Iterator[tuple[str, YamlNode]]:
     if node.value is None:
         return
     if not isinstance(node.value, dict):
@@ -66,15 +66,15 @@ def _entries(node: Node, prefix: str, file: str) -> Iterator[tuple[str, Node]]:
             yield prefix + name, child
 
 
-def _key(name: str, users_own: bool) -> Key:
-    if name not in KEYS:
-        raise unknown("key", name, KEYS)
-    if KEYS[name].user_only and not users_own:
+def _key(name: str, users_own: bool) -> Option:
+    if name not in OPTIONS:
+        raise unknown("key", name, OPTIONS)
+    if OPTIONS[name].user_only and not users_own:
         raise CrenelError(f"only your own config.yaml may set {name}. Move it there")
-    return KEYS[name]
+    return OPTIONS[name]
 
 
-def _texts(key: Key, node: Node) -> Iterator[tuple[str, int]]:
+def _texts(key: Option, node: YamlNode) -> Iterator[tuple[str, int]]:
     """Each value in the form that its flag takes, with its line."""
     if isinstance(node.value, dict) and key.shape == "map":
         for name, child in node.value.items():
@@ -89,7 +89,7 @@ def _texts(key: Key, node: Node) -> Iterator[tuple[str, int]]:
         yield from _pieces(key, node)
 
 
-def _pieces(key: Key, node: Node) -> list[tuple[str, int]]:
+def _pieces(key: Option, node: YamlNode) -> list[tuple[str, int]]:
     text = _scalar(key, node)
     if key.shape != "lines":
         return [(text, node.line)]
@@ -98,7 +98,7 @@ def _pieces(key: Key, node: Node) -> list[tuple[str, int]]:
     return [(line, number) for number, line in enumerate(text.split("\n"), node.text_line)]
 
 
-def _scalar(key: Key, node: Node) -> str:
+def _scalar(key: Option, node: YamlNode) -> str:
     if not isinstance(node.value, str):
         raise CrenelError(f"{key.name} takes {_EXPECTED[key.shape]}")
     return node.value

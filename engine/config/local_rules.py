@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ..model.mount import Mount
-from ..policy.local import LocalRule, split_at_star
+from ..policy.fs_exec_rules import LocalRule, split_at_star
 from ..util.errors import CrenelError
 from . import values
 
 
-def local_rule(words: list[str], source: values.Source) -> LocalRule:
+def local_rule(words: list[str], source: values.ValueSource) -> LocalRule:
     """A relative path starts from the workspace, whichever file the rule stands in."""
     rule = LocalRule.parse(words, source.origin)
     if rule.subject == "exec":

@@ -11,8 +11,8 @@ from ..policy.policy import Policy
 from ..util.errors import CrenelError
 from . import local_rules
 from .fragments import Expansion
-from .keys import KEYS
 from .layers import Layer
+from .options import OPTIONS
 from .settings import Settings
 from .values import Variable
 
@@ -25,7 +25,7 @@ def merge(project: Project, layers: Sequence[Layer]) -> Settings:
     for layer in layers:
         _drop_other_sandbox(given, layer)
         for name, found in layer.items():
-            key = KEYS[name]
+            key = OPTIONS[name]
             earlier = given.get(key.field, ()) if key.adds_up else ()
             given[key.field] = found[0] if key.shape == "one" else (*earlier, *found)
     mounts = {mount.target: mount for mount in given.get("mounts", ())}

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ..policy.local import LocalRule
+from ..policy.fs_exec_rules import LocalRule
 from ..util import paths
-from ..util.text import inert
+from ..util.text import escape_controls
 from ..util.text_files import read_bytes
-from .keys import KEYS
 from .layers import Layer, read_layer
-from .values import Source
+from .options import OPTIONS
+from .values import ValueSource
 
 FILE_NAME = "agent.yaml"
 
@@ -30,7 +30,7 @@ class ProjectFile(NamedTuple):
         if not os.path.lexists(workspace / FILE_NAME):
             return cls(workspace, {}, None)
         content = read_bytes(workspace / FILE_NAME)
-        layer = read_layer(content, Source(FILE_NAME, workspace), users_own=False)
+        layer = read_layer(content, ValueSource(FILE_NAME, workspace), users_own=False)
         return cls(workspace, layer, _digest(content, layer, workspace))
 
     @property
@@ -63,7 +63,7 @@ class ProjectFile(NamedTuple):
         ]
 
     def _grants(self) -> list[str]:
-        return [inert(f"{name:<11} {text}") for name, text in _described(self.layer)]
+        return [escape_controls(f"{name:<11} {text}") for name, text in _described(self.layer)]
 
     def _accepted(self) -> list[str]:
         return self._record.read_bytes().decode().split("\n") if self.was_trusted else []
@@ -75,7 +75,7 @@ class ProjectFile(NamedTuple):
 
 
 def _described(layer: Layer) -> Iterator[tuple[str, str]]:
-    for name, key in KEYS.items():
+    for name, key in OPTIONS.items():
         if key.shape == "words" and name in layer:
             yield name, shlex.join(layer[name])
             continue

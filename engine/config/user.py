@@ -8,7 +8,7 @@ from ..util import paths
 from ..util.text_files import read_bytes
 from .layers import Layer, read_layer
 from .settings import Settings
-from .values import Source
+from .values import ValueSource
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,9 @@ def user_layer(workspace: Path | None = None) -> Layer:
     file = paths.config_dir() / "config.yaml"
     if not os.path.lexists(file):
         return {}
-    return read_layer(read_bytes(file), Source(str(file), file.parent, workspace), users_own=True)
+    return read_layer(
+        read_bytes(file), ValueSource(str(file), file.parent, workspace), users_own=True
+    )
 
 
 def user_config() -> UserConfig:

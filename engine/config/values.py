@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..model.mount import Mount
 from ..policy.hosts import is_address, is_localhost, normalise, parse_port
-from ..policy.words import unknown
+from ..policy.tokenizer import unknown
 from ..util.errors import CrenelError
 from ..util.text_files import read_bytes
 from .settings import Dockerfile
@@ -21,7 +21,7 @@ LEAST_MEMORY_MB, LEAST_PIDS = 32, 8
 MOST_PIDS = 1 << 22
 
 
-class Source(NamedTuple):
+class ValueSource(NamedTuple):
     origin: str
     """A flag, or a file and line."""
     folder: Path
@@ -40,24 +40,24 @@ class Variable(NamedTuple):
         return copied if self.value is None else f"{self.name}={self.value}"
 
 
-def word(text: str, _: Source) -> str:
+def word(text: str, _: ValueSource) -> str:
     return text
 
 
-def image(text: str, _: Source) -> str:
+def image(text: str, _: ValueSource) -> str:
     if not re.fullmatch(r"[\w\[][\w.:/@+\[\]-]{0,511}", text, re.ASCII):
         raise CrenelError(f"{text[:80]!r} is not the name of an image")
     return text
 
 
-def run_name(text: str, _: Source) -> str:
+def run_name(text: str, _: ValueSource) -> str:
     if not 0 < len(text) <= 100 or not text.isprintable():
         raise CrenelError("a name is 1 to 100 printable characters")
     return text
 
 
-def choice(*choices: str) -> Callable[[str, Source], str]:
-    def read(text: str, _: Source) -> str:
+def choice(*choices: str) -> Callable[[str, ValueSource], str]:
+    def read(text: str, _: ValueSource) -> str:
         if text.lower() not in choices:
             raise unknown("value", text, choices)
         return text.lower()
@@ -65,11 +65,11 @@ def choice(*choices: str) -> Callable[[str, Source], str]:
     return read
 
 
-def switch(text: str, source: Source) -> bool:
+def switch(text: str, source: ValueSource) -> bool:
     return choice("true", "yes", "on", "false", "no", "off")(text, source) in ("true", "yes", "on")
 
 
-def seconds(text: str, _: Source) -> float:
+def seconds(text: str, _: ValueSource) -> float:
     if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", text) or not 0 < float(text) <= SECONDS_LIMIT:
         raise CrenelError(
             f"{text[:80]!r} is not a number of seconds above 0, up to {SECONDS_LIMIT}"
@@ -77,7 +77,7 @@ def seconds(text: str, _: Source) -> float:
     return float(text)
 
 
-def memory(text: str, _: Source) -> int:
+def memory(text: str, _: ValueSource) -> int:
     match = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]{1,9})?) ?([mg])(?:i?b)?", text.lower())
     size = int(float(match[1]) * (1 << (20 if match[2] == "m" else 30))) if match else 0
     if size < LEAST_MEMORY_MB << 20:
@@ -85,26 +85,26 @@ def memory(text: str, _: Source) -> int:
     return size
 
 
-def cpus(text: str, _: Source) -> float:
+def cpus(text: str, _: ValueSource) -> float:
     if not re.fullmatch(r"[0-9]{0,4}(\.[0-9]{1,9}|[0-9])", text) or float(text) < 0.01:
         raise CrenelError(f"{text[:80]!r} is not a number of cores from 0.01 up, such as 1.5")
     return float(text)
 
 
-def pids(text: str, _: Source) -> int:
+def pids(text: str, _: ValueSource) -> int:
     if not re.fullmatch("[0-9]{1,7}", text) or not LEAST_PIDS <= int(text) <= MOST_PIDS:
         raise CrenelError(f"{text[:80]!r} is not a whole number from {LEAST_PIDS} to {MOST_PIDS}")
     return int(text)
 
 
-def variable(text: str, _: Source) -> Variable:
+def variable(text: str, _: ValueSource) -> Variable:
     name, equals, value = text.partition("=")
     if not re.fullmatch(r"[^\s0-9]\S*", name):
         raise CrenelError("give KEY=VALUE, or KEY to copy it from your environment")
     return Variable(name, value if equals else None)
 
 
-def added_host(text: str, _: Source) -> tuple[str, str]:
+def added_host(text: str, _: ValueSource) -> tuple[str, str]:
     parts = re.split("[:=]", text, maxsplit=1)
     if len(parts) < 2 or not is_address(address := normalise(parts[1])):
         raise CrenelError("give NAME:ADDRESS, such as db.test:127.0.0.1")
@@ -116,20 +116,20 @@ def added_host(text: str, _: Source) -> tuple[str, str]:
     return name, address
 
 
-def port_pair(text: str, _: Source) -> tuple[int, int]:
+def port_pair(text: str, _: ValueSource) -> tuple[int, int]:
     parts = text.split(":")
     if len(parts) > 2:
         raise CrenelError("give HOSTPORT:PORT. It is always published on the host's loopback")
     return parse_port(parts[0]), parse_port(parts[-1])
 
 
-def proxy_url(text: str, _: Source) -> str:
+def proxy_url(text: str, _: ValueSource) -> str:
     if not re.fullmatch(r"https?://\S+", text, re.IGNORECASE):
         raise CrenelError("give a URL that starts with http:// or https://")
     return text
 
 
-def workspace_path(text: str, _: Source) -> Path:
+def workspace_path(text: str, _: ValueSource) -> Path:
     """Returns a path below the workspace. No link is resolved, since a sandbox could turn it."""
     given = Path(os.path.normpath(text))
     if given.is_absolute() or given.parts[:1] in ((), ("..",), ("~",)) or "*" in text:
@@ -140,7 +140,7 @@ def workspace_path(text: str, _: Source) -> Path:
     return given
 
 
-def path(text: str, source: Source) -> Path:
+def path(text: str, source: ValueSource) -> Path:
     """Absolute, with every link resolved."""
     given = source.folder / os.path.expanduser(text)
     real = Path(os.path.realpath(given))
@@ -155,24 +155,24 @@ def path(text: str, source: Source) -> Path:
     return real
 
 
-def existing_path(text: str, source: Source) -> Path:
+def existing_path(text: str, source: ValueSource) -> Path:
     if not os.path.exists(real := path(text, source)):
         raise CrenelError(f"{real} does not exist")
     return real
 
 
-def public_key(text: str, source: Source) -> str:
+def public_key(text: str, source: ValueSource) -> str:
     """A key or fingerprint as it stands. A file is never looked for in the current folder."""
     inline = text.strip().lower().startswith(("ed25519:", "sha256:", "-----begin"))
     return text if inline else str(path(text, source))
 
 
-def dockerfile(text: str, source: Source) -> Dockerfile:
+def dockerfile(text: str, source: ValueSource) -> Dockerfile:
     real = path(text, source)
     return Dockerfile(real, read_bytes(real))
 
 
-def mount(text: str, source: Source) -> Mount:
+def mount(text: str, source: ValueSource) -> Mount:
     match = re.fullmatch("([^:]+):(/[^:]*)(?::(ro|rw))?", text)
     if not match:
         raise CrenelError("give SOURCE:TARGET or SOURCE:TARGET:ro, where TARGET starts with /")

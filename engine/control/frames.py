@@ -21,7 +21,7 @@ class Blocked(TypedDict):
     reason: str
 
 
-class Local(TypedDict):
+class LocalActivity(TypedDict):
     files: dict[str, int]
     """How many of the workspace's were created, changed and deleted."""
     changes: NotRequired[list[str]]
@@ -31,13 +31,13 @@ class Local(TypedDict):
     warnings: list[str]
 
 
-class Notes(TypedDict):
+class RunSummary(TypedDict):
     error: str | None
     blocked: list[Blocked]
-    local: Local
+    local: LocalActivity
 
 
-class Ending(Notes):
+class ExitReport(RunSummary):
     exit_code: int
     duration_ms: float
     record_failure: str | None

@@ -7,7 +7,7 @@ from collections.abc import Generator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..guest.channel import widen
+from ..guest.channel import set_buffer_sizes
 from ..util import paths
 
 # The size of `sun_path` on macOS, with its final zero.
@@ -39,7 +39,7 @@ def _address(path: Path) -> Generator[str]:
 
 
 def listen(path: Path) -> socket.socket:
-    listener = widen(socket.socket(socket.AF_UNIX))
+    listener = set_buffer_sizes(socket.socket(socket.AF_UNIX))
     with _address(path) as address:
         listener.bind(address)
     listener.listen()
@@ -47,7 +47,7 @@ def listen(path: Path) -> socket.socket:
 
 
 def connect(path: Path) -> socket.socket:
-    connection = widen(socket.socket(socket.AF_UNIX))
+    connection = set_buffer_sizes(socket.socket(socket.AF_UNIX))
     try:
         with _address(path) as address:
             connection.connect(address)

@@ -6,17 +6,17 @@ from pathlib import Path
 import orjson
 
 from ..util import paths
-from .frames import Notes
+from .frames import RunSummary
 
 _FILE = "summary.json"
 
 
-def store(folder: Path, notes: Notes) -> None:
+def store(folder: Path, notes: RunSummary) -> None:
     with suppress(OSError):  # A full disk, which the record reports.
         paths.write_private(folder / _FILE, orjson.dumps(notes))
 
 
-def load(folder: Path) -> Notes:
+def load(folder: Path) -> RunSummary:
     with suppress(OSError, ValueError):
         return orjson.loads((folder / _FILE).read_bytes())
     return {"error": None, "blocked": [], "local": {"files": {}, "refused": [], "warnings": []}}

@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from pathlib import Path, PurePath
 
-from .home import place
+from .safe_home_write import place
 
 _STATE = PurePath(".claude.json")
 _DONE = "hasCompletedOnboarding"

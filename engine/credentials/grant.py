@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..policy.hosts import wildcard_for
 from ..policy.rules import Rule
-from ..policy.targets import Target, patterns_over
+from ..policy.targets import RuleTarget, patterns_over
 from ..util.errors import CrenelError
 
 MARK = "crenel_placeholder_"
@@ -27,7 +27,7 @@ _FRAMING_HEADERS = re.compile(
 @dataclass(frozen=True)
 class Grant:
     name: str
-    hosts: tuple[Target, ...]
+    hosts: tuple[RuleTarget, ...]
     """Each with its port."""
     variables: tuple[str, ...]
     header: str
@@ -66,14 +66,14 @@ def checked_name(text: str) -> str:
     return text.lower()
 
 
-def checked_host(text: str) -> Target:
-    target = Target.parse(text)
+def checked_host(text: str) -> RuleTarget:
+    target = RuleTarget.parse(text)
     wild = target.host.startswith("*")
     if target.port == "*" or (wild and wildcard_for(f"any{target.host[1:]}") is None):
         raise CrenelError(
             "a grant cannot be for every host, every port or a public suffix. Give HOST[:PORT]"
         )
-    return Target(target.host, target.port or 443)
+    return RuleTarget(target.host, target.port or 443)
 
 
 def checked_variable(text: str) -> str:

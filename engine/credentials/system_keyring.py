@@ -5,7 +5,7 @@ import subprocess
 import sys
 from typing import Literal
 
-from ..process.spawn import at_root
+from ..process.spawn import popen_options
 from ..util.errors import CrenelError
 
 # Time for a person to unlock the keyring.
@@ -30,7 +30,7 @@ def ask(
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             timeout=patience,
-            **at_root(),
+            **popen_options(),
         ).stdout
         answer = json.loads(output.rstrip().rpartition(b"\n")[2])
     except subprocess.TimeoutExpired:

@@ -7,11 +7,11 @@ from ..record.runs import Run
 from ..util.errors import CrenelError
 from .outbox import Outbox
 from .position import shipped_entries
-from .target import KINDS, Configured, Kind, Target, configured
+from .target import KINDS, Configured, ExportTarget, ServiceKind, configured
 
 
 class Backlog(TypedDict):
-    service: Kind
+    service: ServiceKind
     url: str
     runs: list[str]
     entries: int
@@ -31,7 +31,7 @@ def is_waiting(run: Run) -> bool:
         return True
 
 
-def _backlog(target: Target) -> Backlog:
+def _backlog(target: ExportTarget) -> Backlog:
     outbox = Outbox(target.kind)
     runs = outbox.runs()
     return {
@@ -43,7 +43,7 @@ def _backlog(target: Target) -> Backlog:
     }
 
 
-def _unshipped(run: Run, target: Target) -> int:
+def _unshipped(run: Run, target: ExportTarget) -> int:
     from ..audit import entries
 
     try:

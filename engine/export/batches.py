@@ -12,7 +12,7 @@ from ..audit.checker import check_bytes, check_hash, is_lost
 from ..audit.entries import hash_of
 from ..audit.files import StoredRun, open_run
 from ..record.chain import format
-from ..record.chain.format import Attestation, Entry
+from ..record.chain.format import Attestation, ChainEntry
 from ..record.chain.fsync import sync_files
 
 # One transaction or request. The bytes stay well under the 4 MB that a gRPC server accepts.
@@ -23,7 +23,7 @@ BYTES = 1 << 20
 @dataclass(frozen=True)
 class Batch:
     public_key: str
-    entries: list[tuple[Entry, bytes]]
+    entries: list[tuple[ChainEntry, bytes]]
     """With their bytes, if those were asked for and were not lost in a power cut."""
     attestations: list[tuple[Attestation, str]]
     """With the hash that each signs."""
@@ -61,7 +61,7 @@ def lines(data: bytes) -> list[Any]:
 
 def _entries(
     run: StoredRun, files: Collection[str], seq: int, end: int
-) -> Iterator[tuple[Entry, bytes]]:
+) -> Iterator[tuple[ChainEntry, bytes]]:
     salt, previous, size = run.database.header.salt, hash_of(run.database, seq), 0
     for entry in islice(run.database.entries(seq + 1, end), ROWS):
         check_hash(entry, previous, format.digest(salt, entry.summary.encode()))
@@ -72,7 +72,7 @@ def _entries(
             return
 
 
-def _checked_bytes(run: StoredRun, entry: Entry) -> bytes:
+def _checked_bytes(run: StoredRun, entry: ChainEntry) -> bytes:
     data = run.read(entry)
     if is_lost(entry, data) and not next(run.database.attestations(min_seq=entry.seq), None):
         return b""

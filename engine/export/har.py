@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, quote
 import orjson
 from mitmproxy.net.http.url import parse as parse_url
 
-from ..audit.draft import drafting, publish
+from ..audit.atomic_file import drafting, publish
 from ..record.query import DAMAGE
 from ..record.reader import read
 from ..record.runs import Run

@@ -8,7 +8,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 
 from ..config.settings import Settings
-from ..process.spawn import at_root
+from ..process.spawn import popen_options
 from ..record.chain.signing_key import KEY_VARIABLE
 from ..record.writer import Recorder
 from .outbox import Outbox
@@ -56,5 +56,5 @@ def start_shippers(settings: Settings) -> None:
                 env=environment,
                 # It would take a fork on macOS. The supervisor's session has no terminal either.
                 start_new_session=sys.platform == "linux",
-                **at_root(),
+                **popen_options(),
             )

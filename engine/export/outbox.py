@@ -8,13 +8,13 @@ from contextlib import contextmanager, suppress
 from ..record.metadata import modified
 from ..record.runs import Run, load
 from ..util import paths
-from .target import Kind
+from .target import ServiceKind
 
 
 class Outbox:
     """It belongs to a kind of service, so that its runs follow when a URL is corrected."""
 
-    def __init__(self, kind: Kind) -> None:
+    def __init__(self, kind: ServiceKind) -> None:
         self._folder = paths.state_dir() / "outbox" / kind
         self._problem = self._folder / "problem"
 

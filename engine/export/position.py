@@ -9,7 +9,7 @@ from pathlib import Path
 
 import orjson
 
-from .target import Target
+from .target import ExportTarget
 
 # Each save overwrites the whole file in one sector, so a crash leaves the old or the new.
 _SIZE = 128
@@ -35,7 +35,7 @@ class Position:
 
 
 @contextmanager
-def holding(folder: Path, target: Target) -> Generator[Position]:
+def holding(folder: Path, target: ExportTarget) -> Generator[Position]:
     """Waits for any other process that is shipping the run to this service."""
     path = _path(folder, target)
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
@@ -46,11 +46,11 @@ def holding(folder: Path, target: Target) -> Generator[Position]:
         os.close(descriptor)
 
 
-def shipped_entries(folder: Path, target: Target) -> int:
+def shipped_entries(folder: Path, target: ExportTarget) -> int:
     return _read(_path(folder, target))["entries"]
 
 
-def _path(folder: Path, target: Target) -> Path:
+def _path(folder: Path, target: ExportTarget) -> Path:
     return folder / f"shipped-{target.key}.json"
 
 

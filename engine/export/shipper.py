@@ -16,7 +16,7 @@ from ..record.runs import Run
 from ..util.errors import CrenelError
 from .outbox import Outbox
 from .shipping import ship
-from .target import Kind, Sink, Target, Unavailable, configured
+from .target import ExportTarget, ServiceKind, ServiceUnavailable, Sink, configured
 
 # Seconds between two looks at a running run: as often as it is signed.
 POLL = 2
@@ -29,8 +29,8 @@ NICENESS = 10
 
 
 class Shipper:
-    def __init__(self, kind: Kind) -> None:
-        self._kind: Kind = kind
+    def __init__(self, kind: ServiceKind) -> None:
+        self._kind: ServiceKind = kind
         self._outbox = Outbox(kind)
         self._faulty: dict[str, str] = {}
         # For each running run, when its chain had last changed as it was shipped.
@@ -54,7 +54,7 @@ class Shipper:
                 if not (target := configured(user_config()).get(self._kind)):
                     return False
                 self._round(target, runs)
-            except Unavailable as error:
+            except ServiceUnavailable as error:
                 self._outbox.set_problem(str(error))
                 if not running and time.monotonic() - needed_at > PATIENCE:
                     return False
@@ -75,7 +75,7 @@ class Shipper:
     def _waiting(self) -> list[Run]:
         return [run for run in self._outbox.runs() if run.id not in self._faulty]
 
-    def _round(self, target: Target, runs: list[Run]) -> None:
+    def _round(self, target: ExportTarget, runs: list[Run]) -> None:
         """The service is connected to only while there is something for it."""
         if due := [run for run in runs if self._is_due(run)]:
             with target.open() as sink:
@@ -85,12 +85,12 @@ class Shipper:
     def _is_due(self, run: Run) -> bool:
         return run.state != "running" or self._seen.get(run.id) != modified(run.folder / LOG)
 
-    def _ship(self, sink: Sink, target: Target, run: Run) -> bool:
+    def _ship(self, sink: Sink, target: ExportTarget, run: Run) -> bool:
         """Returns whether the run is finished with. One that fails holds no other up."""
         changed_at = modified(run.folder / LOG)
         try:
             _, finished = ship(sink, target, run)
-        except Unavailable:
+        except ServiceUnavailable:
             self._outbox.send_to_back(run.id)
             raise
         except CrenelError as error:
@@ -112,4 +112,4 @@ def _bug(error: Exception) -> str:
 
 if __name__ == "__main__":
     os.nice(NICENESS)
-    Shipper(cast(Kind, sys.argv[1])).serve()
+    Shipper(cast(ServiceKind, sys.argv[1])).serve()

@@ -1,15 +1,15 @@
 """Ships one run to one service, for the `export` command and the background shipper alike."""
 
-from ..audit.report import Damaged
+from ..audit.report import DamagedRecord
 from ..record.query import DAMAGE
 from ..record.runs import Run, load
 from ..record.schema import FORMAT
 from ..util.errors import CrenelError
 from .position import holding
-from .target import Sink, Target, Unavailable
+from .target import ExportTarget, ServiceUnavailable, Sink
 
 
-def ship(sink: Sink, target: Target, run: Run, *, again: bool = False) -> tuple[str, bool]:
+def ship(sink: Sink, target: ExportTarget, run: Run, *, again: bool = False) -> tuple[str, bool]:
     """What was sent, in words, and whether the run has ended and so is shipped for good.
 
     Raises Unavailable for the service's fault, and any other CrenelError for this run's.
@@ -22,9 +22,9 @@ def ship(sink: Sink, target: Target, run: Run, *, again: bool = False) -> tuple[
             if again:
                 position.reset()
             return sink.ship(run, position), run.state != "running"
-    except Unavailable:
+    except ServiceUnavailable:
         raise
-    except Damaged as damage:
+    except DamagedRecord as damage:
         problem = f"{damage}. See `crenel audit {run.short_id}`"
     except (CrenelError, OSError) as error:
         problem = str(error)

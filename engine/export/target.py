@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING, Literal, Protocol
 from ..record.runs import Run
 from ..util import urls
 from ..util.errors import CrenelError, extra_advice
-from ..util.text import inert
+from ..util.text import escape_controls
 
 if TYPE_CHECKING:
     from .position import Position
 
-type Kind = Literal["otlp", "postgres"]
+type ServiceKind = Literal["otlp", "postgres"]
 
-KINDS: tuple[Kind, ...] = ("otlp", "postgres")
+KINDS: tuple[ServiceKind, ...] = ("otlp", "postgres")
 
 
-class Unavailable(CrenelError):
+class ServiceUnavailable(CrenelError):
     """The service cannot be reached, or refuses. No run is at fault."""
 
 
@@ -46,8 +46,8 @@ class Configured(Protocol):
 
 
 @dataclass(frozen=True)
-class Target:
-    kind: Kind
+class ExportTarget:
+    kind: ServiceKind
     url: str = field(repr=False)
     machine: str
 
@@ -73,16 +73,16 @@ class Target:
         return open_sink(self)
 
 
-def target(kind: Kind, url: str, config: Configured) -> Target:
-    return Target(kind, url, inert(config.machine or socket.gethostname()))
+def target(kind: ServiceKind, url: str, config: Configured) -> ExportTarget:
+    return ExportTarget(kind, url, escape_controls(config.machine or socket.gethostname()))
 
 
-def configured(config: Configured) -> dict[Kind, Target]:
+def configured(config: Configured) -> dict[ServiceKind, ExportTarget]:
     return {kind: target(kind, url, config) for kind in KINDS if (url := getattr(config, kind))}
 
 
 @contextmanager
-def needing(extra: Kind) -> Generator[None]:
+def needing(extra: ServiceKind) -> Generator[None]:
     """For a block that imports what the extra installs."""
     try:
         yield
@@ -90,6 +90,6 @@ def needing(extra: Kind) -> Generator[None]:
         raise CrenelError(how_to_install(extra)) from error
 
 
-def how_to_install(extra: Kind) -> str:
+def how_to_install(extra: ServiceKind) -> str:
     name = "OpenTelemetry" if extra == "otlp" else "PostgreSQL"
     return f"{name} needs an extra. {extra_advice(extra)}"

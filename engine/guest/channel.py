@@ -21,7 +21,7 @@ QUEUE_DELAY = 0.02
 SOCKET_BUFFER = 1 << 17
 
 
-def widen(end: socket.socket) -> socket.socket:
+def set_buffer_sizes(end: socket.socket) -> socket.socket:
     with suppress(OSError):  # On macOS, if the other end has closed.
         for option in (socket.SO_SNDBUF, socket.SO_RCVBUF):
             if end.getsockopt(socket.SOL_SOCKET, option) < SOCKET_BUFFER:
@@ -29,9 +29,9 @@ def widen(end: socket.socket) -> socket.socket:
     return end
 
 
-class Channel:
+class MessageChannel:
     def __init__(self, connection: socket.socket) -> None:
-        self.socket = widen(connection)
+        self.socket = set_buffer_sizes(connection)
         self._unread = b""
         self._descriptors: list[int] = []
         self._queued = bytearray()

@@ -6,14 +6,14 @@ import signal
 import socket
 from contextlib import suppress
 
-from . import cgroup, file_calls, privileges, seccomp
-from .channel import Channel, Message
+from . import cgroup, file_handler, privileges, seccomp
+from .channel import Message, MessageChannel
 from .job import Streams
 
 NOT_FOUND, NOT_EXECUTABLE, CRENEL_FAILED = 127, 126, 125
 
 
-class Command:
+class CommandProcess:
     """Forked and confined, it waits for `release` before it runs the program."""
 
     def __init__(self, launch: Message) -> None:
@@ -22,14 +22,14 @@ class Command:
         self.pid = os.fork()
         if not self.pid:
             try:
-                os._exit(_run(launch, streams, Channel(childs)))
+                os._exit(_run(launch, streams, MessageChannel(childs)))
             except BaseException as error:
-                Channel(childs).send("failed", error=str(error))
+                MessageChannel(childs).send("failed", error=str(error))
             finally:
                 os._exit(CRENEL_FAILED)
         for fd in {*streams.theirs.values(), childs.detach()}:
             os.close(fd)
-        self._line = Channel(ours)
+        self._line = MessageChannel(ours)
         report = self._line.receive()
         if report["kind"] == "failed":
             raise OSError(report["error"])
@@ -42,7 +42,7 @@ class Command:
             self._line.send("go")
 
 
-def _run(launch: Message, streams: Streams, init: Channel) -> int:
+def _run(launch: Message, streams: Streams, init: MessageChannel) -> int:
     streams.adopt()
     for number in set(signal.Signals) - {signal.SIGKILL, signal.SIGSTOP}:
         signal.signal(number, signal.SIG_DFL)
@@ -63,7 +63,7 @@ def _run(launch: Message, streams: Streams, init: Channel) -> int:
 def _observe(orders: Message, landlocked: bool) -> list[int]:
     with suppress(OSError):
         privileges.check_that_init_can_serve()
-        about_files = file_calls.CALLS if orders["file_calls"] else ()
+        about_files = file_handler.CALLS if orders["file_calls"] else ()
         return [seccomp.observe(about_files, reads=bool(orders["paths"]), datagrams=landlocked)]
     return []
 

@@ -11,15 +11,15 @@ import sys
 import time
 from contextlib import suppress
 
-from . import cgroup, kernel, network, privileges, probes, seccomp, trust
-from .channel import Channel, Message
-from .command import Command
-from .connections import Connections
+from . import ca_environment, cgroup, network, privileges, probes, seccomp, syscalls
+from .channel import Message, MessageChannel
+from .command import CommandProcess
+from .connect_handler import ConnectHandler
 from .counters import Counters
-from .file_calls import FileCalls
-from .job import Job, is_reading
-from .launches import Launches
-from .lineage import Lineage, shell_code
+from .exec_handler import ExecHandler
+from .file_handler import FileHandler
+from .job import JobControl, is_reading
+from .process_tree import ProcessTree, shell_code
 from .redirect import Redirector
 from .unix_sockets import UnixSockets
 
@@ -34,7 +34,7 @@ def main() -> None:
     os._exit(0)
 
 
-def run(channel: Channel) -> None:
+def run(channel: MessageChannel) -> None:
     with suppress(EOFError, ConnectionError):
         while (order := channel.receive())["kind"] != "launch":
             channel.send(order["kind"], (), **probes.answer(order))
@@ -46,43 +46,43 @@ def run(channel: Channel) -> None:
             init.serve()
 
 
-def _greet(address: str) -> Channel:
+def _greet(address: str) -> MessageChannel:
     """Under bubblewrap, init inherits the channel and may not set the network up itself."""
     if address.isdigit():
         os.set_inheritable(int(address), False)
-        channel = Channel(socket.socket(fileno=int(address)))
+        channel = MessageChannel(socket.socket(fileno=int(address)))
         fds = [os.open("/proc/self/ns/net", os.O_RDONLY)]
     else:
-        channel = Channel(socket.socket(socket.AF_UNIX))
+        channel = MessageChannel(socket.socket(socket.AF_UNIX))
         channel.socket.connect(address)
         fds = network.open_sockets()
     hand_over(channel, "ready", fds)
     return channel
 
 
-def hand_over(channel: Channel, kind: str, fds: list[int], **fields: object) -> None:
+def hand_over(channel: MessageChannel, kind: str, fds: list[int], **fields: object) -> None:
     channel.send(kind, fds, **fields)
     for fd in fds:
         os.close(fd)
 
 
 class Init:
-    def __init__(self, channel: Channel, launch: Message) -> None:
+    def __init__(self, channel: MessageChannel, launch: Message) -> None:
         self._channel = channel
         self._memory_limited: bool = launch["memory_limited"]
         self._env: dict[str, str] = launch["env"]
         privileges.become(*probes.user(launch["authority"], *launch["user"]))
-        self._command = command = Command(launch)
-        self._job = Job(command.pid)
+        self._command = command = CommandProcess(launch)
+        self._job = JobControl(command.pid)
         self._deaths = _watch_children()
-        self._lineage = lineage = Lineage(channel)
+        self._lineage = lineage = ProcessTree(channel)
         redirector, unix = Redirector(channel, lineage), UnixSockets(channel, lineage)
-        self._connections = Connections(redirector, unix, command.landlocked)
+        self._connections = ConnectHandler(redirector, unix, command.landlocked)
         self._handlers = {
-            kernel.number("sendto"): redirector.sendto,
+            syscalls.number("sendto"): redirector.sendto,
             **unix.handlers,
-            **Launches(channel, lineage, launch["orders"]).handlers,
-            **FileCalls(channel, lineage, launch["orders"]).handlers,
+            **ExecHandler(channel, lineage, launch["orders"]).handlers,
+            **FileHandler(channel, lineage, launch["orders"]).handlers,
         }
         self._counters = Counters()
         if command.calls:
@@ -154,7 +154,7 @@ class Init:
             if not pid:
                 return None
             if os.WIFSTOPPED(status):
-                trust.release(pid, status, self._env)
+                ca_environment.release(pid, status, self._env)
                 if pid == self._command.pid and status >> 8 in _STOPS:
                     self._job.stopped = True
                     self._channel.send("stopped")

@@ -62,7 +62,7 @@ def _open_terminal(like: Message) -> tuple[int, int]:
     return master, slave
 
 
-class Job:
+class JobControl:
     def __init__(self, group: int) -> None:
         self._group = group
         self.stopped = False

@@ -8,7 +8,7 @@ import struct
 from collections.abc import Callable
 
 from .channel import Message
-from .link import READ, WRITE, Link
+from .mux_stream import READ, WRITE, MuxStream
 
 # With this much unsent, nothing new is read, so a key press has little to queue behind.
 UNSENT_LIMIT = 1 << 18
@@ -25,7 +25,7 @@ class Mux:
     """An end of the relay supplies `read`, `write` and `obey`."""
 
     def __init__(self, incoming: int, outgoing: int) -> None:
-        self.links: dict[int, Link] = {}
+        self.links: dict[int, MuxStream] = {}
         self.urgent: dict[Source, Callable[[], None]] = {}
         """Sources that are read even while the stream takes nothing."""
         self._incoming, self._outgoing = incoming, outgoing
@@ -48,7 +48,7 @@ class Mux:
         self._frame(0, 0, json.dumps(message).encode())
 
     def add(self, number: int, fd: int, ways: int) -> None:
-        self.links[number] = Link(fd, ways, lambda kind, data: self._frame(number, kind, data))
+        self.links[number] = MuxStream(fd, ways, lambda kind, data: self._frame(number, kind, data))
         self._settle(number)
 
     def watch(self, source: Source, events: int, handler: Handler) -> None:

@@ -4,7 +4,7 @@ import os
 import struct
 from contextlib import suppress
 
-from . import kernel
+from . import syscalls
 
 _PR_SET_DUMPABLE = 4
 _PR_SET_KEEPCAPS = 8
@@ -24,33 +24,33 @@ def become(uid: int, gid: int) -> None:
     """Turn into the user, keeping only the right to look into the command's processes."""
     with suppress(OSError):  # Raised past the last capability, or with none to drop.
         for capability in range(64):
-            kernel.call("prctl", _PR_CAPBSET_DROP, capability)
+            syscalls.call("prctl", _PR_CAPBSET_DROP, capability)
     if (uid, gid) != (os.getuid(), os.getgid()):
-        kernel.call("prctl", _PR_SET_KEEPCAPS, 1)
+        syscalls.call("prctl", _PR_SET_KEEPCAPS, 1)
         os.setgroups([])
         os.setgid(gid)
         os.setuid(uid)
     keep_only(_CAP_SYS_PTRACE)
-    kernel.call("prctl", _PR_SET_NO_NEW_PRIVS, 1)
+    syscalls.call("prctl", _PR_SET_NO_NEW_PRIVS, 1)
     # The command shares init's user, and must not trace it or take its descriptors.
-    kernel.call("prctl", _PR_SET_DUMPABLE, 0)
+    syscalls.call("prctl", _PR_SET_DUMPABLE, 0)
 
 
 def drop_all() -> None:
     keep_only(0)
-    kernel.call("prctl", _PR_SET_DUMPABLE, 1)
+    syscalls.call("prctl", _PR_SET_DUMPABLE, 1)
 
 
 def keep_only(wanted: int) -> None:
-    held = kernel.buffer(bytes(24))
-    kernel.call("capget", kernel.buffer(_CAPABILITY_HEADER), held)
+    held = syscalls.buffer(bytes(24))
+    syscalls.call("capget", syscalls.buffer(_CAPABILITY_HEADER), held)
     kept = struct.unpack("6I", held.raw)[1] & wanted
-    kernel.call("capset", _CAPABILITY_HEADER, struct.pack("6I", kept, kept, 0, 0, 0, 0))
+    syscalls.call("capset", _CAPABILITY_HEADER, struct.pack("6I", kept, kept, 0, 0, 0, 0))
 
 
 def check_that_init_can_serve() -> None:
     """Raises OSError where init could not take the command's sockets, and so connect none."""
-    os.close(kernel.take_descriptor(kernel.call("pidfd_open", os.getpid()), 0))
+    os.close(syscalls.take_descriptor(syscalls.call("pidfd_open", os.getpid()), 0))
     with suppress(FileNotFoundError), open(_YAMA, "rb") as setting:
         if int(setting.read()) == _YAMA_NO_ATTACH:
             raise PermissionError
@@ -63,11 +63,11 @@ def refuse_outside_sockets() -> bool:
     """
     try:
         handled = struct.pack("Q", _LANDLOCK_RESOLVE_UNIX | _LANDLOCK_REFER)
-        ruleset = kernel.call("landlock_create_ruleset", handled, len(handled))
+        ruleset = syscalls.call("landlock_create_ruleset", handled, len(handled))
     except OSError:
         return False
     # Every ruleset forbids moving files between folders, unless a rule allows it.
     everywhere = struct.pack("=Qi", _LANDLOCK_REFER, os.open("/", os.O_PATH))
-    kernel.call("landlock_add_rule", ruleset, _LANDLOCK_PATH_BENEATH, everywhere)
-    kernel.call("landlock_restrict_self", ruleset)
+    syscalls.call("landlock_add_rule", ruleset, _LANDLOCK_PATH_BENEATH, everywhere)
+    syscalls.call("landlock_restrict_self", ruleset)
     return True

@@ -10,12 +10,12 @@ import itertools
 import socket
 import struct
 
-from . import kernel
-from .caller import Caller
-from .channel import Channel
-from .lineage import Lineage
+from . import syscalls
+from .channel import MessageChannel
 from .network import GATEWAY, PROXY_PORT
+from .process_tree import ProcessTree
 from .seccomp import Call
+from .tracee import Tracee
 
 # 127.128.0.0/10: far from the loopback addresses that programs choose for themselves.
 _FIRST_TICKET, _TICKETS = 0x7F800000, 1 << 22
@@ -24,7 +24,7 @@ _V4_MAPPED = bytes(10) + b"\xff\xff"
 
 
 class Redirector:
-    def __init__(self, channel: Channel, lineage: Lineage) -> None:
+    def __init__(self, channel: MessageChannel, lineage: ProcessTree) -> None:
         self._channel = channel
         self._lineage = lineage
         self._serials = itertools.count()
@@ -34,7 +34,7 @@ class Redirector:
         target = _destination(address)
         if target is None or (_is_local(target[0]) and target[1] != PROXY_PORT):
             return address
-        family, kind = kernel.describe(fd)
+        family, kind = syscalls.describe(fd)
         if kind != socket.SOCK_STREAM:
             raise OSError(self._refuse(target), "only TCP leaves the sandbox")
         ticket = (_FIRST_TICKET + next(self._serials) % _TICKETS).to_bytes(4)
@@ -45,7 +45,7 @@ class Redirector:
         return _proxy_at(ticket, family)
 
     def sendto(self, call: Call) -> int | None:
-        target = _destination(Caller(call.thread).address(*call.arguments[4:6]))
+        target = _destination(Tracee(call.thread).address(*call.arguments[4:6]))
         return None if target is None or _is_local(target[0]) else self._refuse(target)
 
     def _refuse(self, target: tuple[str, int]) -> int:

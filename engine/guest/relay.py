@@ -14,11 +14,11 @@ from collections import deque
 from contextlib import suppress
 
 from . import init, network, privileges
-from .channel import Channel, Message
-from .kept_mounts import KeptMounts, MountLost
+from .channel import Message, MessageChannel
 from .line_mode import in_line_mode
-from .link import READ, WRITE
+from .mount_watch import MountLost, MountWatch
 from .mux import STREAM_READ_SIZE, Mux
+from .mux_stream import READ, WRITE
 
 # Bounds the memory in links at either end. Further connections wait in the listener's backlog.
 MOST_LINKS = 1024
@@ -27,16 +27,16 @@ DNS_SIZE = 4096
 
 def main() -> None:
     ours, inits = socket.socketpair()
-    relay = threading.Thread(target=_serve, args=(Channel(ours),), daemon=True)
+    relay = threading.Thread(target=_serve, args=(MessageChannel(ours),), daemon=True)
     relay.start()
     with inits:
-        channel = Channel(inits)
+        channel = MessageChannel(inits)
         init.hand_over(channel, "ready", network.open_sockets())
         init.run(channel)
     relay.join()
 
 
-def _serve(channel: Channel) -> None:
+def _serve(channel: MessageChannel) -> None:
     """Ends the sandbox when the stream closes, or when the relay fails."""
     try:
         relay = Relay(channel)
@@ -51,14 +51,14 @@ def _serve(channel: Channel) -> None:
 
 
 class Relay(Mux):
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: MessageChannel) -> None:
         super().__init__(0, 1)
         for fd in (0, 1):
             os.set_blocking(fd, False)
-        self._channel: Channel | None = channel
+        self._channel: MessageChannel | None = channel
         self._orders: deque[Message] = deque()
         """For init. A send that waited could deadlock with init's own."""
-        self._mounts = KeptMounts()
+        self._mounts = MountWatch()
         self.watch(self._mounts.changes.fileno(), READ, lambda _: self._mounts.check())
         self._numbers = itertools.count(1)
         self._listeners: list[socket.socket] = []

@@ -9,8 +9,8 @@ import struct
 from collections.abc import Iterable
 from contextlib import suppress
 
-from . import kernel
-from .caller import family
+from . import syscalls
+from .tracee import family
 
 type Program = list[tuple[int, int, int, int]]
 
@@ -67,7 +67,7 @@ def _on_unix(name: str, datagrams: Program, others: Program) -> Program:
     for kind in (socket.SOCK_STREAM, socket.SOCK_SEQPACKET):
         by_type += [(_EQUALS, 0, len(others), kind), *others]
     unix = _when(_ARGUMENTS, socket.AF_UNIX, by_type + datagrams)
-    return _on([kernel.number(name)], unix + _ALLOW)
+    return _on([syscalls.number(name)], unix + _ALLOW)
 
 
 def _same_mounts(clone: int, clone3: int, unshare: int, setns: int) -> Program:
@@ -87,13 +87,13 @@ def _same_mounts(clone: int, clone3: int, unshare: int, setns: int) -> Program:
 
 
 def _by_arch(native: Program, foreign: Program) -> Program:
-    return _when(_ARCH, kernel.for_machine(0xC000003E, 0xC00000B7), native + _ALLOW) + foreign
+    return _when(_ARCH, syscalls.for_machine(0xC000003E, 0xC00000B7), native + _ALLOW) + foreign
 
 
 def _install(program: Program, flags: int = 0) -> int:
-    code = kernel.buffer(b"".join(struct.pack("HBBI", *step) for step in program))
+    code = syscalls.buffer(b"".join(struct.pack("HBBI", *step) for step in program))
     header = struct.pack("HP", len(program), ctypes.addressof(code))
-    return kernel.call("seccomp", _SET_MODE_FILTER, flags, header)
+    return syscalls.call("seccomp", _SET_MODE_FILTER, flags, header)
 
 
 def confine() -> None:
@@ -102,12 +102,12 @@ def confine() -> None:
     no_vsock = _when(_ARGUMENTS, socket.AF_VSOCK, _fail(errno.EAFNOSUPPORT)) + _ALLOW
     native = (
         _when(_NUMBER, _X32_CALLS, absent, _AT_LEAST)
-        + _on(map(kernel.number, _CLOSED), absent)
-        + _on([kernel.number("socket")], no_vsock)
-        + _same_mounts(*map(kernel.number, _NAMESPACES))
+        + _on(map(syscalls.number, _CLOSED), absent)
+        + _on([syscalls.number("socket")], no_vsock)
+        + _same_mounts(*map(syscalls.number, _NAMESPACES))
     )
-    foreign = _on(kernel.for_machine(_CLOSED_I386, _CLOSED_ARM), absent)
-    foreign += _same_mounts(*kernel.for_machine(_NAMESPACES_I386, _NAMESPACES_ARM))
+    foreign = _on(syscalls.for_machine(_CLOSED_I386, _CLOSED_ARM), absent)
+    foreign += _same_mounts(*syscalls.for_machine(_NAMESPACES_I386, _NAMESPACES_ARM))
     _install(_by_arch(native, foreign + _ALLOW))
 
 
@@ -127,14 +127,14 @@ def observe(file_calls: Iterable[str], reads: bool, datagrams: bool) -> int:
     addressed = _when(_ARGUMENTS + 5 * 8, 0, _ALLOW) + _NOTIFY
     # A later listener would be asked in init's place. The kernel refuses one today, as this does.
     sole_listener = _when(_ARGUMENTS + 8, _NEW_LISTENER, _fail(errno.EBUSY), _ANY_OF) + _ALLOW
-    native = _on(map(kernel.number, _REPORTED), _NOTIFY)
-    native += _on([kernel.number("seccomp")], sole_listener)
+    native = _on(map(syscalls.number, _REPORTED), _NOTIFY)
+    native += _on([syscalls.number("seccomp")], sole_listener)
     if not datagrams:
         native += _on_unix("socket", _fail(errno.ESOCKTNOSUPPORT), _ALLOW)
         native += _on_unix("socketpair", _NOTIFY, _ALLOW)
-    for name in kernel.present(file_calls):
-        native += _on([kernel.number(name)], _opening(name, reads) if name in OPENS else _NOTIFY)
-    program = _by_arch(native + _on([kernel.number("sendto")], addressed), _ALLOW)
+    for name in syscalls.present(file_calls):
+        native += _on([syscalls.number(name)], _opening(name, reads) if name in OPENS else _NOTIFY)
+    program = _by_arch(native + _on([syscalls.number("sendto")], addressed), _ALLOW)
     with suppress(OSError):  # Since Linux 5.19: a signal does not restart a call that init serves.
         return _install(program, _NEW_LISTENER | _WAIT_KILLABLE_RECV)
     return _install(program, _NEW_LISTENER)
@@ -169,8 +169,10 @@ class Call:
 
     def descriptor(self) -> int:
         """A copy of the one in the first argument."""
-        pidfd = kernel.open_thread(self.thread) or kernel.call("pidfd_open", family(self.thread)[0])
-        return kernel.take_descriptor(pidfd, self.arguments[0])
+        pidfd = syscalls.open_thread(self.thread) or syscalls.call(
+            "pidfd_open", family(self.thread)[0]
+        )
+        return syscalls.take_descriptor(pidfd, self.arguments[0])
 
     def give(self, fd: int, flags: int) -> int:
         """Returns the number that a copy has in the caller. Since Linux 5.9."""

@@ -12,12 +12,12 @@ import stat
 import struct
 from contextlib import ExitStack, suppress
 
-from . import kernel
-from .caller import Caller
-from .channel import Channel
-from .lineage import Lineage
-from .lookup import open_as
+from . import syscalls
+from .channel import MessageChannel
+from .path_resolution import open_as
+from .process_tree import ProcessTree
 from .seccomp import Call
+from .tracee import Tracee
 
 # Sockets with a path that may listen at once. Each takes one of init's descriptors.
 LISTENER_LIMIT = 4096
@@ -27,16 +27,16 @@ _FAMILY = struct.pack("H", socket.AF_UNIX)
 
 
 class UnixSockets:
-    def __init__(self, channel: Channel, lineage: Lineage) -> None:
+    def __init__(self, channel: MessageChannel, lineage: ProcessTree) -> None:
         self._channel = channel
         self._lineage = lineage
         self._files: dict[tuple[int, int], int] = {}
         self._sweep_at = _FIRST_SWEEP
         self._bound: dict[int, str] = {}
         self.handlers = {
-            kernel.number("bind"): self._bind,
-            kernel.number("listen"): self._listen,
-            kernel.number("socketpair"): _pair,
+            syscalls.number("bind"): self._bind,
+            syscalls.number("listen"): self._listen,
+            syscalls.number("socketpair"): _pair,
         }
 
     def own_file(self, thread: int, path: str) -> int:
@@ -55,7 +55,7 @@ class UnixSockets:
 
     def _bind(self, call: Call) -> None:
         """Notes the file's path: to fit a long one in, programs enter its folder just for this."""
-        if path := path_in(Caller(call.thread).address(*call.arguments[1:3])):
+        if path := path_in(Tracee(call.thread).address(*call.arguments[1:3])):
             with ExitStack() as opened:
                 opened.callback(os.close, theirs := call.descriptor())
                 opened.callback(os.close, folder := open_as(call.thread, os.path.dirname(path)))
@@ -136,7 +136,7 @@ def _prove(theirs: socket.socket, file: int) -> bool:
         client.connect(_link(file))
         if client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED) != os.getpid():
             return False
-    with kernel.Unblocked(theirs.fileno()), suppress(BlockingIOError):
+    with syscalls.Unblocked(theirs.fileno()), suppress(BlockingIOError):
         theirs.accept()[0].close()
     return True
 
@@ -148,7 +148,7 @@ def _pair(call: Call) -> int:
         ends = socket.socketpair(type=socket.SOCK_SEQPACKET | flags)
         with ends[0], ends[1]:
             numbers = [call.give(end.fileno(), flags & socket.SOCK_CLOEXEC) for end in ends]
-        kernel.write_memory(call.thread, call.arguments[3], struct.pack("2i", *numbers))
+        syscalls.write_memory(call.thread, call.arguments[3], struct.pack("2i", *numbers))
     except OSError as error:  # Left to the kernel, the call would make the pair as it was asked.
         return error.errno or errno.EACCES
     return 0

@@ -9,7 +9,7 @@ from functools import partial
 from ..config.user import user_config
 from ..process import descriptors, spawn
 from ..util.errors import CrenelError
-from . import news
+from . import pruned_count
 
 # Gives way to the run, yet is not starved while it holds the lock that `keep` waits for.
 NICENESS = 10
@@ -31,14 +31,16 @@ def _in_child(began: float) -> None:
 
 def _tidy(began: float) -> None:
     """The run that is starting has a place of its own, even if it ends before this gets going."""
-    from . import leftovers, removal, retention
+    from . import orphans, removal, retention
 
     # Another start is pruning, or the disk is full. `crenel logs prune` would say which.
     with suppress(OSError):
         config = user_config()
         others = config.keep_runs - 1
-        news.add(retention.prune_batch(config.keep_days, others, ended_by=began, wait=False))
+        pruned_count.add(
+            retention.prune_batch(config.keep_days, others, ended_by=began, wait=False)
+        )
     removal.empty_trash()
-    leftovers.sweep()
+    orphans.sweep()
     with suppress(OSError, CrenelError):
         removal.collect_checkpoints(if_due=True)

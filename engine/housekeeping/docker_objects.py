@@ -8,7 +8,7 @@ from docker.errors import APIError
 
 from ..sandbox.docker import LABEL
 from ..sandbox.docker_engine import explained, find_engine
-from ..sandbox.relay import runtime
+from ..sandbox.relay import python_volume
 
 # The engine's answers when a thing has gone, is going or has come into use.
 _GOING = (404, 409)
@@ -29,7 +29,7 @@ def remove_containers(run_id: str) -> None:
 def unused_volumes() -> list[str]:
     """Those of the relay's that no container has. A run that needs one makes it again."""
     with _api() as api:
-        found = api.volumes(filters={"label": runtime.LABEL, "dangling": True})
+        found = api.volumes(filters={"label": python_volume.LABEL, "dangling": True})
     volumes: list[dict[str, str]] = found["Volumes"] or []
     return sorted(volume["Name"] for volume in volumes)
 

@@ -17,7 +17,7 @@ from ..record.runs import Run
 from ..record.schema import KEEP_MARK
 from ..util import paths
 from ..util.errors import CrenelError
-from .holds import is_closed, why_it_stays
+from .retention_holds import is_closed, why_it_stays
 from .seals import keep_seals
 
 _HOUR = 3600

@@ -5,8 +5,8 @@ import time
 
 from ..record.runs import Run, all_runs, elapsed_ms
 from ..util.clock import epoch
-from .holds import why_it_stays
 from .removal import discard, empty_trash, exclusive
+from .retention_holds import why_it_stays
 from .seals import keep_seals
 
 # Runs removed in one go: far more than a start adds, and few enough to hold nobody up.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..audit import proofs
 from ..audit.database import open_database
-from ..record import removed
+from ..record import tombstones
 from ..record.chain import format
 from ..record.runs import Run
 from ..util.clock import timestamp
@@ -15,12 +15,12 @@ from ..util.errors import CrenelError
 
 def keep_seals(runs: list[Run]) -> None:
     if runs:
-        removed.add(list(map(_remains, runs)))
+        tombstones.add(list(map(_remains, runs)))
 
 
-def _remains(run: Run) -> removed.Removed:
+def _remains(run: Run) -> tombstones.Tombstone:
     """Nothing of the run's content is kept. Of a damaged record, whatever can be read is."""
-    entry: removed.Removed = {
+    entry: tombstones.Tombstone = {
         "id": run.id,
         "started_at": run.metadata["started_at"],
         "removed_at": timestamp(),
@@ -36,7 +36,7 @@ def _remains(run: Run) -> removed.Removed:
     return entry
 
 
-def _add_signature(kept: removed.Removed, folder: Path) -> None:
+def _add_signature(kept: tombstones.Tombstone, folder: Path) -> None:
     with open_database(folder) as database:
         kept["public_key"] = database.header.public_key
         if not (ending := deque(database.attestations(), maxlen=2)):

@@ -24,7 +24,7 @@ class Budget:
     left: int = HELD_LIMIT
 
 
-class Buffer:
+class MessageBuffer:
     """Whoever drops one calls `take` first, which returns its bytes to the budget."""
 
     def __init__(self, budget: Budget) -> None:

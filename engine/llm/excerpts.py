@@ -3,9 +3,9 @@
 import orjson
 
 from ..record.redact import Redactor, mask
-from ..util.text import clip, inert
+from ..util.text import clip, escape_controls
 from .buffer import Json
-from .evidence import Command
+from .matching import ToolCommand
 
 # Characters of a tool's input, and of its output.
 EXCERPT_LIMIT = 2000
@@ -28,7 +28,7 @@ def excerpt(value: Json | str, redactor: Redactor, limit: int = EXCERPT_LIMIT) -
     return clip(text + "…" * (len(value) > limit), limit)
 
 
-def subject_of(input: Json | str, commands: list[Command]) -> Json | str:
+def subject_of(input: Json | str, commands: list[ToolCommand]) -> Json | str:
     if stated := [command.text for command in commands if command.stated]:
         return "; ".join(stated)
     if isinstance(input, str):
@@ -39,4 +39,4 @@ def subject_of(input: Json | str, commands: list[Command]) -> Json | str:
 def label(name: str, subject: Json | str, redactor: Redactor) -> str:
     """`Bash: pip install foo`, on one line."""
     about = " ".join(excerpt(subject, redactor).split()) if subject else ""
-    return clip(inert(f"{name}: {about}" if about else name), LABEL_LIMIT)
+    return clip(escape_controls(f"{name}: {about}" if about else name), LABEL_LIMIT)

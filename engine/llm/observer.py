@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..record.writer import Recorder
-from .backlog import Backlog
 from .buffer import Budget
-from .evidence import launch_of, page_of, runs_among_others, runs_exactly
+from .deferred import DeferredDecoding
 from .excerpts import label
-from .tools import ToolCalls, ToolListener
+from .matching import launch_of, page_of, runs_among_others, runs_exactly
+from .tool_calls import ToolCalls, ToolListener
 
 
 @dataclass(frozen=True, slots=True)
-class Link:
+class ToolCallMatch:
     """The tool call that is inferred to be behind a process or a request."""
 
     span: str
@@ -26,16 +26,18 @@ class Link:
         return {"link": "inferred", "link_evidence": self.evidence}
 
 
-class Observer:
+class ModelObserver:
     """Links nothing that fits two tool calls. It catches up before it looks for a link, so a call
     that the agent has been sent is known, even while its stream goes on."""
 
     def __init__(self, recorder: Recorder, listener: ToolListener | None = None) -> None:
         self._recorder = recorder
         self.tools = ToolCalls(recorder, listener)
-        self.budget, self.backlog = Budget(), Backlog()
+        self.budget, self.backlog = Budget(), DeferredDecoding()
 
-    def link_process(self, argv: Sequence[str], at: float, above: tuple[str, ...]) -> Link | None:
+    def link_process(
+        self, argv: Sequence[str], at: float, above: tuple[str, ...]
+    ) -> ToolCallMatch | None:
         """`above` is its parent's. What one tool call has started is never given to its sibling."""
         self.backlog.catch_up()
         if not (tools := [tool for tool in self.tools.open_at(at, above) if tool.commands]):
@@ -47,17 +49,17 @@ class Observer:
                 break
             for tool, command in found.items():
                 shown = label(tool.name, command.text, self._recorder.redactor)
-                return Link(tool.span.id, (*above, shown), "command")
+                return ToolCallMatch(tool.span.id, (*above, shown), "command")
         return None
 
-    def link_request(self, url: str, above: tuple[str, ...]) -> Link | None:
+    def link_request(self, url: str, above: tuple[str, ...]) -> ToolCallMatch | None:
         self.backlog.catch_up()
         if not self.tools.waiting:
             return None
         fetches = [tool for tool in self.tools.open_at(time.time(), above) if tool.page]
         match [tool for tool in fetches if tool.page == page_of(url)]:
             case [tool]:
-                return Link(tool.span.id, (*above, tool.label), "url")
+                return ToolCallMatch(tool.span.id, (*above, tool.label), "url")
             case _:
                 return None
 

@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
 
-from .api import Api
-from .body import Body
 from .buffer import Budget, Json, TooLarge
-from .call import ModelCall
-from .frames import Frames
+from .decoder import ApiDecoder
+from .http_body import BodyDecoder
+from .model_call import ModelCall
+from .websocket import WebSocketDecoder
 
 # Calls on one WebSocket that wait for their replies, which come in order.
 WAITING_LIMIT = 64
@@ -18,7 +18,7 @@ type Begin = Callable[[Json, float], ModelCall]
 
 
 class Reader(ABC):
-    def __init__(self, api: type[Api], begin: Begin, budget: Budget) -> None:
+    def __init__(self, api: type[ApiDecoder], begin: Begin, budget: Budget) -> None:
         self._api, self._begin, self._budget = api, begin, budget
 
     @abstractmethod
@@ -43,9 +43,9 @@ class Reader(ABC):
 
 
 class HttpReader(Reader):
-    def __init__(self, api: type[Api], begin: Begin, budget: Budget, coding: bytes) -> None:
+    def __init__(self, api: type[ApiDecoder], begin: Begin, budget: Budget, coding: bytes) -> None:
         super().__init__(api, begin, budget)
-        self._body = Body(budget, coding)
+        self._body = BodyDecoder(budget, coding)
         self._call: ModelCall | None = None
         self._status: int | None = None
         self._last_piece = 0.0
@@ -62,7 +62,7 @@ class HttpReader(Reader):
 
     def responded(self, at: float, status: int, coding: bytes) -> None:
         self._body.release()
-        self._status, self._body = status, Body(self._budget, coding)
+        self._status, self._body = status, BodyDecoder(self._budget, coding)
 
     def received(self, at: float, data: bytes) -> None:
         self._last_piece = at
@@ -82,17 +82,17 @@ class HttpReader(Reader):
         if self._call:
             self._call.end(at)
 
-    def _error(self, api: Api) -> str | None:
+    def _error(self, api: ApiDecoder) -> str | None:
         if self._status is None or (api.began and not api.finished):
             return CUT_SHORT
         return str(self._status) if self._status >= 300 else None
 
 
 class SocketReader(Reader):
-    def __init__(self, api: type[Api], begin: Begin, budget: Budget) -> None:
+    def __init__(self, api: type[ApiDecoder], begin: Begin, budget: Budget) -> None:
         super().__init__(api, begin, budget)
-        self._upward = Frames(budget, from_server=False)
-        self._downward = Frames(budget, from_server=True)
+        self._upward = WebSocketDecoder(budget, from_server=False)
+        self._downward = WebSocketDecoder(budget, from_server=True)
         self._calls: deque[ModelCall] = deque()
         self._upgraded = False
 

@@ -39,10 +39,10 @@ def writable_folders(project: Project, mounts: Iterable[Mount] = ()) -> list[Pat
 
 
 def find_tool(name: str, workspace: Path) -> Path | None:
-    return Outside(writable_folders(Project.at(workspace))).find(name)
+    return TrustedExecutables(writable_folders(Project.at(workspace))).find(name)
 
 
-class Outside:
+class TrustedExecutables:
     """The host without its `writable` folders, for programs that start in `/`."""
 
     def __init__(self, writable: Iterable[Path]) -> None:

@@ -6,7 +6,7 @@ from .hosts import is_address, is_localhost
 from .policy import Policy
 from .request import Request
 from .rules import Rule
-from .targets import Target
+from .targets import RuleTarget
 
 type Address = IPv4Address | IPv6Address
 
@@ -42,7 +42,7 @@ def address_refusal(policy: Policy, host: str, port: int, address: str) -> str |
         return f"{subject} {kind}. No rule opens that"
     if _is_public(real) or _opted_in(policy, host, port):
         return None
-    rule = Rule("allow_private", (Target.of(Request(host, port)),))
+    rule = Rule("allow_private", (RuleTarget.of(Request(host, port)),))
     return f"{subject} a private address. If you expect that, as on a VPN, add: {rule.text}"
 
 

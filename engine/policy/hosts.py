@@ -6,7 +6,7 @@ import re
 import socket
 
 from ..util.errors import CrenelError
-from ..util.text import inert
+from ..util.text import escape_controls
 
 # The longest name in DNS (RFC 1035), as text and without the final dot.
 _NAME_LIMIT = 253
@@ -23,7 +23,7 @@ def normalise(text: str) -> str:
     try:
         return _ipv6(text) if ":" in text else _name_or_ipv4(text)
     except (ValueError, OSError):
-        raise CrenelError(f'"{inert(text)}" is not a host name or an address') from None
+        raise CrenelError(f'"{escape_controls(text)}" is not a host name or an address') from None
 
 
 def _ipv6(text: str) -> str:
@@ -61,7 +61,7 @@ def bracketed(host: str) -> str:
 
 def parse_port(text: str) -> int:
     if not re.fullmatch("[0-9]{1,5}", text) or not 0 < int(text) < 65536:
-        raise CrenelError(f'"{inert(text)}" is not a port. Use a number from 1 to 65535')
+        raise CrenelError(f'"{escape_controls(text)}" is not a port. Use a number from 1 to 65535')
     return int(text)
 
 

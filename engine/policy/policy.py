@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from .local import LocalRule
+from .fs_exec_rules import LocalRule
 from .request import Request
 from .rules import Rule
-from .targets import Target, patterns_over
+from .targets import RuleTarget, patterns_over
 from .url_paths import UrlPath
 
-type _Entry = tuple[int, Target, Rule]
+type _Entry = tuple[int, RuleTarget, Rule]
 
 _UNREAD = ", which cannot be applied to a raw connection"
 

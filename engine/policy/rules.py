@@ -3,13 +3,13 @@
 from typing import Literal, NamedTuple
 
 from ..util.errors import CrenelError
+from .error_location import located
+from .fs_exec_rules import SUBJECTS
 from .hosts import wildcard_for
-from .local import SUBJECTS
-from .located import located
 from .request import Request
-from .targets import Target
+from .targets import RuleTarget
+from .tokenizer import split_words, unknown
 from .url_paths import PathPattern, literal
-from .words import split_words, unknown
 
 ACTIONS = ("allow_http", "allow_tcp", "allow_private", "deny", "mute_hosts")
 # A closed list, so that a slip in a deny rule is an error and not a rule that matches nothing.
@@ -22,7 +22,7 @@ METHODS = frozenset(
 class Rule(NamedTuple):
     action: str
     """One of `ACTIONS`."""
-    targets: tuple[Target, ...]
+    targets: tuple[RuleTarget, ...]
     methods: tuple[str, ...] = ()
     """Empty for every method."""
     path: PathPattern | None = None
@@ -55,11 +55,11 @@ def rule_from(words: list[str], origin: str) -> Rule:
     if action not in ACTIONS:
         raise unknown("action", action, ACTIONS)
     if action == "mute_hosts":
-        return Rule(action, tuple(map(Target.parse, words[2:])), origin=origin)
+        return Rule(action, tuple(map(RuleTarget.parse, words[2:])), origin=origin)
     if rest and action not in ("allow_http", "deny"):
         raise CrenelError(f"net {action} takes one host, and no method or path")
     path = PathPattern.parse(rest.pop()) if rest and rest[-1].startswith("/") else None
-    return Rule(action, (Target.parse(host),), _methods(rest), path, origin)
+    return Rule(action, (RuleTarget.parse(host),), _methods(rest), path, origin)
 
 
 def _methods(words: list[str]) -> tuple[str, ...]:
@@ -81,7 +81,7 @@ def rule_line(
     host = wildcard_for(request.host) if applies_to == "wildcard" else request.host
     if host is None:
         raise CrenelError(f"no wildcard is offered for {request.host}. Answer for the host")
-    targets = (Target(host, Target.of(request).port),)
+    targets = (RuleTarget(host, RuleTarget.of(request).port),)
     action = f"allow_{request.kind}" if allow else "deny"
     if applies_to != "path":
         return Rule(action, targets).text

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from .hosts import wildcard_for
 from .request import Request
 from .rules import Rule
-from .targets import Target, patterns_over
+from .targets import RuleTarget, patterns_over
 
 # So many siblings suggest generated names, which the next run will not repeat.
 SIBLINGS_FOR_WILDCARD = 4
@@ -18,10 +18,10 @@ type _Use = tuple[str, tuple[str, ...]]
 
 def suggest(requests: Iterable[Request]) -> list[Rule]:
     """One rule a destination, by domain. A host that was only read from stays read-only."""
-    writes: dict[tuple[str, Target], bool] = defaultdict(bool)
+    writes: dict[tuple[str, RuleTarget], bool] = defaultdict(bool)
     for request in requests:
-        writes[request.kind, Target.of(request)] |= request.method.upper() not in _READING
-    uses: dict[_Use, list[Target]] = defaultdict(list)
+        writes[request.kind, RuleTarget.of(request)] |= request.method.upper() not in _READING
+    uses: dict[_Use, list[RuleTarget]] = defaultdict(list)
     for (kind, target), written in writes.items():
         uses[f"allow_{kind}", () if written else _READING].append(target)
     rules = [
@@ -32,18 +32,18 @@ def suggest(requests: Iterable[Request]) -> list[Rule]:
     return sorted(rules, key=lambda rule: (rule.targets[0].host.split(".")[::-1], rule.text))
 
 
-def _fewer(targets: list[Target]) -> list[Target]:
-    families: dict[Target, list[Target]] = defaultdict(list)
+def _fewer(targets: list[RuleTarget]) -> list[RuleTarget]:
+    families: dict[RuleTarget, list[RuleTarget]] = defaultdict(list)
     for target in targets:
-        families[Target(target.host.partition(".")[2], target.port)].append(target)
+        families[RuleTarget(target.host.partition(".")[2], target.port)].append(target)
     wildcards = {
-        Target(wildcard, parent.port)
+        RuleTarget(wildcard, parent.port)
         for parent, members in families.items()
         if len(members) >= SIBLINGS_FOR_WILDCARD and (wildcard := wildcard_for(members[0].host))
     }
     return [target for target in (*wildcards, *targets) if not _beneath(target, wildcards)]
 
 
-def _beneath(target: Target, wildcards: set[Target]) -> bool:
-    wider = (Target(pattern, target.port) for pattern in patterns_over(target.host))
+def _beneath(target: RuleTarget, wildcards: set[RuleTarget]) -> bool:
+    wider = (RuleTarget(pattern, target.port) for pattern in patterns_over(target.host))
     return any(other != target and other in wildcards for other in wider)

@@ -11,14 +11,14 @@ WEB_PORTS = (80, 443)
 _SCHEME = re.compile("^(?:https?|wss?)://", re.IGNORECASE)
 
 
-class Target(NamedTuple):
+class RuleTarget(NamedTuple):
     host: str
     """A normalised host, `*.` and a name for everything beneath that name, or `*`."""
     port: int | str | None = None
     """`*` for every port; None for the web's two."""
 
     @classmethod
-    def parse(cls, text: str) -> "Target":
+    def parse(cls, text: str) -> "RuleTarget":
         """From HOST[:PORT], or from a URL that says no more than that."""
         if "@" in text:
             raise CrenelError("a rule takes no user name or password. Give the host alone")
@@ -34,7 +34,7 @@ class Target(NamedTuple):
         return target
 
     @classmethod
-    def of(cls, request: Request) -> "Target":
+    def of(cls, request: Request) -> "RuleTarget":
         on_the_web = request.kind == "http" and request.port in WEB_PORTS
         return cls(request.host, None if on_the_web else request.port)
 
@@ -60,7 +60,7 @@ def _host_pattern(text: str) -> str:
 
 
 def patterns_over(host: str) -> list[str]:
-    """Every `Target.host` that covers a normalised host."""
+    """Every `RuleTarget.host` that covers a normalised host."""
     patterns = [host, "*"]
     if not is_address(host):
         while host := host.partition(".")[2]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 
-class Aside[T]:
+class ForkFuture[T]:
     """Make it before there is a thread or a loop. The child is a fork: see `children`."""
 
     def __init__(self, work: Callable[[], T]) -> None:

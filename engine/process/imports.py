@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def lasting() -> Generator[None]:
+def frozen_imports() -> Generator[None]:
     """For a block that imports. Modules last, so the collector need never look at their objects:
     not while they are made, not later, and not at exit."""
     gc.disable()

@@ -33,7 +33,7 @@ def start(work: Callable[[], object], *needed: int) -> int:
         os._exit(0)
 
 
-def at_root() -> dict[str, Any]:
+def popen_options() -> dict[str, Any]:
     """Options for `subprocess`, for a program that starts in `/`.
 
     It uses posix_spawn only if it has no folder to change to and no descriptors to close. A

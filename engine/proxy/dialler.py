@@ -8,14 +8,14 @@ from typing import Any
 
 import aiohappyeyeballs
 
-from ..approvals.authorizer import Gate
+from ..approvals.authorizer import Authorizer
 from ..config.settings import Settings
 from ..policy.addresses import address_refusal
-from .chain import Chain, Gateway
-from .channel import Channel
-from .target import Refusal, Target
-from .tls import Contexts, describe
-from .tunnel import tunnel
+from .connect_tunnel import tunnel
+from .origin import Origin, Refusal
+from .tls import TlsContexts, describe
+from .transport import Transport
+from .upstream_proxy import UpstreamProxy, UpstreamProxyConfig
 
 type Address = tuple[int, int, int, str, tuple[Any, ...]]
 
@@ -29,20 +29,20 @@ COURTESY_LOOKUP_TIMEOUT = 1
 
 class Dialler:
     def __init__(
-        self, settings: Settings, gate: Gate, contexts: Contexts, channels: set[Channel]
+        self, settings: Settings, gate: Authorizer, contexts: TlsContexts, channels: set[Transport]
     ) -> None:
         self._added = settings.add_hosts
-        self.chain = Chain(settings.upstream_proxy)
+        self.chain = UpstreamProxyConfig(settings.upstream_proxy)
         self._gate = gate
         self._contexts = contexts
         self._channels = channels
 
-    def gateway_for(self, target: Target, *, is_http: bool = True) -> Gateway | None:
+    def gateway_for(self, target: Origin, *, is_http: bool = True) -> UpstreamProxy | None:
         if target.host in self._added:
             return None
         return self.chain.gateway_for(target, is_http=is_http)
 
-    async def dial(self, target: Target, protocols: Sequence[str], *, as_is: bool) -> Channel:
+    async def dial(self, target: Origin, protocols: Sequence[str], *, as_is: bool) -> Transport:
         """Raises `OSError` or `Refusal`. With `as_is`, a gateway is asked for a tunnel; without,
         the caller sends it plain HTTP in absolute form."""
         async with asyncio.timeout(CONNECT_TIMEOUT):
@@ -60,14 +60,14 @@ class Dialler:
                 raise
         return channel
 
-    async def _direct(self, target: Target) -> Channel:
+    async def _direct(self, target: Origin) -> Transport:
         found = await self._resolve(target)
         refusals = [self._refusal(target, address) for address in found]
         if all(refusals):
             raise Refusal("address", str(refusals[0]))
         return await self._connect([a for a, no in zip(found, refusals, strict=True) if not no])
 
-    async def _reach(self, gateway: Gateway, target: Target) -> Channel:
+    async def _reach(self, gateway: UpstreamProxy, target: Origin) -> Transport:
         """The gateway picks the address, so all that can be checked is what is known here."""
         with suppress(OSError):
             async with asyncio.timeout(COURTESY_LOOKUP_TIMEOUT):
@@ -80,7 +80,7 @@ class Dialler:
             where = f"the upstream proxy {gateway.address.authority}"
             raise ConnectionError(f"cannot reach {where}: {describe(error)}") from None
 
-    async def _resolve(self, target: Target) -> Sequence[Address]:
+    async def _resolve(self, target: Origin) -> Sequence[Address]:
         host = self._added.get(target.host, target.host)
         with suppress(socket.gaierror):  # An address needs no trip to the resolver's thread.
             flags = socket.AI_NUMERICHOST
@@ -88,14 +88,14 @@ class Dialler:
         loop = asyncio.get_running_loop()
         return await loop.getaddrinfo(host.encode(), target.port, type=socket.SOCK_STREAM)
 
-    def _refusal(self, target: Target, address: Address) -> str | None:
+    def _refusal(self, target: Origin, address: Address) -> str | None:
         if target.host in self._added:
             return None
         return address_refusal(self._gate.policy, target.host, target.port, str(address[4][0]))
 
-    async def _connect(self, addresses: Sequence[Address]) -> Channel:
+    async def _connect(self, addresses: Sequence[Address]) -> Transport:
         raw = await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=STAGGER)  # pyright: ignore
         # A peer that has vanished is noticed, though a quiet one is never timed out.
         raw.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         loop = asyncio.get_running_loop()
-        return (await loop.create_connection(lambda: Channel(self._channels), sock=raw))[1]
+        return (await loop.create_connection(lambda: Transport(self._channels), sock=raw))[1]

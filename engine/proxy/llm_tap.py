@@ -7,33 +7,33 @@ from functools import partial
 
 from mitmproxy import http
 
-from ..llm.api import Api
-from ..llm.backlog import Backlog
+from ..llm.anthropic import AnthropicMessages
 from ..llm.buffer import Budget, Json, TooLarge
-from ..llm.call import Carrier, ModelCall
-from ..llm.chat import ChatCompletions
-from ..llm.messages import Messages
+from ..llm.decoder import ApiDecoder
+from ..llm.deferred import DeferredDecoding
+from ..llm.model_call import CallContext, ModelCall
+from ..llm.openai_chat import ChatCompletions
+from ..llm.openai_responses import OpenAiResponses
 from ..llm.readers import HttpReader, Reader, SocketReader
-from ..llm.responses import Responses
-from . import heads
+from .http import headers
 
 # By the end of the path, on any host. The last two are Anthropic's on Google's Vertex AI.
-_APIS: dict[str, type[Api]] = {
+_APIS: dict[str, type[ApiDecoder]] = {
     "/chat/completions": ChatCompletions,
-    "/responses": Responses,
-    "/messages": Messages,
-    ":rawPredict": Messages,
-    ":streamRawPredict": Messages,
+    "/responses": OpenAiResponses,
+    "/messages": AnthropicMessages,
+    ":rawPredict": AnthropicMessages,
+    ":streamRawPredict": AnthropicMessages,
 }
 _ENDINGS = tuple(_APIS)
 
 
-def api_at(method: str | None, path: str) -> type[Api] | None:
+def api_at(method: str | None, path: str) -> type[ApiDecoder] | None:
     """This is all that other traffic pays for. A GET may open a WebSocket."""
     if not path.endswith(_ENDINGS):
         return None
     api = next(api for ending, api in _APIS.items() if path.endswith(ending))
-    return api if method == "POST" or (method == "GET" and api is Responses) else None
+    return api if method == "POST" or (method == "GET" and api is OpenAiResponses) else None
 
 
 class Tap:
@@ -41,11 +41,11 @@ class Tap:
 
     def __init__(
         self,
-        api: type[Api],
+        api: type[ApiDecoder],
         request: http.Request,
-        carrier: Carrier,
+        carrier: CallContext,
         budget: Budget,
-        backlog: Backlog,
+        backlog: DeferredDecoding,
     ) -> None:
         self._api, self._carrier, self._backlog = api, carrier, backlog
         self._reader: Reader = (
@@ -110,4 +110,4 @@ class Tap:
 
 
 def _coding(message: http.Message) -> bytes:
-    return b",".join(heads.values(message, b"content-encoding")).lower()
+    return b",".join(headers.values(message, b"content-encoding")).lower()

@@ -5,25 +5,25 @@ import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from ..approvals.authorizer import Gate
+from ..approvals.authorizer import Authorizer
 from ..config.settings import Settings
-from ..credentials.vault import Credential
-from ..llm.observer import Observer
+from ..credentials.runtime_secrets import Credential
+from ..llm.observer import ModelObserver
 from ..model.cause import Cause
 from ..policy.hosts import normalise
 from ..record.exchange import InFlight
 from ..record.writer import Recorder
-from . import lean as lean
-from .arrival import Arrival
-from .authority import Authority
-from .channel import Channel
+from .ca import CertificateAuthority
+from .client_connection import ClientConnection
+from .context import ProxyContext
+from .credentials.run_credentials import RunCredentials
 from .dialler import Dialler
-from .ledger import Ledger
-from .secrecy.custody import Custody
-from .services import Services
-from .synthetic import Names
-from .target import Target
-from .tls import Contexts
+from .dns import FakeIpResolver
+from .http import mitm_imports as mitm_imports
+from .origin import Origin
+from .request_log import RequestTracker
+from .tls import TlsContexts
+from .transport import Transport
 
 # Time for the last bytes of a command that has exited to reach their server.
 CLOSING_GRACE = 0.2
@@ -35,24 +35,26 @@ class Proxy:
     def __init__(
         self,
         settings: Settings,
-        gate: Gate,
+        gate: Authorizer,
         recorder: Recorder,
-        authority: Authority,
+        authority: CertificateAuthority,
         parent_span: str,
         credentials: Sequence[Credential] = (),
-        models: Observer | None = None,
+        models: ModelObserver | None = None,
     ) -> None:
         self.on_change: Callable[[], None] = lambda: None
-        self._names = Names()
-        self._channels: set[Channel] = set()
+        self._names = FakeIpResolver()
+        self._channels: set[Transport] = set()
         self._closed = False
-        models = models or Observer(recorder)
-        self._ledger = Ledger(gate, recorder, parent_span, lambda: self.on_change(), models)
-        contexts = Contexts(authority, settings.upstream_ca)
+        models = models or ModelObserver(recorder)
+        self._ledger = RequestTracker(gate, recorder, parent_span, lambda: self.on_change(), models)
+        contexts = TlsContexts(authority, settings.upstream_ca)
         dialler = Dialler(settings, gate, contexts, self._channels)
         others = dialler.chain.secrets
-        custody = Custody(credentials, others, recorder) if credentials or others else None
-        self._services = Services(self._ledger, contexts, dialler, custody)
+        run_credentials = (
+            RunCredentials(credentials, others, recorder) if credentials or others else None
+        )
+        self._services = ProxyContext(self._ledger, contexts, dialler, run_credentials)
 
     async def serve(
         self, client: socket.socket, dialled: tuple[str, int] | None, cause: Cause | None = None
@@ -62,14 +64,18 @@ class Proxy:
         if self._closed:
             client.close()
             return
-        target = dialled and Target(normalise(self.name_of(dialled[0])), dialled[1], tls=False)
+        target = dialled and Origin(normalise(self.name_of(dialled[0])), dialled[1], tls=False)
         with suppress(OSError):  # Not every socket is TCP.
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        channel = Channel(self._channels, lingers=True)
+        channel = Transport(self._channels, lingers=True)
         await asyncio.get_running_loop().connect_accepted_socket(lambda: channel, client)
         try:
             await asyncio.wait(
-                [self._services.spawn(Arrival(self._services, channel, cause).serve(target))]
+                [
+                    self._services.spawn(
+                        ClientConnection(self._services, channel, cause).serve(target)
+                    )
+                ]
             )
             await channel.until_lost()
         finally:
@@ -86,7 +92,7 @@ class Proxy:
 
     def warnings(self) -> list[str]:
         """For the summary."""
-        return self._services.custody.warnings() if self._services.custody else []
+        return self._services.run_credentials.warnings() if self._services.run_credentials else []
 
     async def close(self) -> None:
         """Records whatever is still open, and ends every connection."""

@@ -17,30 +17,30 @@ _TLS_HANDSHAKE = b"\x16\x03"
 _HTTP_OFFERS = {HTTP1.encode(), HTTP2.encode(), b"http/1.0"}
 
 
-class Opening(NamedTuple):
+class DetectedProtocol(NamedTuple):
     kind: Literal["tls", "http1", "http2", "other"]
     server_name: str | None = None
 
 
-def sniff(data: bytes) -> Opening | None:
+def sniff(data: bytes) -> DetectedProtocol | None:
     """None means that more bytes are needed."""
     if _REQUEST_LINE.match(data):
-        return Opening("http1")
+        return DetectedProtocol("http1")
     if data.startswith(_HTTP2_PREFACE):
-        return Opening("http2")
+        return DetectedProtocol("http2")
     if _TLS_HANDSHAKE.startswith(data[:2]):
         if opening := _hello(data):
             return opening
     elif not _START_OF_ONE.fullmatch(data):
-        return Opening("other")
-    return Opening("other") if len(data) > SNIFF_LIMIT else None
+        return DetectedProtocol("other")
+    return DetectedProtocol("other") if len(data) > SNIFF_LIMIT else None
 
 
-def _hello(data: bytes) -> Opening | None:
+def _hello(data: bytes) -> DetectedProtocol | None:
     try:
         if (hello := parse_client_hello(data)) is None:
             return None
         offers, name = hello.alpn_protocols, hello.sni
     except ValueError:
-        return Opening("other")
-    return Opening("other" if offers and _HTTP_OFFERS.isdisjoint(offers) else "tls", name)
+        return DetectedProtocol("other")
+    return DetectedProtocol("other" if offers and _HTTP_OFFERS.isdisjoint(offers) else "tls", name)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from ..util.errors import CrenelError
 
 if TYPE_CHECKING:
-    from .authority import Authority
+    from .ca import CertificateAuthority
 
 HTTP1, HTTP2 = "http/1.1", "h2"
 
@@ -22,7 +22,7 @@ RECORD_SIZE = 16384
 CACHED_HOSTS = 256
 
 
-class Session:
+class TlsSession:
     """One TLS session. Its methods raise `ssl.SSLError`."""
 
     def __init__(self, context: ssl.SSLContext, server_name: str | None = None) -> None:
@@ -64,21 +64,21 @@ class Session:
             self._ssl.unwrap()
 
 
-class Contexts:
-    def __init__(self, authority: "Authority", upstream_ca: Path | None) -> None:
+class TlsContexts:
+    def __init__(self, authority: "CertificateAuthority", upstream_ca: Path | None) -> None:
         self._authority = authority
         self._server = lru_cache(CACHED_HOSTS)(self._make_server)
         # OpenSSL loads the roots without the GIL, while the first client is still on its way.
         self._trusting = ThreadPoolExecutor(1).submit(_add_roots, client_context(upstream_ca))
 
-    def accept(self, host: str) -> Session:
+    def accept(self, host: str) -> TlsSession:
         """A session in which the proxy stands in for `host`."""
-        return Session(self._server(host))
+        return TlsSession(self._server(host))
 
-    def connect(self, host: str, protocols: Sequence[str]) -> Session:
+    def connect(self, host: str, protocols: Sequence[str]) -> TlsSession:
         # OpenSSL copies the list into each new session, so one context serves every offer.
         (context := self._trusting.result()).set_alpn_protocols(protocols)
-        return Session(context, host)
+        return TlsSession(context, host)
 
     def _make_server(self, host: str) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

@@ -9,7 +9,7 @@ import orjson
 from ..util.clock import timestamp
 from .redact import Redactor, mask
 from .schema import LINE_LIMIT, Stream
-from .secret_shapes import KEY_BEGIN, KEY_END, Extent
+from .secret_patterns import KEY_BEGIN, KEY_END, Extent
 
 # How far redaction sees past a cut, on either side: more than the longest token or private key.
 _OVERLAP = 16 * 1024

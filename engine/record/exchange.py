@@ -21,7 +21,7 @@ class InFlight(TypedDict):
 
 
 @dataclass(slots=True)
-class Message:
+class HttpMessage:
     headers: Sequence[tuple[bytes, bytes]] = ()
     head: bytes = b""
     """The body's first bytes, decompressed, up to `CAPTURE_LIMIT`."""
@@ -45,6 +45,6 @@ class Exchange:
     trace: DecisionTrace = field(default_factory=DecisionTrace)
     status: int | None = None
     error: str | None = None
-    request: Message = field(default_factory=Message)
-    response: Message = field(default_factory=Message)
+    request: HttpMessage = field(default_factory=HttpMessage)
+    response: HttpMessage = field(default_factory=HttpMessage)
     process: ProcessName | None = None

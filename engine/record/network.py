@@ -3,7 +3,7 @@
 import codecs
 
 from ..util.clock import timestamp
-from .exchange import Exchange, Message
+from .exchange import Exchange, HttpMessage
 from .redact import Redactor, mask
 from .schema import BODY_LIMIT, NetworkEntry
 
@@ -41,7 +41,7 @@ def network_entry(exchange: Exchange, end: float, redactor: Redactor) -> Network
     return entry
 
 
-def _headers(message: Message, redactor: Redactor) -> dict[str, str]:
+def _headers(message: HttpMessage, redactor: Redactor) -> dict[str, str]:
     """A repeated header's values are joined, as in RFC 9110, section 5.3."""
     values: dict[bytes, list[str]] = {}
     for name, value in message.headers:
@@ -49,7 +49,7 @@ def _headers(message: Message, redactor: Redactor) -> dict[str, str]:
     return {redactor.value(name): ", ".join(texts) for name, texts in values.items()}
 
 
-def _body(message: Message, redactor: Redactor) -> tuple[str, bool]:
+def _body(message: HttpMessage, redactor: Redactor) -> tuple[str, bool]:
     """The text to store, and whether the body held more than that."""
     head = message.head
     if not head:

@@ -10,7 +10,7 @@ from urllib.parse import quote, quote_plus
 
 from .secret_flags import in_arguments
 from .secret_names import secret_start
-from .secret_shapes import Extent, find_secrets, has_clue
+from .secret_patterns import Extent, find_secrets, has_clue
 
 REDACTED = "[REDACTED]"
 

@@ -10,11 +10,11 @@ from typing import Literal, NamedTuple
 from ..util import paths
 from ..util.clock import epoch
 from ..util.errors import CrenelError
-from . import removed
+from . import tombstones
 from .metadata import MISSING, modified, read_metadata
 from .schema import FORMAT, JSONL_FILES, METADATA, TRACES, Metadata
 
-type State = Literal["running", "exited", "crashed"]
+type RunState = Literal["running", "exited", "crashed"]
 
 _ID = re.compile("[0-9a-f]{32}")
 # More candidates than this would not help anyone choose.
@@ -25,7 +25,7 @@ class Run(NamedTuple):
     id: str
     folder: Path
     metadata: Metadata
-    state: State
+    state: RunState
     problem: str | None = None
     """Why `metadata.json` cannot be used. `metadata` is then a blank that is safe to show."""
 
@@ -133,8 +133,8 @@ def _lookup(reference: str) -> Run:
     if named := [run for run in runs if run.metadata["name"] == reference]:
         return min(named, key=lambda run: run.state != "running")
     matches = [run for run in runs if prefix and run.id.startswith(prefix)]
-    if not matches and (gone := prefix and removed.id_with(prefix)):
-        raise CrenelError(f"run {gone[:8]} was removed. Its seal is in {removed.seals_file()}")
+    if not matches and (gone := prefix and tombstones.id_with(prefix)):
+        raise CrenelError(f"run {gone[:8]} was removed. Its seal is in {tombstones.seals_file()}")
     if not matches:
         raise CrenelError(f"no run matches {reference!r}. See `crenel list --all`")
     if len(matches) > 1:

@@ -8,12 +8,12 @@ from itertools import chain, pairwise
 
 import orjson
 
-from ..util.text import clip, inert
-from .formats import span_line
+from ..util.text import clip, escape_controls
 from .query import DAMAGE, DAMAGED_LINE
 from .reader import read
 from .runs import Run
 from .schema import TRACES, Span
+from .text_formats import span_line
 
 type _Row = tuple[str | None, str, bool]
 """A span's id, its text, and whether it has children."""
@@ -95,7 +95,7 @@ def _program_if_unlinked(span: Span) -> str | None:
     if span["name"] != "process/exec" or "link" in about:
         return None
     name = next(iter(about["argv"]), "") or about["program"]
-    return inert(clip(os.path.basename(name), PROGRAM_WIDTH))
+    return escape_controls(clip(os.path.basename(name), PROGRAM_WIDTH))
 
 
 def _with_next(rows: Iterator[_Row]) -> Iterator[tuple[_Row, bool]]:

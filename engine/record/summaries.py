@@ -3,8 +3,8 @@
 import orjson
 
 from ..util.text import clip, plain_line
-from .formats import request_target, span_label
 from .schema import EVENTS, LOGS, NetworkEntry
+from .text_formats import request_target, span_label
 
 # About a terminal's width. The entry's lines themselves hold the rest.
 SUMMARY_LIMIT = 120

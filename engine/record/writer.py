@@ -17,10 +17,10 @@ from ..util import paths
 from ..util.clock import epoch, timestamp
 from ..util.errors import CrenelError
 from ..util.text import clip
+from .appender import Appender
 from .chain.writer import ChainWriter, Later
 from .console import ConsoleStream
 from .exchange import Exchange, InFlight
-from .journal import Journal
 from .network import network_entry
 from .redact import Redactor
 from .runs import draft_of
@@ -178,7 +178,7 @@ class Recorder:
         """Readers pass over a locked folder until it has its metadata, so that comes last."""
         identity = {"name": self._metadata["name"], "started_at": self._metadata["started_at"]}
         chain = ChainWriter(self.folder, self.run_id, key, self.redactor.value(started) | identity)
-        self._journal = Journal(self.folder, chain, lambda: self.on_dirty(), max_mb)
+        self._journal = Appender(self.folder, chain, lambda: self.on_dirty(), max_mb)
         program = next(iter(self._metadata["command"]), "")
         self.event("info", "cli", "run.started", f"run started: {program}", **started)
         self.flush()

@@ -6,26 +6,26 @@ from pathlib import Path
 from typing import Protocol
 
 from ..config.settings import BackendName
-from ..guest.channel import Channel, Message
+from ..guest.channel import Message, MessageChannel
 from ..model.mount import Mount
 from ..util.errors import CrenelError
 
 # Far longer than a loaded machine takes to start a sandbox.
 START_TIMEOUT = 60
 
-type Greeting = tuple[Channel, socket.socket, socket.socket]
+type Handshake = tuple[MessageChannel, socket.socket, socket.socket]
 """Init's channel, and the resolver and the listener of `network.open_sockets`."""
 
 
-class Unavailable(CrenelError):
+class BackendUnavailable(CrenelError):
     """This back end does not work on this machine, though another may."""
 
 
-class NoGreeting(Exception):
+class HandshakeError(Exception):
     """Init ended or stayed silent. The argument is what it, or its loader, complained of."""
 
 
-def ask(init: Channel, kind: str, **fields: object) -> Message:
+def ask(init: MessageChannel, kind: str, **fields: object) -> Message:
     """Init's answer to an order that comes before the command's start."""
     init.send(kind, (), **fields)
     try:
@@ -55,7 +55,7 @@ class Backend(Protocol):
     def start(self, init: list[str], mounts: list[Mount], live: Path) -> None:
         """Begins to start init as PID 1, with loopback only. `live` is the run's live folder."""
 
-    def connect(self) -> Greeting:
+    def connect(self) -> Handshake:
         """Waits for init."""
         ...
 

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from ..config.settings import BackendName, Settings
 from ..guest import network
-from ..guest.channel import Channel
+from ..guest.channel import MessageChannel
 from ..model.mount import Mount
-from ..model.trusted_exec import Outside, writable_folders
+from ..model.trusted_exec import TrustedExecutables, writable_folders
 from ..util.errors import CrenelError
 from . import host_tools
-from .backend import Greeting, Unavailable
+from .backend import BackendUnavailable, Handshake
 
 _NS_GET_USERNS = 0xB701
 
@@ -43,10 +43,12 @@ class Bubblewrap:
     relayed = False
 
     def __init__(self, settings: Settings) -> None:
-        outside = Outside(writable_folders(settings.project, settings.mounts))
+        outside = TrustedExecutables(writable_folders(settings.project, settings.mounts))
         program = outside.find("bwrap")
         if not program:
-            raise Unavailable("bubblewrap is not installed. Install the package `bubblewrap`")
+            raise BackendUnavailable(
+                "bubblewrap is not installed. Install the package `bubblewrap`"
+            )
         self._program = program
         self.environment: Mapping[str, str] = host_tools.environment()
         self.mounts: Sequence[Mount] = host_tools.mounts(settings.project.workspace, outside)
@@ -60,7 +62,7 @@ class Bubblewrap:
             flag = "--ro-bind" if mount.read_only else "--bind"
             command += [flag, str(mount.source), str(mount.target)]
         ours, theirs = socket.socketpair()
-        self._channel = Channel(ours)
+        self._channel = MessageChannel(ours)
         with theirs:
             self._process = subprocess.Popen(
                 [*command, "--", *init, str(theirs.fileno())],
@@ -73,7 +75,7 @@ class Bubblewrap:
                 start_new_session=True,
             )
 
-    def connect(self) -> Greeting:
+    def connect(self) -> Handshake:
         assert self._process
         try:
             (namespace,) = self._channel.receive()["fds"]
@@ -86,7 +88,7 @@ class Bubblewrap:
                 ) from None
             forbidden = any(word in complaint for word in ("namespace", "uid map", "loopback"))
             fix = f"\n{_NAMESPACE_FIX}" if forbidden else ""
-            raise Unavailable(f"bubblewrap does not start: {complaint}{fix}") from None
+            raise BackendUnavailable(f"bubblewrap does not start: {complaint}{fix}") from None
         resolver, listener = _open_network(namespace)
         return self._channel, socket.socket(fileno=resolver), socket.socket(fileno=listener)
 
@@ -104,16 +106,16 @@ def _open_network(namespace: int) -> list[int]:
             os.setns(fcntl.ioctl(namespace, _NS_GET_USERNS), os.CLONE_NEWUSER)
             os.setns(namespace, os.CLONE_NEWNET)
             Path("/proc/sys/net/ipv4/ip_unprivileged_port_start").write_text("0")
-            Channel(theirs).send("sockets", network.open_sockets())
+            MessageChannel(theirs).send("sockets", network.open_sockets())
         except OSError as error:
-            Channel(theirs).send("failed", error=str(error))
+            MessageChannel(theirs).send("failed", error=str(error))
         finally:
             os._exit(0)
     os.close(namespace)
     theirs.close()
     with ours:
-        report = Channel(ours).receive()
+        report = MessageChannel(ours).receive()
     os.waitpid(child, 0)
     if report["kind"] == "failed":
-        raise Unavailable(f"cannot set up bubblewrap's network: {report['error']}")
+        raise BackendUnavailable(f"cannot set up bubblewrap's network: {report['error']}")
     return report["fds"]

@@ -15,15 +15,15 @@ from requests import RequestException
 from ..config.settings import BackendName, Settings
 from ..model import guest_paths
 from ..model.mount import Mount
-from ..model.trusted_exec import Outside, writable_folders
+from ..model.trusted_exec import TrustedExecutables, writable_folders
 from ..util.errors import CrenelError
-from . import images, limits, sharing
-from .backend import Greeting, NoGreeting
-from .direct import CHANNEL, Direct, bind
+from . import images, limits, mount_check
+from .backend import Handshake, HandshakeError
 from .docker_engine import explained, find_engine
+from .local_transport import CHANNEL, LocalTransport, bind
 
 if TYPE_CHECKING:
-    from .relay.route import Relayed
+    from .relay.mux_transport import MuxTransport
 
 LABEL = "dev.crenel.run"
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -46,13 +46,15 @@ class Docker:
     mounts: Sequence[Mount] = ()
 
     def __init__(self, settings: Settings, run_id: str, progress: Callable[[str], None]) -> None:
-        self._outside = outside = Outside(writable_folders(settings.project, settings.mounts))
+        self._outside = outside = TrustedExecutables(
+            writable_folders(settings.project, settings.mounts)
+        )
         self._api, self._may_be_local = find_engine(outside)
         self._settings, self._progress = settings, progress
         self._labels = {LABEL: run_id}
         self._names = (f"crenel-{run_id[:12]}-{attempt}" for attempt in count(1))
         self._container: str | None = None
-        self._route: Direct | Relayed | None = None
+        self._route: LocalTransport | MuxTransport | None = None
         self._filled = False
         self._sysctls = [name for name in _SYSCTLS if not self._may_be_local or _has_sysctl(name)]
         self._why_relayed = "this engine runs another kernel"
@@ -78,12 +80,12 @@ class Docker:
         self._shared = [mount for mount in mounts if mount not in python]
         self._python = init[: init.index("-c")]
         if self._may_be_local:
-            self._try(Direct(init, python, live))
+            self._try(LocalTransport(init, python, live))
         else:
             (live / CHANNEL.name).touch()  # Tells a sweep that there may be a container.
             self._try(self._relay())
 
-    def connect(self) -> Greeting:
+    def connect(self) -> Handshake:
         assert self._route
         self._starter.shutdown()
         with explained(_NO_START):
@@ -94,10 +96,10 @@ class Docker:
                 return self.connect()
         try:
             greeting = self._route.greet()
-        except NoGreeting as silence:
+        except HandshakeError as silence:
             self._try(self._next_route(str(silence) or "it gave no answer", exited=True))
             return self.connect()
-        sharing.check(greeting[0], self._shared, same_kernel=not self.relayed)
+        mount_check.check(greeting[0], self._shared, same_kernel=not self.relayed)
         limits.check(greeting[0], self._settings)
         return greeting
 
@@ -111,13 +113,13 @@ class Docker:
                 self._api.remove_container(self._container, force=True, v=True)
             self._api.timeout, self._container = patience, None
 
-    def _relay(self) -> "Relayed":
-        from .relay.route import Relayed
-        from .relay.runtime import Runtime
+    def _relay(self) -> "MuxTransport":
+        from .relay.mux_transport import MuxTransport
+        from .relay.python_volume import PythonVolume
 
-        return Relayed(Runtime(self._settings.relay_image, self._python))
+        return MuxTransport(PythonVolume(self._settings.relay_image, self._python))
 
-    def _try(self, route: "Direct | Relayed") -> None:
+    def _try(self, route: "LocalTransport | MuxTransport") -> None:
         self._route = route
         with explained(_NO_START):
             try:
@@ -125,11 +127,11 @@ class Docker:
             except APIError as refusal:
                 self._try(self._next_route(str(refusal.explanation), exited=False))
 
-    def _next_route(self, complaint: str, *, exited: bool) -> "Relayed":
+    def _next_route(self, complaint: str, *, exited: bool) -> "MuxTransport":
         """What may work after this failure. Raises if nothing will."""
         self.remove()
         assert self._route
-        if missing := sharing.refused(complaint, self._shared):
+        if missing := mount_check.refused(complaint, self._shared):
             raise missing
         own = [mount[part] for mount in self._route.mounts for part in ("Source", "Target")]
         if not self.relayed and (exited or any(path in complaint for path in own)):
@@ -147,7 +149,7 @@ class Docker:
             route.runtime.fill(self._api, self._labels, self._outside, self._progress)
         return route
 
-    def _start_container(self, route: "Direct | Relayed") -> None:
+    def _start_container(self, route: "LocalTransport | MuxTransport") -> None:
         self._container = container = self._api.create_container(
             self.image_id,
             name=next(self._names),

@@ -11,9 +11,9 @@ from docker.errors import APIError, DockerException
 from docker.utils import kwargs_from_env
 from requests import RequestException
 
-from ..model.trusted_exec import Outside
+from ..model.trusted_exec import TrustedExecutables
 from ..util.errors import CrenelError
-from .backend import Unavailable
+from .backend import BackendUnavailable
 
 
 class Engine(NamedTuple):
@@ -22,7 +22,7 @@ class Engine(NamedTuple):
     """False if it runs another kernel than this machine does."""
 
 
-def find_engine(outside: Outside | None = None) -> Engine:
+def find_engine(outside: TrustedExecutables | None = None) -> Engine:
     """`outside` is where ssh may be found. Without it, only the system's own is used."""
     fix = "Start one, and check that `docker ps` works for this user"
     try:
@@ -36,7 +36,9 @@ def find_engine(outside: Outside | None = None) -> Engine:
         same_kernel = facts.get("KernelVersion") == os.uname().release
         return Engine(_client(address, facts["ApiVersion"], outside), same_kernel)
     except (DockerException, OSError, KeyError) as error:
-        raise Unavailable(f"no Docker engine answers ({_root_cause(error)}). {fix}") from None
+        raise BackendUnavailable(
+            f"no Docker engine answers ({_root_cause(error)}). {fix}"
+        ) from None
 
 
 def _current_context() -> dict[str, Any]:
@@ -46,7 +48,7 @@ def _current_context() -> dict[str, Any]:
     return address
 
 
-def _client(address: dict[str, Any], version: str, outside: Outside | None) -> Any:
+def _client(address: dict[str, Any], version: str, outside: TrustedExecutables | None) -> Any:
     if address.get("base_url", "").startswith("ssh://"):
         from .relay.ssh import ssh_client
 

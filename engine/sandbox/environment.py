@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from ..guest.network import PROXY_PORT
 from ..model import guest_paths
-from .furnishing import user_name
+from .generated_files import user_name
 
 _TERMINAL = ("TERM", "COLORTERM", "TERM_PROGRAM", "NO_COLOR", "TZ")
 _BUNDLE_VARIABLES = (

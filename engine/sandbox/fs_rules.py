@@ -9,9 +9,9 @@ from pathlib import Path
 from ..config.settings import Settings
 from ..model import guest_paths
 from ..model.mount import Mount
-from ..policy.local import LocalRule
+from ..policy.fs_exec_rules import LocalRule
 from ..util.errors import CrenelError
-from .spellings import other_names
+from .case_aliases import other_names
 
 # Each match is a mount, and bubblewrap takes 9,000 arguments.
 MATCH_LIMIT = 500

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..model.mount import Mount
-from ..model.trusted_exec import Outside
+from ..model.trusted_exec import TrustedExecutables
 
 _SYSTEM = [
     Path("/", name)
@@ -47,7 +47,7 @@ def links() -> list[Path]:
     return [path for path in _SYSTEM if path.is_symlink()]
 
 
-def mounts(workspace: Path, outside: Outside) -> list[Mount]:
+def mounts(workspace: Path, outside: TrustedExecutables) -> list[Mount]:
     system = [path for path in _SYSTEM if not path.is_symlink()]
     settings = [path for path in Path("/etc").iterdir() if _ETC.fullmatch(path.name)]
     # Where a sandbox can write, a link may be of its making.
@@ -73,7 +73,7 @@ def _uv_pythons() -> Path:
     return Path("/", os.environ.get("UV_PYTHON_INSTALL_DIR") or Path(data, "uv/python"))
 
 
-def _toolchains(workspace: Path, outside: Outside) -> Iterator[Path]:
+def _toolchains(workspace: Path, outside: TrustedExecutables) -> Iterator[Path]:
     """The folders on PATH, and what the programs in them need."""
     yield from (_rustup(), _uv_pythons())
     skipped = tuple(f"{path}/" for path in (workspace, *_SYSTEM))

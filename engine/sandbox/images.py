@@ -12,16 +12,16 @@ from docker.errors import APIError, NotFound
 from docker.utils.build import tar
 
 from ..config.settings import Dockerfile, Settings
-from ..model.trusted_exec import Outside
+from ..model.trusted_exec import TrustedExecutables
 from ..util.errors import CrenelError
 
 DEFAULT_IMAGE = "python:3.13-slim"
 
-type Progress = Callable[[str], None]
+type PullProgress = Callable[[str], None]
 
 
 def obtain(
-    api: Any, settings: Settings, outside: Outside, progress: Progress
+    api: Any, settings: Settings, outside: TrustedExecutables, progress: PullProgress
 ) -> tuple[str, dict[str, Any]]:
     """The image's name, and the engine's description of it."""
     if settings.dockerfile:
@@ -32,7 +32,9 @@ def obtain(
     return name, find_or_pull(api, name, outside, progress)
 
 
-def find_or_pull(api: Any, name: str, outside: Outside, progress: Progress) -> dict[str, Any]:
+def find_or_pull(
+    api: Any, name: str, outside: TrustedExecutables, progress: PullProgress
+) -> dict[str, Any]:
     try:
         return api.inspect_image(name)
     except NotFound:
@@ -42,7 +44,7 @@ def find_or_pull(api: Any, name: str, outside: Outside, progress: Progress) -> d
 
 
 @contextmanager
-def _helpers_from(outside: Outside) -> Generator[None]:
+def _helpers_from(outside: TrustedExecutables) -> Generator[None]:
     """The Docker library runs the user's credential helper, which it looks for on the PATH."""
 
     def use(env: dict[str, str]) -> None:
@@ -57,7 +59,7 @@ def _helpers_from(outside: Outside) -> Generator[None]:
         use(before)
 
 
-def _pull(api: Any, name: str, progress: Progress) -> None:
+def _pull(api: Any, name: str, progress: PullProgress) -> None:
     progress(f"pulling {name}")
     try:
         failure = _follow(api.pull(name, stream=True, decode=True), progress)
@@ -70,7 +72,7 @@ def _pull(api: Any, name: str, progress: Progress) -> None:
         )
 
 
-def _build(api: Any, dockerfile: Dockerfile, progress: Progress) -> str:
+def _build(api: Any, dockerfile: Dockerfile, progress: PullProgress) -> str:
     """Builds from the trusted bytes, with the file's folder as the context if it copies any."""
     name = f"crenel:{hashlib.sha256(bytes(dockerfile.path)).hexdigest()[:12]}"
     text = dockerfile.content.decode("utf-8-sig", errors="replace")
@@ -102,7 +104,7 @@ def _ignored(folder: Path) -> list[str]:
     return [line for line in lines if line and not line.startswith("#")]
 
 
-def _follow(updates: Iterable[dict[str, Any]], progress: Progress) -> str | None:
+def _follow(updates: Iterable[dict[str, Any]], progress: PullProgress) -> str | None:
     """Reports each line of a build and each tenth of a layer. Returns the error, if any."""
     shown: dict[str | None, str] = {}
     for update in updates:

@@ -1,7 +1,7 @@
 """A container's limits on memory, CPU and processes."""
 
 from ..config.settings import Settings
-from ..guest.channel import Channel
+from ..guest.channel import MessageChannel
 from ..util.errors import CrenelError
 from .backend import ask
 
@@ -23,7 +23,7 @@ def host_options(settings: Settings) -> dict[str, int | None]:
     }
 
 
-def check(init: Channel, settings: Settings) -> None:
+def check(init: MessageChannel, settings: Settings) -> None:
     """An engine with no cgroups may accept a limit, and even report it, and enforce none."""
     if not (wanted := asked(settings)):
         return

@@ -13,16 +13,16 @@ from ..config.settings import BackendName, Settings, Terminal
 from ..credentials.git_helper import git_helpers
 from ..model import guest_paths
 from ..model.mount import Mount
-from ..process.imports import lasting
+from ..process.imports import frozen_imports
 from ..record.schema import Stream
 from ..util import paths
 from ..util.errors import CrenelError
 from ..workspace.monitor_process import GitMounts
-from . import fs_rules, furnishing, java, layout, limits
-from .backend import Backend, Unavailable
+from . import fs_rules, generated_files, java_truststore, limits, mount_plan
+from .backend import Backend, BackendUnavailable
+from .case_aliases import CaseAliasMounts
 from .environment import environment
-from .interpreter import init_command
-from .spellings import Spellings
+from .host_python import init_command
 
 
 class Launched(NamedTuple):
@@ -103,7 +103,7 @@ class Sandbox:
         while True:
             try:
                 return step()
-            except Unavailable as error:
+            except BackendUnavailable as error:
                 self.remove()
                 self._failures.append(str(error))
                 if not self._candidates:
@@ -130,23 +130,25 @@ class Sandbox:
         if self._git_helpers and backend.name == "bubblewrap":
             # Git reads this one under `env -i` too. An image has its own, which must stay.
             files[Path("/etc/gitconfig")] = self._git_helpers
-        own += furnishing.prepare(self._live / "shared", files, java.store_places(backend))
+        own += generated_files.prepare(
+            self._live / "shared", files, java_truststore.store_places(backend)
+        )
         own.append(Mount(paths.make_private(self.home), guest_paths.HOME, read_only=False))
-        self.mounts = layout.plan(settings, backend.mounts, own, self._live, self._git())
+        self.mounts = mount_plan.plan(settings, backend.mounts, own, self._live, self._git())
         if backend.name == "docker":  # A VM would go on showing these files as it first saw them.
             self._complete(authority())
-        self._spellings = Spellings(self.mounts, self._git())
+        self._spellings = CaseAliasMounts(self.mounts, self._git())
         self._init = init
         backend.start(init, self._spellings.mounts(), self._live)
 
     def _complete(self, authority: bytes) -> None:
-        furnishing.complete(
+        generated_files.complete(
             self._live / "shared", authority, self._git().config + self._git_helpers
         )
 
     def _make(self, name: BackendName) -> Backend:
         if name == "docker":
-            with lasting():
+            with frozen_imports():
                 from .docker import Docker
 
             return Docker(self._settings, self._run_id, self._progress)
@@ -156,7 +158,7 @@ class Sandbox:
 
     def _greet(self) -> None:
         self.channel, self.resolver, self.listener = self.backend.connect()
-        if self._spellings.close_detours(self.channel, layout.empty_folder(self._live)):
+        if self._spellings.close_detours(self.channel, mount_plan.empty_folder(self._live)):
             self.remove()
             self._backend = self._make(self.backend.name)
             self.backend.start(self._init, self._spellings.mounts(), self._live)

@@ -11,14 +11,14 @@ import orjson
 
 from ..config.settings import Terminal
 from ..control import frames
-from ..control.frames import Ending
+from ..control.frames import ExitReport
 from ..control.messages import Question
 from ..guest.channel import Message
 from ..guest.line_mode import in_line_mode
 from ..record.schema import Stream
 from ..record.writer import Recorder
 from ..sandbox.sandbox import Launched
-from .init_link import InitLink
+from .init_client import InitClient
 
 # One read a turn of the loop, so that a flood of output cannot delay an approval.
 READ_SIZE = 1 << 16
@@ -36,7 +36,7 @@ _KINDS: dict[Stream, bytes] = {"stdout": frames.STDOUT, "stderr": frames.STDERR}
 
 class Console:
     def __init__(
-        self, recorder: Recorder, terminal: Terminal | None, relay: InitLink | None
+        self, recorder: Recorder, terminal: Terminal | None, relay: InitClient | None
     ) -> None:
         """With `relay`, the descriptors are pipes that stand in for the command's own."""
         self._relay = relay
@@ -131,7 +131,7 @@ class Console:
                 pass
             self.close_output(stream)
 
-    async def end(self, ending: Ending) -> None:
+    async def end(self, ending: ExitReport) -> None:
         self._send(frames.pack(frames.ENDING, orjson.dumps(ending)))
         for writer in list(self._clients):
             writer.transport.set_write_buffer_limits(high=0)

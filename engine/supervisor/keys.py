@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-    from ..proxy.authority import Authority
+    from ..proxy.ca import CertificateAuthority
 
 
 class Keys(NamedTuple):
@@ -22,10 +22,10 @@ class Keys(NamedTuple):
     def __repr__(self) -> str:
         return f"<the keys of {self.authority_name}>"
 
-    def authority(self) -> "Authority":
-        from ..proxy.authority import Authority
+    def authority(self) -> "CertificateAuthority":
+        from ..proxy.ca import CertificateAuthority
 
-        return Authority(self.authority_name, self.authority_secret)
+        return CertificateAuthority(self.authority_name, self.authority_secret)
 
     def signing(self) -> "Ed25519PrivateKey":
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -35,9 +35,9 @@ class Keys(NamedTuple):
 
 def make_keys(run_id: str, signing_key_file: Path | None) -> Keys:
     """Raises `CrenelError`."""
-    from ..proxy.authority import Authority
+    from ..proxy.ca import CertificateAuthority
     from ..record.chain.signing_key import signing_key
 
-    authority = Authority(name := f"Crenel run {run_id[:8]}")
+    authority = CertificateAuthority(name := f"Crenel run {run_id[:8]}")
     signing = signing_key(signing_key_file).private_bytes_raw()
     return Keys(name, authority.secret, authority.pem, signing)

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..config.settings import Settings
-from ..proxy.chain import Chain
+from ..proxy.upstream_proxy import UpstreamProxyConfig
 from ..record.redact import Redactor
 from ..sandbox.sandbox import Sandbox
 
 if TYPE_CHECKING:
-    from ..credentials.vault import Credential
+    from ..credentials.runtime_secrets import Credential
 
 
 class Secrets(NamedTuple):
@@ -21,14 +21,14 @@ def preflight(
     settings: Settings, sandbox: Sandbox, say: Callable[[str], None], *, attended: bool
 ) -> Secrets:
     """Raises `CrenelError`."""
-    known = Chain(settings.upstream_proxy).secrets
+    known = UpstreamProxyConfig(settings.upstream_proxy).secrets
     if settings.upstream_ca:
         from ..proxy.tls import client_context
 
         client_context(settings.upstream_ca)
     credentials: list[Credential] = []
     if settings.grants:
-        from ..credentials.vault import unlock_all
+        from ..credentials.runtime_secrets import unlock_all
 
         passed = {**sandbox.environment, "the command": " ".join(sandbox.command)}
         credentials = unlock_all(settings.grants, passed, attended=attended)
@@ -39,7 +39,7 @@ def preflight(
     known += (credential.secret for credential in credentials)
     redactor = Redactor(known, [grant.placeholder for grant in settings.grants])
     for agent in dict.fromkeys(settings.bring):
-        from ..credentials.belongings import Move
+        from ..credentials.agent_settings import SettingsImporter
 
-        say(Move(agent, sandbox.home, redactor).run())
+        say(SettingsImporter(agent, sandbox.home, redactor).run())
     return Secrets(credentials, redactor)

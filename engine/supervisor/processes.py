@@ -9,10 +9,10 @@ from ..model.cause import Cause
 from ..record.redact import Redactor
 from ..record.spans import OpenSpan
 from ..record.writer import Recorder
-from ..util.text import clip, inert
+from ..util.text import clip, escape_controls
 
 if TYPE_CHECKING:
-    from ..llm.observer import Observer
+    from ..llm.observer import ModelObserver
 
 # Characters of a command line in the record, as for a request's body.
 ARGV_LIMIT = 8192
@@ -20,7 +20,7 @@ ARGV_LIMIT = 8192
 COMMAND_SHOWN = 120
 
 
-class Processes:
+class ProcessRecorder:
     """Holds the commands that still run, of which init follows a bounded number."""
 
     def __init__(self, recorder: Recorder, top_span: str) -> None:
@@ -28,7 +28,7 @@ class Processes:
         self._top_span = top_span
         self._running: dict[int, tuple[OpenSpan, Cause]] = {}
         self._overflowed = False
-        self.models: Observer | None = None
+        self.models: ModelObserver | None = None
         """Knows the open tool calls, once the run has had traffic."""
 
     def cause(self, serial: int | None) -> Cause | None:
@@ -95,4 +95,4 @@ def command_of(report: Message, redactor: Redactor) -> Message:
 def label(command: Message) -> str:
     name, *rest = command["argv"] or [command["program"]]
     line = shlex.join([os.path.basename(name), *rest[:COMMAND_SHOWN]])
-    return clip(inert(line[: COMMAND_SHOWN + 1]), COMMAND_SHOWN)
+    return clip(escape_controls(line[: COMMAND_SHOWN + 1]), COMMAND_SHOWN)

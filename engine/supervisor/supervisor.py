@@ -9,14 +9,14 @@ from typing import Any
 
 import uvloop
 
-from ..approvals.authorizer import Gate
+from ..approvals.authorizer import Authorizer
 from ..config.settings import Settings, Terminal
 from ..control import summary
-from ..control.frames import Blocked, Ending, Notes
+from ..control.dashboard_lock import any_dashboard
+from ..control.frames import Blocked, ExitReport, RunSummary
 from ..control.messages import Question
-from ..control.presence import any_dashboard
 from ..export.live import ship_live, shipping_warnings, start_shippers
-from ..guest.channel import Channel
+from ..guest.channel import MessageChannel
 from ..housekeeping import background
 from ..process import descriptors
 from ..record.schema import ExitSource
@@ -25,15 +25,15 @@ from ..sandbox.sandbox import Sandbox
 from ..util import paths
 from ..util.errors import CrenelError
 from ..workspace.monitor_process import MonitorProcess
-from .activity import Activity
 from .console import Console
-from .egress import Egress
-from .init_link import InitLink
+from .control_server import ControlServer
+from .init_client import InitClient
 from .keys import Keys
+from .port_forward import PortForwarder
 from .preflight import preflight
-from .publish import Publisher
+from .proxy_listener import ProxyListener
 from .recording import open_record, phase, record_live
-from .service import Service
+from .sandbox_events import SandboxEvents
 
 CRENEL_FAILED = 125
 # An approver program that answers within this many seconds spares the user the bell.
@@ -47,9 +47,9 @@ def supervise(
     sandbox: Sandbox,
     monitor: MonitorProcess,
     keys: Keys,
-    line: Channel,
+    line: MessageChannel,
 ) -> None:
-    publisher = Publisher(settings.ports)
+    publisher = PortForwarder(settings.ports)
     # First, since the check of a VM's shares puts a file into the workspace for a moment.
     monitor.wait_until_ready()
     sandbox.connect(keys.authority_pem)
@@ -71,8 +71,8 @@ class Supervisor:
         sandbox: Sandbox,
         monitor: MonitorProcess,
         keys: Keys,
-        publisher: Publisher,
-        line: Channel,
+        publisher: PortForwarder,
+        line: MessageChannel,
     ) -> None:
         self._sandbox, self._publisher, self._line = sandbox, publisher, line
         self._terminal, self._settings = terminal, settings
@@ -85,15 +85,15 @@ class Supervisor:
         self._notes = monitor.notes
         self._recorder = recorder = open_record(settings, run_id, sandbox, keys, redactor)
         self._waiting = OpenSpan("container/wait")
-        self._init = InitLink(sandbox.channel)
-        self._activity = Activity(
+        self._init = InitClient(sandbox.channel)
+        self._activity = SandboxEvents(
             settings, sandbox, monitor, recorder, self._init, self._waiting.id
         )
         relay = self._init if sandbox.backend.relayed else None
         self._console = Console(recorder, terminal, relay)
         self._init.handlers |= self._console.handlers
-        self._gate = gate = Gate(settings, recorder, self._can_answer)
-        self._egress = Egress(
+        self._gate = gate = Authorizer(settings, recorder, self._can_answer)
+        self._egress = ProxyListener(
             settings,
             gate,
             recorder,
@@ -103,7 +103,7 @@ class Supervisor:
             credentials,
             self._activity.follow_model_calls,
         )
-        self._service = Service(
+        self._service = ControlServer(
             recorder, gate, self._egress, self._console, self._init, self._activity.work
         )
         gate.on_question = self._announce
@@ -192,7 +192,7 @@ class Supervisor:
             self._service.close()
             self._publisher.close()
             paths.remove_tree(paths.live_dir(recorder.run_id))
-        notes: Notes = {
+        notes: RunSummary = {
             "error": error,
             "blocked": [Blocked(**vars(blocked)) for blocked in self._gate.blocked()],
             "local": local,
@@ -200,7 +200,7 @@ class Supervisor:
         if not self._console.has_clients():
             summary.store(recorder.folder, recorder.redactor.value(notes))
         recorder.close(code, source)
-        ending: Ending = {
+        ending: ExitReport = {
             **notes,
             "exit_code": code,
             "duration_ms": (time.time() - self._sandbox.began) * 1000,

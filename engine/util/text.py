@@ -18,14 +18,14 @@ _TAB = 8
 _REDRAW = re.compile(r"\r|\x1b\[[01]?G")
 
 
-def inert(text: str) -> str:
+def escape_controls(text: str) -> str:
     """One line in which every control character is spelled out, as in `\\x1b`."""
     if text.isprintable():
         return text
     return _ACTIVE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
-def inert_json(lines: str) -> str:
+def escape_json_controls(lines: str) -> str:
     """Lines of JSON with the same meaning, in which every control character is an escape."""
     return _ACTIVE.sub(lambda match: "\n" if match[0] == "\n" else f"\\u{ord(match[0]):04x}", lines)
 
@@ -43,7 +43,7 @@ def console_line(text: str) -> str:
     for index in range(0, len(parts), 2):
         indent = column % _TAB
         shown = (" " * indent + _SEQUENCE.sub("", parts[index])).expandtabs(_TAB)[indent:]
-        parts[index] = inert(shown)
+        parts[index] = escape_controls(shown)
         column += len(parts[index])
     return "".join(parts)
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..util.errors import CrenelError
-from .query import Query
+from .query import RowFilter
 from .rows import Rows
-from .steps import LINE_LIMIT, Entry, Note, Row, is_too_long
+from .steps import LINE_LIMIT, Note, StepEntry, StepRow, is_too_long
 
 if TYPE_CHECKING:  # Importing it would delay the first screen.
     from ..workspace.diff.hunks import DiffLine
@@ -16,21 +16,21 @@ if TYPE_CHECKING:  # Importing it would delay the first screen.
 # A step's diff ends with the file that takes it past either of these. The list has the rest.
 FILES_SHOWN, LINES_SHOWN = 500, 50_000
 
-type Line = DiffLine | str | None
+type DiffText = DiffLine | str | None
 """A line of the diff, a remark in Crenel's words, or None for the heading of an entry."""
 
 
 class DiffRow(NamedTuple):
     number: int
-    entry: Entry | None
-    line: Line
+    entry: StepEntry | None
+    line: DiffText
 
 
 @dataclass
 class Diff:
-    subject: Row | None = None
-    lines: list[Line] = field(default_factory=list[Line])
-    entries: list[Entry | None] = field(default_factory=list[Entry | None])
+    subject: StepRow | None = None
+    lines: list[DiffText] = field(default_factory=list[DiffText])
+    entries: list[StepEntry | None] = field(default_factory=list[StepEntry | None])
     starts: list[int] = field(default_factory=list[int])
     """Where the lines of each entry start."""
     hunks: list[int] = field(default_factory=list[int])
@@ -38,7 +38,7 @@ class Diff:
     digits: int = 1
     """Of the highest line number."""
 
-    def add(self, entry: Entry | None, lines: Sequence[Line]) -> None:
+    def add(self, entry: StepEntry | None, lines: Sequence[DiffText]) -> None:
         start = len(self.lines)
         self.entries.append(entry)
         self.starts.append(start)
@@ -58,7 +58,7 @@ class DiffRows(Rows[DiffRow]):
 
     search_step = 1000
 
-    def __init__(self, wanted: Row | None, query: Query) -> None:
+    def __init__(self, wanted: StepRow | None, query: RowFilter) -> None:
         self.wanted = wanted
         self.diff = self._fetched = Diff()
         self._query = query
@@ -99,7 +99,7 @@ class DiffRows(Rows[DiffRow]):
     def clear(self) -> None:
         self.diff = self._fetched = Diff()
 
-    def matches(self, row: DiffRow, query: Query) -> bool:
+    def matches(self, row: DiffRow, query: RowFilter) -> bool:
         if row.line is None and row.entry and not isinstance(row.entry, Note):
             return query.matches(row.entry.path, {})
         return _matches(row.line, query)
@@ -117,7 +117,7 @@ class DiffRows(Rows[DiffRow]):
         index = bisect_right(hunks, number) if direction > 0 else bisect_left(hunks, number) - 1
         return hunks[index] if 0 <= index < len(hunks) else None
 
-    def under(self, number: int) -> list[Line]:
+    def under(self, number: int) -> list[DiffText]:
         """Returns a line with all that it heads: an entry's lines, or a hunk's."""
         line, lines = self.diff.lines[number], self.diff.lines
         if line is not None and (isinstance(line, str) or line.kind != "hunk"):
@@ -130,7 +130,7 @@ class DiffRows(Rows[DiffRow]):
         return self.diff.subject and self.diff.subject.key
 
 
-def _lines(entry: Entry) -> Sequence[Line]:
+def _lines(entry: StepEntry) -> Sequence[DiffText]:
     if isinstance(entry, Note):
         return ()
     try:
@@ -141,7 +141,7 @@ def _lines(entry: Entry) -> Sequence[Line]:
         return [str(error)]
 
 
-def _matches(line: Line, query: Query) -> bool:
+def _matches(line: DiffText, query: RowFilter) -> bool:
     if line is None or isinstance(line, str):
         return False
     return query.matches(line.data.decode(errors="replace"), {"line": line.kind})

@@ -8,10 +8,10 @@ from functools import lru_cache
 from pathlib import Path
 
 from ..audit import entries
-from ..record.chain.format import TYPES, Entry
+from ..record.chain.format import TYPES, ChainEntry
 from ..util.clock import ago
 from ..util.errors import CrenelError
-from .query import Query
+from .query import RowFilter
 from .rows import Rows
 
 # Entries read at a time. One may cover 64 KB of output, all of which a text filter reads.
@@ -26,7 +26,7 @@ CACHED_PAGES = 64
 _DATE = re.compile(r"\d{4}-\d\d(-\d\d(t[\d:.]*)?)?")
 
 
-class Entries(Rows[Entry]):
+class Entries(Rows[ChainEntry]):
     """Every entry. A row's number is its sequence number."""
 
     constant = True
@@ -41,7 +41,7 @@ class Entries(Rows[Entry]):
     def numbers(self) -> range:
         return range(1, self._last + 1)
 
-    def __getitem__(self, number: int) -> Entry:
+    def __getitem__(self, number: int) -> ChainEntry:
         """Raises KeyError for an entry that was removed."""
         return self._page(number // PAGE)[number]
 
@@ -51,10 +51,10 @@ class Entries(Rows[Entry]):
             self._page.cache_clear()
         return False
 
-    def matches(self, row: Entry, query: Query) -> bool:
+    def matches(self, row: ChainEntry, query: RowFilter) -> bool:
         return query.matches(f"{row.type} {row.summary} {row.host}", {})
 
-    def _read_page(self, page: int) -> dict[int, Entry]:
+    def _read_page(self, page: int) -> dict[int, ChainEntry]:
         found = entries.page(self._folder, after=page * PAGE - 1, limit=PAGE)
         return {entry.seq: entry for entry in found}
 
@@ -62,7 +62,7 @@ class Entries(Rows[Entry]):
 class MatchingEntries(Entries):
     """Found from the newest backwards. Text is also sought in the output that an entry covers."""
 
-    def __init__(self, folder: Path, query: Query) -> None:
+    def __init__(self, folder: Path, query: RowFilter) -> None:
         super().__init__(folder)
         self._wanted, self._text = _filter(query), replace(query, fields={})
         self._stride = PAGE if query.words else STRIDE
@@ -74,7 +74,7 @@ class MatchingEntries(Entries):
     def numbers(self) -> range:
         return range(-len(self._older), len(self._newer))
 
-    def __getitem__(self, number: int) -> Entry:
+    def __getitem__(self, number: int) -> ChainEntry:
         return super().__getitem__(self._newer[number] if number >= 0 else self._older[~number])
 
     def advance(self) -> bool:
@@ -100,7 +100,7 @@ class MatchingEntries(Entries):
         return [each.seq for each, text in found if self._text.matches(f"{text} {each.host}", {})]
 
 
-def _filter(query: Query) -> entries.Filter:
+def _filter(query: RowFilter) -> entries.Filter:
     if any(name != "type" for name, _ in query.unless):
         raise CrenelError("`!` does not go with a time. Use since: or until:")
     prefix, others = query.fields.get("type", ""), tuple(value for _, value in query.unless)

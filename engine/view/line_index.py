@@ -14,7 +14,7 @@ from pathlib import Path
 
 from .chunks import CHUNK, Chunks
 from .lines import Line, written_at
-from .query import Query
+from .query import RowFilter
 from .rows import Rows
 
 # A reference to a line holds its file's number above this many bits of offset.
@@ -24,7 +24,9 @@ _OFFSET_BITS = 56
 class _Feed:
     """The matching lines of one file in one direction, a chunk at a time."""
 
-    def __init__(self, file: str, number: int, chunks: Chunks, query: Query, back: bool) -> None:
+    def __init__(
+        self, file: str, number: int, chunks: Chunks, query: RowFilter, back: bool
+    ) -> None:
         self._file, self._base, self._query, self._back = file, number << _OFFSET_BITS, query, back
         self._read: Callable[[], tuple[int, bytes]] = chunks.older if back else chunks.newer
         self._references: list[int] = []
@@ -79,7 +81,7 @@ def _merge(feeds: Sequence[_Feed], into: "array[int]", back: bool) -> bool:
 class LineIndex(Rows[Line]):
     constant = True
 
-    def __init__(self, folder: Path, queries: Mapping[str, Query]) -> None:
+    def __init__(self, folder: Path, queries: Mapping[str, RowFilter]) -> None:
         """`queries` names each file, and which of its lines are wanted."""
         with ExitStack() as opened:
             self._files = [
@@ -108,10 +110,10 @@ class LineIndex(Rows[Line]):
     def advance(self) -> bool:
         return _merge(self._forward, self._newer, False) | _merge(self._backward, self._older, True)
 
-    def matches(self, row: Line, query: Query) -> bool:
+    def matches(self, row: Line, query: RowFilter) -> bool:
         return row.matches(query)
 
-    def first_match(self, numbers: range, query: Query) -> int | None:
+    def first_match(self, numbers: range, query: RowFilter) -> int | None:
         """Rows that lie close together in their files are ruled out by one read."""
         references = sorted(map(self._reference, numbers))
         for index, (_, chunks) in enumerate(self._files):

@@ -10,7 +10,7 @@ from ..record.query import DAMAGE
 from ..record.schema import EVENTS, LOGS, NETWORK
 from ..util.clock import epoch, timestamp
 from ..util.text import plain_line
-from .query import Query
+from .query import RowFilter
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Line:
         except orjson.JSONDecodeError:
             return None
 
-    def matches(self, query: Query) -> bool:
+    def matches(self, query: RowFilter) -> bool:
         try:
             return query.may_match(self.raw) and query.matches(*self._searchable())
         except DAMAGE:

@@ -13,7 +13,7 @@ _TERM = re.compile(r'(!?)(?:"([^"]*)"?|(\S*))')
 
 
 @dataclass(frozen=True)
-class Query:
+class RowFilter:
     """Every term must hold. Case is ignored, and all terms are kept in lower case."""
 
     words: tuple[str, ...] = ()
@@ -25,7 +25,7 @@ class Query:
     def __bool__(self) -> bool:
         return bool(self.words or self.without or self.fields or self.unless)
 
-    def excluding(self, name: str, value: str) -> "Query":
+    def excluding(self, name: str, value: str) -> "RowFilter":
         return replace(self, unless=(*self.unless, (name, value)))
 
     def matches(self, text: str, facets: Mapping[str, object]) -> bool:
@@ -52,7 +52,7 @@ class Query:
         return [orjson.dumps(part)[1:-1] for part in parts if part.isascii()]
 
 
-def parse_query(text: str, field_names: Collection[str] = ()) -> Query:
+def parse_query(text: str, field_names: Collection[str] = ()) -> RowFilter:
     """A term such as `https://a.test`, whose prefix is no field's name, is a plain word."""
     words: list[str] = []
     without: list[str] = []
@@ -66,7 +66,7 @@ def parse_query(text: str, field_names: Collection[str] = ()) -> Query:
             fields |= {name: value} if value else {}
         elif phrase or word:
             (without if negated else words).append(phrase or word)
-    return Query(tuple(words), tuple(without), fields, tuple(unless))
+    return RowFilter(tuple(words), tuple(without), fields, tuple(unless))
 
 
 def _holds(name: str, wanted: str, facet: object) -> bool:

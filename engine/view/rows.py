@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
-from .query import Query
+from .query import RowFilter
 
 
 class Rows[T](ABC):
@@ -33,10 +33,10 @@ class Rows[T](ABC):
         """Does, in a thread, reading that cannot be cut into steps. `advance` shows the result."""
         return
 
-    def matches(self, row: T, query: Query) -> bool:
+    def matches(self, row: T, query: RowFilter) -> bool:
         return False
 
-    def first_match(self, numbers: range, query: Query) -> int | None:
+    def first_match(self, numbers: range, query: RowFilter) -> int | None:
         """`numbers` may run backwards, and holds at most `search_step` rows."""
         return next((number for number in numbers if self.matches(self[number], query)), None)
 

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 import orjson
 
-from ..record.formats import span_line
 from ..record.query import DAMAGE
 from ..record.schema import TRACES, Span
+from ..record.text_formats import span_line
 from ..util.clock import epoch
 from .chunks import Chunks
-from .query import Query
+from .query import RowFilter
 from .rows import Listed
 from .tree import Node, Tree
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:  # Importing it would delay the first screen.
 class Spans(Listed[Node]):
     """With a query, the rows are the matching spans in one flat list."""
 
-    def __init__(self, folder: Path, query: Query, steps: "ToolSteps") -> None:
+    def __init__(self, folder: Path, query: RowFilter, steps: "ToolSteps") -> None:
         self.steps = steps
         self.tree = Tree()
         super().__init__(self.tree.rows)
@@ -52,7 +52,7 @@ class Spans(Listed[Node]):
     def fetch(self) -> None:
         self.steps.fetch()
 
-    def matches(self, row: Node, query: Query) -> bool:
+    def matches(self, row: Node, query: RowFilter) -> bool:
         return _matches(self.span(row), query)
 
     def bookmark(self, number: int) -> Callable[[], int]:
@@ -73,5 +73,5 @@ class Spans(Listed[Node]):
             self._nodes[span["span_id"]] = self.tree.add(start, offset, parent)
 
 
-def _matches(span: Span, query: Query) -> bool:
+def _matches(span: Span, query: RowFilter) -> bool:
     return query.matches(span_line(span, live=True), {"status": span["status"]})

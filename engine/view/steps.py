@@ -9,7 +9,7 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from ..util.errors import CrenelError
-from .query import Query
+from .query import RowFilter
 from .rows import Rows
 
 if TYPE_CHECKING:  # Importing these would delay the first screen.
@@ -33,7 +33,7 @@ class Note:
     text: str
 
 
-type Entry = FileDiff | Note
+type StepEntry = FileDiff | Note
 
 
 @dataclass(eq=False)
@@ -44,7 +44,7 @@ class Group:
     """Stays the same when the history is read again."""
     step: "Step | None"
     """None if it spans the whole run."""
-    entries: Sequence[Entry]
+    entries: Sequence[StepEntry]
     files: int
     undone: "Undone" = "no"
     outside: bool = False
@@ -63,9 +63,9 @@ class Group:
         return " + ".join(call.label for call in self.step.tool_calls) or "No tool call"
 
 
-class Row(NamedTuple):
+class StepRow(NamedTuple):
     group: Group
-    entry: Entry | None = None
+    entry: StepEntry | None = None
     """None in the group's own row."""
 
     @property
@@ -77,15 +77,15 @@ class Row(NamedTuple):
         return self.group.key, _key(self.entry)
 
 
-class StepRows(Rows[Row]):
+class StepRows(Rows[StepRow]):
     """The newest step is first. `folds` holds the person's choices, and outlives a filter."""
 
     def __init__(
-        self, reader: "StepReader", by_file: bool, query: Query, folds: dict[int | str, bool]
+        self, reader: "StepReader", by_file: bool, query: RowFilter, folds: dict[int | str, bool]
     ) -> None:
         self._reader, self._by_file, self._query, self._folds = reader, by_file, query, folds
         self._stamp: object = None
-        self._fetched: list[tuple[Group, Sequence[Entry]]] = []
+        self._fetched: list[tuple[Group, Sequence[StepEntry]]] = []
         self._groups = self._fetched
         self._starts = [0]
         self._uncounted: deque[tuple[Group, FileDiff]] = deque(maxlen=_WAITING)
@@ -99,10 +99,10 @@ class StepRows(Rows[Row]):
     def numbers(self) -> range:
         return range(self._starts[-1])
 
-    def __getitem__(self, number: int) -> Row:
+    def __getitem__(self, number: int) -> StepRow:
         index = bisect_right(self._starts, number) - 1
         (group, entries), below = self._groups[index], number - self._starts[index]
-        return Row(group, entries[below - 1] if below else None)
+        return StepRow(group, entries[below - 1] if below else None)
 
     def is_behind(self) -> bool:
         return bool(self._uncounted) or self._stamp != self._reader.stamp()
@@ -125,7 +125,7 @@ class StepRows(Rows[Row]):
             self._lay_out()
         return False
 
-    def matches(self, row: Row, query: Query) -> bool:
+    def matches(self, row: StepRow, query: RowFilter) -> bool:
         return _matches(row, query, "" if row.entry else row.group.title)
 
     def bookmark(self, number: int) -> Callable[[], int]:
@@ -165,11 +165,11 @@ class StepRows(Rows[Row]):
         heights = (1 if self.is_folded(group) else 1 + len(shown) for group, shown in self._groups)
         self._starts = [0, *accumulate(heights)]
 
-    def _matching(self, groups: list[Group]) -> Iterator[tuple[Group, Sequence[Entry]]]:
+    def _matching(self, groups: list[Group]) -> Iterator[tuple[Group, Sequence[StepEntry]]]:
         for group in groups:
             entries, title = group.entries, group.title if group.step else ""
             if self._query:
-                entries = [e for e in entries if _matches(Row(group, e), self._query, title)]
+                entries = [e for e in entries if _matches(StepRow(group, e), self._query, title)]
             if entries or not self._query:
                 yield group, entries
 
@@ -180,11 +180,11 @@ def is_too_long(file: "FileDiff") -> bool:
     return large and any(text.count(b"\n") > LINE_LIMIT for text in file.texts())
 
 
-def _key(entry: Entry | None) -> object:
+def _key(entry: StepEntry | None) -> object:
     return entry if entry is None or isinstance(entry, Note) else entry.path
 
 
-def _matches(row: Row, query: Query, title: str) -> bool:
+def _matches(row: StepRow, query: RowFilter, title: str) -> bool:
     group, entry = row
     if entry is None:
         return query.matches(title, {})

@@ -10,14 +10,14 @@ from pathlib import Path
 import orjson
 
 from ..record.exchange import InFlight
-from ..record.formats import is_blocked
 from ..record.query import DAMAGE
 from ..record.schema import NETWORK, NetworkEntry
+from ..record.text_formats import is_blocked
 from ..util.clock import epoch
 from .chunks import Chunks
 from .line_index import LineIndex
 from .lines import Line
-from .query import Query
+from .query import RowFilter
 from .rows import Listed, Rows
 from .tokens import Tokens
 
@@ -98,7 +98,7 @@ class Requests(LineIndex):
     def __init__(
         self,
         folder: Path,
-        query: Query,
+        query: RowFilter,
         traffic: Traffic,
         in_flight: Callable[[], Sequence[InFlight]],
     ) -> None:
@@ -131,14 +131,14 @@ class Requests(LineIndex):
             (n for n in range(ended, self.numbers.stop) if wanted in self[n].raw), number
         )
 
-    def first_match(self, numbers: range, query: Query) -> int | None:
+    def first_match(self, numbers: range, query: RowFilter) -> int | None:
         return Rows[Line].first_match(self, numbers, query)
 
 
 class Hosts(Listed[Total]):
     """The busiest first."""
 
-    def __init__(self, traffic: Traffic, query: Query) -> None:
+    def __init__(self, traffic: Traffic, query: RowFilter) -> None:
         super().__init__()
         self._traffic, self._query = traffic, query
 
@@ -150,7 +150,7 @@ class Hosts(Listed[Total]):
             self.items = sorted(hosts, key=lambda each: -each.requests)
         return more
 
-    def matches(self, row: Total, query: Query) -> bool:
+    def matches(self, row: Total, query: RowFilter) -> bool:
         return query.matches(str(row.host), {})
 
 

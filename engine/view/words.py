@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from ..workspace.diff.hunks import DiffLine
 from ..workspace.diff.lines import edits
-from .diff import Line
+from .diff import DiffText
 
 # A line's counterpart is looked for this many lines around its own place on the other side.
 _NEAR = 4
@@ -22,7 +22,7 @@ _TOKEN = re.compile(r"\w+|\s+|.")
 _WORD = re.compile(rb"[\w\x80-\xff]+")
 
 
-def changed_words(lines: Sequence[Line], number: int) -> Iterator[tuple[int, int]]:
+def changed_words(lines: Sequence[DiffText], number: int) -> Iterator[tuple[int, int]]:
     """Yields the start and end of each such stretch, within the `text` of this line."""
     line = lines[number]
     if not (isinstance(line, DiffLine) and (other := _counterpart(lines, number, line))):
@@ -40,7 +40,7 @@ def _phrases(tokens: list[str]) -> set[tuple[str, ...]]:
     return {tuple(tokens[start : start + _PHRASE]) for start in range(len(tokens))}
 
 
-def _counterpart(lines: Sequence[Line], number: int, line: DiffLine) -> DiffLine | None:
+def _counterpart(lines: Sequence[DiffText], number: int, line: DiffLine) -> DiffLine | None:
     if line.kind not in ("added", "removed") or len(line.data) > _LENGTH_LIMIT:
         return None
     before, after = _run(lines, number - 1, -1), _run(lines, number + 1, 1)
@@ -59,7 +59,7 @@ def _counterpart(lines: Sequence[Line], number: int, line: DiffLine) -> DiffLine
     return best if best and likeness(best) >= _ALIKE else None
 
 
-def _run(lines: Sequence[Line], number: int, direction: int) -> list[DiffLine]:
+def _run(lines: Sequence[DiffText], number: int, direction: int) -> list[DiffLine]:
     """Returns the lines from here on in one direction, up to the first that has not changed."""
     run: list[DiffLine] = []
     while len(run) < _RUN_LIMIT and 0 <= number < len(lines):

@@ -14,7 +14,7 @@ import time
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
 
-from ..guest.channel import READ_SIZE, Channel, Message
+from ..guest.channel import READ_SIZE, Message, MessageChannel
 from ..record.schema import Level
 from ..util.errors import CrenelError
 from . import notifiers
@@ -44,7 +44,9 @@ _FEW_WATCHES = (
 
 
 class Monitor:
-    def __init__(self, options: WorkspaceOptions, folder: PrivateFolder, channel: Channel) -> None:
+    def __init__(
+        self, options: WorkspaceOptions, folder: PrivateFolder, channel: MessageChannel
+    ) -> None:
         self._folder, self._channel = folder, channel
         root = options.project.workspace
         self._root_fd = os.open(root, PASSAGE)

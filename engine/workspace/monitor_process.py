@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from ..guest.channel import Channel, Message
+from ..guest.channel import Message, MessageChannel
 from ..model.mount import Mount
 from ..process import descriptors, spawn
 from ..util import paths
@@ -43,7 +43,7 @@ class MonitorProcess:
         with theirs:
             work = partial(_monitor, options, run_id, theirs.fileno())
             self.pid = spawn.start(work, theirs.fileno())
-        self.channel = Channel(ours)
+        self.channel = MessageChannel(ours)
 
     def git_mounts(self) -> GitMounts:
         """Waits until the private git directories are made."""
@@ -82,7 +82,7 @@ def _monitor(options: WorkspaceOptions, run_id: str, fd: int) -> None:
         os.closerange(other, other + 1)
     os.set_inheritable(fd, False)
     descriptors.raise_limit()
-    channel = Channel(socket.socket(fileno=fd))
+    channel = MessageChannel(socket.socket(fileno=fd))
     from .private_folder import PrivateFolder
 
     folder = PrivateFolder(run_id)

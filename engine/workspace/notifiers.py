@@ -91,7 +91,7 @@ class Hints(Notifier):
 
     def __init__(self, root: str) -> None:
         command = [sys.executable, "-I", "-m", f"{__package__}.hints", str(os.getpid()), root]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, **spawn.at_root())
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, **spawn.popen_options())
         assert self.process.stdout
         self.fds = [self.process.stdout.fileno()]
         os.set_blocking(self.fds[0], False)

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from crenel.engine.config.remembered import Remembered
+from crenel.engine.config.remembered_rules import RememberedRules
 from crenel.engine.config.trust import ProjectFile
 from crenel.engine.model.project import Project
 from support import records
@@ -46,7 +46,7 @@ def on_terminal(command, folder, answer, typed_ahead=b""):
 
 def test_show_gives_each_rule_with_its_origin(crenel, workspace):
     (workspace / "agent.yaml").write_text("policy: |\n  net deny a.test\n")
-    Remembered(Project.at(workspace)).add("net allow_http c.test")
+    RememberedRules(Project.at(workspace)).add("net allow_http c.test")
     result = crenel("policy", "show", "--allow", "b.test", "--output", "json")
     assert objects(result) == [
         {"rule": 'net deny "a.test"', "origin": "agent.yaml:2"},
@@ -106,7 +106,7 @@ def test_suggest_covers_what_passed(crenel):
 
 
 def test_forget_takes_a_rule_or_a_host(crenel, workspace):
-    remembered = Remembered(Project.at(workspace))
+    remembered = RememberedRules(Project.at(workspace))
     for line in ("net deny a.test", "net deny b.test:81", "net deny b.test /x", "use github"):
         remembered.add(line)
     missed = crenel("policy", "forget", "net allow_http a.test")

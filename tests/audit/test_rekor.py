@@ -12,8 +12,8 @@ import pytest
 from crenel.app.cli import dispatch
 from crenel.engine.audit import proofs
 from crenel.engine.audit.bundle import verify_bundle
-from crenel.engine.audit.report import Damaged
-from crenel.engine.audit.verify import Anchors, verify_run
+from crenel.engine.audit.report import DamagedRecord
+from crenel.engine.audit.verify import TrustRoots, verify_run
 from crenel.engine.record.chain import format, signing_key
 from support import records
 from support.audit import cut_back, replace_in, rewrite
@@ -91,7 +91,7 @@ def test_real_proofs_verify_and_no_corruption_of_them_does(name):
 
     assert rekor.check(real_proof(name), STAGING_ROOT) is None
     for changed in corruptions(real_proof(name)):
-        with pytest.raises(Damaged):
+        with pytest.raises(DamagedRecord):
             rekor.check(changed, STAGING_ROOT)
 
 
@@ -105,7 +105,7 @@ def test_a_real_proof_is_of_its_own_file_alone(name, index, time):
     witness = proofs.witness(proof, artifact, STAGING_ROOT)
     assert (witness.index, witness.time, witness.unchecked) == (index, time, None)
     assert "not in the trusted root" in proofs.witness(proof, artifact, None).unchecked
-    with pytest.raises(Damaged, match="another seal"):
+    with pytest.raises(DamagedRecord, match="another seal"):
         proofs.witness(proof, artifact + b"\n", STAGING_ROOT)
 
 
@@ -116,11 +116,11 @@ def test_the_proof_is_stored_carried_and_checked(api, index, folder, enter, root
     assert enter("--rekor-api", api, "--export", bundle, "--hashes-only") == 0
     assert f"[ok] The seal is entry {index} of rekor.test" in capsys.readouterr().out
     assert [(folder / name).read_bytes() for name in (*format.FILES, "logs.db")] == signed
-    report = verify_bundle(bundle, anchors=Anchors(rekor_root=root))
+    report = verify_bundle(bundle, anchors=TrustRoots(rekor_root=root))
     assert (report.verdict, report.witnesses[0].unchecked) == ("intact", None)
     for changed in corruptions(proofs.read(folder)[0]):
         (folder / proofs.FILE).write_bytes(orjson.dumps([changed]))
-        assert verify_run(folder, anchors=Anchors(rekor_root=root)).problem.part == "rekor"
+        assert verify_run(folder, anchors=TrustRoots(rekor_root=root)).problem.part == "rekor"
 
 
 def test_only_a_hash_is_sent_and_a_repeat_adds_nothing(folder, enter, log):

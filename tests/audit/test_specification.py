@@ -12,7 +12,7 @@ import pytest
 from crenel.engine.audit import entries, trust
 from crenel.engine.audit.bundle import verify_bundle
 from crenel.engine.audit.export import export_run
-from crenel.engine.audit.verify import Anchors, verify_run
+from crenel.engine.audit.verify import TrustRoots, verify_run
 from crenel.engine.record.chain import format
 from support import forgery
 from support.audit import bundle_of, varied_run
@@ -71,7 +71,7 @@ def test_the_specification_gives_the_tables_word_for_word():
 
 def test_a_run_and_a_bundle_of_format_1_still_verify(tmp_path):
     """The stored files are never made again: a new format gets a folder of its own."""
-    anchors = Anchors([FORMAT_1_SIGNER])
+    anchors = TrustRoots([FORMAT_1_SIGNER])
     folder = shutil.copytree(HERE / "format-1", tmp_path / "copy")
     assert verify_run(folder, anchors=anchors).verdict == "intact"
     assert verify_bundle(folder / "bundle.json", anchors=anchors).verdict == "intact"

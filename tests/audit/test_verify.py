@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from crenel.engine.audit import entries
 from crenel.engine.audit.files import open_run
-from crenel.engine.audit.verify import Anchors, verify_run
+from crenel.engine.audit.verify import TrustRoots, verify_run
 from crenel.engine.record.chain import format
 from crenel.engine.util.errors import CrenelError
 from support import records
@@ -76,7 +76,7 @@ def test_the_first_bad_line_is_named(folder):
     assert entries.detail(folder, problem.seq).entry.summary == "GET a.test/admin 401"
 
 
-@pytest.mark.parametrize("column", format.Entry._fields[1:])
+@pytest.mark.parametrize("column", format.ChainEntry._fields[1:])
 def test_every_column_of_every_entry_is_covered(column, folder):
     for seq, value in sql(folder, f"SELECT seq, {column} FROM entries"):
         update = f"UPDATE entries SET {column} = ? WHERE seq = {seq}"
@@ -155,7 +155,7 @@ def test_a_rewrite_under_another_key_is_untrusted(folder):
     rewrite(folder, Ed25519PrivateKey.generate())
     report = verify_run(folder)
     assert (report.verdict, report.exit_code) == ("untrusted", 4)
-    assert verify_run(folder, anchors=Anchors([report.signer])).verdict == "intact"
+    assert verify_run(folder, anchors=TrustRoots([report.signer])).verdict == "intact"
 
 
 def test_a_run_cut_back_to_a_checkpoint_is_unsealed(folder):

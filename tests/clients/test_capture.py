@@ -9,7 +9,7 @@ from urllib.request import urlopen
 
 import pytest
 
-from crenel.engine.guest.trust import VARIABLES
+from crenel.engine.guest.ca_environment import VARIABLES
 from support.backends import PYTHON_MOUNTS
 from support.fixtures import CRENEL, eventually
 from support.origins import Origin, RawOrigin

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from crenel.engine.proxy.authority import Authority
-from crenel.engine.sandbox.java import key_store
+from crenel.engine.proxy.ca import CertificateAuthority
+from crenel.engine.sandbox.java_truststore import key_store
 
 pytestmark = pytest.mark.skipif(not shutil.which("javac"), reason="needs a JDK")
 
@@ -37,7 +37,7 @@ def test_a_jdks_own_store_is_replaced(crenel, bubblewrap, tmp_path, monkeypatch)
 
 
 def test_keytool_reads_every_root_with_the_usual_password(tmp_path):
-    bundle = b"# A comment\n".join(Authority(name).pem for name in ("First", "Second"))
+    bundle = b"# A comment\n".join(CertificateAuthority(name).pem for name in ("First", "Second"))
     (store := tmp_path / "store").write_bytes(key_store(bundle))
     command = ["keytool", "-list", "-v", "-keystore", store, "-storepass", "changeit"]
     listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from crenel.engine.config.keys import KEYS
+from crenel.engine.config.options import OPTIONS
 from crenel.engine.config.user import user_config
 from crenel.engine.util.errors import CrenelError
 from support.policies import http, lines, run_settings
@@ -83,7 +83,7 @@ def test_the_users_own_keys(crenel_home):
     assert run_settings().approver == ("ask", "--quiet")
 
 
-@pytest.mark.parametrize("key", [key for key in KEYS if KEYS[key].user_only])
+@pytest.mark.parametrize("key", [key for key in OPTIONS if OPTIONS[key].user_only])
 def test_a_project_cannot_set_the_users_keys(workspace, key):
     (workspace / "agent.yaml").write_text(f"{key}: x")
     with pytest.raises(CrenelError, match=f"only your own config.yaml may set {key}"):

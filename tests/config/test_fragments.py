@@ -3,7 +3,7 @@ from multiprocessing import get_context
 
 import pytest
 
-from crenel.engine.config.remembered import Remembered
+from crenel.engine.config.remembered_rules import RememberedRules
 from crenel.engine.model.project import Project
 from crenel.engine.util.errors import CrenelError
 from support.policies import http, lines, run_settings
@@ -59,20 +59,20 @@ def test_an_error_in_a_fragment_names_its_line(crenel_home, text, cause):
 
 
 def test_remembered_answers_reach_later_runs_of_the_project_alone(workspace, tmp_path):
-    remembered = Remembered(Project.at(workspace))
+    remembered = RememberedRules(Project.at(workspace))
     remembered.add("net allow_http A.test")
     remembered.add('net allow_http "a.test"')
     assert [(rule.text, rule.origin) for rule in run_settings().policy.rules] == [
         ('net allow_http "a.test"', "remembered")
     ]
-    assert Remembered(Project.at(tmp_path)).rules() == list(workspace.iterdir()) == []
+    assert RememberedRules(Project.at(tmp_path)).rules() == list(workspace.iterdir()) == []
     assert remembered.forget("net allow_http 'a.test.'")
     assert not remembered.forget("net allow_http a.test")
     assert lines(run_settings()) == []
 
 
 def test_answers_given_at_once_are_all_kept(workspace):
-    remembered = Remembered(Project.at(workspace))
+    remembered = RememberedRules(Project.at(workspace))
     with ProcessPoolExecutor(4, get_context("spawn")) as pool:
         list(pool.map(remembered.add, [f"net deny h{n}.test" for n in range(60)]))
     assert len(remembered.rules()) == 60

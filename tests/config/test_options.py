@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from crenel.engine.config.keys import KEYS
+from crenel.engine.config.options import OPTIONS
 from crenel.engine.config.settings import Settings
 from crenel.engine.model.mount import Mount
 from crenel.engine.util.errors import CrenelError
@@ -92,7 +92,7 @@ def test_a_name_for_the_hosts_loopback_opens_only_the_port_of_its_rule():
 
 def test_every_key_has_its_field():
     names = {field.name for field in fields(Settings)} | {"trusted_keys"}
-    assert {key.field for key in KEYS.values()} <= names
+    assert {key.field for key in OPTIONS.values()} <= names
 
 
 def test_nothing_heavy_is_imported_when_there_is_no_file():

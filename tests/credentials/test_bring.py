@@ -3,7 +3,7 @@ import tomllib
 
 import pytest
 
-from crenel.engine.credentials.belongings import Move
+from crenel.engine.credentials.agent_settings import SettingsImporter
 from crenel.engine.credentials.claude_onboarding import skip_onboarding
 from crenel.engine.record.redact import Redactor
 from crenel.engine.util.errors import CrenelError
@@ -65,7 +65,7 @@ def test_codex_keeps_its_model_and_servers(own, home):
         env = { KEY = "the-value" }
         http_headers = { X = "the-header" }""",
     )
-    Move("codex", home, Redactor()).run()
+    SettingsImporter("codex", home, Redactor()).run()
     servers = {"docs": {"args": ["serve", "--api-key", "[REDACTED]"]}}
     config = tomllib.loads((home / ".codex/config.toml").read_text())
     assert config == {"model": "o", "mcp_servers": servers}
@@ -76,7 +76,7 @@ def test_codex_keeps_its_model_and_servers(own, home):
 def test_a_hook_keeps_its_command_without_the_secret(own, home):
     settings = json.dumps({"hooks": {"Stop": [{"type": "command", "command": "notify %s now"}]}})
     own(".claude/settings.json", settings % TOKEN)
-    assert "a secret in command" in Move("claude", home, Redactor()).run()
+    assert "a secret in command" in SettingsImporter("claude", home, Redactor()).run()
     brought = json.loads((home / ".claude/settings.json").read_text())
     assert brought == json.loads(settings % "[REDACTED]")
 
@@ -89,12 +89,12 @@ def test_no_link_in_the_sandboxs_home_is_followed(own, home):
     (home / ".claude/CLAUDE.md").symlink_to(victim)
     (home / ".claude.json").symlink_to(victim.with_name("absent"))
     skip_onboarding(home)
-    Move("claude", home, Redactor()).run()
+    SettingsImporter("claude", home, Redactor()).run()
     assert (home / ".claude/CLAUDE.md").read_text() == "new"
     (home / ".claude/agents").rename(home / "old")
     (home / ".claude/agents").symlink_to(victim.parent)
     with pytest.raises(CrenelError, match="follows no link"):
-        Move("claude", home, Redactor()).run()
+        SettingsImporter("claude", home, Redactor()).run()
     assert [file.read_text() for file in victim.parent.iterdir()] == ["untouched"]
 
 
@@ -111,7 +111,7 @@ def test_one_link_of_the_users_is_followed_and_no_second(own, home):
     folder = own(".claude/settings.json", "{ torn").parent
     (folder / "skills").symlink_to(skill.parent)
     (folder / "CLAUDE.md").symlink_to(skill.with_name("planted"))
-    said = Move("claude", home, Redactor()).run()
+    said = SettingsImporter("claude", home, Redactor()).run()
     assert (home / ".claude/skills/SKILL.md").read_text() == "mine"
     assert not files_holding(home, "the-key", "torn")
     assert "planted (a second link)" in said and "settings.json (unreadable" in said

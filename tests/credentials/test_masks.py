@@ -9,9 +9,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from crenel.engine.proxy.secrecy.frames import FrameMasker, grpc_header, websocket_header
-from crenel.engine.proxy.secrecy.masks import Masker, Masks
-from crenel.engine.proxy.secrecy.swap import swapped
+from crenel.engine.proxy.credentials.masks import Masker, Masks
+from crenel.engine.proxy.credentials.placeholders import swapped
+from crenel.engine.proxy.credentials.websocket_masker import (
+    FrameMasker,
+    grpc_header,
+    websocket_header,
+)
 from crenel.engine.util.decompress import Decoder, zstd
 from support.grants import MASKED, SECRET
 

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from crenel.engine.control import client
-from crenel.engine.view import questions
+from crenel.engine.view import approval_selection
 from support.dashboards import dashboard
 from support.fixtures import eventually
 from support.origins import Origin
@@ -135,7 +135,7 @@ async def test_typing_is_never_taken_for_an_answer(start, workspace):
 
 
 async def test_a_key_does_not_answer_a_request_that_has_just_appeared(start, monkeypatch):
-    monkeypatch.setattr(questions, "SETTLE_SECONDS", 1000)
+    monkeypatch.setattr(approval_selection, "SETTLE_SECONDS", 1000)
     run_id = start("get a.test /")
     async with dashboard(size=(50, 12)) as viewer:
         await viewer.see("1 waiting")
@@ -215,7 +215,7 @@ def test_in_a_real_terminal(start, bubblewrap, workspace):
     start("get a.test /page", "--name=real")
     with Terminal(["real"], workspace, rows=24, columns=80) as terminal:
         terminal.expect("1 waiting")
-        time.sleep(questions.SETTLE_SECONDS)
+        time.sleep(approval_selection.SETTLE_SECONDS)
         terminal.type("a")
         terminal.expect("/page got 200")
         terminal.type("1i")

@@ -2,7 +2,7 @@
 
 import time
 
-from crenel.engine.view.questions import SETTLE_SECONDS
+from crenel.engine.view.approval_selection import SETTLE_SECONDS
 from support.dashboards import dashboard
 from support.records import sample_run
 from support.terminal import Terminal

@@ -16,7 +16,7 @@ from crenel.engine.util.clock import timestamp
 from crenel.engine.view import chunks
 from crenel.engine.view.entries import Entries, MatchingEntries
 from crenel.engine.view.line_index import LineIndex
-from crenel.engine.view.query import Query, parse_query
+from crenel.engine.view.query import RowFilter, parse_query
 from crenel.engine.view.tree import DEPTH_LIMIT, Tree
 from crenel.widgets.viewport import Viewport
 from support.records import exchange, start_run
@@ -64,7 +64,7 @@ def test_merged_files_read_outward_give_every_matching_line_in_order(before, aft
 def test_a_torn_line_appears_once_it_is_whole(tmp_path):
     line = stored(LOGS, 1, "whole")
     (tmp_path / LOGS).write_bytes(line + line[:20])
-    with closing(LineIndex(tmp_path, {LOGS: Query()})) as index:
+    with closing(LineIndex(tmp_path, {LOGS: RowFilter()})) as index:
         assert len(read_all(index)) == 1
         (tmp_path / LOGS).write_bytes(line * 2)
         assert [each.raw for each in read_all(index)] == [line, line]
@@ -74,7 +74,7 @@ def test_the_tail_comes_first_and_a_line_costs_eight_bytes(tmp_path):
     count = 300_000
     (tmp_path / LOGS).write_bytes(stored(LOGS, 1, "filler") * count + stored(LOGS, 2, "last"))
     tracemalloc.start()
-    with closing(LineIndex(tmp_path, {LOGS: Query()})) as index:
+    with closing(LineIndex(tmp_path, {LOGS: RowFilter()})) as index:
         index.advance()
         assert index[index.numbers[-1]].value["line"] == "last"
         assert len(index.numbers) < count // 100
@@ -137,9 +137,9 @@ def test_audit_entries_are_paged_and_filtered_while_the_run_writes():
 @pytest.mark.parametrize(
     ("text", "query"),
     [
-        ('One "two three" !four', Query(("one", "two three"), ("four",))),
-        ("level:WARN https://a.test", Query(("https://a.test",), fields={"level": "warn"})),
-        ('! level: "', Query()),
+        ('One "two three" !four', RowFilter(("one", "two three"), ("four",))),
+        ("level:WARN https://a.test", RowFilter(("https://a.test",), fields={"level": "warn"})),
+        ('! level: "', RowFilter()),
     ],
 )
 def test_the_filter_language(text, query):

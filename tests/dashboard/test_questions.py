@@ -2,7 +2,7 @@
 
 import pytest
 
-from crenel.engine.view.questions import SETTLE_SECONDS, Questions
+from crenel.engine.view.approval_selection import SETTLE_SECONDS, Questions
 
 
 class Desk:

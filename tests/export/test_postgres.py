@@ -13,7 +13,7 @@ from crenel.engine.audit.files import open_run
 from crenel.engine.export import batches
 from crenel.engine.export.postgres import server
 from crenel.engine.export.shipping import ship
-from crenel.engine.export.target import Target, Unavailable
+from crenel.engine.export.target import ExportTarget, ServiceUnavailable
 from crenel.engine.record.chain.signing_key import signing_key
 from crenel.engine.record.runs import load
 from crenel.engine.record.schema import LOGS, NETWORK
@@ -25,7 +25,7 @@ from support.postgres import PASSWORD
 
 
 def send(database, recorder, url=None):
-    target = Target("postgres", url or database.url, "laptop")
+    target = ExportTarget("postgres", url or database.url, "laptop")
     with target.open() as sink:
         return ship(sink, target, load(recorder.folder))[0]
 
@@ -112,7 +112,7 @@ def test_a_failure_at_any_transaction_loses_and_repeats_nothing(database, monkey
 
     monkeypatch.setattr(server.Server, "transaction", failing)
     for left in (1, 2, 3, 4, 3, 4):  # noqa: B007
-        with pytest.raises(Unavailable):
+        with pytest.raises(ServiceUnavailable):
             send(database, run)
     assert database.count() > 0
     send(database, run)
@@ -137,7 +137,10 @@ def test_a_server_that_was_restored_from_a_backup_is_filled_up(database):
 
 
 def test_a_frozen_server_is_hung_up_on(database, monkeypatch):
-    with pytest.raises(Unavailable, match=database.shown), server.connect(database.url) as ours:
+    with (
+        pytest.raises(ServiceUnavailable, match=database.shown),
+        server.connect(database.url) as ours,
+    ):
         with ours.transaction() as cursor:
             [(process,)] = cursor.execute("SELECT pg_backend_pid()")
         monkeypatch.setattr(server, "ANSWER_SECONDS", 0.2)

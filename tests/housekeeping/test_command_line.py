@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from crenel.app.cli import parser_for
-from crenel.app.commands.table import COMMANDS
+from crenel.app.commands.registry import COMMANDS
 from support.backends import need
 from support.fixtures import CRENEL
 from support.records import sample_run

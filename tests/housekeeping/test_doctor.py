@@ -2,7 +2,7 @@ import json
 import os
 import subprocess
 
-from crenel.engine.doctor import probe, setup, trial
+from crenel.engine.doctor import probe, setup, smoke_test
 from crenel.engine.housekeeping import docker_objects
 from crenel.engine.record.chain.signing_key import default_key_file, signing_key
 from crenel.engine.util import paths
@@ -42,13 +42,13 @@ def test_each_broken_back_end_gets_its_fix(workspace, bubblewrap, tmp_path, monk
 def test_an_engine_with_no_image_is_not_tried(monkeypatch):
     """The engine's answer is a stand-in, since the tests' own engine has images."""
     monkeypatch.setattr(docker_objects, "smallest_image", lambda: None)
-    (finding,) = trial.docker()
+    (finding,) = smoke_test.docker()
     assert finding.status == "skip" and "docker pull" in finding.fix
 
 
 def test_the_probe_notices_a_socket_that_it_can_reach(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with trial.sockets.listen(tmp_path / probe.OUTSIDE_SOCKET):
+    with smoke_test.sockets.listen(tmp_path / probe.OUTSIDE_SOCKET):
         assert not probe._is_kept_from(probe.OUTSIDE_SOCKET)
 
 

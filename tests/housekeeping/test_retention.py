@@ -11,9 +11,9 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from crenel.engine.audit.verify import verify_run
-from crenel.engine.housekeeping import background, news, removal, retention
+from crenel.engine.housekeeping import background, pruned_count, removal, retention
 from crenel.engine.record import runs
-from crenel.engine.record.removed import seals_file
+from crenel.engine.record.tombstones import seals_file
 from crenel.engine.util import paths
 from crenel.engine.util.clock import timestamp
 from crenel.engine.util.errors import CrenelError
@@ -172,7 +172,7 @@ def test_a_start_prunes_and_the_summary_says_so(crenel, crenel_home, workspace, 
     eventually(lambda: tally.exists() and tally.read_bytes())
     assert "2 old run(s) pruned" in run.communicate("")[1]
     assert len(listed()) == 2 and newest in listed()
-    assert news.take() == 0
+    assert pruned_count.take() == 0
 
 
 def test_a_run_that_outruns_its_own_pruning_is_not_pruned():

@@ -6,14 +6,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from crenel.engine.llm.api import CALL_LIMIT, Draft, ToolCall
+from crenel.engine.llm.anthropic import AnthropicMessages
 from crenel.engine.llm.buffer import TooLarge
-from crenel.engine.llm.chat import ChatCompletions
-from crenel.engine.llm.messages import Messages
-from crenel.engine.llm.responses import Responses
+from crenel.engine.llm.decoder import CALL_LIMIT, PartialToolCall, ToolCall
+from crenel.engine.llm.openai_chat import ChatCompletions
+from crenel.engine.llm.openai_responses import OpenAiResponses
 from support.model_server import APIS
 
-DECODERS = {"messages": Messages, "chat/completions": ChatCompletions, "responses": Responses}
+DECODERS = {
+    "messages": AnthropicMessages,
+    "chat/completions": ChatCompletions,
+    "responses": OpenAiResponses,
+}
 STOPS = {"messages": "tool_use", "chat/completions": "tool_calls", "responses": "completed"}
 CALLS = [("Bash", {"command": 'echo "}" \\ é', "more": {"a": []}}), ("List", {})]
 
@@ -50,7 +54,7 @@ def test_a_call_is_known_with_the_last_piece_of_its_input(path):
 @settings(deadline=None)
 @given(st.dictionaries(st.text('a"\\{}'), st.text('é"\\{}\n')), st.integers(1, 5))
 def test_an_input_is_whole_at_its_last_byte_and_not_before(input, size):
-    text, draft = json.dumps({"a": input}).encode(), Draft("id", "name", False)
+    text, draft = json.dumps({"a": input}).encode(), PartialToolCall("id", "name", False)
     *early, last = [draft.add(text[at : at + size]) for at in range(0, len(text), size)]
     assert last and not any(early)
 
@@ -72,12 +76,12 @@ def test_results_are_read_from_each_kind_of_request():
         {"type": "local_shell_call_output", "id": "c", "output": "three"},
     ]
     found = [
-        *Messages.results({"messages": messages}),
+        *AnthropicMessages.results({"messages": messages}),
         *ChatCompletions.results(
             {"messages": [{"role": "tool", "tool_call_id": "t", "content": "2"}]}
         ),
-        *Responses.results({"input": items}),
-        *Responses.results({"input": "only text"}),
+        *OpenAiResponses.results({"input": items}),
+        *OpenAiResponses.results({"input": "only text"}),
     ]
     assert [(each.id, each.text, each.failed) for each in found] == [
         ("a", "one\n[image]", True),
@@ -91,10 +95,10 @@ def test_results_are_read_from_each_kind_of_request():
 def test_a_hosted_tool_has_its_result_in_the_same_reply():
     search = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {"query": "q"}}
     refusal = {"type": "web_search_tool_result", "tool_use_id": "s", "content": {"error_code": "x"}}
-    call, result = read(Messages(), {"type": "message", "content": [search, refusal]})
+    call, result = read(AnthropicMessages(), {"type": "message", "content": [search, refusal]})
     assert call.hosted and (result.id, result.failed) == ("s", True)
     item = {"type": "web_search_call", "id": "w", "action": {"query": "q"}, "status": "completed"}
-    call, result = read(Responses(), {"object": "response", "output": [item]})
+    call, result = read(OpenAiResponses(), {"object": "response", "output": [item]})
     assert call == ToolCall("w", "web_search", {"query": "q"}, True) and result.text == "completed"
 
 
@@ -110,10 +114,14 @@ def test_chat_servers_may_give_every_call_one_index_and_repeat_ids():
 @pytest.mark.parametrize(
     ("api", "message", "error"),
     [
-        (Messages, {"type": "error", "error": {"type": "overloaded_error"}}, "overloaded_error"),
+        (
+            AnthropicMessages,
+            {"type": "error", "error": {"type": "overloaded_error"}},
+            "overloaded_error",
+        ),
         (ChatCompletions, {"error": {"type": "requests", "code": "rate_limit"}}, "rate_limit"),
-        (Responses, {"type": "error", "code": "server_error"}, "server_error"),
-        (Responses, {"type": "response.failed", "response": {"error": {"code": "x"}}}, "x"),
+        (OpenAiResponses, {"type": "error", "code": "server_error"}, "server_error"),
+        (OpenAiResponses, {"type": "response.failed", "response": {"error": {"code": "x"}}}, "x"),
     ],
 )
 def test_errors_end_a_call(api, message, error):
@@ -123,7 +131,7 @@ def test_errors_end_a_call(api, message, error):
 
 def test_an_incomplete_response_says_why():
     details = {"incomplete_details": {"reason": "max_output_tokens"}}
-    read(api := Responses(), {"type": "response.incomplete", "response": details})
+    read(api := OpenAiResponses(), {"type": "response.incomplete", "response": details})
     assert api.stop_reason == "max_output_tokens" and not api.error
 
 
@@ -136,4 +144,4 @@ def test_new_kinds_of_event_are_passed_over(api):
 
 def test_a_reply_holds_a_bounded_number_of_calls():
     with pytest.raises(TooLarge):
-        read(Messages(), APIS["messages"][0]([("List", {})] * (CALL_LIMIT + 9)))
+        read(AnthropicMessages(), APIS["messages"][0]([("List", {})] * (CALL_LIMIT + 9)))

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from wsproto.extensions import PerMessageDeflate
 from wsproto.frame_protocol import FrameProtocol
 
-from crenel.engine.llm.body import Body
 from crenel.engine.llm.buffer import HELD_LIMIT, MESSAGE_LIMIT, Budget, TooLarge, parse
-from crenel.engine.llm.frames import Frames
+from crenel.engine.llm.http_body import BodyDecoder
+from crenel.engine.llm.websocket import WebSocketDecoder
 from crenel.engine.util.decompress import zstd
 
 MESSAGES = [{"n": number, "text": "déjà vu\u2028 " * number * 9} for number in range(5)]
@@ -45,7 +45,7 @@ def test_events_survive_any_cut(coding, size, end):
     events = [[b": keep-alive", b"event: x", b"data: " + encoded(each), b""] for each in MESSAGES]
     events += [[b'data:{"on":', b'data: "two lines"}', b""], [b"data: [DONE]", b""]]
     stream = b"\xef\xbb\xbf" + b"".join(line + end for event in events for line in event)
-    body = Body(budget := Budget(), coding)
+    body = BodyDecoder(budget := Budget(), coding)
     assert fed(body, CODINGS[coding](stream), size) == [*MESSAGES, {"on": "two lines"}]
     assert body.end() is None and budget.left == HELD_LIMIT
 
@@ -54,19 +54,19 @@ def test_events_survive_any_cut(coding, size, end):
 @unhurried
 @given(size=sizes)
 def test_a_whole_document_comes_at_the_end(coding, size):
-    body = Body(Budget(), coding)
+    body = BodyDecoder(Budget(), coding)
     document = b"\n " + json.dumps(MESSAGES[4], indent=2).encode()
     assert fed(body, CODINGS[coding](document), size) == []
     assert body.end() == MESSAGES[4]
 
 
 def test_the_last_event_needs_no_end_of_line():
-    body = Body(Budget(), b"")
+    body = BodyDecoder(Budget(), b"")
     assert list(body.feed(b'data: {"a": 1}')) == [] and body.end() == {"a": 1}
 
 
 def test_an_endless_stream_holds_nothing():
-    body = Body(budget := Budget(), b"")
+    body = BodyDecoder(budget := Budget(), b"")
     event = b"data: " + encoded({"text": "x" * (1 << 20)}) + b"\n\n"
     assert sum(len(fed(body, event, 1 << 16)) for _ in range(80)) == 80
     assert budget.left == HELD_LIMIT
@@ -79,7 +79,7 @@ def test_a_bomb_is_refused_in_bounded_memory(start):
     bomb = b"".join(map(packer.compress, parts)) + packer.flush()
     tracemalloc.start()
     with pytest.raises(TooLarge):
-        list(Body(Budget(), b"zstd").feed(bomb))
+        list(BodyDecoder(Budget(), b"zstd").feed(bomb))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2 * MESSAGE_LIMIT
@@ -87,7 +87,7 @@ def test_a_bomb_is_refused_in_bounded_memory(start):
 
 def test_unfinished_messages_share_one_budget():
     budget = Budget(100)
-    first, second = Body(budget, b""), Body(budget, b"")
+    first, second = BodyDecoder(budget, b""), BodyDecoder(budget, b"")
     list(first.feed(b"{" * 60))
     with pytest.raises(TooLarge):
         list(second.feed(b"{" * 60))
@@ -116,7 +116,7 @@ def test_websocket_messages_survive_any_cut(from_server, deflate, size):
         wire += (
             sender.send_data(text[:9], fin=False) + sender.ping(b"{}") + sender.send_data(text[9:])
         )
-    frames = Frames(Budget(), from_server=from_server)
+    frames = WebSocketDecoder(Budget(), from_server=from_server)
     assert fed(frames, bytes(wire + sender.close()), size) == MESSAGES
 
 
@@ -124,11 +124,11 @@ def test_a_websocket_message_may_end_its_deflate_stream():
     """RFC 7692, section 7.2.3.4."""
     payload = zlib.compress(b'{"a": 1}', wbits=-15) + b"\0"
     frame = bytes([0xC1, len(payload)]) + payload
-    assert fed(Frames(Budget(), from_server=True), frame * 2, 1) == [{"a": 1}] * 2
+    assert fed(WebSocketDecoder(Budget(), from_server=True), frame * 2, 1) == [{"a": 1}] * 2
 
 
 def test_a_websocket_bomb_is_refused():
     payload = zlib.compress(bytes(MESSAGE_LIMIT + 9), wbits=-15)
     frame = b"\xc1\x7e" + len(payload).to_bytes(2) + payload
     with pytest.raises(TooLarge):
-        list(Frames(Budget(), from_server=True).feed(frame))
+        list(WebSocketDecoder(Budget(), from_server=True).feed(frame))

@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from crenel.engine.llm.api import ToolCall, ToolResult
-from crenel.engine.llm.observer import Observer
-from crenel.engine.llm.tools import OPEN_LIMIT
+from crenel.engine.llm.decoder import ToolCall, ToolResult
+from crenel.engine.llm.observer import ModelObserver
+from crenel.engine.llm.tool_calls import OPEN_LIMIT
 from support import records
 
 PIPELINE = """curl -H 'X: it'"'"'s' "https://a.test/?a=1&b=$HOME" | head -1"""
@@ -21,7 +21,7 @@ def claude(command):
 class Agent:
     def __init__(self):
         self.recorder = records.start_run()
-        self.observer = Observer(self.recorder)
+        self.observer = ModelObserver(self.recorder)
         self.tools = self.observer._tools
 
     def told(self, *inputs, above=(), hosted=False):

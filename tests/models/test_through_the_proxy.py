@@ -8,7 +8,7 @@ import aiohttp
 import pytest
 
 from crenel.engine.llm import buffer
-from crenel.engine.llm.messages import Messages
+from crenel.engine.llm.anthropic import AnthropicMessages
 from crenel.engine.util.decompress import zstd
 from support import records
 from support.model_runs import final_spans, named
@@ -175,7 +175,7 @@ def test_a_refusal_by_the_provider_fails_the_call(net):
 def test_what_cannot_be_decoded_passes_untouched(net, monkeypatch, trouble):
     reply = b"".join(map(sse, message_events(message([]))))
     if trouble == "fault":
-        monkeypatch.setattr(Messages, "read", lambda *_: 1 / 0)
+        monkeypatch.setattr(AnthropicMessages, "read", lambda *_: 1 / 0)
     elif trouble == "size":
         monkeypatch.setattr(buffer, "MESSAGE_LIMIT", 1000)
     elif trouble == "shape":

@@ -6,7 +6,7 @@ import zlib
 import brotli
 import pytest
 
-from crenel.engine.proxy.capture import Capture
+from crenel.engine.proxy.body_capture import BodyCapture
 from crenel.engine.record.exchange import CAPTURE_LIMIT
 from crenel.engine.util.decompress import zstd
 
@@ -20,7 +20,7 @@ ENCODERS = {
 
 
 def captured(encoding, sent):
-    capture = Capture()
+    capture = BodyCapture()
     capture.begin([(b"Content-Encoding", encoding)])
     for start in range(0, len(sent), 5000):
         capture.feed(sent[start : start + 5000])

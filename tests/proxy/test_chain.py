@@ -4,10 +4,10 @@ import socket
 
 import pytest
 
-from crenel.engine.proxy.authority import Authority
-from crenel.engine.proxy.chain import Chain
-from crenel.engine.proxy.target import Target
-from crenel.engine.proxy.tls import Contexts
+from crenel.engine.proxy.ca import CertificateAuthority
+from crenel.engine.proxy.origin import Origin
+from crenel.engine.proxy.tls import TlsContexts
+from crenel.engine.proxy.upstream_proxy import UpstreamProxyConfig
 from crenel.engine.util.errors import CrenelError
 from support.proxying import read_until
 
@@ -100,14 +100,16 @@ def test_it_hears_nothing_of_denied_added_or_loopback_destinations(net):
 )
 def test_no_proxy(monkeypatch, no_proxy, host, direct):
     monkeypatch.setenv("NO_PROXY", no_proxy)
-    gateway = Chain("proxy.test:3128").gateway_for(Target(host, 443, True), is_http=True)
+    gateway = UpstreamProxyConfig("proxy.test:3128").gateway_for(
+        Origin(host, 443, True), is_http=True
+    )
     assert (gateway is None) == direct
 
 
 @pytest.mark.parametrize("url", ["socks5://dev:hush@p.test", "http://dev:hush@", "dev:hush@p:x"])
 def test_a_bad_url_is_reported_without_its_password(url):
     with pytest.raises(CrenelError, match="upstream_proxy") as caught:
-        Chain(url)
+        UpstreamProxyConfig(url)
     assert "hush" not in str(caught.value)
 
 
@@ -115,4 +117,4 @@ def test_a_bad_upstream_ca_is_reported(tmp_path):
     (tmp_path / "text").write_text("not a certificate")
     for name in ("text", "missing"):
         with pytest.raises(CrenelError, match="PEM"):
-            Contexts(Authority("test"), tmp_path / name)
+            TlsContexts(CertificateAuthority("test"), tmp_path / name)

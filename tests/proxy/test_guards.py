@@ -5,7 +5,7 @@ from contextlib import suppress
 import pytest
 
 from crenel.engine.policy.policy import Policy
-from crenel.engine.proxy import heads
+from crenel.engine.proxy.http import headers as heads
 from support.origins import OriginAuthority
 from support.proxying import eventually, read_all, read_until
 
@@ -143,7 +143,7 @@ PINNING = {
 
 @pytest.mark.parametrize("how", PINNING)
 def test_a_client_that_rejects_the_certificate_is_explained(net, monkeypatch, how):
-    monkeypatch.setattr("crenel.engine.proxy.arrival.HANG_UP_WINDOW", 60)
+    monkeypatch.setattr("crenel.engine.proxy.client_connection.HANG_UP_WINDOW", 60)
     origin = net.origin()
     served = net.proxy(origin)
     assert served.curl(origin.url(), *PINNING[how](net)).returncode != 0

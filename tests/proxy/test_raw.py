@@ -4,7 +4,7 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from crenel.engine.proxy.ledger import WATCH_INTERVAL
+from crenel.engine.proxy.request_log import WATCH_INTERVAL
 from support.proxying import PATIENCE, eventually, read_all, read_until
 
 
@@ -52,7 +52,7 @@ def test_a_client_that_waits_for_the_server_is_asked_about(net, monkeypatch, tls
     origin = net.raw(greet, net.authority.context("a.test") if tls else None)
     served = net.proxy(unlisted="ask")
     monkeypatch.setattr(
-        "crenel.engine.proxy.arrival.Arrival._patience",
+        "crenel.engine.proxy.client_connection.Arrival._patience",
         lambda _, target: 0.1 if target.tls == tls else PATIENCE,
     )
     client = served.connect("a.test", origin.port)
@@ -78,7 +78,7 @@ def test_a_held_connection_keeps_what_was_sent_before_a_half_close(net):
 
 
 def test_a_held_connection_that_closes_is_abandoned(net, monkeypatch):
-    monkeypatch.setattr("crenel.engine.proxy.arrival.SILENCE", 0.1)
+    monkeypatch.setattr("crenel.engine.proxy.client_connection.SILENCE", 0.1)
     served = net.proxy(unlisted="ask")
     with served.connect("a.test", 5432):
         served.question()

@@ -274,7 +274,7 @@ def test_a_client_that_asked_to_continue_is_denied_without_sending(net, tmp_path
 
 
 def test_a_client_may_half_close_after_its_requests(net, monkeypatch):
-    monkeypatch.setattr("crenel.engine.proxy.stream.HALF_CLOSE_WINDOW", PATIENCE)
+    monkeypatch.setattr("crenel.engine.proxy.flow.HALF_CLOSE_WINDOW", PATIENCE)
     origin = net.origin(tls=False)
     served = net.proxy(origin)
 

@@ -9,8 +9,8 @@ from queue import SimpleQueue
 import h2.connection
 import pytest
 
-from crenel.engine.proxy.channel import Channel
-from crenel.engine.proxy.stream import Stream
+from crenel.engine.proxy.flow import HttpFlow
+from crenel.engine.proxy.transport import Transport
 from support.proxying import eventually, read_all
 
 ROUNDS = 300
@@ -68,14 +68,14 @@ def test_damaged_requests_and_responses(net, seed):
     origin = net.raw(lambda peer: (peer.recv(1 << 16), peer.sendall(replies.get())))
     served = net.proxy(origin)
     door = served.door("a.test", origin.port)
-    before = alive(Channel), alive(Stream)
+    before = alive(Transport), alive(HttpFlow)
     for _ in range(ROUNDS):
         with socket.create_connection(("127.0.0.1", door)) as client, suppress(OSError):
             client.sendall(damaged(chance, REQUESTS))
             if chance.random() < 0.7:
                 client.shutdown(socket.SHUT_WR)
                 read_all(client)
-    eventually(lambda: alive(Channel) <= before[0] and alive(Stream) <= before[1])
+    eventually(lambda: alive(Transport) <= before[0] and alive(HttpFlow) <= before[1])
     entries = served.network(served.recorder.counts["requests"])
     assert {entry["status"] for entry in entries} >= {200, 403, 502}
     assert [entry for entry in entries if "the proxy failed" in str(entry)] == []

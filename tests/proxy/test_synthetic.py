@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from mitmproxy.dns import DNSMessage
 
-from crenel.engine.proxy import synthetic
-from crenel.engine.proxy.synthetic import SYNTHETIC, Names
+from crenel.engine.proxy import dns
+from crenel.engine.proxy.dns import SYNTHETIC, FakeIpResolver
 from support.proxying import dns_query
 
 AAAA = 28
@@ -18,7 +18,7 @@ def ask(names, name, kind=1):
 
 
 def test_each_name_keeps_an_address_of_its_own():
-    names = Names()
+    names = FakeIpResolver()
     (_, [first]), (_, [second]) = ask(names, "a.test"), ask(names, "b.test")
     assert SYNTHETIC[255] < first < second and second in SYNTHETIC
     assert ask(names, "A.Test") == (0, [first])
@@ -26,17 +26,17 @@ def test_each_name_keeps_an_address_of_its_own():
 
 
 def test_other_types_have_no_records_and_bad_names_do_not_exist():
-    assert ask(Names(), "a.test", AAAA) == (0, [])
-    assert ask(Names(), "a b.test") == (3, [])
+    assert ask(FakeIpResolver(), "a.test", AAAA) == (0, [])
+    assert ask(FakeIpResolver(), "a b.test") == (3, [])
 
 
 def test_localhost_is_the_sandboxs_own():
-    assert ask(Names(), "app.localhost") == (0, [IPv4Address("127.0.0.1")])
+    assert ask(FakeIpResolver(), "app.localhost") == (0, [IPv4Address("127.0.0.1")])
 
 
 def test_when_addresses_run_out_none_is_given_twice(monkeypatch):
-    monkeypatch.setattr(synthetic, "SYNTHETIC", IPv4Network("198.18.0.0/23"))
-    names = Names()
+    monkeypatch.setattr(dns, "SYNTHETIC", IPv4Network("198.18.0.0/23"))
+    names = FakeIpResolver()
     replies = [ask(names, f"n{number}.test") for number in range(300)]
     assert len({addresses[0] for _, addresses in replies[:255]}) == 255
     assert replies[255:] == [(2, [])] * 45 and ask(names, "n0.test") == replies[0]
@@ -46,5 +46,5 @@ def test_when_addresses_run_out_none_is_given_twice(monkeypatch):
 @given(st.binary(max_size=40), st.integers(0, 24))
 def test_any_datagram_gets_a_reply_or_none(noise, kept):
     query = dns_query("a.test")[:kept] + noise
-    reply = Names().answer(query)
-    assert reply is None or (reply[:2] == query[:2] and Names().answer(reply) is None)
+    reply = FakeIpResolver().answer(query)
+    assert reply is None or (reply[:2] == query[:2] and FakeIpResolver().answer(reply) is None)

@@ -4,7 +4,13 @@ import pytest
 
 from crenel.engine.util.clock import duration, epoch, parse_duration, timestamp
 from crenel.engine.util.errors import CrenelError
-from crenel.engine.util.text import clip, console_line, inert, inert_json, plain_line
+from crenel.engine.util.text import (
+    clip,
+    console_line,
+    escape_controls,
+    escape_json_controls,
+    plain_line,
+)
 
 
 @pytest.mark.parametrize(
@@ -38,12 +44,12 @@ def test_a_line_that_has_only_colour_is_not_taken_apart(monkeypatch):
 
 
 def test_inert():
-    assert inert("a\nb\x1b[1m\udcff é") == "a\\nb\\x1b[1m\\udcff é"
+    assert escape_controls("a\nb\x1b[1m\udcff é") == "a\\nb\\x1b[1m\\udcff é"
 
 
 def test_inert_json_keeps_the_meaning():
-    assert inert_json('"\x9b\u202eé"\n') == '"\\u009b\\u202eé"\n'
-    assert json.loads(inert_json('"\x7f"')) == "\x7f"
+    assert escape_json_controls('"\x9b\u202eé"\n') == '"\\u009b\\u202eé"\n'
+    assert json.loads(escape_json_controls('"\x7f"')) == "\x7f"
 
 
 def test_clip():

@@ -11,8 +11,8 @@ import pytest
 
 from crenel.engine.audit.verify import verify_run
 from crenel.engine.record import runs
+from crenel.engine.record.appender import RANGE_SIZE
 from crenel.engine.record.chain.signing_key import signing_key
-from crenel.engine.record.journal import RANGE_SIZE
 from crenel.engine.record.schema import (
     BODY_LIMIT,
     DATABASE,

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from crenel.engine.guest import kernel
+from crenel.engine.guest import syscalls
 from support.backends import need
 from support.fixtures import eventually
 from support.old_kernel import OLD_KERNEL, has_landlock_for_sockets
@@ -136,11 +136,12 @@ def test_the_command_cannot_answer_its_own_calls(each_sandbox):
 allow = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0x7FFF0000))
 program = struct.pack("HP", 1, ctypes.addressof(allow))
 for flags in (0, 8):
-    print(outcome(lambda: checked(libc.syscall({kernel.number("seccomp")}, 1, flags, program))))"""
+    seccomp = {syscalls.number("seccomp")}
+    print(outcome(lambda: checked(libc.syscall(seccomp, 1, flags, program))))"""
     assert each_sandbox.python(code) == ["ok", "EBUSY"]
 
 
-@pytest.mark.skipif(kernel.MACHINE != "x86_64", reason="x86 assembly")
+@pytest.mark.skipif(syscalls.MACHINE != "x86_64", reason="x86 assembly")
 def test_the_32_bit_calls_are_closed_to_a_64_bit_program_too(each_sandbox, workspace):
     need("cc")
     source = """#include <stdio.h>
@@ -184,7 +185,7 @@ def test_no_mount_namespace_can_be_made_or_entered(each_sandbox):
     code = f"""
 flags = os.CLONE_NEWUSER | os.CLONE_NEWNS
 print(outcome(os.unshare, flags), outcome(os.unshare, os.CLONE_NEWUSER | 0x100000))
-print(outcome(lambda: checked(libc.syscall({kernel.number("clone")}, flags, 0, 0, 0, 0))))
+print(outcome(lambda: checked(libc.syscall({syscalls.number("clone")}, flags, 0, 0, 0, 0))))
 print(outcome(os.setns, 0, 0), outcome(os.setns, 0, os.CLONE_NEWNS))
-print(outcome(lambda: checked(libc.syscall({kernel.number("clone3")}, 0, 0))))"""
+print(outcome(lambda: checked(libc.syscall({syscalls.number("clone3")}, 0, 0))))"""
     assert each_sandbox.python(code) == [*["EPERM"] * 5, "ENOSYS"]

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from crenel.engine.model import guest_paths
-from crenel.engine.sandbox.spellings import other_names
+from crenel.engine.sandbox.case_aliases import other_names
 from support.caseless import workspace  # noqa: F401
 from support.repositories import git
 

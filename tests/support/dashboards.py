@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from textual import events
 
 from crenel.app.dashboard.application import Dashboard
-from crenel.engine.view.questions import SETTLE_SECONDS
+from crenel.engine.view.approval_selection import SETTLE_SECONDS
 
 PATIENCE = 60
 

@@ -9,7 +9,11 @@ from crenel.engine.record.chain import format
 from crenel.engine.record.schema import DATABASE
 from support.audit import cut_back, rewrite, sql
 
-TABLES = {"run": format.Header, "entries": format.Entry, "attestations": format.Attestation}
+TABLES = {
+    "run": format.ChainHeader,
+    "entries": format.ChainEntry,
+    "attestations": format.Attestation,
+}
 KEYS = {"entries": "seq", "attestations": "number"}
 
 
@@ -106,8 +110,8 @@ def add_row(random, folder, other):
 
 def change_and_rehash(random, folder, _other):
     """Repairs every hash after the change, as a forger who has the specification would."""
-    [header] = map(format.Header._make, sql(folder, "SELECT * FROM run"))
-    entries = [format.Entry(*row) for row in sql(folder, "SELECT * FROM entries")]
+    [header] = map(format.ChainHeader._make, sql(folder, "SELECT * FROM run"))
+    entries = [format.ChainEntry(*row) for row in sql(folder, "SELECT * FROM entries")]
     at = random.randrange(len(entries))
     entries[at] = entries[at]._replace(summary="nothing happened")
     head = format.origin(header.id, header.public_key)

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from crenel.engine.approvals.authorizer import Gate
+from crenel.engine.approvals.authorizer import Authorizer
 from crenel.engine.config.settings import Settings
 from crenel.engine.model.project import Project
 from crenel.engine.policy.policy import Policy
@@ -31,7 +31,7 @@ class Bench:
         self.settings = Settings(Project.at(workspace), policy, **{"ask_timeout": 600} | settings)
         self.recorder = start_run(secrets=[SECRET], min_level="debug")
         self.present = present
-        self.gate = Gate(self.settings, self.recorder, lambda: self.present)
+        self.gate = Authorizer(self.settings, self.recorder, lambda: self.present)
         self.decide = self.gate.decide
 
     @property

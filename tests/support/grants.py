@@ -7,7 +7,7 @@ import pytest
 
 from crenel.engine.credentials import store
 from crenel.engine.credentials.grant import Grant, checked_host, placeholder_for
-from crenel.engine.credentials.vault import Credential
+from crenel.engine.credentials.runtime_secrets import Credential
 
 # No pattern of the redactor's fits it, so only knowing it can hide it.
 SECRET = "Zq7vLm2Rt9Xw4Kp8Nc3Hd6Jf"

@@ -9,7 +9,7 @@ import errno
 import os
 import sys
 
-from crenel.engine.guest import kernel, seccomp
+from crenel.engine.guest import seccomp, syscalls
 
 OLD_KERNEL = [sys.executable, "-I", __file__]
 PR_SET_NO_NEW_PRIVS = 38
@@ -17,14 +17,14 @@ PR_SET_NO_NEW_PRIVS = 38
 
 def has_landlock_for_sockets():
     try:
-        return kernel.call("landlock_create_ruleset", 0, 0, 1) >= 9
+        return syscalls.call("landlock_create_ruleset", 0, 0, 1) >= 9
     except OSError:
         return False
 
 
 def unknown(call, flag):
     rejected = seccomp._when(24, flag, seccomp._fail(errno.EINVAL), seccomp._ANY_OF)
-    return seccomp._on([kernel.number(call)], rejected + seccomp._ALLOW)
+    return seccomp._on([syscalls.number(call)], rejected + seccomp._ALLOW)
 
 
 def main(arguments):
@@ -32,8 +32,8 @@ def main(arguments):
     program = unknown("pidfd_open", os.O_EXCL) + unknown("seccomp", seccomp._WAIT_KILLABLE_RECV)
     if "--landlock" not in options:
         absent = seccomp._fail(errno.ENOSYS)
-        program += seccomp._on([kernel.number("landlock_create_ruleset")], absent)
-    kernel.call("prctl", PR_SET_NO_NEW_PRIVS, 1)
+        program += seccomp._on([syscalls.number("landlock_create_ruleset")], absent)
+    syscalls.call("prctl", PR_SET_NO_NEW_PRIVS, 1)
     listener = seccomp._NEW_LISTENER if "--no-reports" in options else 0
     seccomp._install(program + seccomp._ALLOW, listener)
     sys.exit(os.spawnv(os.P_WAIT, arguments[0], arguments))

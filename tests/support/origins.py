@@ -23,7 +23,7 @@ from dataclasses import dataclass
 from email.message import Message
 from http.server import BaseHTTPRequestHandler
 
-from crenel.engine.proxy.authority import Authority
+from crenel.engine.proxy.ca import CertificateAuthority
 
 BLOCK = bytes(range(256)) * 4096
 KEPT_BODY = 16 * len(BLOCK)
@@ -32,7 +32,7 @@ KEPT_BODY = 16 * len(BLOCK)
 class OriginAuthority:
     def __init__(self, folder):
         self._folder = folder
-        self._authority = Authority("Test origins")
+        self._authority = CertificateAuthority("Test origins")
         self.path = folder / "origins-ca.pem"
         self.path.write_bytes(self._authority.pem)
         self.key_pem = self._authority.leaf_key_pem

@@ -44,7 +44,7 @@ class ProxyProcess:
 def main(folder, upstream_ca, *rules):
     from support.proxying import PATIENCE, Served
 
-    sys.modules["crenel.engine.proxy.arrival"].SILENCE = PATIENCE
+    sys.modules["crenel.engine.proxy.client_connection"].SILENCE = PATIENCE
     open_files_up_to_the_hard_limit()
     served = Served(Path(folder), rules, upstream_ca=Path(upstream_ca), unlisted="ask")
     served.recorder.on_dirty = lambda: served.loop.call_later(0.02, served.recorder.flush)

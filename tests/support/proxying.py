@@ -15,12 +15,12 @@ from contextlib import ExitStack
 import pytest
 import uvloop
 
-from crenel.engine.approvals.authorizer import Gate
+from crenel.engine.approvals.authorizer import Authorizer
 from crenel.engine.config.settings import Settings
 from crenel.engine.model.project import Project
 from crenel.engine.policy.policy import Policy
 from crenel.engine.policy.rules import parse_rule
-from crenel.engine.proxy.authority import Authority
+from crenel.engine.proxy.ca import CertificateAuthority
 from crenel.engine.proxy.server import Proxy
 from support import records
 from support.origins import Origin, OriginAuthority, RawOrigin
@@ -76,7 +76,7 @@ class Served:
     def __init__(self, folder, rules, min_level="info", credentials=(), **fields):
         policy = Policy(parse_rule(line, "test") for line in rules)
         settings = Settings(Project.at(folder), policy, **{"add_hosts": ADDED} | fields)
-        authority = Authority("Crenel test run")
+        authority = CertificateAuthority("Crenel test run")
         self.ca = folder / f"run-ca-{id(self)}.pem"
         self.ca.write_bytes(authority.pem)
         self.faults = []
@@ -86,7 +86,7 @@ class Served:
         self._thread = threading.Thread(target=self.loop.run_forever, daemon=True)
         self._thread.start()
         self.recorder = self.call(lambda: records.start_run(min_level=min_level))
-        self.gate = self.call(Gate, settings, self.recorder, lambda: False)
+        self.gate = self.call(Authorizer, settings, self.recorder, lambda: False)
         self.proxy = self.call(
             Proxy, settings, self.gate, self.recorder, authority, "0" * 16, credentials
         )
@@ -196,7 +196,7 @@ class Network:
 @pytest.fixture
 def net(tmp_path, monkeypatch):
     # On a loaded machine, a slow client must not be taken for one that waits for the server.
-    monkeypatch.setattr("crenel.engine.proxy.arrival.SILENCE", PATIENCE)
-    monkeypatch.setattr("crenel.engine.proxy.arrival.SILENCE_IF_HTTP", PATIENCE)
+    monkeypatch.setattr("crenel.engine.proxy.client_connection.SILENCE", PATIENCE)
+    monkeypatch.setattr("crenel.engine.proxy.client_connection.SILENCE_IF_HTTP", PATIENCE)
     with ExitStack() as stack:
         yield Network(tmp_path, stack)

@@ -6,7 +6,7 @@ import time
 import orjson
 
 from crenel.engine.record.chain.signing_key import signing_key
-from crenel.engine.record.exchange import CAPTURE_LIMIT, Exchange, Message
+from crenel.engine.record.exchange import CAPTURE_LIMIT, Exchange, HttpMessage
 from crenel.engine.record.redact import Redactor
 from crenel.engine.record.schema import FORMAT
 from crenel.engine.record.spans import OpenSpan
@@ -44,7 +44,7 @@ def crash(recorder):
 
 def message(body=b"", headers=None):
     pairs = [(name.encode(), value.encode()) for name, value in (headers or {}).items()]
-    return Message(pairs, body[:CAPTURE_LIMIT], len(body), len(body) > CAPTURE_LIMIT)
+    return HttpMessage(pairs, body[:CAPTURE_LIMIT], len(body), len(body) > CAPTURE_LIMIT)
 
 
 def exchange(host="a.test", path="/", *, method="GET", parent=None, seconds=0.0, **fields):

@@ -5,10 +5,10 @@ import re
 
 import pytest
 
-from crenel.engine.config.statements import statement
-from crenel.engine.config.values import Source
+from crenel.engine.config.policy_lines import statement
+from crenel.engine.config.values import ValueSource
 from crenel.engine.sandbox.fs_rules import MATCH_LIMIT
-from crenel.engine.supervisor.refusals import REFUSAL_LIMIT
+from crenel.engine.supervisor.denials import REFUSAL_LIMIT
 from crenel.engine.util.errors import CrenelError
 from support.fixtures import eventually
 
@@ -41,7 +41,7 @@ def put(folder, *names):
 )
 def test_bad_rules(line, complaint, workspace):
     with pytest.raises(CrenelError, match=complaint):
-        statement(line, Source("here", workspace))
+        statement(line, ValueSource("here", workspace))
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,9 @@ def test_bad_rules(line, complaint, workspace):
     ],
 )
 def test_patterns(pattern, covered, spared, workspace):
-    covers = re.compile(statement(f"fs deny {pattern}", Source("", workspace)).expression).match
+    covers = re.compile(
+        statement(f"fs deny {pattern}", ValueSource("", workspace)).expression
+    ).match
     assert all(covers(f"{workspace}/{name}/") for name in covered.split())
     assert not any(covers(f"{workspace}/{name}/") for name in spared.split())
 

@@ -10,8 +10,8 @@ from types import ModuleType
 
 import orjson
 
-from ...model.trusted_exec import Outside
-from ...policy.words import unknown
+from ...model.trusted_exec import TrustedExecutables
+from ...policy.tokenizer import unknown
 from ...util import paths
 from . import node, python, rust
 from .findings import Findings
@@ -24,7 +24,7 @@ LIFETIME = 24 * 3600
 def registries_of(name: str, writable: Sequence[Path]) -> Findings:
     if name not in _TOOLCHAINS:
         raise unknown("toolchain", name, _TOOLCHAINS)
-    toolchain, outside = _TOOLCHAINS[name], Outside(writable)
+    toolchain, outside = _TOOLCHAINS[name], TrustedExecutables(writable)
     file, state = paths.state_dir() / "registries" / f"{name}.json", _state(toolchain, outside)
     with suppress(OSError, ValueError, KeyError):
         if time.time() - file.stat().st_mtime < LIFETIME:
@@ -41,7 +41,7 @@ def registries_of(name: str, writable: Sequence[Path]) -> Findings:
     )
 
 
-def _state(toolchain: ModuleType, outside: Outside) -> str:
+def _state(toolchain: ModuleType, outside: TrustedExecutables) -> str:
     """A digest of all that the answer depends on."""
     names = (*toolchain.VARIABLES, "HOME", "XDG_CONFIG_")
     variables = sorted(pair for pair in outside.env.items() if pair[0].upper().startswith(names))

@@ -5,7 +5,7 @@ from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from ...policy.hosts import bracketed, is_address, split_destination
-from ...policy.targets import Target
+from ...policy.targets import RuleTarget
 from ...util.errors import CrenelError
 
 
@@ -36,7 +36,7 @@ class Findings:
             self._rule(f'net allow_private "{target}"')
         return f"{scheme}://{target}{path}"
 
-    def _read(self, url: str) -> tuple[str, Target, str]:
+    def _read(self, url: str) -> tuple[str, RuleTarget, str]:
         parts = urlsplit(url)
         # A password with a bare `/`, `?` or `#` spills into the later parts.
         if parts.scheme not in ("http", "https") or url.count("@") > parts.netloc.count("@"):
@@ -47,7 +47,7 @@ class Findings:
         host, port = split_destination(authority)
         if login:
             self._note(f"your login for {bracketed(host)} stays outside the sandbox")
-        return parts.scheme, Target(host, port), parts.path
+        return parts.scheme, RuleTarget(host, port), parts.path
 
     def _rule(self, line: str) -> None:
         if line not in self.rules:

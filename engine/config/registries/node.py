@@ -2,7 +2,7 @@
 
 import re
 
-from ...model.trusted_exec import Outside
+from ...model.trusted_exec import TrustedExecutables
 from .findings import Findings
 
 TOOLS = ("npm",)
@@ -18,7 +18,7 @@ _AUDIT = "/-/npm/v1/security/**"
 _SETTING = re.compile(r'^(; )?((?:@[\w.-]+:)?registry) = "(.*?)"', re.MULTILINE)
 
 
-def find(outside: Outside) -> Findings:
+def find(outside: TrustedExecutables) -> Findings:
     found = Findings()
     # The JSON form leaves out a URL with a password, where this one only masks the password.
     listing = outside.ask("npm", "config", "list", "--long", "--no-update-notifier")[0]

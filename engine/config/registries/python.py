@@ -4,7 +4,7 @@ import json
 import re
 from urllib.parse import urlsplit
 
-from ...model.trusted_exec import Outside
+from ...model.trusted_exec import TrustedExecutables
 from .findings import Findings
 
 TOOLS = ("python3", "uv")
@@ -28,7 +28,7 @@ print(json.dumps([options.index_url, options.extra_index_urls, options.trusted_h
 _UV_INDEX = re.compile(r'given: Some\(\s*"([^"]*)".*?explicit: false,\s*default: (\w+)', re.DOTALL)
 
 
-def find(outside: Outside) -> Findings:
+def find(outside: TrustedExecutables) -> Findings:
     found = Findings()
     _pip(outside, found)
     if outside.find("uv"):
@@ -40,7 +40,7 @@ def find(outside: Outside) -> Findings:
     return found
 
 
-def _pip(outside: Outside, found: Findings) -> None:
+def _pip(outside: TrustedExecutables, found: Findings) -> None:
     if not (answer := outside.ask("python3", "-I", "-c", _ASK_PIP)[0]):
         return
     index, extras, trusted, default, downloads = json.loads(answer)
@@ -55,7 +55,7 @@ def _pip(outside: Outside, found: Findings) -> None:
         found.env["PIP_TRUSTED_HOST"] = " ".join(hosts)
 
 
-def _uv(outside: Outside, found: Findings) -> None:
+def _uv(outside: TrustedExecutables, found: Findings) -> None:
     settings = outside.ask("uv", "pip", "install", "--offline", "--show-settings", "any")[0]
     listed = settings.partition("indexes: [")[2].partition("flat_index")[0].split(" Index {")
     indexes = [match.groups() for text in listed if (match := _UV_INDEX.search(text))]

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ...model.trusted_exec import Outside
+from ...model.trusted_exec import TrustedExecutables
 from .findings import Findings
 
 TOOLS = ("cargo",)
@@ -22,7 +22,7 @@ _REPLACED = '[source.crates-io]\nreplace-with = "mirror"\n\n[source.mirror]\nreg
 _SPARSE = "sparse+"
 
 
-def find(outside: Outside) -> Findings:
+def find(outside: TrustedExecutables) -> Findings:
     found = Findings()
     ask = ("-Zunstable-options", "config", "get", "--format=json")
     config = json.loads(outside.ask("cargo", *ask, env={"RUSTC_BOOTSTRAP": "1"})[0] or "{}")
@@ -60,7 +60,7 @@ def _replacement(config: dict[str, Any]) -> str | None:
     return sources.get(name, {}).get("registry") or registry.get("index", "")
 
 
-def _index_cache(outside: Outside) -> Path | None:
+def _index_cache(outside: TrustedExecutables) -> Path | None:
     """cargo names the index's host only in the folder that caches it, and that only in its log."""
     log = outside.ask("cargo", "info", "--offline", "x", env={"CARGO_LOG": "cargo::sources=debug"})
     match = re.search(r'"([^"]*/registry/index/[^/"]+)/\.cache/', log[1])

@@ -24,7 +24,7 @@ _SERVER = {"host": "server.address", "port": "server.port"}
 _MODEL_CALLS = ("chat", "text_completion", "generate_content", "embeddings")
 
 
-class Described(NamedTuple):
+class SemconvSpan(NamedTuple):
     name: str
     attributes: Attributes
     client: bool = False
@@ -33,7 +33,7 @@ class Described(NamedTuple):
     """The `error.type`, if it failed."""
 
 
-def describe(span: Span) -> Described:
+def describe(span: Span) -> SemconvSpan:
     """What the conventions do not name passes through as it is."""
     attributes = {name: value for name, value in span["attributes"].items() if value is not None}
     error = "_OTHER" if span["status"] == "error" else None
@@ -44,8 +44,8 @@ def describe(span: Span) -> Described:
     if operation := attributes.get("gen_ai.operation.name"):
         subject = attributes.get("gen_ai.tool.name") or attributes.get("gen_ai.request.model", "")
         name = f"{operation} {subject}".strip()
-        return Described(name, attributes, operation in _MODEL_CALLS, error)
-    return Described(span["name"], attributes, False, error)
+        return SemconvSpan(name, attributes, operation in _MODEL_CALLS, error)
+    return SemconvSpan(span["name"], attributes, False, error)
 
 
 def event_attributes(data: Attributes) -> Attributes:
@@ -53,7 +53,7 @@ def event_attributes(data: Attributes) -> Attributes:
     return {names.get(name, name): value for name, value in data.items() if value is not None}
 
 
-def _request(attributes: Attributes, error: str | None) -> Described:
+def _request(attributes: Attributes, error: str | None) -> SemconvSpan:
     url, method = attributes.pop("url"), attributes.pop("method", "")
     status = attributes.pop("status", None)
     attributes |= _server(url)
@@ -62,13 +62,13 @@ def _request(attributes: Attributes, error: str | None) -> Described:
     elif status and status >= 400:
         error = str(status)
     if url.startswith("tcp://"):
-        return Described("TCP", attributes | {"network.transport": "tcp"}, True, error)
+        return SemconvSpan("TCP", attributes | {"network.transport": "tcp"}, True, error)
     attributes |= {"url.full": url, "http.request.method": method}
     if method not in _METHODS:
         attributes |= {"http.request.method": "_OTHER", "http.request.method_original": method}
     if status:
         attributes["http.response.status_code"] = status
-    return Described(method if method in _METHODS else "HTTP", attributes, True, error)
+    return SemconvSpan(method if method in _METHODS else "HTTP", attributes, True, error)
 
 
 def _server(url: str) -> Attributes:
@@ -81,9 +81,9 @@ def _server(url: str) -> Attributes:
     return {}
 
 
-def _process(attributes: Attributes, error: str | None) -> Described:
+def _process(attributes: Attributes, error: str | None) -> SemconvSpan:
     name = os.path.basename(attributes.get("program") or next(iter(attributes["argv"]), ""))
     if error and attributes.get("exit_code"):
         error = str(attributes["exit_code"])
     named = {_PROCESS.get(key, key): value for key, value in attributes.items()}
-    return Described(name or "process", named | {"process.executable.name": name}, False, error)
+    return SemconvSpan(name or "process", named | {"process.executable.name": name}, False, error)

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from ...util import urls
 from ...util.text import clip
-from ..target import Target, Unavailable, how_to_install
+from ..target import ExportTarget, ServiceUnavailable, how_to_install
 
 type Signal = Literal["traces", "logs"]
 
@@ -34,7 +34,7 @@ logging.getLogger("opentelemetry").propagate = False
 
 
 class Exporter:
-    def __init__(self, target: Target, signal: Signal) -> None:
+    def __init__(self, target: ExportTarget, signal: Signal) -> None:
         self._target = target
         self._signal: Signal = signal
         self.wanted = os.environ.get(f"OTEL_{signal.upper()}_EXPORTER", "").lower() != "none"
@@ -64,7 +64,7 @@ class Exporter:
         try:
             return getattr(import_module(module), name)(endpoint=self._endpoint(protocol))
         except ImportError:
-            raise Unavailable(how_to_install("otlp")) from None
+            raise ServiceUnavailable(how_to_install("otlp")) from None
         except Exception as error:
             raise self._failure(f"check the OTEL_EXPORTER_OTLP_* variables: {error}") from None
 
@@ -78,11 +78,13 @@ class Exporter:
         own = os.environ.get(f"OTEL_EXPORTER_OTLP_{self._signal.upper()}_{name}")
         return (own or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}", "")).strip()
 
-    def _failure(self, reason: str) -> Unavailable:
+    def _failure(self, reason: str) -> ServiceUnavailable:
         values = [pair.partition("=")[2].strip() for pair in self._setting("HEADERS").split(",")]
         secrets = [*values, *map(unquote, values)]
         secrets += urls.passwords(self._target.url) + urls.passwords(self._setting("ENDPOINT"))
         message = clip(urls.without(secrets, reason), _REASON_LIMIT).rstrip(".")
         if self._signal == "logs" and ("code: 404" in reason or "UNIMPLEMENTED" in reason):
             message += ". If it takes traces only, set OTEL_LOGS_EXPORTER=none"
-        return Unavailable(f"{self._target.shown} did not take the {self._signal}: {message}")
+        return ServiceUnavailable(
+            f"{self._target.shown} did not take the {self._signal}: {message}"
+        )

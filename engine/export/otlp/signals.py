@@ -21,7 +21,7 @@ from opentelemetry.trace import (
 from ...record.runs import Run, elapsed_ms
 from ...record.schema import Event, Span
 from ...util.clock import epoch
-from .conventions import Described, describe, event_attributes
+from .conventions import SemconvSpan, describe, event_attributes
 
 _SCOPE = InstrumentationScope("crenel", version("crenel"))
 _MILLISECOND = 1_000_000
@@ -55,7 +55,7 @@ class Signals:
         facts = {"argv": metadata["command"], "cwd": metadata["cwd"], "exit_code": code}
         facts |= {"crenel.backend": metadata["backend"], "container.image.name": metadata["image"]}
         error = "crashed" if self._run.state == "crashed" else str(code) if code else None
-        described = Described("crenel run", event_attributes(facts), False, error)
+        described = SemconvSpan("crenel run", event_attributes(facts), False, error)
         start = _nanoseconds(metadata["started_at"])
         return self._span(described, self._root, None, start, self._ended())
 
@@ -73,7 +73,7 @@ class Signals:
         return ReadableLogRecord(record, self._resource, _SCOPE)
 
     def _span(
-        self, about: Described, id: str, parent: SpanContext | None, start: int, end: int
+        self, about: SemconvSpan, id: str, parent: SpanContext | None, start: int, end: int
     ) -> ReadableSpan:
         return ReadableSpan(
             about.name,

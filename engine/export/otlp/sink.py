@@ -10,7 +10,7 @@ from ...record.schema import EVENTS, TRACES, Span
 from ..batches import Batch, batches, lines
 from ..position import Position
 from ..shipping import counted
-from ..target import Target
+from ..target import ExportTarget
 from .exporters import Exporter
 from .signals import Signals
 
@@ -19,7 +19,7 @@ _UNFINISHED_AT_ONCE = 256
 
 
 @contextmanager
-def open_sink(target: Target) -> Generator["Collector"]:
+def open_sink(target: ExportTarget) -> Generator["Collector"]:
     with closing(Exporter(target, "traces")) as traces, closing(Exporter(target, "logs")) as logs:
         yield Collector(traces, logs, target.machine)
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from ...audit.database import Database, open_database
-from ...audit.report import Damaged, Report, ShippedCopy
+from ...audit.report import AuditReport, DamagedRecord, ShippedCopy
 from ...util.clock import timestamp
 from ...util.errors import CrenelError
-from ...util.text import inert
+from ...util.text import escape_controls
 from .server import Server
 
 # Rows to a query: about a megabyte.
@@ -20,7 +20,7 @@ _ARRIVAL = """SELECT min(machine), extract(epoch FROM max(received))::float8
     FROM audit_log WHERE run = %s"""
 
 
-def compare(server: Server, folder: Path, report: Report) -> None:
+def compare(server: Server, folder: Path, report: AuditReport) -> None:
     """Adds what it finds to the report of a run that verified. Raises if there is no copy."""
     with server.transaction() as cursor:
         [(machine, received)] = cursor.execute(_ARRIVAL, [report.run_id])
@@ -36,12 +36,12 @@ def compare(server: Server, folder: Path, report: Report) -> None:
             with open_database(folder) as database:
                 entries = _same_entries(database, page, entries)
                 attestations = _same_attestations(database, page, attestations)
-    except Damaged as damage:
+    except DamagedRecord as damage:
         report.problem = damage.problem
         return
     whole = entries >= report.entries and attestations >= report.attestations
     report.shipped = ShippedCopy(
-        server.shown, inert(machine), entries, attestations, whole, timestamp(received)
+        server.shown, escape_controls(machine), entries, attestations, whole, timestamp(received)
     )
 
 
@@ -73,9 +73,11 @@ def _same(name: str, shipped: Iterator[tuple[int, str]], local: Iterator[str], d
         done += 1
         ours, seq = next(local, None), done if name == "entry" else None
         if number != done:
-            raise Damaged("shipped", f"{name} {done} was removed from the shipped copy", seq)
+            raise DamagedRecord("shipped", f"{name} {done} was removed from the shipped copy", seq)
         if ours is None:
-            raise Damaged("shipped", f"{name} {done} was shipped, and has since been cut off", seq)
+            raise DamagedRecord(
+                "shipped", f"{name} {done} was shipped, and has since been cut off", seq
+            )
         if ours != value:
-            raise Damaged("shipped", f"{name} {done} is not the one that was shipped", seq)
+            raise DamagedRecord("shipped", f"{name} {done} is not the one that was shipped", seq)
     return done

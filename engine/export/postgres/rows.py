@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import orjson
 
-from ...record.chain.format import BINDING, Entry
-from ...record.formats import command_line, is_blocked, span_label
+from ...record.chain.format import BINDING, ChainEntry
 from ...record.query import DAMAGE
 from ...record.schema import EVENTS, LOGS, METADATA, NETWORK, TRACES, Event, NetworkEntry, Span
+from ...record.text_formats import command_line, is_blocked, span_label
 from ...util.clock import duration
-from ...util.text import clip, inert
+from ...util.text import clip, escape_controls
 from ..batches import Batch, lines
 
 FILES = (BINDING, METADATA, NETWORK, EVENTS, TRACES)
@@ -25,7 +25,7 @@ FILES = (BINDING, METADATA, NETWORK, EVENTS, TRACES)
 LINE_LIMIT = 1000
 
 
-class Account(NamedTuple):
+class RowSummary(NamedTuple):
     action: str
     input_summary: str | None = None
     output_summary: str | None = None
@@ -34,7 +34,7 @@ class Account(NamedTuple):
 
 COLUMNS = (
     *("run", "machine", "attestation", "seq", "timestamp", "type", "host", "summary"),
-    *Account._fields,
+    *RowSummary._fields,
     *("hash", "signature", "public_key"),
 )
 
@@ -45,42 +45,44 @@ def rows(run_id: str, machine: str, batch: Batch) -> Iterator[tuple[object, ...]
         yield run_id, machine, 0, *about, *_account(entry, data), entry.hash, None, None
     for (number, kind, seq, time, signature), head in batch.attestations:
         about = (seq, time, "attestation", None, f"signs entries 1 to {seq}")
-        yield run_id, machine, number, *about, *Account(kind), head, signature, batch.public_key
+        yield run_id, machine, number, *about, *RowSummary(kind), head, signature, batch.public_key
 
 
-def _account(entry: Entry, data: bytes) -> Account:
+def _account(entry: ChainEntry, data: bytes) -> RowSummary:
     if entry.file == LOGS:
-        return Account("console", output_summary=entry.summary)
+        return RowSummary("console", output_summary=entry.summary)
     with suppress(*DAMAGE):
         if entry.file == BINDING:
             binding = orjson.loads(data)
             command = command_line(binding["argv"])
-            return Account("run.opened", _text([command]), _text([binding["name"]]))
+            return RowSummary("run.opened", _text([command]), _text([binding["name"]]))
         if entry.file == METADATA:
-            return Account("run.sealed", None, _text([f"exit {orjson.loads(data)['exit_code']}"]))
+            return RowSummary(
+                "run.sealed", None, _text([f"exit {orjson.loads(data)['exit_code']}"])
+            )
         if entry.file == NETWORK:
             return _request(orjson.loads(data))
         if data:
             return (
                 _events(entry, lines(data)) if entry.file == EVENTS else _spans(entry, lines(data))
             )
-    return Account(entry.type)
+    return RowSummary(entry.type)
 
 
-def _request(request: NetworkEntry) -> Account:
+def _request(request: NetworkEntry) -> RowSummary:
     sizes = f"{request['request_size']} bytes sent, {request['response_size']} received"
     result = f"{request['status'] or '-'} in {duration(request['duration_ms'])}, {sizes}"
     error = request["decision_trace"].get("reason") if is_blocked(request) else request["error"]
     asked = f"{request['method']} {request['url']}"
-    return Account(f"network.{request['decision']}", _text([asked]), result, _text([error]))
+    return RowSummary(f"network.{request['decision']}", _text([asked]), result, _text([error]))
 
 
-def _events(entry: Entry, events: list[Event]) -> Account:
+def _events(entry: ChainEntry, events: list[Event]) -> RowSummary:
     """Events that share an entry get a line each."""
     names = {event["event"] for event in events}
     failed = (event for event in events if event["level"] in ("warn", "error"))
-    return Account(
-        inert(names.pop()) if len(names) == 1 else entry.type,
+    return RowSummary(
+        escape_controls(names.pop()) if len(names) == 1 else entry.type,
         _text(map(_event_text, events)),
         None,
         _text(event["data"].get("reason") or event["msg"] for event in failed),
@@ -93,13 +95,13 @@ def _event_text(event: Event) -> str:
     return command_line(launched) if launched else event["msg"]
 
 
-def _spans(entry: Entry, spans: list[Span]) -> Account:
+def _spans(entry: ChainEntry, spans: list[Span]) -> RowSummary:
     begun = (span_label(span) for span in spans if not span["end"])
     ended = (span_label(span) for span in spans if span["end"])
     failed = (span_label(span) for span in spans if span["status"] == "error")
-    return Account(entry.type, _text(begun), _text(ended), _text(failed))
+    return RowSummary(entry.type, _text(begun), _text(ended), _text(failed))
 
 
 def _text(parts: Iterable[str | None]) -> str | None:
     """Inert, since `psql` prints to a terminal too, and PostgreSQL's text cannot hold a NUL."""
-    return "\n".join(inert(clip(part, LINE_LIMIT)) for part in parts if part) or None
+    return "\n".join(escape_controls(clip(part, LINE_LIMIT)) for part in parts if part) or None

@@ -6,7 +6,7 @@ table always holds a beginning: entries 1 to n, and attestations 1 to m.
 
 from psycopg import errors, sql
 
-from ..target import Unavailable
+from ..target import ServiceUnavailable
 from .server import Cursor, Server
 
 VERSION = 1
@@ -90,7 +90,7 @@ def prepare(server: Server) -> None:
             _create(server, cursor, schema)
         [(version,)] = cursor.execute("SELECT max(version) FROM audit_log_settings")
     if version != VERSION:
-        raise Unavailable(
+        raise ServiceUnavailable(
             f"{server.shown}: audit_log has version {version}, and this Crenel writes {VERSION}. "
             "Upgrade Crenel"
         )
@@ -100,12 +100,12 @@ def _create(server: Server, cursor: Cursor, schema: str) -> None:
     try:
         cursor.execute(sql.SQL(_TABLES).format(version=VERSION, schema=sql.Identifier(schema)))
     except errors.DuplicateTable:
-        raise Unavailable(
+        raise ServiceUnavailable(
             f"{server.shown} has another program's audit_log. Use another database, or make a "
             "schema and add ?options=-csearch_path%3DSCHEMA to the URL"
         ) from None
     except errors.InsufficientPrivilege:
-        raise Unavailable(
+        raise ServiceUnavailable(
             f"{server.shown} has no audit_log, and this role may not create it. Have the "
             "database's owner run `crenel export --postgres URL --keep-days 30`"
         ) from None

@@ -28,7 +28,7 @@ _NEXT_RUN = "SELECT min(run) FROM audit_log WHERE run > %s"
 
 
 @dataclass(frozen=True)
-class Query:
+class SearchQuery:
     wanted: Filter
     run: str = ""
     """An id, or the start of one."""
@@ -36,7 +36,7 @@ class Query:
 
 
 def search(
-    server: Server, query: Query, after: tuple[str, int] | None, limit: int
+    server: Server, query: SearchQuery, after: tuple[str, int] | None, limit: int
 ) -> Iterator[Row]:
     """At most `limit` rows, from the one that follows the entry `after`."""
     run_id = query.run and _whole_id(server, query.run)
@@ -52,7 +52,7 @@ def search(
         last, limit = page[-1], limit - PAGE
 
 
-def _conditions(query: Query, run_id: str) -> tuple[list[LiteralString], dict[str, object]]:
+def _conditions(query: SearchQuery, run_id: str) -> tuple[list[LiteralString], dict[str, object]]:
     wanted = query.wanted
     one_type, pattern = len(wanted.types) == 1, "*" in wanted.host
     given: dict[str, tuple[LiteralString, object]] = {

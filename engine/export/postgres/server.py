@@ -11,7 +11,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from ...util import urls
-from ..target import Unavailable
+from ..target import ServiceUnavailable
 
 type Cursor = psycopg.Cursor[tuple[Any, ...]]
 
@@ -53,7 +53,7 @@ def connect(url: str) -> Generator[Server]:
             connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
             yield Server(connection, urls.shown(url))
     except psycopg.Error as error:
-        raise Unavailable(f"{urls.shown(url)}: {_reason(error, url)}") from None
+        raise ServiceUnavailable(f"{urls.shown(url)}: {_reason(error, url)}") from None
 
 
 def _open(url: str) -> psycopg.Connection:

@@ -18,7 +18,7 @@ from ...util.errors import CrenelError
 from ..batches import Batch, batches
 from ..position import Position
 from ..shipping import counted
-from ..target import Target
+from ..target import ExportTarget
 from . import retention, rows, schema
 from .server import Cursor, Server, connect
 
@@ -41,7 +41,7 @@ class End(NamedTuple):
 
 
 @contextmanager
-def open_sink(target: Target) -> Generator["Table"]:
+def open_sink(target: ExportTarget) -> Generator["Table"]:
     with connect(target.url) as server:
         schema.prepare(server)
         yield Table(server, target.machine)

@@ -43,7 +43,7 @@ TABLES = (
 )
 
 
-class Header(NamedTuple):
+class ChainHeader(NamedTuple):
     """The one row of the `run` table."""
 
     id: str
@@ -52,7 +52,7 @@ class Header(NamedTuple):
     binding: str
 
 
-class Entry(NamedTuple):
+class ChainEntry(NamedTuple):
     """Covers `size` bytes of `file` from `start`, which are `lines` lines from number `line`."""
 
     seq: int
@@ -80,7 +80,7 @@ class Attestation(NamedTuple):
     signature: str
 
 
-def is_readable(entry: Entry) -> bool:
+def is_readable(entry: ChainEntry) -> bool:
     """Whether it is safe to follow an entry that has not been verified."""
     known = entry.file in FILES or entry.file == BINDING
     return known and 0 <= entry.start < 2**62 and 0 <= entry.size <= SIZE_LIMIT
@@ -103,7 +103,7 @@ def origin(run_id: str, public_key: str) -> str:
     return sha256(f"crenel-run-{VERSION}\n{run_id}\n{public_key}\n".encode()).hexdigest()
 
 
-def entry_hash(previous: str, entry: Entry, summary_digest: str) -> str:
+def entry_hash(previous: str, entry: ChainEntry, summary_digest: str) -> str:
     seq, time, type, host, _, file, start, size, line, lines, digest, _ = entry
     text = (
         f"crenel-entry-{VERSION}\n{previous}\n{seq}\n{time}\n{type}\n{host}\n{summary_digest}\n"

@@ -13,7 +13,7 @@ from .format import FILES
 LOG = f"{DATABASE}-wal"
 
 
-class Disk:
+class DiskSync:
     """Make it before SQLite opens the database, and close it after.
 
     Closing any descriptor of a file drops the process's POSIX locks on it, SQLite's included.

@@ -11,11 +11,11 @@ import orjson
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from ...util.clock import timestamp
-from ...util.text import inert
+from ...util.text import escape_controls
 from ..schema import DATABASE, METADATA
 from . import format
-from .format import Attestation, Entry
-from .fsync import Disk
+from .format import Attestation, ChainEntry
+from .fsync import DiskSync
 
 # Enough for a row of a table; the covered lines hold the rest.
 SUMMARY_LIMIT = 300
@@ -46,15 +46,15 @@ class ChainWriter:
         self._head = format.origin(run_id, public_key)
         self._seq = 0
         self._ends: dict[str, tuple[int, int]] = {}
-        self._pending: list[Entry] = []
+        self._pending: list[ChainEntry] = []
         self._signed = Attestation(0, "", 0, "", "")
         # The first commit starts a sync: the files exist by then, so their names go with it.
         self._unsynced = SYNC_STEP
         self._closed = False
         bound = orjson.dumps(binding)
-        self._disk = Disk(folder)
+        self._disk = DiskSync(folder)
         self._database = _create(self._path)
-        header = format.Header(run_id, public_key, self._salt, bound.decode())
+        header = format.ChainHeader(run_id, public_key, self._salt, bound.decode())
         self._database.execute("INSERT INTO run VALUES (?, ?, ?, ?)", header)
         self.cover("run", "record opened", format.BINDING, bound)
         self._sign(format.CHECKPOINT, self._seq, self._head)
@@ -67,13 +67,19 @@ class ChainWriter:
         """Add an entry for the next `data` of `file`. It stays in memory until `commit`."""
         start, line = self._ends.get(file, (0, 1))
         size, lines = len(data), data.count(b"\n")
-        summary = inert(summary[:SUMMARY_LIMIT])
+        summary = escape_controls(summary[:SUMMARY_LIMIT])
         digest = format.digest(format.salt_for(file, self._salt), data)
-        about = (self._seq + 1, timestamp(), type, inert((host or "")[:SUMMARY_LIMIT]), summary)
+        about = (
+            self._seq + 1,
+            timestamp(),
+            type,
+            escape_controls((host or "")[:SUMMARY_LIMIT]),
+            summary,
+        )
         fields = (*about, file, start, size, line, lines, digest)
         summary_digest = format.digest(self._salt, summary.encode())
-        self._head = format.entry_hash(self._head, Entry(*fields, ""), summary_digest)
-        self._pending.append(Entry(*fields, self._head))
+        self._head = format.entry_hash(self._head, ChainEntry(*fields, ""), summary_digest)
+        self._pending.append(ChainEntry(*fields, self._head))
         self._ends[file] = (start + size, line + lines)
         self._seq += 1
         self._unsynced += size

@@ -12,12 +12,12 @@ import ssl
 import struct
 from contextlib import suppress
 
-from ...guest.channel import READ_SIZE, Channel, Message, widen
-from ...guest.link import READ, RESET, WRITE
+from ...guest.channel import READ_SIZE, Message, MessageChannel, set_buffer_sizes
 from ...guest.mux import STREAM_READ_SIZE, Mux, take_frames
+from ...guest.mux_stream import READ, RESET, WRITE
 from ...process import descriptors
-from .mirrors import Lender, Mirrors
-from .stand_ins import LENDING, Line
+from .local_endpoints import EndpointFactory, FdHandoff
+from .socket_adapters import LENDING, RelayChannel
 
 # Seconds. A sandbox that outlasts SIGKILL for this long is in a VM that is paused or hangs.
 KILL_TIMEOUT = 10
@@ -32,15 +32,15 @@ _CLOSED = "the sandbox was killed from outside, or the connection to its engine 
 _SILENT = "the engine does not answer. If its VM is paused, the sandbox ends when that goes on"
 
 
-def spawn(stream: socket.socket, first: bytes) -> tuple[int, Channel]:
+def spawn(stream: socket.socket, first: bytes) -> tuple[int, MessageChannel]:
     """Sends `first` ahead of all else. Returns the process, and the channel to it."""
     ours, theirs = socket.socketpair()
     if child := os.fork():
         theirs.close()
-        return child, Line(ours)
+        return child, RelayChannel(ours)
     try:
         _stand_alone({stream.fileno(), theirs.fileno()})
-        HostEnd(stream, Channel(theirs)).serve(first)
+        HostEnd(stream, MessageChannel(theirs)).serve(first)
     finally:
         os._exit(0)
 
@@ -54,15 +54,15 @@ def _stand_alone(keep: set[int]) -> None:
 
 
 class HostEnd(Mux):
-    def __init__(self, stream: socket.socket, supervisor: Channel) -> None:
+    def __init__(self, stream: socket.socket, supervisor: MessageChannel) -> None:
         super().__init__(stream.fileno(), stream.fileno())
         stream.setblocking(False)
         self._stream, self._supervisor = stream, supervisor
         self._framed, self._complaint = bytearray(), bytearray()
         self._kept: list[socket.socket] = []
-        self._mirrors = Mirrors()
-        self._arrivals = Lender(self._announce)
-        self._reports = Lender(lambda message, fds: supervisor.send(fds=fds, **message))
+        self._mirrors = EndpointFactory()
+        self._arrivals = FdHandoff(self._announce)
+        self._reports = FdHandoff(lambda message, fds: supervisor.send(fds=fds, **message))
         self.urgent[supervisor.socket] = self._hear_supervisor
         self.watch(supervisor.socket, READ, lambda _: self._hear_supervisor())
 
@@ -125,7 +125,7 @@ class HostEnd(Mux):
         return [resolver, listener]
 
     def _pair(self) -> tuple[socket.socket, int]:
-        ours, theirs = map(widen, socket.socketpair(type=socket.SOCK_DGRAM))
+        ours, theirs = map(set_buffer_sizes, socket.socketpair(type=socket.SOCK_DGRAM))
         ours.setblocking(False)
         self._kept.append(ours)
         return ours, theirs.detach()

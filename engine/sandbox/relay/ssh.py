@@ -15,7 +15,7 @@ from docker.transport.unixconn import UnixHTTPAdapter
 from urllib3 import HTTPConnectionPool
 from urllib3.connection import HTTPConnection
 
-from ...model.trusted_exec import Outside
+from ...model.trusted_exec import TrustedExecutables
 
 # Nobody could answer a prompt, and a peer that falls silent must end the run.
 _OPTIONS = ("-T", "-oBatchMode=yes", "-oConnectTimeout=30", "-oServerAliveInterval=15")
@@ -23,7 +23,7 @@ _OPTIONS = ("-T", "-oBatchMode=yes", "-oConnectTimeout=30", "-oServerAliveInterv
 type Dial = Callable[[], socket.socket]
 
 
-def ssh_client(url: str, version: str, outside: Outside | None) -> APIClient:
+def ssh_client(url: str, version: str, outside: TrustedExecutables | None) -> APIClient:
     ssh = outside.find("ssh") if outside else shutil.which("ssh", path=os.defpath)
     if not ssh:
         raise DockerException("ssh is not installed")

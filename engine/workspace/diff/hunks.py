@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from ...util.text import inert
+from ...util.text import escape_controls
 from .lines import Edit, edits, split
 
 # As in git, a hunk's heading quotes this much of the last line before it that starts with a word.
@@ -24,7 +24,7 @@ class DiffLine(NamedTuple):
     def text(self) -> str:
         """The line without its sign, safe to show: tabs are spaces and controls are spelled out."""
         pieces = self.data.decode(errors="backslashreplace").split("\t")
-        return "\t".join(map(inert, pieces)).expandtabs(4)
+        return "\t".join(map(escape_controls, pieces)).expandtabs(4)
 
     @property
     def sign(self) -> bytes:

@@ -1,6 +1,6 @@
 """Reads what a run changed, for `crenel diff` and the dashboard.
 
-Paths, labels and lines come from the sandbox: pass them through `engine.text` to show them.
+Paths, labels and lines come from the sandbox: pass them through `util.text` to show them.
 """
 
 import stat

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from itertools import islice
 
-from ...util.text import clip, inert
+from ...util.text import clip, escape_controls
 
 _NAME_LIMIT = 100
 
@@ -14,5 +14,5 @@ def counted(number: int, noun: str) -> str:
 
 def some(names: Collection[str], most: int = 5) -> str:
     """Returns the first few names in one inert line, and how many more there are."""
-    shown = ", ".join(clip(inert(name), _NAME_LIMIT) for name in islice(names, most))
+    shown = ", ".join(clip(escape_controls(name), _NAME_LIMIT) for name in islice(names, most))
     return shown + f" and {len(names) - most} more" * (len(names) > most)

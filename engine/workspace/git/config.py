@@ -142,6 +142,6 @@ def _config(program: Path, git_dir: Path | None, query: list[str], config: bytes
         capture_output=True,
         check=True,
         timeout=_PATIENCE,
-        **spawn.at_root(),
+        **spawn.popen_options(),
     ).stdout
     return os.fsdecode(listing).split("\0")[:-1]

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from ...record.schema import Level
 from ...util import paths
-from ...util.text import inert
+from ...util.text import escape_controls
 from ..checkpoints.changes import GitChange
 from ..report import Report
 from . import lfs, refs
@@ -300,7 +300,7 @@ class Merge:
             common = self.pair.layout.common
             name = str(common).removeprefix(f"{self._workspace}/")
             text = f"git: {message}" if name == ".git" else f"git ({name}): {message}"
-            self._report(level, "git.sync", inert(text), {"git_dir": str(common)})
+            self._report(level, "git.sync", escape_controls(text), {"git_dir": str(common)})
 
 
 def _group(key: Key) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 from ...model.mount import Mount
 from ...util import paths
 from ...util.errors import CrenelError
-from ...util.text import inert
+from ...util.text import escape_controls
 from .. import files
 from ..checkpoints.changes import GitChange
 from ..report import Report
@@ -65,7 +65,7 @@ class PrivateRepositories:
             raise CrenelError(f"cannot make a private git directory: {reason(error)}") from None
         self.mounts, self.git_dirs = prepared.mounts, prepared.git_dirs
         self._known.update(self.git_dirs)
-        self.work_trees, self.notes = prepared.work_trees, [*map(inert, prepared.notes)]
+        self.work_trees, self.notes = prepared.work_trees, [*map(escape_controls, prepared.notes)]
 
     @classmethod
     def reopen(cls, folder: Path, report: Report) -> "PrivateRepositories":
@@ -123,7 +123,7 @@ class PrivateRepositories:
                 folder.rmdir()
         self._repoint_clones(candidates)
         if problems:
-            raise CrenelError(inert(f"some git work did not come back ({problems[0]})"))
+            raise CrenelError(escape_controls(f"some git work did not come back ({problems[0]})"))
         return self.take_changes()
 
     def take_changes(self) -> list[GitChange]:
@@ -195,7 +195,7 @@ class PrivateRepositories:
         for real, private in self._saved.covers.items():
             if other := adoption.uncover(private, real):
                 message = f"git: you have filled {real}, so the sandbox's version is in {other}"
-                self._report("warn", "git.sync", inert(message), {"path": str(other)})
+                self._report("warn", "git.sync", escape_controls(message), {"path": str(other)})
         adoption.adopt(self._merges)
 
     def _repoint_clones(self, candidates: Sequence[Path]) -> None:

@@ -63,7 +63,7 @@ class Git(NamedTuple):
                 stderr=subprocess.PIPE,
                 env=inherited | _ENVIRONMENT | (env or {}),
                 timeout=_PATIENCE,
-                **spawn.at_root(),
+                **spawn.popen_options(),
             )
         except subprocess.TimeoutExpired:
             raise GitError(f"git {arguments[0]} did not finish") from None

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from ...util.errors import CrenelError
-from ...util.text import clip, inert
+from ...util.text import clip, escape_controls
 from ..checkpoints.changes import GitChange
 from . import refs
 from .directory import Busy, Directory
@@ -48,7 +48,7 @@ def conflicts(changes: list[GitChange]) -> list[str]:
             found += _plan(_open(common, own), own)[1]
         except (GitError, OSError) as error:
             found.append(f"{common} cannot be read: {reason(error)}")
-    return [*map(inert, found)]
+    return [*map(escape_controls, found)]
 
 
 def apply(changes: list[GitChange], reason: str) -> None:
@@ -75,7 +75,7 @@ def describe(changes: list[GitChange]) -> list[str]:
             found.append(f"index: {entries[0] if len(entries) == 1 else f'{len(entries)} paths'}")
         name = common.parent.name if common.name == ".git" else common.name
         prefix = f"{name}: " if len(repositories) > 1 else ""
-        described += (inert(prefix + line) for line in dict.fromkeys(found) if line)
+        described += (escape_controls(prefix + line) for line in dict.fromkeys(found) if line)
     return described
 
 
@@ -210,7 +210,7 @@ def _types(host: "HostSide", oids: Iterable[str]) -> dict[str, str]:
 
 
 def _failure(common: Path, error: Exception) -> CrenelError:
-    return CrenelError(inert(f"cannot change {common}: {reason(error)}"))
+    return CrenelError(escape_controls(f"cannot change {common}: {reason(error)}"))
 
 
 def _work_tree(git_dir: Path) -> Path:

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterable, Iterator
 
 from ...record.secret_names import secret_start
-from ...record.secret_shapes import find_secrets
+from ...record.secret_patterns import find_secrets
 from .config import Entry
 
 SIGNING = ("commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated", "push.gpgsign")

@@ -15,7 +15,7 @@ from pathlib import Path
 from ...model.guest_paths import GIT_FILES
 from ...model.mount import Mount
 from ...model.project import Project
-from ...model.trusted_exec import Outside, writable_folders
+from ...model.trusted_exec import TrustedExecutables, writable_folders
 from ...util import paths
 from .. import files
 from ..private_folder import PrivateFolder
@@ -53,7 +53,7 @@ class UserSetup:
         # An earlier run may have had the main worktree for its workspace.
         main = [at.parent for at in [project.git_dir] if at and at.name == ".git"]
         main = [at for at in main if not Path.home().resolve().is_relative_to(at)]
-        self._outside = Outside([*writable_folders(project), *main])
+        self._outside = TrustedExecutables([*writable_folders(project), *main])
         self.git = HostGit(workspace)
         others = any(other.overlaps(workspace) for other in PrivateFolder.all())
         self._unchecked = (time.time() - _UNCHECKED, time.time() + _UNCHECKED) if others else (0, 0)

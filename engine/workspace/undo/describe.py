@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from ...util.text import inert
+from ...util.text import escape_controls
 from ..checkpoints.changes import FileChange
 from ..diff.wording import counted, some
 from ..git import revert
@@ -33,7 +33,7 @@ def changes(plan: Plan, most: int | None = None) -> list[str]:
     if len(writes) > len(lines):
         lines.append(f"and {len(writes) - len(lines)} more")
     lines += (f"git     {line}" for line in revert.describe(plan.git))
-    return [*map(inert, lines)]
+    return [*map(escape_controls, lines)]
 
 
 def conflicts(plan: Plan, most: int | None = None) -> list[str]:
@@ -42,7 +42,7 @@ def conflicts(plan: Plan, most: int | None = None) -> list[str]:
     lines = [f"{conflict.path} {conflict.reason}" for conflict in found[:most]]
     if len(found) > len(lines):
         lines.append(f"and {len(found) - len(lines)} more")
-    return [*map(inert, lines + plan.git_conflicts)]
+    return [*map(escape_controls, lines + plan.git_conflicts)]
 
 
 def notes(plan: Plan, most: int = 20) -> list[str]:
@@ -58,7 +58,9 @@ def notes(plan: Plan, most: int = 20) -> list[str]:
         "restored without the setuid or setgid bit": files.without_set_id,
     }
     lines = [f"{heading}: {some(names, most)}" for heading, names in named.items() if names]
-    lines += (f"git is left as it is: {inert(conflict)}" for conflict in plan.git_conflicts)
+    lines += (
+        f"git is left as it is: {escape_controls(conflict)}" for conflict in plan.git_conflicts
+    )
     if plan.outside:
         lines.append(f"changes from outside stay, in {counted(plan.outside, 'file')}")
     return lines

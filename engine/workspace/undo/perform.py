@@ -7,7 +7,7 @@ from collections.abc import Generator
 from contextlib import contextmanager
 
 from ...util.errors import CrenelError
-from ...util.text import inert
+from ...util.text import escape_controls
 from ..checkpoints.changes import ROOT, Changes, FileChange
 from ..checkpoints.history import History
 from ..checkpoints.store import Store
@@ -118,11 +118,13 @@ def _complete(
     files = [(place, path) for place, path in operation.files if path not in writer.missed]
     ended = len(history.steps())
     log.record(history, operation._replace(files=files, ended=ended, complete=not problems))
-    return [*map(inert, quarantined + problems)]
+    return [*map(escape_controls, quarantined + problems)]
 
 
 def _stale(what: str) -> CrenelError:
-    return CrenelError(f"{inert(what)} in the meantime, so nothing was changed. Try again")
+    return CrenelError(
+        f"{escape_controls(what)} in the meantime, so nothing was changed. Try again"
+    )
 
 
 @contextmanager

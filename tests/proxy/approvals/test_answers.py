@@ -2,15 +2,15 @@ import asyncio
 
 import pytest
 
-from crenel.engine.approvals import standing
-from crenel.engine.config.remembered import Remembered
+from crenel.engine.approvals import session_rules
+from crenel.engine.config.remembered_rules import RememberedRules
 from crenel.engine.policy.request import Request
 from crenel.engine.util.errors import CrenelError
 from support.gates import SECRET, get
 
 
 def remembered(b):
-    return [rule.text for rule in Remembered(b.settings.project).rules()]
+    return [rule.text for rule in RememberedRules(b.settings.project).rules()]
 
 
 @pytest.mark.parametrize("scope", ["run", "always"])
@@ -148,7 +148,7 @@ async def test_an_answer_that_cannot_be_stored_changes_nothing(bench):
 
 
 async def test_rules_from_answers_are_bounded(bench, monkeypatch):
-    monkeypatch.setattr(standing, "RULE_LIMIT", 1)
+    monkeypatch.setattr(session_rules, "RULE_LIMIT", 1)
     b = bench()
     b.decide(get())
     b.answer(scope="run")

@@ -6,7 +6,7 @@ import orjson
 import pytest
 import uvloop
 
-from crenel.engine.approvals import approver, journal
+from crenel.engine.approvals import events, external_approver
 from crenel.engine.model.mount import Mount
 from support.gates import SECRET, Bench, get, until
 
@@ -86,7 +86,7 @@ async def test_its_stderr_reaches_the_record_and_not_the_sandbox(bench):
     assert "internal detail" not in repr(await b.decide(get()))
     stderr = b.data("diag.approver_failed")[0]["stderr"]
     assert stderr.endswith("internal detail\n")
-    assert len(stderr) <= journal.STDERR_KEPT
+    assert len(stderr) <= events.STDERR_KEPT
 
 
 async def test_a_time_out_denies_and_ends_it(bench, tmp_path):
@@ -106,7 +106,7 @@ async def test_it_is_ended_with_its_children_when_the_question_is_settled(bench,
 
 
 async def test_only_so_many_run_at_once(bench, tmp_path, monkeypatch):
-    monkeypatch.setattr(approver, "RUNNING_LIMIT", 2)
+    monkeypatch.setattr(external_approver, "RUNNING_LIMIT", 2)
     file = tmp_path / "pids"
     b = bench(approver=stalling(file))
     for n in range(4):

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from crenel.engine.approvals import desk, inquiry
+from crenel.engine.approvals import pending, queue
 from crenel.engine.policy.request import Request
 from crenel.engine.util.errors import CrenelError
 from support.gates import SECRET, get
@@ -116,17 +116,17 @@ async def test_viewers_hear_of_each_change(bench):
 
 async def test_a_path_is_shown_redacted_inert_and_bounded(bench):
     b = bench()
-    padding = "x/" * (inquiry.PATH_SHOWN // 2 - 8)
+    padding = "x/" * (pending.PATH_SHOWN // 2 - 8)
     b.decide(get(path=f"/\x1b{padding}{SECRET}/{'y/' * 9000}"))
     path = b.question["path"]
-    assert len(path) == inquiry.PATH_SHOWN
+    assert len(path) == pending.PATH_SHOWN
     assert path.startswith("/\\x1b")
     assert SECRET[:8] not in path
 
 
 async def test_past_the_waiting_limit_requests_are_denied_at_once(bench):
     b = bench()
-    held = [b.decide(get(path=f"/{n}")) for n in range(desk.WAITING_LIMIT)]
+    held = [b.decide(get(path=f"/{n}")) for n in range(queue.WAITING_LIMIT)]
     assert "wait for an answer already" in b.decide(get()).trace["reason"]
     held.pop().cancel()
     await asyncio.sleep(0)
@@ -138,10 +138,10 @@ async def test_past_the_waiting_limit_requests_are_denied_at_once(bench):
 async def test_questions_and_denials_are_bounded(bench):
     b = bench()
     decisions = [b.decide(get(f"h{n}.test")) for n in range(500)]
-    assert sum(map(asyncio.isfuture, decisions)) == desk.QUESTION_LIMIT
+    assert sum(map(asyncio.isfuture, decisions)) == queue.QUESTION_LIMIT
     assert "questions are open already" in decisions[-1].trace["reason"]
     questions = b.gate.questions()
-    assert len(questions) == desk.QUESTION_LIMIT + desk.DENIED_LIMIT
+    assert len(questions) == queue.QUESTION_LIMIT + queue.DENIED_LIMIT
     assert questions[-1]["host"] == "h499.test"
 
 
@@ -150,4 +150,4 @@ async def test_a_flood_of_denials_earns_a_bounded_number_of_passes(bench):
     requests = [get(path=f"/{n}") for n in range(200)]
     assert not any(b.decide(request).passes for request in requests)
     b.answer()
-    assert sum(b.decide(request).passes for request in requests) == inquiry.MISSED_LIMIT
+    assert sum(b.decide(request).passes for request in requests) == pending.MISSED_LIMIT

@@ -1,0 +1,38 @@
+"""How a person at the terminal learns that a request waits."""
+
+import os
+
+from ...engine.control.messages import Question
+from ...engine.policy.request import Request
+from ...engine.util.text import clip, escape_controls
+
+# Leaves room on one line for the key that answers.
+PATH_WIDTH = 40
+# Enough to recognise a tool call or a command. `crenel pending` shows more.
+STEP_WIDTH = 50
+
+
+def destination(question: Question) -> str:
+    return escape_controls(Request(question["host"], question["port"]).destination)
+
+
+def waiting_line(question: Question, how: str) -> str:
+    asked = clip(
+        escape_controls(f"{question['method'] or 'TCP'} {question['path']}".strip()), PATH_WIDTH
+    )
+    return f"crenel: {destination(question)} waits for you ({asked}). {how}{_claim(question)}"
+
+
+def _claim(question: Question) -> str:
+    """Only for a tool call: the person knows which command they started. It comes last, so that
+    no text of the sandbox's can pass for the destination or the way to answer."""
+    steps = [clip(escape_controls(step), STEP_WIDTH) for step in question["cause"][-2:]]
+    return f". The sandbox says it is for: {' → '.join(steps)}" if len(steps) > 1 else ""
+
+
+def alert(question: Question) -> bytes:
+    """A bell, and a desktop notification in the form that this terminal knows."""
+    text = f"{destination(question)} waits for your answer".replace(";", "")
+    knows_9 = "kitty" in os.environ.get("TERM", "") or "iTerm" in os.environ.get("TERM_PROGRAM", "")
+    notification = f"9;Crenel: {text}" if knows_9 else f"777;notify;Crenel;{text}"
+    return f"\a\x1b]{notification}\x1b\\".encode()

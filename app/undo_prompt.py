@@ -1,0 +1,130 @@
+"""The conversation that `crenel undo` and `crenel redo` share."""
+
+from argparse import ArgumentParser, Namespace
+
+from ..engine.record.runs import Run
+from ..engine.record.text_formats import command_line
+from ..engine.util.errors import CrenelError
+from ..engine.util.text import clip, escape_controls
+from ..engine.workspace.checkpoints.history import History
+from ..engine.workspace.checkpoints.store import Store
+from ..engine.workspace.git import revert
+from ..engine.workspace.undo import describe, perform
+from ..engine.workspace.undo.log import Kind
+from ..engine.workspace.undo.plan import Plan
+from .change_options import json_path
+from .messages import say
+from .output import add_output_option, print_json, print_lines
+from .prompts import can_ask, confirm
+
+# More paths than this would push the question's subject off the screen.
+LISTED = 20
+_COMMAND_LIMIT = 60
+
+
+def add_undo_options(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--on-conflict",
+        choices=("stop", "skip", "overwrite"),
+        default="stop",
+        help="change nothing (the default), leave those files, or save and replace them",
+    )
+    parser.add_argument("--dry-run", action="store_true", help="list the changes, and make none")
+    parser.add_argument("-y", "--yes", action="store_true", help="do not ask first")
+    add_output_option(parser)
+
+
+def finish_interrupted(run: Run, store: Store, kind: Kind, args: Namespace) -> int:
+    """Completes the undo or redo that was killed. Returns the exit code."""
+    say(f"an earlier {kind} of {_named(run)} was interrupted")
+    if args.dry_run:
+        say("without --dry-run, this command finishes it")
+        return 0
+    if not _agreed(args, "it must be finished before anything else"):
+        return 1
+    return _report(perform.finish(History(run.id), store), f"the {kind} is finished")
+
+
+def propose(run: Run, plan: Plan, args: Namespace) -> int:
+    """Shows a plan and carries it out if the user agrees. Returns the exit code."""
+    if args.output == "json":
+        _print_json(plan)
+    if plan.is_blocked:
+        heading = f"cannot {plan.kind} {_named(run)}, so nothing was changed:"
+        say("\n".join([heading, *describe.conflicts(plan, None if args.dry_run else LISTED)]))
+        say("\n".join(["the ways on:", *_ways_on(plan)]))
+        return 1
+    heading = f"nothing to {plan.kind} for" if plan.is_empty else f"{plan.kind} of"
+    listed = [] if args.dry_run else describe.changes(plan, LISTED)
+    say("\n".join([f"{heading} {_named(run)}", *listed]))
+    if args.dry_run and args.output != "json":
+        print_lines(describe.changes(plan))
+    for note in describe.notes(plan, len(plan.unknown) + LISTED if args.dry_run else LISTED):
+        say(note)
+    if plan.unknown:
+        say("--keep-unknown leaves the changes that may have come from outside")
+    if args.dry_run:
+        return 0
+    if plan.is_empty:
+        perform.carry_out(plan)
+        return 0
+    if run.state == "running":
+        say("the run is still live, and its command is not told of this")
+    if not _agreed(args, "what this replaces is saved first"):
+        return 1
+    way_back = f"; `crenel redo {run.short_id}` reverses this" if plan.kind == "undo" else ""
+    return _report(perform.carry_out(plan), describe.tally(plan) + way_back)
+
+
+def _named(run: Run) -> str:
+    command = clip(escape_controls(command_line(run.metadata["command"])), _COMMAND_LIMIT)
+    return f"run {run.short_id} ({command}) in {escape_controls(str(History(run.id).workspace))}"
+
+
+def _agreed(args: Namespace, explanation: str) -> bool:
+    if args.yes:
+        return True
+    if not can_ask():
+        raise CrenelError("nothing was changed: there is no terminal to ask at. Add -y to go on")
+    if not (agreed := confirm(explanation, "Go on?", default=False)):
+        say("nothing was changed")
+    return agreed
+
+
+def _report(problems: list[str], success: str) -> int:
+    if not problems:
+        say(success)
+        return 0
+    more = [f"and {len(problems) - LISTED} more"] * (len(problems) > LISTED)
+    heading = "all was done but the following. If a write failed, the same command tries it again:"
+    say("\n".join([heading, *problems[:LISTED], *more]))
+    return 1
+
+
+def _ways_on(plan: Plan) -> list[str]:
+    spared = ["those files"] * bool(plan.files.conflicts) + ["git"] * bool(plan.git_conflicts)
+    ways = [f"--on-conflict skip        leaves {' and '.join(spared)} alone, and does the rest"]
+    if plan.files.conflicts:
+        ways.append("--on-conflict overwrite   saves the later edits, and then replaces them")
+    if plan.kind == "undo":
+        ways.append("--to N, or -- PATH...     chooses other changes; see `crenel diff --steps`")
+    return ways
+
+
+def _print_json(plan: Plan) -> None:
+    for path, reason in plan.files.conflicts:
+        print_json(
+            {"action": "conflict", "path": json_path(path), "detail": escape_controls(reason)}
+        )
+    for reason in plan.git_conflicts:
+        print_json({"action": "conflict", "path": None, "detail": escape_controls(reason)})
+    if plan.is_blocked:
+        return
+    unknown = set(plan.unknown)
+    for write in plan.files.writes:
+        entry = {"action": describe.action(write), "path": json_path(write.path)}
+        print_json(entry | {"folder": write.is_of_folder, "unknown": write.path in unknown})
+    for path in plan.files.lost:
+        print_json({"action": "lost", "path": json_path(path)})
+    for line in revert.describe(plan.git):
+        print_json({"action": "git", "path": None, "detail": escape_controls(line)})

@@ -1,0 +1,125 @@
+"""Puts each question to the user's approver program: JSON in, JSON out."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import fields
+from typing import cast
+
+import orjson
+
+from ..config.settings import Settings
+from ..util.errors import CrenelError
+from .approver_command import launch_plan
+from .pending import PendingApproval
+from .validation import TEXT_LIMIT, ValidAnswer, fields_of, parse_reply
+
+# An approver may wait for a person, so several run at once; further questions queue.
+RUNNING_LIMIT = 8
+# An answer is a few short fields.
+OUTPUT_LIMIT = 65536
+
+
+class _Process(asyncio.SubprocessProtocol):
+    """One run of the program, in a process group of its own."""
+
+    def __init__(self) -> None:
+        self.stdout = b""
+        self.stderr = b""
+        self.ended = asyncio.Event()
+        self._transport: asyncio.SubprocessTransport | None = None
+        self._unwanted = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.SubprocessTransport, transport)
+        if self._unwanted:
+            self.end()
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if fd == 2:
+            self.stderr = (self.stderr + data)[-OUTPUT_LIMIT:]
+        elif len(self.stdout) <= OUTPUT_LIMIT:
+            self.stdout += data
+        if len(self.stdout) > OUTPUT_LIMIT:
+            self.end()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.ended.set()
+
+    def end(self) -> None:
+        self._unwanted = True
+        if self._transport:
+            if not self.ended.is_set():
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self._transport.get_pid(), signal.SIGKILL)
+            self._transport.close()
+
+
+class ExternalApprover:
+    """The question's own countdown is the program's time-out: it ends in `dismiss`."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        run_id: str,
+        apply: Callable[[PendingApproval, int, ValidAnswer], object],
+        failed: Callable[[PendingApproval, str, str], None],
+    ) -> None:
+        self._settings = settings
+        self._context = {
+            "run": run_id,
+            "name": settings.name,
+            "workspace": os.fsencode(settings.project.workspace).decode(errors="replace"),
+        }
+        self._apply = apply
+        self._failed = failed
+        self._slots = asyncio.Semaphore(RUNNING_LIMIT)
+        self._consulting: dict[PendingApproval, tuple[asyncio.Task[None], _Process]] = {}
+
+    def consult(self, inquiry: PendingApproval) -> None:
+        process = _Process()
+        self._consulting[inquiry] = asyncio.create_task(self._consult(inquiry, process)), process
+
+    def dismiss(self, inquiry: PendingApproval) -> None:
+        task, process = self._consulting.pop(inquiry)
+        process.end()
+        task.cancel()
+
+    async def _consult(self, inquiry: PendingApproval, process: _Process) -> None:
+        try:
+            async with self._slots:
+                question = inquiry.question()
+                await self._run(process, orjson.dumps(self._context | question) + b"\n")
+            self._apply(inquiry, question["newest"], _reply(process.stdout))
+        except Exception as error:
+            if inquiry in self._consulting:
+                self._failed(inquiry, str(error), process.stderr.decode(errors="replace"))
+
+    async def _run(self, process: _Process, question: bytes) -> None:
+        argv, environment = launch_plan(self._settings)
+        transport, _ = await asyncio.get_running_loop().subprocess_exec(
+            lambda: process, *argv, cwd="/", env=environment, start_new_session=True
+        )
+        stdin = cast(asyncio.WriteTransport, transport.get_pipe_transport(0))
+        if not stdin.is_closing():
+            stdin.write(question)
+            stdin.close()
+        await process.ended.wait()
+        if len(process.stdout) > OUTPUT_LIMIT:
+            raise CrenelError(f"it wrote more than {OUTPUT_LIMIT} bytes")
+        if code := transport.get_returncode():
+            raise CrenelError(f"it exited with {code}")
+
+
+def _reply(output: bytes) -> ValidAnswer:
+    try:
+        answer = orjson.loads(output)
+    except orjson.JSONDecodeError as error:
+        raise CrenelError(f"its output is not JSON: {error}") from None
+    given = fields_of(answer)
+    # A misspelt `applies_to` would otherwise allow the whole host.
+    if unknown := given.keys() - {field.name for field in fields(ValidAnswer)}:
+        raise CrenelError(f"its answer has the unknown field {min(unknown)[:TEXT_LIMIT]!r}")
+    return parse_reply(given, by="approver")

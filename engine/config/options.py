@@ -1,0 +1,121 @@
+"""Every option of a run, declared once for the flags, `agent.yaml` and `config.yaml`.
+
+To add one, add a row here and a field of the same name to `Settings`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ..record.schema import LEVELS
+from ..util import urls
+from ..util.errors import CrenelError
+from . import policy_lines, values
+from .settings import AGENTS
+from .values import ValueSource
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    """As in a file, with a dot after any section."""
+    read: Callable[[str, ValueSource], Any]
+    shape: Literal["one", "words", "list", "map", "lines"] = "one"
+    """One value or a command replaces that of an earlier layer; the other shapes add to it."""
+    flags: str = ""
+    """The flags and, unless it is a switch, what they take."""
+    help: str = ""
+    joiner: str = "="
+    """What stands between a name and a value in the flag's form of a map's entry."""
+    describe: Callable[[Any], str] = str
+    user_only: bool = False
+
+    @property
+    def field(self) -> str:
+        return self.name.rpartition(".")[2]
+
+    @property
+    def adds_up(self) -> bool:
+        return self.shape not in ("one", "words")
+
+
+def _grant(text: str, _: ValueSource) -> str:
+    from ..credentials.grant import checked_name
+
+    return checked_name(text)
+
+
+def _positive(text: str, _: ValueSource) -> int:
+    if not (text.isdecimal() and len(text) <= 9 and int(text)):
+        raise CrenelError(f"{text[:80]!r} is not a whole number from 1 to 999999999")
+    return int(text)
+
+
+_BACKEND = values.choice("docker", "bubblewrap")
+_UNLISTED = values.choice("auto", "ask", "deny", "allow")
+
+# fmt: off
+OPTIONS = {key.name: key for key in (
+    Option("policy", policy_lines.statement, "lines", "--rule LINE", "add a rule",
+        describe=policy_lines.describe),
+    Option("unlisted", _UNLISTED, "one", "--unlisted auto|ask|deny|allow",
+        "what to do when no rule covers a request; auto asks while someone can answer"),
+    Option("ask_timeout", values.seconds, "one", "--ask-timeout SECONDS",
+        "deny a request that has waited this long (default 60)"),
+    Option("add_hosts", values.added_host, "map", "--add-host NAME:ADDRESS",
+        "say where a name resolves; this allows nothing", ":", " is at ".join),
+    Option("command", values.word, "words"),
+    Option("name", values.run_name, "one", "--name NAME", "name the run"),
+    Option("backend", _BACKEND, "one", "--backend docker|bubblewrap", "choose the sandbox"),
+    Option("image", values.image, "one", "--image IMAGE", "run in this Docker image"),
+    Option("dockerfile", values.dockerfile, "one", "--dockerfile FILE", "build the image from this",
+        describe=lambda file: f"{file.path} (its build runs outside the proxy)"),
+    Option("env", values.variable, "map", "-e --env KEY[=VALUE]",
+        "set a variable, or copy it from your environment"),
+    Option("mounts", values.mount, "list", "-m --mount SOURCE:TARGET[:ro]",
+        "show a file or folder of the host", describe=values.describe_mount),
+    Option("ports", values.port_pair, "list", "-p --publish HOSTPORT:PORT",
+        "publish a port on the host's loopback", describe=lambda pair: f"{pair[0]}:{pair[1]}"),
+    Option("grants", _grant, "list", "--grant NAME",
+        "use a secret from `crenel grant`, and allow its hosts",
+        describe=lambda name: f"{name} (acts with that secret of yours, at its hosts)"),
+    Option("bring", values.choice(*AGENTS), "list", "--bring claude|codex",
+        "copy that agent's settings and instructions into the home, without secrets",
+        describe=lambda agent: f"{agent} (copies your settings and instructions for it)"),
+    Option("fresh_home", values.switch, "one", "--fresh-home", "use an empty home for this run"),
+    Option("no_checkpoints", values.switch, "one", "--no-checkpoints",
+        "take no checkpoints, so that the run's changes cannot be shown or undone"),
+    Option("checkpoints.leave_out", values.workspace_path, "list", "--leave-out PATH",
+        "leave a file or folder of the workspace out of checkpoints"),
+    Option("memory", values.memory, "one", "--memory SIZE",
+        "limit memory, such as 2g (Docker only)",
+        describe=lambda size: f"{size >> 20} MiB"),
+    Option("cpus", values.cpus, "one", "--cpus NUMBER", "limit the cores used (Docker only)"),
+    Option("pids", values.pids, "one", "--pids NUMBER",
+        "limit processes and threads (Docker only)"),
+    Option("tracing.disable_exec", values.switch),
+    Option("tracing.file_calls", values.choice("auto", "always", "never")),
+    Option("logs.file_min_level", values.choice(*LEVELS)),
+    Option("logs.keep_days", _positive, user_only=True),
+    Option("logs.keep_runs", _positive, user_only=True),
+    Option("logs.max_run_mb", _positive, user_only=True),
+    Option("checkpoints.max_store_mb", _positive, user_only=True),
+    Option("approver", values.word, "words", user_only=True),
+    Option("relay_image", values.image, user_only=True),
+    Option("upstream_proxy", values.proxy_url, user_only=True),
+    Option("upstream_ca", values.existing_path, user_only=True),
+    Option("export.otlp", lambda text, _: urls.otlp_setting(text), user_only=True),
+    Option("export.postgres", lambda text, _: urls.postgres_url(text), user_only=True),
+    Option("export.machine", values.run_name, user_only=True),
+    Option("signing_key", values.path, user_only=True),
+    Option("trusted_keys", values.public_key, "list", user_only=True),
+)}
+
+# Flags that are short for a line of `policy`.
+SHORTHANDS = (
+    Option("policy", policy_lines.allowed_host, "lines", "--allow HOST[:PORT]",
+        "allow HTTP and HTTPS to a host"),
+    Option("policy", policy_lines.used_fragment, "lines", "--use FRAGMENT",
+        "add a set of rules, such as github or toolchains/python"),
+)
+# fmt: on

@@ -1,0 +1,76 @@
+"""The answers that hold for every run of a project. They are kept where no sandbox can write."""
+
+import fcntl
+import os
+from collections.abc import Generator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..model.project import Project
+from ..policy.error_location import located
+from ..policy.rules import Rule
+from ..policy.tokenizer import split_words
+from ..util import paths
+from ..util.errors import CrenelError
+from ..util.text_files import SIZE_LIMIT, read_lines
+from .policy_lines import Statement, statement_from
+
+ORIGIN = "remembered"
+FILE = "remembered.rules"
+
+
+class RememberedRules:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._file = project.state / FILE
+
+    def statements(self) -> list[Statement]:
+        """Oldest first, after the denials of the folders around the workspace.
+
+        Those hold too, or a sandbox could shed them by making its folder a repository.
+        """
+        around = (line for state in self._project.states_around() for line in _read(state / FILE))
+        return [*(line for line in around if line.text.startswith("net deny ")), *_read(self._file)]
+
+    def rules(self) -> list[Rule]:
+        return [statement for statement in self.statements() if isinstance(statement, Rule)]
+
+    def add(self, line: str) -> None:
+        """A `net` or `use` line."""
+        with self._editing() as lines:
+            if (new := _parse(line, "the rule")) and new.text not in lines:
+                lines.append(new.text)
+
+    def forget(self, line: str) -> bool:
+        """Whether the line, in any spelling, was there."""
+        with self._editing() as lines:
+            if (old := _parse(line, "the rule")) and old.text in lines:
+                lines.remove(old.text)
+                return True
+        return False
+
+    @contextmanager
+    def _editing(self) -> Generator[list[str]]:
+        """Runs of one project edit the file in turn."""
+        lock = os.open(paths.make_private(self._file.parent), os.O_RDONLY)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            lines = [statement.text for statement in _read(self._file)]
+            yield lines
+            content = "".join(f"{line}\n" for line in lines).encode()
+            if len(content) > SIZE_LIMIT:
+                raise CrenelError("too many answers are remembered. See `crenel policy forget`")
+            paths.write_private(self._file, content)
+        finally:
+            os.close(lock)
+
+
+def _read(file: Path) -> list[Statement]:
+    stored = read_lines(file) if file.exists() else []
+    return list(filter(None, (_parse(line, f"{file}:{n}") for n, line in enumerate(stored, 1))))
+
+
+def _parse(line: str, place: str) -> Statement | None:
+    with located(place):
+        words = split_words(line)
+        return statement_from(words, ORIGIN) if words else None

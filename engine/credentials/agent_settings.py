@@ -1,0 +1,150 @@
+"""The settings and instructions that `--bring` takes from an agent's folders, without secrets."""
+
+import json
+import os
+import tomllib
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple, cast
+
+import tomli_w
+
+from ..record.redact import REDACTED, Redactor, mask
+from ..util.errors import CrenelError
+from ..util.text_files import read_bytes
+from .safe_home_write import place
+
+# Far more than anyone's instructions and skills, and still copied in about a second.
+MOST_FILES = 5000
+MOST_BYTES = 64 * 1024 * 1024
+
+
+class Folder(NamedTuple):
+    name: str
+    """In the user's home, and in the sandbox's."""
+    variable: str
+    """Names another place for it on the host."""
+    entries: str
+
+
+_FOLDERS = {
+    "claude": [
+        Folder(
+            ".claude",
+            "CLAUDE_CONFIG_DIR",
+            "CLAUDE.md settings.json keybindings.json agents commands hooks output-styles rules "
+            "skills",
+        )
+    ],
+    "codex": [
+        Folder(
+            ".codex",
+            "CODEX_HOME",
+            "AGENTS.md AGENTS.override.md config.toml hooks.json agents prompts rules skills",
+        ),
+        Folder(".agents", "", "skills"),
+    ],
+}
+# Left out at any depth. These hold or fetch secrets, whatever their values look like.
+_SECRET_KEYS = {
+    *("env", "headers", "apiKeyHelper", "awsAuthRefresh", "awsCredentialExport"),
+    *("gcpAuthRefresh", "otelHeadersHelper", "http_headers", "query_params", "set", "auth"),
+    *("experimental_bearer_token", "bearer_token"),
+}
+# Left out at the top. The sandbox has no keyring, and Claude Code's own sandbox blocks the proxy.
+_HOST_KEYS = {"cli_auth_credentials_store", "mcp_oauth_credentials_store", "sandbox"}
+_SETTINGS: dict[str, tuple[Callable[[str], Any], Callable[[Any], str]]] = {
+    "settings.json": (json.loads, lambda settings: json.dumps(settings, indent=2) + "\n"),
+    "config.toml": (tomllib.loads, tomli_w.dumps),
+}
+
+
+class SettingsImporter:
+    """Copies one agent's belongings over those in a sandbox's home."""
+
+    def __init__(self, agent: str, home: Path, redactor: Redactor) -> None:
+        self._agent, self._home, self._redactor = agent, home, redactor
+        self._seen = self._files = self._bytes = 0
+        self._omitted: list[str] = []
+
+    def run(self) -> str:
+        """Returns a line that says what was done."""
+        for folder in _FOLDERS[self._agent]:
+            named = os.environ.get(folder.variable)
+            root = Path(named).resolve() if named else Path.home().resolve() / folder.name
+            if found := self._follow(root, linked=False):
+                for entry in folder.entries.split():
+                    self._take(found[0] / entry, PurePath(folder.name, entry), found[1])
+        omitted = ", ".join(self._omitted[:8]) + ", …" * (len(self._omitted) > 8)
+        return f"brought {self._files} file(s) of {self._agent}{omitted and f', without {omitted}'}"
+
+    def _follow(self, path: Path, linked: bool) -> tuple[Path, bool] | None:
+        """One link is the user's own. A second may be a sandbox's, in a repository of dotfiles."""
+        if not path.is_symlink():
+            return path, linked
+        target = Path(os.path.normpath(path.parent / path.readlink()))
+        if not linked and os.path.realpath(target) == str(target):
+            return target, True
+        self._omitted.append(f"{path.name} (a second link)")
+        return None
+
+    def _take(self, path: Path, name: PurePath, linked: bool) -> None:
+        self._seen += 1
+        if self._seen > MOST_FILES or self._bytes > MOST_BYTES:
+            raise CrenelError(
+                f"--bring takes at most {MOST_FILES} files and {MOST_BYTES >> 20} MB, and "
+                f"{path} is past that. Mount large skills with -m instead"
+            )
+        if not (found := self._follow(path, linked)):
+            return
+        path, linked = found
+        if path.is_dir():
+            for child in sorted(path.glob("[!.]*")):
+                self._take(child, name / child.name, linked)
+        elif path.exists():
+            self._copy(path, name)
+
+    def _copy(self, path: Path, name: PurePath) -> None:
+        try:
+            content = read_bytes(path)
+            is_settings = len(name.parts) == 2 and name.name in _SETTINGS
+            content = self._settings(content, name) if is_settings else self._text(content, name)
+        except (CrenelError, ValueError, AttributeError):
+            self._omitted.append(f"{name.name} (unreadable, or over 1 MB)")
+            return
+        place(self._home, name, content, executable=bool(path.stat().st_mode & 0o100))
+        self._files += 1
+        self._bytes += len(content)
+
+    def _text(self, content: bytes, name: PurePath) -> bytes:
+        if found := self._redactor.find(content):
+            self._omitted.append(f"{len(found)} secret(s) in {name.name}")
+        return mask(content, found, 0, len(content))
+
+    def _settings(self, content: bytes, name: PurePath) -> bytes:
+        parse, write = _SETTINGS[name.name]
+        settings = {k: v for k, v in parse(content.decode()).items() if k not in _HOST_KEYS}
+        return write(dict(self._members(settings))).encode()
+
+    def _members(self, table: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+        for key, value in table.items():
+            if key in _SECRET_KEYS or key != self._redactor.text(key):
+                self._omitted.append(self._redactor.text(key))
+            elif isinstance(value, dict | list):
+                yield key, self._within(value)
+            elif (clean := self._redactor.value({key: value})[key]) == value:
+                yield key, value
+            elif clean == REDACTED:
+                self._omitted.append(key)
+            else:  # A hook without its command would be no valid setting.
+                self._omitted.append(f"a secret in {key}")
+                yield key, clean
+
+    def _within(self, value: Any) -> Any:
+        """A list keeps its length, since it may be a command line."""
+        if isinstance(value, dict):
+            return dict(self._members(cast(dict[str, Any], value)))
+        items: list[Any] = []
+        for item, clean in zip(value, self._redactor.value(value), strict=True):
+            items.append(self._within(item) if isinstance(item, dict | list) else clean)
+        return items

@@ -1,0 +1,125 @@
+"""Tries a back end with a real run, in a Crenel home and a workspace that are thrown away."""
+
+import os
+import select
+import subprocess
+from contextlib import nullcontext, suppress
+from pathlib import Path
+
+from ..config.user import user_layer
+from ..control import sockets
+from ..process.spawn import SELF_ARGV
+from ..record.chain.signing_key import KEY_VARIABLE
+from ..sandbox.backend import START_TIMEOUT
+from ..sandbox.host_python import host_python
+from ..util import paths
+from ..util.errors import CrenelError
+from ..util.tempdir import scratch_folder
+from . import probe
+from .finding import Finding
+
+# A trial that is cut short ends within seconds, and a person waits for that.
+END_TIMEOUT = 15
+_SUBJECT = "Trial run"
+
+# What the probe reports: the finding if it works, and if it does not.
+_FEATURES = {
+    "proxy": (
+        Finding("ok", "Proxy", "caught a request and denied it"),
+        Finding("fail", "Proxy", "did not answer a request", "reinstall Crenel"),
+    ),
+    "seccomp": (
+        Finding("ok", "seccomp notification", "any port is captured, and processes can be traced"),
+        Finding(
+            "warn",
+            "seccomp notification",
+            "not available. Processes are not traced, and programs that ignore the proxy "
+            "variables reach ports 80 and 443 only. Before Linux 7.1, Unix sockets cannot be made",
+            "use Linux 5.6 or later, outside any sandbox that has a seccomp listener of its own",
+        ),
+    ),
+    "sockets": (
+        Finding("ok", "Socket guard", "the host's Unix sockets cannot be reached"),
+        Finding("fail", "Socket guard", "a socket of the host was reached", "reinstall Crenel"),
+    ),
+}
+
+
+def bubblewrap() -> list[Finding]:
+    return _try(["--backend=bubblewrap"], "a sandbox started and ended")
+
+
+def docker() -> list[Finding]:
+    """Any image serves, since nothing of it is run. Naming it by its id rules a pull out."""
+    from ..housekeeping.docker_objects import smallest_image
+    from ..sandbox.images import DEFAULT_IMAGE
+
+    try:
+        image = smallest_image()
+    except CrenelError as error:
+        return [Finding("fail", "Engine", str(error))]
+    if not image:
+        why = "not tried: the engine answers but has no image, and doctor pulls none"
+        return [Finding("skip", _SUBJECT, why, f"docker pull {DEFAULT_IMAGE}")]
+    flags = ["--backend=docker", f"--image={image[0]}"]
+    # An engine in a VM must see the state folder, and need not see /tmp.
+    within = paths.nearest_writable(paths.state_dir())
+    return _try(flags, f"a container of {image[1]} started and ended", within)
+
+
+def _try(flags: list[str], success: str, within: Path | None = None) -> list[Finding]:
+    try:
+        with scratch_folder("doctor", within) as scratch:
+            working = _run(flags, scratch)
+    except (CrenelError, OSError) as error:
+        untried = Finding("skip", "Proxy, seccomp and socket guard", "not tried without a sandbox")
+        return [Finding("fail", _SUBJECT, str(error)), untried]
+    features = (good if name in working else bad for name, (good, bad) in _FEATURES.items())
+    return [Finding("ok", _SUBJECT, success), *features]
+
+
+def _run(flags: list[str], scratch: Path) -> list[str]:
+    """Returns the names of what works."""
+    (workspace := scratch / "workspace").mkdir()
+    with suppress(CrenelError):  # A faulty config has a finding of its own.
+        for image in user_layer().get("relay_image", ()):
+            paths.write_private(scratch / "home/config.yaml", f"relay_image: '{image}'".encode())
+    with _start(flags, workspace, scratch / "home") as run:
+        try:
+            assert run.stdout
+            started = (
+                select.select([run.stdout], [], [], START_TIMEOUT)[0] and run.stdout.readline()
+            )
+            with sockets.listen(workspace / probe.OUTSIDE_SOCKET) if started else nullcontext():
+                report, complaint = run.communicate("\n", timeout=START_TIMEOUT)
+        except subprocess.TimeoutExpired:
+            raise CrenelError("it hung. See whether `crenel run -- true` does too") from None
+        finally:
+            _end(run)
+    if run.returncode:
+        raise CrenelError(complaint.replace("crenel: ", "").strip())
+    return report.split()
+
+
+def _end(run: subprocess.Popen[str]) -> None:
+    """Lets it finish if it can, or its supervisor would write the scratch folder anew."""
+    assert run.stdin
+    run.stdin.close()
+    with suppress(subprocess.TimeoutExpired):
+        run.wait(END_TIMEOUT)
+    run.kill()
+
+
+def _start(flags: list[str], workspace: Path, home: Path) -> subprocess.Popen[str]:
+    command = [*host_python()[0], "-c", Path(probe.__file__).read_text()]
+    return subprocess.Popen(
+        [*SELF_ARGV, "run", *flags, "--", *command],
+        cwd=workspace,
+        env=os.environ | {"CRENEL_HOME": str(home), KEY_VARIABLE: ""},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        errors="replace",
+        start_new_session=True,
+    )

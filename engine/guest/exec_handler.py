@@ -1,0 +1,81 @@
+"""Serves `execve` and `execveat`: reports the command, or refuses it by an `exec deny` rule."""
+
+import errno
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+
+from . import ca_environment, syscalls
+from .channel import Message, MessageChannel
+from .process_tree import ProcessTree
+from .seccomp import Call
+from .tracee import ARGUMENT_MAX, Tracee, resolve
+
+# No further argument is read past either of these. None is ever cut, so redaction sees it whole.
+ARGUMENTS_READ, CHARACTERS_READ = 256, 16384
+
+
+class ExecHandler:
+    def __init__(self, channel: MessageChannel, lineage: ProcessTree, orders: Message) -> None:
+        self._channel = channel
+        self._lineage = lineage
+        self._trace: bool = orders["trace"]
+        self._denied = [_matcher(*rule) for rule in orders["programs"]]
+        self._mounts = [(f"{target}/", f"{source}/") for target, source in orders["mounts"]]
+        self.handlers: dict[int, Callable[[Call], int | None]] = {
+            syscalls.number("execve"): lambda call: self._serve(call, None, *call.arguments[:2]),
+            syscalls.number("execveat"): lambda call: self._serve(call, *call.arguments[:3]),
+        }
+
+    def _serve(self, call: Call, folder: int | None, name: int, argv: int) -> int | None:
+        caller = Tracee(call.thread)
+        path = caller.text(name)
+        located = caller.locate(folder, path)
+        # A search of PATH tries every folder in turn.
+        if not (os.access(located, os.X_OK) and os.path.isfile(located)):
+            return None
+        if self._trace or self._denied:
+            program = resolve(located)
+            if (rule := self._rule_against(path, program)) is not None:
+                with suppress(OSError, OverflowError):
+                    parent = self._lineage.owner(call.thread)
+                    command = _command(caller, program, argv)
+                    self._channel.queue("exec_denied", rule=rule, parent=parent, **command)
+                return errno.EACCES
+            if self._trace:
+                self._lineage.launch(call.thread, _command(caller, program, argv))
+        ca_environment.seize_if_needed(call.thread, path)
+        return None
+
+    def _rule_against(self, path: str, program: str) -> int | None:
+        names = [path, program, os.path.basename(path), os.path.basename(program)]
+        names += (  # What the program is called on the host, where a mount shows it elsewhere.
+            source + program.removeprefix(target)
+            for target, source in self._mounts
+            if program.startswith(target)
+        )
+        for index, denied in enumerate(self._denied):
+            if any(denied.match(f"{name}/") for name in names):
+                return index
+        return None
+
+
+def _matcher(word: str, expression: str) -> re.Pattern[str]:
+    """A rule for /bin/rm also covers /usr/bin/rm, where the one folder is a link to the other."""
+    if word.startswith("/"):
+        folder, name = os.path.split(word)
+        expression += rf"|{re.escape(os.path.join(os.path.realpath(folder), name))}/\Z"
+    return re.compile(expression)
+
+
+def _command(caller: Tracee, program: str, vector: int) -> dict[str, object]:
+    argv: list[str] = []
+    size = 0
+    while address := vector and caller.pointer(vector + 8 * len(argv)):
+        if len(argv) == ARGUMENTS_READ or size > CHARACTERS_READ:
+            break
+        argv.append(caller.text(address, ARGUMENT_MAX))
+        size += len(argv[-1])
+    cwd = os.readlink(f"/proc/{caller.thread}/cwd")
+    return {"program": program, "argv": argv, "more": bool(address), "cwd": cwd}

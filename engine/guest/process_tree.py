@@ -1,0 +1,96 @@
+"""The commands that still run, by which init tells whose child or connection something is.
+
+A command is known by a serial number. It is held by a pidfd, which is readable before its pid can
+be used again, so `collect` ahead of each look-up rules out a wrong link.
+"""
+
+import fcntl
+import itertools
+import os
+import resource
+import select
+import struct
+import time
+from contextlib import suppress
+
+from . import syscalls
+from .channel import MessageChannel
+from .tracee import family, read_proc
+
+# Commands that are followed at once. Each takes a descriptor here and a span in the supervisor.
+LIVE_LIMIT = 4096
+# Descriptors that init keeps free for its other work.
+_SPARE = 64
+# Forks without a command between them; bounds the cost of one look-up.
+_GENERATIONS = 64
+
+_PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 1 << 3
+
+
+class ProcessTree:
+    """Made after the command is forked, which keeps the user's limit on descriptors."""
+
+    def __init__(self, channel: MessageChannel) -> None:
+        self.exits = select.epoll()
+        self._channel = channel
+        self._serials = itertools.count(1)
+        self._running: dict[int, int] = {}
+        self._pids: dict[int, int] = {}
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        self._room = min(LIVE_LIMIT, most - _SPARE)
+
+    def owner(self, pid: int) -> int | None:
+        """The command that a process or thread runs, or else its nearest ancestor's."""
+        with suppress(OSError):
+            for _ in range(_GENERATIONS):
+                if pid <= 1 or pid in self._running or not self._running:
+                    return self._running.get(pid)
+                process, parent = family(pid)
+                pid = parent if process == pid else process
+        return None
+
+    def launch(self, thread: int, command: dict[str, object]) -> None:
+        pid, parent_pid = family(thread)
+        replaced = self._running.get(pid)
+        parent = replaced or self.owner(parent_pid)
+        serial, now = next(self._serials), time.time()
+        if followed := bool(replaced) or self._follow(pid):
+            self._running[pid] = serial
+        place = {"serial": serial, "pid": pid, "ppid": parent_pid, "parent": parent}
+        self._channel.queue("exec", at=now, followed=followed, **place, **command)
+        if replaced:
+            self._channel.queue("ended", serial=replaced, at=now, code=None)
+
+    def collect(self) -> None:
+        for fd, _ in self.exits.poll(0, len(self._pids) + 1):
+            pid = self._pids.pop(fd)
+            serial = self._running.pop(pid)
+            self._channel.queue("ended", serial=serial, at=time.time(), code=_exit_code(pid, fd))
+            os.close(fd)
+
+    def _follow(self, pid: int) -> bool:
+        if len(self._pids) >= self._room:
+            return False
+        self.exits.register(fd := syscalls.call("pidfd_open", pid), select.EPOLLIN)
+        self._pids[fd] = pid
+        return True
+
+
+def shell_code(status: int) -> int:
+    code = os.waitstatus_to_exitcode(status)
+    return code if code >= 0 else 128 - code
+
+
+def _exit_code(pid: int, pidfd: int) -> int | None:
+    """/proc has it until the parent has waited, and since Linux 6.15 the pidfd has it after."""
+    with suppress(OSError, ValueError, IndexError):
+        fields = read_proc(pid, "stat").rpartition(b")")[2].split()
+        if fields[0] in (b"Z", b"X"):
+            return shell_code(int(fields[49]))
+    with suppress(OSError):
+        info = fcntl.ioctl(pidfd, _PIDFD_GET_INFO, struct.pack("Q56x", _PIDFD_INFO_EXIT))
+        known, status = struct.unpack("Q52xi", info)
+        if known & _PIDFD_INFO_EXIT:
+            return shell_code(status)
+    return None

@@ -1,0 +1,51 @@
+"""Sweeps up after supervisors that were killed.
+
+A run has its live folder before anything else, and that folder is swept last. So it names all that
+can be left, and no container of another Crenel home is ever asked for.
+"""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from ..record import runs
+from ..record.metadata import modified
+from ..util import paths
+from ..util.errors import CrenelError
+from . import run_locks
+
+# How long a live folder is kept for the sake of an engine that does not answer.
+ENGINE_PATIENCE = 7 * 86400
+
+
+def sweep() -> int:
+    """Returns the number of crashes that it cleared up."""
+    return sum(map(_clear, run_locks.abandoned()))
+
+
+def _clear(folder: Path) -> bool:
+    record = paths.run_dir(folder.name)
+    if _had_container(folder, record) and not _remove_container(folder):
+        return False
+    with suppress(FileNotFoundError):  # Another process is sweeping it too.
+        paths.remove_tree(runs.draft_of(record))
+        if runs.is_half_made(record):
+            paths.remove_tree(record)
+        paths.remove_tree(folder)
+    return True
+
+
+def _had_container(folder: Path, record: Path) -> bool:
+    """Before there is a record, only Docker's way to init tells."""
+    return (folder / "init.sock").exists() or runs.load(record).metadata["backend"] == "docker"
+
+
+def _remove_container(folder: Path) -> bool:
+    """Whether the matter is closed."""
+    from .docker_objects import remove_containers
+
+    try:
+        remove_containers(folder.name)
+    except CrenelError:
+        return modified(folder) < time.time() - ENGINE_PATIENCE
+    return True

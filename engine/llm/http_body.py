@@ -1,0 +1,67 @@
+"""The JSON messages in an HTTP body: one whole document, or server-sent events."""
+
+from collections.abc import Iterator
+
+from ..util.decompress import CODINGS, Decoder
+from .buffer import MESSAGE_LIMIT, Budget, Json, MessageBuffer, TooLarge, parse
+
+# Bytes that are decompressed at a time.
+PIECE = 256 * 1024
+
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+
+
+class BodyDecoder:
+    """The first byte tells which it is, since not every server labels its stream."""
+
+    def __init__(self, budget: Budget, coding: bytes) -> None:
+        self.streamed: bool | None = None
+        self._decoder = Decoder(coding) if coding in CODINGS else None
+        self._rest = MessageBuffer(budget)
+        self._event = MessageBuffer(budget)
+        self._after_return = False
+
+    def feed(self, data: bytes) -> Iterator[Json]:
+        size = 0
+        for piece in self._decoder.pieces(data, PIECE) if self._decoder else [data]:
+            if (size := size + len(piece)) > MESSAGE_LIMIT:
+                raise TooLarge(f"one compressed piece holds over {MESSAGE_LIMIT >> 20} MB")
+            yield from self._plain(piece)
+
+    def end(self) -> Json | None:
+        """The whole document, or an event that lacks the end of its line."""
+        rest = self._rest.take()
+        return self._line(bytes(rest)) if self.streamed else parse(rest)
+
+    def release(self) -> None:
+        self._rest.take()
+        self._event.take()
+
+    def _plain(self, data: bytes) -> Iterator[Json]:
+        if self.streamed is None and (data := data.lstrip(_BYTE_ORDER_MARK + b" \t\r\n")):
+            self.streamed = not data.startswith(b"{")
+        if not self.streamed:
+            self._rest.add(data)
+        elif data:
+            yield from filter(None, map(self._line, self._lines(data)))
+
+    def _lines(self, data: bytes) -> list[bytes]:
+        """A line ends with CR, LF or both, and the two may come apart."""
+        lines = (data.removeprefix(b"\n") if self._after_return else data).splitlines()
+        self._after_return = data.endswith(b"\r")
+        unfinished = b"" if data.endswith((b"\r", b"\n")) else lines.pop()
+        if lines and self._rest:
+            self._rest.add(lines[0])
+            lines[0] = bytes(self._rest.take())
+        self._rest.add(unfinished)
+        return lines
+
+    def _line(self, line: bytes) -> Json | None:
+        """An event of one line counts before the blank line after it, as in some clients."""
+        if line.startswith(b"data:"):
+            if not self._event and (message := parse(line[5:])) is not None:
+                return message
+            self._event.add(line[5:] + b"\n")
+        elif not line and self._event:
+            return parse(self._event.take())
+        return None

@@ -1,0 +1,149 @@
+"""A run's tool calls: a span for each until its result is seen, and then an audit entry."""
+
+import asyncio
+import math
+import time
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Protocol
+
+from ..record.spans import OpenSpan
+from ..record.writer import Recorder
+from .decoder import ToolCall, ToolResult
+from .excerpts import NAME_LIMIT, excerpt, label, subject_of
+from .matching import ToolCommand, commands_in, page_of
+
+# Calls that wait for a result. Past this, the oldest is recorded as having none.
+OPEN_LIMIT = 128
+# Init reports commands in batches, so a quick one may be heard of after its result.
+ENDED_KEPT = 32
+
+
+class ToolListener(Protocol):
+    """Follows the tool calls that run in the sandbox, in order to take a checkpoint after each."""
+
+    def tool_began(self, span_id: str, label: str) -> None: ...
+
+    def tool_ended(self, span_id: str) -> None: ...
+
+    def checkpoint(self) -> asyncio.Future[None] | None:
+        """Is called with each model call, and returns what its reply must wait for."""
+
+
+@dataclass(slots=True, eq=False)
+class TrackedToolCall:
+    span: OpenSpan
+    name: str
+    label: str
+    above: tuple[str, ...]
+    """The tool calls that the agent itself runs under: none, unless an agent started it."""
+    commands: list[ToolCommand]
+    page: str | None
+    end: float = math.inf
+    """Until when it may start something."""
+    doubtful: bool = False
+
+
+class ToolCalls:
+    def __init__(self, recorder: Recorder, listener: ToolListener | None) -> None:
+        self._recorder, self._listener = recorder, listener
+        self._open: dict[str, TrackedToolCall] = {}
+        self._ended: deque[TrackedToolCall] = deque(maxlen=ENDED_KEPT)
+
+    def open_at(self, moment: float, above: tuple[str, ...]) -> list[TrackedToolCall]:
+        """The calls that an agent under `above` had been given, and not answered, at that time."""
+        known = (*self._ended, *self._open.values())
+        return [
+            each for each in known if each.span.start <= moment <= each.end and each.above == above
+        ]
+
+    @property
+    def waiting(self) -> bool:
+        return bool(self._open)
+
+    def begin(self, call: ToolCall, parent_span: str, above: tuple[str, ...], at: float) -> None:
+        self._end(call.id, None, at)
+        if len(self._open) >= OPEN_LIMIT:
+            self._end(next(iter(self._open)), None, at)
+        tool = self._open[call.id] = self._describe(call, OpenSpan("tool/call", parent_span), above)
+        tool.span.start = at
+        self._recorder.open_span(tool.span)
+        if self._listener and not call.hosted:
+            self._listener.tool_began(tool.span.id, tool.label)
+
+    def checkpoint(self) -> asyncio.Future[None] | None:
+        """Returns the checkpoint that follows the calls which have ended, if one is under way."""
+        return self._listener.checkpoint() if self._listener else None
+
+    def answer(self, results: Iterable[ToolResult], at: float) -> None:
+        """Every request repeats the history, and some servers use an id again: the last counts."""
+        if self._open:
+            latest = {result.id: result for result in results if result.id in self._open}
+            for id, result in latest.items():
+                self._end(id, result, at)
+
+    def doubt(self, model_span: str) -> None:
+        """The reply that held these calls has failed, so the agent may drop them and ask again."""
+        for tool in self._open.values():
+            tool.doubtful |= tool.span.parent == model_span
+
+    def supersede_doubtful(self, at: float) -> None:
+        """They may still get a result, but no longer compete with the same call in a new reply."""
+        for tool in self._open.values():
+            if tool.doubtful:
+                tool.end = min(tool.end, at)
+                self._note_end(tool)
+
+    def close(self) -> None:
+        for id in list(self._open):
+            self._end(id, None, time.time())
+
+    def _note_end(self, tool: TrackedToolCall) -> None:
+        if self._listener:
+            self._listener.tool_ended(tool.span.id)
+
+    def _describe(self, call: ToolCall, span: OpenSpan, above: tuple[str, ...]) -> TrackedToolCall:
+        redactor = self._recorder.redactor
+        name = excerpt(call.name, redactor, NAME_LIMIT)
+        commands = commands_in(call.input)
+        shown = label(name, subject_of(call.input, commands), redactor)
+        span.attributes = {
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": name,
+            "gen_ai.tool.type": "extension" if call.hosted else "function",
+            "gen_ai.tool.call.id": excerpt(call.id, redactor, NAME_LIMIT),
+            "gen_ai.tool.call.arguments": excerpt(call.input, redactor),
+            "summary": shown,
+        }
+        if call.hosted:
+            return TrackedToolCall(span, name, shown, above, [], None)
+        page = None if isinstance(call.input, str) else page_of(call.input.get("url"))
+        return TrackedToolCall(span, name, shown, above, commands, page)
+
+    def _end(self, id: str, result: ToolResult | None, at: float) -> None:
+        if not (tool := self._open.pop(id, None)):
+            return
+        tool.end = min(tool.end, at)
+        self._ended.append(tool)
+        self._note_end(tool)
+        output = result and excerpt(result.text, self._recorder.redactor)
+        outcome = "none" if result is None else "error" if result.failed else "ok"
+        about = tool.span.attributes
+        about["result"] = outcome
+        if output is not None:
+            about["gen_ai.tool.call.result"] = output
+        self._recorder.end_span(tool.span, at, failed=outcome == "error")
+        self._recorder.event(
+            "info",
+            "mitm",
+            "tool.call",
+            tool.label,
+            tool=tool.name,
+            call_id=about["gen_ai.tool.call.id"],
+            input=about["gen_ai.tool.call.arguments"],
+            output=output,
+            result=outcome,
+            duration_ms=round((at - tool.span.start) * 1000, 1),
+            span_id=tool.span.id,
+        )

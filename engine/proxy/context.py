@@ -1,0 +1,38 @@
+"""What all connections of a run share."""
+
+import asyncio
+from collections.abc import Coroutine
+from dataclasses import dataclass, field
+from typing import Any
+
+from .credentials.run_credentials import RunCredentials
+from .dialler import Dialler
+from .origin import Origin
+from .pool import IdlePool
+from .request_log import RequestTracker
+from .tls import TlsContexts
+
+# Far more destinations than a run visits.
+MOST_TRUSTED = 4096
+
+
+@dataclass
+class ProxyContext:
+    ledger: RequestTracker
+    contexts: TlsContexts
+    dialler: Dialler
+    run_credentials: RunCredentials | None
+    spares: IdlePool = field(default_factory=IdlePool)
+    trusted: set[Origin] = field(default_factory=set[Origin])
+    """Where some client has accepted the run's certificate."""
+    tasks: set[asyncio.Task[None]] = field(default_factory=set[asyncio.Task[None]])
+
+    def trust(self, target: Origin) -> None:
+        if len(self.trusted) < MOST_TRUSTED:
+            self.trusted.add(target)
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
+        return task

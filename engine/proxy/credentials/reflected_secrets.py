@@ -1,0 +1,56 @@
+"""The changes to a request's head and its response's that let every echo of a secret be masked."""
+
+from mitmproxy import http
+
+from ...util.decompress import CODINGS, Decoder
+from ..http import headers
+from .masks import Masker, Masks
+from .response_masker import ResponseMasker, ResponseSink, mask_headers
+from .websocket_masker import FrameMasker, grpc_header, websocket_header
+
+_OFFERS = (b"accept-encoding", b"grpc-accept-encoding", b"sec-websocket-extensions")
+_CODINGS = (b"content-encoding", b"transfer-encoding")
+
+
+def ask_for_plain(request: http.Request) -> None:
+    is_grpc = _is_grpc(request)
+    headers.remove(request, *_OFFERS)
+    request.data.headers.fields += ((_OFFERS[is_grpc], b"identity"),)
+
+
+def mask_response(
+    masks: Masks, request: http.Request, response: http.Response, outlet: ResponseSink
+) -> ResponseMasker | None:
+    """Masks the head, and returns what any body must pass through. Raises `ValueError`."""
+    response.data.reason = masks.apply(response.data.reason)
+    mask_headers(masks, response.data.headers)
+    status = response.status_code
+    if status < 200:
+        return None
+    bodiless = status in headers.NO_BODY or request.data.method.upper() == b"HEAD"
+    masker = FrameMasker(masks, grpc_header) if _is_grpc(response) else Masker(masks)
+    return ResponseMasker(masks, masker, None if bodiless else _decoder(request, response), outlet)
+
+
+def masker_after_upgrade(masks: Masks, protocol: str) -> Masker | FrameMasker:
+    return FrameMasker(masks, websocket_header) if protocol == "WebSocket" else Masker(masks)
+
+
+def _decoder(request: http.Request, response: http.Response) -> Decoder | None:
+    """Makes `response` the head of the decoded body."""
+    named = b",".join(value for name in _CODINGS for value in headers.values(response, name))
+    words = named.lower().replace(b",", b" ").split()
+    codings = [word for word in words if word not in (b"identity", b"chunked")]
+    if not codings:
+        return None
+    if len(codings) > 1 or codings[0] not in CODINGS or response.status_code == 206:
+        raise ValueError("its encoding could hide a granted secret")
+    headers.remove(response, b"content-length", *_CODINGS)
+    if response.is_http11 and request.is_http11:
+        headers.frame_for_http1(response)
+    return Decoder(codings[0])
+
+
+def _is_grpc(message: http.Message) -> bool:
+    kind = b"".join(headers.values(message, b"content-type"))
+    return kind.partition(b"+")[0].partition(b";")[0] == b"application/grpc"

@@ -1,0 +1,75 @@
+"""The run's secrets as the proxy keeps them. A run without any has no `RunCredentials`."""
+
+from collections.abc import Sequence
+
+from ...credentials.runtime_secrets import Credential
+from ...policy.request import Request
+from ...record.schema import Level
+from ...record.writer import Recorder
+from ...util.errors import CrenelError
+from ..origin import Origin, Refusal
+from .masks import Masks
+
+# A stray placeholder has one event for each destination, up to this many. Requests are all marked.
+MOST_STRAYS = 1000
+# More would crowd the summary.
+SUMMARY_STRAYS = 5
+
+
+class RunCredentials:
+    def __init__(
+        self, credentials: Sequence[Credential], others: Sequence[str], recorder: Recorder
+    ) -> None:
+        """`others` are secrets that are masked, and never swapped in."""
+        self.credentials = credentials
+        self._strays: dict[tuple[str, str], str] = {}
+        """A message for each grant and destination."""
+        self._recorder = recorder
+        self._secrets = {*others, *(credential.secret for credential in credentials)}
+        self.masks = Masks(self._secrets)
+        for secret in self._secrets:
+            recorder.redactor.add(secret)
+
+    def is_granted(self, target: Origin) -> bool:
+        return any(target.port in each.grant.ports_at(target.host) for each in self.credentials)
+
+    async def renew(self, credential: Credential, request: Request) -> None:
+        """Raises `Refusal`."""
+        try:
+            await credential.renew()
+        except (CrenelError, OSError) as error:
+            reason = str(error).replace("\n", ". ")
+            self._event("error", "unresolved", reason, credential, request)
+            raise Refusal("credential", reason) from None
+
+    def use(self, credential: Credential, request: Request, span_id: str) -> bytes:
+        """The secret, for a request that is about to be sent."""
+        self._guard(credential.secret)
+        message = f"{credential.grant.name} used for {request.method} {request.destination}"
+        self._event("info", "used", message, credential, request, span_id=span_id)
+        return credential.secret.encode()
+
+    def stray(self, credential: Credential, request: Request, span_id: str, why: str) -> None:
+        key = credential.grant.name, request.destination
+        if key not in self._strays and len(self._strays) < MOST_STRAYS:
+            message = f"a request to {key[1]} held the placeholder of {key[0]}, unswapped: {why}"
+            self._strays[key] = self._recorder.redactor.text(message)
+            self._event("warn", "stray", message, credential, request, span_id=span_id, reason=why)
+
+    def warnings(self) -> list[str]:
+        messages = list(self._strays.values())
+        more = len(messages) - SUMMARY_STRAYS
+        return messages[:SUMMARY_STRAYS] + [f"and {more} more stray placeholder(s)"] * (more > 0)
+
+    def _guard(self, secret: str) -> None:
+        """A secret that it replaces stays masked too."""
+        if secret not in self._secrets:
+            self._secrets.add(secret)
+            self._recorder.redactor.add(secret)
+            self.masks.add(secret)
+
+    def _event(
+        self, level: Level, what: str, text: str, whose: Credential, request: Request, **data: str
+    ) -> None:
+        about = {"grant": whose.grant.name, "host": request.host, "port": request.port}
+        self._recorder.event(level, "proxy", f"net.credential_{what}", text, **about, **data)

@@ -1,0 +1,45 @@
+"""The responses that the proxy makes itself."""
+
+from urllib.parse import quote
+
+from mitmproxy import http
+from mitmproxy.net.http.status_codes import RESPONSES
+
+from ...record.schema import DecisionTrace
+from ...util.text import escape_controls
+from .headers import values
+
+# PERMISSION_DENIED and UNAVAILABLE.
+_GRPC_STATUS = {403: b"7", 502: b"14"}
+
+
+def denial(destination: str, trace: DecisionTrace) -> str:
+    text = f"Crenel blocked {destination}: {escape_controls(trace.get('reason', 'denied'))}\n"
+    if line := trace.get("allow_with"):
+        text += f"To allow it, add this rule to the run's policy:\n  {escape_controls(line)}\n"
+    return text
+
+
+def bare(status: int, *fields: tuple[bytes, bytes]) -> http.Response:
+    reason = RESPONSES[status].encode()
+    return http.Response(b"HTTP/1.1", status, reason, fields, None, None, 0, None)
+
+
+def explain(request: http.Request, status: int, text: str) -> tuple[http.Response, bytes]:
+    """A head and a body. gRPC clients show no body, so they get the text in their own header."""
+    if request.is_http2 and b"".join(values(request, b"content-type")).startswith(
+        b"application/grpc"
+    ):
+        return bare(
+            status,
+            (b"content-type", b"application/grpc"),
+            (b"grpc-status", _GRPC_STATUS.get(status, b"13")),
+            (b"grpc-message", quote(text, safe=' :"').strip().encode()),
+        ), b""
+    body = text.encode()
+    head = bare(
+        status,
+        (b"Content-Type", b"text/plain; charset=utf-8"),
+        (b"Content-Length", b"%d" % len(body)),
+    )
+    return head, b"" if request.data.method == b"HEAD" else body

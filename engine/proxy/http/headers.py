@@ -1,0 +1,122 @@
+"""Checks on the head of a request, and the changes that a head needs on its way through."""
+
+import re
+
+from mitmproxy import http
+from mitmproxy.net.http.validate import validate_headers
+
+from ...policy.hosts import split_destination
+from ...util.errors import CrenelError
+from ..origin import Origin, Refusal
+from ..upstream_proxy import UpstreamProxy
+
+_METHOD = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+# Servers differ on whether a path ends at `#`, so a rule could not be matched against it.
+_PATH = re.compile(rb"\*|/[^\x00-\x20\x7f#?]*(?:\?[^\x00-\x20\x7f]*)?")
+_BREAKS_A_LINE = re.compile(rb"[\x00\r\n]")
+# After an upgrade to these, further requests would pass unseen.
+_CARRIES_HTTP = re.compile(rb"h2|http/|tls/", re.IGNORECASE)
+# CONNECT has no scheme.
+_USES_TLS = {b"": False, b"http": False, b"ws": False, b"https": True, b"wss": True}
+_IDEMPOTENT = {b"GET", b"HEAD", b"OPTIONS"}
+
+
+NO_BODY = (204, 304)
+
+
+def values(message: http.Message, name: bytes) -> list[bytes]:
+    """Several times faster than a look-up in `message.headers`. `name` is in lower case."""
+    return [value for key, value in message.data.headers.fields if key.lower() == name]
+
+
+def remove(message: http.Message, *names: bytes) -> None:
+    headers = message.data.headers
+    headers.fields = tuple([field for field in headers.fields if field[0].lower() not in names])
+
+
+def is_repeatable(request: http.Request, has_body: bool) -> bool:
+    return not has_body and request.data.method in _IDEMPOTENT
+
+
+def named_target(request: http.Request) -> Origin | None:
+    """Where a request that is addressed to the proxy wants to go."""
+    data = request.data
+    try:
+        host, port = split_destination(data.authority.decode())
+    except (CrenelError, UnicodeDecodeError):
+        return None
+    tls = _USES_TLS.get(data.scheme)
+    return None if tls is None else Origin(host, port or data.port, tls)
+
+
+def check(request: http.Request, target: Origin, server_name: str | None) -> None:
+    """Raises `Refusal` unless the request can be read in one way only, and names only `target`."""
+    data = request.data
+    try:
+        validate_headers(request)
+    except ValueError as error:
+        raise Refusal("malformed", f"the request is malformed: {error}") from None
+    if data.method.upper() == b"CONNECT":
+        raise Refusal("malformed", "CONNECT can only be sent to the proxy itself, over HTTP/1")
+    if not _METHOD.fullmatch(data.method) or not _PATH.fullmatch(data.path):
+        raise Refusal("malformed", "the request's method or path is malformed")
+    if _BREAKS_A_LINE.search(b"".join([value for _, value in data.headers.fields])):
+        raise Refusal("malformed", "a header's value holds a line break or NUL")
+    hosts = values(request, b"host")
+    if len(hosts) > 1:
+        raise Refusal("malformed", "the request has more than one Host header")
+    if hosts:
+        _agree("Host header", hosts[0].decode(errors="replace"), target)
+    if data.authority:
+        _agree("URL", data.authority.decode(errors="replace"), target)
+    if server_name:
+        _agree("TLS server name", server_name, target)
+
+
+def _agree(what: str, claim: str, target: Origin) -> None:
+    if claim == target.host or claim == target.authority:
+        return
+    try:
+        if split_destination(claim) in ((target.host, None), (target.host, target.port)):
+            return
+    except CrenelError:
+        pass
+    reason = f"the {what} names {claim}, but the connection is to {target.authority}"
+    raise Refusal("host_mismatch", reason)
+
+
+def address(request: http.Request, target: Origin) -> None:
+    """Makes a checked request one for the server itself."""
+    data = request.data
+    remove(request, b"proxy-authorization", b"proxy-connection")
+    if any(map(_CARRIES_HTTP.search, values(request, b"upgrade"))):
+        remove(request, b"upgrade", b"http2-settings", b"connection")
+    data.scheme = target.scheme.encode()
+    if not request.is_http2:
+        data.authority = b""
+    if not data.authority and not values(request, b"host"):
+        data.headers.insert(0, b"Host", target.authority)
+
+
+def check_response(response: http.Response) -> None:
+    """Mends the faults of framing that clients forgive. Raises `ValueError` for the others."""
+    if response.data.status_code in NO_BODY:
+        remove(response, b"transfer-encoding")
+    elif values(response, b"transfer-encoding"):
+        remove(response, b"content-length")  # RFC 9112, section 6.3.
+    validate_headers(response)
+
+
+def via(gateway: UpstreamProxy, request: http.Request, target: Origin) -> http.Request:
+    """A copy in the form that a company's proxy takes plain HTTP in."""
+    request = request.copy()
+    request.data.authority = target.authority.encode()
+    remove(request, b"max-forwards")  # At zero, the gateway would echo a TRACE, password and all.
+    request.data.headers.fields += gateway.headers
+    return request
+
+
+def frame_for_http1(message: http.Message) -> None:
+    """HTTP/2 marks a body's end by itself. HTTP/1 needs a length or chunks."""
+    if not values(message, b"content-length"):
+        message.headers["transfer-encoding"] = "chunked"

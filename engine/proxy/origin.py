@@ -1,0 +1,28 @@
+"""Where a request goes, and the error of a guard that stops it."""
+
+from typing import NamedTuple
+
+
+class Origin(NamedTuple):
+    host: str
+    """As `hosts.normalise` returns it."""
+    port: int
+    tls: bool
+
+    @property
+    def scheme(self) -> str:
+        return "https" if self.tls else "http"
+
+    @property
+    def authority(self) -> str:
+        """As in a URL: without the scheme's own port."""
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return host if self.port == (443 if self.tls else 80) else f"{host}:{self.port}"
+
+
+class Refusal(Exception):
+    """Raised by a guard. Its text is the reason."""
+
+    def __init__(self, guard: str, reason: str) -> None:
+        super().__init__(reason)
+        self.guard = guard

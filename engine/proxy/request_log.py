@@ -1,0 +1,201 @@
+"""Follows each request from its decision to its one line in the record."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from mitmproxy import http
+
+from ..approvals.authorizer import Authorizer
+from ..approvals.decision import Decision
+from ..llm.model_call import CallContext
+from ..llm.observer import ModelObserver
+from ..policy.request import Request
+from ..record.exchange import Exchange, InFlight
+from ..record.spans import OpenSpan
+from ..record.writer import Recorder
+from .body_capture import BodyCapture
+from .llm_tap import Tap, api_at
+from .transport import Transport
+
+# Most requests end sooner, and are written once only.
+ANNOUNCE_AFTER = 0.5
+# How often a quiet stream looks whether the record has failed. A busy one looks with each chunk.
+WATCH_INTERVAL = 1
+# A reason may quote whatever a client or server sent. This leaves room for two host names.
+REASON_LIMIT = 800
+
+
+def _ignore(_: str) -> None:
+    pass
+
+
+class RequestTracker:
+    def __init__(
+        self,
+        gate: Authorizer,
+        recorder: Recorder,
+        parent_span: str,
+        on_change: Callable[[], None],
+        models: ModelObserver,
+    ) -> None:
+        self.gate = gate
+        self.recorder = recorder
+        self.parent_span = parent_span
+        self.on_change = on_change
+        self.open: set[TrackedRequest] = set()
+        self.announced: dict[TrackedRequest, InFlight] = {}
+        self.models = models
+
+    def brief(self, reason: str) -> str:
+        return self.recorder.redactor.text(reason)[:REASON_LIMIT]
+
+    def close(self) -> None:
+        for entry in sorted(self.open, key=lambda entry: entry.exchange.span.start):
+            entry.finish("the run ended first")
+        self.models.close()
+
+
+class TrackedRequest:
+    """One request or raw connection. It counts as denied until a decision says otherwise."""
+
+    def __init__(self, ledger: RequestTracker, request: Request, url: str, protocol: str) -> None:
+        self._ledger = ledger
+        self.request = request
+        cause = request.cause
+        span = OpenSpan("network/request", cause.span if cause else ledger.parent_span)
+        self._tool_calls = cause.above if cause else ()
+        if link := ledger.models.link_request(url, self._tool_calls):
+            self._tool_calls = link.chain
+            span.parent, span.attributes = link.span, dict(link.attributes)
+            self.request = replace(request, cause=cause and cause._replace(above=link.chain))
+        method = request.method or "TCP"
+        self.exchange = Exchange(span, method, url, request.host, request.port, protocol)
+        self.exchange.process = cause.process if cause else None
+        self.sent, self.received = BodyCapture(), BodyCapture()
+        self.tap: Tap | None = None
+        self.upstream: Transport | None = None
+        """The connection that a model's reply comes on."""
+        self.finished = False
+        self._held: asyncio.Future[Decision] | None = None
+        self._since = time.monotonic()
+        self.passed = False
+        self.on_unrecorded: Callable[[str], None] = _ignore
+        """Must end the request. It is given the cause."""
+        self._timer = asyncio.get_running_loop().call_later(ANNOUNCE_AFTER, self._announce)
+        ledger.open.add(self)
+
+    @classmethod
+    def raw(cls, ledger: RequestTracker, request: Request) -> "TrackedRequest":
+        return cls(ledger, request, f"tcp://{request.destination}", "TCP")
+
+    def look_for_model_calls(self, head: http.Request) -> None:
+        request, models = self.request, self._ledger.models
+        if api := api_at(request.method, request.path):
+            above = request.cause.above if request.cause else ()
+            recorder = self._ledger.recorder
+            carrier = CallContext(recorder, models.tools, self.exchange, above, self._model_call)
+            self.tap = Tap(api, head, carrier, models.budget, models.backlog)
+
+    def ask(self) -> bool | None:
+        """Whether the request passes. None means held: await `answer`."""
+        decision = self._ledger.gate.decide(self.request)
+        if isinstance(decision, Decision):
+            return self._note(decision)
+        self._held = decision
+        return None
+
+    async def answer(self) -> bool:
+        assert self._held
+        decision = await self._held
+        self._end_hold()
+        return self._note(decision)
+
+    def cut_if_unrecorded(self) -> bool:
+        """Once the record has failed, what passed earlier may not go on."""
+        if not (failure := self.passed and self._ledger.recorder.failure):
+            return False
+        self.on_unrecorded(failure)
+        return True
+
+    def refuse(self, guard: str, reason: str) -> None:
+        self._note(self._ledger.gate.refuse(self.request, guard, self._ledger.brief(reason)))
+
+    def responded(self, status: int) -> None:
+        self.exchange.status = status
+        if summary := self._ledger.announced.get(self):
+            summary["status"] = status
+            self._ledger.on_change()
+
+    def upstream_failed(self, reason: str) -> str:
+        """Records the event, and returns its message."""
+        request, reason = self.request, self._ledger.brief(reason)
+        message = self.exchange.error = f"{request.destination} failed: {reason}"
+        if not self.finished:
+            data = {"host": request.host, "port": request.port, "error": reason}
+            self._ledger.recorder.event("warn", "proxy", "net.upstream_error", message, **data)
+        return message
+
+    def finish(self, error: str | None = None) -> None:
+        if self.finished:
+            return
+        self.finished = True
+        self.on_unrecorded = _ignore  # Frees the stream without waiting for the collector.
+        self._timer.cancel()
+        if self.tap:
+            self.tap.close()
+        exchange = self.exchange
+        if self._held:
+            self._end_hold()
+            exchange.trace["reason"] = "the request ended while it waited for an answer"
+        if self.passed:
+            exchange.trace["upstream_ms"] = self._lap()
+        if self._tool_calls:
+            exchange.trace["inferred_tool_call"] = " → ".join(self._tool_calls)
+        exchange.error = exchange.error or error
+        exchange.request, exchange.response = self.sent.message(), self.received.message()
+        self._write()
+
+    def _write(self) -> None:
+        ledger, exchange = self._ledger, self.exchange
+        ledger.open.discard(self)
+        ledger.recorder.exchange(exchange)
+        message = f"{exchange.method} {exchange.url} {exchange.status or '-'}"
+        ledger.recorder.event("trace", "mitm", "net.request", message, span_id=exchange.span.id)
+        if ledger.announced.pop(self, None):
+            ledger.on_change()
+
+    def _note(self, decision: Decision) -> bool:
+        self.exchange.outcome = decision.outcome
+        self.exchange.trace.update(decision.trace)
+        self.passed = decision.passes
+        return self.passed
+
+    def _end_hold(self) -> None:
+        if self._held:
+            self._held.cancel()
+            self._held = None
+            self.exchange.trace["held_ms"] = self._lap()
+
+    def _lap(self) -> float:
+        since, self._since = self._since, time.monotonic()
+        return round((self._since - since) * 1000, 1)
+
+    def _model_call(self, checkpoint: asyncio.Future[None] | None) -> None:
+        """Writes the span that the call's own needs, and reads no reply before the checkpoint."""
+        self._announce()
+        if checkpoint and (upstream := self.upstream):
+            upstream.pause(reason := f"checkpoint {id(checkpoint)}", True)
+            checkpoint.add_done_callback(lambda _: upstream.pause(reason, False))
+
+    def _announce(self) -> None:
+        if self.finished or self in self._ledger.announced:
+            return
+        self._ledger.announced[self] = self._ledger.recorder.in_flight(self.exchange)
+        self._ledger.on_change()
+        self._watch()
+
+    def _watch(self) -> None:
+        if not self.cut_if_unrecorded():
+            self._timer = asyncio.get_running_loop().call_later(WATCH_INTERVAL, self._watch)

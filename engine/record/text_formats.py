@@ -1,0 +1,142 @@
+"""Requests, events and spans as text for people. Every result is inert and has no colour."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from ..util.clock import duration
+from ..util.text import clip, escape_controls
+from .agent_formats import agent_facts, agent_subject
+from .exchange import InFlight
+from .schema import Event, NetworkEntry, Span
+
+# An agent's commands come with kilobytes of preamble. The span's attributes have the rest.
+COMMAND_IN_LABEL = 200
+# What is shown of a longer argument than that, and the longest path that a program keeps.
+WORD_IN_LABEL = 40
+
+
+def time_of_day(stamp: str) -> str:
+    """`10:23:44.512`, in UTC like the record."""
+    return escape_controls(stamp[11:23])
+
+
+def command_line(command: list[str]) -> str:
+    return escape_controls(shlex.join(command))
+
+
+def request_target(url: str) -> str:
+    """A URL without its scheme and query: `api.github.com/user`."""
+    return (url.partition("://")[2] or url).partition("?")[0]
+
+
+def is_blocked(entry: NetworkEntry) -> bool:
+    return entry["decision"] in ("denied", "muted")
+
+
+def request_line(entry: NetworkEntry) -> str:
+    """`[10:23:44.512] GET https://api.github.com/user 200 (89ms)`, then what went wrong."""
+    line = f"{_request_start(entry)} ({duration(entry['duration_ms'])})"
+    if entry["protocol"] == "TCP" and not is_blocked(entry):
+        line += f" {entry['request_size']} bytes sent, {entry['response_size']} received"
+    if is_blocked(entry):
+        line += " blocked"
+    elif entry["error"]:
+        line += f" failed: {entry['error']}"
+    return escape_controls(line)
+
+
+def in_flight_line(request: InFlight) -> str:
+    return escape_controls(f"{_request_start(request)} (in flight)")
+
+
+def request_details(entry: NetworkEntry) -> Iterator[str]:
+    """The lines that `trace --network -v` adds, indented."""
+    yield from _headers("Request", entry["request_headers"])
+    yield from _body("Request", entry["request_body"], entry["request_body_truncated"])
+    yield from _headers("Response", entry["response_headers"])
+    yield from _body("Response", entry["response_body"], entry["response_body_truncated"])
+
+
+def decision_line(entry: NetworkEntry) -> str:
+    start = f"[{time_of_day(entry['timestamp'])}]"
+    return escape_controls(
+        f"{start} {entry['decision'].upper():<8} {entry['method']} {entry['url']}"
+    )
+
+
+def decision_details(entry: NetworkEntry) -> Iterator[str]:
+    """Why the request went as it did, one indented line a fact."""
+    trace: dict[str, Any] = dict(entry["decision_trace"])
+    if process := entry.get("process"):
+        trace["process"] = f"{process['command']} (pid {process['pid']})"
+    for name, value in trace.items():
+        if name.endswith("_ms"):
+            value = duration(value)
+        elif name == "guards":
+            value = ", ".join(value)
+        yield escape_controls(f"  {name.removesuffix('_ms').replace('_', ' ')}: {value}")
+
+
+def event_badge(event: Event) -> str:
+    """`BLOCK` for a denial of any kind, otherwise the level."""
+    return (
+        "BLOCK" if event["event"].endswith(".denied") else escape_controls(event["level"].upper())
+    )
+
+
+def event_hint(event: Event) -> str | None:
+    """How to lift a denial."""
+    rule = event["data"].get("allow_with")
+    return escape_controls(f"allow with: {rule}") if rule else None
+
+
+def span_label(span: Span) -> str:
+    """`network/request GET api.github.com/user`: the name, and what the span was about."""
+    attributes = span["attributes"]
+    if "url" in attributes:
+        about = f"{attributes.get('method', '')} {request_target(attributes['url'])}"
+    elif (about := agent_subject(attributes)) is None:
+        about = _brief_command(attributes.get("argv", []))
+    link = f" [link {attributes['link']}]" if "link" in attributes else ""
+    return escape_controls(f"{span['name']}{link} {about.strip()}".rstrip())
+
+
+def span_line(span: Span, live: bool) -> str:
+    """The label, the duration and what went wrong. `live` says whether an open span can end."""
+    if span["duration_ms"] is None:
+        return f"{span_label(span)} ({'running' if live else 'unfinished'})"
+    line = f"{span_label(span)} ({duration(span['duration_ms'])})"
+    if span["attributes"].get("decision") in ("denied", "muted"):
+        return f"{line} blocked"
+    if code := span["attributes"].get("exit_code"):
+        return escape_controls(f"{line} exited {code}")
+    if facts := ", ".join(agent_facts(span["attributes"])):
+        return escape_controls(f"{line} {facts}")
+    return f"{line} failed" if span["status"] == "error" else line
+
+
+def _brief_command(argv: list[str]) -> str:
+    words = [clip(word, WORD_IN_LABEL) if len(word) > COMMAND_IN_LABEL else word for word in argv]
+    if argv and len(argv[0]) > WORD_IN_LABEL:
+        words[0] = os.path.basename(argv[0])
+    return clip(command_line(words), COMMAND_IN_LABEL)
+
+
+def _request_start(request: NetworkEntry | InFlight) -> str:
+    start = f"[{time_of_day(request['timestamp'])}] {request['method']} {request['url']}"
+    return f"{start} {request['status'] or '-'}"
+
+
+def _headers(side: str, headers: dict[str, str]) -> Iterator[str]:
+    if headers:
+        yield f"  {side} Headers:"
+        yield from (escape_controls(f"    {name}: {value}") for name, value in headers.items())
+
+
+def _body(side: str, body: str, truncated: bool) -> Iterator[str]:
+    if body:
+        yield f"  {side} Body{' (truncated)' if truncated else ''}:"
+        lines = body.replace("\r\n", "\n").removesuffix("\n").split("\n")
+        yield from (f"    {escape_controls(line.expandtabs())}" for line in lines)

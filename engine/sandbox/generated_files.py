@@ -1,0 +1,65 @@
+"""The files that Crenel mounts read-only in every sandbox: names, trust and git settings."""
+
+import os
+import pwd
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from ..guest.network import GATEWAY
+from ..model import guest_paths
+from ..model.mount import Mount
+from ..util import paths
+from . import java_truststore
+
+# Where Debian, Fedora, Alpine and SUSE keep the system's roots. macOS does as Alpine.
+_SYSTEM_BUNDLES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/cert.pem",
+    "/etc/ssl/ca-bundle.pem",
+)
+
+
+def user_name() -> str:
+    with suppress(KeyError):
+        return pwd.getpwuid(os.getuid()).pw_name
+    return "user"
+
+
+def prepare(folder: Path, wanted: Mapping[Path, str], java_stores: list[Path]) -> list[Mount]:
+    """Writes what is known at once. `complete` writes the rest, while the sandbox starts."""
+    paths.make_private(folder)
+    (bundle := folder / guest_paths.BUNDLE.name).touch()
+    mounts = [Mount(bundle, Path(place), read_only=True) for place in _SYSTEM_BUNDLES]
+    (store := folder / guest_paths.KEY_STORE.name).touch()
+    mounts += [Mount(store, place, read_only=True) for place in java_stores]
+    files = {Path("/etc", name): text for name, text in _etc_files().items()} | dict(wanted)
+    for number, (place, text) in enumerate(files.items()):
+        (file := folder / f"{number}-{place.name}").write_text(text)
+        mounts.append(Mount(file, place, read_only=True))
+    return [Mount(folder, guest_paths.SHARED, read_only=True), *mounts]
+
+
+def complete(folder: Path, authority: bytes, git_config: str) -> None:
+    roots = next((Path(at).read_bytes() for at in _SYSTEM_BUNDLES if os.path.isfile(at)), b"")
+    (folder / guest_paths.AUTHORITY.name).write_bytes(authority)
+    (folder / guest_paths.BUNDLE.name).write_bytes(authority + roots)
+    (folder / guest_paths.KEY_STORE.name).write_bytes(java_truststore.key_store(authority + roots))
+    (folder / guest_paths.GITCONFIG.name).write_bytes(os.fsencode(git_config))
+
+
+def _etc_files() -> dict[str, str]:
+    uid, gid = os.getuid(), os.getgid()
+    users = {0: ("root", 0), uid: (user_name(), gid), 65534: ("nobody", 65534)}
+    groups = {gid: user_name(), 0: "root", 65534: "nogroup"}
+    return {
+        "passwd": "".join(
+            f"{name}:x:{number}:{group}::{guest_paths.HOME}:/bin/sh\n"
+            for number, (name, group) in users.items()
+        ),
+        "group": "".join(f"{name}:x:{number}:\n" for number, name in groups.items()),
+        "hosts": "127.0.0.1 localhost crenel\n::1 localhost\n",
+        "resolv.conf": f"nameserver {GATEWAY}\n",
+        "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+    }

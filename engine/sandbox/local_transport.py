@@ -1,0 +1,66 @@
+"""The route to an engine on this kernel: the host's Python, and descriptors over a Unix socket."""
+
+import select
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from docker import types
+from docker.utils.socket import frames_iter  # pyright: ignore[reportUnknownVariableType]
+
+from ..control import sockets
+from ..guest.channel import MessageChannel
+from ..model import guest_paths
+from ..model.mount import Mount
+from ..util.errors import CrenelError
+from .backend import START_TIMEOUT, Handshake, HandshakeError
+
+CHANNEL = guest_paths.ROOT / "init.sock"
+
+
+def bind(mount: Mount) -> types.Mount:
+    return types.Mount(_text(mount.target), _text(mount.source), "bind", mount.read_only)
+
+
+def _text(path: Path) -> str:
+    """The engine's API is JSON, and it would take any other name for a different one."""
+    try:
+        return bytes(path).decode()
+    except UnicodeDecodeError:
+        shown = bytes(path).decode(errors="backslashreplace")
+        raise CrenelError(
+            f"Docker cannot mount {shown}, since its name is not UTF-8. Rename it"
+        ) from None
+
+
+class LocalTransport:
+    relayed = False
+
+    def __init__(self, init: list[str], python: Sequence[Mount], live: Path) -> None:
+        own = [*python, Mount(live / CHANNEL.name, CHANNEL, read_only=True)]
+        own[-1].source.unlink(missing_ok=True)  # A sandbox may have to start again.
+        self._listener = sockets.listen(own[-1].source)
+        self._output: Any = None
+        self.command = [*init, str(CHANNEL)]
+        self.mounts = [*map(bind, own)]
+
+    def attached(self, output: Any) -> None:
+        self._output = output
+
+    def greet(self) -> Handshake:
+        """Init is the first to connect, and the socket takes no other connection."""
+        with self._listener, self._output:
+            ready = select.select([self._listener, self._output], [], [], START_TIMEOUT)[0]
+            if self._listener in ready:
+                channel = MessageChannel(self._listener.accept()[0])
+                with suppress(EOFError, IndexError):  # It ended, or its descriptors got lost.
+                    resolver, listener = channel.receive()["fds"]
+                    return channel, socket.socket(fileno=resolver), socket.socket(fileno=listener)
+                channel.socket.close()
+            frames: list[tuple[int, bytes]] = [*frames_iter(self._output, False)] if ready else []
+        raise HandshakeError(b"".join(data for _, data in frames).decode(errors="replace").strip())
+
+    def close(self) -> None:
+        self._listener.close()

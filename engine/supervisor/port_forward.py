@@ -1,0 +1,63 @@
+"""Publishes ports of the sandbox on the host's loopback."""
+
+import asyncio
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+
+from ..proxy.reset import reset
+from ..util.errors import CrenelError
+from .console import writable
+from .init_client import InitClient
+
+READ_SIZE = 1 << 16
+
+
+class PortForwarder:
+    def __init__(self, ports: Sequence[tuple[int, int]]) -> None:
+        """Binds at once, so that a port in use stops the run before it starts."""
+        self._listeners = [(_bind(outer), inner) for outer, inner in ports]
+        self._tasks: list[asyncio.Task[None]] = []
+
+    def start(self, init: InitClient) -> None:
+        self._tasks = [asyncio.create_task(_serve(*pair, init)) for pair in self._listeners]
+
+    def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+
+def _bind(port: int) -> socket.socket:
+    try:
+        return socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise CrenelError(f"cannot publish on port {port}: {error.strerror}") from None
+
+
+async def _serve(listener: socket.socket, port: int, init: InitClient) -> None:
+    async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with suppress(OSError):
+            inner_reader, inner_writer = await _dial(port, init)
+            await asyncio.gather(_copy(reader, inner_writer), _copy(inner_reader, writer))
+            inner_writer.close()
+        writer.close()
+
+    await (await asyncio.start_server(relay, sock=listener)).serve_forever()
+
+
+async def _dial(port: int, init: InitClient) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    if not (inner := await init.dial(port)):
+        raise ConnectionRefusedError
+    await writable(inner.fileno())
+    return await asyncio.open_connection(sock=inner)
+
+
+async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    try:
+        while (data := await reader.read(READ_SIZE)) and not writer.is_closing():
+            writer.write(data)
+            await writer.drain()
+        if not writer.is_closing():
+            writer.write_eof()
+    except OSError:
+        reset(writer.transport)

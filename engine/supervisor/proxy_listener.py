@@ -1,0 +1,151 @@
+"""Hands the sandbox's connections and DNS queries to the proxy, which is loaded when first needed.
+
+The sockets are bound before the command starts, so whatever comes early waits in the kernel.
+"""
+
+import asyncio
+import socket
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from ..approvals.authorizer import Authorizer
+from ..config.settings import Settings
+from ..guest.network import PROXY_PORT
+from ..process.imports import frozen_imports
+from ..record.exchange import InFlight
+from ..record.writer import Recorder
+from .init_client import Address, InitClient
+from .keys import Keys
+
+if TYPE_CHECKING:
+    from ..credentials.runtime_secrets import Credential
+    from ..llm.observer import ModelObserver
+    from ..proxy.server import Proxy
+
+# A command that lasts this long will probably make a request; a shorter one is spared the import.
+WARM_UP_DELAY = 0.05
+# Out of descriptors, the listener stays readable; trying again at once would spin.
+ACCEPT_RETRY = 0.1
+DNS_SIZE = 4096
+# Each destination of a datagram is recorded once, up to this many.
+DATAGRAM_LIMIT = 1000
+
+
+class ProxyListener:
+    def __init__(
+        self,
+        settings: Settings,
+        gate: Authorizer,
+        recorder: Recorder,
+        keys: Keys,
+        init: InitClient,
+        parent_span: str,
+        credentials: "Sequence[Credential]",
+        models: "Callable[[], ModelObserver]",
+    ) -> None:
+        self.on_change: Callable[[], None] = lambda: None
+        self._parts = lambda: (settings, gate, recorder, keys.authority(), parent_span, credentials)
+        self._models = models
+        self._recorder = recorder
+        self._init = init
+        self._sockets: list[socket.socket] = []
+        self._connections: set[asyncio.Task[None]] = set()
+        self._datagrams: set[Address] = set()
+        self._warm_up: asyncio.Handle | None = None
+        init.on_datagram = self._datagram
+
+    @cached_property
+    def _proxy(self) -> "Proxy":
+        try:
+            with frozen_imports():
+                from ..proxy.server import Proxy
+
+            proxy = Proxy(*self._parts(), self._models())
+        except Exception as error:
+            self._init.abandon(f"the proxy cannot start: {error}")
+            raise
+        proxy.on_change = lambda: self.on_change()
+        return proxy
+
+    @property
+    def _loaded(self) -> bool:
+        return "_proxy" in vars(self)
+
+    def listen(self, resolver: socket.socket, listener: socket.socket) -> None:
+        self._watch(resolver, self._resolve)
+        self._watch(listener, self._accept)
+
+    def listen_unaided(self, listeners: list[socket.socket]) -> None:
+        """Called as the command starts, with the listeners that stand in for redirection."""
+        self._warm_up = asyncio.get_running_loop().call_later(WARM_UP_DELAY, lambda: self._proxy)
+        for listener in listeners:
+            self._watch(listener, self._accept)
+        if listeners:
+            self._recorder.event(
+                "warn",
+                "backend",
+                "diag.capture_limited",
+                "seccomp cannot report calls here, so programs that ignore the proxy variables "
+                "reach named hosts on ports 80 and 443 only. Before Linux 7.1, Unix sockets "
+                "cannot be made",
+            )
+
+    def in_flight(self) -> list[InFlight]:
+        return self._proxy.in_flight() if self._loaded else []
+
+    def warnings(self) -> list[str]:
+        return self._proxy.warnings() if self._loaded else []
+
+    async def close(self) -> None:
+        if self._warm_up:
+            self._warm_up.cancel()
+        for watched in self._sockets:
+            asyncio.get_running_loop().remove_reader(watched)
+        self._sockets.clear()
+        if self._loaded:
+            await self._proxy.close()
+
+    def _watch(self, watched: socket.socket, serve: Callable[[socket.socket], None]) -> None:
+        watched.setblocking(False)
+        self._sockets.append(watched)
+        asyncio.get_running_loop().add_reader(watched, serve, watched)
+
+    def _resolve(self, resolver: socket.socket) -> None:
+        with suppress(OSError):
+            query, asker = resolver.recvfrom(DNS_SIZE)
+            if answer := self._proxy.answer_dns(query):
+                resolver.sendto(answer, asker)
+
+    def _accept(self, listener: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
+        try:
+            client = listener.accept()[0]
+        except (BlockingIOError, ConnectionError):
+            return
+        except OSError:
+            loop.remove_reader(listener)
+            loop.call_later(ACCEPT_RETRY, loop.add_reader, listener, self._accept, listener)
+            return
+        local: Address = client.getsockname()
+        dialled, cause = self._init.redeem(local[0]) if local[1] == PROXY_PORT else (local, None)
+        task = loop.create_task(self._proxy.serve(client, dialled, cause))
+        self._connections.add(task)
+        task.add_done_callback(self._connections.discard)
+
+    def _datagram(self, dialled: Address) -> None:
+        if dialled in self._datagrams or len(self._datagrams) >= DATAGRAM_LIMIT:
+            return
+        self._datagrams.add(dialled)
+        host, port = self._proxy.name_of(dialled[0]), dialled[1]
+        self._recorder.event(
+            "info",
+            "proxy",
+            "net.denied",
+            f"blocked UDP to {host}:{port}",
+            operation="network-datagram",
+            host=host,
+            port=port,
+            reason="only TCP leaves the sandbox",
+        )

@@ -1,0 +1,120 @@
+"""All runs, kept up to date: those on disk, and the live status of each that is running."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing, suppress
+from glob import glob
+from pathlib import Path
+
+from ..control import client
+from ..control.messages import Status
+from ..record import runs
+from ..record.runs import Run
+from ..util import paths
+from .query import RowFilter
+from .rows import Listed
+
+# A supervisor opens its socket soon after its folder appears, and closes it just before it ends.
+RETRY_SECONDS = 0.1
+# Under a flood of writes, look this often; a single write is seen after one step.
+BATCH_MS, STEP_MS = 100, 30
+# A write that lands before the watch is set up is seen this late at worst.
+RECHECK_MS = 1000
+
+
+async def changes(folder: Path) -> AsyncGenerator[None]:
+    """Yields when an entry of `folder` may have changed."""
+    from watchfiles import awatch  # pyright: ignore[reportUnknownVariableType]
+
+    watch = awatch(
+        folder,
+        watch_filter=None,
+        recursive=False,
+        debounce=BATCH_MS,
+        step=STEP_MS,
+        rust_timeout=RECHECK_MS,
+        yield_on_timeout=True,
+    )
+    with suppress(OSError, RuntimeError):
+        async with aclosing(watch):
+            async for _ in watch:
+                yield
+    # The folder has gone, or the user's inotify quota is spent. Questions must still be seen.
+    while True:
+        await asyncio.sleep(RECHECK_MS / 1000)
+        yield
+
+
+class RunRegistry:
+    def __init__(self, on_change: Callable[[], object]) -> None:
+        self.runs: dict[str, Run] = {}
+        self.statuses: dict[str, Status] = {}
+        self._on_change = on_change
+        self._folder = paths.make_private(paths.runs_dir())
+
+    def scan(self) -> list[Run]:
+        """Reads only the folders that are new, and returns their runs."""
+        present = {name.removeprefix("run_") for name in glob("run_*", root_dir=self._folder)}
+        gone = self.runs.keys() - present
+        for run_id in gone:
+            del self.runs[run_id]
+        found = [run for run_id in present - self.runs.keys() if (run := self._load(run_id))]
+        if gone or found:
+            self._on_change()
+        return found
+
+    async def follow(self) -> None:
+        """Runs until it is cancelled."""
+        async with asyncio.TaskGroup() as group:
+
+            def listen(found: list[Run]) -> None:
+                for run in found:
+                    if run.state == "running":
+                        group.create_task(self._listen(run.id))
+
+            listen(list(self.runs.values()))
+            async for _ in changes(self._folder):
+                listen(self.scan())
+
+    async def _listen(self, run_id: str) -> None:
+        while (run := self._load(run_id)) and run.state == "running":
+            with suppress(OSError):
+                async for status in client.watch(run_id):
+                    self.statuses[run_id] = status
+                    self._on_change()
+            await asyncio.sleep(RETRY_SECONDS)
+        self.statuses.pop(run_id, None)
+        self._on_change()
+
+    def _load(self, run_id: str) -> Run | None:
+        """None for a folder that is being made or has gone."""
+        run = runs.load(self._folder / f"run_{run_id}")
+        if not run.folder.is_dir() or (run.state == "running" and run.problem):
+            return None
+        self.runs[run_id] = run
+        return run
+
+
+class RunRows(Listed[Run]):
+    """The running ones, then the rest; the newest first."""
+
+    def __init__(self, fleet: RunRegistry, query: RowFilter) -> None:
+        super().__init__()
+        self._fleet, self._query = fleet, query
+
+    def advance(self) -> bool:
+        runs = self._fleet.runs.values()
+        self.items = sorted(
+            (run for run in runs if not self._query or self.matches(run, self._query)),
+            key=lambda run: (run.state == "running", run.metadata["started_at"]),
+            reverse=True,
+        )
+        return False
+
+    def matches(self, row: Run, query: RowFilter) -> bool:
+        words = [row.id, row.metadata["name"] or "", *row.metadata["command"]]
+        return query.matches(" ".join(words), {"state": row.state})
+
+    def bookmark(self, number: int) -> Callable[[], int]:
+        run_id = self[number].id if number in self.numbers else None
+        return lambda: next((i for i, run in enumerate(self.items) if run.id == run_id), number)

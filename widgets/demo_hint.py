@@ -1,0 +1,28 @@
+"""A line of advice above the questions, for someone who is new."""
+
+from rich.text import Text
+
+from .app_access import app_of
+from .text_block import TextBlock
+from .text_helpers import KEY, LOW_SCREEN, badge, hang
+
+
+class DemoHint(TextBlock):
+    def __init__(self) -> None:
+        super().__init__(self._draw_advice, id="guide")
+        self.display = False
+        self._advice = ""
+
+    def tell(self, advice: str) -> None:
+        """Keys stand between backticks. Only Crenel's own words may come here."""
+        self._advice = advice
+        self.display = bool(advice)
+        self.redraw()
+
+    def _draw_advice(self, width: int) -> list[Text]:
+        """A low screen has room for the first sentence only."""
+        low = self.screen.size.height < LOW_SCREEN
+        parts = (self._advice.partition(". ")[0] if low else self._advice).split("`")
+        words = [(part, KEY if at % 2 else "") for at, part in enumerate(parts)]
+        text = Text.assemble(badge("DEMO", "cyan"), " ", *words)
+        return hang(text, width, app_of(self).console)
