@@ -1,1 +1,1 @@
-"""The hash chain over a run's files, its keys and its verification."""
+"""Verifies a run's hash chain and signatures, in its folder or in an exported bundle."""

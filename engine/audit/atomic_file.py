@@ -1,4 +1,4 @@
-"""A file for the user that appears whole or not at all, and that only they can read."""
+"""Writes a file for the user that appears whole or not at all, and that only they can read."""
 
 import os
 from collections.abc import Generator
@@ -12,22 +12,22 @@ from ..util.errors import CrenelError
 
 
 @contextmanager
-def drafting(target: Path) -> Generator[BinaryIO]:
-    """The draft is removed at the end of the block, unless it was published."""
+def temporary_beside(target: Path) -> Generator[BinaryIO]:
+    """Opens a temporary file beside `target`, and removes it afterwards unless published."""
     if not target.parent.is_dir():
         raise CrenelError(f"cannot write {target}: there is no folder {target.parent}")
     if target.exists() and not target.is_file():
         raise CrenelError(f"cannot write {target}: it is not an ordinary file. Name a new one")
     if (target.parent / DATABASE).exists() and target.name in (*FILES, DATABASE):
         raise CrenelError(f"cannot write {target}: it is part of a run's record. Name another file")
-    draft = target.with_name(f".crenel-{os.urandom(8).hex()}")
+    temporary = target.with_name(f".crenel-{os.urandom(8).hex()}")
     try:
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             yield file
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
-def publish(draft: BinaryIO, target: Path) -> None:
-    draft.close()
-    os.replace(draft.name, target)
+def publish(temporary: BinaryIO, target: Path) -> None:
+    temporary.close()
+    os.replace(temporary.name, target)

@@ -14,7 +14,7 @@ from .checker import PROGRESS_STEP, Checker, Progress, check_bytes
 from .database import check_version, typed
 from .jsonstream import JsonStream
 from .report import AuditReport, DamagedRecord
-from .verify import DEFAULT_ANCHORS, TrustRoots, reporting
+from .verify import DEFAULT_ROOTS, TrustRoots, reporting
 
 _HEAD = "crenel_audit"
 _LISTS = ("attestations", "entries")
@@ -26,11 +26,11 @@ _HASH_FIELDS = _DOCUMENT_FIELDS - {"data"}
 
 
 def verify_bundle(
-    path: Path, progress: Progress | None = None, anchors: TrustRoots = DEFAULT_ANCHORS
+    path: Path, progress: Progress | None = None, roots: TrustRoots = DEFAULT_ROOTS
 ) -> AuditReport:
-    """A damaged bundle gives a report. A file that is not a bundle raises CrenelError."""
+    """Verifies a bundle. Damage gives a report; a file that is no bundle raises CrenelError."""
     head = _head(path)
-    with reporting(str(head.get("run"))[:64], anchors) as report:
+    with reporting(str(head.get("run"))[:64], roots) as report:
         check_version(head.get("version"), str(path))
         if head.keys() != _HEAD_FIELDS or head["run"] != report.run_id:
             raise DamagedRecord("chain", "the bundle's header is malformed")
@@ -42,16 +42,14 @@ def verify_bundle(
             raise DamagedRecord(
                 "chain", f"the bundle is broken at entry {seq}: {error}", seq
             ) from error
-        report.witnesses = proofs.check(
-            proofs.listed(head["rekor"]), report.seal, anchors.rekor_root
-        )
+        report.witnesses = proofs.check(proofs.listed(head["rekor"]), report.seal, roots.rekor_root)
     return report
 
 
 def _check(
     path: Path, head: dict[str, Any], report: AuditReport, progress: Progress | None
 ) -> None:
-    """Two readers walk the two lists in step."""
+    """Checks the entries against the attestations, with one reader for each list."""
     salt, total, shown = head["salt"], path.stat().st_size, -PROGRESS_STEP
     with _open(path) as first, _open(path) as second:
         attestations = map(_attestation, _member(first, "attestations", to_end=False))
@@ -82,12 +80,12 @@ def _head(path: Path) -> dict[str, Any]:
 
 
 def _open(path: Path) -> TextIO:
-    """A byte that is not UTF-8 fails at the entry that holds it, when that is encoded again."""
+    """Opens a bundle. A byte that is not UTF-8 fails later, when its entry is encoded again."""
     return path.open(encoding="utf-8", errors="surrogateescape", newline="")
 
 
 def _member(file: TextIO, wanted: str, *, to_end: bool) -> Iterator[Any]:
-    """The items of one list of the bundle, or its header alone."""
+    """Yields the items of one list of the bundle, or its header alone."""
     stream = JsonStream(file)
     left = {_HEAD, *_LISTS}
     for name in stream.members():
@@ -109,7 +107,7 @@ def _attestation(item: Any) -> Attestation:
 
 
 def _entry(item: Any, salt: str | None) -> tuple[ChainEntry, str, bytes | None]:
-    """The entry, the digest of its summary, and its bytes where the bundle must hold them."""
+    """Returns the entry, its summary's digest, and its bytes where the bundle must hold them."""
     if salt is None:
         withheld = item.__class__ is dict and item.get("file") in JSONL_FILES
         _require(item, _HASH_FIELDS if withheld else _DOCUMENT_FIELDS)

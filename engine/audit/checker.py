@@ -1,4 +1,4 @@
-"""The rules of a valid record, the same for a run's folder and for a bundle. No I/O."""
+"""Checks the rules of a valid record, the same for a run's folder and for a bundle. No I/O."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -19,7 +19,7 @@ PROGRESS_STEP = 1 << 20
 
 
 class Checker:
-    """Takes entries in order, fills in `report`, and raises Damaged at the first fault."""
+    """Takes entries in order, fills in `report`, and raises DamagedRecord at the first fault."""
 
     def __init__(
         self,
@@ -40,16 +40,16 @@ class Checker:
         report.signer = fingerprint(bytes.fromhex(public_key))
 
     def end_of(self, file: str) -> tuple[int, int]:
-        """The offset and the line number at which the entries so far leave `file`."""
+        """Returns the offset and line number at which the entries so far leave `file`."""
         return self._ends.get(file, (0, 1))
 
     @property
     def signs_more(self) -> bool:
-        """Whether an attestation is still to come."""
+        """Says whether an attestation is still to come."""
         return self._due is not None
 
     def link(self, entry: ChainEntry, summary_digest: str) -> None:
-        """Check that `entry` is the next of the chain. Then check its bytes, and `accept` it."""
+        """Checks that `entry` is next in the chain. The caller checks its bytes, then accepts."""
         seq = self._report.entries + 1
         if self._report.sealed:
             raise DamagedRecord("chain", f"entry {entry.seq} was added after the seal", seq)
@@ -120,17 +120,17 @@ def check_bytes(entry: ChainEntry, data: bytes, salt: str) -> None:
     salt = format.salt_for(entry.file, salt)
     if len(data) != entry.size or format.digest(salt, data) != entry.digest:
         fault = "was cut short" if len(data) < entry.size else "was changed"
-        message = f"{place(entry)} {fault} (entry {entry.seq})"
+        message = f"{describe_range(entry)} {fault} (entry {entry.seq})"
         raise DamagedRecord("files", message, entry.seq, entry.file, entry.line)
 
 
 def is_lost(entry: ChainEntry, data: bytes) -> bool:
-    """Bytes that never reached the disk are missing or read as zeros, which JSON never holds."""
+    """Returns whether bytes missed the disk: they are short, or zeros, which JSON never holds."""
     return len(data) < entry.size or b"\0" in data
 
 
-def place(entry: ChainEntry) -> str:
-    """`network.jsonl line 7`, `logs.jsonl lines 1-40`, or the name of a whole document."""
+def describe_range(entry: ChainEntry) -> str:
+    """Names an entry's bytes: `network.jsonl line 7`, `logs.jsonl lines 1-40`, or a document."""
     if not entry.file.endswith(".jsonl"):
         return entry.file
     if entry.lines > 1:

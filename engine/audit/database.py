@@ -27,7 +27,7 @@ _UNREADABLE = ("SQLITE_BUSY", "SQLITE_CANTOPEN", "SQLITE_NOMEM", "SQLITE_PROTOCO
 
 
 class Database:
-    """The rows that were there when it was opened. The tables only ever grow."""
+    """Reads the rows that were there when it was opened. The tables only ever grow."""
 
     def __init__(self, connection: sqlite3.Connection, running: bool) -> None:
         self._connection = connection
@@ -52,7 +52,7 @@ class Database:
         where: str = "1",
         values: Sequence[object] = (),
     ) -> Iterator[ChainEntry]:
-        """`where` is SQL of the caller's own, with a `?` for each of `values`."""
+        """Yields entries. `where` is the caller's own SQL, with a `?` for each of `values`."""
         order = "DESC" if backwards else "ASC"
         query = f"SELECT * FROM entries WHERE {where} AND seq BETWEEN ? AND ? ORDER BY seq {order}"
         for row in self._rows(query, values, first, min(last, self.last_seq), backwards):
@@ -67,7 +67,7 @@ class Database:
             yield typed(Attestation, row)
 
     def check_pages(self) -> None:
-        """A forged B-tree could show one thing to a scan and another to a look-up."""
+        """Checks the B-trees: a forged one could show a scan and a look-up different rows."""
         (result,) = self._connection.execute("PRAGMA quick_check(1)").fetchone()
         if result != "ok":
             raise DamagedRecord("chain", f"{DATABASE} is corrupt: {result.splitlines()[-1]}")
@@ -98,7 +98,7 @@ class Database:
 
 @contextmanager
 def open_database(folder: Path) -> Generator[Database]:
-    """Raises Damaged, also from inside the block, for whatever SQLite finds wrong."""
+    """Opens `logs.db`. What SQLite finds wrong raises DamagedRecord, also inside the block."""
     running = is_alive(folder)
     path = folder.absolute() / DATABASE
     try:
@@ -116,7 +116,7 @@ def open_database(folder: Path) -> Generator[Database]:
 
 
 def _is_young(path: Path) -> bool:
-    """Whether the files are as they are before the record's first transaction is on the disk."""
+    """Returns whether the files look as they do before the first transaction reaches the disk."""
     unfinished = Path(f"{path}-wal").exists() or not path.with_name(METADATA).exists()
     return unfinished and (not path.exists() or path.stat().st_size <= _PAGE)
 
@@ -129,7 +129,7 @@ def _never_stored(folder: Path) -> CrenelError:
 
 
 def _connect(path: Path, running: bool) -> sqlite3.Connection:
-    """Of a run that has ended, no file is made, changed or removed."""
+    """Connects read-only. Of a run that has ended, no file is made, changed or removed."""
     log = Path(f"{path}-wal")
     if not path.is_file():
         raise DamagedRecord("chain", f"{DATABASE} is missing", file=DATABASE)
@@ -162,7 +162,7 @@ def check_version(version: object, name: str) -> None:
 
 
 def typed[Row: NamedTuple](kind: type[Row], values: Sequence[Any]) -> Row:
-    """SQLite and JSON both let any value stand in any field, and 1 is not "1", 1.0 or true."""
+    """Builds a row with exact types. SQLite and JSON allow any, and 1 is not "1", 1.0 or true."""
     if tuple(map(type, values)) != _shape(kind):
         seq = values[0] if kind is ChainEntry and type(values[0]) is int else 0
         name = f"{kind.__name__.lower()} {str(values[0])[:40]}"

@@ -1,4 +1,4 @@
-"""A run's entries for browsing: pages by keyset, and one entry in full.
+"""Reads a run's chain entries for browsing: pages by keyset, and one entry in full.
 
 Nothing here verifies the chain. All text may come from a sandbox or a forger. A database that
 cannot be read raises CrenelError.
@@ -73,7 +73,7 @@ def page(
     before: int | None = None,
     limit: int = 200,
 ) -> list[ChainEntry]:
-    """Oldest first: the last `limit` before `before` if that is given, else the first ones."""
+    """Returns the last `limit` entries before `before` if given, else the first; oldest first."""
     backwards = before is not None
     with closing(scan(folder, wanted, after=after, before=before, backwards=backwards)) as found:
         return sorted(entry for entry, _ in islice(found, limit))
@@ -88,7 +88,7 @@ def scan(
     backwards: bool = False,
     progress: Progress | None = None,
 ) -> Generator[tuple[ChainEntry, str]]:
-    """Each entry that is wanted, with its summary or else the covered line that holds the text."""
+    """Yields each wanted entry, with its summary or else the covered line that holds the text."""
     first, last = FIRST if after is None else after + 1, LAST if before is None else before - 1
     where, values = _conditions(wanted)
     text = wanted.text.encode(errors="replace").decode().casefold()
@@ -102,13 +102,13 @@ def scan(
 
 
 def run_id(folder: Path) -> str:
-    """The id that the record gives itself, whatever its folder is called."""
+    """Returns the id that the record gives itself, whatever its folder is called."""
     with open_run(folder) as run:
         return run.database.header.id
 
 
 def count(folder: Path) -> int:
-    """The last sequence number, which costs the same for any size of run."""
+    """Returns the last sequence number, at the same cost for any size of run."""
     with open_run(folder) as run:
         return run.database.last_seq
 
@@ -126,7 +126,7 @@ def detail(folder: Path, seq: int) -> Detail:
 
 
 def hash_of(database: Database, seq: int) -> str:
-    """What the entry after `seq` links to; empty if there is no entry `seq`."""
+    """Returns the hash that the entry after `seq` links to; empty if there is no entry `seq`."""
     if seq == 0:
         return format.origin(database.header.id, database.header.public_key)
     return next((entry.hash for entry in database.entries(seq, seq)), "")

@@ -9,11 +9,11 @@ from ..record.chain import format
 from ..record.chain.format import ChainEntry
 from ..record.schema import JSONL_FILES
 from . import proofs
-from .atomic_file import drafting, publish
+from .atomic_file import publish, temporary_beside
 from .checker import Progress
 from .files import StoredRun, open_run
 from .report import AuditReport
-from .verify import DEFAULT_ANCHORS, TrustRoots, check_run, reporting
+from .verify import DEFAULT_ROOTS, TrustRoots, check_run, reporting
 
 
 def export_run(
@@ -21,27 +21,27 @@ def export_run(
     target: Path,
     hashes_only: bool = False,
     progress: Progress | None = None,
-    anchors: TrustRoots = DEFAULT_ANCHORS,
+    roots: TrustRoots = DEFAULT_ROOTS,
 ) -> AuditReport:
-    """Verifies as it writes. `target` appears whole and private, or for a tampered run not at all.
+    """Verifies and exports a run. `target` appears whole and private, or if tampered not at all.
 
     A link at `target` is replaced, never followed: a sandbox may have put it there.
     """
-    with drafting(target) as file:
-        with reporting(folder.name.removeprefix("run_"), anchors) as report:
+    with temporary_beside(target) as file:
+        with reporting(folder.name.removeprefix("run_"), roots) as report:
             stored = proofs.read(folder)
             with open_run(folder) as run:
-                writer = _Writer(file, hashes_only)
+                writer = _BundleWriter(file, hashes_only)
                 writer.begin(run, stored)
                 check_run(run, report, progress, writer.entry)
                 file.write(b"\n]}\n")
-            report.witnesses = proofs.check(stored, report.seal, anchors.rekor_root)
+            report.witnesses = proofs.check(stored, report.seal, roots.rekor_root)
         if not report.problem:
             publish(file, target)
     return report
 
 
-class _Writer:
+class _BundleWriter:
     def __init__(self, file: BinaryIO, hashes_only: bool) -> None:
         self._file = file
         self._hashes_only = hashes_only

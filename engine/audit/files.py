@@ -12,7 +12,7 @@ from .report import DamagedRecord
 
 
 class StoredRun:
-    """A run's database and files."""
+    """Gives access to a run's database and to the files that its entries cover."""
 
     def __init__(self, folder: Path, database: Database, cleanup: ExitStack) -> None:
         self.folder = folder
@@ -21,7 +21,7 @@ class StoredRun:
         self._descriptors: dict[str, int] = {}
 
     def read(self, entry: ChainEntry) -> bytes:
-        """Short if the file is."""
+        """Returns the bytes that `entry` covers, or fewer if the file is too short."""
         if not format.is_readable(entry):
             raise DamagedRecord("chain", f"entry {entry.seq} covers no possible range", entry.seq)
         if entry.file == format.BINDING:

@@ -17,7 +17,7 @@ _VISIBLE = re.compile("[^ \t\n\r]")
 
 
 class JsonStream:
-    """Raises ValueError for what is not JSON, and for a name that an object has twice."""
+    """Parses JSON piece by piece. Raises ValueError for bad JSON or a repeated name."""
 
     def __init__(self, file: TextIO) -> None:
         self._file = file
@@ -26,7 +26,7 @@ class JsonStream:
         self._at = 0
 
     def members(self) -> Iterator[str]:
-        """Each name of the outer object. Take its value, by `value` or `items`, before the next."""
+        """Yields the outer object's names. Take each value, by `value` or `items`, in turn."""
         for _ in self._sequence("{", "}"):
             if self._peek() != '"':
                 raise ValueError("a name is missing")
@@ -71,7 +71,7 @@ class JsonStream:
         self._at += 1
 
     def _peek(self) -> str:
-        """The next character that is not white space; empty at the end."""
+        """Returns the next character that is not white space; empty at the end."""
         while not (match := _VISIBLE.search(self._text, self._at)):
             self._at = len(self._text)
             if not self._read():
@@ -80,7 +80,7 @@ class JsonStream:
         return match[0]
 
     def _read(self) -> bool:
-        """Doubles what is pending, so that a long value is parsed in linear time."""
+        """Reads more, doubling what is pending so that a long value is parsed in linear time."""
         pending = len(self._text) - self._at
         if pending > VALUE_LIMIT:
             raise ValueError("a value is too long")

@@ -1,4 +1,4 @@
-"""A run's Rekor proofs. They are made after the seal, so they lie outside the signed files."""
+"""Stores and checks a run's Rekor proofs. They follow the seal, so no signed file holds them."""
 
 from base64 import b64decode
 from hashlib import sha256
@@ -44,14 +44,14 @@ def listed(value: Any) -> list[Proof]:
 
 
 def check(stored: list[Proof], seal: str | None, root: Path | None) -> tuple[Witness, ...]:
-    """Offline. Without Sigstore's library, checks only that each proof is about this seal."""
+    """Checks proofs offline. Without Sigstore's library, only that each is about this seal."""
     return tuple(witness(proof, None if seal is None else seal.encode(), root) for proof in stored)
 
 
 def enter(
     folder: Path, run_id: str, seal: str, url: str, api: Literal[1, 2], root: Path | None
 ) -> None:
-    """Enter the seal's hash in the log at `url`, and store the proof once it is checked."""
+    """Enters the seal's hash in the log at `url`, and stores the proof once it is checked."""
     if not find_spec("sigstore"):
         raise CrenelError(MISSING)
     from . import rekor
@@ -90,7 +90,10 @@ def _logged_digest(proof: Proof) -> bytes:
 
 
 def _position(proof: Proof) -> tuple[str, int, str | None]:
-    """Only what the log signs: the entry's own index and time count only with a promise."""
+    """Returns the log's name, index and time, as far as the log signs them.
+
+    The entry's own index and time count only with an inclusion promise.
+    """
     inclusion = proof["inclusionProof"]
     log = escape_controls(inclusion["checkpoint"]["envelope"].partition("\n")[0][:200])
     if proof.get("inclusionPromise") and (time := int(proof.get("integratedTime", 0))):

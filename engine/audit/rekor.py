@@ -32,7 +32,7 @@ _MALFORMED = (Error, ValueError, LookupError, TypeError, AttributeError)
 
 
 def trusted_root(path: Path | None) -> TrustedRoot:
-    """The default is the public instance's, as shipped in the library: nothing is fetched."""
+    """Loads a trusted root; by default the public one in the library. Nothing is fetched."""
     content = path.read_bytes() if path else read_embedded("trusted_root.json", DEFAULT_TUF_URL)
     try:
         root = TrustedRoot(trustroot_v1.TrustedRoot.from_json(content))
@@ -43,7 +43,7 @@ def trusted_root(path: Path | None) -> TrustedRoot:
 
 
 def check(proof: dict[str, Any], root_file: Path | None) -> str | None:
-    """Raises Damaged for a false proof. Returns why it cannot be judged, if it cannot."""
+    """Verifies a proof, or returns why it cannot be judged. A false one raises DamagedRecord."""
     root = trusted_root(root_file)
     try:
         inner = rekor_v1.TransparencyLogEntry.model_validate(proof)
@@ -61,7 +61,7 @@ def check(proof: dict[str, Any], root_file: Path | None) -> str | None:
 
 
 def submit(url: str, api: Literal[1, 2], run_id: str, seal: bytes) -> dict[str, Any]:
-    """Only the hash of `seal` is sent. The same seal always makes the same request."""
+    """Sends only the hash of `seal`, and returns the proof. One seal always makes one request."""
     if not url.startswith(("https://", "http://")) or "@" in url:
         raise CrenelError("give the log as https://HOST[:PORT], without a user or password")
     key = _submission_key(run_id)
@@ -79,7 +79,7 @@ def submit(url: str, api: Literal[1, 2], run_id: str, seal: bytes) -> dict[str, 
 
 
 def _submission_key(run_id: str) -> ec.EllipticCurvePrivateKey:
-    """Rekor wants a signature over a hash, which plain Ed25519 cannot make.
+    """Derives an ECDSA key: Rekor wants a signed hash, which plain Ed25519 cannot make.
 
     This key vouches for nothing: the seal holds the signature that counts. It comes from the
     run's id, so that every seal ever entered for one run stands under one public key.

@@ -1,4 +1,4 @@
-"""What a verification found."""
+"""Describes what a verification found."""
 
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
@@ -14,7 +14,7 @@ EXIT_CODES: dict[AuditVerdict, int] = {"intact": 0, "tampered": 1, "unsealed": 3
 
 @dataclass(frozen=True)
 class Problem:
-    """The first thing that is wrong. `message` is one inert line, and may quote the record."""
+    """The first fault found. `message` is one escaped line, and may quote the record."""
 
     part: Part
     message: str
@@ -65,7 +65,7 @@ class ShippedCopy:
 
 @dataclass
 class AuditReport:
-    """With a problem, the counts tell how far the check came."""
+    """The result of a verification. With a problem, the counts tell how far the check came."""
 
     run_id: str
     entries: int = 0
@@ -102,7 +102,7 @@ class AuditReport:
 
     @property
     def conclusion(self) -> str:
-        """One line to go with the verdict."""
+        """Returns one line to go with the verdict."""
         if self.problem:
             return self.problem.message
         if self.verdict == "unsealed":

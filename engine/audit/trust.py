@@ -1,4 +1,4 @@
-"""Whose signatures count. A key inside a record proves nothing by itself."""
+"""Decides whose signatures are trusted. A key inside a record proves nothing by itself."""
 
 import os
 import re
@@ -26,12 +26,12 @@ def fingerprint(public_key: bytes) -> str:
 
 
 def own_public_key() -> bytes:
-    """Of the key that would sign a run started now."""
+    """Returns the public half of the key that would sign a run started now."""
     return signing_key.signing_key(user_config().signing_key).public_key().public_bytes_raw()
 
 
 def identify(given: str) -> str:
-    """The fingerprint that `given` stands for: itself, a public key, or a file that holds one."""
+    """Returns the fingerprint for `given`: a fingerprint, a public key, or a file with one."""
     if found := _parse(given):
         return found
     if "PRIVATE KEY" not in given and os.path.exists(path := os.path.expanduser(given)):
@@ -46,9 +46,11 @@ def identify(given: str) -> str:
 
 
 def trusted() -> dict[str, str]:
-    """Each trusted fingerprint, with the reason. Makes no key and no folder."""
+    """Returns each trusted fingerprint, with the reason. Makes no key and no folder."""
     config = user_config()
-    found = {f"sha256:{path.name}": "added with `audit trust`" for path in _added().glob("[!.]*")}
+    found = {
+        f"sha256:{path.name}": "added with `audit trust`" for path in _marker_folder().glob("[!.]*")
+    }
     found |= {identify(key): "trusted_keys in config.yaml" for key in config.trusted_keys}
     own = [signing_key.signing_key()] if os.environ.get(signing_key.KEY_VARIABLE) else []
     files = (config.signing_key, signing_key.default_key_file())
@@ -57,19 +59,19 @@ def trusted() -> dict[str, str]:
 
 
 def add(signer: str) -> None:
-    paths.write_private(_mark(signer), b"")
+    paths.write_private(_marker_file(signer), b"")
 
 
 def remove(signer: str) -> None:
-    _mark(signer).unlink(missing_ok=True)
+    _marker_file(signer).unlink(missing_ok=True)
 
 
-def _added() -> Path:
+def _marker_folder() -> Path:
     return signing_key.default_key_file().with_name("trusted")
 
 
-def _mark(signer: str) -> Path:
-    return _added() / signer.removeprefix("sha256:")
+def _marker_file(signer: str) -> Path:
+    return _marker_folder() / signer.removeprefix("sha256:")
 
 
 def _parse(text: str) -> str | None:

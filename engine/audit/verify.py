@@ -20,7 +20,7 @@ type Visitor = Callable[[ChainEntry, str, bytes], None]
 
 @dataclass(frozen=True)
 class TrustRoots:
-    """What the reviewer believes without proof."""
+    """The signers and transparency logs that a verification trusts without proof."""
 
     signers: Collection[str] | None = None
     """Fingerprints. None stands for those that the user trusts."""
@@ -28,26 +28,26 @@ class TrustRoots:
     """A Sigstore trusted root. None stands for that of the public instance."""
 
 
-DEFAULT_ANCHORS = TrustRoots()
+DEFAULT_ROOTS = TrustRoots()
 
 
 def verify_run(
-    folder: Path, progress: Progress | None = None, anchors: TrustRoots = DEFAULT_ANCHORS
+    folder: Path, progress: Progress | None = None, roots: TrustRoots = DEFAULT_ROOTS
 ) -> AuditReport:
-    """A damaged record gives a report. Only one that may not be read raises."""
-    with reporting(folder.name.removeprefix("run_"), anchors) as report:
+    """Verifies a run. Damage gives a report; only a record that cannot be read raises."""
+    with reporting(folder.name.removeprefix("run_"), roots) as report:
         # A proof is made after the seal, so one that is read first never lacks its seal.
         stored = proofs.read(folder)
         with open_run(folder) as run:
             check_run(run, report, progress)
-        report.witnesses = proofs.check(stored, report.seal, anchors.rekor_root)
+        report.witnesses = proofs.check(stored, report.seal, roots.rekor_root)
     return report
 
 
 @contextmanager
-def reporting(run_id: str, anchors: TrustRoots) -> Generator[AuditReport]:
-    """Notes the damage that ends the block, and whether the signer is trusted."""
-    signers = trust.trusted() if anchors.signers is None else anchors.signers
+def reporting(run_id: str, roots: TrustRoots) -> Generator[AuditReport]:
+    """Yields a report, then adds any damage that ended the block, and the signer's trust."""
+    signers = trust.trusted() if roots.signers is None else roots.signers
     report = AuditReport(escape_controls(run_id))
     try:
         yield report
@@ -59,7 +59,7 @@ def reporting(run_id: str, anchors: TrustRoots) -> Generator[AuditReport]:
 def check_run(
     run: StoredRun, report: AuditReport, progress: Progress | None, visit: Visitor | None = None
 ) -> None:
-    """Raises Damaged at the first fault."""
+    """Checks every entry, byte and signature, and raises DamagedRecord at the first fault."""
     database, header = run.database, run.database.header
     report.running = database.running
     if not run.folder.name.startswith("run_"):
@@ -92,7 +92,10 @@ def check_run(
 
 
 def _check_ends(run: StoredRun, report: AuditReport, checker: Checker) -> None:
-    """Bytes reach a file before their entry is stored, so only a seal fixes the file's size."""
+    """Counts the bytes past the last entry, and rejects any in a sealed run.
+
+    Bytes reach a file before their entry is stored, so only a seal fixes the file's size.
+    """
     for file in format.FILES if report.sealed else JSONL_FILES:
         end, line = checker.end_of(file)
         extra = run.size(file) - end

@@ -1,1 +1,1 @@
-"""Settings from flags, `agent.yaml` and the user's `config.yaml`."""
+"""Reads settings from flags, `agent.yaml` and the user's `config.yaml`."""

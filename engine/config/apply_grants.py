@@ -1,4 +1,4 @@
-"""What grants add to a run's settings: rules, placeholders and notes. No secret is read here."""
+"""Adds grants' rules, placeholders and notes to a run's settings. No secret is read here."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,7 @@ def with_grants(settings: Settings, names: Sequence[str]) -> Settings:
 
 
 def _check_command(grant: Grant, command: Sequence[str]) -> None:
-    """In double quotes, the user's own shell fills in the secret where a placeholder was meant."""
+    """Refuses a command that holds a secret, as a shell puts it there within double quotes."""
     for variable in grant.variables:
         value = os.environ.get(variable, "").strip()
         is_secret = len(value) >= SHORTEST_SECRET and MARK not in value

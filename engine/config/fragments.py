@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ..policy.error_location import located
 from ..policy.fs_exec_rules import LocalRule
 from ..policy.policy import Policy
 from ..policy.rules import Rule, parse_rule
-from ..policy.tokenizer import split_words, unknown
+from ..policy.tokenizer import located, split_words, unknown
 from ..util import paths
 from ..util.errors import CrenelError
 from ..util.text_files import read_lines
@@ -20,7 +19,7 @@ DEPTH_LIMIT = 16
 
 
 def _folders() -> tuple[Path, Path]:
-    """The user's own first. Never the workspace, which a sandbox can write."""
+    """Returns the fragment folders, the user's first. Never the workspace: sandboxes write it."""
     return paths.config_dir() / "fragments", _BUILTIN
 
 
@@ -38,11 +37,13 @@ def find(use: Use) -> Path:
 
 
 class Expansion:
-    """All that some statements come to. A fragment counts once, however often it is used."""
+    """Expands statements to a policy, variables, files and notes, using each fragment once."""
 
     def __init__(self, statements: Iterable[Statement], writable: Sequence[Path]) -> None:
-        """`writable` are the folders that a sandbox can write, the workspace first. No tool is run
-        from them, nor from those that the rules add."""
+        """Expands the statements, running no tool from a folder that a sandbox can write.
+
+        Those are `writable`, the workspace first, and any that the rules add.
+        """
         self.env: list[values.Variable] = []
         self.files: dict[Path, str] = {}
         self.notes: list[str] = []
@@ -56,7 +57,9 @@ class Expansion:
         added = [mount.source for mount in local_rules.allowed(self._local) if not mount.read_only]
         for position, toolchain, origin in reversed(self._toolchains):
             with located(origin):
-                self._rules[position:position] = self._ask(toolchain, origin, [*writable, *added])
+                self._rules[position:position] = self._registry_rules(
+                    toolchain, origin, [*writable, *added]
+                )
         self.policy = Policy(self._rules, self._used, self._local)
 
     def _add(self, statement: Statement, depth: int) -> None:
@@ -95,7 +98,7 @@ class Expansion:
                 return statement_in(words, source)
         return None
 
-    def _ask(self, toolchain: str, origin: str, writable: Sequence[Path]) -> list[Rule]:
+    def _registry_rules(self, toolchain: str, origin: str, writable: Sequence[Path]) -> list[Rule]:
         from .registries.cache import registries_of
 
         found = registries_of(toolchain, writable)

@@ -1,12 +1,11 @@
-"""A layer is what one file, or the command line, says."""
+"""Reads a layer of settings: what one file, or the command line, says."""
 
 import re
 import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from ..policy.error_location import located
-from ..policy.tokenizer import unknown
+from ..policy.tokenizer import located, unknown
 from ..util.errors import CrenelError
 from ..util.text_files import as_text
 from . import yaml_reader
@@ -29,17 +28,17 @@ _EXPECTED = {
 }
 
 
-def put(layer: Layer, key: Option, text: str, source: ValueSource) -> None:
+def put(layer: Layer, option: Option, text: str, source: ValueSource) -> None:
     with located(source.origin):
         if _NOT_TEXT.search(text):
             raise CrenelError("this holds a NUL, or an escape that is not text")
-        if not text and key.shape not in ("words", "lines"):
-            raise CrenelError(f"{key.name} takes a value that is not empty")
-        value = key.read(text, source)
-    if key.shape == "one":
-        layer[key.name] = [value]
+        if not text and option.shape not in ("words", "lines"):
+            raise CrenelError(f"{option.name} takes a value that is not empty")
+        value = option.read(text, source)
+    if option.shape == "one":
+        layer[option.name] = [value]
     elif value is not None:
-        layer.setdefault(key.name, []).append(value)
+        layer.setdefault(option.name, []).append(value)
 
 
 def read_layer(content: bytes, file: ValueSource, *, users_own: bool) -> Layer:
@@ -47,10 +46,10 @@ def read_layer(content: bytes, file: ValueSource, *, users_own: bool) -> Layer:
     root = yaml_reader.parse(as_text(content, file.origin), file.origin)
     for name, node in _entries(root, "", file.origin):
         with located(f"{file.origin}:{node.line}"):
-            key = _key(name, users_own)
-            texts = list(_texts(key, node))
+            option = _option(name, users_own)
+            texts = list(_texts(option, node))
         for text, line in texts:
-            put(layer, key, text, file._replace(origin=f"{file.origin}:{line}"))
+            put(layer, option, text, file._replace(origin=f"{file.origin}:{line}"))
     return layer
 
 
@@ -66,7 +65,7 @@ def _entries(node: YamlNode, prefix: str, file: str) -> Iterator[tuple[str, Yaml
             yield prefix + name, child
 
 
-def _key(name: str, users_own: bool) -> Option:
+def _option(name: str, users_own: bool) -> Option:
     if name not in OPTIONS:
         raise unknown("key", name, OPTIONS)
     if OPTIONS[name].user_only and not users_own:
@@ -74,33 +73,33 @@ def _key(name: str, users_own: bool) -> Option:
     return OPTIONS[name]
 
 
-def _texts(key: Option, node: YamlNode) -> Iterator[tuple[str, int]]:
-    """Each value in the form that its flag takes, with its line."""
-    if isinstance(node.value, dict) and key.shape == "map":
+def _texts(option: Option, node: YamlNode) -> Iterator[tuple[str, int]]:
+    """Yields each value in the form that its flag takes, with its line."""
+    if isinstance(node.value, dict) and option.shape == "map":
         for name, child in node.value.items():
-            value = "" if child.value is None else key.joiner + _scalar(key, child)
+            value = "" if child.value is None else option.joiner + _scalar(option, child)
             yield name + value, child.line
-    elif isinstance(node.value, list) and key.shape != "one":
+    elif isinstance(node.value, list) and option.shape != "one":
         for child in node.value:
-            yield from _pieces(key, child)
-    elif node.value is not None and key.shape == "words":
-        yield from ((word, node.line) for word in _split_command(_scalar(key, node)))
+            yield from _pieces(option, child)
+    elif node.value is not None and option.shape == "words":
+        yield from ((word, node.line) for word in _split_command(_scalar(option, node)))
     elif node.value is not None:
-        yield from _pieces(key, node)
+        yield from _pieces(option, node)
 
 
-def _pieces(key: Option, node: YamlNode) -> list[tuple[str, int]]:
-    text = _scalar(key, node)
-    if key.shape != "lines":
+def _pieces(option: Option, node: YamlNode) -> list[tuple[str, int]]:
+    text = _scalar(option, node)
+    if option.shape != "lines":
         return [(text, node.line)]
     if node.text_line is None:
         raise CrenelError(f"YAML would join these lines into one. Write {_EXPECTED['lines']}")
     return [(line, number) for number, line in enumerate(text.split("\n"), node.text_line)]
 
 
-def _scalar(key: Option, node: YamlNode) -> str:
+def _scalar(option: Option, node: YamlNode) -> str:
     if not isinstance(node.value, str):
-        raise CrenelError(f"{key.name} takes {_EXPECTED[key.shape]}")
+        raise CrenelError(f"{option.name} takes {_EXPECTED[option.shape]}")
     return node.value
 
 

@@ -11,7 +11,7 @@ from . import values
 
 
 def local_rule(words: list[str], source: values.ValueSource) -> LocalRule:
-    """A relative path starts from the workspace, whichever file the rule stands in."""
+    """Parses an `fs` or `exec` rule. In any file, a relative path starts from the workspace."""
     rule = LocalRule.parse(words, source.origin)
     if rule.subject == "exec":
         return rule
@@ -35,7 +35,7 @@ def allowed(rules: Iterable[LocalRule]) -> list[Mount]:
 
 
 def mounts_for(rules: Sequence[LocalRule], workspace: Path) -> tuple[list[Mount], list[str]]:
-    """The mounts, and notes on what cannot be shown. An allow rule never takes a right away."""
+    """Returns the mounts, and notes on missing paths. An allow rule never takes a right away."""
     wanted = allowed(rules)
     absent = {mount.source for mount in wanted if not os.path.exists(mount.source)}
     writable = {workspace, *(mount.target for mount in wanted if not mount.read_only)}

@@ -20,14 +20,14 @@ _IMAGES = ("image", "dockerfile")
 
 
 def merge(project: Project, layers: Sequence[Layer]) -> Settings:
-    """Later layers win."""
+    """Merges the layers into a run's settings. Later layers win."""
     given: dict[str, Any] = {}
     for layer in layers:
         _drop_other_sandbox(given, layer)
         for name, found in layer.items():
-            key = OPTIONS[name]
-            earlier = given.get(key.field, ()) if key.adds_up else ()
-            given[key.field] = found[0] if key.shape == "one" else (*earlier, *found)
+            option = OPTIONS[name]
+            earlier = given.get(option.field, ()) if option.adds_up else ()
+            given[option.field] = found[0] if option.shape == "one" else (*earlier, *found)
     mounts = {mount.target: mount for mount in given.get("mounts", ())}
     expansion = Expansion(given.get("policy", ()), writable_folders(project, mounts.values()))
     allowed, absent = local_rules.mounts_for(expansion.policy.local, project.workspace)
@@ -52,7 +52,7 @@ def merge(project: Project, layers: Sequence[Layer]) -> Settings:
 
 
 def _drop_other_sandbox(given: dict[str, Any], layer: Layer) -> None:
-    """An image, a Dockerfile and bubblewrap exclude one another."""
+    """Lets a layer's image, Dockerfile or bubblewrap replace an earlier, conflicting choice."""
     chosen = [name for name in _IMAGES if name in layer]
     if chosen and given.get("backend") == "bubblewrap":
         del given["backend"]
@@ -65,7 +65,7 @@ def _drop_other_sandbox(given: dict[str, Any], layer: Layer) -> None:
 
 
 def _about_localhost(policy: Policy) -> list[str]:
-    """Such a rule is nearly always meant for a server on the host, and does nothing."""
+    """Warns of a rule for localhost: it does nothing, and is nearly always meant for the host."""
     allowing = (rule for rule in policy.rules if rule.action.startswith("allow"))
     hosts = {target.host for rule in allowing for target in rule.targets}
     if any(is_localhost(host) or host in ("127.0.0.1", "::1") for host in hosts):
@@ -77,7 +77,7 @@ def _about_localhost(policy: Policy) -> list[str]:
 
 
 def _environment(variables: Iterable[Variable]) -> tuple[dict[str, str], list[str]]:
-    """The variables that have a value, and the names of those that the host lacks."""
+    """Returns the variables that have a value, and the names of those that the host lacks."""
     values = {name: os.environ.get(name) if value is None else value for name, value in variables}
     env = {name: value for name, value in values.items() if value is not None}
     return env, [name for name in values if name not in env]

@@ -1,4 +1,4 @@
-"""Every option of a run, declared once for the flags, `agent.yaml` and `config.yaml`.
+"""Declares every option of a run, once for the flags, `agent.yaml` and `config.yaml`.
 
 To add one, add a row here and a field of the same name to `Settings`.
 """
@@ -55,7 +55,7 @@ _BACKEND = values.choice("docker", "bubblewrap")
 _UNLISTED = values.choice("auto", "ask", "deny", "allow")
 
 # fmt: off
-OPTIONS = {key.name: key for key in (
+OPTIONS = {option.name: option for option in (
     Option("policy", policy_lines.statement, "lines", "--rule LINE", "add a rule",
         describe=policy_lines.describe),
     Option("unlisted", _UNLISTED, "one", "--unlisted auto|ask|deny|allow",

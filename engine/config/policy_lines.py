@@ -1,4 +1,4 @@
-"""A line of policy as a user writes it: a rule, or `use` and a fragment's name."""
+"""Parses a line of policy as a user writes it: a rule, or `use` and a fragment's name."""
 
 import re
 from typing import NamedTuple
@@ -24,7 +24,7 @@ type Statement = Rule | LocalRule | Use
 
 
 def statement(line: str, source: ValueSource) -> Statement | None:
-    """None for a blank line or a comment."""
+    """Parses one line, and returns None for a blank line or a comment."""
     words = split_words(line)
     return statement_in(words, source) if words else None
 
@@ -40,7 +40,7 @@ def describe(line: Statement) -> str:
 
 
 def statement_from(words: list[str], origin: str) -> Statement:
-    """A `net` or `use` line."""
+    """Parses a `net` or `use` line."""
     if words[0].lower() != "use":
         return rule_from(words, origin)
     if len(words) != 2 or not re.fullmatch(r"\w[\w.-]{0,63}(/\w[\w.-]{0,63}){0,3}", words[1]):

@@ -1,4 +1,4 @@
-"""The answers that hold for every run of a project. They are kept where no sandbox can write."""
+"""Stores the decisions that hold for every run of a project, where no sandbox can write."""
 
 import fcntl
 import os
@@ -7,9 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..model.project import Project
-from ..policy.error_location import located
 from ..policy.rules import Rule
-from ..policy.tokenizer import split_words
+from ..policy.tokenizer import located, split_words
 from ..util import paths
 from ..util.errors import CrenelError
 from ..util.text_files import SIZE_LIMIT, read_lines
@@ -25,7 +24,7 @@ class RememberedRules:
         self._file = project.state / FILE
 
     def statements(self) -> list[Statement]:
-        """Oldest first, after the denials of the folders around the workspace.
+        """Returns the enclosing folders' denials, then the project's lines, oldest first.
 
         Those hold too, or a sandbox could shed them by making its folder a repository.
         """
@@ -36,13 +35,13 @@ class RememberedRules:
         return [statement for statement in self.statements() if isinstance(statement, Rule)]
 
     def add(self, line: str) -> None:
-        """A `net` or `use` line."""
+        """Remembers a `net` or `use` line."""
         with self._editing() as lines:
             if (new := _parse(line, "the rule")) and new.text not in lines:
                 lines.append(new.text)
 
     def forget(self, line: str) -> bool:
-        """Whether the line, in any spelling, was there."""
+        """Removes the line, however it is spelled, and returns whether it was there."""
         with self._editing() as lines:
             if (old := _parse(line, "the rule")) and old.text in lines:
                 lines.remove(old.text)
@@ -51,7 +50,7 @@ class RememberedRules:
 
     @contextmanager
     def _editing(self) -> Generator[list[str]]:
-        """Runs of one project edit the file in turn."""
+        """Yields the lines and saves them, under a lock: a project's runs edit in turn."""
         lock = os.open(paths.make_private(self._file.parent), os.O_RDONLY)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX)

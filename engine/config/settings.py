@@ -1,4 +1,4 @@
-"""What a run is started with, once flags, `agent.yaml` and `config.yaml` are merged."""
+"""Holds what a run is started with, once flags, `agent.yaml` and `config.yaml` are merged."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

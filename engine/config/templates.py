@@ -1,4 +1,4 @@
-"""The text of a first `agent.yaml` and Dockerfile."""
+"""Generates the text of a first `agent.yaml` and Dockerfile."""
 
 from pathlib import Path
 

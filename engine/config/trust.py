@@ -1,4 +1,4 @@
-"""The workspace's `agent.yaml`, and whether the user has accepted it as it stands."""
+"""Reads the workspace's `agent.yaml`, and tracks whether the user has accepted it as it stands."""
 
 import hashlib
 import os
@@ -35,7 +35,7 @@ class ProjectFile(NamedTuple):
 
     @property
     def is_trusted(self) -> bool:
-        """Only the version accepted last is, since a sandbox could bring back a wider one.
+        """Says whether this is the version accepted last: a sandbox could restore a wider one.
 
         Removing the file is a change as well, since its deny rules go with it.
         """
@@ -43,18 +43,18 @@ class ProjectFile(NamedTuple):
 
     @property
     def was_trusted(self) -> bool:
-        return self._record.exists()
+        return self._trust_file.exists()
 
     def trust(self) -> None:
         if self.digest is None:
-            self._record.unlink(missing_ok=True)
+            self._trust_file.unlink(missing_ok=True)
         else:
-            text = "\n".join([self.digest, *self._grants()])
-            paths.write_private(self._record, text.encode())
+            text = "\n".join([self.digest, *self._permissions()])
+            paths.write_private(self._trust_file, text.encode())
 
     def review(self) -> list[str]:
-        """What the file grants, with `+` and `-` before what differs from the accepted version."""
-        now, before = self._grants(), self._accepted()[1:]
+        """Lists what the file allows, marking changes from the accepted version `+` or `-`."""
+        now, before = self._permissions(), self._accepted()[1:]
         added = set(now).difference(before) if self.was_trusted else set[str]()
         removed = set(before).difference(now)
         return [
@@ -62,32 +62,32 @@ class ProjectFile(NamedTuple):
             *(f"- {line}" for line in before if line in removed),
         ]
 
-    def _grants(self) -> list[str]:
+    def _permissions(self) -> list[str]:
         return [escape_controls(f"{name:<11} {text}") for name, text in _described(self.layer)]
 
     def _accepted(self) -> list[str]:
-        return self._record.read_bytes().decode().split("\n") if self.was_trusted else []
+        return self._trust_file.read_bytes().decode().split("\n") if self.was_trusted else []
 
     @property
-    def _record(self) -> Path:
-        """By folder and not by project, whose identity a sandbox can change with `git init`."""
+    def _trust_file(self) -> Path:
+        """Names the trust file by folder, since `git init` in a sandbox changes the project."""
         return paths.state_dir() / "trust" / hashlib.sha256(bytes(self.workspace)).hexdigest()
 
 
 def _described(layer: Layer) -> Iterator[tuple[str, str]]:
-    for name, key in OPTIONS.items():
-        if key.shape == "words" and name in layer:
+    for name, option in OPTIONS.items():
+        if option.shape == "words" and name in layer:
             yield name, shlex.join(layer[name])
             continue
         for value in layer.get(name, ()):
-            yield name, key.describe(value)
+            yield name, option.describe(value)
             if name == "dockerfile":
                 lines = value.content.decode(errors="replace").splitlines()
                 yield from (("", f"| {line}") for line in lines)
 
 
 def _digest(content: bytes, layer: Layer, workspace: Path) -> str:
-    """Paths within the workspace count as relative, so every checkout has the same digest."""
+    """Hashes all that is trusted. Workspace paths count as relative, so checkouts agree."""
     dockerfiles = layer.get("dockerfile", [])
     places = [*(file.path for file in dockerfiles), *(m.source for m in layer.get("mounts", ()))]
     rules = (line for line in layer.get("policy", ()) if isinstance(line, LocalRule))

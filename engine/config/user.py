@@ -1,4 +1,4 @@
-"""The user's own `config.yaml`."""
+"""Reads the user's own `config.yaml`."""
 
 import os
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from .values import ValueSource
 
 @dataclass(frozen=True)
 class UserConfig:
-    """What commands other than `run` need."""
+    """Holds what commands other than `run` need."""
 
     signing_key: Path | None
     trusted_keys: tuple[str, ...]
@@ -29,9 +29,8 @@ def user_layer(workspace: Path | None = None) -> Layer:
     file = paths.config_dir() / "config.yaml"
     if not os.path.lexists(file):
         return {}
-    return read_layer(
-        read_bytes(file), ValueSource(str(file), file.parent, workspace), users_own=True
-    )
+    source = ValueSource(str(file), file.parent, workspace)
+    return read_layer(read_bytes(file), source, users_own=True)
 
 
 def user_config() -> UserConfig:

@@ -27,7 +27,7 @@ class ValueSource(NamedTuple):
     folder: Path
     """Where relative paths start."""
     unreviewed: Path | None = None
-    """The workspace, when nobody is shown where its links lead."""
+    """The workspace, if the user does not review this value. Links out of it are then refused."""
 
 
 class Variable(NamedTuple):
@@ -141,7 +141,7 @@ def workspace_path(text: str, _: ValueSource) -> Path:
 
 
 def path(text: str, source: ValueSource) -> Path:
-    """Absolute, with every link resolved."""
+    """Returns the absolute path, with every link resolved."""
     given = source.folder / os.path.expanduser(text)
     real = Path(os.path.realpath(given))
     workspace = source.unreviewed
@@ -162,7 +162,7 @@ def existing_path(text: str, source: ValueSource) -> Path:
 
 
 def public_key(text: str, source: ValueSource) -> str:
-    """A key or fingerprint as it stands. A file is never looked for in the current folder."""
+    """Returns a key or fingerprint as is, or a file's path, never from the current folder."""
     inline = text.strip().lower().startswith(("ed25519:", "sha256:", "-----begin"))
     return text if inline else str(path(text, source))
 

@@ -1,4 +1,4 @@
-"""YAML as a tree of text with line numbers. Each key decides what its text means.
+"""Parses YAML as a tree of text with line numbers. Each key decides what its text means.
 
 So `1.10`, `no` and `80:80` stay as they were typed, and nothing in a file can build an object.
 """
@@ -72,9 +72,8 @@ class _Reader:
             )
         line = event.start_mark.line + 1
         if _kind(event) == "SequenceStart":
-            return YamlNode(
-                [self._node(item, depth + 1) for item in self._until("SequenceEnd")], line
-            )
+            items = [self._node(item, depth + 1) for item in self._until("SequenceEnd")]
+            return YamlNode(items, line)
         if _kind(event) == "MappingStart":
             return YamlNode(self._mapping(depth + 1), line)
         if event.style == "|":

@@ -1,1 +1,1 @@
-"""Secrets that a run may use and its sandbox never holds."""
+"""Manages secrets that a run may use and its sandbox never holds."""

@@ -1,4 +1,4 @@
-"""The settings and instructions that `--bring` takes from an agent's folders, without secrets."""
+"""Copies an agent's settings and instructions into the sandbox for `--bring`, without secrets."""
 
 import json
 import os
@@ -12,14 +12,14 @@ import tomli_w
 from ..record.redact import REDACTED, Redactor, mask
 from ..util.errors import CrenelError
 from ..util.text_files import read_bytes
-from .safe_home_write import place
+from .safe_home_write import write_in_home
 
 # Far more than anyone's instructions and skills, and still copied in about a second.
 MOST_FILES = 5000
 MOST_BYTES = 64 * 1024 * 1024
 
 
-class Folder(NamedTuple):
+class AgentFolder(NamedTuple):
     name: str
     """In the user's home, and in the sandbox's."""
     variable: str
@@ -29,7 +29,7 @@ class Folder(NamedTuple):
 
 _FOLDERS = {
     "claude": [
-        Folder(
+        AgentFolder(
             ".claude",
             "CLAUDE_CONFIG_DIR",
             "CLAUDE.md settings.json keybindings.json agents commands hooks output-styles rules "
@@ -37,12 +37,12 @@ _FOLDERS = {
         )
     ],
     "codex": [
-        Folder(
+        AgentFolder(
             ".codex",
             "CODEX_HOME",
             "AGENTS.md AGENTS.override.md config.toml hooks.json agents prompts rules skills",
         ),
-        Folder(".agents", "", "skills"),
+        AgentFolder(".agents", "", "skills"),
     ],
 }
 # Left out at any depth. These hold or fetch secrets, whatever their values look like.
@@ -60,7 +60,7 @@ _SETTINGS: dict[str, tuple[Callable[[str], Any], Callable[[Any], str]]] = {
 
 
 class SettingsImporter:
-    """Copies one agent's belongings over those in a sandbox's home."""
+    """Copies one agent's settings and instructions over those in a sandbox's home."""
 
     def __init__(self, agent: str, home: Path, redactor: Redactor) -> None:
         self._agent, self._home, self._redactor = agent, home, redactor
@@ -68,7 +68,7 @@ class SettingsImporter:
         self._omitted: list[str] = []
 
     def run(self) -> str:
-        """Returns a line that says what was done."""
+        """Copies the files, and returns a line that says what was done."""
         for folder in _FOLDERS[self._agent]:
             named = os.environ.get(folder.variable)
             root = Path(named).resolve() if named else Path.home().resolve() / folder.name
@@ -79,7 +79,7 @@ class SettingsImporter:
         return f"brought {self._files} file(s) of {self._agent}{omitted and f', without {omitted}'}"
 
     def _follow(self, path: Path, linked: bool) -> tuple[Path, bool] | None:
-        """One link is the user's own. A second may be a sandbox's, in a repository of dotfiles."""
+        """Follows one link, the user's own. A second may be a sandbox's, in a dotfiles repo."""
         if not path.is_symlink():
             return path, linked
         target = Path(os.path.normpath(path.parent / path.readlink()))
@@ -112,7 +112,7 @@ class SettingsImporter:
         except (CrenelError, ValueError, AttributeError):
             self._omitted.append(f"{name.name} (unreadable, or over 1 MB)")
             return
-        place(self._home, name, content, executable=bool(path.stat().st_mode & 0o100))
+        write_in_home(self._home, name, content, executable=bool(path.stat().st_mode & 0o100))
         self._files += 1
         self._bytes += len(content)
 
@@ -141,7 +141,7 @@ class SettingsImporter:
                 yield key, clean
 
     def _within(self, value: Any) -> Any:
-        """A list keeps its length, since it may be a command line."""
+        """Removes secrets from a table or list. A list may be a command, so keeps its length."""
         if isinstance(value, dict):
             return dict(self._members(cast(dict[str, Any], value)))
         items: list[Any] = []

@@ -1,11 +1,11 @@
-"""Claude Code's first-run screens ask for a login even when it has a subscription's token."""
+"""Skips Claude Code's first-run screens, which ask for a login despite a subscription's token."""
 
 import json
 import os
 from contextlib import suppress
 from pathlib import Path, PurePath
 
-from .safe_home_write import place
+from .safe_home_write import write_in_home
 
 _STATE = PurePath(".claude.json")
 _DONE = "hasCompletedOnboarding"
@@ -14,11 +14,11 @@ SIZE_LIMIT = 1024 * 1024
 
 
 def skip_onboarding(home: Path) -> None:
-    """Leaves alone anything but a missing file or a small JSON object."""
+    """Marks onboarding as done, if the state file is missing or a small JSON object."""
     with suppress(OSError, ValueError, TypeError, RecursionError):
         state = _read(home / _STATE) if os.path.lexists(home / _STATE) else {}
         if _DONE not in state:
-            place(home, _STATE, json.dumps(state | {_DONE: True}).encode())
+            write_in_home(home, _STATE, json.dumps(state | {_DONE: True}).encode())
 
 
 def _read(path: Path) -> dict[str, object]:

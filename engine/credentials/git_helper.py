@@ -1,4 +1,4 @@
-"""Git's configuration for grants: it answers a granted host's challenge with the placeholder."""
+"""Generates git's configuration that answers a granted host's challenge with the placeholder."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING

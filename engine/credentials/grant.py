@@ -1,4 +1,4 @@
-"""A grant: where a secret may go, and what the sandbox gets in its place. It holds no secret."""
+"""Defines a grant: where a secret may go, and its placeholder in the sandbox. It has no secret."""
 
 import hashlib
 import re
@@ -12,7 +12,7 @@ from ..util.errors import CrenelError
 MARK = "crenel_placeholder_"
 """Every placeholder holds this."""
 
-# A shorter secret would match innocent bytes when its echoes are masked.
+# A shorter secret would match innocent bytes when it is masked in responses.
 SHORTEST_SECRET = 8
 # Common servers take no longer header.
 LONGEST_SECRET = 8192
@@ -45,13 +45,13 @@ class Grant:
         return [str(host).removesuffix(":443") for host in self.hosts]
 
     def ports_at(self, host: str) -> set[int | str | None]:
-        """Empty unless `host` is one of the grant's."""
+        """Returns the ports granted at `host`; none unless it is one of the grant's."""
         patterns = patterns_over(host)
         return {target.port for target in self.hosts if target.host in patterns}
 
 
 def placeholder_for(name: str, secret: str) -> str:
-    """The same in every run, since agents remember the key that the user accepted."""
+    """Returns the same placeholder in every run: agents remember the key the user accepted."""
     start = _PUBLIC_START.match(secret)
     unique = hashlib.sha256(name.encode()).hexdigest()[:20]
     return f"{start[0] if start else ''}{MARK}{name.replace('-', '_')}_{unique}"

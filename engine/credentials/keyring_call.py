@@ -1,4 +1,4 @@
-"""One call to the system's keyring, as a program of its own so that it can be given up on.
+"""Makes one call to the system's keyring, as a program of its own so that it can time out.
 
 Reads the action, the account and any secret as JSON from stdin, and answers in JSON on stdout.
 """
@@ -13,7 +13,7 @@ SERVICE = "crenel"
 
 
 def call(action: str, account: str, secret: str) -> str | None:
-    """What the keyring holds for the account afterwards."""
+    """Performs the action, and returns what the keyring holds for the account afterwards."""
     if action == "set":
         keyring.set_password(SERVICE, account, secret)
     held = keyring.get_password(SERVICE, account)

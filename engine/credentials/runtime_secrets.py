@@ -1,4 +1,4 @@
-"""A run's secrets, in its supervisor's memory. They follow `crenel grant` and `crenel revoke`."""
+"""Holds a run's secrets in the supervisor's memory, following `crenel grant` and `revoke`."""
 
 import asyncio
 import os
@@ -14,17 +14,17 @@ class Credential:
         self.grant = grant
         self._attended = attended
         self._file = str(store.file_of(grant.name))
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._version, self.secret = self._open()
 
     @property
     def stale(self) -> bool:
-        """Whether it was revoked or replaced since it was read. Costs one `stat`."""
+        """Says whether it was revoked or replaced since it was read. Costs one `stat`."""
         return self._stored_version() != self._version
 
     async def renew(self) -> None:
-        """Raises `CrenelError` if the grant is gone, or no longer the one that the run has."""
-        async with self._turn:
+        """Reads a stale secret again. Raises `CrenelError` if the grant is gone or different."""
+        async with self._lock:
             if self.stale:
                 self._version, self.secret = await asyncio.to_thread(self._open)
 
@@ -46,7 +46,7 @@ class Credential:
 def unlock_all(
     grants: Sequence[Grant], passed: Mapping[str, str], *, attended: bool
 ) -> list[Credential]:
-    """Refuses if a secret is among the texts that are `passed` to the sandbox, by their names."""
+    """Unlocks the grants. Refuses if a named text `passed` to the sandbox holds a secret."""
     credentials = [Credential(grant, attended=attended) for grant in grants]
     for credential in credentials:
         for name, value in passed.items():

@@ -1,4 +1,4 @@
-"""Writes into a sandbox's home, where any name may be a link that a sandbox has planted."""
+"""Writes into a sandbox's home, where any name may be a link that a sandbox has made."""
 
 import os
 from contextlib import ExitStack, suppress
@@ -10,8 +10,8 @@ from ..util.errors import CrenelError
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-def place(home: Path, name: PurePath, content: bytes, *, executable: bool = False) -> None:
-    """Follows no link, and opens no file that is already there."""
+def write_in_home(home: Path, name: PurePath, content: bytes, *, executable: bool = False) -> None:
+    """Writes a file, following no link and opening no file that is already there."""
     try:
         with ExitStack() as stack:
             stack.callback(os.close, folder := os.open(home, _FOLDER))

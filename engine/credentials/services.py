@@ -1,4 +1,4 @@
-"""The services that can be granted by their name alone."""
+"""Lists the services that can be granted by their name alone."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Stored grants: one private JSON file each, with the secret in the keyring or in that file."""
+"""Stores grants: one private JSON file each, with the secret in the keyring or in that file."""
 
 import json
 import os
@@ -31,7 +31,7 @@ def load(name: str) -> Grant:
 
 
 def unlock(name: str, *, attended: bool) -> tuple[Grant, str]:
-    """The grant as it is stored now, and its secret."""
+    """Returns the grant as it is stored now, and its secret."""
     grant, secret = _read(name)
     try:
         if grant.account:
@@ -62,7 +62,7 @@ def save(grant: Grant, secret: str, *, use_keyring: bool, attended: bool) -> Gra
 
 
 def find(name: str) -> Grant | None:
-    """None if it is missing or damaged."""
+    """Returns the grant, or None if it is missing or damaged."""
     with suppress(CrenelError):
         return load(name)
     return None
@@ -81,7 +81,7 @@ def forget_secret(grant: Grant | None, *, attended: bool) -> None:
 
 
 def _put_in_keyring(name: str, secret: str, attended: bool) -> str | None:
-    """A new account each time, so that neither two homes nor two versions share one."""
+    """Stores a secret and returns its account: a new one, so no homes or versions share it."""
     account = f"{name}/{os.urandom(6).hex()}"
     try:
         kept = system_keyring.ask("set", account, secret, attended=attended)

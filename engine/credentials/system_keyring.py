@@ -1,4 +1,4 @@
-"""The system's keyring, with a limit on how long it may take."""
+"""Calls the system's keyring, with a limit on how long it may take."""
 
 import json
 import subprocess
@@ -15,13 +15,13 @@ UNATTENDED_PATIENCE = 15
 
 
 class NoKeyring(CrenelError):
-    """This machine, or this login, has none."""
+    """This machine, or this login, has no keyring."""
 
 
 def ask(
     action: Literal["get", "set", "delete"], account: str, secret: str = "", *, attended: bool
 ) -> str | None:
-    """What the keyring then holds for the account. The secret travels by pipe only."""
+    """Performs the action, and returns what the account then holds. Secrets go by pipe only."""
     patience = ATTENDED_PATIENCE if attended else UNATTENDED_PATIENCE
     try:
         output = subprocess.run(

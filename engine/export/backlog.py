@@ -1,4 +1,4 @@
-"""What still waits for the configured services."""
+"""Reports what still waits for the configured services."""
 
 from typing import TypedDict
 
@@ -23,7 +23,7 @@ def backlogs(config: Configured) -> list[Backlog]:
 
 
 def is_waiting(run: Run) -> bool:
-    """A service that has been taken out of the configuration holds no run back."""
+    """Returns whether the run waits to be shipped to a service that is still configured."""
     kinds = {kind for kind in KINDS if Outbox(kind).holds(run.id)}
     try:
         return bool(kinds and kinds & configured(user_config()).keys())

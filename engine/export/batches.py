@@ -33,10 +33,10 @@ class Batch:
 
 
 def batches(folder: Path, files: Collection[str], seq: int, number: int | None) -> Iterator[Batch]:
-    """What follows entry `seq` and attestation `number`; None asks for no attestations.
+    """Yields what follows entry `seq` and attestation `number`; None asks for no attestations.
 
     Ends with the entry that was last at the start. The database is closed while a batch is out,
-    so a slow service holds nothing that the run's writer could wait for. Raises Damaged.
+    so a slow service holds nothing that the run's writer could wait for. Raises DamagedRecord.
     """
     end = None
     while True:

@@ -1,4 +1,4 @@
-"""A run's HTTP requests as a HAR 1.2 file, written in flat memory."""
+"""Writes a run's HTTP requests as a HAR 1.2 file, in flat memory."""
 
 import re
 from collections import Counter
@@ -12,13 +12,13 @@ from urllib.parse import parse_qsl, quote
 import orjson
 from mitmproxy.net.http.url import parse as parse_url
 
-from ..audit.atomic_file import drafting, publish
+from ..audit.atomic_file import publish, temporary_beside
 from ..record.query import DAMAGE
 from ..record.reader import read
 from ..record.runs import Run
 from ..record.schema import BODY_LIMIT, NETWORK, NetworkEntry
 
-type Json = dict[str, Any]
+type HarObject = dict[str, Any]
 
 _BINARY = re.compile(r"\[binary, \d+ bytes\]")
 # Bodies are stored decoded. A reader that meets a coding which it does not know gives up.
@@ -26,14 +26,14 @@ _KNOWN_CODINGS = ("identity", "gzip", "deflate", "br", "zstd")
 
 
 def write_har(run: Run, target: Path) -> Counter[str]:
-    """Counts the `requests` written, and the `raw`, `malformed` and `damaged` lines left out."""
+    """Writes the file. Counts `requests` written, and `raw`, `malformed` and `damaged` left out."""
     counts = Counter[str]()
     about = {
         "version": "1.2",
         "creator": {"name": "Crenel", "version": version("crenel")},
         "comment": f"run_{run.id}. Secrets are redacted, and bodies cut at {BODY_LIMIT} bytes.",
     }
-    with drafting(target) as file:
+    with temporary_beside(target) as file:
         file.write(b'{"log":%b,"entries":[' % orjson.dumps(about)[:-1])
         for block in read(run, NETWORK):
             for line in block.split(b"\n")[:-1]:
@@ -60,14 +60,14 @@ def _convert(line: bytes) -> tuple[str, bytes]:
 
 
 def _is_loadable(url: str) -> bool:
-    """One URL that a reader cannot parse would cost it the whole file."""
+    """Returns whether a HAR reader can parse the URL. One bad URL would fail the whole file."""
     try:
         return url.startswith(("http://", "https://")) and bool(parse_url(url))
     except ValueError:
         return False
 
 
-def _entry(stored: NetworkEntry) -> Json:
+def _entry(stored: NetworkEntry) -> HarObject:
     total = stored["duration_ms"]
     held = min(stored["decision_trace"].get("held_ms", 0), total)
     return {
@@ -83,7 +83,7 @@ def _entry(stored: NetworkEntry) -> Json:
     }
 
 
-def _request(stored: NetworkEntry) -> Json:
+def _request(stored: NetworkEntry) -> HarObject:
     headers = stored["request_headers"]
     query = parse_qsl(stored["url"].partition("?")[2], keep_blank_values=True)
     request = {
@@ -93,14 +93,13 @@ def _request(stored: NetworkEntry) -> Json:
         "queryString": [{"name": name, "value": value} for name, value in query],
     }
     if stored["request_size"]:
-        request["postData"] = _body(
-            headers, stored["request_body"], stored["request_body_truncated"]
-        )
+        cut = stored["request_body_truncated"]
+        request["postData"] = _body(headers, stored["request_body"], cut)
     return request
 
 
-def _response(stored: NetworkEntry) -> Json:
-    """Status 0 is how browsers write a request that got no response."""
+def _response(stored: NetworkEntry) -> HarObject:
+    """Builds the HAR response. Status 0 is how browsers write a request that got none."""
     headers, status = stored["response_headers"], stored["status"] or 0
     cut, size = stored["response_body_truncated"], stored["response_size"]
     content = _body(headers, stored["response_body"], cut)
@@ -114,8 +113,8 @@ def _response(stored: NetworkEntry) -> Json:
     }
 
 
-def _message(stored: NetworkEntry, headers: dict[str, str], size: int) -> Json:
-    """The record keeps no cookie's value."""
+def _message(stored: NetworkEntry, headers: dict[str, str], size: int) -> HarObject:
+    """Builds the fields common to request and response. The record keeps no cookie's value."""
     return {
         "httpVersion": "HTTP/2" if stored["protocol"] == "HTTP/2" else "HTTP/1.1",
         "cookies": [],
@@ -125,13 +124,13 @@ def _message(stored: NetworkEntry, headers: dict[str, str], size: int) -> Json:
     }
 
 
-def _field(name: str, value: str) -> Json:
+def _field(name: str, value: str) -> HarObject:
     if name.lower() == "content-encoding" and value.lower() not in _KNOWN_CODINGS:
         name = f"X-Original-{name}"
     return {"name": name, "value": value}
 
 
-def _body(headers: dict[str, str], text: str, cut: bool) -> Json:
+def _body(headers: dict[str, str], text: str, cut: bool) -> HarObject:
     body = {"mimeType": _header(headers, "content-type"), "text": text}
     if cut and _BINARY.fullmatch(text):
         return body | {"text": "", "comment": "The body is binary, and was not recorded."}

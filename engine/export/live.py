@@ -1,4 +1,4 @@
-"""A supervisor's whole part in live shipping: it lists its run, and starts the shippers."""
+"""Does the supervisor's part of live shipping: lists its run, and starts the shippers."""
 
 import asyncio
 import os
@@ -21,7 +21,7 @@ _LIBRARIES = {"otlp": "opentelemetry", "postgres": "psycopg"}
 
 
 def ship_live(settings: Settings, recorder: Recorder) -> None:
-    """Call it on the loop as the run begins, and `start_shippers` once it is sealed."""
+    """Queues a run as it begins. Call it on the loop, and `start_shippers` once it is sealed."""
     for kind in configured(settings):
         try:
             Outbox(kind).add(recorder.run_id)
@@ -32,7 +32,7 @@ def ship_live(settings: Settings, recorder: Recorder) -> None:
 
 
 def shipping_warnings(settings: Settings) -> list[str]:
-    """For the run's summary: a background process has no other way to be heard."""
+    """Returns warnings for the run's summary, as a background shipper cannot print its own."""
     warnings: list[str] = []
     for kind in configured(settings):
         if not find_spec(_LIBRARIES[kind]):
@@ -43,7 +43,7 @@ def shipping_warnings(settings: Settings) -> list[str]:
 
 
 def start_shippers(settings: Settings) -> None:
-    """One that finds another at work ends at once. What fails to start is left in the outbox."""
+    """Starts a shipper per service. A duplicate ends at once; a failed start leaves runs queued."""
     for kind in configured(settings):
         environment = {**os.environ, "PATH": os.defpath}
         environment.pop(KEY_VARIABLE, None)
@@ -54,7 +54,7 @@ def start_shippers(settings: Settings) -> None:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 env=environment,
-                # It would take a fork on macOS. The supervisor's session has no terminal either.
+                # macOS would need a fork for this. The supervisor's session has no terminal either.
                 start_new_session=sys.platform == "linux",
                 **popen_options(),
             )

@@ -1,4 +1,4 @@
-"""The runs that wait for a configured service: a folder with an empty file for each."""
+"""Tracks the runs that wait for a configured service: a folder with an empty file for each."""
 
 import fcntl
 import os
@@ -12,7 +12,7 @@ from .target import ServiceKind
 
 
 class Outbox:
-    """It belongs to a kind of service, so that its runs follow when a URL is corrected."""
+    """Queues runs for a kind of service, so that they follow when its URL is corrected."""
 
     def __init__(self, kind: ServiceKind) -> None:
         self._folder = paths.state_dir() / "outbox" / kind
@@ -32,7 +32,7 @@ class Outbox:
         return os.path.exists(self._folder / f"run_{run_id}")
 
     def runs(self) -> list[Run]:
-        """Those that have waited longest come first. Runs that were removed are forgotten."""
+        """Returns the waiting runs, longest-waiting first, and forgets any that were removed."""
         found: list[Run] = []
         for mark in sorted(self._folder.glob("run_*"), key=modified):
             if (folder := paths.runs_dir() / mark.name).is_dir():
@@ -42,7 +42,7 @@ class Outbox:
         return found
 
     def problem(self) -> str | None:
-        """Why the last attempt failed."""
+        """Returns why the last attempt failed."""
         with suppress(OSError):
             return self._problem.read_text(errors="replace") or None
         return None
@@ -56,7 +56,7 @@ class Outbox:
 
     @contextmanager
     def serving(self) -> Generator[bool]:
-        """Whether this is the one process that serves the outbox. Its id is then in `shipper`."""
+        """Yields whether this process got the outbox's lock. Its id is then in `shipper`."""
         with open(self._folder / "shipper", "a") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -1,4 +1,4 @@
-"""How far a run has been shipped to one service. It lies in the run's folder, and goes with it."""
+"""Tracks how far a run has been shipped to one service, in a file in the run's folder."""
 
 import fcntl
 import os
@@ -16,7 +16,7 @@ _SIZE = 128
 
 
 class Position:
-    """Named counts, each 0 until it is saved. `entries` is the last entry that is shipped."""
+    """Holds named counts, each 0 until it is saved. `entries` is the last entry shipped."""
 
     def __init__(self, path: Path, descriptor: int) -> None:
         self._descriptor = descriptor
@@ -35,8 +35,8 @@ class Position:
 
 
 @contextmanager
-def holding(folder: Path, target: ExportTarget) -> Generator[Position]:
-    """Waits for any other process that is shipping the run to this service."""
+def locked_position(folder: Path, target: ExportTarget) -> Generator[Position]:
+    """Yields the position, once no other process is shipping the run to this service."""
     path = _path(folder, target)
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
     try:
@@ -55,7 +55,7 @@ def _path(folder: Path, target: ExportTarget) -> Path:
 
 
 def _read(path: Path) -> Counter[str]:
-    """A position that is lost only makes shipping start over."""
+    """Reads the saved counts. If they are lost, shipping only starts over."""
     with suppress(OSError, ValueError, TypeError, AttributeError):
         return Counter({name: int(seq) for name, seq in orjson.loads(path.read_bytes()).items()})
     return Counter()

@@ -1,4 +1,4 @@
-"""The background process that empties one outbox, and then ends. Its argument is the kind.
+"""Empties one outbox as a background process, and then ends. Its argument is the kind.
 
 It shares nothing with a run but the record's files, so no service can slow a run.
 """
@@ -37,14 +37,14 @@ class Shipper:
         self._seen: dict[str, float] = {}
 
     def serve(self) -> None:
-        """A run that ends just as the lock is let go finds it taken, so this looks again."""
+        """Empties the outbox, then looks again: a run ending just then found the lock taken."""
         while self._waiting():
             with self._outbox.serving() as alone:
                 if not (alone and self._empty_outbox()):
                     return
 
     def _empty_outbox(self) -> bool:
-        """Returns False when it gives up."""
+        """Ships until no run waits, retrying on failure. Returns False when it gives up."""
         wait, needed_at = 1, time.monotonic()
         while runs := self._waiting():
             running = any(run.state == "running" for run in runs)
@@ -62,9 +62,8 @@ class Shipper:
                 time.sleep(wait * random.uniform(0.5, 1))
                 wait = min(2 * wait, LONGEST_WAIT)
             except Exception as error:
-                self._outbox.set_problem(
-                    str(error) if isinstance(error, CrenelError) else _bug(error)
-                )
+                problem = str(error) if isinstance(error, CrenelError) else _bug(error)
+                self._outbox.set_problem(problem)
                 return False
             else:
                 self._outbox.set_problem(next(iter(self._faulty.values()), None))
@@ -76,7 +75,7 @@ class Shipper:
         return [run for run in self._outbox.runs() if run.id not in self._faulty]
 
     def _round(self, target: ExportTarget, runs: list[Run]) -> None:
-        """The service is connected to only while there is something for it."""
+        """Ships the runs that are due, and connects to the service only if there are any."""
         if due := [run for run in runs if self._is_due(run)]:
             with target.open() as sink:
                 if sum(self._ship(sink, target, run) for run in due):
@@ -86,7 +85,7 @@ class Shipper:
         return run.state != "running" or self._seen.get(run.id) != modified(run.folder / LOG)
 
     def _ship(self, sink: Sink, target: ExportTarget, run: Run) -> bool:
-        """Returns whether the run is finished with. One that fails holds no other up."""
+        """Ships a run, and returns whether it is finished. One that fails holds no other up."""
         changed_at = modified(run.folder / LOG)
         try:
             _, finished = ship(sink, target, run)
@@ -106,7 +105,7 @@ class Shipper:
 
 
 def _bug(error: Exception) -> str:
-    """Its text could hold a password."""
+    """Describes an unexpected error by its type alone, since its text could hold a password."""
     return f"the shipper failed with {type(error).__name__}. Try `crenel export --waiting`"
 
 

@@ -5,17 +5,17 @@ from ..record.query import DAMAGE
 from ..record.runs import Run, load
 from ..record.schema import FORMAT
 from ..util.errors import CrenelError
-from .position import holding
+from .position import locked_position
 from .target import ExportTarget, ServiceUnavailable, Sink
 
 
 def ship(sink: Sink, target: ExportTarget, run: Run, *, again: bool = False) -> tuple[str, bool]:
-    """What was sent, in words, and whether the run has ended and so is shipped for good.
+    """Ships a run. Returns what was sent, in words, and whether it has ended and so is done.
 
-    Raises Unavailable for the service's fault, and any other CrenelError for this run's.
+    Raises ServiceUnavailable for the service's fault, and any other CrenelError for this run's.
     """
     try:
-        with holding(run.folder, target) as position:
+        with locked_position(run.folder, target) as position:
             run = load(run.folder)
             if run.metadata["format"] > FORMAT:
                 raise CrenelError(run.problem)

@@ -1,4 +1,4 @@
-"""A service that runs are shipped to."""
+"""Describes a service that runs are shipped to."""
 
 import os
 import socket
@@ -31,7 +31,7 @@ class Sink(Protocol):
         ...
 
     def tidy(self) -> None:
-        """What is done now and then, after shipping."""
+        """Does occasional upkeep after shipping, such as removing expired runs."""
 
 
 class Configured(Protocol):
@@ -53,7 +53,7 @@ class ExportTarget:
 
     @property
     def shown(self) -> str:
-        """Safe for messages and files."""
+        """Returns the URL in a form that is safe for messages and files."""
         if self.url != urls.FROM_ENVIRONMENT:
             return urls.shown(self.url)
         given = (os.environ.get(f"OTEL_EXPORTER_OTLP_{part}ENDPOINT") for part in ("TRACES_", ""))
@@ -83,7 +83,7 @@ def configured(config: Configured) -> dict[ServiceKind, ExportTarget]:
 
 @contextmanager
 def needing(extra: ServiceKind) -> Generator[None]:
-    """For a block that imports what the extra installs."""
+    """Turns an ImportError within the block into advice on installing the extra."""
     try:
         yield
     except ImportError as error:

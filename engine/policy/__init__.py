@@ -1,1 +1,1 @@
-"""The rule language and its decisions."""
+"""Parses the rule language, and decides requests by its rules."""

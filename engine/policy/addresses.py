@@ -8,7 +8,7 @@ from .request import Request
 from .rules import Rule
 from .targets import RuleTarget
 
-type Address = IPv4Address | IPv6Address
+type IpAddress = IPv4Address | IPv6Address
 
 # Alibaba, Azure, Oracle, AWS and Google, where they serve it outside the link-local range.
 _METADATA = frozenset(
@@ -19,12 +19,14 @@ _METADATA = frozenset(
     )
 )
 # These end in an IPv4 address: mapped, translated, compatible, and NAT64 (RFC 6052).
-_CARRIERS = tuple(map(ip_network, ("::ffff:0:0/96", "::ffff:0:0:0/96", "::/96", "64:ff9b::/96")))
+_IPV4_EMBEDDING = tuple(
+    map(ip_network, ("::ffff:0:0/96", "::ffff:0:0:0/96", "::/96", "64:ff9b::/96"))
+)
 _THIS_NETWORK = ip_network("0.0.0.0/8")
 
 
 def address_refusal(policy: Policy, host: str, port: int, address: str) -> str | None:
-    """Why `host` may not be reached at the address that it resolved to, and what to do about it.
+    """Returns why `host` may not be reached at its resolved address and what to do, or None.
 
     Not for names given by `--add-host`, whose address the user chose.
     """
@@ -47,23 +49,23 @@ def address_refusal(policy: Policy, host: str, port: int, address: str) -> str |
 
 
 def certain_refusal(policy: Policy, request: Request) -> str | None:
-    """What `address_refusal` will say, as far as that is known without a look-up."""
+    """Returns what `address_refusal` will say, as far as that is known without a look-up."""
     address = "127.0.0.1" if is_localhost(request.host) else request.host
     if not is_address(address):
         return None
     return address_refusal(policy, request.host, request.port, address)
 
 
-def _unwrapped(address: Address) -> Address:
-    """The IPv4 address at which packets to an IPv6 one end up, if there is one."""
+def _unwrapped(address: IpAddress) -> IpAddress:
+    """Returns the IPv4 address at which packets to an IPv6 one end up, or else the address."""
     if isinstance(address, IPv4Address) or address.is_loopback:
         return address
-    if any(address in network for network in _CARRIERS):
+    if any(address in network for network in _IPV4_EMBEDDING):
         return IPv4Address(address.packed[-4:])
     return address.sixtofour or address
 
 
-def _never_reached(address: Address) -> str | None:
+def _never_reached(address: IpAddress) -> str | None:
     if address in _METADATA:
         return "a cloud's metadata service"
     if address.is_link_local:
@@ -73,7 +75,7 @@ def _never_reached(address: Address) -> str | None:
     return None
 
 
-def _is_public(address: Address) -> bool:
+def _is_public(address: IpAddress) -> bool:
     return address.is_global and not (isinstance(address, IPv6Address) and address.is_site_local)
 
 

@@ -1,4 +1,4 @@
-"""The rules about files and programs: their text, and the paths that a pattern covers."""
+"""Parses the rules about files and programs, and works out the paths that a pattern covers."""
 
 import re
 from pathlib import Path
@@ -42,13 +42,13 @@ class LocalRule(NamedTuple):
 
     @property
     def text(self) -> str:
-        """The canonical line."""
+        """Returns the canonical line."""
         quote = "'" if '"' in self.word else '"'
         return f"{self.subject} {self.action} {quote}{self.word}{quote}"
 
     @property
     def described(self) -> str:
-        """The line, and where its path really leads."""
+        """Returns the line, and where its path really leads."""
         return f"{self.text} (at {self.base.joinpath(*self.starred)})" if self.base else self.text
 
     @property
@@ -57,14 +57,14 @@ class LocalRule(NamedTuple):
 
     @property
     def expression(self) -> str:
-        """A regular expression for the start of what is covered, to which a `/` was appended."""
+        """Returns a regular expression for the start of a covered path with `/` appended."""
         if self.base is None:
             return _segments(self.word.split("/")) + r"\Z"
         return re.escape(f"{str(self.base).rstrip('/')}/") + _segments(self.starred)
 
 
 def split_at_star(word: str) -> tuple[Path, tuple[str, ...]]:
-    """The path before the first segment with a star, and the segments from there on."""
+    """Returns the path before the first segment with a star, and the segments from there on."""
     parts = Path(word).parts
     first = next((index for index, part in enumerate(parts) if "*" in part), len(parts))
     return Path(*parts[:first]), parts[first:]
@@ -75,7 +75,7 @@ def _segments(parts: tuple[str, ...] | list[str]) -> str:
 
 
 def _segment(part: str) -> str:
-    """Each inner piece is taken at its first match, so that many stars cost no backtracking."""
+    """Makes a segment's regex. Inner pieces take their first match, so stars never backtrack."""
     first, *pieces = map(re.escape, part.split("*"))
     inner = "".join(f"(?>[^/]*?{piece})" for piece in pieces[:-1])
     return f"{first}{inner}{f'[^/]*{pieces[-1]}' if pieces else ''}/"

@@ -1,4 +1,4 @@
-"""The one normaliser for the hosts of rules and of requests."""
+"""Parses and normalises hosts and ports, in one way for rules and for requests."""
 
 import functools
 import ipaddress
@@ -17,7 +17,11 @@ _BRACKETED = re.compile(r"(\[[^\]]*\])(?::(.*))?", re.DOTALL)
 
 
 def normalise(text: str) -> str:
-    """Lower case, punycode, no final dot; an address in its shortest form, without brackets."""
+    """Returns the canonical form of a host.
+
+    A name is in lower case and punycode, with no final dot. An address is in its shortest form,
+    without brackets.
+    """
     if len(text) > _NAME_LIMIT + 1:
         raise CrenelError(f"a host name has at most {_NAME_LIMIT} characters")
     try:
@@ -45,17 +49,17 @@ def _name_or_ipv4(text: str) -> str:
 
 
 def is_address(host: str) -> bool:
-    """Whether a normalised host is an address, and not a name."""
+    """Returns whether a normalised host is an address, and not a name."""
     return ":" in host or host.rpartition(".")[2].isdigit()
 
 
 def is_localhost(host: str) -> bool:
-    """Whether a normalised host is a name for the sandbox's own loopback (RFC 6761)."""
+    """Returns whether a normalised host names the sandbox's own loopback (RFC 6761)."""
     return host.rpartition(".")[2] == "localhost"
 
 
 def bracketed(host: str) -> str:
-    """A normalised host as it is written before a port."""
+    """Returns a normalised host as it is written before a port."""
     return f"[{host}]" if ":" in host else host
 
 
@@ -66,7 +70,7 @@ def parse_port(text: str) -> int:
 
 
 def split_port(text: str) -> tuple[str, str | None]:
-    """The two halves of HOST[:PORT], unchecked. IPv6 needs brackets to take a port."""
+    """Returns the two halves of HOST[:PORT], unchecked. IPv6 needs brackets to take a port."""
     if match := _BRACKETED.fullmatch(text):
         return match[1], match[2]
     host, _, port = text.partition(":")
@@ -79,7 +83,7 @@ def split_destination(text: str) -> tuple[str, int | None]:
 
 
 def wildcard_for(host: str) -> str | None:
-    """The wildcard over `host` and its siblings, unless it would cover strangers' sites."""
+    """Returns the wildcard over `host` and its siblings, unless it covers strangers' sites."""
     parent = host.partition(".")[2]
     if is_address(host) or "." not in parent:
         return None
@@ -90,7 +94,7 @@ def wildcard_for(host: str) -> str | None:
 
 @functools.cache
 def _public_suffixes() -> str:
-    """One a line. The list's own reader cannot say whether a suffix lies beneath a name."""
+    """Returns the list, one a line. Its own reader cannot find suffixes beneath a name."""
     from publicsuffixlist import PSLFILE
 
     with open(PSLFILE, encoding="utf-8") as file:

@@ -9,9 +9,9 @@ from .rules import Rule
 from .targets import RuleTarget, patterns_over
 from .url_paths import UrlPath
 
-type _Entry = tuple[int, RuleTarget, Rule]
+type _IndexedRule = tuple[int, RuleTarget, Rule]
 
-_UNREAD = ", which cannot be applied to a raw connection"
+_RAW_CONNECTION_NOTE = ", which cannot be applied to a raw connection"
 
 
 class Verdict(NamedTuple):
@@ -21,15 +21,15 @@ class Verdict(NamedTuple):
 
 
 class _HostRules:
-    """The rules for one host pattern, filed by how their paths begin."""
+    """Holds the rules for one host pattern, indexed by how their paths begin."""
 
     def __init__(self) -> None:
-        self.everything: list[_Entry] = []
-        self.pathless: list[_Entry] = []
-        self.partial_denials: list[_Entry] = []
-        self._by_prefix: dict[int, dict[str, list[_Entry]]] = {}
+        self.everything: list[_IndexedRule] = []
+        self.pathless: list[_IndexedRule] = []
+        self.partial_denials: list[_IndexedRule] = []
+        self._by_prefix: dict[int, dict[str, list[_IndexedRule]]] = {}
 
-    def add(self, entry: _Entry) -> None:
+    def add(self, entry: _IndexedRule) -> None:
         rule = entry[2]
         self.everything.append(entry)
         if rule.action == "deny" and rule.reads_requests:
@@ -44,7 +44,7 @@ class _HostRules:
     def has_paths(self) -> bool:
         return len(self.everything) > len(self.pathless)
 
-    def candidates(self, path: UrlPath | None) -> list[_Entry]:
+    def candidates(self, path: UrlPath | None) -> list[_IndexedRule]:
         if path is None:
             return self.pathless + self.partial_denials
         if not path.readings:
@@ -58,7 +58,7 @@ class _HostRules:
 
 
 class Policy:
-    """Immutable. A decision costs a few look-ups, however many rules are about other things."""
+    """An immutable set of rules. A decision costs a few look-ups, however many are unrelated."""
 
     def __init__(
         self,
@@ -79,7 +79,7 @@ class Policy:
         return Policy((*self.rules, *rules), self.fragments, self.local)
 
     def decide(self, request: Request) -> Verdict:
-        """Deny wins over allow, and allow over mute.
+        """Returns the verdict on a request. Deny wins over allow, and allow over mute.
 
         A raw connection is denied where a deny rule has a method or path, since that rule could
         not be applied to it. The same host's HTTP requests may still be allowed.
@@ -87,7 +87,9 @@ class Policy:
         found = {rule.action: rule for rule in reversed(self.covering(request))}
         if rule := found.get("deny"):
             unread = request.kind == "tcp" and rule.reads_requests
-            return Verdict("deny", rule, f"denied by {rule.text}{_UNREAD if unread else ''}")
+            return Verdict(
+                "deny", rule, f"denied by {rule.text}{_RAW_CONNECTION_NOTE if unread else ''}"
+            )
         if rule := found.get(f"allow_{request.kind}"):
             return Verdict("allow", rule, f"allowed by {rule.text}")
         if rule := found.get("mute_hosts"):
@@ -95,7 +97,7 @@ class Policy:
         return Verdict("unlisted", None, f"no allow_{request.kind} rule matches")
 
     def covering(self, request: Request) -> list[Rule]:
-        """The rules of any action that cover the request, in the order they were given."""
+        """Returns the rules of any action that cover the request, in their given order."""
         hosts = [self._hosts[name] for name in patterns_over(request.host) if name in self._hosts]
         needs_path = request.kind == "http" and any(host.has_paths for host in hosts)
         path = UrlPath.read(request.path) if needs_path else None

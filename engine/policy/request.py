@@ -1,4 +1,4 @@
-"""What the sandbox asks for, in the form that rules are matched against."""
+"""Describes what the sandbox asks for, in the form that rules are matched against."""
 
 from dataclasses import dataclass, field
 from typing import Literal

@@ -1,14 +1,13 @@
-"""One `net` rule: its text and its meaning."""
+"""Parses and formats `net` rules."""
 
 from typing import Literal, NamedTuple
 
 from ..util.errors import CrenelError
-from .error_location import located
 from .fs_exec_rules import SUBJECTS
 from .hosts import wildcard_for
 from .request import Request
 from .targets import RuleTarget
-from .tokenizer import split_words, unknown
+from .tokenizer import located, split_words, unknown
 from .url_paths import PathPattern, literal
 
 ACTIONS = ("allow_http", "allow_tcp", "allow_private", "deny", "mute_hosts")
@@ -30,7 +29,7 @@ class Rule(NamedTuple):
 
     @property
     def text(self) -> str:
-        """The canonical line."""
+        """Returns the canonical line."""
         words = ["net", self.action, *(f'"{target}"' for target in self.targets)]
         words += [",".join(self.methods), f'"{self.path.text}"' if self.path else ""]
         return " ".join(filter(None, words))
@@ -77,7 +76,7 @@ def rule_line(
     allow: bool = True,
     applies_to: Literal["host", "wildcard", "path"] = "host",
 ) -> str:
-    """The rule for a request. Raises `CrenelError` rather than give a wider one than asked for."""
+    """Returns the rule for a request. Raises `CrenelError` rather than widen what was asked."""
     host = wildcard_for(request.host) if applies_to == "wildcard" else request.host
     if host is None:
         raise CrenelError(f"no wildcard is offered for {request.host}. Answer for the host")

@@ -1,4 +1,4 @@
-"""Rules that cover a set of requests: few enough to read, and no wider than that takes."""
+"""Suggests rules that cover a set of requests: few enough to read, and no wider than needed."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ type _Use = tuple[str, tuple[str, ...]]
 
 
 def suggest(requests: Iterable[Request]) -> list[Rule]:
-    """One rule a destination, by domain. A host that was only read from stays read-only."""
+    """Returns a rule per destination, sorted by domain. A host only read from stays read-only."""
     writes: dict[tuple[str, RuleTarget], bool] = defaultdict(bool)
     for request in requests:
         writes[request.kind, RuleTarget.of(request)] |= request.method.upper() not in _READING

@@ -1,4 +1,4 @@
-"""The hosts and ports that a rule is about."""
+"""Parses and matches the hosts and ports that a rule is about."""
 
 import re
 from typing import NamedTuple
@@ -19,7 +19,7 @@ class RuleTarget(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "RuleTarget":
-        """From HOST[:PORT], or from a URL that says no more than that."""
+        """Parses HOST[:PORT], or a URL that says no more than that."""
         if "@" in text:
             raise CrenelError("a rule takes no user name or password. Give the host alone")
         if "://" in (text := _SCHEME.sub("", text)):
@@ -60,7 +60,7 @@ def _host_pattern(text: str) -> str:
 
 
 def patterns_over(host: str) -> list[str]:
-    """Every `RuleTarget.host` that covers a normalised host."""
+    """Returns every `RuleTarget.host` that covers a normalised host."""
     patterns = [host, "*"]
     if not is_address(host):
         while host := host.partition(".")[2]:

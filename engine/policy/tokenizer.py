@@ -1,7 +1,8 @@
-"""Splits a line of the rule language into words, and finds what a mistyped word meant."""
+"""Splits a line of the rule language into words, and builds the errors for bad input."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
+from contextlib import contextmanager
 
 from ..util.errors import CrenelError
 
@@ -11,7 +12,7 @@ _WORD = re.compile(r"""\s*+(?:#.*|"([^"]*)"(?!\S)|'([^']*)'(?!\S)|([^\s"']++)(?!
 
 
 def split_words(line: str) -> list[str]:
-    """Words are bare or in either kind of quotes, with no escapes. `#` starts a comment."""
+    """Splits into words: bare or in either quotes, with no escapes. `#` starts a comment."""
     if len(line) > LINE_LIMIT:
         raise CrenelError(f"a rule has at most {LINE_LIMIT} characters")
     line = line.strip()
@@ -30,7 +31,7 @@ def split_words(line: str) -> list[str]:
 
 
 def unknown(kind: str, word: str, known: Iterable[str]) -> CrenelError:
-    """The error for a word that is none of `known`, naming the nearest."""
+    """Returns the error for a word that is none of `known`, naming the nearest."""
     import difflib
 
     names = sorted(known)
@@ -40,3 +41,12 @@ def unknown(kind: str, word: str, known: Iterable[str]) -> CrenelError:
         f"Did you mean {' or '.join(nearest)}?" if nearest else f"Choose from: {', '.join(names)}"
     )
     return CrenelError(f"unknown {kind} {word[:80]!r}. {hint}")
+
+
+@contextmanager
+def located(origin: str) -> Generator[None]:
+    """Puts `origin`, such as `agent.yaml:7`, before the text of an error raised within."""
+    try:
+        yield
+    except CrenelError as error:
+        raise CrenelError(f"{origin}: {error}") from None

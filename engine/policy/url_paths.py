@@ -28,7 +28,7 @@ def _tidy(path: str) -> str:
     return "/" + "/".join(filter(None, segments))
 
 
-_HABITS: tuple[Callable[[str], str], ...] = (
+_SERVER_REWRITES: tuple[Callable[[str], str], ...] = (
     lambda path: path.replace(_SLASH, "/"),
     lambda path: path.replace("\\", "/"),
     partial(unquote, errors="surrogateescape"),
@@ -48,7 +48,7 @@ def _readings(decoded: str) -> list[str]:
     for reading in readings:
         if _ANYWHERE.search(reading) or len(readings) > _READINGS_LIMIT:
             return []
-        readings += {habit(reading) for habit in _HABITS}.difference(readings)
+        readings += {rewrite(reading) for rewrite in _SERVER_REWRITES}.difference(readings)
     return readings
 
 
@@ -66,13 +66,13 @@ class UrlPath(NamedTuple):
 
 
 def literal(path: str) -> str:
-    """The pattern for this path alone."""
+    """Returns the pattern that matches this path alone."""
     return quote(path, safe="/%!$&()+,;=:@", errors="surrogateescape")
 
 
 @dataclass(frozen=True)
 class PathPattern:
-    """`*` stands for any text within a segment, and `**` for any number of segments."""
+    """Matches URL paths: `*` is any text within a segment, and `**` any number of segments."""
 
     text: str
 
@@ -97,14 +97,14 @@ class PathPattern:
         )
 
     def denies(self, path: UrlPath) -> bool:
-        """Letter case is ignored, as it is by some servers."""
+        """Returns whether any reading may match, ignoring letter case as some servers do."""
         return not path.readings or any(
             form.fullmatch(one) for form in self._folded for one in path.folded
         )
 
     @property
     def prefixes(self) -> set[str]:
-        """Some folded reading of every path that can be read and matches starts with one."""
+        """Returns index keys: every readable match has a folded reading that starts with one."""
         return {one.partition(_STAR)[0].removesuffix("/").casefold() for one in self._readings}
 
     @cached_property
@@ -135,7 +135,7 @@ def _segment(pattern: str) -> str:
 
 
 def _spaced(pieces: list[str], filler: str) -> str:
-    """The pieces in order with any amount of filler between.
+    """Returns a regex for the pieces in order, with any amount of filler between.
 
     A middle piece takes its leftmost match and never gives it back, which keeps matching linear.
     """

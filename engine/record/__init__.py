@@ -1,1 +1,1 @@
-"""A run's files: the one writer, redaction and the readers."""
+"""Writes, redacts and reads the files that record a run."""

@@ -1,4 +1,4 @@
-"""What the spans of model calls and tool calls say in a line of the span tree."""
+"""Formats the spans of model calls and tool calls for a line of the span tree."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,7 +7,7 @@ from ..util.clock import duration
 
 
 def agent_subject(attributes: dict[str, Any]) -> str | None:
-    """The model, or the tool and what it was asked. None for any other span."""
+    """Returns the model's name, or the tool call's summary; None for any other span."""
     if "gen_ai.operation.name" not in attributes:
         return None
     names = ("summary", "gen_ai.response.model", "gen_ai.request.model")

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from .chain.writer import ChainWriter, Later
+from .chain.writer import ChainWriter, Scheduler
 from .schema import DATABASE, JSONL_FILES
-from .summaries import range_summary
+from .text_formats import range_summary
 
 # One chain entry for this many bytes of lines: few entries, and each is still quick to show.
 RANGE_SIZE = 64 * 1024
@@ -34,7 +34,7 @@ class _File:
 
 
 class Appender:
-    """Once a write fails, the files go back to the last commit and nothing more is taken."""
+    """Buffers and writes lines. A failed write rolls back to the last commit and closes it."""
 
     def __init__(
         self, folder: Path, chain: ChainWriter, on_dirty: Callable[[], None], max_mb: float
@@ -50,7 +50,7 @@ class Appender:
         self._open = True
 
     def add_entry(self, name: str, type: str, line: bytes, summary: str, host: str) -> None:
-        """A line with a chain entry of its own."""
+        """Queues a line that gets a chain entry of its own."""
         if self._open:
             file = self._files[name]
             self._cover_range(file)
@@ -60,7 +60,7 @@ class Appender:
             self._grew(len(line))
 
     def add_lines(self, name: str, type: str, lines: bytes) -> None:
-        """Whole lines that share chain entries with their neighbours of the same type."""
+        """Queues whole lines that share chain entries with neighbours of the same type."""
         if self._open and lines:
             file = self._files[name]
             if file.type != type:
@@ -73,11 +73,11 @@ class Appender:
         if self._waiting:
             self.attempt(self._write)
 
-    def checkpoint(self, later: Later | None = None) -> None:
+    def checkpoint(self, schedule: Scheduler | None = None) -> None:
         self.flush()
         if self._unsigned:
             self._unsigned = False
-            guarded: Later | None = later and (lambda step: later(lambda: self.attempt(step)))
+            guarded: Scheduler | None = schedule and (lambda f: schedule(lambda: self.attempt(f)))
             self.attempt(lambda: self._chain.checkpoint(guarded))
 
     def seal(self, metadata: bytes) -> None:
@@ -85,7 +85,7 @@ class Appender:
         self._close_files()
 
     def attempt(self, step: Callable[[], None]) -> None:
-        """Takes a step that writes, unless one has failed."""
+        """Runs a step that writes, unless one has failed. An I/O error sets `failure`."""
         try:
             if self._open:
                 step()

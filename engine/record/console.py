@@ -30,7 +30,7 @@ class ConsoleStream:
         self._context = b""
 
     def feed(self, data: bytes) -> bytes:
-        """The JSONL for the lines that `data`, of at most `LINE_LIMIT` bytes, completes."""
+        """Returns JSONL for the lines that `data`, at most `LINE_LIMIT` bytes, completes."""
         first, last = data.find(b"\n"), data.rfind(b"\n")
         if first >= 0 or self.since is None:
             self.since = None if data.endswith(b"\n") else time.monotonic()
@@ -41,7 +41,7 @@ class ConsoleStream:
         return self._finish_line(data[first : last + 1], rest=data[last + 1 :])
 
     def interrupt(self) -> bytes:
-        """The JSONL for the line so far, less an end that more output could change."""
+        """Returns JSONL for the unfinished line, less an end that more output could change."""
         self.since = None
         settled = self._redactor.settled(self._context + self._pending) - len(self._context)
         whole = _CUT_CONTROL.sub(b"", self._pending[: min(max(0, settled), LINE_LIMIT)])
@@ -50,7 +50,7 @@ class ConsoleStream:
         return self._piece(size) if size else b""
 
     def close(self) -> bytes:
-        """The JSONL for a last line that has no line end."""
+        """Returns the JSONL for a last line that has no line end."""
         return self._finish_line(b"\n", rest=b"") if self._pending else b""
 
     def _finish_line(self, lines: bytes, rest: bytes) -> bytes:
@@ -62,21 +62,25 @@ class ConsoleStream:
         data = b"".join((self._context, self._pending, lines))
         clean = mask(data, self._redactor.find(data), len(self._context), len(data) - 1)
         only_its_end_is_new = self._interrupted and not self._pending
-        self._pending, self._context, self._interrupted = bytearray(rest), _open_key(data), False
+        self._pending, self._context, self._interrupted = (
+            bytearray(rest),
+            _unfinished_key(data),
+            False,
+        )
         if only_its_end_is_new:
             _, more, clean = clean.partition(b"\n")
             return self._encode(clean) if more else b""
         return pieces + self._encode(clean)
 
     def _overflow(self, allowed: int) -> bytes:
-        """Moves pieces of an overlong line out, until no more than `allowed` bytes wait."""
+        """Returns JSONL for pieces of a long line, until at most `allowed` bytes wait."""
         pieces = b""
         while len(self._pending) > allowed:
             pieces += self._piece(_character_start(self._pending, LINE_LIMIT))
         return pieces
 
     def _piece(self, size: int) -> bytes:
-        """Moves the start of the unfinished line out."""
+        """Removes the first `size` bytes of the unfinished line, and returns their JSONL."""
         data = self._context + self._pending
         found, cut = self._redactor.find(data), len(self._context) + size
         piece = self._encode(mask(data, found, len(self._context), cut))
@@ -85,7 +89,7 @@ class ConsoleStream:
         return piece
 
     def _encode(self, text: bytes) -> bytes:
-        """One call encodes every line: indented JSON has a raw line end only between items."""
+        """Encodes all lines in one call: indented JSON has raw line ends only between items."""
         head = f'{{"timestamp":"{timestamp()}","stream":"{self._stream}","line":'.encode()
         lines = text.decode(errors="replace").split("\n")
         self.lines += len(lines)
@@ -94,17 +98,17 @@ class ConsoleStream:
 
 
 def _character_start(data: bytearray, at: int) -> int:
-    """`at`, moved back over UTF-8's continuation bytes."""
+    """Returns `at`, moved back over UTF-8's continuation bytes."""
     return next((index for index in range(at, at - 4, -1) if data[index] >> 6 != 0b10), at)
 
 
-def _open_key(data: bytes) -> bytes:
+def _unfinished_key(data: bytes) -> bytes:
     begin = data.rfind(KEY_BEGIN, max(0, len(data) - _OVERLAP))
     return data[begin:] if begin >= 0 and data.find(KEY_END, begin) < 0 else b""
 
 
 def _before_cut(data: bytes, found: list[Extent], cut: int) -> bytes:
-    """What precedes the cut; of a secret that outruns the overlap, its start and its name."""
+    """Returns the bytes before a cut; of a secret longer than the overlap, its name and start."""
     half = _OVERLAP // 2
     for first, last in found:
         if first < cut - half and last >= cut and last - first > _OVERLAP:

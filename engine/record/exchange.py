@@ -1,4 +1,4 @@
-"""One request and its response, or one raw connection, as the proxy saw it: not yet redacted."""
+"""Holds a request and its response, or a raw connection, as the proxy saw it: not yet redacted."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

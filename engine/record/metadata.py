@@ -11,7 +11,7 @@ from .schema import FORMAT, METADATA, Metadata
 
 MISSING = f"{METADATA} is missing"
 
-# The types that each field may have. The first one's empty value goes into a blank.
+# The types that each field may have. Blank metadata takes the first one's empty value.
 _FIELDS: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("format", "pid"), (int,)),
     **dict.fromkeys(("id", "state", "cwd", "backend", "started_at"), (str,)),
@@ -23,7 +23,7 @@ _FIELDS: dict[str, tuple[type, ...]] = {
 
 
 def read_metadata(folder: Path, run_id: str) -> tuple[Metadata, str | None]:
-    """The metadata and None; or else a blank, and what is wrong."""
+    """Returns the metadata and None; or else blank metadata, and what is wrong."""
     version = FORMAT
     try:
         stored = orjson.loads((folder / METADATA).read_bytes())

@@ -1,4 +1,4 @@
-"""An exchange as `network.jsonl` stores it: redacted first, then cut."""
+"""Turns an exchange into its entry in `network.jsonl`, redacting first and then truncating."""
 
 import codecs
 
@@ -42,7 +42,7 @@ def network_entry(exchange: Exchange, end: float, redactor: Redactor) -> Network
 
 
 def _headers(message: HttpMessage, redactor: Redactor) -> dict[str, str]:
-    """A repeated header's values are joined, as in RFC 9110, section 5.3."""
+    """Redacts the headers, and joins a repeated one's values as in RFC 9110, section 5.3."""
     values: dict[bytes, list[str]] = {}
     for name, value in message.headers:
         values.setdefault(name, []).append(redactor.named(name, value))
@@ -50,7 +50,7 @@ def _headers(message: HttpMessage, redactor: Redactor) -> dict[str, str]:
 
 
 def _body(message: HttpMessage, redactor: Redactor) -> tuple[str, bool]:
-    """The text to store, and whether the body held more than that."""
+    """Returns the text to store, and whether the body held more than that."""
     head = message.head
     if not head:
         return "", message.cut

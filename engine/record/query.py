@@ -14,7 +14,7 @@ DAMAGED_LINE = "[a damaged line; see `crenel audit`]"
 
 
 class Query:
-    """A line matches if it holds every needle and `accept` takes its entry.
+    """Selects the lines that hold every needle and whose parsed entry `accept` takes.
 
     `since` is a timestamp before which the reader does not start.
     """
@@ -30,7 +30,7 @@ class Query:
         self._accept = accept
 
     def select(self, block: bytes) -> bytes:
-        """The matching lines among these whole lines."""
+        """Returns the matching lines among these whole lines."""
         for search in self._searches:
             block = _lines_with(search, block)
         if not (self._accept and block):
@@ -48,7 +48,7 @@ EVERYTHING = Query()
 
 
 def log_query(stream: Stream | None, text: str | None, since: str | None) -> Query:
-    """Console lines of one stream that hold `text`, literally and in the same case."""
+    """Builds a query for a stream's console lines that hold `text`, literally and by case."""
     needles = [_member("stream", stream)] if stream else []
     if not text:
         return Query(*needles, since=since)
@@ -64,7 +64,7 @@ def log_query(stream: Stream | None, text: str | None, since: str | None) -> Que
 def event_query(
     category: str | None, source: str | None, level: Level | None, since: str | None
 ) -> Query:
-    """Events of one category and source, at `level` or above."""
+    """Builds a query for events of one category and source, at `level` or above."""
     wanted = {name: value for name, value in (("category", category), ("source", source)) if value}
     levels = LEVELS[LEVELS.index(level or "trace") :]
 
@@ -76,7 +76,7 @@ def event_query(
 
 
 def rendered(block: bytes, render: Callable[[Any], str]) -> list[str]:
-    """Each line as text. A damaged line is marked as such and hides no other."""
+    """Returns each line as text. A damaged line is marked as such and hides no other."""
     texts: list[str] = []
     for line in block.split(b"\n")[:-1]:
         try:

@@ -23,7 +23,7 @@ GATHER_MS = 20
 def read(
     run: Run, name: str, query: Query = EVERYTHING, last: int | None = None, follow: bool = False
 ) -> Iterator[bytes]:
-    """The lines of file `name` that match, or only the `last` so many. No block is empty.
+    """Yields non-empty blocks of the matching lines of file `name`, or of the `last` so many.
 
     With `follow`, new lines keep coming until the run has ended or crashed.
     """
@@ -49,7 +49,7 @@ def _open(run: Run, name: str) -> BinaryIO:
 
 
 def _forward(file: BinaryIO, end: int) -> Iterator[bytes]:
-    """From the file's position, which is left after the last whole line before `end`."""
+    """Yields blocks from the file's position, left after the last whole line before `end`."""
     while block := file.read(max(0, min(BLOCK_SIZE, end - file.tell()))):
         if not block.endswith(b"\n"):
             block += file.readline(end - file.tell())
@@ -61,7 +61,7 @@ def _forward(file: BinaryIO, end: int) -> Iterator[bytes]:
 
 
 def _backward(file: BinaryIO, start: int, end: int) -> Iterator[tuple[int, bytes]]:
-    """Blocks and their offsets, from `end` down to `start`, which is the start of a line."""
+    """Yields offsets and blocks from `end` down to `start`, which is the start of a line."""
     size = BLOCK_SIZE
     while end > start:
         at = file.seek(max(start, end - size))
@@ -75,7 +75,7 @@ def _backward(file: BinaryIO, start: int, end: int) -> Iterator[tuple[int, bytes
 
 
 def _offset_of_last(file: BinaryIO, query: Query, count: int, start: int, end: int) -> int:
-    """Where the last `count` matching lines begin."""
+    """Returns where the last `count` matching lines begin."""
     for at, block in _backward(file, start, end):
         matches = query.select(block).count(b"\n")
         if matches >= count:
@@ -91,7 +91,7 @@ def _offset_of_last(file: BinaryIO, query: Query, count: int, start: int, end: i
 
 
 def _offset_of_time(file: BinaryIO, since: str, end: int) -> int:
-    """Where the lines from `since` on begin. Each line opens with its time, in order."""
+    """Finds where the lines from `since` on begin. Each line opens with its time, in order."""
 
     def line_after(offset: int) -> int:
         file.seek(offset)

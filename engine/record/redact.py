@@ -1,4 +1,4 @@
-"""The one redactor: everything that is recorded passes through here before it is cut or hashed."""
+"""Redacts secrets. Everything that is recorded passes through here before it is cut or hashed."""
 
 import base64
 import json
@@ -19,14 +19,14 @@ _SHORTEST_PIECE = 8
 _ASSIGNMENT = re.compile(r"([\w-]+)=")
 
 # What JSON encoders escape besides what they must: those of Go, Gson and .NET.
-_JSON_HABITS = (
+_JSON_VARIANTS = (
     {mark: f"\\u{ord(mark):04x}" for mark in "<>&"},
     {mark: f"\\u{ord(mark):04x}" for mark in "<>&='"},
     {mark: f"\\u{ord(mark):04X}" for mark in "<>&'+`\""},
 )
 _JSON = {"\\": "\\\\", '"': '\\"'}
 # HTML, in the spellings of Python, of Jinja, of Go's templates and of XML.
-_HTML_HABITS: tuple[dict[str, str], ...] = (
+_HTML_VARIANTS: tuple[dict[str, str], ...] = (
     {'"': "&quot;", "'": "&#x27;"},
     {'"': "&#34;", "'": "&#39;"},
     {'"': "&#34;", "'": "&#39;", "+": "&#43;"},
@@ -34,8 +34,8 @@ _HTML_HABITS: tuple[dict[str, str], ...] = (
 )
 _HTML = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
 _ESCAPES = [
-    *(str.maketrans(_JSON | habit) for habit in _JSON_HABITS),
-    *(str.maketrans(_HTML | habit) for habit in _HTML_HABITS),
+    *(str.maketrans(_JSON | variant) for variant in _JSON_VARIANTS),
+    *(str.maketrans(_HTML | variant) for variant in _HTML_VARIANTS),
 ]
 
 
@@ -43,7 +43,7 @@ class Redactor:
     """Replaces the given secrets, and whatever else looks like one. Linear in its input."""
 
     def __init__(self, secrets: Iterable[str] = (), harmless: Iterable[str] = ()) -> None:
-        """`harmless` values only look like secrets, and are kept where they stand alone."""
+        """Takes known `secrets`, and `harmless` lookalikes that are kept where they stand alone."""
         self._forms = {form for secret in secrets if secret for form in forms_of(secret)}
         self._harmless = set(map(_encode, harmless))
 
@@ -51,7 +51,7 @@ class Redactor:
         self._forms |= forms_of(secret)
 
     def find(self, data: bytes) -> list[Extent]:
-        """Where the secrets are, in order of their starts. They may overlap."""
+        """Returns where the secrets are, in order of their starts. They may overlap."""
         found = find_secrets(data)
         if self._harmless:
             found = [(start, end) for start, end in found if data[start:end] not in self._harmless]
@@ -64,7 +64,7 @@ class Redactor:
         return found
 
     def settled(self, data: bytes) -> int:
-        """How much of `data` can be redacted now, whatever follows it.
+        """Returns how much of `data` can be redacted now, whatever follows it.
 
         The last word may yet grow into a secret's shape, and any end into a given secret.
         """
@@ -73,18 +73,18 @@ class Redactor:
         return min([word if has_clue(data) else len(data), *starts])
 
     def text(self, text: str) -> str:
-        """The result is valid Unicode: a lone surrogate is spelled out."""
+        """Redacts `text`. The result is valid Unicode: a lone surrogate is spelled out."""
         return self._decoded(_encode(text))
 
     def named(self, name: bytes, value: bytes) -> str:
-        """A header's or variable's value, of which only the scheme stays if the name is secret."""
+        """Redacts a header's or variable's value. Under a secret name, only a scheme stays."""
         start = secret_start(name, value)
         if start is None or value[start:] in self._harmless:
             return self._decoded(value)
         return self._decoded(value[:start]) + REDACTED
 
     def value(self, value: Any) -> Any:
-        """A copy that is fit for JSON. Keys count as names, and a list as a command line."""
+        """Returns a redacted copy fit for JSON. Keys count as names, a list as a command."""
         if isinstance(value, str):
             return self.text(value)
         if value is None or isinstance(value, int | float):
@@ -127,7 +127,7 @@ class Redactor:
 
 
 def mask(data: bytes, found: list[Extent], start: int, end: int) -> bytes:
-    """`data[start:end]` without the secrets in `found`, even those that reach past either end."""
+    """Returns `data[start:end]` with the secrets in `found` masked, even those cut by an end."""
     parts: list[bytes] = []
     for first, last in found:
         if first >= end:
@@ -140,7 +140,7 @@ def mask(data: bytes, found: list[Extent], start: int, end: int) -> bytes:
 
 
 def _begun_at(form: bytes, data: bytes) -> int:
-    """Where the longest end of `data` starts that is a beginning of `form`."""
+    """Returns the offset of the longest suffix of `data` that is a prefix of `form`."""
     places = range(max(0, len(data) - len(form) + 1), len(data) + 1)
     return next(at for at in places if form.startswith(data[at:]))
 
@@ -150,7 +150,7 @@ def _encode(text: str) -> bytes:
 
 
 def forms_of(secret: str) -> set[bytes]:
-    """The ways in which a program is likely to write `secret`."""
+    """Returns the ways in which a program is likely to write `secret`."""
     raw = os.fsencode(secret)
     in_json = _encode(json.dumps(secret, ensure_ascii=False)[1:-1])
     in_ascii = json.dumps(secret)[1:-1].encode()
@@ -168,7 +168,7 @@ def forms_of(secret: str) -> set[bytes]:
 
 
 def _in_base64(raw: bytes) -> Iterator[bytes]:
-    """At each of the three alignments, the digits that depend on `raw` alone."""
+    """Yields `raw` in base64 and, at three alignments, the digits that depend on it alone."""
     for encode in (base64.b64encode, base64.urlsafe_b64encode):
         yield encode(raw)
         for shift in range(3):

@@ -35,7 +35,7 @@ class Run(NamedTuple):
 
 
 def is_alive(folder: Path) -> bool:
-    """The recorder locks the run's folder, and the kernel unlocks it when the supervisor dies."""
+    """Returns whether the recorder still locks the folder. The lock dies with the supervisor."""
     try:
         descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     except OSError:
@@ -50,7 +50,7 @@ def is_alive(folder: Path) -> bool:
 
 
 def wait_for(folder: Path) -> None:
-    """The recorder keeps the folder locked until it is sealed."""
+    """Blocks until the recorder unlocks the folder, which it does once the run is sealed."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_SH)
@@ -59,7 +59,7 @@ def wait_for(folder: Path) -> None:
 
 
 def load(folder: Path) -> Run:
-    """Never raises: see `Run.problem`."""
+    """Reads the run in `folder`. It never raises: see `Run.problem`."""
     run_id = folder.name.removeprefix("run_")
     alive = is_alive(folder)
     metadata, problem = read_metadata(folder, run_id)
@@ -68,14 +68,14 @@ def load(folder: Path) -> Run:
 
 
 def all_runs() -> list[Run]:
-    """Newest first, with the damaged ones, and without any that is being made or removed."""
+    """Lists runs newest first, with damaged ones, but none that is being made or removed."""
     runs = [load(folder) for folder in paths.runs_dir().glob("run_*") if _is_run(folder)]
     runs = [run for run in runs if not (run.problem and _in_transit(run))]
     return sorted(runs, key=lambda run: run.metadata["started_at"], reverse=True)
 
 
 def find(reference: str | None) -> Run:
-    """The run with this id, name or prefix, in that order; the newest when there is no reference.
+    """Returns the run with this id, name or prefix, in that order; for None, the newest.
 
     Of several runs with one name it is the newest, and a running one if there is any.
     """
@@ -86,7 +86,7 @@ def find(reference: str | None) -> Run:
 
 
 def elapsed_ms(run: Run) -> float | None:
-    """How long a run lasted; None while it runs. A crashed one lasted until its last write."""
+    """Returns how long a run lasted (a crashed one, until its last write); None if it runs."""
     if run.state == "running" or run.problem:
         return None
     if run.state == "exited":
@@ -96,12 +96,12 @@ def elapsed_ms(run: Run) -> float | None:
 
 
 def draft_of(folder: Path) -> Path:
-    """Where a run's folder is made and locked, before it appears under its name."""
+    """Returns where a run's folder is made and locked, before it appears under its name."""
     return folder.with_name(f".{folder.name}")
 
 
 def is_half_made(folder: Path) -> bool:
-    """Whether it has yet to get its metadata, which comes before its first span and its command."""
+    """Returns whether a run still lacks the metadata that precedes its first span and command."""
     with suppress(OSError):
         if (folder / TRACES).stat().st_size:
             return False
@@ -114,7 +114,7 @@ def _is_run(folder: Path) -> bool:
 
 
 def _in_transit(run: Run) -> bool:
-    """A recorder locks its folder before the metadata is there, and may die between the two."""
+    """Returns whether a run is gone, or lacks metadata as its recorder starts or died early."""
     starting = run.problem == MISSING and (run.state == "running" or is_half_made(run.folder))
     return starting or not run.folder.exists()
 

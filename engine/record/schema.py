@@ -1,4 +1,4 @@
-"""The shapes of a run's files. `docs/record.md` describes them for users."""
+"""Declares the shapes of a run's files. `docs/record.md` describes them for users."""
 
 from typing import Any, Literal, NotRequired, TypedDict
 
@@ -74,7 +74,7 @@ class Event(TypedDict):
 
 
 class Span(TypedDict):
-    """A span that lasts is written twice: open, with no end, and again when it ends."""
+    """One timed operation. A long one is written twice: open, with no end, and when it ends."""
 
     trace_id: str
     span_id: str
@@ -88,7 +88,7 @@ class Span(TypedDict):
 
 
 class DecisionTrace(TypedDict, total=False):
-    """Why a request went as it did. What does not apply is left out."""
+    """Says why a request was allowed or denied. What does not apply is left out."""
 
     reason: str
     rule: str

@@ -1,4 +1,4 @@
-"""Short flags that take a password, in the programs where they do."""
+"""Finds passwords given by short flags, such as `mysql -p`, in the programs that take them."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ _FLAGS = {
     b"curl": rb" (?:-[A-Za-z]{0,8}[uU] ?|--(?:proxy-)?user )[A-Za-z][\w.@-]*+:",
     b"sshpass": _SHORT,
 }
-# For these, only after the word `login`.
+# These programs take `-p PASSWORD` only after the word `login`.
 _LOGINS = (b"docker", b"podman", b"nerdctl", b"skopeo", b"helm", b"az", b"oc")
 _RUNNERS = rb"sudo|env|exec|time|timeout|nohup|xargs|ssh"
 
@@ -36,7 +36,7 @@ _compiled = cache(re.compile)
 
 
 def in_arguments(words: Sequence[bytes]) -> dict[int, int]:
-    """Which words of a command line hold a password, and where in each it begins."""
+    """Maps the index of each word that holds a password to the password's offset in it."""
     names = [word.rpartition(b"/")[2] for word in words[:1]]
     if names and _compiled(_RUNNERS + rb"|docker|podman|kubectl").fullmatch(names[0]):
         names += (word.rpartition(b"bin/")[2] for word in words[1:_BEFORE])
@@ -49,7 +49,7 @@ def in_arguments(words: Sequence[bytes]) -> dict[int, int]:
 
 
 def in_text(data: bytes, at: int, found: list[tuple[int, int]]) -> int:
-    """The finder for every clue in `CLUES`."""
+    """Finds passwords in the command at a clue in `CLUES`. It is a `secret_patterns.Finder`."""
     before = b"?" * (at > _BEFORE) + data[max(0, at - _BEFORE) : at]
     if not _compiled(_START).search(before.rpartition(b"\n")[2]):
         return at

@@ -1,4 +1,4 @@
-"""Names that announce a secret, as in `password=...`, `"access_token": "..."` or `--token ...`."""
+"""Finds secrets by the name before them: `password=...`, `"access_token": ...`, `--token ...`."""
 
 import re
 from functools import lru_cache
@@ -82,13 +82,13 @@ _HOST_LIMIT = 280
 
 
 def secret_start(name: bytes, value: bytes) -> int | None:
-    """Where the secret begins in a whole value, such as a header's or a variable's."""
+    """Returns where the secret begins in a whole value, such as a header's or a variable's."""
     match = _secret_ending(name[-_ENDING_LIMIT:])
     return _start(match, value, loose=False) if match else None
 
 
 def find_value(data: bytes, at: int, found: list[tuple[int, int]]) -> int:
-    """The finder for every clue in `CLUES`."""
+    """Finds the value assigned at a clue in `CLUES`. It is a `secret_patterns.Finder`."""
     match = _ASSIGNMENT.match(data, at)
     if not match:
         return at
@@ -128,7 +128,10 @@ def _value_pattern(assignment: re.Match[bytes]) -> re.Pattern[bytes]:
 
 
 def _start(name: re.Match[bytes], value: bytes, loose: bool) -> int | None:
-    """`loose` is for an unquoted value after `: ` or ` = `, which may well be prose or code."""
+    """Returns where the secret begins in `value`, or None.
+
+    `loose` is for an unquoted value after `: ` or ` = `, which may well be prose or code.
+    """
     scheme = _SCHEME.match(value)
     start = scheme.end() if scheme else 0
     if _INNOCENT.fullmatch(value, start) or (loose and _CODE.match(value, start)):

@@ -53,7 +53,7 @@ _SHORT_LAST_LINE = re.compile(_GAP % 16 + rb"([A-Za-z0-9+/=]{4,40})" + _LINE_END
 
 
 def _shape(pattern: bytes) -> Finder:
-    """Most runs never meet most shapes, so each is compiled at its first use."""
+    """Returns a finder for a pattern, compiled at first use: most runs never meet most shapes."""
     compiled = cache(lambda: re.compile(pattern))
 
     def find(data: bytes, at: int, found: list[Extent]) -> int:
@@ -66,7 +66,7 @@ def _shape(pattern: bytes) -> Finder:
 
 
 def _private_key(data: bytes, at: int, found: list[Extent]) -> int:
-    """Each line of the key is a secret of its own, so that lines stay lines."""
+    """Finds each line of a PEM private key as a secret of its own, so that lines stay lines."""
     if header := _KEY_HEADER.match(data, at):
         at = header.end()
         while line := _KEY_LINE.match(data, at):
@@ -92,12 +92,12 @@ _CLUES = BytesAhoCorasick(list(_BY_CLUE))
 
 
 def has_clue(data: bytes) -> bool:
-    """No secret that `find_secrets` knows begins before its clue."""
+    """Returns whether `data` holds a clue. No secret that is found begins before its clue."""
     return bool(_CLUES.find_matches_as_indexes(data.lower()))
 
 
 def find_secrets(data: bytes) -> list[Extent]:
-    """In no order, and they may overlap."""
+    """Returns where the secrets are, in no order. They may overlap."""
     found: list[Extent] = []
     resume: dict[Finder, int] = {}
     for clue, at, _ in _CLUES.find_matches_as_indexes(data.lower(), overlapping=True):

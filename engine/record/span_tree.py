@@ -1,4 +1,4 @@
-"""A run's spans as a tree of text lines."""
+"""Draws a run's spans as a tree of text lines."""
 
 import os
 import sqlite3
@@ -23,7 +23,8 @@ FOLDED_FROM = 3
 PROGRAMS_NAMED = 4
 PROGRAM_WIDTH = 30
 
-# `quiet` is the program of a command that has no link to a tool call and only its like below it.
+# A command is quiet if it has no link to a tool call and only quiet commands below it.
+# `quiet` then holds its program's name.
 _TABLE = "CREATE TABLE spans (id TEXT UNIQUE, parent TEXT, start TEXT, text TEXT, quiet TEXT)"
 _ADD = """INSERT INTO spans VALUES (?, ?, ?, ?, ?)
     ON CONFLICT (id) DO UPDATE SET text = excluded.text"""
@@ -44,7 +45,7 @@ _QUIET_PROGRAMS = """WITH RECURSIVE below (id, quiet) AS (
 
 
 def tree_lines(run: Run, everything: bool = False) -> Iterator[str]:
-    """Siblings are in order of their starts. A span whose parent is unknown is at the top.
+    """Yields the tree's lines, siblings by start time. A span with no known parent is a root.
 
     In a run with model calls, quiet commands are only counted, unless `everything` is asked for.
     The sorting is left to a temporary database, which spills to disk, so memory stays flat.
@@ -71,7 +72,7 @@ def tree_lines(run: Run, everything: bool = False) -> Iterator[str]:
 
 
 def _folded(database: sqlite3.Connection, parent: str | None) -> list[_Row]:
-    """The one row that stands for the quiet commands under `parent`, if there are enough."""
+    """Returns one row that counts the quiet commands under `parent`, if there are enough."""
     commonest = database.execute(_QUIET_PROGRAMS, (parent, PROGRAMS_NAMED + 1)).fetchall()
     if not commonest or (count := commonest[0][1]) < FOLDED_FROM:
         return []
@@ -99,5 +100,5 @@ def _program_if_unlinked(span: Span) -> str | None:
 
 
 def _with_next(rows: Iterator[_Row]) -> Iterator[tuple[_Row, bool]]:
-    """Each row, and whether another follows it."""
+    """Yields each row, and whether another follows it."""
     return ((row, after is not None) for row, after in pairwise(chain(rows, [None])) if row)

@@ -1,4 +1,4 @@
-"""A span that has begun and not yet ended."""
+"""Holds a span that has begun and not yet ended."""
 
 import os
 import time

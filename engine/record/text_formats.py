@@ -1,24 +1,30 @@
-"""Requests, events and spans as text for people. Every result is inert and has no colour."""
+"""Formats requests, events and spans for people, with control characters escaped and no colour."""
 
 import os
 import shlex
 from collections.abc import Iterator
 from typing import Any
 
+import orjson
+
 from ..util.clock import duration
-from ..util.text import clip, escape_controls
+from ..util.text import clip, escape_controls, plain_line
 from .agent_formats import agent_facts, agent_subject
 from .exchange import InFlight
-from .schema import Event, NetworkEntry, Span
+from .schema import EVENTS, LOGS, Event, NetworkEntry, Span
 
 # An agent's commands come with kilobytes of preamble. The span's attributes have the rest.
 COMMAND_IN_LABEL = 200
 # What is shown of a longer argument than that, and the longest path that a program keeps.
 WORD_IN_LABEL = 40
+# A chain entry's summary is about a terminal wide. The entry's lines hold the rest.
+SUMMARY_LIMIT = 120
+# Enough of a console line to fill a summary once its colours are gone.
+_LINE_SAMPLE = 1024
 
 
 def time_of_day(stamp: str) -> str:
-    """`10:23:44.512`, in UTC like the record."""
+    """Formats a timestamp as `10:23:44.512`, in UTC like the record."""
     return escape_controls(stamp[11:23])
 
 
@@ -27,7 +33,7 @@ def command_line(command: list[str]) -> str:
 
 
 def request_target(url: str) -> str:
-    """A URL without its scheme and query: `api.github.com/user`."""
+    """Returns a URL without its scheme and query: `api.github.com/user`."""
     return (url.partition("://")[2] or url).partition("?")[0]
 
 
@@ -36,7 +42,7 @@ def is_blocked(entry: NetworkEntry) -> bool:
 
 
 def request_line(entry: NetworkEntry) -> str:
-    """`[10:23:44.512] GET https://api.github.com/user 200 (89ms)`, then what went wrong."""
+    """Formats `[10:23:44.512] GET https://api.github.com/user 200 (89ms)`, then any failure."""
     line = f"{_request_start(entry)} ({duration(entry['duration_ms'])})"
     if entry["protocol"] == "TCP" and not is_blocked(entry):
         line += f" {entry['request_size']} bytes sent, {entry['response_size']} received"
@@ -52,7 +58,7 @@ def in_flight_line(request: InFlight) -> str:
 
 
 def request_details(entry: NetworkEntry) -> Iterator[str]:
-    """The lines that `trace --network -v` adds, indented."""
+    """Yields the lines that `trace --network -v` adds, indented."""
     yield from _headers("Request", entry["request_headers"])
     yield from _body("Request", entry["request_body"], entry["request_body_truncated"])
     yield from _headers("Response", entry["response_headers"])
@@ -60,14 +66,12 @@ def request_details(entry: NetworkEntry) -> Iterator[str]:
 
 
 def decision_line(entry: NetworkEntry) -> str:
-    start = f"[{time_of_day(entry['timestamp'])}]"
-    return escape_controls(
-        f"{start} {entry['decision'].upper():<8} {entry['method']} {entry['url']}"
-    )
+    start = f"[{time_of_day(entry['timestamp'])}] {entry['decision'].upper():<8}"
+    return escape_controls(f"{start} {entry['method']} {entry['url']}")
 
 
 def decision_details(entry: NetworkEntry) -> Iterator[str]:
-    """Why the request went as it did, one indented line a fact."""
+    """Yields why the request was allowed or denied, one indented line for each fact."""
     trace: dict[str, Any] = dict(entry["decision_trace"])
     if process := entry.get("process"):
         trace["process"] = f"{process['command']} (pid {process['pid']})"
@@ -80,20 +84,19 @@ def decision_details(entry: NetworkEntry) -> Iterator[str]:
 
 
 def event_badge(event: Event) -> str:
-    """`BLOCK` for a denial of any kind, otherwise the level."""
-    return (
-        "BLOCK" if event["event"].endswith(".denied") else escape_controls(event["level"].upper())
-    )
+    """Returns `BLOCK` for a denial of any kind, otherwise the level."""
+    denied = event["event"].endswith(".denied")
+    return "BLOCK" if denied else escape_controls(event["level"].upper())
 
 
 def event_hint(event: Event) -> str | None:
-    """How to lift a denial."""
+    """Returns the rule that would lift a denial, as a hint, if the event names one."""
     rule = event["data"].get("allow_with")
     return escape_controls(f"allow with: {rule}") if rule else None
 
 
 def span_label(span: Span) -> str:
-    """`network/request GET api.github.com/user`: the name, and what the span was about."""
+    """Returns a span's name and subject, as in `network/request GET api.github.com/user`."""
     attributes = span["attributes"]
     if "url" in attributes:
         about = f"{attributes.get('method', '')} {request_target(attributes['url'])}"
@@ -104,7 +107,7 @@ def span_label(span: Span) -> str:
 
 
 def span_line(span: Span, live: bool) -> str:
-    """The label, the duration and what went wrong. `live` says whether an open span can end."""
+    """Returns the label, duration and any failure. `live` says whether an open span can end."""
     if span["duration_ms"] is None:
         return f"{span_label(span)} ({'running' if live else 'unfinished'})"
     line = f"{span_label(span)} ({duration(span['duration_ms'])})"
@@ -115,6 +118,25 @@ def span_line(span: Span, live: bool) -> str:
     if facts := ", ".join(agent_facts(span["attributes"])):
         return escape_controls(f"{line} {facts}")
     return f"{line} failed" if span["status"] == "error" else line
+
+
+def request_summary(entry: NetworkEntry) -> str:
+    """Summarises a request for its chain entry, as `crenel audit --list` shows it."""
+    target = clip(request_target(entry["url"]), SUMMARY_LIMIT)
+    passed = entry["decision"] in ("allowed", "approved")
+    result = (entry["status"] or ("failed" if entry["error"] else "")) if passed else "blocked"
+    return f"{entry['method']} {target} {result}".rstrip()
+
+
+def range_summary(name: str, lines: bytes) -> str:
+    """Summarises a block of lines as its first one, and how many follow."""
+    first = orjson.loads(lines[: lines.index(b"\n")])
+    if name == LOGS:
+        text = plain_line(first["line"][:_LINE_SAMPLE])
+    else:
+        text = first["msg"] if name == EVENTS else span_label(first)
+    more = lines.count(b"\n") - 1
+    return clip(text, SUMMARY_LIMIT) + (f" (+{more} more)" if more else "")
 
 
 def _brief_command(argv: list[str]) -> str:

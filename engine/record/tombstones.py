@@ -1,4 +1,4 @@
-"""`seals.jsonl`: what outlasts a run, one line for each that was removed."""
+"""Keeps `seals.jsonl`, where each removed run leaves one line with its last signature."""
 
 import os
 from contextlib import suppress
@@ -27,7 +27,7 @@ def seals_file() -> Path:
 
 
 def add(entries: list[Tombstone]) -> None:
-    """Returns once they are on the disk. For one writer at a time; an earlier may have died."""
+    """Appends and syncs tombstones. For one writer at a time; an earlier one may have died."""
     lines = b"".join(orjson.dumps(entry) + b"\n" for entry in entries)
     with open(seals_file(), "a+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
@@ -38,7 +38,7 @@ def add(entries: list[Tombstone]) -> None:
 
 
 def id_with(prefix: str) -> str | None:
-    """The id of a removed run that starts so."""
+    """Returns the id of a removed run that starts with `prefix`, if there is one."""
     head = b'{"id":"'
     start = head + prefix.encode(errors="replace")
     with suppress(OSError), seals_file().open("rb") as file:

@@ -1,4 +1,4 @@
-"""The one writer of a run's record."""
+"""Writes a run's record. Nothing else does."""
 
 import fcntl
 import math
@@ -18,7 +18,7 @@ from ..util.clock import epoch, timestamp
 from ..util.errors import CrenelError
 from ..util.text import clip
 from .appender import Appender
-from .chain.writer import ChainWriter, Later
+from .chain.writer import ChainWriter, Scheduler
 from .console import ConsoleStream
 from .exchange import Exchange, InFlight
 from .network import network_entry
@@ -41,7 +41,7 @@ from .schema import (
     Stream,
 )
 from .spans import OpenSpan
-from .summaries import SUMMARY_LIMIT, request_summary
+from .text_formats import SUMMARY_LIMIT, request_summary
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -52,7 +52,7 @@ _FREE_TEXT = ("name", "command", "cwd", "image")
 
 
 class Recorder:
-    """For one thread. After construction no method raises on I/O: see `failure`."""
+    """Records a run, on one thread. Once built, no method raises on I/O: see `failure`."""
 
     def __init__(
         self,
@@ -75,7 +75,7 @@ class Recorder:
         self._metadata = metadata.copy()
         for field in _FREE_TEXT:
             self._metadata[field] = redactor.value(metadata[field])
-        self._lock: int | None = _claim(self.folder)
+        self._lock: int | None = _create_locked(self.folder)
         try:
             self._begin(started, key, max_mb)
         except (OSError, sqlite3.Error) as error:
@@ -85,18 +85,18 @@ class Recorder:
 
     @property
     def failure(self) -> str | None:
-        """Once a write has failed, the cause: `No space left on device`, say."""
+        """Says why a write failed, if one has: `No space left on device`, say."""
         return self._journal.failure
 
     def flush(self) -> None:
         self._journal.flush()
 
-    def checkpoint(self, later: Later | None = None) -> None:
-        """Flushes, and signs if anything is new. With `later`, it does not wait for the disk."""
-        self._journal.checkpoint(later)
+    def checkpoint(self, schedule: Scheduler | None = None) -> None:
+        """Flushes, and signs anything new. With `schedule`, it does not wait for the disk."""
+        self._journal.checkpoint(schedule)
 
     def console(self, stream: Stream, data: bytes) -> None:
-        """Raw output, in any chunks. A line is recorded once its end has come."""
+        """Records raw output, given in any chunks. A line is written once its end has come."""
         for start in range(0, len(data), LINE_LIMIT):
             self._add_console(self._streams[stream].feed(data[start : start + LINE_LIMIT]))
         if not data.endswith(b"\n"):
@@ -175,7 +175,7 @@ class Recorder:
         self._unlock()
 
     def _begin(self, started: dict[str, Any], key: "Ed25519PrivateKey", max_mb: float) -> None:
-        """Readers pass over a locked folder until it has its metadata, so that comes last."""
+        """Opens the record. Metadata comes last, as readers skip a locked folder without it."""
         identity = {"name": self._metadata["name"], "started_at": self._metadata["started_at"]}
         chain = ChainWriter(self.folder, self.run_id, key, self.redactor.value(started) | identity)
         self._journal = Appender(self.folder, chain, lambda: self.on_dirty(), max_mb)
@@ -216,7 +216,7 @@ class Recorder:
         self._journal.add_lines(TRACES, "span", _line(entry))
 
 
-def _claim(folder: Path) -> int:
+def _create_locked(folder: Path) -> int:
     """Makes `folder` appear already locked, so that it is never taken for a crashed run's."""
     draft = paths.make_private(draft_of(folder))
     lock = os.open(draft, os.O_RDONLY)
@@ -226,7 +226,7 @@ def _claim(folder: Path) -> int:
 
 
 def _own_entry_type(name: str, data: dict[str, object]) -> str | None:
-    """The type of chain entry for an event that has one to itself, and is kept at any level."""
+    """Returns the type of an event's own chain entry, if any. Such an event ignores the level."""
     if "credential" in name:
         return "credential"
     if name.startswith("net.approv") or (name == "net.denied" and data.get("by")):

@@ -116,11 +116,11 @@ def test_the_proof_is_stored_carried_and_checked(api, index, folder, enter, root
     assert enter("--rekor-api", api, "--export", bundle, "--hashes-only") == 0
     assert f"[ok] The seal is entry {index} of rekor.test" in capsys.readouterr().out
     assert [(folder / name).read_bytes() for name in (*format.FILES, "logs.db")] == signed
-    report = verify_bundle(bundle, anchors=TrustRoots(rekor_root=root))
+    report = verify_bundle(bundle, roots=TrustRoots(rekor_root=root))
     assert (report.verdict, report.witnesses[0].unchecked) == ("intact", None)
     for changed in corruptions(proofs.read(folder)[0]):
         (folder / proofs.FILE).write_bytes(orjson.dumps([changed]))
-        assert verify_run(folder, anchors=TrustRoots(rekor_root=root)).problem.part == "rekor"
+        assert verify_run(folder, roots=TrustRoots(rekor_root=root)).problem.part == "rekor"
 
 
 def test_only_a_hash_is_sent_and_a_repeat_adds_nothing(folder, enter, log):

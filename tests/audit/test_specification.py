@@ -71,8 +71,8 @@ def test_the_specification_gives_the_tables_word_for_word():
 
 def test_a_run_and_a_bundle_of_format_1_still_verify(tmp_path):
     """The stored files are never made again: a new format gets a folder of its own."""
-    anchors = TrustRoots([FORMAT_1_SIGNER])
+    roots = TrustRoots([FORMAT_1_SIGNER])
     folder = shutil.copytree(HERE / "format-1", tmp_path / "copy")
-    assert verify_run(folder, anchors=anchors).verdict == "intact"
-    assert verify_bundle(folder / "bundle.json", anchors=anchors).verdict == "intact"
+    assert verify_run(folder, roots=roots).verdict == "intact"
+    assert verify_bundle(folder / "bundle.json", roots=roots).verdict == "intact"
     assert entries.page(folder)[-1].summary == "record sealed"

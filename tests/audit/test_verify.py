@@ -155,7 +155,7 @@ def test_a_rewrite_under_another_key_is_untrusted(folder):
     rewrite(folder, Ed25519PrivateKey.generate())
     report = verify_run(folder)
     assert (report.verdict, report.exit_code) == ("untrusted", 4)
-    assert verify_run(folder, anchors=TrustRoots([report.signer])).verdict == "intact"
+    assert verify_run(folder, roots=TrustRoots([report.signer])).verdict == "intact"
 
 
 def test_a_run_cut_back_to_a_checkpoint_is_unsealed(folder):

@@ -127,8 +127,8 @@ def test_errors_name_the_line_and_the_cause(workspace, content, error):
         run_settings("--trust")
 
 
-@pytest.mark.parametrize("plant", [os.mkfifo, os.mkdir, lambda path: path.symlink_to(path)])
-def test_a_file_that_is_none_is_refused_at_once(workspace, plant):
-    plant(workspace / "agent.yaml")
+@pytest.mark.parametrize("create", [os.mkfifo, os.mkdir, lambda path: path.symlink_to(path)])
+def test_a_file_that_is_none_is_refused_at_once(workspace, create):
+    create(workspace / "agent.yaml")
     with pytest.raises(CrenelError, match=r"not a regular file|cannot read"):
         run_settings("--trust")

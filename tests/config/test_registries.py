@@ -114,7 +114,7 @@ def test_a_cargo_mirror_becomes_a_file(tmp_path, crenel_home):
     assert use("rust").files == settings.files
 
 
-def plant_npm(folder, runs):
+def write_fake_npm(folder, runs):
     """A script in npm's place, which notes each time that it is run."""
     folder.mkdir(parents=True)
     answer = 'registry = "https://scripted.test/"'
@@ -124,7 +124,7 @@ def plant_npm(folder, runs):
 
 @pytest.mark.parametrize("entry", ["{workspace}/bin", "bin", "{tmp}/folder-link", "{tmp}/links"])
 def test_no_tool_is_run_from_the_workspace(workspace, tmp_path, monkeypatch, entry):
-    plant_npm(workspace / "bin", tmp_path / "runs")
+    write_fake_npm(workspace / "bin", tmp_path / "runs")
     (tmp_path / "folder-link").symlink_to(workspace / "bin")
     (tmp_path / "links").mkdir()
     (tmp_path / "links/npm").symlink_to(workspace / "bin/npm")
@@ -137,7 +137,7 @@ def test_no_tool_is_run_from_the_workspace(workspace, tmp_path, monkeypatch, ent
 
 def test_a_tool_is_asked_again_only_when_its_configuration_changes(tmp_path, monkeypatch):
     runs = tmp_path / "runs"
-    plant_npm(tmp_path / "tools", runs)
+    write_fake_npm(tmp_path / "tools", runs)
     monkeypatch.setenv("PATH", str(tmp_path / "tools"))
     first = lines(use("node"))
     runs.unlink()

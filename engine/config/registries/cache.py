@@ -1,4 +1,4 @@
-"""Asking a tool takes up to a second, so its answer is kept until its configuration changes."""
+"""Caches a tool's registries until its configuration changes, as asking takes up to a second."""
 
 import hashlib
 import os
@@ -17,35 +17,34 @@ from . import node, python, rust
 from .findings import Findings
 
 _TOOLCHAINS = {"python": python, "node": node, "rust": rust}
-# Catches up with a configuration file that lies where nobody looks for changes.
+# An answer also expires, in case a configuration file changes that is not in `FILES`.
 LIFETIME = 24 * 3600
 
 
 def registries_of(name: str, writable: Sequence[Path]) -> Findings:
     if name not in _TOOLCHAINS:
         raise unknown("toolchain", name, _TOOLCHAINS)
-    toolchain, outside = _TOOLCHAINS[name], TrustedExecutables(writable)
-    file, state = paths.state_dir() / "registries" / f"{name}.json", _state(toolchain, outside)
+    toolchain, programs = _TOOLCHAINS[name], TrustedExecutables(writable)
+    file, state = paths.state_dir() / "registries" / f"{name}.json", _state(toolchain, programs)
     with suppress(OSError, ValueError, KeyError):
         if time.time() - file.stat().st_mtime < LIFETIME:
             return Findings(**orjson.loads(file.read_bytes())[state])
     found = Findings()
     with suppress(ValueError, KeyError):
-        found = toolchain.find(outside)
+        found = toolchain.find(programs)
     if found.rules or found.notes:
         paths.write_private(file, orjson.dumps({state: found}))
         return found
     tools = " or ".join(toolchain.TOOLS)
-    return Findings(
-        notes=[f"no {tools} outside the workspace names a registry, so none is allowed"]
-    )
+    note = f"no {tools} outside the workspace names a registry, so none is allowed"
+    return Findings(notes=[note])
 
 
-def _state(toolchain: ModuleType, outside: TrustedExecutables) -> str:
-    """A digest of all that the answer depends on."""
+def _state(toolchain: ModuleType, programs: TrustedExecutables) -> str:
+    """Returns a digest of all that the answer depends on."""
     names = (*toolchain.VARIABLES, "HOME", "XDG_CONFIG_")
-    variables = sorted(pair for pair in outside.env.items() if pair[0].upper().startswith(names))
+    variables = sorted(pair for pair in programs.env.items() if pair[0].upper().startswith(names))
     files = [os.path.expanduser(os.path.expandvars(file)) for file in toolchain.FILES]
-    files += map(str, filter(None, map(outside.find, toolchain.TOOLS)))
+    files += map(str, filter(None, map(programs.find, toolchain.TOOLS)))
     changes = [(file, os.stat(file).st_ctime_ns) for file in files if os.path.exists(file)]
     return hashlib.sha256(repr((variables, changes)).encode()).hexdigest()

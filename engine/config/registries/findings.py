@@ -1,4 +1,4 @@
-"""What a toolchain needs in the sandbox. No user name or password gets in here."""
+"""Collects what a toolchain needs in the sandbox. No user name or password gets in here."""
 
 from dataclasses import dataclass, field
 from ipaddress import ip_address
@@ -17,7 +17,7 @@ class Findings:
     notes: list[str] = field(default_factory=list[str])
 
     def admit(self, url: str, *, mirror: bool = True, posts_to: str = "") -> str | None:
-        """Allow downloads from a registry. Returns its URL for the sandbox, if it has one.
+        """Allows downloads from a registry. Returns its URL for the sandbox, if it has one.
 
         A mirror may be on the user's own network. Nothing can be published to a registry.
         """

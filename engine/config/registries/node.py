@@ -1,4 +1,4 @@
-"""npm, whose variables pnpm and Yarn 1 read too."""
+"""Finds the registries of npm, whose variables pnpm and Yarn 1 read too."""
 
 import re
 
@@ -18,10 +18,10 @@ _AUDIT = "/-/npm/v1/security/**"
 _SETTING = re.compile(r'^(; )?((?:@[\w.-]+:)?registry) = "(.*?)"', re.MULTILINE)
 
 
-def find(outside: TrustedExecutables) -> Findings:
+def find(programs: TrustedExecutables) -> Findings:
     found = Findings()
     # The JSON form leaves out a URL with a password, where this one only masks the password.
-    listing = outside.ask("npm", "config", "list", "--long", "--no-update-notifier")[0]
+    listing = programs.ask("npm", "config", "list", "--long", "--no-update-notifier")[0]
     settings = _SETTING.findall(listing)
     for overridden, key, url in settings:
         if overridden:

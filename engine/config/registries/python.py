@@ -1,4 +1,4 @@
-"""pip and uv."""
+"""Finds the package indexes of pip and uv."""
 
 import json
 import re
@@ -28,11 +28,11 @@ print(json.dumps([options.index_url, options.extra_index_urls, options.trusted_h
 _UV_INDEX = re.compile(r'given: Some\(\s*"([^"]*)".*?explicit: false,\s*default: (\w+)', re.DOTALL)
 
 
-def find(outside: TrustedExecutables) -> Findings:
+def find(programs: TrustedExecutables) -> Findings:
     found = Findings()
-    _pip(outside, found)
-    if outside.find("uv"):
-        _uv(outside, found)
+    _pip(programs, found)
+    if programs.find("uv"):
+        _uv(programs, found)
     else:
         # An image may have uv although the host has not.
         for pip, uv in (("PIP_INDEX_URL", "UV_DEFAULT_INDEX"), ("PIP_EXTRA_INDEX_URL", "UV_INDEX")):
@@ -40,34 +40,34 @@ def find(outside: TrustedExecutables) -> Findings:
     return found
 
 
-def _pip(outside: TrustedExecutables, found: Findings) -> None:
-    if not (answer := outside.ask("python3", "-I", "-c", _ASK_PIP)[0]):
+def _pip(programs: TrustedExecutables, found: Findings) -> None:
+    if not (answer := programs.ask("python3", "-I", "-c", _ASK_PIP)[0]):
         return
     index, extras, trusted, default, downloads = json.loads(answer)
     if index.rstrip("/") == default:
         found.admit(default, mirror=False)
         found.admit(f"https://{downloads}", mirror=False)
     else:
-        _carry(found, "PIP_INDEX_URL", [index])
-    _carry(found, "PIP_EXTRA_INDEX_URL", extras)
+        _admit_as(found, "PIP_INDEX_URL", [index])
+    _admit_as(found, "PIP_EXTRA_INDEX_URL", extras)
     urls = map(urlsplit, " ".join(found.env.values()).split())
     if hosts := [url.netloc for url in urls if url.netloc in trusted or url.hostname in trusted]:
         found.env["PIP_TRUSTED_HOST"] = " ".join(hosts)
 
 
-def _uv(outside: TrustedExecutables, found: Findings) -> None:
-    settings = outside.ask("uv", "pip", "install", "--offline", "--show-settings", "any")[0]
+def _uv(programs: TrustedExecutables, found: Findings) -> None:
+    settings = programs.ask("uv", "pip", "install", "--offline", "--show-settings", "any")[0]
     listed = settings.partition("indexes: [")[2].partition("flat_index")[0].split(" Index {")
     indexes = [match.groups() for text in listed if (match := _UV_INDEX.search(text))]
     defaults = [url for url, is_default in indexes if is_default == "true"]
-    _carry(found, "UV_DEFAULT_INDEX", defaults[:1])
-    _carry(found, "UV_INDEX", [url for url, is_default in indexes if is_default == "false"])
+    _admit_as(found, "UV_DEFAULT_INDEX", defaults[:1])
+    _admit_as(found, "UV_INDEX", [url for url, is_default in indexes if is_default == "false"])
     if not defaults:
-        manual = outside.ask("uv", "help", "pip", "install")[0]
+        manual = programs.ask("uv", "help", "pip", "install")[0]
         if match := re.search(r"--default-index <\w+>[^<]*<(https://[^>]+)>", manual):
             found.admit(match[1], mirror=False)
 
 
-def _carry(found: Findings, variable: str, urls: list[str]) -> None:
+def _admit_as(found: Findings, variable: str, urls: list[str]) -> None:
     if admitted := list(filter(None, map(found.admit, urls))):
         found.env[variable] = " ".join(admitted)

@@ -1,4 +1,4 @@
-"""cargo."""
+"""Finds the registries of cargo."""
 
 import json
 import re
@@ -22,17 +22,17 @@ _REPLACED = '[source.crates-io]\nreplace-with = "mirror"\n\n[source.mirror]\nreg
 _SPARSE = "sparse+"
 
 
-def find(outside: TrustedExecutables) -> Findings:
+def find(programs: TrustedExecutables) -> Findings:
     found = Findings()
     ask = ("-Zunstable-options", "config", "get", "--format=json")
-    config = json.loads(outside.ask("cargo", *ask, env={"RUSTC_BOOTSTRAP": "1"})[0] or "{}")
+    config = json.loads(programs.ask("cargo", *ask, env={"RUSTC_BOOTSTRAP": "1"})[0] or "{}")
     for name, registry in config.get("registries", {}).items():
         if "index" in registry and (index := _admit(found, registry["index"])):
             found.env[f"CARGO_REGISTRIES_{name.upper().replace('-', '_')}_INDEX"] = index
     mirror = _replacement(config)
     if mirror is not None and (index := _admit(found, mirror)):
         found.files[_CONFIG] = _REPLACED.format(index)
-    if cache := _index_cache(outside):
+    if cache := _index_cache(programs):
         if mirror is None:
             found.admit(f"https://{cache.name.rpartition('-')[0]}", mirror=False)
         if (description := cache / "config.json").is_file():
@@ -50,7 +50,7 @@ def _admit(found: Findings, index: str) -> str | None:
 
 
 def _replacement(config: dict[str, Any]) -> str | None:
-    """The index that stands in for the default one; empty if that is a local folder."""
+    """Returns the index that replaces the default one, if any; empty for a local folder."""
     sources, name = config.get("source", {}), "crates-io"
     for _ in sources:
         name = sources.get(name, {}).get("replace-with", name)
@@ -60,8 +60,8 @@ def _replacement(config: dict[str, Any]) -> str | None:
     return sources.get(name, {}).get("registry") or registry.get("index", "")
 
 
-def _index_cache(outside: TrustedExecutables) -> Path | None:
-    """cargo names the index's host only in the folder that caches it, and that only in its log."""
-    log = outside.ask("cargo", "info", "--offline", "x", env={"CARGO_LOG": "cargo::sources=debug"})
+def _index_cache(programs: TrustedExecutables) -> Path | None:
+    """Finds the index's cache folder in cargo's log. Only its name gives the index's host."""
+    log = programs.ask("cargo", "info", "--offline", "x", env={"CARGO_LOG": "cargo::sources=debug"})
     match = re.search(r'"([^"]*/registry/index/[^/"]+)/\.cache/', log[1])
     return Path(match[1]) if match else None

@@ -1,1 +1,1 @@
-"""Spans and events for OpenTelemetry. Importing these modules needs the `otlp` extra."""
+"""Sends spans and events to OpenTelemetry. Importing these modules needs the `otlp` extra."""

@@ -34,7 +34,7 @@ class SemconvSpan(NamedTuple):
 
 
 def describe(span: Span) -> SemconvSpan:
-    """What the conventions do not name passes through as it is."""
+    """Renames a span and its attributes. What the conventions do not name passes through."""
     attributes = {name: value for name, value in span["attributes"].items() if value is not None}
     error = "_OTHER" if span["status"] == "error" else None
     if "url" in attributes:
@@ -72,7 +72,7 @@ def _request(attributes: Attributes, error: str | None) -> SemconvSpan:
 
 
 def _server(url: str) -> Attributes:
-    """Redaction, or a client that was refused for it, can leave a URL that does not parse."""
+    """Returns the URL's host and port, if it parses: a redacted or refused one may not."""
     with suppress(ValueError):
         parts = urlsplit(url)
         port = parts.port or _PORTS.get(parts.scheme)

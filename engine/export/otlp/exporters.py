@@ -1,4 +1,4 @@
-"""The official exporters, which read the `OTEL_EXPORTER_OTLP_*` variables themselves."""
+"""Wraps the official exporters, which read the `OTEL_EXPORTER_OTLP_*` variables themselves."""
 
 import logging
 import os
@@ -19,8 +19,8 @@ _PACKAGES = {"http/protobuf": "http", "grpc": "grpc"}
 _REASON_LIMIT = 400
 
 
-class _Complaints(logging.Handler):
-    """An exporter returns only that it failed, and logs why."""
+class _ErrorLogHandler(logging.Handler):
+    """Keeps an exporter's first logged error, since it returns only that it failed."""
 
     first: str | None = None
 
@@ -28,8 +28,8 @@ class _Complaints(logging.Handler):
         self.first = self.first or record.getMessage()
 
 
-_complaints = _Complaints(logging.WARNING)
-logging.getLogger("opentelemetry").addHandler(_complaints)
+_error_log = _ErrorLogHandler(logging.WARNING)
+logging.getLogger("opentelemetry").addHandler(_error_log)
 logging.getLogger("opentelemetry").propagate = False
 
 
@@ -41,13 +41,13 @@ class Exporter:
         self._exporter: Any = None
 
     def send(self, items: Sequence[object]) -> int:
-        """Returns how many were sent."""
+        """Sends the items, and returns how many were sent."""
         if not (items and self.wanted):
             return 0
         self._exporter = self._exporter or self._create()
-        _complaints.first = None
+        _error_log.first = None
         if self._exporter.export(items).name != "SUCCESS":
-            raise self._failure(_complaints.first or "no reason was given")
+            raise self._failure(_error_log.first or "no reason was given")
         return len(items)
 
     def close(self) -> None:

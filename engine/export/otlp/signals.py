@@ -1,4 +1,4 @@
-"""A run's stored lines as the SDK's spans and log records, with their own ids and times."""
+"""Turns a run's stored lines into the SDK's spans and log records, keeping ids and times."""
 
 from hashlib import sha256
 from importlib.metadata import version
@@ -28,7 +28,7 @@ _MILLISECOND = 1_000_000
 
 
 class Signals:
-    """The run's id is the trace's. One more span stands for the whole run, as the trace's root."""
+    """Builds one trace with the run's id, under an added root span for the whole run."""
 
     def __init__(self, run: Run, machine: str) -> None:
         self._run = run
@@ -40,7 +40,7 @@ class Signals:
         self._resource = Resource(about).merge(OTELResourceDetector().detect())
 
     def span(self, span: Span) -> ReadableSpan:
-        """One that never ended counts as failed, and ends with the run."""
+        """Converts a span. One that never ended counts as failed, and ends with the run."""
         described, start = describe(span), _nanoseconds(span["start"])
         if span["end"]:
             end = _nanoseconds(span["end"])
@@ -50,7 +50,7 @@ class Signals:
         return self._span(described, span["span_id"], parent, start, end)
 
     def root(self) -> ReadableSpan:
-        """Of a run that has ended."""
+        """Returns the root span of a run that has ended."""
         metadata, code = self._run.metadata, self._run.metadata["exit_code"]
         facts = {"argv": metadata["command"], "cwd": metadata["cwd"], "exit_code": code}
         facts |= {"crenel.backend": metadata["backend"], "container.image.name": metadata["image"]}

@@ -19,19 +19,19 @@ _UNFINISHED_AT_ONCE = 256
 
 
 @contextmanager
-def open_sink(target: ExportTarget) -> Generator["Collector"]:
+def open_sink(target: ExportTarget) -> Generator["OtlpSink"]:
     with closing(Exporter(target, "traces")) as traces, closing(Exporter(target, "logs")) as logs:
-        yield Collector(traces, logs, target.machine)
+        yield OtlpSink(traces, logs, target.machine)
 
 
-class Collector:
-    """OTLP has no way to ask what has arrived. A batch is sent again if its answer is lost."""
+class OtlpSink:
+    """Ships to a collector. OTLP cannot ask what arrived, so a lost answer repeats a batch."""
 
     def __init__(self, traces: Exporter, logs: Exporter, machine: str) -> None:
         self._traces, self._logs, self._machine = traces, logs, machine
 
     def ship(self, run: Run, position: Position) -> str:
-        """Spans have a position of their own, so that refused events never repeat them."""
+        """Sends what is new. Spans have their own position, so refused events repeat none."""
         signals, spans, events = Signals(run, self._machine), 0, 0
         for batch in batches(run.folder, (TRACES, EVENTS), position["entries"], None):
             ended = [span for span in _lines(batch, TRACES, position["spans"]) if span["end"]]
@@ -47,7 +47,7 @@ class Collector:
         return f"{counted(spans, 'span')} and {counted(events, 'event')}"
 
     def tidy(self) -> None:
-        """A collector keeps its own house."""
+        """Does nothing, since a collector expires its own data."""
 
 
 def _lines(batch: Batch, file: str, after: int = 0) -> Iterator[Any]:

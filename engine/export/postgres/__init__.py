@@ -1,1 +1,1 @@
-"""The shared `audit_log` table. Importing most of these modules needs the `postgres` extra."""
+"""Writes and reads the shared `audit_log` table. Most modules here need the `postgres` extra."""

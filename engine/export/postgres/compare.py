@@ -1,4 +1,4 @@
-"""Compares a run with its shipped copy: the witness against the owner of the signing key."""
+"""Compares a run with its shipped copy, which shows changes even by the signing key's owner."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,14 +16,14 @@ PAGE = 10_000
 
 _ROWS = """SELECT attestation, seq, coalesce(signature, hash) FROM audit_log
     WHERE run = %s AND (attestation, seq) > (%s, %s) ORDER BY attestation, seq LIMIT %s"""
-_ARRIVAL = """SELECT min(machine), extract(epoch FROM max(received))::float8
+_LAST_RECEIVED = """SELECT min(machine), extract(epoch FROM max(received))::float8
     FROM audit_log WHERE run = %s"""
 
 
 def compare(server: Server, folder: Path, report: AuditReport) -> None:
     """Adds what it finds to the report of a run that verified. Raises if there is no copy."""
     with server.transaction() as cursor:
-        [(machine, received)] = cursor.execute(_ARRIVAL, [report.run_id])
+        [(machine, received)] = cursor.execute(_LAST_RECEIVED, [report.run_id])
     if received is None:
         raise CrenelError(
             f"{server.shown} holds nothing of run {report.run_id[:8]}, so nothing was compared. "
@@ -68,7 +68,7 @@ def _same_attestations(database: Database, page: list[tuple[Any, ...]], done: in
 
 
 def _same(name: str, shipped: Iterator[tuple[int, str]], local: Iterator[str], done: int) -> int:
-    """Returns how many have matched so far."""
+    """Compares shipped values with local ones, and returns how many have matched so far."""
     for number, value in shipped:
         done += 1
         ours, seq = next(local, None), done if name == "entry" else None

@@ -1,4 +1,4 @@
-"""The database says how long it keeps runs, so that no one machine's setting empties it."""
+"""Expires old runs. The database holds the limit, so that no one machine's setting empties it."""
 
 from .server import Server
 

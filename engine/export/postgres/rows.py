@@ -1,4 +1,4 @@
-"""Entries and attestations as rows of `audit_log`. No I/O.
+"""Turns entries and attestations into rows of `audit_log`. No I/O.
 
 All text comes from the record, and so is redacted already. No row holds a header or a body, or
 the salt with which a digest could be guessed at.
@@ -42,13 +42,13 @@ COLUMNS = (
 def rows(run_id: str, machine: str, batch: Batch) -> Iterator[tuple[object, ...]]:
     for entry, data in batch.entries:
         about = (entry.seq, entry.time, entry.type, entry.host or None, entry.summary)
-        yield run_id, machine, 0, *about, *_account(entry, data), entry.hash, None, None
+        yield run_id, machine, 0, *about, *_summarise(entry, data), entry.hash, None, None
     for (number, kind, seq, time, signature), head in batch.attestations:
         about = (seq, time, "attestation", None, f"signs entries 1 to {seq}")
         yield run_id, machine, number, *about, *RowSummary(kind), head, signature, batch.public_key
 
 
-def _account(entry: ChainEntry, data: bytes) -> RowSummary:
+def _summarise(entry: ChainEntry, data: bytes) -> RowSummary:
     if entry.file == LOGS:
         return RowSummary("console", output_summary=entry.summary)
     with suppress(*DAMAGE):
@@ -57,15 +57,12 @@ def _account(entry: ChainEntry, data: bytes) -> RowSummary:
             command = command_line(binding["argv"])
             return RowSummary("run.opened", _text([command]), _text([binding["name"]]))
         if entry.file == METADATA:
-            return RowSummary(
-                "run.sealed", None, _text([f"exit {orjson.loads(data)['exit_code']}"])
-            )
+            code = orjson.loads(data)["exit_code"]
+            return RowSummary("run.sealed", None, _text([f"exit {code}"]))
         if entry.file == NETWORK:
             return _request(orjson.loads(data))
         if data:
-            return (
-                _events(entry, lines(data)) if entry.file == EVENTS else _spans(entry, lines(data))
-            )
+            return (_events if entry.file == EVENTS else _spans)(entry, lines(data))
     return RowSummary(entry.type)
 
 
@@ -78,7 +75,7 @@ def _request(request: NetworkEntry) -> RowSummary:
 
 
 def _events(entry: ChainEntry, events: list[Event]) -> RowSummary:
-    """Events that share an entry get a line each."""
+    """Summarises the events that share an entry, with a line for each."""
     names = {event["event"] for event in events}
     failed = (event for event in events if event["level"] in ("warn", "error"))
     return RowSummary(
@@ -90,7 +87,7 @@ def _events(entry: ChainEntry, events: list[Event]) -> RowSummary:
 
 
 def _event_text(event: Event) -> str:
-    """A launch's message holds only the start of its command."""
+    """Returns the message; for a launch, the whole command, which the message cuts short."""
     launched = event["event"] == "exec.launch" and event["data"].get("argv")
     return command_line(launched) if launched else event["msg"]
 
@@ -103,5 +100,5 @@ def _spans(entry: ChainEntry, spans: list[Span]) -> RowSummary:
 
 
 def _text(parts: Iterable[str | None]) -> str | None:
-    """Inert, since `psql` prints to a terminal too, and PostgreSQL's text cannot hold a NUL."""
+    """Joins and escapes lines: `psql` prints to a terminal, and PostgreSQL's text has no NUL."""
     return "\n".join(escape_controls(clip(part, LINE_LIMIT)) for part in parts if part) or None

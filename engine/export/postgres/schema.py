@@ -1,13 +1,13 @@
-"""The tables, made by the first machine that ships. `docs/export.md` describes them.
+"""Creates the tables, on the first machine that ships. `docs/export.md` describes them.
 
 Rows are only ever added, so a machine needs no right to change or delete one. Of each run the
-table always holds a beginning: entries 1 to n, and attestations 1 to m.
+table always holds a prefix: entries 1 to n, and attestations 1 to m.
 """
 
 from psycopg import errors, sql
 
 from ..target import ServiceUnavailable
-from .server import Cursor, Server
+from .server import Server, TupleCursor
 
 VERSION = 1
 
@@ -76,8 +76,8 @@ END $$;
 """
 
 
-def lock(cursor: Cursor, name: str) -> None:
-    """Until the end of the transaction. `name` is a run's id, or stands for the schema."""
+def lock(cursor: TupleCursor, name: str) -> None:
+    """Locks `name`, which is a run's id or `schema`, until the end of the transaction."""
     cursor.execute("SELECT pg_advisory_xact_lock(hashtextextended('crenel ' || %s, 0))", [name])
 
 
@@ -96,7 +96,7 @@ def prepare(server: Server) -> None:
         )
 
 
-def _create(server: Server, cursor: Cursor, schema: str) -> None:
+def _create(server: Server, cursor: TupleCursor, schema: str) -> None:
     try:
         cursor.execute(sql.SQL(_TABLES).format(version=VERSION, schema=sql.Identifier(schema)))
     except errors.DuplicateTable:

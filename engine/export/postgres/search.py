@@ -1,4 +1,4 @@
-"""The entries of every machine, newest first, by keyset: a late page costs what the first does."""
+"""Searches all machines' entries, newest first, by keyset: a late page costs the same."""
 
 import re
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ class SearchQuery:
 def search(
     server: Server, query: SearchQuery, after: tuple[str, int] | None, limit: int
 ) -> Iterator[Row]:
-    """At most `limit` rows, from the one that follows the entry `after`."""
+    """Yields at most `limit` rows, from the one that follows the entry `after`."""
     run_id = query.run and _whole_id(server, query.run)
     conditions, values = _conditions(query, run_id)
     last = after and _row(server, *after)
@@ -97,7 +97,7 @@ def _fetch(server: Server, statement: LiteralString, values: dict[str, Any]) -> 
 
 
 def _literal(text: str) -> str:
-    """As a LIKE pattern that matches only itself."""
+    """Escapes `text` as a LIKE pattern that matches only itself."""
     return re.sub(r"[\\%_]", r"\\\g<0>", _storable(text))
 
 

@@ -1,4 +1,4 @@
-"""A connection whose every wait has an end, and whose errors hold no password."""
+"""Connects to PostgreSQL, with a time limit on every wait and no password in any error."""
 
 import os
 import socket
@@ -13,7 +13,7 @@ from psycopg.conninfo import conninfo_to_dict
 from ...util import urls
 from ..target import ServiceUnavailable
 
-type Cursor = psycopg.Cursor[tuple[Any, ...]]
+type TupleCursor = psycopg.Cursor[tuple[Any, ...]]
 
 CONNECT_SECONDS = 10
 # For a statement, and for a transaction whose client has gone to sleep holding a lock.
@@ -35,7 +35,7 @@ class Server:
         self.shown = shown
 
     @contextmanager
-    def transaction(self) -> Generator[Cursor]:
+    def transaction(self) -> Generator[TupleCursor]:
         connection = self._connection
         with (
             _deadline(connection.fileno()),
@@ -47,7 +47,7 @@ class Server:
 
 @contextmanager
 def connect(url: str) -> Generator[Server]:
-    """Raises Unavailable, also from inside the block, for whatever the server refuses."""
+    """Connects. Whatever the server refuses raises ServiceUnavailable, also inside the block."""
     try:
         with closing(_open(url)) as connection:
             connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
@@ -78,12 +78,12 @@ def _reason(error: psycopg.Error, url: str) -> str:
 
 @contextmanager
 def _deadline(descriptor: int) -> Generator[None]:
-    """Hanging up makes the wait fail, as if the server had done it."""
-    with socket.socket(fileno=os.dup(descriptor)) as line:
+    """Shuts the socket if the block overruns, so that the wait fails as if the server hung up."""
+    with socket.socket(fileno=os.dup(descriptor)) as duplicate:
 
         def hang_up() -> None:
             with suppress(OSError):
-                line.shutdown(socket.SHUT_RDWR)
+                duplicate.shutdown(socket.SHUT_RDWR)
 
         timer = threading.Timer(ANSWER_SECONDS, hang_up)
         timer.daemon = True

@@ -20,7 +20,7 @@ from ..position import Position
 from ..shipping import counted
 from ..target import ExportTarget
 from . import retention, rows, schema
-from .server import Cursor, Server, connect
+from .server import Server, TupleCursor, connect
 
 _COPY = sql.SQL("COPY audit_log ({}) FROM STDIN").format(
     sql.SQL(", ").join(map(sql.Identifier, rows.COLUMNS))
@@ -31,7 +31,7 @@ _LAST_ATTESTATION = """SELECT attestation, signature FROM audit_log
     WHERE run = %s AND attestation > 0 ORDER BY attestation DESC LIMIT 1"""
 
 
-class End(NamedTuple):
+class ShippedEnd(NamedTuple):
     """The last entry and attestation that the table has of a run."""
 
     seq: int
@@ -41,13 +41,13 @@ class End(NamedTuple):
 
 
 @contextmanager
-def open_sink(target: ExportTarget) -> Generator["Table"]:
+def open_sink(target: ExportTarget) -> Generator["PostgresSink"]:
     with connect(target.url) as server:
         schema.prepare(server)
-        yield Table(server, target.machine)
+        yield PostgresSink(server, target.machine)
 
 
-class Table:
+class PostgresSink:
     def __init__(self, server: Server, machine: str) -> None:
         self._server, self._machine = server, machine
 
@@ -70,7 +70,10 @@ class Table:
         retention.prune(self._server)
 
     def _resume(self, run: Run) -> tuple[int, int]:
-        """A hash commits to every entry before it, so the last ones stand for the whole."""
+        """Returns the table's last entry and attestation, which must match the local record.
+
+        A hash commits to every entry before it, so the last ones stand for the whole.
+        """
         with self._server.transaction() as cursor:
             end = _end(cursor, run.id)
         with open_run(run.folder) as stored:
@@ -87,7 +90,7 @@ class Table:
         return end.seq, end.number
 
     def _append(self, run: Run, batch: Batch, seq: int, number: int) -> bool:
-        """Returns False if the table no longer ends with entry `seq` and attestation `number`."""
+        """Adds a batch, or returns False if the table no longer ends at `seq` and `number`."""
         prepared = list(rows.rows(run.id, self._machine, batch))
         try:
             with self._server.transaction() as cursor:
@@ -102,9 +105,9 @@ class Table:
         return True
 
 
-def _end(cursor: Cursor, run_id: str) -> End:
-    """Holds the run's lock until the transaction ends."""
+def _end(cursor: TupleCursor, run_id: str) -> ShippedEnd:
+    """Returns where the table's copy ends, and locks the run until the transaction ends."""
     schema.lock(cursor, run_id)
     entry = cursor.execute(_LAST_ENTRY, [run_id]).fetchone() or (0, "")
     attestation = cursor.execute(_LAST_ATTESTATION, [run_id]).fetchone() or (0, "")
-    return End._make(entry + attestation)
+    return ShippedEnd._make(entry + attestation)

@@ -1,1 +1,1 @@
-"""The hash chain and the signatures that cover a record as it is written."""
+"""Writes the hash chain and the signatures that cover a record."""

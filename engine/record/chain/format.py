@@ -1,4 +1,4 @@
-"""What is stored, hashed and signed. `docs/audit-format.md` is the specification.
+"""Defines what is stored, hashed and signed. `docs/audit-format.md` is the specification.
 
 Stored runs depend on every byte of this. A change needs a new VERSION beside the old one.
 """
@@ -81,25 +81,25 @@ class Attestation(NamedTuple):
 
 
 def is_readable(entry: ChainEntry) -> bool:
-    """Whether it is safe to follow an entry that has not been verified."""
+    """Returns whether an unverified entry names a known file and a range safe to read."""
     known = entry.file in FILES or entry.file == BINDING
     return known and 0 <= entry.start < 2**62 and 0 <= entry.size <= SIZE_LIMIT
 
 
 def digest(salt: str, data: bytes) -> str:
-    """The salt keeps short output from being guessed from a bundle that holds only hashes."""
+    """Hashes `data`. The salt keeps short output from being guessed from a bundle's hashes."""
     state = sha256(salt.encode())
     state.update(data)
     return state.hexdigest()
 
 
 def salt_for(file: str, salt: str) -> str:
-    """The binding and the metadata are in every bundle, so they must check without the salt."""
+    """Returns a file's salt: none for the binding and metadata, which must check without it."""
     return salt if file.endswith(".jsonl") else ""
 
 
 def origin(run_id: str, public_key: str) -> str:
-    """What the first entry links to."""
+    """Returns the hash that the first entry links to."""
     return sha256(f"crenel-run-{VERSION}\n{run_id}\n{public_key}\n".encode()).hexdigest()
 
 
@@ -113,7 +113,7 @@ def entry_hash(previous: str, entry: ChainEntry, summary_digest: str) -> str:
 
 
 def statement(run_id: str, attestation: Attestation, head: str, previous_signature: str) -> bytes:
-    """What an attestation's signature is made over. `head` is the hash of its entry."""
+    """Returns the bytes that an attestation signs. `head` is the hash of its entry."""
     number, kind, seq, time, _ = attestation
     return (
         f"crenel-attestation-{VERSION}\n{run_id}\n{number}\n{kind}\n{seq}\n{time}\n{head}\n"

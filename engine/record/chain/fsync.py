@@ -1,4 +1,4 @@
-"""Takes a record to the disk, off the thread that writes it."""
+"""Flushes a record to the disk on a background thread, so that its writer does not wait."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -14,7 +14,7 @@ LOG = f"{DATABASE}-wal"
 
 
 class DiskSync:
-    """Make it before SQLite opens the database, and close it after.
+    """Runs `fsync` on a record. Create it before SQLite opens the database; close it after.
 
     Closing any descriptor of a file drops the process's POSIX locks on it, SQLite's included.
     """
@@ -27,7 +27,7 @@ class DiskSync:
         self._failure: OSError | None = None
 
     def sync(self) -> Future[None]:
-        """Done when all that was written before the call is on the disk. At most one waits."""
+        """Returns a future, done when all earlier writes are on disk. At most one queues."""
         if self._last is None or self._last.running() or self._last.done():
             self._last = self._worker.submit(self._sync)
         return self._last
@@ -37,7 +37,7 @@ class DiskSync:
         os.close(self._database)
 
     def _sync(self) -> None:
-        """The kernel reports lost bytes once, so a later success must not hide that."""
+        """Syncs, or raises an earlier failure again: the kernel reports lost bytes once."""
         if not self._failure:
             try:
                 sync_files(self._folder, [self._database])
@@ -48,7 +48,7 @@ class DiskSync:
 
 
 def sync_files(folder: Path, descriptors: Iterable[int] = ()) -> None:
-    """The covered files, SQLite's log and their names: together, to share a journal commit."""
+    """Syncs the covered files, SQLite's log and their folder at once, in one journal commit."""
     paths = [folder, *(folder / name for name in (*FILES, LOG))]
     with ThreadPoolExecutor(len(paths) + 1) as pool:
         jobs = [pool.submit(_sync_path, path, os.fsync) for path in paths]

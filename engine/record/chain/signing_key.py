@@ -1,4 +1,4 @@
-"""The Ed25519 key that signs the user's runs."""
+"""Loads or creates the Ed25519 key that signs the user's runs."""
 
 import os
 from contextlib import suppress
@@ -18,7 +18,7 @@ def default_key_file() -> Path:
 
 
 def signing_key(path: Path | None = None) -> Ed25519PrivateKey:
-    """The key in the environment, else the one at `path`, else the user's, made on first use."""
+    """Returns the environment's key, else that at `path`, else the user's, made on first use."""
     if pem := os.environ.get(KEY_VARIABLE):
         return _parse(os.fsencode(pem), f"${KEY_VARIABLE}")
     if path is None:
@@ -49,7 +49,7 @@ def _parse(pem: bytes, origin: str) -> Ed25519PrivateKey:
 
 
 def _create(path: Path) -> None:
-    """A link never replaces a file, so of several first runs one wins and all read its key."""
+    """Writes a new key. A link never replaces a file, so racing first runs all read one key."""
     from cryptography.hazmat.primitives import serialization
 
     pem = Ed25519PrivateKey.generate().private_bytes(

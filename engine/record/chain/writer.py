@@ -21,15 +21,15 @@ from .fsync import DiskSync
 SUMMARY_LIMIT = 300
 # How long the end of a run waits for a viewer to finish reading one page.
 READER_WAIT_SECONDS = 0.5
-# A flood goes to the disk in steps of this many bytes, so that the seal waits for little.
+# Heavy output is synced in steps of this many bytes, so that the seal has little to wait for.
 SYNC_STEP = 8 << 20
 
-type Later = Callable[[Callable[[], None]], object]
-"""Called on any thread, it has a step taken on the writer's."""
+type Scheduler = Callable[[Callable[[], None]], object]
+"""Schedules a step on the writer's thread. Any thread may call it."""
 
 
 class ChainWriter:
-    """I/O failures surface as OSError or sqlite3.Error.
+    """Builds, stores and signs the chain. I/O failures raise OSError or sqlite3.Error.
 
     A signature is stored only once the bytes that it covers are on the disk. So a power cut
     can lose what is unsigned, and never leaves a signature over bytes that are gone.
@@ -64,18 +64,13 @@ class ChainWriter:
     def cover(
         self, type: str, summary: str, file: str, data: bytes, host: str | None = None
     ) -> None:
-        """Add an entry for the next `data` of `file`. It stays in memory until `commit`."""
+        """Adds an entry for the next `data` of `file`. It stays in memory until `commit`."""
         start, line = self._ends.get(file, (0, 1))
         size, lines = len(data), data.count(b"\n")
         summary = escape_controls(summary[:SUMMARY_LIMIT])
         digest = format.digest(format.salt_for(file, self._salt), data)
-        about = (
-            self._seq + 1,
-            timestamp(),
-            type,
-            escape_controls((host or "")[:SUMMARY_LIMIT]),
-            summary,
-        )
+        host = escape_controls((host or "")[:SUMMARY_LIMIT])
+        about = (self._seq + 1, timestamp(), type, host, summary)
         fields = (*about, file, start, size, line, lines, digest)
         summary_digest = format.digest(self._salt, summary.encode())
         self._head = format.entry_hash(self._head, ChainEntry(*fields, ""), summary_digest)
@@ -85,15 +80,15 @@ class ChainWriter:
         self._unsynced += size
 
     def commit(self) -> None:
-        """Store the entries. The bytes that they cover must be in their files by now."""
+        """Stores the entries. The bytes that they cover must be in their files by now."""
         if self._pending:
             self._store(None)
         if self._unsynced >= SYNC_STEP:
             self._unsynced = 0
             self._disk.sync()
 
-    def checkpoint(self, later: Later | None = None) -> None:
-        """Commit, and sign if anything is new. With `later`, this does not wait for the disk."""
+    def checkpoint(self, schedule: Scheduler | None = None) -> None:
+        """Commits, and signs anything new. With `schedule`, it does not wait for the disk."""
         self.commit()
         seq, head = self._seq, self._head
         if seq <= self._signed.seq:
@@ -105,20 +100,20 @@ class ChainWriter:
             if seq > self._signed.seq:
                 self._sign(format.CHECKPOINT, seq, head)
 
-        if later:
-            synced.add_done_callback(lambda _: later(sign))
+        if schedule:
+            synced.add_done_callback(lambda _: schedule(sign))
         else:
             sign()
 
     def seal(self, metadata: bytes) -> None:
-        """Cover the final `metadata.json`, which must be in place by now; sign, and close."""
+        """Covers the final `metadata.json`, which must be in place, then signs and closes."""
         self._disk.sync().result()
         self.cover("run", "record sealed", METADATA, metadata)
         self._sign(format.SEAL, self._seq, self._head)
         self.close()
 
     def close(self) -> None:
-        """Drop what was not committed, and fold the write-ahead log into the database."""
+        """Drops what was not committed, and folds the write-ahead log into the database."""
         if not self._closed:
             self._closed = True
             with closing(self._disk), closing(self._database), suppress(sqlite3.Error, OSError):
@@ -132,7 +127,7 @@ class ChainWriter:
         self._signed = attestation
 
     def _store(self, attestation: Attestation | None) -> None:
-        """Entries past an attestation stay in memory: their bytes may not be written yet."""
+        """Stores entries, but none past an attestation: their bytes may not be written yet."""
         entries = [each for each in self._pending if not attestation or each.seq <= attestation.seq]
         with self._database as database:
             database.executemany(
@@ -143,7 +138,7 @@ class ChainWriter:
         del self._pending[: len(entries)]
 
     def _fold_log(self) -> None:
-        """A reader that is stuck inside a query keeps the log, which stays valid."""
+        """Merges and removes SQLite's log. A reader stuck in a query keeps it, still valid."""
         busy, _, _ = self._database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
         if busy:
             return
@@ -157,7 +152,7 @@ class ChainWriter:
 
 
 def _create(path: Path) -> sqlite3.Connection:
-    """The tables, in a transaction that is left open for the first entry."""
+    """Creates the tables, in a transaction that is left open for the first entry."""
     database = sqlite3.connect(path, timeout=READER_WAIT_SECONDS)
     # Passing through MEMORY spares a journal file. WAL keeps readers from blocking the writer.
     database.executescript(
