@@ -1,4 +1,4 @@
-"""Applies an answer to the questions and the rules, and takes it back."""
+"""Applies an answer to the pending approvals and the session's rules, and undoes it."""
 
 from collections import deque
 from dataclasses import dataclass, field
@@ -18,122 +18,120 @@ UNDO_LIMIT = 32
 
 
 @dataclass
-class _Given:
+class _AppliedAnswer:
     request: Request
-    reply: ValidAnswer
-    answered: SessionRule | None = None
+    answer: ValidAnswer
+    added: SessionRule | None = None
     settled: int = 0
     """Requests that were waiting."""
-    passes: int = 0
+    allowances: int = 0
     blocked: list[list[HeldRequest]] = field(default_factory=list[list[HeldRequest]])
     """For each question, the requests that did not go out. Undo lists them again."""
 
     @property
     def rule(self) -> str | None:
-        return self.answered.text if self.answered else None
+        return self.added.text if self.added else None
 
     def __str__(self) -> str:
-        verb = "allowed" if self.reply.allow else "denied"
-        lasting = {"once": "once", "run": "for this run", "always": "always"}[self.reply.scope]
+        verb = "allowed" if self.answer.allow else "denied"
+        lasting = {"once": "once", "run": "for this run", "always": "always"}[self.answer.scope]
         rule = f" ({self.rule})" if self.rule else ""
         return f"{verb} {self.request.destination} {lasting}{rule}"
 
 
 class Answers:
-    def __init__(
-        self, desk: ApprovalQueue, standing: SessionRules, journal: ApprovalEvents
-    ) -> None:
-        self._desk = desk
-        self._standing = standing
-        self._journal = journal
-        self._given: deque[_Given] = deque(maxlen=UNDO_LIMIT)
+    def __init__(self, queue: ApprovalQueue, rules: SessionRules, events: ApprovalEvents) -> None:
+        self._queue = queue
+        self._rules = rules
+        self._events = events
+        self._applied: deque[_AppliedAnswer] = deque(maxlen=UNDO_LIMIT)
 
-    def to_question(self, inquiry: PendingApproval, newest: int, reply: ValidAnswer) -> str:
-        request = inquiry.request
-        if reply.applies_to == "wildcard" and not inquiry.wildcard:
+    def to_question(self, pending: PendingApproval, newest: int, answer: ValidAnswer) -> str:
+        request = pending.request
+        if answer.applies_to == "wildcard" and not pending.wildcard:
             raise CrenelError(f"no wildcard is offered for {request.host}. Answer for the host")
-        if reply.applies_to == "path" and request.kind == "tcp":
+        if answer.applies_to == "path" and request.kind == "tcp":
             raise CrenelError("a raw connection has no path. Answer for the host")
-        if reply.scope != "once":
-            return self.with_rule(request, reply)
+        if answer.scope != "once":
+            return self.with_rule(request, answer)
 
-        def counted(asked: HeldRequest) -> bool:
-            in_scope = reply.applies_to != "path" or asked.request == request
-            return in_scope and asked.serial <= newest
+        def counted(held: HeldRequest) -> bool:
+            in_scope = answer.applies_to != "path" or held.request == request
+            return in_scope and held.serial <= newest
 
-        taken = self._desk.take(inquiry, counted)
+        taken = self._queue.take(pending, counted)
         if not taken:
             raise CrenelError("that answer covers no request. See `crenel pending`")
-        given = _Given(request, reply)
-        self._settle(given, request, taken)
-        if not reply.allow and not inquiry.denied:
-            self._desk.list_denied(taken)
-        return self._finish(given)
+        applied = _AppliedAnswer(request, answer)
+        self._settle(applied, request, taken)
+        if not answer.allow and not pending.denied:
+            self._queue.list_denied(taken)
+        return self._finish(applied)
 
-    def with_rule(self, request: Request, reply: ValidAnswer) -> str:
-        """Add the rule, and settle every request that it covers, in whichever question."""
-        answered = self._standing.add_rule(request, reply)
-        given = _Given(request, reply, answered)
-        covering = Policy([answered.rule])
-        for inquiry in self._desk.inquiries():
-            taken = self._desk.take(
-                inquiry, lambda asked: covering.decide(asked.request).action != "unlisted"
+    def with_rule(self, request: Request, answer: ValidAnswer) -> str:
+        """Adds the answer's rule, and settles every held request that the rule covers."""
+        added = self._rules.add_rule(request, answer)
+        applied = _AppliedAnswer(request, answer, added)
+        covering = Policy([added.rule])
+        for pending in self._queue.approvals():
+            taken = self._queue.take(
+                pending, lambda held: covering.decide(held.request).action != "unlisted"
             )
             if taken:
-                self._settle(given, taken[0].request, taken)
-        if not given.blocked:
-            self._journal.answered(request, reply, given.rule, released=0)
-        return self._finish(given)
+                self._settle(applied, taken[0].request, taken)
+        if not applied.blocked:
+            self._events.answered(request, answer, applied.rule, released=0)
+        return self._finish(applied)
 
     def undo(self) -> str:
-        if not self._given:
+        if not self._applied:
             raise CrenelError("there is no answer to undo")
-        given = self._given[-1]
-        if given.answered:
-            self._standing.remove_rule(given.answered)
-        self._given.pop()
-        gone = given.settled + given.passes - self._standing.remove_passes(given.reply)
-        for missed in filter(None, given.blocked):
+        applied = self._applied[-1]
+        if applied.added:
+            self._rules.remove_rule(applied.added)
+        self._applied.pop()
+        gone = applied.settled + applied.allowances - self._rules.remove_allowances(applied.answer)
+        for missed in filter(None, applied.blocked):
             self._list_again(missed)
-        message = f"undone: {given}"
-        if given.reply.allow and gone:
+        message = f"undone: {applied}"
+        if applied.answer.allow and gone:
             message += f"; {gone} released request(s) cannot be recalled"
-        elif given.reply.allow and given.answered:
+        elif applied.answer.allow and applied.added:
             message += "; any request that it let through cannot be recalled"
-        self._journal.undone(given.request, given.reply, given.rule, message)
-        self._desk.on_change()
+        self._events.undone(applied.request, applied.answer, applied.rule, message)
+        self._queue.on_change()
         return message
 
-    def _settle(self, given: _Given, request: Request, taken: list[HeldRequest]) -> None:
-        reply = given.reply
-        waiting = [asked for asked in taken if asked.future]
-        missed = [asked for asked in taken if not asked.future]
-        self._journal.answered(request, reply, given.rule, len(waiting))
-        given.settled += len(waiting)
-        trace = reply.trace()
-        if given.answered:
-            trace |= DecisionTrace(rule=given.answered.text, origin=given.answered.rule.origin)
-        if not reply.allow:
-            self._desk.refuse(waiting, trace)
-            given.blocked.append(taken)
+    def _settle(self, applied: _AppliedAnswer, request: Request, taken: list[HeldRequest]) -> None:
+        answer = applied.answer
+        waiting = [held for held in taken if held.future]
+        missed = [held for held in taken if not held.future]
+        self._events.answered(request, answer, applied.rule, len(waiting))
+        applied.settled += len(waiting)
+        trace = answer.trace()
+        if applied.added:
+            trace |= DecisionTrace(rule=applied.added.text, origin=applied.added.rule.origin)
+        if not answer.allow:
+            self._queue.refuse(waiting, trace)
+            applied.blocked.append(taken)
             return
-        for asked in waiting:
-            self._desk.release(asked, trace)
-        given.blocked.append(missed)
-        if reply.scope == "once":
-            given.passes = len(missed)
-            for asked in missed:
-                self._standing.add_pass(asked.request, reply)
+        for held in waiting:
+            self._queue.release(held, trace)
+        applied.blocked.append(missed)
+        if answer.scope == "once":
+            applied.allowances = len(missed)
+            for held in missed:
+                self._rules.add_allowance(held.request, answer)
 
     def _list_again(self, missed: list[HeldRequest]) -> None:
-        listed = {asked for inquiry in self._desk.inquiries() for asked in inquiry.asked}
+        listed = {held for pending in self._queue.approvals() for held in pending.held}
         if listed.isdisjoint(missed):
-            self._desk.list_denied(missed)
+            self._queue.list_denied(missed)
 
-    def _finish(self, given: _Given) -> str:
-        self._given.append(given)
-        self._desk.on_change()
-        if given.settled:
-            verb = "released" if given.reply.allow else "refused"
-            return f"{given}; {given.settled} request(s) {verb}"
-        return f"{given}; a retry will pass" if given.reply.allow else str(given)
+    def _finish(self, applied: _AppliedAnswer) -> str:
+        self._applied.append(applied)
+        self._queue.on_change()
+        if applied.settled:
+            verb = "released" if applied.answer.allow else "refused"
+            return f"{applied}; {applied.settled} request(s) {verb}"
+        return f"{applied}; a retry will pass" if applied.answer.allow else str(applied)

@@ -14,9 +14,8 @@ from ..record.writer import Recorder
 from ..util.errors import CrenelError
 from . import validation
 from .answers import Answers
-from .decision import Decision
 from .events import ApprovalEvents, BlockedDestination
-from .pending import PendingApproval
+from .pending import Decision, PendingApproval
 from .queue import ApprovalQueue
 from .session_rules import SessionRules
 from .validation import ValidAnswer
@@ -26,7 +25,7 @@ DESTINATION_LIMIT = 260
 
 
 class Authorizer:
-    """Lives on the supervisor's event loop. No method blocks on an answer."""
+    """Decides a run's requests, on the supervisor's event loop. No method waits for an answer."""
 
     def __init__(
         self, settings: Settings, recorder: Recorder, can_answer: Callable[[], bool]
@@ -37,14 +36,14 @@ class Authorizer:
         self._recorder = recorder
         self._can_answer = can_answer
         self._closed = False
-        self._journal = ApprovalEvents(recorder)
-        self._standing = SessionRules(settings, recorder.redactor)
-        self._desk = ApprovalQueue(
-            self._journal, self._standing, recorder.redactor, settings.ask_timeout
+        self._events = ApprovalEvents(recorder)
+        self._rules = SessionRules(settings, recorder.redactor)
+        self._queue = ApprovalQueue(
+            self._events, self._rules, recorder.redactor, settings.ask_timeout
         )
-        self._answers = Answers(self._desk, self._standing, self._journal)
-        self._desk.on_change = lambda: self._notify(self.on_change)
-        self._desk.on_open = self._opened
+        self._answers = Answers(self._queue, self._rules, self._events)
+        self._queue.on_change = lambda: self._notify(self.on_change)
+        self._queue.on_open = self._opened
         self._approver = None
         if settings.approver:
             from .external_approver import ExternalApprover
@@ -52,47 +51,48 @@ class Authorizer:
             self._approver = ExternalApprover(
                 settings, recorder.run_id, self._apply, self._approver_failed
             )
-            self._desk.on_close = self._approver.dismiss
+            self._queue.on_close = self._approver.dismiss
 
     @property
     def policy(self) -> Policy:
         """The rules in force now, answers included."""
-        return self._standing.policy
+        return self._rules.policy
 
     def decide(self, request: Request) -> Decision | asyncio.Future[Decision]:
-        """A future means held; cancel it if the client gives up. Never raises: a fault denies."""
+        """Returns the decision, or a future if the request is held: cancel that if the client gives
+        up. It never raises, since a fault denies."""
         try:
-            if reason := self._out_of_order():
-                return self._journal.denied(request, DecisionTrace(reason=reason))
+            if reason := self._stop_reason():
+                return self._events.denied(request, DecisionTrace(reason=reason))
             verdict = self.policy.decide(request)
             decision = self._follow(request, verdict)
             if self._settings.unlisted == "allow" and isinstance(decision, Decision):
-                self._journal.audited(request, verdict.action, decision)
+                self._events.audited(request, verdict.action, decision)
         except Exception as error:
             return self.refuse(request, "fault", f"the decision failed: {error!r}")
         return decision
 
     def refuse(self, request: Request, guard: str, reason: str) -> Decision:
-        """Record a refusal by one of the proxy's guards."""
+        """Records and returns the denial of a request that failed the proxy's check `guard`."""
         trace = DecisionTrace(reason=reason, guards=[guard])
         # The denial stands even if recording it is what fails.
         with suppress(Exception):
-            self._journal.denied(request, trace)
+            self._events.denied(request, trace)
         return Decision("denied", trace)
 
     def questions(self) -> list[Question]:
-        return [inquiry.question() for inquiry in self._desk.inquiries()]
+        return [pending.question() for pending in self._queue.approvals()]
 
     def answer(self, answer: Answer) -> str:
-        """Returns one line that says what was done. Raises `CrenelError` if nothing was."""
+        """Applies an answer and says in a line what was done, or raises `CrenelError`."""
         fields = validation.fields_of(answer)
-        reply = validation.parse_reply(fields, by="user")
+        valid = validation.parse_answer(fields, by="user")
         if destination := validation.text(fields, "destination", DESTINATION_LIMIT):
-            return self._answer_ahead(destination, reply)
+            return self._answer_ahead(destination, valid)
         wanted, newest = validation.number(fields, "question"), validation.number(fields, "newest")
-        for inquiry in self._desk.inquiries():
-            if inquiry.id == wanted:
-                return self._apply(inquiry, newest, reply)
+        for pending in self._queue.approvals():
+            if pending.id == wanted:
+                return self._apply(pending, newest, valid)
         raise CrenelError("that question was answered or has changed. See `crenel pending`")
 
     def undo(self) -> str:
@@ -102,24 +102,24 @@ class Authorizer:
             raise CrenelError(f"the remembered rule cannot be removed: {error}") from None
 
     def blocked(self) -> list[BlockedDestination]:
-        return self._journal.blocked(self._standing.allow_line)
+        return self._events.blocked(self._rules.allow_line)
 
     def close(self) -> None:
         if self._closed:
             return
         self._closed = True
-        self._desk.deny_all("the run ended before an answer")
+        self._queue.deny_all("the run ended before an answer")
         if self._settings.unlisted == "allow":
-            self._journal.audit_completed()
+            self._events.audit_completed()
 
     def _follow(self, request: Request, verdict: Verdict) -> Decision | asyncio.Future[Decision]:
         match verdict.action:
             case "allow":
-                return Decision("allowed", self._standing.trace(verdict))
+                return Decision("allowed", self._rules.trace(verdict))
             case "deny":
-                return self._journal.denied(request, self._standing.trace(verdict))
+                return self._events.denied(request, self._rules.trace(verdict))
             case "mute":
-                return self._journal.muted(request, self._standing.trace(verdict))
+                return self._events.muted(request, self._rules.trace(verdict))
             case "unlisted":
                 return self._unlisted(request, verdict.reason)
 
@@ -127,53 +127,53 @@ class Authorizer:
         mode = self._settings.unlisted
         if mode == "allow":
             trace = DecisionTrace(reason=f"{reason}; passed by --unlisted allow")
-            if line := self._standing.allow_line(request):
+            if line := self._rules.allow_line(request):
                 trace["allow_with"] = line
             return Decision("allowed", trace)
-        if reply := self._standing.use_pass(request):
-            return Decision("approved", reply.trace())
+        if valid := self._rules.use_allowance(request):
+            return Decision("approved", valid.trace())
         if mode == "ask" or (mode == "auto" and (self._approver or self._can_answer())):
-            return self._desk.hold(request)
-        return self._desk.turn_away(request, reason)
+            return self._queue.hold(request)
+        return self._queue.deny_without_asking(request, reason)
 
-    def _out_of_order(self) -> str | None:
-        """Why nothing may pass any more. Whatever still waits is denied for the same reason."""
+    def _stop_reason(self) -> str | None:
+        """Returns why nothing may pass any more, if so, and denies whatever still waits."""
         if failure := self._recorder.failure:
-            self._desk.deny_all(failure, hint=False)
+            self._queue.deny_all(failure, hint=False)
             return failure
         return "the run has ended" if self._closed else None
 
-    def _apply(self, inquiry: PendingApproval, newest: int, reply: ValidAnswer) -> str:
-        return self._if_in_order(lambda: self._answers.to_question(inquiry, newest, reply))
+    def _apply(self, pending: PendingApproval, newest: int, valid: ValidAnswer) -> str:
+        return self._unless_stopped(lambda: self._answers.to_question(pending, newest, valid))
 
-    def _answer_ahead(self, destination: str, reply: ValidAnswer) -> str:
-        if reply.scope == "once" or reply.applies_to == "path":
+    def _answer_ahead(self, destination: str, valid: ValidAnswer) -> str:
+        if valid.scope == "once" or valid.applies_to == "path":
             raise CrenelError("an answer for once, or for a path, needs a question")
         host, port = split_destination(destination)
         request = Request(host, port or 443)
-        return self._if_in_order(lambda: self._answers.with_rule(request, reply))
+        return self._unless_stopped(lambda: self._answers.with_rule(request, valid))
 
-    def _if_in_order(self, apply: Callable[[], str]) -> str:
-        if reason := self._out_of_order():
+    def _unless_stopped(self, apply: Callable[[], str]) -> str:
+        if reason := self._stop_reason():
             raise CrenelError(reason)
         try:
             return apply()
         except OSError as error:
             raise CrenelError(f"the answer cannot be remembered: {error}") from None
 
-    def _opened(self, inquiry: PendingApproval) -> None:
+    def _opened(self, pending: PendingApproval) -> None:
         if self._approver:
-            self._approver.consult(inquiry)
-        self._notify(lambda: self.on_question(inquiry.question()))
+            self._approver.consult(pending)
+        self._notify(lambda: self.on_question(pending.question()))
 
-    def _approver_failed(self, inquiry: PendingApproval, cause: str, stderr: str) -> None:
-        """The sandbox reads the denial's reason, so the particulars go to the record alone."""
-        self._journal.approver_failed(inquiry.request, cause, stderr)
-        self._desk.deny(inquiry, "the approver failed; `crenel logs show` has the cause")
+    def _approver_failed(self, pending: PendingApproval, cause: str, stderr: str) -> None:
+        """Denies the requests. The sandbox reads the reason, so only the record gets the cause."""
+        self._events.approver_failed(pending.request, cause, stderr)
+        self._queue.deny(pending, "the approver failed; `crenel logs show` has the cause")
 
     def _notify(self, tell: Callable[[], None]) -> None:
-        """A viewer's fault must not decide a request."""
+        """Calls a viewer's callback and records any error, which must not decide a request."""
         try:
             tell()
         except Exception as error:
-            self._journal.viewer_failed(error)
+            self._events.viewer_failed(error)

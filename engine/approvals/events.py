@@ -1,4 +1,4 @@
-"""The gate's events, and its tallies for the end of the run."""
+"""Records the authorizer's events, and counts denials for the exit summary."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from ..policy.request import Request
 from ..record.schema import DecisionTrace, Level
 from ..record.writer import Recorder
-from .decision import Decision
-from .pending import PendingApproval, shown
+from .pending import Decision, PendingApproval, shown
 from .validation import ValidAnswer
 
 # The summary counts any further destinations in one line; the record names them all.
@@ -49,33 +48,33 @@ class ApprovalEvents:
         self._refusal("debug", "net.muted", "muted", request, trace)
         return Decision("muted", trace)
 
-    def asked(self, inquiry: PendingApproval) -> None:
-        message = f"asking about {inquiry.request.destination}"
-        self._write("info", "net.approval_requested", message, **self._about(inquiry.request))
+    def requested(self, pending: PendingApproval) -> None:
+        message = f"asking about {pending.request.destination}"
+        self._write("info", "net.approval_requested", message, **self._about(pending.request))
 
     def answered(
-        self, request: Request, reply: ValidAnswer, rule: str | None, released: int
+        self, request: Request, answer: ValidAnswer, rule: str | None, released: int
     ) -> None:
-        """An allow, or a deny that adds a rule. Each refused request has its own `net.denied`."""
-        data = self._about(request) | {"scope": reply.scope, "by": reply.by}
+        """Records an allow, or a deny that adds a rule. Each refused request has a `net.denied`."""
+        data = self._about(request) | {"scope": answer.scope, "by": answer.by}
         if rule:
-            data |= {"applies_to": reply.applies_to, "rule": rule}
-        if reply.reference:
-            data["reference"] = reply.reference
-        if reply.allow:
-            message = f"approved {request.destination} ({reply.scope})"
+            data |= {"applies_to": answer.applies_to, "rule": rule}
+        if answer.reference:
+            data["reference"] = answer.reference
+        if answer.allow:
+            message = f"approved {request.destination} ({answer.scope})"
             self._write("info", "net.approved", message, **data, released=released)
         elif rule:
-            self._write("info", "net.approval_refused", f"added {rule} ({reply.scope})", **data)
+            self._write("info", "net.approval_refused", f"added {rule} ({answer.scope})", **data)
 
-    def undone(self, request: Request, reply: ValidAnswer, rule: str | None, message: str) -> None:
-        data = self._about(request) | {"allow": reply.allow, "scope": reply.scope}
+    def undone(self, request: Request, answer: ValidAnswer, rule: str | None, message: str) -> None:
+        data = self._about(request) | {"allow": answer.allow, "scope": answer.scope}
         self._write(
             "info", "net.approval_undone", message, **data, **{"rule": rule} if rule else {}
         )
 
     def audited(self, request: Request, verdict: str, decision: Decision) -> None:
-        """`verdict` is what the rules say, and so what an enforcing run would act on."""
+        """Records a decision, with the rules' `verdict`, on which an enforcing run would act."""
         self._audited[verdict] += 1
         data = self._about(request) | {"verdict": verdict, "decision": decision.outcome}
         message = f"{decision.outcome} {request.destination} ({verdict})"
@@ -97,7 +96,8 @@ class ApprovalEvents:
         self._write("error", "diag.viewer_failed", f"a viewer was not told of a change: {error!r}")
 
     def blocked(self, allow_line: Callable[[Request], str | None]) -> list[BlockedDestination]:
-        """Most often blocked first. An answer may have added a deny rule, so hints are made now."""
+        """Lists the blocked destinations, most often blocked first. The hints are made now, since
+        an answer may have added a deny rule."""
         rows = [
             BlockedDestination(
                 destination,
@@ -115,7 +115,7 @@ class ApprovalEvents:
         return rows
 
     def _tally(self, request: Request, trace: DecisionTrace) -> None:
-        """Of a destination's denials, the latest that a rule could lift speaks for all."""
+        """Counts a denial. A destination shows the latest that a rule could lift, if any."""
         before = self._tallies.get(request.destination)
         if before is None and len(self._tallies) >= BLOCKED_LIMIT:
             self._untallied += 1

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import signal
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,10 +12,10 @@ from typing import cast
 import orjson
 
 from ..config.settings import Settings
+from ..model.trusted_exec import TrustedExecutables, writable_folders
 from ..util.errors import CrenelError
-from .approver_command import launch_plan
 from .pending import PendingApproval
-from .validation import TEXT_LIMIT, ValidAnswer, fields_of, parse_reply
+from .validation import TEXT_LIMIT, ValidAnswer, fields_of, parse_answer
 
 # An approver may wait for a person, so several run at once; further questions queue.
 RUNNING_LIMIT = 8
@@ -58,7 +59,7 @@ class _Process(asyncio.SubprocessProtocol):
 
 
 class ExternalApprover:
-    """The question's own countdown is the program's time-out: it ends in `dismiss`."""
+    """Runs the approver for each pending approval, until its countdown ends in `dismiss`."""
 
     def __init__(
         self,
@@ -78,27 +79,27 @@ class ExternalApprover:
         self._slots = asyncio.Semaphore(RUNNING_LIMIT)
         self._consulting: dict[PendingApproval, tuple[asyncio.Task[None], _Process]] = {}
 
-    def consult(self, inquiry: PendingApproval) -> None:
+    def consult(self, pending: PendingApproval) -> None:
         process = _Process()
-        self._consulting[inquiry] = asyncio.create_task(self._consult(inquiry, process)), process
+        self._consulting[pending] = asyncio.create_task(self._consult(pending, process)), process
 
-    def dismiss(self, inquiry: PendingApproval) -> None:
-        task, process = self._consulting.pop(inquiry)
+    def dismiss(self, pending: PendingApproval) -> None:
+        task, process = self._consulting.pop(pending)
         process.end()
         task.cancel()
 
-    async def _consult(self, inquiry: PendingApproval, process: _Process) -> None:
+    async def _consult(self, pending: PendingApproval, process: _Process) -> None:
         try:
             async with self._slots:
-                question = inquiry.question()
+                question = pending.question()
                 await self._run(process, orjson.dumps(self._context | question) + b"\n")
-            self._apply(inquiry, question["newest"], _reply(process.stdout))
+            self._apply(pending, question["newest"], _parse_output(process.stdout))
         except Exception as error:
-            if inquiry in self._consulting:
-                self._failed(inquiry, str(error), process.stderr.decode(errors="replace"))
+            if pending in self._consulting:
+                self._failed(pending, str(error), process.stderr.decode(errors="replace"))
 
     async def _run(self, process: _Process, question: bytes) -> None:
-        argv, environment = launch_plan(self._settings)
+        argv, environment = _command(self._settings)
         transport, _ = await asyncio.get_running_loop().subprocess_exec(
             lambda: process, *argv, cwd="/", env=environment, start_new_session=True
         )
@@ -113,7 +114,7 @@ class ExternalApprover:
             raise CrenelError(f"it exited with {code}")
 
 
-def _reply(output: bytes) -> ValidAnswer:
+def _parse_output(output: bytes) -> ValidAnswer:
     try:
         answer = orjson.loads(output)
     except orjson.JSONDecodeError as error:
@@ -122,4 +123,21 @@ def _reply(output: bytes) -> ValidAnswer:
     # A misspelt `applies_to` would otherwise allow the whole host.
     if unknown := given.keys() - {field.name for field in fields(ValidAnswer)}:
         raise CrenelError(f"its answer has the unknown field {min(unknown)[:TEXT_LIMIT]!r}")
-    return parse_reply(given, by="approver")
+    return parse_answer(given, by="approver")
+
+
+def _command(settings: Settings) -> tuple[list[str], dict[str, str]]:
+    """Returns the approver's arguments and environment, for a start in `/`.
+
+    Raises if the program, its interpreter or an argument names a place that the sandbox can write.
+    Such places are dropped from `PATH`, `PYTHONPATH` and every other variable.
+    """
+    outside = TrustedExecutables(writable_folders(settings.project, settings.mounts))
+    name, *arguments = settings.approver
+    located = os.path.join("/", os.path.expanduser(name)) if "/" in name else name
+    program = shutil.which(located, path=outside.env["PATH"])
+    if program is None:
+        raise CrenelError(f"no program {name} outside the workspace. Give its absolute path")
+    if text := outside.weak_spot(program, *arguments):
+        raise CrenelError(f"the sandbox can write to {text}. Move it out of the workspace")
+    return [program, *arguments], outside.env

@@ -1,14 +1,15 @@
-"""The requests behind one question."""
+"""A pending approval, the requests that it holds, and the decision that each of them gets."""
 
 import time
 from asyncio import Future
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from ..control.messages import Question
 from ..policy.request import Kind, Request
 from ..record.redact import Redactor
+from ..record.schema import DecisionTrace, Outcome
 from ..util.text import clip, escape_controls
-from .decision import Decision
 
 type ApprovalKey = tuple[str, int, Kind]
 
@@ -19,13 +20,22 @@ METHOD_SHOWN = 32
 MISSED_LIMIT = 64
 
 
+class Decision(NamedTuple):
+    outcome: Outcome
+    trace: DecisionTrace
+
+    @property
+    def passes(self) -> bool:
+        return self.outcome in ("allowed", "approved")
+
+
 def key_of(request: Request) -> ApprovalKey:
-    """Raw TCP and HTTP need different rules, so they never share a question."""
+    """Returns the key that groups requests. Raw TCP and HTTP stay apart: their rules differ."""
     return request.host, request.port, request.kind
 
 
 def shown(request: Request, redactor: Redactor) -> Request:
-    """The request as people and the record may see it. Rules never use this form."""
+    """Returns the request redacted and clipped, for people and the record. Rules never use this."""
     method, path = (
         escape_controls(redactor.text(request.method)),
         escape_controls(redactor.text(request.path)),
@@ -48,7 +58,8 @@ class HeldRequest:
 
 @dataclass(eq=False)
 class PendingApproval:
-    """An id stands for one `request` for good, so an answer covers what was shown under it."""
+    """One question about a destination's requests. Its id never comes to stand for another
+    `request`, so an answer covers what was shown under it."""
 
     id: int
     request: Request
@@ -59,24 +70,24 @@ class PendingApproval:
     denied: bool = False
     count: int = 0
     newest: int = 0
-    asked: list[HeldRequest] = field(default_factory=list[HeldRequest])
+    held: list[HeldRequest] = field(default_factory=list[HeldRequest])
 
-    def add(self, asked: HeldRequest) -> None:
-        """A retry takes the place, and so the serial number, of the request that it repeats."""
+    def add(self, held: HeldRequest) -> None:
+        """Adds a request. A retry takes the place and serial number of the one that it repeats."""
         self.count += 1
-        self.newest = max(self.newest, asked.serial)
-        missed = [each for each in self.asked if each.future is None]
-        if first_try := next((each for each in missed if each.request == asked.request), None):
-            asked.serial = first_try.serial
-            self.asked[self.asked.index(first_try)] = asked
+        self.newest = max(self.newest, held.serial)
+        missed = [each for each in self.held if each.future is None]
+        if first_try := next((each for each in missed if each.request == held.request), None):
+            held.serial = first_try.serial
+            self.held[self.held.index(first_try)] = held
             return
         if len(missed) >= MISSED_LIMIT:
-            self.asked.remove(missed[-1])
-        self.asked.append(asked)
+            self.held.remove(missed[-1])
+        self.held.append(held)
 
     @property
     def waits(self) -> bool:
-        return any(each.future for each in self.asked)
+        return any(each.future for each in self.held)
 
     def question(self) -> Question:
         return Question(

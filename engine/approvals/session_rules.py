@@ -1,4 +1,4 @@
-"""What earlier answers left in force: rules, and passes for one retry each."""
+"""Keeps what answers have left in force: rules, and allowances for one retry each."""
 
 from dataclasses import dataclass, replace
 
@@ -16,8 +16,8 @@ from .validation import ValidAnswer
 
 # Each answer rebuilds the policy, and an approver program can answer without end.
 RULE_LIMIT = 1000
-# Unused passes; the oldest lapses first.
-PASS_LIMIT = 256
+# Unused allowances; the oldest lapses first.
+ALLOWANCE_LIMIT = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,91 +37,91 @@ class SessionRules:
         self._remembered = RememberedRules(settings.project)
         self._added_hosts = settings.add_hosts
         self._redactor = redactor
-        self._answered: list[SessionRule] = []
-        self._masks: dict[str, str] = {}
-        self._passes: list[tuple[Request, ValidAnswer]] = []
+        self._added: list[SessionRule] = []
+        self._redacted: dict[str, str] = {}
+        self._allowances: list[tuple[Request, ValidAnswer]] = []
 
-    def add_rule(self, request: Request, reply: ValidAnswer) -> SessionRule:
-        """Changes nothing unless the rule would really decide `request` as `reply` says."""
-        if len(self._answered) >= RULE_LIMIT:
+    def add_rule(self, request: Request, answer: ValidAnswer) -> SessionRule:
+        """Adds a rule. Raises, changing nothing, unless it decides `request` as `answer` says."""
+        if len(self._added) >= RULE_LIMIT:
             raise CrenelError(f"answers have added {RULE_LIMIT} rules to this run. Answer once")
-        answered = self._draft(request, reply)
-        verdict = self.policy.with_rules([answered.rule]).decide(request)
-        if reply.allow and verdict.action == "deny":
+        added = self._build_rule(request, answer)
+        verdict = self.policy.with_rules([added.rule]).decide(request)
+        if answer.allow and verdict.action == "deny":
             trace = self.trace(verdict)
             raise CrenelError(
                 f"{request.destination} is {trace.get('reason')} ({trace.get('origin')}), "
                 "and a deny rule wins. Undo that answer, or remove the rule"
             )
-        if verdict.action != ("allow" if reply.allow else "deny"):
+        if verdict.action != ("allow" if answer.allow else "deny"):
             raise CrenelError("no rule can name this request. Answer for the host, or once")
-        if reply.scope == "always":
-            answered = self._store(answered)
-        self._set([*self._answered, answered])
-        return answered
+        if answer.scope == "always":
+            added = self._store(added)
+        self._set([*self._added, added])
+        return added
 
-    def remove_rule(self, answered: SessionRule) -> None:
-        if answered.stored:
-            self._remembered.forget(answered.rule.text)
-        self._set([each for each in self._answered if each is not answered])
+    def remove_rule(self, added: SessionRule) -> None:
+        if added.stored:
+            self._remembered.forget(added.rule.text)
+        self._set([each for each in self._added if each is not added])
 
     def trace(self, verdict: Verdict) -> DecisionTrace:
         if verdict.rule is None:
             return DecisionTrace(reason=verdict.reason)
         text = verdict.rule.text
-        mask = self._masks.get(text, text)
-        reason = verdict.reason.replace(text, mask)
-        return DecisionTrace(reason=reason, rule=mask, origin=verdict.rule.origin)
+        redacted = self._redacted.get(text, text)
+        reason = verdict.reason.replace(text, redacted)
+        return DecisionTrace(reason=reason, rule=redacted, origin=verdict.rule.origin)
 
     def allow_line(self, request: Request) -> str | None:
-        """The one line that would let `request` through, if there is one."""
+        """Returns the rule that would let `request` through, if there is one."""
         if self.policy.decide(request).action == "deny" or self._guarded(request):
             return None
         return rule_line(request)
 
-    def add_pass(self, request: Request, reply: ValidAnswer) -> None:
-        self._passes.append((request, reply))
-        del self._passes[:-PASS_LIMIT]
+    def add_allowance(self, request: Request, answer: ValidAnswer) -> None:
+        self._allowances.append((request, answer))
+        del self._allowances[:-ALLOWANCE_LIMIT]
 
-    def use_pass(self, request: Request) -> ValidAnswer | None:
-        for index, (passing, _) in enumerate(self._passes):
-            if passing == request:
-                return self._passes.pop(index)[1]
+    def use_allowance(self, request: Request) -> ValidAnswer | None:
+        for index, (allowed, _) in enumerate(self._allowances):
+            if allowed == request:
+                return self._allowances.pop(index)[1]
         return None
 
-    def remove_passes(self, reply: ValidAnswer) -> int:
-        """Returns how many of this answer's passes were still unused."""
-        before = len(self._passes)
-        self._passes = [each for each in self._passes if each[1] is not reply]
-        return before - len(self._passes)
+    def remove_allowances(self, answer: ValidAnswer) -> int:
+        """Removes this answer's unused allowances, and returns how many there were."""
+        before = len(self._allowances)
+        self._allowances = [each for each in self._allowances if each[1] is not answer]
+        return before - len(self._allowances)
 
     def _guarded(self, request: Request) -> bool:
         return request.host not in self._added_hosts and bool(certain_refusal(self.policy, request))
 
-    def _draft(self, request: Request, reply: ValidAnswer) -> SessionRule:
-        line = rule_line(request, allow=reply.allow, applies_to=reply.applies_to)
-        rule = parse_rule(line, f"answer by {reply.by}")
+    def _build_rule(self, request: Request, answer: ValidAnswer) -> SessionRule:
+        line = rule_line(request, allow=answer.allow, applies_to=answer.applies_to)
+        rule = parse_rule(line, f"answer by {answer.by}")
         redact = self._redactor.text
         # A rule quotes and escapes its path, after which the redactor may not know a secret.
-        if reply.applies_to == "path" and redact(request.path) != request.path:
+        if answer.applies_to == "path" and redact(request.path) != request.path:
             visible = shown(request, self._redactor)
-            host_line = redact(rule_line(request, allow=reply.allow))
+            host_line = redact(rule_line(request, allow=answer.allow))
             return SessionRule(rule, f'{host_line} {visible.method} "{visible.path}"')
         return SessionRule(rule, rule.text.replace(request.host, redact(request.host)))
 
-    def _store(self, answered: SessionRule) -> SessionRule:
-        line = answered.rule.text
-        if answered.text != line:
+    def _store(self, added: SessionRule) -> SessionRule:
+        line = added.rule.text
+        if added.text != line:
             raise CrenelError(
                 "that rule would hold a secret, so it is not remembered. "
                 "Answer for this run, or for the whole host"
             )
         if any(rule.text == line for rule in self._remembered.rules()):
-            return answered
+            return added
         self._remembered.add(line)
-        return replace(answered, stored=True)
+        return replace(added, stored=True)
 
-    def _set(self, answered: list[SessionRule]) -> None:
-        self.policy = self._base.with_rules(each.rule for each in answered)
-        self._answered = answered
-        self._masks = {each.rule.text: each.text for each in answered}
+    def _set(self, added: list[SessionRule]) -> None:
+        self.policy = self._base.with_rules(each.rule for each in added)
+        self._added = added
+        self._redacted = {each.rule.text: each.text for each in added}

@@ -36,8 +36,8 @@ def fields_of(answer: object) -> dict[str, Any]:
     return cast(dict[str, Any], answer)
 
 
-def parse_reply(fields: dict[str, Any], by: str) -> ValidAnswer:
-    """`by` is who answered, unless the answer names someone."""
+def parse_answer(fields: dict[str, Any], by: str) -> ValidAnswer:
+    """Validates an answer's fields. `by` is who answered, unless the answer names someone."""
     allow = fields.get("allow")
     if not isinstance(allow, bool):
         raise CrenelError("an answer's `allow` must be true or false")
@@ -67,7 +67,7 @@ def text(fields: dict[str, Any], name: str, limit: int = TEXT_LIMIT) -> str:
 
 
 def _choice[T](fields: dict[str, Any], name: str, choices: tuple[T, ...]) -> T:
-    """The first choice is the default."""
+    """Returns a field that must be one of `choices`, of which the first is the default."""
     value = fields.get(name)
     if value is None:
         return choices[0]

@@ -15,7 +15,7 @@ class AnthropicMessages(ApiDecoder):
 
     @staticmethod
     def accepts(request: Json) -> bool:
-        """The cloud platforms take the model in the URL, and a version in its place."""
+        """Looks for messages and a model, or the version that cloud platforms take instead."""
         named = "model" in request or "anthropic_version" in request
         return named and isinstance(request.get("messages"), list)
 
@@ -35,7 +35,7 @@ class AnthropicMessages(ApiDecoder):
             case "content_block_start":
                 yield from self._block(member(message, "content_block"), message["index"])
             case "content_block_stop":
-                yield from self._settle(message["index"])
+                yield from self._complete(message["index"])
             case "message_start":
                 yield from self._message(member(message, "message"))
             case "message_delta":
@@ -64,12 +64,13 @@ class AnthropicMessages(ApiDecoder):
             if streams_at is None or block.get("input"):
                 yield from self._call(block["id"], block["name"], block["input"], hosted)
             else:
-                self._draft(streams_at, block["id"], block["name"], hosted)
+                self._begin_partial(streams_at, block["id"], block["name"], hosted)
         elif "tool_use_id" in block:
             yield _result(block)
 
     def _count_all(self, usage: Json) -> None:
-        """Each count is a running total. The API's `input_tokens` leaves the cached ones out."""
+        """Notes the token counts, which are running totals. It adds the cached tokens to
+        `input_tokens`, since the API leaves them out."""
         for name in ("output_tokens", *_CACHED):
             self._count(name, usage.get(name.replace(".", "_")))
         if usage.get("input_tokens") or self._uncached is None:

@@ -25,7 +25,7 @@ class Budget:
 
 
 class MessageBuffer:
-    """Whoever drops one calls `take` first, which returns its bytes to the budget."""
+    """Gathers bytes within a shared budget. Call `take` before dropping one, to refund them."""
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
@@ -49,7 +49,7 @@ class MessageBuffer:
 
 
 def parse(data: bytes | bytearray) -> Json | None:
-    """None unless `data` is a JSON object."""
+    """Returns the JSON object in `data`, or None if it holds anything else."""
     if len(data) > VALUE_LIMIT and sum(map(data.count, (b",", b"[", b"{"))) > VALUE_LIMIT:
         raise TooLarge(f"a message has over {VALUE_LIMIT} values")
     try:
@@ -60,12 +60,12 @@ def parse(data: bytes | bytearray) -> Json | None:
 
 
 def member(value: Json, name: str) -> Json:
-    """An object's member, or an empty object if that is missing or is anything else."""
+    """Returns an object's member, or an empty object if that is missing or is not an object."""
     found = value.get(name)
     return cast(Json, found) if isinstance(found, dict) else {}
 
 
 def objects(value: object) -> list[Json]:
-    """The objects in a list. Anything else has none."""
+    """Returns the objects in a list, and none for any other value."""
     items = cast(list[object], value) if isinstance(value, list) else []
     return [cast(Json, item) for item in items if isinstance(item, dict)]

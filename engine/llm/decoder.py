@@ -1,4 +1,4 @@
-"""What the decoders of the three APIs have in common."""
+"""The base class of the three model APIs' decoders, and the values that they yield."""
 
 import re
 from abc import ABC, abstractmethod
@@ -22,7 +22,7 @@ _STRUCTURE = re.compile(rb'\\.?|["{}]', re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
-class ToolCall:
+class DecodedToolCall:
     id: str
     name: str
     input: Json | str
@@ -38,7 +38,7 @@ class ToolResult:
 
     @property
     def text(self) -> str:
-        """A part without text, such as an image, is only named."""
+        """The result as text, in which a part without any, such as an image, is only named."""
         if isinstance(self.content, str):
             return self.content
         return "\n".join(map(_part_text, objects(self.content) or objects([self.content])))
@@ -49,7 +49,7 @@ def _part_text(part: Json) -> str:
     return "\n".join(texts) or f"[{part.get('type', 'no text')}]"
 
 
-type DecodedItem = ToolCall | ToolResult
+type DecodedItem = DecodedToolCall | ToolResult
 
 
 class PartialToolCall:
@@ -63,7 +63,7 @@ class PartialToolCall:
         self._scanned = 0
 
     def add(self, piece: bytes) -> bool:
-        """Whether the input has become a whole JSON object, which some agents run at once."""
+        """Adds input, and returns whether it is whole JSON, which some agents run at once."""
         self.input += piece
         for mark in _STRUCTURE.finditer(self.input, self._scanned):
             if mark[0] == b"\\":  # What it escapes is still to come.
@@ -93,8 +93,8 @@ class ApiDecoder(ABC):
         self.began = False
         self.generating = False
         self.finished = False
-        self._drafts: dict[object, PartialToolCall] = {}
-        self._told: set[str] = set()
+        self._partial_calls: dict[object, PartialToolCall] = {}
+        self._yielded_ids: set[str] = set()
         self._size = 0
 
     @staticmethod
@@ -104,7 +104,7 @@ class ApiDecoder(ABC):
     @staticmethod
     @abstractmethod
     def results(request: Json) -> Iterator[ToolResult]:
-        """Every result in the conversation so far, oldest first."""
+        """Yields every tool result in the conversation so far, oldest first."""
 
     @abstractmethod
     def read(self, message: Json) -> Iterator[DecodedItem]:
@@ -131,33 +131,36 @@ class ApiDecoder(ABC):
         reasoning = member(usage, f"{given}_details").get("reasoning_tokens")
         self._count("reasoning.output_tokens", reasoning)
 
-    def _draft(self, key: object, id: str, name: str, hosted: bool = False) -> None:
+    def _begin_partial(self, key: object, id: str, name: str, hosted: bool = False) -> None:
         self._spend(len(id) + len(name) + len(str(key)))
-        self._drafts[key] = PartialToolCall(id, name, hosted)
+        self._partial_calls[key] = PartialToolCall(id, name, hosted)
 
-    def _extend(self, key: object, piece: str) -> Iterator[ToolCall]:
-        if draft := self._drafts.get(key):
+    def _extend(self, key: object, piece: str) -> Iterator[DecodedToolCall]:
+        if partial := self._partial_calls.get(key):
             self._spend(len(data := piece.encode()))
-            if draft.add(data):
-                yield from self._settle(key)
+            if partial.add(data):
+                yield from self._complete(key)
 
-    def _settle(self, key: object, whole: str | None = None) -> Iterator[ToolCall]:
-        if draft := self._drafts.pop(key, None):
-            text = draft.input.decode() if whole is None else whole
-            yield from self._call(draft.id, draft.name, text, draft.hosted)
+    def _complete(self, key: object, whole: str | None = None) -> Iterator[DecodedToolCall]:
+        if partial := self._partial_calls.pop(key, None):
+            text = partial.input.decode() if whole is None else whole
+            yield from self._call(partial.id, partial.name, text, partial.hosted)
 
     def _call(
         self, id: str, name: str, input: Json | str, hosted: bool = False
-    ) -> Iterator[ToolCall]:
+    ) -> Iterator[DecodedToolCall]:
         if len(id) > ID_LIMIT:
             raise TooLarge(f"a tool call's id has over {ID_LIMIT} characters")
-        if id not in self._told:
+        if id not in self._yielded_ids:
             self._spend(len(orjson.dumps(input)))
-            self._told.add(id)
+            self._yielded_ids.add(id)
             parsed = parse(input.encode() or b"{}") if isinstance(input, str) else None
-            yield ToolCall(id, name, input if parsed is None else parsed, hosted)
+            yield DecodedToolCall(id, name, input if parsed is None else parsed, hosted)
 
     def _spend(self, size: int) -> None:
         self._size += size
-        if self._size > INPUT_LIMIT or len(self._drafts) + len(self._told) > CALL_LIMIT:
+        if (
+            self._size > INPUT_LIMIT
+            or len(self._partial_calls) + len(self._yielded_ids) > CALL_LIMIT
+        ):
             raise TooLarge(f"a reply has over {CALL_LIMIT} tool calls or {INPUT_LIMIT >> 20} MB")

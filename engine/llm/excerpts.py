@@ -1,4 +1,4 @@
-"""What the record keeps of a tool's input and output: redacted first, then cut."""
+"""Makes the record's excerpts of a tool's input and output: redacted first, then cut."""
 
 import orjson
 
@@ -37,6 +37,6 @@ def subject_of(input: Json | str, commands: list[ToolCommand]) -> Json | str:
 
 
 def label(name: str, subject: Json | str, redactor: Redactor) -> str:
-    """`Bash: pip install foo`, on one line."""
+    """Returns one line that names a tool call, such as `Bash: pip install foo`."""
     about = " ".join(excerpt(subject, redactor).split()) if subject else ""
     return clip(escape_controls(f"{name}: {about}" if about else name), LABEL_LIMIT)

@@ -12,7 +12,8 @@ _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
 class BodyDecoder:
-    """The first byte tells which it is, since not every server labels its stream."""
+    """Decodes a document or an event stream, told apart by the first byte: not every server labels
+    its stream."""
 
     def __init__(self, budget: Budget, coding: bytes) -> None:
         self.streamed: bool | None = None
@@ -29,7 +30,7 @@ class BodyDecoder:
             yield from self._plain(piece)
 
     def end(self) -> Json | None:
-        """The whole document, or an event that lacks the end of its line."""
+        """Returns the whole document, or a last event that lacks the end of its line."""
         rest = self._rest.take()
         return self._line(bytes(rest)) if self.streamed else parse(rest)
 
@@ -46,7 +47,7 @@ class BodyDecoder:
             yield from filter(None, map(self._line, self._lines(data)))
 
     def _lines(self, data: bytes) -> list[bytes]:
-        """A line ends with CR, LF or both, and the two may come apart."""
+        """Returns the lines that `data` completes. Each ends in CR, LF or both, perhaps split."""
         lines = (data.removeprefix(b"\n") if self._after_return else data).splitlines()
         self._after_return = data.endswith(b"\r")
         unfinished = b"" if data.endswith((b"\r", b"\n")) else lines.pop()
@@ -57,7 +58,8 @@ class BodyDecoder:
         return lines
 
     def _line(self, line: bytes) -> Json | None:
-        """An event of one line counts before the blank line after it, as in some clients."""
+        """Returns the event that this line completes. As in some clients, an event of one line
+        counts before the blank line after it."""
         if line.startswith(b"data:"):
             if not self._event and (message := parse(line[5:])) is not None:
                 return message

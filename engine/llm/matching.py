@@ -1,4 +1,4 @@
-"""Whether a process or a request is the one that a tool call asked for. Pure functions."""
+"""Pure functions that tell whether a process or a request is what a tool call asked for."""
 
 import os
 import re
@@ -56,7 +56,7 @@ class Launch:
 
 
 def commands_in(input: Json | str) -> list[ToolCommand]:
-    """What a tool's input asks to run. Free text is a command itself, or Codex's JavaScript."""
+    """Returns what a tool's input asks to run. Free text is a command, or Codex's JavaScript."""
     if isinstance(input, str):
         found = _strings(input[:COMMAND_LIMIT]) if "tools." in input else [(input, False)]
     else:
@@ -69,7 +69,8 @@ def commands_in(input: Json | str) -> list[ToolCommand]:
 
 
 def launch_of(argv: Sequence[str]) -> Launch:
-    """A script is the first operand after a shell's `-c` or `-lc`, also behind a wrapper."""
+    """Extracts a process's commands and scripts. A script is the first operand after a shell's `-c`
+    or `-lc`, also behind a wrapper."""
     shell = dropwhile(lambda word: not _SHELL.fullmatch(os.path.basename(word)), argv)
     options = dropwhile(lambda word: not _SCRIPT_FLAG.fullmatch(word), shell)
     scripts = list(islice(dropwhile(lambda word: word.startswith("-"), options), 1))
@@ -84,7 +85,7 @@ def runs_exactly(launch: Launch, command: ToolCommand) -> bool:
 
 
 def runs_among_others(launch: Launch, command: ToolCommand) -> bool:
-    """Whether the command is a whole statement of a script, as in `cd app && COMMAND`."""
+    """Returns whether the command is a whole statement of a script, as in `cd app && COMMAND`."""
     if not command.stated or len(command.bare) < SHORTEST_PART:
         return False
     return any(
@@ -95,7 +96,7 @@ def runs_among_others(launch: Launch, command: ToolCommand) -> bool:
 
 
 def page_of(url: object) -> str | None:
-    """A URL without what fetch tools change: the scheme, a default port and the fragment."""
+    """Returns a URL without what fetch tools change: scheme, default port and fragment."""
     if not isinstance(url, str) or len(url) > COMMAND_LIMIT:
         return None
     try:
@@ -107,7 +108,7 @@ def page_of(url: object) -> str | None:
 
 
 def _bare(command: str) -> str:
-    """The same for a command however often it has been quoted, or split into words."""
+    """Normalises a command, so that it is the same however it was quoted or split into words."""
     words = _BLANKS.sub(" ", _NO_INPUT.sub("", _QUOTING.sub("", command)))
     return _OPERATOR.sub(r"\1", words).strip()
 
@@ -120,7 +121,7 @@ def _texts(key: str, value: object) -> list[str]:
 
 
 def _strings(program: str) -> list[tuple[str, bool]]:
-    """Its string literals, with those first that follow `cmd:` or `command:`."""
+    """Returns a program's string literals, with those first that follow `cmd:` or `command:`."""
     matches = (each for each in _JS_STRING.finditer(_JS_KEY.sub(r"\1", program)) if each["quote"])
     found = [(_JS_ESCAPE.sub(_unescape, each["text"]), bool(each["key"])) for each in matches]
     return sorted(found, key=lambda each: not each[1])

@@ -8,7 +8,7 @@ from ..record.exchange import Exchange
 from ..record.spans import OpenSpan
 from ..record.writer import Recorder
 from .buffer import Json
-from .decoder import ApiDecoder, ToolCall
+from .decoder import ApiDecoder, DecodedToolCall
 from .excerpts import NAME_LIMIT, excerpt
 from .tool_calls import ToolCalls
 
@@ -26,13 +26,13 @@ class CallContext:
 
 
 class ModelCall:
-    def __init__(self, carrier: CallContext, api: ApiDecoder, request: Json, at: float) -> None:
-        self._carrier, self.api = carrier, api
+    def __init__(self, context: CallContext, api: ApiDecoder, request: Json, at: float) -> None:
+        self._context, self.api = context, api
         self._first_output: float | None = None
-        carrier.tools.answer(api.results(request), at)
-        carrier.tools.supersede_doubtful(at)
-        carrier.on_call(carrier.tools.checkpoint())
-        exchange = carrier.exchange
+        context.tools.answer(api.results(request), at)
+        context.tools.supersede_doubtful(at)
+        context.on_call(context.tools.checkpoint())
+        exchange = context.exchange
         self._span = OpenSpan("model/call", exchange.span.id, start=at)
         self._span.attributes = {
             "gen_ai.operation.name": "chat",
@@ -44,20 +44,20 @@ class ModelCall:
         self._note("gen_ai.request.model", request.get("model"))
         if request.get("generate") is False:
             self._span.attributes["warm_up"] = True
-        carrier.recorder.open_span(self._span)
+        context.recorder.open_span(self._span)
 
     def read(self, message: Json, at: float) -> None:
         at = max(at, self._span.start)
         for found in self.api.read(message):
-            if isinstance(found, ToolCall):
-                self._carrier.tools.begin(found, self._span.id, self._carrier.above, at)
+            if isinstance(found, DecodedToolCall):
+                self._context.tools.begin(found, self._span.id, self._context.above, at)
             else:
-                self._carrier.tools.answer([found], at)
+                self._context.tools.answer([found], at)
         if self._first_output is None and self.api.generating:
             self._first_output = at
 
     def end(self, at: float, error: str | None = None) -> None:
-        """The API's own word for an error is preferred to `error`."""
+        """Ends the span. The API's own word for an error is preferred to `error`."""
         api, about, at = self.api, self._span.attributes, max(at, self._span.start)
         self._note("gen_ai.response.id", api.id)
         self._note("gen_ai.response.model", api.model)
@@ -69,12 +69,12 @@ class ModelCall:
             about["gen_ai.response.time_to_first_chunk"] = waited
         about |= {f"gen_ai.usage.{name}": count for name, count in api.usage.items()}
         if failed := "error.type" in about:
-            self._carrier.tools.doubt(self._span.id)
-        self._carrier.recorder.end_span(self._span, at, failed)
+            self._context.tools.doubt(self._span.id)
+        self._context.recorder.end_span(self._span, at, failed)
 
     def _note(self, name: str, value: object) -> None:
         if isinstance(value, str):
             self._span.attributes[name] = self._short(value)
 
     def _short(self, text: str) -> str:
-        return excerpt(text, self._carrier.recorder.redactor, NAME_LIMIT)
+        return excerpt(text, self._context.recorder.redactor, NAME_LIMIT)

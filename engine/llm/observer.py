@@ -1,12 +1,13 @@
-"""A run's model calls and tool calls, as the proxy and the supervisor see them."""
+"""Follows a run's model calls, and links processes and requests to the tool calls behind them."""
 
+import asyncio
 import time
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ..record.writer import Recorder
 from .buffer import Budget
-from .deferred import DeferredDecoding
 from .excerpts import label
 from .matching import launch_of, page_of, runs_among_others, runs_exactly
 from .tool_calls import ToolCalls, ToolListener
@@ -26,20 +27,38 @@ class ToolCallMatch:
         return {"link": "inferred", "link_evidence": self.evidence}
 
 
+class DeferredDecoding:
+    """Puts decoding off until the bytes have been sent on. It never outlasts a turn of the loop, so
+    it holds no more than one turn has read."""
+
+    def __init__(self) -> None:
+        self._steps: deque[Callable[[], None]] = deque()
+
+    def add(self, step: Callable[[], None]) -> None:
+        if not self._steps:
+            asyncio.get_running_loop().call_soon(self.catch_up)
+        self._steps.append(step)
+
+    def catch_up(self) -> None:
+        while self._steps:
+            self._steps.popleft()()
+
+
 class ModelObserver:
-    """Links nothing that fits two tool calls. It catches up before it looks for a link, so a call
-    that the agent has been sent is known, even while its stream goes on."""
+    """Finds the tool call behind a process or request, unless two fit. It catches up on decoding
+    first, so a call that the agent has been sent is known even while its stream goes on."""
 
     def __init__(self, recorder: Recorder, listener: ToolListener | None = None) -> None:
         self._recorder = recorder
         self.tools = ToolCalls(recorder, listener)
-        self.budget, self.backlog = Budget(), DeferredDecoding()
+        self.budget, self.deferred = Budget(), DeferredDecoding()
 
     def link_process(
         self, argv: Sequence[str], at: float, above: tuple[str, ...]
     ) -> ToolCallMatch | None:
-        """`above` is its parent's. What one tool call has started is never given to its sibling."""
-        self.backlog.catch_up()
+        """Returns the tool call that started a process. `above` is the parent process's, so what
+        one tool call has started is never given to its sibling."""
+        self.deferred.catch_up()
         if not (tools := [tool for tool in self.tools.open_at(at, above) if tool.commands]):
             return None
         launch = launch_of(argv)
@@ -53,7 +72,7 @@ class ModelObserver:
         return None
 
     def link_request(self, url: str, above: tuple[str, ...]) -> ToolCallMatch | None:
-        self.backlog.catch_up()
+        self.deferred.catch_up()
         if not self.tools.waiting:
             return None
         fetches = [tool for tool in self.tools.open_at(time.time(), above) if tool.page]
@@ -64,5 +83,5 @@ class ModelObserver:
                 return None
 
     def close(self) -> None:
-        self.backlog.catch_up()
+        self.deferred.catch_up()
         self.tools.close()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from .buffer import Json, member, objects
-from .decoder import ApiDecoder, DecodedItem, ToolCall, ToolResult
+from .decoder import ApiDecoder, DecodedItem, DecodedToolCall, ToolResult
 
 
 class ChatCompletions(ApiDecoder):
@@ -29,7 +29,7 @@ class ChatCompletions(ApiDecoder):
             for choice in objects(message["choices"]):
                 yield from self._choice(choice)
 
-    def _choice(self, choice: Json) -> Iterator[ToolCall]:
+    def _choice(self, choice: Json) -> Iterator[DecodedToolCall]:
         delta, number = member(choice, "delta"), choice.get("index")
         self.generating |= any(value for name, value in delta.items() if name != "role")
         for call in objects(delta.get("tool_calls")):
@@ -38,16 +38,17 @@ class ChatCompletions(ApiDecoder):
             yield from self._call(call["id"], *_tool(call))
         if reason := choice.get("finish_reason"):
             self.stop_reason, self.finished = reason, True
-            for key in list(self._drafts):
-                yield from self._settle(key)
+            for key in list(self._partial_calls):
+                yield from self._complete(key)
 
-    def _piece(self, key: object, call: Json) -> Iterator[ToolCall]:
-        """Some servers give every call the same index, and some repeat the id in every piece."""
+    def _piece(self, key: object, call: Json) -> Iterator[DecodedToolCall]:
+        """Reads one streamed piece of a tool call. Some servers give every call the same index, and
+        some repeat the id in every piece."""
         name, piece = _tool(call)
-        draft = self._drafts.get(key)
-        if (id := call.get("id")) and not (draft and draft.id == id):
-            yield from self._settle(key)
-            self._draft(key, id, name)
+        partial = self._partial_calls.get(key)
+        if (id := call.get("id")) and not (partial and partial.id == id):
+            yield from self._complete(key)
+            self._begin_partial(key, id, name)
         yield from self._extend(key, piece)
 
 

@@ -29,11 +29,11 @@ class OpenAiResponses(ApiDecoder):
             case "response.function_call_arguments.delta":
                 yield from self._extend(message.get("item_id"), message["delta"])
             case "response.function_call_arguments.done" | "response.custom_tool_call_input.done":
-                yield from self._settle(message.get("item_id"), _input_text(message))
+                yield from self._complete(message.get("item_id"), _input_text(message))
             case "response.output_item.added":
                 item = member(message, "item")
                 if item.get("type") in ("function_call", "custom_tool_call"):
-                    self._draft(item.get("id"), item["call_id"], item["name"])
+                    self._begin_partial(item.get("id"), item["call_id"], item["name"])
             case "response.output_item.done":
                 yield from self._item(member(message, "item"))
             case "response.created":
@@ -58,7 +58,7 @@ class OpenAiResponses(ApiDecoder):
             self._fail(response)
 
     def _item(self, item: Json) -> Iterator[DecodedItem]:
-        """A hosted tool's item has no `call_id`, and holds its own result."""
+        """Decodes an output item. A hosted tool's has no `call_id`, and holds its own result."""
         kind = str(item.get("type"))
         if _is_result(item):
             yield _result(item)

@@ -26,7 +26,7 @@ class Reader(ABC):
 
     @abstractmethod
     def sent_all(self, at: float) -> None:
-        """The request has ended and has gone to its server."""
+        """Is called once the request has ended and has gone to its server."""
 
     @abstractmethod
     def responded(self, at: float, status: int, coding: bytes) -> None: ...
@@ -88,7 +88,7 @@ class HttpReader(Reader):
         return str(self._status) if self._status >= 300 else None
 
 
-class SocketReader(Reader):
+class WebSocketReader(Reader):
     def __init__(self, api: type[ApiDecoder], begin: Begin, budget: Budget) -> None:
         super().__init__(api, begin, budget)
         self._upward = WebSocketDecoder(budget, from_server=False)
@@ -104,7 +104,7 @@ class SocketReader(Reader):
                 self._calls.append(self._begin(message, at))
 
     def sent_all(self, at: float) -> None:
-        """That was only the handshake."""
+        """Does nothing, since the request was only the handshake."""
 
     def responded(self, at: float, status: int, coding: bytes) -> None:
         self._upgraded = status == 101

@@ -1,4 +1,4 @@
-"""A run's tool calls: a span for each until its result is seen, and then an audit entry."""
+"""Records a run's tool calls: a span for each until its result is seen, then an audit entry."""
 
 import asyncio
 import math
@@ -10,7 +10,7 @@ from typing import Protocol
 
 from ..record.spans import OpenSpan
 from ..record.writer import Recorder
-from .decoder import ToolCall, ToolResult
+from .decoder import DecodedToolCall, ToolResult
 from .excerpts import NAME_LIMIT, excerpt, label, subject_of
 from .matching import ToolCommand, commands_in, page_of
 
@@ -52,7 +52,7 @@ class ToolCalls:
         self._ended: deque[TrackedToolCall] = deque(maxlen=ENDED_KEPT)
 
     def open_at(self, moment: float, above: tuple[str, ...]) -> list[TrackedToolCall]:
-        """The calls that an agent under `above` had been given, and not answered, at that time."""
+        """Returns the calls that an agent under `above` had, unanswered, at that moment."""
         known = (*self._ended, *self._open.values())
         return [
             each for each in known if each.span.start <= moment <= each.end and each.above == above
@@ -62,7 +62,9 @@ class ToolCalls:
     def waiting(self) -> bool:
         return bool(self._open)
 
-    def begin(self, call: ToolCall, parent_span: str, above: tuple[str, ...], at: float) -> None:
+    def begin(
+        self, call: DecodedToolCall, parent_span: str, above: tuple[str, ...], at: float
+    ) -> None:
         self._end(call.id, None, at)
         if len(self._open) >= OPEN_LIMIT:
             self._end(next(iter(self._open)), None, at)
@@ -77,19 +79,20 @@ class ToolCalls:
         return self._listener.checkpoint() if self._listener else None
 
     def answer(self, results: Iterable[ToolResult], at: float) -> None:
-        """Every request repeats the history, and some servers use an id again: the last counts."""
+        """Ends the calls that have results. Every request repeats the history, and some servers use
+        an id again, so the last result counts."""
         if self._open:
             latest = {result.id: result for result in results if result.id in self._open}
             for id, result in latest.items():
                 self._end(id, result, at)
 
     def doubt(self, model_span: str) -> None:
-        """The reply that held these calls has failed, so the agent may drop them and ask again."""
+        """Marks a failed reply's calls as doubtful: the agent may drop them and ask again."""
         for tool in self._open.values():
             tool.doubtful |= tool.span.parent == model_span
 
     def supersede_doubtful(self, at: float) -> None:
-        """They may still get a result, but no longer compete with the same call in a new reply."""
+        """Stops doubtful calls from competing with a new reply's. They may still get a result."""
         for tool in self._open.values():
             if tool.doubtful:
                 tool.end = min(tool.end, at)
@@ -103,7 +106,9 @@ class ToolCalls:
         if self._listener:
             self._listener.tool_ended(tool.span.id)
 
-    def _describe(self, call: ToolCall, span: OpenSpan, above: tuple[str, ...]) -> TrackedToolCall:
+    def _describe(
+        self, call: DecodedToolCall, span: OpenSpan, above: tuple[str, ...]
+    ) -> TrackedToolCall:
         redactor = self._recorder.redactor
         name = excerpt(call.name, redactor, NAME_LIMIT)
         commands = commands_in(call.input)

@@ -13,7 +13,7 @@ _TAIL = b"\x00\x00\xff\xff"
 
 
 class _CompressedBit(Extension):
-    """Only notes the bit: wsproto's own extension would inflate without a limit."""
+    """Notes whether a message is compressed. wsproto's own extension inflates without a limit."""
 
     name = "permessage-deflate"
     compressed = False
@@ -30,7 +30,8 @@ class _CompressedBit(Extension):
 
 
 class WebSocketDecoder:
-    """One lasting window of the largest size reads whatever parameters the two sides agreed on."""
+    """Decodes frames to messages. It keeps one deflate window of the largest size, which reads
+    whatever parameters the two sides agreed on."""
 
     def __init__(self, budget: Budget, *, from_server: bool) -> None:
         self._bit = _CompressedBit()

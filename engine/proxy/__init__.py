@@ -1,1 +1,1 @@
-"""The sandbox's only way out."""
+"""The proxy, which is the sandbox's only way to the network."""

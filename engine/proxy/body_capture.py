@@ -30,7 +30,7 @@ class BodyCapture:
         self.size += len(data)
 
     def count(self, data: bytes) -> None:
-        """For raw bytes, which are not kept: redaction could not find the secrets in them."""
+        """Counts raw bytes without keeping them: redaction could not find the secrets in them."""
         self.size += len(data)
 
     def message(self) -> HttpMessage:
@@ -42,7 +42,7 @@ class BodyCapture:
 
 
 def _decompress(encoding: bytes, data: bytes, limit: int) -> bytes:
-    """Stops at about `limit` bytes. What cannot be decompressed is returned as it was sent."""
+    """Decompresses about `limit` bytes at most. Data that cannot be is returned as it was sent."""
     if encoding in CODINGS:
         with suppress(ValueError):
             return next(Decoder(encoding).pieces(data, limit))

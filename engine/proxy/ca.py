@@ -28,10 +28,10 @@ _SIGNS_CERTIFICATES = x509.KeyUsage(
 
 
 class CertificateAuthority:
-    """Its certificates carry the extensions that OpenSSL's strict mode demands."""
+    """Issues server certificates, with the extensions that OpenSSL's strict mode demands."""
 
     def __init__(self, name: str, secret: int | None = None) -> None:
-        """With the name and `secret` of another, it issues as that one does."""
+        """Makes a new CA or, given the name and `secret` of another, one that issues as it does."""
         self._name = _named(name)
         curve = ec.SECP256R1()
         self._key = (
@@ -46,7 +46,7 @@ class CertificateAuthority:
     @cached_property
     def pem(self) -> bytes:
         return (
-            self._draft(self._name, self._key.public_key())
+            self._builder(self._name, self._key.public_key())
             .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
             .add_extension(_SIGNS_CERTIFICATES, critical=True)
             .sign(self._key, hashes.SHA256())
@@ -58,10 +58,10 @@ class CertificateAuthority:
         return self._leaf_key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
 
     def issue(self, *hosts: str) -> bytes:
-        """A server certificate for the leaf key, as PEM."""
+        """Returns a server certificate for `hosts` and the leaf key, as PEM."""
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
         return (
-            self._draft(_named(hosts[0]), self._leaf_key.public_key())
+            self._builder(_named(hosts[0]), self._leaf_key.public_key())
             .add_extension(x509.SubjectAlternativeName(map(_subject, hosts)), critical=False)
             .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
             .add_extension(issuer, critical=False)
@@ -69,7 +69,7 @@ class CertificateAuthority:
             .public_bytes(Encoding.PEM)
         )
 
-    def _draft(self, name: x509.Name, key: ec.EllipticCurvePublicKey) -> x509.CertificateBuilder:
+    def _builder(self, name: x509.Name, key: ec.EllipticCurvePublicKey) -> x509.CertificateBuilder:
         start = datetime.now(UTC) - BACKDATE
         return x509.CertificateBuilder(
             issuer_name=self._name,

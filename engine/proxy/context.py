@@ -1,14 +1,16 @@
-"""What all connections of a run share."""
+"""The state that the proxy shares: among a run's connections, and a connection's requests."""
 
 import asyncio
 from collections.abc import Coroutine
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..model.cause import Cause
 from .credentials.run_credentials import RunCredentials
 from .dialler import Dialler
+from .http.connection import HttpConnection
 from .origin import Origin
-from .pool import IdlePool
+from .pool import IdlePool, Pool
 from .request_log import RequestTracker
 from .tls import TlsContexts
 
@@ -18,11 +20,11 @@ MOST_TRUSTED = 4096
 
 @dataclass
 class ProxyContext:
-    ledger: RequestTracker
-    contexts: TlsContexts
+    tracker: RequestTracker
+    tls_contexts: TlsContexts
     dialler: Dialler
     run_credentials: RunCredentials | None
-    spares: IdlePool = field(default_factory=IdlePool)
+    idle_pool: IdlePool = field(default_factory=IdlePool)
     trusted: set[Origin] = field(default_factory=set[Origin])
     """Where some client has accepted the run's certificate."""
     tasks: set[asyncio.Task[None]] = field(default_factory=set[asyncio.Task[None]])
@@ -36,3 +38,12 @@ class ProxyContext:
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
         return task
+
+
+@dataclass(frozen=True, slots=True)
+class ConnectionContext:
+    proxy: ProxyContext
+    connection: HttpConnection
+    pool: Pool
+    server_name: str | None
+    cause: Cause | None

@@ -1,4 +1,4 @@
-"""Opens connections to the outside. It is called only for a request that has passed the gate."""
+"""Opens connections to servers. It is called only for a request that has been authorized."""
 
 import asyncio
 import socket
@@ -7,17 +7,19 @@ from contextlib import suppress
 from typing import Any
 
 import aiohappyeyeballs
+from mitmproxy import http
+from mitmproxy.net.http import http1
 
 from ..approvals.authorizer import Authorizer
 from ..config.settings import Settings
 from ..policy.addresses import address_refusal
-from .connect_tunnel import tunnel
+from ..policy.request import Request
 from .origin import Origin, Refusal
 from .tls import TlsContexts, describe
 from .transport import Transport
-from .upstream_proxy import UpstreamProxy, UpstreamProxyConfig
+from .upstream_proxy import UpstreamProxy, UpstreamProxyConfig, describe_refusal
 
-type Address = tuple[int, int, int, str, tuple[Any, ...]]
+type AddressInfo = tuple[int, int, int, str, tuple[Any, ...]]
 
 # For the lookup, the connection and the handshakes together. Nothing times out after that.
 CONNECT_TIMEOUT = 30
@@ -29,58 +31,65 @@ COURTESY_LOOKUP_TIMEOUT = 1
 
 class Dialler:
     def __init__(
-        self, settings: Settings, gate: Authorizer, contexts: TlsContexts, channels: set[Transport]
+        self,
+        settings: Settings,
+        authorizer: Authorizer,
+        tls_contexts: TlsContexts,
+        transports: set[Transport],
     ) -> None:
         self._added = settings.add_hosts
-        self.chain = UpstreamProxyConfig(settings.upstream_proxy)
-        self._gate = gate
-        self._contexts = contexts
-        self._channels = channels
+        self.proxies = UpstreamProxyConfig(settings.upstream_proxy)
+        self._authorizer = authorizer
+        self._tls_contexts = tls_contexts
+        self._transports = transports
 
-    def gateway_for(self, target: Origin, *, is_http: bool = True) -> UpstreamProxy | None:
+    def proxy_for(self, target: Origin, *, is_http: bool = True) -> UpstreamProxy | None:
         if target.host in self._added:
             return None
-        return self.chain.gateway_for(target, is_http=is_http)
+        return self.proxies.proxy_for(target, is_http=is_http)
 
     async def dial(self, target: Origin, protocols: Sequence[str], *, as_is: bool) -> Transport:
-        """Raises `OSError` or `Refusal`. With `as_is`, a gateway is asked for a tunnel; without,
-        the caller sends it plain HTTP in absolute form."""
+        """Connects to `target`, or raises `OSError` or `Refusal`. With `as_is`, an upstream proxy
+        is asked for a tunnel; without, the caller sends it plain HTTP in absolute form."""
         async with asyncio.timeout(CONNECT_TIMEOUT):
-            gateway = self.gateway_for(target, is_http=bool(protocols))
-            channel = await (self._reach(gateway, target) if gateway else self._direct(target))
+            proxy = self.proxy_for(target, is_http=bool(protocols))
+            transport = await (
+                self._connect_to_proxy(proxy, target) if proxy else self._connect_directly(target)
+            )
             try:
-                if gateway and gateway.address.tls:
-                    await channel.start_tls(self._contexts.connect(gateway.address.host, ()))
-                if gateway and as_is:
-                    await tunnel(gateway, channel, target)
+                if proxy and proxy.address.tls:
+                    await transport.start_tls(self._tls_contexts.connect(proxy.address.host, ()))
+                if proxy and as_is:
+                    await _open_tunnel(proxy, transport, target)
                 if target.tls:
-                    await channel.start_tls(self._contexts.connect(target.host, protocols))
+                    await transport.start_tls(self._tls_contexts.connect(target.host, protocols))
             except BaseException:
-                channel.abort()
+                transport.abort()
                 raise
-        return channel
+        return transport
 
-    async def _direct(self, target: Origin) -> Transport:
+    async def _connect_directly(self, target: Origin) -> Transport:
         found = await self._resolve(target)
         refusals = [self._refusal(target, address) for address in found]
         if all(refusals):
             raise Refusal("address", str(refusals[0]))
         return await self._connect([a for a, no in zip(found, refusals, strict=True) if not no])
 
-    async def _reach(self, gateway: UpstreamProxy, target: Origin) -> Transport:
-        """The gateway picks the address, so all that can be checked is what is known here."""
+    async def _connect_to_proxy(self, proxy: UpstreamProxy, target: Origin) -> Transport:
+        """Connects to the upstream proxy. That picks the target's address, so only the addresses
+        that resolve here can be checked."""
         with suppress(OSError):
             async with asyncio.timeout(COURTESY_LOOKUP_TIMEOUT):
                 for address in await self._resolve(target):
                     if reason := self._refusal(target, address):
                         raise Refusal("address", reason)
         try:
-            return await self._connect(await self._resolve(gateway.address))
+            return await self._connect(await self._resolve(proxy.address))
         except OSError as error:
-            where = f"the upstream proxy {gateway.address.authority}"
+            where = f"the upstream proxy {proxy.address.authority}"
             raise ConnectionError(f"cannot reach {where}: {describe(error)}") from None
 
-    async def _resolve(self, target: Origin) -> Sequence[Address]:
+    async def _resolve(self, target: Origin) -> Sequence[AddressInfo]:
         host = self._added.get(target.host, target.host)
         with suppress(socket.gaierror):  # An address needs no trip to the resolver's thread.
             flags = socket.AI_NUMERICHOST
@@ -88,14 +97,34 @@ class Dialler:
         loop = asyncio.get_running_loop()
         return await loop.getaddrinfo(host.encode(), target.port, type=socket.SOCK_STREAM)
 
-    def _refusal(self, target: Origin, address: Address) -> str | None:
+    def _refusal(self, target: Origin, address: AddressInfo) -> str | None:
         if target.host in self._added:
             return None
-        return address_refusal(self._gate.policy, target.host, target.port, str(address[4][0]))
+        return address_refusal(
+            self._authorizer.policy, target.host, target.port, str(address[4][0])
+        )
 
-    async def _connect(self, addresses: Sequence[Address]) -> Transport:
+    async def _connect(self, addresses: Sequence[AddressInfo]) -> Transport:
         raw = await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=STAGGER)  # pyright: ignore
         # A peer that has vanished is noticed, though a quiet one is never timed out.
         raw.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         loop = asyncio.get_running_loop()
-        return (await loop.create_connection(lambda: Transport(self._channels), sock=raw))[1]
+        return (await loop.create_connection(lambda: Transport(self._transports), sock=raw))[1]
+
+
+async def _open_tunnel(proxy: UpstreamProxy, transport: Transport, target: Origin) -> None:
+    """Sends CONNECT on a new connection to the upstream proxy. Raises `OSError` if that fails."""
+    authority = Request(target.host, target.port).destination.encode()
+    headers = http.Headers([(b"Host", authority), *proxy.headers])
+    request = http.Request(
+        "", 0, b"CONNECT", b"", authority, b"", b"HTTP/1.1", headers, None, None, 0, None
+    )
+    transport.write(http1.assemble_request_head(request))  # pyright: ignore
+    await transport.until(lambda: b"\r\n\r\n" in transport.inbox)
+    head, _, transport.inbox = transport.take_inbox().partition(b"\r\n\r\n")
+    try:
+        status = http1.read_response_head(head.split(b"\r\n")[:1]).status_code
+    except ValueError:
+        raise ConnectionError("the upstream proxy gave no answer to CONNECT") from None
+    if not 200 <= status < 300:
+        raise ConnectionError(describe_refusal(status))

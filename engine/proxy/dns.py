@@ -24,7 +24,7 @@ _LONGEST_LABEL = 63
 
 
 class FakeIpResolver:
-    """Holds at most one entry for each address of `SYNTHETIC`."""
+    """Gives each name an address of `SYNTHETIC` until they run out, and maps addresses back."""
 
     def __init__(self) -> None:
         self._addresses: dict[str, IPv4Address] = {}
@@ -34,7 +34,7 @@ class FakeIpResolver:
         return self._names.get(address, address)
 
     def answer(self, query: bytes) -> bytes | None:
-        """The reply to a datagram, or None if it is not a query."""
+        """Returns the reply to a datagram, or None if it is not a query."""
         if len(query) < _HEADER.size:
             return None
         ident, flags, questions, *_ = _HEADER.unpack_from(query)
@@ -70,7 +70,7 @@ class FakeIpResolver:
 
 
 def _question(data: bytes) -> tuple[bytes, bytes]:
-    """The name asked for and the question's bytes. Both are empty if it is malformed."""
+    """Returns the name asked for and the question's bytes. Both are empty if it is malformed."""
     labels: list[bytes] = []
     at = 0
     while at < len(data) and 0 < data[at] <= _LONGEST_LABEL:

@@ -1,4 +1,4 @@
-"""Where the proxy shows a request's bytes to the decoders, which can neither delay nor fail it."""
+"""Shows a request's bytes to the model API decoders, which can neither delay nor fail it."""
 
 import asyncio
 import time
@@ -10,11 +10,11 @@ from mitmproxy import http
 from ..llm.anthropic import AnthropicMessages
 from ..llm.buffer import Budget, Json, TooLarge
 from ..llm.decoder import ApiDecoder
-from ..llm.deferred import DeferredDecoding
 from ..llm.model_call import CallContext, ModelCall
+from ..llm.observer import DeferredDecoding
 from ..llm.openai_chat import ChatCompletions
 from ..llm.openai_responses import OpenAiResponses
-from ..llm.readers import HttpReader, Reader, SocketReader
+from ..llm.readers import HttpReader, Reader, WebSocketReader
 from .http import headers
 
 # By the end of the path, on any host. The last two are Anthropic's on Google's Vertex AI.
@@ -29,7 +29,8 @@ _ENDINGS = tuple(_APIS)
 
 
 def api_at(method: str | None, path: str) -> type[ApiDecoder] | None:
-    """This is all that other traffic pays for. A GET may open a WebSocket."""
+    """Returns the decoder for a request that may be a model call, as a GET may be by opening a
+    WebSocket. Other traffic pays for this check alone."""
     if not path.endswith(_ENDINGS):
         return None
     api = next(api for ending, api in _APIS.items() if path.endswith(ending))
@@ -37,21 +38,22 @@ def api_at(method: str | None, path: str) -> type[ApiDecoder] | None:
 
 
 class Tap:
-    """Call it after passing the bytes on: it then reads them after the write that sends them."""
+    """Decodes one request's model calls. Call it after passing the bytes on, so that it reads them
+    after the write that sends them."""
 
     def __init__(
         self,
         api: type[ApiDecoder],
         request: http.Request,
-        carrier: CallContext,
+        context: CallContext,
         budget: Budget,
-        backlog: DeferredDecoding,
+        deferred: DeferredDecoding,
     ) -> None:
-        self._api, self._carrier, self._backlog = api, carrier, backlog
+        self._api, self._context, self._deferred = api, context, deferred
         self._reader: Reader = (
             HttpReader(api, self._begin, budget, _coding(request))
             if request.data.method == b"POST"
-            else SocketReader(api, self._begin, budget)
+            else WebSocketReader(api, self._begin, budget)
         )
         self._forwarded = self._whole = self._over = False
 
@@ -64,7 +66,7 @@ class Tap:
             self._soon(self._reader.sent_all)
 
     def forwarded(self) -> None:
-        """A request that is held, or waits for a connection, may have ended by now."""
+        """Notes that the request has gone to its server. If it had to wait, it may have ended."""
         if self._whole and not self._forwarded:
             self._soon(self._reader.sent_all)
         self._forwarded = True
@@ -73,7 +75,7 @@ class Tap:
         self._soon(self._reader.responded, response.status_code, _coding(response))
 
     def received(self, data: bytes) -> None:
-        """Dated when the loop woke: by now the agent may have acted on the bytes."""
+        """Reads response bytes, dated when the loop woke: the agent may have acted on them."""
         since_waking = time.monotonic() - asyncio.get_running_loop().time()
         self._soon(self._reader.received, data, ago=since_waking)
 
@@ -82,11 +84,11 @@ class Tap:
         self._soon(self._stop)
 
     def _begin(self, request: Json, at: float) -> ModelCall:
-        return ModelCall(self._carrier, self._api(), request, at)
+        return ModelCall(self._context, self._api(), request, at)
 
     def _soon(self, step: Callable[..., None], *arguments: object, ago: float = 0) -> None:
         if not self._over:
-            self._backlog.add(partial(self._take, step, time.time() - ago, *arguments))
+            self._deferred.add(partial(self._take, step, time.time() - ago, *arguments))
 
     def _take(self, step: Callable[..., None], at: float, *arguments: object) -> None:
         try:
@@ -101,12 +103,12 @@ class Tap:
         self._reader.abandon(at)
 
     def _give_up(self, error: Exception) -> None:
-        """Any other error's text might quote the traffic."""
-        exchange = self._carrier.exchange
+        """Records that decoding failed. Only `TooLarge` is quoted: others might hold traffic."""
+        exchange = self._context.exchange
         reason = str(error) if isinstance(error, TooLarge) else "its shape is unknown"
         message = f"a model call to {exchange.host} was not fully decoded: {reason}"
         data = {"reason": reason, "error": type(error).__name__, "span_id": exchange.span.id}
-        self._carrier.recorder.event("info", "mitm", "diag.model_undecoded", message, **data)
+        self._context.recorder.event("info", "mitm", "diag.model_undecoded", message, **data)
 
 
 def _coding(message: http.Message) -> bytes:

@@ -1,4 +1,4 @@
-"""Where a request goes, and the error of a guard that stops it."""
+"""The destination of a request, and the error that refuses one."""
 
 from typing import NamedTuple
 
@@ -15,13 +15,13 @@ class Origin(NamedTuple):
 
     @property
     def authority(self) -> str:
-        """As in a URL: without the scheme's own port."""
+        """The host and port as a URL has them: without the scheme's default port."""
         host = f"[{self.host}]" if ":" in self.host else self.host
         return host if self.port == (443 if self.tls else 80) else f"{host}:{self.port}"
 
 
 class Refusal(Exception):
-    """Raised by a guard. Its text is the reason."""
+    """A request failed the check that `guard` names. The error's text is the reason."""
 
     def __init__(self, guard: str, reason: str) -> None:
         super().__init__(reason)

@@ -1,7 +1,7 @@
-"""Reuse of connections to servers.
+"""Reuses connections to servers.
 
 A connection stays with the client connection that opened it, for as long as both last. After that
-it is a spare for a few seconds, for any request that could safely be sent again.
+it waits in the `IdlePool` for a few seconds, for any request that could safely be sent again.
 """
 
 import asyncio
@@ -14,63 +14,66 @@ from .origin import Origin
 from .tls import HTTP1, HTTP2
 
 # Under the five seconds after which Node and Apache close an idle connection.
-SPARE_SECONDS = 4
+IDLE_SECONDS = 4
 # Enough for a package manager's parallel downloads.
-MOST_SPARES = 64
+MOST_IDLE = 64
 # What one client connection may keep open and unused, such as a plain-HTTP crawler's.
 MOST_KEPT = 16
 
 
 class IdlePool:
     def __init__(self) -> None:
-        self._peers: dict[HttpConnection, tuple[Origin, asyncio.TimerHandle]] = {}
+        self._connections: dict[HttpConnection, tuple[Origin, asyncio.TimerHandle]] = {}
 
-    def add(self, target: Origin, peer: HttpConnection) -> None:
-        if peer.http2 or not peer.has_room or len(self._peers) >= MOST_SPARES:
-            peer.close()
+    def add(self, target: Origin, connection: HttpConnection) -> None:
+        if connection.http2 or not connection.has_room or len(self._connections) >= MOST_IDLE:
+            connection.close()
             return
-        self._peers[peer] = target, asyncio.get_running_loop().call_later(SPARE_SECONDS, peer.close)
-        peer.on_close = lambda: self._remove(peer)
+        self._connections[connection] = (
+            target,
+            asyncio.get_running_loop().call_later(IDLE_SECONDS, connection.close),
+        )
+        connection.on_close = lambda: self._remove(connection)
 
     def take(self, target: Origin) -> HttpConnection | None:
-        for peer, (its_target, _) in reversed(self._peers.items()):
+        for connection, (its_target, _) in reversed(self._connections.items()):
             if its_target == target:
-                self._remove(peer)
-                return peer
+                self._remove(connection)
+                return connection
         return None
 
-    def _remove(self, peer: HttpConnection) -> None:
-        self._peers.pop(peer)[1].cancel()
+    def _remove(self, connection: HttpConnection) -> None:
+        self._connections.pop(connection)[1].cancel()
 
 
 class Pool:
-    """The connections of one client connection."""
+    """Holds the server connections that belong to one client connection."""
 
-    def __init__(self, dialler: Dialler, spares: IdlePool, *, http2: bool) -> None:
+    def __init__(self, dialler: Dialler, idle_pool: IdlePool, *, http2: bool) -> None:
         self._dialler = dialler
-        self._spares = spares
+        self._idle_pool = idle_pool
         self._http2 = http2
-        self._peers: dict[HttpConnection, Origin] = {}
+        self._connections: dict[HttpConnection, Origin] = {}
         self._turn = asyncio.Lock()
         self._shares = http2
 
     def take(self, target: Origin, *, repeatable: bool) -> HttpConnection | None:
-        for peer, its_target in self._peers.items():
-            if its_target == target and peer.has_room:
-                return peer
-        if repeatable and not self._http2 and (spare := self._spares.take(target)):
-            return self._keep(target, spare)
+        for connection, its_target in self._connections.items():
+            if its_target == target and connection.has_room:
+                return connection
+        if repeatable and not self._http2 and (idle := self._idle_pool.take(target)):
+            return self._keep(target, idle)
         return None
 
     async def open(self, target: Origin, *, any_version: bool) -> HttpConnection:
-        """Raises `OSError` or `Refusal`. The caller must use the connection before it awaits."""
+        """Returns a connection, to be used before any await. Raises `OSError` or `Refusal`."""
         if self._shares:  # Streams that begin together wait for one HTTP/2 connection.
             async with self._turn:
                 if self._shares:
-                    peer = self.take(target, repeatable=False)
-                    peer = peer or await self._dial(target, (HTTP2, HTTP1))
-                    self._shares = peer.http2
-                    return peer
+                    connection = self.take(target, repeatable=False)
+                    connection = connection or await self._dial(target, (HTTP2, HTTP1))
+                    self._shares = connection.http2
+                    return connection
         try:
             return await self._dial(target, (HTTP2, HTTP1) if any_version else (HTTP1,))
         except ssl.SSLError as error:
@@ -79,25 +82,25 @@ class Pool:
         return await self._dial(target, (HTTP2,))
 
     def close(self) -> None:
-        for peer, target in list(self._peers.items()):
-            self._spares.add(target, peer)
-        self._peers.clear()
+        for connection, target in list(self._connections.items()):
+            self._idle_pool.add(target, connection)
+        self._connections.clear()
 
     async def _dial(self, target: Origin, protocols: Sequence[str]) -> HttpConnection:
-        channel = await self._dialler.dial(target, protocols, as_is=target.tls or self._http2)
-        http2 = channel.tls.protocol == HTTP2 if target.tls and channel.tls else self._http2
-        peer = self._keep(target, HttpConnection(channel, serves=False, http2=http2))
-        peer.start()
-        if peer.closed:
+        transport = await self._dialler.dial(target, protocols, as_is=target.tls or self._http2)
+        http2 = transport.tls.protocol == HTTP2 if target.tls and transport.tls else self._http2
+        connection = self._keep(target, HttpConnection(transport, serves=False, http2=http2))
+        connection.start()
+        if connection.closed:
             raise ConnectionError("it closed the connection at once")
-        return peer
+        return connection
 
-    def _keep(self, target: Origin, peer: HttpConnection) -> HttpConnection:
-        for idle in [other for other in self._peers if not other.streams][:-MOST_KEPT]:
+    def _keep(self, target: Origin, connection: HttpConnection) -> HttpConnection:
+        for idle in [other for other in self._connections if not other.streams][:-MOST_KEPT]:
             idle.close()
-        self._peers[peer] = target
-        peer.on_close = lambda: self._drop(peer)
-        return peer
+        self._connections[connection] = target
+        connection.on_close = lambda: self._drop(connection)
+        return connection
 
-    def _drop(self, peer: HttpConnection) -> None:
-        self._peers.pop(peer, None)
+    def _drop(self, connection: HttpConnection) -> None:
+        self._connections.pop(connection, None)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from mitmproxy import http
 
 from ..approvals.authorizer import Authorizer
-from ..approvals.decision import Decision
+from ..approvals.pending import Decision
 from ..llm.model_call import CallContext
 from ..llm.observer import ModelObserver
 from ..policy.request import Request
@@ -34,13 +34,13 @@ def _ignore(_: str) -> None:
 class RequestTracker:
     def __init__(
         self,
-        gate: Authorizer,
+        authorizer: Authorizer,
         recorder: Recorder,
         parent_span: str,
         on_change: Callable[[], None],
         models: ModelObserver,
     ) -> None:
-        self.gate = gate
+        self.authorizer = authorizer
         self.recorder = recorder
         self.parent_span = parent_span
         self.on_change = on_change
@@ -48,25 +48,25 @@ class RequestTracker:
         self.announced: dict[TrackedRequest, InFlight] = {}
         self.models = models
 
-    def brief(self, reason: str) -> str:
+    def safe_reason(self, reason: str) -> str:
         return self.recorder.redactor.text(reason)[:REASON_LIMIT]
 
     def close(self) -> None:
-        for entry in sorted(self.open, key=lambda entry: entry.exchange.span.start):
-            entry.finish("the run ended first")
+        for tracked in sorted(self.open, key=lambda tracked: tracked.exchange.span.start):
+            tracked.finish("the run ended first")
         self.models.close()
 
 
 class TrackedRequest:
     """One request or raw connection. It counts as denied until a decision says otherwise."""
 
-    def __init__(self, ledger: RequestTracker, request: Request, url: str, protocol: str) -> None:
-        self._ledger = ledger
+    def __init__(self, tracker: RequestTracker, request: Request, url: str, protocol: str) -> None:
+        self._tracker = tracker
         self.request = request
         cause = request.cause
-        span = OpenSpan("network/request", cause.span if cause else ledger.parent_span)
+        span = OpenSpan("network/request", cause.span if cause else tracker.parent_span)
         self._tool_calls = cause.above if cause else ()
-        if link := ledger.models.link_request(url, self._tool_calls):
+        if link := tracker.models.link_request(url, self._tool_calls):
             self._tool_calls = link.chain
             span.parent, span.attributes = link.span, dict(link.attributes)
             self.request = replace(request, cause=cause and cause._replace(above=link.chain))
@@ -84,57 +84,59 @@ class TrackedRequest:
         self.on_unrecorded: Callable[[str], None] = _ignore
         """Must end the request. It is given the cause."""
         self._timer = asyncio.get_running_loop().call_later(ANNOUNCE_AFTER, self._announce)
-        ledger.open.add(self)
+        tracker.open.add(self)
 
     @classmethod
-    def raw(cls, ledger: RequestTracker, request: Request) -> "TrackedRequest":
-        return cls(ledger, request, f"tcp://{request.destination}", "TCP")
+    def raw(cls, tracker: RequestTracker, request: Request) -> "TrackedRequest":
+        return cls(tracker, request, f"tcp://{request.destination}", "TCP")
 
     def look_for_model_calls(self, head: http.Request) -> None:
-        request, models = self.request, self._ledger.models
+        request, models = self.request, self._tracker.models
         if api := api_at(request.method, request.path):
             above = request.cause.above if request.cause else ()
-            recorder = self._ledger.recorder
-            carrier = CallContext(recorder, models.tools, self.exchange, above, self._model_call)
-            self.tap = Tap(api, head, carrier, models.budget, models.backlog)
+            recorder = self._tracker.recorder
+            context = CallContext(recorder, models.tools, self.exchange, above, self._model_call)
+            self.tap = Tap(api, head, context, models.budget, models.deferred)
 
-    def ask(self) -> bool | None:
-        """Whether the request passes. None means held: await `answer`."""
-        decision = self._ledger.gate.decide(self.request)
+    def authorize(self) -> bool | None:
+        """Returns whether the request passes, or None if it is held: see `wait_for_decision`."""
+        decision = self._tracker.authorizer.decide(self.request)
         if isinstance(decision, Decision):
             return self._note(decision)
         self._held = decision
         return None
 
-    async def answer(self) -> bool:
+    async def wait_for_decision(self) -> bool:
         assert self._held
         decision = await self._held
         self._end_hold()
         return self._note(decision)
 
     def cut_if_unrecorded(self) -> bool:
-        """Once the record has failed, what passed earlier may not go on."""
-        if not (failure := self.passed and self._ledger.recorder.failure):
+        """Ends an authorized request if the record has failed, and returns whether it did."""
+        if not (failure := self.passed and self._tracker.recorder.failure):
             return False
         self.on_unrecorded(failure)
         return True
 
     def refuse(self, guard: str, reason: str) -> None:
-        self._note(self._ledger.gate.refuse(self.request, guard, self._ledger.brief(reason)))
+        self._note(
+            self._tracker.authorizer.refuse(self.request, guard, self._tracker.safe_reason(reason))
+        )
 
     def responded(self, status: int) -> None:
         self.exchange.status = status
-        if summary := self._ledger.announced.get(self):
+        if summary := self._tracker.announced.get(self):
             summary["status"] = status
-            self._ledger.on_change()
+            self._tracker.on_change()
 
     def upstream_failed(self, reason: str) -> str:
         """Records the event, and returns its message."""
-        request, reason = self.request, self._ledger.brief(reason)
+        request, reason = self.request, self._tracker.safe_reason(reason)
         message = self.exchange.error = f"{request.destination} failed: {reason}"
         if not self.finished:
             data = {"host": request.host, "port": request.port, "error": reason}
-            self._ledger.recorder.event("warn", "proxy", "net.upstream_error", message, **data)
+            self._tracker.recorder.event("warn", "proxy", "net.upstream_error", message, **data)
         return message
 
     def finish(self, error: str | None = None) -> None:
@@ -158,13 +160,13 @@ class TrackedRequest:
         self._write()
 
     def _write(self) -> None:
-        ledger, exchange = self._ledger, self.exchange
-        ledger.open.discard(self)
-        ledger.recorder.exchange(exchange)
+        tracker, exchange = self._tracker, self.exchange
+        tracker.open.discard(self)
+        tracker.recorder.exchange(exchange)
         message = f"{exchange.method} {exchange.url} {exchange.status or '-'}"
-        ledger.recorder.event("trace", "mitm", "net.request", message, span_id=exchange.span.id)
-        if ledger.announced.pop(self, None):
-            ledger.on_change()
+        tracker.recorder.event("trace", "mitm", "net.request", message, span_id=exchange.span.id)
+        if tracker.announced.pop(self, None):
+            tracker.on_change()
 
     def _note(self, decision: Decision) -> bool:
         self.exchange.outcome = decision.outcome
@@ -183,17 +185,18 @@ class TrackedRequest:
         return round((self._since - since) * 1000, 1)
 
     def _model_call(self, checkpoint: asyncio.Future[None] | None) -> None:
-        """Writes the span that the call's own needs, and reads no reply before the checkpoint."""
+        """Writes the request's span, which is the parent of the model call's, and stops reading the
+        reply until the checkpoint is done."""
         self._announce()
         if checkpoint and (upstream := self.upstream):
             upstream.pause(reason := f"checkpoint {id(checkpoint)}", True)
             checkpoint.add_done_callback(lambda _: upstream.pause(reason, False))
 
     def _announce(self) -> None:
-        if self.finished or self in self._ledger.announced:
+        if self.finished or self in self._tracker.announced:
             return
-        self._ledger.announced[self] = self._ledger.recorder.in_flight(self.exchange)
-        self._ledger.on_change()
+        self._tracker.announced[self] = self._tracker.recorder.in_flight(self.exchange)
+        self._tracker.on_change()
         self._watch()
 
     def _watch(self) -> None:

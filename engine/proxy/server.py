@@ -1,4 +1,4 @@
-"""The proxy as the supervisor sees it."""
+"""The proxy's entry point, to which the supervisor hands connections and DNS queries."""
 
 import asyncio
 import socket
@@ -19,7 +19,6 @@ from .context import ProxyContext
 from .credentials.run_credentials import RunCredentials
 from .dialler import Dialler
 from .dns import FakeIpResolver
-from .http import mitm_imports as mitm_imports
 from .origin import Origin
 from .request_log import RequestTracker
 from .tls import TlsContexts
@@ -30,31 +29,34 @@ CLOSING_GRACE = 0.2
 
 
 class Proxy:
-    """Its constructor raises `CrenelError` for a bad upstream proxy or CA, and needs no loop."""
+    """Serves one run's traffic. Its constructor needs no event loop, and raises `CrenelError` for a
+    bad upstream proxy or CA."""
 
     def __init__(
         self,
         settings: Settings,
-        gate: Authorizer,
+        authorizer: Authorizer,
         recorder: Recorder,
-        authority: CertificateAuthority,
+        ca: CertificateAuthority,
         parent_span: str,
         credentials: Sequence[Credential] = (),
         models: ModelObserver | None = None,
     ) -> None:
         self.on_change: Callable[[], None] = lambda: None
-        self._names = FakeIpResolver()
-        self._channels: set[Transport] = set()
+        self._resolver = FakeIpResolver()
+        self._transports: set[Transport] = set()
         self._closed = False
         models = models or ModelObserver(recorder)
-        self._ledger = RequestTracker(gate, recorder, parent_span, lambda: self.on_change(), models)
-        contexts = TlsContexts(authority, settings.upstream_ca)
-        dialler = Dialler(settings, gate, contexts, self._channels)
-        others = dialler.chain.secrets
+        self._tracker = RequestTracker(
+            authorizer, recorder, parent_span, lambda: self.on_change(), models
+        )
+        tls_contexts = TlsContexts(ca, settings.upstream_ca)
+        dialler = Dialler(settings, authorizer, tls_contexts, self._transports)
+        others = dialler.proxies.secrets
         run_credentials = (
             RunCredentials(credentials, others, recorder) if credentials or others else None
         )
-        self._services = ProxyContext(self._ledger, contexts, dialler, run_credentials)
+        self._context = ProxyContext(self._tracker, tls_contexts, dialler, run_credentials)
 
     async def serve(
         self, client: socket.socket, dialled: tuple[str, int] | None, cause: Cause | None = None
@@ -67,44 +69,39 @@ class Proxy:
         target = dialled and Origin(normalise(self.name_of(dialled[0])), dialled[1], tls=False)
         with suppress(OSError):  # Not every socket is TCP.
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        channel = Transport(self._channels, lingers=True)
-        await asyncio.get_running_loop().connect_accepted_socket(lambda: channel, client)
+        transport = Transport(self._transports, lingers=True)
+        await asyncio.get_running_loop().connect_accepted_socket(lambda: transport, client)
         try:
-            await asyncio.wait(
-                [
-                    self._services.spawn(
-                        ClientConnection(self._services, channel, cause).serve(target)
-                    )
-                ]
-            )
-            await channel.until_lost()
+            connection = ClientConnection(self._context, transport, cause)
+            await asyncio.wait([self._context.spawn(connection.serve(target))])
+            await transport.until_lost()
         finally:
-            channel.abort()
+            transport.abort()
 
     def answer_dns(self, query: bytes) -> bytes | None:
-        return self._names.answer(query)
+        return self._resolver.answer(query)
 
     def name_of(self, address: str) -> str:
-        return self._names.name_of(address)
+        return self._resolver.name_of(address)
 
     def in_flight(self) -> list[InFlight]:
-        return list(self._ledger.announced.values())
+        return list(self._tracker.announced.values())
 
     def warnings(self) -> list[str]:
-        """For the summary."""
-        return self._services.run_credentials.warnings() if self._services.run_credentials else []
+        """Returns the exit summary's lines about placeholders that went to the wrong place."""
+        return self._context.run_credentials.warnings() if self._context.run_credentials else []
 
     async def close(self) -> None:
         """Records whatever is still open, and ends every connection."""
         self._closed = True
         loop = asyncio.get_running_loop()
         deadline = loop.time() + CLOSING_GRACE
-        while self._ledger.open and loop.time() < deadline:
+        while self._tracker.open and loop.time() < deadline:
             await asyncio.sleep(CLOSING_GRACE / 40)
-        self._ledger.close()
-        tasks = list(self._services.tasks)
+        self._tracker.close()
+        tasks = list(self._context.tasks)
         for task in tasks:
             task.cancel()
-        for channel in list(self._channels):
-            channel.end_now()
+        for transport in list(self._transports):
+            transport.end_now()
         await asyncio.gather(*tasks, return_exceptions=True)

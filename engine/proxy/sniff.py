@@ -3,8 +3,7 @@
 import re
 from typing import Literal, NamedTuple
 
-from mitmproxy.proxy.layers.tls import parse_client_hello
-
+from .http.mitm_adapter import parse_client_hello
 from .tls import HTTP1, HTTP2
 
 # Longer than any ClientHello, and than any request line that a server would take.
@@ -23,14 +22,14 @@ class DetectedProtocol(NamedTuple):
 
 
 def sniff(data: bytes) -> DetectedProtocol | None:
-    """None means that more bytes are needed."""
+    """Returns the protocol that `data` begins, or None if more bytes are needed."""
     if _REQUEST_LINE.match(data):
         return DetectedProtocol("http1")
     if data.startswith(_HTTP2_PREFACE):
         return DetectedProtocol("http2")
     if _TLS_HANDSHAKE.startswith(data[:2]):
-        if opening := _hello(data):
-            return opening
+        if detected := _hello(data):
+            return detected
     elif not _START_OF_ONE.fullmatch(data):
         return DetectedProtocol("other")
     return DetectedProtocol("other") if len(data) > SNIFF_LIMIT else None

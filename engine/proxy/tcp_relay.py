@@ -12,35 +12,37 @@ from .transport import Transport
 def join(
     client: Transport,
     server: Transport,
-    entry: TrackedRequest,
+    tracked: TrackedRequest,
     masker: Masker | FrameMasker | None = None,
 ) -> None:
     """Relays until both directions have ended, and then finishes `entry`."""
 
     def client_failed(_: Exception) -> None:
-        entry.finish()
+        tracked.finish()
 
     def server_failed(error: Exception) -> None:
         if not downward.done:
-            entry.upstream_failed(describe(error))
-        entry.finish()
+            tracked.upstream_failed(describe(error))
+        tracked.finish()
 
     def cut(_: str) -> None:
-        entry.finish()
+        tracked.finish()
         client.abort()
         server.abort()
 
     def half_ended() -> None:
         if upward.done and downward.done:
-            entry.finish()
+            tracked.finish()
             client.close()
             server.close()
 
-    upward = _Direction(client, server, entry, entry.sent.count, half_ended, client_failed)
-    downward = _Direction(server, client, entry, entry.received.count, half_ended, server_failed)
-    if entry.tap:
-        upward.passed, downward.passed = entry.tap.sent, entry.tap.received
-    entry.on_unrecorded = cut
+    upward = _Direction(client, server, tracked, tracked.sent.count, half_ended, client_failed)
+    downward = _Direction(
+        server, client, tracked, tracked.received.count, half_ended, server_failed
+    )
+    if tracked.tap:
+        upward.passed, downward.passed = tracked.tap.sent, tracked.tap.received
+    tracked.on_unrecorded = cut
     server.attach(_Masked(downward, masker, server) if masker else downward)
     client.attach(upward)
 
@@ -50,18 +52,18 @@ class _Direction:
         self,
         source: Transport,
         sink: Transport,
-        entry: TrackedRequest,
+        tracked: TrackedRequest,
         observe: Callable[[bytes], None],
         on_end: Callable[[], None],
         on_error: Callable[[Exception], None],
     ) -> None:
-        self._source, self._sink, self._entry = source, sink, entry
+        self._source, self._sink, self._tracked = source, sink, tracked
         self._observe, self._on_end, self._on_error = observe, on_end, on_error
         self.done = False
         self.passed: Callable[[bytes], None] = lambda _: None
 
     def received(self, data: bytes) -> None:
-        if self._entry.cut_if_unrecorded():
+        if self._tracked.cut_if_unrecorded():
             return
         self._observe(data)
         self._sink.write(data)

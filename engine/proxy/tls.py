@@ -26,7 +26,7 @@ class TlsSession:
     """One TLS session. Its methods raise `ssl.SSLError`."""
 
     def __init__(self, context: ssl.SSLContext, server_name: str | None = None) -> None:
-        """With a `server_name`, this end is the client."""
+        """Starts the client's end if there is a `server_name`, and otherwise the server's."""
         self._in, self._out = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._ssl = context.wrap_bio(self._in, self._out, server_name is None, server_name)
         self.established = False
@@ -54,7 +54,7 @@ class TlsSession:
         return b"".join(records)
 
     def encrypt(self, data: bytes) -> bytes:
-        """What is to be sent: any handshake messages and alerts, then `data`."""
+        """Returns the bytes to send: any handshake messages and alerts, then `data`."""
         if data:
             self._ssl.write(data)
         return self._out.read()
@@ -65,19 +65,19 @@ class TlsSession:
 
 
 class TlsContexts:
-    def __init__(self, authority: "CertificateAuthority", upstream_ca: Path | None) -> None:
-        self._authority = authority
+    def __init__(self, ca: "CertificateAuthority", upstream_ca: Path | None) -> None:
+        self._ca = ca
         self._server = lru_cache(CACHED_HOSTS)(self._make_server)
         # OpenSSL loads the roots without the GIL, while the first client is still on its way.
-        self._trusting = ThreadPoolExecutor(1).submit(_add_roots, client_context(upstream_ca))
+        self._client = ThreadPoolExecutor(1).submit(_add_roots, client_context(upstream_ca))
 
     def accept(self, host: str) -> TlsSession:
-        """A session in which the proxy stands in for `host`."""
+        """Returns a session in which the proxy presents a certificate for `host`."""
         return TlsSession(self._server(host))
 
     def connect(self, host: str, protocols: Sequence[str]) -> TlsSession:
         # OpenSSL copies the list into each new session, so one context serves every offer.
-        (context := self._trusting.result()).set_alpn_protocols(protocols)
+        (context := self._client.result()).set_alpn_protocols(protocols)
         return TlsSession(context, host)
 
     def _make_server(self, host: str) -> ssl.SSLContext:
@@ -85,14 +85,14 @@ class TlsContexts:
         # In order of preference: HTTP/1.1 is several times faster to relay.
         context.set_alpn_protocols([HTTP1, HTTP2])
         context.num_tickets = 1
-        certificate, key = self._authority.issue(host), self._authority.leaf_key_pem
+        certificate, key = self._ca.issue(host), self._ca.leaf_key_pem
         with _piped(certificate) as certificate_path, _piped(key) as key_path:
             context.load_cert_chain(certificate_path, key_path)
         return context
 
 
 def client_context(upstream_ca: Path | None) -> ssl.SSLContext:
-    """Without the system's roots, which are slow to load."""
+    """Returns a context that trusts `upstream_ca`, without the system's slow-loading roots."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     # A company's CA is often an intermediate.
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
@@ -119,7 +119,7 @@ def _add_roots(context: ssl.SSLContext) -> ssl.SSLContext:
 
 
 def describe(error: BaseException) -> str:
-    """A network or TLS error in a few plain words."""
+    """Puts a network or TLS error into a few plain words."""
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"its certificate is not trusted ({error.verify_message})"
     if isinstance(error, ssl.SSLError):
@@ -131,7 +131,7 @@ def describe(error: BaseException) -> str:
 
 @contextmanager
 def _piped(content: bytes) -> Generator[str]:
-    """A path to read `content` from, since `ssl` loads keys by path and they must stay off disk."""
+    """Yields a path to `content`, since `ssl` loads keys by path and they must stay off disk."""
     reader, writer = os.pipe()
     try:
         with open(writer, "wb") as file:

@@ -19,19 +19,19 @@ class Receiver(Protocol):
     def received(self, data: bytes) -> None: ...
 
     def ended(self, error: Exception | None) -> None:
-        """No more will arrive. An error may follow a clean end, if a write then fails."""
+        """Is called when no more will arrive. An error follows a clean end if a write fails."""
 
     def drained(self) -> None:
-        """The channel is no longer `full`."""
+        """Is called when the transport is no longer `full`."""
 
 
 class Transport(asyncio.Protocol):
-    """Until a receiver is attached, input gathers in `inbox`."""
+    """A byte stream over TCP and any TLS. Until a receiver is attached, input goes to `inbox`."""
 
     _transport: asyncio.Transport
 
-    def __init__(self, everyone: set["Transport"], *, lingers: bool = False) -> None:
-        self._everyone = everyone
+    def __init__(self, open_transports: set["Transport"], *, lingers: bool = False) -> None:
+        self._open_transports = open_transports
         self._lingers = lingers
         self._loop = asyncio.get_running_loop()
         self._receiver: Receiver | None = None
@@ -47,7 +47,7 @@ class Transport(asyncio.Protocol):
         self.full = False
         self.at_end = False
         self.error: Exception | None = None
-        self.ragged = False
+        self.unclean_eof = False
         """Whether TLS ended without close_notify. Set it to end this side in the same way."""
 
     @property
@@ -71,7 +71,7 @@ class Transport(asyncio.Protocol):
             await self._change()
 
     async def start_tls(self, session: TlsSession) -> None:
-        """Shakes hands, inside any earlier session. Raises `OSError`."""
+        """Performs a TLS handshake, inside any earlier session. Raises `OSError`."""
         self.flush()
         self._sessions.append(session)
         self._decrypt(self.take_inbox(), len(self._sessions) - 1)
@@ -97,7 +97,7 @@ class Transport(asyncio.Protocol):
             self.pause(reason, False)
 
     def pause(self, reason: str, paused: bool) -> None:
-        """Reading stops while there is any reason."""
+        """Adds or removes a reason to stop reading. Reading resumes when none is left."""
         if paused == (reason in self._pauses):
             return
         self._pauses ^= {reason}
@@ -128,7 +128,7 @@ class Transport(asyncio.Protocol):
 
     def write_eof(self) -> None:
         self.flush()
-        if self.tls and not self.ragged:
+        if self.tls and not self.unclean_eof:
             self.tls.shut_down()
             self.flush()
         if self._writable and not self._transport.is_closing():
@@ -137,7 +137,7 @@ class Transport(asyncio.Protocol):
         self._writable = False
 
     def close(self) -> None:
-        """Sends what is left. A channel that lingers then discards input until the other end
+        """Sends what is left, and closes. One that lingers discards input until the other end
         closes: unread input would turn the close into a reset, which can destroy a reply."""
         self._closed = True
         self.detach(b"")
@@ -159,20 +159,20 @@ class Transport(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._transport.set_write_buffer_limits(BUDGET)
-        self._everyone.add(self)
+        self._open_transports.add(self)
 
     def data_received(self, data: bytes) -> None:
         if not self._closed and not self.at_end:
             self._decrypt(data, 0)
 
     def eof_received(self) -> bool:
-        self.ragged = self.tls is not None and not self.tls.ended
+        self.unclean_eof = self.tls is not None and not self.tls.ended
         self._end(None)
         return not self._closed
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._lost, self._writable = True, False
-        self._everyone.discard(self)
+        self._open_transports.discard(self)
         self._end(exc or ConnectionError("the connection was closed"))
         self._receiver = None
         self._changed.set()

@@ -1,4 +1,4 @@
-"""Chaining to a company's proxy. Its password goes to that proxy and nowhere else."""
+"""Reads the settings for a company's upstream proxy, whose password goes to it alone."""
 
 import base64
 import ipaddress
@@ -26,28 +26,28 @@ class UpstreamProxy:
 
 
 class UpstreamProxyConfig:
-    """Which gateway, if any, leads to each target."""
+    """Chooses the upstream proxy, if any, for each target."""
 
     def __init__(self, configured: str | None) -> None:
-        """Raises `CrenelError` for a URL that cannot be used."""
+        """Takes `configured`, or else the proxy variables. Raises `CrenelError` for a bad URL."""
         self._exempt = _variable("no_proxy").replace(",", " ").split()
         self._plain = self._other = None
         if "*" not in self._exempt:
-            self._plain = _gateway(configured, "http_proxy")
-            self._other = _gateway(configured, "https_proxy")
+            self._plain = _parse_proxy(configured, "http_proxy")
+            self._other = _parse_proxy(configured, "https_proxy")
 
     @property
     def secrets(self) -> list[str]:
         return [secret for each in (self._plain, self._other) if each for secret in each.secrets]
 
-    def gateway_for(self, target: Origin, *, is_http: bool) -> UpstreamProxy | None:
-        gateway = self._plain if is_http and not target.tls else self._other
-        if gateway and not any(_covers(entry, target) for entry in self._exempt):
-            return gateway
+    def proxy_for(self, target: Origin, *, is_http: bool) -> UpstreamProxy | None:
+        proxy = self._plain if is_http and not target.tls else self._other
+        if proxy and not any(_covers(entry, target) for entry in self._exempt):
+            return proxy
         return None
 
 
-def turned_away(status: int) -> str:
+def describe_refusal(status: int) -> str:
     hint = "; check the user and password in its URL" if status == 407 else ""
     return f"the upstream proxy answered {status}{hint}"
 
@@ -56,7 +56,7 @@ def _variable(name: str) -> str:
     return os.environ.get(name) or os.environ.get(name.upper(), "")
 
 
-def _gateway(configured: str | None, variable: str) -> UpstreamProxy | None:
+def _parse_proxy(configured: str | None, variable: str) -> UpstreamProxy | None:
     variable = variable if _variable(variable) else "all_proxy"
     if not (text := configured or _variable(variable)):
         return None
@@ -85,7 +85,8 @@ def _gateway(configured: str | None, variable: str) -> UpstreamProxy | None:
 
 
 def _covers(entry: str, target: Origin) -> bool:
-    """An entry of NO_PROXY: a network, or a domain with its subdomains and perhaps a port."""
+    """Returns whether an entry of NO_PROXY covers `target`. An entry is a network, or a domain with
+    its subdomains and perhaps a port."""
     with suppress(ValueError):
         return ipaddress.ip_address(target.host) in ipaddress.ip_network(entry, strict=False)
     with suppress(CrenelError):

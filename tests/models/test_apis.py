@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from crenel.engine.llm.anthropic import AnthropicMessages
 from crenel.engine.llm.buffer import TooLarge
-from crenel.engine.llm.decoder import CALL_LIMIT, PartialToolCall, ToolCall
+from crenel.engine.llm.decoder import CALL_LIMIT, DecodedToolCall, PartialToolCall
 from crenel.engine.llm.openai_chat import ChatCompletions
 from crenel.engine.llm.openai_responses import OpenAiResponses
 from support.model_server import APIS
@@ -99,7 +99,10 @@ def test_a_hosted_tool_has_its_result_in_the_same_reply():
     assert call.hosted and (result.id, result.failed) == ("s", True)
     item = {"type": "web_search_call", "id": "w", "action": {"query": "q"}, "status": "completed"}
     call, result = read(OpenAiResponses(), {"object": "response", "output": [item]})
-    assert call == ToolCall("w", "web_search", {"query": "q"}, True) and result.text == "completed"
+    assert (
+        call == DecodedToolCall("w", "web_search", {"query": "q"}, True)
+        and result.text == "completed"
+    )
 
 
 def test_chat_servers_may_give_every_call_one_index_and_repeat_ids():
@@ -108,7 +111,7 @@ def test_chat_servers_may_give_every_call_one_index_and_repeat_ids():
         return {"choices": [{"delta": {"tool_calls": [call]}}]}
 
     found = read(ChatCompletions(), chunk("a", '{"n"'), chunk("a", ":1}"), chunk("b", "{}"))
-    assert found == [ToolCall("a", "f", {"n": 1}), ToolCall("b", "f", {})]
+    assert found == [DecodedToolCall("a", "f", {"n": 1}), DecodedToolCall("b", "f", {})]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from crenel.engine.llm.decoder import ToolCall, ToolResult
+from crenel.engine.llm.decoder import DecodedToolCall, ToolResult
 from crenel.engine.llm.observer import ModelObserver
 from crenel.engine.llm.tool_calls import OPEN_LIMIT
 from support import records
@@ -22,12 +22,14 @@ class Agent:
     def __init__(self):
         self.recorder = records.start_run()
         self.observer = ModelObserver(self.recorder)
-        self.tools = self.observer._tools
+        self.tools = self.observer.tools
 
     def told(self, *inputs, above=(), hosted=False):
         for input in inputs:
             input = {"command": input} if isinstance(input, list) else input
-            self.tools.begin(ToolCall(repr(input), "Tool", input, hosted), "0" * 16, above, 10)
+            self.tools.begin(
+                DecodedToolCall(repr(input), "Tool", input, hosted), "0" * 16, above, 10
+            )
 
     def starts(self, argv, at=11, above=()):
         link = self.observer.link_process(argv, at, above)
@@ -166,7 +168,7 @@ def test_secrets_are_redacted_before_the_cut(agent, padding):
     text = f"{'x' * padding} {secret} \x1b[2J"
     program = 'tools.exec_command({cmd: "curl -H \\"Authorization: Bearer a1B2a1B2c3d4\\" a.test"})'
     for number, input in enumerate([{"command": text, "password": "a1B2a1B2"}, text, program]):
-        agent.tools.begin(ToolCall(str(number), "Tool", input), "0" * 16, (), 10)
+        agent.tools.begin(DecodedToolCall(str(number), "Tool", input), "0" * 16, (), 10)
         agent.tools.answer([ToolResult(str(number), text)], 12)
     assert len(agent.calls()) == 3
     assert not any(b"a1B2" in file.read_bytes() for file in agent.recorder.folder.iterdir())

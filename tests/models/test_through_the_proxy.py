@@ -118,7 +118,8 @@ def test_a_tool_call_is_known_mid_stream_and_a_broken_stream_fails_its_call(net)
     body = json.dumps({"model": "m", "messages": [], "stream": True})
     with proxy.start_curl("-N", "-d", body, f"{model.url}/v1/messages") as curl:
         next(line for line in curl.stdout if b"message_delta" in line)
-        assert proxy.call(lambda: proxy.proxy.tool_behind(["ls"], time.time(), ())).chain == (
+        models = proxy.proxy._tracker.models
+        assert proxy.call(lambda: models.link_process(["ls"], time.time(), ())).chain == (
             "Bash: ls",
         )
         curl.kill()
@@ -135,7 +136,7 @@ def test_a_call_from_a_broken_reply_gives_way_to_its_repeat(net):
     origin.routes["/v1/messages"] = lambda handler: handler.reply(repeat)
     post(proxy, origin.url("/v1/messages"), ASKED)
     (whole,) = (call for call in ended(proxy, "model/call", 2) if call["status"] == "ok")
-    link = proxy.call(proxy.proxy.tool_behind, ["ls"], time.time(), ())
+    link = proxy.call(proxy.proxy._tracker.models.link_process, ["ls"], time.time(), ())
     assert spans(proxy)[link.span]["parent_span_id"] == whole["span_id"]
 
 
@@ -187,4 +188,4 @@ def test_what_cannot_be_decoded_passes_untouched(net, monkeypatch, trouble):
     assert json.loads(origin.requests[0].body) == ASKED and proxy.network()[0]["error"] is None
     assert len(proxy.events("diag.model_undecoded")) == 1
     assert all(span["end"] for span in spans(proxy).values())
-    assert proxy.proxy._ledger.models.budget.left == buffer.HELD_LIMIT
+    assert proxy.proxy._tracker.models.budget.left == buffer.HELD_LIMIT

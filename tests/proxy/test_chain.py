@@ -100,7 +100,7 @@ def test_it_hears_nothing_of_denied_added_or_loopback_destinations(net):
 )
 def test_no_proxy(monkeypatch, no_proxy, host, direct):
     monkeypatch.setenv("NO_PROXY", no_proxy)
-    gateway = UpstreamProxyConfig("proxy.test:3128").gateway_for(
+    gateway = UpstreamProxyConfig("proxy.test:3128").proxy_for(
         Origin(host, 443, True), is_http=True
     )
     assert (gateway is None) == direct

@@ -5,7 +5,7 @@ from contextlib import suppress
 import pytest
 
 from crenel.engine.policy.policy import Policy
-from crenel.engine.proxy.http import headers as heads
+from crenel.engine.proxy.http import headers as header_checks
 from support.origins import OriginAuthority
 from support.proxying import eventually, read_all, read_until
 
@@ -124,7 +124,9 @@ def test_the_connection_goes_to_an_address_that_was_checked(net, monkeypatch):
     assert served.loop.lookups == ["public.test"]
 
 
-@pytest.mark.parametrize("where", [(Policy, "decide"), (heads, "check")], ids=["policy", "proxy"])
+@pytest.mark.parametrize(
+    "where", [(Policy, "decide"), (header_checks, "check")], ids=["policy", "proxy"]
+)
 @pytest.mark.parametrize("tunnel", [["-p"], []], ids=["connect", "plain"])
 def test_a_fault_denies_and_is_recorded(net, monkeypatch, where, tunnel):
     origin = net.origin(tls=False)
@@ -150,7 +152,7 @@ def test_a_client_that_rejects_the_certificate_is_explained(net, monkeypatch, ho
     line = f'net allow_tcp "{origin.destination}"'
     assert guards(served.network()[0]) == ["tls_handshake"]
     assert line in served.events("net.denied")[0]["data"]["reason"]
-    assert line in str(served.call(served.gate.blocked)).replace("\\", "")
+    assert line in str(served.call(served.authorizer.blocked)).replace("\\", "")
     assert net.proxy(line).curl(origin.url(), *PINNING["own roots"](net)).stdout == b"hello"
 
 

@@ -52,7 +52,7 @@ def test_a_client_that_waits_for_the_server_is_asked_about(net, monkeypatch, tls
     origin = net.raw(greet, net.authority.context("a.test") if tls else None)
     served = net.proxy(unlisted="ask")
     monkeypatch.setattr(
-        "crenel.engine.proxy.client_connection.Arrival._patience",
+        "crenel.engine.proxy.client_connection.ClientConnection._silence_timeout",
         lambda _, target: 0.1 if target.tls == tls else PATIENCE,
     )
     client = served.connect("a.test", origin.port)
@@ -110,7 +110,7 @@ def test_no_timer_runs_on_a_quiet_connection(net):
         client.sendall(b"GET / HTTP/1.1\r\nHost: a.test\r\n\r\n")
         read_until(client)
         eventually(lambda: served.call(served.proxy.in_flight))
-        # The one that stays is the ledger's look at the record, which closes no healthy stream.
+        # The one that stays is the tracker's check of the record, which closes no healthy stream.
         latest, made = served.call(
             lambda: (served.loop.time() + WATCH_INTERVAL + 0.1, list(timers))
         )

@@ -1,4 +1,4 @@
-"""The real proxy, gate and recorder on loopback listeners, with no sandbox around the client.
+"""The real proxy, authorizer and recorder on loopback listeners, with no sandbox around the client.
 
 Only the host's resolver is a mock, so that no test can send a query anywhere.
 """
@@ -86,9 +86,9 @@ class Served:
         self._thread = threading.Thread(target=self.loop.run_forever, daemon=True)
         self._thread.start()
         self.recorder = self.call(lambda: records.start_run(min_level=min_level))
-        self.gate = self.call(Authorizer, settings, self.recorder, lambda: False)
+        self.authorizer = self.call(Authorizer, settings, self.recorder, lambda: False)
         self.proxy = self.call(
-            Proxy, settings, self.gate, self.recorder, authority, "0" * 16, credentials
+            Proxy, settings, self.authorizer, self.recorder, authority, "0" * 16, credentials
         )
         self._listeners = []
         self.port = self.call(self._listen, None)
@@ -136,13 +136,13 @@ class Served:
         return [event for event in events if event["event"] == name]
 
     def question(self):
-        return eventually(lambda: self.call(self.gate.questions))[0]
+        return eventually(lambda: self.call(self.authorizer.questions))[0]
 
     def answer(self, allow=True, scope="once"):
         question = self.question()
         which = {"question": question["id"], "newest": question["newest"]}
         how = {"allow": allow, "scope": scope, "applies_to": "host", "by": "test"}
-        self.call(self.gate.answer, which | how)
+        self.call(self.authorizer.answer, which | how)
 
     def close(self):
         self.call(self._close)
@@ -157,7 +157,7 @@ class Served:
             listener.close()
         await self.proxy.close()
         await asyncio.gather(*self._tasks)
-        self.gate.close()
+        self.authorizer.close()
         self.recorder.close(0, "command")
 
     def _listen(self, dialled):

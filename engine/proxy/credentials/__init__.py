@@ -1,1 +1,1 @@
-"""The proxy's part in credentials: swapping a secret in, and masking its echoes."""
+"""Injects secrets into requests, and masks them where a response reflects them."""

@@ -1,4 +1,4 @@
-"""What a run's secrets mean for one request: a swap, a stray placeholder, or masking alone."""
+"""Replaces a request's placeholders with secrets, and flags those sent to the wrong place."""
 
 from mitmproxy import http
 
@@ -21,11 +21,11 @@ class CredentialInjector:
     def __init__(
         self,
         run_credentials: RunCredentials,
-        entry: TrackedRequest,
+        tracked: TrackedRequest,
         target: Origin,
         dialler: Dialler,
     ) -> None:
-        self._run_credentials, self._entry, self._target = run_credentials, entry, target
+        self._run_credentials, self._tracked, self._target = run_credentials, tracked, target
         self._ports = {
             each: each.grant.ports_at(target.host) for each in run_credentials.credentials
         }
@@ -33,8 +33,8 @@ class CredentialInjector:
         """By header: whose placeholder it holds, and its value."""
         self._strays: set[str] = set()
         self._tail = b""
-        gateway = None if target.tls else dialler.gateway_for(target)  # It reads plain HTTP.
-        knows = any(self._ports.values()) or (gateway and gateway.secrets)
+        proxy = None if target.tls else dialler.proxy_for(target)  # It reads plain HTTP.
+        knows = any(self._ports.values()) or (proxy and proxy.secrets)
         self.masks = run_credentials.masks if knows else None
         """Set for any server that may know a secret, whatever this request carries."""
 
@@ -43,7 +43,7 @@ class CredentialInjector:
         return any(credential.stale for credential in self._used)
 
     def inspect_head(self, request: http.Request) -> None:
-        """Before the decision, so that a placeholder is flagged in a denied request too."""
+        """Finds the head's placeholders. Call it before the decision, to flag denied ones too."""
         rest = [request.data.path]
         for name, value in request.data.headers.fields:
             if not self._claim(name.lower(), value):
@@ -57,20 +57,20 @@ class CredentialInjector:
 
     async def renew(self) -> None:
         for credential in self._used:
-            await self._run_credentials.renew(credential, self._entry.request)
+            await self._run_credentials.renew(credential, self._tracked.request)
 
     def outbound(self, request: http.Request) -> http.Request:
-        """The request to send on a connection to the target. Only this copy holds a secret."""
+        """Returns the request to send to the target. Only this copy holds a secret."""
         if not self.masks:
             return request
-        entry, run_credentials = self._entry, self._run_credentials
+        tracked, run_credentials = self._tracked, self._run_credentials
         request = request.copy()
-        reflected_secrets.ask_for_plain(request)
+        reflected_secrets.ask_for_uncompressed(request)
         if self._swaps:
-            span = entry.exchange.span.id
-            used = {each: run_credentials.use(each, entry.request, span) for each in self._used}
-            entry.exchange.trace["grant"] = ", ".join(each.grant.name for each in used)
-            entry.sent.begin(self._filled(request, dict.fromkeys(used, REDACTED.encode())))
+            span = tracked.exchange.span.id
+            used = {each: run_credentials.use(each, tracked.request, span) for each in self._used}
+            tracked.exchange.trace["grant"] = ", ".join(each.grant.name for each in used)
+            tracked.sent.begin(self._filled(request, dict.fromkeys(used, REDACTED.encode())))
             request.data.headers.fields = self._filled(request, used)
         return request
 
@@ -89,7 +89,8 @@ class CredentialInjector:
         return tuple((name, values.get((name.lower(), value)) or value) for name, value in fields)
 
     def _claim(self, name: bytes, value: bytes) -> bool:
-        """Whether this header is a grant's own, with its placeholder, on the way to its host."""
+        """Notes a header for injection, and returns True, if it is a grant's own header with its
+        placeholder, on the way to its host over TLS."""
         for credential, ports in self._ports.items():
             grant = credential.grant
             if (
@@ -106,13 +107,16 @@ class CredentialInjector:
         for credential in self._ports if _MARK in data else ():
             grant = credential.grant
             if grant.placeholder.encode() in data and (why := self._why(credential, in_body)):
-                entry = self._entry
+                tracked = self._tracked
                 self._strays.add(grant.name)
-                entry.exchange.trace["stray_placeholder"] = ", ".join(sorted(self._strays))
-                self._run_credentials.stray(credential, entry.request, entry.exchange.span.id, why)
+                tracked.exchange.trace["stray_placeholder"] = ", ".join(sorted(self._strays))
+                self._run_credentials.stray(
+                    credential, tracked.request, tracked.exchange.span.id, why
+                )
 
     def _why(self, credential: Credential, in_body: bool) -> str | None:
-        """A model is told the output of `env` in the body, which is no news at its own host."""
+        """Returns why a placeholder is out of place, if it is. In a body to its own host it is not,
+        since a model is sent the output of `env`."""
         if self._target.port not in self._ports[credential]:
             return "that is not one of its hosts"
         if not self._target.tls:

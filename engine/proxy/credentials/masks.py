@@ -6,7 +6,7 @@ from ...record.redact import forms_of
 
 
 class Masks:
-    """The secrets, in every form that the redactor knows: as is, escaped, or within base64."""
+    """Finds secrets in every form that the redactor knows: as is, escaped, or within base64."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
         self._forms = {form for secret in secrets for form in forms_of(secret)}
@@ -15,8 +15,8 @@ class Masks:
         self._forms |= forms_of(secret)
 
     def apply(self, data: bytes) -> bytes:
-        """`data` itself if it holds no secret. One pass for each form, which on packed or base64
-        data is several times faster than one Aho-Corasick pass for all."""
+        """Returns `data` masked, or the same object if it holds no secret. It makes a pass for each
+        form, which on packed or base64 data is several times faster than one Aho-Corasick pass."""
         if not (found := [form for form in self._forms if form in data]):
             return data
         masked = bytearray(data)
@@ -28,7 +28,7 @@ class Masks:
         return bytes(masked)
 
     def settled(self, data: bytes) -> int:
-        """Where the longest end of `data` starts that could grow into a secret."""
+        """Returns where the longest suffix of `data` starts that could grow into a secret."""
         settled = len(data)
         for form in self._forms:
             at = data.find(form[0], max(0, len(data) - len(form) + 1), settled)
@@ -39,7 +39,7 @@ class Masks:
 
 
 class Masker:
-    """For bytes that come in any chunks. It holds back only an end that could begin a secret."""
+    """Masks bytes that come in any chunks. It holds back only an end that could begin a secret."""
 
     def __init__(self, masks: Masks) -> None:
         self._masks = masks

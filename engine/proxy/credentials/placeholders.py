@@ -8,8 +8,8 @@ _SCHEME = re.compile(rb"(?:[A-Za-z][\w-]* +)?")
 
 
 def swapped(value: bytes, placeholder: bytes, secret: bytes) -> bytes | None:
-    """None unless the placeholder is the whole value, all that follows a scheme such as `Bearer`,
-    or the user or password of `Basic`."""
+    """Returns `value` with the secret put in, or None unless the placeholder is the whole value,
+    all that follows a scheme such as `Bearer`, or the user or password of `Basic`."""
     if value.endswith(placeholder) and _SCHEME.fullmatch(scheme := value[: -len(placeholder)]):
         return scheme + secret
     login = basic_login(value).split(b":", 1)
@@ -20,7 +20,7 @@ def swapped(value: bytes, placeholder: bytes, secret: bytes) -> bytes | None:
 
 
 def basic_login(value: bytes) -> bytes:
-    """`user:password`, or nothing if the value is of another scheme (RFC 7617)."""
+    """Decodes a `Basic` value (RFC 7617) to `user:password`. Any other value gives empty bytes."""
     if value[:6].lower() == b"basic ":
         with suppress(ValueError):
             return base64.b64decode(value[6:].strip(), validate=True)

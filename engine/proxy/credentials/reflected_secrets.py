@@ -1,4 +1,4 @@
-"""The changes to a request's head and its response's that let every echo of a secret be masked."""
+"""Changes the heads of a request and its response so that any reflected secret can be masked."""
 
 from mitmproxy import http
 
@@ -12,14 +12,14 @@ _OFFERS = (b"accept-encoding", b"grpc-accept-encoding", b"sec-websocket-extensio
 _CODINGS = (b"content-encoding", b"transfer-encoding")
 
 
-def ask_for_plain(request: http.Request) -> None:
+def ask_for_uncompressed(request: http.Request) -> None:
     is_grpc = _is_grpc(request)
     headers.remove(request, *_OFFERS)
     request.data.headers.fields += ((_OFFERS[is_grpc], b"identity"),)
 
 
 def mask_response(
-    masks: Masks, request: http.Request, response: http.Response, outlet: ResponseSink
+    masks: Masks, request: http.Request, response: http.Response, sink: ResponseSink
 ) -> ResponseMasker | None:
     """Masks the head, and returns what any body must pass through. Raises `ValueError`."""
     response.data.reason = masks.apply(response.data.reason)
@@ -29,7 +29,7 @@ def mask_response(
         return None
     bodiless = status in headers.NO_BODY or request.data.method.upper() == b"HEAD"
     masker = FrameMasker(masks, grpc_header) if _is_grpc(response) else Masker(masks)
-    return ResponseMasker(masks, masker, None if bodiless else _decoder(request, response), outlet)
+    return ResponseMasker(masks, masker, None if bodiless else _decoder(request, response), sink)
 
 
 def masker_after_upgrade(masks: Masks, protocol: str) -> Masker | FrameMasker:
@@ -37,7 +37,7 @@ def masker_after_upgrade(masks: Masks, protocol: str) -> Masker | FrameMasker:
 
 
 def _decoder(request: http.Request, response: http.Response) -> Decoder | None:
-    """Makes `response` the head of the decoded body."""
+    """Returns the decoder of a compressed body, and rewrites the head for the decoded body."""
     named = b",".join(value for name in _CODINGS for value in headers.values(response, name))
     words = named.lower().replace(b",", b" ").split()
     codings = [word for word in words if word not in (b"identity", b"chunked")]

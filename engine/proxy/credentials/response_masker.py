@@ -1,29 +1,33 @@
-"""Stands between a server's response and its stream, which sees the body only once it is masked."""
+"""Masks the secrets in a response's body and trailers before its flow sees them."""
 
 import asyncio
 from collections import deque
 from collections.abc import Iterator
 from typing import Protocol
 
-import mitmproxy.proxy.layers.http._events as ev
 from mitmproxy import http
-from mitmproxy.proxy.layers.http._base import HttpEvent
 
 from ...util.decompress import Decoder
+from ..http import mitm_adapter as mitm
 from .masks import Masker, Masks
 from .websocket_masker import FrameMasker
 
 # What a compressed body may expand to in one turn of the loop.
 PIECE = 256 * 1024
 
-Event = ev.ResponseData | ev.ResponseTrailers | ev.ResponseEndOfMessage | ev.ResponseProtocolError
+BodyEvent = (
+    mitm.ResponseData
+    | mitm.ResponseTrailers
+    | mitm.ResponseEndOfMessage
+    | mitm.ResponseProtocolError
+)
 
 
 class ResponseSink(Protocol):
-    def dispatch(self, event: HttpEvent) -> None: ...
+    def dispatch(self, event: mitm.HttpEvent) -> None: ...
 
-    def regulate(self) -> None:
-        """Must call `ResponseMasker.throttle`."""
+    def apply_backpressure(self) -> None:
+        """Pauses or resumes the response. It must call `ResponseMasker.throttle`."""
 
 
 def mask_headers(masks: Masks, headers: http.Headers) -> None:
@@ -33,29 +37,29 @@ def mask_headers(masks: Masks, headers: http.Headers) -> None:
 
 
 class ResponseMasker:
-    """A plain body passes at once. A compressed one is decoded as fast as the client reads."""
+    """Masks a plain body at once, and decodes a compressed one as fast as the client reads."""
 
     def __init__(
         self,
         masks: Masks,
         masker: Masker | FrameMasker,
         decoder: Decoder | None,
-        outlet: ResponseSink,
+        sink: ResponseSink,
     ) -> None:
-        self._masks, self._masker, self._decoder, self._outlet = masks, masker, decoder, outlet
-        self._queue: deque[Iterator[HttpEvent]] = deque()
+        self._masks, self._masker, self._decoder, self._sink = masks, masker, decoder, sink
+        self._queue: deque[Iterator[mitm.HttpEvent]] = deque()
         self._due: asyncio.Handle | None = None
         self._stopped = self._closed = False
 
-    def put(self, event: HttpEvent) -> None:
+    def put(self, event: mitm.HttpEvent) -> None:
         if self._closed:
             return
         if self._decoder:
-            self._queue.append(self._sifted(event))
-            self._outlet.regulate()
+            self._queue.append(self._masked(event))
+            self._sink.apply_backpressure()
         else:
-            for sifted in self._sifted(event):
-                self._outlet.dispatch(sifted)
+            for masked in self._masked(event):
+                self._sink.dispatch(masked)
 
     def throttle(self, stopped: bool) -> bool:
         """Stops or restarts the output. Returns whether the server must be stopped."""
@@ -72,27 +76,27 @@ class ResponseMasker:
         self._due, passed = None, 0
         while self._queue and not self._stopped and passed < PIECE:
             if (event := next(self._queue[0], None)) is not None:
-                passed += len(event.data) if isinstance(event, ev.ResponseData) else 0
-                self._outlet.dispatch(event)
+                passed += len(event.data) if isinstance(event, mitm.ResponseData) else 0
+                self._sink.dispatch(event)
             else:
                 self._queue.popleft()
         if not self._closed:
-            self._outlet.regulate()
+            self._sink.apply_backpressure()
 
-    def _sifted(self, event: HttpEvent) -> Iterator[HttpEvent]:
+    def _masked(self, event: mitm.HttpEvent) -> Iterator[mitm.HttpEvent]:
         decoder, stream = self._decoder, event.stream_id
         try:
-            if isinstance(event, ev.ResponseData):
+            if isinstance(event, mitm.ResponseData):
                 for piece in decoder.pieces(event.data, PIECE) if decoder else [event.data]:
-                    yield ev.ResponseData(stream, self._masker.feed(piece))
+                    yield mitm.ResponseData(stream, self._masker.feed(piece))
                 return
-            if not isinstance(event, ev.ResponseProtocolError):
+            if not isinstance(event, mitm.ResponseProtocolError):
                 if decoder and not decoder.whole:
                     raise ValueError("its compressed body is cut short")
                 if rest := self._masker.end():
-                    yield ev.ResponseData(stream, rest)
-            if isinstance(event, ev.ResponseTrailers):
+                    yield mitm.ResponseData(stream, rest)
+            if isinstance(event, mitm.ResponseTrailers):
                 mask_headers(self._masks, event.trailers)
             yield event
         except ValueError as error:
-            yield ev.ResponseProtocolError(stream, str(error), ev.ErrorCode.KILL)
+            yield mitm.ResponseProtocolError(stream, str(error), mitm.ErrorCode.KILL)

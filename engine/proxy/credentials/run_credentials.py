@@ -1,4 +1,4 @@
-"""The run's secrets as the proxy keeps them. A run without any has no `RunCredentials`."""
+"""Holds a run's secrets for the proxy, and records their use. It exists only if there are any."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ class RunCredentials:
     def __init__(
         self, credentials: Sequence[Credential], others: Sequence[str], recorder: Recorder
     ) -> None:
-        """`others` are secrets that are masked, and never swapped in."""
+        """Masks and redacts all the secrets. Those in `others` are never injected."""
         self.credentials = credentials
         self._strays: dict[tuple[str, str], str] = {}
         """A message for each grant and destination."""
@@ -34,7 +34,7 @@ class RunCredentials:
         return any(target.port in each.grant.ports_at(target.host) for each in self.credentials)
 
     async def renew(self, credential: Credential, request: Request) -> None:
-        """Raises `Refusal`."""
+        """Renews a stale secret. If that fails, it records why and raises `Refusal`."""
         try:
             await credential.renew()
         except (CrenelError, OSError) as error:
@@ -43,8 +43,8 @@ class RunCredentials:
             raise Refusal("credential", reason) from None
 
     def use(self, credential: Credential, request: Request, span_id: str) -> bytes:
-        """The secret, for a request that is about to be sent."""
-        self._guard(credential.secret)
+        """Records that a request is about to be sent with the secret, and returns the secret."""
+        self._hide(credential.secret)
         message = f"{credential.grant.name} used for {request.method} {request.destination}"
         self._event("info", "used", message, credential, request, span_id=span_id)
         return credential.secret.encode()
@@ -61,8 +61,8 @@ class RunCredentials:
         more = len(messages) - SUMMARY_STRAYS
         return messages[:SUMMARY_STRAYS] + [f"and {more} more stray placeholder(s)"] * (more > 0)
 
-    def _guard(self, secret: str) -> None:
-        """A secret that it replaces stays masked too."""
+    def _hide(self, secret: str) -> None:
+        """Masks and redacts a renewed secret. The one that it replaces stays masked too."""
         if secret not in self._secrets:
             self._secrets.add(secret)
             self._recorder.redactor.add(secret)

@@ -1,4 +1,4 @@
-"""Masking within framed messages, whose ends are never held back: the peer may wait for a reply."""
+"""Masks WebSocket and gRPC messages. A message's end is never held back: a reply may be due."""
 
 from collections import deque
 from collections.abc import Callable
@@ -20,11 +20,11 @@ class FrameHeader(NamedTuple):
 
 
 type HeaderReader = Callable[[memoryview], FrameHeader | None]
-"""None until the header is whole. Raises `ValueError` for a frame that cannot be searched."""
+"""Parses a header, or returns None until it is whole. Raises `ValueError` for opaque frames."""
 
 
 def websocket_header(data: memoryview) -> FrameHeader | None:
-    """RFC 6455, section 5.2."""
+    """Parses the header of a WebSocket frame (RFC 6455, section 5.2)."""
     if len(data) < 2:
         return None
     if data[0] & 0x70 or data[1] & 0x80:
@@ -78,7 +78,7 @@ class FrameMasker:
         return b"".join(output)
 
     def end(self) -> bytes:
-        """Of a frame that was cut short, the header is dropped if it is not whole."""
+        """Returns what was held back. A frame header that was cut short is dropped."""
         output: list[bytes] = []
         self._frame(self._payloads.end(), output)
         return b"".join(output)

@@ -1,25 +1,13 @@
-"""The driver: joins a channel to a mitmproxy layer and hands its events to their streams."""
+"""Drives one of mitmproxy's HTTP layers over a transport, and hands its events to their streams."""
 
 from collections import deque
 from collections.abc import Callable
 from typing import Protocol
 
-from mitmproxy.connection import ConnectionState
-from mitmproxy.proxy import commands, events
-from mitmproxy.proxy.layers.http._base import HttpEvent, ReceiveHttp
-from mitmproxy.proxy.layers.http._events import RequestHeaders
-
 from ..tls import describe
 from ..transport import BUDGET, Transport
-from .mitm_layers import (
-    Http1,
-    Http1Client,
-    Http1Server,
-    Http2,
-    Http2Client,
-    Http2Server,
-    new_context,
-)
+from . import mitm_adapter as mitm
+from .mitm_adapter import Http1, Http1Server, Http2, Http2Client, HttpEvent, commands, events
 
 # How much of an HTTP/1 head, or of a chunk's header, may arrive without its end.
 HEAD_LIMIT = 256 * 1024
@@ -29,25 +17,25 @@ BACKLOG_LIMIT = 8 * BUDGET
 
 class StreamHandler(Protocol):
     def handle(self, event: HttpEvent) -> None:
-        """Must not raise."""
+        """Takes one event of the stream. It must not raise."""
 
-    def regulate(self) -> None:
-        """There may be room to send again."""
+    def apply_backpressure(self) -> None:
+        """Pauses or resumes the stream's input, when there may be room to send again."""
 
     def outlives_input(self) -> bool:
-        """Whether an HTTP/1 client that has just stopped sending is still owed its response."""
+        """Returns whether an HTTP/1 client that has just stopped sending is owed its response."""
         ...
 
 
 class HttpConnection:
-    """One HTTP connection. Events reach their streams after the layer has returned, in order, so a
-    stream may send to any peer from inside `handle`."""
+    """One HTTP connection, to a client or a server. Events reach their streams in order, after the
+    layer has returned, so a stream may send on any connection from inside `handle`."""
 
-    def __init__(self, channel: Transport, *, serves: bool, http2: bool) -> None:
-        self.channel = channel
+    def __init__(self, transport: Transport, *, serves: bool, http2: bool) -> None:
+        self.transport = transport
         self.http2 = http2
         self.streams: dict[int, StreamHandler] = {}
-        self.on_request: Callable[[RequestHeaders], None] = lambda _: None
+        self.on_request: Callable[[mitm.RequestHeaders], None] = lambda _: None
         self.on_close: Callable[[], None] = lambda: None
         self.closed = False
         self.fault: str | None = None
@@ -57,10 +45,7 @@ class HttpConnection:
         self._queue: deque[HttpEvent] = deque()
         self._dispatching = False
         self._half_closed = False
-        kinds = (Http2Client, Http2Server) if http2 else (Http1Client, Http1Server)
-        self._layer = kinds[serves](new_context())
-        if isinstance(self._layer, Http2):
-            self._layer.use_windows()
+        self._layer = mitm.new_layer(serves=serves, http2=http2)
 
     @property
     def has_room(self) -> bool:
@@ -71,7 +56,7 @@ class HttpConnection:
 
     def start(self) -> None:
         self.send(events.Start())
-        self.channel.attach(self)
+        self.transport.attach(self)
 
     def open_stream(self, handler: StreamHandler) -> int:
         self.opened += 1
@@ -87,30 +72,28 @@ class HttpConnection:
             self.close()
 
     def congested(self, stream_id: int) -> bool:
-        if self.channel.full or not isinstance(self._layer, Http2):
-            return self.channel.full
-        return self._layer.wire_id(stream_id) in self._layer.windows.stream_buffers
+        if self.transport.full or not isinstance(self._layer, Http2):
+            return self.transport.full
+        return self._layer.is_blocked(stream_id)
 
     def throttle(self, stream_id: int, stopped: bool) -> None:
         """Stops or restarts one stream's input. On HTTP/2 the others go on."""
         if self.closed:
             return
         if not isinstance(self._layer, Http2):
-            self.channel.pause("stream", stopped)
-            return
-        self._layer.windows.withhold(self._layer.wire_id(stream_id), stopped)
-        if update := self._layer.windows.data_to_send():
-            self.channel.write(update)
+            self.transport.pause("stream", stopped)
+        elif update := self._layer.throttle(stream_id, stopped):
+            self.transport.write(update)
 
     def detach(self) -> Transport:
         """Gives up an HTTP/1 connection that has turned into something else."""
         assert isinstance(self._layer, Http1)
-        self.channel.detach(bytes(self._layer.buf))
+        self.transport.detach(self._layer.unread())
         self.closed = True
         self.streams.clear()
         self._queue.clear()
         self.on_close()
-        return self.channel
+        return self.transport
 
     def close(self, reason: str | None = None, *, abort: bool = False) -> None:
         self._shut(reason, abort)
@@ -121,7 +104,7 @@ class HttpConnection:
             return
         try:
             for command in self._layer.handle_event(event):
-                self._obey(command)
+                self._execute(command)
             self._check_buffer()
         except Exception as error:
             self.fault = f"HTTP could not be relayed: {error!r}"
@@ -130,10 +113,10 @@ class HttpConnection:
 
     def received(self, data: bytes) -> None:
         self.send(events.DataReceived(self._layer.conn, data))
-        if self.channel.full and not self.closed:
-            self.channel.pause("backlog", self.channel.backlog > BACKLOG_LIMIT)
+        if self.transport.full and not self.closed:
+            self.transport.pause("backlog", self.transport.backlog > BACKLOG_LIMIT)
         if self.http2:  # The data may have opened a window.
-            self._regulate()
+            self._apply_backpressure()
 
     def ended(self, error: Exception | None) -> None:
         half_closed = not error and isinstance(self._layer, Http1Server)
@@ -145,18 +128,18 @@ class HttpConnection:
         self.close(describe(error) if error else None, abort=error is not None)
 
     def drained(self) -> None:
-        self.channel.pause("backlog", False)
-        self._regulate()
+        self.transport.pause("backlog", False)
+        self._apply_backpressure()
 
-    def _regulate(self) -> None:
+    def _apply_backpressure(self) -> None:
         for stream in list(self.streams.values()):
-            stream.regulate()
+            stream.apply_backpressure()
 
-    def _obey(self, command: commands.Command) -> None:
-        if isinstance(command, ReceiveHttp):
+    def _execute(self, command: commands.Command) -> None:
+        if isinstance(command, mitm.ReceiveHttp):
             self._queue.append(command.event)
         elif isinstance(command, commands.SendData):
-            self.channel.write(command.data)
+            self.transport.write(command.data)
         elif type(command) is commands.CloseConnection:
             self._shut(None, abort=False)
         elif isinstance(command, commands.Log) and not self.http2:
@@ -166,24 +149,24 @@ class HttpConnection:
         layer = self._layer
         if not isinstance(layer, Http1) or self.closed:
             return
-        over = len(layer.buf) > HEAD_LIMIT
+        over = layer.unread_size > HEAD_LIMIT
         if over and layer.parsing:
             self.fault = f"its headers are longer than {HEAD_LIMIT // 1024} KB"
             self._shut(self.fault, abort=True)
         else:
-            self.channel.pause("pipelined", over)
+            self.transport.pause("pipelined", over)
 
     def _shut(self, reason: str | None, abort: bool) -> None:
         if self.closed:
             return
         self.closed = True
         self._reason = reason or self._reason
-        self._layer.conn.state = ConnectionState.CLOSED
+        mitm.mark_closed(self._layer)
         if abort:
-            self.channel.flush()
-            self.channel.abort()
+            self.transport.flush()
+            self.transport.abort()
         else:
-            self.channel.close()
+            self.transport.close()
         self.on_close()
 
     def _dispatch(self) -> None:
@@ -193,13 +176,12 @@ class HttpConnection:
         try:
             while self._queue:
                 event = self._queue.popleft()
-                if isinstance(event, RequestHeaders):
+                if isinstance(event, mitm.RequestHeaders):
                     self.on_request(event)
                 elif stream := self.streams.get(event.stream_id):
                     stream.handle(event)
             while self.closed and self.streams:
                 stream_id, stream = self.streams.popitem()
-                kind = self._layer.ReceiveProtocolError
-                stream.handle(kind(stream_id, self._reason, kind.code))
+                stream.handle(mitm.stream_error(self._layer, stream_id, self._reason))
         finally:
             self._dispatching = False

@@ -26,7 +26,8 @@ def bare(status: int, *fields: tuple[bytes, bytes]) -> http.Response:
 
 
 def explain(request: http.Request, status: int, text: str) -> tuple[http.Response, bytes]:
-    """A head and a body. gRPC clients show no body, so they get the text in their own header."""
+    """Returns the head and body of an error response. gRPC clients show no body, so they get the
+    text in their own header."""
     if request.is_http2 and b"".join(values(request, b"content-type")).startswith(
         b"application/grpc"
     ):

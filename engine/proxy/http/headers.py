@@ -25,7 +25,8 @@ NO_BODY = (204, 304)
 
 
 def values(message: http.Message, name: bytes) -> list[bytes]:
-    """Several times faster than a look-up in `message.headers`. `name` is in lower case."""
+    """Returns each value of the header `name`, which is in lower case. This is several times faster
+    than a look-up in `message.headers`."""
     return [value for key, value in message.data.headers.fields if key.lower() == name]
 
 
@@ -39,7 +40,7 @@ def is_repeatable(request: http.Request, has_body: bool) -> bool:
 
 
 def named_target(request: http.Request) -> Origin | None:
-    """Where a request that is addressed to the proxy wants to go."""
+    """Returns where a request that is addressed to the proxy wants to go, if that is valid."""
     data = request.data
     try:
         host, port = split_destination(data.authority.decode())
@@ -86,7 +87,7 @@ def _agree(what: str, claim: str, target: Origin) -> None:
 
 
 def address(request: http.Request, target: Origin) -> None:
-    """Makes a checked request one for the server itself."""
+    """Rewrites a checked request for the server itself: no proxy headers, no upgrade to HTTP."""
     data = request.data
     remove(request, b"proxy-authorization", b"proxy-connection")
     if any(map(_CARRIES_HTTP.search, values(request, b"upgrade"))):
@@ -107,16 +108,16 @@ def check_response(response: http.Response) -> None:
     validate_headers(response)
 
 
-def via(gateway: UpstreamProxy, request: http.Request, target: Origin) -> http.Request:
-    """A copy in the form that a company's proxy takes plain HTTP in."""
+def via(proxy: UpstreamProxy, request: http.Request, target: Origin) -> http.Request:
+    """Returns a copy of a plain HTTP request, in the absolute form that an upstream proxy takes."""
     request = request.copy()
     request.data.authority = target.authority.encode()
-    remove(request, b"max-forwards")  # At zero, the gateway would echo a TRACE, password and all.
-    request.data.headers.fields += gateway.headers
+    remove(request, b"max-forwards")  # At zero, the proxy would echo a TRACE, password and all.
+    request.data.headers.fields += proxy.headers
     return request
 
 
 def frame_for_http1(message: http.Message) -> None:
-    """HTTP/2 marks a body's end by itself. HTTP/1 needs a length or chunks."""
+    """Marks a body of unknown length as chunked, since only HTTP/2 marks its end by itself."""
     if not values(message, b"content-length"):
         message.headers["transfer-encoding"] = "chunked"

@@ -1,65 +1,65 @@
-"""A request's two legs. Each hides whether its connection speaks HTTP/1 or HTTP/2."""
+"""The client's and the server's side of a request. Each hides which HTTP version it speaks."""
 
-import mitmproxy.proxy.layers.http._events as ev
 from mitmproxy import http
-from mitmproxy.proxy.layers.http._base import HttpEvent
 
 from ..transport import BUDGET
 from . import headers
+from . import mitm_adapter as mitm
 from .connection import HttpConnection, StreamHandler
 from .headers import NO_BODY
 
 
 class DownstreamStream:
-    def __init__(self, peer: HttpConnection, head: ev.RequestHeaders) -> None:
-        self._peer = peer
+    def __init__(self, connection: HttpConnection, head: mitm.RequestHeaders) -> None:
+        self._connection = connection
         self._id = head.stream_id
         self._request = head.request
         self._response: http.Response | None = None
         self._has_body = not head.end_stream
-        self.asked = False
+        self.request_done = False
         """Whether the whole request has arrived."""
-        self.answered = False
+        self.response_done = False
         """Whether the whole response has been sent."""
 
     @property
     def uploading(self) -> bool:
-        return self._has_body and not self.asked
+        return self._has_body and not self.request_done
 
     @property
-    def began(self) -> bool:
+    def response_started(self) -> bool:
         return self._response is not None
 
     @property
     def congested(self) -> bool:
-        return self._peer.congested(self._id)
+        return self._connection.congested(self._id)
 
     def throttle(self, stopped: bool) -> None:
-        self._peer.throttle(self._id, stopped)
+        self._connection.throttle(self._id, stopped)
 
     def interim(self, response: http.Response) -> None:
         if not self._request.is_http10:
-            self._peer.send(ev.ResponseHeaders(self._id, response))
+            self._connection.send(mitm.ResponseHeaders(self._id, response))
 
     def head(self, response: http.Response, bodiless: bool) -> None:
         self._response = response
         if response.is_http2 and self._request.is_http11 and response.status_code not in NO_BODY:
             headers.frame_for_http1(response)
-        self._peer.send(ev.ResponseHeaders(self._id, response, bodiless))
+        self._connection.send(mitm.ResponseHeaders(self._id, response, bodiless))
 
     def data(self, data: bytes) -> None:
         if data:  # An empty chunk would end the body.
-            self._peer.send(ev.ResponseData(self._id, data))
+            self._connection.send(mitm.ResponseData(self._id, data))
 
     def trailers(self, trailers: http.Headers) -> None:
-        if self._peer.http2:
-            self._peer.send(ev.ResponseTrailers(self._id, trailers))
+        if self._connection.http2:
+            self._connection.send(mitm.ResponseTrailers(self._id, trailers))
 
-    def end(self, *, ragged: bool = False) -> None:
-        """`ragged` passes on that the server ended TLS in a way that could hide a cut."""
-        self.answered = True
-        self._peer.channel.ragged |= ragged and not self._peer.http2
-        self._peer.send(ev.ResponseEndOfMessage(self._id))
+    def end(self, *, unclean_eof: bool = False) -> None:
+        """Ends the response. `unclean_eof` passes on that the server ended TLS without
+        close_notify, which could hide a truncation."""
+        self.response_done = True
+        self._connection.transport.unclean_eof |= unclean_eof and not self._connection.http2
+        self._connection.send(mitm.ResponseEndOfMessage(self._id))
 
     def reply(self, response: http.Response, body: bytes) -> None:
         if self.uploading:
@@ -69,21 +69,21 @@ class DownstreamStream:
         self.end()
 
     def close(self) -> None:
-        """What is left of the request is discarded. A response that is not whole is broken off."""
-        peer = self._peer
-        if peer.http2 and not self.answered:
-            peer.send(ev.ResponseProtocolError(self._id, "", ev.ErrorCode.KILL))
-        elif not peer.http2 and (not self.answered or self.uploading):
-            peer.close(abort=not self.answered)
-        peer.release(self._id)
+        """Discards what is left of the request, and breaks off a response that is not whole."""
+        connection = self._connection
+        if connection.http2 and not self.response_done:
+            connection.send(mitm.ResponseProtocolError(self._id, "", mitm.ErrorCode.KILL))
+        elif not connection.http2 and (not self.response_done or self.uploading):
+            connection.close(abort=not self.response_done)
+        connection.release(self._id)
 
 
 class UpstreamStream:
-    """Until it is opened, it keeps what the client sends."""
+    """The server's side of a request. Until it is opened, it buffers what the client sends."""
 
     def __init__(self) -> None:
-        self.peer: HttpConnection | None = None
-        self.answered = False
+        self.connection: HttpConnection | None = None
+        self.response_done = False
         self._id = 0
         self._early = bytearray()
         self._trailers: http.Headers | None = None
@@ -92,11 +92,13 @@ class UpstreamStream:
 
     @property
     def congested(self) -> bool:
-        return self.peer.congested(self._id) if self.peer else len(self._early) >= BUDGET
+        return (
+            self.connection.congested(self._id) if self.connection else len(self._early) >= BUDGET
+        )
 
     @property
-    def ragged(self) -> bool:
-        return self.peer is not None and self.peer.channel.ragged
+    def unclean_eof(self) -> bool:
+        return self.connection is not None and self.connection.transport.unclean_eof
 
     @property
     def reused(self) -> bool:
@@ -104,21 +106,25 @@ class UpstreamStream:
 
     @property
     def unnamed_protocol(self) -> bool:
-        """A server that speaks only HTTP/2 may answer an offer of HTTP/1.1 by naming none."""
-        tls = self.peer and self.peer.channel.tls
+        """Whether ALPN named no protocol, as a server of HTTP/2 alone may when offered HTTP/1.1."""
+        tls = self.connection and self.connection.transport.tls
         return tls is not None and tls.protocol is None
 
     def throttle(self, stopped: bool) -> None:
-        if self.peer:
-            self.peer.throttle(self._id, stopped)
+        if self.connection:
+            self.connection.throttle(self._id, stopped)
 
     def open(
-        self, peer: HttpConnection, handler: StreamHandler, request: http.Request, has_body: bool
+        self,
+        connection: HttpConnection,
+        handler: StreamHandler,
+        request: http.Request,
+        has_body: bool,
     ) -> None:
-        self.peer, self._id = peer, peer.open_stream(handler)
-        if has_body and request.is_http2 and not peer.http2:
+        self.connection, self._id = connection, connection.open_stream(handler)
+        if has_body and request.is_http2 and not connection.http2:
             headers.frame_for_http1(request)
-        self._send(ev.RequestHeaders(self._id, request, not has_body))
+        self._send(mitm.RequestHeaders(self._id, request, not has_body))
         self.data(bytes(self._early))
         self._early.clear()
         if self._ended:
@@ -127,34 +133,34 @@ class UpstreamStream:
     def data(self, data: bytes) -> None:
         if self._closed or not data:  # An empty chunk would end the body.
             return
-        if not self.peer:
+        if not self.connection:
             self._early += data
         else:
-            self._send(ev.RequestData(self._id, data))
+            self._send(mitm.RequestData(self._id, data))
 
     def trailers(self, trailers: http.Headers) -> None:
         self._trailers = trailers
 
     def end(self) -> None:
         self._ended = True
-        if self._trailers and self.peer and self.peer.http2:
-            self._send(ev.RequestTrailers(self._id, self._trailers))
-        self._send(ev.RequestEndOfMessage(self._id))
+        if self._trailers and self.connection and self.connection.http2:
+            self._send(mitm.RequestTrailers(self._id, self._trailers))
+        self._send(mitm.RequestEndOfMessage(self._id))
 
     def close(self) -> None:
         """Leaves the connection fit for another request, or closes it."""
         self._closed = True
         self._early.clear()
-        if not (peer := self.peer):
+        if not (connection := self.connection):
             return
-        whole = self._ended and self.answered
-        if peer.http2 and not whole:
-            self._send(ev.RequestProtocolError(self._id, "", ev.ErrorCode.CANCEL))
-        self.peer = None
-        peer.release(self._id)
-        if not peer.http2 and not whole:
-            peer.close(abort=True)
+        whole = self._ended and self.response_done
+        if connection.http2 and not whole:
+            self._send(mitm.RequestProtocolError(self._id, "", mitm.ErrorCode.CANCEL))
+        self.connection = None
+        connection.release(self._id)
+        if not connection.http2 and not whole:
+            connection.close(abort=True)
 
-    def _send(self, event: HttpEvent) -> None:
-        if self.peer and self._id in self.peer.streams:
-            self.peer.send(event)
+    def _send(self, event: mitm.HttpEvent) -> None:
+        if self.connection and self._id in self.connection.streams:
+            self.connection.send(event)

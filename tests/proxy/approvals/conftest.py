@@ -7,7 +7,7 @@ from support.gates import Bench
 
 @pytest.fixture
 async def bench(workspace):
-    """Makes gates, and closes them while their event loop still runs."""
+    """Makes authorizers, and closes them while their event loop still runs."""
     made = []
 
     def make(*lines, **settings):

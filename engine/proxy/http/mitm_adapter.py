@@ -1,11 +1,34 @@
-"""mitmproxy's four HTTP connection layers, with what a streaming proxy needs added.
+"""The only module that reaches into mitmproxy's private parts, which is why its version is pinned.
 
-They turn bytes into events and back, and do no I/O. This is the only module that reaches into
-them, which is why mitmproxy's minor version is pinned.
+It adds what a streaming proxy needs to mitmproxy's four HTTP layers, which turn bytes into events
+and back and do no I/O. It also loads them without the rest of mitmproxy's layers, which works only
+if nothing has imported one before. `tests/proxy/test_mitm_adapter.py` lists what it relies on.
 """
+# ruff: noqa: E402
 
-from types import SimpleNamespace
+import importlib.util
+import sys
+from types import ModuleType, SimpleNamespace
 from typing import Any, cast
+
+
+def _import_without_init(package: str) -> ModuleType:
+    """Registers a package without running its `__init__`, so that its modules load one by one."""
+    if package not in sys.modules:
+        spec = importlib.util.find_spec(package)
+        assert spec
+        sys.modules[package] = importlib.util.module_from_spec(spec)
+        parent, _, name = package.rpartition(".")
+        setattr(sys.modules[parent], name, sys.modules[package])
+    return sys.modules[package]
+
+
+# These two packages import every layer, QUIC included, which doubles the first request's wait.
+_import_without_init("mitmproxy.proxy.layers")
+_package = _import_without_init("mitmproxy.proxy.layers.http")
+# The HTTP/2 layer takes the events from its package.
+_events = importlib.import_module("mitmproxy.proxy.layers.http._events")
+vars(_package).update({name: getattr(_events, name) for name in _events.__all__})
 
 import h2.connection
 import mitmproxy.proxy.layers.http._http1 as _http1
@@ -14,13 +37,52 @@ from h2.config import H2Configuration
 from h2.errors import ErrorCodes
 from h2.events import StreamReset
 from hyperframe.frame import GoAwayFrame
+from mitmproxy import http
 from mitmproxy.connection import Client, ConnectionState
 from mitmproxy.options import Options
+from mitmproxy.proxy import commands, events
 from mitmproxy.proxy.context import Context
-from mitmproxy.proxy.events import ConnectionEvent, DataReceived, Event
 from mitmproxy.proxy.layer import CommandGenerator
-from mitmproxy.proxy.layers.http._base import ReceiveHttp
+from mitmproxy.proxy.layers.http._base import HttpEvent, ReceiveHttp
+from mitmproxy.proxy.layers.http._events import (
+    ErrorCode,
+    RequestData,
+    RequestEndOfMessage,
+    RequestHeaders,
+    RequestProtocolError,
+    RequestTrailers,
+    ResponseData,
+    ResponseEndOfMessage,
+    ResponseHeaders,
+    ResponseProtocolError,
+    ResponseTrailers,
+)
 from mitmproxy.proxy.layers.http._http_h2 import BufferedH2Connection
+from mitmproxy.proxy.layers.tls import parse_client_hello
+
+# What the rest of the proxy takes from mitmproxy through this module.
+__all__ = [
+    "ErrorCode",
+    "HttpEvent",
+    "ReceiveHttp",
+    "RequestData",
+    "RequestEndOfMessage",
+    "RequestHeaders",
+    "RequestProtocolError",
+    "RequestTrailers",
+    "ResponseData",
+    "ResponseEndOfMessage",
+    "ResponseHeaders",
+    "ResponseProtocolError",
+    "ResponseTrailers",
+    "commands",
+    "events",
+    "parse_client_hello",
+]
+
+# This checks each message's field types, except under `python -O`, for a tenth of a small
+# request's time.
+http.MessageData.__post_init__ = lambda self: None
 
 # What an HTTP/2 peer may send ahead on one stream, and on all of a connection's streams.
 # Not a round size: Node's server resets a stream whose body ends just as the window shuts.
@@ -32,20 +94,41 @@ _OPTIONS = SimpleNamespace(
 )
 
 
-def new_context() -> Context:
+def new_layer(*, serves: bool, http2: bool) -> "Http1 | Http2":
     client = Client(peername=("", 0), sockname=("", 0), state=ConnectionState.OPEN)
     context = Context(client, cast(Options, _OPTIONS))
     context.server.state = ConnectionState.OPEN
-    return context
+    kinds = (Http2Client, Http2Server) if http2 else (Http1Client, Http1Server)
+    layer = kinds[serves](context)
+    if isinstance(layer, Http2):
+        layer.h2_conn = layer.windows = FlowControlledH2Connection(layer.h2_conf)
+    return layer
+
+
+def mark_closed(layer: "Http1 | Http2") -> None:
+    layer.conn.state = ConnectionState.CLOSED
+
+
+def stream_error(layer: "Http1 | Http2", stream_id: int, reason: str) -> HttpEvent:
+    """Returns the event by which `layer` would report that the other end broke a stream off."""
+    kind = layer.ReceiveProtocolError
+    return kind(stream_id, reason, kind.code)
 
 
 class Http1(_http1.Http1Connection):
     @property
+    def unread_size(self) -> int:
+        return len(self.buf)
+
+    def unread(self) -> bytes:
+        return bytes(self.buf)
+
+    @property
     def parsing(self) -> bool:
-        """False while it leaves its input for later, as it does with pipelined requests."""
+        """Whether it is reading its input, and not leaving it for later as with pipelining."""
         return self.state in (self.read_headers, self.read_body)  # pyright: ignore
 
-    def read_body(self, event: Event) -> CommandGenerator[None]:
+    def read_body(self, event: events.Event) -> CommandGenerator[None]:
         try:
             yield from super().read_body(event)
         except NotImplementedError:  # The body is whole and had trailers, which are dropped.
@@ -60,10 +143,10 @@ class Http1(_http1.Http1Connection):
 
 
 class Http1Server(Http1, _http1.Http1Server):
-    def read_headers(self, event: ConnectionEvent) -> CommandGenerator[None]:
+    def read_headers(self, event: events.ConnectionEvent) -> CommandGenerator[None]:
         before = len(self.buf)
         yield from super().read_headers(event)
-        # It takes an empty line before a request (RFC 9112, section 2.2) and then stops reading.
+        # mitmproxy takes an empty line before a request (RFC 9112, 2.2) and then stops reading.
         while 0 < before - len(self.buf) <= len(b"\r\n") and self.parsing:
             before = len(self.buf)
             yield from super().read_headers(event)
@@ -73,7 +156,7 @@ class Http1Client(Http1, _http1.Http1Client):
     def mark_done(self, *, request: bool = False, response: bool = False) -> CommandGenerator[None]:
         if response and self.response and is_interim(self.response.status_code):
             self.response, self.state = None, self.read_headers
-            yield from self.read_headers(DataReceived(self.conn, b""))
+            yield from self.read_headers(events.DataReceived(self.conn, b""))
             return
         yield from super().mark_done(request=request, response=response)
         if self.response_done and not self.request_done:
@@ -81,7 +164,7 @@ class Http1Client(Http1, _http1.Http1Client):
 
 
 class FlowControlledH2Connection(BufferedH2Connection):
-    """Has small windows, and can leave one stream's shut while its reader is behind."""
+    """An h2 connection with small windows, which can keep a slow reader's window shut."""
 
     def __init__(self, config: H2Configuration) -> None:
         super().__init__(config)
@@ -110,7 +193,8 @@ class FlowControlledH2Connection(BufferedH2Connection):
             self.acknowledge_received_data(size, stream_id)
 
     def _receive_goaway_frame(self, frame: GoAwayFrame) -> Any:
-        """h2 would end every stream, though RFC 9113, section 6.8, lets the open ones finish."""
+        """Refuses only the unserved streams on a graceful GOAWAY. h2 would end every stream, though
+        RFC 9113, section 6.8, lets the open ones finish."""
         if frame.error_code:
             return super()._receive_goaway_frame(frame)
         self.leaving = True
@@ -124,8 +208,14 @@ class FlowControlledH2Connection(BufferedH2Connection):
 class Http2(_http2.Http2Connection):
     windows: FlowControlledH2Connection
 
-    def use_windows(self) -> None:
-        self.h2_conn = self.windows = FlowControlledH2Connection(self.h2_conf)
+    def is_blocked(self, stream_id: int) -> bool:
+        """Returns whether the stream has output that waits for the other end's window."""
+        return self.wire_id(stream_id) in self.windows.stream_buffers
+
+    def throttle(self, stream_id: int, stopped: bool) -> bytes:
+        """Shuts or reopens the stream's window, and returns any frames that must be sent."""
+        self.windows.withhold(self.wire_id(stream_id), stopped)
+        return self.windows.data_to_send()
 
     def wire_id(self, stream_id: int) -> int:
         return stream_id
@@ -144,7 +234,8 @@ class Http2Server(Http2, _http2.Http2Server):
 class Http2Client(Http2, _http2.Http2Client):
     @property
     def has_room(self) -> bool:
-        """Past the server's limit, mitmproxy would queue requests and their bodies unbounded."""
+        """Whether the server takes another stream. Past its limit, mitmproxy would queue requests
+        and their bodies without bound."""
         settings = self.h2_conn.remote_settings
         limit = self.provisional_max_concurrency or settings.max_concurrent_streams
         return not self.windows.leaving and self.h2_conn.open_outbound_streams < limit
