@@ -25,7 +25,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 class _Version(argparse.Action):
-    """Unlike argparse's own, it looks the version up only when asked."""
+    """Prints the version. Unlike argparse's own action, it looks the version up only if asked."""
 
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
         from importlib.metadata import version
@@ -51,7 +51,7 @@ def main() -> NoReturn:
 
 
 def _fill_closed_streams() -> None:
-    """Or the next file or socket to be opened would stand in for one."""
+    """Opens /dev/null for each closed standard stream, or the next file would take its place."""
     for name in ("stdin", "stdout", "stderr"):
         if getattr(sys, name) is None:
             null = os.open(os.devnull, os.O_RDWR)
@@ -77,7 +77,7 @@ def dispatch(argv: list[str]) -> int:
 
 
 def _recover_crashed() -> None:
-    """Brings back what killed runs had not yet returned to their workspaces."""
+    """Finishes the workspace syncs and checkpoints that killed runs left incomplete."""
     with suppress(OSError):
         if os.listdir(paths.private_dir("")):
             from ..engine.workspace.private_folder import recover_crashed
@@ -87,7 +87,7 @@ def _recover_crashed() -> None:
 
 
 def _without_passwords(message: str, argv: list[str]) -> str:
-    """An error may repeat what was typed, such as a URL with its password in the wrong place."""
+    """Masks the passwords of URLs in `argv`, since an error may repeat what was typed."""
     from ..engine.util import urls
 
     return urls.without([secret for word in argv for secret in urls.passwords(word)], message)
@@ -125,7 +125,7 @@ def parser_for(name: str, command: Command) -> argparse.ArgumentParser:
 
 
 def _listing(name: str) -> str | None:
-    """The commands whose names begin with `name`, for its help."""
+    """Returns the help's list of the commands whose names begin with `name`."""
     rows = [
         f"  {words:<16}{command.summary}"
         for words, command in COMMANDS.items()

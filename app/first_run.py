@@ -26,7 +26,7 @@ def shortfall(settings: Settings) -> str:
 
 
 def offer(use: Use, settings: Settings) -> bool:
-    """Whether the user took it. Either answer holds for the project."""
+    """Asks whether to use the fragment, and returns the answer, which holds for the project."""
     declined = settings.project.state / "declined" / use.name
     if declined.exists() or not can_ask():
         return False

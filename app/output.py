@@ -1,4 +1,4 @@
-"""How commands print: tables, JSON, and colour only where a person is looking."""
+"""Prints the commands' tables and JSON, with colour only on a terminal."""
 
 import os
 import sys
@@ -18,7 +18,7 @@ _NARROWEST = 20
 
 
 def add_output_option(parser: ArgumentParser) -> None:
-    """`args.output` is `json`, or one of two names for the layout that people read."""
+    """Adds `--output`: `json`, or one of two names for the layout that people read."""
     parser.add_argument(
         "--output",
         choices=("text", "pretty", "json"),
@@ -34,7 +34,7 @@ def add_run_argument(parser: ArgumentParser, default: str = "the newest") -> Non
 
 
 def count(text: str) -> int:
-    """An argument type for a number of things."""
+    """Parses a whole number of 0 or more, for argparse."""
     if not text.isdecimal():
         raise ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
     return int(text)
@@ -47,14 +47,14 @@ def use_colour() -> bool:
 
 
 def paint(text: str, style: str) -> str:
-    """`text`, which must be inert, in a style such as `bold red` if stdout shows colour."""
+    """Styles `text`, say as `bold red`, if stdout shows colour. Escape its controls first."""
     if not style or not use_colour():
         return text
     return f"\x1b[{';'.join(str(_STYLES[word]) for word in style.split())}m{text}{RESET}"
 
 
 def print_lines(lines: Iterable[str]) -> None:
-    """The lines must be inert."""
+    """Prints lines whose control characters the caller has escaped."""
     sys.stdout.writelines(f"{line}\n" for line in lines)
 
 
@@ -63,7 +63,7 @@ def print_json(value: object) -> None:
 
 
 def print_stored(lines: bytes) -> None:
-    """JSONL, untouched; but JSON allows some controls unescaped, and a terminal would obey them."""
+    """Prints JSONL as it is, but on a terminal escapes the controls that JSON leaves raw."""
     if sys.stdout.isatty():
         print(escape_json_controls(lines.decode(errors="replace")), end="")
     else:
@@ -73,7 +73,7 @@ def print_stored(lines: bytes) -> None:
 def print_table(
     header: Sequence[str], rows: Iterable[Sequence[object]], styles: dict[str, str] | None = None
 ) -> None:
-    """Aligned columns of inert text. `styles` gives the style for cells with a certain text."""
+    """Prints escaped cells in aligned columns. `styles` maps a cell's text to its style."""
     table = [list(header), *([escape_controls(str(cell)) for cell in row] for row in rows)]
     widths = [max(map(len, column)) + 2 for column in zip(*table, strict=True)][:-1]
     room = _columns() - sum(widths)
@@ -87,5 +87,5 @@ def print_table(
 
 
 def _columns() -> int:
-    """A pipe has no width, and a terminal may not know its own."""
+    """Returns stdout's width: unlimited for a pipe, or a terminal that does not know its own."""
     return (sys.stdout.isatty() and os.get_terminal_size().columns) or sys.maxsize

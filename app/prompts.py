@@ -1,4 +1,4 @@
-"""Yes-or-no questions before a run starts."""
+"""Asks yes-or-no questions at the terminal."""
 
 import sys
 
@@ -6,12 +6,12 @@ from .messages import say
 
 
 def can_ask() -> bool:
-    """Piped input belongs to the command, and is never taken for an answer."""
+    """Returns whether a person can answer. Piped input is the command's, and never an answer."""
     return bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
 
 
 def confirm(explanation: str, question: str, *, default: bool) -> bool:
-    """Whatever was typed before the question appeared is discarded."""
+    """Asks a yes-or-no question. Whatever was typed before it appeared is discarded."""
     import termios
 
     termios.tcflush(sys.stdin, termios.TCIFLUSH)

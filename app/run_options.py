@@ -1,4 +1,4 @@
-"""The options of `crenel run`, and the settings that they and the two files come to."""
+"""Declares the options of `crenel run`, and merges them with the config files into settings."""
 
 import sys
 from argparse import REMAINDER, ArgumentParser, Namespace
@@ -25,7 +25,7 @@ _RULE_KEYS = ("policy", "unlisted", "add_hosts")
 
 
 def add_rule_options(parser: ArgumentParser) -> None:
-    """The options that bear on a decision."""
+    """Adds the options that affect whether a request is allowed."""
     _add(parser, [*SHORTHANDS, *(OPTIONS[name] for name in _RULE_KEYS)])
 
 
@@ -40,11 +40,11 @@ def add_run_options(parser: ArgumentParser) -> None:
         help="accept agent.yaml without asking; --trust=SHA256 accepts that version alone",
     )
     parser.add_argument("command", nargs=REMAINDER, metavar="COMMAND", help="what to run")
-    _keep_words_apart(parser)
+    _require_equals_for_trust(parser)
 
 
 def _add(parser: ArgumentParser, keys: Iterable[Option]) -> None:
-    """Each use of a flag adds a pair of its key and its text to `args.options`, in order."""
+    """Adds the options' flags. Each use appends (option, text) to `args.options`, in order."""
     for key in keys:
         flags = [word for word in key.flags.split() if word.startswith("-")]
         add = partial(parser.add_argument, *flags, dest="options", default=[], help=key.help)
@@ -58,8 +58,8 @@ def _paired(key: Option, text: str) -> tuple[Option, str]:
     return key, text
 
 
-def _keep_words_apart(parser: ArgumentParser) -> None:
-    """argparse has no option whose value may only follow `=`, so `--trust ls` would take `ls`."""
+def _require_equals_for_trust(parser: ArgumentParser) -> None:
+    """Makes `--trust` take a value only after `=`. Otherwise `--trust ls` would take `ls`."""
     parse = parser.parse_known_args
 
     def parse_run(words: Sequence[str] | None, _: None = None) -> tuple[Namespace, list[str]]:
@@ -73,7 +73,7 @@ def _keep_words_apart(parser: ArgumentParser) -> None:
 
 
 def settings_from(args: Namespace) -> Settings:
-    """May ask the user to trust `agent.yaml`, and to take an agent's fragment."""
+    """Returns a run's settings. May ask to trust `agent.yaml`, and to use an agent's fragment."""
     project = _project_here()
     file, layers = _read(args, project)
     if args.command:
@@ -89,7 +89,7 @@ def settings_from(args: Namespace) -> Settings:
 
 
 def preview_from(args: Namespace) -> Settings:
-    """What a run would get from the rule options. Asks nothing, and trusts nothing."""
+    """Returns the settings that a run would get from the rule options. Asks and trusts nothing."""
     project = _project_here()
     file, layers = _read(args, project)
     if not file.is_trusted:

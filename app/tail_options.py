@@ -1,4 +1,4 @@
-"""What the commands that print one of a run's JSONL files have in common."""
+"""The options and the printing shared by the commands that show one of a run's JSONL files."""
 
 import sys
 from argparse import ArgumentParser
@@ -11,7 +11,7 @@ from .output import count, print_stored
 
 
 def add_tail_options(parser: ArgumentParser, things: str) -> None:
-    """Gives `args.last`, `args.follow` and `args.since`, a timestamp."""
+    """Adds the options for `args.last`, `args.follow` and `args.since`, a timestamp."""
     parser.add_argument(
         "-n", dest="last", type=count, metavar="N", help=f"only the last N {things} that match"
     )
@@ -24,7 +24,7 @@ def add_tail_options(parser: ArgumentParser, things: str) -> None:
 
 
 def print_blocks(blocks: Iterable[bytes], render: Callable[[Any], str] | None) -> None:
-    """Each entry as `render` words it, or else as it is stored. A pipe gets each block at once."""
+    """Prints each entry through `render`, or else as stored, and flushes after each block."""
     for block in blocks:
         if render:
             print("\n".join(rendered(block, render)))

@@ -1,4 +1,4 @@
-"""The step at which the user sees what `agent.yaml` grants, and accepts it."""
+"""Shows the user what `agent.yaml` grants, and asks them to accept it."""
 
 from ..engine.config.trust import FILE_NAME, ProjectFile
 from ..engine.util.errors import CrenelError
@@ -22,7 +22,8 @@ def review(file: ProjectFile) -> str:
 
 
 def require_trust(file: ProjectFile, pin: str | None) -> None:
-    """`pin` is what `--trust` gave. A wrong hash fails even if the file is trusted."""
+    """Raises unless the file is trusted, or is accepted now by the user or by `pin`, the value of
+    `--trust`. A wrong hash fails even if the file is trusted."""
     if pin not in (None, ANY_VERSION) and pin.lower().removeprefix("sha256:") != file.digest:
         found = f"its hash is {file.digest}" if file.digest else "there is none"
         raise CrenelError(

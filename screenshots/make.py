@@ -21,7 +21,7 @@ FONTS = "ui-monospace, Menlo, Consolas, DejaVu Sans Mono, monospace"
 
 
 def save(app, path):
-    """The picture loads no font from elsewhere, and its names do not change from run to run."""
+    """Saves the screen as an SVG that loads no outside font and has the same ids every time."""
     svg = app.export_screenshot(title="crenel", simplify=True)
     svg = re.sub(r"@font-face \{.*?\}", "", svg, flags=re.DOTALL)
     svg = re.sub(r"terminal-\d+", "t", svg).replace("Fira Code, monospace", FONTS)
@@ -65,7 +65,7 @@ async def tour(run_id, folder, size):
         await until(asks_for(PASTE))
         await picture("dashboard")
         await pilot.press("d")
-        await until(lambda: app.main.fleet.runs[run_id].state == "exited")
+        await until(lambda: app.main.registry.runs[run_id].state == "exited")
         await picture("spans", "3", "G")
         await picture("changes", "6")
         await picture("network", "4", "k", "k", "k", "k", "k", "enter")

@@ -1,4 +1,4 @@
-"""The app that a widget lives in."""
+"""Gives a widget its app, with a type that pyright accepts."""
 
 from typing import cast
 
@@ -7,5 +7,5 @@ from textual.dom import DOMNode
 
 
 def app_of(node: DOMNode) -> App[None]:
-    """`node.app`, which Textual leaves without a type argument."""
+    """Returns `node.app`, which Textual leaves without a type argument."""
     return cast(App[None], node.app)  # pyright: ignore[reportUnknownMemberType]

@@ -9,7 +9,7 @@ from textual import events
 
 from ..engine.util.clock import duration
 from ..engine.util.text import clip
-from ..engine.view.approval_selection import Asked, Questions
+from ..engine.view.approval_selection import ApprovalSelection, RunQuestion
 from ..engine.view.run_registry import RunRegistry
 from . import run_text
 from .text_block import TextBlock
@@ -29,16 +29,19 @@ _CLAIM = "sandbox says "
 
 class Approvals(TextBlock):
     def __init__(
-        self, fleet: RunRegistry, typing: Callable[[], bool], alert: Callable[[Asked], None]
+        self,
+        registry: RunRegistry,
+        typing: Callable[[], bool],
+        alert: Callable[[RunQuestion], None],
     ) -> None:
         super().__init__(self._draw_questions, id="approvals")
         self.display = False
-        self.questions = Questions()
-        self._fleet, self._typing, self._alert = fleet, typing, alert
+        self.questions = ApprovalSelection()
+        self._registry, self._typing, self._alert = registry, typing, alert
 
     def update(self) -> None:
         questions = self.questions
-        if arrived := questions.update(self._fleet.statuses):
+        if arrived := questions.update(self._registry.statuses):
             self._alert(arrived[-1])
         self.display = bool(questions.items)
         self.set_class(bool(questions.waiting), "-waiting")
@@ -72,36 +75,36 @@ class Approvals(TextBlock):
             Text.assemble(margin, line) for line in flow(self._keys(width), width - len(margin))
         ]
         lines: list[Text] = []
-        for at, asked in enumerate(items[first : first + others + 1], first):
-            edge = ("▌", "yellow" if asked.waiting else MUTED) if at == position else " "
-            drawn = (self._selected if at == position else self._other)(asked, width - 2)
+        for at, item in enumerate(items[first : first + others + 1], first):
+            edge = ("▌", "yellow" if item.waiting else MUTED) if at == position else " "
+            drawn = (self._selected if at == position else self._other)(item, width - 2)
             if at == position:
-                drawn += _cause(asked, width - 2, height - KEPT_ROWS - len(drawn) - len(keys))
+                drawn += _cause(item, width - 2, height - KEPT_ROWS - len(drawn) - len(keys))
             for line in drawn:
                 lines.append(Text.assemble(edge, line))
                 lines[-1].apply_meta({"question": at})
         return lines + keys
 
-    def _selected(self, asked: Asked, width: int) -> list[Text]:
-        """The destination is never cut. The path is."""
-        destination = plain(asked.destination, "bold yellow" if asked.waiting else "bold")
-        request, state = _request(asked), self._state(asked, width)
+    def _selected(self, item: RunQuestion, width: int) -> list[Text]:
+        """Draws the selected question. Its path may be cut, but never its destination."""
+        destination = plain(item.destination, "bold yellow" if item.waiting else "bold")
+        request, state = _request(item), self._state(item, width)
         whole = Text.assemble(destination, "  ", request)
         if whole.cell_len + state.cell_len < width:
             return [spread(whole, state, width)]
         if destination.cell_len + state.cell_len < width:
             return [spread(destination, state, width), fit(request, width)]
-        return [*fold(destination, width), spread(request, _countdown(asked, width), width)]
+        return [*fold(destination, width), spread(request, _countdown(item, width), width)]
 
-    def _other(self, asked: Asked, width: int) -> list[Text]:
-        text = Text.assemble(plain(asked.destination), "  ", _request(asked))
-        return [spread(text, self._state(asked, width), width)]
+    def _other(self, item: RunQuestion, width: int) -> list[Text]:
+        text = Text.assemble(plain(item.destination), "  ", _request(item))
+        return [spread(text, self._state(item, width), width)]
 
-    def _state(self, asked: Asked, width: int) -> Text:
-        run = self._fleet.runs.get(asked.run_id)
+    def _state(self, item: RunQuestion, width: int) -> Text:
+        run = self._registry.runs.get(item.run_id)
         name = plain(run_text.name(run), MUTED) if run else Text()
         name.truncate(width // 5, overflow="ellipsis")
-        return joined([name, _countdown(asked, width)], "  ")
+        return joined([name, _countdown(item, width)], "  ")
 
     def _keys(self, width: int) -> list[Text]:
         if self._typing():
@@ -120,24 +123,24 @@ class Approvals(TextBlock):
         return keys
 
     def _covers(self, roomy: bool) -> str:
-        asked, choice = self.questions.selected, self.questions.applies_to
-        if choice == "wildcard" and asked:
-            return plain(f"for {asked.question['wildcard']}").plain
+        item, choice = self.questions.selected, self.questions.applies_to
+        if choice == "wildcard" and item:
+            return plain(f"for {item.question['wildcard']}").plain
         if not roomy:
             return choice
         return "for this host" if choice == "host" else "for this method and path"
 
 
-def _request(asked: Asked) -> Text:
-    question = asked.question
+def _request(item: RunQuestion) -> Text:
+    question = item.question
     count = (f"×{question['count']:,} ", "bold") if question["count"] > 1 else ""
     method = plain(question["method"] or "TCP", "blue")
     return Text.assemble(count, method, " ", plain(question["path"]))
 
 
-def _cause(asked: Asked, width: int, rows: int) -> list[Text]:
-    """Tool calls, then the process. Where room is short, the innermost tool call keeps most."""
-    steps = [plain(step) for step in asked.question["cause"]]
+def _cause(item: RunQuestion, width: int, rows: int) -> list[Text]:
+    """Draws the tool calls, then the process. In little room the innermost call keeps most."""
+    steps = [plain(step) for step in item.question["cause"]]
     if not steps or rows < 1:
         return []
     room = width - len(_CLAIM)
@@ -153,9 +156,9 @@ def _cause(asked: Asked, width: int, rows: int) -> list[Text]:
     return [Text.assemble((labels[at], MUTED), fit(line, room)) for at, line in enumerate(lines)]
 
 
-def _countdown(asked: Asked, width: int) -> Text:
-    question = asked.question
-    if not asked.waiting:
+def _countdown(item: RunQuestion, width: int) -> Text:
+    question = item.question
+    if not item.waiting:
         return Text("denied", "red") if question["state"] == "denied" else Text("gave up", MUTED)
     left = max(0, math.ceil(question["deadline"] - time.time()))
     colour = "red" if left <= URGENT_SECONDS else "yellow"

@@ -16,7 +16,7 @@ from ..engine.view.rows import Rows
 from . import keys
 from .details import fields, pretty, section, text_block
 from .notice import Notice
-from .run_pane import RunPane
+from .pane import RunPane
 from .text_helpers import MUTED, amount, fit, plain
 from .verdict import VerdictPanel
 
@@ -53,9 +53,6 @@ class AuditPane(RunPane[ChainEntry]):
 
     def nothing_yet(self) -> str:
         return "This run's chain has no entries."
-
-    def mode(self) -> str:
-        return self.following()
 
     def heading(self, width: int) -> Sequence[Text]:
         names = [Text(name, MUTED) for name in ("SEQ", "UTC", "TYPE", "SUMMARY", "HASH")]

@@ -1,4 +1,4 @@
-"""A step, a changed file or a moved ref as a row of the changes view."""
+"""Formats steps, changed files and moved refs for the changes view."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -100,13 +100,13 @@ def span_mark(steps: Sequence["Step"]) -> Text:
 
 
 def _sides(left: Text, right: Text, width: int) -> Text:
-    """Leaves the left side about half of the width at least."""
+    """Puts two texts on one line, and leaves the left one about half of the width at least."""
     right.truncate(width // 2 + 4, overflow="ellipsis")
     return spread(left, right, width) if right else fit(left, width)
 
 
 def _path(file: "FileDiff", width: int) -> Text:
-    """A long path loses its start, since its end tells more."""
+    """Formats a file's path. A long one loses its start, since its end tells more."""
     path = plain(file.path[-ROW_LIMIT:], MUTED if file.undone == "yes" else "")
     path.stylize(MUTED, 0, path.plain.rfind("/") + 1)
     if path.cell_len <= width:

@@ -17,8 +17,8 @@ from ..engine.view.query import RowFilter
 from ..engine.view.steps import Note, StepRow, StepRows
 from . import change_text, keys
 from .notice import Notice
+from .pane import RunPane
 from .row_list import RowList
-from .run_pane import RunPane
 
 if TYPE_CHECKING:  # Importing it would delay the first screen.
     from ..engine.view.step_reader import StepReader
@@ -56,7 +56,7 @@ class ChangesPane(RunPane[StepRow]):
 
     @property
     def _rows(self) -> StepRows:
-        """Only for when there are rows."""
+        """The list's rows, which have this type only while there are any."""
         return cast(StepRows, self.list.rows)
 
     def compose(self) -> ComposeResult:
@@ -89,7 +89,7 @@ class ChangesPane(RunPane[StepRow]):
     def mode(self) -> str:
         if self.by_file:
             return "by file"
-        return " · ".join(filter(None, ("by step", self.following())))
+        return " · ".join(filter(None, ("by step", super().mode())))
 
     def subtitle(self) -> str:
         return self.diff.subtitle() if self.has_class("-in-diff") else super().subtitle()

@@ -1,25 +1,24 @@
 """Copies text, and claims success only where it can know."""
 
 import asyncio
-from typing import Any
 
-from textual.app import App
+from textual.widget import Widget
 
 from ..engine.util.text import escape_controls
+from .app_access import app_of
 from .notice import Notice
 from .text_helpers import amount
 
 
-async def copy(app: App[Any], text: str) -> Notice:
-    """Controls are spelled out, since the text may well be pasted into a shell."""
+async def copy(widget: Widget, text: str) -> None:
+    """Copies text and posts a notice. Controls are escaped, as it may be pasted into a shell."""
     import pyperclip
 
     text = "\n".join(map(escape_controls, text.split("\n")))
+    outcome = f"Copied {amount(len(text), 'character')}"
     try:
         await asyncio.to_thread(pyperclip.copy, text)
     except (pyperclip.PyperclipException, OSError):
-        app.copy_to_clipboard(text)
-        return Notice(
-            "No system clipboard here. Offered to the terminal (OSC 52), which may refuse"
-        )
-    return Notice(f"Copied {amount(len(text), 'character')}")
+        app_of(widget).copy_to_clipboard(text)
+        outcome = "No system clipboard here. Offered to the terminal (OSC 52), which may refuse"
+    widget.post_message(Notice(outcome))

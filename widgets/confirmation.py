@@ -36,7 +36,7 @@ class Confirmation(Pager):
         """The workspace may have changed."""
 
     def __init__(self, toggled: Callable[[], None]) -> None:
-        """`toggled` is called as it opens and closes, before any other key is dealt with."""
+        """Starts closed. `toggled` is called on opening and closing, before any other key acts."""
         super().__init__()
         self._toggled = toggled
         self._carry_out: Callable[[], str] | None = None
@@ -45,7 +45,7 @@ class Confirmation(Pager):
         self._working = False
 
     def propose(self, title: str, plan: Callable[[], "Proposal"], *, live: bool) -> None:
-        """Takes the focus at once. `plan` runs in a thread, and until it ends `y` does nothing."""
+        """Opens with the focus, and runs `plan` in a thread. Until that ends, `y` does nothing."""
         if self._working:
             self.post_message(Notice("An undo or redo is still at work", failed=True))
             return
@@ -74,20 +74,17 @@ class Confirmation(Pager):
         if act := self._carry_out:
             self._working = True
             self.close()
-            self.post_message(Notice("Working…", lasting=True))
+            self.post_message(Notice("Working…", sticky=True))
             self.run_worker(perform(act))
 
     def action_copy(self) -> None:
-        async def copy() -> None:
-            self.post_message(await clipboard.copy(app_of(self), self._command))
-
-        self.run_worker(copy())
+        self.run_worker(clipboard.copy(self, self._command))
 
     def action_cancel(self) -> None:
         self.close()
 
     def on_blur(self) -> None:
-        """A plan is not kept for later. The palette and another window leave the focus here."""
+        """Drops the plan when the focus moves on, but not for the palette or another window."""
         if app_of(self).app_focus and self.screen.focused is not self:
             self.close()
 

@@ -37,13 +37,13 @@ class Details(Pager):
 
 
 def section(title: str, lines: Iterable[Text]) -> list[Text]:
-    """Nothing, if there are no lines."""
+    """Returns a title over the indented lines, or nothing if there are no lines."""
     body = [Text.assemble("  ", line) for line in lines]
     return [Text(), Text(title, "bold"), *body] if body else []
 
 
 def fields(values: Mapping[str, object]) -> list[Text]:
-    """Names and values in two columns, without those that are None."""
+    """Returns names and values in two columns, without the values that are None."""
     given = {plain(name).plain: value for name, value in values.items() if value is not None}
     width = max(map(len, given), default=0)
     return [
@@ -71,7 +71,7 @@ def json_block(value: object) -> list[Text]:
 
 
 def pretty(text: str) -> list[Text]:
-    """Indented and coloured if it is JSON."""
+    """Returns the text's lines, indented and coloured if it is JSON."""
     try:
         return json_block(orjson.loads(text))
     except (orjson.JSONDecodeError, orjson.JSONEncodeError):

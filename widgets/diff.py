@@ -123,7 +123,7 @@ class DiffPane(Pane[DiffRow]):
         return [*lines, Text(f"… and {more:,} more bytes", MUTED)] if more > 0 else lines
 
     def text_to_copy(self, row: DiffRow) -> str:
-        """Of a heading, all that it heads, with the signs."""
+        """Returns a line's text, or a heading with all the lines under it and their signs."""
         first, *rest = self.rows.under(row.number)
         top = self.describe(row)[0].plain if first is None else _text(first, signed=False)
         return "\n".join([top, *(_text(line, signed=True) for line in rest if line)])

@@ -26,7 +26,7 @@ class Footer(TextBlock):
         if self._timer:
             self._timer.stop()
         self._notice = notice
-        if notice and not notice.lasting:
+        if notice and not notice.sticky:
             self._timer = self.set_timer(NOTICE_SECONDS, lambda: self.tell(None))
         self.redraw()
 
@@ -35,12 +35,12 @@ class Footer(TextBlock):
             text = plain(notice.text.replace("\n", " "), "bold red" if notice.failed else "bold")
             lines = text.wrap(app_of(self).console, max(width, 1))
             return list(lines)[
-                : 1 if notice.lasting else max(1, self.screen.size.height // NOTICE_SHARE)
+                : 1 if notice.sticky else max(1, self.screen.size.height // NOTICE_SHARE)
             ]
         return [self._keys(width)]
 
     def _keys(self, width: int) -> Text:
-        """Help and quit always fit. Of the rest, the view's own keys are the last to give way."""
+        """Draws the keys. Help and quit always fit, and the view's own are the last to give way."""
         shown: dict[str, Text] = {}
         for _, binding, *_ in self.screen.active_bindings.values():
             if binding.show and binding.tooltip:

@@ -4,7 +4,7 @@ from textual.binding import Binding
 
 
 def _key(keys: str, action: str, meaning: str, footer: str = "") -> Binding:
-    """`footer` is the short label of a key that is worth showing all the time."""
+    """Declares a key. `footer` is the short label of one that is worth showing all the time."""
     # With priority, keys act in the order typed: the `a` of a quick `/a` lands in the filter.
     return Binding(keys, action, footer, show=bool(footer), priority=True, tooltip=meaning)
 
@@ -156,5 +156,5 @@ _NAMES = {
 
 
 def names(binding: Binding) -> list[str]:
-    """The binding's keys as they are printed on a keyboard."""
+    """Returns the binding's keys as they are printed on a keyboard."""
     return [_NAMES.get(key, key) for key in binding.key.split(",")]

@@ -1,4 +1,4 @@
-"""A console line, an event or a request as a row of the log."""
+"""Formats a console line, an event or a request for the log view."""
 
 from typing import Any, cast
 
@@ -51,7 +51,7 @@ def details(line: Line) -> list[Text]:
 
 
 def text_to_copy(line: Line) -> str:
-    """Of a denial, the rule that would lift it."""
+    """Returns the line's text, message or URL; for a denial, the rule that would lift it."""
     value = line.value
     if line.file == LOGS:
         return plain_line(value["line"])
@@ -82,13 +82,13 @@ def _event(event: Event) -> Text:
         colour = "red" if event["category"] == "net" else "magenta"
         reason = plain(f"  {event['data'].get('reason', '')}", MUTED)
         what = plain(event["msg"].removeprefix("blocked "), colour)
-        return Text.assemble(badge("BLOCK", colour), " ", what, _asked(event), reason)
+        return Text.assemble(badge("BLOCK", colour), " ", what, _method_and_path(event), reason)
     if event["event"] == LAUNCH:
         return Text.assemble(("$ ", "magenta"), plain(event["msg"]))
     if event["event"] in _BADGES:
         label, colour = _BADGES[event["event"]]
         what = plain(event["msg"].removeprefix("asking about ").removeprefix("approved "), colour)
-        return Text.assemble(badge(label, colour), " ", what, _asked(event))
+        return Text.assemble(badge(label, colour), " ", what, _method_and_path(event))
     colour = _LEVELS.get(event["level"], MUTED)
     level = "" if event["level"] == "info" else f"{text_formats.event_badge(event)} "
     said = event["msg"]
@@ -97,8 +97,8 @@ def _event(event: Event) -> Text:
     return Text.assemble(plain(f"• {level}{event['event']} ", colour), plain(said, MUTED))
 
 
-def _asked(event: Event) -> Text:
-    """The method and path, where the event is about an HTTP request."""
+def _method_and_path(event: Event) -> Text:
+    """Returns the method and path, if the event is about an HTTP request."""
     data = event["data"]
     if "method" not in data:
         return Text()

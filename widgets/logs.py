@@ -16,7 +16,7 @@ from ..engine.view.line_index import LineIndex
 from ..engine.view.lines import Line
 from ..engine.view.query import RowFilter
 from . import keys, log_text
-from .run_pane import RunPane
+from .pane import RunPane
 
 # Within one millisecond, a response comes before the output that it leads to.
 VIEWS = {"timeline": (NETWORK, LOGS, EVENTS), "console": (LOGS,), "activity": (NETWORK, EVENTS)}
@@ -43,7 +43,7 @@ class LogsPane(RunPane[Line]):
     _view_chosen = False
 
     def follow(self, run: Run | None, status: Status | None) -> None:
-        """A full-screen program's repaints make no sense as lines, so its view leaves them out."""
+        """Shows the run, by default without a full-screen program's unreadable repaints."""
         before = self.view
         if run and not self._view_chosen:
             self.view = "activity" if is_full_screen(run) else "timeline"
@@ -76,7 +76,7 @@ class LogsPane(RunPane[Line]):
         return "Nothing is recorded yet." if self.live else "This run recorded nothing here."
 
     def mode(self) -> str:
-        return " · ".join(filter(None, (self.view, self.following())))
+        return " · ".join(filter(None, (self.view, super().mode())))
 
     async def go_to_time(self, stamp: str) -> None:
         self.close_details()

@@ -13,10 +13,10 @@ from ..engine.view.query import RowFilter
 from ..engine.view.rows import Rows
 from ..engine.view.traffic import Hosts, Requests, Total, Traffic
 from . import keys, request_text
+from .pane import RunPane
 from .request_text import size
-from .run_pane import RunPane
 from .text_helpers import MUTED, amount, fit, joined, plain, spread
-from .viewport import End
+from .viewport import ListEnd
 
 # The summary takes a second line rather than leave the sparkline less than the first of these.
 SPARKLINE_LEAST, SPARKLINE_MOST = 16, 40
@@ -30,10 +30,7 @@ def sparkline(counts: Sequence[int]) -> Text:
     peak = max(1, *counts)
     return Text.assemble(
         *(
-            (
-                _HEIGHTS[-(-count * (len(_HEIGHTS) - 1) // peak)],
-                "green" if count else MUTED,
-            )
+            (_HEIGHTS[-(-count * (len(_HEIGHTS) - 1) // peak)], "green" if count else MUTED)
             for count in counts
         )
     )
@@ -59,32 +56,32 @@ class NetworkPane(RunPane[Line | Total]):
             return Hosts(self._traffic, query)
         return Requests(run.folder, query, self._traffic, self._in_flight)
 
-    def starts_at(self) -> End:
+    def starts_at(self) -> ListEnd:
         return "head" if self._by_host else "tail"
 
     def nothing_yet(self) -> str:
         return "No requests so far." if self.live else "This run made no requests."
 
     def mode(self) -> str:
-        return "" if self._by_host else self.following()
+        return "" if self._by_host else super().mode()
 
     def heading(self, width: int) -> Sequence[Text]:
         if not (self._traffic and self.list.rows.numbers):
             return ()
-        total, flying = self._traffic.total, len(self._in_flight())
+        total, in_flight = self._traffic.total, len(self._in_flight())
         tokens = self._traffic.tokens
         volume = [
             amount(len(self._traffic.hosts), "host"),
             f"↑ {size(total.sent)}  ↓ {size(total.received)}",
         ]
-        news = [
+        extras = [
             (f"{total.blocked:,} blocked", "red") if total.blocked else None,
-            (f"{flying:,} in flight", "cyan") if flying else None,
+            (f"{in_flight:,} in flight", "cyan") if in_flight else None,
             f"tokens {tokens.input:,} in, {tokens.output:,} out" if tokens.input else None,
         ]
-        summary, below = joined([*volume, *news]), []
-        if any(news) and width - summary.cell_len - 2 < SPARKLINE_LEAST:
-            summary, below = joined(volume), [fit(joined(news), width)]
+        summary, below = joined([*volume, *extras]), []
+        if any(extras) and width - summary.cell_len - 2 < SPARKLINE_LEAST:
+            summary, below = joined(volume), [fit(joined(extras), width)]
         room = max(1, min(SPARKLINE_MOST, width - summary.cell_len - 2))
         names = _totals_row([Text(name, MUTED) for name in _TOTALS], width)
         columns = names if self._by_host else request_text.heading(width)
@@ -93,9 +90,9 @@ class NetworkPane(RunPane[Line | Total]):
     def draw(self, row: Line | Total, width: int) -> Sequence[Text]:
         if isinstance(row, Line):
             return [request_text.row(row.value, width)]
-        troubles = [Text(f"{n:,}", "red" if n else MUTED) for n in (row.blocked, row.failed)]
+        failures = [Text(f"{n:,}", "red" if n else MUTED) for n in (row.blocked, row.failed)]
         sizes = [Text(size(n)) for n in (row.sent, row.received)]
-        cells = [plain(row.host, "bold"), Text(f"{row.requests:,}"), *troubles, *sizes]
+        cells = [plain(row.host, "bold"), Text(f"{row.requests:,}"), *failures, *sizes]
         return [_totals_row(cells, width)]
 
     def describe(self, row: Line | Total) -> Sequence[Text]:

@@ -1,4 +1,4 @@
-"""How a widget tells the person something. The footer shows it, so it never covers a question."""
+"""A widget's message to the person. The footer shows it, so it never covers a question."""
 
 import asyncio
 from collections.abc import Callable
@@ -13,12 +13,12 @@ from ..engine.util.errors import CrenelError
 class Notice(Message):
     text: str
     failed: bool = False
-    lasting: bool = False
-    """Progress, which stays until the next notice."""
+    sticky: bool = False
+    """Whether it stays until the next notice, as a report of progress does."""
 
 
 async def outcome(act: Callable[[], str]) -> Notice:
-    """Runs `act` in a thread. What it returns, or why it failed, is for the person to read."""
+    """Runs `act` in a thread, and returns its result or its error as a notice."""
     try:
         return Notice(await asyncio.to_thread(act))
     except (CrenelError, OSError) as error:

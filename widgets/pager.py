@@ -19,13 +19,13 @@ class Pager(RowList[Text]):
         self._lines: Callable[[int], Sequence[Text]] = lambda _: ()
 
     def show(self, lines: Callable[[int], Sequence[Text]]) -> None:
-        """`lines` is given the width, and is called again when that changes."""
+        """Shows what `lines` returns for the width, and calls it again when that changes."""
         self._lines = lines
         self.display = True
         self.load(self._folded, None)
 
     def action_move(self, rows: int) -> None:
-        """With no cursor to move, the text does."""
+        """Scrolls the text, since there is no cursor to move."""
         self.viewport.top += rows
         self.go_to(self.viewport.top)
 

@@ -1,4 +1,4 @@
-"""What every view has: a list, a filter, a search, details and copying."""
+"""The base classes of the views: a list with a filter, a search, details and copying."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,23 +12,28 @@ from textual.containers import Vertical
 from textual.content import Content
 from textual.worker import Worker
 
+from ..engine.control.messages import Status
 from ..engine.record.query import DAMAGE, DAMAGED_LINE
+from ..engine.record.runs import Run
 from ..engine.util.text import escape_controls
-from ..engine.view.query import RowFilter, parse_query
-from ..engine.view.rows import Rows
-from ..engine.view.throttle import Throttle
+from ..engine.view.query import RowFilter, parse_filter
+from ..engine.view.rows import Listed, Rows, Throttle
 from . import clipboard, keys
-from .app_access import app_of
 from .details import Details
 from .notice import Notice
 from .prompt import Ask, Prompt
 from .row_list import MARGINS, UNREADABLE, RowList
 from .text_block import TextBlock
 from .text_helpers import amount
-from .viewport import End
+from .viewport import ListEnd
 
 # A pane with fewer rows than this gives them all to its list.
 HEADED = 6
+
+NO_RUNS = """There are no runs yet.
+
+See one at work:  crenel demo
+Start your own:  crenel run -- COMMAND"""
 
 
 class Pane[T](Vertical):
@@ -38,7 +43,7 @@ class Pane[T](Vertical):
     fields: tuple[str, ...] = ()
     """The names that `name:value` may use in the filter."""
     example = ""
-    follows: End = "tail"
+    follows: ListEnd = "tail"
     """The end at which new rows come."""
 
     def __init__(self, id: str) -> None:
@@ -60,13 +65,13 @@ class Pane[T](Vertical):
         raise NotImplementedError
 
     def empty(self) -> str:
-        """What to do about a view that has no rows."""
+        """Returns the advice to show while the view has no rows."""
         raise NotImplementedError
 
     def heading(self, width: int) -> Sequence[Text]:
         return ()
 
-    def starts_at(self) -> End | None:
+    def starts_at(self) -> ListEnd | None:
         return self.follows
 
     def mode(self) -> str:
@@ -82,7 +87,7 @@ class Pane[T](Vertical):
 
     def reload(self) -> None:
         self._stop_searching()
-        query = parse_query(self.filter_text, self.fields)
+        query = parse_filter(self.filter_text, self.fields)
         self.list.load(lambda: self.open_rows(query), self.starts_at())
         self._highlight()
 
@@ -111,7 +116,7 @@ class Pane[T](Vertical):
     async def find(self, query: RowFilter, direction: int) -> bool:
         """Moves to the next match, going round the end as editors do."""
         await self.list.finish_reading()
-        rows, pacer = self.list.rows, Throttle()
+        rows, throttle = self.list.rows, Throttle()
         ordered = rows.numbers[::direction]
         after = ordered.index(self.list.viewport.cursor) + 1 if ordered else 0
         for stretch in (ordered[after:], ordered[:after]):
@@ -121,7 +126,7 @@ class Pane[T](Vertical):
                     if found is not None:
                         self.list.go_to(found, centre=True)
                         return True
-                await pacer.rest_if_due()
+                await throttle.rest_if_due()
         return False
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
@@ -159,12 +164,9 @@ class Pane[T](Vertical):
             self.set_filter("")
 
     def action_copy(self) -> None:
-        async def copy(text: str) -> None:
-            self.post_message(await clipboard.copy(app_of(self), text))
-
         with suppress(*DAMAGE, *UNREADABLE):
             if (row := self.list.current) is not None:
-                self.run_worker(copy(self.text_to_copy(row)))
+                self.run_worker(clipboard.copy(self, self.text_to_copy(row)))
 
     def on_row_list_opened(self) -> None:
         self.action_open()
@@ -216,9 +218,47 @@ class Pane[T](Vertical):
 
     def _highlight(self) -> None:
         texts = (self.filter_text, self.search_text)
-        self.list.highlights = [w for text in texts for w in parse_query(text, self.fields).words]
+        self.list.highlights = [w for text in texts for w in parse_filter(text, self.fields).words]
         self.list.redraw()
 
     async def _search(self, direction: int) -> None:
-        if not await self.find(parse_query(self.search_text, self.fields), direction):
+        if not await self.find(parse_filter(self.search_text, self.fields), direction):
             self.post_message(Notice(f"Nothing matches {self.search_text}", failed=True))
+
+
+class RunPane[T](Pane[T]):
+    """A view of the selected run. It reads nothing until it is on screen."""
+
+    def __init__(self, id: str) -> None:
+        super().__init__(id)
+        self.run: Run | None = None
+        self.status: Status | None = None
+
+    def rows_of(self, run: Run, query: RowFilter) -> Rows[T]:
+        raise NotImplementedError
+
+    def nothing_yet(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def live(self) -> bool:
+        return self.run is not None and self.run.state == "running"
+
+    def follow(self, run: Run | None, status: Status | None) -> None:
+        """Updates the pane. It is called whenever the run may have changed, while on screen."""
+        before, self.run, self.status = self.run, run, status
+        if (before and before.id) == (run and run.id):
+            self.list.wake()
+        else:
+            self.reload()
+
+    def open_rows(self, query: RowFilter) -> Rows[T]:
+        return self.rows_of(self.run, query) if self.run else Listed()
+
+    def empty(self) -> str:
+        return self.nothing_yet() if self.run else NO_RUNS
+
+    def mode(self) -> str:
+        if not self.live:
+            return ""
+        return "following" if self.list.viewport.stuck == self.follows else "paused: f follows"

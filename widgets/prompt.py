@@ -58,7 +58,7 @@ class Prompt(Horizontal):
         yield self._input
 
     def ask(self, ask: Ask) -> None:
-        """Takes the focus at once, so that the very next key is text."""
+        """Opens the prompt and takes the focus at once, so that the very next key is text."""
         self._ask, self._asker = ask, self.screen.focused
         self._label.styles.width = plain(ask.label).cell_len + 2
         self._label.refresh()

@@ -1,4 +1,4 @@
-"""A request as a table row and in full."""
+"""Formats a request as a table row, or in full."""
 
 import time
 from typing import Any, cast
@@ -33,7 +33,7 @@ def clock(stamp: str, width: int) -> str:
 
 
 def result(entry: dict[str, Any]) -> Text:
-    """The status, or in one word why there is none."""
+    """Returns the status, or one word for why there is none."""
     if entry["decision"] in ("denied", "muted"):
         return Text("BLOCK", "bold red") if entry["decision"] == "denied" else Text("muted", MUTED)
     if entry["error"]:
@@ -50,7 +50,7 @@ def took(entry: dict[str, Any]) -> str:
 
 
 def target(entry: dict[str, Any]) -> Text:
-    """The host stands out; `https://` goes without saying."""
+    """Returns the URL with its host in bold, and without `https://` or `tcp://`."""
     stray = entry.get("decision_trace", {}).get("stray_placeholder")
     flag = ("STRAY PLACEHOLDER " if stray else "", "bold magenta")
     scheme, _, rest = entry["url"].partition("://")
@@ -60,7 +60,7 @@ def target(entry: dict[str, Any]) -> Text:
 
 
 def columns(cells: tuple[Text, ...], width: int) -> Text:
-    """Time, result, method, URL, decision, size and duration."""
+    """Lays out a row's time, result, method, URL, decision, size and duration."""
     at, outcome, method, url, decision, received, lasted = cells
     left = [fit(at, 12 if width >= PRECISE else 8), fit(outcome, 6), fit(method, 6)]
     right = [fit(decision, 9), fit(received, 8, right=True)] if width >= ROOMY else []

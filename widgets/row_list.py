@@ -18,12 +18,11 @@ from textual.widget import Widget
 
 from ..engine.record.query import DAMAGE, DAMAGED_LINE
 from ..engine.util.errors import CrenelError
-from ..engine.view.rows import Listed, Rows
-from ..engine.view.throttle import Throttle
+from ..engine.view.rows import Listed, Rows, Throttle
 from . import keys
 from .app_access import app_of
 from .text_helpers import MUTED, fold, plain, strip
-from .viewport import End, Viewport
+from .viewport import ListEnd, Viewport
 
 # While reading goes on, the screen is brought up to date this often.
 REPAINT_SECONDS = 0.15
@@ -76,7 +75,7 @@ class RowList[T](Widget, can_focus=True):
         self.viewport.settle(self.rows.numbers)
         return self.rows[self.viewport.cursor] if self.rows.numbers else None
 
-    def load(self, open_rows: Callable[[], Rows[T]], stuck: End | None) -> None:
+    def load(self, open_rows: Callable[[], Rows[T]], stuck: ListEnd | None) -> None:
         self.rows.close()
         self.rows, self.viewport, self.problem = Listed[T](), Viewport(stuck=stuck), ""
         try:
@@ -88,7 +87,7 @@ class RowList[T](Widget, can_focus=True):
         self.redraw()
 
     def read(self) -> bool:
-        """One step of reading, during which the cursor stays on its row."""
+        """Does one step of reading, with the cursor kept on its row. Returns whether more waits."""
         try:
             bookmark = None if self.viewport.stuck else self.rows.bookmark(self.viewport.cursor)
             more = self.rows.advance()
@@ -127,7 +126,7 @@ class RowList[T](Widget, can_focus=True):
     def action_page(self, direction: int) -> None:
         self._scroll_rows(direction * max(1, len(dict(self._screen_lines)) - 1))
 
-    def action_stick(self, end: End) -> None:
+    def action_stick(self, end: ListEnd) -> None:
         self.viewport.stuck = end
         self._moved()
 
@@ -242,15 +241,15 @@ class RowList[T](Widget, can_focus=True):
 
     async def _keep_reading(self) -> None:
         while await self._woken.wait():
-            pacer, painted = Throttle(), time.monotonic()
+            throttle, painted = Throttle(), time.monotonic()
             while self.read() or await self._fetch():
                 if time.monotonic() - painted > REPAINT_SECONDS:
-                    self._show_news()
+                    self._show_new_rows()
                     painted = time.monotonic()
-                await pacer.rest_if_due(hidden=not self.is_on_screen)
+                await throttle.rest_if_due(hidden=not self.is_on_screen)
             self._woken.clear()
             self._caught_up.set()
-            self._show_news()
+            self._show_new_rows()
 
     async def _fetch(self) -> bool:
         """Returns whether there was anything to fetch."""
@@ -268,7 +267,7 @@ class RowList[T](Widget, can_focus=True):
             self.problem = ""
         return True
 
-    def _show_news(self) -> None:
+    def _show_new_rows(self) -> None:
         numbers, before = self.rows.numbers, self._numbers_shown
         self._numbers_shown = numbers
         if not (numbers and self.rows.constant):

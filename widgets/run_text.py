@@ -1,4 +1,4 @@
-"""A run in a few words."""
+"""Formats a run's name, state, age and counts."""
 
 import time
 
@@ -18,7 +18,7 @@ def name(run: Run) -> str:
 
 
 def state(run: Run) -> Text:
-    """A mark and a word, so that it reads without colour."""
+    """Returns the state as a mark and a word, so that it reads without colour."""
     if run.problem:
         return Text("? damaged", "red")
     if run.state != "exited":
@@ -28,7 +28,7 @@ def state(run: Run) -> Text:
 
 
 def age(run: Run) -> str:
-    """How long it has run, or how long ago it began."""
+    """Returns how long a live run has run, or how long ago another began."""
     seconds = max(0, int(time.time() - epoch(run.metadata["started_at"])))
     if run.state == "running":
         return duration(seconds * 1000) if seconds >= 10 else f"{seconds}s"
@@ -40,7 +40,7 @@ def command(run: Run) -> Text:
 
 
 def counts(run: Run, status: Status | None) -> tuple[int, int, int] | None:
-    """Requests, blocked and waiting; None for a run that crashed before it wrote them down."""
+    """Counts the requests: all, blocked and waiting. None if a crash left them unwritten."""
     known = status["counts"] if status else run.metadata["counts"]
     if not known or not all(type(known.get(key)) is int for key in ("requests", "blocked")):
         return None

@@ -12,8 +12,7 @@ from ..engine.view.query import RowFilter
 from ..engine.view.run_registry import RunRegistry, RunRows
 from . import keys, run_text
 from .details import fields
-from .pane import Pane
-from .run_pane import NO_RUNS
+from .pane import NO_RUNS, Pane
 from .text_helpers import MUTED, fit, joined, plain, spread
 
 # From this width on, a run is one line of a table.
@@ -33,12 +32,12 @@ class RunsPane(Pane[Run]):
     class Chosen(Message):
         """The person wants to see the run under the cursor."""
 
-    def __init__(self, id: str, fleet: RunRegistry) -> None:
+    def __init__(self, id: str, registry: RunRegistry) -> None:
         super().__init__(id)
-        self._fleet = fleet
+        self._registry = registry
 
     def open_rows(self, query: RowFilter) -> RunRows:
-        return RunRows(self._fleet, query)
+        return RunRows(self._registry, query)
 
     def starts_at(self) -> None:
         return None
@@ -62,7 +61,7 @@ class RunsPane(Pane[Run]):
     def draw(self, row: Run, width: int) -> Sequence[Text]:
         state, age = run_text.state(row), Text(run_text.age(row), MUTED)
         name, command = plain(run_text.name(row), "bold"), run_text.command(row)
-        known = run_text.counts(row, self._fleet.statuses.get(row.id))
+        known = run_text.counts(row, self._registry.statuses.get(row.id))
         if width >= TABLE:
             numbers = [
                 Text(f"{count:,}" if known else "", style if count else MUTED)

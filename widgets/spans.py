@@ -21,9 +21,9 @@ from ..engine.view.spans import Spans
 from ..engine.view.tree import Node
 from . import change_text, keys
 from .details import fields, json_block, section
-from .run_pane import RunPane
+from .pane import RunPane
 from .text_helpers import MUTED, fit, plain, spread
-from .viewport import End
+from .viewport import ListEnd
 
 REQUEST = "network/request"
 # The bars take a third of what is left beyond this width, which the labels need more.
@@ -49,7 +49,7 @@ class SpansPane(RunPane[Node]):
 
     @property
     def _spans(self) -> Spans:
-        """Only for when there are rows."""
+        """The list's rows, which have this type only while there are any."""
         return cast(Spans, self.list.rows)
 
     def rows_of(self, run: Run, query: RowFilter) -> Spans:
@@ -58,14 +58,11 @@ class SpansPane(RunPane[Node]):
 
         return Spans(run.folder, query, ToolSteps(run.id))
 
-    def starts_at(self) -> End:
+    def starts_at(self) -> ListEnd:
         return "tail" if self.live else "head"
 
     def nothing_yet(self) -> str:
         return "This run has recorded no spans."
-
-    def mode(self) -> str:
-        return self.following()
 
     def heading(self, width: int) -> Sequence[Text]:
         if not self.list.rows.numbers:
@@ -112,7 +109,7 @@ class SpansPane(RunPane[Node]):
         if node.children and folded != node.folded:
             self._spans.tree.fold(node, not node.folded)
         elif folded:
-            node = node.lineage()[-2:][0]
+            node = node.ancestry()[-2:][0]
         self.list.go_to(self._spans.tree.number_of(node))
         self.list.redraw()
 
@@ -131,8 +128,8 @@ def _columns(label: Text, took: Text, bar: Text, width: int, mark: Text | None =
 
 
 def _guides(node: Node, width: int) -> str:
-    """The outermost levels are left out where they would take the label's room."""
-    *above, _ = node.lineage()
+    """Draws the tree's lines, without outer levels that would take the label's room."""
+    *above, _ = node.ancestry()
     handle = ("▸" if node.folded else "▾") if node.children else "─" if above else " "
     lines = "".join("  " if each.is_last else "│ " for each in above[1:])
     if len(lines) > (room := max(2, (width - LABEL_WIDTH) // 2)):
@@ -146,7 +143,7 @@ def _blocked(span: Span) -> bool:
 
 
 def _label(span: Span) -> Text:
-    """A short name leaves the room to what the span was about."""
+    """Returns a span's label, with a short name that leaves room for what it was about."""
     mark = "BLOCK " if _blocked(span) else "fail " if span["status"] == "error" else ""
     attributes = dict(span["attributes"])
     link = plain(f"{attributes.pop('link')} ", MUTED) if "link" in attributes else ""
@@ -167,7 +164,7 @@ def _colour(span: Span) -> str:
 
 
 def _bar(start: float, end: float, width: int) -> str:
-    """In half cells, and at least one of them."""
+    """Draws a duration as a bar of half cells, at least one of them."""
     first = max(0, min(int(start * 2), width * 2 - 1))
     last = max(first + 1, min(round(end * 2), width * 2))
     cells = ((first <= half < last, first <= half + 1 < last) for half in range(0, last, 2))

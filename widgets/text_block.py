@@ -23,7 +23,7 @@ class TextBlock(Widget):
         self._width = 0
 
     def redraw(self) -> None:
-        """Costs no repaint unless the text has changed, and no layout unless its height has."""
+        """Redraws, with a repaint only if the text changed and a layout only if its height did."""
         before = self._lines
         self._lines = self._draw(self._width) if self._width else ()
         if self._lines != before or not self._width:

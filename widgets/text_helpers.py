@@ -21,16 +21,16 @@ LOW_SCREEN = 20
 # A line's margin, and the name before its value if it has one.
 _LEAD = re.compile(r" *(?:\S+(?: \S+){0,2}  +)?")
 
-type Part = Text | str | tuple[str, str | Style]
+type TextPart = Text | str | tuple[str, str | Style]
 
 
 def plain(value: object, style: str = "") -> Text:
-    """The way in for text from a run or a user: no markup, no controls, bounded."""
+    """Makes text from a run or a user safe to show: no markup, no controls, bounded in length."""
     return Text(escape_controls(str(value)[:ROW_LIMIT]), style)
 
 
 def fit(text: Text, width: int, *, right: bool = False) -> Text:
-    """Exactly `width` cells, padded or cut with an ellipsis."""
+    """Pads the text, or cuts it with an ellipsis, to exactly `width` cells."""
     text = text.copy()
     text.truncate(max(width, 1), overflow="ellipsis")
     padding = " " * (width - text.cell_len)
@@ -38,16 +38,16 @@ def fit(text: Text, width: int, *, right: bool = False) -> Text:
 
 
 def spread(left: Text, right: Text, width: int) -> Text:
-    """`left` gives way if both do not fit."""
+    """Puts two texts at the ends of a line. `left` is cut if both do not fit."""
     return Text.assemble(fit(left, width - right.cell_len - 1), " ", right)
 
 
-def joined(parts: Iterable[Part | None], separator: str = " · ") -> Text:
+def joined(parts: Iterable[TextPart | None], separator: str = " · ") -> Text:
     return Text.assemble((separator, MUTED)).join(Text.assemble(part) for part in parts if part)
 
 
 def flow(items: Sequence[Text], width: int, gap: int = 2) -> list[Text]:
-    """As few lines as hold the items, none of which is split."""
+    """Packs the items into as few lines as hold them, and splits none."""
     lines: list[Text] = []
     for item in items:
         if lines and lines[-1].cell_len + gap + item.cell_len <= width:
@@ -58,7 +58,7 @@ def flow(items: Sequence[Text], width: int, gap: int = 2) -> list[Text]:
 
 
 def fold(text: Text, width: int) -> list[Text]:
-    """Cut into lines of `width` cells, wherever that falls."""
+    """Cuts the text into lines of `width` cells, even within a word."""
     cuts: list[int] = []
     used = 0
     if text.cell_len > width:
@@ -70,7 +70,7 @@ def fold(text: Text, width: int) -> list[Text]:
 
 
 def hang(text: Text, width: int, console: Console) -> list[Text]:
-    """Wrapped between words. The rest of a long value stands under its start."""
+    """Wraps between words, with a hanging indent that puts a value's rest under its start."""
     if text.cell_len <= width:
         return [text]
     lead = _LEAD.match(text.plain)
@@ -85,7 +85,7 @@ def badge(label: str, colour: str) -> Text:
 
 
 def clickable(text: Text, key: str) -> Text:
-    """A click on the text does what pressing `key` does."""
+    """Makes a click on the text do what pressing `key` does."""
     text.apply_meta({"key": key})
     return text
 

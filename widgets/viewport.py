@@ -1,17 +1,17 @@
-"""Which rows are on screen, for rows of any height and lists of any length."""
+"""Works out which rows are on screen, for rows of any height and lists of any length."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-type End = Literal["head", "tail"]
+type ListEnd = Literal["head", "tail"]
 
 
 @dataclass
 class Viewport:
     top: int = 0
     cursor: int = 0
-    stuck: End | None = None
+    stuck: ListEnd | None = None
     """The end at which the cursor stays while the list grows."""
 
     def settle(self, numbers: range) -> None:
@@ -23,7 +23,7 @@ class Viewport:
     def lay_out(
         self, numbers: range, height: int, height_of: Callable[[int], int]
     ) -> list[tuple[int, int]]:
-        """For each line on screen, its row and its line in that row. Measures only nearby rows."""
+        """Returns each screen line's row, and its line in that row. Measures only nearby rows."""
 
         def lines(rows: range) -> list[tuple[int, int]]:
             found: list[tuple[int, int]] = []

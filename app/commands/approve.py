@@ -1,13 +1,95 @@
-"""`crenel approve` releases a waiting request, or allows its destination."""
+"""`crenel approve` releases a waiting request, or allows its destination. `deny` shares this."""
 
 from argparse import ArgumentParser, Namespace
+from typing import get_args
 
-from . import answering
+from ...engine.control import client
+from ...engine.control.messages import Answer, AppliesTo, Question, Scope
+from ...engine.policy.hosts import split_destination
+from ...engine.policy.request import Request
+from ...engine.record import runs
+from ...engine.util.errors import CrenelError
+from ..messages import say
+
+# An error names this many of the destinations that wait; `pending` has them all.
+LISTED_LIMIT = 10
 
 
 def configure(parser: ArgumentParser) -> None:
-    answering.configure(parser)
+    parser.add_argument("run", metavar="RUN", help="a run's name, id or prefix")
+    # With `nargs="?"`, Python 3.13.0's argparse loses a destination that follows an option.
+    destination = parser.add_argument("destination", metavar="HOST[:PORT]", help="see `pending`")
+    destination.required = False
+    parser.add_argument("--undo", action="store_true", help="take back the last answer; no HOST")
+    parser.add_argument(
+        "--scope",
+        choices=get_args(Scope.__value__),
+        default="once",
+        help="the requests that wait now (the default), the rest of this run, or this project",
+    )
+    parser.add_argument(
+        "--applies-to",
+        choices=get_args(AppliesTo.__value__),
+        default="host",
+        help="the host (the default), its wildcard, or the question's method and path",
+    )
+    parser.add_argument(
+        "--reference", metavar="TEXT", default="", help="a note for the record, such as a ticket"
+    )
 
 
 def main(args: Namespace) -> int:
-    return answering.answer(args, allow=True)
+    return answer(args, allow=True)
+
+
+def answer(args: Namespace, *, allow: bool) -> int:
+    if args.undo == (args.destination is not None):
+        raise CrenelError("give either HOST[:PORT] or --undo. See `crenel pending`")
+    run_id = runs.find(args.run).id
+    say(client.undo(run_id) if args.undo else client.answer(run_id, _compose(run_id, args, allow)))
+    return 0
+
+
+def destination_of(question: Question) -> str:
+    return Request(question["host"], question["port"]).destination
+
+
+def _compose(run_id: str, args: Namespace, allow: bool) -> Answer:
+    if args.applies_to == "wildcard" and args.scope == "once":
+        raise CrenelError("a wildcard is a rule, so it needs --scope run or --scope always")
+    reply = Answer(
+        question=0, newest=0, allow=allow, scope=args.scope, applies_to=args.applies_to, by="cli"
+    )
+    reply["reference"] = args.reference.encode(errors="replace").decode()
+    questions = client.status(run_id)["questions"]
+    if question := _choose(questions, args.destination):
+        reply["question"], reply["newest"] = question["id"], question["newest"]
+    elif args.scope == "once" or args.applies_to == "path":
+        raise CrenelError(
+            f"no request to {args.destination} waits in run {run_id[:8]}. {_waiting(questions)}\n"
+            "To answer for the host ahead of its requests, use --scope run or --scope always"
+        )
+    else:
+        reply["destination"] = args.destination
+    return reply
+
+
+def _choose(questions: list[Question], destination: str) -> Question | None:
+    """Finds a destination's question, a denied one last. The port is optional if unambiguous."""
+    host, port = split_destination(destination)
+    matches = [each for each in questions if each["host"] == host and port in (None, each["port"])]
+    matches = [each for each in matches if each["state"] != "denied"] or matches
+    if len({each["port"] for each in matches}) > 1:
+        raise CrenelError(f"{host} has several questions. Name the port: {_names(matches)}")
+    return next(iter(matches), None)
+
+
+def _waiting(questions: list[Question]) -> str:
+    waiting = [each for each in questions if each["state"] != "denied"]
+    return f"Waiting: {_names(waiting)}" if waiting else "Nothing waits"
+
+
+def _names(questions: list[Question]) -> str:
+    more = len(questions) - LISTED_LIMIT
+    names = ", ".join(map(destination_of, questions[:LISTED_LIMIT]))
+    return f"{names} and {more} more" if more > 0 else names

@@ -1,4 +1,4 @@
-"""`crenel attach`"""
+"""`crenel attach` connects this terminal to a running command."""
 
 from argparse import ArgumentParser, Namespace
 

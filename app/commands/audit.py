@@ -15,9 +15,9 @@ from ...engine.util.errors import CrenelError
 from ..messages import say
 from ..output import add_output_option, add_run_argument, count, paint
 from . import audit_listing as listing
+from .audit_postgres import add_postgres_option, compare_with_copy, postgres_url
 from .audit_progress import showing_progress
-from .audit_report import add_anchor_options, anchors_from, print_report
-from .audit_shipped import add_postgres_option, compare_with_copy, postgres_url
+from .audit_report import add_trust_options, print_report, trust_roots_from
 
 _LIST_OPTIONS = ("type", "host", "text", "since", "until", "after", "before", "limit")
 _NEEDS = dict.fromkeys(_LIST_OPTIONS, "list") | {"hashes_only": "export", "rekor_api": "rekor"}
@@ -31,7 +31,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--rekor", metavar="URL", help="enter the seal's hash in this Rekor log, for good")
     add("--rekor-api", type=int, choices=(1, 2), help="the version of that log's API (default: 1)")
     add_postgres_option(parser, "also compare the run with what was shipped to this database")
-    add_anchor_options(parser)
+    add_trust_options(parser)
     add("--list", action="store_true", help="list the entries instead of verifying them")
     listing.add_filter_options(parser)
     add("--after", type=count, metavar="SEQ", help="start after this entry")
@@ -46,11 +46,11 @@ def main(args: Namespace) -> int:
     if args.list:
         _list(folder, args)
         return 0
-    anchors = anchors_from(args)
+    roots = trust_roots_from(args)
     copy = None if args.postgres is None else postgres_url(args.postgres)
     if args.rekor:
-        _enter_seal(folder, args, anchors)
-    report = _export(folder, args, anchors) if args.export else _verify(folder, anchors)
+        _enter_seal(folder, args, roots)
+    report = _export(folder, args, roots) if args.export else _verify(folder, roots)
     if copy and not report.problem:
         compare_with_copy(copy, folder, report)
     print_report(report, f"Auditing run: run_{report.run_id}", args)
@@ -83,14 +83,14 @@ def _folder(reference: str | None) -> Path:
     return folder
 
 
-def _verify(folder: Path, anchors: TrustRoots) -> AuditReport:
+def _verify(folder: Path, roots: TrustRoots) -> AuditReport:
     with showing_progress("verifying") as progress:
-        return verify_run(folder, progress, anchors)
+        return verify_run(folder, progress, roots)
 
 
-def _export(folder: Path, args: Namespace, anchors: TrustRoots) -> AuditReport:
+def _export(folder: Path, args: Namespace, roots: TrustRoots) -> AuditReport:
     with showing_progress("exporting") as progress:
-        report = export_run(folder, args.export, bool(args.hashes_only), progress, anchors)
+        report = export_run(folder, args.export, bool(args.hashes_only), progress, roots)
     if report.problem:
         say(f"{args.export} was not written, because the record does not verify")
     elif args.hashes_only:
@@ -100,13 +100,13 @@ def _export(folder: Path, args: Namespace, anchors: TrustRoots) -> AuditReport:
     return report
 
 
-def _enter_seal(folder: Path, args: Namespace, anchors: TrustRoots) -> None:
-    report = _verify(folder, anchors)
+def _enter_seal(folder: Path, args: Namespace, roots: TrustRoots) -> None:
+    report = _verify(folder, roots)
     if report.problem or report.seal is None:
         say(f"nothing was sent to the log, because the run is {report.verdict}")
         return
     api = 2 if args.rekor_api == 2 else 1
-    proofs.enter(folder, report.run_id, report.seal, args.rekor, api, anchors.rekor_root)
+    proofs.enter(folder, report.run_id, report.seal, args.rekor, api, roots.rekor_root)
     say(f"entered the seal's hash in {args.rekor}")
 
 

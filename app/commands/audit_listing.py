@@ -50,7 +50,7 @@ def print_entry(run_id: str, entry: ChainEntry, line: str) -> None:
 
 
 def limit(text: str) -> int:
-    """An argument type for a number of rows."""
+    """Parses a number of rows, for argparse."""
     return min(count(text), sys.maxsize)
 
 
@@ -77,7 +77,8 @@ def _until(text: str) -> str:
 
 
 def _moment(text: str, past_date: timedelta) -> str:
-    """`past_date` is added to a date that has no time, so that a range includes its last day."""
+    """Parses a duration, a date or a time into a timestamp. `past_date` is added to a date that has
+    no time, so that a range includes its last day."""
     try:
         if text[-1:].isalpha() and "-" not in text:
             return ago(text)

@@ -15,7 +15,7 @@ _BAR_WIDTH = 24
 
 @contextmanager
 def showing_progress(doing: str, *, prints: bool = False) -> Generator[Progress | None]:
-    """Work that `prints` to a terminal as it goes is its own sign of progress."""
+    """Yields a callback that shows progress, or None if the work itself `prints` to a terminal."""
     if prints and sys.stdout.isatty():
         yield None
         return

@@ -1,4 +1,4 @@
-"""Prints what a verification found, and reads the options that say whom to believe."""
+"""Prints what a verification found, and reads the options that name the trusted keys."""
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from ..output import paint, print_json, print_lines
 RULE = "=" * 63
 OK, FAIL, OPEN, NOTE = "[ok]", "[FAIL]", "[!!]", "-"
 
-type Line = tuple[str, str]
+type MarkedLine = tuple[str, str]
 
 _STYLES = {OK: "green", FAIL: "bold red", OPEN: "yellow"}
 _MARKS: dict[AuditVerdict, str] = {
@@ -32,7 +32,7 @@ _SUBJECTS: dict[Part, str] = {
 _NOT_REACHED = (NOTE, "Not checked past the fault")
 
 
-def add_anchor_options(parser: ArgumentParser) -> None:
+def add_trust_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--key",
         action="append",
@@ -47,7 +47,7 @@ def add_anchor_options(parser: ArgumentParser) -> None:
     )
 
 
-def anchors_from(args: Namespace) -> TrustRoots:
+def trust_roots_from(args: Namespace) -> TrustRoots:
     signers = [trust.identify(key) for key in args.key] if args.key else None
     return TrustRoots(signers, args.rekor_root)
 
@@ -59,7 +59,7 @@ def print_report(report: AuditReport, title: str, args: Namespace) -> None:
     sections = {
         "Log Integrity": _integrity(report),
         "Local Signatures": _signatures(report),
-        "External Attestations (Sigstore/Rekor)": _witnesses(report),
+        "External Attestations (Sigstore/Rekor)": _rekor_proofs(report),
     }
     if getattr(args, "postgres", None) is not None:
         sections["Shipped Copy (PostgreSQL)"] = _shipped(report)
@@ -74,14 +74,14 @@ def _marked(mark: str, text: str) -> str:
     return f"{paint(mark, _STYLES.get(mark, ''))} {escape_controls(text)}"
 
 
-def _fault(report: AuditReport, *parts: Part) -> Line | None:
+def _fault(report: AuditReport, *parts: Part) -> MarkedLine | None:
     problem = report.problem
     if problem and problem.part in parts:
         return FAIL, f"{_SUBJECTS[problem.part]}: {problem.message}"
     return None
 
 
-def _integrity(report: AuditReport) -> Iterator[Line]:
+def _integrity(report: AuditReport) -> Iterator[MarkedLine]:
     if _fault(report, "chain", "files", "signatures"):
         yield _fault(report, "chain", "files") or _NOT_REACHED
         return
@@ -99,7 +99,7 @@ def _integrity(report: AuditReport) -> Iterator[Line]:
         yield OPEN, f"The files hold {report.uncovered_bytes} more bytes, which no entry covers"
 
 
-def _signatures(report: AuditReport) -> Iterator[Line]:
+def _signatures(report: AuditReport) -> Iterator[MarkedLine]:
     if _fault(report, "chain", "files", "signatures"):
         yield _fault(report, "signatures") or _NOT_REACHED
         return
@@ -115,7 +115,7 @@ def _signatures(report: AuditReport) -> Iterator[Line]:
         yield NOTE, f"crenel audit trust {report.signer}"
 
 
-def _shipped(report: AuditReport) -> Iterator[Line]:
+def _shipped(report: AuditReport) -> Iterator[MarkedLine]:
     if not (copy := report.shipped):
         yield _fault(report, "shipped") or _NOT_REACHED
         return
@@ -125,15 +125,15 @@ def _shipped(report: AuditReport) -> Iterator[Line]:
         yield OPEN, f"The rest of the record, after entry {copy.entries}, has not been shipped"
 
 
-def _witnesses(report: AuditReport) -> Iterator[Line]:
+def _rekor_proofs(report: AuditReport) -> Iterator[MarkedLine]:
     if report.problem and report.problem.part != "shipped":
         yield _fault(report, "rekor") or _NOT_REACHED
     elif not report.witnesses:
         yield NOTE, "No Rekor proofs found"
-    for witness in report.witnesses:
-        where = f"entry {witness.index} of {witness.log}"
-        if witness.unchecked:
-            yield OPEN, f"A proof for {where} was not checked: {witness.unchecked}"
+    for proof in report.witnesses:
+        where = f"entry {proof.index} of {proof.log}"
+        if proof.unchecked:
+            yield OPEN, f"A proof for {where} was not checked: {proof.unchecked}"
         else:
-            when = f", entered at {witness.time}" if witness.time else ""
+            when = f", entered at {proof.time}" if proof.time else ""
             yield OK, f"The seal is {where}{when}; inclusion proof valid"

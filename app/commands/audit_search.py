@@ -1,4 +1,4 @@
-"""`crenel audit search`: the entries of every run, newest first."""
+"""`crenel audit search` lists the matching entries of every run, newest first."""
 
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
@@ -13,13 +13,13 @@ from ...engine.util.errors import CrenelError
 from ..messages import say
 from ..output import add_output_option, paint
 from . import audit_listing as listing
+from .audit_postgres import add_postgres_option, search_table
 from .audit_progress import showing_progress
-from .audit_shipped import add_postgres_option, search_table
 
-# About two screens.
+# The default number of rows: about two screens.
 PAGE = 100
 
-type Cursor = tuple[str, int]
+type PageCursor = tuple[str, int]
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -71,9 +71,9 @@ def main(args: Namespace) -> int:
 
 
 class _Search:
-    """A run that cannot be read is named in `skipped`, and hides none of the others."""
+    """Scans the runs in turn. One that cannot be read is named in `skipped`, and passed over."""
 
-    def __init__(self, runs: list[Run], wanted: entries.Filter, after: Cursor | None) -> None:
+    def __init__(self, runs: list[Run], wanted: entries.Filter, after: PageCursor | None) -> None:
         self.skipped: list[str] = []
         self._wanted = wanted
         self._runs = runs
@@ -101,7 +101,7 @@ def _position(runs: list[Run], prefix: str) -> int:
     raise CrenelError(f"run {prefix} is gone. Search again without --after")
 
 
-def _cursor(text: str) -> Cursor:
+def _cursor(text: str) -> PageCursor:
     if not (match := re.fullmatch("(?:run_)?([0-9a-f]+):([0-9]{1,18})", text)):
         raise ArgumentTypeError(f"{text!r} is not a row's RUN and SEQ, such as 4a7b2c1d:120")
     return match[1], int(match[2])

@@ -1,4 +1,4 @@
-"""`crenel clean`"""
+"""`crenel clean` removes every run that has ended and is not kept, and unused relay volumes."""
 
 from argparse import ArgumentParser, Namespace
 from collections import Counter
@@ -14,7 +14,7 @@ from ...engine.util.errors import CrenelError
 from ..messages import say
 from ..output import add_output_option, print_json, print_table
 from ..prompts import can_ask, confirm
-from .logs_prune import sweep_and_say
+from .logs_prune import clean_up_after_crashes
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -38,7 +38,7 @@ def main(args: Namespace) -> int:
         say("nothing was removed")
         return 1
     say(f"removed {_amount([(run, used) for run, used in chosen if _remove(run)])}")
-    sweep_and_say()
+    clean_up_after_crashes()
     collect_checkpoints()
     _clean_volumes(dry_run=False)
     return 0
@@ -62,7 +62,7 @@ def _clean_volumes(*, dry_run: bool) -> None:
 def _remove(run: Run) -> bool:
     try:
         destroy_run(run, collect=False)
-    except CrenelError as error:  # It was kept or removed while the question stood.
+    except CrenelError as error:  # It was kept or removed while the prompt waited.
         say(str(error))
         return False
     return True

@@ -1,4 +1,4 @@
-"""`crenel completion SHELL`, and the answers to the script that it prints."""
+"""`crenel completion SHELL` prints a completion script. This module also answers that script."""
 
 import os
 from argparse import Action, ArgumentParser, Namespace
@@ -45,13 +45,13 @@ def _parser(words: list[str]) -> ArgumentParser:
     else:
         parser = ArgumentParser(add_help=False)
         parser.add_argument("word", choices=_next(words))
-    vars(parser).pop("parse_known_args", None)  # That of `run` is for whole lines only.
+    vars(parser).pop("parse_known_args", None)  # `run` overrides it, for whole lines only.
     for action in parser._actions:
-        _teach(action, words)
+        _add_completer(action, words)
     return parser
 
 
-def _teach(action: Action, words: list[str]) -> None:
+def _add_completer(action: Action, words: list[str]) -> None:
     def runs_and_commands(prefix: str, **_: object) -> dict[str, str]:
         return _next(words) | (_runs(prefix) if words or prefix else {})
 
@@ -62,7 +62,7 @@ def _teach(action: Action, words: list[str]) -> None:
 
 
 def _next(words: list[str]) -> dict[str, str]:
-    """The words that may follow these in a command's name, with their summaries."""
+    """Returns the words that may follow these in a command's name, with their summaries."""
     found: dict[str, str] = {}
     for name, command in COMMANDS.items():
         parts = name.split()
@@ -72,7 +72,7 @@ def _next(words: list[str]) -> dict[str, str]:
 
 
 def _runs(prefix: str) -> dict[str, str]:
-    """Short ids, unless more has been typed, and names."""
+    """Returns each run's name and short id, or a longer form of the id if more has been typed."""
     found: dict[str, str] = {}
     for run in all_runs():
         forms = (run.short_id, run.id, run.folder.name)

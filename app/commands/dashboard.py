@@ -1,4 +1,4 @@
-"""`crenel [RUN]`. Any first word that is no command arrives here."""
+"""`crenel [RUN]` opens the dashboard. Any first word that is no command arrives here."""
 
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from difflib import get_close_matches

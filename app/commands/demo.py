@@ -1,4 +1,4 @@
-"""`crenel demo`"""
+"""`crenel demo` runs a scripted agent against mock servers, and then audits the run."""
 
 import asyncio
 from argparse import ArgumentParser, Namespace
@@ -36,7 +36,7 @@ def main(args: Namespace) -> int:
 
 
 async def _answer(run_id: str) -> None:
-    """With nobody at a terminal: release the package, refuse the upload."""
+    """Answers in place of a person at a terminal: allows the package and denies the upload."""
     answered: set[int] = set()
     async for status in client.watch(run_id):
         for question in status["questions"]:

@@ -2,12 +2,12 @@
 
 from argparse import ArgumentParser, Namespace
 
-from . import answering
+from . import approve
 
 
 def configure(parser: ArgumentParser) -> None:
-    answering.configure(parser)
+    approve.configure(parser)
 
 
 def main(args: Namespace) -> int:
-    return answering.answer(args, allow=False)
+    return approve.answer(args, allow=False)

@@ -1,4 +1,4 @@
-"""`crenel destroy`"""
+"""`crenel destroy` removes the records of the given runs."""
 
 from argparse import ArgumentParser, Namespace
 

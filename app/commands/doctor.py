@@ -1,4 +1,4 @@
-"""`crenel doctor`"""
+"""`crenel doctor` checks the folders and the configuration, and tries each back end."""
 
 import platform
 import sys
@@ -28,12 +28,12 @@ def main(args: Namespace) -> int:
     backends = {"bubblewrap": smoke_test.bubblewrap, "docker": smoke_test.docker}
     if sys.platform != "linux":
         del backends["bubblewrap"]
-    trials = [_show(f"Back end: {name}", check(), args.output) for name, check in backends.items()]
-    return 0 if all(basics) and any(trials) else 1
+    results = [_show(f"Back end: {name}", check(), args.output) for name, check in backends.items()]
+    return 0 if all(basics) and any(results) else 1
 
 
 def _show(title: str, findings: list[Finding], output: str) -> bool:
-    """Returns whether all of it was tried, and nothing failed."""
+    """Prints a section's findings. Returns whether none of them failed or was skipped."""
     if output == "json":
         for finding in findings:
             print_json({"section": title, **asdict(finding)})

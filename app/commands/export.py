@@ -13,7 +13,7 @@ from ...engine.util import urls
 from ...engine.util.errors import CrenelError
 from ..messages import say
 from ..output import add_run_argument
-from .audit_shipped import add_postgres_option, postgres_url
+from .audit_postgres import add_postgres_option, postgres_url
 
 # A century: for ever, and well within what the server's dates can hold.
 _DAYS_LIMIT = 36500
@@ -74,7 +74,7 @@ def _check_usage(args: Namespace) -> None:
 
 
 def _targets(args: Namespace) -> list[ExportTarget]:
-    """Those that are named, or else those that are configured."""
+    """Returns the services that the options name, or else those that are configured."""
     config, targets = user_config(), list[ExportTarget]()
     if args.otlp is not None:
         url = urls.otlp_url(args.otlp or config.otlp or urls.FROM_ENVIRONMENT)
@@ -89,7 +89,7 @@ def _targets(args: Namespace) -> list[ExportTarget]:
 
 
 def _ship_all(service: ExportTarget, chosen: list[Run] | None, again: bool) -> int:
-    """None chooses the runs that wait. A run that cannot be shipped holds no other up."""
+    """Ships `chosen`, or the backlog if None, past any run that fails. Returns the exit code."""
     outbox, code = Outbox(service.kind), 0
     usual = configured(user_config()).get(service.kind)
     # The login and the query count too: either can choose another database or schema.

@@ -1,4 +1,4 @@
-"""`crenel grant`"""
+"""`crenel grant` stores a secret, with the hosts that it may be sent to."""
 
 import getpass
 import os
@@ -35,10 +35,10 @@ def configure(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--header", help="the header that carries it (default: Authorization)")
     parser.add_argument("--no-keyring", action="store_true", help="keep it in a private file")
-    _quote_no_stray_word(parser)
+    _hide_unknown_arguments(parser)
 
 
-def _quote_no_stray_word(parser: ArgumentParser) -> None:
+def _hide_unknown_arguments(parser: ArgumentParser) -> None:
     report = parser.error
 
     def error(message: str) -> NoReturn:
@@ -76,7 +76,7 @@ def main(args: Namespace) -> int:
 
 
 def _kinds(name: str, earlier: Grant | None) -> list[Service]:
-    """What holds unless a flag says otherwise: the earlier grant, or else what is built in."""
+    """Returns the defaults that flags override: the earlier grant's, or else the built-in ones."""
     kinds = BUILT_IN.get(name) or [Service((), (f"{name.upper().replace('-', '_')}_TOKEN",))]
     if not earlier:
         return kinds
@@ -95,7 +95,7 @@ def _amended(kind: Service, args: Namespace) -> Service:
 
 
 def _secret(name: str, variables: Sequence[str]) -> tuple[str, str]:
-    """The secret, and where it came from."""
+    """Reads the secret from stdin, a variable or a prompt, and returns it with its source."""
     if sys.stdin and not sys.stdin.isatty() and (piped := _piped(variables[0])):
         return piped, "stdin"
     for variable in variables:

@@ -1,4 +1,4 @@
-"""`crenel grants`"""
+"""`crenel grants` lists the stored grants, without their secrets."""
 
 from argparse import ArgumentParser, Namespace
 

@@ -25,11 +25,9 @@ def configure(parser: ArgumentParser) -> None:
 
 def main(args: Namespace) -> int:
     workspace = Path.cwd()
-    files = (
-        {templates.DOCKERFILE: templates.dockerfile(workspace, args.agent)}
-        if args.dockerfile
-        else {}
-    )
+    files: dict[str, str] = {}
+    if args.dockerfile:
+        files[templates.DOCKERFILE] = templates.dockerfile(workspace, args.agent)
     files[FILE_NAME] = templates.agent_yaml(workspace, args.agent, with_dockerfile=args.dockerfile)
     for name in files:
         if os.path.lexists(name):

@@ -1,4 +1,4 @@
-"""`crenel keep`"""
+"""`crenel keep` spares runs from pruning and from `crenel clean`."""
 
 from argparse import ArgumentParser, Namespace
 

@@ -1,4 +1,4 @@
-"""`crenel list` and `crenel logs list`."""
+"""`crenel list` and `crenel logs list` print the runs, newest first."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -9,7 +9,7 @@ from ..messages import say
 from ..output import add_output_option, print_json, print_table
 
 RECENT = "24h"
-# After a quiet day the list is still worth reading.
+# This many runs are listed however old, so that the list is of use after a quiet day.
 AT_LEAST = 10
 
 _STYLES = {"running": "green", "crashed": "red", "damaged": "red"}
@@ -46,7 +46,7 @@ def _recent(runs: list[Run]) -> list[Run]:
 
 
 def _print(runs: list[Run]) -> None:
-    """The NAME column is there only if some run has a name."""
+    """Prints the table of runs, with a NAME column only if some run has a name."""
     table = [["RUN ID", "STATUS", "STARTED", "DURATION", "BACKEND", "COMMAND"], *map(_row, runs)]
     names = [run.metadata["name"] or "" for run in runs]
     if any(names):

@@ -1,4 +1,4 @@
-"""`crenel logs`."""
+"""`crenel logs` prints what a run's command wrote."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -31,7 +31,7 @@ def _plain(entry: LogLine) -> str:
 
 
 def _coloured(entry: LogLine) -> str:
-    """The command's colours end with the line, so they never run into Crenel's own text."""
+    """Formats a line in colour. The command's colours end with it, never in Crenel's text."""
     stamp = paint(
         f"[{escape_controls(entry['timestamp'])}]", "red" if entry["stream"] == "stderr" else "dim"
     )

@@ -1,4 +1,4 @@
-"""`crenel logs prune`"""
+"""`crenel logs prune` removes the runs that are too old or too many, and what crashes left."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -17,7 +17,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def main(args: Namespace) -> int:
     config = user_config()
-    sweep_and_say()
+    clean_up_after_crashes()
     count = prune(config.keep_days, config.keep_runs)
     collect_checkpoints()
     if args.output == "json":
@@ -31,7 +31,7 @@ def main(args: Namespace) -> int:
     return 0
 
 
-def sweep_and_say() -> None:
+def clean_up_after_crashes() -> None:
     empty_trash()
     if count := orphans.sweep():
         say(f"swept up after {count} crash(es)")

@@ -1,4 +1,4 @@
-"""`crenel logs show`."""
+"""`crenel logs show` prints a run's events."""
 
 from argparse import ArgumentParser, Namespace
 from typing import get_args

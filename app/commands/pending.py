@@ -11,7 +11,7 @@ from ...engine.record import runs
 from ...engine.util.errors import CrenelError
 from ..messages import say
 from ..output import add_output_option, add_run_argument, print_json, print_table
-from .answering import destination_of
+from .approve import destination_of
 
 HEADER = ("RUN ID", "DESTINATION", "STATE", "COUNT", "LEFT", "REQUEST", "CLAIMED CAUSE")
 
@@ -40,7 +40,7 @@ def main(args: Namespace) -> int:
 
 
 def _questions(reference: str | None) -> Iterator[tuple[runs.Run, Question]]:
-    """When listing every run, one that has just ended or is stuck does not hide the others."""
+    """Yields one run's questions, or those of every running run that can be reached."""
     everything = reference is None
     for run in runs.all_runs() if everything else [runs.find(reference)]:
         if everything and run.state != "running":

@@ -1,4 +1,4 @@
-"""`crenel policy check`: what the rules decide for a URL. Nothing is looked up or sent."""
+"""`crenel policy check` says what the rules decide for a URL. Nothing is looked up or sent."""
 
 import re
 from argparse import ArgumentParser, Namespace
@@ -73,7 +73,7 @@ def _request(url: str, method: str) -> Request:
 
 
 def _verdict(settings: Settings, request: Request) -> Verdict:
-    """In the proxy's order: the raw connection, the request, and then its address."""
+    """Decides in the proxy's order: the raw connection, the request, and then its address."""
     policy = settings.policy
     verdict = policy.decide(Request(request.host, request.port, "tcp"))
     if verdict.action == "allow":

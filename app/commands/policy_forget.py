@@ -12,7 +12,7 @@ from ...engine.policy.targets import RuleTarget
 from ...engine.util.errors import CrenelError
 from ..messages import say
 
-# As many as fit on a small screen.
+# An error lists this many remembered rules, which fit on a small screen.
 _LISTED = 20
 
 

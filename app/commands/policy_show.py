@@ -1,4 +1,4 @@
-"""`crenel policy show`: the rules that a run here would get."""
+"""`crenel policy show` prints the rules that a run here would get."""
 
 from argparse import ArgumentParser, Namespace
 

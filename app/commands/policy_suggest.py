@@ -1,4 +1,4 @@
-"""`crenel policy suggest`: rules that cover what a run did."""
+"""`crenel policy suggest` prints rules that cover what a run did."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -38,7 +38,7 @@ def main(args: Namespace) -> int:
 
 
 def _requests(run: runs.Run) -> tuple[list[Request], int]:
-    """The distinct requests that passed, and the number that were denied."""
+    """Returns the distinct requests that passed, and the number that were denied."""
     passed: set[tuple[str, int, str]] = set()
     blocked = 0
     for block in reader.read(run, NETWORK):

@@ -1,4 +1,4 @@
-"""Every command, declared once."""
+"""Declares every command once, with its module and its line of help."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""`crenel revoke`"""
+"""`crenel revoke` removes a grant, also from runs in progress."""
 
 from argparse import ArgumentParser, Namespace
 

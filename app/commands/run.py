@@ -1,4 +1,4 @@
-"""`crenel run`"""
+"""`crenel run` starts a command in a sandbox: attached, detached or under the dashboard."""
 
 import signal
 import sys

@@ -1,4 +1,4 @@
-"""`crenel status`"""
+"""`crenel status` prints the counts of runs, the disk space in use and the export backlog."""
 
 from argparse import ArgumentParser, Namespace
 from collections import Counter

@@ -1,4 +1,4 @@
-"""`crenel stop`"""
+"""`crenel stop` ends one run or all of them, and waits until they have ended."""
 
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress

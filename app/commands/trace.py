@@ -1,4 +1,4 @@
-"""`crenel trace`."""
+"""`crenel trace` prints a run's spans, its requests or the decisions on them."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -43,7 +43,8 @@ def main(args: Namespace) -> int:
 
 
 def _print_requests(run: Run, verbose: bool) -> None:
-    """The supervisor is asked first, so that a request which ends meanwhile is listed once."""
+    """Prints the ended requests, then those in flight. The supervisor is asked first, so that a
+    request which ends meanwhile is listed once."""
     in_flight = {request["span_id"]: request for request in _in_flight(run)}
 
     def render(entry: NetworkEntry) -> str:

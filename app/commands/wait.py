@@ -1,4 +1,4 @@
-"""`crenel wait`"""
+"""`crenel wait` waits for a run to end, prints its summary and exits with its code."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -20,7 +20,7 @@ def main(args: Namespace) -> int:
 
 
 def exit_code(folder: Path) -> int:
-    """Waits for the run, and gives the summary that no attached terminal was there for."""
+    """Waits for the run to end, prints its summary and returns its exit code."""
     runs.wait_for(folder)
     run = runs.load(folder)
     if (code := run.metadata["exit_code"]) is None:

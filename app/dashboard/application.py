@@ -7,7 +7,7 @@ from functools import partial
 from textual.app import App, SystemCommand
 from textual.screen import Screen
 
-from ...engine.view.approval_selection import Asked
+from ...engine.view.approval_selection import RunQuestion
 from ...widgets import keys
 from ..terminal import notifications
 from .screen import MainScreen
@@ -35,9 +35,9 @@ class Dashboard(App[None], inherit_bindings=False):
     def get_default_screen(self) -> MainScreen:
         return self.main
 
-    def alert(self, asked: Asked) -> None:
-        """What waited before the dashboard opened is no news, and only rings the bell."""
-        question = asked.question
+    def alert(self, item: RunQuestion) -> None:
+        """Rings the bell, and notifies the desktop of a question newer than the dashboard."""
+        question = item.question
         if question["asked_at"] < self._opened_at:
             self.bell()
         elif self._driver:  # Through the driver, it never lands in the middle of a repaint.
@@ -47,7 +47,7 @@ class Dashboard(App[None], inherit_bindings=False):
         self.theme = LIGHT.name if self.current_theme.dark else DARK.name
 
     def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
-        """Whatever a key can do where the person is."""
+        """Returns the palette's commands: one for each key that works where the focus is."""
         offered: dict[str, SystemCommand] = {}
         for node, binding, *_ in screen.active_bindings.values():
             if binding.priority and binding.tooltip and "palette" not in binding.action:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ...engine.control import client
 from ...engine.control.messages import Scope
-from ...engine.view.approval_selection import Questions
+from ...engine.view.approval_selection import ApprovalSelection
 from ...widgets.notice import Notice
 
 # Undo is for a slip of the finger, so a short memory is enough.
@@ -13,20 +13,20 @@ REMEMBERED = 32
 
 
 class ApprovalActions:
-    def __init__(self, questions: Questions) -> None:
+    def __init__(self, questions: ApprovalSelection) -> None:
         self._questions = questions
         self._answered: deque[str] = deque(maxlen=REMEMBERED)
 
     def answer(self, allow: bool, scope: Scope) -> Callable[[], str] | Notice:
-        """The call that answers the question as it stands on screen now, or why there is none."""
-        if not (asked := self._questions.selected):
+        """Returns a call that answers the question as now shown, or a notice of why it cannot."""
+        if not (item := self._questions.selected):
             return Notice("No request is waiting")
         if not (answer := self._questions.answer(allow=allow, scope=scope)):
             return Notice("Not answered: it only just appeared. Press again", True)
 
         def send() -> str:
-            done = client.answer(asked.run_id, answer)
-            self._answered.append(asked.run_id)
+            done = client.answer(item.run_id, answer)
+            self._answered.append(item.run_id)
             return f"{done} · u undoes"
 
         return send

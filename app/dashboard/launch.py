@@ -1,4 +1,4 @@
-"""The way into the dashboard. Importing this module does not import Textual."""
+"""Opens the dashboard. Importing this module does not import Textual."""
 
 import sys
 

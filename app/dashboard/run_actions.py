@@ -15,7 +15,7 @@ from ...engine.util.errors import CrenelError
 from ...widgets.text_helpers import amount
 
 
-def hand_over(app: App[None], *arguments: str) -> None:
+def run_in_terminal(app: App[None], *arguments: str) -> None:
     """Gives the terminal to another of Crenel's commands until it ends. Ctrl-C ends only that."""
     before = signal.signal(signal.SIGINT, lambda _number, _frame: None)
     try:
@@ -26,7 +26,7 @@ def hand_over(app: App[None], *arguments: str) -> None:
 
 
 def has_terminal(run: Run) -> bool:
-    """Only a run with a terminal has a key that detaches, and so a way back."""
+    """Returns whether the run has a terminal. Without one, no key detaches from it again."""
     with client.open_request(run.id, "attach", person=False) as connection:
         connection.settimeout(client.REPLY_TIMEOUT)
         greeting = next(frames.unpack(bytearray(connection.recv(1 << 16))), None)
@@ -42,7 +42,7 @@ def destroy(run: Run) -> str:
 
 def stop(run: Run) -> str:
     client.stop(run.id)
-    return f"Asked run {run.short_id} to stop"
+    return f"RunQuestion run {run.short_id} to stop"
 
 
 def export(run: Run, name: str) -> str:

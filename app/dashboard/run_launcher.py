@@ -13,18 +13,18 @@ from textual.app import App
 
 from ...engine.process.spawn import SELF_ARGV
 from ...engine.util.errors import CrenelError
-from .run_actions import hand_over
+from .run_actions import run_in_terminal
 
 _PREFIX = "crenel: "
 
 
 def ask_for_trust(app: App[None]) -> None:
-    """`crenel trust` gets the terminal, since what a file grants must be read whole."""
+    """Gives the terminal to `crenel trust` if needed, so that `agent.yaml` is reviewed whole."""
     from ...engine.config.trust import ProjectFile
     from ..trust_prompt import status
 
     if not ProjectFile.read(Path.cwd()).is_trusted:
-        hand_over(app, "trust")
+        run_in_terminal(app, "trust")
         if not (file := ProjectFile.read(Path.cwd())).is_trusted:
             raise CrenelError(f"No run can start: {status(file)}. o shows it again")
 
@@ -34,7 +34,7 @@ class RunLauncher:
         self.starting: set[Popen[str]] = set()
 
     def start(self, arguments: str, progress: Callable[[str], object]) -> str:
-        """Blocks, and returns the run's id. `arguments` are split as a shell would."""
+        """Starts a run, blocks, and returns its id. `arguments` are split as a shell would."""
         try:
             words = shlex.split(arguments)
         except ValueError as error:
@@ -53,7 +53,7 @@ class RunLauncher:
         return printed
 
     def cancel(self) -> None:
-        """Not by SIGINT, which a process may have inherited as ignored."""
+        """Ends the starts in progress by SIGTERM, since they may have inherited SIGINT ignored."""
         for process in list(self.starting):
             process.terminate()
 
@@ -72,7 +72,7 @@ def _spawn(words: list[str], terminal: int) -> Popen[str]:
 
 @contextmanager
 def _spare_terminal() -> Generator[int]:
-    """A run that is started from a terminal gets one of its own, to attach to later."""
+    """Yields a new pty. A run started from one gets a terminal of its own, to attach to later."""
     master, slave = os.openpty()
     try:
         columns, rows = shutil.get_terminal_size()

@@ -1,4 +1,4 @@
-"""The one screen. Nothing but the palette ever covers it, so a question is always in sight."""
+"""The dashboard's one screen. Only the palette covers it, so a question is always in sight."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +13,7 @@ from ...engine.control.messages import Scope
 from ...engine.record.runs import Run
 from ...engine.util.errors import CrenelError
 from ...engine.util.text import clip
-from ...engine.view.approval_selection import Asked
+from ...engine.view.approval_selection import RunQuestion
 from ...engine.view.run_registry import RunRegistry
 from ...widgets import keys, run_text
 from ...widgets.app_access import app_of
@@ -41,48 +41,55 @@ class MainScreen(Screen[None], inherit_bindings=False):
     BINDINGS: ClassVar[list[BindingType]] = [*keys.ANSWERS, *keys.EVERYWHERE]
     AUTO_FOCUS = ""
 
-    class FleetChanged(Message):
+    class RunsChanged(Message):
         def can_replace(self, message: Message) -> bool:
-            return isinstance(message, MainScreen.FleetChanged)
+            return isinstance(message, MainScreen.RunsChanged)
 
-    def __init__(self, run_id: str | None, alert: Callable[[Asked], None]) -> None:
+    def __init__(self, run_id: str | None, alert: Callable[[RunQuestion], None]) -> None:
         super().__init__()
-        self.fleet = RunRegistry(lambda: self.post_message(self.FleetChanged()))
+        self.registry = RunRegistry(lambda: self.post_message(self.RunsChanged()))
         self.header, self.footer, self.prompt = Header(), Footer(), Prompt()
-        self.views = Views(self.fleet)
-        self.approvals = Approvals(self.fleet, lambda: self.prompt.display, alert)
+        self.views = Views(self.registry)
+        self.approvals = Approvals(self.registry, lambda: self.prompt.display, alert)
         self.approvals.questions.first_run = run_id
-        self.guide = DemoHint()
-        self._starter = RunLauncher()
-        self._answering = ApprovalActions(self.approvals.questions)
+        self.demo_hint = DemoHint()
+        self._launcher = RunLauncher()
+        self._approval_actions = ApprovalActions(self.approvals.questions)
         self._wanted = run_id
         """The run to select as soon as it is there."""
 
     def compose(self) -> ComposeResult:
-        yield from (self.header, self.views, self.guide, self.approvals, self.footer, self.prompt)
+        yield from (
+            self.header,
+            self.views,
+            self.demo_hint,
+            self.approvals,
+            self.footer,
+            self.prompt,
+        )
 
     def on_mount(self) -> None:
-        self.fleet.scan()
+        self.registry.scan()
         self.views.runs.reload()
-        self.on_main_screen_fleet_changed()
-        self.views.show(self.views.logs if self.fleet.runs else self.views.runs)
-        self.run_worker(self.fleet.follow)
-        self.set_interval(TICK_SECONDS, lambda: self.fleet.statuses and self._update())
+        self.on_main_screen_runs_changed()
+        self.views.show(self.views.logs if self.registry.runs else self.views.runs)
+        self.run_worker(self.registry.follow)
+        self.set_interval(TICK_SECONDS, lambda: self.registry.statuses and self._update())
         self.set_interval(IDLE_TICK_SECONDS, self._update)
 
     def on_unmount(self) -> None:
-        self._starter.cancel()
+        self._launcher.cancel()
 
-    def on_main_screen_fleet_changed(self) -> None:
-        if self._wanted in self.fleet.runs:
+    def on_main_screen_runs_changed(self) -> None:
+        if self._wanted in self.registry.runs:
             self.views.runs.select(self._wanted)
             self._wanted = None
         self._update()
 
     def on_runs_pane_selected(self) -> None:
         run = self.views.runs.list.current
-        self.header.follow(run, run and self.fleet.statuses.get(run.id))
-        self.guide.tell(advice(run, self.approvals.questions.selected))
+        self.header.follow(run, run and self.registry.statuses.get(run.id))
+        self.demo_hint.tell(advice(run, self.approvals.questions.selected))
         self.views.follow()
 
     def on_notice(self, notice: Notice) -> None:
@@ -99,10 +106,10 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.approvals.redraw()
 
     def action_answer(self, allow: bool, scope: Scope) -> None:
-        self._perform(self._answering.answer(allow, scope))
+        self._perform(self._approval_actions.answer(allow, scope))
 
     def action_undo(self) -> None:
-        self._perform(self._answering.undo())
+        self._perform(self._approval_actions.undo())
 
     def action_widen(self) -> None:
         self.approvals.questions.next_choice()
@@ -134,7 +141,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
             if _is_yes(reply):
                 app_of(self).exit()
 
-        if self._starter.starting:
+        if self._launcher.starting:
             label = "Cancel the run that is starting, and leave?"
             self.prompt.ask(Ask(label, example="y, then Enter", entered=entered))
         else:
@@ -142,11 +149,11 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     def action_start(self) -> None:
         def progress(text: str) -> None:
-            self.post_message(Notice(f"Starting: {text}", lasting=True))
+            self.post_message(Notice(f"Starting: {text}", sticky=True))
 
         def start(arguments: str) -> str:
-            self._wanted = run_id = self._starter.start(arguments, progress)
-            self.post_message(self.FleetChanged())
+            self._wanted = run_id = self._launcher.start(arguments, progress)
+            self.post_message(self.RunsChanged())
             return f"Started run {run_id[:8]}"
 
         try:
@@ -161,7 +168,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
             return
         try:
             if run_actions.has_terminal(run):
-                run_actions.hand_over(app_of(self), "attach", run.id)
+                run_actions.run_in_terminal(app_of(self), "attach", run.id)
             else:
                 self.views.show(self.views.logs)
                 self.views.logs.show_view("console")
@@ -183,7 +190,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
             self._ask("Export to (.json or .har)", partial(run_actions.export, run), value=name)
 
     def _selected_run(self, *, running: bool) -> Run | None:
-        """None, with the reason told, if it is in the wrong state."""
+        """Returns the selected run, or shows why it is in the wrong state and returns None."""
         run = self.views.runs.list.current
         if run and (run.state == "running") != running:
             why = "has ended. Enter shows its record" if running else "is running. x stops it"
@@ -204,7 +211,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
     ) -> None:
         def entered(text: str) -> None:
             if text:
-                self.on_notice(Notice("Working…", lasting=True))
+                self.on_notice(Notice("Working…", sticky=True))
                 self._perform(lambda: act(text))
 
         self.prompt.ask(Ask(label, value, example, entered=entered))

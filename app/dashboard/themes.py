@@ -36,7 +36,7 @@ class Palette(NamedTuple):
         )
 
     def ansi(self) -> TerminalTheme:
-        """Black and white both stay readable on the background."""
+        """Returns the ANSI colours, with black and white both readable on the background."""
         normal = [self.muted if self.dark else self.text, *self.colours, self.text]
         bright = [self.muted, *self.colours, self.text]
         background, text = _rgb(self.background), _rgb(self.text)

@@ -1,4 +1,4 @@
-"""The panes side by side or one at a time, and which of them is in front."""
+"""Lays the panes out side by side or one at a time, and tracks which of them is in front."""
 
 from typing import Any
 
@@ -14,8 +14,7 @@ from ...widgets.changes import ChangesPane
 from ...widgets.help import Help
 from ...widgets.logs import LogsPane
 from ...widgets.network import NetworkPane
-from ...widgets.pane import Pane
-from ...widgets.run_pane import RunPane
+from ...widgets.pane import Pane, RunPane
 from ...widgets.runs import RunsPane
 from ...widgets.spans import REQUEST, SpansPane
 
@@ -30,9 +29,9 @@ TALL = 32
 
 
 class Views(Horizontal):
-    def __init__(self, fleet: RunRegistry) -> None:
+    def __init__(self, registry: RunRegistry) -> None:
         super().__init__(id="body")
-        self.runs = RunsPane("runs", fleet)
+        self.runs = RunsPane("runs", registry)
         self.logs, self.network = LogsPane("logs"), NetworkPane("network")
         self.spans, self.audit = SpansPane("spans"), AuditPane("audit")
         self.changes = ChangesPane("changes")
@@ -41,7 +40,7 @@ class Views(Horizontal):
         self.front: Pane[Any] = self.logs
         self.help = Help()
         self._view: RunPane[Any] = self.logs
-        self._fleet = fleet
+        self._registry = registry
         self._watched: str | None = None
 
     def compose(self) -> ComposeResult:
@@ -84,7 +83,7 @@ class Views(Horizontal):
         """Brings the view on screen up to date with the selected run."""
         run = self.runs.list.current
         if self._view.display:
-            self._view.follow(run, run and self._fleet.statuses.get(run.id))
+            self._view.follow(run, run and self._registry.statuses.get(run.id))
         watched = run.id if run and run.state == "running" else None
         if watched != self._watched:
             self._watched = watched
@@ -124,6 +123,6 @@ class Views(Horizontal):
         return Content.from_markup("".join(tabs))
 
     async def _watch(self) -> None:
-        if run := self._fleet.runs.get(self._watched or ""):
+        if run := self._registry.runs.get(self._watched or ""):
             async for _ in changes(run.folder):
                 self.follow()

@@ -1,1 +1,1 @@
-"""A real run that needs no account: a scripted agent, and stand-ins for its servers."""
+"""A real run that needs no account: a scripted agent, and mocks of its servers."""

@@ -51,9 +51,8 @@ def agent(task: str) -> int:
     messages: list[object] = [{"role": "user", "content": task}]
     while True:
         question = {"model": "stand-in", "max_tokens": 1024, "messages": messages}
-        content = json.loads(send(os.environ["MODEL_URL"], json.dumps(question).encode())[1])[
-            "content"
-        ]
+        _, reply = send(os.environ["MODEL_URL"], json.dumps(question).encode())
+        content = json.loads(reply)["content"]
         print(f"\x1b[35m●\x1b[m {content[0]['text']}")
         results = [use_tool(block) for block in content if block["type"] == "tool_use"]
         if not results:

@@ -1,7 +1,7 @@
 """The demo's names, and what the dashboard tells a newcomer at each step of it."""
 
 from ...engine.record.runs import Run
-from ...engine.view.approval_selection import Asked
+from ...engine.view.approval_selection import RunQuestion
 
 NAME, COMMAND = "demo", ("agent", "Fix bug 12 of acme/tides")
 MODEL, CODE, PACKAGES, PASTE, TELEMETRY = HOSTS = [
@@ -23,12 +23,12 @@ _ENDING = (
 )
 
 
-def advice(run: Run | None, asked: Asked | None) -> str:
-    """Nothing for any other run, nor beside another run's question."""
+def advice(run: Run | None, item: RunQuestion | None) -> str:
+    """Returns the demo's current hint, or "" for another run or beside another run's question."""
     if not run or (run.metadata["name"], tuple(run.metadata["command"])) != (NAME, COMMAND):
         return ""
-    if asked and asked.waiting:
-        return _QUESTIONS.get(asked.question["host"], "") if asked.run_id == run.id else ""
+    if item and item.waiting:
+        return _QUESTIONS.get(item.question["host"], "") if item.run_id == run.id else ""
     if run.state == "running":
         return _OPENING
     return _ENDING if run.metadata["exit_code"] == 0 else ""

@@ -1,4 +1,4 @@
-"""One HTTPS server on loopback that stands in for a model's API and the sites around it."""
+"""One HTTPS server on loopback that mocks a model's API and the sites that the agent visits."""
 
 import ssl
 import sys
@@ -33,14 +33,14 @@ _PAGES: dict[str, object] = {
 
 
 class MockServers(ThreadingTCPServer):
-    """Not an `HTTPServer`, whose lookup of its own name can stall on macOS."""
+    """Serves every demo host. It is no `HTTPServer`, whose name lookup can stall on macOS."""
 
     daemon_threads = True
     # On macOS this would take the port from a server that listens on every address.
     allow_reuse_address = sys.platform == "linux"
 
     def __init__(self, folder: Path) -> None:
-        """Writes its own authority to `folder`, for the proxy to trust."""
+        """Binds a port, and writes a CA certificate to `folder` for the proxy to trust."""
         try:
             super().__init__(("127.0.0.1", USUAL_PORT), _Handler)
         except OSError:
@@ -57,7 +57,7 @@ class MockServers(ThreadingTCPServer):
         )
 
     def handle_error(self, request: object, client_address: object) -> None:
-        """A connection that the proxy drops must not print over the dashboard."""
+        """Stays silent, so that a dropped connection does not print over the dashboard."""
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -76,11 +76,11 @@ class _Handler(BaseHTTPRequestHandler):
     do_POST = do_GET
 
     def log_message(self, format: str, *args: object) -> None:
-        """The run's record has every request."""
+        """Logs nothing, since the run's record has every request."""
 
 
 def _next_turn(request: dict[str, Any], port: str) -> object:
-    """A reply in the shape of the Anthropic Messages API, with words counted as tokens."""
+    """Returns the next scripted reply in Anthropic's Messages format. Words count as tokens."""
     turn = len(request["messages"]) // 2
     text, wanted = _SCRIPT[turn]
     content: list[object] = [{"type": "text", "text": text}]

@@ -1,4 +1,4 @@
-"""Sets the demo up: the stand-ins, a throwaway workspace, and a real run in it."""
+"""Sets the demo up: the mock servers, a throwaway workspace, and a real run in it."""
 
 import shutil
 import sys
@@ -50,7 +50,7 @@ def demo_run(backend: BackendName | None = None, image: str | None = None) -> Ge
 
 
 def _workspace(folder: Path) -> Path:
-    """Its tools run on the Python that every sandbox has for its init."""
+    """Writes the project, and tools that run on the Python that every sandbox has for its init."""
     (folder / "bin").mkdir(parents=True)
     for name, text in FILES.items():
         (folder / name).write_text(text)
@@ -62,7 +62,8 @@ def _workspace(folder: Path) -> Path:
 
 
 def _python() -> tuple[str, dict[str, str]]:
-    """A `#!` line, so that the tools are traced by their own names, and the variables it needs."""
+    """Returns the interpreter for a `#!` line, and the variables that it needs. With such a line,
+    the tools are traced by their own names."""
     variables = {"PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1", "PYTHONDONTWRITEBYTECODE": "1"}
     match host_python()[0]:
         case [loader, "--library-path", libraries, python, *_]:

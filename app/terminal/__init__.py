@@ -1,1 +1,1 @@
-"""A terminal, or a pair of pipes, connected to a running command."""
+"""Connects a terminal, or a pair of pipes, to a running command."""

@@ -13,7 +13,7 @@ from ...engine.control.frames import ExitReport
 from ...engine.control.messages import Question
 from ...engine.util.errors import CrenelError
 from ..messages import say
-from . import keys, notifications, replay, report
+from . import keys, modes, notifications, report
 from .input_forwarder import READ_SIZE, in_foreground
 from .inputs import Inputs
 from .job import Job
@@ -43,12 +43,12 @@ class Attachment:
         self._job = Job(run_id, self._screen)
         self._inputs = Inputs(run_id, self._screen, self._job, owner=owner)
         self._backlog: bytearray | None = None if owner else bytearray()
-        self._ending: ExitReport | None = None
+        self._exit_report: ExitReport | None = None
         self._mid_line = False
         self._beside_messages = {2, 1} if os.path.sameopenfile(1, 2) else {2}
 
     def relay(self, on_detach: Callable[[], None] = lambda: None) -> int:
-        """Returns the code to exit with, once the summary is out."""
+        """Relays until the run ends or the user detaches. Prints the summary; returns the code."""
         self._job.forward_signals()
         try:
             self._take_keyboard()
@@ -56,17 +56,17 @@ class Attachment:
                 self._job.tell("signal", name="SIGCONT")
                 self._job.redraw(force=True)
             self._take_frames()
-            while not self._ending and not self._inputs.detached:
-                self._turn()
+            while not self._exit_report and not self._inputs.detached:
+                self._poll()
         finally:
             if self._screen:
                 self._screen.close()
             self._end_the_line()
-        if not self._ending:
+        if not self._exit_report:
             on_detach()
             if self._owner and self._inputs.piping:
                 say("the command's piped input ends here")
-        self._job.end(code := report.summary(self._run_id, self._ending))
+        self._job.end(code := report.summary(self._run_id, self._exit_report))
         return code
 
     def _take_keyboard(self) -> None:
@@ -74,16 +74,19 @@ class Attachment:
             with suppress(ConnectionError):
                 self._output.send(b"k")  # So there is someone who can answer questions.
 
-    def _turn(self) -> None:
+    def _poll(self) -> None:
         self._take_keyboard()
-        covered = self._screen and self._screen.dashboard_exit
+        dashboard_exit = self._screen and self._screen.dashboard_exit
         sources, sinks, timeout = self._inputs.awaited()
         readable, writable, _ = select.select(
-            [self._output, *sources, *([covered] if covered else [])], sinks, [], timeout
+            [self._output, *sources, *([dashboard_exit] if dashboard_exit else [])],
+            sinks,
+            [],
+            timeout,
         )
         if self._output in readable:
             self._receive()
-        if self._screen and covered in readable:
+        if self._screen and dashboard_exit in readable:
             self._screen.resume()
             self._job.redraw(force=self._screen.modes.full_screen or not self._owner)
         self._inputs.serve(readable, writable)
@@ -101,7 +104,7 @@ class Attachment:
         for kind, payload in frames.unpack(self._received):
             if kind == frames.CAUGHT_UP:
                 if self._screen and self._backlog:
-                    self._screen.show(replay.for_show(self._backlog))
+                    self._screen.show(modes.for_replay(self._backlog))
                 self._backlog = None
             elif kind in _STREAMS and self._screen and self._is_drawn(kind):
                 drawn = payload if kind == self._drawn else payload.replace(b"\n", b"\r\n")
@@ -121,10 +124,11 @@ class Attachment:
             elif kind == frames.NOTICE:
                 self._notify(orjson.loads(payload))
             elif kind == frames.ENDING:
-                self._ending = orjson.loads(payload)
+                self._exit_report = orjson.loads(payload)
 
     def _is_drawn(self, kind: bytes) -> bool:
-        """A stream that was redirected at the start is on the screen of one who attaches later."""
+        """Returns whether this stream goes to the screen. One that was redirected at the start does
+        so for a terminal that attaches later."""
         return kind == self._drawn or (not self._owner and os.isatty(_STREAMS[kind][0]))
 
     def _pass_on(self, kind: bytes, output: bytes) -> None:
@@ -141,24 +145,18 @@ class Attachment:
             raise CrenelError(f"cannot write the command's {stream}: {error.strerror}") from None
 
     def _end_the_line(self) -> None:
-        """So that a message of Crenel's does not run on from the command's last words."""
+        """Ends the command's unfinished line, so that Crenel's next message starts its own."""
         if self._mid_line:
             self._pass_on(frames.STDERR, b"\n")
 
     def _notify(self, question: Question) -> None:
-        command = (
-            f"crenel approve {self._run_id[:8]} {shlex.quote(notifications.destination(question))}"
-        )
-        how = f"Answer in `crenel`, or with `{command}`"
+        host = shlex.quote(notifications.destination(question))
+        how = f"Answer in `crenel`, or with `crenel approve {self._run_id[:8]} {host}`"
         if self._screen and self._screen.has_keyboard:
             how = f"Press {keys.DASHBOARD} to answer"
-        line = notifications.waiting_line(question, how)
+        line, alert = notifications.waiting_line(question, how), notifications.alert(question)
         if self._screen:
-            self._screen.interject(
-                notifications.alert(question), line if self._job.line_mode else None
-            )
+            self._screen.interject(alert, line if self._job.line_mode else None)
             return
         self._end_the_line()
-        self._pass_on(
-            frames.STDERR, notifications.alert(question) * os.isatty(2) + f"{line}\n".encode()
-        )
+        self._pass_on(frames.STDERR, alert * os.isatty(2) + f"{line}\n".encode())

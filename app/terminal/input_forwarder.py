@@ -13,7 +13,7 @@ READ_SIZE = 1 << 18
 
 
 def in_foreground(fd: int) -> bool:
-    """Reading the terminal from a background job would stop this process."""
+    """Returns whether this job is in the foreground. Reading from the background would stop it."""
     try:
         return os.tcgetpgrp(fd) == os.getpgrp()
     except OSError:
@@ -21,7 +21,8 @@ def in_foreground(fd: int) -> bool:
 
 
 def is_free(fd: int) -> bool:
-    """Not while another program of the pipeline, a pager or a password prompt, takes keys."""
+    """Returns whether `fd` may be read: not in the background, nor while a pager or a password
+    prompt of the same pipeline takes keys."""
     with suppress(OSError, termios.error):  # Not this job's terminal, or not any more.
         return os.tcgetpgrp(fd) == os.getpgrp() and in_line_mode(fd)
     return True
@@ -37,11 +38,11 @@ class InputForwarder:
         self.unsent = b""
 
     @property
-    def hungry(self) -> bool:
+    def wants_input(self) -> bool:
         return bool(self.socket) and not self.unsent
 
     def read(self) -> bytes | None:
-        """None if another reader was quicker."""
+        """Returns the input that is ready: empty at its end, None if another reader took it."""
         with suppress(OSError):  # A closed terminal, or no stdin at all.
             return os.read(self.fd, READ_SIZE) if select.select([self.fd], [], [], 0)[0] else None
         return b""

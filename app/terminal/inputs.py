@@ -18,13 +18,13 @@ _END_OF_FILE = b"\x04"
 
 class Inputs:
     def __init__(self, run_id: str, screen: Screen | None, job: Job, *, owner: bool) -> None:
-        """An owner's end of input is the command's too."""
+        """Opens the input connections. The end of an `owner`'s stdin closes the command's too."""
         self._run_id, self._screen, self._job = run_id, screen, job
         self._keys = screen and InputForwarder(run_id, screen.keyboard, keys=True)
         typed = self._keys and self._keys.fd == 0
         self._stdin = None if typed else InputForwarder(run_id, 0, keys=False, then_close=owner)
-        self._feeds = [feed for feed in (self._keys, self._stdin) if feed]
-        self._knocked = 0.0
+        self._forwarders = [source for source in (self._keys, self._stdin) if source]
+        self._polled_at = 0.0
         self.detached = False
 
     @property
@@ -32,50 +32,50 @@ class Inputs:
         return bool(self._stdin and self._stdin.socket)
 
     def awaited(self) -> tuple[list[int], list[socket.socket], float | None]:
-        """The arguments of a `select`: what to read, what to write, and the time-out."""
+        """Returns the arguments of a `select`: what to read, what to write, and the time-out."""
         covered = self._screen and self._screen.dashboard_exit
-        hungry = [feed for feed in self._feeds if feed.hungry and not covered]
-        sources = [feed.fd for feed in hungry if self._may_read(feed)]
-        sinks = [feed.socket for feed in self._feeds if feed.socket and feed.unsent]
-        paused = len(sources) < len(hungry) or self._job.lacks_keyboard
-        return sources, sinks, TERMINAL_POLL if paused else None
+        ready = [source for source in self._forwarders if source.wants_input and not covered]
+        readers = [source.fd for source in ready if self._may_read(source)]
+        writers = [source.socket for source in self._forwarders if source.socket and source.unsent]
+        paused = len(readers) < len(ready) or self._job.lacks_keyboard
+        return readers, writers, TERMINAL_POLL if paused else None
 
     def serve(self, readable: Container[object], writable: Container[object]) -> None:
-        for feed in self._feeds:
-            if feed.socket in writable:
-                feed.send()
-            elif feed.fd not in readable or not self._may_read(feed):
+        for source in self._forwarders:
+            if source.socket in writable:
+                source.send()
+            elif source.fd not in readable or not self._may_read(source):
                 continue
-            elif feed.fd == 0 or self._holds(feed):
-                self._read(feed)
+            elif source.fd == 0 or self._is_raw_keyboard(source):
+                self._read(source)
             else:  # Stdin is read ahead, but a line on /dev/tty stays until the command wants it.
-                self._knocked = time.monotonic()
+                self._polled_at = time.monotonic()
                 self._job.tell("knock")
 
     def give_line(self) -> None:
         if self._keys and is_free(self._keys.fd):
             self._read(self._keys)
 
-    def _holds(self, feed: InputForwarder) -> bool:
-        return feed is self._keys and bool(self._screen and self._screen.has_keyboard)
+    def _is_raw_keyboard(self, source: InputForwarder) -> bool:
+        return source is self._keys and bool(self._screen and self._screen.has_keyboard)
 
-    def _may_read(self, feed: InputForwarder) -> bool:
-        waiting = feed is self._keys and time.monotonic() < self._knocked + TERMINAL_POLL
-        return self._holds(feed) or (is_free(feed.fd) and not waiting)
+    def _may_read(self, source: InputForwarder) -> bool:
+        waiting = source is self._keys and time.monotonic() < self._polled_at + TERMINAL_POLL
+        return self._is_raw_keyboard(source) or (is_free(source.fd) and not waiting)
 
-    def _read(self, feed: InputForwarder) -> None:
-        if (data := feed.read()) is None:
+    def _read(self, source: InputForwarder) -> None:
+        if (data := source.read()) is None:
             return
         key = None
-        if data and self._holds(feed):
+        if data and self._is_raw_keyboard(source):
             data, key = keys.split(data)
             self._job.typed(data)
-        elif self._screen and feed is self._keys and os.isatty(feed.fd):
+        elif self._screen and source is self._keys and os.isatty(source.fd):
             self._screen.expect_echo(data)
             data += _END_OF_FILE * (not data.endswith(b"\n"))
         elif not data:
-            feed.close()
-        feed.send(data)
+            source.close()
+        source.send(data)
         self.detached |= key == keys.DETACH
         if self._screen and key == keys.DASHBOARD:
             self._screen.open_dashboard(self._run_id)

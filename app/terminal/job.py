@@ -22,8 +22,8 @@ class Job:
     def __init__(self, run_id: str, screen: Screen | None) -> None:
         self._run_id, self._screen = run_id, screen
         self.line_mode = True
-        """Of the command's terminal."""
-        self._whole = os.isatty(0) and os.isatty(1)
+        """Whether the command's terminal is in line mode."""
+        self._standalone = os.isatty(0) and os.isatty(1)
         self._interrupted: int | None = None
 
     def forward_signals(self) -> None:
@@ -36,14 +36,17 @@ class Job:
 
     @property
     def lacks_keyboard(self) -> bool:
-        """A part of a pipeline leaves it to the others, until the command sets its mode."""
-        wanted = self._whole or not self.line_mode
-        return wanted and bool(self._screen and not self._screen.has_keyboard and not self._covered)
+        """Whether the command should have the keyboard and does not. A part of a pipeline leaves it
+        to the others, until the command leaves line mode."""
+        wanted = self._standalone or not self.line_mode
+        return wanted and bool(
+            self._screen and not self._screen.has_keyboard and not self._under_dashboard
+        )
 
     def take_keyboard(self) -> bool:
-        """If the command lacks it, and this job may have it."""
+        """Takes the keyboard if the command lacks it and this job may. Returns whether it did."""
         screen = self._screen
-        may = in_foreground if self._whole else is_free
+        may = in_foreground if self._standalone else is_free
         if not (screen and self.lacks_keyboard and may(screen.keyboard)):
             return False
         screen.take_keyboard()
@@ -51,13 +54,14 @@ class Job:
         return True
 
     def mode_changed(self, line_mode: bool) -> None:
-        """The kernel stops a background job that sets the mode, so this one stops too."""
+        """Notes the command's terminal mode. A background job that leaves line mode is stopped, as
+        the kernel would stop it."""
         self.line_mode = line_mode
         if self._screen and not line_mode and not in_foreground(self._screen.keyboard):
             _suspend(os.getpid(), signal.SIGTTOU)
 
     def stopped(self) -> None:
-        """Without the keyboard, a command that stops of its own accord stops nothing here."""
+        """Suspends this job because the command has stopped, but only if it has the keyboard."""
         if self._screen and self._screen.has_keyboard:
             self._screen.give_back()
             _suspend(0, signal.SIGTSTP)
@@ -69,16 +73,16 @@ class Job:
             self._interrupted = 0
 
     def end(self, code: int) -> None:
-        """A shell ends a loop on Ctrl-C only if its child dies of the signal, and so does this.
+        """Dies of SIGINT if Ctrl-C ended the command, since only then does a shell end its loop.
 
-        While Crenel has the keyboard, the rest of the job has not had the signal either.
+        A typed Ctrl-C goes to the whole job, which missed it while Crenel had the keyboard.
         """
         if code == 128 + signal.SIGINT and self._interrupted is not None:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
             os.kill(self._interrupted, signal.SIGINT)
 
     def redraw(self, *, force: bool) -> None:
-        """A full-screen program repaints when its window changes, and nothing else makes it."""
+        """Sends the window's size. `force` changes it first: only that makes a program repaint."""
         if self._screen and force:
             self._resize(narrower=1)
             time.sleep(REDRAW_PAUSE)
@@ -89,18 +93,19 @@ class Job:
             client.call(self._run_id, op, **arguments)
 
     @property
-    def _covered(self) -> bool:
+    def _under_dashboard(self) -> bool:
         return bool(self._screen and self._screen.dashboard_exit)
 
     def _told_to_stop(self, number: int) -> None:
-        """At once, since a write to a stopped program of the pipeline would never return."""
+        """Forwards SIGTSTP. Without the keyboard it also suspends at once, since a write to a
+        stopped program of the pipeline would never return."""
         self._signal(number)
         if not (self._screen and self._screen.has_keyboard):
             _suspend(os.getpid(), number)
             self._signal(signal.SIGCONT)
 
     def _continued(self) -> None:
-        """After SIGSTOP, the shell has reset the terminal."""
+        """Restores raw mode on SIGCONT, since the shell resets the terminal after SIGSTOP."""
         if self._screen and self._screen.has_keyboard and in_foreground(self._screen.keyboard):
             self._screen.take_keyboard()
 
@@ -116,13 +121,13 @@ class Job:
 
 
 def _handle(number: int, handler: Callable[[int], None]) -> None:
-    """Not a signal that the caller ignores for us, as nohup and a script's `&` do."""
+    """Installs a handler, unless the signal is ignored, as under nohup or a script's `&`."""
     if signal.getsignal(number) != signal.SIG_IGN:
         signal.signal(number, lambda number, _frame: handler(number))
 
 
 def _suspend(pid: int, number: int) -> None:
-    """Returns when the shell says `fg` or `bg`, or at once if there is no shell that could."""
+    """Stops `pid` until the shell says `fg` or `bg`. Returns at once if no shell could."""
     handler = signal.signal(number, signal.SIG_DFL)
     os.kill(pid, number)
     signal.signal(number, handler)

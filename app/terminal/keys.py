@@ -14,7 +14,7 @@ _HOTKEY = re.compile(
 
 
 def split(typed: bytes) -> tuple[bytes, str | None]:
-    """What was typed up to the first hotkey, and that key."""
+    """Returns what was typed up to the first hotkey, and that key."""
     if match := _HOTKEY.search(typed):
         return typed[: match.start()], DASHBOARD if match["dashboard"] else DETACH
     return typed, None

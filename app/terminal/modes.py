@@ -1,29 +1,11 @@
-"""Follows the terminal modes that a command switches on, so that they can be switched off."""
+"""Tracks the terminal modes that a command sets, to undo them, and cleans output for replay."""
 
 import re
 
 _ALTERNATE_SCREENS = (47, 1047, 1049)
 # DEC private modes: cursor keys, wrapping, the cursor, mouse, focus, paste and synchronised output.
-_DEFAULTS = {7: True, 25: True} | dict.fromkeys(
-    (
-        1,
-        9,
-        1000,
-        1002,
-        1003,
-        1004,
-        1005,
-        1006,
-        1015,
-        1016,
-        2004,
-        2026,
-        2031,
-        2048,
-        *_ALTERNATE_SCREENS,
-    ),
-    False,
-)
+_OFF = (1, 9, 1000, 1002, 1003, 1004, 1005, 1006, 1015, 1016, 2004, 2026, 2031, 2048)
+_DEFAULTS = {7: True, 25: True} | dict.fromkeys((*_OFF, *_ALTERNATE_SCREENS), False)
 # Terminals keep a short stack of kitty keyboard modes.
 _KITTY_DEPTH = 16
 # Longer than any sequence that sets a mode, and than the usual title or link.
@@ -36,6 +18,12 @@ _SETTING = re.compile(
     rb"|(?P<keypad>[=>]))"
 )
 _UNFINISHED = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*|[\]P_][^\x07\x1b]*\x1b?)?\Z")
+# A terminal types its answer to a query, and the command that asked has stopped waiting for it.
+_NOT_REPLAYED = re.compile(
+    rb"\x1b\[(?:\??[\d;]*n|[>=]?0?c|\??\d+\$p|>0?q|\?u|\?\d+m|(?:1[13-689]|2[01])(?:;\d)?t)"
+    # Queries of colours, settings and images; the clipboard; desktop notifications.
+    rb"|\x1b(?:\][\d;]+\?|P[$+]q|_G|\](?:9|52|99|777);)[^\x07\x1b]*(?:\x07|\x1b\\)"
+)
 
 
 class Modes:
@@ -63,7 +51,7 @@ class Modes:
         self._unfinished = unfinished[0] if unfinished else b""
 
     def undo(self) -> bytes:
-        """What gives the terminal back as it was."""
+        """Returns the escape sequences that put the terminal back as it was."""
         return b"".join(
             [
                 b"\x1b[<%du" % len(self._kitty) if self._kitty else b"",
@@ -99,6 +87,11 @@ class Modes:
             self._keypad = match["keypad"] == b"="
         else:
             self._other_keys = match["other_keys"].strip(b"0")
+
+
+def for_replay(output: bytes | bytearray) -> bytes:
+    """Returns old output without the sequences that must not act twice, such as queries."""
+    return _NOT_REPLAYED.sub(b"", output)
 
 
 def _switch(mode: int, state: bool) -> bytes:

@@ -1,4 +1,4 @@
-"""How a person at the terminal learns that a request waits."""
+"""Builds the line, bell and desktop notification that tell a person that a request waits."""
 
 import os
 
@@ -24,14 +24,16 @@ def waiting_line(question: Question, how: str) -> str:
 
 
 def _claim(question: Question) -> str:
-    """Only for a tool call: the person knows which command they started. It comes last, so that
-    no text of the sandbox's can pass for the destination or the way to answer."""
+    """Returns the cause that the sandbox claims, if a tool call: people know their own commands.
+
+    It is printed last, so that it cannot pass for the destination or the way to answer.
+    """
     steps = [clip(escape_controls(step), STEP_WIDTH) for step in question["cause"][-2:]]
     return f". The sandbox says it is for: {' → '.join(steps)}" if len(steps) > 1 else ""
 
 
 def alert(question: Question) -> bytes:
-    """A bell, and a desktop notification in the form that this terminal knows."""
+    """Returns a bell, and a desktop notification in the form that this terminal knows."""
     text = f"{destination(question)} waits for your answer".replace(";", "")
     knows_9 = "kitty" in os.environ.get("TERM", "") or "iTerm" in os.environ.get("TERM_PROGRAM", "")
     notification = f"9;Crenel: {text}" if knows_9 else f"777;notify;Crenel;{text}"

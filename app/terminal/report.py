@@ -47,7 +47,7 @@ def _count(number: int, noun: str) -> str:
 
 
 def summary(run_id: str, ending: ExitReport | None) -> int:
-    """Returns the code to exit with. `ending` is None if the user detached."""
+    """Prints the exit summary and returns the exit code. `ending` is None if the user detached."""
     short_id = run_id[:8]
     if ending is None:
         say(f"detached; `crenel attach {short_id}` returns and `crenel stop {short_id}` ends it")
@@ -67,11 +67,8 @@ def summary(run_id: str, ending: ExitReport | None) -> int:
     if blocked := ending["blocked"]:
         total = sum(entry["count"] for entry in blocked)
         rows = _first([_row(entry) for entry in blocked], SUMMARY_ROWS)
-        say(
-            "\n".join(
-                [f"{total} network request(s) blocked, {len(blocked)} destination(s):", *rows]
-            )
-        )
+        heading = f"{total} network request(s) blocked, {len(blocked)} destination(s):"
+        say("\n".join([heading, *rows]))
     if blocked or local["refused"]:
         say(f"full log → crenel logs show {short_id}")
     if pruned := pruned_count.take():

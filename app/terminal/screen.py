@@ -17,7 +17,7 @@ HELD_LIMIT = 1 << 22
 
 
 def write_all(fd: int, data: bytes) -> None:
-    """Also where another program has left the descriptor non-blocking."""
+    """Writes all of `data`, even if another program has left the descriptor non-blocking."""
     while data:
         try:
             data = data[os.write(fd, data) :]
@@ -27,16 +27,17 @@ def write_all(fd: int, data: bytes) -> None:
 
 class Screen:
     def __init__(self, fd: int) -> None:
-        """`fd` is where the command's terminal is shown."""
+        """Prepares to show the command's terminal on `fd`."""
         self.fd = fd
         self.keyboard = 0 if os.isatty(0) else os.open("/dev/tty", os.O_RDWR)
         self.modes = Modes()
         self._cooked: list[Any] | None = None
         self._dashboard: subprocess.Popen[bytes] | None = None
-        self._dashboard_exit: int | None = None
+        self.dashboard_exit: int | None = None
+        """While the dashboard is open: a descriptor that is readable once it has closed."""
         self._held: deque[bytes] = deque()
         self._held_size = 0
-        self._aside = self._echo = b""
+        self._interjected = self._echo = b""
         self._modes_undone = False
         self._at_line_start = True
 
@@ -44,13 +45,8 @@ class Screen:
     def has_keyboard(self) -> bool:
         return self._cooked is not None
 
-    @property
-    def dashboard_exit(self) -> int | None:
-        """While the dashboard is open: a descriptor that is readable once it has closed."""
-        return self._dashboard_exit
-
     def take_keyboard(self) -> None:
-        """Again, if something has reset the terminal meanwhile."""
+        """Puts the terminal in raw mode. Call it again if something has reset the terminal."""
         self._cooked = cooked = self._cooked or termios.tcgetattr(self.keyboard)
         tty.cfmakeraw(raw := termios.tcgetattr(self.keyboard))
         if self.fd != 1:  # Others in the pipeline write here too, and their lines must end.
@@ -72,7 +68,7 @@ class Screen:
         return self._cooked is not None and self._cooked[tty.CC][termios.VINTR] in typed
 
     def expect_echo(self, line: bytes) -> None:
-        """For a line that the user's terminal has shown already, as the command's will."""
+        """Hides the command's coming echo of a line that the user's terminal has shown already."""
         self._echo += line.replace(b"\n", b"\r\n")
         self._at_line_start = True
 
@@ -92,21 +88,21 @@ class Screen:
         self.interject(b"")
 
     def interject(self, signals: bytes, line: str | None = None) -> None:
-        """Crenel's own bytes, which never go into the middle of the command's sequences."""
+        """Writes Crenel's own bytes, but never in the middle of one of the command's sequences."""
         if self._dashboard:
             return
-        self._aside += signals
+        self._interjected += signals
         if line and not self.modes.full_screen:
-            self._aside += b"\r\n" * (not self._at_line_start) + line.encode() + b"\r\n"
+            self._interjected += b"\r\n" * (not self._at_line_start) + line.encode() + b"\r\n"
             self._at_line_start = True
         if not self.modes.mid_sequence:
-            write_all(self.fd, self._aside)
-            self._aside = b""
+            write_all(self.fd, self._interjected)
+            self._interjected = b""
 
     def open_dashboard(self, run_id: str) -> None:
-        """In a process of its own, so that the run's output is read whatever it does."""
+        """Starts the dashboard as another process, so that the run's output is still read."""
         self.give_back()
-        self._dashboard_exit, alive = os.pipe()
+        self.dashboard_exit, alive = os.pipe()
         self._dashboard = subprocess.Popen(
             [*SELF_ARGV, run_id],
             pass_fds=[alive],
@@ -118,11 +114,11 @@ class Screen:
 
     def resume(self) -> None:
         """Waits for the dashboard to close, and gives the terminal to the command again."""
-        if not self._dashboard or self._dashboard_exit is None:
+        if not self._dashboard or self.dashboard_exit is None:
             return
         self._dashboard.wait()
-        os.close(self._dashboard_exit)
-        self._dashboard = self._dashboard_exit = None
+        os.close(self.dashboard_exit)
+        self._dashboard = self.dashboard_exit = None
         self.take_keyboard()
         while self._held:
             self.show(self._held.popleft())

@@ -12,12 +12,13 @@ _KEYS = ("VINTR", "VQUIT", "VERASE", "VWERASE", "VKILL", "VEOF", "VSUSP")
 
 
 def terminal_for(detached: bool) -> Terminal | None:
-    """A detached command gets one if it was started at one, so that it can be attached to."""
+    """Returns the settings of the command's terminal, or None if it gets none. A detached command
+    gets one if it was started at one, so that it can be attached to."""
     streams = tuple(filter(os.isatty, (0, 1, 2)))
     if streams[:1] == (0,) and (detached or 1 in streams):
-        return _like(0, (0, 1, 2) if detached else streams)
+        return _settings_of(0, (0, 1, 2) if detached else streams)
     fd = None if detached else next(filter(_is_controlling, (1, 2)), None)
-    return None if fd is None else _like(fd, streams)
+    return None if fd is None else _settings_of(fd, streams)
 
 
 def _is_controlling(fd: int) -> bool:
@@ -27,7 +28,7 @@ def _is_controlling(fd: int) -> bool:
     return False
 
 
-def _like(fd: int, streams: tuple[int, ...]) -> Terminal:
+def _settings_of(fd: int, streams: tuple[int, ...]) -> Terminal:
     columns, rows = os.get_terminal_size(fd)
     if not in_line_mode(fd):  # These are a line editor's settings, not the user's.
         return Terminal(rows, columns, streams, {}, flow_control=True)

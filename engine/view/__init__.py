@@ -1,1 +1,1 @@
-"""What the dashboard shows, without the showing: numbered rows over a run's files."""
+"""Turns a run's files into numbered rows for the dashboard. Nothing here draws."""

@@ -17,7 +17,7 @@ from ..policy.request import Request
 SETTLE_SECONDS = 0.4
 
 
-class Asked(NamedTuple):
+class RunQuestion(NamedTuple):
     run_id: str
     question: Question
 
@@ -34,11 +34,11 @@ class Asked(NamedTuple):
         return Request(self.question["host"], self.question["port"]).destination
 
 
-class Questions:
+class ApprovalSelection:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
-        self.items: list[Asked] = []
-        """Those that wait, oldest first; then the others, newest first."""
+        self.items: list[RunQuestion] = []
+        """The questions that wait, oldest first; then the others, newest first."""
         self.position = 0
         self.applies_to: AppliesTo = "host"
         self.first_run: str | None = None
@@ -48,27 +48,31 @@ class Questions:
         """From when each value of the selected question's `newest` may be answered."""
 
     @property
-    def selected(self) -> Asked | None:
+    def selected(self) -> RunQuestion | None:
         return self.items[self.position] if self.items else None
 
     @property
     def waiting(self) -> int:
-        return sum(asked.waiting for asked in self.items)
+        return sum(item.waiting for item in self.items)
 
-    def update(self, statuses: Mapping[str, Status]) -> list[Asked]:
-        """Returns the questions that have begun to wait."""
-        before, waited = self.selected, {asked.key for asked in self.items if asked.waiting}
+    def update(self, statuses: Mapping[str, Status]) -> list[RunQuestion]:
+        """Takes in the runs' current questions, and returns those that have begun to wait."""
+        before, waited = self.selected, {item.key for item in self.items if item.waiting}
         listed = self._listed()
         self.items = sorted(
-            (Asked(run, each) for run, status in statuses.items() for each in status["questions"]),
+            (
+                RunQuestion(run, each)
+                for run, status in statuses.items()
+                for each in status["questions"]
+            ),
             key=lambda a: (not a.waiting, a.question["asked_at"] * (1 if a.waiting else -1)),
         )
         if listed != self._listed():
             self._steady_from = self._clock() + SETTLE_SECONDS
-        arrived = [asked for asked in self.items if asked.waiting and asked.key not in waited]
+        arrived = [item for item in self.items if item.waiting and item.key not in waited]
         self.position = self._position_after(before, bool(arrived))
         if self.first_run in statuses:
-            own = (self.items.index(asked) for asked in arrived if asked.run_id == self.first_run)
+            own = (self.items.index(item) for item in arrived if item.run_id == self.first_run)
             self.position, self.first_run = next(own, self.position), None
         if now := self.selected:
             if not before or (now.key, now.waiting) != (before.key, before.waiting):
@@ -77,7 +81,7 @@ class Questions:
         return arrived
 
     def select(self, position: int) -> None:
-        """The person's own choice, which can be answered at once unless the list just changed."""
+        """Moves the cursor for the person, who may answer at once unless the list just changed."""
         position = max(0, min(position, len(self.items) - 1))
         if position != self.position:
             self.position = position
@@ -85,12 +89,12 @@ class Questions:
             self._note(self.items[position], self._steady_from)
 
     def choices(self) -> list[AppliesTo]:
-        """What a lasting answer to the selected question can cover."""
+        """Returns what a rule made from the selected question can cover."""
         choices: list[AppliesTo] = ["host"]
-        if asked := self.selected:
-            if asked.question["wildcard"]:
+        if item := self.selected:
+            if item.question["wildcard"]:
                 choices.append("wildcard")
-            if asked.question["method"]:
+            if item.question["method"]:
                 choices.append("path")
         return choices
 
@@ -99,11 +103,11 @@ class Questions:
         self.applies_to = choices[(choices.index(self.applies_to) + 1) % len(choices)]
 
     def answer(self, *, allow: bool, scope: Scope) -> Answer | None:
-        """None if there is no question, or it has only just come under the cursor."""
-        if not (asked := self.selected) or self._clock() < self._settled()[0]:
+        """Returns the answer to send: None with no question, or one only just under the cursor."""
+        if not (item := self.selected) or self._clock() < self._settled()[0]:
             return None
         return {
-            "question": asked.question["id"],
+            "question": item.question["id"],
             "newest": self._settled()[1],
             "allow": allow,
             "scope": scope,
@@ -112,21 +116,21 @@ class Questions:
         }
 
     def _listed(self) -> list[tuple[tuple[str, int], int]]:
-        return [(asked.key, asked.question["newest"]) for asked in self.items]
+        return [(item.key, item.question["newest"]) for item in self.items]
 
-    def _position_after(self, before: Asked | None, arrived: bool) -> int:
-        for position, asked in enumerate(self.items):
-            if before and asked.key == before.key:
-                return position if asked.waiting or not (arrived or before.waiting) else 0
+    def _position_after(self, before: RunQuestion | None, arrived: bool) -> int:
+        for position, item in enumerate(self.items):
+            if before and item.key == before.key:
+                return position if item.waiting or not (arrived or before.waiting) else 0
         return 0
 
     def _start_over(self) -> None:
         self.applies_to = "host"
         self._shown.clear()
 
-    def _note(self, asked: Asked, answerable_from: float) -> None:
-        if not self._shown or self._shown[-1][1] != asked.question["newest"]:
-            self._shown.append((answerable_from, asked.question["newest"]))
+    def _note(self, item: RunQuestion, answerable_from: float) -> None:
+        if not self._shown or self._shown[-1][1] != item.question["newest"]:
+            self._shown.append((answerable_from, item.question["newest"]))
             self._settled()
 
     def _settled(self) -> tuple[float, int]:

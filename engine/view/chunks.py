@@ -8,7 +8,7 @@ CHUNK = 1 << 17
 
 
 class Chunks:
-    """A last line without its newline is still being written, and is left for later."""
+    """Reads whole lines. A last one without its newline is being written, and is left for later."""
 
     def __init__(self, path: Path, *, from_end: bool = False) -> None:
         self._file = path.open("rb")
@@ -16,12 +16,12 @@ class Chunks:
         self._low = self._high = self._line_start(size) if from_end else 0
 
     def older(self) -> tuple[int, bytes]:
-        """The offset and bytes of the lines before those read so far; no bytes at the start."""
+        """Returns the offset and bytes of the lines before those read; no bytes at the start."""
         end, self._low = self._low, self._line_start(max(0, self._low - CHUNK))
         return self._low, os.pread(self._file.fileno(), end - self._low, self._low)
 
     def newer(self) -> tuple[int, bytes]:
-        """The offset and bytes of the lines after those read so far; no bytes at the end."""
+        """Returns the offset and bytes of the lines after those read; no bytes at the end."""
         start = self._file.seek(self._high)
         data = self._file.read(CHUNK) + self._file.readline()
         data = data[: data.rfind(b"\n") + 1]
@@ -29,7 +29,7 @@ class Chunks:
         return start, data
 
     def lines(self, first: int, last: int) -> bytes:
-        """From the line that starts at `first` to the end of the one that starts at `last`."""
+        """Returns the lines from the one at offset `first` through the one at offset `last`."""
         self._file.seek(first)
         return self._file.read(last - first) + self._file.readline()
 

@@ -36,7 +36,7 @@ class Diff:
     hunks: list[int] = field(default_factory=list[int])
     """Where each hunk starts. An entry's first starts at its heading."""
     digits: int = 1
-    """Of the highest line number."""
+    """How many digits the highest line number has."""
 
     def add(self, entry: StepEntry | None, lines: Sequence[DiffText]) -> None:
         start = len(self.lines)
@@ -105,7 +105,7 @@ class DiffRows(Rows[DiffRow]):
         return _matches(row.line, query)
 
     def bookmark(self, number: int) -> Callable[[], int]:
-        """The place is kept where the same row has been read again, as after an undo."""
+        """Keeps the place if the same row was read again, as after an undo; else resets it."""
         before = self._key()
         return lambda: number if self._key() == before else 0
 

@@ -16,9 +16,9 @@ from .rows import Rows
 
 # Entries read at a time. One may cover 64 KB of output, all of which a text filter reads.
 PAGE = 64
-# Entries sifted at a time when the database can do it alone.
+# Entries filtered at a time when the database can do it alone.
 STRIDE = 1000
-# Sifting text takes twice as many entries next time, up to this, if a step was this quick.
+# A text filter takes twice as many entries next time, up to this, if a step was this quick.
 TEXT_STRIDE, QUICK_SECONDS = 512, 0.015
 # More pages than a screen shows.
 CACHED_PAGES = 64
@@ -27,7 +27,7 @@ _DATE = re.compile(r"\d{4}-\d\d(-\d\d(t[\d:.]*)?)?")
 
 
 class Entries(Rows[ChainEntry]):
-    """Every entry. A row's number is its sequence number."""
+    """All of a run's audit entries. A row's number is its sequence number."""
 
     constant = True
     search_step = PAGE
@@ -42,7 +42,7 @@ class Entries(Rows[ChainEntry]):
         return range(1, self._last + 1)
 
     def __getitem__(self, number: int) -> ChainEntry:
-        """Raises KeyError for an entry that was removed."""
+        """Returns an entry, or raises KeyError if it was removed."""
         return self._page(number // PAGE)[number]
 
     def advance(self) -> bool:
@@ -60,7 +60,7 @@ class Entries(Rows[ChainEntry]):
 
 
 class MatchingEntries(Entries):
-    """Found from the newest backwards. Text is also sought in the output that an entry covers."""
+    """The entries that match, found from the newest back. Text is sought in their output too."""
 
     def __init__(self, folder: Path, query: RowFilter) -> None:
         super().__init__(folder)
@@ -116,5 +116,5 @@ def _filter(query: RowFilter) -> entries.Filter:
 
 
 def _time(text: str) -> str:
-    """A date in UTC, as in `2026-10-08` or `2026-10-08T14:22`, or a duration back from now."""
+    """Parses a UTC date, as in `2026-10-08` or `2026-10-08T14:22`, or a duration back from now."""
     return text.upper() if not text or _DATE.fullmatch(text) else ago(text)

@@ -21,7 +21,7 @@ from .rows import Rows
 _OFFSET_BITS = 56
 
 
-class _Feed:
+class _LineQueue:
     """The matching lines of one file in one direction, a chunk at a time."""
 
     def __init__(
@@ -36,7 +36,7 @@ class _Feed:
         return bool(self._lines)
 
     def fill(self) -> bool:
-        """Returns whether there was anything to read, matching or not."""
+        """Reads the next chunk. Returns whether there was anything to read, matching or not."""
         offset, data = self._read()
         if self._query.may_match(data):
             lines = BytesIO(data).readlines()
@@ -52,7 +52,7 @@ class _Feed:
         return written_at(self._file, self._lines[0])
 
     def take(self, limit: bytes | None) -> list[int]:
-        """At least one line, and all that come before the time `limit` in this direction."""
+        """Pops one line's reference or more: all before the time `limit` in this direction."""
 
         def past(line: bytes) -> bool:
             if limit is None:
@@ -66,12 +66,12 @@ class _Feed:
         return taken
 
 
-def _merge(feeds: Sequence[_Feed], into: "array[int]", back: bool) -> bool:
-    """Moves lines in order until a feed runs dry. Returns whether there may be more."""
-    refilled = [feed for feed in feeds if not feed and feed.fill()]
+def _merge(queues: Sequence[_LineQueue], into: "array[int]", back: bool) -> bool:
+    """Moves lines in order until a queue runs dry. Returns whether there may be more."""
+    refilled = [queue for queue in queues if not queue and queue.fill()]
     if not all(refilled):
         return True
-    ready = [feed for feed in feeds if feed]
+    ready = [queue for queue in queues if queue]
     while ready and all(ready):
         order = sorted(range(len(ready)), key=lambda i: (ready[i].head(), i), reverse=back)
         into.extend(ready[order[0]].take(ready[order[1]].head() if order[1:] else None))
@@ -82,7 +82,7 @@ class LineIndex(Rows[Line]):
     constant = True
 
     def __init__(self, folder: Path, queries: Mapping[str, RowFilter]) -> None:
-        """`queries` names each file, and which of its lines are wanted."""
+        """Opens each file that `queries` names, with the filter for its lines."""
         with ExitStack() as opened:
             self._files = [
                 (file, opened.enter_context(closing(Chunks(folder / file, from_end=True))))
@@ -91,7 +91,7 @@ class LineIndex(Rows[Line]):
             self._opened = opened.pop_all()
         self._backward, self._forward = (
             [
-                _Feed(file, i, chunks, queries[file], back)
+                _LineQueue(file, i, chunks, queries[file], back)
                 for i, (file, chunks) in enumerate(self._files)
             ]
             for back in (True, False)
@@ -114,7 +114,7 @@ class LineIndex(Rows[Line]):
         return row.matches(query)
 
     def first_match(self, numbers: range, query: RowFilter) -> int | None:
-        """Rows that lie close together in their files are ruled out by one read."""
+        """Finds the first match, ruling out rows that lie close together with one read."""
         references = sorted(map(self._reference, numbers))
         for index, (_, chunks) in enumerate(self._files):
             base = index << _OFFSET_BITS
@@ -126,7 +126,7 @@ class LineIndex(Rows[Line]):
         return None
 
     def first_from(self, stamp: str) -> int:
-        """The first row written at or after this time."""
+        """Returns the number of the first row written at or after this time."""
 
         def time_of(number: int) -> bytes:
             line = self[number]

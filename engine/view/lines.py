@@ -20,11 +20,11 @@ class Line:
 
     @cached_property
     def value(self) -> dict[str, Any]:
-        """Raises one of `DAMAGE`, as may its users, if the line is not what Crenel wrote."""
+        """The parsed line. It, or its use, raises one of `DAMAGE` if Crenel did not write it so."""
         return orjson.loads(self.raw)
 
     def printed_object(self) -> dict[str, Any] | None:
-        """The JSON object that the program printed as this console line, if it did."""
+        """Returns the JSON object that the program printed as this console line, if it did."""
         text: str = self.value["line"]
         try:
             return orjson.loads(text) if text.startswith("{") else None
@@ -50,7 +50,7 @@ class Line:
 
 
 def written_at(file: str, raw: bytes) -> bytes:
-    """The timestamp by which a file is in order: a line's first field, or a request's end."""
+    """Returns the timestamp that orders a file: a line's first field, or a request's end."""
     if file == NETWORK:
         try:
             entry = orjson.loads(raw)

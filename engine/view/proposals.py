@@ -1,4 +1,4 @@
-"""An undo or a redo as the dashboard puts it to the person. Planning one reads the disk."""
+"""Plans an undo or a redo for the dashboard to confirm. Planning reads the disk."""
 
 import shlex
 from collections.abc import Callable

@@ -14,7 +14,7 @@ _TERM = re.compile(r'(!?)(?:"([^"]*)"?|(\S*))')
 
 @dataclass(frozen=True)
 class RowFilter:
-    """Every term must hold. Case is ignored, and all terms are kept in lower case."""
+    """A parsed filter, all of whose terms must hold. They are in lower case; case is ignored."""
 
     words: tuple[str, ...] = ()
     without: tuple[str, ...] = ()
@@ -29,7 +29,7 @@ class RowFilter:
         return replace(self, unless=(*self.unless, (name, value)))
 
     def matches(self, text: str, facets: Mapping[str, object]) -> bool:
-        """A field matches the start of its facet; `level` matches that level and those above."""
+        """Tests a row. A field matches its facet's start; `level` also matches higher levels."""
         text = text.lower()
         return (
             all(word in text for word in self.words)
@@ -39,7 +39,7 @@ class RowFilter:
         )
 
     def may_match(self, stored: bytes) -> bool:
-        """False if none of these lines of JSON can match, which is known without parsing them."""
+        """Returns False if none of these lines of JSON can match, without parsing them."""
         if not self._needles:
             return True
         lowered = stored.lower()
@@ -52,8 +52,8 @@ class RowFilter:
         return [orjson.dumps(part)[1:-1] for part in parts if part.isascii()]
 
 
-def parse_query(text: str, field_names: Collection[str] = ()) -> RowFilter:
-    """A term such as `https://a.test`, whose prefix is no field's name, is a plain word."""
+def parse_filter(text: str, field_names: Collection[str] = ()) -> RowFilter:
+    """Parses a filter. A term like `https://a.test`, whose prefix is no field, is a plain word."""
     words: list[str] = []
     without: list[str] = []
     fields: dict[str, str] = {}

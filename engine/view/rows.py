@@ -1,13 +1,20 @@
-"""A list that can be shown before it is complete."""
+"""Lists that can be shown before they are complete, and a throttle for reading the rest."""
 
+import asyncio
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
 from .query import RowFilter
 
+# A key passes through many turns of the loop. A real rest lets them all run; `sleep(0)` only one.
+WORK_SECONDS, REST_SECONDS = 0.005, 0.001
+# Reading for a view that is out of sight leaves most of the time, and the GIL, to the one in sight.
+HIDDEN_REST_SECONDS = 0.05
+
 
 class Rows[T](ABC):
-    """Rows are numbered in order. Older ones, found later, get lower numbers, even below zero."""
+    """A list of numbered rows. Older ones, found later, get lower numbers, even below zero."""
 
     constant = False
     """Whether a row, once there, always looks the same."""
@@ -37,11 +44,11 @@ class Rows[T](ABC):
         return False
 
     def first_match(self, numbers: range, query: RowFilter) -> int | None:
-        """`numbers` may run backwards, and holds at most `search_step` rows."""
+        """Returns the first of `numbers` that matches: at most `search_step`, in either order."""
         return next((number for number in numbers if self.matches(self[number], query)), None)
 
     def bookmark(self, number: int) -> Callable[[], int]:
-        """A function that gives this row's number after `advance` has put others before it."""
+        """Returns a function that gives this row's number after `advance` has moved it."""
         return lambda: number
 
     def close(self) -> None:
@@ -61,3 +68,15 @@ class Listed[T](Rows[T]):
 
     def __getitem__(self, number: int) -> T:
         return self.items[number]
+
+
+class Throttle:
+    """Lets long reading share the event loop with keys and answers."""
+
+    def __init__(self) -> None:
+        self._rested = time.monotonic()
+
+    async def rest_if_due(self, *, hidden: bool = False) -> None:
+        if time.monotonic() - self._rested > WORK_SECONDS:
+            await asyncio.sleep(HIDDEN_REST_SECONDS if hidden else REST_SECONDS)
+            self._rested = time.monotonic()

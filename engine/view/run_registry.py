@@ -64,7 +64,7 @@ class RunRegistry:
         return found
 
     async def follow(self) -> None:
-        """Runs until it is cancelled."""
+        """Keeps the runs and their statuses up to date, until it is cancelled."""
         async with asyncio.TaskGroup() as group:
 
             def listen(found: list[Run]) -> None:
@@ -87,7 +87,7 @@ class RunRegistry:
         self._on_change()
 
     def _load(self, run_id: str) -> Run | None:
-        """None for a folder that is being made or has gone."""
+        """Reads and remembers a run. Returns None if its folder is being made or has gone."""
         run = runs.load(self._folder / f"run_{run_id}")
         if not run.folder.is_dir() or (run.state == "running" and run.problem):
             return None
@@ -96,14 +96,14 @@ class RunRegistry:
 
 
 class RunRows(Listed[Run]):
-    """The running ones, then the rest; the newest first."""
+    """The runs as rows: the running ones, then the rest, each newest first."""
 
-    def __init__(self, fleet: RunRegistry, query: RowFilter) -> None:
+    def __init__(self, registry: RunRegistry, query: RowFilter) -> None:
         super().__init__()
-        self._fleet, self._query = fleet, query
+        self._registry, self._query = registry, query
 
     def advance(self) -> bool:
-        runs = self._fleet.runs.values()
+        runs = self._registry.runs.values()
         self.items = sorted(
             (run for run in runs if not self._query or self.matches(run, self._query)),
             key=lambda run: (run.state == "running", run.metadata["started_at"]),

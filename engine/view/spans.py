@@ -23,7 +23,7 @@ if TYPE_CHECKING:  # Importing it would delay the first screen.
 
 
 class Spans(Listed[Node]):
-    """With a query, the rows are the matching spans in one flat list."""
+    """The visible rows of the span tree, or with a filter the matching spans in one flat list."""
 
     def __init__(self, folder: Path, query: RowFilter, steps: "ToolSteps") -> None:
         self.steps = steps

@@ -78,7 +78,7 @@ class StepRow(NamedTuple):
 
 
 class StepRows(Rows[StepRow]):
-    """The newest step is first. `folds` holds the person's choices, and outlives a filter."""
+    """The steps as rows, newest first. `folds` holds the person's choices and outlives a filter."""
 
     def __init__(
         self, reader: "StepReader", by_file: bool, query: RowFilter, folds: dict[int | str, bool]
@@ -92,7 +92,7 @@ class StepRows(Rows[StepRow]):
 
     @property
     def listing(self) -> object:
-        """Another object each time that the history has been read again."""
+        """A token whose identity changes each time that the history is read again."""
         return self._groups
 
     @property

@@ -1,4 +1,4 @@
-"""A run's requests: those that ended, those in flight, and their totals per host and over time."""
+"""A run's requests, ended and in flight, with totals per host, over time and of model tokens."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ import orjson
 
 from ..record.exchange import InFlight
 from ..record.query import DAMAGE
-from ..record.schema import NETWORK, NetworkEntry
+from ..record.schema import NETWORK, TRACES, NetworkEntry
 from ..record.text_formats import is_blocked
 from ..util.clock import epoch
 from .chunks import Chunks
@@ -19,11 +19,12 @@ from .line_index import LineIndex
 from .lines import Line
 from .query import RowFilter
 from .rows import Listed, Rows
-from .tokens import Tokens
 
 IN_FLIGHT = "in flight"
 # Far finer than a sparkline. With more ticks than this in use, they become twice as long.
 TICKS = 1024
+
+_USAGE = b'"gen_ai.usage.'
 
 
 @dataclass(slots=True)
@@ -45,6 +46,29 @@ class Total:
         self.received += entry["response_size"]
 
 
+class Tokens:
+    """Sums the tokens of a run's model calls from their spans. Without spans, the sums are 0."""
+
+    def __init__(self, folder: Path) -> None:
+        self.input = self.output = 0
+        self._chunks = Chunks(folder / TRACES) if (folder / TRACES).exists() else None
+
+    def advance(self) -> bool:
+        """Reads a chunk. Only the line that ends a call has its usage, so none counts twice."""
+        data = self._chunks.newer()[1] if self._chunks else b""
+        for line in BytesIO(data):
+            if _USAGE in line:
+                with suppress(*DAMAGE):
+                    attributes = orjson.loads(line)["attributes"]
+                    self.input += attributes.get("gen_ai.usage.input_tokens", 0)
+                    self.output += attributes.get("gen_ai.usage.output_tokens", 0)
+        return bool(data)
+
+    def close(self) -> None:
+        if self._chunks:
+            self._chunks.close()
+
+
 class Traffic:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -63,7 +87,7 @@ class Traffic:
         return self.tokens.advance() or bool(data)
 
     def history(self, buckets: int) -> list[int]:
-        """Requests in equal stretches of time, from the first request to the last."""
+        """Counts the requests in equal stretches of time, from the first request to the last."""
         first, last = min(self._per_tick, default=0), max(self._per_tick, default=0)
         counts = [0] * buckets
         for tick, count in self._per_tick.items():
@@ -122,7 +146,7 @@ class Requests(LineIndex):
         return more
 
     def bookmark(self, number: int) -> Callable[[], int]:
-        """A request in flight moves down as others end, and then takes its place among them."""
+        """Tracks a request in flight, which moves down as others end, and then joins them."""
         ended = super().numbers.stop
         if number not in range(ended, self.numbers.stop):
             return lambda: number
@@ -136,7 +160,7 @@ class Requests(LineIndex):
 
 
 class Hosts(Listed[Total]):
-    """The busiest first."""
+    """The totals per host as rows, the busiest first."""
 
     def __init__(self, traffic: Traffic, query: RowFilter) -> None:
         super().__init__()

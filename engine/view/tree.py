@@ -33,8 +33,8 @@ class Node:
     def is_last(self) -> bool:
         return not self.parent or self.parent.children[-1:] == [self]
 
-    def lineage(self) -> list["Node"]:
-        """From the top level down to this node."""
+    def ancestry(self) -> list["Node"]:
+        """Returns the nodes from the top level down to this one."""
         nodes: list[Node] = []
         node = self
         while node.parent:
@@ -49,7 +49,7 @@ class Tree:
         self._root = Node(0)
 
     def add(self, start: float, offset: int, parent: Node | None) -> Node:
-        parent = parent.lineage()[:DEPTH_LIMIT][-1] if parent else self._root
+        parent = parent.ancestry()[:DEPTH_LIMIT][-1] if parent else self._root
         node = Node(start, offset, parent)
         parent.children = parent.children or []
         insort(parent.children, node, key=_start)
@@ -64,7 +64,7 @@ class Tree:
             self.rows[at + 1 : at + before] = _visible_under(node)
 
     def number_of(self, node: Node) -> int:
-        """Of a visible node."""
+        """Returns the row number of a visible node."""
         number = -1
         while parent := node.parent:
             number += 1 + _rows_before(node, parent)
@@ -73,7 +73,7 @@ class Tree:
 
 
 def _grow(node: Node | None, rows: int) -> bool:
-    """Counts rows in under `node`. Returns whether they are visible."""
+    """Adds `rows` to the counts of `node` and its ancestors. Returns whether they are visible."""
     while node:
         node.below += rows
         if node.folded:
@@ -83,7 +83,7 @@ def _grow(node: Node | None, rows: int) -> bool:
 
 
 def _rows_before(node: Node, parent: Node) -> int:
-    """Counted from the nearer end of its siblings."""
+    """Counts the rows of the node's earlier siblings, working from the nearer end."""
     siblings = parent.children
     if node.is_last:
         return parent.below - node.rows

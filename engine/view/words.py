@@ -10,12 +10,12 @@ from .diff import DiffText
 
 # A line's counterpart is looked for this many lines around its own place on the other side.
 _NEAR = 4
-# In a longer run of changed lines, or a longer line, nothing is stressed. Both bound a row's cost.
+# In a longer run of changed lines, or a longer line, no word is marked. Both bound a row's cost.
 _RUN_LIMIT, _LENGTH_LIMIT = 100, 1000
 # Lines are counterparts if they have at least this share of their words in common.
 _ALIKE = 0.3
 # Comparing costs the square of the differences, so they are first estimated: as the runs of this
-# many tokens that only one line has. With more than the limit, nothing is stressed.
+# many tokens that only one line has. With more than the limit, no word is marked.
 _PHRASE, _DIFFERENCE_LIMIT = 5, 100
 
 _TOKEN = re.compile(r"\w+|\s+|.")
@@ -23,7 +23,7 @@ _WORD = re.compile(rb"[\w\x80-\xff]+")
 
 
 def changed_words(lines: Sequence[DiffText], number: int) -> Iterator[tuple[int, int]]:
-    """Yields the start and end of each such stretch, within the `text` of this line."""
+    """Yields the start and end of each changed stretch in the `text` of line `number`."""
     line = lines[number]
     if not (isinstance(line, DiffLine) and (other := _counterpart(lines, number, line))):
         return
@@ -51,12 +51,12 @@ def _counterpart(lines: Sequence[DiffText], number: int, line: DiffLine) -> Diff
     near = sorted(enumerate(others), key=lambda each: abs(each[0] - place))[: 2 * _NEAR + 1]
     words = set(_WORD.findall(line.data))
 
-    def likeness(other: DiffLine) -> float:
+    def similarity(other: DiffLine) -> float:
         theirs = set(_WORD.findall(other.data)) if len(other.data) <= _LENGTH_LIMIT else {b""}
         return len(words & theirs) / max(len(words | theirs), 1)
 
-    best = max((other for _, other in near), key=likeness, default=None)
-    return best if best and likeness(best) >= _ALIKE else None
+    best = max((other for _, other in near), key=similarity, default=None)
+    return best if best and similarity(best) >= _ALIKE else None
 
 
 def _run(lines: Sequence[DiffText], number: int, direction: int) -> list[DiffLine]:

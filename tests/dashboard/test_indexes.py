@@ -16,7 +16,7 @@ from crenel.engine.util.clock import timestamp
 from crenel.engine.view import chunks
 from crenel.engine.view.entries import Entries, MatchingEntries
 from crenel.engine.view.line_index import LineIndex
-from crenel.engine.view.query import RowFilter, parse_query
+from crenel.engine.view.query import RowFilter, parse_filter
 from crenel.engine.view.tree import DEPTH_LIMIT, Tree
 from crenel.widgets.viewport import Viewport
 from support.records import exchange, start_run
@@ -42,7 +42,7 @@ lines = st.lists(st.tuples(st.sampled_from([LOGS, EVENTS]), st.text('aB"é', max
 @given(lines, lines, st.integers(1, 300), st.sampled_from(["", "b", 'a"', "!a", "É"]))
 @settings(deadline=None, database=None)
 def test_merged_files_read_outward_give_every_matching_line_in_order(before, after, chunk, text):
-    query = parse_query(text)
+    query = parse_filter(text)
     with TemporaryDirectory() as name, patch.object(chunks, "CHUNK", chunk):
         folder, wanted = Path(name), []
 
@@ -112,7 +112,7 @@ def test_an_endless_chain_of_processes_stops_getting_deeper():
         node = tree.add(number, number, node)
     for folded in (True, False):
         tree.fold(tree.rows[0], folded)
-    assert (len(tree.rows), len(node.lineage())) == (2000, DEPTH_LIMIT + 1)
+    assert (len(tree.rows), len(node.ancestry())) == (2000, DEPTH_LIMIT + 1)
 
 
 def test_audit_entries_are_paged_and_filtered_while_the_run_writes():
@@ -125,7 +125,7 @@ def test_audit_entries_are_paged_and_filtered_while_the_run_writes():
 
     request(range(200))
     everything = Entries(recorder.folder)
-    some = MatchingEntries(recorder.folder, parse_query("type:network b.test", ["type"]))
+    some = MatchingEntries(recorder.folder, parse_filter("type:network b.test", ["type"]))
     assert len(read_all(everything)) > 200
     some.advance()
     request(range(200, 400))
@@ -143,7 +143,7 @@ def test_audit_entries_are_paged_and_filtered_while_the_run_writes():
     ],
 )
 def test_the_filter_language(text, query):
-    assert parse_query(text, ["level"]) == query
+    assert parse_filter(text, ["level"]) == query
 
 
 @given(st.lists(st.integers(1, 4), min_size=1), st.integers(4, 12), st.integers(), st.integers())

@@ -2,13 +2,13 @@
 
 import pytest
 
-from crenel.engine.view.approval_selection import SETTLE_SECONDS, Questions
+from crenel.engine.view.approval_selection import SETTLE_SECONDS, ApprovalSelection
 
 
 class Desk:
     def __init__(self):
         self.now = 0.0
-        self.questions = Questions(lambda: self.now)
+        self.questions = ApprovalSelection(lambda: self.now)
 
     def show(self, *questions):
         return self.questions.update({"run": {"questions": list(questions)}})

@@ -36,7 +36,7 @@ class Viewer:
         await self.pilot.press(*keys)
 
     def burst(self, text):
-        """Keys that arrive together, before the first has been dealt with."""
+        """Sends keys all at once, before the first has been dealt with."""
         names = {"/": "slash", "\r": "enter", "\x1b": "escape", " ": "space"}
         for character in text:
             key = events.Key(names.get(character, character), character)

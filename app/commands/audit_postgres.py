@@ -1,4 +1,4 @@
-"""`--postgres`: the commands' way to the shared `audit_log` table."""
+"""Implements `--postgres`: searches the shared `audit_log` table, and compares a run with it."""
 
 import re
 from argparse import ArgumentParser, Namespace
@@ -21,7 +21,7 @@ _MACHINE_WIDTH = 16
 
 
 def add_postgres_option(parser: ArgumentParser, purpose: str) -> None:
-    """`args.postgres` is None without the option, and empty if it has no URL."""
+    """Adds `--postgres`. `args.postgres` is None without it, and empty if it has no URL."""
     help = f"{purpose} (default: the configured one)"
     parser.add_argument("--postgres", nargs="?", const="", metavar="URL", help=help)
 
@@ -45,10 +45,8 @@ def search_table(args: Namespace) -> None:
     with needing("postgres"):
         from ...engine.export.postgres.search import SearchQuery, search
         from ...engine.export.postgres.server import connect
-    query, last = (
-        SearchQuery(listing.filter_from(args), _run_id(args.run), args.machine or ""),
-        None,
-    )
+    query = SearchQuery(listing.filter_from(args), _run_id(args.run), args.machine or "")
+    last = None
     with connect(url) as server:
         for index, row in enumerate(search(server, query, args.after, args.limit + 1)):
             if index < args.limit:
@@ -61,7 +59,7 @@ def search_table(args: Namespace) -> None:
 
 
 def _run_id(reference: str | None) -> str:
-    """Another machine's run can be given by its id only."""
+    """Returns the id of a local run, or else the id or prefix given for another machine's run."""
     if reference is None:
         return ""
     try:
