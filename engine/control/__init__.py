@@ -1,1 +1,1 @@
-"""The private socket on which a run's supervisor serves its clients."""
+"""Defines the private socket on which a run's supervisor serves its clients."""

@@ -1,7 +1,7 @@
-"""A client's side of the control socket.
+"""Sends requests to a run's supervisor over its control socket.
 
-A connection carries one request, a line of JSON with an `op`. The reply is a line with `result`
-or `error`. For `watch`, `attach` and `input` the connection then stays open as a stream.
+A connection carries one request, a line of JSON with an `op`. The reply is a line with `result` or
+`error`. For `watch`, `attach` and `input` the connection then stays open as a stream.
 """
 
 import socket
@@ -56,7 +56,7 @@ def status(run_id: str) -> Status:
 
 
 def answer(run_id: str, reply: Answer) -> str:
-    """Returns one line that says what was done."""
+    """Answers a pending approval, and returns one line that says what was done."""
     return call(run_id, "answer", answer=reply)
 
 
@@ -71,7 +71,7 @@ def stop(run_id: str) -> None:
 
 
 async def watch(run_id: str) -> AsyncGenerator[Status]:
-    """The status now and after each change, until the run ends. A slow reader skips states."""
+    """Yields the status now and after each change, until the run ends. A slow reader skips some."""
     import asyncio
 
     try:

@@ -1,4 +1,4 @@
-"""Whether a dashboard is open, and so whether anyone could answer a question.
+"""Tells whether a dashboard is open, and so whether anyone could answer a pending approval.
 
 Each dashboard holds a shared lock on one file. The kernel drops it when the dashboard dies, and a
 run that starts later sees it before its first request.

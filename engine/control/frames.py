@@ -1,4 +1,4 @@
-"""What a supervisor sends to an attached client: frames of a kind, a length and a payload."""
+"""Defines the frames that a supervisor sends an attached client: a kind, a length, a payload."""
 
 import struct
 from collections.abc import Iterator
@@ -23,9 +23,9 @@ class Blocked(TypedDict):
 
 class LocalActivity(TypedDict):
     files: dict[str, int]
-    """How many of the workspace's were created, changed and deleted."""
+    """How many of the workspace's files were created, changed and deleted."""
     changes: NotRequired[list[str]]
-    """What to say of them. If any file changed, the first line counts them."""
+    """The summary's lines about the workspace. If any file changed, the first line counts them."""
     refused: list[Blocked]
     """Commands and uses of files. `destination` says what was tried."""
     warnings: list[str]

@@ -1,4 +1,4 @@
-"""What a supervisor tells its clients about a live run, and how they answer."""
+"""Defines what a supervisor tells its clients about a live run, and how they answer."""
 
 from typing import Literal, NotRequired, TypedDict
 
@@ -11,7 +11,7 @@ type AppliesTo = Literal["host", "wildcard", "path"]
 
 
 class Question(TypedDict):
-    """All requests to one destination that no rule covers."""
+    """A pending approval, which stands for all requests to one destination that no rule covers."""
 
     id: int
     state: Literal["waiting", "abandoned", "denied"]

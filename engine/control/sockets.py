@@ -1,4 +1,4 @@
-"""Unix sockets in a run's live folder."""
+"""Listens on and connects to the Unix sockets in a run's live folder."""
 
 import os
 import socket
@@ -20,7 +20,7 @@ def control_path(run_id: str) -> Path:
 
 @contextmanager
 def _address(path: Path) -> Generator[str]:
-    """An address holds about 100 bytes, so name the folder by a descriptor or a link."""
+    """Yields a short name for the path, by descriptor or link: an address holds about 100 bytes."""
     if sys.platform == "linux":
         folder = os.open(path.parent, os.O_PATH)
         try:

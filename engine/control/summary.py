@@ -11,9 +11,9 @@ from .frames import RunSummary
 _FILE = "summary.json"
 
 
-def store(folder: Path, notes: RunSummary) -> None:
+def store(folder: Path, summary: RunSummary) -> None:
     with suppress(OSError):  # A full disk, which the record reports.
-        paths.write_private(folder / _FILE, orjson.dumps(notes))
+        paths.write_private(folder / _FILE, orjson.dumps(summary))
 
 
 def load(folder: Path) -> RunSummary:

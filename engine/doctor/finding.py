@@ -1,4 +1,4 @@
-"""The result of one check."""
+"""Defines the result of one check."""
 
 from dataclasses import dataclass
 from typing import Literal

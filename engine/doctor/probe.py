@@ -1,4 +1,4 @@
-"""The command of a trial run. It runs inside the sandbox, on the standard library alone.
+"""Checks the sandbox from inside, as the smoke test's command, on the standard library alone.
 
 The name that it dials is reserved and no rule allows it, so nothing leaves the sandbox.
 """

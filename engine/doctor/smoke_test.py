@@ -50,7 +50,7 @@ def bubblewrap() -> list[Finding]:
 
 
 def docker() -> list[Finding]:
-    """Any image serves, since nothing of it is run. Naming it by its id rules a pull out."""
+    """Tries Docker with any local image, since none of it runs. Naming its id rules out a pull."""
     from ..housekeeping.docker_objects import smallest_image
     from ..sandbox.images import DEFAULT_IMAGE
 
@@ -79,7 +79,7 @@ def _try(flags: list[str], success: str, within: Path | None = None) -> list[Fin
 
 
 def _run(flags: list[str], scratch: Path) -> list[str]:
-    """Returns the names of what works."""
+    """Runs the probe in a sandbox, and returns the names of the features that work."""
     (workspace := scratch / "workspace").mkdir()
     with suppress(CrenelError):  # A faulty config has a finding of its own.
         for image in user_layer().get("relay_image", ()):
@@ -102,7 +102,7 @@ def _run(flags: list[str], scratch: Path) -> list[str]:
 
 
 def _end(run: subprocess.Popen[str]) -> None:
-    """Lets it finish if it can, or its supervisor would write the scratch folder anew."""
+    """Ends the run, gracefully if it can, or its supervisor would write the scratch folder anew."""
     assert run.stdin
     run.stdin.close()
     with suppress(subprocess.TimeoutExpired):

@@ -29,7 +29,7 @@ def seize_if_needed(thread: int, path: str) -> None:
 
 
 def release(pid: int, status: int, env: dict[str, str]) -> None:
-    """Lets go of a process that stopped while seized: in its new program, or for a signal."""
+    """Detaches from a seized process that has stopped, in its new program or for a signal."""
     event = status >> 16
     with suppress(OSError, ValueError):
         if event == _EVENT_EXEC and (names := _missing(pid)):

@@ -1,10 +1,10 @@
-"""The container's limits, as its kernel shows them. Each file is named for cgroup v2, then v1."""
+"""Reads the container's cgroup limits. Each file is named for cgroup v2, then for v1."""
 
 from contextlib import suppress
 
 
 def in_force() -> dict[str, float | None]:
-    """None stands for no limit."""
+    """Returns the limits on memory, CPUs and processes. None stands for no limit."""
     quota = _numbers("cpu.max", "cpu/cpu.cfs_quota_us")
     quota += _numbers("cpu/cpu.cfs_period_us") if quota else []
     return {
@@ -15,13 +15,13 @@ def in_force() -> dict[str, float | None]:
 
 
 def die_before_init() -> None:
-    """Makes the kernel choose the caller and its descendants, so that init is left to report."""
+    """Makes the OOM killer prefer the caller and its descendants, so init is left to report."""
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")
 
 
 def kills() -> int:
-    """How many processes the kernel has killed for passing the memory limit."""
+    """Returns how many processes the kernel has killed for passing the memory limit."""
     words = _words("memory.events", "memory/memory.oom_control")
     return int(words[words.index("oom_kill") + 1]) if "oom_kill" in words else 0
 

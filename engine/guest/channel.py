@@ -1,4 +1,4 @@
-"""The line between the supervisor and init: lines of JSON that may carry descriptors."""
+"""Carries messages between Crenel's processes, as lines of JSON that may bring descriptors."""
 
 import json
 import os
@@ -38,13 +38,13 @@ class MessageChannel:
         self._due = 0.0
 
     def queue(self, kind: str, **fields: object) -> None:
-        """The message goes ahead of the next one that is sent, or with `flush_if_due`."""
+        """Holds a message back until the next `send`, or until `flush_if_due` sends it."""
         if not self._queued:
             self._due = time.monotonic() + QUEUE_DELAY
         self._queued += _line(kind, 0, fields)
 
     def flush_if_due(self) -> float | None:
-        """Returns the seconds after which to call again, if anything is still queued."""
+        """Sends the queue if it is due or full, or else returns the seconds until it is due."""
         if 0 < len(self._queued) < READ_SIZE and (left := self._due - time.monotonic()) > 0:
             return left
         self._flush()
@@ -58,7 +58,7 @@ class MessageChannel:
             self.socket.sendall(line[sent:])
 
     def receive(self) -> Message:
-        """The next message, with its descriptors under `fds`. Raises EOFError after the last."""
+        """Returns the next message, with its descriptors under `fds`, or raises EOFError."""
         while b"\n" not in self._unread:
             self._read()
         line, self._unread = self._unread.split(b"\n", 1)
@@ -67,7 +67,7 @@ class MessageChannel:
         return message
 
     def ready(self) -> bool:
-        """Whether `receive` has something to go on: a message, its beginning or the end."""
+        """Returns whether a message, a part of one or the end of the stream has arrived."""
         if self._unread:
             return True
         try:

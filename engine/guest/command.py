@@ -14,32 +14,32 @@ NOT_FOUND, NOT_EXECUTABLE, CRENEL_FAILED = 127, 126, 125
 
 
 class CommandProcess:
-    """Forked and confined, it waits for `release` before it runs the program."""
+    """Forks and confines the command's process, which runs the program only after `release`."""
 
     def __init__(self, launch: Message) -> None:
         self.streams = streams = Streams(launch["terminal"])
-        ours, childs = socket.socketpair()
+        ours, theirs = socket.socketpair()
         self.pid = os.fork()
         if not self.pid:
             try:
-                os._exit(_run(launch, streams, MessageChannel(childs)))
+                os._exit(_run(launch, streams, MessageChannel(theirs)))
             except BaseException as error:
-                MessageChannel(childs).send("failed", error=str(error))
+                MessageChannel(theirs).send("failed", error=str(error))
             finally:
                 os._exit(CRENEL_FAILED)
-        for fd in {*streams.theirs.values(), childs.detach()}:
+        for fd in {*streams.theirs.values(), theirs.detach()}:
             os.close(fd)
-        self._line = MessageChannel(ours)
-        report = self._line.receive()
+        self._channel = MessageChannel(ours)
+        report = self._channel.receive()
         if report["kind"] == "failed":
             raise OSError(report["error"])
         self.landlocked: bool = report["landlocked"]
         self.calls: int | None = next(iter(report["fds"]), None)
-        """Where the command's calls are reported, if the kernel can."""
+        """The seccomp listener for the command's calls, or None if the kernel cannot report."""
 
     def release(self) -> None:
-        with self._line.socket:
-            self._line.send("go")
+        with self._channel.socket:
+            self._channel.send("go")
 
 
 def _run(launch: Message, streams: Streams, init: MessageChannel) -> int:

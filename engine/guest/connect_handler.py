@@ -39,12 +39,12 @@ class ConnectHandler:
         self._latest: dict[int, tuple[int, bytes] | None] = {}
 
     def takes(self, call: Call) -> bool:
-        """Whether the call is a `connect`, which is then answered now or by `retry_if_due`."""
+        """Returns whether the call is a `connect`, and if so answers it, now or in a retry."""
         if call.number != self._number:
             return False
         attempt = _Attempt(call)
         try:
-            error = attempt.begin() if self._aim(attempt) else None
+            error = attempt.begin() if self._choose_address(attempt) else None
         except OSError as failure:
             error = failure.errno or errno.EACCES
         if error in _UNFINISHED and attempt.blocks and len(self._waiting) < WAITING_LIMIT:
@@ -54,7 +54,7 @@ class ConnectHandler:
         return True
 
     def retry_if_due(self) -> float | None:
-        """Returns the seconds after which to call again, if any call still waits."""
+        """Retries the waiting calls if due. Returns the seconds until the next try, if any."""
         if self._waiting and time.monotonic() >= self._due:
             waiting, self._waiting = self._waiting, []
             for attempt in waiting:
@@ -65,8 +65,8 @@ class ConnectHandler:
             self._due = time.monotonic() + _PAUSE + _PAUSE_FOR_EACH * len(self._waiting)
         return max(self._due - time.monotonic(), 0) if self._waiting else None
 
-    def _aim(self, attempt: "_Attempt") -> bool:
-        """Whether init is to make the connection. Raises OSError if nobody is."""
+    def _choose_address(self, attempt: "_Attempt") -> bool:
+        """Picks the address, or returns False to leave it to the kernel. OSError refuses it."""
         call = attempt.call
         attempt.descriptors.append(theirs := call.descriptor())
         address = Tracee(call.thread).address(*call.arguments[1:3])
@@ -93,12 +93,15 @@ class ConnectHandler:
             attempt.call.reply(error)
 
     def _is_repeat(self, attempt: "_Attempt") -> bool:
-        """Before Linux 6.18, a signal can restart a call that init has already answered."""
+        """Returns whether the thread's latest connection had this socket and address.
+
+        Before Linux 6.18, a signal can restart a call that init has already answered.
+        """
         return self._latest.get(attempt.call.thread) == attempt.identity
 
 
 class _Attempt:
-    """Init never blocks: a call that would is tried again until it ends, as the kernel's would."""
+    """Holds one `connect`, which init retries for as long as it would block, since init cannot."""
 
     def __init__(self, call: Call) -> None:
         self.call = call
@@ -117,7 +120,7 @@ class _Attempt:
             return self._connect() if self.blocks and error == errno.EINPROGRESS else error
 
     def resume(self) -> int | None:
-        """The call's result, once it has one."""
+        """Tries again, and returns the call's errno or 0, or None if it must go on waiting."""
         try:
             self.call.check()
             with syscalls.Unblocked(self.descriptors[0]):

@@ -17,9 +17,9 @@ ARGUMENTS_READ, CHARACTERS_READ = 256, 16384
 
 
 class ExecHandler:
-    def __init__(self, channel: MessageChannel, lineage: ProcessTree, orders: Message) -> None:
+    def __init__(self, channel: MessageChannel, processes: ProcessTree, orders: Message) -> None:
         self._channel = channel
-        self._lineage = lineage
+        self._processes = processes
         self._trace: bool = orders["trace"]
         self._denied = [_matcher(*rule) for rule in orders["programs"]]
         self._mounts = [(f"{target}/", f"{source}/") for target, source in orders["mounts"]]
@@ -29,9 +29,9 @@ class ExecHandler:
         }
 
     def _serve(self, call: Call, folder: int | None, name: int, argv: int) -> int | None:
-        caller = Tracee(call.thread)
-        path = caller.text(name)
-        located = caller.locate(folder, path)
+        tracee = Tracee(call.thread)
+        path = tracee.text(name)
+        located = tracee.locate(folder, path)
         # A search of PATH tries every folder in turn.
         if not (os.access(located, os.X_OK) and os.path.isfile(located)):
             return None
@@ -39,12 +39,12 @@ class ExecHandler:
             program = resolve(located)
             if (rule := self._rule_against(path, program)) is not None:
                 with suppress(OSError, OverflowError):
-                    parent = self._lineage.owner(call.thread)
-                    command = _command(caller, program, argv)
+                    parent = self._processes.owner(call.thread)
+                    command = _command(tracee, program, argv)
                     self._channel.queue("exec_denied", rule=rule, parent=parent, **command)
                 return errno.EACCES
             if self._trace:
-                self._lineage.launch(call.thread, _command(caller, program, argv))
+                self._processes.launch(call.thread, _command(tracee, program, argv))
         ca_environment.seize_if_needed(call.thread, path)
         return None
 
@@ -62,20 +62,20 @@ class ExecHandler:
 
 
 def _matcher(word: str, expression: str) -> re.Pattern[str]:
-    """A rule for /bin/rm also covers /usr/bin/rm, where the one folder is a link to the other."""
+    """Compiles a rule, so that one for /bin/rm also covers /usr/bin/rm if /bin links there."""
     if word.startswith("/"):
         folder, name = os.path.split(word)
         expression += rf"|{re.escape(os.path.join(os.path.realpath(folder), name))}/\Z"
     return re.compile(expression)
 
 
-def _command(caller: Tracee, program: str, vector: int) -> dict[str, object]:
+def _command(tracee: Tracee, program: str, vector: int) -> dict[str, object]:
     argv: list[str] = []
     size = 0
-    while address := vector and caller.pointer(vector + 8 * len(argv)):
+    while address := vector and tracee.pointer(vector + 8 * len(argv)):
         if len(argv) == ARGUMENTS_READ or size > CHARACTERS_READ:
             break
-        argv.append(caller.text(address, ARGUMENT_MAX))
+        argv.append(tracee.text(address, ARGUMENT_MAX))
         size += len(argv[-1])
-    cwd = os.readlink(f"/proc/{caller.thread}/cwd")
+    cwd = os.readlink(f"/proc/{tracee.thread}/cwd")
     return {"program": program, "argv": argv, "more": bool(address), "cwd": cwd}

@@ -16,11 +16,11 @@ from .process_tree import ProcessTree
 from .seccomp import OPENS, WRITING, Call
 from .tracee import Tracee, resolve
 
-type Named = tuple[tuple[int | None, int], ...]
+type PathArguments = tuple[tuple[int | None, int], ...]
 """For each path that a call takes, the arguments that hold its starting folder and its text."""
 
 _PLAIN, _AT = ((None, 0),), ((0, 1),)
-CALLS: dict[str, tuple[str, Named]] = {
+CALLS: dict[str, tuple[str, PathArguments]] = {
     "open": ("open", _PLAIN),
     "openat": ("open", _AT),
     "creat": ("create", _PLAIN),
@@ -40,9 +40,9 @@ _REMEMBERED = 4096
 
 
 class FileHandler:
-    def __init__(self, channel: MessageChannel, lineage: ProcessTree, orders: Message) -> None:
+    def __init__(self, channel: MessageChannel, processes: ProcessTree, orders: Message) -> None:
         self._channel = channel
-        self._lineage = lineage
+        self._processes = processes
         self._denied = [re.compile(expression) for expression in orders["paths"]]
         inner_first: list[list[str]] = sorted(orders["mounts"], reverse=True)
         self._mounts = [(f"{target}/", f"{source}/") for target, source in inner_first]
@@ -57,15 +57,15 @@ class FileHandler:
         if operation == "open":
             flags = call.arguments[OPENS[name]]
             operation = "create" if flags & os.O_CREAT else "write" if flags & WRITING else "read"
-        caller = Tracee(call.thread)
+        tracee = Tracee(call.thread)
         for folder, text in named:
             start = None if folder is None else call.arguments[folder]
-            located = caller.locate(start, caller.text(call.arguments[text]))
-            if error := self._judge(call.thread, operation, located):
+            located = tracee.locate(start, tracee.text(call.arguments[text]))
+            if error := self._check_path(call.thread, operation, located):
                 return error
         return None
 
-    def _judge(self, thread: int, operation: str, located: str) -> int | None:
+    def _check_path(self, thread: int, operation: str, located: str) -> int | None:
         follow = operation not in ("delete", "rename")
         existing, missing = _nearest(located.rstrip("/"), follow)
         path = os.path.join(existing, *missing)
@@ -105,11 +105,11 @@ class FileHandler:
             self._reported.clear()
         self._reported.add(key)
         about = {"operation": operation, "path": path, "why": why, "rule": rule}
-        self._channel.queue("fs_denied", parent=self._lineage.owner(thread), **about)
+        self._channel.queue("fs_denied", parent=self._processes.owner(thread), **about)
 
 
 def _nearest(located: str, follow: bool) -> tuple[str, list[str]]:
-    """As much of a path as can be resolved, and the names that remain."""
+    """Returns as much of a path as can be resolved, and the names that remain."""
     missing: list[str] = []
     while True:
         if follow or missing:

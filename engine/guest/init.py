@@ -1,4 +1,4 @@
-"""PID 1. When it exits, the kernel kills everything else in the sandbox.
+"""Runs as PID 1, so that when it exits the kernel kills everything else in the sandbox.
 
 It exits when the command does, and when the supervisor's channel closes.
 """
@@ -30,24 +30,27 @@ _ALL_CHILDREN = 0x40000000  # __WALL: traced threads as well.
 
 
 def main() -> None:
-    run(_greet(sys.argv[1]))
+    run(_open_channel(sys.argv[1]))
     os._exit(0)
 
 
 def run(channel: MessageChannel) -> None:
     with suppress(EOFError, ConnectionError):
-        while (order := channel.receive())["kind"] != "launch":
-            channel.send(order["kind"], (), **probes.answer(order))
+        while (request := channel.receive())["kind"] != "launch":
+            channel.send(request["kind"], (), **probes.answer(request))
         try:
-            init = Init(channel, order)
+            init = Init(channel, request)
         except OSError as error:
             channel.send("failed", error=str(error))
         else:
             init.serve()
 
 
-def _greet(address: str) -> MessageChannel:
-    """Under bubblewrap, init inherits the channel and may not set the network up itself."""
+def _open_channel(address: str) -> MessageChannel:
+    """Opens the channel to the supervisor, and says that init is ready.
+
+    Under bubblewrap, init inherits the channel and may not set the network up itself.
+    """
     if address.isdigit():
         os.set_inheritable(int(address), False)
         channel = MessageChannel(socket.socket(fileno=int(address)))
@@ -75,18 +78,18 @@ class Init:
         self._command = command = CommandProcess(launch)
         self._job = JobControl(command.pid)
         self._deaths = _watch_children()
-        self._lineage = lineage = ProcessTree(channel)
-        redirector, unix = Redirector(channel, lineage), UnixSockets(channel, lineage)
+        self._processes = processes = ProcessTree(channel)
+        redirector, unix = Redirector(channel, processes), UnixSockets(channel, processes)
         self._connections = ConnectHandler(redirector, unix, command.landlocked)
         self._handlers = {
             syscalls.number("sendto"): redirector.sendto,
             **unix.handlers,
-            **ExecHandler(channel, lineage, launch["orders"]).handlers,
-            **FileHandler(channel, lineage, launch["orders"]).handlers,
+            **ExecHandler(channel, processes, launch["orders"]).handlers,
+            **FileHandler(channel, processes, launch["orders"]).handlers,
         }
         self._counters = Counters()
         if command.calls:
-            seccomp.wake_in_turn(command.calls)
+            seccomp.enable_sync_wakeup(command.calls)
         listeners = [] if command.calls else [*map(network.listen, _FALLBACK_PORTS)]
         inputs, outputs = command.streams.inputs, command.streams.outputs
         fds = [*inputs, *outputs.values(), *listeners]
@@ -95,26 +98,26 @@ class Init:
 
     def serve(self) -> None:
         calls = self._command.calls
-        orders, exits = self._channel.socket.fileno(), self._lineage.exits.fileno()
+        requests, exits = self._channel.socket.fileno(), self._processes.exits.fileno()
         poller = select.poll()
         # Polled in this order, so an exit that came before a call is seen with that call.
-        for fd in filter(None, (self._deaths, calls, exits, orders)):
+        for fd in filter(None, (self._deaths, calls, exits, requests)):
             poller.register(fd, select.POLLIN)
-        events = {orders: select.POLLIN}
+        events = {requests: select.POLLIN}
         while True:
-            while orders in events and self._channel.ready():
-                self._obey(self._channel.receive())
+            while requests in events and self._channel.ready():
+                self._handle(self._channel.receive())
             due = (self._connections.retry_if_due(), self._channel.flush_if_due())
             wait = min(
                 [self._counters.sample_if_due(), *(each for each in due if each is not None)]
             )
             events = dict(poller.poll(wait * 1000))
             if exits in events:
-                self._lineage.collect()
+                self._processes.collect()
             if calls and events.get(calls, 0) & select.POLLIN:
                 self._answer(calls)
             if self._deaths in events and (code := self._reap()) is not None:
-                self._lineage.collect()
+                self._processes.collect()
                 _kill_the_rest()
                 if self._memory_limited and (count := cgroup.kills()):
                     self._channel.send("out_of_memory", count=count)
@@ -122,15 +125,15 @@ class Init:
                 self._channel.send("exit", code=code)
                 return
 
-    def _obey(self, order: Message) -> None:
-        if order["kind"] == "signal":
-            self._job.signal(order["name"])
-        elif order["kind"] == "knock" and is_reading():
+    def _handle(self, request: Message) -> None:
+        if request["kind"] == "signal":
+            self._job.signal(request["name"])
+        elif request["kind"] == "knock" and is_reading():
             self._channel.send("reading")
-        elif order["kind"] == "work":
+        elif request["kind"] == "work":
             self._report_work(final=False)
-        elif order["kind"] == "dial":
-            hand_over(self._channel, "dial", network.dial(order["port"]))
+        elif request["kind"] == "dial":
+            hand_over(self._channel, "dial", network.dial(request["port"]))
 
     def _report_work(self, *, final: bool) -> None:
         periods, began = self._counters.take(), self._counters.began
@@ -147,7 +150,7 @@ class Init:
             call.reply(error)
 
     def _reap(self) -> int | None:
-        """The command's exit code, as a shell gives it, once it has ended."""
+        """Reaps children, and returns the command's exit code, as a shell gives it, if it ended."""
         os.read(self._deaths, 4096)
         while True:
             pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED | _ALL_CHILDREN)
@@ -163,7 +166,7 @@ class Init:
 
 
 def _watch_children() -> int:
-    """A descriptor that is readable whenever a child may have changed state."""
+    """Returns a descriptor that is readable whenever a child may have changed state."""
     readable, writable = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda _number, _frame: None)
@@ -173,7 +176,7 @@ def _watch_children() -> int:
 
 
 def _kill_the_rest() -> None:
-    """So that nothing still writes to the workspace once the run is reported as ended."""
+    """Kills all other processes, so none writes to the workspace after the run's reported end."""
     with suppress(ProcessLookupError, ChildProcessError):
         while True:
             os.kill(-1, signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""The command's streams, and its place as a job: init is to it what a shell is outside.
+"""Sets up the command's standard streams, and controls it as a shell controls a job.
 
 Init leads the session, since the kernel suspends no job whose parent is in another.
 """
@@ -16,7 +16,7 @@ _IUTF8 = 0o40000  # Backspace takes a whole character.
 
 
 class Streams:
-    """`terminal` has the fields of `config.settings.Terminal`."""
+    """Opens the command's terminal and pipes. `terminal` is a `settings.Terminal`, as a dict."""
 
     def __init__(self, terminal: Message | None) -> None:
         with suppress(PermissionError):  # Init leads a session already.
@@ -42,7 +42,10 @@ class Streams:
         self.theirs = ends
 
     def adopt(self) -> None:
-        """In the command's process."""
+        """Takes over the streams and the terminal's foreground.
+
+        Call it in the command's process.
+        """
         os.setpgid(0, 0)
         for target, fd in self.theirs.items():
             os.dup2(fd, target)
@@ -68,7 +71,7 @@ class JobControl:
         self.stopped = False
 
     def signal(self, name: str) -> None:
-        """A stopped command is woken for it. Signals go by name, since hosts number them apart."""
+        """Signals the command, and wakes it if stopped. It takes a name: hosts' numbers differ."""
         with suppress(ProcessLookupError):
             os.killpg(self._group, signal.Signals[name])
             if self.stopped and name != "SIGTSTP":
@@ -77,7 +80,7 @@ class JobControl:
 
 
 def is_reading() -> bool:
-    """Whether a process waits in a read of the terminal.
+    """Returns whether a process waits in a read of the terminal.
 
     It holds the terminal's read lock, so a read of no bytes would block. A child tries that, since
     in this session only the foreground may read.

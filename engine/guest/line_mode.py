@@ -6,5 +6,5 @@ _EDITING = termios.ICANON | termios.ECHO
 
 
 def in_line_mode(terminal: int) -> bool:
-    """False for a program that reads single keys, and at a password prompt."""
+    """Returns whether lines are edited and echoed: not so for single keys or a password prompt."""
     return termios.tcgetattr(terminal)[3] & _EDITING == _EDITING

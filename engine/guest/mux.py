@@ -1,4 +1,4 @@
-"""Carries links and messages over one stream, in the order in which they were sent."""
+"""Multiplexes streams and messages over one connection, in the order in which they were sent."""
 
 import json
 import select
@@ -12,47 +12,49 @@ from .mux_stream import READ, WRITE, MuxStream
 
 # With this much unsent, nothing new is read, so a key press has little to queue behind.
 UNSENT_LIMIT = 1 << 18
-STREAM_READ_SIZE = 1 << 19
+CONNECTION_READ_SIZE = 1 << 19
 
-# The link's number, or 0 for a message; the link's kind of frame; the payload's size.
+# The stream's number, or 0 for a message; the kind of frame; the payload's size.
 _HEADER = struct.Struct("!QBI")
 
-type Source = int | socket.socket
+type Watchable = int | socket.socket
 type Handler = Callable[[int], object]
 
 
 class Mux:
-    """An end of the relay supplies `read`, `write` and `obey`."""
+    """Runs one end of the relay. A subclass supplies `read`, `write` and `handle_message`."""
 
     def __init__(self, incoming: int, outgoing: int) -> None:
-        self.links: dict[int, MuxStream] = {}
-        self.urgent: dict[Source, Callable[[], None]] = {}
-        """Sources that are read even while the stream takes nothing."""
+        self.streams: dict[int, MuxStream] = {}
+        self.urgent: dict[Watchable, Callable[[], None]] = {}
+        """Sources that are read even while the connection takes nothing."""
         self._incoming, self._outgoing = incoming, outgoing
         self._unread, self._unsent = bytearray(), bytearray()
         self._selector = selectors.DefaultSelector()
-        self._watched: dict[Source, int] = {}
+        self._watched: dict[Watchable, int] = {}
 
     def read(self) -> bytes:
-        """What has arrived, if anything. Raises EOFError once the stream has closed."""
+        """Returns what has arrived, if anything. Raises EOFError once the connection closes."""
         raise NotImplementedError
 
     def write(self, data: bytearray) -> int:
-        """Returns how much the stream took without waiting."""
+        """Writes what the connection takes without waiting, and returns how much that was."""
         raise NotImplementedError
 
-    def obey(self, message: Message) -> None:
+    def handle_message(self, message: Message) -> None:
         raise NotImplementedError
 
-    def tell(self, message: Message) -> None:
+    def send_message(self, message: Message) -> None:
         self._frame(0, 0, json.dumps(message).encode())
 
     def add(self, number: int, fd: int, ways: int) -> None:
-        self.links[number] = MuxStream(fd, ways, lambda kind, data: self._frame(number, kind, data))
-        self._settle(number)
+        self.streams[number] = MuxStream(
+            fd, ways, lambda kind, data: self._frame(number, kind, data)
+        )
+        self._update_watch(number)
 
-    def watch(self, source: Source, events: int, handler: Handler) -> None:
-        """With no events, stops watching."""
+    def watch(self, source: Watchable, events: int, handler: Handler) -> None:
+        """Calls `handler` when the source has one of `events`. With no events, stops watching."""
         if events == self._watched.get(source, 0):
             return
         self.forget(source)
@@ -60,11 +62,11 @@ class Mux:
             self._watched[source] = events
             self._selector.register(source, events, handler)
 
-    def forget(self, source: Source) -> None:
+    def forget(self, source: Watchable) -> None:
         if self._watched.pop(source, 0):
             self._selector.unregister(source)
 
-    def turn(self) -> None:
+    def run_once(self) -> None:
         """Waits for something to do, and does it."""
         self._flush()
         while len(self._unsent) > UNSENT_LIMIT:
@@ -92,21 +94,21 @@ class Mux:
         self._unread += self.read()
         for (number, kind), payload in take_frames(self._unread, _HEADER):
             if not number:
-                self.obey(json.loads(payload))
-            elif number in self.links:
-                self.links[number].receive(kind, payload)
-                self._settle(number)
+                self.handle_message(json.loads(payload))
+            elif number in self.streams:
+                self.streams[number].receive(kind, payload)
+                self._update_watch(number)
 
     def _ready(self, number: int, events: int) -> None:
-        if number in self.links:
-            self.links[number].ready(events)
-            self._settle(number)
+        if number in self.streams:
+            self.streams[number].ready(events)
+            self._update_watch(number)
 
-    def _settle(self, number: int) -> None:
-        link = self.links[number]
-        self.watch(link.fd, link.awaited, lambda events: self._ready(number, events))
-        if not link.ways:
-            self.links.pop(number).close()
+    def _update_watch(self, number: int) -> None:
+        stream = self.streams[number]
+        self.watch(stream.fd, stream.awaited, lambda events: self._ready(number, events))
+        if not stream.ways:
+            self.streams.pop(number).close()
 
 
 def take_frames(unread: bytearray, header: struct.Struct) -> list[tuple[list[int], bytes]]:

@@ -1,7 +1,7 @@
-"""One pipe or connection carried over the relay's stream. Both ends of the stream use this.
+"""Carries one pipe or socket over the relay's connection.
 
-An end sends only as many bytes as the other has room for, so the stream itself never has to wait
-for a reader, and a link that stalls holds up no other.
+Both ends of the relay use this. An end sends only as many bytes as the other has room for, so the
+connection itself never has to wait for a reader, and a stream that stalls holds up no other.
 """
 
 import os
@@ -11,13 +11,13 @@ import struct
 from collections.abc import Callable
 from contextlib import suppress
 
-# Unwritten bytes that an end may hold for one link. Enough to fill a 10 ms path at 25 MB/s.
+# Unwritten bytes that an end may hold for one stream. Enough to fill a 10 ms path at 25 MB/s.
 WINDOW = 1 << 18
-# One read a turn, so that busy links take turns.
+# One read a turn, so that busy streams take turns.
 READ_SIZE = 1 << 16
 
 # Bytes; room for more; no more will be sent; no more can be written; the connection broke.
-DATA, ROOM, END, DEAF, RESET = range(5)
+DATA, WINDOW_UPDATE, END, STOP_SENDING, RESET = range(5)
 READ, WRITE = selectors.EVENT_READ, selectors.EVENT_WRITE
 RESET_ON_CLOSE, _FLUSH_ON_CLOSE = struct.pack("ii", 1, 0), struct.pack("ii", 0, 0)
 
@@ -28,12 +28,12 @@ class MuxStream:
         os.set_blocking(fd, False)
         self.fd = fd
         self.ways = ways
-        """The directions that are still open. With none left, the link is to be closed."""
+        """The directions that are still open. With none left, the stream is to be closed."""
         self._socket = socket.socket(fileno=fd) if ways == READ | WRITE else None
         # Until the other end says that all was sent, any close is a reset, a killed process's too.
         self._on_close(RESET_ON_CLOSE)
         self._send = send
-        self._room = WINDOW
+        self._window = WINDOW
         self._unwritten = bytearray()
         self._written = 0
         self._last: int | None = None
@@ -41,7 +41,7 @@ class MuxStream:
 
     @property
     def awaited(self) -> int:
-        return self.ways & ((READ if self._room else 0) | (WRITE if self._unwritten else 0))
+        return self.ways & ((READ if self._window else 0) | (WRITE if self._unwritten else 0))
 
     def ready(self, events: int) -> None:
         if events & self.awaited & WRITE:
@@ -50,14 +50,14 @@ class MuxStream:
             self._read()
 
     def receive(self, kind: int, payload: bytes) -> None:
-        if kind == ROOM:
-            self._room += int.from_bytes(payload)
+        if kind == WINDOW_UPDATE:
+            self._window += int.from_bytes(payload)
         elif kind == DATA:
             self._unwritten += payload if self.ways & WRITE else b""
         else:
             if kind != END:
                 self.ways &= ~READ
-            if kind != DEAF:
+            if kind != STOP_SENDING:
                 self._last = kind
         if self.ways & WRITE:
             self._write()
@@ -70,8 +70,8 @@ class MuxStream:
 
     def _read(self) -> None:
         try:
-            if data := os.read(self.fd, min(self._room, READ_SIZE)):
-                self._room -= len(data)
+            if data := os.read(self.fd, min(self._window, READ_SIZE)):
+                self._window -= len(data)
                 return self._send(DATA, data)
         except BlockingIOError:
             return None
@@ -87,12 +87,12 @@ class MuxStream:
         except OSError:
             self._unwritten.clear()
             self._broken = True
-            self._stop(WRITE, DEAF)
+            self._stop(WRITE, STOP_SENDING)
             return
         del self._unwritten[:count]
         self._written += count
         if self._written >= READ_SIZE:
-            self._send(ROOM, self._written.to_bytes(4))
+            self._send(WINDOW_UPDATE, self._written.to_bytes(4))
             self._written = 0
         if self._last and not self._unwritten:
             self._finish()

@@ -1,4 +1,4 @@
-"""The sandbox's network: loopback, and on it the sockets that the supervisor serves."""
+"""Sets up the sandbox's network: loopback, and on it the sockets that the supervisor serves."""
 
 import fcntl
 import select
@@ -23,7 +23,7 @@ _SIOCSIFADDR, _SIOCSIFNETMASK = 0x8916, 0x891C
 
 
 def open_sockets() -> list[int]:
-    """The resolver's socket and the proxy's listener. Needs CAP_NET_ADMIN.
+    """Opens the resolver's socket and the proxy's listener. Needs CAP_NET_ADMIN.
 
     The second address on `lo` also keeps `getaddrinfo` from taking the sandbox to be offline.
     """
@@ -39,7 +39,10 @@ def open_sockets() -> list[int]:
 
 
 def dial(port: int) -> list[int]:
-    """A connection to a server in the sandbox, made or on its way; none if it is refused."""
+    """Starts a connection to a server in the sandbox.
+
+    Returns its descriptor, or none if refused.
+    """
     for family, address in _LOOPBACKS:
         with suppress(OSError), socket.socket(family) as client:
             client.setblocking(False)

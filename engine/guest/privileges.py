@@ -1,4 +1,4 @@
-"""Giving up privileges: most of init's, and all of the command's."""
+"""Drops privileges: most of init's, and all of the command's."""
 
 import os
 import struct
@@ -21,7 +21,7 @@ _LANDLOCK_PATH_BENEATH = 1
 
 
 def become(uid: int, gid: int) -> None:
-    """Turn into the user, keeping only the right to look into the command's processes."""
+    """Switches to the user, keeping only the right to look into the command's processes."""
     with suppress(OSError):  # Raised past the last capability, or with none to drop.
         for capability in range(64):
             syscalls.call("prctl", _PR_CAPBSET_DROP, capability)

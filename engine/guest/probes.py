@@ -1,4 +1,4 @@
-"""What init finds out about the sandbox before the command starts."""
+"""Answers the supervisor's questions about the sandbox before the command starts."""
 
 import os
 from contextlib import suppress
@@ -20,10 +20,10 @@ def answer(order: Message) -> Message:
 
 
 def user(own_file: str, uid: int, gid: int) -> tuple[int, int]:
-    """The ids that own the user's files here. `uid` and `gid` are those on the host.
+    """Returns the ids that own the user's files here. `uid` and `gid` are those on the host.
 
-    A rootless engine maps them to root's. A Mac's share gives each file to whoever asks, and
-    there the host's are better, since some agents refuse to run as root.
+    A rootless engine maps them to root's. A Mac's share gives each file to whoever asks, and there
+    the host's are better, since some agents refuse to run as root.
     """
     owner = os.stat(own_file)
     if uid and not owner.st_uid and not os.geteuid() and _owned_when_asked_by(uid, own_file):
@@ -49,7 +49,7 @@ def _inode(path: str) -> tuple[int, int] | None:
 
 
 def _is_bare(path: str) -> bool:
-    """Whether something is there that has no mount of its own. In doubt, it is."""
+    """Returns whether the path exists and is not a mount point. In doubt, returns True."""
     try:
         return mount_id(path) == mount_id(os.path.dirname(path))
     except OSError as error:

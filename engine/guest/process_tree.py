@@ -1,4 +1,4 @@
-"""The commands that still run, by which init tells whose child or connection something is.
+"""Tracks the running commands, so that init can tell whose child or connection something is.
 
 A command is known by a serial number. It is held by a pidfd, which is readable before its pid can
 be used again, so `collect` ahead of each look-up rules out a wrong link.
@@ -15,7 +15,7 @@ from contextlib import suppress
 
 from . import syscalls
 from .channel import MessageChannel
-from .tracee import family, read_proc
+from .tracee import process_and_parent, read_proc
 
 # Commands that are followed at once. Each takes a descriptor here and a span in the supervisor.
 LIVE_LIMIT = 4096
@@ -28,7 +28,10 @@ _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 1 << 3
 
 
 class ProcessTree:
-    """Made after the command is forked, which keeps the user's limit on descriptors."""
+    """Reports each command's start and end.
+
+    Make it after the command's fork, so the command keeps the user's limit on descriptors.
+    """
 
     def __init__(self, channel: MessageChannel) -> None:
         self.exits = select.epoll()
@@ -41,17 +44,17 @@ class ProcessTree:
         self._room = min(LIVE_LIMIT, most - _SPARE)
 
     def owner(self, pid: int) -> int | None:
-        """The command that a process or thread runs, or else its nearest ancestor's."""
+        """Returns the serial of the command that a process or thread, or else an ancestor, runs."""
         with suppress(OSError):
             for _ in range(_GENERATIONS):
                 if pid <= 1 or pid in self._running or not self._running:
                     return self._running.get(pid)
-                process, parent = family(pid)
+                process, parent = process_and_parent(pid)
                 pid = parent if process == pid else process
         return None
 
     def launch(self, thread: int, command: dict[str, object]) -> None:
-        pid, parent_pid = family(thread)
+        pid, parent_pid = process_and_parent(thread)
         replaced = self._running.get(pid)
         parent = replaced or self.owner(parent_pid)
         serial, now = next(self._serials), time.time()
@@ -83,7 +86,10 @@ def shell_code(status: int) -> int:
 
 
 def _exit_code(pid: int, pidfd: int) -> int | None:
-    """/proc has it until the parent has waited, and since Linux 6.15 the pidfd has it after."""
+    """Returns the exit code of a process that has ended, if it can be found.
+
+    /proc has it until the parent has waited, and since Linux 6.15 the pidfd has it after.
+    """
     with suppress(OSError, ValueError, IndexError):
         fields = read_proc(pid, "stat").rpartition(b")")[2].split()
         if fields[0] in (b"Z", b"X"):

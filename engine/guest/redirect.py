@@ -1,8 +1,8 @@
-"""Turns every outward TCP connection to the proxy, whatever its address and port.
+"""Redirects every outward TCP connection to the proxy, whatever its address and port.
 
 Init connects the program's own socket to the proxy's listener, at a loopback address that is used
-once, and tells the supervisor what that address stands for. This only captures traffic; it is
-the namespace, which has no route out, that keeps in whatever slips past.
+once (a ticket), and tells the supervisor what that address stands for. This only captures traffic;
+it is the namespace, which has no route out, that keeps in whatever slips past.
 """
 
 import errno
@@ -24,13 +24,13 @@ _V4_MAPPED = bytes(10) + b"\xff\xff"
 
 
 class Redirector:
-    def __init__(self, channel: MessageChannel, lineage: ProcessTree) -> None:
+    def __init__(self, channel: MessageChannel, processes: ProcessTree) -> None:
         self._channel = channel
-        self._lineage = lineage
+        self._processes = processes
         self._serials = itertools.count()
 
     def reroute(self, thread: int, fd: int, address: bytes) -> bytes:
-        """The address to connect the socket to, in place of the one that the program gave."""
+        """Returns the address to connect the socket to, in place of the program's own."""
         target = _destination(address)
         if target is None or (_is_local(target[0]) and target[1] != PROXY_PORT):
             return address
@@ -38,7 +38,7 @@ class Redirector:
         if kind != socket.SOCK_STREAM:
             raise OSError(self._refuse(target), "only TCP leaves the sandbox")
         ticket = (_FIRST_TICKET + next(self._serials) % _TICKETS).to_bytes(4)
-        dialled, parent = None if _is_local(target[0]) else target, self._lineage.owner(thread)
+        dialled, parent = None if _is_local(target[0]) else target, self._processes.owner(thread)
         self._channel.send(
             "connect", ticket=socket.inet_ntoa(ticket), dialled=dialled, parent=parent
         )
@@ -61,7 +61,7 @@ def _proxy_at(ticket: bytes, family: int) -> bytes:
 
 
 def _destination(raw: bytes) -> tuple[str, int] | None:
-    """The IP address and port in a `struct sockaddr`; None for any other kind."""
+    """Returns the IP address and port in a `struct sockaddr`; None for any other kind."""
     raw = raw.ljust(_SOCKADDR_IN6_SIZE, b"\0")
     family, port = struct.unpack_from("H", raw)[0], int.from_bytes(raw[2:4])
     if family == socket.AF_INET:

@@ -1,12 +1,13 @@
-"""The sandbox's end of the relay: it takes the descriptors that init would hand the supervisor.
+"""Runs the sandbox's end of the relay, which takes the descriptors that init hands over.
 
 It is a thread of init, and so is PID 1 as well: the command can neither signal it nor take its
-stream. Init does not know that it is there.
+connection. Init does not know that it is there.
 """
 
 import itertools
 import os
 import resource
+import select
 import socket
 import termios
 import threading
@@ -16,12 +17,12 @@ from contextlib import suppress
 from . import init, network, privileges
 from .channel import Message, MessageChannel
 from .line_mode import in_line_mode
-from .mount_watch import MountLost, MountWatch
-from .mux import STREAM_READ_SIZE, Mux
+from .mux import CONNECTION_READ_SIZE, Mux
 from .mux_stream import READ, WRITE
+from .probes import mount_id
 
-# Bounds the memory in links at either end. Further connections wait in the listener's backlog.
-MOST_LINKS = 1024
+# Bounds the memory in streams at either end. Further connections wait in the listener's backlog.
+MOST_STREAMS = 1024
 DNS_SIZE = 4096
 
 
@@ -37,11 +38,11 @@ def main() -> None:
 
 
 def _serve(channel: MessageChannel) -> None:
-    """Ends the sandbox when the stream closes, or when the relay fails."""
+    """Runs the relay, and ends the sandbox when the connection closes or the relay fails."""
     try:
         relay = Relay(channel)
         while True:
-            relay.turn()
+            relay.run_once()
     except MountLost as error:
         os.write(2, os.fsencode(str(error)))
     except Exception as error:
@@ -56,8 +57,8 @@ class Relay(Mux):
         for fd in (0, 1):
             os.set_blocking(fd, False)
         self._channel: MessageChannel | None = channel
-        self._orders: deque[Message] = deque()
-        """For init. A send that waited could deadlock with init's own."""
+        self._requests: deque[Message] = deque()
+        """Messages queued for init. A blocking send could deadlock with init's own."""
         self._mounts = MountWatch()
         self.watch(self._mounts.changes.fileno(), READ, lambda _: self._mounts.check())
         self._numbers = itertools.count(1)
@@ -65,22 +66,24 @@ class Relay(Mux):
         self._terminal: int | None = None
         self._line_mode = True
         # Init must never run out of descriptors: it needs them to judge the command's calls.
-        self._most_links = min(MOST_LINKS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4)
+        self._most_streams = min(
+            MOST_STREAMS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4
+        )
 
     def read(self) -> bytes:
         with suppress(BlockingIOError):
-            if data := os.read(0, STREAM_READ_SIZE):
+            if data := os.read(0, CONNECTION_READ_SIZE):
                 return data
             raise EOFError
         return b""
 
     def write(self, data: bytearray) -> int:
-        self._mounts.check()  # First, so that nothing leaves that a lost guard has let be read.
+        self._mounts.check()  # First, so that nothing read after a mount's loss can leave.
         with suppress(BlockingIOError):
             return os.write(1, data)
         return 0
 
-    def obey(self, message: Message) -> None:
+    def handle_message(self, message: Message) -> None:
         if message["kind"] == "keep":
             self._mounts.keep(message["paths"])
         with suppress(OSError):
@@ -89,31 +92,33 @@ class Relay(Mux):
             elif message["kind"] == "resize" and self._terminal is not None:
                 termios.tcsetwinsize(self._terminal, message["size"])
             elif self._channel:
-                self._orders.append(message)
+                self._requests.append(message)
 
-    def turn(self) -> None:
-        room = self._channel and len(self.links) < self._most_links
+    def run_once(self) -> None:
+        room = self._channel and len(self.streams) < self._most_streams
         for each in self._listeners:
             self.watch(each, READ if room else 0, lambda _, at=each: self._accept(at))
         if self._channel:
-            self.watch(self._channel.socket, READ | (WRITE if self._orders else 0), self._tend_init)
-        super().turn()
+            self.watch(
+                self._channel.socket, READ | (WRITE if self._requests else 0), self._serve_init
+            )
+        super().run_once()
         self._report_mode()
 
-    def _tend_init(self, events: int) -> None:
-        self._hear_init()
+    def _serve_init(self, events: int) -> None:
+        self._read_init()
         if self._channel and events & WRITE:
             with suppress(OSError):
-                self._channel.send(**self._orders.popleft())
+                self._channel.send(**self._requests.popleft())
 
-    def _hear_init(self) -> None:
+    def _read_init(self) -> None:
         while self._channel and self._channel.ready():
             try:
                 message = self._channel.receive()
             except EOFError:
                 self.forget(self._channel.socket)
                 self._channel = None
-                self.tell({"kind": "gone"})
+                self.send_message({"kind": "gone"})
             else:
                 self._pass_on(message, message.pop("fds"))
 
@@ -133,9 +138,9 @@ class Relay(Mux):
         self._open(message, list(zip(fds, ways, strict=False)))
 
     def _open(self, message: Message, ends: list[tuple[int, int]]) -> None:
-        links = [(next(self._numbers), ways) for _, ways in ends]
-        self.tell(message | {"links": links})
-        for (number, ways), (fd, _) in zip(links, ends, strict=True):
+        streams = [(next(self._numbers), ways) for _, ways in ends]
+        self.send_message(message | {"links": streams})
+        for (number, ways), (fd, _) in zip(streams, ends, strict=True):
             self.add(number, fd, ways)
 
     def _listen(self, fds: list[int]) -> None:
@@ -146,7 +151,7 @@ class Relay(Mux):
     def _accept(self, listener: socket.socket) -> None:
         with suppress(OSError):
             client = listener.accept()[0]
-            self._hear_init()  # It announces a connection before it makes it.
+            self._read_init()  # It announces a connection before it makes it.
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             message = {"kind": "accepted", "local": client.getsockname()}
             self._open(message, [(client.detach(), READ | WRITE)])
@@ -154,12 +159,44 @@ class Relay(Mux):
     def _query(self) -> None:
         with suppress(OSError):
             query, asker = self._resolver.recvfrom(DNS_SIZE, socket.MSG_DONTWAIT)
-            self.tell({"kind": "dns", "data": query.hex(), "asker": asker})
+            self.send_message({"kind": "dns", "data": query.hex(), "asker": asker})
 
     def _report_mode(self) -> None:
-        """No event tells of a change of the terminal's mode, so it is read after every other."""
+        """Reports a change of the terminal's mode. No event tells of one, so each turn checks."""
         if self._terminal is not None:
             line_mode = in_line_mode(self._terminal)
             if line_mode != self._line_mode:
                 self._line_mode = line_mode
-                self.tell({"kind": "line_mode", "on": line_mode})
+                self.send_message({"kind": "line_mode", "on": line_mode})
+
+
+class MountLost(Exception):
+    pass
+
+
+class MountWatch:
+    """Notices the loss of a mount that protects a path.
+
+    A kernel drops a mount when a VM's share fails to find its name. The command can bring that
+    about, as by closing the folder to the share's server for a moment.
+    """
+
+    def __init__(self) -> None:
+        self._paths: dict[bytes, str] = {}
+        self._table = open("/proc/self/mountinfo", "rb", buffering=0)  # noqa: SIM115
+        self.changes = select.epoll()
+        """Readable once a mount has come or gone."""
+        self.changes.register(self._table, select.EPOLLIN | select.EPOLLET)
+
+    def keep(self, paths: list[str]) -> None:
+        self._paths = {mount_id(path): path for path in paths}
+
+    def check(self) -> None:
+        if self.changes.poll(0, 1):
+            self._table.seek(0)
+            present = {line.partition(b" ")[0] for line in self._table.readall().split(b"\n")}
+            for number in self._paths.keys() - present:
+                raise MountLost(
+                    f"the engine's VM dropped the mount that guards {self._paths[number]}, so the "
+                    "run was ended. Unless you replaced or moved it, check what the command wrote"
+                )

@@ -1,4 +1,4 @@
-"""The command's two seccomp filters: one closes what namespaces leave open, one reports to init."""
+"""Builds the command's seccomp filters: one closes what namespaces leave open, one tells init."""
 
 import ctypes
 import errno
@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from . import syscalls
-from .tracee import family
+from .tracee import process_and_parent
 
 type Program = list[tuple[int, int, int, int]]
 
@@ -62,7 +62,7 @@ def _on(numbers: Iterable[int], then: Program) -> Program:
 
 
 def _on_unix(name: str, datagrams: Program, others: Program) -> Program:
-    """For `socket` or `socketpair`. The kernel also makes a datagram socket of SOCK_RAW."""
+    """Filters `socket` or `socketpair` by Unix socket type. SOCK_RAW also means datagrams."""
     by_type = [(_LOAD, 0, 0, _ARGUMENTS + 8), (_AND, 0, 0, _SOCK_TYPE_MASK)]
     for kind in (socket.SOCK_STREAM, socket.SOCK_SEQPACKET):
         by_type += [(_EQUALS, 0, len(others), kind), *others]
@@ -71,9 +71,11 @@ def _on_unix(name: str, datagrams: Program, others: Program) -> Program:
 
 
 def _same_mounts(clone: int, clone3: int, unshare: int, setns: int) -> Program:
-    """A mount point can be moved or removed from a namespace that lacks the mount, guard and all.
+    """Refuses the calls that lead into another mount namespace.
 
-    No filter can read the flags of `clone3`. Libraries fall back on `clone`, as under Docker.
+    From a namespace that lacks a mount, its mount point can be moved or removed, and with it the
+    protection. No filter can read the flags of `clone3`. Libraries fall back on `clone`, as under
+    Docker.
     """
     refusal = _fail(errno.EPERM)
     kind = _ARGUMENTS + 8
@@ -112,17 +114,17 @@ def confine() -> None:
 
 
 def close_unix_sockets() -> None:
-    """Where nothing can judge a connection: leaves only pairs, which can reach no third socket."""
+    """Refuses all Unix sockets but pairs, which reach no third. For when nothing can check them."""
     refusal = _fail(errno.EAFNOSUPPORT)
     native = _on_unix("socket", refusal, refusal) + _on_unix("socketpair", refusal, _ALLOW)
     _install(_by_arch(native, _ALLOW))
 
 
 def observe(file_calls: Iterable[str], reads: bool, datagrams: bool) -> int:
-    """Returns the descriptor on which the calls are reported. Raises OSError if none can be.
+    """Installs the filter that reports calls, and returns its listener. May raise OSError.
 
-    Of `file_calls`, an open that only reads is reported if `reads` is set. Unix datagram
-    sockets need `datagrams`: each `sendmsg` on one can name a path, where no filter can see it.
+    Of `file_calls`, an open that only reads is reported if `reads` is set. Unix datagram sockets
+    need `datagrams`: each `sendmsg` on one can name a path, where no filter can see it.
     """
     addressed = _when(_ARGUMENTS + 5 * 8, 0, _ALLOW) + _NOTIFY
     # A later listener would be asked in init's place. The kernel refuses one today, as this does.
@@ -146,8 +148,8 @@ def _opening(name: str, reads: bool) -> Program:
     return _when(flags, os.O_PATH, _ALLOW, _ANY_OF) + wanted
 
 
-def wake_in_turn(listener: int) -> None:
-    """Since Linux 6.6, a caller and init can hand one CPU to each other, which is quicker."""
+def enable_sync_wakeup(listener: int) -> None:
+    """Lets a caller and init hand one CPU to each other, which is quicker. Needs Linux 6.6."""
     with suppress(OSError):
         fcntl.ioctl(listener, _SET_FLAGS, _SYNC_WAKE_UP)
 
@@ -168,18 +170,18 @@ class Call:
         fcntl.ioctl(self._listener, _ID_VALID, self._id.to_bytes(8, "little"))
 
     def descriptor(self) -> int:
-        """A copy of the one in the first argument."""
+        """Returns a copy of the descriptor that is the call's first argument."""
         pidfd = syscalls.open_thread(self.thread) or syscalls.call(
-            "pidfd_open", family(self.thread)[0]
+            "pidfd_open", process_and_parent(self.thread)[0]
         )
         return syscalls.take_descriptor(pidfd, self.arguments[0])
 
     def give(self, fd: int, flags: int) -> int:
-        """Returns the number that a copy has in the caller. Since Linux 5.9."""
+        """Copies a descriptor into the caller, and returns its number there. Needs Linux 5.9."""
         request = bytearray(struct.pack("Q4I", self._id, 0, fd, 0, flags))
         return fcntl.ioctl(self._listener, _ADD_FD, request)
 
     def reply(self, error: int | None) -> None:
-        """None lets the kernel carry the call out; otherwise it returns with this errno, or 0."""
+        """Ends the call with this errno, or 0. None lets the kernel carry it out instead."""
         flags = _CONTINUE if error is None else 0
         fcntl.ioctl(self._listener, _SEND, struct.pack("QqiI", self._id, 0, -(error or 0), flags))

@@ -1,4 +1,4 @@
-"""System calls that the standard library lacks."""
+"""Makes the system calls that the standard library lacks."""
 
 import ctypes
 import os
@@ -82,7 +82,7 @@ def number(name: str) -> int:
 
 
 def present(names: Iterable[str]) -> list[str]:
-    """Those of the calls that this machine has."""
+    """Returns those of the calls that this machine has."""
     return [name for name in names if name in _HERE]
 
 
@@ -104,7 +104,7 @@ def iovec(memory: Buffer) -> Buffer:
 
 
 def read_memory(pid: int, address: int, size: int) -> bytes:
-    """Shorter than `size` where the mapping ends."""
+    """Reads another process's memory. The result is shorter than `size` where the mapping ends."""
     memory = ctypes.create_string_buffer(size)
     ours, theirs = _IOVEC.pack(ctypes.addressof(memory), size), _IOVEC.pack(address, size)
     if (count := _read_memory(_HERE["process_vm_readv"], pid, ours, 1, theirs, 1, 0)) < 0:
@@ -118,13 +118,13 @@ def write_memory(pid: int, address: int, content: bytes) -> None:
 
 
 def open_thread(thread: int) -> int | None:
-    """A pidfd. Before Linux 6.9, only a process has one."""
+    """Returns a pidfd for the thread, or None. Before Linux 6.9, only a process has one."""
     pidfd: int = _numeric(_HERE["pidfd_open"], thread, _PIDFD_THREAD, 0)
     return None if pidfd < 0 else pidfd
 
 
 def take_descriptor(pidfd: int, fd: int) -> int:
-    """A copy of another process's descriptor. Closes the pidfd."""
+    """Returns a copy of another process's descriptor. Closes the pidfd."""
     copy: int = _numeric(_HERE["pidfd_getfd"], pidfd, fd, 0)
     os.close(pidfd)
     if copy < 0:
@@ -133,18 +133,18 @@ def take_descriptor(pidfd: int, fd: int) -> int:
 
 
 def connect(fd: int, address: bytes) -> int:
-    """Returns the errno, or 0. The address is a `struct sockaddr` of any family."""
+    """Connects to a `struct sockaddr` of any family, and returns the errno, or 0."""
     return ctypes.get_errno() if _libc.connect(fd, address, len(address)) else 0
 
 
 def describe(fd: int) -> tuple[int, int]:
-    """A socket's family and type."""
+    """Returns a socket's family and type."""
     (borrowed := socket.socket(fileno=fd)).detach()
     return borrowed.family, borrowed.type
 
 
 class Unblocked:
-    """Within it, no call on the descriptor blocks. It gives whether they do otherwise."""
+    """Makes a descriptor non-blocking within a `with`, which yields whether it was blocking."""
 
     def __init__(self, fd: int) -> None:
         self._fd = fd

@@ -1,8 +1,10 @@
-"""What init can read of a thread that waits in a system call."""
+"""Reads the memory, paths and state of a thread that waits in a system call."""
 
 import ctypes
 import errno
 import os
+import stat
+import struct
 
 from . import syscalls
 
@@ -16,6 +18,10 @@ _ADDRESS_MAX = 128
 # On the way to a signal's handler, the kernel turns this into a restart or into EINTR.
 _ERESTARTSYS = 512
 _OWN = ("/proc/self/", "/proc/thread-self/")
+# The kernel's MAXSYMLINKS.
+_LINKS_LIMIT = 40
+_PROC_SUPER_MAGIC = 0x9FA0
+_STATFS_SIZE = 120
 
 
 class Tracee:
@@ -38,7 +44,7 @@ class Tracee:
         return int.from_bytes(raw[:8], "little")
 
     def address(self, pointer: int, size: int) -> bytes:
-        """A `struct sockaddr`, or the error that the kernel would give."""
+        """Reads a `struct sockaddr`, or raises the error that the kernel would give."""
         if (size := size & 0xFFFFFFFF) > _ADDRESS_MAX:
             raise OSError(errno.EINVAL, "the address is too long")
         if len(raw := syscalls.read_memory(self.thread, pointer, size)) < size:
@@ -46,7 +52,7 @@ class Tracee:
         return raw
 
     def locate(self, folder: int | None, path: str) -> str:
-        """A path by which init reaches what the thread names, relative to a descriptor of its."""
+        """Returns init's path to what the thread names, relative to its descriptor `folder`."""
         own = f"/proc/{self.thread}/"
         if path.startswith(_OWN):
             return own + path.split("/", 3)[3]
@@ -66,7 +72,7 @@ class Tracee:
 
 
 def resolve(path: str) -> str:
-    """The path with every link followed. Raises OSError if nothing is there."""
+    """Returns the path with every link followed. Raises OSError if nothing is there."""
     fd = os.open(path, os.O_PATH)
     try:
         return os.readlink(f"/proc/self/fd/{fd}")
@@ -74,15 +80,15 @@ def resolve(path: str) -> str:
         os.close(fd)
 
 
-def family(thread: int) -> tuple[int, int]:
-    """The ids of a thread's process and of that one's parent."""
+def process_and_parent(thread: int) -> tuple[int, int]:
+    """Returns the ids of a thread's process and of that one's parent."""
     status = read_proc(thread, "status")
     process, parent = (status.partition(key)[2].split(None, 1) for key in (b"\nTgid:", b"\nPPid:"))
     return int(process[0]), int(parent[0])
 
 
 def interruption(thread: int) -> int | None:
-    """The errno that ends a waiting call, if a signal is due to its thread."""
+    """Returns the errno that ends a waiting call, if a signal is due to its thread."""
     with open(f"/proc/{thread}/status", "rb") as file:  # A user's groups can fill the first page.
         status = file.read()
     own, shared, blocked, threads = (
@@ -101,3 +107,45 @@ def read_proc(pid: int, name: str) -> bytes:
         return os.read(fd, _PAGE)
     finally:
         os.close(fd)
+
+
+def open_as(thread: int, path: str) -> int:
+    """Opens a path with O_PATH as another thread would, following every link.
+
+    It starts from that thread's root or folder, with its own /proc. Below /proc/PID/root the kernel
+    would still take `..`, an absolute link and /proc/self to be init's, and so lead past the root
+    that an inner sandbox has set.
+    """
+    own = f"/proc/{thread}"
+    names, links = _steps(path), 0
+    at = os.open(f"{own}/{'root' if path.startswith('/') else 'cwd'}", os.O_PATH)
+    try:
+        while names:
+            name = names.pop()
+            if name == ".." and os.path.samestat(os.fstat(at), os.stat(f"{own}/root")):
+                continue
+            if stat.S_ISLNK(os.lstat(name, dir_fd=at).st_mode):
+                if (links := links + 1) > _LINKS_LIMIT:
+                    raise OSError(errno.ELOOP, path)
+                if not _is_proc(at):
+                    names += _steps(target := os.readlink(name, dir_fd=at))
+                    name = f"{own}/root" if target.startswith("/") else "."
+                elif name in ("self", "thread-self"):
+                    name = own
+            step = os.open(name, os.O_PATH, dir_fd=at)
+            os.close(at)
+            at = step
+    except OSError:
+        os.close(at)
+        raise
+    return at
+
+
+def _steps(path: str) -> list[str]:
+    return [name for name in reversed(path.split("/")) if name]
+
+
+def _is_proc(folder: int) -> bool:
+    """Returns whether the folder is in procfs, where a link leads to an open file, not its text."""
+    syscalls.call("fstatfs", folder, status := syscalls.buffer(bytes(_STATFS_SIZE)))
+    return struct.unpack_from("q", status)[0] == _PROC_SUPER_MAGIC

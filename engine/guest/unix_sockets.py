@@ -1,4 +1,4 @@
-"""The Unix sockets that listen in the sandbox, which are the only ones that a path may lead to.
+"""Tracks the Unix sockets that listen in the sandbox, the only ones that a path may lead to.
 
 No mount or namespace stops a connection to a socket's file, and neither its name nor its inode
 number says who bound it. So each socket is proved to be the sandbox's own as it begins to listen,
@@ -14,24 +14,23 @@ from contextlib import ExitStack, suppress
 
 from . import syscalls
 from .channel import MessageChannel
-from .path_resolution import open_as
 from .process_tree import ProcessTree
 from .seccomp import Call
-from .tracee import Tracee
+from .tracee import Tracee, open_as
 
 # Sockets with a path that may listen at once. Each takes one of init's descriptors.
 LISTENER_LIMIT = 4096
 # Those that have closed are let go whenever the number has doubled, from this many on.
-_FIRST_SWEEP = 16
+_FIRST_PRUNE = 16
 _FAMILY = struct.pack("H", socket.AF_UNIX)
 
 
 class UnixSockets:
-    def __init__(self, channel: MessageChannel, lineage: ProcessTree) -> None:
+    def __init__(self, channel: MessageChannel, processes: ProcessTree) -> None:
         self._channel = channel
-        self._lineage = lineage
+        self._processes = processes
         self._files: dict[tuple[int, int], int] = {}
-        self._sweep_at = _FIRST_SWEEP
+        self._prune_at = _FIRST_PRUNE
         self._bound: dict[int, str] = {}
         self.handlers = {
             syscalls.number("bind"): self._bind,
@@ -40,7 +39,7 @@ class UnixSockets:
         }
 
     def own_file(self, thread: int, path: str) -> int:
-        """A new descriptor of the sandbox's own socket at `path`. Raises OSError for any other."""
+        """Opens the sandbox's own socket file at `path`. Raises OSError for any other."""
         file = open_as(thread, path)
         try:
             if (held := self._files.get(_identity(file))) is not None:
@@ -48,7 +47,7 @@ class UnixSockets:
             if not _listens(file):  # Programs take this answer as leave to replace the file.
                 raise OSError(errno.ECONNREFUSED, path)
             about = {"operation": "connect", "path": os.readlink(_link(file)), "why": "socket"}
-            self._channel.queue("fs_denied", parent=self._lineage.owner(thread), **about)
+            self._channel.queue("fs_denied", parent=self._processes.owner(thread), **about)
             raise OSError(errno.EACCES, path)
         finally:
             os.close(file)
@@ -65,7 +64,10 @@ class UnixSockets:
                 del self._bound[next(iter(self._bound))]
 
     def _listen(self, call: Call) -> int | None:
-        """The caller's own `listen` follows init's, and makes it the peer that clients see."""
+        """Holds the file of a socket that starts to listen, once it is proved to be its own.
+
+        The caller's own `listen` follows init's, and makes it the peer that clients see.
+        """
         with ExitStack() as opened:
             opened.callback(os.close, fd := call.descriptor())
             if (inode := os.fstat(fd).st_ino) not in self._bound:
@@ -87,15 +89,18 @@ class UnixSockets:
         return None
 
     def _has_room(self) -> bool:
-        if len(self._files) >= self._sweep_at:
+        if len(self._files) >= self._prune_at:
             for key in [key for key, file in self._files.items() if not _listens(file)]:
                 os.close(self._files.pop(key))
-            self._sweep_at = min(max(_FIRST_SWEEP, 2 * len(self._files)), LISTENER_LIMIT)
+            self._prune_at = min(max(_FIRST_PRUNE, 2 * len(self._files)), LISTENER_LIMIT)
         return len(self._files) < LISTENER_LIMIT
 
 
 def path_in(address: bytes) -> str:
-    """Empty for an abstract name, which the network namespace contains, and for other families."""
+    """Returns the path in a Unix address.
+
+    It is empty for other families, and for an abstract name, which the network namespace confines.
+    """
     return os.fsdecode(address[2:].partition(b"\0")[0]) if address.startswith(_FAMILY) else ""
 
 
@@ -113,7 +118,10 @@ def _identity(file: int) -> tuple[int, int]:
 
 
 def _listens(file: int) -> bool:
-    """Asks with sockets that are connected already, so that no server notices."""
+    """Returns whether a socket is bound to the file.
+
+    Its probes are connected already, so that no server notices them.
+    """
     if not stat.S_ISSOCK(os.fstat(file).st_mode):
         return False
     for kind in (socket.SOCK_STREAM, socket.SOCK_SEQPACKET):
@@ -142,7 +150,7 @@ def _prove(theirs: socket.socket, file: int) -> bool:
 
 
 def _pair(call: Call) -> int:
-    """A pair for datagrams is made for packets, which are the same but go to the peer alone."""
+    """Serves a datagram `socketpair` with SOCK_SEQPACKET: alike, but it reaches only its peer."""
     flags = call.arguments[1] & (socket.SOCK_NONBLOCK | socket.SOCK_CLOEXEC)
     try:
         ends = socket.socketpair(type=socket.SOCK_SEQPACKET | flags)

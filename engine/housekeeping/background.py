@@ -1,4 +1,4 @@
-"""The housekeeping at each start, in a process of its own that nothing waits for."""
+"""Does the housekeeping at each start, in a process of its own that nothing waits for."""
 
 import gc
 import os
@@ -18,7 +18,7 @@ DONE_WITHIN = 60
 
 
 def start() -> int:
-    """Returns the process's id. Call it before there is a thread, a loop or a database."""
+    """Starts the process and returns its id. Call it before any thread, loop or database."""
     return spawn.start(partial(_in_child, time.time()))
 
 
@@ -30,7 +30,10 @@ def _in_child(began: float) -> None:
 
 
 def _tidy(began: float) -> None:
-    """The run that is starting has a place of its own, even if it ends before this gets going."""
+    """Prunes old runs, and removes orphans and unused checkpoints.
+
+    The run that is starting takes one of the `keep_runs` places, even if it has ended by now.
+    """
     from . import orphans, removal, retention
 
     # Another start is pruning, or the disk is full. `crenel logs prune` would say which.

@@ -1,4 +1,4 @@
-"""What Crenel has in the Docker engine. Each call raises CrenelError if none answers."""
+"""Lists and removes Crenel's objects in Docker. Each call raises CrenelError with no engine."""
 
 from collections.abc import Callable, Generator
 from contextlib import closing, contextmanager
@@ -27,7 +27,7 @@ def remove_containers(run_id: str) -> None:
 
 
 def unused_volumes() -> list[str]:
-    """Those of the relay's that no container has. A run that needs one makes it again."""
+    """Returns the relay's volumes that no container uses. A run that needs one makes it again."""
     with _api() as api:
         found = api.volumes(filters={"label": python_volume.LABEL, "dangling": True})
     volumes: list[dict[str, str]] = found["Volumes"] or []
@@ -35,7 +35,7 @@ def unused_volumes() -> list[str]:
 
 
 def remove_volumes(names: list[str]) -> list[str]:
-    """Returns those that it removed."""
+    """Removes the volumes, and returns the names of those that it did remove."""
     with _api() as api:
         return [name for name in names if _removed(api.remove_volume, name)]
 
@@ -51,13 +51,13 @@ def _removed(remove: Callable[..., object], name: str, **options: bool) -> bool:
 
 
 def built_image_sizes() -> list[int]:
-    """Of the images that Crenel built, each with the layers that it may share with others."""
+    """Returns the size of each image that Crenel built, including layers that it may share."""
     with _api() as api:
         return [image["Size"] for image in api.images(name="crenel")]
 
 
 def smallest_image() -> tuple[str, str] | None:
-    """The id and name of an image that is here already."""
+    """Returns the id and name of the smallest tagged image that the engine has already."""
     with _api() as api:
         named = [image for image in api.images() if image["RepoTags"]]
     image = min(named, key=lambda image: image["Size"], default=None)

@@ -1,7 +1,7 @@
-"""Sweeps up after supervisors that were killed.
+"""Removes the folders and containers that killed supervisors left behind.
 
-A run has its live folder before anything else, and that folder is swept last. So it names all that
-can be left, and no container of another Crenel home is ever asked for.
+A run has its live folder before anything else, and that folder is removed last. So it names all
+that can be left, and no container of another Crenel home is ever asked for.
 """
 
 import time
@@ -19,7 +19,7 @@ ENGINE_PATIENCE = 7 * 86400
 
 
 def sweep() -> int:
-    """Returns the number of crashes that it cleared up."""
+    """Removes what each crashed run left, and returns the number of those that it cleared up."""
     return sum(map(_clear, run_locks.abandoned()))
 
 
@@ -27,7 +27,7 @@ def _clear(folder: Path) -> bool:
     record = paths.run_dir(folder.name)
     if _had_container(folder, record) and not _remove_container(folder):
         return False
-    with suppress(FileNotFoundError):  # Another process is sweeping it too.
+    with suppress(FileNotFoundError):  # Another process is removing it too.
         paths.remove_tree(runs.draft_of(record))
         if runs.is_half_made(record):
             paths.remove_tree(record)
@@ -36,12 +36,12 @@ def _clear(folder: Path) -> bool:
 
 
 def _had_container(folder: Path, record: Path) -> bool:
-    """Before there is a record, only Docker's way to init tells."""
+    """Returns whether the run used Docker. Before there is a record, only init's socket tells."""
     return (folder / "init.sock").exists() or runs.load(record).metadata["backend"] == "docker"
 
 
 def _remove_container(folder: Path) -> bool:
-    """Whether the matter is closed."""
+    """Removes the run's container. Returns False if the engine is to be asked again later."""
     from .docker_objects import remove_containers
 
     try:

@@ -8,7 +8,7 @@ from ..util import paths
 
 
 def _tally() -> Path:
-    """Holds a byte for each run, so that several processes can add to it."""
+    """Returns the file that holds a byte for each run, so that several processes can add to it."""
     return paths.state_dir() / "pruned.tally"
 
 
@@ -19,7 +19,7 @@ def add(count: int) -> None:
 
 
 def take() -> int:
-    """Of several callers at once, one gets the count."""
+    """Returns the count and resets it. Of several callers at once, only one gets it."""
     with suppress(OSError):
         mine = _tally().rename(_tally().with_suffix(f".{os.getpid()}"))
         count = mine.stat().st_size

@@ -6,26 +6,33 @@ whoever empties the trash next finishes a removal that was interrupted.
 
 import fcntl
 import time
+from collections import deque
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from ..audit import proofs
+from ..audit.database import open_database
 from ..config.user import user_config
-from ..record import runs
+from ..record import runs, tombstones
+from ..record.chain import format
 from ..record.metadata import modified
 from ..record.runs import Run
 from ..record.schema import KEEP_MARK
 from ..util import paths
+from ..util.clock import timestamp
 from ..util.errors import CrenelError
-from .retention_holds import is_closed, why_it_stays
-from .seals import keep_seals
+from .retention_holds import is_unreadable, why_it_stays
 
 _HOUR = 3600
 
 
 @contextmanager
 def exclusive(*, wait: bool = True) -> Generator[None]:
-    """Held from the decision that a run may go until it has. May raise BlockingIOError."""
+    """Holds the lock from the decision that a run may go until it has.
+
+    May raise BlockingIOError.
+    """
     with (paths.make_private(paths.state_dir()) / "removal.lock").open("ab") as file:
         fcntl.flock(file, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
         yield
@@ -41,7 +48,7 @@ def set_kept(run: Run, kept: bool) -> None:
 
 
 def destroy_run(run: Run, *, force: bool = False, collect: bool = True) -> None:
-    """Raises CrenelError for a run that stays. `force` overrides every reason but running.
+    """Removes a run, or raises CrenelError if it stays. `force` overrides all but a live run.
 
     Without `collect`, its checkpoints stay until `collect_checkpoints` is called.
     """
@@ -54,7 +61,7 @@ def destroy_run(run: Run, *, force: bool = False, collect: bool = True) -> None:
                 f"run {run.short_id} {reason}. "
                 f"`crenel destroy --force {run.short_id}` removes it all the same"
             )
-        if is_closed(run):
+        if is_unreadable(run):
             run.folder.chmod(paths.PRIVATE)
         with suppress(OSError):  # This is how room is made on a disk too full to take a seal.
             keep_seals([run])
@@ -66,7 +73,7 @@ def destroy_run(run: Run, *, force: bool = False, collect: bool = True) -> None:
 
 
 def discard(folder: Path) -> None:
-    """The new name is in the same folder, which a full disk still allows."""
+    """Moves a run to the trash, by a rename within its folder, which a full disk still allows."""
     folder.rename(folder.with_name(f".trash_{folder.name}"))
 
 
@@ -96,3 +103,39 @@ def _as_it_is_now(run: Run) -> Run:
     if not run.folder.is_dir():
         raise CrenelError(f"run {run.short_id} has just been removed")
     return runs.load(run.folder)
+
+
+def keep_seals(runs: list[Run]) -> None:
+    """Stores the last signature of each run that is about to be removed."""
+    if runs:
+        tombstones.add(list(map(_tombstone, runs)))
+
+
+def _tombstone(run: Run) -> tombstones.Tombstone:
+    """Returns a run's tombstone: none of its content, and of a damaged record what can be read."""
+    entry: tombstones.Tombstone = {
+        "id": run.id,
+        "started_at": run.metadata["started_at"],
+        "removed_at": timestamp(),
+        "public_key": None,
+        "kind": None,
+        "seal": None,
+        "rekor": [],
+    }
+    with suppress(CrenelError, OSError):
+        _add_signature(entry, run.folder)
+    with suppress(CrenelError, OSError):
+        entry["rekor"] = proofs.read(run.folder)
+    return entry
+
+
+def _add_signature(kept: tombstones.Tombstone, folder: Path) -> None:
+    with open_database(folder) as database:
+        kept["public_key"] = database.header.public_key
+        if not (ending := deque(database.attestations(), maxlen=2)):
+            return
+        last = ending.pop()
+        previous = ending[0].signature if ending else ""
+        for entry in database.entries(last.seq, last.seq):
+            statement = format.statement(database.header.id, last, entry.hash, previous)
+            kept["kind"], kept["seal"] = last.kind, f"{statement.decode()}{last.signature}\n"

@@ -5,9 +5,8 @@ import time
 
 from ..record.runs import Run, all_runs, elapsed_ms
 from ..util.clock import epoch
-from .removal import discard, empty_trash, exclusive
+from .removal import discard, empty_trash, exclusive, keep_seals
 from .retention_holds import why_it_stays
-from .seals import keep_seals
 
 # Runs removed in one go: far more than a start adds, and few enough to hold nobody up.
 BATCH = 50
@@ -16,7 +15,10 @@ _DAY = 86400
 
 
 def expired(runs: list[Run], keep_days: int, keep_runs: int, ended_by: float) -> list[Run]:
-    """Oldest first. A run's age counts from its end, and one that stays takes no other's place."""
+    """Returns the runs to prune, oldest first.
+
+    A run's age counts from its end, and one that stays takes no other's place.
+    """
     cut_off = time.time() - keep_days * _DAY
     ends = [(end, run) for run in runs if not why_it_stays(run) and (end := _end(run)) <= ended_by]
     ends.sort(key=lambda pair: pair[0], reverse=True)
@@ -26,7 +28,7 @@ def expired(runs: list[Run], keep_days: int, keep_runs: int, ended_by: float) ->
 def prune_batch(
     keep_days: int, keep_runs: int, *, ended_by: float = math.inf, wait: bool = True
 ) -> int:
-    """Returns how many it moved to the trash. No run goes unless its seal is stored.
+    """Moves a batch of expired runs to the trash, and returns how many. Seals are stored first.
 
     A run that ended after the time `ended_by` is treated as if it were still running.
     """
@@ -39,7 +41,7 @@ def prune_batch(
 
 
 def prune(keep_days: int, keep_runs: int) -> int:
-    """Returns how many runs it removed."""
+    """Removes all expired runs, and returns how many."""
     total = 0
     while True:
         total += (count := prune_batch(keep_days, keep_runs))

@@ -1,4 +1,4 @@
-"""Why a run stays, whatever its age."""
+"""Tells why a run must stay, whatever its age."""
 
 import os
 
@@ -9,10 +9,10 @@ from ..workspace.private_folder import PrivateFolder
 
 
 def why_it_stays(run: Run) -> str | None:
-    """Words that follow "run 0192f0a1", or None if pruning and `clean` may remove the run."""
+    """Returns the reason as words to follow "run 0192f0a1", or None if the run may be removed."""
     if run.state == "running":
         return "is running"
-    if is_closed(run):
+    if is_unreadable(run):
         return "cannot be read"
     if is_kept(run):
         return "is kept"
@@ -25,8 +25,11 @@ def why_it_stays(run: Run) -> str | None:
     return None
 
 
-def is_closed(run: Run) -> bool:
-    """As after `sudo crenel run`. Then nothing tells whether it is running, or kept."""
+def is_unreadable(run: Run) -> bool:
+    """Returns whether the run's folder is unreadable, as after `sudo crenel run`.
+
+    Then nothing tells whether it is running, or kept.
+    """
     return not os.access(run.folder, os.R_OK | os.X_OK)
 
 

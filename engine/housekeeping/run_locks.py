@@ -23,14 +23,15 @@ def claim(run_id: str) -> None:
 
 
 def abandoned() -> list[Path]:
-    """Each is named by its run's id, unlike the Finder's `.DS_Store`."""
+    """Returns the live folders that crashes left. It skips dot files, such as `.DS_Store`."""
     return [folder for folder in paths.live_dir("").glob("[!.]*") if _is_abandoned(folder)]
 
 
 def _is_abandoned(folder: Path) -> bool:
-    """The mark and the record are made after the lock is taken, so they are looked for first.
+    """Returns whether the folder's supervisor has gone.
 
-    The record stands in for a mark that went when the folder was half removed.
+    The mark and the record are made after the lock is taken, so they are looked for first. The
+    record stands in for a mark that went when the folder was half removed.
     """
     record = paths.run_dir(folder.name)
     overdue = 0 < modified(folder) < time.time() - UNCLAIMED_SECONDS

@@ -1,4 +1,4 @@
-"""The process behind something that the sandbox did. All of it is the sandbox's own claim."""
+"""Names the process behind something that the sandbox did. It is all the sandbox's own claim."""
 
 from typing import NamedTuple, TypedDict
 
@@ -15,7 +15,7 @@ class Cause(NamedTuple):
     """The id of the process's span."""
     pid: int
     command: str
-    """Short, redacted and inert, such as `pip install foo`."""
+    """Short, redacted and safe to show, such as `pip install foo`."""
     above: tuple[str, ...] = ()
     """What led to the process, outermost first, in the same form. Its descendants inherit it."""
 

@@ -1,4 +1,4 @@
-"""Where Crenel's own things appear inside the sandbox."""
+"""Lists the paths at which Crenel's own files appear inside the sandbox."""
 
 from pathlib import Path
 

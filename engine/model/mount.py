@@ -1,4 +1,4 @@
-"""A file or folder of the host, as a sandbox is shown it."""
+"""Describes a file or folder of the host that is mounted in a sandbox."""
 
 from pathlib import Path
 from typing import NamedTuple

@@ -28,26 +28,29 @@ class Project(NamedTuple):
 
     @property
     def state(self) -> Path:
-        """The folder, outside the workspace, for the project's home and remembered approvals."""
+        """Returns the folder, outside the workspace, for the sandbox's home and saved rules."""
         return _state(self.git_dir or self.workspace / ".git")
 
     def states_around(self) -> list[Path]:
-        """Those of the other projects that the workspace is in, or was until a `.git` appeared."""
+        """Returns the state folders of other projects that hold the workspace.
+
+        That includes those that held it until a `.git` appeared.
+        """
         names = [folder / ".git" for folder in (self.workspace, *self.workspace.parents)]
         states = (_state(name) for name in (*names, *filter(None, map(proven_common_dir, names))))
         return sorted(set(states) - {self.state})
 
 
 def _state(git_dir: Path) -> Path:
-    """A plain folder goes by the `.git` that it would have, so `git init` changes nothing."""
+    """Returns a project's state folder, named after its `.git` even before `git init` makes one."""
     return paths.state_dir() / "projects" / hashlib.sha256(os.fsencode(git_dir)).hexdigest()[:32]
 
 
 def proven_common_dir(dot_git: Path) -> Path | None:
-    """Find the repository without running git, and without believing the workspace.
+    """Finds git's common directory without running git, and without believing the workspace.
 
-    A sandbox can write `.git`, so a pointer to another repository counts only when that
-    repository names this worktree or submodule in return.
+    A sandbox can write `.git`, so a pointer to another repository counts only when that repository
+    names this worktree or submodule in return.
     """
     if os.path.islink(dot_git):
         return None
@@ -62,7 +65,7 @@ def proven_common_dir(dot_git: Path) -> Path | None:
 
 
 def _work_tree(module: Path) -> Path | None:
-    """A submodule's `core.worktree`, as git writes it: in the config's first section."""
+    """Reads a submodule's `core.worktree`, where git writes it: in the config's first section."""
     found = _WORK_TREE.match(_head(module / "config"))
     return Path(os.path.realpath(module / found[1])) if found else None
 

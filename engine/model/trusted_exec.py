@@ -26,8 +26,10 @@ _STUBS = ("/usr/bin/git", "/usr/bin/python3")
 
 
 def writable_folders(project: Project, mounts: Iterable[Mount] = ()) -> list[Path]:
-    """The workspace first. The repository counts as a whole, since another run may have started
-    higher up in it."""
+    """Returns the folders that a sandbox of this project can write, the workspace first.
+
+    The repository counts as a whole, since another run may have started higher up in it.
+    """
     roots = [folder for folder in project.workspace.parents if os.path.exists(folder / ".git")]
     return [
         project.workspace,
@@ -43,7 +45,7 @@ def find_tool(name: str, workspace: Path) -> Path | None:
 
 
 class TrustedExecutables:
-    """The host without its `writable` folders, for programs that start in `/`."""
+    """Finds and runs host programs, from `/`, without relying on any of the `writable` folders."""
 
     def __init__(self, writable: Iterable[Path]) -> None:
         self._writable = set(writable)
@@ -52,7 +54,10 @@ class TrustedExecutables:
 
     @cached_property
     def env(self) -> dict[str, str]:
-        """Search paths lose their writable entries, and other variables that name one go."""
+        """Returns the environment with no mention of a writable folder.
+
+        Search paths lose their writable entries, and other variables that name one go.
+        """
         env = {
             name: self._search_path(value) if name.endswith("PATH") else value
             for name, value in os.environ.items()
@@ -69,14 +74,14 @@ class TrustedExecutables:
         return next((Path(path) for path in safe if not _is_stub(path)), None)
 
     def weak_spot(self, program: str, *arguments: str) -> str | None:
-        """The program, argument or `#!` line that names a place which a sandbox can write."""
+        """Returns the program, argument or `#!` line that names a place a sandbox can write."""
         words = (program, *arguments, _shebang(program))
         return next((w for w in words if self._names(w) or self.crosses(Path("/", w))), None)
 
     def ask(
         self, tool: str, *arguments: str, env: Mapping[str, str] | None = None
     ) -> tuple[str, str]:
-        """Its stdout and stderr; both are empty if the tool is missing or hangs."""
+        """Runs a tool and returns its stdout and stderr, both empty if it is missing or hangs."""
         if not (program := self.find(tool)):
             return "", ""
         try:
@@ -103,7 +108,7 @@ class TrustedExecutables:
         return any(self.crosses(Path(path)) for path in paths if path.startswith("/"))
 
     def crosses(self, path: Path, links: int = LINK_LIMIT) -> bool:
-        """Whether any step on the way is writable: a link there could be turned elsewhere."""
+        """Returns whether the path passes a writable folder, where a link could be redirected."""
         here = Path("/")
         for part in path.parts[1:]:
             here = here.parent if part == ".." else here / part

@@ -1,1 +1,1 @@
-"""Starts child processes, and looks after this one."""
+"""Starts child processes, and manages this one's descriptors and imports."""

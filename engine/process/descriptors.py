@@ -1,4 +1,4 @@
-"""This process's file descriptors."""
+"""Lists this process's file descriptors, and raises their limit."""
 
 import os
 import resource
@@ -9,7 +9,7 @@ DARWIN_OPEN_MAX = 10240
 
 
 def open_now() -> list[int]:
-    """One of them served to make the list, and is closed again."""
+    """Returns the open descriptors, plus one that served to list them and is closed again."""
     return [*map(int, os.listdir("/proc/self/fd" if sys.platform == "linux" else "/dev/fd"))]
 
 

@@ -1,4 +1,4 @@
-"""Work that a child does on another core, while a run starts."""
+"""Computes a value in a forked child, so that a starting run uses a second core."""
 
 import gc
 import os
@@ -8,7 +8,7 @@ from contextlib import suppress
 
 
 class ForkFuture[T]:
-    """Make it before there is a thread or a loop. The child is a fork: see `children`."""
+    """Runs `work` in a fork (see `spawn` for the risks). Make it before any thread or loop."""
 
     def __init__(self, work: Callable[[], T]) -> None:
         self._work = work
@@ -17,7 +17,7 @@ class ForkFuture[T]:
         if not self._child:
             try:
                 gc.disable()  # Garbage could close a descriptor whose number was given out again.
-                os.closerange(3, writer)  # The run's client waits for the last holder of its line.
+                os.closerange(3, writer)  # Or the client would wait for this copy of its channel.
                 with open(writer, "wb") as answer:
                     pickle.dump(work(), answer)
             finally:
@@ -25,7 +25,7 @@ class ForkFuture[T]:
         os.close(writer)
 
     def result(self) -> T:
-        """If the child failed or was killed, the work is done again here, and may raise."""
+        """Waits for the value. If the child failed or was killed, works here, and may raise."""
         with open(self._answer, "rb") as pipe:
             answer = pipe.read()
         os.waitpid(self._child, 0)

@@ -7,8 +7,11 @@ from contextlib import contextmanager
 
 @contextmanager
 def frozen_imports() -> Generator[None]:
-    """For a block that imports. Modules last, so the collector need never look at their objects:
-    not while they are made, not later, and not at exit."""
+    """Keeps the garbage collector away from what a block imports.
+
+    Modules last, so it need never look at their objects: not while they are made, not later, and
+    not at exit.
+    """
     gc.disable()
     try:
         yield

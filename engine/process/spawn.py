@@ -18,10 +18,10 @@ _BOOT = "import os, pickle, sys; pickle.load(sys.stdin.buffer)(); os._exit(0)"
 
 
 def start(work: Callable[[], object], *needed: int) -> int:
-    """Returns the process's id. `work` must be picklable, and the caller has no other thread.
+    """Runs `work` in a child, and returns its id. Needs a picklable `work`, and no other thread.
 
-    On Linux it is a fork, which keeps the imports, and elsewhere a new interpreter.
-    The child has the descriptors `needed` under the same numbers, and may have others.
+    On Linux it is a fork, which keeps the imports, and elsewhere a new interpreter. The child has
+    the descriptors `needed` under the same numbers, and may have others.
     """
     if sys.platform != "linux":
         return _start_afresh(work, needed)
@@ -34,7 +34,7 @@ def start(work: Callable[[], object], *needed: int) -> int:
 
 
 def popen_options() -> dict[str, Any]:
-    """Options for `subprocess`, for a program that starts in `/`.
+    """Returns the `subprocess` options for a program that starts in `/`.
 
     It uses posix_spawn only if it has no folder to change to and no descriptors to close. A
     supervisor is in `/` already, and none of its descriptors is inheritable.
@@ -45,8 +45,8 @@ def popen_options() -> dict[str, Any]:
 
 
 def _start_afresh(work: Callable[[], object], needed: tuple[int, ...]) -> int:
-    """`work` may hold secrets, so it travels by pipe."""
-    orders = pickle.dumps(work)
+    """Runs `work` in a new interpreter. It may hold secrets, so it travels by pipe."""
+    pickled = pickle.dumps(work)
     reader, writer = os.pipe()
     for fd in needed:
         os.set_inheritable(fd, True)
@@ -59,5 +59,5 @@ def _start_afresh(work: Callable[[], object], needed: tuple[int, ...]) -> int:
     )
     os.close(reader)
     with suppress(BrokenPipeError), open(writer, "wb") as pipe:  # The child is dead already.
-        pipe.write(orders)
+        pipe.write(pickled)
     return child

@@ -1,1 +1,1 @@
-"""Docker and bubblewrap behind one small interface."""
+"""Starts a sandbox, with Docker or bubblewrap behind one small interface."""

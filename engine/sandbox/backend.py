@@ -1,4 +1,4 @@
-"""What a back end must do. Everything past init's greeting is the same on all of them."""
+"""Defines what a back end must do. Everything after init's handshake is the same on all."""
 
 import socket
 from collections.abc import Mapping, Sequence
@@ -22,11 +22,11 @@ class BackendUnavailable(CrenelError):
 
 
 class HandshakeError(Exception):
-    """Init ended or stayed silent. The argument is what it, or its loader, complained of."""
+    """Init ended or stayed silent. The argument is its error output, or its loader's."""
 
 
 def ask(init: MessageChannel, kind: str, **fields: object) -> Message:
-    """Init's answer to an order that comes before the command's start."""
+    """Sends init a request before the command starts, and returns its answer."""
     init.send(kind, (), **fields)
     try:
         report = init.receive()
@@ -49,14 +49,14 @@ class Backend(Protocol):
 
     @property
     def relayed(self) -> bool:
-        """Whether the descriptors that init hands over stand in for those in the sandbox."""
+        """Tells whether init's descriptors are local adapters for those in the sandbox."""
         ...
 
     def start(self, init: list[str], mounts: list[Mount], live: Path) -> None:
         """Begins to start init as PID 1, with loopback only. `live` is the run's live folder."""
 
     def connect(self) -> Handshake:
-        """Waits for init."""
+        """Waits for init's handshake."""
         ...
 
     def remove(self) -> None:

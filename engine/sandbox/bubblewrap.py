@@ -1,4 +1,4 @@
-"""The back end with no daemon and no image: the host's own tools, read-only."""
+"""Runs a sandbox with bubblewrap: no daemon, no image, and the host's own tools, read-only."""
 
 import fcntl
 import os
@@ -43,15 +43,15 @@ class Bubblewrap:
     relayed = False
 
     def __init__(self, settings: Settings) -> None:
-        outside = TrustedExecutables(writable_folders(settings.project, settings.mounts))
-        program = outside.find("bwrap")
+        trusted = TrustedExecutables(writable_folders(settings.project, settings.mounts))
+        program = trusted.find("bwrap")
         if not program:
             raise BackendUnavailable(
                 "bubblewrap is not installed. Install the package `bubblewrap`"
             )
         self._program = program
         self.environment: Mapping[str, str] = host_tools.environment()
-        self.mounts: Sequence[Mount] = host_tools.mounts(settings.project.workspace, outside)
+        self.mounts: Sequence[Mount] = host_tools.mounts(settings.project.workspace, trusted)
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self, init: list[str], mounts: list[Mount], live: Path) -> None:

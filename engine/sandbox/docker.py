@@ -1,4 +1,4 @@
-"""The back end for images: a container with no network, reached directly or through the relay."""
+"""Runs a sandbox as a container with no network, reached directly or through the relay."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -46,20 +46,20 @@ class Docker:
     mounts: Sequence[Mount] = ()
 
     def __init__(self, settings: Settings, run_id: str, progress: Callable[[str], None]) -> None:
-        self._outside = outside = TrustedExecutables(
+        self._trusted = trusted = TrustedExecutables(
             writable_folders(settings.project, settings.mounts)
         )
-        self._api, self._may_be_local = find_engine(outside)
+        self._api, self._may_be_local = find_engine(trusted)
         self._settings, self._progress = settings, progress
         self._labels = {LABEL: run_id}
         self._names = (f"crenel-{run_id[:12]}-{attempt}" for attempt in count(1))
         self._container: str | None = None
-        self._route: LocalTransport | MuxTransport | None = None
+        self._transport: LocalTransport | MuxTransport | None = None
         self._filled = False
         self._sysctls = [name for name in _SYSCTLS if not self._may_be_local or _has_sysctl(name)]
         self._why_relayed = "this engine runs another kernel"
         with explained("cannot get the image"):
-            image, found = images.obtain(self._api, settings, outside, progress)
+            image, found = images.obtain(self._api, settings, trusted, progress)
         self.image: str | None = image
         self.image_id: str | None = found["Id"]
         config: dict[str, list[str] | None] = found["Config"] or {}
@@ -73,45 +73,47 @@ class Docker:
 
     @property
     def relayed(self) -> bool:
-        return bool(self._route and self._route.relayed)
+        return bool(self._transport and self._transport.relayed)
 
     def start(self, init: list[str], mounts: list[Mount], live: Path) -> None:
-        python = [mount for mount in mounts if _is_inits(mount.target)]
+        python = [mount for mount in mounts if _belongs_to_init(mount.target)]
         self._shared = [mount for mount in mounts if mount not in python]
         self._python = init[: init.index("-c")]
         if self._may_be_local:
             self._try(LocalTransport(init, python, live))
         else:
-            (live / CHANNEL.name).touch()  # Tells a sweep that there may be a container.
+            (
+                live / CHANNEL.name
+            ).touch()  # Tells the orphan clean-up that there may be a container.
             self._try(self._relay())
 
     def connect(self) -> Handshake:
-        assert self._route
+        assert self._transport
         self._starter.shutdown()
         with explained(_NO_START):
             try:
                 self._started.result()
             except APIError as refusal:
-                self._try(self._next_route(str(refusal.explanation), exited=False))
+                self._try(self._next_transport(str(refusal.explanation), exited=False))
                 return self.connect()
         try:
-            greeting = self._route.greet()
-        except HandshakeError as silence:
-            self._try(self._next_route(str(silence) or "it gave no answer", exited=True))
+            handshake = self._transport.handshake()
+        except HandshakeError as failure:
+            self._try(self._next_transport(str(failure) or "it gave no answer", exited=True))
             return self.connect()
-        mount_check.check(greeting[0], self._shared, same_kernel=not self.relayed)
-        limits.check(greeting[0], self._settings)
-        return greeting
+        mount_check.check(handshake[0], self._shared, same_kernel=not self.relayed)
+        limits.check(handshake[0], self._settings)
+        return handshake
 
     def remove(self) -> None:
-        if self._route:
-            self._route.close()
+        if self._transport:
+            self._transport.close()
         if self._container:
             # The engine also removes it by itself, as soon as init has gone.
-            patience, self._api.timeout = self._api.timeout, REMOVE_TIMEOUT
+            timeout, self._api.timeout = self._api.timeout, REMOVE_TIMEOUT
             with suppress(DockerException, RequestException):
                 self._api.remove_container(self._container, force=True, v=True)
-            self._api.timeout, self._container = patience, None
+            self._api.timeout, self._container = timeout, None
 
     def _relay(self) -> "MuxTransport":
         from .relay.mux_transport import MuxTransport
@@ -119,21 +121,21 @@ class Docker:
 
         return MuxTransport(PythonVolume(self._settings.relay_image, self._python))
 
-    def _try(self, route: "LocalTransport | MuxTransport") -> None:
-        self._route = route
+    def _try(self, transport: "LocalTransport | MuxTransport") -> None:
+        self._transport = transport
         with explained(_NO_START):
             try:
-                self._start_container(route)
+                self._start_container(transport)
             except APIError as refusal:
-                self._try(self._next_route(str(refusal.explanation), exited=False))
+                self._try(self._next_transport(str(refusal.explanation), exited=False))
 
-    def _next_route(self, complaint: str, *, exited: bool) -> "MuxTransport":
-        """What may work after this failure. Raises if nothing will."""
+    def _next_transport(self, complaint: str, *, exited: bool) -> "MuxTransport":
+        """Returns a transport that may work after this failure. Raises if none will."""
         self.remove()
-        assert self._route
+        assert self._transport
         if missing := mount_check.refused(complaint, self._shared):
             raise missing
-        own = [mount[part] for mount in self._route.mounts for part in ("Source", "Target")]
+        own = [mount[part] for mount in self._transport.mounts for part in ("Source", "Target")]
         if not self.relayed and (exited or any(path in complaint for path in own)):
             self._why_relayed = f"the direct route failed ({complaint.splitlines()[-1]})"
             return self._relay()
@@ -144,17 +146,17 @@ class Docker:
             raise CrenelError(f"{_NO_START}: {complaint}")
         self._filled = True
         self._progress(f"{self._why_relayed}, so the relay is being prepared, which is needed once")
-        route = self._relay()
+        transport = self._relay()
         with explained("cannot prepare the relay"):
-            route.runtime.fill(self._api, self._labels, self._outside, self._progress)
-        return route
+            transport.volume.fill(self._api, self._labels, self._trusted, self._progress)
+        return transport
 
-    def _start_container(self, route: "LocalTransport | MuxTransport") -> None:
+    def _start_container(self, transport: "LocalTransport | MuxTransport") -> None:
         self._container = container = self._api.create_container(
             self.image_id,
             name=next(self._names),
-            entrypoint=route.command[:-1],
-            command=route.command[-1:],
+            entrypoint=transport.command[:-1],
+            command=transport.command[-1:],
             user="0:0",
             working_dir="/",
             hostname="crenel",
@@ -162,16 +164,22 @@ class Docker:
             network_disabled=True,
             labels=self._labels,
             # The engine closes this stdin when its one client leaves.
-            stdin_open=route.relayed,
+            stdin_open=transport.relayed,
             # Neither the image's health check nor its loader settings may run as init does.
             healthcheck={"test": ["NONE"]},
             environment={"LD_PRELOAD": "", "LD_AUDIT": ""},
             use_config_proxy=False,
-            host_config=self._host_config([*route.mounts, *map(bind, self._shared)]),
+            host_config=self._host_config([*transport.mounts, *map(bind, self._shared)]),
         )["Id"]
         # With no detach keys, no bytes of the stream are taken for them.
-        streams = {"stream": 1, "stdout": 1, "stderr": 1, "stdin": +route.relayed, "detachKeys": ""}
-        route.attached(self._api.attach_socket(container, params=streams))
+        streams = {
+            "stream": 1,
+            "stdout": 1,
+            "stderr": 1,
+            "stdin": +transport.relayed,
+            "detachKeys": "",
+        }
+        transport.attached(self._api.attach_socket(container, params=streams))
         # The engine takes long over this, and the supervisor has imports to do meanwhile.
         self._starter = ThreadPoolExecutor(1)
         self._started = self._starter.submit(self._api.start, container)
@@ -193,7 +201,7 @@ class Docker:
         )
 
 
-def _is_inits(target: Path) -> bool:
+def _belongs_to_init(target: Path) -> bool:
     return target.is_relative_to(guest_paths.HOST) or target.is_relative_to(guest_paths.CODE)
 
 

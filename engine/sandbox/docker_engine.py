@@ -22,8 +22,8 @@ class Engine(NamedTuple):
     """False if it runs another kernel than this machine does."""
 
 
-def find_engine(outside: TrustedExecutables | None = None) -> Engine:
-    """`outside` is where ssh may be found. Without it, only the system's own is used."""
+def find_engine(trusted: TrustedExecutables | None = None) -> Engine:
+    """Connects to the engine. It looks for ssh with `trusted`, or else in the system's folders."""
     fix = "Start one, and check that `docker ps` works for this user"
     try:
         address: dict[str, Any] = dict(kwargs_from_env())
@@ -31,10 +31,10 @@ def find_engine(outside: TrustedExecutables | None = None) -> Engine:
             address = _current_context() | address
         if address.get("base_url", "").startswith("ssh://"):
             fix = "Check that `docker ps` works, and that ssh logs in without a question"
-        with _client(address, MINIMUM_DOCKER_API_VERSION, outside) as api:
+        with _client(address, MINIMUM_DOCKER_API_VERSION, trusted) as api:
             facts = api.version(api_version=False)
         same_kernel = facts.get("KernelVersion") == os.uname().release
-        return Engine(_client(address, facts["ApiVersion"], outside), same_kernel)
+        return Engine(_client(address, facts["ApiVersion"], trusted), same_kernel)
     except (DockerException, OSError, KeyError) as error:
         raise BackendUnavailable(
             f"no Docker engine answers ({_root_cause(error)}). {fix}"
@@ -48,11 +48,11 @@ def _current_context() -> dict[str, Any]:
     return address
 
 
-def _client(address: dict[str, Any], version: str, outside: TrustedExecutables | None) -> Any:
+def _client(address: dict[str, Any], version: str, trusted: TrustedExecutables | None) -> Any:
     if address.get("base_url", "").startswith("ssh://"):
         from .relay.ssh import ssh_client
 
-        client: Any = ssh_client(address["base_url"], version, outside)
+        client: Any = ssh_client(address["base_url"], version, trusted)
     else:
         client = APIClient(version=version, **address)
     # Or requests would take a proxy, a CA and a login from settings that are meant for the web.

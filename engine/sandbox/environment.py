@@ -1,4 +1,4 @@
-"""The command's environment. Of the host's variables, only the terminal's pass."""
+"""Builds the command's environment. Of the host's variables, only the terminal's pass."""
 
 import os
 from collections.abc import Mapping

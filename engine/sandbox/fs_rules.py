@@ -1,4 +1,4 @@
-"""What the `fs deny` rules cover at the start of a run, and what init is told of the rules."""
+"""Finds the paths that `fs deny` rules cover as a run starts, and prepares the rules for init."""
 
 import os
 import re
@@ -25,7 +25,7 @@ def denials(settings: Settings, subject: str) -> list[LocalRule]:
 
 
 def denied_paths(settings: Settings, shown: Sequence[Mount]) -> list[Path]:
-    """The host's files and folders to cover. All of them exist, and none lies within another."""
+    """Returns the host's files and folders to hide. All exist, and none lies within another."""
     found: set[Path] = set()
     for rule in denials(settings, "fs"):
         for path in _matches(rule, shown):
@@ -42,7 +42,7 @@ def denied_paths(settings: Settings, shown: Sequence[Mount]) -> list[Path]:
 
 
 def orders(settings: Settings) -> dict[str, object]:
-    """What init is to report and refuse. It names a rule by its place in `denials`."""
+    """Returns what init is to report and refuse. Init names a rule by its index in `denials`."""
     has_rules = any(rule.subject == "fs" for rule in settings.policy.local)
     wanted = settings.file_calls == "always" or (settings.file_calls == "auto" and has_rules)
     workspace = settings.project.workspace
@@ -61,7 +61,10 @@ def orders(settings: Settings) -> dict[str, object]:
 
 
 def _ignores_case(workspace: Path) -> bool:
-    """Its own name tells nothing where it is a mount point."""
+    """Returns whether the workspace's file system ignores case.
+
+    It tries an entry too, since a mount point's own name belongs to the outer file system.
+    """
     return any(map(other_names, [workspace, *islice(workspace.iterdir(), 1)]))
 
 
@@ -78,7 +81,10 @@ def _matches(rule: LocalRule, shown: Sequence[Mount]) -> Iterator[Path]:
 
 
 def _search(rule: LocalRule, roots: list[Path]) -> Iterator[str]:
-    """Enters no link. A folder that cannot be listed may hold a match, and is covered."""
+    """Yields a rule's matches, following no link.
+
+    An unlistable folder counts: it may hold one.
+    """
     covers = re.compile(rule.expression).match
     depth = len(rule.starred) + len(rule.base.parts if rule.base else ()) - 1
     waiting = [(str(root), root.is_dir()) for root in roots]

@@ -13,24 +13,24 @@ from ..model.mount import Mount
 _LIBRARY = re.compile(r"(/.*/(?:lib|ld-)[^/]*\.so[.\d]*)$", re.MULTILINE)
 _BOOT = f"import sys; sys.path.append('{guest_paths.CODE}'); import guest.init; guest.init.main()"
 _FLAGS = ("-I", "-S", "-B", "-X", "utf8")
-_RELAYS = f"{guest_paths.HOST}/bin/python3"
+_RELAY_PYTHON = f"{guest_paths.HOST}/bin/python3"
 
 
 def init_command() -> tuple[list[str], list[Mount]]:
-    """Init's command line, less the channel's address, and the mounts that it needs."""
+    """Returns init's command line, less the channel's address, and the mounts that it needs."""
     python, mounts = host_python()
     code = Mount(Path(guest.__file__).parent, guest_paths.CODE / "guest", read_only=True)
     return [*python, "-c", _BOOT], [*mounts, code]
 
 
 def host_python() -> tuple[list[str], list[Mount]]:
-    """How to start this Python inside a sandbox, and the mounts that this needs.
+    """Returns the command that starts this Python inside a sandbox, and the mounts that it needs.
 
     Only Linux's runs there. Elsewhere these are the places at which the relay puts its own.
     """
     if sys.platform != "linux":
         lib = guest_paths.HOST / "lib"
-        return [f"{lib}/ld.so", "--library-path", str(lib), _RELAYS, *_FLAGS], []
+        return [f"{lib}/ld.so", "--library-path", str(lib), _RELAY_PYTHON, *_FLAGS], []
     # So that this process has every library mapped that init uses.
     importlib.import_module(".init", guest.__name__)
     python = Path(getattr(sys, "_base_executable", sys.executable)).resolve()

@@ -1,4 +1,4 @@
-"""Which of the host's files a bubblewrap sandbox sees: programs, and none of the user's data."""
+"""Chooses the host's files that bubblewrap shows: programs, and none of the user's data."""
 
 import os
 import re
@@ -47,14 +47,14 @@ def links() -> list[Path]:
     return [path for path in _SYSTEM if path.is_symlink()]
 
 
-def mounts(workspace: Path, outside: TrustedExecutables) -> list[Mount]:
+def mounts(workspace: Path, trusted: TrustedExecutables) -> list[Mount]:
     system = [path for path in _SYSTEM if not path.is_symlink()]
     settings = [path for path in Path("/etc").iterdir() if _ETC.fullmatch(path.name)]
     # Where a sandbox can write, a link may be of its making.
     tools = [
         path
-        for path in _toolchains(workspace, outside)
-        if not outside.crosses(path) or os.path.realpath(path) == str(path)
+        for path in _toolchains(workspace, trusted)
+        if not trusted.crosses(path) or os.path.realpath(path) == str(path)
     ]
     shown: list[Path] = []
     for path in sorted({*system, *settings, *_OPENSSL, _PROCESSORS, *tools}):
@@ -68,13 +68,13 @@ def _rustup() -> Path:
 
 
 def _uv_pythons() -> Path:
-    """What the virtual environments that uv makes link to."""
+    """Returns the folder of the Pythons that uv's virtual environments link to."""
     data = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share"
     return Path("/", os.environ.get("UV_PYTHON_INSTALL_DIR") or Path(data, "uv/python"))
 
 
-def _toolchains(workspace: Path, outside: TrustedExecutables) -> Iterator[Path]:
-    """The folders on PATH, and what the programs in them need."""
+def _toolchains(workspace: Path, trusted: TrustedExecutables) -> Iterator[Path]:
+    """Yields the folders on PATH, and what the programs in them need."""
     yield from (_rustup(), _uv_pythons())
     skipped = tuple(f"{path}/" for path in (workspace, *_SYSTEM))
     waiting = [Path(entry) for entry in os.get_exec_path() if os.path.isabs(entry)]
@@ -87,7 +87,7 @@ def _toolchains(workspace: Path, outside: TrustedExecutables) -> Iterator[Path]:
         if f"{folder}/".startswith(skipped) or f"{folder.resolve()}/".startswith(skipped):
             continue
         yield from _installation(folder)
-        for program in () if outside.crosses(folder) else _linked_programs(folder):
+        for program in () if trusted.crosses(folder) else _linked_programs(folder):
             if not str(program).startswith(skipped):
                 yield _package(program)
                 waiting += [program.parent] if program.parent.name == "bin" else []
@@ -108,6 +108,6 @@ def _linked_programs(folder: Path) -> Iterator[Path]:
 
 
 def _package(program: Path) -> Path:
-    """A Node program needs the packages around it."""
+    """Returns what to mount for a program: for Node's, the outermost `node_modules` around it."""
     packages = [folder for folder in program.parents if folder.name == "node_modules"]
     return packages[-1] if packages else program

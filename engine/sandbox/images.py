@@ -21,38 +21,38 @@ type PullProgress = Callable[[str], None]
 
 
 def obtain(
-    api: Any, settings: Settings, outside: TrustedExecutables, progress: PullProgress
+    api: Any, settings: Settings, trusted: TrustedExecutables, progress: PullProgress
 ) -> tuple[str, dict[str, Any]]:
-    """The image's name, and the engine's description of it."""
+    """Builds, finds or pulls the run's image. Returns its name and the engine's description."""
     if settings.dockerfile:
-        with _helpers_from(outside):
+        with _trusted_environment(trusted):
             name = _build(api, settings.dockerfile, progress)
     else:
         name = settings.image or DEFAULT_IMAGE
-    return name, find_or_pull(api, name, outside, progress)
+    return name, find_or_pull(api, name, trusted, progress)
 
 
 def find_or_pull(
-    api: Any, name: str, outside: TrustedExecutables, progress: PullProgress
+    api: Any, name: str, trusted: TrustedExecutables, progress: PullProgress
 ) -> dict[str, Any]:
     try:
         return api.inspect_image(name)
     except NotFound:
-        with _helpers_from(outside):
+        with _trusted_environment(trusted):
             _pull(api, name, progress)
         return api.inspect_image(name)
 
 
 @contextmanager
-def _helpers_from(outside: TrustedExecutables) -> Generator[None]:
-    """The Docker library runs the user's credential helper, which it looks for on the PATH."""
+def _trusted_environment(trusted: TrustedExecutables) -> Generator[None]:
+    """Swaps in the trusted environment: Docker's library runs a credential helper from PATH."""
 
     def use(env: dict[str, str]) -> None:
         os.environ.clear()
         os.environ.update(env)
 
     before = dict(os.environ)
-    use(outside.env)
+    use(trusted.env)
     try:
         yield
     finally:

@@ -1,4 +1,4 @@
-"""Java reads its roots from a key store, and takes no hint from the environment in silence."""
+"""Builds Java's store of root certificates. No variable names one without Java printing it."""
 
 import binascii
 import glob
@@ -20,7 +20,7 @@ _DIGEST_PREFIX = "changeit".encode("utf-16-be") + b"Mighty Aphrodite"
 
 
 def store_places(backend: Backend) -> list[Path]:
-    """Where the JDKs in the sandbox look."""
+    """Returns the paths at which the JDKs in the sandbox look for their store."""
     if backend.name == "bubblewrap":
         return [*_SYSTEM_STORES, *_own_stores(backend)]
     home = Path(backend.environment.get("JAVA_HOME", ""))
@@ -28,7 +28,7 @@ def store_places(backend: Backend) -> list[Path]:
 
 
 def _own_stores(backend: Backend) -> Iterator[Path]:
-    """Those of the host's JDKs that bring one, as an unpacked archive does."""
+    """Yields the stores of the host's JDKs that bring their own, as an unpacked archive does."""
     for found in map(Path, glob.glob(f"/usr/lib/jvm/*/{_OWN_STORE}")):
         if found.resolve() == found:
             yield found
@@ -39,7 +39,7 @@ def _own_stores(backend: Backend) -> Iterator[Path]:
 
 
 def key_store(bundle: bytes) -> bytes:
-    """The certificates of a PEM bundle, under the password that a JDK's own store has."""
+    """Converts a PEM bundle to a JKS store, under the password that a JDK's own store has."""
     blocks = bundle.split(b"-----BEGIN CERTIFICATE-----")[1:]
     parts = [struct.pack(">III", _MAGIC, _VERSION, len(blocks))]
     for number, block in enumerate(blocks):

@@ -1,4 +1,4 @@
-"""A container's limits on memory, CPU and processes."""
+"""Sets and checks a container's limits on memory, CPU and processes."""
 
 from ..config.settings import Settings
 from ..guest.channel import MessageChannel
@@ -24,7 +24,10 @@ def host_options(settings: Settings) -> dict[str, int | None]:
 
 
 def check(init: MessageChannel, settings: Settings) -> None:
-    """An engine with no cgroups may accept a limit, and even report it, and enforce none."""
+    """Raises CrenelError unless the limits are in force inside the container.
+
+    An engine with no cgroups may accept a limit, and even report it, and enforce none.
+    """
     if not (wanted := asked(settings)):
         return
     found: dict[str, float | None] = ask(init, "limits")["in_force"]

@@ -1,4 +1,4 @@
-"""The route to an engine on this kernel: the host's Python, and descriptors over a Unix socket."""
+"""Reaches a container on this kernel: it runs the host's Python, and passes descriptors out."""
 
 import select
 import socket
@@ -25,7 +25,7 @@ def bind(mount: Mount) -> types.Mount:
 
 
 def _text(path: Path) -> str:
-    """The engine's API is JSON, and it would take any other name for a different one."""
+    """Returns the path as UTF-8, or raises: the engine's JSON API would alter any other name."""
     try:
         return bytes(path).decode()
     except UnicodeDecodeError:
@@ -49,8 +49,8 @@ class LocalTransport:
     def attached(self, output: Any) -> None:
         self._output = output
 
-    def greet(self) -> Handshake:
-        """Init is the first to connect, and the socket takes no other connection."""
+    def handshake(self) -> Handshake:
+        """Waits for init on the Unix socket. It connects first, and no other is accepted."""
         with self._listener, self._output:
             ready = select.select([self._listener, self._output], [], [], START_TIMEOUT)[0]
             if self._listener in ready:

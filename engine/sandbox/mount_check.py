@@ -16,7 +16,7 @@ _LACKS = "(?m)does not exist: (/host_mnt)?{0}$|path {0} is not shared|statfs {0}
 
 
 def refused(complaint: str, mounts: Sequence[Mount]) -> CrenelError | None:
-    """The error for an engine that says that it lacks the source of one of these mounts."""
+    """Returns an error if the engine says that it lacks the source of one of the mounts."""
     named = (
         mount.source
         for mount in mounts
@@ -33,14 +33,17 @@ def _not_shared(path: Path) -> CrenelError:
 
 
 def check(init: MessageChannel, mounts: Sequence[Mount], *, same_kernel: bool) -> None:
-    """On one kernel, inode numbers prove it. Otherwise a folder must show what is put into it."""
+    """Raises CrenelError unless each mount shows the host's own folder.
+
+    On one kernel, inode numbers prove it. Otherwise a folder must show what is put into it.
+    """
     if same_kernel:
         seen = zip(mounts, _look(init, (mount.target for mount in mounts)), strict=True)
         mounts = [mount for mount, inode in seen if inode != _inode(mount.source)]
     with ExitStack() as marks:
-        signs = {mount: _sign(mount, marks) for mount in _outermost_folders(mounts)}
-        found = _look(init, (mount.target / sign for mount, sign in signs.items()))
-    for mount, inode in zip(signs, found, strict=True):
+        names = {mount: _name_to_find(mount, marks) for mount in _outermost_folders(mounts)}
+        found = _look(init, (mount.target / name for mount, name in names.items()))
+    for mount, inode in zip(names, found, strict=True):
         if not inode:
             raise _not_shared(mount.source)
 
@@ -55,13 +58,13 @@ def _inode(path: Path) -> list[int]:
 
 
 def _outermost_folders(mounts: Sequence[Mount]) -> list[Mount]:
-    """A folder within one that is marked needs no proof of its own."""
+    """Returns the mounted folders to check. One within a writable mount needs no proof."""
     marked = {mount.source for mount in mounts if not mount.read_only}
     return [m for m in mounts if m.source.is_dir() and marked.isdisjoint(m.source.parents)]
 
 
-def _sign(mount: Mount, marks: ExitStack) -> str:
-    """A name that is in the folder: a new one if the sandbox may write there, else any."""
+def _name_to_find(mount: Mount, marks: ExitStack) -> str:
+    """Returns a name to look for in the folder: a new file's if it is writable, or else any."""
     if not mount.read_only:
         with suppress(OSError):
             (mark := mount.source / f".crenel-{os.urandom(16).hex()}").touch(exist_ok=False)

@@ -1,1 +1,1 @@
-"""The one process a run that owns its sandbox, its proxy and its record."""
+"""Runs the supervisor: the one process of a run that owns its sandbox, proxy and record."""

@@ -1,4 +1,4 @@
-"""The command's standard streams: into the record, and to and from the attached clients."""
+"""Carries the command's standard streams into the record, and to and from attached clients."""
 
 import asyncio
 import os
@@ -27,7 +27,7 @@ BACKLOG_SIZE = 1 << 18
 # Past this much unsent output the command blocks, as it would on a pipe.
 UNSENT_LIMIT = 1 << 20
 # Seconds for the last output of a stopped command to arrive before the news of its stop.
-LAST_WORDS = 0.03
+STOP_NOTICE_DELAY = 0.03
 # No event tells of a change of a terminal's mode. Most come with output, and this finds the rest.
 MODE_POLL = 0.1
 
@@ -58,7 +58,7 @@ class Console:
             "reading": lambda _: self._send(frames.pack(frames.READING, b"")),
             "line_mode": lambda report: self._set_mode(report["on"]),
         }
-        """For the reports of init and the relay, by their kind."""
+        """Handles the reports of init and the relay, by their kind."""
 
     def start(self, launched: Launched, close_stdin: bool) -> None:
         self._stdin = launched.inputs[-1]
@@ -114,7 +114,7 @@ class Console:
             termios.tcsetwinsize(self._terminal, (rows, columns))
 
     def close_output(self, stream: Stream) -> None:
-        """The reader of a pipe has gone, and the command should learn it by SIGPIPE."""
+        """Closes an output whose reader has gone, so that the command learns of it by SIGPIPE."""
         if (fd := self._outputs.pop(stream, None)) is not None:
             asyncio.get_running_loop().remove_reader(fd)
             os.close(fd)
@@ -124,22 +124,22 @@ class Console:
         self._send(frames.pack(frames.NOTICE, orjson.dumps(question)))
 
     def drain(self) -> None:
-        """Takes what the command left in its pipes."""
+        """Reads and records what the command left in its pipes."""
         for stream, fd in list(self._outputs.items()):
             os.set_blocking(fd, bool(self._relay))  # The last of it may still be on its way.
             while self._pump(stream):
                 pass
             self.close_output(stream)
 
-    async def end(self, ending: ExitReport) -> None:
-        self._send(frames.pack(frames.ENDING, orjson.dumps(ending)))
+    async def end(self, report: ExitReport) -> None:
+        self._send(frames.pack(frames.ENDING, orjson.dumps(report)))
         for writer in list(self._clients):
             writer.transport.set_write_buffer_limits(high=0)
         await self._flush_clients()
 
     def _stopped(self) -> None:
         frame = frames.pack(frames.STOPPED, b"")
-        asyncio.get_running_loop().call_later(LAST_WORDS, self._send, frame)
+        asyncio.get_running_loop().call_later(STOP_NOTICE_DELAY, self._send, frame)
 
     def _poll_mode(self) -> None:
         asyncio.get_running_loop().call_later(MODE_POLL, self._poll_mode)

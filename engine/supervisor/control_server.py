@@ -25,27 +25,32 @@ class ControlServer:
     def __init__(
         self,
         recorder: Recorder,
-        gate: Authorizer,
-        egress: ProxyListener,
+        authorizer: Authorizer,
+        proxy: ProxyListener,
         console: Console,
         init: InitClient,
         work: WorkLog,
     ) -> None:
         self._work = work
-        self._recorder, self._gate, self._egress, self._console = recorder, gate, egress, console
+        self._recorder, self._authorizer, self._proxy, self._console = (
+            recorder,
+            authorizer,
+            proxy,
+            console,
+        )
         self._watchers: set[asyncio.Event] = set()
         self._server: asyncio.Server | None = None
         self._calls: dict[str, Callable[..., object]] = {
             "status": self._status,
-            "answer": gate.answer,
-            "undo": gate.undo,
+            "answer": authorizer.answer,
+            "undo": authorizer.undo,
             "stop": init.stop,
             "signal": init.signal,
-            "knock": init.knock,
+            "knock": init.poll_tty_reader,
             "resize": console.resize,
             "close_output": console.close_output,
         }
-        gate.on_change = egress.on_change = self.changed
+        authorizer.on_change = proxy.on_change = self.changed
 
     async def start(self) -> None:
         listener = sockets.listen(sockets.control_path(self._recorder.run_id))
@@ -104,8 +109,8 @@ class ControlServer:
 
     def _status(self) -> Status:
         return {
-            "questions": self._gate.questions(),
-            "in_flight": self._egress.in_flight(),
+            "questions": self._authorizer.questions(),
+            "in_flight": self._proxy.in_flight(),
             "counts": self._recorder.counts,
         }
 

@@ -60,7 +60,7 @@ class DenialRecorder:
         self._record("fs", f"{operation} {path}", report, about | grounds)
 
     def _hint(self, path: Path) -> dict[str, str]:
-        """The rule that would make the path writable, if there is one."""
+        """Returns the rule that would make the path writable, if there is one."""
         wanted = path if os.path.isfile(path) else path.parent
         around = [mount for mount in self._mounts if path.is_relative_to(mount.target)]
         if around and (around[-1].source != around[-1].target or self._is_locked(around[-1])):
@@ -74,7 +74,7 @@ class DenialRecorder:
         return {}
 
     def _is_locked(self, mount: Mount) -> bool:
-        """Read-only within something writable, which is Crenel's doing or the user's `-m`."""
+        """Returns whether the mount lies in a writable one: Crenel or `-m` made it read-only."""
         outer = (each for each in self._mounts if mount.target.is_relative_to(each.target))
         return any(not each.read_only for each in outer)
 
@@ -97,7 +97,7 @@ class DenialRecorder:
         self._recorder.event("warn", "backend", f"{subject}.denied", message, **data)
 
     def _by_rule(self, subject: str, index: int) -> dict[str, str]:
-        """No line outweighs a deny rule, so the way to allow it is to remove that one."""
+        """Returns the fields that name a deny rule. Nothing outweighs one, so there is no hint."""
         rule = self._rules[subject][index]
         reason = f"denied by {rule.text} ({rule.origin})"
         return {"reason": reason, "rule": rule.text, "origin": rule.origin}

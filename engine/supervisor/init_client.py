@@ -1,4 +1,4 @@
-"""The supervisor's end of the channel to init, while the command runs."""
+"""Talks to init for the supervisor, while the command runs."""
 
 import asyncio
 import socket
@@ -16,18 +16,18 @@ from ..util.errors import CrenelError
 GRACE = 5
 # Seconds spent on messages in one turn of the loop, so that a storm of them starves nothing else.
 TURN = 0.002
-# More messages than the channel holds, and so than can stand before one that was sent already.
+# More messages than the channel holds, so reading this many reaches any that was sent already.
 _AHEAD = 16384
 
-type Address = tuple[str, int]
-type RedirectEntry = tuple[Address | None, Cause | None]
+type HostPort = tuple[str, int]
+type RedirectEntry = tuple[HostPort | None, Cause | None]
 
 
 class InitClient:
     def __init__(self, channel: MessageChannel) -> None:
-        self.on_datagram: Callable[[Address], None] = lambda _: None
+        self.on_datagram: Callable[[HostPort], None] = lambda _: None
         self.handlers: dict[str, Callable[[Message], None]] = {}
-        """For the reports of what the sandbox does, by their kind."""
+        """Handles the reports of what the sandbox does, by their kind."""
         self.cause_of: Callable[[int | None], Cause | None] = lambda _: None
         self._channel = channel
         self._tickets: OrderedDict[str, RedirectEntry] = OrderedDict()
@@ -48,8 +48,8 @@ class InitClient:
             raise CrenelError(self._failure)
         return self._code
 
-    def redeem(self, ticket: str) -> RedirectEntry:
-        """What the connection that arrived at this address was meant for, and who made it."""
+    def original_destination(self, ticket: str) -> RedirectEntry:
+        """Returns where the connection that arrived at this address was going, and who made it."""
         # Init announces a connection before it makes it.
         for _ in range(_AHEAD):
             if ticket in self._tickets or not self._read_one():
@@ -60,8 +60,8 @@ class InitClient:
         if self._started:
             self._send("signal", name=name)
 
-    def knock(self) -> None:
-        """Init says "reading" if the command waits for a line from its terminal."""
+    def poll_tty_reader(self) -> None:
+        """Asks init to report "reading" if the command waits for a line from its terminal."""
         if self._started:
             self._send("knock")
 
@@ -69,21 +69,21 @@ class InitClient:
         self.signal(first)
         asyncio.get_running_loop().call_later(GRACE, self.signal, "SIGKILL")
 
-    def abandon(self, reason: str) -> None:
+    def fail_run(self, reason: str) -> None:
         """Ends the run as Crenel's own failure."""
         self._failure = reason
         self._end()
 
     def resize(self, rows: int, columns: int) -> None:
-        """For a terminal that only the relay can reach."""
+        """Resizes a terminal that only the relay can reach."""
         self._send("resize", size=(rows, columns))
 
     def wake_relay(self) -> None:
-        """Any message makes it look at the terminal's mode, and report a change."""
+        """Makes the relay look at the terminal's mode and report a change, as any message does."""
         self._send("wake")
 
     def dial(self, port: int) -> asyncio.Future[socket.socket | None]:
-        """A connection to a server in the sandbox, made or on its way. None if it is refused."""
+        """Starts a connection to a server in the sandbox. The result is None if it is refused."""
         self._sockets.append(made := asyncio.get_running_loop().create_future())
         self._send("dial", port=port)
         return made
@@ -118,7 +118,7 @@ class InitClient:
         return True
 
     def _handle(self, message: Message) -> None:
-        dialled: Address | None = message.get("dialled") and tuple(message["dialled"])
+        dialled: HostPort | None = message.get("dialled") and tuple(message["dialled"])
         match message["kind"]:
             case "connect":
                 self._tickets[message["ticket"]] = dialled, self.cause_of(message["parent"])
@@ -127,7 +127,7 @@ class InitClient:
             case "datagram" if dialled:
                 self.on_datagram(dialled)
             case "failed":
-                self.abandon(message["error"])
+                self.fail_run(message["error"])
             case "dial":
                 made = socket.socket(fileno=message["fds"][0]) if message["fds"] else None
                 if not (wanted := self._sockets.popleft()).cancelled():

@@ -1,4 +1,4 @@
-"""A run's keys as plain data, so that another process can make them.
+"""Holds a run's keys as plain data, so that another process can make them.
 
 Certificates and PEM take cryptography's slowest imports. This way, a supervisor needs those only
 once there is traffic.
@@ -34,7 +34,7 @@ class Keys(NamedTuple):
 
 
 def make_keys(run_id: str, signing_key_file: Path | None) -> Keys:
-    """Raises `CrenelError`."""
+    """Makes the run's CA and loads the signing key. Raises `CrenelError`."""
     from ..proxy.ca import CertificateAuthority
     from ..record.chain.signing_key import signing_key
 

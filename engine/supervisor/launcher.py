@@ -1,7 +1,7 @@
-"""Starts a run's supervisor, and holds the line to it.
+"""Starts a run's supervisor, and holds the channel to it.
 
-The supervisor reports on that line whether the run is ready, and waits for word to start the
-command. If the line closes before the run is detached, the command is hung up on.
+The supervisor reports on that channel whether the run is ready, and waits to be told to start the
+command. If the channel closes before the run is detached, the command gets SIGHUP.
 """
 
 import errno
@@ -28,7 +28,7 @@ from .keys import make_keys
 
 
 class RunHandle:
-    """A run whose sandbox is ready, and whose command has not begun."""
+    """Starts a run, and returns once its sandbox is ready. The command waits for `begin`."""
 
     def __init__(self, settings: Settings, terminal: Terminal | None, say: Callable[[str], None]):
         self.run_id = os.urandom(16).hex()
@@ -36,9 +36,9 @@ class RunHandle:
         with theirs:
             work = partial(_supervise, settings, terminal, self.run_id, theirs.fileno())
             child = spawn.start(work, theirs.fileno())
-        self._line = MessageChannel(ours)
+        self._channel = MessageChannel(ours)
         try:
-            while (report := self._line.receive())["kind"] == "progress":
+            while (report := self._channel.receive())["kind"] == "progress":
                 say(report["text"])
             if report["kind"] == "failed":
                 raise CrenelError(report["error"])
@@ -54,10 +54,10 @@ class RunHandle:
         self.notes: list[str] = report["notes"]
 
     def begin(self, *, detached: bool = False) -> None:
-        """Returns once the command is running."""
-        self._line.send("begin", detached=detached)
+        """Starts the command, and returns once it is running."""
+        self._channel.send("begin", detached=detached)
         try:
-            report = self._line.receive()
+            report = self._channel.receive()
         except EOFError:
             raise CrenelError("the run's supervisor died while it was starting") from None
         if report["kind"] == "failed":
@@ -66,19 +66,21 @@ class RunHandle:
     def detach(self) -> None:
         """Lets the run outlive this process."""
         with suppress(ConnectionError):
-            self._line.send("detach")
+            self._channel.send("detach")
 
 
-def _supervise(settings: Settings, terminal: Terminal | None, run_id: str, line_fd: int) -> None:
-    os.set_inheritable(line_fd, False)
-    line = MessageChannel(socket.socket(fileno=line_fd))
+def _supervise(
+    settings: Settings, terminal: Terminal | None, run_id: str, launcher_fd: int
+) -> None:
+    os.set_inheritable(launcher_fd, False)
+    launcher = MessageChannel(socket.socket(fileno=launcher_fd))
     sandbox = None
     try:
-        _leave_the_terminal(line_fd)
+        _leave_the_terminal(launcher_fd)
         if sys.platform != "linux":  # It starts at 256 there, and no sandbox inherits it.
             descriptors.raise_limit()
         run_locks.claim(run_id)
-        say = partial(_say, line)
+        say = partial(_say, launcher)
         monitor = MonitorProcess(WorkspaceOptions.of(settings), run_id, say)
         # Each import comes as late as it can, so that the other core is busy meanwhile: first
         # with the keys, then with init.
@@ -89,17 +91,17 @@ def _supervise(settings: Settings, terminal: Terminal | None, run_id: str, line_
         sandbox.start(lambda: keys().authority_pem)
         with frozen_imports():
             from .supervisor import supervise
-        supervise(settings, terminal, run_id, sandbox, monitor, keys(), line)
+        supervise(settings, terminal, run_id, sandbox, monitor, keys(), launcher)
     except BaseException as error:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         if sandbox:
             sandbox.remove()
         paths.remove_tree(paths.live_dir(run_id))
-        line.send("failed", error=_explained(error))
+        launcher.send("failed", error=_explained(error))
 
 
-def _say(line: MessageChannel, text: str) -> None:
-    line.send("progress", text=text)
+def _say(launcher: MessageChannel, text: str) -> None:
+    launcher.send("progress", text=text)
 
 
 def _explained(error: BaseException) -> str:
@@ -116,7 +118,7 @@ def _explained(error: BaseException) -> str:
 
 
 def _leave_the_terminal(keep: int) -> None:
-    """Holds nothing of the caller's open: `$(crenel run -d ...)` waits for every writer."""
+    """Drops the caller's session and descriptors: `$(crenel run -d ...)` waits for every writer."""
     os.setsid()
     os.chdir("/")
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -1,4 +1,4 @@
-"""What must be in order before a command starts. Each step costs only the runs that need it."""
+"""Prepares what a command needs to start. Each step costs only the runs that use it."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
@@ -20,7 +20,10 @@ class Secrets(NamedTuple):
 def preflight(
     settings: Settings, sandbox: Sandbox, say: Callable[[str], None], *, attended: bool
 ) -> Secrets:
-    """Raises `CrenelError`."""
+    """Checks the upstream settings, unlocks credentials and imports agents' settings.
+
+    Raises `CrenelError`.
+    """
     known = UpstreamProxyConfig(settings.upstream_proxy).secrets
     if settings.upstream_ca:
         from ..proxy.tls import client_context

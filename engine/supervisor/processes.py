@@ -56,13 +56,13 @@ class ProcessRecorder:
         self._recorder.end_span(span, report["at"], failed=bool(code))
 
     def close(self) -> None:
-        """Whatever still runs has died with the sandbox."""
+        """Ends the spans of whatever still ran, which has died with the sandbox."""
         for span, _ in self._running.values():
             self._recorder.end_span(span)
         self._running.clear()
 
     def _place(self, parent: Cause | None, report: Message) -> tuple[str, tuple[str, ...], Message]:
-        """A new process's parent span, what stands before it in its cause, and any inference."""
+        """Returns a new process's parent span, its `Cause.above`, and any inferred attributes."""
         span, above = (parent.span, parent.above) if parent else (self._top_span, ())
         link = self.models and self.models.link_process(report["argv"], report["at"], above)
         return (link.span, link.chain, link.attributes) if link else (span, above, {})
@@ -80,7 +80,7 @@ class ProcessRecorder:
 
 
 def command_of(report: Message, redactor: Redactor) -> Message:
-    """A command's fields in the record. Its arguments are redacted first, and then cut."""
+    """Returns a command's fields for the record. Its arguments are redacted first, and then cut."""
     whole: list[str] = redactor.value(report["argv"])
     argv: list[str] = []
     room = ARGV_LIMIT

@@ -16,7 +16,7 @@ from ..guest.network import PROXY_PORT
 from ..process.imports import frozen_imports
 from ..record.exchange import InFlight
 from ..record.writer import Recorder
-from .init_client import Address, InitClient
+from .init_client import HostPort, InitClient
 from .keys import Keys
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class ProxyListener:
     def __init__(
         self,
         settings: Settings,
-        gate: Authorizer,
+        authorizer: Authorizer,
         recorder: Recorder,
         keys: Keys,
         init: InitClient,
@@ -46,13 +46,20 @@ class ProxyListener:
         models: "Callable[[], ModelObserver]",
     ) -> None:
         self.on_change: Callable[[], None] = lambda: None
-        self._parts = lambda: (settings, gate, recorder, keys.authority(), parent_span, credentials)
+        self._parts = lambda: (
+            settings,
+            authorizer,
+            recorder,
+            keys.authority(),
+            parent_span,
+            credentials,
+        )
         self._models = models
         self._recorder = recorder
         self._init = init
         self._sockets: list[socket.socket] = []
         self._connections: set[asyncio.Task[None]] = set()
-        self._datagrams: set[Address] = set()
+        self._datagrams: set[HostPort] = set()
         self._warm_up: asyncio.Handle | None = None
         init.on_datagram = self._datagram
 
@@ -64,7 +71,7 @@ class ProxyListener:
 
             proxy = Proxy(*self._parts(), self._models())
         except Exception as error:
-            self._init.abandon(f"the proxy cannot start: {error}")
+            self._init.fail_run(f"the proxy cannot start: {error}")
             raise
         proxy.on_change = lambda: self.on_change()
         return proxy
@@ -77,8 +84,11 @@ class ProxyListener:
         self._watch(resolver, self._resolve)
         self._watch(listener, self._accept)
 
-    def listen_unaided(self, listeners: list[socket.socket]) -> None:
-        """Called as the command starts, with the listeners that stand in for redirection."""
+    def listen_fallback_ports(self, listeners: list[socket.socket]) -> None:
+        """Serves the ports that replace redirection, if any, and schedules the proxy's import.
+
+        Call it as the command starts.
+        """
         self._warm_up = asyncio.get_running_loop().call_later(WARM_UP_DELAY, lambda: self._proxy)
         for listener in listeners:
             self._watch(listener, self._accept)
@@ -128,13 +138,15 @@ class ProxyListener:
             loop.remove_reader(listener)
             loop.call_later(ACCEPT_RETRY, loop.add_reader, listener, self._accept, listener)
             return
-        local: Address = client.getsockname()
-        dialled, cause = self._init.redeem(local[0]) if local[1] == PROXY_PORT else (local, None)
+        local: HostPort = client.getsockname()
+        dialled, cause = (
+            self._init.original_destination(local[0]) if local[1] == PROXY_PORT else (local, None)
+        )
         task = loop.create_task(self._proxy.serve(client, dialled, cause))
         self._connections.add(task)
         task.add_done_callback(self._connections.discard)
 
-    def _datagram(self, dialled: Address) -> None:
+    def _datagram(self, dialled: HostPort) -> None:
         if dialled in self._datagrams or len(self._datagrams) >= DATAGRAM_LIMIT:
             return
         self._datagrams.add(dialled)

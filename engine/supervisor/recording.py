@@ -27,7 +27,7 @@ LINE_PATIENCE = 5
 def open_record(
     settings: Settings, run_id: str, sandbox: Sandbox, keys: Keys, redactor: Redactor
 ) -> Recorder:
-    """Called once the sandbox is up, so that a run which cannot start leaves nothing."""
+    """Opens the record. Call it once the sandbox is up, so that a failed start leaves nothing."""
     if (pem := os.environ.get(KEY_VARIABLE)) and pem in sandbox.environment.values():
         raise CrenelError(f"${KEY_VARIABLE} signs the record, and is never passed to a sandbox")
     backend = sandbox.backend
@@ -72,7 +72,10 @@ def open_record(
 
 
 def record_live(recorder: Recorder) -> None:
-    """Sets timers only when there is something to write, so that an idle run uses no CPU."""
+    """Flushes and signs the record as it grows.
+
+    Sets timers only when there is something to write, so that an idle run uses no CPU.
+    """
     loop = asyncio.get_running_loop()
     due: asyncio.Handle | None = None
 

@@ -1,4 +1,4 @@
-"""What a run does besides its traffic: commands, refusals and changes to the workspace."""
+"""Routes init's reports to their recorders: commands, denials and changes to the workspace."""
 
 from typing import TYPE_CHECKING
 
@@ -33,15 +33,15 @@ class SandboxEvents:
         self._recorder = recorder
         self._warnings: list[str] = []
         self.processes = ProcessRecorder(recorder, top_span)
-        self.workspace = WorkspaceClient(monitor, recorder, init.abandon)
+        self.workspace = WorkspaceClient(monitor, recorder, init.fail_run)
         self.work = WorkLog(init.ask_for_work, relayed=sandbox.backend.relayed)
-        self._refusals = DenialRecorder(settings, sandbox.mounts, recorder, self.processes)
+        self._denials = DenialRecorder(settings, sandbox.mounts, recorder, self.processes)
         init.cause_of = self.processes.cause
         init.handlers |= {
             "exec": self.processes.launched,
             "ended": self.processes.ended,
-            "exec_denied": self._refusals.command,
-            "fs_denied": self._refusals.file,
+            "exec_denied": self._denials.command,
+            "fs_denied": self._denials.file,
             "out_of_memory": self._out_of_memory,
             "work": self.work.add,
         }
@@ -53,8 +53,8 @@ class SandboxEvents:
         self.processes.models = ModelObserver(self._recorder, self.workspace)
         return self.processes.models
 
-    def unobserved(self) -> None:
-        """Says what is lost where the kernel cannot report calls."""
+    def warn_of_no_tracing(self) -> None:
+        """Warns of what is lost where the kernel cannot report calls."""
         lost = "commands and refused files are not recorded, and requests name no process"
         message = f"seccomp cannot report calls here, so {lost}"
         self._recorder.event("warn", "backend", "diag.tracing_limited", message)
@@ -75,6 +75,6 @@ class SandboxEvents:
     async def close(self) -> LocalActivity:
         self.processes.close()
         warnings = [*self._warnings, *await self.workspace.close()]
-        files, refused = self.workspace.files, self._refusals.listed()
+        files, refused = self.workspace.files, self._denials.listed()
         changes = self.workspace.summary
         return {"files": files, "changes": changes, "refused": refused, "warnings": warnings}

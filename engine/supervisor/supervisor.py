@@ -1,4 +1,4 @@
-"""Wires a run's parts together, and takes it from its first span to its seal."""
+"""Wires a run's parts together, and takes it from its first span to its final signature."""
 
 import asyncio
 import os
@@ -47,9 +47,9 @@ def supervise(
     sandbox: Sandbox,
     monitor: MonitorProcess,
     keys: Keys,
-    line: MessageChannel,
+    launcher: MessageChannel,
 ) -> None:
-    publisher = PortForwarder(settings.ports)
+    forwarder = PortForwarder(settings.ports)
     # First, since the check of a VM's shares puts a file into the workspace for a moment.
     monitor.wait_until_ready()
     sandbox.connect(keys.authority_pem)
@@ -58,7 +58,7 @@ def supervise(
     descriptors.raise_limit()
     loop = uvloop.new_event_loop()
     loop.call_later(background.DONE_WITHIN, os.waitpid, housekeeper, os.WNOHANG)
-    supervisor = Supervisor(settings, terminal, run_id, sandbox, monitor, keys, publisher, line)
+    supervisor = Supervisor(settings, terminal, run_id, sandbox, monitor, keys, forwarder, launcher)
     loop.run_until_complete(supervisor.run())
 
 
@@ -71,42 +71,42 @@ class Supervisor:
         sandbox: Sandbox,
         monitor: MonitorProcess,
         keys: Keys,
-        publisher: PortForwarder,
-        line: MessageChannel,
+        forwarder: PortForwarder,
+        launcher: MessageChannel,
     ) -> None:
-        self._sandbox, self._publisher, self._line = sandbox, publisher, line
+        self._sandbox, self._forwarder, self._launcher = sandbox, forwarder, launcher
         self._terminal, self._settings = terminal, settings
         credentials, redactor = preflight(
             settings,
             sandbox,
-            lambda text: line.send("progress", text=text),
+            lambda text: launcher.send("progress", text=text),
             attended=bool(terminal),
         )
         self._notes = monitor.notes
         self._recorder = recorder = open_record(settings, run_id, sandbox, keys, redactor)
         self._waiting = OpenSpan("container/wait")
         self._init = InitClient(sandbox.channel)
-        self._activity = SandboxEvents(
+        self._events = SandboxEvents(
             settings, sandbox, monitor, recorder, self._init, self._waiting.id
         )
         relay = self._init if sandbox.backend.relayed else None
         self._console = Console(recorder, terminal, relay)
         self._init.handlers |= self._console.handlers
-        self._gate = gate = Authorizer(settings, recorder, self._can_answer)
-        self._egress = ProxyListener(
+        self._authorizer = authorizer = Authorizer(settings, recorder, self._can_answer)
+        self._proxy = ProxyListener(
             settings,
-            gate,
+            authorizer,
             recorder,
             keys,
             self._init,
             self._waiting.id,
             credentials,
-            self._activity.follow_model_calls,
+            self._events.follow_model_calls,
         )
-        self._service = ControlServer(
-            recorder, gate, self._egress, self._console, self._init, self._activity.work
+        self._control = ControlServer(
+            recorder, authorizer, self._proxy, self._console, self._init, self._events.work
         )
-        gate.on_question = self._announce
+        authorizer.on_question = self._announce
         self._notice_delay = APPROVER_HEAD_START if settings.approver else 0
 
     async def run(self) -> None:
@@ -124,7 +124,7 @@ class Supervisor:
             self._recorder.event("error", "supervisor", "run.failed", reason)
             self._sandbox.remove()
             with suppress(ConnectionError):
-                self._line.send("failed", error=reason)
+                self._launcher.send("failed", error=reason)
             await self._finish(code, source, reason)
         else:
             await self._finish(code, source, None)
@@ -134,41 +134,44 @@ class Supervisor:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             loop.add_signal_handler(number, self._init.stop)
         with phase(self._recorder, "proxy/start"):
-            await self._service.start()
-            self._egress.listen(self._sandbox.resolver, self._sandbox.listener)
+            await self._control.start()
+            self._proxy.listen(self._sandbox.resolver, self._sandbox.listener)
         backend = self._sandbox.backend
-        self._line.send("ready", backend=backend.name, image=backend.image, notes=self._notes)
-        detached = await self._word_to_begin()
+        self._launcher.send("ready", backend=backend.name, image=backend.image, notes=self._notes)
+        detached = await self._wait_for_begin()
         with phase(self._recorder, "container/start"):
-            self._activity.workspace.begin(self._sandbox.channel.socket)
+            self._events.workspace.begin(self._sandbox.channel.socket)
             launched = self._sandbox.launch(self._terminal)
         self._init.start()
-        self._egress.listen_unaided(launched.listeners)
+        self._proxy.listen_fallback_ports(launched.listeners)
         if launched.listeners:
-            self._activity.unobserved()
+            self._events.warn_of_no_tracing()
         self._console.start(launched, close_stdin=detached)
-        self._publisher.start(self._init)
+        self._forwarder.start(self._init)
         with suppress(ConnectionError):
-            self._line.send("running")
+            self._launcher.send("running")
         if not detached:
-            loop.add_reader(self._line.socket, self._owner_left)
+            loop.add_reader(self._launcher.socket, self._owner_left)
 
-    async def _word_to_begin(self) -> bool:
-        """Returns whether the run is detached. Meanwhile its first client attaches."""
+    async def _wait_for_begin(self) -> bool:
+        """Waits for "begin" while the first client attaches.
+
+        Returns whether the run is detached.
+        """
         loop = asyncio.get_running_loop()
         arrived = asyncio.Event()
-        loop.add_reader(self._line.socket, arrived.set)
+        loop.add_reader(self._launcher.socket, arrived.set)
         await arrived.wait()
-        loop.remove_reader(self._line.socket)
+        loop.remove_reader(self._launcher.socket)
         try:
-            return self._line.receive()["detached"]
+            return self._launcher.receive()["detached"]
         except EOFError:
             raise CrenelError("the run was given up before its command began") from None
 
     def _owner_left(self) -> None:
-        asyncio.get_running_loop().remove_reader(self._line.socket)
+        asyncio.get_running_loop().remove_reader(self._launcher.socket)
         try:
-            self._line.receive()
+            self._launcher.receive()
         except EOFError:
             self._init.stop("SIGHUP")
 
@@ -184,35 +187,35 @@ class Supervisor:
         recorder = self._recorder
         with phase(recorder, "container/stop"):
             self._console.drain()
-            self._gate.close()
-            await self._egress.close()
-            local = await self._activity.close()
-            local["warnings"] += self._egress.warnings()
+            self._authorizer.close()
+            await self._proxy.close()
+            local = await self._events.close()
+            local["warnings"] += self._proxy.warnings()
             local["warnings"] += shipping_warnings(self._settings)
-            self._service.close()
-            self._publisher.close()
+            self._control.close()
+            self._forwarder.close()
             paths.remove_tree(paths.live_dir(recorder.run_id))
-        notes: RunSummary = {
+        outcome: RunSummary = {
             "error": error,
-            "blocked": [Blocked(**vars(blocked)) for blocked in self._gate.blocked()],
+            "blocked": [Blocked(**vars(blocked)) for blocked in self._authorizer.blocked()],
             "local": local,
         }
         if not self._console.has_clients():
-            summary.store(recorder.folder, recorder.redactor.value(notes))
+            summary.store(recorder.folder, recorder.redactor.value(outcome))
         recorder.close(code, source)
-        ending: ExitReport = {
-            **notes,
+        report: ExitReport = {
+            **outcome,
             "exit_code": code,
             "duration_ms": (time.time() - self._sandbox.began) * 1000,
             "record_failure": recorder.failure,
         }
-        await self._console.end(ending)
+        await self._console.end(report)
         start_shippers(self._settings)
         os._exit(0)
 
     def _announce(self, question: Question) -> None:
         def if_still_waiting() -> None:
-            waiting = (each for each in self._gate.questions() if each["state"] == "waiting")
+            waiting = (each for each in self._authorizer.questions() if each["state"] == "waiting")
             if any(each["id"] == question["id"] for each in waiting):
                 self._console.announce(question)
 

@@ -1,4 +1,4 @@
-"""Times and durations, as the record stores them and as people read them."""
+"""Formats and parses times and durations, for the record and for people."""
 
 import re
 import time
@@ -11,35 +11,35 @@ _AMOUNT = r"(\d{1,9}(?:\.\d+)?)([smhdw])"
 
 
 def timestamp(at: float | None = None) -> str:
-    """RFC 3339 in UTC with milliseconds, so that text order is time order."""
+    """Formats a time as RFC 3339 in UTC with milliseconds, so that text order is time order."""
     seconds, millis = divmod(int((time.time() if at is None else at) * 1000), 1000)
     return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{millis:03d}Z"
 
 
 def epoch(stamp: str) -> float:
-    """The inverse of `timestamp`. Raises ValueError."""
+    """Converts a `timestamp` to seconds since the epoch. Raises ValueError."""
     return datetime.fromisoformat(stamp).timestamp()
 
 
 def local_time(stamp: str) -> str:
-    """A timestamp in the user's zone, to the minute: `2026-10-08 14:22`."""
+    """Formats a timestamp in the user's zone, to the minute: `2026-10-08 14:22`."""
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(epoch(stamp)))
 
 
 def parse_duration(text: str) -> float:
-    """The seconds in `30s`, `10m`, `2h`, `1d` or `1h30m`."""
+    """Returns the seconds in `30s`, `10m`, `2h`, `1d` or `1h30m`."""
     if not re.fullmatch(f"(?:{_AMOUNT})+", text):
         raise CrenelError(f"{text!r} is not a duration. Write it like 30s, 10m, 2h or 1d")
     return sum(float(count) * _UNIT_SECONDS[unit] for count, unit in re.findall(_AMOUNT, text))
 
 
 def ago(text: str) -> str:
-    """The timestamp that lies the duration `text` back."""
+    """Returns the timestamp that lies the duration `text` back."""
     return timestamp(max(0, time.time() - parse_duration(text)))
 
 
 def duration(milliseconds: float) -> str:
-    """`89ms`, `1.2s`, `12s`, `4m12s` or `2h05m`."""
+    """Formats a duration as `89ms`, `1.2s`, `12s`, `4m12s` or `2h05m`."""
     if milliseconds < 999.5:
         return f"{milliseconds:.0f}ms"
     if milliseconds < 9950:

@@ -18,7 +18,7 @@ _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
 
 class _Zlib:
-    """With the interface of Zstandard's decompressor, which keeps its unread input itself."""
+    """Gives zlib the interface of Zstandard's decompressor, which keeps its unread input itself."""
 
     def __init__(self) -> None:
         self._state = zlib.decompressobj(_GZIP_OR_ZLIB)
@@ -57,7 +57,7 @@ class Decoder:
         """Whether the input may end here."""
 
     def pieces(self, data: bytes, limit: int) -> Iterator[bytes]:
-        """Each has about `limit` bytes at most. Raises `ValueError` for damaged input."""
+        """Yields the output in pieces of at most about `limit` bytes. Damage raises ValueError."""
         piece = b""
         while data or (piece and not self.whole):
             try:

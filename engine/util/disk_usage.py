@@ -1,4 +1,4 @@
-"""How much of the disk things take."""
+"""Measures and formats the use of disk space."""
 
 import os
 from contextlib import suppress
@@ -9,7 +9,10 @@ _BLOCK = 512
 
 
 def disk_use(folder: Path) -> int:
-    """Follows no link, counts a file with several names once, and skips what it may not read."""
+    """Returns the bytes that a folder takes on disk.
+
+    Follows no link, counts a file with several names once, and skips what it may not read.
+    """
     total, linked = 0, set[int]()
     for parent, folders, files in os.walk(folder):
         for name in (*folders, *files):
@@ -22,7 +25,7 @@ def disk_use(folder: Path) -> int:
 
 
 def size(count: float) -> str:
-    """`512 B`, `1.2 GB` or `156 MB`."""
+    """Formats a number of bytes as `512 B`, `1.2 GB` or `156 MB`."""
     for unit in ("B", "kB", "MB", "GB"):
         if count < 999.5:
             return f"{count:.{int(unit != 'B' and count < 9.95)}f} {unit}"

@@ -1,10 +1,10 @@
-"""The error that reaches the user as one message, with no traceback."""
+"""Defines the error that reaches the user as one message, with no traceback."""
 
 
 class CrenelError(Exception):
-    """Its text names the cause and, where there is one, the fix."""
+    """An error for the user. Its text names the cause and, where there is one, the fix."""
 
 
 def extra_advice(extra: str) -> str:
-    """Crenel is installed from its checkout, mostly as a tool, out of a plain pip's reach."""
+    """Says how to install an extra. Crenel is mostly a tool, which a plain pip cannot reach."""
     return f"Install Crenel again from its checkout, as in: uv tool install --force '.[{extra}]'"

@@ -1,4 +1,4 @@
-"""Where Crenel keeps things: under `CRENEL_HOME`, or else in the platform's usual folders."""
+"""Locates Crenel's files: under `CRENEL_HOME`, or else in the platform's usual folders."""
 
 import fcntl
 import os
@@ -20,12 +20,12 @@ def _folder(xdg_variable: str, xdg_default: str) -> Path:
 
 
 def config_dir() -> Path:
-    """Holds what the user writes or must not lose: `config.yaml`, fragments, keys, grants."""
+    """Returns the folder for the user's own files: `config.yaml`, fragments, keys and grants."""
     return _folder("XDG_CONFIG_HOME", ".config")
 
 
 def state_dir() -> Path:
-    """Holds what Crenel produces: runs, and what it remembers of each project."""
+    """Returns the folder for what Crenel produces: runs, and what it remembers of each project."""
     return _folder("XDG_STATE_HOME", ".local/state")
 
 
@@ -38,27 +38,27 @@ def run_dir(run_id: str) -> Path:
 
 
 def live_dir(run_id: str) -> Path:
-    """Holds a run's sockets and mounted files for as long as it runs."""
+    """Returns the folder that holds a run's sockets and mounted files for as long as it runs."""
     return state_dir() / "live" / run_id
 
 
 def checkpoints_dir() -> Path:
-    """Holds the saved contents of workspaces, and each run's steps."""
+    """Returns the folder for the saved contents of workspaces, and each run's steps."""
     return state_dir() / "checkpoints"
 
 
 def private_dir(run_id: str) -> Path:
-    """Holds a run's private git directories, until all their work has come back to the host."""
+    """Returns the folder of a run's private git directories, kept until their work is back."""
     return state_dir() / "private" / run_id
 
 
 def nearest_writable(folder: Path) -> Path | None:
-    """`folder`, or the first above it in which the user can make something."""
+    """Returns `folder`, or the first above it in which the user can make something."""
     return next((each for each in (folder, *folder.parents) if os.access(each, os.W_OK)), None)
 
 
 def make_private(folder: Path) -> Path:
-    """Create `folder` and any missing parent for the user's eyes only."""
+    """Creates `folder` and any missing parent, so that only the user can open them."""
     if not folder.is_dir():
         make_private(folder.parent)
         folder.mkdir(PRIVATE, exist_ok=True)
@@ -77,7 +77,7 @@ def write_private(path: Path, content: bytes) -> None:
 
 
 def identity(path: Path) -> tuple[int, int] | None:
-    """The same under each of its names: in any case on a Mac's disk, or through a bind mount."""
+    """Returns a file's device and inode, the same under any case variant or bind mount."""
     with suppress(OSError, ValueError):
         found = path.lstat()
         return found.st_dev, found.st_ino
@@ -85,14 +85,14 @@ def identity(path: Path) -> tuple[int, int] | None:
 
 
 def flush_drive(fd: int) -> None:
-    """Call it after `os.fsync`, which on macOS leaves the bytes in the drive's own cache."""
+    """Flushes the drive's own cache, where `os.fsync` leaves the bytes on macOS. Call it after."""
     if sys.platform == "darwin":
         with suppress(OSError):  # A network volume has no such call.
             fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
 
 
 def remove_tree(folder: Path) -> None:
-    """Follows no link, and also removes folders that a sandbox made read-only."""
+    """Removes a folder without following links, even where a sandbox made parts read-only."""
     for parent, folders, _, parent_fd in os.fwalk(folder) if folder.is_dir() else ():
         for name in folders:
             if not Path(parent, name).is_symlink():

@@ -1,4 +1,4 @@
-"""A folder for one command's use, in a place that the system never clears."""
+"""Makes a temporary folder for one command, even in a place that the system never clears."""
 
 import signal
 import sys
@@ -14,7 +14,7 @@ _ENDINGS = (signal.SIGHUP, signal.SIGTERM)
 
 @contextmanager
 def scratch_folder(purpose: str, within: Path | None) -> Generator[Path]:
-    """It is removed even if the terminal closes, or the process is told to end."""
+    """Yields a new folder, and removes it afterwards, even on SIGHUP or SIGTERM."""
     with ExitStack() as undo:
         for number in _ENDINGS:
             undo.callback(signal.signal, number, signal.signal(number, _unwind))

@@ -1,4 +1,4 @@
-"""The one sanitiser: text from a sandbox or a user passes through here before it is shown."""
+"""Makes text from a sandbox or a user safe to show. All such text passes through here."""
 
 import re
 
@@ -19,19 +19,19 @@ _REDRAW = re.compile(r"\r|\x1b\[[01]?G")
 
 
 def escape_controls(text: str) -> str:
-    """One line in which every control character is spelled out, as in `\\x1b`."""
+    """Returns one line in which every control character is spelled out, as in `\\x1b`."""
     if text.isprintable():
         return text
     return _ACTIVE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def escape_json_controls(lines: str) -> str:
-    """Lines of JSON with the same meaning, in which every control character is an escape."""
+    """Escapes every control character in lines of JSON, which keep their meaning."""
     return _ACTIVE.sub(lambda match: "\n" if match[0] == "\n" else f"\\u{ord(match[0]):04x}", lines)
 
 
 def console_line(text: str) -> str:
-    """A line of a program's output: colour (SGR) stays, and every other control is made inert.
+    """Makes a line of a program's output safe to show: colour (SGR) stays, other controls do not.
 
     Of a line that redraws itself, such as a progress bar, the last state is shown. Sequences that
     only move, erase or retitle are dropped. Colour is not reset at the end.
@@ -49,7 +49,7 @@ def console_line(text: str) -> str:
 
 
 def plain_line(text: str) -> str:
-    """`console_line` without the colour."""
+    """Returns `console_line` without the colour."""
     if text.isprintable():
         return text
     bare = _COLOUR.sub("", text)

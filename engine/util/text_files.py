@@ -11,7 +11,7 @@ SIZE_LIMIT = 1024 * 1024
 
 
 def read_bytes(path: Path) -> bytes:
-    """Never waits on a pipe, and never reads past the limit."""
+    """Reads a regular file of at most `SIZE_LIMIT` bytes. It never waits on a pipe."""
     try:
         with open(
             path, "rb", opener=lambda name, mode: os.open(name, mode | os.O_NONBLOCK)

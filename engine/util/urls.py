@@ -1,4 +1,4 @@
-"""A service's URL may hold a password, so no message here repeats what it was given."""
+"""Checks and redacts services' URLs. One may hold a password, so no error repeats its input."""
 
 import re
 from urllib.parse import unquote
@@ -24,7 +24,7 @@ def postgres_url(text: str) -> str:
 
 
 def otlp_setting(text: str) -> str | None:
-    """What can be switched on can be switched off."""
+    """Checks a collector's URL, or returns None for a word that switches the export off."""
     return None if text.lower() in ("off", "false", "no") else otlp_url(text)
 
 
@@ -38,13 +38,13 @@ def otlp_url(text: str) -> str:
 
 
 def shown(text: str) -> str:
-    """Without its login and its query."""
+    """Returns the URL without its login and its query."""
     url = _URL.fullmatch(text)
     return f"{url['scheme']}://{url['place']}" if url else text.rpartition("@")[2]
 
 
 def passwords(text: str) -> list[str]:
-    """Each as it is written, and as it is meant."""
+    """Returns the passwords in a URL, both as written and percent-decoded."""
     found = re.findall(r"://[^@/:]*:(.+)@", text) + re.findall(r"password=([^&]+)", text)
     return [*found, *map(unquote, found)]
 

@@ -25,7 +25,7 @@ def python(code):
 def abandon(run_id=None):
     """A live folder whose owner has died."""
     run_id = run_id or os.urandom(16).hex()
-    python(f"from crenel.engine.housekeeping import live; live.claim({run_id!r})")
+    python(f"from crenel.engine.housekeeping import run_locks; run_locks.claim({run_id!r})")
     return paths.live_dir(run_id)
 
 
@@ -78,8 +78,8 @@ def test_a_run_that_lost_its_metadata_is_not_taken_for_half_made():
 
 def test_a_bubblewrap_crash_is_swept_without_docker():
     abandon(sample_run().run_id)
-    code = "from crenel.engine.housekeeping import leftovers; import sys\n"
-    assert python(code + "print(leftovers.sweep(), 'docker' in sys.modules)") == "1 False\n"
+    code = "from crenel.engine.housekeeping import orphans; import sys\n"
+    assert python(code + "print(orphans.sweep(), 'docker' in sys.modules)") == "1 False\n"
 
 
 @pytest.fixture

@@ -8,22 +8,22 @@ from support.backends import need
 CODE = """
 import os, socket, subprocess
 from pathlib import Path
-from crenel.engine.sandbox.inside.channel import Channel
-from crenel.engine.sandbox.inside.lineage import Lineage
+from crenel.engine.guest.channel import MessageChannel
+from crenel.engine.guest.process_tree import ProcessTree
 
 ours, theirs = socket.socketpair()
-lineage = Lineage(Channel(ours))
+processes = ProcessTree(MessageChannel(ours))
 first = subprocess.Popen(["sleep", "600"])
-lineage.launch(first.pid, {})
-print(lineage.owner(first.pid))
+processes.launch(first.pid, {})
+print(processes.owner(first.pid))
 first.kill()
 first.wait()
 Path("/proc/sys/kernel/ns_last_pid").write_text(str(first.pid - 1))
 second = subprocess.Popen(["sleep", "600"])
-lineage.collect()
-print(second.pid == first.pid, lineage.owner(second.pid))
-lineage.launch(second.pid, {})
-print(lineage.owner(second.pid))
+processes.collect()
+print(second.pid == first.pid, processes.owner(second.pid))
+processes.launch(second.pid, {})
+print(processes.owner(second.pid))
 """
 
 

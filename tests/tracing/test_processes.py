@@ -176,8 +176,8 @@ def test_without_seccomp_reports_the_run_says_what_is_lost(bubblewrap, workspace
     """A process can have one seccomp listener, so taking it leaves none for init."""
     code = """
 import os, sys
-from crenel.engine.sandbox.inside import kernel, seccomp
-kernel.call("prctl", 38, 1)
+from crenel.engine.guest import seccomp, syscalls
+syscalls.call("prctl", 38, 1)
 listener = seccomp._install(seccomp._ALLOW, seccomp._NEW_LISTENER)
 sys.exit(os.spawnv(os.P_WAIT, sys.argv[1], sys.argv[1:]))"""
     (workspace / ".env").write_text("secret")

@@ -1,1 +1,1 @@
-"""The way to a sandbox on an engine that shares no descriptors with this machine."""
+"""Reaches a sandbox on an engine that shares no descriptors with this machine."""

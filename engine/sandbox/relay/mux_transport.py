@@ -1,4 +1,4 @@
-"""The route to any other engine: a Python from a volume, and everything over one attach stream."""
+"""Reaches a container on any other engine, with Python in a volume and one attach connection."""
 
 import os
 import select
@@ -21,11 +21,11 @@ _IDLE = socket.TCP_KEEPALIVE if sys.platform == "darwin" else socket.TCP_KEEPIDL
 class MuxTransport:
     relayed = True
 
-    def __init__(self, runtime: PythonVolume) -> None:
+    def __init__(self, volume: PythonVolume) -> None:
         used_marker.note()
-        self.runtime = runtime
-        self.command = runtime.command
-        self.mounts = [runtime.mount()]
+        self.volume = volume
+        self.command = volume.command
+        self.mounts = [volume.mount()]
         self._process: int | None = None
 
     def attached(self, output: Any) -> None:
@@ -34,10 +34,10 @@ class MuxTransport:
             stream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             for option in (_IDLE, socket.TCP_KEEPINTVL):
                 stream.setsockopt(socket.IPPROTO_TCP, option, KEEPALIVE)
-        self._process, self._channel = host_end.spawn(stream, self.runtime.code)
+        self._process, self._channel = host_end.spawn(stream, self.volume.code)
         os.close(stream.detach())
 
-    def greet(self) -> Handshake:
+    def handshake(self) -> Handshake:
         with suppress(EOFError):
             if select.select([self._channel.socket], [], [], START_TIMEOUT)[0]:
                 report = self._channel.receive()

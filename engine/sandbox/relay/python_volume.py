@@ -1,4 +1,4 @@
-"""The Python that runs init where the host's cannot: a volume, filled once from an image.
+"""Provides a Python for init where the host's cannot run: a volume, filled once from an image.
 
 The volume takes the place of the host's Python, so the same command line starts either.
 """
@@ -28,7 +28,7 @@ LABEL = "dev.crenel.relay"
 # Copying and compiling the standard library takes seconds, even in a small VM.
 FILL_TIMEOUT = 300
 
-# Init's code is the first thing on the stream, so the engine need not see Crenel's installation.
+# Init's code is the first thing that is sent, so the engine need not see Crenel's installation.
 _BOOT = """\
 import os, sys
 with open(os.open("/dev/shm", os.O_TMPFILE | os.O_RDWR, 0o600), "wb") as code:
@@ -41,7 +41,7 @@ guest.relay.main()"""
 
 class PythonVolume:
     def __init__(self, image: str | None, python: list[str]) -> None:
-        """`python` starts the host's Python in a sandbox."""
+        """Takes, in `python`, the command that starts the host's Python in a sandbox."""
         self._image = image or IMAGE
         if python[1] != "--library-path":  # The host's is linked statically; the image's is not.
             python = [
@@ -71,11 +71,11 @@ class PythonVolume:
         self,
         api: Any,
         labels: dict[str, str],
-        outside: TrustedExecutables,
+        trusted: TrustedExecutables,
         progress: images.PullProgress,
     ) -> None:
         try:
-            images.find_or_pull(api, self._image, outside, progress)
+            images.find_or_pull(api, self._image, trusted, progress)
         except CrenelError as error:
             cause = str(error).partition("\n")[0]
             fix = "Let the engine pull it, or name a copy as relay_image in config.yaml"

@@ -1,4 +1,4 @@
-"""What the supervisor gets in place of the sandbox's sockets: ends of socket pairs, with no name.
+"""Adapts unnamed socket pairs, so that the supervisor can use them as the sandbox's sockets.
 
 Each has the few methods that the supervisor calls on the real one.
 """
@@ -11,22 +11,22 @@ from typing import Any
 from ...guest.channel import READ_SIZE, Message, MessageChannel
 
 # The messages that may bring descriptors. The host's end holds those until it has a receipt.
-LENDING = ("ready", "started", "dial")
+KINDS_WITH_FDS = ("ready", "started", "dial")
 
 
 class RelayChannel(MessageChannel):
-    """Takes the place of the channel to init."""
+    """Takes the place of the channel to init, and confirms the receipt of descriptors."""
 
     def receive(self) -> Message:
         message = super().receive()
-        if message["kind"] in LENDING:
+        if message["kind"] in KINDS_WITH_FDS:
             with suppress(OSError):
                 self.send("taken")
         return message
 
 
 class Resolver(socket.socket):
-    """Each packet is the relay's message for one query or answer."""
+    """Acts as the DNS socket. Each packet is the relay's message for one query or answer."""
 
     def recvfrom(self, *_: Any) -> tuple[bytes, Any]:
         message = json.loads(self.recv(READ_SIZE))
@@ -38,7 +38,7 @@ class Resolver(socket.socket):
 
 
 class Listener(socket.socket):
-    """Each packet brings one connection, and the address at which it arrived."""
+    """Acts as the proxy's listener. Each packet brings a connection, and its local address."""
 
     def accept(self) -> tuple[socket.socket, Any]:
         packet, fds, _, _ = socket.recv_fds(self, READ_SIZE, 1)

@@ -23,8 +23,8 @@ _OPTIONS = ("-T", "-oBatchMode=yes", "-oConnectTimeout=30", "-oServerAliveInterv
 type Dial = Callable[[], socket.socket]
 
 
-def ssh_client(url: str, version: str, outside: TrustedExecutables | None) -> APIClient:
-    ssh = outside.find("ssh") if outside else shutil.which("ssh", path=os.defpath)
+def ssh_client(url: str, version: str, trusted: TrustedExecutables | None) -> APIClient:
+    ssh = trusted.find("ssh") if trusted else shutil.which("ssh", path=os.defpath)
     if not ssh:
         raise DockerException("ssh is not installed")
     parts = urlsplit(url)
@@ -37,7 +37,7 @@ def ssh_client(url: str, version: str, outside: TrustedExecutables | None) -> AP
             subprocess.Popen(
                 [ssh, *_OPTIONS, "--", f"ssh://{parts.netloc}", remote],
                 cwd="/",
-                env=outside.env if outside else os.environ | {"PATH": os.defpath},
+                env=trusted.env if trusted else os.environ | {"PATH": os.defpath},
                 stdin=theirs.fileno(),
                 stdout=theirs.fileno(),
                 stderr=subprocess.DEVNULL,
@@ -59,7 +59,7 @@ class _Connection(HTTPConnection):
 
 
 class _Adapter(UnixHTTPAdapter):
-    """One pool for all requests, since each new connection costs a login."""
+    """Sends all requests through one pool, since each new connection costs a login."""
 
     def __init__(self, dial: Dial) -> None:
         super().__init__("/ssh")

@@ -1,4 +1,4 @@
-"""Whether this Crenel home has used the relay. If not, `clean` has no need of the engine."""
+"""Records whether this Crenel home has used the relay. If not, `clean` needs no engine."""
 
 from ...util import paths
 
