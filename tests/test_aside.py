@@ -13,9 +13,9 @@ def result_of(work):
     """In a process of its own, since the tests' may have threads."""
     code = f"""
 import os
-from crenel.engine.aside import Aside
+from crenel.engine.process.fork_future import ForkFuture
 parent = os.getpid()
-print(Aside(lambda: {work}).result())"""
+print(ForkFuture(lambda: {work}).result())"""
     return subprocess.run([sys.executable, "-I", "-c", code], capture_output=True, text=True)
 
 

@@ -52,9 +52,10 @@ def test_a_writable_folder_is_known_under_another_name(tmp_path, workspace, bubb
     """A second mount stands in for another spelling on a disk that ignores case."""
     program(workspace / "bin/tool")
     (alias := tmp_path / "WORKSPACE").mkdir()
-    code = f"""import os, pathlib; from crenel.engine.model.trusted_exec import Outside
+    code = f"""import os, pathlib; from crenel.engine.model.trusted_exec import TrustedExecutables
 os.environ["PATH"] = "{alias}/bin"
-print(Outside([]).find("tool"), Outside([pathlib.Path("{workspace}")]).find("tool"))"""
+for writable in [], [pathlib.Path("{workspace}")]:
+    print(TrustedExecutables(writable).find("tool"))"""
     mounted = ["bwrap", "--dev-bind", "/", "/", "--bind", workspace, alias]
     said = subprocess.check_output([*mounted, sys.executable, "-I", "-c", code], text=True)
-    assert said == f"{alias}/bin/tool None\n"
+    assert said == f"{alias}/bin/tool\nNone\n"

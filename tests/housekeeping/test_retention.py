@@ -253,6 +253,6 @@ def test_status_counts_runs_and_bytes(crenel, crenel_home, tmp_path, monkeypatch
     status = json.loads(crenel("status", "--output=json").stdout)
     assert (status["runs"], status["kept"]) == ({"running": 1, "exited": 1, "crashed": 0}, [kept])
     assert 1_000_000 <= status["bytes"]["project_homes"] < 1_100_000
-    assert "Images: unknown, since no Docker engine answers\n  Project homes: 1.0 MB" in (
-        crenel("status").stdout
-    )
+    shown = crenel("status").stdout
+    assert "Images: unknown, since no Docker engine answers\n" in shown
+    assert "  Project homes: 1.0 MB" in shown
