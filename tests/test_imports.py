@@ -4,6 +4,8 @@ import ast
 import re
 import subprocess
 import sys
+import tomllib
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
@@ -29,6 +31,20 @@ def imports(folder):
 )
 def test_imports_run_from_app_to_widgets_to_engine(folder, forbidden):
     assert {name.partition(".")[0] for name in imports(folder)} & forbidden == set()
+
+
+def test_every_library_that_is_imported_is_declared():
+    def normalised(requirement):
+        return re.sub(r"[_.]", "-", re.match(r"[\w.-]+", requirement)[0]).lower()
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = (each for extra in project["optional-dependencies"].values() for each in extra)
+    declared = {*map(normalised, (*project["dependencies"], *extras))}
+    layers, providers = ("app", "engine", "widgets"), packages_distributions()
+    used = {name.partition(".")[0] for folder in layers for name in imports(folder)}
+    # Python 3.14 has `compression` in place of `backports`.
+    used -= {*layers, *sys.stdlib_module_names, "_typeshed", "compression", "backports"}
+    assert {name for name in used if declared.isdisjoint(map(normalised, providers[name]))} == set()
 
 
 def engine_order():
