@@ -11,8 +11,11 @@ from clients.test_capture import (
     test_udp_fails_at_once_and_is_recorded,
 )
 from git.test_everyday import (
+    running,
+    succeeds,
     test_commit_and_push_with_an_upstream,
-    test_remotes_and_branches_are_kept_and_the_mount_stays,
+    test_commits_pass_both_ways_and_the_users_settings_stay,
+    test_history_survives_its_removal_and_undo_brings_back_the_rest,
     url,
 )
 from relay.test_stream import (
