@@ -63,7 +63,7 @@ def test_commit_and_push_with_an_upstream(succeeds, request, site, upstream, url
 def test_commits_pass_both_ways_and_the_users_settings_stay(running, repository):
     wait = "until git rev-parse -q --verify mine && git config alias.hi; do sleep 0.05; done"
     with running(f"commit inner; {wait} >/dev/null; git remote get-url origin") as process:
-        eventually(lambda: git("ls-files", cwd=repository) == "README\ninner\n")
+        eventually(lambda: subjects(repository, "HEAD") == ["inner", "first"])
         shell(
             """git remote set-url origin https://a.test/new.git; git config filter.a.clean cat
             git config commit.gpgsign true; git config alias.hi '!echo hi'""",
