@@ -74,7 +74,8 @@ def test_gits_stub_counts_only_with_the_developer_tools(python, monkeypatch, too
     monkeypatch.setenv("DEVELOPER_DIR", tools)
     assert (
         python(
-            "from crenel.engine.model.trusted_exec import TrustedExecutables as T; print(T([]).find('git'))"
+            "from crenel.engine.model.trusted_exec import TrustedExecutables\n"
+            "print(TrustedExecutables([]).find('git'))"
         )
         == found
     )
