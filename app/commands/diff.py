@@ -5,13 +5,13 @@ from argparse import ArgumentParser, Namespace
 from contextlib import closing
 
 from ...engine.util.clock import local_time, timestamp
-from ...engine.util.text import escape_controls
+from ...engine.util.text import counted, escape_controls
 from ...engine.workspace.checkpoints.history import History
 from ...engine.workspace.checkpoints.store import Store
 from ...engine.workspace.diff.patch import patch
 from ...engine.workspace.diff.review import FileDiff, Review, ReviewedStep
 from ...engine.workspace.diff.timeline import Selection
-from ...engine.workspace.diff.wording import counted, some
+from ...engine.workspace.diff.wording import some
 from ...engine.workspace.git import revert
 from ..change_options import add_run_and_paths, chosen_run, json_path, selection_from
 from ..messages import say

@@ -6,7 +6,7 @@ from ...engine.housekeeping import pruned_count
 from ...engine.supervisor.launcher import RunHandle
 from ...engine.util import paths
 from ...engine.util.clock import duration
-from ...engine.util.text import escape_controls
+from ...engine.util.text import counted, escape_controls
 from ..messages import say
 from . import keys
 
@@ -26,7 +26,7 @@ def banner(run: RunHandle, settings: Settings, *, hotkeys: bool) -> None:
     short_id = run.run_id[:8]
     place = f"{run.backend} ({run.image})" if run.image else run.backend
     local = len(settings.policy.local)
-    say(f"run {short_id} in {place}" + f", with {_count(local, 'fs or exec rule')}" * bool(local))
+    say(f"run {short_id} in {place}" + f", with {counted(local, 'fs or exec rule')}" * bool(local))
     say(_network(len(settings.policy.rules), _UNLISTED[settings.unlisted]))
     say(f"record → {paths.run_dir(run.run_id)}")
     say(keys.HINT if hotkeys else f"watch it → crenel {short_id}")
@@ -38,12 +38,8 @@ def banner(run: RunHandle, settings: Settings, *, hotkeys: bool) -> None:
 
 def _network(rules: int, fate: str) -> str:
     if rules:
-        return f"{_count(rules, 'network rule')}; any other request {fate}"
+        return f"{counted(rules, 'network rule')}; any other request {fate}"
     return f"no network rules, so every request {fate}"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def summary(run_id: str, ending: ExitReport | None) -> int:

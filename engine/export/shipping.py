@@ -31,7 +31,3 @@ def ship(sink: Sink, target: ExportTarget, run: Run, *, again: bool = False) -> 
     except DAMAGE:
         problem = "its record holds a line that Crenel did not write"
     raise CrenelError(f"run {run.short_id} was not shipped: {problem}")
-
-
-def counted(count: int, one: str, many: str = "") -> str:
-    return f"{count} {one if count == 1 else many or one + 's'}"

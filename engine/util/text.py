@@ -56,6 +56,10 @@ def plain_line(text: str) -> str:
     return bare if bare.isprintable() else _COLOUR.sub("", console_line(text))
 
 
+def counted(count: int, one: str, many: str = "") -> str:
+    return f"{count} {one if count == 1 else many or one + 's'}"
+
+
 def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit - 1]}…"
 

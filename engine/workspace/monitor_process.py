@@ -83,6 +83,7 @@ def _monitor(options: WorkspaceOptions, run_id: str, fd: int) -> None:
     os.set_inheritable(fd, False)
     descriptors.raise_limit()
     channel = MessageChannel(socket.socket(fileno=fd))
+    from .checkpoints.history import History
     from .private_folder import PrivateFolder
 
     folder = PrivateFolder(run_id)
@@ -95,7 +96,7 @@ def _monitor(options: WorkspaceOptions, run_id: str, fd: int) -> None:
     except Exception as error:
         if not paths.run_dir(run_id).exists():  # The command never began.
             folder.remove()
-            paths.remove_tree(paths.checkpoints_dir() / "runs" / run_id)
+            paths.remove_tree(History(run_id).folder)
         known = isinstance(error, CrenelError | OSError)
         with suppress(ConnectionError):
             channel.send("failed", error=str(error) if known else f"{LOST}: {error!r}")

@@ -7,9 +7,9 @@ from typing import Any
 
 from ...record.runs import Run
 from ...record.schema import EVENTS, TRACES, Span
+from ...util.text import counted
 from ..batches import Batch, batches, lines
 from ..position import Position
-from ..shipping import counted
 from ..target import ExportTarget
 from .exporters import Exporter
 from .signals import Signals

@@ -15,9 +15,9 @@ from ...audit.entries import hash_of
 from ...audit.files import open_run
 from ...record.runs import Run
 from ...util.errors import CrenelError
+from ...util.text import counted
 from ..batches import Batch, batches
 from ..position import Position
-from ..shipping import counted
 from ..target import ExportTarget
 from . import retention, rows, schema
 from .server import Server, TupleCursor, connect

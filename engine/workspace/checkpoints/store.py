@@ -14,11 +14,10 @@ import threading
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
 
 from ...util import paths
 from ...util.errors import CrenelError
-from .changes import UNREAD, FileState
+from .changes import UNREAD
 
 # Removing one content rewrites its pack, so packs stay small.
 PACK_SIZE = 16 << 20
@@ -115,13 +114,6 @@ class Store:
             {key: data for key, data in zip(keys, contents, strict=True) if key not in held}
         )
         return [key.hex() for key in keys]
-
-    def add_file(self, file: BinaryIO, found: os.stat_result) -> FileState:
-        """Stores an open file of up to `FILE_LIMIT` bytes. Of a larger one it gives the state."""
-        if found.st_size > FILE_LIMIT:
-            return FileState(found.st_mode, unread_id(found), found.st_size)
-        data = file.read(found.st_size)
-        return FileState(found.st_mode, self.add(data), len(data))
 
     def append(self, contents: dict[bytes, bytes]) -> None:
         """Writes up to `BATCH` contents, given by their hashes, even if the index has them."""

@@ -3,12 +3,13 @@
 from collections import Counter
 from typing import NamedTuple
 
+from ...util.text import counted
 from ..checkpoints.history import History
 from ..checkpoints.store import Store
 from .contents import is_unread, same_content
 from .review import EVERYTHING, FileDiff, Review
 from .runnable import host_may_run
-from .wording import counted, some
+from .wording import some
 
 # The run's net lines are counted afresh only up to so many files and bytes.
 _RECOUNT_FILES, _RECOUNT_BYTES = 2000, 20_000_000

@@ -8,10 +8,6 @@ from ...util.text import clip, escape_controls
 _NAME_LIMIT = 100
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
-
-
 def some(names: Collection[str], most: int = 5) -> str:
     """Returns the first few names in one inert line, and how many more there are."""
     shown = ", ".join(clip(escape_controls(name), _NAME_LIMIT) for name in islice(names, most))

@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from ...util.text import escape_controls
+from ...util.text import counted, escape_controls
 from ..checkpoints.changes import FileChange
-from ..diff.wording import counted, some
+from ..diff.wording import some
 from ..git import revert
 from .plan import Plan
 
