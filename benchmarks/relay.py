@@ -25,7 +25,7 @@ def relay(scene):
         for name in ("python", "skeleton")
     )
     if not (python and system):
-        report.missing("An image of the tests", "./dev test tests/relay")
+        report.missing("An image of the tests", "./dev test tests/engine/sandbox/relay")
         return
     port = servers.sizes(scene)
     flags = [*scene.allowing(port), "--backend=docker", f"--image={system}", "-m/usr:/usr:ro"]

@@ -18,7 +18,7 @@ import pytest
 from support.backends import missing
 from support.fixtures import eventually
 
-REQUIREMENTS = Path(__file__).parents[1] / "export/receiver-requirements.txt"
+REQUIREMENTS = Path(__file__).parents[1] / "engine/export/receiver-requirements.txt"
 
 
 def installed():

@@ -41,7 +41,7 @@ class Guest:
     def boot(self):
         if not (self._folder / "disk").exists():
             self._build()
-        shutil.copy(Path(__file__).parents[1] / "vm/init.sh", self._folder / "initrd/init")
+        shutil.copy(Path(__file__).parents[1] / "e2e/vm/init.sh", self._folder / "initrd/init")
         shell("chmod +x init; find . | cpio --quiet -oH newc >../rd", cwd=self._folder / "initrd")
         for kind in SHARES:
             (self.shared / kind).mkdir(parents=True, exist_ok=True)

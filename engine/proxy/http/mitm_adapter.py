@@ -2,7 +2,7 @@
 
 It adds what a streaming proxy needs to mitmproxy's four HTTP layers, which turn bytes into events
 and back and do no I/O. It also loads them without the rest of mitmproxy's layers, which works only
-if nothing has imported one before. `tests/proxy/test_mitm_adapter.py` lists what it relies on.
+if nothing has imported one before. `test_mitm_adapter.py` lists what it relies on.
 """
 # ruff: noqa: E402
 

@@ -1,0 +1,1 @@
+from support.grants import keyring, no_keyring  # noqa: F401
