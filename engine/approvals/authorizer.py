@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from ..config.settings import Settings
+from ..config.settings import NetworkSettings
 from ..control.messages import Answer, Question
 from ..policy.hosts import split_destination
 from ..policy.policy import Policy, Verdict
@@ -28,7 +28,7 @@ class Authorizer:
     """Decides a run's requests, on the supervisor's event loop. No method waits for an answer."""
 
     def __init__(
-        self, settings: Settings, recorder: Recorder, can_answer: Callable[[], bool]
+        self, settings: NetworkSettings, recorder: Recorder, can_answer: Callable[[], bool]
     ) -> None:
         self.on_change: Callable[[], None] = lambda: None
         self.on_question: Callable[[Question], None] = lambda _: None

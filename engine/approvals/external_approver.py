@@ -11,7 +11,7 @@ from typing import cast
 
 import orjson
 
-from ..config.settings import Settings
+from ..config.settings import NetworkSettings
 from ..model.trusted_exec import TrustedExecutables, writable_folders
 from ..util.errors import CrenelError
 from .pending import PendingApproval
@@ -63,7 +63,7 @@ class ExternalApprover:
 
     def __init__(
         self,
-        settings: Settings,
+        settings: NetworkSettings,
         run_id: str,
         apply: Callable[[PendingApproval, int, ValidAnswer], object],
         failed: Callable[[PendingApproval, str, str], None],
@@ -126,7 +126,7 @@ def _parse_output(output: bytes) -> ValidAnswer:
     return parse_answer(given, by="approver")
 
 
-def _command(settings: Settings) -> tuple[list[str], dict[str, str]]:
+def _command(settings: NetworkSettings) -> tuple[list[str], dict[str, str]]:
     """Returns the approver's arguments and environment, for a start in `/`.
 
     Raises if the program, its interpreter or an argument names a place that the sandbox can write.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from ..config.remembered_rules import RememberedRules
-from ..config.settings import Settings
+from ..config.settings import NetworkSettings
 from ..policy.addresses import certain_refusal
 from ..policy.policy import Verdict
 from ..policy.request import Request
@@ -32,7 +32,7 @@ class SessionRule:
 
 
 class SessionRules:
-    def __init__(self, settings: Settings, redactor: Redactor) -> None:
+    def __init__(self, settings: NetworkSettings, redactor: Redactor) -> None:
         self.policy = self._base = settings.policy
         self._remembered = RememberedRules(settings.project)
         self._added_hosts = settings.add_hosts

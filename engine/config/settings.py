@@ -37,51 +37,68 @@ class Terminal(NamedTuple):
     flow_control: bool
 
 
-@dataclass(frozen=True)
-class Settings:
+@dataclass(frozen=True, init=False, repr=False, eq=False)
+class ProjectSettings:
     project: Project
     policy: Policy
+    mounts: tuple[Mount, ...] = ()
+
+
+@dataclass(frozen=True, init=False, repr=False, eq=False)
+class SandboxSettings(ProjectSettings):
     command: tuple[str, ...] = ()
-    name: str | None = None
     backend: BackendName | None = None
     image: str | None = None
     dockerfile: Dockerfile | None = None
-    unlisted: Unlisted = "auto"
-    ask_timeout: float = 60
-    add_hosts: Mapping[str, str] = field(default_factory=dict[str, str])
-    """Normalised name to address."""
+    relay_image: str | None = None
     env: Mapping[str, str] = field(default_factory=dict[str, str])
     files: Mapping[Path, str] = field(default_factory=dict[Path, str])
     """Small read-only files by their place in the sandbox, for tools that no variable steers."""
-    mounts: tuple[Mount, ...] = ()
-    ports: tuple[tuple[int, int], ...] = ()
-    """Pairs of a port on the host's loopback and a port in the sandbox."""
     grants: "tuple[Grant, ...]" = ()
-    bring: tuple[str, ...] = ()
-    """The agents whose settings and instructions are copied into the home."""
     fresh_home: bool = False
-    no_checkpoints: bool = False
-    leave_out: tuple[Path, ...] = ()
-    """The files and folders that checkpoints do not cover."""
     memory: int | None = None
     """In bytes."""
     cpus: float | None = None
     pids: int | None = None
     disable_exec: bool = False
     file_calls: FileCalls = "auto"
-    file_min_level: Level = "info"
-    notes: tuple[str, ...] = ()
-    """Lines for the banner."""
+    signing_key: Path | None = None
+    """The sandbox is told of it in order to hide it."""
 
-    # The user's file alone may set the rest.
+
+@dataclass(frozen=True, init=False, repr=False, eq=False)
+class NetworkSettings(ProjectSettings):
+    name: str | None = None
+    unlisted: Unlisted = "auto"
+    ask_timeout: float = 60
     approver: tuple[str, ...] = ()
+    add_hosts: Mapping[str, str] = field(default_factory=dict[str, str])
+    """Normalised name to address."""
     upstream_proxy: str | None = None
     upstream_ca: Path | None = None
-    relay_image: str | None = None
-    signing_key: Path | None = None
+
+
+@dataclass(frozen=True, init=False, repr=False, eq=False)
+class ExportSettings:
     otlp: str | None = field(default=None, repr=False)
     postgres: str | None = field(default=None, repr=False)
     machine: str | None = None
+
+
+@dataclass(frozen=True)
+class Settings(ExportSettings, NetworkSettings, SandboxSettings):
+    """Holds everything. A part of the engine asks only for the base class that it needs."""
+
+    ports: tuple[tuple[int, int], ...] = ()
+    """Pairs of a port on the host's loopback and a port in the sandbox."""
+    bring: tuple[str, ...] = ()
+    """The agents whose settings and instructions are copied into the home."""
+    no_checkpoints: bool = False
+    leave_out: tuple[Path, ...] = ()
+    """The files and folders that checkpoints do not cover."""
+    file_min_level: Level = "info"
+    notes: tuple[str, ...] = ()
+    """Lines for the banner."""
     keep_days: int = 14
     keep_runs: int = 200
     max_run_mb: int = 10_000

@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from importlib.util import find_spec
 
-from ..config.settings import Settings
+from ..config.settings import ExportSettings
 from ..process.spawn import popen_options
 from ..record.chain.signing_key import KEY_VARIABLE
 from ..record.writer import Recorder
@@ -20,7 +20,7 @@ START_DELAY = 1
 _LIBRARIES = {"otlp": "opentelemetry", "postgres": "psycopg"}
 
 
-def ship_live(settings: Settings, recorder: Recorder) -> None:
+def ship_live(settings: ExportSettings, recorder: Recorder) -> None:
     """Queues a run as it begins. Call it on the loop, and `start_shippers` once it is sealed."""
     for kind in configured(settings):
         try:
@@ -31,7 +31,7 @@ def ship_live(settings: Settings, recorder: Recorder) -> None:
     asyncio.get_running_loop().call_later(START_DELAY, start_shippers, settings)
 
 
-def shipping_warnings(settings: Settings) -> list[str]:
+def shipping_warnings(settings: ExportSettings) -> list[str]:
     """Returns warnings for the run's summary, as a background shipper cannot print its own."""
     warnings: list[str] = []
     for kind in configured(settings):
@@ -42,7 +42,7 @@ def shipping_warnings(settings: Settings) -> list[str]:
     return warnings
 
 
-def start_shippers(settings: Settings) -> None:
+def start_shippers(settings: ExportSettings) -> None:
     """Starts a shipper per service. A duplicate ends at once; a failed start leaves runs queued."""
     for kind in configured(settings):
         environment = {**os.environ, "PATH": os.defpath}

@@ -11,7 +11,7 @@ from mitmproxy import http
 from mitmproxy.net.http import http1
 
 from ..approvals.authorizer import Authorizer
-from ..config.settings import Settings
+from ..config.settings import NetworkSettings
 from ..policy.addresses import address_refusal
 from ..policy.request import Request
 from .origin import Origin, Refusal
@@ -32,7 +32,7 @@ COURTESY_LOOKUP_TIMEOUT = 1
 class Dialler:
     def __init__(
         self,
-        settings: Settings,
+        settings: NetworkSettings,
         authorizer: Authorizer,
         tls_contexts: TlsContexts,
         transports: set[Transport],

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from ..approvals.authorizer import Authorizer
-from ..config.settings import Settings
+from ..config.settings import NetworkSettings
 from ..credentials.runtime_secrets import Credential
 from ..llm.observer import ModelObserver
 from ..model.cause import Cause
@@ -34,7 +34,7 @@ class Proxy:
 
     def __init__(
         self,
-        settings: Settings,
+        settings: NetworkSettings,
         authorizer: Authorizer,
         recorder: Recorder,
         ca: CertificateAuthority,

@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ..config.settings import BackendName, Settings
+from ..config.settings import BackendName, SandboxSettings
 from ..guest import network
 from ..guest.channel import MessageChannel
 from ..model.mount import Mount
@@ -42,7 +42,7 @@ class Bubblewrap:
     default_command: Sequence[str] = ()
     relayed = False
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: SandboxSettings) -> None:
         trusted = TrustedExecutables(writable_folders(settings.project, settings.mounts))
         program = trusted.find("bwrap")
         if not program:

@@ -12,7 +12,7 @@ from docker import types
 from docker.errors import APIError, DockerException
 from requests import RequestException
 
-from ..config.settings import BackendName, Settings
+from ..config.settings import BackendName, SandboxSettings
 from ..model import guest_paths
 from ..model.mount import Mount
 from ..model.trusted_exec import TrustedExecutables, writable_folders
@@ -45,7 +45,9 @@ class Docker:
     name: BackendName = "docker"
     mounts: Sequence[Mount] = ()
 
-    def __init__(self, settings: Settings, run_id: str, progress: Callable[[str], None]) -> None:
+    def __init__(
+        self, settings: SandboxSettings, run_id: str, progress: Callable[[str], None]
+    ) -> None:
         self._trusted = trusted = TrustedExecutables(
             writable_folders(settings.project, settings.mounts)
         )

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-from ..config.settings import Settings
+from ..config.settings import SandboxSettings
 from ..model import guest_paths
 from ..model.mount import Mount
 from ..policy.fs_exec_rules import LocalRule
@@ -19,12 +19,12 @@ MATCH_LIMIT = 500
 SEARCH_LIMIT = 1_000_000
 
 
-def denials(settings: Settings, subject: str) -> list[LocalRule]:
+def denials(settings: SandboxSettings, subject: str) -> list[LocalRule]:
     rules = settings.policy.local
     return [rule for rule in rules if rule.subject == subject and rule.action == "deny"]
 
 
-def denied_paths(settings: Settings, shown: Sequence[Mount]) -> list[Path]:
+def denied_paths(settings: SandboxSettings, shown: Sequence[Mount]) -> list[Path]:
     """Returns the host's files and folders to hide. All exist, and none lies within another."""
     found: set[Path] = set()
     for rule in denials(settings, "fs"):
@@ -41,7 +41,7 @@ def denied_paths(settings: Settings, shown: Sequence[Mount]) -> list[Path]:
     return sorted(found)
 
 
-def orders(settings: Settings) -> dict[str, object]:
+def orders(settings: SandboxSettings) -> dict[str, object]:
     """Returns what init is to report and refuse. Init names a rule by its index in `denials`."""
     has_rules = any(rule.subject == "fs" for rule in settings.policy.local)
     wanted = settings.file_calls == "always" or (settings.file_calls == "auto" and has_rules)

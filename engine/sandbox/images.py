@@ -11,7 +11,7 @@ from typing import Any
 from docker.errors import APIError, NotFound
 from docker.utils.build import tar
 
-from ..config.settings import Dockerfile, Settings
+from ..config.settings import Dockerfile, SandboxSettings
 from ..model.trusted_exec import TrustedExecutables
 from ..util.errors import CrenelError
 
@@ -21,7 +21,7 @@ type PullProgress = Callable[[str], None]
 
 
 def obtain(
-    api: Any, settings: Settings, trusted: TrustedExecutables, progress: PullProgress
+    api: Any, settings: SandboxSettings, trusted: TrustedExecutables, progress: PullProgress
 ) -> tuple[str, dict[str, Any]]:
     """Builds, finds or pulls the run's image. Returns its name and the engine's description."""
     if settings.dockerfile:

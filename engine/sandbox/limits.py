@@ -1,6 +1,6 @@
 """Sets and checks a container's limits on memory, CPU and processes."""
 
-from ..config.settings import Settings
+from ..config.settings import SandboxSettings
 from ..guest.channel import MessageChannel
 from ..util.errors import CrenelError
 from .backend import ask
@@ -9,12 +9,12 @@ from .backend import ask
 _ROUNDING = 1.001
 
 
-def asked(settings: Settings) -> dict[str, float]:
+def asked(settings: SandboxSettings) -> dict[str, float]:
     given = {"memory": settings.memory, "cpus": settings.cpus, "pids": settings.pids}
     return {name: value for name, value in given.items() if value}
 
 
-def host_options(settings: Settings) -> dict[str, int | None]:
+def host_options(settings: SandboxSettings) -> dict[str, int | None]:
     return {
         "mem_limit": settings.memory,
         "memswap_limit": settings.memory,  # Memory and swap together, so no swap.
@@ -23,7 +23,7 @@ def host_options(settings: Settings) -> dict[str, int | None]:
     }
 
 
-def check(init: MessageChannel, settings: Settings) -> None:
+def check(init: MessageChannel, settings: SandboxSettings) -> None:
     """Raises CrenelError unless the limits are in force inside the container.
 
     An engine with no cgroups may accept a limit, and even report it, and enforce none.

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from ..config.settings import Settings
+from ..config.settings import SandboxSettings
 from ..model import guest_paths
 from ..model.mount import Mount
 from ..util import paths
@@ -23,7 +23,11 @@ _identity = lru_cache(_REMEMBERED)(paths.identity)
 
 
 def plan(
-    settings: Settings, system: Sequence[Mount], own: Sequence[Mount], live: Path, git: GitMounts
+    settings: SandboxSettings,
+    system: Sequence[Mount],
+    own: Sequence[Mount],
+    live: Path,
+    git: GitMounts,
 ) -> list[Mount]:
     """Outer mounts first. `system` are the back end's; `own` are Crenel's, shown as they are."""
     top = settings.project.workspace
@@ -98,7 +102,7 @@ def _locked() -> list[Path]:
     return [path.resolve() for path in found if path.exists()]
 
 
-def _hidden(settings: Settings) -> list[Path]:
+def _hidden(settings: SandboxSettings) -> list[Path]:
     """Crenel's folders and key."""
     folders = map(paths.make_private, (paths.state_dir(), paths.config_dir()))
     key = [settings.signing_key.resolve()] if settings.signing_key else []

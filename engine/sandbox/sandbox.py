@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from ..config.settings import BackendName, Settings, Terminal
+from ..config.settings import BackendName, SandboxSettings, Terminal
 from ..credentials.git_helper import git_helpers
 from ..model import guest_paths
 from ..model.mount import Mount
@@ -38,7 +38,7 @@ class Sandbox:
 
     def __init__(
         self,
-        settings: Settings,
+        settings: SandboxSettings,
         run_id: str,
         progress: Callable[[str], None],
         git: Callable[[], GitMounts],
@@ -166,7 +166,7 @@ class Sandbox:
         self._spellings.check(self.channel, self._progress)
 
 
-def _candidates(settings: Settings) -> list[BackendName]:
+def _candidates(settings: SandboxSettings) -> list[BackendName]:
     if settings.backend == "docker" or settings.image or settings.dockerfile:
         return ["docker"]
     if sys.platform != "linux":

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ..config.settings import Settings
+from ..config.settings import SandboxSettings
 from ..control.frames import Blocked
 from ..guest.channel import Message
 from ..model.mount import Mount
@@ -23,7 +23,7 @@ REFUSAL_LIMIT = 1000
 class DenialRecorder:
     def __init__(
         self,
-        settings: Settings,
+        settings: SandboxSettings,
         mounts: Sequence[Mount],
         recorder: Recorder,
         processes: ProcessRecorder,

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ..approvals.authorizer import Authorizer
-from ..config.settings import Settings
+from ..config.settings import NetworkSettings
 from ..guest.network import PROXY_PORT
 from ..process.imports import frozen_imports
 from ..record.exchange import InFlight
@@ -36,7 +36,7 @@ DATAGRAM_LIMIT = 1000
 class ProxyListener:
     def __init__(
         self,
-        settings: Settings,
+        settings: NetworkSettings,
         authorizer: Authorizer,
         recorder: Recorder,
         keys: Keys,

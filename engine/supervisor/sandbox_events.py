@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ..config.settings import Settings
+from ..config.settings import SandboxSettings
 from ..control.frames import LocalActivity
 from ..guest.channel import Message
 from ..record.writer import Recorder
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 class SandboxEvents:
     def __init__(
         self,
-        settings: Settings,
+        settings: SandboxSettings,
         sandbox: Sandbox,
         monitor: MonitorProcess,
         recorder: Recorder,
