@@ -1,1 +1,1 @@
-"""The dashboard's panes and controls, one a file."""
+"""The widgets of the dashboard, and its keys."""

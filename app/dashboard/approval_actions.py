@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ...engine.control import client
 from ...engine.control.messages import Scope
 from ...engine.view.approval_selection import ApprovalSelection
-from ...widgets.notice import Notice
+from ...widgets.controls.notice import Notice
 
 # Undo is for a slip of the finger, so a short memory is enough.
 REMEMBERED = 32

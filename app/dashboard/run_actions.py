@@ -12,7 +12,7 @@ from ...engine.control import client, frames
 from ...engine.process.spawn import SELF_ARGV
 from ...engine.record.runs import Run
 from ...engine.util.errors import CrenelError
-from ...widgets.text_helpers import amount
+from ...widgets.formatting.styled_text import amount
 
 
 def run_in_terminal(app: App[None], *arguments: str) -> None:
@@ -42,7 +42,7 @@ def destroy(run: Run) -> str:
 
 def stop(run: Run) -> str:
     client.stop(run.id)
-    return f"RunQuestion run {run.short_id} to stop"
+    return f"Asked run {run.short_id} to stop"
 
 
 def export(run: Run, name: str) -> str:

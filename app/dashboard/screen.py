@@ -15,14 +15,15 @@ from ...engine.util.errors import CrenelError
 from ...engine.util.text import clip
 from ...engine.view.approval_selection import RunQuestion
 from ...engine.view.run_registry import RunRegistry
-from ...widgets import keys, run_text
-from ...widgets.app_access import app_of
-from ...widgets.approvals import Approvals
-from ...widgets.demo_hint import DemoHint
-from ...widgets.footer import Footer
-from ...widgets.header import Header
-from ...widgets.notice import Notice, outcome
-from ...widgets.prompt import Ask, Prompt
+from ...widgets import keys
+from ...widgets.bars.demo_hint import DemoHint
+from ...widgets.bars.footer import Footer
+from ...widgets.bars.header import Header
+from ...widgets.controls.app_access import app_of
+from ...widgets.controls.notice import Notice, outcome
+from ...widgets.controls.prompt import Ask, Prompt
+from ...widgets.formatting import run_text
+from ...widgets.panes.approvals import Approvals
 from ..demo.hints import advice
 from . import run_actions
 from .approval_actions import ApprovalActions

@@ -8,15 +8,15 @@ from textual.containers import Horizontal
 from textual.content import Content
 
 from ...engine.view.run_registry import RunRegistry, changes
-from ...widgets.app_access import app_of
-from ...widgets.audit import AuditPane
-from ...widgets.changes import ChangesPane
-from ...widgets.help import Help
-from ...widgets.logs import LogsPane
-from ...widgets.network import NetworkPane
-from ...widgets.pane import Pane, RunPane
-from ...widgets.runs import RunsPane
-from ...widgets.spans import REQUEST, SpansPane
+from ...widgets.controls.app_access import app_of
+from ...widgets.panes.audit import AuditPane
+from ...widgets.panes.base import Pane, RunPane
+from ...widgets.panes.changes import ChangesPane
+from ...widgets.panes.help import Help
+from ...widgets.panes.logs import LogsPane
+from ...widgets.panes.network import NetworkPane
+from ...widgets.panes.runs import RunsPane
+from ...widgets.panes.spans import REQUEST, SpansPane
 
 # From this width on, the runs are a side bar.
 WIDE = 110

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..control.messages import Question
 from ..policy.request import Kind, Request
-from ..record.redact import Redactor
+from ..record.redaction.redactor import Redactor
 from ..record.schema import DecisionTrace, Outcome
 from ..util.text import clip, escape_controls
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 from ..policy.hosts import wildcard_for
 from ..policy.request import Request
-from ..record.redact import Redactor
+from ..record.redaction.redactor import Redactor
 from ..record.schema import DecisionTrace
 from .events import ApprovalEvents
 from .pending import (

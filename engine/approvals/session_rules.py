@@ -8,7 +8,7 @@ from ..policy.addresses import certain_refusal
 from ..policy.policy import Verdict
 from ..policy.request import Request
 from ..policy.rules import Rule, parse_rule, rule_line
-from ..record.redact import Redactor
+from ..record.redaction.redactor import Redactor
 from ..record.schema import DecisionTrace
 from ..util.errors import CrenelError
 from .pending import shown

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 
 import tomli_w
 
-from ..record.redact import REDACTED, Redactor, mask
+from ..record.redaction.redactor import REDACTED, Redactor, mask
 from ..util.errors import CrenelError
 from ..util.text_files import read_bytes
 from .safe_home_write import write_in_home

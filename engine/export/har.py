@@ -13,10 +13,9 @@ import orjson
 from mitmproxy.net.http.url import parse as parse_url
 
 from ..audit.atomic_file import publish, temporary_beside
-from ..record.query import DAMAGE
 from ..record.reader import read
 from ..record.runs import Run
-from ..record.schema import BODY_LIMIT, NETWORK, NetworkEntry
+from ..record.schema import BODY_LIMIT, DAMAGE, NETWORK, NetworkEntry
 
 type HarObject = dict[str, Any]
 

@@ -1,9 +1,8 @@
 """Ships one run to one service, for the `export` command and the background shipper alike."""
 
 from ..audit.report import DamagedRecord
-from ..record.query import DAMAGE
 from ..record.runs import Run, load
-from ..record.schema import FORMAT
+from ..record.schema import DAMAGE, FORMAT
 from ..util.errors import CrenelError
 from .position import locked_position
 from .target import ExportTarget, ServiceUnavailable, Sink

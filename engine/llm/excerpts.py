@@ -2,7 +2,7 @@
 
 import orjson
 
-from ..record.redact import Redactor, mask
+from ..record.redaction.redactor import Redactor, mask
 from ..util.text import clip, escape_controls
 from .buffer import Json
 from .matching import ToolCommand

@@ -7,9 +7,9 @@ import time
 import orjson
 
 from ..util.clock import timestamp
-from .redact import Redactor, mask
+from .redaction.redactor import Redactor, mask
+from .redaction.secret_patterns import KEY_BEGIN, KEY_END, Extent
 from .schema import LINE_LIMIT, Stream
-from .secret_patterns import KEY_BEGIN, KEY_END, Extent
 
 # How far redaction sees past a cut, on either side: more than the longest token or private key.
 _OVERLAP = 16 * 1024

@@ -4,7 +4,7 @@ import codecs
 
 from ..util.clock import timestamp
 from .exchange import Exchange, HttpMessage
-from .redact import Redactor, mask
+from .redaction.redactor import Redactor, mask
 from .schema import BODY_LIMIT, NetworkEntry
 
 # Text in another encoding has a few bytes that are not UTF-8; compressed data has far more.

@@ -6,11 +6,7 @@ from typing import Any
 import orjson
 from ahocorasick_rs import BytesAhoCorasick
 
-from .schema import LEVELS, Event, Level, LogLine, Stream
-
-# What parsing a damaged line raises, or using an entry of the wrong shape.
-DAMAGE = (ValueError, KeyError, TypeError, AttributeError)
-DAMAGED_LINE = "[a damaged line; see `crenel audit`]"
+from .schema import DAMAGE, DAMAGED_LINE, LEVELS, Event, Level, LogLine, Stream
 
 
 class Query:

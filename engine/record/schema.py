@@ -20,6 +20,10 @@ BODY_LIMIT = 8192
 # Bytes of output in one line of the log: room for an agent's JSON event, yet quick to draw.
 LINE_LIMIT = 256 * 1024
 
+# What parsing a damaged line raises, or using an entry of the wrong shape.
+DAMAGE = (ValueError, KeyError, TypeError, AttributeError)
+DAMAGED_LINE = "[a damaged line; see `crenel audit`]"
+
 type Stream = Literal["stdout", "stderr"]
 type Level = Literal["trace", "debug", "info", "warn", "error"]
 type Source = Literal["cli", "proxy", "backend", "supervisor", "plugin", "mitm"]

@@ -9,10 +9,9 @@ from itertools import chain, pairwise
 import orjson
 
 from ..util.text import clip, escape_controls
-from .query import DAMAGE, DAMAGED_LINE
 from .reader import read
 from .runs import Run
-from .schema import TRACES, Span
+from .schema import DAMAGE, DAMAGED_LINE, TRACES, Span
 from .text_formats import span_line
 
 type _Row = tuple[str | None, str, bool]

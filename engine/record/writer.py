@@ -22,7 +22,7 @@ from .chain.writer import ChainWriter, Scheduler
 from .console import ConsoleStream
 from .exchange import Exchange, InFlight
 from .network import network_entry
-from .redact import Redactor
+from .redaction.redactor import Redactor
 from .runs import draft_of
 from .schema import (
     EVENTS,

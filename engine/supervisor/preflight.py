@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ..config.settings import Settings
 from ..proxy.upstream_proxy import UpstreamProxyConfig
-from ..record.redact import Redactor
+from ..record.redaction.redactor import Redactor
 from ..sandbox.sandbox import Sandbox
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from ..guest.channel import Message
 from ..model.cause import Cause
-from ..record.redact import Redactor
+from ..record.redaction.redactor import Redactor
 from ..record.spans import OpenSpan
 from ..record.writer import Recorder
 from ..util.text import clip, escape_controls

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from ..config.settings import Settings
 from ..record.chain.signing_key import KEY_VARIABLE
-from ..record.redact import Redactor
+from ..record.redaction.redactor import Redactor
 from ..record.schema import FORMAT, Metadata
 from ..record.spans import OpenSpan
 from ..record.writer import Recorder

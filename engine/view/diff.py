@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..util.errors import CrenelError
-from .query import RowFilter
-from .rows import Rows
+from .lazy_rows import Rows
+from .row_filter import RowFilter
 from .steps import LINE_LIMIT, Note, StepEntry, StepRow, is_too_long
 
 if TYPE_CHECKING:  # Importing it would delay the first screen.

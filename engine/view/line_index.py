@@ -13,9 +13,9 @@ from itertools import accumulate, compress
 from pathlib import Path
 
 from .chunks import CHUNK, Chunks
-from .lines import Line, written_at
-from .query import RowFilter
-from .rows import Rows
+from .lazy_rows import Rows
+from .row_filter import RowFilter
+from .stored_line import Line, written_at
 
 # A reference to a line holds its file's number above this many bits of offset.
 _OFFSET_BITS = 56

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
-from ..record.query import DAMAGE
+from ..record.schema import DAMAGE
 from ..workspace.checkpoints.changes import Step
 from ..workspace.checkpoints.history import History
 from ..workspace.diff.review import stamp

@@ -10,15 +10,14 @@ from pathlib import Path
 import orjson
 
 from ..record.exchange import InFlight
-from ..record.query import DAMAGE
-from ..record.schema import NETWORK, TRACES, NetworkEntry
+from ..record.schema import DAMAGE, NETWORK, TRACES, NetworkEntry
 from ..record.text_formats import is_blocked
 from ..util.clock import epoch
 from .chunks import Chunks
+from .lazy_rows import Listed, Rows
 from .line_index import LineIndex
-from .lines import Line
-from .query import RowFilter
-from .rows import Listed, Rows
+from .row_filter import RowFilter
+from .stored_line import Line
 
 IN_FLIGHT = "in flight"
 # Far finer than a sparkline. With more ticks than this in use, they become twice as long.

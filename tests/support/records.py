@@ -7,7 +7,7 @@ import orjson
 
 from crenel.engine.record.chain.signing_key import signing_key
 from crenel.engine.record.exchange import CAPTURE_LIMIT, Exchange, HttpMessage
-from crenel.engine.record.redact import Redactor
+from crenel.engine.record.redaction.redactor import Redactor
 from crenel.engine.record.schema import FORMAT
 from crenel.engine.record.spans import OpenSpan
 from crenel.engine.record.writer import Recorder

@@ -11,8 +11,17 @@ from typing import NamedTuple
 import orjson
 
 from ...record.chain.format import BINDING, ChainEntry
-from ...record.query import DAMAGE
-from ...record.schema import EVENTS, LOGS, METADATA, NETWORK, TRACES, Event, NetworkEntry, Span
+from ...record.schema import (
+    DAMAGE,
+    EVENTS,
+    LOGS,
+    METADATA,
+    NETWORK,
+    TRACES,
+    Event,
+    NetworkEntry,
+    Span,
+)
 from ...record.text_formats import command_line, is_blocked, span_label
 from ...util.clock import duration
 from ...util.text import clip, escape_controls

@@ -4,7 +4,7 @@ from mitmproxy import http
 
 from ...credentials.grant import MARK
 from ...credentials.runtime_secrets import Credential
-from ...record.redact import REDACTED
+from ...record.redaction.redactor import REDACTED
 from ..dialler import Dialler
 from ..origin import Origin
 from ..request_log import TrackedRequest

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ...record.redact import forms_of
+from ...record.redaction.redactor import forms_of
 
 
 class Masks:

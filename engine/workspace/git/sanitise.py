@@ -5,8 +5,8 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator
 
-from ...record.secret_names import secret_start
-from ...record.secret_patterns import find_secrets
+from ...record.redaction.secret_names import secret_start
+from ...record.redaction.secret_patterns import find_secrets
 from .config import Entry
 
 SIGNING = ("commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated", "push.gpgsign")

@@ -8,7 +8,7 @@ import pyperclip
 import pytest
 
 from crenel.widgets import keys
-from crenel.widgets.notice import Notice
+from crenel.widgets.controls.notice import Notice
 from support.dashboards import dashboard
 from support.records import block, crash, exchange, message, sample_run, start_run
 

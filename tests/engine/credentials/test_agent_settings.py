@@ -5,7 +5,7 @@ import pytest
 
 from crenel.engine.credentials.agent_settings import SettingsImporter
 from crenel.engine.credentials.claude_onboarding import skip_onboarding
-from crenel.engine.record.redact import Redactor
+from crenel.engine.record.redaction.redactor import Redactor
 from crenel.engine.util.errors import CrenelError
 from support.grants import SECRET, files_holding, grant
 

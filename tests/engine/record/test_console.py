@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from crenel.engine.record.console import ConsoleStream
-from crenel.engine.record.redact import Redactor
+from crenel.engine.record.redaction.redactor import Redactor
 from crenel.engine.record.schema import LINE_LIMIT
 
 SECRET = "granted-value-0123456789"

@@ -6,8 +6,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from crenel.engine.record import reader, runs
-from crenel.engine.record.query import DAMAGED_LINE, log_query, rendered
-from crenel.engine.record.schema import LOGS
+from crenel.engine.record.query import log_query, rendered
+from crenel.engine.record.schema import DAMAGED_LINE, LOGS
 from crenel.engine.util.clock import timestamp
 from support.records import crash, sample_run, start_run
 

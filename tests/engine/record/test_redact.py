@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from crenel.engine.record.redact import Redactor
+from crenel.engine.record.redaction.redactor import Redactor
 
 R = "[REDACTED]"
 FILL = "Zq7xK2mW9vB4nT6yH8cJ3dF5gL1pS0aXeRuIoM"

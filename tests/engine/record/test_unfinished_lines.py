@@ -4,7 +4,7 @@ import orjson
 import pytest
 
 from crenel.engine.record.console import ConsoleStream
-from crenel.engine.record.redact import Redactor
+from crenel.engine.record.redaction.redactor import Redactor
 from support.records import read, start_run
 
 GRANTED = "QZ7Q ZQ7Z QQ77 ZZQ7"

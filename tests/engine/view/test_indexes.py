@@ -14,11 +14,11 @@ from hypothesis import strategies as st
 from crenel.engine.record.schema import EVENTS, LOGS
 from crenel.engine.util.clock import timestamp
 from crenel.engine.view import chunks
-from crenel.engine.view.entries import Entries, MatchingEntries
+from crenel.engine.view.audit_rows import Entries, MatchingEntries
+from crenel.engine.view.foldable_tree import DEPTH_LIMIT, Tree
 from crenel.engine.view.line_index import LineIndex
-from crenel.engine.view.query import RowFilter, parse_filter
-from crenel.engine.view.tree import DEPTH_LIMIT, Tree
-from crenel.widgets.viewport import Viewport
+from crenel.engine.view.row_filter import RowFilter, parse_filter
+from crenel.widgets.controls.viewport import Viewport
 from support.records import exchange, start_run
 
 

@@ -1,0 +1,1 @@
+"""Functions that turn runs, log lines, requests and changes into styled text."""

@@ -1,0 +1,1 @@
+"""The panes, one a file. `base.py` holds what they share."""

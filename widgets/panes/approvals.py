@@ -1,0 +1,180 @@
+"""The requests that wait for an answer, from all runs. The pane never takes the focus."""
+
+import math
+import time
+from collections.abc import Callable
+
+from rich.text import Text
+from textual import events
+
+from ...engine.util.clock import duration
+from ...engine.util.text import clip
+from ...engine.view.approval_selection import ApprovalSelection, RunQuestion
+from ...engine.view.run_registry import RunRegistry
+from ..controls.text_block import TextBlock
+from ..formatting import run_text
+from ..formatting.styled_text import (
+    LOW_SCREEN,
+    MUTED,
+    fit,
+    flow,
+    fold,
+    hint,
+    joined,
+    meter,
+    plain,
+    spread,
+)
+
+METER_WIDTH = 8
+URGENT_SECONDS = 10
+# Other questions get one line each, and at most this share of the screen.
+OTHERS_SHARE = 8
+# Below this width the keys have short labels, and the countdown no meter.
+ROOMY = 70
+# The header, the footer, this pane's border, and a view with two rows.
+KEPT_ROWS = 8
+
+_CLAIM = "sandbox says "
+
+
+class Approvals(TextBlock):
+    def __init__(
+        self,
+        registry: RunRegistry,
+        typing: Callable[[], bool],
+        alert: Callable[[RunQuestion], None],
+    ) -> None:
+        super().__init__(self._draw_questions, id="approvals")
+        self.display = False
+        self.questions = ApprovalSelection()
+        self._registry, self._typing, self._alert = registry, typing, alert
+
+    def update(self) -> None:
+        questions = self.questions
+        if arrived := questions.update(self._registry.statuses):
+            self._alert(arrived[-1])
+        self.display = bool(questions.items)
+        self.set_class(bool(questions.waiting), "-waiting")
+        title = f"{questions.waiting:,} waiting" if questions.waiting else "Blocked lately"
+        if title != self.border_title:
+            self.border_title = title
+        self.select(questions.position)
+
+    def select(self, position: int) -> None:
+        questions = self.questions
+        questions.select(position)
+        count = len(questions.items)
+        place = f"{questions.position + 1} of {count:,} · J K select" if count > 1 else None
+        if place != self.border_subtitle:
+            self.border_subtitle = place
+        self.redraw()
+
+    def on_click(self, event: events.Click) -> None:
+        if (position := event.style.meta.get("question")) is not None:
+            self.select(position)
+
+    def _draw_questions(self, width: int) -> list[Text]:
+        items, position = self.questions.items, self.questions.position
+        if not items:
+            return []
+        height = self.screen.size.height
+        others = height // OTHERS_SHARE if height >= LOW_SCREEN else 0
+        first = max(0, min(position - others // 2, len(items) - others - 1))
+        margin = " " * (width >= ROOMY)
+        keys = [
+            Text.assemble(margin, line) for line in flow(self._keys(width), width - len(margin))
+        ]
+        lines: list[Text] = []
+        for at, item in enumerate(items[first : first + others + 1], first):
+            edge = ("▌", "yellow" if item.waiting else MUTED) if at == position else " "
+            drawn = (self._selected if at == position else self._other)(item, width - 2)
+            if at == position:
+                drawn += _cause(item, width - 2, height - KEPT_ROWS - len(drawn) - len(keys))
+            for line in drawn:
+                lines.append(Text.assemble(edge, line))
+                lines[-1].apply_meta({"question": at})
+        return lines + keys
+
+    def _selected(self, item: RunQuestion, width: int) -> list[Text]:
+        """Draws the selected question. Its path may be cut, but never its destination."""
+        destination = plain(item.destination, "bold yellow" if item.waiting else "bold")
+        request, state = _request(item), self._state(item, width)
+        whole = Text.assemble(destination, "  ", request)
+        if whole.cell_len + state.cell_len < width:
+            return [spread(whole, state, width)]
+        if destination.cell_len + state.cell_len < width:
+            return [spread(destination, state, width), fit(request, width)]
+        return [*fold(destination, width), spread(request, _countdown(item, width), width)]
+
+    def _other(self, item: RunQuestion, width: int) -> list[Text]:
+        text = Text.assemble(plain(item.destination), "  ", _request(item))
+        return [spread(text, self._state(item, width), width)]
+
+    def _state(self, item: RunQuestion, width: int) -> Text:
+        run = self._registry.runs.get(item.run_id)
+        name = plain(run_text.name(run), MUTED) if run else Text()
+        name.truncate(width // 5, overflow="ellipsis")
+        return joined([name, _countdown(item, width)], "  ")
+
+    def _keys(self, width: int) -> list[Text]:
+        if self._typing():
+            return [Text("Enter or Esc ends the typing; then answer", MUTED)]
+        roomy = width >= ROOMY
+        keys = [
+            hint("a", "allow once" if roomy else "once", style="bold green"),
+            hint("r", "this run" if roomy else "run", style="bold green"),
+            hint("A", "always", style="bold green"),
+            hint("d", "deny", style="bold red"),
+            hint("D", "deny always" if roomy else "never", style="bold red"),
+        ]
+        if len(self.questions.choices()) > 1:
+            choice = hint("w", self._covers(roomy))
+            keys.append(fit(choice, min(choice.cell_len, width - 1)))
+        return keys
+
+    def _covers(self, roomy: bool) -> str:
+        item, choice = self.questions.selected, self.questions.applies_to
+        if choice == "wildcard" and item:
+            return plain(f"for {item.question['wildcard']}").plain
+        if not roomy:
+            return choice
+        return "for this host" if choice == "host" else "for this method and path"
+
+
+def _request(item: RunQuestion) -> Text:
+    question = item.question
+    count = (f"×{question['count']:,} ", "bold") if question["count"] > 1 else ""
+    method = plain(question["method"] or "TCP", "blue")
+    return Text.assemble(count, method, " ", plain(question["path"]))
+
+
+def _cause(item: RunQuestion, width: int, rows: int) -> list[Text]:
+    """Draws the tool calls, then the process. In little room the innermost call keeps most."""
+    steps = [plain(step) for step in item.question["cause"]]
+    if not steps or rows < 1:
+        return []
+    room = width - len(_CLAIM)
+    lines = [joined(steps, " → ")]
+    if len(steps) > 1 and lines[0].cell_len > room:
+        *_, tool, process = steps
+        arrow = ("→ ", MUTED)
+        lines = [tool, Text.assemble(arrow, process)]
+        if rows < 3:
+            program = plain(clip(process.plain.partition(" ")[0].rpartition("/")[2], room // 3))
+            lines = [spread(tool, Text.assemble(arrow, program), room)]
+    labels = [_CLAIM, " " * len(_CLAIM)]
+    return [Text.assemble((labels[at], MUTED), fit(line, room)) for at, line in enumerate(lines)]
+
+
+def _countdown(item: RunQuestion, width: int) -> Text:
+    question = item.question
+    if not item.waiting:
+        return Text("denied", "red") if question["state"] == "denied" else Text("gave up", MUTED)
+    left = max(0, math.ceil(question["deadline"] - time.time()))
+    colour = "red" if left <= URGENT_SECONDS else "yellow"
+    seconds = f"{left}s" if left <= 99 else duration(left * 1000)
+    if width < ROOMY:
+        return Text(seconds, f"bold {colour}")
+    bar = meter(left / max(question["deadline"] - question["asked_at"], 1), METER_WIDTH, colour)
+    return Text.assemble(bar, (f" {seconds:>6}", f"bold {colour}"), (" left", MUTED))

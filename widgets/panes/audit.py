@@ -1,0 +1,119 @@
+"""The audit view: the chain's entries, under the verdict of a check that runs in the background."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import BindingType
+
+from ...engine.control.messages import Status
+from ...engine.record.chain.format import ChainEntry
+from ...engine.record.runs import Run
+from ...engine.record.text_formats import time_of_day
+from ...engine.view.lazy_rows import Rows
+from ...engine.view.row_filter import RowFilter
+from .. import keys
+from ..controls.details import fields, pretty, section, text_block
+from ..controls.notice import Notice
+from ..formatting.styled_text import MUTED, amount, fit, plain
+from .audit_verdict import VerdictPanel
+from .base import RunPane
+
+_COLOURS = {"run": "magenta", "network": "blue", "approval": "yellow", "console": "green"}
+# From this width on there is room for the start of each hash.
+HASHED = 90
+
+
+class AuditPane(RunPane[ChainEntry]):
+    BINDINGS: ClassVar[list[BindingType]] = [*keys.AUDIT]
+
+    noun = "entry"
+    fields = ("type", "since", "until")
+    example = "text  type:network  since:10m  until:2026-10-08T14:00"
+
+    def __init__(self, id: str) -> None:
+        super().__init__(id)
+        self.verdict = VerdictPanel()
+
+    def compose(self) -> ComposeResult:
+        yield self.verdict
+        yield from super().compose()
+
+    def follow(self, run: Run | None, status: Status | None) -> None:
+        if (self.run and (self.run.id, self.run.state)) != (run and (run.id, run.state)):
+            self.verdict.check(run)
+        super().follow(run, status)
+
+    def rows_of(self, run: Run, query: RowFilter) -> Rows[ChainEntry]:
+        # Imported late, like the rest of the audit code: it would delay the first screen.
+        from ...engine.view.audit_rows import Entries, MatchingEntries
+
+        return MatchingEntries(run.folder, query) if query else Entries(run.folder)
+
+    def nothing_yet(self) -> str:
+        return "This run's chain has no entries."
+
+    def heading(self, width: int) -> Sequence[Text]:
+        names = [Text(name, MUTED) for name in ("SEQ", "UTC", "TYPE", "SUMMARY", "HASH")]
+        return [_columns(names, width)] if self.list.rows.numbers else ()
+
+    def draw(self, row: ChainEntry, width: int) -> Sequence[Text]:
+        summary = plain(row.summary)
+        if row.seq == self.verdict.bad_entry:
+            summary = Text.assemble(("BAD ", "bold red"), plain(row.summary, "red"))
+        cells = [
+            Text(str(row.seq), MUTED),
+            Text(time_of_day(row.time)[:8], MUTED),
+            plain(row.type, _COLOURS.get(row.type, "cyan")),
+            summary,
+            plain(row.hash[:12], MUTED),
+        ]
+        return [_columns(cells, width)]
+
+    def describe(self, row: ChainEntry) -> Sequence[Text]:
+        from ...engine.audit import entries
+
+        if not self.run:
+            return ()
+        detail = entries.detail(self.run.folder, row.seq)
+        covers = (
+            f"{row.file}, {amount(row.lines, 'line')} from line {row.line:,}, {row.size:,} bytes"
+        )
+        link = {"covers": covers, "digest": row.digest, "link": detail.previous}
+        signature = [Text("Not signed yet. A live run signs every two seconds.", "yellow")]
+        if signed := detail.attestation:
+            covering = f"{signed.kind} {signed.number}, up to entry {signed.seq}, at {signed.time}"
+            half = len(signed.signature) // 2
+            halves = {"ed25519": signed.signature[:half], "": signed.signature[half:]}
+            signature = fields({"made by": covering, **halves})
+        payload = detail.payload.decode(errors="replace")
+        return [
+            plain(f"Entry {row.seq} · {row.type} · {row.time}", "bold"),
+            *([plain(detail.problem, "bold red")] if detail.problem else []),
+            *section("Chain", fields({**link, "hash": row.hash})),
+            *section("Signature", signature),
+            *section("Payload", text_block(payload) if row.lines > 1 else pretty(payload)),
+        ]
+
+    def on_verdict_panel_reached(self) -> None:
+        self.list.redraw()
+
+    def action_verify(self) -> None:
+        self.verdict.check(self.run)
+        self.reload()
+
+    def action_first_bad(self) -> None:
+        if (seq := self.verdict.bad_entry) is None:
+            self.post_message(Notice("The check has named no bad entry"))
+        else:
+            self.set_filter("")
+            self.list.go_to(seq, centre=True)
+
+
+def _columns(cells: Sequence[Text], width: int) -> Text:
+    seq, at, kind, summary, digest = cells
+    left = [fit(seq, 6 if len(seq) < 7 else len(seq), right=True), fit(at, 8), fit(kind, 8)]
+    right = [fit(digest, 12)] if width >= HASHED else []
+    room = width - sum(cell.cell_len + 1 for cell in (*left, *right))
+    return Text(" ").join([*left, fit(summary, room), *right])
