@@ -103,7 +103,7 @@ class CaseAliasMounts:
             if not guard.soft:
                 raise _cannot_guard(guard.path)
             if own := self._mounts.get(guard.path):
-                from ..workspace.git.private_copies import note_bypass
+                from ..workspace.git.quarantine.private_copies import note_bypass
 
                 note_bypass(own.source)
         if failed:

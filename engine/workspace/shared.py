@@ -16,9 +16,9 @@ from .checkpoints.attribution import Window
 from .checkpoints.changes import GitChange, ToolCall
 from .checkpoints.history import History
 from .folders import open_folder
-from .git.dependencies import is_dependency
-from .git.guard import WorkTreeGuard
-from .git.private import PrivateRepositories
+from .git.quarantine.guard import WorkTreeGuard
+from .git.sync.dependencies import is_dependency
+from .git.sync.workspace_sync import WorkspaceSync
 from .left_out import is_git
 from .notifiers import Notifier
 from .options import WorkspaceOptions
@@ -40,7 +40,7 @@ class SharedWorkspace:
     are imported only as they are needed.
     """
 
-    repositories: PrivateRepositories
+    repositories: WorkspaceSync
     guard: WorkTreeGuard
 
     def __init__(
@@ -68,7 +68,7 @@ class SharedWorkspace:
         root, folder, everywhere = self.root, self._folder, self._candidates()
         kept = [at for at in everywhere if not is_dependency(at, root)]
         mounted = self._options.mounted
-        self.repositories = PrivateRepositories(root, kept, folder.git, self._report, mounted)
+        self.repositories = WorkspaceSync(root, kept, folder.git, self._report, mounted)
         work_trees = self.repositories.work_trees
         unapplied = self.history.folder / "unapplied"
         self.guard = WorkTreeGuard(
@@ -96,7 +96,7 @@ class SharedWorkspace:
 
     def resume(self, snapshot: "Snapshot | None", since: float) -> None:
         """Takes over from a run whose processes were all killed, in order to `finish` it."""
-        self.repositories = PrivateRepositories.reopen(self._folder.git, self._report)
+        self.repositories = WorkspaceSync.reopen(self._folder.git, self._report)
         self.guard = WorkTreeGuard.reopen(self._folder.guard, self._report)
         self.tree.survey()
         self.began, self._has_changed = since, True

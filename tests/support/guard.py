@@ -1,7 +1,7 @@
 """Runs the work tree's guard with no sandbox."""
 
-from crenel.engine.workspace.git.guard import WorkTreeGuard
-from crenel.engine.workspace.git.user_setup import user_setup
+from crenel.engine.workspace.git.quarantine.guard import WorkTreeGuard
+from crenel.engine.workspace.git.user_setup.settings import user_setup
 from crenel.engine.workspace.private_folder import About, PrivateFolder
 
 HOOK = "pre-commit"

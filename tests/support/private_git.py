@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from crenel.engine.model.mount import Mount
-from crenel.engine.workspace.git.private import PrivateRepositories
-from crenel.engine.workspace.git.user_setup import user_setup
+from crenel.engine.workspace.git.sync.workspace_sync import WorkspaceSync
+from crenel.engine.workspace.git.user_setup.settings import user_setup
 from support.repositories import git
 
 COMMIT = 'commit() { echo "$1" >"${2:-$1}"; git add -- "${2:-$1}"; git commit -qm "$1"; }\n'
@@ -57,7 +57,7 @@ class Session:
         user_setup.cache_clear()
         found = candidates(workspace)
         mounts = [Mount(path, path, read_only=False) for path in mounted]
-        self.repositories = PrivateRepositories(workspace, found, folder, self._report, mounts)
+        self.repositories = WorkspaceSync(workspace, found, folder, self._report, mounts)
 
     @property
     def warnings(self):
@@ -97,7 +97,7 @@ class Session:
 
     def reopen(self):
         """Carries on as another process would after a kill."""
-        self.repositories = PrivateRepositories.reopen(self.folder, self._report)
+        self.repositories = WorkspaceSync.reopen(self.folder, self._report)
 
     def _report(self, level, _event, message, _data):
         self.events.append((level, message))

@@ -1,1 +1,7 @@
-"""Git for a sandbox: its private git directories, and what may come back from them."""
+"""Lets a sandbox use git freely, without a way to make the host's git run its programs.
+
+`sync/` mounts a private git directory over each real one, and keeps the two in step.
+`user_setup/` carries the user's settings and hooks in, less the credentials.
+`quarantine/` deals with hooks and settings that the sandbox writes anywhere else.
+The modules at this level serve all three, but for `revert`, which undoes what a sync did.
+"""

@@ -12,7 +12,7 @@ from ...model.trusted_exec import find_tool
 from ...process import spawn
 from .. import files
 
-type Entry = tuple[str, str | None]
+type ConfigEntry = tuple[str, str | None]
 """A key and its value. A key with no `=` has none, which git takes as true."""
 
 # Seconds. Git waits for ever on an included file that is a pipe.
@@ -29,7 +29,7 @@ _SYSTEM_CONFIGS = (
 )
 
 
-class Setting(NamedTuple):
+class ListedEntry(NamedTuple):
     """An entry, and where git found it."""
 
     scope: str
@@ -43,7 +43,7 @@ class HostGit:
     def __init__(self, workspace: Path) -> None:
         self.program = find_tool("git", workspace)
 
-    def parse(self, config: bytes) -> list[Entry] | None:
+    def parse(self, config: bytes) -> list[ConfigEntry] | None:
         """None if git cannot read it. Includes are listed, not followed."""
         if not self.program or files.is_unreadable(config):
             return None
@@ -52,7 +52,7 @@ class HostGit:
             return parse(self.program, config) if config else []
         return None
 
-    def settings(self, git_dir: Path | None, config: bytes | None = None) -> list[Setting]:
+    def settings(self, git_dir: Path | None, config: bytes | None = None) -> list[ListedEntry]:
         """Lists what git reads in a repository, or in `config` alone, with includes followed.
 
         Where git refuses the repository, the user's own files are listed. If it refuses those
@@ -66,7 +66,7 @@ class HostGit:
             with suppress(*_FAILURES):
                 fields = _config(self.program, repository, query, config or b"")
                 return [
-                    Setting(scope, _file(origin), *_entry(entry))
+                    ListedEntry(scope, _file(origin), *_entry(entry))
                     for scope, origin, entry in batched(fields, 3)
                 ]
         return []
@@ -94,7 +94,7 @@ def user_configs() -> list[Path]:
     return [Path("/", path) for path in (*filter(os.path.exists, _SYSTEM_CONFIGS), *usual, *named)]
 
 
-def render(entries: list[Entry]) -> bytes:
+def render(entries: list[ConfigEntry]) -> bytes:
     lines: list[str] = []
     last = None
     for key, value in entries:
@@ -111,11 +111,11 @@ def _quoted(text: str) -> str:
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
 
-def _parse(program: Path, config: bytes) -> list[Entry]:
+def _parse(program: Path, config: bytes) -> list[ConfigEntry]:
     return [*map(_entry, _config(program, None, ["--file=-", "--no-includes", "--list"], config))]
 
 
-def _entry(listed: str) -> Entry:
+def _entry(listed: str) -> ConfigEntry:
     key, has_value, value = listed.partition("\n")
     return key, value if has_value else None
 

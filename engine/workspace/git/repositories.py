@@ -21,7 +21,7 @@ HOOK_NAMES = frozenset(
 _CLUES = (b"include", b"hookspath", b"templatedir")
 
 
-class Sources(NamedTuple):
+class ConfigSources(NamedTuple):
     """What some config files bring in, on whatever condition."""
 
     configs: list[Path]
@@ -34,7 +34,7 @@ class Sources(NamedTuple):
         return [start / path for path in self.hooks_paths]
 
 
-class Covered:
+class RealGitDirs:
     """The real git directories, which no sandbox writes."""
 
     def __init__(self, work_trees: dict[Path, Path]) -> None:
@@ -47,9 +47,9 @@ class Covered:
         return bool(nearest and self._is_git_dir[nearest])
 
 
-def sources(configs: Iterable[Path], git: HostGit, follow: bool = True) -> Sources:
+def sources(configs: Iterable[Path], git: HostGit, follow: bool = True) -> ConfigSources:
     """Reads config files, and with `follow` those that they include."""
-    found = Sources([], [])
+    found = ConfigSources([], [])
     ahead = list(configs)
     given, read = len(ahead), set[Path]()
     for number, config in enumerate(ahead):

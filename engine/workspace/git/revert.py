@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, cast
 from ...util.errors import CrenelError
 from ...util.text import clip, escape_controls
 from ..checkpoints.changes import GitChange
-from . import refs
+from .command import GitError, lines, reason
 from .directory import Busy, Directory
-from .program import GitError, lines, reason
-from .state import UNBORN, Key, Kind, Updates, common_of, is_shared, select
+from .sync import refs
+from .sync.state import UNBORN, Key, KeyKind, Updates, common_of, is_shared, select
 
 if TYPE_CHECKING:
-    from .host_side import HostSide
+    from .sync.host_repository import HostRepository
 
 # Seconds for which the user's git may hold a lock.
 _PATIENCE = 5
@@ -95,10 +95,10 @@ def _by_repository(changes: list[GitChange]) -> dict[Path, list[GitChange]]:
     return grouped
 
 
-def _open(common: Path, changes: list[GitChange]) -> "HostSide":
+def _open(common: Path, changes: list[GitChange]) -> "HostRepository":
     from .config import HostGit
-    from .discovery import is_repository, read_layout
-    from .host_side import HostSide
+    from .sync.discovery import is_repository, read_layout
+    from .sync.host_repository import HostRepository
 
     if not is_repository(common):
         raise GitError("it is no longer a repository")
@@ -107,21 +107,21 @@ def _open(common: Path, changes: list[GitChange]) -> "HostSide":
     shown: dict[Path, Path | None] = {
         each: None for each in git_dirs if os.path.exists(each / "HEAD")
     }
-    host = HostSide(read_layout(common, shown, git), git, None, None)
+    host = HostRepository(read_layout(common, shown, git), git, None, None)
     host.state = host.read()
     return host
 
 
-def _plan(host: "HostSide", changes: list[GitChange]) -> tuple[Updates, list[str]]:
+def _plan(host: "HostRepository", changes: list[GitChange]) -> tuple[Updates, list[str]]:
     """Returns what is still to be written, and the conflicts."""
-    from .checks import ref_clashes
-    from .host_side import objects_of
+    from .sync.host_repository import objects_of
+    from .sync.incoming_checks import ref_clashes
 
     common, updates, found = host.layout.common, dict[Key, str | None](), list[str]()
     shown = {checkout.git_dir for checkout in host.layout.shown}
     elsewhere = {name: git_dir for git_dir, name in host.branches_in_use() if git_dir not in shown}
     for git_dir, kind, name, old, new in changes:
-        key: Key = common if is_shared(kind, name) else Path(git_dir), cast(Kind, kind), name
+        key: Key = common if is_shared(kind, name) else Path(git_dir), cast(KeyKind, kind), name
         is_gone = not is_shared(kind, name) and key[0] not in shown
         # A worktree that the run added keeps its `HEAD`, and git prunes it once its folder is gone.
         if (
@@ -160,8 +160,8 @@ def _plan(host: "HostSide", changes: list[GitChange]) -> tuple[Updates, list[str
     return updates, found
 
 
-def _apply(host: "HostSide", changes: list[GitChange], reason: str) -> None:
-    from .host_side import objects_of
+def _apply(host: "HostRepository", changes: list[GitChange], reason: str) -> None:
+    from .sync.host_repository import objects_of
 
     updates, found = _plan(host, changes)
     if found:
@@ -171,7 +171,7 @@ def _apply(host: "HostSide", changes: list[GitChange], reason: str) -> None:
     host.apply(updates, None, dict.fromkeys(updates, reason), types, [])
 
 
-def _with_stash_in_order(host: "HostSide", updates: Updates) -> Updates:
+def _with_stash_in_order(host: "HostRepository", updates: Updates) -> Updates:
     """Puts a restored stash entry under those that are newer, by pushing those again."""
     common = host.layout.common
     changed = select(updates, "stash", common)
@@ -189,11 +189,11 @@ def _with_stash_in_order(host: "HostSide", updates: Updates) -> Updates:
     return {key: value for key, value in updates.items() if key not in pushed} | pushed
 
 
-def _types(host: "HostSide", oids: Iterable[str]) -> dict[str, str]:
+def _types(host: "HostRepository", oids: Iterable[str]) -> dict[str, str]:
     """Returns the type of each object that the repository has."""
     import tempfile
 
-    from .program import Git, make_skeleton
+    from .command import Git, make_skeleton
 
     if not (asked := lines(oids)):
         return {}

@@ -13,7 +13,7 @@ from ..checkpoints.history import History
 from ..checkpoints.store import Store
 from ..diff.contents import is_unread, same, same_content
 from ..git import revert
-from ..git.restored import check_restored
+from ..git.quarantine.after_undo import check_restored
 from . import large, log
 from .disk import Disk, parent_of
 from .plan import Plan

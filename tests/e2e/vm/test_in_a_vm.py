@@ -69,7 +69,7 @@ from tests.engine.workspace.checkpoints.test_checkpoints import (
     test_a_short_commands_changes_are_recorded_and_undone,
 )
 from tests.engine.workspace.git.test_everyday import (
-    running,
+    during_run,
     succeeds,
     test_commit_and_push_with_an_upstream,
     test_commits_pass_both_ways_and_the_users_settings_stay,

@@ -27,7 +27,7 @@ def succeeds(sandboxed):
 
 
 @pytest.fixture
-def running(backend, repository):
+def during_run(backend, repository):
     """Runs a script while the test goes on. The run ends when the script has read its input."""
 
     @contextmanager
@@ -60,9 +60,9 @@ def test_commit_and_push_with_an_upstream(succeeds, request, site, upstream, url
     assert git("status", "--porcelain", "--ignored", cwd=folder) == ""
 
 
-def test_commits_pass_both_ways_and_the_users_settings_stay(running, repository):
+def test_commits_pass_both_ways_and_the_users_settings_stay(during_run, repository):
     wait = "until git rev-parse -q --verify mine && git config alias.hi; do sleep 0.05; done"
-    with running(f"commit inner; {wait} >/dev/null; git remote get-url origin") as process:
+    with during_run(f"commit inner; {wait} >/dev/null; git remote get-url origin") as process:
         eventually(lambda: subjects(repository, "HEAD") == ["inner", "first"])
         shell(
             """git remote set-url origin https://a.test/new.git; git config filter.a.clean cat
@@ -77,8 +77,8 @@ def test_commits_pass_both_ways_and_the_users_settings_stay(running, repository)
 
 
 @one_backend
-def test_a_burst_of_commits_while_the_host_polls(running, repository):
-    with running("for n in $(seq 60); do commit $n; done; git rebase -qf @~30; git tag end"):
+def test_a_burst_of_commits_while_the_host_polls(during_run, repository):
+    with during_run("for n in $(seq 60); do commit $n; done; git rebase -qf @~30; git tag end"):
         eventually(lambda: git("status", cwd=repository) and git("tag", cwd=repository))
     assert subjects(repository, "--all") == [*map(str, range(60, 0, -1)), "first"]
     assert git("status", "--porcelain", cwd=repository) == ""

@@ -1,0 +1,64 @@
+"""Quarantines again the command's hooks and settings that an undo or a redo has written back."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from ....util.errors import CrenelError
+from ... import files
+from ...checkpoints.changes import FileChange
+from ...checkpoints.history import History
+from ...checkpoints.store import Store
+from ..config import HostGit, user_configs
+from ..repositories import RealGitDirs, git_dir_of, is_git_dir, sources
+from .scan import Baseline, RepositoryScan
+
+# Writing one of these may make a git directory of a folder.
+_MARKS = ("HEAD", "objects", "refs", "commondir")
+
+
+def check_restored(history: History, store: Store, writes: Iterable[FileChange]) -> list[str]:
+    """Returns a line for each file that it quarantined.
+
+    A checkpoint can hold a file as it was before its quarantine, or before its folder became a
+    git directory.
+    """
+    root = history.workspace
+    changes = [each for step in history.steps() for each in history.load(step.digest).files]
+    before = {each.path: each.old for each in reversed(changes) if each.by != "outside"}
+    written = {each.path: each.new for each in writes if each.new}
+    above = {root / folder for path in written for folder in Path(path).parents}
+    git_dirs = {*filter(is_git_dir, above)}
+    completed = [
+        at for at in git_dirs if any(str((at / n).relative_to(root)) in written for n in _MARKS)
+    ]
+    quarantined = {files.quarantined_from(each.path) for each in changes}
+    baseline, suspects = Baseline(), set[Path]()
+    for path, old in before.items():
+        around = git_dirs if path in written else completed
+        is_obeyed = bool(around) and files.within(root / path, around)
+        if (is_obeyed or (path in quarantined and path in written)) and written.get(
+            path, ""
+        ) != old:
+            suspects.add(root / path)
+            with suppress(CrenelError):
+                if old and old.is_file:
+                    baseline.contents[root / path] = content = store.read(old.content)
+                    baseline.hooks.add((Path(path).name, content))
+    if not suspects:
+        return []
+    lines: list[str] = []
+    git = HostGit(root)
+    check = RepositoryScan(
+        root,
+        baseline,
+        git,
+        sources(user_configs(), git),
+        RealGitDirs({}),
+        lambda path: path not in suspects,
+        lambda _level, _event, message, _data: lines.append(message),
+        final=True,
+    )
+    for folder in sorted(git_dirs.union(filter(git_dir_of, above))):
+        check.repository(folder)
+    return lines

@@ -1,0 +1,283 @@
+"""Keeps the host's git from running what a sandbox writes outside the private git directories."""
+
+import os
+import pickle
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ....model.guest_paths import GIT_FILES
+from ....model.mount import Mount
+from ....util import paths
+from ... import files
+from ...left_out import is_in_rebuildable
+from ...report import Report
+from ..command import Git
+from ..config import HostGit, user_configs
+from ..repositories import (
+    RealGitDirs,
+    common_dir_of,
+    configs_of,
+    enclosing,
+    git_dir_of,
+    hooks_in,
+    is_husky,
+    sources,
+)
+from ..user_setup.settings import user_setup
+from .branch_tips import BranchTips
+from .private_copies import PrivateCopy
+from .scan import Baseline, RepositoryScan
+
+type MadeByUser = Callable[[Path], bool]
+
+# Seconds after which a repository is read again, since a write through a mapping leaves no stamp.
+_REREAD = 5
+# Seconds for which a hooks folder that the user has just named may still be filled.
+_INSTALLING = 2
+# A message names this many files at most.
+_NAMED = 3
+
+
+@dataclass
+class _State:
+    """What another process needs in order to finish."""
+
+    workspace: Path
+    work_trees: dict[Path, Path]
+    baseline: Baseline = field(default_factory=Baseline)
+    copies: list[PrivateCopy] = field(default_factory=list[PrivateCopy])
+    committed: list[BranchTips] = field(default_factory=list[BranchTips])
+    settings: dict[Path, list[Path]] = field(default_factory=dict[Path, list[Path]])
+    """The config files and hook folders that each of the work trees is known to have."""
+    began: float = field(default_factory=time.time)
+
+
+class WorkTreeGuard:
+    """Mounts private copies over hooks and config in the work tree, and quarantines the rest."""
+
+    def __init__(
+        self,
+        workspace: Path,
+        work_trees: dict[Path, Path],
+        candidates: list[Path],
+        folder: Path,
+        report: Report,
+        unapplied: Path,
+    ) -> None:
+        """`unapplied` is to take what the command writes to the private copies."""
+        # The workspace may be a subfolder that holds the hooks of its repository.
+        above = [found for found in [enclosing(workspace)] if found and found[0] != workspace]
+        self._open(_State(workspace, dict(above) | work_trees), folder, report)
+        self._given = work_trees
+        setup = user_setup(workspace)
+        self.system_config = os.fsdecode(setup.system_config())
+        named = folder / "named"
+        too_large = setup.copy_named_files([*work_trees.values()], named)
+        self.notes = [f"{path} is too large to copy, so git lacks some of it" for path in too_large]
+        if setup.signs():
+            self.notes.append("commits and tags are unsigned, since your signing key stays outside")
+        self._make_copies(unapplied)
+        self.mounts = [Mount(each.copy, each.original, False) for each in self._state.copies]
+        self.mounts += [Mount(named, GIT_FILES, read_only=True)] if named.exists() else []
+        # What another run's sandbox has just written must not pass for the user's.
+        is_users = self._update_copies(lambda path: not setup.is_unchecked(path))
+        for candidate in self._folders(candidates):
+            self._check(candidate, is_users, final=False)
+        self._installing.clear()
+        self._save()
+
+    @classmethod
+    def reopen(cls, folder: Path, report: Report) -> "WorkTreeGuard":
+        """Returns the guard of a run whose processes were all killed, for `finish`."""
+        guard = cls.__new__(cls)
+        guard._open(pickle.loads((folder / "state").read_bytes()), folder, report)
+        guard.mounts, guard.notes = [], []
+        return guard
+
+    def check(self, candidates: list[Path], made_by_user: MadeByUser) -> bool:
+        """Updates the private copies and checks what changed. It costs a `stat` for each file.
+
+        Returns whether it quarantined anything.
+        """
+        self._release_replaced()
+        is_users = self._update_copies(made_by_user)
+        now, previous, self._checked = time.monotonic(), self._checked, {}
+        checks: list[RepositoryScan] = []
+        for folder in self._folders(candidates):
+            due, seen = previous.get(folder, (0, {}))
+            if now >= due or any(files.stamp(path) != stamp for path, stamp in seen.items()):
+                checks.append(self._check(folder, is_users, final=False))
+                seen = checks[-1].seen
+                due = now + _REREAD if all(map(files.is_settled, seen.values())) else now
+            self._checked[folder] = due, seen
+        if checks:
+            self._save()
+        return any(check.has_quarantined for check in checks)
+
+    def finish(self, candidates: list[Path], made_by_user: MadeByUser) -> None:
+        """Checks everything once more, and reports what the command wrote to the private copies."""
+        self._release_replaced()
+        is_users = self._update_copies(made_by_user)
+        for folder in self._folders(candidates):
+            self._check(folder, is_users, final=True)
+            self._finished[folder] = _git_dirs_of(folder)
+        for copy in self._state.copies:
+            if written := copy.finish():
+                self._report_unapplied(copy, written)
+        self._state.copies.clear()
+        self._save()
+
+    def check_rebuilt(self, candidates: list[Path]) -> None:
+        """Checks the command's worktrees and submodules that became repositories after `finish`."""
+        for folder in self._folders(candidates):
+            if self._finished.get(folder) != _git_dirs_of(folder):
+                self._check(folder, self._is_committed, final=True)
+
+    def _open(self, state: _State, folder: Path, report: Report) -> None:
+        self._state, self._folder, self._report = state, folder, report
+        self._git = HostGit(state.workspace)
+        self._user = sources(user_configs(), self._git)
+        self._covered = RealGitDirs(state.work_trees)
+        self._given: dict[Path, Path] | None = None
+        self._checked: dict[Path, tuple[float, dict[Path, files.Stamp]]] = {}
+        self._installing: dict[Path, float] = {}
+        self._finished: dict[Path, list[Path]] = {}
+        self._saved = b""
+
+    def _save(self) -> None:
+        if (state := pickle.dumps(self._state)) != self._saved:
+            paths.write_private(self._folder / "state", state)
+            self._saved = state
+
+    def _folders(self, candidates: list[Path]) -> list[Path]:
+        others = (each for each in candidates if not self._covered.holds(each))
+        return list(dict.fromkeys([*self._state.work_trees, *others]))
+
+    def _check(self, folder: Path, is_users: MadeByUser, final: bool) -> RepositoryScan:
+        state = self._state
+        check = RepositoryScan(
+            state.workspace,
+            state.baseline,
+            self._git,
+            self._user,
+            self._covered,
+            is_users,
+            self._report,
+            final,
+        )
+        git_dir = state.work_trees.get(folder)
+        check.see([folder / ".git"] if git_dir and not os.path.isdir(folder / ".git") else [])
+        # A `.git` link cannot have a mount on it. Once it leads elsewhere, the repository is new.
+        if not git_dir or git_dir not in (folder, git_dir_of(folder)):
+            if self._was_moved_in(folder, is_users):
+                check.is_users = lambda path: self._is_old(path) or is_users(path)
+            check.repository(folder)
+            return check
+        own, common = sources(configs_of(git_dir), self._git), common_dir_of(git_dir)
+        known = state.settings.setdefault(folder, [])
+        # What the user has just named in the repository's own config is theirs as it stands.
+        direct = sources(configs_of(git_dir), self._git, follow=False)
+        now = time.monotonic()
+        for new in {*direct.configs, *direct.hook_folders(folder)}.difference(known):
+            known.append(new)
+            root, links = files.route(new.parent if is_husky(new) else new)
+            self._installing |= dict.fromkeys([root, *links], now + _INSTALLING)
+        roots = [root for root, until in self._installing.items() if now <= until]
+        check.is_users = lambda path: files.within(path, roots) or is_users(path)
+        check.sources(own, common, folder)
+        return check
+
+    def _was_moved_in(self, folder: Path, is_users: MadeByUser) -> bool:
+        """Tells whether the user has brought the repository here whole, which renews no file."""
+        if not os.path.isdir(folder / ".git") or not self._is_old(folder / ".git"):
+            return False
+        moved = next((at for at in (folder, *folder.parents) if not self._is_old(at)), folder)
+        return self._state.workspace in moved.parents and is_users(moved)
+
+    def _is_old(self, path: Path) -> bool:
+        stamp = files.stamp(path)
+        return bool(stamp and 0 < stamp[2] < self._state.began * 1e9)
+
+    def _is_committed(self, path: Path) -> bool:
+        return any(commits.holds(path) for commits in self._state.committed)
+
+    def _release_replaced(self) -> None:
+        """Takes a repository that the user has replaced as it stands, and checks it from now on.
+
+        Its private directory is no longer mounted, and its owner has dropped it from `work_trees`.
+        """
+        state, given = self._state, self._given
+        inside = (top for top in state.work_trees if top.is_relative_to(state.workspace))
+        for top in [top for top in inside if given is not None and top not in given]:
+            del state.work_trees[top]
+            self._covered = RealGitDirs(state.work_trees)
+            self._checked.pop(top, None)
+            self._check(top, lambda _: True, final=False)
+
+    def _make_copies(self, unapplied: Path) -> None:
+        state = self._state
+        for number, (path, is_folder) in enumerate(sorted(set(self._obeyed()))):
+            taken = files.within(path, (copy.original for copy in state.copies))
+            holds_repository = any(top.is_relative_to(path) for top in state.work_trees)
+            # A mount among dependencies would stop the tools that install them afresh.
+            inside = state.workspace in path.parents and not is_in_rebuildable(
+                str(path.relative_to(state.workspace))
+            )
+            if inside and not holds_repository and not taken and not self._covered.holds(path):
+                kept = unapplied / path.relative_to(state.workspace)
+                copy = PrivateCopy(path, self._folder / "copies" / str(number), kept)
+                state.copies += [copy] if copy.create(is_folder) else []
+        for top, git_dir in state.work_trees.items():
+            if self._git.program and any(top in copy.original.parents for copy in state.copies):
+                state.committed.append(BranchTips.now(Git(self._git.program, git_dir)))
+
+    def _obeyed(self) -> Iterator[tuple[Path, bool]]:
+        """Yields the real paths that git runs or reads as config, and whether each is a folder."""
+        yield from ((files.route(config)[0], False) for config in self._user.configs)
+        for top, git_dir in self._state.work_trees.items():
+            own = sources(configs_of(git_dir), self._git)
+            yield from ((files.route(config)[0], False) for config in own.configs)
+            named = [*self._user.hook_folders(top), *own.hook_folders(top)]
+            for folder in (common_dir_of(git_dir) / "hooks", *named):
+                yield files.route(folder.parent if is_husky(folder) else folder)[0], True
+                for hook in hooks_in(folder):
+                    yield files.route(hook)[0], False
+
+    def _update_copies(self, made_by_user: MadeByUser) -> MadeByUser:
+        """Returns `made_by_user`, widened to files under a mount and to checked-out ones."""
+        covered: list[Path] = []
+        for copy in self._state.copies:
+            was_mounted = bool(copy.inode)
+            if copy.is_mounted():
+                copy.update()
+            # Only the host can replace a file that has a mount on it.
+            replaced = was_mounted and not copy.inode and copy.copy.is_file()
+            if (replaced or copy.inode) and not copy.is_bypassed():
+                covered.append(copy.original)
+        return lambda path: (
+            files.within(path, covered)
+            # To quarantine a file changes the time of its other hard links too.
+            or (not files.has_hard_link(path) and made_by_user(path))
+            or self._is_committed(path)
+        )
+
+    def _report_unapplied(self, copy: PrivateCopy, written: list[Path]) -> None:
+        names = [str(path.relative_to(self._state.workspace)) for path in written]
+        more = f" and {len(names) - _NAMED} more" if names[_NAMED:] else ""
+        message = (
+            f"{', '.join(names[:_NAMED])}{more}: not applied, since your git would run or obey it"
+        )
+        if kept := os.path.lexists(copy.unapplied):
+            message += f". The command's version is in {copy.unapplied}"
+        data: dict[str, object] = {
+            "paths": names[:100],
+            "kept": str(copy.unapplied) if kept else None,
+        }
+        self._report("warn", "fs.unapplied", message.replace("\n", "\\n"), data)
+
+
+def _git_dirs_of(folder: Path) -> list[Path]:
+    git_dir = git_dir_of(folder)
+    return [git_dir, common_dir_of(git_dir)] if git_dir and os.path.isdir(git_dir) else []

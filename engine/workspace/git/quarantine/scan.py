@@ -1,0 +1,230 @@
+"""Renames what would make the host's git run a program that a sandbox wrote. Deletes nothing."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ... import files
+from ...folders import is_too_deep
+from ...report import Report
+from ..config import ConfigEntry, HostGit, render
+from ..config_allowlist import is_allowed
+from ..repositories import (
+    ConfigSources,
+    RealGitDirs,
+    common_dir_of,
+    configs_of,
+    git_dir_of,
+    holds_repository,
+    hooks_in,
+    is_git_dir,
+    is_husky,
+    modules_of,
+    sources,
+    target_of,
+)
+
+# A short run needs neither pattern, so each is compiled at its first use.
+_EXEC_STEP = rb"(?m)^\s*(x|exec)\s"
+# The hooks of Git LFS differ between its versions in the words of one message.
+_LFS_HOOK = (
+    rb"#!/bin/sh\ncommand -v git-lfs >/dev/null 2>&1 \|\| \{ "
+    rb"""(echo >&2|printf >&2 "\\n%s\\n\\n") "(\\n|[\w .,;:'()/-])*"; exit 2; \}\n"""
+    rb'git lfs (pre-push|post-checkout|post-commit|post-merge) "\$@"\n?'
+)
+# A message names this many keys at most.
+_NAMED = 5
+
+
+@dataclass
+class Baseline:
+    """What is known to be the user's."""
+
+    contents: dict[Path, bytes] = field(default_factory=dict[Path, bytes])
+    """Of config files, pointers and rebase plans, by real path."""
+    links: dict[Path, str] = field(default_factory=dict[Path, str])
+    hooks: set[tuple[str, bytes]] = field(default_factory=set[tuple[str, bytes]])
+    """Each hook's name and content. A copy of one may be anywhere."""
+    stamped: dict[files.Stamp, bytes] = field(default_factory=dict[files.Stamp, bytes])
+    """The contents that were accepted, by the stamp that each had."""
+
+
+@dataclass
+class RepositoryScan:
+    """One pass over some repositories. With `is_users` always true, it only fills the baseline."""
+
+    workspace: Path
+    baseline: Baseline
+    git: HostGit
+    user: ConfigSources
+    """The user's system and global settings."""
+    covered: RealGitDirs
+    is_users: Callable[[Path], bool]
+    report: Report
+    final: bool = False
+    """The sandbox has gone, so nothing is half written."""
+    seen: dict[Path, files.Stamp] = field(default_factory=dict[Path, files.Stamp])
+    """All that the outcome depends on."""
+    has_quarantined: bool = False
+
+    def repository(self, folder: Path) -> None:
+        """Checks a folder that has a `.git` or a `HEAD`."""
+        if is_too_deep(folder):
+            self._deep(folder)
+            return
+        self.see(folder / name for name in ("HEAD", "objects", "refs", "commondir"))
+        self._pointer(folder / ".git")
+        git_dirs = [*filter(None, [git_dir_of(folder)]), *filter(is_git_dir, [folder])]
+        for git_dir in git_dirs:
+            self._pointer(git_dir / "commondir")
+            common = common_dir_of(git_dir)
+            configs = configs_of(git_dir)
+            for config in configs:
+                self._config(config)
+            self.sources(sources(configs, self.git), common, folder)
+            self._rebase_plan(git_dir / "rebase-merge/git-rebase-todo")
+            if self._is_writable(git_dir) and self._reach(git_dir / "modules"):
+                git_dirs += modules_of(git_dir)  # One with no work tree is used again later.
+
+    def sources(self, own: ConfigSources, common_dir: Path, work_tree: Path) -> None:
+        """Checks the files that a repository's settings bring in, and its hooks."""
+        for config in (*self.user.configs, *own.configs):
+            self._config(config)
+        folders = [*self.user.hook_folders(work_tree), *own.hook_folders(work_tree)]
+        for folder in dict.fromkeys([common_dir / "hooks", *folders]):
+            self._reach(folder)
+            self.see([files.route(folder.parent if is_husky(folder) else folder / "_")[0]])
+            for hook in hooks_in(folder):
+                self._hook(hook)
+
+    def see(self, paths: Iterable[Path]) -> None:
+        """Notes that the outcome depends on these paths."""
+        self.seen |= {path: files.stamp(path) for path in paths if path not in self.seen}
+
+    def _is_writable(self, path: Path) -> bool:
+        return path.is_relative_to(self.workspace) and not self.covered.holds(path)
+
+    def _reach(self, path: Path) -> Path | None:
+        """Returns the real path, after quarantining any new link on the way to it."""
+        real, links = files.route(path)
+        self.see([*links, real])
+        for link, text in links.items():
+            if self._is_writable(link) and self.baseline.links.get(link) != text:
+                if not self.is_users(link):
+                    return self._quarantine(link, "a new link that git would follow")
+                self.baseline.links[link] = text
+        return real
+
+    def _changed(self, path: Path) -> tuple[Path, bytes] | None:
+        """Returns the real path and content of a file that a sandbox may have changed."""
+        real = self._reach(path)
+        content = files.read(real) if real and self._is_writable(real) else None
+        if not real or not content:
+            return None
+        if self._accepts(real, content, is_known=content == self.baseline.contents.get(real)):
+            self.baseline.contents[real] = content
+            return None
+        return real, content
+
+    def _accepts(self, real: Path, content: bytes, is_known: bool) -> bool:
+        """On a tmpfs, a write through a mapping leaves the time of the user's last change."""
+        is_unstamped = self.baseline.stamped.get(files.stamp(real), content) != content
+        if not is_known and (is_unstamped or not self.is_users(real)):
+            return False
+        if (stamp := self.seen[real]) and files.is_settled(stamp):
+            self.baseline.stamped[stamp] = content
+        return True
+
+    def _deep(self, folder: Path) -> None:
+        """Moves a repository up, since git reaches by a relative path what is too long here."""
+        if folder not in self.baseline.contents and holds_repository(folder):
+            if self.is_users(folder):
+                self.baseline.contents[folder] = b""
+            else:
+                self._quarantine(folder, "too deep to check", into=self.workspace)
+
+    def _pointer(self, pointer: Path) -> None:
+        changed, target = self._changed(pointer), target_of(pointer)
+        if not changed:
+            if target:
+                self._reach(target)
+            return
+        real, links = files.route(target or Path("/"))
+        known = not links and (real.is_relative_to(self.workspace) or self.covered.holds(real))
+        if not known or not (pointer.name == ".git" or pointer.parent.parent == real / "worktrees"):
+            self._quarantine(changed[0], "would send git to another folder for its settings")
+
+    def _config(self, config: Path) -> None:
+        if not self.git.program or not (changed := self._changed(config)):
+            return
+        real, content = changed
+        original = self.git.parse(self.baseline.contents.get(real, b"")) or []
+        if (entries := self.git.parse(content)) is None:
+            # One that is cut short stops git, and may be a copy that is under way.
+            if self.final or files.is_unreadable(content):
+                self._quarantine(real, "cannot be read as git settings", render(original))
+            return
+        unsafe = {
+            each for each in entries if each not in original and not self._is_safe(each, real)
+        }
+        if keys := sorted({key for key, _ in unsafe}):
+            named = ", ".join(key[:100] for key in keys[:_NAMED])
+            more = f" and {len(keys) - _NAMED} more" if keys[_NAMED:] else ""
+            rest = [entry for entry in entries if entry not in unsafe]
+            rest += [entry for entry in original if entry[0] in keys and entry not in rest]
+            # With no filter at all, git would store in the clear what it was to encrypt.
+            filters = (key.rpartition(".")[0] for key in keys if key.startswith("filter."))
+            rest += [(f"{name}.required", "true") for name in dict.fromkeys(filters)]
+            self._quarantine(real, f"sets {named}{more}", render(rest))
+
+    def _is_safe(self, entry: ConfigEntry, config: Path) -> bool:
+        if entry[0] != "core.worktree":
+            return is_allowed(*entry)
+        # A submodule's points back here, or is gone, as after `git rm`.
+        work_tree, links = files.route(config.parent / (entry[1] or ""))
+        self.see([work_tree, work_tree / ".git"])
+        if links or not self._is_writable(work_tree):
+            return False
+        is_empty = not set(files.names_in(work_tree)) - {".git"}
+        return is_empty or git_dir_of(work_tree) == config.parent
+
+    def _hook(self, hook: Path) -> None:
+        if not (real := self._reach(hook)):
+            return
+        content = files.read(real)
+        if not content:
+            return
+        is_known = (hook.name, content) in self.baseline.hooks
+        if not self._is_writable(real) or self._accepts(real, content, is_known):
+            self.baseline.hooks.add((hook.name, content))
+        elif not re.fullmatch(_LFS_HOOK, content):
+            self._quarantine(real, "a new or changed hook")
+
+    def _rebase_plan(self, plan: Path) -> None:
+        """Waits for the run's end, since the rebase may be under way."""
+        changed = self._changed(plan)
+        if (
+            changed
+            and self.final
+            and (files.is_unreadable(changed[1]) or re.search(_EXEC_STEP, changed[1]))
+        ):
+            self._quarantine(changed[0], "`git rebase --continue` would run a command")
+
+    def _quarantine(
+        self, path: Path, reason: str, rest: bytes | None = None, into: Path | None = None
+    ) -> None:
+        """Renames the path, and leaves `rest` in its place."""
+        kept = None
+        try:
+            kept = files.quarantine(path, rest, into)
+            outcome, self.has_quarantined = f"quarantined as {kept.name}", True
+        except FileNotFoundError:  # Another run was quicker.
+            return
+        except OSError as error:
+            if not self.final:
+                return
+            outcome = f"COULD NOT BE QUARANTINED: {error.strerror}"
+        message = f"{path.relative_to(self.workspace)}: {reason}; {outcome}"
+        data: dict[str, object] = {"path": str(path), "reason": reason, "kept": kept and str(kept)}
+        self.report("warn", "fs.disarmed", message.replace("\n", "\\n"), data)

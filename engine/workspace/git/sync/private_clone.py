@@ -1,0 +1,119 @@
+"""Makes the private copy of a repository: its state and settings, and none of its secrets."""
+
+import os
+import stat
+from pathlib import Path
+
+from ....model.guest_paths import ROOT
+from ....model.mount import Mount
+from ..command import GitError, lines
+from ..config import render
+from ..directory import Directory
+from ..user_setup.settings import copy_hooks
+from . import lfs, refs
+from .host_repository import HostRepository
+from .pair import LOG_TAIL, Memory
+from .state import GitState
+
+# The sandbox gets the reflogs that changed last, and the end of each.
+_LOG_COUNT, _LOG_SIZE = 256, 1 << 20
+
+
+def object_mounts(folders: list[Path], number: int, blank: Path) -> tuple[list[Mount], bytes]:
+    """Returns read-only mounts of some object folders, and an alternates file that names them."""
+    mounts: list[Mount] = []
+    targets = [ROOT / f"git/{number}{f'-{at}' if at else ''}/objects" for at in range(len(folders))]
+    for folder, target in zip(folders, targets, strict=True):
+        mounts.append(Mount(folder, target, read_only=True))
+        if os.path.isfile(folder / "info/alternates"):  # Its paths are the host's.
+            blank.touch()
+            mounts.append(Mount(blank, target / "info/alternates", read_only=True))
+        # Git LFS looks for files beside each alternate.
+        if not _has_link(large := folder.parent / lfs.FOLDER) and large.is_dir():
+            mounts.append(Mount(large, target.parent / lfs.FOLDER, read_only=True))
+    return mounts, lines([str(target) for target in targets]).encode()
+
+
+def _has_link(path: Path) -> bool:
+    return os.path.realpath(path) != str(path)
+
+
+def read_logs(host: HostRepository) -> dict[tuple[Path, str], bytes]:
+    """Returns the reflogs for the sandbox. Raises if one of the host's is a link."""
+    layout = host.layout
+    names = [(checkout.git_dir, "HEAD") for checkout in layout.shown]
+    if layout.is_reftable:
+        heads = (host.state.get((git_dir, "ref", name)) or "" for git_dir, name in names)
+        branches = [head.removeprefix(refs.SYMBOLIC) for head in heads if refs.SYMBOLIC in head]
+        names += [(layout.common, name) for name in branches]
+    else:
+        changed: list[tuple[int, str]] = []
+        for folder, files in Directory(layout.common).walk("logs"):
+            for name in (f"{folder}/{file}" for file in files):
+                if not stat.S_ISREG((found := os.lstat(f"{layout.common}/{name}")).st_mode):
+                    raise GitError(f"{layout.common / name} is a link")
+                changed += [(found.st_mtime_ns, name[5:])] if refs.is_shared(name[5:]) else []
+        names += [(layout.common, name) for _, name in sorted(changed)[-_LOG_COUNT:]]
+    names += [(layout.common, refs.STASH)] if host.state.of_kind(layout.common, "stash") else []
+    logs = {(git_dir, name): host.log(git_dir, name, _LOG_SIZE) for git_dir, name in names}
+    return {key: refs.without_credentials(log) for key, log in logs.items() if log}
+
+
+def entry_files(real: Path, is_shown: bool) -> dict[str, bytes]:
+    """Returns the files that make a private folder stand for a worktree's real git directory."""
+    contents = {
+        "commondir": b"../..\n",
+        "gitdir": os.fsencode(f"{Directory(real).line('gitdir')}\n"),
+    }
+    if not is_shown:
+        contents["locked"] = b"outside the sandbox"
+    elif os.path.exists(real / "locked") and Directory(real).line("locked") != "initializing":
+        contents["locked"] = b""
+    return contents
+
+
+def create(
+    host: HostRepository,
+    logs: dict[tuple[Path, str], bytes],
+    place: Path,
+    borrowed: bytes,
+    workspace: Path,
+) -> Memory:
+    """Fills `place`, which no sandbox has yet, from the state that `host` has read."""
+    layout, state = host.layout, host.state
+    common = layout.common
+    contents: dict[tuple[Path, str], bytes] = {(common, "objects/info/alternates"): borrowed}
+    stash = [*state.of_kind(common, "stash")]
+    packed = {refs.STASH: stash[-1]} if stash else {}
+    for (git_dir, kind, name), value in state.values.items():
+        if kind == "ref" and refs.is_shared(name) and not value.startswith(refs.SYMBOLIC):
+            packed[name] = value
+        elif kind in ("ref", "operation", "file"):
+            contents[git_dir, name] = os.fsencode(f"{value}\n" if kind == "ref" else value)
+    contents[common, "packed-refs"] = refs.render_packed(packed)
+    if shallow := state.of_kind(common, "shallow"):
+        contents[common, "shallow"] = lines([*shallow]).encode()
+    contents[common, "config"] = render(host.config(common, "config"))
+    for git_dir, _, is_shown in layout.checkouts:
+        if is_shown and (entries := host.config(git_dir, "config.worktree")):
+            contents[git_dir, "config.worktree"] = render(entries)
+        if git_dir != common:
+            contents |= {(git_dir, n): text for n, text in entry_files(git_dir, is_shown).items()}
+    contents |= {(git_dir, f"logs/{name}"): log for (git_dir, name), log in logs.items()}
+    for name in ("objects/pack", "refs/heads", "refs/tags", "info"):
+        (place / name).mkdir(parents=True, exist_ok=True)
+    for (git_dir, name), content in contents.items():
+        (file := place / git_dir.relative_to(common) / name).parent.mkdir(
+            parents=True, exist_ok=True
+        )
+        file.write_bytes(content)
+    for git_dir, index in state.indexes.items():
+        if index.content:
+            file = place / git_dir.relative_to(common) / "index"
+            file.write_bytes(index.expanded or index.content)
+            os.utime(file, ns=(index.modified_ns, index.modified_ns))
+    lfs.link_files(common, Directory(place), borrowed)
+    copy_hooks(common / "hooks", place / "hooks", workspace)
+    heads = (log[-LOG_TAIL * 2 :] for (_, name), log in logs.items() if name == "HEAD")
+    logged = {oid for log in heads for oid, _ in refs.parse_log(log)}
+    return Memory(state, GitState(dict(state.values), dict(state.indexes)), logged=logged)

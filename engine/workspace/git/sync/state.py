@@ -1,0 +1,102 @@
+"""A repository's state as a mapping from keys to values, which is what a sync merges."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from . import refs
+from .index import Index
+
+type KeyKind = Literal["ref", "index", "stash", "operation", "file", "shallow", "config"]
+"""
+ref        A ref's name, and its object id or `ref: NAME`.
+index      A path, and its entry as `Index.value` gives it.
+stash      A stash entry's commit, and its message.
+operation  A file of an unfinished merge or the like, and its text.
+file       A file in `info`, and its text.
+shallow    A commit whose parents are missing, and an empty text.
+config     `FILE:KEY`, and the key's values with a null between them.
+"""
+type Key = tuple[Path, KeyKind, str]
+"""Starts with the real git directory: the common one for what worktrees share."""
+type Updates = dict[Key, str | None]
+
+UNBORN = "refs/heads/crenel-unborn"
+"""What a new worktree on the host is on until it has the sandbox's `HEAD`."""
+SPARSE_PATTERNS = "info/sparse-checkout"
+INFO_FILES = (SPARSE_PATTERNS, "info/exclude", "info/attributes", "info/grafts")
+
+
+class Checkout(NamedTuple):
+    """A repository's main or linked worktree."""
+
+    git_dir: Path
+    work_tree: Path | None
+    """None if the repository is bare, or a submodule that is not checked out."""
+    is_shown: bool = True
+    """Of a worktree outside the workspace, a sandbox learns only the `HEAD`."""
+
+
+class Layout(NamedTuple):
+    common: Path
+    checkouts: list[Checkout]
+    algorithm: str
+    is_reftable: bool = False
+    is_bare: bool = False
+    is_partial: bool = False
+
+    @property
+    def shown(self) -> list[Checkout]:
+        return [checkout for checkout in self.checkouts if checkout.is_shown]
+
+
+@dataclass
+class GitState:
+    values: dict[Key, str] = field(default_factory=dict[Key, str])
+    """All but the index entries. Stash entries are in their order, oldest first."""
+    indexes: dict[Path, Index] = field(default_factory=dict[Path, Index])
+
+    def get(self, key: Key) -> str | None:
+        git_dir, kind, name = key
+        if kind == "index":
+            return self.indexes[git_dir].value(name) if git_dir in self.indexes else None
+        return self.values.get(key)
+
+    def of_kind(self, git_dir: Path, kind: KeyKind) -> dict[str, str]:
+        return {k[2]: value for k, value in self.values.items() if k[1] == kind and k[0] == git_dir}
+
+    def differences(self, earlier: "GitState") -> set[Key]:
+        found = {key for key, _ in self.values.items() ^ earlier.values.items()}
+        for git_dir, index in self.indexes.items():
+            before = earlier.indexes.get(git_dir) or Index(b"", index.algorithm)
+            found.update((git_dir, "index", path) for path in index.differences(before))
+        return found
+
+    def put(self, key: Key, value: str | None) -> None:
+        self.values.pop(key, None)
+        if value is not None:
+            self.values[key] = value
+
+
+def common_of(git_dir: Path) -> Path:
+    """Also knows a worktree that has been removed."""
+    is_linked = git_dir.parent.name == "worktrees" and not (git_dir / "objects").exists()
+    return git_dir.parent.parent if is_linked else git_dir
+
+
+def is_shared(kind: str, name: str) -> bool:
+    """Tells whether all worktrees of a repository have this part of its state in common."""
+    if kind == "ref":
+        return refs.is_shared(name)
+    return kind in ("stash", "shallow") or (kind == "config" and name.startswith("config:"))
+
+
+def in_order(updates: Updates, source: GitState, target: GitState) -> Updates:
+    """Sorts deletions, newest first, before the rest in the source's order, which a stash needs."""
+    deleted = (key for key in reversed(target.values) if updates.get(key, "") is None)
+    keys = (*deleted, *(key for key in source.values if key in updates), *updates)
+    return {key: updates[key] for key in keys}
+
+
+def select(updates: Updates, kind: KeyKind, git_dir: Path) -> dict[str, str | None]:
+    return {key[2]: value for key, value in updates.items() if key[1] == kind and key[0] == git_dir}

@@ -1,0 +1,269 @@
+"""Carries the user's git settings, and the files that they name, into a sandbox.
+
+No link or config file that a sandbox could have written is followed to another file. What lies in
+the workspace is not copied: git inside reads it in place, and sees no more than the sandbox does.
+"""
+
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache, cached_property
+from pathlib import Path
+
+from ....model.guest_paths import GIT_FILES
+from ....model.mount import Mount
+from ....model.project import Project
+from ....model.trusted_exec import TrustedExecutables, writable_folders
+from ....util import paths
+from ... import files
+from ...private_folder import PrivateFolder
+from ..config import (
+    ConfigEntry,
+    HostGit,
+    ListedEntry,
+    included,
+    is_true,
+    render,
+    user_configs,
+    xdg_folder,
+)
+from ..config_allowlist import is_tracking
+from ..repositories import HOOK_NAMES, common_dir_of, configs_of, enclosing
+from .sanitise import SIGNING, may_hold_credential, sanitise
+
+_FOLDERS = ("core.hookspath", "init.templatedir")
+_FILES = (
+    "core.excludesfile",
+    "core.attributesfile",
+    "commit.template",
+    "mailmap.file",
+    "blame.ignorerevsfile",
+    "diff.orderfile",
+    "gpg.ssh.allowedsignersfile",
+)
+_DEFAULT_FILES = {"core.excludesfile": "git/ignore", "core.attributesfile": "git/attributes"}
+_REPOSITORY_SCOPES = ("local", "worktree")
+# Bytes. Hooks are scripts, and now and then one compiled program.
+_COPY_LIMIT = 64 << 20
+# Seconds within which another run has checked a repository that its sandbox made.
+_UNCHECKED = 2
+
+is_safe_to_import = is_tracking
+
+
+class UserSetup:
+    """The user's system and global settings, as the host's git has them for one workspace."""
+
+    def __init__(self, workspace: Path) -> None:
+        self._workspace = workspace
+        project = Project.at(workspace)
+        # An earlier run may have had the main worktree for its workspace.
+        main = [at.parent for at in [project.git_dir] if at and at.name == ".git"]
+        main = [at for at in main if not Path.home().resolve().is_relative_to(at)]
+        self._outside = TrustedExecutables([*writable_folders(project), *main])
+        self.git = HostGit(workspace)
+        others = any(other.overlaps(workspace) for other in PrivateFolder.all())
+        self._unchecked = (time.time() - _UNCHECKED, time.time() + _UNCHECKED) if others else (0, 0)
+
+    @cached_property
+    def _settings(self) -> list[ListedEntry]:
+        repository = enclosing(self._workspace)
+        return self.git.settings(repository and repository[1])
+
+    @cached_property
+    def _secret_files(self) -> set[Path]:
+        """The user's config files and git's credential stores, which may lie among hooks."""
+        found = [
+            *user_configs(),
+            xdg_folder() / "git/credentials",
+            Path.home() / ".git-credentials",
+        ]
+        for _, origin, key, value in self._settings:
+            found += filter(None, [origin, origin and included(key, value, origin)])
+        return {files.route(path)[0] for path in set(found)}
+
+    def is_unchecked(self, path: Path) -> bool:
+        """Tells whether another run's sandbox may have written the file as this one began."""
+        with suppress(OSError):
+            return self._unchecked[0] < path.lstat().st_ctime < self._unchecked[1]
+        return False
+
+    def signs(self) -> bool:
+        """Tells whether the host's git signs commits or tags in the workspace's repository."""
+        last = {setting.key: setting.value for setting in self._settings}
+        return any(is_true(last.get(key, "false")) for key in SIGNING[:2])
+
+    def system_config(self) -> bytes:
+        """Returns a sandbox's system-wide config: the image's own, and then the user's settings."""
+        return render([("include.path", "/etc/gitconfig"), *self._entries])
+
+    @cached_property
+    def _entries(self) -> list[ConfigEntry]:
+        """Returns the system and global settings as a sandbox has them."""
+        xdg = xdg_folder()
+        defaults = [
+            ListedEntry("global", None, key, str(xdg / name))
+            for key, name in _DEFAULT_FILES.items()
+            if os.path.isfile(xdg / name)
+        ]
+        return self._carried([*defaults, *_shared(self._settings)])
+
+    def repository_entries(
+        self, entries: list[ConfigEntry], config_file: Path
+    ) -> list[ConfigEntry]:
+        git_dir = config_file.parent
+        settings = [ListedEntry("local", None, *entry) for entry in entries]
+        if any(included(*entry, config_file) for entry in entries):
+            rooted = [(key, _rooted(key, value, config_file)) for key, value in entries]
+            settings = self.git.settings(git_dir, render(rooted)) or settings
+        own = self._carried(settings, git_dir, follow=not self.is_unchecked(config_file))
+        return [*self._conditional(git_dir), *own] if config_file.name == "config" else own
+
+    def copy_named_files(self, git_dirs: list[Path], folder: Path) -> list[Path]:
+        """Fills the folder that a sandbox has at `GIT_FILES`. Returns what was too large."""
+        entries = [*self._entries]
+        for config in {config for git_dir in git_dirs for config in configs_of(git_dir)}:
+            content = files.read(config) or b""
+            clues = ("include", *(key.rpartition(".")[2] for key in (*_FOLDERS, *_FILES)))
+            named = any(clue.encode() in content.lower() for clue in clues)
+            own = (self.git.parse(content) or []) if named else []
+            entries += self.repository_entries(own, config)
+        too_large: list[Path] = []
+        for key, value in dict.fromkeys(entries):
+            if key in (*_FOLDERS, *_FILES) and value and Path(value).is_relative_to(GIT_FILES):
+                source = "/" / Path(value).relative_to(GIT_FILES)
+                copy = folder / source.relative_to("/")
+                if os.path.isdir(source) == (key in _FOLDERS) and not self.copy(source, copy):
+                    too_large.append(source)
+                if key == "init.templatedir" and (content := files.read(copy / "config")):
+                    paths.write_private(
+                        copy / "config", render(sanitise(self.git.parse(content) or []))
+                    )
+        return too_large
+
+    def copy(self, source: Path, copy: Path, git_dir: Path | None = None) -> bool:
+        """Copies a file or a folder of the user's. Returns False if it was too large to finish."""
+        room = _COPY_LIMIT
+        ahead = [(source, copy)]
+        for source, copy in ahead:
+            real = files.route(source)[0]
+            with suppress(OSError):
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                if real.is_relative_to(self._workspace) and self._was_writable(real, git_dir):
+                    copy.symlink_to(real)
+                elif not self._is_firm(source, git_dir) or real in self._secret_files:
+                    continue
+                elif (room := room - max(real.stat().st_size, 4096)) < 0:
+                    return False
+                elif real.is_file():
+                    shutil.copy(real, copy)
+                elif real.is_dir() and not Path.home().resolve().is_relative_to(real):
+                    copy.mkdir(exist_ok=True)
+                    ahead += (
+                        (real / name, copy / name)
+                        for name in files.names_in(real)
+                        if not name.startswith(".") and not name.endswith(".sample")
+                        # In a repository that a sandbox made, only a hook's name was checked.
+                        if not git_dir or name in HOOK_NAMES or not files.link_at(real / name)
+                    )
+        return True
+
+    def _conditional(self, git_dir: Path) -> list[ConfigEntry]:
+        """Returns the global settings that differ here from those of the workspace's repository."""
+        if not any(setting.key.startswith("includeif.") for setting in self._settings):
+            return []
+        usual = dict(self._entries)
+        here = dict(self._carried(_shared(self.git.settings(git_dir))))
+        return [(key, value) for key, value in here.items() if usual.get(key, "\0") != value]
+
+    def _carried(
+        self, settings: list[ListedEntry], git_dir: Path | None = None, follow: bool = True
+    ) -> list[ConfigEntry]:
+        entries = sanitise(self._trusted(settings, git_dir, follow))
+        if any(key == "include.path" for key, _ in entries):
+            entries += [(key, "false") for key in SIGNING]
+        return entries
+
+    def _trusted(
+        self, settings: list[ListedEntry], git_dir: Path | None, follow: bool
+    ) -> Iterator[ConfigEntry]:
+        firsts = {setting.scope: setting.origin for setting in reversed(settings)}
+        named = {*firsts.values(), *user_configs()}
+        trusted: dict[Path | None, bool] = {None: True}
+        for _, origin, key, value in settings:
+            if origin and origin not in trusted:
+                trusted[origin] = follow and origin in named and self._is_users(origin, git_dir)
+                real = files.route(origin)[0]
+                if origin in named and not trusted[origin] and real.is_relative_to(self._workspace):
+                    yield "include.path", str(real)
+            if not trusted[origin]:
+                if key in ("user.name", "user.email"):
+                    yield key, value
+            elif include := included(key, value, origin or Path("/")):
+                named.add(include)
+            elif key in (*_FOLDERS, *_FILES) and value and value.startswith(("/", "~")):
+                if place := self._place(Path("/", os.path.expanduser(value)), follow):
+                    yield key, str(place)
+            else:
+                yield key, value
+
+    def _place(self, path: Path, follow: bool) -> Path | None:
+        """Returns where a sandbox finds a file of the host's, if it may have it."""
+        real = files.route(path)[0]
+        if real.is_relative_to(self._workspace) or real == Path(os.devnull):
+            return real
+        return GIT_FILES / real.relative_to("/") if follow and self._is_firm(path, None) else None
+
+    def _is_firm(self, path: Path, git_dir: Path | None) -> bool:
+        """Tells whether no sandbox can have made any link on the way to a file."""
+        return not any(self._was_writable(link.parent, git_dir) for link in files.route(path)[1])
+
+    def _is_users(self, path: Path, git_dir: Path | None) -> bool:
+        """Tells whether no sandbox can have written the file, or any link on the way to it."""
+        real = files.route(path)[0]
+        return self._is_firm(path, git_dir) and not self._was_writable(real, git_dir)
+
+    def _was_writable(self, real: Path, git_dir: Path | None) -> bool:
+        return not (git_dir and real.is_relative_to(git_dir)) and self._outside.crosses(real)
+
+
+def repository_config(
+    entries: list[ConfigEntry], config_file: Path, workspace: Path
+) -> list[ConfigEntry]:
+    """Returns what a private git directory's config holds, given the host's entries."""
+    return user_setup(workspace).repository_entries(entries, config_file)
+
+
+def copy_hooks(real: Path, private: Path, workspace: Path) -> None:
+    """Copies a git directory's `hooks` folder. A link into the workspace stays a link."""
+    git_dir = common_dir_of(files.route(real.parent)[0])
+    with suppress(OSError):
+        private.rmdir()
+    user_setup(workspace).copy(real, private, git_dir)
+    if not os.path.lexists(private):
+        private.mkdir()
+
+
+def hide_credentials(git_dir: Path, copy: Path, workspace: Path) -> list[Mount]:
+    """Returns a mount to cover the config of a read-only git directory, if it needs one."""
+    if not may_hold_credential(content := files.read(git_dir / "config") or b""):
+        return []
+    paths.write_private(copy, render(sanitise(user_setup(workspace).git.parse(content) or [])))
+    return [Mount(copy, git_dir / "config", read_only=True)]
+
+
+@cache
+def user_setup(workspace: Path) -> UserSetup:
+    """Reads the global settings once for a run."""
+    return UserSetup(workspace)
+
+
+def _shared(settings: list[ListedEntry]) -> list[ListedEntry]:
+    return [setting for setting in settings if setting.scope not in _REPOSITORY_SCOPES]
+
+
+def _rooted(key: str, value: str | None, config: Path) -> str | None:
+    include = included(key, value, config)
+    return str(include) if include else value
