@@ -11,7 +11,8 @@ from typing import NoReturn
 from ...engine.credentials import grant as checks
 from ...engine.credentials import store
 from ...engine.credentials.grant import Grant
-from ...engine.credentials.services import BUILT_IN, Service, command_to_grant
+from ...engine.credentials.services import BUILT_IN, command_to_grant
+from ...engine.model.service import Service
 from ...engine.util.clock import timestamp
 from ...engine.util.errors import CrenelError
 from ..messages import say
@@ -58,7 +59,7 @@ def main(args: Namespace) -> int:
     hosts = tuple(dict.fromkeys(map(checks.checked_host, kinds[0].hosts)))
     text, source = _secret(name, [variable for kind in kinds for variable in kind.variables])
     secret = checks.checked_secret(text)
-    kind = [kind for kind in kinds if secret.startswith(kind.begins)][-1]
+    kind = [kind for kind in kinds if secret.startswith(kind.prefix)][-1]
     placeholder = checks.placeholder_for(name, secret)
     grant = Grant(name, hosts, kind.variables, kind.header, placeholder, timestamp(), None)
     grant = store.save(grant, secret, use_keyring=not args.no_keyring, attended=can_ask())

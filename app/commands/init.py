@@ -5,6 +5,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from ...engine.agents.registry import AGENTS
 from ...engine.config import templates
 from ...engine.config.trust import FILE_NAME, ProjectFile
 from ...engine.util.errors import CrenelError
@@ -13,7 +14,7 @@ from ..messages import say
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "agent", nargs="?", choices=templates.AGENTS, help="the agent to run (default: a shell)"
+        "agent", nargs="?", choices=AGENTS, help="the agent to run (default: a shell)"
     )
     parser.add_argument(
         "--dockerfile",

@@ -9,6 +9,7 @@ from ..credentials.grant import MARK, SHORTEST_SECRET, Grant
 from ..policy.policy import Policy
 from ..policy.request import Request
 from ..util.errors import CrenelError
+from ..util.text import counted
 from .settings import Settings
 
 
@@ -52,7 +53,7 @@ def _placeholders(grants: Sequence[Grant], settings: Settings) -> dict[str, str]
 
 def _notes(grant: Grant, policy: Policy) -> Iterator[str]:
     first, *others = grant.host_names
-    where = first + (f" and {len(others)} more host(s)" if others else "")
+    where = first + (f" and {counted(len(others), 'more host')}" if others else "")
     yield f"{grant.name} is granted for {where}; ${grant.variables[0]} holds a placeholder"
     for host in grant.hosts:
         rules = policy.covering(Request(host.host.replace("*", "any"), int(host.port or 0), "tcp"))

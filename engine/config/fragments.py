@@ -1,8 +1,10 @@
 """Expands `use` lines. A fragment holds rules, and may set variables and add banner notes."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
 
+from ..agents.registry import AGENTS
 from ..policy.fs_exec_rules import LocalRule
 from ..policy.policy import Policy
 from ..policy.rules import Rule, parse_rule
@@ -18,20 +20,30 @@ _BUILTIN = Path(__file__).parent / "builtin"
 DEPTH_LIMIT = 16
 
 
-def _folders() -> tuple[Path, Path]:
-    """Returns the fragment folders, the user's first. Never the workspace: sandboxes write it."""
-    return paths.config_dir() / "fragments", _BUILTIN
+def _files_in(folder: Path) -> dict[str, Path]:
+    return {str(file.relative_to(folder).with_suffix("")): file for file in folder.rglob("*.rules")}
+
+
+@cache
+def _built_in() -> dict[str, Path]:
+    return _files_in(_BUILTIN) | {f"agents/{name}": agent.rules for name, agent in AGENTS.items()}
+
+
+def _users_folder() -> Path:
+    """Returns the folder of the user's own fragments. Never the workspace: sandboxes write it."""
+    return paths.config_dir() / "fragments"
 
 
 def available() -> list[str]:
-    files = (file.relative_to(folder) for folder in _folders() for file in folder.rglob("*.rules"))
-    return sorted({str(file.with_suffix("")) for file in files})
+    return sorted(_built_in() | _files_in(_users_folder()))
 
 
-def find(use: Use) -> Path:
-    for folder in _folders():
-        if (file := folder / f"{use.name}.rules").exists():
-            return file
+def _find(use: Use) -> Path:
+    """Returns a fragment's file. The user's own replaces a built-in one of the same name."""
+    if (own := _users_folder() / f"{use.name}.rules").exists():
+        return own
+    if use.name in _built_in():
+        return _built_in()[use.name]
     with located(use.origin):
         raise unknown("fragment", use.name, available())
 
@@ -71,11 +83,11 @@ class Expansion:
             raise CrenelError(f"{statement.origin}: fragments nest at most {DEPTH_LIMIT} deep")
         elif statement.name not in self._used:
             self._used.append(statement.name)
-            self._include(statement.name, find(statement), depth)
+            self._include(statement.name, _find(statement), depth)
 
     def _include(self, name: str, file: Path, depth: int) -> None:
         for number, line in enumerate(read_lines(file), 1):
-            origin = name if file.is_relative_to(_BUILTIN) else f"{file}:{number}"
+            origin = name if file == _built_in().get(name) else f"{file}:{number}"
             source = values.ValueSource(origin, file.parent, self._workspace)
             with located(origin):
                 statement = self._read(split_words(line), source)

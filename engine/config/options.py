@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from ..agents.registry import AGENTS
 from ..record.schema import LEVELS
 from ..util import urls
 from ..util.errors import CrenelError
 from . import policy_lines, values
-from .settings import AGENTS
 from .values import ValueSource
 
 
@@ -79,7 +79,7 @@ OPTIONS = {option.name: option for option in (
     Option("grants", _grant, "list", "--grant NAME",
         "use a secret from `crenel grant`, and allow its hosts",
         describe=lambda name: f"{name} (acts with that secret of yours, at its hosts)"),
-    Option("bring", values.choice(*AGENTS), "list", "--bring claude|codex",
+    Option("bring", values.choice(*AGENTS), "list", f"--bring {'|'.join(AGENTS)}",
         "copy that agent's settings and instructions into the home, without secrets",
         describe=lambda agent: f"{agent} (copies your settings and instructions for it)"),
     Option("fresh_home", values.switch, "one", "--fresh-home", "use an empty home for this run"),

@@ -17,9 +17,6 @@ type BackendName = Literal["docker", "bubblewrap"]
 type FileCalls = Literal["auto", "always", "never"]
 type Unlisted = Literal["auto", "ask", "deny", "allow"]
 
-AGENTS = ("claude", "codex")
-"""The agents that Crenel knows, by the names of their programs."""
-
 
 class Dockerfile(NamedTuple):
     path: Path

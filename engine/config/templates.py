@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+from ..agents.registry import AGENTS
+
 DOCKERFILE = "Dockerfile.agent"
-AGENTS = {"claude": "@anthropic-ai/claude-code", "codex": "@openai/codex"}
 
 _MARKERS = {
     "python": ("pyproject.toml", "requirements.txt", "setup.py"),
@@ -53,4 +54,4 @@ def agent_yaml(workspace: Path, agent: str | None, *, with_dockerfile: bool) -> 
 def dockerfile(workspace: Path, agent: str | None) -> str:
     extra = [_PACKAGES[name] for name in _toolchains(workspace) if name in _PACKAGES]
     text = _DOCKERFILE.format(packages=" ".join(["ca-certificates curl git ripgrep", *extra]))
-    return text + (f"RUN npm install --global {AGENTS[agent]}\n" if agent else "")
+    return text + (f"RUN {AGENTS[agent].install}\n" if agent else "")

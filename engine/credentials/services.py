@@ -1,15 +1,7 @@
 """Lists the services that can be granted by their name alone."""
 
-from typing import NamedTuple
-
-
-class Service(NamedTuple):
-    hosts: tuple[str, ...]
-    variables: tuple[str, ...]
-    header: str = "Authorization"
-    begins: str = ""
-    """How the secrets of this kind begin."""
-
+from ..agents.registry import AGENTS
+from ..model.service import Service
 
 _GITHUB_HOSTS = (
     "github.com",
@@ -19,17 +11,10 @@ _GITHUB_HOSTS = (
     "raw.githubusercontent.com",
 )
 
-BUILT_IN = {
-    "github": [Service(_GITHUB_HOSTS, ("GH_TOKEN", "GITHUB_TOKEN"))],
-    "anthropic": [
-        Service(("api.anthropic.com",), ("ANTHROPIC_API_KEY",), "X-Api-Key"),
-        # A subscription's token, from `claude setup-token`.
-        Service(("api.anthropic.com",), ("CLAUDE_CODE_OAUTH_TOKEN",), begins="sk-ant-oat"),
-    ],
-    # Codex sends its key to chatgpt.com too, for the list of models.
-    "openai": [Service(("api.openai.com", "chatgpt.com"), ("OPENAI_API_KEY", "CODEX_API_KEY"))],
+BUILT_IN = {"github": [Service(_GITHUB_HOSTS, ("GH_TOKEN", "GITHUB_TOKEN"))]} | {
+    name: kinds for agent in AGENTS.values() for name, kinds in agent.services.items()
 }
-"""The last kind that a secret fits is the one that counts."""
+"""Each name's kinds of secret. The last kind that a secret fits is the one that counts."""
 
 
 def command_to_grant(name: str) -> str:

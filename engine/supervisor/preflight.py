@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
+from ..agents.registry import AGENTS
 from ..config.settings import Settings
 from ..proxy.upstream_proxy import UpstreamProxyConfig
 from ..record.redaction.redactor import Redactor
@@ -35,14 +36,14 @@ def preflight(
 
         passed = {**sandbox.environment, "the command": " ".join(sandbox.command)}
         credentials = unlock_all(settings.grants, passed, attended=attended)
-    if any("CLAUDE_CODE_OAUTH_TOKEN" in grant.variables for grant in settings.grants):
-        from ..credentials.claude_onboarding import skip_onboarding
-
-        skip_onboarding(sandbox.home)
+        granted = {variable for grant in settings.grants for variable in grant.variables}
+        for agent in AGENTS.values():
+            if agent.prepare_home:
+                agent.prepare_home(sandbox.home, granted)
     known += (credential.secret for credential in credentials)
     redactor = Redactor(known, [grant.placeholder for grant in settings.grants])
-    for agent in dict.fromkeys(settings.bring):
-        from ..credentials.agent_settings import SettingsImporter
+    for name in dict.fromkeys(settings.bring):
+        from ..agents.settings_importer import SettingsImporter
 
-        say(SettingsImporter(agent, sandbox.home, redactor).run())
+        say(SettingsImporter(AGENTS[name], sandbox.home, redactor).run())
     return Secrets(credentials, redactor)

@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from ..config.settings import AGENTS, Settings
+from ..agents.registry import AGENTS
+from ..config.settings import Settings
 from ..model.mount import Mount
 from ..model.project import Project
 from ..util import paths

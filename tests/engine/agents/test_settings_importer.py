@@ -3,8 +3,9 @@ import tomllib
 
 import pytest
 
-from crenel.engine.credentials.agent_settings import SettingsImporter
-from crenel.engine.credentials.claude_onboarding import skip_onboarding
+from crenel.engine.agents.claude import skip_onboarding
+from crenel.engine.agents.registry import AGENTS
+from crenel.engine.agents.settings_importer import SettingsImporter
 from crenel.engine.record.redaction.redactor import Redactor
 from crenel.engine.util.errors import CrenelError
 from support.grants import SECRET, files_holding, grant
@@ -47,7 +48,7 @@ def test_instructions_and_settings_arrive_without_secrets(own, sandboxed, crenel
     first, second, settings = result.stdout.split("\n", 2)
     assert (first, second) == ("Be brief. [REDACTED] [REDACTED]", "skilled")
     assert json.loads(settings) == kept
-    assert "brought 3 file(s) of claude, without 2 secret(s) in CLAUDE.md, env" in result.stderr
+    assert "brought 3 files of claude, without 2 secrets in CLAUDE.md, env" in result.stderr
     hidden = SECRET, TOKEN, "the-login", "the-history", "the-dotfile", "the-value"
     assert not files_holding(crenel_home / "projects", *hidden)
 
@@ -65,7 +66,7 @@ def test_codex_keeps_its_model_and_servers(own, home):
         env = { KEY = "the-value" }
         http_headers = { X = "the-header" }""",
     )
-    SettingsImporter("codex", home, Redactor()).run()
+    SettingsImporter(AGENTS["codex"], home, Redactor()).run()
     servers = {"docs": {"args": ["serve", "--api-key", "[REDACTED]"]}}
     config = tomllib.loads((home / ".codex/config.toml").read_text())
     assert config == {"model": "o", "mcp_servers": servers}
@@ -76,7 +77,7 @@ def test_codex_keeps_its_model_and_servers(own, home):
 def test_a_hook_keeps_its_command_without_the_secret(own, home):
     settings = json.dumps({"hooks": {"Stop": [{"type": "command", "command": "notify %s now"}]}})
     own(".claude/settings.json", settings % TOKEN)
-    assert "a secret in command" in SettingsImporter("claude", home, Redactor()).run()
+    assert "a secret in command" in SettingsImporter(AGENTS["claude"], home, Redactor()).run()
     brought = json.loads((home / ".claude/settings.json").read_text())
     assert brought == json.loads(settings % "[REDACTED]")
 
@@ -88,13 +89,13 @@ def test_no_link_in_the_sandboxs_home_is_followed(own, home):
     (home / ".claude").mkdir()
     (home / ".claude/CLAUDE.md").symlink_to(victim)
     (home / ".claude.json").symlink_to(victim.with_name("absent"))
-    skip_onboarding(home)
-    SettingsImporter("claude", home, Redactor()).run()
+    skip_onboarding(home, ["CLAUDE_CODE_OAUTH_TOKEN"])
+    SettingsImporter(AGENTS["claude"], home, Redactor()).run()
     assert (home / ".claude/CLAUDE.md").read_text() == "new"
     (home / ".claude/agents").rename(home / "old")
     (home / ".claude/agents").symlink_to(victim.parent)
     with pytest.raises(CrenelError, match="follows no link"):
-        SettingsImporter("claude", home, Redactor()).run()
+        SettingsImporter(AGENTS["claude"], home, Redactor()).run()
     assert [file.read_text() for file in victim.parent.iterdir()] == ["untouched"]
 
 
@@ -111,7 +112,7 @@ def test_one_link_of_the_users_is_followed_and_no_second(own, home):
     folder = own(".claude/settings.json", "{ torn").parent
     (folder / "skills").symlink_to(skill.parent)
     (folder / "CLAUDE.md").symlink_to(skill.with_name("planted"))
-    said = SettingsImporter("claude", home, Redactor()).run()
+    said = SettingsImporter(AGENTS["claude"], home, Redactor()).run()
     assert (home / ".claude/skills/SKILL.md").read_text() == "mine"
     assert not files_holding(home, "the-key", "torn")
     assert "planted (a second link)" in said and "settings.json (unreadable" in said

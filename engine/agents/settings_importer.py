@@ -5,78 +5,49 @@ import os
 import tomllib
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePath
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import tomli_w
 
 from ..record.redaction.redactor import REDACTED, Redactor, mask
 from ..util.errors import CrenelError
+from ..util.text import counted
 from ..util.text_files import read_bytes
-from .safe_home_write import write_in_home
+from .agent import Agent
+from .home import write_in_home
 
 # Far more than anyone's instructions and skills, and still copied in about a second.
 MOST_FILES = 5000
 MOST_BYTES = 64 * 1024 * 1024
-
-
-class AgentFolder(NamedTuple):
-    name: str
-    """In the user's home, and in the sandbox's."""
-    variable: str
-    """Names another place for it on the host."""
-    entries: str
-
-
-_FOLDERS = {
-    "claude": [
-        AgentFolder(
-            ".claude",
-            "CLAUDE_CONFIG_DIR",
-            "CLAUDE.md settings.json keybindings.json agents commands hooks output-styles rules "
-            "skills",
-        )
-    ],
-    "codex": [
-        AgentFolder(
-            ".codex",
-            "CODEX_HOME",
-            "AGENTS.md AGENTS.override.md config.toml hooks.json agents prompts rules skills",
-        ),
-        AgentFolder(".agents", "", "skills"),
-    ],
-}
-# Left out at any depth. These hold or fetch secrets, whatever their values look like.
-_SECRET_KEYS = {
-    *("env", "headers", "apiKeyHelper", "awsAuthRefresh", "awsCredentialExport"),
-    *("gcpAuthRefresh", "otelHeadersHelper", "http_headers", "query_params", "set", "auth"),
-    *("experimental_bearer_token", "bearer_token"),
-}
-# Left out at the top. The sandbox has no keyring, and Claude Code's own sandbox blocks the proxy.
-_HOST_KEYS = {"cli_auth_credentials_store", "mcp_oauth_credentials_store", "sandbox"}
-_SETTINGS: dict[str, tuple[Callable[[str], Any], Callable[[Any], str]]] = {
-    "settings.json": (json.loads, lambda settings: json.dumps(settings, indent=2) + "\n"),
-    "config.toml": (tomllib.loads, tomli_w.dumps),
+# Left out of any agent's settings, at any depth, whatever their values look like.
+_SECRET_KEYS = ("env", "headers", "http_headers", "query_params", "auth", "bearer_token")
+_FORMATS: dict[str, tuple[Callable[[str], Any], Callable[[Any], str]]] = {
+    ".json": (json.loads, lambda settings: json.dumps(settings, indent=2) + "\n"),
+    ".toml": (tomllib.loads, tomli_w.dumps),
 }
 
 
 class SettingsImporter:
     """Copies one agent's settings and instructions over those in a sandbox's home."""
 
-    def __init__(self, agent: str, home: Path, redactor: Redactor) -> None:
+    def __init__(self, agent: Agent, home: Path, redactor: Redactor) -> None:
         self._agent, self._home, self._redactor = agent, home, redactor
+        self._settings_files = {PurePath(f.name, f.settings_file) for f in agent.folders}
+        self._secret_keys = {*_SECRET_KEYS, *agent.secret_keys}
         self._seen = self._files = self._bytes = 0
         self._omitted: list[str] = []
 
     def run(self) -> str:
         """Copies the files, and returns a line that says what was done."""
-        for folder in _FOLDERS[self._agent]:
+        for folder in self._agent.folders:
             named = os.environ.get(folder.variable)
             root = Path(named).resolve() if named else Path.home().resolve() / folder.name
             if found := self._follow(root, linked=False):
                 for entry in folder.entries.split():
                     self._take(found[0] / entry, PurePath(folder.name, entry), found[1])
         omitted = ", ".join(self._omitted[:8]) + ", …" * (len(self._omitted) > 8)
-        return f"brought {self._files} file(s) of {self._agent}{omitted and f', without {omitted}'}"
+        brought = f"brought {counted(self._files, 'file')} of {self._agent.name}"
+        return f"{brought}, without {omitted}" if omitted else brought
 
     def _follow(self, path: Path, linked: bool) -> tuple[Path, bool] | None:
         """Follows one link, the user's own. A second may be a sandbox's, in a dotfiles repo."""
@@ -107,7 +78,7 @@ class SettingsImporter:
     def _copy(self, path: Path, name: PurePath) -> None:
         try:
             content = read_bytes(path)
-            is_settings = len(name.parts) == 2 and name.name in _SETTINGS
+            is_settings = name in self._settings_files
             content = self._settings(content, name) if is_settings else self._text(content, name)
         except (CrenelError, ValueError, AttributeError):
             self._omitted.append(f"{name.name} (unreadable, or over 1 MB)")
@@ -118,17 +89,18 @@ class SettingsImporter:
 
     def _text(self, content: bytes, name: PurePath) -> bytes:
         if found := self._redactor.find(content):
-            self._omitted.append(f"{len(found)} secret(s) in {name.name}")
+            self._omitted.append(f"{counted(len(found), 'secret')} in {name.name}")
         return mask(content, found, 0, len(content))
 
     def _settings(self, content: bytes, name: PurePath) -> bytes:
-        parse, write = _SETTINGS[name.name]
-        settings = {k: v for k, v in parse(content.decode()).items() if k not in _HOST_KEYS}
+        parse, write = _FORMATS[name.suffix]
+        entries = parse(content.decode()).items()
+        settings = {key: value for key, value in entries if key not in self._agent.host_keys}
         return write(dict(self._members(settings))).encode()
 
     def _members(self, table: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         for key, value in table.items():
-            if key in _SECRET_KEYS or key != self._redactor.text(key):
+            if key in self._secret_keys or key != self._redactor.text(key):
                 self._omitted.append(self._redactor.text(key))
             elif isinstance(value, dict | list):
                 yield key, self._within(value)

@@ -1,0 +1,1 @@
+from support.grants import no_keyring  # noqa: F401

@@ -1,0 +1,80 @@
+"""One entry in the registry is all that a new agent needs. These tests add a made-up one."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from support.grants import SECRET
+from support.terminal import Terminal
+
+CRENEL_WITH_ROBIN = """
+from pathlib import Path
+from crenel.engine.agents.agent import Agent, SettingsFolder
+from crenel.engine.agents.registry import AGENTS
+from crenel.engine.model.service import Service
+
+AGENTS["robin"] = Agent(
+    name="robin",
+    rules=Path(__file__).with_suffix(".rules"),
+    install="pip install robin",
+    folders=(SettingsFolder(".robin", "robin.json", settings_file="robin.json"),),
+    secret_keys=("helper",),
+    host_keys=("jail",),
+    services={"birds": [Service(("model.robin.test",), ("ROBIN_KEY",))]},
+    prepare_home=lambda home, granted: (home / "granted").write_text(" ".join(granted)),
+)
+
+from crenel.app.cli import main
+
+main()
+"""
+RULE = 'net allow_http "model.robin.test"'
+
+
+@pytest.fixture
+def program(tmp_path):
+    (tmp_path / "robin.rules").write_text(RULE)
+    (tmp_path / "robin.py").write_text(CRENEL_WITH_ROBIN)
+    return [sys.executable, "-I", str(tmp_path / "robin.py")]
+
+
+@pytest.fixture
+def crenel(program, workspace):
+    def run(*arguments, stdin=""):
+        done = subprocess.run(
+            [*program, *arguments], cwd=workspace, input=stdin, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run
+
+
+def test_init_installs_it_and_uses_its_fragment(crenel, workspace):
+    crenel("init", "robin", "--dockerfile")
+    assert "\nRUN pip install robin\n" in (workspace / "Dockerfile.agent").read_text()
+    assert "command: [robin]" in (workspace / "agent.yaml").read_text()
+    assert RULE in crenel("policy", "show")
+
+
+def test_its_grant_and_its_settings_reach_the_sandbox(crenel, bubblewrap, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "user"))
+    (folder := tmp_path / "user/.robin").mkdir(parents=True)
+    (folder / "robin.json").write_text(json.dumps({"song": "loud", "helper": "x", "jail": True}))
+    crenel("grant", "birds", stdin=SECRET)
+    script = "cat ~/granted ~/.robin/robin.json"
+    shown = crenel("run", *bubblewrap, "--bring=robin", "--grant=birds", "--", "sh", "-c", script)
+    assert shown == 'ROBIN_KEY{\n  "song": "loud"\n}\n'
+
+
+def test_its_first_run_offers_its_fragment(crenel, program, bubblewrap, workspace):
+    (workspace / "robin").write_text("#!/bin/sh\n")
+    (workspace / "robin").chmod(0o755)
+    with Terminal(["run", *bubblewrap, "--", "./robin"], workspace, program=program) as terminal:
+        terminal.expect("Use it for this project?")
+        assert RULE in terminal.text()
+        terminal.type("y\n")
+        assert terminal.exit_code() == 0
+    assert RULE in crenel("policy", "show")
