@@ -4,12 +4,14 @@ import os
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
+from pathlib import Path
 
-from ..engine.record.runs import Run, find
+from ..engine.model.project import Project
+from ..engine.record.runs import Run, all_runs, find
 from ..engine.util.errors import CrenelError
 from ..engine.workspace.checkpoints.history import History
-from ..engine.workspace.diff.choosing import relative_to, runs_here
 from ..engine.workspace.diff.timeline import Selection
+from ..engine.workspace.undo import log
 from .output import add_run_argument
 
 
@@ -33,19 +35,61 @@ def add_run_and_paths(parser: ArgumentParser) -> None:
 
 def chosen_run(reference: str | None) -> Run:
     try:
-        return find(runs_here()[0].id if reference is None else reference)
+        return find(_runs_here()[0].id if reference is None else reference)
     except CrenelError as error:
         if reference and os.path.lexists(reference):
             raise CrenelError(f"{error}. To name a path, put `--` before it") from None
         raise
 
 
+def last_undone_here() -> Run:
+    """Returns the run of this project with the latest undo that has not been redone."""
+    runs = _runs_here()
+    undos = ((log.in_force(log.operations(History(run.id))), run) for run in runs)
+    times = [(found[-1].time, run) for found, run in undos if found]
+    return max(times, key=lambda each: each[0])[1] if times else runs[0]
+
+
 def selection_from(args: Namespace, history: History, after: int | None = None) -> Selection:
     workspace = history.workspace
-    paths = tuple(relative_to(workspace, path) for path in args.paths)
+    paths = tuple(_relative_to(workspace, path) for path in args.paths)
     return Selection(args.step, after, paths, outside=args.all)
 
 
 def json_path(path: str) -> str:
     """Spells out the bytes that are not UTF-8, which JSON cannot hold."""
     return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def _runs_here() -> list[Run]:
+    """Lists the runs of the current folder's project. Raises CrenelError if there are none.
+
+    Those whose workspace holds the folder come first. Within each group the newest does.
+    """
+    here = _current_folder()
+    runs = [(run, Path(run.metadata["cwd"])) for run in all_runs() if not run.problem]
+    project = Project.at(here).state
+    related = {folder for folder in {f for _, f in runs} if Project.at(folder).state == project}
+    around = [run for run, folder in runs if here.is_relative_to(folder)]
+    beside = [run for run, folder in runs if folder in related and not here.is_relative_to(folder)]
+    if not around and not beside:
+        raise CrenelError("no run was made in this project. Name one from `crenel list --all`")
+    return around + beside
+
+
+def _relative_to(workspace: Path, typed: str) -> str:
+    """Returns a path as checkpoints name it. It need not exist, and may be a link."""
+    if not typed:
+        raise CrenelError("an empty string is not a path. `.` is the current folder")
+    path = Path(os.path.normpath(typed if os.path.isabs(typed) else _current_folder() / typed))
+    for candidate in (path, path.parent.resolve() / path.name, path.resolve()):
+        if candidate.is_relative_to(workspace):
+            return str(candidate.relative_to(workspace))
+    raise CrenelError(f"{path} is outside the run's folder, {workspace}")
+
+
+def _current_folder() -> Path:
+    try:
+        return Path.cwd()
+    except FileNotFoundError:
+        raise CrenelError("the current folder has been deleted. Change to another") from None

@@ -9,8 +9,8 @@ from ..engine.util.text import clip, escape_controls
 from ..engine.workspace.checkpoints.history import History
 from ..engine.workspace.checkpoints.store import Store
 from ..engine.workspace.git import revert
-from ..engine.workspace.undo import describe, perform
-from ..engine.workspace.undo.log import Kind
+from ..engine.workspace.undo import describe, execute
+from ..engine.workspace.undo.log import OperationKind
 from ..engine.workspace.undo.plan import Plan
 from .change_options import json_path
 from .messages import say
@@ -34,7 +34,7 @@ def add_undo_options(parser: ArgumentParser) -> None:
     add_output_option(parser)
 
 
-def finish_interrupted(run: Run, store: Store, kind: Kind, args: Namespace) -> int:
+def finish_interrupted(run: Run, store: Store, kind: OperationKind, args: Namespace) -> int:
     """Completes the undo or redo that was killed. Returns the exit code."""
     say(f"an earlier {kind} of {_named(run)} was interrupted")
     if args.dry_run:
@@ -42,7 +42,7 @@ def finish_interrupted(run: Run, store: Store, kind: Kind, args: Namespace) -> i
         return 0
     if not _agreed(args, "it must be finished before anything else"):
         return 1
-    return _report(perform.finish(History(run.id), store), f"the {kind} is finished")
+    return _report(execute.finish(History(run.id), store), f"the {kind} is finished")
 
 
 def propose(run: Run, plan: Plan, args: Namespace) -> int:
@@ -66,14 +66,14 @@ def propose(run: Run, plan: Plan, args: Namespace) -> int:
     if args.dry_run:
         return 0
     if plan.is_empty:
-        perform.carry_out(plan)
+        execute.carry_out(plan)
         return 0
     if run.state == "running":
         say("the run is still live, and its command is not told of this")
     if not _agreed(args, "what this replaces is saved first"):
         return 1
     way_back = f"; `crenel redo {run.short_id}` reverses this" if plan.kind == "undo" else ""
-    return _report(perform.carry_out(plan), describe.tally(plan) + way_back)
+    return _report(execute.carry_out(plan), describe.tally(plan) + way_back)
 
 
 def _named(run: Run) -> str:

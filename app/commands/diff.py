@@ -5,13 +5,12 @@ from argparse import ArgumentParser, Namespace
 from contextlib import closing
 
 from ...engine.util.clock import local_time, timestamp
-from ...engine.util.text import counted, escape_controls
+from ...engine.util.text import counted, escape_controls, first_few
 from ...engine.workspace.checkpoints.history import History
 from ...engine.workspace.checkpoints.store import Store
 from ...engine.workspace.diff.patch import patch
 from ...engine.workspace.diff.review import FileDiff, Review, ReviewedStep
 from ...engine.workspace.diff.timeline import Selection
-from ...engine.workspace.diff.wording import some
 from ...engine.workspace.git import revert
 from ..change_options import add_run_and_paths, chosen_run, json_path, selection_from
 from ..messages import say
@@ -128,7 +127,7 @@ def _say_what_is_missing(review: Review, selection: Selection, files: list[FileD
     }
     for heading, names in named.items():
         if names:
-            say(f"{heading}: {some(names)}")
+            say(f"{heading}: {first_few(names)}")
     if outside := len(review.timeline.from_outside(selection)):
         say(f"changes from outside, in {counted(outside, 'file')}, are shown only with --all")
     elif not files and not any(named.values()):

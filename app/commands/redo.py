@@ -6,9 +6,9 @@ from contextlib import closing
 from ...engine.record.runs import find
 from ...engine.workspace.checkpoints.history import History
 from ...engine.workspace.checkpoints.store import Store
-from ...engine.workspace.diff.choosing import last_undone_here
-from ...engine.workspace.undo.perform import unfinished
+from ...engine.workspace.undo.execute import unfinished
 from ...engine.workspace.undo.plan import plan_redo
+from ..change_options import last_undone_here
 from ..output import add_run_argument
 from ..undo_prompt import add_undo_options, finish_interrupted, propose
 

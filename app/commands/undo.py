@@ -5,7 +5,7 @@ from contextlib import closing
 
 from ...engine.workspace.checkpoints.history import History
 from ...engine.workspace.checkpoints.store import Store
-from ...engine.workspace.undo.perform import unfinished
+from ...engine.workspace.undo.execute import unfinished
 from ...engine.workspace.undo.plan import plan_undo
 from ..change_options import add_run_and_paths, chosen_run, selection_from
 from ..output import count

@@ -94,7 +94,7 @@ def collect_checkpoints(*, if_due: bool = False) -> None:
     is_new = not stamp.exists()
     stamp.touch()
     if not (if_due and is_new):
-        from ..workspace.checkpoints.collection import collect
+        from ..workspace.checkpoints.garbage_collection import collect
 
         collect(user_config().max_store_mb * 1_000_000)
 

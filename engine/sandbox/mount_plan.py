@@ -11,8 +11,8 @@ from ..model.mount import Mount
 from ..util import paths
 from ..util.errors import CrenelError
 from ..workspace.files import within
-from ..workspace.folders import has_one_spelling
 from ..workspace.monitor_process import GitMounts
+from ..workspace.nofollow import has_one_spelling
 from . import fs_rules
 
 _KERNEL = (Path("/proc"), Path("/sys"), Path("/dev"))

@@ -4,7 +4,9 @@ import fcntl
 import os
 import shutil
 import sys
-from contextlib import suppress
+from collections.abc import Callable, Generator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 PRIVATE = 0o700
@@ -65,15 +67,30 @@ def make_private(folder: Path) -> Path:
     return folder
 
 
-def write_private(path: Path, content: bytes) -> None:
-    """Replace `path` in one step with a file that only the user can read."""
+@contextmanager
+def replacing(path: Path) -> Generator[Path]:
+    """Yields a temporary path. The file that the block makes there replaces `path` in one step."""
     draft = make_private(path.parent) / f".{path.name}.{os.getpid()}"
     try:
-        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(content)
+        yield draft
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """Replaces `path` in one step with a file that only the user can read."""
+    with replacing(path) as draft, open(draft, "wb", opener=partial(os.open, mode=0o600)) as file:
+        file.write(content)
+
+
+def sync_path(path: Path, sync: Callable[[int], None] = os.fsync) -> None:
+    """Waits until a file, or the names in a folder, are on the disk."""
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        sync(fd)
+    finally:
+        os.close(fd)
 
 
 def identity(path: Path) -> tuple[int, int] | None:

@@ -1,6 +1,8 @@
 """Makes text from a sandbox or a user safe to show. All such text passes through here."""
 
 import re
+from collections.abc import Collection
+from itertools import islice
 
 # C0 and C1 controls, lone surrogates, line separators, and the marks that reorder text.
 _ACTIVE = re.compile(
@@ -14,6 +16,7 @@ _SEQUENCE = re.compile(
 # Full-screen programs move the cursor along the line in place of writing spaces.
 _SKIP = re.compile(r"\x1b\[\d{0,4}[CG]")
 _TAB = 8
+_NAME_LIMIT = 100
 # Back to the first column.
 _REDRAW = re.compile(r"\r|\x1b\[[01]?G")
 
@@ -62,6 +65,12 @@ def counted(count: int, one: str, many: str = "") -> str:
 
 def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit - 1]}…"
+
+
+def first_few(names: Collection[str], most: int = 5) -> str:
+    """Returns the first few names in one line that is safe to show, and how many more there are."""
+    shown = ", ".join(clip(escape_controls(name), _NAME_LIMIT) for name in islice(names, most))
+    return shown + f" and {len(names) - most} more" * (len(names) > most)
 
 
 def _last_state(text: str) -> str:

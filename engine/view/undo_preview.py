@@ -6,10 +6,10 @@ from functools import partial
 from typing import NamedTuple
 
 from ..util.errors import CrenelError
+from ..util.text import first_few
 from ..workspace.checkpoints.history import History
 from ..workspace.diff.timeline import Selection
-from ..workspace.diff.wording import some
-from ..workspace.undo import describe, perform
+from ..workspace.undo import describe, execute
 from ..workspace.undo.plan import Plan, plan_redo, plan_undo
 from .step_reader import open_store
 
@@ -52,7 +52,7 @@ def _proposal(plan: Plan, arguments: list[str]) -> Proposal:
 
 
 def _carry_out(plan: Plan) -> str:
-    if problems := perform.carry_out(plan):
-        raise CrenelError(f"The {plan.kind} is done, except for {some(problems, 3)}")
+    if problems := execute.carry_out(plan):
+        raise CrenelError(f"The {plan.kind} is done, except for {first_few(problems, 3)}")
     done = describe.tally(plan)
     return f"Undone: {done} · X redoes" if plan.kind == "undo" else f"Redone: {done}"

@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterable
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .folders import grant_owner, open_folder, settled_time
+from .nofollow import grant_owner, open_folder, settled_time
 
 # Ten times a config with a thousand branches.
 SIZE_LIMIT = 1 << 20

@@ -17,12 +17,12 @@ from contextlib import contextmanager, suppress
 from ..guest.channel import READ_SIZE, Message, MessageChannel
 from ..record.schema import Level
 from ..util.errors import CrenelError
-from . import notifiers
+from . import watcher
 from .checkpoints.changes import ToolCall
-from .folders import PASSAGE
+from .nofollow import PASSAGE
 from .options import WorkspaceOptions
 from .private_folder import PrivateFolder
-from .sandboxes import Sandboxes
+from .sandbox_activity import SandboxActivity
 from .schedule import SETTLED, Schedule
 from .shared import SharedWorkspace, check_still_there
 
@@ -50,8 +50,8 @@ class Monitor:
         self._folder, self._channel = folder, channel
         root = options.project.workspace
         self._root_fd = os.open(root, PASSAGE)
-        self._notifier = notifiers.for_this_system(str(root))
-        self._sandboxes = Sandboxes(folder.run_id, root, time.time())
+        self._notifier = watcher.for_this_system(str(root))
+        self._sandboxes = SandboxActivity(folder.run_id, root, time.time())
         self._workspace = SharedWorkspace(
             options, folder, self._notifier, self._sandboxes, self._report
         )
@@ -174,7 +174,7 @@ class Monitor:
         began, tree = time.monotonic(), self._workspace.tree
         since, self._heard_until, self._read_at = self._heard_until, time.time(), math.inf
         known = set(tree.repositories)
-        self._note(tree.read_notices(), since)
+        self._note(tree.read_events(), since)
         if tree.repositories - known:
             self._workspace.check_repositories()
         if tree.overflowed:

@@ -20,7 +20,7 @@ _ABOUT = "run.json"
 _PATIENCE = 10
 
 
-class About(NamedTuple):
+class RunInfo(NamedTuple):
     workspace: str
     inode: int
     """The workspace's, since another folder may take its place."""
@@ -64,13 +64,13 @@ class PrivateFolder:
             os.close(self._lock)
             self._lock = None
 
-    def begin(self, about: About) -> None:
+    def begin(self, about: RunInfo) -> None:
         """Notes that the command is about to start. From here on there is something to recover."""
         paths.write_private(self.path / _ABOUT, json.dumps(about._asdict()).encode())
 
-    def about(self) -> About | None:
+    def about(self) -> RunInfo | None:
         with suppress(OSError, ValueError, TypeError):
-            return About(**json.loads((self.path / _ABOUT).read_bytes()))
+            return RunInfo(**json.loads((self.path / _ABOUT).read_bytes()))
         return None
 
     def is_recoverable(self) -> bool:

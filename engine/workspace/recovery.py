@@ -11,17 +11,17 @@ from ..util.errors import CrenelError
 from .checkpoints.attribution import Period
 from .checkpoints.history import History
 from .checkpoints.snapshot import Snapshot
-from .notifiers import Notifier
 from .options import WorkspaceOptions
-from .private_folder import STARTING_SNAPSHOT, About, PrivateFolder
-from .sandboxes import Sandboxes
+from .private_folder import STARTING_SNAPSHOT, PrivateFolder, RunInfo
+from .sandbox_activity import SandboxActivity
 from .shared import SharedWorkspace
+from .watcher import Watcher
 
 # Seconds that a sandbox may have outlived its monitor's last sign of life.
 _OUTLIVED = 5
 
 
-class _Dead(Sandboxes):
+class _KilledRunActivity(SandboxActivity):
     """Takes the sandbox to have been at work for as long as its run was alive."""
 
     alive: Period = 0, 0, DIRTIED
@@ -30,7 +30,7 @@ class _Dead(Sandboxes):
         return [self.alive] if run_id == self._run_id else super().periods(run_id, since)
 
 
-def recover(folder: PrivateFolder, about: About) -> list[str]:
+def recover(folder: PrivateFolder, about: RunInfo) -> list[str]:
     """Brings git's work back and takes the last checkpoint. Returns any warnings.
 
     The caller has claimed the folder. It is removed, unless this raises CrenelError.
@@ -41,11 +41,11 @@ def recover(folder: PrivateFolder, about: About) -> list[str]:
         warnings.extend([message] if level in ("warn", "error") else [])
 
     root, began = Path(about.workspace), folder.began()
-    sandboxes = _Dead(folder.run_id, root, began)
+    sandboxes = _KilledRunActivity(folder.run_id, root, began)
     sandboxes.alive = began, folder.last_alive() + _OUTLIVED, DIRTIED
     cap = user_config().max_store_mb * 1_000_000
     options = WorkspaceOptions(Project.at(root), about.excluded is not None, (), cap, ())
-    workspace = SharedWorkspace(options, folder, Notifier(), sandboxes, report)
+    workspace = SharedWorkspace(options, folder, Watcher(), sandboxes, report)
     try:
         workspace.resume(_last_snapshot(folder, about), began)
         workspace.finish([], began, expected=False)
@@ -58,7 +58,7 @@ def recover(folder: PrivateFolder, about: About) -> list[str]:
     return warnings
 
 
-def _last_snapshot(folder: PrivateFolder, about: About) -> Snapshot | None:
+def _last_snapshot(folder: PrivateFolder, about: RunInfo) -> Snapshot | None:
     """Returns the run's first checkpoint with all its steps applied."""
     history = History(folder.run_id)
     if about.excluded is None or not (folder.path / STARTING_SNAPSHOT).exists():

@@ -15,17 +15,17 @@ from ..util.errors import CrenelError
 from .checkpoints.attribution import Window
 from .checkpoints.changes import GitChange, ToolCall
 from .checkpoints.history import History
-from .folders import open_folder
+from .exclusions import is_git
 from .git.quarantine.guard import WorkTreeGuard
 from .git.sync.dependencies import is_dependency
 from .git.sync.workspace_sync import WorkspaceSync
-from .left_out import is_git
-from .notifiers import Notifier
+from .nofollow import closing_fd, open_folder
 from .options import WorkspaceOptions
-from .private_folder import STARTING_SNAPSHOT, About, PrivateFolder
+from .private_folder import STARTING_SNAPSHOT, PrivateFolder, RunInfo
 from .report import Report
-from .sandboxes import Sandboxes
-from .tree import FolderTree
+from .sandbox_activity import SandboxActivity
+from .watched_tree import WatchedTree
+from .watcher import Watcher
 
 if TYPE_CHECKING:
     from .checkpoints.checkpointer import Checkpointer
@@ -47,8 +47,8 @@ class SharedWorkspace:
         self,
         options: WorkspaceOptions,
         folder: PrivateFolder,
-        notifier: Notifier,
-        sandboxes: Sandboxes,
+        watcher: Watcher,
+        sandboxes: SandboxActivity,
         report: Report,
     ) -> None:
         self.root = options.project.workspace
@@ -59,7 +59,7 @@ class SharedWorkspace:
         self._options, self._folder = options, folder
         self._sandboxes, self._report = sandboxes, report
         self._own_folders = [paths.state_dir(), paths.config_dir()]
-        self.tree = FolderTree(self.root, options.project.state, notifier, self._own_folders)
+        self.tree = WatchedTree(self.root, options.project.state, watcher, self._own_folders)
         self._has_changed = False
 
     def prepare_git(self) -> list[Mount]:
@@ -88,11 +88,11 @@ class SharedWorkspace:
         excluded = None
         if self._options.checkpoints:
             excluded = self._relative([*self._own_folders, *self._options.leave_out, *git_dirs])
-            from .checkpoints.first import first_checkpoint
+            from .checkpoints.initial import initial_checkpoint
 
             store, cap = self._open_store(), self._options.cap
-            self._use(first_checkpoint(self.history, self.root, store, excluded, cap, say), store)
-        self._folder.begin(About(str(self.root), self.root.stat().st_ino, excluded))
+            self._use(initial_checkpoint(self.history, self.root, store, excluded, cap, say), store)
+        self._folder.begin(RunInfo(str(self.root), self.root.stat().st_ino, excluded))
 
     def resume(self, snapshot: "Snapshot | None", since: float) -> None:
         """Takes over from a run whose processes were all killed, in order to `finish` it."""
@@ -136,10 +136,10 @@ class SharedWorkspace:
     def finish(self, tool_calls: list[ToolCall], since: float, *, expected: bool) -> None:
         """Brings the last of git's work back and takes the last checkpoint.
 
-        Call it once the sandbox has gone, with the time at which notices were last read. Raises
+        Call it once the sandbox has gone, with the time at which events were last read. Raises
         CrenelError if work could not come back.
         """
-        self.note(self.tree.read_notices() | self.tree.poll(), (since, time.time()))
+        self.note(self.tree.read_events() | self.tree.poll(), (since, time.time()))
         closed = self.tree.open_closed(self.began)
         began = time.time()
         try:
@@ -148,7 +148,7 @@ class SharedWorkspace:
         finally:
             self._add(self.repositories.take_changes())
             self._sandboxes.extra.append((began, time.time(), DIRTIED))
-            self.note(self.tree.read_notices(), (began, time.time()))
+            self.note(self.tree.read_events(), (began, time.time()))
             try:
                 self.guard.check_rebuilt(self._candidates())
                 self._last_checkpoint(closed, tool_calls, expected)
@@ -158,7 +158,7 @@ class SharedWorkspace:
     def _last_checkpoint(
         self, closed: dict[str, int], tool_calls: list[ToolCall], expected: bool
     ) -> None:
-        """Looks at every file, since a write through a hard link that is gone sent no notice."""
+        """Looks at every file, since a write through a hard link that is gone sent no event."""
         if self._snapshot:
             modes = {os.path.relpath(path, self.root): mode for path, mode in closed.items()}
             self._snapshot.true_modes = modes
@@ -168,13 +168,10 @@ class SharedWorkspace:
             (self._folder.path / STARTING_SNAPSHOT).unlink(missing_ok=True)
 
     def _close_again(self, modes: dict[str, int]) -> None:
+        root = str(self.root)
         for folder, mode in reversed(modes.items()):
-            with suppress(OSError):
-                fd = open_folder(folder, os.O_RDONLY, str(self.root))
-                try:
-                    os.fchmod(fd, mode & 0o7777)
-                finally:
-                    os.close(fd)
+            with suppress(OSError), closing_fd(open_folder(folder, os.O_RDONLY, root)) as fd:
+                os.fchmod(fd, mode & 0o7777)
 
     def _open_store(self) -> "Store":
         from .checkpoints.store import Store
@@ -183,7 +180,7 @@ class SharedWorkspace:
         return self.store
 
     def _use(self, snapshot: "Snapshot", store: "Store") -> None:
-        from .checkpoints.saving import LargeFiles
+        from .checkpoints.large_files import LargeFiles
 
         self._snapshot = snapshot
         self._large = LargeFiles(self.root, store, snapshot.large_files())

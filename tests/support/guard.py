@@ -2,7 +2,7 @@
 
 from crenel.engine.workspace.git.quarantine.guard import WorkTreeGuard
 from crenel.engine.workspace.git.user_setup.settings import user_setup
-from crenel.engine.workspace.private_folder import About, PrivateFolder
+from crenel.engine.workspace.private_folder import PrivateFolder, RunInfo
 
 HOOK = "pre-commit"
 
@@ -17,7 +17,7 @@ class Run:
         self.guard = WorkTreeGuard(
             workspace, trees, self.candidates(), self.folder, self.report, self.folder / "unapplied"
         )
-        private.begin(About(str(workspace), workspace.stat().st_ino, None))
+        private.begin(RunInfo(str(workspace), workspace.stat().st_ino, None))
         self.copies = {mount.target: mount.source for mount in self.guard.mounts}
 
     def report(self, _level, _event, message, _data):

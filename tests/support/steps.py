@@ -11,10 +11,12 @@ from crenel.engine.workspace.checkpoints.changes import (
     FileState,
     Step,
     ToolCall,
+    is_unread,
+    unread_id,
 )
 from crenel.engine.workspace.checkpoints.history import History
-from crenel.engine.workspace.checkpoints.store import Store, unread_id
-from crenel.engine.workspace.diff.contents import Contents, is_unread
+from crenel.engine.workspace.checkpoints.store import Store
+from crenel.engine.workspace.diff.contents import Contents
 from crenel.engine.workspace.diff.lines import count_changes
 from support.backends import need
 from support.fixtures import CRENEL

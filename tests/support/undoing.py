@@ -4,7 +4,7 @@ import subprocess
 
 from crenel.engine.workspace.diff.review import Review
 from crenel.engine.workspace.diff.timeline import Selection
-from crenel.engine.workspace.undo import perform
+from crenel.engine.workspace.undo import execute
 from crenel.engine.workspace.undo.plan import plan_redo, plan_undo
 
 
@@ -18,12 +18,12 @@ def words(run, path="src/a.txt"):
 
 def undo(run, on_conflict="stop", **selection):
     plan = plan_undo(run.history, run.store, Selection(**selection), on_conflict)
-    assert perform.carry_out(plan) == []
+    assert execute.carry_out(plan) == []
     return plan
 
 
 def redo(run):
-    assert perform.carry_out(plan_redo(run.history, run.store)) == []
+    assert execute.carry_out(plan_redo(run.history, run.store)) == []
 
 
 def undone(run):

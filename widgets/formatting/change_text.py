@@ -72,7 +72,7 @@ def group_heading(group: Group) -> list[Text]:
 
 def entry_heading(entry: StepEntry) -> list[Text]:
     """Returns the lines that stand above an entry's diff."""
-    from ...engine.workspace.diff.runnable import host_may_run
+    from ...engine.workspace.diff.auto_run_files import host_may_run
 
     if isinstance(entry, Note):
         why = Text("The checkpoints leave this folder out, so undo cannot restore it", "yellow")

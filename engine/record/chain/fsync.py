@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from ...util.paths import flush_drive
+from ...util.paths import flush_drive, sync_path
 from ..schema import DATABASE
 from .format import FILES
 
@@ -51,17 +51,13 @@ def sync_files(folder: Path, descriptors: Iterable[int] = ()) -> None:
     """Syncs the covered files, SQLite's log and their folder at once, in one journal commit."""
     paths = [folder, *(folder / name for name in (*FILES, LOG))]
     with ThreadPoolExecutor(len(paths) + 1) as pool:
-        jobs = [pool.submit(_sync_path, path, os.fsync) for path in paths]
+        jobs = [pool.submit(_sync_if_present, path, os.fsync) for path in paths]
         jobs += [pool.submit(os.fsync, descriptor) for descriptor in descriptors]
     for job in jobs:
         job.result()
-    _sync_path(folder, flush_drive)  # One flush takes along all that the drive was given.
+    _sync_if_present(folder, flush_drive)  # One flush takes along all that the drive was given.
 
 
-def _sync_path(path: Path, sync: Callable[[int], None]) -> None:
+def _sync_if_present(path: Path, sync: Callable[[int], None]) -> None:
     with suppress(FileNotFoundError):
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            sync(descriptor)
-        finally:
-            os.close(descriptor)
+        sync_path(path, sync)

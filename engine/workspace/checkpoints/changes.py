@@ -1,7 +1,8 @@
 """The values that checkpoints are made of: a path's state, a change to it, and a step."""
 
+import os
 import stat
-from typing import Literal, NamedTuple
+from typing import Final, Literal, NamedTuple
 
 type Author = Literal["command", "outside", "unknown"]
 
@@ -9,6 +10,17 @@ ROOT = "."
 """The path of the workspace itself."""
 UNREAD = "unread-"
 """Starts the content id of a file that was not read, such as a large one. The rest is its stat."""
+
+type CachedState = tuple[int, str, int, int, int]
+"""A `FileState`, and the inode and change time that show it to be current. 0 proves nothing.
+
+It is a plain tuple, so that `marshal` loads a whole snapshot quickly. These name its items.
+"""
+MODE: Final = 0
+CONTENT: Final = 1
+SIZE: Final = 2
+INODE: Final = 3
+CTIME: Final = 4
 
 
 class FileState(NamedTuple):
@@ -97,3 +109,19 @@ class Step(NamedTuple):
     added: int
     removed: int
     """Lines."""
+
+
+def is_unread(state: FileState | CachedState | None) -> bool:
+    """Returns whether this is a file whose content was not read."""
+    return state is not None and stat.S_ISREG(state[MODE]) and state[CONTENT].startswith(UNREAD)
+
+
+def unread_id(found: os.stat_result) -> str:
+    """Returns the content id of a file that is not read. It survives a rename and a `chmod`."""
+    return f"{UNREAD}{found.st_ino}-{found.st_size}-{found.st_mtime_ns}"
+
+
+def unread_stat(state: FileState) -> tuple[int, int, int]:
+    """Returns the inode, size and time in nanoseconds that `unread_id` put into a content id."""
+    inode, size, time = map(int, state.content.removeprefix(UNREAD).split("-", 2))
+    return inode, size, time

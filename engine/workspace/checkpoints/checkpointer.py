@@ -9,18 +9,30 @@ from pathlib import Path
 from ...guest.counters import IDLE
 from ...util.errors import CrenelError
 from ..diff.lines import count_changes
-from ..left_out import CACHES
+from ..exclusions import CACHES
 from ..report import Report
-from ..sandboxes import Sandboxes
+from ..sandbox_activity import SandboxActivity
 from ..undo import log
 from .attribution import STEADY, Activity, FileSystem, attribute
-from .changes import UNREAD, Changes, FileChange, FileState, GitChange, Step, ToolCall
+from .changed_paths import ChangedPaths
+from .changes import (
+    CONTENT,
+    INODE,
+    MODE,
+    UNREAD,
+    Changes,
+    FileChange,
+    FileState,
+    GitChange,
+    Step,
+    ToolCall,
+)
 from .events import StepEvents
 from .evidence import EvidenceFinder
-from .first import has_room
 from .history import History
-from .pending import PendingPaths
-from .saving import LargeFiles, save_files, size_of, to_read
+from .initial import has_room
+from .large_files import LargeFiles
+from .save_files import save_files, size_of, to_read
 from .snapshot import Difference, Snapshot
 from .store import Store
 
@@ -36,12 +48,12 @@ class Checkpointer:
         store: Store,
         large: LargeFiles,
         cap: int,
-        sandboxes: Sandboxes,
+        sandboxes: SandboxActivity,
         report: Report,
         began: float,
     ) -> None:
         self._root = root = history.workspace
-        self.pending = PendingPaths(root, snapshot, began)
+        self.pending = ChangedPaths(root, snapshot, began)
         self.git_changes: list[GitChange] = []
         """Those that wait for the next step."""
         self.unreachable: Sequence[str] = ()
@@ -202,7 +214,7 @@ class Checkpointer:
             self._number += is_step
             self._events.report(step, changes, self._undone)
         self.snapshot.apply((each.path, each.new) for each in differences)
-        self.pending.replaced.update(each.old[3] for each in differences if each.old)
+        self.pending.replaced.update(each.old[INODE] for each in differences if each.old)
         recorded = {each.path for each in differences}
         self.pending.flushed -= recorded
         self.pending.flushed |= recorded & self._just_flushed
@@ -216,13 +228,13 @@ class Checkpointer:
 
 
 def _has_other_names(difference: Difference) -> bool:
-    """Says whether a file has hard links, which change with it and get no notice."""
+    """Says whether a file has hard links, which change with it and get no event."""
     found = difference.found
     return found is not None and stat.S_ISREG(found.st_mode) and found.st_nlink > 1
 
 
 def _with_id(seen: Difference, saved: Difference | None) -> Difference:
     """A file that could not be read before, and is the same now, has not changed its content."""
-    if saved and saved.new and seen.old and seen.new and seen.old[1] == seen.new[1]:
-        return saved._replace(old=(seen.old[0], *saved.new[1:]))
+    if saved and saved.new and seen.old and seen.new and seen.old[CONTENT] == seen.new[CONTENT]:
+        return saved._replace(old=(seen.old[MODE], *saved.new[1:]))
     return saved or seen

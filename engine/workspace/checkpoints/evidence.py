@@ -9,12 +9,12 @@ from contextlib import suppress
 from functools import cache, cached_property
 
 from ...util.errors import CrenelError
-from ..folders import open_file
+from ..nofollow import open_file
 from .attribution import Evidence, FileSystem
-from .changes import UNREAD
-from .pending import LAG, PendingPaths
-from .saving import libc
-from .snapshot import Difference, Known, Snapshot, is_unread
+from .changed_paths import LAG, ChangedPaths
+from .changes import CONTENT, CTIME, INODE, MODE, SIZE, UNREAD, CachedState, is_unread
+from .save_files import libc
+from .snapshot import Difference, Snapshot
 from .store import Store
 
 # Seconds. An editor renames a file into place this soon after writing it.
@@ -36,7 +36,7 @@ class EvidenceFinder:
     def __init__(
         self,
         differences: list[Difference],
-        pending: PendingPaths,
+        pending: ChangedPaths,
         snapshot: Snapshot,
         store: Store,
         file_system: FileSystem,
@@ -44,22 +44,22 @@ class EvidenceFinder:
         self._pending, self._snapshot = pending, snapshot
         self._store, self._file_system = store, file_system
         self._interval = pending.since, time.time()
-        self._by_inode = {it.old[3]: (it.path, it.old) for it in differences if it.old}
-        self._old_contents = {it.old[1] for it in differences if it.old}
+        self._by_inode = {it.old[INODE]: (it.path, it.old) for it in differences if it.old}
+        self._old_contents = {it.old[CONTENT] for it in differences if it.old}
 
     def of(self, change: Difference) -> Evidence:
         _, old, new, found = change
         first, last = self._pending.windows_of(change.path) or (None, self._interval)
         if not (found and new) or found.st_ctime < self._pending.since - LAG:
             return Evidence(last, first if first != last else None)
-        if stat.S_ISDIR(new[0]) and first:  # Its time is that of the last name in it.
+        if stat.S_ISDIR(new[MODE]) and first:  # Its time is that of the last name in it.
             return Evidence(last if old else first)
         at = found.st_ctime
         first = first or self._interval
         is_written = 0 <= at - found.st_mtime < _RENAMED_WITHIN
         last = (found.st_mtime if is_written else at, at)
         path, before = self._earlier(change.path, found)
-        is_recent = before is not None and at < (before[4] / 1e9 or at) + _DIRTY_FOR
+        is_recent = before is not None and at < (before[CTIME] / 1e9 or at) + _DIRTY_FOR
         maybe_dirty = is_recent and path not in self._pending.flushed
         return Evidence(
             last,
@@ -74,44 +74,54 @@ class EvidenceFinder:
         It comes from a folder that is left out or was closed, and undo must not remove it.
         """
         path, old, new, found = change
-        if old or not (new and found and new[3] and self._file_system.is_local):
+        if old or not (new and found and new[INODE] and self._file_system.is_local):
             return change
-        if new[3] in self._by_inode or new[3] in self._pending.replaced or found.st_nlink > 1:
+        if (
+            new[INODE] in self._by_inode
+            or new[INODE] in self._pending.replaced
+            or found.st_nlink > 1
+        ):
             return change
         began = self._pending.began - LAG
         made_by = self._birth(path, found) or found.st_ctime + _COARSEST
-        if new[1] in self._old_contents or made_by > began:
+        if new[CONTENT] in self._old_contents or made_by > began:
             return change
-        if new[3] in self._inodes:  # It was moved during the scan, which saw it twice.
+        if new[INODE] in self._inodes:  # It was moved during the scan, which saw it twice.
             return change
-        is_same = found.st_mtime <= began or not stat.S_ISREG(new[0])
-        return change._replace(old=new if is_same else (new[0], f"{UNREAD}0-0-0", 0, 0, 0))
+        is_same = found.st_mtime <= began or not stat.S_ISREG(new[MODE])
+        return change._replace(old=new if is_same else (new[MODE], f"{UNREAD}0-0-0", 0, 0, 0))
 
-    def _earlier(self, path: str, found: os.stat_result) -> tuple[str, Known | None]:
+    def _earlier(self, path: str, found: os.stat_result) -> tuple[str, CachedState | None]:
         """Returns where and how the last checkpoint saw this very file. Inodes are used again."""
         was_at, before = self._by_inode.get(found.st_ino, (path, None))
-        is_another = before and before[4] and (self._birth(path, found) or 0) > before[4] / 1e9
+        is_another = (
+            before and before[CTIME] and (self._birth(path, found) or 0) > before[CTIME] / 1e9
+        )
         return was_at, None if is_another else before
 
-    def _has_new_bytes(self, change: Difference, before: Known | None, maybe_dirty: bool) -> bool:
+    def _has_new_bytes(
+        self, change: Difference, before: CachedState | None, maybe_dirty: bool
+    ) -> bool:
         path, _, new, found = change
-        if not (new and found and new[2]) or found.st_nlink > 1:
+        if not (new and found and new[SIZE]) or found.st_nlink > 1:
             return False
-        if self._file_system.may_clone and (is_unread(new) or new[1] in self._contents):
+        if self._file_system.may_clone and (is_unread(new) or new[CONTENT] in self._contents):
             return False
         if before is None:
             born = self._birth(path, found)
             if born and born < self._pending.since - _RENAMED_WITHIN:  # It was moved here.
                 return False
-        elif before[2] == new[2] and (maybe_dirty or not self._file_system.counts_pages):
+        elif before[SIZE] == new[SIZE] and (maybe_dirty or not self._file_system.counts_pages):
             return False  # A write through a mapping then moves no counter.
         with suppress(CrenelError, OSError):
             if is_unread(new) or is_unread(before):
-                start = max(before[2] if before else 0, new[2] - _TAIL)
+                start = max(before[SIZE] if before else 0, new[SIZE] - _TAIL)
                 with open(open_file(self._pending.root, path), "rb") as file:
                     return any(os.pread(file.fileno(), _TAIL, start))
-            was = self._store.read(before[1]) if before and stat.S_ISREG(before[0]) else b""
-            return not was.startswith(self._store.read(new[1]).rstrip(b"\0"))
+            was = (
+                self._store.read(before[CONTENT]) if before and stat.S_ISREG(before[MODE]) else b""
+            )
+            return not was.startswith(self._store.read(new[CONTENT]).rstrip(b"\0"))
         return False
 
     def _birth(self, path: str, found: os.stat_result) -> float | None:
@@ -126,8 +136,12 @@ class EvidenceFinder:
 
     @cached_property
     def _inodes(self) -> set[int]:
-        return {state[3] for known in self._snapshot.folders.values() for state in known.values()}
+        return {
+            state[INODE] for known in self._snapshot.folders.values() for state in known.values()
+        }
 
     @cached_property
     def _contents(self) -> set[str]:
-        return {state[1] for known in self._snapshot.folders.values() for state in known.values()}
+        return {
+            state[CONTENT] for known in self._snapshot.folders.values() for state in known.values()
+        }

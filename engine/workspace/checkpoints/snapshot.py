@@ -10,13 +10,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...util import paths
-from ..folders import is_too_deep, open_folder, settled_time
-from ..left_out import REBUILDABLE, is_git, is_marked_rebuildable
-from .changes import ROOT, UNREAD, FileChange, FileState
-from .store import FILE_LIMIT, unread_id
-
-type Known = tuple[int, str, int, int, int]
-"""A `FileState`, and the inode and change time by which it is seen to hold. 0 proves nothing."""
+from ..exclusions import REBUILDABLE, is_git, is_marked_rebuildable
+from ..nofollow import is_too_deep, open_folder, settled_time
+from .changes import (
+    CONTENT,
+    MODE,
+    ROOT,
+    SIZE,
+    CachedState,
+    FileChange,
+    FileState,
+    unread_id,
+)
+from .store import FILE_LIMIT
 
 _VERSION = 1
 
@@ -25,8 +31,8 @@ class Difference(NamedTuple):
     """A path that may have changed. A file's new content id is its `unread_id` until it is read."""
 
     path: str
-    old: Known | None
-    new: Known | None
+    old: CachedState | None
+    new: CachedState | None
     found: os.stat_result | None
 
     def change(self) -> FileChange:
@@ -39,7 +45,7 @@ def snapshot_file(workspace: Path) -> Path:
     return paths.checkpoints_dir() / "snapshots" / hashlib.sha256(bytes(workspace)).hexdigest()[:32]
 
 
-def load_folders(file: Path) -> dict[str, dict[str, Known]]:
+def load_folders(file: Path) -> dict[str, dict[str, CachedState]]:
     with suppress(OSError, EOFError, ValueError, TypeError):
         version, folders = marshal.loads(file.read_bytes())
         if version == _VERSION:
@@ -71,8 +77,8 @@ class Snapshot:
         """Yields the path and content id of each file that is too large to read."""
         for folder, known in self.folders.items():
             for name, state in known.items():
-                if state[2] > FILE_LIMIT:
-                    yield _join(folder, name), state[1]
+                if state[SIZE] > FILE_LIMIT:
+                    yield _join(folder, name), state[CONTENT]
 
     def compare(
         self, changed: Iterable[str], folders: Iterable[str] = (), everything: bool = False
@@ -103,11 +109,11 @@ class Snapshot:
                     waiting += ((inner, True) for inner in self._scan(scan))
         return [found[path] for path in sorted(found)], left_out
 
-    def apply(self, differences: Iterable[tuple[str, Known | None]]) -> None:
+    def apply(self, differences: Iterable[tuple[str, CachedState | None]]) -> None:
         """Takes in new states, which must be sorted by path."""
         for path, new in differences:
             folder, _, name = path.rpartition("/")
-            if new and stat.S_ISDIR(new[0]):
+            if new and stat.S_ISDIR(new[MODE]):
                 self.folders.setdefault(path, {})
             else:
                 self.folders.pop(path, None)
@@ -137,13 +143,13 @@ class Snapshot:
                 elif holds and name not in scan.named:
                     continue
                 new = found and self._state(path, name, found, fd)
-                if new and stat.S_ISDIR(new[0]):
+                if new and stat.S_ISDIR(new[MODE]):
                     is_due = scan.deep or name in scan.named or path not in self.folders
                     if is_due and path != ROOT:
                         inner.append(path)
                 elif path in self.folders:
                     scan.found.update((each.path, each) for each in self._removal_below(path))
-                if new != old or (new and stat.S_ISREG(new[0])):
+                if new != old or (new and stat.S_ISREG(new[MODE])):
                     scan.found[path] = Difference(path, old, new, found if new else None)
         finally:
             os.close(fd)
@@ -160,7 +166,7 @@ class Snapshot:
             (self._marked.add if is_marked_rebuildable(name, fd) else self._marked.discard)(path)
         return name in REBUILDABLE or path in self._marked
 
-    def _state(self, path: str, name: str, found: os.stat_result, fd: int) -> Known | None:
+    def _state(self, path: str, name: str, found: os.stat_result, fd: int) -> CachedState | None:
         """Returns None for a socket, a pipe or a device."""
         mode = found.st_mode
         if stat.S_ISDIR(mode):
@@ -189,10 +195,6 @@ class _Scan(NamedTuple):
     listed: bool
     found: dict[str, Difference]
     left_out: set[str]
-
-
-def is_unread(known: Known | None) -> bool:
-    return known is not None and stat.S_ISREG(known[0]) and known[1].startswith(UNREAD)
 
 
 def _join(folder: str, name: str) -> str:

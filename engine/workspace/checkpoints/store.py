@@ -38,11 +38,6 @@ CREATE TABLE IF NOT EXISTS contents (id BLOB PRIMARY KEY, pack TEXT, start INT, 
 type _Place = tuple[str, int, int]
 
 
-def unread_id(found: os.stat_result) -> str:
-    """Returns the content id of a file that is not read. It survives a rename and a `chmod`."""
-    return f"{UNREAD}{found.st_ino}-{found.st_size}-{found.st_mtime_ns}"
-
-
 class Store:
     """Several processes may use it at once, and so may the threads of one."""
 
@@ -153,11 +148,7 @@ class Store:
             packs, self._unsynced = self._unsynced, set()
         for path in (*packs, self.packs, self.folder / "index.db-wal") if packs else ():
             with suppress(FileNotFoundError):
-                fd = os.open(path, os.O_RDONLY)
-                try:
-                    os.fsync(fd)
-                finally:
-                    os.close(fd)
+                paths.sync_path(path)
 
     def size(self) -> int:
         """Returns the bytes in all packs."""

@@ -4,7 +4,7 @@ import hashlib
 import os
 import stat
 
-from ..checkpoints.changes import UNREAD, FileState
+from ..checkpoints.changes import FileState, is_unread
 from ..checkpoints.store import Store
 
 
@@ -34,16 +34,6 @@ class Contents:
         content = hashlib.sha256(data).hexdigest()
         self.unstored[content] = data
         return FileState(mode, content, len(data))
-
-
-def is_unread(state: FileState | None) -> bool:
-    return state is not None and state.is_file and state.content.startswith(UNREAD)
-
-
-def unread_stat(state: FileState) -> tuple[int, int, int]:
-    """Returns the inode, size and time in nanoseconds by which an unread file is known."""
-    inode, size, time = map(int, state.content.removeprefix(UNREAD).split("-", 2))
-    return inode, size, time
 
 
 def kind(state: FileState | None) -> int:

@@ -9,10 +9,10 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from ..checkpoints.changes import FileChange, FileState, GitChange, Step
+from ..checkpoints.changes import FileChange, FileState, GitChange, Step, is_unread
 from ..checkpoints.history import History
 from ..checkpoints.store import Store
-from .contents import Contents, is_unread, kind, same
+from .contents import Contents, kind, same
 from .hunks import DiffLine, diff_lines
 from .lines import count_changes, is_binary
 from .merge import MergeConflict, merge, revert

@@ -3,13 +3,13 @@
 from collections import Counter
 from typing import NamedTuple
 
-from ...util.text import counted
+from ...util.text import counted, first_few
+from ..checkpoints.changes import is_unread
 from ..checkpoints.history import History
 from ..checkpoints.store import Store
-from .contents import is_unread, same_content
+from .auto_run_files import host_may_run
+from .contents import same_content
 from .review import EVERYTHING, FileDiff, Review
-from .runnable import host_may_run
-from .wording import some
 
 # The run's net lines are counted afresh only up to so many files and bytes.
 _RECOUNT_FILES, _RECOUNT_BYTES = 2000, 20_000_000
@@ -35,12 +35,12 @@ def summarise(history: History, store: Store) -> Summary:
         from ..git import revert
 
         if moved := revert.describe(git):
-            lines.append(f"git: {some(moved, 3)}")
+            lines.append(f"git: {first_few(moved, 3)}")
     if risky := [f.path for f in files if f.verb != "deleted" and host_may_run(f.path)]:
         risky.sort(key=lambda path: path.count("/"))
-        lines.append(f"your tools may run these, so review them first: {some(risky)}")
+        lines.append(f"your tools may run these, so review them first: {first_few(risky)}")
     if unsaved := [f"{f}/" for f in review.timeline.left_out(EVERYTHING)] + _lost(files, store):
-        lines.append(f"changed, and cannot be undone: {some(unsaved)}")
+        lines.append(f"changed, and cannot be undone: {first_few(unsaved)}")
     if others := _others(review, files):
         lines.append(others)
     if files or git:

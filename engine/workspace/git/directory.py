@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from ..folders import PASSAGE
+from ..nofollow import PASSAGE
 
 # Room for the packed refs of half a million branches.
 SIZE_LIMIT = 64 << 20

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .. import files
-from ..folders import open_folder
+from ..nofollow import open_folder
 from .config import HostGit, included
 
 HOOK_NAMES = frozenset(

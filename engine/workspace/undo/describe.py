@@ -2,9 +2,8 @@
 
 from collections import Counter
 
-from ...util.text import counted, escape_controls
+from ...util.text import counted, escape_controls, first_few
 from ..checkpoints.changes import FileChange
-from ..diff.wording import some
 from ..git import revert
 from .plan import Plan
 
@@ -57,7 +56,7 @@ def notes(plan: Plan, most: int = 20) -> list[str]:
         "not removed, since they hold something else": sorted(files.staying),
         "restored without the setuid or setgid bit": files.without_set_id,
     }
-    lines = [f"{heading}: {some(names, most)}" for heading, names in named.items() if names]
+    lines = [f"{heading}: {first_few(names, most)}" for heading, names in named.items() if names]
     lines += (
         f"git is left as it is: {escape_controls(conflict)}" for conflict in plan.git_conflicts
     )

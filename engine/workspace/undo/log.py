@@ -1,14 +1,13 @@
 """The log of a run's undos and redos. Each is written down before it changes anything."""
 
 import json
-import os
 from typing import Literal, NamedTuple
 
 from ...util import paths
 from ..checkpoints.changes import UNREAD, FileState
 from ..checkpoints.history import History
 
-type Kind = Literal["undo", "redo"]
+type OperationKind = Literal["undo", "redo"]
 
 
 class Operation(NamedTuple):
@@ -16,7 +15,7 @@ class Operation(NamedTuple):
 
     number: int
     """Its place in the log, from 0."""
-    kind: Kind
+    kind: OperationKind
     time: float
     digest: str
     """Names the stored `Changes` that it makes, from what it found to what it leaves."""
@@ -60,11 +59,7 @@ def record(history: History, operation: Operation) -> None:
     changes = history.folder / "changes" / operation.digest
     paths.write_private(file, json.dumps(operation._asdict()).encode())
     for path in (changes, changes.parent, file, file.parent):
-        fd = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(fd)
-        finally:
-            os.close(fd)
+        paths.sync_path(path)
 
 
 def note_copy(history: History, copy: str, original: str) -> None:

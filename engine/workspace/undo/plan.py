@@ -1,31 +1,31 @@
-"""Plans an undo or a redo. A plan changes nothing until `perform.carry_out` is given it.
+"""Plans an undo or a redo. A plan changes nothing until `execute.carry_out` is given it.
 
     plan = plan_undo(history, store, Selection(step=3))    # or paths=("src/a.py",)
     if plan.is_blocked:
         show(describe.conflicts(plan))
     elif not plan.is_empty and confirmed(describe.changes(plan) + describe.notes(plan)):
-        show(perform.carry_out(plan))
+        show(execute.carry_out(plan))
 
 Both planners read the disk, so a user interface calls them in a thread. They raise CrenelError if
 the run has no checkpoints or no such step or path, if its workspace has gone, or while
-`perform.unfinished` returns an operation, which `perform.finish` then completes.
+`execute.unfinished` returns an operation, which `execute.finish` then completes.
 """
 
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from ...util.errors import CrenelError
+from ...util.text import first_few
 from ..checkpoints.changes import FileChange, GitChange
 from ..checkpoints.history import History
 from ..checkpoints.store import Store
 from ..diff.contents import Contents
 from ..diff.review import EVERYTHING
 from ..diff.timeline import Selection, Timeline, by_path
-from ..diff.wording import some
 from ..git import revert
 from . import log
-from .disk import Disk
 from .reversal import Reversal
+from .workspace_access import WorkspaceAccess
 
 type OnConflict = Literal["stop", "skip", "overwrite"]
 """`skip` leaves the files that conflict as they are. `overwrite` saves and replaces them.
@@ -39,7 +39,7 @@ _BRANCHES = "refs/heads/"
 @dataclass(frozen=True)
 class Plan:
     history: History
-    kind: log.Kind
+    kind: log.OperationKind
     on_conflict: OnConflict
     number: int
     """The place that it would have in the log. Another undo or redo makes it stale."""
@@ -93,7 +93,7 @@ def plan_undo(
         wanted = set(revert.for_paths([*git.values()], absolute))
         git = {key: change for key, change in git.items() if change in wanted}
         if not (git or any(timeline.files(selection._replace(outside=True, unknown=True)))):
-            raise CrenelError(f"no checkpoint has such a change to {some(selection.paths)}")
+            raise CrenelError(f"no checkpoint has such a change to {first_few(selection.paths)}")
     chains = by_path(change for _, change in chosen)
     plan = _plan("undo", timeline, store, chains, [*git.values()], on_conflict)
     files, written = plan.files, {write.path for write in plan.files.writes}
@@ -133,7 +133,7 @@ def _settled(history: History) -> Timeline:
 
 
 def _plan(
-    kind: log.Kind,
+    kind: log.OperationKind,
     timeline: Timeline,
     store: Store,
     chains: dict[str, list[FileChange]],
@@ -141,7 +141,7 @@ def _plan(
     on_conflict: OnConflict,
 ) -> Plan:
     history, contents = timeline.history, Contents(store)
-    with Disk(history) as disk:
+    with WorkspaceAccess(history) as disk:
         files = Reversal(chains, timeline, disk, contents, overwrite=on_conflict == "overwrite")
     git, conflicts = _reversed_git(git)
     git = [] if conflicts else git

@@ -6,12 +6,12 @@ from collections import defaultdict
 from functools import cached_property
 from typing import NamedTuple
 
-from ..checkpoints.changes import ROOT, FileChange, FileState
-from ..diff.contents import Contents, is_unread, same, same_content, unread_stat
+from ..checkpoints import large_files
+from ..checkpoints.changes import ROOT, FileChange, FileState, is_unread, unread_stat
+from ..diff.contents import Contents, same, same_content
 from ..diff.merge import MergeConflict, revert
 from ..diff.timeline import Timeline
-from . import large
-from .disk import Disk, child_of, parent_of
+from .workspace_access import WorkspaceAccess, child_of, parent_of
 
 _SET_ID = stat.S_ISUID | stat.S_ISGID
 # For a folder that must be made again, and whose own mode is in no checkpoint.
@@ -31,7 +31,7 @@ class Reversal:
         self,
         chains: dict[str, list[FileChange]],
         timeline: Timeline,
-        disk: Disk,
+        disk: WorkspaceAccess,
         contents: Contents,
         *,
         overwrite: bool,
@@ -112,7 +112,7 @@ class Reversal:
     def _is_available(self, state: FileState) -> bool:
         if not is_unread(state):
             return self._contents.has(state)
-        if large.is_kept(self._contents.store, state):
+        if large_files.is_kept(self._contents.store, state):
             return True
         for path in self._unread_places.get(state.content, ()):
             if same_content(self._disk.state(path, [state]), state):

@@ -6,18 +6,20 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ...util.errors import CrenelError
-from ..checkpoints.changes import FileChange, FileState
+from ..checkpoints import large_files
+from ..checkpoints.changes import FileChange, FileState, is_unread, unread_id
 from ..checkpoints.history import History
-from ..checkpoints.store import Store, unread_id
-from ..diff.contents import is_unread, same, same_content
-from . import large, log
-from .disk import Disk, change_mode, parent_of
+from ..checkpoints.store import Store
+from ..diff.contents import same, same_content
+from ..nofollow import change_mode, closing_fd
+from . import log
+from .workspace_access import WorkspaceAccess, parent_of
 
 
-class Writer:
+class UndoWriter:
     """Looks at each path just before it writes, and leaves it alone unless it is as planned."""
 
-    def __init__(self, history: History, store: Store, disk: Disk, draft: str) -> None:
+    def __init__(self, history: History, store: Store, disk: WorkspaceAccess, draft: str) -> None:
         self._history, self._store, self._disk = history, store, disk
         self._draft = draft
         self._is_root = os.geteuid() == 0
@@ -40,7 +42,7 @@ class Writer:
                 self._attempt(self._put, write)
         for write in writes:
             if write.new and is_unread(write.new) and write.path not in self.missed:
-                large.release(self._store, write.new)
+                large_files.release(self._store, write.new)
 
     def _attempt(self, action: Callable[[FileChange], None], write: FileChange) -> None:
         try:
@@ -84,20 +86,18 @@ class Writer:
                 os.symlink(new.content, draft, dir_fd=folder)
                 self._give_away(folder, draft, model)
             elif is_unread(new):
-                large.fetch(self._store, new, folder, draft)
+                large_files.fetch(self._store, new, folder, draft)
                 self._give_away(folder, draft, model)
                 change_mode(folder, draft, new.mode)
                 log.note_copy(self._history, unread_id(os.lstat(draft, dir_fd=folder)), new.content)
             else:
                 data = self._store.read(new.content)
                 fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
-                try:
+                with closing_fd(fd):
                     while data:
                         data = data[os.write(fd, data) :]
                     self._give_away(folder, draft, model)
                     os.fchmod(fd, stat.S_IMODE(new.mode))
-                finally:
-                    os.close(fd)
             os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
         except BaseException:
             with suppress(OSError):

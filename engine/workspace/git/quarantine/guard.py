@@ -11,7 +11,7 @@ from ....model.guest_paths import GIT_FILES
 from ....model.mount import Mount
 from ....util import paths
 from ... import files
-from ...left_out import is_in_rebuildable
+from ...exclusions import is_in_rebuildable
 from ...report import Report
 from ..command import Git
 from ..config import HostGit, user_configs

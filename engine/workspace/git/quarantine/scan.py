@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ... import files
-from ...folders import is_too_deep
+from ...nofollow import is_too_deep
 from ...report import Report
 from ..config import ConfigEntry, HostGit, render
 from ..config_allowlist import is_allowed

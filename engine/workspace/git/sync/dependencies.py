@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 
 from ... import files
-from ...left_out import is_in_rebuildable
+from ...exclusions import is_in_rebuildable
 from ..repositories import git_dir_of
 from ..user_setup.sanitise import may_hold_credential
 

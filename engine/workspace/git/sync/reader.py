@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ... import files
-from ...folders import settled_time
+from ...nofollow import settled_time
 from ..command import Git, GitError, make_skeleton
 from ..config import ConfigEntry, HostGit
 from ..directory import Directory

@@ -1,4 +1,4 @@
-"""The folder tree and the snapshot, with real notifiers and no sandbox."""
+"""The folder tree and the snapshot, with real watcher and no sandbox."""
 
 import errno
 import os
@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from crenel.engine.workspace import notifiers, watches
-from crenel.engine.workspace.checkpoints.pending import PendingPaths
+from crenel.engine.workspace import watcher
+from crenel.engine.workspace.checkpoints.changed_paths import ChangedPaths
 from crenel.engine.workspace.checkpoints.snapshot import Snapshot
 from crenel.engine.workspace.schedule import LONGEST_WAIT, SETTLED, TOOL_PATIENCE, Schedule
-from crenel.engine.workspace.tree import FolderTree
+from crenel.engine.workspace.watched_tree import WatchedTree
 from support.checkpoints import put
 from support.fixtures import eventually
 
@@ -22,15 +22,15 @@ class Followed:
     def __init__(self, root, notifier):
         time.sleep(0.03)  # A change time proves nothing within a tick of the clock.
         self.root, self.notifier = root, notifier
-        self.tree = FolderTree(root, root.parent / "state", notifier, [])
+        self.tree = WatchedTree(root, root.parent / "state", notifier, [])
         self.tree.survey()
         self.tree.save()
         self.snapshot = Snapshot(root, root.parent / "none", ())
-        self.pending = PendingPaths(root, self.snapshot, time.time())
+        self.pending = ChangedPaths(root, self.snapshot, time.time())
         self._take(everything=True)
 
     def look(self):
-        self.pending.note(self.tree.read_notices() | self.tree.poll(), (0, time.time()))
+        self.pending.note(self.tree.read_events() | self.tree.poll(), (0, time.time()))
         everything, self.tree.overflowed = self.tree.overflowed, False
         return self._take(everything)
 
@@ -54,7 +54,7 @@ def follow(workspace):
     made = []
 
     def start():
-        made.append(notifiers.Inotify())
+        made.append(watcher.InotifyWatcher())
         return Followed(workspace, made[-1])
 
     yield start
@@ -99,7 +99,7 @@ def test_repositories_are_found_among_dependencies_and_not_behind_links(follow, 
 
 
 def test_without_watches_every_file_is_looked_at(follow, workspace, monkeypatch):
-    monkeypatch.setattr(watches, "WATCH_LIMIT", 0)
+    monkeypatch.setattr(watcher, "WATCH_LIMIT", 0)
     put(workspace, "a/edited", "a/gone", "a/same")
     followed = follow()
     (workspace / "a/edited").write_text("other")
@@ -110,7 +110,7 @@ def test_without_watches_every_file_is_looked_at(follow, workspace, monkeypatch)
 
 
 def test_half_the_watches_are_given_back_when_the_user_has_no_more(follow, workspace, monkeypatch):
-    monkeypatch.setattr(watches, "_KEPT", 2)
+    monkeypatch.setattr(watcher, "_KEPT", 2)
     put(workspace, *(f"{name}/file" for name in "abcdefg"))
     followed = follow()
     held, add = followed.tree.watches.by_folder, followed.notifier.watch
@@ -151,11 +151,11 @@ def test_a_second_run_lists_only_the_folders_that_changed(follow, workspace, mon
 
 def test_watchfiles_gives_hints_and_a_look_at_every_file_finds_the_rest(workspace):
     put(workspace, "a/late", "a/same")
-    hints = notifiers.Hints(str(workspace))
+    hints = watcher.WatchfilesWatcher(str(workspace))
     with hints.process:
         try:
             followed = Followed(workspace, hints)
-            eventually(lambda: put(workspace, "a/hinted") or followed.tree.read_notices())
+            eventually(lambda: put(workspace, "a/hinted") or followed.tree.read_events())
         finally:
             hints.process.kill()
     hints.fds = ()

@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from crenel.engine.util.errors import CrenelError
-from crenel.engine.workspace.undo import log, perform
+from crenel.engine.workspace.undo import execute, log
 from crenel.engine.workspace.undo.plan import plan_undo
 from support.steps import Steps, crenel_as_user, tree, unprivileged
 from support.undoing import redo, shell, undo, undone, words
@@ -62,7 +62,7 @@ def test_no_link_leads_it_out_of_the_workspace(run, tmp_path, workspace, when):
         conflicts = plan_undo(run.history, run.store).files.conflicts
         assert conflicts == [("src/a.txt", "needs src to be a folder")]
     else:
-        assert perform.carry_out(plan) == ["src/a.txt: Not a directory"]
+        assert execute.carry_out(plan) == ["src/a.txt: Not a directory"]
     assert os.listdir(elsewhere) == []
 
 
@@ -90,7 +90,7 @@ def test_an_edit_while_the_question_stands_is_not_lost(run, workspace):
     shell(run, "echo user > notes")
     before = tree(workspace)
     with pytest.raises(CrenelError, match="notes changed in the meantime"):
-        perform.carry_out(plan)
+        execute.carry_out(plan)
     assert tree(workspace) == before
 
 
@@ -98,7 +98,7 @@ def test_a_file_that_appears_at_the_last_moment_is_left_and_named(run):
     run.run("rm notes src/a.txt")
     plan = plan_undo(run.history, run.store)
     shell(run, "echo user > notes")
-    assert perform.carry_out(plan) == ["notes: it changed in the meantime"]
+    assert execute.carry_out(plan) == ["notes: it changed in the meantime"]
     assert (words(run, "notes"), undone(run)) == ("user", ["partly"])
 
 
@@ -110,7 +110,7 @@ def test_two_undos_do_not_mix(run, crenel):
         assert "is at work" in crenel("undo", "-y").stderr
     undo(run)
     with pytest.raises(CrenelError, match="another undo or redo ran"):
-        perform.carry_out(plan)
+        execute.carry_out(plan)
 
 
 def test_a_workspace_that_has_gone(run, crenel, tmp_path, workspace):
@@ -195,7 +195,7 @@ def test_the_next_command_finishes_one_that_was_killed(run, workspace, killed, a
         if not (code := subprocess.run(command, cwd=workspace, capture_output=True).returncode):
             break
         assert code == -signal.SIGKILL
-        assert perform.unfinished(run.history).kind == killed
+        assert execute.unfinished(run.history).kind == killed
         crenel_as_user(workspace, after, "-y")
         assert tree(workspace) == states[after]
         if after == "undo":

@@ -13,7 +13,7 @@ from ...record.schema import KEEP_MARK
 from ...util import paths
 from ...util.errors import CrenelError
 from ..private_folder import STARTING_SNAPSHOT
-from .changes import UNREAD
+from .changes import CONTENT, UNREAD
 from .history import History, histories_dir
 from .snapshot import load_folders, snapshot_file
 from .store import BATCH, Store
@@ -82,7 +82,7 @@ def _needed() -> Iterator[str]:
             file.unlink(missing_ok=True)
     for file in (*snapshots, *paths.private_dir("").glob(f"*/{STARTING_SNAPSHOT}")):
         for known in load_folders(file).values():
-            yield from (state[1] for state in known.values())
+            yield from (state[CONTENT] for state in known.values())
 
 
 def _repack(store: Store, needed: set[str]) -> None:

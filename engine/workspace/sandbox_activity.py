@@ -10,7 +10,7 @@ from .checkpoints.attribution import Activity, Period
 from .private_folder import PrivateFolder
 
 
-class Sandboxes:
+class SandboxActivity:
     """Asks each run's supervisor, which has it from its sandbox's init."""
 
     def __init__(self, run_id: str, workspace: Path, began: float) -> None:

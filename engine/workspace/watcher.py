@@ -11,11 +11,11 @@ from contextlib import suppress
 
 from ..process import spawn
 
-type Notice = tuple[str, str, bool]
+type FileEvent = tuple[str, str, bool]
 """A folder, a name in it or none for itself, and whether that may be the name of a folder."""
 
-OVERFLOW: Notice = ("", "", False)
-"""Says that other notices were dropped."""
+OVERFLOW: FileEvent = ("", "", False)
+"""Says that other events were dropped."""
 
 # MODIFY, ATTRIB, CLOSE_WRITE, MOVED_FROM, MOVED_TO, CREATE and DELETE; DONT_FOLLOW and EXCL_UNLINK.
 # A write through a mapping sends only CLOSE_WRITE, once the file is unmapped.
@@ -26,12 +26,19 @@ _READ_SIZE = 1 << 16
 # Reads in one turn. They take a full queue of the kernel's usual length, with the longest names.
 _READS = 80
 
+# Leaves most of a user's watches to editors and other runs.
+WATCH_LIMIT = 20_000
+# Where the user has none left, half are given back, but for this many.
+_KEPT = 1000
+# The share of the limit that dependencies may take, so that new sources and repositories find room.
+_LESSER_SHARE = 0.75
 
-class Notifier:
+
+class Watcher:
     """This one hears nothing."""
 
     fds: Sequence[int] = ()
-    """Readable when notices wait."""
+    """Readable when events wait."""
 
     def watch(self, folder: str) -> int | None:
         """A number that stays with the folder, or None if changes there may go unheard."""
@@ -40,7 +47,7 @@ class Notifier:
     def forget(self, watch: int) -> None:
         pass
 
-    def read(self, watched: Mapping[int, str]) -> Iterator[Notice]:
+    def read(self, watched: Mapping[int, str]) -> Iterator[FileEvent]:
         return iter(())
 
     def _waiting(self) -> bytes:
@@ -53,7 +60,7 @@ class Notifier:
         return b"".join(pieces)
 
 
-class Inotify(Notifier):
+class InotifyWatcher(Watcher):
     """Not through watchfiles, which can neither bound its watches nor be drained at the end."""
 
     def __init__(self) -> None:
@@ -71,7 +78,7 @@ class Inotify(Notifier):
     def forget(self, watch: int) -> None:
         self._libc.inotify_rm_watch(self._fd, watch)
 
-    def read(self, watched: Mapping[int, str]) -> Iterator[Notice]:
+    def read(self, watched: Mapping[int, str]) -> Iterator[FileEvent]:
         data, at = self._waiting(), 0
         while at < len(data):
             watch, mask, _, size = _HEADER.unpack_from(data, at)
@@ -83,24 +90,75 @@ class Inotify(Notifier):
                 yield OVERFLOW
 
 
-class Hints(Notifier):
-    """watchfiles, which uses FSEvents on macOS. Its notices come late, so it vouches for no folder.
+class WatchfilesWatcher(Watcher):
+    """watchfiles, which uses FSEvents on macOS. Its events come late, so it vouches for no folder.
 
     It runs in a new interpreter, since FSEvents may crash in a forked child.
     """
 
     def __init__(self, root: str) -> None:
-        command = [sys.executable, "-I", "-m", f"{__package__}.hints", str(os.getpid()), root]
+        command = [
+            sys.executable,
+            "-I",
+            "-m",
+            f"{__package__}.watchfiles_process",
+            str(os.getpid()),
+            root,
+        ]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, **spawn.popen_options())
         assert self.process.stdout
         self.fds = [self.process.stdout.fileno()]
         os.set_blocking(self.fds[0], False)
         self._unread = b""
 
-    def read(self, watched: Mapping[int, str]) -> Iterator[Notice]:
+    def read(self, watched: Mapping[int, str]) -> Iterator[FileEvent]:
         *whole, self._unread = (self._unread + self._waiting()).split(b"\0")
         return ((*os.path.split(os.fsdecode(path)), True) for path in whole)
 
 
-def for_this_system(root: str) -> Notifier:
-    return Inotify() if sys.platform == "linux" else Hints(root)
+def for_this_system(root: str) -> Watcher:
+    return InotifyWatcher() if sys.platform == "linux" else WatchfilesWatcher(root)
+
+
+class Watches:
+    def __init__(self, watcher: Watcher) -> None:
+        self.by_folder: dict[str, int] = {}
+        self.ran_out = False
+        """Whether an important folder went without."""
+        self._watcher = watcher
+        self._limit = WATCH_LIMIT
+        self._by_number: dict[int, str] = {}
+
+    def add(self, folder: str, important: bool) -> None:
+        """Watches the folder that has this path now, if a watch can be spared for it."""
+        before = self.by_folder.get(folder)
+        if not before and len(self.by_folder) >= self._limit * (important or _LESSER_SHARE):
+            self.ran_out |= important
+            return
+        try:
+            number = self._watcher.watch(folder)
+        except OSError as error:
+            if error.errno == errno.ENOSPC:
+                self.ran_out |= important
+                self._give_back()
+            number = None
+        if before and number != before:
+            self.remove(folder)
+        if number:  # A folder that was moved brings its watch along.
+            self.by_folder.pop(self._by_number.get(number, ""), None)
+            self.by_folder[folder], self._by_number[number] = number, folder
+
+    def remove(self, folder: str) -> None:
+        if number := self.by_folder.pop(folder, None):
+            del self._by_number[number]
+            self._watcher.forget(number)
+
+    def read(self) -> Iterator[FileEvent]:
+        return self._watcher.read(self._by_number)
+
+    def _give_back(self) -> None:
+        """Frees half of the watches: an editor that gets none fails, while Crenel can poll."""
+        self._limit = min(self._limit, max(len(self.by_folder) // 2, _KEPT))
+        for folder in list(self.by_folder)[self._limit :]:
+            self.remove(folder)
+            self.ran_out = True

@@ -14,10 +14,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..util import paths
-from .folders import grant_owner, is_too_deep, open_folder, settled_time
-from .left_out import is_git, is_in_rebuildable
-from .notifiers import OVERFLOW, Notifier
-from .watches import Watches
+from .exclusions import is_git, is_in_rebuildable
+from .nofollow import grant_owner, is_too_deep, open_folder, settled_time
+from .watcher import OVERFLOW, Watcher, Watches
 
 type _Listing = tuple[int, int, set[str], bool]
 """A folder's inode, change time and subfolders, and whether it has a `.git` or a `HEAD`."""
@@ -26,15 +25,15 @@ _VERSION = 3
 _LISTABLE = stat.S_IRUSR | stat.S_IXUSR
 
 
-class FolderTree:
+class WatchedTree:
     """Takes and gives absolute paths. It enters no link, no `.git` and no folder in `skipped`."""
 
-    def __init__(self, root: Path, state: Path, notifier: Notifier, skipped: Collection[Path]):
-        self.watches = Watches(notifier)
+    def __init__(self, root: Path, state: Path, watcher: Watcher, skipped: Collection[Path]):
+        self.watches = Watches(watcher)
         self.repositories: set[str] = set()
         """The folders that may be a work tree or a git directory."""
         self.overflowed = False
-        """Whether notices were lost. It is for the caller to reset."""
+        """Whether events were lost. It is for the caller to reset."""
         self._root, self._skipped = str(root), {*map(str, skipped)}
         self._file = state / f"folders-{hashlib.sha256(bytes(root)).hexdigest()[:16]}"
         self._listings: dict[str, _Listing] = {}
@@ -60,32 +59,32 @@ class FolderTree:
                 self.repositories.discard(each)
 
     def unwatched(self) -> set[str]:
-        """Returns the folders in which a change may send no notice."""
+        """Returns the folders in which a change may send no event."""
         if len(self._listings) == len(self.watches.by_folder):
             return set()
         skipped = tuple(f"{folder}/" for folder in self._skipped)
         found = self._listings.keys() - self.watches.by_folder.keys()
         return {folder for folder in found if not f"{folder}/".startswith(skipped)}
 
-    def read_notices(self) -> set[str]:
-        """Returns the paths that have changed since the last call, as far as notices tell."""
-        notices = set(self.watches.read())
-        if OVERFLOW in notices:
-            notices.remove(OVERFLOW)
+    def read_events(self) -> set[str]:
+        """Returns the paths that have changed since the last call, as far as events tell."""
+        events = set(self.watches.read())
+        if OVERFLOW in events:
+            events.remove(OVERFLOW)
             self.overflowed = True
             self.survey()
         visited: set[str] = set()
-        for folder, name, _ in sorted(notice for notice in notices if notice[2]):
+        for folder, name, _ in sorted(event for event in events if event[2]):
             if folder in self._listings and not is_git(name):
                 self._listings[folder][2].add(name)
                 if (path := f"{folder}/{name}") not in visited:
                     visited |= self._visit(path)
         # Every other folder's own change is told in its parent too.
-        notices = {notice for notice in notices if notice[1] or notice[0] == self._root}
-        for folder in {at for at, name, _ in notices if name.lower() in ("", ".git", "head")}:
+        events = {event for event in events if event[1] or event[0] == self._root}
+        for folder in {at for at, name, _ in events if name.lower() in ("", ".git", "head")}:
             if folder in self._listings:
                 self._visit(folder, only_new=True)
-        return {f"{folder}/{name or '.'}" for folder, name, _ in notices}
+        return {f"{folder}/{name or '.'}" for folder, name, _ in events}
 
     def poll(self) -> set[str]:
         """Returns the folders without a watch in which a name has come or gone."""

@@ -2,21 +2,16 @@
 
 import ctypes
 import os
-import shutil
-import stat
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
 
-from ...util import paths
-from ..folders import READING, open_file, open_folder
-from .changes import UNREAD, FileChange
-from .snapshot import Difference, is_unread
-from .store import BATCH, FILE_LIMIT, Store, unread_id
+from ..nofollow import READING, open_folder
+from .changes import CTIME, INODE, MODE, SIZE, is_unread
+from .snapshot import Difference
+from .store import BATCH, FILE_LIMIT, Store
 
-_COPY_SIZE = 1 << 20
 # Reading, hashing and writing release Python's lock. A batch stays in the processor's cache.
 _THREADS, _BATCH_BYTES = 4, 1 << 20
 _START_WRITING = 3  # SYNC_FILE_RANGE_WAIT_BEFORE and _WRITE
@@ -30,7 +25,7 @@ def to_read(differences: Iterable[Difference]) -> list[Difference]:
 
 
 def size_of(difference: Difference) -> int:
-    return difference.new[2] if difference.new else 0
+    return difference.new[SIZE] if difference.new else 0
 
 
 def save_files(
@@ -72,7 +67,9 @@ def _save_batch(root: str, store: Store, flush: bool, files: list[Difference]) -
         os.close(fd)
     ids = store.add_all([data for _, data in read])
     return [
-        Difference(path, old, new and (new[0], content, len(data), new[3], new[4]), found)
+        Difference(
+            path, old, new and (new[MODE], content, len(data), new[INODE], new[CTIME]), found
+        )
         for ((path, old, new, found), data), content in zip(read, ids, strict=True)
     ]
 
@@ -93,48 +90,3 @@ def _read(name: str, folder: int, size: int, flush: bool) -> bytes | None:
         return None
     finally:
         os.close(fd)
-
-
-class LargeFiles:
-    """Holds the user's large files open, so that one can still be copied after it is deleted.
-
-    A hard link would do as well, but gzip and xz refuse a file that has one.
-    """
-
-    def __init__(self, root: Path, store: Store, files: Iterable[tuple[str, str]]) -> None:
-        """Takes the path and the content id of each."""
-        self._root, self._store = str(root), store
-        self._held: dict[str, int] = {}
-        for path, content in files:
-            self._hold(path, content)
-
-    def _hold(self, path: str, content: str) -> None:
-        if content not in self._held:
-            with suppress(OSError):
-                self._held[content] = open_file(self._root, path)
-
-    def follow(self, changes: list[FileChange]) -> None:
-        """Saves the files that the run has deleted or replaced, and holds the user's new ones."""
-        present = {change.new.content for change in changes if change.new}
-        for change in changes:
-            content = change.old.content if change.old else ""
-            if content in self._held and content not in present:
-                with open(self._held.pop(content), "rb") as file, suppress(OSError):
-                    found = os.fstat(file.fileno())
-                    if change.by != "outside" and unread_id(found) == content:
-                        self._copy(file.fileno(), found, content)
-            if change.by == "outside" and change.new and change.new.size > FILE_LIMIT:
-                self._hold(change.path, change.new.content)
-
-    def _copy(self, fd: int, found: os.stat_result, content: str) -> None:
-        assert content.startswith(UNREAD)
-        folder = paths.make_private(self._store.large)
-        if not stat.S_ISREG(found.st_mode) or found.st_size > shutil.disk_usage(folder).free:
-            return
-        draft = folder / f".{content}.{os.getpid()}"
-        try:
-            with open(fd, "rb", closefd=False) as source, draft.open("wb") as copy:
-                shutil.copyfileobj(source, copy, _COPY_SIZE)
-            draft.rename(self._store.large_file(content))
-        finally:
-            draft.unlink(missing_ok=True)

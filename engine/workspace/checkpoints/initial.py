@@ -1,6 +1,5 @@
 """Takes the checkpoint that comes before a run's command."""
 
-import os
 import shutil
 from collections import Counter
 from collections.abc import Callable, Collection
@@ -12,7 +11,7 @@ from ...util.disk_usage import size
 from ...util.errors import CrenelError
 from ..private_folder import STARTING_SNAPSHOT
 from .history import History
-from .saving import save_files, size_of, to_read
+from .save_files import save_files, size_of, to_read
 from .snapshot import Difference, Snapshot, snapshot_file
 from .store import Store
 
@@ -21,7 +20,7 @@ _SLOW = 500_000_000
 _NAMED = 3
 
 
-def first_checkpoint(
+def initial_checkpoint(
     history: History,
     workspace: Path,
     store: Store,
@@ -53,7 +52,7 @@ def first_checkpoint(
                 snapshot.save(own)
                 _link(own, shared)
     except OSError as error:
-        from .collection import collect
+        from .garbage_collection import collect
 
         with suppress(OSError, CrenelError):  # What was written so far must not fill the disk.
             collect(cap)
@@ -65,18 +64,17 @@ def has_room(store: Store, needed: int, cap: int) -> bool:
     """Says whether that many more bytes fit, if need be without older runs' checkpoints."""
     if store.size() + needed <= cap:
         return True
-    from .collection import make_room
+    from .garbage_collection import make_room
 
     return make_room(store, needed, cap)
 
 
 def _link(source: Path, target: Path) -> None:
-    draft = paths.make_private(target.parent) / f".{target.name}.{os.getpid()}"
-    try:
-        draft.hardlink_to(source)
-    except OSError:  # Not every file system has hard links.
-        shutil.copy(source, draft)
-    draft.replace(target)
+    with paths.replacing(target) as draft:
+        try:
+            draft.hardlink_to(source)
+        except OSError:  # Not every file system has hard links.
+            shutil.copy(source, draft)
 
 
 def _refusal(reason: str, files: list[Difference]) -> CrenelError:

@@ -13,10 +13,10 @@ from .snapshot import Snapshot
 LAG = 0.012
 
 
-class PendingPaths:
+class ChangedPaths:
     def __init__(self, root: Path, snapshot: Snapshot, began: float) -> None:
         self.windows: dict[str, tuple[Window, Window]] = {}
-        """For each path, when its first and its last notice were sent."""
+        """For each path, when its first and its last event were sent."""
         self.began = self.since = began
         """When the run began, and when the last checkpoint did."""
         self.replaced: set[int] = set()
@@ -26,7 +26,7 @@ class PendingPaths:
         self.root, self._snapshot = str(root), snapshot
 
     def note(self, changed: Iterable[str], heard: Window) -> set[str]:
-        """Takes absolute paths whose notices came within `heard`, and returns those it keeps.
+        """Takes absolute paths whose events came within `heard`, and returns those it keeps.
 
         All that happens in a new folder, or in one that is left out, counts as that folder's.
         """

@@ -8,16 +8,17 @@ from contextlib import contextmanager
 
 from ...util.errors import CrenelError
 from ...util.text import escape_controls
-from ..checkpoints.changes import ROOT, Changes, FileChange
+from ..checkpoints import large_files
+from ..checkpoints.changes import ROOT, Changes, FileChange, is_unread
 from ..checkpoints.history import History
 from ..checkpoints.store import Store
-from ..diff.contents import is_unread, same, same_content
+from ..diff.contents import same, same_content
 from ..git import revert
 from ..git.quarantine.after_undo import check_restored
-from . import large, log
-from .disk import Disk, parent_of
+from . import log
 from .plan import Plan
-from .writer import Writer
+from .workspace_access import WorkspaceAccess, parent_of
+from .writer import UndoWriter
 
 
 def carry_out(plan: Plan) -> list[str]:
@@ -36,7 +37,7 @@ def carry_out(plan: Plan) -> list[str]:
             raise _stale("another undo or redo ran")
         if plan.git and revert.conflicts(plan.git):
             raise _stale("the repository changed")
-        with store.writing(), Disk(history) as disk:
+        with store.writing(), WorkspaceAccess(history) as disk:
             _save(plan, disk)
             writes = sorted([*plan.files.writes, *_closed_folders(plan, disk)])
             changes = Changes(writes, plan.git, [])
@@ -69,14 +70,14 @@ def _unfinished(history: History) -> log.Operation | None:
     return next((each for each in log.operations(history) if each.ended is None), None)
 
 
-def _save(plan: Plan, disk: Disk) -> None:
+def _save(plan: Plan, disk: WorkspaceAccess) -> None:
     store, unstored = plan.contents.store, plan.contents.unstored
     for path, old, new, _ in plan.files.writes:
         # Where nothing is expected nothing is saved, and the writer looks again.
         if old and not same(disk.state(path, [old]), old):
             raise _stale(f"{path} changed")
         if old and is_unread(old) and not same_content(old, new):
-            large.keep(store, old, *disk.locate(path))
+            large_files.keep(store, old, *disk.locate(path))
         is_missing = old and old.is_file and not is_unread(old) and not store.has(old.content)
         if old and is_missing and store.add(disk.read(path)) != old.content:
             raise _stale(f"{path} changed")
@@ -84,10 +85,10 @@ def _save(plan: Plan, disk: Disk) -> None:
             store.add(unstored[new.content])
     for path, state in plan.files.sources.items():
         if disk.state(path, [state]):
-            large.keep(store, state, *disk.locate(path))
+            large_files.keep(store, state, *disk.locate(path))
 
 
-def _closed_folders(plan: Plan, disk: Disk) -> list[FileChange]:
+def _closed_folders(plan: Plan, disk: WorkspaceAccess) -> list[FileChange]:
     """Returns an empty change for each folder that must be opened, so that it is closed again."""
     folders: set[str] = set()
     for write in plan.files.writes:
@@ -102,8 +103,8 @@ def _closed_folders(plan: Plan, disk: Disk) -> list[FileChange]:
 def _complete(
     history: History, store: Store, operation: log.Operation, changes: Changes, *, resumed: bool
 ) -> list[str]:
-    with Disk(history, writing=True) as disk:
-        writer = Writer(history, store, disk, operation.draft)
+    with WorkspaceAccess(history, writing=True) as disk:
+        writer = UndoWriter(history, store, disk, operation.draft)
         if resumed:
             writer.remove_drafts(changes.files)
         writer.write(changes.files)

@@ -4,17 +4,15 @@ import errno
 import hashlib
 import os
 import stat
-import sys
 from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
-from typing import BinaryIO, Self
+from typing import Self
 
 from ...util.errors import CrenelError
-from ..checkpoints.changes import ROOT, FileState
+from ..checkpoints.changes import ROOT, FileState, unread_id
 from ..checkpoints.history import History
-from ..checkpoints.store import FILE_LIMIT, unread_id
-from ..folders import open_folder
+from ..checkpoints.store import FILE_LIMIT
+from ..nofollow import change_mode, open_as_owner, open_folder
 from . import log
 
 _TO_READ, _TO_WRITE = stat.S_IRUSR | stat.S_IXUSR, stat.S_IRWXU
@@ -31,7 +29,7 @@ def child_of(folder: str, name: str) -> str:
     return name if folder == ROOT else f"{folder}/{name}"
 
 
-class Disk:
+class WorkspaceAccess:
     """Opens up the folders that the command closed or made read-only, until the `with` ends."""
 
     def __init__(self, history: History, *, writing: bool = False) -> None:
@@ -120,7 +118,7 @@ class Disk:
         return FileState(found.st_mode, hashlib.sha256(data).hexdigest(), len(data))
 
     def read(self, path: str) -> bytes:
-        with open_file(*self.locate(path)) as file:
+        with open_as_owner(*self.locate(path)) as file:
             return file.read(min(os.fstat(file.fileno()).st_size, FILE_LIMIT) + 1)
 
     def may_write_in(self, folder: str) -> bool:
@@ -136,36 +134,3 @@ class Disk:
                 self.modes.setdefault(path, found.st_mode)
                 change_mode(outer, name, found.st_mode | rights)
         return os.open(name, _FOLDER, dir_fd=outer)
-
-
-def open_file(folder: int | None, name: str | Path) -> BinaryIO:
-    """Opens a regular file to read, even if its owner has been denied that."""
-    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-    try:
-        fd = os.open(name, flags, dir_fd=folder)
-    except PermissionError:
-        mode = os.lstat(name, dir_fd=folder).st_mode
-        change_mode(folder, name, mode | stat.S_IRUSR)
-        try:
-            fd = os.open(name, flags, dir_fd=folder)
-        finally:
-            change_mode(folder, name, mode)
-    if not stat.S_ISREG(os.fstat(fd).st_mode):
-        os.close(fd)
-        raise OSError(errno.EINVAL, "No longer a file")
-    return open(fd, "rb")
-
-
-def change_mode(folder: int | None, name: str | Path, mode: int) -> None:
-    """Sets the permissions of a file or folder. `mode` includes the type that it must have."""
-    if sys.platform != "linux":
-        os.chmod(name, stat.S_IMODE(mode), dir_fd=folder, follow_symlinks=False)
-        return
-    # Older C libraries cannot do it by name without following a link.
-    fd = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)
-    try:
-        if stat.S_IFMT(os.fstat(fd).st_mode) != stat.S_IFMT(mode) or stat.S_ISLNK(mode):
-            raise OSError(errno.EINVAL, "No longer of the same type")
-        os.chmod(f"/proc/self/fd/{fd}", stat.S_IMODE(mode))
-    finally:
-        os.close(fd)

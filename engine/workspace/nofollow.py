@@ -1,0 +1,105 @@
+"""Access to folders that a sandbox may be changing. Nothing here follows a link."""
+
+import errno
+import os
+import stat
+import sys
+import time
+from collections.abc import Generator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+PASSAGE: int = getattr(os, "O_PATH", os.O_RDONLY)
+"""Opens a file only to hold it or go through it. Without Linux's flag, it must be readable."""
+READING = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+"""A pipe that has taken a file's place must not make the open wait."""
+
+# Leaves room for any of git's own files below a folder.
+PATH_LIMIT = os.pathconf("/", "PC_PATH_MAX") * 7 // 8
+# File times follow the kernel's tick. Some file systems keep them to two whole seconds.
+_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
+
+
+def is_too_deep(path: Path | str) -> bool:
+    return len(os.fsencode(path)) > PATH_LIMIT
+
+
+def settled_time(found: os.stat_result) -> int:
+    """Returns a change time, or 0 if it is so recent that a further change might not move it."""
+    changed_at = found.st_ctime_ns
+    tick = _TICK_NS if changed_at % 1_000_000_000 else _COARSE_TICK_NS
+    return changed_at if changed_at < time.time_ns() - tick else 0
+
+
+def has_one_spelling(path: Path) -> bool:
+    """Where it has more, a VM's share may lead to it by another name than a mount is on."""
+    return sys.platform == "linux" and not os.path.lexists(path.with_name(path.name.swapcase()))
+
+
+def open_folder(path: Path | str, flags: int = PASSAGE, start: str = "") -> int:
+    """The sandbox cannot change the way to `start`, which is the folder itself or one above."""
+    first, *names = start or "/", *filter(None, os.fspath(path)[len(start) :].split("/"))
+    no_link = os.O_DIRECTORY | os.O_NOFOLLOW
+    folder = os.open(first, no_link | (PASSAGE if names else flags))
+    for number, name in enumerate(names, 1):
+        outer = folder
+        try:
+            folder = os.open(name, no_link | (PASSAGE if names[number:] else flags), dir_fd=outer)
+        finally:
+            os.close(outer)
+    return folder
+
+
+@contextmanager
+def closing_fd(fd: int) -> Generator[int]:
+    """Yields a descriptor, and closes it at the end of the block."""
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def open_file(root: str, path: str) -> int:
+    """Opens what is at a path below `root`, to read it."""
+    folder, _, name = path.rpartition("/")
+    with closing_fd(open_folder(f"{root}/{folder}", start=root)) as parent:
+        return os.open(name, READING, dir_fd=parent)
+
+
+def open_as_owner(folder: int | None, name: str | Path) -> BinaryIO:
+    """Opens a regular file to read, even if its owner has been denied that."""
+    try:
+        fd = os.open(name, READING, dir_fd=folder)
+    except PermissionError:
+        mode = os.lstat(name, dir_fd=folder).st_mode
+        change_mode(folder, name, mode | stat.S_IRUSR)
+        try:
+            fd = os.open(name, READING, dir_fd=folder)
+        finally:
+            change_mode(folder, name, mode)
+    if not stat.S_ISREG(os.fstat(fd).st_mode):
+        os.close(fd)
+        raise OSError(errno.EINVAL, "No longer a file")
+    return open(fd, "rb")
+
+
+def change_mode(folder: int | None, name: str | Path, mode: int) -> None:
+    """Sets the permissions of a file or folder. `mode` includes the type that it must have."""
+    if sys.platform != "linux":
+        os.chmod(name, stat.S_IMODE(mode), dir_fd=folder, follow_symlinks=False)
+        return
+    # Older C libraries cannot do it by name without following a link.
+    with closing_fd(os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)) as fd:
+        if stat.S_IFMT(os.fstat(fd).st_mode) != stat.S_IFMT(mode) or stat.S_ISLNK(mode):
+            raise OSError(errno.EINVAL, "No longer of the same type")
+        os.chmod(f"/proc/self/fd/{fd}", stat.S_IMODE(mode))
+
+
+def grant_owner(path: Path, rights: int) -> None:
+    """Gives back the rights to a folder, which a sandbox can take away from its owner."""
+    with closing_fd(open_folder(path.parent)) as outer:
+        found = os.lstat(path.name, dir_fd=outer)
+        is_closed = stat.S_ISDIR(found.st_mode) and found.st_mode & rights != rights
+        if is_closed and found.st_uid == os.getuid():
+            change_mode(outer, path.name, found.st_mode | rights)
