@@ -79,10 +79,14 @@ def crenel_as_user(cwd, *arguments):
 
 
 class Steps:
-    """A run that starts with the workspace as it is. Files named `*.big` are not read."""
+    """A run that starts with the workspace as it is. Files named `*.big` are not read.
 
-    def __init__(self, workspace, age=0):
-        crash(start_run(cwd=str(workspace), id=(run_id := os.urandom(16).hex()), age=age))
+    With `run_id`, the steps are those of a run that the caller records.
+    """
+
+    def __init__(self, workspace, age=0, run_id=None):
+        if not run_id:
+            crash(start_run(cwd=str(workspace), id=(run_id := os.urandom(16).hex()), age=age))
         self.workspace, self.id, self.store = workspace, run_id, Store()
         self.history = History(run_id)
         self.history.create(workspace)

@@ -1,0 +1,145 @@
+"""What the dashboard shows after real key presses, compared with the files in `__snapshots__`.
+
+After a change that is meant to show, rewrite the files with `./dev snapshots` and read their diff.
+The clock stands still, and the runs are recorded afresh with fixed ids and times.
+"""
+
+import asyncio
+import time
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from crenel.engine.control import client
+from support.dashboards import dashboard
+from support.records import crash, fill, start_run
+from support.snapshots import ScreenFile, screen_as_text
+from support.steps import Steps
+
+NOON = datetime(2026, 3, 2, 12, tzinfo=ZoneInfo("UTC"))
+WIDE, USUAL, NARROW = (120, 32), (100, 24), (56, 20)
+CART = "def total(items):\n    return sum(item.price for item in items)\n"
+
+
+@pytest.fixture(autouse=True)
+def runs(time_machine, workspace, monkeypatch):
+    """Records a failed run, a crashed one, and the newest, which has steps. Then it is 12:05."""
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    time_machine.move_to(NOON, tick=False)
+    start_run(id="1a" * 16, age=2 * 86400).close(2, "command")
+    crash(start_run(["npm", "install"], id="2b" * 16, name="deps", age=7200))
+
+    recorder = start_run(["claude", "-p", "fix the cart"], id="3c" * 16, name="fix-cart")
+    (workspace / "cart.py").write_text(CART)
+    (workspace / "notes.md").write_text("Totals ignore the count.\n")
+    steps = Steps(workspace, run_id=recorder.run_id)
+    time_machine.shift(2)
+    fill(recorder)
+    time_machine.shift(1)
+    steps.run("rm notes.md")
+    (workspace / "cart.py").write_text(CART.replace("item.price", "item.price * item.count"))
+    (workspace / "test_cart.py").write_text("from cart import total\n")
+    steps.checkpoint(label="Edit: cart.py")
+    recorder.close(0, "command")
+    time_machine.shift(297)
+
+
+@pytest.fixture
+def waiting(runs, monkeypatch):
+    """Adds a live run with two waiting requests. Its supervisor's status is mocked."""
+    recorder = start_run(["codex"], id="4d" * 16, name="upgrade", age=42)
+    recorder.console("stdout", b"Resolving packages\n")
+    recorder.flush()
+    first = {
+        "id": 1,
+        "state": "waiting",
+        "host": "files.packages.test",
+        "port": 443,
+        "kind": "http",
+        "method": "GET",
+        "path": "/simple/left-pad/",
+        "count": 3,
+        "newest": 3,
+        "asked_at": time.time() - 20,
+        "deadline": time.time() + 8,
+        "wildcard": "*.packages.test",
+        "cause": ["Bash: pip install left-pad", "pip install left-pad"],
+    }
+    second = first | {"id": 2, "host": "paste.test", "method": "POST", "path": "/new", "count": 1}
+    second |= {"asked_at": time.time() - 5, "deadline": time.time() + 55, "wildcard": None}
+
+    async def watch(_run_id):
+        yield {"questions": [first, second], "in_flight": [], "counts": recorder.counts}
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(client, "watch", watch)
+    yield
+    recorder.close(0, "command")
+
+
+@pytest.fixture
+def compare(snapshot):
+    """Returns a function that plays steps, and compares the screen that they leave.
+
+    A step is the keys to press, then the texts that show that the dashboard has caught up.
+    """
+
+    async def play(size, *steps):
+        async with dashboard(size=size) as viewer:
+            for keys, *texts in steps:
+                await viewer.press(*keys.split())
+                await viewer.see(*texts)
+            await viewer.pilot.pause()
+            screen = screen_as_text(viewer)
+        assert screen == snapshot(extension_class=ScreenFile)
+
+    return play
+
+
+async def test_runs(compare):
+    await compare(USUAL, ("1", "COMMAND"), ("j", "2 of 3"))
+
+
+async def test_logs(compare):
+    await compare(WIDE, ("2", "run exited 0"))
+
+
+async def test_spans(compare):
+    await compare(WIDE, ("3", "container/stop"))
+
+
+async def test_network(compare):
+    await compare(WIDE, ("4", "/track"))
+
+
+async def test_request_details(compare):
+    await compare(WIDE, ("4", "/track"), ("g enter", "Authorization"))
+
+
+async def test_audit(compare):
+    await compare(USUAL, ("5", "INTACT", "record opened"))
+
+
+async def test_changes(compare):
+    await compare(WIDE, ("6", "D notes.md", "item.count"))
+
+
+async def test_help(compare):
+    await compare(WIDE, ("?", "Allow the selected request once"))
+
+
+async def test_light_theme(compare):
+    await compare(USUAL, ("4 t", "/track"))
+
+
+async def test_approval_bar(compare, waiting):
+    await compare(USUAL, ("2", "2 waiting", "Resolving"), ("w", "for *.packages.test"))
+
+
+async def test_narrow_approval_bar(compare, waiting):
+    await compare(NARROW, ("2", "2 waiting", "Resolving"), ("J", "2 of 2"))
+
+
+async def test_narrow_network(compare):
+    await compare(NARROW, ("4", "b.test"))
