@@ -4,19 +4,18 @@ import time
 
 import pytest
 
+from crenel.engine.view.approval_selection import SETTLE_SECONDS
 from support.fixtures import eventually
 from support.terminal import Terminal
 
 
-def press_until(terminal, key, done):
-    """The dashboard ignores a key for a request that has only just appeared."""
-
-    def pressed():
-        terminal.type(key)
-        time.sleep(0.3)
-        return terminal.text() and done()
-
-    eventually(pressed)
+def allow_once(terminal, site):
+    """Presses `a` once, after the moment in which the dashboard takes no answer to a question."""
+    terminal.expect("a allow once")
+    time.sleep(SETTLE_SECONDS)
+    assert site.connections == 0
+    terminal.type("a")
+    eventually(lambda: terminal.text() and site.requests)
 
 
 def test_one_key_releases_curl_and_the_record_shows_a_changed_byte(
@@ -27,8 +26,7 @@ def test_one_key_releases_curl_and_the_record_shows_a_changed_byte(
         script = f"curl -s -o /dev/null -w '%{{http_code}}\\n' {site.url('/page')}"
         run = sandboxed(script, "-d", *site.known).stdout.strip()
         dashboard.expect(site.destination)
-        assert site.connections == 0
-        press_until(dashboard, "a", lambda: site.requests)
+        allow_once(dashboard, site)
         assert crenel("wait", run).returncode == 0
         dashboard.type("q")
         assert dashboard.exit_code() == 0
@@ -49,7 +47,7 @@ def test_the_dashboard_opens_over_an_attached_run(backend, site, workspace):
         terminal.expect("Press Ctrl-] to answer")
         terminal.type("\x1d")
         eventually(lambda: terminal.text() and b"\x1b[?1049h" in terminal.output)
-        press_until(terminal, "a", lambda: site.requests)
+        allow_once(terminal, site)
         terminal.type("q")
         eventually(lambda: terminal.text() and b"hello" in terminal.output.rpartition(b"?1049l")[2])
         terminal.type("back\r")

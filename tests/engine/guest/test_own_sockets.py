@@ -8,6 +8,18 @@ from support.backends import need
 from support.old_kernel import OLD_KERNEL, has_landlock_for_sockets
 from support.unix_sockets import Place
 
+# Prints "held" once init has taken a thread's `connect` and keeps it waiting. Init takes calls in
+# order, so it has seen that one by the time that it answers a later one.
+UNTIL_HELD = """
+spare = serve("\\0spare")
+def is_connecting(thread):
+    number = {"x86_64": "42", "aarch64": "203"}[os.uname().machine]
+    with open(f"/proc/{thread}/syscall") as file: return file.read().split()[0] == number
+def until_held(thread):
+    while not is_connecting(thread): time.sleep(0.005)
+    print(dial("\\0spare") == "ok" and is_connecting(thread) and "held", flush=True)
+"""
+
 
 def test_a_socket_is_reached_by_every_name(each_sandbox, recorded):
     code = """
@@ -76,13 +88,14 @@ timed.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("qq", 0, 500
 connect(timed); timed.close()
 def alarm(*_): raise OSError(errno.ETIME, "")
 signal.signal(signal.SIGALRM, alarm)
-with socket.socket(family) as interrupted:
-    print(outcome(lambda: (signal.setitimer(0, 0.1), interrupted.connect(server.getsockname()))))
+sys.stdout.flush()
+if not (child := os.fork()): connect(socket.socket(family)); sys.exit()
+until_held(child); os.kill(child, signal.SIGALRM); os.wait()
 (thread := threading.Thread(target=connect, args=[socket.socket(family)])).start()
-subprocess.run(["sleep", "0.1"]); print(thread.is_alive())
+until_held(thread.native_id)
 server.accept(); thread.join()"""
     late = "EAGAIN" if family == "AF_UNIX" else "EINPROGRESS"
-    assert each_sandbox.python(code) == ["ok", late, "ETIME", "True", "ok"]
+    assert each_sandbox.python(UNTIL_HELD + code) == ["ok", late, "held", "ETIME", "held", "ok"]
 
 
 def test_signals_do_not_spoil_a_connection(each_sandbox):
@@ -167,19 +180,17 @@ def test_a_call_waits_for_a_user_of_many_groups(bubblewrap, workspace):
     need("setpriv")
     groups = ["setpriv", "--groups", ",".join(map(str, range(1000, 2000)))]
     code = """
-server = serve("s", backlog=0); dial("s"); threading.Timer(0.2, server.accept).start()
-print(dial("s"))"""
-    assert Place(workspace, bubblewrap, groups).python(code) == ["ok"]
+server = serve("s", backlog=0); dial("s")
+(thread := threading.Thread(target=lambda: print(dial("s")))).start()
+until_held(thread.native_id); server.accept()"""
+    assert Place(workspace, bubblewrap, groups).python(UNTIL_HELD + code) == ["held", "ok"]
 
 
 def test_a_shutdown_ends_a_connect_that_waits(each_sandbox):
     code = """
 server = socket.create_server(("127.0.0.1", 0), backlog=0)
 first, second = socket.create_connection(server.getsockname()), socket.socket()
-def shut():
-    syn_sent = bytes([2])
-    while second.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1) != syn_sent: time.sleep(0.01)
-    time.sleep(0.3); second.shutdown(socket.SHUT_RDWR)
-threading.Thread(target=shut).start()
-print(outcome(second.connect, server.getsockname()))"""
-    assert each_sandbox.python(code) == ["ECONNRESET"]
+def connect(): print(outcome(second.connect, server.getsockname()))
+(thread := threading.Thread(target=connect)).start()
+until_held(thread.native_id); second.shutdown(socket.SHUT_RDWR)"""
+    assert each_sandbox.python(UNTIL_HELD + code) == ["held", "ECONNRESET"]
