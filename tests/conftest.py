@@ -7,6 +7,10 @@ pytest_plugins = [
     "support.backends",
     "support.unix_sockets",
     "support.checkpoints",
+    "support.terminal",
+    "support.ssh",
+    "support.real_agents",
+    "support.skips",
 ]
 
 

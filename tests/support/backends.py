@@ -1,6 +1,6 @@
 """Fixtures that run one test on both back ends, with real sandboxes.
 
-No image is pulled. The two that the tests use are made from this machine's own files.
+No image is pulled. Those that the tests use are made from this machine's own files.
 """
 
 import hashlib
@@ -16,13 +16,15 @@ from pathlib import Path
 import docker
 import pytest
 
+from support.distant_engine import python_files
+from support.fixtures import CRENEL
+
 # The tests' own Python, with aiohttp, grpcio, pip and uv, is shown to both back ends.
 PYTHON_MOUNTS = [f"--mount={path}:{path}:ro" for path in {sys.prefix, sys.base_prefix}]
 
 
 def missing(what):
-    if os.environ.get("CI"):
-        pytest.fail(f"CI needs {what}")
+    """Skips the test, or in CI fails it: see `skips.py`."""
     pytest.skip(f"needs {what}")
 
 
@@ -93,6 +95,22 @@ def skeleton_image(engine):
     return make_image(engine, "crenel-test-skeleton", files, links)
 
 
+@pytest.fixture(scope="session")
+def python_image(engine):
+    """Stands in for the official image, which the tests do not pull."""
+    digest = hashlib.sha256(f"{sys.base_prefix} {sys.version}".encode()).hexdigest()
+    name = f"crenel-test-python-{digest[:12]}"
+    if found := engine.images.list(name):
+        return found[0].tags[0]
+    python, files = python_files()
+    return make_image(engine, name, files, {"bin/python3": str(python)}, ["ENV PATH=/bin"])
+
+
+@pytest.fixture
+def relay_image(python_image, configure):
+    configure(f"relay_image: {python_image}")
+
+
 @pytest.fixture
 def bubblewrap():
     if not _bubblewrap_works():
@@ -126,3 +144,39 @@ def node_mounts():
     need("node", "npm")
     prefix = Path(shutil.which("node")).resolve().parents[1]
     return [f"--mount={prefix}:{prefix}:ro", f"--env=PATH={prefix}/bin:/usr/bin:/bin"]
+
+
+@pytest.fixture
+def python(sandboxed):
+    """Runs Python code in a sandbox, with an emptied environment."""
+
+    def run(code, *flags):
+        return sandboxed(["env", "-i", sys.executable, "-c", code], *PYTHON_MOUNTS, *flags)
+
+    return run
+
+
+@pytest.fixture
+def started(backend, workspace):
+    """Starts a script, and returns once it has printed its first line."""
+    processes = []
+
+    def start(script):
+        process = subprocess.Popen(
+            [*CRENEL, "run", *backend, "--", "sh", "-c", script],
+            cwd=workspace,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+        )
+        processes.append(process)
+        assert process.stdout.readline()
+        return process
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.wait()
+
+
+def containers(engine, run):
+    return engine.containers.list(all=True, filters={"label": f"dev.crenel.run={run}"}, sparse=True)

@@ -34,12 +34,22 @@ def crenel(workspace):
 
 
 @pytest.fixture
-def origin_authority(tmp_path, crenel_home):
+def configure(crenel_home):
+    """Adds lines to the user's configuration."""
+
+    def add(text):
+        crenel_home.mkdir(0o700, exist_ok=True)
+        with (crenel_home / "config.yaml").open("a") as config:
+            config.write(f"{text}\n")
+
+    return add
+
+
+@pytest.fixture
+def origin_authority(tmp_path, configure):
     """A throwaway CA that the user's configuration trusts for servers."""
     authority = OriginAuthority(tmp_path)
-    crenel_home.mkdir(0o700, exist_ok=True)
-    with (crenel_home / "config.yaml").open("a") as config:
-        config.write(f"upstream_ca: {authority.path}\n")
+    configure(f"upstream_ca: {authority.path}")
     return authority
 
 
@@ -61,6 +71,18 @@ def recorded(crenel_home):
         return [json.loads(line) for line in file.read_bytes().split(b"\n")[:-1]]
 
     return read
+
+
+@pytest.fixture
+def events(recorded):
+    """The data of each event of the only run that has the given name."""
+    return lambda name: [each["data"] for each in recorded("events") if each["event"] == name]
+
+
+@pytest.fixture
+def spans(recorded):
+    """The spans of the only run, by id."""
+    return lambda: {span["span_id"]: span for span in recorded("traces")}
 
 
 def eventually(condition, seconds=60):

@@ -2,14 +2,19 @@
 
 import fcntl
 import os
+import re
 import select
+import shlex
 import subprocess
 import termios
 from contextlib import suppress
 
 import pyte
+import pytest
 
 from support.fixtures import CRENEL, eventually
+
+PROMPT = "shell:"
 
 
 class _Screen(pyte.Screen):
@@ -78,3 +83,49 @@ class Terminal:
         eventually(lambda: self.text() and self.process.poll() is not None)
         self.text()
         return self.process.returncode
+
+
+class Shell(Terminal):
+    """A prompt shows the last exit code and its own serial number, so each can be waited for."""
+
+    def __init__(self, backend, workspace):
+        self._workspace, self._backend, self._prompts = workspace, backend, 0
+        ps1 = f"PS1={PROMPT}$((++n)):$?:"
+        bash = ["bash", "--norc", "--noediting", "+o", "history", "-b"]
+        super().__init__([], workspace, program=["env", ps1, *bash])
+        self.prompt()
+
+    def start(self, script, line="{}", *flags):
+        (self._workspace / "script").write_text(script)
+        run = shlex.join([*CRENEL, "run", *self._backend, *flags, "--", "bash", "script"])
+        self.type(line.format(run) + "\r")
+
+    def prompt(self):
+        """Waits for the next one, and returns the exit code in it."""
+        self._prompts += 1
+        pattern = rf"{PROMPT}{self._prompts}:(\d+):".encode()
+        try:
+            return int(eventually(lambda: self.text() and re.search(pattern, self.output))[1])
+        except AssertionError:
+            raise AssertionError(f"the shell did not come back:\n{self.text()}") from None
+
+    def do(self, line):
+        self.type(line + "\r")
+        return self.prompt()
+
+    def until_raw(self):
+        eventually(lambda: self.text() and not self.settings[3] & termios.ISIG)
+
+
+@pytest.fixture
+def at_terminal(backend, workspace):
+    return lambda script, *flags: Terminal(
+        ["run", *backend, *flags, "--", "sh", "-c", script], workspace
+    )
+
+
+@pytest.fixture
+def shell(backend, workspace, crenel):
+    with Shell(backend, workspace) as terminal:
+        yield terminal
+    crenel("stop", "--all")

@@ -1,54 +1,10 @@
 """`crenel run` as a job of a real shell: Ctrl-Z, `fg`, `bg`, pipelines and redirections."""
 
-import re
-import shlex
 import termios
 
 import pytest
 
-from support.fixtures import CRENEL, eventually
-from support.terminal import Terminal
-
-PROMPT = "shell:"
-
-
-class Shell(Terminal):
-    """A prompt shows the last exit code and its own serial number, so each can be waited for."""
-
-    def __init__(self, backend, workspace):
-        self._workspace, self._backend, self._prompts = workspace, backend, 0
-        ps1 = f"PS1={PROMPT}$((++n)):$?:"
-        bash = ["bash", "--norc", "--noediting", "+o", "history", "-b"]
-        super().__init__([], workspace, program=["env", ps1, *bash])
-        self.prompt()
-
-    def start(self, script, line="{}", *flags):
-        (self._workspace / "script").write_text(script)
-        run = shlex.join([*CRENEL, "run", *self._backend, *flags, "--", "bash", "script"])
-        self.type(line.format(run) + "\r")
-
-    def prompt(self):
-        """Waits for the next one, and returns the exit code in it."""
-        self._prompts += 1
-        pattern = rf"{PROMPT}{self._prompts}:(\d+):".encode()
-        try:
-            return int(eventually(lambda: self.text() and re.search(pattern, self.output))[1])
-        except AssertionError:
-            raise AssertionError(f"the shell did not come back:\n{self.text()}") from None
-
-    def do(self, line):
-        self.type(line + "\r")
-        return self.prompt()
-
-    def until_raw(self):
-        eventually(lambda: self.text() and not self.settings[3] & termios.ISIG)
-
-
-@pytest.fixture
-def shell(backend, workspace, crenel):
-    with Shell(backend, workspace) as terminal:
-        yield terminal
-    crenel("stop", "--all")
+from support.fixtures import eventually
 
 
 def test_ctrl_z_suspends_and_fg_returns_to_the_screen(shell):

@@ -6,8 +6,10 @@ import threading
 from support.checkpoints import only_run, steps
 from support.fixtures import eventually
 from support.model_server import ModelServer
+from support.real_agents import KEY, ON_REQUEST, claude
 from support.repositories import git
-from tests.e2e.agents.test_real_agents import KEY, claude, modules, pytestmark  # noqa: F401
+
+pytestmark = ON_REQUEST
 
 NEW_REMOTE = "https://a.test/new.git"
 
@@ -21,7 +23,7 @@ def test_claude_code_removes_git_and_undo_brings_everything_back(
     crenel,
     backend,
     node_mounts,
-    modules,  # noqa: F811
+    modules,
     origin_authority,
     workspace,
 ):

@@ -7,9 +7,6 @@ hosts. Those requests are held and denied, so nothing leaves the machine.
 """
 
 import json
-import os
-import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -18,23 +15,9 @@ from support.fixtures import eventually
 from support.model_runs import final_spans, lineage, named, question_about
 from support.model_server import HOST, ModelServer
 from support.origins import Origin
+from support.real_agents import KEY, ON_REQUEST, claude
 
-FOLDER = os.environ.get("CRENEL_TEST_AGENTS")
-KEY = "made-up-key-0123456789abcdef"
-
-pytestmark = [
-    pytest.mark.skipif(not FOLDER, reason="downloads the agents; set CRENEL_TEST_AGENTS=FOLDER"),
-    pytest.mark.timeout(600),
-]
-
-
-@pytest.fixture(scope="session")
-def modules():
-    folder = Path(FOLDER).resolve()
-    if not (folder / "node_modules").exists():
-        install = ["npm", "install", "--ignore-scripts", f"--prefix={folder}"]
-        subprocess.run([*install, "@anthropic-ai/claude-code", "@openai/codex"], check=True)
-    return folder / "node_modules"
+pytestmark = ON_REQUEST
 
 
 def once(call):
@@ -113,11 +96,6 @@ def check_nesting(recorded, tool):
     assert model["name"] == "model/call" and model["attributes"]["gen_ai.usage.input_tokens"] == 100
     (event,) = (event for event in recorded("events") if event["event"] == "tool.call")
     assert "curl" in event["data"]["input"] and "hello" in event["data"]["output"]
-
-
-def claude(modules, model, *arguments):
-    program = next(modules.glob("@anthropic-ai/claude-code-linux-*/claude"))
-    return [f"--env=ANTHROPIC_BASE_URL={model.url}", "--", program, "-p", "go", *arguments]
 
 
 def test_claude_code_runs_curl(follow, modules, origin_authority, target, recorded):

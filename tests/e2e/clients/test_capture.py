@@ -28,16 +28,6 @@ asyncio.run(main())""",
 }
 
 
-@pytest.fixture
-def python(sandboxed):
-    """Runs code with an emptied environment."""
-
-    def run(code, *flags):
-        return sandboxed(["env", "-i", sys.executable, "-c", code], *PYTHON_MOUNTS, *flags)
-
-    return run
-
-
 @pytest.mark.parametrize("client", PYTHON_CLIENTS)
 def test_python_with_an_emptied_environment(python, site, recorded, client):
     result = python(f"URL = {site.url()!r}\n{PYTHON_CLIENTS[client]}", *site.allowed)

@@ -4,12 +4,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import pytest
-
 from crenel.engine.proxy.ca import CertificateAuthority
 from crenel.engine.sandbox.java_truststore import key_store
-
-pytestmark = pytest.mark.skipif(not shutil.which("javac"), reason="needs a JDK")
+from support.backends import need
 
 FETCH = """
 public class Fetch {
@@ -20,6 +17,7 @@ public class Fetch {
 
 
 def test_https_works_in_an_emptied_environment(sandboxed, site, workspace):
+    need("java", "javac")
     (workspace / "Fetch.java").write_text(FETCH)
     settings = [f"--mount={folder}:{folder}:ro" for folder in Path("/etc").glob("java*")]
     java = Path(shutil.which("java")).resolve()
@@ -37,6 +35,7 @@ def test_a_jdks_own_store_is_replaced(crenel, bubblewrap, tmp_path, monkeypatch)
 
 
 def test_keytool_reads_every_root_with_the_usual_password(tmp_path):
+    need("keytool")
     bundle = b"# A comment\n".join(CertificateAuthority(name).pem for name in ("First", "Second"))
     (store := tmp_path / "store").write_bytes(key_store(bundle))
     command = ["keytool", "-list", "-v", "-keystore", store, "-storepass", "changeit"]

@@ -3,18 +3,13 @@
 import json
 import os
 import pwd
-import shutil
-import subprocess
 import sys
 from collections import Counter
 
 import pytest
 
-from support.backends import PYTHON_MOUNTS, missing, need
-from support.origins import RawOrigin
+from support.backends import PYTHON_MOUNTS, need
 from support.repositories import bare_repository, git, serve_git, serve_npm_package, serve_wheel
-
-SSHD = shutil.which("sshd", path="/usr/sbin:/usr/bin")
 
 
 @pytest.fixture
@@ -67,21 +62,6 @@ def test_npm_installs_a_scoped_package(sandboxed, site, all_recorded, node_mount
     assert result.stdout == "42\n", result.stderr
     assert site.requests[0].path == "/@scope%2fpkg"
     all_recorded()
-
-
-@pytest.fixture
-def ssh_server(tmp_path, workspace):
-    """A real sshd for each connection, which accepts the key in the workspace."""
-    need("ssh", "ssh-keygen", "git")
-    if not SSHD:
-        missing("sshd")
-    for key in (tmp_path / "host-key", workspace / "key"):
-        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
-    options = [f"HostKey={tmp_path}/host-key", f"AuthorizedKeysFile={workspace}/key.pub"]
-    options += ["StrictModes=no", "UsePAM=no"]
-    command = [SSHD, "-i", "-e", "-f", os.devnull, *(f"-o{option}" for option in options)]
-    with RawOrigin(lambda peer: subprocess.run(command, stdin=peer, stdout=peer)) as server:
-        yield server
 
 
 def test_git_over_ssh_needs_a_tcp_rule(sandboxed, ssh_server, tmp_path, crenel):

@@ -16,7 +16,6 @@ import pytest
 
 from support.fixtures import CRENEL
 from tests.e2e.macos.imitation.absent_names import absent_names
-from tests.engine.sandbox.relay.conftest import python_image, relay_image  # noqa: F401
 
 IMITATION = Path(__file__).with_name("imitation")
 
@@ -70,7 +69,7 @@ def workspace(home):
 
 
 @pytest.fixture
-def colima(engine, relay_image, home, monkeypatch):  # noqa: F811
+def colima(engine, relay_image, home, monkeypatch):
     for name in ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG"):
         monkeypatch.delenv(name, raising=False)
     endpoint = {"Host": f"unix://{engine.api._custom_adapter.socket_path}", "SkipTLSVerify": False}

@@ -2,11 +2,9 @@
 # ruff: noqa: F401
 
 from tests.app.terminal.test_job_control import (
-    shell,
     test_ctrl_z_suspends_and_fg_returns_to_the_screen,
 )
 from tests.app.terminal.test_terminal import (
-    at_terminal,
     test_detach_and_attach_again,
     test_the_command_has_a_terminal_that_follows_the_window,
 )
@@ -22,7 +20,6 @@ from tests.engine.supervisor.test_lifecycle import (
     test_a_run_leaves_six_private_files_that_verify,
 )
 from tests.engine.supervisor.test_streams import (
-    started,
     test_a_killed_client_takes_the_run_with_it,
     test_binary_input_comes_back_unchanged_and_ends,
 )

@@ -49,13 +49,11 @@ def engine(guest):
 
 
 @pytest.fixture
-def backend(guest, crenel_home, monkeypatch):
+def backend(guest, configure, monkeypatch):
     """The image's own Python takes the place of the tests', which the guest does not see."""
     monkeypatch.setenv("DOCKER_HOST", guest.url)
     monkeypatch.setattr(sys, "executable", "/usr/bin/python3")
-    crenel_home.mkdir(0o700, exist_ok=True)
-    with (crenel_home / "config.yaml").open("a") as config:
-        config.write(f"relay_image: {IMAGE}\n")
+    configure(f"relay_image: {IMAGE}")
     mounts, PYTHON_MOUNTS[:] = PYTHON_MOUNTS[:], []
     yield [f"--image={IMAGE}"]
     PYTHON_MOUNTS[:] = mounts

@@ -5,27 +5,23 @@ import pytest
 
 from support.host_git import linked, originals, repository, submodule, upstream, user_config
 from tests.app.terminal.test_terminal import (
-    at_terminal,
     test_a_waiting_request_rings_and_names_the_key,
     test_the_command_has_a_terminal_that_follows_the_window,
     test_typing_reaches_the_command_and_the_record,
 )
 from tests.e2e.clients.test_capture import (
-    python,
     test_a_bare_address_is_decided_and_recorded,
     test_a_dual_stack_socket_in_a_thread_of_a_hardened_process,
     test_a_local_server_on_the_same_port_is_not_mistaken_for_the_host,
     test_a_published_port_reaches_a_dev_server,
     test_udp_fails_at_once_and_is_recorded,
 )
-from tests.engine.guest.conftest import configure, events
 from tests.engine.guest.test_fs_exec_rules import (
     test_a_denied_file_that_comes_later_is_refused,
     test_exec_deny,
     test_mounts_refuse_what_is_denied,
 )
 from tests.engine.guest.test_processes import (
-    spans,
     test_a_request_names_its_process,
     test_an_exit_code_is_recorded,
     test_execveat_a_thread_and_odd_arguments,
@@ -57,7 +53,6 @@ from tests.engine.supervisor.test_lifecycle import (
     test_the_summary_gives_the_line_that_allows_each_blocked_host,
 )
 from tests.engine.supervisor.test_streams import (
-    started,
     test_a_closed_pipe_gives_sigpipe,
     test_a_trapped_interrupt_is_the_commands_to_handle,
     test_arguments_arrive_unchanged,

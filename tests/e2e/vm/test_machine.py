@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 import pytest
 
+from support.backends import containers
 from support.fixtures import CRENEL, eventually
 from support.guest import SHARES
-from tests.engine.sandbox.test_docker import containers
 
 pytestmark = pytest.mark.timeout(600)
 

@@ -5,18 +5,11 @@ import resource
 import subprocess
 import sys
 
-import pytest
-
 from crenel.engine.supervisor.processes import ARGV_LIMIT
 from support.backends import PYTHON_MOUNTS, need
 from support.fixtures import CRENEL, eventually
 
 TOKEN = "ghp_" + "a1B2" * 9
-
-
-@pytest.fixture
-def spans(recorded):
-    return lambda: {span["span_id"]: span for span in recorded("traces")}
 
 
 def ancestry(spans, span_id):

@@ -6,12 +6,9 @@ import os
 
 import pytest
 
+from support.backends import containers
 from support.fixtures import eventually
 from support.origins import Origin
-
-
-def containers(engine, run):
-    return engine.containers.list(all=True, filters={"label": f"dev.crenel.run={run}"}, sparse=True)
 
 
 def test_an_image_needs_no_python_or_c_library(crenel, busybox_image):

@@ -8,13 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from support.backends import PYTHON_MOUNTS, need
+from support.backends import need
 from support.origins import Origin
-
-
-@pytest.fixture
-def python(sandboxed):
-    return lambda code: sandboxed([sys.executable, "-c", code], *PYTHON_MOUNTS)
 
 
 def test_loopback_is_the_only_interface(sandboxed):

@@ -2,8 +2,8 @@
 
 import pytest
 
+from support.backends import containers
 from support.distant_engine import DistantEngine
-from tests.engine.sandbox.test_docker import containers
 
 HOG = "head -c 400m /dev/zero | tail"
 

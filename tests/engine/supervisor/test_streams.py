@@ -2,11 +2,8 @@
 
 import os
 import signal
-import subprocess
 
 import pytest
-
-from support.fixtures import CRENEL
 
 
 @pytest.mark.parametrize(("script", "code"), [("true", 0), ("exit 7", 7), ("kill -9 $$", 137)])
@@ -51,28 +48,6 @@ def test_a_file_given_as_stdin_cannot_be_written(sandboxed, tmp_path):
 
 def test_background_processes_end_with_the_command(sandboxed):
     assert sandboxed("sleep 600 & echo done", timeout=60).stdout == "done\n"
-
-
-@pytest.fixture
-def started(backend, workspace):
-    """Starts a script, and returns once it has printed its first line."""
-    processes = []
-
-    def start(script):
-        process = subprocess.Popen(
-            [*CRENEL, "run", *backend, "--", "sh", "-c", script],
-            cwd=workspace,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-        )
-        processes.append(process)
-        assert process.stdout.readline()
-        return process
-
-    yield start
-    for process in processes:
-        process.kill()
-        process.wait()
 
 
 def test_sigterm_reaches_the_command(started):

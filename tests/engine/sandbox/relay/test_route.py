@@ -14,7 +14,6 @@ from support.distant_engine import DistantEngine, garbled
 from support.fixtures import eventually
 from support.origins import OriginAuthority, RawOrigin
 from support.repositories import git
-from tests.e2e.clients.test_tools import ssh_server  # noqa: F401
 
 # Init runs alone on the direct route, and with the relay's thread on the other.
 THREADS = "ls /proc/1/task | wc -l"
@@ -147,7 +146,7 @@ def test_an_engine_behind_tls(sandboxed, engine, tmp_path, monkeypatch):
     assert result.stdout == RELAYED.encode() + ECHOED, result.stderr
 
 
-def test_an_engine_behind_ssh(sandboxed, distant, ssh_server, workspace, tmp_path, monkeypatch):  # noqa: F811
+def test_an_engine_behind_ssh(sandboxed, distant, ssh_server, workspace, tmp_path, monkeypatch):
     need("docker")
     options = ["-F", os.devnull, "-i", workspace / "key", "-oStrictHostKeyChecking=accept-new"]
     options += [f"-oUserKnownHostsFile={tmp_path}/known"]

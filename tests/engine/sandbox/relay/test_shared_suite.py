@@ -2,14 +2,12 @@
 # ruff: noqa: F401
 
 from tests.app.terminal.test_job_control import (
-    shell,
     test_a_large_paste_arrives_whole,
     test_a_line_goes_to_a_command_with_piped_input_only_if_it_waits_for_one,
     test_a_prompt_works_while_stdin_and_stdout_carry_data,
     test_ctrl_z_suspends_and_fg_returns_to_the_screen,
 )
 from tests.app.terminal.test_terminal import (
-    at_terminal,
     test_a_waiting_request_rings_and_names_the_key,
     test_closing_the_terminal_stops_the_run,
     test_the_command_has_a_terminal_that_follows_the_window,
@@ -17,13 +15,12 @@ from tests.app.terminal.test_terminal import (
     test_typing_reaches_the_command_and_the_record,
 )
 from tests.e2e.clients.test_capture import (
-    python,
     test_500_connections_under_a_low_file_limit,
     test_a_bare_address_is_decided_and_recorded,
     test_a_published_port_reaches_a_dev_server,
     test_udp_fails_at_once_and_is_recorded,
 )
-from tests.e2e.clients.test_tools import ssh_server, test_git_over_ssh_needs_a_tcp_rule
+from tests.e2e.clients.test_tools import test_git_over_ssh_needs_a_tcp_rule
 from tests.engine.sandbox.test_isolation import (
     test_files_belong_to_the_user_and_crenel_leaves_none,
     test_loopback_is_the_only_interface,
@@ -37,7 +34,6 @@ from tests.engine.supervisor.test_lifecycle import (
     test_a_run_leaves_six_private_files_that_verify,
 )
 from tests.engine.supervisor.test_streams import (
-    started,
     test_a_closed_pipe_gives_sigpipe,
     test_a_slow_reader_loses_nothing,
     test_a_trapped_interrupt_is_the_commands_to_handle,

@@ -11,16 +11,14 @@ from pathlib import Path
 
 import pytest
 
-from support.backends import PYTHON_MOUNTS
+from support.backends import PYTHON_MOUNTS, containers
 from support.fixtures import eventually
 from support.origins import BLOCK, Origin, RawOrigin
-from tests.app.terminal.test_terminal import at_terminal  # noqa: F401
-from tests.engine.sandbox.test_docker import containers
 
 KNOWN = ["--add-host=a.test:127.0.0.1", "--add-host=b.test:127.0.0.1"]
 
 
-def test_a_stalled_download_holds_up_nothing_else(at_terminal, crenel, workspace):  # noqa: F811
+def test_a_stalled_download_holds_up_nothing_else(at_terminal, crenel, workspace):
     size, stalled = 200 * len(BLOCK), []
 
     def flood(handler):
@@ -56,7 +54,7 @@ print("rest", len(download.read()))""")
             terminal.expect(f"rest {size}")
 
 
-def test_nothing_is_drawn_over_a_program_that_reads_single_keys(at_terminal, site):  # noqa: F811
+def test_nothing_is_drawn_over_a_program_that_reads_single_keys(at_terminal, site):
     with at_terminal(f"stty raw; curl -s {site.url()}", *site.known, "--ask-timeout=0.2") as shown:
         shown.exit_code()
     assert b"\a" in shown.output and b"waits for you (" not in shown.output
