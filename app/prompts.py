@@ -1,6 +1,7 @@
 """Asks yes-or-no questions at the terminal."""
 
 import sys
+import termios
 
 from .messages import say
 
@@ -12,8 +13,6 @@ def can_ask() -> bool:
 
 def confirm(explanation: str, question: str, *, default: bool) -> bool:
     """Asks a yes-or-no question. Whatever was typed before it appeared is discarded."""
-    import termios
-
     termios.tcflush(sys.stdin, termios.TCIFLUSH)
     say(explanation)
     print(f"{question} [{'Y/n' if default else 'y/N'}] ", end="", file=sys.stderr, flush=True)

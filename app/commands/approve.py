@@ -4,9 +4,8 @@ from argparse import ArgumentParser, Namespace
 from typing import get_args
 
 from ...engine.control import client
-from ...engine.control.messages import Answer, AppliesTo, Question, Scope
+from ...engine.control.messages import Answer, AppliesTo, Question, Scope, destination_of
 from ...engine.policy.hosts import split_destination
-from ...engine.policy.request import Request
 from ...engine.record import runs
 from ...engine.util.errors import CrenelError
 from ..messages import say
@@ -48,10 +47,6 @@ def answer(args: Namespace, *, allow: bool) -> int:
     run_id = runs.find(args.run).id
     say(client.undo(run_id) if args.undo else client.answer(run_id, _compose(run_id, args, allow)))
     return 0
-
-
-def destination_of(question: Question) -> str:
-    return Request(question["host"], question["port"]).destination
 
 
 def _compose(run_id: str, args: Namespace, allow: bool) -> Answer:

@@ -6,12 +6,12 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 
 from ...engine.control import client
-from ...engine.control.messages import Question
+from ...engine.control.messages import Question, destination_of
 from ...engine.record import runs
 from ...engine.util.errors import CrenelError
+from ...engine.util.text import counted
 from ..messages import say
 from ..output import add_output_option, add_run_argument, print_json, print_table
-from .approve import destination_of
 
 HEADER = ("RUN ID", "DESTINATION", "STATE", "COUNT", "LEFT", "REQUEST", "CLAIMED CAUSE")
 
@@ -35,7 +35,8 @@ def main(args: Namespace) -> int:
     else:
         say("nothing waits for an answer")
     if hidden := len(found) - len(listed):
-        say(f"{hidden} denied destination(s) can still be allowed. See `crenel pending --all`")
+        denied = counted(hidden, "denied destination")
+        say(f"{denied} can still be allowed. See `crenel pending --all`")
     return 0
 
 

@@ -2,8 +2,7 @@
 
 import os
 
-from ...engine.control.messages import Question
-from ...engine.policy.request import Request
+from ...engine.control.messages import Question, destination_of
 from ...engine.util.text import clip, escape_controls
 
 # Leaves room on one line for the key that answers.
@@ -13,7 +12,7 @@ STEP_WIDTH = 50
 
 
 def destination(question: Question) -> str:
-    return escape_controls(Request(question["host"], question["port"]).destination)
+    return escape_controls(destination_of(question))
 
 
 def waiting_line(question: Question, how: str) -> str:

@@ -7,6 +7,7 @@ from ..policy.policy import Policy
 from ..policy.request import Request
 from ..record.schema import DecisionTrace
 from ..util.errors import CrenelError
+from ..util.text import counted
 from .events import ApprovalEvents
 from .pending import HeldRequest, PendingApproval
 from .queue import ApprovalQueue
@@ -55,11 +56,11 @@ class Answers:
         if answer.scope != "once":
             return self.with_rule(request, answer)
 
-        def counted(held: HeldRequest) -> bool:
+        def covered(held: HeldRequest) -> bool:
             in_scope = answer.applies_to != "path" or held.request == request
             return in_scope and held.serial <= newest
 
-        taken = self._queue.take(pending, counted)
+        taken = self._queue.take(pending, covered)
         if not taken:
             raise CrenelError("that answer covers no request. See `crenel pending`")
         applied = _AppliedAnswer(request, answer)
@@ -95,7 +96,7 @@ class Answers:
             self._list_again(missed)
         message = f"undone: {applied}"
         if applied.answer.allow and gone:
-            message += f"; {gone} released request(s) cannot be recalled"
+            message += f"; {counted(gone, 'released request')} cannot be recalled"
         elif applied.answer.allow and applied.added:
             message += "; any request that it let through cannot be recalled"
         self._events.undone(applied.request, applied.answer, applied.rule, message)
@@ -133,5 +134,5 @@ class Answers:
         self._queue.on_change()
         if applied.settled:
             verb = "released" if applied.answer.allow else "refused"
-            return f"{applied}; {applied.settled} request(s) {verb}"
+            return f"{applied}; {counted(applied.settled, 'request')} {verb}"
         return f"{applied}; a retry will pass" if applied.answer.allow else str(applied)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ..config.settings import NetworkSettings
+from ..control.frames import Blocked
 from ..control.messages import Answer, Question
 from ..policy.hosts import split_destination
 from ..policy.policy import Policy, Verdict
@@ -14,7 +15,7 @@ from ..record.writer import Recorder
 from ..util.errors import CrenelError
 from . import validation
 from .answers import Answers
-from .events import ApprovalEvents, BlockedDestination
+from .events import ApprovalEvents
 from .pending import Decision, PendingApproval
 from .queue import ApprovalQueue
 from .session_rules import SessionRules
@@ -101,7 +102,7 @@ class Authorizer:
         except OSError as error:
             raise CrenelError(f"the remembered rule cannot be removed: {error}") from None
 
-    def blocked(self) -> list[BlockedDestination]:
+    def blocked(self) -> list[Blocked]:
         return self._events.blocked(self._rules.allow_line)
 
     def close(self) -> None:

@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ..control.frames import Blocked
 from ..policy.request import Request
 from ..record.schema import DecisionTrace, Level
 from ..record.writer import Recorder
+from ..util.text import counted
 from .pending import Decision, PendingApproval, shown
 from .validation import ValidAnswer
 
@@ -14,14 +16,6 @@ from .validation import ValidAnswer
 BLOCKED_LIMIT = 1000
 # The cause of an approver's failure is at the end of its stderr.
 STDERR_KEPT = 2048
-
-
-@dataclass(frozen=True)
-class BlockedDestination:
-    destination: str
-    count: int
-    allow_with: str | None
-    reason: str
 
 
 @dataclass(slots=True)
@@ -82,7 +76,7 @@ class ApprovalEvents:
 
     def audit_completed(self) -> None:
         counts = self._audited
-        message = f"{counts.total()} decision(s), {counts['unlisted']} covered by no rule"
+        message = f"{counted(counts.total(), 'decision')}, {counts['unlisted']} covered by no rule"
         totals = {name: counts[name] for name in ("allow", "deny", "mute", "unlisted")}
         self._write("info", "audit.completed", message, decisions=counts.total(), **totals)
 
@@ -95,23 +89,22 @@ class ApprovalEvents:
     def viewer_failed(self, error: Exception) -> None:
         self._write("error", "diag.viewer_failed", f"a viewer was not told of a change: {error!r}")
 
-    def blocked(self, allow_line: Callable[[Request], str | None]) -> list[BlockedDestination]:
+    def blocked(self, allow_line: Callable[[Request], str | None]) -> list[Blocked]:
         """Lists the blocked destinations, most often blocked first. The hints are made now, since
         an answer may have added a deny rule."""
         rows = [
-            BlockedDestination(
-                destination,
-                tally.count,
-                allow_line(tally.request) if tally.allowable else None,
-                tally.reason,
+            Blocked(
+                destination=destination,
+                count=tally.count,
+                allow_with=allow_line(tally.request) if tally.allowable else None,
+                reason=tally.reason,
             )
             for destination, tally in self._tallies.items()
         ]
-        rows.sort(key=lambda row: row.count, reverse=True)
-        if self._untallied:
-            rows.append(
-                BlockedDestination("other destinations", self._untallied, None, "see the record")
-            )
+        rows.sort(key=lambda row: row["count"], reverse=True)
+        if count := self._untallied:
+            others, reason = "other destinations", "see the record"
+            rows.append(Blocked(destination=others, count=count, allow_with=None, reason=reason))
         return rows
 
     def _tally(self, request: Request, trace: DecisionTrace) -> None:

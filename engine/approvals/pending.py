@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ..control.messages import Question
-from ..policy.request import Kind, Request
+from ..policy.request import Request, RequestKind
 from ..record.redaction.redactor import Redactor
 from ..record.schema import DecisionTrace, Outcome
 from ..util.text import clip, escape_controls
 
-type ApprovalKey = tuple[str, int, Kind]
+type ApprovalKey = tuple[str, int, RequestKind]
 
 # Enough to judge a request by, and small enough to send with every status.
 PATH_SHOWN = 512

@@ -1,7 +1,7 @@
 """Expands `use` lines. A fragment holds rules, and may set variables and add banner notes."""
 
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 from ..agents.registry import AGENTS
@@ -48,14 +48,22 @@ def _find(use: Use) -> Path:
         raise unknown("fragment", use.name, available())
 
 
+def expand(statements: Iterable[Statement], writable: Sequence[Path]) -> "Expansion":
+    """Expands the statements, running no tool from a folder that a sandbox can write.
+
+    Those are `writable`, the workspace first, and any that the rules add.
+    """
+    expansion = Expansion(writable[0] if writable else None)
+    for statement in statements:
+        expansion.add(statement)
+    expansion.add_registries(writable)
+    return expansion
+
+
 class Expansion:
-    """Expands statements to a policy, variables, files and notes, using each fragment once."""
+    """Collects a policy, variables, files and notes from statements, using each fragment once."""
 
-    def __init__(self, statements: Iterable[Statement], writable: Sequence[Path]) -> None:
-        """Expands the statements, running no tool from a folder that a sandbox can write.
-
-        Those are `writable`, the workspace first, and any that the rules add.
-        """
+    def __init__(self, workspace: Path | None) -> None:
         self.env: list[values.Variable] = []
         self.files: dict[Path, str] = {}
         self.notes: list[str] = []
@@ -63,18 +71,22 @@ class Expansion:
         self._used: list[str] = []
         self._local: list[LocalRule] = []
         self._toolchains: list[tuple[int, str, str]] = []
-        self._workspace = writable[0] if writable else None
-        for statement in statements:
-            self._add(statement, depth=0)
+        self._workspace = workspace
+
+    @cached_property
+    def policy(self) -> Policy:
+        return Policy(self._rules, self._used, self._local)
+
+    def add_registries(self, writable: Sequence[Path]) -> None:
+        """Asks the tools that `registry` lines name, and puts their rules where the lines were."""
         added = [mount.source for mount in local_rules.allowed(self._local) if not mount.read_only]
         for position, toolchain, origin in reversed(self._toolchains):
             with located(origin):
                 self._rules[position:position] = self._registry_rules(
                     toolchain, origin, [*writable, *added]
                 )
-        self.policy = Policy(self._rules, self._used, self._local)
 
-    def _add(self, statement: Statement, depth: int) -> None:
+    def add(self, statement: Statement, depth: int = 0) -> None:
         if isinstance(statement, Rule):
             self._rules.append(statement)
         elif isinstance(statement, LocalRule):
@@ -92,7 +104,7 @@ class Expansion:
             with located(origin):
                 statement = self._read(split_words(line), source)
             if statement:
-                self._add(statement, depth + 1)
+                self.add(statement, depth + 1)
 
     def _read(self, words: list[str], source: values.ValueSource) -> Statement | None:
         match [word.lower() for word in words[:1]] + words[1:]:

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..policy.tokenizer import located, unknown
@@ -39,6 +39,16 @@ def put(layer: Layer, option: Option, text: str, source: ValueSource) -> None:
         layer[option.name] = [value]
     elif value is not None:
         layer.setdefault(option.name, []).append(value)
+
+
+def field_values(layer: Layer, earlier: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Returns the layer's values by their fields in `Settings`, on top of the `earlier` ones."""
+    given = dict(earlier or {})
+    for name, found in layer.items():
+        option = OPTIONS[name]
+        before = given.get(option.field, ()) if option.adds_up else ()
+        given[option.field] = found[0] if option.shape == "one" else (*before, *found)
+    return given
 
 
 def read_layer(content: bytes, file: ValueSource, *, users_own: bool) -> Layer:

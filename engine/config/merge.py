@@ -10,9 +10,8 @@ from ..policy.hosts import is_localhost
 from ..policy.policy import Policy
 from ..util.errors import CrenelError
 from . import local_rules
-from .fragments import Expansion
-from .layers import Layer
-from .options import OPTIONS
+from .fragments import expand
+from .layers import Layer, field_values
 from .settings import Settings
 from .values import Variable
 
@@ -24,12 +23,9 @@ def merge(project: Project, layers: Sequence[Layer]) -> Settings:
     given: dict[str, Any] = {}
     for layer in layers:
         _drop_other_sandbox(given, layer)
-        for name, found in layer.items():
-            option = OPTIONS[name]
-            earlier = given.get(option.field, ()) if option.adds_up else ()
-            given[option.field] = found[0] if option.shape == "one" else (*earlier, *found)
+        given = field_values(layer, given)
     mounts = {mount.target: mount for mount in given.get("mounts", ())}
-    expansion = Expansion(given.get("policy", ()), writable_folders(project, mounts.values()))
+    expansion = expand(given.get("policy", ()), writable_folders(project, mounts.values()))
     allowed, absent = local_rules.mounts_for(expansion.policy.local, project.workspace)
     mounts = {mount.target: mount for mount in allowed} | mounts
     env, unset = _environment([*expansion.env, *given.get("env", ())])
@@ -43,7 +39,6 @@ def merge(project: Project, layers: Sequence[Layer]) -> Settings:
         "ports": tuple(dict(given.get("ports", ())).items()),
         "add_hosts": dict(given.get("add_hosts", ())),
     }
-    given.pop("trusted_keys", None)
     if grants := given.pop("grants", None):
         from .apply_grants import with_grants
 
@@ -66,7 +61,7 @@ def _drop_other_sandbox(given: dict[str, Any], layer: Layer) -> None:
 
 def _about_localhost(policy: Policy) -> list[str]:
     """Warns of a rule for localhost: it does nothing, and is nearly always meant for the host."""
-    allowing = (rule for rule in policy.rules if rule.action.startswith("allow"))
+    allowing = (rule for rule in policy.rules if rule.allows)
     hosts = {target.host for rule in allowing for target in rule.targets}
     if any(is_localhost(host) or host in ("127.0.0.1", "::1") for host in hosts):
         return [

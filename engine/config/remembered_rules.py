@@ -29,7 +29,8 @@ class RememberedRules:
         Those hold too, or a sandbox could shed them by making its folder a repository.
         """
         around = (line for state in self._project.states_around() for line in _read(state / FILE))
-        return [*(line for line in around if line.text.startswith("net deny ")), *_read(self._file)]
+        denials = [line for line in around if isinstance(line, Rule) and line.action == "deny"]
+        return [*denials, *_read(self._file)]
 
     def rules(self) -> list[Rule]:
         return [statement for statement in self.statements() if isinstance(statement, Rule)]

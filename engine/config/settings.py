@@ -82,8 +82,19 @@ class ExportSettings:
     machine: str | None = None
 
 
+@dataclass(frozen=True, repr=False, eq=False)
+class UserSettings(ExportSettings):
+    """Holds the keys of the user's own `config.yaml` that commands other than `run` need too."""
+
+    signing_key: Path | None = None
+    trusted_keys: tuple[str, ...] = ()
+    keep_days: int = 14
+    keep_runs: int = 200
+    max_store_mb: int = 10_000
+
+
 @dataclass(frozen=True)
-class Settings(ExportSettings, NetworkSettings, SandboxSettings):
+class Settings(UserSettings, NetworkSettings, SandboxSettings):
     """Holds everything. A part of the engine asks only for the base class that it needs."""
 
     ports: tuple[tuple[int, int], ...] = ()
@@ -96,7 +107,4 @@ class Settings(ExportSettings, NetworkSettings, SandboxSettings):
     file_min_level: Level = "info"
     notes: tuple[str, ...] = ()
     """Lines for the banner."""
-    keep_days: int = 14
-    keep_runs: int = 200
     max_run_mb: int = 10_000
-    max_store_mb: int = 10_000

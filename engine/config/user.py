@@ -1,28 +1,14 @@
 """Reads the user's own `config.yaml`."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import fields
 from pathlib import Path
 
 from ..util import paths
 from ..util.text_files import read_bytes
-from .layers import Layer, read_layer
-from .settings import Settings
+from .layers import Layer, field_values, read_layer
+from .settings import UserSettings
 from .values import ValueSource
-
-
-@dataclass(frozen=True)
-class UserConfig:
-    """Holds what commands other than `run` need."""
-
-    signing_key: Path | None
-    trusted_keys: tuple[str, ...]
-    keep_days: int
-    keep_runs: int
-    max_store_mb: int
-    otlp: str | None = field(repr=False)
-    postgres: str | None = field(repr=False)
-    machine: str | None
 
 
 def user_layer(workspace: Path | None = None) -> Layer:
@@ -33,13 +19,7 @@ def user_layer(workspace: Path | None = None) -> Layer:
     return read_layer(read_bytes(file), source, users_own=True)
 
 
-def user_config() -> UserConfig:
-    layer = user_layer()
-    return UserConfig(
-        layer.get("signing_key", [None])[0],
-        tuple(layer.get("trusted_keys", ())),
-        layer.get("logs.keep_days", [Settings.keep_days])[0],
-        layer.get("logs.keep_runs", [Settings.keep_runs])[0],
-        layer.get("checkpoints.max_store_mb", [Settings.max_store_mb])[0],
-        *(layer.get(f"export.{name}", [None])[0] for name in ("otlp", "postgres", "machine")),
-    )
+def user_config() -> UserSettings:
+    given = field_values(user_layer())
+    wanted = (field.name for field in fields(UserSettings))
+    return UserSettings(**{name: given[name] for name in wanted if name in given})

@@ -2,7 +2,7 @@
 
 from typing import Literal, NotRequired, TypedDict
 
-from ..policy.request import Kind
+from ..policy.request import Request, RequestKind
 from ..record.exchange import InFlight
 from ..record.schema import Counts
 
@@ -18,7 +18,7 @@ class Question(TypedDict):
     """`abandoned`: the client gave up. Like `denied`, it can be allowed so that a retry passes."""
     host: str
     port: int
-    kind: Kind
+    kind: RequestKind
     method: str
     path: str
     """Method and path are those of the first request, redacted."""
@@ -32,6 +32,10 @@ class Question(TypedDict):
     """The wildcard that may be offered, such as `*.example.test`."""
     cause: list[str]
     """What the sandbox claims is behind the first request, outermost first: short and redacted."""
+
+
+def destination_of(question: Question) -> str:
+    return Request(question["host"], question["port"]).destination
 
 
 class Answer(TypedDict):

@@ -5,9 +5,13 @@ Reads the action, the account and any secret as JSON from stdin, and answers in 
 
 import json
 import sys
+from typing import TYPE_CHECKING
 
 import keyring
 from keyring.errors import NoKeyringError
+
+if TYPE_CHECKING:
+    from .system_keyring import KeyringReply
 
 SERVICE = "crenel"
 
@@ -24,6 +28,7 @@ def call(action: str, account: str, secret: str) -> str | None:
 
 
 if __name__ == "__main__":
+    answer: "KeyringReply"
     try:
         answer = {"secret": call(*json.load(sys.stdin))}
     except NoKeyringError:

@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import NotRequired, TypedDict
 
 from ..util import paths
 from ..util.errors import CrenelError
@@ -16,6 +16,18 @@ from .services import command_to_grant
 
 # Later releases add fields, and read every earlier format.
 FORMAT = 1
+
+
+class _StoredGrant(TypedDict):
+    format: int
+    hosts: list[str]
+    variables: list[str]
+    header: str
+    placeholder: str
+    granted_at: str
+    account: NotRequired[str]
+    """The keyring's entry. A grant has either this or `secret`."""
+    secret: NotRequired[str]
 
 
 def file_of(name: str) -> Path:
@@ -49,14 +61,18 @@ def unlock(name: str, *, attended: bool) -> tuple[Grant, str]:
 def save(grant: Grant, secret: str, *, use_keyring: bool, attended: bool) -> Grant:
     """Replaces any grant of that name in one step. Returns it with the place of its secret."""
     account = _put_in_keyring(grant.name, secret, attended) if use_keyring else None
-    document = {
+    document: _StoredGrant = {
         "format": FORMAT,
         "hosts": list(map(str, grant.hosts)),
-        "variables": grant.variables,
+        "variables": list(grant.variables),
         "header": grant.header,
         "placeholder": grant.placeholder,
         "granted_at": grant.granted_at,
-    } | ({"account": account} if account else {"secret": secret})
+    }
+    if account:
+        document["account"] = account
+    else:
+        document["secret"] = secret
     paths.write_private(file_of(grant.name), json.dumps(document, indent=2).encode() + b"\n")
     return replace(grant, account=account)
 
@@ -95,7 +111,7 @@ def _put_in_keyring(name: str, secret: str, attended: bool) -> str | None:
 def _read(name: str) -> tuple[Grant, str | None]:
     file = file_of(name)
     try:
-        document = json.loads(file.read_bytes())
+        document: _StoredGrant = json.loads(file.read_bytes())
         if document["format"] <= FORMAT:
             secret = document.get("secret")
             return _grant(name, document), secret and str(secret)
@@ -106,7 +122,7 @@ def _read(name: str) -> tuple[Grant, str | None]:
     raise CrenelError(f"a later release wrote {file}. Upgrade, or run: {command_to_grant(name)}")
 
 
-def _grant(name: str, document: dict[str, Any]) -> Grant:
+def _grant(name: str, document: _StoredGrant) -> Grant:
     if not re.fullmatch(rf"[\w-]*{MARK}\w+", document["placeholder"], re.ASCII):
         raise ValueError
     return Grant(

@@ -3,7 +3,7 @@
 import json
 import subprocess
 import sys
-from typing import Literal
+from typing import Literal, TypedDict
 
 from ..process.spawn import popen_options
 from ..util.errors import CrenelError
@@ -12,6 +12,14 @@ from ..util.errors import CrenelError
 ATTENDED_PATIENCE = 90
 # Time for an unlocked keyring to answer on a busy machine.
 UNATTENDED_PATIENCE = 15
+
+
+class KeyringReply(TypedDict, total=False):
+    """Holds the answer of `keyring_call`, in exactly one of its fields."""
+
+    secret: str | None
+    absent: bool
+    error: str
 
 
 class NoKeyring(CrenelError):
@@ -32,7 +40,7 @@ def ask(
             timeout=patience,
             **popen_options(),
         ).stdout
-        answer = json.loads(output.rstrip().rpartition(b"\n")[2])
+        answer: KeyringReply = json.loads(output.rstrip().rpartition(b"\n")[2])
     except subprocess.TimeoutExpired:
         raise CrenelError(
             f"the keyring did not answer in {patience} s, and may be locked"
@@ -43,4 +51,4 @@ def ask(
         raise NoKeyring("no keyring can be reached from here")
     if "error" in answer:
         raise CrenelError(f"the keyring refused ({answer['error']})")
-    return answer["secret"]
+    return answer.get("secret")

@@ -2,12 +2,13 @@
 
 from typing import TypedDict
 
+from ..config.settings import ExportSettings
 from ..config.user import user_config
 from ..record.runs import Run
 from ..util.errors import CrenelError
 from .outbox import Outbox
 from .position import shipped_entries
-from .target import KINDS, Configured, ExportTarget, ServiceKind, configured
+from .target import KINDS, ExportTarget, ServiceKind, configured
 
 
 class Backlog(TypedDict):
@@ -18,7 +19,7 @@ class Backlog(TypedDict):
     problem: str | None
 
 
-def backlogs(config: Configured) -> list[Backlog]:
+def backlogs(config: ExportSettings) -> list[Backlog]:
     return list(map(_backlog, configured(config).values()))
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import TYPE_CHECKING, Literal, Protocol
 
+from ..config.settings import ExportSettings
 from ..record.runs import Run
 from ..util import urls
 from ..util.errors import CrenelError, extra_advice
@@ -32,17 +33,6 @@ class Sink(Protocol):
 
     def tidy(self) -> None:
         """Does occasional upkeep after shipping, such as removing expired runs."""
-
-
-class Configured(Protocol):
-    """The `export` section of the user's file."""
-
-    @property
-    def otlp(self) -> str | None: ...
-    @property
-    def postgres(self) -> str | None: ...
-    @property
-    def machine(self) -> str | None: ...
 
 
 @dataclass(frozen=True)
@@ -73,11 +63,11 @@ class ExportTarget:
         return open_sink(self)
 
 
-def target(kind: ServiceKind, url: str, config: Configured) -> ExportTarget:
+def target(kind: ServiceKind, url: str, config: ExportSettings) -> ExportTarget:
     return ExportTarget(kind, url, escape_controls(config.machine or socket.gethostname()))
 
 
-def configured(config: Configured) -> dict[ServiceKind, ExportTarget]:
+def configured(config: ExportSettings) -> dict[ServiceKind, ExportTarget]:
     return {kind: target(kind, url, config) for kind in KINDS if (url := getattr(config, kind))}
 
 

@@ -1,6 +1,5 @@
 """Follows the model calls in one HTTP exchange, or on one WebSocket. `at` is when bytes passed."""
 
-from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
 
@@ -17,34 +16,9 @@ CUT_SHORT = "cut_short"
 type Begin = Callable[[Json, float], ModelCall]
 
 
-class Reader(ABC):
-    def __init__(self, api: type[ApiDecoder], begin: Begin, budget: Budget) -> None:
-        self._api, self._begin, self._budget = api, begin, budget
-
-    @abstractmethod
-    def sent(self, at: float, data: bytes) -> None: ...
-
-    @abstractmethod
-    def sent_all(self, at: float) -> None:
-        """Is called once the request has ended and has gone to its server."""
-
-    @abstractmethod
-    def responded(self, at: float, status: int, coding: bytes) -> None: ...
-
-    @abstractmethod
-    def received(self, at: float, data: bytes) -> None: ...
-
-    @abstractmethod
-    def ended(self, at: float) -> None: ...
-
-    @abstractmethod
-    def abandon(self, at: float) -> None:
-        """Ends its spans with what is known so far, and frees what it holds."""
-
-
-class HttpReader(Reader):
+class HttpReader:
     def __init__(self, api: type[ApiDecoder], begin: Begin, budget: Budget, coding: bytes) -> None:
-        super().__init__(api, begin, budget)
+        self._api, self._begin, self._budget = api, begin, budget
         self._body = BodyDecoder(budget, coding)
         self._call: ModelCall | None = None
         self._status: int | None = None
@@ -55,6 +29,7 @@ class HttpReader(Reader):
             deque(self._body.feed(data), maxlen=0)
 
     def sent_all(self, at: float) -> None:
+        """Begins the call, once the request has ended and has gone to its server."""
         if self._status is None and not self._body.streamed:
             request = self._body.end()
             if request and self._api.accepts(request):
@@ -78,6 +53,7 @@ class HttpReader(Reader):
             call.end(at, self._error(call.api))
 
     def abandon(self, at: float) -> None:
+        """Ends its spans with what is known so far, and frees what it holds."""
         self._body.release()
         if self._call:
             self._call.end(at)
@@ -88,9 +64,9 @@ class HttpReader(Reader):
         return str(self._status) if self._status >= 300 else None
 
 
-class WebSocketReader(Reader):
+class WebSocketReader:
     def __init__(self, api: type[ApiDecoder], begin: Begin, budget: Budget) -> None:
-        super().__init__(api, begin, budget)
+        self._api, self._begin = api, begin
         self._upward = WebSocketDecoder(budget, from_server=False)
         self._downward = WebSocketDecoder(budget, from_server=True)
         self._calls: deque[ModelCall] = deque()
@@ -121,6 +97,7 @@ class WebSocketReader(Reader):
             self._calls.popleft().end(at, CUT_SHORT)
 
     def abandon(self, at: float) -> None:
+        """Ends its spans with what is known so far, and frees what it holds."""
         self._upward.release()
         self._downward.release()
         while self._calls:

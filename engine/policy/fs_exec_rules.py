@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ..util.errors import CrenelError
 from .tokenizer import unknown
+from .url_paths import spaced
 
 SUBJECTS = {"fs": ("allow_read", "allow_write", "deny"), "exec": ("deny",)}
 # The kernel's PATH_MAX.
@@ -75,10 +76,7 @@ def _segments(parts: tuple[str, ...] | list[str]) -> str:
 
 
 def _segment(part: str) -> str:
-    """Makes a segment's regex. Inner pieces take their first match, so stars never backtrack."""
-    first, *pieces = map(re.escape, part.split("*"))
-    inner = "".join(f"(?>[^/]*?{piece})" for piece in pieces[:-1])
-    return f"{first}{inner}{f'[^/]*{pieces[-1]}' if pieces else ''}/"
+    return spaced([re.escape(piece) for piece in part.split("*")], "[^/]") + "/"
 
 
 def _check_stars(action: str, word: str) -> None:

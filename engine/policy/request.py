@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ..model.cause import Cause
+from .hosts import bracketed
 
-type Kind = Literal["http", "tcp"]
+type RequestKind = Literal["http", "tcp"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,7 +14,7 @@ class Request:
     host: str
     """As `hosts.normalise` returns it."""
     port: int
-    kind: Kind = "http"
+    kind: RequestKind = "http"
     method: str = ""
     path: str = ""
     """As sent, without the query. Method and path are empty for raw TCP."""
@@ -22,4 +23,4 @@ class Request:
 
     @property
     def destination(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        return f"{bracketed(self.host)}:{self.port}"

@@ -35,6 +35,10 @@ class Rule(NamedTuple):
         return " ".join(filter(None, words))
 
     @property
+    def allows(self) -> bool:
+        return self.action in ("allow_http", "allow_tcp", "allow_private")
+
+    @property
     def reads_requests(self) -> bool:
         return bool(self.methods or self.path)
 

@@ -126,15 +126,15 @@ class PathPattern:
 
 def _compile(pattern: str) -> re.Pattern[str]:
     runs = ["".join(map(_segment, run.split("/")[1:])) for run in pattern.split("/" + _STAR * 2)]
-    return re.compile(_spaced(runs, "."), re.DOTALL)
+    return re.compile(spaced(runs, "."), re.DOTALL)
 
 
 def _segment(pattern: str) -> str:
     pieces = [re.escape(piece) for piece in pattern.split(_STAR)]
-    return f"(?>/{_spaced(pieces, '[^/]')}(?![^/]))"
+    return f"(?>/{spaced(pieces, '[^/]')}(?![^/]))"
 
 
-def _spaced(pieces: list[str], filler: str) -> str:
+def spaced(pieces: list[str], filler: str) -> str:
     """Returns a regex for the pieces in order, with any amount of filler between.
 
     A middle piece takes its leftmost match and never gives it back, which keeps matching linear.

@@ -9,6 +9,7 @@ from ..model.cause import Cause
 from ..policy.hosts import normalise
 from ..policy.request import Request
 from ..policy.rules import rule_line
+from ..policy.targets import WEB_PORTS
 from ..util.errors import CrenelError
 from . import tcp_relay
 from .context import ConnectionContext, ProxyContext
@@ -31,7 +32,6 @@ SILENCE_IF_HTTP = 10
 # A client that dislikes a certificate after the handshake hangs up at once.
 HANG_UP_WINDOW = 1
 
-_WEB_PORTS = (80, 443)
 _NOT_A_PROXY_REQUEST = (
     "This is Crenel's proxy. It takes CONNECT, or an http or https URL in full.\n"
 )
@@ -89,7 +89,7 @@ class ClientConnection:
         return detected or DetectedProtocol("other")
 
     def _silence_timeout(self, target: Origin) -> float | None:
-        if target.port in _WEB_PORTS or (self._transport.tls and self._transport.tls.protocol):
+        if target.port in WEB_PORTS or (self._transport.tls and self._transport.tls.protocol):
             return None
         is_web = self._allows(Request(target.host, target.port, "http", "GET", "/"))
         return SILENCE_IF_HTTP if is_web else SILENCE
@@ -134,7 +134,7 @@ class ClientConnection:
             nonlocal tunnel
             named = target or headers.named_target(head.request)
             if named and (target or head.request.data.method != b"CONNECT"):
-                HttpFlow(connection_context, head, named).handle(head)
+                HttpFlow(connection_context, head, named).start(head)
                 return
             stream = DownstreamStream(connection, head)
             if tunnel := named:
@@ -155,7 +155,7 @@ class ClientConnection:
         return tunnel
 
     async def _relay(self, target: Origin) -> None:
-        tracked = TrackedRequest.raw(self._tracker, _raw(target, self._cause))
+        tracked = TrackedRequest.start_raw(self._tracker, _raw(target, self._cause))
         try:
             passes = tracked.authorize()
             if passes is None:
@@ -193,7 +193,7 @@ class ClientConnection:
         return self._tracker.authorizer.policy.decide(request).action == "allow"
 
     def _refuse(self, target: Origin, guard: str, reason: str) -> None:
-        tracked = TrackedRequest.raw(self._tracker, _raw(target, self._cause))
+        tracked = TrackedRequest.start_raw(self._tracker, _raw(target, self._cause))
         tracked.refuse(guard, reason)
         tracked.finish()
 

@@ -64,7 +64,11 @@ class HttpFlow:
         )
         self._masks = self._injector and self._injector.masks
         self._masker: response_masker.ResponseMasker | None = None
-        context.connection.streams[head.stream_id] = self
+
+    def start(self, head: mitm.RequestHeaders) -> None:
+        self._tracked.start()
+        self._context.connection.streams[head.stream_id] = self
+        self.dispatch(head)
 
     def handle(self, event: mitm.HttpEvent) -> None:
         if self._tracked.cut_if_unrecorded() and isinstance(

@@ -14,7 +14,7 @@ from ..llm.model_call import CallContext, ModelCall
 from ..llm.observer import DeferredDecoding
 from ..llm.openai_chat import ChatCompletions
 from ..llm.openai_responses import OpenAiResponses
-from ..llm.readers import HttpReader, Reader, WebSocketReader
+from ..llm.readers import HttpReader, WebSocketReader
 from .http import headers
 
 # By the end of the path, on any host. The last two are Anthropic's on Google's Vertex AI.
@@ -50,7 +50,7 @@ class Tap:
         deferred: DeferredDecoding,
     ) -> None:
         self._api, self._context, self._deferred = api, context, deferred
-        self._reader: Reader = (
+        self._reader = (
             HttpReader(api, self._begin, budget, _coding(request))
             if request.data.method == b"POST"
             else WebSocketReader(api, self._begin, budget)

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from ..policy.hosts import bracketed
+
 
 class Origin(NamedTuple):
     host: str
@@ -16,7 +18,7 @@ class Origin(NamedTuple):
     @property
     def authority(self) -> str:
         """The host and port as a URL has them: without the scheme's default port."""
-        host = f"[{self.host}]" if ":" in self.host else self.host
+        host = bracketed(self.host)
         return host if self.port == (443 if self.tls else 80) else f"{host}:{self.port}"
 
 

@@ -58,7 +58,9 @@ class RequestTracker:
 
 
 class TrackedRequest:
-    """One request or raw connection. It counts as denied until a decision says otherwise."""
+    """Tracks one request or raw connection, which is denied until a decision says otherwise."""
+
+    _timer: asyncio.TimerHandle
 
     def __init__(self, tracker: RequestTracker, request: Request, url: str, protocol: str) -> None:
         self._tracker = tracker
@@ -83,12 +85,17 @@ class TrackedRequest:
         self.passed = False
         self.on_unrecorded: Callable[[str], None] = _ignore
         """Must end the request. It is given the cause."""
-        self._timer = asyncio.get_running_loop().call_later(ANNOUNCE_AFTER, self._announce)
-        tracker.open.add(self)
 
     @classmethod
-    def raw(cls, tracker: RequestTracker, request: Request) -> "TrackedRequest":
-        return cls(tracker, request, f"tcp://{request.destination}", "TCP")
+    def start_raw(cls, tracker: RequestTracker, request: Request) -> "TrackedRequest":
+        tracked = cls(tracker, request, f"tcp://{request.destination}", "TCP")
+        tracked.start()
+        return tracked
+
+    def start(self) -> None:
+        """Counts the request as open until `finish`, and shows it as in flight if it lasts."""
+        self._timer = asyncio.get_running_loop().call_later(ANNOUNCE_AFTER, self._announce)
+        self._tracker.open.add(self)
 
     def look_for_model_calls(self, head: http.Request) -> None:
         request, models = self.request, self._tracker.models

@@ -58,6 +58,10 @@ class Proxy:
         )
         self._context = ProxyContext(self._tracker, tls_contexts, dialler, run_credentials)
 
+    def warm_up(self) -> None:
+        """Begins the slow part of the first TLS connection, while its client is on its way."""
+        self._context.tls_contexts.load_roots()
+
     async def serve(
         self, client: socket.socket, dialled: tuple[str, int] | None, cause: Cause | None = None
     ) -> None:

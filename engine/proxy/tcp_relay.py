@@ -15,7 +15,7 @@ def join(
     tracked: TrackedRequest,
     masker: Masker | FrameMasker | None = None,
 ) -> None:
-    """Relays until both directions have ended, and then finishes `entry`."""
+    """Relays until both directions have ended, and then finishes `tracked`."""
 
     def client_failed(_: Exception) -> None:
         tracked.finish()

@@ -3,7 +3,7 @@
 import os
 import ssl
 from collections.abc import Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
@@ -68,8 +68,14 @@ class TlsContexts:
     def __init__(self, ca: "CertificateAuthority", upstream_ca: Path | None) -> None:
         self._ca = ca
         self._server = lru_cache(CACHED_HOSTS)(self._make_server)
-        # OpenSSL loads the roots without the GIL, while the first client is still on its way.
-        self._client = ThreadPoolExecutor(1).submit(_add_roots, client_context(upstream_ca))
+        self._client = client_context(upstream_ca)
+        self._with_roots: Future[ssl.SSLContext] | None = None
+
+    def load_roots(self) -> Future[ssl.SSLContext]:
+        """Starts to load the system's roots, once, in a thread: OpenSSL does it without the GIL."""
+        if not self._with_roots:
+            self._with_roots = ThreadPoolExecutor(1).submit(_add_roots, self._client)
+        return self._with_roots
 
     def accept(self, host: str) -> TlsSession:
         """Returns a session in which the proxy presents a certificate for `host`."""
@@ -77,7 +83,7 @@ class TlsContexts:
 
     def connect(self, host: str, protocols: Sequence[str]) -> TlsSession:
         # OpenSSL copies the list into each new session, so one context serves every offer.
-        (context := self._client.result()).set_alpn_protocols(protocols)
+        (context := self.load_roots().result()).set_alpn_protocols(protocols)
         return TlsSession(context, host)
 
     def _make_server(self, host: str) -> ssl.SSLContext:

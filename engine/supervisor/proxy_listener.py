@@ -70,6 +70,7 @@ class ProxyListener:
                 from ..proxy.server import Proxy
 
             proxy = Proxy(*self._parts(), self._models())
+            proxy.warm_up()
         except Exception as error:
             self._init.fail_run(f"the proxy cannot start: {error}")
             raise

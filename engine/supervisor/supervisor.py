@@ -13,7 +13,7 @@ from ..approvals.authorizer import Authorizer
 from ..config.settings import Settings, Terminal
 from ..control import summary
 from ..control.dashboard_lock import any_dashboard
-from ..control.frames import Blocked, ExitReport, RunSummary
+from ..control.frames import ExitReport, RunSummary
 from ..control.messages import Question
 from ..export.live import ship_live, shipping_warnings, start_shippers
 from ..guest.channel import MessageChannel
@@ -197,7 +197,7 @@ class Supervisor:
             paths.remove_tree(paths.live_dir(recorder.run_id))
         outcome: RunSummary = {
             "error": error,
-            "blocked": [Blocked(**vars(blocked)) for blocked in self._authorizer.blocked()],
+            "blocked": self._authorizer.blocked(),
             "local": local,
         }
         if not self._console.has_clients():

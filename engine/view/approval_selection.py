@@ -10,8 +10,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from ..control.messages import Answer, AppliesTo, Question, Scope, Status
-from ..policy.request import Request
+from ..control.messages import Answer, AppliesTo, Question, Scope, Status, destination_of
 
 # Longer than a reaction, and than the gap in a double press; too short to be waited for.
 SETTLE_SECONDS = 0.4
@@ -31,7 +30,7 @@ class RunQuestion(NamedTuple):
 
     @property
     def destination(self) -> str:
-        return Request(self.question["host"], self.question["port"]).destination
+        return destination_of(self.question)
 
 
 class ApprovalSelection:

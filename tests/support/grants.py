@@ -65,7 +65,8 @@ def grant(*hosts, name="acme", secret=SECRET, header="Authorization"):
     """Stores a grant whose variable is its name in capitals, and opens it."""
     targets, placeholder = tuple(map(checked_host, hosts)), placeholder_for(name, secret)
     wanted = Grant(name, targets, (name.upper(),), header, placeholder, "2027-01-01", None)
-    return Credential(store.save(wanted, secret, use_keyring=False, attended=False), attended=False)
+    saved = store.save(wanted, secret, use_keyring=False, attended=False)
+    return Credential.unlock(saved, attended=False)
 
 
 def files_holding(folder, *texts):

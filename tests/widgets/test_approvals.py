@@ -187,7 +187,7 @@ async def test_an_answer_gets_through_a_flood_of_output(start):
         await viewer.read("1 waiting", "following")
         await viewer.until(lambda: len(viewer.views.logs.list.rows.numbers) > 100_000)
         await viewer.press("a")
-        await viewer.see("1 request(s) released")
+        await viewer.see("1 request released")
         await viewer.enter("/", "got")
         await viewer.see("/ got 200")
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
-from ...policy.hosts import bracketed, is_address, split_destination
+from ...policy.hosts import bracketed, is_address, is_localhost, split_destination
 from ...policy.targets import RuleTarget
 from ...util.errors import CrenelError
 
@@ -59,4 +59,4 @@ class Findings:
 
 
 def _is_loopback(host: str) -> bool:
-    return ip_address(host).is_loopback if is_address(host) else host == "localhost"
+    return ip_address(host).is_loopback if is_address(host) else is_localhost(host)

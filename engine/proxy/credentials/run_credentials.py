@@ -7,6 +7,7 @@ from ...policy.request import Request
 from ...record.schema import Level
 from ...record.writer import Recorder
 from ...util.errors import CrenelError
+from ...util.text import counted
 from ..origin import Origin, Refusal
 from .masks import Masks
 
@@ -58,8 +59,11 @@ class RunCredentials:
 
     def warnings(self) -> list[str]:
         messages = list(self._strays.values())
-        more = len(messages) - SUMMARY_STRAYS
-        return messages[:SUMMARY_STRAYS] + [f"and {more} more stray placeholder(s)"] * (more > 0)
+        if (more := len(messages) - SUMMARY_STRAYS) > 0:
+            messages[SUMMARY_STRAYS:] = [
+                f"and {counted(more, 'more placeholder')} in the wrong place"
+            ]
+        return messages
 
     def _hide(self, secret: str) -> None:
         """Masks and redacts a renewed secret. The one that it replaces stays masked too."""

@@ -113,7 +113,7 @@ def test_a_held_request_is_listed_and_goes_on_when_approved(crenel, site, start)
     assert f"Waiting: {site.a}" in wrong.stderr
     assert site.seen == []
 
-    assert "1 request(s) released" in crenel("approve", run_id, "A.TEST", "--reference=T-1").stderr
+    assert "1 request released" in crenel("approve", run_id, "A.TEST", "--reference=T-1").stderr
     assert statuses(run_id) == ["200"]
     (entry,) = recorded(run_id, NETWORK)
     assert entry["decision"] == "approved"
@@ -199,7 +199,7 @@ def test_200_parallel_requests_and_approvals_leave_one_intact_chain(crenel, site
             dashboard.type(pane)
         answers = pool.map(approve, questions)
         eventually(lambda: all("200 requests" in each.text() for each in (one, other)))
-        assert all("1 request(s) released" in line for line in answers)
+        assert all("1 request released" in line for line in answers)
     assert statuses(run_id) == ["200"] * 200
     events = [event["event"] for event in recorded(run_id, EVENTS)]
     assert events.count("net.approval_requested") == events.count("net.approved") == 200

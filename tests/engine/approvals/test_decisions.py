@@ -26,7 +26,7 @@ async def test_rules_hold_in_every_mode(bench, mode):
     assert not any("allow_with" in each.trace for each in decisions)
     assert b.gate.questions() == []
     assert [event["level"] for event in b.events("net.muted")] == ["debug"]
-    assert [row.destination for row in b.gate.blocked()] == ["bad.test:443"]
+    assert [row["destination"] for row in b.gate.blocked()] == ["bad.test:443"]
     assert len(b.events("audit.decision")) == (3 if mode == "allow" else 0)
 
 
@@ -93,13 +93,13 @@ async def test_the_summary_counts_by_destination(bench, monkeypatch):
     assert b.gate.refuse(get("b.test"), "host", "a mismatch").trace["guards"] == ["host"]
     for host in ("a.test", "a.test", "c.test"):
         b.decide(get(host))
-    assert [(row.destination, row.count, row.allow_with) for row in b.gate.blocked()] == [
+    assert [(row["destination"], row["count"], row["allow_with"]) for row in b.gate.blocked()] == [
         ("a.test:443", 2, 'net allow_http "a.test"'),
         ("b.test:443", 1, None),
         ("other destinations", 1, None),
     ]
     b.answer(b.gate.questions()[0], allow=False, scope="always")
-    assert b.gate.blocked()[0].allow_with is None
+    assert b.gate.blocked()[0]["allow_with"] is None
 
 
 async def test_a_failed_record_denies_new_and_waiting_requests(bench):

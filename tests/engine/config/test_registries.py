@@ -153,6 +153,7 @@ def test_a_tool_is_asked_again_only_when_its_configuration_changes(tmp_path, mon
     [
         *("https://me:12/hunter2@a.test/", "https://hunter2:1#x@a.test/", "https://me:hunter2"),
         *("file:///hunter2", "http://me:hunter2@localhost:4873/", "http://[hunter2"),
+        "http://me:hunter2@npm.localhost:4873/",
     ],
 )
 def test_a_registry_that_cannot_be_used_is_explained_without_its_url(url):
