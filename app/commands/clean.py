@@ -7,7 +7,7 @@ from ...engine.housekeeping.removal import collect_checkpoints, destroy_run
 from ...engine.housekeeping.retention_holds import why_it_stays
 from ...engine.record.runs import Run, all_runs
 from ...engine.record.text_formats import command_line
-from ...engine.sandbox.relay import used_marker
+from ...engine.sandbox.backends.docker import used_marker
 from ...engine.util.clock import local_time
 from ...engine.util.disk_usage import disk_use, size
 from ...engine.util.errors import CrenelError
@@ -47,7 +47,7 @@ def main(args: Namespace) -> int:
 def _clean_volumes(*, dry_run: bool) -> None:
     if not used_marker.noted():
         return
-    from ...engine.housekeeping.docker_objects import remove_volumes, unused_volumes
+    from ...engine.sandbox.backends.docker.objects import remove_volumes, unused_volumes
 
     try:
         names = unused_volumes() if dry_run else remove_volumes(unused_volumes())

@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 
 from ...engine.control import client
 from ...engine.control.messages import Answer
+from ...engine.model.backends import BACKENDS
 from ..cli import dispatch
 from ..demo.mock_servers import PACKAGES
 from ..demo.scene import demo_run
@@ -14,7 +15,7 @@ from ..terminal.notifications import destination
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("--backend", choices=("docker", "bubblewrap"), help="the sandbox to use")
+    parser.add_argument("--backend", choices=BACKENDS, help="the sandbox to use")
     parser.add_argument("--image", help="the Docker image to run it in")
 
 

@@ -1,13 +1,13 @@
 """`crenel doctor` checks the folders and the configuration, and tries each back end."""
 
 import platform
-import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from importlib.metadata import version
 
 from ...engine.doctor import setup, smoke_test
 from ...engine.doctor.finding import Finding
+from ...engine.model.backends import BACKENDS
 from ...engine.util.text import escape_controls
 from ..output import add_output_option, paint, print_json, print_lines
 
@@ -25,10 +25,8 @@ def main(args: Namespace) -> int:
         print(f"crenel {version('crenel')} on {system}")
     sections = {"Folders": setup.folders, "Configuration": setup.configuration}
     basics = [_show(title, check(), args.output) for title, check in sections.items()]
-    backends = {"bubblewrap": smoke_test.bubblewrap, "docker": smoke_test.docker}
-    if sys.platform != "linux":
-        del backends["bubblewrap"]
-    results = [_show(f"Back end: {name}", check(), args.output) for name, check in backends.items()]
+    names = (name for name, backend in BACKENDS.items() if backend.runs_here)
+    results = [_show(f"Back end: {n}", smoke_test.try_backend(n), args.output) for n in names]
     return 0 if all(basics) and any(results) else 1
 
 

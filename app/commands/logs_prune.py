@@ -33,5 +33,5 @@ def main(args: Namespace) -> int:
 
 def clean_up_after_crashes() -> None:
     empty_trash()
-    if count := orphans.sweep():
+    if count := orphans.remove_all():
         say(f"swept up after {count} crash(es)")

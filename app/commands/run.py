@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ...engine.control.dashboard_lock import dashboard_open
 from ...engine.record import runs
-from ...engine.supervisor.launcher import RunHandle
+from ...engine.supervisor.run_handle import RunHandle, start_run
 from ...engine.util import paths
 from ...engine.util.errors import CrenelError
 from ..messages import say
@@ -39,7 +39,7 @@ def main(args: Namespace) -> int:
     terminal = terminal_for(detached)
     # Until the command runs, SIGTERM gives the start up as Ctrl-C does, and leaves nothing.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    run = RunHandle(settings, terminal, say)
+    run = start_run(settings, terminal, say)
     report.banner(run, settings, hotkeys=interactive() and not detached)
     if args.ui:
         return _run_under_dashboard(run)

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ...engine.control import summary
-from ...engine.control.frames import ExitReport
+from ...engine.control.summary import ExitReport
 from ...engine.record import runs
 from ...engine.util.errors import CrenelError
 from ..output import add_run_argument

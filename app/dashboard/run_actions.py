@@ -5,10 +5,10 @@ import signal
 import subprocess
 from pathlib import Path
 
-import orjson
 from textual.app import App
 
 from ...engine.control import client, frames
+from ...engine.control.messages import Attach
 from ...engine.process.spawn import SELF_ARGV
 from ...engine.record.runs import Run
 from ...engine.util.errors import CrenelError
@@ -27,10 +27,10 @@ def run_in_terminal(app: App[None], *arguments: str) -> None:
 
 def has_terminal(run: Run) -> bool:
     """Returns whether the run has a terminal. Without one, no key detaches from it again."""
-    with client.open_request(run.id, "attach", person=False) as connection:
+    with client.open_request(run.id, Attach(person=False)) as connection:
         connection.settimeout(client.REPLY_TIMEOUT)
         greeting = next(frames.unpack(bytearray(connection.recv(1 << 16))), None)
-    return bool(greeting and orjson.loads(greeting[1]))
+    return isinstance(greeting, frames.Attached) and bool(greeting.terminal)
 
 
 def destroy(run: Run) -> str:

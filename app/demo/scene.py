@@ -7,15 +7,16 @@ from collections.abc import Generator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ...engine.config.settings import BackendName, Settings
+from ...engine.config.settings import Settings
 from ...engine.config.user import user_layer
 from ...engine.control import client
+from ...engine.model.backends import BACKENDS
 from ...engine.model.project import Project
 from ...engine.policy.policy import Policy
 from ...engine.policy.rules import parse_rule
 from ...engine.record.runs import wait_for
 from ...engine.sandbox.host_python import host_python
-from ...engine.supervisor.launcher import RunHandle
+from ...engine.supervisor.run_handle import start_run
 from ...engine.util import paths
 from ...engine.util.tempdir import scratch_folder
 from ..messages import say
@@ -30,13 +31,13 @@ SHUTDOWN_POLL = 0.05
 
 
 @contextmanager
-def demo_run(backend: BackendName | None = None, image: str | None = None) -> Generator[str]:
+def demo_run(backend: str | None = None, image: str | None = None) -> Generator[str]:
     """Yields the id of a run that will soon ask for two hosts. Stops it on the way out."""
     # An engine in a VM may see the home folder alone, and no sandbox may see the state folder.
     beside_state = paths.nearest_writable(paths.state_dir().parent)
     with scratch_folder("demo", beside_state) as scratch, MockServers(scratch) as server:
         workspace = _workspace(scratch / "tides")
-        run = RunHandle(_settings(workspace, server, backend, image), None, say)
+        run = start_run(_settings(workspace, server, backend, image), None, say)
         threading.Thread(target=server.serve_forever, args=[SHUTDOWN_POLL], daemon=True).start()
         try:
             run.begin()
@@ -72,14 +73,14 @@ def _python() -> tuple[str, dict[str, str]]:
             return command[0], variables
 
 
-def _is_docker(backend: BackendName | None) -> bool:
+def _runs_image(backend: str | None) -> bool:
     if backend:
-        return backend == "docker"
+        return BACKENDS[backend].runs_images
     return sys.platform != "linux" or not shutil.which("bwrap")
 
 
 def _settings(
-    workspace: Path, server: MockServers, backend: BackendName | None, image: str | None
+    workspace: Path, server: MockServers, backend: str | None, image: str | None
 ) -> Settings:
     port = server.server_address[1]
     relay_image = user_layer().get("relay_image", [None])[0]
@@ -95,7 +96,7 @@ def _settings(
         name=NAME,
         backend=backend,
         # Nothing of the image is run, so the one that the user has for the relay spares a pull.
-        image=image or (relay_image if _is_docker(backend) else None),
+        image=image or (relay_image if _runs_image(backend) else None),
         relay_image=relay_image,
         unlisted="ask",
         ask_timeout=ASK_TIMEOUT,

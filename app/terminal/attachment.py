@@ -6,11 +6,11 @@ import shlex
 from collections.abc import Callable
 from contextlib import suppress
 
-import orjson
-
 from ...engine.control import client, frames
-from ...engine.control.frames import ExitReport
-from ...engine.control.messages import Question
+from ...engine.control.messages import Attach, CloseOutput, Question
+from ...engine.control.summary import ExitReport
+from ...engine.guest import protocol
+from ...engine.record.schema import Stream
 from ...engine.util.errors import CrenelError
 from ..messages import say
 from . import keys, modes, notifications, report
@@ -19,7 +19,7 @@ from .inputs import Inputs
 from .job import Job
 from .screen import Screen, write_all
 
-_STREAMS = {frames.STDOUT: (1, "stdout"), frames.STDERR: (2, "stderr")}
+_FDS = {"stdout": 1, "stderr": 2}
 
 
 def interactive() -> bool:
@@ -31,14 +31,13 @@ class Attachment:
         self._run_id = run_id
         self._owner = owner
         person = os.isatty(0) and os.isatty(2)
-        self._output = client.open_request(run_id, "attach", person=person)
+        self._output = client.open_request(run_id, Attach(person=person))
         self._received = bytearray(self._output.recv(READ_SIZE))
-        if not self._received:
+        if not isinstance(attached := next(frames.unpack(self._received), None), frames.Attached):
             raise client.NotRunning(run_id)
-        stream: str | None = orjson.loads(next(frames.unpack(self._received))[1])
-        self._drawn = frames.STDERR if stream == "stderr" else frames.STDOUT
-        self.has_terminal = bool(stream)
-        here = stream and (owner or interactive())
+        self._drawn = attached.terminal or "stdout"
+        self.has_terminal = bool(attached.terminal)
+        here = self.has_terminal and (owner or interactive())
         self._screen = Screen(1 if os.isatty(1) else 2) if here else None
         self._job = Job(run_id, self._screen)
         self._inputs = Inputs(run_id, self._screen, self._job, owner=owner)
@@ -53,7 +52,7 @@ class Attachment:
         try:
             self._take_keyboard()
             if self._screen and not self._owner:
-                self._job.tell("signal", name="SIGCONT")
+                self._job.tell(protocol.Signal(name="SIGCONT"))
                 self._job.redraw(force=True)
             self._take_frames()
             while not self._exit_report and not self._inputs.detached:
@@ -101,38 +100,45 @@ class Attachment:
         self._take_frames()
 
     def _take_frames(self) -> None:
-        for kind, payload in frames.unpack(self._received):
-            if kind == frames.CAUGHT_UP:
-                if self._screen and self._backlog:
-                    self._screen.show(modes.for_replay(self._backlog))
-                self._backlog = None
-            elif kind in _STREAMS and self._screen and self._is_drawn(kind):
-                drawn = payload if kind == self._drawn else payload.replace(b"\n", b"\r\n")
-                if self._backlog is None:
-                    self._screen.show(drawn)
-                else:
-                    self._backlog += drawn
-            elif kind in _STREAMS:
-                self._pass_on(kind, payload)
-            elif kind == frames.LINE_MODE:
-                self._job.mode_changed(orjson.loads(payload))
-                self._take_keyboard()
-            elif kind == frames.READING:
-                self._inputs.give_line()
-            elif kind == frames.STOPPED:
-                self._job.stopped()
-            elif kind == frames.NOTICE:
-                self._notify(orjson.loads(payload))
-            elif kind == frames.ENDING:
-                self._exit_report = orjson.loads(payload)
+        for frame in frames.unpack(self._received):
+            match frame:
+                case (stream, output):
+                    self._show(stream, output)
+                case frames.CaughtUp():
+                    if self._screen and self._backlog:
+                        self._screen.show(modes.for_replay(self._backlog))
+                    self._backlog = None
+                case protocol.LineMode():
+                    self._job.mode_changed(frame.on)
+                    self._take_keyboard()
+                case protocol.Reading():
+                    self._inputs.give_line()
+                case protocol.Stopped():
+                    self._job.stopped()
+                case frames.ApprovalWaiting():
+                    self._notify(frame.question)
+                case frames.RunEnded():
+                    self._exit_report = frame.report
+                case _:
+                    pass
 
-    def _is_drawn(self, kind: bytes) -> bool:
-        """Returns whether this stream goes to the screen. One that was redirected at the start does
-        so for a terminal that attaches later."""
-        return kind == self._drawn or (not self._owner and os.isatty(_STREAMS[kind][0]))
+    def _show(self, stream: Stream, output: bytes) -> None:
+        """Draws output on the screen, or else passes it on.
 
-    def _pass_on(self, kind: bytes, output: bytes) -> None:
-        fd, stream = _STREAMS[kind]
+        A stream that was redirected at the start is drawn for a terminal that attaches later.
+        """
+        is_drawn = stream == self._drawn or (not self._owner and os.isatty(_FDS[stream]))
+        if not (self._screen and is_drawn):
+            self._pass_on(stream, output)
+            return
+        drawn = output if stream == self._drawn else output.replace(b"\n", b"\r\n")
+        if self._backlog is None:
+            self._screen.show(drawn)
+        else:
+            self._backlog += drawn
+
+    def _pass_on(self, stream: Stream, output: bytes) -> None:
+        fd = _FDS[stream]
         if fd in self._beside_messages:
             self._mid_line = not output.endswith(b"\n")
         try:
@@ -140,14 +146,14 @@ class Attachment:
         except BrokenPipeError:
             if not self._owner:
                 raise
-            self._job.tell("close_output", stream=stream)
+            self._job.tell(CloseOutput(stream=stream))
         except OSError as error:
             raise CrenelError(f"cannot write the command's {stream}: {error.strerror}") from None
 
     def _end_the_line(self) -> None:
         """Ends the command's unfinished line, so that Crenel's next message starts its own."""
         if self._mid_line:
-            self._pass_on(frames.STDERR, b"\n")
+            self._pass_on("stderr", b"\n")
 
     def _notify(self, question: Question) -> None:
         host = shlex.quote(notifications.destination(question))
@@ -159,4 +165,4 @@ class Attachment:
             self._screen.interject(alert, line if self._job.line_mode else None)
             return
         self._end_the_line()
-        self._pass_on(frames.STDERR, alert * os.isatty(2) + f"{line}\n".encode())
+        self._pass_on("stderr", alert * os.isatty(2) + f"{line}\n".encode())

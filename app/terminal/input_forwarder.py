@@ -7,6 +7,7 @@ import termios
 from contextlib import suppress
 
 from ...engine.control import client
+from ...engine.control.messages import SendInput
 from ...engine.guest.line_mode import in_line_mode
 
 READ_SIZE = 1 << 18
@@ -32,7 +33,7 @@ class InputForwarder:
     def __init__(self, run_id: str, fd: int, *, keys: bool, then_close: bool = False) -> None:
         self.fd = fd
         self.socket: socket.socket | None = client.open_request(
-            run_id, "input", keys=keys, then_close=then_close
+            run_id, SendInput(keys=keys, then_close=then_close)
         )
         self.socket.setblocking(False)
         self.unsent = b""

@@ -5,6 +5,7 @@ import socket
 import time
 from collections.abc import Container
 
+from ...engine.guest.protocol import PollReader
 from . import keys
 from .input_forwarder import InputForwarder, is_free
 from .job import Job
@@ -50,7 +51,7 @@ class Inputs:
                 self._read(source)
             else:  # Stdin is read ahead, but a line on /dev/tty stays until the command wants it.
                 self._polled_at = time.monotonic()
-                self._job.tell("knock")
+                self._job.tell(PollReader())
 
     def give_line(self) -> None:
         if self._keys and is_free(self._keys.fd):

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ...engine.control import client
+from ...engine.guest.message import Message
+from ...engine.guest.protocol import Resize, Signal
 from ...engine.util.errors import CrenelError
 from .input_forwarder import in_foreground, is_free
 from .screen import Screen
@@ -88,9 +90,9 @@ class Job:
             time.sleep(REDRAW_PAUSE)
         self._resize()
 
-    def tell(self, op: str, **arguments: object) -> None:
+    def tell(self, request: Message) -> None:
         with suppress(CrenelError):  # The run has just ended, as the output will say.
-            client.call(self._run_id, op, **arguments)
+            client.call(self._run_id, request)
 
     @property
     def _under_dashboard(self) -> bool:
@@ -112,12 +114,12 @@ class Job:
     def _signal(self, number: int) -> None:
         if number == signal.SIGINT:
             self._interrupted = os.getpid()
-        self.tell("signal", name=signal.Signals(number).name)
+        self.tell(Signal(name=signal.Signals(number).name))
 
     def _resize(self, narrower: int = 0) -> None:
         if self._screen:
             columns, rows = os.get_terminal_size(self._screen.fd)
-            self.tell("resize", rows=rows, columns=max(0, columns - narrower))
+            self.tell(Resize(rows=rows, columns=max(0, columns - narrower)))
 
 
 def _handle(number: int, handler: Callable[[int], None]) -> None:

@@ -1,9 +1,9 @@
 """The few lines that Crenel prints before a command starts and after it ends."""
 
 from ...engine.config.settings import Settings
-from ...engine.control.frames import Blocked, ExitReport, LocalActivity
+from ...engine.control.summary import Blocked, ExitReport, LocalActivity
 from ...engine.housekeeping import pruned_count
-from ...engine.supervisor.launcher import RunHandle
+from ...engine.supervisor.run_handle import RunHandle
 from ...engine.util import paths
 from ...engine.util.clock import duration
 from ...engine.util.text import counted, escape_controls
@@ -24,7 +24,7 @@ _UNLISTED = {
 
 def banner(run: RunHandle, settings: Settings, *, hotkeys: bool) -> None:
     short_id = run.run_id[:8]
-    place = f"{run.backend} ({run.image})" if run.image else run.backend
+    place = f"{run.ready.backend} ({run.ready.image})" if run.ready.image else run.ready.backend
     local = len(settings.policy.local)
     say(f"run {short_id} in {place}" + f", with {counted(local, 'fs or exec rule')}" * bool(local))
     say(_network(len(settings.policy.rules), _UNLISTED[settings.unlisted]))
@@ -32,7 +32,7 @@ def banner(run: RunHandle, settings: Settings, *, hotkeys: bool) -> None:
     say(keys.HINT if hotkeys else f"watch it → crenel {short_id}")
     for outer, inner in settings.ports:
         say(f"port {inner} is published on 127.0.0.1:{outer}")
-    for note in (*settings.notes, *run.notes):
+    for note in (*settings.notes, *run.ready.notes):
         say(note)
 
 

@@ -5,8 +5,8 @@ import termios
 import tty
 from contextlib import suppress
 
-from ...engine.config.settings import Terminal
 from ...engine.guest.line_mode import in_line_mode
+from ...engine.guest.protocol import Terminal
 
 _KEYS = ("VINTR", "VQUIT", "VERASE", "VWERASE", "VKILL", "VEOF", "VSUSP")
 
@@ -14,9 +14,9 @@ _KEYS = ("VINTR", "VQUIT", "VERASE", "VWERASE", "VKILL", "VEOF", "VSUSP")
 def terminal_for(detached: bool) -> Terminal | None:
     """Returns the settings of the command's terminal, or None if it gets none. A detached command
     gets one if it was started at one, so that it can be attached to."""
-    streams = tuple(filter(os.isatty, (0, 1, 2)))
-    if streams[:1] == (0,) and (detached or 1 in streams):
-        return _settings_of(0, (0, 1, 2) if detached else streams)
+    streams = [*filter(os.isatty, (0, 1, 2))]
+    if streams[:1] == [0] and (detached or 1 in streams):
+        return _settings_of(0, [0, 1, 2] if detached else streams)
     fd = None if detached else next(filter(_is_controlling, (1, 2)), None)
     return None if fd is None else _settings_of(fd, streams)
 
@@ -28,11 +28,12 @@ def _is_controlling(fd: int) -> bool:
     return False
 
 
-def _settings_of(fd: int, streams: tuple[int, ...]) -> Terminal:
+def _settings_of(fd: int, streams: list[int]) -> Terminal:
     columns, rows = os.get_terminal_size(fd)
-    if not in_line_mode(fd):  # These are a line editor's settings, not the user's.
-        return Terminal(rows, columns, streams, {}, flow_control=True)
-    settings, off = termios.tcgetattr(fd), os.fpathconf(fd, "PC_VDISABLE")
-    keys = {name: ord(settings[tty.CC][getattr(termios, name)]) for name in _KEYS}
-    keys = {name: 0 if key == off else key for name, key in keys.items()}
-    return Terminal(rows, columns, streams, keys, bool(settings[tty.IFLAG] & termios.IXON))
+    terminal = Terminal(rows=rows, columns=columns, streams=streams, keys={}, flow_control=True)
+    if in_line_mode(fd):  # Or these are a line editor's settings, not the user's.
+        settings, off = termios.tcgetattr(fd), os.fpathconf(fd, "PC_VDISABLE")
+        keys = {name: ord(settings[tty.CC][getattr(termios, name)]) for name in _KEYS}
+        terminal.keys = {name: 0 if key == off else key for name, key in keys.items()}
+        terminal.flow_control = bool(settings[tty.IFLAG] & termios.IXON)
+    return terminal

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ..config.settings import NetworkSettings
-from ..control.frames import Blocked
 from ..control.messages import Answer, Question
+from ..control.summary import Blocked
 from ..policy.hosts import split_destination
 from ..policy.policy import Policy, Verdict
 from ..policy.request import Request

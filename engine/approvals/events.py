@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..control.frames import Blocked
+from ..control.summary import Blocked
 from ..policy.request import Request
-from ..record.schema import DecisionTrace, Level
+from ..record import events
+from ..record.schema import DecisionTrace
 from ..record.writer import Recorder
 from ..util.text import counted
 from .pending import Decision, PendingApproval, shown
@@ -28,66 +29,78 @@ class _Tally:
 
 class ApprovalEvents:
     def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
+        self._recorder, self._write = recorder, recorder.event
         self._tallies: dict[str, _Tally] = {}
         self._untallied = 0
         self._audited = Counter[str]()
 
     def denied(self, request: Request, trace: DecisionTrace) -> Decision:
         self._tally(request, trace)
-        self._refusal("warn", "net.denied", "blocked", request, trace)
+        self._refusal(
+            events.DeniedByAnswer if trace.get("by") else events.RequestDenied,
+            "blocked",
+            request,
+            trace,
+        )
         return Decision("denied", trace)
 
     def muted(self, request: Request, trace: DecisionTrace) -> Decision:
-        self._refusal("debug", "net.muted", "muted", request, trace)
+        self._refusal(events.RequestMuted, "muted", request, trace)
         return Decision("muted", trace)
 
     def requested(self, pending: PendingApproval) -> None:
         message = f"asking about {pending.request.destination}"
-        self._write("info", "net.approval_requested", message, **self._about(pending.request))
+        self._write(events.ApprovalRequested(msg=message, request=self._about(pending.request)))
 
     def answered(
         self, request: Request, answer: ValidAnswer, rule: str | None, released: int
     ) -> None:
         """Records an allow, or a deny that adds a rule. Each refused request has a `net.denied`."""
-        data = self._about(request) | {"scope": answer.scope, "by": answer.by}
-        if rule:
-            data |= {"applies_to": answer.applies_to, "rule": rule}
-        if answer.reference:
-            data["reference"] = answer.reference
-        if answer.allow:
-            message = f"approved {request.destination} ({answer.scope})"
-            self._write("info", "net.approved", message, **data, released=released)
-        elif rule:
-            self._write("info", "net.approval_refused", f"added {rule} ({answer.scope})", **data)
+        if answer.allow or rule:
+            what = f"approved {request.destination}" if answer.allow else f"added {rule}"
+            event = (events.Approved if answer.allow else events.ApprovalRefused)(
+                msg=f"{what} ({answer.scope})",
+                request=self._about(request),
+                scope=answer.scope,
+                by=answer.by,
+                applies_to=answer.applies_to if rule else None,
+                rule=rule,
+                reference=answer.reference or None,
+                released=released if answer.allow else None,
+            )
+            self._write(event)
 
     def undone(self, request: Request, answer: ValidAnswer, rule: str | None, message: str) -> None:
-        data = self._about(request) | {"allow": answer.allow, "scope": answer.scope}
+        about, allow, scope = self._about(request), answer.allow, answer.scope
         self._write(
-            "info", "net.approval_undone", message, **data, **{"rule": rule} if rule else {}
+            events.ApprovalUndone(msg=message, request=about, allow=allow, scope=scope, rule=rule)
         )
 
     def audited(self, request: Request, verdict: str, decision: Decision) -> None:
         """Records a decision, with the rules' `verdict`, on which an enforcing run would act."""
         self._audited[verdict] += 1
-        data = self._about(request) | {"verdict": verdict, "decision": decision.outcome}
-        message = f"{decision.outcome} {request.destination} ({verdict})"
-        self._write("info", "audit.decision", message, **data, **decision.trace)
+        event = events.AuditDecision(
+            msg=f"{decision.outcome} {request.destination} ({verdict})",
+            request=self._about(request),
+            verdict=verdict,
+            decision=decision.outcome,
+            trace=decision.trace,
+        )
+        self._write(event)
 
     def audit_completed(self) -> None:
         counts = self._audited
         message = f"{counted(counts.total(), 'decision')}, {counts['unlisted']} covered by no rule"
         totals = {name: counts[name] for name in ("allow", "deny", "mute", "unlisted")}
-        self._write("info", "audit.completed", message, decisions=counts.total(), **totals)
+        self._write(events.AuditCompleted(msg=message, decisions=counts.total(), **totals))
 
     def approver_failed(self, request: Request, cause: str, stderr: str) -> None:
-        data = self._about(request) | {
-            "stderr": self._recorder.redactor.text(stderr)[-STDERR_KEPT:]
-        }
-        self._write("error", "diag.approver_failed", f"the approver failed: {cause}", **data)
+        message, about = f"the approver failed: {cause}", self._about(request)
+        stderr = self._recorder.redactor.text(stderr)[-STDERR_KEPT:]
+        self._write(events.ApproverFailed(msg=message, request=about, stderr=stderr))
 
     def viewer_failed(self, error: Exception) -> None:
-        self._write("error", "diag.viewer_failed", f"a viewer was not told of a change: {error!r}")
+        self._write(events.ViewerFailed(msg=f"a viewer was not told of a change: {error!r}"))
 
     def blocked(self, allow_line: Callable[[Request], str | None]) -> list[Blocked]:
         """Lists the blocked destinations, most often blocked first. The hints are made now, since
@@ -120,17 +133,14 @@ class ApprovalEvents:
         self._tallies[request.destination] = tally
 
     def _refusal(
-        self, level: Level, event: str, verb: str, request: Request, trace: DecisionTrace
+        self, event: type[events.RequestDenied], verb: str, request: Request, trace: DecisionTrace
     ) -> None:
-        data = {"operation": "network-outbound"} | self._about(request)
-        self._write(level, event, f"{verb} {request.destination}", **data, **trace)
+        message, about = f"{verb} {request.destination}", self._about(request)
+        self._write(event(msg=message, operation="network-outbound", request=about, trace=trace))
 
-    def _about(self, request: Request) -> dict[str, object]:
-        data: dict[str, object] = {"host": request.host, "port": request.port}
+    def _about(self, request: Request) -> events.RequestFields:
+        about = events.RequestFields(host=request.host, port=request.port)
         if request.method:
             visible = shown(request, self._recorder.redactor)
-            data |= {"method": visible.method, "path": visible.path}
-        return data
-
-    def _write(self, level: Level, event: str, message: str, /, **data: object) -> None:
-        self._recorder.event(level, "proxy", event, message, **data)
+            about["method"], about["path"] = visible.method, visible.path
+        return about

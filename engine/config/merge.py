@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from ..model.backends import BACKENDS
 from ..model.project import Project
 from ..model.trusted_exec import writable_folders
 from ..policy.hosts import is_localhost
@@ -47,12 +48,15 @@ def merge(project: Project, layers: Sequence[Layer]) -> Settings:
 
 
 def _drop_other_sandbox(given: dict[str, Any], layer: Layer) -> None:
-    """Lets a layer's image, Dockerfile or bubblewrap replace an earlier, conflicting choice."""
+    """Lets a layer's image, Dockerfile or back end replace an earlier, conflicting choice."""
     chosen = [name for name in _IMAGES if name in layer]
-    if chosen and given.get("backend") == "bubblewrap":
+    if chosen and "backend" in given and not BACKENDS[given["backend"]].runs_images:
         del given["backend"]
-    if layer.get("backend") == ["bubblewrap"]:
-        chosen.append("the bubblewrap back end")
+    chosen += (
+        f"the {name} back end"
+        for name in layer.get("backend", ())
+        if not BACKENDS[name].runs_images
+    )
     if len(chosen) > 1:
         raise CrenelError(f"{' and '.join(chosen)} exclude one another. Give one of them")
     for name in _IMAGES if chosen else ():

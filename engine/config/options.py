@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ..agents.registry import AGENTS
+from ..model.backends import BACKENDS
 from ..record.schema import LEVELS
 from ..util import urls
 from ..util.errors import CrenelError
@@ -51,7 +52,7 @@ def _positive(text: str, _: ValueSource) -> int:
     return int(text)
 
 
-_BACKEND = values.choice("docker", "bubblewrap")
+_BACKEND = values.choice(*reversed(BACKENDS))
 _UNLISTED = values.choice("auto", "ask", "deny", "allow")
 
 # fmt: off

@@ -13,7 +13,6 @@ from ..record.schema import Level
 if TYPE_CHECKING:
     from ..credentials.grant import Grant
 
-type BackendName = Literal["docker", "bubblewrap"]
 type FileCalls = Literal["auto", "always", "never"]
 type Unlisted = Literal["auto", "ask", "deny", "allow"]
 
@@ -22,16 +21,6 @@ class Dockerfile(NamedTuple):
     path: Path
     content: bytes
     """The bytes that were trusted. The build uses these and does not read the file again."""
-
-
-class Terminal(NamedTuple):
-    rows: int
-    columns: int
-    streams: tuple[int, ...]
-    """The standard descriptors that are on it, stdout or stderr among them."""
-    keys: dict[str, int]
-    """Its special characters, by their names in `termios`. 0 turns one off."""
-    flow_control: bool
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -44,7 +33,7 @@ class ProjectSettings:
 @dataclass(frozen=True, init=False, repr=False, eq=False)
 class SandboxSettings(ProjectSettings):
     command: tuple[str, ...] = ()
-    backend: BackendName | None = None
+    backend: str | None = None
     image: str | None = None
     dockerfile: Dockerfile | None = None
     relay_image: str | None = None
@@ -61,6 +50,11 @@ class SandboxSettings(ProjectSettings):
     file_calls: FileCalls = "auto"
     signing_key: Path | None = None
     """The sandbox is told of it in order to hide it."""
+
+    @property
+    def limits(self) -> dict[str, float]:
+        given = {"memory": self.memory, "cpus": self.cpus, "pids": self.pids}
+        return {name: value for name, value in given.items() if value}
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)

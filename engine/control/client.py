@@ -1,17 +1,17 @@
 """Sends requests to a run's supervisor over its control socket.
 
-A connection carries one request, a line of JSON with an `op`. The reply is a line with `result` or
-`error`. For `watch`, `attach` and `input` the connection then stays open as a stream.
+A connection carries one request of `messages`, and then a `Reply` or `Failed`. For `WatchStatus`,
+`Attach` and `SendInput` it stays open as a stream.
 """
 
 import socket
 from collections.abc import AsyncGenerator
 from typing import Any
 
-import orjson
-
+from ..guest.message import Failed, Message, decode, encode
+from ..guest.protocol import Period
 from ..util.errors import CrenelError
-from . import sockets
+from . import messages, sockets
 from .messages import Answer, Status
 
 # A supervisor answers in milliseconds; one that is silent for this long is stopped or stuck.
@@ -25,17 +25,17 @@ class NotRunning(CrenelError):
         super().__init__(f"run {run_id[:8]} is not running")
 
 
-def open_request(run_id: str, op: str, **arguments: object) -> socket.socket:
+def open_request(run_id: str, request: Message) -> socket.socket:
     try:
         connection = sockets.connect(sockets.control_path(run_id))
-        connection.sendall(orjson.dumps({"op": op, **arguments}) + b"\n")
+        connection.sendall(encode(request))
     except (FileNotFoundError, ConnectionError):
         raise NotRunning(run_id) from None
     return connection
 
 
-def call(run_id: str, op: str, **arguments: object) -> Any:
-    with open_request(run_id, op, **arguments) as connection, connection.makefile("rb") as replies:
+def call(run_id: str, request: Message) -> Any:
+    with open_request(run_id, request) as connection, connection.makefile("rb") as replies:
         connection.settimeout(REPLY_TIMEOUT)
         try:
             line = replies.readline()
@@ -45,29 +45,39 @@ def call(run_id: str, op: str, **arguments: object) -> Any:
             raise CrenelError(f"the supervisor of run {run_id[:8]} does not answer") from None
     if not line:
         raise NotRunning(run_id)
-    reply = orjson.loads(line)
-    if "error" in reply:
-        raise CrenelError(reply["error"])
-    return reply["result"]
+    return _result(line)
+
+
+def _result(line: bytes) -> Any:
+    if isinstance(reply := decode(line), Failed):
+        raise CrenelError(reply.error)
+    assert isinstance(reply, messages.Reply)
+    return reply.result
 
 
 def status(run_id: str) -> Status:
-    return call(run_id, "status")
+    return call(run_id, messages.GetStatus())
 
 
 def answer(run_id: str, reply: Answer) -> str:
     """Answers a pending approval, and returns one line that says what was done."""
-    return call(run_id, "answer", answer=reply)
+    return call(run_id, messages.GiveAnswer(answer=reply))
 
 
 def undo(run_id: str) -> str:
     """Takes back the run's last answer. Returns one line that says what was done."""
-    return call(run_id, "undo")
+    return call(run_id, messages.UndoAnswer())
 
 
 def stop(run_id: str) -> None:
     """Asks the command to end, and returns without waiting for it."""
-    call(run_id, "stop")
+    call(run_id, messages.StopRun())
+
+
+def work(run_id: str, since: float) -> list[Period]:
+    """Returns the periods in which the run's sandbox has worked since then."""
+    periods = call(run_id, messages.GetWorkSince(moment=since))
+    return [(start, end, level) for start, end, level in periods]
 
 
 async def watch(run_id: str) -> AsyncGenerator[Status]:
@@ -75,13 +85,13 @@ async def watch(run_id: str) -> AsyncGenerator[Status]:
     import asyncio
 
     try:
-        connection = open_request(run_id, "watch")
+        connection = open_request(run_id, messages.WatchStatus())
     except NotRunning:
         return
     reader, writer = await asyncio.open_unix_connection(sock=connection, limit=STATUS_LIMIT)
     try:
         while (line := await reader.readline()).endswith(b"\n"):
-            yield orjson.loads(line)["result"]
+            yield _result(line)
     except ConnectionError:
         return
     finally:

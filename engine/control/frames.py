@@ -1,59 +1,51 @@
-"""Defines the frames that a supervisor sends an attached client: a kind, a length, a payload."""
+"""Defines the frames that a supervisor sends an attached client: output, and messages.
+
+Besides the messages here, a client gets init's `LineMode`, `Reading` and `Stopped`.
+"""
 
 import struct
 from collections.abc import Iterator
-from typing import NotRequired, TypedDict
 
-# First a HELLO, which names the stream that is the command's terminal, if any; last an ENDING.
-HELLO, STDOUT, STDERR, NOTICE, ENDING = b"h", b"o", b"e", b"n", b"x"
-# The output before this frame was written before the client came.
-CAUGHT_UP = b"c"
-# The command has stopped; its terminal has entered or left line mode; it waits for a line.
-STOPPED, LINE_MODE, READING = b"s", b"m", b"r"
+from ..guest.channel import take_frames
+from ..guest.message import Message, decode, encode
+from ..record.schema import Stream
+from .messages import Question
+from .summary import ExitReport
 
-_HEADER = struct.Struct("!cI")
-
-
-class Blocked(TypedDict):
-    destination: str
-    count: int
-    allow_with: str | None
-    reason: str
+# The descriptor that the output was written to, or 0 for a message; and the payload's size.
+_HEADER = struct.Struct("!BI")
 
 
-class LocalActivity(TypedDict):
-    files: dict[str, int]
-    """How many of the workspace's files were created, changed and deleted."""
-    changes: NotRequired[list[str]]
-    """The summary's lines about the workspace. If any file changed, the first line counts them."""
-    refused: list[Blocked]
-    """Commands and uses of files. `destination` says what was tried."""
-    warnings: list[str]
+class Attached(Message):
+    """Comes first."""
+
+    terminal: Stream | None
+    """The stream that is the command's terminal."""
 
 
-class RunSummary(TypedDict):
-    error: str | None
-    blocked: list[Blocked]
-    local: LocalActivity
+class CaughtUp(Message):
+    """Says that the output before it was written before the client came."""
 
 
-class ExitReport(RunSummary):
-    exit_code: int
-    duration_ms: float
-    record_failure: str | None
+class ApprovalWaiting(Message):
+    question: Question
 
 
-def pack(kind: bytes, payload: bytes) -> bytes:
-    return _HEADER.pack(kind, len(payload)) + payload
+class RunEnded(Message):
+    """Comes last."""
+
+    report: ExitReport
 
 
-def unpack(received: bytearray) -> Iterator[tuple[bytes, bytes]]:
+def pack_output(stream: Stream, data: bytes) -> bytes:
+    return _HEADER.pack(1 if stream == "stdout" else 2, len(data)) + data
+
+
+def pack(message: Message) -> bytes:
+    return _HEADER.pack(0, len(line := encode(message))) + line
+
+
+def unpack(received: bytearray) -> Iterator[Message | tuple[Stream, bytes]]:
     """Takes each whole frame out of `received`."""
-    while len(received) >= _HEADER.size:
-        kind, size = _HEADER.unpack_from(received)
-        end = _HEADER.size + size
-        if len(received) < end:
-            return
-        payload = bytes(received[_HEADER.size : end])
-        del received[:end]
-        yield kind, payload
+    for (fd,), payload in take_frames(received, _HEADER):
+        yield ("stdout" if fd == 1 else "stderr", payload) if fd else decode(payload)

@@ -1,10 +1,11 @@
-"""Defines what a supervisor tells its clients about a live run, and how they answer."""
+"""Declares what clients ask of a live run's supervisor, and what it tells them."""
 
-from typing import Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
+from ..guest.message import Message
 from ..policy.request import Request, RequestKind
 from ..record.exchange import InFlight
-from ..record.schema import Counts
+from ..record.schema import Counts, Stream
 
 type Scope = Literal["once", "run", "always"]
 type AppliesTo = Literal["host", "wildcard", "path"]
@@ -56,3 +57,53 @@ class Status(TypedDict):
     """Oldest first."""
     in_flight: list[InFlight]
     counts: Counts
+
+
+# A client sends one of these, or init's `Signal`, `Resize` or `PollReader`.
+
+
+class GetStatus(Message):
+    pass
+
+
+class WatchStatus(Message):
+    """Asks for a reply now, and another after each change."""
+
+
+class GiveAnswer(Message):
+    answer: Answer
+
+
+class UndoAnswer(Message):
+    pass
+
+
+class StopRun(Message):
+    pass
+
+
+class GetWorkSince(Message):
+    moment: float
+
+
+class CloseOutput(Message):
+    stream: Stream
+
+
+class Attach(Message):
+    """Asks for the command's output, which then follows as `frames`."""
+
+    person: bool
+    """Whether someone is at this client who can answer a pending approval."""
+
+
+class SendInput(Message):
+    """Says that the rest of the connection is input for the command."""
+
+    keys: bool
+    """Whether it is for the terminal, and not for stdin."""
+    then_close: bool
+
+
+class Reply(Message):
+    result: Any

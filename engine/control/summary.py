@@ -1,14 +1,43 @@
-"""Keeps the summary of a run that ends with nobody attached, for `crenel wait`. Not signed."""
+"""Defines a run's exit summary, and keeps it, unsigned, for `crenel wait` if nobody is attached."""
 
 from contextlib import suppress
 from pathlib import Path
+from typing import NotRequired, TypedDict
 
 import orjson
 
 from ..util import paths
-from .frames import RunSummary
 
 _FILE = "summary.json"
+
+
+class Blocked(TypedDict):
+    destination: str
+    count: int
+    allow_with: str | None
+    reason: str
+
+
+class LocalActivity(TypedDict):
+    files: dict[str, int]
+    """How many of the workspace's files were created, changed and deleted."""
+    changes: NotRequired[list[str]]
+    """The summary's lines about the workspace. If any file changed, the first line counts them."""
+    refused: list[Blocked]
+    """Commands and uses of files. `destination` says what was tried."""
+    warnings: list[str]
+
+
+class RunSummary(TypedDict):
+    error: str | None
+    blocked: list[Blocked]
+    local: LocalActivity
+
+
+class ExitReport(RunSummary):
+    exit_code: int
+    duration_ms: float
+    record_failure: str | None
 
 
 def store(folder: Path, summary: RunSummary) -> None:

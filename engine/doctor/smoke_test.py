@@ -10,8 +10,10 @@ from ..config.user import user_layer
 from ..control import sockets
 from ..process.spawn import SELF_ARGV
 from ..record.chain.signing_key import KEY_VARIABLE
-from ..sandbox.backend import START_TIMEOUT
+from ..sandbox import backends
+from ..sandbox.backends.base import NoTrialRun
 from ..sandbox.host_python import host_python
+from ..sandbox.transport import START_TIMEOUT
 from ..util import paths
 from ..util.errors import CrenelError
 from ..util.tempdir import scratch_folder
@@ -45,37 +47,21 @@ _FEATURES = {
 }
 
 
-def bubblewrap() -> list[Finding]:
-    return _try(["--backend=bubblewrap"], "a sandbox started and ended")
-
-
-def docker() -> list[Finding]:
-    """Tries Docker with any local image, since none of it runs. Naming its id rules out a pull."""
-    from ..housekeeping.docker_objects import smallest_image
-    from ..sandbox.images import DEFAULT_IMAGE
-
+def try_backend(name: str) -> list[Finding]:
     try:
-        image = smallest_image()
+        trial = backends.load(name).trial_run()
+    except NoTrialRun as error:
+        return [Finding("skip", _SUBJECT, f"not tried: {error.args[0]}", error.args[1])]
     except CrenelError as error:
         return [Finding("fail", "Engine", str(error))]
-    if not image:
-        why = "not tried: the engine answers but has no image, and doctor pulls none"
-        return [Finding("skip", _SUBJECT, why, f"docker pull {DEFAULT_IMAGE}")]
-    flags = ["--backend=docker", f"--image={image[0]}"]
-    # An engine in a VM must see the state folder, and need not see /tmp.
-    within = paths.nearest_writable(paths.state_dir())
-    return _try(flags, f"a container of {image[1]} started and ended", within)
-
-
-def _try(flags: list[str], success: str, within: Path | None = None) -> list[Finding]:
     try:
-        with scratch_folder("doctor", within) as scratch:
-            working = _run(flags, scratch)
+        with scratch_folder("doctor", trial.within) as scratch:
+            working = _run([f"--backend={name}", *trial.flags], scratch)
     except (CrenelError, OSError) as error:
         untried = Finding("skip", "Proxy, seccomp and socket guard", "not tried without a sandbox")
         return [Finding("fail", _SUBJECT, str(error)), untried]
     features = (good if name in working else bad for name, (good, bad) in _FEATURES.items())
-    return [Finding("ok", _SUBJECT, success), *features]
+    return [Finding("ok", _SUBJECT, f"{trial.subject} started and ended"), *features]
 
 
 def _run(flags: list[str], scratch: Path) -> list[str]:

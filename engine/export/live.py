@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from ..config.settings import ExportSettings
 from ..process.spawn import popen_options
 from ..record.chain.signing_key import KEY_VARIABLE
+from ..record.events import ExportFailed
 from ..record.writer import Recorder
 from .outbox import Outbox
 from .target import configured, how_to_install
@@ -27,7 +28,7 @@ def ship_live(settings: ExportSettings, recorder: Recorder) -> None:
             Outbox(kind).add(recorder.run_id)
         except OSError as error:
             message = f"this run will not be shipped to {kind}: {error}"
-            recorder.event("warn", "supervisor", "diag.export_failed", message)
+            recorder.event(ExportFailed(msg=message))
     asyncio.get_running_loop().call_later(START_DELAY, start_shippers, settings)
 
 

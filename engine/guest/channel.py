@@ -1,17 +1,13 @@
 """Carries messages between Crenel's processes, as lines of JSON that may bring descriptors."""
 
-import json
 import os
 import socket
+import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 
-TYPE_CHECKING = False  # Importing `typing` would add to every sandbox's start.
-if TYPE_CHECKING:
-    from typing import Any
-
-type Message = dict[str, Any]
+from .message import Handover, Message, decode, encode
 
 READ_SIZE = 1 << 16
 MOST_DESCRIPTORS = 8
@@ -37,11 +33,11 @@ class MessageChannel:
         self._queued = bytearray()
         self._due = 0.0
 
-    def queue(self, kind: str, **fields: object) -> None:
+    def queue(self, message: Message) -> None:
         """Holds a message back until the next `send`, or until `flush_if_due` sends it."""
         if not self._queued:
             self._due = time.monotonic() + QUEUE_DELAY
-        self._queued += _line(kind, 0, fields)
+        self._queued += encode(message)
 
     def flush_if_due(self) -> float | None:
         """Sends the queue if it is due or full, or else returns the seconds until it is due."""
@@ -50,20 +46,32 @@ class MessageChannel:
         self._flush()
         return None
 
-    def send(self, kind: str, fds: Sequence[int] = (), **fields: object) -> None:
+    def send(self, message: Message) -> None:
         self._flush()
-        line = _line(kind, len(fds), fields)
-        sent = socket.send_fds(self.socket, [line], fds) if fds else 0
+        line, sent = encode(message), 0
+        if isinstance(message, Handover) and message.fds:
+            sent = socket.send_fds(self.socket, [line], message.fds)
         if sent < len(line):
             self.socket.sendall(line[sent:])
 
+    def send_unless_gone(self, message: Message) -> None:
+        """Sends a message. If the other end has gone, that is left for the next read to find."""
+        with suppress(ConnectionError):
+            self.send(message)
+
+    def hand_over(self, message: Handover) -> None:
+        """Sends descriptors, and closes them here."""
+        self.send(message)
+        for fd in message.fds:
+            os.close(fd)
+
     def receive(self) -> Message:
-        """Returns the next message, with its descriptors under `fds`, or raises EOFError."""
+        """Returns the next message, or raises EOFError."""
         while b"\n" not in self._unread:
             self._read()
         line, self._unread = self._unread.split(b"\n", 1)
-        message: Message = json.loads(line)
-        message["fds"] = [self._descriptors.pop(0) for _ in range(message["fds"])]
+        if isinstance(message := decode(line), Handover):
+            message.fds = [self._descriptors.pop(0) for _ in message.fds]
         return message
 
     def ready(self) -> bool:
@@ -96,5 +104,12 @@ class MessageChannel:
         self._descriptors += fds
 
 
-def _line(kind: str, descriptors: int, fields: dict[str, object]) -> bytes:
-    return json.dumps({"kind": kind, "fds": descriptors, **fields}).encode() + b"\n"
+def take_frames(unread: bytearray, header: struct.Struct) -> Iterator[tuple[list[int], bytes]]:
+    """Removes and yields each whole frame: a header that ends in a size, and then a payload."""
+    while len(unread) >= header.size:
+        *fields, size = header.unpack_from(unread)
+        if len(unread) < (end := header.size + size):
+            return
+        payload = bytes(memoryview(unread)[header.size : end])
+        del unread[:end]
+        yield fields, payload

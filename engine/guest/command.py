@@ -7,64 +7,78 @@ import socket
 from contextlib import suppress
 
 from . import cgroup, file_handler, privileges, seccomp
-from .channel import Message, MessageChannel
+from .channel import MessageChannel
 from .job import Streams
+from .message import Failed, Handover
+from .protocol import Done, Launch, Tracing
 
 NOT_FOUND, NOT_EXECUTABLE, CRENEL_FAILED = 127, 126, 125
 
 
-class CommandProcess:
-    """Forks and confines the command's process, which runs the program only after `release`."""
+class _Confined(Handover):
+    """Brings the seccomp listener for the command's calls, if the kernel can report them."""
 
-    def __init__(self, launch: Message) -> None:
-        self.streams = streams = Streams(launch["terminal"])
-        ours, theirs = socket.socketpair()
-        self.pid = os.fork()
-        if not self.pid:
-            try:
-                os._exit(_run(launch, streams, MessageChannel(theirs)))
-            except BaseException as error:
-                MessageChannel(theirs).send("failed", error=str(error))
-            finally:
-                os._exit(CRENEL_FAILED)
-        for fd in {*streams.theirs.values(), theirs.detach()}:
-            os.close(fd)
-        self._channel = MessageChannel(ours)
-        report = self._channel.receive()
-        if report["kind"] == "failed":
-            raise OSError(report["error"])
-        self.landlocked: bool = report["landlocked"]
-        self.calls: int | None = next(iter(report["fds"]), None)
-        """The seccomp listener for the command's calls, or None if the kernel cannot report."""
+    landlocked: bool
+
+
+class CommandProcess:
+    """Holds the command's process, which is confined and runs the program only after `release`."""
+
+    def __init__(
+        self, pid: int, streams: Streams, channel: MessageChannel, confined: _Confined
+    ) -> None:
+        self.pid, self.streams, self._channel = pid, streams, channel
+        self.landlocked = confined.landlocked
+        self.calls = next(iter(confined.fds), None)
 
     def release(self) -> None:
         with self._channel.socket:
-            self._channel.send("go")
+            self._channel.send(Done())
 
 
-def _run(launch: Message, streams: Streams, init: MessageChannel) -> int:
+def fork_command(launch: Launch) -> CommandProcess:
+    streams = Streams(launch.terminal)
+    ours, theirs = map(MessageChannel, socket.socketpair())
+    if not (pid := os.fork()):
+        try:
+            os._exit(_run(launch, streams, theirs))
+        except BaseException as error:
+            theirs.send(Failed(error=str(error)))
+        finally:
+            os._exit(CRENEL_FAILED)
+    for fd in {*streams.theirs.values(), theirs.socket.detach()}:
+        os.close(fd)
+    if isinstance(report := ours.receive(), Failed):
+        raise OSError(report.error)
+    assert isinstance(report, _Confined)
+    return CommandProcess(pid, streams, ours, report)
+
+
+def _run(launch: Launch, streams: Streams, init: MessageChannel) -> int:
     streams.adopt()
     for number in set(signal.Signals) - {signal.SIGKILL, signal.SIGSTOP}:
         signal.signal(number, signal.SIG_DFL)
-    os.chdir(launch["cwd"])
-    os.umask(launch["umask"])
+    os.chdir(launch.cwd)
+    os.umask(launch.umask)
     privileges.drop_all()
-    if launch["memory_limited"]:
+    if launch.memory_limited:
         cgroup.die_before_init()
     landlocked = privileges.refuse_outside_sockets()
     seccomp.confine()
-    if not (calls := _observe(launch["orders"], landlocked)) and not landlocked:
+    if not (calls := _observe(launch.tracing, landlocked)) and not landlocked:
         seccomp.close_unix_sockets()
-    init.send("confined", calls, landlocked=landlocked)
+    init.send(_Confined(fds=calls, landlocked=landlocked))
     init.receive()
-    return _execute(launch["argv"], launch["env"])
+    return _execute(launch.argv, launch.env)
 
 
-def _observe(orders: Message, landlocked: bool) -> list[int]:
+def _observe(tracing: Tracing, landlocked: bool) -> list[int]:
     with suppress(OSError):
         privileges.check_that_init_can_serve()
-        about_files = file_handler.CALLS if orders["file_calls"] else ()
-        return [seccomp.observe(about_files, reads=bool(orders["paths"]), datagrams=landlocked)]
+        about_files = file_handler.CALLS if tracing.file_calls else ()
+        return [
+            seccomp.observe(about_files, reads=bool(tracing.denied_paths), datagrams=landlocked)
+        ]
     return []
 
 

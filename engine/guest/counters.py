@@ -7,13 +7,15 @@ import time
 from collections import deque
 from contextlib import suppress
 
+from .protocol import Period
+
 # What the sandbox did between two samples. Each level may include those before it.
 # At RAN_ALONE, the command's own process ran, and no other ran, began or ended.
 IDLE, RAN_ALONE, RAN, WROTE, DIRTIED = range(5)
 
 # Seconds between samples, and how many times a sample's own length they are apart at least.
 _BUSY_INTERVAL, _IDLE_INTERVAL, _REST = 0.05, 0.5, 100
-# Periods that wait to be fetched. Past this, the oldest two become one.
+# Periods that wait to be fetched.
 _KEPT = 4096
 _READ_SIZE = 4096
 # Makes the id of a process's CPU clock, as clock_getcpuclockid(3) does.
@@ -24,7 +26,7 @@ _IGNORED_SIGNALS = 30
 
 class Counters:
     def __init__(self) -> None:
-        self._periods: deque[tuple[float, float, int]] = deque()
+        self._periods: deque[Period] = deque()
         self._processes: dict[int, tuple[int, int, int]] = {}
         """For each, its CPU time, the bytes of its writes, and the bytes of pages it dirtied."""
         self._totals = 0, 0, 0.0
@@ -38,7 +40,7 @@ class Counters:
             self._sample()
         return max(self._due - time.monotonic(), 0.001)
 
-    def take(self) -> list[tuple[float, float, int]]:
+    def take(self) -> list[Period]:
         """Returns the start, end and level of each period of work since the last call."""
         self._sample()
         periods, self._periods = [*self._periods], deque()
@@ -57,9 +59,7 @@ class Counters:
             start = self._periods.pop()[0]
         if level:
             self._periods.append((start, end, level))
-        if len(self._periods) > _KEPT:
-            first, second = self._periods.popleft(), self._periods.popleft()
-            self._periods.appendleft((first[0], second[1], DIRTIED))
+        shorten(self._periods, _KEPT)
         rest = _REST * (time.thread_time() - cost)
         self._due = time.monotonic() + max(rest, _BUSY_INTERVAL if level else _IDLE_INTERVAL)
 
@@ -92,6 +92,13 @@ class Counters:
         if may_have_ended or ran - {min(now, default=0)}:
             return RAN
         return RAN_ALONE if ran else IDLE
+
+
+def shorten(periods: deque[Period], most: int) -> None:
+    """Joins the oldest periods into one of the highest level, until `most` are left."""
+    while len(periods) > most:
+        first, second = periods.popleft(), periods.popleft()
+        periods.appendleft((first[0], second[1], DIRTIED))
 
 
 def _write_counts(pid: int) -> tuple[int, int] | None:

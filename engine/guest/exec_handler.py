@@ -7,8 +7,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from . import ca_environment, syscalls
-from .channel import Message, MessageChannel
+from .channel import MessageChannel
 from .process_tree import ProcessTree
+from .protocol import CommandLine, ExecRefused, Tracing
 from .seccomp import Call
 from .tracee import ARGUMENT_MAX, Tracee, resolve
 
@@ -17,12 +18,12 @@ ARGUMENTS_READ, CHARACTERS_READ = 256, 16384
 
 
 class ExecHandler:
-    def __init__(self, channel: MessageChannel, processes: ProcessTree, orders: Message) -> None:
+    def __init__(self, channel: MessageChannel, processes: ProcessTree, tracing: Tracing) -> None:
         self._channel = channel
         self._processes = processes
-        self._trace: bool = orders["trace"]
-        self._denied = [_matcher(*rule) for rule in orders["programs"]]
-        self._mounts = [(f"{target}/", f"{source}/") for target, source in orders["mounts"]]
+        self._trace = tracing.commands
+        self._denied = [_matcher(*rule) for rule in tracing.denied_programs]
+        self._mounts = [(f"{target}/", f"{source}/") for target, source in tracing.mounts]
         self.handlers: dict[int, Callable[[Call], int | None]] = {
             syscalls.number("execve"): lambda call: self._serve(call, None, *call.arguments[:2]),
             syscalls.number("execveat"): lambda call: self._serve(call, *call.arguments[:3]),
@@ -41,7 +42,7 @@ class ExecHandler:
                 with suppress(OSError, OverflowError):
                     parent = self._processes.owner(call.thread)
                     command = _command(tracee, program, argv)
-                    self._channel.queue("exec_denied", rule=rule, parent=parent, **command)
+                    self._channel.queue(ExecRefused(command=command, parent=parent, rule=rule))
                 return errno.EACCES
             if self._trace:
                 self._processes.launch(call.thread, _command(tracee, program, argv))
@@ -69,7 +70,7 @@ def _matcher(word: str, expression: str) -> re.Pattern[str]:
     return re.compile(expression)
 
 
-def _command(tracee: Tracee, program: str, vector: int) -> dict[str, object]:
+def _command(tracee: Tracee, program: str, vector: int) -> CommandLine:
     argv: list[str] = []
     size = 0
     while address := vector and tracee.pointer(vector + 8 * len(argv)):
@@ -78,4 +79,4 @@ def _command(tracee: Tracee, program: str, vector: int) -> dict[str, object]:
         argv.append(tracee.text(address, ARGUMENT_MAX))
         size += len(argv[-1])
     cwd = os.readlink(f"/proc/{tracee.thread}/cwd")
-    return {"program": program, "argv": argv, "more": bool(address), "cwd": cwd}
+    return CommandLine(program=program, argv=argv, more=bool(address), cwd=cwd)

@@ -11,8 +11,9 @@ from collections.abc import Callable
 from functools import partial
 
 from . import syscalls
-from .channel import Message, MessageChannel
+from .channel import MessageChannel
 from .process_tree import ProcessTree
+from .protocol import FileRefused, Tracing
 from .seccomp import OPENS, WRITING, Call
 from .tracee import Tracee, resolve
 
@@ -40,11 +41,11 @@ _REMEMBERED = 4096
 
 
 class FileHandler:
-    def __init__(self, channel: MessageChannel, processes: ProcessTree, orders: Message) -> None:
+    def __init__(self, channel: MessageChannel, processes: ProcessTree, tracing: Tracing) -> None:
         self._channel = channel
         self._processes = processes
-        self._denied = [re.compile(expression) for expression in orders["paths"]]
-        inner_first: list[list[str]] = sorted(orders["mounts"], reverse=True)
+        self._denied = [re.compile(expression) for expression in tracing.denied_paths]
+        inner_first = sorted(tracing.mounts, reverse=True)
         self._mounts = [(f"{target}/", f"{source}/") for target, source in inner_first]
         self._moved = tuple(target for target, source in self._mounts if target != source)
         self._reported: set[tuple[str, bool]] = set()
@@ -73,14 +74,14 @@ class FileHandler:
         if not exists and operation in ("read", "write", "delete") and os.access(existing, os.X_OK):
             return None
         if (rule := self._rule_against(path)) is not None:
-            self._report(thread, operation, path, "rule", rule)
+            self._report(thread, operation, path, rule)
             return errno.EACCES
         if operation == "read" or (operation == "mkdir" and exists):
             return None
         if os.statvfs(existing).f_flag & os.ST_RDONLY:
-            self._report(thread, operation, path, "read-only")
+            self._report(thread, operation, path, read_only=True)
         elif len(missing) > 1 and operation == "create" and not self._mount_of(f"{path}/"):
-            self._report(thread, operation, path, "absent")
+            self._report(thread, operation, path)
         return None
 
     def _rule_against(self, path: str) -> int | None:
@@ -96,7 +97,12 @@ class FileHandler:
         return next((mount for mount in self._mounts if path.startswith(mount[0])), None)
 
     def _report(
-        self, thread: int, operation: str, path: str, why: str, rule: int | None = None
+        self,
+        thread: int,
+        operation: str,
+        path: str,
+        rule: int | None = None,
+        read_only: bool = False,
     ) -> None:
         key = (path, operation == "read")
         if key in self._reported or (rule is None and _ROUTINE.search(path)):
@@ -104,8 +110,12 @@ class FileHandler:
         if len(self._reported) >= _REMEMBERED:
             self._reported.clear()
         self._reported.add(key)
-        about = {"operation": operation, "path": path, "why": why, "rule": rule}
-        self._channel.queue("fs_denied", parent=self._processes.owner(thread), **about)
+        parent = self._processes.owner(thread)
+        self._channel.queue(
+            FileRefused(
+                operation=operation, path=path, parent=parent, rule=rule, read_only=read_only
+            )
+        )
 
 
 def _nearest(located: str, follow: bool) -> tuple[str, list[str]]:

@@ -11,14 +11,15 @@ import sys
 import time
 from contextlib import suppress
 
-from . import ca_environment, cgroup, network, privileges, probes, seccomp, syscalls
-from .channel import Message, MessageChannel
-from .command import CommandProcess
+from . import ca_environment, cgroup, network, privileges, probes, protocol, seccomp, syscalls
+from .channel import MessageChannel
+from .command import CommandProcess, fork_command
 from .connect_handler import ConnectHandler
 from .counters import Counters
 from .exec_handler import ExecHandler
 from .file_handler import FileHandler
 from .job import JobControl, is_reading
+from .message import Failed, Message
 from .process_tree import ProcessTree, shell_code
 from .redirect import Redirector
 from .unix_sockets import UnixSockets
@@ -36,14 +37,29 @@ def main() -> None:
 
 def run(channel: MessageChannel) -> None:
     with suppress(EOFError, ConnectionError):
-        while (request := channel.receive())["kind"] != "launch":
-            channel.send(request["kind"], (), **probes.answer(request))
+        while not isinstance(request := channel.receive(), protocol.Launch):
+            channel.send(probes.answer(request))
         try:
-            init = Init(channel, request)
+            init = _launch(channel, request)
         except OSError as error:
-            channel.send("failed", error=str(error))
+            channel.send(Failed(error=str(error)))
         else:
             init.serve()
+
+
+def _launch(channel: MessageChannel, launch: protocol.Launch) -> "Init":
+    """Starts the command, once init can serve it and the supervisor has its streams."""
+    privileges.become(*probes.user(launch.users_file, launch.uid, launch.gid))
+    command = fork_command(launch)
+    init = Init(channel, launch, command)
+    if command.calls:
+        seccomp.enable_sync_wakeup(command.calls)
+    listeners = [] if command.calls else [*map(network.listen, _FALLBACK_PORTS)]
+    inputs, outputs = command.streams.inputs, command.streams.outputs
+    fds = [*inputs, *outputs.values(), *listeners]
+    channel.hand_over(protocol.Launched(fds=fds, inputs=len(inputs), outputs=[*outputs]))
+    command.release()
+    return init
 
 
 def _open_channel(address: str) -> MessageChannel:
@@ -59,23 +75,15 @@ def _open_channel(address: str) -> MessageChannel:
         channel = MessageChannel(socket.socket(socket.AF_UNIX))
         channel.socket.connect(address)
         fds = network.open_sockets()
-    hand_over(channel, "ready", fds)
+    channel.hand_over(protocol.InitReady(fds=fds))
     return channel
 
 
-def hand_over(channel: MessageChannel, kind: str, fds: list[int], **fields: object) -> None:
-    channel.send(kind, fds, **fields)
-    for fd in fds:
-        os.close(fd)
-
-
 class Init:
-    def __init__(self, channel: MessageChannel, launch: Message) -> None:
-        self._channel = channel
-        self._memory_limited: bool = launch["memory_limited"]
-        self._env: dict[str, str] = launch["env"]
-        privileges.become(*probes.user(launch["authority"], *launch["user"]))
-        self._command = command = CommandProcess(launch)
+    def __init__(
+        self, channel: MessageChannel, launch: protocol.Launch, command: CommandProcess
+    ) -> None:
+        self._channel, self._launch, self._command = channel, launch, command
         self._job = JobControl(command.pid)
         self._deaths = _watch_children()
         self._processes = processes = ProcessTree(channel)
@@ -84,17 +92,10 @@ class Init:
         self._handlers = {
             syscalls.number("sendto"): redirector.sendto,
             **unix.handlers,
-            **ExecHandler(channel, processes, launch["orders"]).handlers,
-            **FileHandler(channel, processes, launch["orders"]).handlers,
+            **ExecHandler(channel, processes, launch.tracing).handlers,
+            **FileHandler(channel, processes, launch.tracing).handlers,
         }
         self._counters = Counters()
-        if command.calls:
-            seccomp.enable_sync_wakeup(command.calls)
-        listeners = [] if command.calls else [*map(network.listen, _FALLBACK_PORTS)]
-        inputs, outputs = command.streams.inputs, command.streams.outputs
-        fds = [*inputs, *outputs.values(), *listeners]
-        hand_over(channel, "started", fds, inputs=len(inputs), outputs=list(outputs))
-        command.release()
 
     def serve(self) -> None:
         calls = self._command.calls
@@ -119,25 +120,30 @@ class Init:
             if self._deaths in events and (code := self._reap()) is not None:
                 self._processes.collect()
                 _kill_the_rest()
-                if self._memory_limited and (count := cgroup.kills()):
-                    self._channel.send("out_of_memory", count=count)
+                if self._launch.memory_limited and (count := cgroup.kills()):
+                    self._channel.send(protocol.OomKilled(count=count))
                 self._report_work(final=True)
-                self._channel.send("exit", code=code)
+                self._channel.send(protocol.Exited(code=code))
                 return
 
     def _handle(self, request: Message) -> None:
-        if request["kind"] == "signal":
-            self._job.signal(request["name"])
-        elif request["kind"] == "knock" and is_reading():
-            self._channel.send("reading")
-        elif request["kind"] == "work":
-            self._report_work(final=False)
-        elif request["kind"] == "dial":
-            hand_over(self._channel, "dial", network.dial(request["port"]))
+        match request:
+            case protocol.Signal():
+                self._job.signal(request.name)
+            case protocol.PollReader() if is_reading():
+                self._channel.send(protocol.Reading())
+            case protocol.GetWork():
+                self._report_work(final=False)
+            case protocol.Dial():
+                self._channel.hand_over(protocol.Dialled(fds=network.dial(request.port)))
+            case _:
+                pass
 
     def _report_work(self, *, final: bool) -> None:
         periods, began = self._counters.take(), self._counters.began
-        self._channel.send("work", periods=periods, began=began, now=time.time(), final=final)
+        self._channel.send(
+            protocol.Work(periods=periods, began=began, now=time.time(), final=final)
+        )
 
     def _answer(self, calls: int) -> None:
         with suppress(OSError):
@@ -157,10 +163,10 @@ class Init:
             if not pid:
                 return None
             if os.WIFSTOPPED(status):
-                ca_environment.release(pid, status, self._env)
+                ca_environment.release(pid, status, self._launch.env)
                 if pid == self._command.pid and status >> 8 in _STOPS:
                     self._job.stopped = True
-                    self._channel.send("stopped")
+                    self._channel.send(protocol.Stopped())
             elif pid == self._command.pid:
                 return shell_code(status)
 

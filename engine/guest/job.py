@@ -10,15 +10,15 @@ import sys
 import termios
 from contextlib import suppress
 
-from .channel import Message
+from .protocol import Terminal
 
 _IUTF8 = 0o40000  # Backspace takes a whole character.
 
 
 class Streams:
-    """Opens the command's terminal and pipes. `terminal` is a `settings.Terminal`, as a dict."""
+    """Opens the command's terminal and pipes."""
 
-    def __init__(self, terminal: Message | None) -> None:
+    def __init__(self, terminal: Terminal | None) -> None:
         with suppress(PermissionError):  # Init leads a session already.
             os.setsid()
         signal.signal(signal.SIGTTOU, signal.SIG_IGN)
@@ -29,7 +29,7 @@ class Streams:
         ends: dict[int, int] = {}
         if terminal:
             master, slave = _open_terminal(terminal)
-            ends = dict.fromkeys(terminal["streams"], slave)
+            ends = dict.fromkeys(terminal.streams, slave)
             self.inputs.append(master)
             self.outputs["stdout" if 1 in ends else "stderr"] = os.dup(master)
         self._terminal = next(iter(ends), None)
@@ -53,13 +53,13 @@ class Streams:
             os.tcsetpgrp(self._terminal, os.getpid())
 
 
-def _open_terminal(like: Message) -> tuple[int, int]:
+def _open_terminal(like: Terminal) -> tuple[int, int]:
     master, slave = os.openpty()
     fcntl.ioctl(slave, termios.TIOCSCTTY, 0)
-    termios.tcsetwinsize(slave, (like["rows"], like["columns"]))
+    termios.tcsetwinsize(slave, (like.rows, like.columns))
     settings = termios.tcgetattr(slave)
-    settings[0] = _IUTF8 | (settings[0] if like["flow_control"] else settings[0] & ~termios.IXON)
-    for name, key in like["keys"].items():
+    settings[0] = _IUTF8 | (settings[0] if like.flow_control else settings[0] & ~termios.IXON)
+    for name, key in like.keys.items():
         settings[6][getattr(termios, name)] = key
     termios.tcsetattr(slave, termios.TCSANOW, settings)
     return master, slave

@@ -1,13 +1,13 @@
 """Multiplexes streams and messages over one connection, in the order in which they were sent."""
 
-import json
 import select
 import selectors
 import socket
 import struct
 from collections.abc import Callable
 
-from .channel import Message
+from .channel import take_frames
+from .message import Message, decode, encode
 from .mux_stream import READ, WRITE, MuxStream
 
 # With this much unsent, nothing new is read, so a key press has little to queue behind.
@@ -45,7 +45,7 @@ class Mux:
         raise NotImplementedError
 
     def send_message(self, message: Message) -> None:
-        self._frame(0, 0, json.dumps(message).encode())
+        self._frame(0, 0, encode(message))
 
     def add(self, number: int, fd: int, ways: int) -> None:
         self.streams[number] = MuxStream(
@@ -94,7 +94,7 @@ class Mux:
         self._unread += self.read()
         for (number, kind), payload in take_frames(self._unread, _HEADER):
             if not number:
-                self.handle_message(json.loads(payload))
+                self.handle_message(decode(payload))
             elif number in self.streams:
                 self.streams[number].receive(kind, payload)
                 self._update_watch(number)
@@ -109,15 +109,3 @@ class Mux:
         self.watch(stream.fd, stream.awaited, lambda events: self._ready(number, events))
         if not stream.ways:
             self.streams.pop(number).close()
-
-
-def take_frames(unread: bytearray, header: struct.Struct) -> list[tuple[list[int], bytes]]:
-    """Removes the whole frames, each a header that ends in a size and a payload of that size."""
-    frames: list[tuple[list[int], bytes]] = []
-    while len(unread) >= header.size:
-        *fields, size = header.unpack_from(unread)
-        if len(unread) < (end := header.size + size):
-            break
-        frames.append((fields, bytes(memoryview(unread)[header.size : end])))
-        del unread[:end]
-    return frames

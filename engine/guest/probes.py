@@ -3,20 +3,20 @@
 import os
 from contextlib import suppress
 
-from . import cgroup
-from .channel import Message
+from . import cgroup, protocol
+from .message import Message
 
 
-def answer(order: Message) -> Message:
-    match order["kind"]:
-        case "limits":
-            return {"in_force": cgroup.in_force()}
-        case "bare":
-            return {"paths": [*filter(_is_bare, order["paths"])]}
-        case "keep":  # Only the relay has a use for it.
-            return {}
-        case _:
-            return {"inodes": [*map(_inode, order["paths"])]}
+def answer(request: Message) -> Message:
+    match request:
+        case protocol.GetLimits():
+            return protocol.LimitsInForce(limits=cgroup.in_force())
+        case protocol.GetUnmounted():
+            return protocol.Unmounted(paths=[*filter(_is_unmounted, request.paths)])
+        case protocol.GetInodes():
+            return protocol.Inodes(found=[*map(_inode, request.paths)])
+        case _:  # It was meant for the relay.
+            return protocol.Done()
 
 
 def user(own_file: str, uid: int, gid: int) -> tuple[int, int]:
@@ -41,14 +41,14 @@ def _owned_when_asked_by(uid: int, path: str) -> bool:
         os.seteuid(0)
 
 
-def _inode(path: str) -> tuple[int, int] | None:
+def _inode(path: str) -> list[int] | None:
     with suppress(OSError):
         status = os.lstat(path)
-        return status.st_dev, status.st_ino
+        return [status.st_dev, status.st_ino]
     return None
 
 
-def _is_bare(path: str) -> bool:
+def _is_unmounted(path: str) -> bool:
     """Returns whether the path exists and is not a mount point. In doubt, returns True."""
     try:
         return mount_id(path) == mount_id(os.path.dirname(path))

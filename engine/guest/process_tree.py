@@ -15,6 +15,7 @@ from contextlib import suppress
 
 from . import syscalls
 from .channel import MessageChannel
+from .protocol import CommandLine, ExecEnded, ExecStarted
 from .tracee import process_and_parent, read_proc
 
 # Commands that are followed at once. Each takes a descriptor here and a span in the supervisor.
@@ -53,23 +54,32 @@ class ProcessTree:
                 pid = parent if process == pid else process
         return None
 
-    def launch(self, thread: int, command: dict[str, object]) -> None:
+    def launch(self, thread: int, command: CommandLine) -> None:
         pid, parent_pid = process_and_parent(thread)
         replaced = self._running.get(pid)
         parent = replaced or self.owner(parent_pid)
         serial, now = next(self._serials), time.time()
         if followed := bool(replaced) or self._follow(pid):
             self._running[pid] = serial
-        place = {"serial": serial, "pid": pid, "ppid": parent_pid, "parent": parent}
-        self._channel.queue("exec", at=now, followed=followed, **place, **command)
+        self._channel.queue(
+            ExecStarted(
+                command=command,
+                serial=serial,
+                parent=parent,
+                pid=pid,
+                ppid=parent_pid,
+                at=now,
+                followed=followed,
+            )
+        )
         if replaced:
-            self._channel.queue("ended", serial=replaced, at=now, code=None)
+            self._channel.queue(ExecEnded(serial=replaced, at=now, code=None))
 
     def collect(self) -> None:
         for fd, _ in self.exits.poll(0, len(self._pids) + 1):
             pid = self._pids.pop(fd)
             serial = self._running.pop(pid)
-            self._channel.queue("ended", serial=serial, at=time.time(), code=_exit_code(pid, fd))
+            self._channel.queue(ExecEnded(serial=serial, at=time.time(), code=_exit_code(pid, fd)))
             os.close(fd)
 
     def _follow(self, pid: int) -> bool:

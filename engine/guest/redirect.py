@@ -1,7 +1,7 @@
 """Redirects every outward TCP connection to the proxy, whatever its address and port.
 
 Init connects the program's own socket to the proxy's listener, at a loopback address that is used
-once (a ticket), and tells the supervisor what that address stands for. This only captures traffic;
+once, and tells the supervisor what that address stands for. This only captures traffic;
 it is the namespace, which has no route out, that keeps in whatever slips past.
 """
 
@@ -14,11 +14,12 @@ from . import syscalls
 from .channel import MessageChannel
 from .network import GATEWAY, PROXY_PORT
 from .process_tree import ProcessTree
+from .protocol import DatagramRefused, Redirected
 from .seccomp import Call
 from .tracee import Tracee
 
 # 127.128.0.0/10: far from the loopback addresses that programs choose for themselves.
-_FIRST_TICKET, _TICKETS = 0x7F800000, 1 << 22
+_FIRST_ADDRESS, _ADDRESSES = 0x7F800000, 1 << 22
 _SOCKADDR_IN6_SIZE = 28
 _V4_MAPPED = bytes(10) + b"\xff\xff"
 
@@ -37,27 +38,27 @@ class Redirector:
         family, kind = syscalls.describe(fd)
         if kind != socket.SOCK_STREAM:
             raise OSError(self._refuse(target), "only TCP leaves the sandbox")
-        ticket = (_FIRST_TICKET + next(self._serials) % _TICKETS).to_bytes(4)
-        dialled, parent = None if _is_local(target[0]) else target, self._processes.owner(thread)
+        unique = (_FIRST_ADDRESS + next(self._serials) % _ADDRESSES).to_bytes(4)
+        host, parent = None if _is_local(target[0]) else target[0], self._processes.owner(thread)
         self._channel.send(
-            "connect", ticket=socket.inet_ntoa(ticket), dialled=dialled, parent=parent
+            Redirected(address=socket.inet_ntoa(unique), host=host, port=target[1], parent=parent)
         )
-        return _proxy_at(ticket, family)
+        return _proxy_at(unique, family)
 
     def sendto(self, call: Call) -> int | None:
         target = _destination(Tracee(call.thread).address(*call.arguments[4:6]))
         return None if target is None or _is_local(target[0]) else self._refuse(target)
 
     def _refuse(self, target: tuple[str, int]) -> int:
-        self._channel.send("datagram", dialled=target)
+        self._channel.send(DatagramRefused(host=target[0], port=target[1]))
         return errno.ENETUNREACH
 
 
-def _proxy_at(ticket: bytes, family: int) -> bytes:
+def _proxy_at(address: bytes, family: int) -> bytes:
     port = PROXY_PORT.to_bytes(2)
     if family == socket.AF_INET:
-        return struct.pack("H2s4s8x", family, port, ticket)
-    return struct.pack("H2s4x16s4x", socket.AF_INET6, port, _V4_MAPPED + ticket)
+        return struct.pack("H2s4s8x", family, port, address)
+    return struct.pack("H2s4x16s4x", socket.AF_INET6, port, _V4_MAPPED + address)
 
 
 def _destination(raw: bytes) -> tuple[str, int] | None:

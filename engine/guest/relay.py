@@ -14,9 +14,10 @@ import threading
 from collections import deque
 from contextlib import suppress
 
-from . import init, network, privileges
-from .channel import Message, MessageChannel
+from . import init, network, privileges, protocol
+from .channel import MessageChannel
 from .line_mode import in_line_mode
+from .message import Handover, Message
 from .mux import CONNECTION_READ_SIZE, Mux
 from .mux_stream import READ, WRITE
 from .probes import mount_id
@@ -32,7 +33,7 @@ def main() -> None:
     relay.start()
     with inits:
         channel = MessageChannel(inits)
-        init.hand_over(channel, "ready", network.open_sockets())
+        channel.hand_over(protocol.InitReady(fds=network.open_sockets()))
         init.run(channel)
     relay.join()
 
@@ -84,13 +85,13 @@ class Relay(Mux):
         return 0
 
     def handle_message(self, message: Message) -> None:
-        if message["kind"] == "keep":
-            self._mounts.keep(message["paths"])
+        if isinstance(message, protocol.WatchMounts):
+            self._mounts.keep(message.paths)
         with suppress(OSError):
-            if message["kind"] == "dns":
-                self._resolver.sendto(bytes.fromhex(message["data"]), tuple(message["asker"]))
-            elif message["kind"] == "resize" and self._terminal is not None:
-                termios.tcsetwinsize(self._terminal, message["size"])
+            if isinstance(message, protocol.DnsPacket):
+                self._resolver.sendto(bytes.fromhex(message.data), (message.host, message.port))
+            elif isinstance(message, protocol.Resize) and self._terminal is not None:
+                termios.tcsetwinsize(self._terminal, (message.rows, message.columns))
             elif self._channel:
                 self._requests.append(message)
 
@@ -109,7 +110,7 @@ class Relay(Mux):
         self._read_init()
         if self._channel and events & WRITE:
             with suppress(OSError):
-                self._channel.send(**self._requests.popleft())
+                self._channel.send(self._requests.popleft())
 
     def _read_init(self) -> None:
         while self._channel and self._channel.ready():
@@ -118,30 +119,29 @@ class Relay(Mux):
             except EOFError:
                 self.forget(self._channel.socket)
                 self._channel = None
-                self.send_message({"kind": "gone"})
+                self.send_message(protocol.InitGone())
             else:
-                self._pass_on(message, message.pop("fds"))
+                self._pass_on(message)
 
-    def _pass_on(self, message: Message, fds: list[int]) -> None:
-        ways = [READ | WRITE] * len(fds)
-        if message["kind"] == "ready":
+    def _pass_on(self, message: Message) -> None:
+        if not isinstance(message, Handover):
+            self.send_message(message)
+            return
+        fds, ways = message.fds, [READ | WRITE] * len(message.fds)
+        if isinstance(message, protocol.InitReady):
             self._resolver = socket.socket(fileno=fds[0])
             self.watch(self._resolver, READ, lambda _: self._query())
             self._listen(fds[1:])
             ways = []
-        elif message["kind"] == "started":
+        elif isinstance(message, protocol.Launched):
             privileges.keep_only(0)  # Each thread has capabilities of its own.
             self._terminal = os.dup(fds[0]) if os.isatty(fds[0]) else None
-            ways = [WRITE] * message["inputs"] + [READ] * len(message["outputs"])
-            message["listeners"] = len(fds) - len(ways)
+            ways = [WRITE] * message.inputs + [READ] * len(message.outputs)
             self._listen(fds[len(ways) :])
-        self._open(message, list(zip(fds, ways, strict=False)))
-
-    def _open(self, message: Message, ends: list[tuple[int, int]]) -> None:
-        streams = [(next(self._numbers), ways) for _, ways in ends]
-        self.send_message(message | {"links": streams})
-        for (number, ways), (fd, _) in zip(streams, ends, strict=True):
-            self.add(number, fd, ways)
+        streams = [(next(self._numbers), each) for each in ways]
+        self.send_message(protocol.Relayed(handover=message, streams=streams))
+        for (number, each), fd in zip(streams, fds, strict=False):
+            self.add(number, fd, each)
 
     def _listen(self, fds: list[int]) -> None:
         for fd in fds:
@@ -153,13 +153,13 @@ class Relay(Mux):
             client = listener.accept()[0]
             self._read_init()  # It announces a connection before it makes it.
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            message = {"kind": "accepted", "local": client.getsockname()}
-            self._open(message, [(client.detach(), READ | WRITE)])
+            host, port = client.getsockname()
+            self._pass_on(protocol.Accepted(fds=[client.detach()], host=host, port=port))
 
     def _query(self) -> None:
         with suppress(OSError):
-            query, asker = self._resolver.recvfrom(DNS_SIZE, socket.MSG_DONTWAIT)
-            self.send_message({"kind": "dns", "data": query.hex(), "asker": asker})
+            query, (host, port) = self._resolver.recvfrom(DNS_SIZE, socket.MSG_DONTWAIT)
+            self.send_message(protocol.DnsPacket(data=query.hex(), host=host, port=port))
 
     def _report_mode(self) -> None:
         """Reports a change of the terminal's mode. No event tells of one, so each turn checks."""
@@ -167,7 +167,7 @@ class Relay(Mux):
             line_mode = in_line_mode(self._terminal)
             if line_mode != self._line_mode:
                 self._line_mode = line_mode
-                self.send_message({"kind": "line_mode", "on": line_mode})
+                self.send_message(protocol.LineMode(on=line_mode))
 
 
 class MountLost(Exception):

@@ -15,6 +15,7 @@ from contextlib import ExitStack, suppress
 from . import syscalls
 from .channel import MessageChannel
 from .process_tree import ProcessTree
+from .protocol import SocketRefused
 from .seccomp import Call
 from .tracee import Tracee, open_as
 
@@ -46,8 +47,8 @@ class UnixSockets:
                 return os.dup(held)
             if not _listens(file):  # Programs take this answer as leave to replace the file.
                 raise OSError(errno.ECONNREFUSED, path)
-            about = {"operation": "connect", "path": os.readlink(_link(file)), "why": "socket"}
-            self._channel.queue("fs_denied", parent=self._processes.owner(thread), **about)
+            parent = self._processes.owner(thread)
+            self._channel.queue(SocketRefused(path=os.readlink(_link(file)), parent=parent))
             raise OSError(errno.EACCES, path)
         finally:
             os.close(file)

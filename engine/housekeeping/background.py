@@ -1,13 +1,12 @@
 """Does the housekeeping at each start, in a process of its own that nothing waits for."""
 
-import gc
 import os
 import time
 from contextlib import suppress
 from functools import partial
 
 from ..config.user import user_config
-from ..process import descriptors, spawn
+from ..process import spawn
 from ..util.errors import CrenelError
 from . import pruned_count
 
@@ -19,14 +18,7 @@ DONE_WITHIN = 60
 
 def start() -> int:
     """Starts the process and returns its id. Call it before any thread, loop or database."""
-    return spawn.start(partial(_in_child, time.time()))
-
-
-def _in_child(began: float) -> None:
-    gc.disable()  # Garbage could close a descriptor whose number has been given out again.
-    os.closerange(3, max(descriptors.open_now()) + 1)
-    os.nice(NICENESS)
-    _tidy(began)
+    return spawn.start(partial(_tidy, time.time()))
 
 
 def _tidy(began: float) -> None:
@@ -34,6 +26,7 @@ def _tidy(began: float) -> None:
 
     The run that is starting takes one of the `keep_runs` places, even if it has ended by now.
     """
+    os.nice(NICENESS)
     from . import orphans, removal, retention
 
     # Another start is pruning, or the disk is full. `crenel logs prune` would say which.
@@ -44,6 +37,6 @@ def _tidy(began: float) -> None:
             retention.prune_batch(config.keep_days, others, ended_by=began, wait=False)
         )
     removal.empty_trash()
-    orphans.sweep()
+    orphans.remove_all()
     with suppress(OSError, CrenelError):
         removal.collect_checkpoints(if_due=True)

@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from ..model.backends import BACKENDS
 from ..record import runs
 from ..record.metadata import modified
 from ..util import paths
@@ -18,14 +19,14 @@ from . import run_locks
 ENGINE_PATIENCE = 7 * 86400
 
 
-def sweep() -> int:
+def remove_all() -> int:
     """Removes what each crashed run left, and returns the number of those that it cleared up."""
     return sum(map(_clear, run_locks.abandoned()))
 
 
 def _clear(folder: Path) -> bool:
     record = paths.run_dir(folder.name)
-    if _had_container(folder, record) and not _remove_container(folder):
+    if not all(_remove_sandbox(name, folder) for name in _backends_used(folder, record)):
         return False
     with suppress(FileNotFoundError):  # Another process is removing it too.
         paths.remove_tree(runs.draft_of(record))
@@ -35,17 +36,22 @@ def _clear(folder: Path) -> bool:
     return True
 
 
-def _had_container(folder: Path, record: Path) -> bool:
-    """Returns whether the run used Docker. Before there is a record, only init's socket tells."""
-    return (folder / "init.sock").exists() or runs.load(record).metadata["backend"] == "docker"
+def _backends_used(folder: Path, record: Path) -> list[str]:
+    """Returns those that may have left a sandbox. Before there is a record, only a marker tells."""
+    recorded = runs.load(record).metadata["backend"]
+    return [
+        name
+        for name, backend in BACKENDS.items()
+        if backend.marker_file and (name == recorded or (folder / backend.marker_file).exists())
+    ]
 
 
-def _remove_container(folder: Path) -> bool:
-    """Removes the run's container. Returns False if the engine is to be asked again later."""
-    from .docker_objects import remove_containers
+def _remove_sandbox(backend: str, folder: Path) -> bool:
+    """Removes the run's sandbox. Returns False if the engine is to be asked again later."""
+    from ..sandbox import backends
 
     try:
-        remove_containers(folder.name)
+        backends.load(backend).remove_orphans(folder.name)
     except CrenelError:
         return modified(folder) < time.time() - ENGINE_PATIENCE
     return True

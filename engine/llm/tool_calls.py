@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
+from ..record.events import ToolCalled
 from ..record.spans import OpenSpan
 from ..record.writer import Recorder
 from .decoder import DecodedToolCall, ToolResult
@@ -140,15 +141,14 @@ class ToolCalls:
             about["gen_ai.tool.call.result"] = output
         self._recorder.end_span(tool.span, at, failed=outcome == "error")
         self._recorder.event(
-            "info",
-            "mitm",
-            "tool.call",
-            tool.label,
-            tool=tool.name,
-            call_id=about["gen_ai.tool.call.id"],
-            input=about["gen_ai.tool.call.arguments"],
-            output=output,
-            result=outcome,
-            duration_ms=round((at - tool.span.start) * 1000, 1),
-            span_id=tool.span.id,
+            ToolCalled(
+                msg=tool.label,
+                tool=tool.name,
+                call_id=about["gen_ai.tool.call.id"],
+                input=about["gen_ai.tool.call.arguments"],
+                output=output,
+                result=outcome,
+                duration_ms=round((at - tool.span.start) * 1000, 1),
+                span_id=tool.span.id,
+            )
         )

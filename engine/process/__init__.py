@@ -1,1 +1,1 @@
-"""Starts child processes, and manages this one's descriptors and imports."""
+"""Starts child processes and talks to them, and manages this one's descriptors and imports."""

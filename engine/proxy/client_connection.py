@@ -10,6 +10,7 @@ from ..policy.hosts import normalise
 from ..policy.request import Request
 from ..policy.rules import rule_line
 from ..policy.targets import WEB_PORTS
+from ..record.events import Malformed
 from ..util.errors import CrenelError
 from . import tcp_relay
 from .context import ConnectionContext, ProxyContext
@@ -200,7 +201,7 @@ class ClientConnection:
     def _record_malformed(self, target: Origin | None, fault: str) -> None:
         where = target.authority if target else "the proxy"
         message = f"dropped a connection to {where}: {self._tracker.safe_reason(fault)}"
-        self._tracker.recorder.event("warn", "mitm", "net.malformed", message)
+        self._tracker.recorder.event(Malformed(msg=message))
 
 
 def _raw(target: Origin, cause: Cause | None = None) -> Request:

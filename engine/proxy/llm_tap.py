@@ -15,6 +15,7 @@ from ..llm.observer import DeferredDecoding
 from ..llm.openai_chat import ChatCompletions
 from ..llm.openai_responses import OpenAiResponses
 from ..llm.readers import HttpReader, WebSocketReader
+from ..record.events import ModelUndecoded
 from .http import headers
 
 # By the end of the path, on any host. The last two are Anthropic's on Google's Vertex AI.
@@ -107,8 +108,10 @@ class Tap:
         exchange = self._context.exchange
         reason = str(error) if isinstance(error, TooLarge) else "its shape is unknown"
         message = f"a model call to {exchange.host} was not fully decoded: {reason}"
-        data = {"reason": reason, "error": type(error).__name__, "span_id": exchange.span.id}
-        self._context.recorder.event("info", "mitm", "diag.model_undecoded", message, **data)
+        event = ModelUndecoded(
+            msg=message, reason=reason, error=type(error).__name__, span_id=exchange.span.id
+        )
+        self._context.recorder.event(event)
 
 
 def _coding(message: http.Message) -> bytes:

@@ -12,6 +12,7 @@ from ..approvals.pending import Decision
 from ..llm.model_call import CallContext
 from ..llm.observer import ModelObserver
 from ..policy.request import Request
+from ..record.events import RequestLogged, UpstreamFailed
 from ..record.exchange import Exchange, InFlight
 from ..record.spans import OpenSpan
 from ..record.writer import Recorder
@@ -142,8 +143,8 @@ class TrackedRequest:
         request, reason = self.request, self._tracker.safe_reason(reason)
         message = self.exchange.error = f"{request.destination} failed: {reason}"
         if not self.finished:
-            data = {"host": request.host, "port": request.port, "error": reason}
-            self._tracker.recorder.event("warn", "proxy", "net.upstream_error", message, **data)
+            event = UpstreamFailed(msg=message, host=request.host, port=request.port, error=reason)
+            self._tracker.recorder.event(event)
         return message
 
     def finish(self, error: str | None = None) -> None:
@@ -171,7 +172,7 @@ class TrackedRequest:
         tracker.open.discard(self)
         tracker.recorder.exchange(exchange)
         message = f"{exchange.method} {exchange.url} {exchange.status or '-'}"
-        tracker.recorder.event("trace", "mitm", "net.request", message, span_id=exchange.span.id)
+        tracker.recorder.event(RequestLogged(msg=message, span_id=exchange.span.id))
         if tracker.announced.pop(self, None):
             tracker.on_change()
 

@@ -10,6 +10,7 @@ import orjson
 from ..util.clock import duration
 from ..util.text import clip, escape_controls, plain_line
 from .agent_formats import agent_facts, agent_subject
+from .events import CommandDenied, FileDenied, RequestDenied
 from .exchange import InFlight
 from .schema import EVENTS, LOGS, Event, NetworkEntry, Span
 
@@ -85,7 +86,7 @@ def decision_details(entry: NetworkEntry) -> Iterator[str]:
 
 def event_badge(event: Event) -> str:
     """Returns `BLOCK` for a denial of any kind, otherwise the level."""
-    denied = event["event"].endswith(".denied")
+    denied = event["event"] in (RequestDenied.NAME, FileDenied.NAME, CommandDenied.NAME)
     return "BLOCK" if denied else escape_controls(event["level"].upper())
 
 

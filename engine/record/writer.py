@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import orjson
 
@@ -20,6 +20,7 @@ from ..util.text import clip
 from .appender import Appender
 from .chain.writer import ChainWriter, Scheduler
 from .console import ConsoleStream
+from .events import RunEvent, RunExited, RunStarted, StartFields
 from .exchange import Exchange, InFlight
 from .network import network_entry
 from .redaction.redactor import Redactor
@@ -37,7 +38,6 @@ from .schema import (
     ExitSource,
     Level,
     Metadata,
-    Source,
     Stream,
 )
 from .spans import OpenSpan
@@ -57,7 +57,7 @@ class Recorder:
     def __init__(
         self,
         metadata: Metadata,
-        started: dict[str, Any],
+        started: StartFields,
         key: "Ed25519PrivateKey",
         redactor: Redactor,
         min_level: Level = "info",
@@ -86,14 +86,14 @@ class Recorder:
     @property
     def failure(self) -> str | None:
         """Says why a write failed, if one has: `No space left on device`, say."""
-        return self._journal.failure
+        return self._appender.failure
 
     def flush(self) -> None:
-        self._journal.flush()
+        self._appender.flush()
 
     def checkpoint(self, schedule: Scheduler | None = None) -> None:
         """Flushes, and signs anything new. With `schedule`, it does not wait for the disk."""
-        self._journal.checkpoint(schedule)
+        self._appender.checkpoint(schedule)
 
     def console(self, stream: Stream, data: bytes) -> None:
         """Records raw output, given in any chunks. A line is written once its end has come."""
@@ -109,26 +109,25 @@ class Recorder:
                 self._add_console(stream.interrupt())
         return any(stream.since is not None for stream in self._streams.values())
 
-    def event(self, level: Level, source: Source, event: str, msg: str, /, **data: object) -> None:
-        own_type = _own_entry_type(event, data)
-        if level not in self._levels and not own_type:
+    def event(self, event: RunEvent) -> None:
+        if event.LEVEL not in self._levels and not event.ENTRY:
             return
         entry: Event = {
             "ts": timestamp(),
             "run": self.run_id,
-            "level": level,
-            "source": source,
-            "category": event.partition(".")[0],
-            "event": event,
-            "msg": self.redactor.text(msg),
-            "data": self.redactor.value(data),
+            "level": event.LEVEL,
+            "source": event.SOURCE,
+            "category": event.NAME.partition(".")[0],
+            "event": event.NAME,
+            "msg": self.redactor.text(event.msg),
+            "data": self.redactor.value(event.data()),
         }
-        if own_type:
+        if event.ENTRY:
             summary, host = clip(entry["msg"], SUMMARY_LIMIT), str(entry["data"].get("host") or "")
-            self._journal.add_entry(EVENTS, own_type, _line(entry), summary, host)
+            self._appender.add_entry(EVENTS, event.ENTRY, _line(entry), summary, host)
         else:
             type = _RANGE_TYPES.get(entry["category"], "event")
-            self._journal.add_lines(EVENTS, type, _line(entry))
+            self._appender.add_lines(EVENTS, type, _line(entry))
 
     def open_span(self, span: OpenSpan) -> None:
         self._add_span(span, None, False)
@@ -154,7 +153,7 @@ class Recorder:
         self.counts["requests"] += 1
         self.counts["blocked"] += exchange.outcome == "denied"
         summary = request_summary(entry)
-        self._journal.add_entry(NETWORK, "network", _line(entry), summary, entry["host"])
+        self._appender.add_entry(NETWORK, "network", _line(entry), summary, entry["host"])
         failed = exchange.outcome == "denied" or exchange.error is not None
         known = {name: entry[name] for name in ("method", "url", "status", "decision")}
         self._add_span(exchange.span, end, failed, **known)
@@ -168,28 +167,33 @@ class Recorder:
         now = time.time()
         elapsed = max(0, round((now - epoch(self._metadata["started_at"])) * 1000))
         result = {"exit_code": exit_code, "exit_source": exit_source, "duration_ms": elapsed}
-        self.event("info", "cli", "run.exited", f"run exited {exit_code}", **result)
+        message = f"run exited {exit_code}"
+        self.event(
+            RunExited(
+                msg=message, exit_code=exit_code, exit_source=exit_source, duration_ms=elapsed
+            )
+        )
         self.flush()
         ended = {"state": "exited", "ended_at": timestamp(now), "counts": self.counts}
         self._seal({**self._metadata, **result, **ended})
         self._unlock()
 
-    def _begin(self, started: dict[str, Any], key: "Ed25519PrivateKey", max_mb: float) -> None:
+    def _begin(self, started: StartFields, key: "Ed25519PrivateKey", max_mb: float) -> None:
         """Opens the record. Metadata comes last, as readers skip a locked folder without it."""
         identity = {"name": self._metadata["name"], "started_at": self._metadata["started_at"]}
         chain = ChainWriter(self.folder, self.run_id, key, self.redactor.value(started) | identity)
-        self._journal = Appender(self.folder, chain, lambda: self.on_dirty(), max_mb)
+        self._appender = Appender(self.folder, chain, lambda: self.on_dirty(), max_mb)
         program = next(iter(self._metadata["command"]), "")
-        self.event("info", "cli", "run.started", f"run started: {program}", **started)
+        self.event(RunStarted(msg=f"run started: {program}", settings=started))
         self.flush()
-        self._journal.attempt(lambda: self._write_metadata(_document(self._metadata)))
+        self._appender.attempt(lambda: self._write_metadata(_document(self._metadata)))
         if self.failure:
             raise OSError(self.failure)
 
     def _seal(self, final: dict[str, object]) -> None:
         metadata = _document(final)
-        self._journal.attempt(lambda: self._write_metadata(metadata))
-        self._journal.seal(metadata)
+        self._appender.attempt(lambda: self._write_metadata(metadata))
+        self._appender.seal(metadata)
         if self.failure:
             # A full disk still takes the exit code, in the block that the file already has.
             with suppress(OSError), (self.folder / METADATA).open("r+b") as file:
@@ -207,13 +211,13 @@ class Recorder:
 
     def _add_console(self, lines: bytes) -> None:
         self.counts["lines"] = sum(stream.lines for stream in self._streams.values())
-        self._journal.add_lines(LOGS, "console", lines)
+        self._appender.add_lines(LOGS, "console", lines)
 
     def _add_span(self, span: OpenSpan, end: float | None, failed: bool, **clean: object) -> None:
         entry = span.line(self.run_id, end, failed)
         entry["attributes"] = self.redactor.value(span.attributes) | clean
         entry["name"] = self.redactor.text(span.name)
-        self._journal.add_lines(TRACES, "span", _line(entry))
+        self._appender.add_lines(TRACES, "span", _line(entry))
 
 
 def _create_locked(folder: Path) -> int:
@@ -223,18 +227,6 @@ def _create_locked(folder: Path) -> int:
     fcntl.flock(lock, fcntl.LOCK_EX)
     draft.rename(folder)
     return lock
-
-
-def _own_entry_type(name: str, data: dict[str, object]) -> str | None:
-    """Returns the type of an event's own chain entry, if any. Such an event ignores the level."""
-    if "credential" in name:
-        return "credential"
-    if name.startswith("net.approv") or (name == "net.denied" and data.get("by")):
-        return "approval"
-    if name == "fs.step":
-        return "file"
-    category = name.partition(".")[0]
-    return category if category in ("run", "tool") else None
 
 
 def _line(entry: object) -> bytes:

@@ -1,1 +1,1 @@
-"""Starts a sandbox, with Docker or bubblewrap behind one small interface."""
+"""Starts a sandbox: its mounts and environment, its back end, and the transport to its init."""

@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..guest.channel import MessageChannel
+from ..guest.protocol import Done, GetUnmounted, Unmounted, WatchMounts
 from ..model import guest_paths
 from ..model.mount import Mount
 from ..util.errors import CrenelError
 from ..workspace.files import within
 from ..workspace.monitor_process import GitMounts
-from .backend import ask
+from .transport import ask
 
 # Each is a mount. Enough for .env and .env.local.
 SPELLING_LIMIT = 700
@@ -97,7 +98,7 @@ class CaseAliasMounts:
         Through the relay, the run also ends if a guard's mount is lost later.
         """
         if self._kept:
-            ask(init, "keep", paths=[*map(str, (*self._kept, *self._more))])
+            ask(init, WatchMounts(paths=[*map(str, (*self._kept, *self._more))]), Done)
         failed = self._failed(init, self._guards)
         for guard in failed:
             if not guard.soft:
@@ -118,7 +119,7 @@ class CaseAliasMounts:
         # The target comes last, since a folder keeps the spelling by which it was last found.
         ways = [[*guard.detours, guard.mount.target] for guard in guards]
         asked = [str(path) for paths in ways for path in paths]
-        bare = {*map(Path, ask(init, "bare", paths=asked)["paths"])}
+        bare = {*map(Path, ask(init, GetUnmounted(paths=asked), Unmounted).paths)}
         return [
             guard._replace(detours=[*filter(bare.__contains__, way)])
             for guard, way in zip(guards, ways, strict=True)

@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from ..config.settings import SandboxSettings
+from ..guest.protocol import Tracing
 from ..model import guest_paths
 from ..model.mount import Mount
 from ..policy.fs_exec_rules import LocalRule
@@ -41,7 +42,7 @@ def denied_paths(settings: SandboxSettings, shown: Sequence[Mount]) -> list[Path
     return sorted(found)
 
 
-def orders(settings: SandboxSettings) -> dict[str, object]:
+def tracing(settings: SandboxSettings) -> Tracing:
     """Returns what init is to report and refuse. Init names a rule by its index in `denials`."""
     has_rules = any(rule.subject == "fs" for rule in settings.policy.local)
     wanted = settings.file_calls == "always" or (settings.file_calls == "auto" and has_rules)
@@ -51,13 +52,13 @@ def orders(settings: SandboxSettings) -> dict[str, object]:
     paths = [rule.expression for rule in denials(settings, "fs")]
     if paths and _ignores_case(workspace):
         paths = [f"(?i){expression}" for expression in paths]
-    return {
-        "trace": not settings.disable_exec,
-        "programs": [(rule.word, rule.expression) for rule in denials(settings, "exec")],
-        "paths": paths,
-        "file_calls": wanted,
-        "mounts": [(str(mount.target), str(mount.source)) for mount in mounts],
-    }
+    return Tracing(
+        commands=not settings.disable_exec,
+        file_calls=wanted,
+        denied_programs=[(rule.word, rule.expression) for rule in denials(settings, "exec")],
+        denied_paths=paths,
+        mounts=[(str(mount.target), str(mount.source)) for mount in mounts],
+    )
 
 
 def _ignores_case(workspace: Path) -> bool:

@@ -8,7 +8,7 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-from .backend import Backend
+from .backends.base import Backend
 
 # What packaged JDKs link to: on Debian, Alpine and Arch, and on Fedora.
 _SYSTEM_STORES = (Path("/etc/ssl/certs/java/cacerts"), Path("/etc/pki/java/cacerts"))
@@ -21,7 +21,7 @@ _DIGEST_PREFIX = "changeit".encode("utf-16-be") + b"Mighty Aphrodite"
 
 def store_places(backend: Backend) -> list[Path]:
     """Returns the paths at which the JDKs in the sandbox look for their store."""
-    if backend.name == "bubblewrap":
+    if not backend.image:
         return [*_SYSTEM_STORES, *_own_stores(backend)]
     home = Path(backend.environment.get("JAVA_HOME", ""))
     return [*_SYSTEM_STORES, *([home / _OWN_STORE] if home.is_absolute() else [])]

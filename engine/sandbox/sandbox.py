@@ -1,31 +1,32 @@
-"""A run's sandbox, from the choice of a back end to the command's start."""
+"""Takes a run's sandbox from the choice of a back end to the command's start."""
 
 import os
 import socket
-import sys
 import time
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from ..config.settings import BackendName, SandboxSettings, Terminal
+from ..config.settings import SandboxSettings
 from ..credentials.git_helper import git_helpers
+from ..guest.protocol import Launch, Launched, Terminal
 from ..model import guest_paths
+from ..model.backends import BACKENDS
 from ..model.mount import Mount
-from ..process.imports import frozen_imports
 from ..record.schema import Stream
 from ..util import paths
 from ..util.errors import CrenelError
 from ..workspace.monitor_process import GitMounts
-from . import fs_rules, generated_files, java_truststore, limits, mount_plan
-from .backend import Backend, BackendUnavailable
+from . import backends, fs_rules, generated_files, java_truststore, mount_plan
+from .backends.base import Backend, BackendUnavailable
 from .case_aliases import CaseAliasMounts
 from .environment import environment
 from .host_python import init_command
+from .transport import ask
 
 
-class Launched(NamedTuple):
+class CommandStreams(NamedTuple):
     inputs: list[int]
     outputs: dict[Stream, int]
     """As `guest.job.Streams` has them."""
@@ -34,7 +35,11 @@ class Launched(NamedTuple):
 
 
 class Sandbox:
-    """Made in steps, so that the supervisor does its own set-up while init starts."""
+    """Comes up in steps, so that the supervisor does its own set-up while init starts.
+
+    They are `start`, `connect` and `launch`. The first two move on to the next back end if one
+    turns out not to work.
+    """
 
     def __init__(
         self,
@@ -42,92 +47,93 @@ class Sandbox:
         run_id: str,
         progress: Callable[[str], None],
         git: Callable[[], GitMounts],
+        authority: Callable[[], bytes],
     ) -> None:
-        """`git` waits for the private git directories."""
+        """`git` and `authority` wait for the private git directories and the run's certificate."""
         self.began = time.time()
-        self._settings = settings
-        self._run_id = run_id
-        self._progress = progress
+        self._settings, self._run_id, self._progress = settings, run_id, progress
+        self._git, self._authority = cache(git), authority
         self._live = paths.live_dir(run_id)
-        self._failures: list[str] = []
-        self._candidates = _candidates(settings)
+        self._candidates = backends.candidates(settings)
+        self._failed: list[str] = []
         self._git_helpers = git_helpers(settings.grants)
         self.home = (self._live if settings.fresh_home else settings.project.state) / "home"
         self._backend: Backend | None = None
-        self._git = cache(git)
 
     @property
     def backend(self) -> Backend:
         assert self._backend
         return self._backend
 
-    def start(self, authority: Callable[[], bytes]) -> None:
-        """`authority` waits for the run's certificate, and is called only if that is needed now."""
-        self._attempt(lambda: self._start_next(authority))
+    @property
+    def backend_name(self) -> str:
+        return self._candidates[0].name
 
-    def connect(self, authority: bytes) -> None:
+    def start(self) -> None:
+        """Begins to start init, and returns without waiting for it."""
+        try:
+            self._start()
+        except BackendUnavailable as error:
+            self._try_next(error)
+
+    def connect(self) -> None:
         """Waits until init is ready for the command."""
-        if self.backend.name == "bubblewrap":
-            self._complete(authority)
-        self._attempt(self._greet, before_retry=lambda: self.start(lambda: authority))
+        if not self.backend.may_cache_files:
+            self._complete_files()
+        try:
+            self._connect()
+        except BackendUnavailable as error:
+            self._try_next(error)
+            self.connect()
 
-    def launch(self, terminal: Terminal | None) -> Launched:
-        umask = os.umask(0o077)
-        self.channel.send(
-            "launch",
+    def launch(self, terminal: Terminal | None) -> CommandStreams:
+        request = Launch(
             argv=self.command,
             env=self.environment,
             cwd=str(self._settings.project.workspace),
-            umask=umask,
+            umask=os.umask(0o077),
+            uid=os.getuid(),
+            gid=os.getgid(),
+            users_file=str(guest_paths.AUTHORITY),
             memory_limited=bool(self._settings.memory),
-            authority=str(guest_paths.AUTHORITY),
-            user=(os.getuid(), os.getgid()),
-            terminal=terminal and terminal._asdict(),
-            orders=fs_rules.orders(self._settings),
+            terminal=terminal,
+            tracing=fs_rules.tracing(self._settings),
         )
-        report = self.channel.receive()
-        if report["kind"] == "failed":
-            raise CrenelError(f"the sandbox cannot start the command: {report['error']}")
-        fds = iter(report["fds"])
-        inputs = [next(fds) for _ in range(report["inputs"])]
-        outputs = {name: next(fds) for name in report["outputs"]}
-        return Launched(inputs, outputs, [socket.socket(fileno=fd) for fd in fds])
+        try:
+            launched = ask(self.init.channel, request, Launched)
+        except CrenelError as error:
+            raise CrenelError(f"the sandbox cannot start the command: {error}") from None
+        fds = iter(launched.fds)
+        inputs = [next(fds) for _ in range(launched.inputs)]
+        outputs: dict[Stream, int] = {cast(Stream, name): next(fds) for name in launched.outputs}
+        return CommandStreams(inputs, outputs, [socket.socket(fileno=fd) for fd in fds])
 
     def remove(self) -> None:
         if self._backend:
             self._backend.remove()
 
-    def _attempt(
-        self, step: Callable[[], None], before_retry: Callable[[], None] = lambda: None
-    ) -> None:
-        while True:
-            try:
-                return step()
-            except BackendUnavailable as error:
-                self.remove()
-                self._failures.append(str(error))
-                if not self._candidates:
-                    raise CrenelError(self._no_backend()) from None
-                self._progress(f"{error}\nTrying Docker instead")
-            before_retry()
+    def _try_next(self, error: BackendUnavailable) -> None:
+        self.remove()
+        failed = self._candidates.pop(0)
+        if self._candidates:
+            self._failed.append(failed.title)
+            self._progress(f"{error}\nTrying {self._candidates[0].title} instead")
+            return self.start()
+        if self._failed:
+            besides = " and ".join(self._failed)
+            raise CrenelError(f"no back end works, so nothing was run. Besides {besides}, {error}")
+        later = [*BACKENDS][[*BACKENDS].index(failed.name) + 1 :]
+        raise CrenelError(f"{error}\nOr use --backend {later[0]}" if later else str(error))
 
-    def _no_backend(self) -> str:
-        if self._settings.backend == "bubblewrap":
-            return f"{self._failures[0]}\nOr use --backend docker"
-        if len(self._failures) == 1:
-            return self._failures[0]
-        return f"no back end works, so nothing was run. Besides bubblewrap, {self._failures[-1]}"
-
-    def _start_next(self, authority: Callable[[], bytes]) -> None:
-        settings = self._settings
-        self._backend = backend = self._make(self._candidates.pop(0))
+    def _start(self) -> None:
+        settings, backend = self._settings, self._new_backend()
         self.command = list(settings.command or backend.default_command)
         if not self.command:
             raise CrenelError("no command was given. Try `crenel run -- COMMAND`")
         self.environment = environment(backend.environment, settings.env, self._run_id)
-        init, own = init_command()
+        self._init_command, own = init_command()
         files = dict(settings.files)
-        if self._git_helpers and backend.name == "bubblewrap":
+        if self._git_helpers and not backend.image:
             # Git reads this one under `env -i` too. An image has its own, which must stay.
             files[Path("/etc/gitconfig")] = self._git_helpers
         own += generated_files.prepare(
@@ -135,47 +141,25 @@ class Sandbox:
         )
         own.append(Mount(paths.make_private(self.home), guest_paths.HOME, read_only=False))
         self.mounts = mount_plan.plan(settings, backend.mounts, own, self._live, self._git())
-        if backend.name == "docker":  # A VM would go on showing these files as it first saw them.
-            self._complete(authority())
-        self._spellings = CaseAliasMounts(self.mounts, self._git())
-        self._init = init
-        backend.start(init, self._spellings.mounts(), self._live)
+        if backend.may_cache_files:
+            self._complete_files()
+        self._aliases = CaseAliasMounts(self.mounts, self._git())
+        backend.start(self._init_command, self._aliases.mounts(), self._live)
 
-    def _complete(self, authority: bytes) -> None:
-        generated_files.complete(
-            self._live / "shared", authority, self._git().config + self._git_helpers
-        )
+    def _new_backend(self) -> Backend:
+        backend_class = backends.load(self.backend_name)
+        self._backend = backend_class(self._settings, self._run_id, self._progress)
+        self._backend.prepare()
+        return self._backend
 
-    def _make(self, name: BackendName) -> Backend:
-        if name == "docker":
-            with frozen_imports():
-                from .docker import Docker
+    def _complete_files(self) -> None:
+        git_config = self._git().config + self._git_helpers
+        generated_files.complete(self._live / "shared", self._authority(), git_config)
 
-            return Docker(self._settings, self._run_id, self._progress)
-        from .bubblewrap import Bubblewrap
-
-        return Bubblewrap(self._settings)
-
-    def _greet(self) -> None:
-        self.channel, self.resolver, self.listener = self.backend.connect()
-        if self._spellings.close_detours(self.channel, mount_plan.empty_folder(self._live)):
+    def _connect(self) -> None:
+        self.init = self.backend.connect()
+        if self._aliases.close_detours(self.init.channel, mount_plan.empty_folder(self._live)):
             self.remove()
-            self._backend = self._make(self.backend.name)
-            self.backend.start(self._init, self._spellings.mounts(), self._live)
-            self.channel, self.resolver, self.listener = self.backend.connect()
-        self._spellings.check(self.channel, self._progress)
-
-
-def _candidates(settings: SandboxSettings) -> list[BackendName]:
-    if settings.backend == "docker" or settings.image or settings.dockerfile:
-        return ["docker"]
-    if sys.platform != "linux":
-        if settings.backend:
-            raise CrenelError("bubblewrap is for Linux only. Use --backend docker")
-        return ["docker"]
-    if names := limits.asked(settings):
-        raise CrenelError(
-            f"bubblewrap cannot enforce a limit on {' or '.join(names)}. Use Docker "
-            "(--image IMAGE, or --backend docker), or drop the limit"
-        )
-    return [settings.backend] if settings.backend else ["bubblewrap", "docker"]
+            self._new_backend().start(self._init_command, self._aliases.mounts(), self._live)
+            self.init = self.backend.connect()
+        self._aliases.check(self.init.channel, self._progress)

@@ -4,20 +4,17 @@ import asyncio
 import os
 import termios
 from collections import defaultdict, deque
-from collections.abc import Callable
 from contextlib import suppress
 
-import orjson
-
-from ..config.settings import Terminal
 from ..control import frames
-from ..control.frames import ExitReport
 from ..control.messages import Question
-from ..guest.channel import Message
+from ..control.summary import ExitReport
+from ..guest import protocol
 from ..guest.line_mode import in_line_mode
+from ..guest.protocol import Terminal
 from ..record.schema import Stream
 from ..record.writer import Recorder
-from ..sandbox.sandbox import Launched
+from ..sandbox.sandbox import CommandStreams
 from .init_client import InitClient
 
 # One read a turn of the loop, so that a flood of output cannot delay an approval.
@@ -31,17 +28,17 @@ STOP_NOTICE_DELAY = 0.03
 # No event tells of a change of a terminal's mode. Most come with output, and this finds the rest.
 MODE_POLL = 0.1
 
-_KINDS: dict[Stream, bytes] = {"stdout": frames.STDOUT, "stderr": frames.STDERR}
-
 
 class Console:
     def __init__(
-        self, recorder: Recorder, terminal: Terminal | None, relay: InitClient | None
+        self, recorder: Recorder, terminal: Terminal | None, init: InitClient, *, relayed: bool
     ) -> None:
-        """With `relay`, the descriptors are pipes that stand in for the command's own."""
-        self._relay = relay
+        """If `relayed`, the descriptors are pipes that take the place of the command's own."""
+        self._relay = init if relayed else None
         self._recorder = recorder
-        self._terminal_stream = terminal and ("stdout" if 1 in terminal.streams else "stderr")
+        self._terminal_stream: Stream | None = terminal and (
+            "stdout" if 1 in terminal.streams else "stderr"
+        )
         self._shares_keyboard = terminal and not {0, 1} <= {*terminal.streams}
         self._line_mode = True
         self._outputs: dict[Stream, int] = {}
@@ -53,18 +50,15 @@ class Console:
         self._started = asyncio.Event()
         self._typing: defaultdict[int | None, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._catching_up: asyncio.Task[None] | None = None
-        self.handlers: dict[str, Callable[[Message], None]] = {
-            "stopped": lambda _: self._stopped(),
-            "reading": lambda _: self._send(frames.pack(frames.READING, b"")),
-            "line_mode": lambda report: self._set_mode(report["on"]),
-        }
-        """Handles the reports of init and the relay, by their kind."""
+        init.subscribe(protocol.Stopped, self._stopped)
+        init.subscribe(protocol.Reading, lambda report: self._send(frames.pack(report)))
+        init.subscribe(protocol.LineMode, lambda report: self._set_mode(report.on))
 
-    def start(self, launched: Launched, close_stdin: bool) -> None:
-        self._stdin = launched.inputs[-1]
-        self._terminal = launched.inputs[0] if self._terminal_stream else None
-        self._outputs = launched.outputs
-        for fd in (*launched.inputs, *launched.outputs.values()):
+    def start(self, streams: CommandStreams, close_stdin: bool) -> None:
+        self._stdin = streams.inputs[-1]
+        self._terminal = streams.inputs[0] if self._terminal_stream else None
+        self._outputs = streams.outputs
+        for fd in (*streams.inputs, *streams.outputs.values()):
             os.set_blocking(fd, False)
         if close_stdin:
             self._close_stdin()
@@ -84,8 +78,8 @@ class Console:
     ) -> None:
         """Serves one client's output until it leaves. It sends a byte when it gets a keyboard."""
         writer.transport.set_write_buffer_limits(high=UNSENT_LIMIT // 2)
-        writer.write(frames.pack(frames.HELLO, orjson.dumps(self._terminal_stream)))
-        writer.writelines([*self._backlog, self._mode_frame()])
+        writer.write(frames.pack(frames.Attached(terminal=self._terminal_stream)))
+        writer.writelines([*self._backlog, self._mode_frame(), frames.pack(frames.CaughtUp())])
         self._clients[writer] = person
         try:
             while await reader.read(1):
@@ -105,13 +99,13 @@ class Console:
             async with self._typing[fd]:
                 self._close_stdin()
 
-    def resize(self, rows: int, columns: int) -> None:
+    def resize(self, size: protocol.Resize) -> None:
         if self._terminal is None:
             return
         if self._relay:
-            self._relay.resize(rows, columns)
+            self._relay.tell(size)
         else:
-            termios.tcsetwinsize(self._terminal, (rows, columns))
+            termios.tcsetwinsize(self._terminal, (size.rows, size.columns))
 
     def close_output(self, stream: Stream) -> None:
         """Closes an output whose reader has gone, so that the command learns of it by SIGPIPE."""
@@ -121,7 +115,7 @@ class Console:
 
     def announce(self, question: Question) -> None:
         self._look_at_mode()
-        self._send(frames.pack(frames.NOTICE, orjson.dumps(question)))
+        self._send(frames.pack(frames.ApprovalWaiting(question=question)))
 
     def drain(self) -> None:
         """Reads and records what the command left in its pipes."""
@@ -132,19 +126,18 @@ class Console:
             self.close_output(stream)
 
     async def end(self, report: ExitReport) -> None:
-        self._send(frames.pack(frames.ENDING, orjson.dumps(report)))
+        self._send(frames.pack(frames.RunEnded(report=report)))
         for writer in list(self._clients):
             writer.transport.set_write_buffer_limits(high=0)
         await self._flush_clients()
 
-    def _stopped(self) -> None:
-        frame = frames.pack(frames.STOPPED, b"")
-        asyncio.get_running_loop().call_later(STOP_NOTICE_DELAY, self._send, frame)
+    def _stopped(self, report: protocol.Stopped) -> None:
+        asyncio.get_running_loop().call_later(STOP_NOTICE_DELAY, self._send, frames.pack(report))
 
     def _poll_mode(self) -> None:
         asyncio.get_running_loop().call_later(MODE_POLL, self._poll_mode)
         if self._relay:
-            self._relay.wake_relay()
+            self._relay.tell(protocol.PollMode())
         self._look_at_mode()
 
     def _look_at_mode(self) -> None:
@@ -157,7 +150,7 @@ class Console:
             self._send(self._mode_frame())
 
     def _mode_frame(self) -> bytes:
-        return frames.pack(frames.LINE_MODE, orjson.dumps(self._line_mode))
+        return frames.pack(protocol.LineMode(on=self._line_mode))
 
     def _pump(self, stream: Stream) -> bool:
         try:
@@ -172,7 +165,7 @@ class Console:
         if stream == self._terminal_stream:
             self._look_at_mode()  # Before the output, which may ask the terminal something.
         self._recorder.console(stream, data)
-        frame = frames.pack(_KINDS[stream], data)
+        frame = frames.pack_output(stream, data)
         self._remember(frame)
         self._send(frame)
         return True

@@ -1,15 +1,13 @@
 """Serves the control socket. `control.client` describes the protocol."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
-
-import orjson
 
 from ..approvals.authorizer import Authorizer
-from ..control import frames, sockets
+from ..control import messages, sockets
 from ..control.messages import Status
+from ..guest import protocol
+from ..guest.message import Failed, Message, decode, encode
 from ..record.writer import Recorder
 from ..util.errors import CrenelError
 from .console import Console
@@ -31,25 +29,10 @@ class ControlServer:
         init: InitClient,
         work: WorkLog,
     ) -> None:
-        self._work = work
-        self._recorder, self._authorizer, self._proxy, self._console = (
-            recorder,
-            authorizer,
-            proxy,
-            console,
-        )
+        self._recorder, self._authorizer, self._proxy = recorder, authorizer, proxy
+        self._console, self._init, self._work = console, init, work
         self._watchers: set[asyncio.Event] = set()
         self._server: asyncio.Server | None = None
-        self._calls: dict[str, Callable[..., object]] = {
-            "status": self._status,
-            "answer": authorizer.answer,
-            "undo": authorizer.undo,
-            "stop": init.stop,
-            "signal": init.signal,
-            "knock": init.poll_tty_reader,
-            "resize": console.resize,
-            "close_output": console.close_output,
-        }
         authorizer.on_change = proxy.on_change = self.changed
 
     async def start(self) -> None:
@@ -70,30 +53,46 @@ class ControlServer:
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(ConnectionError):
             try:
-                await self._dispatch(orjson.loads(await reader.readline()), reader, writer)
+                await self._dispatch(decode(await reader.readline()), reader, writer)
             except CrenelError as error:
-                writer.write(orjson.dumps({"error": str(error)}) + b"\n")
-            except (ValueError, KeyError, TypeError) as error:
-                writer.write(orjson.dumps({"error": f"a malformed request: {error!r}"}) + b"\n")
+                writer.write(encode(Failed(error=str(error))))
+            except (AttributeError, ValueError, KeyError, TypeError) as error:
+                writer.write(encode(Failed(error=f"a malformed request: {error!r}")))
         writer.close()
 
     async def _dispatch(
-        self, request: dict[str, Any], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+        self, request: Message, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
-        match request.pop("op"):
-            case "watch":
+        match request:
+            case messages.WatchStatus():
                 await self._watch(writer)
-            case "attach":
-                # The console writes its backlog before it first waits.
-                caught_up = frames.pack(frames.CAUGHT_UP, b"")
-                asyncio.get_running_loop().call_soon(writer.write, caught_up)
-                await self._console.attach(reader, writer, **request)
-            case "input":
-                await self._console.feed(reader, **request)
-            case "work":
-                writer.write(_reply(await self._work.since(request["since"])))
-            case op:
-                writer.write(_reply(self._calls[op](**request)))
+            case messages.Attach():
+                await self._console.attach(reader, writer, request.person)
+            case messages.SendInput():
+                await self._console.feed(reader, request.keys, request.then_close)
+            case messages.GetWorkSince():
+                writer.write(_reply(await self._work.since(request.moment)))
+            case _:
+                writer.write(_reply(self._call(request)))
+
+    def _call(self, request: Message) -> object:
+        match request:
+            case messages.GetStatus():
+                return self._status()
+            case messages.GiveAnswer():
+                return self._authorizer.answer(request.answer)
+            case messages.UndoAnswer():
+                return self._authorizer.undo()
+            case messages.StopRun():
+                return self._init.stop()
+            case messages.CloseOutput():
+                return self._console.close_output(request.stream)
+            case protocol.Resize():
+                return self._console.resize(request)
+            case protocol.Signal() | protocol.PollReader():
+                return self._init.tell(request)
+            case _:
+                raise TypeError(type(request).__name__)
 
     async def _watch(self, writer: asyncio.StreamWriter) -> None:
         self._watchers.add(changed := asyncio.Event())
@@ -116,4 +115,4 @@ class ControlServer:
 
 
 def _reply(result: object) -> bytes:
-    return orjson.dumps({"result": result}) + b"\n"
+    return encode(messages.Reply(result=result))

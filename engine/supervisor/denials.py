@@ -6,10 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..config.settings import SandboxSettings
-from ..control.frames import Blocked
-from ..guest.channel import Message
+from ..control.summary import Blocked
+from ..guest.protocol import ExecRefused, FileRefused, SocketRefused
 from ..model.mount import Mount
 from ..policy.fs_exec_rules import LocalRule
+from ..record.events import CommandDenied, FileDenied, TracingLimited
+from ..record.schema import DecisionTrace
 from ..record.writer import Recorder
 from ..sandbox import fs_rules, mount_plan
 from ..util.errors import CrenelError
@@ -39,27 +41,34 @@ class DenialRecorder:
     def listed(self) -> list[Blocked]:
         return [row for rows in self._seen.values() for row in rows.values()]
 
-    def command(self, report: Message) -> None:
-        command = command_of(report, self._recorder.redactor)
-        grounds = self._by_rule("exec", report["rule"])
-        self._record("exec", f"run {label(command)}", report, command | grounds)
+    def command(self, report: ExecRefused) -> None:
+        command = command_of(report.command, self._recorder.redactor)
+        event = CommandDenied(msg="", command=command, trace=self._by_rule("exec", report.rule))
+        self._record("exec", f"run {label(command)}", report.parent, event)
 
-    def file(self, report: Message) -> None:
-        path, operation = Path(report["path"]), report["operation"]
-        if report["why"] == "rule":
-            grounds = self._by_rule("fs", report["rule"])
-        elif report["why"] == "socket":
-            grounds = {"reason": "that socket was not made in the sandbox"}
-        elif report["why"] == "read-only":
-            grounds = {"reason": "it is read-only", **self._hint(path)}
-        elif hint := self._hint(path):
-            grounds = {"reason": "its folder is not shown to the sandbox", **hint}
+    def file(self, report: FileRefused) -> None:
+        trace: DecisionTrace
+        if report.rule is not None:
+            trace = self._by_rule("fs", report.rule)
+        elif report.read_only:
+            trace = {"reason": "it is read-only", **self._hint(Path(report.path))}
+        elif hint := self._hint(Path(report.path)):
+            trace = {"reason": "its folder is not shown to the sandbox", **hint}
         else:  # The host has no such folder either.
             return
-        about = {"operation": operation, "path": str(path)}
-        self._record("fs", f"{operation} {path}", report, about | grounds)
+        self._record_file(report.operation, report.path, report.parent, trace)
 
-    def _hint(self, path: Path) -> dict[str, str]:
+    def socket(self, report: SocketRefused) -> None:
+        reason = "that socket was not made in the sandbox"
+        self._record_file("connect", report.path, report.parent, {"reason": reason})
+
+    def _record_file(
+        self, operation: str, path: str, parent: int | None, trace: DecisionTrace
+    ) -> None:
+        event = FileDenied(msg="", operation=operation, path=str(Path(path)), trace=trace)
+        self._record("fs", f"{operation} {event.path}", parent, event)
+
+    def _hint(self, path: Path) -> DecisionTrace:
         """Returns the rule that would make the path writable, if there is one."""
         wanted = path if os.path.isfile(path) else path.parent
         around = [mount for mount in self._mounts if path.is_relative_to(mount.target)]
@@ -78,25 +87,28 @@ class DenialRecorder:
         outer = (each for each in self._mounts if mount.target.is_relative_to(each.target))
         return any(not each.read_only for each in outer)
 
-    def _record(self, subject: str, what: str, report: Message, data: Message) -> None:
+    def _record(
+        self, subject: str, what: str, parent: int | None, event: CommandDenied | FileDenied
+    ) -> None:
+        """Completes the event with its message and process, and records it if it is new."""
         seen, what = self._seen[subject], self._recorder.redactor.text(what)
         if what in seen or subject in self._full:
             return
         if len(seen) == REFUSAL_LIMIT:
             self._full.add(subject)
             message = f"{REFUSAL_LIMIT} {subject} refusals are recorded, and no more will be"
-            self._recorder.event("warn", "backend", "diag.tracing_limited", message)
+            self._recorder.event(TracingLimited(msg=message))
             return
-        reason = self._recorder.redactor.text(data["reason"])
+        reason = self._recorder.redactor.text(event.trace.get("reason", ""))
         seen[what] = Blocked(
-            destination=what, count=1, allow_with=data.get("allow_with"), reason=reason
+            destination=what, count=1, allow_with=event.trace.get("allow_with"), reason=reason
         )
-        if cause := self._processes.cause(report["parent"]):
-            data["process"] = cause.process
-        message = f"refused to {what}: {reason}"
-        self._recorder.event("warn", "backend", f"{subject}.denied", message, **data)
+        if cause := self._processes.cause(parent):
+            event.process = cause.process
+        event.msg = f"refused to {what}: {reason}"
+        self._recorder.event(event)
 
-    def _by_rule(self, subject: str, index: int) -> dict[str, str]:
+    def _by_rule(self, subject: str, index: int) -> DecisionTrace:
         """Returns the fields that name a deny rule. Nothing outweighs one, so there is no hint."""
         rule = self._rules[subject][index]
         reason = f"denied by {rule.text} ({rule.origin})"

@@ -2,20 +2,21 @@
 
 import asyncio
 import socket
-import time
 from collections import OrderedDict, deque
 from collections.abc import Callable
-from contextlib import suppress
+from typing import Any
 
-from ..guest.channel import Message, MessageChannel
+from ..guest import protocol
+from ..guest.channel import MessageChannel
+from ..guest.message import Failed, Message
 from ..guest.network import BACKLOG
 from ..model.cause import Cause
+from ..process.replies import unexpected
 from ..util.errors import CrenelError
+from .channel_reader import ChannelReader
 
 # How long a command has to tidy up before it is killed.
 GRACE = 5
-# Seconds spent on messages in one turn of the loop, so that a storm of them starves nothing else.
-TURN = 0.002
 # More messages than the channel holds, so reading this many reaches any that was sent already.
 _AHEAD = 16384
 
@@ -25,121 +26,71 @@ type RedirectEntry = tuple[HostPort | None, Cause | None]
 
 class InitClient:
     def __init__(self, channel: MessageChannel) -> None:
-        self.on_datagram: Callable[[HostPort], None] = lambda _: None
-        self.handlers: dict[str, Callable[[Message], None]] = {}
-        """Handles the reports of what the sandbox does, by their kind."""
         self.cause_of: Callable[[int | None], Cause | None] = lambda _: None
-        self._channel = channel
-        self._tickets: OrderedDict[str, RedirectEntry] = OrderedDict()
-        self._next_turn: asyncio.Handle | None = None
+        self._send = channel.send_unless_gone
+        self._reader = ChannelReader(channel, self._handle, lambda: self._reader.stop())
+        self._handlers: dict[type[Message], Callable[[Any], None]] = {}
+        self._redirects: OrderedDict[str, RedirectEntry] = OrderedDict()
         self._sockets: deque[asyncio.Future[socket.socket | None]] = deque()
         self._code: int | None = None
         self._failure = "the sandbox was killed from outside"
-        self._ended = asyncio.Event()
-        self._started = False
+
+    def subscribe[M: Message](self, report: type[M], handler: Callable[[M], None]) -> None:
+        self._handlers[report] = handler
 
     def start(self) -> None:
-        self._started = True
-        asyncio.get_running_loop().add_reader(self._channel.socket, self._read)
+        self._reader.start()
 
     async def exit_code(self) -> int:
-        await self._ended.wait()
+        await self._reader.stopped.wait()
         if self._code is None:
             raise CrenelError(self._failure)
         return self._code
 
-    def original_destination(self, ticket: str) -> RedirectEntry:
+    def original_destination(self, address: str) -> RedirectEntry:
         """Returns where the connection that arrived at this address was going, and who made it."""
         # Init announces a connection before it makes it.
         for _ in range(_AHEAD):
-            if ticket in self._tickets or not self._read_one():
+            if address in self._redirects or not self._reader.read_one():
                 break
-        return self._tickets.pop(ticket, (None, None))
+        return self._redirects.pop(address, (None, None))
 
-    def signal(self, name: str) -> None:
-        if self._started:
-            self._send("signal", name=name)
-
-    def poll_tty_reader(self) -> None:
-        """Asks init to report "reading" if the command waits for a line from its terminal."""
-        if self._started:
-            self._send("knock")
+    def tell(self, request: Message) -> bool:
+        """Sends a request if the command is running, and returns whether it is."""
+        if is_running := self._reader.started and not self._reader.stopped.is_set():
+            self._send(request)
+        return is_running
 
     def stop(self, first: str = "SIGTERM") -> None:
-        self.signal(first)
-        asyncio.get_running_loop().call_later(GRACE, self.signal, "SIGKILL")
+        self.tell(protocol.Signal(name=first))
+        asyncio.get_running_loop().call_later(GRACE, self.tell, protocol.Signal(name="SIGKILL"))
 
     def fail_run(self, reason: str) -> None:
         """Ends the run as Crenel's own failure."""
         self._failure = reason
-        self._end()
-
-    def resize(self, rows: int, columns: int) -> None:
-        """Resizes a terminal that only the relay can reach."""
-        self._send("resize", size=(rows, columns))
-
-    def wake_relay(self) -> None:
-        """Makes the relay look at the terminal's mode and report a change, as any message does."""
-        self._send("wake")
+        self._reader.stop()
 
     def dial(self, port: int) -> asyncio.Future[socket.socket | None]:
         """Starts a connection to a server in the sandbox. The result is None if it is refused."""
         self._sockets.append(made := asyncio.get_running_loop().create_future())
-        self._send("dial", port=port)
+        self._send(protocol.Dial(port=port))
         return made
 
-    def ask_for_work(self) -> bool:
-        """Asks when the sandbox has worked, and returns whether init is there to answer."""
-        if is_there := self._started and not self._ended.is_set():
-            self._send("work")
-        return is_there
-
-    def _send(self, kind: str, **fields: object) -> None:
-        with suppress(ConnectionError):  # Init has gone, as its reader will find.
-            self._channel.send(kind, (), **fields)
-
-    def _read(self) -> None:
-        if self._next_turn:
-            self._next_turn.cancel()
-        self._next_turn = asyncio.get_running_loop().call_soon(self._read)
-        deadline = time.monotonic() + TURN
-        while self._read_one():
-            if time.monotonic() > deadline:
-                return
-        self._next_turn.cancel()
-
-    def _read_one(self) -> bool:
-        if not self._started or self._ended.is_set() or not self._channel.ready():
-            return False
-        try:
-            self._handle(self._channel.receive())
-        except EOFError:
-            self._end()
-        return True
-
-    def _handle(self, message: Message) -> None:
-        dialled: HostPort | None = message.get("dialled") and tuple(message["dialled"])
-        match message["kind"]:
-            case "connect":
-                self._tickets[message["ticket"]] = dialled, self.cause_of(message["parent"])
-                if len(self._tickets) > 2 * BACKLOG:  # Those connections never came.
-                    self._tickets.popitem(last=False)
-            case "datagram" if dialled:
-                self.on_datagram(dialled)
-            case "failed":
-                self.fail_run(message["error"])
-            case "dial":
-                made = socket.socket(fileno=message["fds"][0]) if message["fds"] else None
+    def _handle(self, report: Message) -> None:
+        match report:
+            case protocol.Redirected():
+                dialled = (report.host, report.port) if report.host else None
+                self._redirects[report.address] = dialled, self.cause_of(report.parent)
+                if len(self._redirects) > 2 * BACKLOG:  # Those connections never came.
+                    self._redirects.popitem(last=False)
+            case Failed():
+                self.fail_run(report.error)
+            case protocol.Dialled():
+                made = socket.socket(fileno=report.fds[0]) if report.fds else None
                 if not (wanted := self._sockets.popleft()).cancelled():
                     wanted.set_result(made)
-            case "exit":
-                self._code = message["code"]
-                self._end()
-            case kind if kind in self.handlers:
-                self.handlers[kind](message)
+            case protocol.Exited():
+                self._code = report.code
+                self._reader.stop()
             case _:
-                raise CrenelError(f"init sent an unknown message, {message['kind']}")
-
-    def _end(self) -> None:
-        asyncio.get_running_loop().remove_reader(self._channel.socket)
-        self._ended.set()
+                self._handlers.get(type(report), unexpected)(report)

@@ -13,18 +13,13 @@ from .init_client import InitClient
 READ_SIZE = 1 << 16
 
 
-class PortForwarder:
-    def __init__(self, ports: Sequence[tuple[int, int]]) -> None:
-        """Binds at once, so that a port in use stops the run before it starts."""
-        self._listeners = [(_bind(outer), inner) for outer, inner in ports]
-        self._tasks: list[asyncio.Task[None]] = []
+type PublishedPorts = list[tuple[socket.socket, int]]
+"""Each listener on the host, and its port in the sandbox."""
 
-    def start(self, init: InitClient) -> None:
-        self._tasks = [asyncio.create_task(_serve(*pair, init)) for pair in self._listeners]
 
-    def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
+def bind(ports: Sequence[tuple[int, int]]) -> PublishedPorts:
+    """Listens on each port at once, so that one in use stops the run before it starts."""
+    return [(_bind(outer), inner) for outer, inner in ports]
 
 
 def _bind(port: int) -> socket.socket:
@@ -34,7 +29,7 @@ def _bind(port: int) -> socket.socket:
         raise CrenelError(f"cannot publish on port {port}: {error.strerror}") from None
 
 
-async def _serve(listener: socket.socket, port: int, init: InitClient) -> None:
+async def serve(listener: socket.socket, port: int, init: InitClient) -> None:
     async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(OSError):
             inner_reader, inner_writer = await _dial(port, init)

@@ -2,10 +2,12 @@
 
 import os
 import shlex
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from ..guest.channel import Message
+from ..guest.protocol import CommandLine, ExecEnded, ExecStarted
 from ..model.cause import Cause
+from ..record.events import CommandFields, CommandLaunched, TracingLimited
 from ..record.redaction.redactor import Redactor
 from ..record.spans import OpenSpan
 from ..record.writer import Recorder
@@ -34,26 +36,35 @@ class ProcessRecorder:
     def cause(self, serial: int | None) -> Cause | None:
         return self._running[serial][1] if serial in self._running else None
 
-    def launched(self, report: Message) -> None:
-        parent = self.cause(report["parent"])
+    def launched(self, report: ExecStarted) -> None:
+        parent = self.cause(report.parent)
         parent_span, above, link = self._place(parent, report)
-        command = command_of(report, self._recorder.redactor)
-        about = {**command, "pid": report["pid"], **link}
-        span = OpenSpan("process/exec", parent_span, about, report["at"])
-        cause = Cause(span.id, report["pid"], label(command), above)
-        links = {"span_id": span.id, "ppid": report["ppid"], "parent": parent and parent.process}
-        self._recorder.event("info", "backend", "exec.launch", cause.command, **about, **links)
+        command = command_of(report.command, self._recorder.redactor)
+        about = {**command, "pid": report.pid, **link}
+        span = OpenSpan("process/exec", parent_span, about, report.at)
+        cause = Cause(span.id, report.pid, label(command), above)
+        self._recorder.event(
+            CommandLaunched(
+                msg=cause.command,
+                command=command,
+                pid=report.pid,
+                link=link,
+                span_id=span.id,
+                ppid=report.ppid,
+                parent=parent and parent.process,
+            )
+        )
         self._recorder.open_span(span)
-        if report["followed"]:
-            self._running[report["serial"]] = span, cause
+        if report.followed:
+            self._running[report.serial] = span, cause
         else:
             self._note_overflow()
 
-    def ended(self, report: Message) -> None:
-        span, _ = self._running.pop(report["serial"])
-        if (code := report["code"]) is not None:
+    def ended(self, report: ExecEnded) -> None:
+        span, _ = self._running.pop(report.serial)
+        if (code := report.code) is not None:
             span.attributes["exit_code"] = code
-        self._recorder.end_span(span, report["at"], failed=bool(code))
+        self._recorder.end_span(span, report.at, failed=bool(code))
 
     def close(self) -> None:
         """Ends the spans of whatever still ran, which has died with the sandbox."""
@@ -61,38 +72,40 @@ class ProcessRecorder:
             self._recorder.end_span(span)
         self._running.clear()
 
-    def _place(self, parent: Cause | None, report: Message) -> tuple[str, tuple[str, ...], Message]:
+    def _place(
+        self, parent: Cause | None, report: ExecStarted
+    ) -> tuple[str, tuple[str, ...], Mapping[str, object]]:
         """Returns a new process's parent span, its `Cause.above`, and any inferred attributes."""
         span, above = (parent.span, parent.above) if parent else (self._top_span, ())
-        link = self.models and self.models.link_process(report["argv"], report["at"], above)
+        link = self.models and self.models.link_process(report.command.argv, report.at, above)
         return (link.span, link.chain, link.attributes) if link else (span, above, {})
 
     def _note_overflow(self) -> None:
         if not self._overflowed:
             self._overflowed = True
-            self._recorder.event(
-                "warn",
-                "backend",
-                "diag.tracing_limited",
+            message = (
                 "too many commands run at once to follow them all, so some spans have no end, "
-                "and what those commands do counts as their parents'",
+                "and what those commands do counts as their parents'"
             )
+            self._recorder.event(TracingLimited(msg=message))
 
 
-def command_of(report: Message, redactor: Redactor) -> Message:
+def command_of(report: CommandLine, redactor: Redactor) -> CommandFields:
     """Returns a command's fields for the record. Its arguments are redacted first, and then cut."""
-    whole: list[str] = redactor.value(report["argv"])
+    whole: list[str] = redactor.value(report.argv)
     argv: list[str] = []
     room = ARGV_LIMIT
     for argument in whole:
         if room > 0:
             argv.append(clip(argument, room))
             room -= len(argument) + 1
-    cut = {"argv_truncated": True} if report["more"] or argv != whole else {}
-    return {"argv": argv, **cut, "program": redactor.text(report["program"]), "cwd": report["cwd"]}
+    fields = CommandFields(argv=argv, program=redactor.text(report.program), cwd=report.cwd)
+    if report.more or argv != whole:
+        fields["argv_truncated"] = True
+    return fields
 
 
-def label(command: Message) -> str:
+def label(command: CommandFields) -> str:
     name, *rest = command["argv"] or [command["program"]]
     line = shlex.join([os.path.basename(name), *rest[:COMMAND_SHOWN]])
     return clip(escape_controls(line[: COMMAND_SHOWN + 1]), COMMAND_SHOWN)

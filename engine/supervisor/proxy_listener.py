@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING
 from ..approvals.authorizer import Authorizer
 from ..config.settings import NetworkSettings
 from ..guest.network import PROXY_PORT
+from ..guest.protocol import DatagramRefused
 from ..process.imports import frozen_imports
+from ..record import events
 from ..record.exchange import InFlight
 from ..record.writer import Recorder
 from .init_client import HostPort, InitClient
@@ -61,7 +63,7 @@ class ProxyListener:
         self._connections: set[asyncio.Task[None]] = set()
         self._datagrams: set[HostPort] = set()
         self._warm_up: asyncio.Handle | None = None
-        init.on_datagram = self._datagram
+        init.subscribe(DatagramRefused, self._datagram)
 
     @cached_property
     def _proxy(self) -> "Proxy":
@@ -93,15 +95,6 @@ class ProxyListener:
         self._warm_up = asyncio.get_running_loop().call_later(WARM_UP_DELAY, lambda: self._proxy)
         for listener in listeners:
             self._watch(listener, self._accept)
-        if listeners:
-            self._recorder.event(
-                "warn",
-                "backend",
-                "diag.capture_limited",
-                "seccomp cannot report calls here, so programs that ignore the proxy variables "
-                "reach named hosts on ports 80 and 443 only. Before Linux 7.1, Unix sockets "
-                "cannot be made",
-            )
 
     def in_flight(self) -> list[InFlight]:
         return self._proxy.in_flight() if self._loaded else []
@@ -147,18 +140,17 @@ class ProxyListener:
         self._connections.add(task)
         task.add_done_callback(self._connections.discard)
 
-    def _datagram(self, dialled: HostPort) -> None:
+    def _datagram(self, report: DatagramRefused) -> None:
+        dialled = report.host, report.port
         if dialled in self._datagrams or len(self._datagrams) >= DATAGRAM_LIMIT:
             return
         self._datagrams.add(dialled)
-        host, port = self._proxy.name_of(dialled[0]), dialled[1]
+        host, port = self._proxy.name_of(report.host), report.port
         self._recorder.event(
-            "info",
-            "proxy",
-            "net.denied",
-            f"blocked UDP to {host}:{port}",
-            operation="network-datagram",
-            host=host,
-            port=port,
-            reason="only TCP leaves the sandbox",
+            events.DatagramDenied(
+                msg=f"blocked UDP to {host}:{port}",
+                operation="network-datagram",
+                request={"host": host, "port": port},
+                trace={"reason": "only TCP leaves the sandbox"},
+            )
         )

@@ -6,6 +6,7 @@ from collections.abc import Generator
 from contextlib import contextmanager
 
 from ..config.settings import Settings
+from ..record import events
 from ..record.chain.signing_key import KEY_VARIABLE
 from ..record.redaction.redactor import Redactor
 from ..record.schema import FORMAT, Metadata
@@ -39,7 +40,7 @@ def open_record(
         "pid": os.getpid(),
         "command": sandbox.command,
         "cwd": str(settings.project.workspace),
-        "backend": backend.name,
+        "backend": sandbox.backend_name,
         "image": backend.image,
         "started_at": timestamp(sandbox.began),
         "ended_at": None,
@@ -48,8 +49,11 @@ def open_record(
         "exit_source": None,
         "counts": None,
     }
-    started = {
-        **{field: metadata[field] for field in ("pid", "cwd", "backend", "image")},
+    started: events.StartFields = {
+        "pid": metadata["pid"],
+        "cwd": metadata["cwd"],
+        "backend": metadata["backend"],
+        "image": backend.image,
         "image_id": backend.image_id,
         "argv": sandbox.command,
         "fragments": list(settings.policy.fragments),
@@ -59,13 +63,17 @@ def open_record(
     recorder = Recorder(
         metadata, started, keys.signing(), redactor, settings.file_min_level, settings.max_run_mb
     )
-    recorder.event(
-        "info", "cli", "run.environment", "sandbox environment", vars=sandbox.environment
-    )
+    recorder.event(events.RunEnvironment(msg="sandbox environment", vars=sandbox.environment))
     for grant in settings.grants:
-        about = {"hosts": grant.hosts, "variables": grant.variables, "header": grant.header}
-        message = f"{grant.name} granted"
-        recorder.event("info", "cli", "net.credential_granted", message, grant=grant.name, **about)
+        recorder.event(
+            events.CredentialGranted(
+                msg=f"{grant.name} granted",
+                grant=grant.name,
+                hosts=grant.hosts,
+                variables=grant.variables,
+                header=grant.header,
+            )
+        )
     recorder.end_span(OpenSpan("run/start", start=sandbox.began), sandbox.began)
     recorder.end_span(OpenSpan("container/create", start=sandbox.began))
     return recorder

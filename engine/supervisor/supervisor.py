@@ -4,62 +4,47 @@ import asyncio
 import os
 import signal
 import time
-from contextlib import suppress
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import uvloop
 
 from ..approvals.authorizer import Authorizer
-from ..config.settings import Settings, Terminal
+from ..config.settings import Settings
 from ..control import summary
 from ..control.dashboard_lock import any_dashboard
-from ..control.frames import ExitReport, RunSummary
 from ..control.messages import Question
+from ..control.summary import ExitReport, RunSummary
 from ..export.live import ship_live, shipping_warnings, start_shippers
 from ..guest.channel import MessageChannel
+from ..guest.message import Failed
+from ..guest.protocol import Terminal
 from ..housekeeping import background
-from ..process import descriptors
+from ..process.replies import expect
+from ..record import events
 from ..record.schema import ExitSource
 from ..record.spans import OpenSpan
+from ..record.writer import Recorder
 from ..sandbox.sandbox import Sandbox
 from ..util import paths
 from ..util.errors import CrenelError
 from ..workspace.monitor_process import MonitorProcess
+from . import port_forward
 from .console import Console
 from .control_server import ControlServer
 from .init_client import InitClient
 from .keys import Keys
-from .port_forward import PortForwarder
-from .preflight import preflight
+from .messages import Begin, Running, SandboxReady
 from .proxy_listener import ProxyListener
-from .recording import open_record, phase, record_live
+from .recording import phase, record_live
 from .sandbox_events import SandboxEvents
+
+if TYPE_CHECKING:
+    from ..credentials.runtime_secrets import Credential
 
 CRENEL_FAILED = 125
 # An approver program that answers within this many seconds spares the user the bell.
 APPROVER_HEAD_START = 1
-
-
-def supervise(
-    settings: Settings,
-    terminal: Terminal | None,
-    run_id: str,
-    sandbox: Sandbox,
-    monitor: MonitorProcess,
-    keys: Keys,
-    launcher: MessageChannel,
-) -> None:
-    forwarder = PortForwarder(settings.ports)
-    # First, since the check of a VM's shares puts a file into the workspace for a moment.
-    monitor.wait_until_ready()
-    sandbox.connect(keys.authority_pem)
-    housekeeper = background.start()
-    # Every request in flight takes two descriptors. The command keeps the user's own limit.
-    descriptors.raise_limit()
-    loop = uvloop.new_event_loop()
-    loop.call_later(background.DONE_WITHIN, os.waitpid, housekeeper, os.WNOHANG)
-    supervisor = Supervisor(settings, terminal, run_id, sandbox, monitor, keys, forwarder, launcher)
-    loop.run_until_complete(supervisor.run())
 
 
 class Supervisor:
@@ -67,31 +52,23 @@ class Supervisor:
         self,
         settings: Settings,
         terminal: Terminal | None,
-        run_id: str,
         sandbox: Sandbox,
         monitor: MonitorProcess,
+        recorder: Recorder,
         keys: Keys,
-        forwarder: PortForwarder,
-        launcher: MessageChannel,
+        credentials: "Sequence[Credential]",
+        ports: port_forward.PublishedPorts,
+        owner: MessageChannel,
     ) -> None:
-        self._sandbox, self._forwarder, self._launcher = sandbox, forwarder, launcher
-        self._terminal, self._settings = terminal, settings
-        credentials, redactor = preflight(
-            settings,
-            sandbox,
-            lambda text: launcher.send("progress", text=text),
-            attended=bool(terminal),
-        )
-        self._notes = monitor.notes
-        self._recorder = recorder = open_record(settings, run_id, sandbox, keys, redactor)
+        self._settings, self._terminal, self._sandbox = settings, terminal, sandbox
+        self._recorder, self._ports, self._owner = recorder, ports, owner
+        self._forwarding: list[asyncio.Task[None]] = []
         self._waiting = OpenSpan("container/wait")
-        self._init = InitClient(sandbox.channel)
+        self._init = InitClient(sandbox.init.channel)
         self._events = SandboxEvents(
             settings, sandbox, monitor, recorder, self._init, self._waiting.id
         )
-        relay = self._init if sandbox.backend.relayed else None
-        self._console = Console(recorder, terminal, relay)
-        self._init.handlers |= self._console.handlers
+        self._console = Console(recorder, terminal, self._init, relayed=sandbox.init.relayed)
         self._authorizer = authorizer = Authorizer(settings, recorder, self._can_answer)
         self._proxy = ProxyListener(
             settings,
@@ -109,7 +86,13 @@ class Supervisor:
         authorizer.on_question = self._announce
         self._notice_delay = APPROVER_HEAD_START if settings.approver else 0
 
-    async def run(self) -> None:
+    def run(self, notes: list[str], housekeeper: int) -> None:
+        """Supervises the run, and exits. `notes` are for the banner; `housekeeper` is a child."""
+        loop = uvloop.new_event_loop()
+        loop.call_later(background.DONE_WITHIN, os.waitpid, housekeeper, os.WNOHANG)
+        loop.run_until_complete(self._run(notes))
+
+    async def _run(self, notes: list[str]) -> None:
         loop = asyncio.get_running_loop()
         loop.set_exception_handler(self._fault)
         record_live(self._recorder)
@@ -117,61 +100,55 @@ class Supervisor:
         code: int = CRENEL_FAILED
         source: ExitSource = "crenel"
         try:
-            await self._start()
+            await self._start(notes)
             code, source = await self._wait(), "command"
         except Exception as error:
             reason = str(error) if isinstance(error, CrenelError) else repr(error)
-            self._recorder.event("error", "supervisor", "run.failed", reason)
+            self._recorder.event(events.RunFailed(msg=reason))
             self._sandbox.remove()
-            with suppress(ConnectionError):
-                self._launcher.send("failed", error=reason)
+            self._owner.send_unless_gone(Failed(error=reason))
             await self._finish(code, source, reason)
         else:
             await self._finish(code, source, None)
 
-    async def _start(self) -> None:
+    async def _start(self, notes: list[str]) -> None:
         loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             loop.add_signal_handler(number, self._init.stop)
         with phase(self._recorder, "proxy/start"):
             await self._control.start()
-            self._proxy.listen(self._sandbox.resolver, self._sandbox.listener)
-        backend = self._sandbox.backend
-        self._launcher.send("ready", backend=backend.name, image=backend.image, notes=self._notes)
+            self._proxy.listen(self._sandbox.init.resolver, self._sandbox.init.listener)
+        backend, image = self._sandbox.backend_name, self._sandbox.backend.image
+        self._owner.send(SandboxReady(backend=backend, image=image, notes=notes))
         detached = await self._wait_for_begin()
         with phase(self._recorder, "container/start"):
-            self._events.workspace.begin(self._sandbox.channel.socket)
+            self._events.workspace.begin(self._sandbox.init.channel.socket)
             launched = self._sandbox.launch(self._terminal)
         self._init.start()
         self._proxy.listen_fallback_ports(launched.listeners)
         if launched.listeners:
             self._events.warn_of_no_tracing()
         self._console.start(launched, close_stdin=detached)
-        self._forwarder.start(self._init)
-        with suppress(ConnectionError):
-            self._launcher.send("running")
+        self._forwarding = [
+            loop.create_task(port_forward.serve(*each, self._init)) for each in self._ports
+        ]
+        self._owner.send_unless_gone(Running())
         if not detached:
-            loop.add_reader(self._launcher.socket, self._owner_left)
+            loop.add_reader(self._owner.socket, self._owner_left)
 
     async def _wait_for_begin(self) -> bool:
-        """Waits for "begin" while the first client attaches.
-
-        Returns whether the run is detached.
-        """
+        """Waits while the first client attaches. Returns whether the run is detached."""
         loop = asyncio.get_running_loop()
         arrived = asyncio.Event()
-        loop.add_reader(self._launcher.socket, arrived.set)
+        loop.add_reader(self._owner.socket, arrived.set)
         await arrived.wait()
-        loop.remove_reader(self._launcher.socket)
-        try:
-            return self._launcher.receive()["detached"]
-        except EOFError:
-            raise CrenelError("the run was given up before its command began") from None
+        loop.remove_reader(self._owner.socket)
+        return expect(self._owner, Begin, "the run was given up before its command began").detached
 
     def _owner_left(self) -> None:
-        asyncio.get_running_loop().remove_reader(self._launcher.socket)
+        asyncio.get_running_loop().remove_reader(self._owner.socket)
         try:
-            self._launcher.receive()
+            self._owner.receive()
         except EOFError:
             self._init.stop("SIGHUP")
 
@@ -193,7 +170,8 @@ class Supervisor:
             local["warnings"] += self._proxy.warnings()
             local["warnings"] += shipping_warnings(self._settings)
             self._control.close()
-            self._forwarder.close()
+            for task in self._forwarding:
+                task.cancel()
             paths.remove_tree(paths.live_dir(recorder.run_id))
         outcome: RunSummary = {
             "error": error,
@@ -226,4 +204,4 @@ class Supervisor:
 
     def _fault(self, _: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         error = repr(context.get("exception"))
-        self._recorder.event("error", "supervisor", "diag.fault", context["message"], error=error)
+        self._recorder.event(events.Fault(msg=context["message"], error=error))

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import takewhile
 
-from ..guest.channel import Message
-from ..guest.counters import DIRTIED
+from ..guest.counters import DIRTIED, shorten
+from ..guest.protocol import Period, Work
 
-# Periods that are kept. Past this, the oldest two become one.
+# Periods that are kept.
 _KEPT = 50_000
 # Seconds that a VM's share may take to pass a write on to the host.
 _SHARE_DELAY = 0.5
@@ -22,13 +22,13 @@ class WorkLog:
     def __init__(self, ask_init: Callable[[], bool], *, relayed: bool) -> None:
         """`ask_init` returns whether init is there to answer."""
         self._ask_init, self._relayed = ask_init, relayed
-        self._periods: deque[tuple[float, float, int]] = deque()
+        self._periods: deque[Period] = deque()
         self._waiting: deque[tuple[float, asyncio.Future[None]]] = deque()
         self._known_until = time.time()
         self._is_final = False
         self._least_offset: float | None = None
 
-    async def since(self, moment: float) -> list[tuple[float, float, int]]:
+    async def since(self, moment: float) -> list[Period]:
         """Returns each period of work that ended after that moment, with init's latest."""
         asked_at = time.time()
         if not self._is_final and self._ask_init():
@@ -40,28 +40,26 @@ class WorkLog:
             recent.append((self._known_until, time.time(), DIRTIED))
         return recent
 
-    def add(self, report: Message) -> None:
+    def add(self, report: Work) -> None:
         """Takes init's answer, or the report that it sends unasked when it ends."""
-        periods = self._in_host_time(report) if self._relayed else map(tuple, report["periods"])
+        periods = self._in_host_time(report) if self._relayed else report.periods
         self._periods.extend(periods)
         self._known_until = time.time()
-        while len(self._periods) > _KEPT:
-            first, second = self._periods.popleft(), self._periods.popleft()
-            self._periods.appendleft((first[0], second[1], DIRTIED))
-        self._is_final = report["final"]
+        shorten(self._periods, _KEPT)
+        self._is_final = report.final
         for _ in range(len(self._waiting) if self._is_final else 1):
             self._waiting.popleft()[1].set_result(None)
 
-    def _in_host_time(self, report: Message) -> list[tuple[float, float, int]]:
+    def _in_host_time(self, report: Work) -> list[Period]:
         """Widens a VM's periods by all the doubt about its clock, which is its own.
 
         Init read that clock after it was asked or started, and before now. Its counters miss
         writes to a share, so any work counts as the highest level.
         """
-        if not report["final"]:
-            self._least_offset = self._waiting[0][0] - report["now"]
+        if not report.final:
+            self._least_offset = self._waiting[0][0] - report.now
         elif self._least_offset is None:
-            self._least_offset = self._known_until - report["began"]
+            self._least_offset = self._known_until - report.began
         early = (self._least_offset or 0) - _SHARE_DELAY
-        late = time.time() - report["now"] + _SHARE_DELAY
-        return [(start + early, end + late, DIRTIED) for start, end, _ in report["periods"]]
+        late = time.time() - report.now + _SHARE_DELAY
+        return [(start + early, end + late, DIRTIED) for start, end, _ in report.periods]

@@ -14,10 +14,11 @@ import time
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
 
-from ..guest.channel import READ_SIZE, Message, MessageChannel
-from ..record.schema import Level
+from ..guest.channel import READ_SIZE, MessageChannel
+from ..process.replies import Progress, unexpected
+from ..record import events
 from ..util.errors import CrenelError
-from . import watcher
+from . import messages, watcher
 from .checkpoints.changes import ToolCall
 from .nofollow import PASSAGE
 from .options import WorkspaceOptions
@@ -47,13 +48,13 @@ class Monitor:
     def __init__(
         self, options: WorkspaceOptions, folder: PrivateFolder, channel: MessageChannel
     ) -> None:
-        self._folder, self._channel = folder, channel
+        self._folder, self._channel, self._send = folder, channel, channel.send_unless_gone
         root = options.project.workspace
         self._root_fd = os.open(root, PASSAGE)
         self._notifier = watcher.for_this_system(str(root))
         self._sandboxes = SandboxActivity(folder.run_id, root, time.time())
         self._workspace = SharedWorkspace(
-            options, folder, self._notifier, self._sandboxes, self._report
+            options, folder, self._notifier, self._sandboxes, self._send
         )
         self._schedule = Schedule()
         self._open_tools: list[ToolCall] = []
@@ -71,36 +72,41 @@ class Monitor:
         workspace = self._workspace
         mounts = [(str(m.source), str(m.target), m.read_only) for m in workspace.prepare_git()]
         git_dirs = [*map(str, workspace.repositories.git_dirs)]
-        self._send("mounts", mounts=mounts, git_dirs=git_dirs, config=workspace.guard.system_config)
-        workspace.prepare_checkpoints(lambda text: self._send("progress", text=text))
-        self._send("ready", notes=[*workspace.repositories.notes, *workspace.guard.notes])
+        config = workspace.guard.system_config
+        self._send(messages.GitPrepared(mounts=mounts, git_dirs=git_dirs, config=config))
+        workspace.prepare_checkpoints(lambda text: self._send(Progress(text=text)))
+        notes = [*workspace.repositories.notes, *workspace.guard.notes]
+        self._send(messages.FirstCheckpointTaken(notes=notes))
         if workspace.store:  # Off the start's path, yet long before the kernel would write it.
             threading.Thread(target=workspace.store.sync, daemon=True).start()
         gc.freeze()
         gc.enable()
-        init = socket.socket(fileno=self._channel.receive()["fds"][0])
+        starting = self._channel.receive()
+        assert isinstance(starting, messages.CommandStarting)
+        init = socket.socket(fileno=starting.fds[0])
         try:
-            last = self._obey()
+            last = self._serve()
         except EOFError:
-            self._outlast(init)
+            self._wait_for_init(init)
             last = self._open_tools
         self._end(last)
 
-    def _obey(self) -> list[ToolCall]:
+    def _serve(self) -> list[ToolCall]:
         """Returns, once the sandbox has gone, the tool calls that its last step belongs to."""
         while True:
             self._work_until(self._channel.socket, 0 if self._channel.ready() else math.inf)
-            order = self._channel.receive()
-            match order["kind"]:
-                case "tools":
-                    self._open_tools, self._is_agent = _tool_calls(order), True
-                case "checkpoint":
-                    self._checkpoint(_tool_calls(order))
-                    self._send("checkpointed")
+            match request := self._channel.receive():
+                case messages.ToolCallsOpen():
+                    self._open_tools, self._is_agent = _tool_calls(request.tool_calls), True
+                case messages.TakeCheckpoint():
+                    self._checkpoint(_tool_calls(request.tool_calls))
+                    self._send(messages.CheckpointTaken())
+                case messages.SandboxEnded():
+                    return _tool_calls(request.tool_calls)
                 case _:
-                    return _tool_calls(order)
+                    unexpected(request)
 
-    def _outlast(self, init: socket.socket) -> None:
+    def _wait_for_init(self, init: socket.socket) -> None:
         """Waits for the sandbox's end. Init ends when it is hung up on, and then hangs up too."""
         deadline = time.monotonic() + INIT_ENDS_WITHIN
         with suppress(OSError):
@@ -119,19 +125,20 @@ class Monitor:
             self._folder.remove()
         except (OSError, CrenelError) as error:
             message = f"{error}. Crenel's next command tries again, from {self._folder.path}"
-            self._report("error", "diag.workspace_unfinished", message, {})
-        self._send("ended", **self._summary())
+            self._send(events.WorkspaceUnfinished(msg=message))
+        self._send(self._summary())
         workspace.tree.save()
         if workspace.store:
             workspace.store.sync()
 
-    def _summary(self) -> Message:
+    def _summary(self) -> messages.WorkspaceFinished:
         history, store = self._workspace.history, self._workspace.store
         if not (store and history.steps()):
-            return {"files": {}, "lines": []}
+            return messages.WorkspaceFinished(files={}, lines=[])
         from .diff.summary import summarise
 
-        return summarise(history, store)._asdict()
+        summary = summarise(history, store)
+        return messages.WorkspaceFinished(files=summary.files, lines=summary.lines)
 
     def _work_until(self, awaited: socket.socket, deadline: float) -> bool:
         """Does what falls due until the socket is readable. Returns whether that came in time."""
@@ -207,7 +214,7 @@ class Monitor:
         self._note(tree.poll(), time.time() - LONGEST_POLL)
         if tree.watches.ran_out and not self._said_few_watches:
             self._said_few_watches = True
-            self._report("info", "diag.watch_limited", _FEW_WATCHES, {"limit": "watches"})
+            self._send(events.WatchLimited(msg=_FEW_WATCHES, limit="watches"))
         rest = POLL_REST * (time.process_time() - began)
         self._poll_at = time.monotonic() + min(max(rest, SHORTEST_POLL), LONGEST_POLL)
 
@@ -229,15 +236,8 @@ class Monitor:
             yield
         except (OSError, CrenelError) as error:
             message = f"a checkpoint failed, so its changes join the next step: {error}"
-            self._report("warn", "diag.checkpoints_limited", message, {})
-
-    def _report(self, level: Level, event: str, message: str, data: dict[str, object]) -> None:
-        self._send("event", level=level, event=event, message=message, data=data)
-
-    def _send(self, kind: str, **fields: object) -> None:
-        with suppress(ConnectionError):  # The supervisor has gone, as the next read will find.
-            self._channel.send(kind, (), **fields)
+            self._send(events.CheckpointsLimited(msg=message))
 
 
-def _tool_calls(order: Message) -> list[ToolCall]:
-    return [ToolCall(*call) for call in order["tool_calls"]]
+def _tool_calls(pairs: list[tuple[str, str]]) -> list[ToolCall]:
+    return [ToolCall(*pair) for pair in pairs]

@@ -6,7 +6,7 @@ from pathlib import Path
 from ..config.user import user_config
 from ..guest.counters import DIRTIED
 from ..model.project import Project
-from ..record.schema import Level
+from ..record.events import RunEvent
 from ..util.errors import CrenelError
 from .checkpoints.attribution import Period
 from .checkpoints.history import History
@@ -37,8 +37,8 @@ def recover(folder: PrivateFolder, about: RunInfo) -> list[str]:
     """
     warnings: list[str] = []
 
-    def report(level: Level, event: str, message: str, data: dict[str, object]) -> None:
-        warnings.extend([message] if level in ("warn", "error") else [])
+    def report(event: RunEvent) -> None:
+        warnings.extend([event.msg] if event.is_warning else [])
 
     root, began = Path(about.workspace), folder.began()
     sandboxes = _KilledRunActivity(folder.run_id, root, began)

@@ -1,8 +1,8 @@
-"""How the parts that look after the workspace write to the run's record."""
+"""Defines how the parts that look after the workspace write to the run's record."""
 
 from collections.abc import Callable
 
-from ..record.schema import Level
+from ..record.events import RunEvent
 
-type Report = Callable[[Level, str, str, dict[str, object]], None]
-"""Takes an event's level, name, message and data. The summary repeats warnings and errors."""
+type Report = Callable[[RunEvent], None]
+"""Records an event. The exit summary repeats warnings and errors."""

@@ -38,5 +38,5 @@ class SandboxActivity:
         from ..control import client
 
         with suppress(CrenelError, OSError):
-            return [(a, b, level) for a, b, level in client.call(run_id, "work", since=since)]
+            return client.work(run_id, since)
         return None

@@ -7,6 +7,7 @@ import orjson
 
 from crenel.engine.audit.export import export_run
 from crenel.engine.record.chain.writer import ChainWriter
+from crenel.engine.record.events import CommandLaunched, CredentialUsed, FileDenied
 from crenel.engine.record.schema import DATABASE, JSONL_FILES, METADATA
 from support import records
 
@@ -21,9 +22,9 @@ def varied_run(random, **options):
         recorder.console("stdout", UNICODE + b"\x1b[31mred\x00\r\n" + random.randbytes(200) + b"\n")
         body = records.message(random.randbytes(100))
         recorder.exchange(records.exchange("a.test", f"/ü/{round}", response=body))
-        recorder.event("info", "proxy", "net.credential_used", "github used", host="a.test")
-        recorder.event("info", "backend", "exec.launch", "git status", argv=["git", "status"])
-        recorder.event("warn", "backend", "fs.denied", "denied .env", path=".env")
+        recorder.event(CredentialUsed(msg="github used", host="a.test"))
+        recorder.event(CommandLaunched(msg="git status", argv=["git", "status"]))
+        recorder.event(FileDenied(msg="denied .env", path=".env"))
         recorder.checkpoint()
     recorder.close(random.randrange(3), "command")
     return recorder.folder

@@ -20,8 +20,8 @@ class Run:
         private.begin(RunInfo(str(workspace), workspace.stat().st_ino, None))
         self.copies = {mount.target: mount.source for mount in self.guard.mounts}
 
-    def report(self, _level, _event, message, _data):
-        self.messages.append(message)
+    def report(self, event):
+        self.messages.append(event.msg)
 
     def candidates(self):
         found = (path.parent for name in (".git", "HEAD") for path in self.workspace.rglob(name))

@@ -99,8 +99,8 @@ class Session:
         """Carries on as another process would after a kill."""
         self.repositories = WorkspaceSync.reopen(self.folder, self._report)
 
-    def _report(self, level, _event, message, _data):
-        self.events.append((level, message))
+    def _report(self, event):
+        self.events.append((event.LEVEL, event.msg))
 
 
 @pytest.fixture

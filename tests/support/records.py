@@ -6,6 +6,7 @@ import time
 import orjson
 
 from crenel.engine.record.chain.signing_key import signing_key
+from crenel.engine.record.events import ApprovalRequested, Approved, RequestDenied, RunEnvironment
 from crenel.engine.record.exchange import CAPTURE_LIMIT, Exchange, HttpMessage
 from crenel.engine.record.redaction.redactor import Redactor
 from crenel.engine.record.schema import FORMAT
@@ -38,7 +39,7 @@ def start_run(command=("make", "test"), *, secrets=(), min_level="info", key=Non
 def crash(recorder):
     """Leaves the run as a killed supervisor would: flushed, unsealed and unlocked."""
     recorder.checkpoint()
-    recorder._journal._abandon()
+    recorder._appender._abandon()
     recorder._unlock()
 
 
@@ -60,14 +61,14 @@ def block(recorder, host="b.test", path="/", parent=None):
     """Records a denied request with its event."""
     why = {"reason": "no allow_http rule matches", "allow_with": f'net allow_http "{host}"'}
     where = {"operation": "network-outbound", "host": host, "port": 443}
-    recorder.event("warn", "proxy", "net.denied", f"blocked {host}:443", **where, **why)
+    recorder.event(RequestDenied(msg=f"blocked {host}:443", **where, **why))
     recorder.exchange(exchange(host, path, parent=parent, outcome="denied", status=403, trace=why))
 
 
 def fill(recorder):
     """Three console lines, four requests (one approved, one blocked), and the usual spans."""
     variables = {"PATH": "/usr/bin:/bin", "HOME": "/home/agent"}
-    recorder.event("info", "cli", "run.environment", "sandbox environment", vars=variables)
+    recorder.event(RunEnvironment(msg="sandbox environment", vars=variables))
     for name in ("run/start", "container/create", "proxy/start", "container/start"):
         recorder.end_span(OpenSpan(name, start=time.time() - 2))
     wait = OpenSpan("container/wait", start=time.time() - 2)
@@ -81,8 +82,8 @@ def fill(recorder):
     )
     recorder.exchange(exchange("a.test", "/admin", parent=wait.id, status=401))
     where, answer = {"host": "c.test", "port": 443}, {"scope": "once", "by": "dashboard"}
-    recorder.event("info", "proxy", "net.approval_requested", "asking about c.test:443", **where)
-    recorder.event("info", "proxy", "net.approved", "approved c.test:443", **where, **answer)
+    recorder.event(ApprovalRequested(msg="asking about c.test:443", **where))
+    recorder.event(Approved(msg="approved c.test:443", **where, **answer))
     trace = {"reason": "approved", **answer, "held_ms": 1200.0}
     recorder.exchange(
         exchange("c.test", "/v1", method="POST", parent=wait.id, outcome="approved", trace=trace)

@@ -1,5 +1,6 @@
 import pytest
 
+from crenel.engine.record.events import CommandLaunched
 from crenel.engine.record.schema import LOGS
 from support.dashboards import dashboard
 from support.records import block, crash, exchange, sample_run, start_run
@@ -162,7 +163,7 @@ async def test_a_huge_line_a_damaged_line_and_a_torn_last_line():
 
 async def test_launched_commands_are_in_the_activity_and_on_a_filtered_timeline():
     recorder = start_run()
-    recorder.event("info", "backend", "exec.launch", "cc -c main.c")
+    recorder.event(CommandLaunched(msg="cc -c main.c"))
     recorder.close(0, "command")
     async with dashboard() as viewer:
         await viewer.see("run.exited", without=["main.c"])

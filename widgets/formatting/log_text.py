@@ -5,6 +5,7 @@ from typing import Any, cast
 from rich.text import Text
 
 from ...engine.record import text_formats
+from ...engine.record.events import ApprovalRequested, Approved, CommandLaunched
 from ...engine.record.schema import EVENTS, LOGS, Event
 from ...engine.util.text import clip, console_line, plain_line
 from ...engine.view.stored_line import Line, written_at
@@ -17,10 +18,10 @@ SAMPLE = 4 * ROW_LIMIT
 # Leaves room on the row for why a request was blocked.
 PATH_SHOWN = 40
 
-LAUNCH = "exec.launch"
+LAUNCH = CommandLaunched.NAME
 
 _LEVELS = {"warn": "yellow", "warning": "yellow", "error": "red", "fatal": "red", "info": "blue"}
-_BADGES = {"net.approval_requested": ("ASK", "yellow"), "net.approved": ("ALLOW", "green")}
+_BADGES = {ApprovalRequested.NAME: ("ASK", "yellow"), Approved.NAME: ("ALLOW", "green")}
 
 
 def rows(line: Line, width: int) -> list[Text]:

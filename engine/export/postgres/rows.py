@@ -11,6 +11,7 @@ from typing import NamedTuple
 import orjson
 
 from ...record.chain.format import BINDING, ChainEntry
+from ...record.events import CommandLaunched
 from ...record.schema import (
     DAMAGE,
     EVENTS,
@@ -97,7 +98,7 @@ def _events(entry: ChainEntry, events: list[Event]) -> RowSummary:
 
 def _event_text(event: Event) -> str:
     """Returns the message; for a launch, the whole command, which the message cuts short."""
-    launched = event["event"] == "exec.launch" and event["data"].get("argv")
+    launched = event["event"] == CommandLaunched.NAME and event["data"].get("argv")
     return command_line(launched) if launched else event["msg"]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ...credentials.runtime_secrets import Credential
 from ...policy.request import Request
-from ...record.schema import Level
+from ...record.events import CredentialUnresolved, CredentialUsed, StrayPlaceholder
 from ...record.writer import Recorder
 from ...util.errors import CrenelError
 from ...util.text import counted
@@ -40,14 +40,14 @@ class RunCredentials:
             await credential.renew()
         except (CrenelError, OSError) as error:
             reason = str(error).replace("\n", ". ")
-            self._event("error", "unresolved", reason, credential, request)
+            self._event(CredentialUnresolved, reason, credential, request)
             raise Refusal("credential", reason) from None
 
     def use(self, credential: Credential, request: Request, span_id: str) -> bytes:
         """Records that a request is about to be sent with the secret, and returns the secret."""
         self._hide(credential.secret)
         message = f"{credential.grant.name} used for {request.method} {request.destination}"
-        self._event("info", "used", message, credential, request, span_id=span_id)
+        self._event(CredentialUsed, message, credential, request, span_id=span_id)
         return credential.secret.encode()
 
     def stray(self, credential: Credential, request: Request, span_id: str, why: str) -> None:
@@ -55,7 +55,7 @@ class RunCredentials:
         if key not in self._strays and len(self._strays) < MOST_STRAYS:
             message = f"a request to {key[1]} held the placeholder of {key[0]}, unswapped: {why}"
             self._strays[key] = self._recorder.redactor.text(message)
-            self._event("warn", "stray", message, credential, request, span_id=span_id, reason=why)
+            self._event(StrayPlaceholder, message, credential, request, span_id=span_id, reason=why)
 
     def warnings(self) -> list[str]:
         messages = list(self._strays.values())
@@ -73,7 +73,15 @@ class RunCredentials:
             self.masks.add(secret)
 
     def _event(
-        self, level: Level, what: str, text: str, whose: Credential, request: Request, **data: str
+        self,
+        event: type[CredentialUsed],
+        text: str,
+        whose: Credential,
+        request: Request,
+        span_id: str | None = None,
+        reason: str | None = None,
     ) -> None:
-        about = {"grant": whose.grant.name, "host": request.host, "port": request.port}
-        self._recorder.event(level, "proxy", f"net.credential_{what}", text, **about, **data)
+        grant, host, port = whose.grant.name, request.host, request.port
+        self._recorder.event(
+            event(msg=text, grant=grant, host=host, port=port, span_id=span_id, reason=reason)
+        )

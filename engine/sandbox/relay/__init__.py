@@ -1,1 +1,1 @@
-"""Reaches a sandbox on an engine that shares no descriptors with this machine."""
+"""Reaches a sandbox over one multiplexed stream, where no descriptor can be passed out."""

@@ -4,31 +4,30 @@ It is a process of its own, so that it neither waits for the proxy nor makes the
 exits when the supervisor's channel closes, and so closes the connection.
 """
 
-import json
 import os
 import signal
 import socket
 import ssl
-import struct
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from ...guest.channel import READ_SIZE, Message, MessageChannel, set_buffer_sizes
-from ...guest.mux import CONNECTION_READ_SIZE, Mux, take_frames
+from ...guest import protocol
+from ...guest.channel import READ_SIZE, MessageChannel, set_buffer_sizes
+from ...guest.message import Failed, Handover, Message, decode, encode
+from ...guest.mux import CONNECTION_READ_SIZE, Mux
 from ...guest.mux_stream import READ, RESET, WRITE
-from ...process import descriptors
-from .socket_adapters import KINDS_WITH_FDS, RelayChannel
+from .socket_adapters import Receipt
+
+type SplitOutput = Callable[[bytearray], tuple[bytes, bytes]]
+"""Removes what it can from the unread bytes, and returns the sandbox's stdout and stderr."""
 
 # Seconds. A sandbox that outlasts SIGKILL for this long is in a VM that is paused or hangs.
 KILL_TIMEOUT = 10
 
-# How an engine frames a container's output: which stream, and the size.
-_ENGINE_HEADER = struct.Struct("!B3xI")
-_STDERR = 2
 _NOT_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 # Enough for a traceback.
-_COMPLAINT_LIMIT = 4096
+_STDERR_LIMIT = 4096
 _CLOSED = "the sandbox was killed from outside, or the connection to its engine was lost"
 _SILENT = "the engine does not answer. If its VM is paused, the sandbox ends when that goes on"
 # Hand-overs that may await a receipt. More could fill a socket's queue, which macOS calls an error.
@@ -37,37 +36,18 @@ MOST_UNCONFIRMED = 16
 _CONNECT_TIMEOUT = 5
 
 
-def spawn(connection: socket.socket, first: bytes) -> tuple[int, MessageChannel]:
-    """Forks the host's end, which sends `first` before all else. Returns its id and its channel."""
-    ours, theirs = socket.socketpair()
-    if child := os.fork():
-        theirs.close()
-        return child, RelayChannel(ours)
-    try:
-        _release_inherited({connection.fileno(), theirs.fileno()})
-        HostEnd(connection, MessageChannel(theirs)).serve(first)
-    finally:
-        os._exit(0)
-
-
-def _release_inherited(keep: set[int]) -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    null = os.open(os.devnull, os.O_RDWR)
-    for fd in set(descriptors.open_now()) - keep:
-        os.dup2(null, fd)
-    descriptors.raise_limit()
-
-
 class HostEnd(Mux):
-    def __init__(self, connection: socket.socket, supervisor: MessageChannel) -> None:
+    def __init__(
+        self, connection: socket.socket, split: SplitOutput, supervisor: MessageChannel
+    ) -> None:
         super().__init__(connection.fileno(), connection.fileno())
         connection.setblocking(False)
-        self._connection, self._supervisor = connection, supervisor
-        self._framed, self._complaint = bytearray(), bytearray()
+        self._connection, self._split, self._supervisor = connection, split, supervisor
+        self._framed, self._stderr = bytearray(), bytearray()
         self._kept: list[socket.socket] = []
         self._endpoints = EndpointFactory()
         self._accepted = FdHandoff(self._announce)
-        self._reports = FdHandoff(lambda message, fds: supervisor.send(fds=fds, **message))
+        self._reports = FdHandoff(supervisor.send)
         self.urgent[supervisor.socket] = self._read_supervisor
         self.watch(supervisor.socket, READ, lambda _: self._read_supervisor())
 
@@ -76,8 +56,8 @@ class HostEnd(Mux):
         with suppress(EOFError, OSError):
             while True:
                 self.run_once()
-        complaint = self._complaint.decode(errors="replace").strip()
-        self._supervisor.send("failed", error=complaint or _CLOSED)
+        complaint = self._stderr.decode(errors="replace").strip()
+        self._supervisor.send(Failed(error=complaint or _CLOSED))
 
     def read(self) -> bytes:
         try:
@@ -86,10 +66,10 @@ class HostEnd(Mux):
         except _NOT_YET:
             return b""
         self._framed += data
-        frames = take_frames(self._framed, _ENGINE_HEADER)
-        self._complaint += b"".join(part for (which,), part in frames if which == _STDERR)
-        del self._complaint[:-_COMPLAINT_LIMIT]
-        return b"".join(part for (which,), part in frames if which != _STDERR)
+        stdout, stderr = self._split(self._framed)
+        self._stderr += stderr
+        del self._stderr[:-_STDERR_LIMIT]
+        return stdout
 
     def write(self, data: bytearray) -> int:
         with suppress(*_NOT_YET):
@@ -97,32 +77,38 @@ class HostEnd(Mux):
         return 0
 
     def handle_message(self, message: Message) -> None:
-        fds = [fd for stream in message.pop("links", ()) for fd in self._open_local_ends(*stream)]
-        match message["kind"]:
-            case "dns":
+        match message:
+            case protocol.Relayed():
+                self._hand_over(message.handover, message.streams)
+            case protocol.DnsPacket():
                 with suppress(OSError):  # Dropped, as by a full UDP socket.
-                    self._resolver.send(json.dumps(message).encode())
-            case "accepted":
-                if fds:
-                    self._accepted.give(message, fds)
-            case "gone":
+                    self._resolver.send(encode(message))
+            case protocol.InitGone():
                 signal.alarm(0)
                 self._reports.waiting.clear()
                 self._supervisor.socket.shutdown(socket.SHUT_WR)
-            case kind if kind in KINDS_WITH_FDS:
-                self._reports.give(message, fds + self._adapter_fds(message))
             case _:
-                self._supervisor.send(**message)
+                self._supervisor.send(message)
 
-    def _adapter_fds(self, message: Message) -> list[int]:
-        if message["kind"] != "ready":
-            # These stay silent: what the real ones accept arrives by the one listener.
-            return [self._pair()[1] for _ in range(message.pop("listeners", 0))]
+    def _hand_over(self, handover: Handover, streams: list[tuple[int, int]]) -> None:
+        """Gives the supervisor a local descriptor for each of the sandbox's."""
+        listeners = len(handover.fds) - len(streams)
+        handover.fds = [fd for stream in streams for fd in self._open_local_ends(*stream)]
+        if isinstance(handover, protocol.InitReady):
+            handover.fds = self._adapter_fds()
+        else:  # These stay silent: what the real ones accept arrives by the one listener.
+            handover.fds += (self._pair()[1] for _ in range(listeners))
+        if not isinstance(handover, protocol.Accepted):
+            self._reports.give(handover)
+        elif handover.fds:
+            self._accepted.give(handover)
+
+    def _adapter_fds(self) -> list[int]:
         (self._resolver, resolver), (self._listener, listener) = self._pair(), self._pair()
         self.watch(
             self._resolver,
             READ,
-            lambda _: self.send_message(json.loads(self._resolver.recv(READ_SIZE))),
+            lambda _: self.send_message(decode(self._resolver.recv(READ_SIZE))),
         )
         self.watch(
             self._listener,
@@ -149,22 +135,22 @@ class HostEnd(Mux):
         self.add(number, ours, {READ: WRITE, WRITE: READ}.get(ways, ways))
         return [theirs]
 
-    def _announce(self, accepted: Message, fds: list[int]) -> None:
-        socket.send_fds(self._listener, [json.dumps(accepted["local"]).encode()], fds)
+    def _announce(self, accepted: Handover) -> None:
+        socket.send_fds(self._listener, [encode(accepted)], accepted.fds)
 
     def _read_supervisor(self) -> None:
         while self._supervisor.ready():
             request = self._supervisor.receive()
-            if request["kind"] == "taken":
+            if isinstance(request, Receipt):
                 self._reports.taken()
                 continue
-            if request.get("name") == "SIGKILL":
+            if isinstance(request, protocol.Signal) and request.name == "SIGKILL":
                 signal.signal(signal.SIGALRM, self._give_up)
                 signal.alarm(signal.alarm(0) or KILL_TIMEOUT)
-            self.send_message(request | {"fds": ()})
+            self.send_message(request)
 
     def _give_up(self, *_: object) -> None:
-        self._complaint[:] = _SILENT.encode()
+        self._stderr[:] = _SILENT.encode()
         raise EOFError
 
 
@@ -206,13 +192,13 @@ class EndpointFactory:
 class FdHandoff:
     """Keeps descriptors open until they have arrived: macOS shuts a socket that nobody holds."""
 
-    def __init__(self, send: Callable[[Message, list[int]], object]) -> None:
+    def __init__(self, send: Callable[[Handover], object]) -> None:
         self._send = send
-        self.waiting: deque[tuple[Message, list[int]]] = deque()
+        self.waiting: deque[Handover] = deque()
         self._unconfirmed: deque[list[int]] = deque()
 
-    def give(self, message: Message, fds: list[int]) -> None:
-        self.waiting.append((message, fds))
+    def give(self, handover: Handover) -> None:
+        self.waiting.append(handover)
         self._send_next()
 
     def taken(self) -> None:
@@ -222,6 +208,5 @@ class FdHandoff:
 
     def _send_next(self) -> None:
         if self.waiting and len(self._unconfirmed) < MOST_UNCONFIRMED:
-            message, fds = self.waiting.popleft()
-            self._send(message, fds)
-            self._unconfirmed.append(fds)
+            self._send(handover := self.waiting.popleft())
+            self._unconfirmed.append(handover.fds)

@@ -3,15 +3,17 @@
 Each has the few methods that the supervisor calls on the real one.
 """
 
-import json
 import socket
 from contextlib import suppress
 from typing import Any
 
-from ...guest.channel import READ_SIZE, Message, MessageChannel
+from ...guest.channel import READ_SIZE, MessageChannel
+from ...guest.message import Handover, Message, decode, encode
+from ...guest.protocol import Accepted, DnsPacket
 
-# The messages that may bring descriptors. The host's end holds those until it has a receipt.
-KINDS_WITH_FDS = ("ready", "started", "dial")
+
+class Receipt(Message):
+    """Tells the host's end that a handover has arrived, so it may close its descriptors."""
 
 
 class RelayChannel(MessageChannel):
@@ -19,9 +21,9 @@ class RelayChannel(MessageChannel):
 
     def receive(self) -> Message:
         message = super().receive()
-        if message["kind"] in KINDS_WITH_FDS:
+        if isinstance(message, Handover):
             with suppress(OSError):
-                self.send("taken")
+                self.send(Receipt())
         return message
 
 
@@ -29,12 +31,13 @@ class Resolver(socket.socket):
     """Acts as the DNS socket. Each packet is the relay's message for one query or answer."""
 
     def recvfrom(self, *_: Any) -> tuple[bytes, Any]:
-        message = json.loads(self.recv(READ_SIZE))
-        return bytes.fromhex(message["data"]), message["asker"]
+        query = decode(self.recv(READ_SIZE))
+        assert isinstance(query, DnsPacket)
+        return bytes.fromhex(query.data), (query.host, query.port)
 
     def sendto(self, data: Any, *asker: Any) -> int:
-        message = {"kind": "dns", "data": bytes(data).hex(), "asker": asker[-1]}
-        return self.send(json.dumps(message).encode())
+        host, port = asker[-1]
+        return self.send(encode(DnsPacket(data=bytes(data).hex(), host=host, port=port)))
 
 
 class Listener(socket.socket):
@@ -46,13 +49,15 @@ class Listener(socket.socket):
             self.send(b"taken")
         if not fds:
             raise OSError("out of descriptors")
-        client = _Accepted(fileno=fds[0])
+        client = _Client(fileno=fds[0])
         client.set_inheritable(False)
-        client.local = tuple(json.loads(packet))
+        accepted = decode(packet)
+        assert isinstance(accepted, Accepted)
+        client.local = accepted.host, accepted.port
         return client, None
 
 
-class _Accepted(socket.socket):
+class _Client(socket.socket):
     local: tuple[str, int]
 
     def getsockname(self) -> tuple[str, int]:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...guest.counters import IDLE
+from ...record.events import CheckpointsLimited
 from ...util.errors import CrenelError
 from ..diff.lines import count_changes
 from ..exclusions import CACHES
@@ -146,7 +147,7 @@ class Checkpointer:
         if not self._is_full:
             self._is_full = True
             message = f"{cause}, so some new contents are not saved. The whole run can be undone"
-            self._report("warn", "diag.checkpoints_limited", message, {})
+            self._report(CheckpointsLimited(msg=message))
 
     def _attributed(
         self,

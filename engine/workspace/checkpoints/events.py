@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from ...record import events
 from ..report import Report
 from .changes import Changes, FileChange, FileState, Step
 
@@ -9,6 +10,11 @@ from .changes import Changes, FileChange, FileState, Step
 EVENT_LIMIT, OUTSIDE_LIMIT = 20_000, 1000
 # Changes to git that a step's event lists.
 _REFS_LISTED = 20
+_EVENTS = {
+    "created": events.FileCreated,
+    "changed": events.FileChanged,
+    "deleted": events.FileDeleted,
+}
 
 
 class StepEvents:
@@ -30,22 +36,23 @@ class StepEvents:
         refs = [*dict.fromkeys(each.name for each in changes.git if each.kind == "ref")]
         files = f"{step.files} file{'s' * (step.files != 1)}, +{step.added} -{step.removed}"
         cause = f" ({step.tool_calls[0].label})" if step.tool_calls else ""
-        data: dict[str, object] = {
-            "step": step.number,
-            "digest": step.digest,
-            "files": step.files,
-            "added": step.added,
-            "removed": step.removed,
-            "refs": refs[:_REFS_LISTED],
-            "left_out": changes.left_out[:_REFS_LISTED],
-            "tool_calls": [call._asdict() for call in step.tool_calls],
-        }
         names = [ref.removeprefix("refs/heads/") for ref in refs if ref.startswith("refs/")]
         parts = [files] * bool(step.files) + [f"git {' '.join(names[:3])}".strip()] * bool(
             changes.git
         )
         message = f"step {step.number}: {', '.join(parts) or 'folders only'}{cause}"
-        self._report("info", "fs.step", message, data)
+        event = events.StepTaken(
+            msg=message,
+            step=step.number,
+            digest=step.digest,
+            files=step.files,
+            added=step.added,
+            removed=step.removed,
+            refs=refs[:_REFS_LISTED],
+            left_out=changes.left_out[:_REFS_LISTED],
+            tool_calls=[call._asdict() for call in step.tool_calls],
+        )
+        self._report(event)
 
     def _report_file(self, step: Step, change: FileChange, *, is_undo: bool) -> None:
         outside = change.by == "outside"
@@ -54,16 +61,15 @@ class StepEvents:
         path, verb = change.path, _verb(change)
         if room >= 0 and outside:
             by, how = ("undo", "by an undo or redo") if is_undo else (change.by, "from outside")
-            data: dict[str, object] = {"path": path, "change": verb, "by": by}
-            self._report("info", "fs.outside", f"{path} was {verb} {how}", data)
+            message = f"{path} was {verb} {how}"
+            self._report(events.ChangedOutside(msg=message, path=path, change=verb, by=by))
         elif room >= 0:
-            data = {"path": path, "by": change.by, "step": step.number}
-            doubt = " (by whom is unknown)" * (change.by == "unknown")
-            self._report("info", f"fs.{verb}", f"{verb} {path}{doubt}", data)
+            message = f"{verb} {path}" + " (by whom is unknown)" * (change.by == "unknown")
+            self._report(_EVENTS[verb](msg=message, path=path, by=change.by, step=step.number))
         elif room == -1:
             whose = "from outside" if outside else "to files"
             message = f"further changes {whose} get no event, but checkpoints hold them all"
-            self._report("info", "diag.watch_limited", message, {"limit": "events"})
+            self._report(events.WatchLimited(msg=message, limit="events"))
 
 
 def _verb(change: FileChange) -> str:

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import pytest
 
+from crenel.engine.record.events import FileDenied
 from crenel.engine.record.schema import EVENTS, LOGS
 from support.fixtures import CRENEL
 from support.records import sample_run, start_run
@@ -141,7 +142,7 @@ def test_show_gives_a_denial_a_badge_and_a_hint(crenel):
 
 def test_show_takes_the_one_running_run(crenel):
     live = start_run(["claude"], age=5)
-    live.event("warn", "backend", "fs.denied", "a\x1b[2J\nb")
+    live.event(FileDenied(msg="a\x1b[2J\nb"))
     live.flush()
     sample_run()
     started, denied = crenel("logs", "show").stdout.splitlines()

@@ -1,9 +1,9 @@
 import re
 import threading
 
-import orjson
-
 from crenel.engine.control import sockets
+from crenel.engine.control.messages import Reply
+from crenel.engine.guest.message import encode
 from crenel.engine.record.schema import NETWORK, TRACES
 from crenel.engine.record.spans import OpenSpan
 from crenel.engine.util import paths
@@ -110,7 +110,7 @@ def test_requests_in_flight(crenel):
     def answer():
         with listener.accept()[0] as connection:
             connection.recv(1024)
-            connection.sendall(orjson.dumps(reply) + b"\n")
+            connection.sendall(encode(Reply(**reply)))
 
     with sockets.listen(sockets.control_path(recorder.run_id)) as listener:
         threading.Thread(target=answer, daemon=True).start()

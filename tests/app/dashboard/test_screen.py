@@ -7,6 +7,7 @@ import orjson
 import pyperclip
 import pytest
 
+from crenel.engine.record.events import UpstreamFailed
 from crenel.widgets import keys
 from crenel.widgets.controls.notice import Notice
 from support.dashboards import dashboard
@@ -124,7 +125,7 @@ async def test_no_color_leaves_only_greys_and_states_still_read(monkeypatch):
 async def test_markup_and_escapes_from_a_run_stay_text_everywhere():
     recorder = start_run(["echo", HOSTILE], name=HOSTILE)
     recorder.console("stdout", b"[/x] [b]bold\n")
-    recorder.event("warn", "proxy", "net.upstream_error", HOSTILE, note=HOSTILE)
+    recorder.event(UpstreamFailed(msg=HOSTILE, note=HOSTILE))
     body = message(HOSTILE.encode(), {"X-Note": HOSTILE})
     recorder.exchange(exchange(path=f"/{HOSTILE}", response=body, error=HOSTILE))
     recorder.close(0, "command")

@@ -106,7 +106,7 @@ async def test_a_failed_record_denies_new_and_waiting_requests(bench):
     b = bench(*RULES)
     held = b.decide(get())
     with open("/dev/full", "wb") as full_disk:
-        os.dup2(full_disk.fileno(), b.recorder._journal._files[EVENTS].descriptor)
+        os.dup2(full_disk.fileno(), b.recorder._appender._files[EVENTS].descriptor)
     b.recorder.flush()
     with pytest.raises(CrenelError, match="No space left"):
         b.answer()

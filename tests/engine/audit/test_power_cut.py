@@ -67,7 +67,7 @@ def test_a_slow_disk_delays_the_signature_and_not_the_writer(monkeypatch):
     recorder, steps, released = records.start_run(), queue.Queue(), threading.Event()
     monkeypatch.setattr(disk, "sync_files", lambda *_: released.wait(60))
     recorder.console("stdout", b"before\n")
-    recorder._journal.checkpoint(steps.put)
+    recorder._appender.checkpoint(steps.put)
     waited_for = verify_run(recorder.folder).entries
     recorder.console("stdout", b"meanwhile\n")
     recorder.flush()
@@ -100,7 +100,7 @@ def crashed():
     recorder.checkpoint()
     recorder.console("stdout", b"later\n")
     recorder.flush()
-    recorder._journal._abandon()
+    recorder._appender._abandon()
     recorder._unlock()
     return recorder.folder
 

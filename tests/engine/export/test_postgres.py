@@ -15,6 +15,7 @@ from crenel.engine.export.postgres import server
 from crenel.engine.export.shipping import ship
 from crenel.engine.export.target import ExportTarget, ServiceUnavailable
 from crenel.engine.record.chain.signing_key import signing_key
+from crenel.engine.record.events import CommandLaunched
 from crenel.engine.record.runs import load
 from crenel.engine.record.schema import LOGS, NETWORK
 from support import records
@@ -52,7 +53,7 @@ def test_rows_say_what_was_done_and_hold_no_secret(crenel, database):
         records.exchange(path="/in?password=hunter22", status=None, error="reset\0\x1b[2J")
     )
     for argv in (["git", "status"], ["echo", "'; DROP TABLE audit_log; --\\.\t"]):
-        run.event("info", "backend", "exec.launch", argv[0], argv=argv)
+        run.event(CommandLaunched(msg=argv[0], argv=argv))
     run.close(3, "command")
     result = crenel("export", "nightly", "--postgres", database.url)
     assert (result.returncode, result.stdout) == (0, "")
@@ -212,7 +213,7 @@ def test_a_partial_or_absent_copy_is_not_passed_as_whole(crenel, database):
 def test_a_run_that_lost_its_tail_in_a_power_cut_ships_and_compares(crenel, database):
     run = records.start_run()
     records.fill(run)
-    run._journal._abandon()
+    run._appender._abandon()
     run._unlock()
     for name in (LOGS, NETWORK):
         (run.folder / name).write_bytes(b"")

@@ -10,9 +10,8 @@ import docker
 import pytest
 
 from crenel.engine.housekeeping import orphans, run_locks
-from crenel.engine.housekeeping.docker_objects import built_image_sizes
 from crenel.engine.record import runs
-from crenel.engine.sandbox.docker import LABEL
+from crenel.engine.sandbox.backends.docker.objects import LABEL, built_image_sizes
 from crenel.engine.util import paths
 from support.fixtures import eventually
 from support.records import crash, sample_run, start_run
@@ -32,7 +31,7 @@ def abandon(run_id=None):
 def test_a_killed_run_is_swept_at_the_next_start(sandboxed, crenel, recorded):
     run = sandboxed("echo before; sleep 600", "-d").stdout.strip()
     eventually(lambda: recorded("logs"))
-    assert orphans.sweep() == 0
+    assert orphans.remove_all() == 0
     os.kill(recorded("events")[0]["data"]["pid"], signal.SIGKILL)
     eventually(run_locks.abandoned)
     assert sandboxed("true").returncode == 0
@@ -44,9 +43,9 @@ def test_a_run_that_is_still_starting_is_left_alone():
     unclaimed = paths.make_private(paths.live_dir("a" * 32))
     run_locks.claim("b" * 32)
     os.utime(paths.live_dir("b" * 32), (1, 1))
-    assert orphans.sweep() == 0
+    assert orphans.remove_all() == 0
     os.utime(unclaimed, (1, 1))
-    assert orphans.sweep() == 1
+    assert orphans.remove_all() == 1
     assert os.listdir(paths.live_dir("")) == ["b" * 32]
 
 
@@ -54,7 +53,7 @@ def test_a_live_folder_that_was_half_removed():
     running, ended = start_run(), sample_run()
     for recorder in (running, ended):
         paths.make_private(paths.live_dir(recorder.run_id))
-    assert orphans.sweep() == 1
+    assert orphans.remove_all() == 1
     assert os.listdir(paths.live_dir("")) == [running.run_id]
 
 
@@ -64,7 +63,7 @@ def test_half_made_runs_are_neither_listed_nor_left():
     (half.folder / "metadata.json").unlink()
     abandon(half.run_id)
     assert runs.all_runs() == []
-    assert orphans.sweep() == 2
+    assert orphans.remove_all() == 2
     assert os.listdir(paths.runs_dir()) == os.listdir(paths.live_dir("")) == []
 
 
@@ -72,14 +71,14 @@ def test_a_run_that_lost_its_metadata_is_not_taken_for_half_made():
     recorder = sample_run()
     (recorder.folder / "metadata.json").unlink()
     abandon(recorder.run_id)
-    assert orphans.sweep() == 1
+    assert orphans.remove_all() == 1
     assert [run.id for run in runs.all_runs()] == [recorder.run_id]
 
 
 def test_a_bubblewrap_crash_is_swept_without_docker():
     abandon(sample_run().run_id)
     code = "from crenel.engine.housekeeping import orphans; import sys\n"
-    assert python(code + "print(orphans.sweep(), 'docker' in sys.modules)") == "1 False\n"
+    assert python(code + "print(orphans.remove_all(), 'docker' in sys.modules)") == "1 False\n"
 
 
 @pytest.fixture
@@ -102,8 +101,8 @@ def test_only_this_homes_containers_are_removed(engine, labelled, tmp_path, monk
     ours, theirs = labelled(folder.name), labelled(os.urandom(16).hex())
     with monkeypatch.context() as patch:
         patch.setenv("DOCKER_HOST", f"unix://{tmp_path}/absent.sock")
-        assert orphans.sweep() == 0
-    assert orphans.sweep() == 1
+        assert orphans.remove_all() == 0
+    assert orphans.remove_all() == 1
     left = {container["Id"] for container in engine.api.containers(all=True)}
     assert theirs in left and ours not in left
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import pytest
 
+from crenel.engine.record.events import Fault
 from support.proxying import eventually, read_all, read_until
 
 REQUEST = b"GET / HTTP/1.1\r\nHost: a.test\r\nUpgrade: websocket\r\n\r\n"
@@ -17,8 +18,8 @@ SHAPES = {
 
 def fail_the_record(served):
     def fill():
-        served.recorder._journal._max_mb = 0
-        served.recorder.event("info", "cli", "diag.test", "one line too many")
+        served.recorder._appender._max_mb = 0
+        served.recorder.event(Fault(msg="one line too many"))
         served.recorder.flush()
 
     served.call(fill)

@@ -13,6 +13,7 @@ from crenel.engine.audit.verify import verify_run
 from crenel.engine.record import runs
 from crenel.engine.record.appender import RANGE_SIZE
 from crenel.engine.record.chain.signing_key import signing_key
+from crenel.engine.record.events import Approved, CommandLaunched, CredentialUsed, Fault, FileDenied
 from crenel.engine.record.schema import (
     BODY_LIMIT,
     DATABASE,
@@ -87,8 +88,8 @@ def test_chain_summaries():
 
 def test_event_types_in_the_chain():
     recorder = start_run()
-    for name in ("net.credential_used", "exec.launch", "exec.launch", "fs.denied", "diag.fault"):
-        recorder.event("info", "proxy", name, name, level="a field may have any name")
+    for event in (CredentialUsed, CommandLaunched, CommandLaunched, FileDenied, Fault):
+        recorder.event(event(msg=event.NAME, level="a field may have any name"))
     recorder.flush()
     assert [type for type, _ in chain(recorder.folder)[2:]] == [
         "credential",
@@ -151,7 +152,7 @@ def test_a_secret_reaches_no_file():
     assert SECRET not in str(recorder.in_flight(request))
     recorder.exchange(request)
     recorder.console("stdout", SECRET.encode() + b"\n")
-    recorder.event("warn", "proxy", "net.approved", SECRET, host=SECRET, deep=[{"a": SECRET}])
+    recorder.event(Approved(msg=SECRET, host=SECRET, deep=[{"a": SECRET}]))
     recorder.end_span(OpenSpan("exec", attributes={"argv": [SECRET]}))
     for step in (recorder.checkpoint, lambda: recorder.close(0, "command")):
         step()

@@ -56,7 +56,7 @@ def check_restored(history: History, store: Store, writes: Iterable[FileChange])
         sources(user_configs(), git),
         RealGitDirs({}),
         lambda path: path not in suspects,
-        lambda _level, _event, message, _data: lines.append(message),
+        lambda event: lines.append(event.msg),
         final=True,
     )
     for folder in sorted(git_dirs.union(filter(git_dir_of, above))):

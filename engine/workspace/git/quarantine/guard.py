@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ....model.guest_paths import GIT_FILES
 from ....model.mount import Mount
+from ....record.events import NotApplied
 from ....util import paths
 from ... import files
 from ...exclusions import is_in_rebuildable
@@ -271,11 +272,8 @@ class WorkTreeGuard:
         )
         if kept := os.path.lexists(copy.unapplied):
             message += f". The command's version is in {copy.unapplied}"
-        data: dict[str, object] = {
-            "paths": names[:100],
-            "kept": str(copy.unapplied) if kept else None,
-        }
-        self._report("warn", "fs.unapplied", message.replace("\n", "\\n"), data)
+        folder = str(copy.unapplied) if kept else None
+        self._report(NotApplied(msg=message.replace("\n", "\\n"), paths=names[:100], kept=folder))
 
 
 def _git_dirs_of(folder: Path) -> list[Path]:

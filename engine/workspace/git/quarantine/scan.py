@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ....record.events import Quarantined
 from ... import files
 from ...nofollow import is_too_deep
 from ...report import Report
@@ -226,5 +227,7 @@ class RepositoryScan:
                 return
             outcome = f"COULD NOT BE QUARANTINED: {error.strerror}"
         message = f"{path.relative_to(self.workspace)}: {reason}; {outcome}"
-        data: dict[str, object] = {"path": str(path), "reason": reason, "kept": kept and str(kept)}
-        self.report("warn", "fs.disarmed", message.replace("\n", "\\n"), data)
+        message = message.replace("\n", "\\n")
+        self.report(
+            Quarantined(msg=message, path=str(path), reason=reason, kept=kept and str(kept))
+        )

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ....record.schema import Level
+from ....record.events import GitSyncNote, GitSyncWarning
 from ....util import paths
 from ....util.text import escape_controls
 from ...checkpoints.changes import GitChange
@@ -107,12 +107,12 @@ class RepositorySync:
             self.private.forget()
             self._busy_since = self._busy_since or time.monotonic()
             if time.monotonic() > self._busy_since + _WAIT_AT_END:
-                self._report_once("info", f"not synced for now: {error}")
+                self._report_once(GitSyncNote, f"not synced for now: {error}")
         except (GitError, OSError) as error:
             self.private.forget()
             self.host.forget()
             self._retry_at = 0 if isinstance(error, Damaged) else time.monotonic() + _RETRY
-            self._report_once("info", f"not synced for now: {reason(error)}")
+            self._report_once(GitSyncNote, f"not synced for now: {reason(error)}")
 
     def sync_worktrees(self, pointers: dict[Path, Path] | None = None) -> None:
         """`pointers` is given once the sandbox has gone."""
@@ -149,7 +149,7 @@ class RepositorySync:
             self._set_aside()
 
     def warn(self, message: str) -> None:
-        self._report_once("warn", message)
+        self._report_once(GitSyncWarning, message)
 
     def _patiently(self, seconds: float, is_final: bool) -> None:
         deadline = time.monotonic() + seconds
@@ -233,7 +233,7 @@ class RepositorySync:
             self.warn(f"{key[2]} stays in the sandbox: it names no object of the right type")
         for key, why in delivery.failed.items():
             self._failed[key] = private.get(key), why
-            self._report_once("warn", f"{refs.short(key[2])} has not come back: {why}")
+            self._report_once(GitSyncWarning, f"{refs.short(key[2])} has not come back: {why}")
 
     def _send(self) -> None:
         """Gives the sandbox what the host has changed."""
@@ -294,13 +294,13 @@ class RepositorySync:
         )
         return self._objects
 
-    def _report_once(self, level: Level, message: str) -> None:
+    def _report_once(self, event: type[GitSyncNote], message: str) -> None:
         if message not in self._said and len(self._said) < 100:
             self._said.add(message)
             common = self.pair.layout.common
             name = str(common).removeprefix(f"{self._workspace}/")
             text = f"git: {message}" if name == ".git" else f"git ({name}): {message}"
-            self._report(level, "git.sync", escape_controls(text), {"git_dir": str(common)})
+            self._report(event(msg=escape_controls(text), git_dir=str(common)))
 
 
 def _group(key: Key) -> str:

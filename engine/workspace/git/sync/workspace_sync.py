@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ....model.mount import Mount
+from ....record.events import GitSyncWarning
 from ....util import paths
 from ....util.errors import CrenelError
 from ....util.text import escape_controls
@@ -197,7 +198,7 @@ class WorkspaceSync:
         for real, private in self._saved.covers.items():
             if other := adoption.uncover(private, real):
                 message = f"git: you have filled {real}, so the sandbox's version is in {other}"
-                self._report("warn", "git.sync", escape_controls(message), {"path": str(other)})
+                self._report(GitSyncWarning(msg=escape_controls(message), path=str(other)))
         adoption.adopt(self._merges)
 
     def _repoint_clones(self, candidates: Sequence[Path]) -> None:

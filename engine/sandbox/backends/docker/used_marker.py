@@ -1,6 +1,6 @@
 """Records whether this Crenel home has used the relay. If not, `clean` needs no engine."""
 
-from ...util import paths
+from ....util import paths
 
 _MARK = "relay-used"
 

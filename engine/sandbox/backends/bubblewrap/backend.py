@@ -1,21 +1,24 @@
-"""Runs a sandbox with bubblewrap: no daemon, no image, and the host's own tools, read-only."""
+"""Starts bubblewrap, and opens the sockets in its network."""
 
 import fcntl
 import os
 import re
 import socket
 import subprocess
-from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
-from ..config.settings import BackendName, SandboxSettings
-from ..guest import network
-from ..guest.channel import MessageChannel
-from ..model.mount import Mount
-from ..model.trusted_exec import TrustedExecutables, writable_folders
-from ..util.errors import CrenelError
+from ....guest import network
+from ....guest.channel import MessageChannel
+from ....guest.message import Failed
+from ....guest.protocol import InitReady
+from ....model.mount import Mount
+from ....process import spawn
+from ....process.replies import expect
+from ....util.errors import CrenelError
+from ...transport import InitConnection
+from ..base import Backend, BackendUnavailable
 from . import host_tools
-from .backend import BackendUnavailable, Handshake
 
 _NS_GET_USERNS = 0xB701
 
@@ -35,24 +38,18 @@ It needs unprivileged user namespaces. To allow them:
   elsewhere, `sudo sysctl user.max_user_namespaces=10000 kernel.unprivileged_userns_clone=1`"""
 
 
-class Bubblewrap:
-    name: BackendName = "bubblewrap"
-    image: str | None = None
-    image_id: str | None = None
-    default_command: Sequence[str] = ()
-    relayed = False
+class Bubblewrap(Backend):
+    _process: subprocess.Popen[bytes] | None = None
 
-    def __init__(self, settings: SandboxSettings) -> None:
-        trusted = TrustedExecutables(writable_folders(settings.project, settings.mounts))
-        program = trusted.find("bwrap")
+    def prepare(self) -> None:
+        program = self._trusted.find("bwrap")
         if not program:
             raise BackendUnavailable(
                 "bubblewrap is not installed. Install the package `bubblewrap`"
             )
         self._program = program
-        self.environment: Mapping[str, str] = host_tools.environment()
-        self.mounts: Sequence[Mount] = host_tools.mounts(settings.project.workspace, trusted)
-        self._process: subprocess.Popen[bytes] | None = None
+        self.environment = host_tools.environment()
+        self.mounts = host_tools.mounts(self._settings.project.workspace, self._trusted)
 
     def start(self, init: list[str], mounts: list[Mount], live: Path) -> None:
         command = [str(self._program), *_ISOLATION.split()]
@@ -75,11 +72,11 @@ class Bubblewrap:
                 start_new_session=True,
             )
 
-    def connect(self) -> Handshake:
+    def connect(self) -> InitConnection:
         assert self._process
         try:
-            (namespace,) = self._channel.receive()["fds"]
-        except EOFError:
+            (namespace,) = expect(self._channel, InitReady, "").fds
+        except CrenelError:
             complaint = self._process.communicate()[1].decode(errors="replace").strip()
             if _BAD_TARGET.search(complaint):
                 raise CrenelError(
@@ -89,8 +86,7 @@ class Bubblewrap:
             forbidden = any(word in complaint for word in ("namespace", "uid map", "loopback"))
             fix = f"\n{_NAMESPACE_FIX}" if forbidden else ""
             raise BackendUnavailable(f"bubblewrap does not start: {complaint}{fix}") from None
-        resolver, listener = _open_network(namespace)
-        return self._channel, socket.socket(fileno=resolver), socket.socket(fileno=listener)
+        return InitConnection.passed(self._channel, _open_network(namespace))
 
     def remove(self) -> None:
         if self._process:
@@ -100,22 +96,25 @@ class Bubblewrap:
 
 def _open_network(namespace: int) -> list[int]:
     """Has a child enter the sandbox's network, with the full rights of the user who owns it."""
-    ours, theirs = socket.socketpair()
-    if not (child := os.fork()):
-        try:
-            os.setns(fcntl.ioctl(namespace, _NS_GET_USERNS), os.CLONE_NEWUSER)
-            os.setns(namespace, os.CLONE_NEWNET)
-            Path("/proc/sys/net/ipv4/ip_unprivileged_port_start").write_text("0")
-            MessageChannel(theirs).send("sockets", network.open_sockets())
-        except OSError as error:
-            MessageChannel(theirs).send("failed", error=str(error))
-        finally:
-            os._exit(0)
+    child, channel = spawn.with_channel(spawn.fork, partial(_in_network, namespace), namespace)
     os.close(namespace)
-    theirs.close()
-    with ours:
-        report = MessageChannel(ours).receive()
-    os.waitpid(child, 0)
-    if report["kind"] == "failed":
-        raise BackendUnavailable(f"cannot set up bubblewrap's network: {report['error']}")
-    return report["fds"]
+    try:
+        with channel.socket:
+            return expect(channel, InitReady, "its process died").fds
+    except CrenelError as error:
+        raise BackendUnavailable(f"cannot set up bubblewrap's network: {error}") from None
+    finally:
+        os.waitpid(child, 0)
+
+
+def _in_network(namespace: int, parent: MessageChannel) -> None:
+    try:
+        os.setns(fcntl.ioctl(namespace, _NS_GET_USERNS), os.CLONE_NEWUSER)
+        os.setns(namespace, os.CLONE_NEWNET)
+        Path("/proc/sys/net/ipv4/ip_unprivileged_port_start").write_text("0")
+        parent.send(InitReady(fds=network.open_sockets()))
+    except OSError as error:
+        parent.send(Failed(error=str(error)))
+
+
+BACKEND = Bubblewrap

@@ -15,7 +15,7 @@ from docker.transport.unixconn import UnixHTTPAdapter
 from urllib3 import HTTPConnectionPool
 from urllib3.connection import HTTPConnection
 
-from ...model.trusted_exec import TrustedExecutables
+from ....model.trusted_exec import TrustedExecutables
 
 # Nobody could answer a prompt, and a peer that falls silent must end the run.
 _OPTIONS = ("-T", "-oBatchMode=yes", "-oConnectTimeout=30", "-oServerAliveInterval=15")

@@ -11,9 +11,9 @@ from typing import Any
 from docker.errors import APIError, NotFound
 from docker.utils.build import tar
 
-from ..config.settings import Dockerfile, SandboxSettings
-from ..model.trusted_exec import TrustedExecutables
-from ..util.errors import CrenelError
+from ....config.settings import Dockerfile, SandboxSettings
+from ....model.trusted_exec import TrustedExecutables
+from ....util.errors import CrenelError
 
 DEFAULT_IMAGE = "python:3.13-slim"
 

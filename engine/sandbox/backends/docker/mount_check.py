@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from ..guest.channel import MessageChannel
-from ..model.mount import Mount
-from ..util.errors import CrenelError
-from .backend import ask
+from ....guest.channel import MessageChannel
+from ....guest.protocol import GetInodes, Inodes
+from ....model.mount import Mount
+from ....util.errors import CrenelError
+from ...transport import ask
 
 # In the words of Docker, Docker Desktop and Podman.
 _LACKS = "(?m)does not exist: (/host_mnt)?{0}$|path {0} is not shared|statfs {0}: no such"
@@ -49,7 +50,7 @@ def check(init: MessageChannel, mounts: Sequence[Mount], *, same_kernel: bool) -
 
 
 def _look(init: MessageChannel, paths: Iterable[Path]) -> list[list[int] | None]:
-    return ask(init, "look", paths=[*map(str, paths)])["inodes"]
+    return ask(init, GetInodes(paths=[*map(str, paths)]), Inodes).found
 
 
 def _inode(path: Path) -> list[int]:

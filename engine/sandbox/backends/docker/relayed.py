@@ -1,24 +1,26 @@
 """Reaches a container on any other engine, with Python in a volume and one attach connection."""
 
 import os
-import select
-import signal
 import socket
+import struct
 import sys
-from contextlib import suppress
 from typing import Any
 
-from ..backend import START_TIMEOUT, Handshake, HandshakeError
-from . import host_end, used_marker
+from ....guest.channel import take_frames
+from ...relay.host_end_process import HostEndProcess, start_host_end
+from ...transport import InitConnection
+from . import used_marker
 from .python_volume import PythonVolume
-from .socket_adapters import Listener, Resolver
 
 # Seconds between probes, so that an engine that left the network is missed within minutes.
 KEEPALIVE = 15
 _IDLE = socket.TCP_KEEPALIVE if sys.platform == "darwin" else socket.TCP_KEEPIDLE
+# How an engine frames a container's output: which stream, and the size.
+_HEADER = struct.Struct("!B3xI")
+_STDERR = 2
 
 
-class MuxTransport:
+class RelayedRoute:
     relayed = True
 
     def __init__(self, volume: PythonVolume) -> None:
@@ -26,7 +28,7 @@ class MuxTransport:
         self.volume = volume
         self.command = volume.command
         self.mounts = [volume.mount()]
-        self._process: int | None = None
+        self._host_end: HostEndProcess | None = None
 
     def attached(self, output: Any) -> None:
         stream: socket.socket = getattr(output, "_sock", output)
@@ -34,21 +36,20 @@ class MuxTransport:
             stream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             for option in (_IDLE, socket.TCP_KEEPINTVL):
                 stream.setsockopt(socket.IPPROTO_TCP, option, KEEPALIVE)
-        self._process, self._channel = host_end.spawn(stream, self.volume.code)
+        self._host_end = start_host_end(stream, self.volume.code, _split_output)
         os.close(stream.detach())
 
-    def handshake(self) -> Handshake:
-        with suppress(EOFError):
-            if select.select([self._channel.socket], [], [], START_TIMEOUT)[0]:
-                report = self._channel.receive()
-                if report["kind"] == "failed":
-                    raise HandshakeError(report["error"])
-                resolver, listener = report["fds"]
-                return self._channel, Resolver(fileno=resolver), Listener(fileno=listener)
-        raise HandshakeError
+    def handshake(self) -> InitConnection:
+        assert self._host_end
+        return self._host_end.handshake()
 
     def close(self) -> None:
-        if self._process:
-            os.kill(self._process, signal.SIGKILL)
-            os.waitpid(self._process, 0)
-            self._process = None
+        if self._host_end:
+            self._host_end.kill()
+            self._host_end = None
+
+
+def _split_output(unread: bytearray) -> tuple[bytes, bytes]:
+    frames = [*take_frames(unread, _HEADER)]
+    stdout = b"".join(part for (which,), part in frames if which != _STDERR)
+    return stdout, b"".join(part for (which,), part in frames if which == _STDERR)

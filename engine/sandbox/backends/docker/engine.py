@@ -11,9 +11,9 @@ from docker.errors import APIError, DockerException
 from docker.utils import kwargs_from_env
 from requests import RequestException
 
-from ..model.trusted_exec import TrustedExecutables
-from ..util.errors import CrenelError
-from .backend import BackendUnavailable
+from ....model.trusted_exec import TrustedExecutables
+from ....util.errors import CrenelError
+from ..base import BackendUnavailable
 
 
 class Engine(NamedTuple):
@@ -50,7 +50,7 @@ def _current_context() -> dict[str, Any]:
 
 def _client(address: dict[str, Any], version: str, trusted: TrustedExecutables | None) -> Any:
     if address.get("base_url", "").startswith("ssh://"):
-        from .relay.ssh import ssh_client
+        from .ssh import ssh_client
 
         client: Any = ssh_client(address["base_url"], version, trusted)
     else:

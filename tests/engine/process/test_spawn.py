@@ -13,14 +13,20 @@ def result_of(work):
     """In a process of its own, since the tests' may have threads."""
     code = f"""
 import os
-from crenel.engine.process.fork_future import ForkFuture
+from crenel.engine.process.spawn import compute
+held = os.open(".", os.O_RDONLY)
 parent = os.getpid()
-print(ForkFuture(lambda: {work}).result())"""
+print(compute(lambda: {work})())"""
     return subprocess.run([sys.executable, "-I", "-c", code], capture_output=True, text=True)
 
 
 def test_a_child_does_the_work():
     assert result_of("os.getpid() != parent").stdout == "True\n"
+
+
+def test_a_child_holds_none_of_its_parents_descriptors():
+    same = "[os.path.samestat(os.fstat(fd), os.stat(os.devnull)) for fd in (0, 1, 2, held)]"
+    assert result_of(same).stdout == "[True, True, True, True]\n"
 
 
 def test_a_result_may_be_larger_than_a_pipe():

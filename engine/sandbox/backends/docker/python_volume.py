@@ -11,12 +11,12 @@ from typing import Any
 
 from docker import types
 
-from ... import guest
-from ...model import guest_paths
-from ...model.trusted_exec import TrustedExecutables
-from ...util.errors import CrenelError
-from .. import images
-from . import populate_volume
+from .... import guest
+from ....model import guest_paths
+from ....model.trusted_exec import TrustedExecutables
+from ....util.errors import CrenelError
+from . import images, populate_volume
+from .objects import VOLUME_LABEL
 
 # Pinned by digest, so that no change at the registry changes what init runs on. It is the
 # digest of the index, from which an engine takes the image for its own architecture.
@@ -24,7 +24,6 @@ IMAGE = (
     "python:3.13.7-slim-bookworm"
     "@sha256:adafcc17694d715c905b4c7bebd96907a1fd5cf183395f0ebc4d3428bd22d92d"
 )
-LABEL = "dev.crenel.relay"
 # Copying and compiling the standard library takes seconds, even in a small VM.
 FILL_TIMEOUT = 300
 
@@ -64,7 +63,7 @@ class PythonVolume:
             "volume",
             read_only,
             no_copy=True,
-            labels={LABEL: ""},
+            labels={VOLUME_LABEL: ""},
         )
 
     def fill(

@@ -6,10 +6,10 @@ from typing import Any
 
 from docker.errors import APIError
 
-from ..sandbox.docker import LABEL
-from ..sandbox.docker_engine import explained, find_engine
-from ..sandbox.relay import python_volume
+from .engine import explained, find_engine
 
+LABEL = "dev.crenel.run"
+VOLUME_LABEL = "dev.crenel.relay"
 # The engine's answers when a thing has gone, is going or has come into use.
 _GOING = (404, 409)
 
@@ -29,7 +29,7 @@ def remove_containers(run_id: str) -> None:
 def unused_volumes() -> list[str]:
     """Returns the relay's volumes that no container uses. A run that needs one makes it again."""
     with _api() as api:
-        found = api.volumes(filters={"label": python_volume.LABEL, "dangling": True})
+        found = api.volumes(filters={"label": VOLUME_LABEL, "dangling": True})
     volumes: list[dict[str, str]] = found["Volumes"] or []
     return sorted(volume["Name"] for volume in volumes)
 

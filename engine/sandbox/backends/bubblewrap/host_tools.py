@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..model.mount import Mount
-from ..model.trusted_exec import TrustedExecutables
+from ....model.mount import Mount
+from ....model.trusted_exec import TrustedExecutables
 
 _SYSTEM = [
     Path("/", name)

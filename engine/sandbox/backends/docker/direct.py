@@ -1,7 +1,6 @@
 """Reaches a container on this kernel: it runs the host's Python, and passes descriptors out."""
 
 import select
-import socket
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,12 +9,14 @@ from typing import Any
 from docker import types
 from docker.utils.socket import frames_iter  # pyright: ignore[reportUnknownVariableType]
 
-from ..control import sockets
-from ..guest.channel import MessageChannel
-from ..model import guest_paths
-from ..model.mount import Mount
-from ..util.errors import CrenelError
-from .backend import START_TIMEOUT, Handshake, HandshakeError
+from ....control import sockets
+from ....guest.channel import MessageChannel
+from ....guest.protocol import InitReady
+from ....model import guest_paths
+from ....model.mount import Mount
+from ....process.replies import expect
+from ....util.errors import CrenelError
+from ...transport import START_TIMEOUT, HandshakeError, InitConnection
 
 CHANNEL = guest_paths.ROOT / "init.sock"
 
@@ -35,7 +36,7 @@ def _text(path: Path) -> str:
         ) from None
 
 
-class LocalTransport:
+class DirectRoute:
     relayed = False
 
     def __init__(self, init: list[str], python: Sequence[Mount], live: Path) -> None:
@@ -49,15 +50,14 @@ class LocalTransport:
     def attached(self, output: Any) -> None:
         self._output = output
 
-    def handshake(self) -> Handshake:
+    def handshake(self) -> InitConnection:
         """Waits for init on the Unix socket. It connects first, and no other is accepted."""
         with self._listener, self._output:
             ready = select.select([self._listener, self._output], [], [], START_TIMEOUT)[0]
             if self._listener in ready:
                 channel = MessageChannel(self._listener.accept()[0])
-                with suppress(EOFError, IndexError):  # It ended, or its descriptors got lost.
-                    resolver, listener = channel.receive()["fds"]
-                    return channel, socket.socket(fileno=resolver), socket.socket(fileno=listener)
+                with suppress(CrenelError, IndexError):  # It ended, or its descriptors got lost.
+                    return InitConnection.passed(channel, expect(channel, InitReady, "").fds)
                 channel.socket.close()
             frames: list[tuple[int, bytes]] = [*frames_iter(self._output, False)] if ready else []
         raise HandshakeError(b"".join(data for _, data in frames).decode(errors="replace").strip())

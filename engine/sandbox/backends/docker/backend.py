@@ -1,7 +1,6 @@
 """Runs a sandbox as a container with no network, reached directly or through the relay."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import count
@@ -12,20 +11,20 @@ from docker import types
 from docker.errors import APIError, DockerException
 from requests import RequestException
 
-from ..config.settings import BackendName, SandboxSettings
-from ..model import guest_paths
-from ..model.mount import Mount
-from ..model.trusted_exec import TrustedExecutables, writable_folders
-from ..util.errors import CrenelError
-from . import images, limits, mount_check
-from .backend import Handshake, HandshakeError
-from .docker_engine import explained, find_engine
-from .local_transport import CHANNEL, LocalTransport, bind
+from ....model import guest_paths
+from ....model.mount import Mount
+from ....util import paths
+from ....util.errors import CrenelError
+from ...transport import HandshakeError, InitConnection
+from ..base import Backend, NoTrialRun, TrialRun
+from . import images, limits, mount_check, objects
+from .direct import CHANNEL, DirectRoute, bind
+from .engine import explained, find_engine
+from .objects import LABEL
 
 if TYPE_CHECKING:
-    from .relay.mux_transport import MuxTransport
+    from .relayed import RelayedRoute
 
-LABEL = "dev.crenel.run"
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 # For init's set-up. It keeps SYS_PTRACE alone, and the command has none.
@@ -41,75 +40,64 @@ _NO_START = "the container does not start"
 SHARED_MEMORY = "4g"
 
 
-class Docker:
-    name: BackendName = "docker"
-    mounts: Sequence[Mount] = ()
+class Docker(Backend):
+    may_cache_files = True
+    _container: str | None = None
+    _route: "DirectRoute | RelayedRoute | None" = None
 
-    def __init__(
-        self, settings: SandboxSettings, run_id: str, progress: Callable[[str], None]
-    ) -> None:
-        self._trusted = trusted = TrustedExecutables(
-            writable_folders(settings.project, settings.mounts)
-        )
-        self._api, self._may_be_local = find_engine(trusted)
-        self._settings, self._progress = settings, progress
-        self._labels = {LABEL: run_id}
-        self._names = (f"crenel-{run_id[:12]}-{attempt}" for attempt in count(1))
-        self._container: str | None = None
-        self._transport: LocalTransport | MuxTransport | None = None
+    def prepare(self) -> None:
+        self._api, self._may_be_local = find_engine(self._trusted)
+        self._labels = {LABEL: self._run_id}
+        self._names = (f"crenel-{self._run_id[:12]}-{attempt}" for attempt in count(1))
         self._filled = False
         self._sysctls = [name for name in _SYSCTLS if not self._may_be_local or _has_sysctl(name)]
         self._why_relayed = "this engine runs another kernel"
         with explained("cannot get the image"):
-            image, found = images.obtain(self._api, settings, trusted, progress)
-        self.image: str | None = image
-        self.image_id: str | None = found["Id"]
+            self.image, found = images.obtain(
+                self._api, self._settings, self._trusted, self._progress
+            )
+        self.image_id = found["Id"]
         config: dict[str, list[str] | None] = found["Config"] or {}
         variables = (entry.partition("=") for entry in config.get("Env") or ())
-        self.environment: Mapping[str, str] = {"PATH": _DEFAULT_PATH, "LANG": "C.UTF-8"} | {
+        self.environment = {"PATH": _DEFAULT_PATH, "LANG": "C.UTF-8"} | {
             name: value for name, _, value in variables
         }
-        self.default_command: Sequence[str] = [
+        self.default_command = [
             word for part in ("Entrypoint", "Cmd") for word in config.get(part) or ()
         ]
-
-    @property
-    def relayed(self) -> bool:
-        return bool(self._transport and self._transport.relayed)
 
     def start(self, init: list[str], mounts: list[Mount], live: Path) -> None:
         python = [mount for mount in mounts if _belongs_to_init(mount.target)]
         self._shared = [mount for mount in mounts if mount not in python]
         self._python = init[: init.index("-c")]
         if self._may_be_local:
-            self._try(LocalTransport(init, python, live))
+            self._try(DirectRoute(init, python, live))
         else:
-            (
-                live / CHANNEL.name
-            ).touch()  # Tells the orphan clean-up that there may be a container.
+            # Tells the orphan clean-up that there may be a container.
+            (live / CHANNEL.name).touch()
             self._try(self._relay())
 
-    def connect(self) -> Handshake:
-        assert self._transport
+    def connect(self) -> InitConnection:
+        assert self._route
         self._starter.shutdown()
         with explained(_NO_START):
             try:
                 self._started.result()
             except APIError as refusal:
-                self._try(self._next_transport(str(refusal.explanation), exited=False))
+                self._try(self._next_route(str(refusal.explanation), exited=False))
                 return self.connect()
         try:
-            handshake = self._transport.handshake()
+            connection = self._route.handshake()
         except HandshakeError as failure:
-            self._try(self._next_transport(str(failure) or "it gave no answer", exited=True))
+            self._try(self._next_route(str(failure) or "it gave no answer", exited=True))
             return self.connect()
-        mount_check.check(handshake[0], self._shared, same_kernel=not self.relayed)
-        limits.check(handshake[0], self._settings)
-        return handshake
+        mount_check.check(connection.channel, self._shared, same_kernel=not connection.relayed)
+        limits.check(connection.channel, self._settings)
+        return connection
 
     def remove(self) -> None:
-        if self._transport:
-            self._transport.close()
+        if self._route:
+            self._route.close()
         if self._container:
             # The engine also removes it by itself, as soon as init has gone.
             timeout, self._api.timeout = self._api.timeout, REMOVE_TIMEOUT
@@ -117,48 +105,62 @@ class Docker:
                 self._api.remove_container(self._container, force=True, v=True)
             self._api.timeout, self._container = timeout, None
 
-    def _relay(self) -> "MuxTransport":
-        from .relay.mux_transport import MuxTransport
-        from .relay.python_volume import PythonVolume
+    @staticmethod
+    def remove_orphans(run_id: str) -> None:
+        objects.remove_containers(run_id)
 
-        return MuxTransport(PythonVolume(self._settings.relay_image, self._python))
+    @staticmethod
+    def trial_run() -> TrialRun:
+        """Takes any local image, since none of it runs. Naming its id rules out a pull."""
+        if not (image := objects.smallest_image()):
+            why = "the engine answers but has no image, and doctor pulls none"
+            raise NoTrialRun(why, f"docker pull {images.DEFAULT_IMAGE}")
+        # An engine in a VM must see the state folder, and need not see /tmp.
+        within = paths.nearest_writable(paths.state_dir())
+        return TrialRun([f"--image={image[0]}"], f"a container of {image[1]}", within)
 
-    def _try(self, transport: "LocalTransport | MuxTransport") -> None:
-        self._transport = transport
+    def _relay(self) -> "RelayedRoute":
+        from .python_volume import PythonVolume
+        from .relayed import RelayedRoute
+
+        return RelayedRoute(PythonVolume(self._settings.relay_image, self._python))
+
+    def _try(self, route: "DirectRoute | RelayedRoute") -> None:
+        self._route = route
         with explained(_NO_START):
             try:
-                self._start_container(transport)
+                self._start_container(route)
             except APIError as refusal:
-                self._try(self._next_transport(str(refusal.explanation), exited=False))
+                self._try(self._next_route(str(refusal.explanation), exited=False))
 
-    def _next_transport(self, complaint: str, *, exited: bool) -> "MuxTransport":
-        """Returns a transport that may work after this failure. Raises if none will."""
+    def _next_route(self, complaint: str, *, exited: bool) -> "RelayedRoute":
+        """Returns a route that may work after this failure. Raises if none will."""
         self.remove()
-        assert self._transport
+        assert self._route
         if missing := mount_check.refused(complaint, self._shared):
             raise missing
-        own = [mount[part] for mount in self._transport.mounts for part in ("Source", "Target")]
-        if not self.relayed and (exited or any(path in complaint for path in own)):
+        own = [mount[part] for mount in self._route.mounts for part in ("Source", "Target")]
+        if not self._route.relayed and (exited or any(path in complaint for path in own)):
             self._why_relayed = f"the direct route failed ({complaint.splitlines()[-1]})"
             return self._relay()
-        if self.relayed and _SYSCTLS[1] in self._sysctls and _NO_IPV6.search(complaint):
+        if self._route.relayed and _SYSCTLS[1] in self._sysctls and _NO_IPV6.search(complaint):
             self._sysctls.pop()
             return self._relay()
         if self._filled or str(guest_paths.HOST) not in complaint:
             raise CrenelError(f"{_NO_START}: {complaint}")
         self._filled = True
         self._progress(f"{self._why_relayed}, so the relay is being prepared, which is needed once")
-        transport = self._relay()
+        route = self._relay()
         with explained("cannot prepare the relay"):
-            transport.volume.fill(self._api, self._labels, self._trusted, self._progress)
-        return transport
+            route.volume.fill(self._api, self._labels, self._trusted, self._progress)
+        return route
 
-    def _start_container(self, transport: "LocalTransport | MuxTransport") -> None:
+    def _start_container(self, route: "DirectRoute | RelayedRoute") -> None:
         self._container = container = self._api.create_container(
             self.image_id,
             name=next(self._names),
-            entrypoint=transport.command[:-1],
-            command=transport.command[-1:],
+            entrypoint=route.command[:-1],
+            command=route.command[-1:],
             user="0:0",
             working_dir="/",
             hostname="crenel",
@@ -166,22 +168,22 @@ class Docker:
             network_disabled=True,
             labels=self._labels,
             # The engine closes this stdin when its one client leaves.
-            stdin_open=transport.relayed,
+            stdin_open=route.relayed,
             # Neither the image's health check nor its loader settings may run as init does.
             healthcheck={"test": ["NONE"]},
             environment={"LD_PRELOAD": "", "LD_AUDIT": ""},
             use_config_proxy=False,
-            host_config=self._host_config([*transport.mounts, *map(bind, self._shared)]),
+            host_config=self._host_config([*route.mounts, *map(bind, self._shared)]),
         )["Id"]
         # With no detach keys, no bytes of the stream are taken for them.
         streams = {
             "stream": 1,
             "stdout": 1,
             "stderr": 1,
-            "stdin": +transport.relayed,
+            "stdin": +route.relayed,
             "detachKeys": "",
         }
-        transport.attached(self._api.attach_socket(container, params=streams))
+        route.attached(self._api.attach_socket(container, params=streams))
         # The engine takes long over this, and the supervisor has imports to do meanwhile.
         self._starter = ThreadPoolExecutor(1)
         self._started = self._starter.submit(self._api.start, container)
@@ -209,3 +211,6 @@ def _belongs_to_init(target: Path) -> bool:
 
 def _has_sysctl(name: str) -> bool:
     return Path("/proc/sys", *name.split(".")).exists()
+
+
+BACKEND = Docker

@@ -1,17 +1,13 @@
 """Sets and checks a container's limits on memory, CPU and processes."""
 
-from ..config.settings import SandboxSettings
-from ..guest.channel import MessageChannel
-from ..util.errors import CrenelError
-from .backend import ask
+from ....config.settings import SandboxSettings
+from ....guest.channel import MessageChannel
+from ....guest.protocol import GetLimits, LimitsInForce
+from ....util.errors import CrenelError
+from ...transport import ask
 
 # The kernel counts CPU time in whole microseconds.
 _ROUNDING = 1.001
-
-
-def asked(settings: SandboxSettings) -> dict[str, float]:
-    given = {"memory": settings.memory, "cpus": settings.cpus, "pids": settings.pids}
-    return {name: value for name, value in given.items() if value}
 
 
 def host_options(settings: SandboxSettings) -> dict[str, int | None]:
@@ -28,9 +24,9 @@ def check(init: MessageChannel, settings: SandboxSettings) -> None:
 
     An engine with no cgroups may accept a limit, and even report it, and enforce none.
     """
-    if not (wanted := asked(settings)):
+    if not (wanted := settings.limits):
         return
-    found: dict[str, float | None] = ask(init, "limits")["in_force"]
+    found = ask(init, GetLimits(), LimitsInForce).limits
     if loose := [n for n, most in wanted.items() if not 0 < (found[n] or 0) <= most * _ROUNDING]:
         raise CrenelError(
             f"this engine cannot enforce the limit on {' or '.join(loose)}, so nothing was run. "

@@ -1,0 +1,254 @@
+"""Declares the messages between a supervisor and init, in the order in which a run uses them."""
+
+from .message import Handover, Message
+
+type Period = tuple[float, float, int]
+"""The start and end of some work in the sandbox, and its level as in `counters`."""
+
+
+class InitReady(Handover):
+    """Brings the sockets of `network.open_sockets`, or the namespace if init may not open them."""
+
+
+class GetLimits(Message):
+    """Asks for `LimitsInForce`."""
+
+
+class LimitsInForce(Message):
+    limits: dict[str, float | None]
+
+
+class GetInodes(Message):
+    """Asks for `Inodes`."""
+
+    paths: list[str]
+
+
+class Inodes(Message):
+    found: list[list[int] | None]
+    """The device and inode number of each path that exists."""
+
+
+class GetUnmounted(Message):
+    """Asks for `Unmounted`."""
+
+    paths: list[str]
+
+
+class Unmounted(Message):
+    paths: list[str]
+    """Those that exist and are not mount points."""
+
+
+class WatchMounts(Message):
+    """Tells the relay to end the run if one of these mounts is lost. It is answered by `Done`."""
+
+    paths: list[str]
+
+
+class Done(Message):
+    pass
+
+
+class Terminal(Message):
+    """Describes the terminal that the command is to have."""
+
+    rows: int
+    columns: int
+    streams: list[int]
+    """The standard descriptors that are on it, stdout or stderr among them."""
+    keys: dict[str, int]
+    """Its special characters, by their names in `termios`. 0 turns one off."""
+    flow_control: bool
+
+
+class Tracing(Message):
+    """Says what init is to report and refuse. Init names a rule by its index in its list."""
+
+    commands: bool
+    file_calls: bool
+    denied_programs: list[tuple[str, str]]
+    """Each rule's word and its regular expression."""
+    denied_paths: list[str]
+    """Regular expressions."""
+    mounts: list[tuple[str, str]]
+    """Each one's target and source."""
+
+
+class Launch(Message):
+    """Starts the command. It is answered by `Launched` or `Failed`."""
+
+    argv: list[str]
+    env: dict[str, str]
+    cwd: str
+    umask: int
+    uid: int
+    gid: int
+    users_file: str
+    """A file of the user's, whose owner shows how the sandbox maps ids."""
+    memory_limited: bool
+    terminal: Terminal | None
+    tracing: Tracing
+
+
+class Launched(Handover):
+    """Brings the command's inputs, then its outputs, then any listeners on the usual ports."""
+
+    inputs: int
+    outputs: list[str]
+
+
+class Signal(Message):
+    name: str
+
+
+class PollReader(Message):
+    """Asks for `Reading`, if the command waits for a line from its terminal."""
+
+
+class Reading(Message):
+    pass
+
+
+class Stopped(Message):
+    """Says that a signal has suspended the command."""
+
+
+class Dial(Message):
+    """Asks for a connection to a server in the sandbox. It is answered by `Dialled`."""
+
+    port: int
+
+
+class Dialled(Handover):
+    """Brings the connection, or nothing if it was refused."""
+
+
+class GetWork(Message):
+    """Asks for `Work`."""
+
+
+class Work(Message):
+    """Says when the sandbox has worked since the last one, by the sandbox's clock."""
+
+    periods: list[Period]
+    began: float
+    now: float
+    final: bool
+    """Init sends the final one unasked."""
+
+
+class Redirected(Message):
+    """Announces a connection to the proxy's listener, before it is made."""
+
+    address: str
+    """The loopback address at which it will arrive."""
+    host: str | None
+    """Where it was going, unless that was the proxy itself."""
+    port: int
+    parent: int | None
+    """Here and below, the serial number of the command that did it."""
+
+
+class DatagramRefused(Message):
+    host: str
+    port: int
+
+
+class CommandLine(Message):
+    program: str
+    argv: list[str]
+    more: bool
+    """Whether there are further arguments, which were not read."""
+    cwd: str
+
+
+class ExecStarted(Message):
+    command: CommandLine
+    serial: int
+    parent: int | None
+    pid: int
+    ppid: int
+    at: float
+    followed: bool
+    """Whether an `ExecEnded` will follow."""
+
+
+class ExecEnded(Message):
+    serial: int
+    at: float
+    code: int | None
+
+
+class ExecRefused(Message):
+    command: CommandLine
+    parent: int | None
+    rule: int
+
+
+class FileRefused(Message):
+    operation: str
+    path: str
+    parent: int | None
+    rule: int | None = None
+    """The deny rule that refused it, if one did."""
+    read_only: bool = False
+    """Whether a mount did. With neither, the file's folder is absent."""
+
+
+class SocketRefused(Message):
+    path: str
+    parent: int | None
+
+
+class OomKilled(Message):
+    count: int
+
+
+class Exited(Message):
+    code: int
+
+
+# The relay takes and sends these in init's place.
+
+
+class Resize(Message):
+    rows: int
+    columns: int
+
+
+class PollMode(Message):
+    """Makes the relay look at the terminal's mode, as any message does."""
+
+
+class LineMode(Message):
+    on: bool
+
+
+# These pass only between the two ends of the relay.
+
+
+class Relayed(Message):
+    """Carries a handover, with a stream's number and directions in place of each descriptor."""
+
+    handover: Handover
+    streams: list[tuple[int, int]]
+
+
+class Accepted(Handover):
+    """Brings a connection that one of the sandbox's listeners took, and its local address."""
+
+    host: str
+    port: int
+
+
+class DnsPacket(Message):
+    data: str
+    """In hexadecimal."""
+    host: str
+    port: int
+    """Both are the asker's."""
+
+
+class InitGone(Message):
+    pass

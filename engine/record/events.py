@@ -1,0 +1,323 @@
+"""Declares every event that a run can record: its name, level, source and fields.
+
+An event is a message, so that the workspace monitor can send one for the supervisor to record.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NotRequired, TypedDict
+
+from ..guest.message import Message
+from ..model.cause import ProcessName
+from .schema import DecisionTrace, Level, Source
+
+# Fields whose items are written as the event's own.
+_INLINE = ("request", "trace", "command", "link", "settings")
+
+
+class RunEvent(Message):
+    """Is the base of all events. A field whose default is None is left out while it is None."""
+
+    NAME: ClassVar[str]
+    LEVEL: ClassVar[Level]
+    SOURCE: ClassVar[Source]
+    ENTRY: ClassVar[str | None]
+    """The type of its own entry in the audit chain. With one, it is recorded at any level."""
+
+    msg: str
+
+    def __init_subclass__(
+        cls,
+        name: str = "",
+        source: Source = "supervisor",
+        level: Level = "info",
+        entry: str | None = None,
+    ) -> None:
+        super().__init_subclass__()
+        cls.NAME, cls.SOURCE, cls.LEVEL, cls.ENTRY = name, source, level, entry
+
+    @property
+    def is_warning(self) -> bool:
+        return self.LEVEL in ("warn", "error")
+
+    def data(self) -> dict[str, Any]:
+        data: dict[str, Any] = {}
+        for field, value in vars(self).items():
+            if field in _INLINE:
+                data |= value
+            elif field != "msg" and (value is not None or not hasattr(type(self), field)):
+                data[field] = value
+        return data
+
+
+class RequestFields(TypedDict):
+    host: str
+    port: int
+    method: NotRequired[str]
+    path: NotRequired[str]
+
+
+class CommandFields(TypedDict):
+    argv: list[str]
+    argv_truncated: NotRequired[bool]
+    program: str
+    cwd: str
+
+
+class StartFields(TypedDict):
+    pid: int
+    cwd: str
+    backend: str
+    image: str | None
+    image_id: str | None
+    argv: list[str]
+    fragments: list[str]
+    policy: list[str]
+    unlisted: str
+
+
+class RunStarted(RunEvent, name="run.started", source="cli", entry="run"):
+    settings: StartFields
+
+
+class RunEnvironment(RunEvent, name="run.environment", source="cli", entry="run"):
+    vars: Mapping[str, str]
+
+
+class OutOfMemory(RunEvent, name="run.out_of_memory", source="backend", level="error", entry="run"):
+    killed: int
+    limit_bytes: int
+
+
+class RunFailed(RunEvent, name="run.failed", level="error", entry="run"): ...
+
+
+class RunExited(RunEvent, name="run.exited", source="cli", entry="run"):
+    exit_code: int
+    exit_source: str
+    duration_ms: int
+
+
+class RequestLogged(RunEvent, name="net.request", source="mitm", level="trace"):
+    span_id: str
+
+
+class RequestDenied(RunEvent, name="net.denied", source="proxy", level="warn"):
+    operation: str
+    request: RequestFields
+    trace: DecisionTrace
+
+
+class DeniedByAnswer(
+    RequestDenied, name="net.denied", source="proxy", level="warn", entry="approval"
+): ...
+
+
+class DatagramDenied(RequestDenied, name="net.denied", source="proxy"): ...
+
+
+class RequestMuted(RequestDenied, name="net.muted", source="proxy", level="debug"): ...
+
+
+class Malformed(RunEvent, name="net.malformed", source="mitm", level="warn"): ...
+
+
+class UpstreamFailed(RunEvent, name="net.upstream_error", source="proxy", level="warn"):
+    host: str
+    port: int
+    error: str
+
+
+class ApprovalRequested(RunEvent, name="net.approval_requested", source="proxy", entry="approval"):
+    request: RequestFields
+
+
+class Approved(RunEvent, name="net.approved", source="proxy", entry="approval"):
+    request: RequestFields
+    scope: str
+    by: str
+    applies_to: str | None = None
+    rule: str | None = None
+    reference: str | None = None
+    released: int | None = None
+
+
+class ApprovalRefused(Approved, name="net.approval_refused", source="proxy", entry="approval"): ...
+
+
+class ApprovalUndone(RunEvent, name="net.approval_undone", source="proxy", entry="approval"):
+    request: RequestFields
+    allow: bool
+    scope: str
+    rule: str | None = None
+
+
+class CredentialGranted(RunEvent, name="net.credential_granted", source="cli", entry="credential"):
+    grant: str
+    hosts: Sequence[object]
+    variables: Sequence[str]
+    header: str
+
+
+class CredentialUsed(RunEvent, name="net.credential_used", source="proxy", entry="credential"):
+    grant: str
+    host: str
+    port: int
+    span_id: str | None = None
+    reason: str | None = None
+
+
+class StrayPlaceholder(
+    CredentialUsed, name="net.credential_stray", source="proxy", level="warn", entry="credential"
+): ...
+
+
+class CredentialUnresolved(
+    CredentialUsed,
+    name="net.credential_unresolved",
+    source="proxy",
+    level="error",
+    entry="credential",
+): ...
+
+
+class AuditDecision(RunEvent, name="audit.decision", source="proxy"):
+    request: RequestFields
+    verdict: str
+    decision: str
+    trace: DecisionTrace
+
+
+class AuditCompleted(RunEvent, name="audit.completed", source="proxy"):
+    decisions: int
+    allow: int
+    deny: int
+    mute: int
+    unlisted: int
+
+
+class ToolCalled(RunEvent, name="tool.call", source="mitm", entry="tool"):
+    tool: str
+    call_id: object
+    input: object
+    output: str | None
+    result: str
+    duration_ms: float
+    span_id: str
+
+
+class CommandLaunched(RunEvent, name="exec.launch", source="backend"):
+    command: CommandFields
+    pid: int
+    link: Mapping[str, object]
+    """What is inferred of the tool call behind it."""
+    span_id: str
+    ppid: int
+    parent: ProcessName | None
+
+
+class CommandDenied(RunEvent, name="exec.denied", source="backend", level="warn"):
+    command: CommandFields
+    trace: DecisionTrace
+    process: ProcessName | None = None
+
+
+class FileDenied(RunEvent, name="fs.denied", source="backend", level="warn"):
+    operation: str
+    path: str
+    trace: DecisionTrace
+    process: ProcessName | None = None
+
+
+class StepTaken(RunEvent, name="fs.step", entry="file"):
+    step: int
+    digest: str
+    files: int
+    added: int
+    removed: int
+    refs: list[str]
+    left_out: list[str]
+    tool_calls: list[dict[str, str]]
+
+
+class FileChanged(RunEvent, name="fs.changed"):
+    path: str
+    by: str
+    step: int
+
+
+class FileCreated(FileChanged, name="fs.created"): ...
+
+
+class FileDeleted(FileChanged, name="fs.deleted"): ...
+
+
+class ChangedOutside(RunEvent, name="fs.outside"):
+    path: str
+    change: str
+    by: str
+
+
+class FilesSummary(RunEvent, name="fs.summary"):
+    created: int
+    changed: int
+    deleted: int
+
+
+class Quarantined(RunEvent, name="fs.disarmed", level="warn"):
+    path: str
+    reason: str
+    kept: str | None
+
+
+class NotApplied(RunEvent, name="fs.unapplied", level="warn"):
+    paths: list[str]
+    kept: str | None
+
+
+class GitSyncNote(RunEvent, name="git.sync"):
+    git_dir: str | None = None
+    path: str | None = None
+
+
+class GitSyncWarning(GitSyncNote, name="git.sync", level="warn"): ...
+
+
+class CaptureLimited(RunEvent, name="diag.capture_limited", source="backend", level="warn"): ...
+
+
+class TracingLimited(RunEvent, name="diag.tracing_limited", source="backend", level="warn"): ...
+
+
+class RulesUnenforced(RunEvent, name="diag.rules_unenforced", source="backend", level="error"):
+    rules: list[str]
+
+
+class WatchLimited(RunEvent, name="diag.watch_limited"):
+    limit: str
+
+
+class CheckpointsLimited(RunEvent, name="diag.checkpoints_limited", level="warn"): ...
+
+
+class WorkspaceUnfinished(RunEvent, name="diag.workspace_unfinished", level="error"): ...
+
+
+class ModelUndecoded(RunEvent, name="diag.model_undecoded", source="mitm"):
+    reason: str
+    error: str
+    span_id: str
+
+
+class ApproverFailed(RunEvent, name="diag.approver_failed", source="proxy", level="error"):
+    request: RequestFields
+    stderr: str
+
+
+class ViewerFailed(RunEvent, name="diag.viewer_failed", source="proxy", level="error"): ...
+
+
+class ExportFailed(RunEvent, name="diag.export_failed", level="warn"): ...
+
+
+class Fault(RunEvent, name="diag.fault", level="error"):
+    error: str

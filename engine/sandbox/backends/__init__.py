@@ -1,0 +1,29 @@
+"""Holds one folder for each back end, whose `backend.py` names its class as `BACKEND`."""
+
+from importlib import import_module
+
+from ...config.settings import SandboxSettings
+from ...model.backends import BACKENDS, BackendInfo
+from ...process.imports import frozen_imports
+from ...util.errors import CrenelError
+from .base import Backend
+
+
+def load(name: str) -> type[Backend]:
+    with frozen_imports():
+        return import_module(f".{name}.backend", __name__).BACKEND
+
+
+def candidates(settings: SandboxSettings) -> list[BackendInfo]:
+    """Returns the back ends to try for a run, in order. Raises CrenelError if none fits."""
+    found = [BACKENDS[settings.backend]] if settings.backend else [*BACKENDS.values()]
+    if not (usable := [backend for backend in found if backend.runs_here]):
+        raise CrenelError(f"{found[0].title} is for Linux only. Use --backend docker")
+    if settings.image or settings.dockerfile:
+        usable = [backend for backend in usable if backend.runs_images]
+    if settings.limits and not usable[0].enforces_limits:
+        raise CrenelError(
+            f"{usable[0].title} cannot enforce a limit on {' or '.join(settings.limits)}. Use "
+            "Docker (--image IMAGE, or --backend docker), or drop the limit"
+        )
+    return usable

@@ -1,0 +1,74 @@
+"""Defines what a back end must do. Everything after init's handshake is the same on all."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ...config.settings import SandboxSettings
+from ...model.mount import Mount
+from ...model.trusted_exec import TrustedExecutables, writable_folders
+from ...util.errors import CrenelError
+from ..transport import InitConnection
+
+
+class BackendUnavailable(CrenelError):
+    """This back end does not work on this machine, though another may."""
+
+
+class TrialRun(NamedTuple):
+    """Says how `crenel doctor` can try a back end."""
+
+    flags: Sequence[str] = ()
+    subject: str = "a sandbox"
+    within: Path | None = None
+    """Where its workspace must lie."""
+
+
+class NoTrialRun(Exception):
+    """The back end cannot be tried as things are. The arguments are the reason and its fix."""
+
+
+class Backend(ABC):
+    image: str | None = None
+    """Without one, the sandbox shows the host's own system."""
+    image_id: str | None = None
+    environment: Mapping[str, str]
+    """What the command's environment starts from."""
+    default_command: Sequence[str] = ()
+    mounts: Sequence[Mount] = ()
+    """The host's folders that this back end shows, besides those that every sandbox has."""
+    may_cache_files = False
+    """Whether it may go on showing a mounted file as it first saw it, as a VM does."""
+
+    def __init__(
+        self, settings: SandboxSettings, run_id: str, progress: Callable[[str], None]
+    ) -> None:
+        self._settings, self._run_id, self._progress = settings, run_id, progress
+        self._trusted = TrustedExecutables(writable_folders(settings.project, settings.mounts))
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Finds the program, engine or image that it needs, and sets the attributes above."""
+
+    @abstractmethod
+    def start(self, init: list[str], mounts: list[Mount], live: Path) -> None:
+        """Begins to start init as PID 1, with loopback only. `live` is the run's live folder."""
+
+    @abstractmethod
+    def connect(self) -> InitConnection:
+        """Waits for init's handshake."""
+
+    @abstractmethod
+    def remove(self) -> None:
+        """Ends the sandbox, at whatever stage it is."""
+
+    @staticmethod
+    def remove_orphans(run_id: str) -> None:
+        """Removes what a killed supervisor left. Raises CrenelError if it must be tried again."""
+        return
+
+    @staticmethod
+    def trial_run() -> TrialRun:
+        """May raise NoTrialRun, or CrenelError if the back end is seen not to work."""
+        return TrialRun()

@@ -1,0 +1,25 @@
+"""Declares the messages between a supervisor and the command that started it, in their order.
+
+The supervisor may also send `Progress` and `Failed`.
+"""
+
+from ..guest.message import Message
+
+
+class SandboxReady(Message):
+    backend: str
+    image: str | None
+    notes: list[str]
+    """Lines for the banner."""
+
+
+class Begin(Message):
+    detached: bool
+
+
+class Running(Message):
+    pass
+
+
+class Detach(Message):
+    pass

@@ -1,0 +1,124 @@
+"""Talks to the workspace monitor for the supervisor: asks for steps, and records its events."""
+
+import asyncio
+import os
+import socket
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+from ..guest.message import Failed, Message
+from ..process.replies import unexpected
+from ..record.events import FilesSummary, RunEvent
+from ..record.writer import Recorder
+from ..util.errors import CrenelError
+from ..workspace import messages
+from ..workspace.monitor_process import LOST, MonitorProcess
+from ..workspace.private_folder import recover_crashed
+from .channel_reader import ChannelReader
+
+# More warnings would push the command's own output off the screen.
+SUMMARY_LIMIT = 20
+# Warnings and errors that are recorded.
+WARNING_LIMIT = 1000
+# A step names this many tool calls at most.
+_NAMED = 16
+
+
+class MonitorClient:
+    """Serves as the `ToolListener` of the run's model calls."""
+
+    def __init__(
+        self, monitor: MonitorProcess, recorder: Recorder, fail_run: Callable[[str], None]
+    ) -> None:
+        self.files: dict[str, int] = {}
+        """How many the run created, changed and deleted, once it is closed."""
+        self.summary: list[str] = []
+        self._monitor, self._channel = monitor, monitor.channel
+        self._recorder, self._fail_run = recorder, fail_run
+        self._send = monitor.channel.send_unless_gone
+        self._open: dict[str, str] = {}
+        self._ended: dict[str, str] = {}
+        self._awaited: deque[asyncio.Future[None]] = deque()
+        self._reader = ChannelReader(self._channel, self._handle, lambda: self._fail(LOST))
+        self._failure: str | None = None
+        self._warnings: dict[str, None] = {}
+        self._warning_count = 0
+
+    def begin(self, init: socket.socket) -> None:
+        """Tells the monitor that the command is about to start, and begins to read from it."""
+        for event in self._monitor.early_events:
+            self._record(event)
+        try:
+            self._channel.send(messages.CommandStarting(fds=[init.fileno()]))
+        except ConnectionError:
+            raise CrenelError(LOST) from None
+        self._reader.start()
+
+    def tool_began(self, span_id: str, label: str) -> None:
+        self._open[span_id] = label
+        self._send(messages.ToolCallsOpen(tool_calls=_named(self._open)))
+
+    def tool_ended(self, span_id: str) -> None:
+        if (label := self._open.pop(span_id, None)) is not None:
+            self._ended[span_id] = label
+
+    def checkpoint(self) -> asyncio.Future[None] | None:
+        """Asks for a step if a tool call has ended. Returns the checkpoint under way, if any."""
+        if self._ended and not self._reader.stopped.is_set():
+            self._awaited.append(asyncio.get_running_loop().create_future())
+            self._send(messages.TakeCheckpoint(tool_calls=_named(self._ended | self._open)))
+            self._send(messages.ToolCallsOpen(tool_calls=_named(self._open)))
+            self._ended = {}
+        return self._awaited[-1] if self._awaited else None
+
+    async def close(self) -> list[str]:
+        """Has the monitor finish, once the sandbox has gone. Returns warnings for the summary."""
+        if self._reader.started:
+            self._send(messages.SandboxEnded(tool_calls=_named(self._ended | self._open)))
+            await self._reader.stopped.wait()
+        else:
+            self._channel.socket.close()
+        if self._failure:
+            with suppress(ChildProcessError):
+                os.waitpid(self._monitor.pid, 0)
+            self._warnings |= dict.fromkeys(recover_crashed(self._monitor.workspace))
+        if any(self.files.values()):
+            message = ", ".join(f"{count} {kind}" for kind, count in self.files.items())
+            self._recorder.event(FilesSummary(msg=f"files: {message}", **self.files))
+        more = len(self._warnings) - SUMMARY_LIMIT
+        shown = [*self._warnings][:SUMMARY_LIMIT] + [f"and {more} more warnings"] * (more > 0)
+        return [*map(self._recorder.redactor.text, shown)]
+
+    def _handle(self, report: Message) -> None:
+        match report:
+            case RunEvent():
+                self._record(report)
+            case messages.CheckpointTaken():
+                self._awaited.popleft().set_result(None)
+            case Failed():
+                self._fail(report.error)
+            case messages.WorkspaceFinished():
+                self.files = report.files
+                self.summary = [*map(self._recorder.redactor.text, report.lines)]
+                self._reader.stop()
+            case _:
+                unexpected(report)
+
+    def _fail(self, reason: str) -> None:
+        """Ends the run. A reply that waits for its checkpoint is never passed on."""
+        self._failure = reason
+        self._reader.stop()
+        self._fail_run(reason)
+
+    def _record(self, event: RunEvent) -> None:
+        if event.is_warning:
+            self._warning_count += 1
+            if self._warning_count > WARNING_LIMIT:
+                return
+            self._warnings.setdefault(event.msg)
+        self._recorder.event(event)
+
+
+def _named(tool_calls: dict[str, str]) -> list[tuple[str, str]]:
+    return [*tool_calls.items()][:_NAMED]

@@ -1,0 +1,56 @@
+"""Starts a run's supervisor for a command, and holds the command's end of the channel to it.
+
+If the channel closes before the run is detached, the sandbox's command gets SIGHUP.
+"""
+
+import os
+import signal
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from ..config.settings import Settings
+from ..guest.channel import MessageChannel
+from ..guest.message import Message
+from ..guest.protocol import Terminal
+from ..process import spawn
+from ..process.replies import Progress, expect, unexpected
+from . import startup
+from .messages import Begin, Detach, Running, SandboxReady
+
+_DIED = "the run's supervisor died while it was starting"
+
+
+class RunHandle(NamedTuple):
+    run_id: str
+    ready: SandboxReady
+    channel: MessageChannel
+
+    def begin(self, *, detached: bool = False) -> None:
+        """Starts the command, and returns once it is running."""
+        self.channel.send(Begin(detached=detached))
+        expect(self.channel, Running, _DIED)
+
+    def detach(self) -> None:
+        """Lets the run outlive this process."""
+        self.channel.send_unless_gone(Detach())
+
+
+def start_run(
+    settings: Settings, terminal: Terminal | None, say: Callable[[str], None]
+) -> RunHandle:
+    """Starts a run, and returns once its sandbox is ready. The command waits for `begin`."""
+
+    def meanwhile(message: Message) -> None:
+        say(message.text) if isinstance(message, Progress) else unexpected(message)
+
+    run_id = os.urandom(16).hex()
+    work = partial(startup.main, settings, terminal, run_id)
+    child, channel = spawn.with_channel(spawn.start, work)
+    try:
+        return RunHandle(run_id, expect(channel, SandboxReady, _DIED, meanwhile), channel)
+    except BaseException:
+        channel.socket.close()
+        os.kill(child, signal.SIGTERM)
+        os.waitpid(child, 0)
+        raise

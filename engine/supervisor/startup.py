@@ -1,0 +1,98 @@
+"""Takes a new supervisor process through the phases of a run's start, in order.
+
+Every child is forked before there is an event loop, a database or a thread that stays. Each import
+comes as late as it can, so that the other core is busy meanwhile: first with keys, then with init.
+"""
+
+import errno
+import os
+import signal
+import sys
+from functools import partial
+from pathlib import Path
+
+from ..config.settings import Settings
+from ..guest.channel import MessageChannel
+from ..guest.message import Failed
+from ..guest.protocol import Terminal
+from ..housekeeping import run_locks
+from ..process import descriptors, spawn
+from ..process.imports import frozen_imports
+from ..process.replies import Progress
+from ..util import paths
+from ..util.errors import CrenelError
+from ..workspace.monitor_process import start_monitor
+from ..workspace.options import WorkspaceOptions
+from .keys import make_keys
+
+
+def main(settings: Settings, terminal: Terminal | None, run_id: str, owner: MessageChannel) -> None:
+    """Starts the run and supervises it. `owner` leads to the command that asked for the run."""
+
+    def say(text: str) -> None:
+        owner.send(Progress(text=text))
+
+    sandbox = None
+    try:
+        # 1. Leave the user's session, and claim the run's live folder.
+        os.setsid()
+        os.chdir("/")
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        if sys.platform != "linux":  # It starts at 256 there, and no sandbox inherits it.
+            descriptors.raise_limit()
+        run_locks.claim(run_id)
+
+        # 2. Set children to prepare the workspace and to make the keys.
+        monitor = start_monitor(WorkspaceOptions.of(settings), run_id, say)
+        keys = spawn.compute(partial(make_keys, run_id, settings.signing_key))
+
+        # 3. Start init, once the private git directories are made.
+        with frozen_imports():
+            from ..sandbox.sandbox import Sandbox
+        sandbox = Sandbox(settings, run_id, say, monitor.git_mounts, lambda: keys().authority_pem)
+        sandbox.start()
+
+        # 4. Load the rest, and bind the published ports.
+        with frozen_imports():
+            from ..housekeeping import background
+            from . import port_forward, preflight, recording, supervisor
+        ports = port_forward.bind(settings.ports)
+
+        # 5. Wait for the first checkpoint, and only then for init: the check of a VM's shares
+        # puts a file into the workspace for a moment.
+        notes = monitor.wait_until_ready()
+        sandbox.connect()
+        run_keys = keys()
+
+        # 6. Start the last child. Then raise the limit, since each request in flight takes two
+        # descriptors. The command keeps the user's own.
+        housekeeper = background.start()
+        descriptors.raise_limit()
+
+        # 7. Unlock the secrets, and open the record. A run that failed before this leaves nothing.
+        credentials, redactor = preflight.preflight(settings, sandbox, say, attended=bool(terminal))
+        recorder = recording.open_record(settings, run_id, sandbox, run_keys, redactor)
+
+        # 8. Start the loop, which serves the sockets and launches the command.
+        supervisor.Supervisor(
+            settings, terminal, sandbox, monitor, recorder, run_keys, credentials, ports, owner
+        ).run(notes, housekeeper)
+    except BaseException as error:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        if sandbox:
+            sandbox.remove()
+        paths.remove_tree(paths.live_dir(run_id))
+        owner.send(Failed(error=_explained(error)))
+
+
+def _explained(error: BaseException) -> str:
+    if not isinstance(error, OSError):
+        return str(error) if isinstance(error, CrenelError) else f"the supervisor failed: {error!r}"
+    folder, file = paths.state_dir(), Path(str(error.filename))
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    if full or file.is_relative_to(folder) or folder.is_relative_to(file):
+        return (
+            f"cannot write the run's files in {folder}: {error.strerror}. "
+            "Put that right, or set CRENEL_HOME to another folder"
+        )
+    return str(error)

@@ -1,0 +1,49 @@
+"""Declares the messages between a supervisor and its workspace monitor, in their order of use.
+
+The monitor also sends `Progress`, `Failed`, and any event for the record.
+"""
+
+from ..guest.message import Handover, Message
+
+
+class GitPrepared(Message):
+    """Holds a `GitMounts`, as text."""
+
+    mounts: list[tuple[str, str, bool]]
+    git_dirs: list[str]
+    config: str
+
+
+class FirstCheckpointTaken(Message):
+    notes: list[str]
+    """Lines for the banner."""
+
+
+class CommandStarting(Handover):
+    """Brings init's channel, by which the monitor can tell when the sandbox ends."""
+
+
+class ToolCallsOpen(Message):
+    tool_calls: list[tuple[str, str]]
+    """Here and below, each one's span id and label."""
+
+
+class TakeCheckpoint(Message):
+    tool_calls: list[tuple[str, str]]
+
+
+class CheckpointTaken(Message):
+    pass
+
+
+class SandboxEnded(Message):
+    """Asks for the last checkpoint. It is answered by `WorkspaceFinished`."""
+
+    tool_calls: list[tuple[str, str]]
+
+
+class WorkspaceFinished(Message):
+    files: dict[str, int]
+    """How many the run created, changed and deleted."""
+    lines: list[str]
+    """What the exit summary says of them."""
