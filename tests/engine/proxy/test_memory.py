@@ -4,7 +4,6 @@ import asyncio
 import socket
 import ssl
 import sys
-from contextlib import suppress
 from queue import SimpleQueue
 from threading import Barrier, Event
 
@@ -15,14 +14,16 @@ import pytest
 from support.origins import BLOCK
 from support.proxy_http2 import Http2End, serve_http2
 from support.proxy_process import ProxyProcess, open_files_up_to_the_hard_limit
-from support.proxying import PATIENCE, read_until
+from support.proxying import PATIENCE, eventually, read_all, read_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 
 GROWTH_MB = 30
-LARGE = 200 * len(BLOCK)
-# A sender that makes no progress for this long has been stopped.
-STALL = 1
+LARGE = 100 * len(BLOCK)
+# The kernel's buffers on the way hold less than this.
+BUFFERED = LARGE / 2
+# A sender that makes no progress while the proxy answers this many requests has been stopped.
+ROUND_TRIPS = 20
 
 
 @pytest.fixture
@@ -52,33 +53,30 @@ def connect(proxy, origin, protocol=None):
     return context.wrap_socket(client, server_hostname="a.test")
 
 
-def send_until_stopped(connection, block=BLOCK):
+def round_trip(proxy):
+    """Returns once the proxy's loop has turned, and so has read what it means to."""
+    with socket.create_connection(("127.0.0.1", proxy.port), PATIENCE) as other:
+        other.sendall(b"GET / HTTP/1.0\r\n\r\n")
+        assert b" 400 " in read_all(other)
+
+
+def send_until_stopped(proxy, connection, block=BLOCK):
     """How many bytes of `LARGE` were taken."""
-    sent = 0
-    connection.settimeout(STALL)
-    with suppress(TimeoutError):
-        while sent < LARGE:
+    sent = stalls = 0
+    connection.setblocking(False)
+    while sent < LARGE and stalls < ROUND_TRIPS:
+        try:
             sent += connection.send(memoryview(block)[sent % len(block) :])
+            stalls = 0
+        except BlockingIOError:
+            round_trip(proxy)
+            stalls += 1
     connection.settimeout(PATIENCE)
     return sent
 
 
 def drain(connection):
     return sum(map(len, iter(lambda: connection.recv(1 << 20), b"")))
-
-
-def flood(net, head):
-    """A server that sends until it is stopped, then the rest. Its queue tells when it stopped."""
-    stopped = SimpleQueue()
-
-    def serve(connection):
-        read_until(connection)
-        connection.sendall(head)
-        stopped.put(sent := send_until_stopped(connection))
-        for at in range(sent, LARGE, len(BLOCK)):
-            connection.sendall(BLOCK[: LARGE - at])
-
-    return net.raw(serve), stopped
 
 
 SHAPES = {
@@ -91,10 +89,19 @@ SHAPES = {
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_slow_reader_slows_the_server(net, start, shape):
     rule, head = SHAPES[shape]
-    origin, stopped = flood(net, head)
-    with connect(start(origin, rule), origin) as client:
+    stopped = SimpleQueue()
+
+    def flood(connection):
+        read_until(connection)
+        connection.sendall(head)
+        stopped.put(sent := send_until_stopped(proxy, connection))
+        for at in range(sent, LARGE, len(BLOCK)):
+            connection.sendall(BLOCK[: LARGE - at])
+
+    proxy = start(origin := net.raw(flood), rule)
+    with connect(proxy, origin) as client:
         client.sendall(b"GET / HTTP/1.1\r\nHost: a.test\r\nUpgrade: websocket\r\n\r\n")
-        assert stopped.get(timeout=PATIENCE) < LARGE
+        assert stopped.get(timeout=PATIENCE) < BUFFERED
         read_until(client)
         assert drain(client) == LARGE
 
@@ -133,9 +140,11 @@ UPLOAD = b"PUT / HTTP/1.1\r\nHost: a.test\r\nContent-Length: %d\r\n\r\n" % LARGE
 def test_an_upload_that_cannot_move_is_stopped(net, start, rule, head):
     release = Event()
     origin = net.raw(lambda _: release.wait(PATIENCE))
-    with connect(start(origin, rule), origin) as client:
+    with connect(proxy := start(origin, rule), origin) as client:
         client.sendall(head)
-        assert send_until_stopped(client) < LARGE / 4
+        if rule:
+            eventually(lambda: origin.connections)
+        assert send_until_stopped(proxy, client) < BUFFERED
     release.set()
 
 
@@ -144,14 +153,15 @@ def test_a_held_http2_upload_is_stopped(net, start):
     client = Http2End(connect(start(origin, None), origin, "h2"), client_side=True)
     head = {":method": "PUT", ":scheme": "https", ":authority": "a.test", ":path": "/"}
     client.h2.send_headers(1, list(head.items()))
-    client.connection.settimeout(STALL)
-    sent = 0
-    with pytest.raises(TimeoutError):
-        while sent < LARGE:
-            while size := min(client.h2.local_flow_control_window(1), 16384):
-                client.h2.send_data(1, BLOCK[:size])
-                sent += size
-            client.read()
+    sent = stalls = 0
+    while sent < LARGE and stalls < ROUND_TRIPS:
+        while size := min(client.h2.local_flow_control_window(1), 16384):
+            client.h2.send_data(1, BLOCK[:size])
+            sent, stalls = sent + size, 0
+        client.h2.ping(bytes(8))
+        while not any(isinstance(event, h2.events.PingAckReceived) for event in client.read()):
+            pass
+        stalls += 1
     assert sent < 4 * len(BLOCK)
 
 
@@ -166,9 +176,9 @@ def test_a_denied_upload_is_discarded(net, start):
 
 def test_requests_pipelined_behind_a_held_one_are_not_read(net, start):
     origin = net.origin()
-    with connect(start(origin, None), origin) as client:
+    with connect(proxy := start(origin, None), origin) as client:
         requests = b"GET / HTTP/1.1\r\nHost: a.test\r\n\r\n" * 30000
-        assert send_until_stopped(client, requests) < LARGE / 4
+        assert send_until_stopped(proxy, client, requests) < BUFFERED
 
 
 async def test_five_hundred_connections_at_once_all_finish(net, start):

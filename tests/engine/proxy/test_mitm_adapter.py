@@ -117,6 +117,6 @@ def test_only_the_adapter_imports_private_parts():
         str(file.relative_to(ROOT))
         for folder in ("app", "engine", "widgets")
         for file in (ROOT / folder).rglob("*.py")
-        if any(map(private.match, imported_names(file)))
+        if "mitmproxy" in file.read_text() and any(map(private.match, imported_names(file)))
     }
     assert importers == {ADAPTER}

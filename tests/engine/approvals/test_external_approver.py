@@ -1,6 +1,7 @@
 import asyncio
 import os
 from pathlib import Path
+from unittest.mock import Mock
 
 import orjson
 import pytest
@@ -89,10 +90,14 @@ async def test_its_stderr_reaches_the_record_and_not_the_sandbox(bench):
     assert len(stderr) <= events.STDERR_KEPT
 
 
-async def test_a_time_out_denies_and_ends_it(bench, tmp_path):
-    b = bench(approver=stalling(tmp_path / "pids"), ask_timeout=0.3)
-    assert "no answer within" in (await b.decide(get())).trace["reason"]
-    await until(lambda: not any(map(runs, pids(tmp_path / "pids"))))
+async def test_a_time_out_denies_and_ends_it(bench, tmp_path, monkeypatch):
+    b = bench(approver=stalling(tmp_path / "pids"), ask_timeout=600)
+    decision = b.decide(get())
+    (pid,) = await until(lambda: pids(tmp_path / "pids"))
+    loop = asyncio.get_running_loop()
+    monkeypatch.setattr(loop, "time", lambda now=loop.time: now() + 600)
+    assert "no answer within" in (await decision).trace["reason"]
+    await until(lambda: not runs(pid))
 
 
 @pytest.mark.parametrize("settle", [Bench.answer, lambda b: b.gate.close()])
@@ -107,15 +112,16 @@ async def test_it_is_ended_with_its_children_when_the_question_is_settled(bench,
 
 async def test_only_so_many_run_at_once(bench, tmp_path, monkeypatch):
     monkeypatch.setattr(external_approver, "RUNNING_LIMIT", 2)
-    file = tmp_path / "pids"
+    loop, file = asyncio.get_running_loop(), tmp_path / "pids"
+    monkeypatch.setattr(loop, "subprocess_exec", starts := Mock(wraps=loop.subprocess_exec))
     b = bench(approver=stalling(file))
     for n in range(4):
         b.decide(get(f"h{n}.test"))
     await until(lambda: len(pids(file)) >= 2)
-    await asyncio.sleep(0.2)
-    assert len(pids(file)) == 2
+    assert starts.call_count == 2  # Every task has had its turn by now.
     b.answer(b.gate.questions()[0])
     await until(lambda: len(pids(file)) == 3)
+    assert starts.call_count == 3
 
 
 async def test_a_request_that_came_after_it_was_asked_is_asked_about_again(bench, tmp_path):
