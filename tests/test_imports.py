@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import tomllib
+from functools import cache
 from importlib.metadata import packages_distributions
 from pathlib import Path
 
@@ -13,13 +14,19 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 
+@cache
+def import_statements(file):
+    nodes = ast.walk(ast.parse(file.read_text()))
+    return [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
+
+
 def imports(folder):
     for file in (ROOT / folder).rglob("*.py"):
         package = file.relative_to(ROOT).parent.parts
-        for node in ast.walk(ast.parse(file.read_text())):
+        for node in import_statements(file):
             if isinstance(node, ast.Import):
                 yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
+            else:
                 base = package[: len(package) + 1 - node.level] if node.level else ()
                 module = [*base, *filter(None, [node.module])]
                 yield from (".".join([*module, alias.name]) for alias in node.names)

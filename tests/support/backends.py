@@ -106,9 +106,32 @@ def python_image(engine):
     return make_image(engine, name, files, {"bin/python3": str(python)}, ["ENV PATH=/bin"])
 
 
+@pytest.fixture(scope="session")
+def keep_relay_volumes(engine, python_image):
+    """Returns a function that puts the relay's volumes in use, by containers that never start.
+
+    Otherwise each test of `crenel clean` removes them, and it takes seconds to fill one again.
+    """
+    holders = {}
+
+    def keep():
+        for volume in engine.volumes.list(filters={"label": "dev.crenel.relay"}):
+            if volume.name not in holders:
+                # With the label, in case the volume has just gone and is made again here.
+                labels = volume.attrs["Labels"]
+                mount = docker.types.Mount("/kept", volume.name, labels=labels)
+                holders[volume.name] = engine.containers.create(python_image, "-", mounts=[mount])
+
+    yield keep
+    for holder in holders.values():
+        holder.remove()
+
+
 @pytest.fixture
-def relay_image(python_image, configure):
+def relay_image(python_image, configure, keep_relay_volumes):
     configure(f"relay_image: {python_image}")
+    yield
+    keep_relay_volumes()
 
 
 @pytest.fixture

@@ -86,9 +86,10 @@ def spans(recorded):
 
 
 def eventually(condition, seconds=60):
-    """The condition's first true value."""
-    deadline = time.monotonic() + seconds
+    """Returns the condition's first true value. A costly condition is tried less often."""
+    deadline = (began := time.monotonic()) + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.05)
+        time.sleep(min(max(time.monotonic() - began, 0.02), 0.5))
+        began = time.monotonic()
     return value

@@ -28,7 +28,7 @@ class Terminal:
         termios.tcsetwinsize(self._master, (rows, columns))
         self.screen = _Screen(columns, rows)
         self._stream = pyte.ByteStream(self.screen)
-        self.output = b""
+        self.output, self._text = b"", ""
         self.first_settings = self.settings
         self.process = subprocess.Popen(
             [*program, *map(str, arguments)],
@@ -71,7 +71,10 @@ class Terminal:
             self.output += data
             with suppress(TypeError):  # pyte does not know every private sequence.
                 self._stream.feed(data)
-        return "\n".join(self.screen.display)
+        if self.screen.dirty:  # Drawing takes pyte milliseconds, and this is polled.
+            self.screen.dirty.clear()
+            self._text = "\n".join(self.screen.display)
+        return self._text
 
     def expect(self, text):
         try:

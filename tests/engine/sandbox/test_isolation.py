@@ -87,8 +87,8 @@ def test_mounts_are_read_only_when_asked(sandboxed, tmp_path):
 def test_crenels_home_is_hidden_even_in_the_workspace(sandboxed, workspace, monkeypatch):
     home = workspace / "deep/er/state"
     monkeypatch.setenv("CRENEL_HOME", str(home))
-    result = sandboxed("find deep -mindepth 3; touch deep/er/state/x; mv deep/er deep/x; mv deep x")
-    assert result.stdout == ""
+    script = "find deep -mindepth 3; touch deep/er/state/x; mv deep/er deep/x; mv deep x; echo end"
+    assert sandboxed(script).stdout == "end\n"
     assert list(home.glob("runs/run_*")) and not list(workspace.rglob("x"))
 
 
@@ -103,10 +103,11 @@ def test_crenels_installation_is_read_only(sandboxed):
 def test_the_home_lasts_for_the_project(sandboxed, tmp_path, crenel_home):
     sandboxed("echo login >~/token")
     assert sandboxed("cat ~/token").stdout == "login\n"
-    assert sandboxed("ls -A ~; mkdir -p ~/a/b; chmod 0 ~/a", "--fresh-home").stdout == ""
+    fresh = sandboxed("ls -A ~; mkdir -p ~/a/b; chmod 0 ~/a; echo end", "--fresh-home")
+    assert fresh.stdout == "end\n"
     assert not list((crenel_home / "live").iterdir())
     (other := tmp_path / "other").mkdir()
-    assert sandboxed("ls -A ~", cwd=other).stdout == ""
+    assert sandboxed("ls -A ~; echo end", cwd=other).stdout == "end\n"
 
 
 @pytest.mark.parametrize("folder", [Path.home(), Path("/")], ids=["home", "root"])

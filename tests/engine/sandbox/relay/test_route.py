@@ -163,11 +163,12 @@ exec {shlex.join(map(str, [shutil.which("ssh"), *options]))} "${{@:1:$#-1}}" \\
     assert result.stdout == RELAYED.encode() + ECHOED, result.stderr
 
 
-def test_the_users_hook_is_left_alone(sandboxed, crenel, workspace):
+def test_the_users_hook_is_left_alone(sandboxed, crenel, workspace, recorded):
     git("init", "-q", cwd=workspace)
     (hook := workspace / ".git/hooks/pre-commit").write_text("#!/bin/sh\n")
     hook.chmod(0o755)
-    sandboxed("echo command >>.git/hooks/pre-commit; sleep 600", "-d")
+    sandboxed("echo command >>.git/hooks/pre-commit; echo ready; sleep 600", "-d")
+    eventually(lambda: recorded("logs"))
     hook.write_text("#!/bin/sh\necho user\n")
     crenel("stop", "--all")
     assert "pre-commit" not in crenel("wait").stderr
