@@ -1,11 +1,13 @@
 """The conversation that `crenel undo` and `crenel redo` share."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from contextlib import closing
 
 from ..engine.record.runs import Run
 from ..engine.record.text_formats import command_line
 from ..engine.util.errors import CrenelError
-from ..engine.util.text import clip, escape_controls
+from ..engine.util.text import clip, escape_controls, first_lines
 from ..engine.workspace.checkpoints.history import History
 from ..engine.workspace.checkpoints.store import Store
 from ..engine.workspace.git import revert
@@ -21,6 +23,8 @@ from .prompts import can_ask, confirm
 LISTED = 20
 _COMMAND_LIMIT = 60
 
+type Planner = Callable[[History, Store], Plan]
+
 
 def add_undo_options(parser: ArgumentParser) -> None:
     parser.add_argument(
@@ -34,7 +38,19 @@ def add_undo_options(parser: ArgumentParser) -> None:
     add_output_option(parser)
 
 
-def finish_interrupted(run: Run, store: Store, kind: OperationKind, args: Namespace) -> int:
+def undo_or_redo(run: Run, kind: OperationKind, plan: Planner, args: Namespace) -> int:
+    """Finishes any operation that was killed, and then proposes this one. Returns the exit code."""
+    history = History(run.id)
+    with closing(Store()) as store:
+        if killed := execute.unfinished(history):
+            code = _finish_interrupted(run, store, killed.kind, args)
+            # To go on after finishing a redo would reverse one undo more than was asked for.
+            if code or args.dry_run or kind == killed.kind == "redo":
+                return code
+        return _propose(run, plan(history, store), args)
+
+
+def _finish_interrupted(run: Run, store: Store, kind: OperationKind, args: Namespace) -> int:
     """Completes the undo or redo that was killed. Returns the exit code."""
     say(f"an earlier {kind} of {_named(run)} was interrupted")
     if args.dry_run:
@@ -45,20 +61,20 @@ def finish_interrupted(run: Run, store: Store, kind: OperationKind, args: Namesp
     return _report(execute.finish(History(run.id), store), f"the {kind} is finished")
 
 
-def propose(run: Run, plan: Plan, args: Namespace) -> int:
+def _propose(run: Run, plan: Plan, args: Namespace) -> int:
     """Shows a plan and carries it out if the user agrees. Returns the exit code."""
     if args.output == "json":
         _print_json(plan)
     if plan.is_blocked:
         heading = f"cannot {plan.kind} {_named(run)}, so nothing was changed:"
         say("\n".join([heading, *describe.conflicts(plan, None if args.dry_run else LISTED)]))
-        say("\n".join(["the ways on:", *_ways_on(plan)]))
+        say("\n".join(["the ways on:", *_ways_past_conflict(plan)]))
         return 1
     heading = f"nothing to {plan.kind} for" if plan.is_empty else f"{plan.kind} of"
-    listed = [] if args.dry_run else describe.changes(plan, LISTED)
+    listed = [] if args.dry_run else [line for _, line in describe.changes(plan, LISTED)]
     say("\n".join([f"{heading} {_named(run)}", *listed]))
     if args.dry_run and args.output != "json":
-        print_lines(describe.changes(plan))
+        print_lines(line for _, line in describe.changes(plan))
     for note in describe.notes(plan, len(plan.unknown) + LISTED if args.dry_run else LISTED):
         say(note)
     if plan.unknown:
@@ -68,8 +84,6 @@ def propose(run: Run, plan: Plan, args: Namespace) -> int:
     if plan.is_empty:
         execute.carry_out(plan)
         return 0
-    if run.state == "running":
-        say("the run is still live, and its command is not told of this")
     if not _agreed(args, "what this replaces is saved first"):
         return 1
     way_back = f"; `crenel redo {run.short_id}` reverses this" if plan.kind == "undo" else ""
@@ -95,13 +109,12 @@ def _report(problems: list[str], success: str) -> int:
     if not problems:
         say(success)
         return 0
-    more = [f"and {len(problems) - LISTED} more"] * (len(problems) > LISTED)
     heading = "all was done but the following. If a write failed, the same command tries it again:"
-    say("\n".join([heading, *problems[:LISTED], *more]))
+    say("\n".join([heading, *first_lines(problems, LISTED)]))
     return 1
 
 
-def _ways_on(plan: Plan) -> list[str]:
+def _ways_past_conflict(plan: Plan) -> list[str]:
     spared = ["those files"] * bool(plan.files.conflicts) + ["git"] * bool(plan.git_conflicts)
     ways = [f"--on-conflict skip        leaves {' and '.join(spared)} alone, and does the rest"]
     if plan.files.conflicts:

@@ -11,7 +11,6 @@ from ...engine.workspace.checkpoints.store import Store
 from ...engine.workspace.diff.patch import patch
 from ...engine.workspace.diff.review import FileDiff, Review, ReviewedStep
 from ...engine.workspace.diff.timeline import Selection
-from ...engine.workspace.git import revert
 from ..change_options import add_run_and_paths, chosen_run, json_path, selection_from
 from ..messages import say
 from ..output import add_output_option, count, paint, print_json, print_lines, print_table
@@ -100,13 +99,13 @@ def _file_json(file: FileDiff, review: Review, *, with_patch: bool) -> dict[str,
 def _print_steps(review: Review, steps: list[ReviewedStep], output: str) -> None:
     rows: list[tuple[object, ...]] = []
     for step, undone in steps:
-        git = revert.describe(review.git(Selection(step.number)))
+        git = review.git_lines(Selection(step.number))
         if output == "json":
             entry = step._asdict() | {"time": timestamp(step.time), "undone": undone}
             calls = [
                 {"span_id": c.span_id, "label": escape_controls(c.label)} for c in step.tool_calls
             ]
-            print_json(entry | {"tool_calls": calls, "git": [*map(escape_controls, git)]})
+            print_json(entry | {"tool_calls": calls, "git": git})
         else:
             cause = "; ".join([*(call.label for call in step.tool_calls), *git])
             lines, time = f"+{step.added} -{step.removed}", local_time(timestamp(step.time))
@@ -118,12 +117,11 @@ def _print_steps(review: Review, steps: list[ReviewedStep], output: str) -> None
 
 
 def _say_what_is_missing(review: Review, selection: Selection, files: list[FileDiff]) -> None:
-    git = revert.describe(review.git(selection))
     named = {
-        "git": git,
+        "git": review.git_lines(selection),
         "no diff, since they were not read": [file.path for file in files if file.is_unread],
         "with overlapping edits from outside": [file.path for file in files if file.is_mixed],
-        "changed, but in no checkpoint": [f"{f}/" for f in review.timeline.left_out(selection)],
+        "changed, but in no checkpoint": review.timeline.left_out(selection),
     }
     for heading, names in named.items():
         if names:

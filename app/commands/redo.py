@@ -1,16 +1,13 @@
 """`crenel redo`"""
 
 from argparse import ArgumentParser, Namespace
-from contextlib import closing
+from functools import partial
 
 from ...engine.record.runs import find
-from ...engine.workspace.checkpoints.history import History
-from ...engine.workspace.checkpoints.store import Store
-from ...engine.workspace.undo.execute import unfinished
 from ...engine.workspace.undo.plan import plan_redo
 from ..change_options import last_undone_here
 from ..output import add_run_argument
-from ..undo_prompt import add_undo_options, finish_interrupted, propose
+from ..undo_prompt import add_undo_options, undo_or_redo
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -20,11 +17,4 @@ def configure(parser: ArgumentParser) -> None:
 
 def main(args: Namespace) -> int:
     run = last_undone_here() if args.run is None else find(args.run)
-    history = History(run.id)
-    with closing(Store()) as store:
-        if operation := unfinished(history):
-            code = finish_interrupted(run, store, operation.kind, args)
-            # To go on after finishing a redo would reverse one undo more than was asked for.
-            if code or args.dry_run or operation.kind == "redo":
-                return code
-        return propose(run, plan_redo(history, store, args.on_conflict), args)
+    return undo_or_redo(run, "redo", partial(plan_redo, on_conflict=args.on_conflict), args)

@@ -1,15 +1,13 @@
 """`crenel undo`"""
 
 from argparse import ArgumentParser, Namespace
-from contextlib import closing
+from functools import partial
 
 from ...engine.workspace.checkpoints.history import History
-from ...engine.workspace.checkpoints.store import Store
-from ...engine.workspace.undo.execute import unfinished
 from ...engine.workspace.undo.plan import plan_undo
 from ..change_options import add_run_and_paths, chosen_run, selection_from
 from ..output import count
-from ..undo_prompt import add_undo_options, finish_interrupted, propose
+from ..undo_prompt import add_undo_options, undo_or_redo
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -27,11 +25,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def main(args: Namespace) -> int:
     run = chosen_run(args.run)
-    history = History(run.id)
-    selection = selection_from(args, history, args.to)._replace(unknown=not args.keep_unknown)
-    with closing(Store()) as store:
-        if operation := unfinished(history):
-            code = finish_interrupted(run, store, operation.kind, args)
-            if code or args.dry_run:
-                return code
-        return propose(run, plan_undo(history, store, selection, args.on_conflict), args)
+    selection = selection_from(args, History(run.id), args.to)
+    selection = selection._replace(unknown=not args.keep_unknown)
+    plan = partial(plan_undo, selection=selection, on_conflict=args.on_conflict)
+    return undo_or_redo(run, "undo", plan, args)

@@ -95,8 +95,9 @@ def collect_checkpoints(*, if_due: bool = False) -> None:
     stamp.touch()
     if not (if_due and is_new):
         from ..workspace.checkpoints.garbage_collection import collect
+        from ..workspace.options import store_cap
 
-        collect(user_config().max_store_mb * 1_000_000)
+        collect(store_cap(user_config()))
 
 
 def _as_it_is_now(run: Run) -> Run:

@@ -73,6 +73,12 @@ def first_few(names: Collection[str], most: int = 5) -> str:
     return shown + f" and {len(names) - most} more" * (len(names) > most)
 
 
+def first_lines(lines: list[str], most: int | None) -> list[str]:
+    """Returns the first `most` lines, or all, and then one that says how many more there are."""
+    shown = lines[:most]
+    return shown + [f"and {len(lines) - len(shown)} more"] * (len(lines) > len(shown))
+
+
 def _last_state(text: str) -> str:
     states = _REDRAW.split(text)
     shown = (state for state in reversed(states) if _SEQUENCE.sub("", state).strip())

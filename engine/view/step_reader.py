@@ -1,15 +1,13 @@
 """Reads a run's history into the groups that the changes view lists. Reading may take seconds."""
 
 import weakref
-from collections.abc import Iterable
 from functools import cached_property
 from itertools import groupby
 
 from ..workspace.checkpoints.history import History
 from ..workspace.checkpoints.store import Store
-from ..workspace.diff.contents import Contents
-from ..workspace.diff.review import EVERYTHING, FileDiff, Review, Undone, stamp
-from ..workspace.diff.timeline import Selection, by_path, overall
+from ..workspace.diff.review import Review, Undone
+from ..workspace.diff.timeline import EVERYTHING, Selection
 from .steps import Group, Note
 
 
@@ -26,7 +24,7 @@ class StepReader:
     def stamp(self) -> object:
         """Returns a value that changes whenever the groups may have."""
         try:
-            return self.history.exists(), stamp(self.history)
+            return self.history.exists(), self.history.stamp()
         except OSError as error:  # Reading tells the person, if it lasts.
             return str(error)
 
@@ -56,7 +54,7 @@ class StepReader:
     def _read_whole_run(self) -> list[Group]:
         review = Review(self.history, self._store)
         files, notes = review.files(), _notes(review, EVERYTHING)
-        outside = self._from_outside(review, range(len(review.timeline.steps)))
+        outside = review.outside_files(range(len(review.timeline.steps)))
         marks: set[Undone] = {each.undone for each in review.steps()}
         undone: Undone = marks.pop() if len(marks) == 1 else "partly"
         groups = [
@@ -71,7 +69,7 @@ class StepReader:
 
     def _step(self, review: Review, places: list[int], undone: Undone) -> Group:
         place, step = places[0], review.timeline.steps[places[-1]]
-        outside = self._from_outside(review, places)
+        outside = review.outside_files(places)
         if not step.number:
             return Group(place, step, outside, len(outside), outside=True)
         selection = Selection(step=step.number)
@@ -79,12 +77,6 @@ class StepReader:
         folders = [] if files else _folders(review, place)
         entries = [*_notes(review, selection), *folders, *files, *outside]
         return Group(place, step, entries, len(files), undone)
-
-    def _from_outside(self, review: Review, places: Iterable[int]) -> list[FileDiff]:
-        changes = (each for place in places for each in review.timeline.changes(place).files)
-        chains = by_path(change for change in changes if change.by == "outside")
-        nets = (overall(chain) for _, chain in sorted(chains.items()))
-        return [FileDiff(net, [net], "no", Contents(self._store)) for net in nets if net]
 
 
 def open_store() -> Store:
@@ -95,12 +87,8 @@ def open_store() -> Store:
 
 
 def _notes(review: Review, selection: Selection) -> list[Note]:
-    notes = [Note("left out", f"{folder}/") for folder in review.timeline.left_out(selection)]
-    if not (moved := review.git(selection)):
-        return notes
-    from ..workspace.git import revert
-
-    return [*(Note("git", line) for line in revert.describe(moved)), *notes]
+    left_out = [Note("left out", folder) for folder in review.timeline.left_out(selection)]
+    return [Note("git", line) for line in review.git_lines(selection)] + left_out
 
 
 def _folders(review: Review, place: int) -> list[Note]:

@@ -7,7 +7,6 @@ from contextlib import suppress
 from ..record.schema import DAMAGE
 from ..workspace.checkpoints.changes import Step
 from ..workspace.checkpoints.history import History
-from ..workspace.diff.review import stamp
 
 
 class ToolSteps:
@@ -20,10 +19,10 @@ class ToolSteps:
         return self._by_span.get(span_id, ())
 
     def is_behind(self) -> bool:
-        return self._stamp != stamp(self._history)
+        return self._stamp != self._history.stamp()
 
     def fetch(self) -> None:
-        self._stamp = stamp(self._history)
+        self._stamp = self._history.stamp()
         by_span: dict[str, list[Step]] = defaultdict(list)
         with suppress(OSError, *DAMAGE):  # The changes view tells what is wrong.
             for step in self._history.steps():

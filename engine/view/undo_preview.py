@@ -20,7 +20,8 @@ LISTED = 200
 class Proposal(NamedTuple):
     summary: str
     """Such as "2 restored, 1 removed"."""
-    changes: list[str]
+    changes: list[tuple[str, str]]
+    """As `describe.changes` gives them."""
     notes: list[str]
     conflicts: list[str]
     command: str

@@ -19,11 +19,11 @@ from ..process.replies import Progress, unexpected
 from ..record import events
 from ..util.errors import CrenelError
 from . import messages, watcher
+from .attribution.sandbox_activity import SandboxActivity
 from .checkpoints.changes import ToolCall
 from .nofollow import PASSAGE
 from .options import WorkspaceOptions
 from .private_folder import PrivateFolder
-from .sandbox_activity import SandboxActivity
 from .schedule import SETTLED, Schedule
 from .shared import SharedWorkspace, check_still_there
 

@@ -8,12 +8,12 @@ from ..guest.counters import DIRTIED
 from ..model.project import Project
 from ..record.events import RunEvent
 from ..util.errors import CrenelError
-from .checkpoints.attribution import Period
+from .attribution.rules import Period
+from .attribution.sandbox_activity import SandboxActivity
 from .checkpoints.history import History
 from .checkpoints.snapshot import Snapshot
-from .options import WorkspaceOptions
+from .options import WorkspaceOptions, store_cap
 from .private_folder import STARTING_SNAPSHOT, PrivateFolder, RunInfo
-from .sandbox_activity import SandboxActivity
 from .shared import SharedWorkspace
 from .watcher import Watcher
 
@@ -43,7 +43,7 @@ def recover(folder: PrivateFolder, about: RunInfo) -> list[str]:
     root, began = Path(about.workspace), folder.began()
     sandboxes = _KilledRunActivity(folder.run_id, root, began)
     sandboxes.alive = began, folder.last_alive() + _OUTLIVED, DIRTIED
-    cap = user_config().max_store_mb * 1_000_000
+    cap = store_cap(user_config())
     options = WorkspaceOptions(Project.at(root), about.excluded is not None, (), cap, ())
     workspace = SharedWorkspace(options, folder, Watcher(), sandboxes, report)
     try:

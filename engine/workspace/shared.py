@@ -12,8 +12,8 @@ from ..guest.counters import DIRTIED
 from ..model.mount import Mount
 from ..util import paths
 from ..util.errors import CrenelError
-from .checkpoints.attribution import Window
-from .checkpoints.changes import GitChange, ToolCall
+from .attribution.sandbox_activity import SandboxActivity
+from .checkpoints.changes import GitChange, ToolCall, Window
 from .checkpoints.history import History
 from .exclusions import is_git
 from .git.quarantine.guard import WorkTreeGuard
@@ -23,7 +23,6 @@ from .nofollow import closing_fd, open_folder
 from .options import WorkspaceOptions
 from .private_folder import STARTING_SNAPSHOT, PrivateFolder, RunInfo
 from .report import Report
-from .sandbox_activity import SandboxActivity
 from .watched_tree import WatchedTree
 from .watcher import Watcher
 
@@ -189,13 +188,15 @@ class SharedWorkspace:
     def checkpointer(self) -> "Checkpointer | None":
         if not (self._snapshot and self.store):
             return None
+        from .attribution.attributor import Attributor
+        from .checkpoints.changed_paths import ChangedPaths
         from .checkpoints.checkpointer import Checkpointer
 
-        parts = self.history, self._snapshot, self.store, self._large
-        made = Checkpointer(*parts, self._options.cap, self._sandboxes, self._report, self.began)
         covered = (mount.target for mount in self.guard.mounts)
-        made.unreachable = self._relative([*covered, *self.repositories.git_dirs])
-        return made
+        unreachable = self._relative([*covered, *self.repositories.git_dirs])
+        parts = self.history, ChangedPaths(self.root, self._snapshot, self.began), self.store
+        attributor = Attributor(*parts, self._sandboxes, unreachable)
+        return Checkpointer(*parts, self._large, self._options.cap, attributor, self._report)
 
     def _add(self, changes: list[GitChange]) -> bool:
         if changes and self.checkpointer:

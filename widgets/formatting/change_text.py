@@ -72,14 +72,12 @@ def group_heading(group: Group) -> list[Text]:
 
 def entry_heading(entry: StepEntry) -> list[Text]:
     """Returns the lines that stand above an entry's diff."""
-    from ...engine.workspace.diff.auto_run_files import host_may_run
-
     if isinstance(entry, Note):
         why = Text("The checkpoints leave this folder out, so undo cannot restore it", "yellow")
         return [_note(entry), why] if entry.kind == "left out" else [_note(entry)]
     verb = entry.verb, _LETTERS[entry.verb][1]
     warnings = [_WARNINGS.get(entry.by, "")]
-    if entry.verb != "deleted" and entry.by != "outside" and host_may_run(entry.path):
+    if entry.may_auto_run:
         warnings.append("Your tools may run this file")
     name = joined([plain(entry.path, "bold underline"), verb, _undone(entry.undone)])
     return [name, *(Text(warning, "yellow") for warning in warnings if warning)]

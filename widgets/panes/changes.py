@@ -188,7 +188,7 @@ class ChangesPane(RunPane[StepRow]):
 
         if self.run and self.list.rows.numbers:
             plan = partial(undo_preview.redo, self.run.id)
-            self.confirmation.propose("Redo what was last undone", plan, live=self.live)
+            self.confirmation.propose("Redo what was last undone", plan)
 
     def on_mount(self) -> None:
         self._timer = self.set_interval(CHECK_SECONDS, self._check, pause=True)
@@ -258,4 +258,4 @@ class ChangesPane(RunPane[StepRow]):
 
         if self.run:
             plan = partial(undo_preview.undo, self.run.id, step, after, path)
-            self.confirmation.propose(title, plan, live=self.live)
+            self.confirmation.propose(title, plan)

@@ -24,7 +24,6 @@ if TYPE_CHECKING:  # Importing it would delay the first screen.
     from ...engine.view.undo_preview import Proposal
 
 _COLOURS = {"restore": "green", "revert": "yellow", "remove": "red", "git": "magenta"}
-_LIVE = "the run is still live, and its command is not told of this"
 
 
 class Confirmation(Pager):
@@ -45,7 +44,7 @@ class Confirmation(Pager):
         self._planner: Worker[Any] | None = None
         self._working = False
 
-    def propose(self, title: str, plan: Callable[[], "Proposal"], *, live: bool) -> None:
+    def propose(self, title: str, plan: Callable[[], "Proposal"]) -> None:
         """Opens with the focus, and runs `plan` in a thread. Until that ends, `y` does nothing."""
         if self._working:
             self.post_message(Notice("An undo or redo is still at work", failed=True))
@@ -54,7 +53,7 @@ class Confirmation(Pager):
         self.show(lambda _: [plain(title, "bold"), Text("Comparing with the workspace…", MUTED)])
         self.screen.set_focus(self)
         self._toggled()
-        self._planner = self.run_worker(partial(self._plan, title, plan, live))
+        self._planner = self.run_worker(partial(self._plan, title, plan))
 
     def close(self) -> None:
         if self.display:
@@ -89,19 +88,19 @@ class Confirmation(Pager):
         if app_of(self).app_focus and self.screen.focused is not self:
             self.close()
 
-    async def _plan(self, title: str, plan: Callable[[], "Proposal"], live: bool) -> None:
+    async def _plan(self, title: str, plan: Callable[[], "Proposal"]) -> None:
         try:
             proposal = await asyncio.to_thread(plan)
         except (*DAMAGE, *UNREADABLE) as error:
             lines = [plain(why_unreadable(error), "red"), hint("escape", "close", name="esc")]
         else:
-            lines = _lines(proposal, live)
+            lines = _lines(proposal)
             self._carry_out, self._command = proposal.carry_out, proposal.command
         self.show(lambda _: [plain(title, "bold"), *lines])
         self.post_message(self.Planned())
 
 
-def _lines(proposal: "Proposal", live: bool) -> list[Text]:
+def _lines(proposal: "Proposal") -> list[Text]:
     close = hint("escape", "cancel" if proposal.carry_out else "close", name="esc")
     if proposal.conflicts:
         ways = [
@@ -118,13 +117,12 @@ def _lines(proposal: "Proposal", live: bool) -> list[Text]:
     notes = [plain(note, "yellow") for note in proposal.notes]
     if not proposal.carry_out:
         return [Text.assemble("There is nothing to undo. ", close), *section("Note", notes)]
-    changes = [plain(line) for line in proposal.changes]
-    for line in changes:
-        action = line.plain.partition(" ")[0]
-        line.stylize(_COLOURS.get(action, MUTED), 0, len(action))
+    changes = [plain(line) for _, line in proposal.changes]
+    for line, (action, _) in zip(changes, proposal.changes, strict=True):
+        line.stylize(_COLOURS.get(action, MUTED), 0, len(action) or None)
     return [
         Text.assemble(hint("y", "do it"), "  ", close),
-        *section("Note", [*notes, *[Text(_LIVE, "yellow")] * live]),
+        *section("Note", notes),
         *section(f"Will be: {proposal.summary}", changes),
         Text(),
         Text("What this replaces is saved first.", MUTED),

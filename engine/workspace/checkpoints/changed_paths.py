@@ -6,11 +6,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from .attribution import Window
+from .changes import LAG, Window
 from .snapshot import Snapshot
-
-# File times lag the true time by less than this, in seconds.
-LAG = 0.012
 
 
 class ChangedPaths:
@@ -23,7 +20,7 @@ class ChangedPaths:
         """The inodes that checkpoints have seen change or go."""
         self.flushed: set[str] = set()
         """The files that had no dirty page when they were last saved."""
-        self.root, self._snapshot = str(root), snapshot
+        self.root, self.snapshot = str(root), snapshot
 
     def note(self, changed: Iterable[str], heard: Window) -> set[str]:
         """Takes absolute paths whose events came within `heard`, and returns those it keeps.
@@ -40,7 +37,7 @@ class ChangedPaths:
 
         noted: set[str] = set()
         for whole in (path[len(self.root) + 1 :] for path in changed):
-            if path := self._snapshot.nearest_known(whole):
+            if path := self.snapshot.nearest_known(whole):
                 window = window_in(path.rpartition("/")[0]) if path == whole else heard
                 self.windows[path] = self.windows.get(path, (window,))[0], window
                 noted.add(path)

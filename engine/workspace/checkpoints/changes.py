@@ -6,6 +6,11 @@ from typing import Final, Literal, NamedTuple
 
 type Author = Literal["command", "outside", "unknown"]
 
+type Window = tuple[float, float]
+"""The earliest and the latest time at which something may have happened."""
+
+LAG = 0.012
+"""File times and CPU counters lag the true time by up to a tick of the kernel: these seconds."""
 ROOT = "."
 """The path of the workspace itself."""
 UNREAD = "unread-"
@@ -62,6 +67,13 @@ class FileChange(NamedTuple):
     def is_of_folder(self) -> bool:
         """Whether no file or link is involved."""
         return all(state.is_folder for state in (self.old, self.new) if state)
+
+    def without_folders(self) -> "FileChange":
+        """Returns the change as it concerns files and links, with a folder taken as absent."""
+        path, old, new, by = self
+        if old and old.is_folder:
+            return FileChange(path, None, None if new and new.is_folder else new, by)
+        return FileChange(path, old, None, by) if new and new.is_folder else self
 
 
 class GitChange(NamedTuple):

@@ -2,19 +2,16 @@
 
 import stat
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from ...guest.counters import IDLE
 from ...record.events import CheckpointsLimited
 from ...util.errors import CrenelError
+from ..attribution.attributor import Attributor
 from ..diff.lines import count_changes
 from ..exclusions import CACHES
 from ..report import Report
-from ..sandbox_activity import SandboxActivity
-from ..undo import log
-from .attribution import STEADY, Activity, FileSystem, attribute
 from .changed_paths import ChangedPaths
 from .changes import (
     CONTENT,
@@ -23,18 +20,16 @@ from .changes import (
     UNREAD,
     Changes,
     FileChange,
-    FileState,
     GitChange,
     Step,
     ToolCall,
 )
 from .events import StepEvents
-from .evidence import EvidenceFinder
 from .history import History
 from .initial import has_room
 from .large_files import LargeFiles
 from .save_files import save_files, size_of, to_read
-from .snapshot import Difference, Snapshot
+from .snapshot import Difference
 from .store import Store
 
 # A checkpoint of more files than this does not take the time to flush them.
@@ -45,29 +40,23 @@ class Checkpointer:
     def __init__(
         self,
         history: History,
-        snapshot: Snapshot,
+        pending: ChangedPaths,
         store: Store,
         large: LargeFiles,
         cap: int,
-        sandboxes: SandboxActivity,
+        attributor: Attributor,
         report: Report,
-        began: float,
     ) -> None:
-        self._root = root = history.workspace
-        self.pending = ChangedPaths(root, snapshot, began)
+        self.pending, self.snapshot = pending, pending.snapshot
         self.git_changes: list[GitChange] = []
-        """Those that wait for the next step."""
-        self.unreachable: Sequence[str] = ()
-        """The paths that the sandbox cannot write, since a mount covers them."""
-        self.snapshot, self._history, self._store, self._cap = snapshot, history, store, cap
-        self._sandboxes, self._report, self._events = sandboxes, report, StepEvents(report)
+        """The changes to git that wait for the next step."""
+        self._root, self._history = history.workspace, history
+        self._store, self._large, self._cap = store, large, cap
+        self._attributor, self._report, self._events = attributor, report, StepEvents(report)
         self._number = max((step.number for step in history.steps()), default=0)
-        self._file_system = FileSystem.of(root)
         self._is_full = False
         self._named: set[str] = set()
         self._just_flushed: set[str] = set()
-        self._undone: set[tuple[str, FileState | None]] = set()
-        self._large = large
 
     def take(
         self,
@@ -77,7 +66,7 @@ class Checkpointer:
         everything: bool,
         expected: bool,
     ) -> Changes:
-        """Takes a checkpoint, and returns what has changed. For `expected`, see `attribute`.
+        """Takes a checkpoint, and returns what has changed. For `expected`, see `rules.attribute`.
 
         It looks at the pending paths and in the `unwatched` folders, or else at everything.
         """
@@ -87,12 +76,12 @@ class Checkpointer:
             differences, left_out = self.snapshot.compare(pending.windows, everything=True)
         changes = Changes([], self.git_changes, [])
         if differences or left_out or self.git_changes:
-            own = self._sandboxes.own(pending.since - STEADY)
+            self._attributor.read_activity()
             room = self._room_for(differences)
             with self._store.writing():
                 differences = self._saved(differences, room)
-                files = self._attributed(differences, own, expected, bool(tool_calls))
-                changes = Changes(files, self.git_changes, self._worth_naming(left_out, own))
+                files = self._attributor.attribute(differences, expected, bool(tool_calls))
+                changes = Changes(files, self.git_changes, self._worth_naming(left_out))
                 self._record(changes, tool_calls, differences)
         self.git_changes, pending.windows, pending.since = [], {}, began
         return changes
@@ -102,11 +91,7 @@ class Checkpointer:
 
         So the user's edit stays apart from one that an open tool call then makes to the same file.
         """
-        windows, own = self.pending.windows, self._sandboxes.own(self.pending.since)
-        spans = {
-            path: (windows[path][0][0], windows[path][1][1]) for path in paths & windows.keys()
-        }
-        calm = {path for path, span in spans.items() if own.level(span) < self._file_system.write}
+        calm = self._attributor.changed_without_writes(paths)
         differences, _ = self.snapshot.compare(calm - self.snapshot.folders.keys())
         differences = [it for it in differences if it.path in calm and not it.change().is_of_folder]
         if not differences:
@@ -114,12 +99,13 @@ class Checkpointer:
         room = self._room_for(differences)
         with self._store.writing():
             differences = self._saved(differences, room)
-            files = [it for it in self._attributed(differences, own, True) if it.by == "outside"]
+            files = self._attributor.attribute(differences, expected=True, in_tool_call=True)
+            files = [each for each in files if each.by == "outside"]
             taken = {each.path for each in files if not (each.new and each.new.is_folder)}
             changes = Changes([each for each in files if each.path in taken], [], [])
             self._record(changes, [], [each for each in differences if each.path in taken])
         for path in taken:
-            del windows[path]
+            del self.pending.windows[path]
 
     def _room_for(self, differences: list[Difference]) -> int:
         """Returns how many bytes may be stored. A store once found full is not freed again."""
@@ -133,7 +119,7 @@ class Checkpointer:
         """Stores the new contents, small ones first, and returns the differences with their ids."""
         by_size = sorted(to_read(differences), key=size_of)
         fitting = [each for each in by_size if (room := room - size_of(each)) >= 0]
-        flush = self._file_system.counts_pages and len(fitting) <= _FLUSHED
+        flush = self._attributor.file_system.counts_pages and len(fitting) <= _FLUSHED
         self._just_flushed = set()
         try:
             saved = save_files(self._root, sorted(fitting), self._store, flush=flush)
@@ -149,47 +135,10 @@ class Checkpointer:
             message = f"{cause}, so some new contents are not saved. The whole run can be undone"
             self._report(CheckpointsLimited(msg=message))
 
-    def _attributed(
-        self,
-        differences: list[Difference],
-        own: Activity,
-        expected: bool,
-        in_tool_call: bool = True,
-    ) -> list[FileChange]:
-        real = [it for it in differences if not (it.old and it.new and it.old[:3] == it.new[:3])]
-        finder = EvidenceFinder(real, self.pending, self.snapshot, self._store, self._file_system)
-        rivals: list[list[Activity]] = []
-
-        def others() -> list[Activity]:
-            if not rivals:
-                rivals.append(self._sandboxes.others(self.pending.since))
-            return rivals[0]
-
-        evidence = [*map(finder.of, real)]
-        authors = attribute(
-            evidence, own, others, self._file_system, expected=expected, in_tool_call=in_tool_call
-        )
-        self._undone = undone = log.written(self._history) if real else self._undone
-        covered = tuple(f"{path}/" for path in self.unreachable)
-        files: list[FileChange] = []
-        for each, by in zip(real, authors, strict=True):
-            change = each.change()
-            if (each.path, change.new) in undone or f"{each.path}/".startswith(covered):
-                by = "outside"
-            elif by != "outside" and not each.old:
-                change = finder.with_past(each).change()
-            files += [change._replace(by=by)] * (change.old != change.new)
-        return files
-
-    def _worth_naming(self, left_out: set[str], own: Activity) -> list[str]:
+    def _worth_naming(self, left_out: set[str]) -> list[str]:
         """Returns the folders that are left out and that the run may have changed, each once."""
-        found = [
-            path
-            for path in sorted(left_out - self._named)
-            if Path(path).name not in CACHES
-            and not f"{path}/".startswith(tuple(f"{each}/" for each in self.unreachable))
-            and any(own.level(window) > IDLE for window in self.pending.windows[path])
-        ]
+        new = (path for path in sorted(left_out - self._named) if Path(path).name not in CACHES)
+        found = [*filter(self._attributor.may_have_changed, new)]
         self._named.update(found)
         return found
 
@@ -213,7 +162,7 @@ class Checkpointer:
             )
             self._history.append(step)
             self._number += is_step
-            self._events.report(step, changes, self._undone)
+            self._events.report(step, changes, self._attributor.undone)
         self.snapshot.apply((each.path, each.new) for each in differences)
         self.pending.replaced.update(each.old[INODE] for each in differences if each.old)
         recorded = {each.path for each in differences}

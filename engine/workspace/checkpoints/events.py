@@ -58,7 +58,7 @@ class StepEvents:
         outside = change.by == "outside"
         self._counts[outside] += 1
         room = (OUTSIDE_LIMIT if outside else EVENT_LIMIT) - self._counts[outside]
-        path, verb = change.path, _verb(change)
+        path, verb = change.path, change.without_folders().verb
         if room >= 0 and outside:
             by, how = ("undo", "by an undo or redo") if is_undo else (change.by, "from outside")
             message = f"{path} was {verb} {how}"
@@ -70,9 +70,3 @@ class StepEvents:
             whose = "from outside" if outside else "to files"
             message = f"further changes {whose} get no event, but checkpoints hold them all"
             self._report(events.WatchLimited(msg=message, limit="events"))
-
-
-def _verb(change: FileChange) -> str:
-    """Says what became of the file, where a folder may have taken its place or left it."""
-    old, new = (None if it and it.is_folder else it for it in (change.old, change.new))
-    return FileChange(change.path, old, new).verb

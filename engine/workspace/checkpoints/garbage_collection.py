@@ -31,8 +31,6 @@ def collect(cap: int) -> None:
 
 def make_room(store: Store, needed: int, cap: int) -> bool:
     """Removes the oldest runs' checkpoints until `needed` bytes fit. Returns whether they do."""
-    if store.size() + needed <= cap:
-        return True
     if needed > cap:
         return False
     _collect(store)

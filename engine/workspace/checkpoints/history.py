@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypedDict
 
 from ...util import paths
 from ...util.errors import CrenelError
@@ -13,6 +14,11 @@ from .changes import Changes, FileChange, FileState, GitChange, Step, ToolCall
 FORMAT = 1
 
 _HEADER, _STEPS = "run.json", "steps.jsonl"
+
+
+class _Header(TypedDict):
+    format: int
+    workspace: str
 
 
 def histories_dir() -> Path:
@@ -28,14 +34,14 @@ class History:
         return (self.folder / _HEADER).exists()
 
     def create(self, workspace: Path) -> None:
-        header = {"format": FORMAT, "workspace": str(workspace)}
+        header = _Header(format=FORMAT, workspace=str(workspace))
         paths.write_private(self.folder / _HEADER, json.dumps(header).encode())
 
     @property
     def workspace(self) -> Path:
         """The folder that the run changed. Raises CrenelError if the run has no checkpoints."""
         try:
-            header = json.loads((self.folder / _HEADER).read_bytes())
+            header: _Header = json.loads((self.folder / _HEADER).read_bytes())
         except FileNotFoundError:
             raise CrenelError(
                 f"run {self.run_id[:8]} has no checkpoints: it was started without them, or they "
@@ -53,6 +59,11 @@ class History:
             return []
         steps = (Step(**json.loads(line)) for line in lines)
         return [s._replace(tool_calls=[ToolCall(*call) for call in s.tool_calls]) for s in steps]
+
+    def stamp(self) -> object:
+        """Returns a value that changes with each new step, undo and redo, and is quick to get."""
+        found = (p.stat() for name in (_STEPS, "undo") if (p := self.folder / name).exists())
+        return [(each.st_size, each.st_mtime_ns) for each in found]
 
     def append(self, step: Step) -> None:
         fd = os.open(self.folder / _STEPS, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)

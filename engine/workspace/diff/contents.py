@@ -36,14 +36,14 @@ class Contents:
         return FileState(mode, content, len(data))
 
 
-def kind(state: FileState | None) -> int:
+def file_type(state: FileState | None) -> int:
     """Returns the type bits of the mode, or 0 where there is nothing."""
     return stat.S_IFMT(state.mode) if state else 0
 
 
 def same_content(one: FileState | None, other: FileState | None) -> bool:
     """Returns whether they differ in their permissions at most."""
-    if one is None or other is None or kind(one) != kind(other):
+    if one is None or other is None or file_type(one) != file_type(other):
         return one is other
     return one.content == other.content
 

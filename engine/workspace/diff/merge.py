@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ..checkpoints.changes import FileChange, FileState
-from .contents import Contents, kind, same_content
+from .contents import Contents, file_type, same_content
 from .lines import edits, is_binary, split
 
 
@@ -34,7 +34,7 @@ def merge(
     else:
         texts = contents.read(old), contents.read(new), contents.read(onto)
         result = contents.hold(onto.mode, merge_texts(*texts))
-    if result and old and new and onto and kind(old) == kind(new) == kind(onto):
+    if result and old and new and onto and file_type(old) == file_type(new) == file_type(onto):
         changed = old.mode ^ new.mode
         return result._replace(mode=onto.mode & ~changed | new.mode & changed)
     return result

@@ -13,7 +13,7 @@ from string import ascii_lowercase, ascii_uppercase
 
 from ..checkpoints.changes import FileState
 from ..git.config import HostGit
-from .contents import kind
+from .contents import file_type
 from .hunks import diff_lines
 from .lines import is_binary
 from .review import FileDiff
@@ -32,7 +32,7 @@ def patch(file: FileDiff, workspace: Path) -> Iterator[bytes]:
     if file.is_unread:
         return
     path, (before, after) = os.fsencode(file.path), file.texts()
-    if file.old and file.new and kind(file.old) != kind(file.new):
+    if file.old and file.new and file_type(file.old) != file_type(file.new):
         yield from _section(workspace, path, file.old, before, None, b"")
         yield from _section(workspace, path, None, b"", file.new, after)
     else:

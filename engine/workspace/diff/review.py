@@ -4,22 +4,20 @@ Paths, labels and lines come from the sandbox: pass them through `util.text` to 
 """
 
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from ..checkpoints.changes import FileChange, FileState, GitChange, Step, is_unread
+from ..checkpoints.changes import FileChange, FileState, Step, is_unread
 from ..checkpoints.history import History
 from ..checkpoints.store import Store
-from .contents import Contents, kind, same
+from .auto_run_files import host_may_run
+from .contents import Contents, file_type, same
 from .hunks import DiffLine, diff_lines
 from .lines import count_changes, is_binary
 from .merge import MergeConflict, merge, revert
-from .timeline import Selection, Timeline, by_path, overall
-
-EVERYTHING = Selection()
-"""All that the run itself changed."""
+from .timeline import EVERYTHING, Selection, Timeline, by_path, overall
 
 type Undone = Literal["no", "partly", "yes"]
 
@@ -61,6 +59,11 @@ class FileDiff:
         """Whether a side is missing from the checkpoints, as a large file's is."""
         return is_unread(self.old) or is_unread(self.new)
 
+    @property
+    def may_auto_run(self) -> bool:
+        """Whether the run has left a file here that the user's tools may run."""
+        return self.verb != "deleted" and self.by != "outside" and host_may_run(self.path)
+
     @cached_property
     def is_binary(self) -> bool:
         return any(map(is_binary, self.texts()))
@@ -83,7 +86,7 @@ class FileDiff:
 
     def _notes(self) -> Iterator[str]:
         old, new = self.old, self.new
-        if old and new and kind(old) != kind(new):
+        if old and new and file_type(old) != file_type(new):
             yield "a file became a link" if new.is_link else "a link became a file"
         elif any(state and state.is_link for state in (old, new)):
             yield "symbolic link"
@@ -107,19 +110,19 @@ class FileDiff:
             return net
         with suppress(MergeConflict):
             old = revert(chain, chain[-1].new, self._contents)
-            if kind(old) == kind(net.old):
+            if file_type(old) == file_type(net.old):
                 return net._replace(old=old)
         with suppress(MergeConflict):
             new = chain[0].old
             for change in chain:
                 new = merge(change.old, change.new, new, self._contents)
-            if kind(new) == kind(net.new) and same(net.old, chain[0].old):
+            if file_type(new) == file_type(net.new) and same(net.old, chain[0].old):
                 return net._replace(new=new)
         return None
 
 
 class Review:
-    """A run's steps and diffs at one moment. Make another once `stamp` gives a different value.
+    """A run's steps and diffs at one moment. Make another once `History.stamp` gives a different value.
 
     It raises CrenelError if the run has no checkpoints. The caller closes the store.
     """
@@ -158,16 +161,23 @@ class Review:
             if (net := overall(chain))
         ]
 
-    def git(self, selection: Selection = EVERYTHING) -> list[GitChange]:
-        """Lists the selected steps' net changes to git. `git.revert.describe` words them."""
+    def outside_files(self, places: Iterable[int]) -> list[FileDiff]:
+        """Lists the files and links that were changed from outside at these places, by path."""
+        changes = (each for place in places for each in self.timeline.changes(place).files)
+        chains = by_path(change for change in changes if change.by == "outside")
+        nets = (overall(chain) for _, chain in sorted(chains.items()))
+        return [FileDiff(net, [net], "no", self._contents) for net in nets if net]
+
+    def git_lines(self, selection: Selection = EVERYTHING) -> list[str]:
+        """Describes the selected steps' net changes to git, in lines that are safe to show."""
         places = self.timeline.places(selection)
         if not (changes := [each for p in places for each in self.timeline.changes(p).git]):
             return []
-        from ..git.revert import for_paths, net
+        from ..git.revert import describe, for_paths
 
         if selection.paths:
             changes = for_paths(changes, [self.workspace / path for path in selection.paths])
-        return net(changes)
+        return describe(changes)
 
     def _undone(self, place: int) -> Undone:
         timeline, changes = self.timeline, self.timeline.changes(place)
@@ -176,12 +186,6 @@ class Review:
         files = [change for change in own if not change.is_of_folder] or own
         marks = [(place, change.path) in timeline.undone_files for change in files]
         return _degree(marks + [(place, i) in timeline.undone_git for i in range(len(changes.git))])
-
-
-def stamp(history: History) -> object:
-    """Returns a value that changes with each new step, undo and redo. It costs two `stat` calls."""
-    found = (p.stat() for n in ("steps.jsonl", "undo") if (p := history.folder / n).exists())
-    return [(each.st_size, each.st_mtime_ns) for each in found]
 
 
 def _degree(marks: list[bool]) -> Undone:

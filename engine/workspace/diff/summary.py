@@ -7,9 +7,9 @@ from ...util.text import counted, first_few
 from ..checkpoints.changes import is_unread
 from ..checkpoints.history import History
 from ..checkpoints.store import Store
-from .auto_run_files import host_may_run
 from .contents import same_content
-from .review import EVERYTHING, FileDiff, Review
+from .review import FileDiff, Review
+from .timeline import EVERYTHING
 
 # The run's net lines are counted afresh only up to so many files and bytes.
 _RECOUNT_FILES, _RECOUNT_BYTES = 2000, 20_000_000
@@ -24,7 +24,7 @@ class Summary(NamedTuple):
 
 def summarise(history: History, store: Store) -> Summary:
     review, short_id = Review(history, store), history.run_id[:8]
-    files, git = review.files(), review.git()
+    files, git = review.files(), review.git_lines()
     verbs = Counter[str](file.verb for file in files)
     counts = {verb: verbs[verb] for verb in ("created", "changed", "deleted")}
     lines: list[str] = []
@@ -32,14 +32,11 @@ def summarise(history: History, store: Store) -> Summary:
         tally = ", ".join(f"{number} {verb}" for verb, number in counts.items() if number)
         lines.append(f"files: {tally}{_line_counts(review, files)}")
     if git:
-        from ..git import revert
-
-        if moved := revert.describe(git):
-            lines.append(f"git: {first_few(moved, 3)}")
-    if risky := [f.path for f in files if f.verb != "deleted" and host_may_run(f.path)]:
+        lines.append(f"git: {first_few(git, 3)}")
+    if risky := [file.path for file in files if file.may_auto_run]:
         risky.sort(key=lambda path: path.count("/"))
         lines.append(f"your tools may run these, so review them first: {first_few(risky)}")
-    if unsaved := [f"{f}/" for f in review.timeline.left_out(EVERYTHING)] + _lost(files, store):
+    if unsaved := review.timeline.left_out(EVERYTHING) + _lost(files, store):
         lines.append(f"changed, and cannot be undone: {first_few(unsaved)}")
     if others := _others(review, files):
         lines.append(others)

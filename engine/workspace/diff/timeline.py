@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from ...util.errors import CrenelError
-from ..checkpoints.changes import Changes, FileChange, FileState
+from ..checkpoints.changes import Changes, FileChange
 from ..checkpoints.history import History
 from ..undo import log
 from .contents import same
@@ -35,6 +35,10 @@ class Selection(NamedTuple):
             return bool(path)
 
         return covers if wanted and "." not in wanted else lambda _: True
+
+
+EVERYTHING = Selection()
+"""All that the run itself changed."""
 
 
 class Timeline:
@@ -81,9 +85,9 @@ class Timeline:
         return {c.path for _, c in everyone if c.by == "outside" and not c.is_of_folder}
 
     def left_out(self, selection: Selection) -> list[str]:
-        """Returns the folders that changed and are in no checkpoint."""
+        """Returns the folders that changed and are in no checkpoint, each with a final slash."""
         found = {each for place in self.places(selection) for each in self.changes(place).left_out}
-        return sorted(filter(selection.path_filter(), found))
+        return [f"{folder}/" for folder in sorted(filter(selection.path_filter(), found))]
 
     def _place(self, number: int) -> int:
         if number and number in self._places:
@@ -131,15 +135,11 @@ def overall(chain: list[FileChange]) -> FileChange | None:
     """
     if not chain:
         return None
-    first, last = chain[0], chain[-1]
-    if first is last and not (_is_folder(last.old) or _is_folder(last.new)):
-        return last
-    if same(first.old, last.new):  # So the last change wiped out an edit from outside.
-        first = last
-    old, new = (None if _is_folder(s) else s for s in (first.old, last.new))
-    by = "unknown" if any(each.by == "unknown" for each in chain) else last.by
-    return None if same(old, new) else FileChange(last.path, old, new, by)
-
-
-def _is_folder(state: FileState | None) -> bool:
-    return state is not None and state.is_folder
+    net = last = chain[-1]
+    if len(chain) > 1:
+        # Where the ends are equal, the last change has wiped out an edit from outside.
+        old = last.old if same(chain[0].old, last.new) else chain[0].old
+        by = "unknown" if any(each.by == "unknown" for each in chain) else last.by
+        net = FileChange(last.path, old, last.new, by)
+    net = net.without_folders()
+    return None if same(net.old, net.new) else net

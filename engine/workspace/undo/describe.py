@@ -1,8 +1,11 @@
 """Words a plan for the person who must agree to it. Every line is inert."""
 
 from collections import Counter
+from itertools import zip_longest
 
-from ...util.text import counted, escape_controls, first_few
+from ...record.runs import is_alive
+from ...util import paths
+from ...util.text import counted, escape_controls, first_few, first_lines
 from ..checkpoints.changes import FileChange
 from ..git import revert
 from .plan import Plan
@@ -25,23 +28,22 @@ def tally(plan: Plan) -> str:
     return ", ".join(parts) or "nothing"
 
 
-def changes(plan: Plan, most: int | None = None) -> list[str]:
-    """Lists what it would do, with a line for each of the first `most` paths and then for git."""
+def changes(plan: Plan, most: int | None = None) -> list[tuple[str, str]]:
+    """Lists what the plan would do to the first `most` paths, and then to git.
+
+    Each item is an `action`, `git` or nothing, and a line that starts with that word.
+    """
     writes = _shown(plan)
-    lines = [f"{action(w):<8}{w.path}{'/' * w.is_of_folder}" for w in writes[:most]]
-    if len(writes) > len(lines):
-        lines.append(f"and {len(writes) - len(lines)} more")
-    lines += (f"git     {line}" for line in revert.describe(plan.git))
-    return [*map(escape_controls, lines)]
+    lines = [f"{action(w):<8}{w.path}{'/' * w.is_of_folder}" for w in writes]
+    found = [*zip_longest(map(action, writes[:most]), first_lines(lines, most), fillvalue="")]
+    found += (("git", f"git     {line}") for line in revert.describe(plan.git))
+    return [(name, escape_controls(line)) for name, line in found]
 
 
 def conflicts(plan: Plan, most: int | None = None) -> list[str]:
     """Lists the first `most` files that conflict, with the reason, and then git's conflicts."""
-    found = plan.files.conflicts
-    lines = [f"{conflict.path} {conflict.reason}" for conflict in found[:most]]
-    if len(found) > len(lines):
-        lines.append(f"and {len(found) - len(lines)} more")
-    return [*map(escape_controls, lines + plan.git_conflicts)]
+    lines = [f"{conflict.path} {conflict.reason}" for conflict in plan.files.conflicts]
+    return [*map(escape_controls, first_lines(lines, most) + plan.git_conflicts)]
 
 
 def notes(plan: Plan, most: int = 20) -> list[str]:
@@ -52,7 +54,7 @@ def notes(plan: Plan, most: int = 20) -> list[str]:
         "later edits are saved and then overwritten in": files.overwritten,
         "left as they are, because of a conflict": [each.path for each in files.conflicts],
         "cannot be restored, since no copy was saved": files.lost,
-        "changed, but in no checkpoint": [f"{folder}/" for folder in plan.left_out],
+        "changed, but in no checkpoint": plan.left_out,
         "not removed, since they hold something else": sorted(files.staying),
         "restored without the setuid or setgid bit": files.without_set_id,
     }
@@ -62,6 +64,8 @@ def notes(plan: Plan, most: int = 20) -> list[str]:
     )
     if plan.outside:
         lines.append(f"changes from outside stay, in {counted(plan.outside, 'file')}")
+    if not plan.is_empty and is_alive(paths.run_dir(plan.history.run_id)):
+        lines.append("the run is still live, and its command is not told of this")
     return lines
 
 

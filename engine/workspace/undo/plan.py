@@ -20,8 +20,7 @@ from ..checkpoints.changes import FileChange, GitChange
 from ..checkpoints.history import History
 from ..checkpoints.store import Store
 from ..diff.contents import Contents
-from ..diff.review import EVERYTHING
-from ..diff.timeline import Selection, Timeline, by_path
+from ..diff.timeline import EVERYTHING, Selection, Timeline, by_path
 from ..git import revert
 from . import log
 from .reversal import Reversal

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from crenel.engine.workspace.diff.patch import patch
-from crenel.engine.workspace.diff.review import Review, stamp
+from crenel.engine.workspace.diff.review import Review
 from crenel.engine.workspace.diff.summary import summarise
 from crenel.engine.workspace.diff.timeline import Selection
 from support.backends import need
@@ -124,7 +124,7 @@ def test_bad_arguments(run, crenel, arguments, message):
 
 
 def test_lines_have_kinds_and_numbers(run):
-    before = stamp(run.history)
+    before = run.history.stamp()
     run.run("sed -i 's/^9$/a\\tb/;1d' src/a.txt; chmod 600 src/a.txt")
     (file,) = Review(run.history, run.store).files(Selection(step=1))
     assert [(n.kind, n.text, n.old_number, n.new_number) for n in file.lines(context=1)] == [
@@ -138,7 +138,7 @@ def test_lines_have_kinds_and_numbers(run):
         ("added", "a   b", None, 8),
         ("context", "10", 10, 9),
     ]
-    assert stamp(run.history) != before
+    assert run.history.stamp() != before
 
 
 def test_the_summary(run, workspace):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from crenel.engine.workspace.checkpoints.attribution import FileSystem
+from crenel.engine.workspace.attribution.rules import FileSystem
 from crenel.engine.workspace.checkpoints.store import FILE_LIMIT
 from support import mutations
 from support.backends import PYTHON_MOUNTS, need

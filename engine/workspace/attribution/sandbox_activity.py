@@ -4,10 +4,10 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from ..guest.counters import IDLE
-from ..util.errors import CrenelError
-from .checkpoints.attribution import Activity, Period
-from .private_folder import PrivateFolder
+from ...guest.counters import IDLE
+from ...util.errors import CrenelError
+from ..private_folder import PrivateFolder
+from .rules import Activity, Period
 
 
 class SandboxActivity:
@@ -35,7 +35,7 @@ class SandboxActivity:
 
     def periods(self, run_id: str, since: float) -> list[Period] | None:
         """Returns None if that run's supervisor does not answer."""
-        from ..control import client
+        from ...control import client
 
         with suppress(CrenelError, OSError):
             return client.work(run_id, since)

@@ -13,16 +13,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...guest.counters import DIRTIED, IDLE, RAN_ALONE, WROTE
-from .changes import Author
-
-type Window = tuple[float, float]
-"""The earliest and the latest time at which something may have happened."""
+from ..checkpoints.changes import LAG, Author, Window
 
 type Period = tuple[float, float, int]
 """A time in which a sandbox worked, with its level from `guest.counters`."""
 
-# Seconds. File times and CPU counters both lag by up to a tick of the kernel.
-_TICK = 0.012
 # That a sandbox ran tells nothing if it also ran in each of this many seconds before.
 STEADY = 3
 # A change that needs no write is in doubt if someone outside wrote this close to it, in seconds.
@@ -42,11 +37,11 @@ class Activity:
         if not self.is_known:
             return DIRTIED
         level = IDLE
-        for at in range(bisect_left(self._ends, window[0] - _TICK), len(self._periods)):
+        for at in range(bisect_left(self._ends, window[0] - LAG), len(self._periods)):
             start, end, each = self._periods[at]
-            if start > window[1] + _TICK or level == DIRTIED:
+            if start > window[1] + LAG or level == DIRTIED:
                 break
-            if end >= window[0] - _TICK:
+            if end >= window[0] - LAG:
                 level = max(level, each)
         return level
 

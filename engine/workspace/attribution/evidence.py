@@ -9,13 +9,23 @@ from contextlib import suppress
 from functools import cache, cached_property
 
 from ...util.errors import CrenelError
+from ..checkpoints.changed_paths import ChangedPaths
+from ..checkpoints.changes import (
+    CONTENT,
+    CTIME,
+    INODE,
+    LAG,
+    MODE,
+    SIZE,
+    UNREAD,
+    CachedState,
+    is_unread,
+)
+from ..checkpoints.save_files import libc
+from ..checkpoints.snapshot import Difference
+from ..checkpoints.store import Store
 from ..nofollow import open_file
-from .attribution import Evidence, FileSystem
-from .changed_paths import LAG, ChangedPaths
-from .changes import CONTENT, CTIME, INODE, MODE, SIZE, UNREAD, CachedState, is_unread
-from .save_files import libc
-from .snapshot import Difference, Snapshot
-from .store import Store
+from .rules import Evidence, FileSystem
 
 # Seconds. An editor renames a file into place this soon after writing it.
 _RENAMED_WITHIN = 1
@@ -37,11 +47,10 @@ class EvidenceFinder:
         self,
         differences: list[Difference],
         pending: ChangedPaths,
-        snapshot: Snapshot,
         store: Store,
         file_system: FileSystem,
     ) -> None:
-        self._pending, self._snapshot = pending, snapshot
+        self._pending, self._snapshot = pending, pending.snapshot
         self._store, self._file_system = store, file_system
         self._interval = pending.since, time.time()
         self._by_inode = {it.old[INODE]: (it.path, it.old) for it in differences if it.old}

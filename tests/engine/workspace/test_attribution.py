@@ -11,7 +11,7 @@ import pytest
 from crenel.engine.guest.counters import DIRTIED, RAN, WROTE
 from crenel.engine.guest.protocol import Work
 from crenel.engine.supervisor import work_log
-from crenel.engine.workspace.checkpoints.attribution import (
+from crenel.engine.workspace.attribution.rules import (
     STEADY,
     Activity,
     Evidence,

@@ -1,0 +1,1 @@
+"""Infers who changed each file of a workspace that the sandbox shares with the user."""
