@@ -1,4 +1,4 @@
-"""The arguments by which `diff` and `undo` choose a run and some of its changes."""
+"""Finds the run and the changes that the arguments of `diff`, `undo` and `redo` mean."""
 
 import os
 import sys
@@ -16,7 +16,7 @@ from .output import add_run_argument
 
 
 def add_run_and_paths(parser: ArgumentParser) -> None:
-    """Call it after the command's own options have been added."""
+    """Adds `RUN`, `--all` and `-- PATH...`. Call it after the command's own options."""
     add_run_argument(parser, "the newest in this project")
     parser.add_argument("--all", action="store_true", help="include the changes from outside")
     parser.usage = f"{parser.format_usage().partition(': ')[2].rstrip()} [-- PATH...]"
@@ -34,6 +34,7 @@ def add_run_and_paths(parser: ArgumentParser) -> None:
 
 
 def chosen_run(reference: str | None) -> Run:
+    """Returns the run that was named, or else the newest in this project."""
     try:
         return find(_runs_here()[0].id if reference is None else reference)
     except CrenelError as error:

@@ -1,4 +1,4 @@
-"""The conversation that `crenel undo` and `crenel redo` share."""
+"""Shows the plan of a `crenel undo` or `crenel redo`, asks, and reports how it went."""
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""`crenel diff`"""
+"""Implements `crenel diff`, which prints what a run changed."""
 
 import sys
 from argparse import ArgumentParser, Namespace
@@ -117,6 +117,7 @@ def _print_steps(review: Review, steps: list[ReviewedStep], output: str) -> None
 
 
 def _say_what_is_missing(review: Review, selection: Selection, files: list[FileDiff]) -> None:
+    """Tells on stderr of the changes that the diff cannot show."""
     named = {
         "git": review.git_lines(selection),
         "no diff, since they were not read": [file.path for file in files if file.is_unread],

@@ -1,4 +1,4 @@
-"""`crenel redo`"""
+"""Implements `crenel redo`, which reverses the latest undo."""
 
 from argparse import ArgumentParser, Namespace
 from functools import partial

@@ -1,4 +1,4 @@
-"""`crenel undo`"""
+"""Implements `crenel undo`, which takes a run's changes back."""
 
 from argparse import ArgumentParser, Namespace
 from functools import partial

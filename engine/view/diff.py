@@ -1,4 +1,4 @@
-"""The diff of a file or of a whole step, as rows."""
+"""Presents the diff of a file or of a whole step as rows."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
@@ -28,6 +28,8 @@ class DiffRow(NamedTuple):
 
 @dataclass
 class Diff:
+    """Holds the lines for one row of the list of steps, and where its files and hunks start."""
+
     subject: StepRow | None = None
     lines: list[DiffText] = field(default_factory=list[DiffText])
     entries: list[StepEntry | None] = field(default_factory=list[StepEntry | None])

@@ -12,6 +12,8 @@ from .steps import Group, Note
 
 
 class StepReader:
+    """Reads one run's groups, and keeps them until its history changes."""
+
     def __init__(self, run_id: str) -> None:
         self.history = History(run_id)
         self._log: object = None

@@ -1,4 +1,4 @@
-"""What a run changed in its workspace, as rows: each step with its files, or the whole run's."""
+"""Presents what a run changed as rows: each step with its files, or the whole run's files."""
 
 from bisect import bisect_right
 from collections import deque
@@ -27,7 +27,7 @@ _WAITING = 300
 
 @dataclass(frozen=True)
 class Note:
-    """A change to a ref, to a folder, or within a folder that the checkpoints leave out."""
+    """Describes a change to a ref, to a folder, or within a folder that checkpoints leave out."""
 
     kind: Literal["git", "folder", "left out"]
     text: str
@@ -38,7 +38,7 @@ type StepEntry = FileDiff | Note
 
 @dataclass(eq=False)
 class Group:
-    """A step, some changes from outside, or the whole run."""
+    """Holds the entries of a step, of some changes from outside, or of the whole run."""
 
     key: int | str
     """Stays the same when the history is read again."""
@@ -78,7 +78,7 @@ class StepRow(NamedTuple):
 
 
 class StepRows(Rows[StepRow]):
-    """The steps as rows, newest first. `folds` holds the person's choices and outlives a filter."""
+    """Lists the steps, newest first. `folds` holds the person's choices and outlives a filter."""
 
     def __init__(
         self, reader: "StepReader", by_file: bool, query: RowFilter, folds: dict[int | str, bool]
@@ -92,7 +92,7 @@ class StepRows(Rows[StepRow]):
 
     @property
     def listing(self) -> object:
-        """A token whose identity changes each time that the history is read again."""
+        """Returns a token whose identity changes each time that the history is read again."""
         return self._groups
 
     @property

@@ -10,6 +10,8 @@ from ..workspace.checkpoints.history import History
 
 
 class ToolSteps:
+    """Maps the span of each tool call to its steps, as of the last `fetch`."""
+
     def __init__(self, run_id: str) -> None:
         self._history = History(run_id)
         self._stamp: object = None

@@ -1,9 +1,9 @@
-"""Which folders checkpoints leave out, because a tool can rebuild them."""
+"""Tells which folders checkpoints leave out, because a tool can rebuild them."""
 
 import os
 
 CACHES = frozenset({"__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"})
-"""Those whose changes are not worth a word."""
+"""The folders whose changes are not even reported."""
 REBUILDABLE = CACHES.union(
     ["node_modules", "bower_components", ".pnpm-store", ".venv", ".tox", ".nox"],
     [".gradle", ".terraform"],
@@ -16,6 +16,7 @@ def is_git(name: str) -> bool:
 
 
 def is_in_rebuildable(path: str) -> bool:
+    """Returns whether any name in the path is that of a folder that a tool can rebuild."""
     return not REBUILDABLE.isdisjoint(path.split("/"))
 
 

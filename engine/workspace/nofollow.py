@@ -1,4 +1,4 @@
-"""Access to folders that a sandbox may be changing. Nothing here follows a link."""
+"""Opens and changes paths that a sandbox may be changing too, without following any link."""
 
 import errno
 import os
@@ -22,6 +22,7 @@ _TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 
 
 def is_too_deep(path: Path | str) -> bool:
+    """Returns whether a folder's path is too long for the files below it to be opened by path."""
     return len(os.fsencode(path)) > PATH_LIMIT
 
 
@@ -33,12 +34,16 @@ def settled_time(found: os.stat_result) -> int:
 
 
 def has_one_spelling(path: Path) -> bool:
-    """Where it has more, a VM's share may lead to it by another name than a mount is on."""
+    """Returns whether no case variant of a path leads to it, as one may through a VM's share."""
     return sys.platform == "linux" and not os.path.lexists(path.with_name(path.name.swapcase()))
 
 
 def open_folder(path: Path | str, flags: int = PASSAGE, start: str = "") -> int:
-    """The sandbox cannot change the way to `start`, which is the folder itself or one above."""
+    """Opens a folder one name at a time, so that no link is followed on the way.
+
+    It begins at `start`, which is the folder itself or one above, and whose own path the sandbox
+    cannot change.
+    """
     first, *names = start or "/", *filter(None, os.fspath(path)[len(start) :].split("/"))
     no_link = os.O_DIRECTORY | os.O_NOFOLLOW
     folder = os.open(first, no_link | (PASSAGE if names else flags))

@@ -1,4 +1,4 @@
-"""The settings that the workspace monitor needs."""
+"""Holds the settings that the workspace monitor needs."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +13,8 @@ from ..util.errors import CrenelError
 
 
 class WorkspaceOptions(NamedTuple):
+    """Says which folder a run works in, and how its checkpoints are taken."""
+
     project: Project
     checkpoints: bool
     leave_out: tuple[Path, ...]

@@ -1,4 +1,8 @@
-"""The folder that holds what a run still owes its workspace. It lasts until all of it is done."""
+"""Manages a run's private folder, which holds its git directories and its first checkpoint.
+
+The folder lasts until all of the run's work is in the workspace. So one that no process has locked
+belongs to a run that was killed, and the next command recovers it.
+"""
 
 import fcntl
 import json
@@ -21,6 +25,8 @@ _PATIENCE = 10
 
 
 class RunInfo(NamedTuple):
+    """Holds what a recovery must know of a run. It is stored as JSON."""
+
     workspace: str
     inode: int
     """The workspace's, since another folder may take its place."""
@@ -29,6 +35,8 @@ class RunInfo(NamedTuple):
 
 
 class PrivateFolder:
+    """Creates, locks and removes one run's private folder."""
+
     def __init__(self, run_id: str) -> None:
         self.run_id = run_id
         self.path = paths.private_dir(run_id)
@@ -69,6 +77,7 @@ class PrivateFolder:
         paths.write_private(self.path / _ABOUT, json.dumps(about._asdict()).encode())
 
     def about(self) -> RunInfo | None:
+        """Returns what `begin` noted, or None if the command has not begun."""
         with suppress(OSError, ValueError, TypeError):
             return RunInfo(**json.loads((self.path / _ABOUT).read_bytes()))
         return None
@@ -83,6 +92,7 @@ class PrivateFolder:
         return (record := paths.run_dir(self.run_id)).exists() and not is_alive(record)
 
     def overlaps(self, folder: Path) -> bool:
+        """Returns whether the run's workspace is in this folder, or around it."""
         theirs = Path(about.workspace) if (about := self.about()) else None
         return bool(theirs and (theirs.is_relative_to(folder) or folder.is_relative_to(theirs)))
 

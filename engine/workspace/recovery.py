@@ -22,7 +22,7 @@ _OUTLIVED = 5
 
 
 class _KilledRunActivity(SandboxActivity):
-    """Takes the sandbox to have been at work for as long as its run was alive."""
+    """Counts the sandbox as at work for as long as its run was alive."""
 
     alive: Period = 0, 0, DIRTIED
 

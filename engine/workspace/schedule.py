@@ -13,7 +13,7 @@ LONGEST_REST = 300
 
 
 class Schedule:
-    """Takes the time as an argument, from any one clock."""
+    """Follows changes and checkpoints. Its methods take the time, from any one clock."""
 
     def __init__(self) -> None:
         self._first = self._last = math.inf
@@ -29,6 +29,7 @@ class Schedule:
         self._first, self._last = min(self._first, now), now
 
     def due(self, *, tool_is_open: bool) -> float:
+        """Returns the time of the next checkpoint, which is infinite if nothing has changed."""
         if tool_is_open:
             return self._last + TOOL_PATIENCE
         settled = min(self._last + SETTLED, self._first + LONGEST_WAIT)

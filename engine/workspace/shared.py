@@ -1,4 +1,8 @@
-"""A workspace that a sandbox shares with the user: its git directories and its checkpoints."""
+"""Protects a workspace that the sandbox shares with the user, and so writes directly.
+
+All that is particular to sharing starts here: the quarantine of git hooks and settings, and the
+attribution of each change. `checkpoints`, `diff` and `undo` work on any folder.
+"""
 
 import os
 import time
@@ -33,7 +37,7 @@ if TYPE_CHECKING:
 
 
 class SharedWorkspace:
-    """Does each piece of work when it is told to. The monitor decides when.
+    """Syncs git and takes checkpoints when it is told to. The monitor decides when.
 
     The sandbox waits for `prepare_git`, and many runs change nothing. So the checkpoints' modules
     are imported only as they are needed.
@@ -114,6 +118,7 @@ class SharedWorkspace:
         return self._add(self.repositories.sync())
 
     def check_repositories(self) -> None:
+        """Quarantines any unsafe git hook or setting that the command has written."""
         began = time.time()
         if self.guard.check(self._candidates(), self._sandboxes.made_by_user):
             self._sandboxes.extra.append((began, time.time(), DIRTIED))
@@ -167,6 +172,7 @@ class SharedWorkspace:
             (self._folder.path / STARTING_SNAPSHOT).unlink(missing_ok=True)
 
     def _close_again(self, modes: dict[str, int]) -> None:
+        """Gives the folders that `open_closed` opened their modes back."""
         root = str(self.root)
         for folder, mode in reversed(modes.items()):
             with suppress(OSError), closing_fd(open_folder(folder, os.O_RDONLY, root)) as fd:
@@ -186,6 +192,7 @@ class SharedWorkspace:
 
     @cached_property
     def checkpointer(self) -> "Checkpointer | None":
+        """Makes the checkpointer on first use. It is None if the run takes no checkpoints."""
         if not (self._snapshot and self.store):
             return None
         from .attribution.attributor import Attributor
@@ -205,6 +212,7 @@ class SharedWorkspace:
         return bool(changes)
 
     def _candidates(self) -> list[Path]:
+        """Returns the folders that may be a work tree or a git directory."""
         return sorted(map(Path, self.tree.repositories | {str(self.root)}))
 
     def _relative(self, places: Iterable[Path | str], *, top: bool = False) -> list[str]:

@@ -26,7 +26,10 @@ _LISTABLE = stat.S_IRUSR | stat.S_IXUSR
 
 
 class WatchedTree:
-    """Takes and gives absolute paths. It enters no link, no `.git` and no folder in `skipped`."""
+    """Keeps a listing and a watch of each folder, by absolute path.
+
+    It enters no link, no `.git` and no folder in `skipped`.
+    """
 
     def __init__(self, root: Path, state: Path, watcher: Watcher, skipped: Collection[Path]):
         self.watches = Watches(watcher)
@@ -43,9 +46,11 @@ class WatchedTree:
             self._listings = listings if version == _VERSION else {}
 
     def survey(self) -> None:
+        """Brings every folder's listing and watch up to date."""
         self._visit(self._root)
 
     def save(self) -> None:
+        """Stores the listings for the next run."""
         if not self._is_saved:
             with suppress(OSError):  # Without it, the next run lists every folder.
                 paths.write_private(self._file, marshal.dumps((_VERSION, self._listings)))
@@ -90,7 +95,7 @@ class WatchedTree:
         """Returns the folders without a watch in which a name has come or gone."""
         changed: set[str] = set()
         for folder in sorted(self.unwatched()):
-            if (before := self._listings.get(folder)) and not self._holds(folder):
+            if (before := self._listings.get(folder)) and not self._is_current(folder):
                 self._visit(folder, only_new=True)
                 if before != self._listings.get(folder):
                     changed.add(folder)
@@ -131,7 +136,7 @@ class WatchedTree:
                 continue
             visited.add(folder)
             self.watches.add(folder, important)
-            if not self._holds(folder) and not self._list(folder):
+            if not self._is_current(folder) and not self._list(folder):
                 continue
             _, _, names, is_repository = self._listings[folder]
             (self.repositories.add if is_repository else self.repositories.discard)(folder)
@@ -144,7 +149,7 @@ class WatchedTree:
                     waiting.append((path, False))
         return visited
 
-    def _holds(self, folder: str) -> bool:
+    def _is_current(self, folder: str) -> bool:
         try:
             found, listing = os.lstat(folder), self._listings[folder]
         except (OSError, KeyError):

@@ -1,4 +1,4 @@
-"""Ways to hear where something has changed. What happened is read from the folder itself."""
+"""Tells where files have changed, by inotify or watchfiles. What changed is read from the disk."""
 
 import ctypes
 import errno
@@ -35,19 +35,23 @@ _LESSER_SHARE = 0.75
 
 
 class Watcher:
-    """This one hears nothing."""
+    """Defines what a watcher does. This base class watches nothing, which suits a recovery."""
 
     fds: Sequence[int] = ()
     """Readable when events wait."""
 
     def watch(self, folder: str) -> int | None:
-        """A number that stays with the folder, or None if changes there may go unheard."""
+        """Starts to watch a folder, and returns a number that stays with it through a rename.
+
+        It returns None if a change there may send no event.
+        """
         return None
 
     def forget(self, watch: int) -> None:
         pass
 
     def read(self, watched: Mapping[int, str]) -> Iterator[FileEvent]:
+        """Yields the events that wait. `watched` has the folder of each watch."""
         return iter(())
 
     def _waiting(self) -> bytes:
@@ -61,7 +65,7 @@ class Watcher:
 
 
 class InotifyWatcher(Watcher):
-    """Not through watchfiles, which can neither bound its watches nor be drained at the end."""
+    """Uses inotify itself, as watchfiles can neither bound its watches nor be drained at exit."""
 
     def __init__(self) -> None:
         self._libc = ctypes.CDLL(None, use_errno=True)
@@ -69,7 +73,7 @@ class InotifyWatcher(Watcher):
         self.fds = [self._fd] if self._fd >= 0 else []
 
     def watch(self, folder: str) -> int:
-        """Raises OSError, with ENOSPC if the user has no watch or no instance left."""
+        """Adds a watch. Raises OSError, with ENOSPC if the user has no watch or instance left."""
         watch: int = self._libc.inotify_add_watch(self._fd, os.fsencode(folder), _EVENTS)
         if watch < 0:
             raise OSError(ctypes.get_errno() if self.fds else errno.ENOSPC, "no watch")
@@ -91,7 +95,7 @@ class InotifyWatcher(Watcher):
 
 
 class WatchfilesWatcher(Watcher):
-    """watchfiles, which uses FSEvents on macOS. Its events come late, so it vouches for no folder.
+    """Uses watchfiles, and so FSEvents on macOS. Events come late, so no folder counts as watched.
 
     It runs in a new interpreter, since FSEvents may crash in a forked child.
     """
@@ -117,10 +121,13 @@ class WatchfilesWatcher(Watcher):
 
 
 def for_this_system(root: str) -> Watcher:
+    """Starts the watcher that suits this operating system."""
     return InotifyWatcher() if sys.platform == "linux" else WatchfilesWatcher(root)
 
 
 class Watches:
+    """Shares out a watcher's watches among folders, since a user has only so many."""
+
     def __init__(self, watcher: Watcher) -> None:
         self.by_folder: dict[str, int] = {}
         self.ran_out = False

@@ -1,4 +1,7 @@
-"""A program: `PARENT FOLDER...`. Prints each path that changes, until that process has gone."""
+"""Runs as a program, and prints each path that changes until its parent has gone.
+
+Its arguments are the parent's process id and the folders to watch.
+"""
 
 import os
 import sys
@@ -10,6 +13,8 @@ _STEP, _LONGEST = 20, 100
 
 
 class _Orphaned:
+    """Acts as the stop event of watchfiles, and is set once the parent has gone."""
+
     def is_set(self) -> bool:
         return os.getppid() != int(sys.argv[1])
 

@@ -1,4 +1,4 @@
-"""The changes view: a run's steps or files on the left, and the diff of one on the right."""
+"""Shows the Changes pane: a run's steps or files on the left, and the diff of one on the right."""
 
 import time
 from collections.abc import Sequence
@@ -38,6 +38,8 @@ _SHARED = {"undo_row", "undo_later", "redo", "next_view", "hunk", "page_diff"}
 
 
 class ChangesPane(RunPane[StepRow]):
+    """Lists the steps, and starts an undo or redo of the row under the cursor."""
+
     BINDINGS: ClassVar[list[BindingType]] = [*keys.CHANGES]
 
     follows = "head"
@@ -57,7 +59,7 @@ class ChangesPane(RunPane[StepRow]):
 
     @property
     def _rows(self) -> StepRows:
-        """The list's rows, which have this type only while there are any."""
+        """Returns the list's rows, which have this type only while there are any."""
         return cast(StepRows, self.list.rows)
 
     def compose(self) -> ComposeResult:

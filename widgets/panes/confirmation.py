@@ -30,10 +30,10 @@ class Confirmation(Pager):
     BINDINGS: ClassVar[list[BindingType]] = [*keys.CONFIRMING]
 
     class Planned(Message):
-        """The plan is on screen, so other keys may work now."""
+        """Says that the plan is on screen, so other keys may work now."""
 
     class Done(Message):
-        """The workspace may have changed."""
+        """Says that the workspace may have changed."""
 
     def __init__(self, toggled: Callable[[], None]) -> None:
         """Starts closed. `toggled` is called on opening and closing, before any other key acts."""

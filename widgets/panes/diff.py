@@ -1,4 +1,4 @@
-"""The right half of the changes view: the diff of the row under the list's cursor."""
+"""Shows the right half of the Changes pane: the diff of the row under the list's cursor."""
 
 from collections.abc import Sequence
 from typing import ClassVar, cast
@@ -47,7 +47,7 @@ class DiffPane(Pane[DiffRow]):
 
     @property
     def row_at_cursor(self) -> StepRow | None:
-        """The file or note whose lines the cursor is in, as a row of the list."""
+        """Returns the file or note whose lines the cursor is in, as a row of the list."""
         subject, current = self.rows.diff.subject, self.list.current
         if subject and subject == self._wanted and current and current.entry:
             return StepRow(subject.group, current.entry)

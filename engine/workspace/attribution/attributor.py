@@ -27,7 +27,7 @@ class Attributor:
         sandboxes: SandboxActivity,
         unreachable: Iterable[str],
     ) -> None:
-        """`unreachable` has the paths that the sandbox cannot write, since a mount covers them."""
+        """Takes as `unreachable` the paths that the sandbox cannot write, as mounts cover them."""
         self.file_system = rules.FileSystem.of(Path(pending.root))
         self.undone: set[tuple[str, FileState | None]] = set()
         """The paths and states that an undo or redo has lately written."""

@@ -111,6 +111,7 @@ class EvidenceFinder:
     def _has_new_bytes(
         self, change: Difference, before: CachedState | None, maybe_dirty: bool
     ) -> bool:
+        """Returns whether the change must have taken a write that the counters would show."""
         path, _, new, found = change
         if not (new and found and new[SIZE]) or found.st_nlink > 1:
             return False
@@ -134,7 +135,7 @@ class EvidenceFinder:
         return False
 
     def _birth(self, path: str, found: os.stat_result) -> float | None:
-        """Returns when an inode was made. On macOS a program can set that, so it is not asked."""
+        """Returns when an inode was made, on Linux. On macOS a program can set that time."""
         result = ctypes.create_string_buffer(_STATX.size)
         if statx := getattr(libc(), "statx", None):
             name = os.fsencode(f"{self._pending.root}/{path}")

@@ -25,15 +25,16 @@ _NEARBY = 0.25
 
 
 class Activity:
-    """When one sandbox worked."""
+    """Holds the times at which one sandbox worked, and how hard."""
 
     def __init__(self, periods: Iterable[Period] | None) -> None:
-        """`None` stands for a sandbox whose supervisor cannot be asked."""
+        """Takes the periods, or None for a sandbox whose supervisor cannot be asked."""
         self.is_known = periods is not None
         self._periods = sorted(periods or ())
         self._ends = [*accumulate((period[1] for period in self._periods), max)]
 
     def level(self, window: Window) -> int:
+        """Returns the highest level that the sandbox may have reached within a window."""
         if not self.is_known:
             return DIRTIED
         level = IDLE
@@ -51,7 +52,7 @@ class Activity:
 
 
 class Evidence(NamedTuple):
-    """What is known of one change."""
+    """Holds what is known of when and how one change was made."""
 
     last: Window
     first: Window | None = None
@@ -67,7 +68,7 @@ class Evidence(NamedTuple):
 
 
 class FileSystem(NamedTuple):
-    """How far the counters can be relied on for the workspace's file system."""
+    """Says how far the counters can be relied on for the workspace's file system."""
 
     counts_pages: bool = False
     """Whether a write to a file shows as dirtied pages, unlike one to a terminal or a pipe."""
@@ -78,7 +79,7 @@ class FileSystem(NamedTuple):
 
     @property
     def write(self) -> int:
-        """The level that a sandbox reaches by writing to a file that has no dirty page."""
+        """Returns the level that a sandbox reaches by writing to a file with no dirty page."""
         return DIRTIED if self.counts_pages else WROTE
 
     @classmethod

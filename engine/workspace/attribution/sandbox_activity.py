@@ -11,7 +11,7 @@ from .rules import Activity, Period
 
 
 class SandboxActivity:
-    """Asks each run's supervisor, which has it from its sandbox's init."""
+    """Asks each run's supervisor when its sandbox has worked. It has that from init."""
 
     def __init__(self, run_id: str, workspace: Path, began: float) -> None:
         self.extra: list[Period] = []
@@ -19,10 +19,12 @@ class SandboxActivity:
         self._run_id, self._workspace, self._began = run_id, workspace, began
 
     def own(self, since: float) -> Activity:
+        """Returns the activity of this run's sandbox."""
         periods = self.periods(self._run_id, since)
         return Activity(None if periods is None else [*periods, *self.extra])
 
     def others(self, since: float) -> list[Activity]:
+        """Returns the activity of each other run whose workspace overlaps this one."""
         beside = (each.run_id for each in PrivateFolder.all() if each.overlaps(self._workspace))
         return [Activity(self.periods(run, since) or ()) for run in beside if run != self._run_id]
 
@@ -34,7 +36,7 @@ class SandboxActivity:
         return False
 
     def periods(self, run_id: str, since: float) -> list[Period] | None:
-        """Returns None if that run's supervisor does not answer."""
+        """Returns the times at which a run worked, or None if its supervisor does not answer."""
         from ...control import client
 
         with suppress(CrenelError, OSError):

@@ -1,1 +1,1 @@
-"""Checkpoints of the workspace: what is saved, where, and who changed it."""
+"""Takes checkpoints of a workspace, and stores their contents and steps."""

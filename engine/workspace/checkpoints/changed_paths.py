@@ -1,4 +1,4 @@
-"""The paths that have changed since the last checkpoint, and when."""
+"""Collects the paths that have changed since the last checkpoint."""
 
 import os
 from collections.abc import Iterable
@@ -11,6 +11,8 @@ from .snapshot import Snapshot
 
 
 class ChangedPaths:
+    """Holds those paths with the times of their events, which attribution needs."""
+
     def __init__(self, root: Path, snapshot: Snapshot, began: float) -> None:
         self.windows: dict[str, tuple[Window, Window]] = {}
         """For each path, when its first and its last event were sent."""
@@ -44,7 +46,7 @@ class ChangedPaths:
         return noted
 
     def windows_of(self, path: str) -> tuple[Window, Window] | None:
-        """Returns those of the path, or else of the nearest folder above it that has any."""
+        """Returns the windows of a path, or else of the nearest folder above it that has any."""
         while path and path not in self.windows:
             path = path.rpartition("/")[0]
         return self.windows.get(path)

@@ -1,4 +1,4 @@
-"""The values that checkpoints are made of: a path's state, a change to it, and a step."""
+"""Defines the values that checkpoints are made of: a path's state, a change to it, and a step."""
 
 import os
 import stat
@@ -29,7 +29,7 @@ CTIME: Final = 4
 
 
 class FileState(NamedTuple):
-    """A file, link or folder at one moment."""
+    """Describes a file, link or folder at one moment."""
 
     mode: int
     """As `st_mode`: the type and the permissions."""
@@ -51,7 +51,7 @@ class FileState(NamedTuple):
 
 
 class FileChange(NamedTuple):
-    """A change to one path. A folder that comes or goes has a change for each path in it too."""
+    """Describes a change to one path. If a folder comes or goes, each path in it has one too."""
 
     path: str
     """Relative to the workspace, as `os.fsdecode` gives it."""
@@ -65,7 +65,7 @@ class FileChange(NamedTuple):
 
     @property
     def is_of_folder(self) -> bool:
-        """Whether no file or link is involved."""
+        """Returns whether no file or link is involved."""
         return all(state.is_folder for state in (self.old, self.new) if state)
 
     def without_folders(self) -> "FileChange":
@@ -77,7 +77,7 @@ class FileChange(NamedTuple):
 
 
 class GitChange(NamedTuple):
-    """A change that the sandbox's git made to one of the host's repositories."""
+    """Describes a change that the sandbox's git made to one of the host's repositories."""
 
     git_dir: str
     """The absolute path of the host's git directory; a linked worktree has its own."""
@@ -91,13 +91,15 @@ class GitChange(NamedTuple):
 
 
 class ToolCall(NamedTuple):
+    """Names a tool call that a step belongs to."""
+
     span_id: str
     label: str
     """Redacted, as in `Bash: make test`."""
 
 
 class Changes(NamedTuple):
-    """All that differs between two checkpoints."""
+    """Holds all that differs between two checkpoints."""
 
     files: list[FileChange]
     """Sorted by path, whoever made them."""
@@ -108,7 +110,7 @@ class Changes(NamedTuple):
 
 
 class Step(NamedTuple):
-    """The heading of some `Changes`, which is quick to list."""
+    """Sums up some stored `Changes`, so that a list of steps need not load them."""
 
     number: int
     """From 1. It is 0 where all changes came from outside, which is no step of the run."""

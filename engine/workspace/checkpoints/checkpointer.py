@@ -37,6 +37,8 @@ _FLUSHED = 200
 
 
 class Checkpointer:
+    """Compares the disk with the snapshot, stores what is new, and appends a step."""
+
     def __init__(
         self,
         history: History,
@@ -145,6 +147,7 @@ class Checkpointer:
     def _record(
         self, changes: Changes, tool_calls: list[ToolCall], differences: list[Difference]
     ) -> None:
+        """Writes the step and its events, and brings the snapshot up to date."""
         self._large.follow(changes.files)
         self._store.commit()
         if any(changes):
@@ -184,7 +187,10 @@ def _has_other_names(difference: Difference) -> bool:
 
 
 def _with_id(seen: Difference, saved: Difference | None) -> Difference:
-    """A file that could not be read before, and is the same now, has not changed its content."""
+    """Returns the difference with its saved content id, if it has one.
+
+    A file that could not be read before, and is the same now, gets that id on both sides.
+    """
     if saved and saved.new and seen.old and seen.new and seen.old[CONTENT] == seen.new[CONTENT]:
         return saved._replace(old=(seen.old[MODE], *saved.new[1:]))
     return saved or seen

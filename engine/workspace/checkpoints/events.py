@@ -18,6 +18,8 @@ _EVENTS = {
 
 
 class StepEvents:
+    """Reports each step, and each changed file up to a limit."""
+
     def __init__(self, report: Report) -> None:
         self._report = report
         self._counts = Counter[bool]()
@@ -25,7 +27,7 @@ class StepEvents:
     def report(
         self, step: Step, changes: Changes, undone: set[tuple[str, FileState | None]]
     ) -> None:
-        """`undone` has the paths and states that an undo or redo has written."""
+        """Reports one step. `undone` has the paths and states that an undo or redo has written."""
         if step.number:
             self._report_step(step, changes)
         for change in changes.files:

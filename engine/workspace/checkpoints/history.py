@@ -1,4 +1,4 @@
-"""A run's steps on disk. Only the run's workspace monitor adds to them."""
+"""Stores a run's steps on disk. Only the run's workspace monitor adds to them."""
 
 import hashlib
 import json
@@ -26,6 +26,8 @@ def histories_dir() -> Path:
 
 
 class History:
+    """Reads and writes the folder that holds one run's steps and their changes."""
+
     def __init__(self, run_id: str) -> None:
         self.run_id = run_id
         self.folder = histories_dir() / run_id
@@ -39,7 +41,7 @@ class History:
 
     @property
     def workspace(self) -> Path:
-        """The folder that the run changed. Raises CrenelError if the run has no checkpoints."""
+        """Returns the folder that the run changed. Raises CrenelError if it has no checkpoints."""
         try:
             header: _Header = json.loads((self.folder / _HEADER).read_bytes())
         except FileNotFoundError:
@@ -84,6 +86,7 @@ class History:
         return digest
 
     def load(self, digest: str) -> Changes:
+        """Returns the changes that `save` stored. Raises CrenelError if they are damaged."""
         content = (self.folder / "changes" / digest).read_bytes()
         if hashlib.sha256(content).hexdigest() != digest:
             raise CrenelError(f"the checkpoints of run {self.run_id[:8]} are damaged")

@@ -70,6 +70,7 @@ def has_room(store: Store, needed: int, cap: int) -> bool:
 
 
 def _link(source: Path, target: Path) -> None:
+    """Makes `target` a hard link to `source`, or else a copy, in one step."""
     with paths.replacing(target) as draft:
         try:
             draft.hardlink_to(source)
@@ -78,6 +79,7 @@ def _link(source: Path, target: Path) -> None:
 
 
 def _refusal(reason: str, files: list[Difference]) -> CrenelError:
+    """Returns the error that stops the run, with the largest folders and the ways round."""
     by_top = Counter[str]()
     for each in files:
         by_top[each.path.partition("/")[0]] += size_of(each)

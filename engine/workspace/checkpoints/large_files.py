@@ -26,7 +26,7 @@ class LargeFiles:
     """
 
     def __init__(self, root: Path, store: Store, files: Iterable[tuple[str, str]]) -> None:
-        """Takes the path and the content id of each."""
+        """Opens the files, each of which is given as its path and its content id."""
         self._root, self._store = str(root), store
         self._held: dict[str, int] = {}
         for path, content in files:

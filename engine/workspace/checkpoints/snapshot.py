@@ -1,4 +1,4 @@
-"""The workspace's files as the last checkpoint found them, and how the disk now differs."""
+"""Remembers the workspace's files as the last checkpoint found them, and compares the disk."""
 
 import hashlib
 import marshal
@@ -28,7 +28,7 @@ _VERSION = 1
 
 
 class Difference(NamedTuple):
-    """A path that may have changed. A file's new content id is its `unread_id` until it is read."""
+    """Describes a path that may have changed. Until it is read, a file has its `unread_id`."""
 
     path: str
     old: CachedState | None
@@ -46,6 +46,7 @@ def snapshot_file(workspace: Path) -> Path:
 
 
 def load_folders(file: Path) -> dict[str, dict[str, CachedState]]:
+    """Returns a saved snapshot's states by folder and name. One that cannot be read is empty."""
     with suppress(OSError, EOFError, ValueError, TypeError):
         version, folders = marshal.loads(file.read_bytes())
         if version == _VERSION:
@@ -54,13 +55,13 @@ def load_folders(file: Path) -> dict[str, dict[str, CachedState]]:
 
 
 class Snapshot:
-    """Paths are relative to the workspace. No link is followed, whatever a sandbox moves about."""
+    """Holds the state of each path, relative to the workspace. It follows no link."""
 
     def __init__(self, root: Path, file: Path, excluded: Collection[str]) -> None:
-        """It starts from the snapshot that is saved in `file`, or else empty."""
+        """Starts from the snapshot that is saved in `file`, or else empty."""
         self.folders = load_folders(file)
         self.true_modes: Mapping[str, int] = {}
-        """Those of the folders that Crenel has opened for a while, in order to list them."""
+        """The modes of the folders that Crenel has opened for a while, in order to list them."""
         self._root, self._excluded = str(root), excluded
         self._marked: set[str] = set()
 
@@ -167,7 +168,7 @@ class Snapshot:
         return name in REBUILDABLE or path in self._marked
 
     def _state(self, path: str, name: str, found: os.stat_result, fd: int) -> CachedState | None:
-        """Returns None for a socket, a pipe or a device."""
+        """Returns the state of what was found, or None for a socket, a pipe or a device."""
         mode = found.st_mode
         if stat.S_ISDIR(mode):
             return self.true_modes.get(path, mode), "", 0, 0, 0
@@ -187,7 +188,7 @@ class Snapshot:
 
 
 class _Scan(NamedTuple):
-    """What to compare in one folder, and where the results go."""
+    """Says what to compare in one folder, and where the results go."""
 
     folder: str
     named: set[str]

@@ -1,4 +1,4 @@
-"""The contents of files, each kept once for all runs.
+"""Stores the contents of files, each once for all runs.
 
 Contents are appended to pack files, since making a file for each would take most of a first
 checkpoint's time. An SQLite table says where each one is. A file that is too large to read ahead
@@ -39,7 +39,7 @@ type _Place = tuple[str, int, int]
 
 
 class Store:
-    """Several processes may use it at once, and so may the threads of one."""
+    """Adds and reads contents by id. Several processes and threads may use it at once."""
 
     def __init__(self) -> None:
         self.folder = paths.make_private(paths.checkpoints_dir())
@@ -137,6 +137,7 @@ class Store:
         self._pack = ""
 
     def commit(self) -> None:
+        """Enters what was added into the index, where other processes find it."""
         with self._mutex, _explained(), self.index:
             rows = [(key, *place) for key, place in sorted(self._pending.items())]
             self.index.executemany("INSERT OR REPLACE INTO contents VALUES (?, ?, ?, ?)", rows)
@@ -183,6 +184,7 @@ class Store:
 
 @contextmanager
 def _explained() -> Generator[None]:
+    """Turns an error of SQLite into a CrenelError that names the index."""
     try:
         yield
     except sqlite3.Error as error:

@@ -1,1 +1,1 @@
-"""What a run changed in its workspace: by line, by file and by step."""
+"""Works out what a run changed in its workspace: by line, by file and by step."""

@@ -38,7 +38,7 @@ _PATHS = re.compile(
 
 
 def host_may_run(path: str) -> bool:
-    """Returns whether it is such a file. Case is ignored, as a Mac's disk ignores it."""
+    """Returns whether the host's tools may run this file. As on a Mac's disk, case is ignored."""
     path = f"/{path}".lower()
     name = path.rpartition("/")[2]
     return name in _NAMES or name.endswith(".code-workspace") or bool(_PATHS.search(path))

@@ -1,4 +1,4 @@
-"""What a `FileState` holds, and when two states hold the same."""
+"""Reads what a `FileState` holds, and tells when two states hold the same."""
 
 import hashlib
 import os

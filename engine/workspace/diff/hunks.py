@@ -12,6 +12,8 @@ _SIGNS = {"context": b" ", "added": b"+", "removed": b"-"}
 
 
 class DiffLine(NamedTuple):
+    """Holds one line of a diff."""
+
     kind: Literal["hunk", "context", "added", "removed", "note"]
     """`hunk` is an `@@` heading, and `note` a remark such as "binary" or "No newline"."""
     data: bytes
@@ -22,17 +24,18 @@ class DiffLine(NamedTuple):
 
     @property
     def text(self) -> str:
-        """The line without its sign, safe to show: tabs are spaces and controls are spelled out."""
+        """Returns the line without its sign, with spaces for tabs and controls spelled out."""
         pieces = self.data.decode(errors="backslashreplace").split("\t")
         return "\t".join(map(escape_controls, pieces)).expandtabs(4)
 
     @property
     def sign(self) -> bytes:
-        """What comes before it in a patch."""
+        """Returns what comes before the line in a patch."""
         return _SIGNS.get(self.kind, b"")
 
 
 def diff_lines(old: bytes, new: bytes, context: int = 3) -> Iterator[DiffLine]:
+    """Yields each hunk's heading and lines, as git would write them."""
     before, after = split(old), split(new)
     heading, searched = b"", 0
     for group in _groups(edits(before, after), context):
@@ -72,6 +75,7 @@ def _range(start: int, end: int) -> str:
 
 
 def _ended(line: DiffLine) -> Iterator[DiffLine]:
+    """Yields a line without its line feed, and then git's note if it had none."""
     kind, data, old_number, new_number = line
     yield DiffLine(kind, data.removesuffix(b"\n"), old_number, new_number)
     if not data.endswith(b"\n"):

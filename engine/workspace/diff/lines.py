@@ -78,6 +78,8 @@ def edits(old: list[bytes], new: list[bytes]) -> list[Edit]:
 
 
 class _Matcher:
+    """Finds the lines that two texts share, within a budget of comparisons."""
+
     def __init__(self, old: list[bytes], new: list[bytes]) -> None:
         self._old, self._new = old, new
         self._budget = _BUDGET + _BUDGET_PER_LINE * (len(old) + len(new))

@@ -1,4 +1,4 @@
-"""Three-way merges: makes a change again on a file that has been edited in the meantime."""
+"""Makes a change again, by a three-way merge, on a file that was edited in the meantime."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from .lines import edits, is_binary, split
 
 
 class MergeConflict(Exception):
-    """Its text says what has happened to the file, as in "was deleted later"."""
+    """Says what has happened to a file that cannot be merged, as in "was deleted later"."""
 
 
 class _Replacement(NamedTuple):

@@ -28,7 +28,7 @@ class ReviewedStep(NamedTuple):
 
 
 class FileDiff:
-    """The net change to one file or link.
+    """Describes the net change to one file or link.
 
     `path`, `verb`, `by` and `undone` cost nothing. The rest reads the file's contents on first use,
     and raises CrenelError if the store is damaged.
@@ -46,22 +46,22 @@ class FileDiff:
 
     @property
     def new(self) -> FileState | None:
-        """It differs from `old` by the selected changes, and not by edits made between them."""
+        """Returns a state that differs from `old` by the selected changes, and by no others."""
         return (self._separated or self._net).new
 
     @property
     def is_mixed(self) -> bool:
-        """Whether it does include such edits, because they overlap the selected changes."""
+        """Returns whether `new` does include other edits, as they overlap the selected changes."""
         return self._separated is None
 
     @property
     def is_unread(self) -> bool:
-        """Whether a side is missing from the checkpoints, as a large file's is."""
+        """Returns whether a side is missing from the checkpoints, as a large file's is."""
         return is_unread(self.old) or is_unread(self.new)
 
     @property
     def may_auto_run(self) -> bool:
-        """Whether the run has left a file here that the user's tools may run."""
+        """Returns whether the run has left a file here that the user's tools may run."""
         return self.verb != "deleted" and self.by != "outside" and host_may_run(self.path)
 
     @cached_property
@@ -70,7 +70,7 @@ class FileDiff:
 
     @cached_property
     def counts(self) -> tuple[int, int]:
-        """The lines added and removed; (0, 0) if it is binary or unread."""
+        """Returns the lines added and removed, or (0, 0) if the file is binary or unread."""
         return count_changes(*self.texts())
 
     def texts(self) -> tuple[bytes, bytes]:
@@ -122,7 +122,7 @@ class FileDiff:
 
 
 class Review:
-    """A run's steps and diffs at one moment. Make another once `History.stamp` gives a different value.
+    """Gives a run's steps and diffs as they were when it was made. See `History.stamp`.
 
     It raises CrenelError if the run has no checkpoints. The caller closes the store.
     """
@@ -156,7 +156,7 @@ class Review:
             undone = (place, change.path) in self.timeline.undone_files
             marks.setdefault(change.path, []).append(undone)
         return [
-            FileDiff(net, chain, _degree(marks.get(path, [])), self._contents)
+            FileDiff(net, chain, _how_far_undone(marks.get(path, [])), self._contents)
             for path, chain in sorted(by_path(change for _, change in chosen).items())
             if (net := overall(chain))
         ]
@@ -185,8 +185,10 @@ class Review:
         # A folder stays for as long as it holds something else.
         files = [change for change in own if not change.is_of_folder] or own
         marks = [(place, change.path) in timeline.undone_files for change in files]
-        return _degree(marks + [(place, i) in timeline.undone_git for i in range(len(changes.git))])
+        return _how_far_undone(
+            marks + [(place, i) in timeline.undone_git for i in range(len(changes.git))]
+        )
 
 
-def _degree(marks: list[bool]) -> Undone:
+def _how_far_undone(marks: list[bool]) -> Undone:
     return "no" if not any(marks) else "yes" if all(marks) else "partly"

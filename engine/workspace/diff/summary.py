@@ -1,4 +1,4 @@
-"""What the summary at a run's exit says about the workspace."""
+"""Writes what the summary at a run's exit says about the workspace."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -16,10 +16,12 @@ _RECOUNT_FILES, _RECOUNT_BYTES = 2000, 20_000_000
 
 
 class Summary(NamedTuple):
+    """Holds the counts for the record, and the lines for the terminal."""
+
     files: dict[str, int]
     """How many files and links the run created, changed and deleted, all told."""
     lines: list[str]
-    """A few inert ones. If any file changed, the first starts with `files: `."""
+    """They are safe to show."""
 
 
 def summarise(history: History, store: Store) -> Summary:
@@ -70,6 +72,7 @@ def _lost(files: list[FileDiff], store: Store) -> list[str]:
 
 
 def _others(review: Review, files: list[FileDiff]) -> str:
+    """Returns the line about changes from outside and of unknown origin, or an empty one."""
     parts: list[str] = []
     if outside := len(review.timeline.from_outside(EVERYTHING)):
         parts.append(f"{counted(outside, 'file')} changed from outside, which undo leaves alone")

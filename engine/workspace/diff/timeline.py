@@ -1,4 +1,4 @@
-"""A run's changes in order, with what has been undone, and the choice of some of them."""
+"""Lists a run's changes in order, with what has been undone, and selects among them."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -12,7 +12,7 @@ from .contents import same
 
 
 class Selection(NamedTuple):
-    """Some of a run's changes. The default is all that the run itself changed."""
+    """Selects some of a run's changes. The default is all that the run itself changed."""
 
     step: int | None = None
     """Only the step with this number."""

@@ -1,4 +1,4 @@
-"""Words a plan for the person who must agree to it. Every line is inert."""
+"""Describes a plan to the person who must agree to it. Every line is safe to show."""
 
 from collections import Counter
 from itertools import zip_longest

@@ -22,7 +22,7 @@ from .writer import UndoWriter
 
 
 def carry_out(plan: Plan) -> list[str]:
-    """Makes the plan's changes. Returns an inert line for each that it could not make after all.
+    """Makes the plan's changes. Returns a line, safe to show, for each that it could not make.
 
     It raises CrenelError, with nothing changed, if the plan is blocked, if what it would replace
     has changed since it was made, or if another undo or redo of the run is at work.
@@ -71,6 +71,7 @@ def _unfinished(history: History) -> log.Operation | None:
 
 
 def _save(plan: Plan, disk: WorkspaceAccess) -> None:
+    """Stores all that the plan replaces or needs. Raises CrenelError if any of it has changed."""
     store, unstored = plan.contents.store, plan.contents.unstored
     for path, old, new, _ in plan.files.writes:
         # Where nothing is expected nothing is saved, and the writer looks again.
@@ -103,6 +104,7 @@ def _closed_folders(plan: Plan, disk: WorkspaceAccess) -> list[FileChange]:
 def _complete(
     history: History, store: Store, operation: log.Operation, changes: Changes, *, resumed: bool
 ) -> list[str]:
+    """Writes the files and git of a logged operation, logs its end, and returns its problems."""
     with WorkspaceAccess(history, writing=True) as disk:
         writer = UndoWriter(history, store, disk, operation.draft)
         if resumed:

@@ -1,4 +1,4 @@
-"""The log of a run's undos and redos. Each is written down before it changes anything."""
+"""Keeps the log of a run's undos and redos. Each is written down before it changes anything."""
 
 import json
 from typing import Literal, NamedTuple
@@ -11,7 +11,7 @@ type OperationKind = Literal["undo", "redo"]
 
 
 class Operation(NamedTuple):
-    """One undo or redo."""
+    """Describes one undo or redo. It is stored as JSON."""
 
     number: int
     """Its place in the log, from 0."""
@@ -32,7 +32,7 @@ class Operation(NamedTuple):
 
     @property
     def draft(self) -> str:
-        """The name that each file has while it is being written."""
+        """Returns the name that each file has while it is being written."""
         return f".crenel-undo-{self.digest[:16]}"
 
     def may_show_in(self, place: int) -> bool:
@@ -44,7 +44,7 @@ class Operation(NamedTuple):
 
 
 def operations(history: History) -> list[Operation]:
-    """Lists them, oldest first."""
+    """Lists a run's undos and redos, oldest first."""
     files = (history.folder / "undo").glob("[0-9]*.json")
     stored = (Operation(**json.loads(file.read_bytes())) for file in files)
     return sorted(

@@ -37,6 +37,8 @@ _BRANCHES = "refs/heads/"
 
 @dataclass(frozen=True)
 class Plan:
+    """Holds all that an undo or redo would change, and what it would leave."""
+
     history: History
     kind: log.OperationKind
     on_conflict: OnConflict
@@ -60,7 +62,7 @@ class Plan:
 
     @property
     def is_blocked(self) -> bool:
-        """Whether a conflict stops it."""
+        """Returns whether a conflict stops it."""
         return self.on_conflict == "stop" and bool(self.files.conflicts or self.git_conflicts)
 
     @property
@@ -75,7 +77,7 @@ def plan_undo(
     on_conflict: OnConflict = "stop",
 ) -> Plan:
     """Plans to take back the selected changes, less those that are undone already."""
-    timeline = _settled(history)
+    timeline = _checked_timeline(history)
     chosen = [
         (place, change)
         for place, change in timeline.files(selection)
@@ -114,14 +116,15 @@ def plan_redo(history: History, store: Store, on_conflict: OnConflict = "stop") 
 
     Carry it out even if it is empty, so that the next redo reaches the undo before.
     """
-    timeline = _settled(history)
+    timeline = _checked_timeline(history)
     if not (undos := log.in_force(timeline.log)):
         raise CrenelError(f"run {history.run_id[:8]} has no undo to reverse")
     made = history.load(undos[-1].digest)
     return _plan("redo", timeline, store, by_path(made.files), made.git, on_conflict)
 
 
-def _settled(history: History) -> Timeline:
+def _checked_timeline(history: History) -> Timeline:
+    """Returns the run's timeline. Raises CrenelError if an undo or redo has not finished."""
     timeline = Timeline(history)
     if timeline.log and (last := timeline.log[-1]).ended is None:
         raise CrenelError(

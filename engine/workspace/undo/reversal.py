@@ -25,7 +25,7 @@ class Conflict(NamedTuple):
 
 
 class Reversal:
-    """Takes each path's changes, as `by_path` gives them. It changes nothing."""
+    """Plans the writes for each path's changes, as `by_path` gives them. It changes nothing."""
 
     def __init__(
         self,
@@ -51,21 +51,21 @@ class Reversal:
         """The unread files in the workspace whose content is needed at another path."""
         for path in sorted(chains):
             try:
-                self._aim(path, overwrite)
+                self._plan_target(path, overwrite)
             except MergeConflict as conflict:
                 self.conflicts.append(Conflict(path, str(conflict)))
             except OSError as error:
                 self.conflicts.append(Conflict(path, f"cannot be read: {error.strerror}"))
-        self._spare_moved_files()
+        self._keep_moved_files()
         for path in sorted(self._targets):
-            self._make_way(path)
+            self._plan_parents(path)
         for path in sorted(self._targets, reverse=True):
-            self._spare_folder(path)
+            self._keep_full_folder(path)
         self.conflicts.sort()
         self.writes = [FileChange(p, self._at(p), s) for p, s in sorted(self._targets.items())]
 
     def _at(self, path: str) -> FileState | None:
-        """Returns what is there under this very spelling, on a disk that ignores case too."""
+        """Returns what is at a path, in this very case, even on a disk that ignores case."""
         if path not in self._found:
             known = [s for change in self._chains.get(path, ()) for s in (change.old, change.new)]
             listed = path == ROOT or path.rpartition("/")[2] in self._names(parent_of(path))
@@ -83,7 +83,8 @@ class Reversal:
                 self._listings[each] = set(self._disk.names(each)) if is_folder else set()
         return self._listings[folder]
 
-    def _aim(self, path: str, overwrite: bool) -> None:
+    def _plan_target(self, path: str, overwrite: bool) -> None:
+        """Works out the state that a path goes back to. Raises MergeConflict if there is none."""
         if not (chain := self._chains[path]):
             return
         found = self._at(path)
@@ -110,6 +111,7 @@ class Reversal:
             self._targets[path] = target
 
     def _is_available(self, state: FileState) -> bool:
+        """Returns whether a content can be had: from the store, or from a file that was moved."""
         if not is_unread(state):
             return self._contents.has(state)
         if large_files.is_kept(self._contents.store, state):
@@ -124,7 +126,7 @@ class Reversal:
         """Returns whether this file, with this mode, was in the user's folder before the run."""
         return state in self._before_run and os.fstat(self._disk.enter(ROOT)).st_uid == os.geteuid()
 
-    def _spare_moved_files(self) -> None:
+    def _keep_moved_files(self) -> None:
         """Keeps an unread file that was moved and then changed, since it is all that is left."""
         olds = (self._chains[path][0].old for path in self.lost)
         inodes = {unread_stat(old)[0] for old in olds if old and is_unread(old)}
@@ -133,7 +135,7 @@ class Reversal:
                 del self._targets[path]
                 self.staying.append(path)
 
-    def _make_way(self, path: str) -> None:
+    def _plan_parents(self, path: str) -> None:
         """Plans the folders that a path needs, or drops the path if it cannot be written."""
         folder, missing = parent_of(path), list[str]()
         while self._targets.get(path) and self._targets.get(folder, self._at(folder)) is None:
@@ -152,7 +154,7 @@ class Reversal:
                 else:
                     self._targets[each] = self._folders.get(each, _PLAIN_FOLDER)
 
-    def _spare_folder(self, path: str) -> None:
+    def _keep_full_folder(self, path: str) -> None:
         """Keeps a folder that would still hold something, since that has not been saved."""
         found, target = self._at(path), self._targets[path]
         if not (found and found.is_folder) or (target and target.is_folder):
@@ -179,7 +181,7 @@ class Reversal:
 
     @cached_property
     def _folders(self) -> dict[str, FileState]:
-        """Each as it was when first removed. One made later in its place is another folder."""
+        """Returns each folder's state when it was first removed. A later one is another folder."""
         gone = (c for c in reversed(self._all_changes) if not same_content(c.old, c.new))
         return {c.path: c.old for c in gone if c.old and c.old.is_folder}
 

@@ -1,4 +1,4 @@
-"""Reaches the paths of a workspace that a sandbox may be changing. Nothing here follows a link."""
+"""Gives undo access to a workspace that a sandbox may be changing. It follows no link."""
 
 import errno
 import hashlib
@@ -30,7 +30,7 @@ def child_of(folder: str, name: str) -> str:
 
 
 class WorkspaceAccess:
-    """Opens up the folders that the command closed or made read-only, until the `with` ends."""
+    """Reads and locates paths. Until the `with` ends, it opens folders that the command closed."""
 
     def __init__(self, history: History, *, writing: bool = False) -> None:
         self._workspace, self._copies = history.workspace, log.copies(history)

@@ -17,7 +17,7 @@ from .workspace_access import WorkspaceAccess, parent_of
 
 
 class UndoWriter:
-    """Looks at each path just before it writes, and leaves it alone unless it is as planned."""
+    """Writes each path, unless a last look shows that it is no longer as planned."""
 
     def __init__(self, history: History, store: Store, disk: WorkspaceAccess, draft: str) -> None:
         self._history, self._store, self._disk = history, store, disk
@@ -33,7 +33,7 @@ class UndoWriter:
                 os.unlink(self._draft, dir_fd=self._disk.enter(folder))
 
     def write(self, writes: list[FileChange]) -> None:
-        """Takes writes that are sorted by path."""
+        """Makes the writes, which must be sorted by path, and notes in `missed` those that fail."""
         for write in reversed(writes):
             if _needs_removal(write):
                 self._attempt(self._remove, write)
@@ -70,7 +70,7 @@ class UndoWriter:
             folder, name = self._disk.locate(write.path)
             if new.is_folder:
                 os.mkdir(name, stat.S_IRWXU, dir_fd=folder)
-                self._give_away(folder, name, ".")
+                self._copy_owner(folder, name, ".")
             elif is_unread(found) and same_content(found, new):
                 change_mode(folder, name, new.mode)
             else:
@@ -84,10 +84,10 @@ class UndoWriter:
         try:
             if new.is_link:
                 os.symlink(new.content, draft, dir_fd=folder)
-                self._give_away(folder, draft, model)
+                self._copy_owner(folder, draft, model)
             elif is_unread(new):
                 large_files.fetch(self._store, new, folder, draft)
-                self._give_away(folder, draft, model)
+                self._copy_owner(folder, draft, model)
                 change_mode(folder, draft, new.mode)
                 log.note_copy(self._history, unread_id(os.lstat(draft, dir_fd=folder)), new.content)
             else:
@@ -96,7 +96,7 @@ class UndoWriter:
                 with closing_fd(fd):
                     while data:
                         data = data[os.write(fd, data) :]
-                    self._give_away(folder, draft, model)
+                    self._copy_owner(folder, draft, model)
                     os.fchmod(fd, stat.S_IMODE(new.mode))
             os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
         except BaseException:
@@ -104,7 +104,7 @@ class UndoWriter:
                 os.unlink(draft, dir_fd=folder)
             raise
 
-    def _give_away(self, folder: int, name: str, model: str) -> None:
+    def _copy_owner(self, folder: int, name: str, model: str) -> None:
         """Gives what root makes to the owner of what it replaces, or of its folder."""
         if self._is_root and (found := os.lstat(model, dir_fd=folder)).st_uid:
             os.chown(name, found.st_uid, found.st_gid, dir_fd=folder, follow_symlinks=False)
@@ -116,7 +116,7 @@ def _needs_removal(write: FileChange) -> bool:
 
 
 def _matches(found: FileState | None, wanted: FileState | None) -> bool:
-    """Ignores a folder's mode, which a killed writer may have left open."""
+    """Compares two states, less a folder's mode, which a killed writer may have left open."""
     return same_content(found, wanted) if found and found.is_folder else same(found, wanted)
 
 
