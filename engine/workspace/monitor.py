@@ -212,7 +212,7 @@ class Monitor:
     def _poll(self) -> None:
         began, tree = time.process_time(), self._workspace.tree
         self._note(tree.poll(), time.time() - LONGEST_POLL)
-        if tree.watches.ran_out and not self._said_few_watches:
+        if tree.watcher.ran_out and not self._said_few_watches:
             self._said_few_watches = True
             self._send(events.WatchLimited(msg=_FEW_WATCHES, limit="watches"))
         rest = POLL_REST * (time.process_time() - began)

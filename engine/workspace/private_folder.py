@@ -19,7 +19,7 @@ from ..util import paths
 STARTING_SNAPSHOT = "snapshot"
 """The file that holds the run's first checkpoint, until its last is taken."""
 
-_ABOUT = "run.json"
+_INFO = "run.json"
 # Seconds that a command waits for the monitor of a killed supervisor.
 _PATIENCE = 10
 
@@ -72,20 +72,20 @@ class PrivateFolder:
             os.close(self._lock)
             self._lock = None
 
-    def begin(self, about: RunInfo) -> None:
+    def begin(self, info: RunInfo) -> None:
         """Notes that the command is about to start. From here on there is something to recover."""
-        paths.write_private(self.path / _ABOUT, json.dumps(about._asdict()).encode())
+        paths.write_private(self.path / _INFO, json.dumps(info._asdict()).encode())
 
-    def about(self) -> RunInfo | None:
+    def info(self) -> RunInfo | None:
         """Returns what `begin` noted, or None if the command has not begun."""
         with suppress(OSError, ValueError, TypeError):
-            return RunInfo(**json.loads((self.path / _ABOUT).read_bytes()))
+            return RunInfo(**json.loads((self.path / _INFO).read_bytes()))
         return None
 
     def is_recoverable(self) -> bool:
         """Says whether the run's command has begun, and its workspace is still in its place."""
         with suppress(OSError):
-            return bool((about := self.about()) and os.stat(about.workspace).st_ino == about.inode)
+            return bool((info := self.info()) and os.stat(info.workspace).st_ino == info.inode)
         return False
 
     def has_ended(self) -> bool:
@@ -93,7 +93,7 @@ class PrivateFolder:
 
     def overlaps(self, folder: Path) -> bool:
         """Returns whether the run's workspace is in this folder, or around it."""
-        theirs = Path(about.workspace) if (about := self.about()) else None
+        theirs = Path(info.workspace) if (info := self.info()) else None
         return bool(theirs and (theirs.is_relative_to(folder) or folder.is_relative_to(theirs)))
 
     def touch(self) -> None:
@@ -102,13 +102,13 @@ class PrivateFolder:
             os.utime(self.path)
 
     def began(self) -> float:
-        return (self.path / _ABOUT).stat().st_mtime
+        return (self.path / _INFO).stat().st_mtime
 
     def last_alive(self) -> float:
         return self.path.stat().st_mtime
 
     def remove(self) -> None:
-        (self.path / _ABOUT).unlink(missing_ok=True)
+        (self.path / _INFO).unlink(missing_ok=True)
         paths.remove_tree(self.path)
 
 
@@ -121,7 +121,7 @@ def recover_crashed(here: Path) -> Iterator[str]:
     for folder in PrivateFolder.all():
         is_here = folder.overlaps(here)
         deadline = time.monotonic() + _PATIENCE * (is_here and folder.has_ended())
-        while not (claimed := folder.claim()) and folder.about() and time.monotonic() < deadline:
+        while not (claimed := folder.claim()) and folder.info() and time.monotonic() < deadline:
             time.sleep(_PATIENCE / 200)
         if not claimed:
             continue
@@ -135,11 +135,11 @@ def recover_crashed(here: Path) -> Iterator[str]:
 
 
 def _recover(folder: PrivateFolder) -> Iterator[str]:
-    if (about := folder.about()) and folder.is_recoverable():
+    if (info := folder.info()) and folder.is_recoverable():
         from .recovery import recover
 
-        warnings = recover(folder, about)
+        warnings = recover(folder, info)
         yield f"run {folder.run_id[:8]} ended abruptly; its last work is now recovered"
         yield from warnings
-    elif not (about and paths.run_dir(folder.run_id).exists()):
+    elif not (info and paths.run_dir(folder.run_id).exists()):
         folder.remove()

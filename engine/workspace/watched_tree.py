@@ -16,7 +16,7 @@ from pathlib import Path
 from ..util import paths
 from .exclusions import is_git, is_in_rebuildable
 from .nofollow import grant_owner, is_too_deep, open_folder, settled_time
-from .watcher import OVERFLOW, Watcher, Watches
+from .watcher import OVERFLOW, Watcher
 
 type _Listing = tuple[int, int, set[str], bool]
 """A folder's inode, change time and subfolders, and whether it has a `.git` or a `HEAD`."""
@@ -32,7 +32,7 @@ class WatchedTree:
     """
 
     def __init__(self, root: Path, state: Path, watcher: Watcher, skipped: Collection[Path]):
-        self.watches = Watches(watcher)
+        self.watcher = watcher
         self.repositories: set[str] = set()
         """The folders that may be a work tree or a git directory."""
         self.overflowed = False
@@ -60,20 +60,20 @@ class WatchedTree:
         self._skipped.update(map(str, folders))
         for folder in map(str, folders):
             for each in [each for each in self._listings if f"{each}/".startswith(f"{folder}/")]:
-                self.watches.remove(each)
+                self.watcher.remove(each)
                 self.repositories.discard(each)
 
     def unwatched(self) -> set[str]:
         """Returns the folders in which a change may send no event."""
-        if len(self._listings) == len(self.watches.by_folder):
+        if len(self._listings) == len(self.watcher.watched):
             return set()
         skipped = tuple(f"{folder}/" for folder in self._skipped)
-        found = self._listings.keys() - self.watches.by_folder.keys()
+        found = self._listings.keys() - self.watcher.watched.keys()
         return {folder for folder in found if not f"{folder}/".startswith(skipped)}
 
     def read_events(self) -> set[str]:
         """Returns the paths that have changed since the last call, as far as events tell."""
-        events = set(self.watches.read())
+        events = set(self.watcher.read())
         if OVERFLOW in events:
             events.remove(OVERFLOW)
             self.overflowed = True
@@ -135,7 +135,7 @@ class WatchedTree:
                 self.repositories.add(folder)  # It may hold one, which the quarantine looks for.
                 continue
             visited.add(folder)
-            self.watches.add(folder, important)
+            self.watcher.add(folder, important)
             if not self._is_current(folder) and not self._list(folder):
                 continue
             _, _, names, is_repository = self._listings[folder]
@@ -175,7 +175,7 @@ class WatchedTree:
 
     def _forget(self, folders: list[str]) -> None:
         while folders:
-            self.watches.remove(folder := folders.pop())
+            self.watcher.remove(folder := folders.pop())
             self.repositories.discard(folder)
             if listing := self._listings.pop(folder, None):
                 folders += (f"{folder}/{name}" for name in listing[2])

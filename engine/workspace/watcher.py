@@ -6,7 +6,7 @@ import os
 import struct
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from ..process import spawn
@@ -37,21 +37,22 @@ _LESSER_SHARE = 0.75
 class Watcher:
     """Defines what a watcher does. This base class watches nothing, which suits a recovery."""
 
-    fds: Sequence[int] = ()
-    """Readable when events wait."""
+    def __init__(self, fds: Sequence[int] = ()) -> None:
+        self.fds = fds
+        """Readable when events wait."""
+        self.watched: dict[str, int] = {}
+        """The folders in which every change sends an event, each with the number of its watch."""
+        self.ran_out = False
+        """Whether an important folder went without a watch."""
 
-    def watch(self, folder: str) -> int | None:
-        """Starts to watch a folder, and returns a number that stays with it through a rename.
+    def add(self, folder: str, important: bool) -> None:
+        """Watches the folder that has this path now, if a watch can be spared for it."""
 
-        It returns None if a change there may send no event.
-        """
-        return None
+    def remove(self, folder: str) -> None:
+        """Stops watching a folder."""
 
-    def forget(self, watch: int) -> None:
-        pass
-
-    def read(self, watched: Mapping[int, str]) -> Iterator[FileEvent]:
-        """Yields the events that wait. `watched` has the folder of each watch."""
+    def read(self) -> Iterator[FileEvent]:
+        """Yields the events that wait."""
         return iter(())
 
     def _waiting(self) -> bytes:
@@ -70,28 +71,47 @@ class InotifyWatcher(Watcher):
     def __init__(self) -> None:
         self._libc = ctypes.CDLL(None, use_errno=True)
         self._fd: int = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
-        self.fds = [self._fd] if self._fd >= 0 else []
+        super().__init__([self._fd] if self._fd >= 0 else [])
+        self._limit = WATCH_LIMIT
+        self._folders: dict[int, str] = {}
 
-    def watch(self, folder: str) -> int:
-        """Adds a watch. Raises OSError, with ENOSPC if the user has no watch or instance left."""
-        watch: int = self._libc.inotify_add_watch(self._fd, os.fsencode(folder), _EVENTS)
-        if watch < 0:
-            raise OSError(ctypes.get_errno() if self.fds else errno.ENOSPC, "no watch")
-        return watch
+    def add(self, folder: str, important: bool) -> None:
+        before = self.watched.get(folder)
+        if not before and len(self.watched) >= self._limit * (important or _LESSER_SHARE):
+            self.ran_out |= important
+            return
+        number: int = self._libc.inotify_add_watch(self._fd, os.fsencode(folder), _EVENTS)
+        if number < 0 and (not self.fds or ctypes.get_errno() == errno.ENOSPC):
+            self.ran_out |= important  # The user has no instance or no watch left.
+            self._give_back()
+        if before and number != before:
+            self.remove(folder)
+        if number > 0:  # A folder that was moved brings its watch along.
+            self.watched.pop(self._folders.get(number, ""), None)
+            self.watched[folder], self._folders[number] = number, folder
 
-    def forget(self, watch: int) -> None:
-        self._libc.inotify_rm_watch(self._fd, watch)
+    def remove(self, folder: str) -> None:
+        if number := self.watched.pop(folder, None):
+            del self._folders[number]
+            self._libc.inotify_rm_watch(self._fd, number)
 
-    def read(self, watched: Mapping[int, str]) -> Iterator[FileEvent]:
+    def read(self) -> Iterator[FileEvent]:
         data, at = self._waiting(), 0
         while at < len(data):
             watch, mask, _, size = _HEADER.unpack_from(data, at)
             at += _HEADER.size + size
-            if watch in watched and (size or mask & _ATTRIB):
+            if watch in self._folders and (size or mask & _ATTRIB):
                 name = os.fsdecode(data[at - size : at].rstrip(b"\0"))
-                yield watched[watch], name, bool(size and mask & _IS_FOLDER)
+                yield self._folders[watch], name, bool(size and mask & _IS_FOLDER)
             elif watch < 0:
                 yield OVERFLOW
+
+    def _give_back(self) -> None:
+        """Frees half of the watches: an editor that gets none fails, while Crenel can poll."""
+        self._limit = min(self._limit, max(len(self.watched) // 2, _KEPT))
+        for folder in list(self.watched)[self._limit :]:
+            self.remove(folder)
+            self.ran_out = True
 
 
 class WatchfilesWatcher(Watcher):
@@ -101,21 +121,15 @@ class WatchfilesWatcher(Watcher):
     """
 
     def __init__(self, root: str) -> None:
-        command = [
-            sys.executable,
-            "-I",
-            "-m",
-            f"{__package__}.watchfiles_process",
-            str(os.getpid()),
-            root,
-        ]
+        program = f"{__package__}.watchfiles_process"
+        command = [sys.executable, "-I", "-m", program, str(os.getpid()), root]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, **spawn.popen_options())
         assert self.process.stdout
-        self.fds = [self.process.stdout.fileno()]
-        os.set_blocking(self.fds[0], False)
+        super().__init__([fd := self.process.stdout.fileno()])
+        os.set_blocking(fd, False)
         self._unread = b""
 
-    def read(self, watched: Mapping[int, str]) -> Iterator[FileEvent]:
+    def read(self) -> Iterator[FileEvent]:
         *whole, self._unread = (self._unread + self._waiting()).split(b"\0")
         return ((*os.path.split(os.fsdecode(path)), True) for path in whole)
 
@@ -123,49 +137,3 @@ class WatchfilesWatcher(Watcher):
 def for_this_system(root: str) -> Watcher:
     """Starts the watcher that suits this operating system."""
     return InotifyWatcher() if sys.platform == "linux" else WatchfilesWatcher(root)
-
-
-class Watches:
-    """Shares out a watcher's watches among folders, since a user has only so many."""
-
-    def __init__(self, watcher: Watcher) -> None:
-        self.by_folder: dict[str, int] = {}
-        self.ran_out = False
-        """Whether an important folder went without."""
-        self._watcher = watcher
-        self._limit = WATCH_LIMIT
-        self._by_number: dict[int, str] = {}
-
-    def add(self, folder: str, important: bool) -> None:
-        """Watches the folder that has this path now, if a watch can be spared for it."""
-        before = self.by_folder.get(folder)
-        if not before and len(self.by_folder) >= self._limit * (important or _LESSER_SHARE):
-            self.ran_out |= important
-            return
-        try:
-            number = self._watcher.watch(folder)
-        except OSError as error:
-            if error.errno == errno.ENOSPC:
-                self.ran_out |= important
-                self._give_back()
-            number = None
-        if before and number != before:
-            self.remove(folder)
-        if number:  # A folder that was moved brings its watch along.
-            self.by_folder.pop(self._by_number.get(number, ""), None)
-            self.by_folder[folder], self._by_number[number] = number, folder
-
-    def remove(self, folder: str) -> None:
-        if number := self.by_folder.pop(folder, None):
-            del self._by_number[number]
-            self._watcher.forget(number)
-
-    def read(self) -> Iterator[FileEvent]:
-        return self._watcher.read(self._by_number)
-
-    def _give_back(self) -> None:
-        """Frees half of the watches: an editor that gets none fails, while Crenel can poll."""
-        self._limit = min(self._limit, max(len(self.by_folder) // 2, _KEPT))
-        for folder in list(self.by_folder)[self._limit :]:
-            self.remove(folder)
-            self.ran_out = True

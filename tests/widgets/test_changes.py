@@ -283,7 +283,7 @@ async def test_of_a_large_step_only_what_is_shown_is_read(workspace, monkeypatch
         await viewer.see("1,950 more")
         await viewer.press("h", "space", "G")
         await viewer.see("A 2000", "2000 · created")
-    assert len(read) < 150
+    assert 0 < len(read) < 150
 
 
 async def test_a_slow_diff_never_stands_beside_another_row(run, monkeypatch):

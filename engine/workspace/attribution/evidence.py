@@ -10,19 +10,9 @@ from functools import cache, cached_property
 
 from ...util.errors import CrenelError
 from ..checkpoints.changed_paths import ChangedPaths
-from ..checkpoints.changes import (
-    CONTENT,
-    CTIME,
-    INODE,
-    LAG,
-    MODE,
-    SIZE,
-    UNREAD,
-    CachedState,
-    is_unread,
-)
+from ..checkpoints.changes import LAG, UNREAD, is_unread
 from ..checkpoints.save_files import libc
-from ..checkpoints.snapshot import Difference
+from ..checkpoints.snapshot import CONTENT, CTIME, INODE, MODE, SIZE, CachedState, Difference
 from ..checkpoints.store import Store
 from ..nofollow import open_file
 from .rules import Evidence, FileSystem

@@ -1,6 +1,7 @@
 """Finds out when the sandboxes that share a workspace have worked."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,14 +14,18 @@ from .rules import Activity, Period
 class SandboxActivity:
     """Asks each run's supervisor when its sandbox has worked. It has that from init."""
 
-    def __init__(self, run_id: str, workspace: Path, began: float) -> None:
+    def __init__(
+        self, run_id: str, workspace: Path, began: float, assumed: Sequence[Period] = ()
+    ) -> None:
+        """Takes any `assumed` periods in place of asking this run's own supervisor."""
         self.extra: list[Period] = []
         """Further times that count as the run's, as when Crenel moves files on its behalf."""
         self._run_id, self._workspace, self._began = run_id, workspace, began
+        self._assumed = assumed
 
     def own(self, since: float) -> Activity:
         """Returns the activity of this run's sandbox."""
-        periods = self.periods(self._run_id, since)
+        periods = self._assumed or self.periods(self._run_id, since)
         return Activity(None if periods is None else [*periods, *self.extra])
 
     def others(self, since: float) -> list[Activity]:

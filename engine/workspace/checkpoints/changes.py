@@ -2,7 +2,7 @@
 
 import os
 import stat
-from typing import Final, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 type Author = Literal["command", "outside", "unknown"]
 
@@ -15,17 +15,6 @@ ROOT = "."
 """The path of the workspace itself."""
 UNREAD = "unread-"
 """Starts the content id of a file that was not read, such as a large one. The rest is its stat."""
-
-type CachedState = tuple[int, str, int, int, int]
-"""A `FileState`, and the inode and change time that show it to be current. 0 proves nothing.
-
-It is a plain tuple, so that `marshal` loads a whole snapshot quickly. These name its items.
-"""
-MODE: Final = 0
-CONTENT: Final = 1
-SIZE: Final = 2
-INODE: Final = 3
-CTIME: Final = 4
 
 
 class FileState(NamedTuple):
@@ -125,9 +114,9 @@ class Step(NamedTuple):
     """Lines."""
 
 
-def is_unread(state: FileState | CachedState | None) -> bool:
-    """Returns whether this is a file whose content was not read."""
-    return state is not None and stat.S_ISREG(state[MODE]) and state[CONTENT].startswith(UNREAD)
+def is_unread(state: tuple[int, str, *tuple[int, ...]] | None) -> bool:
+    """Returns whether a `FileState` or `CachedState` is of a file whose content was not read."""
+    return state is not None and stat.S_ISREG(state[0]) and state[1].startswith(UNREAD)
 
 
 def unread_id(found: os.stat_result) -> str:

@@ -13,23 +13,13 @@ from ..diff.lines import count_changes
 from ..exclusions import CACHES
 from ..report import Report
 from .changed_paths import ChangedPaths
-from .changes import (
-    CONTENT,
-    INODE,
-    MODE,
-    UNREAD,
-    Changes,
-    FileChange,
-    GitChange,
-    Step,
-    ToolCall,
-)
+from .changes import UNREAD, Changes, FileChange, GitChange, Step, ToolCall
 from .events import StepEvents
 from .history import History
 from .initial import has_room
 from .large_files import LargeFiles
 from .save_files import save_files, size_of, to_read
-from .snapshot import Difference
+from .snapshot import CONTENT, INODE, MODE, Difference
 from .store import Store
 
 # A checkpoint of more files than this does not take the time to flush them.

@@ -13,9 +13,9 @@ from ...record.schema import KEEP_MARK
 from ...util import paths
 from ...util.errors import CrenelError
 from ..private_folder import STARTING_SNAPSHOT
-from .changes import CONTENT, UNREAD
+from .changes import UNREAD
 from .history import History, histories_dir
-from .snapshot import load_folders, snapshot_file
+from .snapshot import CONTENT, load_folders, snapshot_file
 from .store import BATCH, Store
 
 # A large file is kept for this many seconds, even past the cap.
@@ -57,7 +57,7 @@ def _may_be_evicted(history: History) -> bool:
 
 
 def _collect(store: Store) -> None:
-    with store.exclusive():
+    with store.writing(exclusive=True):
         needed = set(_needed())
         for file in store.large.glob(f"{UNREAD}*"):
             if file.name not in needed:

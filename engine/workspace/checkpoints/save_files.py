@@ -8,8 +8,8 @@ from itertools import groupby
 from pathlib import Path
 
 from ..nofollow import READING, open_folder
-from .changes import CTIME, INODE, MODE, SIZE, is_unread
-from .snapshot import Difference
+from .changes import is_unread
+from .snapshot import CTIME, INODE, MODE, SIZE, Difference
 from .store import BATCH, FILE_LIMIT, Store
 
 # Reading, hashing and writing release Python's lock. A batch stays in the processor's cache.

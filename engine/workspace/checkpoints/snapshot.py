@@ -7,22 +7,24 @@ import stat
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from ...util import paths
 from ..exclusions import REBUILDABLE, is_git, is_marked_rebuildable
 from ..nofollow import is_too_deep, open_folder, settled_time
-from .changes import (
-    CONTENT,
-    MODE,
-    ROOT,
-    SIZE,
-    CachedState,
-    FileChange,
-    FileState,
-    unread_id,
-)
+from .changes import ROOT, FileChange, FileState, unread_id
 from .store import FILE_LIMIT
+
+type CachedState = tuple[int, str, int, int, int]
+"""A `FileState`, and the inode and change time that show it to be current. 0 proves nothing.
+
+It is a plain tuple, so that `marshal` loads a whole snapshot quickly. These name its items.
+"""
+MODE: Final = 0
+CONTENT: Final = 1
+SIZE: Final = 2
+INODE: Final = 3
+CTIME: Final = 4
 
 _VERSION = 1
 

@@ -84,16 +84,20 @@ class Store:
         return self.large / content
 
     @contextmanager
-    def writing(self) -> Generator[None]:
-        """Allows `add`, and keeps collections away until the block has named what it added."""
-        with self._locked("use.lock", fcntl.LOCK_SH), self._appending():
-            yield
+    def writing(self, *, exclusive: bool = False) -> Generator[None]:
+        """Allows `add`, and keeps collections away until the block has named what it added.
 
-    @contextmanager
-    def exclusive(self) -> Generator[None]:
-        """Keeps every writer away, for a collection."""
-        with self._locked("use.lock", fcntl.LOCK_EX), self._appending():
-            yield
+        A collection itself is `exclusive`, which keeps every other writer away.
+        """
+        with self._locked("use.lock", fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH):
+            if not (self.packs / self._pack).exists():  # A collection has rewritten it.
+                self.start_pack()
+            try:
+                with _explained():
+                    yield
+                    self.commit()
+            finally:
+                self._pending.clear()
 
     def add(self, data: bytes) -> str:
         """Stores a content unless it is there, and returns its id. `commit` makes it last."""
@@ -163,17 +167,6 @@ class Store:
         query = "SELECT pack, start, size FROM contents WHERE id = ?"
         with self._mutex:
             return self._pending.get(key) or self.index.execute(query, (key,)).fetchone()
-
-    @contextmanager
-    def _appending(self) -> Generator[None]:
-        if not (self.packs / self._pack).exists():  # A collection has rewritten it.
-            self.start_pack()
-        try:
-            with _explained():
-                yield
-                self.commit()
-        finally:
-            self._pending.clear()
 
     @contextmanager
     def _locked(self, name: str, how: int) -> Generator[None]:

@@ -1,5 +1,6 @@
-"""The folder tree and the snapshot, with real watcher and no sandbox."""
+"""The folder tree and the snapshot, with real watchers and no sandbox."""
 
+import ctypes
 import errno
 import os
 import random
@@ -12,7 +13,6 @@ import pytest
 from crenel.engine.workspace import watcher
 from crenel.engine.workspace.checkpoints.changed_paths import ChangedPaths
 from crenel.engine.workspace.checkpoints.snapshot import Snapshot
-from crenel.engine.workspace.schedule import LONGEST_WAIT, SETTLED, TOOL_PATIENCE, Schedule
 from crenel.engine.workspace.watched_tree import WatchedTree
 from support.checkpoints import put
 from support.fixtures import eventually
@@ -21,7 +21,7 @@ from support.fixtures import eventually
 class Followed:
     def __init__(self, root, notifier):
         time.sleep(0.03)  # A change time proves nothing within a tick of the clock.
-        self.root, self.notifier = root, notifier
+        self.root = root
         self.tree = WatchedTree(root, root.parent / "state", notifier, [])
         self.tree.survey()
         self.tree.save()
@@ -84,7 +84,7 @@ def test_a_step_looks_only_at_what_changed(follow, workspace, monkeypatch):
     looked, lstat = [], os.lstat
     monkeypatch.setattr(os, "lstat", lambda path, **at: looked.append(path) or lstat(path, **at))
     assert followed.look() == ["changed a/1"]
-    assert len(looked) < 5
+    assert 0 < len(looked) < 5
 
 
 def test_repositories_are_found_among_dependencies_and_not_behind_links(follow, workspace):
@@ -106,21 +106,23 @@ def test_without_watches_every_file_is_looked_at(follow, workspace, monkeypatch)
     put(workspace, "b/new")
     (workspace / "a/gone").unlink()
     assert followed.look() == ["changed a/edited", "created b/new", "deleted a/gone"]
-    assert followed.tree.watches.ran_out
+    assert followed.tree.watcher.ran_out
 
 
 def test_half_the_watches_are_given_back_when_the_user_has_no_more(follow, workspace, monkeypatch):
     monkeypatch.setattr(watcher, "_KEPT", 2)
     put(workspace, *(f"{name}/file" for name in "abcdefg"))
     followed = follow()
-    held, add = followed.tree.watches.by_folder, followed.notifier.watch
+    libc, held = followed.tree.watcher._libc, followed.tree.watcher.watched
+    add_watch = libc.inotify_add_watch
 
-    def within_the_quota(folder):
-        if folder not in held and len(held) == 8:
-            raise OSError(errno.ENOSPC, "no watch")
-        return add(folder)
+    def within_the_quota(fd, folder, events):
+        if os.fsdecode(folder) not in held and len(held) == 8:
+            ctypes.set_errno(errno.ENOSPC)
+            return -1
+        return add_watch(fd, folder, events)
 
-    monkeypatch.setattr(followed.notifier, "watch", within_the_quota)
+    monkeypatch.setattr(libc, "inotify_add_watch", within_the_quota)
     put(workspace, "new/file")
     assert followed.look() == ["created new/file"]
     assert len(held) == 4
@@ -161,7 +163,7 @@ def test_watchfiles_gives_hints_and_a_look_at_every_file_finds_the_rest(workspac
     hints.fds = ()
     (workspace / "a/late").write_text("other")
     assert followed.look() == ["changed a/late", "created a/hinted"]
-    assert not followed.tree.watches.ran_out
+    assert not followed.tree.watcher.ran_out
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -187,24 +189,3 @@ def test_the_snapshot_always_matches_the_folder(follow, workspace, seed):
         followed.look()
         assert followed.known() == {os.path.relpath(at, workspace) for at in workspace.rglob("*")}
         assert not followed.tree.unwatched()
-
-
-def test_a_checkpoint_is_due_when_writes_settle_or_have_lasted_long():
-    schedule = Schedule()
-    schedule.changed({"a"}, 100)
-    assert schedule.due(tool_is_open=False) == 100 + SETTLED
-    assert schedule.due(tool_is_open=True) == 100 + TOOL_PATIENCE
-    schedule.changed({"a"}, 100 + LONGEST_WAIT)
-    assert schedule.due(tool_is_open=False) == 100 + LONGEST_WAIT
-
-
-def test_a_growing_log_takes_few_steps_and_holds_no_other_file_up():
-    schedule, taken = Schedule(), 0
-    for now in range(3600):
-        schedule.changed({"log"}, now)
-        if schedule.due(tool_is_open=False) < now + 1:
-            schedule.taken({"log"}, now + SETTLED)
-            taken += 1
-    assert taken < 30
-    schedule.changed({"source"}, 3600)
-    assert schedule.due(tool_is_open=False) == 3600 + SETTLED

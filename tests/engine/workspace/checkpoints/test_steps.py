@@ -42,7 +42,8 @@ def test_a_reply_waits_for_the_checkpoint(
         try:
             (signals / "go").touch()
             eventually(lambda: len(model.requests) == 2)
-            time.sleep(0.5)  # Ample for a reply that was not held to take effect.
+            # Under any load, a new interpreter takes far longer than a reply that was not held.
+            assert "no steps" in crenel("diff", run, "--steps").stderr
             assert (workspace / "a").read_text() == "1\n"
         finally:
             os.kill(monitor, signal.SIGCONT)

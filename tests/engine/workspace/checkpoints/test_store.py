@@ -74,15 +74,18 @@ def test_a_workspace_past_the_cap_is_refused_with_the_way_round(
     assert sandboxed("true", "--leave-out=data").returncode == 0
 
 
-def test_the_oldest_runs_make_room_unless_they_are_kept(sandboxed, crenel, cap_of_1_mb, stored):
+def test_the_oldest_runs_make_room_unless_they_are_kept(
+    sandboxed, crenel, cli, cap_of_1_mb, stored
+):
     for name in ("kept", "old", "newer", "newest"):
         assert sandboxed("head -c 240000 /dev/urandom >data", f"--name={name}").returncode == 0
-        crenel("keep", "kept")
+        if name == "kept":
+            assert crenel("keep", name).returncode == 0
     for _ in range(2):
         assert sandboxed("head -c 240000 /dev/urandom >data").returncode == 0
     assert len(stored()) <= 1_000_000
-    assert "cap" in crenel("diff", "old").stderr
-    assert crenel("diff", "kept", "--stat").returncode == crenel("diff", "--stat").returncode == 0
+    assert "cap" in cli("diff", "old").stderr
+    assert cli("diff", "kept", "--stat").returncode == cli("diff", "--stat").returncode == 0
 
 
 def test_a_run_that_passes_the_cap_can_still_be_undone(

@@ -24,6 +24,7 @@ def run(workspace):
 
 
 def changed_lines(done):
+    assert done.returncode == 0, done.stderr
     lines = done.stdout.splitlines()
     return [line for line in lines if line[0] in "+-" and line[:3] not in ("+++", "---")]
 
@@ -40,57 +41,59 @@ def test_git_applies_the_patch_in_both_directions(workspace, tmp_path, seed):
     text = b"".join(line for file in files for line in patch(file, workspace))
     for start, end, flags in ((before, tree(workspace), []), (tree(workspace), before, ["-R"])):
         copy = build(tmp_path / f"copy{len(flags)}", start)
-        subprocess.run(["git", "apply", "--whitespace=nowarn", *flags], input=text, cwd=copy)
+        command = ["git", "apply", "--whitespace=nowarn", *flags]
+        subprocess.run(command, input=text, cwd=copy, check=True)
         assert as_git_sees(tree(copy)) == as_git_sees(end)
 
 
-def test_a_binary_patch_applies_in_a_sha256_repository(run, crenel, workspace):
+def test_a_binary_patch_applies_in_a_sha256_repository(run, cli, workspace):
     need("git")
     run.run(r"printf '\0x' > notes; printf '\0y' > new")
     subprocess.run(["git", "init", "-q", "--object-format=sha256"], cwd=workspace, check=True)
-    text = crenel("diff").stdout.encode()
+    text = cli("diff").stdout.encode()
     subprocess.run(["git", "apply", "-R"], input=text, cwd=workspace, check=True)
     assert (workspace / "notes").read_text() == "mine\n" and not (workspace / "new").exists()
 
 
-def test_the_patch_is_the_one_that_git_writes(run, crenel, tmp_path):
+def test_the_patch_is_the_one_that_git_writes(run, cli, tmp_path):
+    need("git")
     build(tmp_path / "a", tree(run.workspace))
     run.run("sed -i '2s/.*/def f/;18d' src/a.txt; printf x >> notes; chmod +x notes")
     build(tmp_path / "b", tree(run.workspace))
     command = ["git", "diff", "--no-index", "--no-prefix", "a", "b"]
     theirs = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
-    assert crenel("diff").stdout == theirs
+    assert theirs and cli("diff").stdout == theirs
 
 
-def test_edits_from_outside_are_not_in_the_runs_diff(run, crenel):
+def test_edits_from_outside_are_not_in_the_runs_diff(run, cli):
     run.run("sed -i 's/^2$/two/' src/a.txt; seq 9 > new")
     run.run("sed -i 's/^5$/user/' src/a.txt new; echo more >> notes", by="outside")
     run.run("sed -i 's/^9$/nine/' src/a.txt new")
-    done = crenel("diff", "--", "src")
+    done = cli("diff", "--", "src")
     assert changed_lines(done) == ["-2", "+two", "-9", "+nine"]
     assert "in 1 file, are shown only with --all" in done.stderr
-    assert "+user" not in changed_lines(crenel("diff"))
-    assert {"+user", "+more"} < {*changed_lines(crenel("diff", "--all"))}
+    assert "+user" not in changed_lines(cli("diff"))
+    assert {"+user", "+more"} < {*changed_lines(cli("diff", "--all"))}
 
 
-def test_a_wiped_out_edit_of_the_users_is_shown(run, crenel):
+def test_a_wiped_out_edit_of_the_users_is_shown(run, cli):
     run.run("echo agent >> notes")
     run.run("echo user >> notes", by="outside")
     run.run("echo mine > notes")
-    assert "-user" in changed_lines(crenel("diff"))
+    assert "-user" in changed_lines(cli("diff"))
     assert summarise(run.history, run.store).files == {"created": 0, "changed": 1, "deleted": 0}
 
 
-def test_steps_stat_and_json(run, crenel, workspace):
+def test_steps_stat_and_json(run, cli, workspace):
     run.run("echo x >> notes; echo y > src/b")
     run.run("rm src/a.txt; printf '\\0' > \"$(printf 'caf\\351')\"", by="unknown")
-    assert changed_lines(crenel("diff", run.id[:8], "--step", 1)) == ["+x", "+y"]
-    assert changed_lines(crenel("diff", "--", "b", cwd=workspace / "src")) == ["+y"]
-    assert crenel("diff", "--stat").stdout.endswith("\n4 files, +2 -20 lines\n")
-    assert "Bash: echo x >> notes" in crenel("diff", "--steps").stdout.splitlines()[1]
-    steps = crenel("diff", "--steps", "--output=json", "--", "src/a.txt").stdout
+    assert changed_lines(cli("diff", run.id[:8], "--step", 1)) == ["+x", "+y"]
+    assert changed_lines(cli("diff", "--", "b", cwd=workspace / "src")) == ["+y"]
+    assert cli("diff", "--stat").stdout.endswith("\n4 files, +2 -20 lines\n")
+    assert "Bash: echo x >> notes" in cli("diff", "--steps").stdout.splitlines()[1]
+    steps = cli("diff", "--steps", "--output=json", "--", "src/a.txt").stdout
     assert (json.loads(steps)["number"], json.loads(steps)["removed"]) == (2, 20)
-    files = [*map(json.loads, crenel("diff", "--output=json").stdout.splitlines())]
+    files = [*map(json.loads, cli("diff", "--output=json").stdout.splitlines())]
     assert [(f["path"], f["change"], f["by"], f["binary"]) for f in files[:2]] == [
         ("caf\\xe9", "created", "unknown", True),
         ("notes", "changed", "command", False),
@@ -116,9 +119,9 @@ def test_a_terminal_gets_colour_and_no_control_character(run, workspace):
         (["notes"], "put `--` before it"),
     ],
 )
-def test_bad_arguments(run, crenel, arguments, message):
+def test_bad_arguments(run, cli, arguments, message):
     run.run("echo x >> notes", by="outside")
-    done = crenel("diff", *arguments)
+    done = cli("diff", *arguments)
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr
 

@@ -1,11 +1,10 @@
-"""Comparing and merging texts by line."""
+"""Comparing texts by line."""
 
 import random
 
 import pytest
 
 from crenel.engine.workspace.diff.lines import count_changes, edits
-from crenel.engine.workspace.diff.merge import MergeConflict, merge_texts
 
 
 def applied(old, new):
@@ -55,7 +54,7 @@ def test_the_work_grows_with_the_size_and_not_with_its_square(kinds):
     old = [*map(Line, lines(rng, 30_000, kinds))]
     new = rng.sample(old, len(old))
     assert applied(old, new) == new
-    assert comparisons < 50 * len(old)
+    assert 0 < comparisons < 50 * len(old)
 
 
 def test_a_moved_block_and_many_edits_in_a_large_file_stay_small():
@@ -78,35 +77,3 @@ def test_a_moved_block_and_many_edits_in_a_large_file_stay_small():
 )
 def test_counts(old, new, counts):
     assert count_changes(old, new) == counts
-
-
-def text(letters):
-    return "".join(f"{letter}\n" for letter in letters).encode()
-
-
-@pytest.mark.parametrize(
-    ("base", "one", "other", "merged"),
-    [
-        ("abcde", "Abcde", "abcdE", "AbcdE"),
-        ("abc", "aXc", "aXc", "aXc"),
-        ("abc", "Abc", "aBc", "ABc"),
-        ("ab", "a", "abc", "ac"),
-        ("abc", "aXc", "aYc", None),
-        ("abc", "ac", "aBc", None),
-        ("ab", "aXb", "aYb", None),
-        ("abcd", "ad", "abXcd", None),
-        ("ab", "aX", "abX", None),
-    ],
-)
-def test_merges(base, one, other, merged):
-    for sides in ((one, other), (other, one)):
-        if merged:
-            assert merge_texts(text(base), *map(text, sides)) == text(merged)
-        else:
-            with pytest.raises(MergeConflict):
-                merge_texts(text(base), *map(text, sides))
-
-
-def test_a_merge_never_joins_two_lines():
-    with pytest.raises(MergeConflict):
-        merge_texts(b"a\nb\n", b"a", b"a\nb\nc\n")

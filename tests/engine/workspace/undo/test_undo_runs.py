@@ -47,7 +47,7 @@ def succeeded(done):
     [("docker", 0), *(("bubblewrap", seed) for seed in range(1, 7))],
     indirect=["backend"],
 )
-def test_random_changes_are_undone_redone_and_reproduced(sandboxed, workspace, tmp_path, seed):
+def test_random_changes_are_undone_redone_and_reproduced(sandboxed, cli, workspace, tmp_path, seed):
     need("git")
     mutations.mutate(workspace, f"tree {seed}", 150)
     # What the user cannot read is in no checkpoint.
@@ -61,7 +61,7 @@ def test_random_changes_are_undone_redone_and_reproduced(sandboxed, workspace, t
         assert tree(workspace) == expected
     copy = build(tmp_path / "copy", before)
     subprocess.run(["git", "apply"], input=crenel_as_user(workspace, "diff"), cwd=copy, check=True)
-    files = map(json.loads, crenel_as_user(workspace, "diff", "--output=json").splitlines())
+    files = map(json.loads, succeeded(cli("diff", "--output=json")).stdout.splitlines())
     differing = as_git_sees(tree(copy)).items() ^ as_git_sees(after).items()
     assert len({path for path, _ in differing}) <= sum(file["unread"] for file in files)
 
@@ -87,22 +87,22 @@ def test_commits_branches_and_the_index_move_back(sandboxed, crenel, repository)
 
 
 @one_backend
-def test_some_paths_are_unstaged_and_no_ref_moves(sandboxed, crenel, repository):
+def test_some_paths_are_unstaged_and_no_ref_moves(sandboxed, cli, repository):
     succeeded(sandboxed("git branch topic; touch a b; git add a b"))
-    succeeded(crenel("undo", "-y", "--", "a"))
+    succeeded(cli("undo", "-y", "--", "a"))
     assert git("status", "-s", cwd=repository) == "A  b\n M code\n?? notes.md\n"
     assert "topic" in git("branch", cwd=repository)
 
 
 @one_backend
-def test_the_users_commit_on_top_is_never_dropped(sandboxed, crenel, repository):
+def test_the_users_commit_on_top_is_never_dropped(sandboxed, cli, repository):
     succeeded(sandboxed(f"echo x > new; git add new; {COMMIT} -m agent"))
     git("commit", "-qam", "user", cwd=repository)
     before = state(repository)
-    done = crenel("undo", "-y")
+    done = cli("undo", "-y")
     assert (done.returncode, state(repository)) == (1, before)
     assert "main" in done.stderr
-    succeeded(crenel("undo", "-y", "--on-conflict=skip"))
+    succeeded(cli("undo", "-y", "--on-conflict=skip"))
     assert state(repository)[1] == before[1]
     assert git("status", "-s", cwd=repository) == " D new\n?? notes.md\n"
 
@@ -134,36 +134,36 @@ def test_an_undo_while_the_run_is_live(sandboxed, crenel, workspace, recorded):
 
 
 @one_backend
-def test_large_files(sandboxed, crenel, workspace):
+def test_large_files(sandboxed, cli, workspace):
     for name in ("deleted", "moved", "edited"):
         with open(workspace / name, "wb") as file:
             file.write(name.encode())
             file.truncate(FILE_LIMIT + 1)
     done = sandboxed("rm deleted; mv moved there; echo x >> edited")
     assert "cannot be undone: edited\n" in done.stderr
-    assert "no copy was saved: edited\n" in succeeded(crenel("undo", "-y")).stderr
+    assert "no copy was saved: edited\n" in succeeded(cli("undo", "-y")).stderr
     assert sorted(file.name for file in workspace.iterdir()) == ["deleted", "edited", "moved"]
     for file in workspace.iterdir():
         assert file.read_bytes().startswith(file.name.encode() + b"\0")
 
 
 @one_backend
-def test_what_comes_out_of_a_folder_that_is_left_out_is_never_removed(sandboxed, crenel, workspace):
+def test_what_comes_out_of_a_folder_that_is_left_out_is_never_removed(sandboxed, cli, workspace):
     if not FileSystem.of(workspace).counts_pages:
         pytest.skip("needs a file system with birth times")
     put(workspace, "data/a", "data/b", "data/c", "source")
     script = "mv data/b b; mv data moved; echo more >>moved/c; touch moved/new; mv source renamed"
     assert "cannot be undone: data/, moved/c" in sandboxed(script, "--leave-out=data").stderr
-    succeeded(crenel("undo", "-y"))
+    succeeded(cli("undo", "-y"))
     assert sorted(tree(workspace)) == ["b", "moved", "moved/a", "moved/c", "source"]
 
 
 @one_backend
 @pytest.mark.parametrize("script", ["chmod -R 777 .", "chmod 700 .", "rm file; chmod 0 ."])
-def test_the_workspaces_own_mode_comes_back(sandboxed, crenel, workspace, script):
+def test_the_workspaces_own_mode_comes_back(sandboxed, cli, workspace, script):
     put(workspace, "file", "pyvenv.cfg", "bin/python")  # These must not leave it out.
     workspace.chmod(0o750)
     before = workspace.stat().st_mode, tree(workspace)
     sandboxed(script)
-    succeeded(crenel("undo", "-y"))
+    succeeded(cli("undo", "-y"))
     assert (workspace.stat().st_mode, tree(workspace)) == before

@@ -33,18 +33,10 @@ sys.exit(dispatch(sys.argv[3:]))
 """
 
 
-@pytest.fixture
-def run(workspace):
-    (workspace / "src").mkdir()
-    (workspace / "src/a.txt").write_text("".join(f"{n}\n" for n in range(1, 10)))
-    (workspace / "notes").write_text("mine\n")
-    return Steps(workspace)
-
-
-def test_a_folder_with_something_unsaved_stays(run, crenel, workspace):
+def test_a_folder_with_something_unsaved_stays(run, cli, workspace):
     run.run("mkdir -p new/deep; touch new/deep/file")
     shell(run, "mkdir new/.git; mkfifo new/pipe")
-    done = crenel("undo", "-y")
+    done = cli("undo", "-y")
     assert (done.returncode, sorted(os.listdir(workspace / "new"))) == (0, [".git", "pipe"])
     assert "not removed, since they hold something else: new" in done.stderr
 
@@ -102,21 +94,21 @@ def test_a_file_that_appears_at_the_last_moment_is_left_and_named(run):
     assert (words(run, "notes"), undone(run)) == ("user", ["partly"])
 
 
-def test_two_undos_do_not_mix(run, crenel):
+def test_two_undos_do_not_mix(run, cli):
     run.run("rm notes")
     plan = plan_undo(run.history, run.store)
     with open(run.history.folder / "undo.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        assert "is at work" in crenel("undo", "-y").stderr
+        assert "is at work" in cli("undo", "-y").stderr
     undo(run)
     with pytest.raises(CrenelError, match="another undo or redo ran"):
         execute.carry_out(plan)
 
 
-def test_a_workspace_that_has_gone(run, crenel, tmp_path, workspace):
+def test_a_workspace_that_has_gone(run, cli, tmp_path, workspace):
     run.run("rm notes")
     shutil.rmtree(workspace)
-    done = crenel("undo", run.id, "-y", cwd=tmp_path)
+    done = cli("undo", run.id, "-y", cwd=tmp_path)
     assert (done.returncode, f"{workspace} has gone" in done.stderr) == (2, True)
 
 
