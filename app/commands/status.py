@@ -11,7 +11,6 @@ from ...engine.util import paths
 from ...engine.util.disk_usage import disk_use, size
 from ...engine.util.errors import CrenelError
 from ...engine.util.text import escape_controls
-from ...engine.workspace.options import store_cap
 from ..output import add_output_option, paint, print_json, print_lines
 
 _STATES = ("running", "exited", "crashed")
@@ -42,7 +41,7 @@ def main(args: Namespace) -> int:
     )
     print()
     usage = {name: _usage(name, count) for name, count in used.items()}
-    usage["checkpoints"] += f" (the cap is {size(store_cap(config))})"
+    usage["checkpoints"] += f" (the cap is {size(config.store_cap)})"
     _section("Disk Usage", *usage.values())
     if waiting:
         print()

@@ -86,6 +86,11 @@ class UserSettings(ExportSettings):
     keep_runs: int = 200
     max_store_mb: int = 10_000
 
+    @property
+    def store_cap(self) -> int:
+        """Returns how many bytes the checkpoint store may hold."""
+        return self.max_store_mb * 1_000_000
+
 
 @dataclass(frozen=True)
 class Settings(UserSettings, NetworkSettings, SandboxSettings):

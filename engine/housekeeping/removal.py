@@ -95,9 +95,8 @@ def collect_checkpoints(*, if_due: bool = False) -> None:
     stamp.touch()
     if not (if_due and is_new):
         from ..workspace.checkpoints.garbage_collection import collect
-        from ..workspace.options import store_cap
 
-        collect(store_cap(user_config()))
+        collect(user_config().store_cap)
 
 
 def _as_it_is_now(run: Run) -> Run:

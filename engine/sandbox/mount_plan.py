@@ -12,7 +12,7 @@ from ..util import paths
 from ..util.errors import CrenelError
 from ..workspace.files import within
 from ..workspace.monitor_process import GitMounts
-from ..workspace.nofollow import has_one_spelling
+from ..workspace.nofollow import has_no_case_variant
 from . import fs_rules
 
 _KERNEL = (Path("/proc"), Path("/sys"), Path("/dev"))
@@ -178,7 +178,7 @@ def _movable(
     if any(other.target == top for other in others):
         return set()
     inside = (path for path in unseen if path.is_relative_to(top))
-    if not all(has_one_spelling(path) and path.resolve() == path for path in inside):
+    if not all(has_no_case_variant(path) and path.resolve() == path for path in inside):
         return set()
     return {
         pin

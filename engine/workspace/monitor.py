@@ -21,7 +21,7 @@ from ..util.errors import CrenelError
 from . import messages, watcher
 from .attribution.sandbox_activity import SandboxActivity
 from .checkpoints.changes import ToolCall
-from .nofollow import PASSAGE
+from .nofollow import OPEN_PATH
 from .options import WorkspaceOptions
 from .private_folder import PrivateFolder
 from .schedule import SETTLED, Schedule
@@ -50,7 +50,7 @@ class Monitor:
     ) -> None:
         self._folder, self._channel, self._send = folder, channel, channel.send_unless_gone
         root = options.project.workspace
-        self._root_fd = os.open(root, PASSAGE)
+        self._root_fd = os.open(root, OPEN_PATH)
         self._notifier = watcher.for_this_system(str(root))
         self._sandboxes = SandboxActivity(folder.run_id, root, time.time())
         self._workspace = SharedWorkspace(

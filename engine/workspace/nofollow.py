@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-PASSAGE: int = getattr(os, "O_PATH", os.O_RDONLY)
+OPEN_PATH: int = getattr(os, "O_PATH", os.O_RDONLY)
 """Opens a file only to hold it or go through it. Without Linux's flag, it must be readable."""
-READING = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-"""A pipe that has taken a file's place must not make the open wait."""
+OPEN_READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+"""Opens a file to read. A pipe that has taken its place does not make the open wait."""
 
 # Leaves room for any of git's own files below a folder.
 PATH_LIMIT = os.pathconf("/", "PC_PATH_MAX") * 7 // 8
@@ -33,12 +33,12 @@ def settled_time(found: os.stat_result) -> int:
     return changed_at if changed_at < time.time_ns() - tick else 0
 
 
-def has_one_spelling(path: Path) -> bool:
+def has_no_case_variant(path: Path) -> bool:
     """Returns whether no case variant of a path leads to it, as one may through a VM's share."""
     return sys.platform == "linux" and not os.path.lexists(path.with_name(path.name.swapcase()))
 
 
-def open_folder(path: Path | str, flags: int = PASSAGE, start: str = "") -> int:
+def open_folder(path: Path | str, flags: int = OPEN_PATH, start: str = "") -> int:
     """Opens a folder one name at a time, so that no link is followed on the way.
 
     It begins at `start`, which is the folder itself or one above, and whose own path the sandbox
@@ -46,11 +46,11 @@ def open_folder(path: Path | str, flags: int = PASSAGE, start: str = "") -> int:
     """
     first, *names = start or "/", *filter(None, os.fspath(path)[len(start) :].split("/"))
     no_link = os.O_DIRECTORY | os.O_NOFOLLOW
-    folder = os.open(first, no_link | (PASSAGE if names else flags))
+    folder = os.open(first, no_link | (OPEN_PATH if names else flags))
     for number, name in enumerate(names, 1):
         outer = folder
         try:
-            folder = os.open(name, no_link | (PASSAGE if names[number:] else flags), dir_fd=outer)
+            folder = os.open(name, no_link | (OPEN_PATH if names[number:] else flags), dir_fd=outer)
         finally:
             os.close(outer)
     return folder
@@ -69,18 +69,18 @@ def open_file(root: str, path: str) -> int:
     """Opens what is at a path below `root`, to read it."""
     folder, _, name = path.rpartition("/")
     with closing_fd(open_folder(f"{root}/{folder}", start=root)) as parent:
-        return os.open(name, READING, dir_fd=parent)
+        return os.open(name, OPEN_READ, dir_fd=parent)
 
 
 def open_as_owner(folder: int | None, name: str | Path) -> BinaryIO:
     """Opens a regular file to read, even if its owner has been denied that."""
     try:
-        fd = os.open(name, READING, dir_fd=folder)
+        fd = os.open(name, OPEN_READ, dir_fd=folder)
     except PermissionError:
         mode = os.lstat(name, dir_fd=folder).st_mode
         change_mode(folder, name, mode | stat.S_IRUSR)
         try:
-            fd = os.open(name, READING, dir_fd=folder)
+            fd = os.open(name, OPEN_READ, dir_fd=folder)
         finally:
             change_mode(folder, name, mode)
     if not stat.S_ISREG(os.fstat(fd).st_mode):

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from ..agents.registry import AGENTS
 from ..config.settings import Settings
-from ..config.user import UserConfig
 from ..model.mount import Mount
 from ..model.project import Project
 from ..util import paths
@@ -28,15 +27,10 @@ class WorkspaceOptions(NamedTuple):
     @classmethod
     def of(cls, settings: Settings) -> "WorkspaceOptions":
         mounted = tuple(settings.mounts)
-        cap = store_cap(settings)
+        cap = settings.store_cap
         leave_out = tuple(settings.project.workspace / path for path in settings.leave_out)
         is_agent = bool(settings.command) and Path(settings.command[0]).name in AGENTS
         return cls(settings.project, not settings.no_checkpoints, leave_out, cap, mounted, is_agent)
-
-
-def store_cap(config: Settings | UserConfig) -> int:
-    """Returns how many bytes the checkpoint store may hold."""
-    return config.max_store_mb * 1_000_000
 
 
 def check_workspace(workspace: Path) -> None:

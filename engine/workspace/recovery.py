@@ -11,7 +11,7 @@ from ..util.errors import CrenelError
 from .attribution.sandbox_activity import SandboxActivity
 from .checkpoints.history import History
 from .checkpoints.snapshot import Snapshot
-from .options import WorkspaceOptions, store_cap
+from .options import WorkspaceOptions
 from .private_folder import STARTING_SNAPSHOT, PrivateFolder, RunInfo
 from .shared import SharedWorkspace
 from .watcher import Watcher
@@ -34,7 +34,7 @@ def recover(folder: PrivateFolder, info: RunInfo) -> list[str]:
     # No supervisor is left to ask, so the sandbox counts as at work for as long as its run lived.
     alive = began, folder.last_alive() + _OUTLIVED, DIRTIED
     sandboxes = SandboxActivity(folder.run_id, root, began, assumed=[alive])
-    cap = store_cap(user_config())
+    cap = user_config().store_cap
     options = WorkspaceOptions(Project.at(root), info.excluded is not None, (), cap, ())
     workspace = SharedWorkspace(options, folder, Watcher(), sandboxes, report)
     try:

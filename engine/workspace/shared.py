@@ -1,7 +1,7 @@
 """Protects a workspace that the sandbox shares with the user, and so writes directly.
 
-All that is particular to sharing starts here: the quarantine of git hooks and settings, and the
-attribution of each change. `checkpoints`, `diff` and `undo` work on any folder.
+What is particular to sharing is put together here: the quarantine of git hooks and settings while
+the command runs, and the `attribution` of each change, which the checkpointer is handed.
 """
 
 import os
@@ -94,7 +94,9 @@ class SharedWorkspace:
             from .checkpoints.initial import initial_checkpoint
 
             store, cap = self._open_store(), self._options.cap
-            self._use(initial_checkpoint(self.history, self.root, store, excluded, cap, say), store)
+            self._set_snapshot(
+                initial_checkpoint(self.history, self.root, store, excluded, cap, say), store
+            )
         self._folder.begin(RunInfo(str(self.root), self.root.stat().st_ino, excluded))
 
     def resume(self, snapshot: "Snapshot | None", since: float) -> None:
@@ -104,7 +106,7 @@ class SharedWorkspace:
         self.tree.survey()
         self.began, self._has_changed = since, True
         if snapshot:
-            self._use(snapshot, self._open_store())
+            self._set_snapshot(snapshot, self._open_store())
 
     def note(self, changed: set[str], heard: Window) -> set[str]:
         """Takes absolute paths that have changed, and returns those that wait for a checkpoint."""
@@ -115,7 +117,7 @@ class SharedWorkspace:
 
     def sync_git(self) -> bool:
         """Brings git up to date both ways. Returns whether the host's repositories changed."""
-        return self._add(self.repositories.sync())
+        return self._add_git_changes(self.repositories.sync())
 
     def check_repositories(self) -> None:
         """Quarantines any unsafe git hook or setting that the command has written."""
@@ -125,10 +127,8 @@ class SharedWorkspace:
 
     def checkpoint(self, tool_calls: list[ToolCall], *, expected: bool) -> set[str]:
         """Takes a checkpoint, and returns the paths that the run has changed since the last."""
-        unwatched, everything = (
-            self._relative(self.tree.unwatched(), top=True),
-            self.tree.overflowed,
-        )
+        unwatched = self._relative(self.tree.unwatched(), top=True)
+        everything = self.tree.overflowed
         if not ((self._has_changed or unwatched or everything) and self.checkpointer):
             return set()
         changes = self.checkpointer.take(
@@ -148,9 +148,9 @@ class SharedWorkspace:
         began = time.time()
         try:
             self.guard.finish(self._candidates(), self._sandboxes.made_by_user)
-            self._add(self.repositories.finish(self._candidates()))
+            self._add_git_changes(self.repositories.finish(self._candidates()))
         finally:
-            self._add(self.repositories.take_changes())
+            self._add_git_changes(self.repositories.take_changes())
             self._sandboxes.extra.append((began, time.time(), DIRTIED))
             self.note(self.tree.read_events(), (began, time.time()))
             try:
@@ -184,7 +184,7 @@ class SharedWorkspace:
         self.store = Store()
         return self.store
 
-    def _use(self, snapshot: "Snapshot", store: "Store") -> None:
+    def _set_snapshot(self, snapshot: "Snapshot", store: "Store") -> None:
         from .checkpoints.large_files import LargeFiles
 
         self._snapshot = snapshot
@@ -205,7 +205,7 @@ class SharedWorkspace:
         attributor = Attributor(*parts, self._sandboxes, unreachable)
         return Checkpointer(*parts, self._large, self._options.cap, attributor, self._report)
 
-    def _add(self, changes: list[GitChange]) -> bool:
+    def _add_git_changes(self, changes: list[GitChange]) -> bool:
         if changes and self.checkpointer:
             self.checkpointer.git_changes += changes
             self._has_changed = True

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from ...record import events
+from ...util.text import counted
 from ..report import Report
 from .changes import Changes, FileChange, FileState, Step
 
@@ -36,12 +37,11 @@ class StepEvents:
 
     def _report_step(self, step: Step, changes: Changes) -> None:
         refs = [*dict.fromkeys(each.name for each in changes.git if each.kind == "ref")]
-        files = f"{step.files} file{'s' * (step.files != 1)}, +{step.added} -{step.removed}"
         cause = f" ({step.tool_calls[0].label})" if step.tool_calls else ""
         names = [ref.removeprefix("refs/heads/") for ref in refs if ref.startswith("refs/")]
-        parts = [files] * bool(step.files) + [f"git {' '.join(names[:3])}".strip()] * bool(
-            changes.git
-        )
+        files = f"{counted(step.files, 'file')}, +{step.added} -{step.removed}"
+        git = " ".join(["git", *names[:3]])
+        parts = [files] * bool(step.files) + [git] * bool(changes.git)
         message = f"step {step.number}: {', '.join(parts) or 'folders only'}{cause}"
         event = events.StepTaken(
             msg=message,

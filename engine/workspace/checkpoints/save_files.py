@@ -7,7 +7,7 @@ from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
 
-from ..nofollow import READING, open_folder
+from ..nofollow import OPEN_READ, open_folder
 from .changes import is_unread
 from .snapshot import CTIME, INODE, MODE, SIZE, Difference
 from .store import BATCH, FILE_LIMIT, Store
@@ -76,7 +76,7 @@ def _save_batch(root: str, store: Store, flush: bool, files: list[Difference]) -
 
 def _read(name: str, folder: int, size: int, flush: bool) -> bytes | None:
     try:
-        fd = os.open(name, READING, dir_fd=folder)
+        fd = os.open(name, OPEN_READ, dir_fd=folder)
     except OSError:
         return None
     try:

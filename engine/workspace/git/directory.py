@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from ..nofollow import PASSAGE
+from ..nofollow import OPEN_PATH
 
 # Room for the packed refs of half a million branches.
 SIZE_LIMIT = 64 << 20
@@ -43,14 +43,14 @@ class Directory(NamedTuple):
     @contextmanager
     def opened(self, name: str = "", create: bool = False) -> Generator[int]:
         """Yields a folder's descriptor. `create` makes missing folders like the one above."""
-        folder = os.open(self.root, PASSAGE | os.O_DIRECTORY)
+        folder = os.open(self.root, OPEN_PATH | os.O_DIRECTORY)
         try:
             for part in filter(None, f"{self.inner}/{name}".split("/")):
                 if create:
                     _make_folder(part, folder)
                 outer, folder = (
                     folder,
-                    os.open(part, PASSAGE | os.O_DIRECTORY | _FIRM, dir_fd=folder),
+                    os.open(part, OPEN_PATH | os.O_DIRECTORY | _FIRM, dir_fd=folder),
                 )
                 os.close(outer)
             yield folder
