@@ -11,6 +11,7 @@ from ...engine.sandbox.backends.docker import used_marker
 from ...engine.util.clock import local_time
 from ...engine.util.disk_usage import disk_use, size
 from ...engine.util.errors import CrenelError
+from ...engine.util.text import counted
 from ..messages import say
 from ..output import add_output_option, print_json, print_table
 from ..prompts import can_ask, confirm
@@ -28,7 +29,7 @@ def main(args: Namespace) -> int:
     chosen = [(run, disk_use(run.folder)) for run, reason in reasons if not reason]
     _list(chosen, args.output)
     for reason, count in Counter(reason for _, reason in reasons if reason).items():
-        say(f"leaving {count} run(s): {'it' if count == 1 else 'each'} {reason}")
+        say(f"leaving {counted(count, 'run')}: {'it' if count == 1 else 'each'} {reason}")
     if args.dry_run:
         say(f"would remove {_amount(chosen)}")
         _clean_volumes(dry_run=True)
@@ -56,7 +57,7 @@ def _clean_volumes(*, dry_run: bool) -> None:
         return
     if names:
         done = "would remove" if dry_run else "removed"
-        say(f"{done} {len(names)} unused volume(s) of the relay: {', '.join(names)}")
+        say(f"{done} {counted(len(names), 'unused volume')} of the relay: {', '.join(names)}")
 
 
 def _remove(run: Run) -> bool:
@@ -69,7 +70,7 @@ def _remove(run: Run) -> bool:
 
 
 def _amount(chosen: list[tuple[Run, int]]) -> str:
-    return f"{len(chosen)} run(s), {size(sum(used for _, used in chosen))}"
+    return f"{counted(len(chosen), 'run')}, {size(sum(used for _, used in chosen))}"
 
 
 def _list(chosen: list[tuple[Run, int]], output: str) -> None:

@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from ...engine.record.runs import Run, all_runs, elapsed_ms
 from ...engine.record.text_formats import command_line
 from ...engine.util.clock import ago, duration, local_time
+from ...engine.util.text import counted
 from ..messages import say
 from ..output import add_output_option, print_json, print_table
 
@@ -30,7 +31,7 @@ def main(args: Namespace) -> int:
     elif shown:
         _print(shown)
         if len(shown) < len(runs):
-            say(f"{len(runs) - len(shown)} older run(s) not shown; add --all")
+            say(f"{counted(len(runs) - len(shown), 'older run')} not shown; add --all")
     else:
         say(f"no {args.status} runs" if args.status else "no runs yet. Try `crenel demo`")
     return 0

@@ -7,6 +7,7 @@ from ...engine.housekeeping import orphans
 from ...engine.housekeeping.removal import collect_checkpoints, empty_trash
 from ...engine.housekeeping.retention import prune
 from ...engine.record.tombstones import seals_file
+from ...engine.util.text import counted
 from ..messages import say
 from ..output import add_output_option, print_json
 
@@ -23,9 +24,8 @@ def main(args: Namespace) -> int:
     if args.output == "json":
         print_json({"removed": count})
         return 0
-    print(
-        f"Removed {count} run(s); the limits are {config.keep_days} days, {config.keep_runs} runs"
-    )
+    limits = f"{counted(config.keep_days, 'day')}, {counted(config.keep_runs, 'run')}"
+    print(f"Removed {counted(count, 'run')}; the limits are {limits}")
     if count:
         say(f"their seals → {seals_file()}")
     return 0
@@ -34,4 +34,4 @@ def main(args: Namespace) -> int:
 def clean_up_after_crashes() -> None:
     empty_trash()
     if count := orphans.remove_all():
-        say(f"swept up after {count} crash(es)")
+        say(f"cleaned up after {counted(count, 'crash', 'crashes')}")

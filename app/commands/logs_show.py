@@ -7,7 +7,7 @@ from ...engine.record.query import event_query
 from ...engine.record.reader import read
 from ...engine.record.runs import Run, all_runs, find
 from ...engine.record.schema import EVENTS, LEVELS, Event, Source
-from ...engine.record.text_formats import event_badge, event_hint, time_of_day
+from ...engine.record.text_formats import event_badge, event_hint, is_denial, time_of_day
 from ...engine.util.errors import CrenelError
 from ...engine.util.text import escape_controls
 from ..output import add_output_option, add_run_argument, paint
@@ -45,7 +45,7 @@ def _only_running() -> Run:
 
 def _render(event: Event) -> str:
     badge, style = event_badge(event), _LEVEL_STYLES.get(event["level"], "")
-    if badge == "BLOCK":
+    if is_denial(event):
         style = "bold reverse red" if event["category"] == "net" else "yellow"
     stamp = f"[{time_of_day(event['ts'])}]"
     zone = f"[{event['zone']}] " if "zone" in event else ""

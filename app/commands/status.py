@@ -10,7 +10,7 @@ from ...engine.record.runs import Run, all_runs
 from ...engine.util import paths
 from ...engine.util.disk_usage import disk_use, size
 from ...engine.util.errors import CrenelError
-from ...engine.util.text import escape_controls
+from ...engine.util.text import counted, escape_controls
 from ..output import add_output_option, paint, print_json, print_lines
 
 _STATES = ("running", "exited", "crashed")
@@ -50,7 +50,8 @@ def main(args: Namespace) -> int:
 
 
 def _backlog(backlog: Backlog) -> list[str]:
-    amount = f"{backlog['entries']} entries of {len(backlog['runs'])} run(s) wait"
+    entries, runs = counted(backlog["entries"], "entry"), counted(len(backlog["runs"]), "run")
+    amount = f"{entries} of {runs} {'waits' if backlog['entries'] == 1 else 'wait'}"
     line = f"{backlog['url']}: {amount if backlog['runs'] else 'nothing waits'}"
     if backlog["problem"]:
         return [line, f"  Last attempt: {backlog['problem']}", "  Try now: crenel export --waiting"]

@@ -68,8 +68,8 @@ def _in_flight(run: Run) -> list[InFlight]:
 
 
 def _decision(entry: NetworkEntry, verbose: bool) -> str:
-    details = [*text_formats.decision_details(entry), *_details(entry, verbose)]
-    return _join(entry, text_formats.decision_line(entry), details)
+    facts = [f"  {name}: {value}" for name, value in text_formats.decision_facts(entry).items()]
+    return _join(entry, text_formats.decision_line(entry), facts + _details(entry, verbose))
 
 
 def _details(entry: NetworkEntry, verbose: bool) -> list[str]:

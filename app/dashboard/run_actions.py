@@ -12,7 +12,7 @@ from ...engine.control.messages import Attach
 from ...engine.process.spawn import SELF_ARGV
 from ...engine.record.runs import Run
 from ...engine.util.errors import CrenelError
-from ...widgets.formatting.styled_text import amount
+from ...engine.util.text import counted
 
 
 def run_in_terminal(app: App[None], *arguments: str) -> None:
@@ -56,7 +56,7 @@ def _export_har(run: Run, target: Path) -> str:
     from ...engine.export.har import write_har
 
     counts = write_har(run, target)
-    written = amount(counts.pop("requests", 0), "request")
+    written = counted(counts.pop("requests", 0), "request")
     left_out = f"; left out {counts.total():,} that HAR cannot hold" if counts.total() else ""
     return f"Exported {target}: {written}{left_out}"
 

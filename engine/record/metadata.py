@@ -9,8 +9,6 @@ import orjson
 from ..util.clock import epoch, timestamp
 from .schema import FORMAT, METADATA, Metadata
 
-MISSING = f"{METADATA} is missing"
-
 # The types that each field may have. Blank metadata takes the first one's empty value.
 _FIELDS: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("format", "pid"), (int,)),
@@ -22,25 +20,25 @@ _FIELDS: dict[str, tuple[type, ...]] = {
 }
 
 
-def read_metadata(folder: Path, run_id: str) -> tuple[Metadata, str | None]:
-    """Returns the metadata and None; or else blank metadata, and what is wrong."""
-    version = FORMAT
+def read_metadata(folder: Path, run_id: str) -> tuple[Metadata, str | None, bool]:
+    """Returns the metadata or a blank, what is wrong if anything, and whether it is missing."""
+    version, missing = FORMAT, False
     try:
         stored = orjson.loads((folder / METADATA).read_bytes())
         if isinstance(stored["format"], int) and stored["format"] > FORMAT:
             version = stored["format"]
             problem = f"its record has format {version}; this Crenel reads {FORMAT}. Upgrade Crenel"
         else:
-            return _checked(stored), None
+            return _checked(stored), None, False
     except FileNotFoundError:
-        problem = MISSING
+        problem, missing = f"{METADATA} is missing", True
     except OSError as error:
         problem = f"{METADATA} cannot be read: {error.strerror}"
     except (ValueError, KeyError, TypeError):
         problem = f"{METADATA} is damaged"
     blank = {name: types[0]() for name, types in _FIELDS.items()}
     known = {"format": version, "id": run_id, "started_at": timestamp(modified(folder))}
-    return cast(Metadata, {**blank, **known, "state": "running"}), problem
+    return cast(Metadata, {**blank, **known, "state": "running"}), problem, missing
 
 
 def modified(path: Path) -> float:

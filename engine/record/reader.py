@@ -1,19 +1,14 @@
-"""Reads a run's JSONL files in flat memory, as blocks of whole lines.
+"""Reads, filters and follows one of a run's JSONL files in flat memory, for the commands."""
 
-A last line without its line end is still being written, or was torn by a crash. It is not read.
-"""
-
-import os
 from bisect import bisect_left
 from collections.abc import Iterator
-from typing import BinaryIO
+from contextlib import closing
 
 from ..util.errors import CrenelError
+from .line_file import LineFile, written_at
 from .query import EVERYTHING, Query
 from .runs import Run, is_alive
 
-# Large enough to make the cost of a call vanish, small enough to stay in the processor's cache.
-BLOCK_SIZE = 256 * 1024
 # A crash changes no file, so a follower also looks this often.
 POLL_MS = 250
 # How long a follower lets a burst of writes gather.
@@ -27,56 +22,34 @@ def read(
 
     With `follow`, new lines keep coming until the run has ended or crashed.
     """
-    with _open(run, name) as file:
-        end = os.fstat(file.fileno()).st_size
-        start = _offset_of_time(file, query.since, end) if query.since else 0
-        if last is not None:
-            start = _offset_of_last(file, query, last, start, end)
-        file.seek(start)
-        yield from filter(None, map(query.select, _forward(file, end)))
-        if follow:
-            for _ in _changes(run):
-                end = os.fstat(file.fileno()).st_size
-                yield from filter(None, map(query.select, _forward(file, end)))
+    with closing(_open(run, name)) as file:
+        end = file.size()
+        start = _offset_of_time(file, query.since.encode(), end) if query.since else 0
+        file.high = start if last is None else _offset_of_last(file, query, last, start, end)
+        yield from _matching(file, query, end)
+        for _ in _changes(run) if follow else ():
+            yield from _matching(file, query, file.size())
 
 
-def _open(run: Run, name: str) -> BinaryIO:
+def _open(run: Run, name: str) -> LineFile:
     try:
-        return (run.folder / name).open("rb")
+        return LineFile(run.folder / name)
     except FileNotFoundError:
         message = f"run {run.short_id} has lost its {name}. See `crenel audit {run.short_id}`"
         raise CrenelError(message) from None
 
 
-def _forward(file: BinaryIO, end: int) -> Iterator[bytes]:
-    """Yields blocks from the file's position, left after the last whole line before `end`."""
-    while block := file.read(max(0, min(BLOCK_SIZE, end - file.tell()))):
-        if not block.endswith(b"\n"):
-            block += file.readline(end - file.tell())
-        whole = block.rfind(b"\n") + 1
-        if whole < len(block):
-            file.seek(whole - len(block), os.SEEK_CUR)
-            end = 0
-        yield block[:whole]
+def _matching(file: LineFile, query: Query, end: int) -> Iterator[bytes]:
+    while block := file.newer(end)[1]:
+        if selected := query.select(block):
+            yield selected
 
 
-def _backward(file: BinaryIO, start: int, end: int) -> Iterator[tuple[int, bytes]]:
-    """Yields offsets and blocks from `end` down to `start`, which is the start of a line."""
-    size = BLOCK_SIZE
-    while end > start:
-        at = file.seek(max(start, end - size))
-        block = file.read(end - at)
-        first = 0 if at == start else block.find(b"\n", 0, -1) + 1
-        if first or at == start:
-            yield at + first, block[first : block.rfind(b"\n") + 1]
-            end, size = at + first, BLOCK_SIZE
-        else:
-            size *= 2
-
-
-def _offset_of_last(file: BinaryIO, query: Query, count: int, start: int, end: int) -> int:
-    """Returns where the last `count` matching lines begin."""
-    for at, block in _backward(file, start, end):
+def _offset_of_last(file: LineFile, query: Query, count: int, start: int, end: int) -> int:
+    """Returns where the last `count` matching lines between `start` and `end` begin."""
+    file.low = end
+    while file.low > start:
+        at, block = file.older(start)
         matches = query.select(block).count(b"\n")
         if matches >= count:
             at += len(block)
@@ -90,25 +63,17 @@ def _offset_of_last(file: BinaryIO, query: Query, count: int, start: int, end: i
     return start
 
 
-def _offset_of_time(file: BinaryIO, since: str, end: int) -> int:
-    """Finds where the lines from `since` on begin. Each line opens with its time, in order."""
+def _offset_of_time(file: LineFile, since: bytes, end: int) -> int:
+    """Returns where the lines from `since` on begin, by bisection: they are in order of time."""
 
-    def line_after(offset: int) -> int:
-        file.seek(offset)
-        return offset + len(file.readline())
+    def line_from(offset: int) -> int:
+        return offset and offset - 1 + len(file.lines(offset - 1, offset - 1))
 
-    def is_last_early(offset: int) -> bool:
-        return not _is_early(file, line_after(offset), since)
+    def is_late(offset: int) -> bool:
+        line = file.lines(start := line_from(offset), start)
+        return not line.endswith(b"\n") or written_at(line) >= since
 
-    if not _is_early(file, 0, since):
-        return 0
-    return line_after(bisect_left(range(end), True, key=is_last_early))
-
-
-def _is_early(file: BinaryIO, offset: int, since: str) -> bool:
-    file.seek(offset)
-    line = file.readline()
-    return line.endswith(b"\n") and line.partition(b'":"')[2] < since.encode()
+    return line_from(bisect_left(range(end), True, key=is_late))
 
 
 def _changes(run: Run) -> Iterator[None]:

@@ -11,7 +11,7 @@ from ..util import paths
 from ..util.clock import epoch
 from ..util.errors import CrenelError
 from . import tombstones
-from .metadata import MISSING, modified, read_metadata
+from .metadata import modified, read_metadata
 from .schema import FORMAT, JSONL_FILES, METADATA, TRACES, Metadata
 
 type RunState = Literal["running", "exited", "crashed"]
@@ -28,6 +28,7 @@ class Run(NamedTuple):
     state: RunState
     problem: str | None = None
     """Why `metadata.json` cannot be used. `metadata` is then a blank that is safe to show."""
+    lacks_metadata: bool = False
 
     @property
     def short_id(self) -> str:
@@ -62,9 +63,9 @@ def load(folder: Path) -> Run:
     """Reads the run in `folder`. It never raises: see `Run.problem`."""
     run_id = folder.name.removeprefix("run_")
     alive = is_alive(folder)
-    metadata, problem = read_metadata(folder, run_id)
+    metadata, problem, missing = read_metadata(folder, run_id)
     state = "running" if alive else "exited" if metadata["state"] == "exited" else "crashed"
-    return Run(run_id, folder, metadata, state, problem)
+    return Run(run_id, folder, metadata, state, problem, missing)
 
 
 def all_runs() -> list[Run]:
@@ -115,7 +116,7 @@ def _is_run(folder: Path) -> bool:
 
 def _in_transit(run: Run) -> bool:
     """Returns whether a run is gone, or lacks metadata as its recorder starts or died early."""
-    starting = run.problem == MISSING and (run.state == "running" or is_half_made(run.folder))
+    starting = run.lacks_metadata and (run.state == "running" or is_half_made(run.folder))
     return starting or not run.folder.exists()
 
 

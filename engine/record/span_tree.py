@@ -24,14 +24,15 @@ PROGRAM_WIDTH = 30
 
 # A command is quiet if it has no link to a tool call and only quiet commands below it.
 # `quiet` then holds its program's name.
-_TABLE = "CREATE TABLE spans (id TEXT UNIQUE, parent TEXT, start TEXT, text TEXT, quiet TEXT)"
-_ADD = """INSERT INTO spans VALUES (?, ?, ?, ?, ?)
+_TABLE = """CREATE TABLE spans (
+    id TEXT UNIQUE, parent TEXT, start TEXT, name TEXT, text TEXT, quiet TEXT)"""
+_ADD = """INSERT INTO spans VALUES (?, ?, ?, ?, ?, ?)
     ON CONFLICT (id) DO UPDATE SET text = excluded.text"""
 _SELECT = """SELECT id, text, EXISTS (SELECT 1 FROM spans WHERE parent = span.id)
     FROM spans AS span WHERE {} ORDER BY start, rowid"""
 _CHILDREN = _SELECT.format("parent = ? AND (quiet IS NULL OR ?)")
 _ROOTS = _SELECT.format("NOT EXISTS (SELECT 1 FROM spans WHERE id = span.parent)")
-_HAS_MODEL = "SELECT 1 FROM spans WHERE text LIKE 'model/call%'"
+_HAS_MODEL = "SELECT 1 FROM spans WHERE name = 'model/call'"
 _KEEP_ANCESTORS = """WITH RECURSIVE kept (id) AS (
         SELECT parent FROM spans WHERE quiet IS NULL
         UNION SELECT parent FROM spans JOIN kept USING (id))
@@ -80,14 +81,14 @@ def _folded(database: sqlite3.Connection, parent: str | None) -> list[_Row]:
     return [(None, text, False)]
 
 
-def _rows(block: bytes, live: bool) -> Iterator[tuple[str | None, str, str, str, str | None]]:
+def _rows(block: bytes, live: bool) -> Iterator[tuple[str | None, ...]]:
     for line in block.split(b"\n")[:-1]:
         try:
             span: Span = orjson.loads(line)
             place = str(span["span_id"]), str(span["parent_span_id"]), str(span["start"])
-            yield *place, span_line(span, live), _program_if_unlinked(span)
+            yield *place, str(span["name"]), span_line(span, live), _program_if_unlinked(span)
         except DAMAGE:
-            yield None, "", "", DAMAGED_LINE, None
+            yield None, "", "", "", DAMAGED_LINE, None
 
 
 def _program_if_unlinked(span: Span) -> str | None:

@@ -2,14 +2,13 @@
 
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import orjson
 
 from ..util.clock import duration
 from ..util.text import clip, escape_controls, plain_line
-from .agent_formats import agent_facts, agent_subject
 from .events import CommandDenied, FileDenied, RequestDenied
 from .exchange import InFlight
 from .schema import EVENTS, LOGS, Event, NetworkEntry, Span
@@ -38,8 +37,9 @@ def request_target(url: str) -> str:
     return (url.partition("://")[2] or url).partition("?")[0]
 
 
-def is_blocked(entry: NetworkEntry) -> bool:
-    return entry["decision"] in ("denied", "muted")
+def is_blocked(request: Mapping[str, object]) -> bool:
+    """Returns whether a network entry, or a span's attributes, tell of a blocked request."""
+    return request.get("decision") in ("denied", "muted")
 
 
 def request_line(entry: NetworkEntry) -> str:
@@ -71,23 +71,29 @@ def decision_line(entry: NetworkEntry) -> str:
     return escape_controls(f"{start} {entry['method']} {entry['url']}")
 
 
-def decision_details(entry: NetworkEntry) -> Iterator[str]:
-    """Yields why the request was allowed or denied, one indented line for each fact."""
+def decision_facts(entry: NetworkEntry) -> dict[str, str]:
+    """Returns why the request was allowed or denied, as names and values to show."""
     trace: dict[str, Any] = dict(entry["decision_trace"])
     if process := entry.get("process"):
         trace["process"] = f"{process['command']} (pid {process['pid']})"
+    facts: dict[str, str] = {}
     for name, value in trace.items():
         if name.endswith("_ms"):
             value = duration(value)
         elif name == "guards":
             value = ", ".join(value)
-        yield escape_controls(f"  {name.removesuffix('_ms').replace('_', ' ')}: {value}")
+        label = name.removesuffix("_ms").replace("_", " ")
+        facts[escape_controls(label)] = escape_controls(str(value))
+    return facts
+
+
+def is_denial(event: Event) -> bool:
+    return event["event"] in (RequestDenied.NAME, FileDenied.NAME, CommandDenied.NAME)
 
 
 def event_badge(event: Event) -> str:
     """Returns `BLOCK` for a denial of any kind, otherwise the level."""
-    denied = event["event"] in (RequestDenied.NAME, FileDenied.NAME, CommandDenied.NAME)
-    return "BLOCK" if denied else escape_controls(event["level"].upper())
+    return "BLOCK" if is_denial(event) else escape_controls(event["level"].upper())
 
 
 def event_hint(event: Event) -> str | None:
@@ -96,15 +102,41 @@ def event_hint(event: Event) -> str | None:
     return escape_controls(f"allow with: {rule}") if rule else None
 
 
+def span_subject(attributes: dict[str, Any]) -> str:
+    """Returns what a span is about: a request, a model, a tool call or a command."""
+    if "url" in attributes:
+        about = f"{attributes.get('method', '')} {request_target(attributes['url'])}"
+    elif "gen_ai.operation.name" in attributes:
+        names = ("summary", "gen_ai.response.model", "gen_ai.request.model")
+        about = next(filter(None, map(attributes.get, names)), "")
+    else:
+        about = _brief_command(attributes.get("argv", []))
+    return escape_controls(about.strip())
+
+
 def span_label(span: Span) -> str:
     """Returns a span's name and subject, as in `network/request GET api.github.com/user`."""
     attributes = span["attributes"]
-    if "url" in attributes:
-        about = f"{attributes.get('method', '')} {request_target(attributes['url'])}"
-    elif (about := agent_subject(attributes)) is None:
-        about = _brief_command(attributes.get("argv", []))
     link = f" [link {attributes['link']}]" if "link" in attributes else ""
-    return escape_controls(f"{span['name']}{link} {about.strip()}".rstrip())
+    return escape_controls(f"{span['name']}{link} {span_subject(attributes)}".rstrip())
+
+
+def agent_facts(attributes: dict[str, Any]) -> Iterator[str]:
+    """Yields the tokens, timing and outcome of a model call or tool call; of other spans, none."""
+    if attributes.get("warm_up"):
+        yield "warm-up"
+    if (taken := attributes.get("gen_ai.usage.input_tokens")) is not None:
+        cached = attributes.get("gen_ai.usage.cache_read.input_tokens")
+        yield f"{taken:,} in" + (f" ({cached:,} cached)" if cached else "")
+    if (given := attributes.get("gen_ai.usage.output_tokens")) is not None:
+        yield f"{given:,} out"
+    if (waited := attributes.get("gen_ai.response.time_to_first_chunk")) is not None:
+        yield f"first token {duration(waited * 1000)}"
+    yield from attributes.get("gen_ai.response.finish_reasons", ())
+    if error := attributes.get("error.type"):
+        yield f"error {error}"
+    if attributes.get("result") == "none":
+        yield "no result seen"
 
 
 def span_line(span: Span, live: bool) -> str:
@@ -112,7 +144,7 @@ def span_line(span: Span, live: bool) -> str:
     if span["duration_ms"] is None:
         return f"{span_label(span)} ({'running' if live else 'unfinished'})"
     line = f"{span_label(span)} ({duration(span['duration_ms'])})"
-    if span["attributes"].get("decision") in ("denied", "muted"):
+    if is_blocked(span["attributes"]):
         return f"{line} blocked"
     if code := span["attributes"].get("exit_code"):
         return escape_controls(f"{line} exited {code}")
@@ -124,9 +156,8 @@ def span_line(span: Span, live: bool) -> str:
 def request_summary(entry: NetworkEntry) -> str:
     """Summarises a request for its chain entry, as `crenel audit --list` shows it."""
     target = clip(request_target(entry["url"]), SUMMARY_LIMIT)
-    passed = entry["decision"] in ("allowed", "approved")
-    result = (entry["status"] or ("failed" if entry["error"] else "")) if passed else "blocked"
-    return f"{entry['method']} {target} {result}".rstrip()
+    result = entry["status"] or ("failed" if entry["error"] else "")
+    return f"{entry['method']} {target} {'blocked' if is_blocked(entry) else result}".rstrip()
 
 
 def range_summary(name: str, lines: bytes) -> str:

@@ -60,7 +60,9 @@ def plain_line(text: str) -> str:
 
 
 def counted(count: int, one: str, many: str = "") -> str:
-    return f"{count} {one if count == 1 else many or one + 's'}"
+    """Returns `1 entry` or `1,200 entries`. `many` is for a plural that is formed otherwise."""
+    many = many or re.sub("(?<=[^aeiou])y$", "ie", one) + "s"
+    return f"{count:,} {one if count == 1 else many}"
 
 
 def clip(text: str, limit: int) -> str:

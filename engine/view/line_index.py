@@ -12,23 +12,23 @@ from io import BytesIO
 from itertools import accumulate, compress
 from pathlib import Path
 
-from .chunks import CHUNK, Chunks
+from ..record.line_file import BLOCK_SIZE, LineFile
 from .lazy_rows import Rows
 from .row_filter import RowFilter
-from .stored_line import Line, written_at
+from .stored_line import Line, sort_time
 
 # A reference to a line holds its file's number above this many bits of offset.
 _OFFSET_BITS = 56
 
 
 class _LineQueue:
-    """The matching lines of one file in one direction, a chunk at a time."""
+    """The matching lines of one file in one direction, a block at a time."""
 
     def __init__(
-        self, file: str, number: int, chunks: Chunks, query: RowFilter, back: bool
+        self, file: str, number: int, source: LineFile, query: RowFilter, back: bool
     ) -> None:
         self._file, self._base, self._query, self._back = file, number << _OFFSET_BITS, query, back
-        self._read: Callable[[], tuple[int, bytes]] = chunks.older if back else chunks.newer
+        self._read: Callable[[], tuple[int, bytes]] = source.older if back else source.newer
         self._references: list[int] = []
         self._lines: list[bytes] = []
 
@@ -36,7 +36,7 @@ class _LineQueue:
         return bool(self._lines)
 
     def fill(self) -> bool:
-        """Reads the next chunk. Returns whether there was anything to read, matching or not."""
+        """Reads the next block. Returns whether there was anything to read, matching or not."""
         offset, data = self._read()
         if self._query.may_match(data):
             lines = BytesIO(data).readlines()
@@ -49,7 +49,7 @@ class _LineQueue:
         return bool(data)
 
     def head(self) -> bytes:
-        return written_at(self._file, self._lines[0])
+        return sort_time(self._file, self._lines[0])
 
     def take(self, limit: bytes | None) -> list[int]:
         """Pops one line's reference or more: all before the time `limit` in this direction."""
@@ -57,7 +57,7 @@ class _LineQueue:
         def past(line: bytes) -> bool:
             if limit is None:
                 return False
-            time = written_at(self._file, line)
+            time = sort_time(self._file, line)
             return time <= limit if self._back else time >= limit
 
         count = bisect_left(self._lines, True, 1, key=past)
@@ -85,14 +85,14 @@ class LineIndex(Rows[Line]):
         """Opens each file that `queries` names, with the filter for its lines."""
         with ExitStack() as opened:
             self._files = [
-                (file, opened.enter_context(closing(Chunks(folder / file, from_end=True))))
+                (file, opened.enter_context(closing(LineFile(folder / file, from_end=True))))
                 for file in queries
             ]
             self._opened = opened.pop_all()
         self._backward, self._forward = (
             [
-                _LineQueue(file, i, chunks, queries[file], back)
-                for i, (file, chunks) in enumerate(self._files)
+                _LineQueue(file, i, source, queries[file], back)
+                for i, (file, source) in enumerate(self._files)
             ]
             for back in (True, False)
         )
@@ -104,8 +104,8 @@ class LineIndex(Rows[Line]):
 
     def __getitem__(self, number: int) -> Line:
         index, offset = divmod(self._reference(number), 1 << _OFFSET_BITS)
-        file, chunks = self._files[index]
-        return Line(file, chunks.lines(offset, offset))
+        file, source = self._files[index]
+        return Line(file, source.lines(offset, offset))
 
     def advance(self) -> bool:
         return _merge(self._forward, self._newer, False) | _merge(self._backward, self._older, True)
@@ -116,12 +116,12 @@ class LineIndex(Rows[Line]):
     def first_match(self, numbers: range, query: RowFilter) -> int | None:
         """Finds the first match, ruling out rows that lie close together with one read."""
         references = sorted(map(self._reference, numbers))
-        for index, (_, chunks) in enumerate(self._files):
+        for index, (_, source) in enumerate(self._files):
             base = index << _OFFSET_BITS
             low, high = (bisect_left(references, base + end) for end in (0, 1 << _OFFSET_BITS))
             if low < high:
                 first, last = references[low] - base, references[high - 1] - base
-                if last - first > CHUNK or query.may_match(chunks.lines(first, last)):
+                if last - first > BLOCK_SIZE or query.may_match(source.lines(first, last)):
                     return super().first_match(numbers, query)
         return None
 
@@ -130,7 +130,7 @@ class LineIndex(Rows[Line]):
 
         def time_of(number: int) -> bytes:
             line = self[number]
-            return written_at(line.file, line.raw)
+            return sort_time(line.file, line.raw)
 
         return self.numbers.start + bisect_left(self.numbers, stamp.encode(), key=time_of)
 

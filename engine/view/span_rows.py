@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 import orjson
 
+from ..record.line_file import LineFile
 from ..record.schema import DAMAGE, TRACES, Span
 from ..record.text_formats import span_line
 from ..util.clock import epoch
-from .chunks import Chunks
 from .foldable_tree import Node, Tree
 from .lazy_rows import Listed
 from .row_filter import RowFilter
@@ -30,15 +30,15 @@ class Spans(Listed[Node]):
         super().__init__(self.tree.rows)
         self.start, self.end = inf, -inf
         """The time axis, in seconds since the epoch."""
-        self._chunks = Chunks(folder / TRACES)
+        self._file = LineFile(folder / TRACES)
         self._query = query
         self._nodes: dict[str, Node] = {}
 
     def span(self, node: Node) -> Span:
-        return orjson.loads(self._chunks.lines(node.offset, node.offset))
+        return orjson.loads(self._file.lines(node.offset, node.offset))
 
     def advance(self) -> bool:
-        offset, data = self._chunks.newer()
+        offset, data = self._file.newer()
         for line in BytesIO(data):
             with suppress(*DAMAGE):
                 self._add(orjson.loads(line), offset)
@@ -59,7 +59,7 @@ class Spans(Listed[Node]):
         return lambda: self.tree.number_of(node) if node else number
 
     def close(self) -> None:
-        self._chunks.close()
+        self._file.close()
 
     def _add(self, span: Span, offset: int) -> None:
         start = epoch(span["start"])

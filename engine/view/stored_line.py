@@ -1,4 +1,4 @@
-"""One stored line of console output, of an event or of a request, and what a filter sees of it."""
+"""Holds one stored console line, event or request, and tells what a filter sees of it."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,6 +6,7 @@ from typing import Any
 
 import orjson
 
+from ..record.line_file import written_at
 from ..record.schema import DAMAGE, EVENTS, LOGS, NETWORK
 from ..util.clock import epoch, timestamp
 from ..util.text import plain_line
@@ -48,13 +49,12 @@ class Line:
         return " ".join(str(part) for part in parts if part), value
 
 
-def written_at(file: str, raw: bytes) -> bytes:
+def sort_time(file: str, raw: bytes) -> bytes:
     """Returns the timestamp that orders a file: a line's first field, or a request's end."""
-    if file == NETWORK:
-        try:
-            entry = orjson.loads(raw)
-            return timestamp(epoch(entry["timestamp"]) + entry["duration_ms"] / 1000).encode()
-        except (*DAMAGE, OverflowError, OSError):
-            return b""
-    start = raw.find(b'":"') + 3
-    return raw[start : raw.find(b'"', start)]
+    if file != NETWORK:
+        return written_at(raw)
+    try:
+        entry = orjson.loads(raw)
+        return timestamp(epoch(entry["timestamp"]) + entry["duration_ms"] / 1000).encode()
+    except (*DAMAGE, OverflowError, OSError):
+        return b""

@@ -10,10 +10,10 @@ from pathlib import Path
 import orjson
 
 from ..record.exchange import InFlight
+from ..record.line_file import LineFile
 from ..record.schema import DAMAGE, NETWORK, TRACES, NetworkEntry
 from ..record.text_formats import is_blocked
 from ..util.clock import epoch
-from .chunks import Chunks
 from .lazy_rows import Listed, Rows
 from .line_index import LineIndex
 from .row_filter import RowFilter
@@ -50,11 +50,11 @@ class Tokens:
 
     def __init__(self, folder: Path) -> None:
         self.input = self.output = 0
-        self._chunks = Chunks(folder / TRACES) if (folder / TRACES).exists() else None
+        self._file = LineFile(folder / TRACES) if (folder / TRACES).exists() else None
 
     def advance(self) -> bool:
-        """Reads a chunk. Only the line that ends a call has its usage, so none counts twice."""
-        data = self._chunks.newer()[1] if self._chunks else b""
+        """Reads a block. Only the line that ends a call has its usage, so none counts twice."""
+        data = self._file.newer()[1] if self._file else b""
         for line in BytesIO(data):
             if _USAGE in line:
                 with suppress(*DAMAGE):
@@ -64,8 +64,8 @@ class Tokens:
         return bool(data)
 
     def close(self) -> None:
-        if self._chunks:
-            self._chunks.close()
+        if self._file:
+            self._file.close()
 
 
 class Traffic:
@@ -75,11 +75,11 @@ class Traffic:
         self.hosts: dict[str, Total] = {}
         self._per_tick: Counter[int] = Counter()
         self._tick_seconds = 0.1
-        self._chunks = Chunks(folder / NETWORK)
+        self._file = LineFile(folder / NETWORK)
         self.tokens = Tokens(folder)
 
     def advance(self) -> bool:
-        _, data = self._chunks.newer()
+        _, data = self._file.newer()
         for line in BytesIO(data):
             with suppress(*DAMAGE):
                 self._add(orjson.loads(line))
@@ -94,7 +94,7 @@ class Traffic:
         return counts
 
     def close(self) -> None:
-        self._chunks.close()
+        self._file.close()
         self.tokens.close()
 
     def _add(self, entry: NetworkEntry) -> None:

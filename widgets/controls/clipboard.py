@@ -4,8 +4,7 @@ import asyncio
 
 from textual.widget import Widget
 
-from ...engine.util.text import escape_controls
-from ..formatting.styled_text import amount
+from ...engine.util.text import counted, escape_controls
 from .app_access import app_of
 from .notice import Notice
 
@@ -15,7 +14,7 @@ async def copy(widget: Widget, text: str) -> None:
     import pyperclip
 
     text = "\n".join(map(escape_controls, text.split("\n")))
-    outcome = f"Copied {amount(len(text), 'character')}"
+    outcome = f"Copied {counted(len(text), 'character')}"
     try:
         await asyncio.to_thread(pyperclip.copy, text)
     except (pyperclip.PyperclipException, OSError):

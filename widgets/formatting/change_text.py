@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 from rich.text import Text
 
 from ...engine.util.clock import timestamp
+from ...engine.util.text import counted
 from ...engine.view.steps import Group, Note, StepEntry
-from .styled_text import MUTED, ROW_LIMIT, amount, fit, joined, plain, spread
+from .styled_text import MUTED, ROW_LIMIT, fit, joined, plain, spread
 
 if TYPE_CHECKING:  # Importing these would delay the first screen.
     from ...engine.workspace.checkpoints.changes import Step
@@ -34,7 +35,7 @@ def group_row(group: Group, folded: bool, width: int) -> Text:
     number = f"{group.number} " if group.number else ""
     facts = [
         _undone(group.undone),
-        (amount(group.files, "file"), MUTED) if group.files and (folded or not group.step) else "",
+        (counted(group.files, "file"), MUTED) if group.files and (folded or not group.step) else "",
         line_counts(group.step.added, group.step.removed) if group.step else "",
     ]
     left = Text.assemble((f"{handle} ", MUTED), (number, "bold cyan"), title)
@@ -60,7 +61,7 @@ def group_heading(group: Group) -> list[Text]:
     facts = [
         (name, "bold"),
         _undone(group.undone),
-        amount(group.files, "file") if group.files else "",
+        counted(group.files, "file") if group.files else "",
         line_counts(step.added, step.removed) if step else "",
         (at, MUTED) if at else "",
     ]

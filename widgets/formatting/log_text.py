@@ -8,7 +8,7 @@ from ...engine.record import text_formats
 from ...engine.record.events import ApprovalRequested, Approved, CommandLaunched
 from ...engine.record.schema import EVENTS, LOGS, Event
 from ...engine.util.text import clip, console_line, plain_line
-from ...engine.view.stored_line import Line, written_at
+from ...engine.view.stored_line import Line, sort_time
 from ..controls.details import fields, json_block, pretty, section
 from . import request_text
 from .styled_text import MUTED, ROW_LIMIT, badge, plain
@@ -26,7 +26,7 @@ _BADGES = {ApprovalRequested.NAME: ("ASK", "yellow"), Approved.NAME: ("ALLOW", "
 
 def rows(line: Line, width: int) -> list[Text]:
     value = line.value
-    stamp = written_at(line.file, line.raw).decode()
+    stamp = sort_time(line.file, line.raw).decode()
     at = f"{request_text.clock(stamp, width)} " if width >= request_text.TIMED else ""
     margin = Text(at, MUTED)
     if line.file == LOGS:
@@ -79,7 +79,7 @@ def _structured(printed: dict[str, Any]) -> Text:
 
 
 def _event(event: Event) -> Text:
-    if text_formats.event_badge(event) == "BLOCK":
+    if text_formats.is_denial(event):
         colour = "red" if event["category"] == "net" else "magenta"
         reason = plain(f"  {event['data'].get('reason', '')}", MUTED)
         what = plain(event["msg"].removeprefix("blocked "), colour)

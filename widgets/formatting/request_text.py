@@ -34,7 +34,7 @@ def clock(stamp: str, width: int) -> str:
 
 def result(entry: dict[str, Any]) -> Text:
     """Returns the status, or one word for why there is none."""
-    if entry["decision"] in ("denied", "muted"):
+    if text_formats.is_blocked(entry):
         return Text("BLOCK", "bold red") if entry["decision"] == "denied" else Text("muted", MUTED)
     if entry["error"]:
         return Text("fail", "bold red")
@@ -97,8 +97,7 @@ def details(value: dict[str, Any]) -> list[Text]:
     entry = cast(NetworkEntry, value)
     sizes = f"sent {size(entry['request_size'])}, received {size(entry['response_size'])}"
     facts = f"{entry['timestamp']} · {entry['protocol']} · {took(value)} · {sizes}"
-    steps = (line.strip().partition(": ") for line in text_formats.decision_details(entry))
-    why = {name: said for name, _, said in steps}
+    why = text_formats.decision_facts(entry)
     return [
         title,
         plain(facts, MUTED),

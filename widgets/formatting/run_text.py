@@ -8,7 +8,8 @@ from ...engine.control.messages import Status
 from ...engine.record.runs import Run
 from ...engine.record.text_formats import command_line
 from ...engine.util.clock import duration, epoch
-from .styled_text import MUTED, amount, joined, plain
+from ...engine.util.text import counted
+from .styled_text import MUTED, joined, plain
 
 _AGES = (("d", 86400), ("h", 3600), ("m", 60))
 
@@ -54,7 +55,7 @@ def tally(run: Run, status: Status | None) -> Text:
     requests, blocked, waiting = known
     return joined(
         [
-            (amount(requests, "request"), MUTED),
+            (counted(requests, "request"), MUTED),
             (f"{blocked:,} blocked", "red") if blocked else None,
             (f"{waiting:,} waiting", "bold yellow") if waiting else None,
         ]

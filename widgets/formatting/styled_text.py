@@ -94,11 +94,6 @@ def hint(key: str, label: str, *, name: str | None = None, style: str = KEY) -> 
     return clickable(Text.assemble((name or key, style), " ", label), key)
 
 
-def amount(count: int, noun: str) -> str:
-    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
-    return f"{count:,} {noun if count == 1 else plural}"
-
-
 def meter(share: float, width: int, colour: str) -> Text:
     filled = min(width, round(share * width))
     return Text.assemble(("━" * filled, colour), ("─" * (width - filled), MUTED))

@@ -11,12 +11,13 @@ from ...engine.control.messages import Status
 from ...engine.record.chain.format import ChainEntry
 from ...engine.record.runs import Run
 from ...engine.record.text_formats import time_of_day
+from ...engine.util.text import counted
 from ...engine.view.lazy_rows import Rows
 from ...engine.view.row_filter import RowFilter
 from .. import keys
 from ..controls.details import fields, pretty, section, text_block
 from ..controls.notice import Notice
-from ..formatting.styled_text import MUTED, amount, fit, plain
+from ..formatting.styled_text import MUTED, fit, plain
 from .audit_verdict import VerdictPanel
 from .base import RunPane
 
@@ -78,7 +79,7 @@ class AuditPane(RunPane[ChainEntry]):
             return ()
         detail = entries.detail(self.run.folder, row.seq)
         covers = (
-            f"{row.file}, {amount(row.lines, 'line')} from line {row.line:,}, {row.size:,} bytes"
+            f"{row.file}, {counted(row.lines, 'line')} from line {row.line:,}, {row.size:,} bytes"
         )
         link = {"covers": covers, "digest": row.digest, "link": detail.previous}
         signature = [Text("Not signed yet. A live run signs every two seconds.", "yellow")]

@@ -10,9 +10,10 @@ from textual.worker import WorkerCancelled
 from ...engine.audit.report import AuditReport
 from ...engine.record.runs import Run
 from ...engine.util.errors import CrenelError
+from ...engine.util.text import counted
 from ..controls.app_access import app_of
 from ..controls.text_block import TextBlock
-from ..formatting.styled_text import LOW_SCREEN, MUTED, amount, badge, fit, hint, meter, plain
+from ..formatting.styled_text import LOW_SCREEN, MUTED, badge, fit, hint, meter, plain
 
 METER_WIDTH = 20
 
@@ -95,7 +96,7 @@ def _reason(report: AuditReport) -> Text:
     if problem := report.problem:
         jump = "" if problem.seq is None else hint("b", "jumps to it")
         return Text.assemble(plain(problem.message, "red"), "  ", jump)
-    checked = f"{amount(report.entries, 'entry')} and {amount(report.attestations, 'signature')}"
+    checked = f"{counted(report.entries, 'entry')} and {counted(report.attestations, 'signature')}"
     ending = {
         "intact": "; sealed by a trusted key",
         "untrusted": f"; the signer {report.signer} is not trusted",

@@ -15,7 +15,7 @@ from textual.worker import Worker
 from ...engine.control.messages import Status
 from ...engine.record.runs import Run
 from ...engine.record.schema import DAMAGE, DAMAGED_LINE
-from ...engine.util.text import escape_controls
+from ...engine.util.text import counted, escape_controls
 from ...engine.view.lazy_rows import Listed, Rows, Throttle
 from ...engine.view.row_filter import RowFilter, parse_filter
 from .. import keys
@@ -26,7 +26,6 @@ from ..controls.prompt import Ask, Prompt
 from ..controls.row_list import MARGINS, UNREADABLE, RowList
 from ..controls.text_block import TextBlock
 from ..controls.viewport import ListEnd
-from ..formatting.styled_text import amount
 
 # A pane with fewer rows than this gives them all to its list.
 HEADED = 6
@@ -181,7 +180,7 @@ class Pane[T](Vertical):
 
     def subtitle(self) -> str:
         numbers, viewport = self.list.rows.numbers, self.list.viewport
-        place = amount(len(numbers), self.noun)
+        place = counted(len(numbers), self.noun)
         if numbers and viewport.stuck != "tail":
             place = f"{viewport.cursor - numbers.start + 1:,} of {len(numbers):,}"
         parts = [

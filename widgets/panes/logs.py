@@ -9,9 +9,9 @@ from rich.text import Text
 from textual.binding import BindingType
 
 from ...engine.control.messages import Status
+from ...engine.record.line_file import BLOCK_SIZE
 from ...engine.record.runs import Run
 from ...engine.record.schema import EVENTS, LOGS, NETWORK
-from ...engine.view.chunks import CHUNK
 from ...engine.view.line_index import LineIndex
 from ...engine.view.row_filter import RowFilter
 from ...engine.view.stored_line import Line
@@ -30,7 +30,7 @@ _FULL_SCREEN = re.compile(rb"\\u001b\[\?(?:1049|2026|100[0-4])h")
 
 def is_full_screen(run: Run) -> bool:
     with suppress(OSError), (run.folder / LOGS).open("rb") as file:
-        return bool(_FULL_SCREEN.search(file.read(CHUNK)))
+        return bool(_FULL_SCREEN.search(file.read(BLOCK_SIZE)))
     return False
 
 

@@ -8,6 +8,7 @@ from textual.binding import BindingType
 
 from ...engine.record.exchange import InFlight
 from ...engine.record.runs import Run
+from ...engine.util.text import counted
 from ...engine.view.lazy_rows import Rows
 from ...engine.view.row_filter import RowFilter
 from ...engine.view.stored_line import Line
@@ -16,7 +17,7 @@ from .. import keys
 from ..controls.viewport import ListEnd
 from ..formatting import request_text
 from ..formatting.request_text import size
-from ..formatting.styled_text import MUTED, amount, fit, joined, plain, spread
+from ..formatting.styled_text import MUTED, fit, joined, plain, spread
 from .base import RunPane
 
 # The summary takes a second line rather than leave the sparkline less than the first of these.
@@ -44,10 +45,7 @@ class NetworkPane(RunPane[Line | Total]):
     fields = ("method", "status", "decision", "host", "span_id")
     example = "text  !without  status:4  method:post  decision:denied  host:api."
     _traffic: Traffic | None = None
-
-    @property
-    def _by_host(self) -> bool:
-        return self.noun == "host"
+    _by_host = False
 
     def rows_of(self, run: Run, query: RowFilter) -> Rows[Any]:
         if self._traffic and self._traffic.folder != run.folder:
@@ -72,7 +70,7 @@ class NetworkPane(RunPane[Line | Total]):
         total, in_flight = self._traffic.total, len(self._in_flight())
         tokens = self._traffic.tokens
         volume = [
-            amount(len(self._traffic.hosts), "host"),
+            counted(len(self._traffic.hosts), "host"),
             f"↑ {size(total.sent)}  ↓ {size(total.received)}",
         ]
         extras = [
@@ -105,18 +103,18 @@ class NetworkPane(RunPane[Line | Total]):
         return super().text_to_copy(row)
 
     async def go_to_span(self, span_id: str) -> None:
-        self._switch("request", "")
+        self._switch(by_host=False)
         if await self.find(RowFilter(fields={"span_id": span_id}), -1):
             self.show_details()
 
     def action_open(self) -> None:
         if isinstance(row := self.list.current, Total):
-            self._switch("request", f"host:{plain(row.host).plain}")
+            self._switch(by_host=False, filter_text=f"host:{plain(row.host).plain}")
         else:
             super().action_open()
 
     def action_next_view(self) -> None:
-        self._switch("request" if self._by_host else "host", "")
+        self._switch(by_host=not self._by_host)
 
     def on_unmount(self) -> None:
         self._drop_traffic()
@@ -126,9 +124,10 @@ class NetworkPane(RunPane[Line | Total]):
             self._traffic.close()
         self._traffic = None
 
-    def _switch(self, noun: str, filter_text: str) -> None:
+    def _switch(self, *, by_host: bool, filter_text: str = "") -> None:
         self.close_details()
-        self.noun, self.filter_text = noun, filter_text
+        self._by_host, self.filter_text = by_host, filter_text
+        self.noun = "host" if by_host else "request"
         self.reload()
 
     def _in_flight(self) -> Sequence[InFlight]:

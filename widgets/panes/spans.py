@@ -10,10 +10,9 @@ from rich.text import Text
 from textual.binding import BindingType
 from textual.message import Message
 
-from ...engine.record.agent_formats import agent_facts
 from ...engine.record.runs import Run
 from ...engine.record.schema import DAMAGE, Span
-from ...engine.record.text_formats import span_label
+from ...engine.record.text_formats import agent_facts, is_blocked, span_subject
 from ...engine.util.clock import duration
 from ...engine.view.foldable_tree import Node
 from ...engine.view.row_filter import RowFilter
@@ -138,25 +137,22 @@ def _guides(node: Node, width: int) -> str:
     return f"{lines}{branch}{handle} "
 
 
-def _blocked(span: Span) -> bool:
-    return span["attributes"].get("decision") in ("denied", "muted")
-
-
 def _label(span: Span) -> Text:
     """Returns a span's label, with a short name that leaves room for what it was about."""
-    mark = "BLOCK " if _blocked(span) else "fail " if span["status"] == "error" else ""
-    attributes = dict(span["attributes"])
-    link = plain(f"{attributes.pop('link')} ", MUTED) if "link" in attributes else ""
-    name, _, about = span_label({**span, "attributes": attributes}).partition(" ")
+    name, attributes = plain(span["name"]).plain, span["attributes"]
+    mark = "BLOCK " if is_blocked(attributes) else "fail " if span["status"] == "error" else ""
+    link = plain(f"{attributes['link']} ", MUTED) if "link" in attributes else ""
     kind = (_SHORT_NAMES.get(name, f"{name} "), _COLOURS.get(name, ""))
     facts = plain(", ".join(agent_facts(attributes)), MUTED)
-    label = Text.assemble((mark, "bold red"), link, kind, plain(about), " ", facts)
+    label = Text.assemble(
+        (mark, "bold red"), link, kind, plain(span_subject(attributes)), " ", facts
+    )
     label.rstrip()
     return label
 
 
 def _colour(span: Span) -> str:
-    if _blocked(span) or span["status"] == "error":
+    if is_blocked(span["attributes"]) or span["status"] == "error":
         return "red"
     if span["attributes"].get("decision") == "approved" or span["duration_ms"] is None:
         return "cyan" if span["duration_ms"] is None else "yellow"

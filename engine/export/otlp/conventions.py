@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from ...record.schema import Span
+from ...record.text_formats import is_blocked
 
 type Attributes = dict[str, Any]
 
@@ -57,7 +58,7 @@ def _request(attributes: Attributes, error: str | None) -> SemconvSpan:
     url, method = attributes.pop("url"), attributes.pop("method", "")
     status = attributes.pop("status", None)
     attributes |= _server(url)
-    if attributes.get("decision") in ("denied", "muted"):
+    if is_blocked(attributes):
         error = "blocked"
     elif status and status >= 400:
         error = str(status)

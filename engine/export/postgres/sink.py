@@ -64,7 +64,7 @@ class PostgresSink:
                 position.save(entries=seq)
                 entries += len(batch.entries)
                 attestations += len(batch.attestations)
-        return f"{counted(entries, 'entry', 'entries')} and {counted(attestations, 'attestation')}"
+        return f"{counted(entries, 'entry')} and {counted(attestations, 'attestation')}"
 
     def tidy(self) -> None:
         retention.prune(self._server)

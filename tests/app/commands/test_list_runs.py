@@ -33,7 +33,7 @@ def test_the_last_day_but_at_least_ten_and_all_that_run(crenel):
         sample_run(age=days * DAY)
     result = crenel("list")
     assert (len(rows(result)), rows(result)[-1][0]) == (1 + 11, oldest.run_id[:8])
-    assert "2 older run(s)" in result.stderr
+    assert "2 older runs" in result.stderr
     assert len(rows(crenel("list", "--all"))) == 1 + 13
     for _ in range(11):
         sample_run()

@@ -29,7 +29,7 @@ def test_a_run_is_stopped_and_cleaned_away(sandboxed, crenel, crenel_home, recor
     (finder := crenel_home / "live/.DS_Store").touch()
     os.utime(finder, (1, 1))
     result = crenel("clean", "--yes")
-    assert "removed 1 run(s)" in result.stderr and "crash" not in result.stderr
+    assert "removed 1 run," in result.stderr and "crash" not in result.stderr
     assert not os.listdir(crenel_home / "runs")
 
 

@@ -103,7 +103,7 @@ def test_a_service_that_never_answers_holds_no_run_up(new_home, database, bubble
             assert Path(f"/proc/{stuck}/cmdline").read_bytes().split(b"\0")[1] == b"-I"
             assert os.readlink(f"/proc/{stuck}/cwd") == "/"
             status = home.crenel("status").stdout
-            assert f"postgresql://{place}/audit: " in status and "of 2 run(s) wait" in status
+            assert f"postgresql://{place}/audit: " in status and "of 2 runs wait" in status
             assert "each waits to be shipped" in home.crenel("clean", "--yes").stderr
             home.stop_shippers()
 

@@ -50,7 +50,7 @@ def configure(text):
 
 def test_the_default_is_fourteen_days_from_the_end(crenel):
     old, young, long = ended(14.1), ended(13.9), sample_run(age=30 * DAY).run_id
-    assert crenel("logs", "prune").stdout.startswith("Removed 1 run(s)")
+    assert crenel("logs", "prune").stdout.startswith("Removed 1 run;")
     assert listed() == {young, long}
     assert [entry["id"] for entry in seals()] == [old]
     assert len(os.listdir(paths.runs_dir())) == 2

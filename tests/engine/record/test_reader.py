@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from crenel.engine.record import reader, runs
+from crenel.engine.record import line_file, reader, runs
 from crenel.engine.record.query import log_query, rendered
 from crenel.engine.record.schema import DAMAGED_LINE, LOGS
 from crenel.engine.util.clock import timestamp
@@ -38,7 +38,7 @@ def run():
 def test_agrees_with_reading_everything(
     run, monkeypatch, lines, torn, block_size, stream, text, since, last
 ):
-    monkeypatch.setattr(reader, "BLOCK_SIZE", block_size)
+    monkeypatch.setattr(line_file, "BLOCK_SIZE", block_size)
     entries = [
         {"timestamp": timestamp(index // 2), "stream": name, "line": line}
         for index, (name, line) in enumerate(lines)

@@ -11,9 +11,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from crenel.engine.record import line_file
 from crenel.engine.record.schema import EVENTS, LOGS
 from crenel.engine.util.clock import timestamp
-from crenel.engine.view import chunks
 from crenel.engine.view.audit_rows import Entries, MatchingEntries
 from crenel.engine.view.foldable_tree import DEPTH_LIMIT, Tree
 from crenel.engine.view.line_index import LineIndex
@@ -43,7 +43,7 @@ lines = st.lists(st.tuples(st.sampled_from([LOGS, EVENTS]), st.text('aB"é', max
 @settings(deadline=None, database=None)
 def test_merged_files_read_outward_give_every_matching_line_in_order(before, after, chunk, text):
     query = parse_filter(text)
-    with TemporaryDirectory() as name, patch.object(chunks, "CHUNK", chunk):
+    with TemporaryDirectory() as name, patch.object(line_file, "BLOCK_SIZE", chunk):
         folder, wanted = Path(name), []
 
         def append(entries, start):

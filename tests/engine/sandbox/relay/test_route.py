@@ -98,7 +98,7 @@ def test_the_volume_is_filled_once_is_read_only_and_is_cleaned_when_unused(
     again = crenel("run", "--image", busybox_image, "echo", "no image needed")
     assert (again.stdout, "prepared" in again.stderr) == ("no image needed\n", False)
     eventually(lambda: not engine.api.containers(all=True, filters={"volume": volume["Name"]}))
-    said = f"1 unused volume(s) of the relay: {volume['Name']}"
+    said = f"1 unused volume of the relay: {volume['Name']}"
     assert f"would remove {said}" in crenel("clean", "--dry-run").stderr
     assert f"removed {said}" in crenel("clean").stderr
     assert not engine.volumes.list(filters={"name": volume["Name"]})
