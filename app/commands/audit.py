@@ -5,19 +5,20 @@ from argparse import ArgumentParser, Namespace
 from itertools import islice
 from pathlib import Path
 
-from ...engine.audit import entries, proofs
-from ...engine.audit.export import export_run
+from ...engine.audit import entries, rekor_proofs
+from ...engine.audit.bundle_writer import export_run
 from ...engine.audit.report import AuditReport
 from ...engine.audit.verify import TrustRoots, verify_run
+from ...engine.export.target import needing
 from ...engine.record import runs
 from ...engine.record.schema import DATABASE
 from ...engine.util.errors import CrenelError
+from ..audit import options
+from ..audit.listing import listed, print_page
+from ..audit.progress import showing_progress
+from ..audit.report import print_report
 from ..messages import say
-from ..output import add_output_option, add_run_argument, count, paint
-from . import audit_listing as listing
-from .audit_postgres import add_postgres_option, compare_with_copy, postgres_url
-from .audit_progress import showing_progress
-from .audit_report import add_trust_options, print_report, trust_roots_from
+from ..output import add_output_option, add_run_argument, count
 
 _LIST_OPTIONS = ("type", "host", "text", "since", "until", "after", "before", "limit")
 _NEEDS = dict.fromkeys(_LIST_OPTIONS, "list") | {"hashes_only": "export", "rekor_api": "rekor"}
@@ -30,13 +31,15 @@ def configure(parser: ArgumentParser) -> None:
     add("--hashes-only", action="store_const", const=True, help="leave output and bodies out of it")
     add("--rekor", metavar="URL", help="enter the seal's hash in this Rekor log, for good")
     add("--rekor-api", type=int, choices=(1, 2), help="the version of that log's API (default: 1)")
-    add_postgres_option(parser, "also compare the run with what was shipped to this database")
-    add_trust_options(parser)
+    options.add_postgres_option(
+        parser, "also compare the run with what was shipped to this database"
+    )
+    options.add_trust_options(parser)
     add("--list", action="store_true", help="list the entries instead of verifying them")
-    listing.add_filter_options(parser)
+    options.add_filter_options(parser)
     add("--after", type=count, metavar="SEQ", help="start after this entry")
     add("--before", type=count, metavar="SEQ", help="end before this entry; -n counts back from it")
-    add("-n", "--limit", type=listing.limit, metavar="N", help="list at most N entries")
+    add("-n", "--limit", type=options.limit, metavar="N", help="list at most N entries")
     add_output_option(parser)
 
 
@@ -46,13 +49,13 @@ def main(args: Namespace) -> int:
     if args.list:
         _list(folder, args)
         return 0
-    roots = trust_roots_from(args)
-    copy = None if args.postgres is None else postgres_url(args.postgres)
+    roots = options.trust_roots_from(args)
+    copy = None if args.postgres is None else options.postgres_url(args.postgres)
     if args.rekor:
         _enter_seal(folder, args, roots)
     report = _export(folder, args, roots) if args.export else _verify(folder, roots)
     if copy and not report.problem:
-        compare_with_copy(copy, folder, report)
+        _compare_with_copy(copy, folder, report)
     print_report(report, f"Auditing run: run_{report.run_id}", args)
     return report.exit_code
 
@@ -100,18 +103,26 @@ def _export(folder: Path, args: Namespace, roots: TrustRoots) -> AuditReport:
     return report
 
 
+def _compare_with_copy(url: str, folder: Path, report: AuditReport) -> None:
+    with needing("postgres"):
+        from ...engine.export.postgres.compare import compare
+        from ...engine.export.postgres.server import connect
+    with connect(url) as server:
+        compare(server, folder, report)
+
+
 def _enter_seal(folder: Path, args: Namespace, roots: TrustRoots) -> None:
     report = _verify(folder, roots)
     if report.problem or report.seal is None:
         say(f"nothing was sent to the log, because the run is {report.verdict}")
         return
     api = 2 if args.rekor_api == 2 else 1
-    proofs.enter(folder, report.run_id, report.seal, args.rekor, api, roots.rekor_root)
+    rekor_proofs.enter(folder, report.run_id, report.seal, args.rekor, api, roots.rekor_root)
     say(f"entered the seal's hash in {args.rekor}")
 
 
 def _list(folder: Path, args: Namespace) -> None:
-    wanted, after, before = listing.filter_from(args), args.after, args.before
+    wanted, after, before = options.filter_from(args), args.after, args.before
     if before is not None and args.limit is not None:
         # A first pass, backwards, finds where the page begins.
         back = entries.scan(folder, wanted, after=after, before=before, backwards=True)
@@ -119,16 +130,9 @@ def _list(folder: Path, args: Namespace) -> None:
             after = earlier[0].seq
             say(f"earlier entries: --before {after + 1}")
     run_id, width = entries.run_id(folder), max(3, len(str(entries.count(folder))))
-    if args.output != "json":
-        print(paint(listing.heading(width), "bold"))
     with showing_progress("listing", prints=True) as progress:
         found = entries.scan(folder, wanted, after=after, before=before, progress=progress)
-        for entry, line in islice(found, args.limit):
-            after = entry.seq
-            if args.output == "json":
-                listing.print_entry(run_id, entry, line)
-            else:
-                print(listing.row(entry, line, width))
-        more = next(found, None)
+        rows = (listed(run_id, entry, text) for entry, text in found)
+        last, more = print_page(rows, args.limit, args.output, {"seq": width})
     if more:
-        say(f"later entries: --after {after or 0}")
+        say(f"later entries: --after {last['seq'] if last else after or 0}")

@@ -3,21 +3,26 @@
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain
+from typing import Any
 
 from ...engine.audit import entries
 from ...engine.audit.checker import Progress
-from ...engine.record.chain.format import ChainEntry
+from ...engine.export.target import needing
 from ...engine.record.runs import Run, all_runs, find
 from ...engine.util.errors import CrenelError
+from ..audit import options
+from ..audit.listing import ListedEntry, listed, print_page
+from ..audit.progress import showing_progress
 from ..messages import say
-from ..output import add_output_option, paint
-from . import audit_listing as listing
-from .audit_postgres import add_postgres_option, search_table
-from .audit_progress import showing_progress
+from ..output import add_output_option
 
 # The default number of rows: about two screens.
 PAGE = 100
+
+# A search does not know its highest number in advance. JSON has a machine's whole name.
+_COLUMNS = {"run": 8, "seq": 6}
+_SHARED_COLUMNS = {"run": 8, "machine": 16, "seq": 6}
 
 type PageCursor = tuple[str, int]
 
@@ -25,15 +30,15 @@ type PageCursor = tuple[str, int]
 def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("words", nargs="?", metavar="TEXT", help="the same as --text")
-    add_postgres_option(parser, "search this database, where every machine ships its runs")
+    options.add_postgres_option(parser, "search this database, where every machine ships its runs")
     add("--run", metavar="RUN", help="only this run")
     add("--machine", metavar="NAME", help="with --postgres: only the runs of this machine")
-    listing.add_filter_options(parser)
+    options.add_filter_options(parser)
     add("--after", type=_cursor, metavar="RUN:SEQ", help="go on after this row of an earlier page")
     add(
         "-n",
         "--limit",
-        type=listing.limit,
+        type=options.limit,
         default=PAGE,
         metavar="N",
         help="at most N rows (default: %(default)s)",
@@ -46,52 +51,73 @@ def main(args: Namespace) -> int:
         raise CrenelError("give TEXT or --text, not both")
     args.text = args.text or args.words
     if args.postgres is not None:
-        search_table(args)
-        return 0
+        return _search_database(args)
     if args.machine is not None:
         raise CrenelError("--machine goes with --postgres")
+    return _search_runs(args)
+
+
+def _search_runs(args: Namespace) -> int:
+    """Scans the runs in turn. One that cannot be read is passed over, and named at the end."""
     runs = all_runs() if args.run is None else [find(args.run)]
-    search, last = _Search(runs, listing.filter_from(args), args.after), None
-    if args.output != "json":
-        print(paint(f"{'RUN':<8}  {listing.heading(listing.SEARCH_SEQ_WIDTH)}", "bold"))
-    with showing_progress("searching", prints=True) as progress:
-        found = search.rows(progress)
-        for run, entry, line in islice(found, args.limit):
-            last = f"{run.short_id}:{entry.seq}"
-            if args.output == "json":
-                listing.print_entry(run.id, entry, line)
-            else:
-                print(f"{run.short_id}  {listing.row(entry, line, listing.SEARCH_SEQ_WIDTH)}")
-        more = last and next(found, None)
-    if more:
-        say(f"earlier entries: --after {last}")
-    for skipped in search.skipped:
-        say(skipped)
-    return 2 if search.skipped else 0
+    wanted, skipped = options.filter_from(args), list[str]()
+    if args.after:
+        runs = runs[_position(runs, args.after[0]) :]
 
-
-class _Search:
-    """Scans the runs in turn. One that cannot be read is named in `skipped`, and passed over."""
-
-    def __init__(self, runs: list[Run], wanted: entries.Filter, after: PageCursor | None) -> None:
-        self.skipped: list[str] = []
-        self._wanted = wanted
-        self._runs = runs
-        self._before = None
-        if after:
-            prefix, self._before = after
-            self._runs = self._runs[_position(self._runs, prefix) :]
-
-    def rows(self, progress: Progress | None) -> Iterator[tuple[Run, ChainEntry, str]]:
-        for done, run in enumerate(self._runs):
-            before = None if done else self._before
+    def found(progress: Progress | None) -> Iterator[ListedEntry]:
+        for done, run in enumerate(runs):
+            before = args.after[1] if args.after and not done else None
             try:
-                found = entries.scan(run.folder, self._wanted, before=before, backwards=True)
-                yield from ((run, entry, line) for entry, line in found)
+                for entry, text in entries.scan(run.folder, wanted, before=before, backwards=True):
+                    yield listed(run.id, entry, text)
             except (CrenelError, OSError) as error:
-                self.skipped.append(f"run {run.short_id} was not searched in full: {error}")
+                skipped.append(f"run {run.short_id} was not searched in full: {error}")
             if progress:
-                progress(done + 1, len(self._runs))
+                progress(done + 1, len(runs))
+
+    with showing_progress("searching", prints=True) as progress:
+        last, more = print_page(found(progress), args.limit, args.output, _COLUMNS)
+    if last and more:
+        say(f"earlier entries: --after {last['run'][:8]}:{last['seq']}")
+    for message in skipped:
+        say(message)
+    return 2 if skipped else 0
+
+
+def _search_database(args: Namespace) -> int:
+    url = options.postgres_url(args.postgres)
+    with needing("postgres"):
+        from ...engine.export.postgres.search import SearchQuery, search
+        from ...engine.export.postgres.server import connect
+    query = SearchQuery(options.filter_from(args), _run_id(args.run), args.machine or "")
+    with connect(url) as server:
+        rows = search(server, query, args.after, args.limit + 1)
+        if not (first := next(rows, None)):
+            say("no entry matches")
+            return 0
+        found = (ListedEntry(row, _matching_line(row, args.text)) for row in chain([first], rows))
+        last, more = print_page(found, args.limit, args.output, _SHARED_COLUMNS)
+    if last and more:
+        say(f"earlier entries: --after {last['run']}:{last['seq']}")
+    return 0
+
+
+def _matching_line(row: dict[str, Any], text: str | None) -> str:
+    parts = (row[name] for name in ("summary", "input_summary", "output_summary", "error"))
+    lines, wanted = "\n".join(filter(None, parts)).split("\n"), (text or "").casefold()
+    return next((line for line in lines if wanted in line.casefold()), row["summary"])
+
+
+def _run_id(reference: str | None) -> str:
+    """Returns the id of a local run, or else the id or prefix given for another machine's run."""
+    if reference is None:
+        return ""
+    try:
+        return find(reference).id
+    except CrenelError:
+        if match := re.fullmatch("(?:run_)?([0-9a-f]{1,32})", reference.lower()):
+            return match[1]
+        raise
 
 
 def _position(runs: list[Run], prefix: str) -> int:

@@ -3,10 +3,11 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ...engine.audit.bundle import verify_bundle
+from ...engine.audit.bundle_verifier import verify_bundle
+from ..audit.options import add_trust_options, trust_roots_from
+from ..audit.progress import showing_progress
+from ..audit.report import print_report
 from ..output import add_output_option
-from .audit_progress import showing_progress
-from .audit_report import add_trust_options, print_report, trust_roots_from
 
 
 def configure(parser: ArgumentParser) -> None:

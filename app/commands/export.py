@@ -5,16 +5,16 @@ from pathlib import Path
 
 from ...engine.config.user import user_config
 from ...engine.export.outbox import Outbox
-from ...engine.export.shipping import ship
+from ...engine.export.ship_run import ship
 from ...engine.export.target import ExportTarget, ServiceUnavailable, configured, needing, target
 from ...engine.record import runs
 from ...engine.record.runs import Run
 from ...engine.util import urls
 from ...engine.util.errors import CrenelError
 from ...engine.util.text import counted
+from ..audit.options import add_postgres_option, postgres_url
 from ..messages import say
 from ..output import add_run_argument
-from .audit_postgres import add_postgres_option, postgres_url
 
 # A century: for ever, and well within what the server's dates can hold.
 _DAYS_LIMIT = 36500

@@ -62,7 +62,7 @@ def _export_har(run: Run, target: Path) -> str:
 
 
 def _export_bundle(run: Run, target: Path) -> str:
-    from ...engine.audit.export import export_run
+    from ...engine.audit.bundle_writer import export_run
 
     report = export_run(run.folder, target)
     if report.problem:

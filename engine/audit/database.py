@@ -22,6 +22,11 @@ ROW_LIMIT = 32 * 1024
 _PAGE = 4096
 FIRST, LAST = -(2**63), 2**63 - 1
 
+_ROW_NAMES: dict[type, str] = {
+    ChainHeader: "header",
+    ChainEntry: "entry",
+    Attestation: "attestation",
+}
 # These say that the file cannot be read here and now, not that it is wrong.
 _UNREADABLE = ("SQLITE_BUSY", "SQLITE_CANTOPEN", "SQLITE_NOMEM", "SQLITE_PROTOCOL")
 
@@ -165,7 +170,7 @@ def typed[Row: NamedTuple](kind: type[Row], values: Sequence[Any]) -> Row:
     """Builds a row with exact types. SQLite and JSON allow any, and 1 is not "1", 1.0 or true."""
     if tuple(map(type, values)) != _shape(kind):
         seq = values[0] if kind is ChainEntry and type(values[0]) is int else 0
-        name = f"{kind.__name__.lower()} {str(values[0])[:40]}"
+        name = f"{_ROW_NAMES[kind]} {str(values[0])[:40]}"
         raise DamagedRecord(
             "chain", f"{name} holds a value of the wrong type", seq if 0 < seq <= LAST else None
         )

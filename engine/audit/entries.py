@@ -15,13 +15,13 @@ import orjson
 
 from ..record.chain import format
 from ..record.chain.format import Attestation, ChainEntry
-from ..record.schema import EVENTS, LOGS, NETWORK, TRACES
+from ..record.schema import DAMAGE, EVENTS, LOGS, NETWORK, TRACES
 from ..record.text_formats import span_label
 from ..util.errors import CrenelError
 from .checker import Progress, check_bytes, check_hash
 from .database import FIRST, LAST, Database
-from .files import StoredRun, open_run
 from .report import DamagedRecord
+from .stored_run import StoredRun, open_run
 
 END = LAST
 """As `before`, asks for the newest page."""
@@ -153,7 +153,7 @@ def _match(run: StoredRun, entry: ChainEntry, text: str) -> str | None:
     word = orjson.dumps(max(text.split(" "), key=len)).decode()[1:-1]
     payload = run.read(entry).decode(errors="replace")
     for row in payload.split("\n") if word in payload.casefold() else ():
-        with suppress(ValueError, LookupError, TypeError, AttributeError):
+        with suppress(*DAMAGE, LookupError):
             if text in (line := _TEXT_OF[entry.file](orjson.loads(row))).casefold():
                 return entry.summary if entry.file == NETWORK else line
     return None

@@ -9,10 +9,10 @@ from ..record.chain import format
 from ..record.chain.format import ChainEntry
 from ..record.schema import JSONL_FILES
 from ..util.text import escape_controls
-from . import proofs, trust
+from . import rekor_proofs, trust
 from .checker import PROGRESS_STEP, Checker, Progress, check_bytes, is_lost
-from .files import StoredRun, open_run
 from .report import AuditReport, DamagedRecord
+from .stored_run import StoredRun, open_run
 
 type Visitor = Callable[[ChainEntry, str, bytes], None]
 """Takes a verified entry, the digest of its summary, and its bytes."""
@@ -37,10 +37,10 @@ def verify_run(
     """Verifies a run. Damage gives a report; only a record that cannot be read raises."""
     with reporting(folder.name.removeprefix("run_"), roots) as report:
         # A proof is made after the seal, so one that is read first never lacks its seal.
-        stored = proofs.read(folder)
+        stored = rekor_proofs.read(folder)
         with open_run(folder) as run:
             check_run(run, report, progress)
-        report.witnesses = proofs.check(stored, report.seal, roots.rekor_root)
+        report.witnesses = rekor_proofs.check(stored, report.seal, roots.rekor_root)
     return report
 
 

@@ -7,7 +7,7 @@ from ..config.user import user_config
 from ..record.runs import Run
 from ..util.errors import CrenelError
 from .outbox import Outbox
-from .position import shipped_entries
+from .position import read_position
 from .target import KINDS, ExportTarget, ServiceKind, configured
 
 
@@ -48,6 +48,6 @@ def _unshipped(run: Run, target: ExportTarget) -> int:
     from ..audit import entries
 
     try:
-        return max(0, entries.count(run.folder) - shipped_entries(run.folder, target))
+        return max(0, entries.count(run.folder) - read_position(run.folder, target).entries)
     except CrenelError:
         return 0

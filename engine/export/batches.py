@@ -10,7 +10,7 @@ import orjson
 
 from ..audit.checker import check_bytes, check_hash, is_lost
 from ..audit.entries import hash_of
-from ..audit.files import StoredRun, open_run
+from ..audit.stored_run import StoredRun, open_run
 from ..record.chain import format
 from ..record.chain.format import Attestation, ChainEntry
 from ..record.chain.fsync import sync_files

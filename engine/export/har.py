@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, quote
 import orjson
 from mitmproxy.net.http.url import parse as parse_url
 
-from ..audit.atomic_file import publish, temporary_beside
+from ..audit.output_file import open_output
 from ..record.reader import read
 from ..record.runs import Run
 from ..record.schema import BODY_LIMIT, DAMAGE, NETWORK, NetworkEntry
@@ -32,7 +32,7 @@ def write_har(run: Run, target: Path) -> Counter[str]:
         "creator": {"name": "Crenel", "version": version("crenel")},
         "comment": f"run_{run.id}. Secrets are redacted, and bodies cut at {BODY_LIMIT} bytes.",
     }
-    with temporary_beside(target) as file:
+    with open_output(target) as file:
         file.write(b'{"log":%b,"entries":[' % orjson.dumps(about)[:-1])
         for block in read(run, NETWORK):
             for line in block.split(b"\n")[:-1]:
@@ -41,7 +41,6 @@ def write_har(run: Run, target: Path) -> Counter[str]:
                     file.write((b",\n" if counts[kind] else b"\n") + entry)
                 counts[kind] += 1
         file.write(b"\n]}}\n")
-        publish(file, target)
     return counts
 
 

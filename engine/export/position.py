@@ -2,9 +2,10 @@
 
 import fcntl
 import os
-from collections import Counter
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import orjson
@@ -15,47 +16,40 @@ from .target import ExportTarget
 _SIZE = 128
 
 
+@dataclass
 class Position:
-    """Holds named counts, each 0 until it is saved. `entries` is the last entry shipped."""
+    """Holds how far a run has been shipped. Nothing is stored until `save` is called."""
 
-    def __init__(self, path: Path, descriptor: int) -> None:
-        self._descriptor = descriptor
-        self._counts = _read(path)
+    path: Path
+    entries: int = 0
+    """The last entry that was shipped in full."""
+    spans: int = 0
+    """For OTLP: the last entry whose spans were sent, though its events may have been refused."""
+    root: int = 0
+    """For OTLP: 1 once the root span, which is the last, has been sent."""
 
-    def __getitem__(self, name: str) -> int:
-        return self._counts[name]
+    def save(self) -> None:
+        counts = {"entries": self.entries, "spans": self.spans, "root": self.root}
+        with self.path.open("r+b") as file:
+            file.write(orjson.dumps(counts).ljust(_SIZE))
 
-    def save(self, **counts: int) -> None:
-        self._counts = Counter({**self._counts, **counts})
-        os.pwrite(self._descriptor, orjson.dumps(self._counts).ljust(_SIZE), 0)
 
-    def reset(self) -> None:
-        self._counts.clear()
-        self.save()
+def read_position(folder: Path, target: ExportTarget) -> Position:
+    """Returns the saved position. If that is lost, shipping only starts over."""
+    path = _path(folder, target)
+    with suppress(OSError, ValueError, TypeError, AttributeError):
+        stored = orjson.loads(path.read_bytes())
+        return Position(path, *(int(stored.get(name, 0)) for name in ("entries", "spans", "root")))
+    return Position(path)
 
 
 @contextmanager
 def locked_position(folder: Path, target: ExportTarget) -> Generator[Position]:
     """Yields the position, once no other process is shipping the run to this service."""
-    path = _path(folder, target)
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield Position(path, descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def shipped_entries(folder: Path, target: ExportTarget) -> int:
-    return _read(_path(folder, target))["entries"]
+    with open(_path(folder, target), "ab", opener=partial(os.open, mode=0o600)) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield read_position(folder, target)
 
 
 def _path(folder: Path, target: ExportTarget) -> Path:
     return folder / f"shipped-{target.key}.json"
-
-
-def _read(path: Path) -> Counter[str]:
-    """Reads the saved counts. If they are lost, shipping only starts over."""
-    with suppress(OSError, ValueError, TypeError, AttributeError):
-        return Counter({name: int(seq) for name, seq in orjson.loads(path.read_bytes()).items()})
-    return Counter()

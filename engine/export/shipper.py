@@ -15,7 +15,7 @@ from ..record.metadata import modified
 from ..record.runs import Run
 from ..util.errors import CrenelError
 from .outbox import Outbox
-from .shipping import ship
+from .ship_run import ship
 from .target import ExportTarget, ServiceKind, ServiceUnavailable, Sink, configured
 
 # Seconds between two looks at a running run: as often as it is signed.

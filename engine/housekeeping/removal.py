@@ -11,7 +11,7 @@ from collections.abc import Generator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..audit import proofs
+from ..audit import rekor_proofs
 from ..audit.database import open_database
 from ..config.user import user_config
 from ..record import runs, tombstones
@@ -125,7 +125,7 @@ def _tombstone(run: Run) -> tombstones.Tombstone:
     with suppress(CrenelError, OSError):
         _add_signature(entry, run.folder)
     with suppress(CrenelError, OSError):
-        entry["rekor"] = proofs.read(run.folder)
+        entry["rekor"] = rekor_proofs.read(run.folder)
     return entry
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 PRIVATE = 0o700
 
@@ -70,7 +71,8 @@ def make_private(folder: Path) -> Path:
 @contextmanager
 def replacing(path: Path) -> Generator[Path]:
     """Yields a temporary path. The file that the block makes there replaces `path` in one step."""
-    draft = make_private(path.parent) / f".{path.name}.{os.getpid()}"
+    # A sandbox that can write the folder cannot guess this name.
+    draft = make_private(path.parent) / f".crenel-{os.urandom(8).hex()}"
     try:
         yield draft
         draft.replace(path)
@@ -78,9 +80,16 @@ def replacing(path: Path) -> Generator[Path]:
         draft.unlink(missing_ok=True)
 
 
+@contextmanager
+def writing_private(path: Path) -> Generator[BinaryIO]:
+    """Opens a file that only the user can read. It replaces `path` unless the block raises."""
+    with replacing(path) as draft, open(draft, "xb", opener=partial(os.open, mode=0o600)) as file:
+        yield file
+
+
 def write_private(path: Path, content: bytes) -> None:
     """Replaces `path` in one step with a file that only the user can read."""
-    with replacing(path) as draft, open(draft, "wb", opener=partial(os.open, mode=0o600)) as file:
+    with writing_private(path) as file:
         file.write(content)
 
 

@@ -7,7 +7,7 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from crenel.engine.audit.files import open_run
+from crenel.engine.audit.stored_run import open_run
 from support.fixtures import CRENEL
 
 

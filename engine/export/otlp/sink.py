@@ -33,17 +33,20 @@ class OtlpSink:
     def ship(self, run: Run, position: Position) -> str:
         """Sends what is new. Spans have their own position, so refused events repeat none."""
         signals, spans, events = Signals(run, self._machine), 0, 0
-        for batch in batches(run.folder, (TRACES, EVENTS), position["entries"], None):
-            ended = [span for span in _lines(batch, TRACES, position["spans"]) if span["end"]]
+        for batch in batches(run.folder, (TRACES, EVENTS), position.entries, None):
+            ended = [span for span in _lines(batch, TRACES, position.spans) if span["end"]]
             spans += self._traces.send(list(map(signals.span, ended)))
-            position.save(spans=max(batch.seq, position["spans"]))
+            position.spans = max(batch.seq, position.spans)
+            position.save()
             events += self._logs.send(list(map(signals.log, _lines(batch, EVENTS))))
-            position.save(entries=batch.seq)
-        if run.state != "running" and not position["root"]:
+            position.entries = batch.seq
+            position.save()
+        if run.state != "running" and not position.root:
             for some in batched(_unfinished(run), _UNFINISHED_AT_ONCE):
                 spans += self._traces.send(list(map(signals.span, some)))
             spans += self._traces.send([signals.root()])
-            position.save(root=1)
+            position.root = 1
+            position.save()
         return f"{counted(spans, 'span')} and {counted(events, 'event')}"
 
     def tidy(self) -> None:

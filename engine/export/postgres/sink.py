@@ -12,7 +12,7 @@ from typing import NamedTuple
 from psycopg import errors, sql
 
 from ...audit.entries import hash_of
-from ...audit.files import open_run
+from ...audit.stored_run import open_run
 from ...record.runs import Run
 from ...util.errors import CrenelError
 from ...util.text import counted
@@ -56,12 +56,14 @@ class PostgresSink:
         overtaken = True
         while overtaken:
             overtaken, (seq, number) = False, self._resume(run)
-            position.save(entries=seq)
+            position.entries = seq
+            position.save()
             for batch in batches(run.folder, rows.FILES, seq, number):
                 if overtaken := not self._append(run, batch, seq, number):
                     break
                 seq, number = batch.seq, batch.number
-                position.save(entries=seq)
+                position.entries = seq
+                position.save()
                 entries += len(batch.entries)
                 attestations += len(batch.attestations)
         return f"{counted(entries, 'entry')} and {counted(attestations, 'attestation')}"

@@ -10,8 +10,8 @@ import orjson
 import pytest
 
 from crenel.app.cli import dispatch
-from crenel.engine.audit import proofs
-from crenel.engine.audit.bundle import verify_bundle
+from crenel.engine.audit import rekor_proofs
+from crenel.engine.audit.bundle_verifier import verify_bundle
 from crenel.engine.audit.report import DamagedRecord
 from crenel.engine.audit.verify import TrustRoots, verify_run
 from crenel.engine.record.chain import format, signing_key
@@ -87,12 +87,12 @@ def corruptions(proof):
 @needs_vectors
 @pytest.mark.parametrize("name", REAL)
 def test_real_proofs_verify_and_no_corruption_of_them_does(name):
-    from crenel.engine.audit import rekor
+    from crenel.engine.audit import rekor_client
 
-    assert rekor.check(real_proof(name), STAGING_ROOT) is None
+    assert rekor_client.check(real_proof(name), STAGING_ROOT) is None
     for changed in corruptions(real_proof(name)):
         with pytest.raises(DamagedRecord):
-            rekor.check(changed, STAGING_ROOT)
+            rekor_client.check(changed, STAGING_ROOT)
 
 
 @needs_vectors
@@ -102,11 +102,11 @@ def test_real_proofs_verify_and_no_corruption_of_them_does(name):
 )
 def test_a_real_proof_is_of_its_own_file_alone(name, index, time):
     proof, artifact = real_proof(name), (VECTORS / name).read_bytes()
-    witness = proofs.witness(proof, artifact, STAGING_ROOT)
+    witness = rekor_proofs.witness(proof, artifact, STAGING_ROOT)
     assert (witness.index, witness.time, witness.unchecked) == (index, time, None)
-    assert "not in the trusted root" in proofs.witness(proof, artifact, None).unchecked
+    assert "not in the trusted root" in rekor_proofs.witness(proof, artifact, None).unchecked
     with pytest.raises(DamagedRecord, match="another seal"):
-        proofs.witness(proof, artifact + b"\n", STAGING_ROOT)
+        rekor_proofs.witness(proof, artifact + b"\n", STAGING_ROOT)
 
 
 @pytest.mark.parametrize(("api", "index"), [(1, 1006), (2, 6)])
@@ -118,14 +118,14 @@ def test_the_proof_is_stored_carried_and_checked(api, index, folder, enter, root
     assert [(folder / name).read_bytes() for name in (*format.FILES, "logs.db")] == signed
     report = verify_bundle(bundle, roots=TrustRoots(rekor_root=root))
     assert (report.verdict, report.witnesses[0].unchecked) == ("intact", None)
-    for changed in corruptions(proofs.read(folder)[0]):
-        (folder / proofs.FILE).write_bytes(orjson.dumps([changed]))
+    for changed in corruptions(rekor_proofs.read(folder)[0]):
+        (folder / "rekor.json").write_bytes(orjson.dumps([changed]))
         assert verify_run(folder, roots=TrustRoots(rekor_root=root)).problem.part == "rekor"
 
 
 def test_only_a_hash_is_sent_and_a_repeat_adds_nothing(folder, enter, log):
     assert [enter(), enter()] == [0, 0]
-    assert (len(log.leaves), len(proofs.read(folder))) == (7, 1)
+    assert (len(log.leaves), len(rekor_proofs.read(folder))) == (7, 1)
     report = verify_run(folder)
     assert sha256(report.seal.encode()).hexdigest().encode() in log.requests[0]
     assert report.run_id.encode() not in log.requests[0]
@@ -154,15 +154,15 @@ def test_the_proof_exposes_a_cut(folder, enter):
     "content", [b"", b"{}", b"[1]", b"[{}]", b'[{"canonicalizedBody":"e30="}]']
 )
 def test_a_malformed_proof_gets_a_verdict(content, folder):
-    (folder / proofs.FILE).write_bytes(content)
+    (folder / "rekor.json").write_bytes(content)
     assert verify_run(folder).problem.part == "rekor"
 
 
 def test_a_proof_that_cannot_be_written_out_gets_a_verdict(folder, enter, tmp_path):
     enter()
-    huge = [proof | {"logIndex": "9" * 30} for proof in proofs.read(folder)]
+    huge = [proof | {"logIndex": "9" * 30} for proof in rekor_proofs.read(folder)]
     for content in (orjson.dumps(huge), b"[" * 500 + b"]" * 500):
-        (folder / proofs.FILE).write_bytes(content)
+        (folder / "rekor.json").write_bytes(content)
         assert dispatch(["audit", "--export", str(tmp_path / "bundle"), "--output=json"]) == 1
 
 
@@ -182,7 +182,7 @@ def test_a_bad_answer_is_an_error_and_stores_nothing(answer, api, folder, enter,
     log.answer = answer
     assert enter("--rekor-api", api) == 2
     assert log.url in capsys.readouterr().err
-    assert not (folder / proofs.FILE).exists()
+    assert not (folder / "rekor.json").exists()
 
 
 def test_a_proof_of_something_else_is_not_stored(enter, log, capsys):
@@ -192,7 +192,7 @@ def test_a_proof_of_something_else_is_not_stored(enter, log, capsys):
     folder = records.sample_run().folder
     assert enter() == 2
     assert "bad answer" in capsys.readouterr().err
-    assert not (folder / proofs.FILE).exists()
+    assert not (folder / "rekor.json").exists()
 
 
 def test_a_bad_root_is_refused_before_anything_is_sent(folder, enter, log, root, capsys):

@@ -11,7 +11,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from crenel.engine.audit import entries
-from crenel.engine.audit.files import open_run
+from crenel.engine.audit.stored_run import open_run
 from crenel.engine.audit.verify import TrustRoots, verify_run
 from crenel.engine.record.chain import format
 from crenel.engine.util.errors import CrenelError

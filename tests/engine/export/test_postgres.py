@@ -9,10 +9,10 @@ from contextlib import contextmanager
 import psycopg
 import pytest
 
-from crenel.engine.audit.files import open_run
+from crenel.engine.audit.stored_run import open_run
 from crenel.engine.export import batches
 from crenel.engine.export.postgres import server
-from crenel.engine.export.shipping import ship
+from crenel.engine.export.ship_run import ship
 from crenel.engine.export.target import ExportTarget, ServiceUnavailable
 from crenel.engine.record.chain.signing_key import signing_key
 from crenel.engine.record.events import CommandLaunched

@@ -54,10 +54,10 @@ def enter(
     """Enters the seal's hash in the log at `url`, and stores the proof once it is checked."""
     if not find_spec("sigstore"):
         raise CrenelError(MISSING)
-    from . import rekor
+    from . import rekor_client
 
-    rekor.trusted_root(root)
-    proof = rekor.submit(url, api, run_id, seal.encode())
+    rekor_client.trusted_root(root)
+    proof = rekor_client.submit(url, api, run_id, seal.encode())
     try:
         witness(proof, seal.encode(), root)
     except DamagedRecord as damage:
@@ -77,9 +77,9 @@ def witness(proof: Proof, artifact: bytes | None, root: Path | None) -> Witness:
         raise DamagedRecord("rekor", f"the proof from {log} is of another seal")
     if not find_spec("sigstore"):
         return Witness(log, index, time, MISSING)
-    from . import rekor
+    from . import rekor_client
 
-    return Witness(log, index, time, rekor.check(proof, root))
+    return Witness(log, index, time, rekor_client.check(proof, root))
 
 
 def _logged_digest(proof: Proof) -> bytes:

@@ -1,12 +1,9 @@
-"""Prints what a verification found, and reads the options that name the trusted keys."""
+"""Prints what a verification found."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Iterator
-from pathlib import Path
 
-from ...engine.audit import trust
 from ...engine.audit.report import AuditReport, AuditVerdict, Part
-from ...engine.audit.verify import TrustRoots
 from ...engine.util.text import escape_controls
 from ..output import paint, print_json, print_lines
 
@@ -30,26 +27,6 @@ _SUBJECTS: dict[Part, str] = {
     "shipped": "Copy",
 }
 _NOT_REACHED = (NOTE, "Not checked past the fault")
-
-
-def add_trust_options(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--key",
-        action="append",
-        metavar="PUBLIC_KEY_FILE",
-        help="trust this signer and no other: a file, a key or a fingerprint (repeatable)",
-    )
-    parser.add_argument(
-        "--rekor-root",
-        type=Path,
-        metavar="FILE",
-        help="the Sigstore trusted root for Rekor proofs (default: the public instance's)",
-    )
-
-
-def trust_roots_from(args: Namespace) -> TrustRoots:
-    signers = [trust.identify(key) for key in args.key] if args.key else None
-    return TrustRoots(signers, args.rekor_root)
 
 
 def print_report(report: AuditReport, title: str, args: Namespace) -> None:

@@ -4,7 +4,7 @@ from ..audit.report import DamagedRecord
 from ..record.runs import Run, load
 from ..record.schema import DAMAGE, FORMAT
 from ..util.errors import CrenelError
-from .position import locked_position
+from .position import Position, locked_position
 from .target import ExportTarget, ServiceUnavailable, Sink
 
 
@@ -19,7 +19,8 @@ def ship(sink: Sink, target: ExportTarget, run: Run, *, again: bool = False) -> 
             if run.metadata["format"] > FORMAT:
                 raise CrenelError(run.problem)
             if again:
-                position.reset()
+                position = Position(position.path)
+                position.save()
             return sink.ship(run, position), run.state != "running"
     except ServiceUnavailable:
         raise

@@ -9,7 +9,7 @@ from ..record.chain import format
 from ..record.chain.format import Attestation, ChainEntry
 from ..record.schema import JSONL_FILES
 from ..util.errors import CrenelError
-from . import proofs
+from . import rekor_proofs
 from .checker import PROGRESS_STEP, Checker, Progress, check_bytes
 from .database import check_version, typed
 from .jsonstream import JsonStream
@@ -42,7 +42,9 @@ def verify_bundle(
             raise DamagedRecord(
                 "chain", f"the bundle is broken at entry {seq}: {error}", seq
             ) from error
-        report.witnesses = proofs.check(proofs.listed(head["rekor"]), report.seal, roots.rekor_root)
+        report.witnesses = rekor_proofs.check(
+            rekor_proofs.listed(head["rekor"]), report.seal, roots.rekor_root
+        )
     return report
 
 

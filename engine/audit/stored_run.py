@@ -1,4 +1,4 @@
-"""Reads the bytes that entries cover."""
+"""Opens a run's database together with the files whose bytes its entries cover."""
 
 import os
 from collections.abc import Generator
