@@ -24,6 +24,7 @@ from ...widgets.controls.notice import Notice, outcome
 from ...widgets.controls.prompt import Ask, Prompt
 from ...widgets.formatting import run_text
 from ...widgets.panes.approvals import Approvals
+from ...widgets.panes.registry import NUMBER_KEYS
 from ..demo.hints import advice
 from . import run_actions
 from .approval_actions import ApprovalActions
@@ -39,7 +40,7 @@ _REFUSALS = (CrenelError, OSError, SuspendNotSupported)
 
 
 class MainScreen(Screen[None], inherit_bindings=False):
-    BINDINGS: ClassVar[list[BindingType]] = [*keys.ANSWERS, *keys.EVERYWHERE]
+    BINDINGS: ClassVar[list[BindingType]] = [*keys.ANSWERS, *NUMBER_KEYS, *keys.EVERYWHERE]
     AUTO_FOCUS = ""
 
     class RunsChanged(Message):
@@ -124,10 +125,10 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.views.runs.list.action_move(step)
 
     async def action_show(self, name: str) -> None:
-        await self.views.open(next(pane for pane in self.views.panes if pane.id == name))
+        await self.views.open(self.views.panes[name])
 
     async def action_cycle(self, step: int) -> None:
-        panes = self.views.panes
+        panes = list(self.views.panes.values())
         await self.views.open(panes[(panes.index(self.views.front) + step) % len(panes)])
 
     def action_zoom(self) -> None:

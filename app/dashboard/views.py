@@ -9,19 +9,15 @@ from textual.content import Content
 
 from ...engine.view.run_registry import RunRegistry, changes
 from ...widgets.controls.app_access import app_of
-from ...widgets.panes.audit import AuditPane
 from ...widgets.panes.base import Pane, RunPane
 from ...widgets.panes.changes import ChangesPane
 from ...widgets.panes.help import Help
 from ...widgets.panes.logs import LogsPane
 from ...widgets.panes.network import NetworkPane
+from ...widgets.panes.registry import PANES, RUN_PANES
 from ...widgets.panes.runs import RunsPane
 from ...widgets.panes.spans import REQUEST, SpansPane
 
-# From this width on, the runs are a side bar.
-WIDE = 110
-# The changes view has two columns of its own, so the side bar gives way to it below this width.
-WIDE_FOR_CHANGES = 170
 # Below this width, only the view in front has its name in the tabs.
 NARROW = 64
 # From this height on, details open under their list and not in its place.
@@ -32,23 +28,24 @@ class Views(Horizontal):
     def __init__(self, registry: RunRegistry) -> None:
         super().__init__(id="body")
         self.runs = RunsPane("runs", registry)
-        self.logs, self.network = LogsPane("logs"), NetworkPane("network")
-        self.spans, self.audit = SpansPane("spans"), AuditPane("audit")
-        self.changes = ChangesPane("changes")
-        views = self.logs, self.spans, self.network, self.audit, self.changes
-        self.panes: list[Pane[Any]] = [self.runs, *views]
+        self.panes: dict[str, Pane[Any]] = {"runs": self.runs}
+        self.panes |= {name: spec.widget(name) for name, spec in RUN_PANES.items()}
+        self.logs = self.pane(LogsPane)
         self.front: Pane[Any] = self.logs
         self.help = Help()
         self._view: RunPane[Any] = self.logs
         self._registry = registry
         self._watched: str | None = None
 
+    def pane[P](self, kind: type[P]) -> P:
+        return next(pane for pane in self.panes.values() if isinstance(pane, kind))
+
     def compose(self) -> ComposeResult:
-        yield from (pane for pane in self.panes if pane is not self.changes)
+        yield from (pane for name, pane in self.panes.items() if not PANES[name].mounted_late)
         yield self.help
 
     async def open(self, pane: Pane[Any]) -> None:
-        """Shows any pane. The changes view is mounted only now, to keep the first screen quick."""
+        """Shows any pane, even one that is not mounted yet."""
         if not pane.is_attached:
             await self.mount(pane, before=self.help)
         self.show(pane)
@@ -69,15 +66,15 @@ class Views(Horizontal):
             self.lay_out()
 
     def lay_out(self) -> None:
-        wide = WIDE_FOR_CHANGES if self.front is self.changes else WIDE
+        panes, wide = list(self.panes.values()), PANES[str(self.front.id)].sidebar_from
         sidebar = app_of(self).size.width >= wide and not self.screen.has_class("-zoomed")
         shown = [self.runs, self._view] if sidebar else [self.front]
         self.set_class(app_of(self).size.height < TALL, "-low")
         self.runs.set_class(sidebar, "-sidebar")
-        for pane in self.panes:
+        for pane in panes:
             pane.display = pane in shown and not self.help.display
-            beside = [each for each in self.panes if (each is self.runs) == (pane is self.runs)]
-            pane.border_title = self._tabs(beside if sidebar else self.panes, pane)
+            beside = [each for each in panes if (each is self.runs) == (pane is self.runs)]
+            pane.border_title = self._tabs(beside if sidebar else panes, pane)
 
     def follow(self) -> None:
         """Brings the view on screen up to date with the selected run."""
@@ -95,7 +92,8 @@ class Views(Horizontal):
 
     def on_descendant_focus(self, event: events.DescendantFocus) -> None:
         if event.widget.has_focus:
-            self.front = next((p for p in self.panes if p in event.widget.ancestors), self.front)
+            holding = (pane for pane in self.panes.values() if pane in event.widget.ancestors)
+            self.front = next(holding, self.front)
 
     def on_runs_pane_chosen(self) -> None:
         self.show(self._view)
@@ -103,9 +101,11 @@ class Views(Horizontal):
     async def on_spans_pane_chosen(self, message: SpansPane.Chosen) -> None:
         span = message.span
         if message.step:
-            pane, going = self.changes, self.changes.go_to_step(message.step)
+            pane = self.pane(ChangesPane)
+            going = pane.go_to_step(message.step)
         elif span.get("name") == REQUEST:
-            pane, going = self.network, self.network.go_to_span(str(span["span_id"]))
+            pane = self.pane(NetworkPane)
+            going = pane.go_to_span(str(span["span_id"]))
         else:
             pane, going = self.logs, self.logs.go_to_time(str(span["start"]))
         await self.open(pane)
@@ -115,7 +115,8 @@ class Views(Horizontal):
         tabs: list[str] = []
         for pane in panes:
             named = pane is current or app_of(self).size.width >= NARROW
-            label = f"{self.panes.index(pane) + 1} {str(pane.id).title() if named else ''}".strip()
+            number = list(self.panes.values()).index(pane) + 1
+            label = f"{number} {str(pane.id).title() if named else ''}".strip()
             tab = f"[b reverse $primary] {label} [/]"
             tabs.append(
                 tab if pane is current else f"[@click=screen.show('{pane.id}')] {label} [/]"

@@ -1,1 +1,1 @@
-"""The panes, one a file. `base.py` holds what they share."""
+"""The panes, one a file. `registry.py` lists them, and `base.py` holds what they share."""

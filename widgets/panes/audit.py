@@ -14,10 +14,10 @@ from ...engine.record.text_formats import time_of_day
 from ...engine.util.text import counted
 from ...engine.view.lazy_rows import Rows
 from ...engine.view.row_filter import RowFilter
-from .. import keys
 from ..controls.details import fields, pretty, section, text_block
 from ..controls.notice import Notice
 from ..formatting.styled_text import MUTED, fit, plain
+from ..keys import key
 from .audit_verdict import VerdictPanel
 from .base import RunPane
 
@@ -27,7 +27,10 @@ HASHED = 90
 
 
 class AuditPane(RunPane[ChainEntry]):
-    BINDINGS: ClassVar[list[BindingType]] = [*keys.AUDIT]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        key("b", "first_bad", "Jump to the first bad entry"),
+        key("v", "verify", "Verify again", "verify"),
+    ]
 
     noun = "entry"
     fields = ("type", "since", "until")

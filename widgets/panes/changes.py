@@ -15,10 +15,10 @@ from ...engine.record.runs import Run
 from ...engine.view.approval_selection import SETTLE_SECONDS
 from ...engine.view.row_filter import RowFilter
 from ...engine.view.steps import Note, StepRow, StepRows
-from .. import keys
 from ..controls.notice import Notice
 from ..controls.row_list import RowList
 from ..formatting import change_text
+from ..keys import key
 from .base import RunPane
 
 if TYPE_CHECKING:  # Importing it would delay the first screen.
@@ -40,7 +40,20 @@ _SHARED = {"undo_row", "undo_later", "redo", "next_view", "hunk", "page_diff"}
 class ChangesPane(RunPane[StepRow]):
     """Lists the steps, and starts an undo or redo of the row under the cursor."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [*keys.CHANGES]
+    # Not U and R: without its Shift, R would allow a request for the rest of the run.
+    BINDINGS: ClassVar[list[BindingType]] = [
+        key("x", "undo_row", "Undo the file, the step or the whole run", "undo"),
+        key("b", "undo_later", "Undo every step after this one"),
+        key("X", "redo", "Redo what was last undone", "redo"),
+        key("v", "next_view", "Switch between steps and the whole run's files", "view"),
+        key("right_curly_bracket", "hunk(1)", "Go to the diff's next hunk", "hunk"),
+        key("left_curly_bracket", "hunk(-1)", "Go to the diff's previous hunk"),
+        key("greater_than_sign", "page_diff(1)", "A page down in the diff"),
+        key("less_than_sign", "page_diff(-1)", "A page up in the diff"),
+        key("space", "fold", "Fold or unfold the step"),
+        key("h,left", "fold(True)", "Fold the step"),
+        key("l,right", "fold(False)", "Unfold the step, or go into the diff"),
+    ]
 
     follows = "head"
     fields = ("change", "by", "undone")

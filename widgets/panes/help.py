@@ -9,6 +9,7 @@ from textual.binding import Binding, BindingType
 from .. import keys
 from ..controls.pager import Pager
 from ..formatting.styled_text import KEY, fit
+from .registry import key_groups
 
 KEYS_WIDTH = 18
 # The widest line of help fits in this.
@@ -33,7 +34,7 @@ def _group(title: str, bindings: list[Binding]) -> list[Text]:
 
 
 def _lines(width: int) -> list[Text]:
-    lines = [line for title, group in keys.GROUPS.items() for line in _group(title, group)]
+    lines = [line for title, group in key_groups().items() for line in _group(title, group)]
     if width < 2 * COLUMN:
         return lines
     middle = lines.index(Text(), len(lines) // 2 - 4) + 1

@@ -15,8 +15,8 @@ from ...engine.record.schema import EVENTS, LOGS, NETWORK
 from ...engine.view.line_index import LineIndex
 from ...engine.view.row_filter import RowFilter
 from ...engine.view.stored_line import Line
-from .. import keys
 from ..formatting import log_text
+from ..keys import key
 from .base import RunPane
 
 # Within one millisecond, a response comes before the output that it leads to.
@@ -35,7 +35,12 @@ def is_full_screen(run: Run) -> bool:
 
 
 class LogsPane(RunPane[Line]):
-    BINDINGS: ClassVar[list[BindingType]] = [*keys.LOGS]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        key("v", "next_view", "Switch between timeline, console and activity", "view"),
+        key("W", "wrap", "Wrap long lines, or cut them", "wrap"),
+        key("l,right", "shift(1)", "Scroll right"),
+        key("h,left", "shift(-1)", "Scroll left"),
+    ]
 
     noun = "line"
     fields = ("stream", "level", "category", "source")

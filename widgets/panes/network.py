@@ -13,11 +13,11 @@ from ...engine.view.lazy_rows import Rows
 from ...engine.view.row_filter import RowFilter
 from ...engine.view.stored_line import Line
 from ...engine.view.traffic import Hosts, Requests, Total, Traffic
-from .. import keys
 from ..controls.viewport import ListEnd
 from ..formatting import request_text
 from ..formatting.request_text import size
 from ..formatting.styled_text import MUTED, fit, joined, plain, spread
+from ..keys import key
 from .base import RunPane
 
 # The summary takes a second line rather than leave the sparkline less than the first of these.
@@ -39,7 +39,9 @@ def sparkline(counts: Sequence[int]) -> Text:
 
 
 class NetworkPane(RunPane[Line | Total]):
-    BINDINGS: ClassVar[list[BindingType]] = [*keys.NETWORK]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        key("v", "next_view", "Switch between requests and totals per host", "hosts")
+    ]
 
     noun = "request"
     fields = ("method", "status", "decision", "host", "span_id")

@@ -10,10 +10,10 @@ from textual.message import Message
 from ...engine.record.runs import Run
 from ...engine.view.row_filter import RowFilter
 from ...engine.view.run_registry import RunRegistry, RunRows
-from .. import keys
 from ..controls.details import fields
 from ..formatting import run_text
 from ..formatting.styled_text import MUTED, fit, joined, plain, spread
+from ..keys import key
 from .base import NO_RUNS, Pane
 
 # From this width on, a run is one line of a table.
@@ -21,7 +21,14 @@ TABLE = 60
 
 
 class RunsPane(Pane[Run]):
-    BINDINGS: ClassVar[list[BindingType]] = [*keys.RUNS]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        key("o", "screen.start", "Start a run in this folder", "new"),
+        key("i", "screen.attach", "Attach this terminal to the run", "attach"),
+        key("x", "screen.stop", "Stop the run", "stop"),
+        key("e", "screen.export", "Export the run: a signed bundle, or HAR", "export"),
+        key("X", "screen.destroy", "Remove the run and its record", "destroy"),
+        key("v", "inspect", "Show the run's details", "details"),
+    ]
 
     noun = "run"
     fields = ("state",)

@@ -17,11 +17,11 @@ from ...engine.util.clock import duration
 from ...engine.view.foldable_tree import Node
 from ...engine.view.row_filter import RowFilter
 from ...engine.view.span_rows import Spans
-from .. import keys
 from ..controls.details import fields, json_block, section
 from ..controls.viewport import ListEnd
 from ..formatting import change_text
 from ..formatting.styled_text import MUTED, fit, plain, spread
+from ..keys import key
 from .base import RunPane
 
 REQUEST = "network/request"
@@ -34,7 +34,12 @@ _COLOURS = {REQUEST: "green", "process/exec": "magenta", "model/call": "cyan", "
 
 
 class SpansPane(RunPane[Node]):
-    BINDINGS: ClassVar[list[BindingType]] = [*keys.SPANS]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        key("space", "fold", "Fold or unfold the span", "fold"),
+        key("h,left", "fold(True)", "Fold the span, or go to its parent"),
+        key("l,right", "fold(False)", "Unfold the span"),
+        key("v", "inspect", "Show the span's attributes", "attributes"),
+    ]
 
     noun = "span"
     fields = ("status",)

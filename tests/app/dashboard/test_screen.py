@@ -10,6 +10,7 @@ import pytest
 from crenel.engine.record.events import UpstreamFailed
 from crenel.widgets import keys
 from crenel.widgets.controls.notice import Notice
+from crenel.widgets.panes.registry import key_groups
 from support.dashboards import dashboard
 from support.records import block, crash, exchange, message, sample_run, start_run
 
@@ -82,7 +83,7 @@ async def test_the_help_and_the_manual_name_every_key():
     manual = (Path(__file__).parents[3] / "docs/dashboard.md").read_text()
     async with dashboard(size=(160, 60)) as viewer:
         await viewer.press("?")
-        for binding in (each for group in keys.GROUPS.values() for each in group):
+        for binding in (each for group in key_groups().values() for each in group):
             await viewer.see(binding.tooltip)
             names = " ".join(f"`{name}`" for name in keys.names(binding))
             assert f"| {names} | {binding.tooltip} |" in manual

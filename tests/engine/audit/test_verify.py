@@ -138,6 +138,11 @@ def test_an_empty_file_may_not_be_removed():
     assert verify_run(recorder.folder).problem.message == "network.jsonl is missing"
 
 
+def test_a_value_of_the_wrong_type_is_named(folder):
+    sql(folder, "UPDATE entries SET size = 'large' WHERE seq = 3")
+    assert verify_run(folder).problem.message == "entry 3 holds a value of the wrong type"
+
+
 def test_a_line_added_after_the_seal_is_named(folder):
     with (folder / "logs.jsonl").open("ab") as file:
         file.write(b"{}\n")
