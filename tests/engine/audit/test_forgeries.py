@@ -4,6 +4,7 @@ import shutil
 import sqlite3
 from random import Random
 
+import orjson
 import pytest
 
 from crenel.app.cli import dispatch
@@ -16,9 +17,32 @@ ROUNDS = 60
 RUNS = 3
 
 
+@pytest.fixture(scope="module")
+def honest_home(tmp_path_factory):
+    home = tmp_path_factory.mktemp("honest")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CRENEL_HOME", str(home))
+        return home, [varied_run(Random(seed)).name for seed in range(RUNS)]
+
+
 @pytest.fixture
-def honest():
-    return [varied_run(Random(seed)) for seed in range(RUNS)]
+def honest(honest_home, crenel_home):
+    """The folders of sealed runs, in this test's own copy of their home."""
+    home, names = honest_home
+    shutil.copytree(home, crenel_home)
+    return [crenel_home / "runs" / name for name in names]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.iterdir()}
+
+
+def restore(folder, saved):
+    now = contents(folder)
+    for path in now.keys() - saved.keys():
+        path.unlink()
+    for path, content in saved.items() - now.items():
+        path.write_bytes(content)
 
 
 def audit(*arguments):
@@ -39,14 +63,13 @@ def test_no_changed_run_exits_0(change, honest, tmp_path):
     for seed in range(ROUNDS):
         random = Random(f"{change.__name__} {seed}")
         folder, other = random.sample(honest, 2)
-        saved = shutil.copytree(folder, tmp_path / "saved")
+        saved = contents(folder)
         change(random, folder, other)
         assert audit(folder.name) != 0, f"seed {seed}"
         if seed % 6 == 0:
             assert audit(folder.name, "--export", tmp_path / "bundle.json") != 0
             assert audit("verify", tmp_path / "bundle.json") != 0
-        shutil.rmtree(folder)
-        saved.rename(folder)
+        restore(folder, saved)
     assert [audit(folder.name) for folder in honest] == [0] * RUNS
 
 
@@ -54,11 +77,14 @@ def test_no_changed_run_exits_0(change, honest, tmp_path):
 @pytest.mark.parametrize("change", forgery.BUNDLE_CHANGES, ids=lambda change: change.__name__)
 def test_no_changed_bundle_exits_0(change, hashes_only, honest, tmp_path):
     path = tmp_path / "bundle.json"
+    stored = [orjson.dumps(bundle_of(run, path, hashes_only)) for run in honest]
     for seed in range(ROUNDS):
         random = Random(f"{change.__name__} {seed}")
-        bundle, other = (bundle_of(run, path, hashes_only) for run in random.sample(honest, 2))
+        bundle, other = map(orjson.loads, random.sample(stored, 2))
         path.write_bytes(change(random, bundle, other))
         assert audit("verify", path) != 0, f"seed {seed}"
+    path.write_bytes(stored[0])
+    assert audit("verify", path) == 0
 
 
 def test_a_changed_byte_of_the_database_passes_only_if_no_row_has_changed(honest):

@@ -25,6 +25,11 @@ from support.homes import chain_of, table_of
 from support.postgres import PASSWORD
 
 
+@pytest.fixture
+def crenel(in_process):
+    return in_process
+
+
 def send(database, recorder, url=None):
     target = ExportTarget("postgres", url or database.url, "laptop")
     with target.open() as sink:

@@ -11,6 +11,11 @@ from support import records
 
 
 @pytest.fixture
+def crenel(in_process):
+    return in_process
+
+
+@pytest.fixture
 def runs(crenel, crenel_home, database):
     """Two runs of other machines, and one of this machine."""
     made = []

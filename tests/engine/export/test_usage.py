@@ -36,9 +36,9 @@ URL = "postgresql://me:hunter2@%2Fno-such-folder/audit"
         ("audit search --machine ci", "goes with --postgres"),
     ],
 )
-def test_bad_usage_is_explained_without_the_password(crenel, arguments, message):
+def test_bad_usage_is_explained_without_the_password(in_process, arguments, message):
     records.sample_run()
-    result = crenel(*arguments.split())
+    result = in_process(*arguments.split())
     assert result.returncode == 2
     assert message in result.stderr
     assert "hunter2" not in result.stderr and "Traceback" not in result.stderr

@@ -9,10 +9,18 @@ import subprocess
 from crenel.engine.record.chain.signing_key import signing_key
 from support.fixtures import CRENEL, eventually
 
+# Prints a line once the runs' folder, which is $0, holds a request.
+AWAIT_REQUEST = (
+    "for try in $(seq 1200); do"
+    ' grep -qs . "$0"/run_*/network.jsonl && echo && break; sleep 0.05; done'
+)
+
 
 def flood_between_requests(site):
+    """The flood waits for a line of input, so that it cannot overtake the first request's entry."""
     request = f"curl -s {site.url()}; echo"
-    return f"{request}; sleep 0.2; head -c 6000000 /dev/zero | tr '\\0' x | fold >&2; {request}"
+    flood = "head -c 6000000 /dev/zero | tr '\\0' x | fold >&2"
+    return f"{request}; read recorded || exit 9; {flood}; {request}"
 
 
 def check_stopped_record(result, site, crenel, recorded, reason):
@@ -31,7 +39,9 @@ def check_stopped_record(result, site, crenel, recorded, reason):
 def test_a_run_past_its_size_limit(sandboxed, site, crenel, crenel_home, recorded):
     with (crenel_home / "config.yaml").open("a") as config:
         config.write("logs: {max_run_mb: 2}\n")
-    result = sandboxed(flood_between_requests(site), *site.allowed)
+    watch = ["sh", "-c", AWAIT_REQUEST, crenel_home / "runs"]
+    with subprocess.Popen(watch, stdout=subprocess.PIPE) as watcher:
+        result = sandboxed(flood_between_requests(site), *site.allowed, stdin=watcher.stdout)
     check_stopped_record(result, site, crenel, recorded, "limit of 2 MB")
     assert sum(file.stat().st_size for file in crenel_home.glob("runs/*/*")) < 2_100_000
 
@@ -41,7 +51,8 @@ def test_a_disk_that_fills(bubblewrap, site, crenel, crenel_home, workspace, tmp
     signing_key()
     (runs := crenel_home / "runs").mkdir()
     command = [*CRENEL, "run", *bubblewrap, *site.allowed, "sh", "-c", flood_between_requests(site)]
-    script = f"mount -t tmpfs -o size=3m none $0 && {shlex.join(command)} && cp -a $0 $1"
+    run = f"{AWAIT_REQUEST} | {shlex.join(command)}"
+    script = f"mount -t tmpfs -o size=3m none $0 && {run} && cp -a $0 $1"
     result = subprocess.run(
         ["unshare", "--map-root-user", "--mount", "sh", "-c", script, runs, tmp_path / "copy"],
         cwd=workspace,
