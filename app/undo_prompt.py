@@ -10,7 +10,7 @@ from ..engine.util.errors import CrenelError
 from ..engine.util.text import clip, escape_controls, first_lines
 from ..engine.workspace.checkpoints.history import History
 from ..engine.workspace.checkpoints.store import Store
-from ..engine.workspace.git import revert
+from ..engine.workspace.git.changes import describe_git
 from ..engine.workspace.undo import describe, execute
 from ..engine.workspace.undo.log import OperationKind
 from ..engine.workspace.undo.plan import Plan
@@ -139,5 +139,5 @@ def _print_json(plan: Plan) -> None:
         print_json(entry | {"folder": write.is_of_folder, "unknown": write.path in unknown})
     for path in plan.files.lost:
         print_json({"action": "lost", "path": json_path(path)})
-    for line in revert.describe(plan.git):
+    for line in describe_git(plan.git):
         print_json({"action": "git", "path": None, "detail": escape_controls(line)})

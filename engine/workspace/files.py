@@ -1,20 +1,35 @@
 """File access in folders that a sandbox may be changing. Nothing here follows a link."""
 
+import errno
 import os
 import stat
 from collections.abc import Generator, Iterable
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from .nofollow import grant_owner, open_folder, settled_time
 
 # Ten times a config with a thousand branches.
 SIZE_LIMIT = 1 << 20
+CREATE = os.O_RDWR | os.O_CREAT | os.O_EXCL
 # The kernel gives up on a path after this many links.
 _LINK_LIMIT = 40
 _UNREADABLE = b"\0"
 
-type Stamp = tuple[int, int, int] | None
+
+@dataclass(frozen=True, slots=True)
+class FileStamp:
+    """Holds what changes whenever a file does, so that the file need not be read to notice."""
+
+    inode: int
+    size: int
+    changed_ns: int
+    is_settled: bool = field(compare=False)
+    """The change was so long ago that another would move the time, however coarse the clock."""
+
+
+type Stamps = dict[Path, FileStamp | None]
 
 
 def within(path: Path, roots: Iterable[Path]) -> bool:
@@ -54,14 +69,14 @@ def read(path: Path) -> bytes | None:
     """None if there is no file. One that is huge, special or unreadable gives a mark instead."""
     try:
         with _folder(path.parent) as folder:
-            found = os.lstat(path.name, dir_fd=folder)
+            found = os.lstat(name := path.name, dir_fd=folder)
             if stat.S_ISDIR(found.st_mode):
                 return None
             if stat.S_ISREG(found.st_mode):
-                with suppress(OSError), open(_open(path.name, os.O_RDONLY, folder), "rb") as file:
+                with suppress(OSError), open(open_regular(name, os.O_RDONLY, folder), "rb") as file:
                     if len(content := file.read(SIZE_LIMIT + 1)) <= SIZE_LIMIT:
                         return content
-                os.lstat(path.name, dir_fd=folder)  # It may just have been removed.
+                os.lstat(name, dir_fd=folder)  # It may just have been removed.
             return _UNREADABLE + b"%d %d" % (found.st_ino, found.st_ctime_ns)
     except (OSError, ValueError):
         return None
@@ -71,12 +86,6 @@ def is_unreadable(content: bytes) -> bool:
     return content.startswith(_UNREADABLE)
 
 
-def is_executable(path: Path) -> bool:
-    with suppress(OSError):
-        return bool(path.lstat().st_mode & stat.S_IXUSR)
-    return False
-
-
 def has_hard_link(path: Path) -> bool:
     with suppress(OSError):
         found = path.lstat()
@@ -84,23 +93,25 @@ def has_hard_link(path: Path) -> bool:
     return False
 
 
-def stamp(path: Path) -> Stamp:
-    """Returns a value that changes with the file."""
+def stamp(path: Path | str) -> FileStamp | None:
+    """Returns a file's stamp, or None if there is no file."""
     try:
         found = os.lstat(path)
     except (OSError, ValueError):
         return None
-    return found.st_ino, found.st_size, settled_time(found)
+    return FileStamp(found.st_ino, found.st_size, found.st_ctime_ns, bool(settled_time(found)))
 
 
-def is_settled(stamp: Stamp) -> bool:
+def is_settled(stamp: FileStamp | None) -> bool:
     """Tells whether a further write would change the stamp, however coarse the disk's clock."""
-    return not stamp or bool(stamp[2])
+    return not stamp or stamp.is_settled
 
 
 def overwrite(path: Path, content: bytes, mode: int) -> None:
     """Keeps the inode, and so a mount on it. No reader sees the old text's tail after the new."""
-    with _folder(path.parent) as folder, open(_open(path.name, os.O_RDWR, folder), "wb") as file:
+    with _folder(path.parent) as folder:
+        fd = open_regular(path.name, os.O_RDWR, folder)
+    with open(fd, "wb") as file:
         size = file.seek(0, os.SEEK_END)
         file.write(b"\n" * (len(content) - size))  # A full disk fails here, and spoils nothing.
         file.seek(0)
@@ -121,9 +132,13 @@ def put_link(path: Path, text: str) -> None:
         os.symlink(text, draft, dir_fd=folder)
 
 
-def create_folder(path: Path) -> None:
-    with _folder(path.parent) as folder:
-        os.mkdir(path.name, dir_fd=folder)
+def create_folders(path: Path) -> list[Path]:
+    """Creates a folder and any that is missing above it. Returns the new ones, innermost first."""
+    missing = [each for each in (path, *path.parents) if not os.path.lexists(each)]
+    for each in reversed(missing):
+        with _folder(each.parent) as folder:
+            os.mkdir(each.name, dir_fd=folder)
+    return missing
 
 
 def remove(path: Path) -> None:
@@ -144,7 +159,8 @@ def move(path: Path, to: Path) -> None:
 
 def quarantine(path: Path, rest: bytes | None = None, into: Path | None = None) -> Path:
     """Renames a file or folder and returns its new path. `rest` becomes the file in its place."""
-    kept = (into or path.parent) / _spare_name(path, "quarantined")
+    # The new name means nothing to git, and no sandbox can take it first.
+    kept = (into or path.parent) / f"{path.name[:50]}.quarantined-{os.urandom(4).hex()}"
     if rest is not None:
         # In one step, since a git that found no config would write one with nothing else.
         with suppress(OSError), _draft(path) as (draft, folder):
@@ -167,13 +183,30 @@ def quarantined_from(path: str) -> str | None:
     return original if mark else None
 
 
-def _spare_name(path: Path, kind: str) -> str:
-    """Returns a name that means nothing to git, and that no sandbox can take first."""
-    return f"{path.name[:50]}.{kind}-{os.urandom(4).hex()}"
+def open_regular(name: str, flags: int, folder: int, mode: int = 0o666) -> int:
+    """Opens a file in an open folder. Raises `OSError` at a link, a pipe or the like."""
+    fd = os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, mode, dir_fd=folder)
+    if not stat.S_ISREG(os.fstat(fd).st_mode):
+        os.close(fd)
+        raise OSError(errno.EINVAL, "Not a regular file", name)
+    return fd
+
+
+@contextmanager
+def replacing(name: str, folder: int) -> Generator[str]:
+    """Yields a spare name in an open folder. What is made under it then replaces `name`."""
+    draft = f".crenel-{os.urandom(6).hex()}"  # Git takes no such name for a ref or a hook.
+    try:
+        yield draft
+        os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(draft, dir_fd=folder)
+        raise
 
 
 def _write_new(name: str, folder: int, content: bytes, mode: int) -> None:
-    with open(_open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, folder), "wb") as file:
+    with open(open_regular(name, CREATE, folder, 0o600), "wb") as file:
         os.fchmod(file.fileno(), mode)
         file.write(content)
 
@@ -181,21 +214,9 @@ def _write_new(name: str, folder: int, content: bytes, mode: int) -> None:
 @contextmanager
 def _draft(path: Path) -> Generator[tuple[str, int]]:
     """Yields a spare name and its folder. What is made under that name then replaces `path`."""
-    for above in reversed(path.parents):
-        if not os.path.lexists(above):
-            create_folder(above)
-    draft = _spare_name(path, "draft")
-    with _writable(path.parent) as folder:
-        try:
-            yield draft, folder
-            os.rename(draft, path.name, src_dir_fd=folder, dst_dir_fd=folder)
-        finally:
-            with suppress(FileNotFoundError):
-                os.unlink(draft, dir_fd=folder)
-
-
-def _open(name: str, flags: int, folder: int) -> int:
-    return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600, dir_fd=folder)
+    create_folders(path.parent)
+    with _writable(path.parent) as folder, replacing(path.name, folder) as draft:
+        yield draft, folder
 
 
 @contextmanager

@@ -71,10 +71,10 @@ class SharedWorkspace:
         root, folder, everywhere = self.root, self._folder, self._candidates()
         kept = [at for at in everywhere if not is_dependency(at, root)]
         mounted = self._options.mounted
-        self.repositories = WorkspaceSync(root, kept, folder.git, self._report, mounted)
+        self.repositories = WorkspaceSync.create(root, kept, folder.git, self._report, mounted)
         work_trees = self.repositories.work_trees
         unapplied = self.history.folder / "unapplied"
-        self.guard = WorkTreeGuard(
+        self.guard = WorkTreeGuard.create(
             root, work_trees, everywhere, folder.guard, self._report, unapplied
         )
         return [*self.repositories.mounts, *self.guard.mounts]

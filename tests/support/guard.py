@@ -14,7 +14,7 @@ class Run:
         user_setup.cache_clear()
         self.messages = []
         self.work_trees = trees = {workspace: workspace / ".git"}
-        self.guard = WorkTreeGuard(
+        self.guard = WorkTreeGuard.create(
             workspace, trees, self.candidates(), self.folder, self.report, self.folder / "unapplied"
         )
         private.begin(RunInfo(str(workspace), workspace.stat().st_ino, None))

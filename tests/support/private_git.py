@@ -57,7 +57,7 @@ class Session:
         user_setup.cache_clear()
         found = candidates(workspace)
         mounts = [Mount(path, path, read_only=False) for path in mounted]
-        self.repositories = WorkspaceSync(workspace, found, folder, self._report, mounts)
+        self.repositories = WorkspaceSync.create(workspace, found, folder, self._report, mounts)
 
     @property
     def warnings(self):

@@ -173,11 +173,11 @@ class Review:
         places = self.timeline.places(selection)
         if not (changes := [each for p in places for each in self.timeline.changes(p).git]):
             return []
-        from ..git.revert import describe, for_paths
+        from ..git.changes import describe_git, for_paths
 
         if selection.paths:
             changes = for_paths(changes, [self.workspace / path for path in selection.paths])
-        return describe(changes)
+        return describe_git(changes)
 
     def _undone(self, place: int) -> Undone:
         timeline, changes = self.timeline, self.timeline.changes(place)

@@ -2,14 +2,14 @@
 
 import os
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from ...process import spawn
 
 # Seconds. Checking a large fetched history takes minutes.
-_PATIENCE = 1800
+_TIMEOUT = 1800
 _SETTINGS = (
     f"core.hooksPath={os.devnull}",
     "hook.reference-transaction.enabled=false",
@@ -19,6 +19,7 @@ _SETTINGS = (
     "maintenance.auto=false",
     "log.showSignature=false",
 )
+_TYPES = ("commit", "tree", "blob", "tag")
 _ENVIRONMENT = {
     "GIT_CONFIG_GLOBAL": os.devnull,
     "GIT_CONFIG_NOSYSTEM": "1",
@@ -48,29 +49,51 @@ class Git(NamedTuple):
         env: dict[str, str] | None = None,
         allow: int = 0,
     ) -> str:
-        """Returns the output. `allow` is an exit status that also counts as success."""
-        command = [str(self.program), f"--git-dir={self.git_dir}"]
+        """Runs a command and returns its output. The exit status `allow` also counts as success."""
+        git = [str(self.program), f"--git-dir={self.git_dir}"]
         # No command here reads the work tree, which may be missing.
-        command += [] if self.is_bare else ["--work-tree=/"]
-        command += [word for setting in _SETTINGS for word in ("-c", setting)]
-        inherited = {name: text for name, text in os.environ.items() if not name.startswith("GIT_")}
-        try:
-            done = subprocess.run(
-                [*command, *arguments],
-                input=os.fsencode(stdin) if isinstance(stdin, str) else None,
-                stdin=None if isinstance(stdin, str) else stdin,
-                stdout=stdout or subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                env=inherited | _ENVIRONMENT | (env or {}),
-                timeout=_PATIENCE,
-                **spawn.popen_options(),
-            )
-        except subprocess.TimeoutExpired:
-            raise GitError(f"git {arguments[0]} did not finish") from None
-        if done.returncode not in (0, allow):
-            lines = os.fsdecode(done.stderr).splitlines() or [f"git {arguments[0]} failed"]
-            raise GitError(lines[0].removeprefix("fatal: ").removeprefix("error: ")[:300])
-        return os.fsdecode(done.stdout or b"")
+        git += [] if self.is_bare else ["--work-tree=/"]
+        git += [word for setting in _SETTINGS for word in ("-c", setting)]
+        return run_git(git, arguments, _ENVIRONMENT | (env or {}), _TIMEOUT, stdin, stdout, allow)
+
+    def look_up(self, names: Iterable[str]) -> dict[str, tuple[str, str]]:
+        """Returns the full id and the type of each of these objects that the repository has."""
+        if not (asked := list(names)):
+            return {}
+        form = "--batch-check=%(objectname) %(objecttype)"
+        answers = self.run("cat-file", form, "--buffer", stdin=lines(asked)).split("\n")[:-1]
+        found = {name: answer.partition(" ") for name, answer in zip(asked, answers, strict=True)}
+        return {name: (oid, kind) for name, (oid, _, kind) in found.items() if kind in _TYPES}
+
+
+def run_git(
+    git: Sequence[str],
+    arguments: Sequence[str],
+    env: dict[str, str],
+    timeout: float,
+    stdin: str | BinaryIO,
+    stdout: BinaryIO | None = None,
+    allow: int = 0,
+) -> str:
+    """Runs git with no `GIT_` variable but those in `env`. Returns its output, or raises."""
+    inherited = {name: text for name, text in os.environ.items() if not name.startswith("GIT_")}
+    try:
+        done = subprocess.run(
+            [*git, *arguments],
+            input=os.fsencode(stdin) if isinstance(stdin, str) else None,
+            stdin=None if isinstance(stdin, str) else stdin,
+            stdout=stdout or subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=inherited | env,
+            timeout=timeout,
+            **spawn.popen_options(),
+        )
+    except subprocess.TimeoutExpired:
+        raise GitError(f"git {arguments[0]} did not finish") from None
+    if done.returncode not in (0, allow):
+        said = os.fsdecode(done.stderr).splitlines() or [f"git {arguments[0]} failed"]
+        raise GitError(said[0].removeprefix("fatal: ").removeprefix("error: ")[:300])
+    return os.fsdecode(done.stdout or b"")
 
 
 def reason(error: Exception) -> str:
@@ -84,8 +107,15 @@ def lines(words: Iterable[str]) -> str:
     return "".join(f"{word}\n" for word in words)
 
 
-def make_skeleton(folder: Path, algorithm: str, is_bare: bool = True) -> None:
-    """Makes an empty repository with no hooks, as `git init` would with no template."""
+def quoted(text: str) -> str:
+    """Returns text in the quotes that git's config and alternates files use."""
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+
+
+def init_repository(
+    folder: Path, algorithm: str, borrows: Path | None, is_bare: bool = True
+) -> None:
+    """Does as `git init` with no template. `borrows` is a folder of objects for it to use."""
     for name in ("objects/info", "objects/pack", "refs/heads", "refs/tags"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     is_plain = algorithm == "sha1"
@@ -94,3 +124,5 @@ def make_skeleton(folder: Path, algorithm: str, is_bare: bool = True) -> None:
     config += "" if is_plain else f"[extensions]\n\tobjectformat = {algorithm}\n"
     (folder / "config").write_text(config)
     (folder / "HEAD").write_text("ref: refs/heads/main\n")
+    if borrows:  # Git takes a quoted line whatever characters its path has.
+        (folder / "objects/info/alternates").write_bytes(os.fsencode(f"{quoted(str(borrows))}\n"))

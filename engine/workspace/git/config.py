@@ -1,7 +1,7 @@
 """The host's git, as a reader of configuration. `git config` starts no configured program."""
 
 import os
-import subprocess
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 from itertools import batched
@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...model.trusted_exec import find_tool
-from ...process import spawn
 from .. import files
+from .command import GitError, quoted, run_git
 
 type ConfigEntry = tuple[str, str | None]
 """A key and its value. A key with no `=` has none, which git takes as true."""
 
 # Seconds. Git waits for ever on an included file that is a pipe.
-_PATIENCE = 10
-_FAILURES = (OSError, subprocess.SubprocessError)
+_TIMEOUT = 10
+_FAILURES = (OSError, GitError)
 # Bytes. A config that `git clone` wrote has a few hundred.
 _SMALL = 8192
 # Those of Linux, Homebrew and Apple's tools.
@@ -51,6 +51,15 @@ class HostGit:
         with suppress(*_FAILURES):
             return parse(self.program, config) if config else []
         return None
+
+    def entries(self, config: bytes | None, clues: Iterable[str] = ("",)) -> list[ConfigEntry]:
+        """Returns a config's entries, or none if git cannot read it.
+
+        If its text has none of the `clues`, nothing in it is wanted, and git is not started.
+        """
+        text = (config or b"").lower()
+        is_wanted = any(clue.encode() in text for clue in clues)
+        return (self.parse(config) or []) if config and is_wanted else []
 
     def settings(self, git_dir: Path | None, config: bytes | None = None) -> list[ListedEntry]:
         """Lists what git reads in a repository, or in `config` alone, with includes followed.
@@ -101,14 +110,10 @@ def render(entries: list[ConfigEntry]) -> bytes:
         group, _, name = key.rpartition(".")
         section, dot, subsection = group.partition(".")
         if group != last:
-            lines.append(f"[{section} {_quoted(subsection)}]" if dot else f"[{section}]")
-        lines.append(f"\t{name}" if value is None else f"\t{name} = {_quoted(value)}")
+            lines.append(f"[{section} {quoted(subsection)}]" if dot else f"[{section}]")
+        lines.append(f"\t{name}" if value is None else f"\t{name} = {quoted(value)}")
         last = group
     return os.fsencode("".join(f"{line}\n" for line in lines))
-
-
-def _quoted(text: str) -> str:
-    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
 
 def _parse(program: Path, config: bytes) -> list[ConfigEntry]:
@@ -129,19 +134,8 @@ _parse_small, _parse_large = lru_cache(1024)(_parse), lru_cache(4)(_parse)
 
 
 def _config(program: Path, git_dir: Path | None, query: list[str], config: bytes) -> list[str]:
-    command = [program, "--no-pager", f"--git-dir={git_dir or os.devnull}", "config", "-z", *query]
-    env = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith("GIT_") or name.startswith("GIT_CONFIG_")
-    }
-    listing = subprocess.run(
-        command,
-        input=config,
-        env=env,
-        capture_output=True,
-        check=True,
-        timeout=_PATIENCE,
-        **spawn.popen_options(),
-    ).stdout
-    return os.fsdecode(listing).split("\0")[:-1]
+    """Runs `git config` with the user's own files in force, and returns the fields it lists."""
+    git = [str(program), "--no-pager", f"--git-dir={git_dir or os.devnull}"]
+    env = {name: text for name, text in os.environ.items() if name.startswith("GIT_CONFIG_")}
+    listing = run_git(git, ["config", "-z", *query], env, _TIMEOUT, os.fsdecode(config))
+    return listing.split("\0")[:-1]

@@ -5,25 +5,37 @@ import fcntl
 import os
 import stat
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from io import BufferedRandom
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from .. import files
 from ..nofollow import OPEN_PATH
 
 # Room for the packed refs of half a million branches.
 SIZE_LIMIT = 64 << 20
 # Seconds. Git waits as long for the lock of a ref.
-_LOCK_PATIENCE = 0.1
+_LOCK_WAIT = 0.1
 _DEPTH_LIMIT = 64
-_FIRM = os.O_NOFOLLOW | os.O_NONBLOCK
-_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-_MARK = b"locked by crenel\n"
+_REAL_FOLDER = os.O_DIRECTORY | os.O_NOFOLLOW | os.O_NONBLOCK
+_LOCK_MARK = b"locked by crenel\n"
 
 
 class Busy(Exception):
     """A git process holds a lock, or has changed what was about to be replaced."""
+
+
+def retry_while_busy(action: Callable[[], object], seconds: float, pause: float) -> None:
+    """Calls `action` until it no longer raises `Busy`, or until the time is up."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() <= deadline:
+        with suppress(Busy):
+            action()
+            return
+        time.sleep(pause)
+    action()
 
 
 class Directory(NamedTuple):
@@ -48,10 +60,7 @@ class Directory(NamedTuple):
             for part in filter(None, f"{self.inner}/{name}".split("/")):
                 if create:
                     _make_folder(part, folder)
-                outer, folder = (
-                    folder,
-                    os.open(part, OPEN_PATH | os.O_DIRECTORY | _FIRM, dir_fd=folder),
-                )
+                outer, folder = folder, os.open(part, OPEN_PATH | _REAL_FOLDER, dir_fd=folder)
                 os.close(outer)
             yield folder
         finally:
@@ -59,7 +68,7 @@ class Directory(NamedTuple):
 
     def open(self, name: str) -> BinaryIO:
         with self.opened(os.path.dirname(name)) as folder:
-            return open(_open_file(os.path.basename(name), os.O_RDONLY, folder), "rb")
+            return open(files.open_regular(os.path.basename(name), os.O_RDONLY, folder), "rb")
 
     def read(self, name: str, limit: int = SIZE_LIMIT) -> bytes | None:
         """Returns a file's content, or None if there is no file."""
@@ -105,30 +114,31 @@ class Directory(NamedTuple):
             if is_folder:
                 yield from self.walk(f"{name}/{each}")
 
-    def write(self, name: str, content: bytes | BinaryIO, modified_ns: int | None = None) -> None:
-        """Replaces a file in one step, with the permissions that its folder suggests."""
-        draft = f".crenel-{os.urandom(6).hex()}"
-        with self.opened(os.path.dirname(name), create=True) as folder:
-            try:
-                with open(_open_file(draft, _CREATE, folder), "wb") as file:
-                    for chunk in [content] if isinstance(content, bytes) else _chunks(content):
-                        file.write(chunk)
-                    file.flush()
-                    with suppress(OSError):  # Some file systems have no permissions.
-                        os.fchmod(file.fileno(), os.fstat(folder).st_mode & 0o666)
-                    if modified_ns:
-                        os.utime(file.fileno(), ns=(modified_ns, modified_ns))
-                os.rename(draft, os.path.basename(name), src_dir_fd=folder, dst_dir_fd=folder)
-            except BaseException:
-                with suppress(OSError):
-                    os.unlink(draft, dir_fd=folder)
-                raise
+    def write(self, name: str, content: bytes, modified_ns: int = 0) -> None:
+        """Creates or replaces a file in one step."""
+        with self.replacing(name) as file:
+            file.write(content)
+            file.flush()
+            if modified_ns:
+                os.utime(file.fileno(), ns=(modified_ns, modified_ns))
+
+    @contextmanager
+    def replacing(self, name: str) -> Generator[BufferedRandom]:
+        """Yields a new file with its folder's permissions, which then takes the name."""
+        with (
+            self.opened(os.path.dirname(name), create=True) as folder,
+            files.replacing(os.path.basename(name), folder) as draft,
+            open(files.open_regular(draft, files.CREATE, folder), "w+b") as file,
+        ):
+            with suppress(OSError):  # Some file systems have no permissions.
+                os.fchmod(file.fileno(), os.fstat(folder).st_mode & 0o666)
+            yield file
 
     def append(self, name: str, content: bytes) -> None:
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
         with (
             self.opened(os.path.dirname(name), create=True) as folder,
-            open(_open_file(os.path.basename(name), flags, folder), "ab") as file,
+            open(files.open_regular(os.path.basename(name), flags, folder), "ab") as file,
         ):
             file.write(content)
 
@@ -150,20 +160,20 @@ class Directory(NamedTuple):
     @contextmanager
     def locked(self, name: str) -> Generator[None]:
         """Holds git's lock on a file, or raises `Busy`."""
-        deadline = time.monotonic() + _LOCK_PATIENCE
-        while True:
+
+        def take() -> None:
             try:
-                with self.opened(os.path.dirname(name), create=True) as folder:
-                    os.close(_open_file(f"{os.path.basename(name)}.lock", _CREATE, folder))
-                break
+                with self.opened(os.path.dirname(lock), create=True) as folder:
+                    os.close(files.open_regular(os.path.basename(lock), files.CREATE, folder))
             except FileExistsError:
-                if time.monotonic() > deadline:
-                    raise Busy(f"{self.path / name}.lock exists") from None
-                time.sleep(0.002)
+                raise Busy(f"{self.path / lock} exists") from None
+
+        lock = f"{name}.lock"
+        retry_while_busy(take, _LOCK_WAIT, pause=0.002)
         try:
             yield
         finally:
-            self.remove(f"{name}.lock", keep=2)
+            self.remove(lock, keep=2)
 
     @contextmanager
     def locked_recoverably(self, name: str) -> Generator[None]:
@@ -173,13 +183,13 @@ class Directory(NamedTuple):
             lock = held.enter_context(self.open(f"{name}.lock"))
             with suppress(OSError):  # Not every file system has `flock`.
                 fcntl.flock(lock, fcntl.LOCK_EX)
-                self.append(f"{name}.lock", _MARK)
+                self.append(f"{name}.lock", _LOCK_MARK)
             yield
 
     def remove_stale_lock(self, name: str) -> None:
         """Removes a lock that Crenel held when it was killed."""
         with suppress(OSError), self.open(f"{name}.lock") as lock:
-            if lock.read(len(_MARK)) == _MARK:
+            if lock.read(len(_LOCK_MARK)) == _LOCK_MARK:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 if os.fstat(lock.fileno()).st_nlink:
                     self.remove(f"{name}.lock")
@@ -203,7 +213,7 @@ def if_readable() -> Generator[None]:
 
 def read_at(folder: int, name: str, limit: int) -> bytes:
     """Returns the content of a regular file in an open folder."""
-    fd = _open_file(name, os.O_RDONLY, folder)
+    fd = files.open_regular(name, os.O_RDONLY, folder)
     try:
         if (size := os.lseek(fd, 0, os.SEEK_END)) > limit:
             raise OSError(errno.EFBIG, "File too large", name)
@@ -212,22 +222,10 @@ def read_at(folder: int, name: str, limit: int) -> bytes:
         os.close(fd)
 
 
-def _chunks(file: BinaryIO) -> Iterator[bytes]:
-    return iter(lambda: file.read(1 << 20), b"")
-
-
-def _open_file(name: str, flags: int, folder: int) -> int:
-    fd = os.open(name, flags | _FIRM, 0o666, dir_fd=folder)
-    if not stat.S_ISREG(os.fstat(fd).st_mode):
-        os.close(fd)
-        raise OSError(errno.EINVAL, "Not a regular file", name)
-    return fd
-
-
 def _make_folder(name: str, outer: int) -> None:
     with suppress(FileExistsError):
         os.mkdir(name, dir_fd=outer)
-        made = os.open(name, os.O_RDONLY | os.O_DIRECTORY | _FIRM, dir_fd=outer)
+        made = os.open(name, os.O_RDONLY | _REAL_FOLDER, dir_fd=outer)
         with suppress(OSError):
             os.fchmod(made, stat.S_IMODE(os.fstat(outer).st_mode))
         os.close(made)

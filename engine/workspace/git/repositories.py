@@ -1,14 +1,13 @@
 """Finds what git would run or read as config, as gitrepository-layout(5) has it."""
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Container, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from .. import files
-from ..nofollow import open_folder
-from .config import HostGit, included
+from .config import ConfigEntry
+from .directory import Directory
 
 HOOK_NAMES = frozenset(
     """applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit prepare-commit-msg
@@ -17,70 +16,6 @@ HOOK_NAMES = frozenset(
     post-rewrite sendemail-validate fsmonitor-watchman p4-changelist p4-prepare-changelist
     p4-post-changelist p4-pre-submit post-index-change""".split()  # noqa: SIM905
 )
-# A config without these words names no other file, and git need not be started to parse it.
-_CLUES = (b"include", b"hookspath", b"templatedir")
-
-
-class ConfigSources(NamedTuple):
-    """What some config files bring in, on whatever condition."""
-
-    configs: list[Path]
-    """The files themselves and those that they include, unresolved. They need not exist."""
-    hooks_paths: list[str]
-    """Each `core.hooksPath`, and the hooks of each `init.templateDir`."""
-
-    def hook_folders(self, start: Path) -> list[Path]:
-        """Returns the folders for a git that runs in `start`."""
-        return [start / path for path in self.hooks_paths]
-
-
-class RealGitDirs:
-    """The real git directories, which no sandbox writes."""
-
-    def __init__(self, work_trees: dict[Path, Path]) -> None:
-        git_dirs = [*work_trees.values(), *map(common_dir_of, work_trees.values())]
-        # A worktree may lie in the folder of its bare repository.
-        self._is_git_dir = dict.fromkeys(work_trees, False) | dict.fromkeys(git_dirs, True)
-
-    def holds(self, path: Path) -> bool:
-        nearest = next((at for at in (path, *path.parents) if at in self._is_git_dir), None)
-        return bool(nearest and self._is_git_dir[nearest])
-
-
-def sources(configs: Iterable[Path], git: HostGit, follow: bool = True) -> ConfigSources:
-    """Reads config files, and with `follow` those that they include."""
-    found = ConfigSources([], [])
-    ahead = list(configs)
-    given, read = len(ahead), set[Path]()
-    for number, config in enumerate(ahead):
-        found.configs.append(config)
-        if (config := files.route(config.parent)[0] / config.name) in read:
-            continue
-        read.add(config)
-        content = files.read(files.route(config)[0]) or b""
-        if (follow or number < given) and any(clue in content.lower() for clue in _CLUES):
-            for key, value in git.parse(content) or ():
-                ahead += filter(None, [included(key, value, config)])
-                if value and key == "core.hookspath":
-                    found.hooks_paths.append(os.path.expanduser(value))
-                elif value and key == "init.templatedir":
-                    found.hooks_paths.append(str(Path("/", os.path.expanduser(value), "hooks")))
-    return found
-
-
-def is_husky(folder: Path) -> bool:
-    """Tells whether the hooks here are husky's, which run their namesakes one folder up."""
-    return folder.name == "_"
-
-
-def hooks_in(folder: Path) -> list[Path]:
-    """Returns the files that git may run from a hooks folder, in any spelling of their names."""
-    if is_husky(folder):
-        places = [(folder, ("h", "husky.sh")), (folder.parent, ())]
-    else:
-        places = [(folder, ("_/husky.sh",))]
-    found = (f"{at}/{name}" for at, more in places for name in (*sorted(HOOK_NAMES), *more))
-    return [Path(hook) for hook in found if os.access(hook, os.F_OK, follow_symlinks=False)]
 
 
 def target_of(pointer: Path) -> Path | None:
@@ -106,7 +41,7 @@ def configs_of(git_dir: Path) -> list[Path]:
     return [common_dir_of(git_dir) / "config", git_dir / "config.worktree"]
 
 
-def is_git_dir(folder: Path) -> bool:
+def may_be_git_dir(folder: Path) -> bool:
     """Goes by names alone, so that no later change to a file's content makes a repository."""
 
     def has(*names: str) -> bool:
@@ -115,28 +50,22 @@ def is_git_dir(folder: Path) -> bool:
     return has("HEAD") and (has("commondir") or has("objects", "refs"))
 
 
-def holds_repository(folder: Path) -> bool:
-    """Tells whether there may be a repository at or under the folder, however long its path."""
-
-    def fail(error: OSError) -> None:
-        raise error
-
-    try:
-        with ExitStack() as opened:
-            opened.callback(os.close, top := open_folder(folder))
-            levels = os.fwalk(dir_fd=top, onerror=fail)
-            names = (name for _, folders, others, _ in levels for name in (*folders, *others))
-            return any(name.lower() in (".git", "head") for name in names)
-    except (OSError, RecursionError):
-        return True
+def is_repository(folder: Path) -> bool:
+    return os.path.isfile(folder / "HEAD") and all(
+        os.path.isdir(folder / name) for name in ("objects", "refs")
+    )
 
 
-def modules_of(git_dir: Path) -> Iterator[Path]:
-    """Yields the git directories of a repository's submodules."""
-    for parent, folders, _ in (git_dir / "modules").walk():
-        if is_git_dir(parent):
-            folders.clear()
-            yield parent
+def modules_of(git_dir: Directory, known: Container[Path] = ()) -> Iterator[str]:
+    """Yields the git directories of a worktree's submodules, relative to its own, less `known`."""
+    ahead = ["modules"]
+    for name in (each for each in ahead if git_dir.path / each not in known):
+        with suppress(OSError):
+            inner = git_dir.names(name)
+            if inner.get("HEAD") is False and inner.get("objects") and name != "modules":
+                yield name
+            elif name.count("/") < 32:
+                ahead += sorted(f"{name}/{each}" for each, is_folder in inner.items() if is_folder)
 
 
 def enclosing(workspace: Path) -> tuple[Path, Path] | None:
@@ -145,3 +74,40 @@ def enclosing(workspace: Path) -> tuple[Path, Path] | None:
         if git_dir := git_dir_of(folder):
             return folder, git_dir
     return None
+
+
+def linked_work_tree(entry: Directory, git_dir: Path) -> Path | None:
+    """Returns the work tree that a worktree's `gitdir` file names. `entry` stands for `git_dir`."""
+    return joined(git_dir, text).parent if (text := entry.line("gitdir")) else None
+
+
+def configured_work_tree(git_dir: Path, entries: list[ConfigEntry]) -> Path | None:
+    """Returns the work tree that `core.worktree` names, as a submodule's config does."""
+    return joined(git_dir, text) if (text := dict(entries).get("core.worktree")) else None
+
+
+def joined(folder: Path, path: str) -> Path:
+    """Joins paths and takes out each `..`, without looking at the disk."""
+    return Path(os.path.normpath(folder / path))
+
+
+def is_work_tree_of(
+    workspace: Path, work_tree: Path, git_dir: Path, pointers: dict[Path, Path] | None = None
+) -> bool:
+    """Tells whether the folder is in the workspace, and its `.git` names that git directory.
+
+    `pointers` has the target of each `.git` file that was taken out of a private folder.
+    """
+    if workspace not in work_tree.parents or files.route(work_tree)[1]:
+        return False
+    if ".git" in (part.lower() for part in work_tree.relative_to(workspace).parts):
+        return False
+    target = (pointers or {}).get(work_tree) or target_of(work_tree / ".git")
+    return bool(target) and Path(os.path.normpath(target)) == git_dir
+
+
+def write_pointer(workspace: Path, work_tree: Path, git_dir: str) -> None:
+    """Writes a work tree's `.git` file."""
+    folder = Directory(workspace, str(work_tree.relative_to(workspace)))
+    if folder.line(".git") != f"gitdir: {git_dir}":
+        folder.write(".git", os.fsencode(f"gitdir: {git_dir}\n"))

@@ -7,7 +7,7 @@ from ...record.runs import is_alive
 from ...util import paths
 from ...util.text import counted, escape_controls, first_few, first_lines
 from ..checkpoints.changes import FileChange
-from ..git import revert
+from ..git.changes import describe_git
 from .plan import Plan
 
 _ACTIONS = {"created": "restore", "changed": "revert", "deleted": "remove"}
@@ -23,7 +23,7 @@ def tally(plan: Plan) -> str:
     files = Counter(action(write) for write in _shown(plan))
     past = {"restore": "restored", "revert": "reverted", "remove": "removed"}
     parts = [f"{files[name]} {word}" for name, word in past.items() if files[name]]
-    if git := revert.describe(plan.git):
+    if git := describe_git(plan.git):
         parts.append(f"{counted(len(git), 'change')} to git")
     return ", ".join(parts) or "nothing"
 
@@ -36,7 +36,7 @@ def changes(plan: Plan, most: int | None = None) -> list[tuple[str, str]]:
     writes = _shown(plan)
     lines = [f"{action(w):<8}{w.path}{'/' * w.is_of_folder}" for w in writes]
     found = [*zip_longest(map(action, writes[:most]), first_lines(lines, most), fillvalue="")]
-    found += (("git", f"git     {line}") for line in revert.describe(plan.git))
+    found += (("git", f"git     {line}") for line in describe_git(plan.git))
     return [(name, escape_controls(line)) for name, line in found]
 
 

@@ -22,6 +22,7 @@ from ..checkpoints.store import Store
 from ..diff.contents import Contents
 from ..diff.timeline import EVERYTHING, Selection, Timeline, by_path
 from ..git import revert
+from ..git.changes import for_paths, net
 from . import log
 from .reversal import Reversal
 from .workspace_access import WorkspaceAccess
@@ -91,7 +92,7 @@ def plan_undo(
     }
     if selection.paths:
         absolute = [history.workspace / path for path in selection.paths]
-        wanted = set(revert.for_paths([*git.values()], absolute))
+        wanted = set(for_paths([*git.values()], absolute))
         git = {key: change for key, change in git.items() if change in wanted}
         if not (git or any(timeline.files(selection._replace(outside=True, unknown=True)))):
             raise CrenelError(f"no checkpoint has such a change to {first_few(selection.paths)}")
@@ -170,7 +171,7 @@ def _reversed_git(changes: list[GitChange]) -> tuple[list[GitChange], list[str]]
         for _, kind, name in sorted(interrupted)
         if kind == "ref" and (name == "HEAD" or name.startswith(_BRANCHES))
     ]
-    git = revert.net(backwards.values())
+    git = net(backwards.values())
     return git, conflicts + (revert.conflicts(git) if git else [])
 
 

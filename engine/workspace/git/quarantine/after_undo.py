@@ -10,8 +10,9 @@ from ...checkpoints.changes import FileChange
 from ...checkpoints.history import History
 from ...checkpoints.store import Store
 from ..config import HostGit, user_configs
-from ..repositories import RealGitDirs, git_dir_of, is_git_dir, sources
-from .scan import Baseline, RepositoryScan
+from ..repositories import git_dir_of, may_be_git_dir
+from .scan import Baseline, RealGitDirs, RepositoryScan
+from .sources import sources
 
 # Writing one of these may make a git directory of a folder.
 _MARKS = ("HEAD", "objects", "refs", "commondir")
@@ -28,7 +29,7 @@ def check_restored(history: History, store: Store, writes: Iterable[FileChange])
     before = {each.path: each.old for each in reversed(changes) if each.by != "outside"}
     written = {each.path: each.new for each in writes if each.new}
     above = {root / folder for path in written for folder in Path(path).parents}
-    git_dirs = {*filter(is_git_dir, above)}
+    git_dirs = {*filter(may_be_git_dir, above)}
     completed = [
         at for at in git_dirs if any(str((at / n).relative_to(root)) in written for n in _MARKS)
     ]
@@ -37,9 +38,8 @@ def check_restored(history: History, store: Store, writes: Iterable[FileChange])
     for path, old in before.items():
         around = git_dirs if path in written else completed
         is_obeyed = bool(around) and files.within(root / path, around)
-        if (is_obeyed or (path in quarantined and path in written)) and written.get(
-            path, ""
-        ) != old:
+        is_revived = path in quarantined and path in written
+        if (is_obeyed or is_revived) and written.get(path, "") != old:
             suspects.add(root / path)
             with suppress(CrenelError):
                 if old and old.is_file:
@@ -49,7 +49,7 @@ def check_restored(history: History, store: Store, writes: Iterable[FileChange])
         return []
     lines: list[str] = []
     git = HostGit(root)
-    check = RepositoryScan(
+    scan = RepositoryScan(
         root,
         baseline,
         git,
@@ -60,5 +60,5 @@ def check_restored(history: History, store: Store, writes: Iterable[FileChange])
         final=True,
     )
     for folder in sorted(git_dirs.union(filter(git_dir_of, above))):
-        check.repository(folder)
+        scan.check_repository(folder)
     return lines

@@ -1,12 +1,13 @@
 """Recognises a file that the user has checked out, by the branches that were there at the start."""
 
 import hashlib
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from ... import files
-from ..command import Git, GitError, lines
+from ..command import Git, GitError
 from ..repositories import enclosing
 
 # An earlier command may have committed these, for a repository that a later one makes of them.
@@ -32,14 +33,13 @@ class BranchTips(NamedTuple):
         The file may lie in another worktree, or in a clone.
         """
         link = files.link_at(path)
-        content = files.read(path) if link is None else link.encode(errors="surrogateescape")
+        content = files.read(path) if link is None else os.fsencode(link)
         found = enclosing(path.parent)
         if not self.tips or content is None or not found or path.name in _OF_A_GIT_DIR:
             return False
         blob = b"blob %d\0%b" % (len(content), content)
         name = hashlib.new("sha1" if len(self.tips[0]) == 40 else "sha256", blob).hexdigest()
-        asked = lines([f"{tip}:{path.relative_to(found[0])}" for tip in self.tips])
+        asked = (f"{tip}:{path.relative_to(found[0])}" for tip in self.tips)
         with suppress(GitError, OSError):
-            found = self.git.run("cat-file", "--batch-check=%(objectname)", stdin=asked)
-            return "\n" not in str(path) and name in found.splitlines()
+            return "\n" not in str(path) and (name, "blob") in self.git.look_up(asked).values()
         return False

@@ -1,35 +1,25 @@
 """Keeps the host's git from running what a sandbox writes outside the private git directories."""
 
 import os
-import pickle
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ....model.guest_paths import GIT_FILES
 from ....model.mount import Mount
 from ....record.events import NotApplied
-from ....util import paths
 from ... import files
 from ...exclusions import is_in_rebuildable
 from ...report import Report
+from .. import state_file
 from ..command import Git
 from ..config import HostGit, user_configs
-from ..repositories import (
-    RealGitDirs,
-    common_dir_of,
-    configs_of,
-    enclosing,
-    git_dir_of,
-    hooks_in,
-    is_husky,
-    sources,
-)
+from ..repositories import common_dir_of, configs_of, enclosing, git_dir_of
 from ..user_setup.settings import user_setup
 from .branch_tips import BranchTips
 from .private_copies import PrivateCopy
-from .scan import Baseline, RepositoryScan
+from .scan import Baseline, RealGitDirs, RepositoryScan
+from .sources import hooks_in, hooks_root, sources
 
 type MadeByUser = Callable[[Path], bool]
 
@@ -42,14 +32,14 @@ _NAMED = 3
 
 
 @dataclass
-class _State:
+class SavedGuard:
     """What another process needs in order to finish."""
 
     workspace: Path
     work_trees: dict[Path, Path]
     baseline: Baseline = field(default_factory=Baseline)
     copies: list[PrivateCopy] = field(default_factory=list[PrivateCopy])
-    committed: list[BranchTips] = field(default_factory=list[BranchTips])
+    branch_tips: list[BranchTips] = field(default_factory=list[BranchTips])
     settings: dict[Path, list[Path]] = field(default_factory=dict[Path, list[Path]])
     """The config files and hook folders that each of the work trees is known to have."""
     began: float = field(default_factory=time.time)
@@ -58,44 +48,57 @@ class _State:
 class WorkTreeGuard:
     """Mounts private copies over hooks and config in the work tree, and quarantines the rest."""
 
-    def __init__(
-        self,
+    def __init__(self, state: SavedGuard, folder: Path, report: Report) -> None:
+        self.mounts: list[Mount] = []
+        self.notes: list[str] = []
+        self.system_config = ""
+        self._state, self._folder, self._report = state, folder, report
+        self._git = HostGit(state.workspace)
+        self._user = sources(user_configs(), self._git)
+        self._real_git_dirs = RealGitDirs(state.work_trees)
+        self._still_synced: dict[Path, Path] | None = None
+        """The sync's own map of work trees, from which it drops those that the user replaces."""
+        self._checked: dict[Path, tuple[float, files.Stamps]] = {}
+        self._installing: dict[Path, float] = {}
+        self._finished: dict[Path, list[Path]] = {}
+        self._saved = b""
+
+    @classmethod
+    def create(
+        cls,
         workspace: Path,
         work_trees: dict[Path, Path],
         candidates: list[Path],
         folder: Path,
         report: Report,
         unapplied: Path,
-    ) -> None:
-        """`unapplied` is to take what the command writes to the private copies."""
+    ) -> "WorkTreeGuard":
+        """Makes the private copies, and notes which hooks and settings are the user's.
+
+        The folder `unapplied` is to take what the command writes to the private copies.
+        """
         # The workspace may be a subfolder that holds the hooks of its repository.
         above = [found for found in [enclosing(workspace)] if found and found[0] != workspace]
-        self._open(_State(workspace, dict(above) | work_trees), folder, report)
-        self._given = work_trees
+        guard = cls(SavedGuard(workspace, dict(above) | work_trees), folder, report)
+        guard._still_synced = work_trees
         setup = user_setup(workspace)
-        self.system_config = os.fsdecode(setup.system_config())
-        named = folder / "named"
-        too_large = setup.copy_named_files([*work_trees.values()], named)
-        self.notes = [f"{path} is too large to copy, so git lacks some of it" for path in too_large]
-        if setup.signs():
-            self.notes.append("commits and tags are unsigned, since your signing key stays outside")
-        self._make_copies(unapplied)
-        self.mounts = [Mount(each.copy, each.original, False) for each in self._state.copies]
-        self.mounts += [Mount(named, GIT_FILES, read_only=True)] if named.exists() else []
+        guard.system_config = os.fsdecode(setup.system_config())
+        named, guard.notes = setup.share_named_files([*work_trees.values()], folder / "named")
+        guard._make_copies(unapplied)
+        guard.mounts = [Mount(each.copy, each.original, False) for each in guard._state.copies]
+        guard.mounts += named
         # What another run's sandbox has just written must not pass for the user's.
-        is_users = self._update_copies(lambda path: not setup.is_unchecked(path))
-        for candidate in self._folders(candidates):
-            self._check(candidate, is_users, final=False)
-        self._installing.clear()
-        self._save()
+        is_users = guard._update_copies(lambda path: not setup.is_unchecked(path))
+        for candidate in guard._folders(candidates):
+            guard._scan(candidate, is_users, final=False)
+        guard._installing.clear()
+        guard._save()
+        return guard
 
     @classmethod
     def reopen(cls, folder: Path, report: Report) -> "WorkTreeGuard":
         """Returns the guard of a run whose processes were all killed, for `finish`."""
-        guard = cls.__new__(cls)
-        guard._open(pickle.loads((folder / "state").read_bytes()), folder, report)
-        guard.mounts, guard.notes = [], []
-        return guard
+        return cls(state_file.load(folder, SavedGuard), folder, report)
 
     def check(self, candidates: list[Path], made_by_user: MadeByUser) -> bool:
         """Updates the private copies and checks what changed. It costs a `stat` for each file.
@@ -105,24 +108,24 @@ class WorkTreeGuard:
         self._release_replaced()
         is_users = self._update_copies(made_by_user)
         now, previous, self._checked = time.monotonic(), self._checked, {}
-        checks: list[RepositoryScan] = []
+        scans: list[RepositoryScan] = []
         for folder in self._folders(candidates):
             due, seen = previous.get(folder, (0, {}))
             if now >= due or any(files.stamp(path) != stamp for path, stamp in seen.items()):
-                checks.append(self._check(folder, is_users, final=False))
-                seen = checks[-1].seen
+                scans.append(self._scan(folder, is_users, final=False))
+                seen = scans[-1].seen
                 due = now + _REREAD if all(map(files.is_settled, seen.values())) else now
             self._checked[folder] = due, seen
-        if checks:
+        if scans:
             self._save()
-        return any(check.has_quarantined for check in checks)
+        return any(scan.has_quarantined for scan in scans)
 
     def finish(self, candidates: list[Path], made_by_user: MadeByUser) -> None:
         """Checks everything once more, and reports what the command wrote to the private copies."""
         self._release_replaced()
         is_users = self._update_copies(made_by_user)
         for folder in self._folders(candidates):
-            self._check(folder, is_users, final=True)
+            self._scan(folder, is_users, final=True)
             self._finished[folder] = _git_dirs_of(folder)
         for copy in self._state.copies:
             if written := copy.finish():
@@ -134,48 +137,35 @@ class WorkTreeGuard:
         """Checks the command's worktrees and submodules that became repositories after `finish`."""
         for folder in self._folders(candidates):
             if self._finished.get(folder) != _git_dirs_of(folder):
-                self._check(folder, self._is_committed, final=True)
-
-    def _open(self, state: _State, folder: Path, report: Report) -> None:
-        self._state, self._folder, self._report = state, folder, report
-        self._git = HostGit(state.workspace)
-        self._user = sources(user_configs(), self._git)
-        self._covered = RealGitDirs(state.work_trees)
-        self._given: dict[Path, Path] | None = None
-        self._checked: dict[Path, tuple[float, dict[Path, files.Stamp]]] = {}
-        self._installing: dict[Path, float] = {}
-        self._finished: dict[Path, list[Path]] = {}
-        self._saved = b""
+                self._scan(folder, self._is_committed, final=True)
 
     def _save(self) -> None:
-        if (state := pickle.dumps(self._state)) != self._saved:
-            paths.write_private(self._folder / "state", state)
-            self._saved = state
+        self._saved = state_file.save(self._folder, self._state, unless=self._saved)
 
     def _folders(self, candidates: list[Path]) -> list[Path]:
-        others = (each for each in candidates if not self._covered.holds(each))
+        others = (each for each in candidates if not self._real_git_dirs.holds(each))
         return list(dict.fromkeys([*self._state.work_trees, *others]))
 
-    def _check(self, folder: Path, is_users: MadeByUser, final: bool) -> RepositoryScan:
+    def _scan(self, folder: Path, is_users: MadeByUser, final: bool) -> RepositoryScan:
         state = self._state
-        check = RepositoryScan(
+        scan = RepositoryScan(
             state.workspace,
             state.baseline,
             self._git,
             self._user,
-            self._covered,
+            self._real_git_dirs,
             is_users,
             self._report,
             final,
         )
         git_dir = state.work_trees.get(folder)
-        check.see([folder / ".git"] if git_dir and not os.path.isdir(folder / ".git") else [])
+        scan.depend_on([folder / ".git"] if git_dir and not os.path.isdir(folder / ".git") else [])
         # A `.git` link cannot have a mount on it. Once it leads elsewhere, the repository is new.
         if not git_dir or git_dir not in (folder, git_dir_of(folder)):
             if self._was_moved_in(folder, is_users):
-                check.is_users = lambda path: self._is_old(path) or is_users(path)
-            check.repository(folder)
-            return check
+                scan.is_users = lambda path: self._is_old(path) or is_users(path)
+            scan.check_repository(folder)
+            return scan
         own, common = sources(configs_of(git_dir), self._git), common_dir_of(git_dir)
         known = state.settings.setdefault(folder, [])
         # What the user has just named in the repository's own config is theirs as it stands.
@@ -183,12 +173,12 @@ class WorkTreeGuard:
         now = time.monotonic()
         for new in {*direct.configs, *direct.hook_folders(folder)}.difference(known):
             known.append(new)
-            root, links = files.route(new.parent if is_husky(new) else new)
+            root, links = files.route(hooks_root(new))
             self._installing |= dict.fromkeys([root, *links], now + _INSTALLING)
         roots = [root for root, until in self._installing.items() if now <= until]
-        check.is_users = lambda path: files.within(path, roots) or is_users(path)
-        check.sources(own, common, folder)
-        return check
+        scan.is_users = lambda path: files.within(path, roots) or is_users(path)
+        scan.check_sources(own, common, folder)
+        return scan
 
     def _was_moved_in(self, folder: Path, is_users: MadeByUser) -> bool:
         """Tells whether the user has brought the repository here whole, which renews no file."""
@@ -199,23 +189,23 @@ class WorkTreeGuard:
 
     def _is_old(self, path: Path) -> bool:
         stamp = files.stamp(path)
-        return bool(stamp and 0 < stamp[2] < self._state.began * 1e9)
+        return bool(stamp and stamp.is_settled and stamp.changed_ns < self._state.began * 1e9)
 
     def _is_committed(self, path: Path) -> bool:
-        return any(commits.holds(path) for commits in self._state.committed)
+        return any(commits.holds(path) for commits in self._state.branch_tips)
 
     def _release_replaced(self) -> None:
         """Takes a repository that the user has replaced as it stands, and checks it from now on.
 
         Its private directory is no longer mounted, and its owner has dropped it from `work_trees`.
         """
-        state, given = self._state, self._given
+        state, synced = self._state, self._still_synced
         inside = (top for top in state.work_trees if top.is_relative_to(state.workspace))
-        for top in [top for top in inside if given is not None and top not in given]:
+        for top in [top for top in inside if synced is not None and top not in synced]:
             del state.work_trees[top]
-            self._covered = RealGitDirs(state.work_trees)
+            self._real_git_dirs = RealGitDirs(state.work_trees)
             self._checked.pop(top, None)
-            self._check(top, lambda _: True, final=False)
+            self._scan(top, lambda _: True, final=False)
 
     def _make_copies(self, unapplied: Path) -> None:
         state = self._state
@@ -226,13 +216,18 @@ class WorkTreeGuard:
             inside = state.workspace in path.parents and not is_in_rebuildable(
                 str(path.relative_to(state.workspace))
             )
-            if inside and not holds_repository and not taken and not self._covered.holds(path):
+            if (
+                inside
+                and not holds_repository
+                and not taken
+                and not self._real_git_dirs.holds(path)
+            ):
                 kept = unapplied / path.relative_to(state.workspace)
                 copy = PrivateCopy(path, self._folder / "copies" / str(number), kept)
                 state.copies += [copy] if copy.create(is_folder) else []
         for top, git_dir in state.work_trees.items():
             if self._git.program and any(top in copy.original.parents for copy in state.copies):
-                state.committed.append(BranchTips.now(Git(self._git.program, git_dir)))
+                state.branch_tips.append(BranchTips.now(Git(self._git.program, git_dir)))
 
     def _obeyed(self) -> Iterator[tuple[Path, bool]]:
         """Yields the real paths that git runs or reads as config, and whether each is a folder."""
@@ -242,7 +237,7 @@ class WorkTreeGuard:
             yield from ((files.route(config)[0], False) for config in own.configs)
             named = [*self._user.hook_folders(top), *own.hook_folders(top)]
             for folder in (common_dir_of(git_dir) / "hooks", *named):
-                yield files.route(folder.parent if is_husky(folder) else folder)[0], True
+                yield files.route(hooks_root(folder))[0], True
                 for hook in hooks_in(folder):
                     yield files.route(hook)[0], False
 

@@ -1,7 +1,6 @@
 """Private copies of the work tree's hooks and config files, for a sandbox to write instead."""
 
 import hashlib
-import os
 import stat
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -34,7 +33,7 @@ class PrivateCopy:
     """The folders that were made on the host for the mount to stand on, innermost first."""
     copied: dict[Path, str] = field(default_factory=dict[Path, str])
     """What was last put into the copy, by path within it."""
-    stamps: dict[Path, files.Stamp] = field(default_factory=dict[Path, files.Stamp])
+    stamps: files.Stamps = field(default_factory=dict[Path, files.FileStamp | None])
     kept: list[Path] = field(default_factory=list[Path])
 
     @property
@@ -47,11 +46,8 @@ class PrivateCopy:
     def create(self, is_folder: bool) -> bool:
         """Makes the copy, and a missing folder. Returns False if there can be none."""
         try:
-            if is_folder and not os.path.lexists(self.original):
-                for folder in reversed((self.original, *self.original.parents)):
-                    if not os.path.lexists(folder):
-                        files.create_folder(folder)
-                        self.made.insert(0, folder)
+            if is_folder:
+                self.made = files.create_folders(self.original)
             found = self.original.lstat()
             entries = _entries(self.original, _ENTRY_LIMIT + 1)
             sizes = (path.lstat().st_size for path in entries.values())
@@ -84,8 +80,8 @@ class PrivateCopy:
         entries = _entries(self.original, _ENTRY_LIMIT)
         for name in sorted({*entries, *self.copied}):
             source, target = self.original / name, self.copy / name
-            stamp = files.stamp(source)
-            if stamp == self.stamps.get(name) and files.is_settled(stamp):
+            stamp, earlier = files.stamp(source), self.stamps.get(name)
+            if stamp == earlier and files.is_settled(earlier):
                 continue
             # The command can stand in the way, as with a link in place of a folder.
             with suppress(OSError):
@@ -135,7 +131,10 @@ def _digest(path: Path) -> str:
         return ""
     if text := files.link_at(path):
         return f"link {text}"
-    return f"{hashlib.sha256(content).hexdigest()} {files.is_executable(path)}"
+    is_executable = False
+    with suppress(OSError):
+        is_executable = bool(path.lstat().st_mode & stat.S_IXUSR)
+    return f"{hashlib.sha256(content).hexdigest()} {is_executable}"
 
 
 def _copy(source: Path, target: Path, in_place: bool) -> None:

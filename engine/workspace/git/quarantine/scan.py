@@ -1,30 +1,20 @@
 """Renames what would make the host's git run a program that a sandbox wrote. Deletes nothing."""
 
+import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ....record.events import Quarantined
 from ... import files
-from ...nofollow import is_too_deep
+from ...nofollow import is_too_deep, open_folder
 from ...report import Report
 from ..config import ConfigEntry, HostGit, render
 from ..config_allowlist import is_allowed
-from ..repositories import (
-    ConfigSources,
-    RealGitDirs,
-    common_dir_of,
-    configs_of,
-    git_dir_of,
-    holds_repository,
-    hooks_in,
-    is_git_dir,
-    is_husky,
-    modules_of,
-    sources,
-    target_of,
-)
+from ..repositories import common_dir_of, configs_of, git_dir_of, may_be_git_dir, target_of
+from .sources import ConfigSources, hooks_in, is_husky, sources
 
 # A short run needs neither pattern, so each is compiled at its first use.
 _EXEC_STEP = rb"(?m)^\s*(x|exec)\s"
@@ -47,8 +37,21 @@ class Baseline:
     links: dict[Path, str] = field(default_factory=dict[Path, str])
     hooks: set[tuple[str, bytes]] = field(default_factory=set[tuple[str, bytes]])
     """Each hook's name and content. A copy of one may be anywhere."""
-    stamped: dict[files.Stamp, bytes] = field(default_factory=dict[files.Stamp, bytes])
+    stamped: dict[files.FileStamp, bytes] = field(default_factory=dict[files.FileStamp, bytes])
     """The contents that were accepted, by the stamp that each had."""
+
+
+class RealGitDirs:
+    """The real git directories, which no sandbox writes."""
+
+    def __init__(self, work_trees: dict[Path, Path]) -> None:
+        git_dirs = [*work_trees.values(), *map(common_dir_of, work_trees.values())]
+        # A worktree may lie in the folder of its bare repository.
+        self._is_git_dir = dict.fromkeys(work_trees, False) | dict.fromkeys(git_dirs, True)
+
+    def holds(self, path: Path) -> bool:
+        nearest = next((at for at in (path, *path.parents) if at in self._is_git_dir), None)
+        return bool(nearest and self._is_git_dir[nearest])
 
 
 @dataclass
@@ -60,56 +63,56 @@ class RepositoryScan:
     git: HostGit
     user: ConfigSources
     """The user's system and global settings."""
-    covered: RealGitDirs
+    real_git_dirs: RealGitDirs
     is_users: Callable[[Path], bool]
     report: Report
     final: bool = False
     """The sandbox has gone, so nothing is half written."""
-    seen: dict[Path, files.Stamp] = field(default_factory=dict[Path, files.Stamp])
+    seen: files.Stamps = field(default_factory=dict[Path, files.FileStamp | None])
     """All that the outcome depends on."""
     has_quarantined: bool = False
 
-    def repository(self, folder: Path) -> None:
+    def check_repository(self, folder: Path) -> None:
         """Checks a folder that has a `.git` or a `HEAD`."""
         if is_too_deep(folder):
-            self._deep(folder)
+            self._check_too_deep(folder)
             return
-        self.see(folder / name for name in ("HEAD", "objects", "refs", "commondir"))
-        self._pointer(folder / ".git")
-        git_dirs = [*filter(None, [git_dir_of(folder)]), *filter(is_git_dir, [folder])]
+        self.depend_on(folder / name for name in ("HEAD", "objects", "refs", "commondir"))
+        self._check_pointer(folder / ".git")
+        git_dirs = [*filter(None, [git_dir_of(folder)]), *filter(may_be_git_dir, [folder])]
         for git_dir in git_dirs:
-            self._pointer(git_dir / "commondir")
+            self._check_pointer(git_dir / "commondir")
             common = common_dir_of(git_dir)
             configs = configs_of(git_dir)
             for config in configs:
-                self._config(config)
-            self.sources(sources(configs, self.git), common, folder)
-            self._rebase_plan(git_dir / "rebase-merge/git-rebase-todo")
-            if self._is_writable(git_dir) and self._reach(git_dir / "modules"):
-                git_dirs += modules_of(git_dir)  # One with no work tree is used again later.
+                self._check_config(config)
+            self.check_sources(sources(configs, self.git), common, folder)
+            self._check_rebase_plan(git_dir / "rebase-merge/git-rebase-todo")
+            if self._is_writable(git_dir) and self._resolve(git_dir / "modules"):
+                git_dirs += _possible_modules(git_dir)  # One with no work tree is used again later.
 
-    def sources(self, own: ConfigSources, common_dir: Path, work_tree: Path) -> None:
+    def check_sources(self, own: ConfigSources, common_dir: Path, work_tree: Path) -> None:
         """Checks the files that a repository's settings bring in, and its hooks."""
         for config in (*self.user.configs, *own.configs):
-            self._config(config)
+            self._check_config(config)
         folders = [*self.user.hook_folders(work_tree), *own.hook_folders(work_tree)]
         for folder in dict.fromkeys([common_dir / "hooks", *folders]):
-            self._reach(folder)
-            self.see([files.route(folder.parent if is_husky(folder) else folder / "_")[0]])
+            self._resolve(folder)
+            self.depend_on([files.route(folder.parent if is_husky(folder) else folder / "_")[0]])
             for hook in hooks_in(folder):
-                self._hook(hook)
+                self._check_hook(hook)
 
-    def see(self, paths: Iterable[Path]) -> None:
+    def depend_on(self, paths: Iterable[Path]) -> None:
         """Notes that the outcome depends on these paths."""
         self.seen |= {path: files.stamp(path) for path in paths if path not in self.seen}
 
     def _is_writable(self, path: Path) -> bool:
-        return path.is_relative_to(self.workspace) and not self.covered.holds(path)
+        return path.is_relative_to(self.workspace) and not self.real_git_dirs.holds(path)
 
-    def _reach(self, path: Path) -> Path | None:
+    def _resolve(self, path: Path) -> Path | None:
         """Returns the real path, after quarantining any new link on the way to it."""
         real, links = files.route(path)
-        self.see([*links, real])
+        self.depend_on([*links, real])
         for link, text in links.items():
             if self._is_writable(link) and self.baseline.links.get(link) != text:
                 if not self.is_users(link):
@@ -117,9 +120,9 @@ class RepositoryScan:
                 self.baseline.links[link] = text
         return real
 
-    def _changed(self, path: Path) -> tuple[Path, bytes] | None:
+    def _read_if_suspect(self, path: Path) -> tuple[Path, bytes] | None:
         """Returns the real path and content of a file that a sandbox may have changed."""
-        real = self._reach(path)
+        real = self._resolve(path)
         content = files.read(real) if real and self._is_writable(real) else None
         if not real or not content:
             return None
@@ -130,37 +133,40 @@ class RepositoryScan:
 
     def _accepts(self, real: Path, content: bytes, is_known: bool) -> bool:
         """On a tmpfs, a write through a mapping leaves the time of the user's last change."""
-        is_unstamped = self.baseline.stamped.get(files.stamp(real), content) != content
+        now = files.stamp(real)
+        is_unstamped = now and self.baseline.stamped.get(now, content) != content
         if not is_known and (is_unstamped or not self.is_users(real)):
             return False
-        if (stamp := self.seen[real]) and files.is_settled(stamp):
+        if (stamp := self.seen[real]) and stamp.is_settled:
             self.baseline.stamped[stamp] = content
         return True
 
-    def _deep(self, folder: Path) -> None:
+    def _check_too_deep(self, folder: Path) -> None:
         """Moves a repository up, since git reaches by a relative path what is too long here."""
-        if folder not in self.baseline.contents and holds_repository(folder):
+        if folder not in self.baseline.contents and _holds_repository(folder):
             if self.is_users(folder):
                 self.baseline.contents[folder] = b""
             else:
                 self._quarantine(folder, "too deep to check", into=self.workspace)
 
-    def _pointer(self, pointer: Path) -> None:
-        changed, target = self._changed(pointer), target_of(pointer)
+    def _check_pointer(self, pointer: Path) -> None:
+        changed, target = self._read_if_suspect(pointer), target_of(pointer)
         if not changed:
             if target:
-                self._reach(target)
+                self._resolve(target)
             return
         real, links = files.route(target or Path("/"))
-        known = not links and (real.is_relative_to(self.workspace) or self.covered.holds(real))
+        known = not links and (
+            real.is_relative_to(self.workspace) or self.real_git_dirs.holds(real)
+        )
         if not known or not (pointer.name == ".git" or pointer.parent.parent == real / "worktrees"):
             self._quarantine(changed[0], "would send git to another folder for its settings")
 
-    def _config(self, config: Path) -> None:
-        if not self.git.program or not (changed := self._changed(config)):
+    def _check_config(self, config: Path) -> None:
+        if not self.git.program or not (changed := self._read_if_suspect(config)):
             return
         real, content = changed
-        original = self.git.parse(self.baseline.contents.get(real, b"")) or []
+        original = self.git.entries(self.baseline.contents.get(real))
         if (entries := self.git.parse(content)) is None:
             # One that is cut short stops git, and may be a copy that is under way.
             if self.final or files.is_unreadable(content):
@@ -184,14 +190,14 @@ class RepositoryScan:
             return is_allowed(*entry)
         # A submodule's points back here, or is gone, as after `git rm`.
         work_tree, links = files.route(config.parent / (entry[1] or ""))
-        self.see([work_tree, work_tree / ".git"])
+        self.depend_on([work_tree, work_tree / ".git"])
         if links or not self._is_writable(work_tree):
             return False
         is_empty = not set(files.names_in(work_tree)) - {".git"}
         return is_empty or git_dir_of(work_tree) == config.parent
 
-    def _hook(self, hook: Path) -> None:
-        if not (real := self._reach(hook)):
+    def _check_hook(self, hook: Path) -> None:
+        if not (real := self._resolve(hook)):
             return
         content = files.read(real)
         if not content:
@@ -202,9 +208,9 @@ class RepositoryScan:
         elif not re.fullmatch(_LFS_HOOK, content):
             self._quarantine(real, "a new or changed hook")
 
-    def _rebase_plan(self, plan: Path) -> None:
+    def _check_rebase_plan(self, plan: Path) -> None:
         """Waits for the run's end, since the rebase may be under way."""
-        changed = self._changed(plan)
+        changed = self._read_if_suspect(plan)
         if (
             changed
             and self.final
@@ -231,3 +237,27 @@ class RepositoryScan:
         self.report(
             Quarantined(msg=message, path=str(path), reason=reason, kept=kept and str(kept))
         )
+
+
+def _holds_repository(folder: Path) -> bool:
+    """Tells whether there may be a repository at or under the folder, however long its path."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    try:
+        with ExitStack() as opened:
+            opened.callback(os.close, top := open_folder(folder))
+            levels = os.fwalk(dir_fd=top, onerror=fail)
+            names = (name for _, folders, others, _ in levels for name in (*folders, *others))
+            return any(name.lower() in (".git", "head") for name in names)
+    except (OSError, RecursionError):
+        return True
+
+
+def _possible_modules(git_dir: Path) -> Iterator[Path]:
+    """Yields the git directories of a repository's submodules."""
+    for parent, folders, _ in (git_dir / "modules").walk():
+        if may_be_git_dir(parent):
+            folders.clear()
+            yield parent

@@ -5,8 +5,6 @@ it counts only if its target points back, or if the user has mounted the target.
 """
 
 import os
-from collections.abc import Container, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,7 +13,7 @@ from ... import files
 from ..command import GitError
 from ..config import HostGit, is_true
 from ..directory import Directory
-from ..repositories import common_dir_of, git_dir_of, target_of
+from ..repositories import common_dir_of, git_dir_of, is_repository, modules_of, target_of
 from .state import Checkout, Layout
 
 # Git allows five.
@@ -48,13 +46,10 @@ def discover(workspace: Path, candidates: list[Path], mounted: list[Path]) -> Di
             found.notes.append(f"{dot_git} is a link, which the command can replace")
         elif os.path.isfile(dot_git):
             found.pointers.append(dot_git)
-        if not (git_dir := git_dir_of(folder)) or not is_repository(
-            common := common_dir_of(git_dir)
-        ):
+        git_dir = git_dir_of(folder)
+        if not git_dir or not is_repository(common := common_dir_of(git_dir)):
             continue
-        is_known = common in found.commons or any(
-            git_dir in each for each in found.commons.values()
-        )
+        is_known = common in found.commons or any(git_dir in at for at in found.commons.values())
         if common != git_dir and not _points_back(git_dir, common, dot_git):
             found.notes.append(f"git does not work in {folder}: run `git worktree repair` there")
         elif (
@@ -80,24 +75,6 @@ def discover(workspace: Path, candidates: list[Path], mounted: list[Path]) -> Di
     return found
 
 
-def is_repository(folder: Path) -> bool:
-    return os.path.isfile(folder / "HEAD") and all(
-        os.path.isdir(folder / name) for name in ("objects", "refs")
-    )
-
-
-def modules_of(git_dir: Directory, known: Container[Path] = ()) -> Iterator[str]:
-    """Yields the git directories of a worktree's submodules, relative to its own, less `known`."""
-    ahead = ["modules"]
-    for name in (each for each in ahead if git_dir.path / each not in known):
-        with suppress(OSError):
-            inner = git_dir.names(name)
-            if inner.get("HEAD") is False and inner.get("objects") and name != "modules":
-                yield name
-            elif name.count("/") < 32:
-                ahead += sorted(f"{name}/{each}" for each, is_folder in inner.items() if is_folder)
-
-
 def read_layout(common: Path, shown: dict[Path, Path | None], git: HostGit) -> Layout:
     """Describes a repository, given the work tree of each of its git directories that is shown."""
     if not git.program:
@@ -112,7 +89,7 @@ def read_layout(common: Path, shown: dict[Path, Path | None], git: HostGit) -> L
     if (entries := git.parse(directory.read("config") or b"")) is None:
         raise GitError("git cannot read its config")
     config = dict(entries)
-    own = dict(git.parse(directory.read("config.worktree") or b"") or [])
+    own = dict(git.entries(directory.read("config.worktree")))
     checkouts = [Checkout(git_dir, work_tree) for git_dir, work_tree in shown.items()]
     others = [
         each for each in (common, *linked) if each not in shown and os.path.isfile(each / "HEAD")

@@ -8,19 +8,18 @@ from pathlib import Path
 from ..command import Git, GitError, lines
 from ..config import ConfigEntry, HostGit
 from ..directory import Busy, Directory
-from ..user_setup.settings import repository_config
+from ..user_setup.settings import user_setup
 from . import refs
-from .index import GITLINK, stages
-from .reader import RepositoryReader
+from .base_repository import BaseRepository
 from .state import GitState, Key, Layout, Updates, select
 
-KEPT = "CRENEL_HEAD"
+_KEPT_REF = "CRENEL_HEAD"
 """Its reflog keeps what Crenel replaced from `git gc`. It is in no list of refs."""
 # With more different reflog messages than this, refs are moved under a single one.
 _MESSAGE_LIMIT = 8
 
 
-class HostRepository(RepositoryReader):
+class HostRepository(BaseRepository):
     def __init__(
         self, layout: Layout, git: HostGit, scratch: Path | None, workspace: Path | None
     ) -> None:
@@ -35,14 +34,14 @@ class HostRepository(RepositoryReader):
         is_bare = self.layout.is_bare and git_dir in (None, self.layout.common)
         return Git(self._program, git_dir or self.layout.common, is_bare)
 
-    def own_config(self, git_dir: Path, name: str) -> list[ConfigEntry]:
+    def own_config(self, git_dir: Path) -> list[ConfigEntry]:
         """Returns the entries of a config file as they stand, credentials and all."""
-        return self._git.parse(self.directory(git_dir).read(name) or b"") or []
+        return self._git.entries(self.directory(git_dir).read("config"))
 
-    def addressed(self) -> set[str]:
+    def remotes_with_address(self) -> set[str]:
         """Returns the remotes and submodules that have an address, as in `remote.origin`."""
         common = self.layout.common
-        settings = [key for key, _ in self.own_config(common, "config")]
+        settings = [key for key, _ in self.own_config(common)]
         settings += (name.partition(":")[2] for name in self.state.of_kind(common, "config"))
         return {key.rpartition(".")[0] for key in settings if key.endswith((".url", ".pushurl"))}
 
@@ -63,10 +62,10 @@ class HostRepository(RepositoryReader):
         oids = sorted(oid for oid, kind in types.items() if kind != "blob")
         if blobs := [f"100644 blob {oid}\t{oid}" for oid in types.keys() - oids]:
             oids.append(git.run("mktree", "--missing", stdin=lines(blobs)).strip())
-        if steps := [f"start\nupdate {KEPT} {oid}\ncommit" for oid in oids]:
+        if steps := [f"start\nupdate {_KEPT_REF} {oid}\ncommit" for oid in oids]:
             # Once its reflog has expired it dangles, and `git fsck` would reject the next entry.
-            if not git.run("rev-parse", "-q", "--verify", f"{KEPT}^{{object}}", allow=1):
-                git.run("update-ref", "-d", KEPT)
+            if not git.run("rev-parse", "-q", "--verify", f"{_KEPT_REF}^{{object}}", allow=1):
+                git.run("update-ref", "-d", _KEPT_REF)
             options = "--create-reflog", "-m", "crenel: replaced", "--stdin"
             git.run("update-ref", *options, stdin=lines(steps))
 
@@ -91,12 +90,14 @@ class HostRepository(RepositoryReader):
     def _write(
         self, updates: Updates, source: GitState | None, messages: dict[Key, str], done: list[Key]
     ) -> None:
-        git_dirs = sorted({key[0] for key in updates})
+        git_dirs = sorted({key.git_dir for key in updates})
         with ExitStack() as locks:
             # While an index is locked, the user's git cannot commit half of the change.
-            for git_dir in {key[0] for key in updates if key[1] == "index" or key[2] == "HEAD"}:
+            for git_dir in {
+                key.git_dir for key in updates if key.kind == "index" or key.name == "HEAD"
+            }:
                 locks.enter_context(Directory(git_dir).locked_recoverably("index"))
-            if self._differs():
+            if self._stamps_differ():
                 raise Busy(f"{self.layout.common} is changing")
             indexes = {
                 git_dir: self.state.indexes[git_dir].changed(
@@ -109,12 +110,13 @@ class HostRepository(RepositoryReader):
             def written(keys: list[Key]) -> None:
                 done.extend(keys)
                 for key in keys:
-                    if key[1] != "index":
+                    if key.kind != "index":
                         self.state.put(key, updates[key])
 
-            self.forget()
-            if shallow := [key for key in updates if key[1] == "shallow"]:
-                self._write_shallow(select(updates, "shallow", self.layout.common))
+            self.mark_changed()
+            if shallow := [key for key in updates if key.kind == "shallow"]:
+                with Directory(self.layout.common).locked_recoverably("shallow"):
+                    self._write_shallow(updates)
                 written(shallow)
             for keys in self._transactions(updates, messages):
                 self._write_refs({key: updates[key] for key in keys}, messages)
@@ -122,28 +124,29 @@ class HostRepository(RepositoryReader):
             for git_dir, index in indexes.items():
                 Directory(git_dir).write("index", index.content, index.modified_ns)
                 self.state.indexes[git_dir] = index
-                written([key for key in updates if key[:2] == (git_dir, "index")])
+                written([key for key in updates if key.git_dir == git_dir and key.kind == "index"])
+            writers = {"stash": self._write_stash, "config": self._write_setting}
             for key, value in updates.items():
-                if key[1] in ("stash", "config", "operation", "file"):
-                    self._write_other(key, value)
+                if key.kind in ("stash", "config", "operation", "file"):
+                    writers.get(key.kind, self._write_file)(key, value)
                     written([key])
 
     def _transactions(self, updates: Updates, messages: dict[Key, str]) -> list[list[Key]]:
         """Orders changes to refs so that `HEAD` never names a branch that is missing."""
-        keys = [key for key in updates if key[1] == "ref"]
-        made = {key[2] for key in keys if updates[key]}
+        keys = [key for key in updates if key.kind == "ref"]
+        made = {key.name for key in keys if updates[key]}
         above = {parent for name in made for parent in refs.parents(name)}
         is_varied = len({messages.get(key) for key in keys}) > _MESSAGE_LIMIT
         groups: dict[tuple[int, Path, str], list[Key]] = {}
         for key in keys:
             value = updates[key]
             if value is None:
-                in_the_way = key[2] in above or made.intersection(refs.parents(key[2]))
-                order = 0 if in_the_way else 3, key[0], ""
-            elif key[2] == "HEAD" or value.startswith(refs.SYMBOLIC):
-                order = 2, key[0], key[2]
+                in_the_way = key.name in above or made.intersection(refs.parents(key.name))
+                order = 0 if in_the_way else 3, key.git_dir, ""
+            elif key.name == "HEAD" or value.startswith(refs.SYMBOLIC):
+                order = 2, key.git_dir, key.name
             else:
-                order = 1, key[0], "" if is_varied else messages.get(key, "")
+                order = 1, key.git_dir, "" if is_varied else messages.get(key, "")
             groups.setdefault(order, []).append(key)
         return [groups[order] for order in sorted(groups)]
 
@@ -160,44 +163,25 @@ class HostRepository(RepositoryReader):
             for key, new in updates.items():
                 old = self.state.get(key) or ""
                 is_comparable = not old.startswith(refs.SYMBOLIC)
-                steps.append(f"update {key[2]}\0{new}\0" if new else f"delete {key[2]}\0")
+                steps.append(f"update {key.name}\0{new}\0" if new else f"delete {key.name}\0")
                 steps.append(f"{old or '0' * len(new or '')}\0" if is_comparable else "\0")
             options = "--no-deref", "-z", "--stdin"
             self.git(git_dir).run("update-ref", *message, *options, stdin="".join(steps))
         except GitError as error:
             raise Busy(str(error)) if "lock" in str(error) else error from None
 
-    def _write_shallow(self, changes: dict[str, str | None]) -> None:
-        directory = Directory(self.layout.common)
-        merged = self.state.of_kind(self.layout.common, "shallow") | changes
-        with directory.locked_recoverably("shallow"):
-            if commits := sorted(oid for oid, value in merged.items() if value is not None):
-                directory.write("shallow", lines(commits).encode())
-            else:
-                directory.remove("shallow")
+    def _write_setting(self, key: Key, value: str | None) -> None:
+        file, _, setting = key.name.partition(":")
+        git, command = self.git(), ("config", f"--file={key.git_dir / file}")
+        if value is None:
+            git.run(*command, "--unset-all", "--", setting, allow=5)
+            return
+        for number, each in enumerate(value.split("\0")):
+            git.run(*command, "--add" if number else "--replace-all", "--", setting, each)
 
-    def _write_other(self, key: Key, value: str | None) -> None:
-        git_dir, kind, name = key
-        if kind == "stash":
-            self._write_stash(name, value)
-        elif kind == "config":
-            file, _, setting = name.partition(":")
-            command = "config", f"--file={git_dir / file}"
-            first, *others = [None] if value is None else value.split("\0")
-            if first is None:
-                self.git().run(*command, "--unset-all", "--", setting, allow=5)
-            else:
-                self.git().run(*command, "--replace-all", "--", setting, first)
-            for other in others:
-                self.git().run(*command, "--add", "--", setting, other or "")
-        elif value is None:
-            Directory(git_dir).remove(name, keep=0 if kind == "operation" else 1)
-        else:
-            Directory(git_dir).write(name, os.fsencode(value))
-
-    def _write_stash(self, oid: str, message: str | None) -> None:
+    def _write_stash(self, key: Key, message: str | None) -> None:
         """Puts an entry on top, and only then drops any that it replaces."""
-        git, top = self.git(), 0
+        git, oid, top = self.git(), key.name, 0
         entries = [commit for commit, _ in reversed(self._stash_log())]
         if message is not None:
             git.run("update-ref", "--create-reflog", "-m", message or "WIP", refs.STASH, oid)
@@ -215,12 +199,8 @@ class HostRepository(RepositoryReader):
     def log(self, git_dir: Path, name: str, size: int) -> bytes:
         if not self.layout.is_reftable:
             return super().log(git_dir, name, size)
-        options = (
-            "-g",
-            f"-{size // 200 + 1}",
-            "--date=raw",
-            "--format=%H%x00%gn <%ge>%x00%gd%x00%gs",
-        )
+        form = "--format=%H%x00%gn <%ge>%x00%gd%x00%gs"
+        options = "-g", f"-{size // 200 + 1}", "--date=raw", form
         listing = self.git(git_dir).run("log", *options, name, "--", allow=128)
         entries: list[str] = []
         previous = ""
@@ -231,10 +211,10 @@ class HostRepository(RepositoryReader):
             previous = oid
         return os.fsencode(lines(entries))
 
-    def _view(self, entries: list[ConfigEntry], config_file: Path) -> list[ConfigEntry]:
+    def _filter_config(self, entries: list[ConfigEntry], config_file: Path) -> list[ConfigEntry]:
         if not self._workspace:
             return entries
-        view = repository_config(entries, config_file, self._workspace)
+        view = user_setup(self._workspace).repository_entries(entries, config_file)
         return [entry for entry in view if entry[0] != "extensions.refstorage"]
 
     def _head(self, git_dir: Path) -> str:
@@ -255,7 +235,7 @@ class HostRepository(RepositoryReader):
                 found = listed_refs(self.git(checkout.git_dir))
             if found.pop(refs.STASH, None) and checkout.git_dir == self.layout.common:
                 for oid, message in self._stash_log():
-                    state.put((self.layout.common, "stash", oid), message)
+                    state.put(Key(self.layout.common, "stash", oid), message)
             if head := self._head(checkout.git_dir):
                 found["HEAD"] = head
             self._add_refs(checkout, found, state)
@@ -271,12 +251,3 @@ def listed_refs(git: Git) -> dict[str, str]:
         for name, oid, target in (line.split(" ") for line in listing)
         if name.startswith("refs/") or name in ("HEAD", *refs.PSEUDO_REFS)
     }
-
-
-def objects_of(key: Key, value: str | None) -> list[str]:
-    """Returns the objects that a ref, a stash entry or an index entry cannot do without."""
-    if value is None or key[1] not in ("ref", "stash", "index"):
-        return []
-    if key[1] == "index":
-        return [oid for mode, oid in stages(value) if mode != GITLINK]
-    return [key[2]] if key[1] == "stash" else [] if value.startswith(refs.SYMBOLIC) else [value]

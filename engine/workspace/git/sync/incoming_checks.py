@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..config import is_true
-from ..user_setup.settings import is_safe_to_import
+from ..config_allowlist import is_tracking
 from . import index, operations, refs
 from .state import SPARSE_PATTERNS, GitState, Key, Layout, Updates, select
 
@@ -45,7 +45,7 @@ class IncomingChecks:
     """What the host has changed, and the sandbox has not yet been given."""
     in_use: set[str]
     """The branches of the worktrees that the sandbox is not shown."""
-    settled: set[str]
+    users_remotes: set[str]
     """The user's own remotes and submodules, as in `remote.origin`."""
     is_final: bool
     verdicts: Verdicts = field(default_factory=Verdicts)
@@ -53,7 +53,7 @@ class IncomingChecks:
     def judge(self, incoming: set[Key]) -> Verdicts:
         """A key that gets no verdict stays in the sandbox."""
         shown = {checkout.git_dir for checkout in self.layout.shown}
-        begun = {key[0] for key in self.outgoing if key[1] == "operation"}
+        begun = {key.git_dir for key in self.outgoing if key.kind == "operation"}
         for key in sorted(incoming):
             git_dir, kind, name = key
             value = self.private.get(key)
@@ -62,27 +62,27 @@ class IncomingChecks:
             elif key in self.outgoing:
                 self.verdicts.overruled[key] = "it was changed on the host too"
             elif kind == "ref" and (git_dir in shown or refs.is_shared(name)):
-                self._ref(key, value)
+                self._judge_ref(key, value)
             elif kind == "index":
-                self._entry(key, value)
+                self._judge_entry(key, value)
             elif kind == "operation":
-                self._operation(key, value)
+                self._judge_operation(key, value)
             elif kind == "config":
-                self._setting(key, value)
+                self._judge_setting(key, value)
             elif name == SPARSE_PATTERNS or (kind in ("stash", "shallow") and _OID.fullmatch(name)):
                 self.verdicts.accepted[key] = value
         common = self.layout.common
         for name in ref_clashes(self.host, common, self.verdicts.accepted):
-            del self.verdicts.accepted[common, "ref", name]
-            self.verdicts.overruled[common, "ref", name] = "a ref of the host's is in its way"
+            del self.verdicts.accepted[Key(common, "ref", name)]
+            self.verdicts.overruled[Key(common, "ref", name)] = "a ref of the host's is in its way"
         for git_dir, entries in self.host.indexes.items():
             for path in entries.clashes(select(self.verdicts.accepted, "index", git_dir)):
-                del self.verdicts.accepted[git_dir, "index", path]
-                self.verdicts.overruled[git_dir, "index", path] = "it is a folder or in a file"
+                del self.verdicts.accepted[Key(git_dir, "index", path)]
+                self.verdicts.overruled[Key(git_dir, "index", path)] = "it is a folder or in a file"
         return self.verdicts
 
-    def _ref(self, key: Key, value: str | None) -> None:
-        name, old = key[2], self.host.get(key)
+    def _judge_ref(self, key: Key, value: str | None) -> None:
+        name, old = key.name, self.host.get(key)
         if name.startswith("refs/replace/"):
             self._refuse(name, "a replace ref changes what your git shows for a commit")
         elif name.startswith("refs/") and not refs.is_valid_name(name):
@@ -102,7 +102,9 @@ class IncomingChecks:
             self.verdicts.renamed[key] = f"git would take it for {other}"
         elif not value and old and old.startswith(refs.SYMBOLIC):
             # It is a loose file, so its removal counts only along with its target's.
-            if not self.private.get((self.layout.common, "ref", old.removeprefix(refs.SYMBOLIC))):
+            if not self.private.get(
+                Key(self.layout.common, "ref", old.removeprefix(refs.SYMBOLIC))
+            ):
                 self.verdicts.accepted[key] = None
         else:
             self.verdicts.accepted[key] = value
@@ -114,14 +116,14 @@ class IncomingChecks:
                 if _RESERVED.fullmatch(short := name.removeprefix(prefix)):
                     return short
                 for other in (each.format(short) for each in _PRECEDENCE[rank + 1 :]):
-                    key: Key = self.layout.common, "ref", other
+                    key = Key(self.layout.common, "ref", other)
                     if self.host.get(key) and self.private.get(key):
                         return other
         return None
 
-    def _entry(self, key: Key, value: str | None) -> None:
-        if value and not index.is_valid(key[2], value):
-            self._refuse(f"the index entry {key[2]}", "git allows no such path or mode")
+    def _judge_entry(self, key: Key, value: str | None) -> None:
+        if value and not index.is_valid(key.name, value):
+            self._refuse(f"the index entry {key.name}", "git allows no such path or mode")
         elif (
             index.is_gitlink(value)
             and not index.is_gitlink(self.host.get(key))
@@ -132,33 +134,27 @@ class IncomingChecks:
         else:
             self.verdicts.accepted[key] = value
 
-    def _operation(self, key: Key, value: str | None) -> None:
-        text, dropped = (None, []) if value is None else operations.checked(key[2], value)
+    def _judge_operation(self, key: Key, value: str | None) -> None:
+        text, dropped = (None, []) if value is None else operations.checked(key.name, value)
         if text != self.host.get(key):
             self.verdicts.accepted[key] = text
-        if dropped and not key[2].endswith("/done"):
+        if dropped and not key.name.endswith("/done"):
             self.verdicts.held.add(key)
             if self.is_final:
-                self._refuse(f"`{dropped[0][:80]}` in {key[2]}", "your git would run or obey it")
+                self._refuse(f"`{dropped[0][:80]}` in {key.name}", "your git would run or obey it")
 
-    def _setting(self, key: Key, value: str | None) -> None:
-        setting = key[2].partition(":")[2]
+    def _judge_setting(self, key: Key, value: str | None) -> None:
+        setting = key.name.partition(":")[2]
         group = setting.rpartition(".")[0]
         if setting in _SPARSE:
             common = self.layout.common
-            if not is_true(
-                self.host.get((common, "config", "config:extensions.worktreeconfig")) or ""
-            ):
-                key = common, "config", f"config:{setting}"
+            if not _is_set(self.host, common, "extensions.worktreeconfig"):
+                key = Key(common, "config", f"config:{setting}")
             self.verdicts.accepted[key] = value and str(is_true(value)).lower()
-        elif key[2].startswith("config:") and group not in self.settled:
+        elif key.name.startswith("config:") and group not in self.users_remotes:
             values = (self.host.get(key) or "" if value is None else value).split("\0")
-            address = self.private.get((key[0], "config", f"config:{group}.url"))
-            if (
-                group.startswith("remote.")
-                and address
-                and not is_safe_to_import(f"{group}.url", address)
-            ):
+            address = self.private.get(Key(key.git_dir, "config", f"config:{group}.url"))
+            if group.startswith("remote.") and address and not is_tracking(f"{group}.url", address):
                 return
             if all(_is_importable(setting, each) for each in values):
                 self.verdicts.accepted[key] = value
@@ -170,18 +166,24 @@ class IncomingChecks:
 def _is_importable(setting: str, value: str) -> bool:
     # The user's next `git fetch --all` must not overwrite their own branches.
     is_refspec = setting.startswith("remote.") and setting.endswith(".fetch")
-    return is_safe_to_import(setting, value) and (not is_refspec or bool(_REFSPEC.fullmatch(value)))
+    return is_tracking(setting, value) and (not is_refspec or bool(_REFSPEC.fullmatch(value)))
+
+
+def _is_set(state: GitState, common: Path, setting: str) -> bool:
+    return is_true(state.get(Key(common, "config", f"config:{setting}")) or "")
 
 
 def ref_clashes(host: GitState, common: Path, updates: Updates) -> list[str]:
     """Returns the new refs that git cannot make, such as `a/b` beside `a`, or `A` on a Mac."""
     moves = select(updates, "ref", common)
-    if not (new := [n for n, value in moves.items() if value and not host.get((common, "ref", n))]):
+    if not (
+        new := [n for n, value in moves.items() if value and not host.get(Key(common, "ref", n))]
+    ):
         return []
-    names = {name for name, value in (host.of_kind(common, "ref") | moves).items() if value}
+    names = {*host.merged(common, "ref", updates)}
     above = {parent for name in names for parent in refs.parents(name)}
     clashing = {name for name in new if name in above or names.intersection(refs.parents(name))}
-    if is_true(host.get((common, "config", "config:core.ignorecase")) or ""):
+    if _is_set(host, common, "core.ignorecase"):
         spellings = Counter(name.casefold() for name in names)
         clashing.update(name for name in new if spellings[name.casefold()] > 1)
     return sorted(clashing)
@@ -195,4 +197,4 @@ def rescue_name(name: str, kind: str, host: GitState, common: Path, taken: Updat
     names = {*host.of_kind(common, "ref"), *select(taken, "ref", common)}
     names |= {parent for each in names for parent in refs.parents(each)}
     choices = (f"{stem}-{number}" if number > 1 else stem for number in range(1, len(names) + 2))
-    return common, "ref", next(choice for choice in choices if choice not in names)
+    return Key(common, "ref", next(choice for choice in choices if choice not in names))

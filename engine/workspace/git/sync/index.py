@@ -10,6 +10,7 @@ import os
 import re
 import struct
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 
 from ..command import GitError
@@ -19,6 +20,7 @@ SIZE_LIMIT = 512 << 20
 GITLINK = "160000"
 _STAT_SIZE, _MODE_AT = 40, 24
 _ASSUME_VALID, _EXTENDED, _STAGE, _NAME_LENGTH = 0x8000, 0x4000, 0x3000, 0x0FFF
+_STAGE_BYTE = _STAGE >> 8
 _SKIP_WORKTREE, _INTENT_TO_ADD = 0x4000, 0x2000
 _KEPT_FLAGS = (_ASSUME_VALID | _STAGE) << 16 | _SKIP_WORKTREE | _INTENT_TO_ADD
 _PATH_LIMIT = 4096
@@ -28,18 +30,19 @@ _BAD_PATH = r"(?i)(^|/)\.{0,2}(/|\Z)|(^|[/\\])(\.git|git~1)[. ]*([/\\:]|\Z)|\0"
 _MODES = ("100644", "100755", "120000", GITLINK)
 
 
+@dataclass(eq=False)
 class Index:
     """One index file. It is parsed only when its entries are needed."""
 
-    def __init__(self, content: bytes, algorithm: str, modified_ns: int = 0) -> None:
-        self.content, self.algorithm, self.modified_ns = content, algorithm, modified_ns
-        self.expanded: bytes | None = None
-        """The same index as one full file, if it is split or sparse."""
-        self._oid_size = hashlib.new(algorithm).digest_size
-        self._flags_at = _STAT_SIZE + self._oid_size
+    content: bytes
+    algorithm: str
+    modified_ns: int = 0
+    expanded: bytes | None = None
+    """The same index as one full file, if it is split or sparse."""
 
-    def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "entries"}
+    def __post_init__(self) -> None:
+        self._oid_size = hashlib.new(self.algorithm).digest_size
+        self._flags_at = _STAT_SIZE + self._oid_size
 
     @cached_property
     def entries(self) -> dict[bytes, bytes]:
@@ -81,9 +84,8 @@ class Index:
 
     def gitlinks(self) -> list[str]:
         mode = int(GITLINK, 8).to_bytes(4)
-        if not re.search(
-            rb"\xe0(?<=\0\0\xe0)\0", self.expanded or self.content
-        ):  # Quicker than `in`.
+        # This finds the mode's bytes more quickly than `in`.
+        if not re.search(rb"\xe0(?<=\0\0\xe0)\0", self.expanded or self.content):
             return []
         likely = (os.fsdecode(path) for path, entry in self.entries.items() if mode in entry)
         return [path for path in likely if is_gitlink(self.value(path))]
@@ -117,7 +119,9 @@ class Index:
         if not added:
             return set()
         merged = {
-            path for path, record in self.entries.items() if not record[self._flags_at] & 0x30
+            path
+            for path, record in self.entries.items()
+            if not record[self._flags_at] & _STAGE_BYTE
         }
         for name, value in values.items():
             is_merged = value and not int(value.split(",")[0].split()[2], 16) >> 16 & _STAGE
@@ -148,15 +152,13 @@ class Index:
         end, checksum = len(data) - self._oid_size, data[-self._oid_size :]
         if signature != b"DIRC" or version not in (2, 3, 4):
             raise ValueError
-        if (
-            any(checksum)
-            and hashlib.new(self.algorithm, memoryview(data)[:end]).digest() != checksum
-        ):
+        body = memoryview(data)[:end]
+        if any(checksum) and hashlib.new(self.algorithm, body).digest() != checksum:
             raise ValueError
         entries: dict[bytes, bytes] = {}
         at, path, flags_at = 12, b"", self._flags_at
         for _ in range(count):
-            start, name_at = at, at + flags_at + (4 if data[at + flags_at] & 0x40 else 2)
+            start, name_at = at, at + flags_at + (4 if data[at + flags_at] & _EXTENDED >> 8 else 2)
             if version == 4:
                 dropped, rest_at = _varint(data, name_at)
                 at = data.index(0, rest_at) + 1
@@ -167,11 +169,8 @@ class Index:
                 at += (name_end - at + 8) & ~7
                 path, entry = data[name_at:name_end], data[start:at]
             if path in entries and path:  # Its stages must rise from 1.
-                if (
-                    not 0
-                    < [*self._heads(entries[path])][-1][flags_at] & 0x30
-                    < entry[flags_at] & 0x30
-                ):
+                *_, last = self._heads(entries[path])
+                if not 0 < last[flags_at] & _STAGE_BYTE < entry[flags_at] & _STAGE_BYTE:
                     raise ValueError
                 entry = entries[path] + entry
             entries[path] = entry
@@ -188,7 +187,7 @@ class Index:
         previous, flags_at = 0, self._flags_at
         for path in sorted(entries):
             entry = entries[path]
-            if version < 4 and not entry[flags_at] & 0x30:
+            if version < 4 and not entry[flags_at] & _STAGE_BYTE:
                 parts.append(entry)
                 continue
             for head in self._heads(entry):

@@ -2,48 +2,34 @@
 
 import os
 import stat
+from contextlib import suppress
 from pathlib import Path
 
-from ....model.guest_paths import ROOT
-from ....model.mount import Mount
 from ..command import GitError, lines
 from ..config import render
 from ..directory import Directory
-from ..user_setup.settings import copy_hooks
-from . import lfs, refs
+from ..user_setup.settings import user_setup
+from . import refs
 from .host_repository import HostRepository
-from .pair import LOG_TAIL, Memory
-from .state import GitState
+from .saved_state import LOG_TAIL, SavedRepository
+from .state import GitState, Key
 
 # The sandbox gets the reflogs that changed last, and the end of each.
 _LOG_COUNT, _LOG_SIZE = 256, 1 << 20
+# Older LFS files are on the server as a rule, and a push then does not read them.
+_LFS_LINK_LIMIT = 1000
+LFS_FOLDER = "lfs/objects"
+
+type Reflogs = dict[tuple[Path, str], bytes]
+"""Maps a git directory and a ref's name to its log."""
 
 
-def object_mounts(folders: list[Path], number: int, blank: Path) -> tuple[list[Mount], bytes]:
-    """Returns read-only mounts of some object folders, and an alternates file that names them."""
-    mounts: list[Mount] = []
-    targets = [ROOT / f"git/{number}{f'-{at}' if at else ''}/objects" for at in range(len(folders))]
-    for folder, target in zip(folders, targets, strict=True):
-        mounts.append(Mount(folder, target, read_only=True))
-        if os.path.isfile(folder / "info/alternates"):  # Its paths are the host's.
-            blank.touch()
-            mounts.append(Mount(blank, target / "info/alternates", read_only=True))
-        # Git LFS looks for files beside each alternate.
-        if not _has_link(large := folder.parent / lfs.FOLDER) and large.is_dir():
-            mounts.append(Mount(large, target.parent / lfs.FOLDER, read_only=True))
-    return mounts, lines([str(target) for target in targets]).encode()
-
-
-def _has_link(path: Path) -> bool:
-    return os.path.realpath(path) != str(path)
-
-
-def read_logs(host: HostRepository) -> dict[tuple[Path, str], bytes]:
+def read_logs(host: HostRepository) -> Reflogs:
     """Returns the reflogs for the sandbox. Raises if one of the host's is a link."""
     layout = host.layout
     names = [(checkout.git_dir, "HEAD") for checkout in layout.shown]
     if layout.is_reftable:
-        heads = (host.state.get((git_dir, "ref", name)) or "" for git_dir, name in names)
+        heads = (host.state.get(Key(git_dir, "ref", name)) or "" for git_dir, name in names)
         branches = [head.removeprefix(refs.SYMBOLIC) for head in heads if refs.SYMBOLIC in head]
         names += [(layout.common, name) for name in branches]
     else:
@@ -72,17 +58,13 @@ def entry_files(real: Path, is_shown: bool) -> dict[str, bytes]:
     return contents
 
 
-def create(
-    host: HostRepository,
-    logs: dict[tuple[Path, str], bytes],
-    place: Path,
-    borrowed: bytes,
-    workspace: Path,
-) -> Memory:
+def create_private_dir(
+    saved: SavedRepository, host: HostRepository, logs: Reflogs, place: Path, workspace: Path
+) -> None:
     """Fills `place`, which no sandbox has yet, from the state that `host` has read."""
     layout, state = host.layout, host.state
     common = layout.common
-    contents: dict[tuple[Path, str], bytes] = {(common, "objects/info/alternates"): borrowed}
+    contents = {(common, "objects/info/alternates"): saved.alternates}
     stash = [*state.of_kind(common, "stash")]
     packed = {refs.STASH: stash[-1]} if stash else {}
     for (git_dir, kind, name), value in state.values.items():
@@ -103,17 +85,32 @@ def create(
     for name in ("objects/pack", "refs/heads", "refs/tags", "info"):
         (place / name).mkdir(parents=True, exist_ok=True)
     for (git_dir, name), content in contents.items():
-        (file := place / git_dir.relative_to(common) / name).parent.mkdir(
-            parents=True, exist_ok=True
-        )
+        file = place / git_dir.relative_to(common) / name
+        file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(content)
     for git_dir, index in state.indexes.items():
         if index.content:
             file = place / git_dir.relative_to(common) / "index"
             file.write_bytes(index.expanded or index.content)
             os.utime(file, ns=(index.modified_ns, index.modified_ns))
-    lfs.link_files(common, Directory(place), borrowed)
-    copy_hooks(common / "hooks", place / "hooks", workspace)
+    link_lfs_files(common, Directory(place), saved.alternates)
+    user_setup(workspace).copy_hooks(common, place / "hooks")
     heads = (log[-LOG_TAIL * 2 :] for (_, name), log in logs.items() if name == "HEAD")
-    logged = {oid for log in heads for oid, _ in refs.parse_log(log)}
-    return Memory(state, GitState(dict(state.values), dict(state.indexes)), logged=logged)
+    saved.logged = {oid for log in heads for oid, _ in refs.parse_log(log)}
+    saved.host, saved.private = state, GitState(dict(state.values), dict(state.indexes))
+
+
+def link_lfs_files(real: Path, private: Directory, alternates: bytes) -> None:
+    """Links to the newest files in the read-only mount, which the alternates file locates.
+
+    Git LFS looks beside an alternate by itself when it checks a file out, but not when it pushes.
+    """
+    mount = Path(os.fsdecode(alternates.partition(b"\n")[0])).parent
+    found: list[tuple[int, str, str]] = []
+    with suppress(OSError):
+        for folder, names in Directory(real).walk(LFS_FOLDER):
+            found += ((os.lstat(f"{real}/{folder}/{n}").st_mtime_ns, folder, n) for n in names)
+    for _, folder, name in sorted(found)[-_LFS_LINK_LIMIT:]:
+        if not os.path.lexists(f"{private.path}/{folder}/{name}"):
+            with suppress(OSError), private.opened(folder, create=True) as fd:
+                os.symlink(mount / folder / name, name, dir_fd=fd)

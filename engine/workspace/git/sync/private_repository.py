@@ -14,9 +14,10 @@ from ..command import GitError, lines, reason
 from ..config import ConfigEntry, HostGit, render
 from ..directory import Busy, Directory, is_malformed
 from . import refs
+from .base_repository import BaseRepository
 from .index import Index
-from .reader import RepositoryReader
-from .state import GitState, Key, Layout, Updates, select
+from .saved_state import SavedRepository
+from .state import GitState, Key, Updates, select
 
 _LOGGED = ("refs/heads/", "refs/remotes/", "HEAD")
 
@@ -29,19 +30,11 @@ class Removed(Damaged):
     """The directory was emptied or made anew, so what it lacks says nothing about the host's."""
 
 
-class PrivateRepository(RepositoryReader):
-    def __init__(
-        self,
-        layout: Layout,
-        git: HostGit,
-        scratch: Path,
-        place: Directory,
-        borrowed: bytes,
-        copy_objects: Callable[[], Path],
-    ) -> None:
-        """`place` stands for the common git directory, and `borrowed` is its alternates file."""
-        super().__init__(layout, git, scratch)
-        self._place, self._borrowed, self._copy_objects = place, borrowed, copy_objects
+class PrivateRepository(BaseRepository):
+    def __init__(self, saved: SavedRepository, git: HostGit, stage: Callable[[], Path]) -> None:
+        """`stage` copies the sandbox's objects out of its reach, and returns their folder."""
+        super().__init__(saved.layout, git, saved.folder)
+        self._common, self._alternates, self._stage = saved.private_dir, saved.alternates, stage
         self.moved: dict[Path, Directory] = {}
         """The worktrees that have another name here than on the host."""
         self.missing: set[Path] = set()
@@ -49,46 +42,44 @@ class PrivateRepository(RepositoryReader):
 
     def directory(self, git_dir: Path) -> Directory:
         inner = str(git_dir)[len(str(self.layout.common)) :]
-        return self.moved.get(git_dir) or self._place.below(inner.strip("/"))
+        return self.moved.get(git_dir) or self._common.below(inner.strip("/"))
 
     def read(self) -> GitState:
         try:
-            self._check()
+            self._check_intact()
             state = super().read()
-            self._check()
+            self._check_intact()
         except OSError as error:
             if is_malformed(error):
                 raise Damaged(f"it cannot be read ({reason(error)})") from None
             raise
         git_dirs = (checkout.git_dir for checkout in self.layout.checkouts)
-        self.missing = {each for each in git_dirs if (each, "ref", "HEAD") not in state.values}
+        self.missing = {each for each in git_dirs if Key(each, "ref", "HEAD") not in state.values}
         for git_dir in self.missing:  # A spoilt `HEAD` changes nothing.
-            self._retain(git_dir, state)
+            self._keep_earlier_state(git_dir, state)
         return state
 
-    def _retain(self, git_dir: Path, state: GitState) -> None:
+    def _keep_earlier_state(self, git_dir: Path, state: GitState) -> None:
         if git_dir == self.layout.common:
             raise Damaged("its `HEAD` is missing or malformed")
-        state.values = {key: value for key, value in state.values.items() if key[0] != git_dir}
-        state.values |= {
-            key: value for key, value in self.state.values.items() if key[0] == git_dir
-        }
+        state.values = {key: value for key, value in state.values.items() if key.git_dir != git_dir}
+        state.values |= {key: v for key, v in self.state.values.items() if key.git_dir == git_dir}
         if git_dir in self.state.indexes:
             state.indexes[git_dir] = self.state.indexes[git_dir]
 
-    def _check(self) -> None:
-        if not self._borrowed:  # The sandbox made this repository.
+    def _check_intact(self) -> None:
+        if not self._alternates:  # The sandbox made this repository.
             return
-        names = self._place.names()
-        borrowed = self._place.read("objects/info/alternates") or b""
-        if "packed-refs" not in names or "reftable" in names or self._borrowed not in borrowed:
+        names = self._common.names()
+        borrowed = self._common.read("objects/info/alternates") or b""
+        if "packed-refs" not in names or "reftable" in names or self._alternates not in borrowed:
             raise Removed("it was removed or made anew")
         if not names.get("refs"):
             raise Damaged("its `refs` folder is missing")
 
     def _packed(self, directory: Directory) -> dict[str, str]:
         content = directory.read("packed-refs") or b""
-        if self._borrowed and not content.startswith(refs.PACKED_HEADER):
+        if self._alternates and not content.startswith(refs.PACKED_HEADER):
             raise Removed("its `packed-refs` file was removed or overwritten")
         return refs.parse_packed(content)
 
@@ -107,28 +98,27 @@ class PrivateRepository(RepositoryReader):
                 return earlier
             raise
 
-    def _object_folders(self) -> list[Path]:
-        return [self._copy_objects()]
+    def _object_folder(self) -> Path:
+        return self._stage()
 
     def pack_refs(self) -> None:
         """Moves loose refs into `packed-refs`, as `git pack-refs` does."""
-        loose = {n: v for n, v in refs.read_loose(self._place).items() if _is_packable(n, v)}
+        loose = {n: v for n, v in refs.read_loose(self._common).items() if _is_packable(n, v)}
         if loose:
-            with suppress(Busy), self._place.locked("packed-refs"):
+            with suppress(Busy), self._common.locked("packed-refs"):
                 # With that lock held, no ref can be deleted any more.
-                loose = {n: v for n, v in loose.items() if refs.read_one(self._place, n) == v}
-                self._place.write(
-                    "packed-refs", refs.render_packed(self._packed(self._place) | loose)
-                )
+                loose = {n: v for n, v in loose.items() if refs.read_one(self._common, n) == v}
+                packed = self._packed(self._common) | loose
+                self._common.write("packed-refs", refs.render_packed(packed))
                 for name, value in loose.items():
-                    with self._place.locked(name):
-                        if refs.read_one(self._place, name) == value:
-                            self._place.remove(name, keep=2)
+                    with self._common.locked(name):
+                        if refs.read_one(self._common, name) == value:
+                            self._common.remove(name, keep=2)
 
     def apply(self, updates: Updates, source: GitState, messages: dict[Key, str]) -> None:
         """Replaces what `read` last found, or raises `Busy` with no ref or index changed."""
         common = self.layout.common
-        updates = dict(updates)
+
         stash = select(updates, "stash", common)
         with ExitStack() as locks:
             indexes: dict[Path, Index] = {}
@@ -138,11 +128,11 @@ class PrivateRepository(RepositoryReader):
                     if self._read_index(git_dir) is not index:
                         raise Busy("the index is changing")
                     indexes[git_dir] = index.changed(entries, source.indexes[git_dir])
-            moves = {key: value for key, value in updates.items() if key[1] == "ref"}
+            moves = {key: value for key, value in updates.items() if key.kind == "ref"}
             if stash:
-                locks.enter_context(self._place.locked(refs.STASH))
-            self.forget()
-            self._write_refs(moves, stash, source)
+                locks.enter_context(self._common.locked(refs.STASH))
+            self.mark_changed()
+            self._write_refs(moves, stash)
             for git_dir, index in indexes.items():
                 self.directory(git_dir).write("index", index.content, index.modified_ns)
                 self.state.indexes[git_dir] = index
@@ -150,25 +140,23 @@ class PrivateRepository(RepositoryReader):
             with suppress(OSError):
                 self._log(key, source, messages.get(key, "update from outside the sandbox"))
         for key, value in updates.items():
-            if key[1] in ("ref", "stash"):
+            if key.kind in ("ref", "stash"):
                 self.state.put(key, value)
-        self._write_files(
-            {k: v for k, v in updates.items() if k[1] not in ("ref", "stash", "index")}
-        )
+        self._write_files(updates)
 
-    def _write_refs(self, moves: Updates, stash: dict[str, str | None], source: GitState) -> None:
+    def _write_refs(self, moves: Updates, stash: dict[str, str | None]) -> None:
         if not moves and not stash:
             return
         with ExitStack() as locks:
-            locks.enter_context(self._place.locked("packed-refs"))
-            packed = self._packed(self._place)
-            files: list[tuple[Directory, str, str | None]] = []
+            locks.enter_context(self._common.locked("packed-refs"))
+            packed = self._packed(self._common)
+            loose_files: list[tuple[Directory, str, str | None]] = []
             for key, value in moves.items():
-                directory, name = self.directory(key[0]), key[2]
+                directory, name = self.directory(key.git_dir), key.name
                 is_packed = _is_packable(name, value or "")
                 locks.enter_context(directory.locked(name))
                 if (loose := refs.read_one(directory, name)) or not is_packed:
-                    files.append((directory, name, None if is_packed else value))
+                    loose_files.append((directory, name, None if is_packed else value))
                 earlier = packed.pop(name, None) if refs.is_shared(name) else None
                 if (loose or earlier) != self.state.get(key):
                     raise Busy(f"{name} is changing")
@@ -178,9 +166,9 @@ class PrivateRepository(RepositoryReader):
                 packed.pop(refs.STASH, None)
                 if commits := self._write_stash(stash):
                     packed[refs.STASH] = commits[-1]
-                files.append((self._place, refs.STASH, None))
-            self._place.write("packed-refs", refs.render_packed(packed))
-            for directory, name, value in files:
+                loose_files.append((self._common, refs.STASH, None))
+            self._common.write("packed-refs", refs.render_packed(packed))
+            for directory, name, value in loose_files:
                 if value:
                     directory.write(name, os.fsencode(f"{value}\n"))
                 else:
@@ -188,14 +176,14 @@ class PrivateRepository(RepositoryReader):
 
     def _write_stash(self, changes: dict[str, str | None]) -> list[str]:
         """Returns the commits that the stash then has, oldest first."""
-        log = os.fsdecode(self._place.read("logs/refs/stash") or b"").split("\n")
+        log = os.fsdecode(self._common.read("logs/refs/stash") or b"").split("\n")
         entries = [line.partition(" ")[2] for line in log if " " in line]
         entries = [entry for entry in entries if entry.partition(" ")[0] not in changes]
         entries += [_entry(oid, text) for oid, text in changes.items() if text is not None]
         commits = [entry.partition(" ")[0] for entry in entries]
         olds = ["0" * len(next(iter(changes))), *commits]
         chained = [f"{old} {entry}" for old, entry in zip(olds, entries, strict=False)]
-        self._place.write("logs/refs/stash", os.fsencode(lines(chained)))
+        self._common.write("logs/refs/stash", os.fsencode(lines(chained)))
         return commits
 
     def _log(self, key: Key, source: GitState, message: str) -> None:
@@ -207,38 +195,33 @@ class PrivateRepository(RepositoryReader):
         line = f"{self._commit(self.state, key) or '0' * len(new)} {_entry(new, message)}\n"
         self.directory(git_dir).append(f"logs/{name}", os.fsencode(line))
         for checkout in self.layout.shown:
-            if self.state.get((checkout.git_dir, "ref", "HEAD")) == refs.SYMBOLIC + name:
+            if self.state.get(Key(checkout.git_dir, "ref", "HEAD")) == refs.SYMBOLIC + name:
                 self.directory(checkout.git_dir).append("logs/HEAD", os.fsencode(line))
         return None
 
     def _commit(self, state: GitState, key: Key) -> str | None:
         value = state.get(key)
         if value and value.startswith(refs.SYMBOLIC):
-            value = state.get((self.layout.common, "ref", value.removeprefix(refs.SYMBOLIC)))
+            value = state.get(Key(self.layout.common, "ref", value.removeprefix(refs.SYMBOLIC)))
         return None if value and value.startswith(refs.SYMBOLIC) else value
 
     def _write_files(self, updates: Updates) -> None:
+        """Writes the updates that are not to a ref, the stash or an index."""
+        if select(updates, "shallow", self.layout.common):
+            self._write_shallow(updates)
         configs: dict[tuple[Path, str], Updates] = {}
         for key, value in updates.items():
-            directory, name = self.directory(key[0]), key[2]
-            if key[1] == "config":
-                configs.setdefault((key[0], name.partition(":")[0]), {})[key] = value
-                continue
-            if key[1] != "shallow" and value is None:
-                directory.remove(name, keep=0 if key[1] == "operation" else 1)
-            elif key[1] != "shallow" and value is not None:
-                directory.write(name, os.fsencode(value))
-            self.state.put(key, value)
-        if any(key[1] == "shallow" for key in updates):
-            if commits := sorted(self.state.of_kind(self.layout.common, "shallow")):
-                self._place.write("shallow", lines(commits).encode())
-            else:
-                self._place.remove("shallow")
+            if key.kind == "config":
+                configs.setdefault((key.git_dir, key.name.partition(":")[0]), {})[key] = value
+            if key.kind in ("operation", "file"):
+                self._write_file(key, value)
+            if key.kind in ("operation", "file", "shallow"):
+                self.state.put(key, value)
         for (git_dir, file), changes in configs.items():
             self._write_config(git_dir, file, changes)
 
     def _write_config(self, git_dir: Path, file: str, changes: Updates) -> None:
-        settings = {key[2].partition(":")[2]: value for key, value in changes.items()}
+        settings = {key.name.partition(":")[2]: value for key, value in changes.items()}
         with self.directory(git_dir).locked(file):
             entries: list[ConfigEntry] = [
                 e for e in self.config(git_dir, file) if e[0] not in settings

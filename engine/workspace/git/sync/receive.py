@@ -7,17 +7,15 @@ from itertools import islice
 from ...checkpoints.changes import GitChange
 from ..command import GitError
 from . import operations, refs
-from .host_repository import HostRepository, objects_of
+from .host_repository import HostRepository
 from .incoming_checks import Verdicts, rescue_name
-from .reader import RepositoryReader
 from .staging import StagingRepository
-from .state import GitState, Key, Updates, in_order, is_shared, select
+from .state import GitState, Key, Updates, in_order, is_shared, objects_of, select
 
 # How many of the host's refs mark where its history need not be walked.
 _KNOWN_LIMIT = 256
 # After a failure, this many more transfers may be spent on finding the objects to blame.
 _RETRY_LIMIT = 64
-_LOG_TAIL = 4096
 
 
 @dataclass
@@ -26,7 +24,7 @@ class IncomingBatch:
 
     host: HostRepository
     private: GitState
-    objects: StagingRepository
+    staging: StagingRepository
     verdicts: Verdicts
     rescues: dict[Key, Key]
     """For each ref that could not keep its name, the ref that holds the sandbox's commits."""
@@ -44,33 +42,29 @@ class IncomingBatch:
         """`unnamed` are commits that no ref leads to, and that the user may still want."""
         updates, verdicts, host = dict(self.verdicts.accepted), self.verdicts, self.host.state
         displaced = {key: self.private.get(key) for key in (*verdicts.overruled, *verdicts.renamed)}
-        named = [
-            operations.objects_named(k[2], v)
-            for k, v in updates.items()
-            if k[1] == "operation" and v
-        ]
-        optional = unnamed.union(*named)
+        texts = ((key.name, text) for key, text in updates.items() if key.kind == "operation")
+        optional = unnamed.union(*(operations.objects_named(n, text) for n, text in texts if text))
         needs = {key: objects_of(key, value) for key, value in (updates | displaced).items()}
         replaced = {
-            oid for key in filter(_is_firm, updates) for oid in objects_of(key, host.get(key))
+            oid for key in filter(_survives_gc, updates) for oid in objects_of(key, host.get(key))
         }
-        firm = (key for key in (*needs, *host.values) if key[1] == "ref" and _is_firm(key))
+        lasting = (key for key in (*needs, *host.values) if key.kind == "ref" and _survives_gc(key))
         known = {
             oid
-            for key in islice(filter(host.get, firm), _KNOWN_LIMIT)
+            for key in islice(filter(host.get, lasting), _KNOWN_LIMIT)
             for oid in objects_of(key, host.get(key))
         }
-        if any(needs.values()) or optional or replaced or any(k[1] == "shallow" for k in updates):
-            self.objects.stage()
-            self.objects.transfer_lfs()
-            self._found = self.objects.look_up(optional.union(known, replaced, *needs.values()))
+        if any(needs.values()) or optional or replaced or any(k.kind == "shallow" for k in updates):
+            self.staging.stage()
+            self.staging.transfer_lfs()
+            self._found = self.staging.git.look_up(optional.union(known, replaced, *needs.values()))
             self._bring(updates, needs, optional, known & self._found.keys())
         for key in (*self.failed, *self.dangling):
             updates.pop(key, None)
             displaced.pop(key, None)
         rescued = self._rescue(displaced, updates)
         self._hold_unborn_heads(updates)
-        spare = {oid for key in displaced if key[1] != "ref" for oid in needs[key]}
+        spare = {oid for key in displaced if key.kind != "ref" for oid in needs[key]}
         named_now = {oid for key, value in updates.items() for oid in objects_of(key, value)}
         losing = ((replaced | spare | unnamed) - named_now) & self._found.keys()
         kept = {oid: self._found[oid][1] for oid in losing}
@@ -82,21 +76,24 @@ class IncomingBatch:
         finally:
             home = self.host.layout.shown[0].git_dir if self.host.layout.shown else None
             for key in self.written:
-                git_dir = home if home and is_shared(*key[1:]) else key[0]
-                if key[1] != "shallow" and before[key] != updates[key]:
-                    self.changes.append(
-                        GitChange(str(git_dir), *key[1:], before[key], updates[key])
-                    )
+                git_dir = home if home and is_shared(key.kind, key.name) else key.git_dir
+                if key.kind != "shallow" and before[key] != updates[key]:
+                    change = GitChange(str(git_dir), key.kind, key.name, before[key], updates[key])
+                    self.changes.append(change)
+        self.rescues |= rescued
+        self._report_displaced(displaced, rescued)
+
+    def _report_displaced(self, displaced: Updates, rescued: dict[Key, Key]) -> None:
+        """Tells the user which of the sandbox's changes gave way to the host's."""
+        verdicts = self.verdicts
         for key, rescue in rescued.items():
-            self.rescues[key] = rescue
             reason = (verdicts.overruled | verdicts.renamed)[key]
-            self.warn(
-                f"the sandbox's {refs.short(key[2])} is kept as {refs.short(rescue[2])}: {reason}"
-            )
+            old, new = refs.short(key.name), refs.short(rescue.name)
+            self.warn(f"the sandbox's {old} is kept as {new}: {reason}")
         for key, value in displaced.items():
-            if key[1] == "ref" and value is None and key[2].startswith("refs/heads/"):
-                self.warn(f"{refs.short(key[2])} was not deleted: {verdicts.overruled[key]}")
-        if paths := [key[2] for key in displaced if key[1] == "index"]:
+            if key.kind == "ref" and value is None and key.name.startswith("refs/heads/"):
+                self.warn(f"{refs.short(key.name)} was not deleted: {verdicts.overruled[key]}")
+        if paths := [key.name for key in displaced if key.kind == "index"]:
             more = f" and {len(paths) - 1} more" if paths[1:] else ""
             self.warn(f"both sides staged {paths[0]}{more}; yours is in the index")
 
@@ -105,27 +102,31 @@ class IncomingBatch:
     ) -> None:
         tips: set[str] = set()
         for key, oids in needs.items():
-            is_branch = key[1] == "stash" or key[2] == "HEAD" or key[2].startswith("refs/heads/")
-            wanted = "blob" if key[1] == "index" else "commit" if is_branch else None
+            is_branch = (
+                key.kind == "stash" or key.name == "HEAD" or key.name.startswith("refs/heads/")
+            )
+            wanted = "blob" if key.kind == "index" else "commit" if is_branch else None
             for oid in oids:
                 found, kind = self._found.get(oid, ("", ""))
                 if found == oid and wanted in (None, kind):
                     tips.add(oid)
-                elif found or not (key[1] == "index" and self.host.layout.is_partial):
+                elif found or not (key.kind == "index" and self.host.layout.is_partial):
                     self.dangling.add(key)
         tips.update(self._found[name][0] for name in optional if name in self._found)
         deeper = self._settle_shallow(updates)
         if deeper:  # The host's refs are then no sign that it has what they lead to.
             try:
-                self.objects.transfer(deeper, set())
+                self.staging.transfer(deeper, set())
             except GitError:
-                for key in [key for key in updates if key[1] == "shallow" and updates[key] is None]:
+                for key in [
+                    key for key in updates if key.kind == "shallow" and updates[key] is None
+                ]:
                     del updates[key]
                 self._settle_shallow(updates)
         bad = self._transfer(sorted(tips), known)
         for key, oids in needs.items():
             reason = next(filter(None, map(bad.get, oids)), None)
-            if reason and _is_firm(key):
+            if reason and _survives_gc(key):
                 self.failed[key] = reason
             elif reason:
                 self.dangling.add(key)
@@ -135,23 +136,22 @@ class IncomingBatch:
         """Lets history end only where it must. Returns the commits at which it now goes on."""
         common = self.host.layout.common
         changes = select(updates, "shallow", common)
-        parents = self.objects.parents(changes)
-        present = self.objects.look_up({oid for each in parents.values() for oid in each})
+        parents = self.staging.parents(changes)
+        present = self.staging.git.look_up({oid for each in parents.values() for oid in each})
         deeper: set[str] = set()
         for oid, value in changes.items():
             is_complete = present.keys() >= set(parents.get(oid, ()))
             if oid not in parents or is_complete == (value is not None):
-                del updates[common, "shallow", oid]
+                del updates[Key(common, "shallow", oid)]
             elif value is None:
                 deeper.update(parents[oid])
-        merged = self.host.state.of_kind(common, "shallow") | select(updates, "shallow", common)
-        self.objects.set_shallow(oid for oid, value in merged.items() if value is not None)
+        self.staging.set_shallow(self.host.state.merged(common, "shallow", updates))
         return deeper
 
     def _transfer(self, tips: list[str], known: set[str]) -> dict[str, str]:
         """Returns the tips that did not pass, with git's reason."""
         try:
-            self.objects.transfer(set(tips), known)
+            self.staging.transfer(set(tips), known)
         except GitError as error:
             if len(tips) == 1 or self._retries <= 0:
                 return dict.fromkeys(tips, str(error))
@@ -164,13 +164,13 @@ class IncomingBatch:
         """Adds a ref for each commit or tag that would otherwise be lost with its name."""
         host, rescued = self.host.state, dict[Key, Key]()
         for key, value in displaced.items():
-            is_work = key[2] == "HEAD" or refs.is_shared(key[2])
-            if key[1] != "ref" or value not in self._found or not is_work:
+            is_work = key.name == "HEAD" or refs.is_shared(key.name)
+            if key.kind != "ref" or value not in self._found or not is_work:
                 continue
-            if key[2].startswith("refs/remotes/") and key not in self.verdicts.renamed:
+            if key.name.startswith("refs/remotes/") and key not in self.verdicts.renamed:
                 continue
             kind, theirs = self._found[value][1], objects_of(key, host.get(key))
-            if kind == "commit" and theirs and self.objects.is_ancestor(value, theirs[0]):
+            if kind == "commit" and theirs and self.staging.is_ancestor(value, theirs[0]):
                 continue
             rescue = self.rescues.get(key)
             earlier = objects_of(rescue, host.get(rescue)) if rescue else []
@@ -178,10 +178,10 @@ class IncomingBatch:
             if not (
                 rescue
                 and earlier
-                and rescue[2] not in in_use
-                and self.objects.is_ancestor(earlier[0], value)
+                and rescue.name not in in_use
+                and self.staging.is_ancestor(earlier[0], value)
             ):
-                rescue = rescue_name(key[2], kind, host, self.host.layout.common, updates)
+                rescue = rescue_name(key.name, kind, host, self.host.layout.common, updates)
             updates[rescue] = value
             rescued[key] = rescue
         return rescued
@@ -189,28 +189,19 @@ class IncomingBatch:
     def _hold_unborn_heads(self, updates: Updates) -> None:
         """Keeps `HEAD` from following a branch that did not come back."""
         for key, value in list(updates.items()):
-            if key[1:] == ("ref", "HEAD") and value and value.startswith(refs.SYMBOLIC):
-                branch: Key = self.host.layout.common, "ref", value.removeprefix(refs.SYMBOLIC)
-                if self.private.get(branch) and not updates.get(
-                    branch, self.host.state.get(branch)
-                ):
+            if (
+                key.name == "HEAD"
+                and key.kind == "ref"
+                and value
+                and value.startswith(refs.SYMBOLIC)
+            ):
+                branch = Key(self.host.layout.common, "ref", value.removeprefix(refs.SYMBOLIC))
+                on_host = updates.get(branch, self.host.state.get(branch))
+                if self.private.get(branch) and not on_host:
                     del updates[key]
                     self.verdicts.held.add(key)
 
 
-def _is_firm(key: Key) -> bool:
+def _survives_gc(key: Key) -> bool:
     """Tells whether `git gc` spares what the key names, as it does not for `ORIG_HEAD`."""
-    return key[1] != "ref" or key[2] not in refs.PSEUDO_REFS
-
-
-def reflog_messages(side: RepositoryReader, keys: list[Key]) -> dict[Key, str]:
-    """Returns what a side's reflogs give as the reason for the latest move of each ref."""
-    messages: dict[Key, str] = {}
-    for key in islice((key for key in keys if key[1] == "ref"), _KNOWN_LIMIT):
-        log = refs.without_credentials(side.log(key[0], key[2], _LOG_TAIL))
-        said = [text for _, text in refs.parse_log(log)]
-        if (side.state.get(key) or "").startswith(refs.SYMBOLIC):  # `git switch -` reads these.
-            said = [text for text in said if text.startswith(("checkout:", "rebase", "Branch:"))]
-        if said:
-            messages[key] = said[-1][:500]
-    return messages
+    return key.kind != "ref" or key.name not in refs.PSEUDO_REFS

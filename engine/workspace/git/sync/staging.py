@@ -9,10 +9,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from ..command import Git, GitError, lines, make_skeleton
+from ..command import Git, GitError, init_repository, lines
 from ..directory import Directory, if_readable
 from . import refs
-from .reader import alternates
 from .state import Layout
 
 COPIES = "crenel"
@@ -33,16 +32,14 @@ _COPY_ATTEMPTS = 4
 class StagingRepository:
     def __init__(self, layout: Layout, host: Git, private: Directory, staging: Path) -> None:
         self._layout, self._host, self._private, self._staging = layout, host, private, staging
-        self._git = Git(host.program, staging)
+        self.git = Git(host.program, staging)
         self._copied: set[str] = set()
 
     def stage(self) -> Path:
         """Copies the sandbox's new object files. Returns a folder with them and the host's."""
-        folder, source = self._staging / "objects", self._private.below("objects")
-        if not (self._staging / "HEAD").exists():
-            make_skeleton(self._staging, self._layout.algorithm)
+        source, target = self._private.below("objects"), Directory(self._staging / "objects")
         if not self._copied:
-            (folder / "info/alternates").write_bytes(alternates([self._layout.common / "objects"]))
+            init_repository(self._staging, self._layout.algorithm, self._layout.common / "objects")
         # A `git gc` in the sandbox may move objects into a new pack while they are being copied.
         for _ in range(_COPY_ATTEMPTS):
             inner = [name for name, is_dir in source.names().items() if is_dir and len(name) == 2]
@@ -51,28 +48,18 @@ class StagingRepository:
             for name in new:
                 with if_readable():
                     if name.endswith(".idx"):
-                        _copy(source, pack := name.removesuffix("idx") + "pack", folder / pack)
-                    _copy(source, name, folder / name)
+                        _copy(source, target, name.removesuffix("idx") + "pack")
+                    _copy(source, target, name)
                     self._copied.add(name)
             if new <= self._copied:
                 break
-        return folder
-
-    def look_up(self, names: Iterable[str]) -> dict[str, tuple[str, str]]:
-        """Returns the full id and the type of each object that the sandbox or the host has."""
-        if not (asked := list(names)):
-            return {}
-        form = "--batch-check=%(objectname) %(objecttype)"
-        answers = self._git.run("cat-file", form, "--buffer", stdin=lines(asked)).splitlines()
-        found = {name: answer.partition(" ") for name, answer in zip(asked, answers, strict=True)}
-        kinds = ("commit", "tree", "blob", "tag")
-        return {name: (oid, kind) for name, (oid, _, kind) in found.items() if kind in kinds}
+        return target.path
 
     def parents(self, commits: Iterable[str]) -> dict[str, list[str]]:
         """Returns the parents that each commit names, whether or not they are there."""
-        found = [oid for oid, kind in self.look_up(commits).values() if kind == "commit"]
+        found = [oid for oid, kind in self.git.look_up(commits).values() if kind == "commit"]
         output = os.fsencode(
-            self._git.run("cat-file", "--batch", stdin=lines(found)) if found else ""
+            self.git.run("cat-file", "--batch", stdin=lines(found)) if found else ""
         )
         parents: dict[str, list[str]] = {}
         at = 0
@@ -85,7 +72,9 @@ class StagingRepository:
 
     def is_ancestor(self, older: str, newer: str) -> bool:
         with suppress(GitError):
-            return not self._git.run("rev-list", "-1", older, f"^{newer}", "--", env=self._cut())
+            return not self.git.run(
+                "rev-list", "-1", older, f"^{newer}", "--", env=self._shallow_env()
+            )
         return False
 
     def set_shallow(self, commits: Iterable[str]) -> None:
@@ -96,17 +85,17 @@ class StagingRepository:
         """Gives the host all that `tips` lead to, or raises. It has all that `known` lead to."""
         if not (tips := tips - known):
             return
-        revisions, env = lines([*tips, *(f"^{oid}" for oid in known)]), self._cut()
+        revisions, env = lines([*tips, *(f"^{oid}" for oid in known)]), self._shallow_env()
         is_partial = self._layout.is_partial
         missing = ["--missing=allow-any"] if is_partial else []
         walk = "rev-list", "--objects", "--stdin"
         # Only `rev-list` can pass over a tree that a partial clone lacks.
-        listing = self._git.run(*walk, *missing, stdin=revisions, env=env)
+        listing = self.git.run(*walk, *missing, stdin=revisions, env=env)
         options = "--local", "--stdout", "--quiet", "--delta-base-offset"
         name = ""
         with open(self._staging / "transfer", "w+b", buffering=0) as pack:
             try:
-                self._git.run("pack-objects", *options, stdin=listing, stdout=pack, env=env)
+                self.git.run("pack-objects", *options, stdin=listing, stdout=pack, env=env)
                 count = int.from_bytes(os.pread(pack.fileno(), 4, 8))
                 pack.seek(0)
                 if count and is_partial:  # `--strict` would also ask for the blobs that it lacks.
@@ -122,27 +111,27 @@ class StagingRepository:
         # Staging has no remote, so git tries to fetch nothing that the host's objects lack.
         env["GIT_OBJECT_DIRECTORY"] = str(self._layout.common / "objects")
         try:
-            self._git.run(*walk, "--quiet", stdin=revisions, env=env)
+            self.git.run(*walk, "--quiet", stdin=revisions, env=env)
         except GitError:
             if not is_partial:
                 raise
-            self._git.run(*walk, "--quiet", *missing, stdin=revisions, env=env)
+            self.git.run(*walk, "--quiet", *missing, stdin=revisions, env=env)
             if name:  # What is missing was left on the server by a fetch in the sandbox.
                 (self._layout.common / f"objects/pack/pack-{name.split()[1]}.promisor").touch()
 
-    def set_aside(self, tips: dict[str, str]) -> Path:
+    def keep_refused(self, tips: dict[str, str]) -> Path:
         """Keeps refs whose objects did not pass in a repository of their own, and returns it."""
         self.stage()
         (self._staging / "packed-refs").write_bytes(refs.render_packed(tips))
         if (boundary := self._staging / "boundary").exists() and boundary.stat().st_size:
             shutil.copyfile(boundary, self._staging / "shallow")
-        aside = self._layout.common / f"crenel-refused-{os.urandom(3).hex()}"
+        kept = self._layout.common / f"crenel-refused-{os.urandom(3).hex()}"
         try:
-            shutil.copytree(self._staging, aside)
+            shutil.copytree(self._staging, kept)
         except OSError:
-            shutil.rmtree(aside, ignore_errors=True)
+            shutil.rmtree(kept, ignore_errors=True)
             raise
-        return aside
+        return kept
 
     def transfer_lfs(self) -> None:
         """Copies the files that Git LFS has stored in the sandbox, if they match their names."""
@@ -152,12 +141,12 @@ class StagingRepository:
                 if name in self._copied or not _LFS_FILE.fullmatch(name):
                     continue
                 if not os.path.lexists(real.path / name):
-                    with if_readable(), real.opened(folder, create=True):
-                        _copy(self._private, name, real.path / name, name[-64:])
+                    with if_readable():
+                        _copy(self._private, real, name, sha256=name[-64:])
                 if os.path.lexists(real.path / name):
                     self._copied.add(name)
 
-    def _cut(self) -> dict[str, str]:
+    def _shallow_env(self) -> dict[str, str]:
         boundary = self._staging / "boundary"
         return {"GIT_SHALLOW_FILE": str(boundary) if boundary.stat().st_size else ""}
 
@@ -171,22 +160,16 @@ def copy_to_sandbox(real: Path, private: Directory) -> None:
                 present = target.names(folder)
                 for name in () if folder.startswith("objects/info") else files:
                     if name not in present and not name.startswith(("tmp_", ".")):
-                        with source.open(f"{folder}/{name}") as file:
-                            target.write(f"{folder}/{name}", file)
+                        _copy(source, target, f"{folder}/{name}")
             return
 
 
-def _copy(source: Directory, name: str, target: Path, sha256: str | None = None) -> None:
-    target.parent.mkdir(exist_ok=True)
-    draft = target.with_name(f"tmp_crenel_{os.getpid()}")
-    try:
-        with source.open(name) as old, open(draft, "w+b") as new:
-            if os.fstat(old.fileno()).st_size > shutil.disk_usage(target.parent).free:
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), name)
-            shutil.copyfileobj(old, new, _CHUNK)
-            new.seek(0)
-            if sha256 and hashlib.file_digest(new, "sha256").hexdigest() != sha256:
-                return
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+def _copy(source: Directory, target: Directory, name: str, sha256: str | None = None) -> None:
+    """Copies a file in one step, if there is room for it and it has the given hash."""
+    with source.open(name) as old, target.replacing(name) as new:
+        if os.fstat(old.fileno()).st_size > shutil.disk_usage(new.fileno()).free:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), name)
+        shutil.copyfileobj(old, new, _CHUNK)
+        new.seek(0)
+        if sha256 and hashlib.file_digest(new, "sha256").hexdigest() != sha256:
+            raise OSError(errno.EINVAL, "The content does not match the name", name)

@@ -1,47 +1,42 @@
 """Builds the private git directories of a workspace before its sandbox starts, and their mounts."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
+from ....model.guest_paths import ROOT
 from ....model.mount import Mount
 from ....util import paths
 from ....util.errors import CrenelError
 from ... import files
-from ..command import GitError, reason
+from ..command import GitError, lines, reason
 from ..config import HostGit
 from ..directory import Directory
-from ..user_setup.settings import hide_credentials
+from ..user_setup.sanitise import may_hold_credential
+from ..user_setup.settings import user_setup
 from .discovery import Discovery, alternates_of, discover, read_layout
 from .host_repository import HostRepository
-from .pair import Memory, Pair, inodes_of
-from .private_clone import create, object_mounts, read_logs
+from .private_clone import LFS_FOLDER, Reflogs, create_private_dir, read_logs
+from .saved_state import SavedRepository, SavedWorkspace, inodes_of
 
 REPOSITORY_LIMIT = 100
 """Any more are read-only. Each costs a few milliseconds at the start, and some `stat`s per sync."""
 # Bubblewrap takes 9,000 arguments, three for each mount.
 _MOUNT_LIMIT = 2000
 
-type Logs = dict[tuple[Path, str], bytes]
 
-
-@dataclass
 class SyncStartup:
-    workspace: Path
-    folder: Path
-    git: HostGit
-    mounted: list[Mount]
-    pairs: list[tuple[Pair, Memory, HostRepository]] = field(
-        default_factory=list[tuple[Pair, Memory, HostRepository]]
-    )
-    mounts: list[Mount] = field(default_factory=list[Mount])
-    git_dirs: list[Path] = field(default_factory=list[Path])
-    work_trees: dict[Path, Path] = field(default_factory=dict[Path, Path])
-    notes: list[str] = field(default_factory=list[str])
-    covers: dict[Path, Path] = field(default_factory=dict[Path, Path])
-    made: list[Path] = field(default_factory=list[Path])
-    object_folders: dict[Path, Path] = field(default_factory=dict[Path, Path])
+    def __init__(
+        self, saved: SavedWorkspace, folder: Path, git: HostGit, mounted: Sequence[Mount]
+    ) -> None:
+        self.saved, self.workspace, self.folder = saved, saved.workspace, folder
+        self.git, self.mounted = git, mounted
+        self.repositories: list[tuple[SavedRepository, HostRepository]] = []
+        self.mounts: list[Mount] = []
+        self.git_dirs: list[Path] = []
+        self.work_trees: dict[Path, Path] = {}
+        self.notes: list[str] = []
 
     def run(self, candidates: list[Path]) -> None:
         writable = [mount.source for mount in self.mounted if not mount.read_only]
@@ -69,15 +64,14 @@ class SyncStartup:
             self._create(*read[common], places)
         self._show_read_only(refused)
         for number, pointer in enumerate(found.pointers):
-            paths.write_private(
-                copy := self.folder / f"pointers/{number}", files.read(pointer) or b""
-            )
+            copy = self.folder / f"pointers/{number}"
+            paths.write_private(copy, files.read(pointer) or b"")
             self.mounts.append(Mount(copy, pointer, read_only=False))
         for top in self.work_trees:  # A worktree may lie in its bare repository's folder.
             if top != self.workspace and any(up in self.git_dirs for up in top.parents):
                 self.mounts += [Mount(top, top, False)] if self.workspace in top.parents else []
         for folder in gitlinks:
-            self._cover(folder)
+            self._protect_gitlink(folder)
         if self.work_trees.get(self.workspace) == self.workspace:
             self.notes.append("the workspace is a bare repository: only git's data comes back")
         if len(self.mounts) > _MOUNT_LIMIT:
@@ -87,19 +81,16 @@ class SyncStartup:
 
     def _read(
         self, found: Discovery
-    ) -> tuple[dict[Path, tuple[HostRepository, Logs]], dict[Path, str]]:
+    ) -> tuple[dict[Path, tuple[HostRepository, Reflogs]], dict[Path, str]]:
         """Returns each repository as it stands, and why the others get no private copy."""
-        read: dict[Path, tuple[HostRepository, Logs]] = {}
+        read: dict[Path, tuple[HostRepository, Reflogs]] = {}
         refused: dict[Path, str] = {}
         tops = {
             git_dir: top for top, git_dir in reversed(found.work_trees.items()) if top != git_dir
         }
         for common, shown in found.commons.items():
-            if (
-                shown == [common]
-                and found.work_trees.get(common)
-                and self._is_tracked(common, read)
-            ):
+            is_bare = shown == [common] and common in found.work_trees
+            if is_bare and self._is_tracked(common, read):
                 del found.work_trees[common]
                 continue
             try:
@@ -111,6 +102,7 @@ class SyncStartup:
                 )
                 host.state = host.read()
                 for git_dir, index in host.state.indexes.items():
+                    # These raise now what would else stop the run later.
                     index.gitlinks()
                     host.config(git_dir, "config.worktree")
                 read[common] = host, read_logs(host)
@@ -118,7 +110,7 @@ class SyncStartup:
                 refused[common] = reason(error)
         return read, refused
 
-    def _is_tracked(self, bare: Path, read: dict[Path, tuple[HostRepository, Logs]]) -> bool:
+    def _is_tracked(self, bare: Path, read: dict[Path, tuple[HostRepository, Reflogs]]) -> bool:
         """Tells whether a bare repository is only files of another, such as a test's fixture."""
         return any(
             host.state.indexes[git_dir].value(f"{bare.relative_to(top)}/HEAD")
@@ -127,8 +119,8 @@ class SyncStartup:
             if top and top in bare.parents
         )
 
-    def _create(self, host: HostRepository, logs: Logs, places: dict[Path, Directory]) -> None:
-        common, number = host.layout.common, len(self.pairs)
+    def _create(self, host: HostRepository, logs: Reflogs, places: dict[Path, Directory]) -> None:
+        common, number = host.layout.common, len(self.repositories)
         if outer := next((up for up in common.parents if up in places), None):
             place = places[outer].below(str(common.relative_to(outer)))
         else:
@@ -143,43 +135,57 @@ class SyncStartup:
             for each in hidden
         ]
         if os.path.lexists(common / "lfs"):
-            with suppress(OSError), Directory(common).opened("lfs/objects", create=True):
+            with suppress(OSError), Directory(common).opened(LFS_FOLDER, create=True):
                 pass
-        mounts, borrowed = object_mounts(
-            [common / "objects", *shown], number, self.folder / "blank"
-        )
-        self.mounts += mounts
-        self.object_folders |= {mount.target: mount.source for mount in mounts}
-        memory = create(host, logs, place.path, borrowed, self.workspace)
+        alternates = self._mount_objects([common / "objects", *shown], number)
         folder = paths.make_private(self.folder / f"sync/{number}")
-        self.pairs.append(
-            (Pair(host.layout, place, borrowed, folder, inodes_of(common)), memory, host)
-        )
+        saved = SavedRepository(host.layout, place, alternates, folder, inodes_of(common))
+        create_private_dir(saved, host, logs, place.path, self.workspace)
+        self.repositories.append((saved, host))
+
+    def _mount_objects(self, folders: list[Path], number: int) -> bytes:
+        """Mounts some object folders read-only, and returns an alternates file that names them."""
+        mounts: list[Mount] = []
+        names = (f"{number}-{at}" if at else str(number) for at in range(len(folders)))
+        targets = [ROOT / "git" / name / "objects" for name in names]
+        for folder, target in zip(folders, targets, strict=True):
+            mounts.append(Mount(folder, target, read_only=True))
+            if os.path.isfile(folder / "info/alternates"):  # Its paths are the host's.
+                (blank := self.folder / "blank").touch()
+                mounts.append(Mount(blank, target / "info/alternates", read_only=True))
+            # Git LFS looks for files beside each alternate.
+            if not files.route(lfs := folder.parent / LFS_FOLDER)[1] and lfs.is_dir():
+                mounts.append(Mount(lfs, target.parent / LFS_FOLDER, read_only=True))
+        self.mounts += mounts
+        self.saved.object_folders |= {mount.target: mount.source for mount in mounts}
+        return lines(map(str, targets)).encode()
 
     def _show_read_only(self, refused: dict[Path, str]) -> None:
         for number, common in enumerate(refused):
             self.mounts.append(Mount(common, common, read_only=True))
-            self.mounts += hide_credentials(common, self.folder / f"shown/{number}", self.workspace)
+            if may_hold_credential(config := files.read(common / "config") or b""):
+                copy = self.folder / f"shown/{number}"
+                paths.write_private(copy, user_setup(self.workspace).sanitised(config))
+                self.mounts.append(Mount(copy, common / "config", read_only=True))
         for why in dict.fromkeys(refused.values()):
             first, *others = (common for common in refused if refused[common] == why)
             subject = f"{first} and {len(others)} more are" if others else f"{first} is"
             self.notes.append(f"{subject} read-only, since {why}")
 
-    def _cover(self, folder: Path) -> None:
+    def _protect_gitlink(self, folder: Path) -> None:
         """Keeps the sandbox from making a repository where the host's `git status` would enter."""
+        empty = self.saved.empty_submodules
         if os.path.lexists(folder / ".git") and folder not in self.work_trees:
             if os.path.isdir(folder / ".git"):
                 self.mounts.append(Mount(folder, folder, read_only=True))
-        elif folder in self.work_trees or folder in self.covers or os.path.isfile(folder):
+        elif folder in self.work_trees or folder in empty or os.path.isfile(folder):
             return
         elif files.names_in(folder):
             self.mounts.append(Mount(folder, folder, read_only=True))
             self.notes.append(f"{folder} is read-only: it is a submodule with files and no `.git`")
         else:
-            missing = [each for each in (folder, *folder.parents) if not os.path.lexists(each)]
             with suppress(NotADirectoryError):
-                folder.mkdir(parents=True, exist_ok=True)
-                self.made += reversed(missing)
-                private = paths.make_private(self.folder / f"covers/{len(self.covers)}")
-                self.covers[folder] = private
+                self.saved.made += reversed(files.create_folders(folder))
+                private = paths.make_private(self.folder / f"submodules/{len(empty)}")
+                empty[folder] = private
                 self.mounts.append(Mount(private, folder, read_only=False))

@@ -1,11 +1,12 @@
 """A repository's state as a mapping from keys to values, which is what a sync merges."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from . import refs
-from .index import Index
+from .index import GITLINK, Index, stages
 
 type KeyKind = Literal["ref", "index", "stash", "operation", "file", "shallow", "config"]
 """
@@ -17,8 +18,17 @@ file       A file in `info`, and its text.
 shallow    A commit whose parents are missing, and an empty text.
 config     `FILE:KEY`, and the key's values with a null between them.
 """
-type Key = tuple[Path, KeyKind, str]
-"""Starts with the real git directory: the common one for what worktrees share."""
+
+
+class Key(NamedTuple):
+    """Names one part of a repository's state."""
+
+    git_dir: Path
+    """The real git directory: the common one for what worktrees share."""
+    kind: KeyKind
+    name: str
+
+
 type Updates = dict[Key, str | None]
 
 UNBORN = "refs/heads/crenel-unborn"
@@ -37,7 +47,8 @@ class Checkout(NamedTuple):
     """Of a worktree outside the workspace, a sandbox learns only the `HEAD`."""
 
 
-class Layout(NamedTuple):
+@dataclass
+class Layout:
     common: Path
     checkouts: list[Checkout]
     algorithm: str
@@ -63,13 +74,19 @@ class GitState:
         return self.values.get(key)
 
     def of_kind(self, git_dir: Path, kind: KeyKind) -> dict[str, str]:
-        return {k[2]: value for k, value in self.values.items() if k[1] == kind and k[0] == git_dir}
+        """Returns the values of one kind in one git directory, by name."""
+        return select(self.values, kind, git_dir)
+
+    def merged(self, git_dir: Path, kind: KeyKind, updates: Updates) -> dict[str, str]:
+        """Returns what `of_kind` would after some updates."""
+        both = self.of_kind(git_dir, kind) | select(updates, kind, git_dir)
+        return {name: value for name, value in both.items() if value is not None}
 
     def differences(self, earlier: "GitState") -> set[Key]:
         found = {key for key, _ in self.values.items() ^ earlier.values.items()}
         for git_dir, index in self.indexes.items():
             before = earlier.indexes.get(git_dir) or Index(b"", index.algorithm)
-            found.update((git_dir, "index", path) for path in index.differences(before))
+            found.update(Key(git_dir, "index", path) for path in index.differences(before))
         return found
 
     def put(self, key: Key, value: str | None) -> None:
@@ -77,11 +94,10 @@ class GitState:
         if value is not None:
             self.values[key] = value
 
-
-def common_of(git_dir: Path) -> Path:
-    """Also knows a worktree that has been removed."""
-    is_linked = git_dir.parent.name == "worktrees" and not (git_dir / "objects").exists()
-    return git_dir.parent.parent if is_linked else git_dir
+    def drop(self, git_dir: Path) -> None:
+        """Removes all that belongs to one git directory."""
+        self.values = {key: value for key, value in self.values.items() if key.git_dir != git_dir}
+        self.indexes.pop(git_dir, None)
 
 
 def is_shared(kind: str, name: str) -> bool:
@@ -98,5 +114,15 @@ def in_order(updates: Updates, source: GitState, target: GitState) -> Updates:
     return {key: updates[key] for key in keys}
 
 
-def select(updates: Updates, kind: KeyKind, git_dir: Path) -> dict[str, str | None]:
-    return {key[2]: value for key, value in updates.items() if key[1] == kind and key[0] == git_dir}
+def select[T](values: Mapping[Key, T], kind: KeyKind, git_dir: Path) -> dict[str, T]:
+    """Returns the values or updates of one kind in one git directory, by name."""
+    return {k.name: value for k, value in values.items() if k.kind == kind and k.git_dir == git_dir}
+
+
+def objects_of(key: Key, value: str | None) -> list[str]:
+    """Returns the objects that a ref, a stash entry or an index entry cannot do without."""
+    if value is None or key.kind not in ("ref", "stash", "index"):
+        return []
+    if key.kind == "index":
+        return [oid for mode, oid in stages(value) if mode != GITLINK]
+    return [key.name] if key.kind == "stash" else [] if value.startswith(refs.SYMBOLIC) else [value]

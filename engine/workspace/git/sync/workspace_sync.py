@@ -1,11 +1,9 @@
 """Gives a sandbox a private git directory in place of each real one, and keeps the two in step."""
 
 import os
-import pickle
 import stat
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from ....model.mount import Mount
@@ -16,90 +14,93 @@ from ....util.text import escape_controls
 from ... import files
 from ...checkpoints.changes import GitChange
 from ...report import Report
+from .. import state_file
 from ..command import GitError, reason
 from ..config import HostGit
 from ..directory import Busy, Directory
+from .discovery import read_layout
 from .host_repository import HostRepository
-from .pair import Memory, Pair, inodes_of
 from .repository_sync import RepositorySync
+from .saved_state import SavedRepository, SavedWorkspace, inodes_of
 from .startup import SyncStartup
-from .state import GitState, Layout
-
-
-@dataclass
-class _Saved:
-    """What another process needs in order to finish."""
-
-    workspace: Path
-    pairs: list[Pair] = field(default_factory=list[Pair])
-    covers: dict[Path, Path] = field(default_factory=dict[Path, Path])
-    """Maps each uninitialised submodule's folder to the private one that is mounted over it."""
-    made: list[Path] = field(default_factory=list[Path])
-    """The folders that were missing, and were made as mount points."""
-    object_folders: dict[Path, Path] = field(default_factory=dict[Path, Path])
-    """Maps each mount of real objects to its source."""
 
 
 class WorkspaceSync:
-    def __init__(
-        self,
+    def __init__(self, saved: SavedWorkspace, folder: Path, report: Report) -> None:
+        self.mounts: list[Mount] = []
+        self.git_dirs: list[Path] = []
+        """The real common git directories that the mounts protect."""
+        self.work_trees: dict[Path, Path] = {}
+        """Maps each work tree, or bare repository, to its real git directory."""
+        self.notes: list[str] = []
+        self._saved, self._folder, self._report = saved, folder, report
+        self._git = HostGit(saved.workspace)
+        self._syncs: list[RepositorySync] = []
+        self._known: set[Path] = set()
+        """The real git directories that have a private one, or cannot be given one."""
+
+    @classmethod
+    def create(
+        cls,
         workspace: Path,
         candidates: list[Path],
         folder: Path,
         report: Report,
         mounted: Sequence[Mount] = (),
-    ) -> None:
-        """`candidates` are the folders with a `.git` or a `HEAD`, and `folder` survives a crash.
+    ) -> "WorkspaceSync":
+        """Makes the private git directories in `folder`, which survives a crash.
 
-        `mounted` are the user's own mounts. A `.git` or an alternates file may lead into one.
+        `candidates` are the folders with a `.git` or a `HEAD`. `mounted` are the user's own mounts,
+        into which a `.git` or an alternates file may lead.
         """
-        self._open(_Saved(workspace), folder, report)
+        made = cls(SavedWorkspace(workspace), folder, report)
+        startup = SyncStartup(made._saved, folder, made._git, mounted)
         try:
-            prepared = SyncStartup(workspace, folder, self._git, [*mounted])
-            prepared.run(candidates)
-            self._saved.covers, self._saved.made = prepared.covers, prepared.made
-            self._saved.object_folders = prepared.object_folders
-            for made in prepared.pairs:
-                self._add(*made)
-            self._save()
+            startup.run(candidates)
+            for saved, host in startup.repositories:
+                made._add(saved, host)
+            state_file.save(folder, made._saved)
         except OSError as error:
             raise CrenelError(f"cannot make a private git directory: {reason(error)}") from None
-        self.mounts, self.git_dirs = prepared.mounts, prepared.git_dirs
-        self._known.update(self.git_dirs)
-        self.work_trees, self.notes = prepared.work_trees, [*map(escape_controls, prepared.notes)]
+        made.mounts, made.git_dirs, made._known = (
+            startup.mounts,
+            startup.git_dirs,
+            {*startup.git_dirs},
+        )
+        made.work_trees, made.notes = startup.work_trees, [*map(escape_controls, startup.notes)]
+        return made
 
     @classmethod
     def reopen(cls, folder: Path, report: Report) -> "WorkspaceSync":
-        """Returns those of a run whose processes were all killed, for `finish`."""
-        opened = cls.__new__(cls)
+        """Returns the sync of a run whose processes were all killed, for `finish`."""
         try:
-            saved: _Saved = pickle.loads((folder / "state").read_bytes())
+            opened = cls(state_file.load(folder, SavedWorkspace), folder, report)
         except FileNotFoundError:  # It was killed before it had a sandbox.
-            saved = _Saved(folder)
-        opened._open(saved, folder, report)
-        opened.mounts, opened.git_dirs, opened.work_trees, opened.notes = [], [], {}, []
-        if saved.pairs and not opened._git.program:
-            raise CrenelError(f"git is needed to bring back the work in {folder}")
-        for pair in saved.pairs:
-            opened._merges.append(RepositorySync(pair, None, saved.workspace, opened._git, report))
-            for checkout in pair.layout.shown:
+            return cls(SavedWorkspace(folder), folder, report)
+        for each in opened._saved.repositories:
+            if not opened._git.program:
+                raise CrenelError(f"git is needed to bring back the work in {folder}")
+            saved = state_file.load(each, SavedRepository)
+            opened._syncs.append(
+                RepositorySync(saved, opened._saved.workspace, opened._git, report)
+            )
+            for checkout in saved.layout.shown:
                 for name in ("index", "shallow"):
                     Directory(checkout.git_dir).remove_stale_lock(name)
         return opened
 
     def sync(self) -> list[GitChange]:
         """Syncs both ways, and returns what that changed on the host."""
-        for merge in self._merges:
-            if not merge.is_replaced():
-                self._add_submodules(merge)
-                merge.sync()
-            elif (common := merge.pair.layout.common) in self.git_dirs:
-                merge.warn(f"{common} was removed or replaced on the host, and is no longer synced")
+        for sync in self._syncs:
+            if not sync.is_replaced():
+                self._add_submodules(sync)
+                sync.sync()
+            elif (common := sync.layout.common) in self.git_dirs:
+                sync.warn(f"{common} was removed or replaced on the host, and is no longer synced")
                 self.git_dirs.remove(common)
-                for top in [
-                    top for top, at in self.work_trees.items() if at.is_relative_to(common)
-                ]:
-                    del self.work_trees[top]
+                for top, git_dir in [*self.work_trees.items()]:
+                    if git_dir.is_relative_to(common):
+                        del self.work_trees[top]
         return self.take_changes()
 
     def finish(self, candidates: Sequence[Path] = ()) -> list[GitChange]:
@@ -111,14 +112,14 @@ class WorkspaceSync:
         _grant_rights(self._folder)
         if self._has_new_checkouts():
             try:
-                self._adopt()
+                self._rebuild_new_checkouts()
             except (GitError, OSError, Busy) as error:
                 problems.append(reason(error))
-        for merge in reversed(self._merges):  # A submodule is whole before a gitlink leads to it.
+        for sync in reversed(self._syncs):  # A submodule is whole before a gitlink leads to it.
             try:
-                merge.finish()
+                sync.finish()
             except (GitError, OSError, Busy) as error:
-                problems.append(f"{merge.pair.layout.common}: {reason(error)}")
+                problems.append(f"{sync.layout.common}: {reason(error)}")
         for folder in reversed(self._saved.made):
             with suppress(OSError):
                 folder.rmdir()
@@ -129,77 +130,67 @@ class WorkspaceSync:
 
     def take_changes(self) -> list[GitChange]:
         """Returns the changes to the host that no call has returned yet."""
-        return [change for merge in self._merges for change in merge.take_changes()]
+        return [change for sync in self._syncs for change in sync.take_changes()]
 
-    def _open(self, saved: _Saved, folder: Path, report: Report) -> None:
-        self._saved, self._folder, self._report = saved, folder, report
-        self._git = HostGit(saved.workspace)
-        self._merges: list[RepositorySync] = []
-        self._known: set[Path] = set()
-        """The real git directories that have a private one, or cannot be given one."""
+    def _add(self, saved: SavedRepository, host: HostRepository) -> None:
+        """Begins to sync a repository. The caller then saves the list of them."""
+        sync = RepositorySync(saved, self._saved.workspace, self._git, self._report, host)
+        sync.save()
+        self._syncs.append(sync)
+        self._saved.repositories.append(saved.folder)
 
-    def _save(self) -> None:
-        paths.write_private(self._folder / "state", pickle.dumps(self._saved))
+    def _new_host(self, real: Path, work_tree: Path | None) -> tuple[HostRepository, Path]:
+        """Returns the host's side of a submodule that is new in this run, and a folder for it."""
+        folder = paths.make_private(self._folder / f"sync/{len(self._syncs)}")
+        layout = read_layout(real, {real: work_tree}, self._git)
+        return HostRepository(layout, self._git, folder, self._saved.workspace), folder
 
-    def _add(
-        self, pair: Pair, memory: Memory, host: HostRepository | None = None
-    ) -> RepositorySync:
-        merge = RepositorySync(pair, memory, self._saved.workspace, self._git, self._report, host)
-        merge.save()
-        self._merges.append(merge)
-        self._saved.pairs.append(pair)
-        return merge
-
-    def _add_submodules(self, merge: RepositorySync) -> None:
+    def _add_submodules(self, sync: RepositorySync) -> None:
         """Gives the sandbox those that the user has added to a repository."""
-        shown = merge.pair.layout.shown
-        if merge.memory.is_removed or not any(os.path.isdir(f"{at}/modules") for at, *_ in shown):
+        shown = sync.layout.shown
+        if sync.saved.is_removed or not any(os.path.isdir(f"{at}/modules") for at, *_ in shown):
             return
         from . import submodules
 
         workspace = self._saved.workspace
         try:
-            for real, work_tree, place in submodules.added_to(merge, self._known, workspace):
+            for real, work_tree, place in submodules.added_on_host(sync, self._known, workspace):
                 self._known.add(real)
-                if os.path.lexists(place.path) or files.within(work_tree, self._saved.covers):
+                if os.path.lexists(place.path) or files.within(
+                    work_tree, self._saved.empty_submodules
+                ):
                     continue  # The sandbox has, or can make, a clone of its own.
-                folder = paths.make_private(self._folder / f"sync/{len(self._merges)}")
-                parts = real, work_tree, place, folder, self._git, workspace
-                self._add(*submodules.make_private(*parts))
-                self._save()
+                host, folder = self._new_host(real, work_tree)
+                self._add(submodules.give_to_sandbox(host, place, folder, workspace), host)
+                state_file.save(self._folder, self._saved)
         except (GitError, OSError) as error:
-            merge.warn(f"a new submodule has no git directory in the sandbox: {reason(error)}")
+            sync.warn(f"a new submodule has no git directory in the sandbox: {reason(error)}")
 
     def _has_new_checkouts(self) -> bool:
         """Tells whether the sandbox may have added a submodule or a worktree."""
-        tops = (
-            m.private.directory(each.git_dir).path
-            for m in self._merges
-            for each in m.pair.layout.shown
-        )
+        shown = ((sync, each.git_dir) for sync in self._syncs for each in sync.layout.shown)
+        tops = (sync.private.directory(git_dir).path for sync, git_dir in shown)
         inner = (top / name for top in tops for name in ("modules", "worktrees"))
-        return bool(self._saved.covers) or any(map(os.path.lexists, inner))
+        return bool(self._saved.empty_submodules) or any(map(os.path.lexists, inner))
 
-    def _adopt(self) -> None:
-        from .adoption import Adoption
+    def _rebuild_new_checkouts(self) -> None:
+        from .submodules import NewCheckouts
 
-        def add(layout: Layout, place: Directory) -> RepositorySync:
-            folder = self._folder / f"sync/{len(self._merges)}"
-            pair = Pair(layout, place, b"", paths.make_private(folder), inodes_of(layout.common))
-            merge = self._add(pair, Memory(GitState(), GitState()))
-            found = merge.host.read()
-            if not any(key[2].startswith("refs/") for key in found.values):
-                merge.host.state = found  # It is new, so nothing in it is a change of the user's.
-                merge.save()
-            self._save()
-            return merge
+        def add(real: Path, work_tree: Path | None, private_dir: Directory) -> None:
+            host, folder = self._new_host(real, work_tree)
+            saved = SavedRepository(host.layout, private_dir, b"", folder, inodes_of(real))
+            found = host.read()
+            if not any(key.name.startswith("refs/") for key in found.values):
+                saved.host = found  # It is new, so nothing in it is a change of the user's.
+            self._add(saved, host)
+            state_file.save(self._folder, self._saved)
 
-        adoption = Adoption(self._saved.workspace, self._git, self._folder / "held", add)
-        for real, private in self._saved.covers.items():
-            if other := adoption.uncover(private, real):
+        new = NewCheckouts(self._saved.workspace, self._git, self._folder / "held", add)
+        for real, private in self._saved.empty_submodules.items():
+            if other := new.move_to_host(private, real):
                 message = f"git: you have filled {real}, so the sandbox's version is in {other}"
                 self._report(GitSyncWarning(msg=escape_controls(message), path=str(other)))
-        adoption.adopt(self._merges)
+        new.rebuild(self._syncs)
 
     def _repoint_clones(self, candidates: Sequence[Path]) -> None:
         """Makes a local clone borrow its objects from the real folder in place of the mount."""
@@ -218,7 +209,7 @@ class WorkspaceSync:
 def _grant_rights(folder: Path) -> None:
     """Gives the owner back the right to read all that the sandbox, which has gone, wrote."""
     for parent, folders, others in (
-        each for top in ("private", "covers") for each in os.walk(folder / top)
+        each for top in ("private", "submodules") for each in os.walk(folder / top)
     ):
         for path in (os.path.join(parent, name) for name in (*folders, *others)):
             with suppress(OSError):

@@ -14,14 +14,13 @@ from pathlib import Path
 from ... import files
 from ...checkpoints.changes import GitChange
 from ..directory import Directory, if_readable
-from ..repositories import target_of
+from ..repositories import is_work_tree_of, linked_work_tree, write_pointer
 from . import refs
-from .host_repository import HostRepository, objects_of
-from .pair import Memory
+from .host_repository import HostRepository
 from .private_clone import entry_files
 from .private_repository import PrivateRepository
-from .reader import Stamp, stamp
-from .state import UNBORN, Checkout, Key
+from .saved_state import SavedRepository
+from .state import UNBORN, Checkout, Key, objects_of
 
 _ENTRY_NAME = re.compile(r"\w[^\0- ]*")
 _ENTRY_FILES = ("HEAD", "commondir", "gitdir")
@@ -30,12 +29,11 @@ _LIVE_LIMIT = 100
 
 
 @dataclass
-class Worktrees:
+class WorktreeSync:
     host: HostRepository
     private: PrivateRepository
-    memory: Memory
+    saved: SavedRepository
     workspace: Path
-    scratch: Path
     unnamed: set[str]
     """Is given the objects that lose their name with a worktree."""
     changes: list[GitChange]
@@ -43,8 +41,8 @@ class Worktrees:
 
     def __post_init__(self) -> None:
         self._layout = self.host.layout
-        self._place = self.private.directory(self._layout.common)
-        self._seen: dict[str, Stamp] = {}
+        self._private_dir = self.private.directory(self._layout.common)
+        self._seen: dict[str, files.FileStamp | None] = {}
         self._is_changed = False
 
     def sync(self, pointers: dict[Path, Path] | None = None) -> bool:
@@ -54,15 +52,15 @@ class Worktrees:
             return False
         self._is_changed = False
         common = self._layout.common
-        inner = _entries(self._place)
+        inner = _entries(self._private_dir)
         for checkout in [each for each in self._layout.checkouts if each.git_dir != common]:
             with if_readable():
                 self._follow(checkout, inner)
         known = {each.git_dir for each in self._layout.checkouts}
         taken = {self.private.directory(git_dir) for git_dir in known}
-        inner = _entries(self._place)
+        inner = _entries(self._private_dir)
         for name in inner:
-            if (private := self._place.below(f"worktrees/{name}")) not in taken:
+            if (private := self._private_dir.below(f"worktrees/{name}")) not in taken:
                 self._give_host(name, private, pointers)
         known = {each.git_dir for each in self._layout.checkouts}
         for name in _entries(Directory(common)):
@@ -72,30 +70,30 @@ class Worktrees:
         self._seen = seen
         return self._is_changed
 
-    def _stamps(self) -> dict[str, Stamp]:
-        found: dict[str, Stamp] = {}
-        for top in (f"{self._layout.common}/worktrees", f"{self._place.path}/worktrees"):
+    def _stamps(self) -> dict[str, files.FileStamp | None]:
+        found: dict[str, files.FileStamp | None] = {}
+        for top in (f"{self._layout.common}/worktrees", f"{self._private_dir.path}/worktrees"):
             with suppress(OSError):
                 paths = (f"{top}/{n}/{file}" for n in os.listdir(top) for file in _ENTRY_FILES)
-                found |= {path: stamp(path) for path in paths}
+                found |= {path: files.stamp(path) for path in paths}
         return found
 
     def _follow(self, checkout: Checkout, inner: list[str]) -> None:
         """Follows the removal or move of a known worktree. A sandbox removes only its own."""
         real, private = checkout.git_dir, self.private.directory(checkout.git_dir)
-        here, there = _work_tree(Directory(real), real), _work_tree(private, real)
+        here, there = linked_work_tree(Directory(real), real), linked_work_tree(private, real)
         is_vacated = here == checkout.work_tree and not os.path.lexists(f"{here}/.git")
         if not os.path.lexists(real):
             if head := refs.read_one(private, "HEAD"):
-                self.unnamed.update(objects_of((real, "ref", "HEAD"), head))
+                self.unnamed.update(objects_of(Key(real, "ref", "HEAD"), head))
             self._drop(checkout)
-            self._place.move_out(f"worktrees/{private.path.name}", self.scratch)
+            self._private_dir.move_out(f"worktrees/{private.path.name}", self.saved.folder)
         elif private.path.name not in inner:
-            if is_vacated and real in self.memory.own_worktrees and _is_disposable(real):
+            if is_vacated and real in self.saved.own_worktrees and _is_disposable(real):
                 self._remove_from_host(checkout)
             self._drop(checkout)
         elif here and there and here != there:
-            if is_vacated and claims(self.workspace, there, real):
+            if is_vacated and is_work_tree_of(self.workspace, there, real):
                 Directory(real).write("gitdir", os.fsencode(f"{there}/.git\n"))
                 self._put(checkout._replace(work_tree=there))
             else:
@@ -104,12 +102,12 @@ class Worktrees:
 
     def _remove_from_host(self, checkout: Checkout) -> None:
         real, state = checkout.git_dir, self.host.read()
-        self.host.forget()
+        self.host.mark_changed()
         others = [index for git_dir, index in state.indexes.items() if git_dir != real]
         index = state.indexes[real]
         staged = index.differences(others[0]) if others else map(os.fsdecode, index.entries)
-        keys: list[Key] = [(real, "index", path) for path in staged]
-        keys.append((real, "ref", "HEAD"))
+        keys: list[Key] = [Key(real, "index", path) for path in staged]
+        keys.append(Key(real, "ref", "HEAD"))
         for key in keys:
             self.unnamed.update(objects_of(key, state.get(key)))
         shutil.rmtree(real)
@@ -120,10 +118,10 @@ class Worktrees:
 
     def _give_sandbox(self, real: Path) -> None:
         entry = Directory(real)
-        if not (work_tree := _work_tree(entry, real)) or not _is_complete(entry):
+        if not (work_tree := linked_work_tree(entry, real)) or not _is_complete(entry):
             return
-        is_shown = claims(self.workspace, work_tree, real)
-        private = self._place.below(f"worktrees/{real.name}")
+        is_shown = is_work_tree_of(self.workspace, work_tree, real)
+        private = self._private_dir.below(f"worktrees/{real.name}")
         for name, content in entry_files(real, is_shown).items():
             private.write(name, content)
         self._put(Checkout(real, work_tree if is_shown else None, is_shown))
@@ -132,48 +130,46 @@ class Worktrees:
         expected = self._layout.common / "worktrees" / name
         if not (head := refs.read_one(private, "HEAD")) or not _is_complete(private):
             return
-        work_tree = _work_tree(private, expected)
+        work_tree = linked_work_tree(private, expected)
         if not (
             work_tree
             and _ENTRY_NAME.fullmatch(name)
-            and claims(self.workspace, work_tree, expected, pointers)
+            and is_work_tree_of(self.workspace, work_tree, expected, pointers)
         ):
             if pointers is not None:
-                self.unnamed.update(objects_of((expected, "ref", "HEAD"), head))
+                self.unnamed.update(objects_of(Key(expected, "ref", "HEAD"), head))
             return
         choices = (expected.with_name(f"{name}{number or ''}") for number in count())
         real = next(
             each
             for each in choices
-            if not os.path.lexists(each) or _work_tree(Directory(each), each) == work_tree
+            if not os.path.lexists(each) or linked_work_tree(Directory(each), each) == work_tree
         )
         if pointers is None and (real != expected or not self._may_be_live()):
             return
         self._make_entry(real, work_tree)
-        self.memory.own_worktrees.add(real)
+        self.saved.own_worktrees.add(real)
         self.private.moved[real] = private
         self._put(Checkout(real, work_tree))
         if pointers is not None and (real != expected or work_tree in pointers):
-            point(self.workspace, work_tree, str(real))
+            write_pointer(self.workspace, work_tree, str(real))
 
     def _may_be_live(self) -> bool:
         """The host's index would lack each gitlink until the end, and a commit would drop them."""
         has_gitlinks = any(index.gitlinks() for index in self.host.state.indexes.values())
-        return not has_gitlinks and len(self.memory.own_worktrees) < _LIVE_LIMIT
+        return not has_gitlinks and len(self.saved.own_worktrees) < _LIVE_LIMIT
 
     def _make_entry(self, real: Path, work_tree: Path) -> None:
         entry = Directory(self._layout.common, f"worktrees/{real.name}")
         entry.write("gitdir", os.fsencode(f"{work_tree}/.git\n"))
         entry.write("commondir", b"../..\n")
         if "HEAD" not in entry.names():
-            is_reftable = self._layout.is_reftable
-            entry.write(
-                "HEAD", f"ref: {'refs/heads/.invalid' if is_reftable else UNBORN}\n".encode()
-            )
-            if is_reftable:
+            branch = "refs/heads/.invalid" if self._layout.is_reftable else UNBORN
+            entry.write("HEAD", f"ref: {branch}\n".encode())
+            if self._layout.is_reftable:
                 entry.write("reftable/tables.list", b"")
                 self.host.git(real).run("symbolic-ref", "HEAD", UNBORN)
-        self.host.state.put((real, "ref", "HEAD"), refs.SYMBOLIC + UNBORN)
+        self.host.state.put(Key(real, "ref", "HEAD"), refs.SYMBOLIC + UNBORN)
 
     def _put(self, checkout: Checkout) -> None:
         checkouts = {each.git_dir: each for each in (*self._layout.checkouts, checkout)}
@@ -181,53 +177,25 @@ class Worktrees:
         self._note_change()
 
     def _drop(self, checkout: Checkout) -> None:
-        real, memory = checkout.git_dir, self.memory
+        real, saved = checkout.git_dir, self.saved
         self._layout.checkouts.remove(checkout)
         self.private.moved.pop(real, None)
-        memory.own_worktrees.discard(real)
-        for state in (self.host.state, self.private.state):
-            state.values = {key: value for key, value in state.values.items() if key[0] != real}
-            state.indexes.pop(real, None)
-        for owed in (memory.incoming, memory.outgoing):
-            owed -= {key for key in owed if key[0] == real}
+        saved.own_worktrees.discard(real)
+        self.host.state.drop(real)
+        self.private.state.drop(real)
+        for owed in (saved.incoming, saved.outgoing):
+            owed -= {key for key in owed if key.git_dir == real}
         self._note_change()
 
     def _note_change(self) -> None:
         self._is_changed = True
-        self.host.forget()
-        self.private.forget()
-
-
-def claims(
-    workspace: Path, work_tree: Path, git_dir: Path, pointers: dict[Path, Path] | None = None
-) -> bool:
-    """Tells whether the folder is in the workspace, and its `.git` names that git directory.
-
-    `pointers` has the target of each `.git` file that was taken out of a private folder.
-    """
-    if workspace not in work_tree.parents or files.route(work_tree)[1]:
-        return False
-    if ".git" in (part.lower() for part in work_tree.relative_to(workspace).parts):
-        return False
-    target = (pointers or {}).get(work_tree) or target_of(work_tree / ".git")
-    return bool(target) and Path(os.path.normpath(target)) == git_dir
-
-
-def point(workspace: Path, work_tree: Path, git_dir: str) -> None:
-    """Writes a work tree's `.git` file."""
-    folder = Directory(workspace, str(work_tree.relative_to(workspace)))
-    if folder.line(".git") != f"gitdir: {git_dir}":
-        folder.write(".git", os.fsencode(f"gitdir: {git_dir}\n"))
+        self.host.mark_changed()
+        self.private.mark_changed()
 
 
 def _entries(common: Directory) -> list[str]:
     names = common.names("worktrees") if common.names().get("worktrees") else {}
     return sorted(name for name, is_folder in names.items() if is_folder)
-
-
-def _work_tree(entry: Directory, real: Path) -> Path | None:
-    text = entry.line("gitdir")
-    return Path(os.path.normpath(real / text)).parent if text else None
 
 
 def _is_complete(entry: Directory) -> bool:

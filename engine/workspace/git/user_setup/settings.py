@@ -29,9 +29,8 @@ from ..config import (
     user_configs,
     xdg_folder,
 )
-from ..config_allowlist import is_tracking
 from ..repositories import HOOK_NAMES, common_dir_of, configs_of, enclosing
-from .sanitise import SIGNING, may_hold_credential, sanitise
+from .sanitise import SIGNING, sanitise
 
 _FOLDERS = ("core.hookspath", "init.templatedir")
 _FILES = (
@@ -49,8 +48,6 @@ _REPOSITORY_SCOPES = ("local", "worktree")
 _COPY_LIMIT = 64 << 20
 # Seconds within which another run has checked a repository that its sandbox made.
 _UNCHECKED = 2
-
-is_safe_to_import = is_tracking
 
 
 class UserSetup:
@@ -90,11 +87,6 @@ class UserSetup:
             return self._unchecked[0] < path.lstat().st_ctime < self._unchecked[1]
         return False
 
-    def signs(self) -> bool:
-        """Tells whether the host's git signs commits or tags in the workspace's repository."""
-        last = {setting.key: setting.value for setting in self._settings}
-        return any(is_true(last.get(key, "false")) for key in SIGNING[:2])
-
     def system_config(self) -> bytes:
         """Returns a sandbox's system-wide config: the image's own, and then the user's settings."""
         return render([("include.path", "/etc/gitconfig"), *self._entries])
@@ -108,7 +100,7 @@ class UserSetup:
             for key, name in _DEFAULT_FILES.items()
             if os.path.isfile(xdg / name)
         ]
-        return self._carried([*defaults, *_shared(self._settings)])
+        return self._for_sandbox([*defaults, *_system_and_global(self._settings)])
 
     def repository_entries(
         self, entries: list[ConfigEntry], config_file: Path
@@ -118,32 +110,44 @@ class UserSetup:
         if any(included(*entry, config_file) for entry in entries):
             rooted = [(key, _rooted(key, value, config_file)) for key, value in entries]
             settings = self.git.settings(git_dir, render(rooted)) or settings
-        own = self._carried(settings, git_dir, follow=not self.is_unchecked(config_file))
+        own = self._for_sandbox(settings, git_dir, follow=not self.is_unchecked(config_file))
         return [*self._conditional(git_dir), *own] if config_file.name == "config" else own
 
-    def copy_named_files(self, git_dirs: list[Path], folder: Path) -> list[Path]:
-        """Fills the folder that a sandbox has at `GIT_FILES`. Returns what was too large."""
-        entries = [*self._entries]
+    def share_named_files(
+        self, git_dirs: list[Path], folder: Path
+    ) -> tuple[list[Mount], list[str]]:
+        """Copies the files that settings name into `folder`. Returns its mount, and any notes."""
+        entries, keys = [*self._entries], (*_FOLDERS, *_FILES)
+        clues = ["include", *(key.rpartition(".")[2] for key in keys)]
         for config in {config for git_dir in git_dirs for config in configs_of(git_dir)}:
-            content = files.read(config) or b""
-            clues = ("include", *(key.rpartition(".")[2] for key in (*_FOLDERS, *_FILES)))
-            named = any(clue.encode() in content.lower() for clue in clues)
-            own = (self.git.parse(content) or []) if named else []
-            entries += self.repository_entries(own, config)
-        too_large: list[Path] = []
+            entries += self.repository_entries(self.git.entries(files.read(config), clues), config)
+        notes: list[str] = []
         for key, value in dict.fromkeys(entries):
-            if key in (*_FOLDERS, *_FILES) and value and Path(value).is_relative_to(GIT_FILES):
+            if key in keys and value and Path(value).is_relative_to(GIT_FILES):
                 source = "/" / Path(value).relative_to(GIT_FILES)
                 copy = folder / source.relative_to("/")
-                if os.path.isdir(source) == (key in _FOLDERS) and not self.copy(source, copy):
-                    too_large.append(source)
+                if os.path.isdir(source) == (key in _FOLDERS) and not self._copy(source, copy):
+                    notes.append(f"{source} is too large to copy, so git lacks some of it")
                 if key == "init.templatedir" and (content := files.read(copy / "config")):
-                    paths.write_private(
-                        copy / "config", render(sanitise(self.git.parse(content) or []))
-                    )
-        return too_large
+                    paths.write_private(copy / "config", self.sanitised(content))
+        last = {setting.key: setting.value for setting in self._settings}
+        if any(is_true(last.get(key, "false")) for key in SIGNING[:2]):
+            notes.append("commits and tags are unsigned, since your signing key stays outside")
+        return [Mount(folder, GIT_FILES, read_only=True)] if folder.exists() else [], notes
 
-    def copy(self, source: Path, copy: Path, git_dir: Path | None = None) -> bool:
+    def sanitised(self, config: bytes) -> bytes:
+        """Returns a config file as a sandbox may have it."""
+        return render(sanitise(self.git.entries(config)))
+
+    def copy_hooks(self, git_dir: Path, copy: Path) -> None:
+        """Copies a git directory's `hooks` folder. A link into the workspace stays a link."""
+        with suppress(OSError):
+            copy.rmdir()
+        self._copy(git_dir / "hooks", copy, common_dir_of(files.route(git_dir)[0]))
+        if not os.path.lexists(copy):
+            copy.mkdir()
+
+    def _copy(self, source: Path, copy: Path, git_dir: Path | None = None) -> bool:
         """Copies a file or a folder of the user's. Returns False if it was too large to finish."""
         room = _COPY_LIMIT
         ahead = [(source, copy)]
@@ -153,7 +157,7 @@ class UserSetup:
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 if real.is_relative_to(self._workspace) and self._was_writable(real, git_dir):
                     copy.symlink_to(real)
-                elif not self._is_firm(source, git_dir) or real in self._secret_files:
+                elif not self._has_trusted_links(source, git_dir) or real in self._secret_files:
                     continue
                 elif (room := room - max(real.stat().st_size, 4096)) < 0:
                     return False
@@ -175,10 +179,10 @@ class UserSetup:
         if not any(setting.key.startswith("includeif.") for setting in self._settings):
             return []
         usual = dict(self._entries)
-        here = dict(self._carried(_shared(self.git.settings(git_dir))))
+        here = dict(self._for_sandbox(_system_and_global(self.git.settings(git_dir))))
         return [(key, value) for key, value in here.items() if usual.get(key, "\0") != value]
 
-    def _carried(
+    def _for_sandbox(
         self, settings: list[ListedEntry], git_dir: Path | None = None, follow: bool = True
     ) -> list[ConfigEntry]:
         entries = sanitise(self._trusted(settings, git_dir, follow))
@@ -204,54 +208,33 @@ class UserSetup:
             elif include := included(key, value, origin or Path("/")):
                 named.add(include)
             elif key in (*_FOLDERS, *_FILES) and value and value.startswith(("/", "~")):
-                if place := self._place(Path("/", os.path.expanduser(value)), follow):
+                if place := self._path_in_sandbox(Path("/", os.path.expanduser(value)), follow):
                     yield key, str(place)
             else:
                 yield key, value
 
-    def _place(self, path: Path, follow: bool) -> Path | None:
+    def _path_in_sandbox(self, path: Path, follow: bool) -> Path | None:
         """Returns where a sandbox finds a file of the host's, if it may have it."""
         real = files.route(path)[0]
         if real.is_relative_to(self._workspace) or real == Path(os.devnull):
             return real
-        return GIT_FILES / real.relative_to("/") if follow and self._is_firm(path, None) else None
+        return (
+            GIT_FILES / real.relative_to("/")
+            if follow and self._has_trusted_links(path, None)
+            else None
+        )
 
-    def _is_firm(self, path: Path, git_dir: Path | None) -> bool:
+    def _has_trusted_links(self, path: Path, git_dir: Path | None) -> bool:
         """Tells whether no sandbox can have made any link on the way to a file."""
         return not any(self._was_writable(link.parent, git_dir) for link in files.route(path)[1])
 
     def _is_users(self, path: Path, git_dir: Path | None) -> bool:
         """Tells whether no sandbox can have written the file, or any link on the way to it."""
         real = files.route(path)[0]
-        return self._is_firm(path, git_dir) and not self._was_writable(real, git_dir)
+        return self._has_trusted_links(path, git_dir) and not self._was_writable(real, git_dir)
 
     def _was_writable(self, real: Path, git_dir: Path | None) -> bool:
         return not (git_dir and real.is_relative_to(git_dir)) and self._outside.crosses(real)
-
-
-def repository_config(
-    entries: list[ConfigEntry], config_file: Path, workspace: Path
-) -> list[ConfigEntry]:
-    """Returns what a private git directory's config holds, given the host's entries."""
-    return user_setup(workspace).repository_entries(entries, config_file)
-
-
-def copy_hooks(real: Path, private: Path, workspace: Path) -> None:
-    """Copies a git directory's `hooks` folder. A link into the workspace stays a link."""
-    git_dir = common_dir_of(files.route(real.parent)[0])
-    with suppress(OSError):
-        private.rmdir()
-    user_setup(workspace).copy(real, private, git_dir)
-    if not os.path.lexists(private):
-        private.mkdir()
-
-
-def hide_credentials(git_dir: Path, copy: Path, workspace: Path) -> list[Mount]:
-    """Returns a mount to cover the config of a read-only git directory, if it needs one."""
-    if not may_hold_credential(content := files.read(git_dir / "config") or b""):
-        return []
-    paths.write_private(copy, render(sanitise(user_setup(workspace).git.parse(content) or [])))
-    return [Mount(copy, git_dir / "config", read_only=True)]
 
 
 @cache
@@ -260,7 +243,7 @@ def user_setup(workspace: Path) -> UserSetup:
     return UserSetup(workspace)
 
 
-def _shared(settings: list[ListedEntry]) -> list[ListedEntry]:
+def _system_and_global(settings: list[ListedEntry]) -> list[ListedEntry]:
     return [setting for setting in settings if setting.scope not in _REPOSITORY_SCOPES]
 
 

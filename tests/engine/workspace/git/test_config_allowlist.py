@@ -1,8 +1,7 @@
 import pytest
 
 from crenel.engine.workspace.git.config import HostGit, render
-from crenel.engine.workspace.git.config_allowlist import is_allowed
-from crenel.engine.workspace.git.user_setup.settings import is_safe_to_import
+from crenel.engine.workspace.git.config_allowlist import is_allowed, is_tracking
 
 
 @pytest.mark.parametrize(
@@ -18,7 +17,7 @@ from crenel.engine.workspace.git.user_setup.settings import is_safe_to_import
     ],
 )
 def test_an_upstream_or_a_network_address_may_come_back(entry):
-    assert is_safe_to_import(*entry)
+    assert is_tracking(*entry)
     assert is_allowed(*entry)
 
 
@@ -40,7 +39,7 @@ def test_an_upstream_or_a_network_address_may_come_back(entry):
 )
 def test_a_new_repository_may_have_more_than_comes_back(entry):
     assert is_allowed(*entry)
-    assert not is_safe_to_import(*entry)
+    assert not is_tracking(*entry)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +74,7 @@ def test_a_new_repository_may_have_more_than_comes_back(entry):
 )
 def test_whatever_could_start_a_program_is_refused(entry):
     assert not is_allowed(*entry)
-    assert not is_safe_to_import(*entry)
+    assert not is_tracking(*entry)
 
 
 def test_git_reads_back_what_is_rendered(workspace):

@@ -6,6 +6,7 @@ import pytest
 
 from crenel.engine.util.errors import CrenelError
 from crenel.engine.workspace.git import revert
+from crenel.engine.workspace.git.changes import describe_git, for_paths
 from crenel.engine.workspace.git.directory import Directory
 from support.private_git import shell, state_of, subjects
 from support.repositories import git
@@ -44,7 +45,7 @@ def test_an_unfinished_merge_is_undone(session, repository):
     session.outside("git checkout -qb t; commit a README; git checkout -q main; commit b README")
     before = state_of(repository)
     session.inside("! git merge t")
-    assert "merge: unfinished" in revert.describe(session.changes)
+    assert "merge: unfinished" in describe_git(session.changes)
     revert.apply(backwards(session.changes), "test")
     (repository / "README").write_text("b\n")
     assert state_of(repository) == before
@@ -89,9 +90,9 @@ def test_changes_are_joined_described_and_chosen_by_path(start, repository, subm
     session.inside("commit one; git branch gone")
     session.inside("mkdir d; commit d/two; git branch -qD gone")
     new = git("rev-parse", "@", cwd=repository)[:7]
-    assert revert.describe(session.changes) == [f"main: {old} → {new}", "index: 2 paths"]
+    assert describe_git(session.changes) == [f"main: {old} → {new}", "index: 2 paths"]
     session.inside("cd lib/sub; commit three")
-    chosen = revert.for_paths(session.changes, [repository / "d", repository / "lib"])
+    chosen = for_paths(session.changes, [repository / "d", repository / "lib"])
     assert [change.name for change in chosen] == ["d/two", "three"]
 
 

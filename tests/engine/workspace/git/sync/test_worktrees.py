@@ -3,6 +3,7 @@
 import pytest
 
 from crenel.engine.workspace.git import revert
+from crenel.engine.workspace.git.changes import describe_git, net
 from support.private_git import shell, subjects
 from support.repositories import git
 
@@ -47,10 +48,10 @@ def test_the_sandboxs_worktree_is_removed_with_its_branch(session, repository, r
     assert assert_same(session, "git branch") == "* main\n"
     session.finish()
     assert session.events == []
-    undone = [each._replace(old=each.new, new=each.old) for each in revert.net(session.changes)]
+    undone = [each._replace(old=each.new, new=each.old) for each in net(session.changes)]
     assert revert.conflicts([each for each in undone if each.kind != "ref"]) == []
     if remover == "inside":
-        assert revert.describe(session.changes) == []
+        assert describe_git(session.changes) == []
         shell(f"git gc -q --prune=now; git cat-file -e {blob}", repository)
 
 

@@ -2,17 +2,18 @@
 
 import os
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from ... import files
-from ...nofollow import settled_time
-from ..command import Git, GitError, make_skeleton
+from ..command import Git, GitError, init_repository, lines
 from ..config import ConfigEntry, HostGit
 from ..directory import Directory
 from . import index, operations, refs
 from .index import Index
-from .state import INFO_FILES, Checkout, GitState, Key, Layout
+from .state import INFO_FILES, Checkout, GitState, Key, Layout, Updates
 
 _STATE_NAMES = frozenset(
     (
@@ -26,11 +27,11 @@ _STATE_NAMES = frozenset(
 _LOCKS = ("index.lock", "HEAD.lock", "packed-refs.lock")
 # Bytes, for all the files of one unfinished operation. `git am` keeps its patches there.
 _OPERATION_LIMIT = 64 << 20
+# A sync carries the reflog messages of this many refs, each from so many bytes at its log's end.
+_MESSAGE_COUNT, _MESSAGE_TAIL = 256, 4096
 
-type Stamp = tuple[int, int, int] | None
 
-
-class RepositoryReader:
+class BaseRepository:
     """A repository's real git directories, or the private ones that stand in for them."""
 
     def __init__(self, layout: Layout, git: HostGit, scratch: Path | None) -> None:
@@ -38,7 +39,7 @@ class RepositoryReader:
         self.layout, self._git, self._program, self._scratch = layout, git, git.program, scratch
         self.state = GitState()
         """As last read or written."""
-        self._stamps: dict[str, Stamp] = {}
+        self._stamps: dict[str, files.FileStamp | None] = {}
         self._listed: dict[Path, set[str]] = {}
         self._is_settled = False
         self._loose: refs.Cache | None = None
@@ -49,36 +50,37 @@ class RepositoryReader:
 
     def has_changed(self) -> bool:
         """Tells whether `read` may find something new. It takes about ten calls of `stat`."""
-        return not self._is_settled or self._differs()
+        return not self._is_settled or self._stamps_differ()
 
     def age(self) -> float:
         """Returns the seconds since git last changed or locked something here."""
         tops = [self.directory(checkout.git_dir).path for checkout in self.layout.shown]
-        locks = filter(None, (stamp(f"{top}/{name}") for top in tops for name in _LOCKS))
+        locks = filter(None, (files.stamp(f"{top}/{name}") for top in tops for name in _LOCKS))
         # A lock that is a second old is stale, or held by a git that waits for an editor.
-        if any(abs(time.time_ns() - lock[1]) < 1e9 for lock in locks):
+        if any(abs(time.time_ns() - lock.changed_ns) < 1e9 for lock in locks):
             return 0
-        stamps = filter(None, map(stamp, self._stamps))
-        return abs(time.time_ns() - max((each[1] for each in stamps), default=0)) / 1e9
+        stamps = filter(None, map(files.stamp, self._stamps))
+        return abs(time.time_ns() - max((each.changed_ns for each in stamps), default=0)) / 1e9
 
     def read(self) -> GitState:
         """Returns the present state, which the caller stores in `state` once it has compared."""
         self._is_settled = False
-        is_settled = self._take_stamps()
+        self._listed = {}
+        self._stamps = {path: files.stamp(path) for path in self._state_files()}
         state = GitState()
         self._read_refs(state)
         for checkout in self.layout.shown:
             self._read_checkout(checkout, state)
         common = self.layout.common
         shallow = os.fsdecode(self.directory(common).read("shallow") or b"").split()
-        state.values |= {(common, "shallow", oid): "" for oid in shallow}
+        state.values |= {Key(common, "shallow", oid): "" for oid in shallow}
         self._read_config(common, "config", state)
         for name in INFO_FILES[1:]:
             self._read_info(common, name, state)
-        self._is_settled = is_settled
+        self._is_settled = all(map(files.is_settled, self._stamps.values()))
         return state
 
-    def forget(self) -> None:
+    def mark_changed(self) -> None:
         """Makes `has_changed` true until the next `read`."""
         self._is_settled = False
 
@@ -87,49 +89,64 @@ class RepositoryReader:
         if self._configs.get((git_dir, name), (None,))[0] != content:
             if (entries := self._git.parse(content)) is None:
                 raise GitError(f"git cannot read the file `{name}`")
-            self._configs[git_dir, name] = content, self._view(entries, git_dir / name)
+            self._configs[git_dir, name] = content, self._filter_config(entries, git_dir / name)
         return self._configs[git_dir, name][1]
 
     def log(self, git_dir: Path, name: str, size: int) -> bytes:
         """Returns about the last `size` bytes of a reflog, in the format of a file in `logs`."""
         return self.directory(git_dir).tail(f"logs/{name}", size)
 
-    def _view(self, entries: list[ConfigEntry], config_file: Path) -> list[ConfigEntry]:
+    def reflog_messages(self, keys: Iterable[Key]) -> dict[Key, str]:
+        """Returns what the reflogs give as the reason for the latest move of each ref."""
+        messages: dict[Key, str] = {}
+        for key in islice((key for key in keys if key.kind == "ref"), _MESSAGE_COUNT):
+            log = refs.without_credentials(self.log(key.git_dir, key.name, _MESSAGE_TAIL))
+            said = [text for _, text in refs.parse_log(log)]
+            if (self.state.get(key) or "").startswith(refs.SYMBOLIC):  # `git switch -` reads these.
+                said = [
+                    each for each in said if each.startswith(("checkout:", "rebase", "Branch:"))
+                ]
+            if said:
+                messages[key] = said[-1][:500]
+        return messages
+
+    def _write_file(self, key: Key, text: str | None) -> None:
+        """Writes or removes a file in `info`, or one of an unfinished operation."""
+        if text is None:
+            self.directory(key.git_dir).remove(key.name, keep=0 if key.kind == "operation" else 1)
+        else:
+            self.directory(key.git_dir).write(key.name, os.fsencode(text))
+
+    def _write_shallow(self, updates: Updates) -> None:
+        directory = self.directory(self.layout.common)
+        if commits := sorted(self.state.merged(self.layout.common, "shallow", updates)):
+            directory.write("shallow", lines(commits).encode())
+        else:
+            directory.remove("shallow")
+
+    def _filter_config(self, entries: list[ConfigEntry], config_file: Path) -> list[ConfigEntry]:
         return entries
 
-    def _differs(self) -> bool:
-        if any(stamp(path) != earlier for path, earlier in self._stamps.items()):
+    def _stamps_differ(self) -> bool:
+        if any(files.stamp(path) != earlier for path, earlier in self._stamps.items()):
             return True
         return any(_state_names(top) != names for top, names in self._listed.items())
 
-    def _take_stamps(self) -> bool:
-        """Returns whether any further change is sure to alter a stamp."""
-        self._stamps, self._listed = {}, {}
-        is_settled = True
-
-        def add(path: str) -> None:
-            nonlocal is_settled
-            self._stamps[path] = None
-            with suppress(OSError):
-                found = os.lstat(path)
-                self._stamps[path] = found.st_ino, found.st_ctime_ns, found.st_size
-                is_settled = is_settled and bool(settled_time(found))
-
+    def _state_files(self) -> Iterator[str]:
+        """Yields the paths of which one changes with any state, and fills in `_listed`."""
         for checkout in self.layout.checkouts:
             directory = self.directory(checkout.git_dir)
             top = directory.path
             if not checkout.is_shown and checkout.git_dir != self.layout.common:
-                add(f"{top}/HEAD")
+                yield f"{top}/HEAD"
                 continue
             names = self._listed[top] = _state_names(top)
-            for name in (*names, *INFO_FILES, "logs/refs/stash"):
-                add(f"{top}/{name}")
+            yield from (f"{top}/{name}" for name in (*names, *INFO_FILES, "logs/refs/stash"))
             for name in names.intersection(("refs", *operations.FOLDERS)):
                 for folder, inner in directory.walk(name):
-                    add(f"{top}/{folder}")
-                    for each in () if name == "refs" else inner:  # Git renames a ref into place.
-                        add(f"{top}/{folder}/{each}")
-        return is_settled
+                    yield f"{top}/{folder}"
+                    if name != "refs":  # Git renames a ref into place, which changes its folder.
+                        yield from (f"{top}/{folder}/{each}" for each in inner)
 
     def _read_refs(self, state: GitState) -> None:
         common = self.layout.common
@@ -150,7 +167,7 @@ class RepositoryReader:
         is_main = git_dir == self.layout.common
         for name, value in found.items():
             if is_main if refs.is_shared(name) else checkout.is_shown or name == "HEAD":
-                state.values[git_dir, "ref", name] = value
+                state.values[Key(git_dir, "ref", name)] = value
 
     def _packed(self, directory: Directory) -> dict[str, str]:
         return refs.parse_packed(directory.read("packed-refs"))
@@ -161,7 +178,7 @@ class RepositoryReader:
         if top and not entries:  # The log was removed, which is not how git drops an entry.
             entries = self.state.of_kind(common, "stash").items()
         for oid, message in entries:
-            state.put((common, "stash", oid), message)
+            state.put(Key(common, "stash", oid), message)
 
     def _read_checkout(self, checkout: Checkout, state: GitState) -> None:
         git_dir, directory = checkout.git_dir, self.directory(checkout.git_dir)
@@ -173,7 +190,7 @@ class RepositoryReader:
         room = _OPERATION_LIMIT
         for name in names:
             if not name.endswith(".lock") and (content := directory.read(name, room)) is not None:
-                state.values[git_dir, "operation", name] = os.fsdecode(content)
+                state.values[Key(git_dir, "operation", name)] = os.fsdecode(content)
                 room -= len(content)
         self._read_info(git_dir, INFO_FILES[0], state)
         self._read_config(git_dir, "config.worktree", state)
@@ -181,19 +198,18 @@ class RepositoryReader:
     def _read_info(self, git_dir: Path, name: str, state: GitState) -> None:
         with suppress(OSError):  # A link may lead to a secret, so its target is not copied.
             if (content := self.directory(git_dir).read(name)) is not None:
-                state.values[git_dir, "file", name] = os.fsdecode(content)
+                state.values[Key(git_dir, "file", name)] = os.fsdecode(content)
 
     def _read_config(self, git_dir: Path, name: str, state: GitState) -> None:
         try:
             entries = self.config(git_dir, name)
         except (OSError, GitError):  # Someone is editing it. Commits need not wait for that.
             earlier = self.state.of_kind(git_dir, "config").items()
-            state.values |= {
-                (git_dir, "config", k): v for k, v in earlier if k.startswith(f"{name}:")
-            }
+            own = ((key, value) for key, value in earlier if key.startswith(f"{name}:"))
+            state.values |= {Key(git_dir, "config", key): value for key, value in own}
             return
         for setting, value in entries:
-            key: Key = git_dir, "config", f"{name}:{setting}"
+            key = Key(git_dir, "config", f"{name}:{setting}")
             before = f"{state.values[key]}\0" if key in state.values else ""
             state.values[key] = before + ("true" if value is None else value)
 
@@ -215,47 +231,31 @@ class RepositoryReader:
             read.expanded = self._expand(directory, content)
         return read
 
-    def _object_folders(self) -> list[Path]:
-        return [self.layout.common / "objects"]
+    def _object_folder(self) -> Path:
+        """Returns a folder with all of this side's objects, in which the host's git may look."""
+        return self.layout.common / "objects"
 
     def _expand(self, directory: Directory, content: bytes) -> bytes:
         """Has git write a split or sparse index in full, in an otherwise empty repository."""
         import tempfile
 
         with tempfile.TemporaryDirectory(dir=self._scratch) as name:
-            make_skeleton(folder := Path(name), self.layout.algorithm, is_bare=False)
-            (folder / "objects/info/alternates").write_bytes(alternates(self._object_folders()))
+            folder = Path(name)
+            init_repository(folder, self.layout.algorithm, self._object_folder(), is_bare=False)
             (folder / "index").write_bytes(content)
             for shared in directory.names():
                 oid = shared.removeprefix("sharedindex.")
                 with suppress(ValueError):
                     if oid != shared and bytes.fromhex(oid) in content:
-                        (folder / shared).write_bytes(
-                            directory.read(shared, index.SIZE_LIMIT) or b""
-                        )
+                        part = directory.read(shared, index.SIZE_LIMIT)
+                        (folder / shared).write_bytes(part or b"")
             git = Git(self._program, folder)
             options = "--no-split-index", "--force-write-index"
             git.run(f"--work-tree={folder}", "update-index", *options)
             return (folder / "index").read_bytes()
 
 
-def alternates(folders: list[Path]) -> bytes:
-    """Returns an alternates file. Git takes a quoted line whatever characters its path has."""
-    escaped = (
-        os.fsencode(folder).replace(b"\\", b"\\\\").replace(b'"', b'\\"') for folder in folders
-    )
-    return b"".join(b'"%s"\n' % path.replace(b"\n", b"\\n") for path in escaped)
-
-
 def _state_names(top: Path) -> set[str]:
     with suppress(OSError):
         return set(os.listdir(top)) & _STATE_NAMES
     return set()
-
-
-def stamp(path: str) -> Stamp:
-    try:
-        found = os.lstat(path)
-    except OSError:
-        return None
-    return found.st_ino, found.st_ctime_ns, found.st_size
