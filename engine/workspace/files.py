@@ -1,14 +1,14 @@
-"""File access in folders that a sandbox may be changing. Nothing here follows a link."""
+"""Reads and writes files in folders that a sandbox may be changing, and follows no link."""
 
 import errno
 import os
 import stat
 from collections.abc import Generator, Iterable
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .nofollow import grant_owner, open_folder, settled_time
+from .nofollow import closing_fd, grant_owner, open_folder, settled_time
 
 # Ten times a config with a thousand branches.
 SIZE_LIMIT = 1 << 20
@@ -33,10 +33,12 @@ type Stamps = dict[Path, FileStamp | None]
 
 
 def within(path: Path, roots: Iterable[Path]) -> bool:
+    """Tells whether a path is one of the roots, or lies under one."""
     return any(map(path.is_relative_to, roots))
 
 
 def link_at(path: Path | str) -> str | None:
+    """Returns a link's text, or None if there is no link at the path."""
     try:
         return os.readlink(path)
     except (OSError, ValueError):
@@ -44,7 +46,7 @@ def link_at(path: Path | str) -> str | None:
 
 
 def route(path: Path) -> tuple[Path, dict[Path, str]]:
-    """Where an absolute path leads, and each link on the way with its text, in order."""
+    """Returns where an absolute path leads, and each link on the way with its text, in order."""
     here, ahead = "/", list(reversed(path.parts))  # Text is quicker than paths.
     links: dict[Path, str] = {}
     followed = 0
@@ -66,7 +68,10 @@ def names_in(folder: Path) -> list[str]:
 
 
 def read(path: Path) -> bytes | None:
-    """None if there is no file. One that is huge, special or unreadable gives a mark instead."""
+    """Returns a file's content, or None if there is no file.
+
+    For one that is huge, special or unreadable, it returns a mark that `is_unreadable` knows.
+    """
     try:
         with _folder(path.parent) as folder:
             found = os.lstat(name := path.name, dir_fd=folder)
@@ -108,7 +113,10 @@ def is_settled(stamp: FileStamp | None) -> bool:
 
 
 def overwrite(path: Path, content: bytes, mode: int) -> None:
-    """Keeps the inode, and so a mount on it. No reader sees the old text's tail after the new."""
+    """Rewrites a file in place, which keeps its inode and so any mount on it.
+
+    No reader sees the old text's tail after the new text.
+    """
     with _folder(path.parent) as folder:
         fd = open_regular(path.name, os.O_RDWR, folder)
     with open(fd, "wb") as file:
@@ -127,7 +135,7 @@ def put(path: Path, content: bytes, mode: int) -> None:
 
 
 def put_link(path: Path, text: str) -> None:
-    """Does as `put`, for a link."""
+    """Creates or replaces a link in one step, and makes any missing folder above it."""
     with _draft(path) as (draft, folder):
         os.symlink(text, draft, dir_fd=folder)
 
@@ -219,17 +227,10 @@ def _draft(path: Path) -> Generator[tuple[str, int]]:
         yield draft, folder
 
 
-@contextmanager
-def _writable(path: Path) -> Generator[int]:
+def _writable(path: Path) -> AbstractContextManager[int]:
     grant_owner(path, stat.S_IRWXU)
-    with _folder(path) as folder:
-        yield folder
+    return _folder(path)
 
 
-@contextmanager
-def _folder(path: Path) -> Generator[int]:
-    folder = open_folder(path)
-    try:
-        yield folder
-    finally:
-        os.close(folder)
+def _folder(path: Path) -> AbstractContextManager[int]:
+    return closing_fd(open_folder(path))

@@ -63,7 +63,7 @@ def by_repository(changes: list[GitChange]) -> dict[Path, list[GitChange]]:
 
 
 def _common_dir(git_dir: Path) -> Path:
-    """Also knows a worktree that has been removed."""
+    """Returns the common git directory, even of a worktree that has been removed."""
     is_linked = git_dir.parent.name == "worktrees" and not (git_dir / "objects").exists()
     return git_dir.parent.parent if is_linked else git_dir
 
@@ -87,6 +87,7 @@ def _importance(change: GitChange) -> int:
 
 
 def _line(change: GitChange) -> str:
+    """Returns the line that describes a change, which is empty if it is not worth one."""
     git_dir, kind, name, old, new = change
     if kind == "ref" and refs.SYMBOLIC + UNBORN in (old, new):
         verb = "emptied" if new == refs.SYMBOLIC + UNBORN else "added"
@@ -111,6 +112,6 @@ def _line(change: GitChange) -> str:
 
 
 def short_value(value: str | None) -> str:
-    if value and value.startswith(refs.SYMBOLIC):
-        return refs.short(value.removeprefix(refs.SYMBOLIC))
+    if target := refs.target(value):
+        return refs.short(target)
     return value[:7] if value else "absent"

@@ -33,10 +33,12 @@ _ENVIRONMENT = {
 
 
 class GitError(Exception):
-    """Git failed, or a file of git's is malformed. The text says why."""
+    """Says why git failed, or what is malformed in a file of git's."""
 
 
 class Git(NamedTuple):
+    """Runs commands on one git directory, with hooks, the network and the user's config off."""
+
     program: Path
     git_dir: Path
     is_bare: bool = True
@@ -97,7 +99,7 @@ def run_git(
 
 
 def reason(error: Exception) -> str:
-    """Returns an error's cause, for a message."""
+    """Returns an error's cause in words that suit a message."""
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     return str(error)

@@ -1,4 +1,4 @@
-"""The host's git, as a reader of configuration. `git config` starts no configured program."""
+"""Reads and writes git's config files, by `git config`, which starts no configured program."""
 
 import os
 from collections.abc import Iterable
@@ -30,7 +30,7 @@ _SYSTEM_CONFIGS = (
 
 
 class ListedEntry(NamedTuple):
-    """An entry, and where git found it."""
+    """Holds a config entry, and where git found it."""
 
     scope: str
     origin: Path | None
@@ -40,11 +40,13 @@ class ListedEntry(NamedTuple):
 
 
 class HostGit:
+    """Finds a git on the host that no sandbox can have written, and has it parse configs."""
+
     def __init__(self, workspace: Path) -> None:
         self.program = find_tool("git", workspace)
 
     def parse(self, config: bytes) -> list[ConfigEntry] | None:
-        """None if git cannot read it. Includes are listed, not followed."""
+        """Returns a config's entries, or None if git cannot read it. It follows no include."""
         if not self.program or files.is_unreadable(config):
             return None
         parse = _parse_small if len(config) < _SMALL else _parse_large
@@ -97,13 +99,14 @@ def xdg_folder() -> Path:
 
 
 def user_configs() -> list[Path]:
-    """The files that git reads in every repository. The user's own need not exist."""
+    """Returns the files that git reads in every repository. The user's own need not exist."""
     named = filter(None, map(os.environ.get, ("GIT_CONFIG_SYSTEM", "GIT_CONFIG_GLOBAL")))
     usual = [xdg_folder() / "git/config", Path.home() / ".gitconfig"]
     return [Path("/", path) for path in (*filter(os.path.exists, _SYSTEM_CONFIGS), *usual, *named)]
 
 
 def render(entries: list[ConfigEntry]) -> bytes:
+    """Returns a config file that has these entries, in order."""
     lines: list[str] = []
     last = None
     for key, value in entries:

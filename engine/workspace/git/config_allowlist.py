@@ -1,4 +1,4 @@
-"""Which settings cannot make git run a program. A key that is not listed is taken to run one."""
+"""Lists the settings that cannot make git run a program. Any other is taken to run one."""
 
 import re
 

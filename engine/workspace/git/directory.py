@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from .. import files
-from ..nofollow import OPEN_PATH
+from ..nofollow import OPEN_PATH, closing_fd
 
 # Room for the packed refs of half a million branches.
 SIZE_LIMIT = 64 << 20
@@ -24,7 +24,7 @@ _LOCK_MARK = b"locked by crenel\n"
 
 
 class Busy(Exception):
-    """A git process holds a lock, or has changed what was about to be replaced."""
+    """Says that a git process holds a lock, or has changed what was about to be replaced."""
 
 
 def retry_while_busy(action: Callable[[], object], seconds: float, pause: float) -> None:
@@ -39,7 +39,10 @@ def retry_while_busy(action: Callable[[], object], seconds: float, pause: float)
 
 
 class Directory(NamedTuple):
-    """Its methods take relative paths with no `..`, and raise `OSError` at a link or a pipe."""
+    """Gives access to the files under one folder.
+
+    Its methods take relative paths with no `..`, and raise `OSError` at a link or a pipe.
+    """
 
     root: Path
     """No sandbox can change the way to this folder."""
@@ -98,11 +101,8 @@ class Directory(NamedTuple):
                 listed = os.open(".", os.O_RDONLY, dir_fd=folder)
         except FileNotFoundError:
             return {}
-        try:
-            with os.scandir(listed) as entries:
-                return {each.name: each.is_dir(follow_symlinks=False) for each in entries}
-        finally:
-            os.close(listed)
+        with closing_fd(listed), os.scandir(listed) as entries:
+            return {each.name: each.is_dir(follow_symlinks=False) for each in entries}
 
     def walk(self, name: str) -> Iterator[tuple[str, list[str]]]:
         """Yields a folder and each one in it, with the names of the other entries."""
@@ -177,7 +177,7 @@ class Directory(NamedTuple):
 
     @contextmanager
     def locked_recoverably(self, name: str) -> Generator[None]:
-        """As `locked`, with a mark by which `remove_stale_lock` knows the lock after a kill."""
+        """Holds git's lock, with a mark by which `remove_stale_lock` knows it after a kill."""
         self.remove_stale_lock(name)
         with ExitStack() as held, self.locked(name):
             lock = held.enter_context(self.open(f"{name}.lock"))
@@ -213,19 +213,15 @@ def if_readable() -> Generator[None]:
 
 def read_at(folder: int, name: str, limit: int) -> bytes:
     """Returns the content of a regular file in an open folder."""
-    fd = files.open_regular(name, os.O_RDONLY, folder)
-    try:
+    with closing_fd(files.open_regular(name, os.O_RDONLY, folder)) as fd:
         if (size := os.lseek(fd, 0, os.SEEK_END)) > limit:
             raise OSError(errno.EFBIG, "File too large", name)
         return os.pread(fd, size, 0)
-    finally:
-        os.close(fd)
 
 
 def _make_folder(name: str, outer: int) -> None:
     with suppress(FileExistsError):
         os.mkdir(name, dir_fd=outer)
         made = os.open(name, os.O_RDONLY | _REAL_FOLDER, dir_fd=outer)
-        with suppress(OSError):
+        with closing_fd(made), suppress(OSError):
             os.fchmod(made, stat.S_IMODE(os.fstat(outer).st_mode))
-        os.close(made)

@@ -1,4 +1,4 @@
-"""Finds what git would run or read as config, as gitrepository-layout(5) has it."""
+"""Finds a repository's git directories and work trees, as gitrepository-layout(5) has it."""
 
 import os
 from collections.abc import Container, Iterator
@@ -28,12 +28,14 @@ def target_of(pointer: Path) -> Path | None:
 
 
 def git_dir_of(work_tree: Path) -> Path | None:
+    """Returns the real path of the git directory that a folder's `.git` is or leads to."""
     dot_git = work_tree / ".git"
     found = dot_git if os.path.isdir(dot_git) else target_of(dot_git)
     return found and files.route(found)[0]
 
 
 def common_dir_of(git_dir: Path) -> Path:
+    """Returns the git directory that holds what all of a repository's worktrees share."""
     return files.route(target_of(git_dir / "commondir") or git_dir)[0]
 
 
@@ -42,7 +44,10 @@ def configs_of(git_dir: Path) -> list[Path]:
 
 
 def may_be_git_dir(folder: Path) -> bool:
-    """Goes by names alone, so that no later change to a file's content makes a repository."""
+    """Tells whether git might take the folder for a git directory, now or later.
+
+    It goes by names alone, so that no change to a file's content can make a repository unseen.
+    """
 
     def has(*names: str) -> bool:
         return all(os.path.lexists(folder / name) for name in names)
@@ -51,6 +56,7 @@ def may_be_git_dir(folder: Path) -> bool:
 
 
 def is_repository(folder: Path) -> bool:
+    """Tells whether the folder is a whole common git directory."""
     return os.path.isfile(folder / "HEAD") and all(
         os.path.isdir(folder / name) for name in ("objects", "refs")
     )

@@ -103,7 +103,7 @@ def _apply(common: Path, changes: list[GitChange], message: str) -> None:
     updates, found = _plan(host, changes)
     if found:
         raise GitError(found[0])
-    types = _types(host, {oid for key in updates for oid in objects_of(key, host.state.get(key))})
+    types = _types(host, host.state.objects(updates))
     updates = _with_stash_in_order(host, updates)
     host.apply(updates, None, dict.fromkeys(updates, message), types, [])
 

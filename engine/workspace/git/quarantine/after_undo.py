@@ -19,10 +19,10 @@ _MARKS = ("HEAD", "objects", "refs", "commondir")
 
 
 def check_restored(history: History, store: Store, writes: Iterable[FileChange]) -> list[str]:
-    """Returns a line for each file that it quarantined.
+    """Scans the repositories that `writes` touched, and returns a line for each quarantine.
 
-    A checkpoint can hold a file as it was before its quarantine, or before its folder became a
-    git directory.
+    A checkpoint can hold a file as it was before its quarantine, or before its folder became a git
+    directory.
     """
     root = history.workspace
     changes = [each for step in history.steps() for each in history.load(step.digest).files]

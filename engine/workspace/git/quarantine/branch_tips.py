@@ -15,7 +15,7 @@ _OF_A_GIT_DIR = ("config", "config.worktree", "commondir")
 
 
 class BranchTips(NamedTuple):
-    """The commits at the tips of one repository's branches."""
+    """Holds the commits at the tips of one repository's branches."""
 
     git: Git
     tips: list[str]

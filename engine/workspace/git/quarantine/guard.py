@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ....model.mount import Mount
 from ....record.events import NotApplied
+from ....util.text import first_few
 from ... import files
 from ...exclusions import is_in_rebuildable
 from ...report import Report
@@ -33,7 +34,7 @@ _NAMED = 3
 
 @dataclass
 class SavedGuard:
-    """What another process needs in order to finish."""
+    """Holds what another process needs in order to finish the guard's work after a crash."""
 
     workspace: Path
     work_trees: dict[Path, Path]
@@ -147,6 +148,7 @@ class WorkTreeGuard:
         return list(dict.fromkeys([*self._state.work_trees, *others]))
 
     def _scan(self, folder: Path, is_users: MadeByUser, final: bool) -> RepositoryScan:
+        """Scans one folder. Of a synced repository, it scans only what lies in the work tree."""
         state = self._state
         scan = RepositoryScan(
             state.workspace,
@@ -242,7 +244,7 @@ class WorkTreeGuard:
                     yield files.route(hook)[0], False
 
     def _update_copies(self, made_by_user: MadeByUser) -> MadeByUser:
-        """Returns `made_by_user`, widened to files under a mount and to checked-out ones."""
+        """Updates the copies, and returns `made_by_user` widened to mounted and committed files."""
         covered: list[Path] = []
         for copy in self._state.copies:
             was_mounted = bool(copy.inode)
@@ -261,10 +263,7 @@ class WorkTreeGuard:
 
     def _report_unapplied(self, copy: PrivateCopy, written: list[Path]) -> None:
         names = [str(path.relative_to(self._state.workspace)) for path in written]
-        more = f" and {len(names) - _NAMED} more" if names[_NAMED:] else ""
-        message = (
-            f"{', '.join(names[:_NAMED])}{more}: not applied, since your git would run or obey it"
-        )
+        message = f"{first_few(names, _NAMED)}: not applied, since your git would run or obey it"
         if kept := os.path.lexists(copy.unapplied):
             message += f". The command's version is in {copy.unapplied}"
         folder = str(copy.unapplied) if kept else None

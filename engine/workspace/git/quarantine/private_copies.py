@@ -1,4 +1,4 @@
-"""Private copies of the work tree's hooks and config files, for a sandbox to write instead."""
+"""Keeps private copies of the work tree's hooks and config files, which a sandbox may write."""
 
 import hashlib
 import stat
@@ -21,7 +21,7 @@ def note_bypass(source: Path) -> None:
 
 @dataclass
 class PrivateCopy:
-    """One file or folder. The host's changes reach the copy, and the copy's go nowhere."""
+    """Mirrors one file or folder. The host's changes reach the copy, and the copy's go nowhere."""
 
     original: Path
     folder: Path
@@ -126,7 +126,7 @@ def _entries(top: Path, limit: int | None = None) -> dict[Path, Path]:
 
 
 def _digest(path: Path) -> str:
-    """Sums up a link, or a file and whether it is executable. Empty if there is neither."""
+    """Returns a digest of a link, or of a file and its executable bit. It is empty for neither."""
     if (content := files.read(path)) is None:
         return ""
     if text := files.link_at(path):

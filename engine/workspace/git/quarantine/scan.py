@@ -3,13 +3,13 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ....record.events import Quarantined
+from ....util.text import first_few
 from ... import files
-from ...nofollow import is_too_deep, open_folder
+from ...nofollow import closing_fd, is_too_deep, open_folder
 from ...report import Report
 from ..config import ConfigEntry, HostGit, render
 from ..config_allowlist import is_allowed
@@ -24,13 +24,11 @@ _LFS_HOOK = (
     rb"""(echo >&2|printf >&2 "\\n%s\\n\\n") "(\\n|[\w .,;:'()/-])*"; exit 2; \}\n"""
     rb'git lfs (pre-push|post-checkout|post-commit|post-merge) "\$@"\n?'
 )
-# A message names this many keys at most.
-_NAMED = 5
 
 
 @dataclass
 class Baseline:
-    """What is known to be the user's."""
+    """Holds the hooks, settings and links that are known to be the user's."""
 
     contents: dict[Path, bytes] = field(default_factory=dict[Path, bytes])
     """Of config files, pointers and rebase plans, by real path."""
@@ -42,7 +40,7 @@ class Baseline:
 
 
 class RealGitDirs:
-    """The real git directories, which no sandbox writes."""
+    """Knows which paths lie in the real git directories, which no sandbox writes."""
 
     def __init__(self, work_trees: dict[Path, Path]) -> None:
         git_dirs = [*work_trees.values(), *map(common_dir_of, work_trees.values())]
@@ -56,7 +54,7 @@ class RealGitDirs:
 
 @dataclass
 class RepositoryScan:
-    """One pass over some repositories. With `is_users` always true, it only fills the baseline."""
+    """Makes one pass over some repositories, and quarantines what is unsafe and not the user's."""
 
     workspace: Path
     baseline: Baseline
@@ -132,7 +130,10 @@ class RepositoryScan:
         return real, content
 
     def _accepts(self, real: Path, content: bytes, is_known: bool) -> bool:
-        """On a tmpfs, a write through a mapping leaves the time of the user's last change."""
+        """Tells whether a file's content is the user's, and if so remembers it by its stamp.
+
+        On a tmpfs, a write through a mapping leaves the time of the user's last change.
+        """
         now = files.stamp(real)
         is_unstamped = now and self.baseline.stamped.get(now, content) != content
         if not is_known and (is_unstamped or not self.is_users(real)):
@@ -150,6 +151,7 @@ class RepositoryScan:
                 self._quarantine(folder, "too deep to check", into=self.workspace)
 
     def _check_pointer(self, pointer: Path) -> None:
+        """Quarantines a `.git` or `commondir` file that would lead git to unchecked settings."""
         changed, target = self._read_if_suspect(pointer), target_of(pointer)
         if not changed:
             if target:
@@ -163,6 +165,7 @@ class RepositoryScan:
             self._quarantine(changed[0], "would send git to another folder for its settings")
 
     def _check_config(self, config: Path) -> None:
+        """Quarantines a config file with unsafe entries, and leaves the rest in its place."""
         if not self.git.program or not (changed := self._read_if_suspect(config)):
             return
         real, content = changed
@@ -176,14 +179,12 @@ class RepositoryScan:
             each for each in entries if each not in original and not self._is_safe(each, real)
         }
         if keys := sorted({key for key, _ in unsafe}):
-            named = ", ".join(key[:100] for key in keys[:_NAMED])
-            more = f" and {len(keys) - _NAMED} more" if keys[_NAMED:] else ""
             rest = [entry for entry in entries if entry not in unsafe]
             rest += [entry for entry in original if entry[0] in keys and entry not in rest]
             # With no filter at all, git would store in the clear what it was to encrypt.
             filters = (key.rpartition(".")[0] for key in keys if key.startswith("filter."))
             rest += [(f"{name}.required", "true") for name in dict.fromkeys(filters)]
-            self._quarantine(real, f"sets {named}{more}", render(rest))
+            self._quarantine(real, f"sets {first_few(keys)}", render(rest))
 
     def _is_safe(self, entry: ConfigEntry, config: Path) -> bool:
         if entry[0] != "core.worktree":
@@ -209,7 +210,7 @@ class RepositoryScan:
             self._quarantine(real, "a new or changed hook")
 
     def _check_rebase_plan(self, plan: Path) -> None:
-        """Waits for the run's end, since the rebase may be under way."""
+        """Quarantines a rebase's `exec` steps, but only at the end, since it may be under way."""
         changed = self._read_if_suspect(plan)
         if (
             changed
@@ -246,8 +247,7 @@ def _holds_repository(folder: Path) -> bool:
         raise error
 
     try:
-        with ExitStack() as opened:
-            opened.callback(os.close, top := open_folder(folder))
+        with closing_fd(open_folder(folder)) as top:
             levels = os.fwalk(dir_fd=top, onerror=fail)
             names = (name for _, folders, others, _ in levels for name in (*folders, *others))
             return any(name.lower() in (".git", "head") for name in names)
@@ -256,7 +256,7 @@ def _holds_repository(folder: Path) -> bool:
 
 
 def _possible_modules(git_dir: Path) -> Iterator[Path]:
-    """Yields the git directories of a repository's submodules."""
+    """Yields each folder, however deep, that git might take for a submodule's git directory."""
     for parent, folders, _ in (git_dir / "modules").walk():
         if may_be_git_dir(parent):
             folders.clear()

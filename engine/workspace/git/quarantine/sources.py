@@ -14,7 +14,7 @@ _CLUES = ("include", "hookspath", "templatedir")
 
 
 class ConfigSources(NamedTuple):
-    """What some config files bring in, on whatever condition."""
+    """Lists the files and hook folders that some config files bring in, on whatever condition."""
 
     configs: list[Path]
     """The files themselves and those that they include, unresolved. They need not exist."""
@@ -22,7 +22,7 @@ class ConfigSources(NamedTuple):
     """Each `core.hooksPath`, and the hooks of each `init.templateDir`."""
 
     def hook_folders(self, start: Path) -> list[Path]:
-        """Returns the folders for a git that runs in `start`."""
+        """Returns the hook folders of a git that runs in `start`."""
         return [start / path for path in self.hooks_paths]
 
 

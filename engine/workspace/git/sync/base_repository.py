@@ -1,4 +1,4 @@
-"""Reads the state of one side of a sync, and tells cheaply whether it has changed."""
+"""Reads and writes one side of a sync, as far as the two sides are alike."""
 
 import os
 import time
@@ -24,6 +24,7 @@ _STATE_NAMES = frozenset(
         *operations.FOLDERS,
     )
 )
+_SWITCHES = ("checkout:", "rebase", "Branch:")
 _LOCKS = ("index.lock", "HEAD.lock", "packed-refs.lock")
 # Bytes, for all the files of one unfinished operation. `git am` keeps its patches there.
 _OPERATION_LIMIT = 64 << 20
@@ -32,7 +33,7 @@ _MESSAGE_COUNT, _MESSAGE_TAIL = 256, 4096
 
 
 class BaseRepository:
-    """A repository's real git directories, or the private ones that stand in for them."""
+    """Reads a repository's state, and tells cheaply whether it has changed."""
 
     def __init__(self, layout: Layout, git: HostGit, scratch: Path | None) -> None:
         assert git.program
@@ -46,6 +47,7 @@ class BaseRepository:
         self._configs: dict[tuple[Path, str], tuple[bytes, list[ConfigEntry]]] = {}
 
     def directory(self, git_dir: Path) -> Directory:
+        """Returns what this side has for one of the real git directories."""
         raise NotImplementedError
 
     def has_changed(self) -> bool:
@@ -85,6 +87,7 @@ class BaseRepository:
         self._is_settled = False
 
     def config(self, git_dir: Path, name: str) -> list[ConfigEntry]:
+        """Returns the entries of a config file, as the sandbox is to see them."""
         content = self.directory(git_dir).read(name, files.SIZE_LIMIT) or b""
         if self._configs.get((git_dir, name), (None,))[0] != content:
             if (entries := self._git.parse(content)) is None:
@@ -102,10 +105,8 @@ class BaseRepository:
         for key in islice((key for key in keys if key.kind == "ref"), _MESSAGE_COUNT):
             log = refs.without_credentials(self.log(key.git_dir, key.name, _MESSAGE_TAIL))
             said = [text for _, text in refs.parse_log(log)]
-            if (self.state.get(key) or "").startswith(refs.SYMBOLIC):  # `git switch -` reads these.
-                said = [
-                    each for each in said if each.startswith(("checkout:", "rebase", "Branch:"))
-                ]
+            if refs.target(self.state.get(key)):  # `git switch -` reads these.
+                said = [text for text in said if text.startswith(_SWITCHES)]
             if said:
                 messages[key] = said[-1][:500]
         return messages

@@ -19,7 +19,7 @@ _FETCHED = rb"([^\t\n]*(\t(clone|checkout|reset|pull[^:\n]*: Fast-forward)\b.*)?
 
 
 def is_dependency(folder: Path, workspace: Path) -> bool:
-    """Takes a folder that has a `.git` or a `HEAD`."""
+    """Tells whether a folder that has a `.git` or a `HEAD` is a dependency."""
     way = folder.relative_to(workspace)
     is_rebuildable = is_in_rebuildable(str(way))
     if not is_rebuildable and not any(re.fullmatch(_BUILD_FOLDER, at) for at in way.parts[:-1]):
@@ -32,7 +32,10 @@ def is_dependency(folder: Path, workspace: Path) -> bool:
 
 
 def _is_only_fetched(git_dir: Path, is_bare: bool) -> bool:
-    """Checkpoints cover the files of a bare repository, but no `.git`."""
+    """Tells whether a repository is a clone that holds no work of the user's.
+
+    A bare one needs no reflog to prove it, since checkpoints cover its files, as they do no `.git`.
+    """
     if any(os.path.lexists(git_dir / name) for name in ("commondir", "worktrees", "refs/stash")):
         return False
     is_clone = b"[remote " in (files.read(git_dir / "config") or b"")

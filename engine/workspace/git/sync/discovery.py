@@ -26,6 +26,8 @@ _NO_LINKS = (
 
 @dataclass
 class Discovery:
+    """Holds the repositories that were found, and notes on those in which git will not work."""
+
     work_trees: dict[Path, Path] = field(default_factory=dict[Path, Path])
     """Maps each work tree, or bare repository, to its git directory."""
     commons: dict[Path, list[Path]] = field(default_factory=dict[Path, list[Path]])
@@ -35,7 +37,10 @@ class Discovery:
 
 
 def discover(workspace: Path, candidates: list[Path], mounted: list[Path]) -> Discovery:
-    """Lists outer repositories before inner ones. A bare one may yet be only tracked files."""
+    """Finds the repositories among `candidates`, outer ones first.
+
+    One that looks bare may yet be only files that another tracks.
+    """
     found, visible = Discovery(), [workspace, *mounted]
     ordered = sorted(set(candidates), key=lambda folder: (len(folder.parts), folder))
     for folder in ordered:

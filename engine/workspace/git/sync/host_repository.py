@@ -1,4 +1,4 @@
-"""The user's real repository: the one place where a sync or an undo writes to it."""
+"""Reads and writes the user's real repository, for a sync or an undo."""
 
 import os
 from collections.abc import Iterator
@@ -20,10 +20,12 @@ _MESSAGE_LIMIT = 8
 
 
 class HostRepository(BaseRepository):
+    """Stands for the host's side of a sync. It changes refs and settings by running git."""
+
     def __init__(
         self, layout: Layout, git: HostGit, scratch: Path | None, workspace: Path | None
     ) -> None:
-        """With a `workspace`, settings are read as its sandbox is to have them."""
+        """Takes the `workspace` whose sandbox is to have the settings, or None to read them raw."""
         super().__init__(layout, git, scratch)
         self._workspace, self._loose = workspace, {}
 
@@ -90,12 +92,10 @@ class HostRepository(BaseRepository):
     def _write(
         self, updates: Updates, source: GitState | None, messages: dict[Key, str], done: list[Key]
     ) -> None:
-        git_dirs = sorted({key.git_dir for key in updates})
+        to_lock = {key.git_dir for key in updates if key.kind == "index" or key.name == "HEAD"}
         with ExitStack() as locks:
             # While an index is locked, the user's git cannot commit half of the change.
-            for git_dir in {
-                key.git_dir for key in updates if key.kind == "index" or key.name == "HEAD"
-            }:
+            for git_dir in to_lock:
                 locks.enter_context(Directory(git_dir).locked_recoverably("index"))
             if self._stamps_differ():
                 raise Busy(f"{self.layout.common} is changing")
@@ -103,7 +103,7 @@ class HostRepository(BaseRepository):
                 git_dir: self.state.indexes[git_dir].changed(
                     entries, source and source.indexes[git_dir]
                 )
-                for git_dir in git_dirs
+                for git_dir in sorted(to_lock)
                 if (entries := select(updates, "index", git_dir))
             }
 
@@ -155,8 +155,7 @@ class HostRepository(BaseRepository):
         said = {messages.get(key, "") for key in updates}
         message = "-m", (said.pop() if len(said) == 1 else "") or "crenel: from the sandbox"
         try:
-            if value and value.startswith(refs.SYMBOLIC):
-                target = value.removeprefix(refs.SYMBOLIC)
+            if target := refs.target(value):
                 self.git(git_dir).run("symbolic-ref", *message, name, target)
                 return
             steps: list[str] = []

@@ -26,6 +26,8 @@ _REFSPEC = re.compile(r"\^refs/\S+|\+?refs/[^\s:]+:refs/remotes/[^\s:]+")
 
 @dataclass
 class Verdicts:
+    """Holds what is to become of each of the sandbox's changes."""
+
     accepted: Updates = field(default_factory=dict[Key, str | None])
     overruled: dict[Key, str] = field(default_factory=dict[Key, str])
     """The host's value is to replace the sandbox's, for this reason."""
@@ -38,6 +40,8 @@ class Verdicts:
 
 @dataclass
 class IncomingChecks:
+    """Judges the sandbox's changes against the state of both sides."""
+
     layout: Layout
     host: GitState
     private: GitState
@@ -51,7 +55,7 @@ class IncomingChecks:
     verdicts: Verdicts = field(default_factory=Verdicts)
 
     def judge(self, incoming: set[Key]) -> Verdicts:
-        """A key that gets no verdict stays in the sandbox."""
+        """Returns the verdicts on some changed keys. One that gets none stays in the sandbox."""
         shown = {checkout.git_dir for checkout in self.layout.shown}
         begun = {key.git_dir for key in self.outgoing if key.kind == "operation"}
         for key in sorted(incoming):
@@ -89,8 +93,7 @@ class IncomingChecks:
             self._refuse(name, "git allows no such name")
         elif name in self.in_use:
             self.verdicts.overruled[key] = "another worktree has it checked out"
-        elif value and value.startswith(refs.SYMBOLIC):
-            target = value.removeprefix(refs.SYMBOLIC)
+        elif target := refs.target(value):
             is_default = name.startswith("refs/remotes/") and name.endswith("/HEAD")
             within = "refs/heads/" if name == "HEAD" else name.removesuffix("HEAD")
             if (name == "HEAD" or is_default) and target.startswith(within) and target != name:
@@ -100,11 +103,9 @@ class IncomingChecks:
                 self._refuse(name, "it is a symbolic ref")
         elif value and not old and name.startswith("refs/") and (other := self._shadowed(name)):
             self.verdicts.renamed[key] = f"git would take it for {other}"
-        elif not value and old and old.startswith(refs.SYMBOLIC):
+        elif not value and (target := refs.target(old)):
             # It is a loose file, so its removal counts only along with its target's.
-            if not self.private.get(
-                Key(self.layout.common, "ref", old.removeprefix(refs.SYMBOLIC))
-            ):
+            if not self.private.get(Key(self.layout.common, "ref", target)):
                 self.verdicts.accepted[key] = None
         else:
             self.verdicts.accepted[key] = value

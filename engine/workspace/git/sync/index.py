@@ -32,7 +32,7 @@ _MODES = ("100644", "100755", "120000", GITLINK)
 
 @dataclass(eq=False)
 class Index:
-    """One index file. It is parsed only when its entries are needed."""
+    """Holds one index file, which is parsed only when its entries are needed."""
 
     content: bytes
     algorithm: str
@@ -83,6 +83,7 @@ class Index:
         ]
 
     def gitlinks(self) -> list[str]:
+        """Returns the paths of the entries that stand for submodules."""
         mode = int(GITLINK, 8).to_bytes(4)
         # This finds the mode's bytes more quickly than `in`.
         if not re.search(rb"\xe0(?<=\0\0\xe0)\0", self.expanded or self.content):

@@ -20,14 +20,11 @@ def unsynced_work(
     saved: SavedRepository, host: HostRepository, staging: StagingRepository
 ) -> tuple[GitState, Verdicts]:
     """Returns the refs whose values the host has never had, each to be given a new name."""
-    own = (item for item in saved.private.values.items() if item[0] not in saved.incoming)
-    both = (*own, *host.state.values.items())
-    synced = {oid for key, value in both for oid in objects_of(key, value)}
-    common = saved.layout.common
-    is_reftable = saved.private_dir.names().get("reftable")
-    found = (
-        _from_tables(saved, host.git(), staging) if is_reftable else _from_files(saved.private_dir)
-    )
+    synced = saved.private.objects(saved.private.values.keys() - saved.incoming)
+    synced |= host.state.objects(host.state.values)
+    common, private = saved.layout.common, saved.private_dir
+    is_reftable = private.names().get("reftable")
+    found = _from_tables(saved, host.git(), staging) if is_reftable else _from_files(private)
     new = {
         name: value
         for name, value in found.items()
@@ -40,13 +37,12 @@ def unsynced_work(
     }
     if "HEAD" in new and new["HEAD"] not in work.values():
         work["HEAD"] = new["HEAD"]
-    if any(
-        len(oid) != 2 * hashlib.new(saved.layout.algorithm).digest_size for oid in work.values()
-    ):
+    digits = 2 * hashlib.new(saved.layout.algorithm).digest_size
+    if any(len(oid) != digits for oid in work.values()):
         raise GitError("the sandbox made it anew with another hash function")
     state = GitState({Key(common, "ref", name): oid for name, oid in work.items()})
     verdicts = Verdicts(renamed=dict.fromkeys(state.values, "its git directory was not intact"))
-    for oid in os.fsdecode(saved.private_dir.read("shallow") or b"").split():
+    for oid in os.fsdecode(private.read("shallow") or b"").split():
         verdicts.accepted |= {Key(common, "shallow", oid): ""} if oid.isalnum() else {}
     return state, verdicts
 

@@ -1,4 +1,4 @@
-"""The files of an unfinished merge, rebase, cherry-pick, revert, am or bisect.
+"""Filters the files of an unfinished merge, rebase, cherry-pick, revert, am or bisect.
 
 The host's git obeys them when the user continues or aborts. So each has a pattern for its lines,
 and a line that does not match, such as an `exec` step, stays in the sandbox.

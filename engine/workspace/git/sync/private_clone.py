@@ -29,9 +29,8 @@ def read_logs(host: HostRepository) -> Reflogs:
     layout = host.layout
     names = [(checkout.git_dir, "HEAD") for checkout in layout.shown]
     if layout.is_reftable:
-        heads = (host.state.get(Key(git_dir, "ref", name)) or "" for git_dir, name in names)
-        branches = [head.removeprefix(refs.SYMBOLIC) for head in heads if refs.SYMBOLIC in head]
-        names += [(layout.common, name) for name in branches]
+        heads = [refs.target(host.state.get(Key(git_dir, "ref", name))) for git_dir, name in names]
+        names += [(layout.common, branch) for branch in heads if branch]
     else:
         changed: list[tuple[int, str]] = []
         for folder, files in Directory(layout.common).walk("logs"):
@@ -61,7 +60,7 @@ def entry_files(real: Path, is_shown: bool) -> dict[str, bytes]:
 def create_private_dir(
     saved: SavedRepository, host: HostRepository, logs: Reflogs, place: Path, workspace: Path
 ) -> None:
-    """Fills `place`, which no sandbox has yet, from the state that `host` has read."""
+    """Fills `place`, which no sandbox has yet, with the state that `host` has read."""
     layout, state = host.layout, host.state
     common = layout.common
     contents = {(common, "objects/info/alternates"): saved.alternates}

@@ -1,4 +1,4 @@
-"""The private git directories of one repository. No git process on the host ever opens them.
+"""Reads and writes one repository's private git directories, which the host's git never opens.
 
 Every ref that has been synced is kept in `packed-refs`. Only git deletes a ref from that file, so
 removing files from the directory can never look like the deletion or the rewinding of a branch.
@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from ..command import GitError, lines, reason
-from ..config import ConfigEntry, HostGit, render
+from ..config import HostGit, render
 from ..directory import Busy, Directory, is_malformed
 from . import refs
 from .base_repository import BaseRepository
@@ -23,16 +23,18 @@ _LOGGED = ("refs/heads/", "refs/remotes/", "HEAD")
 
 
 class Damaged(GitError):
-    """The directory is no longer a repository. The command may yet mend it."""
+    """Says that the directory is no longer a repository. The command may yet mend it."""
 
 
 class Removed(Damaged):
-    """The directory was emptied or made anew, so what it lacks says nothing about the host's."""
+    """Says that the directory was emptied or made anew, so what it lacks was not deleted by git."""
 
 
 class PrivateRepository(BaseRepository):
+    """Stands for the sandbox's side of a sync. It trusts nothing that it reads."""
+
     def __init__(self, saved: SavedRepository, git: HostGit, stage: Callable[[], Path]) -> None:
-        """`stage` copies the sandbox's objects out of its reach, and returns their folder."""
+        """Takes `stage`, which copies the sandbox's objects out and returns their folder."""
         super().__init__(saved.layout, git, saved.folder)
         self._common, self._alternates, self._stage = saved.private_dir, saved.alternates, stage
         self.moved: dict[Path, Directory] = {}
@@ -84,7 +86,7 @@ class PrivateRepository(BaseRepository):
         return refs.parse_packed(content)
 
     def _read_index(self, git_dir: Path) -> Index:
-        """An index that is missing or malformed is taken to be as it was."""
+        """Returns the index, or the earlier one if it is missing or malformed."""
         earlier = self.state.indexes.get(git_dir) or Index(b"", self.layout.algorithm)
         try:
             index = super()._read_index(git_dir)
@@ -117,9 +119,7 @@ class PrivateRepository(BaseRepository):
 
     def apply(self, updates: Updates, source: GitState, messages: dict[Key, str]) -> None:
         """Replaces what `read` last found, or raises `Busy` with no ref or index changed."""
-        common = self.layout.common
-
-        stash = select(updates, "stash", common)
+        stash = select(updates, "stash", self.layout.common)
         with ExitStack() as locks:
             indexes: dict[Path, Index] = {}
             for git_dir, index in self.state.indexes.items():
@@ -138,7 +138,9 @@ class PrivateRepository(BaseRepository):
                 self.state.indexes[git_dir] = index
         for key in moves:
             with suppress(OSError):
-                self._log(key, source, messages.get(key, "update from outside the sandbox"))
+                self._append_to_reflog(
+                    key, source, messages.get(key, "update from outside the sandbox")
+                )
         for key, value in updates.items():
             if key.kind in ("ref", "stash"):
                 self.state.put(key, value)
@@ -175,35 +177,34 @@ class PrivateRepository(BaseRepository):
                     directory.remove(name, keep=2)
 
     def _write_stash(self, changes: dict[str, str | None]) -> list[str]:
-        """Returns the commits that the stash then has, oldest first."""
+        """Rewrites the stash's reflog, and returns the commits that it then has, oldest first."""
         log = os.fsdecode(self._common.read("logs/refs/stash") or b"").split("\n")
         entries = [line.partition(" ")[2] for line in log if " " in line]
         entries = [entry for entry in entries if entry.partition(" ")[0] not in changes]
-        entries += [_entry(oid, text) for oid, text in changes.items() if text is not None]
+        entries += [_reflog_entry(oid, text) for oid, text in changes.items() if text is not None]
         commits = [entry.partition(" ")[0] for entry in entries]
         olds = ["0" * len(next(iter(changes))), *commits]
         chained = [f"{old} {entry}" for old, entry in zip(olds, entries, strict=False)]
         self._common.write("logs/refs/stash", os.fsencode(lines(chained)))
         return commits
 
-    def _log(self, key: Key, source: GitState, message: str) -> None:
+    def _append_to_reflog(self, key: Key, source: GitState, message: str) -> None:
         git_dir, _, name = key
         if not name.startswith(_LOGGED) or self.layout.is_bare:
             return None
-        if not (new := self._commit(source, key)):
+        if not (new := self._resolve(source, key)):
             return self.directory(git_dir).remove(f"logs/{name}", keep=3)
-        line = f"{self._commit(self.state, key) or '0' * len(new)} {_entry(new, message)}\n"
+        line = f"{self._resolve(self.state, key) or '0' * len(new)} {_reflog_entry(new, message)}\n"
         self.directory(git_dir).append(f"logs/{name}", os.fsencode(line))
         for checkout in self.layout.shown:
             if self.state.get(Key(checkout.git_dir, "ref", "HEAD")) == refs.SYMBOLIC + name:
                 self.directory(checkout.git_dir).append("logs/HEAD", os.fsencode(line))
         return None
 
-    def _commit(self, state: GitState, key: Key) -> str | None:
-        value = state.get(key)
-        if value and value.startswith(refs.SYMBOLIC):
-            value = state.get(Key(self.layout.common, "ref", value.removeprefix(refs.SYMBOLIC)))
-        return None if value and value.startswith(refs.SYMBOLIC) else value
+    def _resolve(self, state: GitState, key: Key) -> str | None:
+        if target := refs.target(value := state.get(key)):
+            value = state.get(Key(self.layout.common, "ref", target))
+        return None if refs.target(value) else value
 
     def _write_files(self, updates: Updates) -> None:
         """Writes the updates that are not to a ref, the stash or an index."""
@@ -223,9 +224,7 @@ class PrivateRepository(BaseRepository):
     def _write_config(self, git_dir: Path, file: str, changes: Updates) -> None:
         settings = {key.name.partition(":")[2]: value for key, value in changes.items()}
         with self.directory(git_dir).locked(file):
-            entries: list[ConfigEntry] = [
-                e for e in self.config(git_dir, file) if e[0] not in settings
-            ]
+            entries = [entry for entry in self.config(git_dir, file) if entry[0] not in settings]
             for setting, value in settings.items():
                 entries += [] if value is None else [(setting, each) for each in value.split("\0")]
             self.directory(git_dir).write(file, render(entries))
@@ -237,5 +236,5 @@ def _is_packable(name: str, value: str) -> bool:
     return refs.is_shared(name) and not value.startswith(refs.SYMBOLIC) and refs.is_valid_name(name)
 
 
-def _entry(oid: str, message: str) -> str:
+def _reflog_entry(oid: str, message: str) -> str:
     return f"{oid} Crenel <crenel@localhost> {int(time.time())} +0000\t{message}"

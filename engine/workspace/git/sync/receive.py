@@ -1,9 +1,10 @@
-"""Delivers a sandbox's accepted changes to the host: objects first, and then what names them."""
+"""Writes a sandbox's accepted changes to the host: objects first, and then what names them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
 
+from ....util.text import first_few
 from ...checkpoints.changes import GitChange
 from ..command import GitError
 from . import operations, refs
@@ -20,7 +21,7 @@ _RETRY_LIMIT = 64
 
 @dataclass
 class IncomingBatch:
-    """One batch of changes. `run` may be stopped by `Busy`, and then a new batch does the rest."""
+    """Writes one batch of changes. If `Busy` stops it, a new batch does the rest."""
 
     host: HostRepository
     private: GitState
@@ -39,26 +40,20 @@ class IncomingBatch:
     _retries: int = _RETRY_LIMIT
 
     def run(self, messages: dict[Key, str], unnamed: set[str]) -> None:
-        """`unnamed` are commits that no ref leads to, and that the user may still want."""
+        """Writes the batch. It also keeps the `unnamed` commits, to which no ref leads."""
         updates, verdicts, host = dict(self.verdicts.accepted), self.verdicts, self.host.state
         displaced = {key: self.private.get(key) for key in (*verdicts.overruled, *verdicts.renamed)}
         texts = ((key.name, text) for key, text in updates.items() if key.kind == "operation")
         optional = unnamed.union(*(operations.objects_named(n, text) for n, text in texts if text))
         needs = {key: objects_of(key, value) for key, value in (updates | displaced).items()}
-        replaced = {
-            oid for key in filter(_survives_gc, updates) for oid in objects_of(key, host.get(key))
-        }
+        replaced = host.objects(filter(_survives_gc, updates))
         lasting = (key for key in (*needs, *host.values) if key.kind == "ref" and _survives_gc(key))
-        known = {
-            oid
-            for key in islice(filter(host.get, lasting), _KNOWN_LIMIT)
-            for oid in objects_of(key, host.get(key))
-        }
+        known = host.objects(islice(filter(host.get, lasting), _KNOWN_LIMIT))
         if any(needs.values()) or optional or replaced or any(k.kind == "shallow" for k in updates):
             self.staging.stage()
             self.staging.transfer_lfs()
             self._found = self.staging.git.look_up(optional.union(known, replaced, *needs.values()))
-            self._bring(updates, needs, optional, known & self._found.keys())
+            self._transfer_needed(updates, needs, optional, known & self._found.keys())
         for key in (*self.failed, *self.dangling):
             updates.pop(key, None)
             displaced.pop(key, None)
@@ -94,12 +89,12 @@ class IncomingBatch:
             if key.kind == "ref" and value is None and key.name.startswith("refs/heads/"):
                 self.warn(f"{refs.short(key.name)} was not deleted: {verdicts.overruled[key]}")
         if paths := [key.name for key in displaced if key.kind == "index"]:
-            more = f" and {len(paths) - 1} more" if paths[1:] else ""
-            self.warn(f"both sides staged {paths[0]}{more}; yours is in the index")
+            self.warn(f"both sides staged {first_few(paths, 1)}; yours is in the index")
 
-    def _bring(
+    def _transfer_needed(
         self, updates: Updates, needs: dict[Key, list[str]], optional: set[str], known: set[str]
     ) -> None:
+        """Gives the host the objects that the keys need, and notes the keys that lack some."""
         tips: set[str] = set()
         for key, oids in needs.items():
             is_branch = (
@@ -118,10 +113,9 @@ class IncomingBatch:
             try:
                 self.staging.transfer(deeper, set())
             except GitError:
-                for key in [
-                    key for key in updates if key.kind == "shallow" and updates[key] is None
-                ]:
-                    del updates[key]
+                for key, value in [*updates.items()]:
+                    if key.kind == "shallow" and value is None:
+                        del updates[key]
                 self._settle_shallow(updates)
         bad = self._transfer(sorted(tips), known)
         for key, oids in needs.items():
@@ -149,7 +143,7 @@ class IncomingBatch:
         return deeper
 
     def _transfer(self, tips: list[str], known: set[str]) -> dict[str, str]:
-        """Returns the tips that did not pass, with git's reason."""
+        """Transfers what the tips lead to. Returns those that did not pass, with git's reason."""
         try:
             self.staging.transfer(set(tips), known)
         except GitError as error:
@@ -189,13 +183,8 @@ class IncomingBatch:
     def _hold_unborn_heads(self, updates: Updates) -> None:
         """Keeps `HEAD` from following a branch that did not come back."""
         for key, value in list(updates.items()):
-            if (
-                key.name == "HEAD"
-                and key.kind == "ref"
-                and value
-                and value.startswith(refs.SYMBOLIC)
-            ):
-                branch = Key(self.host.layout.common, "ref", value.removeprefix(refs.SYMBOLIC))
+            if key.kind == "ref" and key.name == "HEAD" and (target := refs.target(value)):
+                branch = Key(self.host.layout.common, "ref", target)
                 on_host = updates.get(branch, self.host.state.get(branch))
                 if self.private.get(branch) and not on_host:
                     del updates[key]

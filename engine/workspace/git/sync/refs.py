@@ -42,6 +42,11 @@ def is_shared(name: str) -> bool:
     return name.startswith("refs/") and not name.startswith(PER_WORKTREE)
 
 
+def target(value: str | None) -> str | None:
+    """Returns the ref that a symbolic ref's value names, or None for any other value."""
+    return value.removeprefix(SYMBOLIC) if value and value.startswith(SYMBOLIC) else None
+
+
 def short(name: str) -> str:
     return re.sub(r"^refs/(heads/|tags/|remotes/)", "", name)
 
@@ -57,7 +62,10 @@ def read_one(directory: Directory, name: str) -> str | None:
 
 
 def read_loose(directory: Directory, cache: Cache | None = None) -> dict[str, str]:
-    """Git renames each ref into place, so a folder that has not changed is taken from `cache`."""
+    """Returns the value of each loose ref, by name.
+
+    Git renames each ref into place, so a folder that has not changed is taken from `cache`.
+    """
     found: dict[str, str] = {}
     cache = {} if cache is None else cache
     for folder, _ in directory.walk("refs"):

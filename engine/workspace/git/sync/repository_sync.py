@@ -1,4 +1,4 @@
-"""The three-way merge between one real repository and its private copy.
+"""Merges the changes to one real repository and to its private copy, in both directions.
 
 Each side is compared with what it held at the last sync. A key that changed is owed to the other
 side until it has been written there. If both sides owe it, the host's value wins.
@@ -40,6 +40,8 @@ _RETRY = 1
 
 
 class RepositorySync:
+    """Syncs one repository, with all of its worktrees."""
+
     def __init__(
         self,
         saved: SavedRepository,
@@ -48,7 +50,7 @@ class RepositorySync:
         report: Report,
         host: HostRepository | None = None,
     ) -> None:
-        """`host` is given if it has just read the state, which it then need not read again."""
+        """Takes the `host` side if that has just read its state, which saves reading it again."""
         self.saved, self.layout = saved, saved.layout
         self._workspace, self._report = workspace, report
         self.host = host or HostRepository(saved.layout, git, saved.folder, workspace)
@@ -79,6 +81,7 @@ class RepositorySync:
         return inodes_of(self.layout.common) != self.saved.inodes
 
     def sync(self) -> None:
+        """Syncs both ways if either side has changed. It reports a failure, and retries later."""
         if self.saved.is_removed or time.monotonic() < self._retry_at:
             return
         try:
@@ -106,7 +109,7 @@ class RepositorySync:
             self._report_once(GitSyncNote, f"not synced for now: {reason(error)}")
 
     def sync_worktrees(self, pointers: dict[Path, Path] | None = None) -> None:
-        """`pointers` is given once the sandbox has gone."""
+        """Syncs the list of linked worktrees. `pointers` is given once the sandbox has gone."""
         if not self._worktrees:
             tops = self.layout.common, self.saved.private_dir.path
             if not any(os.path.isdir(f"{top}/worktrees") for top in tops):
@@ -153,7 +156,7 @@ class RepositorySync:
                 side.state, is_new = state, is_new or bool(changed)
                 owed |= changed
                 if side is self.host:
-                    saved.added -= {_group(key) for key in changed}
+                    saved.added -= {_section(key) for key in changed}
         host, private = self.host.state, self.private.state
         same = {key for key in saved.incoming | saved.outgoing if host.get(key) == private.get(key)}
         saved.incoming -= same
@@ -161,6 +164,7 @@ class RepositorySync:
         return is_new
 
     def _receive(self, is_final: bool) -> None:
+        """Gives the host what the sandbox has changed, as far as that passes the checks."""
         saved = self.saved
         is_new = self._compare()
         private = self.private.state
@@ -177,13 +181,9 @@ class RepositorySync:
         shown -= self.private.missing - saved.own_worktrees
         in_use = {name for git_dir, name in self.host.branches_in_use() if git_dir not in shown}
         has_settings = any(key.kind == "config" for key in saved.incoming)
-        users_remotes = (
-            self.host.remotes_with_address() - saved.added if has_settings else set[str]()
-        )
+        remotes = self.host.remotes_with_address() - saved.added if has_settings else set[str]()
         layout, host = self.layout, self.host.state
-        checks = IncomingChecks(
-            layout, host, private, saved.outgoing, in_use, users_remotes, is_final
-        )
+        checks = IncomingChecks(layout, host, private, saved.outgoing, in_use, remotes, is_final)
         verdicts = checks.judge(saved.incoming - waiting)
         try:
             self._write_to_host(private, verdicts)
@@ -206,7 +206,7 @@ class RepositorySync:
             self._changes += batch.changes
             saved.incoming -= set(batch.written) - verdicts.held
             saved.outgoing.update(key for key in batch.written if key not in verdicts.accepted)
-            saved.added.update(_group(key) for key in batch.written if key.kind == "config")
+            saved.added.update(_section(key) for key in batch.written if key.kind == "config")
         self._unnamed.clear()
         saved.outgoing |= verdicts.overruled.keys()
         for warning in verdicts.warnings:
@@ -281,5 +281,6 @@ class RepositorySync:
             self._report(event(msg=escape_controls(text), git_dir=str(common)))
 
 
-def _group(key: Key) -> str:
+def _section(key: Key) -> str:
+    """Returns the section of a config key, such as `remote.origin`, and else an empty text."""
     return key.name.partition(":")[2].rpartition(".")[0] if key.kind == "config" else ""

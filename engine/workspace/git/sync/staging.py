@@ -30,6 +30,8 @@ _COPY_ATTEMPTS = 4
 
 
 class StagingRepository:
+    """Holds copies of the sandbox's objects, so that git can check them undisturbed."""
+
     def __init__(self, layout: Layout, host: Git, private: Directory, staging: Path) -> None:
         self._layout, self._host, self._private, self._staging = layout, host, private, staging
         self.git = Git(host.program, staging)

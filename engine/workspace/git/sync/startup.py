@@ -27,6 +27,8 @@ _MOUNT_LIMIT = 2000
 
 
 class SyncStartup:
+    """Collects the private directories, mounts and notes that `run` makes."""
+
     def __init__(
         self, saved: SavedWorkspace, folder: Path, git: HostGit, mounted: Sequence[Mount]
     ) -> None:
@@ -39,6 +41,7 @@ class SyncStartup:
         self.notes: list[str] = []
 
     def run(self, candidates: list[Path]) -> None:
+        """Gives each repository among `candidates` a private directory, or a read-only mount."""
         writable = [mount.source for mount in self.mounted if not mount.read_only]
         while True:
             found = discover(self.workspace, candidates, writable)
@@ -102,7 +105,7 @@ class SyncStartup:
                 )
                 host.state = host.read()
                 for git_dir, index in host.state.indexes.items():
-                    # These raise now what would else stop the run later.
+                    # If either fails, this repository is refused, and not the whole run.
                     index.gitlinks()
                     host.config(git_dir, "config.worktree")
                 read[common] = host, read_logs(host)

@@ -1,6 +1,6 @@
-"""A repository's state as a mapping from keys to values, which is what a sync merges."""
+"""Models a repository's state as a mapping from keys to values, which is what a sync merges."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -38,7 +38,7 @@ INFO_FILES = (SPARSE_PATTERNS, "info/exclude", "info/attributes", "info/grafts")
 
 
 class Checkout(NamedTuple):
-    """A repository's main or linked worktree."""
+    """Describes a repository's main or linked worktree."""
 
     git_dir: Path
     work_tree: Path | None
@@ -49,6 +49,8 @@ class Checkout(NamedTuple):
 
 @dataclass
 class Layout:
+    """Describes a real repository: its git directories and its format."""
+
     common: Path
     checkouts: list[Checkout]
     algorithm: str
@@ -63,6 +65,8 @@ class Layout:
 
 @dataclass
 class GitState:
+    """Holds all that a sync compares of one side of a repository."""
+
     values: dict[Key, str] = field(default_factory=dict[Key, str])
     """All but the index entries. Stash entries are in their order, oldest first."""
     indexes: dict[Path, Index] = field(default_factory=dict[Path, Index])
@@ -82,7 +86,12 @@ class GitState:
         both = self.of_kind(git_dir, kind) | select(updates, kind, git_dir)
         return {name: value for name, value in both.items() if value is not None}
 
+    def objects(self, keys: Iterable[Key]) -> set[str]:
+        """Returns the objects that the values of some keys cannot do without."""
+        return {oid for key in keys for oid in objects_of(key, self.get(key))}
+
     def differences(self, earlier: "GitState") -> set[Key]:
+        """Returns the keys whose values are not what they were in an earlier state."""
         found = {key for key, _ in self.values.items() ^ earlier.values.items()}
         for git_dir, index in self.indexes.items():
             before = earlier.indexes.get(git_dir) or Index(b"", index.algorithm)
@@ -125,4 +134,4 @@ def objects_of(key: Key, value: str | None) -> list[str]:
         return []
     if key.kind == "index":
         return [oid for mode, oid in stages(value) if mode != GITLINK]
-    return [key.name] if key.kind == "stash" else [] if value.startswith(refs.SYMBOLIC) else [value]
+    return [key.name] if key.kind == "stash" else [] if refs.target(value) else [value]

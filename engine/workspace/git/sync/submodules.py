@@ -69,6 +69,11 @@ def give_to_sandbox(
 
 @dataclass
 class NewCheckouts:
+    """Rebuilds on the host the submodules and worktrees that a sandbox made, once it has gone.
+
+    Each gets a new, empty git directory, which an ordinary sync then fills with checked data.
+    """
+
     workspace: Path
     git: HostGit
     held: Path
@@ -100,7 +105,7 @@ class NewCheckouts:
         return None if target == real else target
 
     def rebuild(self, syncs: list[RepositorySync]) -> None:
-        """`syncs` grows as `add` is called."""
+        """Rebuilds all that the repositories in `syncs` have gained. `add` makes that list grow."""
         for place in (self.held / name for name in files.names_in(self.held)):
             work_tree, held = (place / "work_tree").readlink(), Directory(place)
             if held.names().get("git"):
@@ -133,7 +138,6 @@ class NewCheckouts:
             init_repository(real, algorithm, borrows=None, is_bare=False)
             kept = [each for each in entries if is_allowed(*each) and each[0] not in _FORMAT]
             Directory(real).append("config", render(kept))
-
         if private.names().get("reftable"):
             raise GitError(f"the new submodule {real.name} keeps its refs in a reftable")
         self.add(real, work_tree, private)

@@ -26,6 +26,8 @@ from .startup import SyncStartup
 
 
 class WorkspaceSync:
+    """Syncs all the repositories of a workspace, and adds those that appear during a run."""
+
     def __init__(self, saved: SavedWorkspace, folder: Path, report: Report) -> None:
         self.mounts: list[Mount] = []
         self.git_dirs: list[Path] = []
@@ -62,11 +64,8 @@ class WorkspaceSync:
             state_file.save(folder, made._saved)
         except OSError as error:
             raise CrenelError(f"cannot make a private git directory: {reason(error)}") from None
-        made.mounts, made.git_dirs, made._known = (
-            startup.mounts,
-            startup.git_dirs,
-            {*startup.git_dirs},
-        )
+        made.mounts, made.git_dirs = startup.mounts, startup.git_dirs
+        made._known.update(startup.git_dirs)
         made.work_trees, made.notes = startup.work_trees, [*map(escape_controls, startup.notes)]
         return made
 
@@ -109,7 +108,8 @@ class WorkspaceSync:
         If it raises, the folder holds work, and `take_changes` returns what did come back.
         """
         problems: list[str] = []
-        _grant_rights(self._folder)
+        for name in ("private", "submodules"):
+            _grant_rights(self._folder / name)
         if self._has_new_checkouts():
             try:
                 self._rebuild_new_checkouts()
@@ -146,19 +146,17 @@ class WorkspaceSync:
         return HostRepository(layout, self._git, folder, self._saved.workspace), folder
 
     def _add_submodules(self, sync: RepositorySync) -> None:
-        """Gives the sandbox those that the user has added to a repository."""
+        """Gives the sandbox the submodules that the user has added to a repository."""
         shown = sync.layout.shown
         if sync.saved.is_removed or not any(os.path.isdir(f"{at}/modules") for at, *_ in shown):
             return
         from . import submodules
 
-        workspace = self._saved.workspace
+        workspace, empty = self._saved.workspace, self._saved.empty_submodules
         try:
             for real, work_tree, place in submodules.added_on_host(sync, self._known, workspace):
                 self._known.add(real)
-                if os.path.lexists(place.path) or files.within(
-                    work_tree, self._saved.empty_submodules
-                ):
+                if os.path.lexists(place.path) or files.within(work_tree, empty):
                     continue  # The sandbox has, or can make, a clone of its own.
                 host, folder = self._new_host(real, work_tree)
                 self._add(submodules.give_to_sandbox(host, place, folder, workspace), host)
@@ -208,12 +206,10 @@ class WorkspaceSync:
 
 def _grant_rights(folder: Path) -> None:
     """Gives the owner back the right to read all that the sandbox, which has gone, wrote."""
-    for parent, folders, others in (
-        each for top in ("private", "submodules") for each in os.walk(folder / top)
-    ):
+    for parent, folders, others in os.walk(folder):
         for path in (os.path.join(parent, name) for name in (*folders, *others)):
             with suppress(OSError):
                 mode = os.lstat(path).st_mode
                 rights = stat.S_IRWXU if stat.S_ISDIR(mode) else stat.S_IRUSR
-                if mode & rights != rights and not files.link_at(Path(path)):
+                if mode & rights != rights and not stat.S_ISLNK(mode):
                     os.chmod(path, stat.S_IMODE(mode) | rights)

@@ -30,6 +30,8 @@ _LIVE_LIMIT = 100
 
 @dataclass
 class WorktreeSync:
+    """Keeps the `worktrees` folders of a repository's two sides in step."""
+
     host: HostRepository
     private: PrivateRepository
     saved: SavedRepository
@@ -46,7 +48,7 @@ class WorktreeSync:
         self._is_changed = False
 
     def sync(self, pointers: dict[Path, Path] | None = None) -> bool:
-        """Returns whether a checkout changed. `pointers` is given once the sandbox has gone."""
+        """Syncs, and tells whether a checkout changed. `pointers` is given at the run's end."""
         seen = self._stamps()
         if seen == self._seen and pointers is None:
             return False
@@ -106,10 +108,9 @@ class WorktreeSync:
         others = [index for git_dir, index in state.indexes.items() if git_dir != real]
         index = state.indexes[real]
         staged = index.differences(others[0]) if others else map(os.fsdecode, index.entries)
-        keys: list[Key] = [Key(real, "index", path) for path in staged]
+        keys = [Key(real, "index", path) for path in staged]
         keys.append(Key(real, "ref", "HEAD"))
-        for key in keys:
-            self.unnamed.update(objects_of(key, state.get(key)))
+        self.unnamed |= state.objects(keys)
         shutil.rmtree(real)
         head = state.get(keys[-1]), refs.SYMBOLIC + UNBORN
         self.changes.append(GitChange(str(real), "ref", "HEAD", *head))
@@ -155,7 +156,10 @@ class WorktreeSync:
             write_pointer(self.workspace, work_tree, str(real))
 
     def _may_be_live(self) -> bool:
-        """The host's index would lack each gitlink until the end, and a commit would drop them."""
+        """Tells whether the host may be given a new worktree before the run ends.
+
+        With submodules, its index would lack each gitlink until then, and a commit would drop them.
+        """
         has_gitlinks = any(index.gitlinks() for index in self.host.state.indexes.values())
         return not has_gitlinks and len(self.saved.own_worktrees) < _LIVE_LIMIT
 
@@ -199,7 +203,7 @@ def _entries(common: Directory) -> list[str]:
 
 
 def _is_complete(entry: Directory) -> bool:
-    """While git adds a worktree, its `HEAD` is missing or all zeros."""
+    """Tells whether git has finished adding a worktree. Until then `HEAD` is missing or zeros."""
     return bool(entry.line("commondir") and entry.line("HEAD").strip("0"))
 
 

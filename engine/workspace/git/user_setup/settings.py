@@ -51,7 +51,7 @@ _UNCHECKED = 2
 
 
 class UserSetup:
-    """The user's system and global settings, as the host's git has them for one workspace."""
+    """Holds the user's settings as the host's git has them for one workspace, and filters them."""
 
     def __init__(self, workspace: Path) -> None:
         self._workspace = workspace
@@ -71,7 +71,7 @@ class UserSetup:
 
     @cached_property
     def _secret_files(self) -> set[Path]:
-        """The user's config files and git's credential stores, which may lie among hooks."""
+        """Returns the user's config files and credential stores, which may lie among hooks."""
         found = [
             *user_configs(),
             xdg_folder() / "git/credentials",
@@ -105,6 +105,7 @@ class UserSetup:
     def repository_entries(
         self, entries: list[ConfigEntry], config_file: Path
     ) -> list[ConfigEntry]:
+        """Returns the entries of a private config file, given those of the real one."""
         git_dir = config_file.parent
         settings = [ListedEntry("local", None, *entry) for entry in entries]
         if any(included(*entry, config_file) for entry in entries):
@@ -193,6 +194,7 @@ class UserSetup:
     def _trusted(
         self, settings: list[ListedEntry], git_dir: Path | None, follow: bool
     ) -> Iterator[ConfigEntry]:
+        """Yields the entries that no sandbox can have written, with paths as a sandbox has them."""
         firsts = {setting.scope: setting.origin for setting in reversed(settings)}
         named = {*firsts.values(), *user_configs()}
         trusted: dict[Path | None, bool] = {None: True}
@@ -239,7 +241,7 @@ class UserSetup:
 
 @cache
 def user_setup(workspace: Path) -> UserSetup:
-    """Reads the global settings once for a run."""
+    """Returns the one `UserSetup` of a workspace, so that a run reads the global settings once."""
     return UserSetup(workspace)
 
 
