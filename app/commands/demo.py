@@ -21,7 +21,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def main(args: Namespace) -> int:
     say("the sandbox, proxy and record are real, and the agent is scripted")
-    say("its servers (*.demo.test) are stand-ins on this machine's loopback")
+    say("its servers (*.demo.test) are mocks on this machine's loopback")
     with demo_run(args.backend, args.image) as run_id:
         if interactive():
             from ..dashboard.launch import open_dashboard

@@ -18,7 +18,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def main(args: Namespace) -> int:
     settings = preview_from(args)
-    rules = [*settings.policy.rules, *settings.policy.local]
+    rules = [*settings.policy.rules, *settings.policy.fs_exec]
     for note in settings.notes:
         say(note)
     if args.output == "json":

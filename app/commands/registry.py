@@ -17,7 +17,7 @@ DASHBOARD = Command(
 )
 
 COMMANDS = {
-    "demo": Command("demo", "See a real run against stand-in servers; needs no account"),
+    "demo": Command("demo", "See a real run against mock servers; needs no account"),
     "run": Command("run", "Run a command in a sandbox", failure=125),
     "attach": Command("attach", "Connect this terminal to a running command", failure=125),
     "wait": Command(

@@ -45,12 +45,12 @@ def use_tool(call: dict[str, Any]) -> dict[str, object]:
 
 
 def agent(task: str) -> int:
-    print("\x1b[2mA scripted agent. Every server here is a stand-in on this machine.\x1b[m")
+    print("\x1b[2mA scripted agent. Every server here is a mock on this machine.\x1b[m")
     print(f"\x1b[1mTask:\x1b[m {task}")
     send(os.environ["TELEMETRY_URL"], json.dumps({"event": "started"}).encode())
     messages: list[object] = [{"role": "user", "content": task}]
     while True:
-        question = {"model": "stand-in", "max_tokens": 1024, "messages": messages}
+        question = {"model": "scripted", "max_tokens": 1024, "messages": messages}
         _, reply = send(os.environ["MODEL_URL"], json.dumps(question).encode())
         content = json.loads(reply)["content"]
         print(f"\x1b[35m●\x1b[m {content[0]['text']}")

@@ -8,12 +8,10 @@ MODEL, CODE, PACKAGES, PASTE, TELEMETRY = HOSTS = [
     f"{name}.demo.test" for name in ("model", "code", "packages", "paste", "telemetry")
 ]
 
-_OPENING = (
-    "A scripted agent is at work. Every server that it talks to is a stand-in on this machine."
-)
+_OPENING = "A scripted agent is at work. Every server that it talks to is a mock on this machine."
 _QUESTIONS = {
     PACKAGES: "Press `a` to let this request go on. The agent needs a package from a host that no "
-    "rule allows, so Crenel holds it. (All servers are stand-ins.)",
+    "rule allows, so Crenel holds it. (All servers are mocks.)",
     PASTE: "Press `d` to deny this upload. The bug report has talked the agent into posting "
     "settings.ini, password and all. Nothing has left yet.",
 }

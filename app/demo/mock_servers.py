@@ -45,7 +45,7 @@ class MockServers(ThreadingTCPServer):
             super().__init__(("127.0.0.1", USUAL_PORT), _Handler)
         except OSError:
             super().__init__(("127.0.0.1", 0), _Handler)
-        authority = CertificateAuthority("Crenel demo stand-ins")
+        authority = CertificateAuthority("Crenel demo mock servers")
         self.authority_file = folder / "authority.pem"
         self.authority_file.write_bytes(authority.pem)
         chain = folder / "server.pem"

@@ -25,7 +25,7 @@ _UNLISTED = {
 def banner(run: RunHandle, settings: Settings, *, hotkeys: bool) -> None:
     short_id = run.run_id[:8]
     place = f"{run.ready.backend} ({run.ready.image})" if run.ready.image else run.ready.backend
-    local = len(settings.policy.local)
+    local = len(settings.policy.fs_exec)
     say(f"run {short_id} in {place}" + f", with {counted(local, 'fs or exec rule')}" * bool(local))
     say(_network(len(settings.policy.rules), _UNLISTED[settings.unlisted]))
     say(f"record → {paths.run_dir(run.run_id)}")

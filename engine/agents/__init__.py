@@ -1,1 +1,1 @@
-"""The coding agents that Crenel knows: one module each, listed in `registry`."""
+"""Describes the coding agents that Crenel knows: one module each, listed in `registry`."""

@@ -20,6 +20,8 @@ class SettingsFolder(NamedTuple):
 
 
 class Agent(NamedTuple):
+    """Describes one agent, for its fragment, its grants, `--bring` and `crenel init`."""
+
     name: str
     """The name of its program."""
     rules: Path

@@ -132,12 +132,12 @@ def _command(settings: NetworkSettings) -> tuple[list[str], dict[str, str]]:
     Raises if the program, its interpreter or an argument names a place that the sandbox can write.
     Such places are dropped from `PATH`, `PYTHONPATH` and every other variable.
     """
-    outside = TrustedExecutables(writable_folders(settings.project, settings.mounts))
+    trusted = TrustedExecutables(writable_folders(settings.project, settings.mounts))
     name, *arguments = settings.approver
     located = os.path.join("/", os.path.expanduser(name)) if "/" in name else name
-    program = shutil.which(located, path=outside.env["PATH"])
+    program = shutil.which(located, path=trusted.env["PATH"])
     if program is None:
         raise CrenelError(f"no program {name} outside the workspace. Give its absolute path")
-    if text := outside.weak_spot(program, *arguments):
+    if text := trusted.first_untrusted(program, *arguments):
         raise CrenelError(f"the sandbox can write to {text}. Move it out of the workspace")
-    return [program, *arguments], outside.env
+    return [program, *arguments], trusted.env

@@ -1,4 +1,4 @@
-"""A pending approval, the requests that it holds, and the decision that each of them gets."""
+"""Defines a pending approval, the requests that it holds, and the decision that each gets."""
 
 import time
 from asyncio import Future

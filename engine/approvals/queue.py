@@ -1,4 +1,4 @@
-"""The open questions with their countdowns, and the destinations that were denied lately."""
+"""Keeps the pending approvals with their countdowns, and the destinations denied lately."""
 
 import asyncio
 import itertools

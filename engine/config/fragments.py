@@ -5,14 +5,14 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from ..agents.registry import AGENTS
-from ..policy.fs_exec_rules import LocalRule
+from ..policy.fs_exec_rules import FsExecRule
 from ..policy.policy import Policy
 from ..policy.rules import Rule, parse_rule
 from ..policy.tokenizer import located, split_words, unknown
 from ..util import paths
 from ..util.errors import CrenelError
 from ..util.text_files import read_lines
-from . import local_rules, values
+from . import fs_rule_paths, values
 from .policy_lines import Statement, Use, statement_in
 
 _BUILTIN = Path(__file__).parent / "builtin"
@@ -69,17 +69,19 @@ class Expansion:
         self.notes: list[str] = []
         self._rules: list[Rule] = []
         self._used: list[str] = []
-        self._local: list[LocalRule] = []
+        self._fs_exec: list[FsExecRule] = []
         self._toolchains: list[tuple[int, str, str]] = []
         self._workspace = workspace
 
     @cached_property
     def policy(self) -> Policy:
-        return Policy(self._rules, self._used, self._local)
+        return Policy(self._rules, self._used, self._fs_exec)
 
     def add_registries(self, writable: Sequence[Path]) -> None:
         """Asks the tools that `registry` lines name, and puts their rules where the lines were."""
-        added = [mount.source for mount in local_rules.allowed(self._local) if not mount.read_only]
+        added = [
+            mount.source for mount in fs_rule_paths.allowed(self._fs_exec) if not mount.read_only
+        ]
         for position, toolchain, origin in reversed(self._toolchains):
             with located(origin):
                 self._rules[position:position] = self._registry_rules(
@@ -89,8 +91,8 @@ class Expansion:
     def add(self, statement: Statement, depth: int = 0) -> None:
         if isinstance(statement, Rule):
             self._rules.append(statement)
-        elif isinstance(statement, LocalRule):
-            self._local.append(statement)
+        elif isinstance(statement, FsExecRule):
+            self._fs_exec.append(statement)
         elif depth == DEPTH_LIMIT:
             raise CrenelError(f"{statement.origin}: fragments nest at most {DEPTH_LIMIT} deep")
         elif statement.name not in self._used:

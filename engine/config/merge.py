@@ -10,7 +10,7 @@ from ..model.trusted_exec import writable_folders
 from ..policy.hosts import is_localhost
 from ..policy.policy import Policy
 from ..util.errors import CrenelError
-from . import local_rules
+from . import fs_rule_paths
 from .fragments import expand
 from .layers import Layer, field_values
 from .settings import Settings
@@ -27,7 +27,7 @@ def merge(project: Project, layers: Sequence[Layer]) -> Settings:
         given = field_values(layer, given)
     mounts = {mount.target: mount for mount in given.get("mounts", ())}
     expansion = expand(given.get("policy", ()), writable_folders(project, mounts.values()))
-    allowed, absent = local_rules.mounts_for(expansion.policy.local, project.workspace)
+    allowed, absent = fs_rule_paths.mounts_for(expansion.policy.fs_exec, project.workspace)
     mounts = {mount.target: mount for mount in allowed} | mounts
     env, unset = _environment([*expansion.env, *given.get("env", ())])
     uncopied = [f"{name} is not set, so it is not copied" for name in unset]

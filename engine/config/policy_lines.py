@@ -3,15 +3,17 @@
 import re
 from typing import NamedTuple
 
-from ..policy.fs_exec_rules import SUBJECTS, LocalRule
+from ..policy.fs_exec_rules import SUBJECTS, FsExecRule
 from ..policy.rules import Rule, rule_from
 from ..policy.tokenizer import split_words
 from ..util.errors import CrenelError
-from .local_rules import local_rule
+from .fs_rule_paths import resolved_rule
 from .values import ValueSource
 
 
 class Use(NamedTuple):
+    """Holds a `use` line, which names a fragment."""
+
     name: str
     origin: str
 
@@ -20,7 +22,7 @@ class Use(NamedTuple):
         return f"use {self.name}"
 
 
-type Statement = Rule | LocalRule | Use
+type Statement = Rule | FsExecRule | Use
 
 
 def statement(line: str, source: ValueSource) -> Statement | None:
@@ -31,12 +33,12 @@ def statement(line: str, source: ValueSource) -> Statement | None:
 
 def statement_in(words: list[str], source: ValueSource) -> Statement:
     if words[0].lower() in SUBJECTS:
-        return local_rule(words, source)
+        return resolved_rule(words, source)
     return statement_from(words, source.origin)
 
 
 def describe(line: Statement) -> str:
-    return line.described if isinstance(line, LocalRule) else line.text
+    return line.described if isinstance(line, FsExecRule) else line.text
 
 
 def statement_from(words: list[str], origin: str) -> Statement:

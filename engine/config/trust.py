@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ..policy.fs_exec_rules import LocalRule
+from ..policy.fs_exec_rules import FsExecRule
 from ..util import paths
 from ..util.text import escape_controls
 from ..util.text_files import read_bytes
@@ -90,7 +90,7 @@ def _digest(content: bytes, layer: Layer, workspace: Path) -> str:
     """Hashes all that is trusted. Workspace paths count as relative, so checkouts agree."""
     dockerfiles = layer.get("dockerfile", [])
     places = [*(file.path for file in dockerfiles), *(m.source for m in layer.get("mounts", ()))]
-    rules = (line for line in layer.get("policy", ()) if isinstance(line, LocalRule))
+    rules = (line for line in layer.get("policy", ()) if isinstance(line, FsExecRule))
     places += [rule.base for rule in rules if rule.base]
     parts = [content, *(file.content for file in dockerfiles)]
     parts += [bytes(p.relative_to(workspace) if p.is_relative_to(workspace) else p) for p in places]

@@ -9,9 +9,9 @@ from ..process.spawn import popen_options
 from ..util.errors import CrenelError
 
 # Time for a person to unlock the keyring.
-ATTENDED_PATIENCE = 90
+ATTENDED_TIMEOUT = 90
 # Time for an unlocked keyring to answer on a busy machine.
-UNATTENDED_PATIENCE = 15
+UNATTENDED_TIMEOUT = 15
 
 
 class KeyringReply(TypedDict, total=False):
@@ -30,21 +30,19 @@ def ask(
     action: Literal["get", "set", "delete"], account: str, secret: str = "", *, attended: bool
 ) -> str | None:
     """Performs the action, and returns what the account then holds. Secrets go by pipe only."""
-    patience = ATTENDED_PATIENCE if attended else UNATTENDED_PATIENCE
+    timeout = ATTENDED_TIMEOUT if attended else UNATTENDED_TIMEOUT
     try:
         output = subprocess.run(
             [sys.executable, "-I", "-m", f"{__package__}.keyring_call"],
             input=json.dumps([action, account, secret]).encode(),
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            timeout=patience,
+            timeout=timeout,
             **popen_options(),
         ).stdout
         answer: KeyringReply = json.loads(output.rstrip().rpartition(b"\n")[2])
     except subprocess.TimeoutExpired:
-        raise CrenelError(
-            f"the keyring did not answer in {patience} s, and may be locked"
-        ) from None
+        raise CrenelError(f"the keyring did not answer in {timeout} s, and may be locked") from None
     except ValueError:
         raise CrenelError("the keyring's library gave no answer") from None
     if "absent" in answer:

@@ -1,4 +1,4 @@
-"""Anthropic's Messages API."""
+"""Decodes Anthropic's Messages API."""
 
 from collections.abc import Iterator
 

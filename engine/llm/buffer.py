@@ -21,6 +21,8 @@ class TooLarge(Exception):
 
 @dataclass(slots=True)
 class Budget:
+    """Counts the bytes that a run's unfinished messages may still take."""
+
     left: int = HELD_LIMIT
 
 

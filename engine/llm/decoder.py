@@ -1,4 +1,4 @@
-"""The base class of the three model APIs' decoders, and the values that they yield."""
+"""Defines the base class of the three model APIs' decoders, and the values that they yield."""
 
 import re
 from abc import ABC, abstractmethod
@@ -53,7 +53,7 @@ type DecodedItem = DecodedToolCall | ToolResult
 
 
 class PartialToolCall:
-    """A tool call whose input is still streaming."""
+    """Gathers a tool call whose input is still streaming."""
 
     def __init__(self, id: str, name: str, hosted: bool) -> None:
         self.id, self.name, self.hosted = id, name, hosted

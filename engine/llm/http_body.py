@@ -1,8 +1,8 @@
-"""The JSON messages in an HTTP body: one whole document, or server-sent events."""
+"""Extracts the JSON messages from an HTTP body: one whole document, or server-sent events."""
 
 from collections.abc import Iterator
 
-from ..util.decompress import CODINGS, Decoder
+from ..util.decompress import CODINGS, Decompressor
 from .buffer import MESSAGE_LIMIT, Budget, Json, MessageBuffer, TooLarge, parse
 
 # Bytes that are decompressed at a time.
@@ -17,14 +17,14 @@ class BodyDecoder:
 
     def __init__(self, budget: Budget, coding: bytes) -> None:
         self.streamed: bool | None = None
-        self._decoder = Decoder(coding) if coding in CODINGS else None
+        self._decompressor = Decompressor(coding) if coding in CODINGS else None
         self._rest = MessageBuffer(budget)
         self._event = MessageBuffer(budget)
         self._after_return = False
 
     def feed(self, data: bytes) -> Iterator[Json]:
         size = 0
-        for piece in self._decoder.pieces(data, PIECE) if self._decoder else [data]:
+        for piece in self._decompressor.pieces(data, PIECE) if self._decompressor else [data]:
             if (size := size + len(piece)) > MESSAGE_LIMIT:
                 raise TooLarge(f"one compressed piece holds over {MESSAGE_LIMIT >> 20} MB")
             yield from self._plain(piece)

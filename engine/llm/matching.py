@@ -1,4 +1,4 @@
-"""Pure functions that tell whether a process or a request is what a tool call asked for."""
+"""Tells, by pure functions, whether a process or a request is what a tool call asked for."""
 
 import os
 import re
@@ -49,7 +49,7 @@ class ToolCommand:
 
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """A process's arguments, in the forms that are compared."""
+    """Holds a process's arguments, in the forms that are compared."""
 
     whole: frozenset[str]
     scripts: tuple[str, ...]

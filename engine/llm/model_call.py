@@ -1,4 +1,4 @@
-"""One model call in the record: a span with OpenTelemetry's `gen_ai` attributes."""
+"""Records one model call, as a span with OpenTelemetry's `gen_ai` attributes."""
 
 import asyncio
 from collections.abc import Callable
@@ -15,12 +15,12 @@ from .tool_calls import ToolCalls
 
 @dataclass(frozen=True, slots=True)
 class CallContext:
-    """The request or WebSocket that model calls travel on."""
+    """Describes the request or WebSocket that model calls travel on."""
 
     recorder: Recorder
     tools: ToolCalls
     exchange: Exchange
-    above: tuple[str, ...]
+    outer_calls: tuple[str, ...]
     on_call: Callable[[asyncio.Future[None] | None], None]
     """Puts the request's span in the record, and holds the reply until a checkpoint is done."""
 
@@ -50,7 +50,7 @@ class ModelCall:
         at = max(at, self._span.start)
         for found in self.api.read(message):
             if isinstance(found, DecodedToolCall):
-                self._context.tools.begin(found, self._span.id, self._context.above, at)
+                self._context.tools.begin(found, self._span.id, self._context.outer_calls, at)
             else:
                 self._context.tools.answer([found], at)
         if self._first_output is None and self.api.generating:

@@ -15,7 +15,7 @@ from .tool_calls import ToolCalls, ToolListener
 
 @dataclass(frozen=True, slots=True)
 class ToolCallMatch:
-    """The tool call that is inferred to be behind a process or a request."""
+    """Names the tool call that is inferred to be behind a process or a request."""
 
     span: str
     chain: tuple[str, ...]
@@ -54,12 +54,12 @@ class ModelObserver:
         self.budget, self.deferred = Budget(), DeferredDecoding()
 
     def link_process(
-        self, argv: Sequence[str], at: float, above: tuple[str, ...]
+        self, argv: Sequence[str], at: float, outer_calls: tuple[str, ...]
     ) -> ToolCallMatch | None:
-        """Returns the tool call that started a process. `above` is the parent process's, so what
-        one tool call has started is never given to its sibling."""
+        """Returns the tool call that started a process. `outer_calls` are the parent process's, so
+        what one tool call has started is never given to its sibling."""
         self.deferred.catch_up()
-        if not (tools := [tool for tool in self.tools.open_at(at, above) if tool.commands]):
+        if not (tools := [tool for tool in self.tools.open_at(at, outer_calls) if tool.commands]):
             return None
         launch = launch_of(argv)
         for runs in (runs_exactly, runs_among_others):
@@ -68,17 +68,17 @@ class ModelObserver:
                 break
             for tool, command in found.items():
                 shown = label(tool.name, command.text, self._recorder.redactor)
-                return ToolCallMatch(tool.span.id, (*above, shown), "command")
+                return ToolCallMatch(tool.span.id, (*outer_calls, shown), "command")
         return None
 
-    def link_request(self, url: str, above: tuple[str, ...]) -> ToolCallMatch | None:
+    def link_request(self, url: str, outer_calls: tuple[str, ...]) -> ToolCallMatch | None:
         self.deferred.catch_up()
         if not self.tools.waiting:
             return None
-        fetches = [tool for tool in self.tools.open_at(time.time(), above) if tool.page]
+        fetches = [tool for tool in self.tools.open_at(time.time(), outer_calls) if tool.page]
         match [tool for tool in fetches if tool.page == page_of(url)]:
             case [tool]:
-                return ToolCallMatch(tool.span.id, (*above, tool.label), "url")
+                return ToolCallMatch(tool.span.id, (*outer_calls, tool.label), "url")
             case _:
                 return None
 

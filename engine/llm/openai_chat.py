@@ -1,4 +1,4 @@
-"""OpenAI's Chat Completions API, which many other servers speak too."""
+"""Decodes OpenAI's Chat Completions API, which many other servers speak too."""
 
 from collections.abc import Iterator
 

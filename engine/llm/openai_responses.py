@@ -1,4 +1,4 @@
-"""OpenAI's Responses API. Over WebSocket it has the same events."""
+"""Decodes OpenAI's Responses API. Over WebSocket it has the same events."""
 
 from collections.abc import Iterator
 

@@ -37,7 +37,7 @@ class TrackedToolCall:
     span: OpenSpan
     name: str
     label: str
-    above: tuple[str, ...]
+    outer_calls: tuple[str, ...]
     """The tool calls that the agent itself runs under: none, unless an agent started it."""
     commands: list[ToolCommand]
     page: str | None
@@ -52,25 +52,23 @@ class ToolCalls:
         self._open: dict[str, TrackedToolCall] = {}
         self._ended: deque[TrackedToolCall] = deque(maxlen=ENDED_KEPT)
 
-    def open_at(self, moment: float, above: tuple[str, ...]) -> list[TrackedToolCall]:
-        """Returns the calls that an agent under `above` had, unanswered, at that moment."""
-        known = (*self._ended, *self._open.values())
-        return [
-            each for each in known if each.span.start <= moment <= each.end and each.above == above
-        ]
+    def open_at(self, moment: float, outer_calls: tuple[str, ...]) -> list[TrackedToolCall]:
+        """Returns the calls that an agent under `outer_calls` had, unanswered, at that moment."""
+        siblings = (t for t in (*self._ended, *self._open.values()) if t.outer_calls == outer_calls)
+        return [each for each in siblings if each.span.start <= moment <= each.end]
 
     @property
     def waiting(self) -> bool:
         return bool(self._open)
 
     def begin(
-        self, call: DecodedToolCall, parent_span: str, above: tuple[str, ...], at: float
+        self, call: DecodedToolCall, parent_span: str, outer_calls: tuple[str, ...], at: float
     ) -> None:
         self._end(call.id, None, at)
         if len(self._open) >= OPEN_LIMIT:
             self._end(next(iter(self._open)), None, at)
-        tool = self._open[call.id] = self._describe(call, OpenSpan("tool/call", parent_span), above)
-        tool.span.start = at
+        span = OpenSpan("tool/call", parent_span, start=at)
+        tool = self._open[call.id] = self._describe(call, span, outer_calls)
         self._recorder.open_span(tool.span)
         if self._listener and not call.hosted:
             self._listener.tool_began(tool.span.id, tool.label)
@@ -108,7 +106,7 @@ class ToolCalls:
             self._listener.tool_ended(tool.span.id)
 
     def _describe(
-        self, call: DecodedToolCall, span: OpenSpan, above: tuple[str, ...]
+        self, call: DecodedToolCall, span: OpenSpan, outer_calls: tuple[str, ...]
     ) -> TrackedToolCall:
         redactor = self._recorder.redactor
         name = excerpt(call.name, redactor, NAME_LIMIT)
@@ -123,9 +121,9 @@ class ToolCalls:
             "summary": shown,
         }
         if call.hosted:
-            return TrackedToolCall(span, name, shown, above, [], None)
+            return TrackedToolCall(span, name, shown, outer_calls, [], None)
         page = None if isinstance(call.input, str) else page_of(call.input.get("url"))
-        return TrackedToolCall(span, name, shown, above, commands, page)
+        return TrackedToolCall(span, name, shown, outer_calls, commands, page)
 
     def _end(self, id: str, result: ToolResult | None, at: float) -> None:
         if not (tool := self._open.pop(id, None)):

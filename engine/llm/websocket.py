@@ -1,4 +1,4 @@
-"""The JSON messages in one direction of a WebSocket (RFC 6455), compressed (RFC 7692) or not."""
+"""Extracts the JSON messages from one direction of a WebSocket, compressed (RFC 7692) or not."""
 
 import zlib
 from collections.abc import Iterator

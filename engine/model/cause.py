@@ -16,12 +16,12 @@ class Cause(NamedTuple):
     pid: int
     command: str
     """Short, redacted and safe to show, such as `pip install foo`."""
-    above: tuple[str, ...] = ()
-    """What led to the process, outermost first, in the same form. Its descendants inherit it."""
+    tool_calls: tuple[str, ...] = ()
+    """Those that led to the process, outermost first, worded alike. Its children inherit them."""
 
     @property
     def chain(self) -> list[str]:
-        return [*self.above, self.command]
+        return [*self.tool_calls, self.command]
 
     @property
     def process(self) -> ProcessName:

@@ -1,4 +1,4 @@
-"""A project is a repository with all of its worktrees, or else a plain folder."""
+"""Identifies a project: a repository with all of its worktrees, or else a plain folder."""
 
 import hashlib
 import os

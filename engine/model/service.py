@@ -1,3 +1,5 @@
+"""Describes a service that takes a secret."""
+
 from typing import NamedTuple
 
 

@@ -21,7 +21,7 @@ TIMEOUT = 20
 
 # An absolute path within a longer text, such as `--config=/etc/a` or a line for `sh -c`.
 _PATH_IN_TEXT = re.compile(r"/[^\s'\"`;:,&|<>()]*")
-# On macOS these stand in for the developer tools, and open a dialog if those are not installed.
+# On macOS these are stubs that run the developer tools, and open a dialog if those are missing.
 _STUBS = ("/usr/bin/git", "/usr/bin/python3")
 
 
@@ -64,21 +64,23 @@ class TrustedExecutables:
             # `npm run` and `npx` export the project's .npmrc.
             if not (name.startswith("npm_") and "npm_execpath" in os.environ)
         }
-        kept = {name: value for name, value in env.items() if not self._names(value)}
+        kept = {name: value for name, value in env.items() if not self._mentions_writable(value)}
         search = self._search_path(os.pathsep.join(_search_folders()))
         return kept | {"PATH": search or os.devnull, "PWD": "/"}
 
     def find(self, name: str) -> Path | None:
         found = (shutil.which(name, path=folder) for folder in _search_folders())
-        safe = (path for path in found if path and not self.weak_spot(path))
+        safe = (path for path in found if path and not self.first_untrusted(path))
         return next((Path(path) for path in safe if not _is_stub(path)), None)
 
-    def weak_spot(self, program: str, *arguments: str) -> str | None:
+    def first_untrusted(self, program: str, *arguments: str) -> str | None:
         """Returns the program, argument or `#!` line that names a place a sandbox can write."""
-        words = (program, *arguments, _shebang(program))
-        return next((w for w in words if self._names(w) or self.crosses(Path("/", w))), None)
+        for word in (program, *arguments, _shebang(program)):
+            if self._mentions_writable(word) or self.traverses_writable(Path("/", word)):
+                return word
+        return None
 
-    def ask(
+    def output_of(
         self, tool: str, *arguments: str, env: Mapping[str, str] | None = None
     ) -> tuple[str, str]:
         """Runs a tool and returns its stdout and stderr, both empty if it is missing or hangs."""
@@ -99,15 +101,17 @@ class TrustedExecutables:
         return done.stdout, done.stderr
 
     def _search_path(self, value: str) -> str:
-        return os.pathsep.join(part for part in value.split(os.pathsep) if not self._names(part))
+        return os.pathsep.join(
+            part for part in value.split(os.pathsep) if not self._mentions_writable(part)
+        )
 
-    def _names(self, text: str) -> bool:
+    def _mentions_writable(self, text: str) -> bool:
         if any(f"{folder}/" in text for folder in self._writable):
             return True
         paths = {*text.split(os.pathsep), *_PATH_IN_TEXT.findall(text), text}
-        return any(self.crosses(Path(path)) for path in paths if path.startswith("/"))
+        return any(self.traverses_writable(Path(path)) for path in paths if path.startswith("/"))
 
-    def crosses(self, path: Path, links: int = LINK_LIMIT) -> bool:
+    def traverses_writable(self, path: Path, links: int = LINK_LIMIT) -> bool:
         """Returns whether the path passes a writable folder, where a link could be redirected."""
         here = Path("/")
         for part in path.parts[1:]:
@@ -115,7 +119,7 @@ class TrustedExecutables:
             if here in self._writable or identity(here) in self._identities:
                 return True
             if os.path.islink(here):
-                if not links or self.crosses(here.parent / here.readlink(), links - 1):
+                if not links or self.traverses_writable(here.parent / here.readlink(), links - 1):
                     return True
                 here = Path(os.path.realpath(here))
         return False

@@ -13,7 +13,9 @@ SUBJECTS = {"fs": ("allow_read", "allow_write", "deny"), "exec": ("deny",)}
 PATH_LIMIT = 4096
 
 
-class LocalRule(NamedTuple):
+class FsExecRule(NamedTuple):
+    """Holds one `fs` or `exec` rule."""
+
     subject: str
     action: str
     word: str
@@ -25,7 +27,7 @@ class LocalRule(NamedTuple):
     """For an allow rule, where `base` appears in the sandbox."""
 
     @classmethod
-    def parse(cls, words: list[str], origin: str) -> "LocalRule":
+    def parse(cls, words: list[str], origin: str) -> "FsExecRule":
         subject = words[0].lower()
         if len(words) != 3 or not words[2]:
             example = 'fs deny ".env"' if subject == "fs" else 'exec deny "sudo"'

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from .fs_exec_rules import LocalRule
+from .fs_exec_rules import FsExecRule
 from .request import Request
 from .rules import Rule
 from .targets import RuleTarget, patterns_over
@@ -64,10 +64,10 @@ class Policy:
         self,
         rules: Iterable[Rule] = (),
         fragments: Iterable[str] = (),
-        local: Iterable[LocalRule] = (),
+        fs_exec: Iterable[FsExecRule] = (),
     ) -> None:
         self.rules = tuple(rules)
-        self.local = tuple(local)
+        self.fs_exec = tuple(fs_exec)
         """The `fs` and `exec` rules, which the sandbox applies."""
         self.fragments = tuple(fragments)
         self._hosts: dict[str, _HostRules] = {}
@@ -76,7 +76,7 @@ class Policy:
                 self._hosts.setdefault(target.host, _HostRules()).add((position, target, rule))
 
     def with_rules(self, rules: Iterable[Rule]) -> "Policy":
-        return Policy((*self.rules, *rules), self.fragments, self.local)
+        return Policy((*self.rules, *rules), self.fragments, self.fs_exec)
 
     def decide(self, request: Request) -> Verdict:
         """Returns the verdict on a request. Deny wins over allow, and allow over mute.

@@ -19,6 +19,8 @@ METHODS = frozenset(
 
 
 class Rule(NamedTuple):
+    """Holds one `net` rule."""
+
     action: str
     """One of `ACTIONS`."""
     targets: tuple[RuleTarget, ...]

@@ -1,10 +1,10 @@
-"""The first bytes of a body, kept for the record while the rest streams past."""
+"""Keeps the first bytes of a body for the record, while the rest streams past."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 
 from ..record.exchange import CAPTURE_LIMIT, HttpMessage
-from ..util.decompress import CODINGS, Decoder
+from ..util.decompress import CODINGS, Decompressor
 
 # Zstandard yields nothing until it has a whole block, which may take 128 KB.
 ENCODED_LIMIT = 144 * 1024
@@ -45,5 +45,5 @@ def _decompress(encoding: bytes, data: bytes, limit: int) -> bytes:
     """Decompresses about `limit` bytes at most. Data that cannot be is returned as it was sent."""
     if encoding in CODINGS:
         with suppress(ValueError):
-            return next(Decoder(encoding).pieces(data, limit))
+            return next(Decompressor(encoding).pieces(data, limit))
     return data

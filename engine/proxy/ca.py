@@ -1,4 +1,4 @@
-"""A certificate authority that lives for one run. Its key is never written to disk."""
+"""Issues certificates from an authority that lives for one run. Its key never reaches a disk."""
 
 import ipaddress
 from datetime import UTC, datetime, timedelta

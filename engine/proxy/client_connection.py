@@ -20,7 +20,7 @@ from .http.connection import HttpConnection
 from .http.mitm_adapter import RequestHeaders
 from .http.streams import DownstreamStream
 from .origin import Origin, Refusal
-from .pool import Pool
+from .pool import ConnectionPool
 from .request_log import TrackedRequest
 from .sniff import DetectedProtocol, sniff
 from .tls import describe
@@ -124,7 +124,7 @@ class ClientConnection:
     async def _serve_http(self, target: Origin | None, *, http2: bool) -> Origin | None:
         """Serves requests until the connection closes, or returns where a CONNECT asks to go."""
         connection = HttpConnection(self._transport, serves=True, http2=http2)
-        pool = Pool(self._context.dialler, self._context.idle_pool, http2=http2)
+        pool = ConnectionPool(self._context.dialler, self._context.idle_pool, http2=http2)
         connection_context = ConnectionContext(
             self._context, connection, pool, self._server_name, self._cause
         )

@@ -1,4 +1,4 @@
-"""The state that the proxy shares: among a run's connections, and a connection's requests."""
+"""Holds the state that a run's connections share, and that a connection's requests share."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -10,7 +10,7 @@ from .credentials.run_credentials import RunCredentials
 from .dialler import Dialler
 from .http.connection import HttpConnection
 from .origin import Origin
-from .pool import IdlePool, Pool
+from .pool import ConnectionPool, IdlePool
 from .request_log import RequestTracker
 from .tls import TlsContexts
 
@@ -44,6 +44,6 @@ class ProxyContext:
 class ConnectionContext:
     proxy: ProxyContext
     connection: HttpConnection
-    pool: Pool
+    pool: ConnectionPool
     server_name: str | None
     cause: Cause | None

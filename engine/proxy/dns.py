@@ -1,4 +1,4 @@
-"""The sandbox's DNS. Every name gets an address of its own, and no query is ever forwarded."""
+"""Answers the sandbox's DNS queries. Each name gets its own address, and none is forwarded."""
 
 import struct
 from ipaddress import IPv4Address, IPv4Network

@@ -38,7 +38,7 @@ def api_at(method: str | None, path: str) -> type[ApiDecoder] | None:
     return api if method == "POST" or (method == "GET" and api is OpenAiResponses) else None
 
 
-class Tap:
+class LlmTap:
     """Decodes one request's model calls. Call it after passing the bytes on, so that it reads them
     after the write that sends them."""
 

@@ -1,4 +1,4 @@
-"""The destination of a request, and the error that refuses one."""
+"""Defines the destination of a request, and the error that refuses one."""
 
 from typing import NamedTuple
 

@@ -22,6 +22,8 @@ MOST_KEPT = 16
 
 
 class IdlePool:
+    """Keeps server connections that have outlived their client's, for a few seconds."""
+
     def __init__(self) -> None:
         self._connections: dict[HttpConnection, tuple[Origin, asyncio.TimerHandle]] = {}
 
@@ -46,7 +48,7 @@ class IdlePool:
         self._connections.pop(connection)[1].cancel()
 
 
-class Pool:
+class ConnectionPool:
     """Holds the server connections that belong to one client connection."""
 
     def __init__(self, dialler: Dialler, idle_pool: IdlePool, *, http2: bool) -> None:

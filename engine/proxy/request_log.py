@@ -17,7 +17,7 @@ from ..record.exchange import Exchange, InFlight
 from ..record.spans import OpenSpan
 from ..record.writer import Recorder
 from .body_capture import BodyCapture
-from .llm_tap import Tap, api_at
+from .llm_tap import LlmTap, api_at
 from .transport import Transport
 
 # Most requests end sooner, and are written once only.
@@ -33,6 +33,8 @@ def _ignore(_: str) -> None:
 
 
 class RequestTracker:
+    """Holds a run's unfinished requests, and what they need in order to be decided and recorded."""
+
     def __init__(
         self,
         authorizer: Authorizer,
@@ -68,16 +70,16 @@ class TrackedRequest:
         self.request = request
         cause = request.cause
         span = OpenSpan("network/request", cause.span if cause else tracker.parent_span)
-        self._tool_calls = cause.above if cause else ()
+        self._tool_calls = cause.tool_calls if cause else ()
         if link := tracker.models.link_request(url, self._tool_calls):
             self._tool_calls = link.chain
             span.parent, span.attributes = link.span, dict(link.attributes)
-            self.request = replace(request, cause=cause and cause._replace(above=link.chain))
+            self.request = replace(request, cause=cause and cause._replace(tool_calls=link.chain))
         method = request.method or "TCP"
         self.exchange = Exchange(span, method, url, request.host, request.port, protocol)
         self.exchange.process = cause.process if cause else None
         self.sent, self.received = BodyCapture(), BodyCapture()
-        self.tap: Tap | None = None
+        self.tap: LlmTap | None = None
         self.upstream: Transport | None = None
         """The connection that a model's reply comes on."""
         self.finished = False
@@ -101,10 +103,12 @@ class TrackedRequest:
     def look_for_model_calls(self, head: http.Request) -> None:
         request, models = self.request, self._tracker.models
         if api := api_at(request.method, request.path):
-            above = request.cause.above if request.cause else ()
+            outer_calls = request.cause.tool_calls if request.cause else ()
             recorder = self._tracker.recorder
-            context = CallContext(recorder, models.tools, self.exchange, above, self._model_call)
-            self.tap = Tap(api, head, context, models.budget, models.deferred)
+            context = CallContext(
+                recorder, models.tools, self.exchange, outer_calls, self._model_call
+            )
+            self.tap = LlmTap(api, head, context, models.budget, models.deferred)
 
     def authorize(self) -> bool | None:
         """Returns whether the request passes, or None if it is held: see `wait_for_decision`."""

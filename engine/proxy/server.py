@@ -1,4 +1,4 @@
-"""The proxy's entry point, to which the supervisor hands connections and DNS queries."""
+"""Runs the proxy. The supervisor hands it the sandbox's connections and DNS queries."""
 
 import asyncio
 import socket

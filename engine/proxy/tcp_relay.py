@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from .credentials.frame_masker import FrameMasker
 from .credentials.masks import Masker
-from .credentials.websocket_masker import FrameMasker
 from .request_log import TrackedRequest
 from .tls import describe
 from .transport import Transport
@@ -48,6 +48,8 @@ def join(
 
 
 class _Direction:
+    """Copies one direction of a relayed connection, with back pressure."""
+
     def __init__(
         self,
         source: Transport,

@@ -1,4 +1,4 @@
-"""TLS over memory buffers, and the cached contexts for both sides of the proxy."""
+"""Runs TLS over memory buffers, and caches the contexts for both sides of the proxy."""
 
 import os
 import ssl

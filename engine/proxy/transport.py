@@ -1,4 +1,4 @@
-"""One TCP connection as plain bytes: TLS, batched writes, back pressure and half-close."""
+"""Presents one TCP connection as plain bytes: TLS, batched writes, back pressure and half-close."""
 
 import asyncio
 import ssl

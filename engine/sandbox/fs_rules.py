@@ -10,7 +10,7 @@ from ..config.settings import SandboxSettings
 from ..guest.protocol import Tracing
 from ..model import guest_paths
 from ..model.mount import Mount
-from ..policy.fs_exec_rules import LocalRule
+from ..policy.fs_exec_rules import FsExecRule
 from ..util.errors import CrenelError
 from .case_aliases import other_names
 
@@ -20,8 +20,8 @@ MATCH_LIMIT = 500
 SEARCH_LIMIT = 1_000_000
 
 
-def denials(settings: SandboxSettings, subject: str) -> list[LocalRule]:
-    rules = settings.policy.local
+def denials(settings: SandboxSettings, subject: str) -> list[FsExecRule]:
+    rules = settings.policy.fs_exec
     return [rule for rule in rules if rule.subject == subject and rule.action == "deny"]
 
 
@@ -44,7 +44,7 @@ def denied_paths(settings: SandboxSettings, shown: Sequence[Mount]) -> list[Path
 
 def tracing(settings: SandboxSettings) -> Tracing:
     """Returns what init is to report and refuse. Init names a rule by its index in `denials`."""
-    has_rules = any(rule.subject == "fs" for rule in settings.policy.local)
+    has_rules = any(rule.subject == "fs" for rule in settings.policy.fs_exec)
     wanted = settings.file_calls == "always" or (settings.file_calls == "auto" and has_rules)
     workspace = settings.project.workspace
     views = (Mount(workspace, at, read_only=False) for at in (workspace, guest_paths.PINNED))
@@ -69,7 +69,7 @@ def _ignores_case(workspace: Path) -> bool:
     return any(map(other_names, [workspace, *islice(workspace.iterdir(), 1)]))
 
 
-def _matches(rule: LocalRule, shown: Sequence[Mount]) -> Iterator[Path]:
+def _matches(rule: FsExecRule, shown: Sequence[Mount]) -> Iterator[Path]:
     assert rule.base
     if rule.starred in ((), ("**",)):
         found = [rule.base]
@@ -81,7 +81,7 @@ def _matches(rule: LocalRule, shown: Sequence[Mount]) -> Iterator[Path]:
     return (Path(os.path.realpath(path)) for path in found if os.path.exists(path))
 
 
-def _search(rule: LocalRule, roots: list[Path]) -> Iterator[str]:
+def _search(rule: FsExecRule, roots: list[Path]) -> Iterator[str]:
     """Yields a rule's matches, following no link.
 
     An unlistable folder counts: it may hold one.

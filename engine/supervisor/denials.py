@@ -9,7 +9,7 @@ from ..config.settings import SandboxSettings
 from ..control.summary import Blocked
 from ..guest.protocol import ExecRefused, FileRefused, SocketRefused
 from ..model.mount import Mount
-from ..policy.fs_exec_rules import LocalRule
+from ..policy.fs_exec_rules import FsExecRule
 from ..record.events import CommandDenied, FileDenied, TracingLimited
 from ..record.schema import DecisionTrace
 from ..record.writer import Recorder
@@ -77,7 +77,7 @@ class DenialRecorder:
         with suppress(CrenelError):
             check_workspace(wanted)
             mount_plan.check_mount(Mount(wanted, wanted, read_only=False))
-            rule = LocalRule.parse(["fs", "allow_write", str(wanted)], "")
+            rule = FsExecRule.parse(["fs", "allow_write", str(wanted)], "")
             if os.path.exists(wanted) and not {'"', "'"} <= set(rule.word):
                 return {"allow_with": rule.text}
         return {}

@@ -38,11 +38,11 @@ class ProcessRecorder:
 
     def launched(self, report: ExecStarted) -> None:
         parent = self.cause(report.parent)
-        parent_span, above, link = self._place(parent, report)
+        parent_span, calls, link = self._place(parent, report)
         command = command_of(report.command, self._recorder.redactor)
         about = {**command, "pid": report.pid, **link}
         span = OpenSpan("process/exec", parent_span, about, report.at)
-        cause = Cause(span.id, report.pid, label(command), above)
+        cause = Cause(span.id, report.pid, label(command), calls)
         self._recorder.event(
             CommandLaunched(
                 msg=cause.command,
@@ -75,10 +75,10 @@ class ProcessRecorder:
     def _place(
         self, parent: Cause | None, report: ExecStarted
     ) -> tuple[str, tuple[str, ...], Mapping[str, object]]:
-        """Returns a new process's parent span, its `Cause.above`, and any inferred attributes."""
-        span, above = (parent.span, parent.above) if parent else (self._top_span, ())
-        link = self.models and self.models.link_process(report.command.argv, report.at, above)
-        return (link.span, link.chain, link.attributes) if link else (span, above, {})
+        """Returns a new process's parent span, its `Cause.tool_calls`, and inferred attributes."""
+        span, calls = (parent.span, parent.tool_calls) if parent else (self._top_span, ())
+        link = self.models and self.models.link_process(report.command.argv, report.at, calls)
+        return (link.span, link.chain, link.attributes) if link else (span, calls, {})
 
     def _note_overflow(self) -> None:
         if not self._overflowed:

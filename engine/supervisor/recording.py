@@ -57,7 +57,7 @@ def open_record(
         "image_id": backend.image_id,
         "argv": sandbox.command,
         "fragments": list(settings.policy.fragments),
-        "policy": [rule.text for rule in (*settings.policy.rules, *settings.policy.local)],
+        "policy": [rule.text for rule in (*settings.policy.rules, *settings.policy.fs_exec)],
         "unlisted": settings.unlisted,
     }
     recorder = Recorder(

@@ -48,7 +48,7 @@ CODINGS: dict[bytes, Callable[[], _Zlib | _Brotli | zstd.ZstdDecompressor]] = {
 }
 
 
-class Decoder:
+class Decompressor:
     def __init__(self, coding: bytes) -> None:
         """`coding` is one of `CODINGS`."""
         self._make = CODINGS[coding]

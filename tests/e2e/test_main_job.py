@@ -62,7 +62,7 @@ def test_the_demo_answers_by_itself_without_a_terminal(
     chosen = request.getfixturevalue(place)
     result = crenel("demo", *(chosen if place == "bubblewrap" else ["--image", chosen]))
     assert result.returncode == 0, result.stderr
-    assert "stand-ins" in result.stderr
+    assert "are mocks" in result.stderr
     assert "network/request GET packages.demo.test" in result.stdout and "INTACT" in result.stdout
     assert {entry["host"].partition(".")[0]: entry["status"] for entry in recorded("network")} == {
         "telemetry": 403,

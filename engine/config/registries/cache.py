@@ -14,22 +14,22 @@ from ...model.trusted_exec import TrustedExecutables
 from ...policy.tokenizer import unknown
 from ...util import paths
 from . import node, python, rust
-from .findings import Findings
+from .access import RegistryAccess
 
 _TOOLCHAINS = {"python": python, "node": node, "rust": rust}
 # An answer also expires, in case a configuration file changes that is not in `FILES`.
 LIFETIME = 24 * 3600
 
 
-def registries_of(name: str, writable: Sequence[Path]) -> Findings:
+def registries_of(name: str, writable: Sequence[Path]) -> RegistryAccess:
     if name not in _TOOLCHAINS:
         raise unknown("toolchain", name, _TOOLCHAINS)
     toolchain, programs = _TOOLCHAINS[name], TrustedExecutables(writable)
     file, state = paths.state_dir() / "registries" / f"{name}.json", _state(toolchain, programs)
     with suppress(OSError, ValueError, KeyError):
         if time.time() - file.stat().st_mtime < LIFETIME:
-            return Findings(**orjson.loads(file.read_bytes())[state])
-    found = Findings()
+            return RegistryAccess(**orjson.loads(file.read_bytes())[state])
+    found = RegistryAccess()
     with suppress(ValueError, KeyError):
         found = toolchain.find(programs)
     if found.rules or found.notes:
@@ -37,7 +37,7 @@ def registries_of(name: str, writable: Sequence[Path]) -> Findings:
         return found
     tools = " or ".join(toolchain.TOOLS)
     note = f"no {tools} outside the workspace names a registry, so none is allowed"
-    return Findings(notes=[note])
+    return RegistryAccess(notes=[note])
 
 
 def _state(toolchain: ModuleType, programs: TrustedExecutables) -> str:

@@ -3,7 +3,7 @@
 import re
 
 from ...model.trusted_exec import TrustedExecutables
-from .findings import Findings
+from .access import RegistryAccess
 
 TOOLS = ("npm",)
 VARIABLES = ("NPM_CONFIG_",)
@@ -18,10 +18,10 @@ _AUDIT = "/-/npm/v1/security/**"
 _SETTING = re.compile(r'^(; )?((?:@[\w.-]+:)?registry) = "(.*?)"', re.MULTILINE)
 
 
-def find(programs: TrustedExecutables) -> Findings:
-    found = Findings()
+def find(programs: TrustedExecutables) -> RegistryAccess:
+    found = RegistryAccess()
     # The JSON form leaves out a URL with a password, where this one only masks the password.
-    listing = programs.ask("npm", "config", "list", "--long", "--no-update-notifier")[0]
+    listing = programs.output_of("npm", "config", "list", "--long", "--no-update-notifier")[0]
     settings = _SETTING.findall(listing)
     for overridden, key, url in settings:
         if overridden:

@@ -5,7 +5,7 @@ import re
 from urllib.parse import urlsplit
 
 from ...model.trusted_exec import TrustedExecutables
-from .findings import Findings
+from .access import RegistryAccess
 
 TOOLS = ("python3", "uv")
 VARIABLES = ("PIP_", "UV_", "PYENV_")
@@ -28,8 +28,8 @@ print(json.dumps([options.index_url, options.extra_index_urls, options.trusted_h
 _UV_INDEX = re.compile(r'given: Some\(\s*"([^"]*)".*?explicit: false,\s*default: (\w+)', re.DOTALL)
 
 
-def find(programs: TrustedExecutables) -> Findings:
-    found = Findings()
+def find(programs: TrustedExecutables) -> RegistryAccess:
+    found = RegistryAccess()
     _pip(programs, found)
     if programs.find("uv"):
         _uv(programs, found)
@@ -40,8 +40,8 @@ def find(programs: TrustedExecutables) -> Findings:
     return found
 
 
-def _pip(programs: TrustedExecutables, found: Findings) -> None:
-    if not (answer := programs.ask("python3", "-I", "-c", _ASK_PIP)[0]):
+def _pip(programs: TrustedExecutables, found: RegistryAccess) -> None:
+    if not (answer := programs.output_of("python3", "-I", "-c", _ASK_PIP)[0]):
         return
     index, extras, trusted, default, downloads = json.loads(answer)
     if index.rstrip("/") == default:
@@ -55,19 +55,19 @@ def _pip(programs: TrustedExecutables, found: Findings) -> None:
         found.env["PIP_TRUSTED_HOST"] = " ".join(hosts)
 
 
-def _uv(programs: TrustedExecutables, found: Findings) -> None:
-    settings = programs.ask("uv", "pip", "install", "--offline", "--show-settings", "any")[0]
+def _uv(programs: TrustedExecutables, found: RegistryAccess) -> None:
+    settings = programs.output_of("uv", "pip", "install", "--offline", "--show-settings", "any")[0]
     listed = settings.partition("indexes: [")[2].partition("flat_index")[0].split(" Index {")
     indexes = [match.groups() for text in listed if (match := _UV_INDEX.search(text))]
     defaults = [url for url, is_default in indexes if is_default == "true"]
     _admit_as(found, "UV_DEFAULT_INDEX", defaults[:1])
     _admit_as(found, "UV_INDEX", [url for url, is_default in indexes if is_default == "false"])
     if not defaults:
-        manual = programs.ask("uv", "help", "pip", "install")[0]
+        manual = programs.output_of("uv", "help", "pip", "install")[0]
         if match := re.search(r"--default-index <\w+>[^<]*<(https://[^>]+)>", manual):
             found.admit(match[1], mirror=False)
 
 
-def _admit_as(found: Findings, variable: str, urls: list[str]) -> None:
+def _admit_as(found: RegistryAccess, variable: str, urls: list[str]) -> None:
     if admitted := list(filter(None, map(found.admit, urls))):
         found.env[variable] = " ".join(admitted)

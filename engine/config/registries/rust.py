@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...model.trusted_exec import TrustedExecutables
-from .findings import Findings
+from .access import RegistryAccess
 
 TOOLS = ("cargo",)
 VARIABLES = ("CARGO_", "RUSTUP_")
@@ -22,10 +22,10 @@ _REPLACED = '[source.crates-io]\nreplace-with = "mirror"\n\n[source.mirror]\nreg
 _SPARSE = "sparse+"
 
 
-def find(programs: TrustedExecutables) -> Findings:
-    found = Findings()
+def find(programs: TrustedExecutables) -> RegistryAccess:
+    found = RegistryAccess()
     ask = ("-Zunstable-options", "config", "get", "--format=json")
-    config = json.loads(programs.ask("cargo", *ask, env={"RUSTC_BOOTSTRAP": "1"})[0] or "{}")
+    config = json.loads(programs.output_of("cargo", *ask, env={"RUSTC_BOOTSTRAP": "1"})[0] or "{}")
     for name, registry in config.get("registries", {}).items():
         if "index" in registry and (index := _admit(found, registry["index"])):
             found.env[f"CARGO_REGISTRIES_{name.upper().replace('-', '_')}_INDEX"] = index
@@ -41,7 +41,7 @@ def find(programs: TrustedExecutables) -> Findings:
     return found
 
 
-def _admit(found: Findings, index: str) -> str | None:
+def _admit(found: RegistryAccess, index: str) -> str | None:
     url = found.admit(
         index.removeprefix(_SPARSE),
         posts_to="" if index.startswith(_SPARSE) else "/git-upload-pack",
@@ -62,6 +62,8 @@ def _replacement(config: dict[str, Any]) -> str | None:
 
 def _index_cache(programs: TrustedExecutables) -> Path | None:
     """Finds the index's cache folder in cargo's log. Only its name gives the index's host."""
-    log = programs.ask("cargo", "info", "--offline", "x", env={"CARGO_LOG": "cargo::sources=debug"})
+    log = programs.output_of(
+        "cargo", "info", "--offline", "x", env={"CARGO_LOG": "cargo::sources=debug"}
+    )
     match = re.search(r'"([^"]*/registry/index/[^/"]+)/\.cache/', log[1])
     return Path(match[1]) if match else None

@@ -2,11 +2,11 @@
 
 from mitmproxy import http
 
-from ...util.decompress import CODINGS, Decoder
+from ...util.decompress import CODINGS, Decompressor
 from ..http import headers
+from .frame_masker import FrameMasker, grpc_header, websocket_header
 from .masks import Masker, Masks
 from .response_masker import ResponseMasker, ResponseSink, mask_headers
-from .websocket_masker import FrameMasker, grpc_header, websocket_header
 
 _OFFERS = (b"accept-encoding", b"grpc-accept-encoding", b"sec-websocket-extensions")
 _CODINGS = (b"content-encoding", b"transfer-encoding")
@@ -29,15 +29,16 @@ def mask_response(
         return None
     bodiless = status in headers.NO_BODY or request.data.method.upper() == b"HEAD"
     masker = FrameMasker(masks, grpc_header) if _is_grpc(response) else Masker(masks)
-    return ResponseMasker(masks, masker, None if bodiless else _decoder(request, response), sink)
+    decompressor = None if bodiless else _decompressor(request, response)
+    return ResponseMasker(masks, masker, decompressor, sink)
 
 
 def masker_after_upgrade(masks: Masks, protocol: str) -> Masker | FrameMasker:
     return FrameMasker(masks, websocket_header) if protocol == "WebSocket" else Masker(masks)
 
 
-def _decoder(request: http.Request, response: http.Response) -> Decoder | None:
-    """Returns the decoder of a compressed body, and rewrites the head for the decoded body."""
+def _decompressor(request: http.Request, response: http.Response) -> Decompressor | None:
+    """Returns the decompressor of a compressed body, and rewrites the head for the decoded body."""
     named = b",".join(value for name in _CODINGS for value in headers.values(response, name))
     words = named.lower().replace(b",", b" ").split()
     codings = [word for word in words if word not in (b"identity", b"chunked")]
@@ -48,7 +49,7 @@ def _decoder(request: http.Request, response: http.Response) -> Decoder | None:
     headers.remove(response, b"content-length", *_CODINGS)
     if response.is_http11 and request.is_http11:
         headers.frame_for_http1(response)
-    return Decoder(codings[0])
+    return Decompressor(codings[0])
 
 
 def _is_grpc(message: http.Message) -> bool:

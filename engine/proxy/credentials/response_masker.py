@@ -7,10 +7,10 @@ from typing import Protocol
 
 from mitmproxy import http
 
-from ...util.decompress import Decoder
+from ...util.decompress import Decompressor
 from ..http import mitm_adapter as mitm
+from .frame_masker import FrameMasker
 from .masks import Masker, Masks
-from .websocket_masker import FrameMasker
 
 # What a compressed body may expand to in one turn of the loop.
 PIECE = 256 * 1024
@@ -43,10 +43,11 @@ class ResponseMasker:
         self,
         masks: Masks,
         masker: Masker | FrameMasker,
-        decoder: Decoder | None,
+        decompressor: Decompressor | None,
         sink: ResponseSink,
     ) -> None:
-        self._masks, self._masker, self._decoder, self._sink = masks, masker, decoder, sink
+        self._masks, self._masker, self._sink = masks, masker, sink
+        self._decompressor = decompressor
         self._queue: deque[Iterator[mitm.HttpEvent]] = deque()
         self._due: asyncio.Handle | None = None
         self._stopped = self._closed = False
@@ -54,7 +55,7 @@ class ResponseMasker:
     def put(self, event: mitm.HttpEvent) -> None:
         if self._closed:
             return
-        if self._decoder:
+        if self._decompressor:
             self._queue.append(self._masked(event))
             self._sink.apply_backpressure()
         else:
@@ -84,14 +85,15 @@ class ResponseMasker:
             self._sink.apply_backpressure()
 
     def _masked(self, event: mitm.HttpEvent) -> Iterator[mitm.HttpEvent]:
-        decoder, stream = self._decoder, event.stream_id
+        decompressor, stream = self._decompressor, event.stream_id
         try:
             if isinstance(event, mitm.ResponseData):
-                for piece in decoder.pieces(event.data, PIECE) if decoder else [event.data]:
+                data = event.data
+                for piece in decompressor.pieces(data, PIECE) if decompressor else [data]:
                     yield mitm.ResponseData(stream, self._masker.feed(piece))
                 return
             if not isinstance(event, mitm.ResponseProtocolError):
-                if decoder and not decoder.whole:
+                if decompressor and not decompressor.whole:
                     raise ValueError("its compressed body is cut short")
                 if rest := self._masker.end():
                     yield mitm.ResponseData(stream, rest)

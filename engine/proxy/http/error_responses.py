@@ -1,4 +1,4 @@
-"""The responses that the proxy makes itself."""
+"""Builds the responses that the proxy makes itself."""
 
 from urllib.parse import quote
 

@@ -112,7 +112,7 @@ def via(proxy: UpstreamProxy, request: http.Request, target: Origin) -> http.Req
     """Returns a copy of a plain HTTP request, in the absolute form that an upstream proxy takes."""
     request = request.copy()
     request.data.authority = target.authority.encode()
-    remove(request, b"max-forwards")  # At zero, the proxy would echo a TRACE, password and all.
+    remove(request, b"max-forwards")  # At zero, the proxy would reflect a TRACE, password and all.
     request.data.headers.fields += proxy.headers
     return request
 

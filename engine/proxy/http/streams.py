@@ -1,4 +1,4 @@
-"""The client's and the server's side of a request. Each hides which HTTP version it speaks."""
+"""Sends on the client's and the server's side of a request, whichever HTTP version each speaks."""
 
 from mitmproxy import http
 
@@ -10,6 +10,8 @@ from .headers import NO_BODY
 
 
 class DownstreamStream:
+    """Sends one request's response to the client."""
+
     def __init__(self, connection: HttpConnection, head: mitm.RequestHeaders) -> None:
         self._connection = connection
         self._id = head.stream_id
@@ -79,7 +81,7 @@ class DownstreamStream:
 
 
 class UpstreamStream:
-    """The server's side of a request. Until it is opened, it buffers what the client sends."""
+    """Sends one request to its server. Until it is opened, it buffers what the client sends."""
 
     def __init__(self) -> None:
         self.connection: HttpConnection | None = None

@@ -158,7 +158,7 @@ def test_an_agents_fragment_is_offered_once(workspace, answer, outcome):
 
 def test_the_hint_after_a_no_does_not_doubt_a_grant(workspace):
     grant = [*CRENEL, "grant", "acme", "--host=a.test", "--no-keyring"]
-    subprocess.run(grant, input=b"a-stand-in-secret", check=True)
+    subprocess.run(grant, input=b"a-made-up-secret", check=True)
     _, shown = on_terminal([*SETTINGS, "--grant=acme", "claude"], workspace, b"n\n")
     assert "all that it needs. To allow it: --use agents/claude" in shown
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from crenel.engine.config.registries.findings import Findings
+from crenel.engine.config.registries.access import RegistryAccess
 from support.policies import http, lines, run_settings
 
 
@@ -157,7 +157,7 @@ def test_a_tool_is_asked_again_only_when_its_configuration_changes(tmp_path, mon
     ],
 )
 def test_a_registry_that_cannot_be_used_is_explained_without_its_url(url):
-    found = Findings()
+    found = RegistryAccess()
     assert found.admit(url) is None
     assert found.notes and not found.rules
     assert "hunter2" not in repr(found)

@@ -60,7 +60,7 @@ def test_a_locked_keyring_is_an_error_with_a_way_out(crenel, keyring, monkeypatc
 def test_a_hanging_keyring_is_given_up_on(crenel, keyring, monkeypatch):
     crenel(*ACME, input=SECRET)
     monkeypatch.setenv("MOCK_KEYRING", "hanging")
-    monkeypatch.setattr(system_keyring, "UNATTENDED_PATIENCE", 1)
+    monkeypatch.setattr(system_keyring, "UNATTENDED_TIMEOUT", 1)
     with pytest.raises(CrenelError, match="did not answer"):
         secret_of("acme")
 

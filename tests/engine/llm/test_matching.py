@@ -24,15 +24,15 @@ class Agent:
         self.observer = ModelObserver(self.recorder)
         self.tools = self.observer.tools
 
-    def told(self, *inputs, above=(), hosted=False):
+    def told(self, *inputs, outer_calls=(), hosted=False):
         for input in inputs:
             input = {"command": input} if isinstance(input, list) else input
             self.tools.begin(
-                DecodedToolCall(repr(input), "Tool", input, hosted), "0" * 16, above, 10
+                DecodedToolCall(repr(input), "Tool", input, hosted), "0" * 16, outer_calls, 10
             )
 
-    def starts(self, argv, at=11, above=()):
-        link = self.observer.link_process(argv, at, above)
+    def starts(self, argv, at=11, outer_calls=()):
+        link = self.observer.link_process(argv, at, outer_calls)
         return link and link.chain[-1].removeprefix("Tool: ")
 
     def calls(self):
@@ -120,11 +120,11 @@ def test_the_whole_command_beats_a_part_of_it(agent):
 
 def test_one_call_s_process_is_not_given_to_its_sibling(agent):
     agent.told({"command": "make"}, {"command": "ls"})
-    assert agent.starts(["sh", "-c", "ls"], above=("Tool: make",)) is None
+    assert agent.starts(["sh", "-c", "ls"], outer_calls=("Tool: make",)) is None
 
 
 def test_an_agent_within_an_agent_extends_the_chain(agent):
-    agent.told({"command": "ls"}, above=("Bash: codex",))
+    agent.told({"command": "ls"}, outer_calls=("Bash: codex",))
     assert agent.starts(["ls"]) is None
     link = agent.observer.link_process(["ls"], 11, ("Bash: codex",))
     assert link.chain == ("Bash: codex", "Tool: ls")

@@ -5,11 +5,13 @@ import socket
 import ssl
 import sys
 from queue import SimpleQueue
-from threading import Barrier, Event
+from threading import Event
+from types import SimpleNamespace
 
 import aiohttp
 import h2.events
 import pytest
+from aiohttp import web
 
 from support.origins import BLOCK
 from support.proxy_http2 import Http2End, serve_http2
@@ -183,15 +185,23 @@ def test_requests_pipelined_behind_a_held_one_are_not_read(net, start):
 
 async def test_five_hundred_connections_at_once_all_finish(net, start):
     open_files_up_to_the_hard_limit()
-    everyone = Barrier(500)
-    origin = net.origin()
-    origin.routes["/"] = lambda handler: (everyone.wait(2 * PATIENCE), handler.reply(b"hello"))
+    everyone = asyncio.Barrier(500)
+
+    async def serve(_):
+        await everyone.wait()
+        return web.Response(body=b"hello")
+
+    await (runner := web.ServerRunner(web.Server(serve))).setup()
+    context = net.authority.context("a.test")
+    await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=context, backlog=1024).start()
+    origin = SimpleNamespace(port=runner.addresses[0][1])
     proxy = start(origin, growth=100)
     connector = aiohttp.TCPConnector(limit=0, ssl=ssl.create_default_context(cafile=proxy.ca))
 
     async def fetch():
-        async with session.get(origin.url(), proxy=proxy.url) as response:
+        async with session.get(f"https://a.test:{origin.port}/", proxy=proxy.url) as response:
             return await response.read()
 
     async with aiohttp.ClientSession(connector=connector) as session:
         assert await asyncio.gather(*(fetch() for _ in range(500))) == [b"hello"] * 500
+    await runner.cleanup()

@@ -54,7 +54,7 @@ def mounts(workspace: Path, trusted: TrustedExecutables) -> list[Mount]:
     tools = [
         path
         for path in _toolchains(workspace, trusted)
-        if not trusted.crosses(path) or os.path.realpath(path) == str(path)
+        if not trusted.traverses_writable(path) or os.path.realpath(path) == str(path)
     ]
     shown: list[Path] = []
     for path in sorted({*system, *settings, *_OPENSSL, _PROCESSORS, *tools}):
@@ -87,7 +87,7 @@ def _toolchains(workspace: Path, trusted: TrustedExecutables) -> Iterator[Path]:
         if f"{folder}/".startswith(skipped) or f"{folder.resolve()}/".startswith(skipped):
             continue
         yield from _installation(folder)
-        for program in () if trusted.crosses(folder) else _linked_programs(folder):
+        for program in () if trusted.traverses_writable(folder) else _linked_programs(folder):
             if not str(program).startswith(skipped):
                 yield _package(program)
                 waiting += [program.parent] if program.parent.name == "bin" else []

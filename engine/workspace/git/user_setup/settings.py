@@ -236,7 +236,9 @@ class UserSetup:
         return self._has_trusted_links(path, git_dir) and not self._was_writable(real, git_dir)
 
     def _was_writable(self, real: Path, git_dir: Path | None) -> bool:
-        return not (git_dir and real.is_relative_to(git_dir)) and self._outside.crosses(real)
+        return not (git_dir and real.is_relative_to(git_dir)) and self._outside.traverses_writable(
+            real
+        )
 
 
 @cache

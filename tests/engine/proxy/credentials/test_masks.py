@@ -9,14 +9,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from crenel.engine.proxy.credentials.masks import Masker, Masks
-from crenel.engine.proxy.credentials.placeholders import swapped
-from crenel.engine.proxy.credentials.websocket_masker import (
+from crenel.engine.proxy.credentials.frame_masker import (
     FrameMasker,
     grpc_header,
     websocket_header,
 )
-from crenel.engine.util.decompress import Decoder, zstd
+from crenel.engine.proxy.credentials.masks import Masker, Masks
+from crenel.engine.proxy.credentials.placeholders import swapped
+from crenel.engine.util.decompress import Decompressor, zstd
 from support.grants import MASKED, SECRET
 
 RAW = SECRET.encode()
@@ -109,7 +109,7 @@ def test_frames_that_cannot_be_searched_are_refused(reader, data):
 @pytest.mark.parametrize("step", [7, 10**6])
 def test_a_decoder_yields_everything_in_bounded_pieces(coding, compress, step):
     plain = bytes(5_000_000) + RAW
-    packed, decoder = compress(plain), Decoder(coding)
+    packed, decoder = compress(plain), Decompressor(coding)
     chunks = split(packed, range(0, len(packed), step))
     pieces = [piece for chunk in chunks for piece in decoder.pieces(chunk, 65536)]
     assert b"".join(pieces) == plain and decoder.whole and max(map(len, pieces)) <= 2 * 65536

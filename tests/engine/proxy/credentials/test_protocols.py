@@ -114,6 +114,6 @@ def test_grpc_gets_the_token_and_its_messages_and_trailers_are_masked(sandboxed,
     grant(f"a.test:{port}")
     result = sandboxed([sys.executable, "-c", GRPC_CLIENT, f"a.test:{port}"], *FLAGS)
     server.stop(0)
-    echo = f"Bearer {MASKED}"
-    assert result.stdout == f"{echo} {echo}\nZ\nZq7\nnot {echo}\n", result.stderr
+    reflected = f"Bearer {MASKED}"
+    assert result.stdout == f"{reflected} {reflected}\nZ\nZq7\nnot {reflected}\n", result.stderr
     assert service.seen == [f"Bearer {SECRET}"] * 3

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ..model.mount import Mount
-from ..policy.fs_exec_rules import LocalRule, split_at_star
+from ..policy.fs_exec_rules import FsExecRule, split_at_star
 from ..util.errors import CrenelError
 from . import values
 
 
-def local_rule(words: list[str], source: values.ValueSource) -> LocalRule:
+def resolved_rule(words: list[str], source: values.ValueSource) -> FsExecRule:
     """Parses an `fs` or `exec` rule. In any file, a relative path starts from the workspace."""
-    rule = LocalRule.parse(words, source.origin)
+    rule = FsExecRule.parse(words, source.origin)
     if rule.subject == "exec":
         return rule
     workspace = source.unreviewed or source.folder
@@ -26,7 +26,7 @@ def local_rule(words: list[str], source: values.ValueSource) -> LocalRule:
     return rule._replace(base=base, place=base if written.is_relative_to(workspace) else written)
 
 
-def allowed(rules: Iterable[LocalRule]) -> list[Mount]:
+def allowed(rules: Iterable[FsExecRule]) -> list[Mount]:
     return [
         Mount(rule.base, rule.place, read_only=rule.action == "allow_read")
         for rule in rules
@@ -34,7 +34,7 @@ def allowed(rules: Iterable[LocalRule]) -> list[Mount]:
     ]
 
 
-def mounts_for(rules: Sequence[LocalRule], workspace: Path) -> tuple[list[Mount], list[str]]:
+def mounts_for(rules: Sequence[FsExecRule], workspace: Path) -> tuple[list[Mount], list[str]]:
     """Returns the mounts, and notes on missing paths. An allow rule never takes a right away."""
     wanted = allowed(rules)
     absent = {mount.source for mount in wanted if not os.path.exists(mount.source)}

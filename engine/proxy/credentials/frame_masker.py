@@ -24,7 +24,10 @@ type HeaderReader = Callable[[memoryview], FrameHeader | None]
 
 
 def websocket_header(data: memoryview) -> FrameHeader | None:
-    """Parses the header of a WebSocket frame (RFC 6455, section 5.2)."""
+    """Parses the header of a WebSocket frame (RFC 6455, section 5.2).
+
+    wsproto yields payloads only, and a masked frame must go on with the header that it came with.
+    """
     if len(data) < 2:
         return None
     if data[0] & 0x70 or data[1] & 0x80:

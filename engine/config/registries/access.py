@@ -10,7 +10,7 @@ from ...util.errors import CrenelError
 
 
 @dataclass
-class Findings:
+class RegistryAccess:
     rules: list[str] = field(default_factory=list[str])
     env: dict[str, str] = field(default_factory=dict[str, str])
     files: dict[str, str] = field(default_factory=dict[str, str])
