@@ -6,8 +6,7 @@ The clock stands still, and the runs are recorded afresh with fixed ids and time
 
 import asyncio
 import time
-from datetime import datetime
-from zoneinfo import ZoneInfo
+from datetime import UTC, datetime
 
 import pytest
 
@@ -17,7 +16,7 @@ from support.records import crash, fill, start_run
 from support.snapshots import ScreenFile, screen_as_text
 from support.steps import Steps
 
-NOON = datetime(2026, 3, 2, 12, tzinfo=ZoneInfo("UTC"))
+NOON = datetime(2026, 3, 2, 12, tzinfo=UTC)
 WIDE, USUAL, NARROW = (120, 32), (100, 24), (56, 20)
 CART = "def total(items):\n    return sum(item.price for item in items)\n"
 
@@ -46,9 +45,10 @@ def runs(time_machine, workspace, monkeypatch):
 
 
 @pytest.fixture
-def waiting(runs, monkeypatch):
+def waiting(runs, time_machine, monkeypatch):
     """Adds a live run with two waiting requests. Its supervisor's status is mocked."""
-    recorder = start_run(["codex"], id="4d" * 16, name="upgrade", age=42)
+    recorder = start_run(["codex"], id="4d" * 16, name="upgrade")
+    time_machine.shift(42)
     recorder.console("stdout", b"Resolving packages\n")
     recorder.flush()
     first = {
