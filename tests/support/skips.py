@@ -11,6 +11,7 @@ ACCEPTED = (
     "needs Linux 7.1",
     "needs /dev/fuse",
     "needs ext4",
+    "needs a tmpfs",
     "needs a file system with birth times",
     # Debian 12's git is older than the format.
     "this git has no reftable",
