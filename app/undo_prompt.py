@@ -68,7 +68,7 @@ def _propose(run: Run, plan: Plan, args: Namespace) -> int:
     if plan.is_blocked:
         heading = f"cannot {plan.kind} {_named(run)}, so nothing was changed:"
         say("\n".join([heading, *describe.conflicts(plan, None if args.dry_run else LISTED)]))
-        say("\n".join(["the ways on:", *_ways_past_conflict(plan)]))
+        say("\n".join(["your options:", *_ways_past_conflict(plan)]))
         return 1
     heading = f"nothing to {plan.kind} for" if plan.is_empty else f"{plan.kind} of"
     listed = [] if args.dry_run else [line for _, line in describe.changes(plan, LISTED)]

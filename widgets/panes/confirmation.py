@@ -112,7 +112,7 @@ def _lines(proposal: "Proposal") -> list[Text]:
         return [
             Text.assemble(badge("CONFLICT", "red"), " Nothing was changed. ", close),
             *section("Conflicts", (plain(line, "red") for line in proposal.conflicts)),
-            *section("The ways on", ways),
+            *section("Your options", ways),
         ]
     notes = [plain(note, "yellow") for note in proposal.notes]
     if not proposal.carry_out:

@@ -94,7 +94,7 @@ def test_a_file_comes_back_with_the_folders_that_it_needs(run, workspace):
     }
 
 
-def test_a_conflict_changes_nothing_and_gives_the_ways_on(run, cli, workspace):
+def test_a_conflict_changes_nothing_and_gives_the_options(run, cli, workspace):
     run.run("sed -i 's/^2$/agent/' src/a.txt; rm notes; echo agent > new")
     shell(run, "sed -i 's/agent/user/' src/a.txt new")
     before = tree(workspace)
