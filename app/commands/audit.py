@@ -135,4 +135,4 @@ def _list(folder: Path, args: Namespace) -> None:
         rows = (listed(run_id, entry, text) for entry, text in found)
         last, more = print_page(rows, args.limit, args.output, {"seq": width})
     if more:
-        say(f"later entries: --after {last['seq'] if last else after or 0}")
+        say(f"later entries: --after {last.seq if last else after or 0}")

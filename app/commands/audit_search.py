@@ -78,7 +78,7 @@ def _search_runs(args: Namespace) -> int:
     with showing_progress("searching", prints=True) as progress:
         last, more = print_page(found(progress), args.limit, args.output, _COLUMNS)
     if last and more:
-        say(f"earlier entries: --after {last['run'][:8]}:{last['seq']}")
+        say(f"earlier entries: --after {last.run[:8]}:{last.seq}")
     for message in skipped:
         say(message)
     return 2 if skipped else 0
@@ -95,17 +95,20 @@ def _search_database(args: Namespace) -> int:
         if not (first := next(rows, None)):
             say("no entry matches")
             return 0
-        found = (ListedEntry(row, _matching_line(row, args.text)) for row in chain([first], rows))
+        found = (_listed_row(row, args.text) for row in chain([first], rows))
         last, more = print_page(found, args.limit, args.output, _SHARED_COLUMNS)
     if last and more:
-        say(f"earlier entries: --after {last['run']}:{last['seq']}")
+        say(f"earlier entries: --after {last.run}:{last.seq}")
     return 0
 
 
-def _matching_line(row: dict[str, Any], text: str | None) -> str:
+def _listed_row(row: dict[str, Any], text: str | None) -> ListedEntry:
+    """Returns a row of the database to be listed, with its first line that holds `text`."""
     parts = (row[name] for name in ("summary", "input_summary", "output_summary", "error"))
     lines, wanted = "\n".join(filter(None, parts)).split("\n"), (text or "").casefold()
-    return next((line for line in lines if wanted in line.casefold()), row["summary"])
+    line = next((line for line in lines if wanted in line.casefold()), row["summary"])
+    place = row["run"], row["machine"], row["seq"]
+    return ListedEntry(*place, row["time"], row["type"], line, row.copy)
 
 
 def _run_id(reference: str | None) -> str:

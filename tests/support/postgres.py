@@ -20,6 +20,16 @@ PASSWORD = "s3cret/p@ss word"
 # Below the ports that the kernel hands out, so that it is still free after a restart.
 PORT = 25432
 
+_EMPTY = """DO $$ DECLARE name text; BEGIN
+    PERFORM pg_terminate_backend(pid) FROM pg_stat_activity
+        WHERE backend_type = 'client backend' AND pid <> pg_backend_pid();
+    FOR name IN SELECT nspname FROM pg_namespace WHERE nspname !~ '^(pg_|information_schema)' LOOP
+        EXECUTE format('DROP SCHEMA %I CASCADE', name);
+    END LOOP;
+    CREATE SCHEMA public;
+    GRANT USAGE ON SCHEMA public TO PUBLIC;
+END $$"""
+
 
 def private_address():
     return "127." + ".".join(str(random.SystemRandom().randint(2, 254)) for _ in range(3))
@@ -109,8 +119,8 @@ def postgres():
 
 @pytest.fixture
 def database(postgres):
-    """An empty one."""
+    """An empty one. It is used again, since making and removing one costs hundreds of files."""
     postgres.start()
-    name = f"db_{os.urandom(6).hex()}"
-    Database(postgres, "postgres").query(f"CREATE DATABASE {name}")
-    return Database(postgres, name)
+    database = Database(postgres, "postgres")
+    database.query(_EMPTY)
+    return database

@@ -245,7 +245,7 @@ def test_retention_removes_whole_runs_in_bounded_batches(crenel, database):
 
 
 def test_a_role_that_may_only_add_rows_ships_and_prunes_and_cannot_rewrite(crenel, database):
-    role, old = f"shipper_{database.name}", records.sample_run()
+    role, old = f"shipper_{os.urandom(6).hex()}", records.sample_run()
     database.query(f"CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}'")
     database.query("REVOKE CREATE ON SCHEMA public FROM PUBLIC")
     url = database.url_for(role)
