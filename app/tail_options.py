@@ -1,4 +1,4 @@
-"""The options and the printing shared by the commands that show one of a run's JSONL files."""
+"""Declares `-n`, `--follow` and `--since`, and prints the lines of a run's JSONL file."""
 
 import sys
 from argparse import ArgumentParser

@@ -12,7 +12,7 @@ from ..output import paint, print_json
 _LINE_WIDTH = 200
 
 
-class ListedEntry(NamedTuple):
+class AuditRow(NamedTuple):
     run: str
     machine: str
     seq: int
@@ -23,19 +23,19 @@ class ListedEntry(NamedTuple):
     as_json: Callable[[], dict[str, Any]]
 
 
-def listed(run_id: str, entry: ChainEntry, text: str) -> ListedEntry:
+def listed(run_id: str, entry: ChainEntry, text: str) -> AuditRow:
     """Returns an entry of a run on this machine, to be listed."""
 
     def as_json() -> dict[str, Any]:
         match = {} if text is entry.summary else {"match": text}
         return {"run": run_id, **entry._asdict(), **match}
 
-    return ListedEntry(run_id, "", entry.seq, entry.time, entry.type, text, as_json)
+    return AuditRow(run_id, "", entry.seq, entry.time, entry.type, text, as_json)
 
 
 def print_page(
-    entries: Iterator[ListedEntry], limit: int | None, output: str, widths: Mapping[str, int]
-) -> tuple[ListedEntry | None, bool]:
+    entries: Iterator[AuditRow], limit: int | None, output: str, widths: Mapping[str, int]
+) -> tuple[AuditRow | None, bool]:
     """Prints up to `limit` entries. Returns the last one, and whether more follow.
 
     `widths` gives the first columns: `seq`, and for a search also `run` or `machine`.
@@ -52,7 +52,7 @@ def print_page(
     return entry, next(entries, None) is not None
 
 
-def _line(entry: ListedEntry, widths: Mapping[str, int]) -> str:
+def _line(entry: AuditRow, widths: Mapping[str, int]) -> str:
     about = f"{entry.seq:<{widths['seq']}}  {entry.time[:19]}Z  {entry.type.capitalize():<10}"
     if width := widths.get("machine"):
         about = f"{clip(entry.machine, width):<{width}}  {about}"

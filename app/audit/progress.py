@@ -5,7 +5,7 @@ import time
 from collections.abc import Generator
 from contextlib import contextmanager
 
-from ...engine.audit.checker import Progress
+from ...engine.audit.checker import AuditProgress
 
 # Seconds between redraws on a terminal, and between lines in a log. Quicker work shows nothing.
 REDRAW_SECONDS = 0.1
@@ -14,7 +14,7 @@ _BAR_WIDTH = 24
 
 
 @contextmanager
-def showing_progress(doing: str, *, prints: bool = False) -> Generator[Progress | None]:
+def showing_progress(doing: str, *, prints: bool = False) -> Generator[AuditProgress | None]:
     """Yields a callback that shows progress, or None if the work itself `prints` to a terminal."""
     on_terminal, drawn = sys.stderr.isatty(), False
     interval = REDRAW_SECONDS if on_terminal else LOG_SECONDS

@@ -7,12 +7,12 @@ from itertools import chain
 from typing import Any
 
 from ...engine.audit import entries
-from ...engine.audit.checker import Progress
+from ...engine.audit.checker import AuditProgress
 from ...engine.export.target import needing
 from ...engine.record.runs import Run, all_runs, find
 from ...engine.util.errors import CrenelError
 from ..audit import options
-from ..audit.listing import ListedEntry, listed, print_page
+from ..audit.listing import AuditRow, listed, print_page
 from ..audit.progress import showing_progress
 from ..messages import say
 from ..output import add_output_option
@@ -64,7 +64,7 @@ def _search_runs(args: Namespace) -> int:
     if args.after:
         runs = runs[_position(runs, args.after[0]) :]
 
-    def found(progress: Progress | None) -> Iterator[ListedEntry]:
+    def found(progress: AuditProgress | None) -> Iterator[AuditRow]:
         for done, run in enumerate(runs):
             before = args.after[1] if args.after and not done else None
             try:
@@ -102,13 +102,13 @@ def _search_database(args: Namespace) -> int:
     return 0
 
 
-def _listed_row(row: dict[str, Any], text: str | None) -> ListedEntry:
+def _listed_row(row: dict[str, Any], text: str | None) -> AuditRow:
     """Returns a row of the database to be listed, with its first line that holds `text`."""
     parts = (row[name] for name in ("summary", "input_summary", "output_summary", "error"))
     lines, wanted = "\n".join(filter(None, parts)).split("\n"), (text or "").casefold()
     line = next((line for line in lines if wanted in line.casefold()), row["summary"])
     place = row["run"], row["machine"], row["seq"]
-    return ListedEntry(*place, row["time"], row["type"], line, row.copy)
+    return AuditRow(*place, row["time"], row["type"], line, row.copy)
 
 
 def _run_id(reference: str | None) -> str:

@@ -1,4 +1,4 @@
-"""The app class, which only wires the screen, the themes and the palette together."""
+"""Defines the Textual app, which wires the screen, the themes and the palette together."""
 
 import time
 from collections.abc import Iterable

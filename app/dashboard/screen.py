@@ -1,4 +1,4 @@
-"""The dashboard's one screen. Only the palette covers it, so a question is always in sight."""
+"""Lays out the one screen and acts on its keys. Only the palette ever covers a question."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,4 +1,4 @@
-"""The light and dark palettes. They also say what the ANSI colour names of the panes mean."""
+"""Defines the light and dark themes, and what the panes' ANSI colour names mean in each."""
 
 from typing import NamedTuple
 

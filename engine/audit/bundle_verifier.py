@@ -10,7 +10,7 @@ from ..record.chain.format import Attestation, ChainEntry
 from ..record.schema import JSONL_FILES
 from ..util.errors import CrenelError
 from . import rekor_proofs
-from .checker import PROGRESS_STEP, Checker, Progress, check_bytes
+from .checker import PROGRESS_STEP, AuditProgress, Checker, check_bytes
 from .database import check_version, typed
 from .jsonstream import JsonStream
 from .report import AuditReport, DamagedRecord
@@ -26,7 +26,7 @@ _HASH_FIELDS = _DOCUMENT_FIELDS - {"data"}
 
 
 def verify_bundle(
-    path: Path, progress: Progress | None = None, roots: TrustRoots = DEFAULT_ROOTS
+    path: Path, progress: AuditProgress | None = None, roots: TrustRoots = DEFAULT_ROOTS
 ) -> AuditReport:
     """Verifies a bundle. Damage gives a report; a file that is no bundle raises CrenelError."""
     head = _head(path)
@@ -49,7 +49,7 @@ def verify_bundle(
 
 
 def _check(
-    path: Path, head: dict[str, Any], report: AuditReport, progress: Progress | None
+    path: Path, head: dict[str, Any], report: AuditReport, progress: AuditProgress | None
 ) -> None:
     """Checks the entries against the attestations, with one reader for each list."""
     salt, total, shown = head["salt"], path.stat().st_size, -PROGRESS_STEP

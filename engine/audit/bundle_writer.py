@@ -10,7 +10,7 @@ from ..record.chain import format
 from ..record.chain.format import ChainEntry
 from ..record.schema import JSONL_FILES
 from . import rekor_proofs
-from .checker import Progress
+from .checker import AuditProgress
 from .database import Database
 from .output_file import open_output
 from .report import AuditReport
@@ -22,7 +22,7 @@ def export_run(
     folder: Path,
     target: Path,
     hashes_only: bool = False,
-    progress: Progress | None = None,
+    progress: AuditProgress | None = None,
     roots: TrustRoots = DEFAULT_ROOTS,
 ) -> AuditReport:
     """Verifies a run and writes its bundle. Of a run that was tampered with, none is written."""

@@ -11,7 +11,7 @@ from ..record.chain.format import Attestation, ChainEntry
 from .report import AuditReport, DamagedRecord
 from .trust import fingerprint
 
-type Progress = Callable[[int, int], None]
+type AuditProgress = Callable[[int, int], None]
 """Takes the bytes done and the bytes in all. What it raises ends the work."""
 
 # Bytes between two calls of a progress callback: some tens of calls a second.

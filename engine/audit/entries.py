@@ -18,7 +18,7 @@ from ..record.chain.format import Attestation, ChainEntry
 from ..record.schema import DAMAGE, EVENTS, LOGS, NETWORK, TRACES
 from ..record.text_formats import span_label
 from ..util.errors import CrenelError
-from .checker import Progress, check_bytes, check_hash
+from .checker import AuditProgress, check_bytes, check_hash
 from .database import FIRST, LAST, Database
 from .report import DamagedRecord
 from .stored_run import StoredRun, open_run
@@ -86,7 +86,7 @@ def scan(
     after: int | None = None,
     before: int | None = None,
     backwards: bool = False,
-    progress: Progress | None = None,
+    progress: AuditProgress | None = None,
 ) -> Generator[tuple[ChainEntry, str]]:
     """Yields each wanted entry, with its summary or else the covered line that holds the text."""
     first, last = FIRST if after is None else after + 1, LAST if before is None else before - 1

@@ -10,7 +10,7 @@ from ..record.chain.format import ChainEntry
 from ..record.schema import JSONL_FILES
 from ..util.text import escape_controls
 from . import rekor_proofs, trust
-from .checker import PROGRESS_STEP, Checker, Progress, check_bytes, is_lost
+from .checker import PROGRESS_STEP, AuditProgress, Checker, check_bytes, is_lost
 from .report import AuditReport, DamagedRecord
 from .stored_run import StoredRun, open_run
 
@@ -32,7 +32,7 @@ DEFAULT_ROOTS = TrustRoots()
 
 
 def verify_run(
-    folder: Path, progress: Progress | None = None, roots: TrustRoots = DEFAULT_ROOTS
+    folder: Path, progress: AuditProgress | None = None, roots: TrustRoots = DEFAULT_ROOTS
 ) -> AuditReport:
     """Verifies a run. Damage gives a report; only a record that cannot be read raises."""
     with reporting(folder.name.removeprefix("run_"), roots) as report:
@@ -57,7 +57,10 @@ def reporting(run_id: str, roots: TrustRoots) -> Generator[AuditReport]:
 
 
 def check_run(
-    run: StoredRun, report: AuditReport, progress: Progress | None, visit: Visitor | None = None
+    run: StoredRun,
+    report: AuditReport,
+    progress: AuditProgress | None,
+    visit: Visitor | None = None,
 ) -> None:
     """Checks every entry, byte and signature, and raises DamagedRecord at the first fault."""
     database, header = run.database, run.database.header

@@ -1,6 +1,5 @@
 """Writes a run's HTTP requests as a HAR 1.2 file, in flat memory."""
 
-import re
 from collections import Counter
 from http.client import responses
 from importlib.metadata import version
@@ -15,11 +14,10 @@ from mitmproxy.net.http.url import parse as parse_url
 from ..audit.output_file import open_output
 from ..record.reader import read
 from ..record.runs import Run
-from ..record.schema import BODY_LIMIT, DAMAGE, NETWORK, NetworkEntry
+from ..record.schema import BINARY_BODY, BODY_LIMIT, DAMAGE, NETWORK, NetworkEntry
 
 type HarObject = dict[str, Any]
 
-_BINARY = re.compile(r"\[binary, \d+ bytes\]")
 # Bodies are stored decoded. A reader that meets a coding which it does not know gives up.
 _KNOWN_CODINGS = ("identity", "gzip", "deflate", "br", "zstd")
 
@@ -92,7 +90,7 @@ def _request(stored: NetworkEntry) -> HarObject:
     }
     if stored["request_size"]:
         cut = stored["request_body_truncated"]
-        request["postData"] = _body(headers, stored["request_body"], cut)
+        request["postData"] = _body(headers, stored["request_body"], stored["request_size"], cut)
     return request
 
 
@@ -100,7 +98,7 @@ def _response(stored: NetworkEntry) -> HarObject:
     """Builds the HAR response. Status 0 is how browsers write a request that got none."""
     headers, status = stored["response_headers"], stored["status"] or 0
     cut, size = stored["response_body_truncated"], stored["response_size"]
-    content = _body(headers, stored["response_body"], cut)
+    content = _body(headers, stored["response_body"], size, cut)
     return {
         "status": status,
         "statusText": responses.get(status, ""),
@@ -128,9 +126,9 @@ def _field(name: str, value: str) -> HarObject:
     return {"name": name, "value": value}
 
 
-def _body(headers: dict[str, str], text: str, cut: bool) -> HarObject:
+def _body(headers: dict[str, str], text: str, size: int, cut: bool) -> HarObject:
     body = {"mimeType": _header(headers, "content-type"), "text": text}
-    if cut and _BINARY.fullmatch(text):
+    if cut and text == BINARY_BODY.format(size):
         return body | {"text": "", "comment": "The body is binary, and was not recorded."}
     return body | {"comment": "Only the start of the body was recorded."} if cut else body
 

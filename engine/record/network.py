@@ -5,7 +5,7 @@ import codecs
 from ..util.clock import timestamp
 from .exchange import Exchange, HttpMessage
 from .redaction.redactor import Redactor, mask
-from .schema import BODY_LIMIT, NetworkEntry
+from .schema import BINARY_BODY, BODY_LIMIT, NetworkEntry
 
 # Text in another encoding has a few bytes that are not UTF-8; compressed data has far more.
 _BINARY_SHARE = 0.1
@@ -55,7 +55,7 @@ def _body(message: HttpMessage, redactor: Redactor) -> tuple[str, bool]:
     if not head:
         return "", message.cut
     if _is_binary(head[:BODY_LIMIT]):
-        return f"[binary, {message.size} bytes]", True
+        return BINARY_BODY.format(message.size), True
     clean = mask(head, redactor.find(head), 0, BODY_LIMIT)
     cut = message.cut or max(len(head), len(clean)) > BODY_LIMIT
     return codecs.utf_8_decode(clean[:BODY_LIMIT], "replace", not cut)[0], cut

@@ -1,4 +1,4 @@
-"""Chooses and parses lines of a JSONL file. Bytes are searched before any JSON is parsed."""
+"""Selects lines for the options of `crenel logs`. Bytes are searched before JSON is parsed."""
 
 from collections.abc import Callable
 from typing import Any

@@ -17,6 +17,8 @@ JSONL_FILES = (LOGS, NETWORK, TRACES, EVENTS)
 KEEP_MARK = "keep"
 
 BODY_LIMIT = 8192
+# What is stored in place of a body that is not text, with the body's size.
+BINARY_BODY = "[binary, {} bytes]"
 # Bytes of output in one line of the log: room for an agent's JSON event, yet quick to draw.
 LINE_LIMIT = 256 * 1024
 

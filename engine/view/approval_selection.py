@@ -1,4 +1,4 @@
-"""The questions of all runs, and which of them a key press would answer.
+"""Lists the questions of all runs, and decides which of them a key press would answer.
 
 A key must never answer something that the person has not had time to read. So a question that
 arrives or slides under the cursor cannot be answered for a moment, and an answer covers only the

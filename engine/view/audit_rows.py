@@ -1,4 +1,4 @@
-"""A run's audit entries as rows."""
+"""Gives a run's audit entries as rows, all of them or those that match a filter."""
 
 import re
 import time

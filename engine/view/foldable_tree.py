@@ -1,4 +1,4 @@
-"""A tree that can be folded, kept as the flat list of its visible nodes.
+"""Keeps a tree that can be folded as the flat list of its visible nodes.
 
 Adding a node costs about its depth, however many there are, so a live tree is never rebuilt.
 """

@@ -1,4 +1,4 @@
-"""Lists that can be shown before they are complete, and a throttle for reading the rest."""
+"""Defines `Rows`, a list that can be shown before it is complete, and a throttle for reading it."""
 
 import asyncio
 import time

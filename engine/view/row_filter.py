@@ -1,4 +1,4 @@
-"""The filter language of every pane: `word`, `"a phrase"`, `field:value`, and `!` for not."""
+"""Parses and applies a pane's filter: `word`, `"a phrase"`, `field:value`, and `!` for not."""
 
 import re
 from collections.abc import Collection, Mapping

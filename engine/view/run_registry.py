@@ -1,4 +1,4 @@
-"""All runs, kept up to date: those on disk, and the live status of each that is running."""
+"""Keeps track of all runs on disk, and of the live status of each that is running."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable

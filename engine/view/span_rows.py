@@ -1,4 +1,4 @@
-"""A run's spans as the rows of a tree. A node holds its span's offset, not its text."""
+"""Gives a run's spans as the rows of a tree. A node holds its span's offset, not its text."""
 
 from collections.abc import Callable
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""A run's requests, ended and in flight, with totals per host, over time and of model tokens."""
+"""Gives a run's requests as rows, and totals them per host, over time and in model tokens."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence

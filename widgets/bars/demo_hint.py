@@ -1,4 +1,4 @@
-"""A line of advice above the questions, for someone who is new."""
+"""Shows the demo's line of advice above the pending approvals."""
 
 from rich.text import Text
 

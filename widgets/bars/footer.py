@@ -1,4 +1,4 @@
-"""The last line: the keys that work here, or for a few seconds a notice."""
+"""Shows on the last line the keys that work here, or for a few seconds a notice."""
 
 from rich.text import Text
 from textual.timer import Timer
@@ -13,7 +13,7 @@ NOTICE_SECONDS = 6
 # A notice wraps to at most this share of the screen.
 NOTICE_SHARE = 6
 
-ALWAYS, GENERAL = ("help", "quit"), ("search", "copy", "commands")
+ALWAYS, GENERAL = ("help", "screen.leave"), ("search", "copy", "app.command_palette")
 
 
 class Footer(TextBlock):
@@ -45,8 +45,8 @@ class Footer(TextBlock):
         for _, binding, *_ in self.screen.active_bindings.values():
             if binding.show and binding.tooltip:
                 item = hint(binding.key, binding.description, name=keys.names(binding)[0])
-                shown.setdefault(binding.description, item)
-        right = Text("  ").join(shown.pop(label) for label in ALWAYS if label in shown)
-        left = [shown[label] for label in sorted(shown, key=lambda label: label in GENERAL)]
+                shown.setdefault(binding.action, item)
+        right = Text("  ").join(shown.pop(action) for action in ALWAYS if action in shown)
+        left = [shown[action] for action in sorted(shown, key=lambda action: action in GENERAL)]
         lines = flow(left, width - right.cell_len - 1)
         return spread(lines[0] if lines else Text(), right, width)

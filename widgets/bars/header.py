@@ -1,4 +1,4 @@
-"""The first line: which run the views show, and how it is doing."""
+"""Shows on the first line which run is selected, and how it is doing."""
 
 from rich.text import Text
 

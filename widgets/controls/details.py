@@ -1,4 +1,4 @@
-"""The details of the row under a list's cursor, and the pieces that they are made of."""
+"""Shows the details of the row under a list's cursor, and formats their sections and fields."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar

@@ -1,4 +1,4 @@
-"""A widget's message to the person. The footer shows it, so it never covers a question."""
+"""Carries a widget's message to the footer, where it never covers a pending approval."""
 
 import asyncio
 from collections.abc import Callable

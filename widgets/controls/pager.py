@@ -1,4 +1,4 @@
-"""Text to scroll through: a row's details, or the help."""
+"""Shows text to scroll through, such as a row's details or the help."""
 
 from collections.abc import Callable, Sequence
 

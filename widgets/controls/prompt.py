@@ -1,4 +1,4 @@
-"""The one line in which the person types: a filter, a search, a command or a confirmation."""
+"""Takes one line of typing: a filter, a search, a command or a confirmation."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The list that every pane uses. It draws only the rows on screen, however many there are."""
+"""Shows the list of every pane. It draws only the rows on screen, however many there are."""
 
 import asyncio
 import re

@@ -1,4 +1,4 @@
-"""A few lines of text that are drawn for the width there is."""
+"""Shows a few lines of text, which are drawn anew for each width."""
 
 from collections.abc import Callable, Sequence
 

@@ -1,4 +1,4 @@
-"""Small pieces of styled text. Colours are ANSI names, which each theme maps to its own."""
+"""Styles, fits and wraps text. Colours are ANSI names, which each theme maps to its own."""
 
 import re
 from collections.abc import Iterable, Sequence

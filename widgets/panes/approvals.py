@@ -1,4 +1,4 @@
-"""The requests that wait for an answer, from all runs. The pane never takes the focus."""
+"""Shows the requests of all runs that wait for an answer. The pane never takes the focus."""
 
 import math
 import time

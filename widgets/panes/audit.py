@@ -1,4 +1,4 @@
-"""The audit view: the chain's entries, under the verdict of a check that runs in the background."""
+"""Shows the audit chain's entries, under the verdict of a check that runs in the background."""
 
 from collections.abc import Sequence
 from typing import ClassVar

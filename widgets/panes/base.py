@@ -1,4 +1,4 @@
-"""The base classes of the views: a list with a filter, a search, details and copying."""
+"""Defines what all panes share: a list with a filter, a search, details and copying."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -37,6 +37,8 @@ Start your own:  crenel run -- COMMAND"""
 
 
 class Pane[T](Vertical):
+    """Shows rows of type `T`. A subclass says how to open, draw and describe them."""
+
     BINDINGS: ClassVar[list[BindingType]] = [*keys.LISTS]
 
     noun = "row"
@@ -56,12 +58,15 @@ class Pane[T](Vertical):
         self._searcher: Worker[Any] | None = None
 
     def open_rows(self, query: RowFilter) -> Rows[T]:
+        """Returns the rows that match the filter."""
         raise NotImplementedError
 
     def draw(self, row: T, width: int) -> Sequence[Text]:
+        """Returns the row's lines in the list."""
         raise NotImplementedError
 
     def describe(self, row: T) -> Sequence[Text]:
+        """Returns the row's details."""
         raise NotImplementedError
 
     def empty(self) -> str:
@@ -227,7 +232,7 @@ class Pane[T](Vertical):
 
 
 class RunPane[T](Pane[T]):
-    """A view of the selected run. It reads nothing until it is on screen."""
+    """Shows the selected run. It reads nothing until it is on screen."""
 
     def __init__(self, id: str) -> None:
         super().__init__(id)

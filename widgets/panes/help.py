@@ -1,4 +1,4 @@
-"""The help page, which lists every key and what it does."""
+"""Shows the help page, which lists every key and what it does."""
 
 from itertools import zip_longest
 from typing import ClassVar

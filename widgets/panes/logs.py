@@ -1,4 +1,4 @@
-"""The log view: a run's output, events and requests, apart or on one timeline."""
+"""Shows a run's output, events and requests, apart or on one timeline."""
 
 import re
 from collections.abc import Sequence

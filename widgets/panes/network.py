@@ -1,4 +1,4 @@
-"""The network view: requests, or their totals per host."""
+"""Shows a run's requests, or their totals per host."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar

@@ -1,4 +1,4 @@
-"""The list of all runs: cards in a side bar, or a table where there is room."""
+"""Shows all runs: as cards in a side bar, or as a table where there is room."""
 
 from collections.abc import Sequence
 from typing import ClassVar

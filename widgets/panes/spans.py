@@ -1,4 +1,4 @@
-"""The span view: a tree, with each span's duration as a bar on one time axis."""
+"""Shows a run's spans as a tree, with each duration as a bar on one time axis."""
 
 import time
 from collections.abc import Sequence

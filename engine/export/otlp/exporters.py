@@ -11,7 +11,7 @@ from ...util import urls
 from ...util.text import clip
 from ..target import ExportTarget, ServiceUnavailable, how_to_install
 
-type Signal = Literal["traces", "logs"]
+type OtlpSignal = Literal["traces", "logs"]
 
 _CLASSES = {"traces": ("trace", "OTLPSpanExporter"), "logs": ("log", "OTLPLogExporter")}
 _PACKAGES = {"http/protobuf": "http", "grpc": "grpc"}
@@ -34,9 +34,9 @@ logging.getLogger("opentelemetry").propagate = False
 
 
 class Exporter:
-    def __init__(self, target: ExportTarget, signal: Signal) -> None:
+    def __init__(self, target: ExportTarget, signal: OtlpSignal) -> None:
         self._target = target
-        self._signal: Signal = signal
+        self._signal: OtlpSignal = signal
         self.wanted = os.environ.get(f"OTEL_{signal.upper()}_EXPORTER", "").lower() != "none"
         self._exporter: Any = None
 
