@@ -110,9 +110,9 @@ class Soak:
         return [f"{config} was changed" for config in configs if "unsafe" in config.read_text()]
 
     def leftovers(self):
-        """Processes must go by themselves. The rest is for the sweep of any start."""
+        """Processes must go by themselves. The rest is for the clean-up of any start."""
         unaided = settle(lambda: list(self.processes()), PATIENCE) + self.changed_configs()
-        print(f"before the last sweep: {[*self.containers(), *self.files()] or 'nothing left'}")
+        print(f"before the last clean-up: {[*self.containers(), *self.files()] or 'nothing left'}")
 
         def swept():
             self.crenel("logs", "prune")

@@ -1,1 +1,1 @@
-"""The sandbox's init. It runs as PID 1 on both back ends and imports the standard library only."""
+"""Holds the sandbox's init, which runs as PID 1 and imports the standard library only."""

@@ -1,4 +1,4 @@
-"""Guards on a file system that ignores case, where `.ENV` is `.env` without its mount.
+"""Keeps guard mounts in force where case is ignored, and `.ENV` is `.env` without its mount.
 
 A kernel has one entry for a folder, so a folder's mount holds if the file system gives every
 spelling one identity. A file has an entry for each spelling, and needs a mount on each.
@@ -45,11 +45,11 @@ _IGNORED = ("\u200c", ".")
 class _Guard(NamedTuple):
     mount: Mount
     path: Path
-    """What it guards, on the host."""
-    is_gits: bool
-    soft: bool
-    """Whether the quarantine can stand in for it, as it cannot for a real git directory."""
-    detours: list[Path]
+    """The path that it protects, on the host."""
+    protects_git: bool
+    best_effort: bool
+    """Whether the quarantine makes up for its failure, as it cannot for a real git directory."""
+    aliases: list[Path]
     """Its target, with one name at a time in another spelling."""
 
 
@@ -62,8 +62,8 @@ class CaseAliasMounts:
         folders = tuple(f"{target}/" for target in self._mounts)  # Text is quicker than paths.
         nested = (mount for mount in mounts if str(mount.target).startswith(folders))
         found = filter(None, map(self._guard, nested))
-        guards = sorted(found, key=lambda guard: (guard.soft, len(guard.path.parts)))
-        self._guards = [guard for guard in guards if guard.detours]
+        guards = sorted(found, key=lambda guard: (guard.best_effort, len(guard.path.parts)))
+        self._guards = [guard for guard in guards if guard.aliases]
         self._more: dict[Path, Mount] = {}
         self._kept = [guard.mount.target for guard in guards]
         for guard in self._guards:
@@ -71,29 +71,27 @@ class CaseAliasMounts:
                 self._add(guard.mount, _every_spelling(guard.path, self._room()))
 
     def mounts(self) -> list[Mount]:
-        """Those that were given, and those for other spellings. Outer ones first."""
+        """Returns the given mounts and those for other spellings, outer ones first."""
         return [*(self._mounts | self._more).values()]
 
-    def close_detours(self, init: MessageChannel, empty: Path) -> bool:
-        """Covers the other spellings of the folders on the way to each failed guard of git's.
+    def mask_open_aliases(self, init: MessageChannel, empty: Path) -> bool:
+        """Masks the other spellings of the folders on the way to each failed guard of git's.
 
         Returns whether the sandbox must start again. Only a trial can tell that this is needed:
-        where all spellings have one identity, such a cover would hide the folder itself.
+        where all spellings have one identity, such a mask would hide the folder itself.
         """
         before = len(self._more)
-        for guard in self._failed(init, [guard for guard in self._guards if guard.is_gits]):
+        for guard in self._failed(init, [guard for guard in self._guards if guard.protects_git]):
             for step in (guard.mount.target, *guard.mount.target.parents):
                 others = map(step.with_name, self._other_names(step))
-                is_open = any(
-                    within(detour, [other]) for other in others for detour in guard.detours
-                )
+                is_open = any(within(alias, [other]) for other in others for alias in guard.aliases)
                 if is_open and (under := self._under(step)) and under.source.is_dir():
                     names = _every_spelling(under.source, self._room())
                     self._add(Mount(empty, step, read_only=True), names)
         return len(self._more) > before
 
     def check(self, init: MessageChannel, say: Callable[[str], None]) -> None:
-        """Warns if a guard fails that the quarantine can stand in for, and raises for any other.
+        """Warns if a best-effort guard fails, and raises CrenelError if any other does.
 
         Through the relay, the run also ends if a guard's mount is lost later.
         """
@@ -101,7 +99,7 @@ class CaseAliasMounts:
             ask(init, WatchMounts(paths=[*map(str, (*self._kept, *self._more))]), Done)
         failed = self._failed(init, self._guards)
         for guard in failed:
-            if not guard.soft:
+            if not guard.best_effort:
                 raise _cannot_guard(guard.path)
             if own := self._mounts.get(guard.path):
                 from ..workspace.git.quarantine.private_copies import note_bypass
@@ -117,13 +115,13 @@ class CaseAliasMounts:
         if not guards:
             return []
         # The target comes last, since a folder keeps the spelling by which it was last found.
-        ways = [[*guard.detours, guard.mount.target] for guard in guards]
+        ways = [[*guard.aliases, guard.mount.target] for guard in guards]
         asked = [str(path) for paths in ways for path in paths]
-        bare = {*map(Path, ask(init, GetUnmounted(paths=asked), Unmounted).paths)}
+        unmounted = {*map(Path, ask(init, GetUnmounted(paths=asked), Unmounted).paths)}
         return [
-            guard._replace(detours=[*filter(bare.__contains__, way)])
+            guard._replace(aliases=[*filter(unmounted.__contains__, way)])
             for guard, way in zip(guards, ways, strict=True)
-            if bare & {*way}
+            if unmounted & {*way}
         ]
 
     def _add(self, mount: Mount, names: list[str]) -> None:
@@ -144,14 +142,14 @@ class CaseAliasMounts:
             return None
         if (itself and under.read_only) or (is_pin and not is_private):
             return None
-        detours = [
+        aliases = [
             step.with_name(name) / target.relative_to(step)
             for step in (target, *target.parents)
             for name in self._other_names(step)
         ]
         is_git_dir = path in self._git_dirs
-        soft = path in self._private and (itself or not mount.read_only) and not is_git_dir
-        return _Guard(mount, path, soft or is_git_dir, soft, detours)
+        best_effort = path in self._private and (itself or not mount.read_only) and not is_git_dir
+        return _Guard(mount, path, best_effort or is_git_dir, best_effort, aliases)
 
     def _other_names(self, target: Path) -> list[str]:
         if target not in self._others:
@@ -160,7 +158,7 @@ class CaseAliasMounts:
         return self._others[target]
 
     def _under(self, target: Path) -> Mount | None:
-        """What would be at `target`, if it had no mount of its own."""
+        """Returns what would be at `target`, if it had no mount of its own."""
         outer = next(filter(None, map(self._mounts.get, target.parents)), None)
         return outer and Mount(
             outer.source / target.relative_to(outer.target), target, outer.read_only
@@ -168,7 +166,7 @@ class CaseAliasMounts:
 
 
 def other_names(path: Path) -> list[str]:
-    """Samples of the names that reach the same entry of its folder, one for each kind."""
+    """Returns samples of the names that reach the same entry of its folder, one for each kind."""
     name = path.name
     tried = {name.swapcase(), *(name + ignored for ignored in _IGNORED), *_normal_forms(name)}
     found = [other for other in tried - {name} if os.path.lexists(f"{path.parent}/{other}")]

@@ -1,4 +1,4 @@
-"""The files that Crenel mounts read-only in every sandbox: names, trust and git settings."""
+"""Writes the files that Crenel mounts read-only in every sandbox: names, trust and git settings."""
 
 import os
 import pwd
@@ -28,7 +28,7 @@ def user_name() -> str:
 
 
 def prepare(folder: Path, wanted: Mapping[Path, str], java_stores: list[Path]) -> list[Mount]:
-    """Writes what is known at once. `complete` writes the rest, while the sandbox starts."""
+    """Writes what is known at once, and returns all the mounts. `complete` writes the rest."""
     paths.make_private(folder)
     (bundle := folder / guest_paths.BUNDLE.name).touch()
     mounts = [Mount(bundle, Path(place), read_only=True) for place in _SYSTEM_BUNDLES]
@@ -42,6 +42,7 @@ def prepare(folder: Path, wanted: Mapping[Path, str], java_stores: list[Path]) -
 
 
 def complete(folder: Path, authority: bytes, git_config: str) -> None:
+    """Writes the files that need the run's certificate or the user's git settings."""
     roots = next((Path(at).read_bytes() for at in _SYSTEM_BUNDLES if os.path.isfile(at)), b"")
     (folder / guest_paths.AUTHORITY.name).write_bytes(authority)
     (folder / guest_paths.BUNDLE.name).write_bytes(authority + roots)

@@ -1,4 +1,8 @@
-"""The mounts of a sandbox: what it is given, and what is locked or hidden within that."""
+"""Plans a sandbox's mounts: what it is given, and what is read-only or hidden within that.
+
+A *guard* is a mount that protects a path, by showing it read-only or by masking it with something
+empty. A *pin* makes a folder above a guard a mount point, so that it cannot be renamed away.
+"""
 
 import sys
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
@@ -29,47 +33,55 @@ def plan(
     live: Path,
     git: GitMounts,
 ) -> list[Mount]:
-    """Outer mounts first. `system` are the back end's; `own` are Crenel's, shown as they are."""
+    """Returns all mounts, outer ones first. `system` are the back end's, and `own` are Crenel's."""
     top = settings.project.workspace
     workspace = Mount(top, top, read_only=False)
     for mount in (workspace, *settings.mounts):
         check_mount(mount)
     private = [mount for mount in git.mounts if not _is_overlaid(mount, top, settings.mounts)]
-    stand_ins = {mount.target for mount in private}
-    obeyed = [*git.git_dirs, *(mount.target for mount in git.mounts if top in mount.target.parents)]
-    given = [workspace, *_kept_from(obeyed, stand_ins, settings.mounts)]
+    replaced = {mount.target for mount in private}
+    git_paths = [
+        *git.git_dirs,
+        *(mount.target for mount in git.mounts if top in mount.target.parents),
+    ]
+    given = [workspace, *_without_git_writes(git_paths, replaced, settings.mounts)]
     shown = [*system, *given, *(view for mount in private for view in _as_on_host(mount))]
-    covers = _covers(live, mode=paths.PRIVATE)
-    refusing = _covers(live / "refusing", mode=0)
-    hidden = {path: covers[path.is_dir()] for path in _hidden(settings)}
+    masks = _masks(live, mode=paths.PRIVATE)
+    refusing = _masks(live / "refusing", mode=0)
+    hidden = {path: masks[path.is_dir()] for path in _hidden(settings)}
     hidden |= {path: refusing[path.is_dir()] for path in fs_rules.denied_paths(settings, shown)}
-    locks = (lock for path in (*_locked(), *obeyed) for lock in _cover(path, path, given, False))
-    guards = [lock for lock in locks if stand_ins.isdisjoint(lock.target.parents)] + private
-    guards += (cover for cover in _hide(hidden, shown) if _has_place(cover.target, private))
+    locks = (
+        lock
+        for path in (*_installation(), *git_paths)
+        for lock in _guards_over(path, path, given, False)
+    )
+    guards = [lock for lock in locks if replaced.isdisjoint(lock.target.parents)] + private
+    guards += (mask for mask in _hide(hidden, shown) if _has_place(mask.target, private))
     locked = {guard.target for guard in guards}
     pins = {pin for guard in guards for pin in _pins(guard.target, given)}
     pins = {pin for pin in pins if not _below(pin.target, locked)}
     others = [*system, *given[1:]]
     overlaid = [other.target for other in others if top in other.target.parents]
-    unseen = {path: covers[path.is_dir()] for path in overlaid if path.exists()} | hidden
+    unseen = {path: masks[path.is_dir()] for path in overlaid if path.exists()} | hidden
     if moved := _movable(pins, workspace, others, unseen):
         view = Mount(top, guest_paths.PINNED, read_only=True)
         pins = pins - moved | {view, *(_within(view, pin.source) for pin in moved)}
         # A real git directory holds credentials.
-        guards += _hide(dict.fromkeys(git.git_dirs, covers[True]) | unseen, [view])
+        guards += _hide(dict.fromkeys(git.git_dirs, masks[True]) | unseen, [view])
     work_trees = [mount for mount in private if mount.source == mount.target]
     pins |= {pin for guard in guards for pin in _pins(guard.target, work_trees)}
     by_target = {mount.target: mount for mount in (*system, *own, *pins, *given, *guards)}
-    sealed = {guard.target for guard in guards if guard.source in (covers[True], refusing[True])}
-    return [mount for target, mount in sorted(by_target.items()) if not _below(target, sealed)]
+    masked = {guard.target for guard in guards if guard.source in (masks[True], refusing[True])}
+    return [mount for target, mount in sorted(by_target.items()) if not _below(target, masked)]
 
 
 def empty_folder(live: Path) -> Path:
-    return _covers(live, mode=paths.PRIVATE)[True]
+    return _masks(live, mode=paths.PRIVATE)[True]
 
 
 def check_mount(mount: Mount) -> None:
-    if any(_way(own, mount.source) for own in (paths.state_dir(), paths.config_dir())):
+    """Raises CrenelError for a source that no sandbox may see, or a target that is reserved."""
+    if any(_relative(own, mount.source) for own in (paths.state_dir(), paths.config_dir())):
         raise CrenelError(f"{mount.source} is Crenel's own, and no sandbox may see it")
     if mount.source == Path("/") or mount.source in _KERNEL or _below(mount.source, _KERNEL[:2]):
         raise CrenelError(f"{mount.source} would show the host's processes or devices")
@@ -77,16 +89,16 @@ def check_mount(mount: Mount) -> None:
         raise CrenelError(f"nothing can be mounted at {mount.target}. Choose another target")
 
 
-def _way(folder: Path, path: Path) -> Path | None:
-    """`path` relative to `folder`, if it lies there under any of that folder's names."""
+def _relative(folder: Path, path: Path) -> Path | None:
+    """Returns `path` relative to `folder`, if it lies there under any of that folder's names."""
     if path.is_relative_to(folder):
         return path.relative_to(folder)
-    same = _steps(path).get(found) if (found := _identity(folder)) else None
+    same = _folders_by_identity(path).get(found) if (found := _identity(folder)) else None
     return same and path.relative_to(same)
 
 
 @lru_cache(_REMEMBERED)
-def _steps(path: Path) -> dict[tuple[int, int] | None, Path]:
+def _folders_by_identity(path: Path) -> dict[tuple[int, int] | None, Path]:
     return {_identity(step): step for step in (path, *path.parents)}
 
 
@@ -94,8 +106,8 @@ def _below(path: Path, folders: Container[Path]) -> bool:
     return any(parent in folders for parent in path.parents)
 
 
-def _locked() -> list[Path]:
-    """What the host would run: Crenel itself."""
+def _installation() -> list[Path]:
+    """Returns the folders of Crenel and its Python, which the host will run again."""
     source = Path(__file__).parents[2]
     found = [Path(sys.prefix), Path(sys.base_prefix)]
     found += [source / name for name in ("app", "engine", "widgets")]
@@ -103,29 +115,34 @@ def _locked() -> list[Path]:
 
 
 def _hidden(settings: SandboxSettings) -> list[Path]:
-    """Crenel's folders and key."""
+    """Returns Crenel's state and configuration folders, and the signing key."""
     folders = map(paths.make_private, (paths.state_dir(), paths.config_dir()))
     key = [settings.signing_key.resolve()] if settings.signing_key else []
     return [*folders, *filter(Path.exists, key)]
 
 
-def _covers(folder: Path, mode: int) -> dict[bool, Path]:
-    """An empty folder and an empty file, by whether they cover a folder."""
+def _masks(folder: Path, mode: int) -> dict[bool, Path]:
+    """Makes an empty folder and an empty file. Returns them by whether they mask a folder."""
     (paths.make_private(folder) / "empty").mkdir(mode, exist_ok=True)
     (folder / "blank").touch(mode & 0o666)
     return {True: folder / "empty", False: folder / "blank"}
 
 
-def _cover(path: Path, cover: Path, mounts: Sequence[Mount], everywhere: bool) -> Iterator[Mount]:
+def _guards_over(
+    path: Path, source: Path, mounts: Sequence[Mount], everywhere: bool
+) -> Iterator[Mount]:
+    """Yields a mount of `source` wherever `path` is shown writable, or else shown at all."""
     for mount in mounts:
-        if (everywhere or not mount.read_only) and (way := _way(mount.source, path)):
+        if (everywhere or not mount.read_only) and (way := _relative(mount.source, path)):
             target = mount.target / way
             if _shown_by(mount, target, mounts):
-                yield Mount(cover, target, read_only=True)
+                yield Mount(source, target, read_only=True)
 
 
 def _hide(hidden: Mapping[Path, Path], mounts: Sequence[Mount]) -> list[Mount]:
-    return [guard for path, cover in hidden.items() for guard in _cover(path, cover, mounts, True)]
+    return [
+        guard for path, mask in hidden.items() for guard in _guards_over(path, mask, mounts, True)
+    ]
 
 
 def _is_overlaid(private: Mount, top: Path, mounts: Sequence[Mount]) -> bool:
@@ -136,12 +153,16 @@ def _is_overlaid(private: Mount, top: Path, mounts: Sequence[Mount]) -> bool:
     return within(private.target, hiding + read_only) or within(private.source, hiding)
 
 
-def _kept_from(obeyed: list[Path], stand_ins: set[Path], mounts: Sequence[Mount]) -> list[Mount]:
-    """Returns the user's mounts, of which none writes within what the host's git obeys."""
+def _without_git_writes(
+    git_paths: list[Path], replaced: set[Path], mounts: Sequence[Mount]
+) -> list[Mount]:
+    """Returns the user's mounts, so that none writes to what the host's git reads or runs."""
     return [
-        mount._replace(read_only=True) if any(_way(at, mount.source) for at in obeyed) else mount
+        mount._replace(read_only=True)
+        if any(_relative(at, mount.source) for at in git_paths)
+        else mount
         for mount in mounts
-        if mount.read_only or mount.source != mount.target or not within(mount.target, stand_ins)
+        if mount.read_only or mount.source != mount.target or not within(mount.target, replaced)
     ]
 
 
@@ -156,7 +177,7 @@ def _as_on_host(private: Mount) -> list[Mount]:
 
 
 def _has_place(target: Path, private: list[Mount]) -> bool:
-    """Tells whether there is something to cover: a private directory lacks some of the host's."""
+    """Tells whether there is something to mask: a private directory lacks some of the host's."""
     around = [mount for mount in private if target.is_relative_to(mount.target)]
     inner = max(around, key=lambda mount: mount.target, default=None)
     if not inner:
@@ -192,7 +213,7 @@ def _within(view: Mount, folder: Path) -> Mount:
 
 
 def _pins(target: Path, mounts: Sequence[Mount]) -> Iterator[Mount]:
-    """A mount point cannot be renamed, so a guard's parents become mount points as well."""
+    """Yields a pin for each writable folder above a guard's target."""
     for mount in mounts:
         if not mount.read_only and target.is_relative_to(mount.target):
             for folder in target.relative_to(mount.target).parents[:-1]:
@@ -201,6 +222,6 @@ def _pins(target: Path, mounts: Sequence[Mount]) -> Iterator[Mount]:
 
 
 def _shown_by(mount: Mount, target: Path, mounts: Sequence[Mount]) -> bool:
-    """Whether no mount further in takes the place of `mount` at `target`."""
+    """Tells whether no mount further in takes the place of `mount` at `target`."""
     between = {target, *target.parents} - {mount.target, *mount.target.parents}
     return all(other.target not in between for other in mounts)

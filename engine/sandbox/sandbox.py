@@ -158,7 +158,7 @@ class Sandbox:
 
     def _connect(self) -> None:
         self.init = self.backend.connect()
-        if self._aliases.close_detours(self.init.channel, mount_plan.empty_folder(self._live)):
+        if self._aliases.mask_open_aliases(self.init.channel, mount_plan.empty_folder(self._live)):
             self.remove()
             self._new_backend().start(self._init_command, self._aliases.mounts(), self._live)
             self.init = self.backend.connect()

@@ -1,4 +1,4 @@
-"""The process beside a supervisor that looks after the workspace while the command runs.
+"""Runs the process beside a supervisor that syncs git and takes checkpoints during a run.
 
 No flood of changes holds up the supervisor, no flood of traffic holds up a checkpoint, and the
 monitor finishes its work even if the supervisor is killed. `monitor_process` starts it.
@@ -68,7 +68,7 @@ class Monitor:
         self._poll_at = time.monotonic() + SHORTEST_POLL
 
     def run(self) -> None:
-        """Raises CrenelError if the run cannot start or go on, and EOFError if it never starts."""
+        """Serves a whole run. Raises CrenelError if that cannot go on, EOFError if none begins."""
         workspace = self._workspace
         mounts = [(str(m.source), str(m.target), m.read_only) for m in workspace.prepare_git()]
         git_dirs = [*map(str, workspace.repositories.git_dirs)]
@@ -92,7 +92,7 @@ class Monitor:
         self._end(last)
 
     def _serve(self) -> list[ToolCall]:
-        """Returns, once the sandbox has gone, the tool calls that its last step belongs to."""
+        """Serves requests until the sandbox has gone. Returns the tool calls of its last step."""
         while True:
             self._work_until(self._channel.socket, 0 if self._channel.ready() else math.inf)
             match request := self._channel.receive():
@@ -156,7 +156,7 @@ class Monitor:
                 return awaited in ready
 
     def _do_what_is_due(self) -> float:
-        """Returns when something is next due."""
+        """Does the periodic work whose time has come, and returns when more is due."""
         if time.monotonic() >= self._read_at:
             self._read_notices()
         if time.monotonic() >= self._sample_at:

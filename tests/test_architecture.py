@@ -1,32 +1,42 @@
-"""The layers stay apart, and heavy libraries stay off the paths that do not need them."""
+"""The rules of docs/architecture.md hold, and heavy libraries load only where they are needed."""
 
 import ast
 import re
 import subprocess
 import sys
 import tomllib
+from collections import Counter
 from functools import cache
 from importlib.metadata import packages_distributions
+from itertools import repeat
 from pathlib import Path
 
 import pytest
+
+from crenel.engine.model.backends import BACKENDS
 
 ROOT = Path(__file__).parents[1]
 
 
 @cache
-def import_statements(file):
-    nodes = ast.walk(ast.parse(file.read_text()))
-    return [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
+def nodes_of(file):
+    return [*ast.walk(ast.parse(file.read_text()))]
+
+
+def nodes():
+    for file in (
+        file for top in ("app", "engine", "widgets") for file in (ROOT / top).rglob("*.py")
+    ):
+        yield from zip(repeat(str(file.relative_to(ROOT))), nodes_of(file))
 
 
 def imports(folder):
     for file in (ROOT / folder).rglob("*.py"):
         package = file.relative_to(ROOT).parent.parts
-        for node in import_statements(file):
+        for node in nodes_of(file):
             if isinstance(node, ast.Import):
                 yield from (alias.name for alias in node.names)
-            else:
+            elif isinstance(node, ast.ImportFrom):
                 base = package[: len(package) + 1 - node.level] if node.level else ()
                 module = [*base, *filter(None, [node.module])]
                 yield from (".".join([*module, alias.name]) for alias in node.names)
@@ -70,6 +80,46 @@ def test_a_package_imports_only_those_above_it(package):
     allowed = engine_order()[: engine_order().index(package) + 1]
     used = (name.split(".") for name in imports(f"engine/{package}"))
     assert {parts[1] for parts in used if parts[0] == "engine"} <= set(allowed)
+
+
+def test_one_module_forks_on_the_host():
+    calls = ("fork", "posix_spawn", "closerange")
+    found = {
+        file
+        for file, node in nodes()
+        if getattr(node, "attr", "") in calls and ast.unparse(node.value) == "os"
+    }
+    assert {file for file in found if not file.startswith("engine/guest/")} == {
+        "engine/process/spawn.py"
+    }
+
+
+def test_nothing_compares_with_a_back_ends_name():
+    compared = (
+        (file, node) for file, node in nodes() if isinstance(node, ast.Compare | ast.MatchValue)
+    )
+    found = {
+        file
+        for file, node in compared
+        for part in ast.walk(node)
+        if isinstance(part, ast.Constant) and part.value in BACKENDS
+    }
+    assert found == set()
+
+
+def test_a_public_class_name_means_one_thing():
+    names = Counter(
+        node.name if isinstance(node, ast.ClassDef) else node.name.id
+        for _, node in nodes()
+        if isinstance(node, ast.ClassDef | ast.TypeAlias)
+    )
+    assert [name for name, count in names.items() if count > 1 and name[0] != "_"] == []
+
+
+def test_init_starts_without_typing():
+    code = f"import sys; sys.path.append('{ROOT}/engine'); import guest.relay; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-I", "-S", "-c", code], text=True).split()
+    assert {"typing", "dataclasses"}.isdisjoint(loaded)
 
 
 def test_a_run_with_no_traffic_leaves_certificates_to_a_child():
