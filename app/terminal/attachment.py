@@ -52,7 +52,7 @@ class Attachment:
         try:
             self._take_keyboard()
             if self._screen and not self._owner:
-                self._job.tell(protocol.Signal(name="SIGCONT"))
+                self._job.tell(protocol.SendSignal(name="SIGCONT"))
                 self._job.redraw(force=True)
             self._take_frames()
             while not self._exit_report and not self._inputs.detached:

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from ...engine.control import client
 from ...engine.guest.message import Message
-from ...engine.guest.protocol import Resize, Signal
+from ...engine.guest.protocol import Resize, SendSignal
 from ...engine.util.errors import CrenelError
 from .input_forwarder import in_foreground, is_free
 from .screen import Screen
@@ -114,7 +114,7 @@ class Job:
     def _signal(self, number: int) -> None:
         if number == signal.SIGINT:
             self._interrupted = os.getpid()
-        self.tell(Signal(name=signal.Signals(number).name))
+        self.tell(SendSignal(name=signal.Signals(number).name))
 
     def _resize(self, narrower: int = 0) -> None:
         if self._screen:

@@ -59,7 +59,7 @@ class Status(TypedDict):
     counts: Counts
 
 
-# A client sends one of these, or init's `Signal`, `Resize` or `PollReader`.
+# A client sends one of these, or init's `SendSignal`, `Resize` or `PollReader`.
 
 
 class GetStatus(Message):

@@ -10,7 +10,7 @@ from . import cgroup, file_handler, privileges, seccomp
 from .channel import MessageChannel
 from .job import Streams
 from .message import Failed, Handover
-from .protocol import Done, Launch, Tracing
+from .protocol import Done, LaunchCommand, Tracing
 
 NOT_FOUND, NOT_EXECUTABLE, CRENEL_FAILED = 127, 126, 125
 
@@ -36,7 +36,7 @@ class CommandProcess:
             self._channel.send(Done())
 
 
-def fork_command(launch: Launch) -> CommandProcess:
+def fork_command(launch: LaunchCommand) -> CommandProcess:
     streams = Streams(launch.terminal)
     ours, theirs = map(MessageChannel, socket.socketpair())
     if not (pid := os.fork()):
@@ -54,7 +54,7 @@ def fork_command(launch: Launch) -> CommandProcess:
     return CommandProcess(pid, streams, ours, report)
 
 
-def _run(launch: Launch, streams: Streams, init: MessageChannel) -> int:
+def _run(launch: LaunchCommand, streams: Streams, init: MessageChannel) -> int:
     streams.adopt()
     for number in set(signal.Signals) - {signal.SIGKILL, signal.SIGSTOP}:
         signal.signal(number, signal.SIG_DFL)

@@ -37,7 +37,7 @@ def main() -> None:
 
 def run(channel: MessageChannel) -> None:
     with suppress(EOFError, ConnectionError):
-        while not isinstance(request := channel.receive(), protocol.Launch):
+        while not isinstance(request := channel.receive(), protocol.LaunchCommand):
             channel.send(probes.answer(request))
         try:
             init = _launch(channel, request)
@@ -47,7 +47,7 @@ def run(channel: MessageChannel) -> None:
             init.serve()
 
 
-def _launch(channel: MessageChannel, launch: protocol.Launch) -> "Init":
+def _launch(channel: MessageChannel, launch: protocol.LaunchCommand) -> "Init":
     """Starts the command, once init can serve it and the supervisor has its streams."""
     privileges.become(*probes.user(launch.users_file, launch.uid, launch.gid))
     command = fork_command(launch)
@@ -81,7 +81,7 @@ def _open_channel(address: str) -> MessageChannel:
 
 class Init:
     def __init__(
-        self, channel: MessageChannel, launch: protocol.Launch, command: CommandProcess
+        self, channel: MessageChannel, launch: protocol.LaunchCommand, command: CommandProcess
     ) -> None:
         self._channel, self._launch, self._command = channel, launch, command
         self._job = JobControl(command.pid)
@@ -128,7 +128,7 @@ class Init:
 
     def _handle(self, request: Message) -> None:
         match request:
-            case protocol.Signal():
+            case protocol.SendSignal():
                 self._job.signal(request.name)
             case protocol.PollReader() if is_reading():
                 self._channel.send(protocol.Reading())

@@ -75,7 +75,7 @@ class Tracing(Message):
     """Each one's target and source."""
 
 
-class Launch(Message):
+class LaunchCommand(Message):
     """Starts the command. It is answered by `Launched` or `Failed`."""
 
     argv: list[str]
@@ -98,7 +98,7 @@ class Launched(Handover):
     outputs: list[str]
 
 
-class Signal(Message):
+class SendSignal(Message):
     name: str
 
 

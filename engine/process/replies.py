@@ -7,7 +7,7 @@ from ..guest.message import Failed, Message
 from ..util.errors import CrenelError
 
 
-class Progress(Message):
+class StartProgress(Message):
     """Holds a line for the user, about a start that takes long."""
 
     text: str

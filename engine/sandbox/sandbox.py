@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 
 from ..config.settings import SandboxSettings
 from ..credentials.git_helper import git_helpers
-from ..guest.protocol import Launch, Launched, Terminal
+from ..guest.protocol import LaunchCommand, Launched, Terminal
 from ..model import guest_paths
 from ..model.backends import BACKENDS
 from ..model.mount import Mount
@@ -87,7 +87,7 @@ class Sandbox:
             self.connect()
 
     def launch(self, terminal: Terminal | None) -> CommandStreams:
-        request = Launch(
+        request = LaunchCommand(
             argv=self.command,
             env=self.environment,
             cwd=str(self._settings.project.workspace),

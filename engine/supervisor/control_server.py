@@ -89,7 +89,7 @@ class ControlServer:
                 return self._console.close_output(request.stream)
             case protocol.Resize():
                 return self._console.resize(request)
-            case protocol.Signal() | protocol.PollReader():
+            case protocol.SendSignal() | protocol.PollReader():
                 return self._init.tell(request)
             case _:
                 raise TypeError(type(request).__name__)

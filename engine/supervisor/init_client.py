@@ -62,8 +62,8 @@ class InitClient:
         return is_running
 
     def stop(self, first: str = "SIGTERM") -> None:
-        self.tell(protocol.Signal(name=first))
-        asyncio.get_running_loop().call_later(GRACE, self.tell, protocol.Signal(name="SIGKILL"))
+        self.tell(protocol.SendSignal(name=first))
+        asyncio.get_running_loop().call_later(GRACE, self.tell, protocol.SendSignal(name="SIGKILL"))
 
     def fail_run(self, reason: str) -> None:
         """Ends the run as Crenel's own failure."""

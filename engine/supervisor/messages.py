@@ -1,6 +1,6 @@
 """Declares the messages between a supervisor and the command that started it, in their order.
 
-The supervisor may also send `Progress` and `Failed`.
+The supervisor may also send `StartProgress` and `Failed`.
 """
 
 from ..guest.message import Message
@@ -13,7 +13,7 @@ class SandboxReady(Message):
     """Lines for the banner."""
 
 
-class Begin(Message):
+class StartCommand(Message):
     detached: bool
 
 

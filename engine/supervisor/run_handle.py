@@ -14,9 +14,9 @@ from ..guest.channel import MessageChannel
 from ..guest.message import Message
 from ..guest.protocol import Terminal
 from ..process import spawn
-from ..process.replies import Progress, expect, unexpected
+from ..process.replies import StartProgress, expect, unexpected
 from . import startup
-from .messages import Begin, Detach, Running, SandboxReady
+from .messages import Detach, Running, SandboxReady, StartCommand
 
 _DIED = "the run's supervisor died while it was starting"
 
@@ -28,7 +28,7 @@ class RunHandle(NamedTuple):
 
     def begin(self, *, detached: bool = False) -> None:
         """Starts the command, and returns once it is running."""
-        self.channel.send(Begin(detached=detached))
+        self.channel.send(StartCommand(detached=detached))
         expect(self.channel, Running, _DIED)
 
     def detach(self) -> None:
@@ -42,7 +42,7 @@ def start_run(
     """Starts a run, and returns once its sandbox is ready. The command waits for `begin`."""
 
     def meanwhile(message: Message) -> None:
-        say(message.text) if isinstance(message, Progress) else unexpected(message)
+        say(message.text) if isinstance(message, StartProgress) else unexpected(message)
 
     run_id = os.urandom(16).hex()
     work = partial(startup.main, settings, terminal, run_id)

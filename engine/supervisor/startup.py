@@ -18,7 +18,7 @@ from ..guest.protocol import Terminal
 from ..housekeeping import run_locks
 from ..process import descriptors, spawn
 from ..process.imports import frozen_imports
-from ..process.replies import Progress
+from ..process.replies import StartProgress
 from ..util import paths
 from ..util.errors import CrenelError
 from ..workspace.monitor_process import start_monitor
@@ -30,7 +30,7 @@ def main(settings: Settings, terminal: Terminal | None, run_id: str, owner: Mess
     """Starts the run and supervises it. `owner` leads to the command that asked for the run."""
 
     def say(text: str) -> None:
-        owner.send(Progress(text=text))
+        owner.send(StartProgress(text=text))
 
     sandbox = None
     try:

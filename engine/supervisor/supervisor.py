@@ -34,7 +34,7 @@ from .console import Console
 from .control_server import ControlServer
 from .init_client import InitClient
 from .keys import Keys
-from .messages import Begin, Running, SandboxReady
+from .messages import Running, SandboxReady, StartCommand
 from .proxy_listener import ProxyListener
 from .recording import phase, record_live
 from .sandbox_events import SandboxEvents
@@ -143,7 +143,9 @@ class Supervisor:
         loop.add_reader(self._owner.socket, arrived.set)
         await arrived.wait()
         loop.remove_reader(self._owner.socket)
-        return expect(self._owner, Begin, "the run was given up before its command began").detached
+        return expect(
+            self._owner, StartCommand, "the run was given up before its command began"
+        ).detached
 
     def _owner_left(self) -> None:
         asyncio.get_running_loop().remove_reader(self._owner.socket)

@@ -1,6 +1,6 @@
 """Declares the messages between a supervisor and its workspace monitor, in their order of use.
 
-The monitor also sends `Progress`, `Failed`, and any event for the record.
+The monitor also sends `StartProgress`, `Failed`, and any event for the record.
 """
 
 from ..guest.message import Handover, Message

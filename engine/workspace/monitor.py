@@ -15,7 +15,7 @@ from collections.abc import Generator
 from contextlib import contextmanager, suppress
 
 from ..guest.channel import READ_SIZE, MessageChannel
-from ..process.replies import Progress, unexpected
+from ..process.replies import StartProgress, unexpected
 from ..record import events
 from ..util.errors import CrenelError
 from . import messages, watcher
@@ -74,7 +74,7 @@ class Monitor:
         git_dirs = [*map(str, workspace.repositories.git_dirs)]
         config = workspace.guard.system_config
         self._send(messages.GitPrepared(mounts=mounts, git_dirs=git_dirs, config=config))
-        workspace.prepare_checkpoints(lambda text: self._send(Progress(text=text)))
+        workspace.prepare_checkpoints(lambda text: self._send(StartProgress(text=text)))
         notes = [*workspace.repositories.notes, *workspace.guard.notes]
         self._send(messages.FirstCheckpointTaken(notes=notes))
         if workspace.store:  # Off the start's path, yet long before the kernel would write it.

@@ -12,7 +12,7 @@ from ..guest.channel import MessageChannel
 from ..guest.message import Failed, Message
 from ..model.mount import Mount
 from ..process import descriptors, spawn
-from ..process.replies import Progress, expect, unexpected
+from ..process.replies import StartProgress, expect, unexpected
 from ..record.events import RunEvent
 from ..util import paths
 from ..util.errors import CrenelError
@@ -55,7 +55,7 @@ class MonitorProcess:
         match message:
             case RunEvent():
                 self.early_events.append(message)
-            case Progress():
+            case StartProgress():
                 self._say(message.text)
             case _:
                 unexpected(message)

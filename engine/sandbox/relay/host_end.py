@@ -144,7 +144,7 @@ class HostEnd(Mux):
             if isinstance(request, Receipt):
                 self._reports.taken()
                 continue
-            if isinstance(request, protocol.Signal) and request.name == "SIGKILL":
+            if isinstance(request, protocol.SendSignal) and request.name == "SIGKILL":
                 signal.signal(signal.SIGALRM, self._give_up)
                 signal.alarm(signal.alarm(0) or KILL_TIMEOUT)
             self.send_message(request)

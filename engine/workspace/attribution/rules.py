@@ -13,10 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...guest.counters import DIRTIED, IDLE, RAN_ALONE, WROTE
+from ...guest.protocol import Period
 from ..checkpoints.changes import LAG, Author, Window
-
-type Period = tuple[float, float, int]
-"""A time in which a sandbox worked, with its level from `guest.counters`."""
 
 # That a sandbox ran tells nothing if it also ran in each of this many seconds before.
 STEADY = 3

@@ -6,9 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...guest.counters import IDLE
+from ...guest.protocol import Period
 from ...util.errors import CrenelError
 from ..private_folder import PrivateFolder
-from .rules import Activity, Period
+from .rules import Activity
 
 
 class SandboxActivity:

@@ -42,7 +42,7 @@ def test_each_broken_back_end_gets_its_fix(workspace, bubblewrap, tmp_path, monk
 def test_an_engine_with_no_image_is_not_tried(monkeypatch):
     """The engine's answer is a stand-in, since the tests' own engine has images."""
     monkeypatch.setattr(objects, "smallest_image", lambda: None)
-    (finding,) = smoke_test.docker()
+    (finding,) = smoke_test.try_backend("docker")
     assert finding.status == "skip" and "docker pull" in finding.fix
 
 

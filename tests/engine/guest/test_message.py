@@ -7,7 +7,7 @@ import pytest
 
 from crenel.engine.guest.channel import MessageChannel
 from crenel.engine.guest.message import Message, decode, encode
-from crenel.engine.guest.protocol import CommandLine, Dialled, ExecRefused, Exited, Launch
+from crenel.engine.guest.protocol import CommandLine, Dialled, ExecRefused, Exited, LaunchCommand
 
 
 def test_a_message_within_another_keeps_its_class_and_any_text():
@@ -19,7 +19,7 @@ def test_a_message_within_another_keeps_its_class_and_any_text():
 
 def test_a_variable_is_never_taken_for_a_message():
     env = {"kind": "Exited", "fds": "3", "@": "Exited"}
-    assert decode(encode(Launch(env=env))).env == env
+    assert decode(encode(LaunchCommand(env=env))).env == env
 
 
 def test_descriptors_arrive_with_their_own_message():

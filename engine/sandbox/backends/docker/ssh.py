@@ -20,7 +20,7 @@ from ....model.trusted_exec import TrustedExecutables
 # Nobody could answer a prompt, and a peer that falls silent must end the run.
 _OPTIONS = ("-T", "-oBatchMode=yes", "-oConnectTimeout=30", "-oServerAliveInterval=15")
 
-type Dial = Callable[[], socket.socket]
+type Connector = Callable[[], socket.socket]
 
 
 def ssh_client(url: str, version: str, trusted: TrustedExecutables | None) -> APIClient:
@@ -50,7 +50,7 @@ def ssh_client(url: str, version: str, trusted: TrustedExecutables | None) -> AP
 
 
 class _Connection(HTTPConnection):
-    def __init__(self, *arguments: Any, dial: Dial, **options: Any) -> None:
+    def __init__(self, *arguments: Any, dial: Connector, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._dial = dial
 
@@ -61,7 +61,7 @@ class _Connection(HTTPConnection):
 class _Adapter(UnixHTTPAdapter):
     """Sends all requests through one pool, since each new connection costs a login."""
 
-    def __init__(self, dial: Dial) -> None:
+    def __init__(self, dial: Connector) -> None:
         super().__init__("/ssh")
         self._pool: Any = HTTPConnectionPool("localhost", dial=dial)
         self._pool.ConnectionCls = _Connection
