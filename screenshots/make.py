@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory, gettempdir
 
 from crenel.app.dashboard.application import Dashboard
 from crenel.app.demo.hints import PACKAGES, PASTE
-from crenel.app.demo.scene import demo_run
+from crenel.app.demo.run import demo_run
 
 # A reader's pause, which also gives the time axis something to show.
 READING_SECONDS = 1.0

@@ -8,7 +8,7 @@ from ...engine.control.messages import Answer
 from ...engine.model.backends import BACKENDS
 from ..cli import dispatch
 from ..demo.mock_servers import PACKAGES
-from ..demo.scene import demo_run
+from ..demo.run import demo_run
 from ..messages import say
 from ..terminal.attachment import interactive
 from ..terminal.notifications import destination
