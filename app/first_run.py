@@ -7,7 +7,7 @@ from ..engine.config.policy_lines import Use
 from ..engine.config.remembered_rules import RememberedRules
 from ..engine.config.settings import Settings
 from ..engine.util import paths
-from .prompts import can_ask, confirm
+from .messages import can_ask, confirm
 
 
 def missing_fragment(settings: Settings) -> Use | None:

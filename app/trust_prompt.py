@@ -2,7 +2,7 @@
 
 from ..engine.config.trust import FILE_NAME, ProjectFile
 from ..engine.util.errors import CrenelError
-from .prompts import can_ask, confirm
+from .messages import can_ask, confirm
 
 ANY_VERSION = "any"
 

@@ -15,9 +15,8 @@ from ..engine.workspace.undo import describe, execute
 from ..engine.workspace.undo.log import OperationKind
 from ..engine.workspace.undo.plan import Plan
 from .change_options import json_path
-from .messages import say
+from .messages import can_ask, confirm, say
 from .output import add_output_option, print_json, print_lines
-from .prompts import can_ask, confirm
 
 # More paths than this would push the question's subject off the screen.
 LISTED = 20

@@ -12,9 +12,8 @@ from ...engine.util.clock import local_time
 from ...engine.util.disk_usage import disk_use, size
 from ...engine.util.errors import CrenelError
 from ...engine.util.text import counted
-from ..messages import say
+from ..messages import can_ask, confirm, say
 from ..output import add_output_option, print_json, print_table
-from ..prompts import can_ask, confirm
 from .logs_prune import clean_up_after_crashes
 
 

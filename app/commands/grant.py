@@ -8,15 +8,14 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from typing import NoReturn
 
+from ...engine.agents.agent import Service
 from ...engine.credentials import grant as checks
 from ...engine.credentials import store
 from ...engine.credentials.grant import Grant
 from ...engine.credentials.services import BUILT_IN, command_to_grant
-from ...engine.model.service import Service
 from ...engine.util.clock import timestamp
 from ...engine.util.errors import CrenelError
-from ..messages import say
-from ..prompts import can_ask
+from ..messages import can_ask, say
 
 # A pipe that is silent for this many seconds may be one that nobody will write to.
 SILENT_PIPE = 2

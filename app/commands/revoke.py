@@ -5,8 +5,7 @@ from argparse import ArgumentParser, Namespace
 from ...engine.credentials import store
 from ...engine.credentials.grant import checked_name
 from ...engine.util.errors import CrenelError
-from ..messages import say
-from ..prompts import can_ask
+from ..messages import can_ask, say
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from ...engine.config.trust import FILE_NAME, ProjectFile
 from ...engine.util.errors import CrenelError
-from ..messages import say
-from ..prompts import can_ask, confirm
+from ..messages import can_ask, confirm, say
 from ..trust_prompt import review
 
 

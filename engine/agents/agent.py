@@ -4,7 +4,15 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from ..model.service import Service
+
+class Service(NamedTuple):
+    """Says where one kind of secret goes, so that `crenel grant` needs only a name."""
+
+    hosts: tuple[str, ...]
+    variables: tuple[str, ...]
+    header: str = "Authorization"
+    prefix: str = ""
+    """How the secrets of this kind begin."""
 
 
 class SettingsFolder(NamedTuple):

@@ -6,8 +6,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path, PurePath
 
-from ..model.service import Service
-from .agent import Agent, SettingsFolder
+from .agent import Agent, Service, SettingsFolder
 
 # A subscription's token, from `claude setup-token`.
 _TOKEN_VARIABLE = "CLAUDE_CODE_OAUTH_TOKEN"

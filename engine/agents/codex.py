@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from ..model.service import Service
-from .agent import Agent, SettingsFolder
+from .agent import Agent, Service, SettingsFolder
 
 AGENT = Agent(
     name="codex",

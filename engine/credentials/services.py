@@ -1,7 +1,7 @@
 """Lists the services that can be granted by their name alone."""
 
+from ..agents.agent import Service
 from ..agents.registry import AGENTS
-from ..model.service import Service
 
 _GITHUB_HOSTS = (
     "github.com",
