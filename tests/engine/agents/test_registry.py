@@ -11,9 +11,8 @@ from support.terminal import Terminal
 
 CRENEL_WITH_ROBIN = """
 from pathlib import Path
-from crenel.engine.agents.agent import Agent, SettingsFolder
+from crenel.engine.agents.agent import Agent, Service, SettingsFolder
 from crenel.engine.agents.registry import AGENTS
-from crenel.engine.model.service import Service
 
 AGENTS["robin"] = Agent(
     name="robin",
