@@ -38,7 +38,7 @@ class Agent(NamedTuple):
     """The command that installs it in the Dockerfile of `crenel init`, whose image has Node."""
     folders: tuple[SettingsFolder, ...] = ()
     secret_keys: tuple[str, ...] = ()
-    """Its settings that hold or fetch secrets. `--bring` leaves them out at any depth."""
+    """Its settings that hold or fetch secrets. `--bring` leaves them out of every agent's."""
     host_keys: tuple[str, ...] = ()
     """Its top-level settings that cannot work in a sandbox. `--bring` leaves them out."""
     services: Mapping[str, list[Service]] = {}

@@ -15,12 +15,15 @@ from ..util.text import counted
 from ..util.text_files import read_bytes
 from .agent import Agent
 from .home import write_in_home
+from .registry import AGENTS
 
 # Far more than anyone's instructions and skills, and still copied in about a second.
 MOST_FILES = 5000
 MOST_BYTES = 64 * 1024 * 1024
-# Left out of any agent's settings, at any depth, whatever their values look like.
-_SECRET_KEYS = ("env", "headers", "http_headers", "query_params", "auth", "bearer_token")
+# Left out of any agent's settings, at any depth, whatever their values look like. Each agent's
+# own keys count for all, since people paste settings from one agent into another.
+_SECRET_KEYS = {"env", "headers", "http_headers", "query_params", "auth", "bearer_token"}
+_SECRET_KEYS |= {key for agent in AGENTS.values() for key in agent.secret_keys}
 _FORMATS: dict[str, tuple[Callable[[str], Any], Callable[[Any], str]]] = {
     ".json": (json.loads, lambda settings: json.dumps(settings, indent=2) + "\n"),
     ".toml": (tomllib.loads, tomli_w.dumps),
@@ -33,7 +36,6 @@ class SettingsImporter:
     def __init__(self, agent: Agent, home: Path, redactor: Redactor) -> None:
         self._agent, self._home, self._redactor = agent, home, redactor
         self._settings_files = {PurePath(f.name, f.settings_file) for f in agent.folders}
-        self._secret_keys = {*_SECRET_KEYS, *agent.secret_keys}
         self._seen = self._files = self._bytes = 0
         self._omitted: list[str] = []
 
@@ -100,7 +102,7 @@ class SettingsImporter:
 
     def _members(self, table: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         for key, value in table.items():
-            if key in self._secret_keys or key != self._redactor.text(key):
+            if key in _SECRET_KEYS or key != self._redactor.text(key):
                 self._omitted.append(self._redactor.text(key))
             elif isinstance(value, dict | list):
                 yield key, self._within(value)

@@ -2,6 +2,7 @@ import json
 import tomllib
 
 import pytest
+import tomli_w
 
 from crenel.engine.agents.claude import skip_onboarding
 from crenel.engine.agents.registry import AGENTS
@@ -72,6 +73,22 @@ def test_codex_keeps_its_model_and_servers(own, home):
     assert config == {"model": "o", "mcp_servers": servers}
     names = {file.name for file in home.rglob("*") if file.is_file()}
     assert names == {"AGENTS.md", "SKILL.md", "config.toml"}
+
+
+@pytest.mark.parametrize(
+    ("agent", "name", "write", "parse"),
+    [
+        ("claude", ".claude/settings.json", json.dumps, json.loads),
+        ("codex", ".codex/config.toml", tomli_w.dumps, tomllib.loads),
+    ],
+)
+def test_every_agents_secret_keys_are_left_out_at_any_depth(own, home, agent, name, write, parse):
+    keys = """env headers http_headers query_params auth bearer_token set experimental_bearer_token
+        apiKeyHelper awsAuthRefresh awsCredentialExport gcpAuthRefresh otelHeadersHelper"""
+    secrets = {key: {"plain": "words"} for key in keys.split()}
+    own(name, write({"model": "o", **secrets, "servers": [{"port": 1, **secrets}]}))
+    SettingsImporter(AGENTS[agent], home, Redactor()).run()
+    assert parse((home / name).read_text()) == {"model": "o", "servers": [{"port": 1}]}
 
 
 def test_a_hook_keeps_its_command_without_the_secret(own, home):
