@@ -20,8 +20,8 @@ from pathlib import Path
 import docker
 
 from crenel.engine.audit.verify import verify_run
-from crenel.engine.housekeeping.run_locks import UNCLAIMED_SECONDS
-from crenel.engine.sandbox.backends.docker.objects import LABEL
+from crenel.engine.housekeeping.orphans import UNCLAIMED_SECONDS
+from crenel.engine.sandbox.backends.docker.engine import LABEL
 from crenel.engine.util import paths
 from support.fixtures import CRENEL
 

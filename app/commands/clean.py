@@ -47,7 +47,7 @@ def main(args: Namespace) -> int:
 def _clean_volumes(*, dry_run: bool) -> None:
     if not used_marker.noted():
         return
-    from ...engine.sandbox.backends.docker.objects import remove_volumes, unused_volumes
+    from ...engine.sandbox.backends.docker.engine import remove_volumes, unused_volumes
 
     try:
         names = unused_volumes() if dry_run else remove_volumes(unused_volumes())

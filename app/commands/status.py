@@ -69,7 +69,7 @@ def _disk_use() -> dict[str, int | None]:
 
 
 def _images() -> int | None:
-    from ...engine.sandbox.backends.docker.objects import built_image_sizes
+    from ...engine.sandbox.backends.docker.engine import built_image_sizes
 
     try:
         return sum(built_image_sizes())

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from textual.app import App
 
-from ...engine.control import client, frames
+from ...engine.control import client, messages
 from ...engine.control.messages import Attach
 from ...engine.process.spawn import SELF_ARGV
 from ...engine.record.runs import Run
@@ -29,8 +29,8 @@ def has_terminal(run: Run) -> bool:
     """Returns whether the run has a terminal. Without one, no key detaches from it again."""
     with client.open_request(run.id, Attach(person=False)) as connection:
         connection.settimeout(client.REPLY_TIMEOUT)
-        greeting = next(frames.unpack(bytearray(connection.recv(1 << 16))), None)
-    return isinstance(greeting, frames.Attached) and bool(greeting.terminal)
+        greeting = next(messages.unpack(bytearray(connection.recv(1 << 16))), None)
+    return isinstance(greeting, messages.Attached) and bool(greeting.terminal)
 
 
 def destroy(run: Run) -> str:

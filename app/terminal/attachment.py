@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable
 from contextlib import suppress
 
-from ...engine.control import client, frames
+from ...engine.control import client, messages
 from ...engine.control.messages import Attach, CloseOutput, Question
 from ...engine.control.summary import ExitReport
 from ...engine.guest import protocol
@@ -14,9 +14,8 @@ from ...engine.record.schema import Stream
 from ...engine.util.errors import CrenelError
 from ..messages import say
 from . import keys, modes, notifications, report
-from .input_forwarder import READ_SIZE, in_foreground
-from .inputs import Inputs
-from .job import Job
+from .inputs import READ_SIZE, Inputs
+from .job import Job, in_foreground
 from .screen import Screen, write_all
 
 _FDS = {"stdout": 1, "stderr": 2}
@@ -33,7 +32,9 @@ class Attachment:
         person = os.isatty(0) and os.isatty(2)
         self._output = client.open_request(run_id, Attach(person=person))
         self._received = bytearray(self._output.recv(READ_SIZE))
-        if not isinstance(attached := next(frames.unpack(self._received), None), frames.Attached):
+        if not isinstance(
+            attached := next(messages.unpack(self._received), None), messages.Attached
+        ):
             raise client.NotRunning(run_id)
         self._drawn = attached.terminal or "stdout"
         self.has_terminal = bool(attached.terminal)
@@ -100,11 +101,11 @@ class Attachment:
         self._take_frames()
 
     def _take_frames(self) -> None:
-        for frame in frames.unpack(self._received):
+        for frame in messages.unpack(self._received):
             match frame:
                 case (stream, output):
                     self._show(stream, output)
-                case frames.CaughtUp():
+                case messages.CaughtUp():
                     if self._screen and self._backlog:
                         self._screen.show(modes.for_replay(self._backlog))
                     self._backlog = None
@@ -115,9 +116,9 @@ class Attachment:
                     self._inputs.give_line()
                 case protocol.Stopped():
                     self._job.stopped()
-                case frames.ApprovalWaiting():
+                case messages.ApprovalWaiting():
                     self._notify(frame.question)
-                case frames.RunEnded():
+                case messages.RunEnded():
                     self._exit_report = frame.report
                 case _:
                     pass

@@ -1,20 +1,60 @@
-"""Decides when stdin and the keyboard are read for a run's command, and acts on the hotkeys."""
+"""Passes stdin and the keyboard to a run's command as fast as it reads, and acts on hotkeys."""
 
 import os
+import select
 import socket
 import time
 from collections.abc import Container
+from contextlib import suppress
 
+from ...engine.control import client
+from ...engine.control.messages import SendInput
 from ...engine.guest.protocol import PollReader
 from . import keys
-from .input_forwarder import InputForwarder, is_free
-from .job import Job
+from .job import Job, is_free
 from .screen import Screen
+
+READ_SIZE = 1 << 18
 
 # How often to look whether the terminal has come back from the shell, or from a pager.
 TERMINAL_POLL = 0.2
 
 _END_OF_FILE = b"\x04"
+
+
+class InputForwarder:
+    def __init__(self, run_id: str, fd: int, *, keys: bool, then_close: bool = False) -> None:
+        self.fd = fd
+        self.socket: socket.socket | None = client.open_request(
+            run_id, SendInput(keys=keys, then_close=then_close)
+        )
+        self.socket.setblocking(False)
+        self.unsent = b""
+
+    @property
+    def wants_input(self) -> bool:
+        return bool(self.socket) and not self.unsent
+
+    def read(self) -> bytes | None:
+        """Returns the input that is ready: empty at its end, None if another reader took it."""
+        with suppress(OSError):  # A closed terminal, or no stdin at all.
+            return os.read(self.fd, READ_SIZE) if select.select([self.fd], [], [], 0)[0] else None
+        return b""
+
+    def send(self, data: bytes = b"") -> None:
+        self.unsent += data
+        try:
+            if self.socket and self.unsent:
+                self.unsent = self.unsent[self.socket.send(self.unsent) :]
+        except BlockingIOError:
+            pass
+        except ConnectionError:
+            self.close()
+
+    def close(self) -> None:
+        if self.socket:
+            self.socket.close()
+        self.socket, self.unsent = None, b""
 
 
 class Inputs:

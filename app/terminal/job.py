@@ -3,15 +3,16 @@
 import os
 import signal
 import sys
+import termios
 import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from ...engine.control import client
-from ...engine.guest.message import Message
+from ...engine.guest.channel import Message
+from ...engine.guest.job import in_line_mode
 from ...engine.guest.protocol import Resize, SendSignal
 from ...engine.util.errors import CrenelError
-from .input_forwarder import in_foreground, is_free
 from .screen import Screen
 
 # Time for a program to see one window size before the next arrives.
@@ -120,6 +121,22 @@ class Job:
         if self._screen:
             columns, rows = os.get_terminal_size(self._screen.fd)
             self.tell(Resize(rows=rows, columns=max(0, columns - narrower)))
+
+
+def in_foreground(fd: int) -> bool:
+    """Returns whether this job is in the foreground. Reading from the background would stop it."""
+    try:
+        return os.tcgetpgrp(fd) == os.getpgrp()
+    except OSError:
+        return True
+
+
+def is_free(fd: int) -> bool:
+    """Returns whether `fd` may be read: not in the background, nor while a pager or a password
+    prompt of the same pipeline takes keys."""
+    with suppress(OSError, termios.error):  # Not this job's terminal, or not any more.
+        return os.tcgetpgrp(fd) == os.getpgrp() and in_line_mode(fd)
+    return True
 
 
 def _handle(number: int, handler: Callable[[int], None]) -> None:

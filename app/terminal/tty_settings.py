@@ -5,7 +5,7 @@ import termios
 import tty
 from contextlib import suppress
 
-from ...engine.guest.line_mode import in_line_mode
+from ...engine.guest.job import in_line_mode
 from ...engine.guest.protocol import Terminal
 
 _KEYS = ("VINTR", "VQUIT", "VERASE", "VWERASE", "VKILL", "VEOF", "VSUSP")

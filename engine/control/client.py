@@ -8,7 +8,7 @@ import socket
 from collections.abc import AsyncGenerator
 from typing import Any
 
-from ..guest.message import Failed, Message, decode, encode
+from ..guest.channel import Failed, Message, decode, encode
 from ..guest.protocol import Period
 from ..util.errors import CrenelError
 from . import messages, sockets

@@ -1,14 +1,20 @@
 """Declares what clients ask of a live run's supervisor, and what it tells them."""
 
+import struct
+from collections.abc import Iterator
 from typing import Any, Literal, NotRequired, TypedDict
 
-from ..guest.message import Message
+from ..guest.channel import Message, decode, encode, take_frames
 from ..policy.request import Request, RequestKind
 from ..record.exchange import InFlight
 from ..record.schema import Counts, Stream
+from .summary import ExitReport
 
 type Scope = Literal["once", "run", "always"]
 type AppliesTo = Literal["host", "wildcard", "path"]
+
+# The descriptor that the output was written to, or 0 for a message; and the payload's size.
+_HEADER = struct.Struct("!BI")
 
 
 class Question(TypedDict):
@@ -62,8 +68,7 @@ class Status(TypedDict):
 # A client sends one of these, or init's `SendSignal`, `Resize` or `PollReader`.
 
 
-class GetStatus(Message):
-    pass
+class GetStatus(Message): ...
 
 
 class WatchStatus(Message):
@@ -74,12 +79,10 @@ class GiveAnswer(Message):
     answer: Answer
 
 
-class UndoAnswer(Message):
-    pass
+class UndoAnswer(Message): ...
 
 
-class StopRun(Message):
-    pass
+class StopRun(Message): ...
 
 
 class GetWorkSince(Message):
@@ -91,7 +94,7 @@ class CloseOutput(Message):
 
 
 class Attach(Message):
-    """Asks for the command's output, which then follows as `frames`."""
+    """Asks for the command's output, which then follows in frames."""
 
     person: bool
     """Whether someone is at this client who can answer a pending approval."""
@@ -107,3 +110,42 @@ class SendInput(Message):
 
 class Reply(Message):
     result: Any
+
+
+# An attached client gets frames: output, these messages, and init's `LineMode`, `Reading` and
+# `Stopped`.
+
+
+class Attached(Message):
+    """Comes first."""
+
+    terminal: Stream | None
+    """The stream that is the command's terminal."""
+
+
+class CaughtUp(Message):
+    """Says that the output before it was written before the client came."""
+
+
+class ApprovalWaiting(Message):
+    question: Question
+
+
+class RunEnded(Message):
+    """Comes last."""
+
+    report: ExitReport
+
+
+def pack_output(stream: Stream, data: bytes) -> bytes:
+    return _HEADER.pack(1 if stream == "stdout" else 2, len(data)) + data
+
+
+def pack(message: Message) -> bytes:
+    return _HEADER.pack(0, len(line := encode(message))) + line
+
+
+def unpack(received: bytearray) -> Iterator[Message | tuple[Stream, bytes]]:
+    """Takes each whole frame out of `received`."""
+    for (fd,), payload in take_frames(received, _HEADER):
+        yield ("stdout" if fd == 1 else "stderr", payload) if fd else decode(payload)

@@ -7,10 +7,9 @@ import socket
 from contextlib import suppress
 
 from . import cgroup, file_handler, privileges, seccomp
-from .channel import MessageChannel
+from .channel import Failed, Handover, Message, MessageChannel
 from .job import Streams
-from .message import Failed, Handover
-from .protocol import Done, LaunchCommand, Tracing
+from .protocol import LaunchCommand, Tracing
 
 NOT_FOUND, NOT_EXECUTABLE, CRENEL_FAILED = 127, 126, 125
 
@@ -19,6 +18,9 @@ class _Confined(Handover):
     """Brings the seccomp listener for the command's calls, if the kernel can report them."""
 
     landlocked: bool
+
+
+class _Release(Message): ...
 
 
 class CommandProcess:
@@ -33,7 +35,7 @@ class CommandProcess:
 
     def release(self) -> None:
         with self._channel.socket:
-            self._channel.send(Done())
+            self._channel.send(_Release())
 
 
 def fork_command(launch: LaunchCommand) -> CommandProcess:

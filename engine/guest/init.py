@@ -12,16 +12,14 @@ import time
 from contextlib import suppress
 
 from . import ca_environment, cgroup, network, privileges, probes, protocol, seccomp, syscalls
-from .channel import MessageChannel
+from .channel import Failed, Message, MessageChannel
 from .command import CommandProcess, fork_command
-from .connect_handler import ConnectHandler
+from .connect_handler import ConnectHandler, Redirector
 from .counters import Counters
 from .exec_handler import ExecHandler
 from .file_handler import FileHandler
 from .job import JobControl, is_reading
-from .message import Failed, Message
 from .process_tree import ProcessTree, shell_code
-from .redirect import Redirector
 from .unix_sockets import UnixSockets
 
 # Served without seccomp, for programs that ignore the proxy variables.
@@ -37,8 +35,9 @@ def main() -> None:
 
 def run(channel: MessageChannel) -> None:
     with suppress(EOFError, ConnectionError):
-        while not isinstance(request := channel.receive(), protocol.LaunchCommand):
-            channel.send(probes.answer(request))
+        while isinstance(request := channel.receive(), protocol.Inspect):
+            channel.send(probes.inspect(request.paths))
+        assert isinstance(request, protocol.LaunchCommand)
         try:
             init = _launch(channel, request)
         except OSError as error:

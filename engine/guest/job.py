@@ -14,6 +14,8 @@ from .protocol import Terminal
 
 _IUTF8 = 0o40000  # Backspace takes a whole character.
 
+_EDITING = termios.ICANON | termios.ECHO
+
 
 class Streams:
     """Opens the command's terminal and pipes."""
@@ -95,3 +97,8 @@ def is_reading() -> bool:
         finally:
             os._exit(isinstance(sys.exception(), BlockingIOError))
     return False
+
+
+def in_line_mode(terminal: int) -> bool:
+    """Returns whether lines are edited and echoed: not so for single keys or a password prompt."""
+    return termios.tcgetattr(terminal)[3] & _EDITING == _EDITING

@@ -3,20 +3,13 @@
 import os
 from contextlib import suppress
 
-from . import cgroup, protocol
-from .message import Message
+from . import cgroup
+from .protocol import Inspection
 
 
-def answer(request: Message) -> Message:
-    match request:
-        case protocol.GetLimits():
-            return protocol.LimitsInForce(limits=cgroup.in_force())
-        case protocol.GetUnmounted():
-            return protocol.Unmounted(paths=[*filter(_is_unmounted, request.paths)])
-        case protocol.GetInodes():
-            return protocol.Inodes(found=[*map(_inode, request.paths)])
-        case _:  # It was meant for the relay.
-            return protocol.Done()
+def inspect(paths: list[str]) -> Inspection:
+    unmounted = [*filter(_is_unmounted, paths)]
+    return Inspection(inodes=[*map(_inode, paths)], unmounted=unmounted, limits=cgroup.in_force())
 
 
 def user(own_file: str, uid: int, gid: int) -> tuple[int, int]:

@@ -1,6 +1,6 @@
 """Declares the messages between a supervisor and init, in the order in which a run uses them."""
 
-from .message import Handover, Message
+from .channel import Handover, Message
 
 type Period = tuple[float, float, int]
 """The start and end of some work in the sandbox, and its level as in `counters`."""
@@ -10,44 +10,20 @@ class InitReady(Handover):
     """Brings the sockets of `network.open_sockets`, or the namespace if init may not open them."""
 
 
-class GetLimits(Message):
-    """Asks for `LimitsInForce`."""
-
-
-class LimitsInForce(Message):
-    limits: dict[str, float | None]
-
-
-class GetInodes(Message):
-    """Asks for `Inodes`."""
+class Inspect(Message):
+    """Asks for an `Inspection`, before the command starts."""
 
     paths: list[str]
+    watch: bool = False
+    """Whether the relay is to end the run if the mount at one of these paths is lost."""
 
 
-class Inodes(Message):
-    found: list[list[int] | None]
+class Inspection(Message):
+    inodes: list[list[int] | None]
     """The device and inode number of each path that exists."""
-
-
-class GetUnmounted(Message):
-    """Asks for `Unmounted`."""
-
-    paths: list[str]
-
-
-class Unmounted(Message):
-    paths: list[str]
-    """Those that exist and are not mount points."""
-
-
-class WatchMounts(Message):
-    """Tells the relay to end the run if one of these mounts is lost. It is answered by `Done`."""
-
-    paths: list[str]
-
-
-class Done(Message):
-    pass
+    unmounted: list[str]
+    """The paths that exist and are not mount points."""
+    limits: dict[str, float | None]
 
 
 class Terminal(Message):
@@ -106,8 +82,7 @@ class PollReader(Message):
     """Asks for `Reading`, if the command waits for a line from its terminal."""
 
 
-class Reading(Message):
-    pass
+class Reading(Message): ...
 
 
 class Stopped(Message):
@@ -250,5 +225,4 @@ class DnsPacket(Message):
     """Both are the asker's."""
 
 
-class InitGone(Message):
-    pass
+class InitGone(Message): ...

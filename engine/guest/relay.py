@@ -15,11 +15,9 @@ from collections import deque
 from contextlib import suppress
 
 from . import init, network, privileges, protocol
-from .channel import MessageChannel
-from .line_mode import in_line_mode
-from .message import Handover, Message
-from .mux import CONNECTION_READ_SIZE, Mux
-from .mux_stream import READ, WRITE
+from .channel import Handover, Message, MessageChannel
+from .job import in_line_mode
+from .mux import CONNECTION_READ_SIZE, READ, WRITE, Mux
 from .probes import mount_id
 
 # Bounds the memory in streams at either end. Further connections wait in the listener's backlog.
@@ -85,7 +83,7 @@ class Relay(Mux):
         return 0
 
     def handle_message(self, message: Message) -> None:
-        if isinstance(message, protocol.WatchMounts):
+        if isinstance(message, protocol.Inspect) and message.watch:
             self._mounts.keep(message.paths)
         with suppress(OSError):
             if isinstance(message, protocol.DnsPacket):

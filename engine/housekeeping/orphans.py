@@ -1,9 +1,11 @@
-"""Removes the folders and containers that killed supervisors left behind.
+"""Tells the live folder of a run from one that a crash left, and removes what a crash left.
 
 A run has its live folder before anything else, and that folder is removed last. So it names all
 that can be left, and no container of another Crenel home is ever asked for.
 """
 
+import fcntl
+import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -13,15 +15,19 @@ from ..record import runs
 from ..record.metadata import modified
 from ..util import paths
 from ..util.errors import CrenelError
-from . import run_locks
 
 # How long a live folder is kept for the sake of an engine that does not answer.
 ENGINE_PATIENCE = 7 * 86400
 
+# Far longer than a supervisor takes from making its live folder to claiming it.
+UNCLAIMED_SECONDS = 180
+
+_CLAIMED = "claimed"
+
 
 def remove_all() -> int:
     """Removes what each crashed run left, and returns the number of those that it cleared up."""
-    return sum(map(_clear, run_locks.abandoned()))
+    return sum(map(_clear, abandoned()))
 
 
 def _clear(folder: Path) -> bool:
@@ -55,3 +61,27 @@ def _remove_sandbox(backend: str, folder: Path) -> bool:
     except CrenelError:
         return modified(folder) < time.time() - ENGINE_PATIENCE
     return True
+
+
+def claim_live_folder(run_id: str) -> None:
+    """Locks the live folder for as long as this process lives."""
+    folder = paths.make_private(paths.live_dir(run_id))
+    fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX)
+    (folder / _CLAIMED).touch()
+
+
+def abandoned() -> list[Path]:
+    """Returns the live folders that crashes left. It skips dot files, such as `.DS_Store`."""
+    return [folder for folder in paths.live_dir("").glob("[!.]*") if _is_abandoned(folder)]
+
+
+def _is_abandoned(folder: Path) -> bool:
+    """Returns whether the folder's supervisor has gone.
+
+    The mark and the record are made after the lock is taken, so they are looked for first. The
+    record stands in for a mark that went when the folder was half removed.
+    """
+    record = paths.run_dir(folder.name)
+    overdue = 0 < modified(folder) < time.time() - UNCLAIMED_SECONDS
+    claimed = os.path.lexists(folder / _CLAIMED) or os.path.lexists(record)
+    return (claimed or overdue) and not (runs.is_alive(folder) or runs.is_alive(record))

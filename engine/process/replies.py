@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 
-from ..guest.channel import MessageChannel
-from ..guest.message import Failed, Message
+from ..guest.channel import Failed, Message, MessageChannel
 from ..util.errors import CrenelError
 
 

@@ -8,6 +8,7 @@ process has looked a name up, its child may even crash within `fork` itself.
 import gc
 import os
 import pickle
+import resource
 import socket
 import sys
 from collections.abc import Callable
@@ -16,12 +17,14 @@ from functools import cache, partial
 from typing import Any
 
 from ..guest.channel import MessageChannel
-from . import descriptors
 
 SELF_ARGV = (sys.executable, "-I", "-m", "crenel.app")
 """Starts Crenel's own command line, isolated so that no workspace can lend it a module."""
 
 _BOOT = "import pickle, sys; pickle.load(sys.stdin.buffer)()"
+
+# On macOS the hard limit is infinite, and setrlimit(2) says to ask for no more than this.
+DARWIN_OPEN_MAX = 10240
 
 
 def fork(work: Callable[[], object], *keep: int) -> int:
@@ -106,7 +109,7 @@ def _run_child(work: Callable[[], object], keep: tuple[int, ...]) -> None:
     """
     try:
         null = os.open(os.devnull, os.O_RDWR)
-        for fd in descriptors.open_now():
+        for fd in _open_descriptors():
             if fd in keep:
                 os.set_inheritable(fd, False)
             elif fd != null:
@@ -118,3 +121,14 @@ def _run_child(work: Callable[[], object], keep: tuple[int, ...]) -> None:
 
 def _on_channel(work: Callable[[MessageChannel], object], fd: int) -> None:
     work(MessageChannel(socket.socket(fileno=fd)))
+
+
+def _open_descriptors() -> list[int]:
+    """Returns the open descriptors, plus one that served to list them and is closed again."""
+    return [*map(int, os.listdir("/proc/self/fd" if sys.platform == "linux" else "/dev/fd"))]
+
+
+def raise_fd_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = hard if sys.platform == "linux" else min(hard, DARWIN_OPEN_MAX)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))

@@ -4,7 +4,7 @@ import socket
 from asyncio import WriteTransport
 from contextlib import suppress
 
-from ..guest.mux_stream import RESET_ON_CLOSE
+from ..guest.mux import RESET_ON_CLOSE
 
 
 def reset(transport: WriteTransport) -> None:

@@ -6,7 +6,7 @@ An event is a message, so that the workspace monitor can send one for the superv
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NotRequired, TypedDict
 
-from ..guest.message import Message
+from ..guest.channel import Message
 from ..model.cause import ProcessName
 from .schema import DecisionTrace, Level, Source
 

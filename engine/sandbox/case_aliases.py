@@ -7,18 +7,17 @@ spelling one identity. A file has an entry for each spelling, and needs a mount 
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
 from ..guest.channel import MessageChannel
-from ..guest.protocol import Done, GetUnmounted, Unmounted, WatchMounts
 from ..model import guest_paths
 from ..model.mount import Mount
 from ..util.errors import CrenelError
 from ..workspace.files import within
 from ..workspace.monitor_process import GitMounts
-from .transport import ask
+from .transport import inspect
 
 # Each is a mount. Enough for .env and .env.local.
 SPELLING_LIMIT = 700
@@ -96,7 +95,7 @@ class CaseAliasMounts:
         Through the relay, the run also ends if a guard's mount is lost later.
         """
         if self._kept:
-            ask(init, WatchMounts(paths=[*map(str, (*self._kept, *self._more))]), Done)
+            inspect(init, (*self._kept, *self._more), watch=True)
         failed = self._failed(init, self._guards)
         for guard in failed:
             if not guard.best_effort:
@@ -116,8 +115,7 @@ class CaseAliasMounts:
             return []
         # The target comes last, since a folder keeps the spelling by which it was last found.
         ways = [[*guard.aliases, guard.mount.target] for guard in guards]
-        asked = [str(path) for paths in ways for path in paths]
-        unmounted = {*map(Path, ask(init, GetUnmounted(paths=asked), Unmounted).paths)}
+        unmounted = {*map(Path, inspect(init, chain(*ways)).unmounted)}
         return [
             guard._replace(aliases=[*filter(unmounted.__contains__, way)])
             for guard, way in zip(guards, ways, strict=True)

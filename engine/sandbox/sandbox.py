@@ -14,6 +14,7 @@ from ..guest.protocol import LaunchCommand, Launched, Terminal
 from ..model import guest_paths
 from ..model.backends import BACKENDS
 from ..model.mount import Mount
+from ..process.replies import expect
 from ..record.schema import Stream
 from ..util import paths
 from ..util.errors import CrenelError
@@ -23,7 +24,6 @@ from .backends.base import Backend, BackendUnavailable
 from .case_aliases import CaseAliasMounts
 from .environment import environment
 from .host_python import init_command
-from .transport import ask
 
 
 class CommandStreams(NamedTuple):
@@ -99,8 +99,9 @@ class Sandbox:
             terminal=terminal,
             tracing=fs_rules.tracing(self._settings),
         )
+        self.init.channel.send(request)
         try:
-            launched = ask(self.init.channel, request, Launched)
+            launched = expect(self.init.channel, Launched, "it ended while it was starting")
         except CrenelError as error:
             raise CrenelError(f"the sandbox cannot start the command: {error}") from None
         fds = iter(launched.fds)

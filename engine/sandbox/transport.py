@@ -1,10 +1,12 @@
 """Defines how a supervisor reaches init: by descriptors that init passes out, or by the relay."""
 
 import socket
+from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 from ..guest.channel import MessageChannel
-from ..guest.message import Message
+from ..guest.protocol import Inspect, Inspection
 from ..process.replies import expect
 
 # Far longer than a loaded machine takes to start a sandbox.
@@ -29,7 +31,7 @@ class HandshakeError(Exception):
     """Init ended or stayed silent. The argument is its error output, or its loader's."""
 
 
-def ask[M: Message](init: MessageChannel, request: Message, answer: type[M]) -> M:
-    """Sends init a request before the command starts, and returns its answer."""
-    init.send(request)
-    return expect(init, answer, "the sandbox ended while it was starting")
+def inspect(init: MessageChannel, paths: Iterable[Path] = (), *, watch: bool = False) -> Inspection:
+    """Asks init about paths and limits in the sandbox, before the command starts."""
+    init.send(Inspect(paths=[*map(str, paths)], watch=watch))
+    return expect(init, Inspection, "the sandbox ended while it was starting")

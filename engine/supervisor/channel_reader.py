@@ -4,8 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from ..guest.channel import MessageChannel
-from ..guest.message import Message
+from ..guest.channel import Message, MessageChannel
 
 # Seconds spent on messages in one turn of the loop.
 TURN = 0.002

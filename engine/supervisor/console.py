@@ -6,11 +6,11 @@ import termios
 from collections import defaultdict, deque
 from contextlib import suppress
 
-from ..control import frames
+from ..control import messages
 from ..control.messages import Question
 from ..control.summary import ExitReport
 from ..guest import protocol
-from ..guest.line_mode import in_line_mode
+from ..guest.job import in_line_mode
 from ..guest.protocol import Terminal
 from ..record.schema import Stream
 from ..record.writer import Recorder
@@ -51,7 +51,7 @@ class Console:
         self._typing: defaultdict[int | None, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._catching_up: asyncio.Task[None] | None = None
         init.subscribe(protocol.Stopped, self._stopped)
-        init.subscribe(protocol.Reading, lambda report: self._send(frames.pack(report)))
+        init.subscribe(protocol.Reading, lambda report: self._send(messages.pack(report)))
         init.subscribe(protocol.LineMode, lambda report: self._set_mode(report.on))
 
     def start(self, streams: CommandStreams, close_stdin: bool) -> None:
@@ -78,8 +78,8 @@ class Console:
     ) -> None:
         """Serves one client's output until it leaves. It sends a byte when it gets a keyboard."""
         writer.transport.set_write_buffer_limits(high=UNSENT_LIMIT // 2)
-        writer.write(frames.pack(frames.Attached(terminal=self._terminal_stream)))
-        writer.writelines([*self._backlog, self._mode_frame(), frames.pack(frames.CaughtUp())])
+        writer.write(messages.pack(messages.Attached(terminal=self._terminal_stream)))
+        writer.writelines([*self._backlog, self._mode_frame(), messages.pack(messages.CaughtUp())])
         self._clients[writer] = person
         try:
             while await reader.read(1):
@@ -115,7 +115,7 @@ class Console:
 
     def announce(self, question: Question) -> None:
         self._look_at_mode()
-        self._send(frames.pack(frames.ApprovalWaiting(question=question)))
+        self._send(messages.pack(messages.ApprovalWaiting(question=question)))
 
     def drain(self) -> None:
         """Reads and records what the command left in its pipes."""
@@ -126,13 +126,13 @@ class Console:
             self.close_output(stream)
 
     async def end(self, report: ExitReport) -> None:
-        self._send(frames.pack(frames.RunEnded(report=report)))
+        self._send(messages.pack(messages.RunEnded(report=report)))
         for writer in list(self._clients):
             writer.transport.set_write_buffer_limits(high=0)
         await self._flush_clients()
 
     def _stopped(self, report: protocol.Stopped) -> None:
-        asyncio.get_running_loop().call_later(STOP_NOTICE_DELAY, self._send, frames.pack(report))
+        asyncio.get_running_loop().call_later(STOP_NOTICE_DELAY, self._send, messages.pack(report))
 
     def _poll_mode(self) -> None:
         asyncio.get_running_loop().call_later(MODE_POLL, self._poll_mode)
@@ -150,7 +150,7 @@ class Console:
             self._send(self._mode_frame())
 
     def _mode_frame(self) -> bytes:
-        return frames.pack(protocol.LineMode(on=self._line_mode))
+        return messages.pack(protocol.LineMode(on=self._line_mode))
 
     def _pump(self, stream: Stream) -> bool:
         try:
@@ -165,7 +165,7 @@ class Console:
         if stream == self._terminal_stream:
             self._look_at_mode()  # Before the output, which may ask the terminal something.
         self._recorder.console(stream, data)
-        frame = frames.pack_output(stream, data)
+        frame = messages.pack_output(stream, data)
         self._remember(frame)
         self._send(frame)
         return True

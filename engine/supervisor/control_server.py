@@ -7,7 +7,7 @@ from ..approvals.authorizer import Authorizer
 from ..control import messages, sockets
 from ..control.messages import Status
 from ..guest import protocol
-from ..guest.message import Failed, Message, decode, encode
+from ..guest.channel import Failed, Message, decode, encode
 from ..record.writer import Recorder
 from ..util.errors import CrenelError
 from .console import Console

@@ -7,8 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..guest import protocol
-from ..guest.channel import MessageChannel
-from ..guest.message import Failed, Message
+from ..guest.channel import Failed, Message, MessageChannel
 from ..guest.network import BACKLOG
 from ..model.cause import Cause
 from ..process.replies import unexpected

@@ -3,7 +3,7 @@
 The supervisor may also send `StartProgress` and `Failed`.
 """
 
-from ..guest.message import Message
+from ..guest.channel import Message
 
 
 class SandboxReady(Message):
@@ -17,9 +17,7 @@ class StartCommand(Message):
     detached: bool
 
 
-class Running(Message):
-    pass
+class Running(Message): ...
 
 
-class Detach(Message):
-    pass
+class Detach(Message): ...

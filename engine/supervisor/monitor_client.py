@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from ..guest.message import Failed, Message
+from ..guest.channel import Failed, Message
 from ..process.replies import unexpected
 from ..record.events import FilesSummary, RunEvent
 from ..record.writer import Recorder

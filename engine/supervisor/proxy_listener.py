@@ -5,25 +5,19 @@ The sockets are bound before the command starts, so whatever comes early waits i
 
 import asyncio
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from ..approvals.authorizer import Authorizer
-from ..config.settings import NetworkSettings
 from ..guest.network import PROXY_PORT
 from ..guest.protocol import DatagramRefused
-from ..process.imports import frozen_imports
 from ..record import events
 from ..record.exchange import InFlight
 from ..record.writer import Recorder
 from .init_client import HostPort, InitClient
-from .keys import Keys
 
 if TYPE_CHECKING:
-    from ..credentials.runtime_secrets import Credential
-    from ..llm.observer import ModelObserver
     from ..proxy.server import Proxy
 
 # A command that lasts this long will probably make a request; a shorter one is spared the import.
@@ -37,26 +31,10 @@ DATAGRAM_LIMIT = 1000
 
 class ProxyListener:
     def __init__(
-        self,
-        settings: NetworkSettings,
-        authorizer: Authorizer,
-        recorder: Recorder,
-        keys: Keys,
-        init: InitClient,
-        parent_span: str,
-        credentials: "Sequence[Credential]",
-        models: "Callable[[], ModelObserver]",
+        self, make_proxy: "Callable[[], Proxy]", recorder: Recorder, init: InitClient
     ) -> None:
         self.on_change: Callable[[], None] = lambda: None
-        self._parts = lambda: (
-            settings,
-            authorizer,
-            recorder,
-            keys.authority(),
-            parent_span,
-            credentials,
-        )
-        self._models = models
+        self._make_proxy = make_proxy
         self._recorder = recorder
         self._init = init
         self._sockets: list[socket.socket] = []
@@ -68,10 +46,7 @@ class ProxyListener:
     @cached_property
     def _proxy(self) -> "Proxy":
         try:
-            with frozen_imports():
-                from ..proxy.server import Proxy
-
-            proxy = Proxy(*self._parts(), self._models())
+            proxy = self._make_proxy()
             proxy.warm_up()
         except Exception as error:
             self._init.fail_run(f"the proxy cannot start: {error}")

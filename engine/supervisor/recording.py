@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import contextmanager
 
 from ..config.settings import Settings
@@ -85,39 +85,36 @@ def record_live(recorder: Recorder) -> None:
     Sets timers only when there is something to write, so that an idle run uses no CPU.
     """
     loop = asyncio.get_running_loop()
-    due: asyncio.Handle | None = None
-
-    def checkpoint() -> None:
-        nonlocal due
-        due = None
-        # The signature waits for the disk, and the loop must not.
-        recorder.checkpoint(loop.call_soon_threadsafe)
+    # The signature waits for the disk, and the loop must not.
+    sign_soon = _delayed(CHECKPOINT_DELAY, lambda: recorder.checkpoint(loop.call_soon_threadsafe))
 
     def dirty() -> None:
-        nonlocal due
         loop.call_later(FLUSH_DELAY, recorder.flush)
-        due = due or loop.call_later(CHECKPOINT_DELAY, checkpoint)
+        sign_soon()
+
+    def record_unfinished() -> None:
+        if recorder.record_unfinished(LINE_PATIENCE):
+            recorder.on_unfinished()
 
     recorder.on_dirty = dirty
+    recorder.on_unfinished = _delayed(LINE_PATIENCE / 5, record_unfinished)
     dirty()
-    _record_unfinished_lines(recorder)
 
 
-def _record_unfinished_lines(recorder: Recorder) -> None:
-    loop = asyncio.get_running_loop()
+def _delayed(delay: float, action: Callable[[], None]) -> Callable[[], None]:
+    """Returns a function that schedules the action, unless it is scheduled already."""
     due: asyncio.Handle | None = None
 
-    def look_later() -> None:
-        nonlocal due
-        due = due or loop.call_later(LINE_PATIENCE / 5, look)
-
-    def look() -> None:
+    def act() -> None:
         nonlocal due
         due = None
-        if recorder.record_unfinished(LINE_PATIENCE):
-            look_later()
+        action()
 
-    recorder.on_unfinished = look_later
+    def schedule() -> None:
+        nonlocal due
+        due = due or asyncio.get_running_loop().call_later(delay, act)
+
+    return schedule
 
 
 @contextmanager

@@ -10,8 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ..config.settings import Settings
-from ..guest.channel import MessageChannel
-from ..guest.message import Message
+from ..guest.channel import Message, MessageChannel
 from ..guest.protocol import Terminal
 from ..process import spawn
 from ..process.replies import StartProgress, expect, unexpected

@@ -12,11 +12,10 @@ from functools import partial
 from pathlib import Path
 
 from ..config.settings import Settings
-from ..guest.channel import MessageChannel
-from ..guest.message import Failed
+from ..guest.channel import Failed, MessageChannel
 from ..guest.protocol import Terminal
-from ..housekeeping import run_locks
-from ..process import descriptors, spawn
+from ..housekeeping import orphans
+from ..process import spawn
 from ..process.imports import frozen_imports
 from ..process.replies import StartProgress
 from ..util import paths
@@ -39,8 +38,8 @@ def main(settings: Settings, terminal: Terminal | None, run_id: str, owner: Mess
         os.chdir("/")
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         if sys.platform != "linux":  # It starts at 256 there, and no sandbox inherits it.
-            descriptors.raise_limit()
-        run_locks.claim(run_id)
+            spawn.raise_fd_limit()
+        orphans.claim_live_folder(run_id)
 
         # 2. Set children to prepare the workspace and to make the keys.
         monitor = start_monitor(WorkspaceOptions.of(settings), run_id, say)
@@ -67,7 +66,7 @@ def main(settings: Settings, terminal: Terminal | None, run_id: str, owner: Mess
         # 6. Start the last child. Then raise the limit, since each request in flight takes two
         # descriptors. The command keeps the user's own.
         housekeeper = background.start()
-        descriptors.raise_limit()
+        spawn.raise_fd_limit()
 
         # 7. Unlock the secrets, and open the record. A run that failed before this leaves nothing.
         credentials, redactor = preflight.preflight(settings, sandbox, say, attended=bool(terminal))

@@ -16,10 +16,10 @@ from ..control.dashboard_lock import any_dashboard
 from ..control.messages import Question
 from ..control.summary import ExitReport, RunSummary
 from ..export.live import ship_live, shipping_warnings, start_shippers
-from ..guest.channel import MessageChannel
-from ..guest.message import Failed
+from ..guest.channel import Failed, MessageChannel
 from ..guest.protocol import Terminal
 from ..housekeeping import background
+from ..process.imports import frozen_imports
 from ..process.replies import expect
 from ..record import events
 from ..record.schema import ExitSource
@@ -41,6 +41,7 @@ from .sandbox_events import SandboxEvents
 
 if TYPE_CHECKING:
     from ..credentials.runtime_secrets import Credential
+    from ..proxy.server import Proxy
 
 CRENEL_FAILED = 125
 # An approver program that answers within this many seconds spares the user the bell.
@@ -70,16 +71,16 @@ class Supervisor:
         )
         self._console = Console(recorder, terminal, self._init, relayed=sandbox.init.relayed)
         self._authorizer = authorizer = Authorizer(settings, recorder, self._can_answer)
-        self._proxy = ProxyListener(
-            settings,
-            authorizer,
-            recorder,
-            keys,
-            self._init,
-            self._waiting.id,
-            credentials,
-            self._events.follow_model_calls,
-        )
+
+        def make_proxy() -> "Proxy":
+            with frozen_imports():
+                from ..proxy.server import Proxy
+
+            authority, models = keys.authority(), self._events.follow_model_calls()
+            top_span = self._waiting.id
+            return Proxy(settings, authorizer, recorder, authority, top_span, credentials, models)
+
+        self._proxy = ProxyListener(make_proxy, recorder, self._init)
         self._control = ControlServer(
             recorder, authorizer, self._proxy, self._console, self._init, self._events.work
         )

@@ -3,7 +3,7 @@
 The monitor also sends `StartProgress`, `Failed`, and any event for the record.
 """
 
-from ..guest.message import Handover, Message
+from ..guest.channel import Handover, Message
 
 
 class GitPrepared(Message):

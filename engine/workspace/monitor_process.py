@@ -8,10 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from ..guest.channel import MessageChannel
-from ..guest.message import Failed, Message
+from ..guest.channel import Failed, Message, MessageChannel
 from ..model.mount import Mount
-from ..process import descriptors, spawn
+from ..process import spawn
 from ..process.replies import StartProgress, expect, unexpected
 from ..record.events import RunEvent
 from ..util import paths
@@ -75,7 +74,7 @@ def _monitor(options: WorkspaceOptions, run_id: str, channel: MessageChannel) ->
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda _number, _frame: None)
     gc.disable()  # The start makes many objects, and no garbage.
-    descriptors.raise_limit()
+    spawn.raise_fd_limit()
     from .checkpoints.history import History
     from .private_folder import PrivateFolder
 

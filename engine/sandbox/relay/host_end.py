@@ -5,19 +5,33 @@ exits when the supervisor's channel closes, and so closes the connection.
 """
 
 import os
+import select
 import signal
 import socket
 import ssl
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from ...guest import protocol
-from ...guest.channel import READ_SIZE, MessageChannel, set_buffer_sizes
-from ...guest.message import Failed, Handover, Message, decode, encode
-from ...guest.mux import CONNECTION_READ_SIZE, Mux
-from ...guest.mux_stream import READ, RESET, WRITE
-from .socket_adapters import Receipt
+from ...guest.channel import (
+    READ_SIZE,
+    Failed,
+    Handover,
+    Message,
+    MessageChannel,
+    decode,
+    encode,
+    set_buffer_sizes,
+)
+from ...guest.mux import CONNECTION_READ_SIZE, READ, RESET, WRITE, Mux
+from ...guest.protocol import InitReady
+from ...process import spawn
+from ...process.replies import expect
+from ...util.errors import CrenelError
+from ..transport import START_TIMEOUT, HandshakeError, InitConnection
+from .socket_adapters import Listener, Receipt, RelayChannel, Resolver
 
 type SplitOutput = Callable[[bytearray], tuple[bytes, bytes]]
 """Removes what it can from the unread bytes, and returns the sandbox's stdout and stderr."""
@@ -210,3 +224,35 @@ class FdHandoff:
         if self.waiting and len(self._unconfirmed) < MOST_UNCONFIRMED:
             self._send(handover := self.waiting.popleft())
             self._unconfirmed.append(handover.fds)
+
+
+class HostEndProcess(NamedTuple):
+    pid: int
+    channel: RelayChannel
+
+    def handshake(self) -> InitConnection:
+        if not select.select([self.channel.socket], [], [], START_TIMEOUT)[0]:
+            raise HandshakeError
+        try:
+            resolver, listener = expect(self.channel, InitReady, "").fds
+        except CrenelError as error:
+            raise HandshakeError(str(error)) from None
+        sockets = Resolver(fileno=resolver), Listener(fileno=listener)
+        return InitConnection(self.channel, *sockets, relayed=True)
+
+    def kill(self) -> None:
+        os.kill(self.pid, signal.SIGKILL)
+        os.waitpid(self.pid, 0)
+
+
+def start_host_end(stream: socket.socket, first: bytes, split: SplitOutput) -> HostEndProcess:
+    """Forks the host's end, which sends `first` on the stream before all else."""
+
+    def serve(supervisor: MessageChannel) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        spawn.raise_fd_limit()
+        HostEnd(stream, split, supervisor).serve(first)
+
+    # It is a fork on macOS too, since a TLS connection cannot be handed to a new interpreter.
+    pid, channel = spawn.with_channel(spawn.fork, serve, stream.fileno())
+    return HostEndProcess(pid, RelayChannel(channel.socket))

@@ -7,8 +7,7 @@ import socket
 from contextlib import suppress
 from typing import Any
 
-from ...guest.channel import READ_SIZE, MessageChannel
-from ...guest.message import Handover, Message, decode, encode
+from ...guest.channel import READ_SIZE, Handover, Message, MessageChannel, decode, encode
 from ...guest.protocol import Accepted, DnsPacket
 
 

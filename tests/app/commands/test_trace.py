@@ -3,7 +3,7 @@ import threading
 
 from crenel.engine.control import sockets
 from crenel.engine.control.messages import Reply
-from crenel.engine.guest.message import encode
+from crenel.engine.guest.channel import encode
 from crenel.engine.record.schema import NETWORK, TRACES
 from crenel.engine.record.spans import OpenSpan
 from crenel.engine.util import paths

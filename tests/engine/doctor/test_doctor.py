@@ -4,7 +4,7 @@ import subprocess
 
 from crenel.engine.doctor import probe, setup, smoke_test
 from crenel.engine.record.chain.signing_key import default_key_file, signing_key
-from crenel.engine.sandbox.backends.docker import objects
+from crenel.engine.sandbox.backends.docker import engine
 from crenel.engine.util import paths
 from support.fixtures import CRENEL
 
@@ -41,7 +41,7 @@ def test_each_broken_back_end_gets_its_fix(workspace, bubblewrap, tmp_path, monk
 
 def test_an_engine_with_no_image_is_not_tried(monkeypatch):
     """The engine's answer is a stand-in, since the tests' own engine has images."""
-    monkeypatch.setattr(objects, "smallest_image", lambda: None)
+    monkeypatch.setattr(engine, "smallest_image", lambda: None)
     (finding,) = smoke_test.try_backend("docker")
     assert finding.status == "skip" and "docker pull" in finding.fix
 

@@ -5,8 +5,7 @@ import socket
 
 import pytest
 
-from crenel.engine.guest.channel import MessageChannel
-from crenel.engine.guest.message import Message, decode, encode
+from crenel.engine.guest.channel import Message, MessageChannel, decode, encode
 from crenel.engine.guest.protocol import CommandLine, Dialled, ExecRefused, Exited, LaunchCommand
 
 

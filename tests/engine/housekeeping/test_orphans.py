@@ -9,9 +9,9 @@ from contextlib import suppress
 import docker
 import pytest
 
-from crenel.engine.housekeeping import orphans, run_locks
+from crenel.engine.housekeeping import orphans
 from crenel.engine.record import runs
-from crenel.engine.sandbox.backends.docker.objects import LABEL, built_image_sizes
+from crenel.engine.sandbox.backends.docker.engine import LABEL, built_image_sizes
 from crenel.engine.util import paths
 from support.fixtures import eventually
 from support.records import crash, sample_run, start_run
@@ -24,7 +24,7 @@ def python(code):
 def abandon(run_id=None):
     """A live folder whose owner has died."""
     run_id = run_id or os.urandom(16).hex()
-    python(f"from crenel.engine.housekeeping import run_locks; run_locks.claim({run_id!r})")
+    python(f"from crenel.engine.housekeeping import orphans; orphans.claim_live_folder({run_id!r})")
     return paths.live_dir(run_id)
 
 
@@ -33,7 +33,7 @@ def test_a_killed_run_is_swept_at_the_next_start(sandboxed, crenel, recorded):
     eventually(lambda: recorded("logs"))
     assert orphans.remove_all() == 0
     os.kill(recorded("events")[0]["data"]["pid"], signal.SIGKILL)
-    eventually(run_locks.abandoned)
+    eventually(orphans.abandoned)
     assert sandboxed("true").returncode == 0
     eventually(lambda: not paths.live_dir(run).exists())
     assert crenel("audit", run).returncode == 3
@@ -41,7 +41,7 @@ def test_a_killed_run_is_swept_at_the_next_start(sandboxed, crenel, recorded):
 
 def test_a_run_that_is_still_starting_is_left_alone():
     unclaimed = paths.make_private(paths.live_dir("a" * 32))
-    run_locks.claim("b" * 32)
+    orphans.claim_live_folder("b" * 32)
     os.utime(paths.live_dir("b" * 32), (1, 1))
     assert orphans.remove_all() == 0
     os.utime(unclaimed, (1, 1))

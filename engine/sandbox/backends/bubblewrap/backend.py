@@ -9,8 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from ....guest import network
-from ....guest.channel import MessageChannel
-from ....guest.message import Failed
+from ....guest.channel import Failed, MessageChannel
 from ....guest.protocol import InitReady
 from ....model.mount import Mount
 from ....process import spawn

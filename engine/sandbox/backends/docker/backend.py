@@ -17,10 +17,9 @@ from ....util import paths
 from ....util.errors import CrenelError
 from ...transport import HandshakeError, InitConnection
 from ..base import Backend, NoTrialRun, TrialRun
-from . import images, limits, mount_check, objects
+from . import engine, images, limits, mount_check
 from .direct import CHANNEL, DirectRoute, bind
-from .engine import explained, find_engine
-from .objects import LABEL
+from .engine import LABEL, explained, find_engine
 
 if TYPE_CHECKING:
     from .relayed import RelayedRoute
@@ -107,12 +106,12 @@ class Docker(Backend):
 
     @staticmethod
     def remove_orphans(run_id: str) -> None:
-        objects.remove_containers(run_id)
+        engine.remove_containers(run_id)
 
     @staticmethod
     def trial_run() -> TrialRun:
         """Takes any local image, since none of it runs. Naming its id rules out a pull."""
-        if not (image := objects.smallest_image()):
+        if not (image := engine.smallest_image()):
             why = "the engine answers but has no image, and doctor pulls none"
             raise NoTrialRun(why, f"docker pull {images.DEFAULT_IMAGE}")
         # An engine in a VM must see the state folder, and need not see /tmp.
@@ -120,8 +119,7 @@ class Docker(Backend):
         return TrialRun([f"--image={image[0]}"], f"a container of {image[1]}", within)
 
     def _relay(self) -> "RelayedRoute":
-        from .python_volume import PythonVolume
-        from .relayed import RelayedRoute
+        from .relayed import PythonVolume, RelayedRoute
 
         return RelayedRoute(PythonVolume(self._settings.relay_image, self._python))
 

@@ -1,8 +1,11 @@
-"""Finds the engine that `docker ps` would use, and puts its failures into words."""
+"""Finds the engine that `docker ps` would use, and lists and removes Crenel's objects in it.
+
+Each function raises CrenelError if no engine answers.
+"""
 
 import os
-from collections.abc import Generator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator
+from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
 from docker import APIClient, ContextAPI
@@ -14,6 +17,11 @@ from requests import RequestException
 from ....model.trusted_exec import TrustedExecutables
 from ....util.errors import CrenelError
 from ..base import BackendUnavailable
+
+LABEL = "dev.crenel.run"
+VOLUME_LABEL = "dev.crenel.relay"
+# The engine's answers when a thing has gone, is going or has come into use.
+_GOING = (404, 409)
 
 
 class Engine(NamedTuple):
@@ -74,3 +82,53 @@ def explained(what: str) -> Generator[None]:
         raise CrenelError(f"{what}: {error.explanation}") from None
     except (DockerException, RequestException) as error:
         raise CrenelError(f"{what}: {_root_cause(error)}") from None
+
+
+@contextmanager
+def _api() -> Generator[Any]:
+    with closing(find_engine().api) as api, explained("the Docker engine failed"):
+        yield api
+
+
+def remove_containers(run_id: str) -> None:
+    with _api() as api:
+        for container in api.containers(all=True, filters={"label": f"{LABEL}={run_id}"}):
+            _removed(api.remove_container, container["Id"], force=True, v=True)
+
+
+def unused_volumes() -> list[str]:
+    """Returns the relay's volumes that no container uses. A run that needs one makes it again."""
+    with _api() as api:
+        found = api.volumes(filters={"label": VOLUME_LABEL, "dangling": True})
+    volumes: list[dict[str, str]] = found["Volumes"] or []
+    return sorted(volume["Name"] for volume in volumes)
+
+
+def remove_volumes(names: list[str]) -> list[str]:
+    """Removes the volumes, and returns the names of those that it did remove."""
+    with _api() as api:
+        return [name for name in names if _removed(api.remove_volume, name)]
+
+
+def _removed(remove: Callable[..., object], name: str, **options: bool) -> bool:
+    try:
+        remove(name, **options)
+    except APIError as error:
+        if error.status_code not in _GOING:
+            raise
+        return False
+    return True
+
+
+def built_image_sizes() -> list[int]:
+    """Returns the size of each image that Crenel built, including layers that it may share."""
+    with _api() as api:
+        return [image["Size"] for image in api.images(name="crenel")]
+
+
+def smallest_image() -> tuple[str, str] | None:
+    """Returns the id and name of the smallest tagged image that the engine has already."""
+    with _api() as api:
+        named = [image for image in api.images() if image["RepoTags"]]
+    image = min(named, key=lambda image: image["Size"], default=None)
+    return image and (image["Id"], image["RepoTags"][0])

@@ -2,9 +2,8 @@
 
 from ....config.settings import SandboxSettings
 from ....guest.channel import MessageChannel
-from ....guest.protocol import GetLimits, LimitsInForce
 from ....util.errors import CrenelError
-from ...transport import ask
+from ...transport import inspect
 
 # The kernel counts CPU time in whole microseconds.
 _ROUNDING = 1.001
@@ -26,7 +25,7 @@ def check(init: MessageChannel, settings: SandboxSettings) -> None:
     """
     if not (wanted := settings.limits):
         return
-    found = ask(init, GetLimits(), LimitsInForce).limits
+    found = inspect(init).limits
     if loose := [n for n, most in wanted.items() if not 0 < (found[n] or 0) <= most * _ROUNDING]:
         raise CrenelError(
             f"this engine cannot enforce the limit on {' or '.join(loose)}, so nothing was run. "

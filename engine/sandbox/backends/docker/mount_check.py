@@ -2,15 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from ....guest.channel import MessageChannel
-from ....guest.protocol import GetInodes, Inodes
 from ....model.mount import Mount
 from ....util.errors import CrenelError
-from ...transport import ask
+from ...transport import inspect
 
 # In the words of Docker, Docker Desktop and Podman.
 _LACKS = "(?m)does not exist: (/host_mnt)?{0}$|path {0} is not shared|statfs {0}: no such"
@@ -39,18 +38,14 @@ def check(init: MessageChannel, mounts: Sequence[Mount], *, same_kernel: bool) -
     On one kernel, inode numbers prove it. Otherwise a folder must show what is put into it.
     """
     if same_kernel:
-        seen = zip(mounts, _look(init, (mount.target for mount in mounts)), strict=True)
+        seen = zip(mounts, inspect(init, (mount.target for mount in mounts)).inodes, strict=True)
         mounts = [mount for mount, inode in seen if inode != _inode(mount.source)]
     with ExitStack() as marks:
         names = {mount: _name_to_find(mount, marks) for mount in _outermost_folders(mounts)}
-        found = _look(init, (mount.target / name for mount, name in names.items()))
+        found = inspect(init, (mount.target / name for mount, name in names.items())).inodes
     for mount, inode in zip(names, found, strict=True):
         if not inode:
             raise _not_shared(mount.source)
-
-
-def _look(init: MessageChannel, paths: Iterable[Path]) -> list[list[int] | None]:
-    return ask(init, GetInodes(paths=[*map(str, paths)]), Inodes).found
 
 
 def _inode(path: Path) -> list[int]:

@@ -1,16 +1,49 @@
-"""Reaches a container on any other engine, with Python in a volume and one attach connection."""
+"""Reaches a container on any other engine, through the relay on one attach connection.
 
+The host's Python cannot run there. A volume, filled once from an image, takes its place, so the
+same command line starts either.
+"""
+
+import hashlib
+import io
 import os
 import socket
 import struct
 import sys
+import zipfile
+from pathlib import Path
 from typing import Any
 
+from docker import types
+
+from .... import guest
 from ....guest.channel import take_frames
-from ...relay.host_end_process import HostEndProcess, start_host_end
+from ....model import guest_paths
+from ....model.trusted_exec import TrustedExecutables
+from ....util.errors import CrenelError
+from ...relay.host_end import HostEndProcess, start_host_end
 from ...transport import InitConnection
-from . import used_marker
-from .python_volume import PythonVolume
+from . import images, populate_volume, used_marker
+from .engine import VOLUME_LABEL
+
+# Pinned by digest, so that no change at the registry changes what init runs on. It is the
+# digest of the index, from which an engine takes the image for its own architecture.
+IMAGE = (
+    "python:3.13.7-slim-bookworm"
+    "@sha256:adafcc17694d715c905b4c7bebd96907a1fd5cf183395f0ebc4d3428bd22d92d"
+)
+# Copying and compiling the standard library takes seconds, even in a small VM.
+FILL_TIMEOUT = 300
+
+# Init's code is the first thing that is sent, so the engine need not see Crenel's installation.
+_BOOT = """\
+import os, sys
+with open(os.open("/dev/shm", os.O_TMPFILE | os.O_RDWR, 0o600), "wb") as code:
+    code.write(sys.stdin.buffer.read({size})); code.flush()
+    sys.path.append(f"/proc/self/fd/{{code.fileno()}}")
+    import guest.relay
+    sys.path.pop()
+guest.relay.main()"""
 
 # Seconds between probes, so that an engine that left the network is missed within minutes.
 KEEPALIVE = 15
@@ -18,6 +51,78 @@ _IDLE = socket.TCP_KEEPALIVE if sys.platform == "darwin" else socket.TCP_KEEPIDL
 # How an engine frames a container's output: which stream, and the size.
 _HEADER = struct.Struct("!B3xI")
 _STDERR = 2
+
+
+class PythonVolume:
+    def __init__(self, image: str | None, python: list[str]) -> None:
+        """Takes, in `python`, the command that starts the host's Python in a sandbox."""
+        self._image = image or IMAGE
+        if python[1] != "--library-path":  # The host's is linked statically; the image's is not.
+            python = [
+                f"{guest_paths.HOST}/lib/ld.so",
+                "--library-path",
+                f"{guest_paths.HOST}/lib",
+                *python,
+            ]
+        self._fill = ["-c", Path(populate_volume.__file__).read_text("utf-8"), python[0], python[3]]
+        digest = hashlib.sha256(repr((self._image, self._fill)).encode()).hexdigest()
+        self._volume = f"crenel-python-{digest[:12]}"
+        self.code = _zipped_code()
+        self.command = [*python, "-c", _BOOT.format(size=len(self.code))]
+
+    def mount(self, *, read_only: bool = True) -> types.Mount:
+        # Without `no_copy`, the engine fills an empty volume from the run's own image.
+        return types.Mount(
+            str(guest_paths.HOST),
+            self._volume,
+            "volume",
+            read_only,
+            no_copy=True,
+            labels={VOLUME_LABEL: ""},
+        )
+
+    def fill(
+        self,
+        api: Any,
+        labels: dict[str, str],
+        trusted: TrustedExecutables,
+        progress: images.PullProgress,
+    ) -> None:
+        try:
+            images.find_or_pull(api, self._image, trusted, progress)
+        except CrenelError as error:
+            cause = str(error).partition("\n")[0]
+            fix = "Let the engine pull it, or name a copy as relay_image in config.yaml"
+            raise CrenelError(f"this engine needs the relay, and {cause}\n{fix}") from None
+        container = api.create_container(
+            self._image,
+            entrypoint=["python3", "-I", "-S"],
+            command=self._fill,
+            user="0:0",
+            labels=labels,
+            host_config=api.create_host_config(
+                network_mode="none",
+                mounts=[self.mount(read_only=False)],
+                cap_drop=["ALL"],
+                security_opt=["no-new-privileges", "label=disable"],
+                userns_mode="host",
+                log_config=types.LogConfig(type="json-file"),
+            ),
+        )["Id"]
+        try:
+            api.start(container)
+            if api.wait(container, timeout=FILL_TIMEOUT)["StatusCode"]:
+                said = api.logs(container, tail=1).decode(errors="replace").strip()
+                raise CrenelError(f"cannot copy Python from {self._image}: {said}")
+        finally:
+            api.remove_container(container, force=True, v=True)
+
+
+def _zipped_code() -> bytes:
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        for file in Path(guest.__file__).parent.glob("*.py"):
+            archive.writestr(f"guest/{file.name}", file.read_bytes())
+    return content.getvalue()
 
 
 class RelayedRoute:
