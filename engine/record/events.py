@@ -18,22 +18,20 @@ class RunEvent(Message):
     """Is the base of all events. A field whose default is None is left out while it is None."""
 
     NAME: ClassVar[str]
-    LEVEL: ClassVar[Level]
-    SOURCE: ClassVar[Source]
-    ENTRY: ClassVar[str | None]
+    SOURCE: ClassVar[Source] = "supervisor"
+    LEVEL: ClassVar[Level] = "info"
+    ENTRY: ClassVar[str] = ""
     """The type of its own entry in the audit chain. With one, it is recorded at any level."""
 
     msg: str
 
     def __init_subclass__(
-        cls,
-        name: str = "",
-        source: Source = "supervisor",
-        level: Level = "info",
-        entry: str | None = None,
+        cls, name: str, source: Source | None = None, level: Level | None = None, entry: str = ""
     ) -> None:
+        """Sets the constants above. Those that are not given are inherited."""
         super().__init_subclass__()
-        cls.NAME, cls.SOURCE, cls.LEVEL, cls.ENTRY = name, source, level, entry
+        cls.NAME, cls.SOURCE = name, source or cls.SOURCE
+        cls.LEVEL, cls.ENTRY = level or cls.LEVEL, entry or cls.ENTRY
 
     @property
     def is_warning(self) -> bool:
@@ -107,15 +105,13 @@ class RequestDenied(RunEvent, name="net.denied", source="proxy", level="warn"):
     trace: DecisionTrace
 
 
-class DeniedByAnswer(
-    RequestDenied, name="net.denied", source="proxy", level="warn", entry="approval"
-): ...
+class DeniedByAnswer(RequestDenied, name="net.denied", entry="approval"): ...
 
 
-class DatagramDenied(RequestDenied, name="net.denied", source="proxy"): ...
+class DatagramDenied(RequestDenied, name="net.denied", level="info"): ...
 
 
-class RequestMuted(RequestDenied, name="net.muted", source="proxy", level="debug"): ...
+class RequestMuted(RequestDenied, name="net.muted", level="debug"): ...
 
 
 class Malformed(RunEvent, name="net.malformed", source="mitm", level="warn"): ...
@@ -141,7 +137,7 @@ class Approved(RunEvent, name="net.approved", source="proxy", entry="approval"):
     released: int | None = None
 
 
-class ApprovalRefused(Approved, name="net.approval_refused", source="proxy", entry="approval"): ...
+class ApprovalRefused(Approved, name="net.approval_refused"): ...
 
 
 class ApprovalUndone(RunEvent, name="net.approval_undone", source="proxy", entry="approval"):
@@ -166,18 +162,10 @@ class CredentialUsed(RunEvent, name="net.credential_used", source="proxy", entry
     reason: str | None = None
 
 
-class StrayPlaceholder(
-    CredentialUsed, name="net.credential_stray", source="proxy", level="warn", entry="credential"
-): ...
+class StrayPlaceholder(CredentialUsed, name="net.credential_stray", level="warn"): ...
 
 
-class CredentialUnresolved(
-    CredentialUsed,
-    name="net.credential_unresolved",
-    source="proxy",
-    level="error",
-    entry="credential",
-): ...
+class CredentialUnresolved(CredentialUsed, name="net.credential_unresolved", level="error"): ...
 
 
 class AuditDecision(RunEvent, name="audit.decision", source="proxy"):
