@@ -18,7 +18,7 @@ _LINK_LIMIT = 40
 _UNREADABLE = b"\0"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class FileStamp:
     """Holds what changes whenever a file does, so that the file need not be read to notice."""
 

@@ -53,6 +53,7 @@ def for_paths(changes: list[GitChange], paths: list[Path]) -> list[GitChange]:
 
 
 def by_repository(changes: list[GitChange]) -> dict[Path, list[GitChange]]:
+    """Returns the net changes, grouped by common git directory."""
     commons = {
         git_dir: _common_dir(Path(git_dir)) for git_dir in {each.git_dir for each in changes}
     }

@@ -84,6 +84,7 @@ class HostGit:
 
 
 def is_true(value: str | None) -> bool:
+    """Tells whether git takes a config value as true."""
     return value is None or value.lower() not in ("", "0", "false", "no", "off")
 
 

@@ -40,6 +40,7 @@ def common_dir_of(git_dir: Path) -> Path:
 
 
 def configs_of(git_dir: Path) -> list[Path]:
+    """Returns the paths of a git directory's own config files, which need not exist."""
     return [common_dir_of(git_dir) / "config", git_dir / "config.worktree"]
 
 

@@ -41,6 +41,7 @@ class PrivateCopy:
         return self.folder / _COPY
 
     def is_bypassed(self) -> bool:
+        """Tells whether the sandbox can write the original by another spelling of its path."""
         return (self.folder / _BYPASSED).exists()
 
     def create(self, is_folder: bool) -> bool:

@@ -52,6 +52,7 @@ def short(name: str) -> str:
 
 
 def parents(name: str) -> Iterator[str]:
+    """Yields the folders above a ref's name, such as `refs/heads` and `refs`."""
     while name := name.rpartition("/")[0]:
         yield name
 

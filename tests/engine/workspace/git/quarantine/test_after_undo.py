@@ -7,7 +7,7 @@ from support.host_git import one_backend
 from support.repositories import git
 
 
-def crenel(command, folder):
+def output_of(command, folder):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     return subprocess.run([*CRENEL, *command.split()], cwd=folder, text=True, **pipes).stdout
 
@@ -15,9 +15,9 @@ def crenel(command, folder):
 @one_backend
 def test_a_hook_written_back_into_a_git_directory_is_quarantined(sandboxed, workspace, trap):
     sandboxed(f"{trap.functions}hook b/hooks")
-    crenel("undo --yes", workspace)
+    output_of("undo --yes", workspace)
     git("init", "-q", "--bare", "b", cwd=workspace)
-    said = crenel("redo --yes", workspace)
+    said = output_of("redo --yes", workspace)
     assert "b/hooks/pre-commit: a new or changed hook; quarantined" in said
     assert not (workspace / "b/hooks/pre-commit").exists()
 
@@ -27,7 +27,7 @@ def test_the_users_own_hooks_and_settings_come_back(sandboxed, repository, trap)
     script = """git init -q --bare b; hook b/hooks; monitor b/config; git add b; git commit -qm b"""
     trap.plant(script, repository)
     sandboxed("rm -r b")
-    assert "quarantined" not in crenel("undo --yes", repository)
+    assert "quarantined" not in output_of("undo --yes", repository)
     assert git("status", "--porcelain", cwd=repository) == ""
 
 
@@ -38,9 +38,9 @@ def test_a_quarantine_counts_as_the_runs_change(backend, workspace, trap):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, cwd=workspace, **pipes) as process:
         assert process.stdout.readline() == b"ready\n"
-        eventually(lambda: "fsmonitor" in crenel("diff", workspace))
+        eventually(lambda: "fsmonitor" in output_of("diff", workspace))
         (workspace / "b/HEAD").write_text("ref: refs/heads/main\n")
         eventually(lambda: [*workspace.glob("b/config.quarantined-*")])
         process.communicate(b"\n")
-    crenel("undo --yes", workspace)
+    output_of("undo --yes", workspace)
     assert not [*workspace.glob("b/config*")]
