@@ -5,6 +5,8 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from glob import glob
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 from ..control import client
 from ..control.messages import Status
@@ -26,6 +28,11 @@ async def changes(folder: Path) -> AsyncGenerator[None]:
     """Yields when an entry of `folder` may have changed."""
     from watchfiles import awatch  # pyright: ignore[reportUnknownVariableType]
 
+    # A cancelled task waits for the watch's thread, which would end only at its next time-out.
+    task = asyncio.current_task()
+    cancelled: Any = SimpleNamespace(
+        is_set=lambda: bool(task and task.cancelling()), set=lambda: None
+    )
     watch = awatch(
         folder,
         watch_filter=None,
@@ -34,6 +41,7 @@ async def changes(folder: Path) -> AsyncGenerator[None]:
         step=STEP_MS,
         rust_timeout=RECHECK_MS,
         yield_on_timeout=True,
+        stop_event=cancelled,
     )
     with suppress(OSError, RuntimeError):
         async with aclosing(watch):
