@@ -1,5 +1,6 @@
 """Lays out the one screen and acts on its keys. Only the palette ever covers a question."""
 
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import ClassVar
@@ -9,6 +10,7 @@ from textual.binding import BindingType
 from textual.message import Message
 from textual.screen import Screen
 
+from ...engine.control import client
 from ...engine.control.messages import Scope
 from ...engine.record.runs import Run
 from ...engine.util.errors import CrenelError
@@ -16,9 +18,7 @@ from ...engine.util.text import clip
 from ...engine.view.approval_selection import RunQuestion
 from ...engine.view.run_registry import RunRegistry
 from ...widgets import keys
-from ...widgets.bars.demo_hint import DemoHint
-from ...widgets.bars.footer import Footer
-from ...widgets.bars.header import Header
+from ...widgets.bars import DemoHint, Footer, Header
 from ...widgets.controls.app_access import app_of
 from ...widgets.controls.notice import Notice, outcome
 from ...widgets.controls.prompt import Ask, Prompt
@@ -27,14 +27,15 @@ from ...widgets.panes.approvals import Approvals
 from ...widgets.panes.registry import NUMBER_KEYS
 from ..demo.hints import advice
 from . import run_actions
-from .approval_actions import ApprovalActions
-from .run_launcher import RunLauncher, ask_for_trust
+from .run_actions import RunLauncher, ask_for_trust
 from .views import Views
 
 # Countdowns move each second. Without a live run only ages do, and those by the minute.
 TICK_SECONDS, IDLE_TICK_SECONDS = 1, 30
 # Leaves room for the answer on a narrow screen.
 NAME_SHOWN = 20
+# Undo is for a slip of the finger, so a short memory is enough.
+UNDOABLE = 32
 
 _REFUSALS = (CrenelError, OSError, SuspendNotSupported)
 
@@ -56,7 +57,8 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.approvals.questions.first_run = run_id
         self.demo_hint = DemoHint()
         self._launcher = RunLauncher()
-        self._approval_actions = ApprovalActions(self.approvals.questions)
+        self._answered: deque[str] = deque(maxlen=UNDOABLE)
+        """The runs that were last answered here."""
         self._wanted = run_id
         """The run to select as soon as it is there."""
 
@@ -108,10 +110,25 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.approvals.redraw()
 
     def action_answer(self, allow: bool, scope: Scope) -> None:
-        self._perform(self._approval_actions.answer(allow, scope))
+        """Answers the question as it is now shown, or says why it cannot."""
+        questions = self.approvals.questions
+        if not (item := questions.selected):
+            return self.on_notice(Notice("No request is waiting"))
+        if not (answer := questions.answer(allow=allow, scope=scope)):
+            return self.on_notice(Notice("Not answered: it only just appeared. Press again", True))
+
+        def send() -> str:
+            done = client.answer(item.run_id, answer)
+            self._answered.append(item.run_id)
+            return f"{done} · u undoes"
+
+        return self._perform(send)
 
     def action_undo(self) -> None:
-        self._perform(self._approval_actions.undo())
+        if self._answered:
+            self._perform(partial(client.undo, self._answered.pop()))
+        else:
+            self.on_notice(Notice("No answer given here is left to undo"))
 
     def action_widen(self) -> None:
         self.approvals.questions.next_choice()
@@ -218,9 +235,11 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
         self.prompt.ask(Ask(label, value, example, entered=entered))
 
-    def _perform(self, act: Callable[[], str] | Notice) -> None:
+    def _perform(self, act: Callable[[], str]) -> None:
+        """Acts in a thread, so that no run can stall the keys, and then shows the outcome."""
+
         async def perform() -> None:
-            self.post_message(act if isinstance(act, Notice) else await outcome(act))
+            self.post_message(await outcome(act))
 
         self.run_worker(perform())
 

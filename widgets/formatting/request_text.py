@@ -10,7 +10,7 @@ from ...engine.record import text_formats
 from ...engine.record.schema import NetworkEntry
 from ...engine.util.clock import duration, epoch
 from ...engine.view.traffic import IN_FLIGHT
-from ..controls.details import fields, pretty, section
+from ..controls.pager import fields, pretty, section
 from .styled_text import MUTED, fit, plain
 
 # Below this width a table leaves out its least useful columns.

@@ -20,8 +20,8 @@ from ...engine.view.lazy_rows import Listed, Rows, Throttle
 from ...engine.view.row_filter import RowFilter, parse_filter
 from .. import keys
 from ..controls import clipboard
-from ..controls.details import Details
 from ..controls.notice import Notice
+from ..controls.pager import Details
 from ..controls.prompt import Ask, Prompt
 from ..controls.row_list import MARGINS, UNREADABLE, RowList
 from ..controls.text_block import TextBlock

@@ -14,9 +14,8 @@ from ...engine.record.schema import DAMAGE
 from .. import keys
 from ..controls import clipboard
 from ..controls.app_access import app_of
-from ..controls.details import section
 from ..controls.notice import Notice, outcome
-from ..controls.pager import Pager
+from ..controls.pager import Pager, section
 from ..controls.row_list import UNREADABLE, why_unreadable
 from ..formatting.styled_text import MUTED, badge, hint, plain
 

@@ -11,7 +11,7 @@ from ...engine.view.row_filter import RowFilter
 from ...engine.view.steps import Note, StepRow
 from .. import keys
 from ..controls.app_access import app_of
-from ..controls.details import TEXT_LIMIT, text_block
+from ..controls.pager import TEXT_LIMIT, text_block
 from ..controls.row_list import RowList
 from ..formatting import change_text
 from ..formatting.styled_text import MUTED, ROW_LIMIT, fit, fold, hang, plain

@@ -10,7 +10,7 @@ from textual.message import Message
 from ...engine.record.runs import Run
 from ...engine.view.row_filter import RowFilter
 from ...engine.view.run_registry import RunRegistry, RunRows
-from ..controls.details import fields
+from ..controls.pager import fields
 from ..formatting import run_text
 from ..formatting.styled_text import MUTED, fit, joined, plain, spread
 from ..keys import key

@@ -14,10 +14,9 @@ from ...engine.record.runs import Run
 from ...engine.record.schema import DAMAGE, Span
 from ...engine.record.text_formats import agent_facts, is_blocked, span_subject
 from ...engine.util.clock import duration
-from ...engine.view.foldable_tree import Node
 from ...engine.view.row_filter import RowFilter
-from ...engine.view.span_rows import Spans
-from ..controls.details import fields, json_block, section
+from ...engine.view.span_rows import Node, Spans
+from ..controls.pager import fields, json_block, section
 from ..controls.viewport import ListEnd
 from ..formatting import change_text
 from ..formatting.styled_text import MUTED, fit, plain, spread

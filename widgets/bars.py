@@ -1,0 +1,115 @@
+"""Shows the lines above and below the panes."""
+
+from rich.text import Text
+from textual.timer import Timer
+
+from ..engine.control.messages import Status
+from ..engine.record.runs import Run
+from . import keys
+from .controls.app_access import app_of
+from .controls.notice import Notice
+from .controls.text_block import TextBlock
+from .formatting import run_text
+from .formatting.styled_text import (
+    KEY,
+    LOW_SCREEN,
+    MUTED,
+    badge,
+    fit,
+    flow,
+    hang,
+    hint,
+    plain,
+    spread,
+)
+
+NOTICE_SECONDS = 6
+# A notice wraps to at most this share of the screen.
+NOTICE_SHARE = 6
+
+ALWAYS, GENERAL = ("help", "screen.leave"), ("search", "copy", "app.command_palette")
+
+
+class Header(TextBlock):
+    """Shows on the first line which run is selected, and how it is doing."""
+
+    def __init__(self) -> None:
+        super().__init__(self._draw_line, id="header")
+        self._run: Run | None = None
+        self._status: Status | None = None
+
+    def follow(self, run: Run | None, status: Status | None) -> None:
+        self._run, self._status = run, status
+        self.redraw()
+
+    def _draw_line(self, width: int) -> list[Text]:
+        brand = badge("crenel", "blue")
+        if not (run := self._run):
+            return [brand]
+        state = Text.assemble(run_text.state(run), " ", (run_text.age(run), MUTED))
+        left = Text("  ").join([brand, plain(run_text.name(run), "bold"), state])
+        tally = run_text.tally(run, self._status)
+        if left.cell_len + tally.cell_len >= width:
+            return [fit(left, width)]
+        return [spread(Text.assemble(left, "  ", run_text.command(run)), tally, width - 1)]
+
+
+class Footer(TextBlock):
+    """Shows on the last line the keys that work here, or for a few seconds a notice."""
+
+    def __init__(self) -> None:
+        super().__init__(self._draw_line, id="footer")
+        self._notice: Notice | None = None
+        self._timer: Timer | None = None
+
+    def tell(self, notice: Notice | None) -> None:
+        if self._timer:
+            self._timer.stop()
+        self._notice = notice
+        if notice and not notice.sticky:
+            self._timer = self.set_timer(NOTICE_SECONDS, lambda: self.tell(None))
+        self.redraw()
+
+    def _draw_line(self, width: int) -> list[Text]:
+        if notice := self._notice:
+            text = plain(notice.text.replace("\n", " "), "bold red" if notice.failed else "bold")
+            lines = text.wrap(app_of(self).console, max(width, 1))
+            return list(lines)[
+                : 1 if notice.sticky else max(1, self.screen.size.height // NOTICE_SHARE)
+            ]
+        return [self._keys(width)]
+
+    def _keys(self, width: int) -> Text:
+        """Draws the keys. Help and quit always fit, and the view's own are the last to give way."""
+        shown: dict[str, Text] = {}
+        for _, binding, *_ in self.screen.active_bindings.values():
+            if binding.show and binding.tooltip:
+                item = hint(binding.key, binding.description, name=keys.names(binding)[0])
+                shown.setdefault(binding.action, item)
+        right = Text("  ").join(shown.pop(action) for action in ALWAYS if action in shown)
+        left = [shown[action] for action in sorted(shown, key=lambda action: action in GENERAL)]
+        lines = flow(left, width - right.cell_len - 1)
+        return spread(lines[0] if lines else Text(), right, width)
+
+
+class DemoHint(TextBlock):
+    """Shows the demo's line of advice above the pending approvals."""
+
+    def __init__(self) -> None:
+        super().__init__(self._draw_advice, id="demo-hint")
+        self.display = False
+        self._advice = ""
+
+    def tell(self, advice: str) -> None:
+        """Shows the advice, with keys between backticks. It must be Crenel's own text."""
+        self._advice = advice
+        self.display = bool(advice)
+        self.redraw()
+
+    def _draw_advice(self, width: int) -> list[Text]:
+        """Draws the advice, or only its first sentence on a low screen."""
+        low = self.screen.size.height < LOW_SCREEN
+        parts = (self._advice.partition(". ")[0] if low else self._advice).split("`")
+        words = [(part, KEY if at % 2 else "") for at, part in enumerate(parts)]
+        text = Text.assemble(badge("DEMO", "cyan"), " ", *words)
+        return hang(text, width, app_of(self).console)
