@@ -8,7 +8,6 @@ import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
-from types import ModuleType
 from typing import NoReturn, cast
 
 from ..engine.process.imports import frozen_imports
@@ -63,7 +62,8 @@ def dispatch(argv: list[str]) -> int:
     name, command, arguments = _find(argv)
     try:
         _recover_crashed()
-        code = _run(name, command, arguments)
+        args = parser_for(name, command).parse_args(arguments)
+        code = args.main(args)
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -101,16 +101,8 @@ def _find(argv: list[str]) -> tuple[str, Command, list[str]]:
     return "crenel", DASHBOARD, argv
 
 
-def _run(name: str, command: Command, arguments: list[str]) -> int:
-    return _module(command).main(parser_for(name, command).parse_args(arguments))
-
-
-def _module(command: Command) -> ModuleType:
-    with frozen_imports():
-        return importlib.import_module(f".commands.{command.module}", __package__)
-
-
 def parser_for(name: str, command: Command) -> argparse.ArgumentParser:
+    """Imports the command, and returns its parser. The parsed `main` is what runs it."""
     parser = _Parser(
         prog=name,
         description=command.summary,
@@ -118,7 +110,11 @@ def parser_for(name: str, command: Command) -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    _module(command).configure(parser)
+    module_name, _, function = command.entry.partition(":")
+    with frozen_imports():
+        module = importlib.import_module(f".commands.{module_name}", __package__)
+    getattr(module, f"configure_{function}" if function else "configure")(parser)
+    parser.set_defaults(main=getattr(module, function or "main"))
     if command is DASHBOARD:
         parser.add_argument("--version", action=_Version, nargs=0, help="print Crenel's version")
     return parser

@@ -17,9 +17,8 @@ from ..engine.config.user import user_layer
 from ..engine.config.values import ValueSource
 from ..engine.model.project import Project
 from ..engine.util.errors import CrenelError
-from . import first_run
 from .messages import say
-from .trust_prompt import ANY_VERSION, require_trust, status
+from .run_prompts import ANY_VERSION, missing_fragment, offer, require_trust, shortfall
 
 _RULE_KEYS = ("policy", "unlisted", "add_hosts")
 
@@ -51,7 +50,11 @@ def _add(parser: ArgumentParser, keys: Iterable[Option]) -> None:
         if key.flags.endswith(flags[-1]):
             add(action="append_const", const=(key, "true"))
         else:
-            add(action="append", type=partial(_paired, key), metavar=key.flags.split()[-1])
+            add(
+                action="append",
+                type=partial(_paired, key),
+                metavar=key.flags.split()[-1],
+            )
 
 
 def _paired(key: Option, text: str) -> tuple[Option, str]:
@@ -74,43 +77,39 @@ def _require_equals_for_trust(parser: ArgumentParser) -> None:
 
 def settings_from(args: Namespace) -> Settings:
     """Returns a run's settings. May ask to trust `agent.yaml`, and to use an agent's fragment."""
-    project = _project_here()
-    file, layers = _read(args, project)
+    project, file, layers = _read(args)
     if args.command:
         layers.append({"command": args.command})
     require_trust(file, args.trust)
     settings = _merged(project, layers)
-    if not (use := first_run.missing_fragment(settings)):
+    if not (use := missing_fragment(settings)):
         return settings
-    if first_run.offer(use, settings):
+    if offer(use, settings):
         return _merged(project, layers)
-    hint = f"{first_run.shortfall(settings)}. To allow it: --use {use.name}"
+    hint = f"{shortfall(settings)}. To allow it: --use {use.name}"
     return replace(settings, notes=(*settings.notes, hint))
 
 
 def preview_from(args: Namespace) -> Settings:
     """Returns the settings that a run would get from the rule options. Asks and trusts nothing."""
-    project = _project_here()
-    file, layers = _read(args, project)
+    project, file, layers = _read(args)
     if not file.is_trusted:
-        say(f"{status(file)}. This is what holds once you accept it: crenel trust")
+        say(f"{file.status}. This is what holds once you accept it: crenel trust")
     return _merged(project, layers)
 
 
-def _project_here() -> Project:
+def _read(args: Namespace) -> tuple[Project, ProjectFile, list[Layer]]:
+    """Returns the current folder's project, its `agent.yaml`, and all layers, weakest first."""
     try:
-        return Project.at(Path.cwd())
+        project = Project.at(Path.cwd())
     except FileNotFoundError:
         raise CrenelError("the current folder has been removed. Change to another") from None
-
-
-def _read(args: Namespace, project: Project) -> tuple[ProjectFile, list[Layer]]:
     workspace = project.workspace
     flags: Layer = {}
     for key, text in args.options:
         put(flags, key, text, ValueSource(key.flags.split()[0], workspace, workspace))
     file = ProjectFile.read(workspace)
-    return file, [user_layer(workspace), file.layer, flags]
+    return project, file, [user_layer(workspace), file.layer, flags]
 
 
 def _merged(project: Project, layers: list[Layer]) -> Settings:

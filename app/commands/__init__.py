@@ -1,1 +1,1 @@
-"""One module a command, each with `configure(parser)` and `main(args)`."""
+"""Holds one module for each command or family of commands. `registry` lists them."""

@@ -1,10 +1,11 @@
-"""Declares every command once, with its module and its line of help."""
+"""Declares every command once, with its code and its line of help."""
 
 from typing import NamedTuple
 
 
 class Command(NamedTuple):
-    module: str
+    entry: str
+    """A module with `configure` and `main`, or `MODULE:NAME` for `configure_NAME` and `NAME`."""
     summary: str
     failure: int = 2
     """The exit code for bad usage and for Crenel's own failure."""
@@ -24,9 +25,9 @@ COMMANDS = {
         "wait", "Wait for a run to end, give its summary and exit with its code", failure=125
     ),
     "stop": Command("stop", "End a run"),
-    "pending": Command("pending", "List the requests that wait for an answer"),
-    "approve": Command("approve", "Release a waiting request"),
-    "deny": Command("deny", "Refuse a waiting request"),
+    "pending": Command("approvals:pending", "List the requests that wait for an answer"),
+    "approve": Command("approvals:approve", "Release a waiting request"),
+    "deny": Command("approvals:deny", "Refuse a waiting request"),
     "diff": Command("diff", "Print what a run changed in its folder"),
     "undo": Command("undo", "Take back what a run changed: all of it, a step or some paths"),
     "redo": Command("redo", "Reverse the latest undo"),
@@ -44,13 +45,13 @@ COMMANDS = {
     "export": Command("export", "Ship runs to OpenTelemetry or PostgreSQL, or write a HAR file"),
     "init": Command("init", "Write an agent.yaml for this folder"),
     "trust": Command("trust", "Review and accept this folder's agent.yaml"),
-    "policy show": Command("policy_show", "Print the rules in force and where each comes from"),
-    "policy check": Command("policy_check", "Say what the rules decide for a URL"),
-    "policy suggest": Command("policy_suggest", "Print rules that cover what a run did"),
-    "policy forget": Command("policy_forget", "Remove a remembered answer"),
-    "grant": Command("grant", "Store a secret that runs can use and never see"),
-    "grants": Command("grants", "List the grants, without their secrets"),
-    "revoke": Command("revoke", "Remove a grant, also from runs in progress"),
+    "policy show": Command("policy:show", "Print the rules in force and where each comes from"),
+    "policy check": Command("policy:check", "Say what the rules decide for a URL"),
+    "policy suggest": Command("policy:suggest", "Print rules that cover what a run did"),
+    "policy forget": Command("policy:forget", "Remove a remembered answer"),
+    "grant": Command("grants:grant", "Store a secret that runs can use and never see"),
+    "grants": Command("grants:grants", "List the grants, without their secrets"),
+    "revoke": Command("grants:revoke", "Remove a grant, also from runs in progress"),
     "status": Command("status", "Count the runs, and show what takes disk space"),
     "keep": Command("keep", "Spare a run from pruning and clean"),
     "destroy": Command("destroy", "Remove a run's record"),

@@ -1,4 +1,4 @@
-"""`crenel trust`: shows what `agent.yaml` grants, and accepts it."""
+"""`crenel trust` shows what `agent.yaml` grants, and accepts it."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from ...engine.config.trust import FILE_NAME, ProjectFile
 from ...engine.util.errors import CrenelError
 from ..messages import can_ask, confirm, say
-from ..trust_prompt import review
+from ..run_prompts import review
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -81,12 +81,11 @@ def _export_bundle(run: Run, target: Path) -> str:
 def ask_for_trust(app: App[None]) -> None:
     """Gives the terminal to `crenel trust` if needed, so that `agent.yaml` is reviewed whole."""
     from ...engine.config.trust import ProjectFile
-    from ..trust_prompt import status
 
     if not ProjectFile.read(Path.cwd()).is_trusted:
         run_in_terminal(app, "trust")
         if not (file := ProjectFile.read(Path.cwd())).is_trusted:
-            raise CrenelError(f"No run can start: {status(file)}. o shows it again")
+            raise CrenelError(f"No run can start: {file.status}. o shows it again")
 
 
 class RunLauncher:

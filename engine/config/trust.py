@@ -42,8 +42,14 @@ class ProjectFile(NamedTuple):
         return self._accepted()[:1] == ([self.digest] if self.digest else [])
 
     @property
-    def was_trusted(self) -> bool:
-        return self._trust_file.exists()
+    def status(self) -> str:
+        if self.is_trusted:
+            return f"{FILE_NAME} is trusted"
+        if self.digest is None:
+            return f"{FILE_NAME} was removed after you trusted it"
+        if self._accepted():
+            return f"{FILE_NAME}, or something that it names, has changed since you trusted it"
+        return f"{FILE_NAME} is new here, and not trusted yet"
 
     def trust(self) -> None:
         if self.digest is None:
@@ -55,7 +61,7 @@ class ProjectFile(NamedTuple):
     def review(self) -> list[str]:
         """Lists what the file allows, marking changes from the accepted version `+` or `-`."""
         now, before = self._permissions(), self._accepted()[1:]
-        added = set(now).difference(before) if self.was_trusted else set[str]()
+        added = set(now).difference(before) if self._accepted() else set[str]()
         removed = set(before).difference(now)
         return [
             *(f"{'+' if line in added else ' '} {line}" for line in now),
@@ -66,7 +72,9 @@ class ProjectFile(NamedTuple):
         return [escape_controls(f"{name:<11} {text}") for name, text in _described(self.layer)]
 
     def _accepted(self) -> list[str]:
-        return self._trust_file.read_bytes().decode().split("\n") if self.was_trusted else []
+        """Returns the digest that was accepted last and then its permissions, if there is one."""
+        file = self._trust_file
+        return file.read_bytes().decode().split("\n") if file.exists() else []
 
     @property
     def _trust_file(self) -> Path:

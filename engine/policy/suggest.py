@@ -16,7 +16,7 @@ type _Use = tuple[str, tuple[str, ...]]
 """An action and its methods."""
 
 
-def suggest(requests: Iterable[Request]) -> list[Rule]:
+def suggested_rules(requests: Iterable[Request]) -> list[Rule]:
     """Returns a rule per destination, sorted by domain. A host only read from stays read-only."""
     writes: dict[tuple[str, RuleTarget], bool] = defaultdict(bool)
     for request in requests:

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crenel.engine.policy.rules import parse_rule
-from crenel.engine.policy.suggest import suggest
+from crenel.engine.policy.suggest import suggested_rules
 from support.policies import http, policy, seeded, tcp
 
 
@@ -90,7 +90,7 @@ def test_a_wildcard_covers_what_lies_strictly_beneath_it(parent, labels):
 def test_suggestions_are_few_and_narrow():
     asked = [http("a.test"), http("a.test:80", method="POST"), http("b.test:81"), tcp("b.test:22")]
     asked += [http(f"n{n}.cdn.c.test") for n in range(4)] + [http("deep.n1.cdn.c.test")]
-    assert [rule.text for rule in suggest(asked)] == [
+    assert [rule.text for rule in suggested_rules(asked)] == [
         'net allow_http "a.test"',
         'net allow_http "b.test:81" GET,HEAD',
         'net allow_tcp "b.test:22"',
@@ -99,7 +99,7 @@ def test_suggestions_are_few_and_narrow():
 
 
 def test_suggestions_put_no_wildcard_over_strangers():
-    assert len(suggest(http(f"user{n}.github.io") for n in range(9))) == 9
+    assert len(suggested_rules(http(f"user{n}.github.io") for n in range(9))) == 9
 
 
 HOSTS = NAMES.map(lambda labels: ".".join([*labels[:2], "x.test"]))
@@ -109,5 +109,5 @@ PLACES = st.tuples(HOSTS, st.sampled_from([":80", ":443", ":81"])).map("".join)
 @seeded
 @given(st.lists(st.builds(http, PLACES, method=st.sampled_from(["GET", "PUT"])) | PLACES.map(tcp)))
 def test_suggestions_cover_every_request(asked):
-    rules = policy(*(rule.text for rule in suggest(asked)))
+    rules = policy(*(rule.text for rule in suggested_rules(asked)))
     assert all(rules.decide(one).action == "allow" for one in asked)

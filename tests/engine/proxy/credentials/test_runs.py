@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from crenel.app import first_run
+from crenel.app import run_prompts
 from crenel.engine.config.merge import merge
 from crenel.engine.model.project import Project
 from support.backends import need
@@ -235,9 +235,9 @@ def test_a_projects_grants_need_trust(crenel, bubblewrap, workspace):
 def test_a_person_with_a_grant_is_still_offered_the_agents_fragment(workspace, monkeypatch):
     grant("a.test")
     settings = merge(Project.at(workspace), [{"grants": ["acme"], "command": ["claude"]}])
-    assert first_run.missing_fragment(settings) is None
-    monkeypatch.setattr(first_run, "can_ask", lambda: True)
-    assert first_run.missing_fragment(settings).name == "agents/claude"
+    assert run_prompts.missing_fragment(settings) is None
+    monkeypatch.setattr(run_prompts, "can_ask", lambda: True)
+    assert run_prompts.missing_fragment(settings).name == "agents/claude"
 
 
 def test_a_run_without_grants_loads_nothing_for_them():

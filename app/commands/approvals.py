@@ -1,6 +1,9 @@
-"""`crenel approve` releases a waiting request, or allows its destination. `deny` shares this."""
+"""`crenel pending` lists the questions of running runs, and `approve` and `deny` answer them."""
 
+import math
+import time
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
 from typing import get_args
 
 from ...engine.control import client
@@ -8,13 +11,69 @@ from ...engine.control.messages import Answer, AppliesTo, Question, Scope, desti
 from ...engine.policy.hosts import split_destination
 from ...engine.record import runs
 from ...engine.util.errors import CrenelError
+from ...engine.util.text import counted
 from ..messages import say
+from ..output import add_output_option, add_run_argument, print_json, print_table
+
+_HEADER = ("RUN ID", "DESTINATION", "STATE", "COUNT", "LEFT", "REQUEST", "CLAIMED CAUSE")
 
 # An error names this many of the destinations that wait; `pending` has them all.
 LISTED_LIMIT = 10
 
 
-def configure(parser: ArgumentParser) -> None:
+def configure_pending(parser: ArgumentParser) -> None:
+    add_run_argument(parser, default="every running run")
+    parser.add_argument("--all", action="store_true", help="also list recently denied destinations")
+    add_output_option(parser)
+
+
+def pending(args: Namespace) -> int:
+    found = list(_questions(args.run))
+    listed = [each for each in found if args.all or each[1]["state"] != "denied"]
+    if args.output == "json":
+        for run, question in listed:
+            print_json({"run": run.id, **question})
+        return 0
+    if listed:
+        rows = (_row(run, question) for run, question in listed)
+        print_table(_HEADER, rows, {"waiting": "yellow", "denied": "red"})
+    else:
+        say("nothing waits for an answer")
+    if hidden := len(found) - len(listed):
+        denied = counted(hidden, "denied destination")
+        say(f"{denied} can still be allowed. See `crenel pending --all`")
+    return 0
+
+
+def _questions(reference: str | None) -> Iterator[tuple[runs.Run, Question]]:
+    """Yields one run's questions, or those of every running run that can be reached."""
+    everything = reference is None
+    for run in runs.all_runs() if everything else [runs.find(reference)]:
+        if everything and run.state != "running":
+            continue
+        try:
+            yield from ((run, question) for question in client.status(run.id)["questions"])
+        except CrenelError as error:
+            if not everything:
+                raise
+            if not isinstance(error, client.NotRunning):
+                say(str(error))
+
+
+def _row(run: runs.Run, question: Question) -> tuple[str, ...]:
+    left = max(0, math.ceil(question["deadline"] - time.time()))
+    return (
+        run.short_id,
+        destination_of(question),
+        question["state"],
+        str(question["count"]),
+        "—" if question["state"] == "denied" else f"{left}s",
+        "raw TCP" if question["kind"] == "tcp" else f"{question['method']} {question['path']}",
+        " → ".join(question["cause"]) or "—",
+    )
+
+
+def configure_approve(parser: ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run's name, id or prefix")
     # With `nargs="?"`, Python 3.13.0's argparse loses a destination that follows an option.
     destination = parser.add_argument("destination", metavar="HOST[:PORT]", help="see `pending`")
@@ -37,11 +96,18 @@ def configure(parser: ArgumentParser) -> None:
     )
 
 
-def main(args: Namespace) -> int:
-    return answer(args, allow=True)
+configure_deny = configure_approve
 
 
-def answer(args: Namespace, *, allow: bool) -> int:
+def approve(args: Namespace) -> int:
+    return _answer(args, allow=True)
+
+
+def deny(args: Namespace) -> int:
+    return _answer(args, allow=False)
+
+
+def _answer(args: Namespace, *, allow: bool) -> int:
     if args.undo == (args.destination is not None):
         raise CrenelError("give either HOST[:PORT] or --undo. See `crenel pending`")
     run_id = runs.find(args.run).id

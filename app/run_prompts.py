@@ -1,4 +1,4 @@
-"""Offers an agent's fragment when that agent is about to start with nothing allowed."""
+"""Asks before a run whether to accept `agent.yaml`, and whether to use an agent's fragment."""
 
 import os
 
@@ -6,11 +6,38 @@ from ..engine.config.fragments import available, expand
 from ..engine.config.policy_lines import Use
 from ..engine.config.remembered_rules import RememberedRules
 from ..engine.config.settings import Settings
+from ..engine.config.trust import FILE_NAME, ProjectFile
 from ..engine.util import paths
+from ..engine.util.errors import CrenelError
 from .messages import can_ask, confirm
+
+ANY_VERSION = "any"
+
+
+def review(file: ProjectFile) -> str:
+    return "\n".join([f"{file.status}:", *(file.review() or ["  it sets nothing"])])
+
+
+def require_trust(file: ProjectFile, pin: str | None) -> None:
+    """Raises unless the file is trusted, or is accepted now by the user or by `pin`, the value of
+    `--trust`. A wrong hash fails even if the file is trusted."""
+    if pin not in (None, ANY_VERSION) and pin.lower().removeprefix("sha256:") != file.digest:
+        found = f"its hash is {file.digest}" if file.digest else "there is none"
+        raise CrenelError(
+            f"{FILE_NAME} is not the version that --trust names: {found}. See `crenel trust`"
+        )
+    if file.is_trusted:
+        return
+    if pin is None and not can_ask():
+        pinned = f"--trust={file.digest}" if file.digest else "--trust"
+        raise CrenelError(f"{review(file)}\nAccept it with `crenel trust`, or pass {pinned}")
+    if pin is None and not confirm(review(file), "Accept this?", default=False):
+        raise CrenelError(f"{FILE_NAME} was not accepted, so nothing was done")
+    file.trust()
 
 
 def missing_fragment(settings: Settings) -> Use | None:
+    """Returns the fragment of an agent that is about to start with nothing allowed."""
     # A grant reaches the model, which is enough for a script. A person needs the rest as well.
     granted = [rule for grant in settings.grants for rule in grant.rules if can_ask()]
     rules = [rule for rule in settings.policy.rules if rule not in granted]

@@ -1,0 +1,201 @@
+"""`crenel policy` shows the rules, checks a URL, suggests rules for a run, or forgets an answer."""
+
+import re
+import shlex
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+import orjson
+
+from ...engine.config.policy_lines import Statement
+from ...engine.config.remembered_rules import RememberedRules
+from ...engine.config.settings import Settings
+from ...engine.model.project import Project
+from ...engine.policy.addresses import certain_refusal
+from ...engine.policy.hosts import normalise, parse_port, split_destination
+from ...engine.policy.policy import Verdict
+from ...engine.policy.request import Request
+from ...engine.policy.rules import Rule, rule_line
+from ...engine.policy.suggest import suggested_rules
+from ...engine.policy.targets import RuleTarget
+from ...engine.record import reader, runs
+from ...engine.record.schema import NETWORK, NetworkEntry
+from ...engine.util.errors import CrenelError
+from ...engine.util.text import escape_controls
+from ..messages import say
+from ..output import add_output_option, add_run_argument, paint, print_json, print_lines
+from ..run_options import add_rule_options, preview_from
+
+# A longer rule pushes its own origin aside, and not every other rule's.
+_RULE_COLUMN = 64
+
+_URL = re.compile(r"(?:([\w+]+)://)?(?:[^/?#]*@)?([^/?#]*)([^?#]*)")
+_PORTS = {"http": 80, "ws": 80, "https": 443, "wss": 443, "ssh": 22, "tcp": None}
+_STYLES = {"allow": "green", "deny": "red", "mute": "red", "unlisted": "yellow"}
+_UNLISTED = {
+    "auto": "held for an answer, or denied if nobody can give one",
+    "ask": "held for an answer",
+    "deny": "denied",
+    "allow": "let through by unlisted: allow",
+}
+
+# An error lists this many remembered rules, which fit on a small screen.
+_LISTED_LIMIT = 20
+
+
+def configure_show(parser: ArgumentParser) -> None:
+    add_rule_options(parser)
+    add_output_option(parser)
+
+
+def show(args: Namespace) -> int:
+    settings = preview_from(args)
+    rules = [*settings.policy.rules, *settings.policy.fs_exec]
+    for note in settings.notes:
+        say(note)
+    if args.output == "json":
+        for rule in rules:
+            print_json({"rule": rule.text, "origin": escape_controls(rule.origin)})
+        return 0
+    if not rules:
+        say("there are no rules here. Add some with `crenel init`, --allow or --use")
+    width = max((len(rule.text) for rule in rules if len(rule.text) <= _RULE_COLUMN), default=0)
+    print_lines(
+        f"{r.text:<{width}}  {paint(f'# {escape_controls(r.origin)}', 'dim')}" for r in rules
+    )
+    return 0
+
+
+def configure_check(parser: ArgumentParser) -> None:
+    parser.epilog = "Exits with 0 if the request would pass without a question, and with 1 if not."
+    parser.add_argument("url", metavar="URL", help="a URL or host; tcp://HOST:PORT for raw TCP")
+    parser.add_argument("-X", "--method", default="GET", help="the method (default: GET)")
+    add_rule_options(parser)
+    add_output_option(parser)
+
+
+def check(args: Namespace) -> int:
+    """Says what the rules decide for a URL. Nothing is looked up or sent."""
+    request = _request_for(args.url, args.method)
+    settings = preview_from(args)
+    verdict = _verdict(settings, request)
+    unlisted = verdict.action == "unlisted"
+    report = {
+        "action": verdict.action,
+        "destination": request.destination,
+        "method": escape_controls(request.method) or "TCP",
+        "path": escape_controls(request.path),
+        "reason": verdict.reason + (f", so it is {_UNLISTED[settings.unlisted]}" * unlisted),
+        "rule": verdict.rule and verdict.rule.text,
+        "origin": verdict.rule and escape_controls(verdict.rule.origin),
+        "allow_with": rule_line(request) if unlisted else None,
+    }
+    if args.output == "json":
+        print_json(report)
+    else:
+        action = paint(verdict.action, f"bold {_STYLES[verdict.action]}")
+        print(action, f"{report['method']} {report['destination']}{report['path']}")
+        labels = {"reason": "", "origin": "from ", "allow_with": "allow it with: "}
+        print_lines(f"  {label}{report[key]}" for key, label in labels.items() if report[key])
+    return 0 if (settings.unlisted if unlisted else verdict.action) == "allow" else 1
+
+
+def _request_for(url: str, method: str) -> Request:
+    match = _URL.match(url.strip())
+    assert match, "every part is optional"
+    scheme = (match[1] or "https").lower()
+    if scheme not in _PORTS:
+        raise CrenelError(f"for {scheme}, give tcp://HOST:PORT")
+    host, port = split_destination(match[2])
+    if not (port := port or _PORTS[scheme]):
+        raise CrenelError("a raw connection needs a port: tcp://HOST:PORT")
+    if scheme in ("ssh", "tcp"):
+        return Request(host, port, "tcp")
+    return Request(host, port, "http", method.upper(), match[3] or "/")
+
+
+def _verdict(settings: Settings, request: Request) -> Verdict:
+    """Decides in the proxy's order: the raw connection, the request, and then its address."""
+    policy = settings.policy
+    verdict = policy.decide(Request(request.host, request.port, "tcp"))
+    if verdict.action == "allow":
+        verdict = verdict._replace(reason=f"{verdict.reason}, and passed through unread")
+    else:
+        verdict = policy.decide(request)
+    if request.host not in settings.add_hosts and verdict.action in ("allow", "unlisted"):
+        refusal = certain_refusal(policy, request)
+        return Verdict("deny", None, refusal) if refusal else verdict
+    return verdict
+
+
+def configure_suggest(parser: ArgumentParser) -> None:
+    add_run_argument(parser)
+    add_output_option(parser)
+
+
+def suggest(args: Namespace) -> int:
+    run = runs.find(args.run)
+    try:
+        passed, blocked = _requests_of(run)
+    except (ValueError, KeyError, TypeError):
+        raise CrenelError(f"{NETWORK} is damaged. See `crenel audit {run.short_id}`") from None
+    for rule in suggested_rules(passed):
+        if args.output == "json":
+            print_json({"rule": rule.text})
+        else:
+            print(rule.text)
+    if not passed:
+        say(f"no request of run {run.short_id} went through")
+    if blocked:
+        say(f"blocked requests are left out ({blocked}). To learn them, run with --unlisted allow")
+    return 0
+
+
+def _requests_of(run: runs.Run) -> tuple[list[Request], int]:
+    """Returns the distinct requests that passed, and the number that were denied."""
+    passed: set[tuple[str, int, str]] = set()
+    blocked = 0
+    for block in reader.read(run, NETWORK):
+        for line in block.splitlines():
+            entry: NetworkEntry = orjson.loads(line)
+            blocked += entry["decision"] == "denied"
+            if entry["decision"] in ("allowed", "approved"):
+                passed.add((entry["host"], entry["port"], entry["method"]))
+    return [_recorded_request(*seen) for seen in passed], blocked
+
+
+def _recorded_request(host: str, port: int, method: str) -> Request:
+    kind = "tcp" if method == "TCP" else "http"
+    return Request(normalise(host), parse_port(str(port)), kind, method)
+
+
+def configure_forget(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "rule",
+        nargs="+",
+        metavar="RULE",
+        help="a rule as `crenel policy show` prints it, or a host for all of its rules",
+    )
+
+
+def forget(args: Namespace) -> int:
+    remembered = RememberedRules(Project.at(Path.cwd()))
+    known = remembered.statements()
+    wanted = " ".join(args.rule)
+    lines = [wanted] if len(wanted.split()) > 1 else _about(RuleTarget.parse(wanted.strip()), known)
+    forgotten = [line for line in lines if remembered.forget(line)]
+    if not forgotten:
+        listed = [shlex.quote(statement.text) for statement in known[-_LISTED_LIMIT:]]
+        hint = "The newest are:" if known else "This project has none"
+        raise CrenelError("\n".join([f"that is not a remembered answer. {hint}", *listed]))
+    say("\n".join(["forgotten, for runs that start from now on:", *forgotten]))
+    return 0
+
+
+def _about(wanted: RuleTarget, known: list[Statement]) -> list[str]:
+    return [
+        rule.text
+        for rule in known
+        if isinstance(rule, Rule)
+        and any(t.host == wanted.host and wanted.port in (None, t.port) for t in rule.targets)
+    ]
