@@ -11,8 +11,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 
 from crenel.app.dashboard.application import Dashboard
-from crenel.app.demo.hints import PACKAGES, PASTE
 from crenel.app.demo.run import demo_run
+from crenel.app.demo.scenario import PACKAGES, PASTE
 
 # A reader's pause, which also gives the time axis something to show.
 READING_SECONDS = 1.0

@@ -7,8 +7,8 @@ from ...engine.control import client
 from ...engine.control.messages import Answer
 from ...engine.model.backends import BACKENDS
 from ..cli import dispatch
-from ..demo.mock_servers import PACKAGES
 from ..demo.run import demo_run
+from ..demo.scenario import PACKAGES
 from ..messages import say
 from ..terminal.attachment import interactive
 from ..terminal.notifications import destination

@@ -11,8 +11,7 @@ from typing import NoReturn
 from ...engine.agents.agent import Service
 from ...engine.credentials import grant as checks
 from ...engine.credentials import store
-from ...engine.credentials.grant import Grant
-from ...engine.credentials.services import BUILT_IN, command_to_grant
+from ...engine.credentials.grant import BUILT_IN, Grant, command_to_grant
 from ...engine.util.clock import timestamp
 from ...engine.util.errors import CrenelError
 from ..messages import can_ask, say

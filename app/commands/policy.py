@@ -15,9 +15,8 @@ from ...engine.policy.addresses import certain_refusal
 from ...engine.policy.hosts import normalise, parse_port, split_destination
 from ...engine.policy.policy import Verdict
 from ...engine.policy.request import Request
-from ...engine.policy.rules import Rule, rule_line
+from ...engine.policy.rules import Rule, RuleTarget, rule_line
 from ...engine.policy.suggest import suggested_rules
-from ...engine.policy.targets import RuleTarget
 from ...engine.record import reader, runs
 from ...engine.record.schema import NETWORK, NetworkEntry
 from ...engine.util.errors import CrenelError

@@ -25,7 +25,7 @@ from ...widgets.controls.prompt import Ask, Prompt
 from ...widgets.formatting import run_text
 from ...widgets.panes.approvals import Approvals
 from ...widgets.panes.registry import NUMBER_KEYS
-from ..demo.hints import advice
+from ..demo.scenario import advice
 from . import run_actions
 from .run_actions import RunLauncher, ask_for_trust
 from .views import Views

@@ -20,9 +20,8 @@ from ...engine.supervisor.run_handle import start_run
 from ...engine.util import paths
 from ...engine.util.tempdir import scratch_folder
 from ..messages import say
-from .hints import CODE, COMMAND, HOSTS, MODEL, NAME, TELEMETRY
 from .mock_servers import MockServers
-from .project import FILES
+from .scenario import CODE, COMMAND, FILES, HOSTS, MODEL, NAME, TELEMETRY
 
 # Time to look around the dashboard before the first request runs out.
 ASK_TIMEOUT = 600

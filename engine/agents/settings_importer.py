@@ -22,8 +22,9 @@ MOST_FILES = 5000
 MOST_BYTES = 64 * 1024 * 1024
 # Left out of any agent's settings, at any depth, whatever their values look like. Each agent's
 # own keys count for all, since leaving out one key too many is the safe mistake.
-_SECRET_KEYS = {"env", "headers", "http_headers", "query_params", "auth", "bearer_token"}
-_SECRET_KEYS |= {key for agent in AGENTS.values() for key in agent.secret_keys}
+_SECRET_KEYS = {"env", "headers", "http_headers", "query_params", "auth", "bearer_token"}.union(
+    *(agent.secret_keys for agent in AGENTS.values())
+)
 _FORMATS: dict[str, tuple[Callable[[str], Any], Callable[[Any], str]]] = {
     ".json": (json.loads, lambda settings: json.dumps(settings, indent=2) + "\n"),
     ".toml": (tomllib.loads, tomli_w.dumps),

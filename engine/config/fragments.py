@@ -7,12 +7,11 @@ from pathlib import Path
 from ..agents.registry import AGENTS
 from ..policy.fs_exec_rules import FsExecRule
 from ..policy.policy import Policy
-from ..policy.rules import Rule, parse_rule
-from ..policy.tokenizer import located, split_words, unknown
+from ..policy.rules import Rule, parse_rule, split_words
 from ..util import paths
-from ..util.errors import CrenelError
+from ..util.errors import CrenelError, located, unknown
 from ..util.text_files import read_lines
-from . import fs_rule_paths, values
+from . import values
 from .policy_lines import Statement, Use, statement_in
 
 _BUILTIN = Path(__file__).parent / "builtin"
@@ -77,17 +76,6 @@ class Expansion:
     def policy(self) -> Policy:
         return Policy(self._rules, self._used, self._fs_exec)
 
-    def add_registries(self, writable: Sequence[Path]) -> None:
-        """Asks the tools that `registry` lines name, and puts their rules where the lines were."""
-        added = [
-            mount.source for mount in fs_rule_paths.allowed(self._fs_exec) if not mount.read_only
-        ]
-        for position, toolchain, origin in reversed(self._toolchains):
-            with located(origin):
-                self._rules[position:position] = self._registry_rules(
-                    toolchain, origin, [*writable, *added]
-                )
-
     def add(self, statement: Statement, depth: int = 0) -> None:
         if isinstance(statement, Rule):
             self._rules.append(statement)
@@ -124,11 +112,15 @@ class Expansion:
                 return statement_in(words, source)
         return None
 
-    def _registry_rules(self, toolchain: str, origin: str, writable: Sequence[Path]) -> list[Rule]:
-        from .registries.cache import registries_of
+    def add_registries(self, writable: Sequence[Path]) -> None:
+        """Asks the tools that `registry` lines name, and puts their rules where the lines were."""
+        added = [rule.base for rule in self._fs_exec if rule.base and rule.action == "allow_write"]
+        for position, toolchain, origin in reversed(self._toolchains):
+            from .registries.cache import registries_of
 
-        found = registries_of(toolchain, writable)
-        self.env[:0] = (values.Variable(*pair) for pair in found.env.items())
-        self.files |= {Path(name): text for name, text in found.files.items()}
-        self.notes += (f"{origin}: {note}" for note in found.notes)
-        return [parse_rule(line, origin) for line in found.rules]
+            with located(origin):
+                found = registries_of(toolchain, [*writable, *added])
+            self._rules[position:position] = (parse_rule(line, origin) for line in found.rules)
+            self.env[:0] = (values.Variable(*pair) for pair in found.env.items())
+            self.files |= {Path(name): text for name, text in found.files.items()}
+            self.notes += (f"{origin}: {note}" for note in found.notes)

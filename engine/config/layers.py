@@ -5,8 +5,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..policy.tokenizer import located, unknown
-from ..util.errors import CrenelError
+from ..util.errors import CrenelError, located, unknown
 from ..util.text_files import as_text
 from . import yaml_reader
 from .options import OPTIONS, Option
@@ -46,7 +45,7 @@ def field_values(layer: Layer, earlier: Mapping[str, Any] | None = None) -> dict
     given = dict(earlier or {})
     for name, found in layer.items():
         option = OPTIONS[name]
-        before = given.get(option.field, ()) if option.adds_up else ()
+        before = () if option.shape == "words" else given.get(option.field, ())
         given[option.field] = found[0] if option.shape == "one" else (*before, *found)
     return given
 

@@ -2,15 +2,17 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from ..model.backends import BACKENDS
+from ..model.mount import Mount
 from ..model.project import Project
 from ..model.trusted_exec import writable_folders
+from ..policy.fs_exec_rules import FsExecRule
 from ..policy.hosts import is_localhost
 from ..policy.policy import Policy
 from ..util.errors import CrenelError
-from . import fs_rule_paths
 from .fragments import expand
 from .layers import Layer, field_values
 from .settings import Settings
@@ -27,7 +29,7 @@ def merge(project: Project, layers: Sequence[Layer]) -> Settings:
         given = field_values(layer, given)
     mounts = {mount.target: mount for mount in given.get("mounts", ())}
     expansion = expand(given.get("policy", ()), writable_folders(project, mounts.values()))
-    allowed, absent = fs_rule_paths.mounts_for(expansion.policy.fs_exec, project.workspace)
+    allowed, absent = _mounts_for(expansion.policy.fs_exec, project.workspace)
     mounts = {mount.target: mount for mount in allowed} | mounts
     env, unset = _environment([*expansion.env, *given.get("env", ())])
     uncopied = [f"{name} is not set, so it is not copied" for name in unset]
@@ -61,6 +63,25 @@ def _drop_other_sandbox(given: dict[str, Any], layer: Layer) -> None:
         raise CrenelError(f"{' and '.join(chosen)} exclude one another. Give one of them")
     for name in _IMAGES if chosen else ():
         given.pop(name, None)
+
+
+def _mounts_for(rules: Sequence[FsExecRule], workspace: Path) -> tuple[list[Mount], list[str]]:
+    """Returns the `fs` rules' mounts, and notes on missing paths. None takes a right away."""
+    wanted = [
+        Mount(rule.base, rule.place, read_only=rule.action == "allow_read")
+        for rule in rules
+        if rule.base and rule.place
+    ]
+    absent = {mount.source for mount in wanted if not os.path.exists(mount.source)}
+    writable = {workspace, *(mount.target for mount in wanted if not mount.read_only)}
+    mounts = [
+        mount
+        for mount in wanted
+        if mount.source not in absent
+        and not (mount.read_only and mount.target in writable)
+        and writable.isdisjoint(mount.target.parents)
+    ]
+    return mounts, [f"{path} does not exist, so it is not shown" for path in sorted(absent)]
 
 
 def _about_localhost(policy: Policy) -> list[str]:

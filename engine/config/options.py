@@ -11,7 +11,6 @@ from ..agents.registry import AGENTS
 from ..model.backends import BACKENDS
 from ..record.schema import LEVELS
 from ..util import urls
-from ..util.errors import CrenelError
 from . import policy_lines, values
 from .values import ValueSource
 
@@ -35,10 +34,6 @@ class Option:
     def field(self) -> str:
         return self.name.rpartition(".")[2]
 
-    @property
-    def adds_up(self) -> bool:
-        return self.shape not in ("one", "words")
-
 
 def _grant(text: str, _: ValueSource) -> str:
     from ..credentials.grant import checked_name
@@ -46,12 +41,7 @@ def _grant(text: str, _: ValueSource) -> str:
     return checked_name(text)
 
 
-def _positive(text: str, _: ValueSource) -> int:
-    if not (text.isdecimal() and len(text) <= 9 and int(text)):
-        raise CrenelError(f"{text[:80]!r} is not a whole number from 1 to 999999999")
-    return int(text)
-
-
+_POSITIVE = values.whole_number(1, 999_999_999)
 _BACKEND = values.choice(*reversed(BACKENDS))
 _UNLISTED = values.choice("auto", "ask", "deny", "allow")
 
@@ -97,10 +87,10 @@ OPTIONS = {option.name: option for option in (
     Option("tracing.disable_exec", values.switch),
     Option("tracing.file_calls", values.choice("auto", "always", "never")),
     Option("logs.file_min_level", values.choice(*LEVELS)),
-    Option("logs.keep_days", _positive, user_only=True),
-    Option("logs.keep_runs", _positive, user_only=True),
-    Option("logs.max_run_mb", _positive, user_only=True),
-    Option("checkpoints.max_store_mb", _positive, user_only=True),
+    Option("logs.keep_days", _POSITIVE, user_only=True),
+    Option("logs.keep_runs", _POSITIVE, user_only=True),
+    Option("logs.max_run_mb", _POSITIVE, user_only=True),
+    Option("checkpoints.max_store_mb", _POSITIVE, user_only=True),
     Option("approver", values.word, "words", user_only=True),
     Option("relay_image", values.image, user_only=True),
     Option("upstream_proxy", values.proxy_url, user_only=True),

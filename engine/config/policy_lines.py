@@ -1,13 +1,14 @@
 """Parses a line of policy as a user writes it: a rule, or `use` and a fragment's name."""
 
+import os
 import re
+from pathlib import Path
 from typing import NamedTuple
 
-from ..policy.fs_exec_rules import SUBJECTS, FsExecRule
-from ..policy.rules import Rule, rule_from
-from ..policy.tokenizer import split_words
+from ..policy.fs_exec_rules import SUBJECTS, FsExecRule, split_at_star
+from ..policy.rules import Rule, rule_from, split_words
 from ..util.errors import CrenelError
-from .fs_rule_paths import resolved_rule
+from . import values
 from .values import ValueSource
 
 
@@ -33,8 +34,24 @@ def statement(line: str, source: ValueSource) -> Statement | None:
 
 def statement_in(words: list[str], source: ValueSource) -> Statement:
     if words[0].lower() in SUBJECTS:
-        return resolved_rule(words, source)
+        return _resolved_rule(words, source)
     return statement_from(words, source.origin)
+
+
+def _resolved_rule(words: list[str], source: ValueSource) -> FsExecRule:
+    """Parses an `fs` or `exec` rule. In any file, a relative path starts from the workspace."""
+    rule = FsExecRule.parse(words, source.origin)
+    if rule.subject == "exec":
+        return rule
+    workspace = source.unreviewed or source.folder
+    fixed = os.path.expanduser(split_at_star(rule.word)[0])
+    if fixed.startswith("~") and rule.word.startswith("~"):
+        raise CrenelError(f"there is no such user. For a name that starts with ~, write ./{fixed}")
+    if rule.action == "deny":  # Wherever a link leads, hiding that gives nothing away.
+        return rule._replace(base=Path(os.path.realpath(workspace / fixed)))
+    base = values.path(fixed, source._replace(folder=workspace))
+    written = Path("/", os.path.normpath(workspace / fixed).lstrip("/"))
+    return rule._replace(base=base, place=base if written.is_relative_to(workspace) else written)
 
 
 def describe(line: Statement) -> str:

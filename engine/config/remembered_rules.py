@@ -7,10 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..model.project import Project
-from ..policy.rules import Rule
-from ..policy.tokenizer import located, split_words
+from ..policy.rules import Rule, split_words
 from ..util import paths
-from ..util.errors import CrenelError
+from ..util.errors import CrenelError, located
 from ..util.text_files import SIZE_LIMIT, read_lines
 from .policy_lines import Statement, statement_from
 

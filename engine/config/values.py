@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from ..model.mount import Mount
 from ..policy.hosts import is_address, is_localhost, normalise, parse_port
-from ..policy.tokenizer import unknown
-from ..util.errors import CrenelError
+from ..util.errors import CrenelError, unknown
 from ..util.text_files import read_bytes
 from .settings import Dockerfile
 
@@ -91,10 +90,16 @@ def cpus(text: str, _: ValueSource) -> float:
     return float(text)
 
 
-def pids(text: str, _: ValueSource) -> int:
-    if not re.fullmatch("[0-9]{1,7}", text) or not LEAST_PIDS <= int(text) <= MOST_PIDS:
-        raise CrenelError(f"{text[:80]!r} is not a whole number from {LEAST_PIDS} to {MOST_PIDS}")
-    return int(text)
+def whole_number(least: int, most: int) -> Callable[[str, ValueSource], int]:
+    def read(text: str, _: ValueSource) -> int:
+        if not re.fullmatch("[0-9]{1,9}", text) or not least <= int(text) <= most:
+            raise CrenelError(f"{text[:80]!r} is not a whole number from {least} to {most}")
+        return int(text)
+
+    return read
+
+
+pids = whole_number(LEAST_PIDS, MOST_PIDS)
 
 
 def variable(text: str, _: ValueSource) -> Variable:

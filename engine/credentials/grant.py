@@ -4,9 +4,10 @@ import hashlib
 import re
 from dataclasses import dataclass
 
+from ..agents.agent import Service
+from ..agents.registry import AGENTS
 from ..policy.hosts import wildcard_for
-from ..policy.rules import Rule
-from ..policy.targets import RuleTarget, patterns_over
+from ..policy.rules import Rule, RuleTarget, patterns_over
 from ..util.errors import CrenelError
 
 MARK = "crenel_placeholder_"
@@ -22,6 +23,19 @@ _PUBLIC_START = re.compile(r"gh[pousr]_|github_pat_|glpat-|sk-(?:ant-[a-z]{3,5}\
 _FRAMING_HEADERS = re.compile(
     r"host|connection|upgrade|expect|te|trailer|(content|transfer|accept|proxy)-.*", re.IGNORECASE
 )
+
+_GITHUB_HOSTS = (
+    "github.com",
+    "api.github.com",
+    "uploads.github.com",
+    "codeload.github.com",
+    "raw.githubusercontent.com",
+)
+
+BUILT_IN = {"github": [Service(_GITHUB_HOSTS, ("GH_TOKEN", "GITHUB_TOKEN"))]} | {
+    name: kinds for agent in AGENTS.values() for name, kinds in agent.services.items()
+}
+"""The kinds of secret that a name alone can grant. The last that a secret fits counts."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +57,17 @@ class Grant:
     @property
     def host_names(self) -> list[str]:
         return [str(host).removesuffix(":443") for host in self.hosts]
+
+    @property
+    def git_config(self) -> str:
+        """Returns git's configuration that answers its hosts' challenges with the placeholder."""
+        if self.header.lower() != "authorization":
+            return ""
+        # GitHub asks for this user with a token. GitLab and Gitea take any.
+        helper = f"!f() {{ echo username=x-access-token; echo password={self.placeholder}; }}; f"
+        return "".join(
+            f'[credential "https://{host}"]\n\thelper = "{helper}"\n' for host in self.hosts
+        )
 
     def ports_at(self, host: str) -> set[int | str | None]:
         """Returns the ports granted at `host`; none unless it is one of the grant's."""
@@ -98,3 +123,7 @@ def checked_secret(text: str) -> str:
     if MARK in text:
         raise CrenelError("that is a placeholder from a sandbox. Give the real secret")
     return text
+
+
+def command_to_grant(name: str) -> str:
+    return f"crenel grant {name}" + ("" if name in BUILT_IN else " --host HOST --env VARIABLE")

@@ -11,8 +11,15 @@ from typing import NotRequired, TypedDict
 from ..util import paths
 from ..util.errors import CrenelError
 from . import system_keyring
-from .grant import MARK, Grant, checked_header, checked_host, checked_secret, checked_variable
-from .services import command_to_grant
+from .grant import (
+    MARK,
+    Grant,
+    checked_header,
+    checked_host,
+    checked_secret,
+    checked_variable,
+    command_to_grant,
+)
 
 # Later releases add fields, and read every earlier format.
 FORMAT = 1

@@ -1,4 +1,8 @@
-"""Calls the system's keyring, with a limit on how long it may take."""
+"""Calls the system's keyring, in a process of its own so that the call can time out.
+
+That process runs this module. It reads the action, the account and any secret as JSON from stdin,
+and answers in JSON on stdout.
+"""
 
 import json
 import subprocess
@@ -8,14 +12,15 @@ from typing import Literal, TypedDict
 from ..process.spawn import popen_options
 from ..util.errors import CrenelError
 
+SERVICE = "crenel"
 # Time for a person to unlock the keyring.
 ATTENDED_TIMEOUT = 90
 # Time for an unlocked keyring to answer on a busy machine.
 UNATTENDED_TIMEOUT = 15
 
 
-class KeyringReply(TypedDict, total=False):
-    """Holds the answer of `keyring_call`, in exactly one of its fields."""
+class _Reply(TypedDict, total=False):
+    """Holds the process's answer, in exactly one of its fields."""
 
     secret: str | None
     absent: bool
@@ -33,14 +38,14 @@ def ask(
     timeout = ATTENDED_TIMEOUT if attended else UNATTENDED_TIMEOUT
     try:
         output = subprocess.run(
-            [sys.executable, "-I", "-m", f"{__package__}.keyring_call"],
+            [sys.executable, "-I", "-m", __name__],
             input=json.dumps([action, account, secret]).encode(),
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             timeout=timeout,
             **popen_options(),
         ).stdout
-        answer: KeyringReply = json.loads(output.rstrip().rpartition(b"\n")[2])
+        answer: _Reply = json.loads(output.rstrip().rpartition(b"\n")[2])
     except subprocess.TimeoutExpired:
         raise CrenelError(f"the keyring did not answer in {timeout} s, and may be locked") from None
     except ValueError:
@@ -50,3 +55,25 @@ def ask(
     if "error" in answer:
         raise CrenelError(f"the keyring refused ({answer['error']})")
     return answer.get("secret")
+
+
+def _call(action: str, account: str, secret: str) -> _Reply:
+    import keyring
+    from keyring.errors import NoKeyringError
+
+    try:
+        if action == "set":
+            keyring.set_password(SERVICE, account, secret)
+        held = keyring.get_password(SERVICE, account)
+        if action == "delete" and held is not None:
+            keyring.delete_password(SERVICE, account)
+            held = None
+    except NoKeyringError:
+        return {"absent": True}
+    except Exception as error:  # Its text may quote the secret.
+        return {"error": type(error).__name__}
+    return {"secret": held}
+
+
+if __name__ == "__main__":
+    print(f"\n{json.dumps(_call(*json.load(sys.stdin)))}")

@@ -4,8 +4,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from ..util.errors import CrenelError
-from .tokenizer import unknown
+from ..util.errors import CrenelError, unknown
 from .url_paths import spaced
 
 SUBJECTS = {"fs": ("allow_read", "allow_write", "deny"), "exec": ("deny",)}

@@ -5,8 +5,7 @@ from typing import Literal, NamedTuple
 
 from .fs_exec_rules import FsExecRule
 from .request import Request
-from .rules import Rule
-from .targets import RuleTarget, patterns_over
+from .rules import Rule, RuleTarget, patterns_over
 from .url_paths import UrlPath
 
 type _IndexedRule = tuple[int, RuleTarget, Rule]

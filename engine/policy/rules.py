@@ -1,14 +1,16 @@
-"""Parses and formats `net` rules."""
+"""Parses and formats `net` rules: their words, and the hosts and ports that they are about."""
 
+import re
 from typing import Literal, NamedTuple
 
-from ..util.errors import CrenelError
+from ..util.errors import CrenelError, located, unknown
 from .fs_exec_rules import SUBJECTS
-from .hosts import wildcard_for
+from .hosts import bracketed, is_address, normalise, parse_port, split_port, wildcard_for
 from .request import Request
-from .targets import RuleTarget
-from .tokenizer import located, split_words, unknown
 from .url_paths import PathPattern, literal
+
+WEB_PORTS = (80, 443)
+_SCHEME = re.compile("^(?:https?|wss?)://", re.IGNORECASE)
 
 ACTIONS = ("allow_http", "allow_tcp", "allow_private", "deny", "mute_hosts")
 # A closed list, so that a slip in a deny rule is an error and not a rule that matches nothing.
@@ -16,6 +18,67 @@ METHODS = frozenset(
     {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "QUERY", "PURGE"}
     | {"PROPFIND", "PROPPATCH", "MKCOL", "COPY", "MOVE", "LOCK", "UNLOCK", "REPORT", "SEARCH"}
 )
+
+# Twice what common servers accept as a request line, so a rule can name any real path.
+LINE_LIMIT = 16384
+_WORD = re.compile(r"""\s*+(?:#.*|"([^"]*)"(?!\S)|'([^']*)'(?!\S)|([^\s"']++)(?!\S))""")
+
+
+class RuleTarget(NamedTuple):
+    host: str
+    """A normalised host, `*.` and a name for everything beneath that name, or `*`."""
+    port: int | str | None = None
+    """`*` for every port; None for the web's two."""
+
+    @classmethod
+    def parse(cls, text: str) -> "RuleTarget":
+        """Parses HOST[:PORT], or a URL that says no more than that."""
+        if "@" in text:
+            raise CrenelError("a rule takes no user name or password. Give the host alone")
+        if "://" in (text := _SCHEME.sub("", text)):
+            raise CrenelError('a rule takes no scheme. Give "HOST:PORT"')
+        authority, _, path = text.partition("/")
+        host, port = split_port(authority)
+        target = cls(_host_pattern(host), port if port in (None, "*") else parse_port(port))
+        if path:
+            raise CrenelError(
+                f'a rule takes one host, with any path as a word of its own: "{target}" "/PATH/**"'
+            )
+        return target
+
+    @classmethod
+    def of(cls, request: Request) -> "RuleTarget":
+        on_the_web = request.kind == "http" and request.port in WEB_PORTS
+        return cls(request.host, None if on_the_web else request.port)
+
+    def covers_port(self, port: int) -> bool:
+        return port in WEB_PORTS if self.port is None else self.port in (port, "*")
+
+    def __str__(self) -> str:
+        return bracketed(self.host) + ("" if self.port is None else f":{self.port}")
+
+
+def _host_pattern(text: str) -> str:
+    if text == "*":
+        return text
+    name = text.removeprefix("*.")
+    if "*" in name:
+        raise CrenelError('* stands only for the start of a name, as in "*.example.test"')
+    host = normalise(name)
+    if name == text:
+        return host
+    if is_address(host):
+        raise CrenelError("an address takes no wildcard")
+    return f"*.{host}"
+
+
+def patterns_over(host: str) -> list[str]:
+    """Returns every `RuleTarget.host` that covers a normalised host."""
+    patterns = [host, "*"]
+    if not is_address(host):
+        while host := host.partition(".")[2]:
+            patterns.append(f"*.{host}")
+    return patterns
 
 
 class Rule(NamedTuple):
@@ -95,3 +158,22 @@ def rule_line(
         raise CrenelError("no rule can name this method and path. Answer once, or for the host")
     line = Rule(action, targets, (method,), PathPattern(path)).text
     return parse_rule(line, "this path").text
+
+
+def split_words(line: str) -> list[str]:
+    """Splits into words: bare or in either quotes, with no escapes. `#` starts a comment."""
+    if len(line) > LINE_LIMIT:
+        raise CrenelError(f"a rule has at most {LINE_LIMIT} characters")
+    line = line.strip()
+    if "\n" in line:
+        raise CrenelError("a rule is one line. Give each rule by itself")
+    words: list[str] = []
+    position = 0
+    while position < len(line):
+        match = _WORD.match(line, position)
+        if not match:
+            raise CrenelError("a quote is not closed, or has no space beside it")
+        if match.lastindex:
+            words.append(match[match.lastindex])
+        position = match.end()
+    return words

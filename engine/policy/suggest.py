@@ -5,8 +5,7 @@ from collections.abc import Iterable
 
 from .hosts import wildcard_for
 from .request import Request
-from .rules import Rule
-from .targets import RuleTarget, patterns_over
+from .rules import Rule, RuleTarget, patterns_over
 
 # So many siblings suggest generated names, which the next run will not repeat.
 SIBLINGS_FOR_WILDCARD = 4

@@ -8,8 +8,7 @@ from contextlib import suppress
 from ..model.cause import Cause
 from ..policy.hosts import normalise
 from ..policy.request import Request
-from ..policy.rules import rule_line
-from ..policy.targets import WEB_PORTS
+from ..policy.rules import WEB_PORTS, rule_line
 from ..record.events import Malformed
 from ..util.errors import CrenelError
 from . import tcp_relay

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 from ..config.settings import SandboxSettings
-from ..credentials.git_helper import git_helpers
 from ..guest.protocol import LaunchCommand, Launched, Terminal
 from ..model import guest_paths
 from ..model.backends import BACKENDS
@@ -56,7 +55,7 @@ class Sandbox:
         self._live = paths.live_dir(run_id)
         self._candidates = backends.candidates(settings)
         self._failed: list[str] = []
-        self._git_helpers = git_helpers(settings.grants)
+        self._git_helpers = "".join(grant.git_config for grant in settings.grants)
         self.home = (self._live if settings.fresh_home else settings.project.state) / "home"
         self._backend: Backend | None = None
 

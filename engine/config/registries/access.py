@@ -5,7 +5,7 @@ from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from ...policy.hosts import bracketed, is_address, is_localhost, split_destination
-from ...policy.targets import RuleTarget
+from ...policy.rules import RuleTarget
 from ...util.errors import CrenelError
 
 

@@ -11,8 +11,8 @@ from types import ModuleType
 import orjson
 
 from ...model.trusted_exec import TrustedExecutables
-from ...policy.tokenizer import unknown
 from ...util import paths
+from ...util.errors import unknown
 from . import node, python, rust
 from .access import RegistryAccess
 
