@@ -23,16 +23,6 @@ class _Parser(argparse.ArgumentParser):
         raise CrenelError(f"{message}. See `{self.prog} --help`")
 
 
-class _Version(argparse.Action):
-    """Prints the version. Unlike argparse's own action, it looks the version up only if asked."""
-
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
-        from importlib.metadata import version
-
-        print(f"crenel {version('crenel')}")
-        parser.exit()
-
-
 def main() -> NoReturn:
     _fill_closed_streams()
     if os.environ.get("PYTHONPATH") and not sys.flags.isolated:
@@ -115,8 +105,6 @@ def parser_for(name: str, command: Command) -> argparse.ArgumentParser:
         module = importlib.import_module(f".commands.{module_name}", __package__)
     getattr(module, f"configure_{function}" if function else "configure")(parser)
     parser.set_defaults(main=getattr(module, function or "main"))
-    if command is DASHBOARD:
-        parser.add_argument("--version", action=_Version, nargs=0, help="print Crenel's version")
     return parser
 
 

@@ -13,9 +13,15 @@ from .registry import COMMANDS
 def configure(parser: ArgumentParser) -> None:
     add_run_argument(parser)
     parser.add_argument("rest", nargs="...", help=SUPPRESS)
+    parser.add_argument("--version", action="store_true", help="print Crenel's version")
 
 
 def main(args: Namespace) -> int:
+    if args.version:
+        from importlib.metadata import version
+
+        print(f"crenel {version('crenel')}")
+        return 0
     if args.rest:
         raise CrenelError(f"{args.run!r} is not a command. {_advice(args.run, args.rest)}")
     open_dashboard(None if args.run is None else _run_id(args.run))
