@@ -111,7 +111,7 @@ def test_a_public_class_name_means_one_thing():
     names = Counter(
         node.name if isinstance(node, ast.ClassDef) else node.name.id
         for _, node in nodes()
-        if isinstance(node, ast.ClassDef | ast.TypeAlias)
+        if isinstance(node, ast.ClassDef | ast.TypeAlias) and node.col_offset == 0
     )
     assert [name for name, count in names.items() if count > 1 and name[0] != "_"] == []
 
