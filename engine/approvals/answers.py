@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 from ..policy.policy import Policy
 from ..policy.request import Request
+from ..record.events import ApprovalRefused, ApprovalUndone, Approved
 from ..record.schema import DecisionTrace
 from ..util.errors import CrenelError
 from ..util.text import counted
-from .events import ApprovalEvents
-from .pending import HeldRequest, PendingApproval
-from .queue import ApprovalQueue
+from .decision_log import DecisionLog
+from .queue import ApprovalQueue, HeldRequest, PendingApproval
 from .session_rules import SessionRule, SessionRules
 from .validation import ValidAnswer
 
@@ -41,10 +41,10 @@ class _AppliedAnswer:
 
 
 class Answers:
-    def __init__(self, queue: ApprovalQueue, rules: SessionRules, events: ApprovalEvents) -> None:
+    def __init__(self, queue: ApprovalQueue, rules: SessionRules, log: DecisionLog) -> None:
         self._queue = queue
         self._rules = rules
-        self._events = events
+        self._log = log
         self._applied: deque[_AppliedAnswer] = deque(maxlen=UNDO_LIMIT)
 
     def to_question(self, pending: PendingApproval, newest: int, answer: ValidAnswer) -> str:
@@ -81,25 +81,31 @@ class Answers:
             if taken:
                 self._settle(applied, taken[0].request, taken)
         if not applied.blocked:
-            self._events.answered(request, answer, applied.rule, released=0)
+            self._record(applied, request, released=0)
         return self._finish(applied)
 
     def undo(self) -> str:
         if not self._applied:
             raise CrenelError("there is no answer to undo")
         applied = self._applied[-1]
+        answer = applied.answer
         if applied.added:
             self._rules.remove_rule(applied.added)
         self._applied.pop()
-        gone = applied.settled + applied.allowances - self._rules.remove_allowances(applied.answer)
+        gone = applied.settled + applied.allowances - self._rules.remove_allowances(answer)
         for missed in filter(None, applied.blocked):
-            self._list_again(missed)
+            listed = {held for pending in self._queue.approvals() for held in pending.held}
+            if listed.isdisjoint(missed):
+                self._queue.list_denied(missed)
         message = f"undone: {applied}"
-        if applied.answer.allow and gone:
+        if answer.allow and gone:
             message += f"; {counted(gone, 'released request')} cannot be recalled"
-        elif applied.answer.allow and applied.added:
+        elif answer.allow and applied.added:
             message += "; any request that it let through cannot be recalled"
-        self._events.undone(applied.request, applied.answer, applied.rule, message)
+        about, allow, scope = self._log.about(applied.request), answer.allow, answer.scope
+        self._log.recorder.event(
+            ApprovalUndone(msg=message, request=about, allow=allow, scope=scope, rule=applied.rule)
+        )
         self._queue.on_change()
         return message
 
@@ -107,7 +113,7 @@ class Answers:
         answer = applied.answer
         waiting = [held for held in taken if held.future]
         missed = [held for held in taken if not held.future]
-        self._events.answered(request, answer, applied.rule, len(waiting))
+        self._record(applied, request, len(waiting))
         applied.settled += len(waiting)
         trace = answer.trace()
         if applied.added:
@@ -124,10 +130,22 @@ class Answers:
             for held in missed:
                 self._rules.add_allowance(held.request, answer)
 
-    def _list_again(self, missed: list[HeldRequest]) -> None:
-        listed = {held for pending in self._queue.approvals() for held in pending.held}
-        if listed.isdisjoint(missed):
-            self._queue.list_denied(missed)
+    def _record(self, applied: _AppliedAnswer, request: Request, released: int) -> None:
+        """Records an allow, or a deny that adds a rule. Each refused request has a `net.denied`."""
+        answer, rule = applied.answer, applied.rule
+        if answer.allow or rule:
+            what = f"approved {request.destination}" if answer.allow else f"added {rule}"
+            event = (Approved if answer.allow else ApprovalRefused)(
+                msg=f"{what} ({answer.scope})",
+                request=self._log.about(request),
+                scope=answer.scope,
+                by=answer.by,
+                applies_to=answer.applies_to if rule else None,
+                rule=rule,
+                reference=answer.reference or None,
+                released=released if answer.allow else None,
+            )
+            self._log.recorder.event(event)
 
     def _finish(self, applied: _AppliedAnswer) -> str:
         self._applied.append(applied)

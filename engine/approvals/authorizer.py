@@ -10,19 +10,21 @@ from ..control.summary import Blocked
 from ..policy.hosts import split_destination
 from ..policy.policy import Policy, Verdict
 from ..policy.request import Request
+from ..record.events import ApproverFailed, ViewerFailed
 from ..record.schema import DecisionTrace
 from ..record.writer import Recorder
 from ..util.errors import CrenelError
 from . import validation
 from .answers import Answers
-from .events import ApprovalEvents
-from .pending import Decision, PendingApproval
-from .queue import ApprovalQueue
+from .decision_log import Decision, DecisionLog
+from .queue import ApprovalQueue, PendingApproval
 from .session_rules import SessionRules
 from .validation import ValidAnswer
 
 # The longest host name, and a port.
 DESTINATION_LIMIT = 260
+# The cause of an approver's failure is at the end of its stderr.
+STDERR_KEPT = 2048
 
 
 class Authorizer:
@@ -37,12 +39,10 @@ class Authorizer:
         self._recorder = recorder
         self._can_answer = can_answer
         self._closed = False
-        self._events = ApprovalEvents(recorder)
         self._rules = SessionRules(settings, recorder.redactor)
-        self._queue = ApprovalQueue(
-            self._events, self._rules, recorder.redactor, settings.ask_timeout
-        )
-        self._answers = Answers(self._queue, self._rules, self._events)
+        self._log = DecisionLog(recorder, self._rules.allow_line)
+        self._queue = ApprovalQueue(self._log, settings.ask_timeout)
+        self._answers = Answers(self._queue, self._rules, self._log)
         self._queue.on_change = lambda: self._notify(self.on_change)
         self._queue.on_open = self._opened
         self._approver = None
@@ -64,11 +64,11 @@ class Authorizer:
         up. It never raises, since a fault denies."""
         try:
             if reason := self._stop_reason():
-                return self._events.denied(request, DecisionTrace(reason=reason))
+                return self._log.denied(request, DecisionTrace(reason=reason))
             verdict = self.policy.decide(request)
             decision = self._follow(request, verdict)
             if self._settings.unlisted == "allow" and isinstance(decision, Decision):
-                self._events.audited(request, verdict.action, decision)
+                self._log.audited(request, verdict.action, decision)
         except Exception as error:
             return self.refuse(request, "fault", f"the decision failed: {error!r}")
         return decision
@@ -78,7 +78,7 @@ class Authorizer:
         trace = DecisionTrace(reason=reason, guards=[guard])
         # The denial stands even if recording it is what fails.
         with suppress(Exception):
-            self._events.denied(request, trace)
+            self._log.denied(request, trace)
         return Decision("denied", trace)
 
     def questions(self) -> list[Question]:
@@ -97,13 +97,10 @@ class Authorizer:
         raise CrenelError("that question was answered or has changed. See `crenel pending`")
 
     def undo(self) -> str:
-        try:
-            return self._answers.undo()
-        except OSError as error:
-            raise CrenelError(f"the remembered rule cannot be removed: {error}") from None
+        return self._answers.undo()
 
     def blocked(self) -> list[Blocked]:
-        return self._events.blocked(self._rules.allow_line)
+        return self._log.blocked()
 
     def close(self) -> None:
         if self._closed:
@@ -111,16 +108,16 @@ class Authorizer:
         self._closed = True
         self._queue.deny_all("the run ended before an answer")
         if self._settings.unlisted == "allow":
-            self._events.audit_completed()
+            self._log.audit_completed()
 
     def _follow(self, request: Request, verdict: Verdict) -> Decision | asyncio.Future[Decision]:
         match verdict.action:
             case "allow":
                 return Decision("allowed", self._rules.trace(verdict))
             case "deny":
-                return self._events.denied(request, self._rules.trace(verdict))
+                return self._log.denied(request, self._rules.trace(verdict))
             case "mute":
-                return self._events.muted(request, self._rules.trace(verdict))
+                return self._log.muted(request, self._rules.trace(verdict))
             case "unlisted":
                 return self._unlisted(request, verdict.reason)
 
@@ -145,22 +142,17 @@ class Authorizer:
         return "the run has ended" if self._closed else None
 
     def _apply(self, pending: PendingApproval, newest: int, valid: ValidAnswer) -> str:
-        return self._unless_stopped(lambda: self._answers.to_question(pending, newest, valid))
+        if reason := self._stop_reason():
+            raise CrenelError(reason)
+        return self._answers.to_question(pending, newest, valid)
 
     def _answer_ahead(self, destination: str, valid: ValidAnswer) -> str:
         if valid.scope == "once" or valid.applies_to == "path":
             raise CrenelError("an answer for once, or for a path, needs a question")
         host, port = split_destination(destination)
-        request = Request(host, port or 443)
-        return self._unless_stopped(lambda: self._answers.with_rule(request, valid))
-
-    def _unless_stopped(self, apply: Callable[[], str]) -> str:
         if reason := self._stop_reason():
             raise CrenelError(reason)
-        try:
-            return apply()
-        except OSError as error:
-            raise CrenelError(f"the answer cannot be remembered: {error}") from None
+        return self._answers.with_rule(Request(host, port or 443), valid)
 
     def _opened(self, pending: PendingApproval) -> None:
         if self._approver:
@@ -169,7 +161,9 @@ class Authorizer:
 
     def _approver_failed(self, pending: PendingApproval, cause: str, stderr: str) -> None:
         """Denies the requests. The sandbox reads the reason, so only the record gets the cause."""
-        self._events.approver_failed(pending.request, cause, stderr)
+        message, about = f"the approver failed: {cause}", self._log.about(pending.request)
+        stderr = self._recorder.redactor.text(stderr)[-STDERR_KEPT:]
+        self._recorder.event(ApproverFailed(msg=message, request=about, stderr=stderr))
         self._queue.deny(pending, "the approver failed; `crenel logs show` has the cause")
 
     def _notify(self, tell: Callable[[], None]) -> None:
@@ -177,4 +171,4 @@ class Authorizer:
         try:
             tell()
         except Exception as error:
-            self._events.viewer_failed(error)
+            self._recorder.event(ViewerFailed(msg=f"a viewer was not told of a change: {error!r}"))

@@ -14,7 +14,7 @@ import orjson
 from ..config.settings import NetworkSettings
 from ..model.trusted_exec import TrustedExecutables, writable_folders
 from ..util.errors import CrenelError
-from .pending import PendingApproval
+from .queue import PendingApproval
 from .validation import TEXT_LIMIT, ValidAnswer, fields_of, parse_answer
 
 # An approver may wait for a person, so several run at once; further questions queue.

@@ -4,22 +4,16 @@ import asyncio
 import itertools
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 
+from ..control.messages import Question
 from ..policy.hosts import wildcard_for
-from ..policy.request import Request
-from ..record.redaction.redactor import Redactor
+from ..policy.request import Request, RequestKind
+from ..record.events import ApprovalRequested
 from ..record.schema import DecisionTrace
-from .events import ApprovalEvents
-from .pending import (
-    MISSED_LIMIT,
-    ApprovalKey,
-    Decision,
-    HeldRequest,
-    PendingApproval,
-    key_of,
-    shown,
-)
-from .session_rules import SessionRules
+from .decision_log import Decision, DecisionLog, shown
+
+type ApprovalKey = tuple[str, int, RequestKind]
 
 # Each held request keeps a connection open. Package managers open a few hundred at most.
 WAITING_LIMIT = 1024
@@ -27,20 +21,79 @@ WAITING_LIMIT = 1024
 QUESTION_LIMIT = 256
 # Denied destinations that stay listed; the one tried longest ago drops out first.
 DENIED_LIMIT = 100
+# Requests that no longer wait are kept so that their retries can pass; a client retries few.
+MISSED_LIMIT = 64
+
+
+@dataclass(slots=True, eq=False)
+class HeldRequest:
+    serial: int
+    request: Request
+    future: asyncio.Future[Decision] | None = None
+    """None once the request was answered or its client gave up."""
+    since: float = field(default_factory=time.monotonic)
+
+    def timed(self, trace: DecisionTrace) -> DecisionTrace:
+        """Returns `trace` with the time for which the request has been held."""
+        return trace | DecisionTrace(held_ms=round((time.monotonic() - self.since) * 1000, 1))
+
+
+@dataclass(eq=False)
+class PendingApproval:
+    """One question about a destination's requests. Its id never comes to stand for another
+    `request`, so an answer covers what was shown under it."""
+
+    id: int
+    request: Request
+    shown: Request
+    wildcard: str | None
+    asked_at: float
+    deadline: float
+    denied: bool = False
+    count: int = 0
+    newest: int = 0
+    held: list[HeldRequest] = field(default_factory=list[HeldRequest])
+
+    def add(self, held: HeldRequest) -> None:
+        """Adds a request. A retry takes the place and serial number of the one that it repeats."""
+        self.count += 1
+        self.newest = max(self.newest, held.serial)
+        missed = [each for each in self.held if each.future is None]
+        if first_try := next((each for each in missed if each.request == held.request), None):
+            held.serial = first_try.serial
+            self.held[self.held.index(first_try)] = held
+            return
+        if len(missed) >= MISSED_LIMIT:
+            self.held.remove(missed[-1])
+        self.held.append(held)
+
+    def question(self) -> Question:
+        waits = any(each.future for each in self.held)
+        return Question(
+            id=self.id,
+            state="denied" if self.denied else "waiting" if waits else "abandoned",
+            host=self.shown.host,
+            port=self.shown.port,
+            kind=self.shown.kind,
+            method=self.shown.method,
+            path=self.shown.path,
+            count=self.count,
+            newest=self.newest,
+            asked_at=self.asked_at,
+            deadline=self.deadline,
+            wildcard=self.wildcard,
+            cause=self.request.cause.chain if self.request.cause else [],
+        )
 
 
 class ApprovalQueue:
     """Holds requests until an answer. A destination has at most one question, open or denied."""
 
-    def __init__(
-        self, events: ApprovalEvents, rules: SessionRules, redactor: Redactor, timeout: float
-    ) -> None:
+    def __init__(self, log: DecisionLog, timeout: float) -> None:
         self.on_change: Callable[[], None] = lambda: None
         self.on_open: Callable[[PendingApproval], None] = lambda _: None
         self.on_close: Callable[[PendingApproval], None] = lambda _: None
-        self._events = events
-        self._rules = rules
-        self._redactor = redactor
+        self._log = log
         self._timeout = timeout
         self._open: dict[ApprovalKey, PendingApproval] = {}
         self._denied: dict[ApprovalKey, PendingApproval] = {}
@@ -53,7 +106,7 @@ class ApprovalQueue:
         return sorted([*self._open.values(), *self._denied.values()], key=lambda each: each.id)
 
     def hold(self, request: Request) -> Decision | asyncio.Future[Decision]:
-        pending = self._open.get(key_of(request))
+        pending = self._open.get(_key_of(request))
         if self._waiting >= WAITING_LIMIT:
             return self.deny_without_asking(
                 request, f"{WAITING_LIMIT} requests wait for an answer already"
@@ -75,11 +128,11 @@ class ApprovalQueue:
         """Denies a request, and lists its destination so that it can be allowed afterwards."""
         self.list_denied([HeldRequest(next(self._serials), request)])
         self.on_change()
-        return self._denial(request, DecisionTrace(reason=reason))
+        return self._log.denied(request, DecisionTrace(reason=reason), hint=True)
 
     def list_denied(self, missed: list[HeldRequest]) -> None:
         """Lists requests as denied. They all go to one destination, and none of them waits."""
-        key = key_of(missed[0].request)
+        key = _key_of(missed[0].request)
         if key in self._open:
             return
         pending = self._denied.pop(key, None) or self._new_pending(missed[0].request, denied=True)
@@ -106,7 +159,7 @@ class ApprovalQueue:
 
     def release(self, held: HeldRequest, trace: DecisionTrace) -> None:
         if future := self._stop_waiting(held):
-            future.set_result(Decision("approved", trace | DecisionTrace(held_ms=held.held_ms)))
+            future.set_result(Decision("approved", held.timed(trace)))
 
     def refuse(
         self, requests: Iterable[HeldRequest], trace: DecisionTrace, hint: bool = True
@@ -114,8 +167,7 @@ class ApprovalQueue:
         for held in requests:
             self._deny_if_abandoned(held)
             if future := self._stop_waiting(held):
-                timed = trace | DecisionTrace(held_ms=held.held_ms)
-                future.set_result(self._denial(held.request, timed, hint))
+                future.set_result(self._log.denied(held.request, held.timed(trace), hint=hint))
 
     def deny(self, pending: PendingApproval, reason: str, hint: bool = True) -> None:
         """Ends an open question without an answer. It stays listed under its id."""
@@ -134,12 +186,14 @@ class ApprovalQueue:
         pending = self._new_pending(requests[0].request)
         pending.held, pending.count = requests, len(requests)
         pending.newest = max(held.serial for held in requests)
-        self._events.requested(pending)
+        message = f"asking about {pending.request.destination}"
+        about = self._log.about(pending.request)
+        self._log.recorder.event(ApprovalRequested(msg=message, request=about))
         self._timers[pending] = asyncio.get_running_loop().call_later(
             self._timeout, self.deny, pending, f"no answer within {self._timeout:g}s"
         )
-        self._denied.pop(key_of(pending.request), None)
-        self._open[key_of(pending.request)] = pending
+        self._denied.pop(_key_of(pending.request), None)
+        self._open[_key_of(pending.request)] = pending
         self.on_open(pending)
 
     def _new_pending(self, request: Request, denied: bool = False) -> PendingApproval:
@@ -147,7 +201,7 @@ class ApprovalQueue:
         return PendingApproval(
             id=next(self._ids),
             request=request,
-            shown=shown(request, self._redactor),
+            shown=shown(request, self._log.recorder.redactor),
             wildcard=wildcard_for(request.host),
             asked_at=now,
             deadline=now if denied else now + self._timeout,
@@ -155,13 +209,13 @@ class ApprovalQueue:
         )
 
     def _close(self, pending: PendingApproval) -> None:
-        (self._denied if pending.denied else self._open).pop(key_of(pending.request), None)
+        (self._denied if pending.denied else self._open).pop(_key_of(pending.request), None)
         if timer := self._timers.pop(pending, None):
             timer.cancel()
             self.on_close(pending)
 
     def _keep_denied(self, pending: PendingApproval) -> None:
-        self._denied[key_of(pending.request)] = pending
+        self._denied[_key_of(pending.request)] = pending
         if len(self._denied) > DENIED_LIMIT:
             del self._denied[next(iter(self._denied))]
 
@@ -170,8 +224,8 @@ class ApprovalQueue:
         whatever settles a request calls this too."""
         if held.future and held.future.cancelled():
             self._stop_waiting(held)
-            reason = "the client gave up before an answer"
-            self._denial(held.request, DecisionTrace(reason=reason, held_ms=held.held_ms))
+            trace = DecisionTrace(reason="the client gave up before an answer")
+            self._log.denied(held.request, held.timed(trace), hint=True)
             self.on_change()
 
     def _stop_waiting(self, held: HeldRequest) -> asyncio.Future[Decision] | None:
@@ -179,7 +233,7 @@ class ApprovalQueue:
         self._waiting -= future is not None
         return future
 
-    def _denial(self, request: Request, trace: DecisionTrace, hint: bool = True) -> Decision:
-        if hint and (line := self._rules.allow_line(request)):
-            trace["allow_with"] = line
-        return self._events.denied(request, trace)
+
+def _key_of(request: Request) -> ApprovalKey:
+    """Returns the key that groups requests. Raw TCP and HTTP stay apart: their rules differ."""
+    return request.host, request.port, request.kind

@@ -11,7 +11,7 @@ from ..policy.rules import Rule, parse_rule, rule_line
 from ..record.redaction.redactor import Redactor
 from ..record.schema import DecisionTrace
 from ..util.errors import CrenelError
-from .pending import shown
+from .decision_log import shown
 from .validation import ValidAnswer
 
 # Each answer rebuilds the policy, and an approver program can answer without end.
@@ -62,7 +62,10 @@ class SessionRules:
 
     def remove_rule(self, added: SessionRule) -> None:
         if added.stored:
-            self._remembered.forget(added.rule.text)
+            try:
+                self._remembered.forget(added.rule.text)
+            except OSError as error:
+                raise CrenelError(f"the remembered rule cannot be removed: {error}") from None
         self._set([each for each in self._added if each is not added])
 
     def trace(self, verdict: Verdict) -> DecisionTrace:
@@ -75,7 +78,8 @@ class SessionRules:
 
     def allow_line(self, request: Request) -> str | None:
         """Returns the rule that would let `request` through, if there is one."""
-        if self.policy.decide(request).action == "deny" or self._guarded(request):
+        guarded = request.host not in self._added_hosts and certain_refusal(self.policy, request)
+        if guarded or self.policy.decide(request).action == "deny":
             return None
         return rule_line(request)
 
@@ -95,9 +99,6 @@ class SessionRules:
         self._allowances = [each for each in self._allowances if each[1] is not answer]
         return before - len(self._allowances)
 
-    def _guarded(self, request: Request) -> bool:
-        return request.host not in self._added_hosts and bool(certain_refusal(self.policy, request))
-
     def _build_rule(self, request: Request, answer: ValidAnswer) -> SessionRule:
         line = rule_line(request, allow=answer.allow, applies_to=answer.applies_to)
         rule = parse_rule(line, f"answer by {answer.by}")
@@ -116,9 +117,12 @@ class SessionRules:
                 "that rule would hold a secret, so it is not remembered. "
                 "Answer for this run, or for the whole host"
             )
-        if any(rule.text == line for rule in self._remembered.rules()):
-            return added
-        self._remembered.add(line)
+        try:
+            if any(rule.text == line for rule in self._remembered.rules()):
+                return added
+            self._remembered.add(line)
+        except OSError as error:
+            raise CrenelError(f"the answer cannot be remembered: {error}") from None
         return replace(added, stored=True)
 
     def _set(self, added: list[SessionRule]) -> None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from mitmproxy import http
 
 from ..approvals.authorizer import Authorizer
-from ..approvals.pending import Decision
+from ..approvals.decision_log import Decision
 from ..llm.model_call import CallContext
 from ..llm.observer import ModelObserver
 from ..policy.request import Request

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from crenel.engine.approvals import events
+from crenel.engine.approvals import decision_log
 from crenel.engine.policy.policy import Policy
 from crenel.engine.policy.request import Request
 from crenel.engine.policy.rules import parse_rule
@@ -88,7 +88,7 @@ async def test_no_hint_where_the_address_guard_would_still_refuse(bench, host):
 
 
 async def test_the_summary_counts_by_destination(bench, monkeypatch):
-    monkeypatch.setattr(events, "BLOCKED_LIMIT", 2)
+    monkeypatch.setattr(decision_log, "BLOCKED_LIMIT", 2)
     b = bench(unlisted="deny")
     assert b.gate.refuse(get("b.test"), "host", "a mismatch").trace["guards"] == ["host"]
     for host in ("a.test", "a.test", "c.test"):

@@ -7,7 +7,7 @@ import orjson
 import pytest
 import uvloop
 
-from crenel.engine.approvals import events, external_approver
+from crenel.engine.approvals import authorizer, external_approver
 from crenel.engine.model.mount import Mount
 from support.gates import SECRET, Bench, get, until
 
@@ -87,7 +87,7 @@ async def test_its_stderr_reaches_the_record_and_not_the_sandbox(bench):
     assert "internal detail" not in repr(await b.decide(get()))
     stderr = b.data("diag.approver_failed")[0]["stderr"]
     assert stderr.endswith("internal detail\n")
-    assert len(stderr) <= events.STDERR_KEPT
+    assert len(stderr) <= authorizer.STDERR_KEPT
 
 
 async def test_a_time_out_denies_and_ends_it(bench, tmp_path, monkeypatch):

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from crenel.engine.approvals import pending, queue
+from crenel.engine.approvals import decision_log, queue
 from crenel.engine.policy.request import Request
 from crenel.engine.util.errors import CrenelError
 from support.gates import SECRET, get
@@ -116,10 +116,10 @@ async def test_viewers_hear_of_each_change(bench):
 
 async def test_a_path_is_shown_redacted_inert_and_bounded(bench):
     b = bench()
-    padding = "x/" * (pending.PATH_SHOWN // 2 - 8)
+    padding = "x/" * (decision_log.PATH_SHOWN // 2 - 8)
     b.decide(get(path=f"/\x1b{padding}{SECRET}/{'y/' * 9000}"))
     path = b.question["path"]
-    assert len(path) == pending.PATH_SHOWN
+    assert len(path) == decision_log.PATH_SHOWN
     assert path.startswith("/\\x1b")
     assert SECRET[:8] not in path
 
@@ -150,4 +150,4 @@ async def test_a_flood_of_denials_earns_a_bounded_number_of_passes(bench):
     requests = [get(path=f"/{n}") for n in range(200)]
     assert not any(b.decide(request).passes for request in requests)
     b.answer()
-    assert sum(b.decide(request).passes for request in requests) == pending.MISSED_LIMIT
+    assert sum(b.decide(request).passes for request in requests) == queue.MISSED_LIMIT

@@ -1,0 +1,118 @@
+"""Records the authorizer's decisions, and counts denials for the exit summary."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from ..control.summary import Blocked
+from ..policy.request import Request
+from ..record import events
+from ..record.redaction.redactor import Redactor
+from ..record.schema import DecisionTrace, Outcome
+from ..record.writer import Recorder
+from ..util.text import clip, counted, escape_controls
+
+# Enough to judge a request by, and small enough to send with every status.
+PATH_SHOWN = 512
+METHOD_SHOWN = 32
+# The summary counts any further destinations in one line; the record names them all.
+BLOCKED_LIMIT = 1000
+
+
+class Decision(NamedTuple):
+    outcome: Outcome
+    trace: DecisionTrace
+
+    @property
+    def passes(self) -> bool:
+        return self.outcome in ("allowed", "approved")
+
+
+def shown(request: Request, redactor: Redactor) -> Request:
+    """Returns the request redacted and clipped, for people and the record. Rules never use this."""
+    method = clip(escape_controls(redactor.text(request.method)), METHOD_SHOWN)
+    path = clip(escape_controls(redactor.text(request.path)), PATH_SHOWN)
+    return replace(request, method=method, path=path)
+
+
+class DecisionLog:
+    def __init__(self, recorder: Recorder, allow_line: Callable[[Request], str | None]) -> None:
+        self.recorder = recorder
+        self._allow_line = allow_line
+        self._denials = Counter[str]()
+        self._examples: dict[str, tuple[Request, DecisionTrace]] = {}
+        """Each destination's latest denial, or the latest that a rule could lift, if any."""
+        self._uncounted = 0
+        self._audited = Counter[str]()
+
+    def denied(self, request: Request, trace: DecisionTrace, *, hint: bool = False) -> Decision:
+        """Records and returns a denial. `hint` adds the rule that would allow the request."""
+        if hint and (line := self._allow_line(request)):
+            trace["allow_with"] = line
+        self._count(request, trace)
+        event = events.DeniedByAnswer if trace.get("by") else events.RequestDenied
+        self._refusal(event, "blocked", request, trace)
+        return Decision("denied", trace)
+
+    def muted(self, request: Request, trace: DecisionTrace) -> Decision:
+        self._refusal(events.RequestMuted, "muted", request, trace)
+        return Decision("muted", trace)
+
+    def audited(self, request: Request, verdict: str, decision: Decision) -> None:
+        """Records a decision, with the rules' `verdict`, on which an enforcing run would act."""
+        self._audited[verdict] += 1
+        event = events.AuditDecision(
+            msg=f"{decision.outcome} {request.destination} ({verdict})",
+            request=self.about(request),
+            verdict=verdict,
+            decision=decision.outcome,
+            trace=decision.trace,
+        )
+        self.recorder.event(event)
+
+    def audit_completed(self) -> None:
+        counts = self._audited
+        message = f"{counted(counts.total(), 'decision')}, {counts['unlisted']} covered by no rule"
+        totals = {name: counts[name] for name in ("allow", "deny", "mute", "unlisted")}
+        self.recorder.event(events.AuditCompleted(msg=message, decisions=counts.total(), **totals))
+
+    def blocked(self) -> list[Blocked]:
+        """Lists the blocked destinations, most often blocked first. The hints are made now, since
+        an answer may have added a deny rule."""
+        rows: list[Blocked] = []
+        for where, count in self._denials.most_common():
+            request, trace = self._examples[where]
+            line = self._allow_line(request) if "allow_with" in trace else None
+            reason = trace.get("reason", "")
+            rows.append(Blocked(destination=where, count=count, allow_with=line, reason=reason))
+        if count := self._uncounted:
+            others, reason = "other destinations", "see the record"
+            rows.append(Blocked(destination=others, count=count, allow_with=None, reason=reason))
+        return rows
+
+    def about(self, request: Request) -> events.RequestFields:
+        """Returns the request as an event may name it."""
+        about = events.RequestFields(host=request.host, port=request.port)
+        if request.method:
+            visible = shown(request, self.recorder.redactor)
+            about["method"], about["path"] = visible.method, visible.path
+        return about
+
+    def _count(self, request: Request, trace: DecisionTrace) -> None:
+        destination = request.destination
+        if destination not in self._denials and len(self._denials) >= BLOCKED_LIMIT:
+            self._uncounted += 1
+            return
+        self._denials[destination] += 1
+        _, before = self._examples.get(destination, (request, trace))
+        if "allow_with" in trace or "allow_with" not in before:
+            self._examples[destination] = request, trace
+
+    def _refusal(
+        self, event: type[events.RequestDenied], verb: str, request: Request, trace: DecisionTrace
+    ) -> None:
+        message, about = f"{verb} {request.destination}", self.about(request)
+        self.recorder.event(
+            event(msg=message, operation="network-outbound", request=about, trace=trace)
+        )
