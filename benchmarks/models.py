@@ -6,9 +6,8 @@ from collections.abc import Callable
 import orjson
 
 from crenel.engine.llm.anthropic import AnthropicMessages
-from crenel.engine.llm.buffer import Budget
-from crenel.engine.llm.http_body import BodyDecoder
-from crenel.engine.proxy.llm_tap import api_at
+from crenel.engine.llm.framing import BodyDecoder, Budget
+from crenel.engine.llm.tap import api_at
 
 from . import report
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from .buffer import Json, member, objects
-from .decoder import ApiDecoder, DecodedItem, ToolResult
+from .decoder import ApiDecoder, DecodedItem, Json, ToolResult, member, objects
 
 _CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
 _CACHED = ("cache_read.input_tokens", "cache_creation.input_tokens")

@@ -1,15 +1,17 @@
-"""Defines the base class of the three model APIs' decoders, and the values that they yield."""
+"""Defines what the three model APIs' decoders share: a base class, its values, and JSON access."""
 
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar, cast
 
 import orjson
 
-from .buffer import Json, TooLarge, member, objects, parse
+type Json = dict[str, Any]
 
+# Commas and opening brackets in a message. Each may become an object of some 100 bytes.
+VALUE_LIMIT = 1_000_000
 # Bytes of tool input in one reply, as streamed and again when whole. No model may write as much.
 INPUT_LIMIT = 4 << 20
 # Tool calls in one reply.
@@ -19,6 +21,10 @@ ID_LIMIT = 64 * 1024
 # Larger counts do not survive JSON.
 _COUNT_LIMIT = 2**53
 _STRUCTURE = re.compile(rb'\\.?|["{}]', re.DOTALL)
+
+
+class TooLarge(Exception):
+    pass
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,3 +170,26 @@ class ApiDecoder(ABC):
             or len(self._partial_calls) + len(self._yielded_ids) > CALL_LIMIT
         ):
             raise TooLarge(f"a reply has over {CALL_LIMIT} tool calls or {INPUT_LIMIT >> 20} MB")
+
+
+def parse(data: bytes | bytearray) -> Json | None:
+    """Returns the JSON object in `data`, or None if it holds anything else."""
+    if len(data) > VALUE_LIMIT and sum(map(data.count, (b",", b"[", b"{"))) > VALUE_LIMIT:
+        raise TooLarge(f"a message has over {VALUE_LIMIT} values")
+    try:
+        value = orjson.loads(data)
+    except orjson.JSONDecodeError:
+        return None
+    return cast(Json, value) if isinstance(value, dict) else None
+
+
+def member(value: Json, name: str) -> Json:
+    """Returns an object's member, or an empty object if that is missing or is not an object."""
+    found = value.get(name)
+    return cast(Json, found) if isinstance(found, dict) else {}
+
+
+def objects(value: object) -> list[Json]:
+    """Returns the objects in a list, and none for any other value."""
+    items = cast(list[object], value) if isinstance(value, list) else []
+    return [cast(Json, item) for item in items if isinstance(item, dict)]

@@ -1,38 +1,25 @@
 """Records one model call, as a span with OpenTelemetry's `gen_ai` attributes."""
 
-import asyncio
-from collections.abc import Callable
-from dataclasses import dataclass
-
 from ..record.exchange import Exchange
 from ..record.spans import OpenSpan
-from ..record.writer import Recorder
-from .buffer import Json
-from .decoder import ApiDecoder, DecodedToolCall
-from .excerpts import NAME_LIMIT, excerpt
-from .tool_calls import ToolCalls
-
-
-@dataclass(frozen=True, slots=True)
-class CallContext:
-    """Describes the request or WebSocket that model calls travel on."""
-
-    recorder: Recorder
-    tools: ToolCalls
-    exchange: Exchange
-    outer_calls: tuple[str, ...]
-    on_call: Callable[[asyncio.Future[None] | None], None]
-    """Puts the request's span in the record, and holds the reply until a checkpoint is done."""
+from .decoder import ApiDecoder, DecodedToolCall, Json
+from .observer import ModelObserver
+from .tool_calls import NAME_LIMIT, excerpt
 
 
 class ModelCall:
-    def __init__(self, context: CallContext, api: ApiDecoder, request: Json, at: float) -> None:
-        self._context, self.api = context, api
+    def __init__(
+        self,
+        models: ModelObserver,
+        api: ApiDecoder,
+        exchange: Exchange,
+        outer_calls: tuple[str, ...],
+        request: Json,
+        at: float,
+    ) -> None:
+        self.api = api
+        self._recorder, self._tools, self._outer_calls = models.recorder, models.tools, outer_calls
         self._first_output: float | None = None
-        context.tools.answer(api.results(request), at)
-        context.tools.supersede_doubtful(at)
-        context.on_call(context.tools.checkpoint())
-        exchange = context.exchange
         self._span = OpenSpan("model/call", exchange.span.id, start=at)
         self._span.attributes = {
             "gen_ai.operation.name": "chat",
@@ -44,15 +31,15 @@ class ModelCall:
         self._note("gen_ai.request.model", request.get("model"))
         if request.get("generate") is False:
             self._span.attributes["warm_up"] = True
-        context.recorder.open_span(self._span)
+        self._recorder.open_span(self._span)
 
     def read(self, message: Json, at: float) -> None:
         at = max(at, self._span.start)
         for found in self.api.read(message):
             if isinstance(found, DecodedToolCall):
-                self._context.tools.begin(found, self._span.id, self._context.outer_calls, at)
+                self._tools.begin(found, self._span.id, self._outer_calls, at)
             else:
-                self._context.tools.answer([found], at)
+                self._tools.answer([found], at)
         if self._first_output is None and self.api.generating:
             self._first_output = at
 
@@ -69,12 +56,12 @@ class ModelCall:
             about["gen_ai.response.time_to_first_chunk"] = waited
         about |= {f"gen_ai.usage.{name}": count for name, count in api.usage.items()}
         if failed := "error.type" in about:
-            self._context.tools.doubt(self._span.id)
-        self._context.recorder.end_span(self._span, at, failed)
+            self._tools.doubt(self._span.id)
+        self._recorder.end_span(self._span, at, failed)
 
     def _note(self, name: str, value: object) -> None:
         if isinstance(value, str):
             self._span.attributes[name] = self._short(value)
 
     def _short(self, text: str) -> str:
-        return excerpt(text, self._context.recorder.redactor, NAME_LIMIT)
+        return excerpt(text, self._recorder.redactor, NAME_LIMIT)

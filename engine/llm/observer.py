@@ -7,10 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ..record.writer import Recorder
-from .buffer import Budget
-from .excerpts import label
+from .framing import Budget
 from .matching import launch_of, page_of, runs_among_others, runs_exactly
-from .tool_calls import ToolCalls, ToolListener
+from .tool_calls import ToolCalls, ToolListener, label
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,38 +26,29 @@ class ToolCallMatch:
         return {"link": "inferred", "link_evidence": self.evidence}
 
 
-class DeferredDecoding:
-    """Puts decoding off until the bytes have been sent on. It never outlasts a turn of the loop, so
-    it holds no more than one turn has read."""
-
-    def __init__(self) -> None:
-        self._steps: deque[Callable[[], None]] = deque()
-
-    def add(self, step: Callable[[], None]) -> None:
-        if not self._steps:
-            asyncio.get_running_loop().call_soon(self.catch_up)
-        self._steps.append(step)
-
-    def catch_up(self) -> None:
-        while self._steps:
-            self._steps.popleft()()
-
-
 class ModelObserver:
     """Finds the tool call behind a process or request, unless two fit. It catches up on decoding
     first, so a call that the agent has been sent is known even while its stream goes on."""
 
     def __init__(self, recorder: Recorder, listener: ToolListener | None = None) -> None:
-        self._recorder = recorder
+        self.recorder = recorder
         self.tools = ToolCalls(recorder, listener)
-        self.budget, self.deferred = Budget(), DeferredDecoding()
+        self.budget = Budget()
+        self._deferred: deque[Callable[[], None]] = deque()
+
+    def defer(self, step: Callable[[], None]) -> None:
+        """Puts a step of decoding off until the bytes have been sent on. It never outlasts a turn
+        of the loop, so no more is held than one turn has read."""
+        if not self._deferred:
+            asyncio.get_running_loop().call_soon(self._catch_up)
+        self._deferred.append(step)
 
     def link_process(
         self, argv: Sequence[str], at: float, outer_calls: tuple[str, ...]
     ) -> ToolCallMatch | None:
         """Returns the tool call that started a process. `outer_calls` are the parent process's, so
         what one tool call has started is never given to its sibling."""
-        self.deferred.catch_up()
+        self._catch_up()
         if not (tools := [tool for tool in self.tools.open_at(at, outer_calls) if tool.commands]):
             return None
         launch = launch_of(argv)
@@ -67,12 +57,12 @@ class ModelObserver:
             if len(found) > 1:
                 break
             for tool, command in found.items():
-                shown = label(tool.name, command.text, self._recorder.redactor)
+                shown = label(tool.name, command.text, self.recorder.redactor)
                 return ToolCallMatch(tool.span.id, (*outer_calls, shown), "command")
         return None
 
     def link_request(self, url: str, outer_calls: tuple[str, ...]) -> ToolCallMatch | None:
-        self.deferred.catch_up()
+        self._catch_up()
         if not self.tools.waiting:
             return None
         fetches = [tool for tool in self.tools.open_at(time.time(), outer_calls) if tool.page]
@@ -83,5 +73,9 @@ class ModelObserver:
                 return None
 
     def close(self) -> None:
-        self.deferred.catch_up()
+        self._catch_up()
         self.tools.close()
+
+    def _catch_up(self) -> None:
+        while self._deferred:
+            self._deferred.popleft()()

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from .buffer import Json, member, objects
-from .decoder import ApiDecoder, DecodedItem, DecodedToolCall, ToolResult
+from .decoder import ApiDecoder, DecodedItem, DecodedToolCall, Json, ToolResult, member, objects
 
 
 class ChatCompletions(ApiDecoder):

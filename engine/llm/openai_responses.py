@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from .buffer import Json, member, objects
-from .decoder import ApiDecoder, DecodedItem, ToolResult
+from .decoder import ApiDecoder, DecodedItem, Json, ToolResult, member, objects
 
 # Where each kind of item keeps its input.
 _INPUTS = ("arguments", "input", "action", "operation", "code")

@@ -8,17 +8,31 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
+import orjson
+
 from ..record.events import ToolCalled
+from ..record.redaction.redactor import Redactor, mask
 from ..record.spans import OpenSpan
 from ..record.writer import Recorder
-from .decoder import DecodedToolCall, ToolResult
-from .excerpts import NAME_LIMIT, excerpt, label, subject_of
+from ..util.text import clip, escape_controls
+from .decoder import DecodedToolCall, Json, ToolResult
 from .matching import ToolCommand, commands_in, page_of
 
 # Calls that wait for a result. Past this, the oldest is recorded as having none.
 OPEN_LIMIT = 128
 # Init reports commands in batches, so a quick one may be heard of after its result.
 ENDED_KEPT = 32
+
+# Characters of a tool's input, and of its output.
+EXCERPT_LIMIT = 2000
+# Redaction looks this far past the cut, so that a secret which straddles it is still found.
+LOOK_AHEAD = 8192
+# Characters of a tool call in a question or a line of the span tree.
+LABEL_LIMIT = 120
+NAME_LIMIT = 100
+
+# What best says, in the input of a tool that runs no command, what the call is about.
+_SUBJECTS = ("url", "query", "pattern", "file_path", "path", "description")
 
 
 class ToolListener(Protocol):
@@ -73,10 +87,6 @@ class ToolCalls:
         if self._listener and not call.hosted:
             self._listener.tool_began(tool.span.id, tool.label)
 
-    def checkpoint(self) -> asyncio.Future[None] | None:
-        """Returns the checkpoint that follows the calls which have ended, if one is under way."""
-        return self._listener.checkpoint() if self._listener else None
-
     def answer(self, results: Iterable[ToolResult], at: float) -> None:
         """Ends the calls that have results. Every request repeats the history, and some servers use
         an id again, so the last result counts."""
@@ -90,12 +100,14 @@ class ToolCalls:
         for tool in self._open.values():
             tool.doubtful |= tool.span.parent == model_span
 
-    def supersede_doubtful(self, at: float) -> None:
-        """Stops doubtful calls from competing with a new reply's. They may still get a result."""
+    def model_called(self, at: float) -> asyncio.Future[None] | None:
+        """Stops doubtful calls from competing with the new reply's, though they may still get a
+        result. Returns the checkpoint that follows the calls which have ended, if one runs."""
         for tool in self._open.values():
             if tool.doubtful:
                 tool.end = min(tool.end, at)
                 self._note_end(tool)
+        return self._listener.checkpoint() if self._listener else None
 
     def close(self) -> None:
         for id in list(self._open):
@@ -111,7 +123,7 @@ class ToolCalls:
         redactor = self._recorder.redactor
         name = excerpt(call.name, redactor, NAME_LIMIT)
         commands = commands_in(call.input)
-        shown = label(name, subject_of(call.input, commands), redactor)
+        shown = label(name, _subject_of(call.input, commands), redactor)
         span.attributes = {
             "gen_ai.operation.name": "execute_tool",
             "gen_ai.tool.name": name,
@@ -150,3 +162,27 @@ class ToolCalls:
                 span_id=tool.span.id,
             )
         )
+
+
+def excerpt(value: Json | str, redactor: Redactor, limit: int = EXCERPT_LIMIT) -> str:
+    """Returns the record's excerpt of a value: redacted first, then cut."""
+    if not isinstance(value, str):
+        return clip(orjson.dumps(redactor.value(value)).decode(), limit)
+    data = value[: limit + LOOK_AHEAD].encode(errors="backslashreplace")
+    end = len(value[:limit].encode(errors="backslashreplace"))
+    text = mask(data, redactor.find(data), 0, end).decode(errors="replace")
+    return clip(text + "…" * (len(value) > limit), limit)
+
+
+def _subject_of(input: Json | str, commands: list[ToolCommand]) -> Json | str:
+    if stated := [command.text for command in commands if command.stated]:
+        return "; ".join(stated)
+    if isinstance(input, str):
+        return input
+    return next((value for value in map(input.get, _SUBJECTS) if isinstance(value, str)), input)
+
+
+def label(name: str, subject: Json | str, redactor: Redactor) -> str:
+    """Returns one line that names a tool call, such as `Bash: pip install foo`."""
+    about = " ".join(excerpt(subject, redactor).split()) if subject else ""
+    return clip(escape_controls(f"{name}: {about}" if about else name), LABEL_LIMIT)

@@ -1,9 +1,11 @@
 """Detects the protocol of a connection from the sandbox, and serves it as HTTP or raw TCP."""
 
 import asyncio
+import re
 import ssl
 import time
 from contextlib import suppress
+from typing import Literal, NamedTuple
 
 from ..model.cause import Cause
 from ..policy.hosts import normalise
@@ -16,14 +18,22 @@ from .context import ConnectionContext, ProxyContext
 from .flow import HttpFlow
 from .http import error_responses, headers
 from .http.connection import HttpConnection
-from .http.mitm_adapter import RequestHeaders
+from .http.mitm_adapter import RequestHeaders, parse_client_hello
 from .http.streams import DownstreamStream
 from .origin import Origin, Refusal
 from .pool import ConnectionPool
 from .request_log import TrackedRequest
-from .sniff import DetectedProtocol, sniff
-from .tls import describe
+from .tls import HTTP1, HTTP2, describe
 from .transport import Transport
+
+# Longer than any ClientHello, and than any request line that a server would take.
+SNIFF_LIMIT = 64 * 1024
+
+_HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n"
+_REQUEST_LINE = re.compile(rb"[A-Za-z_-]{1,32} [^ \r\n]+ HTTP/1\.[01]\r?\n")
+_START_OF_ONE = re.compile(rb"[A-Z_-]{1,32}(?: [^ \r\n]*(?: [HTP/.012]{0,8}\r?)?)?")
+_TLS_HANDSHAKE = b"\x16\x03"
+_HTTP_OFFERS = {HTTP1.encode(), HTTP2.encode(), b"http/1.0"}
 
 # How long a silent client has before it is taken to be waiting for the server to speak.
 SILENCE = 2
@@ -35,6 +45,11 @@ HANG_UP_WINDOW = 1
 _NOT_A_PROXY_REQUEST = (
     "This is Crenel's proxy. It takes CONNECT, or an http or https URL in full.\n"
 )
+
+
+class _DetectedProtocol(NamedTuple):
+    kind: Literal["tls", "http1", "http2", "other"]
+    server_name: str | None = None
 
 
 class ClientConnection:
@@ -57,7 +72,7 @@ class ClientConnection:
             else:
                 await self._open(target)
         except Exception as error:
-            self._refuse(target, "fault", f"the proxy failed: {error!r}")
+            self._refuse(target, error)
             self._transport.abort()
 
     async def _open(self, target: Origin) -> None:
@@ -73,20 +88,20 @@ class ClientConnection:
         else:
             await self._relay(target)
 
-    async def _detect_protocol(self, target: Origin) -> DetectedProtocol | None:
+    async def _detect_protocol(self, target: Origin) -> _DetectedProtocol | None:
         """Reads until the protocol is known. Returns None if the client leaves without a byte."""
         transport = self._transport
-        detected: DetectedProtocol | None = None
+        detected: _DetectedProtocol | None = None
 
-        def recognised() -> DetectedProtocol | None:
+        def recognised() -> _DetectedProtocol | None:
             nonlocal detected
-            return (detected := sniff(transport.inbox))
+            return (detected := _sniff(transport.inbox))
 
         with suppress(TimeoutError):
             async with asyncio.timeout(self._silence_timeout(target)):
                 if not await transport.until(recognised) and not transport.inbox:
                     return None
-        return detected or DetectedProtocol("other")
+        return detected or _DetectedProtocol("other")
 
     def _silence_timeout(self, target: Origin) -> float | None:
         if target.port in WEB_PORTS or (self._transport.tls and self._transport.tls.protocol):
@@ -94,7 +109,7 @@ class ClientConnection:
         is_web = self._allows(Request(target.host, target.port, "http", "GET", "/"))
         return SILENCE_IF_HTTP if is_web else SILENCE
 
-    async def _accept_tls(self, target: Origin) -> DetectedProtocol | None:
+    async def _accept_tls(self, target: Origin) -> _DetectedProtocol | None:
         # A wrong server name gets its certificate, so that the client can read why it is refused.
         name = target.host
         with suppress(CrenelError):
@@ -118,7 +133,7 @@ class ClientConnection:
     def _record_distrust(self, target: Origin, what: str) -> None:
         line = rule_line(_raw(target))
         advice = f"If it pins certificates or has its own roots, `{line}` passes it through unread"
-        self._refuse(target, "tls_handshake", f"{what}. {advice}")
+        self._refuse(target, Refusal("tls_handshake", f"{what}. {advice}"))
 
     async def _serve_http(self, target: Origin | None, *, http2: bool) -> Origin | None:
         """Serves requests until the connection closes, or returns where a CONNECT asks to go."""
@@ -164,12 +179,10 @@ class ClientConnection:
                 server = await self._context.dialler.dial(target, (), as_is=True)
                 tcp_relay.join(self._transport, server, tracked)
                 return
-        except Refusal as refusal:
-            tracked.refuse(refusal.guard, str(refusal))
         except OSError as error:
             tracked.upstream_failed(describe(error))
         except Exception as error:
-            tracked.refuse("fault", f"the proxy failed: {error!r}")
+            tracked.refuse(error)
         tracked.finish()
         self._transport.flush()
         self._transport.abort()
@@ -192,9 +205,9 @@ class ClientConnection:
     def _allows(self, request: Request) -> bool:
         return self._tracker.authorizer.policy.decide(request).action == "allow"
 
-    def _refuse(self, target: Origin, guard: str, reason: str) -> None:
+    def _refuse(self, target: Origin, error: Exception) -> None:
         tracked = TrackedRequest.start_raw(self._tracker, _raw(target, self._cause))
-        tracked.refuse(guard, reason)
+        tracked.refuse(error)
         tracked.finish()
 
     def _record_malformed(self, target: Origin | None, fault: str) -> None:
@@ -205,3 +218,27 @@ class ClientConnection:
 
 def _raw(target: Origin, cause: Cause | None = None) -> Request:
     return Request(target.host, target.port, "tcp", cause=cause)
+
+
+def _sniff(data: bytes) -> _DetectedProtocol | None:
+    """Returns the protocol that `data` begins, or None if more bytes are needed."""
+    if _REQUEST_LINE.match(data):
+        return _DetectedProtocol("http1")
+    if data.startswith(_HTTP2_PREFACE):
+        return _DetectedProtocol("http2")
+    if _TLS_HANDSHAKE.startswith(data[:2]):
+        if detected := _hello(data):
+            return detected
+    elif not _START_OF_ONE.fullmatch(data):
+        return _DetectedProtocol("other")
+    return _DetectedProtocol("other") if len(data) > SNIFF_LIMIT else None
+
+
+def _hello(data: bytes) -> _DetectedProtocol | None:
+    try:
+        if (hello := parse_client_hello(data)) is None:
+            return None
+        offers, name = hello.alpn_protocols, hello.sni
+    except ValueError:
+        return _DetectedProtocol("other")
+    return _DetectedProtocol("other" if offers and _HTTP_OFFERS.isdisjoint(offers) else "tls", name)

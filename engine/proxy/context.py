@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..model.cause import Cause
-from .credentials.run_credentials import RunCredentials
+from .credentials.injector import RunCredentials
 from .dialler import Dialler
 from .http.connection import HttpConnection
 from .origin import Origin

@@ -13,7 +13,7 @@ from ..policy.request import Request
 from ..util.text import escape_controls
 from . import tcp_relay
 from .context import ConnectionContext
-from .credentials import reflected_secrets, response_masker
+from .credentials import reflected_secrets
 from .credentials.injector import CredentialInjector
 from .http import error_responses, headers
 from .http import mitm_adapter as mitm
@@ -56,14 +56,14 @@ class HttpFlow:
             "HTTP/2" if context.connection.http2 else "HTTP/1.1",
         )
         self._tracked.sent.begin(request.data.headers.fields)
-        self._tracked.look_for_model_calls(request)
+        self._tracked.look_for_model_calls()
         self._tracked.on_unrecorded = lambda cause: self._stop(Refusal("record", cause))
         run_credentials = context.proxy.run_credentials
         self._injector = run_credentials and CredentialInjector(
             run_credentials, self._tracked, target, context.proxy.dialler
         )
         self._masks = self._injector and self._injector.masks
-        self._masker: response_masker.ResponseMasker | None = None
+        self._masker: reflected_secrets.ResponseMasker | None = None
 
     def start(self, head: mitm.RequestHeaders) -> None:
         self._tracked.start()
@@ -72,10 +72,10 @@ class HttpFlow:
 
     def handle(self, event: mitm.HttpEvent) -> None:
         if self._tracked.cut_if_unrecorded() and isinstance(
-            event, mitm.ResponseHeaders | response_masker.BodyEvent
+            event, mitm.ResponseHeaders | reflected_secrets.BodyEvent
         ):
             return
-        if self._masker and isinstance(event, response_masker.BodyEvent):
+        if self._masker and isinstance(event, reflected_secrets.BodyEvent):
             self._masker.put(event)
         else:
             self.dispatch(event)
@@ -207,7 +207,7 @@ class HttpFlow:
         self._tracked.responded(response.status_code)
         self._client.head(response, bodiless)
         if tap := self._tracked.tap:
-            tap.responded(response)
+            tap.responded(response.status_code, self._tracked.received.coding)
 
     def _response_part(self, event: ResponsePart) -> None:
         if isinstance(event, mitm.ResponseData):
@@ -263,14 +263,11 @@ class HttpFlow:
 
     def _stop(self, error: Exception) -> None:
         """Ends the request after a `Refusal`, or after a fault in the proxy, which denies too."""
-        if isinstance(error, Refusal):
-            self._tracked.refuse(error.guard, str(error))
-        elif self._server.connection:
+        if self._server.connection and not isinstance(error, Refusal):
             self._fail(f"the proxy failed: {error!r}")
-            return
         else:
-            self._tracked.refuse("fault", f"the proxy failed: {error!r}")
-        self._deny()
+            self._tracked.refuse(error)
+            self._deny()
 
     def _deny(self) -> None:
         tracked = self._tracked

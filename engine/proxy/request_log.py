@@ -2,22 +2,21 @@
 
 import asyncio
 import time
-from collections.abc import Callable
-from dataclasses import replace
-
-from mitmproxy import http
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 from ..approvals.authorizer import Authorizer
 from ..approvals.decision_log import Decision
-from ..llm.model_call import CallContext
 from ..llm.observer import ModelObserver
+from ..llm.tap import LlmTap, api_at
 from ..policy.request import Request
 from ..record.events import RequestLogged, UpstreamFailed
-from ..record.exchange import Exchange, InFlight
+from ..record.exchange import CAPTURE_LIMIT, Exchange, HttpMessage, InFlight
 from ..record.spans import OpenSpan
 from ..record.writer import Recorder
-from .body_capture import BodyCapture
-from .llm_tap import LlmTap, api_at
+from ..util.decompress import CODINGS, Decompressor
+from .origin import Refusal
 from .transport import Transport
 
 # Most requests end sooner, and are written once only.
@@ -27,29 +26,23 @@ WATCH_INTERVAL = 1
 # A reason may quote whatever a client or server sent. This leaves room for two host names.
 REASON_LIMIT = 800
 
+# Zstandard yields nothing until it has a whole block, which may take 128 KB.
+ENCODED_LIMIT = 144 * 1024
 
-def _ignore(_: str) -> None:
-    pass
 
-
+@dataclass
 class RequestTracker:
     """Holds a run's unfinished requests, and what they need in order to be decided and recorded."""
 
-    def __init__(
-        self,
-        authorizer: Authorizer,
-        recorder: Recorder,
-        parent_span: str,
-        on_change: Callable[[], None],
-        models: ModelObserver,
-    ) -> None:
-        self.authorizer = authorizer
-        self.recorder = recorder
-        self.parent_span = parent_span
-        self.on_change = on_change
-        self.open: set[TrackedRequest] = set()
-        self.announced: dict[TrackedRequest, InFlight] = {}
-        self.models = models
+    authorizer: Authorizer
+    recorder: Recorder
+    parent_span: str
+    on_change: Callable[[], None]
+    models: ModelObserver
+    open: set["TrackedRequest"] = field(default_factory=set["TrackedRequest"])
+    announced: dict["TrackedRequest", InFlight] = field(
+        default_factory=dict["TrackedRequest", InFlight]
+    )
 
     def safe_reason(self, reason: str) -> str:
         return self.recorder.redactor.text(reason)[:REASON_LIMIT]
@@ -86,7 +79,7 @@ class TrackedRequest:
         self._held: asyncio.Future[Decision] | None = None
         self._since = time.monotonic()
         self.passed = False
-        self.on_unrecorded: Callable[[str], None] = _ignore
+        self.on_unrecorded: Callable[[str], None] | None = None
         """Must end the request. It is given the cause."""
 
     @classmethod
@@ -100,15 +93,12 @@ class TrackedRequest:
         self._timer = asyncio.get_running_loop().call_later(ANNOUNCE_AFTER, self._announce)
         self._tracker.open.add(self)
 
-    def look_for_model_calls(self, head: http.Request) -> None:
+    def look_for_model_calls(self) -> None:
         request, models = self.request, self._tracker.models
         if api := api_at(request.method, request.path):
             outer_calls = request.cause.tool_calls if request.cause else ()
-            recorder = self._tracker.recorder
-            context = CallContext(
-                recorder, models.tools, self.exchange, outer_calls, self._model_call
-            )
-            self.tap = LlmTap(api, head, context, models.budget, models.deferred)
+            coding = self.sent.coding
+            self.tap = LlmTap(models, api, self.exchange, coding, outer_calls, self._model_call)
 
     def authorize(self) -> bool | None:
         """Returns whether the request passes, or None if it is held: see `wait_for_decision`."""
@@ -128,13 +118,16 @@ class TrackedRequest:
         """Ends an authorized request if the record has failed, and returns whether it did."""
         if not (failure := self.passed and self._tracker.recorder.failure):
             return False
-        self.on_unrecorded(failure)
+        if self.on_unrecorded:
+            self.on_unrecorded(failure)
         return True
 
-    def refuse(self, guard: str, reason: str) -> None:
-        self._note(
-            self._tracker.authorizer.refuse(self.request, guard, self._tracker.safe_reason(reason))
-        )
+    def refuse(self, error: Exception) -> None:
+        """Denies the request for a `Refusal`, or for any other error as a fault in the proxy."""
+        if not isinstance(error, Refusal):
+            error = Refusal("fault", f"the proxy failed: {error!r}")
+        reason = self._tracker.safe_reason(str(error))
+        self._note(self._tracker.authorizer.refuse(self.request, error.guard, reason))
 
     def responded(self, status: int) -> None:
         self.exchange.status = status
@@ -155,7 +148,7 @@ class TrackedRequest:
         if self.finished:
             return
         self.finished = True
-        self.on_unrecorded = _ignore  # Frees the stream without waiting for the collector.
+        self.on_unrecorded = None  # Frees the stream without waiting for the collector.
         self._timer.cancel()
         if self.tap:
             self.tap.close()
@@ -214,3 +207,37 @@ class TrackedRequest:
     def _watch(self) -> None:
         if not self.cut_if_unrecorded():
             self._timer = asyncio.get_running_loop().call_later(WATCH_INTERVAL, self._watch)
+
+
+class BodyCapture:
+    """Keeps the first bytes of a body for the record, while the rest streams past."""
+
+    def __init__(self) -> None:
+        self._headers: Sequence[tuple[bytes, bytes]] = ()
+        self.coding = b""
+        self._kept = bytearray()
+        self._limit = CAPTURE_LIMIT
+        self.size = 0
+
+    def begin(self, headers: Sequence[tuple[bytes, bytes]]) -> None:
+        self._headers = headers
+        for name, value in headers:
+            if name.lower() == b"content-encoding":
+                self.coding, self._limit = value.lower(), ENCODED_LIMIT
+
+    def feed(self, data: bytes) -> None:
+        if self.size < self._limit:
+            self._kept += data[: self._limit - self.size]
+        self.size += len(data)
+
+    def count(self, data: bytes) -> None:
+        """Counts raw bytes without keeping them: redaction could not find the secrets in them."""
+        self.size += len(data)
+
+    def message(self) -> HttpMessage:
+        head = bytes(self._kept)
+        if self.coding in CODINGS and head:
+            with suppress(ValueError):  # A body that cannot be decompressed is kept as it was sent.
+                head = next(Decompressor(self.coding).pieces(head, CAPTURE_LIMIT + 1))
+        cut = len(head) > CAPTURE_LIMIT or self.size > len(self._kept)
+        return HttpMessage(self._headers, head[:CAPTURE_LIMIT], self.size, cut)

@@ -16,7 +16,7 @@ from ..record.writer import Recorder
 from .ca import CertificateAuthority
 from .client_connection import ClientConnection
 from .context import ProxyContext
-from .credentials.run_credentials import RunCredentials
+from .credentials.injector import RunCredentials
 from .dialler import Dialler
 from .dns import FakeIpResolver
 from .origin import Origin
@@ -43,7 +43,7 @@ class Proxy:
         models: ModelObserver | None = None,
     ) -> None:
         self.on_change: Callable[[], None] = lambda: None
-        self._resolver = FakeIpResolver()
+        self.resolver = FakeIpResolver()
         self._transports: set[Transport] = set()
         self._closed = False
         models = models or ModelObserver(recorder)
@@ -70,7 +70,8 @@ class Proxy:
         if self._closed:
             client.close()
             return
-        target = dialled and Origin(normalise(self.name_of(dialled[0])), dialled[1], tls=False)
+        name_of = self.resolver.name_of
+        target = dialled and Origin(normalise(name_of(dialled[0])), dialled[1], tls=False)
         with suppress(OSError):  # Not every socket is TCP.
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         transport = Transport(self._transports, lingers=True)
@@ -81,12 +82,6 @@ class Proxy:
             await transport.until_lost()
         finally:
             transport.abort()
-
-    def answer_dns(self, query: bytes) -> bytes | None:
-        return self._resolver.answer(query)
-
-    def name_of(self, address: str) -> str:
-        return self._resolver.name_of(address)
 
     def in_flight(self) -> list[InFlight]:
         return list(self._tracker.announced.values())

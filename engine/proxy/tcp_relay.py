@@ -1,9 +1,8 @@
 """Relays bytes both ways, as they come: raw TCP, and what follows an HTTP upgrade."""
 
-from collections.abc import Callable
+from dataclasses import dataclass, field
 
-from .credentials.frame_masker import FrameMasker
-from .credentials.masks import Masker
+from .credentials.masks import FrameMasker, Masker
 from .request_log import TrackedRequest
 from .tls import describe
 from .transport import Transport
@@ -17,92 +16,67 @@ def join(
 ) -> None:
     """Relays until both directions have ended, and then finishes `tracked`."""
 
-    def client_failed(_: Exception) -> None:
-        tracked.finish()
-
-    def server_failed(error: Exception) -> None:
-        if not downward.done:
-            tracked.upstream_failed(describe(error))
-        tracked.finish()
-
     def cut(_: str) -> None:
         tracked.finish()
         client.abort()
         server.abort()
 
-    def half_ended() -> None:
-        if upward.done and downward.done:
-            tracked.finish()
-            client.close()
-            server.close()
-
-    upward = _Direction(client, server, tracked, tracked.sent.count, half_ended, client_failed)
-    downward = _Direction(
-        server, client, tracked, tracked.received.count, half_ended, server_failed
-    )
-    if tracked.tap:
-        upward.passed, downward.passed = tracked.tap.sent, tracked.tap.received
+    upward = _Direction(client, server, tracked, None, from_server=False)
+    downward = _Direction(server, client, tracked, masker, from_server=True)
+    upward.opposite, downward.opposite = downward, upward
     tracked.on_unrecorded = cut
-    server.attach(_Masked(downward, masker, server) if masker else downward)
+    server.attach(downward)
     client.attach(upward)
 
 
+@dataclass(eq=False)
 class _Direction:
     """Copies one direction of a relayed connection, with back pressure."""
 
-    def __init__(
-        self,
-        source: Transport,
-        sink: Transport,
-        tracked: TrackedRequest,
-        observe: Callable[[bytes], None],
-        on_end: Callable[[], None],
-        on_error: Callable[[Exception], None],
-    ) -> None:
-        self._source, self._sink, self._tracked = source, sink, tracked
-        self._observe, self._on_end, self._on_error = observe, on_end, on_error
-        self.done = False
-        self.passed: Callable[[bytes], None] = lambda _: None
-
-    def received(self, data: bytes) -> None:
-        if self._tracked.cut_if_unrecorded():
-            return
-        self._observe(data)
-        self._sink.write(data)
-        self.passed(data)
-        self._source.pause("pipe", self._sink.full)
-
-    def ended(self, error: Exception | None) -> None:
-        if error:
-            self._on_error(error)
-            self._sink.flush()
-            self._sink.abort()
-        else:
-            self.done = True
-            self._sink.write_eof()
-            self._on_end()
-
-    def drained(self) -> None:
-        self._sink.pause("pipe", False)
-
-
-class _Masked:
+    source: Transport
+    sink: Transport
+    tracked: TrackedRequest
+    masker: Masker | FrameMasker | None
     """Masks what the server sends before anything else sees it."""
-
-    def __init__(self, onward: _Direction, masker: Masker | FrameMasker, server: Transport) -> None:
-        self._onward, self._masker, self._server = onward, masker, server
-        self.drained = onward.drained
+    from_server: bool
+    opposite: "_Direction" = field(init=False)
+    done: bool = False
 
     def received(self, data: bytes) -> None:
         try:
-            masked = self._masker.feed(data)
+            masked = self.masker.feed(data) if self.masker else data
         except ValueError as error:
-            self._onward.ended(error)
-            self._server.abort()
+            self.ended(error)
+            self.source.abort()
         else:
-            self._onward.received(masked)
+            self._forward(masked)
 
     def ended(self, error: Exception | None) -> None:
-        if not error and (rest := self._masker.end()):
-            self._onward.received(rest)
-        self._onward.ended(error)
+        if error:
+            if self.from_server and not self.done:
+                self.tracked.upstream_failed(describe(error))
+            self.tracked.finish()
+            self.sink.flush()
+            self.sink.abort()
+            return
+        if self.masker and (rest := self.masker.end()):
+            self._forward(rest)
+        self.done = True
+        self.sink.write_eof()
+        if self.opposite.done:
+            self.tracked.finish()
+            self.source.close()
+            self.sink.close()
+
+    def drained(self) -> None:
+        self.sink.pause("pipe", False)
+
+    def _forward(self, data: bytes) -> None:
+        tracked = self.tracked
+        if tracked.cut_if_unrecorded():
+            return
+        (tracked.received if self.from_server else tracked.sent).count(data)
+        self.sink.write(data)
+        if tap := tracked.tap:
+            (tap.received if self.from_server else tap.sent)(data)
+        self.source.pause("pipe", self.sink.full)

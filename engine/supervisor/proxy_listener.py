@@ -94,7 +94,7 @@ class ProxyListener:
     def _resolve(self, resolver: socket.socket) -> None:
         with suppress(OSError):
             query, asker = resolver.recvfrom(DNS_SIZE)
-            if answer := self._proxy.answer_dns(query):
+            if answer := self._proxy.resolver.answer(query):
                 resolver.sendto(answer, asker)
 
     def _accept(self, listener: socket.socket) -> None:
@@ -120,7 +120,7 @@ class ProxyListener:
         if dialled in self._datagrams or len(self._datagrams) >= DATAGRAM_LIMIT:
             return
         self._datagrams.add(dialled)
-        host, port = self._proxy.name_of(report.host), report.port
+        host, port = self._proxy.resolver.name_of(report.host), report.port
         self._recorder.event(
             events.DatagramDenied(
                 msg=f"blocked UDP to {host}:{port}",

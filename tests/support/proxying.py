@@ -103,7 +103,7 @@ class Served:
 
     def door(self, host, port):
         """A loopback port that stands for the sandbox's redirection of a connect to `host`."""
-        address = socket.inet_ntoa(self.call(self.proxy.answer_dns, dns_query(host))[-4:])
+        address = socket.inet_ntoa(self.call(self.proxy.resolver.answer, dns_query(host))[-4:])
         return self.call(self._listen, (address, port))
 
     def connect(self, host, port):

@@ -1,20 +1,70 @@
 """Replaces a request's placeholders with secrets, and flags those sent to the wrong place."""
 
+import base64
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
 from mitmproxy import http
 
 from ...credentials.grant import MARK
 from ...credentials.runtime_secrets import Credential
+from ...record.events import CredentialUnresolved, CredentialUsed, StrayPlaceholder
 from ...record.redaction.redactor import REDACTED
+from ...record.writer import Recorder
+from ...util.errors import CrenelError
+from ...util.text import counted
 from ..dialler import Dialler
-from ..origin import Origin
+from ..origin import Origin, Refusal
 from ..request_log import TrackedRequest
 from . import reflected_secrets
-from .placeholders import basic_login, swapped
-from .run_credentials import RunCredentials
+from .masks import Masks
+
+# A stray placeholder has one event for each destination, up to this many. Requests are all marked.
+MOST_STRAYS = 1000
+# More would crowd the summary.
+SUMMARY_STRAYS = 5
 
 _MARK = MARK.encode()
 # Longer than any placeholder, so that one which straddles two chunks is seen.
 OVERLAP = 96
+
+_SCHEME = re.compile(rb"(?:[A-Za-z][\w-]* +)?")
+
+
+class RunCredentials:
+    """Holds a run's secrets for the proxy. It exists only if there are any."""
+
+    def __init__(
+        self, credentials: Sequence[Credential], others: Sequence[str], recorder: Recorder
+    ) -> None:
+        """Masks and redacts all the secrets. Those in `others` are never injected."""
+        self.credentials = credentials
+        self.recorder = recorder
+        self.masks = Masks(())
+        self.strays: dict[tuple[str, str], str] = {}
+        """A message for each grant and destination that a placeholder went to by mistake."""
+        self._secrets: set[str] = set()
+        for secret in (*others, *(credential.secret for credential in credentials)):
+            self.hide(secret)
+
+    def hide(self, secret: str) -> None:
+        """Masks and redacts a secret from now on. One that it replaces stays masked too."""
+        if secret not in self._secrets:
+            self._secrets.add(secret)
+            self.recorder.redactor.add(secret)
+            self.masks.add(secret)
+
+    def is_granted(self, target: Origin) -> bool:
+        return any(target.port in each.grant.ports_at(target.host) for each in self.credentials)
+
+    def warnings(self) -> list[str]:
+        messages = list(self.strays.values())
+        if (more := len(messages) - SUMMARY_STRAYS) > 0:
+            messages[SUMMARY_STRAYS:] = [
+                f"and {counted(more, 'more placeholder')} in the wrong place"
+            ]
+        return messages
 
 
 class CredentialInjector:
@@ -47,7 +97,7 @@ class CredentialInjector:
         rest = [request.data.path]
         for name, value in request.data.headers.fields:
             if not self._claim(name.lower(), value):
-                rest += name, value, basic_login(value)
+                rest += name, value, _basic_login(value)
         self._flag(b"\n".join(rest), in_body=False)
 
     def inspect_body(self, data: bytes) -> None:
@@ -56,19 +106,24 @@ class CredentialInjector:
         self._tail = (self._tail + data[-OVERLAP:])[-OVERLAP:]
 
     async def renew(self) -> None:
+        """Renews any stale secret. If that fails, it records why and raises `Refusal`."""
         for credential in self._used:
-            await self._run_credentials.renew(credential, self._tracked.request)
+            try:
+                await credential.renew()
+            except (CrenelError, OSError) as error:
+                reason = str(error).replace("\n", ". ")
+                self._record(CredentialUnresolved, reason, credential)
+                raise Refusal("credential", reason) from None
 
     def outbound(self, request: http.Request) -> http.Request:
         """Returns the request to send to the target. Only this copy holds a secret."""
         if not self.masks:
             return request
-        tracked, run_credentials = self._tracked, self._run_credentials
+        tracked = self._tracked
         request = request.copy()
         reflected_secrets.ask_for_uncompressed(request)
         if self._swaps:
-            span = tracked.exchange.span.id
-            used = {each: run_credentials.use(each, tracked.request, span) for each in self._used}
+            used = {each: self._use(each) for each in self._used}
             tracked.exchange.trace["grant"] = ", ".join(each.grant.name for each in used)
             tracked.sent.begin(self._filled(request, dict.fromkeys(used, REDACTED.encode())))
             request.data.headers.fields = self._filled(request, used)
@@ -77,6 +132,14 @@ class CredentialInjector:
     @property
     def _used(self) -> list[Credential]:
         return [credential for credential, _ in self._swaps.values()]
+
+    def _use(self, credential: Credential) -> bytes:
+        """Records that the request is about to be sent with the secret, and returns the secret."""
+        request = self._tracked.request
+        self._run_credentials.hide(credential.secret)
+        message = f"{credential.grant.name} used for {request.method} {request.destination}"
+        self._record(CredentialUsed, message, credential)
+        return credential.secret.encode()
 
     def _filled(
         self, request: http.Request, secrets: dict[Credential, bytes]
@@ -107,12 +170,17 @@ class CredentialInjector:
         for credential in self._ports if _MARK in data else ():
             grant = credential.grant
             if grant.placeholder.encode() in data and (why := self._why(credential, in_body)):
-                tracked = self._tracked
-                self._strays.add(grant.name)
-                tracked.exchange.trace["stray_placeholder"] = ", ".join(sorted(self._strays))
-                self._run_credentials.stray(
-                    credential, tracked.request, tracked.exchange.span.id, why
-                )
+                self._stray(credential, why)
+
+    def _stray(self, credential: Credential, why: str) -> None:
+        name, destination = credential.grant.name, self._tracked.request.destination
+        self._strays.add(name)
+        self._tracked.exchange.trace["stray_placeholder"] = ", ".join(sorted(self._strays))
+        known = self._run_credentials.strays
+        if (name, destination) not in known and len(known) < MOST_STRAYS:
+            message = f"a request to {destination} held the placeholder of {name}, unswapped: {why}"
+            known[name, destination] = self._run_credentials.recorder.redactor.text(message)
+            self._record(StrayPlaceholder, message, credential, why)
 
     def _why(self, credential: Credential, in_body: bool) -> str | None:
         """Returns why a placeholder is out of place, if it is. In a body to its own host it is not,
@@ -122,3 +190,32 @@ class CredentialInjector:
         if not self._target.tls:
             return "the request is not over TLS"
         return None if in_body else f"it counts only as its {credential.grant.header} header"
+
+    def _record(
+        self, event: type[CredentialUsed], text: str, whose: Credential, reason: str | None = None
+    ) -> None:
+        grant, host, port = whose.grant.name, self._target.host, self._target.port
+        span_id = None if event is CredentialUnresolved else self._tracked.exchange.span.id
+        self._run_credentials.recorder.event(
+            event(msg=text, grant=grant, host=host, port=port, span_id=span_id, reason=reason)
+        )
+
+
+def swapped(value: bytes, placeholder: bytes, secret: bytes) -> bytes | None:
+    """Returns `value` with the secret put in, or None unless the placeholder is the whole value,
+    all that follows a scheme such as `Bearer`, or the user or password of `Basic`."""
+    if value.endswith(placeholder) and _SCHEME.fullmatch(scheme := value[: -len(placeholder)]):
+        return scheme + secret
+    login = _basic_login(value).split(b":", 1)
+    if len(login) == 2 and placeholder in login:
+        login[login.index(placeholder)] = secret
+        return b"Basic " + base64.b64encode(b":".join(login))
+    return None
+
+
+def _basic_login(value: bytes) -> bytes:
+    """Decodes a `Basic` value (RFC 7617) to `user:password`. Any other value gives empty bytes."""
+    if value[:6].lower() == b"basic ":
+        with suppress(ValueError):
+            return base64.b64decode(value[6:].strip(), validate=True)
+    return b""

@@ -12,9 +12,14 @@ from hypothesis import strategies as st
 from wsproto.extensions import PerMessageDeflate
 from wsproto.frame_protocol import FrameProtocol
 
-from crenel.engine.llm.buffer import HELD_LIMIT, MESSAGE_LIMIT, Budget, TooLarge, parse
-from crenel.engine.llm.http_body import BodyDecoder
-from crenel.engine.llm.websocket import WebSocketDecoder
+from crenel.engine.llm.decoder import TooLarge, parse
+from crenel.engine.llm.framing import (
+    HELD_LIMIT,
+    MESSAGE_LIMIT,
+    BodyDecoder,
+    Budget,
+    WebSocketDecoder,
+)
 from crenel.engine.util.decompress import zstd
 
 MESSAGES = [{"n": number, "text": "déjà vu\u2028 " * number * 9} for number in range(5)]

@@ -7,7 +7,7 @@ import time
 import aiohttp
 import pytest
 
-from crenel.engine.llm import buffer
+from crenel.engine.llm import framing
 from crenel.engine.llm.anthropic import AnthropicMessages
 from crenel.engine.util.decompress import zstd
 from support import records
@@ -178,7 +178,7 @@ def test_what_cannot_be_decoded_passes_untouched(net, monkeypatch, trouble):
     if trouble == "fault":
         monkeypatch.setattr(AnthropicMessages, "read", lambda *_: 1 / 0)
     elif trouble == "size":
-        monkeypatch.setattr(buffer, "MESSAGE_LIMIT", 1000)
+        monkeypatch.setattr(framing, "MESSAGE_LIMIT", 1000)
     elif trouble == "shape":
         reply = sse({"type": "content_block_stop"}) + reply
     else:
@@ -188,4 +188,4 @@ def test_what_cannot_be_decoded_passes_untouched(net, monkeypatch, trouble):
     assert json.loads(origin.requests[0].body) == ASKED and proxy.network()[0]["error"] is None
     assert len(proxy.events("diag.model_undecoded")) == 1
     assert all(span["end"] for span in spans(proxy).values())
-    assert proxy.proxy._tracker.models.budget.left == buffer.HELD_LIMIT
+    assert proxy.proxy._tracker.models.budget.left == framing.HELD_LIMIT

@@ -96,7 +96,7 @@ def test_the_check_that_the_adapter_turns_off_still_exists():
     modules_after("from mitmproxy.http import MessageData; MessageData.__post_init__")
 
 
-@pytest.mark.parametrize("first", ["server", "sniff", "http.mitm_adapter"])
+@pytest.mark.parametrize("first", ["server", "client_connection", "http.mitm_adapter"])
 def test_the_proxy_loads_without_quic_and_the_other_layers(first):
     loaded = modules_after(f"import crenel.engine.proxy.{first}, crenel.engine.proxy.server")
     assert "mitmproxy.proxy.layers.http._http2" in loaded

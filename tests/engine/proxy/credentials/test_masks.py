@@ -9,13 +9,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from crenel.engine.proxy.credentials.frame_masker import (
+from crenel.engine.proxy.credentials.injector import swapped
+from crenel.engine.proxy.credentials.masks import (
     FrameMasker,
+    Masker,
+    Masks,
     grpc_header,
     websocket_header,
 )
-from crenel.engine.proxy.credentials.masks import Masker, Masks
-from crenel.engine.proxy.credentials.placeholders import swapped
 from crenel.engine.util.decompress import Decompressor, zstd
 from support.grants import MASKED, SECRET
 

@@ -1,0 +1,176 @@
+"""Shows a request's bytes to the model API decoders, which can neither delay nor fail it."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+
+from ..record.events import ModelUndecoded
+from ..record.exchange import Exchange
+from .anthropic import AnthropicMessages
+from .decoder import ApiDecoder, Json, TooLarge
+from .framing import BodyDecoder, WebSocketDecoder
+from .model_call import ModelCall
+from .observer import ModelObserver
+from .openai_chat import ChatCompletions
+from .openai_responses import OpenAiResponses
+
+# Calls on one WebSocket that wait for their replies, which come in order.
+WAITING_LIMIT = 64
+
+# By the end of the path, on any host. The last two are Anthropic's on Google's Vertex AI.
+_APIS: dict[str, type[ApiDecoder]] = {
+    "/chat/completions": ChatCompletions,
+    "/responses": OpenAiResponses,
+    "/messages": AnthropicMessages,
+    ":rawPredict": AnthropicMessages,
+    ":streamRawPredict": AnthropicMessages,
+}
+_ENDINGS = tuple(_APIS)
+
+
+def api_at(method: str | None, path: str) -> type[ApiDecoder] | None:
+    """Returns the decoder for a request that may be a model call, as a GET may be by opening a
+    WebSocket. Other traffic pays for this check alone."""
+    if not path.endswith(_ENDINGS):
+        return None
+    api = next(api for ending, api in _APIS.items() if path.endswith(ending))
+    return api if method == "POST" or (method == "GET" and api is OpenAiResponses) else None
+
+
+class LlmTap:
+    """Finds the model call in a POST, or the calls on the WebSocket that a GET opens.
+
+    Call it after passing the bytes on. Each public method defers its private twin until after the
+    write that sends them, and gives it `at`, the time when they passed.
+    """
+
+    def __init__(
+        self,
+        models: ModelObserver,
+        api: type[ApiDecoder],
+        exchange: Exchange,
+        coding: bytes,
+        outer_calls: tuple[str, ...],
+        on_call: Callable[[asyncio.Future[None] | None], None],
+    ) -> None:
+        """`on_call` must record the request's span, and hold the reply until a checkpoint ends."""
+        self._models, self._api, self._exchange = models, api, exchange
+        self._outer_calls, self._on_call = outer_calls, on_call
+        self._request = BodyDecoder(models.budget, coding) if exchange.method == "POST" else None
+        """A POST's body, until the response begins."""
+        self._websocket: WebSocketDecoder | None = None
+        """What the client sends after an upgrade."""
+        self._replies: BodyDecoder | WebSocketDecoder | None = None
+        self._calls: deque[ModelCall] = deque()
+        self._status: int | None = None
+        self._last_piece = 0.0
+        self._forwarded = self._whole = self._over = False
+
+    def sent(self, data: bytes) -> None:
+        self._soon(self._sent, data)
+
+    def sent_all(self) -> None:
+        self._whole = True
+        if self._forwarded:
+            self._soon(self._sent_all)
+
+    def forwarded(self) -> None:
+        """Notes that the request has gone to its server. If it had to wait, it may have ended."""
+        if self._whole and not self._forwarded:
+            self._soon(self._sent_all)
+        self._forwarded = True
+
+    def responded(self, status: int, coding: bytes) -> None:
+        self._soon(self._responded, status, coding)
+
+    def received(self, data: bytes) -> None:
+        """Reads response bytes, dated when the loop woke: the agent may have acted on them."""
+        since_waking = time.monotonic() - asyncio.get_running_loop().time()
+        self._soon(self._received, data, ago=since_waking)
+
+    def close(self) -> None:
+        self._soon(self._close)
+        self._soon(self._stop)
+
+    def _sent(self, at: float, data: bytes) -> None:
+        if self._websocket:
+            for message in self._websocket.feed(data):
+                self._begin_call(message, at)
+        elif self._request and not self._request.streamed:
+            deque(self._request.feed(data), maxlen=0)
+
+    def _sent_all(self, at: float) -> None:
+        if self._request and not self._request.streamed and (message := self._request.end()):
+            self._begin_call(message, at)
+
+    def _responded(self, at: float, status: int, coding: bytes) -> None:
+        self._status, budget = status, self._models.budget
+        if self._request:
+            self._request.release()
+            self._request = None
+            self._replies = BodyDecoder(budget, coding) if self._calls else None
+        elif status == 101:
+            self._websocket = WebSocketDecoder(budget, from_server=False)
+            self._replies = WebSocketDecoder(budget, from_server=True)
+
+    def _received(self, at: float, data: bytes) -> None:
+        self._last_piece = at
+        for message in self._replies.feed(data) if self._replies else ():
+            if self._calls:
+                self._calls[0].read(message, at)
+                if self._websocket and self._calls[0].api.finished:
+                    self._calls.popleft().end(at)
+
+    def _close(self, at: float) -> None:
+        if isinstance(self._replies, BodyDecoder) and (message := self._replies.end()):
+            self._calls[0].read(message, self._last_piece)
+        while self._calls:
+            call = self._calls.popleft()
+            call.end(at, self._error(call.api))
+
+    def _error(self, api: ApiDecoder) -> str | None:
+        if self._websocket or self._status is None or (api.began and not api.finished):
+            return "cut_short"
+        return str(self._status) if self._status >= 300 else None
+
+    def _begin_call(self, request: Json, at: float) -> None:
+        if not self._api.accepts(request):
+            return
+        if len(self._calls) >= WAITING_LIMIT:
+            raise TooLarge(f"over {WAITING_LIMIT} calls wait on one WebSocket")
+        models, api = self._models, self._api()
+        models.tools.answer(api.results(request), at)
+        self._on_call(models.tools.model_called(at))
+        self._calls.append(ModelCall(models, api, self._exchange, self._outer_calls, request, at))
+
+    def _soon(self, step: Callable[..., None], *arguments: object, ago: float = 0) -> None:
+        if not self._over:
+            self._models.defer(partial(self._take, step, time.time() - ago, *arguments))
+
+    def _take(self, step: Callable[..., None], at: float, *arguments: object) -> None:
+        try:
+            if not self._over:
+                step(at, *arguments)
+        except Exception as error:
+            self._give_up(error)
+            self._stop(at)
+
+    def _stop(self, at: float) -> None:
+        """Ends the spans with what is known so far, and frees what the decoders hold."""
+        self._over = True
+        for decoder in filter(None, (self._request, self._websocket, self._replies)):
+            decoder.release()
+        while self._calls:
+            self._calls.popleft().end(at)
+
+    def _give_up(self, error: Exception) -> None:
+        """Records that decoding failed. Only `TooLarge` is quoted: others might hold traffic."""
+        exchange = self._exchange
+        reason = str(error) if isinstance(error, TooLarge) else "its shape is unknown"
+        message = f"a model call to {exchange.host} was not fully decoded: {reason}"
+        event = ModelUndecoded(
+            msg=message, reason=reason, error=type(error).__name__, span_id=exchange.span.id
+        )
+        self._models.recorder.event(event)
