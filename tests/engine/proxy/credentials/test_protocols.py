@@ -81,10 +81,12 @@ for word in (b"Z", b"Zq7"):
     parts.put(word)
     print(next(replies).decode())
 parts.put(None)
+assert list(replies) == []
 try:
     channel.unary_unary("/t/Refuse")(b"", **options)
 except grpc.RpcError as error:
     print(error.details())
+channel.close()
 """
 
 
