@@ -11,7 +11,7 @@ from .row_filter import RowFilter
 from .steps import LINE_LIMIT, Note, StepEntry, StepRow, is_too_long
 
 if TYPE_CHECKING:  # Importing it would delay the first screen.
-    from ..workspace.diff.hunks import DiffLine
+    from ..workspace.diff.lines import DiffLine
 
 # A step's diff ends with the file that takes it past either of these. The list has the rest.
 FILES_SHOWN, LINES_SHOWN = 500, 50_000

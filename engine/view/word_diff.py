@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
-from ..workspace.diff.hunks import DiffLine
-from ..workspace.diff.lines import edits
+from ..workspace.diff.lines import DiffLine, edits
 from .diff import DiffText
 
 # A line's counterpart is looked for this many lines around its own place on the other side.
@@ -31,7 +30,7 @@ def changed_words(lines: Sequence[DiffText], number: int) -> Iterator[tuple[int,
     if len(_phrases(own) ^ _phrases(theirs)) > _DIFFERENCE_LIMIT:
         return
     offsets = [0, *accumulate(map(len, own))]
-    for edit in edits([*map(str.encode, own)], [*map(str.encode, theirs)]):
+    for edit in edits(own, theirs):
         if edit.start < edit.end:
             yield offsets[edit.start], offsets[edit.end]
 

@@ -1,24 +1,28 @@
-"""Compares two texts by line, in a time that grows with their size and not with its square.
+"""Compares two texts by line, and lays the edits out as the hunks of a unified diff.
 
-Myers's algorithm gives the shortest answer where few lines differ. Otherwise the lines that occur
-once in each text divide the job, as in patience diff. The answer is always right, and is longer
-than need be only where the search has been cut short.
+rapidfuzz finds the shortest answer, in a time that grows with the square of the size. So long texts
+are compared a window at a time, between lines that occur once in each, as in patience diff. The
+answer is always right, and only for those texts may it be longer than need be.
 """
 
 import io
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+from ...util.text import escape_controls
 
 # Git takes a file for binary if it has a NUL this near its start.
 _BINARY_PROBE = 8000
-# How many added and removed lines one search may find. Its cost is the square of this.
-_DEPTH = 200
-# Comparisons allowed for one pair of texts: so many, and so many more for each line.
-_BUDGET, _BUDGET_PER_LINE = 300_000, 4
+# Lines of each text in one search. Its cost is the square of this.
+_WINDOW = 4000
+# With no more added and removed lines than this, the windows stay in step without anchors.
+_FEW = 200
 
-type _Pair = tuple[int, int]
+# As in git, a hunk's heading quotes this much of the last line before it that starts with a word.
+_HEADING_LIMIT = 80
+_SIGNS = {"context": b" ", "added": b"+", "removed": b"-"}
 
 
 class Edit(NamedTuple):
@@ -53,21 +57,21 @@ def _count(data: bytes) -> int:
     return data.count(b"\n") + (data[-1:] not in (b"", b"\n"))
 
 
-def edits(old: list[bytes], new: list[bytes]) -> list[Edit]:
+def edits[T](old: list[T], new: list[T]) -> list[Edit]:
     """Returns the edits that turn `old` into `new`, in order. No two of them touch."""
     start, end, new_end = 0, len(old), len(new)
     while start < end and start < new_end and old[start] == new[start]:
         start += 1
     while start < end and start < new_end and old[end - 1] == new[new_end - 1]:
         end, new_end = end - 1, new_end - 1
-    # A line that only one side has cannot match, and would use up the search's depth.
+    # A line that only one side has cannot match, and would take up room in a window.
     shared = set(old[start:end]).intersection(new[start:new_end])
+    ids = {line: number for number, line in enumerate(shared)}
     left = [i for i in range(start, end) if old[i] in shared]
     right = [j for j in range(start, new_end) if new[j] in shared]
-    matcher = _Matcher([old[i] for i in left], [new[j] for j in right])
     found: list[Edit] = []
     at = new_at = start
-    for x, y in matcher.pairs():
+    for x, y in _matches([ids[old[i]] for i in left], [ids[new[j]] for j in right]):
         i, j = left[x], right[y]
         if i > at or j > new_at:
             found.append(Edit(at, i, new_at, j))
@@ -77,78 +81,116 @@ def edits(old: list[bytes], new: list[bytes]) -> list[Edit]:
     return found
 
 
-class _Matcher:
-    """Finds the lines that two texts share, within a budget of comparisons."""
+def _matches(old: list[int], new: list[int]) -> Iterator[tuple[int, int]]:
+    """Yields the positions of equal lines, rising on both sides."""
+    if old == new:  # So most edits do without the import, which takes 15 ms.
+        yield from enumerate(range(len(new)))
+        return
+    from rapidfuzz.distance import Indel
 
-    def __init__(self, old: list[bytes], new: list[bytes]) -> None:
-        self._old, self._new = old, new
-        self._budget = _BUDGET + _BUDGET_PER_LINE * (len(old) + len(new))
-
-    def pairs(self) -> Iterator[_Pair]:
-        """Yields the positions of equal lines, rising on both sides."""
-        end = len(self._old), len(self._new)
-        pairs, reached = self._search((0, 0), end)
-        if reached == end:
-            yield from pairs
-            return
-        at = 0, 0
-        for anchor in (*self._anchors(), end):
-            while at[0] < anchor[0] and at[1] < anchor[1] and self._budget > 0:
-                pairs, at = self._search(at, anchor)
-                yield from pairs
-            if anchor != end:
-                yield anchor
-            at = anchor[0] + 1, anchor[1] + 1
-
-    def _anchors(self) -> list[_Pair]:
-        """Returns the longest rising series of the lines that occur once on each side."""
-        in_old, in_new = Counter(self._old), Counter(self._new)
-        places = {line: y for y, line in enumerate(self._new) if in_old[line] == in_new[line] == 1}
-        ends: list[int] = []
-        ranked: list[tuple[int, int, int]] = []
-        for x, line in enumerate(self._old):
-            if (y := places.get(line)) is not None:
-                rank = bisect_left(ends, y)
-                ends[rank : rank + 1] = [y]
-                ranked.append((rank, x, y))
-        series: list[_Pair] = []
-        for rank, x, y in reversed(ranked):
-            if rank == len(ends) - len(series) - 1:
-                series.append((x, y))
-        return series[::-1]
-
-    def _search(self, start: _Pair, end: _Pair) -> tuple[list[_Pair], _Pair]:
-        """Returns the matches on the way towards `end`, and how far it got within its depth."""
-        old, new, (x_end, y_end) = self._old, self._new, end
-        # For each depth and diagonal (x - y): where its run of matches ends and starts, and the
-        # diagonal that it came from.
-        rounds: list[dict[int, tuple[int, int, int]]] = []
-        starts = {start[0] - start[1]: (start[0], 0)}
-        while True:
-            rounds.append(reached := {})
-            for diagonal, (first, origin) in starts.items():
-                x, y = first, first - diagonal
-                while x < x_end and y < y_end and old[x] == new[y]:
-                    x, y = x + 1, y + 1
-                reached[diagonal] = x, first, origin
-                self._budget -= 1 + x - first
-                if x == x_end and y == y_end:
-                    return _trace(rounds, diagonal), end
-                if self._budget <= 0:
-                    break
-            if len(rounds) > _DEPTH or self._budget <= 0:
-                best = max(reached, key=lambda diagonal: 2 * reached[diagonal][0] - diagonal)
-                return _trace(rounds, best), (reached[best][0], reached[best][0] - best)
-            starts = {k + 1: (x + 1, k) for k, (x, _, _) in reached.items() if x < x_end}
-            for k, (x, _, _) in reached.items():
-                if x - k < y_end and (k - 1 not in starts or x >= starts[k - 1][0]):
-                    starts[k - 1] = x, k
+    is_long = max(len(old), len(new)) > _WINDOW
+    needs_anchors = is_long and Indel.distance(old, new, score_cutoff=_FEW) > _FEW
+    x = y = 0
+    for x_end, y_end in (*(_anchors(old, new) if needs_anchors else ()), (len(old), len(new))):
+        while x < x_end and y < y_end:
+            is_last = max(x_end - x, y_end - y) <= _WINDOW
+            window = old[x : min(x + _WINDOW, x_end)], new[y : min(y + _WINDOW, y_end)]
+            i_end = j_end = 0
+            for tag, i, i_end, j, j_end in Indel.opcodes(*window).as_list():
+                if tag == "equal":
+                    yield from enumerate(range(y + j, y + j_end), x + i)
+                if not is_last and i_end + j_end >= _WINDOW:
+                    break  # The cut may have spoilt the second half, so the next window has it.
+            x, y = x + i_end, y + j_end
+        if x_end < len(old):
+            yield x_end, y_end
+        x, y = x_end + 1, y_end + 1
 
 
-def _trace(rounds: list[dict[int, tuple[int, int, int]]], diagonal: int) -> list[_Pair]:
-    pairs: list[_Pair] = []
-    for reached in reversed(rounds):
-        last, first, origin = reached[diagonal]
-        pairs += ((x, x - diagonal) for x in reversed(range(first, last)))
-        diagonal = origin
-    return pairs[::-1]
+def _anchors(old: list[int], new: list[int]) -> list[tuple[int, int]]:
+    """Returns the longest rising series of the lines that occur once on each side."""
+    in_old, in_new = Counter(old), Counter(new)
+    places = {line: y for y, line in enumerate(new) if in_old[line] == in_new[line] == 1}
+    ends: list[int] = []
+    ranked: list[tuple[int, int, int]] = []
+    for x, line in enumerate(old):
+        if (y := places.get(line)) is not None:
+            rank = bisect_left(ends, y)
+            ends[rank : rank + 1] = [y]
+            ranked.append((rank, x, y))
+    series: list[tuple[int, int]] = []
+    for rank, x, y in reversed(ranked):
+        if rank == len(ends) - len(series) - 1:
+            series.append((x, y))
+    return series[::-1]
+
+
+class DiffLine(NamedTuple):
+    """Holds one line of a diff."""
+
+    kind: Literal["hunk", "context", "added", "removed", "note"]
+    """`hunk` is an `@@` heading, and `note` a remark such as "binary" or "No newline"."""
+    data: bytes
+    """Without its sign and its line feed."""
+    old_number: int | None = None
+    new_number: int | None = None
+    """Line numbers from 1, on the sides that have the line."""
+
+    @property
+    def text(self) -> str:
+        """Returns the line without its sign, with spaces for tabs and controls spelled out."""
+        pieces = self.data.decode(errors="backslashreplace").split("\t")
+        return "\t".join(map(escape_controls, pieces)).expandtabs(4)
+
+    @property
+    def sign(self) -> bytes:
+        """Returns what comes before the line in a patch."""
+        return _SIGNS.get(self.kind, b"")
+
+
+def diff_lines(old: bytes, new: bytes, context: int = 3) -> Iterator[DiffLine]:
+    """Yields each hunk's heading and lines, as git would write them."""
+    before, after = split(old), split(new)
+    heading, searched = b"", 0
+    for group in _groups(edits(before, after), context):
+        first, last = group[0], group[-1]
+        lead, trail = min(context, first.start), min(context, len(before) - last.end)
+        at, new_at = first.start - lead, first.new_start - lead
+        earlier = (before[i] for i in reversed(range(searched, at)))
+        heading, searched = next(filter(_is_heading, earlier), heading), at
+        ranges = _range(at, last.end + trail), _range(new_at, last.new_end + trail)
+        quoted = heading.decode(errors="ignore")[:_HEADING_LIMIT]
+        yield DiffLine("hunk", f"@@ -{ranges[0]} +{ranges[1]} @@ {quoted}".rstrip().encode())
+        for edit in (*group, Edit(last.end + trail, last.end + trail, 0, 0)):
+            for i in range(at, edit.start):
+                yield from _ended(DiffLine("context", before[i], i + 1, new_at + i - at + 1))
+            for i in range(edit.start, edit.end):
+                yield from _ended(DiffLine("removed", before[i], i + 1, None))
+            for j in range(edit.new_start, edit.new_end):
+                yield from _ended(DiffLine("added", after[j], None, j + 1))
+            at, new_at = edit.end, edit.new_end
+
+
+def _groups(found: list[Edit], context: int) -> list[list[Edit]]:
+    groups: list[list[Edit]] = []
+    for edit in found:
+        if not groups or edit.start - groups[-1][-1].end > 2 * context:
+            groups.append([])
+        groups[-1].append(edit)
+    return groups
+
+
+def _is_heading(line: bytes) -> bool:
+    return line[:1].isalpha() or line[:1] in b"_$"
+
+
+def _range(start: int, end: int) -> str:
+    return f"{end}" if end - start == 1 else f"{start + (end > start)},{end - start}"
+
+
+def _ended(line: DiffLine) -> Iterator[DiffLine]:
+    """Yields a line without its line feed, and then git's note if it had none."""
+    kind, data, old_number, new_number = line
+    yield DiffLine(kind, data.removesuffix(b"\n"), old_number, new_number)
+    if not data.endswith(b"\n"):
+        yield DiffLine("note", b"\\ No newline at end of file")

@@ -14,8 +14,7 @@ from string import ascii_lowercase, ascii_uppercase
 from ..checkpoints.changes import FileState
 from ..git.config import HostGit
 from .contents import file_type
-from .hunks import diff_lines
-from .lines import is_binary
+from .lines import diff_lines, is_binary
 from .review import FileDiff
 
 _NEEDS_ESCAPE = re.compile(rb'[^ -~]|["\\]')

@@ -14,8 +14,7 @@ from ..checkpoints.history import History
 from ..checkpoints.store import Store
 from .auto_run_files import host_may_run
 from .contents import Contents, file_type, same
-from .hunks import DiffLine, diff_lines
-from .lines import count_changes, is_binary
+from .lines import DiffLine, count_changes, diff_lines, is_binary
 from .merge import MergeConflict, merge, revert
 from .timeline import EVERYTHING, Selection, Timeline, by_path, overall
 

@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from rapidfuzz.distance import Indel
 
 from crenel.engine.workspace.diff.lines import count_changes, edits
 
@@ -39,22 +40,30 @@ def test_small_texts_get_the_shortest_diff():
 
 
 @pytest.mark.parametrize("kinds", [2, 1000, 10**9])
-def test_the_work_grows_with_the_size_and_not_with_its_square(kinds):
-    comparisons = 0
-
-    class Line(bytes):
-        __hash__ = bytes.__hash__
-
-        def __eq__(self, other):
-            nonlocal comparisons
-            comparisons += 1
-            return bytes.__eq__(self, other)
-
+def test_the_work_grows_with_the_size_and_not_with_its_square(kinds, monkeypatch):
+    searched, opcodes = [], Indel.opcodes
+    monkeypatch.setattr(
+        Indel, "opcodes", lambda a, b: searched.append(len(a) * len(b)) or opcodes(a, b)
+    )
     rng = random.Random(kinds)
-    old = [*map(Line, lines(rng, 30_000, kinds))]
+    old = lines(rng, 100_000, kinds)
     new = rng.sample(old, len(old))
     assert applied(old, new) == new
-    assert 0 < comparisons < 50 * len(old)
+    assert 0 < sum(searched) < 10_000 * len(old)
+
+
+def test_any_cut_into_windows_gives_a_right_answer(monkeypatch):
+    rng = random.Random(2)
+    for _ in range(1000):
+        monkeypatch.setattr("crenel.engine.workspace.diff.lines._WINDOW", rng.randrange(1, 12))
+        monkeypatch.setattr("crenel.engine.workspace.diff.lines._FEW", rng.randrange(30))
+        old, new = (lines(rng, rng.randrange(40), rng.choice([2, 5, 30])) for _ in range(2))
+        assert applied(old, new) == new
+
+
+def test_a_unique_line_that_moves_across_a_long_repetitive_text_is_one_move():
+    text = b"".join(lines(random.Random(3), 30_000, 20))
+    assert count_changes(b"unique\n" + text, text + b"unique\n") == (1, 1)
 
 
 def test_a_moved_block_and_many_edits_in_a_large_file_stay_small():
