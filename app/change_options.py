@@ -9,9 +9,8 @@ from pathlib import Path
 from ..engine.model.project import Project
 from ..engine.record.runs import Run, all_runs, find
 from ..engine.util.errors import CrenelError
-from ..engine.workspace.checkpoints.history import History
+from ..engine.workspace.checkpoints.history import History, in_force
 from ..engine.workspace.diff.timeline import Selection
-from ..engine.workspace.undo import log
 from .output import add_run_argument
 
 
@@ -46,7 +45,7 @@ def chosen_run(reference: str | None) -> Run:
 def last_undone_here() -> Run:
     """Returns the run of this project with the latest undo that has not been redone."""
     runs = _runs_here()
-    undos = ((log.in_force(log.operations(History(run.id))), run) for run in runs)
+    undos = ((in_force(History(run.id).operations()), run) for run in runs)
     times = [(found[-1].time, run) for found, run in undos if found]
     return max(times, key=lambda each: each[0])[1] if times else runs[0]
 

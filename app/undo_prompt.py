@@ -8,11 +8,10 @@ from ..engine.record.runs import Run
 from ..engine.record.text_formats import command_line
 from ..engine.util.errors import CrenelError
 from ..engine.util.text import clip, escape_controls, first_lines
-from ..engine.workspace.checkpoints.history import History
+from ..engine.workspace.checkpoints.history import History, OperationKind
 from ..engine.workspace.checkpoints.store import Store
 from ..engine.workspace.git.changes import describe_git
 from ..engine.workspace.undo import describe, execute
-from ..engine.workspace.undo.log import OperationKind
 from ..engine.workspace.undo.plan import Plan
 from .change_options import json_path
 from .messages import can_ask, confirm, say

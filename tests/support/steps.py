@@ -16,8 +16,8 @@ from crenel.engine.workspace.checkpoints.changes import (
 )
 from crenel.engine.workspace.checkpoints.history import History
 from crenel.engine.workspace.checkpoints.store import Store
-from crenel.engine.workspace.diff.contents import Contents
 from crenel.engine.workspace.diff.lines import count_changes
+from crenel.engine.workspace.diff.merge import Contents
 from support.backends import need
 from support.fixtures import CRENEL
 from support.records import crash, start_run

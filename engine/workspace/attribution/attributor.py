@@ -10,7 +10,6 @@ from ..checkpoints.changes import FileChange, FileState
 from ..checkpoints.history import History
 from ..checkpoints.snapshot import Difference
 from ..checkpoints.store import Store
-from ..undo import log
 from . import rules
 from .evidence import EvidenceFinder
 from .sandbox_activity import SandboxActivity
@@ -62,7 +61,7 @@ class Attributor:
             seen, self._own, others, self.file_system, expected=expected, in_tool_call=in_tool_call
         )
         if real:
-            self.undone = log.written(self._history)
+            self.undone = self._history.recent_undo_writes()
         files: list[FileChange] = []
         for each, by in zip(real, authors, strict=True):
             change = each.change()

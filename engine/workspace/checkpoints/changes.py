@@ -128,3 +128,22 @@ def unread_stat(state: FileState) -> tuple[int, int, int]:
     """Returns the inode, size and time in nanoseconds that `unread_id` put into a content id."""
     inode, size, time = map(int, state.content.removeprefix(UNREAD).split("-", 2))
     return inode, size, time
+
+
+def file_type(state: FileState | None) -> int:
+    """Returns the type bits of the mode, or 0 where there is nothing."""
+    return stat.S_IFMT(state.mode) if state else 0
+
+
+def same_content(one: FileState | None, other: FileState | None) -> bool:
+    """Returns whether they differ in their permissions at most."""
+    if one is None or other is None or file_type(one) != file_type(other):
+        return one is other
+    return one.content == other.content
+
+
+def same(one: FileState | None, other: FileState | None) -> bool:
+    """Returns whether they are equal in all that can be restored, which a link's mode is not."""
+    if one is None or other is None:
+        return one is other
+    return (one.mode == other.mode or one.is_link) and same_content(one, other)

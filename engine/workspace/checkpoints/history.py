@@ -1,19 +1,58 @@
-"""Stores a run's steps on disk. Only the run's workspace monitor adds to them."""
+"""Stores a run's steps on disk, with the log of its undos and redos.
+
+Only the run's workspace monitor adds steps. An undo or redo is logged before it changes anything.
+"""
 
 import hashlib
 import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypedDict
+from typing import Literal, NamedTuple, TypedDict
 
 from ...util import paths
 from ...util.errors import CrenelError
-from .changes import Changes, FileChange, FileState, GitChange, Step, ToolCall
+from .changes import UNREAD, Changes, FileChange, FileState, GitChange, Step, ToolCall
 
 FORMAT = 1
 
-_HEADER, _STEPS = "run.json", "steps.jsonl"
+_HEADER, _STEPS, _CHANGES, _UNDO = "run.json", "steps.jsonl", "changes", "undo"
+
+
+type OperationKind = Literal["undo", "redo"]
+
+
+class Operation(NamedTuple):
+    """Describes one undo or redo. It is stored as JSON."""
+
+    number: int
+    """Its place in the log, from 0."""
+    kind: OperationKind
+    time: float
+    digest: str
+    """Names the stored `Changes` that it makes, from what it found to what it leaves."""
+    files: list[tuple[int, str]]
+    """The file changes that an undo takes back: a place in `History.steps`, and a path."""
+    git: list[tuple[int, int]]
+    """The git changes that it takes back: a place in `History.steps`, and one in `Changes.git`."""
+    began: int
+    """How many entries `History.steps` had when it began."""
+    ended: int | None = None
+    """How many it had at the end. None while it is under way, and if it was killed."""
+    complete: bool = False
+    """Whether it made every one of its changes."""
+
+    @property
+    def draft(self) -> str:
+        """Returns the name that each file has while it is being written."""
+        return f".crenel-undo-{self.digest[:16]}"
+
+    def may_show_in(self, place: int) -> bool:
+        """Returns whether a live run may have recorded its writes at this place of its steps.
+
+        One checkpoint may have been under way when it ended. The next has seen everything.
+        """
+        return self.began <= place and (self.ended is None or place <= self.ended + 1)
 
 
 class _Header(TypedDict):
@@ -26,7 +65,7 @@ def histories_dir() -> Path:
 
 
 class History:
-    """Reads and writes the folder that holds one run's steps and their changes."""
+    """Reads and writes the folder that holds one run's steps, undos and redos."""
 
     def __init__(self, run_id: str) -> None:
         self.run_id = run_id
@@ -64,7 +103,7 @@ class History:
 
     def stamp(self) -> object:
         """Returns a value that changes with each new step, undo and redo, and is quick to get."""
-        found = (p.stat() for name in (_STEPS, "undo") if (p := self.folder / name).exists())
+        found = (p.stat() for name in (_STEPS, _UNDO) if (p := self.folder / name).exists())
         return [(each.st_size, each.st_mtime_ns) for each in found]
 
     def append(self, step: Step) -> None:
@@ -82,12 +121,12 @@ class History:
         """
         content = json.dumps(changes._asdict(), separators=(",", ":")).encode()
         digest = hashlib.sha256(content).hexdigest()
-        paths.write_private(self.folder / "changes" / digest, content)
+        paths.write_private(self.folder / _CHANGES / digest, content)
         return digest
 
     def load(self, digest: str) -> Changes:
         """Returns the changes that `save` stored. Raises CrenelError if they are damaged."""
-        content = (self.folder / "changes" / digest).read_bytes()
+        content = (self.folder / _CHANGES / digest).read_bytes()
         if hashlib.sha256(content).hexdigest() != digest:
             raise CrenelError(f"the checkpoints of run {self.run_id[:8]} are damaged")
         stored = json.loads(content)
@@ -99,6 +138,49 @@ class History:
 
     def contents(self) -> Iterator[str]:
         """Yields the id of every content that the store must keep for this run."""
-        for file in self.folder.glob("changes/[!.]*"):
+        for file in self.folder.glob(f"{_CHANGES}/[!.]*"):
             for _, *states, _ in json.loads(file.read_bytes())["files"]:
                 yield from (state[1] for state in states if state)
+
+    def operations(self) -> list[Operation]:
+        """Lists the undos and redos, oldest first."""
+        files = (self.folder / _UNDO).glob("[0-9]*.json")
+        stored = (Operation(**json.loads(file.read_bytes())) for file in files)
+        return sorted(
+            each._replace(files=[(n, p) for n, p in each.files], git=[(n, i) for n, i in each.git])
+            for each in stored
+        )
+
+    def log(self, operation: Operation) -> None:
+        """Adds an operation or updates it, and waits until it and its changes are on the disk."""
+        file = self.folder / _UNDO / f"{operation.number}.json"
+        changes = self.folder / _CHANGES / operation.digest
+        paths.write_private(file, json.dumps(operation._asdict()).encode())
+        for path in (changes, changes.parent, file, file.parent):
+            paths.sync_path(path)
+
+    def recent_undo_writes(self) -> set[tuple[str, FileState | None]]:
+        """Returns each path and state from an undo or redo that the next checkpoint may find."""
+        log = self.operations()
+        place = len(self.steps()) if log else 0
+        recent = (self.load(each.digest) for each in log if each.may_show_in(place))
+        return {(change.path, change.new) for changes in recent for change in changes.files}
+
+    def note_copy(self, copy: str, original: str) -> None:
+        """Notes the id of a restored unread file, which is new if the file has a new inode."""
+        paths.write_private(self.folder / _UNDO / copy, original.encode())
+
+    def copies(self) -> dict[str, str]:
+        """Returns the id that each restored unread file has in the steps, by its id on disk."""
+        return {file.name: file.read_text() for file in (self.folder / _UNDO).glob(f"{UNREAD}*")}
+
+
+def in_force(log: list[Operation]) -> list[Operation]:
+    """Returns the undos that have not been redone, oldest first."""
+    undos: list[Operation] = []
+    for operation in log:
+        if operation.kind == "undo":
+            undos.append(operation)
+        elif operation.complete:
+            undos.pop()
+    return undos

@@ -1,10 +1,40 @@
 """Makes a change again, by a three-way merge, on a file that was edited in the meantime."""
 
+import hashlib
+import os
 from typing import NamedTuple
 
-from ..checkpoints.changes import FileChange, FileState
-from .contents import Contents, file_type, same_content
+from ..checkpoints.changes import FileChange, FileState, file_type, is_unread, same_content
+from ..checkpoints.store import Store
 from .lines import edits, is_binary, split
+
+
+class Contents:
+    """Reads contents from the store, and holds those that a merge has made."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.unstored: dict[str, bytes] = {}
+
+    def read(self, state: FileState | None) -> bytes:
+        """Returns a file's bytes or a link's target. The state must not be of an unread file."""
+        if state is None or not state.is_file:
+            return os.fsencode(state.content) if state else b""
+        if state.content in self.unstored:
+            return self.unstored[state.content]
+        return self.store.read(state.content)
+
+    def has(self, state: FileState) -> bool:
+        """Returns whether `read` can give this file's bytes."""
+        if is_unread(state):
+            return False
+        return state.content in self.unstored or self.store.has(state.content)
+
+    def hold(self, mode: int, data: bytes) -> FileState:
+        """Returns the state of a file with these bytes, which `read` can give from now on."""
+        content = hashlib.sha256(data).hexdigest()
+        self.unstored[content] = data
+        return FileState(mode, content, len(data))
 
 
 class MergeConflict(Exception):

@@ -11,9 +11,8 @@ from functools import cache
 from pathlib import Path
 from string import ascii_lowercase, ascii_uppercase
 
-from ..checkpoints.changes import FileState
+from ..checkpoints.changes import FileState, file_type
 from ..git.config import HostGit
-from .contents import file_type
 from .lines import diff_lines, is_binary
 from .review import FileDiff
 

@@ -9,13 +9,12 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from ..checkpoints.changes import FileChange, FileState, Step, is_unread
+from ..checkpoints.changes import FileChange, FileState, Step, file_type, is_unread, same
 from ..checkpoints.history import History
 from ..checkpoints.store import Store
 from .auto_run_files import host_may_run
-from .contents import Contents, file_type, same
 from .lines import DiffLine, count_changes, diff_lines, is_binary
-from .merge import MergeConflict, merge, revert
+from .merge import Contents, MergeConflict, merge, revert
 from .timeline import EVERYTHING, Selection, Timeline, by_path, overall
 
 type Undone = Literal["no", "partly", "yes"]

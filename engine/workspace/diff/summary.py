@@ -4,10 +4,9 @@ from collections import Counter
 from typing import NamedTuple
 
 from ...util.text import counted, first_few
-from ..checkpoints.changes import is_unread
+from ..checkpoints.changes import is_unread, same_content
 from ..checkpoints.history import History
 from ..checkpoints.store import Store
-from .contents import same_content
 from .review import FileDiff, Review
 from .timeline import EVERYTHING
 

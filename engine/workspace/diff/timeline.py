@@ -5,10 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from ...util.errors import CrenelError
-from ..checkpoints.changes import Changes, FileChange
-from ..checkpoints.history import History
-from ..undo import log
-from .contents import same
+from ..checkpoints.changes import Changes, FileChange, same
+from ..checkpoints.history import History, Operation, in_force
 
 
 class Selection(NamedTuple):
@@ -48,8 +46,8 @@ class Timeline:
         self.history = history
         self.steps = history.steps()
         self._places = {step.number: place for place, step in enumerate(self.steps)}
-        self.log = log.operations(history)
-        undos = log.in_force(self.log)
+        self.log = history.operations()
+        undos = in_force(self.log)
         self.undone_files = {each for undo in undos for each in undo.files}
         self.undone_git = {each for undo in undos for each in undo.git}
         self._loaded: dict[int, Changes] = {}
@@ -97,7 +95,7 @@ class Timeline:
             f"run {short_id} has no step {number}. See `crenel diff {short_id} --steps`"
         )
 
-    def _subtract(self, operation: log.Operation) -> None:
+    def _subtract(self, operation: Operation) -> None:
         """Makes each change that a live run recorded over a write start from what was written."""
         places = [*filter(operation.may_show_in, range(len(self.steps)))]
         writes = {c.path: c for c in self.history.load(operation.digest).files} if places else {}

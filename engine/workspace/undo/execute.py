@@ -9,13 +9,11 @@ from contextlib import contextmanager
 from ...util.errors import CrenelError
 from ...util.text import escape_controls
 from ..checkpoints import large_files
-from ..checkpoints.changes import ROOT, Changes, FileChange, is_unread
-from ..checkpoints.history import History
+from ..checkpoints.changes import ROOT, Changes, FileChange, is_unread, same, same_content
+from ..checkpoints.history import History, Operation
 from ..checkpoints.store import Store
-from ..diff.contents import same, same_content
 from ..git import revert
 from ..git.quarantine.after_undo import check_restored
-from . import log
 from .plan import Plan
 from .workspace_access import WorkspaceAccess, parent_of
 from .writer import UndoWriter
@@ -33,7 +31,7 @@ def carry_out(plan: Plan) -> list[str]:
     if plan.is_empty and plan.kind == "undo":
         return []
     with _locked(history):
-        if len(log.operations(history)) != plan.number:
+        if len(history.operations()) != plan.number:
             raise _stale("another undo or redo ran")
         if plan.git and revert.conflicts(plan.git):
             raise _stale("the repository changed")
@@ -45,12 +43,12 @@ def carry_out(plan: Plan) -> list[str]:
         store.sync()
         began = len(history.steps())
         undone = [*plan.undoes_files], [*plan.undoes_git]
-        operation = log.Operation(plan.number, plan.kind, time.time(), digest, *undone, began)
-        log.record(history, operation)
+        operation = Operation(plan.number, plan.kind, time.time(), digest, *undone, began)
+        history.log(operation)
         return _complete(history, store, operation, changes, resumed=False)
 
 
-def unfinished(history: History) -> log.Operation | None:
+def unfinished(history: History) -> Operation | None:
     """Returns the undo or redo that was killed halfway. Raises CrenelError if one is at work."""
     if not _unfinished(history):
         return None
@@ -66,8 +64,8 @@ def finish(history: History, store: Store) -> list[str]:
         return _complete(history, store, operation, history.load(operation.digest), resumed=True)
 
 
-def _unfinished(history: History) -> log.Operation | None:
-    return next((each for each in log.operations(history) if each.ended is None), None)
+def _unfinished(history: History) -> Operation | None:
+    return next((each for each in history.operations() if each.ended is None), None)
 
 
 def _save(plan: Plan, disk: WorkspaceAccess) -> None:
@@ -102,7 +100,7 @@ def _closed_folders(plan: Plan, disk: WorkspaceAccess) -> list[FileChange]:
 
 
 def _complete(
-    history: History, store: Store, operation: log.Operation, changes: Changes, *, resumed: bool
+    history: History, store: Store, operation: Operation, changes: Changes, *, resumed: bool
 ) -> list[str]:
     """Writes the files and git of a logged operation, logs its end, and returns its problems."""
     with WorkspaceAccess(history, writing=True) as disk:
@@ -120,7 +118,7 @@ def _complete(
     quarantined = check_restored(history, store, changes.files)
     files = [(place, path) for place, path in operation.files if path not in writer.missed]
     ended = len(history.steps())
-    log.record(history, operation._replace(files=files, ended=ended, complete=not problems))
+    history.log(operation._replace(files=files, ended=ended, complete=not problems))
     return [*map(escape_controls, quarantined + problems)]
 
 

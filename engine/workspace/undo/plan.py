@@ -17,13 +17,12 @@ from typing import Literal
 from ...util.errors import CrenelError
 from ...util.text import first_few
 from ..checkpoints.changes import FileChange, GitChange
-from ..checkpoints.history import History
+from ..checkpoints.history import History, OperationKind, in_force
 from ..checkpoints.store import Store
-from ..diff.contents import Contents
+from ..diff.merge import Contents
 from ..diff.timeline import EVERYTHING, Selection, Timeline, by_path
 from ..git import revert
 from ..git.changes import for_paths, net
-from . import log
 from .reversal import Reversal
 from .workspace_access import WorkspaceAccess
 
@@ -41,7 +40,7 @@ class Plan:
     """Holds all that an undo or redo would change, and what it would leave."""
 
     history: History
-    kind: log.OperationKind
+    kind: OperationKind
     on_conflict: OnConflict
     number: int
     """The place that it would have in the log. Another undo or redo makes it stale."""
@@ -59,7 +58,7 @@ class Plan:
     """The folders that changed and are in no checkpoint."""
     undoes_files: tuple[tuple[int, str], ...] = ()
     undoes_git: tuple[tuple[int, int], ...] = ()
-    """As in `log.Operation`."""
+    """As in `Operation`."""
 
     @property
     def is_blocked(self) -> bool:
@@ -118,7 +117,7 @@ def plan_redo(history: History, store: Store, on_conflict: OnConflict = "stop") 
     Carry it out even if it is empty, so that the next redo reaches the undo before.
     """
     timeline = _checked_timeline(history)
-    if not (undos := log.in_force(timeline.log)):
+    if not (undos := in_force(timeline.log)):
         raise CrenelError(f"run {history.run_id[:8]} has no undo to reverse")
     made = history.load(undos[-1].digest)
     return _plan("redo", timeline, store, by_path(made.files), made.git, on_conflict)
@@ -136,7 +135,7 @@ def _checked_timeline(history: History) -> Timeline:
 
 
 def _plan(
-    kind: log.OperationKind,
+    kind: OperationKind,
     timeline: Timeline,
     store: Store,
     chains: dict[str, list[FileChange]],

@@ -7,9 +7,16 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ..checkpoints import large_files
-from ..checkpoints.changes import ROOT, FileChange, FileState, is_unread, unread_stat
-from ..diff.contents import Contents, same, same_content
-from ..diff.merge import MergeConflict, revert
+from ..checkpoints.changes import (
+    ROOT,
+    FileChange,
+    FileState,
+    is_unread,
+    same,
+    same_content,
+    unread_stat,
+)
+from ..diff.merge import Contents, MergeConflict, revert
 from ..diff.timeline import Timeline
 from .workspace_access import WorkspaceAccess, child_of, parent_of
 

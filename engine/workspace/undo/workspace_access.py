@@ -13,7 +13,6 @@ from ..checkpoints.changes import ROOT, FileState, unread_id
 from ..checkpoints.history import History
 from ..checkpoints.store import FILE_LIMIT
 from ..nofollow import change_mode, open_as_owner, open_folder
-from . import log
 
 _TO_READ, _TO_WRITE = stat.S_IRUSR | stat.S_IXUSR, stat.S_IRWXU
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -33,7 +32,7 @@ class WorkspaceAccess:
     """Reads and locates paths. Until the `with` ends, it opens folders that the command closed."""
 
     def __init__(self, history: History, *, writing: bool = False) -> None:
-        self._workspace, self._copies = history.workspace, log.copies(history)
+        self._workspace, self._copies = history.workspace, history.copies()
         self._rights = _TO_WRITE if writing else _TO_READ
         self._user = os.geteuid()
         self._current: tuple[str, int] | None = None

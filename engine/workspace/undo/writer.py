@@ -7,12 +7,10 @@ from contextlib import suppress
 
 from ...util.errors import CrenelError
 from ..checkpoints import large_files
-from ..checkpoints.changes import FileChange, FileState, is_unread, unread_id
+from ..checkpoints.changes import FileChange, FileState, is_unread, same, same_content, unread_id
 from ..checkpoints.history import History
 from ..checkpoints.store import Store
-from ..diff.contents import same, same_content
 from ..nofollow import change_mode, closing_fd
-from . import log
 from .workspace_access import WorkspaceAccess, parent_of
 
 
@@ -89,7 +87,7 @@ class UndoWriter:
                 large_files.fetch(self._store, new, folder, draft)
                 self._copy_owner(folder, draft, model)
                 change_mode(folder, draft, new.mode)
-                log.note_copy(self._history, unread_id(os.lstat(draft, dir_fd=folder)), new.content)
+                self._history.note_copy(unread_id(os.lstat(draft, dir_fd=folder)), new.content)
             else:
                 data = self._store.read(new.content)
                 fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from crenel.engine.workspace.undo import log
+from crenel.engine.workspace.checkpoints.history import in_force
 from support.mutations import mutate
 from support.steps import Steps, tree
 from support.terminal import Terminal
@@ -34,7 +34,7 @@ def test_every_step_of_random_changes_can_be_reached(workspace, seed):
     for stop in stops[1:]:
         undo(run, after=stop)
         assert tree(workspace) == states[stop]
-    while log.in_force(log.operations(run.history)):
+    while in_force(run.history.operations()):
         redo(run)
         assert tree(workspace) in states
     assert tree(workspace) == states[4]

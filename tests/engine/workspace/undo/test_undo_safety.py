@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from crenel.engine.util.errors import CrenelError
-from crenel.engine.workspace.undo import execute, log
+from crenel.engine.workspace.undo import execute
 from crenel.engine.workspace.undo.plan import plan_undo
 from support.steps import Steps, crenel_as_user, tree, unprivileged
 from support.undoing import redo, shell, undo, undone, words
@@ -161,10 +161,10 @@ def test_a_moved_unread_file_can_be_restored_beside_itself(run, workspace):
 def test_a_live_run_does_not_take_an_undo_for_a_change(run):
     run.run("echo first > notes; touch made")
     undo(run)
-    assert {path for path, _ in log.written(run.history)} == {"made", "notes"}
+    assert {path for path, _ in run.history.recent_undo_writes()} == {"made", "notes"}
     run.run("echo second >> notes")
     run.checkpoint()
-    assert log.written(run.history) == set()
+    assert run.history.recent_undo_writes() == set()
     undo(run, outside=True)
     assert (words(run, "notes"), (run.workspace / "made").exists()) == ("mine", False)
 
@@ -182,7 +182,7 @@ def test_the_next_command_finishes_one_that_was_killed(run, workspace, killed, a
     for moment in range(1, 99, 2):
         if killed == "redo":
             undo(run)
-        entry = run.history.folder / f"undo/{len(log.operations(run.history))}.json"
+        entry = run.history.folder / f"undo/{len(run.history.operations())}.json"
         command = [*unprivileged(), sys.executable, "-c", KILLED, str(moment), entry, killed, "-y"]
         if not (code := subprocess.run(command, cwd=workspace, capture_output=True).returncode):
             break
