@@ -2,7 +2,6 @@
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
-from contextlib import closing
 
 from ..engine.record.runs import Run
 from ..engine.record.text_formats import command_line
@@ -11,8 +10,8 @@ from ..engine.util.text import clip, escape_controls, first_lines
 from ..engine.workspace.checkpoints.history import History, OperationKind
 from ..engine.workspace.checkpoints.store import Store
 from ..engine.workspace.git.changes import describe_git
-from ..engine.workspace.undo import describe, execute
-from ..engine.workspace.undo.plan import Plan
+from ..engine.workspace.undo import execute
+from ..engine.workspace.undo.plan import ACTIONS, Plan
 from .change_options import json_path
 from .messages import can_ask, confirm, say
 from .output import add_output_option, print_json, print_lines
@@ -38,14 +37,13 @@ def add_undo_options(parser: ArgumentParser) -> None:
 
 def undo_or_redo(run: Run, kind: OperationKind, plan: Planner, args: Namespace) -> int:
     """Finishes any operation that was killed, and then proposes this one. Returns the exit code."""
-    history = History(run.id)
-    with closing(Store()) as store:
-        if killed := execute.unfinished(history):
-            code = _finish_interrupted(run, store, killed.kind, args)
-            # To go on after finishing a redo would reverse one undo more than was asked for.
-            if code or args.dry_run or kind == killed.kind == "redo":
-                return code
-        return _propose(run, plan(history, store), args)
+    history, store = History(run.id), Store()
+    if killed := execute.unfinished(history):
+        code = _finish_interrupted(run, store, killed.kind, args)
+        # To go on after finishing a redo would reverse one undo more than was asked for.
+        if code or args.dry_run or kind == killed.kind == "redo":
+            return code
+    return _propose(run, plan(history, store), args)
 
 
 def _finish_interrupted(run: Run, store: Store, kind: OperationKind, args: Namespace) -> int:
@@ -65,15 +63,15 @@ def _propose(run: Run, plan: Plan, args: Namespace) -> int:
         _print_json(plan)
     if plan.is_blocked:
         heading = f"cannot {plan.kind} {_named(run)}, so nothing was changed:"
-        say("\n".join([heading, *describe.conflicts(plan, None if args.dry_run else LISTED)]))
+        say("\n".join([heading, *plan.conflict_lines(None if args.dry_run else LISTED)]))
         say("\n".join(["your options:", *_ways_past_conflict(plan)]))
         return 1
     heading = f"nothing to {plan.kind} for" if plan.is_empty else f"{plan.kind} of"
-    listed = [] if args.dry_run else [line for _, line in describe.changes(plan, LISTED)]
+    listed = [] if args.dry_run else [line for _, line in plan.change_lines(LISTED)]
     say("\n".join([f"{heading} {_named(run)}", *listed]))
     if args.dry_run and args.output != "json":
-        print_lines(line for _, line in describe.changes(plan))
-    for note in describe.notes(plan, len(plan.unknown) + LISTED if args.dry_run else LISTED):
+        print_lines(line for _, line in plan.change_lines())
+    for note in plan.notes(len(plan.unknown) + LISTED if args.dry_run else LISTED):
         say(note)
     if plan.unknown:
         say("--keep-unknown leaves the changes that may have come from outside")
@@ -85,7 +83,7 @@ def _propose(run: Run, plan: Plan, args: Namespace) -> int:
     if not _agreed(args, "what this replaces is saved first"):
         return 1
     way_back = f"; `crenel redo {run.short_id}` reverses this" if plan.kind == "undo" else ""
-    return _report(execute.carry_out(plan), describe.tally(plan) + way_back)
+    return _report(execute.carry_out(plan), plan.tally() + way_back)
 
 
 def _named(run: Run) -> str:
@@ -133,7 +131,7 @@ def _print_json(plan: Plan) -> None:
         return
     unknown = set(plan.unknown)
     for write in plan.files.writes:
-        entry = {"action": describe.action(write), "path": json_path(write.path)}
+        entry = {"action": ACTIONS[write.verb], "path": json_path(write.path)}
         print_json(entry | {"folder": write.is_of_folder, "unknown": write.path in unknown})
     for path in plan.files.lost:
         print_json({"action": "lost", "path": json_path(path)})

@@ -2,7 +2,6 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
-from contextlib import closing
 
 from ...engine.util.clock import local_time, timestamp
 from ...engine.util.text import counted, escape_controls, first_few
@@ -31,25 +30,24 @@ def configure(parser: ArgumentParser) -> None:
 def main(args: Namespace) -> int:
     history = History(chosen_run(args.run).id)
     selection = selection_from(args, history)
-    with closing(Store()) as store:
-        review = Review(history, store)
-        if args.steps:
-            _print_steps(review, review.steps(selection), args.output)
-            return 0
-        files = review.files(selection)
-        if args.output == "json":
-            for file in files:
-                print_json(_file_json(file, review, with_patch=not args.stat))
-        elif args.stat:
-            _print_stat(files)
-        elif sys.stdout.isatty():
-            for file in files:
-                _print_for_people(file)
-        else:
-            for file in files:
-                sys.stdout.buffer.writelines(patch(file, review.workspace))
-        sys.stdout.flush()
-        _say_what_is_missing(review, selection, files)
+    review = Review(history, Store())
+    if args.steps:
+        _print_steps(review, review.steps(selection), args.output)
+        return 0
+    files = review.files(selection)
+    if args.output == "json":
+        for file in files:
+            print_json(_file_json(file, review, with_patch=not args.stat))
+    elif args.stat:
+        _print_stat(files)
+    elif sys.stdout.isatty():
+        for file in files:
+            _print_for_people(file)
+    else:
+        for file in files:
+            sys.stdout.buffer.writelines(patch(file, review.workspace))
+    sys.stdout.flush()
+    _say_what_is_missing(review, selection, files)
     return 0
 
 

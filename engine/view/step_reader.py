@@ -1,6 +1,5 @@
 """Reads a run's history into the groups that the changes view lists. Reading may take seconds."""
 
-import weakref
 from functools import cached_property
 from itertools import groupby
 
@@ -67,7 +66,7 @@ class StepReader:
 
     @cached_property
     def _store(self) -> Store:
-        return open_store()
+        return Store()
 
     def _step(self, review: Review, places: list[int], undone: Undone) -> Group:
         place, step = places[0], review.timeline.steps[places[-1]]
@@ -79,13 +78,6 @@ class StepReader:
         folders = [] if files else _folders(review, place)
         entries = [*_notes(review, selection), *folders, *files, *outside]
         return Group(place, step, entries, len(files), undone)
-
-
-def open_store() -> Store:
-    """Returns a store that stays open for as long as anything, in any thread, can read from it."""
-    store = Store()
-    weakref.finalize(store, store.index.close)
-    return store
 
 
 def _notes(review: Review, selection: Selection) -> list[Note]:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING, ClassVar, cast
 
 from rich.text import Text
@@ -184,7 +183,7 @@ class ChangesPane(RunPane[StepRow]):
             own = f"This is undone only with {what}. Press x on that row"
             self._refuse("No checkpoint holds this folder" if row.entry.kind == "left out" else own)
         elif file:
-            self._propose(f"Undo {file.path}, in {what}", group.number, path=file.path)
+            self._propose(f"Undo {file.path}, in {what}", group.number, paths=(file.path,))
         else:
             calls = group.step and group.step.tool_calls
             title = f"Undo {what}: {group.title}" if calls else f"Undo {what}"
@@ -199,11 +198,8 @@ class ChangesPane(RunPane[StepRow]):
             self._refuse("Choose the step to go back to")
 
     def action_redo(self) -> None:
-        from ...engine.view import undo_preview
-
         if self.run and self.list.rows.numbers:
-            plan = partial(undo_preview.redo, self.run.id)
-            self.confirmation.propose("Redo what was last undone", plan)
+            self.confirmation.propose("Redo what was last undone", self.run.id, None)
 
     def on_mount(self) -> None:
         self._timer = self.set_interval(CHECK_SECONDS, self._check, pause=True)
@@ -267,10 +263,9 @@ class ChangesPane(RunPane[StepRow]):
         self.post_message(Notice(why, failed=True))
 
     def _propose(
-        self, title: str, step: int | None, after: int | None = None, path: str | None = None
+        self, title: str, step: int | None, after: int | None = None, paths: tuple[str, ...] = ()
     ) -> None:
-        from ...engine.view import undo_preview
+        from ...engine.workspace.diff.timeline import Selection
 
         if self.run:
-            plan = partial(undo_preview.undo, self.run.id, step, after, path)
-            self.confirmation.propose(title, plan)
+            self.confirmation.propose(title, self.run.id, Selection(step, after, paths))

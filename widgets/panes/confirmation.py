@@ -1,6 +1,7 @@
 """Shows what an undo or a redo would do, and does exactly that if the person agrees."""
 
 import asyncio
+import shlex
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -11,6 +12,11 @@ from textual.message import Message
 from textual.worker import Worker
 
 from ...engine.record.schema import DAMAGE
+from ...engine.util.errors import CrenelError
+from ...engine.util.text import first_few
+from ...engine.workspace.checkpoints.history import History
+from ...engine.workspace.checkpoints.store import Store
+from ...engine.workspace.diff.timeline import Selection
 from .. import keys
 from ..controls import clipboard
 from ..controls.app_access import app_of
@@ -19,8 +25,11 @@ from ..controls.pager import Pager, section
 from ..controls.row_list import UNREADABLE, why_unreadable
 from ..formatting.styled_text import MUTED, badge, hint, plain
 
-if TYPE_CHECKING:  # Importing it would delay the first screen.
-    from ...engine.view.undo_preview import Proposal
+if TYPE_CHECKING:  # Importing the planner takes 50 ms, which only an undo or redo should cost.
+    from ...engine.workspace.undo.plan import Plan
+
+# More paths than anyone reads before answering.
+LISTED = 200
 
 _COLOURS = {"restore": "green", "revert": "yellow", "remove": "red", "git": "magenta"}
 
@@ -43,8 +52,11 @@ class Confirmation(Pager):
         self._planner: Worker[Any] | None = None
         self._working = False
 
-    def propose(self, title: str, plan: Callable[[], "Proposal"]) -> None:
-        """Opens with the focus, and runs `plan` in a thread. Until that ends, `y` does nothing."""
+    def propose(self, title: str, run_id: str, selection: Selection | None) -> None:
+        """Opens with the focus, and plans to undo the selection, or without one to redo.
+
+        That takes a thread. Until it ends, `y` does nothing.
+        """
         if self._working:
             self.post_message(Notice("An undo or redo is still at work", failed=True))
             return
@@ -52,7 +64,7 @@ class Confirmation(Pager):
         self.show(lambda _: [plain(title, "bold"), Text("Comparing with the workspace…", MUTED)])
         self.screen.set_focus(self)
         self._toggled()
-        self._planner = self.run_worker(partial(self._plan, title, plan))
+        self._planner = self.run_worker(partial(self._plan, title, run_id, selection))
 
     def close(self) -> None:
         if self.display:
@@ -87,42 +99,71 @@ class Confirmation(Pager):
         if app_of(self).app_focus and self.screen.focused is not self:
             self.close()
 
-    async def _plan(self, title: str, plan: Callable[[], "Proposal"]) -> None:
+    async def _plan(self, title: str, run_id: str, selection: Selection | None) -> None:
         try:
-            proposal = await asyncio.to_thread(plan)
+            plan = await asyncio.to_thread(_make_plan, History(run_id), selection)
+            command = _command(plan, selection) if plan.is_blocked else ""
+            lines = await asyncio.to_thread(_lines, plan, command)
         except (*DAMAGE, *UNREADABLE) as error:
             lines = [plain(why_unreadable(error), "red"), hint("escape", "close", name="esc")]
         else:
-            lines = _lines(proposal)
-            self._carry_out, self._command = proposal.carry_out, proposal.command
+            self._carry_out = partial(_carry_out, plan) if plan.has_work else None
+            self._command = command
         self.show(lambda _: [plain(title, "bold"), *lines])
         self.post_message(self.Planned())
 
 
-def _lines(proposal: "Proposal") -> list[Text]:
-    close = hint("escape", "cancel" if proposal.carry_out else "close", name="esc")
-    if proposal.conflicts:
+def _make_plan(history: History, selection: Selection | None) -> "Plan":
+    from ...engine.workspace.undo.plan import plan_redo, plan_undo
+
+    return plan_undo(history, Store(), selection) if selection else plan_redo(history, Store())
+
+
+def _carry_out(plan: "Plan") -> str:
+    """Returns what it did, or raises CrenelError."""
+    from ...engine.workspace.undo.execute import carry_out
+
+    if problems := carry_out(plan):
+        raise CrenelError(f"The {plan.kind} is done, except for {first_few(problems, 3)}")
+    return (
+        f"Undone: {plan.tally()} · X redoes" if plan.kind == "undo" else f"Redone: {plan.tally()}"
+    )
+
+
+def _command(plan: "Plan", selection: Selection | None) -> str:
+    """Returns the same for a shell, with an option that gets past a conflict."""
+    step, after, paths, *_ = selection or Selection()
+    words = ["crenel", plan.kind, plan.history.run_id[:8], "--on-conflict=skip"]
+    words += [f"--step={step}"] if step else [f"--to={after}"] if after else []
+    words += ["--", *(str(plan.history.workspace / path) for path in paths)] if paths else []
+    return shlex.join(words)
+
+
+def _lines(plan: "Plan", command: str) -> list[Text]:
+    close = hint("escape", "cancel" if plan.has_work else "close", name="esc")
+    if plan.is_blocked:
         ways = [
             Text("If a later step is the cause, undo that one first."),
             Text("This leaves those as they are, and does the rest:"),
-            plain(proposal.command, "cyan"),
+            plain(command, "cyan"),
             Text("With overwrite for skip, it saves the later edits and then replaces them."),
         ]
         return [
             Text.assemble(badge("CONFLICT", "red"), " Nothing was changed. ", close),
-            *section("Conflicts", (plain(line, "red") for line in proposal.conflicts)),
+            *section("Conflicts", (plain(line, "red") for line in plan.conflict_lines(LISTED))),
             *section("Your options", ways),
         ]
-    notes = [plain(note, "yellow") for note in proposal.notes]
-    if not proposal.carry_out:
+    notes = [plain(note, "yellow") for note in plan.notes()]
+    if not plan.has_work:
         return [Text.assemble("There is nothing to undo. ", close), *section("Note", notes)]
-    changes = [plain(line) for _, line in proposal.changes]
-    for line, (action, _) in zip(changes, proposal.changes, strict=True):
-        line.stylize(_COLOURS.get(action, MUTED), 0, len(action) or None)
+    changes: list[Text] = []
+    for action, line in plan.change_lines(LISTED):
+        changes.append(plain(line))
+        changes[-1].stylize(_COLOURS.get(action, MUTED), 0, len(action) or None)
     return [
         Text.assemble(hint("y", "do it"), "  ", close),
         *section("Note", notes),
-        *section(f"Will be: {proposal.summary}", changes),
+        *section(f"Will be: {plan.tally()}", changes),
         Text(),
         Text("What this replaces is saved first.", MUTED),
     ]

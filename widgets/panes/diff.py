@@ -6,7 +6,7 @@ from typing import ClassVar, cast
 from rich.text import Text
 from textual.binding import BindingType
 
-from ...engine.view.diff import DiffRow, DiffRows, DiffText
+from ...engine.view.diff import DiffRow, DiffRows, DiffText, changed_words
 from ...engine.view.row_filter import RowFilter
 from ...engine.view.steps import Note, StepRow
 from .. import keys
@@ -88,8 +88,6 @@ class DiffPane(Pane[DiffRow]):
         return [*(fit(line, width) for line in (title, *lines)), self._rule(width)]
 
     def draw(self, row: DiffRow, width: int) -> Sequence[Text]:
-        from ...engine.view.word_diff import changed_words
-
         line = row.line
         if line is None or isinstance(line, str):
             said = [plain(line, MUTED)] if line is not None else self.describe(row)

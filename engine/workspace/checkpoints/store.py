@@ -11,12 +11,14 @@ import hashlib
 import os
 import sqlite3
 import threading
+import weakref
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ...util import paths
 from ...util.errors import CrenelError
+from ..nofollow import closing_fd
 from .changes import UNREAD
 
 # Removing one content rewrites its pack, so packs stay small.
@@ -39,7 +41,10 @@ type _Place = tuple[str, int, int]
 
 
 class Store:
-    """Adds and reads contents by id. Several processes and threads may use it at once."""
+    """Adds and reads contents by id. Several processes and threads may use it at once.
+
+    It closes when nothing refers to it any more. A process that goes on to fork calls `close`.
+    """
 
     def __init__(self) -> None:
         self.folder = paths.make_private(paths.checkpoints_dir())
@@ -52,10 +57,8 @@ class Store:
         with self._locked("setup.lock", fcntl.LOCK_EX), _explained():
             (index := self.folder / "index.db").touch(0o600)
             self.index = sqlite3.connect(index, timeout=_BUSY_TIMEOUT, check_same_thread=False)
+            self.close = weakref.finalize(self, self.index.close)
             self.index.executescript(_SCHEMA)
-
-    def close(self) -> None:
-        self.index.close()
 
     def has(self, content: str) -> bool:
         if content.startswith(UNREAD):
@@ -73,11 +76,8 @@ class Store:
         raise CrenelError(f"a saved file is missing or damaged in {self.folder}")
 
     def read_at(self, pack: str, start: int, size: int) -> bytes:
-        fd = os.open(f"{self.packs}/{pack}", os.O_RDONLY)
-        try:
+        with closing_fd(os.open(f"{self.packs}/{pack}", os.O_RDONLY)) as fd:
             return os.pread(fd, size, start)
-        finally:
-            os.close(fd)
 
     def large_file(self, content: str) -> Path:
         """Returns the place for a content whose id starts with `UNREAD`."""

@@ -122,7 +122,7 @@ class FileDiff:
 class Review:
     """Gives a run's steps and diffs as they were when it was made. See `History.stamp`.
 
-    It raises CrenelError if the run has no checkpoints. The caller closes the store.
+    It raises CrenelError if the run has no checkpoints.
     """
 
     def __init__(self, history: History, store: Store) -> None:

@@ -28,7 +28,7 @@ def carry_out(plan: Plan) -> list[str]:
     history, store = plan.history, plan.contents.store
     if plan.is_blocked:
         raise CrenelError(f"a conflict stops this {plan.kind}")
-    if plan.is_empty and plan.kind == "undo":
+    if not plan.has_work:
         return []
     with _locked(history):
         if len(history.operations()) != plan.number:

@@ -2,8 +2,8 @@
 
     plan = plan_undo(history, store, Selection(step=3))    # or paths=("src/a.py",)
     if plan.is_blocked:
-        show(describe.conflicts(plan))
-    elif not plan.is_empty and confirmed(describe.changes(plan) + describe.notes(plan)):
+        show(plan.conflict_lines())
+    elif not plan.is_empty and confirmed(plan.change_lines() + plan.notes()):
         show(execute.carry_out(plan))
 
 Both planners read the disk, so a user interface calls them in a thread. They raise CrenelError if
@@ -11,18 +11,22 @@ the run has no checkpoints or no such step or path, if its workspace has gone, o
 `execute.unfinished` returns an operation, which `execute.finish` then completes.
 """
 
+from collections import Counter
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Literal
 
+from ...record.runs import is_alive
+from ...util import paths
 from ...util.errors import CrenelError
-from ...util.text import first_few
+from ...util.text import counted, escape_controls, first_few, first_lines
 from ..checkpoints.changes import FileChange, GitChange
 from ..checkpoints.history import History, OperationKind, in_force
 from ..checkpoints.store import Store
 from ..diff.merge import Contents
 from ..diff.timeline import EVERYTHING, Selection, Timeline, by_path
 from ..git import revert
-from ..git.changes import for_paths, net
+from ..git.changes import describe_git, for_paths, net
 from .reversal import Reversal
 from .workspace_access import WorkspaceAccess
 
@@ -33,11 +37,16 @@ With either, git is left as it is if any of its changes conflicts.
 """
 
 _BRANCHES = "refs/heads/"
+ACTIONS = {"created": "restore", "changed": "revert", "deleted": "remove"}
+"""What the user is told that a write does, by its verb."""
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Holds all that an undo or redo would change, and what it would leave."""
+    """Holds all that an undo or redo would change, and what it would leave.
+
+    The lines that describe it to the person who must agree are safe to show.
+    """
 
     history: History
     kind: OperationKind
@@ -68,6 +77,69 @@ class Plan:
     @property
     def is_empty(self) -> bool:
         return not self.files.writes and not self.git
+
+    @property
+    def has_work(self) -> bool:
+        """Returns whether to carry it out. An empty redo lets the next reach the undo before."""
+        return not self.is_blocked and (self.kind == "redo" or not self.is_empty)
+
+    def tally(self) -> str:
+        """Returns a phrase such as "2 restored, 1 removed, 1 change to git"."""
+        files = Counter(ACTIONS[write.verb] for write in self._shown_writes())
+        past = {"restore": "restored", "revert": "reverted", "remove": "removed"}
+        parts = [f"{files[name]} {word}" for name, word in past.items() if files[name]]
+        if git := describe_git(self.git):
+            parts.append(f"{counted(len(git), 'change')} to git")
+        return ", ".join(parts) or "nothing"
+
+    def change_lines(self, most: int | None = None) -> list[tuple[str, str]]:
+        """Lists what the plan would do to the first `most` paths, and then to git.
+
+        Each item is one of `ACTIONS`, `git` or nothing, and a line that starts with that word.
+        """
+        writes = self._shown_writes()
+        actions = [ACTIONS[write.verb] for write in writes[:most]]
+        lines = [f"{ACTIONS[w.verb]:<8}{w.path}{'/' * w.is_of_folder}" for w in writes]
+        found = [*zip_longest(actions, first_lines(lines, most), fillvalue="")]
+        found += (("git", f"git     {line}") for line in describe_git(self.git))
+        return [(name, escape_controls(line)) for name, line in found]
+
+    def conflict_lines(self, most: int | None = None) -> list[str]:
+        """Lists the first `most` files that conflict, with the reason, and then git's."""
+        lines = [f"{conflict.path} {conflict.reason}" for conflict in self.files.conflicts]
+        return [*map(escape_controls, first_lines(lines, most) + self.git_conflicts)]
+
+    def notes(self, most: int = 20) -> list[str]:
+        """Lists what else one should know first: doubtful changes, and all that stays."""
+        files = self.files
+        named = {
+            "these changes may have come from outside the sandbox": self.unknown,
+            "later edits are saved and then overwritten in": files.overwritten,
+            "left as they are, because of a conflict": [each.path for each in files.conflicts],
+            "cannot be restored, since no copy was saved": files.lost,
+            "changed, but in no checkpoint": self.left_out,
+            "not removed, since they hold something else": sorted(files.staying),
+            "restored without the setuid or setgid bit": files.without_set_id,
+        }
+        lines = [
+            f"{heading}: {first_few(names, most)}" for heading, names in named.items() if names
+        ]
+        lines += (
+            f"git is left as it is: {escape_controls(conflict)}" for conflict in self.git_conflicts
+        )
+        if self.outside:
+            lines.append(f"changes from outside stay, in {counted(self.outside, 'file')}")
+        if not self.is_empty and is_alive(paths.run_dir(self.history.run_id)):
+            lines.append("the run is still live, and its command is not told of this")
+        return lines
+
+    def _shown_writes(self) -> list[FileChange]:
+        """Returns the writes, less the folders that merely come or go with what is in them."""
+        writes = self.files.writes
+        parents = {write.path.rpartition("/")[0] for write in writes}
+        return [
+            w for w in writes if not (w.is_of_folder and w.verb != "changed" and w.path in parents)
+        ]
 
 
 def plan_undo(
@@ -112,10 +184,7 @@ def plan_undo(
 
 
 def plan_redo(history: History, store: Store, on_conflict: OnConflict = "stop") -> Plan:
-    """Plans to reverse the latest undo that is not redone. Raises CrenelError if there is none.
-
-    Carry it out even if it is empty, so that the next redo reaches the undo before.
-    """
+    """Plans to reverse the latest undo that is not redone. Raises CrenelError if there is none."""
     timeline = _checked_timeline(history)
     if not (undos := in_force(timeline.log)):
         raise CrenelError(f"run {history.run_id[:8]} has no undo to reverse")
