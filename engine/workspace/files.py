@@ -201,9 +201,9 @@ def open_regular(name: str, flags: int, folder: int, mode: int = 0o666) -> int:
 
 
 @contextmanager
-def replacing(name: str, folder: int) -> Generator[str]:
+def replacing(name: str, folder: int, draft: str = "") -> Generator[str]:
     """Yields a spare name in an open folder. What is made under it then replaces `name`."""
-    draft = f".crenel-{os.urandom(6).hex()}"  # Git takes no such name for a ref or a hook.
+    draft = draft or f".crenel-{os.urandom(6).hex()}"  # Git takes it for no ref or hook.
     try:
         yield draft
         os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)

@@ -10,10 +10,11 @@ import stat
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from ...util import paths
 from ..nofollow import open_as_owner, open_file
-from .changes import UNREAD, FileChange, FileState, unread_id, unread_stat
+from .changes import FileChange, FileState, unread_id, unread_stat
 from .store import FILE_LIMIT, Store
 
 _COPY_SIZE = 1 << 20
@@ -44,23 +45,19 @@ class LargeFiles:
             content = change.old.content if change.old else ""
             if content in self._held and content not in present:
                 with open(self._held.pop(content), "rb") as file, suppress(OSError):
-                    found = os.fstat(file.fileno())
-                    if change.by != "outside" and unread_id(found) == content:
-                        self._copy(file.fileno(), found, content)
+                    if change.by != "outside":
+                        self._copy(file, content)
             if change.by == "outside" and change.new and change.new.size > FILE_LIMIT:
                 self._hold(change.path, change.new.content)
 
-    def _copy(self, fd: int, found: os.stat_result, content: str) -> None:
-        assert content.startswith(UNREAD)
-        folder = paths.make_private(self._store.large)
-        if not stat.S_ISREG(found.st_mode) or found.st_size > shutil.disk_usage(folder).free:
+    def _copy(self, file: BinaryIO, content: str) -> None:
+        """Stores a file, if it is still the one with that content id and the disk has room."""
+        found = os.fstat(file.fileno())
+        if unread_id(found) != content or not stat.S_ISREG(found.st_mode):
             return
-        with (
-            paths.replacing(self._store.large_file(content)) as draft,
-            open(fd, "rb", closefd=False) as source,
-            draft.open("wb") as copy,
-        ):
-            shutil.copyfileobj(source, copy, _COPY_SIZE)
+        if found.st_size <= shutil.disk_usage(paths.make_private(self._store.large)).free:
+            with paths.writing_private(self._store.large_file(content)) as copy:
+                shutil.copyfileobj(file, copy, _COPY_SIZE)
 
 
 def is_kept(store: Store, state: FileState) -> bool:
