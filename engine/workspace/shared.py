@@ -196,8 +196,8 @@ class SharedWorkspace:
         if not (self._snapshot and self.store):
             return None
         from .attribution.attributor import Attributor
-        from .checkpoints.changed_paths import ChangedPaths
         from .checkpoints.checkpointer import Checkpointer
+        from .checkpoints.snapshot import ChangedPaths
 
         covered = (mount.target for mount in self.guard.mounts)
         unreachable = self._relative([*covered, *self.repositories.git_dirs])

@@ -1,18 +1,47 @@
-"""Gives each change of a checkpoint its author, from the evidence and the sandboxes' activity."""
+"""Gives each change its author, by what the files and the sandboxes tell of when and how."""
 
+import ctypes
+import os
+import stat
+import struct
+import time
 from collections.abc import Iterable
-from functools import cache
+from contextlib import suppress
+from functools import cache, cached_property
 from pathlib import Path
 
 from ...guest.counters import IDLE
-from ..checkpoints.changed_paths import ChangedPaths
-from ..checkpoints.changes import FileChange, FileState
+from ...util.errors import CrenelError
+from ..checkpoints.changes import LAG, UNREAD, FileChange, FileState, is_unread
 from ..checkpoints.history import History
-from ..checkpoints.snapshot import Difference
+from ..checkpoints.save_files import libc
+from ..checkpoints.snapshot import (
+    CONTENT,
+    CTIME,
+    INODE,
+    MODE,
+    SIZE,
+    CachedState,
+    ChangedPaths,
+    Difference,
+)
 from ..checkpoints.store import Store
+from ..nofollow import open_file
 from . import rules
-from .evidence import EvidenceFinder
+from .rules import Evidence, FileSystem
 from .sandbox_activity import SandboxActivity
+
+# Seconds. An editor renames a file into place this soon after writing it.
+_RENAMED_WITHIN = 1
+# Linux writes a dirty page back within this many seconds. Until then a write to it counts no page.
+_DIRTY_FOR = 60
+# File systems without birth times may keep the others to this many seconds.
+_COARSEST = 2
+# Bytes that are read from the end of a large file.
+_TAIL = 1 << 16
+# For statx(2): the mask, inode and birth time of its result, and the flags that ask for them.
+_STATX = struct.Struct("=I28xQ40xqI164x")
+_AT_FDCWD, _NO_FOLLOW, _BIRTH = -100, 0x100, 0x800
 
 
 class Attributor:
@@ -27,7 +56,7 @@ class Attributor:
         unreachable: Iterable[str],
     ) -> None:
         """Takes as `unreachable` the paths that the sandbox cannot write, as mounts cover them."""
-        self.file_system = rules.FileSystem.of(Path(pending.root))
+        self.file_system = FileSystem.of(Path(pending.root))
         self.undone: set[tuple[str, FileState | None]] = set()
         """The paths and states that an undo or redo has lately written."""
         self._history, self._pending, self._store = history, pending, store
@@ -54,7 +83,7 @@ class Attributor:
     ) -> list[FileChange]:
         """Returns the differences that are true changes, each with its author."""
         real = [it for it in differences if not (it.old and it.new and it.old[:3] == it.new[:3])]
-        finder = EvidenceFinder(real, self._pending, self._store, self.file_system)
+        finder = _EvidenceFinder(real, self._pending, self._store, self.file_system)
         others = cache(lambda: self._sandboxes.others(self._pending.since))
         seen = [*map(finder.of, real)]
         authors = rules.attribute(
@@ -75,3 +104,120 @@ class Attributor:
 
     def _is_reachable(self, path: str) -> bool:
         return not f"{path}/".startswith(self._unreachable)
+
+
+class _EvidenceFinder:
+    """Looks at the changes of one checkpoint, before the snapshot takes them in."""
+
+    def __init__(
+        self,
+        differences: list[Difference],
+        pending: ChangedPaths,
+        store: Store,
+        file_system: FileSystem,
+    ) -> None:
+        self._pending, self._snapshot = pending, pending.snapshot
+        self._store, self._file_system = store, file_system
+        self._interval = pending.since, time.time()
+        self._by_inode = {it.old[INODE]: (it.path, it.old) for it in differences if it.old}
+        self._old_contents = {it.old[CONTENT] for it in differences if it.old}
+
+    def of(self, change: Difference) -> Evidence:
+        _, old, new, found = change
+        first, last = self._pending.windows_of(change.path) or (None, self._interval)
+        if not (found and new) or found.st_ctime < self._pending.since - LAG:
+            return Evidence(last, first if first != last else None)
+        if stat.S_ISDIR(new[MODE]) and first:  # Its time is that of the last name in it.
+            return Evidence(last if old else first)
+        at = found.st_ctime
+        first = first or self._interval
+        is_written = 0 <= at - found.st_mtime < _RENAMED_WITHIN
+        last = (found.st_mtime if is_written else at, at)
+        path, before = self._earlier(change.path, found)
+        is_recent = before is not None and at < (before[CTIME] / 1e9 or at) + _DIRTY_FOR
+        maybe_dirty = is_recent and path not in self._pending.flushed
+        return Evidence(
+            last,
+            first if first[0] < last[0] - 2 * LAG else None,
+            cache(lambda: is_written and self._has_new_bytes(change, before, maybe_dirty)),
+            maybe_dirty,
+        )
+
+    def with_past(self, change: Difference) -> Difference:
+        """Gives an old state to a file that is older than the run, yet new to its checkpoints.
+
+        It comes from a folder that is left out or was closed, and undo must not remove it.
+        """
+        path, old, new, found = change
+        if old or not (new and found and new[INODE] and self._file_system.is_local):
+            return change
+        if (
+            new[INODE] in self._by_inode
+            or new[INODE] in self._pending.replaced
+            or found.st_nlink > 1
+        ):
+            return change
+        began = self._pending.began - LAG
+        made_by = self._birth(path, found) or found.st_ctime + _COARSEST
+        if new[CONTENT] in self._old_contents or made_by > began:
+            return change
+        if new[INODE] in self._inodes:  # It was moved during the scan, which saw it twice.
+            return change
+        is_same = found.st_mtime <= began or not stat.S_ISREG(new[MODE])
+        return change._replace(old=new if is_same else (new[MODE], f"{UNREAD}0-0-0", 0, 0, 0))
+
+    def _earlier(self, path: str, found: os.stat_result) -> tuple[str, CachedState | None]:
+        """Returns where and how the last checkpoint saw this very file. Inodes are used again."""
+        was_at, before = self._by_inode.get(found.st_ino, (path, None))
+        is_another = (
+            before and before[CTIME] and (self._birth(path, found) or 0) > before[CTIME] / 1e9
+        )
+        return was_at, None if is_another else before
+
+    def _has_new_bytes(
+        self, change: Difference, before: CachedState | None, maybe_dirty: bool
+    ) -> bool:
+        """Returns whether the change must have taken a write that the counters would show."""
+        path, _, new, found = change
+        if not (new and found and new[SIZE]) or found.st_nlink > 1:
+            return False
+        if self._file_system.may_clone and (is_unread(new) or new[CONTENT] in self._contents):
+            return False
+        if before is None:
+            born = self._birth(path, found)
+            if born and born < self._pending.since - _RENAMED_WITHIN:  # It was moved here.
+                return False
+        elif before[SIZE] == new[SIZE] and (maybe_dirty or not self._file_system.counts_pages):
+            return False  # A write through a mapping then moves no counter.
+        with suppress(CrenelError, OSError):
+            if is_unread(new) or is_unread(before):
+                start = max(before[SIZE] if before else 0, new[SIZE] - _TAIL)
+                with open(open_file(self._pending.root, path), "rb") as file:
+                    return any(os.pread(file.fileno(), _TAIL, start))
+            was = (
+                self._store.read(before[CONTENT]) if before and stat.S_ISREG(before[MODE]) else b""
+            )
+            return not was.startswith(self._store.read(new[CONTENT]).rstrip(b"\0"))
+        return False
+
+    def _birth(self, path: str, found: os.stat_result) -> float | None:
+        """Returns when an inode was made, on Linux. On macOS a program can set that time."""
+        result = ctypes.create_string_buffer(_STATX.size)
+        if statx := getattr(libc(), "statx", None):
+            name = os.fsencode(f"{self._pending.root}/{path}")
+            statx(_AT_FDCWD, name, _NO_FOLLOW, _BIRTH, result)
+        mask, inode, seconds, nanoseconds = _STATX.unpack(result)
+        is_known = mask & _BIRTH and inode == found.st_ino
+        return (seconds * 10**9 + nanoseconds) / 1e9 if is_known else None
+
+    @cached_property
+    def _inodes(self) -> set[int]:
+        return {
+            state[INODE] for known in self._snapshot.folders.values() for state in known.values()
+        }
+
+    @cached_property
+    def _contents(self) -> set[str]:
+        return {
+            state[CONTENT] for known in self._snapshot.folders.values() for state in known.values()
+        }

@@ -1,29 +1,38 @@
-"""Takes the checkpoints after the first, and turns what lies between two into a step."""
+"""Takes the checkpoints after the first, and records what lies between two as a step."""
 
 import stat
 import time
-from collections.abc import Collection
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Collection, Generator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ...record.events import CheckpointsLimited
+from ...record import events
 from ...util.errors import CrenelError
+from ...util.text import counted
 from ..attribution.attributor import Attributor
 from ..diff.lines import count_changes
 from ..exclusions import CACHES
 from ..report import Report
-from .changed_paths import ChangedPaths
 from .changes import UNREAD, Changes, FileChange, GitChange, Step, ToolCall
-from .events import StepEvents
 from .history import History
 from .initial import has_room
 from .large_files import LargeFiles
 from .save_files import save_files, size_of, to_read
-from .snapshot import CONTENT, INODE, MODE, Difference
+from .snapshot import CONTENT, INODE, MODE, ChangedPaths, Difference
 from .store import Store
 
 # A checkpoint of more files than this does not take the time to flush them.
 _FLUSHED = 200
+# Changes that get an event of their own: the run's, and those from outside. Steps hold them all.
+EVENT_LIMIT, OUTSIDE_LIMIT = 20_000, 1000
+# Changes to git that a step's event lists.
+_REFS_LISTED = 20
+_EVENTS = {
+    "created": events.FileCreated,
+    "changed": events.FileChanged,
+    "deleted": events.FileDeleted,
+}
 
 
 class Checkpointer:
@@ -44,7 +53,9 @@ class Checkpointer:
         """The changes to git that wait for the next step."""
         self._root, self._history = history.workspace, history
         self._store, self._large, self._cap = store, large, cap
-        self._attributor, self._report, self._events = attributor, report, StepEvents(report)
+        self._attributor, self._report = attributor, report
+        self._reported = Counter[bool]()
+        """How many changes have been reported, by whether they came from outside."""
         self._number = max((step.number for step in history.steps()), default=0)
         self._is_full = False
         self._named: set[str] = set()
@@ -69,9 +80,7 @@ class Checkpointer:
         changes = Changes([], self.git_changes, [])
         if differences or left_out or self.git_changes:
             self._attributor.read_activity()
-            room = self._room_for(differences)
-            with self._store.writing():
-                differences = self._saved(differences, room)
+            with self._storing(differences) as differences:
                 files = self._attributor.attribute(differences, expected, bool(tool_calls))
                 changes = Changes(files, self.git_changes, self._worth_naming(left_out))
                 self._record(changes, tool_calls, differences)
@@ -88,9 +97,7 @@ class Checkpointer:
         differences = [it for it in differences if it.path in calm and not it.change().is_of_folder]
         if not differences:
             return
-        room = self._room_for(differences)
-        with self._store.writing():
-            differences = self._saved(differences, room)
+        with self._storing(differences) as differences:
             files = self._attributor.attribute(differences, expected=True, in_tool_call=True)
             files = [each for each in files if each.by == "outside"]
             taken = {each.path for each in files if not (each.new and each.new.is_folder)}
@@ -99,33 +106,31 @@ class Checkpointer:
         for path in taken:
             del self.pending.windows[path]
 
-    def _room_for(self, differences: list[Difference]) -> int:
-        """Returns how many bytes may be stored. A store once found full is not freed again."""
-        needed = sum(map(size_of, to_read(differences)))
-        if not needed or (not self._is_full and has_room(self._store, needed, self._cap)):
-            return needed
-        self._note_full("the checkpoint store has reached its cap (checkpoints.max_store_mb)")
-        return self._cap - self._store.size()
-
-    def _saved(self, differences: list[Difference], room: int) -> list[Difference]:
-        """Stores the new contents, small ones first, and returns the differences with their ids."""
-        by_size = sorted(to_read(differences), key=size_of)
-        fitting = [each for each in by_size if (room := room - size_of(each)) >= 0]
-        flush = self._attributor.file_system.counts_pages and len(fitting) <= _FLUSHED
-        self._just_flushed = set()
-        try:
-            saved = save_files(self._root, sorted(fitting), self._store, flush=flush)
-        except OSError as error:
-            self._note_full(f"the checkpoint store cannot be written: {error.strerror}")
-            return differences
-        self._just_flushed.update(saved if flush else ())
-        return [_with_id(each, saved.get(each.path)) for each in differences]
+    @contextmanager
+    def _storing(self, differences: list[Difference]) -> Generator[list[Difference]]:
+        """Stores the new contents, small ones first, and yields the differences with their ids."""
+        files = sorted(to_read(differences), key=size_of)
+        needed = sum(map(size_of, files))
+        # A store once found full is not freed again.
+        if needed and (self._is_full or not has_room(self._store, needed, self._cap)):
+            self._note_full("the checkpoint store has reached its cap (checkpoints.max_store_mb)")
+            room = self._cap - self._store.size()
+            files = [each for each in files if (room := room - size_of(each)) >= 0]
+        flush = self._attributor.file_system.counts_pages and len(files) <= _FLUSHED
+        with self._store.writing():
+            try:
+                saved = save_files(self._root, sorted(files), self._store, flush=flush)
+            except OSError as error:
+                self._note_full(f"the checkpoint store cannot be written: {error.strerror}")
+                saved = {}
+            self._just_flushed = set(saved if flush else ())
+            yield [_with_id(each, saved.get(each.path)) for each in differences]
 
     def _note_full(self, cause: str) -> None:
         if not self._is_full:
             self._is_full = True
             message = f"{cause}, so some new contents are not saved. The whole run can be undone"
-            self._report(CheckpointsLimited(msg=message))
+            self._report(events.CheckpointsLimited(msg=message))
 
     def _worth_naming(self, left_out: set[str]) -> list[str]:
         """Returns the folders that are left out and that the run may have changed, each once."""
@@ -155,7 +160,11 @@ class Checkpointer:
             )
             self._history.append(step)
             self._number += is_step
-            self._events.report(step, changes, self._attributor.undone)
+            if is_step:
+                self._report_step(step, changes)
+            for change in changes.files:
+                if not change.is_of_folder:
+                    self._report_file(step, change)
         self.snapshot.apply((each.path, each.new) for each in differences)
         self.pending.replaced.update(each.old[INODE] for each in differences if each.old)
         recorded = {each.path for each in differences}
@@ -168,6 +177,45 @@ class Checkpointer:
             with suppress(CrenelError):
                 return count_changes(*(self._store.read(each) if each else b"" for each in ids))
         return 0, 0
+
+    def _report_step(self, step: Step, changes: Changes) -> None:
+        refs = [*dict.fromkeys(each.name for each in changes.git if each.kind == "ref")]
+        cause = f" ({step.tool_calls[0].label})" if step.tool_calls else ""
+        names = [ref.removeprefix("refs/heads/") for ref in refs if ref.startswith("refs/")]
+        files = f"{counted(step.files, 'file')}, +{step.added} -{step.removed}"
+        git = " ".join(["git", *names[:3]])
+        parts = [files] * bool(step.files) + [git] * bool(changes.git)
+        message = f"step {step.number}: {', '.join(parts) or 'folders only'}{cause}"
+        event = events.StepTaken(
+            msg=message,
+            step=step.number,
+            digest=step.digest,
+            files=step.files,
+            added=step.added,
+            removed=step.removed,
+            refs=refs[:_REFS_LISTED],
+            left_out=changes.left_out[:_REFS_LISTED],
+            tool_calls=[call._asdict() for call in step.tool_calls],
+        )
+        self._report(event)
+
+    def _report_file(self, step: Step, change: FileChange) -> None:
+        outside = change.by == "outside"
+        self._reported[outside] += 1
+        room = (OUTSIDE_LIMIT if outside else EVENT_LIMIT) - self._reported[outside]
+        path, verb = change.path, change.without_folders().verb
+        if room >= 0 and outside:
+            is_undo = (path, change.new) in self._attributor.undone
+            by, how = ("undo", "by an undo or redo") if is_undo else (change.by, "from outside")
+            message = f"{path} was {verb} {how}"
+            self._report(events.ChangedOutside(msg=message, path=path, change=verb, by=by))
+        elif room >= 0:
+            message = f"{verb} {path}" + " (by whom is unknown)" * (change.by == "unknown")
+            self._report(_EVENTS[verb](msg=message, path=path, by=change.by, step=step.number))
+        elif room == -1:
+            whose = "from outside" if outside else "to files"
+            message = f"further changes {whose} get no event, but checkpoints hold them all"
+            self._report(events.WatchLimited(msg=message, limit="events"))
 
 
 def _has_other_names(difference: Difference) -> bool:

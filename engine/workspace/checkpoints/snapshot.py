@@ -1,4 +1,4 @@
-"""Remembers the workspace's files as the last checkpoint found them, and compares the disk."""
+"""Remembers the files as the last checkpoint found them, and finds what has changed since."""
 
 import hashlib
 import marshal
@@ -6,13 +6,14 @@ import os
 import stat
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Final, NamedTuple
 
 from ...util import paths
 from ..exclusions import REBUILDABLE, is_git, is_marked_rebuildable
-from ..nofollow import is_too_deep, open_folder, settled_time
-from .changes import ROOT, FileChange, FileState, unread_id
+from ..nofollow import closing_fd, is_too_deep, open_folder, settled_time
+from .changes import LAG, ROOT, FileChange, FileState, Window, unread_id
 from .store import FILE_LIMIT
 
 type CachedState = tuple[int, str, int, int, int]
@@ -107,9 +108,10 @@ class Snapshot:
             if folder not in done:
                 done.add(folder)
                 names = named.get(folder, set[str]())
-                scan = _Scan(folder, names, deep, deep or folder in listed, found, left_out)
+                is_listed = deep or folder in listed
                 with suppress(OSError):  # It is closed, or has gone, as its parent will show.
-                    waiting += ((inner, True) for inner in self._scan(scan))
+                    inner = self._scan(folder, names, is_listed, deep, found, left_out)
+                    waiting += ((path, True) for path in inner)
         return [found[path] for path in sorted(found)], left_out
 
     def apply(self, differences: Iterable[tuple[str, CachedState | None]]) -> None:
@@ -125,37 +127,42 @@ class Snapshot:
             elif folder in self.folders:
                 self.folders[folder].pop(name, None)
 
-    def _scan(self, scan: "_Scan") -> list[str]:
-        """Compares names in one folder, and returns the subfolders to compare whole."""
-        known, inner = self.folders.get(scan.folder, {}), list[str]()
-        fd = open_folder(f"{self._root}/{scan.folder}", os.O_RDONLY, self._root)
-        try:
-            for name in known.keys() | os.listdir(fd) | scan.named if scan.listed else scan.named:
+    def _scan(
+        self,
+        folder: str,
+        named: set[str],
+        is_listed: bool,
+        deep: bool,
+        differences: dict[str, Difference],
+        left_out: set[str],
+    ) -> list[str]:
+        """Compares a folder, adds to the results, and returns the subfolders to compare whole."""
+        known, inner = self.folders.get(folder, {}), list[str]()
+        with closing_fd(open_folder(f"{self._root}/{folder}", os.O_RDONLY, self._root)) as fd:
+            for name in known.keys() | os.listdir(fd) | named if is_listed else named:
                 old = known.get(name)
                 try:
                     found = os.lstat(name, dir_fd=fd)
                 except FileNotFoundError:
                     found = None
                 holds = old and found and (found.st_ino, found.st_ctime_ns) == old[3:]
-                if holds and name not in scan.named and not self._excluded:
+                if holds and name not in named and not self._excluded:
                     continue
-                path = _join(scan.folder, name)
+                path = _join(folder, name)
                 if self._is_left_out(path, name, found, fd):
-                    scan.left_out.update([path] * (name in scan.named))
+                    left_out.update([path] * (name in named))
                     found = None
-                elif holds and name not in scan.named:
+                elif holds and name not in named:
                     continue
                 new = found and self._state(path, name, found, fd)
                 if new and stat.S_ISDIR(new[MODE]):
-                    is_due = scan.deep or name in scan.named or path not in self.folders
+                    is_due = deep or name in named or path not in self.folders
                     if is_due and path != ROOT:
                         inner.append(path)
                 elif path in self.folders:
-                    scan.found.update((each.path, each) for each in self._removal_below(path))
+                    differences.update((each.path, each) for each in self._removal_below(path))
                 if new != old or (new and stat.S_ISREG(new[MODE])):
-                    scan.found[path] = Difference(path, old, new, found if new else None)
-        finally:
-            os.close(fd)
+                    differences[path] = Difference(path, old, new, found if new else None)
         return inner
 
     def _is_left_out(self, path: str, name: str, found: os.stat_result | None, fd: int) -> bool:
@@ -189,16 +196,47 @@ class Snapshot:
                     waiting.append(path)
 
 
-class _Scan(NamedTuple):
-    """Says what to compare in one folder, and where the results go."""
-
-    folder: str
-    named: set[str]
-    deep: bool
-    listed: bool
-    found: dict[str, Difference]
-    left_out: set[str]
-
-
 def _join(folder: str, name: str) -> str:
     return f"{folder}/{name}" if folder else name
+
+
+class ChangedPaths:
+    """Holds the paths that have had events since the last checkpoint, and when, for attribution."""
+
+    def __init__(self, root: Path, snapshot: Snapshot, began: float) -> None:
+        self.windows: dict[str, tuple[Window, Window]] = {}
+        """For each path, when its first and its last event were sent."""
+        self.began = self.since = began
+        """When the run began, and when the last checkpoint did."""
+        self.replaced: set[int] = set()
+        """The inodes that checkpoints have seen change or go."""
+        self.flushed: set[str] = set()
+        """The files that had no dirty page when they were last saved."""
+        self.root, self.snapshot = str(root), snapshot
+
+    def note(self, changed: Iterable[str], heard: Window) -> set[str]:
+        """Takes absolute paths whose events came within `heard`, and returns those it keeps.
+
+        All that happens in a new folder, or in one that is left out, counts as that folder's.
+        """
+
+        @cache
+        def window_in(folder: str) -> Window:
+            with suppress(OSError):
+                at = os.lstat(f"{self.root}/{folder}").st_ctime
+                return (at, at) if at >= heard[0] - LAG else heard
+            return window_in(folder.rpartition("/")[0]) if folder else heard
+
+        noted: set[str] = set()
+        for whole in (path[len(self.root) + 1 :] for path in changed):
+            if path := self.snapshot.nearest_known(whole):
+                window = window_in(path.rpartition("/")[0]) if path == whole else heard
+                self.windows[path] = self.windows.get(path, (window,))[0], window
+                noted.add(path)
+        return noted
+
+    def windows_of(self, path: str) -> tuple[Window, Window] | None:
+        """Returns the windows of a path, or else of the nearest folder above it that has any."""
+        while path and path not in self.windows:
+            path = path.rpartition("/")[0]
+        return self.windows.get(path)

@@ -11,8 +11,7 @@ from pathlib import Path
 import pytest
 
 from crenel.engine.workspace import watcher
-from crenel.engine.workspace.checkpoints.changed_paths import ChangedPaths
-from crenel.engine.workspace.checkpoints.snapshot import Snapshot
+from crenel.engine.workspace.checkpoints.snapshot import ChangedPaths, Snapshot
 from crenel.engine.workspace.watched_tree import WatchedTree
 from support.checkpoints import put
 from support.fixtures import eventually
