@@ -15,7 +15,7 @@ from ..record.schema import DecisionTrace
 from ..record.writer import Recorder
 from ..sandbox import fs_rules, mount_plan
 from ..util.errors import CrenelError
-from ..workspace.options import check_workspace
+from ..workspace.monitor_process import check_workspace
 from .processes import ProcessRecorder, command_of, label
 
 # Distinct refusals of each kind that are recorded.

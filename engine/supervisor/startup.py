@@ -21,7 +21,6 @@ from ..process.replies import StartProgress
 from ..util import paths
 from ..util.errors import CrenelError
 from ..workspace.monitor_process import start_monitor
-from ..workspace.options import WorkspaceOptions
 from .keys import make_keys
 
 
@@ -42,7 +41,7 @@ def main(settings: Settings, terminal: Terminal | None, run_id: str, owner: Mess
         orphans.claim_live_folder(run_id)
 
         # 2. Set children to prepare the workspace and to make the keys.
-        monitor = start_monitor(WorkspaceOptions.of(settings), run_id, say)
+        monitor = start_monitor(settings, run_id, say)
         keys = spawn.compute(partial(make_keys, run_id, settings.signing_key))
 
         # 3. Start init, once the private git directories are made.

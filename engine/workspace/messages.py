@@ -44,6 +44,6 @@ class SandboxEnded(Message):
 
 class WorkspaceFinished(Message):
     files: dict[str, int]
-    """How many the run created, changed and deleted."""
+    """How many files and links the run created, changed and deleted, all told."""
     lines: list[str]
-    """What the exit summary says of them."""
+    """What the exit summary says of them. They are safe to show."""

@@ -13,7 +13,10 @@ import threading
 import time
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
+from ..agents.registry import AGENTS
+from ..config.settings import Settings
 from ..guest.channel import READ_SIZE, MessageChannel
 from ..process.replies import StartProgress, unexpected
 from ..record import events
@@ -22,10 +25,9 @@ from . import messages, watcher
 from .attribution.sandbox_activity import SandboxActivity
 from .checkpoints.changes import ToolCall
 from .nofollow import OPEN_PATH
-from .options import WorkspaceOptions
 from .private_folder import PrivateFolder
 from .schedule import SETTLED, Schedule
-from .shared import SharedWorkspace, check_still_there
+from .shared import SharedWorkspace
 
 # All in seconds. Notices gather for this long before they are read; longer if they keep coming.
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.005, 0.1
@@ -45,20 +47,25 @@ _FEW_WATCHES = (
 
 
 class Monitor:
-    def __init__(
-        self, options: WorkspaceOptions, folder: PrivateFolder, channel: MessageChannel
-    ) -> None:
+    def __init__(self, settings: Settings, folder: PrivateFolder, channel: MessageChannel) -> None:
         self._folder, self._channel, self._send = folder, channel, channel.send_unless_gone
-        root = options.project.workspace
+        self._settings, root = settings, settings.project.workspace
         self._root_fd = os.open(root, OPEN_PATH)
         self._notifier = watcher.for_this_system(str(root))
         self._sandboxes = SandboxActivity(folder.run_id, root, time.time())
         self._workspace = SharedWorkspace(
-            options, folder, self._notifier, self._sandboxes, self._send
+            settings.project,
+            settings.store_cap,
+            folder,
+            self._notifier,
+            self._sandboxes,
+            self._send,
         )
         self._schedule = Schedule()
         self._open_tools: list[ToolCall] = []
-        self._is_agent, self._said_few_watches = options.is_agent, False
+        self._is_agent = bool(settings.command) and Path(settings.command[0]).name in AGENTS
+        """Whether the command is known to make its changes in tool calls, even before its first."""
+        self._said_few_watches = False
         self._fresh: set[str] = set()
         """The paths that have changed while a tool call is open, until their author is asked."""
         self._heard_until = time.time()
@@ -69,12 +76,13 @@ class Monitor:
 
     def run(self) -> None:
         """Serves a whole run. Raises CrenelError if that cannot go on, EOFError if none begins."""
-        workspace = self._workspace
-        mounts = [(str(m.source), str(m.target), m.read_only) for m in workspace.prepare_git()]
+        workspace, settings = self._workspace, self._settings
+        needed = workspace.prepare_git(settings.mounts)
+        mounts = [(str(each.source), str(each.target), each.read_only) for each in needed]
         git_dirs = [*map(str, workspace.repositories.git_dirs)]
         config = workspace.guard.system_config
         self._send(messages.GitPrepared(mounts=mounts, git_dirs=git_dirs, config=config))
-        workspace.prepare_checkpoints(lambda text: self._send(StartProgress(text=text)))
+        workspace.prepare_checkpoints(settings, lambda text: self._send(StartProgress(text=text)))
         notes = [*workspace.repositories.notes, *workspace.guard.notes]
         self._send(messages.FirstCheckpointTaken(notes=notes))
         if workspace.store:  # Off the start's path, yet long before the kernel would write it.
@@ -117,11 +125,10 @@ class Monitor:
 
     def _end(self, tool_calls: list[ToolCall]) -> None:
         workspace = self._workspace
-        check_still_there(workspace.root, self._root_fd)
+        self._check_still_there()
+        expected = bool(tool_calls) or not self._is_agent
         try:
-            workspace.finish(
-                tool_calls, self._heard_until, expected=bool(tool_calls) or not self._is_agent
-            )
+            workspace.finish(tool_calls, self._heard_until, expected=expected)
             self._folder.remove()
         except (OSError, CrenelError) as error:
             message = f"{error}. Crenel's next command tries again, from {self._folder.path}"
@@ -137,8 +144,7 @@ class Monitor:
             return messages.WorkspaceFinished(files={}, lines=[])
         from .diff.summary import summarise
 
-        summary = summarise(history, store)
-        return messages.WorkspaceFinished(files=summary.files, lines=summary.lines)
+        return summarise(history, store)
 
     def _work_until(self, awaited: socket.socket, deadline: float) -> bool:
         """Does what falls due until the socket is readable. Returns whether that came in time."""
@@ -200,7 +206,7 @@ class Monitor:
         self._outside_at = min(self._outside_at, now + SETTLED / 2)
 
     def _sync(self) -> None:
-        check_still_there(self._workspace.root, self._root_fd)
+        self._check_still_there()
         self._folder.touch()
         began = time.process_time()
         self._workspace.check_repositories()
@@ -219,7 +225,7 @@ class Monitor:
         self._poll_at = time.monotonic() + min(max(rest, SHORTEST_POLL), LONGEST_POLL)
 
     def _checkpoint(self, tool_calls: list[ToolCall]) -> None:
-        check_still_there(self._workspace.root, self._root_fd)
+        self._check_still_there()
         self._workspace.sync_git()
         self._read_notices()
         expected = bool(tool_calls) or not self._is_agent
@@ -228,6 +234,16 @@ class Monitor:
             changed = self._workspace.checkpoint(tool_calls, expected=expected)
         self._schedule.taken(changed, time.monotonic())
         self._fresh, self._outside_at = set(), math.inf
+
+    def _check_still_there(self) -> None:
+        """Raises CrenelError if the folder in which the run began is no longer at its path."""
+        root = self._workspace.root
+        try:
+            stayed = os.path.samestat(root.lstat(), os.fstat(self._root_fd))
+        except OSError as error:  # Others come of a closed folder above it, or of a network disk.
+            stayed = not isinstance(error, FileNotFoundError | NotADirectoryError)
+        if not stayed:
+            raise CrenelError(f"{root} was moved or removed during the run")
 
     @contextmanager
     def _tried_again_later(self) -> Generator[None]:

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from ..config.settings import Settings
 from ..guest.channel import Failed, Message, MessageChannel
 from ..model.mount import Mount
 from ..process import spawn
@@ -16,7 +17,6 @@ from ..record.events import RunEvent
 from ..util import paths
 from ..util.errors import CrenelError
 from .messages import FirstCheckpointTaken, GitPrepared
-from .options import WorkspaceOptions, check_workspace
 
 LOST = "the process that protects the workspace has died"
 
@@ -60,15 +60,23 @@ class MonitorProcess:
                 unexpected(message)
 
 
-def start_monitor(
-    options: WorkspaceOptions, run_id: str, say: Callable[[str], None]
-) -> MonitorProcess:
-    check_workspace(options.project.workspace)
-    pid, channel = spawn.with_channel(spawn.start, partial(_monitor, options, run_id))
-    return MonitorProcess(pid, channel, options.project.workspace, say)
+def start_monitor(settings: Settings, run_id: str, say: Callable[[str], None]) -> MonitorProcess:
+    check_workspace(settings.project.workspace)
+    pid, channel = spawn.with_channel(spawn.start, partial(_monitor, settings, run_id))
+    return MonitorProcess(pid, channel, settings.project.workspace, say)
 
 
-def _monitor(options: WorkspaceOptions, run_id: str, channel: MessageChannel) -> None:
+def check_workspace(workspace: Path) -> None:
+    """Raises CrenelError for a folder that no sandbox may be given."""
+    home = Path.home().resolve()
+    if paths.identity(workspace) in map(paths.identity, (home, *home.parents)):
+        raise CrenelError(
+            f"the workspace would be {workspace}, which holds your whole home folder with its "
+            "keys and start-up files. Run crenel from a project's folder"
+        )
+
+
+def _monitor(settings: Settings, run_id: str, channel: MessageChannel) -> None:
     """Runs the monitor, which outlasts whatever ends the supervisor short of a kill of both."""
     os.setsid()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -83,7 +91,7 @@ def _monitor(options: WorkspaceOptions, run_id: str, channel: MessageChannel) ->
         folder.create()
         from .monitor import Monitor
 
-        Monitor(options, folder, channel).run()
+        Monitor(settings, folder, channel).run()
     except Exception as error:
         if not paths.run_dir(run_id).exists():  # The command never began.
             folder.remove()

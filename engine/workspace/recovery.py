@@ -11,7 +11,7 @@ from ..util.errors import CrenelError
 from .attribution.sandbox_activity import SandboxActivity
 from .checkpoints.history import History
 from .checkpoints.snapshot import Snapshot
-from .options import WorkspaceOptions
+from .checkpoints.store import Store
 from .private_folder import STARTING_SNAPSHOT, PrivateFolder, RunInfo
 from .shared import SharedWorkspace
 from .watcher import Watcher
@@ -35,10 +35,13 @@ def recover(folder: PrivateFolder, info: RunInfo) -> list[str]:
     alive = began, folder.last_alive() + _OUTLIVED, DIRTIED
     sandboxes = SandboxActivity(folder.run_id, root, began, assumed=[alive])
     cap = user_config().store_cap
-    options = WorkspaceOptions(Project.at(root), info.excluded is not None, (), cap, ())
-    workspace = SharedWorkspace(options, folder, Watcher(), sandboxes, report)
+    workspace = SharedWorkspace(Project.at(root), cap, folder, Watcher(), sandboxes, report)
     try:
-        workspace.resume(_last_snapshot(folder, info), began)
+        workspace.resume(began)
+        if info.excluded is not None and (first := folder.path / STARTING_SNAPSHOT).exists():
+            snapshot = Snapshot(root, first, info.excluded)
+            _apply_steps(workspace.history, snapshot)
+            workspace.start_from(snapshot, Store())
         workspace.finish([], began, expected=False)
     except OSError as error:
         raise CrenelError(f"{error.strerror}: {os.fsdecode(error.filename or root)}") from None
@@ -49,15 +52,10 @@ def recover(folder: PrivateFolder, info: RunInfo) -> list[str]:
     return warnings
 
 
-def _last_snapshot(folder: PrivateFolder, info: RunInfo) -> Snapshot | None:
-    """Returns the run's first checkpoint with all its steps applied."""
-    history = History(folder.run_id)
-    if info.excluded is None or not (folder.path / STARTING_SNAPSHOT).exists():
-        return None
-    snapshot = Snapshot(Path(info.workspace), folder.path / STARTING_SNAPSHOT, info.excluded)
+def _apply_steps(history: History, snapshot: Snapshot) -> None:
+    """Brings the run's first checkpoint up to its last step."""
     for step in history.steps():
         snapshot.apply(
             (path, new and (new.mode, new.content, new.size, 0, 0))
             for path, _, new, _ in history.load(step.digest).files
         )
-    return snapshot

@@ -7,15 +7,15 @@ the command runs, and the `attribution` of each change, which the checkpointer i
 import os
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..config.settings import Settings
 from ..guest.counters import DIRTIED
 from ..model.mount import Mount
+from ..model.project import Project
 from ..util import paths
-from ..util.errors import CrenelError
 from .attribution.sandbox_activity import SandboxActivity
 from .checkpoints.changes import GitChange, ToolCall, Window
 from .checkpoints.history import History
@@ -23,8 +23,6 @@ from .exclusions import is_git
 from .git.quarantine.guard import WorkTreeGuard
 from .git.sync.dependencies import is_dependency
 from .git.sync.workspace_sync import WorkspaceSync
-from .nofollow import closing_fd, open_folder
-from .options import WorkspaceOptions
 from .private_folder import STARTING_SNAPSHOT, PrivateFolder, RunInfo
 from .report import Report
 from .watched_tree import WatchedTree
@@ -48,29 +46,29 @@ class SharedWorkspace:
 
     def __init__(
         self,
-        options: WorkspaceOptions,
+        project: Project,
+        cap: int,
         folder: PrivateFolder,
         watcher: Watcher,
         sandboxes: SandboxActivity,
         report: Report,
     ) -> None:
-        self.root = options.project.workspace
+        self.root = project.workspace
         self.history = History(folder.run_id)
         self.store: Store | None = None
         self._snapshot: Snapshot | None = None
         self.began = time.time()
-        self._options, self._folder = options, folder
+        self._cap, self._folder = cap, folder
         self._sandboxes, self._report = sandboxes, report
         self._own_folders = [paths.state_dir(), paths.config_dir()]
-        self.tree = WatchedTree(self.root, options.project.state, watcher, self._own_folders)
+        self.tree = WatchedTree(self.root, project.state, watcher, self._own_folders)
         self._has_changed = False
 
-    def prepare_git(self) -> list[Mount]:
-        """Makes the private git directories, and returns what the sandbox must mount."""
+    def prepare_git(self, mounted: tuple[Mount, ...]) -> list[Mount]:
+        """Makes the private git directories, and returns what to mount beside the user's own."""
         self.tree.survey()
         root, folder, everywhere = self.root, self._folder, self._candidates()
         kept = [at for at in everywhere if not is_dependency(at, root)]
-        mounted = self._options.mounted
         self.repositories = WorkspaceSync.create(root, kept, folder.git, self._report, mounted)
         work_trees = self.repositories.work_trees
         unapplied = self.history.folder / "unapplied"
@@ -79,7 +77,7 @@ class SharedWorkspace:
         )
         return [*self.repositories.mounts, *self.guard.mounts]
 
-    def prepare_checkpoints(self, say: Callable[[str], None]) -> None:
+    def prepare_checkpoints(self, settings: Settings, say: Callable[[str], None]) -> None:
         """Takes the first checkpoint, unless the run takes none."""
         self.tree.save()
         git_dirs = [
@@ -89,24 +87,30 @@ class SharedWorkspace:
         ]
         self.tree.skip(git_dirs)
         excluded = None
-        if self._options.checkpoints:
-            excluded = self._relative([*self._own_folders, *self._options.leave_out, *git_dirs])
+        if not settings.no_checkpoints:
+            leave_out = (self.root / path for path in settings.leave_out)
+            excluded = self._relative([*self._own_folders, *leave_out, *git_dirs])
             from .checkpoints.initial import initial_checkpoint
+            from .checkpoints.store import Store
 
-            store, cap = self._open_store(), self._options.cap
-            self._set_snapshot(
-                initial_checkpoint(self.history, self.root, store, excluded, cap, say), store
-            )
+            store = Store()
+            snapshot = initial_checkpoint(self.history, self.root, store, excluded, self._cap, say)
+            self.start_from(snapshot, store)
         self._folder.begin(RunInfo(str(self.root), self.root.stat().st_ino, excluded))
 
-    def resume(self, snapshot: "Snapshot | None", since: float) -> None:
+    def resume(self, since: float) -> None:
         """Takes over from a run whose processes were all killed, in order to `finish` it."""
         self.repositories = WorkspaceSync.reopen(self._folder.git, self._report)
         self.guard = WorkTreeGuard.reopen(self._folder.guard, self._report)
         self.tree.survey()
         self.began, self._has_changed = since, True
-        if snapshot:
-            self._set_snapshot(snapshot, self._open_store())
+
+    def start_from(self, snapshot: "Snapshot", store: "Store") -> None:
+        """Sets what the next checkpoint is compared with. Without this, none is taken."""
+        from .checkpoints.large_files import LargeFiles
+
+        self._snapshot, self.store = snapshot, store
+        self._large = LargeFiles(self.root, store, snapshot.large_files())
 
     def note(self, changed: set[str], heard: Window) -> set[str]:
         """Takes absolute paths that have changed, and returns those that wait for a checkpoint."""
@@ -144,20 +148,17 @@ class SharedWorkspace:
         CrenelError if work could not come back.
         """
         self.note(self.tree.read_events() | self.tree.poll(), (since, time.time()))
-        closed = self.tree.open_closed(self.began)
-        began = time.time()
-        try:
-            self.guard.finish(self._candidates(), self._sandboxes.made_by_user)
-            self._add_git_changes(self.repositories.finish(self._candidates()))
-        finally:
-            self._add_git_changes(self.repositories.take_changes())
-            self._sandboxes.extra.append((began, time.time(), DIRTIED))
-            self.note(self.tree.read_events(), (began, time.time()))
+        with self.tree.opening_closed(self.began) as closed:
+            began = time.time()
             try:
+                self.guard.finish(self._candidates(), self._sandboxes.made_by_user)
+                self._add_git_changes(self.repositories.finish(self._candidates()))
+            finally:
+                self._add_git_changes(self.repositories.take_changes())
+                self._sandboxes.extra.append((began, time.time(), DIRTIED))
+                self.note(self.tree.read_events(), (began, time.time()))
                 self.guard.check_rebuilt(self._candidates())
                 self._last_checkpoint(closed, tool_calls, expected)
-            finally:
-                self._close_again(closed)
 
     def _last_checkpoint(
         self, closed: dict[str, int], tool_calls: list[ToolCall], expected: bool
@@ -170,25 +171,6 @@ class SharedWorkspace:
             self.checkpoint(tool_calls, expected=expected)
             # If git's work must be tried again, what has changed by then is none of the run's.
             (self._folder.path / STARTING_SNAPSHOT).unlink(missing_ok=True)
-
-    def _close_again(self, modes: dict[str, int]) -> None:
-        """Gives the folders that `open_closed` opened their modes back."""
-        root = str(self.root)
-        for folder, mode in reversed(modes.items()):
-            with suppress(OSError), closing_fd(open_folder(folder, os.O_RDONLY, root)) as fd:
-                os.fchmod(fd, mode & 0o7777)
-
-    def _open_store(self) -> "Store":
-        from .checkpoints.store import Store
-
-        self.store = Store()
-        return self.store
-
-    def _set_snapshot(self, snapshot: "Snapshot", store: "Store") -> None:
-        from .checkpoints.large_files import LargeFiles
-
-        self._snapshot = snapshot
-        self._large = LargeFiles(self.root, store, snapshot.large_files())
 
     @cached_property
     def checkpointer(self) -> "Checkpointer | None":
@@ -203,7 +185,7 @@ class SharedWorkspace:
         unreachable = self._relative([*covered, *self.repositories.git_dirs])
         parts = self.history, ChangedPaths(self.root, self._snapshot, self.began), self.store
         attributor = Attributor(*parts, self._sandboxes, unreachable)
-        return Checkpointer(*parts, self._large, self._options.cap, attributor, self._report)
+        return Checkpointer(*parts, self._large, self._cap, attributor, self._report)
 
     def _add_git_changes(self, changes: list[GitChange]) -> bool:
         if changes and self.checkpointer:
@@ -220,13 +202,3 @@ class SharedWorkspace:
         prefix = f"{self.root}/"
         inside = (f"{at}"[len(prefix) :] for at in places if f"{at}/".startswith(prefix))
         return [path for path in inside if path or top]
-
-
-def check_still_there(root: Path, held: int) -> None:
-    """Raises CrenelError if the open folder `held` is no longer at `root`."""
-    try:
-        stayed = os.path.samestat(root.lstat(), os.fstat(held))
-    except OSError as error:  # Others come of a closed folder above it, or of a network disk.
-        stayed = not isinstance(error, FileNotFoundError | NotADirectoryError)
-    if not stayed:
-        raise CrenelError(f"{root} was moved or removed during the run")

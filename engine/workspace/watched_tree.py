@@ -9,13 +9,13 @@ import marshal
 import os
 import stat
 from collections import deque
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Generator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..util import paths
 from .exclusions import is_git, is_in_rebuildable
-from .nofollow import grant_owner, is_too_deep, open_folder, settled_time
+from .nofollow import closing_fd, grant_owner, is_too_deep, open_folder, settled_time
 from .watcher import OVERFLOW, Watcher
 
 type _Listing = tuple[int, int, set[str], bool]
@@ -101,10 +101,11 @@ class WatchedTree:
                     changed.add(folder)
         return changed
 
-    def open_closed(self, since: float) -> dict[str, int]:
-        """Makes the folders listable that were closed to their owner since then.
+    @contextmanager
+    def opening_closed(self, since: float) -> Generator[dict[str, int]]:
+        """Makes the folders listable, for the block, that were closed to their owner since then.
 
-        Returns the mode that each had, outer ones first. Call it only once the sandbox has gone.
+        Yields the mode that each had. Call it only once the sandbox has gone.
         """
         modes: dict[str, int] = {}
         tried: set[str] = set()
@@ -117,7 +118,13 @@ class WatchedTree:
                         grant_owner(Path(folder), _LISTABLE)
                         modes[folder] = found.st_mode
                         self._visit(folder)
-        return modes
+        try:
+            yield modes
+        finally:
+            root = self._root
+            for folder, mode in reversed(modes.items()):
+                with suppress(OSError), closing_fd(open_folder(folder, os.O_RDONLY, root)) as fd:
+                    os.fchmod(fd, stat.S_IMODE(mode))
 
     def _unlisted(self) -> list[str]:
         return [folder for folder, listing in self._listings.items() if not listing[0]]
@@ -182,8 +189,7 @@ class WatchedTree:
 
 
 def _read(folder: str, root: str) -> _Listing:
-    fd = open_folder(folder, os.O_RDONLY, root)
-    try:
+    with closing_fd(open_folder(folder, os.O_RDONLY, root)) as fd:
         found = os.lstat(".", dir_fd=fd)  # A list of names is no use without the right to go in.
         changed_at = settled_time(found)
         with os.scandir(fd) as entries:
@@ -191,5 +197,3 @@ def _read(folder: str, root: str) -> _Listing:
         # The file system is asked, since it may take `.GIT` and the like for these names.
         marks = (os.access(m, os.F_OK, dir_fd=fd, follow_symlinks=False) for m in (".git", "HEAD"))
         return found.st_ino, changed_at, {name for name in inner if not is_git(name)}, any(marks)
-    finally:
-        os.close(fd)

@@ -1,12 +1,12 @@
 """Writes what the summary at a run's exit says about the workspace."""
 
 from collections import Counter
-from typing import NamedTuple
 
 from ...util.text import counted, first_few
 from ..checkpoints.changes import is_unread, same_content
 from ..checkpoints.history import History
 from ..checkpoints.store import Store
+from ..messages import WorkspaceFinished
 from .review import FileDiff, Review
 from .timeline import EVERYTHING
 
@@ -14,16 +14,7 @@ from .timeline import EVERYTHING
 _RECOUNT_FILES, _RECOUNT_BYTES = 2000, 20_000_000
 
 
-class Summary(NamedTuple):
-    """Holds the counts for the record, and the lines for the terminal."""
-
-    files: dict[str, int]
-    """How many files and links the run created, changed and deleted, all told."""
-    lines: list[str]
-    """They are safe to show."""
-
-
-def summarise(history: History, store: Store) -> Summary:
+def summarise(history: History, store: Store) -> WorkspaceFinished:
     review, short_id = Review(history, store), history.run_id[:8]
     files, git = review.files(), review.git_lines()
     verbs = Counter[str](file.verb for file in files)
@@ -43,7 +34,7 @@ def summarise(history: History, store: Store) -> Summary:
         lines.append(others)
     if files or git:
         lines.append(f"review → crenel diff {short_id}; take back → crenel undo {short_id}")
-    return Summary(counts, lines)
+    return WorkspaceFinished(files=counts, lines=lines)
 
 
 def _line_counts(review: Review, files: list[FileDiff]) -> str:

@@ -151,8 +151,8 @@ def test_the_summary(run, workspace):
     left_out = ["node_modules"]
     run.run("rm draft notes; echo 21 >> src/a.txt; echo 2 >> data.big", left_out=left_out)
     run.run("echo 22 >> src/a.txt", by="unknown")
-    counts, lines = summarise(run.history, run.store)
-    assert lines == [
+    summary = summarise(run.history, run.store)
+    assert summary.lines == [
         "files: 2 created, 2 changed, 1 deleted (+4 -1 lines)",
         "your tools may run these, so review them first: .envrc, .vscode/tasks.json",
         "changed, and cannot be undone: node_modules/, data.big",
@@ -160,4 +160,4 @@ def test_the_summary(run, workspace):
         "1 of the run's files may have been changed from outside",
         f"review → crenel diff {run.id[:8]}; take back → crenel undo {run.id[:8]}",
     ]
-    assert counts == {"created": 2, "changed": 2, "deleted": 1}
+    assert summary.files == {"created": 2, "changed": 2, "deleted": 1}
