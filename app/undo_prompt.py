@@ -1,7 +1,6 @@
 """Shows the plan of a `crenel undo` or `crenel redo`, asks, and reports how it went."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
 
 from ..engine.record.runs import Run
 from ..engine.record.text_formats import command_line
@@ -9,9 +8,10 @@ from ..engine.util.errors import CrenelError
 from ..engine.util.text import clip, escape_controls, first_lines
 from ..engine.workspace.checkpoints.history import History, OperationKind
 from ..engine.workspace.checkpoints.store import Store
+from ..engine.workspace.diff.timeline import Selection
 from ..engine.workspace.git.changes import describe_git
 from ..engine.workspace.undo import execute
-from ..engine.workspace.undo.plan import ACTIONS, Plan
+from ..engine.workspace.undo.plan import ACTIONS, Plan, plan_redo, plan_undo
 from .change_options import json_path
 from .messages import can_ask, confirm, say
 from .output import add_output_option, print_json, print_lines
@@ -19,8 +19,6 @@ from .output import add_output_option, print_json, print_lines
 # More paths than this would push the question's subject off the screen.
 LISTED = 20
 _COMMAND_LIMIT = 60
-
-type Planner = Callable[[History, Store], Plan]
 
 
 def add_undo_options(parser: ArgumentParser) -> None:
@@ -35,15 +33,20 @@ def add_undo_options(parser: ArgumentParser) -> None:
     add_output_option(parser)
 
 
-def undo_or_redo(run: Run, kind: OperationKind, plan: Planner, args: Namespace) -> int:
-    """Finishes any operation that was killed, and then proposes this one. Returns the exit code."""
+def undo_or_redo(run: Run, selection: Selection | None, args: Namespace) -> int:
+    """Proposes to undo the selection, or without one to redo. Returns the exit code.
+
+    It first finishes any undo or redo that was killed.
+    """
     history, store = History(run.id), Store()
     if killed := execute.unfinished(history):
         code = _finish_interrupted(run, store, killed.kind, args)
         # To go on after finishing a redo would reverse one undo more than was asked for.
-        if code or args.dry_run or kind == killed.kind == "redo":
+        if code or args.dry_run or (killed.kind == "redo" and not selection):
             return code
-    return _propose(run, plan(history, store), args)
+    if selection:
+        return _propose(run, plan_undo(history, store, selection, args.on_conflict), args)
+    return _propose(run, plan_redo(history, store, args.on_conflict), args)
 
 
 def _finish_interrupted(run: Run, store: Store, kind: OperationKind, args: Namespace) -> int:

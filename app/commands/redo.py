@@ -1,10 +1,8 @@
 """Implements `crenel redo`, which reverses the latest undo."""
 
 from argparse import ArgumentParser, Namespace
-from functools import partial
 
 from ...engine.record.runs import find
-from ...engine.workspace.undo.plan import plan_redo
 from ..change_options import last_undone_here
 from ..output import add_run_argument
 from ..undo_prompt import add_undo_options, undo_or_redo
@@ -17,4 +15,4 @@ def configure(parser: ArgumentParser) -> None:
 
 def main(args: Namespace) -> int:
     run = last_undone_here() if args.run is None else find(args.run)
-    return undo_or_redo(run, "redo", partial(plan_redo, on_conflict=args.on_conflict), args)
+    return undo_or_redo(run, None, args)

@@ -1,10 +1,8 @@
 """Implements `crenel undo`, which takes a run's changes back."""
 
 from argparse import ArgumentParser, Namespace
-from functools import partial
 
 from ...engine.workspace.checkpoints.history import History
-from ...engine.workspace.undo.plan import plan_undo
 from ..change_options import add_run_and_paths, chosen_run, selection_from
 from ..output import count
 from ..undo_prompt import add_undo_options, undo_or_redo
@@ -26,6 +24,4 @@ def configure(parser: ArgumentParser) -> None:
 def main(args: Namespace) -> int:
     run = chosen_run(args.run)
     selection = selection_from(args, History(run.id), args.to)
-    selection = selection._replace(unknown=not args.keep_unknown)
-    plan = partial(plan_undo, selection=selection, on_conflict=args.on_conflict)
-    return undo_or_redo(run, "undo", plan, args)
+    return undo_or_redo(run, selection._replace(unknown=not args.keep_unknown), args)

@@ -3,7 +3,7 @@
 An event is a message, so that the workspace monitor can send one for the supervisor to record.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NotRequired, TypedDict
 
 from ..guest.channel import Message
@@ -12,6 +12,9 @@ from .schema import DecisionTrace, Level, Source
 
 # Fields whose items are written as the event's own.
 _INLINE = ("request", "trace", "command", "link", "settings")
+
+type Report = Callable[[RunEvent], None]
+"""Records an event. The exit summary repeats warnings and errors."""
 
 
 class RunEvent(Message):

@@ -24,7 +24,8 @@ from .lazy_rows import Listed
 from .row_filter import RowFilter
 
 if TYPE_CHECKING:
-    from .tool_steps import ToolSteps
+    from ..workspace.checkpoints.changes import Step
+    from ..workspace.checkpoints.history import History
 
 
 # A script that re-executes itself for ever nests for ever. Deeper nodes become siblings.
@@ -122,8 +123,11 @@ def _visible_under(node: Node) -> Iterator[Node]:
 class Spans(Listed[Node]):
     """The visible rows of the span tree, or with a filter the matching spans in one flat list."""
 
-    def __init__(self, folder: Path, query: RowFilter, steps: "ToolSteps") -> None:
-        self.steps = steps
+    def __init__(self, folder: Path, query: RowFilter, history: "History") -> None:
+        self.steps: dict[str, list[Step]] = {}
+        """The steps of each tool call that changed the workspace, by its span's id."""
+        self._history = history
+        self._stamp: object = None
         self.tree = Tree()
         super().__init__(self.tree.rows)
         self.start, self.end = inf, -inf
@@ -144,10 +148,16 @@ class Spans(Listed[Node]):
         return bool(data)
 
     def is_behind(self) -> bool:
-        return self.steps.is_behind()
+        return self._stamp != self._history.stamp()
 
     def fetch(self) -> None:
-        self.steps.fetch()
+        self._stamp = self._history.stamp()
+        steps: dict[str, list[Step]] = {}
+        with suppress(OSError, *DAMAGE):  # The changes view tells what is wrong.
+            for step in self._history.steps():
+                for call in step.tool_calls if step.number else ():
+                    steps.setdefault(call.span_id, []).append(step)
+        self.steps = steps
 
     def matches(self, row: Node, query: RowFilter) -> bool:
         return _matches(self.span(row), query)

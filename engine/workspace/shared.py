@@ -15,6 +15,7 @@ from ..config.settings import Settings
 from ..guest.counters import DIRTIED
 from ..model.mount import Mount
 from ..model.project import Project
+from ..record.events import Report
 from ..util import paths
 from .attribution.sandbox_activity import SandboxActivity
 from .checkpoints.changes import GitChange, ToolCall, Window
@@ -24,7 +25,6 @@ from .git.quarantine.guard import WorkTreeGuard
 from .git.sync.dependencies import is_dependency
 from .git.sync.workspace_sync import WorkspaceSync
 from .private_folder import STARTING_SNAPSHOT, PrivateFolder, RunInfo
-from .report import Report
 from .watched_tree import WatchedTree
 from .watcher import Watcher
 
@@ -90,7 +90,7 @@ class SharedWorkspace:
         if not settings.no_checkpoints:
             leave_out = (self.root / path for path in settings.leave_out)
             excluded = self._relative([*self._own_folders, *leave_out, *git_dirs])
-            from .checkpoints.initial import initial_checkpoint
+            from .checkpoints.save_files import initial_checkpoint
             from .checkpoints.store import Store
 
             store = Store()

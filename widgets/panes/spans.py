@@ -57,9 +57,9 @@ class SpansPane(RunPane[Node]):
 
     def rows_of(self, run: Run, query: RowFilter) -> Spans:
         # Imported late, like the rest of the checkpoint code: it would delay the first screen.
-        from ...engine.view.tool_steps import ToolSteps
+        from ...engine.workspace.checkpoints.history import History
 
-        return Spans(run.folder, query, ToolSteps(run.id))
+        return Spans(run.folder, query, History(run.id))
 
     def starts_at(self) -> ListEnd:
         return "tail" if self.live else "head"
@@ -86,7 +86,7 @@ class SpansPane(RunPane[Node]):
         label = Text.assemble((_guides(row, width), MUTED), _label(span))
         if row.folded:
             label.append(f" (+{row.below:,})", MUTED)
-        steps = self._spans.steps.of(span["span_id"])
+        steps = self._spans.steps.get(span["span_id"])
         mark = change_text.span_mark(steps) if steps else Text()
         return [_columns(label, took, Text(bar, _colour(span)), width, mark)]
 
@@ -100,7 +100,7 @@ class SpansPane(RunPane[Node]):
         with suppress(*DAMAGE):
             if node := self.list.current:
                 span = self._spans.span(node)
-                steps = self._spans.steps.of(span["span_id"])
+                steps = self._spans.steps.get(span["span_id"])
                 self.post_message(self.Chosen(span, steps[0].number if steps else None))
 
     def action_inspect(self) -> None:

@@ -13,12 +13,10 @@ from ...util.text import counted
 from ..attribution.attributor import Attributor
 from ..diff.lines import count_changes
 from ..exclusions import CACHES
-from ..report import Report
 from .changes import UNREAD, Changes, FileChange, GitChange, Step, ToolCall
 from .history import History
-from .initial import has_room
 from .large_files import LargeFiles
-from .save_files import save_files, size_of, to_read
+from .save_files import has_room, save_files, size_of, to_read
 from .snapshot import CONTENT, INODE, MODE, ChangedPaths, Difference
 from .store import Store
 
@@ -46,7 +44,7 @@ class Checkpointer:
         large: LargeFiles,
         cap: int,
         attributor: Attributor,
-        report: Report,
+        report: events.Report,
     ) -> None:
         self.pending, self.snapshot = pending, pending.snapshot
         self.git_changes: list[GitChange] = []

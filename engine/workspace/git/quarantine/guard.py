@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ....model.mount import Mount
-from ....record.events import NotApplied
+from ....record.events import NotApplied, Report
 from ....util.text import first_few
 from ... import files
 from ...exclusions import is_in_rebuildable
-from ...report import Report
 from .. import state_file
 from ..command import Git
 from ..config import HostGit, user_configs

@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ....record.events import Quarantined
+from ....record.events import Quarantined, Report
 from ....util.text import first_few
 from ... import files
 from ...nofollow import closing_fd, is_too_deep, open_folder
-from ...report import Report
 from ..config import ConfigEntry, HostGit, render
 from ..config_allowlist import is_allowed
 from ..repositories import common_dir_of, configs_of, git_dir_of, may_be_git_dir, target_of

@@ -11,10 +11,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ....record.events import GitSyncNote, GitSyncWarning
+from ....record.events import GitSyncNote, GitSyncWarning, Report
 from ....util.text import escape_controls
 from ...checkpoints.changes import GitChange
-from ...report import Report
 from .. import state_file
 from ..command import GitError, reason
 from ..config import HostGit

@@ -7,13 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from ....model.mount import Mount
-from ....record.events import GitSyncWarning
+from ....record.events import GitSyncWarning, Report
 from ....util import paths
 from ....util.errors import CrenelError
 from ....util.text import escape_controls
 from ... import files
 from ...checkpoints.changes import GitChange
-from ...report import Report
 from .. import state_file
 from ..command import GitError, reason
 from ..config import HostGit
