@@ -27,12 +27,12 @@ class Dockerfile(NamedTuple):
 class ProjectSettings:
     project: Project
     policy: Policy
+    command: tuple[str, ...] = ()
     mounts: tuple[Mount, ...] = ()
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
 class SandboxSettings(ProjectSettings):
-    command: tuple[str, ...] = ()
     backend: str | None = None
     image: str | None = None
     dockerfile: Dockerfile | None = None
@@ -92,17 +92,21 @@ class UserSettings(ExportSettings):
         return self.max_store_mb * 1_000_000
 
 
+@dataclass(frozen=True, init=False, repr=False, eq=False)
+class WorkspaceSettings(UserSettings, ProjectSettings):
+    no_checkpoints: bool = False
+    leave_out: tuple[Path, ...] = ()
+    """The files and folders that checkpoints do not cover."""
+
+
 @dataclass(frozen=True)
-class Settings(UserSettings, NetworkSettings, SandboxSettings):
+class Settings(WorkspaceSettings, NetworkSettings, SandboxSettings):
     """Holds everything. A part of the engine asks only for the base class that it needs."""
 
     ports: tuple[tuple[int, int], ...] = ()
     """Pairs of a port on the host's loopback and a port in the sandbox."""
     bring: tuple[str, ...] = ()
     """The agents whose settings and instructions are copied into the home."""
-    no_checkpoints: bool = False
-    leave_out: tuple[Path, ...] = ()
-    """The files and folders that checkpoints do not cover."""
     file_min_level: Level = "info"
     notes: tuple[str, ...] = ()
     """Lines for the banner."""

@@ -1,4 +1,4 @@
-"""Records the commands, files and Unix sockets that the sandbox was refused, each one once."""
+"""Records what the sandbox was refused, each thing once: commands, files, sockets and memory."""
 
 import os
 from collections.abc import Sequence
@@ -7,15 +7,17 @@ from pathlib import Path
 
 from ..config.settings import SandboxSettings
 from ..control.summary import Blocked
-from ..guest.protocol import ExecRefused, FileRefused, SocketRefused
+from ..guest.protocol import ExecRefused, FileRefused, OomKilled, SocketRefused
 from ..model.mount import Mount
 from ..policy.fs_exec_rules import FsExecRule
-from ..record.events import CommandDenied, FileDenied, TracingLimited
+from ..record import events
+from ..record.events import FileDenied
 from ..record.schema import DecisionTrace
 from ..record.writer import Recorder
 from ..sandbox import fs_rules, mount_plan
 from ..util.errors import CrenelError
 from ..workspace.monitor_process import check_workspace
+from .init_client import InitClient
 from .processes import ProcessRecorder, command_of, label
 
 # Distinct refusals of each kind that are recorded.
@@ -29,24 +31,53 @@ class DenialRecorder:
         mounts: Sequence[Mount],
         recorder: Recorder,
         processes: ProcessRecorder,
+        init: InitClient,
     ) -> None:
-        self._settings = settings
-        self._mounts = mounts
-        self._recorder = recorder
-        self._processes = processes
+        self._settings, self._mounts = settings, mounts
+        self._recorder, self._processes = recorder, processes
         self._rules = {subject: fs_rules.denials(settings, subject) for subject in ("fs", "exec")}
         self._seen: dict[str, dict[str, Blocked]] = {"fs": {}, "exec": {}}
         self._full: set[str] = set()
+        self.warnings: list[str] = []
+        """Lines for the exit summary."""
+        init.subscribe(ExecRefused, self._command)
+        init.subscribe(FileRefused, self._file)
+        init.subscribe(SocketRefused, self._socket)
+        init.subscribe(OomKilled, self._out_of_memory)
 
     def listed(self) -> list[Blocked]:
         return [row for rows in self._seen.values() for row in rows.values()]
 
-    def command(self, report: ExecRefused) -> None:
+    def warn_of_no_tracing(self) -> None:
+        """Warns of what is lost where the kernel cannot report calls."""
+        cause = "seccomp cannot report calls here, so"
+        lost = (
+            "programs that ignore the proxy variables reach named hosts on ports 80 and 443 only. "
+            "Before Linux 7.1, Unix sockets cannot be made"
+        )
+        self._recorder.event(events.CaptureLimited(msg=f"{cause} {lost}"))
+        lost = "commands and refused files are not recorded, and requests name no process"
+        self._recorder.event(events.TracingLimited(msg=f"{cause} {lost}"))
+        if rules := [rule.text for rule in self._rules["exec"]]:
+            message = f"{cause} the exec deny rules are NOT enforced"
+            self._recorder.event(events.RulesUnenforced(msg=message, rules=rules))
+            self.warnings.append(message)
+
+    def _out_of_memory(self, report: OomKilled) -> None:
+        count, limit = report.count, self._settings.memory or 0
+        killed = "a process was" if count == 1 else f"{count} processes were"
+        message = f"out of memory: {killed} killed at the limit of {limit >> 20} MiB (--memory)"
+        self._recorder.event(events.OutOfMemory(msg=message, killed=count, limit_bytes=limit))
+        self.warnings.append(message)
+
+    def _command(self, report: ExecRefused) -> None:
         command = command_of(report.command, self._recorder.redactor)
-        event = CommandDenied(msg="", command=command, trace=self._by_rule("exec", report.rule))
+        event = events.CommandDenied(
+            msg="", command=command, trace=self._by_rule("exec", report.rule)
+        )
         self._record("exec", f"run {label(command)}", report.parent, event)
 
-    def file(self, report: FileRefused) -> None:
+    def _file(self, report: FileRefused) -> None:
         trace: DecisionTrace
         if report.rule is not None:
             trace = self._by_rule("fs", report.rule)
@@ -58,14 +89,14 @@ class DenialRecorder:
             return
         self._record_file(report.operation, report.path, report.parent, trace)
 
-    def socket(self, report: SocketRefused) -> None:
+    def _socket(self, report: SocketRefused) -> None:
         reason = "that socket was not made in the sandbox"
         self._record_file("connect", report.path, report.parent, {"reason": reason})
 
     def _record_file(
         self, operation: str, path: str, parent: int | None, trace: DecisionTrace
     ) -> None:
-        event = FileDenied(msg="", operation=operation, path=str(Path(path)), trace=trace)
+        event = events.FileDenied(msg="", operation=operation, path=str(Path(path)), trace=trace)
         self._record("fs", f"{operation} {event.path}", parent, event)
 
     def _hint(self, path: Path) -> DecisionTrace:
@@ -88,7 +119,7 @@ class DenialRecorder:
         return any(not each.read_only for each in outer)
 
     def _record(
-        self, subject: str, what: str, parent: int | None, event: CommandDenied | FileDenied
+        self, subject: str, what: str, parent: int | None, event: events.CommandDenied | FileDenied
     ) -> None:
         """Completes the event with its message and process, and records it if it is new."""
         seen, what = self._seen[subject], self._recorder.redactor.text(what)
@@ -97,7 +128,7 @@ class DenialRecorder:
         if len(seen) == REFUSAL_LIMIT:
             self._full.add(subject)
             message = f"{REFUSAL_LIMIT} {subject} refusals are recorded, and no more will be"
-            self._recorder.event(TracingLimited(msg=message))
+            self._recorder.event(events.TracingLimited(msg=message))
             return
         reason = self._recorder.redactor.text(event.trace.get("reason", ""))
         seen[what] = Blocked(

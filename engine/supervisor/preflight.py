@@ -1,7 +1,7 @@
 """Prepares what a command needs to start. Each step costs only the runs that use it."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from ..agents.registry import AGENTS
 from ..config.settings import Settings
@@ -13,17 +13,12 @@ if TYPE_CHECKING:
     from ..credentials.runtime_secrets import Credential
 
 
-class Secrets(NamedTuple):
-    credentials: "list[Credential]"
-    redactor: Redactor
-
-
 def preflight(
     settings: Settings, sandbox: Sandbox, say: Callable[[str], None], *, attended: bool
-) -> Secrets:
+) -> "tuple[list[Credential], Redactor]":
     """Checks the upstream settings, unlocks credentials and imports agents' settings.
 
-    Raises `CrenelError`.
+    Returns the credentials, and a redactor of all the run's secrets. Raises `CrenelError`.
     """
     known = UpstreamProxyConfig(settings.upstream_proxy).secrets
     if settings.upstream_ca:
@@ -46,4 +41,4 @@ def preflight(
         from ..agents.settings_importer import SettingsImporter
 
         say(SettingsImporter(AGENTS[name], sandbox.home, redactor).run())
-    return Secrets(credentials, redactor)
+    return credentials, redactor

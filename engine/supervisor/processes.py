@@ -12,6 +12,7 @@ from ..record.redaction.redactor import Redactor
 from ..record.spans import OpenSpan
 from ..record.writer import Recorder
 from ..util.text import clip, escape_controls
+from .init_client import InitClient
 
 if TYPE_CHECKING:
     from ..llm.observer import ModelObserver
@@ -25,18 +26,21 @@ COMMAND_SHOWN = 120
 class ProcessRecorder:
     """Holds the commands that still run, of which init follows a bounded number."""
 
-    def __init__(self, recorder: Recorder, top_span: str) -> None:
+    def __init__(self, recorder: Recorder, top_span: str, init: InitClient) -> None:
         self._recorder = recorder
         self._top_span = top_span
         self._running: dict[int, tuple[OpenSpan, Cause]] = {}
         self._overflowed = False
         self.models: ModelObserver | None = None
         """Knows the open tool calls, once the run has had traffic."""
+        init.cause_of = self.cause
+        init.subscribe(ExecStarted, self._launched)
+        init.subscribe(ExecEnded, self._ended)
 
     def cause(self, serial: int | None) -> Cause | None:
         return self._running[serial][1] if serial in self._running else None
 
-    def launched(self, report: ExecStarted) -> None:
+    def _launched(self, report: ExecStarted) -> None:
         parent = self.cause(report.parent)
         parent_span, calls, link = self._place(parent, report)
         command = command_of(report.command, self._recorder.redactor)
@@ -60,7 +64,7 @@ class ProcessRecorder:
         else:
             self._note_overflow()
 
-    def ended(self, report: ExecEnded) -> None:
+    def _ended(self, report: ExecEnded) -> None:
         span, _ = self._running.pop(report.serial)
         if (code := report.code) is not None:
             span.attributes["exit_code"] = code

@@ -14,15 +14,14 @@ from ..config.settings import Settings
 from ..control import summary
 from ..control.dashboard_lock import any_dashboard
 from ..control.messages import Question
-from ..control.summary import ExitReport, RunSummary
+from ..control.summary import ExitReport, LocalActivity, RunSummary
 from ..export.live import ship_live, shipping_warnings, start_shippers
 from ..guest.channel import Failed, MessageChannel
-from ..guest.protocol import Terminal
+from ..guest.protocol import GetWork, Terminal, Work
 from ..housekeeping import background
 from ..process.imports import frozen_imports
 from ..process.replies import expect
 from ..record import events
-from ..record.schema import ExitSource
 from ..record.spans import OpenSpan
 from ..record.writer import Recorder
 from ..sandbox.sandbox import Sandbox
@@ -32,12 +31,15 @@ from ..workspace.monitor_process import MonitorProcess
 from . import port_forward
 from .console import Console
 from .control_server import ControlServer
+from .denials import DenialRecorder
 from .init_client import InitClient
 from .keys import Keys
 from .messages import Running, SandboxReady, StartCommand
+from .monitor_client import MonitorClient
+from .processes import ProcessRecorder
 from .proxy_listener import ProxyListener
 from .recording import phase, record_live
-from .sandbox_events import SandboxEvents
+from .work_log import WorkLog
 
 if TYPE_CHECKING:
     from ..credentials.runtime_secrets import Credential
@@ -65,25 +67,26 @@ class Supervisor:
         self._recorder, self._ports, self._owner = recorder, ports, owner
         self._forwarding: list[asyncio.Task[None]] = []
         self._waiting = OpenSpan("container/wait")
-        self._init = InitClient(sandbox.init.channel)
-        self._events = SandboxEvents(
-            settings, sandbox, monitor, recorder, self._init, self._waiting.id
-        )
-        self._console = Console(recorder, terminal, self._init, relayed=sandbox.init.relayed)
+        self._init = init = InitClient(sandbox.init.channel)
+        self._processes = ProcessRecorder(recorder, self._waiting.id, init)
+        self._denials = DenialRecorder(settings, sandbox.mounts, recorder, self._processes, init)
+        self._workspace = MonitorClient(monitor, recorder, init.fail_run)
+        work = WorkLog(lambda: init.tell(GetWork()), relayed=sandbox.init.relayed)
+        init.subscribe(Work, work.add)
+        self._console = Console(recorder, terminal, init, relayed=sandbox.init.relayed)
         self._authorizer = authorizer = Authorizer(settings, recorder, self._can_answer)
 
         def make_proxy() -> "Proxy":
             with frozen_imports():
+                from ..llm.observer import ModelObserver
                 from ..proxy.server import Proxy
 
-            authority, models = keys.authority(), self._events.follow_model_calls()
-            top_span = self._waiting.id
+            self._processes.models = models = ModelObserver(recorder, self._workspace)
+            authority, top_span = keys.authority(), self._waiting.id
             return Proxy(settings, authorizer, recorder, authority, top_span, credentials, models)
 
-        self._proxy = ProxyListener(make_proxy, recorder, self._init)
-        self._control = ControlServer(
-            recorder, authorizer, self._proxy, self._console, self._init, self._events.work
-        )
+        self._proxy = ProxyListener(make_proxy, recorder, init)
+        self._control = ControlServer(recorder, authorizer, self._proxy, self._console, init, work)
         authorizer.on_question = self._announce
         self._notice_delay = APPROVER_HEAD_START if settings.approver else 0
 
@@ -98,19 +101,17 @@ class Supervisor:
         loop.set_exception_handler(self._fault)
         record_live(self._recorder)
         ship_live(self._settings, self._recorder)
-        code: int = CRENEL_FAILED
-        source: ExitSource = "crenel"
         try:
             await self._start(notes)
-            code, source = await self._wait(), "command"
+            code = await self._wait()
         except Exception as error:
             reason = str(error) if isinstance(error, CrenelError) else repr(error)
             self._recorder.event(events.RunFailed(msg=reason))
             self._sandbox.remove()
             self._owner.send_unless_gone(Failed(error=reason))
-            await self._finish(code, source, reason)
+            await self._finish(CRENEL_FAILED, reason)
         else:
-            await self._finish(code, source, None)
+            await self._finish(code, None)
 
     async def _start(self, notes: list[str]) -> None:
         loop = asyncio.get_running_loop()
@@ -123,12 +124,12 @@ class Supervisor:
         self._owner.send(SandboxReady(backend=backend, image=image, notes=notes))
         detached = await self._wait_for_begin()
         with phase(self._recorder, "container/start"):
-            self._events.workspace.begin(self._sandbox.init.channel.socket)
+            self._workspace.begin(self._sandbox.init.channel.socket)
             launched = self._sandbox.launch(self._terminal)
         self._init.start()
         self._proxy.listen_fallback_ports(launched.listeners)
         if launched.listeners:
-            self._events.warn_of_no_tracing()
+            self._denials.warn_of_no_tracing()
         self._console.start(launched, close_stdin=detached)
         self._forwarding = [
             loop.create_task(port_forward.serve(*each, self._init)) for each in self._ports
@@ -144,9 +145,8 @@ class Supervisor:
         loop.add_reader(self._owner.socket, arrived.set)
         await arrived.wait()
         loop.remove_reader(self._owner.socket)
-        return expect(
-            self._owner, StartCommand, "the run was given up before its command began"
-        ).detached
+        lost = "the run was given up before its command began"
+        return expect(self._owner, StartCommand, lost).detached
 
     def _owner_left(self) -> None:
         asyncio.get_running_loop().remove_reader(self._owner.socket)
@@ -163,15 +163,20 @@ class Supervisor:
         finally:
             self._recorder.end_span(self._waiting)
 
-    async def _finish(self, code: int, source: ExitSource, error: str | None) -> None:
+    async def _finish(self, code: int, error: str | None) -> None:
         recorder = self._recorder
         with phase(recorder, "container/stop"):
             self._console.drain()
             self._authorizer.close()
             await self._proxy.close()
-            local = await self._events.close()
-            local["warnings"] += self._proxy.warnings()
-            local["warnings"] += shipping_warnings(self._settings)
+            self._processes.close()
+            warnings = [*self._denials.warnings, *await self._workspace.close()]
+            local: LocalActivity = {
+                "files": self._workspace.files,
+                "changes": self._workspace.summary,
+                "refused": self._denials.listed(),
+                "warnings": warnings + self._proxy.warnings() + shipping_warnings(self._settings),
+            }
             self._control.close()
             for task in self._forwarding:
                 task.cancel()
@@ -183,7 +188,7 @@ class Supervisor:
         }
         if not self._console.has_clients():
             summary.store(recorder.folder, recorder.redactor.value(outcome))
-        recorder.close(code, source)
+        recorder.close(code, "command" if error is None else "crenel")
         report: ExitReport = {
             **outcome,
             "exit_code": code,

@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..agents.registry import AGENTS
-from ..config.settings import Settings
+from ..config.settings import WorkspaceSettings
 from ..guest.channel import READ_SIZE, MessageChannel
 from ..process.replies import StartProgress, unexpected
 from ..record import events
@@ -47,7 +47,9 @@ _FEW_WATCHES = (
 
 
 class Monitor:
-    def __init__(self, settings: Settings, folder: PrivateFolder, channel: MessageChannel) -> None:
+    def __init__(
+        self, settings: WorkspaceSettings, folder: PrivateFolder, channel: MessageChannel
+    ) -> None:
         self._folder, self._channel, self._send = folder, channel, channel.send_unless_gone
         self._settings, root = settings, settings.project.workspace
         self._root_fd = os.open(root, OPEN_PATH)

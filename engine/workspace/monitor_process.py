@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from ..config.settings import Settings
+from ..config.settings import WorkspaceSettings
 from ..guest.channel import Failed, Message, MessageChannel
 from ..model.mount import Mount
 from ..process import spawn
@@ -60,7 +60,9 @@ class MonitorProcess:
                 unexpected(message)
 
 
-def start_monitor(settings: Settings, run_id: str, say: Callable[[str], None]) -> MonitorProcess:
+def start_monitor(
+    settings: WorkspaceSettings, run_id: str, say: Callable[[str], None]
+) -> MonitorProcess:
     check_workspace(settings.project.workspace)
     pid, channel = spawn.with_channel(spawn.start, partial(_monitor, settings, run_id))
     return MonitorProcess(pid, channel, settings.project.workspace, say)
@@ -76,7 +78,7 @@ def check_workspace(workspace: Path) -> None:
         )
 
 
-def _monitor(settings: Settings, run_id: str, channel: MessageChannel) -> None:
+def _monitor(settings: WorkspaceSettings, run_id: str, channel: MessageChannel) -> None:
     """Runs the monitor, which outlasts whatever ends the supervisor short of a kill of both."""
     os.setsid()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..config.settings import Settings
+from ..config.settings import WorkspaceSettings
 from ..guest.counters import DIRTIED
 from ..model.mount import Mount
 from ..model.project import Project
@@ -77,7 +77,7 @@ class SharedWorkspace:
         )
         return [*self.repositories.mounts, *self.guard.mounts]
 
-    def prepare_checkpoints(self, settings: Settings, say: Callable[[str], None]) -> None:
+    def prepare_checkpoints(self, settings: WorkspaceSettings, say: Callable[[str], None]) -> None:
         """Takes the first checkpoint, unless the run takes none."""
         self.tree.save()
         git_dirs = [

@@ -119,9 +119,9 @@ class Docker(Backend):
         return TrialRun([f"--image={image[0]}"], f"a container of {image[1]}", within)
 
     def _relay(self) -> "RelayedRoute":
-        from .relayed import PythonVolume, RelayedRoute
+        from .relayed import RelayedRoute
 
-        return RelayedRoute(PythonVolume(self._settings.relay_image, self._python))
+        return RelayedRoute(self._settings.relay_image, self._python)
 
     def _try(self, route: "DirectRoute | RelayedRoute") -> None:
         self._route = route
@@ -150,7 +150,7 @@ class Docker(Backend):
         self._progress(f"{self._why_relayed}, so the relay is being prepared, which is needed once")
         route = self._relay()
         with explained("cannot prepare the relay"):
-            route.volume.fill(self._api, self._labels, self._trusted, self._progress)
+            route.fill_volume(self._api, self._labels, self._trusted, self._progress)
         return route
 
     def _start_container(self, route: "DirectRoute | RelayedRoute") -> None:

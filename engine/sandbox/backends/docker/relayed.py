@@ -53,9 +53,13 @@ _HEADER = struct.Struct("!B3xI")
 _STDERR = 2
 
 
-class PythonVolume:
+class RelayedRoute:
+    relayed = True
+
     def __init__(self, image: str | None, python: list[str]) -> None:
         """Takes, in `python`, the command that starts the host's Python in a sandbox."""
+        used_marker.note()
+        self._host_end: HostEndProcess | None = None
         self._image = image or IMAGE
         if python[1] != "--library-path":  # The host's is linked statically; the image's is not.
             python = [
@@ -67,10 +71,29 @@ class PythonVolume:
         self._fill = ["-c", Path(populate_volume.__file__).read_text("utf-8"), python[0], python[3]]
         digest = hashlib.sha256(repr((self._image, self._fill)).encode()).hexdigest()
         self._volume = f"crenel-python-{digest[:12]}"
-        self.code = _zipped_code()
-        self.command = [*python, "-c", _BOOT.format(size=len(self.code))]
+        self._code = _zipped_code()
+        self.command = [*python, "-c", _BOOT.format(size=len(self._code))]
+        self.mounts = [self._mount()]
 
-    def mount(self, *, read_only: bool = True) -> types.Mount:
+    def attached(self, output: Any) -> None:
+        stream: socket.socket = getattr(output, "_sock", output)
+        if stream.family != socket.AF_UNIX:
+            stream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for option in (_IDLE, socket.TCP_KEEPINTVL):
+                stream.setsockopt(socket.IPPROTO_TCP, option, KEEPALIVE)
+        self._host_end = start_host_end(stream, self._code, _split_output)
+        os.close(stream.detach())
+
+    def handshake(self) -> InitConnection:
+        assert self._host_end
+        return self._host_end.handshake()
+
+    def close(self) -> None:
+        if self._host_end:
+            self._host_end.kill()
+            self._host_end = None
+
+    def _mount(self, *, read_only: bool = True) -> types.Mount:
         # Without `no_copy`, the engine fills an empty volume from the run's own image.
         return types.Mount(
             str(guest_paths.HOST),
@@ -81,7 +104,7 @@ class PythonVolume:
             labels={VOLUME_LABEL: ""},
         )
 
-    def fill(
+    def fill_volume(
         self,
         api: Any,
         labels: dict[str, str],
@@ -102,7 +125,7 @@ class PythonVolume:
             labels=labels,
             host_config=api.create_host_config(
                 network_mode="none",
-                mounts=[self.mount(read_only=False)],
+                mounts=[self._mount(read_only=False)],
                 cap_drop=["ALL"],
                 security_opt=["no-new-privileges", "label=disable"],
                 userns_mode="host",
@@ -123,35 +146,6 @@ def _zipped_code() -> bytes:
         for file in Path(guest.__file__).parent.glob("*.py"):
             archive.writestr(f"guest/{file.name}", file.read_bytes())
     return content.getvalue()
-
-
-class RelayedRoute:
-    relayed = True
-
-    def __init__(self, volume: PythonVolume) -> None:
-        used_marker.note()
-        self.volume = volume
-        self.command = volume.command
-        self.mounts = [volume.mount()]
-        self._host_end: HostEndProcess | None = None
-
-    def attached(self, output: Any) -> None:
-        stream: socket.socket = getattr(output, "_sock", output)
-        if stream.family != socket.AF_UNIX:
-            stream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            for option in (_IDLE, socket.TCP_KEEPINTVL):
-                stream.setsockopt(socket.IPPROTO_TCP, option, KEEPALIVE)
-        self._host_end = start_host_end(stream, self.volume.code, _split_output)
-        os.close(stream.detach())
-
-    def handshake(self) -> InitConnection:
-        assert self._host_end
-        return self._host_end.handshake()
-
-    def close(self) -> None:
-        if self._host_end:
-            self._host_end.kill()
-            self._host_end = None
 
 
 def _split_output(unread: bytearray) -> tuple[bytes, bytes]:
