@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import NoReturn, cast
 
 from ..engine.process.imports import frozen_imports
-from ..engine.process.spawn import SELF_ARGV
 from ..engine.util import paths
 from ..engine.util.errors import CrenelError
 from .commands.registry import COMMANDS, DASHBOARD, Command
@@ -26,6 +25,8 @@ class _Parser(argparse.ArgumentParser):
 def main() -> NoReturn:
     _fill_closed_streams()
     if os.environ.get("PYTHONPATH") and not sys.flags.isolated:
+        from ..engine.process.spawn import SELF_ARGV
+
         # The variable may name a workspace, and a sandbox can write modules there.
         os.execv(sys.executable, [*SELF_ARGV, *sys.argv[1:]])
     if os.environ.get("CRENEL_HOME"):

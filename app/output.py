@@ -1,13 +1,19 @@
-"""Prints the commands' tables and JSON, with colour only on a terminal."""
+"""Prints the commands' tables, lines and JSON, and declares the options that choose them.
+
+Colour is used only on a terminal.
+"""
 
 import os
 import sys
 from argparse import ArgumentParser, ArgumentTypeError
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
+from typing import Any
 
 import orjson
 
+from ..engine.record.schema import DAMAGE, DAMAGED_LINE
+from ..engine.util.clock import ago
 from ..engine.util.text import clip, escape_controls, escape_json_controls
 
 RESET = "\x1b[0m"
@@ -30,6 +36,19 @@ def add_output_option(parser: ArgumentParser) -> None:
 def add_run_argument(parser: ArgumentParser, default: str = "the newest") -> None:
     parser.add_argument(
         "run", nargs="?", metavar="RUN", help=f"a name, id or prefix (default: {default})"
+    )
+
+
+def add_tail_options(parser: ArgumentParser, things: str) -> None:
+    """Adds the options for `args.last`, `args.follow` and `args.since`, a timestamp."""
+    parser.add_argument(
+        "-n", dest="last", type=count, metavar="N", help=f"only the last N {things} that match"
+    )
+    parser.add_argument(
+        "-f", "--follow", action="store_true", help=f"print new {things} until the run ends"
+    )
+    parser.add_argument(
+        "--since", type=ago, metavar="DUR", help="only from the last 30s, 10m, 2h, 1d, ..."
     )
 
 
@@ -68,6 +87,27 @@ def print_stored(lines: bytes) -> None:
         print(escape_json_controls(lines.decode(errors="replace")), end="")
     else:
         sys.stdout.buffer.write(lines)
+
+
+def print_blocks(blocks: Iterable[bytes], render: Callable[[Any], str] | None) -> None:
+    """Prints each entry through `render`, or else as stored, and flushes after each block."""
+    for block in blocks:
+        if render:
+            print("\n".join(rendered(block, render)))
+        else:
+            print_stored(block)
+        sys.stdout.flush()
+
+
+def rendered(block: bytes, render: Callable[[Any], str]) -> list[str]:
+    """Returns each line as text. A damaged line is marked as such and hides no other."""
+    texts: list[str] = []
+    for line in block.split(b"\n")[:-1]:
+        try:
+            texts.append(render(orjson.loads(line)))
+        except DAMAGE:
+            texts.append(DAMAGED_LINE)
+    return texts
 
 
 def print_table(

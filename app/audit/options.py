@@ -1,40 +1,17 @@
-"""Declares and reads the options that name entries, trusted keys and a shared database."""
+"""Declares and reads the options that choose entries and name a shared database."""
 
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from pathlib import Path
 
-from ...engine.audit import trust
 from ...engine.audit.entries import Filter
-from ...engine.audit.verify import TrustRoots
 from ...engine.config.user import user_config
 from ...engine.record.chain.format import TYPES
 from ...engine.util import urls
 from ...engine.util.clock import ago, timestamp
 from ...engine.util.errors import CrenelError
 from ..output import count
-
-
-def add_trust_options(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--key",
-        action="append",
-        metavar="PUBLIC_KEY_FILE",
-        help="trust this signer and no other: a file, a key or a fingerprint (repeatable)",
-    )
-    parser.add_argument(
-        "--rekor-root",
-        type=Path,
-        metavar="FILE",
-        help="the Sigstore trusted root for Rekor proofs (default: the public instance's)",
-    )
-
-
-def trust_roots_from(args: Namespace) -> TrustRoots:
-    signers = [trust.identify(key) for key in args.key] if args.key else None
-    return TrustRoots(signers, args.rekor_root)
 
 
 def add_postgres_option(parser: ArgumentParser, purpose: str) -> None:

@@ -1,20 +1,21 @@
-"""`crenel audit [RUN]`: verify, list or export a run's signed record."""
+"""`crenel audit` verifies, lists or exports a run's record; `audit verify` checks a bundle."""
 
 import os
 from argparse import ArgumentParser, Namespace
 from itertools import islice
 from pathlib import Path
 
-from ...engine.audit import entries, rekor_proofs
-from ...engine.audit.bundle_writer import export_run
+from ...engine.audit import entries, rekor_proofs, trust
+from ...engine.audit.bundle import export_run, verify_bundle
 from ...engine.audit.report import AuditReport
+from ...engine.audit.stored_run import open_run
 from ...engine.audit.verify import TrustRoots, verify_run
 from ...engine.export.target import needing
 from ...engine.record import runs
 from ...engine.record.schema import DATABASE
 from ...engine.util.errors import CrenelError
 from ..audit import options
-from ..audit.listing import listed, print_page
+from ..audit.listing import print_page
 from ..audit.progress import showing_progress
 from ..audit.report import print_report
 from ..messages import say
@@ -34,7 +35,7 @@ def configure(parser: ArgumentParser) -> None:
     options.add_postgres_option(
         parser, "also compare the run with what was shipped to this database"
     )
-    options.add_trust_options(parser)
+    _add_trust_options(parser)
     add("--list", action="store_true", help="list the entries instead of verifying them")
     options.add_filter_options(parser)
     add("--after", type=count, metavar="SEQ", help="start after this entry")
@@ -49,7 +50,7 @@ def main(args: Namespace) -> int:
     if args.list:
         _list(folder, args)
         return 0
-    roots = options.trust_roots_from(args)
+    roots = _trust_roots_from(args)
     copy = None if args.postgres is None else options.postgres_url(args.postgres)
     if args.rekor:
         _enter_seal(folder, args, roots)
@@ -57,6 +58,19 @@ def main(args: Namespace) -> int:
     if copy and not report.problem:
         _compare_with_copy(copy, folder, report)
     print_report(report, f"Auditing run: run_{report.run_id}", args)
+    return report.exit_code
+
+
+def configure_verify(parser: ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, metavar="FILE", help="made by `crenel audit --export`")
+    _add_trust_options(parser)
+    add_output_option(parser)
+
+
+def verify(args: Namespace) -> int:
+    with showing_progress("verifying") as progress:
+        report = verify_bundle(args.file, progress, _trust_roots_from(args))
+    print_report(report, f"Verifying bundle: {args.file}", args)
     return report.exit_code
 
 
@@ -129,10 +143,31 @@ def _list(folder: Path, args: Namespace) -> None:
         if earlier := next(islice(back, args.limit, None), None):
             after = earlier[0].seq
             say(f"earlier entries: --before {after + 1}")
-    run_id, width = entries.run_id(folder), max(3, len(str(entries.count(folder))))
+    with open_run(folder) as run:
+        run_id, width = run.header.id, max(3, len(str(run.last_seq)))
     with showing_progress("listing", prints=True) as progress:
         found = entries.scan(folder, wanted, after=after, before=before, progress=progress)
-        rows = (listed(run_id, entry, text) for entry, text in found)
+        rows = ((run_id, entry, text) for entry, text in found)
         last, more = print_page(rows, args.limit, args.output, {"seq": width})
     if more:
-        say(f"later entries: --after {last.seq if last else after or 0}")
+        say(f"later entries: --after {last[1] if last else after or 0}")
+
+
+def _add_trust_options(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--key",
+        action="append",
+        metavar="PUBLIC_KEY_FILE",
+        help="trust this signer and no other: a file, a key or a fingerprint (repeatable)",
+    )
+    parser.add_argument(
+        "--rekor-root",
+        type=Path,
+        metavar="FILE",
+        help="the Sigstore trusted root for Rekor proofs (default: the public instance's)",
+    )
+
+
+def _trust_roots_from(args: Namespace) -> TrustRoots:
+    signers = [trust.identify(key) for key in args.key] if args.key else None
+    return TrustRoots(signers, args.rekor_root)

@@ -12,7 +12,7 @@ from ...engine.export.target import needing
 from ...engine.record.runs import Run, all_runs, find
 from ...engine.util.errors import CrenelError
 from ..audit import options
-from ..audit.listing import AuditRow, listed, print_page
+from ..audit.listing import Found, print_page
 from ..audit.progress import showing_progress
 from ..messages import say
 from ..output import add_output_option
@@ -64,12 +64,12 @@ def _search_runs(args: Namespace) -> int:
     if args.after:
         runs = runs[_position(runs, args.after[0]) :]
 
-    def found(progress: AuditProgress | None) -> Iterator[AuditRow]:
+    def found(progress: AuditProgress | None) -> Iterator[Found]:
         for done, run in enumerate(runs):
             before = args.after[1] if args.after and not done else None
             try:
                 for entry, text in entries.scan(run.folder, wanted, before=before, backwards=True):
-                    yield listed(run.id, entry, text)
+                    yield run.id, entry, text
             except (CrenelError, OSError) as error:
                 skipped.append(f"run {run.short_id} was not searched in full: {error}")
             if progress:
@@ -78,7 +78,7 @@ def _search_runs(args: Namespace) -> int:
     with showing_progress("searching", prints=True) as progress:
         last, more = print_page(found(progress), args.limit, args.output, _COLUMNS)
     if last and more:
-        say(f"earlier entries: --after {last.run[:8]}:{last.seq}")
+        say(f"earlier entries: --after {last[0][:8]}:{last[1]}")
     for message in skipped:
         say(message)
     return 2 if skipped else 0
@@ -95,20 +95,20 @@ def _search_database(args: Namespace) -> int:
         if not (first := next(rows, None)):
             say("no entry matches")
             return 0
-        found = (_listed_row(row, args.text) for row in chain([first], rows))
+        found = ((row.run, row, _shown_line(row, args)) for row in chain([first], rows))
         last, more = print_page(found, args.limit, args.output, _SHARED_COLUMNS)
     if last and more:
-        say(f"earlier entries: --after {last.run}:{last.seq}")
+        say(f"earlier entries: --after {last[0]}:{last[1]}")
     return 0
 
 
-def _listed_row(row: dict[str, Any], text: str | None) -> AuditRow:
-    """Returns a row of the database to be listed, with its first line that holds `text`."""
-    parts = (row[name] for name in ("summary", "input_summary", "output_summary", "error"))
-    lines, wanted = "\n".join(filter(None, parts)).split("\n"), (text or "").casefold()
-    line = next((line for line in lines if wanted in line.casefold()), row["summary"])
-    place = row["run"], row["machine"], row["seq"]
-    return AuditRow(*place, row["time"], row["type"], line, row.copy)
+def _shown_line(row: Any, args: Namespace) -> str:
+    """Returns the first line of a database's row that holds the text. JSON shows them all."""
+    if args.output == "json":
+        return row.summary
+    parts = row.summary, row.input_summary, row.output_summary, row.error
+    lines, wanted = "\n".join(filter(None, parts)).split("\n"), (args.text or "").casefold()
+    return next((line for line in lines if wanted in line.casefold()), row.summary)
 
 
 def _run_id(reference: str | None) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ...engine.config.user import user_config
 from ...engine.export.outbox import Outbox
-from ...engine.export.ship_run import ship
+from ...engine.export.shipper import ship
 from ...engine.export.target import ExportTarget, ServiceUnavailable, configured, needing, target
 from ...engine.record import runs
 from ...engine.record.runs import Run
@@ -130,12 +130,12 @@ def _write_har(run: Run, file: Path) -> None:
 
 def _set_retention(url: str, days: int) -> int:
     with needing("postgres"):
-        from ...engine.export.postgres import retention, schema
+        from ...engine.export.postgres import schema
         from ...engine.export.postgres.server import connect
     with connect(url) as server:
         schema.prepare(server)
-        retention.keep_for(server, days)
-        removed = counted(retention.prune(server), "row")
+        schema.keep_for(server, days)
+        removed = counted(schema.prune(server), "row")
     say(f"{server.shown} keeps a run for {counted(days, 'day')}; removed {removed}")
     return 0
 

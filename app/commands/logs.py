@@ -2,13 +2,19 @@
 
 from argparse import ArgumentParser, Namespace
 
-from ...engine.record.query import log_query
-from ...engine.record.reader import read
+from ...engine.record.reader import log_query, read
 from ...engine.record.runs import find
 from ...engine.record.schema import LOGS, LogLine
 from ...engine.util.text import console_line, escape_controls, plain_line
-from ..output import RESET, add_output_option, add_run_argument, paint, use_colour
-from ..tail_options import add_tail_options, print_blocks
+from ..output import (
+    RESET,
+    add_output_option,
+    add_run_argument,
+    add_tail_options,
+    paint,
+    print_blocks,
+    use_colour,
+)
 
 
 def configure(parser: ArgumentParser) -> None:

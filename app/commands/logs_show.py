@@ -3,15 +3,13 @@
 from argparse import ArgumentParser, Namespace
 from typing import get_args
 
-from ...engine.record.query import event_query
-from ...engine.record.reader import read
+from ...engine.record.reader import event_query, read
 from ...engine.record.runs import Run, all_runs, find
 from ...engine.record.schema import EVENTS, LEVELS, Event, Source
 from ...engine.record.text_formats import event_badge, event_hint, is_denial, time_of_day
 from ...engine.util.errors import CrenelError
 from ...engine.util.text import escape_controls
-from ..output import add_output_option, add_run_argument, paint
-from ..tail_options import add_tail_options, print_blocks
+from ..output import add_output_option, add_run_argument, add_tail_options, paint, print_blocks
 
 CATEGORIES = ("run", "net", "fs", "exec", "tool", "proxy", "zone", "audit", "diag")
 

@@ -4,8 +4,7 @@ from argparse import ArgumentParser, Namespace
 from collections import Counter
 
 from ...engine.config.user import user_config
-from ...engine.export.backlog import Backlog, backlogs
-from ...engine.housekeeping.retention_holds import is_kept
+from ...engine.export.outbox import Backlog, backlogs
 from ...engine.record.runs import Run, all_runs
 from ...engine.util import paths
 from ...engine.util.disk_usage import disk_use, size
@@ -24,7 +23,7 @@ def main(args: Namespace) -> int:
     config, runs = user_config(), all_runs()
     states = Counter[str]("damaged" if run.problem else run.state for run in runs)
     counts = dict.fromkeys(_STATES, 0) | states
-    kept = list(filter(is_kept, runs))
+    kept = [run for run in runs if run.is_kept]
     used, waiting = _disk_use(), backlogs(config)
     if args.output == "json":
         limits = {"keep_days": config.keep_days, "keep_runs": config.keep_runs}

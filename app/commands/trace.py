@@ -4,15 +4,13 @@ from argparse import ArgumentParser, Namespace
 
 from ...engine.control import client
 from ...engine.record import text_formats
-from ...engine.record.exchange import InFlight
 from ...engine.record.reader import read
 from ...engine.record.runs import Run, find
-from ...engine.record.schema import NETWORK, TRACES, NetworkEntry
+from ...engine.record.schema import NETWORK, TRACES, InFlight, NetworkEntry
 from ...engine.record.span_tree import tree_lines
 from ...engine.util.errors import CrenelError
 from ..messages import say
-from ..output import add_output_option, add_run_argument, paint, print_lines
-from ..tail_options import print_blocks
+from ..output import add_output_option, add_run_argument, paint, print_blocks, print_lines
 
 
 def configure(parser: ArgumentParser) -> None:

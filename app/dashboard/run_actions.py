@@ -42,7 +42,7 @@ def has_terminal(run: Run) -> bool:
 
 
 def destroy(run: Run) -> str:
-    from ...engine.housekeeping.removal import destroy_run
+    from ...engine.housekeeping.retention import destroy_run
 
     destroy_run(run)
     return f"Removed run {run.short_id}"
@@ -70,7 +70,7 @@ def _export_har(run: Run, target: Path) -> str:
 
 
 def _export_bundle(run: Run, target: Path) -> str:
-    from ...engine.audit.bundle_writer import export_run
+    from ...engine.audit.bundle import export_run
 
     report = export_run(run.folder, target)
     if report.problem:

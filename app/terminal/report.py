@@ -2,7 +2,7 @@
 
 from ...engine.config.settings import Settings
 from ...engine.control.summary import Blocked, ExitReport, LocalActivity
-from ...engine.housekeeping import pruned_count
+from ...engine.housekeeping import background
 from ...engine.supervisor.run_handle import RunHandle
 from ...engine.util import paths
 from ...engine.util.clock import duration
@@ -67,7 +67,7 @@ def summary(run_id: str, ending: ExitReport | None) -> int:
         say("\n".join([heading, *rows]))
     if blocked or local["refused"]:
         say(f"full log → crenel logs show {short_id}")
-    if pruned := pruned_count.take():
+    if pruned := background.take_pruned_count():
         say(f"{pruned} old run(s) pruned, their seals retained; `crenel keep RUN` spares one")
     return ending["exit_code"]
 

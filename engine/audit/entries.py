@@ -19,9 +19,8 @@ from ..record.schema import DAMAGE, EVENTS, LOGS, NETWORK, TRACES
 from ..record.text_formats import span_label
 from ..util.errors import CrenelError
 from .checker import AuditProgress, check_bytes, check_hash
-from .database import FIRST, LAST, Database
 from .report import DamagedRecord
-from .stored_run import StoredRun, open_run
+from .stored_run import FIRST, LAST, StoredRun, open_run
 
 END = LAST
 """As `before`, asks for the newest page."""
@@ -93,43 +92,29 @@ def scan(
     where, values = _conditions(wanted)
     text = wanted.text.encode(errors="replace").decode().casefold()
     with open_run(folder) as run:
-        rows = run.database.entries(first, last, backwards=backwards, where=where, values=values)
+        rows = run.entries(first, last, backwards=backwards, where=where, values=values)
         for entry in rows:
             if (line := _match(run, entry, text) if text else entry.summary) is not None:
                 yield entry, line
             if progress and entry.seq % _PROGRESS_ENTRIES == 0:
-                progress(entry.seq, run.database.last_seq)
-
-
-def run_id(folder: Path) -> str:
-    """Returns the id that the record gives itself, whatever its folder is called."""
-    with open_run(folder) as run:
-        return run.database.header.id
+                progress(entry.seq, run.last_seq)
 
 
 def count(folder: Path) -> int:
     """Returns the last sequence number, at the same cost for any size of run."""
     with open_run(folder) as run:
-        return run.database.last_seq
+        return run.last_seq
 
 
 def detail(folder: Path, seq: int) -> Detail:
     with open_run(folder) as run:
-        database = run.database
-        entry = next(database.entries(seq, seq), None)
+        entry = next(run.entries(seq, seq), None)
         if entry is None:
-            raise CrenelError(f"the run has no entry {seq}; its last is {database.last_seq}")
-        previous = hash_of(database, seq - 1)
+            raise CrenelError(f"the run has no entry {seq}; its last is {run.last_seq}")
+        previous = run.hash_of(seq - 1)
         payload, problem = _checked_payload(run, entry, previous)
-        attestation = next(database.attestations(min_seq=seq), None)
+        attestation = next(run.attestations(min_seq=seq), None)
         return Detail(entry, payload, previous, attestation, problem)
-
-
-def hash_of(database: Database, seq: int) -> str:
-    """Returns the hash that the entry after `seq` links to; empty if there is no entry `seq`."""
-    if seq == 0:
-        return format.origin(database.header.id, database.header.public_key)
-    return next((entry.hash for entry in database.entries(seq, seq)), "")
 
 
 def _conditions(wanted: Filter) -> tuple[str, list[str]]:
@@ -160,7 +145,7 @@ def _match(run: StoredRun, entry: ChainEntry, text: str) -> str | None:
 
 
 def _checked_payload(run: StoredRun, entry: ChainEntry, previous: str) -> tuple[bytes, str | None]:
-    salt, payload = run.database.header.salt, b""
+    salt, payload = run.header.salt, b""
     try:
         payload = run.read(entry)
         check_hash(entry, previous, format.digest(salt, entry.summary.encode()))

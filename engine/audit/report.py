@@ -12,30 +12,20 @@ type Part = Literal["chain", "files", "signatures", "rekor", "shipped"]
 EXIT_CODES: dict[AuditVerdict, int] = {"intact": 0, "tampered": 1, "unsealed": 3, "untrusted": 4}
 
 
-@dataclass(frozen=True)
-class Problem:
-    """The first fault found. `message` is one escaped line, and may quote the record."""
+@dataclass
+class DamagedRecord(CrenelError):
+    """Tells of the first place where the record is not as Crenel wrote it."""
 
     part: Part
     message: str
+    """Is made one escaped line, since it may quote the record."""
     seq: int | None = None
     file: str | None = None
     line: int | None = None
 
-
-class DamagedRecord(CrenelError):
-    """The record is not as Crenel wrote it."""
-
-    def __init__(
-        self,
-        part: Part,
-        message: str,
-        seq: int | None = None,
-        file: str | None = None,
-        line: int | None = None,
-    ) -> None:
-        super().__init__(escape_controls(message))
-        self.problem = Problem(part, str(self), seq, file, line)
+    def __post_init__(self) -> None:
+        self.message = escape_controls(self.message)
+        self.args = (self.message,)
 
 
 @dataclass(frozen=True)
@@ -86,7 +76,7 @@ class AuditReport:
     trusted: bool = False
     witnesses: tuple[Witness, ...] = ()
     shipped: ShippedCopy | None = None
-    problem: Problem | None = None
+    problem: DamagedRecord | None = None
 
     @property
     def sealed(self) -> bool:

@@ -52,7 +52,7 @@ def reporting(run_id: str, roots: TrustRoots) -> Generator[AuditReport]:
     try:
         yield report
     except DamagedRecord as damage:
-        report.problem = damage.problem
+        report.problem = damage
     report.trusted = report.signer is not None and report.signer in signers
 
 
@@ -63,21 +63,21 @@ def check_run(
     visit: Visitor | None = None,
 ) -> None:
     """Checks every entry, byte and signature, and raises DamagedRecord at the first fault."""
-    database, header = run.database, run.database.header
-    report.running = database.running
+    header = run.header
+    report.running = run.running
     if not run.folder.name.startswith("run_"):
         # A copy under another name claims to be no run in particular.
         report.run_id = header.id[:64]
     if header.id != report.run_id:
         raise DamagedRecord("chain", f"this is the record of another run, {header.id[:64]}")
-    checker = Checker(report, header.public_key, header.salt, database.attestations())
+    checker = Checker(report, header.public_key, header.salt, run.attestations())
     total, shown = sum(map(run.size, format.FILES)), -PROGRESS_STEP
-    for entry in database.entries():
+    for entry in run.entries():
         summary_digest = format.digest(header.salt, entry.summary.encode())
         checker.link(entry, summary_digest)
         data = run.read(entry)
         if not checker.signs_more and is_lost(entry, data):
-            report.lost_entries = database.last_seq - report.entries
+            report.lost_entries = run.last_seq - report.entries
             break
         check_bytes(entry, data, header.salt)
         checker.accept(entry)
@@ -88,8 +88,8 @@ def check_run(
             progress(min(shown, total), total)
     checker.finish()
     _check_ends(run, report, checker)
-    if not database.running:
-        database.check_pages()
+    if not run.running:
+        run.check_pages()
     if progress:
         progress(total, total)
 

@@ -6,8 +6,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from ..guest.channel import Message, decode, encode, take_frames
 from ..policy.request import Request, RequestKind
-from ..record.exchange import InFlight
-from ..record.schema import Counts, Stream
+from ..record.schema import Counts, InFlight, Stream
 from .summary import ExitReport
 
 type Scope = Literal["once", "run", "always"]

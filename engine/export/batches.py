@@ -9,7 +9,6 @@ from typing import Any
 import orjson
 
 from ..audit.checker import check_bytes, check_hash, is_lost
-from ..audit.entries import hash_of
 from ..audit.stored_run import StoredRun, open_run
 from ..record.chain import format
 from ..record.chain.format import Attestation, ChainEntry
@@ -41,11 +40,11 @@ def batches(folder: Path, files: Collection[str], seq: int, number: int | None) 
     end = None
     while True:
         with open_run(folder) as run:
-            end = run.database.last_seq if end is None else end
+            end = run.last_seq if end is None else end
             entries = list(_entries(run, files, seq, end))
             seq += len(entries)
             attestations = [] if number is None else _attestations(run, number, seq)
-            public_key = run.database.header.public_key
+            public_key = run.header.public_key
         if not (entries or attestations):
             return
         if attestations:
@@ -62,8 +61,8 @@ def lines(data: bytes) -> list[Any]:
 def _entries(
     run: StoredRun, files: Collection[str], seq: int, end: int
 ) -> Iterator[tuple[ChainEntry, bytes]]:
-    salt, previous, size = run.database.header.salt, hash_of(run.database, seq), 0
-    for entry in islice(run.database.entries(seq + 1, end), ROWS):
+    salt, previous, size = run.header.salt, run.hash_of(seq), 0
+    for entry in islice(run.entries(seq + 1, end), ROWS):
         check_hash(entry, previous, format.digest(salt, entry.summary.encode()))
         data = _checked_bytes(run, entry) if entry.file in files else b""
         yield entry, data
@@ -74,12 +73,12 @@ def _entries(
 
 def _checked_bytes(run: StoredRun, entry: ChainEntry) -> bytes:
     data = run.read(entry)
-    if is_lost(entry, data) and not next(run.database.attestations(min_seq=entry.seq), None):
+    if is_lost(entry, data) and not next(run.attestations(min_seq=entry.seq), None):
         return b""
-    check_bytes(entry, data, run.database.header.salt)
+    check_bytes(entry, data, run.header.salt)
     return data
 
 
 def _attestations(run: StoredRun, number: int, seq: int) -> list[tuple[Attestation, str]]:
-    due = takewhile(lambda each: each.seq <= seq, run.database.attestations(number + 1))
-    return [(each, hash_of(run.database, each.seq)) for each in islice(due, ROWS)]
+    due = takewhile(lambda each: each.seq <= seq, run.attestations(number + 1))
+    return [(each, run.hash_of(each.seq)) for each in islice(due, ROWS)]

@@ -1,22 +1,33 @@
-"""Empties one outbox as a background process, and then ends. Its argument is the kind.
+"""Ships runs: one for the `export` command, or a whole outbox as a background process.
 
-It shares nothing with a run but the record's files, so no service can slow a run.
+The process takes the kind of service as its argument, and ends when the outbox is empty. It shares
+nothing with a run but the record's files, so no service can slow a run.
 """
 
+import fcntl
 import os
 import random
 import sys
 import time
+from functools import partial
 from typing import cast
 
+from ..audit.report import DamagedRecord
 from ..config.user import user_config
 from ..record.chain.fsync import LOG
-from ..record.metadata import modified
-from ..record.runs import Run
+from ..record.runs import Run, load
+from ..record.schema import DAMAGE, FORMAT
 from ..util.errors import CrenelError
+from ..util.paths import modified
 from .outbox import Outbox
-from .ship_run import ship
-from .target import ExportTarget, ServiceKind, ServiceUnavailable, Sink, configured
+from .target import (
+    ExportTarget,
+    Position,
+    ServiceKind,
+    ServiceUnavailable,
+    Sink,
+    configured,
+)
 
 # Seconds between two looks at a running run: as often as it is signed.
 POLL = 2
@@ -26,6 +37,33 @@ LONGEST_WAIT = 16
 PATIENCE = 120
 # Runs and their dashboards get the processor first.
 NICENESS = 10
+
+
+def ship(sink: Sink, target: ExportTarget, run: Run, *, again: bool = False) -> tuple[str, bool]:
+    """Ships a run. Returns what was sent, in words, and whether it has ended and so is done.
+
+    Raises ServiceUnavailable for the service's fault, and any other CrenelError for this run's.
+    """
+    path = target.position_file(run)
+    try:
+        with open(path, "ab", opener=partial(os.open, mode=0o600)) as lock:
+            # One process at a time ships a run to a service.
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            run = load(run.folder)
+            if run.metadata["format"] > FORMAT:
+                raise CrenelError(run.problem)
+            if again:
+                lock.truncate(0)
+            return sink.ship(run, Position(path)), run.state != "running"
+    except ServiceUnavailable:
+        raise
+    except DamagedRecord as damage:
+        problem = f"{damage}. See `crenel audit {run.short_id}`"
+    except (CrenelError, OSError) as error:
+        problem = str(error)
+    except DAMAGE:
+        problem = "its record holds a line that Crenel did not write"
+    raise CrenelError(f"run {run.short_id} was not shipped: {problem}")
 
 
 class Shipper:

@@ -1,12 +1,15 @@
-"""Describes a service that runs are shipped to."""
+"""Describes a service that runs are shipped to, and how far each run has been shipped there."""
 
 import os
 import socket
 from collections.abc import Generator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
-from typing import TYPE_CHECKING, Literal, Protocol
+from pathlib import Path
+from typing import Literal, Protocol
+
+import orjson
 
 from ..config.settings import ExportSettings
 from ..record.runs import Run
@@ -14,20 +17,44 @@ from ..util import urls
 from ..util.errors import CrenelError, extra_advice
 from ..util.text import escape_controls
 
-if TYPE_CHECKING:
-    from .position import Position
-
 type ServiceKind = Literal["otlp", "postgres"]
 
 KINDS: tuple[ServiceKind, ...] = ("otlp", "postgres")
+
+_COUNTS = ("entries", "spans", "root")
+# Each save of a position overwrites the whole file in one sector, so a crash leaves it whole.
+_SIZE = 128
 
 
 class ServiceUnavailable(CrenelError):
     """The service cannot be reached, or refuses. No run is at fault."""
 
 
+class Position:
+    """Holds how far a run has been shipped to a service, as read from a file in the run's folder.
+
+    If that file is lost, shipping only starts over. Nothing is stored until `save` is called.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.entries = 0
+        """The last entry that was shipped in full."""
+        self.spans = 0
+        """For OTLP: the last entry whose spans were sent, even if its events were refused."""
+        self.root = 0
+        """For OTLP: 1 once the root span, which is the last, has been sent."""
+        with suppress(OSError, ValueError, TypeError, AttributeError):
+            stored = orjson.loads(path.read_bytes())
+            self.entries, self.spans, self.root = (int(stored.get(name, 0)) for name in _COUNTS)
+
+    def save(self) -> None:
+        with self._path.open("r+b") as file:
+            file.write(orjson.dumps({name: getattr(self, name) for name in _COUNTS}).ljust(_SIZE))
+
+
 class Sink(Protocol):
-    def ship(self, run: Run, position: "Position") -> str:
+    def ship(self, run: Run, position: Position) -> str:
         """Sends what the run holds now and the service lacks. Returns what was sent, in words."""
         ...
 
@@ -49,17 +76,18 @@ class ExportTarget:
         given = (os.environ.get(f"OTEL_EXPORTER_OTLP_{part}ENDPOINT") for part in ("TRACES_", ""))
         return urls.shown(next(filter(None, given), "the local collector"))
 
-    @property
-    def key(self) -> str:
-        """Names the service, and outlasts a change of password."""
-        return f"{self.kind}-{sha256(os.fsencode(self.shown.rstrip('/'))).hexdigest()[:12]}"
+    def position_file(self, run: Run) -> Path:
+        """Returns where the run's position is kept. The name outlasts a change of password."""
+        key = sha256(os.fsencode(self.shown.rstrip("/"))).hexdigest()[:12]
+        return run.folder / f"shipped-{self.kind}-{key}.json"
 
     def open(self) -> AbstractContextManager[Sink]:
         with needing(self.kind):
             if self.kind == "otlp":
-                from .otlp.sink import open_sink
-            else:
-                from .postgres.sink import open_sink
+                from .otlp.sink import OtlpSink
+
+                return closing(OtlpSink(self))
+            from .postgres.sink import open_sink
         return open_sink(self)
 
 

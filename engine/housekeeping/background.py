@@ -1,24 +1,39 @@
-"""Does the housekeeping at each start, in a process of its own that nothing waits for."""
+"""Does the housekeeping at each start, in a process of its own that nothing waits for.
+
+It counts the runs that it prunes, until a run's summary tells of them.
+"""
 
 import os
 import time
 from contextlib import suppress
 from functools import partial
 
-from ..config.user import user_config
 from ..process import spawn
+from ..util import paths
 from ..util.errors import CrenelError
-from . import pruned_count
 
 # Gives way to the run, yet is not starved while it holds the lock that `keep` waits for.
 NICENESS = 10
 # Seconds after which a supervisor that still runs can expect to collect the process.
 DONE_WITHIN = 60
+# Holds a byte for each pruned run, so that several processes can add to it.
+_TALLY = "pruned.tally"
 
 
 def start() -> int:
     """Starts the process and returns its id. Call it before any thread, loop or database."""
     return spawn.start(partial(_tidy, time.time()))
+
+
+def take_pruned_count() -> int:
+    """Returns the count and resets it. Of several callers at once, only one gets it."""
+    with suppress(OSError):
+        tally = paths.state_dir() / _TALLY
+        mine = tally.rename(tally.with_suffix(f".{os.getpid()}"))
+        count = mine.stat().st_size
+        mine.unlink()
+        return count
+    return 0
 
 
 def _tidy(began: float) -> None:
@@ -27,16 +42,17 @@ def _tidy(began: float) -> None:
     The run that is starting takes one of the `keep_runs` places, even if it has ended by now.
     """
     os.nice(NICENESS)
-    from . import orphans, removal, retention
+    from ..config.user import user_config
+    from . import orphans, retention
 
     # Another start is pruning, or the disk is full. `crenel logs prune` would say which.
     with suppress(OSError):
         config = user_config()
         others = config.keep_runs - 1
-        pruned_count.add(
-            retention.prune_batch(config.keep_days, others, ended_by=began, wait=False)
-        )
-    removal.empty_trash()
+        if count := retention.prune_batch(config.keep_days, others, ended_by=began, wait=False):
+            with (paths.state_dir() / _TALLY).open("ab") as file:
+                file.write(b"." * count)
+    retention.empty_trash()
     orphans.remove_all()
     with suppress(OSError, CrenelError):
-        removal.collect_checkpoints(if_due=True)
+        retention.collect_checkpoints(if_due=True)

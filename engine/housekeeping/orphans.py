@@ -12,9 +12,9 @@ from pathlib import Path
 
 from ..model.backends import BACKENDS
 from ..record import runs
-from ..record.metadata import modified
 from ..util import paths
 from ..util.errors import CrenelError
+from ..util.paths import modified
 
 # How long a live folder is kept for the sake of an engine that does not answer.
 ENGINE_PATIENCE = 7 * 86400

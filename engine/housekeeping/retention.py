@@ -1,17 +1,50 @@
-"""Prunes the runs that are too old or too many."""
+"""Decides which runs stay, and removes the others: those too old, too many, or named by the user.
 
+A run leaves the list in one step, by a rename into the trash. So no reader meets half a run, and
+whoever empties the trash next finishes a removal that was interrupted.
+"""
+
+import fcntl
 import math
+import os
 import time
+from collections.abc import Generator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
+from ..config.user import user_config
+from ..export.outbox import is_waiting
+from ..record import runs
 from ..record.runs import Run, all_runs, elapsed_ms
+from ..record.schema import FORMAT, KEEP_MARK
+from ..util import paths
 from ..util.clock import epoch
-from .removal import discard, empty_trash, exclusive, keep_seals
-from .retention_holds import why_it_stays
+from ..util.errors import CrenelError
+from ..util.paths import modified
+from ..workspace.private_folder import PrivateFolder
+from . import tombstones
 
 # Runs removed in one go: far more than a start adds, and few enough to hold nobody up.
 BATCH = 50
 
-_DAY = 86400
+_HOUR, _DAY = 3600, 86400
+
+
+def why_it_stays(run: Run) -> str | None:
+    """Returns the reason as words to follow "run 0192f0a1", or None if the run may be removed."""
+    if run.state == "running":
+        return "is running"
+    if _is_unreadable(run):
+        return "cannot be read"
+    if run.is_kept:
+        return "is kept"
+    if run.metadata["format"] > FORMAT:
+        return "was written by a later Crenel"
+    if PrivateFolder(run.id).is_recoverable():
+        return "has git work that has not come back to its repository"
+    if is_waiting(run):
+        return "waits to be shipped"
+    return None
 
 
 def expired(runs: list[Run], keep_days: int, keep_runs: int, ended_by: float) -> list[Run]:
@@ -34,7 +67,7 @@ def prune_batch(
     """
     with exclusive(wait=wait):
         batch = expired(all_runs(), keep_days, keep_runs, ended_by)[:BATCH]
-        keep_seals(batch)
+        tombstones.add(batch)
         for run in batch:
             discard(run.folder)
     return len(batch)
@@ -50,5 +83,91 @@ def prune(keep_days: int, keep_runs: int) -> int:
             return total
 
 
+def set_kept(run: Run, kept: bool) -> None:
+    with exclusive():
+        mark = _as_it_is_now(run).folder / KEEP_MARK
+        if kept:
+            mark.touch(0o600)
+        else:
+            mark.unlink(missing_ok=True)
+
+
+def destroy_run(run: Run, *, force: bool = False, collect: bool = True) -> None:
+    """Removes a run, or raises CrenelError if it stays. `force` overrides all but a live run.
+
+    Without `collect`, its checkpoints stay until `collect_checkpoints` is called.
+    """
+    with exclusive():
+        run = _as_it_is_now(run)
+        if run.state == "running":
+            raise CrenelError(f"run {run.short_id} is running. First `crenel stop {run.short_id}`")
+        if not force and (reason := why_it_stays(run)):
+            raise CrenelError(
+                f"run {run.short_id} {reason}. "
+                f"`crenel destroy --force {run.short_id}` removes it all the same"
+            )
+        if _is_unreadable(run):
+            run.folder.chmod(paths.PRIVATE)
+        with suppress(OSError):  # This is how room is made on a disk too full to take a seal.
+            tombstones.add([run])
+        discard(run.folder)
+        paths.remove_tree(paths.private_dir(run.id))
+    empty_trash()
+    if collect:
+        collect_checkpoints()
+
+
+def empty_trash() -> None:
+    for folder in paths.runs_dir().glob(".trash_*"):
+        with suppress(OSError):  # Another process is emptying it too, or a later one may manage.
+            if folder.is_symlink():
+                folder.unlink()
+            else:
+                paths.remove_tree(folder)
+
+
+def collect_checkpoints(*, if_due: bool = False) -> None:
+    """Removes the checkpoints of runs that are gone. With `if_due`, only once an hour."""
+    stamp = paths.checkpoints_dir() / "collected"
+    if not stamp.parent.exists() or (if_due and modified(stamp) > time.time() - _HOUR):
+        return
+    is_new = not stamp.exists()
+    stamp.touch()
+    if not (if_due and is_new):
+        from ..workspace.checkpoints.garbage_collection import collect
+
+        collect(user_config().store_cap)
+
+
 def _end(run: Run) -> float:
     return epoch(run.metadata["started_at"]) + (elapsed_ms(run) or 0) / 1000
+
+
+def _is_unreadable(run: Run) -> bool:
+    """Returns whether the run's folder is unreadable, as after `sudo crenel run`.
+
+    Then nothing tells whether it is running, or kept.
+    """
+    return not os.access(run.folder, os.R_OK | os.X_OK)
+
+
+@contextmanager
+def exclusive(*, wait: bool = True) -> Generator[None]:
+    """Holds the lock from the decision that a run may go until it has.
+
+    May raise BlockingIOError.
+    """
+    with (paths.make_private(paths.state_dir()) / "removal.lock").open("ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+
+
+def discard(folder: Path) -> None:
+    """Moves a run to the trash, by a rename within its folder, which a full disk still allows."""
+    folder.rename(folder.with_name(f".trash_{folder.name}"))
+
+
+def _as_it_is_now(run: Run) -> Run:
+    if not run.folder.is_dir():
+        raise CrenelError(f"run {run.short_id} has just been removed")
+    return runs.load(run.folder)

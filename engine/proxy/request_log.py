@@ -12,7 +12,8 @@ from ..llm.observer import ModelObserver
 from ..llm.tap import LlmTap, api_at
 from ..policy.request import Request
 from ..record.events import RequestLogged, UpstreamFailed
-from ..record.exchange import CAPTURE_LIMIT, Exchange, HttpMessage, InFlight
+from ..record.exchange import CAPTURE_LIMIT, Exchange, HttpMessage
+from ..record.schema import InFlight
 from ..record.spans import OpenSpan
 from ..record.writer import Recorder
 from ..util.decompress import CODINGS, Decompressor

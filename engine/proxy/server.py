@@ -11,7 +11,7 @@ from ..credentials.runtime_secrets import Credential
 from ..llm.observer import ModelObserver
 from ..model.cause import Cause
 from ..policy.hosts import normalise
-from ..record.exchange import InFlight
+from ..record.schema import InFlight
 from ..record.writer import Recorder
 from .ca import CertificateAuthority
 from .client_connection import ClientConnection

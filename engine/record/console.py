@@ -62,11 +62,8 @@ class ConsoleStream:
         data = b"".join((self._context, self._pending, lines))
         clean = mask(data, self._redactor.find(data), len(self._context), len(data) - 1)
         only_its_end_is_new = self._interrupted and not self._pending
-        self._pending, self._context, self._interrupted = (
-            bytearray(rest),
-            _unfinished_key(data),
-            False,
-        )
+        self._pending, self._context = bytearray(rest), _unfinished_key(data)
+        self._interrupted = False
         if only_its_end_is_new:
             _, more, clean = clean.partition(b"\n")
             return self._encode(clean) if more else b""

@@ -1,23 +1,23 @@
-"""Holds a request and its response, or a raw connection, as the proxy saw it: not yet redacted."""
+"""Holds a request and its response, or a raw connection, and makes its entry in `network.jsonl`.
 
+An `Exchange` is as the proxy saw it, not yet redacted. Its entry is redacted first, and then cut.
+"""
+
+import codecs
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TypedDict
 
 from ..model.cause import ProcessName
-from .schema import BODY_LIMIT, DecisionTrace, Outcome
+from ..util.clock import timestamp
+from .redaction.redactor import Redactor, mask
+from .schema import BINARY_BODY, BODY_LIMIT, DecisionTrace, NetworkEntry, Outcome
 from .spans import OpenSpan
 
 # Redaction looks past the cut, so that a secret which straddles it is still found.
 CAPTURE_LIMIT = 2 * BODY_LIMIT
 
-
-class InFlight(TypedDict):
-    span_id: str
-    timestamp: str
-    method: str
-    url: str
-    status: int | None
+# Text in another encoding has a few bytes that are not UTF-8; compressed data has far more.
+_BINARY_SHARE = 0.1
 
 
 @dataclass(slots=True)
@@ -48,3 +48,59 @@ class Exchange:
     request: HttpMessage = field(default_factory=HttpMessage)
     response: HttpMessage = field(default_factory=HttpMessage)
     process: ProcessName | None = None
+
+
+def network_entry(exchange: Exchange, end: float, redactor: Redactor) -> NetworkEntry:
+    request_body, request_cut = _body(exchange.request, redactor)
+    response_body, response_cut = _body(exchange.response, redactor)
+    entry: NetworkEntry = {
+        "timestamp": timestamp(exchange.span.start),
+        "span_id": exchange.span.id,
+        "method": redactor.text(exchange.method),
+        "url": redactor.text(exchange.url),
+        "host": redactor.text(exchange.host),
+        "port": exchange.port,
+        "protocol": exchange.protocol,
+        "status": exchange.status,
+        "duration_ms": round((end - exchange.span.start) * 1000, 1),
+        "decision": exchange.outcome,
+        "decision_trace": redactor.value(exchange.trace),
+        "error": redactor.value(exchange.error),
+        "request_headers": _headers(exchange.request, redactor),
+        "request_body": request_body,
+        "request_size": exchange.request.size,
+        "request_body_truncated": request_cut,
+        "response_headers": _headers(exchange.response, redactor),
+        "response_body": response_body,
+        "response_size": exchange.response.size,
+        "response_body_truncated": response_cut,
+    }
+    if exchange.process:
+        entry["process"] = exchange.process
+    return entry
+
+
+def _headers(message: HttpMessage, redactor: Redactor) -> dict[str, str]:
+    """Redacts the headers, and joins a repeated one's values as in RFC 9110, section 5.3."""
+    values: dict[bytes, list[str]] = {}
+    for name, value in message.headers:
+        values.setdefault(name, []).append(redactor.named(name, value))
+    return {redactor.value(name): ", ".join(texts) for name, texts in values.items()}
+
+
+def _body(message: HttpMessage, redactor: Redactor) -> tuple[str, bool]:
+    """Returns the text to store, and whether the body held more than that."""
+    head = message.head
+    if not head:
+        return "", message.cut
+    if _is_binary(head[:BODY_LIMIT]):
+        return BINARY_BODY.format(message.size), True
+    clean = mask(head, redactor.find(head), 0, BODY_LIMIT)
+    cut = message.cut or max(len(head), len(clean)) > BODY_LIMIT
+    return codecs.utf_8_decode(clean[:BODY_LIMIT], "replace", not cut)[0], cut
+
+
+def _is_binary(data: bytes) -> bool:
+    if b"\0" in data:
+        return True
+    return data.decode(errors="replace").count("\ufffd") > len(data) * _BINARY_SHARE

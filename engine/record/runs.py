@@ -1,24 +1,37 @@
-"""Finds runs on disk, and tells which of them are alive."""
+"""Finds runs on disk, reads their metadata, and tells which of them are alive."""
 
 import fcntl
 import os
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, NamedTuple
+from types import NoneType
+from typing import Any, Literal, NamedTuple, cast
+
+import orjson
 
 from ..util import paths
-from ..util.clock import epoch
+from ..util.clock import epoch, timestamp
 from ..util.errors import CrenelError
-from . import tombstones
-from .metadata import modified, read_metadata
-from .schema import FORMAT, JSONL_FILES, METADATA, TRACES, Metadata
+from ..util.paths import modified
+from ..util.text import first_lines
+from .schema import FORMAT, JSONL_FILES, KEEP_MARK, METADATA, TRACES, Metadata
 
 type RunState = Literal["running", "exited", "crashed"]
 
 _ID = re.compile("[0-9a-f]{32}")
 # More candidates than this would not help anyone choose.
 _CANDIDATES_SHOWN = 10
+
+# The types that each field of the metadata may have. A blank has the first one's empty value.
+_FIELDS: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(("format", "pid"), (int,)),
+    **dict.fromkeys(("id", "state", "cwd", "backend", "started_at"), (str,)),
+    **dict.fromkeys(("name", "image", "ended_at", "exit_source"), (NoneType, str)),
+    **dict.fromkeys(("duration_ms", "exit_code"), (NoneType, int)),
+    "command": (list,),
+    "counts": (NoneType, dict),
+}
 
 
 class Run(NamedTuple):
@@ -33,6 +46,10 @@ class Run(NamedTuple):
     @property
     def short_id(self) -> str:
         return self.id[:8]
+
+    @property
+    def is_kept(self) -> bool:
+        return os.path.lexists(self.folder / KEEP_MARK)
 
 
 def is_alive(folder: Path) -> bool:
@@ -60,12 +77,29 @@ def wait_for(folder: Path) -> None:
 
 
 def load(folder: Path) -> Run:
-    """Reads the run in `folder`. It never raises: see `Run.problem`."""
-    run_id = folder.name.removeprefix("run_")
-    alive = is_alive(folder)
-    metadata, problem, missing = read_metadata(folder, run_id)
-    state = "running" if alive else "exited" if metadata["state"] == "exited" else "crashed"
-    return Run(run_id, folder, metadata, state, problem, missing)
+    """Reads the run in `folder`. Its metadata may be missing, damaged or from a later Crenel.
+
+    It never raises: see `Run.problem`.
+    """
+    run_id, version, missing = folder.name.removeprefix("run_"), FORMAT, False
+    state = "running" if is_alive(folder) else "crashed"
+    try:
+        stored = orjson.loads((folder / METADATA).read_bytes())
+        if isinstance(stored["format"], int) and stored["format"] > FORMAT:
+            version = stored["format"]
+            problem = f"its record has format {version}; this Crenel reads {FORMAT}. Upgrade Crenel"
+        else:
+            exited = state != "running" and stored["state"] == "exited"
+            return Run(run_id, folder, _checked(stored), "exited" if exited else state)
+    except FileNotFoundError:
+        problem, missing = f"{METADATA} is missing", True
+    except OSError as error:
+        problem = f"{METADATA} cannot be read: {error.strerror}"
+    except (ValueError, KeyError, TypeError):
+        problem = f"{METADATA} is damaged"
+    blank = {name: types[0]() for name, types in _FIELDS.items()} | {"state": "running"}
+    known = {"format": version, "id": run_id, "started_at": timestamp(modified(folder))}
+    return Run(run_id, folder, cast(Metadata, blank | known), state, problem, missing)
 
 
 def all_runs() -> list[Run]:
@@ -101,6 +135,11 @@ def draft_of(folder: Path) -> Path:
     return folder.with_name(f".{folder.name}")
 
 
+def seals_file() -> Path:
+    """Returns the file in which each removed run leaves a line, which opens with its id."""
+    return paths.state_dir() / "seals.jsonl"
+
+
 def is_half_made(folder: Path) -> bool:
     """Returns whether a run still lacks the metadata that precedes its first span and command."""
     with suppress(OSError):
@@ -134,8 +173,8 @@ def _lookup(reference: str) -> Run:
     if named := [run for run in runs if run.metadata["name"] == reference]:
         return min(named, key=lambda run: run.state != "running")
     matches = [run for run in runs if prefix and run.id.startswith(prefix)]
-    if not matches and (gone := prefix and tombstones.id_with(prefix)):
-        raise CrenelError(f"run {gone[:8]} was removed. Its seal is in {tombstones.seals_file()}")
+    if not matches and (gone := prefix and _removed_id(prefix)):
+        raise CrenelError(f"run {gone[:8]} was removed. Its seal is in {seals_file()}")
     if not matches:
         raise CrenelError(f"no run matches {reference!r}. See `crenel list --all`")
     if len(matches) > 1:
@@ -144,9 +183,26 @@ def _lookup(reference: str) -> Run:
 
 
 def _ambiguous(reference: str, matches: list[Run]) -> str:
-    lines = [f"{reference!r} matches {len(matches)} runs. Give more of the id:"]
-    for run in matches[:_CANDIDATES_SHOWN]:
-        lines.append(f"{run.id}  {run.metadata['started_at']}  {run.state}")
-    if len(matches) > _CANDIDATES_SHOWN:
-        lines.append(f"and {len(matches) - _CANDIDATES_SHOWN} more")
-    return "\n".join(lines)
+    heading = f"{reference!r} matches {len(matches)} runs. Give more of the id:"
+    rows = [f"{run.id}  {run.metadata['started_at']}  {run.state}" for run in matches]
+    return "\n".join([heading, *first_lines(rows, _CANDIDATES_SHOWN)])
+
+
+def _checked(stored: Any) -> Metadata:
+    if not all(isinstance(stored[name], types) for name, types in _FIELDS.items()):
+        raise TypeError
+    if not all(isinstance(argument, str) for argument in stored["command"]):
+        raise TypeError
+    epoch(stored["started_at"])
+    return stored
+
+
+def _removed_id(prefix: str) -> str | None:
+    """Returns the id of a removed run that starts with `prefix`, if there is one."""
+    head = b'{"id":"'
+    start = head + prefix.encode(errors="replace")
+    with suppress(OSError), seals_file().open("rb") as file:
+        for line in file:
+            if line.startswith(start):
+                return line[len(head) :].partition(b'"')[0].decode(errors="replace")
+    return None

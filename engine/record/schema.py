@@ -140,3 +140,13 @@ class NetworkEntry(TypedDict):
     response_body: str
     response_size: int
     response_body_truncated: bool
+
+
+class InFlight(TypedDict):
+    """A request that has not ended, as the supervisor tells of it. It is not stored."""
+
+    span_id: str
+    timestamp: str
+    method: str
+    url: str
+    status: int | None

@@ -21,8 +21,7 @@ from .appender import Appender
 from .chain.writer import ChainWriter, Scheduler
 from .console import ConsoleStream
 from .events import RunEvent, RunExited, RunStarted, StartFields
-from .exchange import Exchange, InFlight
-from .network import network_entry
+from .exchange import Exchange, network_entry
 from .redaction.redactor import Redactor
 from .runs import draft_of
 from .schema import (
@@ -36,6 +35,7 @@ from .schema import (
     Counts,
     Event,
     ExitSource,
+    InFlight,
     Level,
     Metadata,
     Stream,

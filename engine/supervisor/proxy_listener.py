@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from ..guest.network import PROXY_PORT
 from ..guest.protocol import DatagramRefused
 from ..record import events
-from ..record.exchange import InFlight
+from ..record.schema import InFlight
 from ..record.writer import Recorder
 from .init_client import HostPort, InitClient
 

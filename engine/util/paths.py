@@ -102,6 +102,14 @@ def sync_path(path: Path, sync: Callable[[int], None] = os.fsync) -> None:
         os.close(fd)
 
 
+def modified(path: Path) -> float:
+    """Returns when a file was last changed, or 0 if that cannot be told."""
+    try:
+        return path.stat().st_mtime
+    except OSError:
+        return 0
+
+
 def identity(path: Path) -> tuple[int, int] | None:
     """Returns a file's device and inode, the same under any case variant or bind mount."""
     with suppress(OSError, ValueError):

@@ -9,9 +9,8 @@ from pathlib import Path
 
 import orjson
 
-from ..record.exchange import InFlight
 from ..record.line_file import LineFile
-from ..record.schema import DAMAGE, NETWORK, TRACES, NetworkEntry
+from ..record.schema import DAMAGE, NETWORK, TRACES, InFlight, NetworkEntry
 from ..record.text_formats import is_blocked
 from ..util.clock import epoch
 from .lazy_rows import Listed, Rows

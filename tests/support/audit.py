@@ -5,7 +5,7 @@ from contextlib import closing
 
 import orjson
 
-from crenel.engine.audit.bundle_writer import export_run
+from crenel.engine.audit.bundle import export_run
 from crenel.engine.record.chain.writer import ChainWriter
 from crenel.engine.record.events import CommandLaunched, CredentialUsed, FileDenied
 from crenel.engine.record.schema import DATABASE, JSONL_FILES, METADATA

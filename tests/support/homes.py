@@ -70,11 +70,9 @@ class Home:
 def chain_of(folder):
     """What the table must hold of a run: the key of each row, and its hash or signature."""
     with open_run(folder) as run:
-        id, database = run.database.header.id, run.database
-        entries = [(id, 0, entry.seq, entry.hash) for entry in database.entries()]
-        return entries + [
-            (id, one.number, one.seq, one.signature) for one in database.attestations()
-        ]
+        id = run.header.id
+        entries = [(id, 0, entry.seq, entry.hash) for entry in run.entries()]
+        return entries + [(id, one.number, one.seq, one.signature) for one in run.attestations()]
 
 
 def table_of(database):

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 from rich.text import Text
 from textual.binding import BindingType
 
-from ...engine.record.exchange import InFlight
 from ...engine.record.runs import Run
+from ...engine.record.schema import InFlight
 from ...engine.util.text import counted
 from ...engine.view.lazy_rows import Rows
 from ...engine.view.row_filter import RowFilter

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ...audit.database import Database, open_database
 from ...audit.report import AuditReport, DamagedRecord, ShippedCopy
+from ...audit.stored_run import open_run
 from ...util.clock import timestamp
 from ...util.errors import CrenelError
 from ...util.text import escape_controls
@@ -33,11 +33,15 @@ def compare(server: Server, folder: Path, report: AuditReport) -> None:
     try:
         for page in _pages(server, report.run_id):
             # Opened after the page is read, so that a running run is never behind its copy.
-            with open_database(folder) as database:
-                entries = _same_entries(database, page, entries)
-                attestations = _same_attestations(database, page, attestations)
+            with open_run(folder) as run:
+                shipped = ((seq, hash) for number, seq, hash in page if not number)
+                local = (entry.hash for entry in run.entries(entries + 1))
+                entries = _same("entry", shipped, local, entries)
+                shipped = ((number, signature) for number, _, signature in page if number)
+                local = (each.signature for each in run.attestations(attestations + 1))
+                attestations = _same("attestation", shipped, local, attestations)
     except DamagedRecord as damage:
-        report.problem = damage.problem
+        report.problem = damage
         return
     whole = entries >= report.entries and attestations >= report.attestations
     report.shipped = ShippedCopy(
@@ -54,17 +58,6 @@ def _pages(server: Server, run_id: str) -> Iterator[list[tuple[Any, ...]]]:
             return
         yield page
         after = page[-1][:2]
-
-
-def _same_entries(database: Database, page: list[tuple[Any, ...]], done: int) -> int:
-    shipped = ((seq, hash) for number, seq, hash in page if not number)
-    return _same("entry", shipped, (entry.hash for entry in database.entries(done + 1)), done)
-
-
-def _same_attestations(database: Database, page: list[tuple[Any, ...]], done: int) -> int:
-    shipped = ((number, signature) for number, _, signature in page if number)
-    local = (attestation.signature for attestation in database.attestations(done + 1))
-    return _same("attestation", shipped, local, done)
 
 
 def _same(name: str, shipped: Iterator[tuple[int, str]], local: Iterator[str], done: int) -> int:

@@ -1,7 +1,8 @@
-"""Creates the tables, on the first machine that ships. `docs/export.md` describes them.
+"""Creates the tables, on the first machine that ships, and expires old runs. See `docs/export.md`.
 
 Rows are only ever added, so a machine needs no right to change or delete one. Of each run the
-table always holds a prefix: entries 1 to n, and attestations 1 to m.
+table always holds a prefix: entries 1 to n, and attestations 1 to m. The database holds the limit
+on a run's age, so that no one machine's setting empties it.
 """
 
 from psycopg import errors, sql
@@ -109,3 +110,19 @@ def _create(server: Server, cursor: TupleCursor, schema: str) -> None:
             f"{server.shown} has no audit_log, and this role may not create it. Have the "
             "database's owner run `crenel export --postgres URL --keep-days 30`"
         ) from None
+
+
+def keep_for(server: Server, days: int) -> None:
+    with server.transaction() as cursor:
+        cursor.execute("UPDATE audit_log_settings SET keep_days = %s", [days])
+
+
+def prune(server: Server) -> int:
+    """Removes the runs that have expired, a batch to a transaction. Returns the rows."""
+    total = 0
+    while True:
+        with server.transaction() as cursor:
+            [(removed,)] = cursor.execute("SELECT audit_log_prune()")
+        if not removed:
+            return total
+        total += removed

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, LiteralString
 
-from psycopg.rows import dict_row
+from psycopg.rows import namedtuple_row
 
 from ...audit.entries import Filter
 from ...util.errors import CrenelError
 from .server import Server
 
-type Row = dict[str, Any]
+type Row = Any
+"""A named tuple with the columns of `_SELECT`."""
 
 # Rows to a query.
 PAGE = 1000
@@ -44,7 +45,7 @@ def search(
     last = after and _row(server, *after)
     while limit > 0:
         where = " AND ".join([_SELECT, *conditions, *([_BEFORE] if last else [])])
-        place = {"time": last["time"], "id": last["run"], "seq": last["seq"]} if last else {}
+        place = {"time": last.time, "id": last.run, "seq": last.seq} if last else {}
         page = _fetch(server, f"{where} {_ORDER}", values | place | {"limit": min(limit, PAGE)})
         yield from page
         if len(page) < PAGE:
@@ -92,7 +93,8 @@ def _row(server: Server, prefix: str, seq: int) -> Row:
 
 
 def _fetch(server: Server, statement: LiteralString, values: dict[str, Any]) -> list[Row]:
-    with server.transaction() as cursor, cursor.connection.cursor(row_factory=dict_row) as named:
+    with server.transaction() as cursor:
+        named = cursor.connection.cursor(row_factory=namedtuple_row)
         return named.execute(statement, values).fetchall()
 
 

@@ -11,15 +11,13 @@ from typing import NamedTuple
 
 from psycopg import errors, sql
 
-from ...audit.entries import hash_of
 from ...audit.stored_run import open_run
 from ...record.runs import Run
 from ...util.errors import CrenelError
 from ...util.text import counted
 from ..batches import Batch, batches
-from ..position import Position
-from ..target import ExportTarget
-from . import retention, rows, schema
+from ..target import ExportTarget, Position
+from . import rows, schema
 from .server import Server, TupleCursor, connect
 
 _COPY = sql.SQL("COPY audit_log ({}) FROM STDIN").format(
@@ -69,7 +67,7 @@ class PostgresSink:
         return f"{counted(entries, 'entry')} and {counted(attestations, 'attestation')}"
 
     def tidy(self) -> None:
-        retention.prune(self._server)
+        schema.prune(self._server)
 
     def _resume(self, run: Run) -> tuple[int, int]:
         """Returns the table's last entry and attestation, which must match the local record.
@@ -79,11 +77,10 @@ class PostgresSink:
         with self._server.transaction() as cursor:
             end = _end(cursor, run.id)
         with open_run(run.folder) as stored:
-            database = stored.database
-            if database.header.id != run.id:
+            if stored.header.id != run.id:
                 raise CrenelError("its folder holds the record of another run")
-            signed = next(database.attestations(end.number), None)
-            same = not end.seq or hash_of(database, end.seq) == end.hash
+            signed = next(stored.attestations(end.number), None)
+            same = not end.seq or stored.hash_of(end.seq) == end.hash
         if not same or (end.number and (not signed or signed.signature != end.signature)):
             raise CrenelError(
                 f"it is not the record that {self._server.shown} holds, which stays as it is. "

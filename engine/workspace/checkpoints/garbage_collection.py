@@ -7,11 +7,11 @@ from contextlib import closing, suppress
 from itertools import batched
 from pathlib import Path
 
-from ...record.metadata import modified
 from ...record.runs import is_alive
 from ...record.schema import KEEP_MARK
 from ...util import paths
 from ...util.errors import CrenelError
+from ...util.paths import modified
 from ..private_folder import STARTING_SNAPSHOT
 from .changes import UNREAD
 from .history import History, histories_dir

@@ -1,6 +1,6 @@
 import pytest
 
-from crenel.engine.audit import database, entries
+from crenel.engine.audit import entries, stored_run
 from crenel.engine.audit.entries import END, Filter
 from crenel.engine.util.errors import CrenelError
 from support import records
@@ -23,7 +23,7 @@ def lines(folder, **wanted):
 @pytest.mark.parametrize("wanted", [Filter(), Filter(types=("network",)), Filter(text="7")])
 def test_pages_join_up_in_both_directions(wanted):
     recorder = records.start_run()
-    for number in range(database.BATCH * 2 + 50):
+    for number in range(stored_run.BATCH * 2 + 50):
         recorder.exchange(records.exchange(path=f"/{number}"))
     recorder.close(0, "command")
     whole = entries.page(recorder.folder, wanted, limit=10**6)
@@ -32,7 +32,7 @@ def test_pages_join_up_in_both_directions(wanted):
     while page := entries.page(recorder.folder, wanted, after=forwards[-1].seq if forwards else 0):
         forwards += page
     before = END
-    while page := entries.page(recorder.folder, wanted, before=before, limit=database.BATCH + 1):
+    while page := entries.page(recorder.folder, wanted, before=before, limit=stored_run.BATCH + 1):
         backwards, before = page + backwards, page[0].seq
     assert forwards == backwards == whole
 

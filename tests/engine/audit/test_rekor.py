@@ -11,7 +11,7 @@ import pytest
 
 from crenel.app.cli import dispatch
 from crenel.engine.audit import rekor_proofs
-from crenel.engine.audit.bundle_verifier import verify_bundle
+from crenel.engine.audit.bundle import verify_bundle
 from crenel.engine.audit.report import DamagedRecord
 from crenel.engine.audit.verify import TrustRoots, verify_run
 from crenel.engine.record.chain import format, signing_key

@@ -10,8 +10,7 @@ from random import Random
 import pytest
 
 from crenel.engine.audit import entries, trust
-from crenel.engine.audit.bundle_verifier import verify_bundle
-from crenel.engine.audit.bundle_writer import export_run
+from crenel.engine.audit.bundle import export_run, verify_bundle
 from crenel.engine.audit.verify import TrustRoots, verify_run
 from crenel.engine.record.chain import format
 from support import forgery

@@ -224,7 +224,7 @@ def test_an_open_viewer_leaves_no_log_behind_the_seal():
     with open_run(recorder.folder) as viewer:
         records.fill(recorder)
         recorder.close(0, "command")
-        assert next(viewer.database.entries()).seq == 1
+        assert next(viewer.entries()).seq == 1
     assert verify_run(recorder.folder).verdict == "intact"
     assert set(os.listdir(recorder.folder)) == SIX_FILES
 

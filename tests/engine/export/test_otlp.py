@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import pytest
 
-from crenel.engine.export.otlp.conventions import describe
+from crenel.engine.export.otlp.signals import describe
 from crenel.engine.record.schema import EVENTS, TRACES
 from crenel.engine.record.spans import OpenSpan
 from crenel.engine.util.clock import epoch

@@ -12,7 +12,7 @@ import pytest
 from crenel.engine.audit.stored_run import open_run
 from crenel.engine.export import batches
 from crenel.engine.export.postgres import server
-from crenel.engine.export.ship_run import ship
+from crenel.engine.export.shipper import ship
 from crenel.engine.export.target import ExportTarget, ServiceUnavailable
 from crenel.engine.record.chain.signing_key import signing_key
 from crenel.engine.record.events import CommandLaunched
@@ -82,7 +82,7 @@ def test_rows_say_what_was_done_and_hold_no_secret(crenel, database):
 
     everything = str(database.query("SELECT * FROM audit_log"))
     with open_run(run.folder) as stored:
-        salt = stored.database.header.salt
+        salt = stored.header.salt
     assert not [text for text in (salt, "tok-12345678", "hunter22", "octo") if text in everything]
 
 

@@ -69,7 +69,7 @@ def test_pages_miss_and_repeat_nothing_while_rows_arrive(crenel, runs, database,
     monkeypatch.setattr(search, "PAGE", 4)
     with connect(database.url) as server:
         rows = search.search(server, search.SearchQuery(Filter()), None, 18)
-        assert [(row["run"], row["seq"]) for row in rows] == everything[:18]
+        assert [(row.run, row.seq) for row in rows] == everything[:18]
 
     seen, after = [], []
     while after is not None:

@@ -11,9 +11,9 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from crenel.engine.audit.verify import verify_run
-from crenel.engine.housekeeping import background, pruned_count, removal, retention
+from crenel.engine.housekeeping import background, retention
 from crenel.engine.record import runs
-from crenel.engine.record.tombstones import seals_file
+from crenel.engine.record.runs import seals_file
 from crenel.engine.util import paths
 from crenel.engine.util.clock import timestamp
 from crenel.engine.util.errors import CrenelError
@@ -84,7 +84,7 @@ def test_running_kept_and_later_runs_stay(crenel, command):
 
 def test_a_kept_run_takes_no_place_and_still_verifies():
     other, kept = ended(1), runs.find(ended())
-    removal.set_kept(kept, True)
+    retention.set_kept(kept, True)
     assert retention.prune(14, 1) == 0
     assert listed() == {other, kept.id}
     assert verify_run(kept.folder).verdict == "intact"
@@ -142,7 +142,7 @@ def test_pruning_needs_room_for_the_seal_but_destroy_does_not():
     seals_file().mkdir()
     with pytest.raises(OSError):
         retention.prune(14, 200)
-    removal.destroy_run(runs.find(old))
+    retention.destroy_run(runs.find(old))
     assert listed() == set()
 
 
@@ -172,7 +172,7 @@ def test_a_start_prunes_and_the_summary_says_so(crenel, crenel_home, workspace, 
     eventually(lambda: tally.exists() and tally.read_bytes())
     assert "2 old run(s) pruned" in run.communicate("")[1]
     assert len(listed()) == 2 and newest in listed()
-    assert pruned_count.take() == 0
+    assert background.take_pruned_count() == 0
 
 
 def test_a_run_that_outruns_its_own_pruning_is_not_pruned():
@@ -185,7 +185,7 @@ def test_a_run_that_outruns_its_own_pruning_is_not_pruned():
 
 
 def test_a_run_never_waits_for_pruning(crenel, bubblewrap):
-    with removal.exclusive():
+    with retention.exclusive():
         assert crenel("run", *bubblewrap, "--", "true").returncode == 0
 
 
@@ -217,18 +217,18 @@ def test_destroy_refuses_a_running_run_and_needs_force_for_a_kept_one(crenel):
 
 def test_a_run_is_judged_as_it_is_at_its_removal():
     run = runs.find(ended())
-    removal.set_kept(run, True)
+    retention.set_kept(run, True)
     with pytest.raises(CrenelError, match="is kept"):
-        removal.destroy_run(run)
-    removal.destroy_run(run, force=True)
+        retention.destroy_run(run)
+    retention.destroy_run(run, force=True)
     with pytest.raises(CrenelError, match="just been removed"):
-        removal.set_kept(run, True)
+        retention.set_kept(run, True)
 
 
 def test_removing_a_linked_run_leaves_what_it_points_to(tmp_path):
     folder = paths.run_dir(ended())
     folder.symlink_to(archive := folder.rename(tmp_path / "archive"))
-    removal.destroy_run(runs.find(None))
+    retention.destroy_run(runs.find(None))
     assert os.listdir(paths.runs_dir()) == [] and (archive / "logs.db").exists()
 
 

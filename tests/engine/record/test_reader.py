@@ -5,8 +5,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from crenel.app.output import rendered
 from crenel.engine.record import line_file, reader, runs
-from crenel.engine.record.query import log_query, rendered
+from crenel.engine.record.reader import log_query
 from crenel.engine.record.schema import DAMAGED_LINE, LOGS
 from crenel.engine.util.clock import timestamp
 from support.records import crash, sample_run, start_run

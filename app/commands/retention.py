@@ -1,11 +1,14 @@
-"""`crenel clean` removes every run that has ended and is not kept, and unused relay volumes."""
+"""`crenel keep`, `destroy`, `logs prune` and `clean` spare runs or remove them.
+
+The last two also remove what crashes left, and `clean` the relay's unused volumes.
+"""
 
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 
-from ...engine.housekeeping.removal import collect_checkpoints, destroy_run
-from ...engine.housekeeping.retention_holds import why_it_stays
-from ...engine.record.runs import Run, all_runs
+from ...engine.config.user import user_config
+from ...engine.housekeeping import orphans, retention
+from ...engine.record.runs import Run, all_runs, find, seals_file
 from ...engine.record.text_formats import command_line
 from ...engine.sandbox.backends.docker import used_marker
 from ...engine.util.clock import local_time
@@ -14,17 +17,60 @@ from ...engine.util.errors import CrenelError
 from ...engine.util.text import counted
 from ..messages import can_ask, confirm, say
 from ..output import add_output_option, print_json, print_table
-from .logs_prune import clean_up_after_crashes
 
 
-def configure(parser: ArgumentParser) -> None:
+def configure_keep(parser: ArgumentParser) -> None:
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="a name, id or prefix")
+    parser.add_argument("--undo", action="store_true", help="let it be pruned again")
+
+
+def keep(args: Namespace) -> int:
+    for run in list(map(find, args.runs)):
+        retention.set_kept(run, not args.undo)
+        fate = "is no longer kept" if args.undo else "is kept: pruning and clean pass it by"
+        say(f"run {run.short_id} {fate}")
+    return 0
+
+
+def configure_destroy(parser: ArgumentParser) -> None:
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="a name, id or prefix")
+    parser.add_argument("--force", action="store_true", help="even if it is kept or not shipped")
+
+
+def destroy(args: Namespace) -> int:
+    for run in {run.id: run for run in map(find, args.runs)}.values():
+        retention.destroy_run(run, force=args.force)
+        say(f"run {run.short_id} removed")
+    return 0
+
+
+def configure_prune(parser: ArgumentParser) -> None:
+    add_output_option(parser)
+
+
+def prune(args: Namespace) -> int:
+    config = user_config()
+    _clean_up_after_crashes()
+    count = retention.prune(config.keep_days, config.keep_runs)
+    retention.collect_checkpoints()
+    if args.output == "json":
+        print_json({"removed": count})
+        return 0
+    limits = f"{counted(config.keep_days, 'day')}, {counted(config.keep_runs, 'run')}"
+    print(f"Removed {counted(count, 'run')}; the limits are {limits}")
+    if count:
+        say(f"their seals → {seals_file()}")
+    return 0
+
+
+def configure_clean(parser: ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="list them, and remove nothing")
     parser.add_argument("-y", "--yes", action="store_true", help="do not ask first")
     add_output_option(parser)
 
 
-def main(args: Namespace) -> int:
-    reasons = [(run, why_it_stays(run)) for run in all_runs()]
+def clean(args: Namespace) -> int:
+    reasons = [(run, retention.why_it_stays(run)) for run in all_runs()]
     chosen = [(run, disk_use(run.folder)) for run, reason in reasons if not reason]
     _list(chosen, args.output)
     for reason, count in Counter(reason for _, reason in reasons if reason).items():
@@ -38,10 +84,16 @@ def main(args: Namespace) -> int:
         say("nothing was removed")
         return 1
     say(f"removed {_amount([(run, used) for run, used in chosen if _remove(run)])}")
-    clean_up_after_crashes()
-    collect_checkpoints()
+    _clean_up_after_crashes()
+    retention.collect_checkpoints()
     _clean_volumes(dry_run=False)
     return 0
+
+
+def _clean_up_after_crashes() -> None:
+    retention.empty_trash()
+    if count := orphans.remove_all():
+        say(f"cleaned up after {counted(count, 'crash', 'crashes')}")
 
 
 def _clean_volumes(*, dry_run: bool) -> None:
@@ -61,7 +113,7 @@ def _clean_volumes(*, dry_run: bool) -> None:
 
 def _remove(run: Run) -> bool:
     try:
-        destroy_run(run, collect=False)
+        retention.destroy_run(run, collect=False)
     except CrenelError as error:  # It was kept or removed while the prompt waited.
         say(str(error))
         return False

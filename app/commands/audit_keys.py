@@ -1,4 +1,4 @@
-"""`crenel audit trust [KEY]`: add, remove or list the signers whose records count."""
+"""`crenel audit key` prints the user's public key, and `audit trust` manages other signers'."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -8,7 +8,22 @@ from ..messages import say
 from ..output import add_output_option, print_json, print_table
 
 
-def configure(parser: ArgumentParser) -> None:
+def configure_key(parser: ArgumentParser) -> None:
+    add_output_option(parser)
+
+
+def key(args: Namespace) -> int:
+    public = trust.own_public_key()
+    text, fingerprint = f"ed25519:{public.hex()}", trust.fingerprint(public)
+    if args.output == "json":
+        print_json({"key": text, "fingerprint": fingerprint})
+    else:
+        print(text, flush=True)
+        say(f"its fingerprint is {fingerprint}")
+    return 0
+
+
+def configure_trust_signer(parser: ArgumentParser) -> None:
     parser.add_argument(
         "key",
         nargs="?",
@@ -19,7 +34,7 @@ def configure(parser: ArgumentParser) -> None:
     add_output_option(parser)
 
 
-def main(args: Namespace) -> int:
+def trust_signer(args: Namespace) -> int:
     if args.remove:
         _remove(args.key)
     elif args.key is not None:
@@ -34,10 +49,10 @@ def main(args: Namespace) -> int:
     return 0
 
 
-def _remove(key: str | None) -> None:
-    if key is None:
+def _remove(given: str | None) -> None:
+    if given is None:
         raise CrenelError("--remove needs a KEY. `crenel audit trust` lists them")
-    signer = trust.identify(key)
+    signer = trust.identify(given)
     known = signer in trust.trusted()
     trust.remove(signer)
     if reason := trust.trusted().get(signer):

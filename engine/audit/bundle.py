@@ -1,9 +1,15 @@
-"""Verifies a bundle, offline and in flat memory, however a JSON tool has laid it out since."""
+"""Writes and verifies a bundle: a run as one JSON object, with one entry on each line.
+
+It verifies offline and in flat memory, however a JSON tool has laid it out since.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any, BinaryIO, NamedTuple, TextIO
+
+import orjson
 
 from ..record.chain import format
 from ..record.chain.format import Attestation, ChainEntry
@@ -11,10 +17,11 @@ from ..record.schema import JSONL_FILES
 from ..util.errors import CrenelError
 from . import rekor_proofs
 from .checker import PROGRESS_STEP, AuditProgress, Checker, check_bytes
-from .database import check_version, typed
 from .jsonstream import JsonStream
+from .output_file import open_output
 from .report import AuditReport, DamagedRecord
-from .verify import DEFAULT_ROOTS, TrustRoots, reporting
+from .stored_run import StoredRun, check_version, open_run, typed
+from .verify import DEFAULT_ROOTS, TrustRoots, check_run, reporting
 
 _HEAD = "crenel_audit"
 _LISTS = ("attestations", "entries")
@@ -23,6 +30,54 @@ _ATTESTATION_FIELDS = frozenset(Attestation._fields)
 _FULL_FIELDS = frozenset((*ChainEntry._fields, "data"))
 _DOCUMENT_FIELDS = _FULL_FIELDS - {"summary"} | {"summary_digest"}
 _HASH_FIELDS = _DOCUMENT_FIELDS - {"data"}
+
+
+def export_run(
+    folder: Path,
+    target: Path,
+    hashes_only: bool = False,
+    progress: AuditProgress | None = None,
+    roots: TrustRoots = DEFAULT_ROOTS,
+) -> AuditReport:
+    """Verifies a run and writes its bundle. Of a run that was tampered with, none is written."""
+    with reporting(folder.name.removeprefix("run_"), roots) as report, open_output(target) as file:
+        stored = rekor_proofs.read(folder)
+        with open_run(folder) as run:
+            _write_start(file, run, stored, hashes_only)
+            check_run(run, report, progress, partial(_write_entry, file, hashes_only))
+        file.write(b"\n]}\n")
+        report.witnesses = rekor_proofs.check(stored, report.seal, roots.rekor_root)
+    return report
+
+
+def _write_start(
+    file: BinaryIO, run: StoredRun, stored: list[rekor_proofs.Proof], hashes_only: bool
+) -> None:
+    """Writes all that comes before the first entry."""
+    about = {
+        "version": format.VERSION,
+        "run": run.header.id,
+        "public_key": run.header.public_key,
+        "salt": None if hashes_only else run.header.salt,
+        "rekor": stored,
+    }
+    file.write(b'{"crenel_audit":%b,\n"attestations":[' % orjson.dumps(about))
+    for index, attestation in enumerate(run.attestations()):
+        file.write((b",\n" if index else b"\n") + orjson.dumps(attestation._asdict()))
+    file.write(b'\n],\n"entries":[')
+
+
+def _write_entry(
+    file: BinaryIO, hashes_only: bool, entry: ChainEntry, summary_digest: str, data: bytes
+) -> None:
+    item = entry._asdict()
+    if hashes_only:
+        del item["summary"]
+        item["summary_digest"] = summary_digest
+    if not (hashes_only and entry.file in JSONL_FILES):
+        item["data"] = data.decode(errors="replace")
+    file.write(b",\n" if entry.seq > 1 else b"\n")
+    file.write(orjson.dumps(item))
 
 
 def verify_bundle(
