@@ -22,7 +22,8 @@ from .checkpoints.changes import GitChange, ToolCall, Window
 from .checkpoints.history import History
 from .exclusions import is_git
 from .git.quarantine.guard import WorkTreeGuard
-from .git.sync.dependencies import is_dependency
+from .git.sync.discovery import is_dependency
+from .git.sync.startup import start_sync
 from .git.sync.workspace_sync import WorkspaceSync
 from .private_folder import STARTING_SNAPSHOT, PrivateFolder, RunInfo
 from .watched_tree import WatchedTree
@@ -69,7 +70,7 @@ class SharedWorkspace:
         self.tree.survey()
         root, folder, everywhere = self.root, self._folder, self._candidates()
         kept = [at for at in everywhere if not is_dependency(at, root)]
-        self.repositories = WorkspaceSync.create(root, kept, folder.git, self._report, mounted)
+        self.repositories = start_sync(root, kept, folder.git, self._report, mounted)
         work_trees = self.repositories.work_trees
         unapplied = self.history.folder / "unapplied"
         self.guard = WorkTreeGuard.create(

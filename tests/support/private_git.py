@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from crenel.engine.model.mount import Mount
+from crenel.engine.workspace.git.sync.startup import start_sync
 from crenel.engine.workspace.git.sync.workspace_sync import WorkspaceSync
 from crenel.engine.workspace.git.user_setup.settings import user_setup
 from support.repositories import git
@@ -57,7 +58,7 @@ class Session:
         user_setup.cache_clear()
         found = candidates(workspace)
         mounts = [Mount(path, path, read_only=False) for path in mounted]
-        self.repositories = WorkspaceSync.create(workspace, found, folder, self._report, mounts)
+        self.repositories = start_sync(workspace, found, folder, self._report, mounts)
 
     @property
     def warnings(self):

@@ -69,17 +69,17 @@ class Directory(NamedTuple):
         finally:
             os.close(folder)
 
-    def open(self, name: str) -> BinaryIO:
-        with self.opened(os.path.dirname(name)) as folder:
-            return open(files.open_regular(os.path.basename(name), os.O_RDONLY, folder), "rb")
+    def open(self, name: str, flags: int = os.O_RDONLY) -> BinaryIO:
+        """Opens a regular file. With `O_CREAT`, it also makes any missing folder."""
+        with self.opened(os.path.dirname(name), create=bool(flags & os.O_CREAT)) as folder:
+            fd = files.open_regular(os.path.basename(name), flags, folder)
+        return open(fd, "ab" if flags & os.O_APPEND else "rb")
 
     def read(self, name: str, limit: int = SIZE_LIMIT) -> bytes | None:
         """Returns a file's content, or None if there is no file."""
-        try:
-            with self.opened(os.path.dirname(name)) as folder:
-                return read_at(folder, os.path.basename(name), limit)
-        except FileNotFoundError:
-            return None
+        with suppress(FileNotFoundError), self.opened(os.path.dirname(name)) as folder:
+            return read_at(folder, os.path.basename(name), limit)
+        return None
 
     def line(self, name: str) -> str:
         """Returns the text of a small file, which is empty if the file cannot be read."""
@@ -135,11 +135,7 @@ class Directory(NamedTuple):
             yield file
 
     def append(self, name: str, content: bytes) -> None:
-        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-        with (
-            self.opened(os.path.dirname(name), create=True) as folder,
-            open(files.open_regular(os.path.basename(name), flags, folder), "ab") as file,
-        ):
+        with self.open(name, os.O_WRONLY | os.O_CREAT | os.O_APPEND) as file:
             file.write(content)
 
     def remove(self, name: str, keep: int = 1) -> None:
@@ -163,8 +159,7 @@ class Directory(NamedTuple):
 
         def take() -> None:
             try:
-                with self.opened(os.path.dirname(lock), create=True) as folder:
-                    os.close(files.open_regular(os.path.basename(lock), files.CREATE, folder))
+                self.open(lock, files.CREATE).close()
             except FileExistsError:
                 raise Busy(f"{self.path / lock} exists") from None
 

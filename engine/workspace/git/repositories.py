@@ -1,12 +1,13 @@
-"""Finds a repository's git directories and work trees, as gitrepository-layout(5) has it."""
+"""Finds a repository's git directories and work trees, and the config files and hooks it obeys."""
 
 import os
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from .. import files
-from .config import ConfigEntry
+from .config import ConfigEntry, HostGit, included
 from .directory import Directory
 
 HOOK_NAMES = frozenset(
@@ -16,6 +17,8 @@ HOOK_NAMES = frozenset(
     post-rewrite sendemail-validate fsmonitor-watchman p4-changelist p4-prepare-changelist
     p4-post-changelist p4-pre-submit post-index-change""".split()  # noqa: SIM905
 )
+# A config without these words names no other file.
+_CLUES = ("include", "hookspath", "templatedir")
 
 
 def target_of(pointer: Path) -> Path | None:
@@ -118,3 +121,52 @@ def write_pointer(workspace: Path, work_tree: Path, git_dir: str) -> None:
     folder = Directory(workspace, str(work_tree.relative_to(workspace)))
     if folder.line(".git") != f"gitdir: {git_dir}":
         folder.write(".git", os.fsencode(f"gitdir: {git_dir}\n"))
+
+
+class ConfigSources(NamedTuple):
+    """Lists the files and hook folders that some config files bring in, on whatever condition."""
+
+    configs: list[Path]
+    """The files themselves and those that they include, unresolved. They need not exist."""
+    hooks_paths: list[str]
+    """Each `core.hooksPath`, and the hooks of each `init.templateDir`. It may be relative."""
+
+
+def config_sources(configs: Iterable[Path], git: HostGit, follow: bool = True) -> ConfigSources:
+    """Reads config files, and with `follow` those that they include."""
+    found = ConfigSources([], [])
+    ahead = list(configs)
+    given, read = len(ahead), set[Path]()
+    for number, config in enumerate(ahead):
+        found.configs.append(config)
+        if (config := files.route(config.parent)[0] / config.name) in read:
+            continue
+        read.add(config)
+        if follow or number < given:
+            for key, value in git.entries(files.read(files.route(config)[0]), _CLUES):
+                ahead += filter(None, [included(key, value, config)])
+                if value and key == "core.hookspath":
+                    found.hooks_paths.append(os.path.expanduser(value))
+                elif value and key == "init.templatedir":
+                    found.hooks_paths.append(str(Path("/", os.path.expanduser(value), "hooks")))
+    return found
+
+
+def is_husky(folder: Path) -> bool:
+    """Tells whether the hooks here are husky's, which run their namesakes one folder up."""
+    return folder.name == "_"
+
+
+def hooks_root(folder: Path) -> Path:
+    """Returns the folder that holds all that runs from a hooks folder: its parent, for husky."""
+    return folder.parent if is_husky(folder) else folder
+
+
+def hooks_in(folder: Path) -> list[Path]:
+    """Returns the files that git may run from a hooks folder, in any spelling of their names."""
+    if is_husky(folder):
+        places = [(folder, ("h", "husky.sh")), (folder.parent, ())]
+    else:
+        places = [(folder, ("_/husky.sh",))]
+    found = (f"{at}/{name}" for at, more in places for name in (*sorted(HOOK_NAMES), *more))
+    return [Path(hook) for hook in found if os.access(hook, os.F_OK, follow_symlinks=False)]

@@ -9,10 +9,8 @@ from ... import files
 from ...checkpoints.changes import FileChange
 from ...checkpoints.history import History
 from ...checkpoints.store import Store
-from ..config import HostGit, user_configs
 from ..repositories import git_dir_of, may_be_git_dir
-from .scan import Baseline, RealGitDirs, RepositoryScan
-from .sources import sources
+from .scan import Baseline, Scanner
 
 # Writing one of these may make a git directory of a folder.
 _MARKS = ("HEAD", "objects", "refs", "commondir")
@@ -48,17 +46,8 @@ def check_restored(history: History, store: Store, writes: Iterable[FileChange])
     if not suspects:
         return []
     lines: list[str] = []
-    git = HostGit(root)
-    scan = RepositoryScan(
-        root,
-        baseline,
-        git,
-        sources(user_configs(), git),
-        RealGitDirs({}),
-        lambda path: path not in suspects,
-        lambda event: lines.append(event.msg),
-        final=True,
-    )
+    scanner = Scanner(root, baseline, lambda event: lines.append(event.msg))
+    scanner.begin(lambda path: path not in suspects, final=True)
     for folder in sorted(git_dirs.union(filter(git_dir_of, above))):
-        scan.check_repository(folder)
+        scanner.check_repository(folder)
     return lines

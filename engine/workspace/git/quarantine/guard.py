@@ -1,10 +1,13 @@
 """Keeps the host's git from running what a sandbox writes outside the private git directories."""
 
+import hashlib
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from ....model.mount import Mount
 from ....record.events import NotApplied, Report
@@ -12,16 +15,19 @@ from ....util.text import first_few
 from ... import files
 from ...exclusions import is_in_rebuildable
 from .. import state_file
-from ..command import Git
-from ..config import HostGit, user_configs
-from ..repositories import common_dir_of, configs_of, enclosing, git_dir_of
+from ..command import Git, GitError
+from ..repositories import (
+    common_dir_of,
+    config_sources,
+    configs_of,
+    enclosing,
+    git_dir_of,
+    hooks_in,
+    hooks_root,
+)
 from ..user_setup.settings import user_setup
-from .branch_tips import BranchTips
 from .private_copies import PrivateCopy
-from .scan import Baseline, RealGitDirs, RepositoryScan
-from .sources import hooks_in, hooks_root, sources
-
-type MadeByUser = Callable[[Path], bool]
+from .scan import Baseline, MadeByUser, Scanner
 
 # Seconds after which a repository is read again, since a write through a mapping leaves no stamp.
 _REREAD = 5
@@ -29,6 +35,39 @@ _REREAD = 5
 _INSTALLING = 2
 # A message names this many files at most.
 _NAMED = 3
+# An earlier command may have committed these, for a repository that a later one makes of them.
+_OF_A_GIT_DIR = ("config", "config.worktree", "commondir")
+
+
+class BranchTips(NamedTuple):
+    """Recognises a file that the user has checked out, by the branches' commits at the start."""
+
+    git: Git
+    tips: list[str]
+
+    @classmethod
+    def now(cls, git: Git) -> "BranchTips":
+        tips = ""
+        with suppress(GitError, OSError):
+            tips = git.run("for-each-ref", "--format=%(objectname)", "refs/heads", "refs/remotes")
+        return cls(git, sorted(set(tips.split())))
+
+    def holds(self, path: Path) -> bool:
+        """Tells whether one of the commits has this file, with the content that it has now.
+
+        The file may lie in another worktree, or in a clone.
+        """
+        link = files.link_at(path)
+        content = files.read(path) if link is None else os.fsencode(link)
+        found = enclosing(path.parent)
+        if not self.tips or content is None or not found or path.name in _OF_A_GIT_DIR:
+            return False
+        blob = b"blob %d\0%b" % (len(content), content)
+        name = hashlib.new("sha1" if len(self.tips[0]) == 40 else "sha256", blob).hexdigest()
+        asked = (f"{tip}:{path.relative_to(found[0])}" for tip in self.tips)
+        with suppress(GitError, OSError):
+            return "\n" not in str(path) and (name, "blob") in self.git.look_up(asked).values()
+        return False
 
 
 @dataclass
@@ -53,9 +92,9 @@ class WorkTreeGuard:
         self.notes: list[str] = []
         self.system_config = ""
         self._state, self._folder, self._report = state, folder, report
-        self._git = HostGit(state.workspace)
-        self._user = sources(user_configs(), self._git)
-        self._real_git_dirs = RealGitDirs(state.work_trees)
+        self._scanner = Scanner(state.workspace, state.baseline, report)
+        self._scanner.set_synced(state.work_trees)
+        self._git = self._scanner.git
         self._still_synced: dict[Path, Path] | None = None
         """The sync's own map of work trees, from which it drops those that the user replaces."""
         self._checked: dict[Path, tuple[float, files.Stamps]] = {}
@@ -108,17 +147,17 @@ class WorkTreeGuard:
         self._release_replaced()
         is_users = self._update_copies(made_by_user)
         now, previous, self._checked = time.monotonic(), self._checked, {}
-        scans: list[RepositoryScan] = []
+        has_scanned, earlier = False, self._scanner.quarantined
         for folder in self._folders(candidates):
             due, seen = previous.get(folder, (0, {}))
             if now >= due or any(files.stamp(path) != stamp for path, stamp in seen.items()):
-                scans.append(self._scan(folder, is_users, final=False))
-                seen = scans[-1].seen
+                self._scan(folder, is_users, final=False)
+                has_scanned, seen = True, self._scanner.seen
                 due = now + _REREAD if all(map(files.is_settled, seen.values())) else now
             self._checked[folder] = due, seen
-        if scans:
+        if has_scanned:
             self._save()
-        return any(scan.has_quarantined for scan in scans)
+        return self._scanner.quarantined > earlier
 
     def finish(self, candidates: list[Path], made_by_user: MadeByUser) -> None:
         """Checks everything once more, and reports what the command wrote to the private copies."""
@@ -143,43 +182,34 @@ class WorkTreeGuard:
         self._saved = state_file.save(self._folder, self._state, unless=self._saved)
 
     def _folders(self, candidates: list[Path]) -> list[Path]:
-        others = (each for each in candidates if not self._real_git_dirs.holds(each))
+        others = (each for each in candidates if not self._scanner.in_real_git_dir(each))
         return list(dict.fromkeys([*self._state.work_trees, *others]))
 
-    def _scan(self, folder: Path, is_users: MadeByUser, final: bool) -> RepositoryScan:
+    def _scan(self, folder: Path, is_users: MadeByUser, final: bool) -> None:
         """Scans one folder. Of a synced repository, it scans only what lies in the work tree."""
-        state = self._state
-        scan = RepositoryScan(
-            state.workspace,
-            state.baseline,
-            self._git,
-            self._user,
-            self._real_git_dirs,
-            is_users,
-            self._report,
-            final,
-        )
+        state, scanner = self._state, self._scanner
+        scanner.begin(is_users, final)
         git_dir = state.work_trees.get(folder)
-        scan.depend_on([folder / ".git"] if git_dir and not os.path.isdir(folder / ".git") else [])
+        if git_dir and not os.path.isdir(folder / ".git"):
+            scanner.depend_on([folder / ".git"])
         # A `.git` link cannot have a mount on it. Once it leads elsewhere, the repository is new.
         if not git_dir or git_dir not in (folder, git_dir_of(folder)):
             if self._was_moved_in(folder, is_users):
-                scan.is_users = lambda path: self._is_old(path) or is_users(path)
-            scan.check_repository(folder)
-            return scan
-        own, common = sources(configs_of(git_dir), self._git), common_dir_of(git_dir)
+                scanner.is_users = lambda path: self._is_old(path) or is_users(path)
+            scanner.check_repository(folder)
+            return
+        own, common = config_sources(configs_of(git_dir), self._git), common_dir_of(git_dir)
         known = state.settings.setdefault(folder, [])
         # What the user has just named in the repository's own config is theirs as it stands.
-        direct = sources(configs_of(git_dir), self._git, follow=False)
+        direct = config_sources(configs_of(git_dir), self._git, follow=False)
         now = time.monotonic()
-        for new in {*direct.configs, *direct.hook_folders(folder)}.difference(known):
+        for new in {*direct.configs, *(folder / at for at in direct.hooks_paths)}.difference(known):
             known.append(new)
             root, links = files.route(hooks_root(new))
             self._installing |= dict.fromkeys([root, *links], now + _INSTALLING)
         roots = [root for root, until in self._installing.items() if now <= until]
-        scan.is_users = lambda path: files.within(path, roots) or is_users(path)
-        scan.check_sources(own, common, folder)
-        return scan
+        scanner.is_users = lambda path: files.within(path, roots) or is_users(path)
+        scanner.check_sources(own, common, folder)
 
     def _was_moved_in(self, folder: Path, is_users: MadeByUser) -> bool:
         """Tells whether the user has brought the repository here whole, which renews no file."""
@@ -204,27 +234,21 @@ class WorkTreeGuard:
         inside = (top for top in state.work_trees if top.is_relative_to(state.workspace))
         for top in [top for top in inside if synced is not None and top not in synced]:
             del state.work_trees[top]
-            self._real_git_dirs = RealGitDirs(state.work_trees)
+            self._scanner.set_synced(state.work_trees)
             self._checked.pop(top, None)
             self._scan(top, lambda _: True, final=False)
 
     def _make_copies(self, unapplied: Path) -> None:
         state = self._state
         for number, (path, is_folder) in enumerate(sorted(set(self._obeyed()))):
+            if state.workspace not in path.parents or self._scanner.in_real_git_dir(path):
+                continue
             taken = files.within(path, (copy.original for copy in state.copies))
             holds_repository = any(top.is_relative_to(path) for top in state.work_trees)
+            name = path.relative_to(state.workspace)
             # A mount among dependencies would stop the tools that install them afresh.
-            inside = state.workspace in path.parents and not is_in_rebuildable(
-                str(path.relative_to(state.workspace))
-            )
-            if (
-                inside
-                and not holds_repository
-                and not taken
-                and not self._real_git_dirs.holds(path)
-            ):
-                kept = unapplied / path.relative_to(state.workspace)
-                copy = PrivateCopy(path, self._folder / "copies" / str(number), kept)
+            if not (taken or holds_repository or is_in_rebuildable(str(name))):
+                copy = PrivateCopy(path, self._folder / "copies" / str(number), unapplied / name)
                 state.copies += [copy] if copy.create(is_folder) else []
         for top, git_dir in state.work_trees.items():
             if self._git.program and any(top in copy.original.parents for copy in state.copies):
@@ -232,12 +256,11 @@ class WorkTreeGuard:
 
     def _obeyed(self) -> Iterator[tuple[Path, bool]]:
         """Yields the real paths that git runs or reads as config, and whether each is a folder."""
-        yield from ((files.route(config)[0], False) for config in self._user.configs)
+        yield from ((files.route(config)[0], False) for config in self._scanner.user.configs)
         for top, git_dir in self._state.work_trees.items():
-            own = sources(configs_of(git_dir), self._git)
+            own = config_sources(configs_of(git_dir), self._git)
             yield from ((files.route(config)[0], False) for config in own.configs)
-            named = [*self._user.hook_folders(top), *own.hook_folders(top)]
-            for folder in (common_dir_of(git_dir) / "hooks", *named):
+            for folder in self._scanner.hook_folders(own, common_dir_of(git_dir), top):
                 yield files.route(hooks_root(folder))[0], True
                 for hook in hooks_in(folder):
                     yield files.route(hook)[0], False

@@ -10,10 +10,21 @@ from ....record.events import Quarantined, Report
 from ....util.text import first_few
 from ... import files
 from ...nofollow import closing_fd, is_too_deep, open_folder
-from ..config import ConfigEntry, HostGit, render
+from ..config import ConfigEntry, HostGit, render, user_configs
 from ..config_allowlist import is_allowed
-from ..repositories import common_dir_of, configs_of, git_dir_of, may_be_git_dir, target_of
-from .sources import ConfigSources, hooks_in, is_husky, sources
+from ..repositories import (
+    ConfigSources,
+    common_dir_of,
+    config_sources,
+    configs_of,
+    git_dir_of,
+    hooks_in,
+    is_husky,
+    may_be_git_dir,
+    target_of,
+)
+
+type MadeByUser = Callable[[Path], bool]
 
 # A short run needs neither pattern, so each is compiled at its first use.
 _EXEC_STEP = rb"(?m)^\s*(x|exec)\s"
@@ -38,36 +49,34 @@ class Baseline:
     """The contents that were accepted, by the stamp that each had."""
 
 
-class RealGitDirs:
-    """Knows which paths lie in the real git directories, which no sandbox writes."""
+class Scanner:
+    """Scans repositories, and quarantines what is unsafe and not the user's."""
 
-    def __init__(self, work_trees: dict[Path, Path]) -> None:
+    def __init__(self, workspace: Path, baseline: Baseline, report: Report) -> None:
+        self.workspace, self.baseline, self.report = workspace, baseline, report
+        self.git = HostGit(workspace)
+        self.user = config_sources(user_configs(), self.git)
+        """The user's system and global settings."""
+        self.quarantined = 0
+        self._is_git_dir: dict[Path, bool] = {}
+
+    def set_synced(self, work_trees: dict[Path, Path]) -> None:
+        """Takes the real git directory of each work tree that has a private one."""
         git_dirs = [*work_trees.values(), *map(common_dir_of, work_trees.values())]
         # A worktree may lie in the folder of its bare repository.
         self._is_git_dir = dict.fromkeys(work_trees, False) | dict.fromkeys(git_dirs, True)
 
-    def holds(self, path: Path) -> bool:
+    def in_real_git_dir(self, path: Path) -> bool:
+        """Tells whether a path lies in one of those git directories, which no sandbox writes."""
         nearest = next((at for at in (path, *path.parents) if at in self._is_git_dir), None)
         return bool(nearest and self._is_git_dir[nearest])
 
-
-@dataclass
-class RepositoryScan:
-    """Makes one pass over some repositories, and quarantines what is unsafe and not the user's."""
-
-    workspace: Path
-    baseline: Baseline
-    git: HostGit
-    user: ConfigSources
-    """The user's system and global settings."""
-    real_git_dirs: RealGitDirs
-    is_users: Callable[[Path], bool]
-    report: Report
-    final: bool = False
-    """The sandbox has gone, so nothing is half written."""
-    seen: files.Stamps = field(default_factory=dict[Path, files.FileStamp | None])
-    """All that the outcome depends on."""
-    has_quarantined: bool = False
+    def begin(self, is_users: MadeByUser, final: bool) -> None:
+        """Begins a scan. It is `final` if the sandbox has gone, so that nothing is half written."""
+        self.is_users: MadeByUser = is_users
+        self.final = final
+        self.seen: files.Stamps = {}
+        """All that the outcome of this scan depends on."""
 
     def check_repository(self, folder: Path) -> None:
         """Checks a folder that has a `.git` or a `HEAD`."""
@@ -83,7 +92,7 @@ class RepositoryScan:
             configs = configs_of(git_dir)
             for config in configs:
                 self._check_config(config)
-            self.check_sources(sources(configs, self.git), common, folder)
+            self.check_sources(config_sources(configs, self.git), common, folder)
             self._check_rebase_plan(git_dir / "rebase-merge/git-rebase-todo")
             if self._is_writable(git_dir) and self._resolve(git_dir / "modules"):
                 git_dirs += _possible_modules(git_dir)  # One with no work tree is used again later.
@@ -92,19 +101,23 @@ class RepositoryScan:
         """Checks the files that a repository's settings bring in, and its hooks."""
         for config in (*self.user.configs, *own.configs):
             self._check_config(config)
-        folders = [*self.user.hook_folders(work_tree), *own.hook_folders(work_tree)]
-        for folder in dict.fromkeys([common_dir / "hooks", *folders]):
+        for folder in self.hook_folders(own, common_dir, work_tree):
             self._resolve(folder)
             self.depend_on([files.route(folder.parent if is_husky(folder) else folder / "_")[0]])
             for hook in hooks_in(folder):
                 self._check_hook(hook)
+
+    def hook_folders(self, own: ConfigSources, common_dir: Path, work_tree: Path) -> list[Path]:
+        """Returns each folder from which git may run a repository's hooks."""
+        named = (work_tree / path for path in (*self.user.hooks_paths, *own.hooks_paths))
+        return [*dict.fromkeys([common_dir / "hooks", *named])]
 
     def depend_on(self, paths: Iterable[Path]) -> None:
         """Notes that the outcome depends on these paths."""
         self.seen |= {path: files.stamp(path) for path in paths if path not in self.seen}
 
     def _is_writable(self, path: Path) -> bool:
-        return path.is_relative_to(self.workspace) and not self.real_git_dirs.holds(path)
+        return path.is_relative_to(self.workspace) and not self.in_real_git_dir(path)
 
     def _resolve(self, path: Path) -> Path | None:
         """Returns the real path, after quarantining any new link on the way to it."""
@@ -157,9 +170,7 @@ class RepositoryScan:
                 self._resolve(target)
             return
         real, links = files.route(target or Path("/"))
-        known = not links and (
-            real.is_relative_to(self.workspace) or self.real_git_dirs.holds(real)
-        )
+        known = not links and (real.is_relative_to(self.workspace) or self.in_real_git_dir(real))
         if not known or not (pointer.name == ".git" or pointer.parent.parent == real / "worktrees"):
             self._quarantine(changed[0], "would send git to another folder for its settings")
 
@@ -225,7 +236,8 @@ class RepositoryScan:
         kept = None
         try:
             kept = files.quarantine(path, rest, into)
-            outcome, self.has_quarantined = f"quarantined as {kept.name}", True
+            outcome = f"quarantined as {kept.name}"
+            self.quarantined += 1
         except FileNotFoundError:  # Another run was quicker.
             return
         except OSError as error:

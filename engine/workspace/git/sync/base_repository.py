@@ -37,11 +37,12 @@ class BaseRepository:
 
     def __init__(self, layout: Layout, git: HostGit, scratch: Path | None) -> None:
         assert git.program
-        self.layout, self._git, self._program, self._scratch = layout, git, git.program, scratch
+        self.layout, self.host_git = layout, git
+        self._program, self._scratch = git.program, scratch
         self.state = GitState()
         """As last read or written."""
         self._stamps: dict[str, files.FileStamp | None] = {}
-        self._listed: dict[Path, set[str]] = {}
+        self._listed: dict[Path, frozenset[str]] = {}
         self._is_settled = False
         self._loose: refs.Cache | None = None
         self._configs: dict[tuple[Path, str], tuple[bytes, list[ConfigEntry]]] = {}
@@ -70,7 +71,8 @@ class BaseRepository:
         self._listed = {}
         self._stamps = {path: files.stamp(path) for path in self._state_files()}
         state = GitState()
-        self._read_refs(state)
+        for checkout in self.layout.checkouts:
+            self._read_refs(checkout, state)
         for checkout in self.layout.shown:
             self._read_checkout(checkout, state)
         common = self.layout.common
@@ -90,7 +92,7 @@ class BaseRepository:
         """Returns the entries of a config file, as the sandbox is to see them."""
         content = self.directory(git_dir).read(name, files.SIZE_LIMIT) or b""
         if self._configs.get((git_dir, name), (None,))[0] != content:
-            if (entries := self._git.parse(content)) is None:
+            if (entries := self.host_git.parse(content)) is None:
                 raise GitError(f"git cannot read the file `{name}`")
             self._configs[git_dir, name] = content, self._filter_config(entries, git_dir / name)
         return self._configs[git_dir, name][1]
@@ -149,37 +151,33 @@ class BaseRepository:
                     if name != "refs":  # Git renames a ref into place, which changes its folder.
                         yield from (f"{top}/{folder}/{each}" for each in inner)
 
-    def _read_refs(self, state: GitState) -> None:
-        common = self.layout.common
-        for checkout in self.layout.checkouts:
-            git_dir, directory = checkout.git_dir, self.directory(checkout.git_dir)
-            has_refs = checkout.is_shown or git_dir == common
-            found = refs.read_loose(directory, self._loose) if has_refs else {}
-            if git_dir == common:  # In this order, a ref that is being packed is never missed.
-                found = self._packed(directory) | found
-                self._read_stash(directory, found.pop(refs.STASH, None), state)
-            for name in ("HEAD", *(refs.PSEUDO_REFS if checkout.is_shown else ())):
-                if value := refs.read_one(directory, name):
-                    found[name] = value
-            self._add_refs(checkout, found, state)
-
-    def _add_refs(self, checkout: Checkout, found: dict[str, str], state: GitState) -> None:
-        git_dir = checkout.git_dir
+    def _read_refs(self, checkout: Checkout, state: GitState) -> None:
+        git_dir, found = checkout.git_dir, self._list_refs(checkout)
         is_main = git_dir == self.layout.common
+        if found.pop(refs.STASH, None) and is_main:
+            # If the log is missing, it was removed, which is not how git drops an entry.
+            for oid, message in self._stash_log() or self.state.of_kind(git_dir, "stash").items():
+                state.put(Key(git_dir, "stash", oid), message)
         for name, value in found.items():
             if is_main if refs.is_shared(name) else checkout.is_shown or name == "HEAD":
                 state.values[Key(git_dir, "ref", name)] = value
 
+    def _list_refs(self, checkout: Checkout) -> dict[str, str]:
+        directory = self.directory(checkout.git_dir)
+        is_main = checkout.git_dir == self.layout.common
+        found = refs.read_loose(directory, self._loose) if checkout.is_shown or is_main else {}
+        if is_main:  # In this order, a ref that is being packed is never missed.
+            found = self._packed(directory) | found
+        for name in ("HEAD", *(refs.PSEUDO_REFS if checkout.is_shown else ())):
+            if value := refs.read_one(directory, name):
+                found[name] = value
+        return found
+
     def _packed(self, directory: Directory) -> dict[str, str]:
         return refs.parse_packed(directory.read("packed-refs"))
 
-    def _read_stash(self, directory: Directory, top: str | None, state: GitState) -> None:
-        common = self.layout.common
-        entries = refs.parse_log(directory.read("logs/refs/stash") or b"") if top else []
-        if top and not entries:  # The log was removed, which is not how git drops an entry.
-            entries = self.state.of_kind(common, "stash").items()
-        for oid, message in entries:
-            state.put(Key(common, "stash", oid), message)
+    def _stash_log(self) -> list[tuple[str, str]]:
+        return refs.parse_log(self.directory(self.layout.common).read("logs/refs/stash") or b"")
 
     def _read_checkout(self, checkout: Checkout, state: GitState) -> None:
         git_dir, directory = checkout.git_dir, self.directory(checkout.git_dir)
@@ -256,7 +254,5 @@ class BaseRepository:
             return (folder / "index").read_bytes()
 
 
-def _state_names(top: Path) -> set[str]:
-    with suppress(OSError):
-        return set(os.listdir(top)) & _STATE_NAMES
-    return set()
+def _state_names(top: Path) -> frozenset[str]:
+    return _STATE_NAMES.intersection(files.names_in(top))

@@ -5,15 +5,18 @@ it counts only if its target points back, or if the user has mounted the target.
 """
 
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ....model.project import proven_common_dir
 from ... import files
+from ...exclusions import is_in_rebuildable
 from ..command import GitError
 from ..config import HostGit, is_true
 from ..directory import Directory
 from ..repositories import common_dir_of, git_dir_of, is_repository, modules_of, target_of
+from ..user_setup.sanitise import may_hold_credential
 from .state import Checkout, Layout
 
 # Git allows five.
@@ -22,6 +25,10 @@ _NO_LINKS = (
     *("HEAD", "index", "config", "packed-refs", "shallow", "commondir"),
     *("objects", "objects/pack", "objects/info", "refs", "reftable", "logs", "worktrees"),
 )
+# Folders count by name alone, since a command could put a marker file above any repository.
+_BUILD_FOLDER = r"_deps|_?build([-_.].*)?|\.build|cmake-build-.*|target|out|\.lake|.*-prefix"
+# Lines of a reflog. None of these makes a commit of the user's own.
+_FETCHED = rb"([^\t\n]*(\t(clone|checkout|reset|pull[^:\n]*: Fast-forward)\b.*)?\n)+"
 
 
 @dataclass
@@ -78,6 +85,22 @@ def discover(workspace: Path, candidates: list[Path], mounted: list[Path]) -> Di
     if not any(files.within(workspace, [top]) for top in found.work_trees):
         found.notes += _subfolder_note(workspace)
     return found
+
+
+def is_dependency(folder: Path, workspace: Path) -> bool:
+    """Tells whether a folder that has a `.git` or a `HEAD` is one that a tool has fetched.
+
+    It gets no private git directory, since the tool's `rm -rf` could not remove a mount point.
+    """
+    way = folder.relative_to(workspace)
+    is_rebuildable = is_in_rebuildable(str(way))
+    if not is_rebuildable and not any(re.fullmatch(_BUILD_FOLDER, at) for at in way.parts[:-1]):
+        return False
+    git_dir = git_dir_of(folder) or folder
+    # Only a private git directory keeps a credential from the command.
+    if may_hold_credential(files.read(git_dir / "config") or b""):
+        return False
+    return is_rebuildable or _is_only_fetched(git_dir, is_bare=git_dir == folder)
 
 
 def read_layout(common: Path, shown: dict[Path, Path | None], git: HostGit) -> Layout:
@@ -151,3 +174,15 @@ def _subfolder_note(workspace: Path) -> list[str]:
         f"git does not work here: its repository, {top}, holds other folders too. "
         "Start the run there to show all of it"
     ]
+
+
+def _is_only_fetched(git_dir: Path, is_bare: bool) -> bool:
+    """Tells whether a repository is a clone that holds no work of the user's.
+
+    A bare one needs no reflog to prove it, since checkpoints cover its files, as they do no `.git`.
+    """
+    if any(os.path.lexists(git_dir / name) for name in ("commondir", "worktrees", "refs/stash")):
+        return False
+    is_clone = b"[remote " in (files.read(git_dir / "config") or b"")
+    reflog = files.read(git_dir / "logs/HEAD") or b""
+    return is_clone and (is_bare or bool(re.fullmatch(_FETCHED, reflog)))

@@ -11,7 +11,7 @@ from ..directory import Busy, Directory
 from ..user_setup.settings import user_setup
 from . import refs
 from .base_repository import BaseRepository
-from .state import GitState, Key, Layout, Updates, select
+from .state import Checkout, GitState, Key, Layout, Updates, select
 
 _KEPT_REF = "CRENEL_HEAD"
 """Its reflog keeps what Crenel replaced from `git gc`. It is in no list of refs."""
@@ -38,7 +38,7 @@ class HostRepository(BaseRepository):
 
     def own_config(self, git_dir: Path) -> list[ConfigEntry]:
         """Returns the entries of a config file as they stand, credentials and all."""
-        return self._git.entries(self.directory(git_dir).read("config"))
+        return self.host_git.entries(self.directory(git_dir).read("config"))
 
     def remotes_with_address(self) -> set[str]:
         """Returns the remotes and submodules that have an address, as in `remote.origin`."""
@@ -193,6 +193,8 @@ class HostRepository(BaseRepository):
             git.run("reflog", "delete", "--updateref", "--rewrite", *selectors)
 
     def _stash_log(self) -> list[tuple[str, str]]:
+        if not self.layout.is_reftable:
+            return super()._stash_log()
         return refs.parse_log(self.log(self.layout.common, refs.STASH, 1 << 24))
 
     def log(self, git_dir: Path, name: str, size: int) -> bytes:
@@ -225,20 +227,14 @@ class HostRepository(BaseRepository):
             return refs.SYMBOLIC + target if target else git.run("rev-parse", "HEAD").strip()
         return ""
 
-    def _read_refs(self, state: GitState) -> None:
+    def _list_refs(self, checkout: Checkout) -> dict[str, str]:
         if not self.layout.is_reftable:
-            return super()._read_refs(state)
-        for checkout in self.layout.checkouts:
-            found: dict[str, str] = {}
-            if checkout.is_shown or checkout.git_dir == self.layout.common:
-                found = listed_refs(self.git(checkout.git_dir))
-            if found.pop(refs.STASH, None) and checkout.git_dir == self.layout.common:
-                for oid, message in self._stash_log():
-                    state.put(Key(self.layout.common, "stash", oid), message)
-            if head := self._head(checkout.git_dir):
-                found["HEAD"] = head
-            self._add_refs(checkout, found, state)
-        return None
+            return super()._list_refs(checkout)
+        git_dir, _, is_shown = checkout
+        found = listed_refs(self.git(git_dir)) if is_shown or git_dir == self.layout.common else {}
+        if head := self._head(git_dir):
+            found["HEAD"] = head
+        return found
 
 
 def listed_refs(git: Git) -> dict[str, str]:

@@ -145,8 +145,7 @@ class IncomingChecks:
                 self._refuse(f"`{dropped[0][:80]}` in {key.name}", "your git would run or obey it")
 
     def _judge_setting(self, key: Key, value: str | None) -> None:
-        setting = key.name.partition(":")[2]
-        group = setting.rpartition(".")[0]
+        setting, group = key.name.partition(":")[2], key.section
         if setting in _SPARSE:
             common = self.layout.common
             if not _is_set(self.host, common, "extensions.worktreeconfig"):

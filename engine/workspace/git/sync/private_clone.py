@@ -11,8 +11,7 @@ from ..directory import Directory
 from ..user_setup.settings import user_setup
 from . import refs
 from .host_repository import HostRepository
-from .saved_state import LOG_TAIL, SavedRepository
-from .state import GitState, Key
+from .state import LOG_TAIL, GitState, Key, SavedRepository
 
 # The sandbox gets the reflogs that changed last, and the end of each.
 _LOG_COUNT, _LOG_SIZE = 256, 1 << 20

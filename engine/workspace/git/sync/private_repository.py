@@ -16,8 +16,7 @@ from ..directory import Busy, Directory, is_malformed
 from . import refs
 from .base_repository import BaseRepository
 from .index import Index
-from .saved_state import SavedRepository
-from .state import GitState, Key, Updates, select
+from .state import GitState, Key, SavedRepository, Updates, select
 
 _LOGGED = ("refs/heads/", "refs/remotes/", "HEAD")
 

@@ -1,46 +1,57 @@
-"""Writes a sandbox's accepted changes to the host: objects first, and then what names them."""
+"""Writes a sandbox's safe changes to the host: objects first, and then what names them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import hashlib
+import os
+from contextlib import suppress
 from itertools import islice
 
 from ....util.text import first_few
 from ...checkpoints.changes import GitChange
-from ..command import GitError
+from ..command import Git, GitError, init_repository
+from ..directory import Directory
 from . import operations, refs
-from .host_repository import HostRepository
-from .incoming_checks import Verdicts, rescue_name
-from .staging import StagingRepository
+from .host_repository import listed_refs
+from .incoming_checks import IncomingChecks, Verdicts, rescue_name
+from .repository_sync import RepositorySync
 from .state import GitState, Key, Updates, in_order, is_shared, objects_of, select
 
 # How many of the host's refs mark where its history need not be walked.
 _KNOWN_LIMIT = 256
 # After a failure, this many more transfers may be spent on finding the objects to blame.
 _RETRY_LIMIT = 64
+# The refs that are brought back from a private directory that is no longer intact.
+_WORK = ("refs/heads/", "refs/tags/", refs.STASH)
 
 
-@dataclass
+def judge(sync: RepositorySync, incoming: set[Key], is_final: bool) -> Verdicts:
+    """Reads from the host what the checks need to know, and returns their verdicts."""
+    saved, host = sync.saved, sync.host
+    shown = {checkout.git_dir for checkout in saved.layout.shown}
+    shown -= sync.private.missing - saved.own_worktrees
+    in_use = {name for git_dir, name in host.branches_in_use() if git_dir not in shown}
+    has_settings = any(key.kind == "config" for key in saved.incoming)
+    remotes = host.remotes_with_address() - saved.added if has_settings else set[str]()
+    sides = saved.layout, host.state, sync.private.state
+    return IncomingChecks(*sides, saved.outgoing, in_use, remotes, is_final).judge(incoming)
+
+
 class IncomingBatch:
     """Writes one batch of changes. If `Busy` stops it, a new batch does the rest."""
 
-    host: HostRepository
-    private: GitState
-    staging: StagingRepository
-    verdicts: Verdicts
-    rescues: dict[Key, Key]
-    """For each ref that could not keep its name, the ref that holds the sandbox's commits."""
-    warn: Callable[[str], None]
-    failed: dict[Key, str] = field(default_factory=dict[Key, str])
-    """The keys whose objects did not pass, and why."""
-    dangling: set[Key] = field(default_factory=set[Key])
-    """The keys that name an object which nobody has."""
-    changes: list[GitChange] = field(default_factory=list[GitChange])
-    written: list[Key] = field(default_factory=list[Key])
-    _found: dict[str, tuple[str, str]] = field(default_factory=dict[str, tuple[str, str]])
-    _retries: int = _RETRY_LIMIT
+    def __init__(self, sync: RepositorySync, private: GitState, verdicts: Verdicts) -> None:
+        self.sync, self.host, self.staging = sync, sync.host, sync.staging
+        self.private, self.verdicts = private, verdicts
+        self.failed: dict[Key, str] = {}
+        """The keys whose objects did not pass, and why."""
+        self.dangling: set[Key] = set()
+        """The keys that name an object which nobody has."""
+        self._found: dict[str, tuple[str, str]] = {}
+        self._retries = _RETRY_LIMIT
 
-    def run(self, messages: dict[Key, str], unnamed: set[str]) -> None:
-        """Writes the batch. It also keeps the `unnamed` commits, to which no ref leads."""
+    def run(self) -> None:
+        """Writes the batch. It also keeps the sync's `unnamed` commits, to which no ref leads."""
+        saved, unnamed = self.sync.saved, self.sync.unnamed
+        messages = self.sync.private.reflog_messages(self.verdicts.accepted)
         updates, verdicts, host = dict(self.verdicts.accepted), self.verdicts, self.host.state
         displaced = {key: self.private.get(key) for key in (*verdicts.overruled, *verdicts.renamed)}
         texts = ((key.name, text) for key, text in updates.items() if key.kind == "operation")
@@ -63,33 +74,49 @@ class IncomingBatch:
         named_now = {oid for key, value in updates.items() for oid in objects_of(key, value)}
         losing = ((replaced | spare | unnamed) - named_now) & self._found.keys()
         kept = {oid: self._found[oid][1] for oid in losing}
-        before = {key: host.get(key) for key in updates}
+        if updates or kept:
+            self._write(in_order(updates, self.private, host), messages, kept)
+        unnamed.clear()
+        saved.rescues |= rescued
+        saved.outgoing |= verdicts.overruled.keys()
+        self.sync.failed |= {key: (self.private.get(key), why) for key, why in self.failed.items()}
+        self._report(displaced, rescued)
+
+    def _write(self, updates: Updates, messages: dict[Key, str], kept: dict[str, str]) -> None:
+        """Writes to the host, and notes each key that is written, even if a later one fails."""
+        saved, written = self.sync.saved, list[Key]()
+        before = {key: self.host.state.get(key) for key in updates}
         try:
-            if updates or kept:
-                ordered = in_order(updates, self.private, host)
-                self.host.apply(ordered, self.private, messages, kept, self.written)
+            self.host.apply(updates, self.private, messages, kept, written)
         finally:
-            home = self.host.layout.shown[0].git_dir if self.host.layout.shown else None
-            for key in self.written:
+            home = saved.layout.shown[0].git_dir if saved.layout.shown else None
+            for key in written:
                 git_dir = home if home and is_shared(key.kind, key.name) else key.git_dir
                 if key.kind != "shallow" and before[key] != updates[key]:
                     change = GitChange(str(git_dir), key.kind, key.name, before[key], updates[key])
-                    self.changes.append(change)
-        self.rescues |= rescued
-        self._report_displaced(displaced, rescued)
+                    self.sync.changes.append(change)
+            saved.incoming -= set(written) - self.verdicts.held
+            saved.outgoing.update(key for key in written if key not in self.verdicts.accepted)
+            saved.added.update(key.section for key in written if key.kind == "config")
 
-    def _report_displaced(self, displaced: Updates, rescued: dict[Key, Key]) -> None:
-        """Tells the user which of the sandbox's changes gave way to the host's."""
-        verdicts = self.verdicts
+    def _report(self, displaced: Updates, rescued: dict[Key, Key]) -> None:
+        """Tells the user which of the sandbox's changes gave way to the host's, or stay behind."""
+        verdicts, warn = self.verdicts, self.sync.warn
         for key, rescue in rescued.items():
             reason = (verdicts.overruled | verdicts.renamed)[key]
             old, new = refs.short(key.name), refs.short(rescue.name)
-            self.warn(f"the sandbox's {old} is kept as {new}: {reason}")
+            warn(f"the sandbox's {old} is kept as {new}: {reason}")
         for key, value in displaced.items():
             if key.kind == "ref" and value is None and key.name.startswith("refs/heads/"):
-                self.warn(f"{refs.short(key.name)} was not deleted: {verdicts.overruled[key]}")
+                warn(f"{refs.short(key.name)} was not deleted: {verdicts.overruled[key]}")
         if paths := [key.name for key in displaced if key.kind == "index"]:
-            self.warn(f"both sides staged {first_few(paths, 1)}; yours is in the index")
+            warn(f"both sides staged {first_few(paths, 1)}; yours is in the index")
+        for warning in verdicts.warnings:
+            warn(warning)
+        for key in sorted(self.dangling)[:3]:
+            warn(f"{key.name} stays in the sandbox: it names no object of the right type")
+        for key, why in self.failed.items():
+            warn(f"{refs.short(key.name)} has not come back: {why}")
 
     def _transfer_needed(
         self, updates: Updates, needs: dict[Key, list[str]], optional: set[str], known: set[str]
@@ -166,7 +193,7 @@ class IncomingBatch:
             kind, theirs = self._found[value][1], objects_of(key, host.get(key))
             if kind == "commit" and theirs and self.staging.is_ancestor(value, theirs[0]):
                 continue
-            rescue = self.rescues.get(key)
+            rescue = self.sync.saved.rescues.get(key)
             earlier = objects_of(rescue, host.get(rescue)) if rescue else []
             in_use = {name for _, name in self.host.branches_in_use()}
             if not (
@@ -194,3 +221,58 @@ class IncomingBatch:
 def _survives_gc(key: Key) -> bool:
     """Tells whether `git gc` spares what the key names, as it does not for `ORIG_HEAD`."""
     return key.kind != "ref" or key.name not in refs.PSEUDO_REFS
+
+
+def bring_back_lost_commits(sync: RepositorySync) -> None:
+    """Brings back under new names the refs of a private directory that is no longer intact."""
+    saved, host = sync.saved, sync.host
+    host.state = host.read()
+    synced = saved.private.objects(saved.private.values.keys() - saved.incoming)
+    synced |= host.state.objects(host.state.values)
+    common, private = saved.layout.common, saved.private_dir
+    found = _from_tables(sync) if private.names().get("reftable") else _from_files(private)
+    new = {
+        name: value
+        for name, value in found.items()
+        if value not in synced and not value.startswith(refs.SYMBOLIC)
+    }
+    work = {
+        name: oid
+        for name, oid in new.items()
+        if name.startswith(_WORK) and refs.is_valid_name(name)
+    }
+    if "HEAD" in new and new["HEAD"] not in work.values():
+        work["HEAD"] = new["HEAD"]
+    digits = 2 * hashlib.new(saved.layout.algorithm).digest_size
+    if any(len(oid) != digits for oid in work.values()):
+        raise GitError("the sandbox made it anew with another hash function")
+    state = GitState({Key(common, "ref", name): oid for name, oid in work.items()})
+    verdicts = Verdicts(renamed=dict.fromkeys(state.values, "its git directory was not intact"))
+    for oid in os.fsdecode(private.read("shallow") or b"").split():
+        verdicts.accepted |= {Key(common, "shallow", oid): ""} if oid.isalnum() else {}
+    if work:
+        IncomingBatch(sync, state, verdicts).run()
+
+
+def _from_files(place: Directory) -> dict[str, str]:
+    found = {"HEAD": refs.read_one(place, "HEAD") or refs.SYMBOLIC}
+    with suppress(OSError):
+        found |= refs.parse_packed(place.read("packed-refs"))
+    with suppress(OSError):
+        found |= refs.read_loose(place)
+    return found
+
+
+def _from_tables(sync: RepositorySync) -> dict[str, str]:
+    """Has git read a copy of the sandbox's reftable."""
+    copy = sync.saved.folder / "tables"
+    init_repository(copy, sync.layout.algorithm, sync.staging.stage())
+    with (copy / "config").open("a") as config:
+        config.write("[core]\nrepositoryformatversion = 1\n[extensions]\nrefstorage = reftable\n")
+    tables = sync.saved.private_dir.below("reftable")
+    listed = os.fsdecode(tables.read("tables.list") or b"").splitlines()
+    if not tables.names().keys() >= set(listed):
+        raise GitError("the sandbox's reftable is malformed")
+    for name in (*listed, "tables.list"):
+        Directory(copy).write(f"reftable/{name}", tables.read(name) or b"")
+    return listed_refs(Git(sync.staging.git.program, copy))

@@ -16,17 +16,14 @@ from ....util.text import escape_controls
 from ...checkpoints.changes import GitChange
 from .. import state_file
 from ..command import GitError, reason
-from ..config import HostGit
 from ..directory import Busy, retry_while_busy
 from . import refs
 from .host_repository import HostRepository
 from .private_clone import link_lfs_files
 from .private_repository import Damaged, PrivateRepository, Removed
-from .saved_state import LOG_TAIL, SavedRepository, inodes_of
-from .state import GitState, Key, in_order
+from .state import LOG_TAIL, Key, SavedRepository, in_order, inodes_of
 
 if TYPE_CHECKING:
-    from .incoming_checks import Verdicts
     from .staging import StagingRepository
     from .worktrees import WorktreeSync
 
@@ -42,24 +39,17 @@ class RepositorySync:
     """Syncs one repository, with all of its worktrees."""
 
     def __init__(
-        self,
-        saved: SavedRepository,
-        workspace: Path,
-        git: HostGit,
-        report: Report,
-        host: HostRepository | None = None,
+        self, saved: SavedRepository, host: HostRepository, workspace: Path, report: Report
     ) -> None:
-        """Takes the `host` side if that has just read its state, which saves reading it again."""
-        self.saved, self.layout = saved, saved.layout
-        self._workspace, self._report = workspace, report
-        self.host = host or HostRepository(saved.layout, git, saved.folder, workspace)
-        self.private = PrivateRepository(saved, git, lambda: self._staging.stage())
+        self.saved, self.layout, self.host = saved, saved.layout, host
+        self.workspace, self._report = workspace, report
+        self.private = PrivateRepository(saved, host.host_git, lambda: self.staging.stage())
         self.host.state, self.private.state = saved.host, saved.private
-        self._unnamed: set[str] = set()
+        self.unnamed: set[str] = set()
         """Commits to keep on the host although no ref leads to them."""
-        self._failed: dict[Key, tuple[str | None, str]] = {}
+        self.failed: dict[Key, tuple[str | None, str]] = {}
         """The value of each key whose objects did not pass git's checks, and the reason."""
-        self._changes: list[GitChange] = []
+        self.changes: list[GitChange] = []
         self._worktrees: WorktreeSync | None = None
         self._said: set[str] = set()
         self._retry_at = 0.0
@@ -71,8 +61,7 @@ class RepositorySync:
 
     def take_changes(self) -> list[GitChange]:
         """Returns what has been changed on the host since the last call."""
-        changes = self._changes.copy()
-        self._changes.clear()
+        changes, self.changes = self.changes, []
         return changes
 
     def is_replaced(self) -> bool:
@@ -115,15 +104,13 @@ class RepositorySync:
                 return
             from .worktrees import WorktreeSync
 
-            self._worktrees = WorktreeSync(
-                self.host, self.private, self.saved, self._workspace, self._unnamed, self._changes
-            )
+            self._worktrees = WorktreeSync(self)
         if self._worktrees.sync(pointers):
             self.save()
 
     def finish(self) -> None:
         """Brings back all that is left, or raises."""
-        self._failed.clear()
+        self.failed.clear()
         self.private.mark_changed()
         if self.is_replaced():
             with suppress(Damaged):
@@ -136,11 +123,16 @@ class RepositorySync:
         except Damaged as error:
             self._note_removal(error)
         if self.saved.is_removed:
-            self._bring_back_lost_commits()
+            from .receive import bring_back_lost_commits
+
+            bring_back_lost_commits(self)
         if self.saved.private_dir.names().get("lfs"):
-            self._staging.transfer_lfs()
-        if self._failed:
-            self._keep_refused()
+            self.staging.transfer_lfs()
+        if self.failed:  # No later attempt would change what git's checks say.
+            kept = self.staging.keep_refused({k: value for k, (value, _) in self.failed.items()})
+            self.saved.incoming -= self.failed.keys()
+            self.save()
+            self.warn(f"what has not come back is in the repository {kept}, until you delete it")
 
     def warn(self, message: str) -> None:
         self._report_once(GitSyncWarning, message)
@@ -155,7 +147,7 @@ class RepositorySync:
                 side.state, is_new = state, is_new or bool(changed)
                 owed |= changed
                 if side is self.host:
-                    saved.added -= {_section(key) for key in changed}
+                    saved.added -= {key.section for key in changed}
         host, private = self.host.state, self.private.state
         same = {key for key in saved.incoming | saved.outgoing if host.get(key) == private.get(key)}
         saved.incoming -= same
@@ -167,60 +159,30 @@ class RepositorySync:
         saved = self.saved
         is_new = self._compare()
         private = self.private.state
-        waiting = {key for key, (value, _) in self._failed.items() if private.get(key) == value}
-        self._failed = {key: self._failed[key] for key in waiting & saved.incoming}
+        waiting = {key for key, (value, _) in self.failed.items() if private.get(key) == value}
+        self.failed = {key: self.failed[key] for key in waiting & saved.incoming}
         logs = (self.private.log(each.git_dir, "HEAD", LOG_TAIL) for each in self.layout.shown)
         logged = {oid for log in logs for oid, _ in refs.parse_log(log)}
-        self._unnamed |= logged - saved.logged
-        if not saved.incoming - waiting and not self._unnamed:
+        self.unnamed |= logged - saved.logged
+        if not saved.incoming - waiting and not self.unnamed:
             return self.save() if is_new else None
-        from .incoming_checks import IncomingChecks
+        from . import receive
 
-        shown = {checkout.git_dir for checkout in self.layout.shown}
-        shown -= self.private.missing - saved.own_worktrees
-        in_use = {name for git_dir, name in self.host.branches_in_use() if git_dir not in shown}
-        has_settings = any(key.kind == "config" for key in saved.incoming)
-        remotes = self.host.remotes_with_address() - saved.added if has_settings else set[str]()
-        layout, host = self.layout, self.host.state
-        checks = IncomingChecks(layout, host, private, saved.outgoing, in_use, remotes, is_final)
-        verdicts = checks.judge(saved.incoming - waiting)
+        verdicts = receive.judge(self, saved.incoming - waiting, is_final)
         try:
-            self._write_to_host(private, verdicts)
-            saved.incoming &= verdicts.held | self._failed.keys()
+            receive.IncomingBatch(self, private, verdicts).run()
+            saved.incoming &= verdicts.held | self.failed.keys()
             saved.logged = logged
         finally:
-            if is_new or self._changes:
+            if is_new or self.changes:
                 self.save()
         return None
-
-    def _write_to_host(self, private: GitState, verdicts: "Verdicts") -> None:
-        from .receive import IncomingBatch
-
-        saved = self.saved
-        messages = self.private.reflog_messages(verdicts.accepted)
-        batch = IncomingBatch(self.host, private, self._staging, verdicts, saved.rescues, self.warn)
-        try:
-            batch.run(messages, self._unnamed)
-        finally:
-            self._changes += batch.changes
-            saved.incoming -= set(batch.written) - verdicts.held
-            saved.outgoing.update(key for key in batch.written if key not in verdicts.accepted)
-            saved.added.update(_section(key) for key in batch.written if key.kind == "config")
-        self._unnamed.clear()
-        saved.outgoing |= verdicts.overruled.keys()
-        for warning in verdicts.warnings:
-            self.warn(warning)
-        for key in sorted(batch.dangling)[:3]:
-            self.warn(f"{key.name} stays in the sandbox: it names no object of the right type")
-        for key, why in batch.failed.items():
-            self._failed[key] = private.get(key), why
-            self.warn(f"{refs.short(key.name)} has not come back: {why}")
 
     def _send(self) -> None:
         """Gives the sandbox what the host has changed."""
         saved, host = self.saved, self.host.state
         self.private.pack_refs()
-        if keys := saved.outgoing - self._failed.keys():
+        if keys := saved.outgoing - self.failed.keys():
             # An operation's files belong together, those that never came back included.
             begun = {key.git_dir for key in keys if key.kind == "operation"}
             both = (*host.values, *self.private.state.values)
@@ -246,40 +208,16 @@ class RepositorySync:
             f"the sandbox's git directory is no longer synced, since {error}. Yours is unharmed"
         )
 
-    def _bring_back_lost_commits(self) -> None:
-        """Gives new names on the host to the commits in a directory that is no longer synced."""
-        from .lost_found import unsynced_work
-
-        self.host.state = self.host.read()
-        state, verdicts = unsynced_work(self.saved, self.host, self._staging)
-        if state.values:
-            self._write_to_host(state, verdicts)
-
-    def _keep_refused(self) -> None:
-        """Keeps what did not pass git's checks, which no later attempt would change."""
-        from .lost_found import refs_for
-
-        kept = self._staging.keep_refused(refs_for({k: v for k, (v, _) in self._failed.items()}))
-        self.saved.incoming -= self._failed.keys()
-        self.save()
-        self.warn(f"what has not come back is in the repository {kept}, until you delete it")
-
     @cached_property
-    def _staging(self) -> "StagingRepository":
+    def staging(self) -> "StagingRepository":
         from .staging import StagingRepository
 
-        private_dir, folder = self.saved.private_dir, self.saved.folder / "staging"
-        return StagingRepository(self.layout, self.host.git(), private_dir, folder)
+        return StagingRepository(self.saved, self.host.git())
 
     def _report_once(self, event: type[GitSyncNote], message: str) -> None:
         if message not in self._said and len(self._said) < 100:
             self._said.add(message)
             common = self.layout.common
-            name = str(common).removeprefix(f"{self._workspace}/")
+            name = str(common).removeprefix(f"{self.workspace}/")
             text = f"git: {message}" if name == ".git" else f"git ({name}): {message}"
             self._report(event(msg=escape_controls(text), git_dir=str(common)))
-
-
-def _section(key: Key) -> str:
-    """Returns the section of a config key, such as `remote.origin`, and else an empty text."""
-    return key.name.partition(":")[2].rpartition(".")[0] if key.kind == "config" else ""

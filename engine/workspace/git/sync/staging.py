@@ -12,7 +12,7 @@ from pathlib import Path
 from ..command import Git, GitError, init_repository, lines
 from ..directory import Directory, if_readable
 from . import refs
-from .state import Layout
+from .state import SavedRepository, Updates, objects_of
 
 COPIES = "crenel"
 """The folder in a private git directory for copies of the host's objects."""
@@ -32,9 +32,10 @@ _COPY_ATTEMPTS = 4
 class StagingRepository:
     """Holds copies of the sandbox's objects, so that git can check them undisturbed."""
 
-    def __init__(self, layout: Layout, host: Git, private: Directory, staging: Path) -> None:
-        self._layout, self._host, self._private, self._staging = layout, host, private, staging
-        self.git = Git(host.program, staging)
+    def __init__(self, saved: SavedRepository, host: Git) -> None:
+        self._layout, self._private, self._host = saved.layout, saved.private_dir, host
+        self._staging = saved.folder / "staging"
+        self.git = Git(host.program, self._staging)
         self._copied: set[str] = set()
 
     def stage(self) -> Path:
@@ -60,17 +61,10 @@ class StagingRepository:
     def parents(self, commits: Iterable[str]) -> dict[str, list[str]]:
         """Returns the parents that each commit names, whether or not they are there."""
         found = [oid for oid, kind in self.git.look_up(commits).values() if kind == "commit"]
-        output = os.fsencode(
-            self.git.run("cat-file", "--batch", stdin=lines(found)) if found else ""
-        )
-        parents: dict[str, list[str]] = {}
-        at = 0
-        for oid in found:
-            start = output.index(b"\n", at) + 1
-            at = start + int(output[at:start].split()[2]) + 1
-            header = os.fsdecode(output[start:at].partition(b"\n\n")[0])
-            parents[oid] = re.findall(r"^parent ([0-9a-f]+)$", header, re.M)
-        return parents
+        query = "rev-list", "--no-walk", "--parents", "--ignore-missing", "--stdin"
+        env = {"GIT_SHALLOW_FILE": ""}
+        listing = self.git.run(*query, stdin=lines(found), env=env) if found else ""
+        return {oid: parents for oid, *parents in map(str.split, listing.splitlines())}
 
     def is_ancestor(self, older: str, newer: str) -> bool:
         with suppress(GitError):
@@ -121,9 +115,14 @@ class StagingRepository:
             if name:  # What is missing was left on the server by a fetch in the sandbox.
                 (self._layout.common / f"objects/pack/pack-{name.split()[1]}.promisor").touch()
 
-    def keep_refused(self, tips: dict[str, str]) -> Path:
-        """Keeps refs whose objects did not pass in a repository of their own, and returns it."""
+    def keep_refused(self, refused: Updates) -> Path:
+        """Keeps the objects that did not pass in a repository of their own, and returns it."""
         self.stage()
+        tips: dict[str, str] = {}
+        for key, value in refused.items():
+            is_named = key.kind == "ref" and refs.is_shared(key.name)
+            for oid in objects_of(key, value):
+                tips[key.name if is_named else f"refs/unnamed/{oid}"] = oid
         (self._staging / "packed-refs").write_bytes(refs.render_packed(tips))
         if (boundary := self._staging / "boundary").exists() and boundary.stat().st_size:
             shutil.copyfile(boundary, self._staging / "shallow")

@@ -7,18 +7,20 @@ from pathlib import Path
 
 from ....model.guest_paths import ROOT
 from ....model.mount import Mount
+from ....record.events import Report
 from ....util import paths
 from ....util.errors import CrenelError
+from ....util.text import escape_controls
 from ... import files
 from ..command import GitError, lines, reason
-from ..config import HostGit
 from ..directory import Directory
 from ..user_setup.sanitise import may_hold_credential
 from ..user_setup.settings import user_setup
-from .discovery import Discovery, alternates_of, discover, read_layout
+from .discovery import Discovery, alternates_of, discover
 from .host_repository import HostRepository
 from .private_clone import LFS_FOLDER, Reflogs, create_private_dir, read_logs
-from .saved_state import SavedRepository, SavedWorkspace, inodes_of
+from .state import SavedWorkspace
+from .workspace_sync import WorkspaceSync
 
 REPOSITORY_LIMIT = 100
 """Any more are read-only. Each costs a few milliseconds at the start, and some `stat`s per sync."""
@@ -26,19 +28,30 @@ REPOSITORY_LIMIT = 100
 _MOUNT_LIMIT = 2000
 
 
-class SyncStartup:
-    """Collects the private directories, mounts and notes that `run` makes."""
+def start_sync(
+    workspace: Path, candidates: list[Path], folder: Path, report: Report, mounted: Sequence[Mount]
+) -> WorkspaceSync:
+    """Makes the private git directories in `folder`, which survives a crash.
 
-    def __init__(
-        self, saved: SavedWorkspace, folder: Path, git: HostGit, mounted: Sequence[Mount]
-    ) -> None:
-        self.saved, self.workspace, self.folder = saved, saved.workspace, folder
-        self.git, self.mounted = git, mounted
-        self.repositories: list[tuple[SavedRepository, HostRepository]] = []
-        self.mounts: list[Mount] = []
-        self.git_dirs: list[Path] = []
-        self.work_trees: dict[Path, Path] = {}
-        self.notes: list[str] = []
+    `candidates` are the folders with a `.git` or a `HEAD`. `mounted` are the user's own mounts,
+    into which a `.git` or an alternates file may lead.
+    """
+    sync = WorkspaceSync(SavedWorkspace(workspace), folder, report)
+    try:
+        _Startup(sync, mounted).run(candidates)
+        sync.save()
+    except OSError as error:
+        raise CrenelError(f"cannot make a private git directory: {reason(error)}") from None
+    sync.notes = [*map(escape_controls, sync.notes)]
+    return sync
+
+
+class _Startup:
+    """Adds the repositories, mounts and notes to a new sync."""
+
+    def __init__(self, sync: WorkspaceSync, mounted: Sequence[Mount]) -> None:
+        self.sync, self.workspace, self.folder = sync, sync.workspace, sync.folder
+        self.mounts, self.notes, self.mounted = sync.mounts, sync.notes, mounted
 
     def run(self, candidates: list[Path]) -> None:
         """Gives each repository among `candidates` a private directory, or a read-only mount."""
@@ -60,8 +73,9 @@ class SyncStartup:
             if not missed:
                 break
             candidates = [*candidates, *missed]
-        self.notes, self.work_trees = found.notes, found.work_trees
-        self.git_dirs = [*read, *refused]
+        self.notes += found.notes
+        self.sync.work_trees, self.sync.git_dirs = found.work_trees, [*read, *refused]
+        self.sync.known.update(read, refused)
         places: dict[Path, Directory] = {}
         for common in sorted(read):
             self._create(*read[common], places)
@@ -70,12 +84,12 @@ class SyncStartup:
             copy = self.folder / f"pointers/{number}"
             paths.write_private(copy, files.read(pointer) or b"")
             self.mounts.append(Mount(copy, pointer, read_only=False))
-        for top in self.work_trees:  # A worktree may lie in its bare repository's folder.
-            if top != self.workspace and any(up in self.git_dirs for up in top.parents):
+        for top in self.sync.work_trees:  # A worktree may lie in its bare repository's folder.
+            if top != self.workspace and any(up in self.sync.git_dirs for up in top.parents):
                 self.mounts += [Mount(top, top, False)] if self.workspace in top.parents else []
         for folder in gitlinks:
             self._protect_gitlink(folder)
-        if self.work_trees.get(self.workspace) == self.workspace:
+        if self.sync.work_trees.get(self.workspace) == self.workspace:
             self.notes.append("the workspace is a bare repository: only git's data comes back")
         if len(self.mounts) > _MOUNT_LIMIT:
             raise CrenelError(
@@ -99,11 +113,7 @@ class SyncStartup:
             try:
                 if len(read) >= REPOSITORY_LIMIT:
                     raise GitError(f"the workspace has more than {REPOSITORY_LIMIT} repositories")
-                layout = read_layout(common, {each: tops.get(each) for each in shown}, self.git)
-                host = HostRepository(
-                    layout, self.git, paths.make_private(self.folder), self.workspace
-                )
-                host.state = host.read()
+                host = self.sync.read_host(common, {each: tops.get(each) for each in shown})
                 for git_dir, index in host.state.indexes.items():
                     # If either fails, this repository is refused, and not the whole run.
                     index.gitlinks()
@@ -123,14 +133,14 @@ class SyncStartup:
         )
 
     def _create(self, host: HostRepository, logs: Reflogs, places: dict[Path, Directory]) -> None:
-        common, number = host.layout.common, len(self.repositories)
+        common, number = host.layout.common, len(self.sync.syncs)
         if outer := next((up for up in common.parents if up in places), None):
             place = places[outer].below(str(common.relative_to(outer)))
         else:
             place = Directory(paths.make_private(self.folder / f"private/{number}"))
             self.mounts.append(Mount(place.root, common, read_only=False))
         places[common] = place
-        visible = [self.workspace, *(mount.source for mount in self.mounted), *self.git_dirs]
+        visible = [self.workspace, *(mount.source for mount in self.mounted), *self.sync.git_dirs]
         shown, hidden = alternates_of(common / "objects", visible)
         self.notes += [
             f"git lacks the objects that {common} borrows from {each}. To show them, add "
@@ -141,10 +151,9 @@ class SyncStartup:
             with suppress(OSError), Directory(common).opened(LFS_FOLDER, create=True):
                 pass
         alternates = self._mount_objects([common / "objects", *shown], number)
-        folder = paths.make_private(self.folder / f"sync/{number}")
-        saved = SavedRepository(host.layout, place, alternates, folder, inodes_of(common))
+        saved = self.sync.new_state(host.layout, place, alternates)
         create_private_dir(saved, host, logs, place.path, self.workspace)
-        self.repositories.append((saved, host))
+        self.sync.add(saved, host)
 
     def _mount_objects(self, folders: list[Path], number: int) -> bytes:
         """Mounts some object folders read-only, and returns an alternates file that names them."""
@@ -160,7 +169,7 @@ class SyncStartup:
             if not files.route(lfs := folder.parent / LFS_FOLDER)[1] and lfs.is_dir():
                 mounts.append(Mount(lfs, target.parent / LFS_FOLDER, read_only=True))
         self.mounts += mounts
-        self.saved.object_folders |= {mount.target: mount.source for mount in mounts}
+        self.sync.saved.object_folders |= {mount.target: mount.source for mount in mounts}
         return lines(map(str, targets)).encode()
 
     def _show_read_only(self, refused: dict[Path, str]) -> None:
@@ -177,18 +186,18 @@ class SyncStartup:
 
     def _protect_gitlink(self, folder: Path) -> None:
         """Keeps the sandbox from making a repository where the host's `git status` would enter."""
-        empty = self.saved.empty_submodules
-        if os.path.lexists(folder / ".git") and folder not in self.work_trees:
+        empty = self.sync.saved.empty_submodules
+        if os.path.lexists(folder / ".git") and folder not in self.sync.work_trees:
             if os.path.isdir(folder / ".git"):
                 self.mounts.append(Mount(folder, folder, read_only=True))
-        elif folder in self.work_trees or folder in empty or os.path.isfile(folder):
+        elif folder in self.sync.work_trees or folder in empty or os.path.isfile(folder):
             return
         elif files.names_in(folder):
             self.mounts.append(Mount(folder, folder, read_only=True))
             self.notes.append(f"{folder} is read-only: it is a submodule with files and no `.git`")
         else:
             with suppress(NotADirectoryError):
-                self.saved.made += reversed(files.create_folders(folder))
+                self.sync.saved.made += reversed(files.create_folders(folder))
                 private = paths.make_private(self.folder / f"submodules/{len(empty)}")
                 empty[folder] = private
                 self.mounts.append(Mount(private, folder, read_only=False))

@@ -1,10 +1,15 @@
-"""Models a repository's state as a mapping from keys to values, which is what a sync merges."""
+"""Models a repository's state as a mapping from keys to values, which is what a sync merges.
+
+The `Saved` classes are kept on disk, so that another process can finish a sync after a crash.
+"""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from ..directory import Directory
 from . import refs
 from .index import GITLINK, Index, stages
 
@@ -28,6 +33,11 @@ class Key(NamedTuple):
     kind: KeyKind
     name: str
 
+    @property
+    def section(self) -> str:
+        """Returns a config key's section, such as `remote.origin`, and else an empty text."""
+        return self.name.partition(":")[2].rpartition(".")[0] if self.kind == "config" else ""
+
 
 type Updates = dict[Key, str | None]
 
@@ -35,6 +45,8 @@ UNBORN = "refs/heads/crenel-unborn"
 """What a new worktree on the host is on until it has the sandbox's `HEAD`."""
 SPARSE_PATTERNS = "info/sparse-checkout"
 INFO_FILES = (SPARSE_PATTERNS, "info/exclude", "info/attributes", "info/grafts")
+LOG_TAIL = 16 << 10
+"""How many bytes at the end of the private reflog of `HEAD` are searched for new commits."""
 
 
 class Checkout(NamedTuple):
@@ -107,6 +119,60 @@ class GitState:
         """Removes all that belongs to one git directory."""
         self.values = {key: value for key, value in self.values.items() if key.git_dir != git_dir}
         self.indexes.pop(git_dir, None)
+
+
+@dataclass
+class SavedWorkspace:
+    """Holds what the sync must know of the workspace as a whole."""
+
+    workspace: Path
+    repositories: list[Path] = field(default_factory=list[Path])
+    """The folder of each `SavedRepository`."""
+    empty_submodules: dict[Path, Path] = field(default_factory=dict[Path, Path])
+    """Maps each uninitialised submodule's folder to the private one that is mounted over it."""
+    made: list[Path] = field(default_factory=list[Path])
+    """The folders that were missing, and were made as mount points."""
+    object_folders: dict[Path, Path] = field(default_factory=dict[Path, Path])
+    """Maps each mount of real objects to its source."""
+
+
+@dataclass
+class SavedRepository:
+    """Holds where the two sides of a repository are, and what the last sync found in them."""
+
+    layout: Layout
+    private_dir: Directory
+    """What the sandbox has in place of the common git directory."""
+    alternates: bytes
+    """Its alternates file, which is empty if the sandbox made the repository."""
+    folder: Path
+    """Holds this state and the staging repository. No sandbox sees it."""
+    inodes: tuple[int, ...]
+    has_copies: bool = False
+    """The sandbox has no mount of the real objects, and is given a copy of each."""
+    host: GitState = field(default_factory=GitState)
+    private: GitState = field(default_factory=GitState)
+    incoming: set[Key] = field(default_factory=set[Key])
+    """What the sandbox has changed, and the host has not yet been given."""
+    outgoing: set[Key] = field(default_factory=set[Key])
+    rescues: dict[Key, Key] = field(default_factory=dict[Key, Key])
+    """For each ref that could not keep its name, the ref that holds the sandbox's commits."""
+    added: set[str] = field(default_factory=set[str])
+    """The remotes and submodules that came from the sandbox, which it may therefore change."""
+    logged: set[str] = field(default_factory=set[str])
+    """The commits in the private reflog of `HEAD` that the host is known to have."""
+    own_worktrees: set[Path] = field(default_factory=set[Path])
+    """The git directories of those that the sandbox added, which it may therefore remove."""
+    is_removed: bool = False
+    """The sandbox has removed or wrecked the private directory, which is no longer synced."""
+
+
+def inodes_of(common: Path) -> tuple[int, ...]:
+    """Identifies a git directory. A mount on `objects` keeps that number from being used again."""
+    with suppress(OSError):
+        is_reftable = (common / "reftable").exists()  # `git refs migrate` makes it another.
+        return common.lstat().st_ino, (common / "objects").lstat().st_ino, is_reftable
+    return ()
 
 
 def is_shared(kind: str, name: str) -> bool:

@@ -2,14 +2,14 @@
 
 import os
 import shutil
-from collections.abc import Callable, Container, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 
+from ....record.events import GitSyncWarning
 from ....util import paths
+from ....util.text import escape_controls
 from ... import files
 from ..command import GitError, init_repository
-from ..config import ConfigEntry, HostGit, render
+from ..config import ConfigEntry, render
 from ..config_allowlist import is_allowed
 from ..directory import Directory
 from ..repositories import (
@@ -21,11 +21,10 @@ from ..repositories import (
     write_pointer,
 )
 from . import refs
-from .host_repository import HostRepository
 from .private_clone import create_private_dir, read_logs
 from .repository_sync import RepositorySync
-from .saved_state import SavedRepository, inodes_of
 from .staging import COPIES, copy_to_sandbox
+from .workspace_sync import WorkspaceSync
 
 # The new directory has these from `init_repository`.
 _FORMAT = (
@@ -36,59 +35,80 @@ _FORMAT = (
 )
 
 
-def added_on_host(
-    sync: RepositorySync, known: Container[Path], workspace: Path
-) -> Iterator[tuple[Path, Path, Directory]]:
-    """Yields each finished clone's real git directory, its work tree and its private directory."""
+def give_new_to_sandbox(owner: WorkspaceSync, sync: RepositorySync) -> None:
+    """Gives the sandbox each submodule of a repository that the user has finished cloning."""
     for checkout in sync.layout.shown:
-        for name in modules_of(Directory(checkout.git_dir), known):
+        for name in modules_of(Directory(checkout.git_dir), owner.known):
             real = checkout.git_dir / name
             work_tree = configured_work_tree(real, sync.host.own_config(real))
-            if work_tree and is_work_tree_of(workspace, work_tree, real):
-                yield real, work_tree, sync.private.directory(checkout.git_dir).below(name)
+            if not work_tree or not is_work_tree_of(owner.workspace, work_tree, real):
+                continue
+            owner.known.add(real)
+            place = sync.private.directory(checkout.git_dir).below(name)
+            if os.path.lexists(place.path) or files.within(work_tree, owner.saved.empty_submodules):
+                continue  # The sandbox has, or can make, a clone of its own.
+            _give_to_sandbox(owner, real, work_tree, place)
 
 
-def give_to_sandbox(
-    host: HostRepository, place: Directory, folder: Path, workspace: Path
-) -> SavedRepository:
-    """Builds a private directory in `folder`, and moves it to `place` once it is whole.
+def _give_to_sandbox(owner: WorkspaceSync, real: Path, work_tree: Path, place: Directory) -> None:
+    """Builds a private directory out of the sandbox's sight, and moves it to `place` once whole.
 
     A live sandbox can be given no mount, so the directory holds a copy of the real objects.
     """
-    host.state, real = host.read(), host.layout.common
-    alternates = os.fsencode(f"{real / COPIES}/objects\n")
-    saved = SavedRepository(host.layout, place, alternates, folder, inodes_of(real), True)
-    paths.remove_tree(draft := folder / "draft")
-    create_private_dir(saved, host, read_logs(host), draft, workspace)
+    host = owner.read_host(real, {real: work_tree})
+    saved = owner.new_state(host.layout, place, os.fsencode(f"{real / COPIES}/objects\n"))
+    saved.has_copies = True
+    paths.remove_tree(draft := saved.folder / "draft")
+    create_private_dir(saved, host, read_logs(host), draft, owner.workspace)
     copy_to_sandbox(real, Directory(draft))
     outer, name = os.path.split(place.inner)
     with Directory(place.root).opened(outer, create=True) as fd:
         os.rename(draft, name, dst_dir_fd=fd)
-    return saved
+    owner.add(saved, host)
+    owner.save()
 
 
-@dataclass
 class NewCheckouts:
     """Rebuilds on the host the submodules and worktrees that a sandbox made, once it has gone.
 
     Each gets a new, empty git directory, which an ordinary sync then fills with checked data.
     """
 
-    workspace: Path
-    git: HostGit
-    held: Path
-    """Holds each `.git` that was taken out of a private folder, beside a link to its work tree."""
-    add: Callable[[Path, Path | None, Directory], None]
-    """Begins to sync a real git directory, which has that work tree, with a private one."""
-    _pointers: dict[Path, Path] = field(default_factory=dict[Path, Path])
+    def __init__(self, owner: WorkspaceSync) -> None:
+        self.owner, self.workspace = owner, owner.workspace
+        self.held = owner.folder / "held"
+        """Holds each `.git` taken out of a private folder, beside a link to its work tree."""
+        self._pointers: dict[Path, Path] = {}
 
-    def move_to_host(self, private: Path, real: Path) -> Path | None:
-        """Moves what the sandbox put in an uninitialised submodule's folder to the real one.
+    def rebuild(self) -> None:
+        """Rebuilds all that the workspace's repositories have gained."""
+        for real, private in self.owner.saved.empty_submodules.items():
+            self._move_to_host(private, real)
+        for place in (self.held / name for name in files.names_in(self.held)):
+            work_tree, held = (place / "work_tree").readlink(), Directory(place)
+            if held.names().get("git"):
+                if held.below("git") not in (sync.saved.private_dir for sync in self.owner.syncs):
+                    self._rebuild_submodule(held.below("git"), work_tree / ".git", work_tree)
+            elif text := held.line("git").removeprefix("gitdir: "):
+                self._pointers[work_tree] = joined(work_tree, text)
+        for sync in self.owner.syncs:  # It grows with each submodule that is rebuilt.
+            if sync.saved.is_removed or sync.is_replaced():
+                continue
+            sync.sync_worktrees(self._pointers)
+            self._connect_module(sync)
+            for checkout in sync.layout.shown:
+                private = sync.private.directory(checkout.git_dir)
+                for name in modules_of(private):
+                    real = checkout.git_dir / name
+                    between = [up for up in real.parents if checkout.git_dir in up.parents]
+                    is_known = any(each.layout.common == real for each in self.owner.syncs)
+                    if not is_known and not any(map(is_repository, between)):
+                        self._rebuild_submodule(private.below(name), real, None)
 
-        Returns the folder that got it instead, if the user has filled the real one meanwhile.
-        """
+    def _move_to_host(self, private: Path, real: Path) -> None:
+        """Moves what the sandbox put in an uninitialised submodule's folder to the real one."""
         if not files.names_in(private):
-            return None
+            return
         # The link keeps the choice, in case this process is killed half way.
         if not os.path.lexists(moving := private.with_suffix(".moving")):
             other = self.workspace / f"{real.name}-from-sandbox-{os.urandom(2).hex()}"
@@ -102,30 +122,9 @@ class NewCheckouts:
         with Directory(self.workspace).opened(str(target.relative_to(self.workspace)), create=True):
             for name in files.names_in(private):
                 shutil.move(private / name, target / name)
-        return None if target == real else target
-
-    def rebuild(self, syncs: list[RepositorySync]) -> None:
-        """Rebuilds all that the repositories in `syncs` have gained. `add` makes that list grow."""
-        for place in (self.held / name for name in files.names_in(self.held)):
-            work_tree, held = (place / "work_tree").readlink(), Directory(place)
-            if held.names().get("git"):
-                if not any(sync.saved.private_dir == held.below("git") for sync in syncs):
-                    self._rebuild_submodule(held.below("git"), work_tree / ".git", work_tree)
-            elif text := held.line("git").removeprefix("gitdir: "):
-                self._pointers[work_tree] = joined(work_tree, text)
-        for sync in syncs:
-            if sync.saved.is_removed or sync.is_replaced():
-                continue
-            sync.sync_worktrees(self._pointers)
-            self._connect_module(sync)
-            for checkout in sync.layout.shown:
-                private = sync.private.directory(checkout.git_dir)
-                for name in modules_of(private):
-                    real = checkout.git_dir / name
-                    between = [up for up in real.parents if checkout.git_dir in up.parents]
-                    is_known = any(each.layout.common == real for each in syncs)
-                    if not is_known and not any(map(is_repository, between)):
-                        self._rebuild_submodule(private.below(name), real, None)
+        if target != real:
+            message = f"git: you have filled {real}, so the sandbox's version is in {target}"
+            self.owner.report(GitSyncWarning(msg=escape_controls(message), path=str(target)))
 
     def _rebuild_submodule(self, private: Directory, real: Path, work_tree: Path | None) -> None:
         if not refs.read_one(private, "HEAD") or files.route(real)[1]:
@@ -140,7 +139,12 @@ class NewCheckouts:
             Directory(real).append("config", render(kept))
         if private.names().get("reftable"):
             raise GitError(f"the new submodule {real.name} keeps its refs in a reftable")
-        self.add(real, work_tree, private)
+        host = self.owner.read_host(real, {real: work_tree})
+        saved = self.owner.new_state(host.layout, private, alternates=b"")
+        if not any(key.name.startswith("refs/") for key in host.state.values):
+            saved.host = host.state  # It is new, so nothing in it is a change of the user's.
+        self.owner.add(saved, host)
+        self.owner.save()
 
     def _connect_module(self, sync: RepositorySync) -> None:
         """Joins a submodule's git directory and the work tree that the sandbox gave it."""
@@ -158,4 +162,4 @@ class NewCheckouts:
             write_pointer(self.workspace, work_tree, os.path.relpath(common, work_tree))
 
     def _config(self, private: Directory, name: str = "config") -> list[ConfigEntry]:
-        return self.git.entries(private.read(name, files.SIZE_LIMIT))
+        return self.owner.git.entries(private.read(name, files.SIZE_LIMIT))

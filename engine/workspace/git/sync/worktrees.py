@@ -6,8 +6,6 @@ Only the entry in `worktrees` is handled here. An ordinary sync then fills in it
 import os
 import re
 import shutil
-from contextlib import suppress
-from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
@@ -16,10 +14,8 @@ from ...checkpoints.changes import GitChange
 from ..directory import Directory, if_readable
 from ..repositories import is_work_tree_of, linked_work_tree, write_pointer
 from . import refs
-from .host_repository import HostRepository
 from .private_clone import entry_files
-from .private_repository import PrivateRepository
-from .saved_state import SavedRepository
+from .repository_sync import RepositorySync
 from .state import UNBORN, Checkout, Key, objects_of
 
 _ENTRY_NAME = re.compile(r"\w[^\0- ]*")
@@ -28,22 +24,13 @@ _ENTRY_FILES = ("HEAD", "commondir", "gitdir")
 _LIVE_LIMIT = 100
 
 
-@dataclass
 class WorktreeSync:
     """Keeps the `worktrees` folders of a repository's two sides in step."""
 
-    host: HostRepository
-    private: PrivateRepository
-    saved: SavedRepository
-    workspace: Path
-    unnamed: set[str]
-    """Is given the objects that lose their name with a worktree."""
-    changes: list[GitChange]
-    """Is given what the removal of a worktree changes on the host."""
-
-    def __post_init__(self) -> None:
-        self._layout = self.host.layout
-        self._private_dir = self.private.directory(self._layout.common)
+    def __init__(self, owner: RepositorySync) -> None:
+        self.owner, self.host, self.private = owner, owner.host, owner.private
+        self.saved, self.workspace = owner.saved, owner.workspace
+        self._layout, self._private_dir = owner.layout, owner.saved.private_dir
         self._seen: dict[str, files.FileStamp | None] = {}
         self._is_changed = False
 
@@ -58,8 +45,7 @@ class WorktreeSync:
         for checkout in [each for each in self._layout.checkouts if each.git_dir != common]:
             with if_readable():
                 self._follow(checkout, inner)
-        known = {each.git_dir for each in self._layout.checkouts}
-        taken = {self.private.directory(git_dir) for git_dir in known}
+        taken = {self.private.directory(each.git_dir) for each in self._layout.checkouts}
         inner = _entries(self._private_dir)
         for name in inner:
             if (private := self._private_dir.below(f"worktrees/{name}")) not in taken:
@@ -73,12 +59,10 @@ class WorktreeSync:
         return self._is_changed
 
     def _stamps(self) -> dict[str, files.FileStamp | None]:
-        found: dict[str, files.FileStamp | None] = {}
-        for top in (f"{self._layout.common}/worktrees", f"{self._private_dir.path}/worktrees"):
-            with suppress(OSError):
-                paths = (f"{top}/{n}/{file}" for n in os.listdir(top) for file in _ENTRY_FILES)
-                found |= {path: files.stamp(path) for path in paths}
-        return found
+        tops = self._layout.common / "worktrees", self._private_dir.path / "worktrees"
+        entries = (f"{top}/{name}" for top in tops for name in files.names_in(top))
+        paths = (f"{entry}/{file}" for entry in entries for file in _ENTRY_FILES)
+        return {path: files.stamp(path) for path in paths}
 
     def _follow(self, checkout: Checkout, inner: list[str]) -> None:
         """Follows the removal or move of a known worktree. A sandbox removes only its own."""
@@ -87,7 +71,7 @@ class WorktreeSync:
         is_vacated = here == checkout.work_tree and not os.path.lexists(f"{here}/.git")
         if not os.path.lexists(real):
             if head := refs.read_one(private, "HEAD"):
-                self.unnamed.update(objects_of(Key(real, "ref", "HEAD"), head))
+                self.owner.unnamed.update(objects_of(Key(real, "ref", "HEAD"), head))
             self._drop(checkout)
             self._private_dir.move_out(f"worktrees/{private.path.name}", self.saved.folder)
         elif private.path.name not in inner:
@@ -110,12 +94,12 @@ class WorktreeSync:
         staged = index.differences(others[0]) if others else map(os.fsdecode, index.entries)
         keys = [Key(real, "index", path) for path in staged]
         keys.append(Key(real, "ref", "HEAD"))
-        self.unnamed |= state.objects(keys)
+        self.owner.unnamed |= state.objects(keys)
         shutil.rmtree(real)
         head = state.get(keys[-1]), refs.SYMBOLIC + UNBORN
-        self.changes.append(GitChange(str(real), "ref", "HEAD", *head))
+        self.owner.changes.append(GitChange(str(real), "ref", "HEAD", *head))
         for path in map(os.fsdecode, index.entries):
-            self.changes.append(GitChange(str(real), "index", path, index.value(path), None))
+            self.owner.changes.append(GitChange(str(real), "index", path, index.value(path), None))
 
     def _give_sandbox(self, real: Path) -> None:
         entry = Directory(real)
@@ -138,7 +122,7 @@ class WorktreeSync:
             and is_work_tree_of(self.workspace, work_tree, expected, pointers)
         ):
             if pointers is not None:
-                self.unnamed.update(objects_of(Key(expected, "ref", "HEAD"), head))
+                self.owner.unnamed.update(objects_of(Key(expected, "ref", "HEAD"), head))
             return
         choices = (expected.with_name(f"{name}{number or ''}") for number in count())
         real = next(

@@ -9,8 +9,7 @@ import pytest
 from crenel.engine.util.errors import CrenelError
 from crenel.engine.workspace.git import state_file
 from crenel.engine.workspace.git.quarantine.guard import SavedGuard
-from crenel.engine.workspace.git.sync.saved_state import SavedRepository, SavedWorkspace
-from crenel.engine.workspace.git.sync.state import Key
+from crenel.engine.workspace.git.sync.state import Key, SavedRepository, SavedWorkspace
 from crenel.engine.workspace.private_folder import recover_crashed
 from support.guard import Run
 from support.private_git import subjects

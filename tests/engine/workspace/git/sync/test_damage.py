@@ -110,6 +110,15 @@ def test_the_sandbox_cannot_cut_the_history_short(session, repository):
     assert subjects(repository) == ["two", "one", "first"]
 
 
+def test_a_malformed_shallow_commit_holds_nothing_back(session, repository):
+    session.inside(
+        """commit one
+        echo rubbish | git hash-object -w -t commit --literally --stdin >.git/shallow"""
+    )
+    assert subjects(repository) == ["one", "first"]
+    assert not (repository / ".git/shallow").exists()
+
+
 def test_refs_that_would_mislead_the_user_do_not_come_back_as_they_are(session, repository):
     session.inside(
         """other=$(git commit-tree -m other @^{tree}); git replace main $other

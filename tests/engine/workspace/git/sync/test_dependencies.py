@@ -2,7 +2,7 @@
 
 import pytest
 
-from crenel.engine.workspace.git.sync.dependencies import is_dependency
+from crenel.engine.workspace.git.sync.discovery import is_dependency
 from support.host_git import one_backend
 from support.repositories import git
 
