@@ -47,6 +47,8 @@ def _is_unmounted(path: str) -> bool:
         return mount_id(path) == mount_id(os.path.dirname(path))
     except OSError as error:
         return not isinstance(error, FileNotFoundError)
+    except IndexError:  # The kernel gives no mount ids.
+        return True
 
 
 def mount_id(path: str) -> bytes:
