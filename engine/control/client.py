@@ -18,6 +18,8 @@ from .messages import Answer, Status
 REPLY_TIMEOUT = 10
 # Well above the largest status: its lists and their texts are bounded.
 STATUS_LIMIT = 1 << 24
+# The supervisors of earlier versions take only requests of this form.
+_EARLIER_STOP = b'{"op":"stop"}\n'
 
 
 class NotRunning(CrenelError):
@@ -25,10 +27,16 @@ class NotRunning(CrenelError):
         super().__init__(f"run {run_id[:8]} is not running")
 
 
-def open_request(run_id: str, request: Message) -> socket.socket:
+class EarlierVersion(CrenelError):
+    def __init__(self, run_id: str) -> None:
+        what = f"run {run_id[:8]} was started by an earlier version of Crenel"
+        super().__init__(f"{what}, so this one can only stop it: `crenel stop {run_id[:8]}`")
+
+
+def open_request(run_id: str, request: Message | bytes) -> socket.socket:
     try:
         connection = sockets.connect(sockets.control_path(run_id))
-        connection.sendall(encode(request))
+        connection.sendall(request if isinstance(request, bytes) else encode(request))
     except (FileNotFoundError, ConnectionError):
         raise NotRunning(run_id) from None
     return connection
@@ -45,13 +53,14 @@ def call(run_id: str, request: Message) -> Any:
             raise CrenelError(f"the supervisor of run {run_id[:8]} does not answer") from None
     if not line:
         raise NotRunning(run_id)
-    return _result(line)
+    return _result(run_id, line)
 
 
-def _result(line: bytes) -> Any:
+def _result(run_id: str, line: bytes) -> Any:
     if isinstance(reply := decode(line), Failed):
         raise CrenelError(reply.error)
-    assert isinstance(reply, messages.Reply)
+    if not isinstance(reply, messages.Reply):
+        raise EarlierVersion(run_id)
     return reply.result
 
 
@@ -71,7 +80,10 @@ def undo(run_id: str) -> str:
 
 def stop(run_id: str) -> None:
     """Asks the command to end, and returns without waiting for it."""
-    call(run_id, messages.StopRun())
+    try:
+        call(run_id, messages.StopRun())
+    except EarlierVersion:
+        open_request(run_id, _EARLIER_STOP).close()
 
 
 def work(run_id: str, since: float) -> list[Period]:
@@ -91,7 +103,7 @@ async def watch(run_id: str) -> AsyncGenerator[Status]:
     reader, writer = await asyncio.open_unix_connection(sock=connection, limit=STATUS_LIMIT)
     try:
         while (line := await reader.readline()).endswith(b"\n"):
-            yield _result(line)
+            yield _result(run_id, line)
     except ConnectionError:
         return
     finally:

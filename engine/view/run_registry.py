@@ -86,7 +86,7 @@ class RunRegistry:
 
     async def _listen(self, run_id: str) -> None:
         while (run := self._load(run_id)) and run.state == "running":
-            with suppress(OSError):
+            with suppress(OSError, client.EarlierVersion):
                 async for status in client.watch(run_id):
                     self.statuses[run_id] = status
                     self._on_change()
