@@ -9,6 +9,7 @@ from pathlib import Path
 from ..engine.model.project import Project
 from ..engine.record.runs import Run, all_runs, find
 from ..engine.util.errors import CrenelError
+from ..engine.util.paths import current_folder
 from ..engine.workspace.checkpoints.history import History, in_force
 from ..engine.workspace.diff.timeline import Selection
 from .output import add_run_argument
@@ -66,7 +67,7 @@ def _runs_here() -> list[Run]:
 
     Those whose workspace holds the folder come first. Within each group the newest does.
     """
-    here = _current_folder()
+    here = current_folder()
     runs = [(run, Path(run.metadata["cwd"])) for run in all_runs() if not run.problem]
     project = Project.at(here).state
     related = {folder for folder in {f for _, f in runs} if Project.at(folder).state == project}
@@ -81,15 +82,8 @@ def _relative_to(workspace: Path, typed: str) -> str:
     """Returns a path as checkpoints name it. It need not exist, and may be a link."""
     if not typed:
         raise CrenelError("an empty string is not a path. `.` is the current folder")
-    path = Path(os.path.normpath(typed if os.path.isabs(typed) else _current_folder() / typed))
+    path = Path(os.path.normpath(typed if os.path.isabs(typed) else current_folder() / typed))
     for candidate in (path, path.parent.resolve() / path.name, path.resolve()):
         if candidate.is_relative_to(workspace):
             return str(candidate.relative_to(workspace))
     raise CrenelError(f"{path} is outside the run's folder, {workspace}")
-
-
-def _current_folder() -> Path:
-    try:
-        return Path.cwd()
-    except FileNotFoundError:
-        raise CrenelError("the current folder has been deleted. Change to another") from None

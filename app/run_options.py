@@ -5,7 +5,6 @@ from argparse import REMAINDER, ArgumentParser, Namespace
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from ..engine.config.layers import Layer, put
 from ..engine.config.merge import merge
@@ -16,7 +15,7 @@ from ..engine.config.trust import ProjectFile
 from ..engine.config.user import user_layer
 from ..engine.config.values import ValueSource
 from ..engine.model.project import Project
-from ..engine.util.errors import CrenelError
+from ..engine.util.paths import current_folder
 from .messages import say
 from .run_prompts import ANY_VERSION, missing_fragment, offer, require_trust, shortfall
 
@@ -100,10 +99,7 @@ def preview_from(args: Namespace) -> Settings:
 
 def _read(args: Namespace) -> tuple[Project, ProjectFile, list[Layer]]:
     """Returns the current folder's project, its `agent.yaml`, and all layers, weakest first."""
-    try:
-        project = Project.at(Path.cwd())
-    except FileNotFoundError:
-        raise CrenelError("the current folder has been removed. Change to another") from None
+    project = Project.at(current_folder())
     workspace = project.workspace
     flags: Layer = {}
     for key, text in args.options:

@@ -11,7 +11,7 @@ from ...engine.control.messages import Answer, AppliesTo, Question, Scope, desti
 from ...engine.policy.hosts import split_destination
 from ...engine.record import runs
 from ...engine.util.errors import CrenelError
-from ...engine.util.text import counted
+from ...engine.util.text import counted, first_few
 from ..messages import say
 from ..output import add_output_option, add_run_argument, print_json, print_table
 
@@ -151,6 +151,4 @@ def _waiting(questions: list[Question]) -> str:
 
 
 def _names(questions: list[Question]) -> str:
-    more = len(questions) - LISTED_LIMIT
-    names = ", ".join(map(destination_of, questions[:LISTED_LIMIT]))
-    return f"{names} and {more} more" if more > 0 else names
+    return first_few([*map(destination_of, questions)], LISTED_LIMIT)

@@ -17,7 +17,8 @@ from ...engine.control import client, messages
 from ...engine.control.messages import Attach
 from ...engine.process.spawn import SELF_ARGV
 from ...engine.record.runs import Run
-from ...engine.util.errors import CrenelError
+from ...engine.util.errors import CrenelError, error_context
+from ...engine.util.paths import closing_fd
 from ...engine.util.text import counted
 
 _PREFIX = "crenel: "
@@ -96,10 +97,8 @@ class RunLauncher:
 
     def start(self, arguments: str, progress: Callable[[str], object]) -> str:
         """Starts a run, blocks, and returns its id. `arguments` are split as a shell would."""
-        try:
+        with error_context("cannot read that command", ValueError):
             words = shlex.split(arguments)
-        except ValueError as error:
-            raise CrenelError(f"cannot read that command: {error}") from None
         with _spare_terminal() as terminal, _spawn(words, terminal) as process:
             assert process.stdout and process.stderr
             self.starting.add(process)
@@ -135,10 +134,7 @@ def _spawn(words: list[str], terminal: int) -> Popen[str]:
 def _spare_terminal() -> Generator[int]:
     """Yields a new pty. A run started from one gets a terminal of its own, to attach to later."""
     master, slave = os.openpty()
-    try:
+    with closing_fd(master), closing_fd(slave):
         columns, rows = shutil.get_terminal_size()
         termios.tcsetwinsize(slave, (rows, columns))
         yield slave
-    finally:
-        os.close(master)
-        os.close(slave)

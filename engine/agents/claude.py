@@ -6,6 +6,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path, PurePath
 
+from ..util.paths import closing_fd
 from .agent import Agent, Service, SettingsFolder
 
 # A subscription's token, from `claude setup-token`.
@@ -32,11 +33,8 @@ def skip_onboarding(home: Path, granted: Collection[str]) -> None:
 
 
 def _read(path: Path) -> dict[str, object]:
-    file = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    try:
+    with closing_fd(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)) as file:
         return json.loads(os.read(file, _STATE_LIMIT))
-    finally:
-        os.close(file)
 
 
 AGENT = Agent(

@@ -13,7 +13,7 @@ import orjson
 
 from ..config.settings import NetworkSettings
 from ..model.trusted_exec import TrustedExecutables, writable_folders
-from ..util.errors import CrenelError
+from ..util.errors import CrenelError, error_context
 from .queue import PendingApproval
 from .validation import TEXT_LIMIT, ValidAnswer, fields_of, parse_answer
 
@@ -115,10 +115,8 @@ class ExternalApprover:
 
 
 def _parse_output(output: bytes) -> ValidAnswer:
-    try:
+    with error_context("its output is not JSON", orjson.JSONDecodeError):
         answer = orjson.loads(output)
-    except orjson.JSONDecodeError as error:
-        raise CrenelError(f"its output is not JSON: {error}") from None
     given = fields_of(answer)
     # A misspelt `applies_to` would otherwise allow the whole host.
     if unknown := given.keys() - {field.name for field in fields(ValidAnswer)}:

@@ -9,7 +9,7 @@ from ..policy.fs_exec_rules import FsExecRule
 from ..policy.policy import Policy
 from ..policy.rules import Rule, parse_rule, split_words
 from ..util import paths
-from ..util.errors import CrenelError, located, unknown
+from ..util.errors import CrenelError, error_context, unknown
 from ..util.text_files import read_lines
 from . import values
 from .policy_lines import Statement, Use, statement_in
@@ -43,7 +43,7 @@ def _find(use: Use) -> Path:
         return own
     if use.name in _built_in():
         return _built_in()[use.name]
-    with located(use.origin):
+    with error_context(use.origin):
         raise unknown("fragment", use.name, available())
 
 
@@ -91,7 +91,7 @@ class Expansion:
         for number, line in enumerate(read_lines(file), 1):
             origin = name if file == _built_in().get(name) else f"{file}:{number}"
             source = values.ValueSource(origin, file.parent, self._workspace)
-            with located(origin):
+            with error_context(origin):
                 statement = self._read(split_words(line), source)
             if statement:
                 self.add(statement, depth + 1)
@@ -118,7 +118,7 @@ class Expansion:
         for position, toolchain, origin in reversed(self._toolchains):
             from .registries.cache import registries_of
 
-            with located(origin):
+            with error_context(origin):
                 found = registries_of(toolchain, [*writable, *added])
             self._rules[position:position] = (parse_rule(line, origin) for line in found.rules)
             self.env[:0] = (values.Variable(*pair) for pair in found.env.items())

@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ..util.errors import CrenelError, located, unknown
+from ..util.errors import CrenelError, error_context, unknown
 from ..util.text_files import as_text
 from .options import OPTIONS, Option
 from .values import ValueSource
@@ -46,7 +46,7 @@ class _Node(NamedTuple):
 
 
 def put(layer: Layer, option: Option, text: str, source: ValueSource) -> None:
-    with located(source.origin):
+    with error_context(source.origin):
         if _NOT_TEXT.search(text):
             raise CrenelError("this holds a NUL, or an escape that is not text")
         if not text and option.shape not in ("words", "lines"):
@@ -72,7 +72,7 @@ def read_layer(content: bytes, file: ValueSource, *, users_own: bool) -> Layer:
     layer: Layer = {}
     root = _parse_yaml(as_text(content, file.origin), file.origin)
     for name, node in _entries(root, "", file.origin):
-        with located(f"{file.origin}:{node.line}"):
+        with error_context(f"{file.origin}:{node.line}"):
             option = _option(name, users_own)
             texts = list(_texts(option, node))
         for text, line in texts:

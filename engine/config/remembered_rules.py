@@ -1,7 +1,5 @@
 """Stores the decisions that hold for every run of a project, where no sandbox can write."""
 
-import fcntl
-import os
 from collections.abc import Generator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +7,7 @@ from pathlib import Path
 from ..model.project import Project
 from ..policy.rules import Rule, split_words
 from ..util import paths
-from ..util.errors import CrenelError, located
+from ..util.errors import CrenelError, error_context
 from ..util.text_files import SIZE_LIMIT, read_lines
 from .policy_lines import Statement, statement_from
 
@@ -51,17 +49,13 @@ class RememberedRules:
     @contextmanager
     def _editing(self) -> Generator[list[str]]:
         """Yields the lines and saves them, under a lock: a project's runs edit in turn."""
-        lock = os.open(paths.make_private(self._file.parent), os.O_RDONLY)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with paths.locked(paths.make_private(self._file.parent), is_folder=True):
             lines = [statement.text for statement in _read(self._file)]
             yield lines
             content = "".join(f"{line}\n" for line in lines).encode()
             if len(content) > SIZE_LIMIT:
                 raise CrenelError("too many answers are remembered. See `crenel policy forget`")
             paths.write_private(self._file, content)
-        finally:
-            os.close(lock)
 
 
 def _read(file: Path) -> list[Statement]:
@@ -70,6 +64,6 @@ def _read(file: Path) -> list[Statement]:
 
 
 def _parse(line: str, place: str) -> Statement | None:
-    with located(place):
+    with error_context(place):
         words = split_words(line)
         return statement_from(words, ORIGIN) if words else None

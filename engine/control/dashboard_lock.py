@@ -4,9 +4,7 @@ Each dashboard holds a shared lock on one file. The kernel drops it when the das
 run that starts later sees it before its first request.
 """
 
-import fcntl
-from collections.abc import Generator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
 from ..util import paths
 
@@ -15,22 +13,14 @@ _DASHBOARDS = "dashboards.lock"
 _TURN = "dashboards-look.lock"
 
 
-@contextmanager
-def _locked(name: str, how: int) -> Generator[None]:
-    with (paths.make_private(paths.state_dir()) / name).open("a+b") as file:
-        fcntl.flock(file, how)
-        yield
-
-
-@contextmanager
-def dashboard_open() -> Generator[None]:
-    with _locked(_DASHBOARDS, fcntl.LOCK_SH):
-        yield
+def dashboard_open() -> AbstractContextManager[None]:
+    return paths.locked(paths.make_private(paths.state_dir()) / _DASHBOARDS, shared=True)
 
 
 def any_dashboard() -> bool:
+    folder = paths.make_private(paths.state_dir())
     try:
-        with _locked(_TURN, fcntl.LOCK_EX), _locked(_DASHBOARDS, fcntl.LOCK_EX | fcntl.LOCK_NB):
+        with paths.locked(folder / _TURN), paths.locked(folder / _DASHBOARDS, wait=False):
             return False
     except BlockingIOError:
         return True

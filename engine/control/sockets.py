@@ -22,11 +22,8 @@ def control_path(run_id: str) -> Path:
 def _address(path: Path) -> Generator[str]:
     """Yields a short name for the path, by descriptor or link: an address holds about 100 bytes."""
     if sys.platform == "linux":
-        folder = os.open(path.parent, os.O_PATH)
-        try:
+        with paths.closing_fd(os.open(path.parent, os.O_PATH)) as folder:
             yield f"/proc/self/fd/{folder}/{path.name}"
-        finally:
-            os.close(folder)
     elif len(bytes(path)) < _ADDRESS_SIZE:
         yield str(path)
     else:

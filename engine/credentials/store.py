@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NotRequired, TypedDict
 
 from ..util import paths
-from ..util.errors import CrenelError
+from ..util.errors import CrenelError, error_context
 from . import system_keyring
 from .grant import (
     MARK,
@@ -95,12 +95,8 @@ def forget_secret(grant: Grant | None, *, attended: bool) -> None:
     """Removes the keyring's entry for a grant whose file is gone or replaced."""
     if not (grant and grant.account):
         return
-    try:
+    with error_context(f"the old secret is still in the keyring, as {grant.account}"):
         system_keyring.ask("delete", grant.account, attended=attended)
-    except CrenelError as error:
-        raise CrenelError(
-            f"the old secret is still in the keyring, as {grant.account}: {error}"
-        ) from None
 
 
 def _put_in_keyring(name: str, secret: str, attended: bool) -> str | None:

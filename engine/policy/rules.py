@@ -3,7 +3,7 @@
 import re
 from typing import Literal, NamedTuple
 
-from ..util.errors import CrenelError, located, unknown
+from ..util.errors import CrenelError, error_context, unknown
 from .fs_exec_rules import SUBJECTS
 from .hosts import bracketed, is_address, normalise, parse_port, split_port, wildcard_for
 from .request import Request
@@ -109,7 +109,7 @@ class Rule(NamedTuple):
 
 
 def parse_rule(line: str, origin: str) -> Rule:
-    with located(origin):
+    with error_context(origin):
         return rule_from(split_words(line), origin)
 
 

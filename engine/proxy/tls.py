@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..util.errors import CrenelError
+from ..util.paths import closing_fd
 
 if TYPE_CHECKING:
     from .ca import CertificateAuthority
@@ -139,9 +140,7 @@ def describe(error: BaseException) -> str:
 def _piped(content: bytes) -> Generator[str]:
     """Yields a path to `content`, since `ssl` loads keys by path and they must stay off disk."""
     reader, writer = os.pipe()
-    try:
+    with closing_fd(reader):
         with open(writer, "wb") as file:
             file.write(content)
         yield f"/dev/fd/{reader}"
-    finally:
-        os.close(reader)

@@ -16,7 +16,7 @@ from ..model.mount import Mount
 from ..process.replies import expect
 from ..record.schema import Stream
 from ..util import paths
-from ..util.errors import CrenelError
+from ..util.errors import CrenelError, error_context
 from ..workspace.monitor_process import GitMounts
 from . import backends, fs_rules, generated_files, java_truststore, mount_plan
 from .backends.base import Backend, BackendUnavailable
@@ -99,10 +99,8 @@ class Sandbox:
             tracing=fs_rules.tracing(self._settings),
         )
         self.init.channel.send(request)
-        try:
+        with error_context("the sandbox cannot start the command"):
             launched = expect(self.init.channel, Launched, "it ended while it was starting")
-        except CrenelError as error:
-            raise CrenelError(f"the sandbox cannot start the command: {error}") from None
         fds = iter(launched.fds)
         inputs = [next(fds) for _ in range(launched.inputs)]
         outputs: dict[Stream, int] = {cast(Stream, name): next(fds) for name in launched.outputs}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ..proxy.reset import reset
-from ..util.errors import CrenelError
+from ..util.errors import error_context
 from .console import writable
 from .init_client import InitClient
 
@@ -23,10 +23,8 @@ def bind(ports: Sequence[tuple[int, int]]) -> PublishedPorts:
 
 
 def _bind(port: int) -> socket.socket:
-    try:
+    with error_context(f"cannot publish on port {port}", OSError):
         return socket.create_server(("127.0.0.1", port))
-    except OSError as error:
-        raise CrenelError(f"cannot publish on port {port}: {error.strerror}") from None
 
 
 async def serve(listener: socket.socket, port: int, init: InitClient) -> None:

@@ -27,9 +27,10 @@ def unknown(kind: str, word: str, known: Iterable[str]) -> CrenelError:
 
 
 @contextmanager
-def located(origin: str) -> Generator[None]:
-    """Puts `origin`, such as `agent.yaml:7`, before the text of an error raised within."""
+def error_context(context: str, kind: type[Exception] = CrenelError) -> Generator[None]:
+    """Raises an error of `kind` as a CrenelError, after a `context` such as `agent.yaml:7`."""
     try:
         yield
-    except CrenelError as error:
-        raise CrenelError(f"{origin}: {error}") from None
+    except kind as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise CrenelError(f"{context}: {cause}") from None

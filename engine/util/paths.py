@@ -1,4 +1,4 @@
-"""Locates Crenel's files: under `CRENEL_HOME`, or else in the platform's usual folders."""
+"""Locates, locks and writes Crenel's files, under `CRENEL_HOME` or the platform's usual folders."""
 
 import fcntl
 import os
@@ -9,6 +9,8 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
+
+from .errors import CrenelError
 
 PRIVATE = 0o700
 
@@ -55,6 +57,13 @@ def private_dir(run_id: str) -> Path:
     return state_dir() / "private" / run_id
 
 
+def current_folder() -> Path:
+    try:
+        return Path.cwd()
+    except FileNotFoundError:
+        raise CrenelError("the current folder has been removed. Change to another") from None
+
+
 def nearest_writable(folder: Path) -> Path | None:
     """Returns `folder`, or the first above it in which the user can make something."""
     return next((each for each in (folder, *folder.parents) if os.access(each, os.W_OK)), None)
@@ -93,11 +102,11 @@ def write_private(path: Path, content: bytes) -> None:
         file.write(content)
 
 
-def sync_path(path: Path, sync: Callable[[int], None] = os.fsync) -> None:
-    """Waits until a file, or the names in a folder, are on the disk."""
-    fd = os.open(path, os.O_RDONLY)
+@contextmanager
+def closing_fd(fd: int) -> Generator[int]:
+    """Yields a descriptor, and closes it at the end of the block."""
     try:
-        sync(fd)
+        yield fd
     finally:
         os.close(fd)
 
@@ -108,6 +117,27 @@ def modified(path: Path) -> float:
         return path.stat().st_mtime
     except OSError:
         return 0
+
+
+@contextmanager
+def locked(
+    path: Path, *, is_folder: bool = False, shared: bool = False, wait: bool = True
+) -> Generator[None]:
+    """Holds a `flock` on a folder, or on a file that it makes if need be.
+
+    Without `wait`, it raises BlockingIOError if another holder is in the way.
+    """
+    how = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
+    flags = os.O_RDONLY if is_folder else os.O_RDWR | os.O_CREAT
+    with closing_fd(os.open(path, flags, 0o600)) as fd:
+        fcntl.flock(fd, how)
+        yield
+
+
+def sync_path(path: Path, sync: Callable[[int], None] = os.fsync) -> None:
+    """Waits until a file, or the names in a folder, are on the disk."""
+    with closing_fd(os.open(path, os.O_RDONLY)) as fd:
+        sync(fd)
 
 
 def identity(path: Path) -> tuple[int, int] | None:

@@ -4,7 +4,7 @@ import os
 import stat
 from pathlib import Path
 
-from .errors import CrenelError
+from .errors import CrenelError, error_context
 
 # Room for some twenty thousand rules.
 SIZE_LIMIT = 1024 * 1024
@@ -12,15 +12,13 @@ SIZE_LIMIT = 1024 * 1024
 
 def read_bytes(path: Path) -> bytes:
     """Reads a regular file of at most `SIZE_LIMIT` bytes. It never waits on a pipe."""
-    try:
-        with open(
-            path, "rb", opener=lambda name, mode: os.open(name, mode | os.O_NONBLOCK)
-        ) as file:
-            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-                raise CrenelError(f"{path} is not a regular file")
-            content = file.read(SIZE_LIMIT + 1)
-    except OSError as error:
-        raise CrenelError(f"cannot read {path}: {error.strerror}") from None
+    with (
+        error_context(f"cannot read {path}", OSError),
+        open(path, "rb", opener=lambda name, mode: os.open(name, mode | os.O_NONBLOCK)) as file,
+    ):
+        if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            raise CrenelError(f"{path} is not a regular file")
+        content = file.read(SIZE_LIMIT + 1)
     if len(content) > SIZE_LIMIT:
         raise CrenelError(f"{path} is larger than the limit of {SIZE_LIMIT // 1024} KB")
     return content

@@ -5,10 +5,10 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Generator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+from ..util.paths import closing_fd
 
 OPEN_PATH: int = getattr(os, "O_PATH", os.O_RDONLY)
 """Opens a file only to hold it or go through it. Without Linux's flag, it must be readable."""
@@ -54,15 +54,6 @@ def open_folder(path: Path | str, flags: int = OPEN_PATH, start: str = "") -> in
         finally:
             os.close(outer)
     return folder
-
-
-@contextmanager
-def closing_fd(fd: int) -> Generator[int]:
-    """Yields a descriptor, and closes it at the end of the block."""
-    try:
-        yield fd
-    finally:
-        os.close(fd)
 
 
 def open_file(root: str, path: str) -> int:

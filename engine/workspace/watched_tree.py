@@ -13,9 +13,9 @@ from collections.abc import Collection, Generator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..util import paths
+from ..util.paths import closing_fd, write_private
 from .exclusions import is_git, is_in_rebuildable
-from .nofollow import closing_fd, grant_owner, is_too_deep, open_folder, settled_time
+from .nofollow import grant_owner, is_too_deep, open_folder, settled_time
 from .watcher import OVERFLOW, Watcher
 
 type _Listing = tuple[int, int, set[str], bool]
@@ -53,7 +53,7 @@ class WatchedTree:
         """Stores the listings for the next run."""
         if not self._is_saved:
             with suppress(OSError):  # Without it, the next run lists every folder.
-                paths.write_private(self._file, marshal.dumps((_VERSION, self._listings)))
+                write_private(self._file, marshal.dumps((_VERSION, self._listings)))
 
     def skip(self, folders: Collection[Path]) -> None:
         """Stops following some folders."""

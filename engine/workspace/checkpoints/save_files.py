@@ -127,21 +127,14 @@ def _save_batch(root: str, store: Store, flush: bool, files: list[Difference]) -
 
 
 def _read(name: str, folder: int, size: int, flush: bool) -> bytes | None:
-    try:
-        fd = os.open(name, OPEN_READ, dir_fd=folder)
-    except OSError:
-        return None
-    try:
+    with suppress(OSError), paths.closing_fd(os.open(name, OPEN_READ, dir_fd=folder)) as fd:
         if flush:
             libc().sync_file_range(fd, ctypes.c_int64(0), ctypes.c_int64(0), _START_WRITING)
         data = os.pread(fd, size, 0)
         while len(data) < size and (more := os.pread(fd, size - len(data), len(data))):
             data += more
         return data
-    except OSError:
-        return None
-    finally:
-        os.close(fd)
+    return None
 
 
 def has_room(store: Store, needed: int, cap: int) -> bool:

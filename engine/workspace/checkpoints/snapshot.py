@@ -10,9 +10,9 @@ from functools import cache
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from ...util import paths
+from ...util.paths import checkpoints_dir, closing_fd, write_private
 from ..exclusions import REBUILDABLE, is_git, is_marked_rebuildable
-from ..nofollow import closing_fd, is_too_deep, open_folder, settled_time
+from ..nofollow import is_too_deep, open_folder, settled_time
 from .changes import LAG, ROOT, FileChange, FileState, Window, unread_id
 from .store import FILE_LIMIT
 
@@ -45,7 +45,7 @@ class Difference(NamedTuple):
 
 def snapshot_file(workspace: Path) -> Path:
     """Returns where a workspace's snapshot is kept for its next run."""
-    return paths.checkpoints_dir() / "snapshots" / hashlib.sha256(bytes(workspace)).hexdigest()[:32]
+    return checkpoints_dir() / "snapshots" / hashlib.sha256(bytes(workspace)).hexdigest()[:32]
 
 
 def load_folders(file: Path) -> dict[str, dict[str, CachedState]]:
@@ -69,7 +69,7 @@ class Snapshot:
         self._marked: set[str] = set()
 
     def save(self, file: Path) -> None:
-        paths.write_private(file, marshal.dumps((_VERSION, self.folders)))
+        write_private(file, marshal.dumps((_VERSION, self.folders)))
 
     def nearest_known(self, path: str) -> str:
         """Cuts a path short after its first name that is not a folder of the snapshot."""

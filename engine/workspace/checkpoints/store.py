@@ -6,7 +6,6 @@ of time is kept, once it is needed, as a file of its own.
 """
 
 import errno
-import fcntl
 import hashlib
 import os
 import sqlite3
@@ -14,11 +13,11 @@ import threading
 import weakref
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from ...util import paths
-from ...util.errors import CrenelError
-from ..nofollow import closing_fd
+from ...util.errors import CrenelError, error_context
 from .changes import UNREAD
 
 # Removing one content rewrites its pack, so packs stay small.
@@ -54,7 +53,10 @@ class Store:
         self._pending: dict[bytes, _Place] = {}
         self._pack, self._pack_end = "", 0
         self._unsynced: set[Path] = set()
-        with self._locked("setup.lock", fcntl.LOCK_EX), _explained():
+        self._explained = partial(
+            error_context, f"cannot use {self.folder}/index.db", sqlite3.Error
+        )
+        with paths.locked(self.folder / "setup.lock"), self._explained():
             (index := self.folder / "index.db").touch(0o600)
             self.index = sqlite3.connect(index, timeout=_BUSY_TIMEOUT, check_same_thread=False)
             self.close = weakref.finalize(self, self.index.close)
@@ -76,7 +78,7 @@ class Store:
         raise CrenelError(f"a saved file is missing or damaged in {self.folder}")
 
     def read_at(self, pack: str, start: int, size: int) -> bytes:
-        with closing_fd(os.open(f"{self.packs}/{pack}", os.O_RDONLY)) as fd:
+        with paths.closing_fd(os.open(f"{self.packs}/{pack}", os.O_RDONLY)) as fd:
             return os.pread(fd, size, start)
 
     def large_file(self, content: str) -> Path:
@@ -89,11 +91,11 @@ class Store:
 
         A collection itself is `exclusive`, which keeps every other writer away.
         """
-        with self._locked("use.lock", fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH):
+        with paths.locked(self.folder / "use.lock", shared=not exclusive):
             if not (self.packs / self._pack).exists():  # A collection has rewritten it.
                 self.start_pack()
             try:
-                with _explained():
+                with self._explained():
                     yield
                     self.commit()
             finally:
@@ -142,7 +144,7 @@ class Store:
 
     def commit(self) -> None:
         """Enters what was added into the index, where other processes find it."""
-        with self._mutex, _explained(), self.index:
+        with self._mutex, self._explained(), self.index:
             rows = [(key, *place) for key, place in sorted(self._pending.items())]
             self.index.executemany("INSERT OR REPLACE INTO contents VALUES (?, ?, ?, ?)", rows)
             self._pending.clear()
@@ -167,18 +169,3 @@ class Store:
         query = "SELECT pack, start, size FROM contents WHERE id = ?"
         with self._mutex:
             return self._pending.get(key) or self.index.execute(query, (key,)).fetchone()
-
-    @contextmanager
-    def _locked(self, name: str, how: int) -> Generator[None]:
-        with open(self.folder / name, "ab") as file:
-            fcntl.flock(file, how)
-            yield
-
-
-@contextmanager
-def _explained() -> Generator[None]:
-    """Turns an error of SQLite into a CrenelError that names the index."""
-    try:
-        yield
-    except sqlite3.Error as error:
-        raise CrenelError(f"cannot use {paths.checkpoints_dir()}/index.db: {error}") from None
