@@ -3,12 +3,12 @@
 import time
 from typing import Any, cast
 
-from rich.filesize import decimal
 from rich.text import Text
 
 from ...engine.record import text_formats
 from ...engine.record.schema import NetworkEntry
 from ...engine.util.clock import duration, epoch
+from ...engine.util.disk_usage import size
 from ...engine.view.traffic import IN_FLIGHT
 from ..controls.pager import fields, pretty, section
 from .styled_text import MUTED, fit, plain
@@ -22,10 +22,6 @@ PRECISE = 110
 
 _DECISIONS = {"denied": "red", "approved": "yellow", IN_FLIGHT: "cyan"}
 _STATUSES = {"2": "green", "3": "cyan", "4": "yellow", "5": "red"}
-
-
-def size(count: int) -> str:
-    return decimal(count).replace("bytes", "B").replace("byte", "B")
 
 
 def clock(stamp: str, width: int) -> str:

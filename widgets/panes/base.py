@@ -138,6 +138,9 @@ class Pane[T](Vertical):
         return action == "copy" or self.screen.focused is not self._details
 
     def action_open(self) -> None:
+        self.action_inspect()
+
+    def action_inspect(self) -> None:
         if self.list.rows.numbers:
             self.show_details()
 

@@ -8,6 +8,7 @@ from textual.binding import BindingType
 
 from ...engine.record.runs import Run
 from ...engine.record.schema import InFlight
+from ...engine.util.disk_usage import size
 from ...engine.util.text import counted
 from ...engine.view.lazy_rows import Rows
 from ...engine.view.row_filter import RowFilter
@@ -15,7 +16,6 @@ from ...engine.view.stored_line import Line
 from ...engine.view.traffic import Hosts, Requests, Total, Traffic
 from ..controls.viewport import ListEnd
 from ..formatting import request_text
-from ..formatting.request_text import size
 from ..formatting.styled_text import MUTED, fit, joined, plain, spread
 from ..keys import key
 from .base import RunPane
@@ -113,7 +113,7 @@ class NetworkPane(RunPane[Line | Total]):
         if isinstance(row := self.list.current, Total):
             self._switch(by_host=False, filter_text=f"host:{plain(row.host).plain}")
         else:
-            super().action_open()
+            self.action_inspect()
 
     def action_next_view(self) -> None:
         self._switch(by_host=not self._by_host)

@@ -104,9 +104,6 @@ class RunsPane(Pane[Run]):
     def on_row_list_moved(self) -> None:
         self.post_message(self.Selected())
 
-    def action_inspect(self) -> None:
-        super().action_open()
-
     def action_open(self) -> None:
         self.post_message(self.Chosen())
 

@@ -103,9 +103,6 @@ class SpansPane(RunPane[Node]):
                 steps = self._spans.steps.get(span["span_id"])
                 self.post_message(self.Chosen(span, steps[0].number if steps else None))
 
-    def action_inspect(self) -> None:
-        super().action_open()
-
     def action_fold(self, folded: bool | None = None) -> None:
         if not (node := self.list.current):
             return
