@@ -6,7 +6,7 @@ from ...engine.housekeeping import background
 from ...engine.supervisor.run_handle import RunHandle
 from ...engine.util import paths
 from ...engine.util.clock import duration
-from ...engine.util.text import counted, escape_controls
+from ...engine.util.text import counted, escape_controls, first_lines
 from ..messages import say
 from . import keys
 
@@ -62,7 +62,7 @@ def summary(run_id: str, ending: ExitReport | None) -> int:
     _report_local(local)
     if blocked := ending["blocked"]:
         total = sum(entry["count"] for entry in blocked)
-        rows = _first([_row(entry) for entry in blocked], SUMMARY_ROWS)
+        rows = first_lines([_row(entry) for entry in blocked], SUMMARY_ROWS)
         heading = f"{total} network request(s) blocked, {len(blocked)} destination(s):"
         say("\n".join([heading, *rows]))
     if blocked or local["refused"]:
@@ -79,11 +79,7 @@ def _report_local(local: LocalActivity) -> None:
         escape_controls(f"{row['destination']}   {_advice(row)}") for row in local["refused"]
     ]:
         heading = f"{len(rows)} command(s) or use(s) of a file refused:"
-        say("\n".join([heading, *_first(rows, REFUSAL_ROWS)]))
-
-
-def _first(rows: list[str], most: int) -> list[str]:
-    return rows[:most] + [f"and {len(rows) - most} more"] * (len(rows) > most)
+        say("\n".join([heading, *first_lines(rows, REFUSAL_ROWS)]))
 
 
 def _row(entry: Blocked) -> str:

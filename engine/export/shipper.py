@@ -4,12 +4,10 @@ The process takes the kind of service as its argument, and ends when the outbox 
 nothing with a run but the record's files, so no service can slow a run.
 """
 
-import fcntl
 import os
 import random
 import sys
 import time
-from functools import partial
 from typing import cast
 
 from ..audit.report import DamagedRecord
@@ -18,7 +16,7 @@ from ..record.chain.fsync import LOG
 from ..record.runs import Run, load
 from ..record.schema import DAMAGE, FORMAT
 from ..util.errors import CrenelError
-from ..util.paths import modified
+from ..util.paths import locked, modified
 from .outbox import Outbox
 from .target import (
     ExportTarget,
@@ -46,14 +44,12 @@ def ship(sink: Sink, target: ExportTarget, run: Run, *, again: bool = False) -> 
     """
     path = target.position_file(run)
     try:
-        with open(path, "ab", opener=partial(os.open, mode=0o600)) as lock:
-            # One process at a time ships a run to a service.
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with locked(path):  # One process at a time ships a run to a service.
             run = load(run.folder)
             if run.metadata["format"] > FORMAT:
                 raise CrenelError(run.problem)
             if again:
-                lock.truncate(0)
+                os.truncate(path, 0)
             return sink.ship(run, Position(path)), run.state != "running"
     except ServiceUnavailable:
         raise

@@ -4,12 +4,10 @@ A run leaves the list in one step, by a rename into the trash. So no reader meet
 whoever empties the trash next finishes a removal that was interrupted.
 """
 
-import fcntl
 import math
 import os
 import time
-from collections.abc import Generator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from ..config.user import user_config
@@ -151,15 +149,12 @@ def _is_unreadable(run: Run) -> bool:
     return not os.access(run.folder, os.R_OK | os.X_OK)
 
 
-@contextmanager
-def exclusive(*, wait: bool = True) -> Generator[None]:
+def exclusive(*, wait: bool = True) -> AbstractContextManager[None]:
     """Holds the lock from the decision that a run may go until it has.
 
     May raise BlockingIOError.
     """
-    with (paths.make_private(paths.state_dir()) / "removal.lock").open("ab") as file:
-        fcntl.flock(file, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
-        yield
+    return paths.locked(paths.make_private(paths.state_dir()) / "removal.lock", wait=wait)
 
 
 def discard(folder: Path) -> None:

@@ -69,11 +69,8 @@ def is_alive(folder: Path) -> bool:
 
 def wait_for(folder: Path) -> None:
     """Blocks until the recorder unlocks the folder, which it does once the run is sealed."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH)
-    finally:
-        os.close(descriptor)
+    with paths.locked(folder, is_folder=True, shared=True):
+        pass
 
 
 def load(folder: Path) -> Run:

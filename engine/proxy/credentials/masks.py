@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from ...record.redaction.redactor import forms_of
+from ...record.redaction.redactor import forms_of, unfinished_from
 
 # Frames that may wait behind a held end. Even one for each byte of a secret is fewer.
 MOST_WAITING = 65536
@@ -16,15 +16,15 @@ class Masks:
     """Finds secrets in every form that the redactor knows: as is, escaped, or within base64."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
-        self._forms = {form for secret in secrets for form in forms_of(secret)}
+        self.forms = {form for secret in secrets for form in forms_of(secret)}
 
     def add(self, secret: str) -> None:
-        self._forms |= forms_of(secret)
+        self.forms |= forms_of(secret)
 
     def apply(self, data: bytes) -> bytes:
         """Returns `data` masked, or the same object if it holds no secret. It makes a pass for each
         form, which on packed or base64 data is several times faster than one Aho-Corasick pass."""
-        if not (found := [form for form in self._forms if form in data]):
+        if not (found := [form for form in self.forms if form in data]):
             return data
         masked = bytearray(data)
         for form in found:
@@ -33,16 +33,6 @@ class Masks:
                 masked[at : at + len(form)] = b"*" * len(form)
                 at = data.find(form, at + 1)
         return bytes(masked)
-
-    def settled(self, data: bytes) -> int:
-        """Returns where the longest suffix of `data` starts that could grow into a secret."""
-        settled = len(data)
-        for form in self._forms:
-            at = data.find(form[0], max(0, len(data) - len(form) + 1), settled)
-            while at >= 0 and not form.startswith(data[at:]):
-                at = data.find(form[0], at + 1, settled)
-            settled = settled if at < 0 else at
-        return settled
 
 
 class Masker:
@@ -60,7 +50,7 @@ class Masker:
             pairs = zip(self._held_masked, masked, strict=False)
             start = bytes(old if old == ord("*") else new for old, new in pairs)
             masked = start + masked[len(start) :]
-        settled = self._masks.settled(data)
+        settled = unfinished_from(self._masks.forms, data)
         self._held, self._held_masked = data[settled:], masked[settled:]
         return masked[:settled]
 

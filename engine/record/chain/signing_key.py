@@ -8,7 +8,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from ...util import paths
-from ...util.errors import CrenelError
+from ...util.errors import CrenelError, error_context
 
 KEY_VARIABLE = "CRENEL_SIGNING_KEY"
 
@@ -29,10 +29,8 @@ def signing_key(path: Path | None = None) -> Ed25519PrivateKey:
 
 
 def read_key(path: Path) -> Ed25519PrivateKey:
-    try:
+    with error_context(f"cannot read the signing key {path}", OSError):
         return _parse(path.read_bytes(), str(path))
-    except OSError as error:
-        raise CrenelError(f"cannot read the signing key {path}: {error.strerror}") from error
 
 
 def _parse(pem: bytes, origin: str) -> Ed25519PrivateKey:

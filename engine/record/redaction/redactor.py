@@ -69,8 +69,7 @@ class Redactor:
         The last word may yet grow into a secret's shape, and any end into a given secret.
         """
         word = max(map(data.rfind, (b" ", b"\t", b"\r", b"\n"))) + 1
-        starts = (_begun_at(form, data) for form in self._forms)
-        return min([word if has_clue(data) else len(data), *starts])
+        return min(word if has_clue(data) else len(data), unfinished_from(self._forms, data))
 
     def text(self, text: str) -> str:
         """Redacts `text`. The result is valid Unicode: a lone surrogate is spelled out."""
@@ -139,10 +138,15 @@ def mask(data: bytes, found: list[Extent], start: int, end: int) -> bytes:
     return b"".join([*parts, data[start:end]])
 
 
-def _begun_at(form: bytes, data: bytes) -> int:
-    """Returns the offset of the longest suffix of `data` that is a prefix of `form`."""
-    places = range(max(0, len(data) - len(form) + 1), len(data) + 1)
-    return next(at for at in places if form.startswith(data[at:]))
+def unfinished_from(forms: set[bytes], data: bytes) -> int:
+    """Returns where the longest suffix of `data` starts that could grow into one of `forms`."""
+    start = len(data)
+    for form in forms:
+        at = data.find(form[0], max(0, len(data) - len(form) + 1), start)
+        while at >= 0 and not form.startswith(data[at:]):
+            at = data.find(form[0], at + 1, start)
+        start = start if at < 0 else at
+    return start
 
 
 def _encode(text: str) -> bytes:

@@ -11,8 +11,9 @@ from io import BufferedRandom
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from ...util.paths import closing_fd
 from .. import files
-from ..nofollow import OPEN_PATH, closing_fd
+from ..nofollow import OPEN_PATH
 
 # Room for the packed refs of half a million branches.
 SIZE_LIMIT = 64 << 20

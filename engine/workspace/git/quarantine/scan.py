@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ....record.events import Quarantined, Report
+from ....util.paths import closing_fd
 from ....util.text import first_few
 from ... import files
-from ...nofollow import closing_fd, is_too_deep, open_folder
+from ...nofollow import is_too_deep, open_folder
 from ..config import ConfigEntry, HostGit, render, user_configs
 from ..config_allowlist import is_allowed
 from ..repositories import (
