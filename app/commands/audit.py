@@ -15,9 +15,7 @@ from ...engine.record import runs
 from ...engine.record.schema import DATABASE
 from ...engine.util.errors import CrenelError
 from ..audit import options
-from ..audit.listing import print_page
-from ..audit.progress import showing_progress
-from ..audit.report import print_report
+from ..audit.output import print_page, print_report, showing_progress
 from ..messages import say
 from ..output import add_output_option, add_run_argument, count
 

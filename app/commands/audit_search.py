@@ -12,8 +12,7 @@ from ...engine.export.target import needing
 from ...engine.record.runs import Run, all_runs, find
 from ...engine.util.errors import CrenelError
 from ..audit import options
-from ..audit.listing import Found, print_page
-from ..audit.progress import showing_progress
+from ..audit.output import Found, print_page, showing_progress
 from ..messages import say
 from ..output import add_output_option
 

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from importlib.metadata import version
 
 from ...engine.doctor import setup, smoke_test
-from ...engine.doctor.finding import Finding
+from ...engine.doctor.setup import Finding
 from ...engine.model.backends import BACKENDS
 from ...engine.util.text import escape_controls
 from ..output import add_output_option, paint, print_json, print_lines

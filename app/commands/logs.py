@@ -1,10 +1,13 @@
-"""`crenel logs` prints what a run's command wrote."""
+"""`crenel logs` prints what a run's command wrote, and `crenel logs show` its events."""
 
 from argparse import ArgumentParser, Namespace
+from typing import get_args
 
-from ...engine.record.reader import log_query, read
-from ...engine.record.runs import find
-from ...engine.record.schema import LOGS, LogLine
+from ...engine.record.reader import event_query, log_query, read
+from ...engine.record.runs import Run, all_runs, find
+from ...engine.record.schema import EVENTS, LEVELS, LOGS, Event, LogLine, Source
+from ...engine.record.text_formats import event_badge, event_hint, is_denial, time_of_day
+from ...engine.util.errors import CrenelError
 from ...engine.util.text import console_line, escape_controls, plain_line
 from ..output import (
     RESET,
@@ -15,6 +18,10 @@ from ..output import (
     print_blocks,
     use_colour,
 )
+
+CATEGORIES = ("run", "net", "fs", "exec", "tool", "proxy", "zone", "audit", "diag")
+
+_LEVEL_STYLES = {"trace": "dim", "debug": "dim", "warn": "yellow", "error": "bold red"}
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -43,3 +50,41 @@ def _coloured(entry: LogLine) -> str:
     )
     line = console_line(entry["line"])
     return f"{stamp} {line}{RESET if '\x1b' in line else ''}"
+
+
+def configure_show(parser: ArgumentParser) -> None:
+    add_run_argument(parser, default="the one that is running")
+    add_tail_options(parser, "events")
+    parser.add_argument("--category", choices=CATEGORIES, help="only this category")
+    parser.add_argument("--level", choices=LEVELS, help="only this level and above")
+    parser.add_argument("--source", choices=get_args(Source.__value__), help="only this source")
+    add_output_option(parser)
+
+
+def show(args: Namespace) -> int:
+    run = _only_running() if args.run is None else find(args.run)
+    query = event_query(args.category, args.source, args.level, args.since)
+    blocks = read(run, EVENTS, query, args.last, args.follow)
+    print_blocks(blocks, None if args.output == "json" else _event_line)
+    return 0
+
+
+def _only_running() -> Run:
+    running = [run for run in all_runs() if run.state == "running"]
+    if len(running) != 1:
+        situation = f"{len(running)} runs are running" if running else "no run is running"
+        raise CrenelError(f"{situation}, so name the one to show. See `crenel logs list`")
+    return find(running[0].id)
+
+
+def _event_line(event: Event) -> str:
+    badge, style = event_badge(event), _LEVEL_STYLES.get(event["level"], "")
+    if is_denial(event):
+        style = "bold reverse red" if event["category"] == "net" else "yellow"
+    stamp = f"[{time_of_day(event['ts'])}]"
+    zone = f"[{event['zone']}] " if "zone" in event else ""
+    name = paint(f"{escape_controls(event['event']):<22}", "cyan")
+    message = escape_controls(zone + event["msg"])
+    line = f"{paint(stamp, 'dim')} {paint(f'{badge:<5}', style)} {name} {message}"
+    hint = event_hint(event)
+    return f"{line}\n{' ' * len(stamp)} {hint}" if hint else line

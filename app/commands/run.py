@@ -40,7 +40,7 @@ def main(args: Namespace) -> int:
     # Until the command runs, SIGTERM gives the start up as Ctrl-C does, and leaves nothing.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     run = start_run(settings, terminal, say)
-    report.banner(run, settings, hotkeys=interactive() and not detached)
+    report.banner(run.run_id, run.ready, settings, hotkeys=interactive() and not detached)
     if args.ui:
         return _run_under_dashboard(run)
     if detached:

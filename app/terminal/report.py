@@ -3,7 +3,7 @@
 from ...engine.config.settings import Settings
 from ...engine.control.summary import Blocked, ExitReport, LocalActivity
 from ...engine.housekeeping import background
-from ...engine.supervisor.run_handle import RunHandle
+from ...engine.supervisor.messages import SandboxReady
 from ...engine.util import paths
 from ...engine.util.clock import duration
 from ...engine.util.text import counted, escape_controls, first_lines
@@ -22,17 +22,17 @@ _UNLISTED = {
 }
 
 
-def banner(run: RunHandle, settings: Settings, *, hotkeys: bool) -> None:
-    short_id = run.run_id[:8]
-    place = f"{run.ready.backend} ({run.ready.image})" if run.ready.image else run.ready.backend
+def banner(run_id: str, ready: SandboxReady, settings: Settings, *, hotkeys: bool) -> None:
+    short_id = run_id[:8]
+    place = f"{ready.backend} ({ready.image})" if ready.image else ready.backend
     local = len(settings.policy.fs_exec)
     say(f"run {short_id} in {place}" + f", with {counted(local, 'fs or exec rule')}" * bool(local))
     say(_network(len(settings.policy.rules), _UNLISTED[settings.unlisted]))
-    say(f"record → {paths.run_dir(run.run_id)}")
+    say(f"record → {paths.run_dir(run_id)}")
     say(keys.HINT if hotkeys else f"watch it → crenel {short_id}")
     for outer, inner in settings.ports:
         say(f"port {inner} is published on 127.0.0.1:{outer}")
-    for note in (*settings.notes, *run.ready.notes):
+    for note in (*settings.notes, *ready.notes):
         say(note)
 
 
@@ -68,7 +68,7 @@ def summary(run_id: str, ending: ExitReport | None) -> int:
     if blocked or local["refused"]:
         say(f"full log → crenel logs show {short_id}")
     if pruned := background.take_pruned_count():
-        say(f"{pruned} old run(s) pruned, their seals retained; `crenel keep RUN` spares one")
+        say(f"{counted(pruned, 'old run')} pruned, seals retained; `crenel keep RUN` spares one")
     return ending["exit_code"]
 
 
@@ -78,7 +78,7 @@ def _report_local(local: LocalActivity) -> None:
     if rows := [
         escape_controls(f"{row['destination']}   {_advice(row)}") for row in local["refused"]
     ]:
-        heading = f"{len(rows)} command(s) or use(s) of a file refused:"
+        heading = f"{counted(len(rows), 'command or file operation')} refused:"
         say("\n".join([heading, *first_lines(rows, REFUSAL_ROWS)]))
 
 

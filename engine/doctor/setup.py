@@ -4,7 +4,9 @@ import os
 import shlex
 import shutil
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from ..config.merge import merge
 from ..config.trust import FILE_NAME, ProjectFile
@@ -14,10 +16,21 @@ from ..record.chain.signing_key import KEY_VARIABLE, default_key_file, signing_k
 from ..util import paths
 from ..util.disk_usage import size
 from ..util.errors import CrenelError
-from .finding import Finding
+from ..util.text import counted
 
 # Less than a talkative run records in a few minutes.
 LOW_SPACE = 100_000_000
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Holds the result of one check."""
+
+    status: Literal["ok", "warn", "fail", "skip"]
+    subject: str
+    detail: str
+    fix: str | None = None
+    """None where nothing is wrong, or `detail` is an error that names its own fix."""
 
 
 def folders() -> list[Finding]:
@@ -55,7 +68,9 @@ def _attempt(subject: str, check: Callable[[str], Finding], fix: str) -> Finding
 def _user_file(subject: str) -> Finding:
     layer = user_layer(Path.cwd())
     merge(Project.at(Path.cwd()), [layer])
-    return Finding("ok", subject, f"sets {len(layer)} key(s)" if layer else "none, so the defaults")
+    return Finding(
+        "ok", subject, f"sets {counted(len(layer), 'key')}" if layer else "none, so the defaults"
+    )
 
 
 def _project_file(subject: str) -> Finding:

@@ -18,7 +18,7 @@ from ..util import paths
 from ..util.errors import CrenelError
 from ..util.tempdir import scratch_folder
 from . import probe
-from .finding import Finding
+from .setup import Finding
 
 # A trial that is cut short ends within seconds, and a person waits for that.
 END_TIMEOUT = 15

@@ -6,7 +6,7 @@ import signal
 import socket
 from contextlib import suppress
 
-from . import cgroup, file_handler, privileges, seccomp
+from . import file_handler, privileges, probes, seccomp
 from .channel import Failed, Handover, Message, MessageChannel
 from .job import Streams
 from .protocol import LaunchCommand, Tracing
@@ -64,7 +64,7 @@ def _run(launch: LaunchCommand, streams: Streams, init: MessageChannel) -> int:
     os.umask(launch.umask)
     privileges.drop_all()
     if launch.memory_limited:
-        cgroup.die_before_init()
+        probes.die_before_init()
     landlocked = privileges.refuse_outside_sockets()
     seccomp.confine()
     if not (calls := _observe(launch.tracing, landlocked)) and not landlocked:

@@ -11,7 +11,7 @@ import sys
 import time
 from contextlib import suppress
 
-from . import ca_environment, cgroup, network, privileges, probes, protocol, seccomp, syscalls
+from . import ca_environment, network, privileges, probes, protocol, seccomp, syscalls
 from .channel import Failed, Message, MessageChannel
 from .command import CommandProcess, fork_command
 from .connect_handler import ConnectHandler, Redirector
@@ -119,7 +119,7 @@ class Init:
             if self._deaths in events and (code := self._reap()) is not None:
                 self._processes.collect()
                 _kill_the_rest()
-                if self._launch.memory_limited and (count := cgroup.kills()):
+                if self._launch.memory_limited and (count := probes.oom_kills()):
                     self._channel.send(protocol.OomKilled(count=count))
                 self._report_work(final=True)
                 self._channel.send(protocol.Exited(code=code))

@@ -1,4 +1,4 @@
-"""Starts every child that runs Crenel's own code, and keeps the parent's descriptors from it.
+"""Starts every child that runs Crenel's own code, less its parent's descriptors, and awaits it.
 
 A fork is safe only in a process with no other thread, event loop or open database. On macOS the
 resolver, the proxy settings, FSEvents and SQLite may crash in a forked child too, and once a
@@ -16,7 +16,8 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
-from ..guest.channel import MessageChannel
+from ..guest.channel import Failed, Message, MessageChannel
+from ..util.errors import CrenelError
 
 SELF_ARGV = (sys.executable, "-I", "-m", "crenel.app")
 """Starts Crenel's own command line, isolated so that no workspace can lend it a module."""
@@ -132,3 +133,35 @@ def raise_fd_limit() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     most = hard if sys.platform == "linux" else min(hard, DARWIN_OPEN_MAX)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
+
+
+class StartProgress(Message):
+    """Holds a line for the user, about a start that takes long."""
+
+    text: str
+
+
+def unexpected(message: Message) -> None:
+    raise CrenelError(f"an unexpected message came: {type(message).__name__}")
+
+
+def expect[M: Message](
+    channel: MessageChannel,
+    wanted: type[M],
+    lost: str,
+    meanwhile: Callable[[Message], None] = unexpected,
+) -> M:
+    """Returns the next message of the wanted class, and gives earlier ones to `meanwhile`.
+
+    Raises CrenelError if the other process reports a failure, or with `lost` if it has gone.
+    """
+    while True:
+        try:
+            message = channel.receive()
+        except EOFError:
+            raise CrenelError(lost) from None
+        if isinstance(message, wanted):
+            return message
+        if isinstance(message, Failed):
+            raise CrenelError(message.error)
+        meanwhile(message)

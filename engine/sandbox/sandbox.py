@@ -13,7 +13,7 @@ from ..guest.protocol import LaunchCommand, Launched, Terminal
 from ..model import guest_paths
 from ..model.backends import BACKENDS
 from ..model.mount import Mount
-from ..process.replies import expect
+from ..process.spawn import expect
 from ..record.schema import Stream
 from ..util import paths
 from ..util.errors import CrenelError, error_context

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..guest.channel import MessageChannel
 from ..guest.protocol import Inspect, Inspection
-from ..process.replies import expect
+from ..process.spawn import expect
 
 # Far longer than a loaded machine takes to start a sandbox.
 START_TIMEOUT = 60

@@ -10,7 +10,7 @@ from ..guest import protocol
 from ..guest.channel import Failed, Message, MessageChannel
 from ..guest.network import BACKLOG
 from ..model.cause import Cause
-from ..process.replies import unexpected
+from ..process.spawn import unexpected
 from ..util.errors import CrenelError
 from .channel_reader import ChannelReader
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ..guest.channel import Failed, Message
-from ..process.replies import unexpected
+from ..process.spawn import unexpected
 from ..record.events import FilesSummary, RunEvent
 from ..record.writer import Recorder
 from ..util.errors import CrenelError

@@ -13,7 +13,7 @@ from ..config.settings import Settings
 from ..guest.channel import Message, MessageChannel
 from ..guest.protocol import Terminal
 from ..process import spawn
-from ..process.replies import StartProgress, expect, unexpected
+from ..process.spawn import StartProgress, expect, unexpected
 from . import startup
 from .messages import Detach, Running, SandboxReady, StartCommand
 

@@ -17,7 +17,7 @@ from ..guest.protocol import Terminal
 from ..housekeeping import orphans
 from ..process import spawn
 from ..process.imports import frozen_imports
-from ..process.replies import StartProgress
+from ..process.spawn import StartProgress
 from ..util import paths
 from ..util.errors import CrenelError
 from ..workspace.monitor_process import start_monitor

@@ -20,7 +20,7 @@ from ..guest.channel import Failed, MessageChannel
 from ..guest.protocol import GetWork, Terminal, Work
 from ..housekeeping import background
 from ..process.imports import frozen_imports
-from ..process.replies import expect
+from ..process.spawn import expect
 from ..record import events
 from ..record.spans import OpenSpan
 from ..record.writer import Recorder

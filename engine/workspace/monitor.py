@@ -18,7 +18,7 @@ from pathlib import Path
 from ..agents.registry import AGENTS
 from ..config.settings import WorkspaceSettings
 from ..guest.channel import READ_SIZE, MessageChannel
-from ..process.replies import StartProgress, unexpected
+from ..process.spawn import StartProgress, unexpected
 from ..record import events
 from ..util.errors import CrenelError
 from . import messages, watcher

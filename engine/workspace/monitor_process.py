@@ -12,7 +12,7 @@ from ..config.settings import WorkspaceSettings
 from ..guest.channel import Failed, Message, MessageChannel
 from ..model.mount import Mount
 from ..process import spawn
-from ..process.replies import StartProgress, expect, unexpected
+from ..process.spawn import StartProgress, expect, unexpected
 from ..record.events import RunEvent
 from ..util import paths
 from ..util.errors import CrenelError

@@ -28,7 +28,7 @@ from ...guest.channel import (
 from ...guest.mux import CONNECTION_READ_SIZE, READ, RESET, WRITE, Mux
 from ...guest.protocol import InitReady
 from ...process import spawn
-from ...process.replies import expect
+from ...process.spawn import expect
 from ...util.errors import CrenelError
 from ..transport import START_TIMEOUT, HandshakeError, InitConnection
 from .socket_adapters import Listener, Receipt, RelayChannel, Resolver

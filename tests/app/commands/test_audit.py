@@ -6,7 +6,7 @@ import sys
 import orjson
 import pytest
 
-from crenel.app.audit import progress
+from crenel.app.audit import output as report
 from crenel.app.cli import dispatch
 from support import records
 from support.audit import bundle_of, cut_back, replace_in, sql
@@ -217,8 +217,8 @@ def test_long_work_shows_progress_on_stderr(terminal, audit, monkeypatch, tmp_pa
     recorder = records.start_run()
     recorder.console("stdout", (b"x " * 500 + b"\n") * 5000)
     recorder.close(0, "command")
-    monkeypatch.setattr(progress, "REDRAW_SECONDS", 0)
-    monkeypatch.setattr(progress, "LOG_SECONDS", 0)
+    monkeypatch.setattr(report, "REDRAW_SECONDS", 0)
+    monkeypatch.setattr(report, "LOG_SECONDS", 0)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
     bundle = tmp_path / "bundle.json"
     for arguments in ([], ["--list"], ["--export", bundle], ["verify", bundle]):

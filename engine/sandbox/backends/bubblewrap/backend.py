@@ -13,7 +13,7 @@ from ....guest.channel import Failed, MessageChannel
 from ....guest.protocol import InitReady
 from ....model.mount import Mount
 from ....process import spawn
-from ....process.replies import expect
+from ....process.spawn import expect
 from ....util.errors import CrenelError
 from ...transport import InitConnection
 from ..base import Backend, BackendUnavailable

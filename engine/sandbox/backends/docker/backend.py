@@ -11,13 +11,14 @@ from docker import types
 from docker.errors import APIError, DockerException
 from requests import RequestException
 
+from ....config.settings import SandboxSettings
 from ....model import guest_paths
 from ....model.mount import Mount
 from ....util import paths
 from ....util.errors import CrenelError
 from ...transport import HandshakeError, InitConnection
 from ..base import Backend, NoTrialRun, TrialRun
-from . import engine, images, limits, mount_check
+from . import checks, engine, images
 from .direct import CHANNEL, DirectRoute, bind
 from .engine import LABEL, explained, find_engine
 
@@ -90,8 +91,8 @@ class Docker(Backend):
         except HandshakeError as failure:
             self._try(self._next_route(str(failure) or "it gave no answer", exited=True))
             return self.connect()
-        mount_check.check(connection.channel, self._shared, same_kernel=not connection.relayed)
-        limits.check(connection.channel, self._settings)
+        checks.check_mounts(connection.channel, self._shared, same_kernel=not connection.relayed)
+        checks.check_limits(connection.channel, self._settings)
         return connection
 
     def remove(self) -> None:
@@ -135,7 +136,7 @@ class Docker(Backend):
         """Returns a route that may work after this failure. Raises if none will."""
         self.remove()
         assert self._route
-        if missing := mount_check.refused(complaint, self._shared):
+        if missing := checks.missing_mount(complaint, self._shared):
             raise missing
         own = [mount[part] for mount in self._route.mounts for part in ("Source", "Target")]
         if not self._route.relayed and (exited or any(path in complaint for path in own)):
@@ -199,8 +200,17 @@ class Docker(Backend):
             auto_remove=True,
             shm_size=SHARED_MEMORY,
             log_config=types.LogConfig(type="none"),
-            **limits.host_options(self._settings),
+            **_limits(self._settings),
         )
+
+
+def _limits(settings: SandboxSettings) -> dict[str, int | None]:
+    return {
+        "mem_limit": settings.memory,
+        "memswap_limit": settings.memory,  # Memory and swap together, so no swap.
+        "nano_cpus": round(settings.cpus * 1e9) if settings.cpus else None,
+        "pids_limit": settings.pids,
+    }
 
 
 def _belongs_to_init(target: Path) -> bool:

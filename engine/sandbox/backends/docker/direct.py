@@ -14,7 +14,7 @@ from ....guest.channel import MessageChannel
 from ....guest.protocol import InitReady
 from ....model import guest_paths
 from ....model.mount import Mount
-from ....process.replies import expect
+from ....process.spawn import expect
 from ....util.errors import CrenelError
 from ...transport import START_TIMEOUT, HandshakeError, InitConnection
 

@@ -1,10 +1,16 @@
-"""Prints what a verification found."""
+"""Prints what the audit commands find: a verification's report, a page of entries, and progress."""
 
+import sys
+import time
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
 
+from ...engine.audit.checker import AuditProgress
 from ...engine.audit.report import AuditReport, AuditVerdict, Part
-from ...engine.util.text import escape_controls
+from ...engine.util.text import clip, escape_controls, plain_line
 from ..output import paint, print_json, print_lines
 
 RULE = "=" * 63
@@ -27,6 +33,17 @@ _SUBJECTS: dict[Part, str] = {
     "shipped": "Copy",
 }
 _NOT_REACHED = (NOTE, "Not checked past the fault")
+
+type Found = tuple[str, Any, str]
+"""A run's id, a `ChainEntry` or the database's row, and the summary or the line that matched."""
+
+# A matching line can be a quarter of a megabyte; a summary is shorter than this.
+_LINE_WIDTH = 200
+
+# Seconds between redraws on a terminal, and between lines in a log. Quicker work shows nothing.
+REDRAW_SECONDS = 0.1
+LOG_SECONDS = 1.0
+_BAR_WIDTH = 24
 
 
 def print_report(report: AuditReport, title: str, args: Namespace) -> None:
@@ -114,3 +131,62 @@ def _rekor_proofs(report: AuditReport) -> Iterator[MarkedLine]:
         else:
             when = f", entered at {proof.time}" if proof.time else ""
             yield OK, f"The seal is {where}{when}; inclusion proof valid"
+
+
+def print_page(
+    found: Iterator[Found], limit: int | None, output: str, widths: Mapping[str, int]
+) -> tuple[tuple[str, int] | None, bool]:
+    """Prints up to `limit` entries. Returns the last one's run and number, and whether more follow.
+
+    `widths` gives the first columns: `seq`, and for a search also `run` or `machine`.
+    """
+    if output != "json":
+        names = "  ".join(name.upper().ljust(width) for name, width in widths.items())
+        print(paint(f"{names}  {'TIME':<20}  {'TYPE':<10}  SUMMARY", "bold"))
+    last = None
+    for run_id, entry, text in islice(found, limit):
+        last = run_id, entry.seq
+        if output == "json":
+            match = {} if text is entry.summary else {"match": text}
+            print_json({"run": run_id, **entry._asdict(), **match})
+        else:
+            sys.stdout.write(f"{_line(run_id, entry, text, widths)}\n")
+    return last, next(found, None) is not None
+
+
+def _line(run_id: str, entry: Any, text: str, widths: Mapping[str, int]) -> str:
+    seq = str(entry.seq).ljust(widths["seq"])
+    about = f"{seq}  {entry.time[:19]}Z  {entry.type.capitalize().ljust(10)}"
+    if width := widths.get("machine"):
+        about = f"{clip(entry.machine, width):<{width}}  {about}"
+    if width := widths.get("run"):
+        about = f"{run_id[:width]}  {about}"
+    return f"{escape_controls(about)}  {clip(plain_line(text), _LINE_WIDTH)}".rstrip()
+
+
+@contextmanager
+def showing_progress(doing: str, *, prints: bool = False) -> Generator[AuditProgress | None]:
+    """Yields a callback that shows progress, or None if the work itself `prints` to a terminal."""
+    on_terminal, drawn = sys.stderr.isatty(), False
+    interval = REDRAW_SECONDS if on_terminal else LOG_SECONDS
+    due = time.monotonic() + interval
+
+    def show(done: int, total: int) -> None:
+        nonlocal drawn, interval, due
+        if time.monotonic() < due or not 0 <= done < total:
+            return
+        text = f"crenel: {doing} {100 * done // total}%"
+        if on_terminal:
+            drawn = True
+            bar = "#" * (_BAR_WIDTH * done // total)
+            print(f"\r{text} [{bar:<{_BAR_WIDTH}}]", end="", file=sys.stderr, flush=True)
+        else:
+            print(text, file=sys.stderr, flush=True)
+            interval *= 2  # A log keeps every line, so they grow rarer.
+        due = time.monotonic() + interval
+
+    try:
+        yield None if prints and sys.stdout.isatty() else show
+    finally:
+        if drawn:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)

@@ -1,4 +1,7 @@
-"""Checks that what an engine mounted is the host's own, and not its namesake in a VM."""
+"""Checks that an engine did as it was told: the limits hold, and the mounts are the host's own.
+
+An engine in a VM may mount a folder of that VM which has the same name.
+"""
 
 import os
 import re
@@ -6,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from ....config.settings import SandboxSettings
 from ....guest.channel import MessageChannel
 from ....model.mount import Mount
 from ....util.errors import CrenelError
@@ -14,8 +18,11 @@ from ...transport import inspect
 # In the words of Docker, Docker Desktop and Podman.
 _LACKS = "(?m)does not exist: (/host_mnt)?{0}$|path {0} is not shared|statfs {0}: no such"
 
+# The kernel counts CPU time in whole microseconds.
+_ROUNDING = 1.001
 
-def refused(complaint: str, mounts: Sequence[Mount]) -> CrenelError | None:
+
+def missing_mount(complaint: str, mounts: Sequence[Mount]) -> CrenelError | None:
     """Returns an error if the engine says that it lacks the source of one of the mounts."""
     named = (
         mount.source
@@ -32,7 +39,7 @@ def _not_shared(path: Path) -> CrenelError:
     )
 
 
-def check(init: MessageChannel, mounts: Sequence[Mount], *, same_kernel: bool) -> None:
+def check_mounts(init: MessageChannel, mounts: Sequence[Mount], *, same_kernel: bool) -> None:
     """Raises CrenelError unless each mount shows the host's own folder.
 
     On one kernel, inode numbers prove it. Otherwise a folder must show what is put into it.
@@ -69,3 +76,18 @@ def _name_to_find(mount: Mount, marks: ExitStack) -> str:
     with suppress(OSError), os.scandir(mount.source) as entries:
         return next((entry.name for entry in entries), "")
     return ""
+
+
+def check_limits(init: MessageChannel, settings: SandboxSettings) -> None:
+    """Raises CrenelError unless the limits are in force inside the container.
+
+    An engine with no cgroups may accept a limit, and even report it, and enforce none.
+    """
+    if not (wanted := settings.limits):
+        return
+    found = inspect(init).limits
+    if loose := [n for n, most in wanted.items() if not 0 < (found[n] or 0) <= most * _ROUNDING]:
+        raise CrenelError(
+            f"this engine cannot enforce the limit on {' or '.join(loose)}, so nothing was run. "
+            "A rootless engine needs cgroup v2, with its controllers delegated to the user"
+        )
