@@ -6,7 +6,6 @@ from textual.timer import Timer
 from ..engine.control.messages import Status
 from ..engine.record.runs import Run
 from . import keys
-from .controls.app_access import app_of
 from .controls.notice import Notice
 from .controls.text_block import TextBlock
 from .formatting import run_text
@@ -21,6 +20,7 @@ from .formatting.styled_text import (
     hint,
     plain,
     spread,
+    wrap,
 )
 
 NOTICE_SECONDS = 6
@@ -30,28 +30,17 @@ NOTICE_SHARE = 6
 ALWAYS, GENERAL = ("help", "screen.leave"), ("search", "copy", "app.command_palette")
 
 
-class Header(TextBlock):
-    """Shows on the first line which run is selected, and how it is doing."""
-
-    def __init__(self) -> None:
-        super().__init__(self._draw_line, id="header")
-        self._run: Run | None = None
-        self._status: Status | None = None
-
-    def follow(self, run: Run | None, status: Status | None) -> None:
-        self._run, self._status = run, status
-        self.redraw()
-
-    def _draw_line(self, width: int) -> list[Text]:
-        brand = badge("crenel", "blue")
-        if not (run := self._run):
-            return [brand]
-        state = Text.assemble(run_text.state(run), " ", (run_text.age(run), MUTED))
-        left = Text("  ").join([brand, plain(run_text.name(run), "bold"), state])
-        tally = run_text.tally(run, self._status)
-        if left.cell_len + tally.cell_len >= width:
-            return [fit(left, width)]
-        return [spread(Text.assemble(left, "  ", run_text.command(run)), tally, width - 1)]
+def header(run: Run | None, status: Status | None, width: int) -> Text:
+    """Returns the first line: which run is selected, and how it is doing."""
+    brand = badge("crenel", "blue")
+    if not run:
+        return brand
+    state = Text.assemble(run_text.state(run), " ", (run_text.age(run), MUTED))
+    left = Text("  ").join([brand, plain(run_text.name(run), "bold"), state])
+    tally = run_text.tally(run, status)
+    if left.cell_len + tally.cell_len >= width:
+        return fit(left, width)
+    return spread(Text.assemble(left, "  ", run_text.command(run)), tally, width - 1)
 
 
 class Footer(TextBlock):
@@ -61,6 +50,9 @@ class Footer(TextBlock):
         super().__init__(self._draw_line, id="footer")
         self._notice: Notice | None = None
         self._timer: Timer | None = None
+
+    def on_mount(self) -> None:
+        self.screen.bindings_updated_signal.subscribe(self, lambda _: self.redraw())
 
     def tell(self, notice: Notice | None) -> None:
         if self._timer:
@@ -73,10 +65,8 @@ class Footer(TextBlock):
     def _draw_line(self, width: int) -> list[Text]:
         if notice := self._notice:
             text = plain(notice.text.replace("\n", " "), "bold red" if notice.failed else "bold")
-            lines = text.wrap(app_of(self).console, max(width, 1))
-            return list(lines)[
-                : 1 if notice.sticky else max(1, self.screen.size.height // NOTICE_SHARE)
-            ]
+            most = 1 if notice.sticky else max(1, self.screen.size.height // NOTICE_SHARE)
+            return wrap(text, width)[:most]
         return [self._keys(width)]
 
     def _keys(self, width: int) -> Text:
@@ -112,4 +102,4 @@ class DemoHint(TextBlock):
         parts = (self._advice.partition(". ")[0] if low else self._advice).split("`")
         words = [(part, KEY if at % 2 else "") for at, part in enumerate(parts)]
         text = Text.assemble(badge("DEMO", "cyan"), " ", *words)
-        return hang(text, width, app_of(self).console)
+        return hang(text, width)

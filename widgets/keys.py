@@ -4,6 +4,7 @@ Each key is declared once: the footer, the help and the palette are made from th
 """
 
 from textual.binding import Binding
+from textual.keys import format_key
 
 
 def key(keys: str, action: str, meaning: str, footer: str = "") -> Binding:
@@ -27,12 +28,12 @@ ANSWERS = [
 EVERYWHERE = [
     key("tab", "cycle(1)", "Go to the next view"),
     key("shift+tab", "cycle(-1)", "Go to the previous view"),
-    key("right_square_bracket", "select_run(1)", "Select the next run"),
-    key("left_square_bracket", "select_run(-1)", "Select the previous run"),
+    key("]", "select_run(1)", "Select the next run"),
+    key("[", "select_run(-1)", "Select the previous run"),
     key("z", "zoom", "Zoom the pane, or restore it"),
     key("t", "app.toggle_dark", "Switch between light and dark"),
-    key("colon", "app.command_palette", "Find any command by name", "commands"),
-    key("question_mark", "help", "Show or hide this help", "help"),
+    key(":", "app.command_palette", "Find any command by name", "commands"),
+    key("?", "help", "Show or hide this help", "help"),
     key("q,ctrl+c,ctrl+right_square_bracket", "screen.leave", "Leave; runs carry on", "quit"),
 ]
 
@@ -47,7 +48,7 @@ MOVING = [
 
 LISTS = [
     key("enter", "open", "Open the row", "open"),
-    key("slash", "filter", "Filter the rows", "filter"),
+    key("/", "filter", "Filter the rows", "filter"),
     key("s", "search", "Search the rows", "search"),
     key("n", "find(1)", "Go to the next match"),
     key("N", "find(-1)", "Go to the previous match"),
@@ -69,28 +70,14 @@ DIFF = [key("h,left", "leave", "Go back to the list", "list")]
 CONFIRMING = [
     key("y", "confirm", "Do as shown", "do it"),
     key("c", "copy", "Copy the command that gets past a conflict", "copy"),
-    key("escape,n", "cancel", "Leave everything as it is", "cancel"),
+    key("escape,n", "close", "Leave everything as it is", "cancel"),
 ]
 
-_NAMES = {
-    "colon": ":",
-    "question_mark": "?",
-    "slash": "/",
-    "left_square_bracket": "[",
-    "right_square_bracket": "]",
-    "ctrl+right_square_bracket": "ctrl+]",
-    "left_curly_bracket": "{",
-    "right_curly_bracket": "}",
-    "less_than_sign": "<",
-    "greater_than_sign": ">",
-    "escape": "esc",
-    "up": "↑",
-    "down": "↓",
-    "left": "←",
-    "right": "→",
-}
+# Textual would shorten these names, or spell them out.
+_NAMES = {name: name for name in ("enter", "tab", "pagedown", "pageup")}
+_NAMES["ctrl+right_square_bracket"] = "ctrl+]"
 
 
 def names(binding: Binding) -> list[str]:
     """Returns the binding's keys as they are printed on a keyboard."""
-    return [_NAMES.get(name, name) for name in binding.key.split(",")]
+    return [_NAMES.get(name) or format_key(name) for name in binding.key.split(",")]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import ClassVar
 
+from rich.text import Text
 from textual.app import ComposeResult, SuspendNotSupported
 from textual.binding import BindingType
 from textual.message import Message
@@ -18,10 +19,11 @@ from ...engine.util.text import clip
 from ...engine.view.approval_selection import RunQuestion
 from ...engine.view.run_registry import RunRegistry
 from ...widgets import keys
-from ...widgets.bars import DemoHint, Footer, Header
+from ...widgets.bars import DemoHint, Footer, header
 from ...widgets.controls.app_access import app_of
 from ...widgets.controls.notice import Notice, outcome
 from ...widgets.controls.prompt import Ask, Prompt
+from ...widgets.controls.text_block import TextBlock
 from ...widgets.formatting import run_text
 from ...widgets.panes.approvals import Approvals
 from ...widgets.panes.registry import NUMBER_KEYS
@@ -51,7 +53,8 @@ class MainScreen(Screen[None], inherit_bindings=False):
     def __init__(self, run_id: str | None, alert: Callable[[RunQuestion], None]) -> None:
         super().__init__()
         self.registry = RunRegistry(lambda: self.post_message(self.RunsChanged()))
-        self.header, self.footer, self.prompt = Header(), Footer(), Prompt()
+        self.header = TextBlock(self._draw_header, id="header")
+        self.footer, self.prompt = Footer(), Prompt()
         self.views = Views(self.registry)
         self.approvals = Approvals(self.registry, lambda: self.prompt.display, alert)
         self.approvals.questions.first_run = run_id
@@ -92,18 +95,12 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     def on_runs_pane_selected(self) -> None:
         run = self.views.runs.list.current
-        self.header.follow(run, run and self.registry.statuses.get(run.id))
+        self.header.redraw()
         self.demo_hint.tell(advice(run, self.approvals.questions.selected))
         self.views.follow()
 
     def on_notice(self, notice: Notice) -> None:
         self.footer.tell(notice)
-
-    def on_descendant_focus(self) -> None:
-        self.footer.redraw()
-
-    def on_confirmation_planned(self) -> None:
-        self.footer.redraw()
 
     def on_prompt_toggled(self) -> None:
         self.footer.display = not self.prompt.display
@@ -242,6 +239,10 @@ class MainScreen(Screen[None], inherit_bindings=False):
             self.post_message(await outcome(act))
 
         self.run_worker(perform())
+
+    def _draw_header(self, width: int) -> list[Text]:
+        run = self.views.runs.list.current
+        return [header(run, run and self.registry.statuses.get(run.id), width)]
 
     def _update(self) -> None:
         self.approvals.update()

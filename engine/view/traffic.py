@@ -44,45 +44,25 @@ class Total:
         self.received += entry["response_size"]
 
 
-class Tokens:
-    """Sums the tokens of a run's model calls from their spans. Without spans, the sums are 0."""
-
-    def __init__(self, folder: Path) -> None:
-        self.input = self.output = 0
-        self._file = LineFile(folder / TRACES) if (folder / TRACES).exists() else None
-
-    def advance(self) -> bool:
-        """Reads a block. Only the line that ends a call has its usage, so none counts twice."""
-        data = self._file.newer()[1] if self._file else b""
-        for line in BytesIO(data):
-            if _USAGE in line:
-                with suppress(*DAMAGE):
-                    attributes = orjson.loads(line)["attributes"]
-                    self.input += attributes.get("gen_ai.usage.input_tokens", 0)
-                    self.output += attributes.get("gen_ai.usage.output_tokens", 0)
-        return bool(data)
-
-    def close(self) -> None:
-        if self._file:
-            self._file.close()
-
-
 class Traffic:
+    """Totals a run's requests, and the tokens of its model calls if it has recorded spans."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.total = Total("")
         self.hosts: dict[str, Total] = {}
+        self.input_tokens = self.output_tokens = 0
         self._per_tick: Counter[int] = Counter()
         self._tick_seconds = 0.1
         self._file = LineFile(folder / NETWORK)
-        self.tokens = Tokens(folder)
+        self._spans = LineFile(folder / TRACES) if (folder / TRACES).exists() else None
 
     def advance(self) -> bool:
         _, data = self._file.newer()
         for line in BytesIO(data):
             with suppress(*DAMAGE):
                 self._add(orjson.loads(line))
-        return self.tokens.advance() or bool(data)
+        return self._count_tokens() or bool(data)
 
     def history(self, buckets: int) -> list[int]:
         """Counts the requests in equal stretches of time, from the first request to the last."""
@@ -94,7 +74,19 @@ class Traffic:
 
     def close(self) -> None:
         self._file.close()
-        self.tokens.close()
+        if self._spans:
+            self._spans.close()
+
+    def _count_tokens(self) -> bool:
+        """Reads a block. Only the line that ends a call has its usage, so none counts twice."""
+        data = self._spans.newer()[1] if self._spans else b""
+        for line in BytesIO(data):
+            if _USAGE in line:
+                with suppress(*DAMAGE):
+                    attributes = orjson.loads(line)["attributes"]
+                    self.input_tokens += attributes.get("gen_ai.usage.input_tokens", 0)
+                    self.output_tokens += attributes.get("gen_ai.usage.output_tokens", 0)
+        return bool(data)
 
     def _add(self, entry: NetworkEntry) -> None:
         self._count_at(epoch(entry["timestamp"]))

@@ -12,7 +12,6 @@ from ...engine.util.text import escape_controls
 from ...engine.view.lazy_rows import Listed
 from .. import keys
 from ..formatting.styled_text import MUTED, hang, plain
-from .app_access import app_of
 from .row_list import MARGINS, RowList
 
 # More than a stored body holds. Folding and colouring much more would hold up the keys.
@@ -46,10 +45,7 @@ class Pager(RowList[Text]):
     def _folded(self) -> Listed[Text]:
         if (width := self.size.width - MARGINS) < 2:
             return Listed()
-        console = app_of(self).console
-        return Listed(
-            [piece for line in self._lines(width) for piece in hang(line, width, console)]
-        )
+        return Listed([piece for line in self._lines(width) for piece in hang(line, width)])
 
 
 class Details(Pager):

@@ -19,18 +19,14 @@ from .text_block import TextBlock
 LENGTH_LIMIT = 2000
 
 
-def _ignore(text: str) -> None:
-    return
-
-
 @dataclass(frozen=True)
 class Ask:
     label: str
     value: str = ""
     example: str = ""
-    typed: Callable[[str], object] = _ignore
+    typed: Callable[[str], object] = lambda _: None
     """Gets the text at each change, and `value` again if the person backs out."""
-    entered: Callable[[str], object] = _ignore
+    entered: Callable[[str], object] = lambda _: None
 
 
 class Prompt(Horizontal):

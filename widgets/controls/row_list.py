@@ -20,7 +20,7 @@ from ...engine.record.schema import DAMAGE, DAMAGED_LINE
 from ...engine.util.errors import CrenelError
 from ...engine.view.lazy_rows import Listed, Rows, Throttle
 from .. import keys
-from ..formatting.styled_text import MUTED, fold, plain, strip
+from ..formatting.styled_text import MUTED, fold, plain, strip, wrap
 from .app_access import app_of
 from .viewport import ListEnd, Viewport
 
@@ -48,9 +48,6 @@ class RowList[T](Widget, can_focus=True):
 
     class Moved(Message):
         """The cursor, the rows or their number has changed."""
-
-    class Opened(Message):
-        """A row was clicked twice."""
 
     def __init__(
         self, draw: Callable[[T, int], Sequence[Text]], empty: Callable[[], str] = str
@@ -118,6 +115,11 @@ class RowList[T](Widget, can_focus=True):
             self.viewport.top = number - self.size.height // 2
         self._moved()
 
+    def pause(self) -> None:
+        """Keeps the cursor on its row when new ones come."""
+        if self.viewport.stuck:
+            self.go_to(self.viewport.cursor)
+
     def action_move(self, rows: int) -> None:
         self.viewport.settle(self.rows.numbers)
         if not (rows > 0 and self.viewport.stuck == "tail"):
@@ -154,7 +156,7 @@ class RowList[T](Widget, can_focus=True):
         if not self._drag(event) and self.has_cursor and event.y < len(self._screen_lines):
             self.go_to(self._screen_lines[event.y][0])
             if event.chain == 2:
-                self.post_message(self.Opened())
+                app_of(self).simulate_key("enter")
 
     def lay_out(self) -> list[tuple[int, int]]:
         """Returns, for each line that the next repaint shows, its row and its line in that row."""
@@ -191,10 +193,10 @@ class RowList[T](Widget, can_focus=True):
         if not self._screen_lines:
             message = self.problem or ("Reading…" if self._woken.is_set() else self._empty())
             lines = Text("\n").join(map(plain, message.split("\n")))
-            wrapped = lines.wrap(app_of(self).console, self.size.width, justify="center")
+            wrapped = wrap(lines, self.size.width, "center")
             if 0 <= (line := y - (self.size.height - len(wrapped)) // 2) < len(wrapped):
                 text = Text(wrapped[line].plain, MUTED)
-        blank = strip(text, app_of(self).console).apply_style(self.rich_style)
+        blank = strip(text).apply_style(self.rich_style)
         return blank.adjust_cell_length(self.size.width, self.rich_style)
 
     def _row(self, number: int) -> list[Strip]:
@@ -210,7 +212,7 @@ class RowList[T](Widget, can_focus=True):
             if self.wrap:
                 lines = [piece for line in lines for piece in fold(line, width)]
             lines = lines[: max(self.size.height, 1)]
-            drawn = self._drawn[number] = [strip(line, app_of(self).console) for line in lines]
+            drawn = self._drawn[number] = [strip(line) for line in lines]
         return drawn
 
     def _thumb(self) -> range:

@@ -34,7 +34,7 @@ class TextBlock(Widget):
 
     def render_line(self, y: int) -> Strip:
         lines = self._lines_for(self.size.width)
-        line = strip(lines[y] if y < len(lines) else Text(), app_of(self).console)
+        line = strip(lines[y] if y < len(lines) else Text())
         return line.apply_style(self.rich_style).adjust_cell_length(
             self.size.width, self.rich_style
         )

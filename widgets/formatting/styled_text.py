@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 
-from rich.cells import cell_len
-from rich.console import Console
+from rich.cells import chop_cells
+from rich.console import Console, JustifyMethod
 from rich.style import Style
 from rich.text import Text
 from textual.strip import Strip
@@ -20,6 +21,8 @@ LOW_SCREEN = 20
 
 # A line's margin, and the name before its value if it has one.
 _LEAD = re.compile(r" *(?:\S+(?: \S+){0,2}  +)?")
+# Rich wants a console to look style names up in. Nothing is printed to it.
+_CONSOLE = Console()
 
 type TextPart = Text | str | tuple[str, str | Style]
 
@@ -59,24 +62,23 @@ def flow(items: Sequence[Text], width: int, gap: int = 2) -> list[Text]:
 
 def fold(text: Text, width: int) -> list[Text]:
     """Cuts the text into lines of `width` cells, even within a word."""
-    cuts: list[int] = []
-    used = 0
-    if text.cell_len > width:
-        for position, character in enumerate(text.plain):
-            if (used := used + cell_len(character)) > width:
-                cuts.append(position)
-                used = cell_len(character)
-    return list(text.divide(cuts))
+    pieces = chop_cells(text.plain, max(width, 1))
+    return list(text.divide(accumulate(map(len, pieces[:-1]))))
 
 
-def hang(text: Text, width: int, console: Console) -> list[Text]:
+def wrap(text: Text, width: int, justify: JustifyMethod | None = None) -> list[Text]:
+    """Cuts the text into lines of `width` cells, between words where it can."""
+    return list(text.wrap(_CONSOLE, max(width, 1), justify=justify))
+
+
+def hang(text: Text, width: int) -> list[Text]:
     """Wraps between words, with a hanging indent that puts a value's rest under its start."""
     if text.cell_len <= width:
         return [text]
     lead = _LEAD.match(text.plain)
     indent = min(lead.end() if lead else 0, width // 2)
     margin = text[:indent]
-    first, *rest = text[indent:].wrap(console, max(width - margin.cell_len, 2))
+    first, *rest = wrap(text[indent:], max(width - margin.cell_len, 2))
     return [margin + first, *(Text.assemble(" " * margin.cell_len, line) for line in rest)]
 
 
@@ -99,6 +101,6 @@ def meter(share: float, width: int, colour: str) -> Text:
     return Text.assemble(("━" * filled, colour), ("─" * (width - filled), MUTED))
 
 
-def strip(text: Text, console: Console) -> Strip:
+def strip(text: Text) -> Strip:
     # Rendering ignores the base style of a text without spans, so make it a span.
-    return Strip(Text.assemble(text).render(console))
+    return Strip(Text.assemble(text).render(_CONSOLE))

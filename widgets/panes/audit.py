@@ -1,14 +1,12 @@
 """Shows the audit chain's entries, under the verdict of a check that runs in the background."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import ClassVar
 
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import BindingType
-from textual.message import Message
 from textual.worker import WorkerCancelled
 
 from ...engine.audit.report import AuditReport
@@ -20,11 +18,10 @@ from ...engine.util.errors import CrenelError
 from ...engine.util.text import counted
 from ...engine.view.lazy_rows import Rows
 from ...engine.view.row_filter import RowFilter
-from ..controls.app_access import app_of
 from ..controls.notice import Notice
 from ..controls.pager import fields, pretty, section, text_block
 from ..controls.text_block import TextBlock
-from ..formatting.styled_text import LOW_SCREEN, MUTED, badge, fit, hint, meter, plain
+from ..formatting.styled_text import LOW_SCREEN, MUTED, badge, fit, hint, meter, plain, wrap
 from ..keys import key
 from .base import RunPane
 
@@ -41,6 +38,9 @@ _VERDICT_COLOURS = {
     "untrusted": "yellow",
 }
 
+type _Outcome = float | AuditReport | str
+"""The share of a check that is done, its report, or why there is none."""
+
 
 class AuditPane(RunPane[ChainEntry]):
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -54,7 +54,7 @@ class AuditPane(RunPane[ChainEntry]):
 
     def __init__(self, id: str) -> None:
         super().__init__(id)
-        self.verdict = VerdictPanel()
+        self.verdict = VerdictPanel(self.list.redraw)
 
     def compose(self) -> ComposeResult:
         yield self.verdict
@@ -116,9 +116,6 @@ class AuditPane(RunPane[ChainEntry]):
             *section("Payload", text_block(payload) if row.lines > 1 else pretty(payload)),
         ]
 
-    def on_verdict_panel_reached(self) -> None:
-        self.list.redraw()
-
     def action_verify(self) -> None:
         self.verdict.check(self.run)
         self.reload()
@@ -142,19 +139,12 @@ def _columns(cells: Sequence[Text], width: int) -> Text:
 class VerdictPanel(TextBlock):
     """Verifies a run in a thread, and shows the progress and then the verdict."""
 
-    class Reached(Message):
-        """The check has ended."""
-
-    @dataclass
-    class Progressed(Message, bubble=False):
-        check: object
-        outcome: float | AuditReport | str
-        """The share done, the report, or why there is none."""
-
-    def __init__(self) -> None:
+    def __init__(self, reached: Callable[[], None]) -> None:
+        """Starts empty. `reached` is called when a check has its verdict."""
         super().__init__(self._draw_outcome)
-        self._check = object()
-        self._outcome: float | AuditReport | str | None = None
+        self._reached = reached
+        self._check: object = None
+        self._outcome: _Outcome | None = None
 
     @property
     def bad_entry(self) -> int | None:
@@ -170,12 +160,12 @@ class VerdictPanel(TextBlock):
     def on_unmount(self) -> None:
         self._check = object()
 
-    def on_verdict_panel_progressed(self, message: Progressed) -> None:
-        if message.check is self._check:
-            self._outcome = message.outcome
+    def _show(self, check: object, outcome: _Outcome) -> None:
+        if check is self._check:
+            self._outcome = outcome
             self.redraw()
-            if isinstance(message.outcome, AuditReport):
-                self.post_message(self.Reached())
+            if isinstance(outcome, AuditReport):
+                self._reached()
 
     def _verify(self, run: Run, check: object) -> None:
         from ...engine.audit.verify import verify_run
@@ -183,12 +173,12 @@ class VerdictPanel(TextBlock):
         def progress(done: int, total: int) -> None:
             if check is not self._check:
                 raise WorkerCancelled
-            self.post_message(self.Progressed(check, done / max(total, 1)))
+            self.call_later(self._show, check, done / max(total, 1))
 
         try:
-            self.post_message(self.Progressed(check, verify_run(run.folder, progress)))
+            self.call_later(self._show, check, verify_run(run.folder, progress))
         except (CrenelError, OSError, WorkerCancelled) as error:
-            self.post_message(self.Progressed(check, f"Cannot verify: {error}"))
+            self.call_later(self._show, check, f"Cannot verify: {error}")
 
     def _holds(self) -> bool:
         return isinstance(self._outcome, AuditReport) and not self._outcome.problem
@@ -209,7 +199,7 @@ class VerdictPanel(TextBlock):
                 text = Text.assemble(
                     "Verifying ", meter(share, METER_WIDTH, "cyan"), f" {share:.0%}"
                 )
-        lines = list(text.wrap(app_of(self).console, max(width - 2, 1)))
+        lines = wrap(text, width - 2)
         if self.screen.size.height < LOW_SCREEN and self._holds():
             lines = [fit(text, width - 2)]
         return [Text.assemble(" ", line) for line in lines]

@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.containers import Vertical
 from textual.content import Content
-from textual.worker import Worker
 
 from ...engine.control.messages import Status
 from ...engine.record.runs import Run
@@ -55,7 +54,6 @@ class Pane[T](Vertical):
         self._heading = TextBlock(self._draw_heading)
         self._details = Details(self.list)
         self._detailed: T | None = None
-        self._searcher: Worker[Any] | None = None
 
     def open_rows(self, query: RowFilter) -> Rows[T]:
         """Returns the rows that match the filter."""
@@ -79,8 +77,9 @@ class Pane[T](Vertical):
     def starts_at(self) -> ListEnd | None:
         return self.follows
 
-    def mode(self) -> str:
-        return ""
+    def mode(self) -> list[str]:
+        """Returns the words that end the subtitle."""
+        return []
 
     def text_to_copy(self, row: T) -> str:
         return "\n".join(line.plain for line in self.describe(row))
@@ -91,7 +90,7 @@ class Pane[T](Vertical):
         yield self._details
 
     def reload(self) -> None:
-        self._stop_searching()
+        self.workers.cancel_group(self, "search")
         query = parse_filter(self.filter_text, self.fields)
         self.list.load(lambda: self.open_rows(query), self.starts_at())
         self._highlight()
@@ -99,16 +98,13 @@ class Pane[T](Vertical):
     def take_focus(self) -> None:
         self.screen.set_focus(self._details if self._details.display else self.list)
 
-    def ask(self, ask: Ask) -> None:
-        self.screen.query_one(Prompt).ask(ask)
-
     def set_filter(self, text: str) -> None:
         if text != self.filter_text:
             self.filter_text = text
             self.reload()
 
     def show_details(self) -> None:
-        self.list.go_to(self.list.viewport.cursor)
+        self.list.pause()
         self.add_class("-details")
         self._details.display, self._detailed = True, None
         self._update_details()
@@ -145,21 +141,22 @@ class Pane[T](Vertical):
             self.show_details()
 
     def action_filter(self) -> None:
-        self.ask(Ask("Filter", self.filter_text, self.example, typed=self.set_filter))
+        ask = Ask("Filter", self.filter_text, self.example, typed=self.set_filter)
+        self.screen.query_one(Prompt).ask(ask)
 
     def action_search(self) -> None:
-        self.ask(Ask("Search", "", "then n and N", self._set_search, lambda _: self.action_find(1)))
+        ask = Ask("Search", "", "then n and N", self._set_search, lambda _: self.action_find(1))
+        self.screen.query_one(Prompt).ask(ask)
 
     def action_find(self, direction: int) -> None:
         if self.search_text:
-            self._stop_searching()
-            self._searcher = self.run_worker(partial(self._search, direction))
+            self.run_worker(partial(self._search, direction), group="search", exclusive=True)
         elif self.filter_text:
             self.list.action_move(direction)
 
     def action_follow(self) -> None:
         if self.list.viewport.stuck == self.follows:
-            self.list.go_to(self.list.viewport.cursor)
+            self.list.pause()
         else:
             self.list.action_stick(self.follows)
 
@@ -175,9 +172,6 @@ class Pane[T](Vertical):
         with suppress(*DAMAGE, *UNREADABLE):
             if (row := self.list.current) is not None:
                 self.run_worker(clipboard.copy(self, self.text_to_copy(row)))
-
-    def on_row_list_opened(self) -> None:
-        self.action_open()
 
     def on_row_list_moved(self) -> None:
         self._heading.redraw()
@@ -195,7 +189,7 @@ class Pane[T](Vertical):
             self.filter_text and f"filter: {self.filter_text}",
             self.search_text and f"search: {self.search_text}",
             place,
-            self.mode(),
+            *self.mode(),
         ]
         return escape_controls(" · ".join(filter(None, parts)))
 
@@ -216,13 +210,9 @@ class Pane[T](Vertical):
         return "Nothing matches the filter.\nEsc clears it." if self.filter_text else self.empty()
 
     def _set_search(self, text: str) -> None:
-        self._stop_searching()
+        self.workers.cancel_group(self, "search")
         self.search_text = text
         self._highlight()
-
-    def _stop_searching(self) -> None:
-        if self._searcher:
-            self._searcher.cancel()
 
     def _highlight(self) -> None:
         texts = (self.filter_text, self.search_text)
@@ -266,7 +256,7 @@ class RunPane[T](Pane[T]):
     def empty(self) -> str:
         return self.nothing_yet() if self.run else NO_RUNS
 
-    def mode(self) -> str:
+    def mode(self) -> list[str]:
         if not self.live:
-            return ""
-        return "following" if self.list.viewport.stuck == self.follows else "paused: f follows"
+            return []
+        return ["following" if self.list.viewport.stuck == self.follows else "paused: f follows"]

@@ -45,10 +45,10 @@ class ChangesPane(RunPane[StepRow]):
         key("b", "undo_later", "Undo every step after this one"),
         key("X", "redo", "Redo what was last undone", "redo"),
         key("v", "next_view", "Switch between steps and the whole run's files", "view"),
-        key("right_curly_bracket", "hunk(1)", "Go to the diff's next hunk", "hunk"),
-        key("left_curly_bracket", "hunk(-1)", "Go to the diff's previous hunk"),
-        key("greater_than_sign", "page_diff(1)", "A page down in the diff"),
-        key("less_than_sign", "page_diff(-1)", "A page up in the diff"),
+        key("}", "hunk(1)", "Go to the diff's next hunk", "hunk"),
+        key("{", "hunk(-1)", "Go to the diff's previous hunk"),
+        key(">", "page_diff(1)", "A page down in the diff"),
+        key("<", "page_diff(-1)", "A page up in the diff"),
         key("space", "fold", "Fold or unfold the step"),
         key("h,left", "fold(True)", "Fold the step"),
         key("l,right", "fold(False)", "Unfold the step, or go into the diff"),
@@ -89,7 +89,7 @@ class ChangesPane(RunPane[StepRow]):
         return StepRows(self._reader, self.by_file, query, self._folds)
 
     def reload(self) -> None:
-        self.confirmation.close()
+        self.confirmation.action_close()
         self.diff.show(None)
         self._key = None
         super().reload()
@@ -101,10 +101,8 @@ class ChangesPane(RunPane[StepRow]):
             return "Nothing has changed so far.\nEach step appears here as it ends."
         return "This run left the workspace as it was."
 
-    def mode(self) -> str:
-        if self.by_file:
-            return "by file"
-        return " · ".join(filter(None, ("by step", super().mode())))
+    def mode(self) -> list[str]:
+        return ["by file"] if self.by_file else ["by step", *super().mode()]
 
     def subtitle(self) -> str:
         return self.diff.subtitle() if self.has_class("-in-diff") else super().subtitle()
@@ -145,7 +143,7 @@ class ChangesPane(RunPane[StepRow]):
 
     def action_open(self) -> None:
         if self.list.rows.numbers:
-            self._pause()
+            self.list.pause()
             self.diff.take_focus()
 
     def action_next_view(self) -> None:
@@ -154,11 +152,11 @@ class ChangesPane(RunPane[StepRow]):
         self.screen.set_focus(self.list)
 
     def action_hunk(self, direction: int) -> None:
-        self._pause()
+        self.list.pause()
         self.diff.go_to_hunk(direction)
 
     def action_page_diff(self, direction: int) -> None:
-        self._pause()
+        self.list.pause()
         self.diff.list.action_page(direction)
 
     def action_fold(self, folded: bool | None = None) -> None:
@@ -218,7 +216,8 @@ class ChangesPane(RunPane[StepRow]):
         if event.widget.has_focus and event.widget is not self.confirmation:
             self.set_class(event.widget is not self.list, "-in-diff")
             if event.widget is not self.list:
-                self._pause()
+                # A new step must not take the place of the diff that is being read.
+                self.list.pause()
             self.post_message(RowList.Moved())
 
     def on_row_list_moved(self) -> None:
@@ -237,18 +236,13 @@ class ChangesPane(RunPane[StepRow]):
     def _confirmation_toggled(self) -> None:
         self.set_class(self.confirmation.display, "-confirming")
         if self.confirmation.display:
-            self._pause()
+            self.list.pause()
         elif self.screen.focused is self.confirmation:
             self.take_focus()
 
     def _check(self) -> None:
         if self.list.rows.is_behind():
             self.list.wake()
-
-    def _pause(self) -> None:
-        """Keeps a new step from taking the place of the diff that is being read."""
-        if self.list.viewport.stuck:
-            self.list.go_to(self.list.viewport.cursor)
 
     def _row_seen(self) -> StepRow | None:
         """Returns the row to act on, unless it came under the cursor too lately to be seen."""

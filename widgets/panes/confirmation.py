@@ -4,12 +4,11 @@ import asyncio
 import shlex
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from rich.text import Text
 from textual.binding import BindingType
 from textual.message import Message
-from textual.worker import Worker
 
 from ...engine.record.schema import DAMAGE
 from ...engine.util.errors import CrenelError
@@ -37,9 +36,6 @@ _COLOURS = {"restore": "green", "revert": "yellow", "remove": "red", "git": "mag
 class Confirmation(Pager):
     BINDINGS: ClassVar[list[BindingType]] = [*keys.CONFIRMING]
 
-    class Planned(Message):
-        """Says that the plan is on screen, so other keys may work now."""
-
     class Done(Message):
         """Says that the workspace may have changed."""
 
@@ -49,7 +45,6 @@ class Confirmation(Pager):
         self._toggled = toggled
         self._carry_out: Callable[[], str] | None = None
         self._command = ""
-        self._planner: Worker[Any] | None = None
         self._working = False
 
     def propose(self, title: str, run_id: str, selection: Selection | None) -> None:
@@ -64,12 +59,11 @@ class Confirmation(Pager):
         self.show(lambda _: [plain(title, "bold"), Text("Comparing with the workspace…", MUTED)])
         self.screen.set_focus(self)
         self._toggled()
-        self._planner = self.run_worker(partial(self._plan, title, run_id, selection))
+        self.run_worker(partial(self._plan, title, run_id, selection), group="plan")
 
-    def close(self) -> None:
+    def action_close(self) -> None:
         if self.display:
-            if self._planner:
-                self._planner.cancel()
+            self.workers.cancel_group(self, "plan")
             self._carry_out, self.display = None, False
             self._toggled()
 
@@ -84,20 +78,17 @@ class Confirmation(Pager):
 
         if act := self._carry_out:
             self._working = True
-            self.close()
+            self.action_close()
             self.post_message(Notice("Working…", sticky=True))
             self.run_worker(perform(act))
 
     def action_copy(self) -> None:
         self.run_worker(clipboard.copy(self, self._command))
 
-    def action_cancel(self) -> None:
-        self.close()
-
     def on_blur(self) -> None:
         """Drops the plan when the focus moves on, but not for the palette or another window."""
         if app_of(self).app_focus and self.screen.focused is not self:
-            self.close()
+            self.action_close()
 
     async def _plan(self, title: str, run_id: str, selection: Selection | None) -> None:
         try:
@@ -110,7 +101,7 @@ class Confirmation(Pager):
             self._carry_out = partial(_carry_out, plan) if plan.has_work else None
             self._command = command
         self.show(lambda _: [plain(title, "bold"), *lines])
-        self.post_message(self.Planned())
+        self.refresh_bindings()
 
 
 def _make_plan(history: History, selection: Selection | None) -> "Plan":

@@ -10,7 +10,6 @@ from ...engine.view.diff import DiffRow, DiffRows, DiffText, changed_words
 from ...engine.view.row_filter import RowFilter
 from ...engine.view.steps import Note, StepRow
 from .. import keys
-from ..controls.app_access import app_of
 from ..controls.pager import TEXT_LIMIT, text_block
 from ..controls.row_list import RowList
 from ..formatting import change_text
@@ -91,7 +90,7 @@ class DiffPane(Pane[DiffRow]):
         line = row.line
         if line is None or isinstance(line, str):
             said = [plain(line, MUTED)] if line is not None else self.describe(row)
-            return [piece for each in said for piece in hang(each, width, app_of(self).console)]
+            return [piece for each in said for piece in hang(each, width)]
         shown = line._replace(data=line.data[:ROW_LIMIT]).text
         text = Text(shown[:ROW_LIMIT], _COLOURS.get(line.kind, ""))
         if not line.sign:

@@ -81,8 +81,8 @@ class LogsPane(RunPane[Line]):
             return "The command has printed nothing.\nv shows its events and requests."
         return "Nothing is recorded yet." if self.live else "This run recorded nothing here."
 
-    def mode(self) -> str:
-        return " · ".join(filter(None, (self.view, super().mode())))
+    def mode(self) -> list[str]:
+        return [self.view, *super().mode()]
 
     async def go_to_time(self, stamp: str) -> None:
         self.close_details()

@@ -63,14 +63,14 @@ class NetworkPane(RunPane[Line | Total]):
     def nothing_yet(self) -> str:
         return "No requests so far." if self.live else "This run made no requests."
 
-    def mode(self) -> str:
-        return "" if self._by_host else super().mode()
+    def mode(self) -> list[str]:
+        return [] if self._by_host else super().mode()
 
     def heading(self, width: int) -> Sequence[Text]:
         if not (self._traffic and self.list.rows.numbers):
             return ()
         total, in_flight = self._traffic.total, len(self._in_flight())
-        tokens = self._traffic.tokens
+        tokens_in, tokens_out = self._traffic.input_tokens, self._traffic.output_tokens
         volume = [
             counted(len(self._traffic.hosts), "host"),
             f"↑ {size(total.sent)}  ↓ {size(total.received)}",
@@ -78,7 +78,7 @@ class NetworkPane(RunPane[Line | Total]):
         extras = [
             (f"{total.blocked:,} blocked", "red") if total.blocked else None,
             (f"{in_flight:,} in flight", "cyan") if in_flight else None,
-            f"tokens {tokens.input:,} in, {tokens.output:,} out" if tokens.input else None,
+            f"tokens {tokens_in:,} in, {tokens_out:,} out" if tokens_in else None,
         ]
         summary, below = joined([*volume, *extras]), []
         if any(extras) and width - summary.cell_len - 2 < SPARKLINE_LEAST:
