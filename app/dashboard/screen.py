@@ -21,7 +21,7 @@ from ...engine.view.run_registry import RunRegistry
 from ...widgets import keys
 from ...widgets.bars import DemoHint, Footer, header
 from ...widgets.controls.app_access import app_of
-from ...widgets.controls.notice import Notice, outcome
+from ...widgets.controls.notice import Notice, report_outcome
 from ...widgets.controls.prompt import Ask, Prompt
 from ...widgets.controls.text_block import TextBlock
 from ...widgets.formatting import run_text
@@ -233,12 +233,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.prompt.ask(Ask(label, value, example, entered=entered))
 
     def _perform(self, act: Callable[[], str]) -> None:
-        """Acts in a thread, so that no run can stall the keys, and then shows the outcome."""
-
-        async def perform() -> None:
-            self.post_message(await outcome(act))
-
-        self.run_worker(perform())
+        self.run_worker(report_outcome(self, act))
 
     def _draw_header(self, width: int) -> list[Text]:
         run = self.views.runs.list.current

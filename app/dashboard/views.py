@@ -8,7 +8,6 @@ from textual.containers import Horizontal
 from textual.content import Content
 
 from ...engine.view.run_registry import RunRegistry, changes
-from ...widgets.controls.app_access import app_of
 from ...widgets.panes.base import Pane, RunPane
 from ...widgets.panes.changes import ChangesPane
 from ...widgets.panes.help import Help
@@ -67,9 +66,9 @@ class Views(Horizontal):
 
     def lay_out(self) -> None:
         panes, wide = list(self.panes.values()), PANES[str(self.front.id)].sidebar_from
-        sidebar = app_of(self).size.width >= wide and not self.screen.has_class("-zoomed")
+        sidebar = self.screen.size.width >= wide and not self.screen.has_class("-zoomed")
         shown = [self.runs, self._view] if sidebar else [self.front]
-        self.set_class(app_of(self).size.height < TALL, "-low")
+        self.set_class(self.screen.size.height < TALL, "-low")
         self.runs.set_class(sidebar, "-sidebar")
         for pane in panes:
             pane.display = pane in shown and not self.help.display
@@ -114,7 +113,7 @@ class Views(Horizontal):
     def _tabs(self, panes: list[Pane[Any]], current: Pane[Any]) -> Content:
         tabs: list[str] = []
         for pane in panes:
-            named = pane is current or app_of(self).size.width >= NARROW
+            named = pane is current or self.screen.size.width >= NARROW
             number = list(self.panes.values()).index(pane) + 1
             label = f"{number} {str(pane.id).title() if named else ''}".strip()
             tab = f"[b reverse $primary] {label} [/]"

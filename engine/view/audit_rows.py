@@ -11,8 +11,7 @@ from ..audit import entries
 from ..record.chain.format import TYPES, ChainEntry
 from ..util.clock import ago
 from ..util.errors import CrenelError
-from .lazy_rows import Rows
-from .row_filter import RowFilter
+from .rows import RowFilter, Rows
 
 # Entries read at a time. One may cover 64 KB of output, all of which a text filter reads.
 PAGE = 64

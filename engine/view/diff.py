@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from ..util.errors import CrenelError
 from ..workspace.diff.lines import DiffLine, edits
-from .lazy_rows import Rows
-from .row_filter import RowFilter
+from .rows import RowFilter, Rows
 from .steps import LINE_LIMIT, Note, StepEntry, StepRow, is_too_long
 
 # A step's diff ends with the file that takes it past either of these. The list has the rest.

@@ -13,8 +13,7 @@ from ..control.messages import Status
 from ..record import runs
 from ..record.runs import Run
 from ..util import paths
-from .lazy_rows import Listed
-from .row_filter import RowFilter
+from .rows import Listed, RowFilter
 
 # A supervisor opens its socket soon after its folder appears, and closes it just before it ends.
 RETRY_SECONDS = 0.1

@@ -20,8 +20,7 @@ from ..record.line_file import LineFile
 from ..record.schema import DAMAGE, TRACES, Span
 from ..record.text_formats import span_line
 from ..util.clock import epoch
-from .lazy_rows import Listed
-from .row_filter import RowFilter
+from .rows import Listed, RowFilter
 
 if TYPE_CHECKING:
     from ..workspace.checkpoints.changes import Step

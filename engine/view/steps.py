@@ -9,8 +9,7 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from ..util.errors import CrenelError
-from .lazy_rows import Rows
-from .row_filter import RowFilter
+from .rows import RowFilter, Rows
 
 if TYPE_CHECKING:  # Importing these would delay the first screen.
     from ..workspace.checkpoints.changes import Step

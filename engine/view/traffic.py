@@ -13,10 +13,8 @@ from ..record.line_file import LineFile
 from ..record.schema import DAMAGE, NETWORK, TRACES, InFlight, NetworkEntry
 from ..record.text_formats import is_blocked
 from ..util.clock import epoch
-from .lazy_rows import Listed, Rows
-from .line_index import LineIndex
-from .row_filter import RowFilter
-from .stored_line import Line
+from .lines import Line, LineIndex
+from .rows import Listed, RowFilter, Rows
 
 IN_FLIGHT = "in flight"
 # Far finer than a sparkline. With more ticks than this in use, they become twice as long.

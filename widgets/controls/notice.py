@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from textual.message import Message
+from textual.widget import Widget
 
 from ...engine.util.errors import CrenelError
 
@@ -17,9 +18,9 @@ class Notice(Message):
     """Whether it stays until the next notice, as a report of progress does."""
 
 
-async def outcome(act: Callable[[], str]) -> Notice:
-    """Runs `act` in a thread, and returns its result or its error as a notice."""
+async def report_outcome(widget: Widget, act: Callable[[], str]) -> None:
+    """Runs `act` in a thread, so that it cannot stall the keys, and posts its result or error."""
     try:
-        return Notice(await asyncio.to_thread(act))
+        widget.post_message(Notice(await asyncio.to_thread(act)))
     except (CrenelError, OSError) as error:
-        return Notice(str(error), failed=True)
+        widget.post_message(Notice(str(error), failed=True))

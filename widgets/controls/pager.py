@@ -9,7 +9,7 @@ from rich.text import Text
 from textual.binding import BindingType
 
 from ...engine.util.text import escape_controls
-from ...engine.view.lazy_rows import Listed
+from ...engine.view.rows import Listed
 from .. import keys
 from ..formatting.styled_text import MUTED, hang, plain
 from .row_list import MARGINS, RowList

@@ -18,7 +18,7 @@ from textual.widget import Widget
 
 from ...engine.record.schema import DAMAGE, DAMAGED_LINE
 from ...engine.util.errors import CrenelError
-from ...engine.view.lazy_rows import Listed, Rows, Throttle
+from ...engine.view.rows import Listed, Rows, Throttle
 from .. import keys
 from ..formatting.styled_text import MUTED, fold, plain, strip, wrap
 from .app_access import app_of

@@ -8,7 +8,7 @@ from ...engine.record import text_formats
 from ...engine.record.events import ApprovalRequested, Approved, CommandLaunched
 from ...engine.record.schema import EVENTS, LOGS, Event
 from ...engine.util.text import clip, console_line, plain_line
-from ...engine.view.stored_line import Line, sort_time
+from ...engine.view.lines import Line, sort_time
 from ..controls.pager import fields, json_block, pretty, section
 from . import request_text
 from .styled_text import MUTED, ROW_LIMIT, badge, plain

@@ -16,8 +16,7 @@ from ...engine.record.runs import Run
 from ...engine.record.text_formats import time_of_day
 from ...engine.util.errors import CrenelError
 from ...engine.util.text import counted
-from ...engine.view.lazy_rows import Rows
-from ...engine.view.row_filter import RowFilter
+from ...engine.view.rows import RowFilter, Rows
 from ..controls.notice import Notice
 from ..controls.pager import fields, pretty, section, text_block
 from ..controls.text_block import TextBlock

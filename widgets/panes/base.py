@@ -15,8 +15,7 @@ from ...engine.control.messages import Status
 from ...engine.record.runs import Run
 from ...engine.record.schema import DAMAGE, DAMAGED_LINE
 from ...engine.util.text import counted, escape_controls
-from ...engine.view.lazy_rows import Listed, Rows, Throttle
-from ...engine.view.row_filter import RowFilter, parse_filter
+from ...engine.view.rows import Listed, RowFilter, Rows, Throttle, parse_filter
 from .. import keys
 from ..controls import clipboard
 from ..controls.notice import Notice

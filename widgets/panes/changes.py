@@ -12,7 +12,7 @@ from textual.containers import Vertical
 
 from ...engine.record.runs import Run
 from ...engine.view.approval_selection import SETTLE_SECONDS
-from ...engine.view.row_filter import RowFilter
+from ...engine.view.rows import RowFilter
 from ...engine.view.steps import Note, StepRow, StepRows
 from ..controls.notice import Notice
 from ..controls.row_list import RowList

@@ -19,7 +19,7 @@ from ...engine.workspace.diff.timeline import Selection
 from .. import keys
 from ..controls import clipboard
 from ..controls.app_access import app_of
-from ..controls.notice import Notice, outcome
+from ..controls.notice import Notice, report_outcome
 from ..controls.pager import Pager, section
 from ..controls.row_list import UNREADABLE, why_unreadable
 from ..formatting.styled_text import MUTED, badge, hint, plain
@@ -72,7 +72,7 @@ class Confirmation(Pager):
 
     def action_confirm(self) -> None:
         async def perform(act: Callable[[], str]) -> None:
-            self.post_message(await outcome(act))
+            await report_outcome(self, act)
             self._working = False
             self.post_message(self.Done())
 

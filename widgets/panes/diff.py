@@ -7,7 +7,7 @@ from rich.text import Text
 from textual.binding import BindingType
 
 from ...engine.view.diff import DiffRow, DiffRows, DiffText, changed_words
-from ...engine.view.row_filter import RowFilter
+from ...engine.view.rows import RowFilter
 from ...engine.view.steps import Note, StepRow
 from .. import keys
 from ..controls.pager import TEXT_LIMIT, text_block

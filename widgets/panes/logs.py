@@ -12,9 +12,8 @@ from ...engine.control.messages import Status
 from ...engine.record.line_file import BLOCK_SIZE
 from ...engine.record.runs import Run
 from ...engine.record.schema import EVENTS, LOGS, NETWORK
-from ...engine.view.line_index import LineIndex
-from ...engine.view.row_filter import RowFilter
-from ...engine.view.stored_line import Line
+from ...engine.view.lines import Line, LineIndex
+from ...engine.view.rows import RowFilter
 from ..formatting import log_text
 from ..keys import key
 from .base import RunPane

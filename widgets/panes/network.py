@@ -10,9 +10,8 @@ from ...engine.record.runs import Run
 from ...engine.record.schema import InFlight
 from ...engine.util.disk_usage import size
 from ...engine.util.text import counted
-from ...engine.view.lazy_rows import Rows
-from ...engine.view.row_filter import RowFilter
-from ...engine.view.stored_line import Line
+from ...engine.view.lines import Line
+from ...engine.view.rows import RowFilter, Rows
 from ...engine.view.traffic import Hosts, Requests, Total, Traffic
 from ..controls.viewport import ListEnd
 from ..formatting import request_text

@@ -8,7 +8,7 @@ from textual.binding import BindingType
 from textual.message import Message
 
 from ...engine.record.runs import Run
-from ...engine.view.row_filter import RowFilter
+from ...engine.view.rows import RowFilter
 from ...engine.view.run_registry import RunRegistry, RunRows
 from ..controls.pager import fields
 from ..formatting import run_text

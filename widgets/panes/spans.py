@@ -14,7 +14,7 @@ from ...engine.record.runs import Run
 from ...engine.record.schema import DAMAGE, Span
 from ...engine.record.text_formats import agent_facts, is_blocked, span_subject
 from ...engine.util.clock import duration
-from ...engine.view.row_filter import RowFilter
+from ...engine.view.rows import RowFilter
 from ...engine.view.span_rows import Node, Spans
 from ..controls.pager import fields, json_block, section
 from ..controls.viewport import ListEnd

@@ -15,8 +15,8 @@ from crenel.engine.record import line_file
 from crenel.engine.record.schema import EVENTS, LOGS
 from crenel.engine.util.clock import timestamp
 from crenel.engine.view.audit_rows import Entries, MatchingEntries
-from crenel.engine.view.line_index import LineIndex
-from crenel.engine.view.row_filter import RowFilter, parse_filter
+from crenel.engine.view.lines import LineIndex
+from crenel.engine.view.rows import RowFilter, parse_filter
 from crenel.engine.view.span_rows import DEPTH_LIMIT, Tree
 from crenel.widgets.controls.viewport import Viewport
 from support.records import exchange, start_run

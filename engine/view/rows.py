@@ -1,7 +1,10 @@
-"""Parses and applies a pane's filter: `word`, `"a phrase"`, `field:value`, and `!` for not."""
+"""Defines `Rows`, a list that can be shown before it is complete, and the filter for its rows."""
 
+import asyncio
 import re
-from collections.abc import Collection, Mapping
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -12,9 +15,18 @@ from ..record.schema import LEVELS
 _TERM = re.compile(r'(!?)(?:"([^"]*)"?|(\S*))')
 
 
+# A key passes through many turns of the loop. A real rest lets them all run; `sleep(0)` only one.
+WORK_SECONDS, REST_SECONDS = 0.005, 0.001
+# Reading for a view that is out of sight leaves most of the time, and the GIL, to the one in sight.
+HIDDEN_REST_SECONDS = 0.05
+
+
 @dataclass(frozen=True)
 class RowFilter:
-    """A parsed filter, all of whose terms must hold. They are in lower case; case is ignored."""
+    """Holds a filter's terms: `word`, `"a phrase"`, `field:value`, and `!` for not.
+
+    All of them must hold. They are in lower case, and case is ignored.
+    """
 
     words: tuple[str, ...] = ()
     without: tuple[str, ...] = ()
@@ -77,3 +89,72 @@ def _holds(name: str, wanted: str, facet: object) -> bool:
         return actual.startswith(wanted)
     lowest = next((i for i, level in enumerate(LEVELS) if level.startswith(wanted)), len(LEVELS))
     return actual.startswith(LEVELS[lowest:])
+
+
+class Rows[T](ABC):
+    """A list of numbered rows. Older ones, found later, get lower numbers, even below zero."""
+
+    constant = False
+    """Whether a row, once there, always looks the same."""
+    search_step = 200
+    """How many rows can be searched in a few milliseconds."""
+
+    @property
+    @abstractmethod
+    def numbers(self) -> range: ...
+
+    @abstractmethod
+    def __getitem__(self, number: int) -> T: ...
+
+    def advance(self) -> bool:
+        """Does a few milliseconds of reading, and returns whether there may be more to do."""
+        return False
+
+    def is_behind(self) -> bool:
+        """Returns whether `fetch` has work to do."""
+        return False
+
+    def fetch(self) -> None:
+        """Does, in a thread, reading that cannot be cut into steps. `advance` shows the result."""
+        return
+
+    def matches(self, row: T, query: RowFilter) -> bool:
+        return False
+
+    def first_match(self, numbers: range, query: RowFilter) -> int | None:
+        """Returns the first of `numbers` that matches: at most `search_step`, in either order."""
+        return next((number for number in numbers if self.matches(self[number], query)), None)
+
+    def bookmark(self, number: int) -> Callable[[], int]:
+        """Returns a function that gives this row's number after `advance` has moved it."""
+        return lambda: number
+
+    def close(self) -> None:
+        """Releases any open files."""
+        return
+
+
+class Listed[T](Rows[T]):
+    """Rows that are all in memory."""
+
+    def __init__(self, items: Sequence[T] = ()) -> None:
+        self.items = items
+
+    @property
+    def numbers(self) -> range:
+        return range(len(self.items))
+
+    def __getitem__(self, number: int) -> T:
+        return self.items[number]
+
+
+class Throttle:
+    """Lets long reading share the event loop with keys and answers."""
+
+    def __init__(self) -> None:
+        self._rested = time.monotonic()
+
+    async def rest_if_due(self, *, hidden: bool = False) -> None:
+        if time.monotonic() - self._rested > WORK_SECONDS:
+            await asyncio.sleep(HIDDEN_REST_SECONDS if hidden else REST_SECONDS)
+            self._rested = time.monotonic()

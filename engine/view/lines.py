@@ -1,24 +1,79 @@
-"""Numbers the lines of one file, or of several merged by time, from the tail backwards.
+"""Gives a run's console lines, events and requests as rows, from one file or merged by time.
 
-Only offsets are kept, eight bytes a line. The tail is ready after one `advance`, however long the
-files are.
+Lines are numbered from the tail backwards, and only their offsets are kept, eight bytes a line.
+The tail is ready after one `advance`, however long the files are.
 """
 
 from array import array
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import cached_property
 from io import BytesIO
 from itertools import accumulate, compress
 from pathlib import Path
+from typing import Any
 
-from ..record.line_file import BLOCK_SIZE, LineFile
-from .lazy_rows import Rows
-from .row_filter import RowFilter
-from .stored_line import Line, sort_time
+import orjson
+
+from ..record.line_file import BLOCK_SIZE, LineFile, written_at
+from ..record.schema import DAMAGE, EVENTS, LOGS, NETWORK
+from ..util.clock import epoch, timestamp
+from ..util.text import plain_line
+from .rows import RowFilter, Rows
 
 # A reference to a line holds its file's number above this many bits of offset.
 _OFFSET_BITS = 56
+
+
+@dataclass(frozen=True)
+class Line:
+    """Holds one stored console line, event or request, and tells what a filter sees of it."""
+
+    file: str
+    raw: bytes
+
+    @cached_property
+    def value(self) -> dict[str, Any]:
+        """The parsed line. It, or its use, raises one of `DAMAGE` if Crenel did not write it so."""
+        return orjson.loads(self.raw)
+
+    def printed_object(self) -> dict[str, Any] | None:
+        """Returns the JSON object that the program printed as this console line, if it did."""
+        text: str = self.value["line"]
+        try:
+            return orjson.loads(text) if text.startswith("{") else None
+        except orjson.JSONDecodeError:
+            return None
+
+    def matches(self, query: RowFilter) -> bool:
+        try:
+            return query.may_match(self.raw) and query.matches(*self._searchable())
+        except DAMAGE:
+            return query.matches(self.raw.decode(errors="replace"), {})
+
+    def _searchable(self) -> tuple[str, dict[str, Any]]:
+        value = self.value
+        if self.file == LOGS:
+            level = (self.printed_object() or {}).get("level")
+            return plain_line(value["line"]), {"stream": value["stream"], "level": level}
+        if self.file == EVENTS:
+            shown = (value.get("data", {}).get(name, "") for name in ("method", "path", "reason"))
+            return " ".join(map(str, (value["event"], value["msg"], *shown))), value
+        parts = (value[name] for name in ("method", "url", "status", "decision", "error"))
+        return " ".join(str(part) for part in parts if part), value
+
+
+def sort_time(file: str, raw: bytes) -> bytes:
+    """Returns the timestamp that orders a file: a line's first field, or a request's end."""
+    if file != NETWORK:
+        return written_at(raw)
+    try:
+        entry = orjson.loads(raw)
+        return timestamp(epoch(entry["timestamp"]) + entry["duration_ms"] / 1000).encode()
+    except (*DAMAGE, OverflowError, OSError):
+        return b""
 
 
 class _LineQueue:
