@@ -52,7 +52,7 @@ class Footer(TextBlock):
         self._timer: Timer | None = None
 
     def on_mount(self) -> None:
-        self.screen.bindings_updated_signal.subscribe(self, lambda _: self.redraw())
+        self.screen.bindings_updated_signal.subscribe(self, lambda _: self.redraw())  # pyright: ignore[reportUnknownMemberType, reportUnknownLambdaType]
 
     def tell(self, notice: Notice | None) -> None:
         if self._timer:

@@ -89,7 +89,7 @@ class Pane[T](Vertical):
         yield self._details
 
     def reload(self) -> None:
-        self.workers.cancel_group(self, "search")
+        self.workers.cancel_group(self, "search")  # pyright: ignore[reportUnknownMemberType]
         query = parse_filter(self.filter_text, self.fields)
         self.list.load(lambda: self.open_rows(query), self.starts_at())
         self._highlight()
@@ -209,7 +209,7 @@ class Pane[T](Vertical):
         return "Nothing matches the filter.\nEsc clears it." if self.filter_text else self.empty()
 
     def _set_search(self, text: str) -> None:
-        self.workers.cancel_group(self, "search")
+        self.workers.cancel_group(self, "search")  # pyright: ignore[reportUnknownMemberType]
         self.search_text = text
         self._highlight()
 

@@ -63,7 +63,7 @@ class Confirmation(Pager):
 
     def action_close(self) -> None:
         if self.display:
-            self.workers.cancel_group(self, "plan")
+            self.workers.cancel_group(self, "plan")  # pyright: ignore[reportUnknownMemberType]
             self._carry_out, self.display = None, False
             self._toggled()
 
