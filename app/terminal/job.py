@@ -41,10 +41,8 @@ class Job:
     def lacks_keyboard(self) -> bool:
         """Whether the command should have the keyboard and does not. A part of a pipeline leaves it
         to the others, until the command leaves line mode."""
-        wanted = self._standalone or not self.line_mode
-        return wanted and bool(
-            self._screen and not self._screen.has_keyboard and not self._under_dashboard
-        )
+        screen, wanted = self._screen, self._standalone or not self.line_mode
+        return wanted and bool(screen and not screen.has_keyboard and not screen.dashboard_exit)
 
     def take_keyboard(self) -> bool:
         """Takes the keyboard if the command lacks it and this job may. Returns whether it did."""
@@ -94,10 +92,6 @@ class Job:
     def tell(self, request: Message) -> None:
         with suppress(CrenelError):  # The run has just ended, as the output will say.
             client.call(self._run_id, request)
-
-    @property
-    def _under_dashboard(self) -> bool:
-        return bool(self._screen and self._screen.dashboard_exit)
 
     def _told_to_stop(self, number: int) -> None:
         """Forwards SIGTSTP. Without the keyboard it also suspends at once, since a write to a

@@ -5,7 +5,6 @@ import select
 import subprocess
 import termios
 import tty
-from collections import deque
 from contextlib import suppress
 from typing import Any
 
@@ -35,8 +34,7 @@ class Screen:
         self._dashboard: subprocess.Popen[bytes] | None = None
         self.dashboard_exit: int | None = None
         """While the dashboard is open: a descriptor that is readable once it has closed."""
-        self._held: deque[bytes] = deque()
-        self._held_size = 0
+        self._held = bytearray()
         self._interjected = self._echo = b""
         self._modes_undone = False
         self._at_line_start = True
@@ -74,7 +72,8 @@ class Screen:
 
     def show(self, output: bytes) -> None:
         if self._dashboard:
-            self._hold(output)
+            self._held += output
+            del self._held[:-HELD_LIMIT]
             return
         if self._echo.startswith(output):
             self._echo = self._echo[len(output) :]
@@ -120,9 +119,8 @@ class Screen:
         os.close(self.dashboard_exit)
         self._dashboard = self.dashboard_exit = None
         self.take_keyboard()
-        while self._held:
-            self.show(self._held.popleft())
-        self._held_size = 0
+        self.show(bytes(self._held))
+        self._held.clear()
 
     def close(self) -> None:
         with suppress(OSError, termios.error):  # The terminal may be gone.
@@ -135,9 +133,3 @@ class Screen:
         if self._modes_undone:
             write_all(self.fd, self.modes.redo())
         self._modes_undone = False
-
-    def _hold(self, output: bytes) -> None:
-        self._held.append(output)
-        self._held_size += len(output)
-        while self._held_size > HELD_LIMIT:
-            self._held_size -= len(self._held.popleft())

@@ -14,32 +14,18 @@ from .protocol import LaunchCommand, Tracing
 NOT_FOUND, NOT_EXECUTABLE, CRENEL_FAILED = 127, 126, 125
 
 
-class _Confined(Handover):
+class Confined(Handover):
     """Brings the seccomp listener for the command's calls, if the kernel can report them."""
 
     landlocked: bool
 
 
-class _Release(Message): ...
+class Release(Message):
+    """Lets the confined process run the program."""
 
 
-class CommandProcess:
-    """Holds the command's process, which is confined and runs the program only after `release`."""
-
-    def __init__(
-        self, pid: int, streams: Streams, channel: MessageChannel, confined: _Confined
-    ) -> None:
-        self.pid, self.streams, self._channel = pid, streams, channel
-        self.landlocked = confined.landlocked
-        self.calls = next(iter(confined.fds), None)
-
-    def release(self) -> None:
-        with self._channel.socket:
-            self._channel.send(_Release())
-
-
-def fork_command(launch: LaunchCommand) -> CommandProcess:
-    streams = Streams(launch.terminal)
+def fork_command(launch: LaunchCommand, streams: Streams) -> tuple[int, Confined, MessageChannel]:
+    """Returns the confined process's id, its report, and the channel that takes its `Release`."""
     ours, theirs = map(MessageChannel, socket.socketpair())
     if not (pid := os.fork()):
         try:
@@ -52,8 +38,8 @@ def fork_command(launch: LaunchCommand) -> CommandProcess:
         os.close(fd)
     if isinstance(report := ours.receive(), Failed):
         raise OSError(report.error)
-    assert isinstance(report, _Confined)
-    return CommandProcess(pid, streams, ours, report)
+    assert isinstance(report, Confined)
+    return pid, report, ours
 
 
 def _run(launch: LaunchCommand, streams: Streams, init: MessageChannel) -> int:
@@ -69,7 +55,7 @@ def _run(launch: LaunchCommand, streams: Streams, init: MessageChannel) -> int:
     seccomp.confine()
     if not (calls := _observe(launch.tracing, landlocked)) and not landlocked:
         seccomp.close_unix_sockets()
-    init.send(_Confined(fds=calls, landlocked=landlocked))
+    init.send(Confined(fds=calls, landlocked=landlocked))
     init.receive()
     return _execute(launch.argv, launch.env)
 

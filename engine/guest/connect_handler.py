@@ -41,65 +41,13 @@ _UNFINISHED = (errno.EAGAIN, errno.EINPROGRESS, errno.EALREADY)
 _DISCONNECT = struct.pack("H", socket.AF_UNSPEC)
 
 
-class Redirector:
-    def __init__(self, channel: MessageChannel, processes: ProcessTree) -> None:
-        self._channel = channel
-        self._processes = processes
-        self._serials = itertools.count()
-
-    def reroute(self, thread: int, fd: int, address: bytes) -> bytes:
-        """Returns the address to connect the socket to, in place of the program's own."""
-        target = _destination(address)
-        if target is None or (_is_local(target[0]) and target[1] != PROXY_PORT):
-            return address
-        family, kind = syscalls.describe(fd)
-        if kind != socket.SOCK_STREAM:
-            raise OSError(self._refuse(target), "only TCP leaves the sandbox")
-        unique = (_FIRST_ADDRESS + next(self._serials) % _ADDRESSES).to_bytes(4)
-        host, parent = None if _is_local(target[0]) else target[0], self._processes.owner(thread)
-        self._channel.send(
-            Redirected(address=socket.inet_ntoa(unique), host=host, port=target[1], parent=parent)
-        )
-        return _proxy_at(unique, family)
-
-    def sendto(self, call: Call) -> int | None:
-        target = _destination(Tracee(call.thread).address(*call.arguments[4:6]))
-        return None if target is None or _is_local(target[0]) else self._refuse(target)
-
-    def _refuse(self, target: tuple[str, int]) -> int:
-        self._channel.send(DatagramRefused(host=target[0], port=target[1]))
-        return errno.ENETUNREACH
-
-
-def _proxy_at(address: bytes, family: int) -> bytes:
-    port = PROXY_PORT.to_bytes(2)
-    if family == socket.AF_INET:
-        return struct.pack("H2s4s8x", family, port, address)
-    return struct.pack("H2s4x16s4x", socket.AF_INET6, port, _V4_MAPPED + address)
-
-
-def _destination(raw: bytes) -> tuple[str, int] | None:
-    """Returns the IP address and port in a `struct sockaddr`; None for any other kind."""
-    raw = raw.ljust(_SOCKADDR_IN6_SIZE, b"\0")
-    family, port = struct.unpack_from("H", raw)[0], int.from_bytes(raw[2:4])
-    if family == socket.AF_INET:
-        return socket.inet_ntoa(raw[4:8]), port
-    if family != socket.AF_INET6:
-        return None
-    if raw[8:20] == _V4_MAPPED:
-        return socket.inet_ntoa(raw[20:24]), port
-    return socket.inet_ntop(socket.AF_INET6, raw[8:24]), port
-
-
-def _is_local(address: str) -> bool:
-    return address.startswith("127.") or address in ("0.0.0.0", "::", "::1", GATEWAY)
-
-
 class ConnectHandler:
-    def __init__(self, redirector: Redirector, unix: UnixSockets, landlocked: bool) -> None:
+    def __init__(
+        self, channel: MessageChannel, processes: ProcessTree, unix: UnixSockets, landlocked: bool
+    ) -> None:
         self._landlocked = landlocked
-        self._redirector = redirector
-        self._unix = unix
+        self._channel, self._processes, self._unix = channel, processes, unix
+        self._serials = itertools.count()
         self._number = syscalls.number("connect")
         self._waiting: list[_Attempt] = []
         self._due = 0.0
@@ -119,6 +67,10 @@ class ConnectHandler:
         else:
             self._finish(attempt, error)
         return True
+
+    def sendto(self, call: Call) -> int | None:
+        target = _destination(Tracee(call.thread).address(*call.arguments[4:6]))
+        return None if target is None or _is_local(target[0]) else self._refuse(target)
 
     def retry_if_due(self) -> float | None:
         """Retries the waiting calls if due. Returns the seconds until the next try, if any."""
@@ -140,13 +92,32 @@ class ConnectHandler:
         call.check()
         attempt.identity = os.fstat(theirs).st_ino, address
         if not (path := path_in(address)):
-            attempt.address = self._redirector.reroute(call.thread, theirs, address)
+            attempt.address = self._reroute(call.thread, theirs, address)
         elif self._landlocked and syscalls.describe(theirs)[1] == socket.SOCK_DGRAM:
             return False
         else:
             attempt.descriptors.append(file := self._unix.own_file(call.thread, path))
             attempt.address = address_for(file)
         return True
+
+    def _reroute(self, thread: int, fd: int, address: bytes) -> bytes:
+        """Returns the address to connect the socket to, in place of the program's own."""
+        target = _destination(address)
+        if target is None or (_is_local(target[0]) and target[1] != PROXY_PORT):
+            return address
+        family, kind = syscalls.describe(fd)
+        if kind != socket.SOCK_STREAM:
+            raise OSError(self._refuse(target), "only TCP leaves the sandbox")
+        unique = (_FIRST_ADDRESS + next(self._serials) % _ADDRESSES).to_bytes(4)
+        host, parent = None if _is_local(target[0]) else target[0], self._processes.owner(thread)
+        self._channel.send(
+            Redirected(address=socket.inet_ntoa(unique), host=host, port=target[1], parent=parent)
+        )
+        return _proxy_at(unique, family)
+
+    def _refuse(self, target: tuple[str, int]) -> int:
+        self._channel.send(DatagramRefused(host=target[0], port=target[1]))
+        return errno.ENETUNREACH
 
     def _finish(self, attempt: "_Attempt", error: int | None) -> None:
         if error == 0 or (error == errno.EISCONN and self._is_repeat(attempt)):
@@ -181,7 +152,7 @@ class _Attempt:
         self._began = time.monotonic()
 
     def begin(self) -> int:
-        with syscalls.Unblocked(self.descriptors[0]) as self.blocks:
+        with syscalls.unblocked(self.descriptors[0]) as self.blocks:
             self._first = error = self._connect()
             # On loopback, the handshake is usually over by now.
             return self._connect() if self.blocks and error == errno.EINPROGRESS else error
@@ -190,7 +161,7 @@ class _Attempt:
         """Tries again, and returns the call's errno or 0, or None if it must go on waiting."""
         try:
             self.call.check()
-            with syscalls.Unblocked(self.descriptors[0]):
+            with syscalls.unblocked(self.descriptors[0]):
                 error = self._connect()
             if error == errno.EINPROGRESS:  # Another thread shut it down, and this try began anew.
                 syscalls.connect(self.descriptors[0], _DISCONNECT)
@@ -209,3 +180,27 @@ class _Attempt:
             setting = theirs.getsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, 16)
         seconds, microseconds = struct.unpack("qq", setting)
         return 0 < seconds + microseconds / 1e6 <= time.monotonic() - self._began
+
+
+def _proxy_at(address: bytes, family: int) -> bytes:
+    port = PROXY_PORT.to_bytes(2)
+    if family == socket.AF_INET:
+        return struct.pack("H2s4s8x", family, port, address)
+    return struct.pack("H2s4x16s4x", socket.AF_INET6, port, _V4_MAPPED + address)
+
+
+def _destination(raw: bytes) -> tuple[str, int] | None:
+    """Returns the IP address and port in a `struct sockaddr`; None for any other kind."""
+    raw = raw.ljust(_SOCKADDR_IN6_SIZE, b"\0")
+    family, port = struct.unpack_from("H", raw)[0], int.from_bytes(raw[2:4])
+    if family == socket.AF_INET:
+        return socket.inet_ntoa(raw[4:8]), port
+    if family != socket.AF_INET6:
+        return None
+    if raw[8:20] == _V4_MAPPED:
+        return socket.inet_ntoa(raw[20:24]), port
+    return socket.inet_ntop(socket.AF_INET6, raw[8:24]), port
+
+
+def _is_local(address: str) -> bool:
+    return address.startswith("127.") or address in ("0.0.0.0", "::", "::1", GATEWAY)

@@ -74,14 +74,14 @@ class FileHandler:
         if not exists and operation in ("read", "write", "delete") and os.access(existing, os.X_OK):
             return None
         if (rule := self._rule_against(path)) is not None:
-            self._report(thread, operation, path, rule)
+            self._report(thread, FileRefused(operation=operation, path=path, rule=rule))
             return errno.EACCES
         if operation == "read" or (operation == "mkdir" and exists):
             return None
         if os.statvfs(existing).f_flag & os.ST_RDONLY:
-            self._report(thread, operation, path, read_only=True)
+            self._report(thread, FileRefused(operation=operation, path=path, read_only=True))
         elif len(missing) > 1 and operation == "create" and not self._mount_of(f"{path}/"):
-            self._report(thread, operation, path)
+            self._report(thread, FileRefused(operation=operation, path=path))
         return None
 
     def _rule_against(self, path: str) -> int | None:
@@ -96,26 +96,15 @@ class FileHandler:
     def _mount_of(self, path: str) -> tuple[str, str] | None:
         return next((mount for mount in self._mounts if path.startswith(mount[0])), None)
 
-    def _report(
-        self,
-        thread: int,
-        operation: str,
-        path: str,
-        rule: int | None = None,
-        read_only: bool = False,
-    ) -> None:
-        key = (path, operation == "read")
-        if key in self._reported or (rule is None and _ROUTINE.search(path)):
+    def _report(self, thread: int, refusal: FileRefused) -> None:
+        key = (refusal.path, refusal.operation == "read")
+        if key in self._reported or (refusal.rule is None and _ROUTINE.search(refusal.path)):
             return
         if len(self._reported) >= _REMEMBERED:
             self._reported.clear()
         self._reported.add(key)
-        parent = self._processes.owner(thread)
-        self._channel.queue(
-            FileRefused(
-                operation=operation, path=path, parent=parent, rule=rule, read_only=read_only
-            )
-        )
+        refusal.parent = self._processes.owner(thread)
+        self._channel.queue(refusal)
 
 
 def _nearest(located: str, follow: bool) -> tuple[str, list[str]]:

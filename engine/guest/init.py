@@ -13,12 +13,12 @@ from contextlib import suppress
 
 from . import ca_environment, network, privileges, probes, protocol, seccomp, syscalls
 from .channel import Failed, Message, MessageChannel
-from .command import CommandProcess, fork_command
-from .connect_handler import ConnectHandler, Redirector
+from .command import Confined, Release, fork_command
+from .connect_handler import ConnectHandler
 from .counters import Counters
 from .exec_handler import ExecHandler
 from .file_handler import FileHandler
-from .job import JobControl, is_reading
+from .job import Streams, is_reading
 from .process_tree import ProcessTree, shell_code
 from .unix_sockets import UnixSockets
 
@@ -49,15 +49,17 @@ def run(channel: MessageChannel) -> None:
 def _launch(channel: MessageChannel, launch: protocol.LaunchCommand) -> "Init":
     """Starts the command, once init can serve it and the supervisor has its streams."""
     privileges.become(*probes.user(launch.users_file, launch.uid, launch.gid))
-    command = fork_command(launch)
-    init = Init(channel, launch, command)
-    if command.calls:
-        seccomp.enable_sync_wakeup(command.calls)
-    listeners = [] if command.calls else [*map(network.listen, _FALLBACK_PORTS)]
-    inputs, outputs = command.streams.inputs, command.streams.outputs
+    streams = Streams(launch.terminal)
+    pid, confined, command = fork_command(launch, streams)
+    init = Init(channel, launch, pid, confined)
+    if confined.fds:
+        seccomp.enable_sync_wakeup(confined.fds[0])
+    listeners = [] if confined.fds else [*map(network.listen, _FALLBACK_PORTS)]
+    inputs, outputs = streams.inputs, streams.outputs
     fds = [*inputs, *outputs.values(), *listeners]
     channel.hand_over(protocol.Launched(fds=fds, inputs=len(inputs), outputs=[*outputs]))
-    command.release()
+    with command.socket:
+        command.send(Release())
     return init
 
 
@@ -80,16 +82,17 @@ def _open_channel(address: str) -> MessageChannel:
 
 class Init:
     def __init__(
-        self, channel: MessageChannel, launch: protocol.LaunchCommand, command: CommandProcess
+        self, channel: MessageChannel, launch: protocol.LaunchCommand, pid: int, confined: Confined
     ) -> None:
-        self._channel, self._launch, self._command = channel, launch, command
-        self._job = JobControl(command.pid)
+        self._channel, self._launch, self._pid = channel, launch, pid
+        self._calls = next(iter(confined.fds), None)
+        self._is_stopped = False
         self._deaths = _watch_children()
         self._processes = processes = ProcessTree(channel)
-        redirector, unix = Redirector(channel, processes), UnixSockets(channel, processes)
-        self._connections = ConnectHandler(redirector, unix, command.landlocked)
+        unix = UnixSockets(channel, processes)
+        self._connections = ConnectHandler(channel, processes, unix, confined.landlocked)
         self._handlers = {
-            syscalls.number("sendto"): redirector.sendto,
+            syscalls.number("sendto"): self._connections.sendto,
             **unix.handlers,
             **ExecHandler(channel, processes, launch.tracing).handlers,
             **FileHandler(channel, processes, launch.tracing).handlers,
@@ -97,7 +100,7 @@ class Init:
         self._counters = Counters()
 
     def serve(self) -> None:
-        calls = self._command.calls
+        calls = self._calls
         requests, exits = self._channel.socket.fileno(), self._processes.exits.fileno()
         poller = select.poll()
         # Polled in this order, so an exit that came before a call is seen with that call.
@@ -128,7 +131,7 @@ class Init:
     def _handle(self, request: Message) -> None:
         match request:
             case protocol.SendSignal():
-                self._job.signal(request.name)
+                self._signal(request.name)
             case protocol.PollReader() if is_reading():
                 self._channel.send(protocol.Reading())
             case protocol.GetWork():
@@ -137,6 +140,14 @@ class Init:
                 self._channel.hand_over(protocol.Dialled(fds=network.dial(request.port)))
             case _:
                 pass
+
+    def _signal(self, name: str) -> None:
+        """Signals the command, and wakes it if stopped. It takes a name: hosts' numbers differ."""
+        with suppress(ProcessLookupError):
+            os.killpg(self._pid, signal.Signals[name])
+            if self._is_stopped and name != "SIGTSTP":
+                self._is_stopped = False
+                os.killpg(self._pid, signal.SIGCONT)
 
     def _report_work(self, *, final: bool) -> None:
         periods, began = self._counters.take(), self._counters.began
@@ -163,10 +174,10 @@ class Init:
                 return None
             if os.WIFSTOPPED(status):
                 ca_environment.release(pid, status, self._launch.env)
-                if pid == self._command.pid and status >> 8 in _STOPS:
-                    self._job.stopped = True
+                if pid == self._pid and status >> 8 in _STOPS:
+                    self._is_stopped = True
                     self._channel.send(protocol.Stopped())
-            elif pid == self._command.pid:
+            elif pid == self._pid:
                 return shell_code(status)
 
 

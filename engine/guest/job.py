@@ -1,4 +1,4 @@
-"""Sets up the command's standard streams, and controls it as a shell controls a job.
+"""Sets up the command's standard streams, as a shell does for a job, and probes its terminal.
 
 Init leads the session, since the kernel suspends no job whose parent is in another.
 """
@@ -65,20 +65,6 @@ def _open_terminal(like: Terminal) -> tuple[int, int]:
         settings[6][getattr(termios, name)] = key
     termios.tcsetattr(slave, termios.TCSANOW, settings)
     return master, slave
-
-
-class JobControl:
-    def __init__(self, group: int) -> None:
-        self._group = group
-        self.stopped = False
-
-    def signal(self, name: str) -> None:
-        """Signals the command, and wakes it if stopped. It takes a name: hosts' numbers differ."""
-        with suppress(ProcessLookupError):
-            os.killpg(self._group, signal.Signals[name])
-            if self.stopped and name != "SIGTSTP":
-                self.stopped = False
-                os.killpg(self._group, signal.SIGCONT)
 
 
 def is_reading() -> bool:

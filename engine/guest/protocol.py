@@ -73,6 +73,11 @@ class Launched(Handover):
     inputs: int
     outputs: list[str]
 
+    def split(self) -> tuple[list[int], dict[str, int], list[int]]:
+        """Returns the inputs, the outputs by stream, and the listeners."""
+        inputs, rest = self.fds[: self.inputs], self.fds[self.inputs :]
+        return inputs, dict(zip(self.outputs, rest, strict=False)), rest[len(self.outputs) :]
+
 
 class SendSignal(Message):
     name: str
@@ -163,17 +168,13 @@ class ExecRefused(Message):
 
 class FileRefused(Message):
     operation: str
+    """It is `connect` for a socket that was not made in the sandbox."""
     path: str
-    parent: int | None
+    parent: int | None = None
     rule: int | None = None
     """The deny rule that refused it, if one did."""
     read_only: bool = False
     """Whether a mount did. With neither, the file's folder is absent."""
-
-
-class SocketRefused(Message):
-    path: str
-    parent: int | None
 
 
 class OomKilled(Message):

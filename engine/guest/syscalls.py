@@ -4,7 +4,8 @@ import ctypes
 import os
 import socket
 import struct
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
+from contextlib import contextmanager
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.syscall.restype = ctypes.c_long
@@ -143,18 +144,13 @@ def describe(fd: int) -> tuple[int, int]:
     return borrowed.family, borrowed.type
 
 
-class Unblocked:
-    """Makes a descriptor non-blocking within a `with`, which yields whether it was blocking."""
-
-    def __init__(self, fd: int) -> None:
-        self._fd = fd
-
-    def __enter__(self) -> bool:
-        self._blocks = os.get_blocking(self._fd)
-        if self._blocks:
-            os.set_blocking(self._fd, False)
-        return self._blocks
-
-    def __exit__(self, *_: object) -> None:
-        if self._blocks:
-            os.set_blocking(self._fd, True)
+@contextmanager
+def unblocked(fd: int) -> Generator[bool]:
+    """Makes a descriptor non-blocking for a block, and yields whether it was blocking."""
+    if blocks := os.get_blocking(fd):
+        os.set_blocking(fd, False)
+    try:
+        yield blocks
+    finally:
+        if blocks:
+            os.set_blocking(fd, True)

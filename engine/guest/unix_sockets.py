@@ -15,7 +15,7 @@ from contextlib import ExitStack, suppress
 from . import syscalls
 from .channel import MessageChannel
 from .process_tree import ProcessTree
-from .protocol import SocketRefused
+from .protocol import FileRefused
 from .seccomp import Call
 from .tracee import Tracee, open_as
 
@@ -47,8 +47,8 @@ class UnixSockets:
                 return os.dup(held)
             if not _listens(file):  # Programs take this answer as leave to replace the file.
                 raise OSError(errno.ECONNREFUSED, path)
-            parent = self._processes.owner(thread)
-            self._channel.queue(SocketRefused(path=os.readlink(_link(file)), parent=parent))
+            whole, parent = os.readlink(_link(file)), self._processes.owner(thread)
+            self._channel.queue(FileRefused(operation="connect", path=whole, parent=parent))
             raise OSError(errno.EACCES, path)
         finally:
             os.close(file)
@@ -145,7 +145,7 @@ def _prove(theirs: socket.socket, file: int) -> bool:
         client.connect(_link(file))
         if client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED) != os.getpid():
             return False
-    with syscalls.Unblocked(theirs.fileno()), suppress(BlockingIOError):
+    with syscalls.unblocked(theirs.fileno()), suppress(BlockingIOError):
         theirs.accept()[0].close()
     return True
 

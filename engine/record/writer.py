@@ -166,16 +166,14 @@ class Recorder:
             self._add_console(stream.close())
         now = time.time()
         elapsed = max(0, round((now - epoch(self._metadata["started_at"])) * 1000))
-        result = {"exit_code": exit_code, "exit_source": exit_source, "duration_ms": elapsed}
         message = f"run exited {exit_code}"
-        self.event(
-            RunExited(
-                msg=message, exit_code=exit_code, exit_source=exit_source, duration_ms=elapsed
-            )
+        exited = RunExited(
+            msg=message, exit_code=exit_code, exit_source=exit_source, duration_ms=elapsed
         )
+        self.event(exited)
         self.flush()
         ended = {"state": "exited", "ended_at": timestamp(now), "counts": self.counts}
-        self._seal({**self._metadata, **result, **ended})
+        self._seal({**self._metadata, **exited.data(), **ended})
         self._unlock()
 
     def _begin(self, started: StartFields, key: "Ed25519PrivateKey", max_mb: float) -> None:
@@ -186,13 +184,13 @@ class Recorder:
         program = next(iter(self._metadata["command"]), "")
         self.event(RunStarted(msg=f"run started: {program}", settings=started))
         self.flush()
-        self._appender.attempt(lambda: self._write_metadata(_document(self._metadata)))
+        self._write_metadata(_document(self._metadata))
         if self.failure:
             raise OSError(self.failure)
 
     def _seal(self, final: dict[str, object]) -> None:
         metadata = _document(final)
-        self._appender.attempt(lambda: self._write_metadata(metadata))
+        self._write_metadata(metadata)
         self._appender.seal(metadata)
         if self.failure:
             # A full disk still takes the exit code, in the block that the file already has.
@@ -200,7 +198,7 @@ class Recorder:
                 file.write(_document(final | {"record_failure": self.failure}))
 
     def _write_metadata(self, content: bytes) -> None:
-        paths.write_private(self.folder / METADATA, content)
+        self._appender.attempt(lambda: paths.write_private(self.folder / METADATA, content))
 
     def _unlock(self) -> None:
         if self._lock is not None:

@@ -1,12 +1,10 @@
 """Takes a run's sandbox from the choice of a back end to the command's start."""
 
 import os
-import socket
 import time
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple, cast
 
 from ..config.settings import SandboxSettings
 from ..guest.protocol import LaunchCommand, Launched, Terminal
@@ -14,7 +12,6 @@ from ..model import guest_paths
 from ..model.backends import BACKENDS
 from ..model.mount import Mount
 from ..process.spawn import expect
-from ..record.schema import Stream
 from ..util import paths
 from ..util.errors import CrenelError, error_context
 from ..workspace.monitor_process import GitMounts
@@ -23,14 +20,6 @@ from .backends.base import Backend, BackendUnavailable
 from .case_aliases import CaseAliasMounts
 from .environment import environment
 from .host_python import init_command
-
-
-class CommandStreams(NamedTuple):
-    inputs: list[int]
-    outputs: dict[Stream, int]
-    """As `guest.job.Streams` has them."""
-    listeners: list[socket.socket]
-    """On the usual ports, only where the kernel cannot redirect connections."""
 
 
 class Sandbox:
@@ -57,12 +46,7 @@ class Sandbox:
         self._failed: list[str] = []
         self._git_helpers = "".join(grant.git_config for grant in settings.grants)
         self.home = (self._live if settings.fresh_home else settings.project.state) / "home"
-        self._backend: Backend | None = None
-
-    @property
-    def backend(self) -> Backend:
-        assert self._backend
-        return self._backend
+        self.backend = self._new_backend()
 
     @property
     def backend_name(self) -> str:
@@ -85,7 +69,7 @@ class Sandbox:
             self._try_next(error)
             self.connect()
 
-    def launch(self, terminal: Terminal | None) -> CommandStreams:
+    def launch(self, terminal: Terminal | None) -> Launched:
         request = LaunchCommand(
             argv=self.command,
             env=self.environment,
@@ -100,22 +84,15 @@ class Sandbox:
         )
         self.init.channel.send(request)
         with error_context("the sandbox cannot start the command"):
-            launched = expect(self.init.channel, Launched, "it ended while it was starting")
-        fds = iter(launched.fds)
-        inputs = [next(fds) for _ in range(launched.inputs)]
-        outputs: dict[Stream, int] = {cast(Stream, name): next(fds) for name in launched.outputs}
-        return CommandStreams(inputs, outputs, [socket.socket(fileno=fd) for fd in fds])
-
-    def remove(self) -> None:
-        if self._backend:
-            self._backend.remove()
+            return expect(self.init.channel, Launched, "it ended while it was starting")
 
     def _try_next(self, error: BackendUnavailable) -> None:
-        self.remove()
+        self.backend.remove()
         failed = self._candidates.pop(0)
         if self._candidates:
             self._failed.append(failed.title)
             self._progress(f"{error}\nTrying {self._candidates[0].title} instead")
+            self.backend = self._new_backend()
             return self.start()
         if self._failed:
             besides = " and ".join(self._failed)
@@ -124,7 +101,8 @@ class Sandbox:
         raise CrenelError(f"{error}\nOr use --backend {later[0]}" if later else str(error))
 
     def _start(self) -> None:
-        settings, backend = self._settings, self._new_backend()
+        settings, backend = self._settings, self.backend
+        backend.prepare()
         self.command = list(settings.command or backend.default_command)
         if not self.command:
             raise CrenelError("no command was given. Try `crenel run -- COMMAND`")
@@ -145,10 +123,7 @@ class Sandbox:
         backend.start(self._init_command, self._aliases.mounts(), self._live)
 
     def _new_backend(self) -> Backend:
-        backend_class = backends.load(self.backend_name)
-        self._backend = backend_class(self._settings, self._run_id, self._progress)
-        self._backend.prepare()
-        return self._backend
+        return backends.load(self.backend_name)(self._settings, self._run_id, self._progress)
 
     def _complete_files(self) -> None:
         git_config = self._git().config + self._git_helpers
@@ -157,7 +132,9 @@ class Sandbox:
     def _connect(self) -> None:
         self.init = self.backend.connect()
         if self._aliases.mask_open_aliases(self.init.channel, mount_plan.empty_folder(self._live)):
-            self.remove()
-            self._new_backend().start(self._init_command, self._aliases.mounts(), self._live)
+            self.backend.remove()
+            self.backend = self._new_backend()
+            self.backend.prepare()
+            self.backend.start(self._init_command, self._aliases.mounts(), self._live)
             self.init = self.backend.connect()
         self._aliases.check(self.init.channel, self._progress)

@@ -5,6 +5,7 @@ import os
 import termios
 from collections import defaultdict, deque
 from contextlib import suppress
+from typing import cast
 
 from ..control import messages
 from ..control.messages import Question
@@ -14,7 +15,6 @@ from ..guest.job import in_line_mode
 from ..guest.protocol import Terminal
 from ..record.schema import Stream
 from ..record.writer import Recorder
-from ..sandbox.sandbox import CommandStreams
 from .init_client import InitClient
 
 # One read a turn of the loop, so that a flood of output cannot delay an approval.
@@ -54,11 +54,12 @@ class Console:
         init.subscribe(protocol.Reading, lambda report: self._send(messages.pack(report)))
         init.subscribe(protocol.LineMode, lambda report: self._set_mode(report.on))
 
-    def start(self, streams: CommandStreams, close_stdin: bool) -> None:
-        self._stdin = streams.inputs[-1]
-        self._terminal = streams.inputs[0] if self._terminal_stream else None
-        self._outputs = streams.outputs
-        for fd in (*streams.inputs, *streams.outputs.values()):
+    def start(self, inputs: list[int], outputs: dict[str, int], close_stdin: bool) -> None:
+        """Takes the command's streams, as `guest.job.Streams` has them."""
+        self._stdin = inputs[-1]
+        self._terminal = inputs[0] if self._terminal_stream else None
+        self._outputs = cast(dict[Stream, int], outputs)
+        for fd in (*inputs, *outputs.values()):
             os.set_blocking(fd, False)
         if close_stdin:
             self._close_stdin()

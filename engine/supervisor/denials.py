@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..config.settings import SandboxSettings
 from ..control.summary import Blocked
-from ..guest.protocol import ExecRefused, FileRefused, OomKilled, SocketRefused
+from ..guest.protocol import ExecRefused, FileRefused, OomKilled
 from ..model.mount import Mount
 from ..policy.fs_exec_rules import FsExecRule
 from ..record import events
@@ -42,7 +42,6 @@ class DenialRecorder:
         """Lines for the exit summary."""
         init.subscribe(ExecRefused, self._command)
         init.subscribe(FileRefused, self._file)
-        init.subscribe(SocketRefused, self._socket)
         init.subscribe(OomKilled, self._out_of_memory)
 
     def listed(self) -> list[Blocked]:
@@ -79,7 +78,9 @@ class DenialRecorder:
 
     def _file(self, report: FileRefused) -> None:
         trace: DecisionTrace
-        if report.rule is not None:
+        if report.operation == "connect":
+            trace = {"reason": "that socket was not made in the sandbox"}
+        elif report.rule is not None:
             trace = self._by_rule("fs", report.rule)
         elif report.read_only:
             trace = {"reason": "it is read-only", **self._hint(Path(report.path))}
@@ -87,17 +88,9 @@ class DenialRecorder:
             trace = {"reason": "its folder is not shown to the sandbox", **hint}
         else:  # The host has no such folder either.
             return
-        self._record_file(report.operation, report.path, report.parent, trace)
-
-    def _socket(self, report: SocketRefused) -> None:
-        reason = "that socket was not made in the sandbox"
-        self._record_file("connect", report.path, report.parent, {"reason": reason})
-
-    def _record_file(
-        self, operation: str, path: str, parent: int | None, trace: DecisionTrace
-    ) -> None:
-        event = events.FileDenied(msg="", operation=operation, path=str(Path(path)), trace=trace)
-        self._record("fs", f"{operation} {event.path}", parent, event)
+        operation, path = report.operation, str(Path(report.path))
+        event = FileDenied(msg="", operation=operation, path=path, trace=trace)
+        self._record("fs", f"{operation} {path}", report.parent, event)
 
     def _hint(self, path: Path) -> DecisionTrace:
         """Returns the rule that would make the path writable, if there is one."""

@@ -5,12 +5,7 @@ once there is traffic.
 """
 
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
-
-if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-
-    from ..proxy.ca import CertificateAuthority
+from typing import NamedTuple
 
 
 class Keys(NamedTuple):
@@ -21,16 +16,6 @@ class Keys(NamedTuple):
 
     def __repr__(self) -> str:
         return f"<the keys of {self.authority_name}>"
-
-    def authority(self) -> "CertificateAuthority":
-        from ..proxy.ca import CertificateAuthority
-
-        return CertificateAuthority(self.authority_name, self.authority_secret)
-
-    def signing(self) -> "Ed25519PrivateKey":
-        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-
-        return Ed25519PrivateKey.from_private_bytes(self.signing_secret)
 
 
 def make_keys(run_id: str, signing_key_file: Path | None) -> Keys:

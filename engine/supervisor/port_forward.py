@@ -19,30 +19,24 @@ type PublishedPorts = list[tuple[socket.socket, int]]
 
 def bind(ports: Sequence[tuple[int, int]]) -> PublishedPorts:
     """Listens on each port at once, so that one in use stops the run before it starts."""
-    return [(_bind(outer), inner) for outer, inner in ports]
-
-
-def _bind(port: int) -> socket.socket:
-    with error_context(f"cannot publish on port {port}", OSError):
-        return socket.create_server(("127.0.0.1", port))
+    published: PublishedPorts = []
+    for outer, inner in ports:
+        with error_context(f"cannot publish on port {outer}", OSError):
+            published.append((socket.create_server(("127.0.0.1", outer)), inner))
+    return published
 
 
 async def serve(listener: socket.socket, port: int, init: InitClient) -> None:
     async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(OSError):
-            inner_reader, inner_writer = await _dial(port, init)
-            await asyncio.gather(_copy(reader, inner_writer), _copy(inner_reader, writer))
-            inner_writer.close()
+            if inner := await init.dial(port):
+                await writable(inner.fileno())
+                inner_reader, inner_writer = await asyncio.open_connection(sock=inner)
+                await asyncio.gather(_copy(reader, inner_writer), _copy(inner_reader, writer))
+                inner_writer.close()
         writer.close()
 
     await (await asyncio.start_server(relay, sock=listener)).serve_forever()
-
-
-async def _dial(port: int, init: InitClient) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-    if not (inner := await init.dial(port)):
-        raise ConnectionRefusedError
-    await writable(inner.fileno())
-    return await asyncio.open_connection(sock=inner)
 
 
 async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -42,7 +42,10 @@ class ProcessRecorder:
 
     def _launched(self, report: ExecStarted) -> None:
         parent = self.cause(report.parent)
-        parent_span, calls, link = self._place(parent, report)
+        parent_span, calls = (parent.span, parent.tool_calls) if parent else (self._top_span, ())
+        link: Mapping[str, object] = {}
+        if tool := self.models and self.models.link_process(report.command.argv, report.at, calls):
+            parent_span, calls, link = tool.span, tool.chain, tool.attributes
         command = command_of(report.command, self._recorder.redactor)
         about = {**command, "pid": report.pid, **link}
         span = OpenSpan("process/exec", parent_span, about, report.at)
@@ -61,8 +64,13 @@ class ProcessRecorder:
         self._recorder.open_span(span)
         if report.followed:
             self._running[report.serial] = span, cause
-        else:
-            self._note_overflow()
+        elif not self._overflowed:
+            self._overflowed = True
+            message = (
+                "too many commands run at once to follow them all, so some spans have no end, "
+                "and what those commands do counts as their parents'"
+            )
+            self._recorder.event(TracingLimited(msg=message))
 
     def _ended(self, report: ExecEnded) -> None:
         span, _ = self._running.pop(report.serial)
@@ -75,23 +83,6 @@ class ProcessRecorder:
         for span, _ in self._running.values():
             self._recorder.end_span(span)
         self._running.clear()
-
-    def _place(
-        self, parent: Cause | None, report: ExecStarted
-    ) -> tuple[str, tuple[str, ...], Mapping[str, object]]:
-        """Returns a new process's parent span, its `Cause.tool_calls`, and inferred attributes."""
-        span, calls = (parent.span, parent.tool_calls) if parent else (self._top_span, ())
-        link = self.models and self.models.link_process(report.command.argv, report.at, calls)
-        return (link.span, link.chain, link.attributes) if link else (span, calls, {})
-
-    def _note_overflow(self) -> None:
-        if not self._overflowed:
-            self._overflowed = True
-            message = (
-                "too many commands run at once to follow them all, so some spans have no end, "
-                "and what those commands do counts as their parents'"
-            )
-            self._recorder.event(TracingLimited(msg=message))
 
 
 def command_of(report: CommandLine, redactor: Redactor) -> CommandFields:

@@ -62,14 +62,14 @@ class ProxyListener:
         self._watch(resolver, self._resolve)
         self._watch(listener, self._accept)
 
-    def listen_fallback_ports(self, listeners: list[socket.socket]) -> None:
+    def listen_fallback_ports(self, listeners: list[int]) -> None:
         """Serves the ports that replace redirection, if any, and schedules the proxy's import.
 
         Call it as the command starts.
         """
         self._warm_up = asyncio.get_running_loop().call_later(WARM_UP_DELAY, lambda: self._proxy)
-        for listener in listeners:
-            self._watch(listener, self._accept)
+        for fd in listeners:
+            self._watch(socket.socket(fileno=fd), self._accept)
 
     def in_flight(self) -> list[InFlight]:
         return self._proxy.in_flight() if self._loaded else []

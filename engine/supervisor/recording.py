@@ -5,6 +5,8 @@ import os
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
 from ..config.settings import Settings
 from ..record import events
 from ..record.chain.signing_key import KEY_VARIABLE
@@ -60,8 +62,9 @@ def open_record(
         "policy": [rule.text for rule in (*settings.policy.rules, *settings.policy.fs_exec)],
         "unlisted": settings.unlisted,
     }
+    key = Ed25519PrivateKey.from_private_bytes(keys.signing_secret)
     recorder = Recorder(
-        metadata, started, keys.signing(), redactor, settings.file_min_level, settings.max_run_mb
+        metadata, started, key, redactor, settings.file_min_level, settings.max_run_mb
     )
     recorder.event(events.RunEnvironment(msg="sandbox environment", vars=sandbox.environment))
     for grant in settings.grants:

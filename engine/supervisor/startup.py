@@ -78,7 +78,7 @@ def main(settings: Settings, terminal: Terminal | None, run_id: str, owner: Mess
     except BaseException as error:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         if sandbox:
-            sandbox.remove()
+            sandbox.backend.remove()
         paths.remove_tree(paths.live_dir(run_id))
         owner.send(Failed(error=_explained(error)))
 

@@ -79,16 +79,17 @@ class Supervisor:
         def make_proxy() -> "Proxy":
             with frozen_imports():
                 from ..llm.observer import ModelObserver
+                from ..proxy.ca import CertificateAuthority
                 from ..proxy.server import Proxy
 
             self._processes.models = models = ModelObserver(recorder, self._workspace)
-            authority, top_span = keys.authority(), self._waiting.id
+            authority = CertificateAuthority(keys.authority_name, keys.authority_secret)
+            top_span = self._waiting.id
             return Proxy(settings, authorizer, recorder, authority, top_span, credentials, models)
 
         self._proxy = ProxyListener(make_proxy, recorder, init)
         self._control = ControlServer(recorder, authorizer, self._proxy, self._console, init, work)
         authorizer.on_question = self._announce
-        self._notice_delay = APPROVER_HEAD_START if settings.approver else 0
 
     def run(self, notes: list[str], housekeeper: int) -> None:
         """Supervises the run, and exits. `notes` are for the banner; `housekeeper` is a child."""
@@ -107,7 +108,7 @@ class Supervisor:
         except Exception as error:
             reason = str(error) if isinstance(error, CrenelError) else repr(error)
             self._recorder.event(events.RunFailed(msg=reason))
-            self._sandbox.remove()
+            self._sandbox.backend.remove()
             self._owner.send_unless_gone(Failed(error=reason))
             await self._finish(CRENEL_FAILED, reason)
         else:
@@ -125,12 +126,12 @@ class Supervisor:
         detached = await self._wait_for_begin()
         with phase(self._recorder, "container/start"):
             self._workspace.begin(self._sandbox.init.channel.socket)
-            launched = self._sandbox.launch(self._terminal)
+            inputs, outputs, listeners = self._sandbox.launch(self._terminal).split()
         self._init.start()
-        self._proxy.listen_fallback_ports(launched.listeners)
-        if launched.listeners:
+        self._proxy.listen_fallback_ports(listeners)
+        if listeners:
             self._denials.warn_of_no_tracing()
-        self._console.start(launched, close_stdin=detached)
+        self._console.start(inputs, outputs, close_stdin=detached)
         self._forwarding = [
             loop.create_task(port_forward.serve(*each, self._init)) for each in self._ports
         ]
@@ -205,7 +206,8 @@ class Supervisor:
             if any(each["id"] == question["id"] for each in waiting):
                 self._console.announce(question)
 
-        asyncio.get_running_loop().call_later(self._notice_delay, if_still_waiting)
+        delay = APPROVER_HEAD_START if self._settings.approver else 0
+        asyncio.get_running_loop().call_later(delay, if_still_waiting)
 
     def _can_answer(self) -> bool:
         return self._console.has_person() or any_dashboard()

@@ -5,14 +5,13 @@ exits when the supervisor's channel closes, and so closes the connection.
 """
 
 import os
-import select
 import signal
 import socket
 import ssl
+import struct
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
 
 from ...guest import protocol
 from ...guest.channel import (
@@ -24,17 +23,15 @@ from ...guest.channel import (
     decode,
     encode,
     set_buffer_sizes,
+    take_frames,
 )
 from ...guest.mux import CONNECTION_READ_SIZE, READ, RESET, WRITE, Mux
-from ...guest.protocol import InitReady
 from ...process import spawn
-from ...process.spawn import expect
-from ...util.errors import CrenelError
-from ..transport import START_TIMEOUT, HandshakeError, InitConnection
-from .socket_adapters import Listener, Receipt, RelayChannel, Resolver
+from .socket_adapters import Receipt
 
-type SplitOutput = Callable[[bytearray], tuple[bytes, bytes]]
-"""Removes what it can from the unread bytes, and returns the sandbox's stdout and stderr."""
+# How an engine frames a container's output: which stream, and the size.
+_OUTPUT_HEADER = struct.Struct("!B3xI")
+_STDERR = 2
 
 # Seconds. A sandbox that outlasts SIGKILL for this long is in a VM that is paused or hangs.
 KILL_TIMEOUT = 10
@@ -51,21 +48,22 @@ _CONNECT_TIMEOUT = 5
 
 
 class HostEnd(Mux):
-    def __init__(
-        self, connection: socket.socket, split: SplitOutput, supervisor: MessageChannel
-    ) -> None:
+    def __init__(self, connection: socket.socket, supervisor: MessageChannel) -> None:
         super().__init__(connection.fileno(), connection.fileno())
         connection.setblocking(False)
-        self._connection, self._split, self._supervisor = connection, split, supervisor
+        self._connection, self._supervisor = connection, supervisor
         self._framed, self._stderr = bytearray(), bytearray()
         self._kept: list[socket.socket] = []
-        self._endpoints = EndpointFactory()
+        self._port = 0
         self._accepted = FdHandoff(self._announce)
         self._reports = FdHandoff(supervisor.send)
         self.urgent[supervisor.socket] = self._read_supervisor
         self.watch(supervisor.socket, READ, lambda _: self._read_supervisor())
 
     def serve(self, first: bytes) -> None:
+        """Takes this process over, and sends `first` on the connection before all else."""
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        spawn.raise_fd_limit()
         self._unsent += first
         with suppress(EOFError, OSError):
             while True:
@@ -80,10 +78,10 @@ class HostEnd(Mux):
         except _NOT_YET:
             return b""
         self._framed += data
-        stdout, stderr = self._split(self._framed)
-        self._stderr += stderr
+        frames = [*take_frames(self._framed, _OUTPUT_HEADER)]
+        self._stderr += b"".join(part for (which,), part in frames if which == _STDERR)
         del self._stderr[:-_STDERR_LIMIT]
-        return stdout
+        return b"".join(part for (which,), part in frames if which != _STDERR)
 
     def write(self, data: bytearray) -> int:
         with suppress(*_NOT_YET):
@@ -139,49 +137,19 @@ class HostEnd(Mux):
 
     def _open_local_ends(self, number: int, ways: int) -> list[int]:
         """Makes a stream's local ends, and returns the supervisor's. Failure resets a socket."""
-        try:
-            ours, theirs = self._endpoints.make(ways)
-        except OSError:
-            if ways != READ | WRITE:
-                raise
-            self._frame(number, RESET, b"")
-            return []
+        if ways != READ | WRITE:
+            reader, writer = os.pipe()
+            ours, theirs = (writer, reader) if ways == READ else (reader, writer)
+        else:
+            try:
+                ours, theirs = self._loopback_pair()
+            except OSError:
+                self._frame(number, RESET, b"")
+                return []
         self.add(number, ours, {READ: WRITE, WRITE: READ}.get(ways, ways))
         return [theirs]
 
-    def _announce(self, accepted: Handover) -> None:
-        socket.send_fds(self._listener, [encode(accepted)], accepted.fds)
-
-    def _read_supervisor(self) -> None:
-        while self._supervisor.ready():
-            request = self._supervisor.receive()
-            if isinstance(request, Receipt):
-                self._reports.taken()
-                continue
-            if isinstance(request, protocol.SendSignal) and request.name == "SIGKILL":
-                signal.signal(signal.SIGALRM, self._give_up)
-                signal.alarm(signal.alarm(0) or KILL_TIMEOUT)
-            self.send_message(request)
-
-    def _give_up(self, *_: object) -> None:
-        self._stderr[:] = _SILENT.encode()
-        raise EOFError
-
-
-class EndpointFactory:
-    """Makes pipes and sockets that behave on the host as the sandbox's do."""
-
-    def __init__(self) -> None:
-        self._port = 0
-
-    def make(self, ways: int) -> tuple[int, int]:
-        """Returns the relay's end and the supervisor's, for what the sandbox uses in these ways."""
-        if ways == READ | WRITE:
-            return self._connection()
-        reader, writer = os.pipe()
-        return (writer, reader) if ways == READ else (reader, writer)
-
-    def _connection(self) -> tuple[int, int]:
+    def _loopback_pair(self) -> tuple[int, int]:
         """Connects a pair over loopback, since a Unix socket cannot tell a reset from an end."""
         with self._listen() as listener, socket.socket() as theirs:
             theirs.settimeout(_CONNECT_TIMEOUT)
@@ -201,6 +169,24 @@ class EndpointFactory:
             listener = socket.create_server(("127.0.0.1", 0))
         listener.settimeout(_CONNECT_TIMEOUT)
         return listener
+
+    def _announce(self, accepted: Handover) -> None:
+        socket.send_fds(self._listener, [encode(accepted)], accepted.fds)
+
+    def _read_supervisor(self) -> None:
+        while self._supervisor.ready():
+            request = self._supervisor.receive()
+            if isinstance(request, Receipt):
+                self._reports.taken()
+                continue
+            if isinstance(request, protocol.SendSignal) and request.name == "SIGKILL":
+                signal.signal(signal.SIGALRM, self._give_up)
+                signal.alarm(signal.alarm(0) or KILL_TIMEOUT)
+            self.send_message(request)
+
+    def _give_up(self, *_: object) -> None:
+        self._stderr[:] = _SILENT.encode()
+        raise EOFError
 
 
 class FdHandoff:
@@ -224,35 +210,3 @@ class FdHandoff:
         if self.waiting and len(self._unconfirmed) < MOST_UNCONFIRMED:
             self._send(handover := self.waiting.popleft())
             self._unconfirmed.append(handover.fds)
-
-
-class HostEndProcess(NamedTuple):
-    pid: int
-    channel: RelayChannel
-
-    def handshake(self) -> InitConnection:
-        if not select.select([self.channel.socket], [], [], START_TIMEOUT)[0]:
-            raise HandshakeError
-        try:
-            resolver, listener = expect(self.channel, InitReady, "").fds
-        except CrenelError as error:
-            raise HandshakeError(str(error)) from None
-        sockets = Resolver(fileno=resolver), Listener(fileno=listener)
-        return InitConnection(self.channel, *sockets, relayed=True)
-
-    def kill(self) -> None:
-        os.kill(self.pid, signal.SIGKILL)
-        os.waitpid(self.pid, 0)
-
-
-def start_host_end(stream: socket.socket, first: bytes, split: SplitOutput) -> HostEndProcess:
-    """Forks the host's end, which sends `first` on the stream before all else."""
-
-    def serve(supervisor: MessageChannel) -> None:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        spawn.raise_fd_limit()
-        HostEnd(stream, split, supervisor).serve(first)
-
-    # It is a fork on macOS too, since a TLS connection cannot be handed to a new interpreter.
-    pid, channel = spawn.with_channel(spawn.fork, serve, stream.fileno())
-    return HostEndProcess(pid, RelayChannel(channel.socket))

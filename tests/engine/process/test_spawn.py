@@ -5,6 +5,7 @@ import sys
 
 from cryptography import x509
 
+from crenel.engine.proxy.ca import CertificateAuthority
 from crenel.engine.record.chain.signing_key import signing_key
 from crenel.engine.supervisor.keys import make_keys
 
@@ -43,6 +44,7 @@ def test_a_failure_is_raised_where_the_result_is_wanted():
 
 def test_keys_as_data_sign_and_issue_as_the_real_ones():
     keys = make_keys("0" * 32, None)
-    leaf = x509.load_pem_x509_certificate(keys.authority().issue("a.test"))
+    authority = CertificateAuthority(keys.authority_name, keys.authority_secret)
+    leaf = x509.load_pem_x509_certificate(authority.issue("a.test"))
     leaf.verify_directly_issued_by(x509.load_pem_x509_certificate(keys.authority_pem))
-    assert keys.signing().sign(b"text") == signing_key().sign(b"text")
+    assert keys.signing_secret == signing_key().private_bytes_raw()

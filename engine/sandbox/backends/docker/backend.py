@@ -11,7 +11,6 @@ from docker import types
 from docker.errors import APIError, DockerException
 from requests import RequestException
 
-from ....config.settings import SandboxSettings
 from ....model import guest_paths
 from ....model.mount import Mount
 from ....util import paths
@@ -188,6 +187,7 @@ class Docker(Backend):
         self._started = self._starter.submit(self._api.start, container)
 
     def _host_config(self, mounts: list[Any]) -> object:
+        settings = self._settings
         return self._api.create_host_config(
             network_mode="none",
             mounts=mounts,
@@ -200,17 +200,11 @@ class Docker(Backend):
             auto_remove=True,
             shm_size=SHARED_MEMORY,
             log_config=types.LogConfig(type="none"),
-            **_limits(self._settings),
+            mem_limit=settings.memory,
+            memswap_limit=settings.memory,  # Memory and swap together, so no swap.
+            nano_cpus=round(settings.cpus * 1e9) if settings.cpus else None,
+            pids_limit=settings.pids,
         )
-
-
-def _limits(settings: SandboxSettings) -> dict[str, int | None]:
-    return {
-        "mem_limit": settings.memory,
-        "memswap_limit": settings.memory,  # Memory and swap together, so no swap.
-        "nano_cpus": round(settings.cpus * 1e9) if settings.cpus else None,
-        "pids_limit": settings.pids,
-    }
 
 
 def _belongs_to_init(target: Path) -> bool:

@@ -6,7 +6,7 @@ Each function raises CrenelError if no engine answers.
 import os
 from collections.abc import Callable, Generator
 from contextlib import closing, contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 from docker import APIClient, ContextAPI
 from docker.constants import MINIMUM_DOCKER_API_VERSION
@@ -24,14 +24,11 @@ VOLUME_LABEL = "dev.crenel.relay"
 _GOING = (404, 409)
 
 
-class Engine(NamedTuple):
-    api: Any
-    may_be_local: bool
-    """False if it runs another kernel than this machine does."""
+def find_engine(trusted: TrustedExecutables | None = None) -> tuple[Any, bool]:
+    """Returns a client of the engine, and whether that runs the same kernel as this machine.
 
-
-def find_engine(trusted: TrustedExecutables | None = None) -> Engine:
-    """Connects to the engine. It looks for ssh with `trusted`, or else in the system's folders."""
+    It looks for ssh with `trusted`, or else in the system's folders.
+    """
     fix = "Start one, and check that `docker ps` works for this user"
     try:
         address: dict[str, Any] = dict(kwargs_from_env())
@@ -42,7 +39,7 @@ def find_engine(trusted: TrustedExecutables | None = None) -> Engine:
         with _client(address, MINIMUM_DOCKER_API_VERSION, trusted) as api:
             facts = api.version(api_version=False)
         same_kernel = facts.get("KernelVersion") == os.uname().release
-        return Engine(_client(address, facts["ApiVersion"], trusted), same_kernel)
+        return _client(address, facts["ApiVersion"], trusted), same_kernel
     except (DockerException, OSError, KeyError) as error:
         raise BackendUnavailable(
             f"no Docker engine answers ({_root_cause(error)}). {fix}"
@@ -86,7 +83,8 @@ def explained(what: str) -> Generator[None]:
 
 @contextmanager
 def _api() -> Generator[Any]:
-    with closing(find_engine().api) as api, explained("the Docker engine failed"):
+    api, _ = find_engine()
+    with closing(api), explained("the Docker engine failed"):
         yield api
 
 

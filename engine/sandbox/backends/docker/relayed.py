@@ -7,8 +7,9 @@ same command line starts either.
 import hashlib
 import io
 import os
+import select
+import signal
 import socket
-import struct
 import sys
 import zipfile
 from pathlib import Path
@@ -17,12 +18,14 @@ from typing import Any
 from docker import types
 
 from .... import guest
-from ....guest.channel import take_frames
+from ....guest.protocol import InitReady
 from ....model import guest_paths
 from ....model.trusted_exec import TrustedExecutables
+from ....process import spawn
 from ....util.errors import CrenelError
-from ...relay.host_end import HostEndProcess, start_host_end
-from ...transport import InitConnection
+from ...relay.host_end import HostEnd
+from ...relay.socket_adapters import Listener, RelayChannel, Resolver
+from ...transport import START_TIMEOUT, HandshakeError, InitConnection
 from . import images, populate_volume, used_marker
 from .engine import VOLUME_LABEL
 
@@ -48,9 +51,6 @@ guest.relay.main()"""
 # Seconds between probes, so that an engine that left the network is missed within minutes.
 KEEPALIVE = 15
 _IDLE = socket.TCP_KEEPALIVE if sys.platform == "darwin" else socket.TCP_KEEPIDLE
-# How an engine frames a container's output: which stream, and the size.
-_HEADER = struct.Struct("!B3xI")
-_STDERR = 2
 
 
 class RelayedRoute:
@@ -59,7 +59,8 @@ class RelayedRoute:
     def __init__(self, image: str | None, python: list[str]) -> None:
         """Takes, in `python`, the command that starts the host's Python in a sandbox."""
         used_marker.note()
-        self._host_end: HostEndProcess | None = None
+        self._host_end: int | None = None
+        """The id of the process that runs the host's end."""
         self._image = image or IMAGE
         if python[1] != "--library-path":  # The host's is linked statically; the image's is not.
             python = [
@@ -81,16 +82,27 @@ class RelayedRoute:
             stream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             for option in (_IDLE, socket.TCP_KEEPINTVL):
                 stream.setsockopt(socket.IPPROTO_TCP, option, KEEPALIVE)
-        self._host_end = start_host_end(stream, self._code, _split_output)
+        # It is a fork on macOS too, since a TLS connection cannot be handed to a new interpreter.
+        self._host_end, channel = spawn.with_channel(
+            spawn.fork, lambda parent: HostEnd(stream, parent).serve(self._code), stream.fileno()
+        )
+        self._channel = RelayChannel(channel.socket)
         os.close(stream.detach())
 
     def handshake(self) -> InitConnection:
-        assert self._host_end
-        return self._host_end.handshake()
+        if not select.select([self._channel.socket], [], [], START_TIMEOUT)[0]:
+            raise HandshakeError
+        try:
+            resolver, listener = spawn.expect(self._channel, InitReady, "").fds
+        except CrenelError as error:
+            raise HandshakeError(str(error)) from None
+        sockets = Resolver(fileno=resolver), Listener(fileno=listener)
+        return InitConnection(self._channel, *sockets, relayed=True)
 
     def close(self) -> None:
         if self._host_end:
-            self._host_end.kill()
+            os.kill(self._host_end, signal.SIGKILL)
+            os.waitpid(self._host_end, 0)
             self._host_end = None
 
     def _mount(self, *, read_only: bool = True) -> types.Mount:
@@ -146,9 +158,3 @@ def _zipped_code() -> bytes:
         for file in Path(guest.__file__).parent.glob("*.py"):
             archive.writestr(f"guest/{file.name}", file.read_bytes())
     return content.getvalue()
-
-
-def _split_output(unread: bytearray) -> tuple[bytes, bytes]:
-    frames = [*take_frames(unread, _HEADER)]
-    stdout = b"".join(part for (which,), part in frames if which != _STDERR)
-    return stdout, b"".join(part for (which,), part in frames if which == _STDERR)
