@@ -8,7 +8,6 @@ import os
 import signal
 import socket
 import ssl
-import struct
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,22 +22,15 @@ from ...guest.channel import (
     decode,
     encode,
     set_buffer_sizes,
-    take_frames,
 )
 from ...guest.mux import CONNECTION_READ_SIZE, READ, RESET, WRITE, Mux
 from ...process import spawn
 from .socket_adapters import Receipt
 
-# How an engine frames a container's output: which stream, and the size.
-_OUTPUT_HEADER = struct.Struct("!B3xI")
-_STDERR = 2
-
 # Seconds. A sandbox that outlasts SIGKILL for this long is in a VM that is paused or hangs.
 KILL_TIMEOUT = 10
 
 _NOT_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
-# Enough for a traceback.
-_STDERR_LIMIT = 4096
 _CLOSED = "the sandbox was killed from outside, or the connection to its engine was lost"
 _SILENT = "the engine does not answer. If its VM is paused, the sandbox ends when that goes on"
 # Hand-overs that may await a receipt. More could fill a socket's queue, which macOS calls an error.
@@ -52,7 +44,8 @@ class HostEnd(Mux):
         super().__init__(connection.fileno(), connection.fileno())
         connection.setblocking(False)
         self._connection, self._supervisor = connection, supervisor
-        self._framed, self._stderr = bytearray(), bytearray()
+        self._stderr = bytearray()
+        """The end of the sandbox's error output, where a subclass can read that."""
         self._kept: list[socket.socket] = []
         self._port = 0
         self._accepted = FdHandoff(self._announce)
@@ -77,11 +70,7 @@ class HostEnd(Mux):
                 raise EOFError
         except _NOT_YET:
             return b""
-        self._framed += data
-        frames = [*take_frames(self._framed, _OUTPUT_HEADER)]
-        self._stderr += b"".join(part for (which,), part in frames if which == _STDERR)
-        del self._stderr[:-_STDERR_LIMIT]
-        return b"".join(part for (which,), part in frames if which != _STDERR)
+        return data
 
     def write(self, data: bytearray) -> int:
         with suppress(*_NOT_YET):

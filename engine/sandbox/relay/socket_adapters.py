@@ -3,12 +3,16 @@
 Each has the few methods that the supervisor calls on the real one.
 """
 
+import select
 import socket
 from contextlib import suppress
 from typing import Any
 
 from ...guest.channel import READ_SIZE, Handover, Message, MessageChannel, decode, encode
-from ...guest.protocol import Accepted, DnsPacket
+from ...guest.protocol import Accepted, DnsPacket, InitReady
+from ...process.spawn import expect
+from ...util.errors import CrenelError
+from ..transport import START_TIMEOUT, HandshakeError, InitConnection
 
 
 class Receipt(Message):
@@ -24,6 +28,16 @@ class RelayChannel(MessageChannel):
             with suppress(OSError):
                 self.send(Receipt())
         return message
+
+    def handshake(self) -> InitConnection:
+        if not select.select([self.socket], [], [], START_TIMEOUT)[0]:
+            raise HandshakeError
+        try:
+            resolver, listener = expect(self, InitReady, "").fds
+        except CrenelError as error:
+            raise HandshakeError(str(error)) from None
+        sockets = Resolver(fileno=resolver), Listener(fileno=listener)
+        return InitConnection(self, *sockets, relayed=True)
 
 
 class Resolver(socket.socket):

@@ -7,25 +7,26 @@ same command line starts either.
 import hashlib
 import io
 import os
-import select
 import signal
 import socket
+import struct
 import sys
 import zipfile
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from docker import types
 
 from .... import guest
-from ....guest.protocol import InitReady
+from ....guest.channel import take_frames
 from ....model import guest_paths
 from ....model.trusted_exec import TrustedExecutables
 from ....process import spawn
 from ....util.errors import CrenelError
 from ...relay.host_end import HostEnd
-from ...relay.socket_adapters import Listener, RelayChannel, Resolver
-from ...transport import START_TIMEOUT, HandshakeError, InitConnection
+from ...relay.socket_adapters import RelayChannel
+from ...transport import InitConnection
 from . import images, populate_volume, used_marker
 from .engine import VOLUME_LABEL
 
@@ -51,6 +52,23 @@ guest.relay.main()"""
 # Seconds between probes, so that an engine that left the network is missed within minutes.
 KEEPALIVE = 15
 _IDLE = socket.TCP_KEEPALIVE if sys.platform == "darwin" else socket.TCP_KEEPIDLE
+# How an engine frames a container's output: which stream, and the size.
+_OUTPUT_HEADER, _STDERR = struct.Struct("!B3xI"), 2
+# Enough for a traceback.
+_STDERR_LIMIT = 4096
+
+
+class _AttachedEnd(HostEnd):
+    @cached_property
+    def _framed(self) -> bytearray:
+        return bytearray()
+
+    def read(self) -> bytes:
+        self._framed.extend(super().read())
+        frames = [*take_frames(self._framed, _OUTPUT_HEADER)]
+        self._stderr += b"".join(part for (which,), part in frames if which == _STDERR)
+        del self._stderr[:-_STDERR_LIMIT]
+        return b"".join(part for (which,), part in frames if which != _STDERR)
 
 
 class RelayedRoute:
@@ -84,20 +102,15 @@ class RelayedRoute:
                 stream.setsockopt(socket.IPPROTO_TCP, option, KEEPALIVE)
         # It is a fork on macOS too, since a TLS connection cannot be handed to a new interpreter.
         self._host_end, channel = spawn.with_channel(
-            spawn.fork, lambda parent: HostEnd(stream, parent).serve(self._code), stream.fileno()
+            spawn.fork,
+            lambda parent: _AttachedEnd(stream, parent).serve(self._code),
+            stream.fileno(),
         )
         self._channel = RelayChannel(channel.socket)
         os.close(stream.detach())
 
     def handshake(self) -> InitConnection:
-        if not select.select([self._channel.socket], [], [], START_TIMEOUT)[0]:
-            raise HandshakeError
-        try:
-            resolver, listener = spawn.expect(self._channel, InitReady, "").fds
-        except CrenelError as error:
-            raise HandshakeError(str(error)) from None
-        sockets = Resolver(fileno=resolver), Listener(fileno=listener)
-        return InitConnection(self._channel, *sockets, relayed=True)
+        return self._channel.handshake()
 
     def close(self) -> None:
         if self._host_end:
