@@ -49,11 +49,7 @@ def _add(parser: ArgumentParser, keys: Iterable[Option]) -> None:
         if key.flags.endswith(flags[-1]):
             add(action="append_const", const=(key, "true"))
         else:
-            add(
-                action="append",
-                type=partial(_paired, key),
-                metavar=key.flags.split()[-1],
-            )
+            add(action="append", type=partial(_paired, key), metavar=key.flags.split()[-1])
 
 
 def _paired(key: Option, text: str) -> tuple[Option, str]:

@@ -8,20 +8,7 @@ from ..engine.record.runs import Run
 from . import keys
 from .controls.notice import Notice
 from .controls.text_block import TextBlock
-from .formatting import run_text
-from .formatting.styled_text import (
-    KEY,
-    LOW_SCREEN,
-    MUTED,
-    badge,
-    fit,
-    flow,
-    hang,
-    hint,
-    plain,
-    spread,
-    wrap,
-)
+from .formatting import run_text, styled_text
 
 NOTICE_SECONDS = 6
 # A notice wraps to at most this share of the screen.
@@ -32,15 +19,15 @@ ALWAYS, GENERAL = ("help", "screen.leave"), ("search", "copy", "app.command_pale
 
 def header(run: Run | None, status: Status | None, width: int) -> Text:
     """Returns the first line: which run is selected, and how it is doing."""
-    brand = badge("crenel", "blue")
+    brand = styled_text.badge("crenel", "blue")
     if not run:
         return brand
-    state = Text.assemble(run_text.state(run), " ", (run_text.age(run), MUTED))
-    left = Text("  ").join([brand, plain(run_text.name(run), "bold"), state])
+    state = Text.assemble(run_text.state(run), " ", (run_text.age(run), styled_text.MUTED))
+    left = Text("  ").join([brand, styled_text.plain(run_text.name(run), "bold"), state])
     tally = run_text.tally(run, status)
     if left.cell_len + tally.cell_len >= width:
-        return fit(left, width)
-    return spread(Text.assemble(left, "  ", run_text.command(run)), tally, width - 1)
+        return styled_text.fit(left, width)
+    return styled_text.spread(Text.assemble(left, "  ", run_text.command(run)), tally, width - 1)
 
 
 class Footer(TextBlock):
@@ -64,9 +51,11 @@ class Footer(TextBlock):
 
     def _draw_line(self, width: int) -> list[Text]:
         if notice := self._notice:
-            text = plain(notice.text.replace("\n", " "), "bold red" if notice.failed else "bold")
+            text = styled_text.plain(
+                notice.text.replace("\n", " "), "bold red" if notice.failed else "bold"
+            )
             most = 1 if notice.sticky else max(1, self.screen.size.height // NOTICE_SHARE)
-            return wrap(text, width)[:most]
+            return styled_text.wrap(text, width)[:most]
         return [self._keys(width)]
 
     def _keys(self, width: int) -> Text:
@@ -74,12 +63,14 @@ class Footer(TextBlock):
         shown: dict[str, Text] = {}
         for _, binding, *_ in self.screen.active_bindings.values():
             if binding.show and binding.tooltip:
-                item = hint(binding.key, binding.description, name=keys.names(binding)[0])
+                item = styled_text.hint(
+                    binding.key, binding.description, name=keys.names(binding)[0]
+                )
                 shown.setdefault(binding.action, item)
         right = Text("  ").join(shown.pop(action) for action in ALWAYS if action in shown)
         left = [shown[action] for action in sorted(shown, key=lambda action: action in GENERAL)]
-        lines = flow(left, width - right.cell_len - 1)
-        return spread(lines[0] if lines else Text(), right, width)
+        lines = styled_text.flow(left, width - right.cell_len - 1)
+        return styled_text.spread(lines[0] if lines else Text(), right, width)
 
 
 class DemoHint(TextBlock):
@@ -98,8 +89,8 @@ class DemoHint(TextBlock):
 
     def _draw_advice(self, width: int) -> list[Text]:
         """Draws the advice, or only its first sentence on a low screen."""
-        low = self.screen.size.height < LOW_SCREEN
+        low = self.screen.size.height < styled_text.LOW_SCREEN
         parts = (self._advice.partition(". ")[0] if low else self._advice).split("`")
-        words = [(part, KEY if at % 2 else "") for at, part in enumerate(parts)]
-        text = Text.assemble(badge("DEMO", "cyan"), " ", *words)
-        return hang(text, width)
+        words = [(part, styled_text.KEY if at % 2 else "") for at, part in enumerate(parts)]
+        text = Text.assemble(styled_text.badge("DEMO", "cyan"), " ", *words)
+        return styled_text.hang(text, width)

@@ -9,15 +9,7 @@ from ...engine.record.schema import EVENTS, LEVELS, LOGS, Event, LogLine, Source
 from ...engine.record.text_formats import event_badge, event_hint, is_denial, time_of_day
 from ...engine.util.errors import CrenelError
 from ...engine.util.text import console_line, escape_controls, plain_line
-from ..output import (
-    RESET,
-    add_output_option,
-    add_run_argument,
-    add_tail_options,
-    paint,
-    print_blocks,
-    use_colour,
-)
+from .. import output
 
 CATEGORIES = ("run", "net", "fs", "exec", "tool", "proxy", "zone", "audit", "diag")
 
@@ -25,17 +17,19 @@ _LEVEL_STYLES = {"trace": "dim", "debug": "dim", "warn": "yellow", "error": "bol
 
 
 def configure(parser: ArgumentParser) -> None:
-    add_run_argument(parser)
-    add_tail_options(parser, "lines")
+    output.add_run_argument(parser)
+    output.add_tail_options(parser, "lines")
     parser.add_argument("--stream", choices=("stdout", "stderr"), help="only this stream")
     parser.add_argument("--grep", metavar="TEXT", help="only lines that hold exactly this text")
-    add_output_option(parser)
+    output.add_output_option(parser)
 
 
 def main(args: Namespace) -> int:
     query = log_query(args.stream, args.grep, args.since)
     blocks = read(find(args.run), LOGS, query, args.last, args.follow)
-    print_blocks(blocks, None if args.output == "json" else _coloured if use_colour() else _plain)
+    output.print_blocks(
+        blocks, None if args.output == "json" else _coloured if output.use_colour() else _plain
+    )
     return 0
 
 
@@ -45,27 +39,27 @@ def _plain(entry: LogLine) -> str:
 
 def _coloured(entry: LogLine) -> str:
     """Formats a line in colour. The command's colours end with it, never in Crenel's text."""
-    stamp = paint(
+    stamp = output.paint(
         f"[{escape_controls(entry['timestamp'])}]", "red" if entry["stream"] == "stderr" else "dim"
     )
     line = console_line(entry["line"])
-    return f"{stamp} {line}{RESET if '\x1b' in line else ''}"
+    return f"{stamp} {line}{output.RESET if '\x1b' in line else ''}"
 
 
 def configure_show(parser: ArgumentParser) -> None:
-    add_run_argument(parser, default="the one that is running")
-    add_tail_options(parser, "events")
+    output.add_run_argument(parser, default="the one that is running")
+    output.add_tail_options(parser, "events")
     parser.add_argument("--category", choices=CATEGORIES, help="only this category")
     parser.add_argument("--level", choices=LEVELS, help="only this level and above")
     parser.add_argument("--source", choices=get_args(Source.__value__), help="only this source")
-    add_output_option(parser)
+    output.add_output_option(parser)
 
 
 def show(args: Namespace) -> int:
     run = _only_running() if args.run is None else find(args.run)
     query = event_query(args.category, args.source, args.level, args.since)
     blocks = read(run, EVENTS, query, args.last, args.follow)
-    print_blocks(blocks, None if args.output == "json" else _event_line)
+    output.print_blocks(blocks, None if args.output == "json" else _event_line)
     return 0
 
 
@@ -83,8 +77,8 @@ def _event_line(event: Event) -> str:
         style = "bold reverse red" if event["category"] == "net" else "yellow"
     stamp = f"[{time_of_day(event['ts'])}]"
     zone = f"[{event['zone']}] " if "zone" in event else ""
-    name = paint(f"{escape_controls(event['event']):<22}", "cyan")
+    name = output.paint(f"{escape_controls(event['event']):<22}", "cyan")
     message = escape_controls(zone + event["msg"])
-    line = f"{paint(stamp, 'dim')} {paint(f'{badge:<5}', style)} {name} {message}"
+    line = f"{output.paint(stamp, 'dim')} {output.paint(f'{badge:<5}', style)} {name} {message}"
     hint = event_hint(event)
     return f"{line}\n{' ' * len(stamp)} {hint}" if hint else line

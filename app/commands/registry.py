@@ -22,9 +22,11 @@ COMMANDS = {
     "run": Command("run", "Run a command in a sandbox", failure=125),
     "attach": Command("attach", "Connect this terminal to a running command", failure=125),
     "wait": Command(
-        "wait", "Wait for a run to end, give its summary and exit with its code", failure=125
+        "stop_and_wait:wait",
+        "Wait for a run to end, give its summary and exit with its code",
+        failure=125,
     ),
-    "stop": Command("stop", "End a run"),
+    "stop": Command("stop_and_wait:stop", "End a run"),
     "pending": Command("approvals:pending", "List the requests that wait for an answer"),
     "approve": Command("approvals:approve", "Release a waiting request"),
     "deny": Command("approvals:deny", "Refuse a waiting request"),

@@ -10,7 +10,7 @@ from ...engine.config.user import user_config
 from ...engine.housekeeping import orphans, retention
 from ...engine.record.runs import Run, all_runs, find, seals_file
 from ...engine.record.text_formats import command_line
-from ...engine.sandbox.backends.docker import used_marker
+from ...engine.util import paths
 from ...engine.util.clock import local_time
 from ...engine.util.disk_usage import disk_use, size
 from ...engine.util.errors import CrenelError
@@ -97,7 +97,7 @@ def _clean_up_after_crashes() -> None:
 
 
 def _clean_volumes(*, dry_run: bool) -> None:
-    if not used_marker.noted():
+    if not paths.relay_marker().exists():
         return
     from ...engine.sandbox.backends.docker.engine import remove_volumes, unused_volumes
 

@@ -14,7 +14,7 @@ from ..messages import say
 from ..run_options import add_run_options, settings_from
 from ..terminal import report
 from ..terminal.attachment import Attachment, interactive
-from ..terminal.tty_settings import terminal_for
+from ..terminal.screen import terminal_for
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -54,7 +54,7 @@ def main(args: Namespace) -> int:
 
 def _run_under_dashboard(run: RunHandle) -> int:
     from ..dashboard.launch import open_dashboard
-    from .wait import exit_code
+    from .stop_and_wait import exit_code
 
     with dashboard_open():
         run.begin(detached=True)

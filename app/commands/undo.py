@@ -15,13 +15,7 @@ from ...engine.workspace.diff.timeline import Selection
 from ...engine.workspace.git.changes import describe_git
 from ...engine.workspace.undo import execute
 from ...engine.workspace.undo.plan import ACTIONS, Plan, plan_redo, plan_undo
-from ..change_options import (
-    add_run_and_paths,
-    chosen_run,
-    json_path,
-    last_undone_here,
-    selection_from,
-)
+from .. import change_options
 from ..messages import can_ask, confirm, say
 from ..output import add_output_option, add_run_argument, count, print_json, print_lines
 
@@ -40,12 +34,12 @@ def configure(parser: ArgumentParser) -> None:
         "--keep-unknown", action="store_true", help="leave the changes that may have been yours"
     )
     _add_shared_options(parser)
-    add_run_and_paths(parser)
+    change_options.add_run_and_paths(parser)
 
 
 def main(args: Namespace) -> int:
-    run = chosen_run(args.run)
-    selection = selection_from(args, History(run.id), args.to)
+    run = change_options.chosen_run(args.run)
+    selection = change_options.selection_from(args, History(run.id), args.to)
     return _undo_or_redo(run, selection._replace(unknown=not args.keep_unknown), args)
 
 
@@ -55,7 +49,7 @@ def configure_redo(parser: ArgumentParser) -> None:
 
 
 def redo(args: Namespace) -> int:
-    run = last_undone_here() if args.run is None else find(args.run)
+    run = change_options.last_undone_here() if args.run is None else find(args.run)
     return _undo_or_redo(run, None, args)
 
 
@@ -164,7 +158,11 @@ def _ways_past_conflict(plan: Plan) -> list[str]:
 def _print_json(plan: Plan) -> None:
     for path, reason in plan.files.conflicts:
         print_json(
-            {"action": "conflict", "path": json_path(path), "detail": escape_controls(reason)}
+            {
+                "action": "conflict",
+                "path": change_options.json_path(path),
+                "detail": escape_controls(reason),
+            }
         )
     for reason in plan.git_conflicts:
         print_json({"action": "conflict", "path": None, "detail": escape_controls(reason)})
@@ -172,9 +170,9 @@ def _print_json(plan: Plan) -> None:
         return
     unknown = set(plan.unknown)
     for write in plan.files.writes:
-        entry = {"action": ACTIONS[write.verb], "path": json_path(write.path)}
+        entry = {"action": ACTIONS[write.verb], "path": change_options.json_path(write.path)}
         print_json(entry | {"folder": write.is_of_folder, "unknown": write.path in unknown})
     for path in plan.files.lost:
-        print_json({"action": "lost", "path": json_path(path)})
+        print_json({"action": "lost", "path": change_options.json_path(path)})
     for line in describe_git(plan.git):
         print_json({"action": "git", "path": None, "detail": escape_controls(line)})

@@ -1,9 +1,9 @@
 """The few lines that Crenel prints before a command starts and after it ends."""
 
 from ...engine.config.settings import Settings
+from ...engine.control.messages import SandboxReady
 from ...engine.control.summary import Blocked, ExitReport, LocalActivity
 from ...engine.housekeeping import background
-from ...engine.supervisor.messages import SandboxReady
 from ...engine.util import paths
 from ...engine.util.clock import duration
 from ...engine.util.text import counted, escape_controls, first_lines

@@ -1,4 +1,4 @@
-"""The user's terminal while a command has it, and while the dashboard is open over it."""
+"""Describes and drives the user's terminal, while a command has it or the dashboard is over it."""
 
 import os
 import select
@@ -8,11 +8,15 @@ import tty
 from contextlib import suppress
 from typing import Any
 
+from ...engine.guest.job import in_line_mode
+from ...engine.guest.protocol import Terminal
 from ...engine.process.spawn import SELF_ARGV
 from .modes import Modes
 
 # Output kept while the dashboard is open. Older output is in the record only.
 HELD_LIMIT = 1 << 22
+
+_KEYS = ("VINTR", "VQUIT", "VERASE", "VWERASE", "VKILL", "VEOF", "VSUSP")
 
 
 def write_all(fd: int, data: bytes) -> None:
@@ -133,3 +137,31 @@ class Screen:
         if self._modes_undone:
             write_all(self.fd, self.modes.redo())
         self._modes_undone = False
+
+
+def terminal_for(detached: bool) -> Terminal | None:
+    """Returns the settings of the command's terminal, or None if it gets none. A detached command
+    gets one if it was started at one, so that it can be attached to."""
+    streams = [*filter(os.isatty, (0, 1, 2))]
+    if streams[:1] == [0] and (detached or 1 in streams):
+        return _settings_of(0, [0, 1, 2] if detached else streams)
+    fd = None if detached else next(filter(_is_controlling, (1, 2)), None)
+    return None if fd is None else _settings_of(fd, streams)
+
+
+def _is_controlling(fd: int) -> bool:
+    with suppress(OSError):
+        os.tcgetpgrp(fd)
+        return True
+    return False
+
+
+def _settings_of(fd: int, streams: list[int]) -> Terminal:
+    columns, rows = os.get_terminal_size(fd)
+    terminal = Terminal(rows=rows, columns=columns, streams=streams, keys={}, flow_control=True)
+    if in_line_mode(fd):  # Or these are a line editor's settings, not the user's.
+        settings, off = termios.tcgetattr(fd), os.fpathconf(fd, "PC_VDISABLE")
+        keys = {name: ord(settings[tty.CC][getattr(termios, name)]) for name in _KEYS}
+        terminal.keys = {name: 0 if key == off else key for name, key in keys.items()}
+        terminal.flow_control = bool(settings[tty.IFLAG] & termios.IXON)
+    return terminal

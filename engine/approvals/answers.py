@@ -3,8 +3,7 @@
 from collections import deque
 from dataclasses import dataclass, field
 
-from ..policy.policy import Policy
-from ..policy.request import Request
+from ..policy.policy import Policy, Request
 from ..record.events import ApprovalRefused, ApprovalUndone, Approved
 from ..record.schema import DecisionTrace
 from ..util.errors import CrenelError

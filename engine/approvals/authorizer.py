@@ -8,8 +8,7 @@ from ..config.settings import NetworkSettings
 from ..control.messages import Answer, Question
 from ..control.summary import Blocked
 from ..policy.hosts import split_destination
-from ..policy.policy import Policy, Verdict
-from ..policy.request import Request
+from ..policy.policy import Policy, Request, Verdict
 from ..record.events import ApproverFailed, ViewerFailed
 from ..record.schema import DecisionTrace
 from ..record.writer import Recorder

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..control.summary import Blocked
-from ..policy.request import Request
+from ..policy.policy import Request
 from ..record import events
 from ..record.redaction.redactor import Redactor
 from ..record.schema import DecisionTrace, Outcome

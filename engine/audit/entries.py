@@ -118,11 +118,7 @@ def detail(folder: Path, seq: int) -> Detail:
 
 
 def _conditions(wanted: Filter) -> tuple[str, list[str]]:
-    given = {
-        "host GLOB ?": wanted.host,
-        "time >= ?": wanted.since,
-        "time < ?": wanted.until,
-    }
+    given = {"host GLOB ?": wanted.host, "time >= ?": wanted.since, "time < ?": wanted.until}
     conditions = [condition for condition, value in given.items() if value]
     if wanted.types:
         conditions.append(f"type IN ({','.join('?' * len(wanted.types))})")

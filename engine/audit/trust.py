@@ -59,18 +59,18 @@ def trusted() -> dict[str, str]:
 
 
 def add(signer: str) -> None:
-    paths.write_private(_marker_file(signer), b"")
+    paths.write_private(_marker(signer), b"")
 
 
 def remove(signer: str) -> None:
-    _marker_file(signer).unlink(missing_ok=True)
+    _marker(signer).unlink(missing_ok=True)
 
 
 def _marker_folder() -> Path:
     return signing_key.default_key_file().with_name("trusted")
 
 
-def _marker_file(signer: str) -> Path:
+def _marker(signer: str) -> Path:
     return _marker_folder() / signer.removeprefix("sha256:")
 
 

@@ -6,8 +6,7 @@ from dataclasses import replace
 
 from ..credentials import store
 from ..credentials.grant import MARK, SHORTEST_SECRET, Grant
-from ..policy.policy import Policy
-from ..policy.request import Request
+from ..policy.policy import Policy, Request
 from ..util.errors import CrenelError
 from ..util.text import counted
 from .settings import Settings

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, NotRequired, TypedDict
 
 from ..guest.channel import Message, decode, encode, take_frames
-from ..policy.request import Request, RequestKind
+from ..policy.policy import Request, RequestKind
 from ..record.schema import Counts, InFlight, Stream
 from .summary import ExitReport
 
@@ -148,3 +148,23 @@ def unpack(received: bytearray) -> Iterator[Message | tuple[Stream, bytes]]:
     """Takes each whole frame out of `received`."""
     for (fd,), payload in take_frames(received, _HEADER):
         yield ("stdout" if fd == 1 else "stderr", payload) if fd else decode(payload)
+
+
+# The command that starts a run has a channel of its own, for these and `StartProgress` or `Failed`.
+
+
+class SandboxReady(Message):
+    backend: str
+    image: str | None
+    notes: list[str]
+    """Lines for the banner."""
+
+
+class StartCommand(Message):
+    detached: bool
+
+
+class Running(Message): ...
+
+
+class Detach(Message): ...

@@ -68,9 +68,8 @@ def _attempt(subject: str, check: Callable[[str], Finding], fix: str) -> Finding
 def _user_file(subject: str) -> Finding:
     layer = user_layer(Path.cwd())
     merge(Project.at(Path.cwd()), [layer])
-    return Finding(
-        "ok", subject, f"sets {counted(len(layer), 'key')}" if layer else "none, so the defaults"
-    )
+    detail = f"sets {counted(len(layer), 'key')}" if layer else "none, so the defaults"
+    return Finding("ok", subject, detail)
 
 
 def _project_file(subject: str) -> Finding:

@@ -18,14 +18,7 @@ from ..record.schema import DAMAGE, FORMAT
 from ..util.errors import CrenelError
 from ..util.paths import locked, modified
 from .outbox import Outbox
-from .target import (
-    ExportTarget,
-    Position,
-    ServiceKind,
-    ServiceUnavailable,
-    Sink,
-    configured,
-)
+from .target import ExportTarget, Position, ServiceKind, ServiceUnavailable, Sink, configured
 
 # Seconds between two looks at a running run: as often as it is signed.
 POLL = 2

@@ -48,7 +48,7 @@ def _backends_used(folder: Path, record: Path) -> list[str]:
     return [
         name
         for name, backend in BACKENDS.items()
-        if backend.marker_file and (name == recorded or (folder / backend.marker_file).exists())
+        if backend.marker and (name == recorded or (folder / backend.marker).exists())
     ]
 
 

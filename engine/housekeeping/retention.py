@@ -1,26 +1,34 @@
 """Decides which runs stay, and removes the others: those too old, too many, or named by the user.
 
 A run leaves the list in one step, by a rename into the trash. So no reader meets half a run, and
-whoever empties the trash next finishes a removal that was interrupted.
+whoever empties the trash next finishes a removal that was interrupted. Each removed run leaves
+a tombstone: a line in `seals.jsonl` with its last signature.
 """
 
 import math
 import os
 import time
+from collections import deque
 from contextlib import AbstractContextManager, suppress
+from functools import partial
 from pathlib import Path
+from typing import Any, TypedDict
 
+import orjson
+
+from ..audit import rekor_proofs
+from ..audit.stored_run import open_run
 from ..config.user import user_config
 from ..export.outbox import is_waiting
 from ..record import runs
-from ..record.runs import Run, all_runs, elapsed_ms
+from ..record.chain import format
+from ..record.runs import Run, all_runs, elapsed_ms, seals_file
 from ..record.schema import FORMAT, KEEP_MARK
 from ..util import paths
-from ..util.clock import epoch
+from ..util.clock import epoch, timestamp
 from ..util.errors import CrenelError
 from ..util.paths import modified
 from ..workspace.private_folder import PrivateFolder
-from . import tombstones
 
 # Runs removed in one go: far more than a start adds, and few enough to hold nobody up.
 BATCH = 50
@@ -65,7 +73,7 @@ def prune_batch(
     """
     with exclusive(wait=wait):
         batch = expired(all_runs(), keep_days, keep_runs, ended_by)[:BATCH]
-        tombstones.add(batch)
+        _add_tombstones(batch)
         for run in batch:
             discard(run.folder)
     return len(batch)
@@ -107,7 +115,7 @@ def destroy_run(run: Run, *, force: bool = False, collect: bool = True) -> None:
         if _is_unreadable(run):
             run.folder.chmod(paths.PRIVATE)
         with suppress(OSError):  # This is how room is made on a disk too full to take a seal.
-            tombstones.add([run])
+            _add_tombstones([run])
         discard(run.folder)
         paths.remove_tree(paths.private_dir(run.id))
     empty_trash()
@@ -166,3 +174,58 @@ def _as_it_is_now(run: Run) -> Run:
     if not run.folder.is_dir():
         raise CrenelError(f"run {run.short_id} has just been removed")
     return runs.load(run.folder)
+
+
+class Tombstone(TypedDict):
+    id: str
+    started_at: str
+    removed_at: str
+    public_key: str | None
+    kind: str | None
+    """`seal`, or `checkpoint` for a run that was never sealed."""
+    seal: str | None
+    """The last statement that was signed, and then its signature."""
+    rekor: list[dict[str, Any]]
+
+
+def _add_tombstones(runs: list[Run]) -> None:
+    """Appends and syncs their tombstones. For one writer at a time; the last may have died."""
+    if not runs:
+        return
+    lines = b"".join(orjson.dumps(_tombstone(run)) + b"\n" for run in runs)
+    with open(seals_file(), "a+b", opener=partial(os.open, mode=0o600)) as file:
+        torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
+        file.write(b"\n" * bool(torn) + lines)
+        file.flush()
+        os.fsync(file.fileno())
+        paths.flush_drive(file.fileno())
+
+
+def _tombstone(run: Run) -> Tombstone:
+    """Returns a run's tombstone: none of its content, and of a damaged record what can be read."""
+    entry: Tombstone = {
+        "id": run.id,
+        "started_at": run.metadata["started_at"],
+        "removed_at": timestamp(),
+        "public_key": None,
+        "kind": None,
+        "seal": None,
+        "rekor": [],
+    }
+    with suppress(CrenelError, OSError):
+        _add_signature(entry, run.folder)
+    with suppress(CrenelError, OSError):
+        entry["rekor"] = rekor_proofs.read(run.folder)
+    return entry
+
+
+def _add_signature(kept: Tombstone, folder: Path) -> None:
+    with open_run(folder) as run:
+        kept["public_key"] = run.header.public_key
+        if not (ending := deque(run.attestations(), maxlen=2)):
+            return
+        last = ending.pop()
+        previous = ending[0].signature if ending else ""
+        for entry in run.entries(last.seq, last.seq):
+            statement = format.statement(run.header.id, last, entry.hash, previous)
+            kept["kind"], kept["seal"] = last.kind, f"{statement.decode()}{last.signature}\n"

@@ -11,8 +11,7 @@ from ..record.exchange import Exchange
 from .anthropic import AnthropicMessages
 from .decoder import ApiDecoder, Json, TooLarge
 from .framing import BodyDecoder, WebSocketDecoder
-from .model_call import ModelCall
-from .observer import ModelObserver
+from .observer import ModelCall, ModelObserver
 from .openai_chat import ChatCompletions
 from .openai_responses import OpenAiResponses
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 class BackendInfo(NamedTuple):
     name: str
     title: str
-    runs_images: bool
-    enforces_limits: bool
-    linux_only: bool
-    marker_file: str | None = None
+    runs_images: bool = False
+    enforces_limits: bool = False
+    linux_only: bool = False
+    marker: str | None = None
     """If its sandbox can outlive a crash, the file in the live folder that says it was begun."""
 
     @property
@@ -21,19 +21,9 @@ class BackendInfo(NamedTuple):
         return sys.platform == "linux" or not self.linux_only
 
 
-BACKENDS = {
-    backend.name: backend
-    for backend in (  # In the order in which they are tried.
-        BackendInfo(
-            "bubblewrap", "bubblewrap", runs_images=False, enforces_limits=False, linux_only=True
-        ),
-        BackendInfo(
-            "docker",
-            "Docker",
-            runs_images=True,
-            enforces_limits=True,
-            linux_only=False,
-            marker_file="init.sock",
-        ),
-    )
-}
+# In the order in which they are tried.
+_ALL = (
+    BackendInfo("bubblewrap", "bubblewrap", linux_only=True),
+    BackendInfo("docker", "Docker", runs_images=True, enforces_limits=True, marker="init.sock"),
+)
+BACKENDS = {backend.name: backend for backend in _ALL}

@@ -3,8 +3,7 @@
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 from .hosts import is_address, is_localhost
-from .policy import Policy
-from .request import Request
+from .policy import Policy, Request
 from .rules import Rule, RuleTarget
 
 type IpAddress = IPv4Address | IPv6Address

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from ..util.errors import CrenelError, error_context, unknown
 from .fs_exec_rules import SUBJECTS
 from .hosts import bracketed, is_address, normalise, parse_port, split_port, wildcard_for
-from .request import Request
+from .policy import Request
 from .url_paths import PathPattern, literal
 
 WEB_PORTS = (80, 443)

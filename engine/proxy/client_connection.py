@@ -9,19 +9,19 @@ from typing import Literal, NamedTuple
 
 from ..model.cause import Cause
 from ..policy.hosts import normalise
-from ..policy.request import Request
+from ..policy.policy import Request
 from ..policy.rules import WEB_PORTS, rule_line
 from ..record.events import Malformed
 from ..util.errors import CrenelError
 from . import tcp_relay
 from .context import ConnectionContext, ProxyContext
+from .dialler import ConnectionPool
 from .flow import HttpFlow
 from .http import error_responses, headers
 from .http.connection import HttpConnection
 from .http.mitm_adapter import RequestHeaders, parse_client_hello
 from .http.streams import DownstreamStream
 from .origin import Origin, Refusal
-from .pool import ConnectionPool
 from .request_log import TrackedRequest
 from .tls import HTTP1, HTTP2, describe
 from .transport import Transport

@@ -7,10 +7,9 @@ from typing import Any
 
 from ..model.cause import Cause
 from .credentials.injector import RunCredentials
-from .dialler import Dialler
+from .dialler import ConnectionPool, Dialler, IdlePool
 from .http.connection import HttpConnection
 from .origin import Origin
-from .pool import ConnectionPool, IdlePool
 from .request_log import RequestTracker
 from .tls import TlsContexts
 

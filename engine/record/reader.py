@@ -29,10 +29,7 @@ class Query:
     """
 
     def __init__(
-        self,
-        *needles: bytes,
-        accept: Callable[[Any], bool] | None = None,
-        since: str | None = None,
+        self, *needles: bytes, accept: Callable[[Any], bool] | None = None, since: str | None = None
     ) -> None:
         self.since = since
         self._searches = [BytesAhoCorasick([needle]) for needle in needles]

@@ -17,6 +17,7 @@ from ..util import paths
 from ..util.clock import epoch, timestamp
 from ..util.errors import CrenelError
 from ..util.text import clip
+from . import schema
 from .appender import Appender
 from .chain.writer import ChainWriter, Scheduler
 from .console import ConsoleStream
@@ -24,22 +25,6 @@ from .events import RunEvent, RunExited, RunStarted, StartFields
 from .exchange import Exchange, network_entry
 from .redaction.redactor import Redactor
 from .runs import draft_of
-from .schema import (
-    EVENTS,
-    LEVELS,
-    LINE_LIMIT,
-    LOGS,
-    METADATA,
-    NETWORK,
-    TRACES,
-    Counts,
-    Event,
-    ExitSource,
-    InFlight,
-    Level,
-    Metadata,
-    Stream,
-)
 from .spans import OpenSpan
 from .text_formats import SUMMARY_LIMIT, request_summary
 
@@ -56,21 +41,21 @@ class Recorder:
 
     def __init__(
         self,
-        metadata: Metadata,
+        metadata: schema.Metadata,
         started: StartFields,
         key: "Ed25519PrivateKey",
         redactor: Redactor,
-        min_level: Level = "info",
+        min_level: schema.Level = "info",
         max_mb: float = math.inf,
     ) -> None:
         self.run_id = metadata["id"]
         self.folder = paths.run_dir(self.run_id)
         self.redactor = redactor
-        self.counts: Counts = {"lines": 0, "requests": 0, "blocked": 0}
+        self.counts: schema.Counts = {"lines": 0, "requests": 0, "blocked": 0}
         self.on_dirty: Callable[[], None] = lambda: None
         self.on_unfinished: Callable[[], None] = lambda: None
         """Called when output leaves a line without its end: see `record_unfinished`."""
-        self._levels = LEVELS[LEVELS.index(min_level) :]
+        self._levels = schema.LEVELS[schema.LEVELS.index(min_level) :]
         self._streams = {name: ConsoleStream(name, redactor) for name in ("stdout", "stderr")}
         self._metadata = metadata.copy()
         for field in _FREE_TEXT:
@@ -95,10 +80,10 @@ class Recorder:
         """Flushes, and signs anything new. With `schedule`, it does not wait for the disk."""
         self._appender.checkpoint(schedule)
 
-    def console(self, stream: Stream, data: bytes) -> None:
+    def console(self, stream: schema.Stream, data: bytes) -> None:
         """Records raw output, given in any chunks. A line is written once its end has come."""
-        for start in range(0, len(data), LINE_LIMIT):
-            self._add_console(self._streams[stream].feed(data[start : start + LINE_LIMIT]))
+        for start in range(0, len(data), schema.LINE_LIMIT):
+            self._add_console(self._streams[stream].feed(data[start : start + schema.LINE_LIMIT]))
         if not data.endswith(b"\n"):
             self.on_unfinished()
 
@@ -112,7 +97,7 @@ class Recorder:
     def event(self, event: RunEvent) -> None:
         if event.LEVEL not in self._levels and not event.ENTRY:
             return
-        entry: Event = {
+        entry: schema.Event = {
             "ts": timestamp(),
             "run": self.run_id,
             "level": event.LEVEL,
@@ -124,10 +109,10 @@ class Recorder:
         }
         if event.ENTRY:
             summary, host = clip(entry["msg"], SUMMARY_LIMIT), str(entry["data"].get("host") or "")
-            self._appender.add_entry(EVENTS, event.ENTRY, _line(entry), summary, host)
+            self._appender.add_entry(schema.EVENTS, event.ENTRY, _line(entry), summary, host)
         else:
             type = _RANGE_TYPES.get(entry["category"], "event")
-            self._appender.add_lines(EVENTS, type, _line(entry))
+            self._appender.add_lines(schema.EVENTS, type, _line(entry))
 
     def open_span(self, span: OpenSpan) -> None:
         self._add_span(span, None, False)
@@ -135,7 +120,7 @@ class Recorder:
     def end_span(self, span: OpenSpan, end: float | None = None, failed: bool = False) -> None:
         self._add_span(span, time.time() if end is None else end, failed)
 
-    def in_flight(self, exchange: Exchange) -> InFlight:
+    def in_flight(self, exchange: Exchange) -> schema.InFlight:
         """Writes the request's open span, and returns what a client may be told of it."""
         method, url = self.redactor.text(exchange.method), self.redactor.text(exchange.url)
         self._add_span(exchange.span, None, False, method=method, url=url, status=exchange.status)
@@ -153,12 +138,12 @@ class Recorder:
         self.counts["requests"] += 1
         self.counts["blocked"] += exchange.outcome == "denied"
         summary = request_summary(entry)
-        self._appender.add_entry(NETWORK, "network", _line(entry), summary, entry["host"])
+        self._appender.add_entry(schema.NETWORK, "network", _line(entry), summary, entry["host"])
         failed = exchange.outcome == "denied" or exchange.error is not None
         known = {name: entry[name] for name in ("method", "url", "status", "decision")}
         self._add_span(exchange.span, end, failed, **known)
 
-    def close(self, exit_code: int, exit_source: ExitSource) -> None:
+    def close(self, exit_code: int, exit_source: schema.ExitSource) -> None:
         """Writes `run.exited` and the final metadata, seals the chain and unlocks the folder."""
         if self._lock is None:
             return
@@ -194,11 +179,11 @@ class Recorder:
         self._appender.seal(metadata)
         if self.failure:
             # A full disk still takes the exit code, in the block that the file already has.
-            with suppress(OSError), (self.folder / METADATA).open("r+b") as file:
+            with suppress(OSError), (self.folder / schema.METADATA).open("r+b") as file:
                 file.write(_document(final | {"record_failure": self.failure}))
 
     def _write_metadata(self, content: bytes) -> None:
-        self._appender.attempt(lambda: paths.write_private(self.folder / METADATA, content))
+        self._appender.attempt(lambda: paths.write_private(self.folder / schema.METADATA, content))
 
     def _unlock(self) -> None:
         if self._lock is not None:
@@ -209,13 +194,13 @@ class Recorder:
 
     def _add_console(self, lines: bytes) -> None:
         self.counts["lines"] = sum(stream.lines for stream in self._streams.values())
-        self._appender.add_lines(LOGS, "console", lines)
+        self._appender.add_lines(schema.LOGS, "console", lines)
 
     def _add_span(self, span: OpenSpan, end: float | None, failed: bool, **clean: object) -> None:
         entry = span.line(self.run_id, end, failed)
         entry["attributes"] = self.redactor.value(span.attributes) | clean
         entry["name"] = self.redactor.text(span.name)
-        self._appender.add_lines(TRACES, "span", _line(entry))
+        self._appender.add_lines(schema.TRACES, "span", _line(entry))
 
 
 def _create_locked(folder: Path) -> int:

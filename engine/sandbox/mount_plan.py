@@ -14,9 +14,9 @@ from ..model import guest_paths
 from ..model.mount import Mount
 from ..util import paths
 from ..util.errors import CrenelError
+from ..util.nofollow import has_no_case_variant
 from ..workspace.files import within
 from ..workspace.monitor_process import GitMounts
-from ..workspace.nofollow import has_no_case_variant
 from . import fs_rules
 
 _KERNEL = (Path("/proc"), Path("/sys"), Path("/dev"))

@@ -10,12 +10,12 @@ from functools import partial
 from typing import NamedTuple
 
 from ..config.settings import Settings
+from ..control.messages import Detach, Running, SandboxReady, StartCommand
 from ..guest.channel import Message, MessageChannel
 from ..guest.protocol import Terminal
 from ..process import spawn
 from ..process.spawn import StartProgress, expect, unexpected
 from . import startup
-from .messages import Detach, Running, SandboxReady, StartCommand
 
 _DIED = "the run's supervisor died while it was starting"
 

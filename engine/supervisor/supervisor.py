@@ -13,9 +13,9 @@ from ..approvals.authorizer import Authorizer
 from ..config.settings import Settings
 from ..control import summary
 from ..control.dashboard_lock import any_dashboard
-from ..control.messages import Question
+from ..control.messages import Question, Running, SandboxReady, StartCommand
 from ..control.summary import ExitReport, LocalActivity, RunSummary
-from ..export.live import ship_live, shipping_warnings, start_shippers
+from ..export.outbox import ship_live, shipping_warnings, start_shippers
 from ..guest.channel import Failed, MessageChannel
 from ..guest.protocol import GetWork, Terminal, Work
 from ..housekeeping import background
@@ -34,7 +34,6 @@ from .control_server import ControlServer
 from .denials import DenialRecorder
 from .init_client import InitClient
 from .keys import Keys
-from .messages import Running, SandboxReady, StartCommand
 from .monitor_client import MonitorClient
 from .processes import ProcessRecorder
 from .proxy_listener import ProxyListener

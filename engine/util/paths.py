@@ -34,6 +34,11 @@ def state_dir() -> Path:
     return _folder("XDG_STATE_HOME", ".local/state")
 
 
+def relay_marker() -> Path:
+    """Returns the file that says that the relay has been used, so `clean` has volumes to find."""
+    return state_dir() / "relay-used"
+
+
 def runs_dir() -> Path:
     return state_dir() / "runs"
 

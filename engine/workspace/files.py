@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..util.nofollow import grant_owner, open_folder, settled_time
 from ..util.paths import closing_fd
-from .nofollow import grant_owner, open_folder, settled_time
 
 # Ten times a config with a thousand branches.
 SIZE_LIMIT = 1 << 20

@@ -21,10 +21,10 @@ from ..guest.channel import READ_SIZE, MessageChannel
 from ..process.spawn import StartProgress, unexpected
 from ..record import events
 from ..util.errors import CrenelError
+from ..util.nofollow import OPEN_PATH
 from . import messages, watcher
 from .attribution.sandbox_activity import SandboxActivity
 from .checkpoints.changes import ToolCall
-from .nofollow import OPEN_PATH
 from .private_folder import PrivateFolder
 from .schedule import SETTLED, Schedule
 from .shared import SharedWorkspace

@@ -13,9 +13,9 @@ from collections.abc import Collection, Generator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from ..util.nofollow import grant_owner, is_too_deep, open_folder, settled_time
 from ..util.paths import closing_fd, write_private
 from .exclusions import is_git, is_in_rebuildable
-from .nofollow import grant_owner, is_too_deep, open_folder, settled_time
 from .watcher import OVERFLOW, Watcher
 
 type _Listing = tuple[int, int, set[str], bool]

@@ -6,8 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from crenel.app.run_options import add_run_options, settings_from
 from crenel.engine.policy.hosts import split_destination
-from crenel.engine.policy.policy import Policy
-from crenel.engine.policy.request import Request
+from crenel.engine.policy.policy import Policy, Request
 from crenel.engine.policy.rules import parse_rule
 
 seeded = settings(

@@ -10,20 +10,12 @@ from importlib.metadata import version
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from opentelemetry import trace
 from opentelemetry.logs import LogRecord, SeverityNumber
 from opentelemetry.sdk.logs import ReadableLogRecord
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
-from opentelemetry.trace import (
-    NonRecordingSpan,
-    SpanContext,
-    SpanKind,
-    Status,
-    StatusCode,
-    TraceFlags,
-    set_span_in_context,
-)
 
 from ...record.runs import Run, elapsed_ms
 from ...record.schema import Event, Span
@@ -95,7 +87,7 @@ class Signals:
         span = self._context(event["data"].get("span_id") or self._root)
         record = LogRecord(
             timestamp=_nanoseconds(event["ts"]),
-            context=set_span_in_context(NonRecordingSpan(span)),
+            context=trace.set_span_in_context(trace.NonRecordingSpan(span)),
             severity_text=event["level"].upper(),
             severity_number=SeverityNumber[event["level"].upper()],
             body=event["msg"],
@@ -105,7 +97,7 @@ class Signals:
         return ReadableLogRecord(record, self._resource, _SCOPE)
 
     def _span(
-        self, about: SemconvSpan, id: str, parent: SpanContext | None, start: int, end: int
+        self, about: SemconvSpan, id: str, parent: trace.SpanContext | None, start: int, end: int
     ) -> ReadableSpan:
         return ReadableSpan(
             about.name,
@@ -113,16 +105,16 @@ class Signals:
             parent,
             self._resource,
             ({"error.type": about.error} if about.error else {}) | about.attributes,
-            kind=SpanKind.CLIENT if about.client else SpanKind.INTERNAL,
-            status=Status(StatusCode.ERROR if about.error else StatusCode.UNSET),
+            kind=trace.SpanKind.CLIENT if about.client else trace.SpanKind.INTERNAL,
+            status=trace.Status(trace.StatusCode.ERROR if about.error else trace.StatusCode.UNSET),
             start_time=start,
             end_time=end,
             instrumentation_scope=_SCOPE,
         )
 
-    def _context(self, span_id: str) -> SpanContext:
-        sampled = TraceFlags(TraceFlags.SAMPLED)
-        return SpanContext(int(self._run.id, 16), int(span_id, 16), False, sampled)
+    def _context(self, span_id: str) -> trace.SpanContext:
+        sampled = trace.TraceFlags(trace.TraceFlags.SAMPLED)
+        return trace.SpanContext(int(self._run.id, 16), int(span_id, 16), False, sampled)
 
     def _ended(self) -> int:
         elapsed = round(elapsed_ms(self._run) or 0) * _MILLISECOND

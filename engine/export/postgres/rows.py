@@ -10,25 +10,15 @@ from typing import NamedTuple
 
 import orjson
 
+from ...record import schema
 from ...record.chain.format import BINDING, ChainEntry
 from ...record.events import CommandLaunched
-from ...record.schema import (
-    DAMAGE,
-    EVENTS,
-    LOGS,
-    METADATA,
-    NETWORK,
-    TRACES,
-    Event,
-    NetworkEntry,
-    Span,
-)
 from ...record.text_formats import command_line, is_blocked, span_label
 from ...util.clock import duration
 from ...util.text import clip, escape_controls
 from ..batches import Batch, lines
 
-FILES = (BINDING, METADATA, NETWORK, EVENTS, TRACES)
+FILES = (BINDING, schema.METADATA, schema.NETWORK, schema.EVENTS, schema.TRACES)
 """Those whose bytes are needed. Of the command's output, a row holds only the entry's summary."""
 
 # Characters in one line of a summary: a long URL or command, yet quick to search.
@@ -59,24 +49,24 @@ def rows(run_id: str, machine: str, batch: Batch) -> Iterator[tuple[object, ...]
 
 
 def _summarise(entry: ChainEntry, data: bytes) -> RowSummary:
-    if entry.file == LOGS:
+    if entry.file == schema.LOGS:
         return RowSummary("console", output_summary=entry.summary)
-    with suppress(*DAMAGE):
+    with suppress(*schema.DAMAGE):
         if entry.file == BINDING:
             binding = orjson.loads(data)
             command = command_line(binding["argv"])
             return RowSummary("run.opened", _text([command]), _text([binding["name"]]))
-        if entry.file == METADATA:
+        if entry.file == schema.METADATA:
             code = orjson.loads(data)["exit_code"]
             return RowSummary("run.sealed", None, _text([f"exit {code}"]))
-        if entry.file == NETWORK:
+        if entry.file == schema.NETWORK:
             return _request(orjson.loads(data))
         if data:
-            return (_events if entry.file == EVENTS else _spans)(entry, lines(data))
+            return (_events if entry.file == schema.EVENTS else _spans)(entry, lines(data))
     return RowSummary(entry.type)
 
 
-def _request(request: NetworkEntry) -> RowSummary:
+def _request(request: schema.NetworkEntry) -> RowSummary:
     sizes = f"{request['request_size']} bytes sent, {request['response_size']} received"
     result = f"{request['status'] or '-'} in {duration(request['duration_ms'])}, {sizes}"
     error = request["decision_trace"].get("reason") if is_blocked(request) else request["error"]
@@ -84,7 +74,7 @@ def _request(request: NetworkEntry) -> RowSummary:
     return RowSummary(f"network.{request['decision']}", _text([asked]), result, _text([error]))
 
 
-def _events(entry: ChainEntry, events: list[Event]) -> RowSummary:
+def _events(entry: ChainEntry, events: list[schema.Event]) -> RowSummary:
     """Summarises the events that share an entry, with a line for each."""
     names = {event["event"] for event in events}
     failed = (event for event in events if event["level"] in ("warn", "error"))
@@ -96,13 +86,13 @@ def _events(entry: ChainEntry, events: list[Event]) -> RowSummary:
     )
 
 
-def _event_text(event: Event) -> str:
+def _event_text(event: schema.Event) -> str:
     """Returns the message; for a launch, the whole command, which the message cuts short."""
     launched = event["event"] == CommandLaunched.NAME and event["data"].get("argv")
     return command_line(launched) if launched else event["msg"]
 
 
-def _spans(entry: ChainEntry, spans: list[Span]) -> RowSummary:
+def _spans(entry: ChainEntry, spans: list[schema.Span]) -> RowSummary:
     begun = (span_label(span) for span in spans if not span["end"])
     ended = (span_label(span) for span in spans if span["end"])
     failed = (span_label(span) for span in spans if span["status"] == "error")

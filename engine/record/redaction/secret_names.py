@@ -41,10 +41,7 @@ _ASSIGNMENT = re.compile(
 )
 _STRICT_SIGNS = (b"=", b"%3D", b" ", b">", _PART)
 # These signs count only after such a start of the name.
-_STARTS = {
-    b" ": re.compile(rb"(?<![\w-])--[\w-]*\Z"),
-    _PART: re.compile(rb'; name="[\w.-]*\Z'),
-}
+_STARTS = {b" ": re.compile(rb"(?<![\w-])--[\w-]*\Z"), _PART: re.compile(rb'; name="[\w.-]*\Z')}
 # How far before a name's ending its start is looked for.
 _START_LIMIT = 40
 # A value is judged by this much of its start, so that no innocent one is read twice in full.
@@ -58,10 +55,7 @@ _ELEMENT = re.compile(rb"[^<]*+")
 _LINE = re.compile(rb"[^\r\n]*+")
 _TO_LINE_END = re.compile(rb"[^\r\n\x1b\"'\\]*+")
 _COOKIES = re.compile(rb"(?:=\"[^\r\n\"]*+\"|[^\r\n\x1b\"'\\])*+")
-_QUOTED = {
-    b'"': re.compile(rb'(?:[^"\\\n]++|\\.)*+'),
-    b"'": re.compile(rb"(?:[^'\\\n]++|\\.)*+"),
-}
+_QUOTED = {b'"': re.compile(rb'(?:[^"\\\n]++|\\.)*+'), b"'": re.compile(rb"(?:[^'\\\n]++|\\.)*+")}
 # Inside JSON that is itself in a JSON string.
 _ESCAPED = re.compile(rb"(?:[^\"'\\\n]++|'|\\++(?![\"']))*+")
 

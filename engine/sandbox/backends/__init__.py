@@ -16,11 +16,11 @@ def load(name: str) -> type[Backend]:
 
 def candidates(settings: SandboxSettings) -> list[BackendInfo]:
     """Returns the back ends to try for a run, in order. Raises CrenelError if none fits."""
-    found = [BACKENDS[settings.backend]] if settings.backend else [*BACKENDS.values()]
+    needs_image = settings.image or settings.dockerfile
+    found = [backend for backend in BACKENDS.values() if backend.runs_images or not needs_image]
+    found = [backend for backend in found if backend.name == settings.backend] or found
     if not (usable := [backend for backend in found if backend.runs_here]):
         raise CrenelError(f"{found[0].title} is for Linux only. Use --backend docker")
-    if settings.image or settings.dockerfile:
-        usable = [backend for backend in usable if backend.runs_images]
     if settings.limits and not usable[0].enforces_limits:
         raise CrenelError(
             f"{usable[0].title} cannot enforce a limit on {' or '.join(settings.limits)}. Use "

@@ -12,17 +12,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from ...guest import protocol
-from ...guest.channel import (
-    READ_SIZE,
-    Failed,
-    Handover,
-    Message,
-    MessageChannel,
-    decode,
-    encode,
-    set_buffer_sizes,
-)
+from ...guest import channel, protocol
 from ...guest.mux import CONNECTION_READ_SIZE, READ, RESET, WRITE, Mux
 from ...process import spawn
 from .socket_adapters import Receipt
@@ -40,7 +30,7 @@ _CONNECT_TIMEOUT = 5
 
 
 class HostEnd(Mux):
-    def __init__(self, connection: socket.socket, supervisor: MessageChannel) -> None:
+    def __init__(self, connection: socket.socket, supervisor: channel.MessageChannel) -> None:
         super().__init__(connection.fileno(), connection.fileno())
         connection.setblocking(False)
         self._connection, self._supervisor = connection, supervisor
@@ -62,7 +52,7 @@ class HostEnd(Mux):
             while True:
                 self.run_once()
         complaint = self._stderr.decode(errors="replace").strip()
-        self._supervisor.send(Failed(error=complaint or _CLOSED))
+        self._supervisor.send(channel.Failed(error=complaint or _CLOSED))
 
     def read(self) -> bytes:
         try:
@@ -77,13 +67,13 @@ class HostEnd(Mux):
             return self._connection.send(data)
         return 0
 
-    def handle_message(self, message: Message) -> None:
+    def handle_message(self, message: channel.Message) -> None:
         match message:
             case protocol.Relayed():
                 self._hand_over(message.handover, message.streams)
             case protocol.DnsPacket():
                 with suppress(OSError):  # Dropped, as by a full UDP socket.
-                    self._resolver.send(encode(message))
+                    self._resolver.send(channel.encode(message))
             case protocol.InitGone():
                 signal.alarm(0)
                 self._reports.waiting.clear()
@@ -91,7 +81,7 @@ class HostEnd(Mux):
             case _:
                 self._supervisor.send(message)
 
-    def _hand_over(self, handover: Handover, streams: list[tuple[int, int]]) -> None:
+    def _hand_over(self, handover: channel.Handover, streams: list[tuple[int, int]]) -> None:
         """Gives the supervisor a local descriptor for each of the sandbox's."""
         listeners = len(handover.fds) - len(streams)
         handover.fds = [fd for stream in streams for fd in self._open_local_ends(*stream)]
@@ -109,17 +99,17 @@ class HostEnd(Mux):
         self.watch(
             self._resolver,
             READ,
-            lambda _: self.send_message(decode(self._resolver.recv(READ_SIZE))),
+            lambda _: self.send_message(channel.decode(self._resolver.recv(channel.READ_SIZE))),
         )
         self.watch(
             self._listener,
             READ,
-            lambda _: self._listener.recv(READ_SIZE) and self._accepted.taken(),
+            lambda _: self._listener.recv(channel.READ_SIZE) and self._accepted.taken(),
         )
         return [resolver, listener]
 
     def _pair(self) -> tuple[socket.socket, int]:
-        ours, theirs = map(set_buffer_sizes, socket.socketpair(type=socket.SOCK_DGRAM))
+        ours, theirs = map(channel.set_buffer_sizes, socket.socketpair(type=socket.SOCK_DGRAM))
         ours.setblocking(False)
         self._kept.append(ours)
         return ours, theirs.detach()
@@ -159,8 +149,8 @@ class HostEnd(Mux):
         listener.settimeout(_CONNECT_TIMEOUT)
         return listener
 
-    def _announce(self, accepted: Handover) -> None:
-        socket.send_fds(self._listener, [encode(accepted)], accepted.fds)
+    def _announce(self, accepted: channel.Handover) -> None:
+        socket.send_fds(self._listener, [channel.encode(accepted)], accepted.fds)
 
     def _read_supervisor(self) -> None:
         while self._supervisor.ready():
@@ -181,12 +171,12 @@ class HostEnd(Mux):
 class FdHandoff:
     """Keeps descriptors open until they have arrived: macOS shuts a socket that nobody holds."""
 
-    def __init__(self, send: Callable[[Handover], object]) -> None:
+    def __init__(self, send: Callable[[channel.Handover], object]) -> None:
         self._send = send
-        self.waiting: deque[Handover] = deque()
+        self.waiting: deque[channel.Handover] = deque()
         self._unconfirmed: deque[list[int]] = deque()
 
-    def give(self, handover: Handover) -> None:
+    def give(self, handover: channel.Handover) -> None:
         self.waiting.append(handover)
         self._send_next()
 

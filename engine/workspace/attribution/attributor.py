@@ -12,6 +12,7 @@ from pathlib import Path
 
 from ...guest.counters import IDLE
 from ...util.errors import CrenelError
+from ...util.nofollow import open_file
 from ..checkpoints.changes import LAG, UNREAD, FileChange, FileState, is_unread
 from ..checkpoints.history import History
 from ..checkpoints.save_files import libc
@@ -26,7 +27,6 @@ from ..checkpoints.snapshot import (
     Difference,
 )
 from ..checkpoints.store import Store
-from ..nofollow import open_file
 from . import rules
 from .rules import Evidence, FileSystem
 from .sandbox_activity import SandboxActivity

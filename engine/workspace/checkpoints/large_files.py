@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ...util import paths
-from ..nofollow import open_as_owner, open_file
+from ...util.nofollow import open_as_owner, open_file
 from .changes import FileChange, FileState, unread_id, unread_stat
 from .store import FILE_LIMIT, Store
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from ...util import paths
 from ...util.disk_usage import size
 from ...util.errors import CrenelError
-from ..nofollow import OPEN_READ, open_folder
+from ...util.nofollow import OPEN_READ, open_folder
 from ..private_folder import STARTING_SNAPSHOT
 from .changes import is_unread
 from .history import History

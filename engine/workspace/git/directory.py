@@ -6,14 +6,14 @@ import os
 import stat
 import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from io import BufferedRandom
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from ...util.nofollow import open_folder
 from ...util.paths import closing_fd
 from .. import files
-from ..nofollow import OPEN_PATH
 
 # Room for the packed refs of half a million branches.
 SIZE_LIMIT = 64 << 20
@@ -56,19 +56,10 @@ class Directory(NamedTuple):
     def below(self, name: str) -> "Directory":
         return Directory(self.root, f"{self.inner}/{name}".strip("/"))
 
-    @contextmanager
-    def opened(self, name: str = "", create: bool = False) -> Generator[int]:
-        """Yields a folder's descriptor. `create` makes missing folders like the one above."""
-        folder = os.open(self.root, OPEN_PATH | os.O_DIRECTORY)
-        try:
-            for part in filter(None, f"{self.inner}/{name}".split("/")):
-                if create:
-                    _make_folder(part, folder)
-                outer, folder = folder, os.open(part, OPEN_PATH | _REAL_FOLDER, dir_fd=folder)
-                os.close(outer)
-            yield folder
-        finally:
-            os.close(folder)
+    def opened(self, name: str = "", create: bool = False) -> AbstractContextManager[int]:
+        """Gives a folder's descriptor. `create` makes missing folders like the one above."""
+        start, make = f"{self.root}/", _make_folder if create else None
+        return closing_fd(open_folder(f"{start}{self.inner}/{name}", start=start, make=make))
 
     def open(self, name: str, flags: int = os.O_RDONLY) -> BinaryIO:
         """Opens a regular file. With `O_CREAT`, it also makes any missing folder."""

@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator
 from contextlib import contextmanager, suppress
 
 from ...util.errors import CrenelError
+from ...util.nofollow import change_mode
 from ...util.text import escape_controls
 from ..checkpoints import large_files
 from ..checkpoints.changes import (
@@ -25,7 +26,6 @@ from ..checkpoints.store import Store
 from ..files import CREATE, open_regular, replacing
 from ..git import revert
 from ..git.quarantine.after_undo import check_restored
-from ..nofollow import change_mode
 from .plan import Plan
 from .workspace_access import WorkspaceAccess, parent_of
 

@@ -9,10 +9,10 @@ from contextlib import suppress
 from typing import Self
 
 from ...util.errors import CrenelError
+from ...util.nofollow import change_mode, open_as_owner, open_folder
 from ..checkpoints.changes import ROOT, FileState, unread_id
 from ..checkpoints.history import History
 from ..checkpoints.store import FILE_LIMIT
-from ..nofollow import change_mode, open_as_owner, open_folder
 
 _TO_READ, _TO_WRITE = stat.S_IRUSR | stat.S_IXUSR, stat.S_IRWXU
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW

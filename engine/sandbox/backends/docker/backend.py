@@ -174,13 +174,7 @@ class Docker(Backend):
             host_config=self._host_config([*route.mounts, *map(bind, self._shared)]),
         )["Id"]
         # With no detach keys, no bytes of the stream are taken for them.
-        streams = {
-            "stream": 1,
-            "stdout": 1,
-            "stderr": 1,
-            "stdin": +route.relayed,
-            "detachKeys": "",
-        }
+        streams = {"stream": 1, "stdout": 1, "stderr": 1, "stdin": +route.relayed, "detachKeys": ""}
         route.attached(self._api.attach_socket(container, params=streams))
         # The engine takes long over this, and the supervisor has imports to do meanwhile.
         self._starter = ThreadPoolExecutor(1)

@@ -23,11 +23,12 @@ from ....guest.channel import take_frames
 from ....model import guest_paths
 from ....model.trusted_exec import TrustedExecutables
 from ....process import spawn
+from ....util import paths
 from ....util.errors import CrenelError
 from ...relay.host_end import HostEnd
 from ...relay.socket_adapters import RelayChannel
 from ...transport import InitConnection
-from . import images, populate_volume, used_marker
+from . import images, populate_volume
 from .engine import VOLUME_LABEL
 
 # Pinned by digest, so that no change at the registry changes what init runs on. It is the
@@ -76,7 +77,7 @@ class RelayedRoute:
 
     def __init__(self, image: str | None, python: list[str]) -> None:
         """Takes, in `python`, the command that starts the host's Python in a sandbox."""
-        used_marker.note()
+        paths.relay_marker().touch(0o600)
         self._host_end: int | None = None
         """The id of the process that runs the host's end."""
         self._image = image or IMAGE

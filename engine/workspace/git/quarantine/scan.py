@@ -7,23 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ....record.events import Quarantined, Report
+from ....util.nofollow import is_too_deep, open_folder
 from ....util.paths import closing_fd
 from ....util.text import first_few
 from ... import files
-from ...nofollow import is_too_deep, open_folder
+from .. import repositories
 from ..config import ConfigEntry, HostGit, render, user_configs
 from ..config_allowlist import is_allowed
-from ..repositories import (
-    ConfigSources,
-    common_dir_of,
-    config_sources,
-    configs_of,
-    git_dir_of,
-    hooks_in,
-    is_husky,
-    may_be_git_dir,
-    target_of,
-)
 
 type MadeByUser = Callable[[Path], bool]
 
@@ -56,14 +46,14 @@ class Scanner:
     def __init__(self, workspace: Path, baseline: Baseline, report: Report) -> None:
         self.workspace, self.baseline, self.report = workspace, baseline, report
         self.git = HostGit(workspace)
-        self.user = config_sources(user_configs(), self.git)
+        self.user = repositories.config_sources(user_configs(), self.git)
         """The user's system and global settings."""
         self.quarantined = 0
         self._is_git_dir: dict[Path, bool] = {}
 
     def set_synced(self, work_trees: dict[Path, Path]) -> None:
         """Takes the real git directory of each work tree that has a private one."""
-        git_dirs = [*work_trees.values(), *map(common_dir_of, work_trees.values())]
+        git_dirs = [*work_trees.values(), *map(repositories.common_dir_of, work_trees.values())]
         # A worktree may lie in the folder of its bare repository.
         self._is_git_dir = dict.fromkeys(work_trees, False) | dict.fromkeys(git_dirs, True)
 
@@ -86,29 +76,38 @@ class Scanner:
             return
         self.depend_on(folder / name for name in ("HEAD", "objects", "refs", "commondir"))
         self._check_pointer(folder / ".git")
-        git_dirs = [*filter(None, [git_dir_of(folder)]), *filter(may_be_git_dir, [folder])]
+        git_dirs = [
+            *filter(None, [repositories.git_dir_of(folder)]),
+            *filter(repositories.may_be_git_dir, [folder]),
+        ]
         for git_dir in git_dirs:
             self._check_pointer(git_dir / "commondir")
-            common = common_dir_of(git_dir)
-            configs = configs_of(git_dir)
+            common = repositories.common_dir_of(git_dir)
+            configs = repositories.configs_of(git_dir)
             for config in configs:
                 self._check_config(config)
-            self.check_sources(config_sources(configs, self.git), common, folder)
+            self.check_sources(repositories.config_sources(configs, self.git), common, folder)
             self._check_rebase_plan(git_dir / "rebase-merge/git-rebase-todo")
             if self._is_writable(git_dir) and self._resolve(git_dir / "modules"):
                 git_dirs += _possible_modules(git_dir)  # One with no work tree is used again later.
 
-    def check_sources(self, own: ConfigSources, common_dir: Path, work_tree: Path) -> None:
+    def check_sources(
+        self, own: repositories.ConfigSources, common_dir: Path, work_tree: Path
+    ) -> None:
         """Checks the files that a repository's settings bring in, and its hooks."""
         for config in (*self.user.configs, *own.configs):
             self._check_config(config)
         for folder in self.hook_folders(own, common_dir, work_tree):
             self._resolve(folder)
-            self.depend_on([files.route(folder.parent if is_husky(folder) else folder / "_")[0]])
-            for hook in hooks_in(folder):
+            self.depend_on(
+                [files.route(folder.parent if repositories.is_husky(folder) else folder / "_")[0]]
+            )
+            for hook in repositories.hooks_in(folder):
                 self._check_hook(hook)
 
-    def hook_folders(self, own: ConfigSources, common_dir: Path, work_tree: Path) -> list[Path]:
+    def hook_folders(
+        self, own: repositories.ConfigSources, common_dir: Path, work_tree: Path
+    ) -> list[Path]:
         """Returns each folder from which git may run a repository's hooks."""
         named = (work_tree / path for path in (*self.user.hooks_paths, *own.hooks_paths))
         return [*dict.fromkeys([common_dir / "hooks", *named])]
@@ -165,7 +164,7 @@ class Scanner:
 
     def _check_pointer(self, pointer: Path) -> None:
         """Quarantines a `.git` or `commondir` file that would lead git to unchecked settings."""
-        changed, target = self._read_if_suspect(pointer), target_of(pointer)
+        changed, target = self._read_if_suspect(pointer), repositories.target_of(pointer)
         if not changed:
             if target:
                 self._resolve(target)
@@ -206,7 +205,7 @@ class Scanner:
         if links or not self._is_writable(work_tree):
             return False
         is_empty = not set(files.names_in(work_tree)) - {".git"}
-        return is_empty or git_dir_of(work_tree) == config.parent
+        return is_empty or repositories.git_dir_of(work_tree) == config.parent
 
     def _check_hook(self, hook: Path) -> None:
         if not (real := self._resolve(hook)):
@@ -270,6 +269,6 @@ def _holds_repository(folder: Path) -> bool:
 def _possible_modules(git_dir: Path) -> Iterator[Path]:
     """Yields each folder, however deep, that git might take for a submodule's git directory."""
     for parent, folders, _ in (git_dir / "modules").walk():
-        if may_be_git_dir(parent):
+        if repositories.may_be_git_dir(parent):
             folders.clear()
             yield parent

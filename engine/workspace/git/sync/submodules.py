@@ -8,18 +8,11 @@ from ....record.events import GitSyncWarning
 from ....util import paths
 from ....util.text import escape_controls
 from ... import files
+from .. import repositories
 from ..command import GitError, init_repository
 from ..config import ConfigEntry, render
 from ..config_allowlist import is_allowed
 from ..directory import Directory
-from ..repositories import (
-    configured_work_tree,
-    is_repository,
-    is_work_tree_of,
-    joined,
-    modules_of,
-    write_pointer,
-)
 from . import refs
 from .private_clone import create_private_dir, read_logs
 from .repository_sync import RepositorySync
@@ -38,10 +31,10 @@ _FORMAT = (
 def give_new_to_sandbox(owner: WorkspaceSync, sync: RepositorySync) -> None:
     """Gives the sandbox each submodule of a repository that the user has finished cloning."""
     for checkout in sync.layout.shown:
-        for name in modules_of(Directory(checkout.git_dir), owner.known):
+        for name in repositories.modules_of(Directory(checkout.git_dir), owner.known):
             real = checkout.git_dir / name
-            work_tree = configured_work_tree(real, sync.host.own_config(real))
-            if not work_tree or not is_work_tree_of(owner.workspace, work_tree, real):
+            work_tree = repositories.configured_work_tree(real, sync.host.own_config(real))
+            if not work_tree or not repositories.is_work_tree_of(owner.workspace, work_tree, real):
                 continue
             owner.known.add(real)
             place = sync.private.directory(checkout.git_dir).below(name)
@@ -90,7 +83,7 @@ class NewCheckouts:
                 if held.below("git") not in (sync.saved.private_dir for sync in self.owner.syncs):
                     self._rebuild_submodule(held.below("git"), work_tree / ".git", work_tree)
             elif text := held.line("git").removeprefix("gitdir: "):
-                self._pointers[work_tree] = joined(work_tree, text)
+                self._pointers[work_tree] = repositories.joined(work_tree, text)
         for sync in self.owner.syncs:  # It grows with each submodule that is rebuilt.
             if sync.saved.is_removed or sync.is_replaced():
                 continue
@@ -98,11 +91,11 @@ class NewCheckouts:
             self._connect_module(sync)
             for checkout in sync.layout.shown:
                 private = sync.private.directory(checkout.git_dir)
-                for name in modules_of(private):
+                for name in repositories.modules_of(private):
                     real = checkout.git_dir / name
                     between = [up for up in real.parents if checkout.git_dir in up.parents]
                     is_known = any(each.layout.common == real for each in self.owner.syncs)
-                    if not is_known and not any(map(is_repository, between)):
+                    if not is_known and not any(map(repositories.is_repository, between)):
                         self._rebuild_submodule(private.below(name), real, None)
 
     def _move_to_host(self, private: Path, real: Path) -> None:
@@ -129,7 +122,7 @@ class NewCheckouts:
     def _rebuild_submodule(self, private: Directory, real: Path, work_tree: Path | None) -> None:
         if not refs.read_one(private, "HEAD") or files.route(real)[1]:
             return
-        if not is_repository(real):
+        if not repositories.is_repository(real):
             if files.names_in(real):
                 raise GitError(f"{real} is in the way of a submodule")
             entries = self._config(private)
@@ -152,14 +145,16 @@ class NewCheckouts:
         if any(each.work_tree for each in sync.layout.shown if each.git_dir == common):
             return
         own = self._config(private) + self._config(private, "config.worktree")
-        work_tree = configured_work_tree(common, own)
+        work_tree = repositories.configured_work_tree(common, own)
         if not work_tree or "modules" not in common.parts:
             return
-        if is_work_tree_of(self.workspace, work_tree, common, self._pointers):
+        if repositories.is_work_tree_of(self.workspace, work_tree, common, self._pointers):
             if "core.worktree" not in dict(sync.host.own_config(common)):
                 way = os.path.relpath(work_tree, common)
                 sync.host.git().run("config", f"--file={common / 'config'}", "core.worktree", way)
-            write_pointer(self.workspace, work_tree, os.path.relpath(common, work_tree))
+            repositories.write_pointer(
+                self.workspace, work_tree, os.path.relpath(common, work_tree)
+            )
 
     def _config(self, private: Directory, name: str = "config") -> list[ConfigEntry]:
         return self.owner.git.entries(private.read(name, files.SIZE_LIMIT))

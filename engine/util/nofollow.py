@@ -5,10 +5,11 @@ import os
 import stat
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
-from ..util.paths import closing_fd
+from .paths import closing_fd
 
 OPEN_PATH: int = getattr(os, "O_PATH", os.O_RDONLY)
 """Opens a file only to hold it or go through it. Without Linux's flag, it must be readable."""
@@ -38,11 +39,16 @@ def has_no_case_variant(path: Path) -> bool:
     return sys.platform == "linux" and not os.path.lexists(path.with_name(path.name.swapcase()))
 
 
-def open_folder(path: Path | str, flags: int = OPEN_PATH, start: str = "") -> int:
+def open_folder(
+    path: Path | str,
+    flags: int = OPEN_PATH,
+    start: str = "",
+    make: Callable[[str, int], object] | None = None,
+) -> int:
     """Opens a folder one name at a time, so that no link is followed on the way.
 
     It begins at `start`, which is the folder itself or one above, and whose own path the sandbox
-    cannot change.
+    cannot change. `make` is called with each name and the open folder that is to hold it.
     """
     first, *names = start or "/", *filter(None, os.fspath(path)[len(start) :].split("/"))
     no_link = os.O_DIRECTORY | os.O_NOFOLLOW
@@ -50,6 +56,8 @@ def open_folder(path: Path | str, flags: int = OPEN_PATH, start: str = "") -> in
     for number, name in enumerate(names, 1):
         outer = folder
         try:
+            if make:
+                make(name, outer)
             folder = os.open(name, no_link | (OPEN_PATH if names[number:] else flags), dir_fd=outer)
         finally:
             os.close(outer)
