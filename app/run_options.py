@@ -9,9 +9,9 @@ from functools import partial
 from ..engine.config.layers import Layer, put
 from ..engine.config.merge import merge
 from ..engine.config.options import OPTIONS, SHORTHANDS, Option
+from ..engine.config.project_file import ProjectFile
 from ..engine.config.remembered_rules import RememberedRules
 from ..engine.config.settings import Settings
-from ..engine.config.trust import ProjectFile
 from ..engine.config.user import user_layer
 from ..engine.config.values import ValueSource
 from ..engine.model.project import Project

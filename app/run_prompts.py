@@ -4,9 +4,9 @@ import os
 
 from ..engine.config.fragments import available, expand
 from ..engine.config.policy_lines import Use
+from ..engine.config.project_file import FILE_NAME, ProjectFile
 from ..engine.config.remembered_rules import RememberedRules
 from ..engine.config.settings import Settings
-from ..engine.config.trust import FILE_NAME, ProjectFile
 from ..engine.util import paths
 from ..engine.util.errors import CrenelError
 from .messages import can_ask, confirm

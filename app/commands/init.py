@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ...engine.agents.registry import AGENTS
-from ...engine.config.trust import FILE_NAME, ProjectFile
+from ...engine.config.project_file import FILE_NAME, ProjectFile
 from ...engine.util.errors import CrenelError
 from ..messages import say
 

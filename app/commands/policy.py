@@ -13,8 +13,8 @@ from ...engine.config.settings import Settings
 from ...engine.model.project import Project
 from ...engine.policy.addresses import certain_refusal
 from ...engine.policy.hosts import normalise, parse_port, split_destination
-from ...engine.policy.policy import Request, Verdict
-from ...engine.policy.rules import Rule, RuleTarget, rule_line
+from ...engine.policy.policy import Verdict
+from ...engine.policy.rules import Request, Rule, RuleTarget, rule_line
 from ...engine.policy.suggest import suggested_rules
 from ...engine.record import reader, runs
 from ...engine.record.schema import NETWORK, NetworkEntry

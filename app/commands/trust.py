@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ...engine.config.trust import FILE_NAME, ProjectFile
+from ...engine.config.project_file import FILE_NAME, ProjectFile
 from ...engine.util.errors import CrenelError
 from ..messages import can_ask, confirm, say
 from ..run_prompts import review

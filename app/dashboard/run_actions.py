@@ -81,7 +81,7 @@ def _export_bundle(run: Run, target: Path) -> str:
 
 def ask_for_trust(app: App[None]) -> None:
     """Gives the terminal to `crenel trust` if needed, so that `agent.yaml` is reviewed whole."""
-    from ...engine.config.trust import ProjectFile
+    from ...engine.config.project_file import ProjectFile
 
     if not ProjectFile.read(Path.cwd()).is_trusted:
         run_in_terminal(app, "trust")

@@ -3,7 +3,8 @@
 from collections import deque
 from dataclasses import dataclass, field
 
-from ..policy.policy import Policy, Request
+from ..policy.policy import Policy
+from ..policy.rules import Request
 from ..record.events import ApprovalRefused, ApprovalUndone, Approved
 from ..record.schema import DecisionTrace
 from ..util.errors import CrenelError

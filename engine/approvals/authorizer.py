@@ -8,7 +8,8 @@ from ..config.settings import NetworkSettings
 from ..control.messages import Answer, Question
 from ..control.summary import Blocked
 from ..policy.hosts import split_destination
-from ..policy.policy import Policy, Request, Verdict
+from ..policy.policy import Policy, Verdict
+from ..policy.rules import Request
 from ..record.events import ApproverFailed, ViewerFailed
 from ..record.schema import DecisionTrace
 from ..record.writer import Recorder

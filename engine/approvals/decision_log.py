@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..control.summary import Blocked
-from ..policy.policy import Request
+from ..policy.rules import Request
 from ..record import events
 from ..record.redaction.redactor import Redactor
 from ..record.schema import DecisionTrace, Outcome

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from ..control.messages import Question
 from ..policy.hosts import wildcard_for
-from ..policy.policy import Request, RequestKind
+from ..policy.rules import Request, RequestKind
 from ..record.events import ApprovalRequested
 from ..record.schema import DecisionTrace
 from .decision_log import Decision, DecisionLog, shown

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from ..config.remembered_rules import RememberedRules
 from ..config.settings import NetworkSettings
 from ..policy.addresses import certain_refusal
-from ..policy.policy import Request, Verdict
-from ..policy.rules import Rule, parse_rule, rule_line
+from ..policy.policy import Verdict
+from ..policy.rules import Request, Rule, parse_rule, rule_line
 from ..record.redaction.redactor import Redactor
 from ..record.schema import DecisionTrace
 from ..util.errors import CrenelError

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from ..credentials import store
 from ..credentials.grant import MARK, SHORTEST_SECRET, Grant
-from ..policy.policy import Policy, Request
+from ..policy.policy import Policy
+from ..policy.rules import Request
 from ..util.errors import CrenelError
 from ..util.text import counted
 from .settings import Settings

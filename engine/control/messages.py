@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, NotRequired, TypedDict
 
 from ..guest.channel import Message, decode, encode, take_frames
-from ..policy.policy import Request, RequestKind
+from ..policy.rules import Request, RequestKind
 from ..record.schema import Counts, InFlight, Stream
 from .summary import ExitReport
 

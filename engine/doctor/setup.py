@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from ..config.merge import merge
-from ..config.trust import FILE_NAME, ProjectFile
+from ..config.project_file import FILE_NAME, ProjectFile
 from ..config.user import user_config, user_layer
 from ..model.project import Project
 from ..record.chain.signing_key import KEY_VARIABLE, default_key_file, signing_key

@@ -3,8 +3,8 @@
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 from .hosts import is_address, is_localhost
-from .policy import Policy, Request
-from .rules import Rule, RuleTarget
+from .policy import Policy
+from .rules import Request, Rule, RuleTarget
 
 type IpAddress = IPv4Address | IPv6Address
 

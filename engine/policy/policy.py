@@ -1,37 +1,15 @@
-"""Describes a request, and decides it. Pure, and independent of the order of the rules."""
+"""Decides a request. Pure, and independent of the order of the rules."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from ..model.cause import Cause
 from .fs_exec_rules import FsExecRule
-from .hosts import bracketed
-from .rules import Rule, RuleTarget, patterns_over
+from .rules import Request, Rule, RuleTarget, patterns_over
 from .url_paths import UrlPath
-
-type RequestKind = Literal["http", "tcp"]
 
 type _IndexedRule = tuple[int, RuleTarget, Rule]
 
 _RAW_CONNECTION_NOTE = ", which cannot be applied to a raw connection"
-
-
-@dataclass(frozen=True, slots=True)
-class Request:
-    host: str
-    """As `hosts.normalise` returns it."""
-    port: int
-    kind: RequestKind = "http"
-    method: str = ""
-    path: str = ""
-    """As sent, without the query. Method and path are empty for raw TCP."""
-    cause: Cause | None = field(default=None, compare=False)
-    """For people and the record. No rule reads it."""
-
-    @property
-    def destination(self) -> str:
-        return f"{bracketed(self.host)}:{self.port}"
 
 
 class Verdict(NamedTuple):

@@ -1,12 +1,13 @@
-"""Parses and formats `net` rules: their words, and the hosts and ports that they are about."""
+"""Parses and formats `net` rules, and describes the request that they are matched against."""
 
 import re
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from ..model.cause import Cause
 from ..util.errors import CrenelError, error_context, unknown
 from .fs_exec_rules import SUBJECTS
 from .hosts import bracketed, is_address, normalise, parse_port, split_port, wildcard_for
-from .policy import Request
 from .url_paths import PathPattern, literal
 
 WEB_PORTS = (80, 443)
@@ -22,6 +23,25 @@ METHODS = frozenset(
 # Twice what common servers accept as a request line, so a rule can name any real path.
 LINE_LIMIT = 16384
 _WORD = re.compile(r"""\s*+(?:#.*|"([^"]*)"(?!\S)|'([^']*)'(?!\S)|([^\s"']++)(?!\S))""")
+
+type RequestKind = Literal["http", "tcp"]
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    host: str
+    """As `hosts.normalise` returns it."""
+    port: int
+    kind: RequestKind = "http"
+    method: str = ""
+    path: str = ""
+    """As sent, without the query. Method and path are empty for raw TCP."""
+    cause: Cause | None = field(default=None, compare=False)
+    """For people and the record. No rule reads it."""
+
+    @property
+    def destination(self) -> str:
+        return f"{bracketed(self.host)}:{self.port}"
 
 
 class RuleTarget(NamedTuple):

@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from .hosts import wildcard_for
-from .policy import Request
-from .rules import Rule, RuleTarget, patterns_over
+from .rules import Request, Rule, RuleTarget, patterns_over
 
 # So many siblings suggest generated names, which the next run will not repeat.
 SIBLINGS_FOR_WILDCARD = 4

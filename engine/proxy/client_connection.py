@@ -9,8 +9,7 @@ from typing import Literal, NamedTuple
 
 from ..model.cause import Cause
 from ..policy.hosts import normalise
-from ..policy.policy import Request
-from ..policy.rules import WEB_PORTS, rule_line
+from ..policy.rules import WEB_PORTS, Request, rule_line
 from ..record.events import Malformed
 from ..util.errors import CrenelError
 from . import tcp_relay

@@ -18,7 +18,7 @@ from mitmproxy.net.http import http1
 from ..approvals.authorizer import Authorizer
 from ..config.settings import NetworkSettings
 from ..policy.addresses import address_refusal
-from ..policy.policy import Request
+from ..policy.rules import Request
 from .http.connection import HttpConnection
 from .origin import Origin, Refusal
 from .tls import HTTP1, HTTP2, TlsContexts, describe

@@ -9,7 +9,7 @@ import time
 
 from mitmproxy import http
 
-from ..policy.policy import Request
+from ..policy.rules import Request
 from ..util.text import escape_controls
 from . import tcp_relay
 from .context import ConnectionContext

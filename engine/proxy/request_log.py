@@ -10,7 +10,7 @@ from ..approvals.authorizer import Authorizer
 from ..approvals.decision_log import Decision
 from ..llm.observer import ModelObserver
 from ..llm.tap import LlmTap, api_at
-from ..policy.policy import Request
+from ..policy.rules import Request
 from ..record.events import RequestLogged, UpstreamFailed
 from ..record.exchange import CAPTURE_LIMIT, Exchange, HttpMessage
 from ..record.schema import InFlight

@@ -5,8 +5,8 @@ import asyncio
 from crenel.engine.approvals.authorizer import Authorizer
 from crenel.engine.config.settings import Settings
 from crenel.engine.model.project import Project
-from crenel.engine.policy.policy import Policy, Request
-from crenel.engine.policy.rules import parse_rule
+from crenel.engine.policy.policy import Policy
+from crenel.engine.policy.rules import Request, parse_rule
 from crenel.engine.record.schema import EVENTS
 from support.records import read, start_run
 

@@ -6,8 +6,8 @@ from hypothesis import HealthCheck, settings
 
 from crenel.app.run_options import add_run_options, settings_from
 from crenel.engine.policy.hosts import split_destination
-from crenel.engine.policy.policy import Policy, Request
-from crenel.engine.policy.rules import parse_rule
+from crenel.engine.policy.policy import Policy
+from crenel.engine.policy.rules import Request, parse_rule
 
 seeded = settings(
     derandomize=True,

@@ -1,4 +1,4 @@
-"""Checks on the head of a request, and the changes that a head needs on its way through."""
+"""Checks the head of a request, and makes the changes that a head needs on its way through."""
 
 import re
 

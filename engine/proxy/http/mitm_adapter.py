@@ -1,4 +1,4 @@
-"""The only module that reaches into mitmproxy's private parts, which is why its version is pinned.
+"""Reaches into mitmproxy's private parts, as no other module does. So its version is pinned.
 
 It adds what a streaming proxy needs to mitmproxy's four HTTP layers, which turn bytes into events
 and back and do no I/O. It also loads them without the rest of mitmproxy's layers, which works only

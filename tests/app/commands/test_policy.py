@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
+from crenel.engine.config.project_file import ProjectFile
 from crenel.engine.config.remembered_rules import RememberedRules
-from crenel.engine.config.trust import ProjectFile
 from crenel.engine.model.project import Project
 from support import records
 from support.fixtures import CRENEL

@@ -4,7 +4,7 @@ import pytest
 
 from crenel.engine.approvals import session_rules
 from crenel.engine.config.remembered_rules import RememberedRules
-from crenel.engine.policy.policy import Request
+from crenel.engine.policy.rules import Request
 from crenel.engine.util.errors import CrenelError
 from support.gates import SECRET, get
 

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from crenel.engine.approvals import decision_log
-from crenel.engine.policy.policy import Policy, Request
-from crenel.engine.policy.rules import parse_rule
+from crenel.engine.policy.policy import Policy
+from crenel.engine.policy.rules import Request, parse_rule
 from crenel.engine.record.schema import EVENTS
 from crenel.engine.util.errors import CrenelError
 from support.gates import get

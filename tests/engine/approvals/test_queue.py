@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from crenel.engine.approvals import decision_log, queue
-from crenel.engine.policy.policy import Request
+from crenel.engine.policy.rules import Request
 from crenel.engine.util.errors import CrenelError
 from support.gates import SECRET, get
 

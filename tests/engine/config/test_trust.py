@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from crenel.engine.config.trust import ProjectFile
+from crenel.engine.config.project_file import ProjectFile
 from crenel.engine.util.errors import CrenelError
 from support.policies import lines, run_settings
 
