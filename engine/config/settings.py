@@ -71,8 +71,8 @@ class NetworkSettings(ProjectSettings):
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
 class ExportSettings:
-    otlp: str | None = field(default=None, repr=False)
-    postgres: str | None = field(default=None, repr=False)
+    otlp: str | None = None
+    postgres: str | None = None
     machine: str | None = None
 
 
@@ -99,7 +99,7 @@ class WorkspaceSettings(UserSettings, ProjectSettings):
     """The files and folders that checkpoints do not cover."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Settings(WorkspaceSettings, NetworkSettings, SandboxSettings):
     """Holds everything. A part of the engine asks only for the base class that it needs."""
 
