@@ -4,6 +4,7 @@ A *guard* is a mount that protects a path, by showing it read-only or by masking
 empty. A *pin* makes a folder above a guard a mount point, so that it cannot be renamed away.
 """
 
+import os
 import sys
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
@@ -85,8 +86,17 @@ def check_mount(mount: Mount) -> None:
         raise CrenelError(f"{mount.source} is Crenel's own, and no sandbox may see it")
     if mount.source == Path("/") or mount.source in _KERNEL or _below(mount.source, _KERNEL[:2]):
         raise CrenelError(f"{mount.source} would show the host's processes or devices")
+    if _is_device(mount.source):
+        raise CrenelError(f"{mount.source} is a device or a folder of them, which no sandbox gets")
     if mount.target == Path("/") or mount.target.is_relative_to(guest_paths.ROOT):
         raise CrenelError(f"nothing can be mounted at {mount.target}. Choose another target")
+
+
+def _is_device(path: Path) -> bool:
+    """Tells whether a path is a device or holds some, but for /dev/null, which can hide a file."""
+    if path == Path(os.devnull) or path.is_relative_to("/dev/shm"):
+        return False
+    return path.is_relative_to("/dev") or path.is_char_device() or path.is_block_device()
 
 
 def _relative(folder: Path, path: Path) -> Path | None:

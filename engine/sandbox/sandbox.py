@@ -1,5 +1,6 @@
 """Takes a run's sandbox from the choice of a back end to the command's start."""
 
+import hashlib
 import os
 import time
 from collections.abc import Callable
@@ -20,6 +21,7 @@ from .backends.base import Backend, BackendUnavailable
 from .case_aliases import CaseAliasMounts
 from .environment import environment
 from .host_python import init_command
+from .time_zone import host_zone
 
 
 class Sandbox:
@@ -106,15 +108,21 @@ class Sandbox:
         self.command = list(settings.command or backend.default_command)
         if not self.command:
             raise CrenelError("no command was given. Try `crenel run -- COMMAND`")
-        self.environment = environment(backend.environment, settings.env, self._run_id)
         self._init_command, own = init_command()
-        files = dict(settings.files)
+        # The same for all runs of a project, and unrelated to the host's.
+        machine_id = hashlib.sha256(bytes(self.home)).hexdigest()[:32]
+        files = {Path("/etc/machine-id"): f"{machine_id}\n", **settings.files}
         if self._git_helpers and not backend.image:
             # Git reads this one under `env -i` too. An image has its own, which must stay.
             files[Path("/etc/gitconfig")] = self._git_helpers
         own += generated_files.prepare(
             self._live / "shared", files, java_truststore.store_places(backend)
         )
+        zone: dict[str, str] = {}
+        if backend.image and ("TZ" in os.environ or "TZ" not in backend.environment):
+            zone, zone_file = host_zone(self._live / "shared")
+            own += zone_file
+        self.environment = environment(backend.environment, {**zone, **settings.env}, self._run_id)
         own.append(Mount(paths.make_private(self.home), guest_paths.HOME, read_only=False))
         self.mounts = mount_plan.plan(settings, backend.mounts, own, self._live, self._git())
         if backend.may_cache_files:

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import shutil
 import sys
 from collections.abc import Callable, Generator
 from contextlib import contextmanager, suppress
@@ -13,6 +12,7 @@ from typing import BinaryIO
 from .errors import CrenelError
 
 PRIVATE = 0o700
+_REAL_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 def _folder(xdg_variable: str, xdg_default: str) -> Path:
@@ -161,9 +161,28 @@ def flush_drive(fd: int) -> None:
 
 
 def remove_tree(folder: Path) -> None:
-    """Removes a folder without following links, even where a sandbox made parts read-only."""
-    for parent, folders, _, parent_fd in os.fwalk(folder) if folder.is_dir() else ():
-        for name in folders:
-            if not Path(parent, name).is_symlink():
-                os.chmod(name, PRIVATE, dir_fd=parent_fd)
-    shutil.rmtree(folder, ignore_errors=True)
+    """Removes what it can of a folder, follows no link, and raises nothing.
+
+    A sandbox may have closed parts of it, or nested it deeper than a path or the limit on open
+    descriptors reaches. So each inner folder is opened up and moved to the top to be emptied.
+    """
+    with suppress(OSError), closing_fd(os.open(folder, _REAL_FOLDER)) as top:
+        waiting = ["."]
+        while waiting:
+            with suppress(OSError):
+                _empty(name := waiting.pop(), top, waiting)
+                os.rmdir(name, dir_fd=top)
+        os.rmdir(folder)
+
+
+def _empty(name: str, top: int, moved: list[str]) -> None:
+    """Removes a folder's files, and moves its folders into `top` under names that it lists."""
+    with closing_fd(os.open(name, _REAL_FOLDER, dir_fd=top)) as fd:
+        for entry in [*os.scandir(fd)]:
+            with suppress(OSError):
+                if entry.is_dir(follow_symlinks=False):
+                    os.chmod(entry.name, PRIVATE, dir_fd=fd)
+                    os.rename(entry.name, new := os.urandom(8).hex(), src_dir_fd=fd, dst_dir_fd=top)
+                    moved.append(new)
+                else:
+                    os.unlink(entry.name, dir_fd=fd)

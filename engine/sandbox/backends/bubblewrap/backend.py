@@ -14,6 +14,7 @@ from ....guest.protocol import InitReady
 from ....model.mount import Mount
 from ....process import spawn
 from ....process.spawn import expect
+from ....util import paths
 from ....util.errors import CrenelError
 from ...transport import InitConnection
 from ..base import Backend, BackendUnavailable
@@ -25,8 +26,10 @@ _ISOLATION = (
     "--unshare-user --unshare-pid --unshare-net --unshare-ipc --unshare-uts --unshare-cgroup-try "
     "--as-pid-1 --die-with-parent --new-session --hostname crenel --chdir / "
     "--cap-drop ALL --cap-add CAP_SYS_PTRACE --cap-add CAP_SETPCAP "
-    "--proc /proc --dev /dev --tmpfs /tmp --dir /var/tmp --dir /run"
+    "--proc /proc --dev /dev --dir /run"
 )
+# These are on disk. On a tmpfs, nothing would keep them from filling the host's memory.
+_TEMPORARY = ("/tmp", "/var/tmp")
 
 # Another back end would not do better with such a mount.
 _BAD_TARGET = re.compile(r"Can't (?:create|mkdir|mount on) ")
@@ -52,10 +55,17 @@ class Bubblewrap(Backend):
 
     def start(self, init: list[str], mounts: list[Mount], live: Path) -> None:
         command = [str(self._program), *_ISOLATION.split()]
+        for place in _TEMPORARY:
+            folder = paths.make_private(live / "temporary") / place.replace("/", "-")
+            folder.mkdir(exist_ok=True)
+            folder.chmod(0o1777)
+            command += ["--bind", str(folder), place]
         for link in host_tools.links():
             command += ["--symlink", os.readlink(link), str(link)]
         for mount in mounts:
             flag = "--ro-bind" if mount.read_only else "--bind"
+            if mount.source == Path(os.devnull):  # The one device that may be mounted.
+                flag = "--dev-bind"
             command += [flag, str(mount.source), str(mount.target)]
         ours, theirs = socket.socketpair()
         self._channel = MessageChannel(ours)

@@ -1,0 +1,64 @@
+"""The time zone, the machine's id, devices and temporary folders are as programs expect."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from crenel.engine.sandbox import time_zone
+from support.backends import PYTHON_MOUNTS
+
+KOLKATA = Path("/usr/share/zoneinfo/Asia/Kolkata")
+
+
+def test_temporary_files_take_disk_and_go_with_the_run(crenel, bubblewrap, crenel_home):
+    script = """for d in /tmp /var/tmp; do mkdir $d/a; echo x >$d/a/f; chmod 0 $d/a; done
+        stat -c '%d %a' /tmp /var/tmp"""
+    result = crenel("run", *bubblewrap, "--", "sh", "-c", script)
+    assert result.stdout == f"{crenel_home.stat().st_dev} 1777\n" * 2
+    assert [*(crenel_home / "live").iterdir()] == []
+
+
+def test_a_project_has_a_machine_id_of_its_own(sandboxed, tmp_path):
+    (other := tmp_path / "other").mkdir()
+    first, again = (sandboxed("cat /etc/machine-id").stdout for _ in range(2))
+    assert re.fullmatch("[0-9a-f]{32}\n", first)
+    assert first == again != sandboxed("cat /etc/machine-id", cwd=other).stdout
+
+
+def test_a_device_is_refused_at_the_start_and_dev_null_works(sandboxed):
+    refused = sandboxed("true", "--mount=/dev/zero:/zero")
+    assert refused.returncode == 125 and "/dev/zero is a device" in refused.stderr
+    assert sandboxed("cat /null && echo read", "--mount=/dev/null:/null").stdout == "read\n"
+
+
+@pytest.mark.parametrize("zone", ["Asia/Kolkata", f":{KOLKATA}"])
+def test_an_image_without_zone_files_has_the_users_zone(crenel, busybox_image, zone):
+    command = ["run", f"--image={busybox_image}", "--", "busybox", "date", "+%z"]
+    assert crenel(*command, env=os.environ | {"TZ": zone}).stdout == "+0530\n"
+
+
+def test_the_zone_is_found_from_the_systems_link_or_file(tmp_path, monkeypatch):
+    """A file of the test's takes the place of /etc/localtime, which is the machine's own."""
+    monkeypatch.delenv("TZ", raising=False)
+    monkeypatch.setattr(time_zone, "LOCAL_TIME", local := tmp_path / "local")
+    local.symlink_to(KOLKATA)
+    variables, (mount,) = time_zone.host_zone(tmp_path)
+    assert (variables, mount.target) == ({"TZ": "Asia/Kolkata"}, KOLKATA)
+    assert mount.source.read_bytes() == KOLKATA.read_bytes()
+    local.unlink()
+    local.write_bytes(KOLKATA.read_bytes())
+    assert time_zone.host_zone(tmp_path) == ({"TZ": ":/crenel/run/localtime"}, [])
+
+
+def test_folders_of_any_depth_in_tmp_spoil_neither_the_seal_nor_the_clean_up(
+    crenel, bubblewrap, crenel_home
+):
+    code = "import os\nos.chdir('/tmp')\nfor _ in range(5000): os.mkdir('d'); os.chdir('d')"
+    assert (
+        crenel("run", *bubblewrap, *PYTHON_MOUNTS, "--", sys.executable, "-c", code).returncode == 0
+    )
+    assert crenel("audit").returncode == 0
+    assert [*(crenel_home / "live").iterdir()] == []
