@@ -5,8 +5,11 @@ They go to stderr, so that stdout stays the command's or the data's.
 
 import sys
 import termios
+from argparse import ArgumentParser
 from contextlib import suppress
+from pathlib import Path
 
+from ..engine.util.errors import CrenelError
 from ..engine.util.text import escape_controls
 
 
@@ -43,3 +46,31 @@ def confirm(explanation: str, question: str, *, default: bool) -> bool:
     if not answer:
         return False
     return answer.strip().lower() in (b"y", b"yes") if answer.strip() else default
+
+
+def add_yes_option(parser: ArgumentParser, help: str = "do not ask first") -> None:
+    parser.add_argument("-y", "--yes", action="store_true", help=help)
+
+
+def agreed(explanation: str, *, yes: bool) -> bool:
+    """Returns whether a command may overwrite or delete: `-y` was given, or a person says yes.
+
+    Raises CrenelError if there is nobody to ask.
+    """
+    if yes:
+        return True
+    if not can_ask():
+        say(explanation)
+        raise CrenelError("nothing was changed: there is no terminal to ask at. Add -y to go on")
+    if not (answer := confirm(explanation, "Go on?", default=False)):
+        say("nothing was changed")
+    return answer
+
+
+def may_export_to(target: Path, *, yes: bool) -> bool:
+    """Returns whether an export may be written. It asks if that would replace a file's content."""
+    from ..engine.audit.output_file import check_output
+
+    check_output(target)
+    is_free = not (target.exists() and target.stat().st_size)
+    return is_free or agreed(f"{target} exists already, and this replaces it", yes=yes)

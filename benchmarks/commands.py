@@ -22,8 +22,8 @@ _FILTERS = {
 _ON_A_RUN = (
     *("logs", "logs -n 50", "logs --grep absent", "logs --since 1h", "logs show"),
     *("trace", "trace --network", "trace --decisions", "policy suggest"),
-    *("audit", "audit --list", "audit --list -n 50", "audit --export bundle"),
-    "export --har run.har",
+    *("audit", "audit --list", "audit --list -n 50", "audit -y --export bundle"),
+    "export -y --har run.har",
 )
 _ON_ALL_RUNS = ("list", "list --all", "status", "audit search --host b.test", "logs", "run true")
 

@@ -16,7 +16,7 @@ from ...engine.record.schema import DATABASE
 from ...engine.util.errors import CrenelError
 from ..audit import options
 from ..audit.output import print_page, print_report, showing_progress
-from ..messages import say
+from ..messages import add_yes_option, may_export_to, say
 from ..output import add_output_option, add_run_argument, count
 
 _LIST_OPTIONS = ("type", "host", "text", "since", "until", "after", "before", "limit")
@@ -28,6 +28,7 @@ def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--export", type=Path, metavar="FILE", help="write a bundle that verifies anywhere")
     add("--hashes-only", action="store_const", const=True, help="leave output and bodies out of it")
+    add_yes_option(parser, "replace FILE without asking")
     add("--rekor", metavar="URL", help="enter the seal's hash in this Rekor log, for good")
     add("--rekor-api", type=int, choices=(1, 2), help="the version of that log's API (default: 1)")
     options.add_postgres_option(
@@ -50,6 +51,8 @@ def main(args: Namespace) -> int:
         return 0
     roots = _trust_roots_from(args)
     copy = None if args.postgres is None else options.postgres_url(args.postgres)
+    if args.export and not may_export_to(args.export, yes=args.yes):
+        return 2  # 1 would say that the run was tampered with.
     if args.rekor:
         _enter_seal(folder, args, roots)
     report = _export(folder, args, roots) if args.export else _verify(folder, roots)

@@ -13,7 +13,7 @@ from ...engine.util import urls
 from ...engine.util.errors import CrenelError
 from ...engine.util.text import counted
 from ..audit.options import add_postgres_option, postgres_url
-from ..messages import say
+from ..messages import add_yes_option, agreed, may_export_to, say
 from ..output import add_run_argument
 
 # A century: for ever, and well within what the server's dates can hold.
@@ -43,15 +43,18 @@ def configure(parser: ArgumentParser) -> None:
         metavar="N",
         help="ship nothing, and set how long the database keeps everyone's runs (at first 30)",
     )
+    add_yes_option(parser, "replace FILE, or shorten --keep-days, without asking")
 
 
 def main(args: Namespace) -> int:
     _check_usage(args)
     if args.keep_days:
-        return _set_retention(postgres_url(args.postgres), args.keep_days)
+        return _set_retention(postgres_url(args.postgres), args.keep_days, args.yes)
     targets, code = _targets(args), 0
     chosen = None if args.waiting else runs.all_runs()[::-1] if args.all else [runs.find(args.run)]
     if args.har and chosen:
+        if not may_export_to(args.har, yes=args.yes):
+            return 1
         _write_har(chosen[0], args.har)
     for service in targets:
         try:
@@ -128,12 +131,16 @@ def _write_har(run: Run, file: Path) -> None:
             say(f"left out {counted(counts[kind], name)}")
 
 
-def _set_retention(url: str, days: int) -> int:
+def _set_retention(url: str, days: int, yes: bool) -> int:
     with needing("postgres"):
         from ...engine.export.postgres import schema
         from ...engine.export.postgres.server import connect
     with connect(url) as server:
         schema.prepare(server)
+        before = schema.days_kept(server)
+        loss = f"this removes everyone's runs from {server.shown} after {counted(days, 'day')}"
+        if before and days < before and not agreed(f"{loss}, not {before}", yes=yes):
+            return 1
         schema.keep_for(server, days)
         removed = counted(schema.prune(server), "row")
     say(f"{server.shown} keeps a run for {counted(days, 'day')}; removed {removed}")

@@ -15,7 +15,7 @@ from ...engine.util.clock import local_time
 from ...engine.util.disk_usage import disk_use, size
 from ...engine.util.errors import CrenelError
 from ...engine.util.text import counted
-from ..messages import can_ask, confirm, say
+from ..messages import add_yes_option, agreed, say
 from ..output import add_output_option, print_json, print_table
 
 
@@ -65,7 +65,7 @@ def prune(args: Namespace) -> int:
 
 def configure_clean(parser: ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="list them, and remove nothing")
-    parser.add_argument("-y", "--yes", action="store_true", help="do not ask first")
+    add_yes_option(parser)
     add_output_option(parser)
 
 
@@ -80,8 +80,7 @@ def clean(args: Namespace) -> int:
         _clean_volumes(dry_run=True)
         return 0
     question = f"this removes {_amount(chosen)} for good; only their seals are kept"
-    if chosen and not args.yes and can_ask() and not confirm(question, "Go on?", default=False):
-        say("nothing was removed")
+    if chosen and not agreed(question, yes=args.yes):
         return 1
     say(f"removed {_amount([(run, used) for run, used in chosen if _remove(run)])}")
     _clean_up_after_crashes()

@@ -7,7 +7,6 @@ from argparse import ArgumentParser, Namespace
 
 from ...engine.record.runs import Run, find
 from ...engine.record.text_formats import command_line
-from ...engine.util.errors import CrenelError
 from ...engine.util.text import clip, escape_controls, first_lines
 from ...engine.workspace.checkpoints.history import History, OperationKind
 from ...engine.workspace.checkpoints.store import Store
@@ -16,7 +15,7 @@ from ...engine.workspace.git.changes import describe_git
 from ...engine.workspace.undo import execute
 from ...engine.workspace.undo.plan import ACTIONS, Plan, plan_redo, plan_undo
 from .. import change_options
-from ..messages import can_ask, confirm, say
+from ..messages import add_yes_option, agreed, say
 from ..output import add_output_option, add_run_argument, count, print_json, print_lines
 
 # More paths than this would push the question's subject off the screen.
@@ -61,7 +60,7 @@ def _add_shared_options(parser: ArgumentParser) -> None:
         help="change nothing (the default), leave those files, or save and replace them",
     )
     parser.add_argument("--dry-run", action="store_true", help="list the changes, and make none")
-    parser.add_argument("-y", "--yes", action="store_true", help="do not ask first")
+    add_yes_option(parser)
     add_output_option(parser)
 
 
@@ -87,7 +86,7 @@ def _finish_interrupted(run: Run, store: Store, kind: OperationKind, args: Names
     if args.dry_run:
         say("without --dry-run, this command finishes it")
         return 0
-    if not _agreed(args, "it must be finished before anything else"):
+    if not agreed("it must be finished before anything else", yes=args.yes):
         return 1
     return _report(execute.finish(History(run.id), store), f"the {kind} is finished")
 
@@ -115,7 +114,7 @@ def _propose(run: Run, plan: Plan, args: Namespace) -> int:
     if plan.is_empty:
         execute.carry_out(plan)
         return 0
-    if not _agreed(args, "what this replaces is saved first"):
+    if not agreed("what this replaces is saved first", yes=args.yes):
         return 1
     way_back = f"; `crenel redo {run.short_id}` reverses this" if plan.kind == "undo" else ""
     return _report(execute.carry_out(plan), plan.tally() + way_back)
@@ -124,16 +123,6 @@ def _propose(run: Run, plan: Plan, args: Namespace) -> int:
 def _named(run: Run) -> str:
     command = clip(escape_controls(command_line(run.metadata["command"])), _COMMAND_LIMIT)
     return f"run {run.short_id} ({command}) in {escape_controls(str(History(run.id).workspace))}"
-
-
-def _agreed(args: Namespace, explanation: str) -> bool:
-    if args.yes:
-        return True
-    if not can_ask():
-        raise CrenelError("nothing was changed: there is no terminal to ask at. Add -y to go on")
-    if not (agreed := confirm(explanation, "Go on?", default=False)):
-        say("nothing was changed")
-    return agreed
 
 
 def _report(problems: list[str], success: str) -> int:

@@ -15,10 +15,15 @@ def open_output(target: Path) -> AbstractContextManager[BinaryIO]:
 
     A link at `target` is replaced, never followed: a sandbox may have put it there.
     """
+    check_output(target)
+    return paths.writing_private(target)
+
+
+def check_output(target: Path) -> None:
+    """Raises CrenelError if an export can never be written to `target`."""
     if not target.parent.is_dir():
         raise CrenelError(f"cannot write {target}: there is no folder {target.parent}")
     if target.exists() and not target.is_file():
         raise CrenelError(f"cannot write {target}: it is not an ordinary file. Name a new one")
     if (target.parent / DATABASE).exists() and target.name in (*FILES, DATABASE):
         raise CrenelError(f"cannot write {target}: it is part of a run's record. Name another file")
-    return paths.writing_private(target)

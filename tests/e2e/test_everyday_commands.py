@@ -65,7 +65,7 @@ REMOVING = {
     "crenel clean --dry-run && test -d $RUNS/$RUN": r"^\w{8} .* kB +sh -c",
     "crenel destroy $RUN && ls -A $RUNS": r"\A\Z",
     "crenel audit verify proof.json": r"(?s)\AVerifying bundle: proof\.json.*\[ok\] INTACT",
-    "crenel run -- true && crenel clean >&2 && ls -A $RUNS": r"\A\Z",
+    "crenel run -- true && crenel clean -y >&2 && ls -A $RUNS": r"\A\Z",
 }
 
 

@@ -112,6 +112,14 @@ def _create(server: Server, cursor: TupleCursor, schema: str) -> None:
         ) from None
 
 
+def days_kept(server: Server) -> int | None:
+    """Returns for how many days the database keeps its runs, or None if it holds none."""
+    with server.transaction() as cursor:
+        query = "SELECT min(keep_days) FROM audit_log_settings WHERE EXISTS (SELECT FROM audit_log)"
+        [(days,)] = cursor.execute(query)
+    return days
+
+
 def keep_for(server: Server, days: int) -> None:
     with server.transaction() as cursor:
         cursor.execute("UPDATE audit_log_settings SET keep_days = %s", [days])

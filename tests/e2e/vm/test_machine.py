@@ -76,7 +76,7 @@ def test_a_killed_supervisor_leaves_nothing_that_clean_does_not_remove(
 ):
     os.kill(recorded("events")[0]["data"]["pid"], signal.SIGKILL)
     eventually(lambda: not containers(engine, run))
-    assert "removed 1 unused volume" in crenel("clean").stderr
+    assert "removed 1 unused volume" in crenel("clean", "-y").stderr
     assert not engine.volumes.list()
 
 

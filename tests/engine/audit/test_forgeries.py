@@ -54,7 +54,7 @@ def test_every_honest_run_and_bundle_exits_0(seed, tmp_path):
     folder, bundle = varied_run(Random(seed)), tmp_path / "bundle.json"
     assert audit(folder.name) == 0
     for options in ([], ["--hashes-only"]):
-        assert audit(folder.name, "--export", bundle, *options) == 0
+        assert audit(folder.name, "-y", "--export", bundle, *options) == 0
         assert audit("verify", bundle) == 0
 
 
@@ -67,7 +67,7 @@ def test_no_changed_run_exits_0(change, honest, tmp_path):
         change(random, folder, other)
         assert audit(folder.name) != 0, f"seed {seed}"
         if seed % 6 == 0:
-            assert audit(folder.name, "--export", tmp_path / "bundle.json") != 0
+            assert audit(folder.name, "-y", "--export", tmp_path / "bundle.json") != 0
             assert audit("verify", tmp_path / "bundle.json") != 0
         restore(folder, saved)
     assert [audit(folder.name) for folder in honest] == [0] * RUNS

@@ -33,7 +33,7 @@ def test_a_real_run_verifies_and_no_change_to_it_does(sandboxed, site, workspace
 
     key, bundle = f"ed25519:{trust.own_public_key().hex()}", tmp_path / "bundle.json"
     for options in ([], ["--hashes-only"]):
-        assert dispatch(["audit", folder.name, "--export", str(bundle), *options]) == 0
+        assert dispatch(["audit", folder.name, "-y", "--export", str(bundle), *options]) == 0
         assert dispatch(["audit", "verify", str(bundle)]) == 0
         assert independent(bundle, key) == 0
         assert ("container/wait" in bundle.read_text()) == (not options)

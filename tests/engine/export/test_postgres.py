@@ -239,7 +239,9 @@ def test_retention_removes_whole_runs_in_bounded_batches(crenel, database):
 
     crenel("export", recent.run_id, "--postgres", database.url)
     assert table_of(database) == sorted(chain_of(recent.folder) + chain_of(long_lived.folder))
-    result = crenel("export", "--postgres", database.url, "--keep-days=7")
+    assert "Add -y" in crenel("export", "--postgres", database.url, "--keep-days=7").stderr
+    assert database.query("SELECT keep_days FROM audit_log_settings") == [{"keep_days": 30}]
+    result = crenel("export", "--postgres", database.url, "--keep-days=7", "-y")
     assert f"keeps a run for 7 days; removed {len(chain_of(recent.folder))} rows" in result.stderr
     assert table_of(database) == sorted(chain_of(long_lived.folder))
 
@@ -258,7 +260,7 @@ def test_a_role_that_may_only_add_rows_ships_and_prunes_and_cannot_rewrite(crene
     new = records.sample_run()
     assert crenel("export", "--postgres", url).returncode == 0
     assert table_of(database) == sorted(chain_of(new.folder))
-    assert "permission denied" in crenel("export", "--postgres", url, "--keep-days=1").stderr
+    assert "permission denied" in crenel("export", "--postgres", url, "--keep-days=1", "-y").stderr
     with pytest.raises(psycopg.errors.InsufficientPrivilege):
         database.query("DELETE FROM audit_log", role=role)
 

@@ -69,7 +69,7 @@ def test_the_default_is_the_newest_two_hundred_in_bounded_batches(crenel):
     assert listed() == set(ids[:200])
 
 
-@pytest.mark.parametrize("command", [["logs", "prune"], ["clean"]])
+@pytest.mark.parametrize("command", [["logs", "prune"], ["clean", "-y"]])
 def test_running_kept_and_later_runs_stay(crenel, command):
     running, kept, later, _ = start_run(age=99 * DAY), ended(99), ended(99), ended(99)
     rewrite(paths.run_dir(later), format=99)
@@ -240,6 +240,31 @@ def test_clean_asks_at_a_terminal(workspace, answer, left, code):
         terminal.type(answer)
         assert terminal.exit_code() == code
     assert len(listed()) == left
+
+
+@pytest.mark.parametrize("piped", ["n\n", "y\n", ""])
+def test_clean_removes_nothing_where_it_cannot_ask(crenel, piped):
+    run = ended()
+    result = crenel("clean", input=piped)
+    assert result.returncode == 2 and "Add -y" in result.stderr
+    assert listed() == {run}
+
+
+@pytest.mark.parametrize("command", [["export", "--har"], ["audit", "--export"]])
+def test_an_export_replaces_a_file_only_after_a_yes(crenel, workspace, command):
+    ended()
+    (file := workspace / "notes").touch()
+    assert crenel(*command, "notes").returncode == 0
+    file.write_text("mine")
+    result = crenel(*command, "notes")
+    assert result.returncode == 2 and "notes exists already" in result.stderr
+    with Terminal([*command, "notes"], workspace) as terminal:
+        terminal.expect("Go on? [y/N]")
+        terminal.type("\r")
+        assert terminal.exit_code() != 0
+    assert file.read_text() == "mine"
+    assert crenel(*command, "notes", "-y").returncode == 0
+    assert json.loads(file.read_text())
 
 
 def test_status_counts_runs_and_bytes(crenel, crenel_home, tmp_path, monkeypatch):

@@ -91,7 +91,7 @@ def test_the_volume_is_filled_once_is_read_only_and_is_cleaned_when_unused(
         (container,) = engine.containers.list(filters=label)
         (volume,) = (mount for mount in container.attrs["Mounts"] if mount["Type"] == "volume")
         assert not volume["RW"]
-        assert "volume" not in crenel("clean").stderr
+        assert "volume" not in crenel("clean", "-y").stderr
     finally:
         crenel("stop", "--all")
         engine.api.remove_image(f"{repository}:{tag}")
@@ -100,7 +100,7 @@ def test_the_volume_is_filled_once_is_read_only_and_is_cleaned_when_unused(
     eventually(lambda: not engine.api.containers(all=True, filters={"volume": volume["Name"]}))
     said = f"1 unused volume of the relay: {volume['Name']}"
     assert f"would remove {said}" in crenel("clean", "--dry-run").stderr
-    assert f"removed {said}" in crenel("clean").stderr
+    assert f"removed {said}" in crenel("clean", "-y").stderr
     assert not engine.volumes.list(filters={"name": volume["Name"]})
 
 
