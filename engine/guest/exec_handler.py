@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from . import ca_environment, syscalls
 from .channel import MessageChannel
+from .missing_programs import MissingPrograms
 from .process_tree import ProcessTree
 from .protocol import CommandLine, ExecRefused, Tracing
 from .seccomp import Call
@@ -22,6 +23,7 @@ class ExecHandler:
         self._channel = channel
         self._processes = processes
         self._trace = tracing.commands
+        self._missing = MissingPrograms(channel, processes) if tracing.missing_programs else None
         self._denied = [_matcher(*rule) for rule in tracing.denied_programs]
         self._mounts = [(f"{target}/", f"{source}/") for target, source in tracing.mounts]
         self.handlers: dict[int, Callable[[Call], int | None]] = {
@@ -35,6 +37,8 @@ class ExecHandler:
         located = tracee.locate(folder, path)
         # A search of PATH tries every folder in turn.
         if not (os.access(located, os.X_OK) and os.path.isfile(located)):
+            if self._missing:
+                self._missing.check_program(call.thread, path, located)
             return None
         if self._trace or self._denied:
             program = resolve(located)
@@ -44,6 +48,8 @@ class ExecHandler:
                     command = _command(tracee, program, argv)
                     self._channel.queue(ExecRefused(command=command, parent=parent, rule=rule))
                 return errno.EACCES
+            if self._missing:
+                self._missing.check_interpreter(call.thread, program)
             if self._trace:
                 self._processes.launch(call.thread, _command(tracee, program, argv))
         ca_environment.seize_if_needed(call.thread, path)

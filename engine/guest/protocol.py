@@ -42,6 +42,7 @@ class Tracing(Message):
     """Says what init is to report and refuse. Init names a rule by its index in its list."""
 
     commands: bool
+    missing_programs: bool
     file_calls: bool
     denied_programs: list[tuple[str, str]]
     """Each rule's word and its regular expression."""
@@ -175,6 +176,11 @@ class FileRefused(Message):
     """The deny rule that refused it, if one did."""
     read_only: bool = False
     """Whether a mount did. With neither, the file's folder is absent."""
+
+
+class ProgramMissing(Message):
+    path: str
+    parent: int | None
 
 
 class OomKilled(Message):

@@ -42,7 +42,7 @@ def denied_paths(settings: SandboxSettings, shown: Sequence[Mount]) -> list[Path
     return sorted(found)
 
 
-def tracing(settings: SandboxSettings) -> Tracing:
+def tracing(settings: SandboxSettings, *, shows_host: bool) -> Tracing:
     """Returns what init is to report and refuse. Init names a rule by its index in `denials`."""
     has_rules = any(rule.subject == "fs" for rule in settings.policy.fs_exec)
     wanted = settings.file_calls == "always" or (settings.file_calls == "auto" and has_rules)
@@ -54,6 +54,7 @@ def tracing(settings: SandboxSettings) -> Tracing:
         paths = [f"(?i){expression}" for expression in paths]
     return Tracing(
         commands=not settings.disable_exec,
+        missing_programs=shows_host and not settings.disable_exec,
         file_calls=wanted,
         denied_programs=[(rule.word, rule.expression) for rule in denials(settings, "exec")],
         denied_paths=paths,

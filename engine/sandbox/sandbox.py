@@ -82,7 +82,7 @@ class Sandbox:
             users_file=str(guest_paths.AUTHORITY),
             memory_limited=bool(self._settings.memory),
             terminal=terminal,
-            tracing=fs_rules.tracing(self._settings),
+            tracing=fs_rules.tracing(self._settings, shows_host=not self.backend.image),
         )
         self.init.channel.send(request)
         with error_context("the sandbox cannot start the command"):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..config.settings import SandboxSettings
 from ..control.summary import Blocked
-from ..guest.protocol import ExecRefused, FileRefused, OomKilled
+from ..guest.protocol import ExecRefused, FileRefused, OomKilled, ProgramMissing
 from ..model.mount import Mount
 from ..policy.fs_exec_rules import FsExecRule
 from ..record import events
@@ -42,6 +42,7 @@ class DenialRecorder:
         """Lines for the exit summary."""
         init.subscribe(ExecRefused, self._command)
         init.subscribe(FileRefused, self._file)
+        init.subscribe(ProgramMissing, self._program)
         init.subscribe(OomKilled, self._out_of_memory)
 
     def listed(self) -> list[Blocked]:
@@ -92,19 +93,24 @@ class DenialRecorder:
         event = FileDenied(msg="", operation=operation, path=path, trace=trace)
         self._record("fs", f"{operation} {path}", report.parent, event)
 
+    def _program(self, report: ProgramMissing) -> None:
+        """Records a missing program if the host has it, and no mount hides it on purpose."""
+        program = Path(report.path)
+        if any(program.is_relative_to(mount.target) for mount in self._mounts):
+            return
+        if os.path.isfile(program) and os.access(program, os.X_OK):
+            trace: DecisionTrace = {"reason": "the host has it, and the sandbox is not shown it"}
+            trace |= _rule_hint("allow_read", _installation_of(program))
+            event = FileDenied(msg="", operation="run", path=str(program), trace=trace)
+            self._record("fs", f"run {program}", report.parent, event)
+
     def _hint(self, path: Path) -> DecisionTrace:
         """Returns the rule that would make the path writable, if there is one."""
         wanted = path if os.path.isfile(path) else path.parent
         around = [mount for mount in self._mounts if path.is_relative_to(mount.target)]
         if around and (around[-1].source != around[-1].target or self._is_locked(around[-1])):
             return {}
-        with suppress(CrenelError):
-            check_workspace(wanted)
-            mount_plan.check_mount(Mount(wanted, wanted, read_only=False))
-            rule = FsExecRule.parse(["fs", "allow_write", str(wanted)], "")
-            if os.path.exists(wanted) and not {'"', "'"} <= set(rule.word):
-                return {"allow_with": rule.text}
-        return {}
+        return _rule_hint("allow_write", wanted)
 
     def _is_locked(self, mount: Mount) -> bool:
         """Returns whether the mount lies in a writable one: Crenel or `-m` made it read-only."""
@@ -137,3 +143,25 @@ class DenialRecorder:
         rule = self._rules[subject][index]
         reason = f"denied by {rule.text} ({rule.origin})"
         return {"reason": reason, "rule": rule.text, "origin": rule.origin}
+
+
+def _rule_hint(action: str, path: Path) -> DecisionTrace:
+    """Returns the `fs` rule that shows a path, unless no sandbox may have it."""
+    with suppress(CrenelError):
+        check_workspace(path)
+        mount_plan.check_mount(Mount(path, path, read_only=False))
+        rule = FsExecRule.parse(["fs", action, str(path)], "")
+        if os.path.exists(path) and not {'"', "'"} <= set(rule.word):
+            return {"allow_with": rule.text}
+    return {}
+
+
+def _installation_of(program: Path) -> Path:
+    """Returns the folder with a program's `bin` and `lib`, or else the program itself.
+
+    It is never the home folder or one like ~/.local, which hold much else.
+    """
+    prefix, home = program.parent.parent, Path.home()
+    is_general = home.is_relative_to(prefix) or (prefix.parent == home and prefix.name[0] == ".")
+    is_whole = program.parent.name == "bin" and os.path.isdir(prefix / "lib")
+    return prefix if is_whole and not is_general else program
