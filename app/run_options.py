@@ -9,7 +9,7 @@ from functools import partial
 from ..engine.config.layers import Layer, put
 from ..engine.config.merge import merge
 from ..engine.config.options import OPTIONS, SHORTHANDS, Option
-from ..engine.config.project_file import ProjectFile
+from ..engine.config.project_file import PASSED_OVER, ProjectFile
 from ..engine.config.remembered_rules import RememberedRules
 from ..engine.config.settings import Settings
 from ..engine.config.user import user_layer
@@ -101,6 +101,8 @@ def _read(args: Namespace) -> tuple[Project, ProjectFile, list[Layer]]:
     for key, text in args.options:
         put(flags, key, text, ValueSource(key.flags.split()[0], workspace, workspace))
     file = ProjectFile.read(workspace)
+    if file.is_foreign and file.is_trusted:
+        say(PASSED_OVER)
     return project, file, [user_layer(workspace), file.layer, flags]
 
 

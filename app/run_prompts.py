@@ -4,7 +4,7 @@ import os
 
 from ..engine.config.fragments import available, expand
 from ..engine.config.policy_lines import Use
-from ..engine.config.project_file import FILE_NAME, ProjectFile
+from ..engine.config.project_file import ProjectFile
 from ..engine.config.remembered_rules import RememberedRules
 from ..engine.config.settings import Settings
 from ..engine.util import paths
@@ -24,15 +24,16 @@ def require_trust(file: ProjectFile, pin: str | None) -> None:
     if pin not in (None, ANY_VERSION) and pin.lower().removeprefix("sha256:") != file.digest:
         found = f"its hash is {file.digest}" if file.digest else "there is none"
         raise CrenelError(
-            f"{FILE_NAME} is not the version that --trust names: {found}. See `crenel trust`"
+            f"{file.name} is not the version that --trust names: {found}. See `crenel trust`"
         )
     if file.is_trusted:
+        file.keep_trust()
         return
     if pin is None and not can_ask():
         pinned = f"--trust={file.digest}" if file.digest else "--trust"
         raise CrenelError(f"{review(file)}\nAccept it with `crenel trust`, or pass {pinned}")
     if pin is None and not confirm(review(file), "Accept this?", default=False):
-        raise CrenelError(f"{FILE_NAME} was not accepted, so nothing was done")
+        raise CrenelError(f"{file.name} was not accepted, so nothing was done")
     file.trust()
 
 

@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ...engine.agents.registry import AGENTS
-from ...engine.config.project_file import FILE_NAME, ProjectFile
+from ...engine.config.project_file import OWN_FILE_NAME, ProjectFile, name_in
 from ...engine.util.errors import CrenelError
 from ..messages import say
 
@@ -61,7 +61,9 @@ def main(args: Namespace) -> int:
     files: dict[str, str] = {}
     if args.dockerfile:
         files[DOCKERFILE_NAME] = _dockerfile(workspace, args.agent)
-    files[FILE_NAME] = _agent_yaml(workspace, args.agent, with_dockerfile=args.dockerfile)
+    files[_file_name(workspace)] = _agent_yaml(
+        workspace, args.agent, with_dockerfile=args.dockerfile
+    )
     for name in files:
         if os.path.lexists(name):
             raise CrenelError(f"{name} is already here. Edit it, or move it away first")
@@ -73,6 +75,14 @@ def main(args: Namespace) -> int:
     heading = f"wrote and trusted {' and '.join(reversed(files))}:"
     say("\n".join([heading, *written.review(), "Next: crenel run"]))
     return 0
+
+
+def _file_name(workspace: Path) -> str:
+    """Returns `crenel.yaml` if the folder's `agent.yaml` is not one that Crenel can use."""
+    try:
+        return OWN_FILE_NAME if ProjectFile.read(workspace).is_foreign else name_in(workspace)
+    except CrenelError:
+        return OWN_FILE_NAME
 
 
 def _toolchains(workspace: Path) -> list[str]:

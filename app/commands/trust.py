@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ...engine.config.project_file import FILE_NAME, ProjectFile
+from ...engine.config.project_file import PASSED_OVER, ProjectFile
 from ...engine.util.errors import CrenelError
 from ..messages import can_ask, confirm, say
 from ..run_prompts import review
@@ -18,7 +18,8 @@ def configure(parser: ArgumentParser) -> None:
 def main(args: Namespace) -> int:
     file = ProjectFile.read(Path.cwd())
     if file.digest is None and file.is_trusted:
-        raise CrenelError(f"this folder has no {FILE_NAME}. `crenel init` writes one")
+        lack = PASSED_OVER if file.is_foreign else f"this folder has no {file.name}"
+        raise CrenelError(f"{lack}. `crenel init` writes a file for Crenel")
     if file.is_trusted or not can_ask():
         say(review(file))
     elif not confirm(review(file), "Accept this?", default=False):
@@ -27,6 +28,7 @@ def main(args: Namespace) -> int:
     if not file.is_trusted:
         file.trust()
         say("accepted")
+    file.keep_trust()
     if file.digest:
         print(file.digest)
     return 0

@@ -1,4 +1,4 @@
-"""Reads the workspace's `agent.yaml`, and tracks whether the user has accepted it as it stands."""
+"""Reads the workspace's `agent.yaml` or `crenel.yaml`, and says if the user has accepted it."""
 
 import hashlib
 import os
@@ -8,30 +8,51 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..policy.fs_exec_rules import FsExecRule
-from ..util import paths
+from ..util.errors import CrenelError
 from ..util.text import escape_controls
 from ..util.text_files import read_bytes
+from . import trust_store
 from .layers import Layer, read_layer
 from .options import OPTIONS
 from .values import ValueSource
 
 FILE_NAME = "agent.yaml"
+# Other tools use the first name too. A file of this name is read in its place.
+OWN_FILE_NAME = "crenel.yaml"
+PASSED_OVER = f"{FILE_NAME} looks like another tool's, so it is not read"
 
 
 class ProjectFile(NamedTuple):
     workspace: Path
+    name: str
     layer: Layer
     digest: str | None
-    """SHA-256 over all that is trusted; None when there is no file."""
+    """SHA-256 over all that is trusted; None when there is no file of Crenel's."""
+    is_foreign: bool = False
+    """Whether the file is another tool's, which counts as having none."""
 
     @classmethod
     def read(cls, workspace: Path) -> "ProjectFile":
         """Reads each file once, so that what is trusted is what takes effect."""
-        if not os.path.lexists(workspace / FILE_NAME):
-            return cls(workspace, {}, None)
-        content = read_bytes(workspace / FILE_NAME)
-        layer = read_layer(content, ValueSource(FILE_NAME, workspace), users_own=False)
-        return cls(workspace, layer, _digest(content, layer, workspace))
+        name = name_in(workspace)
+        if not os.path.lexists(workspace / name):
+            return cls(workspace, name, {}, None)
+        content = b""
+        try:
+            content = read_bytes(workspace / name)
+            layer = read_layer(content, ValueSource(name, workspace), users_own=False)
+        except CrenelError as error:
+            from .foreign_file import is_foreign
+
+            if name == OWN_FILE_NAME:
+                raise
+            if is_foreign(content):
+                return cls(workspace, name, {}, None, is_foreign=True)
+            raise CrenelError(
+                f"{error}\nIf {name} is another tool's, add a {OWN_FILE_NAME}, "
+                "which is read in its place. `crenel init` writes one"
+            ) from None
+        return cls(workspace, name, layer, _digest(name, content, layer, workspace))
 
     @property
     def is_trusted(self) -> bool:
@@ -44,19 +65,29 @@ class ProjectFile(NamedTuple):
     @property
     def status(self) -> str:
         if self.is_trusted:
-            return f"{FILE_NAME} is trusted"
+            return f"{self.name} is trusted"
+        if self.is_foreign:
+            return f"{PASSED_OVER}, and the rules that you trusted would go"
+        name = self.name
+        if name != FILE_NAME and os.path.lexists(self.workspace / FILE_NAME):
+            name += f" (read in place of {FILE_NAME})"
+        if not self._accepted():
+            return f"{name} is new here, and not trusted yet"
+        if not trust_store.has_own_record(self.workspace):
+            difference = "is not the version" if self.digest else "is missing, unlike the one"
+            return f"this worktree's {name} {difference} that you trusted in its repository"
         if self.digest is None:
-            return f"{FILE_NAME} was removed after you trusted it"
-        if self._accepted():
-            return f"{FILE_NAME}, or something that it names, has changed since you trusted it"
-        return f"{FILE_NAME} is new here, and not trusted yet"
+            return f"{name} or {OWN_FILE_NAME} was removed after you trusted it"
+        return f"{name}, or something that it names, has changed since you trusted it"
 
     def trust(self) -> None:
-        if self.digest is None:
-            self._trust_file.unlink(missing_ok=True)
-        else:
-            text = "\n".join([self.digest, *self._permissions()])
-            paths.write_private(self._trust_file, text.encode())
+        record = [self.digest, *self._permissions()] if self.digest else []
+        trust_store.accept(self.workspace, record)
+
+    def keep_trust(self) -> None:
+        """Makes inherited trust a worktree's own, before a sandbox can change its `.git`."""
+        if self.digest and not trust_store.has_own_record(self.workspace):
+            self.trust()
 
     def review(self) -> list[str]:
         """Lists what the file allows, marking changes from the accepted version `+` or `-`."""
@@ -73,13 +104,12 @@ class ProjectFile(NamedTuple):
 
     def _accepted(self) -> list[str]:
         """Returns the digest that was accepted last and then its permissions, if there is one."""
-        file = self._trust_file
-        return file.read_bytes().decode().split("\n") if file.exists() else []
+        return trust_store.accepted(self.workspace)
 
-    @property
-    def _trust_file(self) -> Path:
-        """Names the trust file by folder, since `git init` in a sandbox changes the project."""
-        return paths.state_dir() / "trust" / hashlib.sha256(bytes(self.workspace)).hexdigest()
+
+def name_in(workspace: Path) -> str:
+    """Returns the name of the file that counts in a folder, whether or not it exists."""
+    return OWN_FILE_NAME if os.path.lexists(workspace / OWN_FILE_NAME) else FILE_NAME
 
 
 def _described(layer: Layer) -> Iterator[tuple[str, str]]:
@@ -94,7 +124,7 @@ def _described(layer: Layer) -> Iterator[tuple[str, str]]:
                 yield from (("", f"| {line}") for line in lines)
 
 
-def _digest(content: bytes, layer: Layer, workspace: Path) -> str:
+def _digest(name: str, content: bytes, layer: Layer, workspace: Path) -> str:
     """Hashes all that is trusted. Workspace paths count as relative, so checkouts agree."""
     dockerfiles = layer.get("dockerfile", [])
     places = [*(file.path for file in dockerfiles), *(m.source for m in layer.get("mounts", ()))]
@@ -102,4 +132,7 @@ def _digest(content: bytes, layer: Layer, workspace: Path) -> str:
     places += [rule.base for rule in rules if rule.base]
     parts = [content, *(file.content for file in dockerfiles)]
     parts += [bytes(p.relative_to(workspace) if p.is_relative_to(workspace) else p) for p in places]
+    if name != FILE_NAME:
+        # Or a sandbox's copy under this name would be trusted, and hide the user's later edits.
+        parts.insert(0, b"\0" + name.encode())
     return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()

@@ -18,6 +18,9 @@ SECONDS_LIMIT = 86400
 LEAST_MEMORY_MB, LEAST_PIDS = 32, 8
 # The kernel's own highest process id.
 MOST_PIDS = 1 << 22
+# These have no shape of their own, but emoji, flags, Persian and Indic scripts are spelt with them.
+_JOINERS = re.compile("[\u200c\u200d\U000e0020-\U000e007f]")
+_EMOJI = re.compile("[\U0001f000-\U0001faff]")
 
 
 class ValueSource(NamedTuple):
@@ -50,7 +53,9 @@ def image(text: str, _: ValueSource) -> str:
 
 
 def run_name(text: str, _: ValueSource) -> str:
-    if not 0 < len(text) <= 100 or not text.isprintable():
+    shown = _JOINERS.sub("", text)
+    # An emoji that is newer than this Python counts as unassigned.
+    if not (shown and len(text) <= 100 and _EMOJI.sub("", shown).isprintable()):
         raise CrenelError("a name is 1 to 100 printable characters")
     return text
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from ..config.merge import merge
-from ..config.project_file import FILE_NAME, ProjectFile
+from ..config.project_file import ProjectFile, name_in
 from ..config.user import user_config, user_layer
 from ..model.project import Project
 from ..record.chain.signing_key import KEY_VARIABLE, default_key_file, signing_key
@@ -42,7 +42,7 @@ def configuration() -> list[Finding]:
     files = "correct the file, or move it away"
     return [
         _attempt("config.yaml", _user_file, files),
-        _attempt(FILE_NAME, _project_file, files),
+        _attempt(name_in(Path()), _project_file, files),
         _attempt("Signing key", _key, "restore the key, or name another in config.yaml"),
     ]
 
@@ -77,6 +77,8 @@ def _project_file(subject: str) -> Finding:
     file = ProjectFile.read(project.workspace)
     if not file.is_trusted:
         return Finding("warn", subject, "not trusted as it is now", "review it with `crenel trust`")
+    if file.is_foreign:
+        return Finding("ok", subject, "another tool's, so it is not read")
     merge(project, [file.layer])
     return Finding("ok", subject, "valid and trusted" if file.digest else "none in this folder")
 

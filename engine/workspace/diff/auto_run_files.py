@@ -22,7 +22,7 @@ _NAMES = {
     *(".gitlab-ci.yml", ".travis.yml", "jenkinsfile", "azure-pipelines.yml", ".drone.yml"),
     "bitbucket-pipelines.yml",
     # Agents
-    *(".mcp.json", "opencode.json", ".aider.conf.yml", "agent.yaml"),
+    *(".mcp.json", "opencode.json", ".aider.conf.yml", "agent.yaml", "crenel.yaml"),
 }
 _PATHS = re.compile(
     r"""/\.(?:

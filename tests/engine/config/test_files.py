@@ -132,3 +132,60 @@ def test_a_file_that_is_none_is_refused_at_once(workspace, create):
     create(workspace / "agent.yaml")
     with pytest.raises(CrenelError, match=r"not a regular file|cannot read"):
         run_settings("--trust")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "kind: other\nname: x\n",
+        "name: x\r\nmodel: &m y\r\ntools: [*m]\r\ninstructions: z\r\nmemory: {}\r\n",
+        "apiVersion: v1\nspec:\n  {{- include x }}\n---\nkind: Agent\n",
+    ],
+)
+def test_another_tools_file_is_passed_over_with_one_line(workspace, capsys, content):
+    (workspace / "agent.yaml").write_text(content)
+    assert run_settings().name is None
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "another tool's" in line
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *("nmae: x", "Policy: x", "allow: [a.test]", "version: 1\nimage: x"),
+        *("network: |\n  net deny a.test", "a: 1\nb: 2\nc: 3\nunlistd: deny"),
+    ],
+)
+def test_a_file_that_may_be_mistyped_is_an_error_until_there_is_a_crenel_yaml(workspace, content):
+    (workspace / "agent.yaml").write_text(content)
+    with pytest.raises(CrenelError, match=r"(?s)unknown key.*add a crenel\.yaml"):
+        run_settings("--trust")
+    (workspace / "crenel.yaml").write_text("policy: net deny b.test")
+    assert [rule.origin for rule in run_settings("--trust").policy.rules] == ["crenel.yaml:1"]
+
+
+def test_a_crenel_yaml_is_never_passed_over(workspace):
+    (workspace / "crenel.yaml").write_text("kind: other")
+    with pytest.raises(CrenelError, match=r"crenel\.yaml:1: unknown key"):
+        run_settings("--trust")
+
+
+def test_init_leaves_another_tools_file_alone(workspace, crenel):
+    (workspace / "agent.yaml").write_text("kind: other")
+    assert "wrote and trusted crenel.yaml" in crenel("init").stderr
+    assert (workspace / "agent.yaml").read_text() == "kind: other"
+    assert run_settings().command == ("bash",)
+    assert "crenel.yaml is already here" in crenel("init").stderr
+
+
+@pytest.mark.parametrize(
+    "name", ["👩\u200d💻 fix", "می\u200cروم", "🏴\U000e0067\U000e007f", "\U0001fae9"]
+)
+def test_a_name_may_hold_joiners_and_new_emoji(name):
+    assert run_settings("--name", name).name == name
+
+
+@pytest.mark.parametrize("name", ["\u200d", "a\u202eb", "a\x1b"])
+def test_a_name_that_is_invisible_or_holds_controls_is_refused(name):
+    with pytest.raises(CrenelError, match="printable"):
+        run_settings("--name", name)
