@@ -56,7 +56,7 @@ def prune(args: Namespace) -> int:
     if args.output == "json":
         print_json({"removed": count})
         return 0
-    limits = f"{counted(config.keep_days, 'day')}, {counted(config.keep_runs, 'run')}"
+    limits = f"{counted(config.keep_days, 'day')}, {counted(config.keep_runs, 'run')} a project"
     print(f"Removed {counted(count, 'run')}; the limits are {limits}")
     if count:
         say(f"their seals → {seals_file()}")
@@ -112,7 +112,7 @@ def _clean_volumes(*, dry_run: bool) -> None:
 
 def _remove(run: Run) -> bool:
     try:
-        retention.destroy_run(run, collect=False)
+        retention.destroy_run(run, by="`crenel clean`", collect=False)
     except CrenelError as error:  # It was kept or removed while the prompt waited.
         say(str(error))
         return False

@@ -36,7 +36,7 @@ def main(args: Namespace) -> int:
         "Runs",
         *(f"{state.capitalize()}: {count}" for state, count in counts.items()),
         f"Kept: {', '.join(map(_label, kept)) or 'none'}",
-        f"Pruned after {config.keep_days} days, or past {config.keep_runs} runs",
+        f"Pruned after {config.keep_days} days, or past {config.keep_runs} runs of a project",
     )
     print()
     usage = {name: _usage(name, count) for name, count in used.items()}

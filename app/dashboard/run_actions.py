@@ -45,7 +45,7 @@ def has_terminal(run: Run) -> bool:
 def destroy(run: Run) -> str:
     from ...engine.housekeeping.retention import destroy_run
 
-    destroy_run(run)
+    destroy_run(run, by="the dashboard")
     return f"Removed run {run.short_id}"
 
 

@@ -7,6 +7,7 @@ import os
 import time
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from ..process import spawn
 from ..util import paths
@@ -20,9 +21,9 @@ DONE_WITHIN = 60
 _TALLY = "pruned.tally"
 
 
-def start() -> int:
+def start(workspace: Path) -> int:
     """Starts the process and returns its id. Call it before any thread, loop or database."""
-    return spawn.start(partial(_tidy, time.time()))
+    return spawn.start(partial(_tidy, time.time(), workspace))
 
 
 def take_pruned_count() -> int:
@@ -36,10 +37,10 @@ def take_pruned_count() -> int:
     return 0
 
 
-def _tidy(began: float) -> None:
+def _tidy(began: float, workspace: Path) -> None:
     """Prunes old runs, and removes orphans and unused checkpoints.
 
-    The run that is starting takes one of the `keep_runs` places, even if it has ended by now.
+    The run that is starting in `workspace` takes a place in its project, even if it has ended.
     """
     os.nice(NICENESS)
     from ..config.user import user_config
@@ -48,8 +49,8 @@ def _tidy(began: float) -> None:
     # Another start is pruning, or the disk is full. `crenel logs prune` would say which.
     with suppress(OSError):
         config = user_config()
-        others = config.keep_runs - 1
-        if count := retention.prune_batch(config.keep_days, others, ended_by=began, wait=False):
+        limits = config.keep_days, config.keep_runs
+        if count := retention.prune_batch(*limits, ended_by=began, starting=workspace, wait=False):
             with (paths.state_dir() / _TALLY).open("ab") as file:
                 file.write(b"." * count)
     retention.empty_trash()

@@ -8,9 +8,9 @@ a tombstone: a line in `seals.jsonl` with its last signature.
 import math
 import os
 import time
-from collections import deque
+from collections import Counter, deque
 from contextlib import AbstractContextManager, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -20,6 +20,7 @@ from ..audit import rekor_proofs
 from ..audit.stored_run import open_run
 from ..config.user import user_config
 from ..export.outbox import is_waiting
+from ..model.project import Project
 from ..record import runs
 from ..record.chain import format
 from ..record.runs import Run, all_runs, elapsed_ms, seals_file
@@ -28,10 +29,13 @@ from ..util import paths
 from ..util.clock import epoch, timestamp
 from ..util.errors import CrenelError
 from ..util.paths import modified
+from ..util.text import counted
 from ..workspace.private_folder import PrivateFolder
 
 # Runs removed in one go: far more than a start adds, and few enough to hold nobody up.
 BATCH = 50
+# A project's newest runs outlast a holiday, or a clock that is wrong.
+KEPT_AT_ANY_AGE = 10
 
 _HOUR, _DAY = 3600, 86400
 
@@ -53,28 +57,52 @@ def why_it_stays(run: Run) -> str | None:
     return None
 
 
-def expired(runs: list[Run], keep_days: int, keep_runs: int, ended_by: float) -> list[Run]:
-    """Returns the runs to prune, oldest first.
+def expired(
+    runs: list[Run], keep_days: int, keep_runs: int, ended_by: float, starting: Path | None
+) -> list[tuple[Run, str]]:
+    """Returns the runs to prune, oldest first, each with the reason.
 
-    A run's age counts from its end, and one that stays takes no other's place.
+    A run's age counts from its end, and one that stays takes no other's place. A run that is
+    starting in the folder `starting` takes one of its project's places.
     """
-    cut_off = time.time() - keep_days * _DAY
+    cut_off, project_of = time.time() - keep_days * _DAY, cache(_project_of)
+    too_many = f"its project keeps only {counted(keep_runs, 'run')} (logs.keep_runs)"
+    too_old = f"it had ended over {counted(keep_days, 'day')} before (logs.keep_days)"
     ends = [(end, run) for run in runs if not why_it_stays(run) and (end := _end(run)) <= ended_by]
-    ends.sort(key=lambda pair: pair[0], reverse=True)
-    return [run for at, (end, run) in enumerate(ends) if at >= keep_runs or end < cut_off][::-1]
+    places = Counter([project_of(str(starting))] if starting else [])
+    found: list[tuple[Run, str]] = []
+    for end, run in sorted(ends, key=lambda pair: pair[0], reverse=True):
+        places[project := project_of(run.metadata["cwd"])] += 1
+        if places[project] > keep_runs:
+            found.append((run, too_many))
+        elif end < cut_off and places[project] > KEPT_AT_ANY_AGE:
+            found.append((run, too_old))
+    return found[::-1]
+
+
+def _project_of(folder: str) -> Path | None:
+    """Returns what identifies the folder's project, or None if a damaged run names no folder."""
+    with suppress(OSError, ValueError):
+        return Project.at(Path(folder)).state if folder else None
+    return None
 
 
 def prune_batch(
-    keep_days: int, keep_runs: int, *, ended_by: float = math.inf, wait: bool = True
+    keep_days: int,
+    keep_runs: int,
+    *,
+    ended_by: float = math.inf,
+    starting: Path | None = None,
+    wait: bool = True,
 ) -> int:
     """Moves a batch of expired runs to the trash, and returns how many. Seals are stored first.
 
     A run that ended after the time `ended_by` is treated as if it were still running.
     """
     with exclusive(wait=wait):
-        batch = expired(all_runs(), keep_days, keep_runs, ended_by)[:BATCH]
+        batch = expired(all_runs(), keep_days, keep_runs, ended_by, starting)[:BATCH]
         _add_tombstones(batch)
-        for run in batch:
+        for run, _ in batch:
             discard(run.folder)
     return len(batch)
 
@@ -98,10 +126,13 @@ def set_kept(run: Run, kept: bool) -> None:
             mark.unlink(missing_ok=True)
 
 
-def destroy_run(run: Run, *, force: bool = False, collect: bool = True) -> None:
+def destroy_run(
+    run: Run, *, force: bool = False, by: str = "`crenel destroy`", collect: bool = True
+) -> None:
     """Removes a run, or raises CrenelError if it stays. `force` overrides all but a live run.
 
-    Without `collect`, its checkpoints stay until `collect_checkpoints` is called.
+    Without `collect`, its checkpoints stay until `collect_checkpoints` is called. The tombstone
+    says that it was removed `by` that.
     """
     with exclusive():
         run = _as_it_is_now(run)
@@ -115,7 +146,7 @@ def destroy_run(run: Run, *, force: bool = False, collect: bool = True) -> None:
         if _is_unreadable(run):
             run.folder.chmod(paths.PRIVATE)
         with suppress(OSError):  # This is how room is made on a disk too full to take a seal.
-            _add_tombstones([run])
+            _add_tombstones([(run, f"you asked for it with {by}")])
         discard(run.folder)
         paths.remove_tree(paths.private_dir(run.id))
     empty_trash()
@@ -178,8 +209,10 @@ def _as_it_is_now(run: Run) -> Run:
 
 class Tombstone(TypedDict):
     id: str
+    name: str | None
     started_at: str
     removed_at: str
+    reason: str
     public_key: str | None
     kind: str | None
     """`seal`, or `checkpoint` for a run that was never sealed."""
@@ -188,11 +221,11 @@ class Tombstone(TypedDict):
     rekor: list[dict[str, Any]]
 
 
-def _add_tombstones(runs: list[Run]) -> None:
+def _add_tombstones(runs: list[tuple[Run, str]]) -> None:
     """Appends and syncs their tombstones. For one writer at a time; the last may have died."""
     if not runs:
         return
-    lines = b"".join(orjson.dumps(_tombstone(run)) + b"\n" for run in runs)
+    lines = b"".join(orjson.dumps(_tombstone(*each)) + b"\n" for each in runs)
     with open(seals_file(), "a+b", opener=partial(os.open, mode=0o600)) as file:
         torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
         file.write(b"\n" * bool(torn) + lines)
@@ -201,12 +234,14 @@ def _add_tombstones(runs: list[Run]) -> None:
         paths.flush_drive(file.fileno())
 
 
-def _tombstone(run: Run) -> Tombstone:
-    """Returns a run's tombstone: none of its content, and of a damaged record what can be read."""
+def _tombstone(run: Run, reason: str) -> Tombstone:
+    """Returns a run's tombstone: its name and seal, or of a damaged record what can be read."""
     entry: Tombstone = {
         "id": run.id,
+        "name": run.metadata["name"],
         "started_at": run.metadata["started_at"],
         "removed_at": timestamp(),
+        "reason": reason,
         "public_key": None,
         "kind": None,
         "seal": None,

@@ -11,11 +11,11 @@ from typing import Any, Literal, NamedTuple, cast
 import orjson
 
 from ..util import paths
-from ..util.clock import epoch, timestamp
+from ..util.clock import epoch, local_time, timestamp
 from ..util.errors import CrenelError
 from ..util.paths import modified
 from ..util.text import first_lines
-from .schema import FORMAT, JSONL_FILES, KEEP_MARK, METADATA, TRACES, Metadata
+from .schema import DAMAGE, FORMAT, JSONL_FILES, KEEP_MARK, METADATA, TRACES, Metadata
 
 type RunState = Literal["running", "exited", "crashed"]
 
@@ -133,7 +133,7 @@ def draft_of(folder: Path) -> Path:
 
 
 def seals_file() -> Path:
-    """Returns the file in which each removed run leaves a line, which opens with its id."""
+    """Returns the file in which each removed run leaves a line, its tombstone."""
     return paths.state_dir() / "seals.jsonl"
 
 
@@ -170,8 +170,8 @@ def _lookup(reference: str) -> Run:
     if named := [run for run in runs if run.metadata["name"] == reference]:
         return min(named, key=lambda run: run.state != "running")
     matches = [run for run in runs if prefix and run.id.startswith(prefix)]
-    if not matches and (gone := prefix and _removed_id(prefix)):
-        raise CrenelError(f"run {gone[:8]} was removed. Its seal is in {seals_file()}")
+    if not matches and (removal := _removal(reference, prefix)):
+        raise CrenelError(f"{removal}\nIts seal is in {seals_file()}")
     if not matches:
         raise CrenelError(f"no run matches {reference!r}. See `crenel list --all`")
     if len(matches) > 1:
@@ -194,12 +194,23 @@ def _checked(stored: Any) -> Metadata:
     return stored
 
 
-def _removed_id(prefix: str) -> str | None:
-    """Returns the id of a removed run that starts with `prefix`, if there is one."""
-    head = b'{"id":"'
-    start = head + prefix.encode(errors="replace")
+def _removal(name: str, prefix: str) -> str | None:
+    """Says when and why the last run of that name, or else with that prefix, was removed."""
+    named = prefixed = None
     with suppress(OSError), seals_file().open("rb") as file:
         for line in file:
-            if line.startswith(start):
-                return line[len(head) :].partition(b'"')[0].decode(errors="replace")
-    return None
+            with suppress(*DAMAGE):
+                tombstone = orjson.loads(line)
+                if tombstone.get("name") == name:
+                    named = _describe_removal(tombstone)
+                elif prefix and tombstone["id"].startswith(prefix):
+                    prefixed = _describe_removal(tombstone)
+    return named or prefixed
+
+
+def _describe_removal(tombstone: dict[str, Any]) -> str:
+    """Puts a tombstone into words. Those of the first release have no name or reason."""
+    name, reason = tombstone.get("name"), tombstone.get("reason")
+    run = f"run {tombstone['id'][:8]}" + (f" ({name})" if name else "")
+    when = local_time(tombstone["removed_at"])
+    return f"{run} was removed on {when}" + (f": {reason}" if reason else "")

@@ -64,7 +64,7 @@ def main(settings: Settings, terminal: Terminal | None, run_id: str, owner: Mess
 
         # 6. Start the last child. Then raise the limit, since each request in flight takes two
         # descriptors. The command keeps the user's own.
-        housekeeper = background.start()
+        housekeeper = background.start(settings.project.workspace)
         spawn.raise_fd_limit()
 
         # 7. Unlock the secrets, and open the record. A run that failed before this leaves nothing.

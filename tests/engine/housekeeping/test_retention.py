@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import time
+from pathlib import Path
 from subprocess import PIPE
 
 import pytest
@@ -36,6 +38,14 @@ def ended(days_ago=0.0, **options):
     return recorder.run_id
 
 
+@pytest.fixture
+def ten_newer():
+    """Ten runs that have just ended, so that their project's older ones can be pruned."""
+    first = sample_run().folder
+    copies = [shutil.copytree(first, paths.run_dir(os.urandom(16).hex())) for _ in range(9)]
+    return {folder.name.removeprefix("run_") for folder in (first, *copies)}
+
+
 def listed():
     return {run.id for run in runs.all_runs()}
 
@@ -48,12 +58,12 @@ def configure(text):
     paths.write_private(paths.config_dir() / "config.yaml", text.encode())
 
 
-def test_the_default_is_fourteen_days_from_the_end(crenel):
+def test_the_default_is_fourteen_days_from_the_end(crenel, ten_newer):
     old, young, long = ended(14.1), ended(13.9), sample_run(age=30 * DAY).run_id
     assert crenel("logs", "prune").stdout.startswith("Removed 1 run;")
-    assert listed() == {young, long}
+    assert listed() == {young, long, *ten_newer}
     assert [entry["id"] for entry in seals()] == [old]
-    assert len(os.listdir(paths.runs_dir())) == 2
+    assert len(os.listdir(paths.runs_dir())) == 12
 
 
 def test_the_default_is_the_newest_two_hundred_in_bounded_batches(crenel):
@@ -74,12 +84,52 @@ def test_running_kept_and_later_runs_stay(crenel, command):
     running, kept, later, _ = start_run(age=99 * DAY), ended(99), ended(99), ended(99)
     rewrite(paths.run_dir(later), format=99)
     os.utime(paths.run_dir(later), (0, 0))
+    configure("logs: {keep_runs: 1}")
+    stays = {running.run_id, later, *[ended()] * (command[0] == "logs")}
     assert crenel("keep", kept).returncode == 0
     assert crenel(*command).returncode == 0
-    assert listed() == {running.run_id, kept, later}
+    assert listed() == {*stays, kept}
     assert crenel("keep", "--undo", kept).returncode == 0
     crenel(*command)
-    assert listed() == {running.run_id, later}
+    assert listed() == stays
+
+
+def test_the_count_is_per_project_and_a_repository_is_one_project(tmp_path):
+    for folder in ("busy/.git", "busy/src", "quiet"):
+        (tmp_path / folder).mkdir(parents=True)
+    quiet = ended(3, cwd=str(tmp_path / "quiet"))
+    ended(2, cwd=str(tmp_path / "busy/src"))
+    busy = {ended(1, cwd=str(tmp_path / "busy")) for _ in range(2)}
+    odd = ended(4, cwd="/a\0b")
+    assert retention.prune(14, 2) == 1
+    assert listed() == {quiet, odd, *busy}
+
+
+def test_a_projects_newest_ten_stay_when_the_clock_jumps(ten_newer, monkeypatch):
+    ended(1)
+    other, later = ended(2, cwd="/other"), time.time() + 15 * DAY
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert retention.prune(14, 200) == 1
+    assert listed() == {other, *ten_newer}
+
+
+def test_naming_a_removed_run_says_when_and_why(crenel, ten_newer):
+    def error(reference):
+        result = crenel("audit", reference)
+        assert result.returncode == 2
+        return result.stderr
+
+    seals_file().write_text('{"id":"0abc","removed_at":"2026-01-02T12:00:00.000Z"}\n[]\n{"id":"\n')
+    ended(21, name="nightly")
+    old, surplus = ended(20, name="nightly"), ended(1)
+    assert (retention.prune(14, 200), retention.prune(14, 10)) == (2, 1)
+    retention.destroy_run(runs.find(destroyed := ended()))
+    when = r"was removed on \d{4}-\d\d-\d\d \d\d:\d\d"
+    assert re.search(rf"{old[:8]} \(nightly\) {when}: .* 14 days .*keep_days", error("nightly"))
+    assert re.search(f"{when}: .* 10 runs .*keep_runs", error(surplus[:8]))
+    assert re.search(f"{when}: .*crenel destroy", error(destroyed))
+    assert "run 0abc was removed on 2026-01-0" in error("0ab")
+    assert "no run matches" in error("night")
 
 
 def test_a_kept_run_takes_no_place_and_still_verifies():
@@ -90,7 +140,7 @@ def test_a_kept_run_takes_no_place_and_still_verifies():
     assert verify_run(kept.folder).verdict == "intact"
 
 
-def test_the_seal_outlasts_the_run_and_audit_leads_to_it(crenel):
+def test_the_seal_outlasts_the_run_and_audit_leads_to_it(crenel, ten_newer):
     recorder = sample_run(command=["echo", "private words"])
     seal = verify_run(recorder.folder).seal
     rewrite(recorder.folder, started_at=timestamp(time.time() - 20 * DAY))
@@ -111,14 +161,15 @@ def test_crashed_and_damaged_runs_are_pruned_like_the_rest(crenel):
     for file in crashed.folder.iterdir():
         os.utime(file, (0, 0))
     broken, good = paths.run_dir(ended()), ended()
+    (newer := paths.run_dir(ended())).joinpath("metadata.json").write_text("junk")
     for name in ("metadata.json", "logs.db"):
         (broken / name).write_bytes(b"\xff junk")
     os.utime(broken, (0, 0))
     seals_file().write_text('{"id":"torn')
-    assert len(crenel("clean", "--dry-run", "--output=json").stdout.splitlines()) == 3
+    assert len(crenel("clean", "--dry-run", "--output=json").stdout.splitlines()) == 4
     assert crenel("status").returncode == 0
-    assert retention.prune(14, 200) == 2
-    assert listed() == {good}
+    assert retention.prune(14, 1) == 2
+    assert listed() == {good, newer.name.removeprefix("run_")}
     whole = seals_file().read_text().splitlines()[1:]
     assert [json.loads(line)["kind"] for line in whole] == [None, "checkpoint"]
 
@@ -137,41 +188,42 @@ def test_a_closed_run_stays_and_holds_no_other_up(bubblewrap):
     assert os.listdir(paths.runs_dir()) == []
 
 
-def test_pruning_needs_room_for_the_seal_but_destroy_does_not():
+def test_pruning_needs_room_for_the_seal_but_destroy_does_not(ten_newer):
     old = ended(20)
     seals_file().mkdir()
     with pytest.raises(OSError):
         retention.prune(14, 200)
     retention.destroy_run(runs.find(old))
-    assert listed() == set()
+    assert listed() == ten_newer
 
 
-def test_an_interrupted_removal_is_unseen_and_finished_later(crenel):
+def test_an_interrupted_removal_is_unseen_and_finished_later(crenel, ten_newer):
     ended(20)
     retention.prune_batch(14, 200)
-    assert listed() == set() and os.listdir(paths.runs_dir())
+    assert listed() == ten_newer and len(os.listdir(paths.runs_dir())) == 11
     crenel("logs", "prune")
-    assert os.listdir(paths.runs_dir()) == [] and len(seals()) == 1
+    assert len(os.listdir(paths.runs_dir())) == 10 and len(seals()) == 1
 
 
-def test_ten_prunes_at_once_remove_each_run_once():
-    old, young = {ended(20) for _ in range(30)}, ended()
+def test_ten_prunes_at_once_remove_each_run_once(ten_newer):
+    old = {ended(20) for _ in range(30)}
     command = [*CRENEL, "logs", "prune", "--output=json"]
     prunes = [subprocess.Popen(command, stdout=PIPE) for _ in range(10)]
     assert sum(json.loads(each.communicate()[0])["removed"] for each in prunes) == 30
     assert sorted(entry["id"] for entry in seals()) == sorted(old)
-    assert os.listdir(paths.runs_dir()) == [f"run_{young}"]
+    assert set(os.listdir(paths.runs_dir())) == {f"run_{each}" for each in ten_newer}
 
 
 def test_a_start_prunes_and_the_summary_says_so(crenel, crenel_home, workspace, bubblewrap):
     configure("logs: {keep_runs: 2}")
-    *_, newest = (ended(days) for days in (3, 2, 1))
+    *_, newest = (ended(days, cwd=str(workspace)) for days in (3, 2, 1))
+    elsewhere = {ended(4), ended(5)}
     command = [*CRENEL, "run", *bubblewrap, "--", "cat"]
     run = subprocess.Popen(command, cwd=workspace, stdin=PIPE, stderr=PIPE, text=True)
     tally = crenel_home / "pruned.tally"
     eventually(lambda: tally.exists() and tally.read_bytes())
     assert "2 old runs pruned" in run.communicate("")[1]
-    assert len(listed()) == 2 and newest in listed()
+    assert len(listed()) == 4 and {newest, *elsewhere} < listed()
     assert background.take_pruned_count() == 0
 
 
@@ -180,7 +232,7 @@ def test_a_run_that_outruns_its_own_pruning_is_not_pruned():
     ended(1)
     began = time.time() - 60
     quick = ended()
-    background._tidy(began)
+    background._tidy(began, Path("/project"))
     assert listed() == {quick}
 
 
