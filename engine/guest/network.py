@@ -6,9 +6,11 @@ import socket
 import struct
 from contextlib import suppress
 
-# The resolver's address, and with its mask the range that names resolve into.
-GATEWAY = "198.18.0.1"
-_MASK = "255.254.0.0"
+# The resolver's address, and with its mask the range that names resolve into. Programs that guard
+# against request forgery refuse every private or reserved range, so this is a public one, from a
+# block of the US military's that holds no public service.
+GATEWAY = "28.18.0.1"
+MASK = "255.254.0.0"
 # Above the ports that the kernel hands out, so that it is in no program's way.
 PROXY_PORT = 61080
 # Hundreds of clients may connect while the supervisor is busy.
@@ -31,7 +33,7 @@ def open_sockets() -> list[int]:
         if len(table.readlines()) > 1:  # More than its heading.
             raise OSError("the sandbox's network has a route that does not pass the proxy")
     resolver = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
-    for request, address in ((_SIOCSIFADDR, GATEWAY), (_SIOCSIFNETMASK, _MASK)):
+    for request, address in ((_SIOCSIFADDR, GATEWAY), (_SIOCSIFNETMASK, MASK)):
         setting = struct.pack("16sH2x4s16x", b"lo:0", socket.AF_INET, socket.inet_aton(address))
         fcntl.ioctl(resolver, request, setting)
     resolver.bind((GATEWAY, 53))

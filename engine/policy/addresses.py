@@ -21,12 +21,17 @@ _IPV4_EMBEDDING = tuple(
     map(ip_network, ("::ffff:0:0/96", "::ffff:0:0:0/96", "::/96", "64:ff9b::/96"))
 )
 _THIS_NETWORK = ip_network("0.0.0.0/8")
+# VPN clients such as Clash and sing-box answer every name with an address of this range.
+_VPN_STAND_INS = ip_network("198.18.0.0/15")
 
 
-def address_refusal(policy: Policy, host: str, port: int, address: str) -> str | None:
+def address_refusal(
+    policy: Policy, host: str, port: int, address: str, *, verified: bool = False
+) -> str | None:
     """Returns why `host` may not be reached at its resolved address and what to do, or None.
 
-    Not for names given by `--add-host`, whose address the user chose.
+    Not for names given by `--add-host`, whose address the user chose. `verified` says that the
+    server gets no request until it has shown a certificate for `host`.
     """
     real = _unwrapped(ip_address(address.partition("%")[0]))
     subject = f"{address} is" if host == address else f"{host} resolves to {address}, which is"
@@ -41,6 +46,8 @@ def address_refusal(policy: Policy, host: str, port: int, address: str) -> str |
     if kind := _never_reached(real):
         return f"{subject} {kind}. No rule opens that"
     if _is_public(real) or _opted_in(policy, host, port):
+        return None
+    if verified and real in _VPN_STAND_INS and not is_address(host):
         return None
     rule = Rule("allow_private", (RuleTarget.of(Request(host, port)),))
     return f"{subject} a private address. If you expect that, as on a VPN, add: {rule.text}"

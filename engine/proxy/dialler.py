@@ -113,9 +113,8 @@ class Dialler:
     def _refusal(self, target: Origin, address: AddressInfo) -> str | None:
         if target.host in self._added:
             return None
-        return address_refusal(
-            self._authorizer.policy, target.host, target.port, str(address[4][0])
-        )
+        policy, found = self._authorizer.policy, str(address[4][0])
+        return address_refusal(policy, target.host, target.port, found, verified=target.tls)
 
     async def _connect(self, addresses: Sequence[AddressInfo]) -> Transport:
         raw = await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=STAGGER)  # pyright: ignore

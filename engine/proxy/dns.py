@@ -1,13 +1,14 @@
-"""Answers the sandbox's DNS queries. Each name gets its own address, and none is forwarded."""
+"""Answers the sandbox's DNS queries for addresses. Each name gets its own, with no look-up."""
 
 import struct
 from ipaddress import IPv4Address, IPv4Network
+from typing import NamedTuple
 
-from ..policy.hosts import is_localhost, normalise
+from ..guest.network import GATEWAY, MASK
+from ..policy.hosts import is_address, is_localhost, normalise
 from ..util.errors import CrenelError
 
-# Reserved for benchmarks (RFC 2544), so no real service has such an address.
-SYNTHETIC = IPv4Network("198.18.0.0/15")
+SYNTHETIC = IPv4Network((GATEWAY, MASK), strict=False)
 # The first addresses are the sandbox's own.
 RESERVED = 256
 # An address lasts for the whole run, so clients may keep it for long.
@@ -17,10 +18,42 @@ TTL_SECONDS = 3600
 _HEADER = struct.Struct("!2sHHHHH")
 _ANSWER = struct.Struct("!HHHIH4s")
 _IS_RESPONSE, _OPCODE, _WANTS_RECURSION, _ANSWERED = 0x8000, 0x7800, 0x0100, 0x8480
-_FORMAT_ERROR, _SERVER_FAILURE, _NO_SUCH_NAME = 1, 2, 3
+_FORMAT_ERROR, SERVER_FAILURE, _NO_SUCH_NAME, REFUSED = 1, 2, 3, 5
 _A_IN = b"\0\1\0\1"
 _POINTER_TO_QUESTION = 0xC000 | _HEADER.size
 _LONGEST_LABEL = 63
+
+# The types that only a real server can answer. None holds an address, as HTTPS records may.
+_TYPES = {2: "NS", 5: "CNAME", 6: "SOA", 15: "MX", 16: "TXT", 33: "SRV", 35: "NAPTR", 257: "CAA"}
+_FORWARDED_TYPES = {struct.pack("!HH", number, 1): name for number, name in _TYPES.items()}
+# apt and gRPC ask for these before each connection, and do without. An answer would send them to
+# another host than the one in their requests, which the proxy refuses.
+_OPTIONAL_PREFIXES = ("_http._tcp.", "_https._tcp.", "_grpclb._tcp.", "_grpc_config.")
+
+
+class RecordQuery(NamedTuple):
+    name: str
+    record_type: str
+
+
+def record_query(query: bytes) -> RecordQuery | None:
+    """Returns what a datagram asks, if only a real server can answer it."""
+    name, question = _question(query[_HEADER.size :])
+    if not (record_type := _FORWARDED_TYPES.get(question[-len(_A_IN) :])):
+        return None
+    _, flags, questions, *_ = _HEADER.unpack_from(query)
+    if flags & (_IS_RESPONSE | _OPCODE) or questions != 1 or not (host := _host(name)):
+        return None
+    is_local = is_localhost(host) or is_address(host) or host.startswith(_OPTIONAL_PREFIXES)
+    return None if is_local else RecordQuery(host, record_type)
+
+
+def reply_to(query: bytes, code: int, record: bytes = b"") -> bytes:
+    """Returns a reply that repeats the query's question, if it has one."""
+    ident, flags, *_ = _HEADER.unpack_from(query)
+    _, question = _question(query[_HEADER.size :])
+    flags = _ANSWERED | flags & _WANTS_RECURSION | code
+    return _HEADER.pack(ident, flags, bool(question), bool(record), 0, 0) + question + record
 
 
 class FakeIpResolver:
@@ -37,26 +70,21 @@ class FakeIpResolver:
         """Returns the reply to a datagram, or None if it is not a query."""
         if len(query) < _HEADER.size:
             return None
-        ident, flags, questions, *_ = _HEADER.unpack_from(query)
+        _, flags, questions, *_ = _HEADER.unpack_from(query)
         if flags & _IS_RESPONSE:
             return None
         name, question = _question(query[_HEADER.size :])
         if flags & _OPCODE or questions != 1 or not question:
-            code, question, record = _FORMAT_ERROR, b"", b""
-        else:
-            code, record = self._look_up(name, question.endswith(_A_IN))
-        flags = _ANSWERED | flags & _WANTS_RECURSION | code
-        return _HEADER.pack(ident, flags, bool(question), bool(record), 0, 0) + question + record
+            return reply_to(query[: _HEADER.size], _FORMAT_ERROR)
+        return reply_to(query, *self._look_up(name, question.endswith(_A_IN)))
 
     def _look_up(self, name: bytes, wants_address: bool) -> tuple[int, bytes]:
-        try:
-            host = normalise(name.decode())
-        except (CrenelError, UnicodeDecodeError):
+        if not (host := _host(name)):
             return _NO_SUCH_NAME, b""
         if not wants_address:
             return 0, b""
         if (address := self._address_of(host)) is None:
-            return _SERVER_FAILURE, b""
+            return SERVER_FAILURE, b""
         return 0, _ANSWER.pack(_POINTER_TO_QUESTION, 1, 1, TTL_SECONDS, 4, address.packed)
 
     def _address_of(self, host: str) -> IPv4Address | None:
@@ -67,6 +95,13 @@ class FakeIpResolver:
             self._addresses[host] = SYNTHETIC[index]
             self._names[str(SYNTHETIC[index])] = host
         return self._addresses.get(host)
+
+
+def _host(name: bytes) -> str | None:
+    try:
+        return normalise(name.decode())
+    except (CrenelError, UnicodeDecodeError):
+        return None
 
 
 def _question(data: bytes) -> tuple[bytes, bytes]:

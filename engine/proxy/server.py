@@ -18,7 +18,8 @@ from .client_connection import ClientConnection
 from .context import ProxyContext
 from .credentials.injector import RunCredentials
 from .dialler import Dialler
-from .dns import FakeIpResolver
+from .dns import FakeIpResolver, record_query
+from .dns_forwarder import DnsForwarder
 from .origin import Origin
 from .request_log import RequestTracker
 from .tls import TlsContexts
@@ -44,6 +45,7 @@ class Proxy:
     ) -> None:
         self.on_change: Callable[[], None] = lambda: None
         self.resolver = FakeIpResolver()
+        self._forwarder = DnsForwarder(settings, authorizer, recorder)
         self._transports: set[Transport] = set()
         self._closed = False
         models = models or ModelObserver(recorder)
@@ -61,6 +63,13 @@ class Proxy:
     def warm_up(self) -> None:
         """Begins the slow part of the first TLS connection, while its client is on its way."""
         self._context.tls_contexts.load_roots()
+
+    def resolve(self, query: bytes, send: Callable[[bytes], None]) -> None:
+        """Answers one DNS datagram through `send`, now or later, if it is a query."""
+        if (asked := record_query(query)) and self._forwarder.takes(asked):
+            self._context.spawn(self._forwarder.answer(query, asked, send))
+        elif reply := self.resolver.answer(query):
+            send(reply)
 
     async def serve(
         self, client: socket.socket, dialled: tuple[str, int] | None, cause: Cause | None = None
@@ -87,8 +96,9 @@ class Proxy:
         return list(self._tracker.announced.values())
 
     def warnings(self) -> list[str]:
-        """Returns the exit summary's lines about placeholders that went to the wrong place."""
-        return self._context.run_credentials.warnings() if self._context.run_credentials else []
+        """Returns the exit summary's lines about stray placeholders and unanswered DNS queries."""
+        credentials = self._context.run_credentials
+        return (credentials.warnings() if credentials else []) + self._forwarder.warnings()
 
     async def close(self) -> None:
         """Records whatever is still open, and ends every connection."""

@@ -126,6 +126,15 @@ class UpstreamFailed(RunEvent, name="net.upstream_error", source="proxy", level=
     error: str
 
 
+class DnsForwarded(RunEvent, name="net.dns_query", source="proxy"):
+    host: str
+    record_type: str
+    trace: DecisionTrace
+
+
+class DnsUnanswered(DnsForwarded, name="net.dns_unanswered", level="warn"): ...
+
+
 class ApprovalRequested(RunEvent, name="net.approval_requested", source="proxy", entry="approval"):
     request: RequestFields
 

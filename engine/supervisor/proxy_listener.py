@@ -92,10 +92,13 @@ class ProxyListener:
         asyncio.get_running_loop().add_reader(watched, serve, watched)
 
     def _resolve(self, resolver: socket.socket) -> None:
+        def send(reply: bytes) -> None:
+            with suppress(OSError):
+                resolver.sendto(reply, asker)
+
         with suppress(OSError):
             query, asker = resolver.recvfrom(DNS_SIZE)
-            if answer := self._proxy.resolver.answer(query):
-                resolver.sendto(answer, asker)
+            self._proxy.resolve(query, send)
 
     def _accept(self, listener: socket.socket) -> None:
         loop = asyncio.get_running_loop()

@@ -15,7 +15,7 @@ from support.fixtures import CRENEL, eventually
 from support.origins import Origin, RawOrigin
 
 # An address on the sandbox's own loopback that its resolver gives to no name.
-BARE = "198.18.0.9"
+BARE = "28.18.0.9"
 
 PYTHON_CLIENTS = {
     "urllib": "import urllib.request as r; print(r.urlopen(URL).read().decode())",
@@ -182,3 +182,12 @@ sys.exit(os.spawnv(os.P_WAIT, sys.argv[1], sys.argv[1:]))"""
     result = subprocess.run(command, cwd=workspace, stdin=subprocess.DEVNULL, capture_output=True)
     assert result.stdout.count(b"Crenel blocked a.test") == 2, result.stderr
     assert "diag.capture_limited" in [event["event"] for event in recorded("events")]
+
+
+def test_an_unanswered_dns_query_is_in_the_summary_with_its_rule(sandboxed, node_mounts, events):
+    code = "dns.resolveSrv('_ldap._tcp.b.test', error => console.log(error.code))"
+    result = sandboxed(f"node -e {shlex.quote(code)}", *node_mounts)
+    assert result.stdout == "EREFUSED\n", result.stderr
+    assert 'got no answer; allow with: net allow_tcp "b.test:53"' in result.stderr
+    assert [data["host"] for data in events("net.dns_unanswered")] == ["_ldap._tcp.b.test"]
+    assert not events("net.dns_query")

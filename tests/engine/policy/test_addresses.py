@@ -47,6 +47,15 @@ def test_no_rule_opens_this_machine_or_its_link(addresses, hint):
         assert hint in address_refusal(OPTED_IN, "a.test", 443, address), address
 
 
+def test_a_vpns_stand_in_address_passes_where_a_certificate_proves_the_name():
+    assert address_refusal(ALLOWED, "a.test", 443, "198.19.0.9", verified=True) is None
+    assert address_refusal(ALLOWED, "198.19.0.9", 443, "198.19.0.9", verified=True)
+    assert address_refusal(ALLOWED, "a.test", 443, "10.0.0.5", verified=True)
+    assert address_refusal(
+        policy("net deny 198.19.0.9"), "a.test", 443, "198.19.0.9", verified=True
+    )
+
+
 def test_a_denied_address_is_not_reached_under_a_name():
     rules = policy("net deny * POST", "net deny 93.184.215.14")
     assert "denied by" in address_refusal(rules, "a.test", 443, "93.184.215.14")

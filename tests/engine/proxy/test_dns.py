@@ -21,6 +21,7 @@ def test_each_name_keeps_an_address_of_its_own():
     names = FakeIpResolver()
     (_, [first]), (_, [second]) = ask(names, "a.test"), ask(names, "b.test")
     assert SYNTHETIC[255] < first < second and second in SYNTHETIC
+    assert SYNTHETIC.is_global  # Or a program's own check against private addresses refuses it.
     assert ask(names, "A.Test") == (0, [first])
     assert (names.name_of(str(first)), names.name_of("192.0.2.1")) == ("a.test", "192.0.2.1")
 

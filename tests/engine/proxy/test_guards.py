@@ -114,7 +114,7 @@ def test_the_connection_goes_to_an_address_that_was_checked(net, monkeypatch):
     # Only loopback is in reach here, so one of its addresses plays the forbidden one.
     monkeypatch.setattr(
         "crenel.engine.proxy.dialler.address_refusal",
-        lambda *asked: "forbidden" if asked[-1] == "127.0.0.2" else None,
+        lambda *asked, verified: "forbidden" if asked[-1] == "127.0.0.2" else None,
     )
     with socket.create_server(("127.0.0.2", origin.port)) as forbidden:
         assert served.curl(origin.url()).stdout == b"hello"
