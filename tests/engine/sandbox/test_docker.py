@@ -6,6 +6,7 @@ import os
 
 import pytest
 
+from crenel.engine.sandbox.backends.docker.buildkit_syntax import first_use
 from support.backends import containers
 from support.fixtures import eventually
 from support.origins import Origin
@@ -61,6 +62,52 @@ def test_a_dockerfile_is_built_with_progress(crenel, engine, busybox_image, work
     assert result.stdout == "copied in"
     assert "step 2/2" in result.stderr.lower()
     engine.api.remove_image(recorded("events")[0]["data"]["image"], force=True)
+
+
+def test_a_build_is_as_dockers_own(
+    crenel, engine, busybox_image, workspace, tmp_path, monkeypatch, recorded
+):
+    (helper := tmp_path / "docker-credential-expired").write_text("#!/bin/sh\necho too old; exit 1")
+    helper.chmod(0o755)
+    helpers = {"credsStore": "absent", "credHelpers": {"other.test": "expired"}}
+    (tmp_path / "config.json").write_text(json.dumps(helpers))
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    files = {
+        "kept": "",
+        "secret": "",
+        ".dockerignore": "kept",
+        "Mine.dockerignore": "secret\nMine*",
+    }
+    files["Mine"] = f"FROM {busybox_image}\nARG TARGETOS\nENV ON=$TARGETOS\nCOPY . /in\n"
+    for name, text in files.items():
+        (workspace / name).write_text(text)
+    result = crenel("run", "--dockerfile=Mine", "--", "sh", "-c", "echo $ON /in/*")
+    assert result.stdout == "linux /in/kept\n", result.stderr
+    assert "no login for other.test" in result.stderr and "UserWarning" not in result.stderr
+    engine.api.remove_image(recorded("events")[0]["data"]["image"], force=True)
+
+
+def test_a_heredoc_is_refused_with_its_line(crenel, busybox_image, workspace):
+    (workspace / "Dockerfile").write_text(f"FROM {busybox_image}\nRUN cat >/x <<EOF\n#!/bin/sh\n")
+    result = crenel("run", "--dockerfile=Dockerfile", "--", "true")
+    assert result.returncode == 125
+    assert "Dockerfile:2: a heredoc needs BuildKit" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "use"),
+    [
+        ("\nrun true \\\r\n # remark\n && cat<<-'EOF'", (2, "a heredoc")),
+        ("COPY <<EOF /x", (1, "a heredoc")),
+        ("# escape=`\nRUN `\n --mount=type=cache,target=/c true", (2, "RUN --mount")),
+        ("COPY --from=a --chmod=755 a b", (1, "COPY --chmod")),
+        ("COPY --from=a--b --chown=1 a b\nRUN ls --all", None),
+        ("RUN echo '<<A' \"<<B\" $((1 << 2)) <<<c # <<D\n# RUN <<E\nENV F=<<G", None),
+    ],
+)
+def test_buildkits_syntax_is_told_from_what_resembles_it(text, use):
+    assert first_use(text) == use
 
 
 def test_a_failed_build_names_the_cause(crenel, busybox_image, workspace, crenel_home):

@@ -14,6 +14,7 @@ from docker.utils.build import tar
 from ....config.settings import Dockerfile, SandboxSettings
 from ....model.trusted_exec import TrustedExecutables
 from ....util.errors import CrenelError
+from . import buildkit_syntax, registry_logins
 
 DEFAULT_IMAGE = "python:3.13-slim"
 
@@ -25,7 +26,7 @@ def obtain(
 ) -> tuple[str, dict[str, Any]]:
     """Builds, finds or pulls the run's image. Returns its name and the engine's description."""
     if settings.dockerfile:
-        with _trusted_environment(trusted):
+        with _registry_access(api, trusted, progress):
             name = _build(api, settings.dockerfile, progress)
     else:
         name = settings.image or DEFAULT_IMAGE
@@ -38,14 +39,16 @@ def find_or_pull(
     try:
         return api.inspect_image(name)
     except NotFound:
-        with _trusted_environment(trusted):
+        with _registry_access(api, trusted, progress):
             _pull(api, name, progress)
         return api.inspect_image(name)
 
 
 @contextmanager
-def _trusted_environment(trusted: TrustedExecutables) -> Generator[None]:
-    """Swaps in the trusted environment: Docker's library runs a credential helper from PATH."""
+def _registry_access(
+    api: Any, trusted: TrustedExecutables, progress: PullProgress
+) -> Generator[None]:
+    """Gives the client the user's logins, and the trusted PATH for their credential helpers."""
 
     def use(env: dict[str, str]) -> None:
         os.environ.clear()
@@ -54,6 +57,7 @@ def _trusted_environment(trusted: TrustedExecutables) -> Generator[None]:
     before = dict(os.environ)
     use(trusted.env)
     try:
+        api._auth_configs = registry_logins.load(progress)
         yield
     finally:
         use(before)
@@ -76,17 +80,25 @@ def _build(api: Any, dockerfile: Dockerfile, progress: PullProgress) -> str:
     """Builds from the trusted bytes, with the file's folder as the context if it copies any."""
     name = f"crenel:{hashlib.sha256(bytes(dockerfile.path)).hexdigest()[:12]}"
     text = dockerfile.content.decode("utf-8-sig", errors="replace")
+    engine = api.version()
+    # Podman builds with Buildah, which knows this syntax.
+    if "Podman" not in str(engine.get("Components")) and (use := buildkit_syntax.first_use(text)):
+        raise CrenelError(
+            f"{dockerfile.path}:{use[0]}: {use[1]} needs BuildKit, and Crenel has only the classic "
+            "builder. Build the image with `docker buildx build`, and name it with --image"
+        )
     folder = dockerfile.path.parent
     copies = any(word in text.upper() for word in ("COPY", "ADD"))
     progress(f"building {dockerfile.path.name}")
     inner = ".crenel.dockerfile"
     with TemporaryFile() as context:
-        tar(folder, _ignored(folder) if copies else ["*"], (inner, text), context)
+        tar(folder, _ignored(dockerfile.path) if copies else ["*"], (inner, text), context)
         steps = api.build(
             fileobj=context,
             custom_context=True,
             dockerfile=inner,
             tag=name,
+            buildargs=_platform_arguments(text, engine["Os"], engine["Arch"]),
             rm=True,
             forcerm=True,
             decode=True,
@@ -96,9 +108,20 @@ def _build(api: Any, dockerfile: Dockerfile, progress: PullProgress) -> str:
     return name
 
 
-def _ignored(folder: Path) -> list[str]:
-    file = folder / ".dockerignore"
-    if file.is_symlink() or not file.is_file():
+def _platform_arguments(text: str, system: str, arch: str) -> dict[str, str]:
+    """Returns those of BuildKit's automatic arguments that the text names, or they stay empty."""
+    values = {"PLATFORM": f"{system}/{arch}", "OS": system, "ARCH": arch}
+    known = {side + key: value for side in ("BUILD", "TARGET") for key, value in values.items()}
+    return {
+        name: value for name, value in known.items() if name in text and f"ARG {name}=" not in text
+    }
+
+
+def _ignored(dockerfile: Path) -> list[str]:
+    """Returns the patterns of the Dockerfile's own ignore file, or else those of its folder's."""
+    choices = (dockerfile.with_name(f"{name}.dockerignore") for name in (dockerfile.name, ""))
+    file = next((file for file in choices if file.is_file() and not file.is_symlink()), None)
+    if not file:
         return []
     lines = map(str.strip, file.read_text("utf-8-sig", errors="replace").splitlines())
     return [line for line in lines if line and not line.startswith("#")]
