@@ -8,6 +8,7 @@ SHARED = ROOT / "run"
 AUTHORITY = SHARED / "ca.pem"
 BUNDLE = SHARED / "ca-bundle.pem"
 KEY_STORE = SHARED / "cacerts"
+NSS_DATABASE = SHARED / "cert9.db"
 GITCONFIG = SHARED / "gitconfig"
 # Copies of the files that the user's git settings name, each under its path on the host.
 GIT_FILES = ROOT / "git-files"

@@ -10,7 +10,7 @@ from ..guest.network import GATEWAY
 from ..model import guest_paths
 from ..model.mount import Mount
 from ..util import paths
-from . import java_truststore
+from . import java_truststore, nss_truststore
 
 # Where Debian, Fedora, Alpine and SUSE keep the system's roots. macOS does as Alpine.
 _SYSTEM_BUNDLES = (
@@ -47,6 +47,7 @@ def complete(folder: Path, authority: bytes, git_config: str) -> None:
     (folder / guest_paths.AUTHORITY.name).write_bytes(authority)
     (folder / guest_paths.BUNDLE.name).write_bytes(authority + roots)
     (folder / guest_paths.KEY_STORE.name).write_bytes(java_truststore.key_store(authority + roots))
+    (folder / guest_paths.NSS_DATABASE.name).write_bytes(nss_truststore.database(authority))
     (folder / guest_paths.GITCONFIG.name).write_bytes(os.fsencode(git_config))
 
 

@@ -16,7 +16,7 @@ from ..process.spawn import expect
 from ..util import paths
 from ..util.errors import CrenelError, error_context
 from ..workspace.monitor_process import GitMounts
-from . import backends, fs_rules, generated_files, java_truststore, mount_plan
+from . import backends, fs_rules, generated_files, java_truststore, mount_plan, nss_truststore
 from .backends.base import Backend, BackendUnavailable
 from .case_aliases import CaseAliasMounts
 from .environment import environment
@@ -129,6 +129,7 @@ class Sandbox:
             self._complete_files()
         self._aliases = CaseAliasMounts(self.mounts, self._git())
         backend.start(self._init_command, self._aliases.mounts(), self._live)
+        nss_truststore.register(self.home)
 
     def _new_backend(self) -> Backend:
         return backends.load(self.backend_name)(self._settings, self._run_id, self._progress)

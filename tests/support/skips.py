@@ -20,6 +20,7 @@ ACCEPTED = (
     # Downloads, which are made only when asked for.
     "set CRENEL_TEST_AGENTS",
     "set CRENEL_REKOR_VECTORS",
+    "set CRENEL_TEST_BROWSERS",
 )
 
 

@@ -104,10 +104,10 @@ def test_the_home_lasts_for_the_project(sandboxed, tmp_path, crenel_home):
     sandboxed("echo login >~/token")
     assert sandboxed("cat ~/token").stdout == "login\n"
     fresh = sandboxed("ls -A ~; mkdir -p ~/a/b; chmod 0 ~/a; echo end", "--fresh-home")
-    assert fresh.stdout == "end\n"
+    assert fresh.stdout == ".pki\nend\n"
     assert not list((crenel_home / "live").iterdir())
     (other := tmp_path / "other").mkdir()
-    assert sandboxed("ls -A ~; echo end", cwd=other).stdout == "end\n"
+    assert sandboxed("ls -A ~; echo end", cwd=other).stdout == ".pki\nend\n"
 
 
 @pytest.mark.parametrize("folder", [Path.home(), Path("/")], ids=["home", "root"])

@@ -16,7 +16,7 @@ _SYSTEM = [
 _ETC = re.compile(
     r"alternatives|bash\.bashrc|crypto-policies|debian_version|fonts|inputrc|java.*|ld\.so\..*"
     r"|ld-musl-.*|locale\.alias|localtime|magic|manpath\.config|maven|mime\.types|os-release|perl"
-    r"|php.*|protocols|python[\d.]*|R|services|terminfo|texmf|timezone|vim"
+    r"|php.*|protocols|python[\d.]*|R|services|terminfo|texmf|timezone|vim|chromium\.d"
 )
 _OPENSSL = (Path("/etc/ssl/openssl.cnf"), Path("/etc/pki/tls/openssl.cnf"))
 # Numerical libraries and thread pools read the processors' layout here.

@@ -1,0 +1,104 @@
+"""Makes Chromium trust the run's CA. It reads no variable and no bundle, only NSS's database.
+
+That database is in the home folder, which outlasts the run and is shared with others. So the CA
+goes into a second one in `/crenel/run`, and the home's list of NSS modules only names that place.
+"""
+
+import binascii
+import hashlib
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+
+from ..model import guest_paths
+from ..util import nofollow
+from ..util.paths import closing_fd
+
+# Chromium uses the first if it exists. Otherwise, since version 146, it uses the second.
+_OLD_FOLDER, _NEW_FOLDER = ".pki/nssdb", ".local/share/pki/nssdb"
+_MODULE = (
+    "library=libsoftokn3.so\nname=Crenel\n"
+    f"parameters=configdir='sql:{guest_paths.SHARED}' tokenDescription='Crenel' "
+    "flags=readOnly,noKeyDB\n\n"
+).encode()
+# Far longer than any real list of modules.
+_LIST_LIMIT = 1 << 16
+
+# PKCS #11 attributes, with NSS's own from 0xCE53. Each is a column, named by its number.
+_CLASS, _TOKEN, _PRIVATE, _LABEL, _VALUE = 0x0, 0x1, 0x2, 0x3, 0x11
+_CERTIFICATE_TYPE, _ISSUER, _SERIAL, _SUBJECT, _ID = 0x80, 0x81, 0x82, 0x101, 0x102
+_SERVER_AUTH, _CLIENT_AUTH, _CODE_SIGNING, _EMAIL = range(0xCE536358, 0xCE53635C)
+_STEP_UP, _SHA1 = 0xCE536360, 0xCE5363B4
+# Their values.
+_CERTIFICATE, _TRUST, _X509 = 1, 0xCE534353, 0
+_TRUSTED_CA, _NOT_TRUSTED_BY_ITSELF = 0xCE534352, 0xCE534353
+
+
+def register(home: Path) -> None:
+    """Adds the run's database to the home's list of NSS modules, unless it is there already.
+
+    A sandbox can write to the home, so no link is followed, and anything odd is left as it is.
+    """
+    is_new = os.path.lexists(home / _NEW_FOLDER) and not os.path.lexists(home / _OLD_FOLDER)
+    place = home / (_NEW_FOLDER if is_new else _OLD_FOLDER)
+    flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
+    with (
+        suppress(OSError),
+        closing_fd(nofollow.open_folder(place, start=str(home), make=_make_folder)) as folder,
+        closing_fd(os.open("pkcs11.txt", flags, 0o600, dir_fd=folder)) as file,
+    ):
+        found = os.fstat(file)
+        if stat.S_ISREG(found.st_mode) and found.st_nlink == 1 and found.st_size < _LIST_LIMIT:
+            modules = os.read(file, _LIST_LIMIT)
+            if _MODULE.strip() not in modules:
+                is_ended = not modules or modules.endswith(b"\n\n")
+                os.write(file, _MODULE if is_ended else b"\n\n" + _MODULE)
+
+
+def database(authority: bytes) -> bytes:
+    """Returns a `cert9.db` that trusts one self-signed PEM certificate to vouch for servers."""
+    import sqlite3  # Not before the sandbox has begun to start. The record needs it anyway.
+
+    der = binascii.a2b_base64(authority.split(b"-----")[2])
+    _, serial, _, name, *_ = _members(next(_members(der)))
+    both = {_TOKEN: b"\1", _PRIVATE: b"\0", _LABEL: b"run", _ISSUER: name, _SERIAL: serial}
+    digest = hashlib.sha1(der, usedforsecurity=False).digest()
+    certificate = {_CLASS: _CERTIFICATE, _CERTIFICATE_TYPE: _X509, _VALUE: der}
+    certificate |= {_SUBJECT: name, _ID: digest}
+    trust = {_CLASS: _TRUST, _SHA1: digest, _STEP_UP: b"\0", _SERVER_AUTH: _TRUSTED_CA}
+    trust |= dict.fromkeys((_CLIENT_AUTH, _CODE_SIGNING, _EMAIL), _NOT_TRUSTED_BY_ITSELF)
+    columns = [*(both | certificate | trust)]
+    with closing(sqlite3.connect(":memory:", autocommit=True)) as store:
+        names = ", ".join(f"a{column:x}" for column in columns)
+        store.execute(f"CREATE TABLE nssPublic (id, {names})")
+        for number, row in enumerate((both | certificate, both | trust), 1):
+            values = [row.get(column) for column in columns]
+            values = [value.to_bytes(4) if isinstance(value, int) else value for value in values]
+            store.execute(
+                f"INSERT INTO nssPublic VALUES (?{', ?' * len(values)})", [number, *values]
+            )
+        return store.serialize()
+
+
+def _make_folder(name: str, parent: int) -> None:
+    with suppress(FileExistsError):
+        os.mkdir(name, 0o700, dir_fd=parent)
+
+
+def _members(sequence: bytes) -> Iterator[bytes]:
+    """Yields the elements of a DER sequence, each with its tag and length."""
+    rest = sequence[_sizes(sequence)[0] :]
+    while rest:
+        end = sum(_sizes(rest))
+        yield rest[:end]
+        rest = rest[end:]
+
+
+def _sizes(element: bytes) -> tuple[int, int]:
+    """Returns the sizes of a DER element's header and of its content."""
+    if element[1] < 0x80:
+        return 2, element[1]
+    header = 2 + element[1] - 0x80
+    return header, int.from_bytes(element[2:header])
