@@ -3,7 +3,6 @@
 import math
 import time
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
 from typing import get_args
 
 from ...engine.control import client
@@ -28,36 +27,41 @@ def configure_pending(parser: ArgumentParser) -> None:
 
 
 def pending(args: Namespace) -> int:
-    found = list(_questions(args.run))
+    found, failures = _questions(args.run)
     listed = [each for each in found if args.all or each[1]["state"] != "denied"]
     if args.output == "json":
         for run, question in listed:
             print_json({"run": run.id, **question})
-        return 0
-    if listed:
-        rows = (_row(run, question) for run, question in listed)
-        print_table(_HEADER, rows, {"waiting": "yellow", "denied": "red"})
     else:
-        say("nothing waits for an answer")
-    if hidden := len(found) - len(listed):
-        denied = counted(hidden, "denied destination")
-        say(f"{denied} can still be allowed. See `crenel pending --all`")
+        if listed:
+            rows = (_row(run, question) for run, question in listed)
+            print_table(_HEADER, rows, {"waiting": "yellow", "denied": "red"})
+        elif not failures:
+            say("nothing waits for an answer")
+        if hidden := len(found) - len(listed):
+            denied = counted(hidden, "denied destination")
+            say(f"{denied} can still be allowed. See `crenel pending --all`")
+    if failures:
+        unknown = f"requests may wait unseen in {counted(len(failures), 'run')}:"
+        raise CrenelError("\n".join([unknown, *failures]))
     return 0
 
 
-def _questions(reference: str | None) -> Iterator[tuple[runs.Run, Question]]:
-    """Yields one run's questions, or those of every running run that can be reached."""
-    everything = reference is None
-    for run in runs.all_runs() if everything else [runs.find(reference)]:
-        if everything and run.state != "running":
-            continue
+def _questions(reference: str | None) -> tuple[list[tuple[runs.Run, Question]], list[str]]:
+    """Returns the questions of one run or of all, and why any running run did not give its own."""
+    if reference is not None:
+        run = runs.find(reference)
+        return [(run, question) for question in client.status(run.id)["questions"]], []
+    found: list[tuple[runs.Run, Question]] = []
+    failures: list[str] = []
+    for run in (run for run in runs.all_runs() if run.state == "running"):
         try:
-            yield from ((run, question) for question in client.status(run.id)["questions"])
+            found += [(run, question) for question in client.status(run.id)["questions"]]
+        except client.NotRunning:  # It is starting or ending, and nothing can wait.
+            continue
         except CrenelError as error:
-            if not everything:
-                raise
-            if not isinstance(error, client.NotRunning):
-                say(str(error))
+            failures.append(str(error))
+    return found, failures
 
 
 def _row(run: runs.Run, question: Question) -> tuple[str, ...]:

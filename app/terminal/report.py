@@ -2,7 +2,7 @@
 
 from ...engine.config.settings import Settings
 from ...engine.control.messages import SandboxReady
-from ...engine.control.summary import Blocked, ExitReport, LocalActivity
+from ...engine.control.summary import Blocked, BlockedTotals, ExitReport, LocalActivity
 from ...engine.housekeeping import background
 from ...engine.util import paths
 from ...engine.util.clock import duration
@@ -61,15 +61,22 @@ def summary(run_id: str, ending: ExitReport | None) -> int:
         say(line)
     _report_local(local)
     if blocked := ending["blocked"]:
-        total = sum(entry["count"] for entry in blocked)
-        rows = first_lines([_row(entry) for entry in blocked], SUMMARY_ROWS)
-        heading = f"{total} network request(s) blocked, {len(blocked)} destination(s):"
-        say("\n".join([heading, *rows]))
+        _report_blocked(blocked, ending.get("blocked_totals"))
     if blocked or local["refused"]:
         say(f"full log → crenel logs show {short_id}")
     if pruned := background.take_pruned_count():
         say(f"{counted(pruned, 'old run')} pruned, seals retained; `crenel keep RUN` spares one")
     return ending["exit_code"]
+
+
+def _report_blocked(blocked: list[Blocked], totals: BlockedTotals | None) -> None:
+    requests = totals["requests"] if totals else sum(entry["count"] for entry in blocked)
+    destinations = totals["destinations"] if totals else len(blocked)
+    rows = [_row(entry) for entry in blocked[:SUMMARY_ROWS]]
+    if more := destinations - len(rows):
+        rows.append(f"and {more} more")
+    heading = f"{requests} network request(s) blocked, {destinations} destination(s):"
+    say("\n".join([heading, *rows]))
 
 
 def _report_local(local: LocalActivity) -> None:

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from ..config.settings import NetworkSettings
 from ..control.messages import Answer, Question
-from ..control.summary import Blocked
+from ..control.summary import Blocked, BlockedTotals
 from ..policy.hosts import split_destination
 from ..policy.policy import Policy, Verdict
 from ..policy.rules import Request
@@ -101,6 +101,9 @@ class Authorizer:
 
     def blocked(self) -> list[Blocked]:
         return self._log.blocked()
+
+    def blocked_totals(self) -> BlockedTotals:
+        return self._log.blocked_totals()
 
     def close(self) -> None:
         if self._closed:

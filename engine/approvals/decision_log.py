@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..control.summary import Blocked
+from ..control.summary import Blocked, BlockedTotals
 from ..policy.rules import Request
 from ..record import events
 from ..record.redaction.redactor import Redactor
@@ -16,7 +16,7 @@ from ..util.text import clip, counted, escape_controls
 # Enough to judge a request by, and small enough to send with every status.
 PATH_SHOWN = 512
 METHOD_SHOWN = 32
-# The summary counts any further destinations in one line; the record names them all.
+# Further destinations are only counted; the record names them all.
 BLOCKED_LIMIT = 1000
 
 
@@ -43,7 +43,10 @@ class DecisionLog:
         self._denials = Counter[str]()
         self._examples: dict[str, tuple[Request, DecisionTrace]] = {}
         """Each destination's latest denial, or the latest that a rule could lift, if any."""
-        self._uncounted = 0
+        self._further_requests = 0
+        self._further_hashes: set[int] = set()
+        """Tells the destinations past the limit apart, in far fewer bytes than each adds to the
+        record, whose size is capped."""
         self._audited = Counter[str]()
 
     def denied(self, request: Request, trace: DecisionTrace, *, hint: bool = False) -> Decision:
@@ -86,10 +89,13 @@ class DecisionLog:
             line = self._allow_line(request) if "allow_with" in trace else None
             reason = trace.get("reason", "")
             rows.append(Blocked(destination=where, count=count, allow_with=line, reason=reason))
-        if count := self._uncounted:
-            others, reason = "other destinations", "see the record"
-            rows.append(Blocked(destination=others, count=count, allow_with=None, reason=reason))
         return rows
+
+    def blocked_totals(self) -> BlockedTotals:
+        return BlockedTotals(
+            requests=self._denials.total() + self._further_requests,
+            destinations=len(self._denials) + len(self._further_hashes),
+        )
 
     def about(self, request: Request) -> events.RequestFields:
         """Returns the request as an event may name it."""
@@ -102,7 +108,9 @@ class DecisionLog:
     def _count(self, request: Request, trace: DecisionTrace) -> None:
         destination = request.destination
         if destination not in self._denials and len(self._denials) >= BLOCKED_LIMIT:
-            self._uncounted += 1
+            self._further_requests += 1
+            if not self.recorder.failure:
+                self._further_hashes.add(hash(destination))
             return
         self._denials[destination] += 1
         _, before = self._examples.get(destination, (request, trace))

@@ -18,6 +18,11 @@ class Blocked(TypedDict):
     reason: str
 
 
+class BlockedTotals(TypedDict):
+    requests: int
+    destinations: int
+
+
 class LocalActivity(TypedDict):
     files: dict[str, int]
     """How many of the workspace's files were created, changed and deleted."""
@@ -31,6 +36,8 @@ class LocalActivity(TypedDict):
 class RunSummary(TypedDict):
     error: str | None
     blocked: list[Blocked]
+    blocked_totals: NotRequired[BlockedTotals]
+    """Also counts what `blocked` has no room for. The first release did not store it."""
     local: LocalActivity
 
 

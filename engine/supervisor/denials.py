@@ -128,6 +128,7 @@ class DenialRecorder:
             self._full.add(subject)
             message = f"{REFUSAL_LIMIT} {subject} refusals are recorded, and no more will be"
             self._recorder.event(events.TracingLimited(msg=message))
+            self.warnings.append(f"{message}, so the count of refusals leaves the later ones out")
             return
         reason = self._recorder.redactor.text(event.trace.get("reason", ""))
         seen[what] = Blocked(

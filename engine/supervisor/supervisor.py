@@ -184,6 +184,7 @@ class Supervisor:
         outcome: RunSummary = {
             "error": error,
             "blocked": self._authorizer.blocked(),
+            "blocked_totals": self._authorizer.blocked_totals(),
             "local": local,
         }
         if not self._console.has_clients():

@@ -1,5 +1,7 @@
 """`pending`, `approve` and `deny`, against real runs of curl in a sandbox."""
 
+import os
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -8,6 +10,7 @@ from threading import Thread
 import orjson
 import pytest
 
+from crenel.app.cli import dispatch
 from crenel.engine.control import client
 from crenel.engine.record import runs
 from crenel.engine.record.schema import EVENTS, LOGS, NETWORK
@@ -227,3 +230,34 @@ def test_pending_with_no_runs(crenel):
     result = crenel("pending")
     assert (result.returncode, result.stdout) == (0, "")
     assert "nothing waits" in result.stderr
+
+
+def test_pending_fails_for_a_run_that_does_not_answer(start, monkeypatch, capsys):
+    asking, stopped = start(f"{CURL} http://a.test/"), runs.find(start("sleep 170"))
+    until(lambda: client.status(asking)["questions"])
+    call = client.call
+
+    def impatient(run_id, request):
+        monkeypatch.setattr(client, "REPLY_TIMEOUT", 0.1 if run_id == stopped.id else 60)
+        return call(run_id, request)
+
+    monkeypatch.setattr(client, "call", impatient)
+    os.kill(stopped.metadata["pid"], signal.SIGSTOP)
+    try:
+        assert dispatch(["pending"]) == 2
+        assert "a.test:80" in capsys.readouterr().out
+        client.stop(asking)
+        runs.wait_for(runs.find(asking).folder)
+        assert dispatch(["pending"]) == 2
+    finally:
+        os.kill(stopped.metadata["pid"], signal.SIGCONT)
+    said = capsys.readouterr().err
+    assert f"{stopped.short_id} does not answer" in said and "nothing waits" not in said
+
+
+def test_the_summary_counts_destinations_past_those_that_it_keeps(crenel, bubblewrap):
+    need("curl")
+    urls = ["http://h[1-1100].test/", "http://h[1091-1100].test/"]
+    said = crenel("run", *bubblewrap, "--unlisted=deny", "--", "curl", "-s", *urls).stderr
+    assert "1110 network request(s) blocked, 1100 destination(s):" in said
+    assert "and 1070 more" in said

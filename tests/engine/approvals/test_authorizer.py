@@ -90,13 +90,13 @@ async def test_the_summary_counts_by_destination(bench, monkeypatch):
     monkeypatch.setattr(decision_log, "BLOCKED_LIMIT", 2)
     b = bench(unlisted="deny")
     assert b.gate.refuse(get("b.test"), "host", "a mismatch").trace["guards"] == ["host"]
-    for host in ("a.test", "a.test", "c.test"):
+    for host in ("a.test", "a.test", "c.test", "c.test"):
         b.decide(get(host))
     assert [(row["destination"], row["count"], row["allow_with"]) for row in b.gate.blocked()] == [
         ("a.test:443", 2, 'net allow_http "a.test"'),
         ("b.test:443", 1, None),
-        ("other destinations", 1, None),
     ]
+    assert b.gate.blocked_totals() == {"requests": 5, "destinations": 3}
     b.answer(b.gate.questions()[0], allow=False, scope="always")
     assert b.gate.blocked()[0]["allow_with"] is None
 
