@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from ...engine.record.runs import Run, all_runs, elapsed_ms
+from ...engine.record.runs import Run, all_runs, elapsed_ms, with_counts
 from ...engine.record.text_formats import command_line
 from ...engine.util.clock import ago, duration, local_time
 from ...engine.util.text import counted
@@ -26,7 +26,7 @@ def main(args: Namespace) -> int:
     runs = [run for run in all_runs() if args.status in (None, run.state)]
     shown = runs if args.all else _recent(runs)
     if args.output == "json":
-        for run in shown:
+        for run in map(with_counts, shown):
             print_json({**run.metadata, "id": run.id, "state": run.state, "problem": run.problem})
     elif shown:
         _print(shown)

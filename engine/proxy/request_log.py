@@ -171,8 +171,8 @@ class TrackedRequest:
         tracker.recorder.exchange(exchange)
         message = f"{exchange.method} {exchange.url} {exchange.status or '-'}"
         tracker.recorder.event(RequestLogged(msg=message, span_id=exchange.span.id))
-        if tracker.announced.pop(self, None):
-            tracker.on_change()
+        tracker.announced.pop(self, None)
+        tracker.on_change()
 
     def _note(self, decision: Decision) -> bool:
         self.exchange.outcome = decision.outcome

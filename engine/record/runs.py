@@ -3,7 +3,7 @@
 import fcntl
 import os
 import re
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from types import NoneType
 from typing import Any, Literal, NamedTuple, cast
@@ -15,13 +15,27 @@ from ..util.clock import epoch, local_time, timestamp
 from ..util.errors import CrenelError
 from ..util.paths import modified
 from ..util.text import first_lines
-from .schema import DAMAGE, FORMAT, JSONL_FILES, KEEP_MARK, METADATA, TRACES, Metadata
+from .line_file import LineFile
+from .schema import (
+    DAMAGE,
+    FORMAT,
+    JSONL_FILES,
+    KEEP_MARK,
+    LOGS,
+    METADATA,
+    NETWORK,
+    TRACES,
+    Counts,
+    Metadata,
+)
 
 type RunState = Literal["running", "exited", "crashed"]
 
 _ID = re.compile("[0-9a-f]{32}")
 # More candidates than this would not help anyone choose.
 _CANDIDATES_SHOWN = 10
+# No header or body can look like this: their values are strings, with the quotes escaped.
+_DENIED = b'"decision":"denied","decision_trace":{'
 
 # The types that each field of the metadata may have. A blank has the first one's empty value.
 _FIELDS: dict[str, tuple[type, ...]] = {
@@ -127,6 +141,18 @@ def elapsed_ms(run: Run) -> float | None:
     return max(0, last_write - epoch(run.metadata["started_at"])) * 1000
 
 
+def with_counts(run: Run) -> Run:
+    """Gives a crashed run the counts that its end would have written, by reading its files."""
+    if run.state == "crashed" and not run.problem:
+        with suppress(OSError):
+            (lines,) = _occurrences(run.folder / LOGS, b"\n")
+            requests, blocked = _occurrences(run.folder / NETWORK, b"\n", _DENIED)
+            metadata = run.metadata.copy()
+            metadata["counts"] = Counts(lines=lines, requests=requests, blocked=blocked)
+            return run._replace(metadata=metadata)
+    return run
+
+
 def draft_of(folder: Path) -> Path:
     """Returns where a run's folder is made and locked, before it appears under its name."""
     return folder.with_name(f".{folder.name}")
@@ -144,6 +170,15 @@ def is_half_made(folder: Path) -> bool:
             return False
     has_live_folder = paths.live_dir(folder.name.removeprefix("run_")).is_dir()
     return has_live_folder and not os.path.lexists(folder / METADATA)
+
+
+def _occurrences(path: Path, *needles: bytes) -> list[int]:
+    """Counts each needle in the whole lines of a file."""
+    totals = [0] * len(needles)
+    with closing(LineFile(path)) as file:
+        while block := file.newer()[1]:
+            totals = [n + block.count(needle) for n, needle in zip(totals, needles, strict=True)]
+    return totals
 
 
 def _is_run(folder: Path) -> bool:

@@ -95,7 +95,7 @@ class RunRegistry:
 
     def _load(self, run_id: str) -> Run | None:
         """Reads and remembers a run. Returns None if its folder is being made or has gone."""
-        run = runs.load(self._folder / f"run_{run_id}")
+        run = runs.with_counts(runs.load(self._folder / f"run_{run_id}"))
         if not run.folder.is_dir() or (run.state == "running" and run.problem):
             return None
         self.runs[run_id] = run

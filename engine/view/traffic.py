@@ -11,7 +11,6 @@ import orjson
 
 from ..record.line_file import LineFile
 from ..record.schema import DAMAGE, NETWORK, TRACES, InFlight, NetworkEntry
-from ..record.text_formats import is_blocked
 from ..util.clock import epoch
 from .lines import Line, LineIndex
 from .rows import Listed, RowFilter, Rows
@@ -28,14 +27,17 @@ class Total:
     host: str
     requests: int = 0
     blocked: int = 0
+    muted: int = 0
     failed: int = 0
     sent: int = 0
     received: int = 0
 
     def add(self, entry: NetworkEntry) -> None:
         self.requests += 1
-        if is_blocked(entry):
+        if entry["decision"] == "denied":
             self.blocked += 1
+        elif entry["decision"] == "muted":
+            self.muted += 1
         elif entry["error"]:
             self.failed += 1
         self.sent += entry["request_size"]

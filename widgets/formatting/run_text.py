@@ -41,7 +41,7 @@ def command(run: Run) -> Text:
 
 
 def counts(run: Run, status: Status | None) -> tuple[int, int, int] | None:
-    """Counts the requests: all, blocked and waiting. None if a crash left them unwritten."""
+    """Counts the requests: all, blocked and waiting. None if they are not known."""
     known = status["counts"] if status else run.metadata["counts"]
     if not known or not all(type(known.get(key)) is int for key in ("requests", "blocked")):
         return None

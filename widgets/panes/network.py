@@ -76,6 +76,7 @@ class NetworkPane(RunPane[Line | Total]):
         ]
         extras = [
             (f"{total.blocked:,} blocked", "red") if total.blocked else None,
+            (f"{total.muted:,} muted", MUTED) if total.muted else None,
             (f"{in_flight:,} in flight", "cyan") if in_flight else None,
             f"tokens {tokens_in:,} in, {tokens_out:,} out" if tokens_in else None,
         ]
@@ -91,6 +92,8 @@ class NetworkPane(RunPane[Line | Total]):
         if isinstance(row, Line):
             return [request_text.row(row.value, width)]
         failures = [Text(f"{n:,}", "red" if n else MUTED) for n in (row.blocked, row.failed)]
+        if row.muted and not row.blocked:
+            failures[0] = Text("muted", MUTED)
         sizes = [Text(size(n)) for n in (row.sent, row.received)]
         cells = [plain(row.host, "bold"), Text(f"{row.requests:,}"), *failures, *sizes]
         return [_totals_row(cells, width)]

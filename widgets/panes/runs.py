@@ -95,7 +95,8 @@ class RunsPane(Pane[Run]):
 
     def describe(self, row: Run) -> Sequence[Text]:
         about = {**row.metadata, "command": run_text.command(row).plain, "record": row.folder}
-        about |= {"state": row.state, "counts": run_text.tally(row, None).plain or None}
+        tally = run_text.tally(row, self._registry.statuses.get(row.id))
+        about |= {"state": row.state, "counts": tally.plain or None}
         return fields({name: value for name, value in about.items() if name != "format"})
 
     def text_to_copy(self, row: Run) -> str:

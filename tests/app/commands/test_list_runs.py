@@ -2,7 +2,7 @@ import json
 import re
 
 from crenel.engine.record.schema import METADATA
-from support.records import crash, sample_run, start_run
+from support.records import crash, exchange, fill, message, sample_run, start_run
 
 DAY = 86400
 
@@ -44,6 +44,17 @@ def test_json_has_the_true_state(crenel):
     crash(recorder := start_run())
     entry = json.loads(crenel("list", "--output", "json").stdout)
     assert (entry["id"], entry["state"], entry["problem"]) == (recorder.run_id, "crashed", None)
+
+
+def test_a_crashed_run_is_counted_as_if_it_had_ended(crenel):
+    for end in (crash, lambda recorder: recorder.close(0, "command")):
+        fill(recorder := start_run())
+        lookalike = message(b',"decision":"denied","decision_trace":{', {"decision": "denied"})
+        recorder.exchange(exchange(outcome="muted", request=lookalike))
+        end(recorder)
+    lines = crenel("list", "--output", "json").stdout.splitlines()
+    counts = {"lines": 3, "requests": 5, "blocked": 1}
+    assert [json.loads(line)["counts"] for line in lines] == [counts, counts]
 
 
 def test_names_and_commands_are_inert(crenel):

@@ -1,10 +1,14 @@
 """Real runs in a sandbox, whose requests are answered with the dashboard's keys."""
 
+import os
+import re
+import signal
 import time
 
 import pytest
 
 from crenel.engine.control import client
+from crenel.engine.record import runs
 from crenel.engine.view import approval_selection
 from support.dashboards import dashboard
 from support.fixtures import eventually
@@ -51,6 +55,26 @@ def start(crenel, bubblewrap, origin):
 
 def states(run_id):
     return [question["state"] for question in client.status(run_id)["questions"]]
+
+
+async def test_counts_are_current_agree_everywhere_and_outlast_a_crash(start, origin, workspace):
+    (workspace / "agent.yaml").write_text(
+        f'policy: |\n  net deny "b.test:{origin.port}"\n  net mute_hosts "x.a.test:{origin.port}"\n'
+    )
+    script = f"{AWAIT_GO}; get b.test /; for n in 1 2 3; do get x.a.test /; done"
+    run = runs.find(start(script, "--trust"))
+    async with dashboard(run.id, size=(140, 30)) as viewer:
+        await viewer.see("0 requests")
+        (workspace / "go").touch()
+        await viewer.see("4 requests · 1 blocked")
+        await viewer.press("4")
+        await viewer.see("1 blocked · 3 muted", without=["4 blocked"])
+        await viewer.press("1", "v")
+        await viewer.until(lambda: re.search("counts +4 requests", viewer.text))
+    os.kill(run.metadata["pid"], signal.SIGKILL)
+    runs.wait_for(run.folder)
+    async with dashboard(run.id) as viewer:
+        await viewer.see("crashed", "4 requests · 1 blocked")
 
 
 async def test_a_releases_and_d_denies_from_any_view_and_a_denial_can_be_lifted(
