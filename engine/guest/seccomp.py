@@ -21,6 +21,8 @@ _ALLOW: Program = [(_RETURN, 0, 0, 0x7FFF0000)]
 _NOTIFY: Program = [(_RETURN, 0, 0, 0x7FC00000)]
 _X32_CALLS = 0x40000000
 _SOCK_TYPE_MASK = 0xF
+# A Python that was built against old kernel headers, as uv's were, lacks this name.
+_AF_VSOCK = 40
 
 _SET_MODE_FILTER = 1
 _NEW_LISTENER = 1 << 3
@@ -101,7 +103,7 @@ def _install(program: Program, flags: int = 0) -> int:
 def confine() -> None:
     absent = _fail(errno.ENOSYS)
     # A vsock reaches the hypervisor whatever the network namespace.
-    no_vsock = _when(_ARGUMENTS, socket.AF_VSOCK, _fail(errno.EAFNOSUPPORT)) + _ALLOW
+    no_vsock = _when(_ARGUMENTS, _AF_VSOCK, _fail(errno.EAFNOSUPPORT)) + _ALLOW
     native = (
         _when(_NUMBER, _X32_CALLS, absent, _AT_LEAST)
         + _on(map(syscalls.number, _CLOSED), absent)

@@ -15,7 +15,8 @@ from . import java_truststore, nss_truststore
 # Where Debian, Fedora, Alpine and SUSE keep the system's roots. macOS does as Alpine.
 _SYSTEM_BUNDLES = (
     "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+    "/etc/pki/tls/certs/ca-bundle.crt",  # A link to the one above, until Fedora 44 dropped it.
     "/etc/ssl/cert.pem",
     "/etc/ssl/ca-bundle.pem",
 )

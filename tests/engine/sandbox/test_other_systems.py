@@ -1,0 +1,35 @@
+"""Runs on imitations of systems that the tests cannot install."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from support.fixtures import CRENEL
+
+FEDORA_ROOTS = "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem"
+
+
+def test_fedoras_roots_are_trusted_inside(bubblewrap, workspace):
+    """The host gets an /etc whose roots are only where Fedora 44 has them."""
+    host = ["bwrap", "--dev-bind", "/", "/", "--tmpfs", "/etc"]
+    for path in Path("/etc").iterdir():
+        if path.name not in ("ssl", "pki"):
+            host += ["--dev-bind-try", path, path]
+    host += ["--ro-bind", "/etc/ssl/certs/ca-certificates.crt", FEDORA_ROOTS]
+    script = f'grep -hc BEGIN "$SSL_CERT_FILE" {FEDORA_ROOTS}'
+    command = [*host, *CRENEL, "run", *bubblewrap, "sh", "-c", script]
+    result = subprocess.run(command, cwd=workspace, input="", capture_output=True, text=True)
+    assert [int(count) > 50 for count in result.stdout.split()] == [True, True], result
+
+
+def test_init_confines_on_a_python_built_against_old_headers(bubblewrap):
+    """uv's Pythons from before June 2026 lack these names."""
+    code = """
+import os, socket
+vars(socket).pop("AF_VSOCK", None)
+for name in ("pidfd_open", "memfd_create", "copy_file_range", "getrandom"):
+    vars(os).pop(name, None)
+from crenel.engine.guest import init, seccomp
+seccomp.confine()"""
+    # A filter needs no_new_privs, which bwrap sets.
+    subprocess.run(["bwrap", "--dev-bind", "/", "/", sys.executable, "-c", code], check=True)
