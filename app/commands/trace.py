@@ -8,6 +8,7 @@ from ...engine.record.reader import read
 from ...engine.record.runs import Run, find
 from ...engine.record.schema import NETWORK, TRACES, InFlight, NetworkEntry
 from ...engine.record.span_tree import tree_lines
+from ...engine.record.unfinished import unfinished_requests
 from ...engine.util.errors import CrenelError
 from ..messages import say
 from ..output import add_output_option, add_run_argument, paint, print_blocks, print_lines
@@ -50,14 +51,19 @@ def _print_requests(run: Run, verbose: bool) -> None:
         return _join(entry, text_formats.request_line(entry), _details(entry, verbose))
 
     print_blocks(read(run, NETWORK), render)
+    live = run.state == "running"
     print_lines(
-        paint(text_formats.in_flight_line(request), "cyan") for request in in_flight.values()
+        paint(text_formats.in_flight_line(request, live), "cyan") for request in in_flight.values()
     )
 
 
 def _in_flight(run: Run) -> list[InFlight]:
     try:
-        return client.status(run.id)["in_flight"] if run.state == "running" else []
+        return (
+            client.status(run.id)["in_flight"]
+            if run.state == "running"
+            else unfinished_requests(run)
+        )
     except client.NotRunning:
         return []
     except CrenelError as error:

@@ -151,6 +151,7 @@ class HttpFlow:
             self._client.interim(error_responses.bare(100))
         if self._injector:
             request = self._injector.outbound(request)
+            self._tracked.write_ahead()  # The use of a secret is an event of its own.
         if not (target.tls or connection.http2) and (
             proxy := self._context.proxy.dialler.proxy_for(target)
         ):

@@ -20,7 +20,7 @@ from ..util.decompress import CODINGS, Decompressor
 from .origin import Refusal
 from .transport import Transport
 
-# Most requests end sooner, and are written once only.
+# Most requests end sooner, and are never shown as in flight.
 ANNOUNCE_AFTER = 0.5
 # How often a quiet stream looks whether the record has failed. A busy one looks with each chunk.
 WATCH_INTERVAL = 1
@@ -102,7 +102,10 @@ class TrackedRequest:
             self.tap = LlmTap(models, api, self.exchange, coding, outer_calls, self._model_call)
 
     def authorize(self) -> bool | None:
-        """Returns whether the request passes, or None if it is held: see `wait_for_decision`."""
+        """Returns whether the request passes, or None if it is held: see `wait_for_decision`.
+
+        Both raise `Refusal` for a request that would pass but cannot be recorded.
+        """
         decision = self._tracker.authorizer.decide(self.request)
         if isinstance(decision, Decision):
             return self._note(decision)
@@ -122,6 +125,13 @@ class TrackedRequest:
         if self.on_unrecorded:
             self.on_unrecorded(failure)
         return True
+
+    def write_ahead(self) -> None:
+        """Writes down that the request is about to leave. Raises `Refusal` if that fails."""
+        recorder = self._tracker.recorder
+        recorder.write_ahead(self.exchange)
+        if recorder.failure:
+            raise Refusal("record", recorder.failure)
 
     def refuse(self, error: Exception) -> None:
         """Denies the request for a `Refusal`, or for any other error as a fault in the proxy."""
@@ -178,6 +188,8 @@ class TrackedRequest:
         self.exchange.outcome = decision.outcome
         self.exchange.trace.update(decision.trace)
         self.passed = decision.passes
+        if self.passed:  # Even the look-up of its host tells the outside something.
+            self.write_ahead()
         return self.passed
 
     def _end_hold(self) -> None:

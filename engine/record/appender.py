@@ -26,15 +26,17 @@ class _File:
         # The lines past `covered` in `waiting` are an open range, whose entry will be of `type`.
         self.covered = 0
         self.type = ""
+        # This many bytes of `waiting` are in the file already, ahead of their commit.
+        self.ahead = 0
 
     def write(self) -> None:
-        written = 0
+        written = self.ahead
         while written < len(self.waiting):
             written += os.write(self.descriptor, memoryview(self.waiting)[written:])
 
 
 class Appender:
-    """Buffers and writes lines. A failed write rolls back to the last commit and closes it."""
+    """Buffers and writes lines. A write that fails is taken back, and closes the record."""
 
     def __init__(
         self, folder: Path, chain: ChainWriter, on_dirty: Callable[[], None], max_mb: float
@@ -45,6 +47,8 @@ class Appender:
         self._max_mb = max_mb
         self._database = folder / DATABASE
         self._files = {name: _File(folder / name) for name in JSONL_FILES}
+        self._stored = self._database.stat().st_size
+        """The record's size at the last commit."""
         self._waiting = 0
         self._unsigned = False
         self._open = True
@@ -68,6 +72,10 @@ class Appender:
                 file.type = type
             file.waiting += lines
             self._grew(len(lines))
+
+    def write_ahead(self) -> None:
+        """Writes the queued lines, so that they outlive this process. `flush` chains them."""
+        self.attempt(self._write_ahead)
 
     def flush(self) -> None:
         if self._waiting:
@@ -108,10 +116,15 @@ class Appender:
             file.covered = end
 
     def _check_room(self) -> None:
-        lines = sum(file.committed for file in self._files.values()) + self._waiting
-        if lines + self._database.stat().st_size > self._max_mb * 1e6:
+        if self._stored + self._waiting > self._max_mb * 1e6:
             reason = f"Record size limit of {self._max_mb} MB reached (logs.max_run_mb)"
             raise OSError(errno.EDQUOT, reason)
+
+    def _write_ahead(self) -> None:
+        self._check_room()
+        for file in self._files.values():
+            file.write()
+            file.ahead = len(file.waiting)
 
     def _write(self) -> None:
         self._check_room()
@@ -121,13 +134,15 @@ class Appender:
         self._chain.commit()
         for file in self._files.values():
             file.committed += len(file.waiting)
-            file.waiting, file.covered = bytearray(), 0
+            file.waiting, file.covered, file.ahead = bytearray(), 0, 0
+        lines = sum(file.committed for file in self._files.values())
+        self._stored = lines + self._database.stat().st_size
         self._waiting, self._unsigned = 0, True
 
     def _abandon(self) -> None:
         for file in self._files.values():
             with suppress(OSError):
-                os.ftruncate(file.descriptor, file.committed)
+                os.ftruncate(file.descriptor, file.committed + file.ahead)
         with suppress(OSError, sqlite3.Error):
             self._chain.close()
         self._close_files()

@@ -48,6 +48,8 @@ class Exchange:
     request: HttpMessage = field(default_factory=HttpMessage)
     response: HttpMessage = field(default_factory=HttpMessage)
     process: ProcessName | None = None
+    begun: bool = False
+    """Whether the record holds its open span."""
 
 
 def network_entry(exchange: Exchange, end: float, redactor: Redactor) -> NetworkEntry:

@@ -143,7 +143,7 @@ class NetworkEntry(TypedDict):
 
 
 class InFlight(TypedDict):
-    """A request that has not ended, as the supervisor tells of it. It is not stored."""
+    """A request that has not ended, as the supervisor or its open span tells of it."""
 
     span_id: str
     timestamp: str

@@ -53,8 +53,8 @@ def request_line(entry: NetworkEntry) -> str:
     return escape_controls(line)
 
 
-def in_flight_line(request: InFlight) -> str:
-    return escape_controls(f"{_request_start(request)} (in flight)")
+def in_flight_line(request: InFlight, live: bool) -> str:
+    return escape_controls(f"{_request_start(request)} ({'in flight' if live else 'unfinished'})")
 
 
 def request_details(entry: NetworkEntry) -> Iterator[str]:

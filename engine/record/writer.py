@@ -120,15 +120,19 @@ class Recorder:
     def end_span(self, span: OpenSpan, end: float | None = None, failed: bool = False) -> None:
         self._add_span(span, time.time() if end is None else end, failed)
 
+    def write_ahead(self, exchange: Exchange) -> None:
+        """Puts the request's open span, and all that came before, where a kill cannot lose it."""
+        self._begin_request(exchange)
+        self._appender.write_ahead()
+
     def in_flight(self, exchange: Exchange) -> schema.InFlight:
-        """Writes the request's open span, and returns what a client may be told of it."""
-        method, url = self.redactor.text(exchange.method), self.redactor.text(exchange.url)
-        self._add_span(exchange.span, None, False, method=method, url=url, status=exchange.status)
+        """Records the request's open span, and returns what a client may be told of it."""
+        self._begin_request(exchange)
         return {
             "span_id": exchange.span.id,
             "timestamp": timestamp(exchange.span.start),
-            "method": method,
-            "url": url,
+            "method": self.redactor.text(exchange.method),
+            "url": self.redactor.text(exchange.url),
             "status": exchange.status,
         }
 
@@ -195,6 +199,12 @@ class Recorder:
     def _add_console(self, lines: bytes) -> None:
         self.counts["lines"] = sum(stream.lines for stream in self._streams.values())
         self._appender.add_lines(schema.LOGS, "console", lines)
+
+    def _begin_request(self, exchange: Exchange) -> None:
+        if not exchange.begun:
+            exchange.begun = True
+            method, url = self.redactor.text(exchange.method), self.redactor.text(exchange.url)
+            self._add_span(exchange.span, None, False, method=method, url=url, status=None)
 
     def _add_span(self, span: OpenSpan, end: float | None, failed: bool, **clean: object) -> None:
         entry = span.line(self.run_id, end, failed)

@@ -10,12 +10,15 @@ from pathlib import Path
 import orjson
 
 from ..record.line_file import LineFile
+from ..record.runs import Run
 from ..record.schema import DAMAGE, NETWORK, TRACES, InFlight, NetworkEntry
+from ..record.unfinished import broke_off, unfinished_requests
 from ..util.clock import epoch
 from .lines import Line, LineIndex
 from .rows import Listed, RowFilter, Rows
 
 IN_FLIGHT = "in flight"
+CUT_OFF = "cut off"
 # Far finer than a sparkline. With more ticks than this in use, they become twice as long.
 TICKS = 1024
 
@@ -105,7 +108,10 @@ class Traffic:
 
 
 class Requests(LineIndex):
-    """The ended requests, then those in flight. Reading them also brings `traffic` up to date."""
+    """The ended requests, then those in flight or cut off by a crash.
+
+    Reading them also brings `traffic` up to date.
+    """
 
     constant = False
 
@@ -115,9 +121,12 @@ class Requests(LineIndex):
         query: RowFilter,
         traffic: Traffic,
         in_flight: Callable[[], Sequence[InFlight]],
+        run: Callable[[], Run],
     ) -> None:
         super().__init__(folder, {NETWORK: query})
         self._query, self._traffic, self._in_flight = query, traffic, in_flight
+        self._run = run
+        self._cut_off: list[Line] | None = None
         self._open: list[Line] = []
 
     @property
@@ -131,9 +140,15 @@ class Requests(LineIndex):
 
     def advance(self) -> bool:
         if not (more := super().advance() | self._traffic.advance()):
-            lines = (_as_line(request) for request in self._in_flight())
+            lines = self._cut_off or (_as_line(each, IN_FLIGHT) for each in self._in_flight())
             self._open = [line for line in lines if line.matches(self._query)]
         return more
+
+    def is_behind(self) -> bool:
+        return self._cut_off is None and broke_off(self._run())
+
+    def fetch(self) -> None:
+        self._cut_off = [_as_line(each, CUT_OFF) for each in unfinished_requests(self._run())]
 
     def bookmark(self, number: int) -> Callable[[], int]:
         """Tracks a request in flight, which moves down as others end, and then joins them."""
@@ -168,7 +183,7 @@ class Hosts(Listed[Total]):
         return query.matches(str(row.host), {})
 
 
-def _as_line(request: InFlight) -> Line:
+def _as_line(request: InFlight, decision: str) -> Line:
     host = request["url"].partition("://")[2].partition("/")[0]
-    known = {**request, "host": host, "decision": IN_FLIGHT, "error": None}
+    known = {**request, "host": host, "decision": decision, "error": None}
     return Line(NETWORK, orjson.dumps(known))

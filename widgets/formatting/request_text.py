@@ -9,7 +9,7 @@ from ...engine.record import text_formats
 from ...engine.record.schema import NetworkEntry
 from ...engine.util.clock import duration, epoch
 from ...engine.util.disk_usage import size
-from ...engine.view.traffic import IN_FLIGHT
+from ...engine.view.traffic import CUT_OFF, IN_FLIGHT
 from ..controls.pager import fields, pretty, section
 from .styled_text import MUTED, fit, plain
 
@@ -20,7 +20,7 @@ TIMED = 60
 # From this width on, times show their milliseconds.
 PRECISE = 110
 
-_DECISIONS = {"denied": "red", "approved": "yellow", IN_FLIGHT: "cyan"}
+_DECISIONS = {"denied": "red", "approved": "yellow", IN_FLIGHT: "cyan", CUT_OFF: "yellow"}
 _STATUSES = {"2": "green", "3": "cyan", "4": "yellow", "5": "red"}
 
 
@@ -36,13 +36,15 @@ def result(entry: dict[str, Any]) -> Text:
         return Text("fail", "bold red")
     if entry["status"]:
         return plain(entry["status"], _STATUSES.get(str(entry["status"])[0], ""))
+    if entry["decision"] == CUT_OFF:
+        return Text("?", "yellow")
     return Text("…", "cyan") if entry["decision"] == IN_FLIGHT else Text("ok", "green")
 
 
 def took(entry: dict[str, Any]) -> str:
     if entry["decision"] == IN_FLIGHT:
         return duration(max(0, time.time() - epoch(entry["timestamp"])) * 1000)
-    return duration(entry["duration_ms"])
+    return "" if entry["decision"] == CUT_OFF else duration(entry["duration_ms"])
 
 
 def target(entry: dict[str, Any]) -> Text:
@@ -90,6 +92,8 @@ def details(value: dict[str, Any]) -> list[Text]:
     title += plain(value["url"], "bold")
     if value["decision"] == IN_FLIGHT:
         return [title, Text("In flight. Headers and bodies are recorded when it ends.", MUTED)]
+    if value["decision"] == CUT_OFF:
+        return [title, Text("The record broke off before this request ended.", MUTED)]
     entry = cast(NetworkEntry, value)
     sizes = f"sent {size(entry['request_size'])}, received {size(entry['response_size'])}"
     facts = f"{entry['timestamp']} · {entry['protocol']} · {took(value)} · {sizes}"

@@ -54,7 +54,7 @@ class NetworkPane(RunPane[Line | Total]):
         self._traffic = self._traffic or Traffic(run.folder)
         if self._by_host:
             return Hosts(self._traffic, query)
-        return Requests(run.folder, query, self._traffic, self._in_flight)
+        return Requests(run.folder, query, self._traffic, self._in_flight, lambda: self.run or run)
 
     def starts_at(self) -> ListEnd:
         return "head" if self._by_host else "tail"

@@ -60,3 +60,12 @@ def test_a_waiting_request_and_a_new_one_are_told_why(net):
     released.set()
     assert all(b"size limit" in output and output.endswith(b"403") for output in outputs)
     assert len(origin.requests) == 1
+
+
+@pytest.mark.parametrize("rule", ["allow_http", "allow_tcp"])
+def test_a_request_whose_start_cannot_be_written_reaches_no_server(net, rule):
+    origin = net.origin()
+    served = net.proxy(f'net {rule} "{origin.destination}"')
+    served.call(lambda: (served.recorder.flush(), setattr(served.recorder._appender, "_max_mb", 0)))
+    served.curl(origin.url())
+    assert served.recorder.failure and origin.connections == 0

@@ -73,3 +73,15 @@ def test_a_line_with_no_end_survives_a_crash(crenel, bubblewrap, recorded):
     finally:
         os.kill(recorded("events")[0]["data"]["pid"], signal.SIGKILL)
     assert crenel("logs", run).stdout.endswith("] Continue? \n")
+
+
+def test_a_crash_loses_no_request_that_a_server_saw(sandboxed, site, crenel, recorded):
+    """The server kills the supervisor as the last request arrives, with the others just ended."""
+    site.routes["/last"] = lambda _: os.kill(recorded("events")[0]["data"]["pid"], signal.SIGKILL)
+    sandboxed(f"curl -s '{site.url('/[1-20]')}' {site.url('/last')}", *site.allowed)
+    eventually(lambda: "crashed" in crenel("list").stdout)
+    lines = crenel("trace", "--network").stdout.splitlines()
+    assert [line.split()[2] for line in lines] == [site.url(each.path) for each in site.requests]
+    assert len(lines) == 21 and lines[-1].endswith("/last - (unfinished)")
+    assert "/last (unfinished)" in crenel("trace").stdout
+    assert json.loads(crenel("audit", "--output=json").stdout)["verdict"] == "unsealed"

@@ -7,7 +7,7 @@ from contextlib import closing
 from crenel.engine.record.schema import DATABASE, NETWORK, TRACES
 from crenel.engine.record.spans import OpenSpan
 from support.dashboards import dashboard
-from support.records import exchange, sample_run, start_run
+from support.records import crash, exchange, sample_run, start_run
 
 
 async def test_the_span_tree_folds_and_draws_bars_on_one_axis():
@@ -135,6 +135,20 @@ async def test_a_live_run_is_unsealed_until_it_ends():
         await viewer.see("UNSEALED")
         recorder.close(0, "command")
         await viewer.see("INTACT", "record sealed")
+
+
+async def test_a_crash_leaves_its_open_requests_listed():
+    recorder, ended = start_run(), exchange(path="/done")
+    recorder.write_ahead(ended)
+    recorder.exchange(ended)
+    recorder.write_ahead(exchange(path="/open"))
+    async with dashboard() as viewer:
+        await viewer.press("4")
+        await viewer.see("a.test/done", without=["a.test/open"])
+        crash(recorder)
+        await viewer.see("a.test/open", "cut off")
+        await viewer.press("enter")
+        await viewer.see("broke off before this request ended")
 
 
 async def test_lost_and_garbled_files_are_reported_in_every_view():
