@@ -186,7 +186,10 @@ def forget(args: Namespace) -> int:
         listed = [shlex.quote(statement.text) for statement in known[-_LISTED_LIMIT:]]
         hint = "The newest are:" if known else "This project has none"
         raise CrenelError("\n".join([f"that is not a remembered answer. {hint}", *listed]))
-    say("\n".join(["forgotten, for runs that start from now on:", *forgotten]))
+    # A fragment can also bring files and variables, which a running sandbox keeps.
+    is_fragment = wanted.lower().split()[0] == "use"
+    reach = "for runs that start from now on" if is_fragment else "also in runs that are running"
+    say("\n".join([f"forgotten, {reach}:", *forgotten]))
     return 0
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ..policy.policy import Policy
 from ..policy.rules import Request
-from ..record.events import ApprovalRefused, ApprovalUndone, Approved
+from ..record.events import ApprovalRefused, ApprovalUndone, Approved, RulesChanged
 from ..record.schema import DecisionTrace
 from ..util.errors import CrenelError
 from ..util.text import counted
@@ -83,6 +83,25 @@ class Answers:
         if not applied.blocked:
             self._record(applied, request, released=0)
         return self._finish(applied)
+
+    def follow_remembered(self) -> None:
+        """Takes up what was remembered or forgotten elsewhere, and settles what that decides."""
+        added, removed = self._rules.follow_remembered()
+        if not (added or removed):
+            return
+        changes = [*(f"remembered {x}" for x in added), *(f"forgot {x}" for x in removed)]
+        self._log.recorder.event(RulesChanged(msg="; ".join(changes), added=added, removed=removed))
+        decide = self._rules.policy.decide
+        for pending in self._queue.approvals():
+            for held in self._queue.take(
+                pending, lambda held: decide(held.request).action in ("allow", "deny")
+            ):
+                verdict = decide(held.request)
+                if verdict.action == "allow":
+                    self._queue.release(held, self._rules.trace(verdict))
+                else:
+                    self._queue.refuse([held], self._rules.trace(verdict), hint=False)
+        self._queue.on_change()
 
     def undo(self) -> str:
         if not self._applied:

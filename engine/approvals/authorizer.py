@@ -25,6 +25,8 @@ from .validation import ValidAnswer
 DESTINATION_LIMIT = 260
 # The cause of an approver's failure is at the end of its stderr.
 STDERR_KEPT = 2048
+# While a question is open, the run looks this often whether another run has answered it for good.
+FOLLOW_INTERVAL = 0.2
 
 
 class Authorizer:
@@ -39,6 +41,7 @@ class Authorizer:
         self._recorder = recorder
         self._can_answer = can_answer
         self._closed = False
+        self._following = False
         self._rules = SessionRules(settings, recorder.redactor)
         self._log = DecisionLog(recorder, self._rules.allow_line)
         self._queue = ApprovalQueue(self._log, settings.ask_timeout)
@@ -56,7 +59,8 @@ class Authorizer:
 
     @property
     def policy(self) -> Policy:
-        """The rules in force now, answers included."""
+        """The rules in force now, with this run's answers and the project's remembered ones."""
+        self._answers.follow_remembered()
         return self._rules.policy
 
     def decide(self, request: Request) -> Decision | asyncio.Future[Decision]:
@@ -86,6 +90,7 @@ class Authorizer:
 
     def answer(self, answer: Answer) -> str:
         """Applies an answer and says in a line what was done, or raises `CrenelError`."""
+        self._answers.follow_remembered()
         fields = validation.fields_of(answer)
         valid = validation.parse_answer(fields, by="user")
         if destination := validation.text(fields, "destination", DESTINATION_LIMIT):
@@ -158,9 +163,24 @@ class Authorizer:
         return self._answers.with_rule(Request(host, port or 443), valid)
 
     def _opened(self, pending: PendingApproval) -> None:
+        self._follow_soon()
         if self._approver:
             self._approver.consult(pending)
         self._notify(lambda: self.on_question(pending.question()))
+
+    def _follow_soon(self) -> None:
+        """Follows the remembered rules for as long as a question is open."""
+
+        def follow() -> None:
+            self._following = False
+            if any(not pending.denied for pending in self._queue.approvals()):
+                self._follow_soon()
+                with suppress(CrenelError, OSError):  # The next request is denied with the cause.
+                    self._answers.follow_remembered()
+
+        if not self._following:
+            self._following = True
+            asyncio.get_running_loop().call_later(FOLLOW_INTERVAL, follow)
 
     def _approver_failed(self, pending: PendingApproval, cause: str, stderr: str) -> None:
         """Denies the requests. The sandbox reads the reason, so only the record gets the cause."""

@@ -1,11 +1,14 @@
-"""Keeps what answers have left in force: rules, and allowances for one retry each."""
+"""Keeps what answers have left in force: rules, and allowances for one retry each.
+
+The rules include the project's remembered ones, which any of its runs, or the user, may change.
+"""
 
 from dataclasses import dataclass, replace
 
-from ..config.remembered_rules import RememberedRules
+from ..config.remembered_rules import ORIGIN, RememberedRules
 from ..config.settings import NetworkSettings
 from ..policy.addresses import certain_refusal
-from ..policy.policy import Verdict
+from ..policy.policy import Policy, Verdict
 from ..policy.rules import Request, Rule, parse_rule, rule_line
 from ..record.redaction.redactor import Redactor
 from ..record.schema import DecisionTrace
@@ -26,19 +29,36 @@ class SessionRule:
     rule: Rule
     text: str
     """The rule as it may be shown and recorded."""
+    always: bool = False
+    """Whether it is among the project's remembered rules, and so ends when it is forgotten."""
     stored: bool = False
     """Whether this answer wrote it to the project's remembered rules."""
 
 
 class SessionRules:
     def __init__(self, settings: NetworkSettings, redactor: Redactor) -> None:
-        self.policy = self._base = settings.policy
+        self.policy = given = settings.policy
+        fixed = (rule for rule in given.rules if rule.origin != ORIGIN)
+        self._base = Policy(fixed, given.fragments, given.fs_exec)
         self._remembered = RememberedRules(settings.project)
+        self._followed = {rule.text: rule for rule in given.rules if rule.origin == ORIGIN}
+        """The remembered rules that are in force, as of `_version`."""
+        self._version: object = None
         self._added_hosts = settings.add_hosts
         self._redactor = redactor
         self._added: list[SessionRule] = []
         self._redacted: dict[str, str] = {}
         self._allowances: list[tuple[Request, ValidAnswer]] = []
+
+    def follow_remembered(self) -> tuple[list[str], list[str]]:
+        """Takes up any edit of the remembered rules. Returns the lines added and those removed."""
+        if (version := self._remembered.version()) == self._version:
+            return [], []
+        before, now = self._followed, {rule.text: rule for rule in self._remembered.rules()}
+        self._followed, self._version = now, version
+        if before.keys() != now.keys():
+            self._set([each for each in self._added if not each.always or each.rule.text in now])
+        return sorted(now.keys() - before), sorted(before.keys() - now)
 
     def add_rule(self, request: Request, answer: ValidAnswer) -> SessionRule:
         """Adds a rule. Raises, changing nothing, unless it decides `request` as `answer` says."""
@@ -55,7 +75,8 @@ class SessionRules:
         if verdict.action != ("allow" if answer.allow else "deny"):
             raise CrenelError("no rule can name this request. Answer for the host, or once")
         if answer.scope == "always":
-            added = self._store(added)
+            added = self._store(replace(added, always=True))
+            self._followed.setdefault(added.rule.text, added.rule)
         self._set([*self._added, added])
         return added
 
@@ -65,6 +86,7 @@ class SessionRules:
                 self._remembered.forget(added.rule.text)
             except OSError as error:
                 raise CrenelError(f"the remembered rule cannot be removed: {error}") from None
+            self._followed.pop(added.rule.text, None)
         self._set([each for each in self._added if each is not added])
 
     def trace(self, verdict: Verdict) -> DecisionTrace:
@@ -125,6 +147,8 @@ class SessionRules:
         return replace(added, stored=True)
 
     def _set(self, added: list[SessionRule]) -> None:
-        self.policy = self._base.with_rules(each.rule for each in added)
+        self.policy = self._base.with_rules(
+            [*(each.rule for each in added), *self._followed.values()]
+        )
         self._added = added
         self._redacted = {each.rule.text: each.text for each in added}

@@ -1,5 +1,6 @@
 """Stores the decisions that hold for every run of a project, where no sandbox can write."""
 
+import os
 from collections.abc import Generator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,12 +14,23 @@ from .policy_lines import Statement, statement_from
 
 ORIGIN = "remembered"
 FILE = "remembered.rules"
+# Grows by a byte with each edit in any project, so that a run learns of one from a single `stat`.
+EDITS = "remembered.edits"
 
 
 class RememberedRules:
     def __init__(self, project: Project) -> None:
         self._project = project
         self._file = project.state / FILE
+        self._edits = str(paths.state_dir() / EDITS)
+
+    def version(self) -> tuple[int, int]:
+        """Returns a value that is new after each edit. It is cheap enough for every request."""
+        try:
+            found = os.stat(self._edits)
+        except (FileNotFoundError, NotADirectoryError):
+            return 0, 0
+        return found.st_size, found.st_mtime_ns
 
     def statements(self) -> list[Statement]:
         """Returns the enclosing folders' denials, then the project's lines, oldest first.
@@ -55,7 +67,10 @@ class RememberedRules:
             content = "".join(f"{line}\n" for line in lines).encode()
             if len(content) > SIZE_LIMIT:
                 raise CrenelError("too many answers are remembered. See `crenel policy forget`")
-            paths.write_private(self._file, content)
+            appending = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+            with open(os.open(self._edits, appending, 0o600), "ab") as edits:
+                paths.write_private(self._file, content)
+                edits.write(b".")
 
 
 def _read(file: Path) -> list[Statement]:

@@ -159,6 +159,11 @@ class ApprovalUndone(RunEvent, name="net.approval_undone", source="proxy", entry
     rule: str | None = None
 
 
+class RulesChanged(RunEvent, name="net.rules_changed", source="proxy", entry="approval"):
+    added: Sequence[str]
+    removed: Sequence[str]
+
+
 class CredentialGranted(RunEvent, name="net.credential_granted", source="cli", entry="credential"):
     grant: str
     hosts: Sequence[object]

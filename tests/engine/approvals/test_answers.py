@@ -4,9 +4,10 @@ import pytest
 
 from crenel.engine.approvals import session_rules
 from crenel.engine.config.remembered_rules import RememberedRules
+from crenel.engine.model.project import Project
 from crenel.engine.policy.rules import Request
 from crenel.engine.util.errors import CrenelError
-from support.gates import SECRET, get
+from support.gates import SECRET, Bench, get
 
 
 def remembered(b):
@@ -52,10 +53,56 @@ async def test_undo_withdraws_an_unused_pass(bench):
 async def test_undo_keeps_a_rule_that_another_run_remembered(bench):
     first, second = bench(), bench()
     for b in (first, second):
-        b.decide(get())
-        b.answer(scope="always")
+        b.gate.answer({"allow": True, "scope": "always", "by": "test", "destination": "a.test"})
     second.gate.undo()
     assert remembered(first) == ['net allow_http "a.test"']
+    assert second.decide(get()).passes
+
+
+@pytest.mark.parametrize("allow", [True, False])
+async def test_every_run_of_the_project_follows_an_answer_and_its_undo(bench, tmp_path, allow):
+    first, second, stranger = bench(), bench(), Bench(tmp_path / "other")
+    first.decide(get())
+    held, unrelated = second.decide(get()), second.decide(get("b.test"))
+    first.answer(scope="always", allow=allow)
+    decision = await asyncio.wait_for(held, 60)
+    assert (decision.passes, decision.trace["origin"]) == (allow, "remembered")
+    assert second.question["host"] == "b.test" and not unrelated.done()
+    assert asyncio.isfuture(stranger.decide(get()))
+    stranger.close()
+
+    first.gate.undo()
+    assert asyncio.isfuture(second.decide(get())) and asyncio.isfuture(first.decide(get()))
+    line = [decision.trace["rule"]]
+    changes = [(data["added"], data["removed"]) for data in second.data("net.rules_changed")]
+    assert changes == [(line, []), ([], line)] and not first.data("net.rules_changed")
+
+
+async def test_a_forgotten_rule_ends_in_the_run_that_gave_it_but_no_other_rule_does(bench, crenel):
+    b = bench('net allow_http "c.test"')
+    for host, scope in [("a.test", "always"), ("b.test", "run"), ("c.test", "always")]:
+        b.gate.answer({"allow": True, "scope": scope, "by": "test", "destination": host})
+    for host in ("a.test", "c.test"):
+        assert "also in runs that are running" in crenel("policy", "forget", host).stderr
+    assert asyncio.isfuture(b.decide(get()))
+    assert b.decide(get("b.test")).passes and b.decide(get("c.test")).passes
+
+
+async def test_a_deny_reaches_a_run_in_a_folder_below(bench, workspace):
+    below = Bench(workspace / "below", 'net allow_http "a.test"')
+    assert below.decide(get()).passes
+    bench().gate.answer({"allow": False, "scope": "always", "by": "test", "destination": "a.test"})
+    assert not below.decide(get()).passes
+    below.close()
+
+
+def test_a_real_run_follows_from_its_next_request(crenel, bubblewrap, workspace, site):
+    """The server forgets the rule before it answers the first request."""
+    RememberedRules(Project.at(workspace)).add(f"net allow_http {site.destination}")
+    site.routes["/"] = lambda asked: (crenel("policy", "forget", "a.test"), asked.reply(b""))
+    twice = ["curl", "-s", "-w%{http_code} ", site.url(), site.url()]
+    output = crenel("run", *bubblewrap, *site.known, "--", *twice).stdout
+    assert output.startswith("200 ") and output.endswith("403 ") and len(site.requests) == 1
 
 
 async def test_a_wildcard_settles_the_other_questions_it_covers(bench):
