@@ -18,7 +18,15 @@ from ..record.schema import DAMAGE, FORMAT
 from ..util.errors import CrenelError
 from ..util.paths import locked, modified
 from .outbox import Outbox
-from .target import ExportTarget, Position, ServiceKind, ServiceUnavailable, Sink, configured
+from .target import (
+    ExportTarget,
+    ItemsRejected,
+    Position,
+    ServiceKind,
+    ServiceUnavailable,
+    Sink,
+    configured,
+)
 
 # Seconds between two looks at a running run: as often as it is signed.
 POLL = 2
@@ -44,7 +52,7 @@ def ship(sink: Sink, target: ExportTarget, run: Run, *, again: bool = False) -> 
             if again:
                 os.truncate(path, 0)
             return sink.ship(run, Position(path)), run.state != "running"
-    except ServiceUnavailable:
+    except (ServiceUnavailable, ItemsRejected):
         raise
     except DamagedRecord as damage:
         problem = f"{damage}. See `crenel audit {run.short_id}`"

@@ -21,9 +21,13 @@ type ServiceKind = Literal["otlp", "postgres"]
 
 KINDS: tuple[ServiceKind, ...] = ("otlp", "postgres")
 
-_COUNTS = ("entries", "spans", "root")
+_COUNTS = ("entries", "spans", "root", "rejected", "reported")
 # Each save of a position overwrites the whole file in one sector, so a crash leaves it whole.
 _SIZE = 128
+
+
+class ItemsRejected(CrenelError):
+    """The service has rejected part of a run for good. The rest was shipped."""
 
 
 class ServiceUnavailable(CrenelError):
@@ -44,9 +48,12 @@ class Position:
         """For OTLP: the last entry whose spans were sent, even if its events were refused."""
         self.root = 0
         """For OTLP: 1 once the root span, which is the last, has been sent."""
+        self.rejected = self.reported = 0
+        """For OTLP: the items that the collector rejected, and how many of them were reported."""
         with suppress(OSError, ValueError, TypeError, AttributeError):
             stored = orjson.loads(path.read_bytes())
-            self.entries, self.spans, self.root = (int(stored.get(name, 0)) for name in _COUNTS)
+            counts = [int(stored.get(name, 0)) for name in _COUNTS]
+            self.entries, self.spans, self.root, self.rejected, self.reported = counts
 
     def save(self) -> None:
         with self._path.open("r+b") as file:

@@ -15,9 +15,10 @@ from urllib.parse import unquote
 from ...record.runs import Run
 from ...record.schema import EVENTS, TRACES, Span
 from ...util import urls
-from ...util.text import clip, counted
+from ...util.text import clip, counted, escape_controls
 from ..batches import Batch, batches, lines
-from ..target import ExportTarget, Position, ServiceUnavailable, how_to_install
+from ..target import ExportTarget, ItemsRejected, Position, ServiceUnavailable, how_to_install
+from .responses import LastResponse
 from .signals import Signals
 
 type OtlpSignal = Literal["traces", "logs"]
@@ -36,26 +37,36 @@ class OtlpSink:
 
     def __init__(self, target: ExportTarget) -> None:
         self._traces, self._logs = _Exporter(target, "traces"), _Exporter(target, "logs")
-        self._machine = target.machine
+        self._target = target
 
     def ship(self, run: Run, position: Position) -> str:
-        """Sends what is new. Spans have their own position, so refused events repeat none."""
-        signals, spans, events = Signals(run, self._machine), 0, 0
+        """Sends what is new. Spans have their own position, so refused events repeat none.
+
+        OTLP forbids sending rejected items again, so they are counted, and reported at the end.
+        """
+        signals, spans, events = Signals(run, self._target.machine), 0, 0
+        self._traces.rejection = self._logs.rejection = ""
         for batch in batches(run.folder, (TRACES, EVENTS), position.entries, None):
             ended = [span for span in _lines(batch, TRACES, position.spans) if span["end"]]
-            spans += self._traces.send(list(map(signals.span, ended)))
+            spans += self._traces.send(list(map(signals.span, ended)), position)
             position.spans = max(batch.seq, position.spans)
             position.save()
-            events += self._logs.send(list(map(signals.log, _lines(batch, EVENTS))))
+            events += self._logs.send(list(map(signals.log, _lines(batch, EVENTS))), position)
             position.entries = batch.seq
             position.save()
         if run.state != "running" and not position.root:
             for some in batched(_unfinished(run), _UNFINISHED_AT_ONCE):
-                spans += self._traces.send(list(map(signals.span, some)))
-            spans += self._traces.send([signals.root()])
+                spans += self._traces.send(list(map(signals.span, some)), position)
+            spans += self._traces.send([signals.root()], position)
             position.root = 1
             position.save()
-        return f"{counted(spans, 'span')} and {counted(events, 'event')}"
+        sent = f"{counted(spans, 'span')} and {counted(events, 'event')}"
+        if position.rejected > position.reported:
+            if position.root:  # Until then, live shipping must not lose the news.
+                position.reported = position.rejected
+                position.save()
+            raise self._rejection(run, position.rejected, sent)
+        return f"{sent} ({position.rejected:,} rejected earlier)" if position.rejected else sent
 
     def tidy(self) -> None:
         """Does nothing, since a collector expires its own data."""
@@ -63,6 +74,13 @@ class OtlpSink:
     def close(self) -> None:
         with closing(self._traces):
             self._logs.close()
+
+    def _rejection(self, run: Run, count: int, sent: str) -> ItemsRejected:
+        what = f"{self._target.shown} rejected {count:,} of its spans and events"
+        if reason := self._traces.rejection or self._logs.rejection:
+            what += f": {reason}"
+        again = f"`crenel export {run.short_id} --again` sends the whole run again"
+        return ItemsRejected(f"run {run.short_id}: {what}. It now took {sent}. {again}")
 
 
 def _lines(batch: Batch, file: str, after: int = 0) -> Iterator[Any]:
@@ -101,17 +119,25 @@ class _Exporter:
         self._target = target
         self._signal: OtlpSignal = signal
         self.wanted = os.environ.get(f"OTEL_{signal.upper()}_EXPORTER", "").lower() != "none"
+        self.rejection = ""
+        """The collector's reason for the last items that it rejected."""
         self._exporter: Any = None
+        self._response = LastResponse(signal)
 
-    def send(self, items: Sequence[object]) -> int:
-        """Sends the items, and returns how many were sent."""
+    def send(self, items: Sequence[object], position: Position) -> int:
+        """Sends the items, and returns how many were taken. `position` counts the others."""
         if not (items and self.wanted):
             return 0
         self._exporter = self._exporter or self._create()
         _error_log.first = None
         if self._exporter.export(items).name != "SUCCESS":
             raise self._failure(_error_log.first or "no reason was given")
-        return len(items)
+        if self._response.redirected:
+            raise self._failure("it redirects. Give the collector's own address")
+        if rejected := min(self._response.rejected, len(items)):
+            position.rejected += rejected
+            self.rejection = self._safe(self._response.reason)
+        return len(items) - rejected
 
     def close(self) -> None:
         if self._exporter:
@@ -125,11 +151,13 @@ class _Exporter:
         stem, name = _CLASSES[self._signal]
         module = f"opentelemetry.exporter.otlp.proto.{_PACKAGES[protocol]}.{stem}_exporter"
         try:
-            return getattr(import_module(module), name)(endpoint=self._endpoint(protocol))
+            exporter = getattr(import_module(module), name)(endpoint=self._endpoint(protocol))
         except ImportError:
             raise ServiceUnavailable(how_to_install("otlp")) from None
         except Exception as error:
             raise self._failure(f"check the OTEL_EXPORTER_OTLP_* variables: {error}") from None
+        self._response.watch(exporter, protocol)
+        return exporter
 
     def _endpoint(self, protocol: str) -> str | None:
         if (url := self._target.url) == urls.FROM_ENVIRONMENT:
@@ -141,11 +169,15 @@ class _Exporter:
         own = os.environ.get(f"OTEL_EXPORTER_OTLP_{self._signal.upper()}_{name}")
         return (own or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}", "")).strip()
 
-    def _failure(self, reason: str) -> ServiceUnavailable:
+    def _safe(self, reason: str) -> str:
+        """Returns a library's or a collector's words, short and without the login or headers."""
         values = [pair.partition("=")[2].strip() for pair in self._setting("HEADERS").split(",")]
         secrets = [*values, *map(unquote, values)]
         secrets += urls.passwords(self._target.url) + urls.passwords(self._setting("ENDPOINT"))
-        message = clip(urls.without(secrets, reason), _REASON_LIMIT).rstrip(".")
+        return escape_controls(clip(urls.without(secrets, reason), _REASON_LIMIT)).rstrip(".")
+
+    def _failure(self, reason: str) -> ServiceUnavailable:
+        message = self._safe(reason)
         if self._signal == "logs" and ("code: 404" in reason or "UNIMPLEMENTED" in reason):
             message += ". If it takes traces only, set OTEL_LOGS_EXPORTER=none"
         return ServiceUnavailable(

@@ -4,10 +4,13 @@ import base64
 import os
 import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import pairwise
 
+import grpc
 import pytest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from crenel.engine.export.otlp.signals import describe
 from crenel.engine.record.schema import EVENTS, TRACES
@@ -169,13 +172,59 @@ def picky():
                 server.took.append((self.path, self.headers["Authorization"]))
             self.send_response(status, f"for {self.headers['X-Key']}")
             self.end_headers()
+            self.wfile.write(server.bodies.get(self.path, b""))
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.statuses, server.took = {}, []
+        server.statuses, server.bodies, server.took = {}, {}, []
         server.url = f"http://me:hunter2@127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
         server.shutdown()
+
+
+# A logs response has the same field numbers.
+REJECTS_ONE = ExportTraceServiceResponse(
+    partial_success={"rejected_spans": 1, "error_message": "too old\x1b[2J"}
+).SerializeToString()
+
+
+def test_rejected_items_are_reported_and_not_sent_again(crenel, picky):
+    records.sample_run()
+    picky.bodies["/v1/traces"] = REJECTS_ONE
+    picky.bodies["/v1/logs"] = b'{"partialSuccess": {"rejectedLogRecords": "1"}}'
+    first, second = (crenel("export", "--otlp", picky.url) for _ in range(2))
+    assert first.returncode == 2 and "hunter2" not in first.stderr
+    assert "rejected 3 of its spans and events: too old\\x1b[2J" in first.stderr
+    assert (second.returncode, len(picky.took)) == (0, 3) and "3 rejected earlier" in second.stderr
+    picky.bodies.clear()
+    again = crenel("export", "--again", "--otlp", picky.url)
+    assert again.returncode == 0 and "rejected" not in again.stderr
+
+
+def test_a_rejection_over_grpc_while_the_run_lasts_is_still_reported_at_its_end(crenel):
+    class Handler(grpc.GenericRpcHandler):
+        def service(self, _):
+            return grpc.unary_unary_rpc_method_handler(lambda *_: answers.pop() if answers else b"")
+
+    answers, server = [REJECTS_ONE], grpc.server(ThreadPoolExecutor(1), [Handler()])
+    url = f"http://127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+    variables = with_variables(EXPORTER_OTLP_PROTOCOL="grpc")
+    records.fill(run := records.start_run())
+    server.start()
+    try:
+        for step in (run.flush, lambda: run.close(0, "command")):
+            step()
+            result = crenel("export", "--otlp", url, env=variables)
+            assert result.returncode == 2 and "rejected 1 of" in result.stderr
+    finally:
+        server.stop(0).wait()
+
+
+def test_a_redirection_is_not_a_delivery(crenel, picky):
+    records.sample_run()
+    picky.statuses["/v1/traces"] = 302
+    result = crenel("export", "--otlp", picky.url)
+    assert result.returncode == 2 and "it redirects" in result.stderr
 
 
 def test_refused_events_are_tried_again_without_repeating_spans(crenel, picky):
