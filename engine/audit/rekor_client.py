@@ -61,11 +61,15 @@ def check(proof: dict[str, Any], root_file: Path | None) -> str | None:
 
 
 def submit(url: str, api: Literal[1, 2], run_id: str, seal: bytes) -> dict[str, Any]:
-    """Sends only the hash of `seal`, and returns the proof. One seal always makes one request."""
+    """Sends only the hash of `seal`, and returns the proof.
+
+    Both kinds of log refuse an entry that they have. A v1 log then gives its proof, so the
+    signature is always the same. A v2 log gives none, so each try is signed anew.
+    """
     if not url.startswith(("https://", "http://")) or "@" in url:
         raise CrenelError("give the log as https://HOST[:PORT], without a user or password")
     key = _submission_key(run_id)
-    signature = key.sign(seal, ec.ECDSA(SHA256(), deterministic_signing=True))
+    signature = key.sign(seal, ec.ECDSA(SHA256(), deterministic_signing=api == 1))
     client, request = (RekorClient, _request_v1) if api == 1 else (RekorV2Client, _request_v2)
     body = EntryRequestBody(request(sha256(seal).digest(), signature, key.public_key()))
     try:

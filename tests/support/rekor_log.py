@@ -109,7 +109,10 @@ class Log:
         self._check(serialization.load_der_public_key(der), signed, b64decode(digest))
         record = {"data": {"algorithm": "SHA2_256", "digest": digest}, "signature": signed}
         spec, index = {"hashedRekordV002": record}, len(self.leaves)
-        self.leaves.append(canonical({"apiVersion": "0.0.2", "kind": "hashedrekord", "spec": spec}))
+        body = canonical({"apiVersion": "0.0.2", "kind": "hashedrekord", "spec": spec})
+        if body in self.leaves:
+            return 409, {"code": 6, "message": "an equivalent entry already exists"}, None
+        self.leaves.append(body)
         proof = {
             "logIndex": str(index),
             "rootHash": base64(root_of(self.leaves)),

@@ -131,6 +131,16 @@ def test_only_a_hash_is_sent_and_a_repeat_adds_nothing(folder, enter, log):
     assert report.run_id.encode() not in log.requests[0]
 
 
+@pytest.mark.parametrize("api", [1, 2])
+def test_a_retry_succeeds_after_an_answer_was_lost(api, folder, enter, log):
+    log.answer = (400, {"code": 400, "message": "lost"})
+    assert enter("--rekor-api", api) == 2
+    log.answer = None
+    (log.post_v1 if api == 1 else log.post_v2)(orjson.loads(log.requests[0]))
+    assert enter("--rekor-api", api) == 0
+    assert len(rekor_proofs.read(folder)) == 1
+
+
 def test_a_log_that_is_not_in_the_root_is_said_to_be_unchecked(folder, enter, capsys):
     enter()
     assert dispatch(["audit"]) == 0
