@@ -40,6 +40,8 @@ IDLE_SECONDS = 4
 MOST_IDLE = 64
 # What one client connection may keep open and unused, such as a plain-HTTP crawler's.
 MOST_KEPT = 16
+# Far more servers than a run visits.
+MOST_VAGUE = 4096
 
 
 class Dialler:
@@ -55,6 +57,8 @@ class Dialler:
         self._authorizer = authorizer
         self._tls_contexts = tls_contexts
         self._transports = transports
+        self.vague: set[Origin] = set()
+        """The servers that answered an offer of HTTP/1.1 by naming no protocol."""
 
     def proxy_for(self, target: Origin, *, is_http: bool = True) -> UpstreamProxy | None:
         if target.host in self._added:
@@ -188,8 +192,12 @@ class ConnectionPool:
             return self._keep(target, idle)
         return None
 
-    async def open(self, target: Origin, *, any_version: bool) -> HttpConnection:
-        """Returns a connection, to be used before any await. Raises `OSError` or `Refusal`."""
+    async def open(self, target: Origin, *, any_version: bool, repeatable: bool) -> HttpConnection:
+        """Returns a connection, to be used before any await. Raises `OSError` or `Refusal`.
+
+        A server that names no protocol may speak HTTP/2 alone. Only a repeatable request is risked
+        on it: for any other, the server is dialled again and offered both versions.
+        """
         if self._shares:  # Streams that begin together wait for one HTTP/2 connection.
             async with self._turn:
                 if self._shares:
@@ -197,12 +205,19 @@ class ConnectionPool:
                     connection = connection or await self._dial(target, (HTTP2, HTTP1))
                     self._shares = connection.http2
                     return connection
-        try:
-            return await self._dial(target, (HTTP2, HTTP1) if any_version else (HTTP1,))
-        except ssl.SSLError as error:
-            if "no application protocol" not in str(error):
-                raise
-        return await self._dial(target, (HTTP2,))
+        if not (any_version or (target in self._dialler.vague and not repeatable)):
+            try:
+                transport = await self._dialler.dial(target, (HTTP1,), as_is=self._as_is(target))
+            except ssl.SSLError as error:
+                if "no application protocol" not in str(error):
+                    raise
+                return await self._dial(target, (HTTP2,))
+            if repeatable or not (target.tls and transport.tls) or transport.tls.protocol:
+                return self._start(target, transport)
+            transport.close()
+            if len(self._dialler.vague) < MOST_VAGUE:
+                self._dialler.vague.add(target)
+        return await self._dial(target, (HTTP2, HTTP1))
 
     def close(self) -> None:
         for connection, target in list(self._connections.items()):
@@ -210,7 +225,13 @@ class ConnectionPool:
         self._connections.clear()
 
     async def _dial(self, target: Origin, protocols: Sequence[str]) -> HttpConnection:
-        transport = await self._dialler.dial(target, protocols, as_is=target.tls or self._http2)
+        transport = await self._dialler.dial(target, protocols, as_is=self._as_is(target))
+        return self._start(target, transport)
+
+    def _as_is(self, target: Origin) -> bool:
+        return target.tls or self._http2
+
+    def _start(self, target: Origin, transport: Transport) -> HttpConnection:
         http2 = transport.tls.protocol == HTTP2 if target.tls and transport.tls else self._http2
         connection = self._keep(target, HttpConnection(transport, serves=False, http2=http2))
         connection.start()

@@ -135,7 +135,10 @@ class HttpFlow:
             if self._injector:
                 await self._injector.renew()
             connection = pool.take(self._target, repeatable=False) if held else None
-            self._send_head(connection or await pool.open(self._target, any_version=any_version))
+            connection = connection or await pool.open(
+                self._target, any_version=any_version, repeatable=self._repeatable
+            )
+            self._send_head(connection)
         except OSError as error:
             self._fail(describe(error))
         except Exception as error:

@@ -106,6 +106,19 @@ def test_an_http1_client_reaches_a_server_that_speaks_only_http2(http2_only, tmp
     assert result.stdout.endswith(b"got 3000000")
 
 
+def test_a_first_post_reaches_a_server_that_speaks_only_http2(http2_only):
+    served, url = http2_only
+    assert [served.curl("-d", "hello", f"{url}/up").stdout for _ in range(2)] == [b"got 5"] * 2
+
+
+def test_a_post_reaches_a_server_without_alpn_once(net):
+    origin = net.origin()
+    origin._context = net.authority.context("a.test", protocols=[])
+    served = net.proxy(origin)
+    assert [served.curl("-d", "hi", origin.url("/echo")).stdout for _ in range(2)] == [b"hi"] * 2
+    assert (len(origin.requests), origin.connections) == (2, 3)
+
+
 def test_a_graceful_goaway_lets_the_open_request_finish(http2_only):
     served, url = http2_only
     assert served.curl(f"{url}/goaway", f"{url}/next").stdout == b"got 0got 0"
