@@ -105,8 +105,10 @@ def test_500_connections_under_a_low_file_limit(backend, workspace, recorded):
 import resource, socket
 print(resource.getrlimit(resource.RLIMIT_NOFILE)[0] >= 256)
 resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
-clients = [socket.create_connection(("a.test", {site.port})) for _ in range(500)]
-for client in clients: client.sendall(b"GET / HTTP/1.1\\r\\nHost: {site.destination}\\r\\n\\r\\n")
+clients = []
+for _ in range(500):  # Each speaks at once: one that stays silent for long is taken for raw TCP.
+    clients.append(client := socket.create_connection(("a.test", {site.port})))
+    client.sendall(b"GET / HTTP/1.1\\r\\nHost: {site.destination}\\r\\n\\r\\n")
 print(sum(client.recv(12) == b"HTTP/1.1 200" for client in clients))"""
         flags = [
             *backend,

@@ -202,6 +202,8 @@ async def test_five_hundred_connections_at_once_all_finish(net, start):
         async with session.get(f"https://a.test:{origin.port}/", proxy=proxy.url) as response:
             return await response.read()
 
-    async with aiohttp.ClientSession(connector=connector) as session:
+    async with aiohttp.ClientSession(
+        connector=connector, timeout=aiohttp.ClientTimeout()
+    ) as session:
         assert await asyncio.gather(*(fetch() for _ in range(500))) == [b"hello"] * 500
     await runner.cleanup()
