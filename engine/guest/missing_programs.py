@@ -23,7 +23,8 @@ class MissingPrograms:
     def check_program(self, thread: int, path: str, located: str) -> None:
         """Reports where a path leads, if nothing is there. `located` is init's way to it."""
         if self._is_new(path) and not os.path.exists(located):
-            missing = os.path.realpath(located)
+            is_plain = path.startswith("/") and not os.path.islink(located)
+            missing = os.path.normpath(path) if is_plain else os.path.realpath(located)
             self._channel.queue(ProgramMissing(path=missing, parent=self._processes.owner(thread)))
 
     def check_interpreter(self, thread: int, program: str) -> None:

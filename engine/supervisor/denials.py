@@ -95,10 +95,10 @@ class DenialRecorder:
 
     def _program(self, report: ProgramMissing) -> None:
         """Records a missing program if the host has it, and no mount hides it on purpose."""
-        program = Path(report.path)
-        if any(program.is_relative_to(mount.target) for mount in self._mounts):
+        if not (os.path.isfile(report.path) and os.access(report.path, os.X_OK)):
             return
-        if os.path.isfile(program) and os.access(program, os.X_OK):
+        program = Path(report.path)
+        if not any(program.is_relative_to(mount.target) for mount in self._mounts):
             trace: DecisionTrace = {"reason": "the host has it, and the sandbox is not shown it"}
             trace |= _rule_hint("allow_read", _installation_of(program))
             event = FileDenied(msg="", operation="run", path=str(program), trace=trace)
