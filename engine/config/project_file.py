@@ -81,13 +81,12 @@ class ProjectFile(NamedTuple):
         return f"{name}, or something that it names, has changed since you trusted it"
 
     def trust(self) -> None:
-        record = [self.digest, *self._permissions()] if self.digest else []
-        trust_store.accept(self.workspace, record)
+        trust_store.accept(self.workspace, self._record())
 
     def keep_trust(self) -> None:
         """Makes inherited trust a worktree's own, before a sandbox can change its `.git`."""
-        if self.digest and not trust_store.has_own_record(self.workspace):
-            self.trust()
+        if not trust_store.has_own_record(self.workspace):
+            trust_store.stop_inheriting(self.workspace, self._record())
 
     def review(self) -> list[str]:
         """Lists what the file allows, marking changes from the accepted version `+` or `-`."""
@@ -101,6 +100,9 @@ class ProjectFile(NamedTuple):
 
     def _permissions(self) -> list[str]:
         return [escape_controls(f"{name:<11} {text}") for name, text in _described(self.layer)]
+
+    def _record(self) -> list[str]:
+        return [self.digest, *self._permissions()] if self.digest else []
 
     def _accepted(self) -> list[str]:
         """Returns the digest that was accepted last and then its permissions, if there is one."""

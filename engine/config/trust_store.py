@@ -33,6 +33,12 @@ def accept(workspace: Path, record: list[str]) -> None:
         paths.write_private(_latest(common, workspace.relative_to(top)), content)
 
 
+def stop_inheriting(workspace: Path, record: list[str]) -> None:
+    """Gives a linked worktree its own record, even an empty one, and changes no other folder's."""
+    if _inherited(workspace):
+        paths.write_private(_file(workspace), "\n".join(record).encode())
+
+
 def _inherited(workspace: Path) -> list[Path]:
     """Returns the records that may stand for a linked worktree's own, of which the first counts.
 

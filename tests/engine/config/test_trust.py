@@ -162,3 +162,16 @@ def test_a_forged_worktree_does_not_change_what_its_parent_trusts(workspace, tru
     (workspace / "data" / "agent.yaml").write_text("unlisted: allow")
     ProjectFile.read(workspace / "data").trust()
     assert ProjectFile.read(workspace).is_trusted
+
+
+def test_a_worktree_that_ran_without_a_file_gains_none_from_another(workspace, monkeypatch):
+    git(workspace, "init")
+    git(workspace, "commit", "--allow-empty", "-m", "first")
+    git(workspace, "worktree", "add", "--detach", tree := workspace.parent / "tree")
+    monkeypatch.chdir(tree)
+    run_settings()
+    (workspace / "agent.yaml").write_text("unlisted: allow")
+    ProjectFile.read(workspace).trust()
+    shutil.copy(workspace / "agent.yaml", tree)  # As the worktree's sandbox could.
+    with pytest.raises(CrenelError, match="not trusted yet"):
+        run_settings()
