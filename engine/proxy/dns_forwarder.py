@@ -67,6 +67,7 @@ class DnsForwarder:
         self._recorder.event(
             DnsForwarded(msg=message, host=name, record_type=record_type, trace=trace)
         )
+        self._recorder.write_ahead()
         if failure := self._recorder.failure:
             raise OSError(failure)
         self._under_way += 1

@@ -120,9 +120,10 @@ class Recorder:
     def end_span(self, span: OpenSpan, end: float | None = None, failed: bool = False) -> None:
         self._add_span(span, time.time() if end is None else end, failed)
 
-    def write_ahead(self, exchange: Exchange) -> None:
-        """Puts the request's open span, and all that came before, where a kill cannot lose it."""
-        self._begin_request(exchange)
+    def write_ahead(self, exchange: Exchange | None = None) -> None:
+        """Puts all that is recorded, and any request's open span, where a kill cannot lose it."""
+        if exchange:
+            self._begin_request(exchange)
         self._appender.write_ahead()
 
     def in_flight(self, exchange: Exchange) -> schema.InFlight:

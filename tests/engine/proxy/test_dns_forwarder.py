@@ -120,3 +120,9 @@ def test_a_missing_name_is_an_answer_and_a_failure_is_reported(net):
         "the host's DNS servers failed or refused it",
         "the records take over 4096 bytes",
     ]
+
+
+def test_a_query_that_cannot_be_written_down_does_not_leave(net, seen):
+    served = net.proxy(CLUSTER)
+    served.call(lambda: (served.recorder.flush(), setattr(served.recorder._appender, "_max_mb", 0)))
+    assert (ask(served, SEED, "SRV"), seen) == (("SERVFAIL", []), [])
