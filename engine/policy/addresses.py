@@ -1,13 +1,16 @@
 """Keeps an allowed name from leading to this machine, its network or a cloud's metadata."""
 
-from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, ip_address, ip_network
 
+from ..guest.network import GATEWAY, MASK
 from .hosts import is_address, is_localhost
 from .policy import Policy
 from .rules import Request, Rule, RuleTarget
 
 type IpAddress = IPv4Address | IPv6Address
 
+# The addresses that the sandbox's resolver gives to names.
+SYNTHETIC = IPv4Network((GATEWAY, MASK), strict=False)
 # Alibaba, Azure, Oracle, AWS and Google, where they serve it outside the link-local range.
 _METADATA = frozenset(
     ip_address(text)
@@ -43,6 +46,8 @@ def address_refusal(
             f"{subject} this machine's loopback. To reach a server there, give it a name of its "
             f"own: --add-host NAME:127.0.0.1 --allow NAME:{port}"
         )
+    if real in SYNTHETIC and is_address(host):
+        return f"{subject} made up by Crenel for a name, perhaps in an earlier run. Use the name"
     if kind := _never_reached(real):
         return f"{subject} {kind}. No rule opens that"
     if _is_public(real) or _opted_in(policy, host, port):

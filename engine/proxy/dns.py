@@ -1,14 +1,13 @@
 """Answers the sandbox's DNS queries for addresses. Each name gets its own, with no look-up."""
 
 import struct
-from ipaddress import IPv4Address, IPv4Network
+from ipaddress import IPv4Address
 from typing import NamedTuple
 
-from ..guest.network import GATEWAY, MASK
+from ..policy.addresses import SYNTHETIC
 from ..policy.hosts import is_address, is_localhost, normalise
 from ..util.errors import CrenelError
 
-SYNTHETIC = IPv4Network((GATEWAY, MASK), strict=False)
 # The first addresses are the sandbox's own.
 RESERVED = 256
 # An address lasts for the whole run, so clients may keep it for long.

@@ -60,3 +60,10 @@ def test_a_denied_address_is_not_reached_under_a_name():
     rules = policy("net deny * POST", "net deny 93.184.215.14")
     assert "denied by" in address_refusal(rules, "a.test", 443, "93.184.215.14")
     assert address_refusal(rules, "a.test", 443, "93.184.215.15") is None
+
+
+def test_a_made_up_address_is_not_dialled_as_a_real_one():
+    for address in ("28.18.0.1", "28.19.255.9", "64:ff9b::1c12:100"):
+        assert "made up" in address_refusal(ALLOWED, address, 443, address)
+    # A run within a run, or a VPN client, gets such an address for a name.
+    assert address_refusal(ALLOWED, "a.test", 443, "28.18.1.0") is None
