@@ -6,13 +6,13 @@ from pathlib import Path, PurePath
 
 from ..util import paths
 from ..util.errors import CrenelError
-from ..util.nofollow import open_folder
+from ..util.nofollow import make_private_in, open_folder
 
 
 def write_in_home(home: Path, name: PurePath, content: bytes, *, executable: bool = False) -> None:
     """Writes a file, following no link and opening no file that is already there."""
     try:
-        folder = open_folder(home / name.parent, start=str(home), make=_mkdir)
+        folder = open_folder(home / name.parent, start=str(home), make=make_private_in)
         with paths.closing_fd(folder):
             with suppress(FileNotFoundError):
                 os.unlink(name.name, dir_fd=folder)
@@ -23,11 +23,6 @@ def write_in_home(home: Path, name: PurePath, content: bytes, *, executable: boo
             f"cannot bring {name}: {error.strerror}. Crenel follows no link in {home}. "
             "Remove what is in the way there, or use --fresh-home"
         ) from None
-
-
-def _mkdir(name: str, folder: int) -> None:
-    with suppress(FileExistsError):
-        os.mkdir(name, paths.PRIVATE, dir_fd=folder)
 
 
 def _create(folder: int, name: str, content: bytes, mode: int) -> None:

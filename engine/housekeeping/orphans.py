@@ -7,7 +7,6 @@ that can be left, and no container of another Crenel home is ever asked for.
 import fcntl
 import os
 import time
-from contextlib import suppress
 from pathlib import Path
 
 from ..model.backends import BACKENDS
@@ -34,11 +33,10 @@ def _clear(folder: Path) -> bool:
     record = paths.run_dir(folder.name)
     if not all(_remove_sandbox(name, folder) for name in _backends_used(folder, record)):
         return False
-    with suppress(FileNotFoundError):  # Another process is removing it too.
-        paths.remove_tree(runs.draft_of(record))
-        if runs.is_half_made(record):
-            paths.remove_tree(record)
-        paths.remove_tree(folder)
+    paths.remove_tree(runs.draft_of(record))
+    if runs.is_half_made(record):
+        paths.remove_tree(record)
+    paths.remove_tree(folder)
     return True
 
 

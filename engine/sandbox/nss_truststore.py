@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from ..model import guest_paths
-from ..util import nofollow
+from ..util.nofollow import make_private_in, open_folder
 from ..util.paths import closing_fd
 
 # Chromium uses the first if it exists. Otherwise, since version 146, it uses the second.
@@ -46,7 +46,7 @@ def register(home: Path) -> None:
     flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
     with (
         suppress(OSError),
-        closing_fd(nofollow.open_folder(place, start=str(home), make=_make_folder)) as folder,
+        closing_fd(open_folder(place, start=str(home), make=make_private_in)) as folder,
         closing_fd(os.open("pkcs11.txt", flags, 0o600, dir_fd=folder)) as file,
     ):
         found = os.fstat(file)
@@ -80,11 +80,6 @@ def database(authority: bytes) -> bytes:
                 f"INSERT INTO nssPublic VALUES (?{', ?' * len(values)})", [number, *values]
             )
         return store.serialize()
-
-
-def _make_folder(name: str, parent: int) -> None:
-    with suppress(FileExistsError):
-        os.mkdir(name, 0o700, dir_fd=parent)
 
 
 def _members(sequence: bytes) -> Iterator[bytes]:

@@ -6,10 +6,11 @@ import stat
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from .paths import closing_fd
+from .paths import PRIVATE, closing_fd
 
 OPEN_PATH: int = getattr(os, "O_PATH", os.O_RDONLY)
 """Opens a file only to hold it or go through it. Without Linux's flag, it must be readable."""
@@ -62,6 +63,12 @@ def open_folder(
         finally:
             os.close(outer)
     return folder
+
+
+def make_private_in(name: str, folder: int) -> None:
+    """Makes a folder for the user alone in an open one, unless the name is taken."""
+    with suppress(FileExistsError):
+        os.mkdir(name, PRIVATE, dir_fd=folder)
 
 
 def open_file(root: str, path: str) -> int:
