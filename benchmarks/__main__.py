@@ -40,6 +40,7 @@ ON_REQUEST = {
     "workspace": starts.workspace,
     "many-files": checkpoints.many_files,
     "tracing": tracing.tracing,
+    "signals": tracing.signals,
     "relay": relay.relay,
     "models": models.models,
     "commands": commands.by_size,

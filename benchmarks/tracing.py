@@ -1,20 +1,24 @@
 """What each kind of tracing adds to commands and file work. Each job times itself."""
 
+import json
 import shutil
 import sys
 import tarfile
 from contextlib import chdir
 from functools import partial
 from io import BytesIO
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from support.backends import PYTHON_MOUNTS
+from support import signal_storm
+from support.backends import PYTHON_MOUNTS, make_skeleton
 
 from . import report
 from .timing import in_turns, output, self_timed
 
 ROUNDS = 3
 FILES = 10_000
+CALLS = 100_000
 
 _RENAME = "import os; [os.rename(*pair) for pair in ['ab', 'ba'] * 5000]"
 JOBS = {
@@ -42,6 +46,20 @@ def tracing(scene):
         subjects = {"no sandbox": partial(_measure, scene, shell, "")}
         subjects |= {name: partial(_measure, scene, inside, it) for name, it in VARIANTS.items()}
         report.table(in_turns(subjects, ROUNDS, warm_up=False))
+
+
+def signals(scene):
+    """calls that fail under a storm of signals, of 100,000 of each kind that init intercepts"""
+    backends = {"bubblewrap": ["--backend=bubblewrap"]}
+    if engine := scene.engine():
+        image = make_skeleton(engine)
+        backends["docker"] = ["--backend=docker", f"--image={image}", "--mount=/usr:/usr:ro"]
+    storm = [sys.executable, "-c", Path(signal_storm.__file__).read_text(), str(CALLS)]
+    for name, flags in backends.items():
+        command = scene.run(*storm, flags=[*flags, *PYTHON_MOUNTS, "--rule=fs deny .env"])
+        failures = json.loads(output(command))
+        handled = failures.pop("signals")
+        print(f"  {name}: {sum(failures.values())} failed, {handled:,} signals handled", failures)
 
 
 def _pack(archive):

@@ -7,35 +7,26 @@ init stops them between `execve` and their first instruction, and adds it to the
 
 import os
 import struct
-from contextlib import suppress
 from itertools import accumulate
 
-from . import syscalls
+from . import ptrace, syscalls
+from .tracee import read_proc
 
 VARIABLES = ("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE")
 _PROGRAMS = ("node", "nodejs", "bun", "python", "pip", "uv", "uvx")
 # The kernel's limit on arguments and environment keeps their pointers well below this.
 _VECTORS_LIMIT = 1 << 21
 
-_DETACH, _GETREGSET, _SETREGSET, _SEIZE = 17, 0x4204, 0x4205, 0x4206
-_TRACE_EXEC, _EVENT_EXEC = 1 << 4, 4
-_GENERAL_REGISTERS = 1
-_REGISTERS_SIZE = 34 * 8
+
+def brings_own_roots(path: str) -> bool:
+    return os.path.basename(path).rstrip("0123456789.") in _PROGRAMS
 
 
-def seize_if_needed(thread: int, path: str) -> None:
-    if os.path.basename(path).rstrip("0123456789.") in _PROGRAMS:
-        syscalls.call("ptrace", _SEIZE, thread, 0, _TRACE_EXEC)
-
-
-def release(pid: int, status: int, env: dict[str, str]) -> None:
-    """Detaches from a seized process that has stopped, in its new program or for a signal."""
-    event = status >> 16
-    with suppress(OSError, ValueError):
-        if event == _EVENT_EXEC and (names := _missing(pid)):
-            _add_variables(pid, [os.fsencode(f"{name}={env[name]}\0") for name in names])
-    with suppress(OSError):
-        syscalls.call("ptrace", _DETACH, pid, 0, 0 if event else os.WSTOPSIG(status))
+def add_if_missing(pid: int, env: dict[str, str]) -> None:
+    """Completes the environment of a traced process that has stopped at the end of `execve`."""
+    name = os.fsdecode(read_proc(pid, "comm")).removesuffix("\n")
+    if brings_own_roots(name) and (names := _missing(pid)):
+        _add_variables(pid, [os.fsencode(f"{name}={env[name]}\0") for name in names])
 
 
 def _missing(pid: int) -> list[str]:
@@ -46,11 +37,8 @@ def _missing(pid: int) -> list[str]:
 
 def _add_variables(pid: int, entries: list[bytes]) -> None:
     """Copies argc, argv, envp and auxv further down the stack, with more entries in envp."""
-    registers = syscalls.buffer(bytes(_REGISTERS_SIZE))
-    where = syscalls.iovec(registers)
-    syscalls.call("ptrace", _GETREGSET, pid, _GENERAL_REGISTERS, where)
-    offset = 8 * syscalls.for_machine(19, 31)
-    (stack,) = struct.unpack_from("Q", registers, offset)
+    registers = ptrace.registers(pid)
+    stack = registers[ptrace.STACK_POINTER]
     words = memoryview(syscalls.read_memory(pid, stack, _VECTORS_LIMIT)).cast("Q").tolist()
     envp = words[0] + 2
     auxv = words.index(0, envp) + 1
@@ -60,5 +48,5 @@ def _add_variables(pid: int, entries: list[bytes]) -> None:
     pointers = accumulate(map(len, entries[:-1]), initial=stack + size)
     vectors = [*words[:envp], *pointers, *words[envp:end]]
     syscalls.write_memory(pid, stack, struct.pack(f"{len(vectors)}Q", *vectors) + text)
-    struct.pack_into("Q", registers, offset, stack)
-    syscalls.call("ptrace", _SETREGSET, pid, _GENERAL_REGISTERS, where)
+    registers[ptrace.STACK_POINTER] = stack
+    ptrace.set_registers(pid, registers)

@@ -60,13 +60,15 @@ def _run(launch: LaunchCommand, streams: Streams, init: MessageChannel) -> int:
     return _execute(launch.argv, launch.env)
 
 
+def reporting_filter(tracing: Tracing, landlocked: bool) -> seccomp.Program:
+    about_files = file_handler.CALLS if tracing.file_calls else ()
+    return seccomp.reporting(about_files, reads=bool(tracing.denied_paths), datagrams=landlocked)
+
+
 def _observe(tracing: Tracing, landlocked: bool) -> list[int]:
     with suppress(OSError):
         privileges.check_that_init_can_serve()
-        about_files = file_handler.CALLS if tracing.file_calls else ()
-        return [
-            seccomp.observe(about_files, reads=bool(tracing.denied_paths), datagrams=landlocked)
-        ]
+        return [seccomp.observe(reporting_filter(tracing, landlocked))]
     return []
 
 

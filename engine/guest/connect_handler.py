@@ -22,6 +22,7 @@ from .channel import MessageChannel
 from .network import GATEWAY, PROXY_PORT
 from .process_tree import ProcessTree
 from .protocol import DatagramRefused, Redirected
+from .ptrace import ERESTARTSYS
 from .seccomp import Call
 from .tracee import Tracee, interruption
 from .unix_sockets import UnixSockets, address_for, path_in
@@ -62,7 +63,10 @@ class ConnectHandler:
             error = attempt.begin() if self._choose_address(attempt) else None
         except OSError as failure:
             error = failure.errno or errno.EACCES
-        if error in _UNFINISHED and attempt.blocks and len(self._waiting) < WAITING_LIMIT:
+        must_wait = error in _UNFINISHED and attempt.blocks
+        if must_wait and call.is_signalled:
+            self._finish(attempt, ERESTARTSYS)
+        elif must_wait and len(self._waiting) < WAITING_LIMIT:
             self._waiting.append(attempt)
         else:
             self._finish(attempt, error)

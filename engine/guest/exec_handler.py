@@ -13,13 +13,17 @@ from .process_tree import ProcessTree
 from .protocol import CommandLine, ExecRefused, Tracing
 from .seccomp import Call
 from .tracee import ARGUMENT_MAX, Tracee, resolve
+from .tracer import Tracer
 
 # No further argument is read past either of these. None is ever cut, so redaction sees it whole.
 ARGUMENTS_READ, CHARACTERS_READ = 256, 16384
 
 
 class ExecHandler:
-    def __init__(self, channel: MessageChannel, processes: ProcessTree, tracing: Tracing) -> None:
+    def __init__(
+        self, channel: MessageChannel, processes: ProcessTree, tracer: Tracer, tracing: Tracing
+    ) -> None:
+        self._tracer = tracer
         self._channel = channel
         self._processes = processes
         self._trace = tracing.commands
@@ -52,7 +56,8 @@ class ExecHandler:
                 self._missing.check_interpreter(call.thread, program)
             if self._trace:
                 self._processes.launch(call.thread, _command(tracee, program, argv))
-        ca_environment.seize_if_needed(call.thread, path)
+        if ca_environment.brings_own_roots(path):
+            self._tracer.attach(call.thread)
         return None
 
     def _rule_against(self, path: str, program: str) -> int | None:

@@ -11,20 +11,20 @@ import sys
 import time
 from contextlib import suppress
 
-from . import ca_environment, network, privileges, probes, protocol, seccomp, syscalls
+from . import network, privileges, probes, protocol, seccomp, syscalls
 from .channel import Failed, Message, MessageChannel
-from .command import Confined, Release, fork_command
+from .command import Confined, Release, fork_command, reporting_filter
 from .connect_handler import ConnectHandler
 from .counters import Counters
 from .exec_handler import ExecHandler
 from .file_handler import FileHandler
 from .job import Streams, is_reading
 from .process_tree import ProcessTree, shell_code
+from .tracer import Tracer
 from .unix_sockets import UnixSockets
 
 # Served without seccomp, for programs that ignore the proxy variables.
 _FALLBACK_PORTS = (80, 443)
-_STOPS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _ALL_CHILDREN = 0x40000000  # __WALL: traced threads as well.
 
 
@@ -91,10 +91,12 @@ class Init:
         self._processes = processes = ProcessTree(channel)
         unix = UnixSockets(channel, processes)
         self._connections = ConnectHandler(channel, processes, unix, confined.landlocked)
+        self._tracer = Tracer(reporting_filter(launch.tracing, confined.landlocked), launch.env)
         self._handlers = {
             syscalls.number("sendto"): self._connections.sendto,
             **unix.handlers,
-            **ExecHandler(channel, processes, launch.tracing).handlers,
+            **self._tracer.handlers,
+            **ExecHandler(channel, processes, self._tracer, launch.tracing).handlers,
             **FileHandler(channel, processes, launch.tracing).handlers,
         }
         self._counters = Counters()
@@ -110,6 +112,7 @@ class Init:
         while True:
             while requests in events and self._channel.ready():
                 self._handle(self._channel.receive())
+            self._tracer.answer_debuggers()
             due = (self._connections.retry_if_due(), self._channel.flush_if_due())
             wait = min(
                 [self._counters.sample_if_due(), *(each for each in due if each is not None)]
@@ -158,12 +161,13 @@ class Init:
     def _answer(self, calls: int) -> None:
         with suppress(OSError):
             call = seccomp.Call(calls)
-            if self._connections.takes(call):
-                return
-            error = None
-            with suppress(OSError, OverflowError):  # The kernel judges what init cannot read.
-                error = self._handlers[call.number](call)
-            call.reply(error)
+            call.is_signalled = self._tracer.is_repeating(call.thread)
+            if not (self._connections.takes(call) or self._tracer.takes(call)):
+                error = None
+                with suppress(OSError, OverflowError):  # The kernel judges what init cannot read.
+                    error = self._handlers[call.number](call)
+                call.reply(error)
+            self._tracer.after_reply(call.thread)
 
     def _reap(self) -> int | None:
         """Reaps children, and returns the command's exit code, as a shell gives it, if it ended."""
@@ -173,12 +177,13 @@ class Init:
             if not pid:
                 return None
             if os.WIFSTOPPED(status):
-                ca_environment.release(pid, status, self._launch.env)
-                if pid == self._pid and status >> 8 in _STOPS:
+                if self._tracer.on_stop(pid, status) and pid == self._pid:
                     self._is_stopped = True
                     self._channel.send(protocol.Stopped())
             elif pid == self._pid:
                 return shell_code(status)
+            else:
+                self._tracer.on_exit(pid)
 
 
 def _watch_children() -> int:

@@ -4,12 +4,14 @@ import ctypes
 import errno
 import fcntl
 import os
+import signal
 import socket
 import struct
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import pairwise
 
-from . import syscalls
+from . import ptrace, syscalls
 from .tracee import process_and_parent
 
 type Program = list[tuple[int, int, int, int]]
@@ -49,6 +51,9 @@ _NAMESPACES_I386, _NAMESPACES_ARM = (120, 435, 310, 346), (120, 435, 337, 375)
 _CLONE_NEWNS, _UNSHARE_MOUNTS = 0x20000, 0x120000
 # Reported whatever their arguments.
 _REPORTED = ("connect", "bind", "listen", "execve", "execveat")
+# The signals that come again and again in ordinary work. Init looks at each handler for these.
+# Every Python has one for SIGINT, and test frameworks that have one for SIGTERM look for a tracer.
+_RECURRING = ("CHLD", "ALRM", "VTALRM", "PROF", "USR1", "USR2", "WINCH", "IO", "HUP")
 
 
 def _fail(code: int) -> Program:
@@ -61,6 +66,11 @@ def _when(offset: int, value: int, then: Program, test: int = _EQUALS) -> Progra
 
 def _on(numbers: Iterable[int], then: Program) -> Program:
     return [step for number in numbers for step in _when(_NUMBER, number, then)]
+
+
+def _first_among(values: Iterable[int], then: Program) -> Program:
+    """Filters the calls whose first argument is one of the values, and allows the others."""
+    return [step for value in values for step in _when(_ARGUMENTS, value, then)] + _ALLOW
 
 
 def _on_unix(name: str, datagrams: Program, others: Program) -> Program:
@@ -122,8 +132,8 @@ def close_unix_sockets() -> None:
     _install(_by_arch(native, _ALLOW))
 
 
-def observe(file_calls: Iterable[str], reads: bool, datagrams: bool) -> int:
-    """Installs the filter that reports calls, and returns its listener. May raise OSError.
+def reporting(file_calls: Iterable[str], reads: bool, datagrams: bool) -> Program:
+    """Builds the filter that reports calls to init.
 
     Of `file_calls`, an open that only reads is reported if `reads` is set. Unix datagram sockets
     need `datagrams`: each `sendmsg` on one can name a path, where no filter can see it.
@@ -138,7 +148,16 @@ def observe(file_calls: Iterable[str], reads: bool, datagrams: bool) -> int:
         native += _on_unix("socketpair", _NOTIFY, _ALLOW)
     for name in syscalls.present(file_calls):
         native += _on([syscalls.number(name)], _opening(name, reads) if name in OPENS else _NOTIFY)
-    program = _by_arch(native + _on([syscalls.number("sendto")], addressed), _ALLOW)
+    recurring = [signal.Signals[f"SIG{name}"] for name in _RECURRING]
+    sets_action = _when(_ARGUMENTS + 8, 0, _when(_ARGUMENTS + 12, 0, _ALLOW)) + _NOTIFY
+    native += _on([syscalls.number("rt_sigaction")], _first_among(recurring, sets_action))
+    attaching = (ptrace.TRACEME, ptrace.ATTACH, ptrace.SEIZE)
+    native += _on([syscalls.number("ptrace")], _first_among(attaching, _NOTIFY))
+    return _by_arch(native + _on([syscalls.number("sendto")], addressed), _ALLOW)
+
+
+def observe(program: Program) -> int:
+    """Installs the filter that reports calls, and returns its listener. May raise OSError."""
     with suppress(OSError):  # Since Linux 5.19: a signal does not restart a call that init serves.
         return _install(program, _NEW_LISTENER | _WAIT_KILLABLE_RECV)
     return _install(program, _NEW_LISTENER)
@@ -148,6 +167,26 @@ def _opening(name: str, reads: bool) -> Program:
     flags = _ARGUMENTS + 8 * OPENS[name]
     wanted = _NOTIFY if reads else _when(flags, WRITING, _NOTIFY, _ANY_OF) + _ALLOW
     return _when(flags, os.O_PATH, _ALLOW, _ANY_OF) + wanted
+
+
+def call_numbers(program: Program) -> set[int]:
+    """Returns the calls that a filter looks at."""
+    return {test[3] for load, test in pairwise(program) if load == (_LOAD, 0, 0, _NUMBER)}
+
+
+def is_reported(program: Program, call: bytes) -> bool:
+    """Runs the reporting filter on a `struct seccomp_data`, as the kernel does."""
+    at = loaded = 0
+    while (step := program[at])[0] != _RETURN:
+        operation, if_so, if_not, value = step
+        at += 1
+        if operation == _LOAD:
+            loaded = int.from_bytes(call[value : value + 4], "little")
+        elif operation == _AND:
+            loaded &= value
+        else:
+            at += if_so if (loaded & value if operation == _ANY_OF else loaded == value) else if_not
+    return step == _NOTIFY[0]
 
 
 def enable_sync_wakeup(listener: int) -> None:
@@ -166,6 +205,8 @@ class Call:
         self._listener = listener
         self._id, self.thread, _, self.number = fields[:4]
         self.arguments = fields[6:]
+        self.is_signalled = False
+        """Whether init holds a signal back from the thread, so that the call must not wait."""
 
     def check(self) -> None:
         """Raises OSError unless the call still waits, so that its thread's id is still its own."""

@@ -53,6 +53,7 @@ _NUMBERS = {
     "renameat2": (316, 276),
     "request_key": (249, 218),
     "rmdir": (84, None),
+    "rt_sigaction": (13, 134),
     "seccomp": (317, 277),
     "sendto": (44, 206),
     "setns": (308, 268),

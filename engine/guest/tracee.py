@@ -7,6 +7,7 @@ import stat
 import struct
 
 from . import syscalls
+from .ptrace import ERESTARTSYS
 
 PATH_MAX = 4096
 # The kernel's MAX_ARG_STRLEN with pages of 4 KB.
@@ -15,8 +16,6 @@ _PAGE = 4096
 _AT_FDCWD = -100
 # The size of `struct sockaddr_storage`.
 _ADDRESS_MAX = 128
-# On the way to a signal's handler, the kernel turns this into a restart or into EINTR.
-_ERESTARTSYS = 512
 _OWN = ("/proc/self/", "/proc/thread-self/")
 # The kernel's MAXSYMLINKS.
 _LINKS_LIMIT = 40
@@ -96,7 +95,7 @@ def interruption(thread: int) -> int | None:
         for key in (b"\nSigPnd:", b"\nShdPnd:", b"\nSigBlk:", b"\nThreads:")
     )
     if (own | (shared if threads == 1 else 0)) & ~blocked:
-        return _ERESTARTSYS
+        return ERESTARTSYS
     # Another thread may be the one that gets the signal, and nothing would restart this call.
     return errno.EINTR if shared & ~blocked else None
 

@@ -88,7 +88,11 @@ def busybox_image(engine):
 
 @pytest.fixture(scope="session")
 def skeleton_image(engine):
-    """Becomes a full system once the host's /usr is mounted into it."""
+    return make_skeleton(engine)
+
+
+def make_skeleton(engine):
+    """Makes an image that becomes a full system once the host's /usr is mounted into it."""
     links = {path.name: os.readlink(path) for path in Path("/").iterdir() if path.is_symlink()}
     kept = ("etc/alternatives", "etc/ld.so.cache", "etc/ssl/openssl.cnf", "etc/services")
     files = {name: f"/{name}" for name in kept if os.path.exists(f"/{name}")}
