@@ -146,7 +146,7 @@ class ClientConnection:
 
         def on_request(head: RequestHeaders) -> None:
             nonlocal tunnel
-            named = target or headers.named_target(head.request)
+            named = target or self._named_target(head)
             if named and (target or head.request.data.method != b"CONNECT"):
                 HttpFlow(connection_context, head, named).start(head)
                 return
@@ -167,6 +167,11 @@ class ClientConnection:
         if connection.fault:
             self._record_malformed(target, connection.fault)
         return tunnel
+
+    def _named_target(self, head: RequestHeaders) -> Origin | None:
+        """Returns where a request to the proxy goes. A made-up address stands for its name."""
+        named = headers.named_target(head.request)
+        return named and named._replace(host=self._context.resolver.name_of(named.host))
 
     async def _relay(self, target: Origin) -> None:
         tracked = TrackedRequest.start_raw(self._tracker, _raw(target, self._cause))

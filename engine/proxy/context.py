@@ -8,6 +8,7 @@ from typing import Any
 from ..model.cause import Cause
 from .credentials.injector import RunCredentials
 from .dialler import ConnectionPool, Dialler, IdlePool
+from .dns import FakeIpResolver
 from .http.connection import HttpConnection
 from .origin import Origin
 from .request_log import RequestTracker
@@ -23,6 +24,7 @@ class ProxyContext:
     tls_contexts: TlsContexts
     dialler: Dialler
     run_credentials: RunCredentials | None
+    resolver: FakeIpResolver
     idle_pool: IdlePool = field(default_factory=IdlePool)
     trusted: set[Origin] = field(default_factory=set[Origin])
     """Where some client has accepted the run's certificate."""

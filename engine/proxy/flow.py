@@ -112,6 +112,7 @@ class HttpFlow:
     def _begin(self) -> None:
         if self._injector:
             self._injector.inspect_head(self._request)
+        headers.restore_name(self._request, self._target, self._context.proxy.resolver.name_of)
         headers.check(self._request, self._target, self._context.server_name)
         headers.address(self._request, self._target)
         passes = self._tracked.authorize()

@@ -58,7 +58,9 @@ class Proxy:
         run_credentials = (
             RunCredentials(credentials, others, recorder) if credentials or others else None
         )
-        self._context = ProxyContext(self._tracker, tls_contexts, dialler, run_credentials)
+        self._context = ProxyContext(
+            self._tracker, tls_contexts, dialler, run_credentials, self.resolver
+        )
 
     def warm_up(self) -> None:
         """Begins the slow part of the first TLS connection, while its client is on its way."""

@@ -1,6 +1,7 @@
 """Checks the head of a request, and makes the changes that a head needs on its way through."""
 
 import re
+from collections.abc import Callable
 
 from mitmproxy import http
 from mitmproxy.net.http.validate import validate_headers
@@ -48,6 +49,23 @@ def named_target(request: http.Request) -> Origin | None:
         return None
     tls = _USES_TLS.get(data.scheme)
     return None if tls is None else Origin(host, port or data.port, tls)
+
+
+def restore_name(request: http.Request, target: Origin, name_of: Callable[[str], str]) -> None:
+    """Puts the target's name where the URL or `Host` has the address that was made up for it.
+
+    No server knows that address. Programs that look a name up themselves send it all the same.
+    """
+
+    def restored(claim: bytes) -> bytes:
+        host, colon, port = claim.partition(b":")
+        is_made_up = host[:1].isdigit() and name_of(host.decode("latin-1")) == target.host
+        return target.host.encode() + colon + port if is_made_up else claim
+
+    data = request.data
+    data.authority = restored(data.authority)
+    if len(hosts := values(request, b"host")) == 1 and (host := restored(hosts[0])) != hosts[0]:
+        request.headers[b"host"] = host
 
 
 def check(request: http.Request, target: Origin, server_name: str | None) -> None:
