@@ -19,7 +19,8 @@ from contextlib import suppress
 
 from . import syscalls
 from .channel import MessageChannel
-from .network import GATEWAY, PROXY_PORT
+from .local_servers import LocalServers
+from .network import GATEWAY, PROXY_PORT, is_made_up
 from .process_tree import ProcessTree
 from .protocol import DatagramRefused, Redirected
 from .ptrace import ERESTARTSYS
@@ -48,6 +49,7 @@ class ConnectHandler:
     ) -> None:
         self._landlocked = landlocked
         self._channel, self._processes, self._unix = channel, processes, unix
+        self._local = LocalServers(channel)
         self._serials = itertools.count()
         self._number = syscalls.number("connect")
         self._waiting: list[_Attempt] = []
@@ -111,7 +113,12 @@ class ConnectHandler:
             return address
         family, kind = syscalls.describe(fd)
         if kind != socket.SOCK_STREAM:
-            raise OSError(self._refuse(target), "only TCP leaves the sandbox")
+            error = self._refuse(target)
+            # Programs learn their own address from a UDP socket that is connected to a well-known
+            # one, and send nothing. No UDP socket has the proxy's port, so a datagram is refused.
+            if _is_udp4(fd) and not is_made_up(target[0]):
+                return _proxy_at(socket.inet_aton(GATEWAY), family)
+            raise OSError(error, "only TCP leaves the sandbox")
         unique = (_FIRST_ADDRESS + next(self._serials) % _ADDRESSES).to_bytes(4)
         host, parent = None if _is_local(target[0]) else target[0], self._processes.owner(thread)
         self._channel.send(
@@ -129,10 +136,19 @@ class ConnectHandler:
             self._latest[attempt.call.thread] = attempt.identity
             if len(self._latest) > _THREADS_REMEMBERED:
                 del self._latest[next(iter(self._latest))]
+        if attempt.identity:
+            self._note_local(attempt.identity[1], attempt.descriptors[0], error)
         for fd in attempt.descriptors:
             os.close(fd)
         with suppress(OSError):  # The thread has gone, or will call again.
             attempt.call.reply(error)
+
+    def _note_local(self, address: bytes, fd: int, error: int | None) -> None:
+        with suppress(OSError):  # The descriptor is no socket.
+            if path := path_in(address):
+                self._local.dialled_path(path, error)
+            elif (target := _destination(address)) and _is_local(target[0]):
+                self._local.dialled_port(target[1], fd, error)
 
     def _is_repeat(self, attempt: "_Attempt") -> bool:
         """Returns whether the thread's latest connection had this socket and address.
@@ -204,6 +220,11 @@ def _destination(raw: bytes) -> tuple[str, int] | None:
     if raw[8:20] == _V4_MAPPED:
         return socket.inet_ntoa(raw[20:24]), port
     return socket.inet_ntop(socket.AF_INET6, raw[8:24]), port
+
+
+def _is_udp4(fd: int) -> bool:
+    with socket.socket(fileno=os.dup(fd)) as theirs:
+        return (theirs.family, theirs.proto) == (socket.AF_INET, socket.IPPROTO_UDP)
 
 
 def _is_local(address: str) -> bool:

@@ -40,6 +40,12 @@ def open_sockets() -> list[int]:
     return [resolver.detach(), listen(PROXY_PORT)]
 
 
+def is_made_up(address: str) -> bool:
+    """Returns whether an IPv4 address lies in the range that names resolve into."""
+    ours, theirs, mask = (int.from_bytes(socket.inet_aton(at)) for at in (GATEWAY, address, MASK))
+    return not (ours ^ theirs) & mask
+
+
 def dial(port: int) -> list[int]:
     """Starts a connection to a server in the sandbox.
 

@@ -136,6 +136,14 @@ class DatagramRefused(Message):
     port: int
 
 
+class ServerSought(Message):
+    """Says that the command found no server at a local place, or has found one there since."""
+
+    place: str
+    """A loopback port, or a socket's absolute path."""
+    found: bool
+
+
 class CommandLine(Message):
     program: str
     argv: list[str]

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from ..guest.protocol import CommandLine, ExecEnded, ExecStarted
@@ -33,6 +33,8 @@ class ProcessRecorder:
         self._overflowed = False
         self.models: ModelObserver | None = None
         """Knows the open tool calls, once the run has had traffic."""
+        self.on_failure: Callable[[str], None] = lambda _: None
+        """Is told the program of each command that fails."""
         init.cause_of = self.cause
         init.subscribe(ExecStarted, self._launched)
         init.subscribe(ExecEnded, self._ended)
@@ -76,6 +78,8 @@ class ProcessRecorder:
         span, _ = self._running.pop(report.serial)
         if (code := report.code) is not None:
             span.attributes["exit_code"] = code
+        if code:
+            self.on_failure(str(span.attributes["program"]))
         self._recorder.end_span(span, report.at, failed=bool(code))
 
     def close(self) -> None:

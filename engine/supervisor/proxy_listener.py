@@ -15,6 +15,7 @@ from ..guest.protocol import DatagramRefused
 from ..record import events
 from ..record.schema import InFlight
 from ..record.writer import Recorder
+from ..util.text import first_few
 from .init_client import HostPort, InitClient
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ class ProxyListener:
         self._sockets: list[socket.socket] = []
         self._connections: set[asyncio.Task[None]] = set()
         self._datagrams: set[HostPort] = set()
+        self._datagram_hosts: dict[str, None] = {}
         self._warm_up: asyncio.Handle | None = None
         init.subscribe(DatagramRefused, self._datagram)
 
@@ -75,7 +77,10 @@ class ProxyListener:
         return self._proxy.in_flight() if self._loaded else []
 
     def warnings(self) -> list[str]:
-        return self._proxy.warnings() if self._loaded else []
+        lines = self._proxy.warnings() if self._loaded else []
+        if hosts := self._recorder.redactor.text(first_few(self._datagram_hosts)):
+            lines.append(f"only TCP leaves the sandbox, so no UDP or ping reached {hosts}")
+        return lines
 
     async def close(self) -> None:
         if self._warm_up:
@@ -124,6 +129,8 @@ class ProxyListener:
             return
         self._datagrams.add(dialled)
         host, port = self._proxy.resolver.name_of(report.host), report.port
+        if ":" not in host:  # Browsers try an IPv6 address just to see whether it has a route.
+            self._datagram_hosts[host] = None
         self._recorder.event(
             events.DatagramDenied(
                 msg=f"blocked UDP to {host}:{port}",

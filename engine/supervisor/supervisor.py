@@ -32,6 +32,7 @@ from . import port_forward
 from .console import Console
 from .control_server import ControlServer
 from .denials import DenialRecorder
+from .host_only import HostOnlyHints
 from .init_client import InitClient
 from .keys import Keys
 from .monitor_client import MonitorClient
@@ -69,6 +70,8 @@ class Supervisor:
         self._init = init = InitClient(sandbox.init.channel)
         self._processes = ProcessRecorder(recorder, self._waiting.id, init)
         self._denials = DenialRecorder(settings, sandbox.mounts, recorder, self._processes, init)
+        published = [outer for outer, _ in settings.ports]
+        self._hints = HostOnlyHints(init, self._processes, published, bool(sandbox.backend.image))
         self._workspace = MonitorClient(monitor, recorder, init.fail_run)
         work = WorkLog(lambda: init.tell(GetWork()), relayed=sandbox.init.relayed)
         init.subscribe(Work, work.add)
@@ -171,6 +174,7 @@ class Supervisor:
             await self._proxy.close()
             self._processes.close()
             warnings = [*self._denials.warnings, *await self._workspace.close()]
+            warnings += map(recorder.redactor.text, self._hints.warnings())
             local: LocalActivity = {
                 "files": self._workspace.files,
                 "changes": self._workspace.summary,

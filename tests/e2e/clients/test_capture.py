@@ -94,9 +94,35 @@ udp = socket.socket(type=socket.SOCK_DGRAM)
 for attempt in (lambda: udp.sendto(b"x", ("a.test", 123)), lambda: udp.connect(("b.test", 443))):
     try: attempt()
     except OSError as error: print(error.strerror)"""
-    assert python(code).stdout == "Network is unreachable\n" * 2
+    result = python(code)
+    assert result.stdout == "Network is unreachable\n" * 2
+    assert "no UDP or ping reached a.test, b.test" in result.stderr
     denied = [event["data"] for event in recorded("events") if event["event"] == "net.denied"]
     assert [(data["host"], data["port"]) for data in denied] == [("a.test", 123), ("b.test", 443)]
+
+
+def test_a_udp_socket_tells_an_address_of_the_sandbox_and_sends_nothing(python):
+    code = """
+import socket
+udp = socket.socket(type=socket.SOCK_DGRAM)
+udp.connect(("192.0.2.1", 80))
+server = socket.create_server((udp.getsockname()[0], 0))
+socket.create_connection(server.getsockname())
+try: udp.send(b"x"), udp.recv(1)
+except OSError as error: print(error.strerror)"""
+    assert python(code).stdout == "Connection refused\n"
+
+
+def test_a_made_up_address_stands_for_its_name_at_the_proxy_too(sandboxed, site, recorded):
+    with Origin() as plain:
+        script = f"""at=$(getent ahostsv4 a.test | head -1 | cut -d' ' -f1)
+            curl -sS --connect-to ::$at: {site.url()}
+            curl -sS http://$at:{plain.port}/
+            curl -sS --noproxy '*' http://$at:{plain.port}/
+            curl -sS -H 'Host: b.test' http://$at:{plain.port}/"""
+        result = sandboxed(script, *site.allowed, f"--allow={plain.destination}")
+    assert result.stdout.startswith("hello" * 3 + "Crenel blocked a.test"), result.stdout
+    assert {entry["url"] for entry in recorded("network")} == {site.url(), plain.url()}
 
 
 def test_500_connections_under_a_low_file_limit(backend, workspace, recorded):

@@ -120,6 +120,7 @@ def _in_network(namespace: int, parent: MessageChannel) -> None:
     try:
         os.setns(fcntl.ioctl(namespace, _NS_GET_USERNS), os.CLONE_NEWUSER)
         os.setns(namespace, os.CLONE_NEWNET)
+        Path("/proc/sys/net/ipv4/ping_group_range").write_text(f"{os.getgid()} {os.getgid()}")
         Path("/proc/sys/net/ipv4/ip_unprivileged_port_start").write_text("0")
         parent.send(InitReady(fds=network.open_sockets()))
     except OSError as error:

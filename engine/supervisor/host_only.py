@@ -1,0 +1,95 @@
+"""Explains in the exit summary what the command missed that only the host has: servers and root."""
+
+import os
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from ..guest.protocol import ServerSought
+from ..util.text import escape_controls, first_lines
+from .init_client import InitClient
+from .processes import ProcessRecorder
+
+# More would push the command's own output off the screen.
+SUMMARY_LINES = 5
+
+_GAIN_PRIVILEGES = ("sudo", "su", "doas", "pkexec")
+# Libraries try these unasked, and do without: name caches, logs, desktop buses, sound, printing.
+_OPTIONAL = re.compile(
+    r"/dev/log|(?:/var)?/(?:run|lib)/(?:user/\d+/)?"
+    r"(?:nscd|sss|systemd|dbus|bus|avahi-daemon|cups|pulse|pipewire|at-spi|samba)\b.*"
+)
+_TCP_TABLES = (Path("/proc/net/tcp"), Path("/proc/net/tcp6"))
+# A listener's port, in either table.
+_LISTENER = re.compile(r":([0-9A-F]{4}) 0+:0000 0A ")
+
+
+class HostOnlyHints:
+    def __init__(
+        self,
+        init: InitClient,
+        processes: ProcessRecorder,
+        published: Collection[int],
+        has_image: bool,
+    ) -> None:
+        """`published` holds the host's ports on which this run itself listens."""
+        self._published, self._has_image = published, has_image
+        self._missed: dict[str, None] = {}
+        self._wanted_root: str | None = None
+        init.subscribe(ServerSought, self._sought)
+        processes.on_failure = self._failed
+
+    def warnings(self) -> list[str]:
+        lines = first_lines([*self._port_lines(), *self._socket_lines()], SUMMARY_LINES)
+        if self._wanted_root:
+            where = "in the image, with --dockerfile" if self._has_image else "on the host"
+            lines.append(
+                f"{self._wanted_root} cannot gain privileges in the sandbox; "
+                f"install system packages {where}"
+            )
+        return lines
+
+    def _sought(self, report: ServerSought) -> None:
+        if report.found:
+            self._missed.pop(report.place, None)
+        else:
+            self._missed[report.place] = None
+
+    def _failed(self, program: str) -> None:
+        if (name := os.path.basename(program)) in _GAIN_PRIVILEGES:
+            self._wanted_root = name
+
+    def _port_lines(self) -> list[str]:
+        ports = [int(place) for place in self._missed if place.isdecimal()]
+        listening = _host_ports().difference(self._published) if ports else ()
+        return [
+            f"localhost:{port} is the sandbox's own, and had no server. To reach the host's, use "
+            f"host.test:{port} with: --add-host host.test:127.0.0.1 "
+            f"--rule 'net allow_tcp \"host.test:{port}\"'"
+            for port in ports
+            if port in listening
+        ]
+
+    def _socket_lines(self) -> list[str]:
+        return [
+            f"{escape_controls(path)} is a socket of the host, which no sandbox can reach. Start "
+            "that server inside, reach it over TCP with --add-host, or run that step on the host"
+            for path in self._missed
+            if path.startswith("/") and not _OPTIONAL.fullmatch(path) and _is_socket(path)
+        ]
+
+
+def _host_ports() -> set[int]:
+    """Returns the TCP ports that listen on the host, without a connection to any. Linux only."""
+    ports: set[int] = set()
+    for table in _TCP_TABLES:
+        with suppress(OSError):
+            ports.update(int(port, 16) for port in _LISTENER.findall(table.read_text()))
+    return ports
+
+
+def _is_socket(path: str) -> bool:
+    with suppress(OSError):
+        return Path(path).is_socket()
+    return False
