@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from ..model.guest_paths import as_target
 from ..model.mount import Mount
 from ..policy.hosts import is_address, is_localhost, normalise, parse_port
 from ..util.errors import CrenelError, unknown
@@ -183,10 +184,12 @@ def dockerfile(text: str, source: ValueSource) -> Dockerfile:
 
 
 def mount(text: str, source: ValueSource) -> Mount:
-    match = re.fullmatch("([^:]+):(/[^:]*)(?::(ro|rw))?", text)
+    match = re.fullmatch("([^:]+):(~?/[^:]*)(?::(ro|rw))?", text)
     if not match:
-        raise CrenelError("give SOURCE:TARGET or SOURCE:TARGET:ro, where TARGET starts with /")
-    target = Path("/", os.path.normpath(match[2]).lstrip("/"))
+        raise CrenelError(
+            "give SOURCE:TARGET or SOURCE:TARGET:ro, where TARGET starts with / or ~/"
+        )
+    target = as_target(Path("/", os.path.normpath(os.path.expanduser(match[2])).lstrip("/")))
     return Mount(existing_path(match[1], source), target, read_only=match[3] == "ro")
 
 

@@ -71,7 +71,7 @@ def _open_channel(address: str) -> MessageChannel:
     if address.isdigit():
         os.set_inheritable(int(address), False)
         channel = MessageChannel(socket.socket(fileno=int(address)))
-        fds = [os.open("/proc/self/ns/net", os.O_RDONLY)]
+        fds = [os.open(f"/proc/self/ns/{kind}", os.O_RDONLY) for kind in ("net", "mnt")]
     else:
         channel = MessageChannel(socket.socket(socket.AF_UNIX))
         channel.socket.connect(address)

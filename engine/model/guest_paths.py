@@ -1,8 +1,10 @@
 """Lists the paths at which Crenel's own files appear inside the sandbox."""
 
+import os
 from pathlib import Path
 
 ROOT = Path("/crenel")
+# Leads to `$HOME`, wherever that is.
 HOME = ROOT / "home"
 SHARED = ROOT / "run"
 AUTHORITY = SHARED / "ca.pem"
@@ -17,3 +19,13 @@ PINNED = ROOT / "pinned"
 # Init's code, and the host's Python that runs it.
 CODE = ROOT / "init"
 HOST = ROOT / "host"
+
+
+def host_home() -> Path:
+    """Returns what `~` stands for on the host. What is mounted below it is found by `~` inside."""
+    return Path("/", os.path.normpath(Path.home()).lstrip("/"))
+
+
+def as_target(path: Path) -> Path:
+    """Returns a mount's target with the host's home folder in the place of `/crenel/home`."""
+    return host_home() / path.relative_to(HOME) if HOME in path.parents else path

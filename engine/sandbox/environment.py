@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 
 from ..guest.network import PROXY_PORT
 from ..model import guest_paths
@@ -23,12 +24,14 @@ _PROXY = f"http://127.0.0.1:{PROXY_PORT}"
 _DIRECT = "localhost,127.0.0.1,127.0.0.0/8,::1,0.0.0.0,crenel"
 
 
-def environment(base: Mapping[str, str], chosen: Mapping[str, str], run_id: str) -> dict[str, str]:
+def environment(
+    base: Mapping[str, str], chosen: Mapping[str, str], run_id: str, home: Path
+) -> dict[str, str]:
     proxy = {"HTTP_PROXY": _PROXY, "HTTPS_PROXY": _PROXY, "NO_PROXY": _DIRECT}
     return {
         **base,
         **{name: os.environ[name] for name in _TERMINAL if name in os.environ},
-        "HOME": str(guest_paths.HOME),
+        "HOME": str(home),
         "USER": user_name(),
         "CRENEL_RUN": run_id,
         **proxy,

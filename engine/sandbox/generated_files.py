@@ -28,14 +28,16 @@ def user_name() -> str:
     return "user"
 
 
-def prepare(folder: Path, wanted: Mapping[Path, str], java_stores: list[Path]) -> list[Mount]:
+def prepare(
+    folder: Path, wanted: Mapping[Path, str], java_stores: list[Path], home: Path
+) -> list[Mount]:
     """Writes what is known at once, and returns all the mounts. `complete` writes the rest."""
     paths.make_private(folder)
     (bundle := folder / guest_paths.BUNDLE.name).touch()
     mounts = [Mount(bundle, Path(place), read_only=True) for place in _SYSTEM_BUNDLES]
     (store := folder / guest_paths.KEY_STORE.name).touch()
     mounts += [Mount(store, place, read_only=True) for place in java_stores]
-    files = {Path("/etc", name): text for name, text in _etc_files().items()} | dict(wanted)
+    files = {Path("/etc", name): text for name, text in _etc_files(home).items()} | dict(wanted)
     for number, (place, text) in enumerate(files.items()):
         (file := folder / f"{number}-{place.name}").write_text(text)
         mounts.append(Mount(file, place, read_only=True))
@@ -52,13 +54,13 @@ def complete(folder: Path, authority: bytes, git_config: str) -> None:
     (folder / guest_paths.GITCONFIG.name).write_bytes(os.fsencode(git_config))
 
 
-def _etc_files() -> dict[str, str]:
+def _etc_files(home: Path) -> dict[str, str]:
     uid, gid = os.getuid(), os.getgid()
     users = {0: ("root", 0), uid: (user_name(), gid), 65534: ("nobody", 65534)}
     groups = {gid: user_name(), 0: "root", 65534: "nogroup"}
     return {
         "passwd": "".join(
-            f"{name}:x:{number}:{group}::{guest_paths.HOME}:/bin/sh\n"
+            f"{name}:x:{number}:{group}::{home}:/bin/sh\n"
             for number, (name, group) in users.items()
         ),
         "group": "".join(f"{name}:x:{number}:\n" for number, name in groups.items()),

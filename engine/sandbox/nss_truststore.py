@@ -7,14 +7,11 @@ goes into a second one in `/crenel/run`, and the home's list of NSS modules only
 import binascii
 import hashlib
 import os
-import stat
 from collections.abc import Iterator
-from contextlib import closing, suppress
-from pathlib import Path
+from contextlib import closing
 
 from ..model import guest_paths
-from ..util.nofollow import make_private_in, open_folder
-from ..util.paths import closing_fd
+from .home import SandboxHome
 
 # Chromium uses the first if it exists. Otherwise, since version 146, it uses the second.
 _OLD_FOLDER, _NEW_FOLDER = ".pki/nssdb", ".local/share/pki/nssdb"
@@ -23,8 +20,6 @@ _MODULE = (
     f"parameters=configdir='sql:{guest_paths.SHARED}' tokenDescription='Crenel' "
     "flags=readOnly,noKeyDB\n\n"
 ).encode()
-# Far longer than any real list of modules.
-_LIST_LIMIT = 1 << 16
 
 # PKCS #11 attributes, with NSS's own from 0xCE53. Each is a column, named by its number.
 _CLASS, _TOKEN, _PRIVATE, _LABEL, _VALUE = 0x0, 0x1, 0x2, 0x3, 0x11
@@ -36,25 +31,11 @@ _CERTIFICATE, _TRUST, _X509 = 1, 0xCE534353, 0
 _TRUSTED_CA, _NOT_TRUSTED_BY_ITSELF = 0xCE534352, 0xCE534353
 
 
-def register(home: Path) -> None:
-    """Adds the run's database to the home's list of NSS modules, unless it is there already.
-
-    A sandbox can write to the home, so no link is followed, and anything odd is left as it is.
-    """
-    is_new = os.path.lexists(home / _NEW_FOLDER) and not os.path.lexists(home / _OLD_FOLDER)
-    place = home / (_NEW_FOLDER if is_new else _OLD_FOLDER)
-    flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
-    with (
-        suppress(OSError),
-        closing_fd(open_folder(place, start=str(home), make=make_private_in)) as folder,
-        closing_fd(os.open("pkcs11.txt", flags, 0o600, dir_fd=folder)) as file,
-    ):
-        found = os.fstat(file)
-        if stat.S_ISREG(found.st_mode) and found.st_nlink == 1 and found.st_size < _LIST_LIMIT:
-            modules = os.read(file, _LIST_LIMIT)
-            if _MODULE.strip() not in modules:
-                is_ended = not modules or modules.endswith(b"\n\n")
-                os.write(file, _MODULE if is_ended else b"\n\n" + _MODULE)
+def register(home: SandboxHome) -> None:
+    """Adds the run's database to the home's list of NSS modules, unless it is there already."""
+    has_new, has_old = (os.path.lexists(home.folder / at) for at in (_NEW_FOLDER, _OLD_FOLDER))
+    folder = _NEW_FOLDER if has_new and not has_old else _OLD_FOLDER
+    home.add_setting(f"{folder}/pkcs11.txt", _MODULE)
 
 
 def database(authority: bytes) -> bytes:

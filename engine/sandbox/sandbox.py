@@ -20,6 +20,7 @@ from . import backends, fs_rules, generated_files, java_truststore, mount_plan, 
 from .backends.base import Backend, BackendUnavailable
 from .case_aliases import CaseAliasMounts
 from .environment import environment
+from .home import SandboxHome, path_inside
 from .host_python import init_command
 from .time_zone import host_zone
 
@@ -48,6 +49,7 @@ class Sandbox:
         self._failed: list[str] = []
         self._git_helpers = "".join(grant.git_config for grant in settings.grants)
         self.home = (self._live if settings.fresh_home else settings.project.state) / "home"
+        self._home = SandboxHome(self.home, progress)
         self.backend = self._new_backend()
 
     @property
@@ -108,6 +110,8 @@ class Sandbox:
         self.command = list(settings.command or backend.default_command)
         if not self.command:
             raise CrenelError("no command was given. Try `crenel run -- COMMAND`")
+        shown = (*backend.mounts, *settings.mounts)
+        self._home.path = home = path_inside(shown, has_image=bool(backend.image))
         self._init_command, own = init_command()
         # The same for all runs of a project, and unrelated to the host's.
         machine_id = hashlib.sha256(bytes(self.home)).hexdigest()[:32]
@@ -116,20 +120,22 @@ class Sandbox:
             # Git reads this one under `env -i` too. An image has its own, which must stay.
             files[Path("/etc/gitconfig")] = self._git_helpers
         own += generated_files.prepare(
-            self._live / "shared", files, java_truststore.store_places(backend)
+            self._live / "shared", files, java_truststore.store_places(backend), home
         )
         zone: dict[str, str] = {}
         if backend.image and ("TZ" in os.environ or "TZ" not in backend.environment):
             zone, zone_file = host_zone(self._live / "shared")
             own += zone_file
-        self.environment = environment(backend.environment, {**zone, **settings.env}, self._run_id)
+        self.environment = environment(
+            backend.environment, {**zone, **settings.env}, self._run_id, home
+        )
         own.append(Mount(paths.make_private(self.home), guest_paths.HOME, read_only=False))
         self.mounts = mount_plan.plan(settings, backend.mounts, own, self._live, self._git())
         if backend.may_cache_files:
             self._complete_files()
         self._aliases = CaseAliasMounts(self.mounts, self._git())
-        backend.start(self._init_command, self._aliases.mounts(), self._live)
-        nss_truststore.register(self.home)
+        backend.start(self._init_command, self._aliases.mounts(), self._live, self._home)
+        nss_truststore.register(self._home)
 
     def _new_backend(self) -> Backend:
         return backends.load(self.backend_name)(self._settings, self._run_id, self._progress)
@@ -144,6 +150,6 @@ class Sandbox:
             self.backend.remove()
             self.backend = self._new_backend()
             self.backend.prepare()
-            self.backend.start(self._init_command, self._aliases.mounts(), self._live)
+            self.backend.start(self._init_command, self._aliases.mounts(), self._live, self._home)
             self.init = self.backend.connect()
         self._aliases.check(self.init.channel, self._progress)

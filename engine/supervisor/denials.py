@@ -85,6 +85,8 @@ class DenialRecorder:
             trace = self._by_rule("fs", report.rule)
         elif report.read_only:
             trace = {"reason": "it is read-only", **self._hint(Path(report.path))}
+        elif report.path.startswith(f"{Path.home()}/."):  # A program makes its own, at first use.
+            return
         elif hint := self._hint(Path(report.path)):
             trace = {"reason": "its folder is not shown to the sandbox", **hint}
         else:  # The host has no such folder either.

@@ -9,6 +9,7 @@ from ...config.settings import SandboxSettings
 from ...model.mount import Mount
 from ...model.trusted_exec import TrustedExecutables, writable_folders
 from ...util.errors import CrenelError
+from ..home import SandboxHome, outermost_in_home
 from ..transport import InitConnection
 
 
@@ -52,8 +53,18 @@ class Backend(ABC):
         """Finds the program, engine or image that it needs, and sets the attributes above."""
 
     @abstractmethod
-    def start(self, init: list[str], mounts: list[Mount], live: Path) -> None:
-        """Begins to start init as PID 1, with loopback only. `live` is the run's live folder."""
+    def start(self, init: list[str], mounts: list[Mount], live: Path, home: SandboxHome) -> None:
+        """Begins to start init as PID 1, with loopback only. `live` is the run's live folder.
+
+        It reserves the places in `home` by which `~` leads to the mounts below the host's home.
+        """
+
+    def _link_in_home(self, home: SandboxHome) -> None:
+        """Makes `~` lead to the user's mounts by links, for a home away from the host's path."""
+        settings = self._settings
+        workspace = settings.project.workspace
+        targets = [workspace, *settings.files, *(mount.target for mount in settings.mounts)]
+        home.reserve({at: "link" for at in outermost_in_home(targets) if at != workspace})
 
     @abstractmethod
     def connect(self) -> InitConnection:

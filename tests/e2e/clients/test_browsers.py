@@ -8,6 +8,7 @@ import os
 import pytest
 
 from crenel.engine.sandbox import nss_truststore
+from crenel.engine.sandbox.home import SandboxHome
 from support.backends import need
 
 # Writes the certificate that the proxy shows for a.test into the workspace.
@@ -32,7 +33,7 @@ def test_nss_trusts_this_run_and_the_users_own_ca_but_no_earlier_run(
 
 def test_the_home_names_the_runs_database_once(tmp_path):
     for _ in range(2):
-        nss_truststore.register(tmp_path)
+        nss_truststore.register(SandboxHome(tmp_path, print))
     assert (tmp_path / ".pki/nssdb/pkcs11.txt").read_text().count("name=Crenel") == 1
 
 
@@ -41,7 +42,7 @@ def test_no_link_in_the_home_is_followed(tmp_path, link):
     (outside := tmp_path / "outside").mkdir()
     (place := tmp_path / "home" / link).parent.mkdir(parents=True)
     place.symlink_to(outside / "file" if place.suffix else outside)
-    nss_truststore.register(tmp_path / "home")
+    nss_truststore.register(SandboxHome(tmp_path / "home", print))
     assert not list(outside.iterdir())
 
 

@@ -103,11 +103,11 @@ def test_crenels_installation_is_read_only(sandboxed):
 def test_the_home_lasts_for_the_project(sandboxed, tmp_path, crenel_home):
     sandboxed("echo login >~/token")
     assert sandboxed("cat ~/token").stdout == "login\n"
-    fresh = sandboxed("ls -A ~; mkdir -p ~/a/b; chmod 0 ~/a; echo end", "--fresh-home")
-    assert fresh.stdout == ".pki\nend\n"
+    fresh = sandboxed("cat ~/token; mkdir -p ~/a/b; chmod 0 ~/a; echo end", "--fresh-home")
+    assert fresh.stdout == "end\n"
     assert not list((crenel_home / "live").iterdir())
     (other := tmp_path / "other").mkdir()
-    assert sandboxed("ls -A ~; echo end", cwd=other).stdout == ".pki\nend\n"
+    assert sandboxed("cat ~/token; echo end", cwd=other).stdout == "end\n"
 
 
 @pytest.mark.parametrize("folder", [Path.home(), Path("/")], ids=["home", "root"])

@@ -102,7 +102,7 @@ def test_a_proxy_that_cannot_start_ends_the_run(sandboxed, monkeypatch):
         (["--backend=vm", "--", "true"], "bubblewrap"),
         (["--backend=bubblewrap"], "no command"),
         (["-m", "/no/such/folder:/x", "--", "true"], "/no/such/folder"),
-        (["--backend=bubblewrap", "-m", ".:/crenel/home/x", "--", "true"], "another target"),
+        (["--backend=bubblewrap", "-m", ".:/crenel/run/x", "--", "true"], "another target"),
     ],
 )
 def test_bad_usage_gets_one_message(crenel, bubblewrap, crenel_home, arguments, message):

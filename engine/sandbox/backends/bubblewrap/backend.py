@@ -1,4 +1,4 @@
-"""Starts bubblewrap, and opens the sockets in its network."""
+"""Starts bubblewrap, and sets up its network and the mounts in its home."""
 
 import fcntl
 import os
@@ -11,14 +11,17 @@ from pathlib import Path
 from ....guest import network
 from ....guest.channel import Failed, MessageChannel
 from ....guest.protocol import InitReady
+from ....model import guest_paths
 from ....model.mount import Mount
 from ....process import spawn
 from ....process.spawn import expect
 from ....util import paths
 from ....util.errors import CrenelError
+from ...home import SandboxHome
 from ...transport import InitConnection
 from ..base import Backend, BackendUnavailable
 from . import host_tools
+from .home_mounts import STAGED, STAGING, HomeMounts
 
 _NS_GET_USERNS = 0xB701
 
@@ -34,6 +37,8 @@ _TEMPORARY = ("/tmp", "/var/tmp")
 # Another back end would not do better with such a mount.
 _BAD_TARGET = re.compile(r"Can't (?:create|mkdir|mount on) ")
 
+_HOME_CHANGED = "cannot mount within the sandbox's home, which another run may be changing"
+
 _NAMESPACE_FIX = """\
 It needs unprivileged user namespaces. To allow them:
   on Ubuntu 24.04 and later, give bwrap an AppArmor profile with `userns,` (see docs/sandbox.md)
@@ -42,6 +47,7 @@ It needs unprivileged user namespaces. To allow them:
 
 class Bubblewrap(Backend):
     _process: subprocess.Popen[bytes] | None = None
+    _in_home: HomeMounts | None = None
 
     def prepare(self) -> None:
         program = self._trusted.find("bwrap")
@@ -53,7 +59,7 @@ class Bubblewrap(Backend):
         self.environment = host_tools.environment()
         self.mounts = host_tools.mounts(self._settings.project.workspace, self._trusted)
 
-    def start(self, init: list[str], mounts: list[Mount], live: Path) -> None:
+    def start(self, init: list[str], mounts: list[Mount], live: Path, home: SandboxHome) -> None:
         command = [str(self._program), *_ISOLATION.split()]
         for place in _TEMPORARY:
             folder = paths.make_private(live / "temporary") / place.replace("/", "-")
@@ -62,11 +68,20 @@ class Bubblewrap(Backend):
             command += ["--bind", str(folder), place]
         for link in host_tools.links():
             command += ["--symlink", os.readlink(link), str(link)]
+        if home.path == guest_paths.HOME:
+            self._link_in_home(home)
+        else:
+            mounts = [mount for mount in mounts if mount.target != guest_paths.HOME]
+            self._in_home = HomeMounts(mounts, [*filter(host_tools.is_added_to, self.mounts)])
+            home.reserve(self._in_home.places())
+            command += ["--bind", str(home.folder), str(home.path), "--tmpfs", str(STAGING)]
+            command += ["--symlink", str(home.path), str(guest_paths.HOME)]
         for mount in mounts:
             flag = "--ro-bind" if mount.read_only else "--bind"
             if mount.source == Path(os.devnull):  # The one device that may be mounted.
                 flag = "--dev-bind"
-            command += [flag, str(mount.source), str(mount.target)]
+            target = self._in_home.staged(mount.target) if self._in_home else mount.target
+            command += [flag, str(mount.source), str(target)]
         ours, theirs = socket.socketpair()
         self._channel = MessageChannel(ours)
         with theirs:
@@ -84,9 +99,10 @@ class Bubblewrap(Backend):
     def connect(self) -> InitConnection:
         assert self._process
         try:
-            (namespace,) = expect(self._channel, InitReady, "").fds
+            namespaces = expect(self._channel, InitReady, "").fds
         except CrenelError:
             complaint = self._process.communicate()[1].decode(errors="replace").strip()
+            complaint = STAGED.sub("", complaint)
             if _BAD_TARGET.search(complaint):
                 raise CrenelError(
                     f"a mount has no place in the sandbox ({complaint}). Within a read-only "
@@ -95,7 +111,7 @@ class Bubblewrap(Backend):
             forbidden = any(word in complaint for word in ("namespace", "uid map", "loopback"))
             fix = f"\n{_NAMESPACE_FIX}" if forbidden else ""
             raise BackendUnavailable(f"bubblewrap does not start: {complaint}{fix}") from None
-        return InitConnection.passed(self._channel, _open_network(namespace))
+        return InitConnection.passed(self._channel, _set_up(namespaces, self._in_home))
 
     def remove(self) -> None:
         if self._process:
@@ -103,28 +119,43 @@ class Bubblewrap(Backend):
             self._process.wait()
 
 
-def _open_network(namespace: int) -> list[int]:
-    """Has a child enter the sandbox's network, with the full rights of the user who owns it."""
-    child, channel = spawn.with_channel(spawn.fork, partial(_in_network, namespace), namespace)
-    os.close(namespace)
+def _set_up(namespaces: list[int], in_home: HomeMounts | None) -> list[int]:
+    """Has a child enter the sandbox, with the full rights of the user who owns it.
+
+    Returns the sockets that it opened in the sandbox's network.
+    """
+    work = partial(_in_namespaces, namespaces, in_home)
+    child, channel = spawn.with_channel(spawn.fork, work, *namespaces)
+    for namespace in namespaces:
+        os.close(namespace)
     try:
         with channel.socket:
             return expect(channel, InitReady, "its process died").fds
     except CrenelError as error:
+        if str(error).startswith(_HOME_CHANGED):
+            raise
         raise BackendUnavailable(f"cannot set up bubblewrap's network: {error}") from None
     finally:
         os.waitpid(child, 0)
 
 
-def _in_network(namespace: int, parent: MessageChannel) -> None:
+def _in_namespaces(
+    namespaces: list[int], in_home: HomeMounts | None, parent: MessageChannel
+) -> None:
+    net, mounts = namespaces
+    failure = "{}"
     try:
-        os.setns(fcntl.ioctl(namespace, _NS_GET_USERNS), os.CLONE_NEWUSER)
-        os.setns(namespace, os.CLONE_NEWNET)
+        os.setns(fcntl.ioctl(net, _NS_GET_USERNS), os.CLONE_NEWUSER)
+        os.setns(net, os.CLONE_NEWNET)
         Path("/proc/sys/net/ipv4/ping_group_range").write_text(f"{os.getgid()} {os.getgid()}")
         Path("/proc/sys/net/ipv4/ip_unprivileged_port_start").write_text("0")
-        parent.send(InitReady(fds=network.open_sockets()))
+        sockets = network.open_sockets()
+        failure = _HOME_CHANGED + " ({}). Try again, or use --fresh-home"
+        if in_home:
+            in_home.attach(mounts)
+        parent.send(InitReady(fds=sockets))
     except OSError as error:
-        parent.send(Failed(error=str(error)))
+        parent.send(Failed(error=failure.format(error)))
 
 
 BACKEND = Bubblewrap

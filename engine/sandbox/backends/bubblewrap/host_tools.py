@@ -63,6 +63,15 @@ def mounts(workspace: Path, trusted: TrustedExecutables) -> list[Mount]:
     return [Mount(path.resolve(), path, read_only=True) for path in shown]
 
 
+def is_added_to(mount: Mount) -> bool:
+    """Returns whether installers add to this folder of the user's, as they do to ~/.local/bin."""
+    folder, home = mount.target, Path.home()
+    is_shallow = home in (folder.parent, folder.parent.parent)
+    is_loose = folder.name == "bin" and is_shallow and not os.path.exists(folder.parent / "lib")
+    is_usual = folder in (home / ".local/bin", home / ".local/lib", home / "bin", _uv_pythons())
+    return (is_loose or is_usual) and os.access(mount.source, os.R_OK) and mount.source.is_dir()
+
+
 def _rustup() -> Path:
     return Path(os.environ.get("RUSTUP_HOME") or Path.home() / ".rustup")
 

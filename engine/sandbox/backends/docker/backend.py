@@ -15,6 +15,7 @@ from ....model import guest_paths
 from ....model.mount import Mount
 from ....util import paths
 from ....util.errors import CrenelError
+from ...home import SandboxHome
 from ...transport import HandshakeError, InitConnection
 from ..base import Backend, NoTrialRun, TrialRun
 from . import checks, engine, images
@@ -65,7 +66,8 @@ class Docker(Backend):
             word for part in ("Entrypoint", "Cmd") for word in config.get(part) or ()
         ]
 
-    def start(self, init: list[str], mounts: list[Mount], live: Path) -> None:
+    def start(self, init: list[str], mounts: list[Mount], live: Path, home: SandboxHome) -> None:
+        self._link_in_home(home)
         python = [mount for mount in mounts if _belongs_to_init(mount.target)]
         self._shared = [mount for mount in mounts if mount not in python]
         self._python = init[: init.index("-c")]
