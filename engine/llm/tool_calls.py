@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -65,6 +65,7 @@ class ToolCalls:
         self._recorder, self._listener = recorder, listener
         self._open: dict[str, TrackedToolCall] = {}
         self._ended: deque[TrackedToolCall] = deque(maxlen=ENDED_KEPT)
+        self.on_result: Callable[[str], None] = lambda _text: None
 
     def open_at(self, moment: float, outer_calls: tuple[str, ...]) -> list[TrackedToolCall]:
         """Returns the calls that an agent under `outer_calls` had, unanswered, at that moment."""
@@ -143,6 +144,8 @@ class ToolCalls:
         tool.end = min(tool.end, at)
         self._ended.append(tool)
         self._note_end(tool)
+        if result:
+            self.on_result(result.text)
         output = result and excerpt(result.text, self._recorder.redactor)
         outcome = "none" if result is None else "error" if result.failed else "ok"
         about = tool.span.attributes

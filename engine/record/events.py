@@ -231,6 +231,8 @@ class FileDenied(RunEvent, name="fs.denied", source="backend", level="warn"):
     path: str
     trace: DecisionTrace
     process: ProcessName | None = None
+    seen_in: str | None = None
+    """Where an error message named the path, if Crenel did not see the call itself."""
 
 
 class StepTaken(RunEvent, name="fs.step", entry="file"):

@@ -1,39 +1,44 @@
 """Records what the sandbox was refused, each thing once: commands, files, sockets and memory."""
 
+import asyncio
+import errno
 import os
-from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from ..config.settings import SandboxSettings
 from ..control.summary import Blocked
 from ..guest.protocol import ExecRefused, FileRefused, OomKilled, ProgramMissing
-from ..model.mount import Mount
-from ..policy.fs_exec_rules import FsExecRule
 from ..record import events
 from ..record.events import FileDenied
 from ..record.schema import DecisionTrace
 from ..record.writer import Recorder
-from ..sandbox import fs_rules, mount_plan
-from ..util.errors import CrenelError
-from ..workspace.monitor_process import check_workspace
+from ..sandbox import fs_rules
+from ..sandbox.sandbox import Sandbox
 from .init_client import InitClient
+from .path_advice import PathAdvice
+from .printed_errors import PrintedErrors
 from .processes import ProcessRecorder, command_of, label
 
 # Distinct refusals of each kind that are recorded.
 REFUSAL_LIMIT = 1000
+# Seconds. Init sends its reports in batches.
+INIT_HEAD_START = 0.5
 
 
 class DenialRecorder:
     def __init__(
         self,
         settings: SandboxSettings,
-        mounts: Sequence[Mount],
+        sandbox: Sandbox,
         recorder: Recorder,
         processes: ProcessRecorder,
         init: InitClient,
     ) -> None:
-        self._settings, self._mounts = settings, mounts
+        self._settings = settings
+        self._advice = PathAdvice(settings, sandbox.mounts, bool(sandbox.backend.image))
+        self._printed = PrintedErrors()
+        self._unchecked: dict[tuple[int, str], str] = {}
+        self._paths: set[Path] = set()
         self._recorder, self._processes = recorder, processes
         self._rules = {subject: fs_rules.denials(settings, subject) for subject in ("fs", "exec")}
         self._seen: dict[str, dict[str, Blocked]] = {"fs": {}, "exec": {}}
@@ -44,6 +49,16 @@ class DenialRecorder:
         init.subscribe(FileRefused, self._file)
         init.subscribe(ProgramMissing, self._program)
         init.subscribe(OomKilled, self._out_of_memory)
+
+    def read_output(self, stream: str, data: bytes) -> None:
+        self._check_soon(self._printed.in_stream(stream, data), "the output")
+
+    def read_tool_result(self, text: str) -> None:
+        self._check_soon(self._printed.in_text(text), "a tool result")
+
+    def close(self) -> None:
+        self._check_soon(self._printed.in_unfinished_lines(), "the output")
+        self._check_printed()
 
     def listed(self) -> list[Blocked]:
         return [row for rows in self._seen.values() for row in rows.values()]
@@ -78,46 +93,57 @@ class DenialRecorder:
         self._record("exec", f"run {label(command)}", report.parent, event)
 
     def _file(self, report: FileRefused) -> None:
-        trace: DecisionTrace
+        path = Path(report.path)
+        trace: DecisionTrace | None
         if report.operation == "connect":
             trace = {"reason": "that socket was not made in the sandbox"}
         elif report.rule is not None:
             trace = self._by_rule("fs", report.rule)
         elif report.read_only:
-            trace = {"reason": "it is read-only", **self._hint(Path(report.path))}
-        elif report.path.startswith(f"{Path.home()}/."):  # A program makes its own, at first use.
-            return
-        elif hint := self._hint(Path(report.path)):
-            trace = {"reason": "its folder is not shown to the sandbox", **hint}
-        else:  # The host has no such folder either.
-            return
-        operation, path = report.operation, str(Path(report.path))
-        event = FileDenied(msg="", operation=operation, path=path, trace=trace)
-        self._record("fs", f"{operation} {path}", report.parent, event)
+            trace = self._advice.read_only(path)
+        else:
+            trace = self._advice.if_folder_not_shown(path)
+        self._record_file(report.operation, path, trace, report.parent)
 
     def _program(self, report: ProgramMissing) -> None:
-        """Records a missing program if the host has it, and no mount hides it on purpose."""
-        if not (os.path.isfile(report.path) and os.access(report.path, os.X_OK)):
-            return
-        program = Path(report.path)
-        if not any(program.is_relative_to(mount.target) for mount in self._mounts):
-            trace: DecisionTrace = {"reason": "the host has it, and the sandbox is not shown it"}
-            trace |= _rule_hint("allow_read", _installation_of(program))
-            event = FileDenied(msg="", operation="run", path=str(program), trace=trace)
-            self._record("fs", f"run {program}", report.parent, event)
+        path = Path(report.path)
+        self._record_file("run", path, self._advice.if_program_not_shown(path), report.parent)
 
-    def _hint(self, path: Path) -> DecisionTrace:
-        """Returns the rule that would make the path writable, if there is one."""
-        wanted = path if os.path.isfile(path) else path.parent
-        around = [mount for mount in self._mounts if path.is_relative_to(mount.target)]
-        if around and (around[-1].source != around[-1].target or self._is_locked(around[-1])):
-            return {}
-        return _rule_hint("allow_write", wanted)
+    def _check_soon(self, errors: list[tuple[int, str]], seen_in: str) -> None:
+        """Holds printed errors for a moment, since init may report the same paths first-hand."""
+        if errors and not self._unchecked:
+            asyncio.get_running_loop().call_later(INIT_HEAD_START, self._check_printed)
+        self._unchecked |= dict.fromkeys(errors, seen_in)
 
-    def _is_locked(self, mount: Mount) -> bool:
-        """Returns whether the mount lies in a writable one: Crenel or `-m` made it read-only."""
-        outer = (each for each in self._mounts if mount.target.is_relative_to(each.target))
-        return any(not each.read_only for each in outer)
+    def _check_printed(self) -> None:
+        """Records the printed errors that the mounts bear out."""
+        checks = {
+            errno.EROFS: ("write", self._advice.if_read_only),
+            errno.EBUSY: ("move or delete", self._advice.if_mount_point),
+            errno.ENOENT: ("open", self._advice.if_not_shown),
+        }
+        unchecked, self._unchecked = self._unchecked, {}
+        for (code, text), seen_in in unchecked.items():
+            path = Path(os.path.normpath(self._settings.project.workspace / text))
+            operation, check = checks[code]
+            if path not in self._paths:
+                self._record_file(operation, path, check(path), None, seen_in)
+
+    def _record_file(
+        self,
+        operation: str,
+        path: Path,
+        trace: DecisionTrace | None,
+        parent: int | None,
+        seen_in: str | None = None,
+    ) -> None:
+        if trace and "fs" not in self._full:
+            self._paths.add(path)
+            what = f"{operation} {path}" + f" (seen in {seen_in})" * bool(seen_in)
+            event = FileDenied(
+                msg="", operation=operation, path=str(path), trace=trace, seen_in=seen_in
+            )
+            self._record("fs", what, parent, event)
 
     def _record(
         self, subject: str, what: str, parent: int | None, event: events.CommandDenied | FileDenied
@@ -146,25 +172,3 @@ class DenialRecorder:
         rule = self._rules[subject][index]
         reason = f"denied by {rule.text} ({rule.origin})"
         return {"reason": reason, "rule": rule.text, "origin": rule.origin}
-
-
-def _rule_hint(action: str, path: Path) -> DecisionTrace:
-    """Returns the `fs` rule that shows a path, unless no sandbox may have it."""
-    with suppress(CrenelError):
-        check_workspace(path)
-        mount_plan.check_mount(Mount(path, path, read_only=False))
-        rule = FsExecRule.parse(["fs", action, str(path)], "")
-        if os.path.exists(path) and not {'"', "'"} <= set(rule.word):
-            return {"allow_with": rule.text}
-    return {}
-
-
-def _installation_of(program: Path) -> Path:
-    """Returns the folder with a program's `bin` and `lib`, or else the program itself.
-
-    It is never the home folder or one like ~/.local, which hold much else.
-    """
-    prefix, home = program.parent.parent, Path.home()
-    is_general = home.is_relative_to(prefix) or (prefix.parent == home and prefix.name[0] == ".")
-    is_whole = program.parent.name == "bin" and os.path.isdir(prefix / "lib")
-    return prefix if is_whole and not is_general else program

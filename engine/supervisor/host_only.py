@@ -2,11 +2,13 @@
 
 import os
 import re
+import stat
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
 from ..guest.protocol import ServerSought
+from ..util.local_files import find_local
 from ..util.text import escape_controls, first_lines
 from .init_client import InitClient
 from .processes import ProcessRecorder
@@ -90,6 +92,4 @@ def _host_ports() -> set[int]:
 
 
 def _is_socket(path: str) -> bool:
-    with suppress(OSError):
-        return Path(path).is_socket()
-    return False
+    return bool(found := find_local(Path(path), ())) and stat.S_ISSOCK(found[1])

@@ -69,13 +69,14 @@ class Supervisor:
         self._waiting = OpenSpan("container/wait")
         self._init = init = InitClient(sandbox.init.channel)
         self._processes = ProcessRecorder(recorder, self._waiting.id, init)
-        self._denials = DenialRecorder(settings, sandbox.mounts, recorder, self._processes, init)
+        self._denials = DenialRecorder(settings, sandbox, recorder, self._processes, init)
         published = [outer for outer, _ in settings.ports]
         self._hints = HostOnlyHints(init, self._processes, published, bool(sandbox.backend.image))
         self._workspace = MonitorClient(monitor, recorder, init.fail_run)
         work = WorkLog(lambda: init.tell(GetWork()), relayed=sandbox.init.relayed)
         init.subscribe(Work, work.add)
         self._console = Console(recorder, terminal, init, relayed=sandbox.init.relayed)
+        self._console.on_output = self._denials.read_output
         self._authorizer = authorizer = Authorizer(settings, recorder, self._can_answer)
 
         def make_proxy() -> "Proxy":
@@ -85,6 +86,7 @@ class Supervisor:
                 from ..proxy.server import Proxy
 
             self._processes.models = models = ModelObserver(recorder, self._workspace)
+            models.tools.on_result = self._denials.read_tool_result
             authority = CertificateAuthority(keys.authority_name, keys.authority_secret)
             top_span = self._waiting.id
             return Proxy(settings, authorizer, recorder, authority, top_span, credentials, models)
@@ -172,6 +174,7 @@ class Supervisor:
             self._console.drain()
             self._authorizer.close()
             await self._proxy.close()
+            self._denials.close()
             self._processes.close()
             warnings = [*self._denials.warnings, *await self._workspace.close()]
             warnings += map(recorder.redactor.text, self._hints.warnings())

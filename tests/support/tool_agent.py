@@ -11,6 +11,9 @@ import urllib.request
 
 
 def run(arguments):
+    """Returns the exit status, or the output of a command that ends in `2>&1`."""
+    if arguments["command"].endswith("2>&1"):
+        return subprocess.getoutput(arguments["command"])
     return str(subprocess.run(arguments["command"], shell=True).returncode)
 
 

@@ -137,16 +137,15 @@ def test_allow_rules_and_the_hints_that_widen_them(sandboxed, crenel, tmp_path, 
     assert len(list(home.glob("*/new"))) == 3
 
 
-@pytest.mark.parametrize(("file_calls", "count"), [("auto", 0), ("always", 1)])
-def test_without_rules_writes_are_reported_on_request(
-    sandboxed, configure, events, file_calls, count
+@pytest.mark.parametrize(("file_calls", "seen_in"), [("auto", "the output"), ("always", None)])
+def test_without_rules_calls_are_watched_on_request(
+    sandboxed, configure, events, file_calls, seen_in
 ):
     configure(f"tracing: {{file_calls: {file_calls}}}")
     assert "Read-only file system" in sandboxed("echo > /crenel/run/x").stderr
-    found = events("fs.denied")
-    assert [(each["path"], each.get("allow_with")) for each in found] == [
-        ("/crenel/run/x", None)
-    ] * count
+    (found,) = events("fs.denied")
+    assert (found["path"], found.get("seen_in")) == ("/crenel/run/x", seen_in)
+    assert "allow_with" not in found
 
 
 def test_refusals_are_bounded(crenel, bubblewrap, events):

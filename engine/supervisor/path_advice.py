@@ -1,0 +1,132 @@
+"""Says from the mount plan why a path is refused, and which rule would allow it.
+
+The sandbox chooses the paths, so the host is looked at only through `find_local`.
+"""
+
+import os
+import stat
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from ..config.settings import SandboxSettings
+from ..model import guest_paths
+from ..model.mount import Mount
+from ..policy.fs_exec_rules import FsExecRule
+from ..record.schema import DecisionTrace
+from ..sandbox import mount_plan
+from ..util.errors import CrenelError
+from ..util.local_files import find_local
+from ..workspace.monitor_process import check_workspace
+
+_NOT_SHOWN = "the host has it, and the sandbox is not shown it"
+# With hidden files, these hold credentials and what the host runs unasked. They get no hint.
+_SETTINGS = ("/etc", "/private/etc", "/boot", "/run", "/var/lib", "/var/spool", "~/Library")
+
+
+class PathAdvice:
+    """Each public method returns a refusal's fields, or None if the sandbox is not the cause."""
+
+    def __init__(self, settings: SandboxSettings, mounts: Sequence[Mount], image: bool) -> None:
+        self._image = image
+        self._given = {mount.target for mount in settings.mounts}
+        self._fixed = self._given - {rule.place for rule in settings.policy.fs_exec}
+        """Those of `-m`, which no rule outweighs."""
+        self._writable = {mount.source for mount in mounts if not mount.read_only}
+        self._mounts = {mount.target: mount for mount in mounts}
+
+    def read_only(self, path: Path) -> DecisionTrace:
+        """Returns the fields for a path that is known to be read-only."""
+        return self._for_writing(path, "it is read-only")
+
+    def if_read_only(self, path: Path) -> DecisionTrace | None:
+        if not self._around(path) and not self._image and (found := self._find(path.parent)):
+            path = found[0] / path.name  # The sandbox has the host's links, such as /bin.
+        around = self._around(path)
+        return self.read_only(path) if around and around[0].read_only else None
+
+    def if_mount_point(self, path: Path) -> DecisionTrace | None:
+        pins = (each for each in self._mounts.values() if guest_paths.PINNED in each.target.parents)
+        if path in self._mounts or any(pin.source == path for pin in pins):
+            return {"reason": "a mount of the sandbox holds it in place"}
+        return None
+
+    def if_folder_not_shown(self, path: Path) -> DecisionTrace | None:
+        if str(path).startswith(f"{Path.home()}/."):  # A program makes its own, at first use.
+            return None
+        if self._around(path) or not self._find(path.parent):
+            return None
+        return self._for_writing(path, "its folder is not shown to the sandbox")
+
+    def if_not_shown(self, path: Path) -> DecisionTrace | None:
+        """Under an image, only the user's own files count: its system is not the host's."""
+        if self._around(path) or (self._image and not path.is_relative_to(Path.home())):
+            return None
+        if not (found := self._find(path)) or self._around(found[0]):
+            return None
+        real, mode = found
+        if _holds_settings(path) or _holds_settings(real) or not mode & stat.S_IROTH:
+            return {"reason": f"{_NOT_SHOWN}. It may hold credentials"}
+        return {"reason": _NOT_SHOWN, **_hint("allow_read", path, real)}
+
+    def if_program_not_shown(self, path: Path) -> DecisionTrace | None:
+        if self._around(path) or not (found := self._find(path)):
+            return None
+        if not (stat.S_ISREG(found[1]) and os.access(found[0], os.X_OK)):
+            return None
+        prefix = path.parent.parent
+        is_whole = path.parent.name == "bin" and not _is_general(prefix)
+        if is_whole and self._find(prefix / "lib") and (whole := self._find(prefix)):
+            path, found = prefix, whole
+        return {"reason": _NOT_SHOWN, **_hint("allow_read", path, found[0])}
+
+    def _for_writing(self, path: Path, reason: str) -> DecisionTrace:
+        around = self._around(path)
+        # Within a writable mount, Crenel or `-m` made it read-only on purpose.
+        if around and (
+            around[0].source != around[0].target or not all(m.read_only for m in around)
+        ):
+            return {"reason": reason}
+        if not ((found := self._find(path)) and stat.S_ISREG(found[1])):
+            found = self._find(path := path.parent)
+        if not found or not (hint := _hint("allow_write", path, found[0])):
+            return {"reason": reason}
+        if around and around[0].target in self._fixed:
+            return {"reason": f"{reason}, by `:ro` on the mount of {around[0].target}"}
+        real = found[0]
+        is_tool = bool(around) and around[0].target not in self._given and real.parts[1] != "etc"
+        if not is_tool and (_holds_settings(path) or _holds_settings(real)):
+            return {"reason": f"{reason}. It may hold credentials, or settings that the host obeys"}
+        if is_tool or any(map(real.is_relative_to, ("/usr", *os.get_exec_path()))):
+            risk = "The host runs what is there, so this would let the sandbox out"
+            return {"reason": f"{reason}. {risk}: {hint.get('allow_with')}"}
+        return {"reason": reason, **hint}
+
+    def _around(self, path: Path) -> list[Mount]:
+        """Returns the mounts that hold a path, innermost first."""
+        return [self._mounts[step] for step in (path, *path.parents) if step in self._mounts]
+
+    def _find(self, path: Path) -> tuple[Path, int] | None:
+        return find_local(path, self._writable)
+
+
+def _hint(action: str, path: Path, real: Path) -> DecisionTrace:
+    """Returns the `fs` rule that shows a path, unless no sandbox may have where it really leads."""
+    with suppress(CrenelError):
+        check_workspace(real)
+        mount_plan.check_mount(Mount(real, path, read_only=False))
+        rule = FsExecRule.parse(["fs", action, str(path)], "")
+        if not {'"', "'"} <= set(rule.word):
+            return {"allow_with": rule.text}
+    return {}
+
+
+def _holds_settings(path: Path) -> bool:
+    is_hidden = any(name.startswith(".") for name in path.parts)
+    return is_hidden or any(path.is_relative_to(os.path.expanduser(each)) for each in _SETTINGS)
+
+
+def _is_general(prefix: Path) -> bool:
+    """Returns whether a folder holds much besides one installation, as ~ and ~/.local do."""
+    home = Path.home()
+    return home.is_relative_to(prefix) or (prefix.parent == home and prefix.name[0] == ".")
