@@ -52,7 +52,7 @@ class RunCredentials:
         """Masks and redacts a secret from now on. One that it replaces stays masked too."""
         if secret not in self._secrets:
             self._secrets.add(secret)
-            self.recorder.redactor.add(secret)
+            self.recorder.redactor.known.add(secret)
             self.masks.add(secret)
 
     def is_granted(self, target: Origin) -> bool:

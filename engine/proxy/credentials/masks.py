@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from ...record.redaction.redactor import forms_of, unfinished_from
+from ...record.redaction.secret_forms import forms_of, unfinished_from
 
 # Frames that may wait behind a held end. Even one for each byte of a secret is fewer.
 MOST_WAITING = 65536

@@ -1,0 +1,121 @@
+"""Holds the secrets whose values a run knows, and finds them in any of their forms."""
+
+import re
+from collections.abc import Awaitable, Callable
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
+
+from ...model.secret_name import SecretName
+from .secret_forms import base64_forms, plain_forms, unfinished_from
+
+if TYPE_CHECKING:
+    from hyperscan import Database
+
+# Base64 is often wrapped. Its line ends may be escaped for JSON or a URL, and its lines indented.
+LINE_END = rb"(?:\r?\n|(?:\\{1,2}r)?\\{1,2}n|(?:%0[Dd])?%0[Aa]) {0,16}"
+_ENDS_IN_WRAPPED = re.compile(rb"[\w+/]{40}%b[\w+/]*\Z" % LINE_END)
+# One line end cannot break all of a form's first stretches of this many digits.
+_STRETCH, _STRETCHES = re.compile(rb"[A-Za-z0-9]{5}"), 3
+# Of a longer form, only this much is searched for, and the rest is compared.
+_SEARCHED = 24
+# A longer form, of a whole key file say, is found by its lines where it is wrapped.
+_LONGEST_WRAPPED = 4096
+
+
+class SecretMatch(NamedTuple):
+    start: int
+    end: int
+    name: SecretName | None
+    in_base64: bool
+
+
+class _Form(NamedTuple):
+    name: SecretName | None
+    in_base64: bool
+
+
+class KnownSecrets:
+    """Is true if it holds any. A secret is never forgotten, since the sandbox may still have it."""
+
+    def __init__(self) -> None:
+        self.names: dict[str, SecretName | None] = {}
+        """For each value, the first name under which it was added."""
+        self.reach = 0
+        """The most bytes that one match can span."""
+        self.catch_up: Callable[[], Awaitable[None] | None] = lambda: None
+        """Returns what to wait for, if files have changed whose secrets may not be here yet."""
+        self._forms: dict[bytes, _Form] = {}
+        self._search: tuple[Database, list[tuple[bytes, list[bytes]]]] | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self._forms)
+
+    def add(self, value: str, name: SecretName | None = None) -> None:
+        """Adds a secret. One without a name is redacted, and not looked for in requests."""
+        if not value or self.names.get(value) or (value in self.names and not name):
+            return
+        self.names[value] = name
+        added = dict.fromkeys(base64_forms(value), _Form(name, in_base64=True))
+        added |= dict.fromkeys(plain_forms(value), _Form(name, in_base64=False))
+        self._forms |= added
+        self.reach = max(self.reach, *map(_span, added))
+        self._search = None
+
+    def find(self, data: bytes) -> list[SecretMatch]:
+        """Returns the matches by their starts, the longest first. They may overlap."""
+        if not self._forms:
+            return []
+        database, literals = self._search = self._search or self._compile()
+        hits: list[tuple[int, int]] = []
+        database.scan(data, lambda index, _start, end, _flags, _context: hits.append((index, end)))
+        found: set[SecretMatch] = set()
+        for index, end in hits:
+            literal, forms = literals[index]
+            for form in forms:
+                if extent := self._confirm(form, data, end - len(literal)):
+                    found.add(SecretMatch(*extent, *self._forms[form]))
+        return sorted(found, key=lambda match: (match.start, -match.end))
+
+    def unfinished_from(self, data: bytes) -> int:
+        """Returns where the end of `data` starts that could yet grow into a match."""
+        tail = max(0, len(data) - self.reach)
+        if self._forms and _ENDS_IN_WRAPPED.search(data, max(0, len(data) - 256)):
+            return tail
+        return unfinished_from(self._forms, data)
+
+    def _confirm(self, form: bytes, data: bytes, at: int) -> tuple[int, int] | None:
+        """Returns the extent of a form, given that one of its literals was found at an offset."""
+        if data.startswith(form, at):
+            return at, at + len(form)
+        if not self._is_wrappable(form):
+            return None
+        span = _span(form)
+        nearby = _wrapped(form).finditer(data, max(0, at - span), at + span)
+        return next((match.span() for match in nearby if match.start() <= at < match.end()), None)
+
+    def _is_wrappable(self, form: bytes) -> bool:
+        return self._forms[form].in_base64 and len(form) <= _LONGEST_WRAPPED
+
+    def _compile(self) -> "tuple[Database, list[tuple[bytes, list[bytes]]]]":
+        """Builds a search for literals, each of which stands for the forms that hold it."""
+        from hyperscan import Database
+
+        forms: dict[bytes, list[bytes]] = {}
+        for form in self._forms:
+            stretches = _STRETCH.findall(form)[:_STRETCHES] if self._is_wrappable(form) else []
+            for literal in stretches or [form[:_SEARCHED]]:
+                forms.setdefault(literal, []).append(form)
+        escaped = [b"".join(b"\\x%02x" % byte for byte in literal) for literal in forms]
+        (database := Database()).compile(escaped, [*range(len(forms))])
+        return database, [*forms.items()]
+
+
+def _span(form: bytes) -> int:
+    """Returns the most bytes that a form takes when it is wrapped into lines of 60 or more."""
+    return len(form) + 24 * (len(form) // 60 + 1)
+
+
+@cache
+def _wrapped(form: bytes) -> re.Pattern[bytes]:
+    digits = (re.escape(bytes([digit])) for digit in form)
+    return re.compile((b"(?:%b)?" % LINE_END).join(digits))
