@@ -1,6 +1,7 @@
 """Answers the sandbox's DNS queries for addresses. Each name gets its own, with no look-up."""
 
 import struct
+from collections.abc import Container
 from ipaddress import IPv4Address
 from typing import NamedTuple
 
@@ -58,7 +59,8 @@ def reply_to(query: bytes, code: int, record: bytes = b"") -> bytes:
 class FakeIpResolver:
     """Gives each name an address of `SYNTHETIC` until they run out, and maps addresses back."""
 
-    def __init__(self) -> None:
+    def __init__(self, loopback_names: Container[str] = ()) -> None:
+        self._loopback_names = loopback_names
         self._addresses: dict[str, IPv4Address] = {}
         self._names: dict[str, str] = {}
 
@@ -87,7 +89,7 @@ class FakeIpResolver:
         return 0, _ANSWER.pack(_POINTER_TO_QUESTION, 1, 1, TTL_SECONDS, 4, address.packed)
 
     def _address_of(self, host: str) -> IPv4Address | None:
-        if is_localhost(host):
+        if is_localhost(host) or host in self._loopback_names:
             return IPv4Address("127.0.0.1")
         index = RESERVED + len(self._addresses)
         if host not in self._addresses and index < SYNTHETIC.num_addresses - 1:

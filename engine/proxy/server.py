@@ -13,6 +13,7 @@ from ..model.cause import Cause
 from ..policy.hosts import normalise
 from ..record.schema import InFlight
 from ..record.writer import Recorder
+from . import loopback
 from .ca import CertificateAuthority
 from .client_connection import ClientConnection
 from .context import ProxyContext
@@ -44,7 +45,9 @@ class Proxy:
         models: ModelObserver | None = None,
     ) -> None:
         self.on_change: Callable[[], None] = lambda: None
-        self.resolver = FakeIpResolver()
+        self.dial_sandbox: loopback.DialSandbox | None = None
+        self._own_names = loopback.names_on_host(settings.add_hosts)
+        self.resolver = FakeIpResolver(self._own_names)
         self._forwarder = DnsForwarder(settings, authorizer, recorder)
         self._transports: set[Transport] = set()
         self._closed = False
@@ -88,11 +91,15 @@ class Proxy:
         transport = Transport(self._transports, lingers=True)
         await asyncio.get_running_loop().connect_accepted_socket(lambda: transport, client)
         try:
-            connection = ClientConnection(self._context, transport, cause)
-            await asyncio.wait([self._context.spawn(connection.serve(target))])
+            await asyncio.wait([self._context.spawn(self._route(transport, target, cause))])
             await transport.until_lost()
         finally:
             transport.abort()
+
+    async def _route(self, client: Transport, target: Origin | None, cause: Cause | None) -> None:
+        dial = None if target else self.dial_sandbox
+        if not (dial and await loopback.serves(client, self._own_names, dial, self._transports)):
+            await ClientConnection(self._context, client, cause).serve(target)
 
     def in_flight(self) -> list[InFlight]:
         return list(self._tracker.announced.values())

@@ -54,6 +54,7 @@ class ProxyListener:
             self._init.fail_run(f"the proxy cannot start: {error}")
             raise
         proxy.on_change = lambda: self.on_change()
+        proxy.dial_sandbox = self._init.dial
         return proxy
 
     @property
