@@ -33,6 +33,7 @@ def environment(
         **{name: os.environ[name] for name in _TERMINAL if name in os.environ},
         "HOME": str(home),
         "USER": user_name(),
+        "LOGNAME": user_name(),
         "CRENEL_RUN": run_id,
         **proxy,
         **{name.lower(): value for name, value in proxy.items()},

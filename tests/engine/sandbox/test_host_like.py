@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from crenel.engine.sandbox import time_zone
-from support.backends import PYTHON_MOUNTS
+from support.backends import PYTHON_MOUNTS, need
 
 KOLKATA = Path("/usr/share/zoneinfo/Asia/Kolkata")
 
@@ -62,3 +62,23 @@ def test_folders_of_any_depth_in_tmp_spoil_neither_the_seal_nor_the_clean_up(
     )
     assert crenel("audit").returncode == 0
     assert [*(crenel_home / "live").iterdir()] == []
+
+
+def test_the_usual_folders_links_and_records_are_there(crenel, bubblewrap):
+    script = """stat -c %a "$XDG_RUNTIME_DIR"; realpath /var/run /var/lock
+        test -s /var/lib/dpkg/status && grep -q ^proc /etc/mtab && mkdir /var/log/a && echo there"""
+    result = crenel("run", *bubblewrap, "--", "sh", "-c", script)
+    assert result.stdout.split() == ["700", "/run", "/run/lock", "there"]
+
+
+def test_a_mount_takes_the_place_of_a_usual_link(crenel, bubblewrap, tmp_path):
+    (folder := tmp_path / "shown").mkdir()
+    result = crenel("run", *bubblewrap, f"-m{folder}:/var/run", "--", "realpath", "/var/run")
+    assert result.stdout == "/var/run\n"
+
+
+def test_fakeroot_changes_owners_and_ping_reaches_loopback(crenel, bubblewrap):
+    need("fakeroot", "ping")
+    script = """touch f; fakeroot sh -c 'chown 5:5 f && stat -c %u f'
+        ping -c1 localhost >/dev/null && ! ping -c1 a.test && echo pinged"""
+    assert crenel("run", *bubblewrap, "--", "sh", "-c", script).stdout == "5\npinged\n"

@@ -15,12 +15,11 @@ from ....model import guest_paths
 from ....model.mount import Mount
 from ....process import spawn
 from ....process.spawn import expect
-from ....util import paths
 from ....util.errors import CrenelError
 from ...home import SandboxHome
 from ...transport import InitConnection
 from ..base import Backend, BackendUnavailable
-from . import host_tools
+from . import host_tools, system_layout
 from .home_mounts import STAGED, STAGING, HomeMounts
 
 _NS_GET_USERNS = 0xB701
@@ -31,8 +30,6 @@ _ISOLATION = (
     "--cap-drop ALL --cap-add CAP_SYS_PTRACE --cap-add CAP_SETPCAP "
     "--proc /proc --dev /dev --dir /run"
 )
-# These are on disk. On a tmpfs, nothing would keep them from filling the host's memory.
-_TEMPORARY = ("/tmp", "/var/tmp")
 
 # Another back end would not do better with such a mount.
 _BAD_TARGET = re.compile(r"Can't (?:create|mkdir|mount on) ")
@@ -56,16 +53,13 @@ class Bubblewrap(Backend):
                 "bubblewrap is not installed. Install the package `bubblewrap`"
             )
         self._program = program
-        self.environment = host_tools.environment()
+        self.environment = host_tools.environment() | system_layout.environment()
         self.mounts = host_tools.mounts(self._settings.project.workspace, self._trusted)
+        self.mounts += system_layout.mounts()
 
     def start(self, init: list[str], mounts: list[Mount], live: Path, home: SandboxHome) -> None:
         command = [str(self._program), *_ISOLATION.split()]
-        for place in _TEMPORARY:
-            folder = paths.make_private(live / "temporary") / place.replace("/", "-")
-            folder.mkdir(exist_ok=True)
-            folder.chmod(0o1777)
-            command += ["--bind", str(folder), place]
+        command += system_layout.options(mounts, live)
         for link in host_tools.links():
             command += ["--symlink", os.readlink(link), str(link)]
         if home.path == guest_paths.HOME:

@@ -1,0 +1,48 @@
+"""Gives bubblewrap's empty root the folders, links and records that any Linux system has."""
+
+import os
+from pathlib import Path
+
+from ....model.mount import Mount
+from ....util import paths
+
+_FOLDERS = ("/run/lock", "/var/log", "/var/cache")
+_LINKS = {"/var/run": "../run", "/var/lock": "../run/lock", "/etc/mtab": "../proc/self/mounts"}
+# What describes /usr: its packages, its manual pages and its fonts. Then the memory's layout.
+_RECORDS = (
+    *("/var/lib/dpkg", "/var/lib/rpm", "/var/lib/pacman/local"),
+    *("/var/cache/man", "/var/cache/fontconfig"),
+    *("/sys/devices/system/node", "/sys/kernel/mm"),
+)
+# These are on disk. On a tmpfs, nothing would keep them from filling the host's memory.
+_TEMPORARY = ("/tmp", "/var/tmp")
+
+
+def environment() -> dict[str, str]:
+    # fakeroot tries the real `chown` first, and forgives EPERM. A user namespace answers EINVAL.
+    return {"XDG_RUNTIME_DIR": _runtime_folder(), "FAKEROOTDONTTRYCHOWN": "1"}
+
+
+def mounts() -> list[Mount]:
+    found = (Path(place) for place in _RECORDS if os.access(place, os.R_OK))
+    return [Mount(path.resolve(), path, read_only=True) for path in found]
+
+
+def options(planned: list[Mount], live: Path) -> list[str]:
+    """Returns bubblewrap's options for the folders and links, which go before the mounts."""
+    words: list[str] = []
+    for place, mode in (dict.fromkeys(_TEMPORARY, 0o1777) | {_runtime_folder(): 0o700}).items():
+        folder = paths.make_private(live / "temporary") / place.replace("/", "-")
+        folder.mkdir(exist_ok=True)
+        folder.chmod(mode)
+        words += ["--bind", str(folder), place]
+    for place in _FOLDERS:
+        words += ["--dir", place]
+    for place, target in _LINKS.items():
+        if not any(f"{mount.target}/".startswith(f"{place}/") for mount in planned):
+            words += ["--symlink", target, place]
+    return words
+
+
+def _runtime_folder() -> str:
+    return f"/run/user/{os.getuid()}"
