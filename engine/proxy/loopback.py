@@ -7,7 +7,7 @@ a network or a wildcard. Nothing leaves the sandbox this way, so nothing is deci
 import asyncio
 import re
 import socket
-from collections.abc import Awaitable, Callable, Collection, Container
+from collections.abc import Awaitable, Callable, Container
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,14 +36,14 @@ _NO_SERVER = b"Nothing listens there in the sandbox. For a server of the host, u
 _BAD_GATEWAY = b"HTTP/1.1 502 Bad Gateway\r\nConnection: close\r\nContent-Length: %d\r\n\r\n%s"
 
 
-def names_on_host(added: Collection[str]) -> set[str]:
+def names_on_host(added: Container[str]) -> set[str]:
     """Returns the host's names for its loopback, less those that `--add-host` has taken.
 
     Developers reach their dev servers by them, so in the sandbox they mean its own loopback.
     """
     with suppress(OSError):
         entries = _LOOPBACK_ENTRY.findall(HOSTS.read_text(errors="replace").lower())
-        return set(" ".join(entries).split()).difference(added)
+        return {name for entry in entries for name in entry.split() if name not in added}
     return set()
 
 
