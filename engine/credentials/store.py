@@ -61,7 +61,7 @@ def unlock(name: str, *, attended: bool) -> tuple[Grant, str]:
     except CrenelError as error:
         raise CrenelError(
             f"the grant {name} cannot be opened: {error}\n"
-            f"Unlock the keyring, or store it in a file: crenel grant {name} --no-keyring"
+            f"Start or unlock the keyring, or store it in a file: crenel grant {name} --no-keyring"
         ) from None
 
 
@@ -107,7 +107,9 @@ def _put_in_keyring(name: str, secret: str, attended: bool) -> str | None:
     except system_keyring.NoKeyring:
         return None
     except CrenelError as error:
-        raise CrenelError(f"{error}. Unlock it, or add --no-keyring to use a file") from None
+        raise CrenelError(
+            f"{error}. Open it on the desktop, or add --no-keyring to use a file"
+        ) from None
     return account if kept == secret else None  # A keyring that is switched off keeps nothing.
 
 

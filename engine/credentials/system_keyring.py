@@ -53,13 +53,13 @@ def ask(
     if "absent" in answer:
         raise NoKeyring("no keyring can be reached from here")
     if "error" in answer:
-        raise CrenelError(f"the keyring refused ({answer['error']})")
+        raise CrenelError(answer["error"])
     return answer.get("secret")
 
 
 def _call(action: str, account: str, secret: str) -> _Reply:
     import keyring
-    from keyring.errors import NoKeyringError
+    from keyring.errors import InitError, KeyringLocked, NoKeyringError
 
     try:
         if action == "set":
@@ -70,8 +70,12 @@ def _call(action: str, account: str, secret: str) -> _Reply:
             held = None
     except NoKeyringError:
         return {"absent": True}
+    except KeyringLocked:
+        return {"error": "the keyring is locked"}
+    except InitError:
+        return {"error": "the keyring is not set up, as before a first login to the desktop"}
     except Exception as error:  # Its text may quote the secret.
-        return {"error": type(error).__name__}
+        return {"error": f"the keyring refused ({type(error).__name__})"}
     return {"secret": held}
 
 

@@ -21,6 +21,8 @@ ACCEPTED = (
     "set CRENEL_TEST_AGENTS",
     "set CRENEL_REKOR_VECTORS",
     "set CRENEL_TEST_BROWSERS",
+    # It would bring half a desktop with it.
+    "needs gnome-keyring-daemon",
 )
 
 
