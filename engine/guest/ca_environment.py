@@ -12,8 +12,11 @@ from itertools import accumulate
 from . import ptrace, syscalls
 from .tracee import read_proc
 
-VARIABLES = ("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE")
-_PROGRAMS = ("node", "nodejs", "bun", "python", "pip", "uv", "uvx")
+VARIABLES = (
+    *("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "DENO_CERT"),
+    *("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "HTTPLIB2_CA_CERTS"),
+)
+_PROGRAMS = ("node", "nodejs", "bun", "deno", "python", "pip", "uv", "uvx")
 # The kernel's limit on arguments and environment keeps their pointers well below this.
 _VECTORS_LIMIT = 1 << 21
 

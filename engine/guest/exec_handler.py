@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 
-from . import ca_environment, syscalls
+from . import ca_environment, nss_modules, syscalls
 from .channel import MessageChannel
 from .missing_programs import MissingPrograms
 from .process_tree import ProcessTree
@@ -31,11 +31,11 @@ class ExecHandler:
         self._denied = [_matcher(*rule) for rule in tracing.denied_programs]
         self._mounts = [(f"{target}/", f"{source}/") for target, source in tracing.mounts]
         self.handlers: dict[int, Callable[[Call], int | None]] = {
-            syscalls.number("execve"): lambda call: self._serve(call, None, *call.arguments[:2]),
-            syscalls.number("execveat"): lambda call: self._serve(call, *call.arguments[:3]),
+            syscalls.number("execve"): lambda call: self._serve(call, None, *call.arguments[:3]),
+            syscalls.number("execveat"): lambda call: self._serve(call, *call.arguments[:4]),
         }
 
-    def _serve(self, call: Call, folder: int | None, name: int, argv: int) -> int | None:
+    def _serve(self, call: Call, folder: int | None, name: int, argv: int, envp: int) -> int | None:
         tracee = Tracee(call.thread)
         path = tracee.text(name)
         located = tracee.locate(folder, path)
@@ -56,6 +56,7 @@ class ExecHandler:
                 self._missing.check_interpreter(call.thread, program)
             if self._trace:
                 self._processes.launch(call.thread, _command(tracee, program, argv))
+        nss_modules.register_if_chromium(tracee, located, envp)
         if ca_environment.brings_own_roots(path):
             self._tracer.attach(call.thread)
         return None

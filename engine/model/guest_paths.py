@@ -11,6 +11,7 @@ AUTHORITY = SHARED / "ca.pem"
 BUNDLE = SHARED / "ca-bundle.pem"
 KEY_STORE = SHARED / "cacerts"
 NSS_DATABASE = SHARED / "cert9.db"
+FIREFOX_POLICIES = SHARED / "firefox-policies.json"
 GITCONFIG = SHARED / "gitconfig"
 # Copies of the files that the user's git settings name, each under its path on the host.
 GIT_FILES = ROOT / "git-files"

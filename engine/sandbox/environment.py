@@ -19,6 +19,8 @@ _BUNDLE_VARIABLES = (
     "AWS_CA_BUNDLE",
     "DENO_CERT",
     "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "HTTPLIB2_CA_CERTS",
+    "HEX_CACERTS_PATH",
 )
 _PROXY = f"http://127.0.0.1:{PROXY_PORT}"
 _DIRECT = "localhost,127.0.0.1,127.0.0.0/8,::1,0.0.0.0,crenel"
@@ -39,6 +41,11 @@ def environment(
         **{name.lower(): value for name, value in proxy.items()},
         **dict.fromkeys(_BUNDLE_VARIABLES, str(guest_paths.BUNDLE)),
         "NODE_EXTRA_CA_CERTS": str(guest_paths.AUTHORITY),
+        # Playwright's build of Firefox reads no policies from /etc.
+        "PLAYWRIGHT_FIREFOX_POLICIES_JSON": str(guest_paths.FIREFOX_POLICIES),
+        # Firefox's tabs crash when they cannot map root into a user namespace, and the kernel lets
+        # only a process with a capability do that. They keep their seccomp filter.
+        **({} if os.getuid() else {"MOZ_ASSUME_USER_NS": "0"}),
         "GIT_CONFIG_SYSTEM": str(guest_paths.GITCONFIG),
         **chosen,
     }

@@ -1,8 +1,9 @@
 """Writes the files that Crenel mounts read-only in every sandbox: names, trust and git settings."""
 
+import json
 import os
 import pwd
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,6 +20,16 @@ _SYSTEM_BUNDLES = (
     "/etc/pki/tls/certs/ca-bundle.crt",  # A link to the one above, until Fedora 44 dropped it.
     "/etc/ssl/cert.pem",
     "/etc/ssl/ca-bundle.pem",
+)
+# Where p11-kit takes roots from on Fedora, Arch and SUSE. There GnuTLS asks it, not a bundle.
+_P11_KIT_SOURCES = (
+    "/etc/pki/ca-trust/source",
+    "/etc/ca-certificates/trust-source",
+    "/etc/pki/trust",
+)
+# Firefox has a database in each profile, and imports into it what its policies name.
+_FIREFOX_POLICIES = json.dumps(
+    {"policies": {"Certificates": {"Install": [str(guest_paths.AUTHORITY)]}}}
 )
 
 
@@ -42,6 +53,21 @@ def prepare(
         (file := folder / f"{number}-{place.name}").write_text(text)
         mounts.append(Mount(file, place, read_only=True))
     return [Mount(folder, guest_paths.SHARED, read_only=True), *mounts]
+
+
+def added_trust(folder: Path, shown: Sequence[Mount], has_image: bool) -> list[Mount]:
+    """Returns the mounts that add the CA to p11-kit and Firefox, unless a mount shows their own."""
+    (authority := folder / guest_paths.AUTHORITY.name).touch()
+    (policies := folder / guest_paths.FIREFOX_POLICIES.name).write_text(_FIREFOX_POLICIES)
+    sources = _P11_KIT_SOURCES if has_image else filter(os.path.isdir, _P11_KIT_SOURCES)
+    places = {Path(source, "anchors/crenel.pem"): authority for source in sources}
+    places[Path("/etc/firefox/policies/policies.json")] = policies
+    taken = {mount.target for mount in shown}
+    return [
+        Mount(file, place, read_only=True)
+        for place, file in places.items()
+        if taken.isdisjoint(place.parents)
+    ]
 
 
 def complete(folder: Path, authority: bytes, git_config: str) -> None:

@@ -1,8 +1,4 @@
-"""Makes Chromium trust the run's CA. It reads no variable and no bundle, only NSS's database.
-
-That database is in the home folder, which outlasts the run and is shared with others. So the CA
-goes into a second one in `/crenel/run`, and the home's list of NSS modules only names that place.
-"""
+"""Builds the NSS database that holds the run's CA. `guest/nss_modules.py` points Chromium to it."""
 
 import binascii
 import hashlib
@@ -10,16 +6,8 @@ import os
 from collections.abc import Iterator
 from contextlib import closing
 
-from ..model import guest_paths
+from ..guest import nss_modules
 from .home import SandboxHome
-
-# Chromium uses the first if it exists. Otherwise, since version 146, it uses the second.
-_OLD_FOLDER, _NEW_FOLDER = ".pki/nssdb", ".local/share/pki/nssdb"
-_MODULE = (
-    "library=libsoftokn3.so\nname=Crenel\n"
-    f"parameters=configdir='sql:{guest_paths.SHARED}' tokenDescription='Crenel' "
-    "flags=readOnly,noKeyDB\n\n"
-).encode()
 
 # PKCS #11 attributes, with NSS's own from 0xCE53. Each is a column, named by its number.
 _CLASS, _TOKEN, _PRIVATE, _LABEL, _VALUE = 0x0, 0x1, 0x2, 0x3, 0x11
@@ -32,10 +20,9 @@ _TRUSTED_CA, _NOT_TRUSTED_BY_ITSELF = 0xCE534352, 0xCE534353
 
 
 def register(home: SandboxHome) -> None:
-    """Adds the run's database to the home's list of NSS modules, unless it is there already."""
-    has_new, has_old = (os.path.lexists(home.folder / at) for at in (_NEW_FOLDER, _OLD_FOLDER))
-    folder = _NEW_FOLDER if has_new and not has_old else _OLD_FOLDER
-    home.add_setting(f"{folder}/pkcs11.txt", _MODULE)
+    """Names the database in the sandbox's home, for those users of NSS that init does not spot."""
+    folder = os.path.relpath(nss_modules.folder_in(str(home.folder)), home.folder)
+    home.add_setting(f"{folder}/pkcs11.txt", nss_modules.MODULE)
 
 
 def database(authority: bytes) -> bytes:

@@ -122,6 +122,7 @@ class Sandbox:
         own += generated_files.prepare(
             self._live / "shared", files, java_truststore.store_places(backend), home
         )
+        own += generated_files.added_trust(self._live / "shared", shown, bool(backend.image))
         zone: dict[str, str] = {}
         if backend.image and ("TZ" in os.environ or "TZ" not in backend.environment):
             zone, zone_file = host_zone(self._live / "shared")

@@ -1,12 +1,14 @@
-"""Chromium, and NSS beneath it, trust the run's CA, and the lasting home keeps none of that trust.
+"""Chromium and Firefox, and NSS beneath them, trust the run's CA.
 
-The browser itself runs only with CRENEL_TEST_BROWSERS=1, and needs Debian's `chromium`.
+The browsers themselves run only with CRENEL_TEST_BROWSERS=1, and need Debian's `chromium`,
+`chromium-headless-shell` and `firefox-esr`.
 """
 
 import os
 
 import pytest
 
+from crenel.engine.guest import nss_modules
 from crenel.engine.sandbox import nss_truststore
 from crenel.engine.sandbox.home import SandboxHome
 from support.backends import need
@@ -31,6 +33,18 @@ def test_nss_trusts_this_run_and_the_users_own_ca_but_no_earlier_run(
     assert second.stdout.split() == ["trusted", "trusted", "refused"], second.stderr
 
 
+def test_a_chromium_with_another_home_finds_the_runs_database(sandboxed):
+    """A copy of vfychain beside Chromium's data file stands for the browser."""
+    need("certutil", "vfychain", "openssl")
+    script = f"""{SAVE.format("new.pem")}; cp /usr/bin/vfychain .; touch icudtl.dat
+        export HOME=/tmp/other; mkdir -p ~/.pki/nssdb
+        certutil -N --empty-password -d sql:$HOME/.pki/nssdb
+        {VERIFY.format(".pki/nssdb", "new.pem")}
+        ./{VERIFY.format(".pki/nssdb", "new.pem")}"""
+    result = sandboxed(script)
+    assert result.stdout.split() == ["refused", "trusted"], result.stderr
+
+
 def test_the_home_names_the_runs_database_once(tmp_path):
     for _ in range(2):
         nss_truststore.register(SandboxHome(tmp_path, print))
@@ -46,10 +60,44 @@ def test_no_link_in_the_home_is_followed(tmp_path, link):
     assert not list(outside.iterdir())
 
 
-def test_chromium_loads_a_page(crenel, bubblewrap, site):
+@pytest.mark.parametrize("make", [os.symlink, os.link])
+def test_init_writes_to_no_other_file_through_a_link(tmp_path, make):
+    (other := tmp_path / "other").touch()
+    make(other, tmp_path / "pkcs11.txt")
+    nss_modules.register(str(tmp_path))
+    assert not other.read_bytes()
+
+
+def test_firefoxs_policies_name_the_runs_ca(sandboxed):
+    need("jq", "openssl")
+    script = f"""{SAVE.format("new.pem")}
+        for file in /etc/firefox/policies/policies.json $PLAYWRIGHT_FIREFOX_POLICIES_JSON; do
+            openssl verify -CAfile $(jq -r .policies.Certificates.Install[0] $file) new.pem
+        done"""
+    result = sandboxed(script)
+    assert result.stdout == "new.pem: OK\n" * 2, result.stderr
+
+
+def test_the_users_own_policies_for_firefox_stay(sandboxed, tmp_path):
+    (own := tmp_path / "firefox").mkdir()
+    result = sandboxed("ls /etc/firefox", f"--mount={own}:/etc/firefox:ro")
+    assert (result.returncode, result.stdout) == (0, ""), result.stderr
+
+
+# Chromium refuses to use its own sandbox as root, and cannot under Docker.
+@pytest.mark.parametrize(
+    "browser",
+    [
+        "/usr/lib/chromium/chromium --headless --no-sandbox --dump-dom",
+        "HOME=/tmp/other /usr/lib/chromium/chromium --headless --no-sandbox --dump-dom",
+        "HOME=/tmp/other /usr/lib/chromium/chromium-headless-shell --no-sandbox --dump-dom",
+        "firefox-esr --headless --screenshot",
+        "firefox-esr --headless --profile $(mktemp -d) --screenshot",
+    ],
+    ids=["chromium", "other-home", "headless-shell", "firefox", "fresh-profile"],
+)
+def test_a_browser_loads_a_page(sandboxed, site, browser):
     if not os.environ.get("CRENEL_TEST_BROWSERS"):
         pytest.skip("set CRENEL_TEST_BROWSERS=1 to run a real browser")
-    # Chromium refuses to use its own sandbox as root.
-    command = ["chromium", "--headless", *["--no-sandbox"] * (os.getuid() == 0), "--dump-dom"]
-    result = crenel("run", *bubblewrap, *site.allowed, "--", *command, site.url("/"))
-    assert "hello" in result.stdout, result.stderr
+    result = sandboxed(f"{browser} {site.url('/page')}", *site.allowed)
+    assert "/page" in [request.path for request in site.requests], result.stderr

@@ -7,6 +7,8 @@ from pathlib import Path
 from support.fixtures import CRENEL
 
 FEDORA_ROOTS = "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem"
+# GnuTLS takes its roots from here, through p11-kit.
+FEDORA_ANCHORS = "/etc/pki/ca-trust/source/anchors"
 
 
 def test_fedoras_roots_are_trusted_inside(bubblewrap, workspace):
@@ -16,7 +18,9 @@ def test_fedoras_roots_are_trusted_inside(bubblewrap, workspace):
         if path.name not in ("ssl", "pki"):
             host += ["--dev-bind-try", path, path]
     host += ["--ro-bind", "/etc/ssl/certs/ca-certificates.crt", FEDORA_ROOTS]
-    script = f'grep -hc BEGIN "$SSL_CERT_FILE" {FEDORA_ROOTS}'
+    host += ["--dir", FEDORA_ANCHORS]
+    script = f"""cmp $NODE_EXTRA_CA_CERTS {FEDORA_ANCHORS}/* &&
+        grep -hc BEGIN "$SSL_CERT_FILE" {FEDORA_ROOTS}"""
     command = [*host, *CRENEL, "run", *bubblewrap, "sh", "-c", script]
     result = subprocess.run(command, cwd=workspace, input="", capture_output=True, text=True)
     assert [int(count) > 50 for count in result.stdout.split()] == [True, True], result
