@@ -37,7 +37,8 @@ _FEATURES = {
             "seccomp notification",
             "not available. Processes are not traced, and programs that ignore the proxy "
             "variables reach ports 80 and 443 only. Before Linux 7.1, Unix sockets cannot be made",
-            "use Linux 5.6 or later, outside any sandbox that has a seccomp listener of its own",
+            "use Linux 5.6 or later, outside any sandbox that has a seccomp listener of its own, "
+            "with kernel.yama.ptrace_scope at 0 or 1",
         ),
     ),
     "sockets": (

@@ -48,13 +48,16 @@ def _run(launch: LaunchCommand, streams: Streams, init: MessageChannel) -> int:
         signal.signal(number, signal.SIG_DFL)
     os.chdir(launch.cwd)
     os.umask(launch.umask)
+    reaches_all = privileges.can_reach_every_process()
     privileges.drop_all()
     if launch.memory_limited:
         probes.die_before_init()
     landlocked = privileges.refuse_outside_sockets()
     seccomp.confine()
-    if not (calls := _observe(launch.tracing, landlocked)) and not landlocked:
+    if not (calls := _observe(launch.tracing, landlocked, reaches_all)) and not landlocked:
         seccomp.close_unix_sockets()
+    if calls and not reaches_all:
+        seccomp.keep_dumpable()
     init.send(Confined(fds=calls, landlocked=landlocked))
     init.receive()
     return _execute(launch.argv, launch.env)
@@ -65,9 +68,9 @@ def reporting_filter(tracing: Tracing, landlocked: bool) -> seccomp.Program:
     return seccomp.reporting(about_files, reads=bool(tracing.denied_paths), datagrams=landlocked)
 
 
-def _observe(tracing: Tracing, landlocked: bool) -> list[int]:
+def _observe(tracing: Tracing, landlocked: bool, reaches_all: bool) -> list[int]:
     with suppress(OSError):
-        privileges.check_that_init_can_serve()
+        privileges.check_that_init_can_serve(reaches_all)
         return [seccomp.observe(reporting_filter(tracing, landlocked))]
     return []
 

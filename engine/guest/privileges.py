@@ -6,14 +6,14 @@ from contextlib import suppress
 
 from . import syscalls
 
-_PR_SET_DUMPABLE = 4
+PR_SET_DUMPABLE = 4
 _PR_SET_KEEPCAPS = 8
 _PR_CAPBSET_DROP = 24
 _PR_SET_NO_NEW_PRIVS = 38
 _CAP_SYS_PTRACE = 1 << 19
 _CAPABILITY_HEADER = struct.pack("Ii", 0x20080522, 0)
 
-_YAMA, _YAMA_NO_ATTACH = "/proc/sys/kernel/yama/ptrace_scope", 3
+_YAMA, _YAMA_NEEDS_CAPABILITY = "/proc/sys/kernel/yama/ptrace_scope", 2
 
 _LANDLOCK_REFER = 1 << 13
 _LANDLOCK_RESOLVE_UNIX = 1 << 16
@@ -33,12 +33,12 @@ def become(uid: int, gid: int) -> None:
     keep_only(_CAP_SYS_PTRACE)
     syscalls.call("prctl", _PR_SET_NO_NEW_PRIVS, 1)
     # The command shares init's user, and must not trace it or take its descriptors.
-    syscalls.call("prctl", _PR_SET_DUMPABLE, 0)
+    syscalls.call("prctl", PR_SET_DUMPABLE, 0)
 
 
 def drop_all() -> None:
     keep_only(0)
-    syscalls.call("prctl", _PR_SET_DUMPABLE, 1)
+    syscalls.call("prctl", PR_SET_DUMPABLE, 1)
 
 
 def keep_only(wanted: int) -> None:
@@ -48,12 +48,29 @@ def keep_only(wanted: int) -> None:
     syscalls.call("capset", _CAPABILITY_HEADER, struct.pack("6I", kept, kept, 0, 0, 0, 0))
 
 
-def check_that_init_can_serve() -> None:
+def can_reach_every_process() -> bool:
+    """Returns whether CAP_SYS_PTRACE has its effect, in a child of init that has dropped nothing.
+
+    Holding it proves nothing: Ubuntu's AppArmor profile denies it to whatever bwrap starts. So this
+    tries it out on init, which is not dumpable.
+    """
+    try:
+        _take_stdin(os.getppid())
+    except OSError:
+        return False
+    return True
+
+
+def check_that_init_can_serve(reaches_all: bool) -> None:
     """Raises OSError where init could not take the command's sockets, and so connect none."""
-    os.close(syscalls.take_descriptor(syscalls.call("pidfd_open", os.getpid()), 0))
+    _take_stdin(os.getpid())
     with suppress(FileNotFoundError), open(_YAMA, "rb") as setting:
-        if int(setting.read()) == _YAMA_NO_ATTACH:
+        if not reaches_all and int(setting.read()) >= _YAMA_NEEDS_CAPABILITY:
             raise PermissionError
+
+
+def _take_stdin(pid: int) -> None:
+    os.close(syscalls.take_descriptor(syscalls.call("pidfd_open", pid), 0))
 
 
 def refuse_outside_sockets() -> bool:

@@ -12,6 +12,7 @@ from contextlib import suppress
 from itertools import pairwise
 
 from . import ptrace, syscalls
+from .privileges import PR_SET_DUMPABLE
 from .tracee import process_and_parent
 
 type Program = list[tuple[int, int, int, int]]
@@ -123,6 +124,15 @@ def confine() -> None:
     foreign = _on(syscalls.for_machine(_CLOSED_I386, _CLOSED_ARM), absent)
     foreign += _same_mounts(*syscalls.for_machine(_NAMESPACES_I386, _NAMESPACES_ARM))
     _install(_by_arch(native, foreign + _ALLOW))
+
+
+def keep_dumpable() -> None:
+    """Lets a process's request to become non-dumpable succeed, and have no effect.
+
+    This is for an init without CAP_SYS_PTRACE, which could make no connection for such a process.
+    """
+    ignored = _when(_ARGUMENTS, PR_SET_DUMPABLE, _when(_ARGUMENTS + 8, 0, _fail(0)))
+    _install(_by_arch(_on([syscalls.number("prctl")], ignored), _ALLOW))
 
 
 def close_unix_sockets() -> None:

@@ -19,7 +19,10 @@ import docker
 IMAGE = "crenel-test-debian:trixie"
 SHARES = ("virtiofs", "9p", "mirrored", "shifted")
 _SYSTEM = "base-files,busybox-static,docker.io,bindfs,linux-image-{}"
-_TOOLS = "base-files,dash,bash,coreutils,grep,sed,findutils,ncurses-bin,busybox,python3,git,curl"
+_TOOLS = (
+    "base-files,dash,bash,coreutils,grep,sed,findutils,ncurses-bin,busybox,python3,git,curl,"
+    "bubblewrap,apparmor,apparmor-profiles,openssh-client"
+)
 _MODULES = "virtio_pci virtio_blk virtio_net crc32c_generic ext4 overlay virtiofs 9pnet_virtio 9p"
 _MACHINES = {
     "amd64": ("qemu-system-x86_64 -machine q35,memory-backend=ram -cpu Nehalem", "ttyS0"),

@@ -4,6 +4,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+from support.backends import PYTHON_MOUNTS
 from support.fixtures import CRENEL
 
 FEDORA_ROOTS = "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem"
@@ -37,3 +40,24 @@ from crenel.engine.guest import init, seccomp
 seccomp.confine()"""
     # A filter needs no_new_privs, which bwrap sets.
     subprocess.run(["bwrap", "--dev-bind", "/", "/", sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(("capability", "dumpable"), [("CAP_SYS_PTRACE", 0), ("CAP_SETPCAP", 1)])
+def test_a_hardened_process_connects_whatever_init_may_do(
+    bubblewrap, workspace, capability, dumpable
+):
+    """Ubuntu's AppArmor profile leaves init no capability. The tests in a VM load the real one."""
+    crenel = f"""
+from crenel.app.cli import main
+from crenel.engine.sandbox.backends.bubblewrap import backend
+backend._ISOLATION = backend._ISOLATION.replace("CAP_SYS_PTRACE", "{capability}")
+raise SystemExit(main())"""
+    code = """
+import ctypes, socket
+prctl, server = ctypes.CDLL(None).prctl, socket.create_server(("127.0.0.1", 0))
+print(prctl(4, 0, 0, 0, 0), prctl(3, 0, 0, 0, 0))
+socket.create_connection(server.getsockname())"""
+    run = ["run", *bubblewrap, *PYTHON_MOUNTS, "--", sys.executable, "-c", code]
+    command = [sys.executable, "-c", crenel, *run]
+    result = subprocess.run(command, cwd=workspace, input="", capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (0, f"0 {dumpable}\n"), result.stderr

@@ -38,7 +38,10 @@ _HOME_CHANGED = "cannot mount within the sandbox's home, which another run may b
 
 _NAMESPACE_FIX = """\
 It needs unprivileged user namespaces. To allow them:
-  on Ubuntu 24.04 and later, give bwrap an AppArmor profile with `userns,` (see docs/sandbox.md)
+  on Ubuntu 24.04, load Ubuntu's AppArmor profile for bwrap:
+    sudo apt install apparmor-profiles
+    sudo cp /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/
+    sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict
   elsewhere, `sudo sysctl user.max_user_namespaces=10000 kernel.unprivileged_userns_clone=1`"""
 
 
