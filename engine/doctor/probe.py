@@ -6,7 +6,7 @@ The name that it dials is reserved and no rule allows it, so nothing leaves the 
 import socket
 import sys
 
-HOST = b"doctor.invalid"
+HOST = b"doctor.example"
 OUTSIDE_SOCKET = "outside.sock"
 UNUSUAL_PORT = 4321
 # Many times what a loaded machine takes to load the proxy.

@@ -6,7 +6,7 @@ import signal
 import socket
 from contextlib import suppress
 
-from . import file_handler, privileges, probes, seccomp
+from . import file_handler, id_handler, privileges, probes, seccomp
 from .channel import Failed, Handover, Message, MessageChannel
 from .job import Streams
 from .protocol import LaunchCommand, Tracing
@@ -65,7 +65,8 @@ def _run(launch: LaunchCommand, streams: Streams, init: MessageChannel) -> int:
 
 def reporting_filter(tracing: Tracing, landlocked: bool) -> seccomp.Program:
     about_files = file_handler.CALLS if tracing.file_calls else ()
-    return seccomp.reporting(about_files, reads=bool(tracing.denied_paths), datagrams=landlocked)
+    reads, ids = bool(tracing.denied_paths), id_handler.own_ids()
+    return seccomp.reporting(about_files, reads=reads, datagrams=landlocked, ids=ids)
 
 
 def _observe(tracing: Tracing, landlocked: bool, reaches_all: bool) -> list[int]:

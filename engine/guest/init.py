@@ -18,6 +18,7 @@ from .connect_handler import ConnectHandler
 from .counters import Counters
 from .exec_handler import ExecHandler
 from .file_handler import FileHandler
+from .id_handler import IdHandler
 from .job import Streams, is_reading
 from .process_tree import ProcessTree, shell_code
 from .tracer import Tracer
@@ -96,6 +97,7 @@ class Init:
             syscalls.number("sendto"): self._connections.sendto,
             **unix.handlers,
             **self._tracer.handlers,
+            **IdHandler(channel, processes).handlers,
             **ExecHandler(channel, processes, self._tracer, launch.tracing).handlers,
             **FileHandler(channel, processes, launch.tracing).handlers,
         }

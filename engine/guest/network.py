@@ -1,6 +1,6 @@
 """Sets up the sandbox's network: loopback, and on it the sockets that the supervisor serves."""
 
-import fcntl
+import os
 import select
 import socket
 import struct
@@ -21,7 +21,8 @@ _LOOPBACKS = ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1"))
 # Loopback answers at once, unless a listener's backlog is full. Then init does not wait for it.
 _DIAL_MS = 10
 
-_SIOCSIFADDR, _SIOCSIFNETMASK = 0x8916, 0x891C
+# From rtnetlink(7). The flags ask for a new address, and for an answer.
+_RTM_NEWADDR, _REQUEST_FLAGS, _IFA_LOCAL = 20, 0x405, 2
 
 
 def open_sockets() -> list[int]:
@@ -32,12 +33,22 @@ def open_sockets() -> list[int]:
     with open("/proc/net/route", "rb") as table:
         if len(table.readlines()) > 1:  # More than its heading.
             raise OSError("the sandbox's network has a route that does not pass the proxy")
+    _add_gateway()
     resolver = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
-    for request, address in ((_SIOCSIFADDR, GATEWAY), (_SIOCSIFNETMASK, MASK)):
-        setting = struct.pack("16sH2x4s16x", b"lo:0", socket.AF_INET, socket.inet_aton(address))
-        fcntl.ioctl(resolver, request, setting)
     resolver.bind((GATEWAY, 53))
     return [resolver.detach(), listen(PROXY_PORT)]
+
+
+def _add_gateway() -> None:
+    """Gives `lo` its second address. An `ioctl` could only do so under an alias such as `lo:0`,
+    which programs take for an interface that they then cannot find."""
+    prefix = int.from_bytes(socket.inet_aton(MASK)).bit_count()
+    body = struct.pack("BB2xI", socket.AF_INET, prefix, socket.if_nametoindex("lo"))
+    body += struct.pack("HH4s", 8, _IFA_LOCAL, socket.inet_aton(GATEWAY))
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as kernel:
+        kernel.send(struct.pack("IHH8x", 16 + len(body), _RTM_NEWADDR, _REQUEST_FLAGS) + body)
+        if code := -struct.unpack_from("i", kernel.recv(4096), 16)[0]:
+            raise OSError(code, os.strerror(code))
 
 
 def is_made_up(address: str) -> bool:

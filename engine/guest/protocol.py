@@ -177,7 +177,7 @@ class ExecRefused(Message):
 
 class FileRefused(Message):
     operation: str
-    """It is `connect` for a socket that was not made in the sandbox."""
+    """It is `connect` for a socket that was not made in the sandbox, and `chown` for an owner."""
     path: str
     parent: int | None = None
     rule: int | None = None

@@ -7,7 +7,7 @@ import os
 import signal
 import socket
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import pairwise
 
@@ -16,6 +16,8 @@ from .privileges import PR_SET_DUMPABLE
 from .tracee import process_and_parent
 
 type Program = list[tuple[int, int, int, int]]
+type OwnIds = Mapping[str, Mapping[int, int]]
+"""By call and argument, the one user or group that is not reported."""
 
 _LOAD, _AND, _EQUALS, _AT_LEAST, _ANY_OF, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x45, 0x06
 # Offsets in `struct seccomp_data`; each argument takes eight bytes, low half first.
@@ -39,6 +41,9 @@ _SET_FLAGS, _SYNC_WAKE_UP = 0x40082104, 1
 # The argument that holds the flags, and those flags which can change a file.
 OPENS = {"open": 1, "openat": 2}
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+
+# What a call is given for a user or group that is to stay.
+UNCHANGED_ID = 0xFFFFFFFF
 
 # The user's keyrings are not namespaced, and io_uring's sockets pass by every filter.
 _CLOSED = ("add_key", "request_key", "keyctl", "io_uring_setup")
@@ -102,7 +107,9 @@ def _same_mounts(clone: int, clone3: int, unshare: int, setns: int) -> Program:
 
 
 def _by_arch(native: Program, foreign: Program) -> Program:
-    return _when(_ARCH, syscalls.for_machine(0xC000003E, 0xC00000B7), native + _ALLOW) + foreign
+    """The foreign steps come first, since they are few and a jump passes at most 255."""
+    arch = syscalls.for_machine(0xC000003E, 0xC00000B7)
+    return [(_LOAD, 0, 0, _ARCH), (_EQUALS, len(foreign), 0, arch), *foreign, *native, *_ALLOW]
 
 
 def _install(program: Program, flags: int = 0) -> int:
@@ -142,7 +149,7 @@ def close_unix_sockets() -> None:
     _install(_by_arch(native, _ALLOW))
 
 
-def reporting(file_calls: Iterable[str], reads: bool, datagrams: bool) -> Program:
+def reporting(file_calls: Iterable[str], reads: bool, datagrams: bool, ids: OwnIds) -> Program:
     """Builds the filter that reports calls to init.
 
     Of `file_calls`, an open that only reads is reported if `reads` is set. Unix datagram sockets
@@ -158,12 +165,25 @@ def reporting(file_calls: Iterable[str], reads: bool, datagrams: bool) -> Progra
         native += _on_unix("socketpair", _NOTIFY, _ALLOW)
     for name in syscalls.present(file_calls):
         native += _on([syscalls.number(name)], _opening(name, reads) if name in OPENS else _NOTIFY)
+    native += _other_ids(ids)
     recurring = [signal.Signals[f"SIG{name}"] for name in _RECURRING]
     sets_action = _when(_ARGUMENTS + 8, 0, _when(_ARGUMENTS + 12, 0, _ALLOW)) + _NOTIFY
     native += _on([syscalls.number("rt_sigaction")], _first_among(recurring, sets_action))
     attaching = (ptrace.TRACEME, ptrace.ATTACH, ptrace.SEIZE)
     native += _on([syscalls.number("ptrace")], _first_among(attaching, _NOTIFY))
     return _by_arch(native + _on([syscalls.number("sendto")], addressed), _ALLOW)
+
+
+def _other_ids(own: OwnIds) -> Program:
+    """Builds the steps that report each call in which an argument holds another id than its own."""
+    steps: Program = []
+    for name, arguments in own.items():
+        tests: Program = []
+        for at, value in arguments.items():
+            tests += [(_LOAD, 0, 0, _ARGUMENTS + 8 * at), (_EQUALS, 2, 0, value)]
+            tests += [(_EQUALS, 1, 0, UNCHANGED_ID), *_NOTIFY]
+        steps += _on([syscalls.number(name)], tests + _ALLOW)
+    return steps
 
 
 def observe(program: Program) -> int:

@@ -88,7 +88,7 @@ class ClientConnection:
             await self._relay(target)
 
     async def _detect_protocol(self, target: Origin) -> _DetectedProtocol | None:
-        """Reads until the protocol is known. Returns None if the client leaves without a byte."""
+        """Reads until the protocol is known. Returns None if a web client leaves without a byte."""
         transport = self._transport
         detected: _DetectedProtocol | None = None
 
@@ -97,8 +97,10 @@ class ClientConnection:
             return (detected := _sniff(transport.inbox))
 
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._silence_timeout(target)):
-                if not await transport.until(recognised) and not transport.inbox:
+            async with asyncio.timeout(patience := self._silence_timeout(target)):
+                has_left = not await transport.until(recognised) and not transport.inbox
+                # Any other has checked the port, and the summary must say that it was not open.
+                if has_left and (patience != SILENCE or transport.tls):
                     return None
         return detected or _DetectedProtocol("other")
 

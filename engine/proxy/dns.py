@@ -80,7 +80,8 @@ class FakeIpResolver:
         return reply_to(query, *self._look_up(name, question.endswith(_A_IN)))
 
     def _look_up(self, name: bytes, wants_address: bool) -> tuple[int, bytes]:
-        if not (host := _host(name)):
+        # RFC 6761 promises that no name under `invalid` exists, and tests rely on that.
+        if not (host := _host(name)) or host.rpartition(".")[2] == "invalid":
             return _NO_SUCH_NAME, b""
         if not wants_address:
             return 0, b""

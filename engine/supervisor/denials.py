@@ -97,6 +97,8 @@ class DenialRecorder:
         trace: DecisionTrace | None
         if report.operation == "connect":
             trace = {"reason": "that socket was not made in the sandbox"}
+        elif report.operation == "chown":
+            trace = {"reason": "the sandbox has only your user and your main group"}
         elif report.rule is not None:
             trace = self._by_rule("fs", report.rule)
         elif report.read_only:

@@ -29,6 +29,7 @@ def test_each_name_keeps_an_address_of_its_own():
 def test_other_types_have_no_records_and_bad_names_do_not_exist():
     assert ask(FakeIpResolver(), "a.test", AAAA) == (0, [])
     assert ask(FakeIpResolver(), "a b.test") == (3, [])
+    assert ask(FakeIpResolver(), "a.invalid") == (3, [])
 
 
 def test_localhost_is_the_sandboxs_own():
