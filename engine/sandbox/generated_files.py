@@ -83,13 +83,17 @@ def complete(folder: Path, authority: bytes, git_config: str) -> None:
 def _etc_files(home: Path) -> dict[str, str]:
     uid, gid = os.getuid(), os.getgid()
     users = {0: ("root", 0), uid: (user_name(), gid), 65534: ("nobody", 65534)}
-    groups = {gid: user_name(), 0: "root", 65534: "nogroup"}
+    groups = [*{gid: user_name(), 0: "root", 65534: "nogroup"}.items()]
+    # A user namespace shows the user's other groups as 65534, like root's, and no file can be given
+    # it. `rsync -a` would try and fail. It goes by the name, so that leads to the user's own group.
+    if set(os.getgroups()) - {gid}:
+        groups.insert(-1, (gid, "nogroup"))
     return {
         "passwd": "".join(
             f"{name}:x:{number}:{group}::{home}:/bin/sh\n"
             for number, (name, group) in users.items()
         ),
-        "group": "".join(f"{name}:x:{number}:\n" for number, name in groups.items()),
+        "group": "".join(f"{name}:x:{number}:\n" for number, name in groups),
         "hosts": "127.0.0.1 localhost crenel\n::1 localhost\n",
         "resolv.conf": f"nameserver {GATEWAY}\n",
         "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",

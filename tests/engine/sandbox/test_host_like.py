@@ -71,6 +71,19 @@ def test_the_usual_folders_links_and_records_are_there(crenel, bubblewrap):
     assert result.stdout.split() == ["700", "/run", "/run/lock", "there"]
 
 
+def test_rsync_copies_roots_files_for_a_user_with_other_groups(bubblewrap, crenel, tmp_path):
+    """Root stands in for such a user, and a file of a third group for one of root's."""
+    need("rsync")
+    (source := tmp_path / "theirs").touch()
+    options = {}
+    if os.getuid() == 0:
+        os.chown(source, 0, 4001)
+        options["extra_groups"] = [4000]
+    command = ["rsync", "-a", "/theirs", "/usr/bin/env", "."]
+    result = crenel("run", *bubblewrap, f"-m{source}:/theirs:ro", "--", *command, **options)
+    assert result.returncode == 0, result.stderr
+
+
 def test_a_mount_takes_the_place_of_a_usual_link(crenel, bubblewrap, tmp_path):
     (folder := tmp_path / "shown").mkdir()
     result = crenel("run", *bubblewrap, f"-m{folder}:/var/run", "--", "realpath", "/var/run")
