@@ -19,8 +19,7 @@ _TEMPORARY = ("/tmp", "/var/tmp")
 
 
 def environment() -> dict[str, str]:
-    # fakeroot tries the real `chown` first, and forgives EPERM. A user namespace answers EINVAL.
-    return {"XDG_RUNTIME_DIR": _runtime_folder(), "FAKEROOTDONTTRYCHOWN": "1"}
+    return {"XDG_RUNTIME_DIR": _runtime_folder()}
 
 
 def mounts() -> list[Mount]:
