@@ -83,8 +83,11 @@ class SandboxHome:
                 if made != before:
                     self._list.write_bytes(os.fsencode("\0".join(made)))
 
-    def add_setting(self, name: str, text: bytes) -> None:
-        """Appends a paragraph to a file that lacks it. Anything odd there is left as it is."""
+    def add_setting(self, name: str, text: bytes, *, last: bool = False) -> None:
+        """Appends a paragraph to a file that lacks it, or with `last` does not end in it.
+
+        Anything odd in the file's place is left as it is.
+        """
         place = self.folder / name
         flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
         with (
@@ -97,7 +100,8 @@ class SandboxHome:
             found = os.fstat(file)
             if stat.S_ISREG(found.st_mode) and found.st_nlink == 1:
                 content = os.read(file, _SETTINGS_LIMIT)
-                if len(content) < _SETTINGS_LIMIT and text.strip() not in content:
+                has_it = content.endswith(text) if last else text.strip() in content
+                if len(content) < _SETTINGS_LIMIT and not has_it:
                     is_ended = not content or content.endswith(b"\n\n")
                     os.write(file, text if is_ended else b"\n\n" + text)
 

@@ -8,34 +8,60 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
+from ..config.settings import SandboxSettings
+from ..model.mount import Mount
+from ..model.trusted_exec import TrustedExecutables, writable_folders
 from .backends.base import Backend
 
 # What packaged JDKs link to: on Debian, Alpine and Arch, and on Fedora.
 _SYSTEM_STORES = (Path("/etc/ssl/certs/java/cacerts"), Path("/etc/pki/java/cacerts"))
 _OWN_STORE = "lib/security/cacerts"
+# Where JDKs lie in a mounted folder: it is one, or holds several, or a conda environment's.
+_HOMES = (".", "*", "lib/jvm")
+# The same for the system, a prefix's libraries, a version manager, Homebrew and Nix.
+_HOMES_IN = {
+    "usr": ("lib/jvm/*", "lib64/jvm/*", "java/*", "local/*"),
+    "lib": ("jvm", "jvm/*"),
+    "installs": ("java/*",),
+    "Cellar": ("*jdk*/*/libexec",),
+    "store": ("*jdk*", "*jdk*/lib/openjdk"),
+}
 
 # The JKS format, which every JDK reads: its header, an entry's tag, and what its digest starts on.
 _MAGIC, _VERSION, _TRUSTED_CERTIFICATE = 0xFEEDFEED, 2, 2
 _DIGEST_PREFIX = "changeit".encode("utf-16-be") + b"Mighty Aphrodite"
 
 
-def store_places(backend: Backend) -> list[Path]:
-    """Returns the paths at which the JDKs in the sandbox look for their store."""
-    if not backend.image:
-        return [*_SYSTEM_STORES, *_own_stores(backend)]
+def store_places(backend: Backend, settings: SandboxSettings) -> list[Path]:
+    """Returns the paths at which the JDKs in the sandbox look for their store.
+
+    One in a folder that a sandbox can write is left out, since that could redirect the mount.
+    """
+    trusted = TrustedExecutables(writable_folders(settings.project, settings.mounts))
+    mounts = {mount.target: mount for mount in (*backend.mounts, *settings.mounts)}
+    places = {
+        mount.target / store.relative_to(mount.source)
+        for mount in mounts.values()
+        for store in _own_stores(mount)
+        if store.is_file() and store.resolve() == store and not trusted.traverses_writable(store)
+    }
     home = Path(backend.environment.get("JAVA_HOME", ""))
-    return [*_SYSTEM_STORES, *([home / _OWN_STORE] if home.is_absolute() else [])]
+    if backend.image and home.is_absolute():
+        places.add(home / _OWN_STORE)
+    return [*_SYSTEM_STORES, *sorted(places)]
 
 
-def _own_stores(backend: Backend) -> Iterator[Path]:
-    """Yields the stores of the host's JDKs that bring their own, as an unpacked archive does."""
-    for found in map(Path, glob.glob(f"/usr/lib/jvm/*/{_OWN_STORE}")):
-        if found.resolve() == found:
-            yield found
-    for mount in backend.mounts:
-        store = mount.target.parent / _OWN_STORE
-        if mount.target.name == "lib" and os.path.isfile(store) and not store.is_symlink():
-            yield store
+def _own_stores(mount: Mount) -> Iterator[Path]:
+    """Yields the stores of a mount's JDKs that bring their own, as an unpacked archive does."""
+    name, source = mount.target.name, mount.source
+    if name in ("bin", "shims", "include", "share") or str(mount.target).startswith("/etc/"):
+        return
+    if name == "lib":
+        yield source / _OWN_STORE.removeprefix("lib/")
+    for pattern in _HOMES_IN.get(name, _HOMES):
+        for home in glob.glob(pattern, root_dir=source):
+            stores = (f"{source}/{home}/{inner}{_OWN_STORE}" for inner in ("", "jre/"))
+            yield from map(Path, filter(os.path.exists, stores))
 
 
 def key_store(bundle: bytes) -> bytes:

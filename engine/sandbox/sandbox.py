@@ -16,7 +16,15 @@ from ..process.spawn import expect
 from ..util import paths
 from ..util.errors import CrenelError, error_context
 from ..workspace.monitor_process import GitMounts
-from . import backends, fs_rules, generated_files, java_truststore, mount_plan, nss_truststore
+from . import (
+    backends,
+    fs_rules,
+    generated_files,
+    java_truststore,
+    mount_plan,
+    nss_truststore,
+    package_stores,
+)
 from .backends.base import Backend, BackendUnavailable
 from .case_aliases import CaseAliasMounts
 from .environment import environment
@@ -116,21 +124,29 @@ class Sandbox:
         # The same for all runs of a project, and unrelated to the host's.
         machine_id = hashlib.sha256(bytes(self.home)).hexdigest()[:32]
         files = {Path("/etc/machine-id"): f"{machine_id}\n", **settings.files}
+        # What the user mounts there is shown as it is.
+        given = {settings.project.workspace, *(mount.target for mount in settings.mounts)}
+        files = {
+            at: text for at, text in backend.files.items() if given.isdisjoint(at.parents)
+        } | files
         if self._git_helpers and not backend.image:
             # Git reads this one under `env -i` too. An image has its own, which must stay.
             files[Path("/etc/gitconfig")] = self._git_helpers
         own += generated_files.prepare(
-            self._live / "shared", files, java_truststore.store_places(backend), home
+            self._live / "shared", files, java_truststore.store_places(backend, settings), home
         )
         own += generated_files.added_trust(self._live / "shared", shown, bool(backend.image))
         zone: dict[str, str] = {}
         if backend.image and ("TZ" in os.environ or "TZ" not in backend.environment):
             zone, zone_file = host_zone(self._live / "shared")
             own += zone_file
+        paths.make_private(self.home)
+        for_stores, stores = package_stores.prepare(settings, self._home, backend.mounts)
+        own += stores
         self.environment = environment(
-            backend.environment, {**zone, **settings.env}, self._run_id, home
+            {**backend.environment, **for_stores}, {**zone, **settings.env}, self._run_id, home
         )
-        own.append(Mount(paths.make_private(self.home), guest_paths.HOME, read_only=False))
+        own.append(Mount(self.home, guest_paths.HOME, read_only=False))
         self.mounts = mount_plan.plan(settings, backend.mounts, own, self._live, self._git())
         if backend.may_cache_files:
             self._complete_files()

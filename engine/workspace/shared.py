@@ -17,6 +17,7 @@ from ..model.mount import Mount
 from ..model.project import Project
 from ..record.events import Report
 from ..util import paths
+from . import store_links
 from .attribution.sandbox_activity import SandboxActivity
 from .checkpoints.changes import GitChange, ToolCall, Window
 from .checkpoints.history import History
@@ -79,7 +80,10 @@ class SharedWorkspace:
         return [*self.repositories.mounts, *self.guard.mounts]
 
     def prepare_checkpoints(self, settings: WorkspaceSettings, say: Callable[[str], None]) -> None:
-        """Takes the first checkpoint, unless the run takes none."""
+        """Cuts the hard links to package stores, and takes the first checkpoint, if any."""
+        relisted, self.tree.relisted = self.tree.relisted, set()
+        if relisted and store_links.unshare(self.root, relisted, say):
+            self.tree.read_events()  # These changes are Crenel's own.
         self.tree.save()
         git_dirs = [
             self.root / path

@@ -21,7 +21,7 @@ from .watcher import OVERFLOW, Watcher
 type _Listing = tuple[int, int, set[str], bool]
 """A folder's inode, change time and subfolders, and whether it has a `.git` or a `HEAD`."""
 
-_VERSION = 3
+_VERSION = 4
 _LISTABLE = stat.S_IRUSR | stat.S_IXUSR
 
 
@@ -35,6 +35,8 @@ class WatchedTree:
         self.watcher = watcher
         self.repositories: set[str] = set()
         """The folders that may be a work tree or a git directory."""
+        self.relisted: set[str] = set()
+        """The folders in which a name may have come. Until the caller resets it, that is saved."""
         self.overflowed = False
         """Whether events were lost. It is for the caller to reset."""
         self._root, self._skipped = str(root), {*map(str, skipped)}
@@ -52,8 +54,12 @@ class WatchedTree:
     def save(self) -> None:
         """Stores the listings for the next run."""
         if not self._is_saved:
+            listings = self._listings.copy()
+            for folder in self.relisted & listings.keys():
+                inode, _, names, is_repository = listings[folder]
+                listings[folder] = inode, 0, names, is_repository
             with suppress(OSError):  # Without it, the next run lists every folder.
-                write_private(self._file, marshal.dumps((_VERSION, self._listings)))
+                write_private(self._file, marshal.dumps((_VERSION, listings)))
 
     def skip(self, folders: Collection[Path]) -> None:
         """Stops following some folders."""
@@ -166,6 +172,7 @@ class WatchedTree:
     def _list(self, folder: str) -> bool:
         """Lists a folder again, and returns whether it is still there."""
         self._is_saved = False
+        self.relisted.add(folder)
         before = self._listings[folder][2] if folder in self._listings else set[str]()
         try:
             self._listings[folder] = listing = _read(folder, self._root)

@@ -21,6 +21,7 @@ ACCEPTED = (
     "set CRENEL_TEST_AGENTS",
     "set CRENEL_REKOR_VECTORS",
     "set CRENEL_TEST_BROWSERS",
+    "set CRENEL_TEST_PNPM",
     # It would bring half a desktop with it.
     "needs gnome-keyring-daemon",
 )

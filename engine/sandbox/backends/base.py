@@ -39,6 +39,8 @@ class Backend(ABC):
     default_command: Sequence[str] = ()
     mounts: Sequence[Mount] = ()
     """The host's folders that this back end shows, besides those that every sandbox has."""
+    files: Mapping[Path, str] = {}
+    """The texts that it shows in place of files in those folders."""
     may_cache_files = False
     """Whether it may go on showing a mounted file as it first saw it, as a VM does."""
 

@@ -32,10 +32,10 @@ RULE = '--rule=fs allow_read "~/.cache/tool"'
 
 def test_a_rule_and_a_mount_are_found_by_the_tilde_and_leave_nothing(sandboxed):
     sandboxed("mkdir -p ~/.cache/tool; echo own >~/.cache/tool/data")
-    mounts = ["--mount=~/note:~/.config/a.json:ro", "--mount=~/note:/crenel/home/b:ro"]
-    script = "cat ~/.cache/tool/data ~/.config/a.json /crenel/home/b; echo kept >~/.cache/other"
+    mounts = ["--mount=~/note:~/.tool/a.json:ro", "--mount=~/note:/crenel/home/b:ro"]
+    script = "cat ~/.cache/tool/data ~/.tool/a.json /crenel/home/b; echo kept >~/.cache/other"
     assert sandboxed(script, RULE, *mounts).stdout == "shown\na file\na file\n"
-    later = sandboxed("cat /crenel/home/.cache/*/data ~/.cache/other; ls -d ~/.config ~/b")
+    later = sandboxed("cat /crenel/home/.cache/*/data ~/.cache/other; ls -d ~/.tool ~/b")
     assert later.stdout == "own\nkept\n"
 
 

@@ -56,9 +56,9 @@ class Bubblewrap(Backend):
                 "bubblewrap is not installed. Install the package `bubblewrap`"
             )
         self._program = program
-        self.environment = host_tools.environment() | system_layout.environment()
-        self.mounts = host_tools.mounts(self._settings.project.workspace, self._trusted)
-        self.mounts += system_layout.mounts()
+        tools = host_tools.HostTools(self._settings, self._trusted)
+        self.environment = tools.environment | system_layout.environment()
+        self.mounts, self.files = [*tools.mounts, *system_layout.mounts()], tools.files
 
     def start(self, init: list[str], mounts: list[Mount], live: Path, home: SandboxHome) -> None:
         command = [str(self._program), *_ISOLATION.split()]

@@ -23,6 +23,7 @@ class Followed:
         self.root = root
         self.tree = WatchedTree(root, root.parent / "state", notifier, [])
         self.tree.survey()
+        self.tree.relisted.clear()
         self.tree.save()
         self.snapshot = Snapshot(root, root.parent / "none", ())
         self.pending = ChangedPaths(root, self.snapshot, time.time())
