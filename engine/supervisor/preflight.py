@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from ..agents.registry import AGENTS
 from ..config.settings import Settings
+from ..model.secret_name import SecretName
 from ..proxy.upstream_proxy import UpstreamProxyConfig
 from ..record.redaction.redactor import Redactor
 from ..sandbox.sandbox import Sandbox
@@ -35,8 +36,15 @@ def preflight(
         for agent in AGENTS.values():
             if agent.prepare_home:
                 agent.prepare_home(sandbox.home, granted)
-    known += (credential.secret for credential in credentials)
     redactor = Redactor(known, [grant.placeholder for grant in settings.grants])
+    for credential in credentials:
+        redactor.known.add(credential.secret, SecretName(credential.grant.name, "a grant"))
+    if settings.env:
+        from ..record.redaction.secret_values import secrets_in
+
+        for name, value in settings.env.items():
+            for secret in secrets_in(name, value):
+                redactor.known.add(secret, SecretName(name, "the environment"))
     for name in dict.fromkeys(settings.bring):
         from ..agents.settings_importer import SettingsImporter
 

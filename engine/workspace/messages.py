@@ -17,6 +17,8 @@ class GitPrepared(Message):
 class FirstCheckpointTaken(Message):
     notes: list[str]
     """Lines for the banner."""
+    secret_files: list[str]
+    """The files that exist to hold secrets, relative to the workspace."""
 
 
 class CommandStarting(Handover):

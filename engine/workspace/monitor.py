@@ -86,7 +86,8 @@ class Monitor:
         self._send(messages.GitPrepared(mounts=mounts, git_dirs=git_dirs, config=config))
         workspace.prepare_checkpoints(settings, lambda text: self._send(StartProgress(text=text)))
         notes = [*workspace.repositories.notes, *workspace.guard.notes]
-        self._send(messages.FirstCheckpointTaken(notes=notes))
+        secret_files = workspace.tree.take_secret_files()
+        self._send(messages.FirstCheckpointTaken(notes=notes, secret_files=secret_files))
         if workspace.store:  # Off the start's path, yet long before the kernel would write it.
             threading.Thread(target=workspace.store.sync, daemon=True).start()
         gc.freeze()

@@ -46,9 +46,9 @@ class MonitorProcess:
         mounts = [Mount(Path(source), Path(at), ro) for source, at, ro in git.mounts]
         return GitMounts(mounts, [*map(Path, git.git_dirs)], git.config)
 
-    def wait_until_ready(self) -> list[str]:
-        """Waits for the first checkpoint, and returns lines for the banner."""
-        return expect(self.channel, FirstCheckpointTaken, LOST, self._meanwhile).notes
+    def wait_until_ready(self) -> FirstCheckpointTaken:
+        """Waits for the first checkpoint."""
+        return expect(self.channel, FirstCheckpointTaken, LOST, self._meanwhile)
 
     def _meanwhile(self, message: Message) -> None:
         match message:

@@ -16,10 +16,12 @@ from pathlib import Path
 from ..util.nofollow import grant_owner, is_too_deep, open_folder, settled_time
 from ..util.paths import closing_fd, write_private
 from .exclusions import is_git, is_in_rebuildable
+from .secrets.file_names import format_of, holds_secrets
 from .watcher import OVERFLOW, Watcher
 
-type _Listing = tuple[int, int, set[str], bool]
-"""A folder's inode, change time and subfolders, and whether it has a `.git` or a `HEAD`."""
+type _Listing = tuple[int, int, set[str], bool, tuple[str, ...]]
+"""A folder's inode, change time and subfolders, whether it has a `.git` or a `HEAD`, and its
+files that are named like files of secrets."""
 
 _VERSION = 4
 _LISTABLE = stat.S_IRUSR | stat.S_IXUSR
@@ -42,6 +44,7 @@ class WatchedTree:
         self._root, self._skipped = str(root), {*map(str, skipped)}
         self._file = state / f"folders-{hashlib.sha256(bytes(root)).hexdigest()[:16]}"
         self._listings: dict[str, _Listing] = {}
+        self._secret_files: set[str] = set()
         self._is_saved = True
         with suppress(OSError, EOFError, ValueError, TypeError):
             version, listings = marshal.loads(self._file.read_bytes())
@@ -68,6 +71,11 @@ class WatchedTree:
             for each in [each for each in self._listings if f"{each}/".startswith(f"{folder}/")]:
                 self.watcher.remove(each)
                 self.repositories.discard(each)
+
+    def take_secret_files(self) -> list[str]:
+        """Returns the files of secrets that were seen or have changed since the last call."""
+        found, self._secret_files = self._secret_files, set()
+        return [*filter(holds_secrets, (path[len(self._root) + 1 :] for path in found))]
 
     def unwatched(self) -> set[str]:
         """Returns the folders in which a change may send no event."""
@@ -151,7 +159,9 @@ class WatchedTree:
             self.watcher.add(folder, important)
             if not self._is_current(folder) and not self._list(folder):
                 continue
-            _, _, names, is_repository = self._listings[folder]
+            _, _, names, is_repository, secret_files = self._listings[folder]
+            if secret_files and important:
+                self._secret_files.update(f"{folder}/{name}" for name in secret_files)
             (self.repositories.add if is_repository else self.repositories.discard)(folder)
             for name in names:
                 if (path := f"{folder}/{name}") in self._listings and only_new:
@@ -177,7 +187,7 @@ class WatchedTree:
         try:
             self._listings[folder] = listing = _read(folder, self._root)
         except PermissionError:
-            self._listings[folder] = listing = 0, 0, set[str](), False
+            self._listings[folder] = listing = 0, 0, set[str](), False, ()
         except OSError:
             self._forget([folder])
             parent, _, name = folder.rpartition("/")
@@ -200,7 +210,9 @@ def _read(folder: str, root: str) -> _Listing:
         found = os.lstat(".", dir_fd=fd)  # A list of names is no use without the right to go in.
         changed_at = settled_time(found)
         with os.scandir(fd) as entries:
-            inner = {each.name for each in entries if each.is_dir(follow_symlinks=False)}
+            is_folder = {each.name: each.is_dir(follow_symlinks=False) for each in entries}
+        inner = {name for name in is_folder if is_folder[name] and not is_git(name)}
+        secret_files = tuple(name for name in is_folder if not is_folder[name] and format_of(name))
         # The file system is asked, since it may take `.GIT` and the like for these names.
         marks = (os.access(m, os.F_OK, dir_fd=fd, follow_symlinks=False) for m in (".git", "HEAD"))
-        return found.st_ino, changed_at, {name for name in inner if not is_git(name)}, any(marks)
+        return found.st_ino, changed_at, inner, any(marks), secret_files

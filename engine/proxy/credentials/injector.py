@@ -9,6 +9,7 @@ from mitmproxy import http
 
 from ...credentials.grant import MARK
 from ...credentials.runtime_secrets import Credential
+from ...model.secret_name import SecretName
 from ...record.events import CredentialUnresolved, CredentialUsed, StrayPlaceholder
 from ...record.redaction.redactor import REDACTED
 from ...record.writer import Recorder
@@ -45,14 +46,18 @@ class RunCredentials:
         self.strays: dict[tuple[str, str], str] = {}
         """A message for each grant and destination that a placeholder went to by mistake."""
         self._secrets: set[str] = set()
-        for secret in (*others, *(credential.secret for credential in credentials)):
+        for secret in others:
             self.hide(secret)
+        for credential in credentials:
+            self.hide(credential.secret, credential.grant.name)
 
-    def hide(self, secret: str) -> None:
+    def hide(self, secret: str, grant: str = "") -> None:
         """Masks and redacts a secret from now on. One that it replaces stays masked too."""
         if secret not in self._secrets:
             self._secrets.add(secret)
-            self.recorder.redactor.known.add(secret)
+            self.recorder.redactor.known.add(
+                secret, SecretName(grant, "a grant") if grant else None
+            )
             self.masks.add(secret)
 
     def is_granted(self, target: Origin) -> bool:
@@ -136,7 +141,7 @@ class CredentialInjector:
     def _use(self, credential: Credential) -> bytes:
         """Records that the request is about to be sent with the secret, and returns the secret."""
         request = self._tracked.request
-        self._run_credentials.hide(credential.secret)
+        self._run_credentials.hide(credential.secret, credential.grant.name)
         message = f"{credential.grant.name} used for {request.method} {request.destination}"
         self._record(CredentialUsed, message, credential)
         return credential.secret.encode()
