@@ -10,7 +10,8 @@ from ...engine.control.messages import Answer, AppliesTo, Question, Scope, desti
 from ...engine.policy.hosts import split_destination
 from ...engine.record import runs
 from ...engine.util.errors import CrenelError
-from ...engine.util.text import counted, first_few
+from ...engine.util.text import counted, first_few, first_lines
+from ...engine.view.question_text import held_for
 from ..messages import say
 from ..output import add_output_option, add_run_argument, print_json, print_table
 
@@ -72,12 +73,17 @@ def _row(run: runs.Run, question: Question) -> tuple[str, ...]:
         question["state"],
         str(question["count"]),
         "—" if question["state"] == "denied" else f"{left}s",
-        "raw TCP" if question["kind"] == "tcp" else f"{question['method']} {question['path']}",
+        _request(question),
         " → ".join(question["cause"]) or "—",
     )
 
 
-def configure_approve(parser: ArgumentParser) -> None:
+def _request(question: Question) -> str:
+    asked = "raw TCP" if question["kind"] == "tcp" else f"{question['method']} {question['path']}"
+    return f"{asked} {held_for(question)}".rstrip()
+
+
+def configure_deny(parser: ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run's name, id or prefix")
     # With `nargs="?"`, Python 3.13.0's argparse loses a destination that follows an option.
     destination = parser.add_argument("destination", metavar="HOST[:PORT]", help="see `pending`")
@@ -96,11 +102,19 @@ def configure_approve(parser: ArgumentParser) -> None:
         help="the host (the default), its wildcard, or the question's method and path",
     )
     parser.add_argument(
+        "--question", metavar="ID", type=int, help="which one, if the host has several"
+    )
+    parser.set_defaults(mask=False)
+    parser.add_argument(
         "--reference", metavar="TEXT", default="", help="a note for the record, such as a ticket"
     )
 
 
-configure_deny = configure_approve
+def configure_approve(parser: ArgumentParser) -> None:
+    configure_deny(parser)
+    parser.add_argument(
+        "--mask", action="store_true", help="overwrite the question's secrets, and send the rest"
+    )
 
 
 def approve(args: Namespace) -> int:
@@ -126,9 +140,18 @@ def _compose(run_id: str, args: Namespace, allow: bool) -> Answer:
         question=0, newest=0, allow=allow, scope=args.scope, applies_to=args.applies_to, by="cli"
     )
     reply["reference"] = args.reference.encode(errors="replace").decode()
+    reply["mask"] = args.mask
     questions = client.status(run_id)["questions"]
-    if question := _choose(questions, args.destination):
+    fitting = [
+        each
+        for each in questions
+        if args.question in (None, each["id"]) and (not args.mask or "secrets" in each)
+    ]
+    if question := _choose(fitting, args.destination):
         reply["question"], reply["newest"] = question["id"], question["newest"]
+    elif args.mask or args.question is not None:
+        about = "about a secret" if args.question is None else str(args.question)
+        raise CrenelError(f"{args.destination} has no question {about}. See `crenel pending --all`")
     elif args.scope == "once" or args.applies_to == "path":
         raise CrenelError(
             f"no request to {args.destination} waits in run {run_id[:8]}. {_waiting(questions)}\n"
@@ -140,12 +163,21 @@ def _compose(run_id: str, args: Namespace, allow: bool) -> Answer:
 
 
 def _choose(questions: list[Question], destination: str) -> Question | None:
-    """Finds a destination's question, a denied one last. The port is optional if unambiguous."""
+    """Finds a destination's question, a denied one last. The port is optional if unambiguous.
+
+    The question about the host itself comes before one about a secret or under `net ask`.
+    """
     host, port = split_destination(destination)
     matches = [each for each in questions if each["host"] == host and port in (None, each["port"])]
     matches = [each for each in matches if each["state"] != "denied"] or matches
     if len({each["port"] for each in matches}) > 1:
         raise CrenelError(f"{host} has several questions. Name the port: {_names(matches)}")
+    if plain := [each for each in matches if not held_for(each)]:
+        return plain[0]
+    if len(matches) > 1:
+        rows = [f"--question {each['id']}   {_request(each)}" for each in matches]
+        heading = f"{host} has several questions. Name one:"
+        raise CrenelError("\n".join([heading, *first_lines(rows, LISTED_LIMIT)]))
     return next(iter(matches), None)
 
 

@@ -11,7 +11,7 @@ from ...engine.util.errors import CrenelError
 from ...engine.util.text import console_line, escape_controls, plain_line
 from .. import output
 
-CATEGORIES = ("run", "net", "fs", "exec", "tool", "proxy", "zone", "audit", "diag")
+CATEGORIES = ("run", "net", "secret", "fs", "exec", "tool", "proxy", "zone", "audit", "diag")
 
 _LEVEL_STYLES = {"trace": "dim", "debug": "dim", "warn": "yellow", "error": "bold red"}
 
@@ -74,7 +74,7 @@ def _only_running() -> Run:
 def _event_line(event: Event) -> str:
     badge, style = event_badge(event), _LEVEL_STYLES.get(event["level"], "")
     if is_denial(event):
-        style = "bold reverse red" if event["category"] == "net" else "yellow"
+        style = "bold reverse red" if event["category"] in ("net", "secret") else "yellow"
     stamp = f"[{time_of_day(event['ts'])}]"
     zone = f"[{event['zone']}] " if "zone" in event else ""
     name = output.paint(f"{escape_controls(event['event']):<22}", "cyan")

@@ -15,6 +15,7 @@ from ...engine.policy.addresses import certain_refusal
 from ...engine.policy.hosts import normalise, parse_port, split_destination
 from ...engine.policy.policy import Verdict
 from ...engine.policy.rules import Request, Rule, RuleTarget, rule_line
+from ...engine.policy.secret_rules import SecretRule
 from ...engine.policy.suggest import suggested_rules
 from ...engine.record import reader, runs
 from ...engine.record.schema import NETWORK, NetworkEntry
@@ -29,7 +30,7 @@ _RULE_COLUMN = 64
 
 _URL = re.compile(r"(?:([\w+]+)://)?(?:[^/?#]*@)?([^/?#]*)([^?#]*)")
 _PORTS = {"http": 80, "ws": 80, "https": 443, "wss": 443, "ssh": 22, "tcp": None}
-_STYLES = {"allow": "green", "deny": "red", "mute": "red", "unlisted": "yellow"}
+_STYLES = {"allow": "green", "deny": "red", "mute": "red", "ask": "yellow", "unlisted": "yellow"}
 _UNLISTED = {
     "auto": "held for an answer, or denied if nobody can give one",
     "ask": "held for an answer",
@@ -48,7 +49,7 @@ def configure_show(parser: ArgumentParser) -> None:
 
 def show(args: Namespace) -> int:
     settings = preview_from(args)
-    rules = [*settings.policy.rules, *settings.policy.fs_exec]
+    rules = settings.policy.every_rule
     for note in settings.notes:
         say(note)
     if args.output == "json":
@@ -120,7 +121,7 @@ def _verdict(settings: Settings, request: Request) -> Verdict:
         verdict = verdict._replace(reason=f"{verdict.reason}, and passed through unread")
     else:
         verdict = policy.decide(request)
-    if request.host not in settings.add_hosts and verdict.action in ("allow", "unlisted"):
+    if request.host not in settings.add_hosts and verdict.action in ("allow", "ask", "unlisted"):
         refusal = certain_refusal(policy, request)
         return Verdict("deny", None, refusal) if refusal else verdict
     return verdict
@@ -197,6 +198,6 @@ def _about(wanted: RuleTarget, known: list[Statement]) -> list[str]:
     return [
         rule.text
         for rule in known
-        if isinstance(rule, Rule)
+        if isinstance(rule, Rule | SecretRule)
         and any(t.host == wanted.host and wanted.port in (None, t.port) for t in rule.targets)
     ]

@@ -2,11 +2,12 @@
 
 from ...engine.config.settings import Settings
 from ...engine.control.messages import SandboxReady
-from ...engine.control.summary import Blocked, BlockedTotals, ExitReport, LocalActivity
+from ...engine.control.summary import Blocked, BlockedTotals, ExitReport, LocalActivity, SecretUse
 from ...engine.housekeeping import background
 from ...engine.util import paths
 from ...engine.util.clock import duration
 from ...engine.util.text import counted, escape_controls, first_lines
+from ...engine.view.question_text import OUTCOMES, grouped_uses
 from ..messages import say
 from . import keys
 
@@ -60,9 +61,10 @@ def summary(run_id: str, ending: ExitReport | None) -> int:
     for line in changes:
         say(line)
     _report_local(local)
+    _report_secrets(secrets := ending.get("secrets", []))
     if blocked := ending["blocked"]:
         _report_blocked(blocked, ending.get("blocked_totals"))
-    if blocked or local["refused"]:
+    if blocked or local["refused"] or any(use["outcome"] == "denied" for use in secrets):
         say(f"full log → crenel logs show {short_id}")
     if pruned := background.take_pruned_count():
         say(f"{counted(pruned, 'old run')} pruned, seals retained; `crenel keep RUN` spares one")
@@ -77,6 +79,20 @@ def _report_blocked(blocked: list[Blocked], totals: BlockedTotals | None) -> Non
         rows.append(f"and {more} more")
     heading = f"{requests} network request(s) blocked, {destinations} destination(s):"
     say("\n".join([heading, *rows]))
+
+
+def _report_secrets(uses: list[SecretUse]) -> None:
+    rows: list[str] = []
+    for names, use, rules in grouped_uses(uses):
+        what = f"{OUTCOMES[use['outcome']]} {use['destination']}"
+        rows.append(f"{names}   {what} ({use['place']})   ×{use['count']}")
+        if use["cause"]:
+            rows.append(f"  sandbox says: {' → '.join(use['cause'])}")
+        rows += first_lines([f"  allow with: {rule}" for rule in rules], REFUSAL_ROWS)
+    if rows:
+        count = counted(len({(use["name"], use["source"]) for use in uses}), "secret")
+        shown = first_lines([*map(escape_controls, rows)], SUMMARY_ROWS)
+        say("\n".join([f"{count} found in requests:", *shown]))
 
 
 def _report_local(local: LocalActivity) -> None:

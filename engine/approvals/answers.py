@@ -1,16 +1,16 @@
 """Applies an answer to the pending approvals and the session's rules, and undoes it."""
 
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from ..policy.policy import Policy
 from ..policy.rules import Request
 from ..record.events import ApprovalRefused, ApprovalUndone, Approved, RulesChanged
 from ..record.schema import DecisionTrace
 from ..util.errors import CrenelError
-from ..util.text import counted
-from .decision_log import DecisionLog
+from ..util.text import counted, first_few
+from .decision_log import SECRETS_NAMED, DecisionLog
 from .queue import ApprovalQueue, HeldRequest, PendingApproval
+from .secret_log import shown_name
 from .session_rules import SessionRule, SessionRules
 from .validation import ValidAnswer
 
@@ -22,7 +22,7 @@ UNDO_LIMIT = 32
 class _AppliedAnswer:
     request: Request
     answer: ValidAnswer
-    added: SessionRule | None = None
+    added: list[SessionRule] = field(default_factory=list[SessionRule])
     settled: int = 0
     """Requests that were waiting."""
     allowances: int = 0
@@ -31,13 +31,20 @@ class _AppliedAnswer:
 
     @property
     def rule(self) -> str | None:
-        return self.added.text if self.added else None
+        return "; ".join(each.text for each in self.added) or None
+
+    @property
+    def subject(self) -> str:
+        if not (carried := self.request.carried):
+            return self.request.destination
+        names = first_few([shown_name(secret).name for secret in carried.secrets], SECRETS_NAMED)
+        return f"{names} for {self.request.destination}"
 
     def __str__(self) -> str:
-        verb = "allowed" if self.answer.allow else "denied"
+        verb = "masked" if self.answer.mask else "allowed" if self.answer.allow else "denied"
         lasting = {"once": "once", "run": "for this run", "always": "always"}[self.answer.scope]
-        rule = f" ({self.rule})" if self.rule else ""
-        return f"{verb} {self.request.destination} {lasting}{rule}"
+        rules = first_few([each.text for each in self.added], SECRETS_NAMED)
+        return f"{verb} {self.subject} {lasting}" + f" ({rules})" * bool(rules)
 
 
 class Answers:
@@ -53,6 +60,10 @@ class Answers:
             raise CrenelError(f"no wildcard is offered for {request.host}. Answer for the host")
         if answer.applies_to == "path" and request.kind == "tcp":
             raise CrenelError("a raw connection has no path. Answer for the host")
+        if answer.mask and request.carried and not request.carried.can_mask:
+            raise CrenelError("the secret cannot be masked where it is. Send it, or deny")
+        if answer.mask and not request.carried:
+            raise CrenelError("that question is not about a secret, so there is nothing to mask")
         if answer.scope != "once":
             return self.with_rule(request, answer)
 
@@ -70,18 +81,16 @@ class Answers:
         return self._finish(applied)
 
     def with_rule(self, request: Request, answer: ValidAnswer) -> str:
-        """Adds the answer's rule, and settles every held request that the rule covers."""
-        added = self._rules.add_rule(request, answer)
-        applied = _AppliedAnswer(request, answer, added)
-        covering = Policy([added.rule])
+        """Adds the answer's rules, and settles every held request that the rules now decide."""
+        applied = _AppliedAnswer(request, answer, self._rules.add_rules(request, answer))
+        decide, wanted = self._rules.policy.decide, "allow" if answer.allow else "deny"
         for pending in self._queue.approvals():
-            taken = self._queue.take(
-                pending, lambda held: covering.decide(held.request).action != "unlisted"
-            )
+            taken = self._queue.take(pending, lambda held: decide(held.request).action == wanted)
             if taken:
                 self._settle(applied, taken[0].request, taken)
         if not applied.blocked:
             self._record(applied, request, released=0)
+        self._settle_decided()  # A mask rule denies what cannot be masked.
         return self._finish(applied)
 
     def follow_remembered(self) -> None:
@@ -91,6 +100,10 @@ class Answers:
             return
         changes = [*(f"remembered {x}" for x in added), *(f"forgot {x}" for x in removed)]
         self._log.recorder.event(RulesChanged(msg="; ".join(changes), added=added, removed=removed))
+        self._settle_decided()
+        self._queue.on_change()
+
+    def _settle_decided(self) -> None:
         decide = self._rules.policy.decide
         for pending in self._queue.approvals():
             for held in self._queue.take(
@@ -101,15 +114,14 @@ class Answers:
                     self._queue.release(held, self._rules.trace(verdict))
                 else:
                     self._queue.refuse([held], self._rules.trace(verdict), hint=False)
-        self._queue.on_change()
 
     def undo(self) -> str:
         if not self._applied:
             raise CrenelError("there is no answer to undo")
         applied = self._applied[-1]
         answer = applied.answer
-        if applied.added:
-            self._rules.remove_rule(applied.added)
+        for added in applied.added:
+            self._rules.remove_rule(added)
         self._applied.pop()
         gone = applied.settled + applied.allowances - self._rules.remove_allowances(answer)
         for missed in filter(None, applied.blocked):
@@ -136,13 +148,13 @@ class Answers:
         applied.settled += len(waiting)
         trace = answer.trace()
         if applied.added:
-            trace |= DecisionTrace(rule=applied.added.text, origin=applied.added.rule.origin)
+            trace |= DecisionTrace(rule=applied.rule or "", origin=applied.added[0].rule.origin)
         if not answer.allow:
             self._queue.refuse(waiting, trace)
             applied.blocked.append(taken)
             return
         for held in waiting:
-            self._queue.release(held, trace)
+            self._queue.release(held, trace, answer.mask)
         applied.blocked.append(missed)
         if answer.scope == "once":
             applied.allowances = len(missed)
@@ -153,7 +165,12 @@ class Answers:
         """Records an allow, or a deny that adds a rule. Each refused request has a `net.denied`."""
         answer, rule = applied.answer, applied.rule
         if answer.allow or rule:
-            what = f"approved {request.destination}" if answer.allow else f"added {rule}"
+            subject = replace(applied, request=request).subject
+            what = (
+                f"{'masked' if answer.mask else 'approved'} {subject}"
+                if answer.allow
+                else f"added {rule}"
+            )
             event = (Approved if answer.allow else ApprovalRefused)(
                 msg=f"{what} ({answer.scope})",
                 request=self._log.about(request),
@@ -163,6 +180,7 @@ class Answers:
                 rule=rule,
                 reference=answer.reference or None,
                 released=released if answer.allow else None,
+                mask=answer.mask or None,
             )
             self._log.recorder.event(event)
 

@@ -6,23 +6,29 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..control.summary import Blocked, BlockedTotals
-from ..policy.rules import Request
+from ..model.secret_name import SecretName
+from ..policy.rules import Carried, Request
 from ..record import events
 from ..record.redaction.redactor import Redactor
 from ..record.schema import DecisionTrace, Outcome
 from ..record.writer import Recorder
-from ..util.text import clip, counted, escape_controls
+from ..util.text import clip, counted, escape_controls, first_few
+from .secret_log import SecretLog, shown_name
 
 # Enough to judge a request by, and small enough to send with every status.
 PATH_SHOWN = 512
 METHOD_SHOWN = 32
 # Further destinations are only counted; the record names them all.
 BLOCKED_LIMIT = 1000
+# A reason names this many secrets. Each has an event of its own.
+SECRETS_NAMED = 5
 
 
 class Decision(NamedTuple):
     outcome: Outcome
     trace: DecisionTrace
+    masks: bool = False
+    """Whether the answer was to mask the secrets that were asked about."""
 
     @property
     def passes(self) -> bool:
@@ -36,9 +42,22 @@ def shown(request: Request, redactor: Redactor) -> Request:
     return replace(request, method=method, path=path)
 
 
+def carries(carried: Carried) -> str:
+    """Returns words such as `carries STRIPE_KEY from .env in its body`."""
+    names = first_few([str(shown_name(secret)) for secret in carried.secrets], SECRETS_NAMED)
+    return f"carries {names} in its {carried.place}"
+
+
+def only(request: Request, *secrets: SecretName) -> Request:
+    """Returns the request as far as it concerns some of its secrets."""
+    assert request.carried
+    return replace(request, carried=request.carried._replace(secrets=secrets))
+
+
 class DecisionLog:
     def __init__(self, recorder: Recorder, allow_line: Callable[[Request], str | None]) -> None:
         self.recorder = recorder
+        self.secrets = SecretLog(recorder)
         self._allow_line = allow_line
         self._denials = Counter[str]()
         self._examples: dict[str, tuple[Request, DecisionTrace]] = {}
@@ -51,6 +70,8 @@ class DecisionLog:
 
     def denied(self, request: Request, trace: DecisionTrace, *, hint: bool = False) -> Decision:
         """Records and returns a denial. `hint` adds the rule that would allow the request."""
+        if request.carried:
+            return self._secrets_denied(request, request.carried, trace, hint)
         if hint and (line := self._allow_line(request)):
             trace["allow_with"] = line
         self._count(request, trace)
@@ -103,7 +124,25 @@ class DecisionLog:
         if request.method:
             visible = shown(request, self.recorder.redactor)
             about["method"], about["path"] = visible.method, visible.path
+        if request.carried:
+            about["carries"] = [str(shown_name(secret)) for secret in request.carried.secrets]
         return about
+
+    def _secrets_denied(
+        self, request: Request, carried: Carried, trace: DecisionTrace, hint: bool
+    ) -> Decision:
+        about, lines = self.about(replace(request, carried=None)), list[str]()
+        for secret in carried.secrets:
+            own = trace.copy()
+            if hint and (line := self._allow_line(only(request, secret))):
+                own["allow_with"] = line
+                lines.append(line)
+            self.secrets.record(request, about, secret, "denied", carried.place, own)
+        reason = f"the request {carries(carried)}; {trace.get('reason')}"
+        trace = trace | DecisionTrace(reason=self.recorder.redactor.text(reason))
+        if lines:
+            trace["allow_with"] = "\n".join(lines)
+        return Decision("denied", trace)
 
     def _count(self, request: Request, trace: DecisionTrace) -> None:
         destination = request.destination

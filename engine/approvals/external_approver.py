@@ -12,6 +12,7 @@ from typing import cast
 import orjson
 
 from ..config.settings import NetworkSettings
+from ..control.messages import Question
 from ..model.trusted_exec import TrustedExecutables, writable_folders
 from ..util.errors import CrenelError, error_context
 from .queue import PendingApproval
@@ -93,7 +94,7 @@ class ExternalApprover:
             async with self._slots:
                 question = pending.question()
                 await self._run(process, orjson.dumps(self._context | question) + b"\n")
-            self._apply(pending, question["newest"], _parse_output(process.stdout))
+            self._apply(pending, question["newest"], _parse_output(process.stdout, question))
         except Exception as error:
             if pending in self._consulting:
                 self._failed(pending, str(error), process.stderr.decode(errors="replace"))
@@ -114,14 +115,18 @@ class ExternalApprover:
             raise CrenelError(f"it exited with {code}")
 
 
-def _parse_output(output: bytes) -> ValidAnswer:
+def _parse_output(output: bytes, question: Question) -> ValidAnswer:
     with error_context("its output is not JSON", orjson.JSONDecodeError):
         answer = orjson.loads(output)
     given = fields_of(answer)
     # A misspelt `applies_to` would otherwise allow the whole host.
     if unknown := given.keys() - {field.name for field in fields(ValidAnswer)}:
         raise CrenelError(f"its answer has the unknown field {min(unknown)[:TEXT_LIMIT]!r}")
-    return parse_answer(given, by="approver")
+    valid = parse_answer(given, by="approver")
+    # A program that judges by the host alone must not release a secret that it never looked at.
+    if valid.allow and "secrets" in question and "mask" not in given:
+        raise CrenelError("to let a secret through, its answer must set `mask` to true or false")
+    return valid
 
 
 def _command(settings: NetworkSettings) -> tuple[list[str], dict[str, str]]:

@@ -4,16 +4,15 @@ import asyncio
 import itertools
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from ..control.messages import Question
+from ..control.messages import NamedSecret, Question
 from ..policy.hosts import wildcard_for
-from ..policy.rules import Request, RequestKind
+from ..policy.rules import Request
 from ..record.events import ApprovalRequested
 from ..record.schema import DecisionTrace
-from .decision_log import Decision, DecisionLog, shown
-
-type ApprovalKey = tuple[str, int, RequestKind]
+from .decision_log import Decision, DecisionLog, carries, shown
+from .secret_log import shown_name
 
 # Each held request keeps a connection open. Package managers open a few hundred at most.
 WAITING_LIMIT = 1024
@@ -23,6 +22,8 @@ QUESTION_LIMIT = 256
 DENIED_LIMIT = 100
 # Requests that no longer wait are kept so that their retries can pass; a client retries few.
 MISSED_LIMIT = 64
+
+GAVE_UP = "the client gave up before an answer"
 
 
 @dataclass(slots=True, eq=False)
@@ -69,7 +70,7 @@ class PendingApproval:
 
     def question(self) -> Question:
         waits = any(each.future for each in self.held)
-        return Question(
+        question = Question(
             id=self.id,
             state="denied" if self.denied else "waiting" if waits else "abandoned",
             host=self.shown.host,
@@ -84,10 +85,17 @@ class PendingApproval:
             wildcard=self.wildcard,
             cause=self.request.cause.chain if self.request.cause else [],
         )
+        if self.request.ask:
+            question["ask_rule"] = self.request.ask.text
+        if carried := self.request.carried:
+            names = map(shown_name, carried.secrets)
+            question["secrets"] = [NamedSecret(name=name, source=source) for name, source in names]
+            question["place"], question["can_mask"] = carried.place, carried.can_mask
+        return question
 
 
 class ApprovalQueue:
-    """Holds requests until an answer. A destination has at most one question, open or denied."""
+    """Holds requests until an answer. A key has at most one question, open or denied."""
 
     def __init__(self, log: DecisionLog, timeout: float) -> None:
         self.on_change: Callable[[], None] = lambda: None
@@ -95,8 +103,8 @@ class ApprovalQueue:
         self.on_close: Callable[[PendingApproval], None] = lambda _: None
         self._log = log
         self._timeout = timeout
-        self._open: dict[ApprovalKey, PendingApproval] = {}
-        self._denied: dict[ApprovalKey, PendingApproval] = {}
+        self._open: dict[Request, PendingApproval] = {}
+        self._denied: dict[Request, PendingApproval] = {}
         self._timers: dict[PendingApproval, asyncio.TimerHandle] = {}
         self._waiting = 0
         self._ids = itertools.count(1)
@@ -157,9 +165,9 @@ class ApprovalQueue:
                 self.list_denied(rest)
         return taken
 
-    def release(self, held: HeldRequest, trace: DecisionTrace) -> None:
+    def release(self, held: HeldRequest, trace: DecisionTrace, masks: bool = False) -> None:
         if future := self._stop_waiting(held):
-            future.set_result(Decision("approved", held.timed(trace)))
+            future.set_result(Decision("approved", held.timed(trace), masks))
 
     def refuse(
         self, requests: Iterable[HeldRequest], trace: DecisionTrace, hint: bool = True
@@ -187,6 +195,8 @@ class ApprovalQueue:
         pending.held, pending.count = requests, len(requests)
         pending.newest = max(held.serial for held in requests)
         message = f"asking about {pending.request.destination}"
+        if carried := pending.request.carried:
+            message += f", as the request {carries(carried)}"
         about = self._log.about(pending.request)
         self._log.recorder.event(ApprovalRequested(msg=message, request=about))
         self._timers[pending] = asyncio.get_running_loop().call_later(
@@ -224,7 +234,7 @@ class ApprovalQueue:
         whatever settles a request calls this too."""
         if held.future and held.future.cancelled():
             self._stop_waiting(held)
-            trace = DecisionTrace(reason="the client gave up before an answer")
+            trace = DecisionTrace(reason=GAVE_UP)
             self._log.denied(held.request, held.timed(trace), hint=True)
             self.on_change()
 
@@ -234,6 +244,9 @@ class ApprovalQueue:
         return future
 
 
-def _key_of(request: Request) -> ApprovalKey:
-    """Returns the key that groups requests. Raw TCP and HTTP stay apart: their rules differ."""
-    return request.host, request.port, request.kind
+def _key_of(request: Request) -> Request:
+    """Returns what the requests of one question share: their destination, kind and secrets.
+
+    Under `net ask` they share the method and path too, since each is to be looked at.
+    """
+    return request if request.ask else replace(request, method="", path="")

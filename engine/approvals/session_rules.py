@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 
 from ..config.remembered_rules import ORIGIN, RememberedRules
 from ..config.settings import NetworkSettings
+from ..model.secret_name import SecretName
 from ..policy.addresses import certain_refusal
-from ..policy.policy import Policy, Verdict
-from ..policy.rules import Request, Rule, parse_rule, rule_line
+from ..policy.policy import Policy, TrafficRule, Verdict
+from ..policy.rules import Request, parse_rule, rule_line, target_for
+from ..policy.secret_rules import SecretAction, SecretRule
 from ..record.redaction.redactor import Redactor
 from ..record.schema import DecisionTrace
 from ..util.errors import CrenelError
@@ -26,7 +28,7 @@ ALLOWANCE_LIMIT = 256
 class SessionRule:
     """A rule that an answer added."""
 
-    rule: Rule
+    rule: TrafficRule
     text: str
     """The rule as it may be shown and recorded."""
     always: bool = False
@@ -38,10 +40,11 @@ class SessionRule:
 class SessionRules:
     def __init__(self, settings: NetworkSettings, redactor: Redactor) -> None:
         self.policy = given = settings.policy
-        fixed = (rule for rule in given.rules if rule.origin != ORIGIN)
+        rules = (*given.rules, *given.secret_rules)
+        fixed = (rule for rule in rules if rule.origin != ORIGIN)
         self._base = Policy(fixed, given.fragments, given.fs_exec)
         self._remembered = RememberedRules(settings.project)
-        self._followed = {rule.text: rule for rule in given.rules if rule.origin == ORIGIN}
+        self._followed = {rule.text: rule for rule in rules if rule.origin == ORIGIN}
         """The remembered rules that are in force, as of `_version`."""
         self._version: object = None
         self._added_hosts = settings.add_hosts
@@ -60,25 +63,39 @@ class SessionRules:
             self._set([each for each in self._added if not each.always or each.rule.text in now])
         return sorted(now.keys() - before), sorted(before.keys() - now)
 
-    def add_rule(self, request: Request, answer: ValidAnswer) -> SessionRule:
-        """Adds a rule. Raises, changing nothing, unless it decides `request` as `answer` says."""
+    def add_rules(self, request: Request, answer: ValidAnswer) -> list[SessionRule]:
+        """Adds an answer's rule, or one for each secret that no rule decides yet. Raises, changing
+        nothing, unless they decide `request` as `answer` says."""
         if len(self._added) >= RULE_LIMIT:
             raise CrenelError(f"answers have added {RULE_LIMIT} rules to this run. Answer once")
-        added = self._build_rule(request, answer)
-        verdict = self.policy.with_rules([added.rule]).decide(request)
+        if request.carried:
+            added = self._build_secret_rules(request, answer)
+        else:
+            added = [self._build_rule(request, answer)]
+        verdict = self.policy.with_rules(each.rule for each in added).decide(request)
         if answer.allow and verdict.action == "deny":
             trace = self.trace(verdict)
             raise CrenelError(
                 f"{request.destination} is {trace.get('reason')} ({trace.get('origin')}), "
                 "and a deny rule wins. Undo that answer, or remove the rule"
             )
+        if verdict.action == "ask" and verdict.rule and not request.ask:
+            raise CrenelError(
+                f"{verdict.rule.text} ({verdict.rule.origin}) asks about each request, and wins "
+                "over an allow rule. Answer its question, or remove the rule"
+            )
         if verdict.action != ("allow" if answer.allow else "deny"):
             raise CrenelError("no rule can name this request. Answer for the host, or once")
         if answer.scope == "always":
-            added = self._store(replace(added, always=True))
-            self._followed.setdefault(added.rule.text, added.rule)
-        self._set([*self._added, added])
+            added = self._store(added)
+            self._followed = {each.rule.text: each.rule for each in added} | self._followed
+        self._set([*self._added, *added])
         return added
+
+    def undecided(self, request: Request) -> list[SecretName]:
+        """Returns the request's secrets that no rule covers."""
+        secrets = request.carried.secrets if request.carried else ()
+        return [secret for secret in secrets if not self.policy.secret_rule(request, secret)]
 
     def remove_rule(self, added: SessionRule) -> None:
         if added.stored:
@@ -99,10 +116,14 @@ class SessionRules:
 
     def allow_line(self, request: Request) -> str | None:
         """Returns the rule that would let `request` through, if there is one."""
+        if request.carried:
+            rules = (self._secret_rule(request, each, "allow") for each in self.undecided(request))
+            lines = "\n".join(rule.text for rule in rules if rule.is_exact)
+            return lines if lines and self._redactor.text(request.host) == request.host else None
         guarded = request.host not in self._added_hosts and certain_refusal(self.policy, request)
-        if guarded or self.policy.decide(request).action == "deny":
+        if guarded or self.policy.decide(request).action in ("deny", "ask"):
             return None
-        return rule_line(request)
+        return rule_line(replace(request, ask=None))
 
     def add_allowance(self, request: Request, answer: ValidAnswer) -> None:
         self._allowances.append((request, answer))
@@ -120,31 +141,60 @@ class SessionRules:
         self._allowances = [each for each in self._allowances if each[1] is not answer]
         return before - len(self._allowances)
 
+    def _secret_rule(
+        self, request: Request, secret: SecretName, action: SecretAction, applies_to: str = "host"
+    ) -> SecretRule:
+        """Returns the rule for one secret. It names the source if another secret has that name."""
+        known = self._redactor.known.names.values()
+        is_shared = any(other and other.name == secret.name and other != secret for other in known)
+        target = target_for(request, applies_to)
+        return SecretRule(action, secret.name, target, secret.source if is_shared else "")
+
+    def _build_secret_rules(self, request: Request, answer: ValidAnswer) -> list[SessionRule]:
+        if answer.applies_to == "path":
+            raise CrenelError("a secret rule has no path. Answer for the host, or once")
+        action = "mask" if answer.mask else "allow" if answer.allow else "deny"
+        built: list[SessionRule] = []
+        for secret in self.undecided(request):
+            rule = self._secret_rule(request, secret, action, answer.applies_to)
+            if not rule.is_exact:
+                raise CrenelError("no rule can name this secret. Answer once")
+            text = rule.text.replace(request.host, self._redactor.text(request.host))
+            built.append(SessionRule(rule._replace(origin=f"answer by {answer.by}"), text))
+        return built
+
     def _build_rule(self, request: Request, answer: ValidAnswer) -> SessionRule:
         line = rule_line(request, allow=answer.allow, applies_to=answer.applies_to)
         rule = parse_rule(line, f"answer by {answer.by}")
+        if request.ask and answer.allow:
+            if answer.scope == "always":
+                raise CrenelError(
+                    f"{request.ask.text} ({request.ask.origin}) asks in every run. "
+                    "Answer once or for this run, or remove the rule"
+                )
+            asks = (each for each in self.policy.covering(request) if each.action == "ask")
+            rule = rule._replace(lifts=tuple(asks))
         redact = self._redactor.text
         # A rule quotes and escapes its path, after which the redactor may not know a secret.
         if answer.applies_to == "path" and redact(request.path) != request.path:
             visible = shown(request, self._redactor)
-            host_line = redact(rule_line(request, allow=answer.allow))
+            host_line = redact(rule_line(replace(request, ask=None), allow=answer.allow))
             return SessionRule(rule, f'{host_line} {visible.method} "{visible.path}"')
         return SessionRule(rule, rule.text.replace(request.host, redact(request.host)))
 
-    def _store(self, added: SessionRule) -> SessionRule:
-        line = added.rule.text
-        if added.text != line:
+    def _store(self, added: list[SessionRule]) -> list[SessionRule]:
+        if any(each.text != each.rule.text for each in added):
             raise CrenelError(
                 "that rule would hold a secret, so it is not remembered. "
                 "Answer for this run, or for the whole host"
             )
         try:
-            if any(rule.text == line for rule in self._remembered.rules()):
-                return added
-            self._remembered.add(line)
+            known = {rule.text for rule in self._remembered.rules()}
+            if new := [each.text for each in added if each.text not in known]:
+                self._remembered.add(*new)
         except OSError as error:
             raise CrenelError(f"the answer cannot be remembered: {error}") from None
-        return replace(added, stored=True)
+        return [replace(each, always=True, stored=each.text in new) for each in added]
 
     def _set(self, added: list[SessionRule]) -> None:
         self.policy = self._base.with_rules(

@@ -21,9 +21,11 @@ class ValidAnswer:
     scope: Scope = "once"
     applies_to: AppliesTo = "host"
     reference: str = ""
+    mask: bool = False
 
     def trace(self) -> DecisionTrace:
-        reason = f"{'approved' if self.allow else 'denied'} by {self.by}"
+        verb = "masked" if self.mask else "approved" if self.allow else "denied"
+        reason = f"{verb} by {self.by}"
         trace = DecisionTrace(reason=reason, scope=self.scope, by=self.by)
         if self.reference:
             trace["reference"] = self.reference
@@ -41,7 +43,11 @@ def parse_answer(fields: dict[str, Any], by: str) -> ValidAnswer:
     allow = fields.get("allow")
     if not isinstance(allow, bool):
         raise CrenelError("an answer's `allow` must be true or false")
+    mask = fields.get("mask", False)
+    if not isinstance(mask, bool):
+        raise CrenelError("an answer's `mask` must be true or false")
     return ValidAnswer(
+        mask=allow and mask,
         allow=allow,
         by=text(fields, "by") or by,
         scope=_choice(fields, "scope", SCOPES),

@@ -8,6 +8,7 @@ from ..agents.registry import AGENTS
 from ..policy.fs_exec_rules import FsExecRule
 from ..policy.policy import Policy
 from ..policy.rules import Rule, parse_rule, split_words
+from ..policy.secret_rules import SecretRule
 from ..util import paths
 from ..util.errors import CrenelError, error_context, unknown
 from ..util.text_files import read_lines
@@ -66,7 +67,7 @@ class Expansion:
         self.env: list[values.Variable] = []
         self.files: dict[Path, str] = {}
         self.notes: list[str] = []
-        self._rules: list[Rule] = []
+        self._rules: list[Rule | SecretRule] = []
         self._used: list[str] = []
         self._fs_exec: list[FsExecRule] = []
         self._toolchains: list[tuple[int, str, str]] = []
@@ -77,7 +78,7 @@ class Expansion:
         return Policy(self._rules, self._used, self._fs_exec)
 
     def add(self, statement: Statement, depth: int = 0) -> None:
-        if isinstance(statement, Rule):
+        if isinstance(statement, Rule | SecretRule):
             self._rules.append(statement)
         elif isinstance(statement, FsExecRule):
             self._fs_exec.append(statement)

@@ -1,12 +1,14 @@
 """Stores the decisions that hold for every run of a project, where no sandbox can write."""
 
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import contextmanager
 from pathlib import Path
 
 from ..model.project import Project
+from ..policy.policy import TrafficRule
 from ..policy.rules import Rule, split_words
+from ..policy.secret_rules import SecretRule
 from ..util import paths
 from ..util.errors import CrenelError, error_context
 from ..util.text_files import SIZE_LIMIT, read_lines
@@ -38,17 +40,18 @@ class RememberedRules:
         Those hold too, or a sandbox could shed them by making its folder a repository.
         """
         around = (line for state in self._project.states_around() for line in _read(state / FILE))
-        denials = [line for line in around if isinstance(line, Rule) and line.action == "deny"]
+        denials = [rule for rule in _rules_in(around) if rule.action in ("deny", "ask", "mask")]
         return [*denials, *_read(self._file)]
 
-    def rules(self) -> list[Rule]:
-        return [statement for statement in self.statements() if isinstance(statement, Rule)]
+    def rules(self) -> list[TrafficRule]:
+        return _rules_in(self.statements())
 
-    def add(self, line: str) -> None:
-        """Remembers a `net` or `use` line."""
+    def add(self, *added: str) -> None:
+        """Remembers `net`, `secret` or `use` lines: all of them, or none."""
         with self._editing() as lines:
-            if (new := _parse(line, "the rule")) and new.text not in lines:
-                lines.append(new.text)
+            for line in added:
+                if (new := _parse(line, "the rule")) and new.text not in lines:
+                    lines.append(new.text)
 
     def forget(self, line: str) -> bool:
         """Removes the line, however it is spelled, and returns whether it was there."""
@@ -71,6 +74,10 @@ class RememberedRules:
             with open(os.open(self._edits, appending, 0o600), "ab") as edits:
                 paths.write_private(self._file, content)
                 edits.write(b".")
+
+
+def _rules_in(statements: Iterable[Statement]) -> list[TrafficRule]:
+    return [line for line in statements if isinstance(line, Rule | SecretRule)]
 
 
 def _read(file: Path) -> list[Statement]:

@@ -16,8 +16,14 @@ type AppliesTo = Literal["host", "wildcard", "path"]
 _HEADER = struct.Struct("!BI")
 
 
+class NamedSecret(TypedDict):
+    name: str
+    source: str
+
+
 class Question(TypedDict):
-    """A pending approval, which stands for all requests to one destination that no rule covers."""
+    """A pending approval, which stands for the requests to one destination that are held for one
+    reason: no rule covers them, a `net ask` rule does, or they carry the same secrets."""
 
     id: int
     state: Literal["waiting", "abandoned", "denied"]
@@ -38,6 +44,12 @@ class Question(TypedDict):
     """The wildcard that may be offered, such as `*.example.test`."""
     cause: list[str]
     """What the sandbox claims is behind the first request, outermost first: short and redacted."""
+    ask_rule: NotRequired[str]
+    """The `net ask` rule that holds the request."""
+    secrets: NotRequired[list[NamedSecret]]
+    """The known secrets that the question is about. The next two fields come with it."""
+    place: NotRequired[str]
+    can_mask: NotRequired[bool]
 
 
 def destination_of(question: Question) -> str:
@@ -52,6 +64,8 @@ class Answer(TypedDict):
     scope: Scope
     applies_to: AppliesTo
     by: str
+    mask: NotRequired[bool]
+    """With `allow`, overwrites the question's secrets and sends the rest of the request."""
     reference: NotRequired[str]
     destination: NotRequired[str]
     """HOST[:PORT], for a `run` or `always` answer ahead of any question. `question` is ignored."""

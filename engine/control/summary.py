@@ -2,13 +2,29 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import NotRequired, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 import orjson
 
 from ..util import paths
 
 _FILE = "summary.json"
+
+type SecretOutcome = Literal["denied", "sent", "masked", "stand_in", "credential"]
+
+
+class SecretUse(TypedDict):
+    """Counts the times that one secret met one outcome at one destination."""
+
+    name: str
+    source: str
+    destination: str
+    outcome: SecretOutcome
+    count: int
+    place: str
+    cause: list[str]
+    """Place and cause are those of the first time."""
+    allow_with: str | None
 
 
 class Blocked(TypedDict):
@@ -38,6 +54,7 @@ class RunSummary(TypedDict):
     blocked: list[Blocked]
     blocked_totals: NotRequired[BlockedTotals]
     """Also counts what `blocked` has no room for. The first release did not store it."""
+    secrets: NotRequired[list[SecretUse]]
     local: LocalActivity
 
 

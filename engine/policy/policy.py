@@ -3,18 +3,21 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
+from ..model.secret_name import SecretName
 from .fs_exec_rules import FsExecRule
-from .rules import Request, Rule, RuleTarget, patterns_over
+from .rules import Carried, Request, Rule, RuleTarget, patterns_over
+from .secret_rules import SECRET_ACTIONS, SecretRule
 from .url_paths import UrlPath
 
+type TrafficRule = Rule | SecretRule
 type _IndexedRule = tuple[int, RuleTarget, Rule]
 
 _RAW_CONNECTION_NOTE = ", which cannot be applied to a raw connection"
 
 
 class Verdict(NamedTuple):
-    action: Literal["allow", "deny", "mute", "unlisted"]
-    rule: Rule | None
+    action: Literal["allow", "ask", "deny", "mute", "unlisted"]
+    rule: TrafficRule | None
     reason: str
 
 
@@ -24,14 +27,14 @@ class _HostRules:
     def __init__(self) -> None:
         self.everything: list[_IndexedRule] = []
         self.pathless: list[_IndexedRule] = []
-        self.partial_denials: list[_IndexedRule] = []
+        self.partial_restrictions: list[_IndexedRule] = []
         self._by_prefix: dict[int, dict[str, list[_IndexedRule]]] = {}
 
     def add(self, entry: _IndexedRule) -> None:
         rule = entry[2]
         self.everything.append(entry)
-        if rule.action == "deny" and rule.reads_requests:
-            self.partial_denials.append(entry)
+        if rule.restricts and rule.reads_requests:
+            self.partial_restrictions.append(entry)
         if rule.path is None:
             self.pathless.append(entry)
         else:
@@ -44,7 +47,7 @@ class _HostRules:
 
     def candidates(self, path: UrlPath | None) -> list[_IndexedRule]:
         if path is None:
-            return self.pathless + self.partial_denials
+            return self.pathless + self.partial_restrictions
         if not path.readings:
             return self.everything
         return self.pathless + [
@@ -60,11 +63,13 @@ class Policy:
 
     def __init__(
         self,
-        rules: Iterable[Rule] = (),
+        rules: Iterable[TrafficRule] = (),
         fragments: Iterable[str] = (),
         fs_exec: Iterable[FsExecRule] = (),
     ) -> None:
-        self.rules = tuple(rules)
+        given = tuple(rules)
+        self.rules = tuple(rule for rule in given if isinstance(rule, Rule))
+        self.secret_rules = tuple(rule for rule in given if isinstance(rule, SecretRule))
         self.fs_exec = tuple(fs_exec)
         """The `fs` and `exec` rules, which the sandbox applies."""
         self.fragments = tuple(fragments)
@@ -73,26 +78,58 @@ class Policy:
             for target in rule.targets:
                 self._hosts.setdefault(target.host, _HostRules()).add((position, target, rule))
 
-    def with_rules(self, rules: Iterable[Rule]) -> "Policy":
-        return Policy((*self.rules, *rules), self.fragments, self.fs_exec)
+    @property
+    def every_rule(self) -> tuple[TrafficRule | FsExecRule, ...]:
+        return *self.rules, *self.secret_rules, *self.fs_exec
+
+    def with_rules(self, rules: Iterable[TrafficRule]) -> "Policy":
+        return Policy((*self.rules, *self.secret_rules, *rules), self.fragments, self.fs_exec)
 
     def decide(self, request: Request) -> Verdict:
-        """Returns the verdict on a request. Deny wins over allow, and allow over mute.
+        """Returns the verdict on a request. Deny wins over ask, ask over allow, allow over mute.
 
-        A raw connection is denied where a deny rule has a method or path, since that rule could
-        not be applied to it. The same host's HTTP requests may still be allowed.
+        A deny or ask rule with a method or path could not be applied to a raw connection, so it
+        covers the whole connection. The same host's HTTP requests may still be allowed.
         """
-        found = {rule.action: rule for rule in reversed(self.covering(request))}
+        covering = self.covering(request)
+        allow = f"allow_{request.kind}"
+        lifted = [ask for rule in covering if rule.action == allow for ask in rule.lifts]
+        found = {rule.action: rule for rule in reversed(covering) if rule not in lifted}
         if rule := found.get("deny"):
-            unread = request.kind == "tcp" and rule.reads_requests
-            return Verdict(
-                "deny", rule, f"denied by {rule.text}{_RAW_CONNECTION_NOTE if unread else ''}"
-            )
-        if rule := found.get(f"allow_{request.kind}"):
+            return Verdict("deny", rule, f"denied by {_restriction(rule, request)}")
+        if request.carried:
+            return self._decide_secrets(request, request.carried)
+        if rule := found.get("ask"):
+            return Verdict("ask", rule, f"needs an answer under {_restriction(rule, request)}")
+        if rule := found.get(allow):
+            return Verdict("allow", rule, f"allowed by {rule.text}")
+        if (rule := found.get("allow_tcp")) and self._is_read_for_ask(request):
             return Verdict("allow", rule, f"allowed by {rule.text}")
         if rule := found.get("mute_hosts"):
             return Verdict("mute", rule, f"muted by {rule.text}")
         return Verdict("unlisted", None, f"no allow_{request.kind} rule matches")
+
+    def secret_rule(self, request: Request, secret: SecretName) -> SecretRule | None:
+        """Returns the rule that decides a secret. Deny wins over mask, and mask over allow."""
+        covering = (rule for rule in self.secret_rules if rule.covers(request, secret))
+        return min(covering, key=lambda rule: SECRET_ACTIONS.index(rule.action), default=None)
+
+    def _decide_secrets(self, request: Request, carried: Carried) -> Verdict:
+        """Allows a request once a rule sends or masks each of its secrets."""
+        rules = [self.secret_rule(request, secret) for secret in carried.secrets]
+        decided = [rule for rule in rules if rule]
+        for rule in decided:
+            if rule.action == "deny":
+                return Verdict("deny", rule, f"denied by {rule.text}")
+            if rule.action == "mask" and not carried.can_mask:
+                return Verdict("deny", rule, f"it cannot be masked there, as {rule.text} requires")
+        if len(decided) < len(rules):
+            return Verdict("unlisted", None, "no secret rule lets that through")
+        return Verdict("allow", decided[0], f"let through by {decided[0].text}")
+
+    def _is_read_for_ask(self, request: Request) -> bool:
+        """Says whether an ask rule is all that keeps the connection from passing unread."""
+        return self.decide(Request(request.host, request.port, "tcp")).action == "ask"
 
     def covering(self, request: Request) -> list[Rule]:
         """Returns the rules of any action that cover the request, in their given order."""
@@ -109,9 +146,13 @@ class Policy:
         return [found[position] for position in sorted(found)]
 
 
+def _restriction(rule: Rule, request: Request) -> str:
+    return rule.text + _RAW_CONNECTION_NOTE * (request.kind == "tcp" and rule.reads_requests)
+
+
 def _covers(rule: Rule, method: str, path: UrlPath | None) -> bool:
     if rule.methods and method.upper() not in rule.methods:
         return False
     if rule.path is None or path is None:
         return True
-    return rule.path.denies(path) if rule.action == "deny" else rule.path.allows(path)
+    return rule.path.denies(path) if rule.restricts else rule.path.allows(path)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from ..model.cause import Cause
+from ..model.secret_name import SecretName
 from ..util.errors import CrenelError, error_context, unknown
 from .fs_exec_rules import SUBJECTS
 from .hosts import bracketed, is_address, normalise, parse_port, split_port, wildcard_for
@@ -13,7 +14,7 @@ from .url_paths import PathPattern, literal
 WEB_PORTS = (80, 443)
 _SCHEME = re.compile("^(?:https?|wss?)://", re.IGNORECASE)
 
-ACTIONS = ("allow_http", "allow_tcp", "allow_private", "deny", "mute_hosts")
+ACTIONS = ("allow_http", "allow_tcp", "allow_private", "ask", "deny", "mute_hosts")
 # A closed list, so that a slip in a deny rule is an error and not a rule that matches nothing.
 METHODS = frozenset(
     {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "QUERY", "PURGE"}
@@ -27,6 +28,15 @@ _WORD = re.compile(r"""\s*+(?:#.*|"([^"]*)"(?!\S)|'([^']*)'(?!\S)|([^\s"']++)(?!
 type RequestKind = Literal["http", "tcp"]
 
 
+class Carried(NamedTuple):
+    """Describes the known secrets that were found in a request."""
+
+    secrets: tuple[SecretName, ...]
+    place: str
+    """Such as `body` or `WebSocket message`."""
+    can_mask: bool
+
+
 @dataclass(frozen=True, slots=True)
 class Request:
     host: str
@@ -38,6 +48,10 @@ class Request:
     """As sent, without the query. Method and path are empty for raw TCP."""
     cause: Cause | None = field(default=None, compare=False)
     """For people and the record. No rule reads it."""
+    carried: Carried | None = None
+    """If set, the decision is about these secrets, and only a `secret` rule can allow it."""
+    ask: "Rule | None" = None
+    """The `net ask` rule for which the request is held."""
 
     @property
     def destination(self) -> str:
@@ -111,6 +125,8 @@ class Rule(NamedTuple):
     """Empty for every method."""
     path: PathPattern | None = None
     origin: str = ""
+    lifts: tuple["Rule", ...] = ()
+    """The `ask` rules that yield to this one. Only an answer to their question sets it."""
 
     @property
     def text(self) -> str:
@@ -122,6 +138,11 @@ class Rule(NamedTuple):
     @property
     def allows(self) -> bool:
         return self.action in ("allow_http", "allow_tcp", "allow_private")
+
+    @property
+    def restricts(self) -> bool:
+        """Says whether the rule stops requests, and so must also match wherever it is in doubt."""
+        return self.action in ("deny", "ask")
 
     @property
     def reads_requests(self) -> bool:
@@ -144,7 +165,7 @@ def rule_from(words: list[str], origin: str) -> Rule:
         raise unknown("action", action, ACTIONS)
     if action == "mute_hosts":
         return Rule(action, tuple(map(RuleTarget.parse, words[2:])), origin=origin)
-    if rest and action not in ("allow_http", "deny"):
+    if rest and action not in ("allow_http", "ask", "deny"):
         raise CrenelError(f"net {action} takes one host, and no method or path")
     path = PathPattern.parse(rest.pop()) if rest and rest[-1].startswith("/") else None
     return Rule(action, (RuleTarget.parse(host),), _methods(rest), path, origin)
@@ -159,20 +180,29 @@ def _methods(words: list[str]) -> tuple[str, ...]:
     return () if "*" in methods else tuple(sorted(methods))
 
 
+def target_for(request: Request, applies_to: str) -> RuleTarget:
+    """Returns a request's own host and port, or for `wildcard` those of its siblings too."""
+    host = wildcard_for(request.host) if applies_to == "wildcard" else request.host
+    if host is None:
+        raise CrenelError(f"no wildcard is offered for {request.host}. Answer for the host")
+    return RuleTarget(host, RuleTarget.of(request).port)
+
+
 def rule_line(
     request: Request,
     *,
     allow: bool = True,
     applies_to: Literal["host", "wildcard", "path"] = "host",
 ) -> str:
-    """Returns the rule for a request. Raises `CrenelError` rather than widen what was asked."""
-    host = wildcard_for(request.host) if applies_to == "wildcard" else request.host
-    if host is None:
-        raise CrenelError(f"no wildcard is offered for {request.host}. Answer for the host")
-    targets = (RuleTarget(host, RuleTarget.of(request).port),)
+    """Returns the rule for a request. Raises `CrenelError` rather than widen what was asked.
+
+    Under `net ask` it keeps that rule's methods and path: the question was about those alone.
+    """
+    targets = (target_for(request, applies_to),)
     action = f"allow_{request.kind}" if allow else "deny"
     if applies_to != "path":
-        return Rule(action, targets).text
+        ask = request.ask if request.kind == "http" else None
+        return (Rule(action, targets, ask.methods, ask.path) if ask else Rule(action, targets)).text
     method, path = request.method.upper(), literal(request.path)
     if method not in METHODS or not path.startswith("/"):
         raise CrenelError("no rule can name this method and path. Answer once, or for the host")

@@ -55,6 +55,8 @@ class RequestFields(TypedDict):
     port: int
     method: NotRequired[str]
     path: NotRequired[str]
+    carries: NotRequired[list[str]]
+    """The secrets that a question or an answer is about, each as `NAME from SOURCE`."""
 
 
 class CommandFields(TypedDict):
@@ -147,6 +149,7 @@ class Approved(RunEvent, name="net.approved", source="proxy", entry="approval"):
     rule: str | None = None
     reference: str | None = None
     released: int | None = None
+    mask: bool | None = None
 
 
 class ApprovalRefused(Approved, name="net.approval_refused"): ...
@@ -183,6 +186,27 @@ class StrayPlaceholder(CredentialUsed, name="net.credential_stray", level="warn"
 
 
 class CredentialUnresolved(CredentialUsed, name="net.credential_unresolved", level="error"): ...
+
+
+class SecretSent(RunEvent, name="secret.sent", source="proxy", entry="credential"):
+    name: str
+    source: str
+    request: RequestFields
+    place: str
+    cause: list[str]
+    trace: DecisionTrace
+
+
+class SecretMasked(SecretSent, name="secret.masked"): ...
+
+
+class SecretDenied(SecretSent, name="secret.denied", level="warn"): ...
+
+
+class SecretReplaced(SecretSent, name="secret.stand_in"): ...
+
+
+class SecretAuthenticated(SecretSent, name="secret.credential"): ...
 
 
 class AuditDecision(RunEvent, name="audit.decision", source="proxy"):

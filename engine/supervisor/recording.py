@@ -59,7 +59,7 @@ def open_record(
         "image_id": backend.image_id,
         "argv": sandbox.command,
         "fragments": list(settings.policy.fragments),
-        "policy": [rule.text for rule in (*settings.policy.rules, *settings.policy.fs_exec)],
+        "policy": [rule.text for rule in settings.policy.every_rule],
         "unlisted": settings.unlisted,
     }
     key = Ed25519PrivateKey.from_private_bytes(keys.signing_secret)

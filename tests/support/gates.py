@@ -3,10 +3,11 @@
 import asyncio
 
 from crenel.engine.approvals.authorizer import Authorizer
+from crenel.engine.config.policy_lines import statement_from
 from crenel.engine.config.settings import Settings
 from crenel.engine.model.project import Project
 from crenel.engine.policy.policy import Policy
-from crenel.engine.policy.rules import Request, parse_rule
+from crenel.engine.policy.rules import Request, split_words
 from crenel.engine.record.schema import EVENTS
 from support.records import read, start_run
 
@@ -26,7 +27,7 @@ async def until(condition):
 
 class Bench:
     def __init__(self, workspace, *lines, present=True, **settings):
-        policy = Policy(parse_rule(line, "a test") for line in lines)
+        policy = Policy(statement_from(split_words(line), "a test") for line in lines)
         self.settings = Settings(Project.at(workspace), policy, **{"ask_timeout": 600} | settings)
         self.recorder = start_run(secrets=[SECRET], min_level="debug")
         self.present = present

@@ -15,8 +15,10 @@ _GRPC_STATUS = {403: b"7", 502: b"14"}
 
 def denial(destination: str, trace: DecisionTrace) -> str:
     text = f"Crenel blocked {destination}: {escape_controls(trace.get('reason', 'denied'))}\n"
-    if line := trace.get("allow_with"):
-        text += f"To allow it, add this rule to the run's policy:\n  {escape_controls(line)}\n"
+    if lines := trace.get("allow_with", "").splitlines():
+        rules = "this rule" if len(lines) == 1 else "these rules"
+        text += f"To allow it, add {rules} to the run's policy:\n"
+        text += "".join(f"  {escape_controls(line)}\n" for line in lines)
     return text
 
 

@@ -1,0 +1,79 @@
+"""Records what became of each secret on its way out, and counts that for the summary."""
+
+from ..control.summary import SecretOutcome, SecretUse
+from ..model.secret_name import SecretName
+from ..policy.rules import Request
+from ..record import events
+from ..record.schema import DecisionTrace
+from ..record.writer import Recorder
+from ..util.text import clip, escape_controls
+
+# Further uses are in the record alone.
+USE_LIMIT = 1000
+# A sandbox chooses the names in the files that it writes.
+NAME_SHOWN = 200
+
+_EVENTS: dict[SecretOutcome, tuple[type[events.SecretSent], str]] = {
+    "denied": (events.SecretDenied, "was kept from"),
+    "sent": (events.SecretSent, "was sent to"),
+    "masked": (events.SecretMasked, "was masked for"),
+    "stand_in": (events.SecretReplaced, "was replaced by a stand-in for"),
+    "credential": (events.SecretAuthenticated, "was the credential for"),
+}
+
+
+def shown_name(secret: SecretName) -> SecretName:
+    return SecretName(*(clip(escape_controls(part), NAME_SHOWN) for part in secret))
+
+
+class SecretLog:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._uses: dict[tuple[SecretName, str, SecretOutcome], SecretUse] = {}
+
+    def uses(self) -> list[SecretUse]:
+        """Lists the uses, the gravest outcome first and then in the order of their first time."""
+        order = list(_EVENTS)
+        return sorted(self._uses.values(), key=lambda use: order.index(use["outcome"]))
+
+    def count_again(self, request: Request, secret: SecretName, outcome: SecretOutcome) -> bool:
+        """Counts a use like an earlier one. Returns False, counting nothing, for a first use."""
+        if use := self._uses.get((secret, request.destination, outcome)):
+            use["count"] += 1
+        return use is not None
+
+    def record(
+        self,
+        request: Request,
+        about: events.RequestFields,
+        secret: SecretName,
+        outcome: SecretOutcome,
+        place: str,
+        trace: DecisionTrace,
+    ) -> None:
+        name, source = shown = shown_name(secret)
+        cause = request.cause.chain if request.cause else []
+        if not self.count_again(request, secret, outcome) and len(self._uses) < USE_LIMIT:
+            self._uses[secret, request.destination, outcome] = SecretUse(
+                name=name,
+                source=source,
+                destination=self._recorder.redactor.text(request.destination),
+                outcome=outcome,
+                place=place,
+                cause=cause,
+                count=1,
+                allow_with=trace.get("allow_with"),
+            )
+        event, verb = _EVENTS[outcome]
+        message = f"{shown} {verb} {request.destination} ({place})"
+        self._recorder.event(
+            event(
+                msg=f"{message}, by {' → '.join(cause)}" if cause else message,
+                name=name,
+                source=source,
+                request=about,
+                place=place,
+                cause=cause,
+                trace=trace,
+            )
+        )

@@ -1,0 +1,54 @@
+"""Words why a request is held and what became of its secrets, alike for every front end."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ..control.messages import NamedSecret, Question
+from ..control.summary import SecretOutcome, SecretUse
+from ..util.text import first_few
+
+# A line names this many secrets of one file. The request's details and the record name them all.
+NAMES_SHOWN = 3
+
+OUTCOMES: dict[SecretOutcome, str] = {
+    "denied": "denied for",
+    "sent": "sent to",
+    "masked": "masked for",
+    "stand_in": "stand-in for",
+    "credential": "credential for",
+}
+
+
+class UseGroup(NamedTuple):
+    """Holds the secrets that met the same outcome together, such as those of one `.env`."""
+
+    names: str
+    first: SecretUse
+    rules: list[str]
+
+
+def secret_names(secrets: Iterable[NamedSecret | SecretUse], limit: int = NAMES_SHOWN) -> str:
+    """Returns words such as `DB_PASSWORD, STRIPE_KEY from .env`."""
+    by_source: dict[str, list[str]] = defaultdict(list)
+    for secret in secrets:
+        by_source[secret["source"]].append(secret["name"])
+    return "; ".join(f"{first_few(names, limit)} from {file}" for file, names in by_source.items())
+
+
+def held_for(question: Question, limit: int = NAMES_SHOWN) -> str:
+    """Returns why a request is held, or nothing if it is only that no rule covers its host."""
+    if secrets := question.get("secrets"):
+        return f"carries {secret_names(secrets, limit)} in its {question.get('place')}"
+    return f"held by {question['ask_rule']}" if "ask_rule" in question else ""
+
+
+def grouped_uses(uses: Iterable[SecretUse]) -> list[UseGroup]:
+    groups: dict[tuple[object, ...], list[SecretUse]] = defaultdict(list)
+    for use in uses:
+        key = use["outcome"], use["destination"], use["place"], use["count"], *use["cause"]
+        groups[key].append(use)
+    return [
+        UseGroup(secret_names(group), group[0], [*filter(None, (u["allow_with"] for u in group))])
+        for group in groups.values()
+    ]
