@@ -20,7 +20,7 @@ _ETC = re.compile(
     r"alternatives|bash\.bashrc|crypto-policies|debian_version|fonts|inputrc|java.*|ld\.so\..*"
     r"|ld-musl-.*|locale\.alias|localtime|magic|manpath\.config|maven|mime\.types|[a-z]+-release"
     r"|perl|php.*|protocols|python[\d.]*|R|services|terminfo|texmf|timezone|vim|chromium\.d"
-    r"|shells|zsh|fish|groff|xml|ImageMagick-\d|ghostscript|papersize|mono|emacs|gradle|OpenCL"
+    r"|shells|zsh|fish|groff|xml|ImageMagick-\d|ghostscript|papersize|mono|emacs|gradle|bazel|OpenCL"
 )
 _OPENSSL = (Path("/etc/ssl/openssl.cnf"), Path("/etc/pki/tls/openssl.cnf"))
 # Numerical libraries and thread pools read the processors' layout here.
