@@ -6,6 +6,8 @@ import hashlib
 import os
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from ..config.settings import SandboxSettings
@@ -16,9 +18,9 @@ from .backends.base import Backend
 # What packaged JDKs link to: on Debian, Alpine and Arch, and on Fedora.
 _SYSTEM_STORES = (Path("/etc/ssl/certs/java/cacerts"), Path("/etc/pki/java/cacerts"))
 _OWN_STORE = "lib/security/cacerts"
-# Where JDKs lie in a mounted folder: it is one, or holds several, or a conda environment's.
-_HOMES = (".", "*", "lib/jvm")
-# The same for the system, a prefix's libraries, a version manager, Homebrew and Nix.
+# A folder with more entries is no collection of JDKs, and may be a data set of any size.
+_ENTRY_LIMIT = 200
+# Where JDKs lie in the system, a prefix's libraries, a version manager, Homebrew and Nix.
 _HOMES_IN = {
     "usr": ("lib/jvm/*", "lib64/jvm/*", "java/*", "local/*"),
     "lib": ("jvm", "jvm/*"),
@@ -43,7 +45,9 @@ def store_places(backend: Backend, settings: SandboxSettings) -> list[Path]:
         mount.target / store.relative_to(mount.source)
         for mount in mounts.values()
         for store in _own_stores(mount)
-        if store.is_file() and store.resolve() == store and not trusted.traverses_writable(store)
+        if os.path.isfile(store)
+        and store.resolve() == store
+        and not trusted.traverses_writable(store)
     }
     home = Path(backend.environment.get("JAVA_HOME", ""))
     if backend.image and home.is_absolute():
@@ -58,10 +62,12 @@ def _own_stores(mount: Mount) -> Iterator[Path]:
         return
     if name == "lib":
         yield source / _OWN_STORE.removeprefix("lib/")
-    for pattern in _HOMES_IN.get(name, _HOMES):
-        for home in glob.glob(pattern, root_dir=source):
-            stores = (f"{source}/{home}/{inner}{_OWN_STORE}" for inner in ("", "jre/"))
-            yield from map(Path, filter(os.path.exists, stores))
+    homes = [at for where in _HOMES_IN.get(name, ()) for at in glob.glob(where, root_dir=source)]
+    if name not in _HOMES_IN:  # It may be a JDK, or hold several, or be a conda environment.
+        with suppress(OSError), os.scandir(source) as entries:
+            homes += (".", "lib/jvm", *(entry.name for entry in islice(entries, _ENTRY_LIMIT)))
+    stores = (f"{source}/{home}/{inner}{_OWN_STORE}" for home in homes for inner in ("", "jre/"))
+    yield from map(Path, filter(os.path.exists, stores))
 
 
 def key_store(bundle: bytes) -> bytes:

@@ -80,6 +80,15 @@ def test_prefixes_and_version_managers_come_whole_less_credentials(shell, home, 
     ], result.stderr
 
 
+def test_the_users_data_stays_out_where_the_home_is_a_link(shell, home, tmp_path, monkeypatch):
+    programs = dict.fromkeys(("bin/one", "lib/a", ".local/bin/two", ".local/lib/a"), ECHO)
+    lay_out(home, programs | dict.fromkeys(("share/a", ".local/share/keyring", "a"), "s3cret"))
+    (link := tmp_path / "link").symlink_to(home)
+    monkeypatch.setenv("HOME", str(link))
+    monkeypatch.setenv("PATH", f"{link}/bin:{link}/.local/bin:{home}:/usr/bin:/bin")
+    assert shell(f"one 1; two 2; grep -r s3cret ~ {home}").stdout == "1\n2\n"
+
+
 def test_a_credential_that_is_added_later_is_found(shell, home, monkeypatch):
     lay_out(home / "node", {"bin/node": ECHO, "lib/a": "", "etc/npmrc": "_auth=\n"})
     monkeypatch.setenv("PATH", f"{home}/node/bin:/usr/bin:/bin")

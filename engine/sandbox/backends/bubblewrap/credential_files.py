@@ -32,13 +32,13 @@ _CREDENTIALS = (
     r"""["']?[ \t]*[=:][ \t]*)(?:(?P<quote>["'])(?![$"']).+?(?P=quote)|[^\s"'$=:({].*)"""
 )
 _LEFT = r"\g<key>\g<quote>\g<quote>"
-# Whatever these hold is private: conda's variables for an environment, and Java's passwords.
-_PRIVATE = ("conda-meta/state", ".password", ".key", ".p12", ".keytab")
+# Whatever these hold is private: conda's variables for an environment, passwords and keys.
+_PRIVATE = ("conda-meta/state", ".password", ".key", ".p12", ".pfx", ".keytab", "netrc")
 # A larger file is no list of settings.
 _SIZE_LIMIT = 1 << 20
 # A quick search, which spares most files the slow one.
 _HINT = r"@|/t/|auth|token|secret|pass|_pw|key|httpheaders"
-_VERSION = 1
+_VERSION = 2
 
 
 def stand_ins(mounts: Iterable[Mount], is_exempt: Callable[[Path], bool]) -> dict[Path, str]:

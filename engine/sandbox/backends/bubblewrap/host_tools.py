@@ -72,13 +72,15 @@ class HostTools:
         homes = (os.environ.get(name) for name in ("JAVA_HOME", "GOROOT"))
         named = [*os.get_exec_path(), *(f"{home}/bin" for home in homes if home)]
         waiting = [Path(entry) for entry in named if os.path.isabs(entry)]
-        seen = {Path.home(), *Path.home().parents}
+        seen: set[Path] = set()
         while waiting:
             folder = waiting.pop()
             if folder in seen or not os.access(folder, os.R_OK) or not folder.is_dir():
                 continue
             seen.add(folder)
             if f"{folder}/".startswith(skipped) or f"{folder.resolve()}/".startswith(skipped):
+                continue
+            if installations.holds_home(folder):
                 continue
             yield folder
             is_writable = self._trusted.traverses_writable(folder)

@@ -21,14 +21,14 @@ _PYTHON = re.compile(r"(?:python|pypy)[\d.]*t?")
 
 def prefix_of(folder: Path) -> Path | None:
     """Returns the prefix that a folder of programs belongs to, if it has one."""
-    has_prefix = folder.name in _PROGRAM_FOLDERS and not Path.home().is_relative_to(folder.parent)
+    has_prefix = folder.name in _PROGRAM_FOLDERS and not holds_home(folder.parent)
     return folder.parent if has_prefix else None
 
 
 def parts(prefix: Path, *, is_writable: bool) -> list[Path]:
     """Returns what to show of a prefix. If a sandbox can write to it, its layout proves nothing."""
     names = _names(prefix)
-    is_own = not is_writable and prefix != Path.home() / ".local"
+    is_own = not is_writable and not _is_general(prefix)
     if is_own and any(os.path.exists(f"{prefix}/{mark}") for mark in _MARKS):
         kept = [prefix / name for name in names if not _NOT_PROGRAMS.fullmatch(name)]
         return [prefix] if len(kept) == len(names) and "conda-meta" not in names else kept
@@ -55,9 +55,8 @@ def python_parts(prefix: Path) -> list[Path]:
     ]
     if not any(os.path.isfile(library / "os.py") for library in libraries):
         return []
-    is_general = prefix == Path.home() / ".local" or Path.home().is_relative_to(prefix)
     others = ("lib", "include", "share/zoneinfo", "share/terminfo", "ssl/openssl.cnf")
-    folders = libraries if is_general else [prefix / name for name in others]
+    folders = libraries if _is_general(prefix) else [prefix / name for name in others]
     programs = [prefix / "bin" / name for name in _names(prefix / "bin") if _PYTHON.fullmatch(name)]
     return [
         *(folder for folder in folders if os.path.realpath(folder) == str(folder)),
@@ -67,6 +66,21 @@ def python_parts(prefix: Path) -> list[Path]:
 
 def is_python(program: Path, prefix: Path) -> bool:
     return program.parent == prefix / "bin" and bool(_PYTHON.fullmatch(program.name))
+
+
+def holds_home(folder: Path) -> bool:
+    return Path.home().is_relative_to(folder) or _real(Path.home()).is_relative_to(_real(folder))
+
+
+def _is_general(prefix: Path) -> bool:
+    """Tells whether a prefix holds the user's data too, as ~/.local does under any of its names."""
+    data = (Path.home() / ".local/share", Path("/", os.environ.get("XDG_DATA_HOME", "")))
+    holds_data = any(_real(folder).is_relative_to(_real(prefix / "share")) for folder in data)
+    return prefix.name == ".local" or holds_data or holds_home(prefix)
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
 
 
 def _names(folder: Path) -> list[str]:
