@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 WARM_UP_DELAY = 0.05
 # Out of descriptors, the listener stays readable; trying again at once would spin.
 ACCEPT_RETRY = 0.1
+# Turns of the loop, more than enough to take a connection from the listener to its decision.
+SETTLING_TURNS = 20
 DNS_SIZE = 4096
 # Each destination of a datagram is recorded once, up to this many.
 DATAGRAM_LIMIT = 1000
@@ -82,6 +84,11 @@ class ProxyListener:
         if hosts := self._recorder.redactor.text(first_few(self._datagram_hosts)):
             lines.append(f"only TCP leaves the sandbox, so no UDP or ping reached {hosts}")
         return lines
+
+    async def settle(self) -> None:
+        """Lets what the command did last, such as a check of a port, reach the rules."""
+        for _ in range(SETTLING_TURNS):
+            await asyncio.sleep(0)
 
     async def close(self) -> None:
         if self._warm_up:

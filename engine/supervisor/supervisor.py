@@ -172,6 +172,7 @@ class Supervisor:
         recorder = self._recorder
         with phase(recorder, "container/stop"):
             self._console.drain()
+            await self._proxy.settle()
             self._authorizer.close()
             await self._proxy.close()
             self._denials.close()

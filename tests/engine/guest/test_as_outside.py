@@ -44,7 +44,5 @@ except OSError:
 
 @one_backend
 def test_a_check_of_a_denied_port_is_in_the_summary(python):
-    code = """import socket
-(probe := socket.create_connection(("db.test", 5432))).shutdown(socket.SHUT_WR)
-probe.recv(1)"""
+    code = "import os, socket; socket.create_connection(('db.test', 5432)); os._exit(0)"
     assert 'allow with: net allow_tcp "db.test:5432"' in python(code).stderr
