@@ -9,6 +9,7 @@ from . import (
     commands,
     console,
     dashboard,
+    differences,
     installs,
     models,
     relay,
@@ -54,11 +55,13 @@ ROWS = WITH_TARGETS | ON_REQUEST
 def main():
     if sys.argv[1:2] == ["soak"]:
         return soak.main(sys.argv[2:])
+    if sys.argv[1:2] == ["differences"]:
+        return differences.main(sys.argv[2:])
     parser = argparse.ArgumentParser(
         prog="./dev bench",
         description=__doc__,
         epilog=f"rows: {' '.join(WITH_TARGETS)}. Only when named: {' '.join(ON_REQUEST)}. "
-        "See also `./dev bench soak --help`.",
+        "See also `./dev bench soak --help` and `./dev bench differences --help`.",
     )
     parser.add_argument("rows", nargs="*", metavar="ROW")
     rows = parser.parse_args().rows or WITH_TARGETS

@@ -1,0 +1,235 @@
+"""Runs other projects' tests outside and inside a sandbox, and lists each result that differs.
+
+Exits with 1 if a run's summary leaves a difference unexplained.
+"""
+
+import argparse
+import fcntl
+import hashlib
+import inspect
+import os
+import pwd
+import re
+import shutil
+import signal
+import socket
+import struct
+import subprocess
+import sys
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile, mkdtemp
+from typing import NamedTuple
+
+import docker
+
+from support.backends import make_skeleton
+from support.fixtures import CRENEL
+
+from . import report
+from .suites import SUITES
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "crenel-bench")
+# Seconds after which a script is ended, and the tests that it has not reported count as absent.
+PATIENCE = 1200
+# Differences that are run again alone, for each suite and back end. More are only listed.
+RERUN_LIMIT = 50
+BUILD, ABSENT, UNEXPLAINED = "the build", "absent", "UNEXPLAINED"
+
+_SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
+# The summary's lines that explain nothing: headings, and those of any run that changed a file.
+_ROUTINE = re.compile(r"crenel: (?:\d+ .*:$|review →|changed, and cannot be undone|full log →)")
+_SUMMARY = re.compile(r"^crenel: run \w+ exited .*\n", re.MULTILINE)
+
+
+class Outcome(NamedTuple):
+    result: str
+    said: list[str]
+    """The summary's lines, but for the routine ones."""
+
+
+class Place:
+    """Runs one suite's scripts in a workspace of its own: outside, or on one back end."""
+
+    def __init__(self, name, suite, workspace, prefix, logs):
+        self.name, self._suite, self._workspace = name, suite, workspace
+        self._prefix, self._logs = prefix, logs
+
+    def run_all(self, parts):
+        """Builds the project and runs its tests. Returns the results, by name."""
+        self._build = self._run_alone(BUILD, self._suite.build)
+        printed = self._run("all", self._suite.run, *parts)[1]
+        return {BUILD: self._build.result, **self._suite.results(self._workspace, printed)}
+
+    def run_one(self, test):
+        return self._build if test == BUILD else self._run_alone(test, self._suite.run_one)
+
+    def _run_alone(self, test, script):
+        status, printed, said = self._run(test, script, test)
+        results = {BUILD: "failed" if status else "passed"}
+        results |= self._suite.results(self._workspace, printed)
+        summary = "".join(_SUMMARY.split(said)[1:]).splitlines()
+        lines = [line.strip() for line in summary if not _ROUTINE.match(line)]
+        return Outcome(results.get(test, ABSENT), lines)
+
+    def _run(self, label, script, *arguments):
+        """Returns a script's exit status, its output and Crenel's, and keeps both in a file."""
+        argv = [*self._prefix, "sh", "-c", f"exec 2>&1; {script}", "sh", *arguments]
+        # Files and not pipes, which a test's stray child would hold open.
+        with TemporaryFile() as output, TemporaryFile() as errors:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": errors}
+            process = subprocess.Popen(argv, cwd=self._workspace, start_new_session=True, **streams)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(PATIENCE)
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            printed, said = map(_text_of, (output, errors))
+        name = re.sub(r"[^\w.]+", "-", f"{label[-150:]}.{self.name}.log")
+        (self._logs / name).write_text(printed + said)
+        return process.wait(), printed, said
+
+
+def main(arguments):
+    options = _parse(arguments)
+    sources = {name: _fetched(name) for name in options.suites}
+    backends = _backends(options.backend)
+    folder = Path(mkdtemp(prefix="crenel-differences-")).resolve()
+    for name, source in sources.items():
+        shutil.copytree(source, folder / name / "source", symlinks=True)
+    _leave_network(options.user, folder)
+    _set_environment(folder)
+    for number in (signal.SIGINT, signal.SIGQUIT):  # A background job starts with these ignored.
+        signal.signal(number, signal.SIG_DFL)
+    verdicts = Counter()
+    for name, parts in options.suites.items():
+        verdicts += _compare(name, parts, backends, folder / name)
+    shutil.rmtree(folder / "home")
+    counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
+    print(f"\ndifferences: {counts or 'none'}. Each run's output is in {folder}")
+    return 1 if verdicts[UNEXPLAINED] else 0
+
+
+def _parse(arguments):
+    parser = argparse.ArgumentParser("./dev bench differences", description=__doc__)
+    subset = f"{', '.join(SUITES)}, or parts such as cpython:test_os,test_pty. The default is all"
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=subset)
+    parser.add_argument("--backend", choices=("bubblewrap", "docker"), help="the default is both")
+    parser.add_argument("--user", help="for root: who runs the tests")
+    options = parser.parse_args(arguments)
+    try:
+        options.user = options.user and pwd.getpwnam(options.user)
+    except KeyError:
+        parser.error(f"there is no user {options.user}")
+    if (os.getuid() == 0) != bool(options.user and options.user.pw_uid):
+        parser.error("root, and only root, must name another user with --user")
+    chosen = {}
+    for name, _, parts in (word.partition(":") for word in options.suites or SUITES):
+        if name not in SUITES or (parts and not SUITES[name].parts):
+            parser.error(f"there is no such suite or part. Choose from: {subset}")
+        chosen[name] = parts.split(",") if parts else SUITES[name].parts
+    options.suites = chosen
+    return options
+
+
+def _fetched(name):
+    """Returns the folder with a suite's sources, which is named for the code that pins them."""
+    version = hashlib.sha256(inspect.getsource(SUITES[name].fetch).encode()).hexdigest()[:12]
+    if not (folder := CACHE / f"{name}-{version}").exists():
+        print(f"fetching {name} into {folder}", flush=True)
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=CACHE) as partial:
+            SUITES[name].fetch(Path(partial, name))
+            Path(partial, name).rename(folder)
+    return folder
+
+
+def _backends(wanted):
+    """Returns the options of `crenel run` for each back end. Docker's image borrows the tools."""
+    backends = {"bubblewrap": ["--backend=bubblewrap"]} if wanted != "docker" else {}
+    if wanted != "bubblewrap":
+        try:
+            image = make_skeleton(docker.from_env())
+        except docker.errors.DockerException:
+            report.missing("A Docker engine", "start one, or set DOCKER_HOST")
+        else:
+            tools = [f"--mount={path}:{path}:ro" for path in {"/usr", sys.base_prefix}]
+            backends["docker"] = ["--backend=docker", f"--image={image}", *tools, "--env=PATH"]
+    return backends
+
+
+def _leave_network(user, folder):
+    """Moves this process into a network with loopback only. Root also becomes the user."""
+    uid, gid = os.getuid(), os.getgid()
+    os.unshare(os.CLONE_NEWNET if user else os.CLONE_NEWNET | os.CLONE_NEWUSER)
+    if not user:
+        maps = {"setgroups": "deny", "uid_map": f"{uid} {uid} 1", "gid_map": f"{gid} {gid} 1"}
+        for name, text in maps.items():
+            Path("/proc/self", name).write_text(text)
+    with socket.socket() as handle:
+        fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+    if user:
+        subprocess.run(["chown", "-hR", f"{user.pw_uid}:{user.pw_gid}", folder], check=True)
+        os.initgroups(user.pw_name, user.pw_gid)
+        os.setgid(user.pw_gid)
+        os.setuid(user.pw_uid)
+
+
+def _set_environment(folder):
+    """Leaves what a plain login has, with a new home, and so Crenel's default settings."""
+    engine = {name: value for name, value in os.environ.items() if name == "DOCKER_HOST"}
+    (folder / "home").mkdir()
+    os.environ.clear()
+    os.environ.update(
+        engine,
+        HOME=str(folder / "home"),
+        USER=pwd.getpwuid(os.getuid()).pw_name,
+        LANG="C.UTF-8",
+        PATH=f"{sys.base_prefix}/bin:/usr/local/bin:/usr/bin:/bin",
+    )
+
+
+def _compare(name, parts, backends, folder):
+    """Runs a suite in every place at once, prints the differences, and counts the verdicts."""
+    prefixes = {"outside": []}
+    prefixes |= {backend: [*CRENEL, "run", *flags, "--"] for backend, flags in backends.items()}
+    workspaces = [folder / str(number) for number in range(len(prefixes))]
+    places = []
+    for workspace, (place, prefix) in zip(workspaces, prefixes.items(), strict=True):
+        shutil.copytree(folder / "source", workspace, symlinks=True)
+        places.append(Place(place, SUITES[name], workspace, prefix, folder))
+    with ThreadPoolExecutor() as pool:
+        expected, *others = pool.map(lambda place: place.run_all(parts), places)
+    outside, verdicts = places[0], Counter()
+    counts = ", ".join(f"{count} {kind}" for kind, count in Counter(expected.values()).items())
+    print(f"\n{name}, outside: {counts}", flush=True)
+    if expected[BUILD] != "passed" or len(expected) == 1:
+        sys.exit(f"{name} does not build or run outside. See the output in {folder}")
+    for inside, found in zip(places[1:], others, strict=True):
+        tests = [test for test in expected | found if found.get(test) != expected.get(test)]
+        for number, test in enumerate(tests):
+            is_rerun = number < RERUN_LIMIT
+            verdict, said = _judge(test, outside, inside) if is_rerun else (UNEXPLAINED, [])
+            verdicts[verdict] += 1
+            wanted, result = expected.get(test, ABSENT), found.get(test, ABSENT)
+            print(f"  {verdict}: {test}: {wanted} outside, {result} on {inside.name}")
+            print("".join(f"      {line}\n" for line in said), end="", flush=True)
+    for workspace in (folder / "source", *workspaces):
+        shutil.rmtree(workspace, ignore_errors=True)
+    return verdicts
+
+
+def _judge(test, outside, inside):
+    """Runs a test alone, so that what Crenel says is about it. Returns a verdict, and that."""
+    expected, found = outside.run_one(test), inside.run_one(test)
+    if found.result == expected.result != ABSENT:
+        return "the same alone", []
+    if found.said:
+        return "explained", found.said
+    return "passes only inside" if found.result == "passed" else UNEXPLAINED, []
+
+
+def _text_of(file):
+    file.seek(0)
+    return file.read().decode(errors="replace")
