@@ -8,7 +8,10 @@ import os
 import stat
 from contextlib import suppress
 
-from .tracee import ARGUMENT_MAX, Tracee, resolve
+# The host imports this module too, and on macOS cannot import what makes Linux's system calls.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .tracee import Tracee
 
 MODULE = (
     b"library=libsoftokn3.so\nname=Crenel\n"
@@ -20,8 +23,10 @@ _LIST_LIMIT, _VARIABLES_LIMIT = 1 << 16, 4096
 _CHROMIUM_FILE = "icudtl.dat"
 
 
-def register_if_chromium(tracee: Tracee, program: str, envp: int) -> None:
+def register_if_chromium(tracee: "Tracee", program: str, envp: int) -> None:
     """Serves an `execve`, whose program may get another home than the command did."""
+    from .tracee import resolve
+
     with suppress(OSError, OverflowError):
         if envp and os.access(f"{os.path.dirname(resolve(program))}/{_CHROMIUM_FILE}", os.F_OK):
             env = _environment(tracee, envp)
@@ -50,8 +55,10 @@ def register(folder: str) -> None:
                     file.write(MODULE if is_ended else b"\n\n" + MODULE)
 
 
-def _environment(tracee: Tracee, envp: int) -> dict[str, str]:
+def _environment(tracee: "Tracee", envp: int) -> dict[str, str]:
     """Reads the variables that say where the home is."""
+    from .tracee import ARGUMENT_MAX
+
     found: dict[str, str] = {}
     for index in range(_VARIABLES_LIMIT):
         if not (address := tracee.pointer(envp + 8 * index)):
