@@ -23,7 +23,7 @@ type _Listing = tuple[int, int, set[str], bool, tuple[str, ...]]
 """A folder's inode, change time and subfolders, whether it has a `.git` or a `HEAD`, and its
 files that are named like files of secrets."""
 
-_VERSION = 4
+_VERSION = 5
 _LISTABLE = stat.S_IRUSR | stat.S_IXUSR
 
 
@@ -59,8 +59,7 @@ class WatchedTree:
         if not self._is_saved:
             listings = self._listings.copy()
             for folder in self.relisted & listings.keys():
-                inode, _, names, is_repository = listings[folder]
-                listings[folder] = inode, 0, names, is_repository
+                listings[folder] = listings[folder][0], 0, *listings[folder][2:]
             with suppress(OSError):  # Without it, the next run lists every folder.
                 write_private(self._file, marshal.dumps((_VERSION, listings)))
 

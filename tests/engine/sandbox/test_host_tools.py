@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from crenel.engine.model.project import Project
+from support.fixtures import CRENEL
 
 ECHO = Path(shutil.which("echo"))
 
@@ -155,6 +156,20 @@ def test_a_write_to_an_installed_file_leaves_the_hosts_store_alone(sandboxed, ho
     assert result.returncode == 0
     assert {(workspace / name).read_text() for name in installed} == {"original\nx\n"}
     assert {(home / "store" / name).read_text() for name in installed} == {"original\n"}
+
+
+def test_a_link_that_came_during_one_run_is_cut_by_the_next(shell, home, workspace):
+    """The first run lists the folder, and saves that listing as it ends."""
+    lay_out(home, {"store/a": "original\n"})
+    command = [*CRENEL, "run", "--backend=bubblewrap", "sh", "-c", "echo up; read _; mkdir made"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=workspace, **pipes) as first:
+        assert first.stdout.readline()
+        (workspace / "node_modules").mkdir()
+        os.link(home / "store/a", workspace / "node_modules/a")
+        first.communicate(b"\n")
+    assert shell("echo x >>node_modules/a").returncode == 0
+    assert (home / "store/a").read_text() == "original\n"
 
 
 def test_pnpm_is_given_a_lasting_store_at_the_path_of_the_hosts(sandboxed, home):
