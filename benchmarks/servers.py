@@ -24,6 +24,20 @@ def sizes(scene):
     return _start(scene, serve, scene.tls)
 
 
+def sink(scene):
+    """The port of an HTTPS server that reads each request's body, and answers with none."""
+
+    async def serve(reader, writer):
+        while True:
+            head = (await reader.readuntil(b"\r\n\r\n")).lower()
+            left = int(head.partition(b"content-length:")[2].split()[0])
+            while left:
+                left -= len(await reader.readexactly(min(left, len(BLOCK))))
+            writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+
+    return _start(scene, serve, scene.tls)
+
+
 def distant(scene, port, round_trip):
     """A port that leads to `port`, with that many seconds added to connecting and to each reply."""
 

@@ -23,7 +23,7 @@ _COUNT_LIMIT = 2**53
 _STRUCTURE = re.compile(rb'\\.?|["{}]', re.DOTALL)
 
 
-class TooLarge(Exception):
+class TooLarge(ValueError):
     pass
 
 

@@ -27,6 +27,7 @@ _APIS: dict[str, type[ApiDecoder]] = {
     ":streamRawPredict": AnthropicMessages,
 }
 _ENDINGS = tuple(_APIS)
+_BESIDE = ("count_tokens", "input_tokens", "compact")
 
 
 def api_at(method: str | None, path: str) -> type[ApiDecoder] | None:
@@ -36,6 +37,12 @@ def api_at(method: str | None, path: str) -> type[ApiDecoder] | None:
         return None
     api = next(api for ending, api in _APIS.items() if path.endswith(ending))
     return api if method == "POST" or (method == "GET" and api is OpenAiResponses) else None
+
+
+def api_beside(method: str | None, path: str) -> type[ApiDecoder] | None:
+    """Is like `api_at`, but also knows the requests that hold a conversation and call no model."""
+    start, _, last = path.rpartition("/")
+    return api_at(method, start if last in _BESIDE else path)
 
 
 class LlmTap:

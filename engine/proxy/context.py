@@ -12,6 +12,7 @@ from .dns import FakeIpResolver
 from .http.connection import HttpConnection
 from .origin import Origin
 from .request_log import RequestTracker
+from .secrets.review import RunSecrets
 from .tls import TlsContexts
 
 # Far more destinations than a run visits.
@@ -25,6 +26,7 @@ class ProxyContext:
     dialler: Dialler
     run_credentials: RunCredentials | None
     resolver: FakeIpResolver
+    secrets: RunSecrets
     idle_pool: IdlePool = field(default_factory=IdlePool)
     trusted: set[Origin] = field(default_factory=set[Origin])
     """Where some client has accepted the run's certificate."""

@@ -1,7 +1,8 @@
 """Takes one HTTP request through its decision to the server, and the response back.
 
 Whatever reads or changes traffic belongs in `_send_head`, `_request_part`, `_response_head` and
-`_response_part`. Nothing reaches the first of these before the request has been authorized.
+`_response_part`. Nothing reaches the first of these before the request has been authorized, and
+nothing goes to the server before `secrets` has searched it.
 """
 
 import asyncio
@@ -9,18 +10,25 @@ import time
 
 from mitmproxy import http
 
+from ..llm.tap import api_beside
 from ..policy.rules import Request
 from ..util.text import escape_controls
 from . import tcp_relay
 from .context import ConnectionContext
 from .credentials import reflected_secrets
 from .credentials.injector import CredentialInjector
+from .credentials.masks import Masks
 from .http import error_responses, headers
 from .http import mitm_adapter as mitm
 from .http.connection import HttpConnection
 from .http.streams import DownstreamStream, UpstreamStream
 from .origin import Origin, Refusal
 from .request_log import TrackedRequest
+from .rewriter import chained
+from .secrets.replies import BodyRestorer
+from .secrets.review import SecretReview
+from .secrets.uploads import Upload
+from .secrets.websockets import MessageRestorer, OutboundMessages
 from .tls import describe
 from .upstream_proxy import describe_refusal
 
@@ -64,6 +72,11 @@ class HttpFlow:
         )
         self._masks = self._injector and self._injector.masks
         self._masker: reflected_secrets.ResponseMasker | None = None
+        self._api = api_beside(method, self._tracked.request.path)
+        self._review: SecretReview | None = None
+        """Is set while the head is still to be reviewed for secrets."""
+        self._upload: Upload | None = None
+        """Is set while the body passes through the search for secrets."""
 
     def start(self, head: mitm.RequestHeaders) -> None:
         self._tracked.start()
@@ -99,7 +112,9 @@ class HttpFlow:
             self._stop(error)
 
     def apply_backpressure(self) -> None:
-        self._client.throttle(self._server.congested)
+        self._client.throttle(
+            self._server.congested or bool(self._upload and self._upload.congested)
+        )
         congested = self._client.congested
         self._server.throttle(self._masker.throttle(congested) if self._masker else congested)
 
@@ -115,8 +130,9 @@ class HttpFlow:
         headers.restore_name(self._request, self._target, self._context.proxy.resolver.name_of)
         headers.check(self._request, self._target, self._context.server_name)
         headers.address(self._request, self._target)
+        self._look_for_secrets()
         passes = self._tracked.authorize()
-        ready = passes and not (self._injector and self._injector.stale)
+        ready = passes and not self._review and not (self._injector and self._injector.stale)
         if passes is False:
             self._deny()
         elif ready and (
@@ -126,6 +142,17 @@ class HttpFlow:
         else:
             self._task = self._context.proxy.spawn(self._connect_upstream(held=passes is None))
 
+    def _look_for_secrets(self) -> None:
+        secrets, request = self._context.proxy.secrets, self._request
+        if not (secrets.known or (self._has_body and secrets.known.catch_up())):
+            return
+        review = SecretReview(secrets, self._tracked, self._api)
+        if self._has_body:
+            for_model, on_room = bool(self._api), self.apply_backpressure
+            self._upload = Upload(secrets, review, request, on_room, for_model=for_model)
+        if self._has_body or review.head_has_secrets(request):
+            self._review = review
+
     async def _connect_upstream(self, *, held: bool = False, any_version: bool = False) -> None:
         """Sends a request that must first wait: for an approval, a secret or a new connection."""
         pool = self._context.pool
@@ -133,17 +160,31 @@ class HttpFlow:
             if held and not await self._tracked.wait_for_decision():
                 self._deny()
                 return
+            review, self._review = self._review, None
+            if review:
+                await self._review_secrets(review)
             if self._injector:
                 await self._injector.renew()
-            connection = pool.take(self._target, repeatable=False) if held else None
+            waited = held or review is not None
+            connection = pool.take(self._target, repeatable=False) if waited else None
             connection = connection or await pool.open(
                 self._target, any_version=any_version, repeatable=self._repeatable
             )
             self._send_head(connection)
+            if upload := self._upload:
+                await upload.stream(self._send_data)
+                self._close_upload()
+                self._send_end()
         except OSError as error:
             self._fail(describe(error))
         except Exception as error:
             self._stop(error)
+
+    async def _review_secrets(self, review: SecretReview) -> None:
+        if self._upload:
+            await self._upload.gather()
+        if review.head_has_secrets(self._request):
+            await review.head(self._request)
 
     def _send_head(self, connection: HttpConnection) -> None:
         if self._tracked.cut_if_unrecorded():
@@ -153,6 +194,8 @@ class HttpFlow:
             headers.remove(request, b"expect")
             # mitmproxy drops HTTP/2's interim responses.
             self._client.interim(error_responses.bare(100))
+        if self._restores:
+            reflected_secrets.ask_for_uncompressed(request := request.copy())
         if self._injector:
             request = self._injector.outbound(request)
             self._tracked.write_ahead()  # The use of a secret is an event of its own.
@@ -171,27 +214,43 @@ class HttpFlow:
             if self._injector:
                 self._injector.inspect_body(event.data)
             self._tracked.sent.feed(event.data)
-            self._server.data(event.data)
-            if tap := self._tracked.tap:
-                tap.sent(event.data)
+            (self._upload.data if self._upload else self._send_data)(event.data)
             self.apply_backpressure()
         elif isinstance(event, mitm.RequestTrailers):
-            self._server.trailers(event.trailers)
+            if not (self._upload and self._context.proxy.secrets.known.find(bytes(event.trailers))):
+                self._server.trailers(event.trailers)
         else:
             self._client.request_done, self._request_done_at = True, time.monotonic()
-            self._server.end()
-            if tap := self._tracked.tap:
-                tap.sent_all()
-            if self._client.response_done:
-                self._finish()
+            (self._upload.end if self._upload else self._send_end)()
+
+    def _send_data(self, data: bytes) -> None:
+        self._server.data(data)
+        if tap := self._tracked.tap:
+            tap.sent(data)
+        if self._upload:
+            self.apply_backpressure()
+
+    def _send_end(self) -> None:
+        self._server.end()
+        if tap := self._tracked.tap:
+            tap.sent_all()
+        if self._client.response_done:
+            self._finish()
+
+    @property
+    def _restores(self) -> bool:
+        """Whether the response may be a model's, with stand-ins in it."""
+        return bool(self._api and self._has_body and self._context.proxy.secrets.stand_ins.in_text)
 
     def _response_head(self, response: http.Response, bodiless: bool) -> None:
         status = response.status_code
         try:
             headers.check_response(response)
-            if self._masks:
+            if self._masks or self._restores:
+                stand_ins = self._context.proxy.secrets.stand_ins
+                restorer = BodyRestorer(stand_ins) if self._restores else None
                 self._masker = reflected_secrets.mask_response(
-                    self._masks, self._request, response, self
+                    self._masks or Masks(()), self._request, response, self, restorer
                 )
         except ValueError as error:
             self._fail(f"its response is malformed: {error}")
@@ -228,19 +287,24 @@ class HttpFlow:
         elif self._client.response_started:  # An interim response has an end too.
             self._server.response_done = True
             self._client.end(unclean_eof=self._server.unclean_eof)
-            if self._client.request_done:
+            if self._client.request_done and not self._upload:
                 self._finish()
 
     def _upgrade(self) -> None:
         assert self._server.connection
         self._over = True
+        tracked, secrets = self._tracked, self._context.proxy.secrets
+        outbound = restorer = None
         if b"websocket" in map(bytes.lower, headers.values(self._request, b"upgrade")):
-            self._tracked.exchange.protocol = "WebSocket"
+            tracked.exchange.protocol = "WebSocket"
+            outbound = OutboundMessages(secrets, tracked, self._api)
+            restorer = MessageRestorer(secrets) if self._api else None
         server = self._server.connection.detach()
         masker = self._masks and reflected_secrets.masker_after_upgrade(
-            self._masks, self._tracked.exchange.protocol
+            self._masks, tracked.exchange.protocol
         )
-        tcp_relay.join(self._context.connection.detach(), server, self._tracked, masker)
+        rewriter = chained(masker, restorer) if masker else restorer
+        tcp_relay.join(self._context.connection.detach(), server, tracked, rewriter, outbound)
 
     def _server_failed(self, reason: str) -> None:
         if self._client.response_done:
@@ -299,6 +363,8 @@ class HttpFlow:
         if self._over:
             return
         self._over = True
+        if self._has_body and (secrets := self._context.proxy.secrets).known:
+            secrets.keep_out_of_record(self._tracked.sent)
         self._tracked.finish(error)
         self._leave_server()
         self._client.close()
@@ -308,4 +374,10 @@ class HttpFlow:
             self._task.cancel()
         if self._masker:
             self._masker.close()
+        self._close_upload()
         self._server.close()
+
+    def _close_upload(self) -> None:
+        if self._upload:
+            self._upload.close()
+            self._upload = None

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from ..policy.hosts import bracketed
+from ..record.schema import DecisionTrace
 
 
 class Origin(NamedTuple):
@@ -25,6 +26,7 @@ class Origin(NamedTuple):
 class Refusal(Exception):
     """A request failed the check that `guard` names. The error's text is the reason."""
 
-    def __init__(self, guard: str, reason: str) -> None:
+    def __init__(self, guard: str, reason: str, decided: DecisionTrace | None = None) -> None:
+        """`decided` is given for a denial that the authorizer has made and recorded itself."""
         super().__init__(reason)
-        self.guard = guard
+        self.guard, self.decided = guard, decided

@@ -82,6 +82,7 @@ class TrackedRequest:
         self.passed = False
         self.on_unrecorded: Callable[[str], None] | None = None
         """Must end the request. It is given the cause."""
+        self.on_finished: Callable[[], None] | None = None
 
     @classmethod
     def start_raw(cls, tracker: RequestTracker, request: Request) -> "TrackedRequest":
@@ -137,6 +138,11 @@ class TrackedRequest:
         """Denies the request for a `Refusal`, or for any other error as a fault in the proxy."""
         if not isinstance(error, Refusal):
             error = Refusal("fault", f"the proxy failed: {error!r}")
+        if error.decided:
+            self.exchange.trace.pop("rule", None)
+            self.exchange.trace.pop("origin", None)
+            self._note(Decision("denied", error.decided))
+            return
         reason = self._tracker.safe_reason(str(error))
         self._note(self._tracker.authorizer.refuse(self.request, error.guard, reason))
 
@@ -161,6 +167,8 @@ class TrackedRequest:
         self.finished = True
         self.on_unrecorded = None  # Frees the stream without waiting for the collector.
         self._timer.cancel()
+        if self.on_finished:
+            self.on_finished()
         if self.tap:
             self.tap.close()
         exchange = self.exchange
@@ -246,6 +254,10 @@ class BodyCapture:
     def count(self, data: bytes) -> None:
         """Counts raw bytes without keeping them: redaction could not find the secrets in them."""
         self.size += len(data)
+
+    def withhold(self) -> None:
+        """Keeps none of the body."""
+        self._kept, self._limit = bytearray(), 0
 
     def message(self) -> HttpMessage:
         head = bytes(self._kept)

@@ -1,6 +1,7 @@
 """Runs the proxy. The supervisor hands it the sandbox's connections and DNS queries."""
 
 import asyncio
+import os
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -23,6 +24,8 @@ from .dns import FakeIpResolver, record_query
 from .dns_forwarder import DnsForwarder
 from .origin import Origin
 from .request_log import RequestTracker
+from .secrets.review import RunSecrets
+from .secrets.stand_ins import StandIns
 from .tls import TlsContexts
 from .transport import Transport
 
@@ -43,6 +46,7 @@ class Proxy:
         parent_span: str,
         credentials: Sequence[Credential] = (),
         models: ModelObserver | None = None,
+        stand_in_key: bytes = b"",
     ) -> None:
         self.on_change: Callable[[], None] = lambda: None
         self.dial_sandbox: loopback.DialSandbox | None = None
@@ -61,8 +65,10 @@ class Proxy:
         run_credentials = (
             RunCredentials(credentials, others, recorder) if credentials or others else None
         )
+        stand_ins = StandIns(stand_in_key or os.urandom(32))
+        secrets = RunSecrets(recorder.redactor.known, authorizer, stand_ins)
         self._context = ProxyContext(
-            self._tracker, tls_contexts, dialler, run_credentials, self.resolver
+            self._tracker, tls_contexts, dialler, run_credentials, self.resolver, secrets
         )
 
     def warm_up(self) -> None:

@@ -1,9 +1,14 @@
 """Relays bytes both ways, as they come: raw TCP, and what follows an HTTP upgrade."""
 
+import asyncio
+from collections.abc import Coroutine
 from dataclasses import dataclass, field
+from typing import Any
 
-from .credentials.masks import FrameMasker, Masker
+from .origin import Refusal
 from .request_log import TrackedRequest
+from .rewriter import Rewriter
+from .secrets.websockets import OutboundMessages
 from .tls import describe
 from .transport import Transport
 
@@ -12,7 +17,8 @@ def join(
     client: Transport,
     server: Transport,
     tracked: TrackedRequest,
-    masker: Masker | FrameMasker | None = None,
+    masker: Rewriter | None = None,
+    messages: OutboundMessages | None = None,
 ) -> None:
     """Relays until both directions have ended, and then finishes `tracked`."""
 
@@ -26,7 +32,7 @@ def join(
     upward.opposite, downward.opposite = downward, upward
     tracked.on_unrecorded = cut
     server.attach(downward)
-    client.attach(upward)
+    client.attach(_Searched(upward, messages) if messages else upward)
 
 
 @dataclass(eq=False)
@@ -36,7 +42,7 @@ class _Direction:
     source: Transport
     sink: Transport
     tracked: TrackedRequest
-    masker: Masker | FrameMasker | None
+    masker: Rewriter | None
     """Masks what the server sends before anything else sees it."""
     from_server: bool
     opposite: "_Direction" = field(init=False)
@@ -80,3 +86,56 @@ class _Direction:
         if tap := tracked.tap:
             (tap.received if self.from_server else tap.sent)(data)
         self.source.pause("pipe", self.sink.full)
+
+
+class _Searched:
+    """Stands before the client's direction of a WebSocket, and pauses it during each search."""
+
+    def __init__(self, direction: _Direction, messages: OutboundMessages) -> None:
+        self._direction, self._messages = direction, messages
+        self._task: asyncio.Task[None] | None = None
+        self._later = b""
+        self._has_ended = False
+        direction.tracked.on_finished = self._close
+
+    def received(self, data: bytes) -> None:
+        if self._task:
+            self._later += data
+            self._direction.source.pause("search", True)
+            return
+        try:
+            if work := self._messages.feed(data, self._direction.received):
+                self._task = asyncio.create_task(self._search(work))
+        except ValueError as error:
+            self._refuse(Refusal("malformed", str(error)))
+
+    def ended(self, error: Exception | None) -> None:
+        if self._task and not error:
+            self._has_ended = True
+        else:
+            self._direction.ended(error)
+
+    def drained(self) -> None:
+        self._direction.drained()
+
+    async def _search(self, work: Coroutine[Any, Any, None]) -> None:
+        try:
+            await work
+        except Exception as error:
+            self._refuse(error)
+            return
+        later, self._later, self._task = self._later, b"", None
+        self._direction.source.pause("search", False)
+        self.received(later)
+        if self._has_ended:
+            self.ended(None)
+
+    def _refuse(self, error: Exception) -> None:
+        self._direction.tracked.refuse(error)
+        self._direction.ended(error)
+        self._direction.source.abort()
+
+    def _close(self) -> None:
+        self._messages.release()
+        if self._task:
+            self._task.cancel()

@@ -88,8 +88,8 @@ class Supervisor:
             self._processes.models = models = ModelObserver(recorder, self._workspace)
             models.tools.on_result = self._denials.read_tool_result
             authority = CertificateAuthority(keys.authority_name, keys.authority_secret)
-            top_span = self._waiting.id
-            return Proxy(settings, authorizer, recorder, authority, top_span, credentials, models)
+            span, key = self._waiting.id, keys.signing_secret
+            return Proxy(settings, authorizer, recorder, authority, span, credentials, models, key)
 
         self._proxy = ProxyListener(make_proxy, recorder, init)
         self._control = ControlServer(recorder, authorizer, self._proxy, self._console, init, work)

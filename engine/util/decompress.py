@@ -16,12 +16,14 @@ else:
 _ZSTD_OPTIONS: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 23}
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
+DAMAGE: tuple[type[Exception], ...] = (zlib.error, brotli.error, zstd.ZstdError)  # pyright: ignore
 
-class _Zlib:
+
+class Zlib:
     """Gives zlib the interface of Zstandard's decompressor, which keeps its unread input itself."""
 
-    def __init__(self) -> None:
-        self._state = zlib.decompressobj(_GZIP_OR_ZLIB)
+    def __init__(self, window: int = _GZIP_OR_ZLIB) -> None:
+        self._state = zlib.decompressobj(window)
         self.eof, self.unused_data = False, b""
 
     def decompress(self, data: bytes, limit: int) -> bytes:
@@ -41,8 +43,8 @@ class _Brotli:
         return piece
 
 
-CODINGS: dict[bytes, Callable[[], _Zlib | _Brotli | zstd.ZstdDecompressor]] = {
-    **dict.fromkeys((b"gzip", b"x-gzip", b"deflate"), _Zlib),
+CODINGS: dict[bytes, Callable[[], Zlib | _Brotli | zstd.ZstdDecompressor]] = {
+    **dict.fromkeys((b"gzip", b"x-gzip", b"deflate"), Zlib),
     b"br": _Brotli,
     b"zstd": lambda: zstd.ZstdDecompressor(options=_ZSTD_OPTIONS),
 }
@@ -62,7 +64,7 @@ class Decompressor:
         while data or (piece and not self.whole):
             try:
                 piece, data = self._state.decompress(data, limit), b""
-            except (zlib.error, brotli.error, zstd.ZstdError):  # pyright: ignore
+            except DAMAGE:
                 raise ValueError("its compressed body is damaged") from None
             self.whole = self._state.eof
             if self.whole:  # Another member may follow.

@@ -16,10 +16,11 @@ import pytest
 import uvloop
 
 from crenel.engine.approvals.authorizer import Authorizer
+from crenel.engine.config.policy_lines import statement_from
 from crenel.engine.config.settings import Settings
 from crenel.engine.model.project import Project
 from crenel.engine.policy.policy import Policy
-from crenel.engine.policy.rules import parse_rule
+from crenel.engine.policy.rules import split_words
 from crenel.engine.proxy.ca import CertificateAuthority
 from crenel.engine.proxy.server import Proxy
 from support import records
@@ -74,7 +75,7 @@ class Served:
     """Runs in a thread of its own. `call` reaches anything that lives on its loop."""
 
     def __init__(self, folder, rules, min_level="info", credentials=(), **fields):
-        policy = Policy(parse_rule(line, "test") for line in rules)
+        policy = Policy(statement_from(split_words(line), "test") for line in rules)
         settings = Settings(Project.at(folder), policy, **{"add_hosts": ADDED} | fields)
         authority = CertificateAuthority("Crenel test run")
         self.ca = folder / f"run-ca-{id(self)}.pem"

@@ -10,6 +10,7 @@ from mitmproxy import http
 from ...util.decompress import CODINGS, Decompressor
 from ..http import headers
 from ..http import mitm_adapter as mitm
+from ..rewriter import Rewriter, chained
 from .masks import FrameMasker, Masker, Masks, grpc_header, websocket_header
 
 # What a compressed body may expand to in one turn of the loop.
@@ -27,27 +28,36 @@ _CODINGS = (b"content-encoding", b"transfer-encoding")
 
 
 def ask_for_uncompressed(request: http.Request) -> None:
-    is_grpc = _is_grpc(request)
+    is_grpc = headers.is_grpc(request)
     headers.remove(request, *_OFFERS)
     request.data.headers.fields += ((_OFFERS[is_grpc], b"identity"),)
 
 
 def mask_response(
-    masks: Masks, request: http.Request, response: http.Response, sink: "ResponseSink"
+    masks: Masks,
+    request: http.Request,
+    response: http.Response,
+    sink: "ResponseSink",
+    then: Rewriter | None = None,
 ) -> "ResponseMasker | None":
-    """Masks the head, and returns what any body must pass through. Raises `ValueError`."""
+    """Masks the head, and returns what any body must pass through. Raises `ValueError`.
+
+    `then` rewrites the masked body further, and may change its length.
+    """
     response.data.reason = masks.apply(response.data.reason)
     _mask_headers(masks, response.data.headers)
     status = response.status_code
     if status < 200:
         return None
     bodiless = status in headers.NO_BODY or request.data.method.upper() == b"HEAD"
-    masker = FrameMasker(masks, grpc_header) if _is_grpc(response) else Masker(masks)
+    masker = FrameMasker(masks, grpc_header) if headers.is_grpc(response) else Masker(masks)
     decompressor = None if bodiless else _decompressor(request, response)
-    return ResponseMasker(masks, masker, decompressor, sink)
+    if then and not bodiless:
+        _forget_length(request, response)
+    return ResponseMasker(masks, chained(masker, then), decompressor, sink)
 
 
-def masker_after_upgrade(masks: Masks, protocol: str) -> Masker | FrameMasker:
+def masker_after_upgrade(masks: Masks, protocol: str) -> Rewriter:
     return FrameMasker(masks, websocket_header) if protocol == "WebSocket" else Masker(masks)
 
 
@@ -64,7 +74,7 @@ class ResponseMasker:
     def __init__(
         self,
         masks: Masks,
-        masker: Masker | FrameMasker,
+        masker: Rewriter,
         decompressor: Decompressor | None,
         sink: ResponseSink,
     ) -> None:
@@ -141,12 +151,12 @@ def _decompressor(request: http.Request, response: http.Response) -> Decompresso
         return None
     if len(codings) > 1 or codings[0] not in CODINGS or response.status_code == 206:
         raise ValueError("its encoding could hide a granted secret")
-    headers.remove(response, b"content-length", *_CODINGS)
-    if response.is_http11 and request.is_http11:
-        headers.frame_for_http1(response)
+    _forget_length(request, response)
     return Decompressor(codings[0])
 
 
-def _is_grpc(message: http.Message) -> bool:
-    kind = b"".join(headers.values(message, b"content-type"))
-    return kind.partition(b"+")[0].partition(b";")[0] == b"application/grpc"
+def _forget_length(request: http.Request, response: http.Response) -> None:
+    """Rewrites the head for a plain body whose length is unknown."""
+    headers.remove(response, b"content-length", *_CODINGS)
+    if response.is_http11 and request.is_http11:
+        headers.frame_for_http1(response)

@@ -40,6 +40,11 @@ def is_repeatable(request: http.Request, has_body: bool) -> bool:
     return not has_body and request.data.method in _IDEMPOTENT
 
 
+def is_grpc(message: http.Message) -> bool:
+    kind = b"".join(values(message, b"content-type"))
+    return kind.partition(b"+")[0].partition(b";")[0] == b"application/grpc"
+
+
 def named_target(request: http.Request) -> Origin | None:
     """Returns where a request that is addressed to the proxy wants to go, if that is valid."""
     data = request.data

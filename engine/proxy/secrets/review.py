@@ -1,0 +1,134 @@
+"""Gets the decision on each known secret that one request, or one WebSocket message, carries."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from mitmproxy import http
+
+from ...approvals.authorizer import Authorizer
+from ...llm.decoder import ApiDecoder, parse
+from ...llm.framing import Budget
+from ...model.secret_name import SecretName
+from ...record.redaction.known_secrets import KnownSecrets, SecretMatch
+from ...record.redaction.secret_names import secret_start
+from ..origin import Refusal
+from ..request_log import BodyCapture, TrackedRequest
+from .scanner import SecretScanner, names_of, overwritten
+from .stand_ins import StandIns
+
+# A header with more secrets than a user's name and password is no credential.
+_IN_A_CREDENTIAL = 2
+
+
+@dataclass
+class RunSecrets:
+    """Holds what all of a run's requests need in order to be searched."""
+
+    known: KnownSecrets
+    authorizer: Authorizer
+    stand_ins: StandIns
+    budget: Budget = field(default_factory=Budget)
+    """For the messages that are gathered whole."""
+
+    async def catch_up(self) -> None:
+        if pending := self.known.catch_up():
+            await asyncio.shield(pending)
+
+    def keep_out_of_record(self, body: BodyCapture) -> None:
+        """Drops a captured body that packs a secret, since redaction unpacks nothing."""
+        (scanner := SecretScanner(self.known)).feed(body.message().head)
+        if scanner.packed:
+            body.withhold()
+
+
+class SecretReview:
+    """Its coroutines raise `Refusal` if a secret is denied."""
+
+    def __init__(
+        self, secrets: RunSecrets, tracked: TrackedRequest, api: type[ApiDecoder] | None
+    ) -> None:
+        """`api` is the model API that the request's path suggests, if any."""
+        self._secrets, self._tracked, self._api = secrets, tracked, api
+        self._sent: set[SecretName] = set()
+        self._masked: set[SecretName] = set()
+
+    def head_has_secrets(self, request: http.Request) -> bool:
+        data = request.data
+        parts = [part for header in data.headers.fields for part in header]
+        return any(self._find(b"\n".join([data.method, data.authority, data.path, *parts])))
+
+    async def head(self, request: http.Request) -> None:
+        """Decides on the secrets in a request's head, and masks those that are to be masked."""
+        data, authorizer = request.data, self._secrets.authorizer
+        hosts = [value for name, value in data.headers.fields if name.lower() == b"host"]
+        header_names = [name for name, _ in data.headers.fields]
+        fixed = b"\n".join([data.method, data.authority, *hosts, *header_names])
+        await self._decide(names_of(self._find(fixed)), "headers", can_mask=False)
+        await self._decide(names_of(in_path := self._find(data.path)), "URL")
+        data.path = self.masked(data.path, in_path)
+        found = [(name, value, self._find(value)) for name, value in data.headers.fields]
+        credentials: list[SecretName] = []
+        others: list[SecretName] = []
+        for name, value, matches in found:
+            names = names_of(matches)
+            passes = len(names) <= _IN_A_CREDENTIAL and secret_start(name, value) is not None
+            for each in names:
+                is_free = passes and not authorizer.secret_action(self._tracked.request, each)
+                (credentials if is_free else others).append(each)
+        await self._decide(others, "headers")
+        data.headers.fields = tuple((name, self.masked(value, it)) for name, value, it in found)
+        if credentials := [each for each in credentials if each not in self._masked]:
+            authorizer.note_secrets(self._tracked.request, credentials, "credential")
+
+    async def message(self, content: bytes, place: str) -> bytes:
+        """Decides on a whole body or message. Returns what to send: the same object if unchanged."""
+        (scanner := SecretScanner(self._secrets.known)).feed(content)
+        if scanner.matches and (replaced := self._with_stand_ins(content, scanner.matches)):
+            (scanner := SecretScanner(self._secrets.known)).feed(content := replaced)
+        await self.found_by(scanner, place)
+        return self.masked(content, scanner.matches)
+
+    async def found_by(self, scanner: SecretScanner, place: str) -> None:
+        self._masked -= scanner.packed.keys()
+        await self._decide(scanner.names, place, can_mask=not scanner.packed)
+
+    def masked(self, data: bytes, matches: Sequence[SecretMatch], offset: int = 0) -> bytes:
+        return overwritten(data, (each for each in matches if each.name in self._masked), offset)
+
+    def _find(self, data: bytes) -> list[SecretMatch]:
+        return [match for match in self._secrets.known.find(data) if match.name]
+
+    def _with_stand_ins(self, content: bytes, matches: list[SecretMatch]) -> bytes | None:
+        """Returns the content with stand-ins, if it is a model's request and has need of any."""
+        if not self._api:
+            return None
+        authorizer, request = self._secrets.authorizer, self._tracked.request
+        names = [
+            name
+            for name in names_of(matches)
+            if authorizer.secret_action(request, name) in (None, "mask")
+        ]
+        with suppress(ValueError):
+            chosen = [match for match in matches if match.name in names]
+            replaced = self._secrets.stand_ins.replace(content, chosen)
+            if names and (document := parse(replaced)) and self._api.accepts(document):
+                authorizer.note_secrets(request, names, "stand_in")
+                self._tracked.write_ahead()
+                return replaced
+        return None
+
+    async def _decide(self, names: list[SecretName], place: str, *, can_mask: bool = True) -> None:
+        if not (new := [*dict.fromkeys(n for n in names if n not in self._sent | self._masked)]):
+            return
+        tracked, authorizer = self._tracked, self._secrets.authorizer
+        decision = authorizer.decide_secrets(tracked.request, new, place, can_mask=can_mask)
+        if isinstance(decision, asyncio.Future):
+            decision = await decision
+        if not decision.passes:
+            raise Refusal("secret", decision.trace.get("reason", ""), decision.trace)
+        self._masked |= decision.masked
+        self._sent |= {*new} - decision.masked
+        tracked.exchange.trace.update(decision.trace)
+        tracked.write_ahead()

@@ -1,0 +1,178 @@
+"""Holds a request's body back until it has been searched, and passes on what is cleared.
+
+A body that comes promptly and is small, or may be for a model, is gathered before anything leaves.
+Any other streams behind the search, so a secret in it stops a request that is under way.
+"""
+
+import asyncio
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+
+from mitmproxy import http
+
+from ...llm.framing import MESSAGE_LIMIT, PIECE
+from ...util.decompress import Decompressor
+from ..http import headers
+from ..transport import BUDGET
+from .review import RunSecrets, SecretReview
+from .scanner import SecretScanner
+
+GATHERED = 1 << 20
+# Seconds of silence after which the client may be waiting for the server. One that has announced
+# a length, or calls a model, is more likely just slow.
+QUIET, QUIET_IF_MORE_IS_DUE = 0.02, 2
+_GRPC_HEADER = struct.Struct("!xI")
+
+
+class Upload:
+    def __init__(
+        self,
+        secrets: RunSecrets,
+        review: SecretReview,
+        request: http.Request,
+        on_room: Callable[[], None],
+        *,
+        for_model: bool,
+    ) -> None:
+        """`on_room` is called when `congested` may have become false."""
+        self._secrets, self._review, self._request = secrets, review, request
+        self._on_room, self._for_model = on_room, for_model
+        self._coding = b"".join(headers.values(request, b"content-encoding")).lower()
+        self._grpc = _GrpcMessages() if headers.is_grpc(request) else None
+        self._arrived: list[bytes] = []
+        self._arrived_size = self._borrowed = 0
+        self._room = GATHERED
+        self._changed = asyncio.Event()
+        self._ended = False
+        self._whole: bytes | None = None
+
+    @property
+    def congested(self) -> bool:
+        return self._arrived_size >= self._room
+
+    def data(self, data: bytes) -> None:
+        self._arrived.append(data)
+        self._arrived_size += len(data)
+        if self._grpc:
+            self._grpc.feed(data)
+        self._changed.set()
+
+    def end(self) -> None:
+        self._ended = True
+        self._changed.set()
+
+    def close(self) -> None:
+        self._secrets.budget.left += self._borrowed
+
+    async def gather(self) -> None:
+        """Waits for the body, and if all of it comes, for the decisions. It may change the head."""
+        request = self._request
+        is_due = self._for_model or headers.values(request, b"content-length")
+        waits = headers.values(request, b"expect") or not is_due
+        while not (self._ended or self._between_messages) and (
+            not self.congested or self._borrow()
+        ):
+            if not await self._change(QUIET if waits else QUIET_IF_MORE_IS_DUE):
+                break
+        await self._secrets.catch_up()
+        self._room = BUDGET
+        if self._ended:
+            self._whole = await self._reviewed(self._take())
+
+    async def stream(self, send: Callable[[bytes], None]) -> None:
+        """Sends the body as it is cleared, and returns at its end."""
+        if self._whole is not None:
+            send(self._whole)
+            self._whole = b""
+            return
+        scanner, unsent = SecretScanner(self._secrets.known, self._coding), bytearray()
+        is_quiet = False
+        while True:
+            is_last, is_whole = self._ended, self._ended or self._between_messages
+            scanner.feed(data := self._take())
+            unsent += data
+            self._on_room()
+            await self._review.found_by(scanner, "body")
+            sent = scanner.size - len(unsent)
+            cleared = scanner.size if is_whole else scanner.settled(exactly=is_quiet)
+            if cleared > sent:
+                send(self._review.masked(bytes(unsent[: cleared - sent]), scanner.matches, sent))
+                del unsent[: cleared - sent]
+                scanner.matches = [match for match in scanner.matches if match.end > cleared]
+            if is_last:
+                return
+            if is_whole:
+                scanner = SecretScanner(self._secrets.known)
+            is_quiet = not await self._change(QUIET if unsent and not is_quiet else None)
+
+    @property
+    def _between_messages(self) -> bool:
+        return bool(self._grpc and self._grpc.is_at_end)
+
+    async def _reviewed(self, body: bytes) -> bytes:
+        """Returns what to send for a whole body. One that has to change is sent uncompressed."""
+        content = self._decoded(body)
+        reviewed = await self._review.message(body if content is None else content, "body")
+        if reviewed is content or reviewed is body:
+            return body
+        if content is not None:
+            headers.remove(self._request, b"content-encoding")
+        if headers.values(self._request, b"content-length"):
+            self._request.headers["content-length"] = str(len(reviewed))
+        return reviewed
+
+    def _decoded(self, body: bytes) -> bytes | None:
+        """Undoes the content coding, if there is one and the result is not too large."""
+        content = bytearray()
+        with suppress(KeyError, ValueError):
+            for piece in Decompressor(self._coding).pieces(body, PIECE):
+                content += piece
+                if len(content) > MESSAGE_LIMIT:
+                    return None
+            return bytes(content)
+        return None
+
+    def _borrow(self) -> bool:
+        """Makes room for more of a model's request, if the run's budget allows."""
+        budget = self._secrets.budget
+        if not self._for_model or self._room > MESSAGE_LIMIT or budget.left < GATHERED:
+            return False
+        budget.left -= GATHERED
+        self._borrowed += GATHERED
+        self._room += GATHERED
+        self._on_room()
+        return True
+
+    def _take(self) -> bytes:
+        data, self._arrived, self._arrived_size = b"".join(self._arrived), [], 0
+        self._changed.clear()
+        return data
+
+    async def _change(self, patience: float | None) -> bool:
+        """Waits for more of the body, or its end. Returns whether that came in time."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(patience):
+                await self._changed.wait()
+        changed = self._changed.is_set()
+        self._changed.clear()
+        return changed
+
+
+class _GrpcMessages:
+    """Follows where gRPC's messages end. A reply may be due there, so nothing is held back."""
+
+    def __init__(self) -> None:
+        self.is_at_end = False
+        self._header, self._left = b"", 0
+
+    def feed(self, data: bytes) -> None:
+        at = 0
+        while (at := at + self._left) < len(data):
+            missing = _GRPC_HEADER.size - len(self._header)
+            self._header += data[at : at + missing]
+            at, self._left = min(at + missing, len(data)), 0
+            if len(self._header) == _GRPC_HEADER.size:
+                (self._left,), self._header = _GRPC_HEADER.unpack(self._header), b""
+        self._left = at - len(data)
+        self.is_at_end = not (self._left or self._header)

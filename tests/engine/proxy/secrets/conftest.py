@@ -1,0 +1,1 @@
+from support.fake_secrets import guarded  # noqa: F401

@@ -1,0 +1,155 @@
+"""A model gets stand-ins, and the agent gets the real values back."""
+
+import asyncio
+import base64
+import json
+import re
+
+import aiohttp
+import pytest
+
+from crenel.engine.proxy.secrets.replies import BodyRestorer
+from crenel.engine.proxy.secrets.stand_ins import StandIns
+from support.fake_secrets import DOTENV, KEY, PASSWORD, know_secrets
+from support.model_server import HOST, ModelServer, sse
+
+FILE = DOTENV + base64.encodebytes(DOTENV.encode()).decode()
+
+
+def seen_by(request):
+    return request["input"] if "input" in request else request["messages"][0]["content"]
+
+
+def write_back(request):
+    return [("Write", {"content": seen_by(request) + "DEBUG=1\n"})]
+
+
+def question(api, **fields):
+    said = {"input": FILE} if api == "responses" else {"messages": [{"content": FILE}]}
+    return {"model": "scripted-1", **said, **fields}
+
+
+def written(events):
+    """Puts the tool call's input together as a client does: from the pieces, if there are any."""
+    text = json.dumps(events)
+    pieces = [
+        piece
+        for event in events
+        for piece in (
+            event["delta"] if isinstance(event.get("delta"), str) else None,
+            isinstance(event.get("delta"), dict) and event["delta"].get("partial_json"),
+            *(
+                call["function"]["arguments"]
+                for choice in event.get("choices", ())
+                for call in (choice.get("delta") or choice.get("message") or {}).get(
+                    "tool_calls", ()
+                )
+            ),
+            *(item.get("arguments") for item in event.get("output", ())),
+            *(json.dumps(block["input"]) for block in event.get("content", ()) if "input" in block),
+        )
+        if piece
+    ]
+    assert "crenel_secret" not in text
+    return json.loads("".join(pieces))["content"]
+
+
+@pytest.fixture
+def model(net):
+    with ModelServer(net.authority, write_back) as server:
+        yield server
+
+
+@pytest.fixture
+def start(guarded, model):
+    allowed = f'net allow_http "{model.destination}"'
+    return lambda *rules: guarded(allowed, *rules, add_hosts={HOST: "127.0.0.1"})
+
+
+def assert_no_value_arrived(model):
+    seen = seen_by(model.requests[-1])
+    assert not know_secrets().find(seen.encode()) and "PORT=3000" in seen
+    assert len(re.findall("crenel_secret_[0-9a-f]{12}", seen)) == 2
+    base64.b64decode("".join(seen.splitlines()[3:]), validate=True)
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize("api", ["messages", "chat/completions", "responses"])
+def test_a_file_that_is_written_back_keeps_its_values(start, model, api, stream):
+    body = json.dumps(question(api, stream=stream))
+    reply = start().curl("--compressed", "--json", body, f"{model.url}/v1/{api}").stdout.decode()
+    lines = re.findall(r"^data: (\{.*)", reply, re.MULTILINE) if stream else [reply]
+    assert written([*map(json.loads, lines)]) == FILE + "DEBUG=1\n"
+    assert_no_value_arrived(model)
+
+
+@pytest.mark.parametrize("compress", [0, 15])
+def test_so_it_does_over_a_websocket(start, model, compress):
+    proxy = start()
+
+    async def ask(socket):
+        await socket.send_json(question("responses", type="response.create"))
+        events = [await socket.receive_json()]
+        while events[-1]["type"] != "response.completed":
+            events.append(await socket.receive_json())
+        return written(events)
+
+    async def talk():
+        url, context = f"{model.url}/v1/responses", proxy.client_context()
+        async with (
+            aiohttp.ClientSession(proxy=proxy.url) as session,
+            session.ws_connect(url, ssl=context, compress=compress) as socket,
+        ):
+            return [await ask(socket), await ask(socket)]
+
+    assert asyncio.run(talk()) == [FILE + "DEBUG=1\n"] * 2
+    assert_no_value_arrived(model)
+    assert model.requests[0] == model.requests[1]
+
+
+def test_a_request_of_several_megabytes_gets_them_too(start, model, tmp_path):
+    (body := tmp_path / "body").write_text(json.dumps({"system": "x" * (3 << 20)} | question("")))
+    start().curl("-H", "Expect:", "--json", f"@{body}", f"{model.url}/v1/messages")
+    assert_no_value_arrived(model)
+
+
+def test_a_rule_lets_the_real_value_through(start, model):
+    proxy = start(f'secret allow "STRIPE_KEY" "{model.destination}"')
+    proxy.curl("--json", json.dumps(question("")), f"{model.url}/v1/messages")
+    seen = seen_by(model.requests[0])
+    assert KEY in seen and PASSWORD not in seen
+
+
+def test_a_chat_service_is_not_taken_for_a_model(start, model):
+    answer = start().curl("--json", json.dumps({"text": KEY}), f"{model.url}/v1/messages")
+    assert b"Crenel blocked" in answer.stdout and not model.requests
+
+
+def issued(key=b"key"):
+    stand_ins, document = StandIns(key), json.dumps([KEY]).encode()
+    replaced = stand_ins.replace(document, know_secrets().find(document))
+    return stand_ins, json.loads(replaced)[0]
+
+
+def test_a_stand_in_depends_on_the_users_key_alone():
+    assert issued()[1] == issued()[1] != issued(b"another")[1]
+
+
+def delta(**fields):
+    return sse({"type": "content_block_delta", "index": 0, "delta": fields})
+
+
+def test_thinking_and_other_events_pass_byte_for_byte():
+    stand_ins, stand_in = issued()
+    stream = b": comment\r\n\r\n" + delta(thinking=stand_in) + delta(text="cre") + delta(text="am")
+    restorer = BodyRestorer(stand_ins)
+    assert b"".join(restorer.feed(bytes([byte])) for byte in stream) == stream
+
+
+def test_text_waits_only_while_it_may_be_a_stand_in():
+    stand_ins, stand_in = issued()
+    restorer, ping = BodyRestorer(stand_ins), sse({"type": "ping"})
+    assert b"data" not in restorer.feed(delta(text=f"it is {stand_in[:9]}") + ping)
+    texts = re.findall(rb'"text": ?"(.*?)"', restorer.feed(delta(text=stand_in[9:] + ".")))
+    assert b"".join(texts).decode() == f"it is {KEY}."
+    assert restorer.feed(delta(text="c")) + restorer.end() == delta(text="c")
