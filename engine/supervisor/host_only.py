@@ -68,7 +68,7 @@ class HostOnlyHints:
         return [
             f"localhost:{port} is the sandbox's own, and had no server. To reach the host's, use "
             f"host.test:{port} with: --add-host host.test:127.0.0.1 "
-            f"--rule 'net allow_tcp \"host.test:{port}\"'"
+            f"--allow host.test:{port} --rule 'net allow_tcp \"host.test:{port}\"'"
             for port in ports
             if port in listening
         ]

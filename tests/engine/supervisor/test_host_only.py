@@ -32,7 +32,7 @@ dial(late, timeout=30)"""
     assert result.stdout.split() == ["False"] * 4 + ["True"]
     named = [f"localhost:{port} is the sandbox's own" in result.stderr for port in ports]
     assert named == [True, True, False, False]
-    assert f"""--rule 'net allow_tcp "host.test:{ports[0]}"'""" in result.stderr
+    assert f"""{ports[0]} --rule 'net allow_tcp "host.test:{ports[0]}"'""" in result.stderr
 
 
 def test_a_socket_that_only_the_host_has_is_named(python, tmp_path_factory):
