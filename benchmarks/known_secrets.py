@@ -1,4 +1,4 @@
-"""What 100 known secrets add to a model's request and to an upload, through a real run, with curl."""
+"""What 100 known secrets add to a model's request and to an upload, by curl in a real run."""
 
 import os
 import statistics

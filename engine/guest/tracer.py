@@ -65,7 +65,7 @@ class Tracer:
             self._served.discard(thread)
 
     def takes(self, call: Call) -> bool:
-        """Returns whether the call is a debugger's, and if so answers it once its target is free."""
+        """Returns whether a debugger made the call, and answers it once its target is free."""
         if call.number != self._ptrace:
             return False
         target = call.thread if call.arguments[0] == ptrace.TRACEME else call.arguments[1]

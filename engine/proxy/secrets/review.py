@@ -83,7 +83,7 @@ class SecretReview:
             authorizer.note_secrets(self._tracked.request, credentials, "credential")
 
     async def message(self, content: bytes, place: str) -> bytes:
-        """Decides on a whole body or message. Returns what to send: the same object if unchanged."""
+        """Decides on a whole body or message. Returns what to send, which may be `content`."""
         (scanner := SecretScanner(self._secrets.known)).feed(content)
         if scanner.matches and (replaced := self._with_stand_ins(content, scanner.matches)):
             (scanner := SecretScanner(self._secrets.known)).feed(content := replaced)

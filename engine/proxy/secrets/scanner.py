@@ -67,7 +67,7 @@ def names_of(matches: Iterable[SecretMatch]) -> list[SecretName]:
 
 
 def overwritten(data: bytes, matches: Iterable[SecretMatch], offset: int = 0) -> bytes:
-    """Puts as many asterisks in the place of each match. `data` begins at `offset` in their stream."""
+    """Overwrites each match with asterisks. `data` begins at `offset` in their stream."""
     result = None
     for match in matches:
         start, end = max(match.start - offset, 0), min(match.end - offset, len(data))
