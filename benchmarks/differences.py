@@ -140,7 +140,10 @@ def _fetched(name):
         print(f"fetching {name} into {folder}", flush=True)
         CACHE.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=CACHE) as partial:
-            SUITES[name].fetch(Path(partial, name))
+            try:
+                SUITES[name].fetch(Path(partial, name))
+            except (OSError, subprocess.CalledProcessError) as error:
+                sys.exit(f"cannot fetch {name}: {error}")
             Path(partial, name).rename(folder)
     return folder
 

@@ -6,6 +6,7 @@ A workspace starts as a copy of what was fetched. The scripts run there, with no
 import re
 import subprocess
 import sys
+import sysconfig
 import tarfile
 from collections.abc import Callable
 from pathlib import Path
@@ -71,7 +72,8 @@ def _debian_source(package, folder):
 
 def _fetch_cpython(folder):
     """Only checks for the tests, which come with the Python that runs this."""
-    _call(sys.executable, "-c", "import test.test_os")
+    if not Path(sysconfig.get_path("stdlib"), "test/test_os.py").exists():
+        raise OSError("this Python lacks its tests. Use one from pyenv, or your system's package")
     folder.mkdir()
 
 
