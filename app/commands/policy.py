@@ -11,6 +11,7 @@ from ...engine.config.policy_lines import Statement
 from ...engine.config.remembered_rules import RememberedRules
 from ...engine.config.settings import Settings
 from ...engine.model.project import Project
+from ...engine.model.secret_name import SecretName
 from ...engine.policy.addresses import certain_refusal
 from ...engine.policy.hosts import normalise, parse_port, split_destination
 from ...engine.policy.policy import Verdict
@@ -52,9 +53,12 @@ def show(args: Namespace) -> int:
     rules = settings.policy.every_rule
     for note in settings.notes:
         say(note)
+    secrets = _known_secrets(settings)
     if args.output == "json":
         for rule in rules:
             print_json({"rule": rule.text, "origin": escape_controls(rule.origin)})
+        for name, source in secrets:
+            print_json({"secret": name, "source": source})
         return 0
     if not rules:
         say("there are no rules here. Add some with `crenel init`, --allow or --use")
@@ -62,7 +66,16 @@ def show(args: Namespace) -> int:
     print_lines(
         f"{r.text:<{width}}  {paint(f'# {escape_controls(r.origin)}', 'dim')}" for r in rules
     )
+    print_lines(paint(f"# known secret: {secret}", "dim") for secret in secrets)
     return 0
+
+
+def _known_secrets(settings: Settings) -> list[SecretName]:
+    """Returns the names of the secrets that a run would know at its start. Unlocks no grant."""
+    from ...engine.workspace.secrets.preview import preview
+
+    granted = [SecretName(grant.name, "a grant") for grant in settings.grants]
+    return granted + preview(settings.project, settings.env, say)
 
 
 def configure_check(parser: ArgumentParser) -> None:

@@ -39,7 +39,7 @@ def shown(request: Request, redactor: Redactor) -> Request:
     """Returns the request redacted and clipped, for people and the record. Rules never use this."""
     method = clip(escape_controls(redactor.text(request.method)), METHOD_SHOWN)
     path = clip(escape_controls(redactor.text(request.path)), PATH_SHOWN)
-    return replace(request, method=method, path=path)
+    return replace(request, host=redactor.only_known(request.host), method=method, path=path)
 
 
 def carries(carried: Carried) -> str:

@@ -144,6 +144,7 @@ class HttpFlow:
 
     def _look_for_secrets(self) -> None:
         secrets, request = self._context.proxy.secrets, self._request
+        secrets.known.refresh()
         if not (secrets.known or (self._has_body and secrets.known.catch_up())):
             return
         review = SecretReview(secrets, self._tracked, self._api)

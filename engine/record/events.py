@@ -188,6 +188,11 @@ class StrayPlaceholder(CredentialUsed, name="net.credential_stray", level="warn"
 class CredentialUnresolved(CredentialUsed, name="net.credential_unresolved", level="error"): ...
 
 
+class SecretsFound(RunEvent, name="secret.found"):
+    source: str
+    names: list[str]
+
+
 class SecretSent(RunEvent, name="secret.sent", source="proxy", entry="credential"):
     name: str
     source: str
@@ -324,6 +329,10 @@ class RulesUnenforced(RunEvent, name="diag.rules_unenforced", source="backend", 
 
 
 class WatchLimited(RunEvent, name="diag.watch_limited"):
+    limit: str
+
+
+class SecretsLimited(RunEvent, name="diag.secrets_limited", level="warn"):
     limit: str
 
 

@@ -82,6 +82,7 @@ class Recorder:
 
     def console(self, stream: schema.Stream, data: bytes) -> None:
         """Records raw output, given in any chunks. A line is written once its end has come."""
+        self.redactor.known.refresh()
         for start in range(0, len(data), schema.LINE_LIMIT):
             self._add_console(self._streams[stream].feed(data[start : start + schema.LINE_LIMIT]))
         if not data.endswith(b"\n"):
@@ -204,6 +205,7 @@ class Recorder:
     def _begin_request(self, exchange: Exchange) -> None:
         if not exchange.begun:
             exchange.begun = True
+            self.redactor.known.refresh()
             method, url = self.redactor.text(exchange.method), self.redactor.text(exchange.url)
             self._add_span(exchange.span, None, False, method=method, url=url, status=None)
 

@@ -4,7 +4,7 @@ import asyncio
 import os
 import socket
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from ..guest.channel import Failed, Message
@@ -16,6 +16,7 @@ from ..workspace import messages
 from ..workspace.monitor_process import LOST, MonitorProcess
 from ..workspace.private_folder import recover_crashed
 from .channel_reader import ChannelReader
+from .secret_catch_up import SecretCatchUp
 
 # More warnings would push the command's own output off the screen.
 SUMMARY_LIMIT = 20
@@ -44,11 +45,14 @@ class MonitorClient:
         self._failure: str | None = None
         self._warnings: dict[str, None] = {}
         self._warning_count = 0
+        self._catch_up = SecretCatchUp(monitor.channel, monitor.ready.fds)
 
     def begin(self, init: socket.socket) -> None:
         """Tells the monitor that the command is about to start, and begins to read from it."""
         for event in self._monitor.early_events:
             self._record(event)
+        known, files = self._recorder.redactor.known, self._monitor.secret_files
+        files.report, known.refresh, known.catch_up = self._record, files.refresh, self._secrets
         try:
             self._channel.send(messages.CommandStarting(fds=[init.fileno()]))
         except ConnectionError:
@@ -74,6 +78,7 @@ class MonitorClient:
 
     async def close(self) -> list[str]:
         """Has the monitor finish, once the sandbox has gone. Returns warnings for the summary."""
+        self._catch_up.close()
         if self._reader.started:
             self._send(messages.SandboxEnded(tool_calls=_named(self._ended | self._open)))
             await self._reader.stopped.wait()
@@ -90,12 +95,20 @@ class MonitorClient:
         shown = [*self._warnings][:SUMMARY_LIMIT] + [f"and {more} more warnings"] * (more > 0)
         return [*map(self._recorder.redactor.text, shown)]
 
+    def _secrets(self) -> Awaitable[None] | None:
+        self._monitor.secret_files.refresh()
+        return self._catch_up.wait()
+
     def _handle(self, report: Message) -> None:
         match report:
             case RunEvent():
                 self._record(report)
             case messages.CheckpointTaken():
                 self._awaited.popleft().set_result(None)
+            case messages.SecretFilesChanged():
+                self._monitor.secret_files.add(report.paths)
+            case messages.SecretFilesReported():
+                self._catch_up.answered()
             case Failed():
                 self._fail(report.error)
             case messages.WorkspaceFinished():

@@ -7,8 +7,10 @@ from ..agents.registry import AGENTS
 from ..config.settings import Settings
 from ..model.secret_name import SecretName
 from ..proxy.upstream_proxy import UpstreamProxyConfig
+from ..record.redaction.known_secrets import KnownSecrets
 from ..record.redaction.redactor import Redactor
 from ..sandbox.sandbox import Sandbox
+from ..util.text import counted
 
 if TYPE_CHECKING:
     from ..credentials.runtime_secrets import Credential
@@ -40,13 +42,17 @@ def preflight(
     for credential in credentials:
         redactor.known.add(credential.secret, SecretName(credential.grant.name, "a grant"))
     if settings.env:
-        from ..record.redaction.secret_values import secrets_in
+        from ..record.redaction.secret_values import add_variables
 
-        for name, value in settings.env.items():
-            for secret in secrets_in(name, value):
-                redactor.known.add(secret, SecretName(name, "the environment"))
+        add_variables(settings.env, redactor.known)
     for name in dict.fromkeys(settings.bring):
         from ..agents.settings_importer import SettingsImporter
 
         say(SettingsImporter(AGENTS[name], sandbox.home, redactor).run())
     return credentials, redactor
+
+
+def secrets_note(known: KnownSecrets) -> list[str]:
+    """Returns the banner's line about the known secrets, if there are any."""
+    count = len(known.listed())
+    return [f"{counted(count, 'known secret')}; list → crenel policy show"] * bool(count)

@@ -48,6 +48,7 @@ class ProcessRecorder:
         link: Mapping[str, object] = {}
         if tool := self.models and self.models.link_process(report.command.argv, report.at, calls):
             parent_span, calls, link = tool.span, tool.chain, tool.attributes
+        self._recorder.redactor.known.refresh()
         command = command_of(report.command, self._recorder.redactor)
         about = {**command, "pid": report.pid, **link}
         span = OpenSpan("process/exec", parent_span, about, report.at)

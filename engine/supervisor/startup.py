@@ -53,13 +53,12 @@ def main(settings: Settings, terminal: Terminal | None, run_id: str, owner: Mess
         # 4. Load the rest, and bind the published ports.
         with frozen_imports():
             from ..housekeeping import background
-            from ..workspace.secrets.secret_files import SecretFiles
             from . import port_forward, preflight, recording, supervisor
         ports = port_forward.bind(settings.ports)
 
         # 5. Wait for the first checkpoint, and only then for init: the check of a VM's shares
         # puts a file into the workspace for a moment.
-        workspace = monitor.wait_until_ready()
+        notes = monitor.wait_until_ready()
         sandbox.connect()
         run_keys = keys()
 
@@ -70,13 +69,14 @@ def main(settings: Settings, terminal: Terminal | None, run_id: str, owner: Mess
 
         # 7. Unlock the secrets, and open the record. A run that failed before this leaves nothing.
         credentials, redactor = preflight.preflight(settings, sandbox, say, attended=bool(terminal))
-        SecretFiles(settings.project.workspace, redactor.known).read(workspace.secret_files)
+        monitor.read_secret_files(redactor.known)
+        notes = [*preflight.secrets_note(redactor.known), *notes]
         recorder = recording.open_record(settings, run_id, sandbox, run_keys, redactor)
 
         # 8. Start the loop, which serves the sockets and launches the command.
         supervisor.Supervisor(
             settings, terminal, sandbox, monitor, recorder, run_keys, credentials, ports, owner
-        ).run(workspace.notes, housekeeper)
+        ).run(notes, housekeeper)
     except BaseException as error:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         if sandbox:

@@ -21,6 +21,7 @@ OPEN_READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 PATH_LIMIT = os.pathconf("/", "PC_PATH_MAX") * 7 // 8
 # File times follow the kernel's tick. Some file systems keep them to two whole seconds.
 _TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
+_MOST_LINKS = 8
 
 
 def is_too_deep(path: Path | str) -> bool:
@@ -76,6 +77,28 @@ def open_file(root: str, path: str) -> int:
     folder, _, name = path.rpartition("/")
     with closing_fd(open_folder(f"{root}/{folder}", start=root)) as parent:
         return os.open(name, OPEN_READ, dir_fd=parent)
+
+
+def follow_within(root: str, path: str) -> tuple[str, os.stat_result]:
+    """Returns the path below `root` that links lead to, and what is there.
+
+    Raises OSError if nothing is, or if a link leads out. Open the result with `open_file`.
+    """
+    for _ in range(_MOST_LINKS):
+        names = path.split("/")
+        for count in range(1, len(names) + 1):
+            found = os.lstat(at := "/".join([root, *names[:count]]))
+            if stat.S_ISLNK(found.st_mode):
+                target = os.path.join(os.path.dirname(at), os.readlink(at), *names[count:])
+                break
+            if count == len(names):
+                return path, found
+        else:
+            break
+        if not (target := os.path.normpath(target)).startswith(f"{root}/"):
+            break
+        path = target[len(root) + 1 :]
+    raise OSError(errno.ELOOP, "A link leads out, or round in a circle")
 
 
 def open_as_owner(folder: int | None, name: str | Path) -> BinaryIO:

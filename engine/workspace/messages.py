@@ -14,7 +14,12 @@ class GitPrepared(Message):
     config: str
 
 
-class FirstCheckpointTaken(Message):
+class FirstCheckpointTaken(Handover):
+    """Brings descriptors, of which one is readable until the monitor has told of a change.
+
+    They are the watcher's, and then a pipe that holds a byte while the monitor reads from that.
+    """
+
     notes: list[str]
     """Lines for the banner."""
     secret_files: list[str]
@@ -35,6 +40,18 @@ class TakeCheckpoint(Message):
 
 
 class CheckpointTaken(Message):
+    pass
+
+
+class ReportSecretFiles(Message):
+    """Asks the monitor to read the notices that wait. It is answered by `SecretFilesReported`."""
+
+
+class SecretFilesChanged(Message):
+    paths: list[str]
+
+
+class SecretFilesReported(Message):
     pass
 
 

@@ -63,6 +63,7 @@ class Monitor:
             self._sandboxes,
             self._send,
         )
+        self._reading, self._begin_reading = os.pipe()
         self._schedule = Schedule()
         self._open_tools: list[ToolCall] = []
         self._is_agent = bool(settings.command) and Path(settings.command[0]).name in AGENTS
@@ -87,7 +88,8 @@ class Monitor:
         workspace.prepare_checkpoints(settings, lambda text: self._send(StartProgress(text=text)))
         notes = [*workspace.repositories.notes, *workspace.guard.notes]
         secret_files = workspace.tree.take_secret_files()
-        self._send(messages.FirstCheckpointTaken(notes=notes, secret_files=secret_files))
+        news = [*self._notifier.fds, self._reading]
+        self._send(messages.FirstCheckpointTaken(notes=notes, secret_files=secret_files, fds=news))
         if workspace.store:  # Off the start's path, yet long before the kernel would write it.
             threading.Thread(target=workspace.store.sync, daemon=True).start()
         gc.freeze()
@@ -112,6 +114,9 @@ class Monitor:
                 case messages.TakeCheckpoint():
                     self._checkpoint(_tool_calls(request.tool_calls))
                     self._send(messages.CheckpointTaken())
+                case messages.ReportSecretFiles():
+                    self._read_notices()
+                    self._send(messages.SecretFilesReported())
                 case messages.SandboxEnded():
                     return _tool_calls(request.tool_calls)
                 case _:
@@ -136,6 +141,7 @@ class Monitor:
         except (OSError, CrenelError) as error:
             message = f"{error}. Crenel's next command tries again, from {self._folder.path}"
             self._send(events.WorkspaceUnfinished(msg=message))
+        self._report_secret_files()
         self._send(self._summary())
         workspace.tree.save()
         if workspace.store:
@@ -190,12 +196,20 @@ class Monitor:
         began, tree = time.monotonic(), self._workspace.tree
         since, self._heard_until, self._read_at = self._heard_until, time.time(), math.inf
         known = set(tree.repositories)
-        self._note(tree.read_events(), since)
+        os.write(self._begin_reading, b"!")
+        changed = tree.read_events()
+        self._report_secret_files()
+        os.read(self._reading, 1)
+        self._note(changed, since)
         if tree.repositories - known:
             self._workspace.check_repositories()
         if tree.overflowed:
             self._schedule.changed(set(), began)
         self._pause = min(max(3 * (time.monotonic() - began), SHORTEST_PAUSE), LONGEST_PAUSE)
+
+    def _report_secret_files(self) -> None:
+        if paths := self._workspace.tree.take_secret_files():
+            self._send(messages.SecretFilesChanged(paths=paths))
 
     def _note(self, changed: set[str], since: float) -> None:
         if not (pending := self._workspace.note(changed, (since, time.time()))):
@@ -221,6 +235,7 @@ class Monitor:
     def _poll(self) -> None:
         began, tree = time.process_time(), self._workspace.tree
         self._note(tree.poll(), time.time() - LONGEST_POLL)
+        self._report_secret_files()
         if tree.watcher.ran_out and not self._said_few_watches:
             self._said_few_watches = True
             self._send(events.WatchLimited(msg=_FEW_WATCHES, limit="watches"))

@@ -6,7 +6,7 @@ import signal
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..config.settings import WorkspaceSettings
 from ..guest.channel import Failed, Message, MessageChannel
@@ -17,6 +17,10 @@ from ..record.events import RunEvent
 from ..util import paths
 from ..util.errors import CrenelError
 from .messages import FirstCheckpointTaken, GitPrepared
+
+if TYPE_CHECKING:
+    from ..record.redaction.known_secrets import KnownSecrets
+    from .secrets.secret_files import SecretFiles
 
 LOST = "the process that protects the workspace has died"
 
@@ -33,6 +37,9 @@ class GitMounts(NamedTuple):
 class MonitorProcess:
     """Follows the monitor while it prepares the workspace, which it does as the sandbox starts."""
 
+    ready: FirstCheckpointTaken
+    secret_files: "SecretFiles"
+
     def __init__(
         self, pid: int, channel: MessageChannel, workspace: Path, say: Callable[[str], None]
     ) -> None:
@@ -46,9 +53,17 @@ class MonitorProcess:
         mounts = [Mount(Path(source), Path(at), ro) for source, at, ro in git.mounts]
         return GitMounts(mounts, [*map(Path, git.git_dirs)], git.config)
 
-    def wait_until_ready(self) -> FirstCheckpointTaken:
-        """Waits for the first checkpoint."""
-        return expect(self.channel, FirstCheckpointTaken, LOST, self._meanwhile)
+    def wait_until_ready(self) -> list[str]:
+        """Waits for the first checkpoint, and returns lines for the banner."""
+        self.ready = expect(self.channel, FirstCheckpointTaken, LOST, self._meanwhile)
+        return self.ready.notes
+
+    def read_secret_files(self, known: "KnownSecrets") -> None:
+        """Adds the secrets in the files that the workspace has at the start."""
+        from .secrets.secret_files import SecretFiles
+
+        self.secret_files = SecretFiles(self.workspace, known, self.early_events.append)
+        self.secret_files.add(self.ready.secret_files)
 
     def _meanwhile(self, message: Message) -> None:
         match message:

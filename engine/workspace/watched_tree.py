@@ -16,7 +16,7 @@ from pathlib import Path
 from ..util.nofollow import grant_owner, is_too_deep, open_folder, settled_time
 from ..util.paths import closing_fd, write_private
 from .exclusions import is_git, is_in_rebuildable
-from .secrets.file_names import format_of, holds_secrets
+from .secrets.file_names import FILE_LIMIT, format_of, holds_secrets, reading_order
 from .watcher import OVERFLOW, Watcher
 
 type _Listing = tuple[int, int, set[str], bool, tuple[str, ...]]
@@ -72,9 +72,13 @@ class WatchedTree:
                 self.repositories.discard(each)
 
     def take_secret_files(self) -> list[str]:
-        """Returns the files of secrets that were seen or have changed since the last call."""
+        """Returns the files of secrets that were seen or have changed since the last call.
+
+        If there are too many, it returns the first, and one more than a run follows.
+        """
         found, self._secret_files = self._secret_files, set()
-        return [*filter(holds_secrets, (path[len(self._root) + 1 :] for path in found))]
+        paths = filter(holds_secrets, (path[len(self._root) + 1 :] for path in found))
+        return sorted(paths, key=reading_order)[: FILE_LIMIT + 1]
 
     def unwatched(self) -> set[str]:
         """Returns the folders in which a change may send no event."""
@@ -102,6 +106,7 @@ class WatchedTree:
         for folder in {at for at, name, _ in events if name.lower() in ("", ".git", "head")}:
             if folder in self._listings:
                 self._visit(folder, only_new=True)
+        self._secret_files.update(f"{at}/{name}" for at, name, _ in events if format_of(name))
         return {f"{folder}/{name or '.'}" for folder, name, _ in events}
 
     def poll(self) -> set[str]:
@@ -211,7 +216,7 @@ def _read(folder: str, root: str) -> _Listing:
         with os.scandir(fd) as entries:
             is_folder = {each.name: each.is_dir(follow_symlinks=False) for each in entries}
         inner = {name for name in is_folder if is_folder[name] and not is_git(name)}
-        secret_files = tuple(name for name in is_folder if not is_folder[name] and format_of(name))
+        named = sorted(name for name in is_folder if not is_folder[name] and format_of(name))
         # The file system is asked, since it may take `.GIT` and the like for these names.
         marks = (os.access(m, os.F_OK, dir_fd=fd, follow_symlinks=False) for m in (".git", "HEAD"))
-        return found.st_ino, changed_at, inner, any(marks), secret_files
+        return found.st_ino, changed_at, inner, any(marks), tuple(named[: FILE_LIMIT + 1])

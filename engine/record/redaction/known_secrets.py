@@ -44,6 +44,8 @@ class KnownSecrets:
         """The most bytes that one match can span."""
         self.catch_up: Callable[[], Awaitable[None] | None] = lambda: None
         """Returns what to wait for, if files have changed whose secrets may not be here yet."""
+        self.refresh: Callable[[], None] = lambda: None
+        """Adds at once the secrets of the likeliest files. It is for callers that cannot wait."""
         self._forms: dict[bytes, _Form] = {}
         self._search: tuple[Database, list[tuple[bytes, list[bytes]]]] | None = None
 
@@ -60,6 +62,10 @@ class KnownSecrets:
         self._forms |= added
         self.reach = max(self.reach, *map(_span, added))
         self._search = None
+
+    def listed(self) -> list[SecretName]:
+        """Returns each name once, in the order in which they were added."""
+        return [*dict.fromkeys(filter(None, self.names.values()))]
 
     def find(self, data: bytes) -> list[SecretMatch]:
         """Returns the matches by their starts, the longest first. They may overlap."""

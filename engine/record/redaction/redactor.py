@@ -46,6 +46,12 @@ class Redactor:
         """Redacts `text`. The result is valid Unicode: a lone surrogate is spelled out."""
         return self._decoded(encode(text))
 
+    def only_known(self, text: str) -> str:
+        """Redacts the known secrets alone, as in a host's name that may only look like one."""
+        data = encode(text)
+        found = [match[:2] for match in self.known.find(data)]
+        return mask(data, found, 0, len(data)).decode(errors="replace")
+
     def named(self, name: bytes, value: bytes) -> str:
         """Redacts a header's or variable's value. Under a secret name, only a scheme stays."""
         start = secret_start(name, value)

@@ -5,8 +5,11 @@ word must not become one, whatever its name.
 """
 
 import re
+from collections.abc import Mapping
 from urllib.parse import unquote
 
+from ...model.secret_name import SecretName
+from .known_secrets import KnownSecrets
 from .secret_forms import SHORTEST_PIECE, encode
 from .secret_names import secret_start
 from .secret_patterns import find_secrets
@@ -15,29 +18,40 @@ from .secret_patterns import find_secrets
 LONGEST = 8192
 
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
-# Frameworks put variables with these names into the pages that they serve.
-_PUBLIC_NAME = re.compile(r"(?i)(?:^|[_.-])(?:public|publishable|anon|site_?key)(?:$|[_.-]|key)")
+# Values under these names are served in web pages, or are keys in another sense.
+_PUBLIC_NAME = re.compile(
+    r"_(?:public|publishable|anon|firebase_api_key|sitekey"
+    r"|(?:site|cache|partition|sort|primary|routing|project|object|storage)_key(?=_$))_"
+)
 # After a secret's name, these words make it the name of something about the secret.
-_ABOUT = {
-    *("id", "ids", "name", "file", "path", "dir", "url", "uri"),
-    *("endpoint", "host", "domain", "type", "header", "prefix", "arn", "region"),
-    *("user", "username", "email", "algorithm", "ttl", "expiry", "expires", "expiration"),
-    *("issuer", "audience", "version", "provider"),
-}
-# Under these names, only a value that looks random is a secret.
-_VAGUE = {"key", "keys", "salt", "pat", "pw", "pwd", "pass", "secrets", "tokens", "seed", "pepper"}
+_ABOUT = re.compile(
+    r"ids?|name|file|path|dir|url|uri|endpoint|host|domain|type|header|prefix|arn|region|user"
+    r"|username|email|algo(?:rithm)?|ttl|expir\w+|issuer|audience|version|provider|client|address"
+    r"|mint|model|project|tenant"
+)
+# After a secret's name, these words only tell which one it is.
+_STAGE = re.compile(
+    r"prod(?:uction)?|live|stag(?:e|ing)|dev(?:elopment)?|test|qa|local|old|new|backup|v|\d+"
+)
+# Under these words only a value that looks generated is a secret, and under the last any is.
+_VAGUE = re.compile(r"keys?|salt|pat|pwd?|secrets|tokens|seed|pepper")
+_MNEMONIC = "mnemonic"
 
 _PUBLIC_VALUE = re.compile(r"pk_(?:live|test)_|pk\.ey|phc_|sb_publishable_|ssh-|-----BEGIN")
-_NO_VALUE = re.compile(
-    r"(?i)\$\{|\$\(|\{\{|^\$[a-z_]+\d?$|^%\w+%$|^<.*>$|^\[.*\]$|^ENC\[|^encrypted:"
-    r"|crenel_placeholder_|x{5}|\*{3}|\.{3}|…|^[a-z][a-z\d+.-]*://|^arn:"
-    r"|^[\d.:T+Z -]{0,11}$|^\d{4}-\d\d-\d\d[\d.:T+Z -]*$"
+_REFERENCE = re.compile(
+    r"\$\{\w+[^{}]{0,200}\}|\$\([\w-]+(?: [^()]{0,200})?\)|\{\{[ .\w].{0,200}\}\}|<%.{0,200}%>"
+    r"|^(?:\$[A-Z][A-Z\d_]+|\$[a-z_]+|%\w+%|<[\w .:-]+>|[\[{][\w .-]+[\]}])$"
+    r"|^(?:ENC\[|encrypted:|arn:|[a-z][a-z\d+.-]*://)|crenel_placeholder_"
 )
-_PATH = re.compile(r"(?:~|\.{1,2}|[A-Z]:)[/\\].*|(?:/[a-z\d_.-]+)+/?|[\w./-]+\.[a-z][a-z\d]{1,4}")
+_ELIDED = re.compile(r"[xX]{6}|\*{5}|\.{3}$|\.{3}\w{0,6}$|…|EXAMPLE")
+_TIME_OR_ADDRESS = re.compile(r"\d{4}-\d\d-\d\d[\d.:T+Z -]*|\d+(?:[.:]\d+)+|\d{1,10}[a-z]{1,7}")
+_PATH = re.compile(
+    r"(?:~|\.{1,2}|[A-Z]:|/Users)[/\\].*|(?:/[a-z\d_.-]+)+/?"
+    r"|[\w./-]+\.(?:json|pem|key|p8|p12|txt|ya?ml)|(?:[a-z\d-]{1,20}[./])+[a-z]{2,5}"
+)
 _DUMMY = re.compile(
-    r"(?i)(?<![a-z])(?:your|(?:change|replace)(?:me|this|it)?|insert|enter|paste|put|generate|here"
-    r"|todo|dummy|placeholder|example|sample|redacted|insecure|not.?(?:a.?)?(?:real|set|secret))"
-    r"(?![a-z])"
+    r"(?i)(?<![a-z\d])(?:your|(?:change|replace)(?:me|this|it)?|insert|enter|paste|generate|here"
+    r"|todo|dummy|placeholder|example|sample|random|redacted|insecure)(?![a-z\d])"
 )
 _STOCK = re.compile(
     r"(?i)(?:p[a@]ssw[o0]rd|passwd|pass|secret|token|key|api|jwt|auth|access|refresh|session|app"
@@ -47,52 +61,91 @@ _STOCK = re.compile(
     r"|1234?5?6?7?8?9?0?|[\W_a1])++"
 )
 _WORD = re.compile(r"(?!.*[^aeiouy]{5})(?:[A-Z]?[a-z]{1,15})|[A-Z]{1,15}")
-_RANDOM = re.compile(r"[A-Za-z\d+/]{16,}|[\da-f]{8}(?:-[\da-f]{4}){3}|[!-~]{20,}")
+_PHRASE = re.compile(r"(?i)[a-z]{1,15}(?:[ ._:/-][a-z]{1,15})+")
+_DESCRIBES = re.compile(r"(?:key|secret|token|password)s?")
+_STRETCH = re.compile(r"[A-Za-z\d+/]{12,}|[\da-f]{8}(?:-[\da-f]{4}){3}")
+_MIXED = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[^\s/]+|(?=(?:.*?[!#$%^&*()]){2})\S{16,}")
 _URL_PASSWORD = re.compile(r"://[^\s/:@]*+:([^\s/]+)@")
 _KEY = re.compile(
     r"-----BEGIN[ A-Z\d]{0,32} PRIVATE KEY(?: BLOCK)?-----((?:(?!-----).)*+)", re.DOTALL
 )
-_KEY_LINE = re.compile(r"(?<!\S)[A-Za-z\d+/]{16,}+=*+(?!\S)")
+_KEY_LINE = re.compile(r"[A-Za-z\d+/]{8,}+=*")
+_OPENSSH = "b3BlbnNzaC1rZXktdjE"
 
 
-def secrets_in(name: str, value: str, spelling: str = "") -> list[str]:
+def secrets_in(
+    name: str, value: str, spelling: str = "", *, among_secrets: bool = False
+) -> list[str]:
     """Returns the secrets in a named value: all of it, or parts such as a URL's password.
 
     `spelling` is the value as a file writes it, with escapes. It is a secret if the value is.
+    `among_secrets` is for a file such as `secrets.yaml`, where any name may be a secret's.
     """
+    words = [word.lower() for word in _WORDS.findall(name[-100:])]
+    if among_secrets and looks_random(value):
+        words.insert(0, "secrets")
     if bodies := _KEY.findall(value.replace("\\r", "").replace("\\n", "\n")):
-        found = ["\n".join(_KEY_LINE.findall(body)) for body in bodies]
-    elif len(value) > LONGEST or _is_public(name, value):
+        found = ["\n".join(filter(_is_key_line, body.split())) for body in bodies]
+    elif len(value) > LONGEST or _is_public(words, value):
         found = []
-    elif (whole := _under_name(name, value)) and not value.startswith(("{", "[")):
+    elif (whole := _under_name(words, value)) and not value.startswith(('{"', '["')):
         found = [whole, spelling] if whole == value else [whole]
     else:
         found = [part for part in _parts(name, value) if not _is_ordinary(part)]
     return [each for each in dict.fromkeys(found) if SHORTEST_PIECE <= len(each) <= LONGEST]
 
 
+def add_variables(variables: Mapping[str, str], known: KnownSecrets) -> None:
+    """Adds the secrets in the variables that a run is given."""
+    for name, value in variables.items():
+        for secret in secrets_in(name, value):
+            known.add(secret, SecretName(name, "the environment"))
+
+
+def is_phrase(value: str) -> bool:
+    """Says whether a value is words that code or prose may well have, and so no passphrase."""
+    if not _PHRASE.fullmatch(value):
+        return False
+    words = _WORDS.findall(value.lower())
+    is_short = len(words) < 3 or len(value) < 16
+    return is_short or "." in value or _DESCRIBES.fullmatch(words[-1]) is not None
+
+
 def looks_random(value: str) -> bool:
     """Says whether a value has a long stretch that is not made of words."""
-    for stretch in _RANDOM.findall(value):
+    for stretch in _STRETCH.findall(value):
         pieces = _WORDS.findall(stretch)
         if len(set(stretch)) > 7 and len(pieces) > 3 and len("".join(pieces)) < 3.5 * len(pieces):
             return True
     return False
 
 
-def _is_public(name: str, value: str) -> bool:
-    is_named_so = _PUBLIC_NAME.search(name) and "secret" not in name.lower() and "://" not in value
-    return bool(is_named_so or _PUBLIC_VALUE.match(value))
+def _is_key_line(line: str) -> bool:
+    """Leaves out a key's headers, an example's filling, and what all OpenSSH keys start with."""
+    is_digits = _KEY_LINE.fullmatch(line) and not (line.startswith(_OPENSSH) and len(line) <= 70)
+    return bool(is_digits) and (looks_random(line) or line.endswith("="))
 
 
-def _under_name(name: str, value: str) -> str | None:
-    """Returns the value less any scheme, if its name is a secret's, as `API_KEY_PROD` is."""
-    words = _WORDS.findall(name[-100:])
-    while words and words[-1].lower() not in _ABOUT:
-        start = secret_start(f"_{'_'.join(words)}".upper().encode(), encode(value))
-        if start is not None or (words[-1].lower() in _VAGUE and looks_random(value)):
+def _is_public(words: list[str], value: str) -> bool:
+    is_named_so = _PUBLIC_NAME.search(f"_{'_'.join(words)}_") and "secret" not in words
+    return bool((is_named_so and "://" not in value) or _PUBLIC_VALUE.match(value))
+
+
+def _under_name(words: list[str], value: str) -> str | None:
+    """Returns the value less any scheme, if its name is a secret's or starts with one.
+
+    `API_KEY_PROD` is as good as `API_KEY`. `API_KEY_ADA` needs a value that looks generated.
+    """
+    is_generated = looks_random(value) or bool(_MIXED.fullmatch(value))
+    for count in range(len(words), 0, -1):
+        last, name = words[count - 1], f"_{'_'.join(words[:count])}".upper()
+        if _ABOUT.fullmatch(last):
+            break
+        start = secret_start(name.encode(), encode(value))
+        if start is not None or last == _MNEMONIC or (is_generated and _VAGUE.fullmatch(last)):
             return None if _is_ordinary(secret := value[start:]) else secret
-        words.pop()
+        if not (is_generated or _STAGE.fullmatch(last)):
+            break
     return None
 
 
@@ -106,10 +159,13 @@ def _parts(name: str, value: str) -> list[str]:
 
 
 def _is_ordinary(value: str) -> bool:
-    if len(set(value)) < 4 or _NO_VALUE.search(value) or _PUBLIC_VALUE.match(value):
+    if len(set(value)) < 4 or _REFERENCE.search(value) or _ELIDED.search(value):
         return True
-    if _PATH.fullmatch(value) and not looks_random(value.rpartition("/")[2]):
+    if _PUBLIC_VALUE.match(value) or _PATH.fullmatch(value):
         return True
+    if len(lines := value.splitlines()) > 1:  # Each line would be a secret of its own.
+        return not all(len(line) < SHORTEST_PIECE or looks_random(line) for line in lines)
     if looks_random(value):
-        return "EXAMPLE" in value
-    return bool(_DUMMY.search(value) or _STOCK.fullmatch(value) or _WORD.fullmatch(value))
+        return False
+    patterns = _DUMMY.search, _STOCK.fullmatch, _WORD.fullmatch, _TIME_OR_ADDRESS.fullmatch
+    return any(matches(value.strip("'\"")) for matches in patterns)

@@ -6,6 +6,9 @@ from ..exclusions import REBUILDABLE
 
 type SecretFormat = Literal["dotenv", "ini", "json", "yaml", "toml", "netrc", "urls", "key"]
 
+FILE_LIMIT = 200
+"""How many files of secrets a run follows."""
+
 _BY_NAME: dict[str, SecretFormat] = {
     **dict.fromkeys((".envrc", ".flaskenv", ".dev.vars", ".secrets", ".npmrc"), "dotenv"),
     **dict.fromkeys((".pypirc", "credentials", ".s3cfg", ".my.cnf"), "ini"),
@@ -20,6 +23,7 @@ _BY_ENDING: dict[str, SecretFormat] = {
     **dict.fromkeys((".pem", ".key", ".p8"), "key"),
     ".tfvars.json": "json",
 }
+_ENDINGS = tuple(_BY_ENDING)
 # A data file counts if its name has one of `_TELLING`.
 _DATA: dict[str, SecretFormat] = {
     **dict.fromkeys(("yaml", "yml"), "yaml"),
@@ -60,6 +64,11 @@ def holds_secrets(path: str) -> bool:
     return found == "dotenv" or _FIXTURES.isdisjoint(folders)
 
 
+def reading_order(path: str) -> tuple[int, str]:
+    """Sorts the files near the top of the workspace first."""
+    return path.count("/"), path
+
+
 def _format(name: str) -> SecretFormat | None:
     if name in _BY_NAME:
         return _BY_NAME[name]
@@ -77,6 +86,3 @@ def _format(name: str) -> SecretFormat | None:
 
 def _words(name: str) -> list[str]:
     return name.replace("-", ".").replace("_", ".").split(".")
-
-
-_ENDINGS = tuple(_BY_ENDING)

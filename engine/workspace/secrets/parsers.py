@@ -51,7 +51,8 @@ def _dotenv(text: str) -> Iterator[Entry]:
         quoted = _QUOTED.match(written.lstrip())
         spelling = quoted[quoted.lastindex or 0] if quoted else ""
         if binding.key and binding.value:
-            yield Entry(binding.key.rpartition(":")[2], binding.value, spelling)
+            value = binding.value.removesuffix(f"; export {binding.key}")
+            yield Entry(binding.key.rpartition(":")[2], value, spelling)
         elif binding.error and spelling and name.strip():  # As in `KEY="value"; export KEY`.
             yield Entry(name.split()[-1], spelling)
 

@@ -1,49 +1,139 @@
-"""Reads the workspace's files of secrets, within limits, since a sandbox may have written them."""
+"""Keeps a run's known secrets up to date with the workspace's files of secrets.
+
+The limits keep a huge or hostile workspace from slowing the run, or from filling the record with
+`[REDACTED]`.
+"""
 
 import os
+import re
 import stat
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+import time
+from collections import Counter
+from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 
 from ...model.secret_name import SecretName
+from ...record.events import Report, SecretsFound, SecretsLimited
 from ...record.redaction.known_secrets import KnownSecrets
-from ...util.nofollow import open_file
-from ...util.paths import closing_fd
-from .file_names import format_of
+from ...util.cpu_limit import OutOfTime, cpu_limit
+from ...util.nofollow import follow_within, settled_time
+from ...util.text import escape_controls, first_few
+from .file_names import FILE_LIMIT, format_of, reading_order
 
-FILE_LIMIT = 200
-SIZE_LIMIT = 64 * 1024
+# Values in one file, and in all. A long one counts once for each `_LINE` characters.
+VALUES_IN_FILE, VALUE_LIMIT, _LINE = 200, 600, 64
+# Reading may take this many seconds of CPU at once, and this share of the run's time.
+CPU_AT_ONCE, CPU_SHARE = 1, 0.05
+# Some parsers take quadratic time on text that is made for it. They get this many seconds.
+CPU_FOR_FILE = 1
+# `refresh` looks at this many files. It looks for the usual ones even before they exist.
+_POLLED, _USUAL = 16, (".env", ".env.local")
+
+type _State = tuple[int, int, int]
+"""A file's inode, size and change time. A time of 0 proves nothing."""
 
 
 class SecretFiles:
-    """Adds the secrets in the files that it is told of to those that are known."""
-
-    def __init__(self, root: Path, known: KnownSecrets) -> None:
+    def __init__(self, root: Path, known: KnownSecrets, report: Report) -> None:
+        self.report = report
         self._root, self._known = str(root), known
+        self._states: dict[str, _State] = {}
+        self._digests: dict[str, int] = {}
+        self._polled = dict.fromkeys(_USUAL)
+        self._waiting: set[str] = set()
+        self._values = Counter[bool]()
+        """How many there are from key files, and from others. Neither can crowd the other out."""
+        self._cpu_left, self._counted_at = float(CPU_AT_ONCE), time.monotonic()
+        self._limits_met: set[str] = set()
 
-    def read(self, paths: Iterable[str]) -> None:
-        for path in sorted(paths, key=lambda path: (path.count("/"), path))[:FILE_LIMIT]:
-            for name, value in self._secrets(path):
-                self._known.add(value, SecretName(name, path))
+    def add(self, paths: Iterable[str]) -> None:
+        """Reads files that are new or have changed. The paths are relative to the workspace."""
+        waiting = sorted(self._waiting.union(paths), key=reading_order)
+        if waiting[FILE_LIMIT:]:
+            self._warn("files", waiting[FILE_LIMIT], f"there are over {FILE_LIMIT} such files")
+        self._waiting = set(waiting[:FILE_LIMIT])
+        now = time.monotonic()
+        earned, self._counted_at = CPU_SHARE * (now - self._counted_at), now
+        self._cpu_left = min(self._cpu_left + earned, CPU_AT_ONCE)
+        for path in waiting[:FILE_LIMIT]:
+            if self._cpu_left <= 0:
+                self._warn("time", path, "such files take too long to read, so it waits")
+                break
+            began = time.thread_time()
+            self._waiting.remove(path)
+            self._read(path)
+            self._cpu_left -= time.thread_time() - began
 
-    def _secrets(self, path: str) -> Iterator[tuple[str, str]]:
-        name = path.rpartition("/")[2]
-        if not ((written_as := format_of(name)) and (content := self._content(path))):
+    def refresh(self) -> None:
+        """Reads those of the first few files that have changed. It costs a `stat` for each."""
+        changed = [path for path in self._polled if not self._is_current(path)]
+        if changed or self._waiting:
+            self.add(changed)
+
+    def _is_current(self, path: str) -> bool:
+        state = self._state(path)
+        return state == self._states.get(path) and (not state or state[2] != 0)
+
+    def _state(self, path: str) -> _State | None:
+        try:
+            found = os.lstat(f"{self._root}/{path}")
+            if stat.S_ISLNK(found.st_mode):
+                _, found = follow_within(self._root, path)
+        except OSError:
+            return None
+        return found.st_ino, found.st_size, settled_time(found)
+
+    def _read(self, path: str) -> None:
+        if not (state := self._state(path)):
+            self._states.pop(path, None)
+            self._digests.pop(path, None)
+            if path not in _USUAL:
+                self._polled.pop(path, None)
             return
-        from ...record.redaction.secret_values import secrets_in
-        from .parsers import entries
+        if path not in self._states and len(self._states) >= FILE_LIMIT and path not in _USUAL:
+            self._warn("files", path, f"there are over {FILE_LIMIT} such files")
+            return
+        from .file_reader import SIZE_LIMIT, read_start, secrets_of
 
-        for entry in entries(content, name, written_as):
-            for value in secrets_in(entry.name, entry.value, entry.spelling):
-                yield entry.name, value
+        self._states[path] = state
+        if len(self._polled) < _POLLED and format_of(path.rpartition("/")[2]) == "dotenv":
+            self._polled[path] = None
+        content, is_cut = read_start(self._root, path)
+        if is_cut:
+            self._warn("size", path, f"only its first {SIZE_LIMIT // 1024} KB are read")
+        if content and hash(content) != self._digests.get(path):
+            self._digests[path] = hash(content)
+            try:
+                with cpu_limit(CPU_FOR_FILE):
+                    found = [*islice(secrets_of(self._root, path, content), VALUES_IN_FILE + 1)]
+            except OutOfTime:
+                self._warn("parse", path, "it takes too long to parse")
+            else:
+                self._learn(path, found)
 
-    def _content(self, path: str) -> bytes:
-        """Returns the start of a regular file. A link is followed only within the workspace."""
-        real = os.path.realpath(f"{self._root}/{path}")
-        if real.startswith(f"{self._root}/"):
-            with suppress(OSError):
-                if stat.S_ISREG(os.lstat(real).st_mode):
-                    with closing_fd(open_file(self._root, real[len(self._root) + 1 :])) as fd:
-                        return os.read(fd, SIZE_LIMIT)
-        return b""
+    def _learn(self, path: str, found: list[tuple[str, str]]) -> None:
+        if found[VALUES_IN_FILE:]:
+            self._warn("values", path, f"it has over {VALUES_IN_FILE}")
+        source, is_key = escape_controls(path), format_of(path.rpartition("/")[2]) == "key"
+        names: dict[str, None] = {}
+        for name, value in found[:VALUES_IN_FILE]:
+            if self._known.names.get(value):
+                continue
+            if self._values[is_key] >= VALUE_LIMIT:
+                self._warn("values", path, "the run knows as many as it can")
+                break
+            self._values[is_key] += 1 + len(value) // _LINE
+            name = re.sub(r"[^\w.-]", "_", name[-64:], flags=re.ASCII) or "secret"
+            self._known.add(value, SecretName(name, source))
+            names[name] = None
+        if names:
+            message = f"{first_few(names)} from {source} will be redacted"
+            self.report(SecretsFound(msg=message, source=source, names=[*names]))
+
+    def _warn(self, limit: str, path: str, reason: str) -> None:
+        """Reports a limit the first time that it is met."""
+        if limit not in self._limits_met:
+            self._limits_met.add(limit)
+            message = f"secrets in {escape_controls(path)} may go unnoticed: {reason}"
+            self.report(SecretsLimited(msg=message, limit=limit))

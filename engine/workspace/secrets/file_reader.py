@@ -1,0 +1,53 @@
+"""Reads the secrets in one file of the workspace, which a sandbox may have written."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+
+from ...record.redaction.secret_values import is_phrase, looks_random, secrets_in
+from ...util.nofollow import follow_within, open_file
+from ...util.paths import closing_fd
+from .file_names import EXAMPLES, format_of
+from .parsers import entries
+
+SIZE_LIMIT = 128 * 1024
+
+
+def read_start(root: str, path: str) -> tuple[bytes, bool]:
+    """Returns a file's whole lines within `SIZE_LIMIT`, and whether there is more.
+
+    A link is followed only within the workspace, and nothing but a regular file is opened.
+    """
+    with suppress(OSError):
+        real, found = follow_within(root, path)
+        if stat.S_ISREG(found.st_mode):
+            with closing_fd(open_file(root, real)) as fd:
+                content = os.read(fd, SIZE_LIMIT + 1)
+            is_cut = len(content) > SIZE_LIMIT
+            return content[: content.rfind(b"\n") + 1] if is_cut else content, is_cut
+    return b"", False
+
+
+def secrets_of(root: str, path: str, content: bytes) -> Iterator[tuple[str, str]]:
+    """Yields the name and value of each secret in a file's content."""
+    name = path.rpartition("/")[2]
+    examples: bytes | None = None
+    for entry in entries(content, name, format_of(name) or "dotenv"):
+        for value in secrets_in(*entry, among_secrets="secrets" in name.lower()):
+            # A random value counts even if an example has it, which may be a careless copy.
+            if not looks_random(value):
+                examples = _examples(root, path) if examples is None else examples
+                if is_phrase(value) or os.fsencode(value) in examples:
+                    continue
+            yield entry.name, value
+
+
+def _examples(root: str, path: str) -> bytes:
+    """Returns the text of the examples beside a file, from which it may have been copied."""
+    folder, slash, name = path.rpartition("/")
+    stem, _, extension = name.rpartition(".")
+    forms = (f"{name}.%", f"{stem}.%.{extension}", ".env.%", ".env-%", "env.%", "%.env")
+    names = {form.replace("%", word) for form in forms for word in EXAMPLES}
+    there = (f"{folder}{slash}{each}" for each in names)
+    return b"\n".join(read_start(root, at)[0] for at in there if os.path.lexists(f"{root}/{at}"))
