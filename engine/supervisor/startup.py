@@ -53,6 +53,7 @@ def main(settings: Settings, terminal: Terminal | None, run_id: str, owner: Mess
         # 4. Load the rest, and bind the published ports.
         with frozen_imports():
             from ..housekeeping import background
+            from ..workspace.secrets.secret_files import SecretFiles
             from . import port_forward, preflight, recording, supervisor
         ports = port_forward.bind(settings.ports)
 
@@ -69,7 +70,8 @@ def main(settings: Settings, terminal: Terminal | None, run_id: str, owner: Mess
 
         # 7. Unlock the secrets, and open the record. A run that failed before this leaves nothing.
         credentials, redactor = preflight.preflight(settings, sandbox, say, attended=bool(terminal))
-        monitor.read_secret_files(redactor.known)
+        report = monitor.early_events.append
+        monitor.read_secret_files(SecretFiles(monitor.workspace, redactor.known, report))
         notes = [*preflight.secrets_note(redactor.known), *notes]
         recorder = recording.open_record(settings, run_id, sandbox, run_keys, redactor)
 

@@ -19,7 +19,6 @@ from ..util.errors import CrenelError
 from .messages import FirstCheckpointTaken, GitPrepared
 
 if TYPE_CHECKING:
-    from ..record.redaction.known_secrets import KnownSecrets
     from .secrets.secret_files import SecretFiles
 
 LOST = "the process that protects the workspace has died"
@@ -58,11 +57,9 @@ class MonitorProcess:
         self.ready = expect(self.channel, FirstCheckpointTaken, LOST, self._meanwhile)
         return self.ready.notes
 
-    def read_secret_files(self, known: "KnownSecrets") -> None:
-        """Adds the secrets in the files that the workspace has at the start."""
-        from .secrets.secret_files import SecretFiles
-
-        self.secret_files = SecretFiles(self.workspace, known, self.early_events.append)
+    def read_secret_files(self, files: "SecretFiles") -> None:
+        """Reads the files of secrets that the workspace has at the start."""
+        self.secret_files = files
         self.secret_files.add(self.ready.secret_files)
 
     def _meanwhile(self, message: Message) -> None:

@@ -43,7 +43,7 @@ _REFERENCE = re.compile(
     r"|^(?:\$[A-Z][A-Z\d_]+|\$[a-z_]+|%\w+%|<[\w .:-]+>|[\[{][\w .-]+[\]}])$"
     r"|^(?:ENC\[|encrypted:|arn:|[a-z][a-z\d+.-]*://)|crenel_placeholder_"
 )
-_ELIDED = re.compile(r"[xX]{6}|\*{5}|\.{3}$|\.{3}\w{0,6}$|…|EXAMPLE")
+_ELIDED = re.compile(r"x{5}|X{4}|\*{5}|\.{3}$|\.{3}\w{0,6}$|…|EXAMPLE")
 _TIME_OR_ADDRESS = re.compile(r"\d{4}-\d\d-\d\d[\d.:T+Z -]*|\d+(?:[.:]\d+)+|\d{1,10}[a-z]{1,7}")
 _PATH = re.compile(
     r"(?:~|\.{1,2}|[A-Z]:|/Users)[/\\].*|(?:/[a-z\d_.-]+)+/?"

@@ -1,6 +1,7 @@
 """Reads the secrets in one file of the workspace, which a sandbox may have written."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,6 +13,9 @@ from .file_names import EXAMPLES, format_of
 from .parsers import entries
 
 SIZE_LIMIT = 128 * 1024
+
+# A form's texts are kept in such files as `auth.json`, under such names as `password`.
+_PROSE = re.compile(r"\s|\A(?=\D*\Z)[ -~]*+[^ -~]")
 
 
 def read_start(root: str, path: str) -> tuple[bytes, bool]:
@@ -33,12 +37,19 @@ def secrets_of(root: str, path: str, content: bytes) -> Iterator[tuple[str, str]
     """Yields the name and value of each secret in a file's content."""
     name = path.rpartition("/")[2]
     examples: bytes | None = None
-    for entry in entries(content, name, format_of(name) or "dotenv"):
-        for value in secrets_in(*entry, among_secrets="secrets" in name.lower()):
+    written_as = format_of(name) or "dotenv"
+    for entry in entries(content, name, written_as):
+        for text in secrets_in(*entry, among_secrets="secrets" in name.lower()):
+            try:  # A known secret is held as the environment would give it, whatever the locale.
+                value = os.fsdecode(text.encode(errors="surrogateescape"))
+            except UnicodeError:
+                continue
             # A random value counts even if an example has it, which may be a careless copy.
             if not looks_random(value):
                 examples = _examples(root, path) if examples is None else examples
-                if is_phrase(value) or os.fsencode(value) in examples:
+                meant = entry.value if text == entry.spelling else text
+                is_prose = written_as in ("json", "yaml") and _PROSE.search(meant)
+                if is_prose or is_phrase(value) or os.fsencode(value) in examples:
                     continue
             yield entry.name, value
 

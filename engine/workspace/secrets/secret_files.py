@@ -97,10 +97,11 @@ class SecretFiles:
         from .file_reader import SIZE_LIMIT, read_start, secrets_of
 
         self._states[path] = state
-        if len(self._polled) < _POLLED and format_of(path.rpartition("/")[2]) == "dotenv":
+        written_as = format_of(path.rpartition("/")[2])
+        if len(self._polled) < _POLLED and written_as == "dotenv":
             self._polled[path] = None
         content, is_cut = read_start(self._root, path)
-        if is_cut:
+        if is_cut and written_as != "key":  # That is a bundle of certificates.
             self._warn("size", path, f"only its first {SIZE_LIMIT // 1024} KB are read")
         if content and hash(content) != self._digests.get(path):
             self._digests[path] = hash(content)
@@ -110,12 +111,12 @@ class SecretFiles:
             except OutOfTime:
                 self._warn("parse", path, "it takes too long to parse")
             else:
-                self._learn(path, found)
+                self._learn(path, found, is_key=written_as == "key")
 
-    def _learn(self, path: str, found: list[tuple[str, str]]) -> None:
+    def _learn(self, path: str, found: list[tuple[str, str]], *, is_key: bool) -> None:
         if found[VALUES_IN_FILE:]:
             self._warn("values", path, f"it has over {VALUES_IN_FILE}")
-        source, is_key = escape_controls(path), format_of(path.rpartition("/")[2]) == "key"
+        source = escape_controls(path)
         names: dict[str, None] = {}
         for name, value in found[:VALUES_IN_FILE]:
             if self._known.names.get(value):

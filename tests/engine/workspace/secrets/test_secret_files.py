@@ -134,6 +134,20 @@ def test_words_that_code_and_the_record_use_do_not_become_secrets(find):
     assert [*find({".env": f"{text}PASSWORD={passphrase}"}).names] == [passphrase]
 
 
+def test_translations_and_certificates_give_no_secret_and_no_warning(find):
+    texts = {"password": "Mot de passe oublié ?", "new_password": "パスワードを入力してください"}
+    bundle = f"-----BEGIN CERTIFICATE-----\n{VALUE}\n-----END CERTIFICATE-----\n" * 2000
+    found = find({"locales/auth.json": json.dumps(texts), "cacert.pem": bundle})
+    assert not found.known and not found.events
+
+
+def test_text_that_is_not_unicode_does_no_harm(find):
+    broken = json.dumps({"token": f"\ud800{VALUE}"})
+    found = find({"secrets.json": broken, "\x1b\udcff.env": b"\xff_TOKEN=caf\xe9" + VALUE.encode()})
+    assert found.known.find(b"caf\xe9" + VALUE.encode())
+    assert all(str(name).isprintable() for name in found.known.listed())
+
+
 def test_a_link_is_followed_within_the_workspace_only(find, workspace):
     (workspace.parent / "outside").write_text(f"TOKEN={VALUE[::-1]}")
     links = {".env": "now/vars", "now": "config", "a.env": "../outside", "b.env": "b.env"}
