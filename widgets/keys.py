@@ -19,7 +19,12 @@ ANSWERS = [
     key("A", "answer(True, 'always')", "Allow it always, in this project"),
     key("d", "answer(False, 'once')", "Deny it"),
     key("D", "answer(False, 'always')", "Deny it always, in this project"),
-    key("w", "widen", "Make r, A and D cover the host, wildcard or path"),
+    key("m", "answer(True, 'once', True)", "Mask its secrets once, and send the rest"),
+    key("M", "answer(True, 'run', True)", "Mask them for the rest of this run"),
+    key("F", "answer(True, 'always', True)", "Mask them always, in this project"),
+    key("w", "widen", "Make a rule cover the host, wildcard or path"),
+    key("p", "preview", "Show its headers and body"),
+    key("enter", "preview_waiting", "The same, while the logs follow new lines"),
     key("u", "undo", "Undo the last answer"),
     key("J", "select_question(1)", "Select the next request"),
     key("K", "select_question(-1)", "Select the previous request"),
@@ -64,6 +69,8 @@ DETAILS = [
 ]
 
 HELP = [key("escape", "screen.help", "Close the help", "close")]
+
+HELD_REQUEST = [key("escape,enter", "screen.preview", "Close the request", "close")]
 
 DIFF = [key("h,left", "leave", "Go back to the list", "list")]
 

@@ -3,17 +3,25 @@
 import math
 import time
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
 from typing import get_args
 
 from ...engine.control import client
-from ...engine.control.messages import Answer, AppliesTo, Question, Scope, destination_of
+from ...engine.control.messages import Answer, AppliesTo, Preview, Question, Scope, destination_of
 from ...engine.policy.hosts import split_destination
 from ...engine.record import runs
 from ...engine.util.errors import CrenelError
 from ...engine.util.text import counted, first_few, first_lines
-from ...engine.view.question_text import held_for
+from ...engine.view.question_text import body_title, held_for, size_text, unshown
 from ..messages import say
-from ..output import add_output_option, add_run_argument, print_json, print_table
+from ..output import (
+    add_output_option,
+    add_run_argument,
+    paint,
+    print_json,
+    print_lines,
+    print_table,
+)
 
 _HEADER = ("RUN ID", "DESTINATION", "STATE", "COUNT", "LEFT", "REQUEST", "CLAIMED CAUSE")
 
@@ -24,6 +32,9 @@ LISTED_LIMIT = 10
 def configure_pending(parser: ArgumentParser) -> None:
     add_run_argument(parser, default="every running run")
     parser.add_argument("--all", action="store_true", help="also list recently denied destinations")
+    parser.add_argument(
+        "-v", "--verbose", action="store_true", help="add each request's headers and body"
+    )
     add_output_option(parser)
 
 
@@ -32,11 +43,14 @@ def pending(args: Namespace) -> int:
     listed = [each for each in found if args.all or each[1]["state"] != "denied"]
     if args.output == "json":
         for run, question in listed:
-            print_json({"run": run.id, **question})
+            shown = {"previews": _previews(run, question)} if args.verbose else {}
+            print_json({"run": run.id, **question, **shown})
     else:
         if listed:
             rows = (_row(run, question) for run, question in listed)
             print_table(_HEADER, rows, {"waiting": "yellow", "denied": "red"})
+            for run, question in listed if args.verbose else ():
+                print_lines(_details(run, question))
         elif not failures:
             say("nothing waits for an answer")
         if hidden := len(found) - len(listed):
@@ -65,6 +79,27 @@ def _questions(reference: str | None) -> tuple[list[tuple[runs.Run, Question]], 
     return found, failures
 
 
+def _previews(run: runs.Run, question: Question) -> list[Preview]:
+    try:
+        return client.previews(run.id, question["span_ids"])
+    except client.NotRunning:
+        return []
+
+
+def _details(run: runs.Run, question: Question) -> Iterator[str]:
+    yield ""
+    yield paint(f"Question {question['id']} of run {run.short_id}", "bold")
+    if why := held_for(question, limit=len(question.get("secrets", ()))):
+        yield f"  {why}"
+    for preview in (previews := _previews(run, question)):
+        yield f"  {preview['method']} {preview['url']}"
+        yield from (f"    {name}: {value}" for name, value in preview["headers"].items())
+        yield f"  {body_title(preview)}"
+        yield from (f"    {line}" for line in preview["body"])
+    if note := unshown(question, len(previews)):
+        yield f"  {note}"
+
+
 def _row(run: runs.Run, question: Question) -> tuple[str, ...]:
     left = max(0, math.ceil(question["deadline"] - time.time()))
     return (
@@ -80,7 +115,8 @@ def _row(run: runs.Run, question: Question) -> tuple[str, ...]:
 
 def _request(question: Question) -> str:
     asked = "raw TCP" if question["kind"] == "tcp" else f"{question['method']} {question['path']}"
-    return f"{asked} {held_for(question)}".rstrip()
+    size = f" ({size_text(question['size'])})" if "size" in question else ""
+    return ", ".join(filter(None, (asked + size, held_for(question))))
 
 
 def configure_deny(parser: ArgumentParser) -> None:

@@ -3,6 +3,7 @@
 import re
 import shlex
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 from pathlib import Path
 
 import orjson
@@ -15,7 +16,7 @@ from ...engine.model.secret_name import SecretName
 from ...engine.policy.addresses import certain_refusal
 from ...engine.policy.hosts import normalise, parse_port, split_destination
 from ...engine.policy.policy import Verdict
-from ...engine.policy.rules import Request, Rule, RuleTarget, rule_line
+from ...engine.policy.rules import Carried, Request, Rule, RuleTarget, rule_line
 from ...engine.policy.secret_rules import SecretRule
 from ...engine.policy.suggest import suggested_rules
 from ...engine.record import reader, runs
@@ -82,6 +83,7 @@ def configure_check(parser: ArgumentParser) -> None:
     parser.epilog = "Exits with 0 if the request would pass without a question, and with 1 if not."
     parser.add_argument("url", metavar="URL", help="a URL or host; tcp://HOST:PORT for raw TCP")
     parser.add_argument("-X", "--method", default="GET", help="the method (default: GET)")
+    parser.add_argument("--secret", metavar="NAME", help="a known secret that its body carries")
     add_rule_options(parser)
     add_output_option(parser)
 
@@ -91,6 +93,8 @@ def check(args: Namespace) -> int:
     request = _request_for(args.url, args.method)
     settings = preview_from(args)
     verdict = _verdict(settings, request)
+    if args.secret is not None and _passes(settings, verdict) and request.kind == "http":
+        verdict = _secret_verdict(settings, request, args.secret)
     unlisted = verdict.action == "unlisted"
     report = {
         "action": verdict.action,
@@ -109,7 +113,22 @@ def check(args: Namespace) -> int:
         print(action, f"{report['method']} {report['destination']}{report['path']}")
         labels = {"reason": "", "origin": "from ", "allow_with": "allow it with: "}
         print_lines(f"  {label}{report[key]}" for key, label in labels.items() if report[key])
-    return 0 if (settings.unlisted if unlisted else verdict.action) == "allow" else 1
+    return 0 if _passes(settings, verdict) else 1
+
+
+def _passes(settings: Settings, verdict: Verdict) -> bool:
+    return (settings.unlisted if verdict.action == "unlisted" else verdict.action) == "allow"
+
+
+def _secret_verdict(settings: Settings, request: Request, secret: str) -> Verdict:
+    """Decides a secret that is given as `NAME`, or as `NAME from SOURCE`."""
+    name, _, source = secret.partition(" from ")
+    line = SecretRule.parse(["secret", "allow", name, str(RuleTarget.of(request))], "").text
+    carried = Carried((SecretName(name, source),), "body", can_mask=True)
+    verdict = settings.policy.decide(replace(request, carried=carried))
+    if verdict.action != "unlisted":
+        return verdict
+    return Verdict("ask", None, f"{name} needs an answer. To send it unasked, add: {line}")
 
 
 def _request_for(url: str, method: str) -> Request:

@@ -56,7 +56,9 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.header = TextBlock(self._draw_header, id="header")
         self.footer, self.prompt = Footer(), Prompt()
         self.views = Views(self.registry)
-        self.approvals = Approvals(self.registry, lambda: self.prompt.display, alert)
+        self.approvals = Approvals(
+            self.registry, lambda: self.prompt.display, self._preview_key, alert
+        )
         self.approvals.questions.first_run = run_id
         self.demo_hint = DemoHint()
         self._launcher = RunLauncher()
@@ -106,12 +108,12 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.footer.display = not self.prompt.display
         self.approvals.redraw()
 
-    def action_answer(self, allow: bool, scope: Scope) -> None:
+    def action_answer(self, allow: bool, scope: Scope, mask: bool = False) -> None:
         """Answers the question as it is now shown, or says why it cannot."""
         questions = self.approvals.questions
         if not (item := questions.selected):
             return self.on_notice(Notice("No request is waiting"))
-        if not (answer := questions.answer(allow=allow, scope=scope)):
+        if not (answer := questions.answer(allow=allow, scope=scope, mask=mask)):
             return self.on_notice(Notice("Not answered: it only just appeared. Press again", True))
 
         def send() -> str:
@@ -120,6 +122,40 @@ class MainScreen(Screen[None], inherit_bindings=False):
             return f"{done} · u undoes"
 
         return self._perform(send)
+
+    def action_preview(self) -> None:
+        if self.views.held_request.display:
+            self.views.show_request(None)
+        elif item := self.approvals.questions.selected:
+            self.views.show_request(item)
+        else:
+            self.on_notice(Notice("No request is waiting"))
+        self.approvals.redraw()
+
+    action_preview_waiting = action_preview
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "preview_waiting" or self._preview_key() == "enter"
+
+    def _preview_key(self) -> str:
+        """Returns the key that opens the selected request. That is Enter on the logs while they
+        follow: anywhere else, the person has chosen a row or a view, and Enter is meant for it."""
+        views, item = self.views, self.approvals.questions.selected
+        if views.held_request.display:
+            return ""
+        rows = views.logs.list
+        is_idle = self.focused is rows and rows.viewport.stuck == "tail"
+        return "enter" if is_idle and item and item.waiting else "p"
+
+    def on_row_list_moved(self) -> None:
+        if self.approvals.display:
+            self.approvals.redraw()
+
+    on_descendant_focus = on_row_list_moved
+
+    def on_approvals_selected(self) -> None:
+        if self.views.held_request.display:
+            self.views.show_request(self.approvals.questions.selected)
 
     def action_undo(self) -> None:
         if self._answered:

@@ -7,9 +7,11 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal
 from textual.content import Content
 
+from ...engine.view.approval_selection import RunQuestion
 from ...engine.view.run_registry import RunRegistry, changes
 from ...widgets.panes.base import Pane, RunPane
 from ...widgets.panes.changes import ChangesPane
+from ...widgets.panes.held_request import HeldRequestView
 from ...widgets.panes.help import Help
 from ...widgets.panes.logs import LogsPane
 from ...widgets.panes.network import NetworkPane
@@ -31,7 +33,7 @@ class Views(Horizontal):
         self.panes |= {name: spec.widget(name) for name, spec in RUN_PANES.items()}
         self.logs = self.pane(LogsPane)
         self.front: Pane[Any] = self.logs
-        self.help = Help()
+        self.help, self.held_request = Help(), HeldRequestView()
         self._view: RunPane[Any] = self.logs
         self._registry = registry
         self._watched: str | None = None
@@ -41,7 +43,7 @@ class Views(Horizontal):
 
     def compose(self) -> ComposeResult:
         yield from (pane for name, pane in self.panes.items() if not PANES[name].mounted_late)
-        yield self.help
+        yield from (self.help, self.held_request)
 
     async def open(self, pane: Pane[Any]) -> None:
         """Shows any pane, even one that is not mounted yet."""
@@ -50,7 +52,8 @@ class Views(Horizontal):
         self.show(pane)
 
     def show(self, pane: Pane[Any]) -> None:
-        self.front, self.help.display = pane, False
+        self.front = pane
+        self.help.display = self.held_request.display = False
         if isinstance(pane, RunPane):
             self._view = pane
         self.lay_out()
@@ -61,7 +64,19 @@ class Views(Horizontal):
         if self.help.display:
             self.show(self.front)
         else:
+            self.held_request.display = False
             self.help.open()
+            self.lay_out()
+
+    def show_request(self, item: RunQuestion | None) -> None:
+        """Shows a question's requests in place of the panes, or with None the panes again."""
+        if not item:
+            self.show(self.front)
+        elif self.held_request.display:
+            self.held_request.follow(item)
+        else:
+            self.help.display = False
+            self.held_request.open(item)
             self.lay_out()
 
     def lay_out(self) -> None:
@@ -71,7 +86,7 @@ class Views(Horizontal):
         self.set_class(self.screen.size.height < TALL, "-low")
         self.runs.set_class(sidebar, "-sidebar")
         for pane in panes:
-            pane.display = pane in shown and not self.help.display
+            pane.display = pane in shown and not (self.help.display or self.held_request.display)
             beside = [each for each in panes if (each is self.runs) == (pane is self.runs)]
             pane.border_title = self._tabs(beside if sidebar else panes, pane)
 

@@ -2,7 +2,6 @@
 
 import os
 import select
-import shlex
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -157,10 +156,8 @@ class Attachment:
             self._pass_on("stderr", b"\n")
 
     def _notify(self, question: Question) -> None:
-        host = shlex.quote(notifications.destination(question))
-        how = f"Answer in `crenel`, or with `crenel approve {self._run_id[:8]} {host}`"
-        if self._screen and self._screen.has_keyboard:
-            how = f"Press {keys.DASHBOARD} to answer"
+        hotkey = keys.DASHBOARD if self._screen and self._screen.has_keyboard else None
+        how = notifications.how_to_answer(question, self._run_id, hotkey)
         line, alert = notifications.waiting_line(question, how), notifications.alert(question)
         if self._screen:
             self._screen.interject(alert, line if self._job.line_mode else None)

@@ -1,14 +1,18 @@
 """Builds the line, bell and desktop notification that tell a person that a request waits."""
 
 import os
+import shlex
 
 from ...engine.control.messages import Question, destination_of
 from ...engine.util.text import clip, escape_controls
+from ...engine.view.question_text import held_for, size_text
 
 # Leaves room on one line for the key that answers.
 PATH_WIDTH = 40
 # Enough to recognise a tool call or a command. `crenel pending` shows more.
 STEP_WIDTH = 50
+# Room for a few secrets' names and their file.
+REASON_WIDTH = 160
 
 
 def destination(question: Question) -> str:
@@ -19,7 +23,22 @@ def waiting_line(question: Question, how: str) -> str:
     asked = clip(
         escape_controls(f"{question['method'] or 'TCP'} {question['path']}".strip()), PATH_WIDTH
     )
-    return f"crenel: {destination(question)} waits for you ({asked}). {how}{_claim(question)}"
+    size = size_text(question["size"]) if "size" in question else ""
+    about = ", ".join(filter(None, (asked, size, clip(held_for(question), REASON_WIDTH))))
+    return f"crenel: {destination(question)} waits for you ({about}). {how}{_claim(question)}"
+
+
+def how_to_answer(question: Question, run_id: str, hotkey: str | None) -> str:
+    """Returns the advice for the line: the dashboard's hotkey if it works, or else a command."""
+    can_mask = question.get("can_mask")
+    if hotkey and "secrets" in question:
+        return f"Press {hotkey}, then a to send, {'m to mask, ' if can_mask else ''}d to deny"
+    if hotkey:
+        return f"Press {hotkey} to answer"
+    command = f"crenel approve {run_id[:8]} {shlex.quote(destination(question))}"
+    if held_for(question):
+        command += f" --question {question['id']}"
+    return f"Answer in `crenel`, or with `{command}{' [--mask]' if can_mask else ''}`"
 
 
 def _claim(question: Question) -> str:

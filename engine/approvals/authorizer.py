@@ -18,11 +18,13 @@ from ..record.events import ApproverFailed, ViewerFailed
 from ..record.schema import DecisionTrace
 from ..record.writer import Recorder
 from ..util.errors import CrenelError
+from ..util.text import first_few
 from . import validation
 from .answers import Answers
-from .decision_log import Decision, DecisionLog, only
+from .decision_log import SECRETS_NAMED, Decision, DecisionLog, only
 from .queue import GAVE_UP, ApprovalQueue, PendingApproval
 from .secret_decisions import SecretDecision
+from .secret_log import shown_name
 from .session_rules import SessionRules
 from .validation import ValidAnswer
 
@@ -218,7 +220,14 @@ class Authorizer:
         except Exception as error:
             decision = self.refuse(request, "fault", f"the decision failed: {error!r}")
         self._notify(self.on_change)
-        return SecretDecision(decision.passes, masked, decision.trace)
+        assert request.carried
+        fate = "sent" if decision.passes else "denied"
+        names = [
+            f"{shown_name(secret)} ({'masked' if secret in masked else fate})"
+            for secret in request.carried.secrets
+        ]
+        trace = decision.trace | DecisionTrace(carried=first_few(names, SECRETS_NAMED))
+        return SecretDecision(decision.passes, masked, trace)
 
     def _objection(self, request: Request, asked: list[SecretName]) -> DecisionTrace | None:
         """Returns why the answer about `asked` is not enough, if the rules have changed since."""

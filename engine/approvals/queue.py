@@ -22,6 +22,8 @@ QUESTION_LIMIT = 256
 DENIED_LIMIT = 100
 # Requests that no longer wait are kept so that their retries can pass; a client retries few.
 MISSED_LIMIT = 64
+# Of a question's requests, this many can be looked at.
+PREVIEW_LIMIT = 10
 
 GAVE_UP = "the client gave up before an answer"
 
@@ -84,6 +86,7 @@ class PendingApproval:
             deadline=self.deadline,
             wildcard=self.wildcard,
             cause=self.request.cause.chain if self.request.cause else [],
+            span_ids=[held.request.span_id for held in self.held[:PREVIEW_LIMIT]],
         )
         if self.request.ask:
             question["ask_rule"] = self.request.ask.text

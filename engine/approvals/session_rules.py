@@ -172,8 +172,12 @@ class SessionRules:
                     f"{request.ask.text} ({request.ask.origin}) asks in every run. "
                     "Answer once or for this run, or remove the rule"
                 )
-            asks = (each for each in self.policy.covering(request) if each.action == "ask")
-            rule = rule._replace(lifts=tuple(asks))
+            asks = tuple(each for each in self.policy.covering(request) if each.action == "ask")
+            if request.kind == "tcp" and any(each.reads_requests for each in asks):
+                raise CrenelError(
+                    "that would pass the host's requests unread, past an ask rule. Answer once"
+                )
+            rule = rule._replace(lifts=asks)
         redact = self._redactor.text
         # A rule quotes and escapes its path, after which the redactor may not know a secret.
         if answer.applies_to == "path" and redact(request.path) != request.path:

@@ -12,7 +12,7 @@ from ..guest.channel import Failed, Message, decode, encode
 from ..guest.protocol import Period
 from ..util.errors import CrenelError
 from . import messages, sockets
-from .messages import Answer, Status
+from .messages import Answer, Preview, Status
 
 # A supervisor answers in milliseconds; one that is silent for this long is stopped or stuck.
 REPLY_TIMEOUT = 10
@@ -66,6 +66,11 @@ def _result(run_id: str, line: bytes) -> Any:
 
 def status(run_id: str) -> Status:
     return call(run_id, messages.GetStatus())
+
+
+def previews(run_id: str, span_ids: list[str]) -> list[Preview]:
+    """Returns what these requests would send, leaving out any that the run no longer keeps."""
+    return call(run_id, messages.GetPreviews(span_ids=span_ids))
 
 
 def answer(run_id: str, reply: Answer) -> str:

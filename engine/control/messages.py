@@ -16,6 +16,25 @@ type AppliesTo = Literal["host", "wildcard", "path"]
 _HEADER = struct.Struct("!BI")
 
 
+class BodySize(TypedDict):
+    bytes: int
+    exact: bool
+    """False while a body of unannounced length is still arriving."""
+
+
+class Preview(TypedDict):
+    """What a request would send. All of its text is redacted and safe to print."""
+
+    method: str
+    url: str
+    protocol: str
+    headers: dict[str, str]
+    body: list[str]
+    """The lines of the body's start, or of a held WebSocket message's, laid out for reading."""
+    cut: bool
+    size: BodySize
+
+
 class NamedSecret(TypedDict):
     name: str
     source: str
@@ -44,6 +63,10 @@ class Question(TypedDict):
     """The wildcard that may be offered, such as `*.example.test`."""
     cause: list[str]
     """What the sandbox claims is behind the first request, outermost first: short and redacted."""
+    span_ids: list[str]
+    """Those of the first few requests, for `GetPreviews`."""
+    size: NotRequired[BodySize]
+    """That of the first request's body, if it has one."""
     ask_rule: NotRequired[str]
     """The `net ask` rule that holds the request."""
     secrets: NotRequired[list[NamedSecret]]
@@ -86,6 +109,10 @@ class GetStatus(Message): ...
 
 class WatchStatus(Message):
     """Asks for a reply now, and another after each change."""
+
+
+class GetPreviews(Message):
+    span_ids: list[str]
 
 
 class GiveAnswer(Message):

@@ -48,6 +48,8 @@ class Request:
     """As sent, without the query. Method and path are empty for raw TCP."""
     cause: Cause | None = field(default=None, compare=False)
     """For people and the record. No rule reads it."""
+    span_id: str = field(default="", compare=False)
+    """Leads to its headers and body, which the proxy keeps."""
     carried: Carried | None = None
     """If set, the decision is about these secrets, and only a `secret` rule can allow it."""
     ask: "Rule | None" = None

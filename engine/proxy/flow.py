@@ -64,6 +64,8 @@ class HttpFlow:
             "HTTP/2" if context.connection.http2 else "HTTP/1.1",
         )
         self._tracked.sent.begin(request.data.headers.fields)
+        self._tracked.sent.whole = not self._has_body
+        self._tracked.on_held = self._invite_body
         self._tracked.look_for_model_calls()
         self._tracked.on_unrecorded = lambda cause: self._stop(Refusal("record", cause))
         run_credentials = context.proxy.run_credentials
@@ -191,10 +193,8 @@ class HttpFlow:
         if self._tracked.cut_if_unrecorded():
             return
         request, target = self._request, self._target
-        if (connection.http2 or request.is_http2) and headers.values(request, b"expect"):
-            headers.remove(request, b"expect")
-            # mitmproxy drops HTTP/2's interim responses.
-            self._client.interim(error_responses.bare(100))
+        if connection.http2 or request.is_http2:
+            self._invite_body()  # mitmproxy drops HTTP/2's interim responses.
         if self._restores:
             reflected_secrets.ask_for_uncompressed(request := request.copy())
         if self._injector:
@@ -210,6 +210,12 @@ class HttpFlow:
             tap.forwarded()
         self.apply_backpressure()
 
+    def _invite_body(self) -> None:
+        """Answers `Expect: 100-continue` in the server's place, unless the server has the head."""
+        if not self._server.connection and headers.values(self._request, b"expect"):
+            headers.remove(self._request, b"expect")
+            self._client.interim(error_responses.bare(100))
+
     def _request_part(self, event: RequestPart) -> None:
         if isinstance(event, mitm.RequestData):
             if self._injector:
@@ -221,6 +227,7 @@ class HttpFlow:
             if not (self._upload and self._context.proxy.secrets.known.find(bytes(event.trailers))):
                 self._server.trailers(event.trailers)
         else:
+            self._tracked.sent.whole = True
             self._client.request_done, self._request_done_at = True, time.monotonic()
             (self._upload.end if self._upload else self._send_end)()
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 
 from ..approvals.authorizer import Authorizer
 from ..approvals.decision_log import Decision
+from ..approvals.previews import body_size, preview
+from ..control.messages import BodySize, Preview
 from ..llm.observer import ModelObserver
 from ..llm.tap import LlmTap, api_at
 from ..policy.rules import Request
@@ -26,6 +28,8 @@ ANNOUNCE_AFTER = 0.5
 WATCH_INTERVAL = 1
 # A reason may quote whatever a client or server sent. This leaves room for two host names.
 REASON_LIMIT = 800
+# A denied request can still be allowed for its retry, so the latest few can still be looked at.
+DENIED_KEPT = 256
 
 # Zstandard yields nothing until it has a whole block, which may take 128 KB.
 ENCODED_LIMIT = 144 * 1024
@@ -40,7 +44,9 @@ class RequestTracker:
     parent_span: str
     on_change: Callable[[], None]
     models: ModelObserver
-    open: set["TrackedRequest"] = field(default_factory=set["TrackedRequest"])
+    open: dict[str, "TrackedRequest"] = field(default_factory=dict[str, "TrackedRequest"])
+    denied: dict[str, Exchange] = field(default_factory=dict[str, Exchange])
+    """Both by their spans' ids."""
     announced: dict["TrackedRequest", InFlight] = field(
         default_factory=dict["TrackedRequest", InFlight]
     )
@@ -48,8 +54,20 @@ class RequestTracker:
     def safe_reason(self, reason: str) -> str:
         return self.recorder.redactor.text(reason)[:REASON_LIMIT]
 
+    def preview(self, span_id: str) -> Preview | None:
+        if tracked := self.open.get(span_id):
+            return preview(tracked.exchange, tracked.outgoing.message(), self.recorder.redactor)
+        exchange = self.denied.get(span_id)
+        return exchange and preview(exchange, exchange.request, self.recorder.redactor)
+
+    def body_size(self, span_id: str) -> BodySize | None:
+        if tracked := self.open.get(span_id):
+            return body_size(tracked.outgoing.outline())
+        exchange = self.denied.get(span_id)
+        return exchange and body_size(exchange.request)
+
     def close(self) -> None:
-        for tracked in sorted(self.open, key=lambda tracked: tracked.exchange.span.start):
+        for tracked in list(self.open.values()):
             tracked.finish("the run ended first")
         self.models.close()
 
@@ -61,18 +79,20 @@ class TrackedRequest:
 
     def __init__(self, tracker: RequestTracker, request: Request, url: str, protocol: str) -> None:
         self._tracker = tracker
-        self.request = request
         cause = request.cause
         span = OpenSpan("network/request", cause.span if cause else tracker.parent_span)
         self._tool_calls = cause.tool_calls if cause else ()
         if link := tracker.models.link_request(url, self._tool_calls):
             self._tool_calls = link.chain
             span.parent, span.attributes = link.span, dict(link.attributes)
-            self.request = replace(request, cause=cause and cause._replace(tool_calls=link.chain))
+            cause = cause and cause._replace(tool_calls=link.chain)
+        self.request = replace(request, cause=cause, span_id=span.id)
         method = request.method or "TCP"
         self.exchange = Exchange(span, method, url, request.host, request.port, protocol)
         self.exchange.process = cause.process if cause else None
         self.sent, self.received = BodyCapture(), BodyCapture()
+        self.outgoing = self.sent
+        """What a question about the request is about: its body, or a WebSocket message."""
         self.tap: LlmTap | None = None
         self.upstream: Transport | None = None
         """The connection that a model's reply comes on."""
@@ -83,6 +103,7 @@ class TrackedRequest:
         self.on_unrecorded: Callable[[str], None] | None = None
         """Must end the request. It is given the cause."""
         self.on_finished: Callable[[], None] | None = None
+        self.on_held: Callable[[], None] | None = None
 
     @classmethod
     def start_raw(cls, tracker: RequestTracker, request: Request) -> "TrackedRequest":
@@ -93,7 +114,7 @@ class TrackedRequest:
     def start(self) -> None:
         """Counts the request as open until `finish`, and shows it as in flight if it lasts."""
         self._timer = asyncio.get_running_loop().call_later(ANNOUNCE_AFTER, self._announce)
-        self._tracker.open.add(self)
+        self._tracker.open[self.request.span_id] = self
 
     def look_for_model_calls(self) -> None:
         request, models = self.request, self._tracker.models
@@ -111,7 +132,15 @@ class TrackedRequest:
         if isinstance(decision, Decision):
             return self._note(decision)
         self._held = decision
+        self.note_held()
         return None
+
+    def note_held(self, message: bytes | None = None) -> None:
+        """Readies the request to be looked at, or a WebSocket `message` of its connection."""
+        if message is not None:
+            self.outgoing = self.sent.beside(message)
+        elif self.on_held:
+            self.on_held()
 
     async def wait_for_decision(self) -> bool:
         assert self._held
@@ -165,7 +194,7 @@ class TrackedRequest:
         if self.finished:
             return
         self.finished = True
-        self.on_unrecorded = None  # Frees the stream without waiting for the collector.
+        self.on_unrecorded = self.on_held = None  # Frees the stream before the collector would.
         self._timer.cancel()
         if self.on_finished:
             self.on_finished()
@@ -185,7 +214,11 @@ class TrackedRequest:
 
     def _write(self) -> None:
         tracker, exchange = self._tracker, self.exchange
-        tracker.open.discard(self)
+        tracker.open.pop(exchange.span.id, None)
+        if exchange.outcome == "denied":
+            tracker.denied[exchange.span.id] = replace(exchange, request=self.outgoing.message())
+            if len(tracker.denied) > DENIED_KEPT:
+                del tracker.denied[next(iter(tracker.denied))]
         tracker.recorder.exchange(exchange)
         message = f"{exchange.method} {exchange.url} {exchange.status or '-'}"
         tracker.recorder.event(RequestLogged(msg=message, span_id=exchange.span.id))
@@ -239,6 +272,7 @@ class BodyCapture:
         self._kept = bytearray()
         self._limit = CAPTURE_LIMIT
         self.size = 0
+        self.whole = False
 
     def begin(self, headers: Sequence[tuple[bytes, bytes]]) -> None:
         self._headers = headers
@@ -259,10 +293,21 @@ class BodyCapture:
         """Keeps none of the body."""
         self._kept, self._limit = bytearray(), 0
 
+    def beside(self, body: bytes) -> "BodyCapture":
+        """Returns a capture of the same headers with another, whole body."""
+        other = BodyCapture()
+        other._headers, other.whole = self._headers, True
+        other.feed(body)
+        return other
+
+    def outline(self) -> HttpMessage:
+        """Returns the message without the bytes of its body."""
+        return HttpMessage(self._headers, size=self.size, whole=self.whole)
+
     def message(self) -> HttpMessage:
         head = bytes(self._kept)
         if self.coding in CODINGS and head:
             with suppress(ValueError):  # A body that cannot be decompressed is kept as it was sent.
                 head = next(Decompressor(self.coding).pieces(head, CAPTURE_LIMIT + 1))
         cut = len(head) > CAPTURE_LIMIT or self.size > len(self._kept)
-        return HttpMessage(self._headers, head[:CAPTURE_LIMIT], self.size, cut)
+        return HttpMessage(self._headers, head[:CAPTURE_LIMIT], self.size, cut, self.whole)

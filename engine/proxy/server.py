@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from ..approvals.authorizer import Authorizer
 from ..config.settings import NetworkSettings
+from ..control.messages import BodySize, Preview
 from ..credentials.runtime_secrets import Credential
 from ..llm.observer import ModelObserver
 from ..model.cause import Cause
@@ -109,6 +110,12 @@ class Proxy:
 
     def in_flight(self) -> list[InFlight]:
         return list(self._tracker.announced.values())
+
+    def preview(self, span_id: str) -> Preview | None:
+        return self._tracker.preview(span_id)
+
+    def body_size(self, span_id: str) -> BodySize | None:
+        return self._tracker.body_size(span_id)
 
     def warnings(self) -> list[str]:
         """Returns the exit summary's lines about stray placeholders and unanswered DNS queries."""

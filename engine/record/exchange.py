@@ -29,6 +29,8 @@ class HttpMessage:
     """The whole body's bytes, as they were sent."""
     cut: bool = False
     """Whether the body goes on past `head`."""
+    whole: bool = True
+    """Whether all of the body has arrived."""
 
 
 @dataclass(slots=True)
@@ -68,11 +70,11 @@ def network_entry(exchange: Exchange, end: float, redactor: Redactor) -> Network
         "decision": exchange.outcome,
         "decision_trace": redactor.value(exchange.trace),
         "error": redactor.value(exchange.error),
-        "request_headers": _headers(exchange.request, redactor),
+        "request_headers": redacted_headers(exchange.request, redactor),
         "request_body": request_body,
         "request_size": exchange.request.size,
         "request_body_truncated": request_cut,
-        "response_headers": _headers(exchange.response, redactor),
+        "response_headers": redacted_headers(exchange.response, redactor),
         "response_body": response_body,
         "response_size": exchange.response.size,
         "response_body_truncated": response_cut,
@@ -82,7 +84,7 @@ def network_entry(exchange: Exchange, end: float, redactor: Redactor) -> Network
     return entry
 
 
-def _headers(message: HttpMessage, redactor: Redactor) -> dict[str, str]:
+def redacted_headers(message: HttpMessage, redactor: Redactor) -> dict[str, str]:
     """Redacts the headers, and joins a repeated one's values as in RFC 9110, section 5.3."""
     values: dict[bytes, list[str]] = {}
     for name, value in message.headers:
@@ -95,14 +97,14 @@ def _body(message: HttpMessage, redactor: Redactor) -> tuple[str, bool]:
     head = message.head
     if not head:
         return "", message.cut
-    if _is_binary(head[:BODY_LIMIT]):
+    if is_binary(head[:BODY_LIMIT]):
         return BINARY_BODY.format(message.size), True
     clean = mask(head, redactor.find(head), 0, BODY_LIMIT)
     cut = message.cut or max(len(head), len(clean)) > BODY_LIMIT
     return codecs.utf_8_decode(clean[:BODY_LIMIT], "replace", not cut)[0], cut
 
 
-def _is_binary(data: bytes) -> bool:
+def is_binary(data: bytes) -> bool:
     if b"\0" in data:
         return True
     return data.decode(errors="replace").count("\ufffd") > len(data) * _BINARY_SHARE

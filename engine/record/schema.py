@@ -105,6 +105,8 @@ class DecisionTrace(TypedDict, total=False):
     """The grant whose secret the request was sent with."""
     stray_placeholder: str
     """The grants whose placeholders the request held where they are not swapped."""
+    carried: str
+    """The known secrets that were decided on, such as `STRIPE_KEY from .env (masked)`."""
     scope: str
     by: str
     reference: str

@@ -9,7 +9,7 @@ import orjson
 
 from ..util.clock import duration
 from ..util.text import clip, escape_controls, plain_line
-from .events import CommandDenied, FileDenied, RequestDenied
+from .events import CommandDenied, FileDenied, RequestDenied, SecretDenied
 from .schema import EVENTS, LOGS, Event, InFlight, NetworkEntry, Span
 
 # An agent's commands come with kilobytes of preamble. The span's attributes have the rest.
@@ -87,7 +87,8 @@ def decision_facts(entry: NetworkEntry) -> dict[str, str]:
 
 
 def is_denial(event: Event) -> bool:
-    return event["event"] in (RequestDenied.NAME, FileDenied.NAME, CommandDenied.NAME)
+    denials = (RequestDenied, SecretDenied, FileDenied, CommandDenied)
+    return any(event["event"] == denial.NAME for denial in denials)
 
 
 def event_badge(event: Event) -> str:

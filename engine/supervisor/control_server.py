@@ -70,6 +70,10 @@ class ControlServer:
                 await self._console.attach(reader, writer, request.person)
             case messages.SendInput():
                 await self._console.feed(reader, request.keys, request.then_close)
+            case messages.GetPreviews():
+                if reading := self._recorder.redactor.known.catch_up():
+                    await asyncio.shield(reading)  # A file's new secrets are to be redacted too.
+                writer.write(_reply(self._proxy.previews(request.span_ids)))
             case messages.GetWorkSince():
                 writer.write(_reply(await self._work.since(request.moment)))
             case _:
@@ -108,7 +112,7 @@ class ControlServer:
 
     def _status(self) -> Status:
         return {
-            "questions": self._authorizer.questions(),
+            "questions": [*map(self._proxy.with_size, self._authorizer.questions())],
             "in_flight": self._proxy.in_flight(),
             "counts": self._recorder.counts,
         }

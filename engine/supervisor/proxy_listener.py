@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from ..control.messages import Preview, Question
 from ..guest.network import PROXY_PORT
 from ..guest.protocol import DatagramRefused
 from ..record import events
@@ -78,6 +79,17 @@ class ProxyListener:
 
     def in_flight(self) -> list[InFlight]:
         return self._proxy.in_flight() if self._loaded else []
+
+    def previews(self, span_ids: list[str]) -> list[Preview]:
+        return [*filter(None, map(self._proxy.preview, span_ids))] if self._loaded else []
+
+    def with_size(self, question: Question) -> Question:
+        """Returns the question with the size of its first request's body, if there is one."""
+        first = next(iter(question["span_ids"]), "")
+        size = self._proxy.body_size(first) if self._loaded else None
+        if size and (size["bytes"] or (question["kind"] == "http" and not size["exact"])):
+            question["size"] = size
+        return question
 
     def warnings(self) -> list[str]:
         lines = self._proxy.warnings() if self._loaded else []

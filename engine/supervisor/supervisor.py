@@ -213,7 +213,7 @@ class Supervisor:
         def if_still_waiting() -> None:
             waiting = (each for each in self._authorizer.questions() if each["state"] == "waiting")
             if any(each["id"] == question["id"] for each in waiting):
-                self._console.announce(question)
+                self._console.announce(self._proxy.with_size(question))
 
         delay = APPROVER_HEAD_START if self._settings.approver else 0
         asyncio.get_running_loop().call_later(delay, if_still_waiting)

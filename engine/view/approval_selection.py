@@ -93,7 +93,7 @@ class ApprovalSelection:
         if item := self.selected:
             if item.question["wildcard"]:
                 choices.append("wildcard")
-            if item.question["method"]:
+            if item.question["method"] and "secrets" not in item.question:
                 choices.append("path")
         return choices
 
@@ -101,7 +101,7 @@ class ApprovalSelection:
         choices = self.choices()
         self.applies_to = choices[(choices.index(self.applies_to) + 1) % len(choices)]
 
-    def answer(self, *, allow: bool, scope: Scope) -> Answer | None:
+    def answer(self, *, allow: bool, scope: Scope, mask: bool = False) -> Answer | None:
         """Returns the answer to send: None with no question, or one only just under the cursor."""
         if not (item := self.selected) or self._clock() < self._settled()[0]:
             return None
@@ -109,6 +109,7 @@ class ApprovalSelection:
             "question": item.question["id"],
             "newest": self._settled()[1],
             "allow": allow,
+            "mask": mask,
             "scope": scope,
             "applies_to": "host" if scope == "once" else self.applies_to,
             "by": "dashboard",

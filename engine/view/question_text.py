@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..control.messages import NamedSecret, Question
+from ..control.messages import BodySize, NamedSecret, Preview, Question
 from ..control.summary import SecretOutcome, SecretUse
-from ..util.text import first_few
+from ..util.disk_usage import size
+from ..util.text import counted, first_few
 
 # A line names this many secrets of one file. The request's details and the record name them all.
 NAMES_SHOWN = 3
@@ -41,6 +42,29 @@ def held_for(question: Question, limit: int = NAMES_SHOWN) -> str:
     if secrets := question.get("secrets"):
         return f"carries {secret_names(secrets, limit)} in its {question.get('place')}"
     return f"held by {question['ask_rule']}" if "ask_rule" in question else ""
+
+
+def size_text(body: BodySize) -> str:
+    return size(body["bytes"]) + " so far" * (not body["exact"])
+
+
+def body_title(preview: Preview) -> str:
+    """Returns the heading of a preview's body, which says so if there is none to show."""
+    if preview["protocol"] == "TCP":
+        return "A raw connection: Crenel does not read what it carries"
+    noun = "Message" if preview["protocol"] == "WebSocket" else "Body"
+    title = f"{noun} ({size_text(preview['size'])})"
+    if preview["body"]:
+        return title + ", its start" * preview["cut"]
+    return f"{title}: none of it can be shown" if preview["cut"] else f"No {noun.lower()}"
+
+
+def unshown(question: Question, shown: int) -> str:
+    """Returns a note on the question's requests that have no preview, or nothing."""
+    if not shown:
+        return "The request has ended and is no longer kept. The run's record has it"
+    rest = question["count"] - shown
+    return f"Not shown: {counted(rest, 'further request')} of this question" if rest > 0 else ""
 
 
 def grouped_uses(uses: Iterable[SecretUse]) -> list[UseGroup]:

@@ -42,6 +42,11 @@ class Pager(RowList[Text]):
     def on_resize(self) -> None:
         self.rows = self._folded()
 
+    def lay_out_again(self) -> None:
+        """Shows the lines as they are now, from the place to which they were scrolled."""
+        self.rows = self._folded()
+        self.redraw()
+
     def _folded(self) -> Listed[Text]:
         if (width := self.size.width - MARGINS) < 2:
             return Listed()

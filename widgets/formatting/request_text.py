@@ -5,10 +5,12 @@ from typing import Any, cast
 
 from rich.text import Text
 
+from ...engine.control.messages import Preview
 from ...engine.record import text_formats
 from ...engine.record.schema import NetworkEntry
 from ...engine.util.clock import duration, epoch
 from ...engine.util.disk_usage import size
+from ...engine.view.question_text import body_title
 from ...engine.view.traffic import CUT_OFF, IN_FLIGHT
 from ..controls.pager import fields, pretty, section
 from .styled_text import MUTED, fit, plain
@@ -21,6 +23,7 @@ TIMED = 60
 PRECISE = 110
 
 _DECISIONS = {"denied": "red", "approved": "yellow", IN_FLIGHT: "cyan", CUT_OFF: "yellow"}
+_FLAGS = {"stray_placeholder": "STRAY PLACEHOLDER ", "carried": "SECRET "}
 _STATUSES = {"2": "green", "3": "cyan", "4": "yellow", "5": "red"}
 
 
@@ -49,8 +52,8 @@ def took(entry: dict[str, Any]) -> str:
 
 def target(entry: dict[str, Any]) -> Text:
     """Returns the URL with its host in bold, and without `https://` or `tcp://`."""
-    stray = entry.get("decision_trace", {}).get("stray_placeholder")
-    flag = ("STRAY PLACEHOLDER " if stray else "", "bold magenta")
+    trace = entry.get("decision_trace", {})
+    flag = ("".join(word for name, word in _FLAGS.items() if trace.get(name)), "bold magenta")
     scheme, _, rest = entry["url"].partition("://")
     host, slash, path = rest.partition("/")
     prefix = plain("" if scheme in ("https", "tcp") else f"{scheme}://", MUTED)
@@ -91,7 +94,7 @@ def details(value: dict[str, Any]) -> list[Text]:
     title = Text.assemble(result(value), " ", plain(value["method"], "blue"), " ")
     title += plain(value["url"], "bold")
     if value["decision"] == IN_FLIGHT:
-        return [title, Text("In flight. Headers and bodies are recorded when it ends.", MUTED)]
+        return [title, Text("In flight. Its response is recorded when it ends.", MUTED)]
     if value["decision"] == CUT_OFF:
         return [title, Text("The record broke off before this request ended.", MUTED)]
     entry = cast(NetworkEntry, value)
@@ -107,6 +110,18 @@ def details(value: dict[str, Any]) -> list[Text]:
         *_message("Request", value),
         *_message("Response", value),
     ]
+
+
+def preview(request: Preview) -> list[Text]:
+    title = Text.assemble(plain(request["method"], "blue"), " ", (request["url"], "bold"))
+    return [title, *sent_so_far(request)]
+
+
+def sent_so_far(request: Preview) -> list[Text]:
+    """Returns a request's headers and body. The supervisor has escaped and bounded them."""
+    title = body_title(request)
+    body = section(title, map(Text, request["body"])) or [Text(), Text(title, MUTED)]
+    return [*section("Headers", fields(request["headers"])), *body]
 
 
 def _message(side: str, entry: dict[str, Any]) -> list[Text]:

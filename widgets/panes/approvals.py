@@ -6,10 +6,12 @@ from collections.abc import Callable
 
 from rich.text import Text
 from textual import events
+from textual.message import Message
 
 from ...engine.util.clock import duration
-from ...engine.util.text import clip
+from ...engine.util.text import clip, counted
 from ...engine.view.approval_selection import ApprovalSelection, RunQuestion
+from ...engine.view.question_text import held_for, secret_names, size_text
 from ...engine.view.run_registry import RunRegistry
 from ..controls.text_block import TextBlock
 from ..formatting import run_text
@@ -24,6 +26,7 @@ from ..formatting.styled_text import (
     meter,
     plain,
     spread,
+    wrap,
 )
 
 METER_WIDTH = 8
@@ -34,21 +37,28 @@ OTHERS_SHARE = 8
 ROOMY = 70
 # The header, the footer, this pane's border, and a view with two rows.
 KEPT_ROWS = 8
+# The names of a usual `.env` fit. The request's own view has them all.
+SECRETS_SHOWN, REASON_ROWS = 12, 3
 
 _CLAIM = "sandbox says "
 
 
 class Approvals(TextBlock):
+    class Selected(Message):
+        """The selected question may be another one, or have changed."""
+
     def __init__(
         self,
         registry: RunRegistry,
         typing: Callable[[], bool],
+        preview_key: Callable[[], str],
         alert: Callable[[RunQuestion], None],
     ) -> None:
         super().__init__(self._draw_questions, id="approvals")
         self.display = False
         self.questions = ApprovalSelection()
         self._registry, self._typing, self._alert = registry, typing, alert
+        self._preview_key = preview_key
 
     def update(self) -> None:
         questions = self.questions
@@ -68,6 +78,7 @@ class Approvals(TextBlock):
         place = f"{questions.position + 1} of {count:,} · J K select" if count > 1 else None
         if place != self.border_subtitle:
             self.border_subtitle = place
+        self.post_message(self.Selected())
         self.redraw()
 
     def on_click(self, event: events.Click) -> None:
@@ -90,6 +101,7 @@ class Approvals(TextBlock):
             edge = ("▌", "yellow" if item.waiting else MUTED) if at == position else " "
             drawn = (self._selected if at == position else self._other)(item, width - 2)
             if at == position:
+                drawn += _reason(item, width - 2, height - KEPT_ROWS - len(drawn) - len(keys))
                 drawn += _cause(item, width - 2, height - KEPT_ROWS - len(drawn) - len(keys))
             for line in drawn:
                 lines.append(Text.assemble(edge, line))
@@ -105,32 +117,50 @@ class Approvals(TextBlock):
             return [spread(whole, state, width)]
         if destination.cell_len + state.cell_len < width:
             return [spread(destination, state, width), fit(request, width)]
-        return [*fold(destination, width), spread(request, _countdown(item, width), width)]
+        last = joined([_size(item), _countdown(item, width)], "  ")
+        return [*fold(destination, width), spread(request, last, width)]
 
     def _other(self, item: RunQuestion, width: int) -> list[Text]:
-        text = Text.assemble(plain(item.destination), "  ", _request(item))
+        why = plain(held_for(item.question), "magenta")
+        text = joined([plain(item.destination), _request(item), why], "  ")
         return [spread(text, self._state(item, width), width)]
 
     def _state(self, item: RunQuestion, width: int) -> Text:
         run = self._registry.runs.get(item.run_id)
         name = plain(run_text.name(run), MUTED) if run else Text()
         name.truncate(width // 5, overflow="ellipsis")
-        return joined([name, _countdown(item, width)], "  ")
+        return joined([_size(item), name, _countdown(item, width)], "  ")
 
     def _keys(self, width: int) -> list[Text]:
         if self._typing():
             return [Text("Enter or Esc ends the typing; then answer", MUTED)]
         roomy = width >= ROOMY
+        item = self.questions.selected
+        assert item
+        verb = "send" if "secrets" in item.question else "allow"
         keys = [
-            hint("a", "allow once" if roomy else "once", style="bold green"),
+            hint("a", f"{verb} once" if roomy or verb == "send" else "once", style="bold green"),
             hint("r", "this run" if roomy else "run", style="bold green"),
-            hint("A", "always", style="bold green"),
+        ]
+        if "ask_rule" not in item.question:
+            keys.append(hint("A", "always", style="bold green"))
+        if item.question.get("can_mask"):
+            keys += [
+                hint("m", "mask once", style="bold magenta"),
+                hint("M", "this run" if roomy else "run", style="bold magenta"),
+                hint("F", "always", style="bold magenta"),
+            ]
+        keys += [
             hint("d", "deny", style="bold red"),
             hint("D", "deny always" if roomy else "never", style="bold red"),
         ]
         if len(self.questions.choices()) > 1:
             choice = hint("w", self._covers(roomy))
             keys.append(fit(choice, min(choice.cell_len, width - 1)))
+        if item.question["kind"] == "http" and (key := self._preview_key()):
+            with_hint = [*keys, hint(key, "show")]
+            if roomy or len(flow(with_hint, width)) == len(flow(keys, width)):
+                return with_hint
         return keys
 
     def _covers(self, roomy: bool) -> str:
@@ -147,6 +177,27 @@ def _request(item: RunQuestion) -> Text:
     count = (f"×{question['count']:,} ", "bold") if question["count"] > 1 else ""
     method = plain(question["method"] or "TCP", "blue")
     return Text.assemble(count, method, " ", plain(question["path"]))
+
+
+def _size(item: RunQuestion) -> str:
+    return f"↑ {size_text(item.question['size'])}" if "size" in item.question else ""
+
+
+def _reason(item: RunQuestion, width: int, rows: int) -> list[Text]:
+    """Draws the secrets that the request carries, or the rule that holds it: one row at least."""
+    secrets = item.question.get("secrets", ())
+    text = plain(held_for(item.question, limit=SECRETS_SHOWN), "bold magenta" if secrets else "")
+    if not text:
+        return []
+    most = max(1, min(rows - 1, REASON_ROWS))
+    if len(lines := wrap(text, width)) <= most:
+        return lines
+    if secrets:
+        text = plain(
+            f"carries {counted(len(secrets), 'secret')}: {secret_names(secrets)}", "bold magenta"
+        )
+    lines = wrap(text, width)
+    return [*lines[: most - 1], fit(Text(" ").join(lines[most - 1 :]), width)][: len(lines)]
 
 
 def _cause(item: RunQuestion, width: int, rows: int) -> list[Text]:

@@ -192,6 +192,15 @@ class Pane[T](Vertical):
         ]
         return escape_controls(" · ".join(filter(None, parts)))
 
+    def extend_details(self, row: T, more: Sequence[Text]) -> None:
+        """Adds lines that took a while to fetch, if the row's details are still shown."""
+        if self._details.display and row == self._detailed:
+            lines = [*self.describe(row), *more]
+            self._details.show(lambda _: lines)
+
+    def detailed(self, row: T) -> None:
+        """Is called when a row's details have come on screen."""
+
     def _update_details(self) -> None:
         try:
             if (row := self.list.current) == self._detailed:
@@ -200,6 +209,8 @@ class Pane[T](Vertical):
         except (*DAMAGE, *UNREADABLE):
             self._detailed, lines = None, [Text(DAMAGED_LINE, "red")]
         self._details.show(lambda _: lines)
+        if self._detailed is not None:
+            self.detailed(self._detailed)
 
     def _draw_heading(self, width: int) -> list[Text]:
         lines = () if 0 < self.size.height < HEADED else self.heading(width - MARGINS)

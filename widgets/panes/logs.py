@@ -9,6 +9,7 @@ from rich.text import Text
 from textual.binding import BindingType
 
 from ...engine.control.messages import Status
+from ...engine.policy.hosts import bracketed
 from ...engine.record import text_formats
 from ...engine.record.events import ApprovalRequested, Approved, CommandLaunched
 from ...engine.record.line_file import BLOCK_SIZE
@@ -40,6 +41,13 @@ LAUNCH = CommandLaunched.NAME
 
 _LEVELS = {"warn": "yellow", "warning": "yellow", "error": "red", "fatal": "red", "info": "blue"}
 _BADGES = {ApprovalRequested.NAME: ("ASK", "yellow"), Approved.NAME: ("ALLOW", "green")}
+_SECRET_BADGES = {
+    "denied": ("BLOCK", "red"),
+    "sent": ("SENT", "yellow"),
+    "masked": ("MASKED", "green"),
+    "stand_in": ("STAND-IN", "green"),
+    "credential": ("AUTH", "blue"),
+}
 
 
 def is_full_screen(run: Run) -> bool:
@@ -134,9 +142,13 @@ def _draw_line(line: Line, width: int) -> list[Text]:
     if line.file != EVENTS:
         return [Text.assemble(margin, ("→ ", "blue"), _request(value))]
     event = cast(Event, value)
-    first = Text.assemble(margin, _event(event))
-    hint = text_formats.event_hint(event)
-    return [first, Text.assemble(" " * (len(at) + 2), plain(hint, "yellow"))] if hint else [first]
+    notes: list[Text] = []
+    if event["category"] == "secret" and (cause := event["data"]["cause"]):
+        notes.append(Text.assemble(("sandbox says ", MUTED), plain(" → ".join(cause))))
+    if hint := text_formats.event_hint(event):
+        notes.append(plain(hint, "yellow"))
+    below = (Text.assemble(" " * (len(at) + 2), note) for note in notes)
+    return [Text.assemble(margin, _event(event)), *below]
 
 
 def _describe_line(line: Line) -> list[Text]:
@@ -177,7 +189,22 @@ def _structured(printed: dict[str, Any]) -> Text:
     return Text.assemble(label, " ", plain(said), " ", plain(rest, MUTED))
 
 
+def _secret_event(event: Event) -> Text:
+    data, outcome = event["data"], event["event"].removeprefix("secret.")
+    label, colour = _SECRET_BADGES[outcome]
+    return Text.assemble(
+        badge(label, colour),
+        plain(f" {data['name']}", f"bold {colour}"),
+        plain(f" from {data['source']}", colour),
+        plain(f" → {bracketed(data['host'])}:{data['port']}"),
+        _method_and_path(event),
+        plain(f"  in its {data['place']}", MUTED),
+    )
+
+
 def _event(event: Event) -> Text:
+    if event["category"] == "secret":
+        return _secret_event(event)
     if text_formats.is_denial(event):
         colour = "red" if event["category"] == "net" else "magenta"
         reason = plain(f"  {event['data'].get('reason', '')}", MUTED)

@@ -1,18 +1,23 @@
 """Shows a run's requests, or their totals per host."""
 
+import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any, ClassVar
 
 from rich.text import Text
 from textual.binding import BindingType
 
+from ...engine.control import client
 from ...engine.record.runs import Run
 from ...engine.record.schema import InFlight
 from ...engine.util.disk_usage import size
+from ...engine.util.errors import CrenelError
 from ...engine.util.text import counted
 from ...engine.view.lines import Line
 from ...engine.view.rows import RowFilter, Rows
-from ...engine.view.traffic import Hosts, Requests, Total, Traffic
+from ...engine.view.traffic import IN_FLIGHT, Hosts, Requests, Total, Traffic
 from ..controls.viewport import ListEnd
 from ..formatting import request_text
 from ..formatting.styled_text import MUTED, fit, joined, plain, spread
@@ -100,6 +105,16 @@ class NetworkPane(RunPane[Line | Total]):
 
     def describe(self, row: Line | Total) -> Sequence[Text]:
         return request_text.details(row.value) if isinstance(row, Line) else [plain(row.host)]
+
+    def detailed(self, row: Line | Total) -> None:
+        if self.run and isinstance(row, Line) and row.value["decision"] == IN_FLIGHT:
+            fetch = partial(self._add_preview, self.run.id, row)
+            self.run_worker(fetch, group="preview", exclusive=True)
+
+    async def _add_preview(self, run_id: str, row: Line) -> None:
+        with suppress(CrenelError, OSError):  # The run is ending, and its record will have it.
+            for preview in await asyncio.to_thread(client.previews, run_id, [row.value["span_id"]]):
+                self.extend_details(row, request_text.sent_so_far(preview))
 
     def text_to_copy(self, row: Line | Total) -> str:
         if isinstance(row, Line) and not self.has_class("-details"):

@@ -16,6 +16,7 @@ from crenel.engine.record import runs
 from crenel.engine.record.schema import EVENTS, LOGS, NETWORK
 from support.backends import need
 from support.fixtures import eventually
+from support.origins import Origin
 from support.terminal import Terminal
 
 CURL = "curl -sS -o /dev/null -w '%{http_code}\\n'"
@@ -261,3 +262,24 @@ def test_the_summary_counts_destinations_past_those_that_it_keeps(crenel, bubble
     said = crenel("run", *bubblewrap, "--unlisted=deny", "--", "curl", "-s", *urls).stderr
     assert "1110 network request(s) blocked, 1100 destination(s):" in said
     assert "and 1070 more" in said
+
+
+@pytest.mark.parametrize("framing", ["-H 'Expect: 100-continue'", "-H Transfer-Encoding:chunked"])
+def test_pending_shows_the_body_that_an_ask_rule_holds(crenel, bubblewrap, framing):
+    body = '{"title":"Release","password":"hunter2-fake"}'
+    with Origin() as origin:
+        host = f"a.test:{origin.port}"
+        rules = [f"--rule=net allow_tcp {host}", f"--rule=net ask {host} POST"]
+        post = f"{CURL} --expect100-timeout 170 {framing} -d '{body}' http://{host}/notes"
+        options = [*bubblewrap, *rules, "--add-host=a.test:127.0.0.1", "--unlisted=ask"]
+        script = f"{CURL} http://{host}/; {post}"
+        run_id = crenel("run", "-d", *options, "--", "sh", "-c", script).stdout.strip()
+        asked(run_id)
+        shown = until(lambda: "Body (45 B)\n" in (text := crenel("pending", "-v").stdout) and text)
+        assert "POST /notes (45 B), held by net ask" in shown and "User-Agent: curl" in shown
+        assert '      "title": "Release",\n' in shown and "hunter2" not in shown
+        assert "User-Agent" not in str(client.status(run_id)) and len(origin.requests) == 1
+        assert crenel("deny", run_id, "a.test", "--question=9").returncode == 2
+        assert crenel("approve", run_id, "a.test").returncode == 0
+        assert statuses(run_id) == ["200", "200"]
+    assert origin.requests[1].body == body.encode()

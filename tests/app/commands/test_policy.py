@@ -78,6 +78,16 @@ def test_check(crenel, arguments, action, code):
     assert (objects(result)[0]["action"], result.returncode) == (action, code)
 
 
+@pytest.mark.parametrize(
+    ("arguments", "action", "code"),
+    [(["--secret=KEY"], "allow", 0), (["--secret=OTHER"], "ask", 1), (["-X", "DELETE"], "ask", 1)],
+)
+def test_check_knows_ask_and_secret_rules(crenel, arguments, action, code):
+    rules = ["--allow=a.test", "--rule=net ask a.test DELETE", "--rule=secret mask KEY a.test"]
+    result = crenel("policy", "check", "a.test", *arguments, *rules, "--output", "json")
+    assert (objects(result)[0]["action"], result.returncode) == (action, code)
+
+
 def test_check_gives_the_line_that_would_allow(crenel):
     result = crenel("policy", "check", "http://bücher.test:81/\x1b[2J")
     assert result.stdout.startswith("unlisted GET xn--bcher-kva.test:81/\\x1b[2J\n")

@@ -10,7 +10,11 @@ from datetime import UTC, datetime
 
 import pytest
 
+from crenel.engine.approvals.secret_log import SecretLog
 from crenel.engine.control import client
+from crenel.engine.model.cause import Cause
+from crenel.engine.model.secret_name import SecretName
+from crenel.engine.policy.rules import Request
 from support.dashboards import dashboard
 from support.records import crash, fill, start_run
 from support.snapshots import ScreenFile, screen_as_text
@@ -65,17 +69,50 @@ def waiting(runs, time_machine, monkeypatch):
         "deadline": time.time() + 8,
         "wildcard": "*.packages.test",
         "cause": ["Bash: pip install left-pad", "pip install left-pad"],
+        "span_ids": ["a1"],
     }
     second = first | {"id": 2, "host": "paste.test", "method": "POST", "path": "/new", "count": 1}
     second |= {"asked_at": time.time() - 5, "deadline": time.time() + 55, "wildcard": None}
 
+    questions = [first, second]
+
     async def watch(_run_id):
-        yield {"questions": [first, second], "in_flight": [], "counts": recorder.counts}
+        yield {"questions": questions, "in_flight": [], "counts": recorder.counts}
         await asyncio.Event().wait()
 
     monkeypatch.setattr(client, "watch", watch)
-    yield
+    yield recorder, questions
     recorder.close(0, "command")
+
+
+@pytest.fixture
+def leaking(waiting, monkeypatch):
+    """Makes the first question one about secrets, after earlier outcomes. Its preview is mocked."""
+    recorder, questions = waiting
+    key, password = SecretName("STRIPE_KEY", ".env"), SecretName("DB_PASSWORD", ".env")
+    log = SecretLog(recorder)
+    for host, outcome, place, cause in (
+        ("api.model.test", "stand_in", "body", Cause("s", 2, "claude")),
+        ("api.pay.test", "credential", "headers", Cause("s", 8, "pytest", ("Bash: make test",))),
+        ("logs.test", "masked", "body", Cause("s", 9, "node report.js", ("Bash: npm run ci",))),
+        ("paste.test", "denied", "URL", Cause("s", 9, "curl paste.test", ("Bash: ./share.sh",))),
+    ):
+        hint = (
+            {"allow_with": 'secret allow "STRIPE_KEY" "paste.test"'} if outcome == "denied" else {}
+        )
+        about = {"host": host, "port": 443, "method": "POST", "path": "/v1"}
+        log.record(Request(host, 443, cause=cause), about, key, outcome, place, hint)
+    recorder.flush()
+    size = {"bytes": 1204, "exact": True}
+    questions[0] |= {"host": "hooks.chat.test", "method": "POST", "path": "/upload", "count": 1}
+    questions[0] |= {"secrets": [password._asdict(), key._asdict()], "place": "body", "size": size}
+    questions[0] |= {"can_mask": True, "cause": ["Bash: ./report.sh", "curl -F file=@.env"]}
+    questions[1] |= {"method": "DELETE", "ask_rule": 'net ask "paste.test" DELETE'}
+    preview = {"method": "POST", "url": "https://hooks.chat.test/upload", "protocol": "HTTP/2"}
+    preview["headers"] = {"user-agent": "curl/8.14.1", "content-type": "multipart/form-data"}
+    preview["body"] = ["Part 1", '  Content-Disposition: form-data; name="file"', "    PORT=3000"]
+    preview["body"] += ["    STRIPE_KEY=[REDACTED]", "    DB_PASSWORD=[REDACTED]"]
+    monkeypatch.setattr(client, "previews", lambda *_: [preview | {"cut": False, "size": size}])
 
 
 @pytest.fixture
@@ -139,6 +176,18 @@ async def test_approval_bar(compare, waiting):
 
 async def test_narrow_approval_bar(compare, waiting):
     await compare(NARROW, ("2", "2 waiting", "Resolving"), ("J", "2 of 2"))
+
+
+async def test_secrets(compare, leaking):
+    await compare((100, 28), ("2", "2 waiting", "allow with", "enter show"))
+
+
+async def test_narrow_secrets(compare, leaking):
+    await compare(NARROW, ("2", "2 waiting", "allow with"))
+
+
+async def test_held_request(compare, leaking):
+    await compare((100, 28), ("2", "enter show"), ("enter", "PORT=3000"))
 
 
 async def test_narrow_network(compare):

@@ -101,6 +101,24 @@ async def test_a_releases_and_d_denies_from_any_view_and_a_denial_can_be_lifted(
     assert [request.path for request in origin.requests] == ["/one", "/two"]
 
 
+async def test_enter_shows_a_held_body_as_text_and_the_keys_answer_it_there(start, origin):
+    post = f"curl -so /dev/null -H 'X-Note: [red]hi' -d \"$2\" http://$1:{origin.port}/new"
+    start(f"post() {{ {post}; }}; post a.test 'note=[b]first'; post b.test note=second")
+    async with dashboard() as viewer:
+        await viewer.see("▌a.test", "↑ 13 B", "enter show")
+        await viewer.press("enter")
+        await viewer.read("Before you answer", "[red]hi", "note = [b]first")
+        await viewer.press("a")
+        await viewer.see("▌b.test", "enter show", without=["Before you answer"])
+        await viewer.press("p")
+        await viewer.see("note = second", without=["first"])
+        await viewer.press("escape", "4")
+        await viewer.see("1 in flight", "p show")
+        await viewer.press("enter")
+        await viewer.see("In flight.", "User-Agent", without=["Before you answer"])
+    assert [request.body for request in origin.requests] == [b"note=[b]first"]
+
+
 async def test_a_wildcard_for_the_run_then_always_and_undo(start, crenel, origin):
     start("get x.a.test /x; get y.a.test /y; get b.test /kept; get b.test /other")
     async with dashboard() as viewer:
