@@ -20,6 +20,7 @@ from ..record.spans import OpenSpan
 from ..record.writer import Recorder
 from ..util.decompress import CODINGS, Decompressor
 from .origin import Refusal
+from .secrets.scanner import SecretScanner
 from .transport import Transport
 
 # Most requests end sooner, and are never shown as in flight.
@@ -55,10 +56,18 @@ class RequestTracker:
         return self.recorder.redactor.text(reason)[:REASON_LIMIT]
 
     def preview(self, span_id: str) -> Preview | None:
+        redactor = self.recorder.redactor
         if tracked := self.open.get(span_id):
-            return preview(tracked.exchange, tracked.outgoing.message(), self.recorder.redactor)
-        exchange = self.denied.get(span_id)
-        return exchange and preview(exchange, exchange.request, self.recorder.redactor)
+            shown = preview(tracked.exchange, tracked.outgoing.message(), redactor)
+        elif exchange := self.denied.get(span_id):
+            shown = preview(exchange, exchange.request, redactor)
+        else:
+            return None
+        # Redaction unpacks nothing, so it misses a secret in an archive that is written in base64.
+        (scanner := SecretScanner(redactor.known)).feed("\n".join(shown["body"]).encode())
+        if scanner.packed:
+            shown["body"], shown["cut"] = [], True
+        return shown
 
     def body_size(self, span_id: str) -> BodySize | None:
         if tracked := self.open.get(span_id):

@@ -53,6 +53,8 @@ class SecretReview:
         self._secrets, self._tracked, self._api = secrets, tracked, api
         self._sent: set[SecretName] = set()
         self._masked: set[SecretName] = set()
+        self._message: bytes | None = None
+        """The WebSocket message under review, for a person to look at."""
 
     def head_has_secrets(self, request: http.Request) -> bool:
         data = request.data
@@ -84,6 +86,7 @@ class SecretReview:
 
     async def message(self, content: bytes, place: str) -> bytes:
         """Decides on a whole body or message. Returns what to send, which may be `content`."""
+        self._message = None if place == "body" else content
         (scanner := SecretScanner(self._secrets.known)).feed(content)
         if scanner.matches and (replaced := self._with_stand_ins(content, scanner.matches)):
             (scanner := SecretScanner(self._secrets.known)).feed(content := replaced)
@@ -125,6 +128,7 @@ class SecretReview:
         tracked, authorizer = self._tracked, self._secrets.authorizer
         decision = authorizer.decide_secrets(tracked.request, new, place, can_mask=can_mask)
         if isinstance(decision, asyncio.Future):
+            tracked.note_held(self._message)
             decision = await decision
         if not decision.passes:
             raise Refusal("secret", decision.trace.get("reason", ""), decision.trace)
