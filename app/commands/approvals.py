@@ -138,7 +138,7 @@ def configure_deny(parser: ArgumentParser) -> None:
         help="the host (the default), its wildcard, or the question's method and path",
     )
     parser.add_argument(
-        "--question", metavar="ID", type=int, help="which one, if the host has several"
+        "--question", metavar="ID", type=int, help="the question, by its id; then HOST is optional"
     )
     parser.set_defaults(mask=False)
     parser.add_argument(
@@ -162,7 +162,7 @@ def deny(args: Namespace) -> int:
 
 
 def _answer(args: Namespace, *, allow: bool) -> int:
-    if args.undo == (args.destination is not None):
+    if args.undo == (args.destination is not None or args.question is not None):
         raise CrenelError("give either HOST[:PORT] or --undo. See `crenel pending`")
     run_id = runs.find(args.run).id
     say(client.undo(run_id) if args.undo else client.answer(run_id, _compose(run_id, args, allow)))
@@ -186,8 +186,10 @@ def _compose(run_id: str, args: Namespace, allow: bool) -> Answer:
     if question := _choose(fitting, args.destination):
         reply["question"], reply["newest"] = question["id"], question["newest"]
     elif args.mask or args.question is not None:
-        about = "about a secret" if args.question is None else str(args.question)
-        raise CrenelError(f"{args.destination} has no question {about}. See `crenel pending --all`")
+        number = "" if args.question is None else f" {args.question}"
+        about = number + " about a secret" * args.mask
+        where = args.destination or "the run"
+        raise CrenelError(f"{where} has no question{about}. See `crenel pending --all`")
     elif args.scope == "once" or args.applies_to == "path":
         raise CrenelError(
             f"no request to {args.destination} waits in run {run_id[:8]}. {_waiting(questions)}\n"
@@ -198,11 +200,13 @@ def _compose(run_id: str, args: Namespace, allow: bool) -> Answer:
     return reply
 
 
-def _choose(questions: list[Question], destination: str) -> Question | None:
+def _choose(questions: list[Question], destination: str | None) -> Question | None:
     """Finds a destination's question, a denied one last. The port is optional if unambiguous.
 
     The question about the host itself comes before one about a secret or under `net ask`.
     """
+    if destination is None:
+        return next(iter(questions), None)
     host, port = split_destination(destination)
     matches = [each for each in questions if each["host"] == host and port in (None, each["port"])]
     matches = [each for each in matches if each["state"] != "denied"] or matches

@@ -124,7 +124,7 @@ class Authorizer:
         """Counts secrets that needed no decision. The first time at a destination is an event."""
         log, place = self._log.secrets, "headers" if outcome == "credential" else "body"
         for secret in dict.fromkeys(secrets):
-            if not log.count_again(request, secret, outcome):
+            if not log.count_again(request, secret, outcome, place):
                 log.record(request, self._log.about(request), secret, outcome, place, {})
                 self._notify(self.on_change)
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..control.summary import Blocked, BlockedTotals
-from ..model.secret_name import SecretName
+from ..model.secret_name import SecretName, by_source
 from ..policy.rules import Carried, Request
 from ..record import events
 from ..record.redaction.redactor import Redactor
 from ..record.schema import DecisionTrace, Outcome
 from ..record.writer import Recorder
-from ..util.text import clip, counted, escape_controls, first_few
+from ..util.text import clip, counted, escape_controls
 from .secret_log import SecretLog, shown_name
 
 # Enough to judge a request by, and small enough to send with every status.
@@ -44,7 +44,7 @@ def shown(request: Request, redactor: Redactor) -> Request:
 
 def carries(carried: Carried) -> str:
     """Returns words such as `carries STRIPE_KEY from .env in its body`."""
-    names = first_few([str(shown_name(secret)) for secret in carried.secrets], SECRETS_NAMED)
+    names = by_source(map(shown_name, carried.secrets), SECRETS_NAMED)
     return f"carries {names} in its {carried.place}"
 
 

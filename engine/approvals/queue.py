@@ -210,12 +210,12 @@ class ApprovalQueue:
         self.on_open(pending)
 
     def _new_pending(self, request: Request, denied: bool = False) -> PendingApproval:
-        now = time.time()
+        now, visible = time.time(), shown(request, self._log.recorder.redactor)
         return PendingApproval(
             id=next(self._ids),
             request=request,
-            shown=shown(request, self._log.recorder.redactor),
-            wildcard=wildcard_for(request.host),
+            shown=visible,
+            wildcard=wildcard_for(request.host) if visible.host == request.host else None,
             asked_at=now,
             deadline=now if denied else now + self._timeout,
             denied=denied,

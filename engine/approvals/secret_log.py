@@ -29,16 +29,18 @@ def shown_name(secret: SecretName) -> SecretName:
 class SecretLog:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._uses: dict[tuple[SecretName, str, SecretOutcome], SecretUse] = {}
+        self._uses: dict[tuple[SecretName, str, SecretOutcome, str], SecretUse] = {}
 
     def uses(self) -> list[SecretUse]:
         """Lists the uses, the gravest outcome first and then in the order of their first time."""
         order = list(_EVENTS)
         return sorted(self._uses.values(), key=lambda use: order.index(use["outcome"]))
 
-    def count_again(self, request: Request, secret: SecretName, outcome: SecretOutcome) -> bool:
+    def count_again(
+        self, request: Request, secret: SecretName, outcome: SecretOutcome, place: str
+    ) -> bool:
         """Counts a use like an earlier one. Returns False, counting nothing, for a first use."""
-        if use := self._uses.get((secret, request.destination, outcome)):
+        if use := self._uses.get((secret, request.destination, outcome, place)):
             use["count"] += 1
         return use is not None
 
@@ -53,8 +55,8 @@ class SecretLog:
     ) -> None:
         name, source = shown = shown_name(secret)
         cause = request.cause.chain if request.cause else []
-        if not self.count_again(request, secret, outcome) and len(self._uses) < USE_LIMIT:
-            self._uses[secret, request.destination, outcome] = SecretUse(
+        if not self.count_again(request, secret, outcome, place) and len(self._uses) < USE_LIMIT:
+            self._uses[secret, request.destination, outcome, place] = SecretUse(
                 name=name,
                 source=source,
                 destination=self._recorder.redactor.text(request.destination),

@@ -14,7 +14,7 @@ type SecretOutcome = Literal["denied", "sent", "masked", "stand_in", "credential
 
 
 class SecretUse(TypedDict):
-    """Counts the times that one secret met one outcome at one destination."""
+    """Counts the times that one secret met one outcome, in one place, at one destination."""
 
     name: str
     source: str
@@ -23,7 +23,7 @@ class SecretUse(TypedDict):
     count: int
     place: str
     cause: list[str]
-    """Place and cause are those of the first time."""
+    """That of the first time."""
     allow_with: str | None
 
 

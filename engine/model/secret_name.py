@@ -1,6 +1,9 @@
 """Names a secret that Crenel knows, in words that are safe to show and to record."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
+
+from ..util.text import first_few
 
 
 class SecretName(NamedTuple):
@@ -11,3 +14,11 @@ class SecretName(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.name} from {self.source}"
+
+
+def by_source(secrets: Iterable[SecretName], most: int) -> str:
+    """Returns words such as `DB_PASSWORD, STRIPE_KEY from .env`, with `most` names a source."""
+    names: dict[str, list[str]] = {}
+    for name, source in secrets:
+        names.setdefault(source, []).append(name)
+    return "; ".join(f"{first_few(some, most)} from {source}" for source, some in names.items())

@@ -81,6 +81,8 @@ def decision_facts(entry: NetworkEntry) -> dict[str, str]:
             value = duration(value)
         elif name == "guards":
             value = ", ".join(value)
+        elif name == "allow_with":
+            value = "; ".join(value.splitlines())
         label = name.removesuffix("_ms").replace("_", " ")
         facts[escape_controls(label)] = escape_controls(str(value))
     return facts

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from ..control.messages import BodySize, NamedSecret, Preview, Question
 from ..control.summary import SecretOutcome, SecretUse
+from ..model.secret_name import SecretName, by_source
 from ..util.disk_usage import size
-from ..util.text import counted, first_few
+from ..util.text import counted
 
 # A line names this many secrets of one file. The request's details and the record name them all.
 NAMES_SHOWN = 3
@@ -30,11 +31,7 @@ class UseGroup(NamedTuple):
 
 
 def secret_names(secrets: Iterable[NamedSecret | SecretUse], limit: int = NAMES_SHOWN) -> str:
-    """Returns words such as `DB_PASSWORD, STRIPE_KEY from .env`."""
-    by_source: dict[str, list[str]] = defaultdict(list)
-    for secret in secrets:
-        by_source[secret["source"]].append(secret["name"])
-    return "; ".join(f"{first_few(names, limit)} from {file}" for file, names in by_source.items())
+    return by_source((SecretName(each["name"], each["source"]) for each in secrets), limit)
 
 
 def held_for(question: Question, limit: int = NAMES_SHOWN) -> str:

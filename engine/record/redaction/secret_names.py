@@ -70,7 +70,7 @@ _PAIR = re.compile(rb"[\w.-]+=")
 _COUNT = re.compile(rb"\d{1,5}[)}\]]*")
 # A host that is named like a secret is told from one by its port, in a rule or a URL.
 _PORT = re.compile(rb"\d{1,5}(?:[\s\"'\\/]|\Z)")
-_HOST = re.compile(rb"(?:\bnet (?:allow_\w+|deny|mute_hosts) \\*\"|://)[\w.*-]*\Z")
+_HOST = re.compile(rb"(?:\b(?:net \w+|secret \w+ \S+) \\*\"|://)[\w.*-]*\Z")
 # The longest host name, and the words of a rule before it.
 _HOST_LIMIT = 280
 

@@ -12,7 +12,7 @@ from crenel.engine.policy.rules import split_words
 from crenel.engine.proxy.http.error_responses import denial
 from crenel.engine.record.redaction.redactor import Redactor
 from crenel.engine.util.errors import CrenelError
-from support.gates import get, until
+from support.gates import SECRET, get, until
 
 KEY, PASSWORD = SecretName("STRIPE_KEY", ".env"), SecretName("DB_PASSWORD", ".env")
 POST = replace(get(method="POST"), cause=Cause("s", 7, "curl -d @.env", ("Bash: ./report.sh",)))
@@ -133,6 +133,12 @@ async def test_an_approver_must_show_that_it_knows_of_secrets(bench, reply, pass
     assert (decision.passes, bool(decision.masked)) == (passes, passes)
 
 
+async def test_a_secret_in_a_host_name_is_not_shown(bench):
+    b = bench()
+    carry(b, KEY, request=get(f"x.{SECRET}.a.test"), can_mask=False)
+    assert b.question["host"] == "x.[REDACTED].a.test" and SECRET not in str(b.question)
+
+
 async def test_a_credential_is_one_event_and_a_count(bench):
     b = bench()
     for _ in range(3):
@@ -149,6 +155,8 @@ async def test_a_credential_is_one_event_and_a_count(bench):
         'secret allow "API_TOKEN" "api.pay.test"',
         'secret mask "DB_PASSWORD" "*.pay.test:8443" from "config/.env"',
         'secret deny "*" "*:*"',
+        'secret allow "AWS_SECRET_ACCESS_KEY" "vault-token:8200"',
+        'net ask "db-password:8443" DELETE',
     ],
 )
 def test_a_rule_reads_back_and_survives_redaction(line):

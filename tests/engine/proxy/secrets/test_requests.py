@@ -182,3 +182,29 @@ def test_websocket_messages_are_searched(guarded, compress, rule):
     asyncio.run(talk())
     texts = [each for each in received if isinstance(each, str)]
     assert texts == ([text.replace(KEY, STARS) for text in sent] if rule == "mask" else sent[:1])
+
+
+def test_a_held_websocket_message_is_what_its_question_shows(guarded):
+    async def listen(request):
+        await (socket := web.WebSocketResponse()).prepare(request)
+        await socket.receive()
+        return socket
+
+    async def talk():
+        (application := web.Application()).router.add_get("/", listen)
+        await (runner := web.AppRunner(application, shutdown_timeout=0.1)).setup()
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        where = f"a.test:{runner.addresses[0][1]}"
+        proxy = guarded(f'net allow_http "{where}"', unlisted="ask")
+        async with (
+            aiohttp.ClientSession(proxy=proxy.url) as session,
+            session.ws_connect(f"ws://{where}/") as socket,
+        ):
+            await socket.send_json({"note": KEY})
+            question = await asyncio.to_thread(proxy.question)
+            shown = proxy.call(proxy.proxy.preview, *question["span_ids"])
+            proxy.answer(allow=False)
+        await runner.cleanup()
+        return shown
+
+    assert asyncio.run(talk())["body"] == ["{", '  "note": "[REDACTED]"', "}"]
