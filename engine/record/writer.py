@@ -82,7 +82,6 @@ class Recorder:
 
     def console(self, stream: schema.Stream, data: bytes) -> None:
         """Records raw output, given in any chunks. A line is written once its end has come."""
-        self.redactor.known.refresh()
         for start in range(0, len(data), schema.LINE_LIMIT):
             self._add_console(self._streams[stream].feed(data[start : start + schema.LINE_LIMIT]))
         if not data.endswith(b"\n"):

@@ -17,6 +17,7 @@ from ..guest.protocol import Terminal
 from ..record.schema import Stream
 from ..record.writer import Recorder
 from .init_client import InitClient
+from .output_recorder import OutputRecorder
 
 # One read a turn of the loop, so that a flood of output cannot delay an approval.
 READ_SIZE = 1 << 16
@@ -36,7 +37,7 @@ class Console:
     ) -> None:
         """If `relayed`, the descriptors are pipes that take the place of the command's own."""
         self._relay = init if relayed else None
-        self._recorder = recorder
+        self.record = OutputRecorder(recorder)
         self._terminal_stream: Stream | None = terminal and (
             "stdout" if 1 in terminal.streams else "stderr"
         )
@@ -167,7 +168,7 @@ class Console:
             return False
         if stream == self._terminal_stream:
             self._look_at_mode()  # Before the output, which may ask the terminal something.
-        self._recorder.console(stream, data)
+        self.record.add(stream, data)
         self.on_output(stream, data)
         frame = messages.pack_output(stream, data)
         self._remember(frame)

@@ -177,6 +177,7 @@ class Supervisor:
             await self._proxy.close()
             self._denials.close()
             self._processes.close()
+            await self._console.record.finish()
             warnings = [*self._denials.warnings, *await self._workspace.close()]
             warnings += map(recorder.redactor.text, self._hints.warnings())
             local: LocalActivity = {

@@ -97,12 +97,13 @@ def test_a_file_that_is_written_and_printed_at_once_stays_out_of_the_record(
     (workspace / "api/.env").touch()
     (workspace / "values").write_text("\n".join([*VALUES, ""]))
     script = """
-        for file in .env .env api/.env .env.local; do
-            read value; echo "API_KEY=$value" > $file; echo $value; /bin/true $value
+        for file in .env .env api/.env; do
+            read value; echo "API_KEY=$value" >> $file; echo $value; /bin/true $value
         done < values
+        mkdir new; echo "API_KEY=$(tail -n 1 values)" > new/a.env; cut -d= -f2 new/a.env
     """
     run = sandboxed(script, "--no-checkpoints")
-    assert run.stdout.split() == [*VALUES[:4]]
+    assert run.stdout.split() == [*VALUES[:3], VALUES[-1]]
     assert files_holding(crenel_home / "runs", *VALUES) == []
 
 

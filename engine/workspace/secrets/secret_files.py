@@ -14,7 +14,7 @@ from itertools import islice
 from pathlib import Path
 
 from ...model.secret_name import SecretName
-from ...record.events import Report, SecretsFound, SecretsLimited
+from ...record.events import Report, RunEvent, SecretsFound, SecretsLimited
 from ...record.redaction.known_secrets import KnownSecrets
 from ...util.cpu_limit import OutOfTime, cpu_limit
 from ...util.nofollow import follow_within, settled_time
@@ -46,6 +46,7 @@ class SecretFiles:
         """How many there are from key files, and from others. Neither can crowd the other out."""
         self._cpu_left, self._counted_at = float(CPU_AT_ONCE), time.monotonic()
         self._limits_met: set[str] = set()
+        self._unreported: list[RunEvent] = []
 
     def add(self, paths: Iterable[str]) -> None:
         """Reads files that are new or have changed. The paths are relative to the workspace."""
@@ -64,6 +65,9 @@ class SecretFiles:
             self._waiting.remove(path)
             self._read(path)
             self._cpu_left -= time.thread_time() - began
+        # Recording an event rebuilds the search if a secret is new, so all are added first.
+        while self._unreported:
+            self.report(self._unreported.pop(0))
 
     def refresh(self) -> None:
         """Reads those of the first few files that have changed. It costs a `stat` for each."""
@@ -130,11 +134,11 @@ class SecretFiles:
             names[name] = None
         if names:
             message = f"{first_few(names)} from {source} will be redacted"
-            self.report(SecretsFound(msg=message, source=source, names=[*names]))
+            self._unreported.append(SecretsFound(msg=message, source=source, names=[*names]))
 
     def _warn(self, limit: str, path: str, reason: str) -> None:
         """Reports a limit the first time that it is met."""
         if limit not in self._limits_met:
             self._limits_met.add(limit)
             message = f"secrets in {escape_controls(path)} may go unnoticed: {reason}"
-            self.report(SecretsLimited(msg=message, limit=limit))
+            self._unreported.append(SecretsLimited(msg=message, limit=limit))

@@ -1,0 +1,57 @@
+"""Records the command's output once the files of secrets written before it have been read."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable
+
+from ..record.schema import Stream
+from ..record.writer import Recorder
+
+# Output waits at most this many seconds for a busy monitor, and at most this much of it.
+PATIENCE, HELD_LIMIT = 2, 1024 * 1024
+# A command that keeps writing and printing has the monitor asked no more often than this.
+REST = 0.02
+
+
+class OutputRecorder:
+    """Holds output only while the monitor has changes to look at. The terminal never waits."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder, self._known = recorder, recorder.redactor.known
+        self._held: deque[tuple[Stream, bytes]] = deque()
+        self._added = self._recorded = 0
+        """How many bytes have been held, and how many of those are recorded."""
+        self._waiting: asyncio.Task[None] | None = None
+
+    def add(self, stream: Stream, data: bytes) -> None:
+        pending = None if self._waiting else self._known.catch_up()
+        if not (pending or self._waiting):
+            self._recorder.console(stream, data)
+            return
+        self._held.append((stream, data))
+        self._added += len(data)
+        self._known.refresh()  # By the time that it is recorded, a file may have other values.
+        self._record_until(self._added - HELD_LIMIT)
+        self._waiting = self._waiting or asyncio.create_task(self._wait(pending, self._added))
+
+    async def finish(self) -> None:
+        """Waits until all output is recorded."""
+        if self._waiting:
+            await self._waiting
+
+    async def _wait(self, pending: Awaitable[None] | None, covered: int) -> None:
+        while True:
+            if pending:
+                await asyncio.wait([asyncio.ensure_future(pending)], timeout=PATIENCE)
+            self._record_until(covered)
+            if not self._held:
+                break
+            await asyncio.sleep(REST)
+            pending, covered = self._known.catch_up(), self._added
+        self._waiting = None
+
+    def _record_until(self, size: int) -> None:
+        while self._recorded < size:
+            stream, data = self._held.popleft()
+            self._recorded += len(data)
+            self._recorder.console(stream, data)
