@@ -14,6 +14,7 @@ from ..record.schema import DecisionTrace
 from ..record.writer import Recorder
 from ..sandbox import fs_rules
 from ..sandbox.sandbox import Sandbox
+from .host_caches import HostCache, MissedCaches
 from .init_client import InitClient
 from .path_advice import PathAdvice
 from .printed_errors import PrintedErrors
@@ -36,7 +37,7 @@ class DenialRecorder:
     ) -> None:
         self._settings = settings
         self._advice = PathAdvice(settings, sandbox.mounts, bool(sandbox.backend.image))
-        self._printed = PrintedErrors()
+        self._printed, self._missed = PrintedErrors(), MissedCaches()
         self._unchecked: dict[tuple[int, str], str] = {}
         self._paths: set[Path] = set()
         self._recorder, self._processes = recorder, processes
@@ -52,9 +53,11 @@ class DenialRecorder:
 
     def read_output(self, stream: str, data: bytes) -> None:
         self._check_soon(self._printed.in_stream(stream, data), "the output")
+        self._check_caches(self._missed.in_stream(stream, data), "the output")
 
     def read_tool_result(self, text: str) -> None:
         self._check_soon(self._printed.in_text(text), "a tool result")
+        self._check_caches(self._missed.in_text(text), "a tool result")
 
     def close(self) -> None:
         self._check_soon(self._printed.in_unfinished_lines(), "the output")
@@ -110,6 +113,11 @@ class DenialRecorder:
     def _program(self, report: ProgramMissing) -> None:
         path = Path(report.path)
         self._record_file("run", path, self._advice.if_program_not_shown(path), report.parent)
+
+    def _check_caches(self, caches: list[HostCache], seen_in: str) -> None:
+        for cache in caches:
+            trace = self._advice.if_cache_not_shown(cache)
+            self._record_file("read", cache.on_host(), trace, None, seen_in)
 
     def _check_soon(self, errors: list[tuple[int, str]], seen_in: str) -> None:
         """Holds printed errors for a moment, since init may report the same paths first-hand."""

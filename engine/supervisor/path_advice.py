@@ -4,6 +4,7 @@ The sandbox chooses the paths, so the host is looked at only through `find_local
 """
 
 import os
+import shlex
 import stat
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,10 +19,18 @@ from ..sandbox import mount_plan
 from ..util.errors import CrenelError
 from ..util.local_files import find_local
 from ..workspace.monitor_process import check_workspace
+from .host_caches import HostCache
 
 _NOT_SHOWN = "the host has it, and the sandbox is not shown it"
 # With hidden files, these hold credentials and what the host runs unasked. They get no hint.
 _SETTINGS = ("/etc", "/private/etc", "/boot", "/run", "/var/lib", "/var/spool", "~/Library")
+# The folders in which installers replace what they installed.
+_INSTALLED_IN = ("/bin/", "/node_modules/", "/site-packages/", "/uv/tools/")
+_INSTALL_APART = (
+    "your own installation there is read-only. To install apart from it, first run inside: "
+    "export PATH=~/own/bin:$PATH CARGO_INSTALL_ROOT=~/own GOBIN=~/own/bin npm_config_prefix=~/own "
+    "PYTHONUSERBASE=~/own UV_TOOL_DIR=~/own/uv UV_TOOL_BIN_DIR=~/own/bin"
+)
 
 
 class PathAdvice:
@@ -37,6 +46,8 @@ class PathAdvice:
 
     def read_only(self, path: Path) -> DecisionTrace:
         """Returns the fields for a path that is known to be read-only."""
+        if self._is_installed_by_user(path):
+            return {"reason": _INSTALL_APART}
         return self._for_writing(path, "it is read-only")
 
     def if_read_only(self, path: Path) -> DecisionTrace | None:
@@ -49,7 +60,23 @@ class PathAdvice:
         pins = (each for each in self._mounts.values() if guest_paths.PINNED in each.target.parents)
         if path in self._mounts or any(pin.source == path for pin in pins):
             return {"reason": "a mount of the sandbox holds it in place"}
+        if self._is_installed_by_user(path) and self._find(path):
+            return {"reason": _INSTALL_APART}
         return None
+
+    def if_cache_not_shown(self, cache: HostCache) -> DecisionTrace | None:
+        """Gives the options that show it read-only, so that the sandbox cannot spoil it."""
+        options: list[str] = []
+        for part in cache.parts:
+            source, place = cache.on_host() / part, Path(cache.inside(), part)
+            target, found = guest_paths.host_home() / place, self._find(source)
+            if self._around(target) or not found or not _hint("allow_read", target, found[0]):
+                return None
+            options += ["-m", f"{source}:~/{place}:ro"]
+        if cache.found_by:
+            options += ["-e", f"{cache.found_by}={guest_paths.HOME / cache.inside()}"]
+        advice = f"To use yours, read-only: {shlex.join(options)}"
+        return {"reason": f"the sandbox has a cache of its own. {advice}"}
 
     def if_folder_not_shown(self, path: Path) -> DecisionTrace | None:
         if str(path).startswith(f"{Path.home()}/."):  # A program makes its own, at first use.
@@ -101,6 +128,14 @@ class PathAdvice:
             risk = "The host runs what is there, so this would let the sandbox out"
             return {"reason": f"{reason}. {risk}: {hint.get('allow_with')}"}
         return {"reason": reason, **hint}
+
+    def _is_installed_by_user(self, path: Path) -> bool:
+        """Returns whether a path is among the programs or packages of the user's own tools."""
+        around = self._around(path)
+        if not around or any(not m.read_only or m.target in self._given for m in around):
+            return False
+        is_users = guest_paths.host_home() in around[0].target.parents
+        return is_users and any(folder in f"{path}/" for folder in _INSTALLED_IN)
 
     def _around(self, path: Path) -> list[Mount]:
         """Returns the mounts that hold a path, innermost first."""
