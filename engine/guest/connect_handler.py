@@ -20,7 +20,7 @@ from contextlib import suppress
 from . import syscalls
 from .channel import MessageChannel
 from .local_servers import LocalServers
-from .network import GATEWAY, PROXY_PORT, is_made_up
+from .network import GATEWAY, PROXY_PORT, RESOLVER, is_made_up
 from .process_tree import ProcessTree
 from .protocol import DatagramRefused, Redirected
 from .ptrace import ERESTARTSYS
@@ -109,7 +109,11 @@ class ConnectHandler:
     def _reroute(self, thread: int, fd: int, address: bytes) -> bytes:
         """Returns the address to connect the socket to, in place of the program's own."""
         target = _destination(address)
-        if target is None or (_is_local(target[0]) and target[1] != PROXY_PORT):
+        if target is None:
+            return address
+        is_query = target == RESOLVER and syscalls.describe(fd)[1] == socket.SOCK_STREAM
+        is_outward = is_query or not _is_local(target[0])
+        if not is_outward and target[1] != PROXY_PORT:
             return address
         family, kind = syscalls.describe(fd)
         if kind != socket.SOCK_STREAM:
@@ -120,7 +124,7 @@ class ConnectHandler:
                 return _proxy_at(socket.inet_aton(GATEWAY), family)
             raise OSError(error, "only TCP leaves the sandbox")
         unique = (_FIRST_ADDRESS + next(self._serials) % _ADDRESSES).to_bytes(4)
-        host, parent = None if _is_local(target[0]) else target[0], self._processes.owner(thread)
+        host, parent = target[0] if is_outward else None, self._processes.owner(thread)
         self._channel.send(
             Redirected(address=socket.inet_ntoa(unique), host=host, port=target[1], parent=parent)
         )

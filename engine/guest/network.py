@@ -11,6 +11,7 @@ from contextlib import suppress
 # block of the US military's that holds no public service.
 GATEWAY = "28.18.0.1"
 MASK = "255.254.0.0"
+RESOLVER = GATEWAY, 53
 # Above the ports that the kernel hands out, so that it is in no program's way.
 PROXY_PORT = 61080
 # Hundreds of clients may connect while the supervisor is busy.
@@ -35,7 +36,7 @@ def open_sockets() -> list[int]:
             raise OSError("the sandbox's network has a route that does not pass the proxy")
     _add_gateway()
     resolver = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
-    resolver.bind((GATEWAY, 53))
+    resolver.bind(RESOLVER)
     return [resolver.detach(), listen(PROXY_PORT)]
 
 

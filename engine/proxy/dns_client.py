@@ -7,7 +7,7 @@ from .dns import RecordQuery
 
 # Under the five seconds after which most clients ask again.
 TIMEOUT = 4
-# The sandbox has no DNS over TCP, so a truncated reply would be of no use.
+# A reply is never truncated, since not every sandbox can ask again over TCP.
 LONGEST_REPLY = 4096
 
 

@@ -10,12 +10,13 @@ from ..approvals.authorizer import Authorizer
 from ..config.settings import NetworkSettings
 from ..control.messages import BodySize, Preview
 from ..credentials.runtime_secrets import Credential
+from ..guest.network import RESOLVER
 from ..llm.observer import ModelObserver
 from ..model.cause import Cause
 from ..policy.hosts import normalise
 from ..record.schema import InFlight
 from ..record.writer import Recorder
-from . import loopback
+from . import dns_stream, loopback
 from .ca import CertificateAuthority
 from .client_connection import ClientConnection
 from .context import ProxyContext
@@ -76,12 +77,15 @@ class Proxy:
         """Begins the slow part of the first TLS connection, while its client is on its way."""
         self._context.tls_contexts.load_roots()
 
-    def resolve(self, query: bytes, send: Callable[[bytes], None]) -> None:
-        """Answers one DNS datagram through `send`, now or later, if it is a query."""
+    def resolve(self, query: bytes, send: Callable[[bytes], None]) -> bool:
+        """Answers one DNS message through `send`, now or later. Returns whether it is a query."""
         if (asked := record_query(query)) and self._forwarder.takes(asked):
             self._context.spawn(self._forwarder.answer(query, asked, send))
         elif reply := self.resolver.answer(query):
             send(reply)
+        else:
+            return False
+        return True
 
     async def serve(
         self, client: socket.socket, dialled: tuple[str, int] | None, cause: Cause | None = None
@@ -104,6 +108,9 @@ class Proxy:
             transport.abort()
 
     async def _route(self, client: Transport, target: Origin | None, cause: Cause | None) -> None:
+        if target and (target.host, target.port) == RESOLVER:
+            await dns_stream.serve(client, self.resolve)
+            return
         dial = None if target else self.dial_sandbox
         if not (dial and await loopback.serves(client, self._own_names, dial, self._transports)):
             await ClientConnection(self._context, client, cause).serve(target)

@@ -219,3 +219,11 @@ def test_an_unanswered_dns_query_is_in_the_summary_with_its_rule(sandboxed, node
     assert 'got no answer; allow with: net allow_tcp "b.test:53"' in result.stderr
     assert [data["host"] for data in events("net.dns_unanswered")] == ["_ldap._tcp.b.test"]
     assert not events("net.dns_query")
+
+
+def test_dns_over_tcp_gets_the_same_answers(sandboxed, events):
+    script = "RES_OPTIONS=use-vc getent ahosts a.test && getent ahosts a.test"
+    result = sandboxed(script)
+    lines = result.stdout.splitlines()
+    assert result.returncode == 0 and len({line.split()[0] for line in lines}) == 1
+    assert not events("net.denied")
