@@ -45,11 +45,11 @@ def work(count, name):
         one_of_each(name)
 
 
-def send_signals(target):
+def send_signals(target, pause):
     while os.getppid() == target:
         for number in SIGNALS:
             os.kill(target, number)
-            time.sleep(0.0002)
+            time.sleep(pause)
 
 
 def main(count):
@@ -57,11 +57,14 @@ def main(count):
     blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2]) | {signal.SIGUSR2}
     for number in (*SIGNALS, signal.SIGALRM):
         signal.signal(number, lambda *_: counts.update(["signals"]))
-    target = os.getpid()
+    began = time.monotonic()
+    work(10, b"main")
+    # Two signals for each round of calls: any faster, and an emulated machine does nothing else.
+    pause, target = max((time.monotonic() - began) / 20, 0.0002), os.getpid()
     if not (sender := os.fork()):
-        send_signals(target)
+        send_signals(target, pause)
         os._exit(0)
-    signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+    signal.setitimer(signal.ITIMER_REAL, 5 * pause, 5 * pause)
     work(count // 2, b"main")
     beside = threading.Thread(target=work, args=(count // 4, b"thread"))
     beside.start()

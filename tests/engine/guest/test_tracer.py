@@ -57,11 +57,11 @@ for _ in range(50):
 def test_a_signal_still_ends_a_call_that_really_waits(each_sandbox):
     code = """
 os.mkfifo("/tmp/fifo")
-signal.signal(signal.SIGALRM, lambda *_: None); signal.setitimer(0, 0.02, 0.02)
+signal.signal(signal.SIGALRM, lambda *_: None); signal.setitimer(0, 0.1, 0.1)
 for flags in os.O_RDONLY, os.O_WRONLY:
     print(outcome(lambda: checked(libc.open(b"/tmp/fifo", flags))))
 signal.setitimer(0, 0)"""
-    assert each_sandbox.python(code, "--rule=fs allow_read /usr") == ["EINTR", "EINTR"]
+    assert each_sandbox.python(code, "--rule=fs allow_read .") == ["EINTR", "EINTR"]
 
 
 def test_job_control_reaches_a_traced_process(each_sandbox):
