@@ -99,6 +99,7 @@ class DecisionLog:
         counts = self._audited
         message = f"{counted(counts.total(), 'decision')}, {counts['unlisted']} covered by no rule"
         totals = {name: counts[name] for name in ("allow", "deny", "mute", "unlisted")}
+        totals |= counts
         self.recorder.event(events.AuditCompleted(msg=message, decisions=counts.total(), **totals))
 
     def blocked(self) -> list[Blocked]:

@@ -227,6 +227,7 @@ class AuditCompleted(RunEvent, name="audit.completed", source="proxy"):
     deny: int
     mute: int
     unlisted: int
+    ask: int | None = None
 
 
 class ToolCalled(RunEvent, name="tool.call", source="mitm", entry="tool"):

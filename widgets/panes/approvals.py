@@ -9,9 +9,9 @@ from textual import events
 from textual.message import Message
 
 from ...engine.util.clock import duration
-from ...engine.util.text import clip, counted
+from ...engine.util.text import clip, first_few
 from ...engine.view.approval_selection import ApprovalSelection, RunQuestion
-from ...engine.view.question_text import held_for, secret_names, size_text
+from ...engine.view.question_text import held_for, size_text
 from ...engine.view.run_registry import RunRegistry
 from ..controls.text_block import TextBlock
 from ..formatting import run_text
@@ -192,12 +192,12 @@ def _reason(item: RunQuestion, width: int, rows: int) -> list[Text]:
     most = max(1, min(rows - 1, REASON_ROWS))
     if len(lines := wrap(text, width)) <= most:
         return lines
-    if secrets:
-        text = plain(
-            f"carries {counted(len(secrets), 'secret')}: {secret_names(secrets)}", "bold magenta"
-        )
-    lines = wrap(text, width)
-    return [*lines[: most - 1], fit(Text(" ").join(lines[most - 1 :]), width)][: len(lines)]
+    if len(secrets) > 1:
+        files = first_few(dict.fromkeys(secret["source"] for secret in secrets))
+        names = first_few([secret["name"] for secret in secrets], SECRETS_SHOWN)
+        text = plain(f"carries {len(secrets):,} secrets from {files}: {names}", "bold magenta")
+    lines = fold(text, width)
+    return [*lines[: most - 1], fit(Text().join(lines[most - 1 :]), width)][: len(lines)]
 
 
 def _cause(item: RunQuestion, width: int, rows: int) -> list[Text]:

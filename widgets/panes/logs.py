@@ -10,8 +10,7 @@ from textual.binding import BindingType
 
 from ...engine.control.messages import Status
 from ...engine.policy.hosts import bracketed
-from ...engine.record import text_formats
-from ...engine.record.events import ApprovalRequested, Approved, CommandLaunched
+from ...engine.record import events, text_formats
 from ...engine.record.line_file import BLOCK_SIZE
 from ...engine.record.runs import Run
 from ...engine.record.schema import EVENTS, LOGS, NETWORK, Event
@@ -37,16 +36,19 @@ SAMPLE = 4 * ROW_LIMIT
 # Leaves room on the row for why a request was blocked.
 PATH_SHOWN = 40
 
-LAUNCH = CommandLaunched.NAME
+LAUNCH = events.CommandLaunched.NAME
 
 _LEVELS = {"warn": "yellow", "warning": "yellow", "error": "red", "fatal": "red", "info": "blue"}
-_BADGES = {ApprovalRequested.NAME: ("ASK", "yellow"), Approved.NAME: ("ALLOW", "green")}
+_BADGES = {
+    events.ApprovalRequested.NAME: ("ASK", "yellow"),
+    events.Approved.NAME: ("ALLOW", "green"),
+}
 _SECRET_BADGES = {
-    "denied": ("BLOCK", "red"),
-    "sent": ("SENT", "yellow"),
-    "masked": ("MASKED", "green"),
-    "stand_in": ("STAND-IN", "green"),
-    "credential": ("AUTH", "blue"),
+    events.SecretDenied.NAME: ("BLOCK", "red"),
+    events.SecretSent.NAME: ("SENT", "yellow"),
+    events.SecretMasked.NAME: ("MASKED", "green"),
+    events.SecretReplaced.NAME: ("STAND-IN", "green"),
+    events.SecretAuthenticated.NAME: ("AUTH", "blue"),
 }
 
 
@@ -143,7 +145,7 @@ def _draw_line(line: Line, width: int) -> list[Text]:
         return [Text.assemble(margin, ("→ ", "blue"), _request(value))]
     event = cast(Event, value)
     notes: list[Text] = []
-    if event["category"] == "secret" and (cause := event["data"]["cause"]):
+    if event["event"] in _SECRET_BADGES and (cause := event["data"]["cause"]):
         notes.append(Text.assemble(("sandbox says ", MUTED), plain(" → ".join(cause))))
     if hint := text_formats.event_hint(event):
         notes.append(plain(hint, "yellow"))
@@ -190,8 +192,7 @@ def _structured(printed: dict[str, Any]) -> Text:
 
 
 def _secret_event(event: Event) -> Text:
-    data, outcome = event["data"], event["event"].removeprefix("secret.")
-    label, colour = _SECRET_BADGES[outcome]
+    data, (label, colour) = event["data"], _SECRET_BADGES[event["event"]]
     return Text.assemble(
         badge(label, colour),
         plain(f" {data['name']}", f"bold {colour}"),
@@ -203,7 +204,7 @@ def _secret_event(event: Event) -> Text:
 
 
 def _event(event: Event) -> Text:
-    if event["category"] == "secret":
+    if event["event"] in _SECRET_BADGES:
         return _secret_event(event)
     if text_formats.is_denial(event):
         colour = "red" if event["category"] == "net" else "magenta"

@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.fake_secrets import DOTENV
 from support.terminal import Terminal
 
 IDLE = "while :; do sleep 0.1; done"
@@ -93,3 +94,13 @@ def test_closing_the_terminal_stops_the_run(at_terminal, crenel):
         terminal.expect("ready")
         terminal.hang_up()
         assert crenel("wait").returncode == 129
+
+
+def test_a_request_that_carries_a_secret_names_it_and_the_keys(at_terminal, site, workspace):
+    (workspace / ".env").write_text(DOTENV)
+    post = f"curl -s -d @.env {site.url()}"
+    with at_terminal(post, *site.known, "--allow", site.destination) as terminal:
+        terminal.expect("carries DB_PASSWORD, STRIPE_KEY from .env in its body")
+        terminal.type("\x03")
+        terminal.expect("denied for")
+    assert b"Press Ctrl-], then a to send, m to mask, d to deny" in terminal.output

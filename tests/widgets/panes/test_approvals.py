@@ -129,7 +129,7 @@ async def test_secrets_are_masked_by_a_key_or_a_flag_and_each_outcome_is_named(
     async with dashboard(size=(120, 40)) as viewer:
         await viewer.read("carries DB_PASSWORD, STRIPE_KEY from .env in its body", "m mask once")
         await viewer.press("m")
-        await viewer.see("MASKED  STRIPE_KEY from .env", "sandbox says curl")
+        await viewer.see("MASKED  STRIPE_KEY from .env", "sandbox says curl", without=["damaged"])
     for number, answer in ((2, ["approve", "--mask"]), (3, ["deny"])):
         eventually(lambda n=number: n in [q["id"] for q in client.status(run_id)["questions"]])
         assert crenel(*answer, run_id, "a.test").returncode == 0
