@@ -6,37 +6,53 @@ import select
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import NoReturn
 
 from ...engine.agents.agent import Service
+from ...engine.credentials import aws_profile, github, store
 from ...engine.credentials import grant as checks
-from ...engine.credentials import store
-from ...engine.credentials.grant import BUILT_IN, Grant, command_to_grant
-from ...engine.util.clock import timestamp
-from ...engine.util.errors import CrenelError
+from ...engine.credentials.grant import BUILT_IN, AwsProfile, Grant, SecretCommand, command_to_grant
+from ...engine.credentials.package_logins import login_for
+from ...engine.credentials.runtime_secrets import fetch
+from ...engine.credentials.secret_command import parse_command
+from ...engine.model.project import Project
+from ...engine.model.trusted_exec import writable_folders
+from ...engine.util.clock import parse_duration, timestamp
+from ...engine.util.errors import CrenelError, error_context
 from ..messages import can_ask, say
 from ..output import add_output_option, print_json, print_table
 
 # A pipe that is silent for this many seconds may be one that nobody will write to.
 SILENT_PIPE = 2
 
+# These take no stranger's data. Under S3 or API Gateway, any host may be a stranger's.
+_AWS_SERVICES = ("bedrock-runtime", "bedrock", "sts")
+_AWS_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 _HEADER = ("NAME", "KEPT IN", "GRANTED", "HEADER", "VARIABLES", "HOSTS")
 
 
 def configure_grant(parser: ArgumentParser) -> None:
     parser.epilog = (
-        "The secret comes from stdin, or else from the variable, or else from a prompt.\n"
+        "The secret comes from stdin, or else from the variable, or else from your login to that\n"
+        "package registry, or else from a prompt.\n"
         "Granting a name again replaces its secret, and keeps what you do not give."
     )
-    parser.add_argument("name", metavar="NAME", help=f"{', '.join(BUILT_IN)}, or one of your own")
-    parser.add_argument(
+    add = parser.add_argument
+    add("name", metavar="NAME", help=f"{', '.join(BUILT_IN)}, aws, or one of your own")
+    add(
         "--host", action="append", metavar="HOST[:PORT]", help="where the secret may go; repeatable"
     )
-    parser.add_argument(
-        "--env", action="append", metavar="VAR", help="a variable for the placeholder; repeatable"
-    )
-    parser.add_argument("--header", help="the header that carries it (default: Authorization)")
-    parser.add_argument("--no-keyring", action="store_true", help="keep it in a private file")
+    add("--env", action="append", metavar="VAR", help="a variable for the placeholder; repeatable")
+    add("--header", help="the header that carries it (default: Authorization)")
+    add("--query", metavar="PARAMETER", help="a parameter of the URL that may carry it too")
+    add("--user", help="the user whose password it is, for git and package tools")
+    add("--no-keyring", action="store_true", help="keep it in a private file")
+    add("--from-command", metavar="COMMAND", help="store nothing, and run this for the secret")
+    add("--refresh", metavar="DUR", help="run the command again after this long, such as 50m")
+    add("--profile", help="the AWS profile that signs (default: yours)")
+    add("--region", help="the AWS region (default: the profile's)")
     _hide_unknown_arguments(parser)
 
 
@@ -54,20 +70,13 @@ def _hide_unknown_arguments(parser: ArgumentParser) -> None:
 def grant(args: Namespace) -> int:
     name = checks.checked_name(args.name)
     earlier = store.find(name)
-    kinds = [_amended(kind, args) for kind in _kinds(name, earlier)]
-    if not kinds[0].hosts:
-        raise CrenelError(f"{name} is not built in, so say where it goes: {command_to_grant(name)}")
-    hosts = tuple(dict.fromkeys(map(checks.checked_host, kinds[0].hosts)))
-    text, source = _secret(name, [variable for kind in kinds for variable in kind.variables])
-    secret = checks.checked_secret(text)
-    kind = [kind for kind in kinds if secret.startswith(kind.prefix)][-1]
-    placeholder = checks.placeholder_for(name, secret)
-    new = Grant(name, hosts, kind.variables, kind.header, placeholder, timestamp(), None)
+    signs = name == "aws" or args.profile is not None or (earlier and earlier.signs)
+    new, secret, source = (_aws_grant if signs else _token_grant)(name, earlier, args)
     new = store.save(new, secret, use_keyring=not args.no_keyring, attended=can_ask())
     place = "the keyring" if new.account else f"the private file {store.file_of(name)}"
+    kept = "no secret is stored" if new.source else f"kept in {place}"
     say(
-        f"{name} is granted, from {source}, and kept in {place}\n"
-        f"it goes to {', '.join(new.host_names)} in the {new.header} header\n"
+        f"{name} is granted, from {source}, and {kept}\n{_where(new)}\n"
         f"use it: crenel run --grant {name} -- COMMAND"
     )
     try:
@@ -75,6 +84,70 @@ def grant(args: Namespace) -> int:
     except CrenelError as error:
         say(str(error))
     return 0
+
+
+def _where(grant: Grant) -> str:
+    hosts = ", ".join(grant.host_names)
+    if isinstance(grant.source, AwsProfile):
+        others = ", and for any other host of AWS that you allow" * grant.source.anywhere
+        return f"it signs requests for {hosts}{others}"
+    in_query = f" or the URL's {grant.query} parameter" if grant.query else ""
+    return f"it goes to {hosts} in the {grant.header} header{in_query}"
+
+
+def _token_grant(name: str, earlier: Grant | None, args: Namespace) -> tuple[Grant, str, str]:
+    """Returns the grant, its secret, and where that came from."""
+    _refuse(args, ["region"], "is for `crenel grant aws`")
+    kinds = [_amended(kind, args) for kind in _kinds(name, earlier)]
+    if not kinds[0].hosts:
+        raise CrenelError(f"{name} is not built in, so say where it goes: {command_to_grant(name)}")
+    hosts = tuple(dict.fromkeys(map(checks.checked_host, github.with_api_hosts(kinds[0].hosts))))
+    new = earlier or Grant(name, hosts, (), "", "", "", None)
+    new = replace(
+        new,
+        hosts=hosts,
+        query=checks.checked_parameter(new.query if args.query is None else args.query),
+        user=checks.checked_user(new.user if args.user is None else args.user),
+    )
+    variables = [variable for kind in kinds for variable in kind.variables]
+    new, text, source = _with_secret(new, variables, args)
+    secret = checks.checked_secret(text)
+    kind = [kind for kind in kinds if secret.startswith(kind.prefix)][-1]
+    new = replace(new, variables=kind.variables, header=kind.header, granted_at=timestamp())
+    return replace(new, placeholder=checks.placeholder_for(name, secret)), secret, source
+
+
+def _aws_grant(name: str, earlier: Grant | None, args: Namespace) -> tuple[Grant, str, str]:
+    """Does as `_token_grant`, for a grant that signs with the keys of an AWS profile."""
+    for_tokens = ["env", "header", "query", "user", "from_command", "refresh"]
+    _refuse(args, for_tokens, "does not go with an AWS profile. For a token, choose another name")
+    before = earlier.source if earlier and isinstance(earlier.source, AwsProfile) else None
+    profile = args.profile or (before.name if before else os.environ.get("AWS_PROFILE", ""))
+    keys = aws_profile.keys_of(profile, _writable())
+    kept_region = before.region if before and before.name == profile else ""
+    if not (region := args.region or kept_region or keys.region):
+        raise CrenelError("the profile has no region. Add one, such as --region eu-west-1")
+    domain = f"{checks.checked_region(region)}.amazonaws.com{'.cn' * region.startswith('cn-')}"
+    named = args.host or (earlier.host_names if earlier and before and not before.anywhere else [])
+    names = named or [f"{service}.{domain}" for service in _AWS_SERVICES]
+    hosts = tuple(dict.fromkeys(map(checks.checked_host, names)))
+    placeholder, source = checks.placeholder_for(name, ""), AwsProfile(profile, region, not named)
+    new = Grant(
+        name, hosts, _AWS_VARIABLES, "Authorization", placeholder, timestamp(), None, source
+    )
+    return new, "", f"the AWS profile {profile}" if profile else "your default AWS credentials"
+
+
+def _refuse(args: Namespace, options: Sequence[str], why: str) -> None:
+    for option in options:
+        if getattr(args, option) is not None:
+            raise CrenelError(f"--{option.replace('_', '-')} {why}")
+
+
+def _writable() -> list[Path]:
+    """Returns what a run from here could write. No run starts in the home folder, or above it."""
+    here = Path.cwd()
+    return [] if Path.home().resolve().is_relative_to(here) else writable_folders(Project.at(here))
 
 
 def _kinds(name: str, earlier: Grant | None) -> list[Service]:
@@ -96,22 +169,53 @@ def _amended(kind: Service, args: Namespace) -> Service:
     )
 
 
-def _secret(name: str, variables: Sequence[str]) -> tuple[str, str]:
-    """Reads the secret from stdin, a variable or a prompt, and returns it with its source."""
-    if sys.stdin and not sys.stdin.isatty() and (piped := _piped(variables[0])):
-        return piped, "stdin"
+def _with_secret(grant: Grant, variables: list[str], args: Namespace) -> tuple[Grant, str, str]:
+    """Finds the secret. Returns the grant as that source changes it, the secret and the source."""
+    command = grant.source if isinstance(grant.source, SecretCommand) else None
+    if args.from_command is not None:
+        command = SecretCommand(parse_command(args.from_command), command and command.refresh)
+    elif args.refresh is None and (piped := _piped(variables[0])):
+        return replace(grant, source=None), piped, "stdin"
+    if command:
+        return _from_command(grant, command, args.refresh)
+    _refuse(args, ["refresh"], "needs --from-command")
+    if grant.name == "github" and github.is_server(github.enterprise_host(grant.host_names)):
+        variables = [*github.SERVER_VARIABLES, *variables]
     for variable in variables:
         if value := os.environ.get(variable, "").strip():
-            return value, f"${variable}"
+            return grant, value, f"${variable}"
+    if grant.name not in BUILT_IN and (login := login_for(grant.hosts[0])):
+        user = grant.user if args.user else checks.checked_user(login.user)
+        return replace(grant, user=user, for_packages=True), login.secret, login.place
+    return grant, _typed(grant.name, variables), "the prompt"
+
+
+def _from_command(
+    grant: Grant, command: SecretCommand, refresh: str | None
+) -> tuple[Grant, str, str]:
+    if refresh is not None:
+        command = command._replace(refresh=parse_duration(refresh))
+        if (command.refresh or 0) < 1:
+            raise CrenelError("--refresh takes at least 1s")
+    with error_context("the command gives no secret"):
+        secret = fetch(command, _writable()).value
+    if any(secret in word for word in command.words):
+        raise CrenelError("the command holds the secret itself. Pipe the secret to stdin instead")
+    return replace(grant, source=command), secret, f"the command {Path(command.words[0]).name}"
+
+
+def _typed(name: str, variables: Sequence[str]) -> str:
     if not can_ask():
         raise CrenelError(f"no secret was given. Pipe it to stdin, or set {variables[0]}")
     try:
-        return getpass.getpass(f"Secret for {name} (not shown): ").strip(), "the prompt"
+        return getpass.getpass(f"Secret for {name} (not shown): ").strip()
     except (EOFError, UnicodeError):
         raise CrenelError("no secret was given") from None
 
 
 def _piped(variable: str) -> str:
+    if not sys.stdin or sys.stdin.isatty():
+        return ""
     if not select.select([sys.stdin], [], [], SILENT_PIPE)[0]:
         say(f"waiting for the secret on stdin. To take it from ${variable}, add </dev/null")
     return sys.stdin.buffer.read(2 * checks.LONGEST_SECRET).decode(errors="replace").strip()
@@ -139,6 +243,8 @@ def grants(args: Namespace) -> int:
 
 
 def _kept_in(grant: Grant) -> str:
+    if grant.source:
+        return "profile" if grant.signs else "command"
     return "keyring" if grant.account else "file"
 
 
@@ -151,6 +257,9 @@ def _fields(grant: Grant) -> dict[str, object]:
         "variables": grant.variables,
         "hosts": list(map(str, grant.hosts)),
         "placeholder": grant.placeholder,
+        "query": grant.query or None,
+        "user": grant.user or None,
+        "source": grant.source and grant.source._asdict(),
     }
 
 

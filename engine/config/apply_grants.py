@@ -4,12 +4,13 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ..credentials import store
-from ..credentials.grant import MARK, SHORTEST_SECRET, Grant
+from ..credentials import github, store
+from ..credentials.grant import MARK, SHORTEST_SECRET, AwsProfile, Grant
 from ..policy.policy import Policy
 from ..policy.rules import Request
 from ..util.errors import CrenelError
 from ..util.text import counted
+from .registries.logins import with_logins
 from .settings import Settings
 
 
@@ -19,8 +20,25 @@ def with_grants(settings: Settings, names: Sequence[str]) -> Settings:
         _check_command(grant, settings.command)
     policy = settings.policy.with_rules(rule for grant in grants for rule in grant.rules)
     notes = [note for grant in grants for note in _notes(grant, policy)]
-    env = {**settings.env, **_placeholders(grants, settings)}
+    settings = with_logins(settings, grants)
+    env = {**_defaults(grants), **settings.env, **_placeholders(grants, settings)}
     return replace(settings, grants=grants, policy=policy, env=env, notes=(*notes, *settings.notes))
+
+
+def _defaults(grants: Sequence[Grant]) -> dict[str, str]:
+    """Returns the variables that lead a service's tools to a grant, unless the user sets them."""
+    env: dict[str, str] = {}
+    for grant in grants:
+        if isinstance(grant.source, AwsProfile):
+            env |= dict.fromkeys(("AWS_REGION", "AWS_DEFAULT_REGION"), grant.source.region)
+        is_for_gh = {*grant.variables} & {*github.SERVICE.variables, *github.SERVER_VARIABLES}
+        if is_for_gh and (host := github.enterprise_host(grant.host_names)):
+            if github.is_server(host):
+                env |= dict.fromkeys(github.SERVER_VARIABLES, grant.placeholder)
+            # With this set, `gh` would no longer take a remote on github.com.
+            if not any(each.is_for_github_com for each in grants):
+                env["GH_HOST"] = host
+    return env
 
 
 def _check_command(grant: Grant, command: Sequence[str]) -> None:

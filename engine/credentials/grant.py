@@ -3,12 +3,13 @@
 import hashlib
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from ..agents.agent import Service
 from ..agents.registry import AGENTS
 from ..policy.hosts import wildcard_for
 from ..policy.rules import Rule, RuleTarget, patterns_over
 from ..util.errors import CrenelError
+from . import github
 
 MARK = "crenel_placeholder_"
 """Every placeholder holds this."""
@@ -24,18 +25,31 @@ _FRAMING_HEADERS = re.compile(
     r"host|connection|upgrade|expect|te|trailer|(content|transfer|accept|proxy)-.*", re.IGNORECASE
 )
 
-_GITHUB_HOSTS = (
-    "github.com",
-    "api.github.com",
-    "uploads.github.com",
-    "codeload.github.com",
-    "raw.githubusercontent.com",
-)
+# Most of AWS, and much of what its customers run.
+_AWS_DOMAINS = (".amazonaws.com", ".amazonaws.com.cn", ".api.aws")
 
-BUILT_IN = {"github": [Service(_GITHUB_HOSTS, ("GH_TOKEN", "GITHUB_TOKEN"))]} | {
+BUILT_IN = {"github": [github.SERVICE]} | {
     name: kinds for agent in AGENTS.values() for name, kinds in agent.services.items()
 }
 """The kinds of secret that a name alone can grant. The last that a secret fits counts."""
+
+
+class SecretCommand(NamedTuple):
+    """Names the program that prints a grant's secret."""
+
+    words: tuple[str, ...]
+    refresh: float | None = None
+    """The seconds for which its answer is used, if not until a server refuses it."""
+
+
+class AwsProfile(NamedTuple):
+    """Names the profile whose keys sign a grant's requests."""
+
+    name: str
+    """Empty for botocore's default."""
+    region: str
+    anywhere: bool
+    """Whether to sign for any host of AWS that the rules let through, besides the grant's own."""
 
 
 @dataclass(frozen=True)
@@ -49,10 +63,37 @@ class Grant:
     granted_at: str
     account: str | None
     """The secret's entry in the keyring. None if the secret is in the grant's own file."""
+    source: SecretCommand | AwsProfile | None = None
+    """Where the secret comes from, if Crenel does not store it."""
+    query: str = ""
+    """The parameter of a URL's query that may carry the secret, besides the header."""
+    user: str = ""
+    """The user whose password the secret is, if the server wants one."""
+    for_packages: bool = False
+    """Whether the secret was a package tool's login."""
+
+    @property
+    def signs(self) -> bool:
+        return isinstance(self.source, AwsProfile)
+
+    @property
+    def reach(self) -> object:
+        """Returns all that says where the secret goes. It cannot change within a run."""
+        return self.hosts, self.header, self.query, self.signs, self._signs_anywhere
 
     @property
     def rules(self) -> list[Rule]:
-        return [Rule("allow_http", (host,), origin=f"grant {self.name}") for host in self.hosts]
+        origin = f"grant {self.name}"
+        rules = [Rule("allow_http", (host,), origin=origin) for host in self.hosts]
+        return rules + (github.tokenless_rules(origin) if self.is_for_github_com else [])
+
+    @property
+    def is_for_github_com(self) -> bool:
+        return RuleTarget("github.com", 443) in self.hosts
+
+    @property
+    def _signs_anywhere(self) -> bool:
+        return isinstance(self.source, AwsProfile) and self.source.anywhere
 
     @property
     def host_names(self) -> list[str]:
@@ -61,10 +102,11 @@ class Grant:
     @property
     def git_config(self) -> str:
         """Returns git's configuration that answers its hosts' challenges with the placeholder."""
-        if self.header.lower() != "authorization":
+        if self.header.lower() != "authorization" or self.signs:
             return ""
         # GitHub asks for this user with a token. GitLab and Gitea take any.
-        helper = f"!f() {{ echo username=x-access-token; echo password={self.placeholder}; }}; f"
+        user = self.user or "x-access-token"
+        helper = f"!f() {{ echo username={user}; echo password={self.placeholder}; }}; f"
         return "".join(
             f'[credential "https://{host}"]\n\thelper = "{helper}"\n' for host in self.hosts
         )
@@ -72,7 +114,8 @@ class Grant:
     def ports_at(self, host: str) -> set[int | str | None]:
         """Returns the ports granted at `host`; none unless it is one of the grant's."""
         patterns = patterns_over(host)
-        return {target.port for target in self.hosts if target.host in patterns}
+        ports = {target.port for target in self.hosts if target.host in patterns}
+        return ports | {443} if self._signs_anywhere and host.endswith(_AWS_DOMAINS) else ports
 
 
 def placeholder_for(name: str, secret: str) -> str:
@@ -115,6 +158,24 @@ def checked_header(text: str) -> str:
     return text
 
 
+def checked_parameter(text: str) -> str:
+    if not re.fullmatch(r"[\w.-]{0,100}", text, re.ASCII):
+        raise CrenelError("--query takes the name of a parameter alone, such as api_key")
+    return text
+
+
+def checked_user(text: str) -> str:
+    if not re.fullmatch(r"[\w.@+=/-]{0,200}", text, re.ASCII):
+        raise CrenelError("a user's name has only letters, digits and any of . @ + = / _ -")
+    return text
+
+
+def checked_region(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9-]{1,40}", text):
+        raise CrenelError("a region is written like eu-west-1")
+    return text
+
+
 def checked_secret(text: str) -> str:
     if not SHORTEST_SECRET <= len(text) <= LONGEST_SECRET:
         raise CrenelError(f"a secret has {SHORTEST_SECRET} to {LONGEST_SECRET} characters")
@@ -126,4 +187,6 @@ def checked_secret(text: str) -> str:
 
 
 def command_to_grant(name: str) -> str:
-    return f"crenel grant {name}" + ("" if name in BUILT_IN else " --host HOST --env VARIABLE")
+    return f"crenel grant {name}" + (
+        "" if name in (*BUILT_IN, "aws") else " --host HOST --env VARIABLE"
+    )

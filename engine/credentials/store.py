@@ -13,16 +13,21 @@ from ..util.errors import CrenelError, error_context
 from . import system_keyring
 from .grant import (
     MARK,
+    AwsProfile,
     Grant,
+    SecretCommand,
     checked_header,
     checked_host,
+    checked_parameter,
+    checked_region,
     checked_secret,
+    checked_user,
     checked_variable,
     command_to_grant,
 )
 
 # Later releases add fields, and read every earlier format.
-FORMAT = 1
+FORMAT = 2
 
 
 class _StoredGrant(TypedDict):
@@ -33,8 +38,16 @@ class _StoredGrant(TypedDict):
     placeholder: str
     granted_at: str
     account: NotRequired[str]
-    """The keyring's entry. A grant has either this or `secret`."""
+    """The keyring's entry. A grant has one of this, `secret`, `command` and `aws_profile`."""
     secret: NotRequired[str]
+    command: NotRequired[list[str]]
+    refresh: NotRequired[float | None]
+    aws_profile: NotRequired[str]
+    aws_region: NotRequired[str]
+    aws_anywhere: NotRequired[bool]
+    query: NotRequired[str]
+    user: NotRequired[str]
+    for_packages: NotRequired[bool]
 
 
 def file_of(name: str) -> Path:
@@ -67,6 +80,7 @@ def unlock(name: str, *, attended: bool) -> tuple[Grant, str]:
 
 def save(grant: Grant, secret: str, *, use_keyring: bool, attended: bool) -> Grant:
     """Replaces any grant of that name in one step. Returns it with the place of its secret."""
+    use_keyring = use_keyring and not grant.source
     account = _put_in_keyring(grant.name, secret, attended) if use_keyring else None
     document: _StoredGrant = {
         "format": FORMAT,
@@ -75,8 +89,15 @@ def save(grant: Grant, secret: str, *, use_keyring: bool, attended: bool) -> Gra
         "header": grant.header,
         "placeholder": grant.placeholder,
         "granted_at": grant.granted_at,
+        "query": grant.query,
+        "user": grant.user,
+        "for_packages": grant.for_packages,
     }
-    if account:
+    if isinstance(source := grant.source, SecretCommand):
+        document["command"], document["refresh"] = [*source.words], source.refresh
+    elif source:
+        document["aws_profile"], document["aws_region"], document["aws_anywhere"] = source
+    elif account:
         document["account"] = account
     else:
         document["secret"] = secret
@@ -138,4 +159,17 @@ def _grant(name: str, document: _StoredGrant) -> Grant:
         document["placeholder"],
         str(document["granted_at"]),
         document.get("account"),
+        _source(document),
+        checked_parameter(document.get("query", "")),
+        checked_user(document.get("user", "")),
+        bool(document.get("for_packages")),
     )
+
+
+def _source(document: _StoredGrant) -> SecretCommand | AwsProfile | None:
+    if words := document.get("command"):
+        return SecretCommand(tuple(map(str, words)), float(document.get("refresh") or 0) or None)
+    if "aws_profile" in document:
+        region = checked_region(document.get("aws_region", ""))
+        return AwsProfile(str(document["aws_profile"]), region, bool(document.get("aws_anywhere")))
+    return None

@@ -13,6 +13,9 @@ KEY_STORE = SHARED / "cacerts"
 NSS_DATABASE = SHARED / "cert9.db"
 FIREFOX_POLICIES = SHARED / "firefox-policies.json"
 GITCONFIG = SHARED / "gitconfig"
+# The settings of package tools that no variable can carry.
+NPMRC = ROOT / "npmrc"
+NETRC = ROOT / "netrc"
 # Copies of the files that the user's git settings name, each under its path on the host.
 GIT_FILES = ROOT / "git-files"
 # A read-only view of the workspace, where mounts keep its folders from being renamed.

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..model.cause import Cause
 from .credentials.injector import RunCredentials
+from .credentials.refused_logins import RefusedLogins
 from .dialler import ConnectionPool, Dialler, IdlePool
 from .dns import FakeIpResolver
 from .http.connection import HttpConnection
@@ -27,6 +28,7 @@ class ProxyContext:
     run_credentials: RunCredentials | None
     resolver: FakeIpResolver
     secrets: RunSecrets
+    refused_logins: RefusedLogins = field(default_factory=RefusedLogins)
     idle_pool: IdlePool = field(default_factory=IdlePool)
     trusted: set[Origin] = field(default_factory=set[Origin])
     """Where some client has accepted the run's certificate."""

@@ -72,7 +72,10 @@ class HttpFlow:
         self._injector = run_credentials and CredentialInjector(
             run_credentials, self._tracked, target, context.proxy.dialler
         )
-        self._masks = self._injector and self._injector.masks
+        self._masks: Masks | None = None
+        self._body = None if self._has_body else b""
+        """The whole body as it is sent, while that is at hand."""
+        self._resent = False
         self._masker: reflected_secrets.ResponseMasker | None = None
         self._api = api_beside(method, self._tracked.request.path)
         self._review: SecretReview | None = None
@@ -185,7 +188,11 @@ class HttpFlow:
 
     async def _review_secrets(self, review: SecretReview) -> None:
         if self._upload:
-            await self._upload.gather()
+            whole = bool(self._injector and self._injector.needs_body)
+            if whole and headers.values(self._request, b"expect"):
+                headers.remove(self._request, b"expect")
+                self._client.interim(error_responses.bare(100))
+            self._body = await self._upload.gather(whole=whole)
         if review.head_has_secrets(self._request):
             await review.head(self._request)
 
@@ -198,12 +205,14 @@ class HttpFlow:
         if self._restores:
             reflected_secrets.ask_for_uncompressed(request := request.copy())
         if self._injector:
-            request = self._injector.outbound(request)
+            request = self._injector.outbound(request, self._body)
             self._tracked.write_ahead()  # The use of a secret is an event of its own.
         if not (target.tls or connection.http2) and (
             proxy := self._context.proxy.dialler.proxy_for(target)
         ):
             request = headers.via(proxy, request, target)
+        if self._has_body and not (self._injector and self._injector.may_resend):
+            self._body = None
         self._server.open(connection, self, request, self._has_body)
         if tap := self._tracked.tap:
             self._tracked.upstream = connection.transport
@@ -252,6 +261,9 @@ class HttpFlow:
 
     def _response_head(self, response: http.Response, bodiless: bool) -> None:
         status = response.status_code
+        if status == 401 and self._injector and self._injector.rejected() and self._resend():
+            return
+        self._masks = self._injector and self._injector.masks_for(response)
         try:
             headers.check_response(response)
             if self._masks or self._restores:
@@ -275,8 +287,10 @@ class HttpFlow:
             self._respond(response, bodiless)
 
     def _respond(self, response: http.Response, bodiless: bool) -> None:
+        self._body = None
         self._tracked.received.begin(response.data.headers.fields)
         self._tracked.responded(response.status_code)
+        self._context.proxy.refused_logins.note(self._target, self._request, response.status_code)
         self._client.head(response, bodiless)
         if tap := self._tracked.tap:
             tap.responded(response.status_code, self._tracked.received.coding)
@@ -334,6 +348,17 @@ class HttpFlow:
         )
         self._server.end()
         failed.close()
+
+    def _resend(self) -> bool:
+        """Sends a request once more, with a renewed secret, if all of it is still at hand."""
+        if self._body is None or self._resent or self._upload:
+            return False
+        refused, self._server, self._resent = self._server, UpstreamStream(), True
+        self._server.data(self._body)
+        self._server.end()
+        self._task = self._context.proxy.spawn(self._connect_upstream())
+        refused.close()
+        return True
 
     def _fail(self, reason: str) -> None:
         self._reply(502, f"Crenel: {escape_controls(self._tracked.upstream_failed(reason))}\n")

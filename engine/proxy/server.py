@@ -125,9 +125,13 @@ class Proxy:
         return self._tracker.body_size(span_id)
 
     def warnings(self) -> list[str]:
-        """Returns the exit summary's lines about stray placeholders and unanswered DNS queries."""
+        """Returns the exit summary's lines about placeholders, logins and DNS queries."""
         credentials = self._context.run_credentials
-        return (credentials.warnings() if credentials else []) + self._forwarder.warnings()
+        strays = credentials.warnings() if credentials else []
+        granted = (
+            {each.grant.name for each in credentials.credentials} if credentials else set[str]()
+        )
+        return strays + self._context.refused_logins.hints(granted) + self._forwarder.warnings()
 
     async def close(self) -> None:
         """Records whatever is still open, and ends every connection."""
@@ -143,3 +147,5 @@ class Proxy:
         for transport in list(self._transports):
             transport.end_now()
         await asyncio.gather(*tasks, return_exceptions=True)
+        if credentials := self._context.run_credentials:
+            await credentials.close()

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from ..agents.registry import AGENTS
 from ..config.settings import Settings
 from ..model.secret_name import SecretName
+from ..model.trusted_exec import writable_folders
 from ..proxy.upstream_proxy import UpstreamProxyConfig
 from ..record.redaction.known_secrets import KnownSecrets
 from ..record.redaction.redactor import Redactor
@@ -13,11 +14,16 @@ from ..sandbox.sandbox import Sandbox
 from ..util.text import counted
 
 if TYPE_CHECKING:
-    from ..credentials.runtime_secrets import Credential
+    from ..credentials.runtime_secrets import Credential, HeldSecret
 
 
 def preflight(
-    settings: Settings, sandbox: Sandbox, say: Callable[[str], None], *, attended: bool
+    settings: Settings,
+    fetched: "dict[str, HeldSecret]",
+    sandbox: Sandbox,
+    say: Callable[[str], None],
+    *,
+    attended: bool,
 ) -> "tuple[list[Credential], Redactor]":
     """Checks the upstream settings, unlocks credentials and imports agents' settings.
 
@@ -33,14 +39,16 @@ def preflight(
         from ..credentials.runtime_secrets import unlock_all
 
         passed = {**sandbox.environment, "the command": " ".join(sandbox.command)}
-        credentials = unlock_all(settings.grants, passed, attended=attended)
+        writable = writable_folders(settings.project, settings.mounts)
+        credentials = unlock_all(settings.grants, fetched, passed, writable, attended=attended)
         granted = {variable for grant in settings.grants for variable in grant.variables}
         for agent in AGENTS.values():
             if agent.prepare_home:
                 agent.prepare_home(sandbox.home, granted)
     redactor = Redactor(known, [grant.placeholder for grant in settings.grants])
     for credential in credentials:
-        redactor.known.add(credential.secret, SecretName(credential.grant.name, "a grant"))
+        for secret in credential.secrets:
+            redactor.known.add(secret, SecretName(credential.grant.name, "a grant"))
     if settings.env:
         from ..record.redaction.secret_values import add_variables
 

@@ -7,15 +7,19 @@ import os
 import signal
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..config.settings import Settings
 from ..control.messages import Detach, Running, SandboxReady, StartCommand
 from ..guest.channel import Message, MessageChannel
 from ..guest.protocol import Terminal
+from ..model.trusted_exec import writable_folders
 from ..process import spawn
 from ..process.spawn import StartProgress, expect, unexpected
 from . import startup
+
+if TYPE_CHECKING:
+    from ..credentials.runtime_secrets import HeldSecret
 
 _DIED = "the run's supervisor died while it was starting"
 
@@ -35,6 +39,15 @@ class RunHandle(NamedTuple):
         self.channel.send_unless_gone(Detach())
 
 
+def _fetch_secrets(settings: Settings) -> "dict[str, HeldSecret]":
+    """Runs the grants' commands here, since they may prompt and the supervisor has no terminal."""
+    if not settings.grants:
+        return {}
+    from ..credentials.runtime_secrets import fetch_all
+
+    return fetch_all(settings.grants, writable_folders(settings.project, settings.mounts))
+
+
 def start_run(
     settings: Settings, terminal: Terminal | None, say: Callable[[str], None]
 ) -> RunHandle:
@@ -44,7 +57,7 @@ def start_run(
         say(message.text) if isinstance(message, StartProgress) else unexpected(message)
 
     run_id = os.urandom(16).hex()
-    work = partial(startup.main, settings, terminal, run_id)
+    work = partial(startup.main, settings, _fetch_secrets(settings), terminal, run_id)
     child, channel = spawn.with_channel(spawn.start, work)
     try:
         return RunHandle(run_id, expect(channel, SandboxReady, _DIED, meanwhile), channel)

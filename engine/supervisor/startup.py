@@ -10,6 +10,7 @@ import signal
 import sys
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..config.settings import Settings
 from ..guest.channel import Failed, MessageChannel
@@ -23,8 +24,17 @@ from ..util.errors import CrenelError
 from ..workspace.monitor_process import start_monitor
 from .keys import make_keys
 
+if TYPE_CHECKING:
+    from ..credentials.runtime_secrets import HeldSecret
 
-def main(settings: Settings, terminal: Terminal | None, run_id: str, owner: MessageChannel) -> None:
+
+def main(
+    settings: Settings,
+    fetched: "dict[str, HeldSecret]",
+    terminal: Terminal | None,
+    run_id: str,
+    owner: MessageChannel,
+) -> None:
     """Starts the run and supervises it. `owner` leads to the command that asked for the run."""
 
     def say(text: str) -> None:
@@ -69,7 +79,9 @@ def main(settings: Settings, terminal: Terminal | None, run_id: str, owner: Mess
         spawn.raise_fd_limit()
 
         # 7. Unlock the secrets, and open the record. A run that failed before this leaves nothing.
-        credentials, redactor = preflight.preflight(settings, sandbox, say, attended=bool(terminal))
+        credentials, redactor = preflight.preflight(
+            settings, fetched, sandbox, say, attended=bool(terminal)
+        )
         report = monitor.early_events.append
         monitor.read_secret_files(SecretFiles(monitor.workspace, redactor.known, report))
         notes = [*preflight.secrets_note(redactor.known), *notes]

@@ -2,6 +2,7 @@
 
 import re
 
+from ...model import guest_paths
 from ...model.trusted_exec import TrustedExecutables
 from .access import RegistryAccess
 
@@ -29,6 +30,14 @@ def find(programs: TrustedExecutables) -> RegistryAccess:
         mirror = (key, url.rstrip("/")) != ("registry", settings[0][2].rstrip("/"))
         if (url := found.admit(url, mirror=mirror, posts_to=_AUDIT)) and mirror:
             found.env[f"npm_config_{key}"] = url
+    # A scope's variable has a name that `sh` drops on Debian, so a file holds it too.
+    if scopes := [
+        f"{name.removeprefix('npm_config_')}={url}\n"
+        for name, url in found.env.items()
+        if "@" in name
+    ]:
+        found.files[str(guest_paths.NPMRC)] = "".join(scopes)
+        found.env["NPM_CONFIG_GLOBALCONFIG"] = str(guest_paths.NPMRC)
     if url := found.env.get("npm_config_registry", "").rstrip("/"):
         found.env |= {"YARN_NPM_REGISTRY_SERVER": url, "COREPACK_NPM_REGISTRY": url}
     return found

@@ -4,6 +4,10 @@ import base64
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
+from importlib import import_module
+from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 from mitmproxy import http
 
@@ -20,6 +24,9 @@ from ..origin import Origin, Refusal
 from ..request_log import TrackedRequest
 from . import reflected_secrets
 from .masks import Masks
+
+if TYPE_CHECKING:
+    from .aws_signing import AwsSigning
 
 # A stray placeholder has one event for each destination, up to this many. Requests are all marked.
 MOST_STRAYS = 1000
@@ -49,7 +56,18 @@ class RunCredentials:
         for secret in others:
             self.hide(secret)
         for credential in credentials:
-            self.hide(credential.secret, credential.grant.name)
+            credential.on_renewed = partial(self._hide_all, credential)
+            self._hide_all(credential)
+            if credential.grant.signs:  # Now, since it would hold up every request in flight.
+                import_module(".aws_signing", __package__)
+
+    def _hide_all(self, credential: Credential) -> None:
+        for secret in credential.secrets:
+            self.hide(secret, credential.grant.name)
+
+    async def close(self) -> None:
+        for credential in self.credentials:
+            await credential.close()
 
     def hide(self, secret: str, grant: str = "") -> None:
         """Masks and redacts a secret from now on. One that it replaces stays masked too."""
@@ -86,22 +104,45 @@ class CredentialInjector:
         }
         self._swaps: dict[bytes, tuple[Credential, bytes]] = {}
         """By header: whose placeholder it holds, and its value."""
+        self._in_query: list[Credential] = []
+        self._signing: tuple[Credential, AwsSigning] | None = None
+        self._sent: dict[Credential, str] = {}
         self._strays: set[str] = set()
         self._tail = b""
         proxy = None if target.tls else dialler.proxy_for(target)  # It reads plain HTTP.
-        knows = any(self._ports.values()) or (proxy and proxy.secrets)
-        self.masks = run_credentials.masks if knows else None
+        granted = any(ports and not each.grant.signs for each, ports in self._ports.items())
+        self.masks = run_credentials.masks if granted or (proxy and proxy.secrets) else None
         """Set for any server that may know a secret, whatever this request carries."""
 
     @property
     def stale(self) -> bool:
         return any(credential.stale for credential in self._used)
 
+    @property
+    def needs_body(self) -> bool:
+        """Says whether `outbound` must be given the whole body."""
+        return bool(self._signing and self._signing[1].needs_body)
+
+    @property
+    def may_resend(self) -> bool:
+        """Says whether a 401 could be mended by another secret."""
+        return any(credential.held.from_command for credential in self._used)
+
+    def rejected(self) -> bool:
+        """Notes a 401. Returns whether the request is worth sending again."""
+        renewable = [each for each, secret in self._sent.items() if each.reject(secret)]
+        return bool(renewable)
+
+    def masks_for(self, response: http.Response) -> Masks | None:
+        """Returns `masks`, unless they would decode what S3 stores in compressed form."""
+        is_stored = self._signing and self._signing[1].is_stored_encoded(response)
+        return None if is_stored else self.masks
+
     def inspect_head(self, request: http.Request) -> None:
         """Finds the head's placeholders. Call it before the decision, to flag denied ones too."""
-        rest = [request.data.path]
+        rest = [self._claim_query(request.data.path)]
         for name, value in request.data.headers.fields:
-            if not self._claim(name.lower(), value):
+            if not self._claim(request, name.lower(), value):
                 rest += name, value, _basic_login(value)
         self._flag(b"\n".join(rest), in_body=False)
 
@@ -120,28 +161,38 @@ class CredentialInjector:
                 self._record(CredentialUnresolved, reason, credential)
                 raise Refusal("credential", reason) from None
 
-    def outbound(self, request: http.Request) -> http.Request:
-        """Returns the request to send to the target. Only this copy holds a secret."""
+    def outbound(self, request: http.Request, body: bytes | None) -> http.Request:
+        """Returns the request to send to the target. Only this copy holds a secret.
+
+        `body` is the body as it will be sent, if all of it is here. The copy may be signed, so
+        nothing may change it afterwards. Raises `Refusal` if it cannot be.
+        """
         if not self.masks:
             return request
         tracked = self._tracked
         request = request.copy()
         reflected_secrets.ask_for_uncompressed(request)
-        if self._swaps:
-            used = {each: self._use(each) for each in self._used}
+        if self._signing:
+            self._signing[1].check(request, body)
+        if used := {each: self._use(each) for each in self._used}:
             tracked.exchange.trace["grant"] = ", ".join(each.grant.name for each in used)
             tracked.sent.begin(self._filled(request, dict.fromkeys(used, REDACTED.encode())))
             request.data.headers.fields = self._filled(request, used)
+        for each in self._in_query:
+            request.data.path = _with_parameter(request.data.path, each, quote(each.secret, ""))
+        if self._signing:
+            self._signing[1].sign(request, body, self._signing[0].held)
         return request
 
     @property
     def _used(self) -> list[Credential]:
-        return [credential for credential, _ in self._swaps.values()]
+        signer = [self._signing[0]] if self._signing else []
+        return [*(credential for credential, _ in self._swaps.values()), *self._in_query, *signer]
 
     def _use(self, credential: Credential) -> bytes:
         """Records that the request is about to be sent with the secret, and returns the secret."""
         request = self._tracked.request
-        self._run_credentials.hide(credential.secret, credential.grant.name)
+        self._sent[credential] = credential.secret
         message = f"{credential.grant.name} used for {request.method} {request.destination}"
         self._record(CredentialUsed, message, credential)
         return credential.secret.encode()
@@ -156,20 +207,36 @@ class CredentialInjector:
         fields = request.data.headers.fields
         return tuple((name, values.get((name.lower(), value)) or value) for name, value in fields)
 
-    def _claim(self, name: bytes, value: bytes) -> bool:
+    def _claim(self, request: http.Request, name: bytes, value: bytes) -> bool:
         """Notes a header for injection, and returns True, if it is a grant's own header with its
         placeholder, on the way to its host over TLS."""
-        for credential, ports in self._ports.items():
-            grant = credential.grant
-            if (
-                self._target.tls
-                and self._target.port in ports
-                and name == grant.header.lower().encode()
-                and swapped(value, grant.placeholder.encode(), _MARK)
-            ):
+        for credential in self._granted:
+            placeholder = credential.grant.placeholder.encode()
+            if name != credential.grant.header.lower().encode():
+                continue
+            if not credential.grant.signs and swapped(value, placeholder, _MARK):
                 self._swaps[name] = credential, value
                 return True
+            if credential.grant.signs and placeholder in value:
+                from .aws_signing import AwsSigning
+
+                self._signing = credential, AwsSigning(request, value)
+                self.masks = self._run_credentials.masks
+                return True
         return False
+
+    def _claim_query(self, path: bytes) -> bytes:
+        """Does as `_claim` for the grants' own parameters. Returns the path without their values."""
+        for credential in self._granted:
+            if credential.grant.query and (rest := _with_parameter(path, credential, "")) != path:
+                self._in_query.append(credential)
+                path = rest
+        return path
+
+    @property
+    def _granted(self) -> list[Credential]:
+        target = self._target
+        return [each for each, ports in self._ports.items() if target.tls and target.port in ports]
 
     def _flag(self, data: bytes, *, in_body: bool) -> None:
         for credential in self._ports if _MARK in data else ():
@@ -194,7 +261,12 @@ class CredentialInjector:
             return "that is not one of its hosts"
         if not self._target.tls:
             return "the request is not over TLS"
-        return None if in_body else f"it counts only as its {credential.grant.header} header"
+        if in_body:
+            return None
+        if (grant := credential.grant).signs:
+            return "only a signature in the Authorization header is made anew, no presigned URL"
+        parameter = f" or its {grant.query} parameter" if grant.query else ""
+        return f"it counts only as its {grant.header} header{parameter}"
 
     def _record(
         self, event: type[CredentialUsed], text: str, whose: Credential, reason: str | None = None
@@ -216,6 +288,13 @@ def swapped(value: bytes, placeholder: bytes, secret: bytes) -> bytes | None:
         login[login.index(placeholder)] = secret
         return b"Basic " + base64.b64encode(b":".join(login))
     return None
+
+
+def _with_parameter(path: bytes, whose: Credential, value: str) -> bytes:
+    """Returns the path with `value` where the grant's parameter holds the placeholder alone."""
+    start, mark, query = path.partition(b"?")
+    old, new = (f"{whose.grant.query}={it}".encode() for it in (whose.grant.placeholder, value))
+    return start + mark + b"&".join(new if each == old else each for each in query.split(b"&"))
 
 
 def _basic_login(value: bytes) -> bytes:

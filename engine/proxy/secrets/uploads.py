@@ -65,20 +65,25 @@ class Upload:
     def close(self) -> None:
         self._secrets.budget.left += self._borrowed
 
-    async def gather(self) -> None:
-        """Waits for the body, and if all of it comes, for the decisions. It may change the head."""
+    async def gather(self, *, whole: bool = False) -> bytes | None:
+        """Waits for the body, and if all of it comes, for the decisions. It may change the head.
+
+        Returns what will be sent, if all came. With `whole` it waits however slowly that is.
+        """
         request = self._request
         is_due = self._for_model or headers.values(request, b"content-length")
         waits = headers.values(request, b"expect") or not is_due
         while not (self._ended or self._between_messages) and (
-            not self.congested or self._borrow()
+            not self.congested or ((whole or self._for_model) and self._borrow())
         ):
-            if not await self._change(QUIET if waits else QUIET_IF_MORE_IS_DUE):
+            patience = QUIET if waits else QUIET_IF_MORE_IS_DUE
+            if not await self._change(None if whole else patience):
                 break
         await self._secrets.catch_up()
         self._room = BUDGET
         if self._ended:
             self._whole = await self._reviewed(self._take())
+        return self._whole
 
     async def stream(self, send: Callable[[bytes], None]) -> None:
         """Sends the body as it is cleared, and returns at its end."""
@@ -134,9 +139,9 @@ class Upload:
         return None
 
     def _borrow(self) -> bool:
-        """Makes room for more of a model's request, if the run's budget allows."""
+        """Makes room for more of the body, if the run's budget allows."""
         budget = self._secrets.budget
-        if not self._for_model or self._room > MESSAGE_LIMIT or budget.left < GATHERED:
+        if self._room > MESSAGE_LIMIT or budget.left < GATHERED:
             return False
         budget.left -= GATHERED
         self._borrowed += GATHERED

@@ -245,3 +245,21 @@ def test_a_run_without_grants_loads_nothing_for_them():
     code = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-I", "-c", code], text=True).split()
     assert not {"keyring", "crenel.engine.credentials.store"} & set(loaded)
+
+
+def test_a_key_goes_in_the_named_parameter_alone_and_is_in_no_byte_of_the_record(
+    crenel, bubblewrap, site, crenel_home, recorded
+):
+    site.routes["/find"] = lambda handler: handler.reply(handler.path.encode())
+    secret = f"{SECRET}&+="
+    crenel("grant", "acme", f"--host={site.destination}", "--env=K", "--query=key", input=secret)
+    urls = ["/find?a=1&key=$K&b", "/find?q=$K&monkey=$K&key=x$K", "/find/key=$K"]
+    script = "curl -sS " + " ".join(f'"{site.url(url)}"' for url in urls)
+    result = crenel("run", *bubblewrap, *site.known, "--grant=acme", "--", "sh", "-c", script)
+    good, *others = (request.path for request in site.requests)
+    assert good == f"/find?a=1&key={SECRET}%26%2B%3D&b"
+    assert others == [url.replace("$K", PLACEHOLDER) for url in urls[1:]]
+    assert SECRET not in result.stdout and not files_holding(crenel_home / "runs", SECRET)
+    assert "or its key parameter" in result.stderr
+    first = recorded("network")[0]["decision_trace"]
+    assert first["grant"] == "acme" and "stray_placeholder" not in first
