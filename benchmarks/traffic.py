@@ -8,7 +8,7 @@ import sys
 from functools import partial
 
 from crenel.engine.record import runs
-from support.backends import PYTHON_MOUNTS
+from support.backends import EXPLICIT_PROXY, PYTHON_MOUNTS
 from support.fixtures import CRENEL
 
 from . import load, peers, report, servers
@@ -55,7 +55,9 @@ def _rates(scene, per_connection):
 def _subjects(scene, client):
     """`client` gives the command that prints a rate for HOST:PORT."""
     port = servers.sizes(scene)
-    flags, ours = [*scene.allowing(port), *PYTHON_MOUNTS], client(f"a.test:{port}")
+    # The peers can be reached only as explicit proxies, so Crenel is too.
+    flags = [*scene.allowing(port), *PYTHON_MOUNTS, f"--env=HTTPS_PROXY={EXPLICIT_PROXY}"]
+    ours = client(f"a.test:{port}")
     grant = [*CRENEL, "grant", "github", f"--host=a.test:{port}", "--no-keyring"]
     output(grant, input=f"ghp_{os.urandom(18).hex()}")
     return {

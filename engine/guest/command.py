@@ -60,7 +60,7 @@ def _run(launch: LaunchCommand, streams: Streams, init: MessageChannel) -> int:
         seccomp.keep_dumpable()
     init.send(Confined(fds=calls, landlocked=landlocked))
     init.receive()
-    return _execute(launch.argv, launch.env)
+    return _execute(launch.argv, launch.env if calls else launch.env | launch.proxy_env)
 
 
 def reporting_filter(tracing: Tracing, landlocked: bool) -> seccomp.Program:

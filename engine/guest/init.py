@@ -55,10 +55,13 @@ def _launch(channel: MessageChannel, launch: protocol.LaunchCommand) -> "Init":
     init = Init(channel, launch, pid, confined)
     if confined.fds:
         seccomp.enable_sync_wakeup(confined.fds[0])
-    listeners = [] if confined.fds else [*map(network.listen, _FALLBACK_PORTS)]
+    captures = bool(confined.fds)
+    listeners = [] if captures else [*map(network.listen, _FALLBACK_PORTS)]
     inputs, outputs = streams.inputs, streams.outputs
     fds = [*inputs, *outputs.values(), *listeners]
-    channel.hand_over(protocol.Launched(fds=fds, inputs=len(inputs), outputs=[*outputs]))
+    channel.hand_over(
+        protocol.Launched(fds=fds, inputs=len(inputs), outputs=[*outputs], captures=captures)
+    )
     with command.socket:
         command.send(Release())
     return init

@@ -57,6 +57,8 @@ class LaunchCommand(Message):
 
     argv: list[str]
     env: dict[str, str]
+    proxy_env: dict[str, str]
+    """More variables, for a command whose connections init cannot capture."""
     cwd: str
     umask: int
     uid: int
@@ -73,6 +75,8 @@ class Launched(Handover):
 
     inputs: int
     outputs: list[str]
+    captures: bool
+    """Whether init sees the command's calls, and so captures every connection."""
 
     def split(self) -> tuple[list[int], dict[str, int], list[int]]:
         """Returns the inputs, the outputs by stream, and the listeners."""

@@ -24,21 +24,20 @@ _BUNDLE_VARIABLES = (
 )
 _PROXY = f"http://127.0.0.1:{PROXY_PORT}"
 _DIRECT = "localhost,127.0.0.1,127.0.0.0/8,::1,0.0.0.0,crenel"
+# An image may name its builder's proxy, which the sandbox cannot reach.
+_PROXY_NAMES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 
 
 def environment(
     base: Mapping[str, str], chosen: Mapping[str, str], run_id: str, home: Path
 ) -> dict[str, str]:
-    proxy = {"HTTP_PROXY": _PROXY, "HTTPS_PROXY": _PROXY, "NO_PROXY": _DIRECT}
     return {
-        **base,
+        **{name: value for name, value in base.items() if name.lower() not in _PROXY_NAMES},
         **{name: os.environ[name] for name in _TERMINAL if name in os.environ},
         "HOME": str(home),
         "USER": user_name(),
         "LOGNAME": user_name(),
         "CRENEL_RUN": run_id,
-        **proxy,
-        **{name.lower(): value for name, value in proxy.items()},
         **dict.fromkeys(_BUNDLE_VARIABLES, str(guest_paths.BUNDLE)),
         "NODE_EXTRA_CA_CERTS": str(guest_paths.AUTHORITY),
         # Playwright's build of Firefox reads no policies from /etc.
@@ -49,3 +48,13 @@ def environment(
         "GIT_CONFIG_SYSTEM": str(guest_paths.GITCONFIG),
         **chosen,
     }
+
+
+def proxy_variables(chosen: Mapping[str, str]) -> dict[str, str]:
+    """Returns what the command also gets where init cannot capture its connections.
+
+    Elsewhere they would only do harm: mocks, recorders and many tools act differently with a proxy.
+    """
+    upper = {"HTTP_PROXY": _PROXY, "HTTPS_PROXY": _PROXY, "NO_PROXY": _DIRECT}
+    both = upper | {name.lower(): value for name, value in upper.items()}
+    return {name: value for name, value in both.items() if name not in chosen}

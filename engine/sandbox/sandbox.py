@@ -27,7 +27,7 @@ from . import (
 )
 from .backends.base import Backend, BackendUnavailable
 from .case_aliases import CaseAliasMounts
-from .environment import environment
+from .environment import environment, proxy_variables
 from .home import SandboxHome, path_inside
 from .host_python import init_command
 from .time_zone import host_zone
@@ -82,9 +82,11 @@ class Sandbox:
             self.connect()
 
     def launch(self, terminal: Terminal | None) -> Launched:
+        """Starts the command, and leaves in `environment` what it was started with."""
         request = LaunchCommand(
             argv=self.command,
             env=self.environment,
+            proxy_env=proxy_variables(self.environment),
             cwd=str(self._settings.project.workspace),
             umask=os.umask(0o077),
             uid=os.getuid(),
@@ -96,7 +98,10 @@ class Sandbox:
         )
         self.init.channel.send(request)
         with error_context("the sandbox cannot start the command"):
-            return expect(self.init.channel, Launched, "it ended while it was starting")
+            launched = expect(self.init.channel, Launched, "it ended while it was starting")
+        if not launched.captures:
+            self.environment |= request.proxy_env
+        return launched
 
     def _try_next(self, error: BackendUnavailable) -> None:
         self.backend.remove()

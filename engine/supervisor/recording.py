@@ -66,7 +66,6 @@ def open_record(
     recorder = Recorder(
         metadata, started, key, redactor, settings.file_min_level, settings.max_run_mb
     )
-    recorder.event(events.RunEnvironment(msg="sandbox environment", vars=sandbox.environment))
     for grant in settings.grants:
         recorder.event(
             events.CredentialGranted(

@@ -130,10 +130,13 @@ class Supervisor:
         detached = await self._wait_for_begin()
         with phase(self._recorder, "container/start"):
             self._workspace.begin(self._sandbox.init.channel.socket)
-            inputs, outputs, listeners = self._sandbox.launch(self._terminal).split()
+            launched = self._sandbox.launch(self._terminal)
+        variables = self._sandbox.environment
+        self._recorder.event(events.RunEnvironment(msg="sandbox environment", vars=variables))
+        inputs, outputs, listeners = launched.split()
         self._init.start()
         self._proxy.listen_fallback_ports(listeners)
-        if listeners:
+        if not launched.captures:
             self._denials.warn_of_no_tracing()
         self._console.start(inputs, outputs, close_stdin=detached)
         self._forwarding = [

@@ -16,11 +16,13 @@ from pathlib import Path
 import docker
 import pytest
 
+from crenel.engine.guest.network import PROXY_PORT
 from support.distant_engine import python_files
 from support.fixtures import CRENEL
 
 # The tests' own Python, with aiohttp, grpcio, pip and uv, is shown to both back ends.
 PYTHON_MOUNTS = [f"--mount={path}:{path}:ro" for path in {sys.prefix, sys.base_prefix}]
+EXPLICIT_PROXY = f"http://127.0.0.1:{PROXY_PORT}"
 
 
 def missing(what):

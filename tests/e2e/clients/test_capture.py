@@ -10,7 +10,7 @@ from urllib.request import urlopen
 import pytest
 
 from crenel.engine.guest.ca_environment import VARIABLES
-from support.backends import PYTHON_MOUNTS
+from support.backends import EXPLICIT_PROXY, PYTHON_MOUNTS
 from support.fixtures import CRENEL, eventually
 from support.origins import Origin, RawOrigin
 
@@ -80,8 +80,21 @@ threading.Thread(target=talk).start()"""
     assert result.stdout == "server first\n", result.stderr
 
 
+def test_there_are_no_proxy_variables(sandboxed, events):
+    assert "_proxy=" not in sandboxed("env").stdout.lower()
+    (recorded,) = events("run.environment")
+    assert not [name for name in recorded["vars"] if name.lower().endswith("_proxy")]
+
+
+def test_the_explicit_proxy_serves_a_script_that_is_given_it(sandboxed, site, recorded):
+    script = f'curl -sS -x "$HTTPS_PROXY" -w " %{{http_connect}}\\n" {site.url()} https://b.test/'
+    result = sandboxed(script, *site.allowed, f"--env=HTTPS_PROXY={EXPLICIT_PROXY}")
+    assert result.stdout.startswith("hello 200\nCrenel blocked b.test"), result.stderr
+    assert [entry["decision"] for entry in recorded("network")] == ["allowed", "denied"]
+
+
 def test_a_bare_address_is_decided_and_recorded(sandboxed, recorded):
-    assert sandboxed(f"curl -s --noproxy '*' http://{BARE}:81/").stdout.startswith("Crenel blocked")
+    assert sandboxed(f"curl -s http://{BARE}:81/").stdout.startswith("Crenel blocked")
     assert [(entry["url"], entry["decision"]) for entry in recorded("network")] == [
         (f"http://{BARE}:81/", "denied")
     ]
@@ -116,10 +129,10 @@ except OSError as error: print(error.strerror)"""
 def test_a_made_up_address_stands_for_its_name_at_the_proxy_too(sandboxed, site, recorded):
     with Origin() as plain:
         script = f"""at=$(getent ahostsv4 a.test | head -1 | cut -d' ' -f1)
-            curl -sS --connect-to ::$at: {site.url()}
+            curl -sS -x {EXPLICIT_PROXY} --connect-to ::$at: {site.url()}
+            curl -sS -x {EXPLICIT_PROXY} http://$at:{plain.port}/
             curl -sS http://$at:{plain.port}/
-            curl -sS --noproxy '*' http://$at:{plain.port}/
-            curl -sS -H 'Host: b.test' http://$at:{plain.port}/"""
+            curl -sS -x {EXPLICIT_PROXY} -H 'Host: b.test' http://$at:{plain.port}/"""
         result = sandboxed(script, *site.allowed, f"--allow={plain.destination}")
     assert result.stdout.startswith("hello" * 3 + "Crenel blocked a.test"), result.stdout
     assert {entry["url"] for entry in recorded("network")} == {site.url(), plain.url()}
@@ -194,7 +207,7 @@ time.sleep(600)"""
 
 
 def test_without_seccomp_reports_the_usual_ports_are_still_captured(
-    bubblewrap, workspace, recorded
+    bubblewrap, workspace, recorded, events
 ):
     """A process can have one seccomp listener, so taking it leaves none for init, as on WSL 2."""
     code = """
@@ -206,10 +219,14 @@ sys.exit(os.spawnv(os.P_WAIT, sys.argv[1], sys.argv[1:]))"""
     script = (
         "env -i /usr/bin/curl -s https://a.test/ | head -1; curl -s https://a.test:81/ | head -1"
     )
-    command = [sys.executable, "-c", code, *CRENEL, "run", *bubblewrap, "--", "sh", "-c", script]
+    command = [sys.executable, "-c", code, *CRENEL, "run", *bubblewrap, "--env=no_proxy=mine.test"]
+    command += ["--", "sh", "-c", f"{script}; echo $no_proxy"]
     result = subprocess.run(command, cwd=workspace, stdin=subprocess.DEVNULL, capture_output=True)
     assert result.stdout.count(b"Crenel blocked a.test") == 2, result.stderr
     assert "diag.capture_limited" in [event["event"] for event in recorded("events")]
+    assert result.stdout.endswith(b"mine.test\n")
+    variables = events("run.environment")[0]["vars"]
+    assert (variables["https_proxy"], variables["no_proxy"]) == (EXPLICIT_PROXY, "mine.test")
 
 
 def test_an_unanswered_dns_query_is_in_the_summary_with_its_rule(sandboxed, node_mounts, events):

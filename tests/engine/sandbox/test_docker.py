@@ -21,6 +21,14 @@ def test_an_image_needs_no_python_or_c_library(crenel, busybox_image):
     assert f"in docker ({busybox_image})" in result.stderr
 
 
+def test_an_images_own_proxy_is_dropped(crenel, busybox_image, workspace, engine, recorded):
+    dockerfile = f"FROM {busybox_image}\nENV http_proxy=http://p.test ALL_PROXY=http://p.test\n"
+    (workspace / "Dockerfile").write_text(dockerfile)
+    result = crenel("run", "--dockerfile=Dockerfile", "--", "env")
+    assert "FROM_IMAGE=yes" in result.stdout and "p.test" not in result.stdout, result.stderr
+    engine.api.remove_image(recorded("events")[0]["data"]["image"], force=True)
+
+
 def test_with_no_command_the_images_own_runs(crenel, busybox_image):
     assert crenel("run", "--image", busybox_image).stdout == "the default command\n"
 

