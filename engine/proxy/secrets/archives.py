@@ -120,7 +120,10 @@ class Archives:
         """Yields the content of each archive that the stream has come to."""
         if self._is_new and not self._open and data.startswith(_ZLIB_STARTS):
             self._open = Zlib()
-        data, self._is_new, at = self._carried + data, False, 0
+        seam = self._carried + data[:_SIGNATURE_SIZE]
+        if len(data) < _SIGNATURE_SIZE or _SIGNATURES.find_matches_as_indexes(seam):
+            data = self._carried + data
+        self._is_new, at = False, 0
         if self._open:
             at = yield from self._unpack(data, 0)
         for kind, start, _ in _SIGNATURES.find_matches_as_indexes(data) if at < len(data) else ():

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from mitmproxy import http
@@ -11,6 +10,7 @@ from ...approvals.authorizer import Authorizer
 from ...llm.decoder import ApiDecoder, parse
 from ...llm.framing import Budget
 from ...model.secret_name import SecretName
+from ...policy.rules import Request
 from ...record.redaction.known_secrets import KnownSecrets, SecretMatch
 from ...record.redaction.secret_names import secret_start
 from ..origin import Refusal
@@ -20,6 +20,7 @@ from .stand_ins import StandIns
 
 # A header with more secrets than a user's name and password is no credential.
 _IN_A_CREDENTIAL = 2
+_MODELS_KEPT = 64
 
 
 @dataclass
@@ -31,6 +32,8 @@ class RunSecrets:
     stand_ins: StandIns
     budget: Budget = field(default_factory=Budget)
     """For the messages that are gathered whole."""
+    models: set[Request] = field(default_factory=set[Request])
+    """Where a request has proved to be a model's, so that the next need not be parsed for that."""
 
     async def catch_up(self) -> None:
         if pending := self.known.catch_up():
@@ -88,8 +91,8 @@ class SecretReview:
         """Decides on a whole body or message. Returns what to send, which may be `content`."""
         self._message = None if place == "body" else content
         (scanner := SecretScanner(self._secrets.known)).feed(content)
-        if scanner.matches and (replaced := self._with_stand_ins(content, scanner.matches)):
-            (scanner := SecretScanner(self._secrets.known)).feed(content := replaced)
+        if scanner.matches and self._api:
+            content = self._with_stand_ins(self._api, content, scanner)
         await self.found_by(scanner, place)
         return self.masked(content, scanner.matches)
 
@@ -103,24 +106,32 @@ class SecretReview:
     def _find(self, data: bytes) -> list[SecretMatch]:
         return [match for match in self._secrets.known.find(data) if match.name]
 
-    def _with_stand_ins(self, content: bytes, matches: list[SecretMatch]) -> bytes | None:
-        """Returns the content with stand-ins, if it is a model's request and has need of any."""
-        if not self._api:
-            return None
-        authorizer, request = self._secrets.authorizer, self._tracked.request
-        names = [
+    def _with_stand_ins(
+        self, api: type[ApiDecoder], content: bytes, scanner: SecretScanner
+    ) -> bytes:
+        """Puts stand-ins into a model's request, and takes their matches from the scanner.
+
+        Those that remain are allowed or denied by a rule, so their places no longer matter.
+        """
+        secrets, request = self._secrets, self._tracked.request
+        names = dict.fromkeys(
             name
-            for name in names_of(matches)
-            if authorizer.secret_action(request, name) in (None, "mask")
-        ]
-        with suppress(ValueError):
-            chosen = [match for match in matches if match.name in names]
-            replaced = self._secrets.stand_ins.replace(content, chosen)
-            if names and (document := parse(replaced)) and self._api.accepts(document):
-                authorizer.note_secrets(request, names, "stand_in")
-                self._tracked.write_ahead()
-                return replaced
-        return None
+            for name in names_of(scanner.matches)
+            if secrets.authorizer.secret_action(request, name) in (None, "mask")
+        )
+        chosen = [match for match in scanner.matches if match.name in names]
+        try:
+            replaced = secrets.stand_ins.replace(content, chosen)
+            if not (names and (request in secrets.models or api.accepts(parse(replaced) or {}))):
+                return content
+        except ValueError:
+            return content
+        if len(secrets.models) < _MODELS_KEPT:
+            secrets.models.add(request)
+        secrets.authorizer.note_secrets(request, [*names], "stand_in")
+        self._tracked.write_ahead()
+        scanner.matches = [match for match in scanner.matches if match.name not in names]
+        return replaced
 
     async def _decide(self, names: list[SecretName], place: str, *, can_mask: bool = True) -> None:
         if not (new := [*dict.fromkeys(n for n in names if n not in self._sent | self._masked)]):

@@ -34,15 +34,12 @@ class SecretScanner:
         return [*dict.fromkeys([*names_of(self.matches), *self.packed])]
 
     def feed(self, data: bytes) -> None:
-        window, seen = self._tail + data, len(self._tail)
-        base = self.size - seen
-        self.matches += (
-            match._replace(start=base + match.start, end=base + match.end)
-            for match in self._known.find(window)
-            if match.name and match.end > seen
-        )
+        reach, seen = self._known.reach, len(self._tail)
+        across = self._known.find(self._tail + data[:reach]) if seen else ()
+        self._add([match for match in across if match.start < seen < match.end], self.size - seen)
+        self._add(self._known.find(data), self.size)
         self.size += len(data)
-        self._tail = window[-max(self._known.reach, 1) :]
+        self._tail = (self._tail + data[-reach:])[-reach:] if reach else b""
         if not self._depth:
             self._allowance.left += GROWTH * len(data)
         for piece in self._archives.feed(data) if self._depth < DEPTH else ():
@@ -60,6 +57,13 @@ class SecretScanner:
             return max(0, self.size - LAG)
         unfinished = self._known.unfinished_from(self._tail) if exactly else 0
         return self.size - len(self._tail) + unfinished
+
+    def _add(self, matches: list[SecretMatch], offset: int) -> None:
+        self.matches += (
+            SecretMatch(offset + start, offset + end, name, in_base64)
+            for start, end, name, in_base64 in matches
+            if name
+        )
 
 
 def names_of(matches: Iterable[SecretMatch]) -> list[SecretName]:

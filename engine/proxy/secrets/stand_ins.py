@@ -26,14 +26,17 @@ class StandIns:
         """For each stand-in that was given out, the text that it replaced."""
         self.in_json: dict[bytes, bytes] = {}
         """The same, with both escaped for a JSON string."""
+        self._replacements: dict[bytes, bytes] = {}
 
     def replace(self, document: bytes, matches: Iterable[SecretMatch]) -> bytes:
         """Replaces matches in the strings of a JSON document. Raises ValueError if it cannot."""
         parts: list[bytes] = []
         done = 0
         for start, end, in_base64 in _joined(matches):
-            text = orjson.loads(b'"%b"' % document[start:end])
-            parts += document[done:start], _escaped(self._for(text, in_base64))
+            if (written := document[start:end]) not in self._replacements:
+                stand_in = self._for(orjson.loads(b'"%b"' % written), in_base64)
+                self._replacements[written] = _escaped(stand_in)
+            parts += document[done:start], self._replacements[written]
             done = end
         return b"".join([*parts, document[done:]])
 
@@ -43,7 +46,7 @@ class StandIns:
         if in_base64:  # What holds it, an image say, must still decode.
             noise = iter(hashlib.shake_256(digest).digest(len(text)))
             stand_in = _DIGIT.sub(lambda _: _DIGITS[next(noise) % len(_DIGITS)], text)
-        if stand_in.encode() not in self.in_text and len(self.in_text) >= LIMIT:
+        if len(self._replacements) >= LIMIT:
             raise ValueError
         self.in_text[stand_in.encode()] = text.encode()
         self.in_json[_escaped(stand_in)] = _escaped(text)

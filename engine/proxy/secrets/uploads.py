@@ -6,6 +6,7 @@ Any other streams behind the search, so a secret in it stops a request that is u
 
 import asyncio
 import struct
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -91,24 +92,28 @@ class Upload:
             send(self._whole)
             self._whole = b""
             return
-        scanner, unsent = SecretScanner(self._secrets.known, self._coding), bytearray()
-        is_quiet = False
+        scanner, unsent = SecretScanner(self._secrets.known, self._coding), deque[bytes]()
+        sent, is_quiet = 0, False
         while True:
             is_last, is_whole = self._ended, self._ended or self._between_messages
-            scanner.feed(data := self._take())
-            unsent += data
+            if data := self._take():
+                scanner.feed(data)
+                unsent.append(data)
             self._on_room()
             await self._review.found_by(scanner, "body")
-            sent = scanner.size - len(unsent)
             cleared = scanner.size if is_whole else scanner.settled(exactly=is_quiet)
-            if cleared > sent:
-                send(self._review.masked(bytes(unsent[: cleared - sent]), scanner.matches, sent))
-                del unsent[: cleared - sent]
-                scanner.matches = [match for match in scanner.matches if match.end > cleared]
+            # While more is coming, a piece waits whole for the next, which spares copying it.
+            while sent < cleared and (is_quiet or sent + len(unsent[0]) <= cleared):
+                piece = unsent.popleft()
+                if rest := piece[cleared - sent :]:
+                    unsent.appendleft(rest)
+                send(self._review.masked(piece := piece[: cleared - sent], scanner.matches, sent))
+                sent += len(piece)
+            scanner.matches = [match for match in scanner.matches if match.end > sent]
             if is_last:
                 return
             if is_whole:
-                scanner = SecretScanner(self._secrets.known)
+                scanner, sent = SecretScanner(self._secrets.known), 0
             is_quiet = not await self._change(QUIET if unsent and not is_quiet else None)
 
     @property
