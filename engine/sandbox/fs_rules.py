@@ -38,7 +38,8 @@ def denied_paths(settings: SandboxSettings, shown: Sequence[Mount]) -> list[Path
                     f"{rule.origin}: {rule.text} brings the denied paths to more than "
                     f"{MATCH_LIMIT}. Deny their folder instead"
                 )
-    found |= {mount.source for mount in shown if not found.isdisjoint(mount.source.parents)}
+    if found:
+        found |= {mount.source for mount in shown if not found.isdisjoint(mount.source.parents)}
     return sorted(found)
 
 

@@ -6,7 +6,7 @@ empty. A *pin* makes a folder above a guard a mount point, so that it cannot be 
 
 import os
 import sys
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -62,7 +62,11 @@ def plan(
     pins = {pin for guard in guards for pin in _pins(guard.target, given)}
     pins = {pin for pin in pins if not _below(pin.target, locked)}
     others = [*system, *given[1:]]
-    overlaid = [other.target for other in others if top in other.target.parents]
+    overlaid = [
+        other.target
+        for other in others
+        if other.target != top and paths.is_within(other.target, top)
+    ]
     unseen = {path: masks[path.is_dir()] for path in overlaid if path.exists()} | hidden
     if moved := _movable(pins, workspace, others, unseen):
         view = Mount(top, guest_paths.PINNED, read_only=True)
@@ -101,7 +105,7 @@ def _is_device(path: Path) -> bool:
 
 def _relative(folder: Path, path: Path) -> Path | None:
     """Returns `path` relative to `folder`, if it lies there under any of that folder's names."""
-    if path.is_relative_to(folder):
+    if paths.is_within(path, folder):
         return path.relative_to(folder)
     same = _folders_by_identity(path).get(found) if (found := _identity(folder)) else None
     return same and path.relative_to(same)
@@ -112,8 +116,8 @@ def _folders_by_identity(path: Path) -> dict[tuple[int, int] | None, Path]:
     return {_identity(step): step for step in (path, *path.parents)}
 
 
-def _below(path: Path, folders: Container[Path]) -> bool:
-    return any(parent in folders for parent in path.parents)
+def _below(path: Path, folders: Collection[Path]) -> bool:
+    return bool(folders) and any(parent in folders for parent in path.parents)
 
 
 def _installation() -> list[Path]:

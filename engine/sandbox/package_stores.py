@@ -33,7 +33,7 @@ def prepare(
     # Until version 11 it shares its variables with npm, which warns of any that it does not know.
     home.add_setting(".config/pnpm/rc", os.fsencode(f"store-dir={store}\n"), last=True)
     variables["pnpm_config_store_dir"] = str(store)
-    around = [mount for mount in (*shown, *settings.mounts) if store.is_relative_to(mount.target)]
+    around = [at for at in (*shown, *settings.mounts) if paths.is_within(store, at.target)]
     is_there = os.path.isdir(store) and store.resolve() == store
     if any(not (at.read_only and at.source == at.target and is_there) for at in around):
         return variables, []

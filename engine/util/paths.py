@@ -74,6 +74,14 @@ def nearest_writable(folder: Path) -> Path | None:
     return next((each for each in (folder, *folder.parents) if os.access(each, os.W_OK)), None)
 
 
+def is_within(path: Path, folder: Path) -> bool:
+    """Returns whether an absolute path is a folder or lies below it, by their names alone.
+
+    It is for loops over mounts: `Path.is_relative_to` makes an object for each parent.
+    """
+    return f"{path}/".startswith(f"{str(folder).removesuffix('/')}/")
+
+
 def make_private(folder: Path) -> Path:
     """Creates `folder` and any missing parent, so that only the user can open them."""
     if not folder.is_dir():

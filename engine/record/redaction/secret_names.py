@@ -1,7 +1,7 @@
 """Finds secrets by the name before them: `password=...`, `"access_token": ...`, `--token ...`."""
 
 import re
-from functools import lru_cache
+from functools import cache, lru_cache
 
 _KEY_KINDS = b"api|access|private|secret|signing|encryption|master|account|subscription|auth"
 _WORDS = (
@@ -33,12 +33,14 @@ _COLOUR = rb"(?:\x1b\[[\d;]{0,24}[mK]){0,4}+"
 # Signs after a quoted name: of a part of a form, and of `{"name": ..., "value": ...}`.
 _PART = b"\r\n\r\n"
 _AFTER_QUOTE = rb'(?<=")(?:%b|,\s{0,64}"[Vv]alue" ?: ?(?="))' % _PART
-_ASSIGNMENT = re.compile(
+_ASSIGNMENT = (
     rb"%b%b(?:\\{0,7}[\"'])?(?:(?:\]|%%5D)(?= ?=))?%b"
     rb"(?P<sign>[ \t]{0,32}(?:=>|=(?!=)|:(?!:))%b[ \t]{0,32}+"
     rb"| (?!-)|>(?=[^<\s]{1,256}</)|%%3D|%b)%b"
     rb"(?P<quote>\\{0,7}[\"'])?" % (_NAME, *[_COLOUR] * 3, _AFTER_QUOTE, _COLOUR)
 )
+# It takes milliseconds to compile, and a short run meets no clue.
+_assignment = cache(lambda: re.compile(_ASSIGNMENT))
 _STRICT_SIGNS = (b"=", b"%3D", b" ", b">", _PART)
 # These signs count only after such a start of the name.
 _STARTS = {b" ": re.compile(rb"(?<![\w-])--[\w-]*\Z"), _PART: re.compile(rb'; name="[\w.-]*\Z')}
@@ -83,7 +85,7 @@ def secret_start(name: bytes, value: bytes) -> int | None:
 
 def find_value(data: bytes, at: int, found: list[tuple[int, int]]) -> int:
     """Finds the value assigned at a clue in `CLUES`. It is a `secret_patterns.Finder`."""
-    match = _ASSIGNMENT.match(data, at)
+    match = _assignment().match(data, at)
     if not match:
         return at
     sign, quote, begin = match["sign"], match["quote"], match.end()

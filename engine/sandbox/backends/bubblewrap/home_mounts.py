@@ -37,6 +37,7 @@ class HomeMounts:
     def __init__(self, mounts: Sequence[Mount], merged: Collection[Mount]) -> None:
         """The `merged` folders are shown entry by entry, so that a sandbox can add its own."""
         self._mounts = {mount.target: mount for mount in mounts}
+        self._home = f"{guest_paths.host_home()}/"
         tops = outermost_in_home(self._mounts)
         folders = {top for top in tops if self._mounts[top] in merged}
         tops += (target for target in self._mounts if target.parent in folders)
@@ -54,6 +55,8 @@ class HomeMounts:
 
     def staged(self, target: Path) -> str:
         """Returns where bubblewrap is to put the mount that has this target."""
+        if not str(target).startswith(self._home):
+            return str(target)
         stages = filter(None, map(self._stages.get, (target, *target.parents)))
         return f"{next(stages, '')}{target}"
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from ....config.settings import SandboxSettings
 from ....model.mount import Mount
 from ....model.trusted_exec import TrustedExecutables
+from ....util import paths
 from . import credential_files, installations, venv_pythons
 
 _SYSTEM = [
@@ -53,7 +54,7 @@ class HostTools:
         }
         shown: list[Path] = []
         for path in sorted({*system, *in_etc, *_OPENSSL, _PROCESSORS, *tools}):
-            if os.path.exists(path) and not (shown and path.is_relative_to(shown[-1])):
+            if os.path.exists(path) and not (shown and paths.is_within(path, shown[-1])):
                 shown.append(path)
         self.mounts = [Mount(path.resolve(), path, read_only=True) for path in shown]
         self.environment = self._variables(tuple(f"{path}/" for path in shown if path in tools))
@@ -149,6 +150,8 @@ def links() -> list[Path]:
 def is_added_to(mount: Mount) -> bool:
     """Returns whether installers add to this folder of the user's, as they do to ~/.local/bin."""
     folder, home = mount.target, Path.home()
+    if not paths.is_within(folder, home):
+        return False
     is_shallow = home in (folder.parent, folder.parent.parent)
     is_loose = folder.name == "bin" and is_shallow and not os.path.exists(folder.parent / "lib")
     usual = (".local/bin", ".local/lib", "bin", ".local/share/pnpm", _uv_pythons())
