@@ -1,4 +1,4 @@
-"""Signs a request for AWS anew (Signature Version 4), which the sandbox signed with placeholders."""
+"""Replaces an AWS signature (version 4) that the sandbox made with placeholders."""
 
 import hashlib
 import re
@@ -64,7 +64,7 @@ class AwsSigning:
             )
         else:
             return
-        raise Refusal("credential", f"Crenel does not sign this request for AWS: {why}")
+        raise Refusal("credential", f"it is not signed for AWS: {why}")
 
     def sign(self, request: http.Request, body: bytes | None, keys: HeldSecret) -> None:
         """Replaces the signature. It is dated now, since the request may have waited."""

@@ -226,7 +226,7 @@ class CredentialInjector:
         return False
 
     def _claim_query(self, path: bytes) -> bytes:
-        """Does as `_claim` for the grants' own parameters. Returns the path without their values."""
+        """Does as `_claim` for the grants' own parameters. Returns the path less their values."""
         for credential in self._granted:
             if credential.grant.query and (rest := _with_parameter(path, credential, "")) != path:
                 self._in_query.append(credential)
