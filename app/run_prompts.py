@@ -41,6 +41,7 @@ def missing_fragment(settings: Settings) -> Use | None:
     """Returns the fragment of an agent that is about to start with nothing allowed."""
     # A grant reaches the model, which is enough for a script. A person needs the rest as well.
     granted = [rule for grant in settings.grants for rule in grant.rules if can_ask()]
+    granted += settings.ssh.rules if settings.ssh else []
     rules = [rule for rule in settings.policy.rules if rule not in granted]
     if settings.unlisted == "allow" or any(rule.allows for rule in rules):
         return None

@@ -4,7 +4,7 @@ import getpass
 import os
 import select
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +23,7 @@ from ...engine.util.clock import parse_duration, timestamp
 from ...engine.util.errors import CrenelError, error_context
 from ..messages import can_ask, say
 from ..output import add_output_option, print_json, print_table
+from . import grant_ssh
 
 # A pipe that is silent for this many seconds may be one that nobody will write to.
 SILENT_PIPE = 2
@@ -40,7 +41,7 @@ def configure_grant(parser: ArgumentParser) -> None:
         "Granting a name again replaces its secret, and keeps what you do not give."
     )
     add = parser.add_argument
-    add("name", metavar="NAME", help=f"{', '.join(BUILT_IN)}, aws, or one of your own")
+    add("name", metavar="NAME", help=f"{', '.join(BUILT_IN)}, aws, ssh, or one of your own")
     add(
         "--host", action="append", metavar="HOST[:PORT]", help="where the secret may go; repeatable"
     )
@@ -53,6 +54,7 @@ def configure_grant(parser: ArgumentParser) -> None:
     add("--refresh", metavar="DUR", help="run the command again after this long, such as 50m")
     add("--profile", help="the AWS profile that signs (default: yours)")
     add("--region", help="the AWS region (default: the profile's)")
+    add("--sign", action=BooleanOptionalAction, help="for ssh: sign commits with the agent's key")
     _hide_unknown_arguments(parser)
 
 
@@ -69,6 +71,11 @@ def _hide_unknown_arguments(parser: ArgumentParser) -> None:
 
 def grant(args: Namespace) -> int:
     name = checks.checked_name(args.name)
+    if store.is_ssh(name):
+        configure_grant(plain := ArgumentParser())
+        return grant_ssh.grant(args, plain.parse_args([name]))
+    if args.sign is not None:
+        raise CrenelError("--sign is for your ssh-agent: crenel grant ssh --sign")
     earlier = store.find(name)
     signs = name == "aws" or args.profile is not None or (earlier and earlier.signs)
     new, secret, source = (_aws_grant if signs else _token_grant)(name, earlier, args)
@@ -232,11 +239,12 @@ def grants(args: Namespace) -> int:
             stored.append(store.load(name))
         except CrenelError as error:
             say(str(error))
+    ssh = grant_ssh.stored_grants()
     if args.output == "json":
-        for each in stored:
-            print_json(_fields(each))
-    elif stored:
-        print_table(_HEADER, map(_row, stored))
+        for fields in (*map(_fields, stored), *map(grant_ssh.fields, ssh)):
+            print_json(fields)
+    elif stored or ssh:
+        print_table(_HEADER, [*map(_row, stored), *map(grant_ssh.row, ssh)])
     else:
         say("nothing is granted. Try `crenel grant github`")
     return 0
@@ -274,6 +282,8 @@ def configure_revoke(parser: ArgumentParser) -> None:
 
 def revoke(args: Namespace) -> int:
     name = checks.checked_name(args.name)
+    if store.is_ssh(name):
+        return grant_ssh.revoke()
     stored = store.find(name)
     try:
         store.file_of(name).unlink()

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ..credentials import github, store
+from ..credentials.git_over_https import url_rewrites
 from ..credentials.grant import MARK, SHORTEST_SECRET, AwsProfile, Grant
 from ..policy.policy import Policy
 from ..policy.rules import Request
@@ -15,6 +16,10 @@ from .settings import Settings
 
 
 def with_grants(settings: Settings, names: Sequence[str]) -> Settings:
+    if any(map(store.is_ssh, names)):
+        from .apply_ssh_grant import with_ssh_grant
+
+        settings, names = with_ssh_grant(settings), [name for name in names if name != "ssh"]
     grants = tuple(map(store.load, dict.fromkeys(names)))
     for grant in grants:
         _check_command(grant, settings.command)
@@ -22,6 +27,7 @@ def with_grants(settings: Settings, names: Sequence[str]) -> Settings:
     notes = [note for grant in grants for note in _notes(grant, policy)]
     settings = with_logins(settings, grants)
     env = {**_defaults(grants), **settings.env, **_placeholders(grants, settings)}
+    settings = replace(settings, git_urls=url_rewrites(grants, policy, settings.git_ssh.hosts))
     return replace(settings, grants=grants, policy=policy, env=env, notes=(*notes, *settings.notes))
 
 

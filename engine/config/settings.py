@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from ..model.git_ssh import GitSsh
 from ..model.mount import Mount
 from ..model.project import Project
 from ..policy.policy import Policy
@@ -12,6 +13,7 @@ from ..record.schema import Level
 
 if TYPE_CHECKING:
     from ..credentials.grant import Grant
+    from ..credentials.ssh.grant import SshGrant
 
 type FileCalls = Literal["auto", "always", "never"]
 type Unlisted = Literal["auto", "ask", "deny", "allow"]
@@ -29,6 +31,7 @@ class ProjectSettings:
     policy: Policy
     command: tuple[str, ...] = ()
     mounts: tuple[Mount, ...] = ()
+    git_ssh: GitSsh = field(default_factory=GitSsh)
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -41,6 +44,9 @@ class SandboxSettings(ProjectSettings):
     files: Mapping[Path, str] = field(default_factory=dict[Path, str])
     """Small read-only files by their place in the sandbox, for tools that no variable steers."""
     grants: "tuple[Grant, ...]" = ()
+    ssh: "SshGrant | None" = None
+    git_urls: str = ""
+    """Git's configuration that turns the SSH addresses of the grants' hosts into HTTPS."""
     fresh_home: bool = False
     memory: int | None = None
     """In bytes."""

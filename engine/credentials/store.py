@@ -54,6 +54,16 @@ def file_of(name: str) -> Path:
     return paths.config_dir() / "grants" / f"{name}.json"
 
 
+def ssh_file() -> Path:
+    """Returns the file of the ssh grant, which has a format of its own."""
+    return file_of("_ssh")
+
+
+def is_ssh(name: str) -> bool:
+    """Tells whether a name means the ssh grant. The first release let a token have that name."""
+    return name == "ssh" and not file_of(name).exists()
+
+
 def names() -> list[str]:
     return sorted(file.stem for file in file_of("any").parent.glob("[a-z]*.json"))
 

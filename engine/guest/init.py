@@ -12,6 +12,7 @@ import time
 from contextlib import suppress
 
 from . import network, privileges, probes, protocol, seccomp, syscalls
+from .agent_socket import AgentSocket
 from .channel import Failed, Message, MessageChannel
 from .command import Confined, Release, fork_command, reporting_filter
 from .connect_handler import ConnectHandler
@@ -105,11 +106,16 @@ class Init:
             **FileHandler(channel, processes, launch.tracing).handlers,
         }
         self._counters = Counters()
+        self._poller = select.poll()
+        self._agent = None
+        if path := launch.agent_socket:
+            self._agent = AgentSocket(path, channel, self._poller)
+            unix.adopt(path)
 
     def serve(self) -> None:
         calls = self._calls
         requests, exits = self._channel.socket.fileno(), self._processes.exits.fileno()
-        poller = select.poll()
+        poller = self._poller
         # Polled in this order, so an exit that came before a call is seen with that call.
         for fd in filter(None, (self._deaths, calls, exits, requests)):
             poller.register(fd, select.POLLIN)
@@ -127,6 +133,8 @@ class Init:
                 self._processes.collect()
             if calls and events.get(calls, 0) & select.POLLIN:
                 self._answer(calls)
+            if self._agent and self._agent.listener.fileno() in events:
+                self._agent.accept()
             if self._deaths in events and (code := self._reap()) is not None:
                 self._processes.collect()
                 _kill_the_rest()
@@ -146,6 +154,8 @@ class Init:
                 self._report_work(final=False)
             case protocol.Dial():
                 self._channel.hand_over(protocol.Dialled(fds=network.dial(request.port)))
+            case protocol.AcceptAgentClients() if self._agent:
+                self._agent.want(request.count)
             case _:
                 pass
 

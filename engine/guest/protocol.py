@@ -68,6 +68,8 @@ class LaunchCommand(Message):
     memory_limited: bool
     terminal: Terminal | None
     tracing: Tracing
+    agent_socket: str | None
+    """Where init is to listen for the clients of an ssh-agent."""
 
 
 class Launched(Handover):
@@ -107,6 +109,16 @@ class Dial(Message):
 
 class Dialled(Handover):
     """Brings the connection, or nothing if it was refused."""
+
+
+class AcceptAgentClients(Message):
+    """Lets init send this many more `AgentClient`."""
+
+    count: int
+
+
+class AgentClient(Handover):
+    """Brings a connection to the sandbox's ssh-agent."""
 
 
 class GetWork(Message):

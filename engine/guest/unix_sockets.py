@@ -53,6 +53,11 @@ class UnixSockets:
         finally:
             os.close(file)
 
+    def adopt(self, path: str) -> None:
+        """Takes a socket for the sandbox's own that init has bound before the command began."""
+        file = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+        self._files[_identity(file)] = file
+
     def _bind(self, call: Call) -> None:
         """Notes the file's path: to fit a long one in, programs enter its folder just for this."""
         if path := path_in(Tracee(call.thread).address(*call.arguments[1:3])):

@@ -18,6 +18,8 @@ NPMRC = ROOT / "npmrc"
 NETRC = ROOT / "netrc"
 # Copies of the files that the user's git settings name, each under its path on the host.
 GIT_FILES = ROOT / "git-files"
+# The public keys of an ssh grant.
+SSH_FILES = ROOT / "ssh"
 # A read-only view of the workspace, where mounts keep its folders from being renamed.
 PINNED = ROOT / "pinned"
 # Init's code, and the host's Python that runs it.

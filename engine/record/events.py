@@ -193,6 +193,25 @@ class SecretsFound(RunEvent, name="secret.found"):
     names: list[str]
 
 
+class SshGranted(RunEvent, name="net.ssh_granted", source="cli", entry="credential"):
+    hosts: Sequence[str]
+    fingerprint: str | None = None
+    """That of the key which signs commits."""
+
+
+class SshSigned(RunEvent, name="net.ssh_signed", entry="credential"):
+    fingerprint: str
+    host: str | None = None
+    port: int | None = None
+    user: str | None = None
+    digest: str | None = None
+    """The hash of a commit or tag. A login has the three fields above instead."""
+
+
+class SshRefused(RunEvent, name="net.ssh_refused", level="warn", entry="credential"):
+    reason: str
+
+
 class SecretSent(RunEvent, name="secret.sent", source="proxy", entry="credential"):
     name: str
     source: str

@@ -56,6 +56,9 @@ class Sandbox:
         self._candidates = backends.candidates(settings)
         self._failed: list[str] = []
         self._git_helpers = "".join(grant.git_config for grant in settings.grants)
+        self._git_helpers += settings.git_urls
+        # Init makes this socket, in the one folder that is writable whatever the image.
+        self._agent = {"SSH_AUTH_SOCK": f"/dev/shm/ssh-agent-{run_id}"} if settings.ssh else {}
         self.home = (self._live if settings.fresh_home else settings.project.state) / "home"
         self._home = SandboxHome(self.home, progress)
         self.backend = self._new_backend()
@@ -94,6 +97,7 @@ class Sandbox:
             users_file=str(guest_paths.AUTHORITY),
             memory_limited=bool(self._settings.memory),
             terminal=terminal,
+            agent_socket=self._agent.get("SSH_AUTH_SOCK"),
             tracing=fs_rules.tracing(self._settings, shows_host=not self.backend.image),
         )
         self.init.channel.send(request)
@@ -148,8 +152,9 @@ class Sandbox:
         paths.make_private(self.home)
         for_stores, stores = package_stores.prepare(settings, self._home, backend.mounts)
         own += stores
+        chosen = {**zone, **self._agent, **settings.env}
         self.environment = environment(
-            {**backend.environment, **for_stores}, {**zone, **settings.env}, self._run_id, home
+            {**backend.environment, **for_stores}, chosen, self._run_id, home
         )
         own.append(Mount(self.home, guest_paths.HOME, read_only=False))
         self.mounts = mount_plan.plan(settings, backend.mounts, own, self._live, self._git())

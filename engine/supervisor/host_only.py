@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..guest.protocol import ServerSought
+from ..record.events import CommandFields
 from ..util.local_files import find_local
 from ..util.text import escape_controls, first_lines
 from .init_client import InitClient
@@ -40,7 +41,7 @@ class HostOnlyHints:
         self._missed: dict[str, None] = {}
         self._wanted_root: str | None = None
         init.subscribe(ServerSought, self._sought)
-        processes.on_failure = self._failed
+        processes.on_failure.append(self._failed)
 
     def warnings(self) -> list[str]:
         lines = first_lines([*self._port_lines(), *self._socket_lines()], SUMMARY_LINES)
@@ -58,8 +59,8 @@ class HostOnlyHints:
         else:
             self._missed[report.place] = None
 
-    def _failed(self, program: str) -> None:
-        if (name := os.path.basename(program)) in _GAIN_PRIVILEGES:
+    def _failed(self, command: CommandFields, _code: int) -> None:
+        if (name := os.path.basename(command["program"])) in _GAIN_PRIVILEGES:
             self._wanted_root = name
 
     def _port_lines(self) -> list[str]:

@@ -34,6 +34,10 @@ def preflight(
         from ..proxy.tls import client_context
 
         client_context(settings.upstream_ca)
+    if settings.ssh:
+        from ..credentials.ssh.user_agent import check_for_run
+
+        check_for_run(settings.ssh, writable_folders(settings.project, settings.mounts))
     credentials: list[Credential] = []
     if settings.grants:
         from ..credentials.runtime_secrets import unlock_all

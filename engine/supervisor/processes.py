@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from ..guest.protocol import CommandLine, ExecEnded, ExecStarted
 from ..model.cause import Cause
@@ -33,8 +33,8 @@ class ProcessRecorder:
         self._overflowed = False
         self.models: ModelObserver | None = None
         """Knows the open tool calls, once the run has had traffic."""
-        self.on_failure: Callable[[str], None] = lambda _: None
-        """Is told the program of each command that fails."""
+        self.on_failure: list[Callable[[CommandFields, int], None]] = []
+        """Each is told of every command that fails, with its exit code."""
         init.cause_of = self.cause
         init.subscribe(ExecStarted, self._launched)
         init.subscribe(ExecEnded, self._ended)
@@ -80,7 +80,8 @@ class ProcessRecorder:
         if (code := report.code) is not None:
             span.attributes["exit_code"] = code
         if code:
-            self.on_failure(str(span.attributes["program"]))
+            for listener in self.on_failure:
+                listener(cast(CommandFields, span.attributes), code)
         self._recorder.end_span(span, report.at, failed=bool(code))
 
     def close(self) -> None:

@@ -39,6 +39,7 @@ from .monitor_client import MonitorClient
 from .processes import ProcessRecorder
 from .proxy_listener import ProxyListener
 from .recording import phase, record_live
+from .ssh_hints import SshHints
 from .work_log import WorkLog
 
 if TYPE_CHECKING:
@@ -72,6 +73,13 @@ class Supervisor:
         self._denials = DenialRecorder(settings, sandbox, recorder, self._processes, init)
         published = [outer for outer, _ in settings.ports]
         self._hints = HostOnlyHints(init, self._processes, published, bool(sandbox.backend.image))
+        self._ssh_hints = SshHints(settings.git_ssh.hosts)
+        self._processes.on_failure.append(self._ssh_hints.command_failed)
+        self._ssh_agent = None
+        if settings.ssh:
+            from .ssh_agent import SshAgentProxy
+
+            self._ssh_agent = SshAgentProxy(settings.ssh, recorder, init)
         self._workspace = MonitorClient(monitor, recorder, init.fail_run)
         work = WorkLog(lambda: init.tell(GetWork()), relayed=sandbox.init.relayed)
         init.subscribe(Work, work.add)
@@ -135,6 +143,8 @@ class Supervisor:
         self._recorder.event(events.RunEnvironment(msg="sandbox environment", vars=variables))
         inputs, outputs, listeners = launched.split()
         self._init.start()
+        if self._ssh_agent:
+            self._ssh_agent.start()
         self._proxy.listen_fallback_ports(listeners)
         if not launched.captures:
             self._denials.warn_of_no_tracing()
@@ -175,6 +185,7 @@ class Supervisor:
         recorder = self._recorder
         with phase(recorder, "container/stop"):
             self._console.drain()
+            about_ssh = self._ssh_agent.close() if self._ssh_agent else []
             await self._proxy.settle()
             self._authorizer.close()
             await self._proxy.close()
@@ -183,6 +194,8 @@ class Supervisor:
             await self._console.record.finish()
             warnings = [*self._denials.warnings, *await self._workspace.close()]
             warnings += map(recorder.redactor.text, self._hints.warnings())
+            about_ssh += self._ssh_hints.warnings(self._authorizer.blocked())
+            warnings += map(recorder.redactor.text, about_ssh)
             local: LocalActivity = {
                 "files": self._workspace.files,
                 "changes": self._workspace.summary,

@@ -25,6 +25,7 @@ from ..util.nofollow import OPEN_PATH
 from . import messages, watcher
 from .attribution.sandbox_activity import SandboxActivity
 from .checkpoints.changes import ToolCall
+from .git.user_setup.settings import user_setup
 from .private_folder import PrivateFolder
 from .schedule import SETTLED, Schedule
 from .shared import SharedWorkspace
@@ -80,6 +81,7 @@ class Monitor:
     def run(self) -> None:
         """Serves a whole run. Raises CrenelError if that cannot go on, EOFError if none begins."""
         workspace, settings = self._workspace, self._settings
+        user_setup(settings.project.workspace).ssh = settings.git_ssh
         needed = workspace.prepare_git(settings.mounts)
         mounts = [(str(each.source), str(each.target), each.read_only) for each in needed]
         git_dirs = [*map(str, workspace.repositories.git_dirs)]

@@ -5,9 +5,10 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator
 
+from ....model.git_ssh import GitSsh
 from ....record.redaction.secret_names import secret_start
 from ....record.redaction.secret_patterns import find_secrets
-from ..config import ConfigEntry
+from ..config import ConfigEntry, is_true
 
 SIGNING = ("commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated", "push.gpgsign")
 
@@ -18,32 +19,33 @@ _LEFT_OUT = re.compile(
     | lfs\..+\.access | (sendemail|imap)\..*
     # These need the host's keys, daemons, desktop or folders.
     | user\.signingkey | log\.showsignature | core\.fsmonitor.* | diff\.external
-    | maintenance\.repo | trace2\..*""",
+    | gpg\.(format|ssh\.(program|defaultkeycommand)) | maintenance\.repo | trace2\..*""",
     re.VERBOSE | re.DOTALL,
 )
 _USER_IN_URL = re.compile(r"(?i)\b((?:https?|ftps?)://)[^/\s]*@")
 _CREDENTIAL_CLUE = rb"(?i)(http|ftp)s?://[^/\s]*@|\[(credential|http|sendemail|imap)"
 _PASSWORD = re.compile(r"(pass|pwd|pat)$")
 _REWRITE = re.compile(r"url\.(.+)\.(push)?insteadof")
-_SSH = re.compile(r"(git\+)?ssh://|[^/:]+:(?!//)")
+_SSH = re.compile(r"(?:git\+)?ssh://(?:[^/@]*@)?([^/:]*)|(?:[^/:@]*@)?([^/:]+):(?!//)")
 _FILTER = re.compile(r"(filter\..+)\.(clean|smudge|process)")
 _PAGER = re.compile(r"core\.pager|pager\..+|interactive\.difffilter")
 _EDITOR = re.compile(r"(core|sequence)\.editor")
 _TERMINAL_EDITORS = ("vi", "vim", "nvim", "nano", "emacs", "micro", "hx", "kak", "joe", "true")
 _NO_PROGRAM = ("", "cat", "true", "false", "yes", "no", "on", "off", "0", "1")
+_NO_GRANT = GitSsh()
 _REFUSAL = "echo 'crenel: this filter holds a credential, and cannot run in a sandbox' >&2; exit 1"
 
 
-def sanitise(entries: Iterable[ConfigEntry]) -> list[ConfigEntry]:
+def sanitise(entries: Iterable[ConfigEntry], ssh: GitSsh = _NO_GRANT) -> list[ConfigEntry]:
     """Returns the entries as a sandbox may have them, in the same order."""
     kept: list[ConfigEntry] = []
     required: list[ConfigEntry] = []
     for key, value in entries:
         key, value = _USER_IN_URL.sub(r"\1", key), value and _USER_IN_URL.sub(r"\1", value)
-        if _LEFT_OUT.fullmatch(key) or key in SIGNING:
+        if _LEFT_OUT.fullmatch(key) or (key in SIGNING and is_true(value) and not ssh.signing_key):
             continue
         if not _holds_secret(key, value or ""):
-            kept += _workable(key, value)
+            kept += _workable(key, value, ssh)
         elif (driver := _FILTER.fullmatch(key)) and not find_secrets(os.fsencode(key)):
             # With no filter at all, git would store in the clear what it was to encrypt.
             kept.append((key, _REFUSAL))
@@ -67,12 +69,13 @@ def _holds_secret(key: str, value: str) -> bool:
     return any(secret_start(os.fsencode(each), os.fsencode(value)) is not None for each in names)
 
 
-def _workable(key: str, value: str | None) -> Iterator[ConfigEntry]:
+def _workable(key: str, value: str | None, ssh: GitSsh) -> Iterator[ConfigEntry]:
     text = value or ""
     program = shlex.quote(_first_word(text))
     if rewrite := _REWRITE.fullmatch(key):
-        # A sandbox has no ssh key, and a grant works over https alone.
-        if not (text.startswith("http") and _SSH.match(rewrite[1])):
+        # A token works over https alone, and ssh only for the hosts of the ssh grant.
+        to_ssh = text.startswith("http") and _SSH.match(rewrite[1])
+        if not to_ssh or (to_ssh[1] or to_ssh[2] or "").lower() in ssh.hosts:
             yield key, value
     elif _PAGER.fullmatch(key) and text.lower() not in _NO_PROGRAM:
         yield key, f"command -v {program} >/dev/null || exec cat; {text}"

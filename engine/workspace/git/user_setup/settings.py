@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 
+from ....model.git_ssh import GitSsh
 from ....model.guest_paths import GIT_FILES
 from ....model.mount import Mount
 from ....model.project import Project
@@ -55,6 +56,8 @@ class UserSetup:
 
     def __init__(self, workspace: Path) -> None:
         self._workspace = workspace
+        self.ssh = GitSsh()
+        """What the run's ssh grant allows. Set it before any settings are asked for."""
         project = Project.at(workspace)
         # An earlier run may have had the main worktree for its workspace.
         main = [at.parent for at in [project.git_dir] if at and at.name == ".git"]
@@ -89,7 +92,15 @@ class UserSetup:
 
     def system_config(self) -> bytes:
         """Returns a sandbox's system-wide config: the image's own, and then the user's settings."""
-        return render([("include.path", "/etc/gitconfig"), *self._entries])
+        signing = [*self._signing(), ("commit.gpgsign", "true")] if self.ssh.signing_key else []
+        return render([("include.path", "/etc/gitconfig"), *self._entries, *signing])
+
+    def _signing(self) -> list[ConfigEntry]:
+        """Returns the entries that have git sign with the granted key, or else not at all."""
+        if not (key := self.ssh.signing_key):
+            return [(name, "false") for name in SIGNING]
+        program = ("gpg.ssh.program", "ssh-keygen")
+        return [("gpg.format", "ssh"), program, ("user.signingkey", f"key::{key}")]
 
     @cached_property
     def _entries(self) -> list[ConfigEntry]:
@@ -132,8 +143,11 @@ class UserSetup:
                 if key == "init.templatedir" and (content := files.read(copy / "config")):
                     paths.write_private(copy / "config", self.sanitised(content))
         last = {setting.key: setting.value for setting in self._settings}
-        if any(is_true(last.get(key, "false")) for key in SIGNING[:2]):
-            notes.append("commits and tags are unsigned, since your signing key stays outside")
+        if not self.ssh.signing_key and any(is_true(last.get(key, "false")) for key in SIGNING[:2]):
+            notes.append(
+                "commits and tags are unsigned, since your signing key stays outside. "
+                "See `crenel grant ssh --sign`"
+            )
         return [Mount(folder, GIT_FILES, read_only=True)] if folder.exists() else [], notes
 
     def sanitised(self, config: bytes) -> bytes:
@@ -186,9 +200,9 @@ class UserSetup:
     def _for_sandbox(
         self, settings: list[ListedEntry], git_dir: Path | None = None, follow: bool = True
     ) -> list[ConfigEntry]:
-        entries = sanitise(self._trusted(settings, git_dir, follow))
+        entries = sanitise(self._trusted(settings, git_dir, follow), self.ssh)
         if any(key == "include.path" for key, _ in entries):
-            entries += [(key, "false") for key in SIGNING]
+            entries += self._signing()
         return entries
 
     def _trusted(

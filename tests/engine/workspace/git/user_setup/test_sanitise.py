@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 
+from crenel.engine.model.git_ssh import GitSsh
 from crenel.engine.workspace.git.config import render
 from crenel.engine.workspace.git.user_setup.sanitise import sanitise
 from support.repositories import git
@@ -95,3 +96,10 @@ def test_a_missing_editor_gives_way(repository, user_config, monkeypatch):
     monkeypatch.setenv("EDITOR", "sed -i.old 1s/.*/edited/")
     git("commit", "--amend", cwd=repository)
     assert git("log", "-1", "--format=%s", cwd=repository) == "edited\n"
+
+
+@pytest.mark.parametrize("address", ["git@a.test:", "ssh://git@a.test:2222/", "a.test:group/"])
+def test_a_rewrite_to_ssh_is_kept_for_a_host_of_the_ssh_grant(address):
+    entries = [(f"url.{address}.insteadof", "https://a.test/")]
+    assert sanitise(entries, GitSsh(("a.test",))) == entries
+    assert sanitise(entries, GitSsh(("b.test",))) == []
