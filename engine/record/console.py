@@ -8,11 +8,12 @@ import orjson
 
 from ..util.clock import timestamp
 from .redaction.redactor import Redactor, mask
-from .redaction.secret_patterns import KEY_BEGIN, KEY_END, Extent
+from .redaction.secret_patterns import KEY_BEGIN, KEY_END, Extent, has_clue
 from .schema import LINE_LIMIT, Stream
 
 # How far redaction sees past a cut, on either side: more than the longest token or private key.
 _OVERLAP = 16 * 1024
+_NAMING_LINE = 200
 # What may be the first half of a line end or of a colour.
 _CUT_CONTROL = re.compile(rb"(?:\r{1,2}|\x1b(?:\[[0-?]{0,64})?)\Z")
 
@@ -62,7 +63,7 @@ class ConsoleStream:
         data = b"".join((self._context, self._pending, lines))
         clean = mask(data, self._redactor.find(data), len(self._context), len(data) - 1)
         only_its_end_is_new = self._interrupted and not self._pending
-        self._pending, self._context = bytearray(rest), _unfinished_key(data)
+        self._pending, self._context = bytearray(rest), _unfinished_key(data) or _naming_line(data)
         self._interrupted = False
         if only_its_end_is_new:
             _, more, clean = clean.partition(b"\n")
@@ -102,6 +103,13 @@ def _character_start(data: bytearray, at: int) -> int:
 def _unfinished_key(data: bytes) -> bytes:
     begin = data.rfind(KEY_BEGIN, max(0, len(data) - _OVERLAP))
     return data[begin:] if begin >= 0 and data.find(KEY_END, begin) < 0 else b""
+
+
+def _naming_line(data: bytes) -> bytes:
+    """Returns the end of the last line, if it may name a value that is on the next."""
+    tail = data[-_NAMING_LINE:]
+    line = tail[tail.rfind(b"\n", 0, -1) + 1 :]
+    return line if has_clue(line) or b"login " in line else b""
 
 
 def _before_cut(data: bytes, found: list[Extent], cut: int) -> bytes:

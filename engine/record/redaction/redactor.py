@@ -5,14 +5,15 @@ from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
 from .known_secrets import KnownSecrets
-from .secret_flags import in_arguments
+from .secret_flags import in_arguments, login_start
 from .secret_forms import encode
-from .secret_names import secret_start
+from .secret_names import Place, secret_start
 from .secret_patterns import Extent, find_secrets, has_clue
 
 REDACTED = "[REDACTED]"
 
 _ASSIGNMENT = re.compile(r"([\w-]+)=")
+_NAME = re.compile(r"(?:\S{0,200}:)?[\w.-]{1,100}+:?")
 
 
 class Redactor:
@@ -54,10 +55,7 @@ class Redactor:
 
     def named(self, name: bytes, value: bytes) -> str:
         """Redacts a header's or variable's value. Under a secret name, only a scheme stays."""
-        start = secret_start(name, value)
-        if start is None or value[start:] in self._harmless:
-            return self._decoded(value)
-        return self._decoded(value[:start]) + REDACTED
+        return self._from(secret_start(name, value), value)
 
     def value(self, value: Any) -> Any:
         """Returns a redacted copy fit for JSON. Keys count as names, a list as a command."""
@@ -84,18 +82,26 @@ class Redactor:
     def _argument(self, previous: object, item: object) -> Any:
         if not isinstance(item, str):
             return self.value(item)
-        if isinstance(previous, str) and previous.startswith("-") and not item.startswith("--"):
-            flag, data = encode(previous), encode(item)
-            if b"=" not in flag and secret_start(flag, data) is not None:
-                return self.named(flag, data)
+        if isinstance(previous, str) and _NAME.fullmatch(previous) and not item.startswith("--"):
+            name, data = encode(previous), encode(item)
             if previous == "-b" and _ASSIGNMENT.match(item):  # curl's cookies.
                 return REDACTED
             if previous in ("-u", "--user"):
-                return self.text(f"{previous} {item}").partition(" ")[2]
-        name = _ASSIGNMENT.match(item)
-        if name and secret_start(name[1].encode(), encode(item[name.end() :])) is not None:
-            return self.text(name[0]) + self._member(name[1], item[name.end() :])
+                return self._from(login_start(data), data)
+            place = Place.DATA if previous.startswith("-") else Place.BESIDE
+            if (start := secret_start(name, data, place)) is not None:
+                return self._from(start, data)
+        if assigned := _ASSIGNMENT.match(item):
+            value = encode(item[assigned.end() :])
+            if (start := secret_start(encode(assigned[1]), value)) is not None:
+                return self.text(assigned[0]) + self._from(start, value)
         return self.text(item)
+
+    def _from(self, start: int | None, value: bytes) -> str:
+        """Redacts a value in which a secret runs from `start` to the end, if there is one."""
+        if start is None or value[start:] in self._harmless:
+            return self._decoded(value)
+        return self._decoded(value[:start]) + REDACTED
 
     def _decoded(self, data: bytes) -> str:
         found = self.find(data)

@@ -1,139 +1,176 @@
-"""Finds secrets by the name before them: `password=...`, `"access_token": ...`, `--token ...`."""
+"""Defines a secret's name, and which values under it are secrets.
+
+A name is split into words, which give its `NameKind`. A value has a `Look` and a `Place`.
+The surer the name and the place, the less the value has to look like a secret.
+"""
 
 import re
-from functools import cache, lru_cache
+from enum import Enum, IntEnum, auto
+from functools import lru_cache
 
-_KEY_KINDS = b"api|access|private|secret|signing|encryption|master|account|subscription|auth"
-_WORDS = (
-    b"passw passphrase _pass _pwd secret token cookie credential auth _key ?key= &key= ?code= "
-    b"&code= sig= signature= jwt sessionid user_code device_code code_verifier"
-    b" device_auth_id pwd= pass="
+from .value_looks import SAMPLE_SIZE, WORDS, Look, compiled, look_of
+
+
+class NameKind(Enum):
+    PASSWORD = auto()
+    """People choose the value, so it may be a word: `DB_PASSWORD`."""
+    SECRET = auto()
+    """The name has no other meaning: `apiKey`, `client_secret`."""
+    AMBIGUOUS = auto()
+    """Code also uses the name for other things: `token`, `pass`, `cookie`."""
+    HINT = auto()
+    """The name mostly means other things: `key`, `auth`, `token_for_ci`."""
+
+
+class Place(IntEnum):
+    DATA = 0
+    """A header, a variable, a query or a flag, which holds nothing but a value."""
+    QUOTED = 1
+    """A string that is assigned to the name."""
+    SETTING = 2
+    """Unquoted, on a line that holds only the name and the value."""
+    BARE = 3
+    """Unquoted elsewhere, where it may be code or prose."""
+    BESIDE = 4
+    """After the name, with nothing to say that it is the name's value."""
+
+
+# The least that a value must look like, in the order of `Place`.
+_NEEDED = {
+    NameKind.PASSWORD: (Look.PHRASE, Look.PHRASE, Look.WORD, Look.MIXED, Look.MIXED),
+    NameKind.SECRET: (Look.PHRASE, Look.PHRASE, Look.MIXED, Look.MIXED, Look.RANDOM),
+    NameKind.AMBIGUOUS: (Look.PHRASE, Look.MIXED, Look.RANDOM, Look.RANDOM, Look.RANDOM),
+    NameKind.HINT: (Look.RANDOM,) * len(Place),
+}
+
+
+def _kinds(kind: NameKind, words: bytes) -> dict[bytes, NameKind]:
+    return dict.fromkeys(words.split(), kind)
+
+
+def _pairs(firsts: bytes, second: bytes) -> bytes:
+    return b"".join(b" " + first + second for first in firsts.split())
+
+
+# These also count at the end of a longer word, as in `PGPASSWORD`.
+_ENDINGS = (
+    _kinds(
+        NameKind.PASSWORD, b"password passwd passphrase passcode storepass keypass sshpass dbpass"
+    )
+    | _kinds(
+        NameKind.SECRET, _pairs(b"api access secret private signing encryption master", b"key")
+    )
+    | _kinds(
+        NameKind.SECRET, _pairs(b"access refresh auth api bearer session security bot", b"token")
+    )
+    | _kinds(NameKind.SECRET, _pairs(b"client app api jwt consumer webhook session", b"secret"))
+    | _kinds(NameKind.AMBIGUOUS, b"secret token")
+)
+# Each is one word, or two that are joined.
+_HEADS = (
+    _ENDINGS
+    | _kinds(NameKind.PASSWORD, b"requirepass masterauth")
+    | _kinds(
+        NameKind.SECRET, _pairs(b"account subscription auth license client app shared", b"key")
+    )
+    | _kinds(NameKind.SECRET, b"authorizationcode usercode devicecode codeverifier authid mnemonic")
+    | _kinds(NameKind.AMBIGUOUS, b"pass pwd pw psk jwt authorization cookie sessionid")
+    | _kinds(NameKind.HINT, b"key auth credential creds pat salt pepper seed")
+)
+_IN_QUERIES = _kinds(NameKind.HINT, b"signature code") | _kinds(NameKind.AMBIGUOUS, b"sig")
+# After the head, these say which one it is or how it is written.
+_QUALIFIERS = frozenset(
+    b"prod production staging stage dev development test qa live local old new backup v"
+    b" primary secondary value string str data base b encoded plain confirmation".split()
+)
+# Last in a name, these make it the name of something about a secret.
+_ABOUT = frozenset(
+    b"id ids name names file path dir url uri endpoint host domain type header prefix arn region"
+    b" user username email algorithm ttl expiry expires expiration issuer audience version provider"
+    b" hash sha digest checksum fingerprint thumbprint identifier ref chars pattern regex"
+    b" algo client address mint model project tenant".split()
+)
+# Keys and tokens in another sense.
+_OPEN = frozenset(
+    _pairs(b"public pub publishable cache idempotency socket websocket host", b"key").split()
+    + _pairs(b"foreign partition sort row object", b"key").split()
+    + _pairs(b"page next continuation max", b"token").split()
 )
 
-CLUES = _WORDS.split() + [
-    kind + joint + b"key" for kind in _KEY_KINDS.split(b"|") for joint in (b"", b"-", b"_")
+_WORD_ENDS = b"_-.,=:<>[]( \t\r\n\"'`\\%\x1b12"
+CLUES = [
+    *b"passw passp passc pw secret token key cookie credential creds auth psk jwt salt".split(),
+    *b"sessionid session_id _seed sig= signature= code= user_code device_code".split(),
+    *(b"code_verifier", b"mnemonic", b"pepper"),
+    # These count only at a word's end: `PASSED` is in each line of a test run.
+    *(b"%b%c" % (word, end) for word in (b"pass", b"_pat") for end in _WORD_ENDS),
 ]
+"""Any text that holds a secret's name holds one of these, in lower case."""
 
-# How a name ends. `max_tokens`, `token_type` and `PWD` end otherwise.
-_NAME = (
-    rb"(?i:(?P<password>passw(?:or)?d(?:_?\d|_confirmation)?|passphrase|(?-i:_PASS)|_pwd"
-    rb"|(?<=[?&;])(?:pwd|pass)(?==))"
-    rb"|(?P<header>authorization|cookie)"
-    rb"|(?P<token>secret_key_base|(?:%b)[_-]?key|(?:secret|token)(?:_\d)?|jwt|sessionid"
-    rb"|(?<=[?&])sig|(?:authorization|user|device)_code|code_verifier|device_auth_id)"
-    rb"|(?P<maybe>credentials?|auth|(?-i:_KEY)|[?&](?:key|code)|signature(?==)))"
-) % _KEY_KINDS
-_ENDS_A_NAME = re.compile(_NAME + rb"\Z")
-# Longer than any ending in `_NAME`.
-_ENDING_LIMIT = 24
-# The same few names of headers and fields come again and again.
-_secret_ending = lru_cache(1024)(_ENDS_A_NAME.search)
-
-_COLOUR = rb"(?:\x1b\[[\d;]{0,24}[mK]){0,4}+"
-# Signs after a quoted name: of a part of a form, and of `{"name": ..., "value": ...}`.
-_PART = b"\r\n\r\n"
-_AFTER_QUOTE = rb'(?<=")(?:%b|,\s{0,64}"[Vv]alue" ?: ?(?="))' % _PART
-_ASSIGNMENT = (
-    rb"%b%b(?:\\{0,7}[\"'])?(?:(?:\]|%%5D)(?= ?=))?%b"
-    rb"(?P<sign>[ \t]{0,32}(?:=>|=(?!=)|:(?!:))%b[ \t]{0,32}+"
-    rb"| (?!-)|>(?=[^<\s]{1,256}</)|%%3D|%b)%b"
-    rb"(?P<quote>\\{0,7}[\"'])?" % (_NAME, *[_COLOUR] * 3, _AFTER_QUOTE, _COLOUR)
-)
-# It takes milliseconds to compile, and a short run meets no clue.
-_assignment = cache(lambda: re.compile(_ASSIGNMENT))
-_STRICT_SIGNS = (b"=", b"%3D", b" ", b">", _PART)
-# These signs count only after such a start of the name.
-_STARTS = {b" ": re.compile(rb"(?<![\w-])--[\w-]*\Z"), _PART: re.compile(rb'; name="[\w.-]*\Z')}
-# How far before a name's ending its start is looked for.
-_START_LIMIT = 40
-# A value is judged by this much of its start, so that no innocent one is read twice in full.
-_SAMPLE_SIZE = 100
-
-# A bare value ends at a space, a quote, a written-out line end or the next `&name=`.
-_BARE = re.compile(
-    rb"(?:[^\s\x1b\"'`\\&;,]++|\\(?![nrt\\\"'])|[&;,](?![\s\"']|[\w.%-]{1,64}=|\Z))*+"
-)
-_ELEMENT = re.compile(rb"[^<]*+")
-_LINE = re.compile(rb"[^\r\n]*+")
-_TO_LINE_END = re.compile(rb"[^\r\n\x1b\"'\\]*+")
-_COOKIES = re.compile(rb"(?:=\"[^\r\n\"]*+\"|[^\r\n\x1b\"'\\])*+")
-_QUOTED = {b'"': re.compile(rb'(?:[^"\\\n]++|\\.)*+'), b"'": re.compile(rb"(?:[^'\\\n]++|\\.)*+")}
-# Inside JSON that is itself in a JSON string.
-_ESCAPED = re.compile(rb"(?:[^\"'\\\n]++|'|\\++(?![\"']))*+")
-
-_SCHEME = re.compile(rb"(?i)(?:bearer|basic|digest|token|negotiate|ntlm|aws4-hmac-sha256) +")
-_INNOCENT = re.compile(
-    rb"(?i:true|false|null|none|nil|undefined|str|string|yes|no)[)}\]]*|\$\{?[A-Z_]+\}?"
-    rb"|[\s*,;(){}\[\]]*"
-)
-_CODE = re.compile(rb"[\[{(<-]|[\w.]+[(\[]")
-_RANDOM = re.compile(rb"(?![/~.])(?:(?=[^\d\s]*\d)\S{8}|[^.\s]{20})")
-_PAIR = re.compile(rb"[\w.-]+=")
-_COUNT = re.compile(rb"\d{1,5}[)}\]]*")
-# A host that is named like a secret is told from one by its port, in a rule or a URL.
-_PORT = re.compile(rb"\d{1,5}(?:[\s\"'\\/]|\Z)")
-_HOST = re.compile(rb"(?:\b(?:net \w+|secret \w+ \S+) \\*\"|://)[\w.*-]*\Z")
-# The longest host name, and the words of a rule before it.
-_HOST_LIMIT = 280
+_SCHEME = rb"(?i)(?:bearer|basic|digest|token|negotiate|ntlm|api-?key|bot|aws4-hmac-sha256) +"
+_LONGEST_NAME = 100
 
 
-def secret_start(name: bytes, value: bytes) -> int | None:
-    """Returns where the secret begins in a whole value, such as a header's or a variable's."""
-    match = _secret_ending(name[-_ENDING_LIMIT:])
-    return _start(match, value, loose=False) if match else None
-
-
-def find_value(data: bytes, at: int, found: list[tuple[int, int]]) -> int:
-    """Finds the value assigned at a clue in `CLUES`. It is a `secret_patterns.Finder`."""
-    match = _assignment().match(data, at)
-    if not match:
-        return at
-    sign, quote, begin = match["sign"], match["quote"], match.end()
-    if sign in _STARTS and not _STARTS[sign].search(data, max(0, at - _START_LIMIT), at):
-        return at
-    if match[0].endswith(b":") and _is_port(data, at, begin):
-        return at
-    pattern = _value_pattern(match)
-    sample = data[begin : _end(pattern, data, begin, begin + _SAMPLE_SIZE)]
-    start = _start(match, sample, loose=not quote and sign not in _STRICT_SIGNS)
-    if start is None:
-        return at
-    found.append((begin + start, end := _end(pattern, data, begin, len(data))))
-    return end
-
-
-def _is_port(data: bytes, name: int, value: int) -> bool:
-    return bool(_PORT.match(data, value) and _HOST.search(data, max(0, name - _HOST_LIMIT), name))
-
-
-def _end(value: re.Pattern[bytes], data: bytes, begin: int, limit: int) -> int:
-    match = value.match(data, begin, limit)
-    return match.end() if match else begin
-
-
-def _value_pattern(assignment: re.Match[bytes]) -> re.Pattern[bytes]:
-    if quote := assignment["quote"]:
-        return _QUOTED.get(quote, _ESCAPED)
-    if assignment["sign"] == b">":
-        return _ELEMENT
-    if assignment["sign"] == _PART:
-        return _LINE
-    if header := assignment["header"]:
-        return _COOKIES if header.lower() == b"cookie" else _TO_LINE_END
-    return _BARE
-
-
-def _start(name: re.Match[bytes], value: bytes, loose: bool) -> int | None:
-    """Returns where the secret begins in `value`, or None.
-
-    `loose` is for an unquoted value after `: ` or ` = `, which may well be prose or code.
-    """
-    scheme = _SCHEME.match(value)
-    start = scheme.end() if scheme else 0
-    if _INNOCENT.fullmatch(value, start) or (loose and _CODE.match(value, start)):
+def secret_start(
+    name: bytes, value: bytes, place: Place = Place.DATA, in_query: bool = False
+) -> int | None:
+    """Returns where the secret begins in a named value, after any scheme, or None."""
+    if not (head := head_of(name[-_LONGEST_NAME:], in_query)):
         return None
-    if name["password"] or (name["header"] and (scheme or not loose or _PAIR.match(value))):
-        return start
-    if loose or name["maybe"]:
-        return start if _RANDOM.match(value, start) else None
-    return None if _COUNT.fullmatch(value) else start
+    word, kind = head
+    scheme = compiled(_SCHEME).match(value)
+    start = scheme.end() if scheme else 0
+    is_cookie = word == b"cookie" and compiled(rb"[\w.-]+=[^\s=]").match(value)
+    if is_cookie or (scheme and word == b"authorization"):
+        place = Place.DATA
+    is_sure_name = kind is NameKind.SECRET or word in (b"authorization", b"cookie")
+    look = look_of(
+        value[start:], kind is NameKind.PASSWORD or (is_sure_name and place is Place.DATA)
+    )
+    if look < _NEEDED[kind][place]:
+        return None
+    words = _words(text := value[start : start + SAMPLE_SIZE])
+    if place is Place.DATA:  # A placeholder or a variable: `TOKEN=YOUR_TOKEN`, `token=token`.
+        stands_in = text.isupper() or text == name or words[:1] == [b"your"]
+        repeats_name = look <= Look.WORD and stands_in and word in text.lower()
+    elif look is Look.RANDOM:  # An identifier with digits: `key: Ed25519PrivateKey`.
+        repeats_name = kind is not NameKind.PASSWORD and place > Place.QUOTED and word in words[1:]
+    else:  # A label, a variable or a message: `password: "Enter a password"`.
+        repeats_name = look <= Look.WORD and word in words
+    return None if repeats_name else start
+
+
+@lru_cache(4096)
+def head_of(name: bytes, in_query: bool = False) -> tuple[bytes, NameKind] | None:
+    """Returns the word that makes a name a secret's, as `key` in `API_KEY_PROD`, and its kind."""
+    words = [word for word in _words(name) if not word.isdigit()]
+    if name == b"PWD":
+        return None
+    if in_query and words and words[-1] in _IN_QUERIES:
+        return words[-1], _kind(words[-2:], name) or _IN_QUERIES[words[-1]]
+    is_exact = True
+    while words:
+        last, before = words[-1], words[-2:-1]
+        singular = last if last in _HEADS or last.endswith(b"ss") else last.removesuffix(b"s")
+        if kind := _kind([*before, singular], name):
+            if b"".join([*before, singular]) in _OPEN:
+                return None
+            return singular, kind if is_exact and singular == last else NameKind.HINT
+        if last in _ABOUT:
+            return None
+        is_exact &= words.pop() in _QUALIFIERS
+    return None
+
+
+def _kind(words: list[bytes], name: bytes) -> NameKind | None:
+    """Returns the kind that a name's last word or two give it."""
+    last = words[-1]
+    if len(words) > 1 and last in (b"pass", b"pwd", b"pw") and name.isupper():
+        return NameKind.PASSWORD
+    if kind := _HEADS.get(b"".join(words)) or _HEADS.get(last):
+        return kind
+    return next((kind for ending, kind in _ENDINGS.items() if last.endswith(ending)), None)
+
+
+def _words(text: bytes) -> list[bytes]:
+    return [word.lower() for word in re.findall(WORDS, text)]

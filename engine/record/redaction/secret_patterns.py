@@ -4,13 +4,12 @@ One pass over the text finds every clue, a literal. A finder then looks at that 
 either reads a bounded stretch or reports how far it read, so the whole search is linear.
 """
 
-import re
 from collections.abc import Callable
-from functools import cache
 
-from ahocorasick_rs import BytesAhoCorasick
+from ahocorasick_rs import BytesAhoCorasick, Implementation
 
-from . import secret_flags, secret_names
+from . import secret_assignments, secret_flags, secret_names, secret_shapes
+from .value_looks import Look, compiled, look_of
 
 type Extent = tuple[int, int]
 type Finder = Callable[[bytes, int, list[Extent]], int]
@@ -19,46 +18,34 @@ type Finder = Callable[[bytes, int, list[Extent]], int]
 KEY_BEGIN = b"-----BEGIN"
 KEY_END = b"-----END"
 
-# The start of a word, which may follow a written-out `\n`, a colour or a `%20`.
-_START = rb"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=[\[\d][mK])|(?<=%[\dA-F]{2}))"
-
-# Clues, in lower case, and a pattern that starts at one. Its last matching group is the secret.
-_SHAPES = {
-    b"ghp_ gho_ ghu_ ghs_ ghr_ github_pat_": rb"((?:gh._|github_pat_)\w{20,})",
-    b"glpat- gldt- glrt-": rb"(gl\w+-[\w.-]{20,})",
-    b"sk-": _START + rb"(sk-[\w-]{20,})",
-    b"sk_live_ sk_test_ rk_live_ whsec_": rb"([a-z_]{6,8}[A-Za-z0-9]{16,})",
-    b"npm_ hf_ gsk_ xai-": _START + rb"([a-z]+[_-][A-Za-z0-9]{30,})",
-    b"pypi-ag dckr_pat_ dop_v1_ hvs. ya29.": rb"([\w.-]{30,})",
-    b"xox xapp-": rb"(x(?:ox[a-z]|app)-[\w-]{10,})",
-    b"akia asia": _START + rb"(A[KS]IA[A-Z0-9]{16})(?![A-Za-z0-9])",
-    b"aiza": rb"(AIza[\w-]{35,})",
-    b"age-secret-key-": rb"(AGE-SECRET-KEY-\w{20,})",
+# The secrets that a syntax marks: clues, in lower case, and a pattern that starts at one. Its last
+# matching group is the secret.
+_PATTERNS = {
+    b"akia asia": secret_shapes.WORD_START + rb"(A[KS]IA[A-Z0-9]{16})(?![A-Za-z0-9])",
     b"eyj": rb"(eyJ[\w-]{8,}+\.[\w-]*+\.[\w.-]{8,})|eyJ[\w-]*",
-    b"bearer": rb"(?i)bearer(?: |%20)([\w.~+/-]{16,}=*)",
-    b"://": rb"://(?:[^\s/:?\"']*+:([^\s/?\"]+)|([\w-]{20,}+):?)@",
+    b"bearer": rb"(?i:bearer)(?: |%20)(?![A-Za-z_.-]{1,19}\b(?![\w.-])|[a-z_.-]++(?!\w)"
+    rb"|[A-Z_]++(?!\w))([\w.~+/-]{16,}=*)",
+    # A password with a slash is told from a port and a path by its start.
+    b"://": rb"://(?:[^\s/:?\"']*+:(?:([^\s/?\"]+)|(?![\d${%<]|port)([^\s\"'@:]{1,128}+)(?<!/))"
+    rb"|([\w-]{20,}+):?)@",
     b".com/services/t": rb"\.com/services/T\w+/B\w+/(\w{20,})",
     b"/api/webhooks/": rb"/api/webhooks/\d+/([\w-]{40,})",
-    b"login": rb"login [^\s\\]{1,100}\s{1,9}password ([^\s\\\"]+)",
     b"/bot": rb"/bot\d+:([\w-]{30,})",
+    b"identified": rb"(?i)identified (?:with \w{1,40} )?by \\?['\"]([^'\"\\\n]+)",
 }
-_CURL_USER = rb"(?<!\w)(?:-u|--user) ['\"]?[A-Za-z][\w.@-]*+:([^\s'\"\\]+)"
 
-_KEY_HEADER = re.compile(rb"-----BEGIN[ A-Z0-9]{0,32} PRIVATE KEY(?: BLOCK)?-----")
+_KEY_HEADER = rb"-----BEGIN[ A-Z0-9]{0,32} PRIVATE KEY(?: BLOCK)?-----"
 # The gap before a key's next line leaves room for PEM headers, line numbers and diff marks.
 _GAP = rb"(?s:(?>\\[nr]|(?!-----END).){0,%d}?)"
 _LINE_END = rb"(?=[\r\n]|\\+[nr]| ?-----END|\Z)"
-_KEY_LINE = re.compile(_GAP % 120 + rb"([A-Za-z0-9+/]{40,}=*|[A-Za-z0-9+/]{16,}=*%b)" % _LINE_END)
-_SHORT_LAST_LINE = re.compile(_GAP % 16 + rb"([A-Za-z0-9+/=]{4,40})" + _LINE_END)
+_KEY_LINE = _GAP % 120 + rb"([A-Za-z0-9+/]{40,}=*|[A-Za-z0-9+/]{16,}=*%b)" % _LINE_END
+_SHORT_LAST_LINE = _GAP % 16 + rb"([A-Za-z0-9+/=]{4,40})" + _LINE_END
 
 
-def _shape(pattern: bytes) -> Finder:
-    """Returns a finder for a pattern, compiled at first use: most runs never meet most shapes."""
-    compiled = cache(lambda: re.compile(pattern))
-
+def _finder(pattern: bytes) -> Finder:
     def find(data: bytes, at: int, found: list[Extent]) -> int:
-        match = compiled().match(data, at)
-        if match and match.lastindex:
+        match = compiled(pattern).match(data, at)
+        if match and match.lastindex and look_of(match[match.lastindex], True) > Look.NOTHING:
             found.append(match.span(match.lastindex))
         return match.end() if match else at
 
@@ -67,28 +54,29 @@ def _shape(pattern: bytes) -> Finder:
 
 def _private_key(data: bytes, at: int, found: list[Extent]) -> int:
     """Finds each line of a PEM private key as a secret of its own, so that lines stay lines."""
-    if header := _KEY_HEADER.match(data, at):
+    if header := compiled(_KEY_HEADER).match(data, at):
         at = header.end()
-        while line := _KEY_LINE.match(data, at):
+        while line := compiled(_KEY_LINE).match(data, at):
             found.append(line.span(1))
             at = line.end()
-        if line := _SHORT_LAST_LINE.match(data, at):
+        if line := compiled(_SHORT_LAST_LINE).match(data, at):
             found.append(line.span(1))
     return at
 
 
 def _finders() -> dict[bytes, Finder]:
     finders: dict[bytes, Finder] = {KEY_BEGIN.lower(): _private_key}
-    finders |= dict.fromkeys((b"-u ", b"--user "), _shape(_CURL_USER))
+    finders |= dict.fromkeys((b"-u ", b"--user ", b"--user="), secret_flags.find_login)
     finders |= dict.fromkeys(secret_flags.CLUES, secret_flags.in_text)
-    for clues, pattern in _SHAPES.items():
-        finders |= dict.fromkeys(clues.split(), _shape(pattern))
-    return finders | dict.fromkeys(secret_names.CLUES, secret_names.find_value)
+    for clues, pattern in _PATTERNS.items():
+        finders |= dict.fromkeys(clues.split(), _finder(pattern))
+    finders |= secret_shapes.FINDERS
+    return finders | dict.fromkeys(secret_names.CLUES, secret_assignments.find_value)
 
 
 _BY_CLUE = _finders()
 _FINDERS = list(_BY_CLUE.values())
-_CLUES = BytesAhoCorasick(list(_BY_CLUE))
+_CLUES = BytesAhoCorasick(list(_BY_CLUE), implementation=Implementation.DFA)
 
 
 def has_clue(data: bytes) -> bool:

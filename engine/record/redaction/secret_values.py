@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from ...model.secret_name import SecretName
 from .known_secrets import KnownSecrets
 from .secret_forms import SHORTEST_PIECE, encode
-from .secret_names import secret_start
+from .secret_names import NameKind, head_of, secret_start
 from .secret_patterns import find_secrets
 
 # Room for the largest private keys.
@@ -23,19 +23,6 @@ _PUBLIC_NAME = re.compile(
     r"_(?:public|publishable|anon|firebase_api_key|sitekey"
     r"|(?:site|cache|partition|sort|primary|routing|project|object|storage)_key(?=_$))_"
 )
-# After a secret's name, these words make it the name of something about the secret.
-_ABOUT = re.compile(
-    r"ids?|name|file|path|dir|url|uri|endpoint|host|domain|type|header|prefix|arn|region|user"
-    r"|username|email|algo(?:rithm)?|ttl|expir\w+|issuer|audience|version|provider|client|address"
-    r"|mint|model|project|tenant"
-)
-# After a secret's name, these words only tell which one it is.
-_STAGE = re.compile(
-    r"prod(?:uction)?|live|stag(?:e|ing)|dev(?:elopment)?|test|qa|local|old|new|backup|v|\d+"
-)
-# Under these words only a value that looks generated is a secret, and under the last any is.
-_VAGUE = re.compile(r"keys?|salt|pat|pwd?|secrets|tokens|seed|pepper")
-_MNEMONIC = "mnemonic"
 
 _PUBLIC_VALUE = re.compile(r"pk_(?:live|test)_|pk\.ey|phc_|sb_publishable_|ssh-|-----BEGIN")
 _REFERENCE = re.compile(
@@ -136,17 +123,13 @@ def _under_name(words: list[str], value: str) -> str | None:
 
     `API_KEY_PROD` is as good as `API_KEY`. `API_KEY_ADA` needs a value that looks generated.
     """
-    is_generated = looks_random(value) or bool(_MIXED.fullmatch(value))
-    for count in range(len(words), 0, -1):
-        last, name = words[count - 1], f"_{'_'.join(words[:count])}".upper()
-        if _ABOUT.fullmatch(last):
-            break
-        start = secret_start(name.encode(), encode(value))
-        if start is not None or last == _MNEMONIC or (is_generated and _VAGUE.fullmatch(last)):
-            return None if _is_ordinary(secret := value[start:]) else secret
-        if not (is_generated or _STAGE.fullmatch(last)):
-            break
-    return None
+    name = "_".join(words).upper().encode()
+    if not (head := head_of(name)):
+        return None
+    start = secret_start(name, encode(value))
+    if head[1] is NameKind.HINT:
+        start = (start or 0) if looks_random(value) or _MIXED.fullmatch(value) else None
+    return None if start is None or _is_ordinary(value[start:]) else value[start:]
 
 
 def _parts(name: str, value: str) -> list[str]:
