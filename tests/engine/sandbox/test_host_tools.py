@@ -195,3 +195,10 @@ def test_pnpm_adds_packages_on_both_sides(sandboxed, home, workspace, node_mount
     subprocess.run(["node", pnpm, "add", "./c.tgz"], cwd=workspace, check=True)
     assert all((workspace / "node_modules" / name).exists() for name in "abc")
     assert not (workspace / ".pnpm-store").exists()
+
+
+def test_a_prefix_with_a_linked_part_can_be_mounted_whole(shell, tmp_path, home, monkeypatch):
+    lay_out(venv := tmp_path / "venv", {"bin/tool": ECHO, "lib/a": "in lib\n"})
+    (venv / "lib64").symlink_to("lib")
+    monkeypatch.setenv("PATH", f"{venv}/bin:/usr/bin:/bin")
+    assert shell(f"cat {venv}/lib64/a", f"--mount={venv}:{venv}:ro").stdout == "in lib\n"

@@ -46,11 +46,17 @@ class HostTools:
         self._prefixes: set[Path] = set()
         system = [path for path in _SYSTEM if not path.is_symlink()]
         in_etc = [Path("/etc", name) for name in os.listdir("/etc") if _ETC.fullmatch(name)]
-        # Where a sandbox can write, a link may be of its making.
+        # Where a sandbox can write, a link may be of its making. Within a folder that the user
+        # mounts, it is there already, and nothing can be mounted on it.
+        given = {mount.target for mount in settings.mounts}
         tools = {
             path
             for path in self._toolchains()
-            if os.path.realpath(path) == str(path) or not trusted.traverses_writable(path)
+            if os.path.realpath(path) == str(path)
+            or not (
+                trusted.traverses_writable(path)
+                or (path.is_symlink() and not given.isdisjoint(path.parents))
+            )
         }
         shown: list[Path] = []
         for path in sorted({*system, *in_etc, *_OPENSSL, _PROCESSORS, *tools}):
@@ -58,7 +64,7 @@ class HostTools:
                 shown.append(path)
         self.mounts = [Mount(path.resolve(), path, read_only=True) for path in shown]
         self.environment = self._variables(tuple(f"{path}/" for path in shown if path in tools))
-        covered = {*shown, *_SYSTEM, *(mount.target for mount in settings.mounts)}
+        covered = {*shown, *_SYSTEM, *given}
         self.mounts += venv_pythons.mounts(self._workspace, covered, trusted)
         # Where a sandbox can write there is nothing to keep from it, and no safe mount point.
         self.files = credential_files.stand_ins(self.mounts, trusted.traverses_writable)
