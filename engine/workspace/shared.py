@@ -55,7 +55,7 @@ class SharedWorkspace:
         sandboxes: SandboxActivity,
         report: Report,
     ) -> None:
-        self.root = project.workspace
+        self._project, self.root = project, project.workspace
         self.history = History(folder.run_id)
         self.store: Store | None = None
         self._snapshot: Snapshot | None = None
@@ -82,7 +82,7 @@ class SharedWorkspace:
     def prepare_checkpoints(self, settings: WorkspaceSettings, say: Callable[[str], None]) -> None:
         """Cuts the hard links to package stores, and takes the first checkpoint, if any."""
         relisted, self.tree.relisted = self.tree.relisted, set()
-        if relisted and store_links.unshare(self.root, relisted, say):
+        if relisted and store_links.unshare(self._project, relisted, self.tree.folders(), say):
             self.tree.read_events()  # These changes are Crenel's own.
         self.tree.save()
         git_dirs = [

@@ -54,6 +54,9 @@ class WatchedTree:
         """Brings every folder's listing and watch up to date."""
         self._visit(self._root)
 
+    def folders(self) -> Collection[str]:
+        return self._listings.keys()
+
     def save(self) -> None:
         """Stores the listings for the next run."""
         if not self._is_saved:
