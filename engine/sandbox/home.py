@@ -68,7 +68,11 @@ class SandboxHome:
         with paths.locked(self._list):
             before = {*filter(None, os.fsdecode(self._list.read_bytes()).split("\0"))}
             is_alone = self._join()
-            made = {name for name in before if name in wanted or not is_alone}
+            made = {
+                name
+                for name in before
+                if not is_alone or (name in wanted and self._fits(name, wanted[name]))
+            }
             for name in sorted(before - made, reverse=True):
                 self._take_back(name)
             try:
@@ -163,9 +167,10 @@ class SandboxHome:
         self._say(f"the sandbox's own ~/{name} was in the way of the host's, and is now ~/{aside}")
 
     def _take_back(self, name: str) -> None:
+        """Puts back what was moved aside, unless a sandbox has put its own in that place."""
         last = name.rpartition("/")[2]
         with suppress(OSError), paths.closing_fd(self._open_parent(name)) as folder:
-            if _remove_if_place(name, folder):
+            if not os.path.lexists(self.folder / name) or _remove_if_place(name, folder):
                 os.rename(last + _ASIDE, last, src_dir_fd=folder, dst_dir_fd=folder)
 
     def _open_parent(self, name: str) -> int:

@@ -1,11 +1,13 @@
 """`~` is the same to a rule and to a program, and nothing planted in the home reaches the host."""
 
+import os
 import shutil
 import subprocess
 
 import pytest
 
 from crenel.engine.model.project import Project
+from crenel.engine.sandbox.home import SandboxHome
 from support.fixtures import CRENEL
 
 
@@ -37,6 +39,21 @@ def test_a_rule_and_a_mount_are_found_by_the_tilde_and_leave_nothing(sandboxed):
     assert sandboxed(script, RULE, *mounts).stdout == "shown\na file\na file\n"
     later = sandboxed("cat /crenel/home/.cache/*/data ~/.cache/other; ls -d ~/.tool ~/b")
     assert later.stdout == "own\nkept\n"
+
+
+@pytest.mark.parametrize("removes_link", [False, True])
+def test_a_login_that_was_moved_aside_comes_back(home, tmp_path, removes_link):
+    def run(place):
+        (each := SandboxHome(own, print)).reserve({home / place: "link"})
+        os.close(each._in_use)  # As when its process ends.
+
+    (own := tmp_path / "own/home").joinpath(".config").mkdir(parents=True)
+    (own / ".config/login").write_text("kept")
+    run(".config")
+    if removes_link:
+        (own / ".config").unlink()
+    run("note" if removes_link else ".config/tool")
+    assert (own / ".config/login").read_text() == "kept"
 
 
 def test_the_home_is_at_the_hosts_path_unless_a_mount_covers_that(crenel, bubblewrap, home):
