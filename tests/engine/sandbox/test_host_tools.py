@@ -10,7 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from crenel.engine.model.mount import Mount
 from crenel.engine.model.project import Project
+from crenel.engine.sandbox.backends.bubblewrap import credential_files
 from support.fixtures import CRENEL
 
 ECHO = Path(shutil.which("echo"))
@@ -90,6 +92,22 @@ def test_the_users_data_stays_out_where_the_home_is_a_link(shell, home, tmp_path
     assert shell(f"one 1; two 2; grep -r s3cret ~ {home}").stdout == "1\n2\n"
 
 
+def test_a_password_is_cut_whole_whatever_it_holds(home):
+    shown = {
+        "https://me:a$b@r.test/ https://me@corp.test:a@b@r.test/": "https://r.test/ https://r.test/",
+        "https://${USER}:s3cret@r.test/": "https://r.test/",
+        "<password>a$b</password>": "<password></password>",
+        "<password><![CDATA[a<b]]></password>": "<password></password>",
+        "PrivateKey = a\npassphrase=b": "PrivateKey = \npassphrase=",
+    }
+    kept = ["https://me:${PASS}@r.test/ https://$TOKEN@r.test/", "<password>${env.A}</password>"]
+    lay_out(conf := home / "conf", {"a": "\n".join([*shown, *kept]), "server.jks": "\0s3cret"})
+    assert credential_files.stand_ins([Mount(conf, conf, True)], lambda _: False) == {
+        conf / "a": "\n".join([*shown.values(), *kept]),
+        conf / "server.jks": "",
+    }
+
+
 def test_a_credential_that_is_added_later_is_found(shell, home, monkeypatch):
     lay_out(home / "node", {"bin/node": ECHO, "lib/a": "", "etc/npmrc": "_auth=\n"})
     monkeypatch.setenv("PATH", f"{home}/node/bin:/usr/bin:/bin")
@@ -156,6 +174,13 @@ def test_a_write_to_an_installed_file_leaves_the_hosts_store_alone(sandboxed, ho
     assert result.returncode == 0
     assert {(workspace / name).read_text() for name in installed} == {"original\nx\n"}
     assert {(home / "store" / name).read_text() for name in installed} == {"original\n"}
+
+
+def test_a_dependency_stays_linked_to_its_sources_in_the_workspace(shell, workspace):
+    lay_out(workspace, {"sources/a": "old\n", "node_modules/other": ""})
+    shell("true")
+    os.link(workspace / "sources/a", workspace / "node_modules/a")
+    assert shell("echo new >sources/a; cat node_modules/a").stdout == "new\n"
 
 
 def test_a_link_that_came_during_one_run_is_cut_by_the_next(shell, home, workspace):

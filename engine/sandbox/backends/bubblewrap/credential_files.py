@@ -24,21 +24,27 @@ _VERSIONS = {"versions": "*", "installs": "*/*", "tools": "image/*/*", "python":
 _IN_A_PREFIX = ("etc", "conf", "pip.conf", ".condarc", ".npmrc", "conda-meta/state")
 
 # What is cut out: a URL's user or token, an element's text, and the value of a secret's setting.
-# The setting itself stays, since others may refer to it, and a script must still parse.
+# The setting itself stays, since others may refer to it, and a script must still parse. So does
+# a value that only names a variable.
 _CREDENTIALS = (
-    r"(?<=://)[^\s/@$]+@|/t/[\w-]{8,}(?=/)"
-    r"|(?<=<password>)[^<$]+|(?<=<passphrase>)[^<$]+|<httpHeaders>(?s:.*?)</httpHeaders>"
-    r"|(?P<key>(?:_auth|token|secret|passw(?:or)?d|_pass|_pw|(?:api|access|secret)[_.-]?key)"
+    r"(?<=://)(?![^\s/:]*:\$|\$[^\s/:]*@)[^\s/]+@|/t/[\w-]{8,}(?=/)"
+    r"|(?:(?<=<password>)|(?<=<passphrase>))(?:\s*<!\[CDATA\[.*?]]>|(?!\s*\$\{)[^<]+)"
+    r"|<httpHeaders>(?s:.*?)</httpHeaders>"
+    r"|(?P<key>(?:_auth|token|secret|pass(?:word|wd|phrase)|_pass|_pw"
+    r"|(?:api|access|secret|private|preshared)[_.-]?key)"
     r"""["']?[ \t]*[=:][ \t]*)(?:(?P<quote>["'])(?![$"']).+?(?P=quote)|[^\s"'$=:({].*)"""
 )
 _LEFT = r"\g<key>\g<quote>\g<quote>"
 # Whatever these hold is private: conda's variables for an environment, passwords and keys.
-_PRIVATE = ("conda-meta/state", ".password", ".key", ".p12", ".pfx", ".keytab", "netrc")
+_PRIVATE = (
+    *("conda-meta/state", ".password", "netrc"),
+    *(".key", ".p12", ".pfx", ".keytab", ".jks", ".keystore"),
+)
 # A larger file is no list of settings.
 _SIZE_LIMIT = 1 << 20
 # A quick search, which spares most files the slow one.
 _HINT = r"@|/t/|auth|token|secret|pass|_pw|key|httpheaders"
-_VERSION = 2
+_VERSION = 3
 
 
 def stand_ins(mounts: Iterable[Mount], is_exempt: Callable[[Path], bool]) -> dict[Path, str]:
