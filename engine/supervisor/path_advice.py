@@ -158,7 +158,8 @@ def _hint(action: str, path: Path, real: Path) -> DecisionTrace:
 
 def _holds_settings(path: Path) -> bool:
     is_hidden = any(name.startswith(".") for name in path.parts)
-    return is_hidden or any(path.is_relative_to(os.path.expanduser(each)) for each in _SETTINGS)
+    folders = (Path(each).expanduser() for each in _SETTINGS)
+    return is_hidden or any(path.is_relative_to(at) or path in at.parents for at in folders)
 
 
 def _is_general(prefix: Path) -> bool:

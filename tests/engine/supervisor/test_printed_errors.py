@@ -74,9 +74,10 @@ def test_no_hint_opens_what_may_hold_credentials(sandboxed, tmp_path, events):
         (home / name).chmod(mode)
     (home / "link").symlink_to(".ssh/id")
     script = f"touch {home}/.config/tool/x; cat {home}/notes {home}/.ssh/id {home}/token"
-    script += f" {home}/link {home}/absent"
+    script += f" {home}/link {home}/absent; echo '/var: No such file or directory'"
     sandboxed(script, "--rule=fs allow_read ~/.config", env=os.environ | {"HOME": str(home)})
     hints = {os.path.basename(each["path"]): each.get("allow_with") for each in events("fs.denied")}
+    assert not hints.pop("var", None)  # An image has its own.
     refused = dict.fromkeys(["x", "id", "token", "link"])
     assert hints == {"notes": f'fs allow_read "{home}/notes"', **refused}
 
