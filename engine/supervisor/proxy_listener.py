@@ -91,6 +91,10 @@ class ProxyListener:
             question["size"] = size
         return question
 
+    def name_of(self, address: str) -> str:
+        """Returns the name that a made-up address was given to, or else the address."""
+        return self._proxy.resolver.name_of(address) if self._loaded else address
+
     def warnings(self) -> list[str]:
         lines = self._proxy.warnings() if self._loaded else []
         if hosts := self._recorder.redactor.text(first_few(self._datagram_hosts)):

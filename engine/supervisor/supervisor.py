@@ -36,6 +36,7 @@ from .host_only import HostOnlyHints
 from .init_client import InitClient
 from .keys import Keys
 from .monitor_client import MonitorClient
+from .printed_addresses import PrintedAddresses
 from .processes import ProcessRecorder
 from .proxy_listener import ProxyListener
 from .recording import phase, record_live
@@ -84,7 +85,8 @@ class Supervisor:
         work = WorkLog(lambda: init.tell(GetWork()), relayed=sandbox.init.relayed)
         init.subscribe(Work, work.add)
         self._console = Console(recorder, terminal, init, relayed=sandbox.init.relayed)
-        self._console.on_output = self._denials.read_output
+        self._addresses = PrintedAddresses()
+        self._console.output_readers += [self._denials.read_output, self._addresses.read_output]
         self._authorizer = authorizer = Authorizer(settings, recorder, self._can_answer)
 
         def make_proxy() -> "Proxy":
@@ -193,9 +195,12 @@ class Supervisor:
             self._processes.close()
             await self._console.record.finish()
             warnings = [*self._denials.warnings, *await self._workspace.close()]
-            warnings += map(recorder.redactor.text, self._hints.warnings())
             about_ssh += self._ssh_hints.warnings(self._authorizer.blocked())
             warnings += map(recorder.redactor.text, about_ssh)
+            hints = self._hints.warnings()
+            if code:
+                hints += self._addresses.warnings(self._proxy.name_of)
+            warnings += map(recorder.redactor.text, hints)
             local: LocalActivity = {
                 "files": self._workspace.files,
                 "changes": self._workspace.summary,

@@ -138,6 +138,14 @@ def test_a_made_up_address_stands_for_its_name_at_the_proxy_too(sandboxed, site,
     assert {entry["url"] for entry in recorded("network")} == {site.url(), plain.url()}
 
 
+def test_a_failed_commands_made_up_addresses_are_explained(crenel, bubblewrap):
+    script = f"getent ahostsv4 a.test; echo {BARE}; printf %s $(cut -d' ' -f2 /etc/resolv.conf)"
+    failed = crenel("run", *bubblewrap, "--", "sh", "-c", f"{script}; false")
+    assert f"the output has {failed.stdout.split()[0]} for a.test\n" in failed.stderr
+    assert "28.18.0.1 in the output is the sandbox's own address" in failed.stderr
+    assert "28.18" not in crenel("run", *bubblewrap, "--", "sh", "-c", script).stderr
+
+
 def test_500_connections_under_a_low_file_limit(backend, workspace, recorded):
     with Origin() as site:
         code = f"""
