@@ -50,7 +50,8 @@ def run(channel: MessageChannel) -> None:
 
 def _launch(channel: MessageChannel, launch: protocol.LaunchCommand) -> "Init":
     """Starts the command, once init can serve it and the supervisor has its streams."""
-    privileges.become(*probes.user(launch.users_file, launch.uid, launch.gid))
+    uid, gid = probes.user(launch.users_file, launch.uid, launch.gid)
+    privileges.become(uid, gid, launch.groups if probes.has_hosts_groups() else [])
     streams = Streams(launch.terminal)
     pid, confined, command = fork_command(launch, streams)
     init = Init(channel, launch, pid, confined)

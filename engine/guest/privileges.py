@@ -20,14 +20,14 @@ _LANDLOCK_RESOLVE_UNIX = 1 << 16
 _LANDLOCK_PATH_BENEATH = 1
 
 
-def become(uid: int, gid: int) -> None:
+def become(uid: int, gid: int, groups: list[int]) -> None:
     """Switches to the user, keeping only the right to look into the command's processes."""
     with suppress(OSError):  # Raised past the last capability, or with none to drop.
         for capability in range(64):
             syscalls.call("prctl", _PR_CAPBSET_DROP, capability)
-    if (uid, gid) != (os.getuid(), os.getgid()):
+    if groups or (uid, gid) != (os.getuid(), os.getgid()):
         syscalls.call("prctl", _PR_SET_KEEPCAPS, 1)
-        os.setgroups([])
+        os.setgroups(groups)
         os.setgid(gid)
         os.setuid(uid)
     keep_only(_CAP_SYS_PTRACE)

@@ -26,6 +26,15 @@ def user(own_file: str, uid: int, gid: int) -> tuple[int, int]:
     return owner.st_uid, owner.st_gid
 
 
+def has_hosts_groups() -> bool:
+    """Returns whether every group has the host's id. In a user namespace, few are even mapped."""
+    try:
+        with open("/proc/self/gid_map", "rb") as mapping:
+            return mapping.read().split() == [b"0", b"0", b"4294967295"]
+    except FileNotFoundError:  # The kernel has no user namespaces.
+        return True
+
+
 def _owned_when_asked_by(uid: int, path: str) -> bool:
     try:
         os.seteuid(uid)

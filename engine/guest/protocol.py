@@ -63,6 +63,8 @@ class LaunchCommand(Message):
     umask: int
     uid: int
     gid: int
+    groups: list[int]
+    """The user's groups, where the sandbox runs on the host's kernel."""
     users_file: str
     """A file of the user's, whose owner shows how the sandbox maps ids."""
     memory_limited: bool

@@ -1,5 +1,6 @@
 """Writes the files that Crenel mounts read-only in every sandbox: names, trust and git settings."""
 
+import grp
 import json
 import os
 import pwd
@@ -40,7 +41,7 @@ def user_name() -> str:
 
 
 def prepare(
-    folder: Path, wanted: Mapping[Path, str], java_stores: list[Path], home: Path
+    folder: Path, wanted: Mapping[Path, str], java_stores: list[Path], home: Path, has_image: bool
 ) -> list[Mount]:
     """Writes what is known at once, and returns all the mounts. `complete` writes the rest."""
     paths.make_private(folder)
@@ -48,7 +49,8 @@ def prepare(
     mounts = [Mount(bundle, Path(place), read_only=True) for place in _SYSTEM_BUNDLES]
     (store := folder / guest_paths.KEY_STORE.name).touch()
     mounts += [Mount(store, place, read_only=True) for place in java_stores]
-    files = {Path("/etc", name): text for name, text in _etc_files(home).items()} | dict(wanted)
+    in_etc = _etc_files(home, has_image)
+    files = {Path("/etc", name): text for name, text in in_etc.items()} | dict(wanted)
     for number, (place, text) in enumerate(files.items()):
         (file := folder / f"{number}-{place.name}").write_text(text)
         mounts.append(Mount(file, place, read_only=True))
@@ -80,21 +82,32 @@ def complete(folder: Path, authority: bytes, git_config: str) -> None:
     (folder / guest_paths.GITCONFIG.name).write_bytes(os.fsencode(git_config))
 
 
-def _etc_files(home: Path) -> dict[str, str]:
+def _etc_files(home: Path, has_image: bool) -> dict[str, str]:
     uid, gid = os.getuid(), os.getgid()
     users = {0: ("root", 0), uid: (user_name(), gid), 65534: ("nobody", 65534)}
-    groups = [*{gid: user_name(), 0: "root", 65534: "nogroup"}.items()]
-    # A user namespace shows the user's other groups as 65534, like root's, and no file can be given
-    # it. `rsync -a` would try and fail. It goes by the name, so that leads to the user's own group.
-    if set(os.getgroups()) - {gid}:
-        groups.insert(-1, (gid, "nogroup"))
     return {
         "passwd": "".join(
             f"{name}:x:{number}:{group}::{home}:/bin/sh\n"
             for number, (name, group) in users.items()
         ),
-        "group": "".join(f"{name}:x:{number}:\n" for number, name in groups),
+        "group": "".join(_group_lines(has_image)),
         "hosts": "127.0.0.1 localhost crenel\n::1 localhost\n",
         "resolv.conf": f"nameserver {GATEWAY}\n",
         "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
     }
+
+
+def _group_lines(has_image: bool) -> list[str]:
+    gid = os.getgid()
+    groups = {gid: user_name(), 0: "root", 65534: "nogroup"}
+    lines = [f"{name}:x:{number}:\n" for number, name in groups.items()]
+    others = set(os.getgroups()) - {gid}
+    if has_image:
+        for number in sorted(others - groups.keys()):
+            with suppress(KeyError):
+                lines.append(f"{grp.getgrgid(number).gr_name}:x:{number}:{user_name()}\n")
+    elif others:
+        # A user namespace shows these as 65534, like root's, and no file can be given it.
+        # `rsync -a` would try and fail. It goes by the name, so that leads to the user's own group.
+        lines.insert(-1, f"nogroup:x:{gid}:\n")
+    return lines

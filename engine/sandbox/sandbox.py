@@ -94,6 +94,7 @@ class Sandbox:
             umask=os.umask(0o077),
             uid=os.getuid(),
             gid=os.getgid(),
+            groups=[] if self.init.relayed else os.getgroups(),
             users_file=str(guest_paths.AUTHORITY),
             memory_limited=bool(self._settings.memory),
             terminal=terminal,
@@ -141,10 +142,12 @@ class Sandbox:
         if self._git_helpers and not backend.image:
             # Git reads this one under `env -i` too. An image has its own, which must stay.
             files[Path("/etc/gitconfig")] = self._git_helpers
-        own += generated_files.prepare(
-            self._live / "shared", files, java_truststore.store_places(backend, settings), home
+        java_stores, has_image = (
+            java_truststore.store_places(backend, settings),
+            bool(backend.image),
         )
-        own += generated_files.added_trust(self._live / "shared", shown, bool(backend.image))
+        own += generated_files.prepare(self._live / "shared", files, java_stores, home, has_image)
+        own += generated_files.added_trust(self._live / "shared", shown, has_image)
         zone: dict[str, str] = {}
         if backend.image and ("TZ" in os.environ or "TZ" not in backend.environment):
             zone, zone_file = host_zone(self._live / "shared")

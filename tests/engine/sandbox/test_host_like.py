@@ -1,5 +1,6 @@
 """The time zone, the machine's id, devices and temporary folders are as programs expect."""
 
+import grp
 import os
 import re
 import sys
@@ -82,6 +83,22 @@ def test_rsync_copies_roots_files_for_a_user_with_other_groups(bubblewrap, crene
     command = ["rsync", "-a", "/theirs", "/usr/bin/env", "."]
     result = crenel("run", *bubblewrap, f"-m{source}:/theirs:ro", "--", *command, **options)
     assert result.returncode == 0, result.stderr
+
+
+def test_a_container_has_the_users_groups(crenel, skeleton_image, workspace):
+    """Root has no other group, so it takes one, and a folder that only that group may enter."""
+    groups, options = {os.getgid(), *os.getgroups()}, {}
+    (shared := workspace / "shared").mkdir(0o770)
+    if os.getuid() == 0:
+        groups = {os.getgid(), extra := grp.getgrnam("users").gr_gid}
+        os.chown(shared, 4001, extra)
+        shared.chmod(0o770)
+        options["extra_groups"] = [extra]
+    script = f"touch shared/f && chgrp {grp.getgrgid(max(groups)).gr_name} shared/f && id -G"
+    flags = [f"--image={skeleton_image}", "--mount=/usr:/usr:ro"]
+    result = crenel("run", *flags, "--", "sh", "-c", script, **options)
+    assert {*map(int, result.stdout.split())} == groups, result.stderr
+    assert (shared / "f").stat().st_gid == max(groups)
 
 
 def test_a_mount_takes_the_place_of_a_usual_link(crenel, bubblewrap, tmp_path):
