@@ -72,6 +72,22 @@ def test_the_usual_folders_links_and_records_are_there(crenel, bubblewrap):
     assert result.stdout.split() == ["700", "/run", "/run/lock", "there"]
 
 
+def test_sys_has_the_hosts_disks_and_only_the_sandboxs_network(sandboxed):
+    script = """ls /sys/block; echo; cat /sys/class/net/lo/mtu; ls /sys/firmware
+        grep ' /sys ' /proc/mounts | grep -o ' ro,'
+        ls /sys/class/net | grep -vxF "$(sed -n 's/^ *\\(.*\\):.*/\\1/p' /proc/net/dev)" |
+            grep -v bonding_masters"""
+    disks, _, rest = sandboxed(script).stdout.partition("65536\n")
+    assert (sorted(disks.split()), rest) == (sorted(os.listdir("/sys/block")), " ro,\n")
+
+
+def test_a_rule_that_hides_part_of_sys_is_not_covered_by_it(crenel, bubblewrap, configure):
+    configure("tracing: {file_calls: never}")
+    rule = '--rule=fs deny "/sys/devices/system/cpu/possible"'
+    result = crenel("run", *bubblewrap, rule, "--", "cat", "/sys/devices/system/cpu/possible")
+    assert (result.returncode, result.stdout) == (1, ""), result.stderr
+
+
 def test_rsync_copies_roots_files_for_a_user_with_other_groups(bubblewrap, crenel, tmp_path):
     """Root stands in for such a user, and a file of a third group for one of root's."""
     need("rsync")

@@ -1,4 +1,4 @@
-"""Starts bubblewrap, and sets up its network and the mounts in its home."""
+"""Starts bubblewrap, and sets up its network, its /sys and the mounts in its home."""
 
 import fcntl
 import os
@@ -19,7 +19,7 @@ from ....util.errors import CrenelError
 from ...home import SandboxHome
 from ...transport import InitConnection
 from ..base import Backend, BackendUnavailable
-from . import host_tools, system_layout
+from . import host_tools, sysfs, system_layout
 from .home_mounts import STAGED, STAGING, HomeMounts
 
 _NS_GET_USERNS = 0xB701
@@ -28,7 +28,7 @@ _ISOLATION = (
     "--unshare-user --unshare-pid --unshare-net --unshare-ipc --unshare-uts --unshare-cgroup-try "
     "--as-pid-1 --die-with-parent --new-session --hostname crenel --chdir / "
     "--cap-drop ALL --cap-add CAP_SYS_PTRACE --cap-add CAP_SETPCAP "
-    "--proc /proc --dev /dev --dir /run"
+    "--proc /proc --dev /dev --dir /run --dir /sys"
 )
 
 # Another back end would not do better with such a mount.
@@ -108,7 +108,8 @@ class Bubblewrap(Backend):
             forbidden = any(word in complaint for word in ("namespace", "uid map", "loopback"))
             fix = f"\n{_NAMESPACE_FIX}" if forbidden else ""
             raise BackendUnavailable(f"bubblewrap does not start: {complaint}{fix}") from None
-        return InitConnection.passed(self._channel, _set_up(namespaces, self._in_home))
+        sockets = _set_up(namespaces, self._in_home, sysfs.is_wanted(self._settings))
+        return InitConnection.passed(self._channel, sockets)
 
     def remove(self) -> None:
         if self._process:
@@ -116,12 +117,12 @@ class Bubblewrap(Backend):
             self._process.wait()
 
 
-def _set_up(namespaces: list[int], in_home: HomeMounts | None) -> list[int]:
+def _set_up(namespaces: list[int], in_home: HomeMounts | None, with_sysfs: bool) -> list[int]:
     """Has a child enter the sandbox, with the full rights of the user who owns it.
 
     Returns the sockets that it opened in the sandbox's network.
     """
-    work = partial(_in_namespaces, namespaces, in_home)
+    work = partial(_in_namespaces, namespaces, in_home, with_sysfs)
     child, channel = spawn.with_channel(spawn.fork, work, *namespaces)
     for namespace in namespaces:
         os.close(namespace)
@@ -137,7 +138,7 @@ def _set_up(namespaces: list[int], in_home: HomeMounts | None) -> list[int]:
 
 
 def _in_namespaces(
-    namespaces: list[int], in_home: HomeMounts | None, parent: MessageChannel
+    namespaces: list[int], in_home: HomeMounts | None, with_sysfs: bool, parent: MessageChannel
 ) -> None:
     net, mounts = namespaces
     failure = "{}"
@@ -147,6 +148,8 @@ def _in_namespaces(
         Path("/proc/sys/net/ipv4/ping_group_range").write_text(f"{os.getgid()} {os.getgid()}")
         Path("/proc/sys/net/ipv4/ip_unprivileged_port_start").write_text("0")
         sockets = network.open_sockets()
+        if with_sysfs and (mount := sysfs.create()) is not None:
+            sysfs.attach(mount, mounts)
         failure = _HOME_CHANGED + " ({}). Try again, or use --fresh-home"
         if in_home:
             in_home.attach(mounts)

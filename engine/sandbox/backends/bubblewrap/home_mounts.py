@@ -65,7 +65,7 @@ class HomeMounts:
 
         The caller is a child that has all rights in the sandbox's user namespace.
         """
-        inside = f"/proc/self/fd/{_enter(namespace)}/."
+        inside = f"/proc/self/fd/{enter(namespace)}/."
         libc = ctypes.CDLL(None, use_errno=True)
         for stage, target, _ in self._binds:
             with (
@@ -95,7 +95,7 @@ class _Gone(Exception):
     """An entry of a merged folder has been removed from the host since it was listed."""
 
 
-def _enter(namespace: int) -> int:
+def enter(namespace: int) -> int:
     """Enters a mount namespace and returns its root, but keeps the host's root as its own.
 
     Otherwise a late import could load what a sandbox wrote.

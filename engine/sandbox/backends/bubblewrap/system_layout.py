@@ -8,7 +8,8 @@ from ....util import paths
 
 _FOLDERS = ("/run/lock", "/var/log", "/var/cache")
 _LINKS = {"/var/run": "../run", "/var/lock": "../run/lock", "/etc/mtab": "../proc/self/mounts"}
-# What describes /usr: its packages, its manual pages and its fonts. Then the memory's layout.
+# What describes /usr: its packages, its manual pages and its fonts. Then the memory's layout,
+# for where `sysfs` can give the sandbox no /sys of its own.
 _RECORDS = (
     *("/var/lib/dpkg", "/var/lib/rpm", "/var/lib/pacman/local"),
     *("/var/cache/man", "/var/cache/fontconfig"),
