@@ -19,6 +19,7 @@ import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import batched
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile, mkdtemp
 from typing import NamedTuple
@@ -37,8 +38,12 @@ PATIENCE = 1200
 # Differences that are run again alone, for each suite and back end. More are only listed.
 RERUN_LIMIT = 50
 BUILD, ABSENT, UNEXPLAINED = "the build", "absent", "UNEXPLAINED"
+# Stands for the workspace in the words before a command.
+WORKSPACE = "{workspace}"
 
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
+# Process 1 of the outside half. It reaps orphans, and ends a container that its client has left.
+_INIT = ["sh", "-c", f'timeout --foreground -s KILL {PATIENCE} "$@"; exit $?', "init"]
 # The summary's lines that explain nothing: headings, and those of any run that changed a file.
 _ROUTINE = re.compile(r"crenel: (?:\d+ .*:$|review →|changed, and cannot be undone|full log →)")
 _SUMMARY = re.compile(r"^crenel: run \w+ exited .*\n", re.MULTILINE)
@@ -48,6 +53,13 @@ class Outcome(NamedTuple):
     result: str
     said: list[str]
     """The summary's lines, but for the routine ones."""
+
+
+class Pair(NamedTuple):
+    """Holds the words that go before a command to run it outside, and on one back end."""
+
+    outside: list[str]
+    inside: list[str]
 
 
 class Place:
@@ -76,7 +88,8 @@ class Place:
 
     def _run(self, label, script, *arguments):
         """Returns a script's exit status, its output and Crenel's, and keeps both in a file."""
-        argv = [*self._prefix, "sh", "-c", f"exec 2>&1; {script}", "sh", *arguments]
+        prefix = [word.replace(WORKSPACE, str(self._workspace)) for word in self._prefix]
+        argv = [*prefix, "sh", "-c", f"exec 2>&1; {script}", "sh", *arguments]
         # Files and not pipes, which a test's stray child would hold open.
         with TemporaryFile() as output, TemporaryFile() as errors:
             streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": errors}
@@ -94,17 +107,18 @@ class Place:
 def main(arguments):
     options = _parse(arguments)
     sources = {name: _fetched(name) for name in options.suites}
-    backends = _backends(options.backend)
     folder = Path(mkdtemp(prefix="crenel-differences-")).resolve()
-    for name, source in sources.items():
-        shutil.copytree(source, folder / name / "source", symlinks=True)
-    _leave_network(options.user, folder)
-    _set_environment(folder)
+    folder.chmod(0o755 if options.user else 0o700)
+    pairs = _pairs(options.backend, options.user, folder / "home")
+    _leave_network()
+    _set_environment(folder / "home", options.user)
     for number in (signal.SIGINT, signal.SIGQUIT):  # A background job starts with these ignored.
         signal.signal(number, signal.SIG_DFL)
     verdicts = Counter()
     for name, parts in options.suites.items():
-        verdicts += _compare(name, parts, backends, folder / name)
+        places = _places(name, sources[name], pairs, folder / name, options.user)
+        verdicts += _compare(name, parts, places, folder / name)
+        shutil.rmtree(folder / name / "workspaces", ignore_errors=True)
     shutil.rmtree(folder / "home")
     counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
     print(f"\ndifferences: {counts or 'none'}. Each run's output is in {folder}")
@@ -148,68 +162,93 @@ def _fetched(name):
     return folder
 
 
-def _backends(wanted):
-    """Returns the options of `crenel run` for each back end. Docker's image borrows the tools."""
-    backends = {"bubblewrap": ["--backend=bubblewrap"]} if wanted != "docker" else {}
-    if wanted != "bubblewrap":
-        try:
-            image = make_skeleton(docker.from_env())
-        except docker.errors.DockerException:
-            report.missing("A Docker engine", "start one, or set DOCKER_HOST")
-        else:
-            tools = [f"--mount={path}:{path}:ro" for path in {"/usr", sys.base_prefix}]
-            backends["docker"] = ["--backend=docker", f"--image={image}", *tools, "--env=PATH"]
-    return backends
+def _pairs(wanted, user, home):
+    """Returns a `Pair` for each back end. Docker's image borrows the host's tools."""
+    as_user, pairs = [], {}
+    uid, gid, groups = os.getuid(), os.getgid(), os.getgroups()
+    if user:
+        uid, gid, groups = user.pw_uid, user.pw_gid, os.getgrouplist(user.pw_name, user.pw_gid)
+        as_user = ["setpriv", f"--reuid={uid}", f"--regid={gid}", "--init-groups"]
+    crenel = [*as_user, *CRENEL, "run"]
+    if wanted != "docker":
+        alone = ["unshare", "--pid", "--fork", "--mount-proc", *(as_user or ["--map-current-user"])]
+        pairs["bubblewrap"] = Pair([*alone, *_INIT], [*crenel, "--backend=bubblewrap", "--"])
+    if wanted != "bubblewrap" and (image := _image()):
+        tools = [f"{path}:{path}:ro" for path in {"/usr", sys.base_prefix}]
+        shown = [*tools, *(f"{path}:{path}:ro" for path in ("/etc/passwd", "/etc/group"))]
+        shown += [f"{path}:{path}" for path in (home / "container", WORKSPACE)]
+        plain = [*as_user, "docker", "run", "--rm", "--network=none", f"--workdir={WORKSPACE}"]
+        plain += [f"--user={uid}:{gid}", *(f"--group-add={group}" for group in groups)]
+        plain += [f"--env={each}" for each in ("PATH", "USER", "LANG", f"HOME={home}/container")]
+        plain += [f"--volume={each}" for each in shown]
+        flags = ["--backend=docker", f"--image={image}", *(f"--mount={each}" for each in tools)]
+        pairs["docker"] = Pair([*plain, image, *_INIT], [*crenel, *flags, "--env=PATH", "--"])
+    return pairs
 
 
-def _leave_network(user, folder):
-    """Moves this process into a network with loopback only. Root also becomes the user."""
+def _image():
+    try:
+        if shutil.which("docker"):
+            return make_skeleton(docker.from_env())
+        report.missing("The `docker` command", "apt-get install docker.io")
+    except docker.errors.DockerException:
+        report.missing("A Docker engine", "start one, or set DOCKER_HOST")
+    return None
+
+
+def _leave_network():
+    """Moves this process into a network with loopback only."""
     uid, gid = os.getuid(), os.getgid()
-    os.unshare(os.CLONE_NEWNET if user else os.CLONE_NEWNET | os.CLONE_NEWUSER)
-    if not user:
+    os.unshare(os.CLONE_NEWNET | os.CLONE_NEWUSER if uid else os.CLONE_NEWNET)
+    if uid:
         maps = {"setgroups": "deny", "uid_map": f"{uid} {uid} 1", "gid_map": f"{gid} {gid} 1"}
         for name, text in maps.items():
             Path("/proc/self", name).write_text(text)
     with socket.socket() as handle:
         fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
-    if user:
-        subprocess.run(["chown", "-hR", f"{user.pw_uid}:{user.pw_gid}", folder], check=True)
-        os.initgroups(user.pw_name, user.pw_gid)
-        os.setgid(user.pw_gid)
-        os.setuid(user.pw_uid)
 
 
-def _set_environment(folder):
+def _set_environment(home, user):
     """Leaves what a plain login has, with a new home, and so Crenel's default settings."""
     engine = {name: value for name, value in os.environ.items() if name == "DOCKER_HOST"}
-    (folder / "home").mkdir()
+    (home / "container").mkdir(parents=True)
+    _give(home, user)
     os.environ.clear()
     os.environ.update(
         engine,
-        HOME=str(folder / "home"),
-        USER=pwd.getpwuid(os.getuid()).pw_name,
+        HOME=str(home),
+        USER=(user or pwd.getpwuid(os.getuid())).pw_name,
         LANG="C.UTF-8",
         PATH=f"{sys.base_prefix}/bin:/usr/local/bin:/usr/bin:/bin",
     )
 
 
-def _compare(name, parts, backends, folder):
-    """Runs a suite in every place at once, prints the differences, and counts the verdicts."""
-    prefixes = {"outside": []}
-    prefixes |= {backend: [*CRENEL, "run", *flags, "--"] for backend, flags in backends.items()}
-    workspaces = [folder / str(number) for number in range(len(prefixes))]
+def _give(folder, user):
+    if user:
+        subprocess.run(["chown", "-hR", f"{user.pw_uid}:{user.pw_gid}", folder], check=True)
+
+
+def _places(name, source, pairs, folder, user):
+    """Makes the workspaces. Returns each back end's outside `Place`, followed by its inside one."""
     places = []
-    for workspace, (place, prefix) in zip(workspaces, prefixes.items(), strict=True):
-        shutil.copytree(folder / "source", workspace, symlinks=True)
-        places.append(Place(place, SUITES[name], workspace, prefix, folder))
+    for backend, pair in pairs.items():
+        for label, prefix in ((f"outside {backend}", pair.outside), (backend, pair.inside)):
+            workspace = folder / "workspaces" / str(len(places))
+            _give(shutil.copytree(source, workspace, symlinks=True), user)
+            places.append(Place(label, SUITES[name], workspace, prefix, folder))
+    return places
+
+
+def _compare(name, parts, places, folder):
+    """Runs a suite in every place at once, prints the differences, and counts the verdicts."""
     with ThreadPoolExecutor() as pool:
-        expected, *others = pool.map(lambda place: place.run_all(parts), places)
-    outside, verdicts = places[0], Counter()
-    counts = ", ".join(f"{count} {kind}" for kind, count in Counter(expected.values()).items())
-    print(f"\n{name}, outside: {counts}", flush=True)
-    if expected[BUILD] != "passed" or len(expected) == 1:
-        sys.exit(f"{name} does not build or run outside. See the output in {folder}")
-    for inside, found in zip(places[1:], others, strict=True):
+        results = [*pool.map(lambda place: place.run_all(parts), places)]
+    verdicts = Counter()
+    for (outside, expected), (inside, found) in batched(zip(places, results, strict=True), 2):
+        counts = ", ".join(f"{count} {kind}" for kind, count in Counter(expected.values()).items())
+        print(f"\n{name}, {outside.name}: {counts}", flush=True)
+        if expected[BUILD] != "passed" or len(expected) == 1:
+            sys.exit(f"{name} does not build or run {outside.name}. See the output in {folder}")
         tests = [test for test in expected | found if found.get(test) != expected.get(test)]
         for number, test in enumerate(tests):
             is_rerun = number < RERUN_LIMIT
@@ -218,8 +257,6 @@ def _compare(name, parts, backends, folder):
             wanted, result = expected.get(test, ABSENT), found.get(test, ABSENT)
             print(f"  {verdict}: {test}: {wanted} outside, {result} on {inside.name}")
             print("".join(f"      {line}\n" for line in said), end="", flush=True)
-    for workspace in (folder / "source", *workspaces):
-        shutil.rmtree(workspace, ignore_errors=True)
     return verdicts
 
 
