@@ -32,7 +32,7 @@ def how_to_answer(question: Question, run_id: str, hotkey: str | None) -> str:
     """Returns the advice for the line: the dashboard's hotkey if it works, or else a command."""
     can_mask = question.get("can_mask")
     if hotkey and "secrets" in question:
-        return f"Press {hotkey}, then a to send, {'m to mask, ' if can_mask else ''}d to deny"
+        return f"Press {hotkey} to send{', mask' if can_mask else ''} or deny it"
     if hotkey:
         return f"Press {hotkey} to answer"
     command = f"crenel approve {run_id[:8]} {shlex.quote(destination(question))}"

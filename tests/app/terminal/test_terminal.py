@@ -103,4 +103,4 @@ def test_a_request_that_carries_a_secret_names_it_and_the_keys(at_terminal, site
         terminal.expect("carries DB_PASSWORD, STRIPE_KEY from .env in its body")
         terminal.type("\x03")
         terminal.expect("denied for")
-    assert b"Press Ctrl-], then a to send, m to mask, d to deny" in terminal.output
+    assert b"Press Ctrl-] to send, mask or deny it" in terminal.output
