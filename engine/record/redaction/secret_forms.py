@@ -25,10 +25,22 @@ _HTML_VARIANTS: tuple[dict[str, str], ...] = (
     {},
 )
 _HTML = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
+# A shell's double and single quotes, as in the output of `export -p` and `set`.
+_SHELL_VARIANTS = ({mark: f"\\{mark}" for mark in '"$\\`'}, {"'": "'\\''"})
 _ESCAPES = [
+    *map(str.maketrans, _SHELL_VARIANTS),
     *(str.maketrans(_JSON | variant) for variant in _JSON_VARIANTS),
     *(str.maketrans(_HTML | variant) for variant in _HTML_VARIANTS),
 ]
+# The marks that are left as they are in a URL, besides `-._~`.
+_URL_VARIANTS = (
+    "",
+    "/",  # Python's `quote`
+    "!'()*",  # JavaScript's `encodeURIComponent`
+    "!#$&'()*+,/:;=?@",  # Its `encodeURI`
+    "!$%&()*+,/:;=?@[\\]^`{|}",  # The query of its `URL`
+    "!#$%&'()*+,/:;=?@[]",  # Requests
+)
 
 
 def forms_of(secret: str) -> set[bytes]:
@@ -40,7 +52,9 @@ def plain_forms(secret: str) -> set[bytes]:
     """Returns the secret as it is and escaped. Each is also given as it stands in a JSON string."""
     raw = os.fsencode(secret)
     in_ascii = json.dumps(secret)[1:-1]
-    in_url = [quote(raw), quote(raw, safe=""), quote_plus(raw), quote(raw, safe="!'()*")]
+    in_url = [quote_plus(raw), *(quote(raw, safe) for safe in _URL_VARIANTS)]
+    # The forms of PHP, and those of JavaScript and Java.
+    in_url += [quote_plus(raw, safe).replace("~", "%7E") for safe in ("", "*")]
     in_url += [re.sub("%..", lambda escape: escape[0].lower(), form) for form in in_url]
     texts = {secret, _in_json(secret), in_ascii, in_ascii.replace("/", "\\/"), *in_url}
     texts |= {secret.translate(escapes) for escapes in _ESCAPES}

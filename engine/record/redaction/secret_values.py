@@ -24,10 +24,12 @@ _PUBLIC_NAME = re.compile(
     r"|(?:site|cache|partition|sort|primary|routing|project|object|storage)_key(?=_$))_"
 )
 
-_PUBLIC_VALUE = re.compile(r"pk_(?:live|test)_|pk\.ey|phc_|sb_publishable_|ssh-|-----BEGIN")
+_PUBLIC_VALUE = re.compile(
+    r"pk_(?:live|test)_|pk\.ey|phc_|sb_publishable_|ssh-|-----BEGIN|0x[\da-fA-F]{40}$"
+)
 _REFERENCE = re.compile(
     r"\$\{\w+[^{}]{0,200}\}|\$\([\w-]+(?: [^()]{0,200})?\)|\{\{[ .\w].{0,200}\}\}|<%.{0,200}%>"
-    r"|^(?:\$[A-Z][A-Z\d_]+|\$[a-z_]+|%\w+%|<[\w .:-]+>|[\[{][\w .-]+[\]}])$"
+    r"|^(?:\$[A-Z][A-Z\d_]+|\$[a-z_]+|%\w+%|<[\w .:|-]+>|[\[{][\w .-]+[\]}])$"
     r"|^(?:ENC\[|encrypted:|arn:|[a-z][a-z\d+.-]*://)|crenel_placeholder_"
 )
 _ELIDED = re.compile(r"x{5}|X{4}|\*{5}|\.{3}$|\.{3}\w{0,6}$|…|EXAMPLE")
@@ -42,7 +44,7 @@ _DUMMY = re.compile(
 )
 _STOCK = re.compile(
     r"(?i)(?:p[a@]ssw[o0]rd|passwd|pass|secret|token|key|api|jwt|auth|access|refresh|session|app"
-    r"|client|admin|root|user|test(?:ing)?|dev(?:elopment)?|local|prod(?:uction)?|default|demo"
+    r"|client|admin|master|root|user|test(?:ing)?|dev(?:elopment)?|local|prod(?:uction)?|default|demo"
     r"|postgres(?:ql)?|mysql|mongo(?:db)?|redis|minio|db|database|super|top|very|strong|secure|long"
     r"|random|string|value|some|this|is|the|my|your|only|for|sk|qwerty|change|me|here|abc(?:def)?"
     r"|1234?5?6?7?8?9?0?|[\W_a1])++"
