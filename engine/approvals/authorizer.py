@@ -119,10 +119,11 @@ class Authorizer:
         self,
         request: Request,
         secrets: Sequence[SecretName],
-        outcome: Literal["credential", "stand_in"],
+        outcome: Literal["credential", "stand_in", "sent"],
+        place: str,
     ) -> None:
         """Counts secrets that needed no decision. The first time at a destination is an event."""
-        log, place = self._log.secrets, "headers" if outcome == "credential" else "body"
+        log = self._log.secrets
         for secret in dict.fromkeys(secrets):
             if not log.count_again(request, secret, outcome, place):
                 log.record(request, self._log.about(request), secret, outcome, place, {})

@@ -189,9 +189,8 @@ class HttpFlow:
     async def _review_secrets(self, review: SecretReview) -> None:
         if self._upload:
             whole = bool(self._injector and self._injector.needs_body)
-            if whole and headers.values(self._request, b"expect"):
-                headers.remove(self._request, b"expect")
-                self._client.interim(error_responses.bare(100))
+            if whole or self._api:
+                self._invite_body()
             self._body = await self._upload.gather(whole=whole)
         if review.head_has_secrets(self._request):
             await review.head(self._request)

@@ -15,6 +15,7 @@ else:
 # The largest window that HTTP allows Zstandard, 8 MB (RFC 9659).
 _ZSTD_OPTIONS: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 23}
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+_GZIP_START = 0x1F
 
 DAMAGE: tuple[type[Exception], ...] = (zlib.error, brotli.error, zstd.ZstdError)  # pyright: ignore
 
@@ -32,6 +33,19 @@ class Zlib:
         return piece
 
 
+class _Deflate(Zlib):
+    """Reads the coding `deflate`, which some programs write without zlib's header."""
+
+    _is_new = True
+
+    def decompress(self, data: bytes, limit: int) -> bytes:
+        if self._is_new and data:
+            self._is_new = False
+            if data[0] & 0x0F != zlib.DEFLATED and data[0] != _GZIP_START:
+                self._state = zlib.decompressobj(-zlib.MAX_WBITS)
+        return super().decompress(data, limit)
+
+
 class _Brotli:
     def __init__(self) -> None:
         self._state: Any = brotli.Decompressor()  # pyright: ignore
@@ -44,7 +58,8 @@ class _Brotli:
 
 
 CODINGS: dict[bytes, Callable[[], Zlib | _Brotli | zstd.ZstdDecompressor]] = {
-    **dict.fromkeys((b"gzip", b"x-gzip", b"deflate"), Zlib),
+    **dict.fromkeys((b"gzip", b"x-gzip"), Zlib),
+    b"deflate": _Deflate,
     b"br": _Brotli,
     b"zstd": lambda: zstd.ZstdDecompressor(options=_ZSTD_OPTIONS),
 }

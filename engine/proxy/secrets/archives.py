@@ -19,6 +19,8 @@ from ...util.decompress import CODINGS, DAMAGE, Zlib
 LAG = 1 << 20
 # What may be unpacked: this much, and so many bytes more for each byte of input.
 ALLOWANCE, GROWTH = 16 << 20, 64
+# Is given in place of a content coding, for a stream in which zlib data may start anywhere.
+ZLIB_WITHIN = b"zlib within"
 # Setting a decompressor up counts as this much output.
 _ATTEMPT = 8 * 1024
 _INPUT_STEP, _OUTPUT_STEP = 16 * 1024, 256 * 1024
@@ -86,15 +88,16 @@ _BY_SIGNATURE: dict[bytes, Callable[[], Unpacker]] = {
     b"\x28\xb5\x2f\xfd": CODINGS[b"zstd"],
     b"PK\x03\x04": _ZipEntry,
     b"\xfd7zXZ\0": lambda: lzma.LZMADecompressor(memlimit=_XZ_MEMORY),
-    b"BZh9": bz2.BZ2Decompressor,
+    b"BZh": bz2.BZ2Decompressor,
     # The same in base64, as a package is published or a file is put into JSON.
-    **dict.fromkeys((b"H4sI", b"KLUv", b"UEsDB", b"Td6WFo", b"QlpoO"), _Base64),
+    **dict.fromkeys((b"H4sI", b"KLUv", b"UEsDB", b"Td6WFo", b"Qlpo"), _Base64),
 }
-_UNPACKERS = list(_BY_SIGNATURE.values())
-_SIGNATURES = BytesAhoCorasick(list(_BY_SIGNATURE), MatchKind.LeftmostFirst)
-_SIGNATURE_SIZE = max(map(len, _BY_SIGNATURE))
-# Two bytes are too few to look for anywhere but at the start.
+# Two bytes are too few to look for anywhere but at the start, except under `ZLIB_WITHIN`.
 _ZLIB_STARTS = (b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda")
+_UNPACKERS = [*_BY_SIGNATURE.values(), *(Zlib for _ in _ZLIB_STARTS)]
+_SIGNATURES = BytesAhoCorasick([*_BY_SIGNATURE], MatchKind.LeftmostFirst)
+_WITH_ZLIB = BytesAhoCorasick([*_BY_SIGNATURE, *_ZLIB_STARTS], MatchKind.LeftmostFirst)
+_SIGNATURE_SIZE = max(map(len, _BY_SIGNATURE))
 
 
 class Allowance:
@@ -108,6 +111,7 @@ class Archives:
         """`coding` is the stream's content coding, if it has one."""
         self._allowance = allowance
         self._open: Unpacker | None = CODINGS[coding]() if coding in CODINGS else None
+        self._find = (_WITH_ZLIB if coding == ZLIB_WITHIN else _SIGNATURES).find_matches_as_indexes
         self._is_new = True
         self._carried = b""
 
@@ -121,12 +125,12 @@ class Archives:
         if self._is_new and not self._open and data.startswith(_ZLIB_STARTS):
             self._open = Zlib()
         seam = self._carried + data[:_SIGNATURE_SIZE]
-        if len(data) < _SIGNATURE_SIZE or _SIGNATURES.find_matches_as_indexes(seam):
+        if len(data) < _SIGNATURE_SIZE or self._find(seam):
             data = self._carried + data
         self._is_new, at = False, 0
         if self._open:
             at = yield from self._unpack(data, 0)
-        for kind, start, _ in _SIGNATURES.find_matches_as_indexes(data) if at < len(data) else ():
+        for kind, start, _ in self._find(data) if at < len(data) else ():
             if start >= at and self._allowance.left > 0:
                 self._allowance.left -= _ATTEMPT
                 self._open = _UNPACKERS[kind]()

@@ -15,6 +15,8 @@ from ...record.redaction.known_secrets import KnownSecrets, SecretMatch
 from ...record.redaction.secret_names import secret_start
 from ..origin import Refusal
 from ..request_log import BodyCapture, TrackedRequest
+from .archives import ZLIB_WITHIN
+from .model_requests import in_signed_thinking
 from .scanner import SecretScanner, names_of, overwritten
 from .stand_ins import StandIns
 
@@ -41,7 +43,7 @@ class RunSecrets:
 
     def keep_out_of_record(self, body: BodyCapture) -> None:
         """Drops a captured body that packs a secret, since redaction unpacks nothing."""
-        (scanner := SecretScanner(self.known)).feed(body.message().head)
+        (scanner := SecretScanner(self.known, ZLIB_WITHIN)).feed(body.message().head)
         if scanner.packed:
             body.withhold()
 
@@ -85,12 +87,12 @@ class SecretReview:
         await self._decide(others, "headers")
         data.headers.fields = tuple((name, self.masked(value, it)) for name, value, it in found)
         if credentials := [each for each in credentials if each not in self._masked]:
-            authorizer.note_secrets(self._tracked.request, credentials, "credential")
+            authorizer.note_secrets(self._tracked.request, credentials, "credential", "headers")
 
-    async def message(self, content: bytes, place: str) -> bytes:
+    async def message(self, content: bytes, place: str, coding: bytes = b"") -> bytes:
         """Decides on a whole body or message. Returns what to send, which may be `content`."""
         self._message = None if place == "body" else content
-        (scanner := SecretScanner(self._secrets.known)).feed(content)
+        (scanner := SecretScanner(self._secrets.known, coding)).feed(content)
         if scanner.matches and self._api:
             content = self._with_stand_ins(self._api, content, scanner)
         await self.found_by(scanner, place)
@@ -121,6 +123,8 @@ class SecretReview:
         )
         chosen = [match for match in scanner.matches if match.name in names]
         try:
+            kept = in_signed_thinking(content, chosen)
+            chosen = [match for match in chosen if match not in kept]
             replaced = secrets.stand_ins.replace(content, chosen)
             if not (names and (request in secrets.models or api.accepts(parse(replaced) or {}))):
                 return content
@@ -128,7 +132,8 @@ class SecretReview:
             return content
         if len(secrets.models) < _MODELS_KEPT:
             secrets.models.add(request)
-        secrets.authorizer.note_secrets(request, [*names], "stand_in")
+        secrets.authorizer.note_secrets(request, names_of(chosen), "stand_in", "body")
+        secrets.authorizer.note_secrets(request, names_of(kept), "sent", "signed thinking")
         self._tracked.write_ahead()
         scanner.matches = [match for match in scanner.matches if match.name not in names]
         return replaced

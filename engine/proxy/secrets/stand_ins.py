@@ -4,11 +4,13 @@ import hashlib
 import hmac
 import re
 import string
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
 import orjson
 
 from ...record.redaction.known_secrets import SecretMatch
+from .model_requests import in_arguments
 
 PREFIX = "crenel_secret_"
 # Far more than the lines of the key files that one conversation could hold.
@@ -26,28 +28,35 @@ class StandIns:
         """For each stand-in that was given out, the text that it replaced."""
         self.in_json: dict[bytes, bytes] = {}
         """The same, with both escaped for a JSON string."""
-        self._replacements: dict[bytes, bytes] = {}
+        self._given: dict[str, str] = {}
 
-    def replace(self, document: bytes, matches: Iterable[SecretMatch]) -> bytes:
+    def replace(self, document: bytes, matches: Sequence[SecretMatch]) -> bytes:
         """Replaces matches in the strings of a JSON document. Raises ValueError if it cannot."""
         parts: list[bytes] = []
-        done = 0
+        done, nested = 0, {match.start for match in in_arguments(document, matches)}
         for start, end, in_base64 in _joined(matches):
-            if (written := document[start:end]) not in self._replacements:
-                stand_in = self._for(orjson.loads(b'"%b"' % written), in_base64)
-                self._replacements[written] = _escaped(stand_in)
-            parts += document[done:start], self._replacements[written]
+            text, is_nested = _unescaped(document[start:end]), False
+            if start in nested:
+                with suppress(ValueError):
+                    text, is_nested = _unescaped(text.encode()), True
+            # Each line has its own, since the model may indent the lines or put them in a patch.
+            lines = [text] if in_base64 else text.split("\n")
+            written = _escaped("\n".join(line and self._for(line, in_base64) for line in lines))
+            parts += document[done:start], _escaped(written.decode()) if is_nested else written
             done = end
         return b"".join([*parts, document[done:]])
 
     def _for(self, text: str, in_base64: bool) -> str:
+        if text in self._given:
+            return self._given[text]
         digest = hmac.digest(self._key, b"stand-in for " + text.encode(), "sha256")
         stand_in = PREFIX + digest.hex()[:12]
         if in_base64:  # What holds it, an image say, must still decode.
             noise = iter(hashlib.shake_256(digest).digest(len(text)))
             stand_in = _DIGIT.sub(lambda _: _DIGITS[next(noise) % len(_DIGITS)], text)
-        if len(self._replacements) >= LIMIT:
+        if len(self._given) >= LIMIT:
             raise ValueError
+        self._given[text] = stand_in
         self.in_text[stand_in.encode()] = text.encode()
         self.in_json[_escaped(stand_in)] = _escaped(text)
         return stand_in
@@ -55,6 +64,10 @@ class StandIns:
 
 def _escaped(text: str) -> bytes:
     return orjson.dumps(text)[1:-1]
+
+
+def _unescaped(written: bytes) -> str:
+    return orjson.loads(b'"%b"' % written)
 
 
 def _joined(matches: Iterable[SecretMatch]) -> Iterator[tuple[int, int, bool]]:

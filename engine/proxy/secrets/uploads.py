@@ -16,12 +16,13 @@ from ...llm.framing import MESSAGE_LIMIT, PIECE
 from ...util.decompress import Decompressor
 from ..http import headers
 from ..transport import BUDGET
+from .archives import ZLIB_WITHIN
 from .review import RunSecrets, SecretReview
 from .scanner import SecretScanner
 
 GATHERED = 1 << 20
 # Seconds of silence after which the client may be waiting for the server. One that has announced
-# a length, or calls a model, is more likely just slow.
+# a length, or calls a model, is more likely just slow. One that does both is waited for.
 QUIET, QUIET_IF_MORE_IS_DUE = 0.02, 2
 _GRPC_HEADER = struct.Struct("!xI")
 
@@ -40,7 +41,9 @@ class Upload:
         self._secrets, self._review, self._request = secrets, review, request
         self._on_room, self._for_model = on_room, for_model
         self._coding = b"".join(headers.values(request, b"content-encoding")).lower()
-        self._grpc = _GrpcMessages() if headers.is_grpc(request) else None
+        self._grpc = _GrpcMessages() if _is_framed_as_grpc(request) else None
+        if self._grpc and b"deflate" in headers.values(request, b"grpc-encoding"):
+            self._coding = ZLIB_WITHIN
         self._arrived: list[bytes] = []
         self._arrived_size = self._borrowed = 0
         self._room = GATHERED
@@ -72,8 +75,9 @@ class Upload:
         Returns what will be sent, if all came. With `whole` it waits however slowly that is.
         """
         request = self._request
-        is_due = self._for_model or headers.values(request, b"content-length")
-        waits = headers.values(request, b"expect") or not is_due
+        has_length = bool(headers.values(request, b"content-length"))
+        waits = headers.values(request, b"expect") or not (self._for_model or has_length)
+        whole = whole or (self._for_model and has_length)
         while not (self._ended or self._between_messages) and (
             not self.congested or ((whole or self._for_model) and self._borrow())
         ):
@@ -113,7 +117,7 @@ class Upload:
             if is_last:
                 return
             if is_whole:
-                scanner, sent = SecretScanner(self._secrets.known), 0
+                scanner, sent = SecretScanner(self._secrets.known, self._coding), 0
             is_quiet = not await self._change(QUIET if unsent and not is_quiet else None)
 
     @property
@@ -123,7 +127,10 @@ class Upload:
     async def _reviewed(self, body: bytes) -> bytes:
         """Returns what to send for a whole body. One that has to change is sent uncompressed."""
         content = self._decoded(body)
-        reviewed = await self._review.message(body if content is None else content, "body")
+        if content is None:
+            reviewed = await self._review.message(body, "body", self._coding)
+        else:
+            reviewed = await self._review.message(content, "body")
         if reviewed is content or reviewed is body:
             return body
         if content is not None:
@@ -133,25 +140,33 @@ class Upload:
         return reviewed
 
     def _decoded(self, body: bytes) -> bytes | None:
-        """Undoes the content coding, if there is one and the result is not too large."""
-        content = bytearray()
+        """Undoes the content coding, if there is one and the run's budget has room."""
+        content, room = bytearray(), GATHERED
         with suppress(KeyError, ValueError):
             for piece in Decompressor(self._coding).pieces(body, PIECE):
                 content += piece
-                if len(content) > MESSAGE_LIMIT:
-                    return None
+                while len(content) > room:
+                    if not self._reserve(room):
+                        return None
+                    room += GATHERED
             return bytes(content)
         return None
 
     def _borrow(self) -> bool:
         """Makes room for more of the body, if the run's budget allows."""
+        if not self._reserve(self._room):
+            return False
+        self._room += GATHERED
+        self._on_room()
+        return True
+
+    def _reserve(self, size: int) -> bool:
+        """Takes `GATHERED` bytes of the run's budget, for a buffer that has `size` already."""
         budget = self._secrets.budget
-        if self._room > MESSAGE_LIMIT or budget.left < GATHERED:
+        if size > MESSAGE_LIMIT or budget.left < GATHERED:
             return False
         budget.left -= GATHERED
         self._borrowed += GATHERED
-        self._room += GATHERED
-        self._on_room()
         return True
 
     def _take(self) -> bytes:
@@ -167,6 +182,12 @@ class Upload:
         changed = self._changed.is_set()
         self._changed.clear()
         return changed
+
+
+def _is_framed_as_grpc(request: http.Request) -> bool:
+    """Says whether a request is gRPC, or a stream of the Connect protocol."""
+    kind = b"".join(headers.values(request, b"content-type"))
+    return headers.is_grpc(request) or kind.startswith(b"application/connect+")
 
 
 class _GrpcMessages:

@@ -142,8 +142,8 @@ async def test_a_secret_in_a_host_name_is_not_shown(bench):
 async def test_a_credential_is_one_event_and_a_count(bench):
     b = bench()
     for _ in range(3):
-        b.gate.note_secrets(POST, [KEY], "credential")
-    b.gate.note_secrets(POST, [KEY], "stand_in")
+        b.gate.note_secrets(POST, [KEY], "credential", "headers")
+    b.gate.note_secrets(POST, [KEY], "stand_in", "body")
     assert len(b.data("secret.credential")) == len(b.data("secret.stand_in")) == 1
     counts = {use["outcome"]: use["count"] for use in b.gate.secret_uses()}
     assert counts == {"credential": 3, "stand_in": 1}

@@ -6,12 +6,17 @@ import gzip
 import hashlib
 import json
 import os
+import queue
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import aiohttp
+import brotli
+import grpc
 import pytest
 from aiohttp import web
 
+from crenel.engine.llm.framing import HELD_LIMIT
 from support.fake_secrets import DOTENV, KEY, PASSWORD
 from support.proxying import eventually, read_all, read_until
 
@@ -139,6 +144,65 @@ def test_no_byte_of_a_trickled_secret_leaves(net, guarded):
         assert read_until(client).startswith(b"HTTP/1.1 403")
         assert b"STRIPE_KEY" in read_until(client, b'"\n')
     assert received.endswith(b"first \r\n")
+
+
+@pytest.mark.parametrize("kind", ["application/grpc", "application/connect+proto"])
+def test_a_message_that_ends_as_a_secret_starts_is_not_held_back(net, guarded, kind):
+    received, message = bytearray(), b"\0\0\0\0\5" + KEY[:5].encode()
+
+    def serve(connection):
+        while data := connection.recv(1 << 16):
+            received.extend(data)
+
+    origin = net.raw(serve)
+    with guarded(origin).connect("a.test", origin.port) as client:
+        head = f"POST / HTTP/1.1\r\nHost: a.test\r\nContent-Type: {kind}\r\n"
+        client.sendall(f"{head}Transfer-Encoding: chunked\r\n\r\n".encode())
+        client.sendall(b"a\r\n%b\r\n" % message)
+        eventually(lambda: message in received)
+
+
+@pytest.mark.parametrize("compression", grpc.Compression)
+def test_grpc_messages_are_searched_in_any_compression(guarded, compression):
+    received, outgoing = [], queue.Queue()
+
+    def echo(messages, _context):
+        for message in messages:
+            received.append(message)
+            yield message
+
+    handler = grpc.stream_stream_rpc_method_handler(echo)
+    methods = grpc.method_handlers_generic_handler("s", {"m": handler})
+    server = grpc.server(ThreadPoolExecutor(2), [methods])
+    where = f"a.test:{server.add_insecure_port('127.0.0.1:0')}"
+    server.start()
+    proxy = guarded(f'net allow_http "{where}"')
+    plain, secret = b"a" * 999, b"a" * 999 + KEY.encode()
+    with grpc.insecure_channel(where, [("grpc.http_proxy", proxy.url)], compression) as channel:
+        with pytest.raises(grpc.RpcError, match="STRIPE_KEY"):
+            channel.unary_unary("/s/m")(secret)
+        replies = channel.stream_stream("/s/m")(iter(outgoing.get, None))
+        outgoing.put(plain)
+        assert next(replies) == plain
+        outgoing.put(secret)
+        outgoing.put(None)
+        with pytest.raises(grpc.RpcError):
+            next(replies)
+    server.stop(0).wait()
+    assert received == [plain]
+
+
+@pytest.mark.parametrize(("left", "can_mask"), [(HELD_LIMIT, True), (0, False)])
+def test_a_decoded_body_waits_within_the_runs_budget(net, guarded, tmp_path, left, can_mask):
+    origin = net.origin()
+    proxy = guarded(origin, unlisted="ask")
+    (budget := proxy.proxy._context.secrets.budget).left = left
+    (file := tmp_path / "body").write_bytes(brotli.compress(bytes(LARGE) + DOTENV.encode(), 0, 1))
+    with proxy.start_curl("--data-binary", f"@{file}", "-HContent-Encoding: br", origin.url()):
+        assert proxy.question()["can_mask"] == can_mask
+        assert budget.left == max(left - LARGE, 0)
+        proxy.answer(allow=False)
+    eventually(lambda: budget.left == left)
 
 
 def test_a_client_that_expects_a_go_ahead_gets_it(net, guarded):

@@ -7,7 +7,9 @@ import html
 import io
 import json
 import lzma
+import os
 import random
+import subprocess
 import sys
 import zipfile
 import zlib
@@ -15,8 +17,12 @@ from urllib.parse import quote, urlencode
 
 import brotli
 import pytest
+import requests
 
+from crenel.engine.model.secret_name import SecretName
 from crenel.engine.proxy.secrets.scanner import SecretScanner
+from crenel.engine.record.redaction.known_secrets import KnownSecrets
+from support.backends import need
 from support.fake_secrets import DOTENV, KEY, know_secrets
 
 if sys.version_info >= (3, 14):
@@ -58,6 +64,7 @@ FORMS = {
     "zstd": zstd.compress(FILE),
     "xz": lzma.compress(FILE),
     "bzip2": bz2.compress(FILE),
+    "bzip2 in small blocks": bz2.compress(FILE, 1),
     "zip": zipped(FILE),
     "gzip in a zip": zipped(gzip.compress(FILE)),
     "gzip in base64": in_json(base64.b64encode(gzip.compress(NOISE + FILE))),
@@ -79,8 +86,30 @@ def test_both_secrets_are_found(form):
         assert found(FORMS[form], size) == ["DB_PASSWORD", "STRIPE_KEY"], size
 
 
-def test_a_content_coding_needs_no_signature():
-    assert found(brotli.compress(FILE * 3), 7, b"br") == ["DB_PASSWORD", "STRIPE_KEY"]
+@pytest.mark.parametrize(
+    ("coding", "data"),
+    [
+        (b"br", brotli.compress(FILE * 3)),
+        (b"deflate", zlib.compress(FILE * 3)),
+        (b"deflate", zlib.compress(FILE * 3, wbits=-zlib.MAX_WBITS)),
+    ],
+    ids=["brotli", "deflate", "deflate without a header"],
+)
+def test_a_content_coding_needs_no_signature(coding, data):
+    assert found(data, 7, coding) == ["DB_PASSWORD", "STRIPE_KEY"]
+
+
+def test_marks_are_found_as_real_programs_escape_them():
+    need("node")
+    secret = "Fa8Q~k*e!2m@Zp$7w^L`it's/9+x"
+    (known := KnownSecrets()).add(secret, SecretName("CLIENT_SECRET", ".env"))
+    in_node = "new URLSearchParams({K}), encodeURI(K), new URL('http://a.test/?' + K)"
+    script = f'node -p "K = process.env.K; [{in_node}].join(String.fromCharCode(10))"; '
+    script += "declare -p K; set | grep ^K="
+    environment = {"K": secret, "PATH": os.environ["PATH"]}
+    lines = subprocess.check_output(["bash", "-c", script], env=environment).splitlines()
+    lines.append(requests.utils.requote_uri(secret).encode())
+    assert [found(line, 9, known=known) for line in lines] == [["CLIENT_SECRET"]] * 6
 
 
 @pytest.mark.parametrize("wrap", [bytes, in_json, lambda text: quote(text, safe="").encode()])

@@ -4,14 +4,19 @@ import asyncio
 import base64
 import json
 import re
+import textwrap
 
 import aiohttp
 import pytest
 
+from crenel.engine.model.secret_name import SecretName
+from crenel.engine.proxy.secrets import uploads
 from crenel.engine.proxy.secrets.replies import BodyRestorer
 from crenel.engine.proxy.secrets.stand_ins import StandIns
+from crenel.engine.record.redaction.known_secrets import KnownSecrets
 from support.fake_secrets import DOTENV, KEY, PASSWORD, know_secrets
 from support.model_server import HOST, ModelServer, sse
+from support.proxying import read_until
 
 FILE = DOTENV + base64.encodebytes(DOTENV.encode()).decode()
 
@@ -107,10 +112,59 @@ def test_so_it_does_over_a_websocket(start, model, compress):
     assert model.requests[0] == model.requests[1]
 
 
-def test_a_request_of_several_megabytes_gets_them_too(start, model, tmp_path):
+@pytest.mark.parametrize("expect", ["Expect:", "Expect: 100-continue"])
+def test_a_request_of_several_megabytes_gets_them_too(start, model, tmp_path, expect):
     (body := tmp_path / "body").write_text(json.dumps({"system": "x" * (3 << 20)} | question("")))
-    start().curl("-H", "Expect:", "--json", f"@{body}", f"{model.url}/v1/messages")
+    start().curl("-H", expect, "--json", f"@{body}", f"{model.url}/v1/messages")
     assert_no_value_arrived(model)
+
+
+def test_a_slow_request_gets_them_too(start, model, monkeypatch):
+    monkeypatch.setattr(uploads, "QUIET_IF_MORE_IS_DUE", 0)
+    proxy, body = start(), json.dumps(question("")).encode()
+    head = f"POST /v1/messages HTTP/1.1\r\nHost: {model.destination}\r\nContent-Length: {len(body)}"
+    context = proxy.client_context()
+    with context.wrap_socket(proxy.connect(HOST, model.port), server_hostname=HOST) as client:
+        client.sendall(f"{head}\r\nExpect: 100-continue\r\n\r\n".encode())
+        assert read_until(client).startswith(b"HTTP/1.1 100")
+        client.sendall(body)
+        assert read_until(client).startswith(b"HTTP/1.1 200")
+    assert_no_value_arrived(model)
+
+
+def test_signed_thinking_goes_back_as_the_model_wrote_it(start, model):
+    signed = {"type": "thinking", "thinking": f'I "pick" {KEY}', "signature": "c2ln"}
+    others = [
+        {"type": "thinking", "thinking": f"unsigned {KEY}"},
+        {"type": "tool_use", "input": {"thinking": KEY, "signature": "c2ln"}},
+        {"type": "text", "text": PASSWORD},
+    ]
+    messages = [{"content": "go"}, {"content": [signed, *others]}]
+    proxy = start()
+    proxy.curl("--json", json.dumps(question("", messages=messages)), f"{model.url}/v1/messages")
+    first, *rest = model.requests[0]["messages"][1]["content"]
+    assert first == signed and not know_secrets().find(json.dumps(rest).encode())
+    (event,) = proxy.events("secret.sent")
+    assert "STRIPE_KEY" in str(event) and "signed thinking" in str(event)
+
+
+def test_a_secret_has_one_stand_in_in_a_result_and_in_a_calls_arguments():
+    """Otherwise the model would copy the second, and the file would get the escaped text."""
+    call = {"arguments": json.dumps({"content": PASSWORD})}
+    document = json.dumps([{"output": PASSWORD}, call, {"output": PASSWORD}]).encode()
+    before, call, after = json.loads(
+        StandIns(b"key").replace(document, know_secrets().find(document))
+    )
+    assert before["output"] == json.loads(call["arguments"])["content"] == after["output"]
+
+
+def test_a_key_that_the_model_indents_or_puts_in_a_patch_stays_whole():
+    body = f"{KEY}\n{KEY[::-1]}\nQQ=="
+    (known := KnownSecrets()).add(body, SecretName("private key", "key.pem"))
+    stand_ins, document = StandIns(b"key"), json.dumps(body).encode()
+    seen = json.loads(stand_ins.replace(document, known.find(document)))
+    reply = BodyRestorer(stand_ins).feed(delta(text=textwrap.indent(seen, "+")))
+    assert json.loads(reply.partition(b"data:")[2])["delta"]["text"] == textwrap.indent(body, "+")
 
 
 def test_a_rule_lets_the_real_value_through(start, model):

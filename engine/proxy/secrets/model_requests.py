@@ -1,0 +1,48 @@
+"""Tells which strings of a model's request need care when a secret in them is replaced."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import orjson
+
+from ...llm.decoder import objects, parse
+from ...record.redaction.known_secrets import SecretMatch
+
+_VALUE = re.compile(rb'\s*:\s*("(?:[^"\\]++|\\.)*+")')
+
+
+def in_arguments(document: bytes, matches: Sequence[SecretMatch]) -> set[SecretMatch]:
+    """Returns the matches in a tool call's arguments, which are JSON and so escaped twice."""
+    escaped = [match for match in matches if b"\\" in document[match.start : match.end]]
+    return {match for match, _ in _under(b'"arguments"', document, escaped)}
+
+
+def in_signed_thinking(document: bytes, matches: Sequence[SecretMatch]) -> set[SecretMatch]:
+    """Returns the matches in thinking that the model has signed. Its API refuses any change there.
+
+    A secret gets there if the model made it up, or saw it before Crenel knew it.
+    """
+    if not (found := [*_under(b'"thinking"', document, matches)]):
+        return set()
+    signed = {
+        str(block.get("thinking"))
+        for message in objects((parse(document) or {}).get("messages"))
+        for block in objects(message.get("content"))
+        if block.get("type") == "thinking" and block.get("signature")
+    }
+    kept = {value for value in {value for _, value in found} if orjson.loads(value) in signed}
+    return {match for match, value in found if value in kept}
+
+
+def _under(
+    key: bytes, document: bytes, matches: Sequence[SecretMatch]
+) -> Iterator[tuple[SecretMatch, bytes]]:
+    """Yields each match that is within a string under `key`, and that string as it is written."""
+    searched, end, value = 0, 0, b""
+    for match in sorted(matches, key=lambda match: match.start):
+        at = document.rfind(key, searched, match.start)
+        searched = match.start
+        if at >= 0 and (found := _VALUE.match(document, at + len(key))):
+            end, value = found.end(), found[1]
+        if match.start < end:
+            yield match, value
