@@ -67,8 +67,8 @@ class HostOnlyHints:
         ports = [int(place) for place in self._missed if place.isdecimal()]
         listening = _host_ports().difference(self._published) if ports else ()
         return [
-            f"localhost:{port} is the sandbox's own, and had no server. To reach the host's, use "
-            f"host.test:{port} with: --add-host host.test:127.0.0.1 "
+            f"localhost:{port} is the sandbox's own, and had no server. If the command may do all "
+            f"that the host's server allows, use host.test:{port} with: --add-host host.test:127.0.0.1 "
             f"--allow host.test:{port} --rule 'net allow_tcp \"host.test:{port}\"'"
             for port in ports
             if port in listening

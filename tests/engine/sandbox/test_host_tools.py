@@ -227,3 +227,9 @@ def test_a_prefix_with_a_linked_part_can_be_mounted_whole(shell, tmp_path, home,
     (venv / "lib64").symlink_to("lib")
     monkeypatch.setenv("PATH", f"{venv}/bin:/usr/bin:/bin")
     assert shell(f"cat {venv}/lib64/a", f"--mount={venv}:{venv}:ro").stdout == "in lib\n"
+
+
+def test_cargos_token_stays_out_of_a_folder_that_rustup_shares(shell, home, monkeypatch):
+    lay_out(home / "rust", {"credentials.toml": '[registry]\ntoken = "s3cret"\n'})
+    monkeypatch.setenv("RUSTUP_HOME", str(home / "rust"))
+    assert shell("cat $RUSTUP_HOME/credentials.toml").stdout == '[registry]\ntoken = ""\n'

@@ -21,7 +21,10 @@ _WITHIN = {
 }
 # Below a version manager's folder, each installed version is a prefix.
 _VERSIONS = {"versions": "*", "installs": "*/*", "tools": "image/*/*", "python": "*"}
-_IN_A_PREFIX = ("etc", "conf", "pip.conf", ".condarc", ".npmrc", "conda-meta/state")
+_IN_A_PREFIX = (
+    *("etc", "conf", "pip.conf", ".condarc", ".npmrc", "conda-meta/state"),
+    *("credentials", "credentials.toml"),  # Cargo's, where rustup has been given the same folder.
+)
 
 # What is cut out: a URL's user or token, an element's text, and the value of a secret's setting.
 # The setting itself stays, since others may refer to it, and a script must still parse. So does
