@@ -76,7 +76,9 @@ _RULE = rb"\bsecret \w+ \\*\"\Z"
 
 def find_value(data: bytes, at: int, found: list[tuple[int, int]]) -> int:
     """Finds the value of the name around a clue. It is a `secret_patterns.Finder`."""
-    if not (match := compiled(_ASSIGNMENT).match(data, at)):
+    # A name that ends the text, as a field's does, spares a short run the compiling.
+    is_followed = data[at : at + _BEFORE].lstrip(_NAME_BYTES)
+    if not (match := is_followed and compiled(_ASSIGNMENT).match(data, at)):
         return at
     before, name = _name(data, at, match.end("name"))
     in_query = bool(match["tight"]) and (before.endswith((b"?", b"&", b"&amp;")) or b"gn" in name)
