@@ -68,7 +68,8 @@ class HostOnlyHints:
         listening = _host_ports().difference(self._published) if ports else ()
         return [
             f"localhost:{port} is the sandbox's own, and had no server. If the command may do all "
-            f"that the host's server allows, use host.test:{port} with: --add-host host.test:127.0.0.1 "
+            f"that the host's server allows, use host.test:{port} with: "
+            "--add-host host.test:127.0.0.1 "
             f"--allow host.test:{port} --rule 'net allow_tcp \"host.test:{port}\"'"
             for port in ports
             if port in listening
