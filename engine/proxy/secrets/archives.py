@@ -4,6 +4,7 @@ import binascii
 import bz2
 import lzma
 import re
+import string
 import struct
 import zlib
 from collections.abc import Callable, Generator, Iterator
@@ -28,6 +29,7 @@ _XZ_MEMORY = 128 << 20
 
 _ZIP_HEADER = struct.Struct("<8xH16xHH")
 _DEFLATED = 8
+_DIGITS = f"{string.ascii_letters}{string.digits}+/-_".encode()
 _BASE64 = re.compile(rb"(?:[\w+/-]++|\\/|%%2[BbFf]|%b)*+" % LINE_END)
 _NO_DIGITS = re.compile(rb"%b|\\" % LINE_END)
 _CUT_ESCAPE = re.compile(rb"\r?|(?:\\{1,2}r)?\\{0,2}|(?:%0[Dd])?%?[02]?")
@@ -72,12 +74,14 @@ class _Base64:
         self.eof, self.unused_data, self._digits = False, b"", b""
 
     def decompress(self, data: bytes, _limit: int) -> bytes:
-        data = self.unused_data + data
-        run = _BASE64.match(data)
-        assert run
-        self.unused_data = data[run.end() :]
-        self.eof = not _CUT_ESCAPE.fullmatch(self.unused_data)
-        digits = self._digits + unquote_to_bytes(_NO_DIGITS.sub(b"", run[0])).translate(_STANDARD)
+        data, self.unused_data = self.unused_data + data, b""
+        if data.translate(None, _DIGITS):  # Most base64 is digits alone, and the patterns are slow.
+            run = _BASE64.match(data)
+            assert run
+            self.unused_data = data[run.end() :]
+            self.eof = not _CUT_ESCAPE.fullmatch(self.unused_data)
+            data = unquote_to_bytes(_NO_DIGITS.sub(b"", run[0]))
+        digits = self._digits + data.translate(_STANDARD)
         whole = len(digits) & ~3
         self._digits = digits[whole:]
         return binascii.a2b_base64(digits[:whole])
@@ -90,7 +94,8 @@ _BY_SIGNATURE: dict[bytes, Callable[[], Unpacker]] = {
     b"\xfd7zXZ\0": lambda: lzma.LZMADecompressor(memlimit=_XZ_MEMORY),
     b"BZh": bz2.BZ2Decompressor,
     # The same in base64, as a package is published or a file is put into JSON.
-    **dict.fromkeys((b"H4sI", b"KLUv", b"UEsDB", b"Td6WFo", b"Qlpo"), _Base64),
+    **dict.fromkeys((b"H4sI", b"KLUv", b"UEsDB", b"Td6WFo"), _Base64),
+    **dict.fromkeys((b"QlpoM", b"QlpoN", b"QlpoO"), _Base64),
 }
 # Two bytes are too few to look for anywhere but at the start, except under `ZLIB_WITHIN`.
 _ZLIB_STARTS = (b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda")

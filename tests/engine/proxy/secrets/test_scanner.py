@@ -65,6 +65,7 @@ FORMS = {
     "xz": lzma.compress(FILE),
     "bzip2": bz2.compress(FILE),
     "bzip2 in small blocks": bz2.compress(FILE, 1),
+    "bzip2 in base64": base64.b64encode(bz2.compress(FILE, 1)),
     "zip": zipped(FILE),
     "gzip in a zip": zipped(gzip.compress(FILE)),
     "gzip in base64": in_json(base64.b64encode(gzip.compress(NOISE + FILE))),
