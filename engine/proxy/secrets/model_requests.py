@@ -1,20 +1,24 @@
 """Tells which strings of a model's request need care when a secret in them is replaced."""
 
 import re
+from bisect import bisect
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 import orjson
+from ahocorasick_rs import BytesAhoCorasick
 
 from ...llm.decoder import objects, parse
 from ...record.redaction.known_secrets import SecretMatch
 
+_ARGUMENTS, _THINKING = BytesAhoCorasick([b'"arguments"']), BytesAhoCorasick([b'"thinking"'])
 _VALUE = re.compile(rb'\s*:\s*("(?:[^"\\]++|\\.)*+")')
 
 
 def in_arguments(document: bytes, matches: Sequence[SecretMatch]) -> set[SecretMatch]:
     """Returns the matches in a tool call's arguments, which are JSON and so escaped twice."""
     escaped = [match for match in matches if b"\\" in document[match.start : match.end]]
-    return {match for match, _ in _under(b'"arguments"', document, escaped)}
+    return {match for match, _ in _under(_ARGUMENTS, document, escaped)}
 
 
 def in_signed_thinking(document: bytes, matches: Sequence[SecretMatch]) -> set[SecretMatch]:
@@ -22,7 +26,7 @@ def in_signed_thinking(document: bytes, matches: Sequence[SecretMatch]) -> set[S
 
     A secret gets there if the model made it up, or saw it before Crenel knew it.
     """
-    if not (found := [*_under(b'"thinking"', document, matches)]):
+    if not (found := [*_under(_THINKING, document, matches)]):
         return set()
     signed = {
         str(block.get("thinking"))
@@ -35,14 +39,11 @@ def in_signed_thinking(document: bytes, matches: Sequence[SecretMatch]) -> set[S
 
 
 def _under(
-    key: bytes, document: bytes, matches: Sequence[SecretMatch]
+    key: BytesAhoCorasick, document: bytes, matches: Sequence[SecretMatch]
 ) -> Iterator[tuple[SecretMatch, bytes]]:
     """Yields each match that is within a string under `key`, and that string as it is written."""
-    searched, end, value = 0, 0, b""
-    for match in sorted(matches, key=lambda match: match.start):
-        at = document.rfind(key, searched, match.start)
-        searched = match.start
-        if at >= 0 and (found := _VALUE.match(document, at + len(key))):
-            end, value = found.end(), found[1]
-        if match.start < end:
-            yield match, value
+    ends = [end for _, _, end in key.find_matches_as_indexes(document)] if matches else []
+    for count, after in groupby(matches, lambda match: bisect(ends, match.start)):
+        if count and (found := _VALUE.match(document, ends[count - 1])):
+            value = found[1]
+            yield from ((match, value) for match in after if match.start < found.end())
