@@ -12,10 +12,10 @@ from ...llm.framing import Budget
 from ...model.secret_name import SecretName
 from ...policy.rules import Request
 from ...record.redaction.known_secrets import KnownSecrets, SecretMatch
+from ...record.redaction.secret_forms import SHORTEST_PIECE
 from ...record.redaction.secret_names import secret_start
 from ..origin import Refusal
 from ..request_log import BodyCapture, TrackedRequest
-from .archives import ZLIB_WITHIN
 from .model_requests import in_signed_thinking
 from .scanner import SecretScanner, names_of, overwritten
 from .stand_ins import StandIns
@@ -42,9 +42,13 @@ class RunSecrets:
             await asyncio.shield(pending)
 
     def keep_out_of_record(self, body: BodyCapture) -> None:
-        """Drops a captured body that packs a secret, since redaction unpacks nothing."""
-        (scanner := SecretScanner(self.known, ZLIB_WITHIN)).feed(body.message().head)
-        if scanner.packed:
+        """Drops a captured body that packs a secret, or breaks off within one.
+
+        Redaction would find neither.
+        """
+        (scanner := SecretScanner(self.known, ZLIB_WITHIN)).feed(head := body.message().head)
+        unfinished = 0 if body.whole else len(head) - self.known.unfinished_from(head)
+        if scanner.packed or unfinished >= SHORTEST_PIECE:
             body.withhold()
 
 

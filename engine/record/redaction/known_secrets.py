@@ -1,8 +1,9 @@
 """Holds the secrets whose values a run knows, and finds them in any of their forms."""
 
 import re
-from collections.abc import Awaitable, Callable
-from functools import cache
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterator
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from ...model.secret_name import SecretName
@@ -47,7 +48,7 @@ class KnownSecrets:
         self.refresh: Callable[[], None] = lambda: None
         """Adds at once the secrets of the likeliest files. It is for callers that cannot wait."""
         self._forms: dict[bytes, _Form] = {}
-        self._search: tuple[Database, list[tuple[bytes, list[bytes]]]] | None = None
+        self._search: tuple[Database, list[list[bytes]]] | None = None
 
     def __bool__(self) -> bool:
         return bool(self._forms)
@@ -72,14 +73,15 @@ class KnownSecrets:
         if not self._forms:
             return []
         database, literals = self._search = self._search or self._compile()
-        hits: list[tuple[int, int]] = []
-        database.scan(data, lambda index, _start, end, _flags, _context: hits.append((index, end)))
-        found: set[SecretMatch] = set()
-        for index, end in hits:
-            literal, forms = literals[index]
-            for form in forms:
-                if extent := self._confirm(form, data, end - len(literal)):
-                    found.add(SecretMatch(*extent, *self._forms[form]))
+        hits: defaultdict[int, list[int]] = defaultdict(list)
+        database.scan(data, lambda index, _start, end, _flags, _context: hits[index].append(end))
+        found = {
+            SecretMatch(offset + start, offset + end, *self._forms[form])
+            for index, ends in hits.items()
+            for offset, text in _around(data, ends, _span(literals[index][0]))
+            for form in literals[index]
+            for start, end in self._extents(form, text)
+        }
         return sorted(found, key=lambda match: (match.start, -match.end))
 
     def unfinished_from(self, data: bytes) -> int:
@@ -89,31 +91,46 @@ class KnownSecrets:
             return tail
         return unfinished_from(self._forms, data)
 
-    def _confirm(self, form: bytes, data: bytes, at: int) -> tuple[int, int] | None:
-        """Returns the extent of a form, given that one of its literals was found at an offset."""
-        if data.startswith(form, at):
-            return at, at + len(form)
-        if not self._is_wrappable(form):
-            return None
-        span = _span(form)
-        nearby = _wrapped(form).finditer(data, max(0, at - span), at + span)
-        return next((match.span() for match in nearby if match.start() <= at < match.end()), None)
+    def _extents(self, form: bytes, text: bytes) -> Iterator[tuple[int, int]]:
+        unwrapped = _unwrapped(text) if self._is_wrappable(form) else text
+        if unwrapped != text and form in unwrapped:
+            yield from (match.span() for match in _wrapped(form).finditer(text))
+        at = text.find(form)
+        while at >= 0:
+            yield at, at + len(form)
+            at = text.find(form, at + len(form))
 
     def _is_wrappable(self, form: bytes) -> bool:
         return self._forms[form].in_base64 and len(form) <= _LONGEST_WRAPPED
 
-    def _compile(self) -> "tuple[Database, list[tuple[bytes, list[bytes]]]]":
-        """Builds a search for literals, each of which stands for the forms that hold it."""
+    def _compile(self) -> "tuple[Database, list[list[bytes]]]":
+        """Builds a search for literals, and lists the forms that hold each, longest first."""
         from hyperscan import Database
 
         forms: dict[bytes, list[bytes]] = {}
-        for form in self._forms:
+        for form in sorted(self._forms, key=len, reverse=True):
             stretches = _STRETCH.findall(form)[:_STRETCHES] if self._is_wrappable(form) else []
             for literal in stretches or [form[:_SEARCHED]]:
                 forms.setdefault(literal, []).append(form)
         escaped = [b"".join(b"\\x%02x" % byte for byte in literal) for literal in forms]
         (database := Database()).compile(escaped, [*range(len(forms))])
-        return database, [*forms.items()]
+        return database, [*forms.values()]
+
+
+def _around(data: bytes, offsets: list[int], span: int) -> Iterator[tuple[int, bytes]]:
+    """Yields the parts of `data` within `span` of the rising offsets, each once, with its start."""
+    start = end = max(0, offsets[0] - span)
+    for offset in offsets:
+        if offset - span > end:
+            yield start, data[start:end]
+            start = offset - span
+        end = offset + span
+    yield start, data[start:end]
+
+
+@lru_cache(1)  # Several forms are sought in the same text.
+def _unwrapped(text: bytes) -> bytes:
+    return re.sub(LINE_END, b"", text)
 
 
 def _span(form: bytes) -> int:

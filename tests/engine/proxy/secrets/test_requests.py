@@ -272,3 +272,12 @@ def test_a_held_websocket_message_is_what_its_question_shows(guarded):
         return shown
 
     assert asyncio.run(talk())["body"] == ["{", '  "note": "[REDACTED]"', "}"]
+
+
+def test_a_body_that_breaks_off_within_a_secret_stays_out_of_the_record(net, guarded):
+    origin = net.origin(tls=False)
+    proxy = guarded(origin)
+    with proxy.connect("a.test", origin.port) as client:
+        client.sendall(b"POST / HTTP/1.1\r\nHost: a.test\r\nContent-Length: 99\r\n\r\n")
+        client.sendall(f"it is {KEY[:-2]}".encode())
+    assert proxy.network()[0]["request_body"] == "" and not origin.requests
