@@ -16,6 +16,7 @@ from ...record.redaction.secret_forms import SHORTEST_PIECE
 from ...record.redaction.secret_names import secret_start
 from ..origin import Refusal
 from ..request_log import BodyCapture, TrackedRequest
+from .archives import ZLIB_WITHIN
 from .model_requests import in_signed_thinking
 from .scanner import SecretScanner, names_of, overwritten
 from .stand_ins import StandIns
