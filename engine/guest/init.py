@@ -17,6 +17,7 @@ from .channel import Failed, Message, MessageChannel
 from .command import Confined, Release, fork_command, reporting_filter
 from .connect_handler import ConnectHandler
 from .counters import Counters
+from .disk_list import DiskList
 from .exec_handler import ExecHandler
 from .file_handler import FileHandler
 from .id_handler import IdHandler
@@ -107,6 +108,7 @@ class Init:
             **FileHandler(channel, processes, launch.tracing).handlers,
         }
         self._counters = Counters()
+        self._disks = DiskList()
         self._poller = select.poll()
         self._agent = None
         if path := launch.agent_socket:
@@ -141,6 +143,8 @@ class Init:
                 _kill_the_rest()
                 if self._launch.memory_limited and (count := probes.oom_kills()):
                     self._channel.send(protocol.OomKilled(count=count))
+                if self._disks.was_read():
+                    self._channel.send(protocol.DisksSought())
                 self._report_work(final=True)
                 self._channel.send(protocol.Exited(code=code))
                 return

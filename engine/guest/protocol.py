@@ -162,6 +162,10 @@ class ServerSought(Message):
     found: bool
 
 
+class DisksSought(Message):
+    """Says, before `Exited`, that a program has read the kernel's list of disks."""
+
+
 class CommandLine(Message):
     program: str
     argv: list[str]

@@ -38,6 +38,8 @@ _NUMBERS = {
     "fsmount": (432, 432),
     "fsopen": (430, 430),
     "fstatfs": (138, 44),
+    "inotify_add_watch": (254, 27),
+    "inotify_init1": (294, 26),
     "io_uring_setup": (425, 425),
     "keyctl": (250, 219),
     "landlock_add_rule": (445, 445),

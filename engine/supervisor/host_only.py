@@ -1,4 +1,4 @@
-"""Explains in the exit summary what the command missed that only the host has: servers and root."""
+"""Explains in the exit summary what the command missed that only the host has."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from ..guest.protocol import ServerSought
+from ..guest.protocol import DisksSought, ServerSought
 from ..record.events import CommandFields
 from ..util.local_files import find_local
 from ..util.text import escape_controls, first_lines
@@ -40,7 +40,9 @@ class HostOnlyHints:
         self._published, self._has_image = published, has_image
         self._missed: dict[str, None] = {}
         self._wanted_root: str | None = None
+        self._wanted_disks = False
         init.subscribe(ServerSought, self._sought)
+        init.subscribe(DisksSought, self._sought_disks)
         processes.on_failure.append(self._failed)
 
     def warnings(self) -> list[str]:
@@ -51,7 +53,15 @@ class HostOnlyHints:
                 f"{self._wanted_root} cannot gain privileges in the sandbox; "
                 f"install system packages {where}"
             )
+        if self._wanted_disks:
+            lines.append(
+                "a program looked for the machine's disks. The sandbox has no block device, and "
+                "its / lies on none; run that step on the host"
+            )
         return lines
+
+    def _sought_disks(self, _: DisksSought) -> None:
+        self._wanted_disks = True
 
     def _sought(self, report: ServerSought) -> None:
         if report.found:

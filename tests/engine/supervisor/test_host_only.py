@@ -52,3 +52,9 @@ def test_a_failed_su_is_explained(crenel, bubblewrap):
     need("su")
     result = crenel("run", *bubblewrap, "--", shutil.which("su"), "-c", "true", "nobody")
     assert "su cannot gain privileges in the sandbox; install system packages" in result.stderr
+
+
+def test_a_search_for_disks_is_explained(sandboxed):
+    line = "The sandbox has no block device"
+    assert line in sandboxed("cat /proc/partitions").stderr
+    assert line not in sandboxed("cat /proc/meminfo; ls -l /proc").stderr
