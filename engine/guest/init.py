@@ -22,6 +22,7 @@ from .exec_handler import ExecHandler
 from .file_handler import FileHandler
 from .id_handler import IdHandler
 from .job import Streams, is_reading
+from .local_servers import ListenHandler
 from .process_tree import ProcessTree, shell_code
 from .tracer import Tracer
 from .unix_sockets import UnixSockets
@@ -99,9 +100,11 @@ class Init:
         unix = UnixSockets(channel, processes)
         self._connections = ConnectHandler(channel, processes, unix, confined.landlocked)
         self._tracer = Tracer(reporting_filter(launch.tracing, confined.landlocked), launch.env)
+        listen = syscalls.number("listen")
         self._handlers = {
             syscalls.number("sendto"): self._connections.sendto,
             **unix.handlers,
+            listen: ListenHandler(channel, unix.handlers[listen]),
             **self._tracer.handlers,
             **IdHandler(channel, processes).handlers,
             **ExecHandler(channel, processes, self._tracer, launch.tracing).handlers,

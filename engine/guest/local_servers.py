@@ -1,18 +1,23 @@
-"""Reports the loopback ports and socket paths at which the command finds no server.
+"""Reports the loopback ports and socket paths at which the command finds no server, or has one.
 
-The host may have one there, and the supervisor then explains why it is out of reach.
+The host's servers and the sandbox's are out of each other's reach, which the supervisor explains.
 """
 
 import errno
 import os
 import socket
+from collections.abc import Callable
+from contextlib import suppress
 
 from .channel import MessageChannel
-from .protocol import ServerSought
+from .protocol import ServerSought, ServerStarted
+from .seccomp import Call
 
 _TCP_ESTABLISHED, _TCP_CLOSE = 1, 7
 # Ports and paths that are followed.
 _REMEMBERED = 1024
+# From here on, ports are the kernel's choice, and differ in the next run.
+_FIRST_EPHEMERAL = 32768
 
 
 class LocalServers:
@@ -40,6 +45,33 @@ class LocalServers:
         self._found[place] = found
         if not found or before is False:
             self._channel.queue(ServerSought(place=place, found=found))
+
+
+class ListenHandler:
+    """Reports each fixed port that is listened on, once, and hands the call on."""
+
+    def __init__(self, channel: MessageChannel, then: Callable[[Call], int | None]) -> None:
+        self._channel, self._then = channel, then
+        self._ports: set[int] = set()
+
+    def __call__(self, call: Call) -> int | None:
+        with suppress(OSError):
+            if 0 < (port := _port(call)) < _FIRST_EPHEMERAL and port not in self._ports:
+                self._ports.add(port)
+                self._channel.queue(ServerStarted(port=port))
+        return self._then(call)
+
+
+def _port(call: Call) -> int:
+    """Returns the port of the call's socket, or 0 if it has none."""
+    fd = call.descriptor()
+    try:
+        theirs = socket.socket(fileno=fd)
+    except OSError:
+        os.close(fd)
+        raise
+    with theirs:
+        return theirs.getsockname()[1] if theirs.family in (socket.AF_INET, socket.AF_INET6) else 0
 
 
 def _tcp_state(fd: int) -> int:

@@ -166,6 +166,12 @@ class DisksSought(Message):
     """Says, before `Exited`, that a program has read the kernel's list of disks."""
 
 
+class ServerStarted(Message):
+    """Says that the command listens on a port."""
+
+    port: int
+
+
 class CommandLine(Message):
     program: str
     argv: list[str]

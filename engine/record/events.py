@@ -281,7 +281,7 @@ class FileDenied(RunEvent, name="fs.denied", source="backend", level="warn"):
     trace: DecisionTrace
     process: ProcessName | None = None
     seen_in: str | None = None
-    """Where an error message named the path, if Crenel did not see the call itself."""
+    """Where an error message or a command named the path, if Crenel did not see the call itself."""
 
 
 class StepTaken(RunEvent, name="fs.step", entry="file"):

@@ -9,15 +9,17 @@ from ..config.settings import SandboxSettings
 from ..control.summary import Blocked
 from ..guest.protocol import ExecRefused, FileRefused, OomKilled, ProgramMissing
 from ..record import events
-from ..record.events import FileDenied
+from ..record.events import CommandFields, FileDenied
 from ..record.schema import DecisionTrace
 from ..record.writer import Recorder
 from ..sandbox import fs_rules
 from ..sandbox.sandbox import Sandbox
-from .host_caches import HostCache, MissedCaches
+from .host_caches import CACHES, HostCache
+from .host_logins import LOGINS, HostLogin
 from .init_client import InitClient
 from .path_advice import PathAdvice
 from .printed_errors import PrintedErrors
+from .printed_phrases import PrintedPhrases
 from .processes import ProcessRecorder, command_of, label
 
 # Distinct refusals of each kind that are recorded.
@@ -37,7 +39,9 @@ class DenialRecorder:
     ) -> None:
         self._settings = settings
         self._advice = PathAdvice(settings, sandbox.mounts, bool(sandbox.backend.image))
-        self._printed, self._missed = PrintedErrors(), MissedCaches()
+        self._printed = PrintedErrors()
+        self._missed = PrintedPhrases[HostCache | HostLogin]((*CACHES, *LOGINS))
+        self._named: set[Path] = set()
         self._unchecked: dict[tuple[int, str], str] = {}
         self._paths: set[Path] = set()
         self._recorder, self._processes = recorder, processes
@@ -46,6 +50,7 @@ class DenialRecorder:
         self._full: set[str] = set()
         self.warnings: list[str] = []
         """Lines for the exit summary."""
+        processes.on_failure.append(self._note_arguments)
         init.subscribe(ExecRefused, self._command)
         init.subscribe(FileRefused, self._file)
         init.subscribe(ProgramMissing, self._program)
@@ -53,15 +58,18 @@ class DenialRecorder:
 
     def read_output(self, stream: str, data: bytes) -> None:
         self._check_soon(self._printed.in_stream(stream, data), "the output")
-        self._check_caches(self._missed.in_stream(stream, data), "the output")
+        self._check_missed(self._missed.in_stream(stream, data), "the output")
 
     def read_tool_result(self, text: str) -> None:
         self._check_soon(self._printed.in_text(text), "a tool result")
-        self._check_caches(self._missed.in_text(text), "a tool result")
+        self._check_missed(self._missed.in_text(text), "a tool result")
 
     def close(self) -> None:
         self._check_soon(self._printed.in_unfinished_lines(), "the output")
         self._check_printed()
+        for path in sorted(self._named - self._paths):
+            trace = self._advice.if_argument_not_shown(path)
+            self._record_file("open", path, trace, None, "a failed command's arguments")
 
     def listed(self) -> list[Blocked]:
         return [row for rows in self._seen.values() for row in rows.values()]
@@ -114,10 +122,21 @@ class DenialRecorder:
         path = Path(report.path)
         self._record_file("run", path, self._advice.if_program_not_shown(path), report.parent)
 
-    def _check_caches(self, caches: list[HostCache], seen_in: str) -> None:
-        for cache in caches:
-            trace = self._advice.if_cache_not_shown(cache)
-            self._record_file("read", cache.on_host(), trace, None, seen_in)
+    def _check_missed(self, missed: list[HostCache | HostLogin], seen_in: str) -> None:
+        for each in missed:
+            if isinstance(each, HostCache):
+                trace = self._advice.if_cache_not_shown(each)
+            else:
+                trace = self._advice.if_login_not_shown(each)
+            self._record_file("read", each.on_host(), trace, None, seen_in)
+
+    def _note_arguments(self, command: CommandFields, _code: int) -> None:
+        """Keeps the paths that a failed command was given, since many say only "not valid"."""
+        for word in command["argv"][1:]:
+            if (text := word.rpartition("=")[2]).startswith(("../", f"{Path.home()}/")):
+                path = Path(os.path.normpath(os.path.join(command["cwd"], text)))
+                if len(self._named) < REFUSAL_LIMIT and text.isprintable():
+                    self._named.add(path)
 
     def _check_soon(self, errors: list[tuple[int, str]], seen_in: str) -> None:
         """Holds printed errors for a moment, since init may report the same paths first-hand."""

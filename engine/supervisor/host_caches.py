@@ -62,27 +62,3 @@ CACHES = (
         ("HF_HUB_CACHE", "HF_HOME/hub", "XDG_CACHE_HOME/huggingface/hub"),
     ),
 )
-_LONGEST = max(len(phrase) for cache in CACHES for phrase in cache.phrases)
-
-
-class MissedCaches:
-    """Returns each cache once, when the text first says that its tool has missed something."""
-
-    def __init__(self) -> None:
-        self._sought = {phrase: cache for cache in CACHES for phrase in cache.phrases}
-        self._ends: dict[str, bytes] = {}
-
-    def in_stream(self, stream: str, data: bytes) -> list[HostCache]:
-        data = self._ends.get(stream, b"") + data
-        self._ends[stream] = data[-_LONGEST:]
-        return self._find(data)
-
-    def in_text(self, text: str) -> list[HostCache]:
-        return self._find(text.encode(errors="replace"))
-
-    def _find(self, data: bytes) -> list[HostCache]:
-        found = [*dict.fromkeys(cache for phrase, cache in self._sought.items() if phrase in data)]
-        for cache in found:
-            for phrase in cache.phrases:
-                del self._sought[phrase]
-        return found

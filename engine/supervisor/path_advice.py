@@ -20,6 +20,7 @@ from ..util.errors import CrenelError
 from ..util.local_files import find_local
 from ..workspace.monitor_process import check_workspace
 from .host_caches import HostCache
+from .host_logins import HostLogin
 
 _NOT_SHOWN = "the host has it, and the sandbox is not shown it"
 # With hidden files, these hold credentials and what the host runs unasked. They get no hint.
@@ -77,6 +78,17 @@ class PathAdvice:
             options += ["-e", f"{cache.found_by}={guest_paths.HOME / cache.inside()}"]
         advice = f"To use yours, read-only: {shlex.join(options)}"
         return {"reason": f"the sandbox has a cache of its own. {advice}"}
+
+    def if_login_not_shown(self, login: HostLogin) -> DecisionTrace | None:
+        if self._around(path := login.on_host()) or not self._find(path):
+            return None
+        return {"reason": f"your login stays on the host. {login.advice()}"}
+
+    def if_argument_not_shown(self, path: Path) -> DecisionTrace | None:
+        """Passes over what the sandbox has as well: its own dot files, and a mount's parents."""
+        if _holds_settings(path) or any(path in target.parents for target in self._mounts):
+            return None
+        return self.if_not_shown(path)
 
     def if_folder_not_shown(self, path: Path) -> DecisionTrace | None:
         if str(path).startswith(f"{Path.home()}/."):  # A program makes its own, at first use.

@@ -41,6 +41,7 @@ from .processes import ProcessRecorder
 from .proxy_listener import ProxyListener
 from .recording import phase, record_live
 from .ssh_hints import SshHints
+from .unpublished_servers import UnpublishedServers
 from .work_log import WorkLog
 
 if TYPE_CHECKING:
@@ -73,7 +74,8 @@ class Supervisor:
         self._processes = ProcessRecorder(recorder, self._waiting.id, init)
         self._denials = DenialRecorder(settings, sandbox, recorder, self._processes, init)
         published = [outer for outer, _ in settings.ports]
-        self._hints = HostOnlyHints(init, self._processes, published, bool(sandbox.backend.image))
+        has_image = bool(sandbox.backend.image)
+        self._hints = HostOnlyHints(init, self._processes, published, has_image, sandbox.mounts)
         self._ssh_hints = SshHints(settings.git_ssh.hosts)
         self._processes.on_failure.append(self._ssh_hints.command_failed)
         self._ssh_agent = None
@@ -87,6 +89,8 @@ class Supervisor:
         self._console = Console(recorder, terminal, init, relayed=sandbox.init.relayed)
         self._addresses = PrintedAddresses()
         self._console.output_readers += [self._denials.read_output, self._addresses.read_output]
+        self._servers = UnpublishedServers(init, [inner for _, inner in settings.ports])
+        self._console.output_readers.append(self._servers.read_output)
         self._authorizer = authorizer = Authorizer(settings, recorder, self._can_answer)
 
         def make_proxy() -> "Proxy":
@@ -197,9 +201,10 @@ class Supervisor:
             warnings = [*self._denials.warnings, *await self._workspace.close()]
             about_ssh += self._ssh_hints.warnings(self._authorizer.blocked())
             warnings += map(recorder.redactor.text, about_ssh)
-            hints = self._hints.warnings()
+            hints = self._hints.warnings() + self._servers.warnings()
             if code:
                 hints += self._addresses.warnings(self._proxy.name_of)
+                hints += self._hints.about_settings()
             warnings += map(recorder.redactor.text, hints)
             local: LocalActivity = {
                 "files": self._workspace.files,

@@ -6,7 +6,8 @@ import shlex
 
 import pytest
 
-from crenel.engine.supervisor.host_caches import MissedCaches
+from crenel.engine.supervisor.host_caches import CACHES
+from crenel.engine.supervisor.printed_phrases import PrintedPhrases
 from support.checkpoints import one_backend, put
 
 MESSAGES = {
@@ -32,7 +33,7 @@ MOVED_BY = (
 
 @pytest.mark.parametrize("size", [1, 7, 1000])
 def test_each_cache_is_found_once_however_the_stream_is_cut(size):
-    data, missed = "\n".join([*MESSAGES.values()] * 2).encode(), MissedCaches()
+    data, missed = "\n".join([*MESSAGES.values()] * 2).encode(), PrintedPhrases(CACHES)
     pieces = (data[at : at + size] for at in range(0, len(data), size))
     found = [cache.usual for piece in pieces for cache in missed.in_stream("out", piece)]
     assert found == [*MESSAGES]

@@ -1,9 +1,13 @@
 """The summary says why a server or a privilege that the host has was out of reach."""
 
+import os
+import re
+import shlex
 import shutil
 import socket
 
 from support.backends import need
+from support.checkpoints import one_backend, put
 
 DIAL = """
 import socket
@@ -58,3 +62,42 @@ def test_a_search_for_disks_is_explained(sandboxed):
     line = "The sandbox has no block device"
     assert line in sandboxed("cat /proc/partitions").stderr
     assert line not in sandboxed("cat /proc/meminfo; ls -l /proc").stderr
+
+
+def test_a_server_that_is_announced_gets_its_option_until_it_is_published(sandboxed):
+    code = r"""
+import socket
+servers = [socket.create_server(("127.0.0.1", port)) for port in (5173, 6379)]
+print("Local: http://localhost:\033[1m5173\033[22m/ and no server at http://localhost:3000/")"""
+    script = f"python3 -c {shlex.quote(code)}"
+    assert re.findall("browser, run with: (.*)", sandboxed(script).stderr) == ["-p 5173:5173"]
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    assert "browser" not in sandboxed(script, "-p", f"{port}:5173").stderr
+
+
+@one_backend
+def test_a_missed_login_is_explained_if_the_host_has_it(sandboxed, tmp_path):
+    """The tools' messages are replayed."""
+    put(home := tmp_path / "user", ".aws/credentials")
+    script = "echo Unable to locate credentials; echo To get started with GitHub CLI"
+    summary = sandboxed(script, env=os.environ | {"HOME": str(home)}).stderr
+    assert "crenel grant aws, then run with --grant aws" in summary
+    assert "--grant github" not in summary
+
+
+@one_backend
+def test_a_hidden_path_that_a_failed_command_was_given_is_named(sandboxed, tmp_path):
+    put(home := tmp_path / "user", "sibling/a", "other/a", ".cache/a")
+    environment = os.environ | {"HOME": str(home)}
+    script = "/bin/true ~/other; /bin/false ~/.cache ~/none ~/; exec test -d ~/sibling"
+    (rule,) = re.findall("allow with: (.*)", sandboxed(script, env=environment).stderr)
+    assert sandboxed(script, "--rule", rule, env=environment).returncode == 0
+
+
+def test_the_hidden_settings_of_a_failed_program_are_named(crenel, bubblewrap):
+    need("dpkg")
+    command = ("--", "dpkg", "--no-such-option")
+    (rule,) = re.findall("allow with: (.*)", crenel("run", *bubblewrap, *command).stderr)
+    assert rule == 'fs allow_read "/etc/dpkg"'
+    assert "allow with" not in crenel("run", *bubblewrap, "--rule", rule, *command).stderr

@@ -22,6 +22,7 @@ _ETC = re.compile(
     r"|ld-musl-.*|locale\.alias|localtime|magic|manpath\.config|maven|mime\.types|[a-z]+-release"
     r"|perl|php.*|protocols|python[\d.]*|R|services|terminfo|texmf|timezone|vim|chromium\.d"
     r"|shells|zsh|fish|groff|xml|ImageMagick-\d|ghostscript|papersize|mono|emacs|gradle|bazel|OpenCL"
+    r"|libreoffice"
 )
 _OPENSSL = (Path("/etc/ssl/openssl.cnf"), Path("/etc/pki/tls/openssl.cnf"))
 # Numerical libraries and thread pools read the processors' layout here.
