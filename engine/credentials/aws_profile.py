@@ -45,8 +45,14 @@ def keys_of(profile: str, writable: Sequence[Path], stop: threading.Event | None
     """Returns the profile's keys as they are now. `stop` is as for `secret_command.output_of`."""
     if not find_spec("botocore"):
         raise CrenelError(f"signing for AWS needs botocore. {extra_advice('aws')}")
+    trusted = TrustedExecutables(writable)
+    # The process would not be given such a variable, and would take the user's other keys.
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
+        file = os.environ.get(name)
+        if file and trusted.traverses_writable(Path(os.path.expanduser(file)).absolute()):
+            raise CrenelError(f"a sandbox can write to ${name}. Move it out of the workspace")
     command = [sys.executable, "-I", "-m", __name__, profile, *map(str, writable)]
-    output = secret_command.output_of(command, TrustedExecutables(writable), stop)
+    output = secret_command.output_of(command, trusted, stop)
     with error_context("botocore gave no answer", ValueError):
         answer = json.loads(output.rpartition("\n")[2])
     if isinstance(answer, str):

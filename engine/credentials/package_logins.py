@@ -12,6 +12,8 @@ from urllib.parse import unquote
 
 from ..policy.hosts import split_destination
 from ..policy.rules import RuleTarget
+from ..record.redaction.secret_forms import encode
+from ..record.redaction.value_looks import Look, is_random, look_of
 from ..util.errors import CrenelError
 
 _NPM_SETTING = re.compile(
@@ -38,7 +40,13 @@ class PackageLogin(NamedTuple):
 def login_for(target: RuleTarget) -> PackageLogin | None:
     """Returns the first login for a host and port."""
     logins = (login for find in (_of_npm, _in_urls, _in_netrc) for login in find(target))
-    return next((login for login in logins if login.secret), None)
+    return next((_secret_last(login) for login in logins if login.secret), None)
+
+
+def _secret_last(login: PackageLogin) -> PackageLogin:
+    """Takes the user for the secret in `TOKEN:x-oauth-basic`, since a sandbox is told the user."""
+    is_token = is_random(encode(login.user)) and look_of(encode(login.secret), True) < Look.MIXED
+    return login._replace(user="", secret=login.user) if is_token else login
 
 
 def _of_npm(target: RuleTarget) -> Iterator[PackageLogin]:

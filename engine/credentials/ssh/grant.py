@@ -118,15 +118,17 @@ def still_known(grant: SshGrant) -> SshGrant:
 
 def _still_known(host: SshHost) -> SshHost:
     present: set[str] = set()
-    revoked: set[str] = set()
+    revoked = set(host.revoked)
     for file in host.known_hosts_files:
         with suppress(OSError):
             for line in Path(file).read_text(errors="replace").splitlines():
-                if (words := line.split()) and not words[0].startswith("#"):
-                    (revoked if words[0] == REVOKED else present).update(words)
-    trusted = present - revoked
+                if (words := line.split())[:1] == [REVOKED]:
+                    with suppress(ValueError):
+                        revoked.add(wire.key_text(wire.key_blob(" ".join(words[2:]))))
+                elif words and not words[0].startswith("#"):
+                    present.update(words)
     keys, authorities = (
-        [key for key in listed if key.split()[1] in trusted]
+        [key for key in listed if key.split()[1] in present and key not in revoked]
         for listed in (host.keys, host.authorities)
     )
     if not keys and not authorities:
@@ -134,7 +136,7 @@ def _still_known(host: SshHost) -> SshHost:
             f"the host key of {host.given} has left your known_hosts since it was granted. "
             "Once your own ssh accepts the new one, run: crenel grant ssh"
         )
-    return replace(host, keys=keys, authorities=authorities)
+    return replace(host, keys=keys, authorities=authorities, revoked=sorted(revoked))
 
 
 def _checked(host: SshHost) -> SshHost:

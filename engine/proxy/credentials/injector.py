@@ -64,6 +64,10 @@ class RunCredentials:
     def _hide_all(self, credential: Credential) -> None:
         for secret in credential.secrets:
             self.hide(secret, credential.grant.name)
+        if credential.grant.query:  # A server that links back to the URL escapes it once more.
+            self.hide(quote(credential.secret, ""), credential.grant.name)
+        if token := credential.held.session_token:
+            self.masks.add_hex_dump(token)
 
     async def close(self) -> None:
         for credential in self.credentials:

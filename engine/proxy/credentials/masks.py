@@ -21,6 +21,10 @@ class Masks:
     def add(self, secret: str) -> None:
         self.forms |= forms_of(secret)
 
+    def add_hex_dump(self, secret: str) -> None:
+        """Also finds the secret as S3 dumps a request whose signature it refuses: `47 45 54`."""
+        self.forms.add(secret.encode().hex(" ").encode())
+
     def apply(self, data: bytes) -> bytes:
         """Returns `data` masked, or the same object if it holds no secret. It makes a pass for each
         form, which on packed or base64 data is several times faster than one Aho-Corasick pass."""

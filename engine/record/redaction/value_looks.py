@@ -46,6 +46,8 @@ _SEAM = rb"[a-z][A-Z](?![a-z]{3})|[A-Za-z](?=\d)|\d(?=[A-Za-z])|[A-Z](?=[A-Z][a-
 _UNSPEAKABLE = rb"[b-df-hj-np-tv-xz]{7}|[B-DF-HJ-NP-TV-XZ]{7}|[a-z]{24}|[\da-fA-F]{16}"
 _CONSTANT = rb"(?:[A-Z\d]{1,12}(?:v\d)?_){2,}[A-Z\d]{1,12}"
 _MIXED = rb"(?=.*[A-Za-z])(?:\S*\d|\S*\w[!@#$%^&*+?~])\S*|\d{4,}"
+# Words that hyphens join count as one, since code has no such names.
+_WORD = rb"[a-z]{4,}|[a-z]{2,}(?:-[a-z]+)+"
 _IDENTIFIER = rb"[A-Za-z_$]+\d?(?:(?:\.|->|::)[A-Za-z_$]+\d?)+|[a-z]+(?:_[a-z]+)+_?\d?"
 
 
@@ -60,7 +62,7 @@ def look_of(value: bytes, is_certain: bool = False) -> Look:
         return Look.RANDOM
     if compiled(_MIXED).fullmatch(value) and not compiled(_IDENTIFIER).fullmatch(value):
         return Look.MIXED
-    return Look.WORD if compiled(rb"[a-z]{4,}").fullmatch(value) else Look.PHRASE
+    return Look.WORD if compiled(_WORD).fullmatch(value) else Look.PHRASE
 
 
 def is_random(value: bytes) -> bool:

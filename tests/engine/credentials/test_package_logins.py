@@ -129,8 +129,10 @@ def test_pip_and_uv_install_with_the_login_of_an_index_url(
         (".pip/pip.conf", f"[global]\nindex-url = https://m%40e:{SECRET}@a.test/simple", "m@e"),
         (".config/uv/uv.toml", f'[[index]]\nurl = "https://{SECRET}@a.test"', ""),
         (".netrc", f"default login x password y\nmachine a.test login me password {SECRET}", "me"),
+        (".netrc", f"machine a.test login {SECRET} password x-oauth-basic", ""),
+        (".pip/pip.conf", f"[global]\nindex-url = https://{SECRET}:x-oauth-basic@a.test", ""),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_login_is_found_for_its_own_host_alone(home, monkeypatch, file, text, user):
     monkeypatch.setenv("FROM", SECRET)

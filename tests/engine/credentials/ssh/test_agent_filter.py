@@ -1,11 +1,15 @@
 """The filter's decisions, on messages that no real client sends."""
 
+from dataclasses import replace
+
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import SSHCertificateBuilder, SSHCertificateType
 
 from crenel.engine.credentials.ssh.agent_filter import AgentFilter, AgentRefusal
-from crenel.engine.credentials.ssh.grant import SshGrant, SshHost
-from crenel.engine.credentials.ssh.wire import key_text, string
+from crenel.engine.credentials.ssh.grant import SshGrant, SshHost, still_known
+from crenel.engine.credentials.ssh.host_keys import HostKey
+from crenel.engine.credentials.ssh.wire import key_blob, key_text, string
 
 
 def strings(*values):
@@ -88,3 +92,15 @@ def test_no_damage_to_a_binding_or_cut_of_a_login_gets_a_signature():
         assert isinstance(last_answer(damaged, login()), str), at
     for size in range(len(login())):
         assert isinstance(last_answer(whole, login()[:size]), str), size
+
+
+def test_a_certified_key_that_was_revoked_since_the_grant_is_no_longer_the_hosts(tmp_path):
+    builder = SSHCertificateBuilder().public_key(SERVER.public_key()).type(SSHCertificateType.HOST)
+    builder = builder.valid_principals([b"a.test"]).valid_after(0).valid_before(1 << 40)
+    certificate = key_blob(builder.sign(STRANGER).public_bytes().decode())
+    key = HostKey(certificate, SESSION, strings(b"ssh-ed25519", SERVER.sign(SESSION)))
+    authority, file = key_text(blob(STRANGER)), tmp_path / "known_hosts"
+    host = replace(HOST, keys=[], authorities=[authority], known_hosts_files=[str(file)])
+    for more, belongs in (("@revoked * bad", True), (f"@revoked * {HOST.keys[0]} stolen", False)):
+        file.write_text(f"@cert-authority *.test {authority}\n{more}\n")
+        assert key.belongs_to(still_known(replace(GRANT, hosts=[host])).hosts[0]) is belongs

@@ -109,6 +109,17 @@ def test_an_object_that_is_stored_compressed_stays_so_and_an_error_is_masked(ser
         s3.get_object(Bucket="bucket", Key="page")
 
 
+def test_a_session_token_is_masked_in_the_hex_dump_of_a_signature_error(served, origin):
+    def mismatch(handler):
+        dump = f"GET\n{handler.headers['X-Amz-Security-Token']}\n".encode().hex(" ")
+        handler.reply(f"<CanonicalRequestBytes>{dump}</CanonicalRequestBytes>".encode(), 403)
+
+    origin.routes["/bucket"] = mismatch
+    options = ("--aws-sigv4", "aws:amz:eu-west-1:s3", "-u", f"{PLACEHOLDER}:{PLACEHOLDER}")
+    stars = "*" * (3 * len(TOKEN) - 1)
+    assert f"54 0a {stars} 0a<" in served.curl(*options, origin.url("/bucket")).stdout.decode()
+
+
 def test_a_large_body_is_hashed_and_one_that_was_masked_is_signed_as_it_leaves(net, origin):
     rule = 'secret mask "PAY" "a.test:*"'
     served = net.proxy(origin, rule, credentials=[unlocked(origin.destination)])
@@ -232,3 +243,10 @@ print(sts.get_caller_identity()["Account"], sts.meta.region_name, os.environ)"""
     assert result.stdout.startswith("1 eu-west-1 "), result.stderr
     assert signers(site) == ["OWNKEY"] and SECRET not in result.stdout
     assert not files_holding(crenel_home, SECRET, TOKEN)
+
+
+def test_a_projects_own_keys_are_not_passed_over_for_the_users(workspace, monkeypatch):
+    (file := workspace / "keys").write_text(f"[default]\n{STATIC.replace('OWN', 'PROJECT')}")
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(file))
+    with pytest.raises(CrenelError, match="AWS_SHARED_CREDENTIALS_FILE"):
+        unlocked("a.test", [workspace])

@@ -6,6 +6,7 @@ import json
 import subprocess
 import sys
 import time
+from urllib.parse import quote
 
 import pytest
 
@@ -250,7 +251,11 @@ def test_a_run_without_grants_loads_nothing_for_them():
 def test_a_key_goes_in_the_named_parameter_alone_and_is_in_no_byte_of_the_record(
     crenel, bubblewrap, site, crenel_home, recorded
 ):
-    site.routes["/find"] = lambda handler: handler.reply(handler.path.encode())
+    def echo(handler):
+        """Also escapes the URL once more, as a link to a login page does."""
+        handler.reply(f"{handler.path} /login?next={quote(handler.path)}".encode())
+
+    site.routes["/find"] = echo
     secret = f"{SECRET}&+="
     crenel("grant", "acme", f"--host={site.destination}", "--env=K", "--query=key", input=secret)
     urls = ["/find?a=1&key=$K&b", "/find?q=$K&monkey=$K&key=x$K", "/find/key=$K"]

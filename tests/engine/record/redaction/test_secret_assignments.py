@@ -115,6 +115,7 @@ def test_any_name_with_any_sign(recorded):
 def test_a_password_is_hidden_whole_whatever_is_in_it(recorded, form):
     for password in ("swordfish", f"-{RANDOM}", f"x/{RANDOM}", f"x({RANDOM}", f"x\\{RANDOM}"):
         assert recorded(form.format(password)) == form.format(R)
+    assert recorded(form.format("correct-horse-battery")) == form.format(R)
     assert recorded(f"PASSWORD=it's{RANDOM}") == f"PASSWORD={R}"
 
 
