@@ -178,6 +178,7 @@ def _pairs(wanted, user, home):
         shown = [*tools, *(f"{path}:{path}:ro" for path in ("/etc/passwd", "/etc/group"))]
         shown += [f"{path}:{path}" for path in (home / "container", WORKSPACE)]
         plain = [*as_user, "docker", "run", "--rm", "--network=none", f"--workdir={WORKSPACE}"]
+        plain.append("--sysctl=net.ipv6.conf.lo.disable_ipv6=0")  # The host has `::1` too.
         plain += [f"--user={uid}:{gid}", *(f"--group-add={group}" for group in groups)]
         plain += [f"--env={each}" for each in ("PATH", "USER", "LANG", f"HOME={home}/container")]
         plain += [f"--volume={each}" for each in shown]

@@ -63,6 +63,8 @@ def keys_of(profile: str, writable: Sequence[Path], stop: threading.Event | None
 def _resolve(profile: str, trusted: TrustedExecutables) -> AwsKeys:
     from botocore.session import Session
 
+    for name in ("AWS_PROFILE", "AWS_DEFAULT_PROFILE"):  # The grant has chosen, and not this shell.
+        os.environ.pop(name, None)
     session = Session(profile=profile or None)
     for setting in ("config_file", "credentials_file"):
         file = os.path.expanduser(os.path.expandvars(session.get_config_variable(setting)))

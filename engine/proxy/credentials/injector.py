@@ -138,9 +138,14 @@ class CredentialInjector:
         return bool(renewable)
 
     def masks_for(self, response: http.Response) -> Masks | None:
-        """Returns `masks`, unless they would decode what S3 stores in compressed form."""
-        is_stored = self._signing and self._signing[1].is_stored_encoded(response)
-        return None if is_stored else self.masks
+        """Returns `masks`, unless they would decode what S3 stores in compressed form.
+
+        In that case it masks the response's head itself.
+        """
+        if self.masks and self._signing and self._signing[1].is_stored_encoded(response):
+            reflected_secrets.mask_head(self.masks, response)
+            return None
+        return self.masks
 
     def inspect_head(self, request: http.Request) -> None:
         """Finds the head's placeholders. Call it before the decision, to flag denied ones too."""

@@ -44,8 +44,7 @@ def mask_response(
 
     `then` rewrites the masked body further, and may change its length.
     """
-    response.data.reason = masks.apply(response.data.reason)
-    _mask_headers(masks, response.data.headers)
+    mask_head(masks, response)
     status = response.status_code
     if status < 200:
         return None
@@ -55,6 +54,11 @@ def mask_response(
     if then and not bodiless:
         _forget_length(request, response)
     return ResponseMasker(masks, chained(masker, then), decompressor, sink)
+
+
+def mask_head(masks: Masks, response: http.Response) -> None:
+    response.data.reason = masks.apply(response.data.reason)
+    _mask_headers(masks, response.data.headers)
 
 
 def masker_after_upgrade(masks: Masks, protocol: str) -> Rewriter:

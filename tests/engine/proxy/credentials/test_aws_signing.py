@@ -13,7 +13,7 @@ import pytest
 from botocore.config import Config
 from botocore.exceptions import ClientError
 
-from crenel.engine.credentials import store
+from crenel.engine.credentials import aws_profile, store
 from crenel.engine.credentials.grant import AwsProfile, Grant, checked_host, placeholder_for
 from crenel.engine.credentials.runtime_secrets import Credential
 from crenel.engine.model.secret_name import SecretName
@@ -101,8 +101,10 @@ def test_s3_in_each_way_of_sending_a_body(served, origin, crenel_home):
 
 def test_an_object_that_is_stored_compressed_stays_so_and_an_error_is_masked(served, origin):
     packed, s3 = gzip.compress(b"page"), client(served, origin, "s3")
-    origin.routes["/bucket/page"] = lambda h: h.reply(packed, 200, {"Content-Encoding": "gzip"})
-    assert s3.get_object(Bucket="bucket", Key="page")["Body"].read() == packed
+    head = {"Content-Encoding": "gzip", "ETag": TOKEN}
+    origin.routes["/bucket/page"] = lambda handler: handler.reply(packed, 200, head)
+    stored = s3.get_object(Bucket="bucket", Key="page")
+    assert (stored["Body"].read(), stored["ETag"]) == (packed, "*" * len(TOKEN))
     error = f"<Error><Message>{TOKEN}</Message></Error>".encode()
     origin.routes["/bucket/page"] = lambda handler: handler.reply(error, 403)
     with pytest.raises(ClientError, match=r": \*{24}$"):
@@ -224,6 +226,15 @@ def test_by_default_it_allows_no_host_that_a_stranger_can_have_and_signs_for_any
     ]
     assert grant.ports_at("bucket.s3.amazonaws.com") == {443}
     assert not grant.ports_at("notamazonaws.com")
+
+
+def test_a_grant_for_the_default_profile_does_not_follow_the_shell(config, monkeypatch):
+    keys = "aws_access_key_id={}\naws_secret_access_key={}\n"
+    config.write_text(
+        f"[default]\n{keys.format('OWNKEY', SECRET)}[profile prod]\n{keys.format('PRODKEY', 'x')}"
+    )
+    monkeypatch.setenv("AWS_PROFILE", "prod")
+    assert SECRET in aws_profile.keys_of("", [])
 
 
 def test_a_run_has_placeholders_and_the_region(crenel, bubblewrap, site, crenel_home):
