@@ -55,7 +55,7 @@ def _write_start(
 ) -> None:
     """Writes all that comes before the first entry."""
     about = {
-        "version": format.VERSION,
+        "version": run.version,
         "run": run.header.id,
         "public_key": run.header.public_key,
         "salt": None if hashes_only else run.header.salt,
@@ -110,7 +110,7 @@ def _check(
     salt, total, shown = head["salt"], path.stat().st_size, -PROGRESS_STEP
     with _open(path) as first, _open(path) as second:
         attestations = map(_attestation, _member(first, "attestations", to_end=False))
-        checker = Checker(report, head["public_key"], salt, attestations)
+        checker = Checker(report, head["version"], head["public_key"], salt, attestations)
         for item in _member(second, "entries", to_end=True):
             entry, summary_digest, data = _entry(item, salt)
             checker.link(entry, summary_digest)

@@ -24,15 +24,16 @@ class Checker:
     def __init__(
         self,
         report: AuditReport,
+        version: int,
         public_key: str,
         salt: str | None,
         attestations: Iterator[Attestation],
     ) -> None:
         if not (_is_hex(public_key, 32) and (salt is None or _is_hex(salt, 16))):
             raise DamagedRecord("signatures", "the record's public key or salt is malformed")
-        self._report = report
+        self._report, self._version = report, version
         self._key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(public_key))
-        self._head = format.origin(report.run_id, public_key)
+        self._head = format.origin(report.run_id, public_key, version)
         self._ends: dict[str, tuple[int, int]] = {}
         self._attestations = attestations
         self._due = next(attestations, None)
@@ -57,7 +58,7 @@ class Checker:
             raise DamagedRecord("chain", f"entry {seq} is missing; entry {entry.seq} is there", seq)
         check_hash(entry, self._head, summary_digest)
         in_place = (entry.start, entry.line) == self.end_of(entry.file)
-        if not (in_place and format.is_readable(entry)):
+        if not (in_place and format.is_readable(entry, self._version)):
             raise DamagedRecord(
                 "chain", f"entry {seq} does not continue one of the run's files", seq
             )

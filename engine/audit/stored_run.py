@@ -43,6 +43,8 @@ class StoredRun:
         self.running = running
         self._connection = connection
         self._descriptors: dict[str, int] = {}
+        (version,) = connection.execute("PRAGMA user_version").fetchone()
+        self.version = check_version(version, DATABASE)
         self._check_schema()
         rows = connection.execute("SELECT * FROM run LIMIT 2").fetchall()
         if len(rows) != 1:
@@ -80,12 +82,12 @@ class StoredRun:
     def hash_of(self, seq: int) -> str:
         """Returns the hash that the entry after `seq` links to; empty if `seq` is no entry."""
         if seq == 0:
-            return format.origin(self.header.id, self.header.public_key)
+            return format.origin(self.header.id, self.header.public_key, self.version)
         return next((entry.hash for entry in self.entries(seq, seq)), "")
 
     def read(self, entry: ChainEntry) -> bytes:
         """Returns the bytes that `entry` covers, or fewer if the file is too short."""
-        if not format.is_readable(entry):
+        if not format.is_readable(entry, self.version):
             raise DamagedRecord("chain", f"entry {entry.seq} covers no possible range", entry.seq)
         if entry.file == format.BINDING:
             return self.header.binding.encode()
@@ -127,8 +129,6 @@ class StoredRun:
             first, last = (first, key - 1) if backwards else (key + 1, last)
 
     def _check_schema(self) -> None:
-        (version,) = self._connection.execute("PRAGMA user_version").fetchone()
-        check_version(version, DATABASE)
         schema = self._connection.execute("SELECT sql FROM sqlite_master LIMIT 9").fetchall()
         if schema != [(table,) for table in format.TABLES]:
             raise DamagedRecord(
@@ -192,7 +192,8 @@ def _connect(path: Path, running: bool) -> sqlite3.Connection:
     return connection
 
 
-def check_version(version: object, name: str) -> None:
+def check_version(version: object, name: str) -> int:
+    """Returns the format that `name` says it has, if this Crenel reads that format."""
     if type(version) is not int or version < 1:
         raise DamagedRecord("chain", f"{name} has no format version")
     if version > format.VERSION:
@@ -200,6 +201,7 @@ def check_version(version: object, name: str) -> None:
             f"{name} says it has format {version}, and this Crenel reads up to {format.VERSION}. "
             "Upgrade Crenel to check it"
         )
+    return version
 
 
 def typed[Row: NamedTuple](kind: type[Row], values: Sequence[Any]) -> Row:

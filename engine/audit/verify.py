@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..record.chain import format
 from ..record.chain.format import ChainEntry
-from ..record.schema import JSONL_FILES
+from ..record.schema import JSONL_FILES, streams
 from ..util.text import escape_controls
 from . import rekor_proofs, trust
 from .checker import PROGRESS_STEP, AuditProgress, Checker, check_bytes, is_lost
@@ -70,8 +70,8 @@ def check_run(
         report.run_id = header.id[:64]
     if header.id != report.run_id:
         raise DamagedRecord("chain", f"this is the record of another run, {header.id[:64]}")
-    checker = Checker(report, header.public_key, header.salt, run.attestations())
-    total, shown = sum(map(run.size, format.FILES)), -PROGRESS_STEP
+    checker = Checker(report, run.version, header.public_key, header.salt, run.attestations())
+    total, shown = sum(map(run.size, format.files(run.version))), -PROGRESS_STEP
     for entry in run.entries():
         summary_digest = format.digest(header.salt, entry.summary.encode())
         checker.link(entry, summary_digest)
@@ -99,7 +99,7 @@ def _check_ends(run: StoredRun, report: AuditReport, checker: Checker) -> None:
 
     Bytes reach a file before their entry is stored, so only a seal fixes the file's size.
     """
-    for file in format.FILES if report.sealed else JSONL_FILES:
+    for file in format.files(run.version) if report.sealed else streams(run.version):
         end, line = checker.end_of(file)
         extra = run.size(file) - end
         if extra and report.sealed:

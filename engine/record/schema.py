@@ -4,15 +4,16 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from ..model.cause import ProcessName
 
-FORMAT = 1
+FORMAT = 2
 
 METADATA = "metadata.json"
 LOGS = "logs.jsonl"
 NETWORK = "network.jsonl"
 TRACES = "traces.jsonl"
 EVENTS = "events.jsonl"
+CONVERSATION = "conversation.jsonl"
 DATABASE = "logs.db"
-JSONL_FILES = (LOGS, NETWORK, TRACES, EVENTS)
+JSONL_FILES = (LOGS, NETWORK, TRACES, EVENTS, CONVERSATION)
 # An empty file in a kept run's folder. The seal does not cover it, so it can come and go.
 KEEP_MARK = "keep"
 
@@ -21,6 +22,11 @@ BODY_LIMIT = 8192
 BINARY_BODY = "[binary, {} bytes]"
 # Bytes of output in one line of the log: room for an agent's JSON event, yet quick to draw.
 LINE_LIMIT = 256 * 1024
+# Characters that are kept of one text in a message, and of all its texts together.
+TEXT_LIMIT = 256 * 1024
+MESSAGE_LIMIT = 1024 * 1024
+# Parts that are kept of one message.
+PART_LIMIT = 500
 
 # What parsing a damaged line raises, or using an entry of the wrong shape.
 DAMAGE = (ValueError, KeyError, TypeError, AttributeError)
@@ -31,8 +37,15 @@ type Level = Literal["trace", "debug", "info", "warn", "error"]
 type Source = Literal["cli", "proxy", "backend", "supervisor", "plugin", "mitm"]
 type ExitSource = Literal["command", "crenel"]
 type Outcome = Literal["allowed", "approved", "denied", "muted"]
+type Role = Literal["system", "user", "assistant", "tool"]
+type Purpose = Literal["main", "subagent", "compaction", "background"]
 
 LEVELS: tuple[Level, ...] = ("trace", "debug", "info", "warn", "error")
+
+
+def streams(format: int) -> tuple[str, ...]:
+    """Returns the JSONL files of a record in that format. Format 1 has no conversation."""
+    return JSONL_FILES if format >= 2 else (LOGS, NETWORK, TRACES, EVENTS)
 
 
 class Counts(TypedDict):
@@ -59,6 +72,8 @@ class Metadata(TypedDict):
     counts: Counts | None
     record_failure: NotRequired[str]
     """Why the record stops before the run did."""
+    conversation: NotRequired[bool]
+    """False if `logs.conversation` was off."""
 
 
 class LogLine(TypedDict):
@@ -142,6 +157,60 @@ class NetworkEntry(TypedDict):
     response_body: str
     response_size: int
     response_body_truncated: bool
+
+
+class TextPart(TypedDict):
+    """Words. `context` is what the agent itself put into a user's turn."""
+
+    type: Literal["text", "thinking", "context"]
+    text: str
+    truncated: NotRequired[bool]
+
+
+class ToolCallPart(TypedDict):
+    type: Literal["tool_call"]
+    id: str
+    name: str
+    input: dict[str, Any] | str
+    """Text, for a tool that takes no JSON."""
+    span_id: NotRequired[str]
+    """Its `tool/call` span. A call that was made before the run, and is sent again, has none."""
+    truncated: NotRequired[bool]
+
+
+class ToolResultPart(TypedDict):
+    type: Literal["tool_result"]
+    id: str
+    text: str
+    failed: bool
+    span_id: NotRequired[str]
+    truncated: NotRequired[bool]
+
+
+class AttachmentPart(TypedDict):
+    """Names an image or a document, whose content is not stored."""
+
+    type: Literal["attachment"]
+    media_type: str
+    size: int
+
+
+type Part = TextPart | ToolCallPart | ToolResultPart | AttachmentPart
+
+
+class Message(TypedDict):
+    """One message of the conversation, stored once however often it is sent."""
+
+    timestamp: str
+    thread: int
+    """Counts from 1."""
+    purpose: Purpose
+    role: Role
+    call: NotRequired[str]
+    """The `model/call` span in which it was first seen."""
+    started_by: NotRequired[str]
+    """Of a subagent: the span of the tool call that started it, where that is known."""
+    parts: list[Part]
 
 
 class InFlight(TypedDict):

@@ -10,7 +10,7 @@ import orjson
 from ..util.clock import duration
 from ..util.text import clip, escape_controls, plain_line
 from .events import CommandDenied, FileDenied, RequestDenied, SecretDenied
-from .schema import EVENTS, LOGS, Event, InFlight, NetworkEntry, Span
+from .schema import EVENTS, LOGS, Event, InFlight, Message, NetworkEntry, Span
 
 # An agent's commands come with kilobytes of preamble. The span's attributes have the rest.
 COMMAND_IN_LABEL = 200
@@ -160,6 +160,12 @@ def request_summary(entry: NetworkEntry) -> str:
     target = clip(request_target(entry["url"]), SUMMARY_LIMIT)
     result = entry["status"] or ("failed" if entry["error"] else "")
     return f"{entry['method']} {target} {'blocked' if is_blocked(entry) else result}".rstrip()
+
+
+def message_summary(message: Message) -> str:
+    """Summarises a message without a word of it, since summaries are shipped."""
+    kinds = ", ".join(dict.fromkeys(part["type"].replace("_", " ") for part in message["parts"]))
+    return f"{message['role']}, {message['purpose']} thread {message['thread']}: {kinds}"
 
 
 def range_summary(name: str, lines: bytes) -> str:

@@ -23,10 +23,11 @@ from .chain.writer import ChainWriter, Scheduler
 from .console import ConsoleStream
 from .events import RunEvent, RunExited, RunStarted, StartFields
 from .exchange import Exchange, network_entry
+from .messages import stored_parts
 from .redaction.redactor import Redactor
 from .runs import draft_of
 from .spans import OpenSpan
-from .text_formats import SUMMARY_LIMIT, request_summary
+from .text_formats import SUMMARY_LIMIT, message_summary, request_summary
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -51,6 +52,7 @@ class Recorder:
         self.run_id = metadata["id"]
         self.folder = paths.run_dir(self.run_id)
         self.redactor = redactor
+        self.keeps_conversation = metadata.get("conversation", True)
         self.counts: schema.Counts = {"lines": 0, "requests": 0, "blocked": 0}
         self.on_dirty: Callable[[], None] = lambda: None
         self.on_unfinished: Callable[[], None] = lambda: None
@@ -113,6 +115,15 @@ class Recorder:
         else:
             type = _RANGE_TYPES.get(entry["category"], "event")
             self._appender.add_lines(schema.EVENTS, type, _line(entry))
+
+    def message(self, message: schema.Message) -> None:
+        """Records a message of the conversation, unless that is turned off. It is not changed."""
+        if self.keeps_conversation:
+            self.redactor.known.refresh()
+            parts = stored_parts(message["parts"], self.redactor)
+            line = _line({"timestamp": message["timestamp"], **message, "parts": parts})
+            summary = message_summary(message)
+            self._appender.add_entry(schema.CONVERSATION, "message", line, summary, "")
 
     def open_span(self, span: OpenSpan) -> None:
         self._add_span(span, None, False)

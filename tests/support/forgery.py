@@ -114,7 +114,7 @@ def change_and_rehash(random, folder, _other):
     entries = [format.ChainEntry(*row) for row in sql(folder, "SELECT * FROM entries")]
     at = random.randrange(len(entries))
     entries[at] = entries[at]._replace(summary="nothing happened")
-    head = format.origin(header.id, header.public_key)
+    head = format.origin(header.id, header.public_key, format.VERSION)
     for entry in entries:
         head = format.entry_hash(head, entry, format.digest(header.salt, entry.summary.encode()))
         update = "UPDATE entries SET summary = ?, hash = ? WHERE seq = ?"

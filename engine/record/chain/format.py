@@ -6,15 +6,16 @@ Stored runs depend on every byte of this. A change needs a new VERSION beside th
 from hashlib import sha256
 from typing import NamedTuple
 
-from ..schema import JSONL_FILES, METADATA
+from ..schema import JSONL_FILES, METADATA, streams
 
-VERSION = 1
+VERSION = 2
 TYPES = (
     "run",
     "console",
     "network",
     "approval",
     "credential",
+    "message",
     "tool",
     "exec",
     "file",
@@ -80,9 +81,14 @@ class Attestation(NamedTuple):
     signature: str
 
 
-def is_readable(entry: ChainEntry) -> bool:
+def files(version: int) -> tuple[str, ...]:
+    """Returns the files that a record of that version signs."""
+    return (*streams(version), METADATA)
+
+
+def is_readable(entry: ChainEntry, version: int) -> bool:
     """Returns whether an unverified entry names a known file and a range safe to read."""
-    known = entry.file in FILES or entry.file == BINDING
+    known = entry.file in files(version) or entry.file == BINDING
     return known and 0 <= entry.start < 2**62 and 0 <= entry.size <= SIZE_LIMIT
 
 
@@ -98,15 +104,15 @@ def salt_for(file: str, salt: str) -> str:
     return salt if file.endswith(".jsonl") else ""
 
 
-def origin(run_id: str, public_key: str) -> str:
-    """Returns the hash that the first entry links to."""
-    return sha256(f"crenel-run-{VERSION}\n{run_id}\n{public_key}\n".encode()).hexdigest()
+def origin(run_id: str, public_key: str, version: int) -> str:
+    """Returns the hash that the first entry links to. Through it, all signatures sign `version`."""
+    return sha256(f"crenel-run-{version}\n{run_id}\n{public_key}\n".encode()).hexdigest()
 
 
 def entry_hash(previous: str, entry: ChainEntry, summary_digest: str) -> str:
     seq, time, type, host, _, file, start, size, line, lines, digest, _ = entry
     text = (
-        f"crenel-entry-{VERSION}\n{previous}\n{seq}\n{time}\n{type}\n{host}\n{summary_digest}\n"
+        f"crenel-entry-1\n{previous}\n{seq}\n{time}\n{type}\n{host}\n{summary_digest}\n"
         f"{file}\n{start}\n{size}\n{line}\n{lines}\n{digest}\n"
     )
     return sha256(text.encode()).hexdigest()
@@ -116,6 +122,6 @@ def statement(run_id: str, attestation: Attestation, head: str, previous_signatu
     """Returns the bytes that an attestation signs. `head` is the hash of its entry."""
     number, kind, seq, time, _ = attestation
     return (
-        f"crenel-attestation-{VERSION}\n{run_id}\n{number}\n{kind}\n{seq}\n{time}\n{head}\n"
+        f"crenel-attestation-1\n{run_id}\n{number}\n{kind}\n{seq}\n{time}\n{head}\n"
         f"{previous_signature}\n"
     ).encode()

@@ -43,7 +43,7 @@ class ChainWriter:
         self._key = key
         self._salt = os.urandom(16).hex()
         public_key = key.public_key().public_bytes_raw().hex()
-        self._head = format.origin(run_id, public_key)
+        self._head = format.origin(run_id, public_key, format.VERSION)
         self._seq = 0
         self._ends: dict[str, tuple[int, int]] = {}
         self._pending: list[ChainEntry] = []

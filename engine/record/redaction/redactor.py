@@ -11,6 +11,8 @@ from .secret_names import Place, secret_start
 from .secret_patterns import Extent, find_secrets, has_clue
 
 REDACTED = "[REDACTED]"
+# Redaction looks this far past a cut, so that a secret which straddles it is still found.
+LOOK_AHEAD = 8192
 
 _ASSIGNMENT = re.compile(r"([\w-]+)=")
 _NAME = re.compile(r"(?:\S{0,200}:)?[\w.-]{1,100}+:?")
@@ -46,6 +48,13 @@ class Redactor:
     def text(self, text: str) -> str:
         """Redacts `text`. The result is valid Unicode: a lone surrogate is spelled out."""
         return self._decoded(encode(text))
+
+    def head(self, text: str, limit: int) -> str:
+        """Redacts the first `limit` characters, with any secret across the cut, and marks a cut."""
+        if len(text) <= limit:
+            return self.text(text)
+        data, end = encode(text[: limit + LOOK_AHEAD]), len(encode(text[:limit]))
+        return mask(data, self.find(data), 0, end).decode(errors="replace") + "…"
 
     def only_known(self, text: str) -> str:
         """Redacts the known secrets alone, as in a host's name that may only look like one."""

@@ -1,0 +1,79 @@
+"""Reads a run's stored conversation. Its text comes from a sandbox, and is not escaped here."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import orjson
+
+from .reader import read
+from .runs import Run
+from .schema import CONVERSATION, DAMAGE, DAMAGED_LINE, Message, streams
+
+# The fields that each type of part must have. A later release may add other types.
+_PART_FIELDS: dict[str, dict[str, type | tuple[type, ...]]] = {
+    "text": {"text": str},
+    "thinking": {"text": str},
+    "context": {"text": str},
+    "tool_call": {"id": str, "name": str, "input": (dict, str)},
+    "tool_result": {"id": str, "text": str, "failed": bool},
+    "attachment": {"media_type": str, "size": int},
+}
+_FIELDS = {"timestamp": str, "thread": int, "purpose": str, "role": str, "parts": list}
+
+
+def is_recorded(run: Run) -> bool:
+    """Returns whether the run's record has a place for its conversation, and uses it."""
+    metadata = run.metadata
+    return CONVERSATION in streams(metadata["format"]) and metadata.get("conversation", True)
+
+
+def why_none(run: Run) -> str:
+    """Says, in a sentence without its full stop, why a run shows no conversation."""
+    if CONVERSATION not in streams(run.metadata["format"]):
+        return "An earlier release recorded this run (format 1), and it stored no conversations"
+    if not is_recorded(run):
+        return "The conversation was not recorded, as `logs.conversation` was off"
+    if run.state == "running":
+        return "The run has made no model call yet"
+    return "The run made no model call that Crenel could read"
+
+
+def messages(run: Run, follow: bool = False) -> Iterator[Message]:
+    """Yields the messages in order. With `follow`, new ones keep coming until the run ends."""
+    for batch in batches(run, follow):
+        yield from batch
+
+
+def batches(run: Run, follow: bool = False) -> Iterator[list[Message]]:
+    """Yields the messages as `messages` does, in lists of those that were read together."""
+    if is_recorded(run):
+        yield from map(parse, read(run, CONVERSATION, follow=follow))
+
+
+def parse(block: bytes) -> list[Message]:
+    """Returns one message for each whole line. A damaged line gives one that says so."""
+    return [_message(line) for line in block.split(b"\n")[:-1]]
+
+
+def _message(line: bytes) -> Message:
+    try:
+        message = orjson.loads(line)
+        _require(message, _FIELDS)
+        message["parts"] = [part for part in message["parts"] if part["type"] in _PART_FIELDS]
+        for part in message["parts"]:
+            _require(part, _PART_FIELDS[part["type"]])
+    except DAMAGE:
+        return {
+            "timestamp": "",
+            "thread": 0,
+            "purpose": "main",
+            "role": "tool",
+            "parts": [{"type": "text", "text": DAMAGED_LINE}],
+        }
+    return message
+
+
+def _require(item: Any, fields: dict[str, Any]) -> None:
+    for name, kind in fields.items():
+        if not isinstance(item[name], kind):
+            raise TypeError(name)
