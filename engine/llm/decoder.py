@@ -1,19 +1,33 @@
-"""Defines what the three model APIs' decoders share: a base class, its values, and JSON access."""
+"""Defines what the model APIs' decoders share: a base class, and its limits."""
 
+import io
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, cast
+from typing import ClassVar, cast
 
 import orjson
 
-type Json = dict[str, Any]
+from .messages import (
+    Attachment,
+    DecodedMessage,
+    DecodedToolCall,
+    Json,
+    Part,
+    Text,
+    Thinking,
+    ToolResult,
+    member,
+)
 
 # Commas and opening brackets in a message. Each may become an object of some 100 bytes.
 VALUE_LIMIT = 1_000_000
 # Bytes of tool input in one reply, as streamed and again when whole. No model may write as much.
 INPUT_LIMIT = 4 << 20
+# Characters of text, thinking and results that are kept of one reply, and its parts.
+REPLY_LIMIT = 4 << 20
+PART_LIMIT = 8192
 # Tool calls in one reply.
 CALL_LIMIT = 1024
 # Some gateways put a signature of the model's thoughts into the id.
@@ -28,31 +42,12 @@ class TooLarge(ValueError):
 
 
 @dataclass(frozen=True, slots=True)
-class DecodedToolCall:
-    id: str
-    name: str
-    input: Json | str
-    hosted: bool = False
-    """Whether the provider runs the tool, and not the agent."""
+class Iteration:
+    """Holds the usage of one of the model runs that a server made for a call."""
 
-
-@dataclass(frozen=True, slots=True)
-class ToolResult:
-    id: str
-    content: object
-    failed: bool = False
-
-    @property
-    def text(self) -> str:
-        """The result as text, in which a part without any, such as an image, is only named."""
-        if isinstance(self.content, str):
-            return self.content
-        return "\n".join(map(_part_text, objects(self.content) or objects([self.content])))
-
-
-def _part_text(part: Json) -> str:
-    texts = [str(part[name]) for name in ("text", "stdout", "stderr") if part.get(name)]
-    return "\n".join(texts) or f"[{part.get('type', 'no text')}]"
+    model: str | None
+    """None for the model that was called."""
+    usage: dict[str, int]
 
 
 type DecodedItem = DecodedToolCall | ToolResult
@@ -96,25 +91,105 @@ class ApiDecoder(ABC):
         self.error: object = None
         self.usage: dict[str, int] = {}
         """By the ends of OpenTelemetry's names. `input_tokens` includes the cached ones."""
+        self.iterations: list[Iteration] = []
+        """The tokens of `usage` by model run, if the reply tells them apart."""
+        self.terms: dict[str, str] = {}
+        """What else sets the price: `service_tier`, `speed` and `inference_geo`."""
         self.began = False
         self.generating = False
         self.finished = False
         self._partial_calls: dict[object, PartialToolCall] = {}
         self._yielded_ids: set[str] = set()
-        self._size = 0
+        self._size = self._said = 0
+        self._parts: list[Part | tuple[type[Text | Thinking], io.StringIO]] = []
 
     @staticmethod
     @abstractmethod
     def accepts(request: Json) -> bool: ...
 
     @staticmethod
+    def requested_model(request: Json, path: str) -> object:
+        return request.get("model")
+
+    @staticmethod
+    def offers_tools(request: Json) -> bool:
+        return bool(request.get("tools"))
+
+    @staticmethod
+    def continues(request: Json) -> str | None:
+        """Returns the id of the reply, or of the stored conversation, that the history follows."""
+        return None
+
+    @staticmethod
+    def system(request: Json) -> list[str]:
+        """Returns the blocks of a system prompt that stands apart from the history."""
+        return []
+
+    @staticmethod
     @abstractmethod
-    def results(request: Json) -> Iterator[ToolResult]:
+    def history(request: Json) -> list[Json]:
+        """Returns the conversation's items as they were sent, oldest first."""
+
+    @staticmethod
+    @abstractmethod
+    def message(item: Json) -> DecodedMessage:
+        """Decodes one item of the history. It is called only for items that are new."""
+
+    @classmethod
+    def results(cls, request: Json) -> Iterator[ToolResult]:
         """Yields every tool result in the conversation so far, oldest first."""
+        for item in cls.history(request):
+            yield from (part for part in cls.message(item).parts if isinstance(part, ToolResult))
 
     @abstractmethod
     def read(self, message: Json) -> Iterator[DecodedItem]:
-        """Takes the whole reply or one event of it. Yields each tool call once, when whole."""
+        """Takes the whole reply or one event of it. Yields each tool call once, when whole, and
+        the results of hosted tools. What the reply says goes to `_say`, `_think` and `_add`."""
+
+    def reply(self) -> list[Part]:
+        """Returns what the reply has held so far."""
+        return [
+            part[0](part[1].getvalue()) if isinstance(part, tuple) else part for part in self._parts
+        ]
+
+    def _say(self, piece: object) -> None:
+        self._write(Text, piece)
+
+    def _think(self, piece: object) -> None:
+        self._write(Thinking, piece)
+
+    def _write(self, kind: type[Text | Thinking], piece: object) -> None:
+        """Adds to the reply's last part if that is of the same kind, or else begins a part."""
+        if piece and isinstance(piece, str) and self._has_room(len(piece)):
+            last = self._parts[-1] if self._parts else None
+            if not (isinstance(last, tuple) and last[0] is kind):
+                self._parts.append(last := (kind, io.StringIO(newline="")))
+            last[1].write(piece)
+
+    def _add(self, part: Part) -> Iterator[DecodedItem]:
+        """Adds a whole part to the reply, and yields it if it is a tool's call or result."""
+        match part:
+            case Text() | Thinking():
+                self._write(type(part), part.text)
+            case DecodedToolCall():
+                yield from self._call(part.id, part.name, part.input, part.hosted)
+            case Attachment():
+                if self._has_room(len(part.media_type)):
+                    self._parts.append(part)
+            case ToolResult():
+                if self._has_room(len(text := part.text) + len(part.id)):
+                    self._parts.append(ToolResult(part.id, text, part.failed))
+                yield part
+
+    def _has_room(self, size: int) -> bool:
+        """Counts what a reply says. Past the limits it is cut, so that its usage is still read."""
+        if self._said > REPLY_LIMIT:
+            return False
+        self._said += size
+        if self._said > REPLY_LIMIT or len(self._parts) >= PART_LIMIT:
+            self._said = REPLY_LIMIT + 1
+            self._parts.append(Text("[the rest of this reply is too long to record]"))
+        return self._said <= REPLY_LIMIT
 
     def _identify(self, reply: Json) -> None:
         self.began = True
@@ -125,8 +200,12 @@ class ApiDecoder(ABC):
         self.error, self.finished = error.get("code") or error.get("type") or "error", True
 
     def _count(self, name: str, value: object) -> None:
-        if isinstance(value, int) and 0 <= value < _COUNT_LIMIT:
-            self.usage[name] = value
+        self.usage |= counts({name: value})
+
+    def _note_terms(self, holder: Json) -> None:
+        for name in ("service_tier", "speed", "inference_geo"):
+            if isinstance(value := holder.get(name), str):
+                self.terms[name] = value
 
     def _count_openai(self, usage: Json, taken: str, given: str) -> None:
         cache = member(usage, f"{taken}_details")
@@ -155,13 +234,14 @@ class ApiDecoder(ABC):
     def _call(
         self, id: str, name: str, input: Json | str, hosted: bool = False
     ) -> Iterator[DecodedToolCall]:
+        """Adds a whole tool call to the reply, unless its id has been seen. The id may be empty."""
         if len(id) > ID_LIMIT:
             raise TooLarge(f"a tool call's id has over {ID_LIMIT} characters")
         if id not in self._yielded_ids:
-            self._spend(len(orjson.dumps(input)))
-            self._yielded_ids.add(id)
-            parsed = parse(input.encode() or b"{}") if isinstance(input, str) else None
-            yield DecodedToolCall(id, name, input if parsed is None else parsed, hosted)
+            self._spend(len(orjson.dumps(input)) + len(name))
+            self._yielded_ids.add(id or f"\0{len(self._yielded_ids)}")
+            self._parts.append(call := tool_call(id, name, input, hosted))
+            yield call
 
     def _spend(self, size: int) -> None:
         self._size += size
@@ -183,13 +263,16 @@ def parse(data: bytes | bytearray) -> Json | None:
     return cast(Json, value) if isinstance(value, dict) else None
 
 
-def member(value: Json, name: str) -> Json:
-    """Returns an object's member, or an empty object if that is missing or is not an object."""
-    found = value.get(name)
-    return cast(Json, found) if isinstance(found, dict) else {}
+def tool_call(id: str, name: str, input: Json | str, hosted: bool = False) -> DecodedToolCall:
+    """Returns a tool call whose input is an object, if it is one or is the JSON of one."""
+    parsed = parse(input.encode() or b"{}") if isinstance(input, str) else None
+    return DecodedToolCall(id, name, input if parsed is None else parsed, hosted)
 
 
-def objects(value: object) -> list[Json]:
-    """Returns the objects in a list, and none for any other value."""
-    items = cast(list[object], value) if isinstance(value, list) else []
-    return [cast(Json, item) for item in items if isinstance(item, dict)]
+def counts(values: Json) -> dict[str, int]:
+    """Returns those of the values that can be counts."""
+    return {
+        name: value
+        for name, value in values.items()
+        if isinstance(value, int) and 0 <= value < _COUNT_LIMIT
+    }

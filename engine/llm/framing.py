@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from ..util.decompress import CODINGS, Decompressor
 from ..util.websocket import FragmentReader
-from .decoder import Json, TooLarge, parse
+from .decoder import TooLarge, parse
+from .messages import Json
 
 # The largest request that the Messages API takes.
 MESSAGE_LIMIT = 32 << 20

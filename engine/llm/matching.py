@@ -9,7 +9,7 @@ from itertools import dropwhile, islice, pairwise
 from typing import cast
 from urllib.parse import urlsplit
 
-from .decoder import Json
+from .messages import Json
 
 # No argument of a process is longer, so neither is a command that can be found in one.
 COMMAND_LIMIT = 128 * 1024

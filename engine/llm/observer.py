@@ -8,13 +8,16 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
 
 from ..record.exchange import Exchange
 from ..record.spans import OpenSpan
 from ..record.writer import Recorder
-from .decoder import ApiDecoder, DecodedToolCall, Json
+from .decoder import ApiDecoder
 from .framing import Budget
 from .matching import launch_of, page_of, runs_among_others, runs_exactly
+from .messages import DecodedToolCall, Json
 from .tool_calls import NAME_LIMIT, ToolCalls, ToolListener, excerpt, label
 
 
@@ -32,6 +35,18 @@ class ToolCallMatch:
         return {"link": "inferred", "link_evidence": self.evidence}
 
 
+@dataclass(frozen=True, slots=True)
+class EndedCall:
+    """Describes a model call whose span is about to be written."""
+
+    api: ApiDecoder
+    """It has the provider, the API's name, and the reply's `usage`, `iterations` and `terms`."""
+    exchange: Exchange
+    """It has the host, the URL and the request's headers, not yet redacted."""
+    attributes: dict[str, Any]
+    """The span's, to which a listener may add."""
+
+
 class ModelObserver:
     """Finds the tool call behind a process or request, unless two fit. It catches up on decoding
     first, so a call that the agent has been sent is known even while its stream goes on."""
@@ -40,6 +55,7 @@ class ModelObserver:
         self.recorder = recorder
         self.tools = ToolCalls(recorder, listener)
         self.budget = Budget()
+        self.on_call_end: Callable[[EndedCall], None] = lambda _call: None
         self._deferred: deque[Callable[[], None]] = deque()
 
     def defer(self, step: Callable[[], None]) -> None:
@@ -99,6 +115,7 @@ class ModelCall:
     ) -> None:
         self.api = api
         self._recorder, self._tools, self._outer_calls = models.recorder, models.tools, outer_calls
+        self._models, self._exchange = models, exchange
         self._first_output: float | None = None
         self._span = OpenSpan("model/call", exchange.span.id, start=at)
         self._span.attributes = {
@@ -108,7 +125,9 @@ class ModelCall:
             "server.address": exchange.host,
             "server.port": exchange.port,
         }
-        self._note("gen_ai.request.model", request.get("model"))
+        self._note(
+            "gen_ai.request.model", api.requested_model(request, urlsplit(exchange.url).path)
+        )
         if request.get("generate") is False:
             self._span.attributes["warm_up"] = True
         self._recorder.open_span(self._span)
@@ -135,8 +154,11 @@ class ModelCall:
             waited = round(self._first_output - self._span.start, 4)
             about["gen_ai.response.time_to_first_chunk"] = waited
         about |= {f"gen_ai.usage.{name}": count for name, count in api.usage.items()}
+        for name, value in api.terms.items():
+            self._note(name, value)
         if failed := "error.type" in about:
             self._tools.doubt(self._span.id)
+        self._models.on_call_end(EndedCall(api, self._exchange, about))
         self._recorder.end_span(self._span, at, failed)
 
     def _note(self, name: str, value: object) -> None:

@@ -2,7 +2,25 @@
 
 from collections.abc import Iterator
 
-from .decoder import ApiDecoder, DecodedItem, DecodedToolCall, Json, ToolResult, member, objects
+from .decoder import ApiDecoder, DecodedItem, tool_call
+from .messages import (
+    Attachment,
+    DecodedMessage,
+    DecodedToolCall,
+    Json,
+    Part,
+    Text,
+    Thinking,
+    ToolResult,
+    blocks,
+    member,
+    objects,
+    role_of,
+    string,
+)
+
+# Where other servers than OpenAI's put the model's thinking.
+_THINKING = ("reasoning_content", "reasoning", "reasoning_text")
 
 
 class ChatCompletions(ApiDecoder):
@@ -13,16 +31,28 @@ class ChatCompletions(ApiDecoder):
         return isinstance(request.get("messages"), list)
 
     @staticmethod
-    def results(request: Json) -> Iterator[ToolResult]:
-        for message in objects(request["messages"]):
-            if message.get("role") == "tool":
-                yield ToolResult(str(message.get("tool_call_id")), message.get("content"))
+    def history(request: Json) -> list[Json]:
+        return objects(request["messages"])
+
+    @staticmethod
+    def message(item: Json) -> DecodedMessage:
+        if item.get("role") == "tool":
+            id, name = string(item, "tool_call_id"), string(item, "name")
+            return DecodedMessage("tool", [ToolResult(id, item.get("content"), name=name)])
+        parts = [
+            Thinking(string(item, *_THINKING)),
+            *map(content_part, blocks(item.get("content"))),
+        ]
+        parts += [Text(string(item, "refusal"))]
+        parts += [tool_call(string(c, "id"), *_tool(c)) for c in objects(item.get("tool_calls"))]
+        return DecodedMessage(role_of(item.get("role")), parts)
 
     def read(self, message: Json) -> Iterator[DecodedItem]:
         if message.get("error"):
             self._fail(message)
         elif "choices" in message:
             self._identify(message)
+            self._note_terms(message)
             if usage := member(message, "usage"):
                 self._count_openai(usage, "prompt_tokens", "completion_tokens")
             for choice in objects(message["choices"]):
@@ -31,6 +61,11 @@ class ChatCompletions(ApiDecoder):
     def _choice(self, choice: Json) -> Iterator[DecodedToolCall]:
         delta, number = member(choice, "delta"), choice.get("index")
         self.generating |= any(value for name, value in delta.items() if name != "role")
+        if not number:
+            said = delta or member(choice, "message")
+            self._think(string(said, *_THINKING))
+            for block in blocks(said.get("content") or said.get("refusal")):
+                self._say(block.get("text"))
         for call in objects(delta.get("tool_calls")):
             yield from self._piece((number, call.get("index")), call)
         for call in objects(member(choice, "message").get("tool_calls")):
@@ -49,6 +84,15 @@ class ChatCompletions(ApiDecoder):
             yield from self._complete(key)
             self._begin_partial(key, id, name)
         yield from self._extend(key, piece)
+
+
+def content_part(block: Json) -> Part:
+    """Decodes a block of a message's content, in either of OpenAI's APIs."""
+    kind = string(block, "type")
+    if not (medium := next((name for name in ("image", "audio", "file") if name in kind), None)):
+        return Text(string(block, "text", "refusal"))
+    source = member(block, kind) or block
+    return Attachment.encoded(medium, string(source, "url", "image_url", "data", "file_data"))
 
 
 def _tool(call: Json) -> tuple[str, str]:

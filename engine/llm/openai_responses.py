@@ -2,7 +2,21 @@
 
 from collections.abc import Iterator
 
-from .decoder import ApiDecoder, DecodedItem, Json, ToolResult, member, objects
+from .decoder import ApiDecoder, DecodedItem, tool_call
+from .messages import (
+    DecodedMessage,
+    Json,
+    Part,
+    Text,
+    Thinking,
+    ToolResult,
+    blocks,
+    member,
+    objects,
+    role_of,
+    string,
+)
+from .openai_chat import content_part
 
 # Where each kind of item keeps its input.
 _INPUTS = ("arguments", "input", "action", "operation", "code")
@@ -11,20 +25,53 @@ _INPUTS = ("arguments", "input", "action", "operation", "code")
 class OpenAiResponses(ApiDecoder):
     provider, name = "openai", "responses"
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._streamed = False
+        """Whether the current item's text has come in pieces."""
+        self._items_done = 0
+
     @staticmethod
     def accepts(request: Json) -> bool:
-        return request.get("type") == "response.create" or (
-            "model" in request and "input" in request
+        """A stored prompt can supply the model and the input, and an earlier reply the input."""
+        return (
+            request.get("type") == "response.create"
+            or "id" in member(request, "prompt")
+            or ("model" in request and ("input" in request or "previous_response_id" in request))
         )
 
     @staticmethod
-    def results(request: Json) -> Iterator[ToolResult]:
-        return (_result(item) for item in objects(request.get("input")) if _is_result(item))
+    def continues(request: Json) -> str | None:
+        stored = string(member(request, "conversation"), "id")
+        return string(request, "previous_response_id", "conversation") or stored or None
+
+    @staticmethod
+    def system(request: Json) -> list[str]:
+        return [string(request, "instructions")]
+
+    @staticmethod
+    def history(request: Json) -> list[Json]:
+        input = request.get("input")
+        return [{"role": "user", "content": input}] if isinstance(input, str) else objects(input)
+
+    @staticmethod
+    def message(item: Json) -> DecodedMessage:
+        if _is_result(item):
+            return DecodedMessage("tool", [_result(item)])
+        return DecodedMessage(role_of(item.get("role", "assistant")), _parts(item))
 
     def read(self, message: Json) -> Iterator[DecodedItem]:
         kind = str(message.get("type"))
         self.generating |= kind.endswith((".delta", "output_item.done"))
         match kind:
+            case "response.output_text.delta" | "response.refusal.delta":
+                self._streamed = True
+                self._say(message.get("delta"))
+            case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
+                self._streamed = True
+                self._think(message.get("delta"))
+            case "response.reasoning_summary_part.added" if message.get("summary_index"):
+                self._think("\n\n")
             case "response.function_call_arguments.delta":
                 yield from self._extend(message.get("item_id"), message["delta"])
             case "response.function_call_arguments.done" | "response.custom_tool_call_input.done":
@@ -34,7 +81,8 @@ class OpenAiResponses(ApiDecoder):
                 if item.get("type") in ("function_call", "custom_tool_call"):
                     self._begin_partial(item.get("id"), item["call_id"], item["name"])
             case "response.output_item.done":
-                yield from self._item(member(message, "item"))
+                yield from self._item(member(message, "item"), said=self._streamed)
+                self._streamed, self._items_done = False, self._items_done + 1
             case "response.created":
                 self._identify(member(message, "response"))
             case "response.completed" | "response.incomplete" | "response.failed":
@@ -50,23 +98,38 @@ class OpenAiResponses(ApiDecoder):
         self._identify(response)
         self._count_openai(member(response, "usage"), "input_tokens", "output_tokens")
         self.stop_reason = member(response, "incomplete_details").get("reason") or status
-        for item in objects(response.get("output")):
-            yield from self._item(item)
+        self._note_terms(response)
+        for number, item in enumerate(objects(response.get("output"))):
+            if number >= self._items_done:
+                yield from self._item(item, said=self._streamed)
         self.finished = True
         if status == "failed":
             self._fail(response)
 
-    def _item(self, item: Json) -> Iterator[DecodedItem]:
-        """Decodes an output item. A hosted tool's has no `call_id`, and holds its own result."""
-        kind = str(item.get("type"))
-        if _is_result(item):
-            yield _result(item)
-        elif kind.endswith("_call"):
-            id, hosted = item.get("call_id") or item["id"], not item.get("call_id")
-            input = next((item[name] for name in _INPUTS if item.get(name)), "")
-            yield from self._call(id, item.get("name") or kind[: -len("_call")], input, hosted)
-            if hosted:
-                yield _result(item)
+    def _item(self, item: Json, said: bool) -> Iterator[DecodedItem]:
+        """Decodes an output item. `said` tells that its text is in the reply already."""
+        for part in [_result(item)] if _is_result(item) else _parts(item):
+            if not (said and isinstance(part, Text | Thinking)):
+                yield from self._add(part)
+        if item.get("type") == "web_search_call" and member(item, "action").get("type") in (
+            None,
+            "search",
+        ):
+            self._count("web_search_requests", self.usage.get("web_search_requests", 0) + 1)
+
+
+def _parts(item: Json) -> list[Part]:
+    """Decodes any item but a result. A hosted tool's has no `call_id`, and holds its own result."""
+    kind = str(item.get("type"))
+    if kind == "reasoning":
+        thoughts = objects(item.get("summary")) or objects(item.get("content"))
+        return [Thinking("\n\n".join(string(each, "text") for each in thoughts))]
+    if not kind.endswith("_call"):
+        return [content_part(block) for block in blocks(item.get("content"))]
+    id, hosted = string(item, "call_id", "id"), not item.get("call_id")
+    input = next((item[name] for name in _INPUTS if item.get(name)), "")
+    call = tool_call(id, string(item, "name") or kind.removesuffix("_call"), input, hosted)
+    return [call, _result(item)] if hosted else [call]
 
 
 def _input_text(event: Json) -> str:

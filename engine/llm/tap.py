@@ -9,8 +9,9 @@ from functools import partial
 from ..record.events import ModelUndecoded
 from ..record.exchange import Exchange
 from .anthropic import AnthropicMessages
-from .decoder import ApiDecoder, Json, TooLarge
+from .decoder import ApiDecoder, TooLarge
 from .framing import BodyDecoder, WebSocketDecoder
+from .messages import Json
 from .observer import ModelCall, ModelObserver
 from .openai_chat import ChatCompletions
 from .openai_responses import OpenAiResponses

@@ -15,8 +15,8 @@ from ..record.redaction.redactor import Redactor, mask
 from ..record.spans import OpenSpan
 from ..record.writer import Recorder
 from ..util.text import clip, escape_controls
-from .decoder import DecodedToolCall, Json, ToolResult
 from .matching import ToolCommand, commands_in, page_of
+from .messages import DecodedToolCall, Json, ToolResult
 
 # Calls that wait for a result. Past this, the oldest is recorded as having none.
 OPEN_LIMIT = 128

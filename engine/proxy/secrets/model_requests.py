@@ -8,7 +8,8 @@ from itertools import groupby
 import orjson
 from ahocorasick_rs import BytesAhoCorasick
 
-from ...llm.decoder import objects, parse
+from ...llm.decoder import parse
+from ...llm.messages import objects
 from ...record.redaction.known_secrets import SecretMatch
 
 _ARGUMENTS, _THINKING = BytesAhoCorasick([b'"arguments"']), BytesAhoCorasick([b'"thinking"'])

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple, cast
 
 import orjson
 
-from ...llm.decoder import Json, parse
+from ...llm.decoder import parse
 from ...llm.framing import MESSAGE_LIMIT
+from ...llm.messages import Json
 from ...record.redaction.secret_forms import unfinished_from
 from .stand_ins import StandIns
 

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from crenel.engine.llm.anthropic import AnthropicMessages
-from crenel.engine.llm.decoder import CALL_LIMIT, DecodedToolCall, PartialToolCall, TooLarge
+from crenel.engine.llm.decoder import CALL_LIMIT, PartialToolCall, TooLarge
+from crenel.engine.llm.messages import DecodedToolCall
 from crenel.engine.llm.openai_chat import ChatCompletions
 from crenel.engine.llm.openai_responses import OpenAiResponses
 from support.model_server import APIS

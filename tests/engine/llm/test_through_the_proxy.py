@@ -182,7 +182,7 @@ def test_what_cannot_be_decoded_passes_untouched(net, monkeypatch, trouble):
     elif trouble == "shape":
         reply = sse({"type": "content_block_stop"}) + reply
     else:
-        reply = json.dumps(message([(None, 3)]) | {"model": {}, "stop_reason": 1}).encode()
+        reply = b"".join(map(sse, message_events(message([(None, 3)]) | {"model": {}})))
     origin, proxy = canned(net, reply)
     assert post(proxy, origin.url("/v1/messages"), ASKED) == reply
     assert json.loads(origin.requests[0].body) == ASKED and proxy.network()[0]["error"] is None
