@@ -41,7 +41,7 @@ def written(events):
         piece
         for event in events
         for piece in (
-            event["delta"] if isinstance(event.get("delta"), str) else None,
+            event.get("type") == "response.function_call_arguments.delta" and event["delta"],
             isinstance(event.get("delta"), dict) and event["delta"].get("partial_json"),
             *(
                 call["function"]["arguments"]

@@ -1,0 +1,1 @@
+"""Writes a scripted reply in the form of each model API, whole and as a stream's events."""
