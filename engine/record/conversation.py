@@ -19,6 +19,7 @@ _PART_FIELDS: dict[str, dict[str, type | tuple[type, ...]]] = {
     "attachment": {"media_type": str, "size": int},
 }
 _FIELDS = {"timestamp": str, "thread": int, "purpose": str, "role": str, "parts": list}
+_SPANS = ("call", "started_by")
 
 
 def is_recorded(run: Run) -> bool:
@@ -62,6 +63,9 @@ def _message(line: bytes) -> Message:
         message["parts"] = [part for part in message["parts"] if part["type"] in _PART_FIELDS]
         for part in message["parts"]:
             _require(part, _PART_FIELDS[part["type"]])
+        spans = (part.get("span_id", "") for part in message["parts"])
+        if not all(isinstance(id, str) for id in (*spans, *(message.get(n, "") for n in _SPANS))):
+            raise TypeError
     except DAMAGE:
         return {
             "timestamp": "",

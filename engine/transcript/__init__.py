@@ -1,0 +1,1 @@
+"""Makes a stored conversation readable, for `transcript`, the dashboard and reports. No I/O."""
