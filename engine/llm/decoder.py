@@ -116,6 +116,11 @@ class ApiDecoder(ABC):
         return bool(request.get("tools"))
 
     @staticmethod
+    def compacts(request: Json) -> bool:
+        """Returns whether the request asks the server itself for a summary of the history."""
+        return False
+
+    @staticmethod
     def continues(request: Json) -> str | None:
         """Returns the id of the reply, or of the stored conversation, that the history follows."""
         return None

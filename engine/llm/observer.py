@@ -113,7 +113,7 @@ class ModelCall:
         request: Json,
         at: float,
     ) -> None:
-        self.api = api
+        self.api, self.lane = api, request.get("stream_id")
         self._recorder, self._tools, self._outer_calls = models.recorder, models.tools, outer_calls
         self._models, self._exchange = models, exchange
         self._first_output: float | None = None
@@ -154,6 +154,11 @@ class ModelCall:
             waited = round(self._first_output - self._span.start, 4)
             about["gen_ai.response.time_to_first_chunk"] = waited
         about |= {f"gen_ai.usage.{name}": count for name, count in api.usage.items()}
+        if len(api.iterations) > 1:
+            about["gen_ai.usage.iterations"] = [
+                each.usage | ({"model": self._short(each.model)} if each.model else {})
+                for each in api.iterations
+            ]
         for name, value in api.terms.items():
             self._note(name, value)
         if failed := "error.type" in about:

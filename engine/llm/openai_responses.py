@@ -20,6 +20,8 @@ from .openai_chat import content_part
 
 # Where each kind of item keeps its input.
 _INPUTS = ("arguments", "input", "action", "operation", "code")
+# The items that are paid for by the piece, and the names of their counts.
+_BILLED = {"web_search_call": "web_search_requests", "file_search_call": "file_search_requests"}
 
 
 class OpenAiResponses(ApiDecoder):
@@ -38,6 +40,17 @@ class OpenAiResponses(ApiDecoder):
             request.get("type") == "response.create"
             or "id" in member(request, "prompt")
             or ("model" in request and ("input" in request or "previous_response_id" in request))
+        )
+
+    @staticmethod
+    def offers_tools(request: Json) -> bool:
+        first = objects(request.get("input"))[:2]
+        return any(holder.get("tools") for holder in (request, *first))
+
+    @staticmethod
+    def compacts(request: Json) -> bool:
+        return any(
+            i.get("type") == "compaction_trigger" for i in objects(request.get("input"))[-1:]
         )
 
     @staticmethod
@@ -89,7 +102,9 @@ class OpenAiResponses(ApiDecoder):
                 yield from self._whole(member(message, "response"), kind.partition(".")[2])
             case _ if message.get("object") == "response":
                 yield from self._whole(message, message.get("status"))
-            case _ if kind == "error" or message.get("error"):
+            case _ if kind == "error" or (
+                message.get("error") and not kind.startswith("response.")
+            ):
                 self._fail(message)
             case _:
                 pass
@@ -111,11 +126,22 @@ class OpenAiResponses(ApiDecoder):
         for part in [_result(item)] if _is_result(item) else _parts(item):
             if not (said and isinstance(part, Text | Thinking)):
                 yield from self._add(part)
-        if item.get("type") == "web_search_call" and member(item, "action").get("type") in (
-            None,
-            "search",
-        ):
-            self._count("web_search_requests", self.usage.get("web_search_requests", 0) + 1)
+        billed = _BILLED.get(str(item.get("type")))
+        if billed and member(item, "action").get("type", "search") == "search":
+            self._count(billed, self.usage.get(billed, 0) + 1)
+
+
+class OpenAiCompaction(OpenAiResponses):
+    """Decodes `/responses/compact`, whose output is old items and an encrypted summary."""
+
+    @staticmethod
+    def compacts(request: Json) -> bool:
+        return True
+
+    def read(self, message: Json) -> Iterator[DecodedItem]:
+        if "usage" in message:
+            return self._whole(message | {"output": []}, "completed")
+        return super().read(message)
 
 
 def _parts(item: Json) -> list[Part]:

@@ -14,21 +14,23 @@ from .framing import BodyDecoder, WebSocketDecoder
 from .messages import Json
 from .observer import ModelCall, ModelObserver
 from .openai_chat import ChatCompletions
-from .openai_responses import OpenAiResponses
+from .openai_responses import OpenAiCompaction, OpenAiResponses
+from .steering import Steering
 
-# Calls on one WebSocket that wait for their replies, which come in order.
+# Calls on one WebSocket that wait for their replies, which come in order within each lane.
 WAITING_LIMIT = 64
 
 # By the end of the path, on any host. The last two are Anthropic's on Google's Vertex AI.
 _APIS: dict[str, type[ApiDecoder]] = {
     "/chat/completions": ChatCompletions,
     "/responses": OpenAiResponses,
+    "/responses/compact": OpenAiCompaction,
     "/messages": AnthropicMessages,
     ":rawPredict": AnthropicMessages,
     ":streamRawPredict": AnthropicMessages,
 }
 _ENDINGS = tuple(_APIS)
-_BESIDE = ("count_tokens", "input_tokens", "compact")
+_BESIDE = ("count_tokens", "input_tokens")
 
 
 def api_at(method: str | None, path: str) -> type[ApiDecoder] | None:
@@ -71,6 +73,7 @@ class LlmTap:
         """What the client sends after an upgrade."""
         self._replies: BodyDecoder | WebSocketDecoder | None = None
         self._calls: deque[ModelCall] = deque()
+        self._steering = Steering()
         self._status: int | None = None
         self._last_piece = 0.0
         self._forwarded = self._whole = self._over = False
@@ -104,7 +107,7 @@ class LlmTap:
     def _sent(self, at: float, data: bytes) -> None:
         if self._websocket:
             for message in self._websocket.feed(data):
-                self._begin_call(message, at)
+                self._begin_call(self._steering.sent(message), at)
         elif self._request and not self._request.streamed:
             deque(self._request.feed(data), maxlen=0)
 
@@ -125,10 +128,24 @@ class LlmTap:
     def _received(self, at: float, data: bytes) -> None:
         self._last_piece = at
         for message in self._replies.feed(data) if self._replies else ():
-            if self._calls:
+            if self._websocket:
+                self._read_in_lane(message, at)
+            elif self._calls:
                 self._calls[0].read(message, at)
-                if self._websocket and self._calls[0].api.finished:
-                    self._calls.popleft().end(at)
+
+    def _read_in_lane(self, event: Json, at: float) -> None:
+        """Gives a WebSocket's event to the oldest call with its `stream_id`."""
+        lane = event.get("stream_id")
+        waiting = (call for call in self._calls if call.lane == lane)
+        call = next(waiting, None)
+        if request := self._steering.received(event, awaited=call is not None):
+            self._begin_call(request, at)
+            call = self._calls[-1]
+        if call:
+            call.read(event, at)
+            if call.api.finished:
+                self._calls.remove(call)
+                call.end(at)
 
     def _close(self, at: float) -> None:
         if isinstance(self._replies, BodyDecoder) and (message := self._replies.end()):

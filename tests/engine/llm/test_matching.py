@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from crenel.engine.llm.decoder import DecodedToolCall, ToolResult
+from crenel.engine.llm.messages import DecodedToolCall, ToolResult
 from crenel.engine.llm.observer import ModelObserver
 from crenel.engine.llm.tool_calls import OPEN_LIMIT
 from support import records
