@@ -7,7 +7,15 @@ from collections.abc import Iterator
 from typing import get_args
 
 from ...engine.control import client
-from ...engine.control.messages import Answer, AppliesTo, Preview, Question, Scope, destination_of
+from ...engine.control.messages import (
+    Answer,
+    AppliesTo,
+    Preview,
+    Question,
+    Scope,
+    destination_of,
+    kind_of,
+)
 from ...engine.policy.hosts import split_destination
 from ...engine.record import runs
 from ...engine.util.errors import CrenelError
@@ -27,6 +35,8 @@ _HEADER = ("RUN ID", "DESTINATION", "STATE", "COUNT", "LEFT", "REQUEST", "CLAIME
 
 # An error names this many of the destinations that wait; `pending` has them all.
 LISTED_LIMIT = 10
+
+KINDS = ("host", "ask", "secret", "mcp", "budget")
 
 
 def configure_pending(parser: ArgumentParser) -> None:
@@ -140,6 +150,11 @@ def configure_deny(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--question", metavar="ID", type=int, help="the question, by its id; then HOST is optional"
     )
+    parser.add_argument(
+        "--about",
+        choices=KINDS,
+        help="the kind of question (default: host); for any other, HOST is optional",
+    )
     parser.set_defaults(mask=False)
     parser.add_argument(
         "--reference", metavar="TEXT", default="", help="a note for the record, such as a ticket"
@@ -162,7 +177,8 @@ def deny(args: Namespace) -> int:
 
 
 def _answer(args: Namespace, *, allow: bool) -> int:
-    if args.undo == (args.destination is not None or args.question is not None):
+    is_named = args.destination is not None or args.question is not None
+    if args.undo == (is_named or args.about not in (None, "host")):
         raise CrenelError("give either HOST[:PORT] or --undo. See `crenel pending`")
     run_id = runs.find(args.run).id
     say(client.undo(run_id) if args.undo else client.answer(run_id, _compose(run_id, args, allow)))
@@ -178,19 +194,25 @@ def _compose(run_id: str, args: Namespace, allow: bool) -> Answer:
     reply["reference"] = args.reference.encode(errors="replace").decode()
     reply["mask"] = args.mask
     questions = client.status(run_id)["questions"]
+    # Only its id or its kind names a question that is not about a host, so that an answer which is
+    # repeated, or comes late, releases nothing that its giver has not seen.
+    kind = args.about or ("secret" if args.mask else "host" if args.question is None else None)
     fitting = [
         each
         for each in questions
-        if args.question in (None, each["id"]) and (not args.mask or "secrets" in each)
+        if args.question in (None, each["id"]) and kind in (None, kind_of(each))
     ]
     if question := _choose(fitting, args.destination):
         reply["question"], reply["newest"] = question["id"], question["newest"]
-    elif args.mask or args.question is not None:
+    elif kind != "host" or args.question is not None:
         number = "" if args.question is None else f" {args.question}"
-        about = number + " about a secret" * args.mask
+        about = number + {None: "", "secret": " about a secret"}.get(kind, f" of the kind {kind}")
         where = args.destination or "the run"
         raise CrenelError(f"{where} has no question{about}. See `crenel pending --all`")
     elif args.scope == "once" or args.applies_to == "path":
+        if others := _to(questions, args.destination):
+            heading = f"no question about the host {args.destination} waits. For another, add:"
+            raise CrenelError(_listing(heading, others))
         raise CrenelError(
             f"no request to {args.destination} waits in run {run_id[:8]}. {_waiting(questions)}\n"
             "To answer for the host ahead of its requests, use --scope run or --scope always"
@@ -201,24 +223,25 @@ def _compose(run_id: str, args: Namespace, allow: bool) -> Answer:
 
 
 def _choose(questions: list[Question], destination: str | None) -> Question | None:
-    """Finds a destination's question, a denied one last. The port is optional if unambiguous.
-
-    The question about the host itself comes before one about a secret or under `net ask`.
-    """
-    if destination is None:
-        return next(iter(questions), None)
-    host, port = split_destination(destination)
-    matches = [each for each in questions if each["host"] == host and port in (None, each["port"])]
+    """Finds a destination's question, a denied one last. The port is optional if unambiguous."""
+    matches = questions if destination is None else _to(questions, destination)
     matches = [each for each in matches if each["state"] != "denied"] or matches
-    if len({each["port"] for each in matches}) > 1:
-        raise CrenelError(f"{host} has several questions. Name the port: {_names(matches)}")
-    if plain := [each for each in matches if not held_for(each)]:
-        return plain[0]
-    if len(matches) > 1:
-        rows = [f"--question {each['id']}   {_request(each)}" for each in matches]
-        heading = f"{host} has several questions. Name one:"
-        raise CrenelError("\n".join([heading, *first_lines(rows, LISTED_LIMIT)]))
+    where = split_destination(destination)[0] if destination else "the run"
+    if destination and len({each["port"] for each in matches}) > 1:
+        raise CrenelError(f"{where} has several questions. Name the port: {_names(matches)}")
+    if len(matches) > 1 and kind_of(matches[0]) != "host":
+        raise CrenelError(_listing(f"{where} has several questions. Name one:", matches))
     return next(iter(matches), None)
+
+
+def _to(questions: list[Question], destination: str) -> list[Question]:
+    host, port = split_destination(destination)
+    return [each for each in questions if each["host"] == host and port in (None, each["port"])]
+
+
+def _listing(heading: str, questions: list[Question]) -> str:
+    rows = [f"--question {each['id']}   {_request(each)}" for each in questions]
+    return "\n".join([heading, *first_lines(rows, LISTED_LIMIT)])
 
 
 def _waiting(questions: list[Question]) -> str:

@@ -14,9 +14,10 @@ from ...engine.config.settings import Settings
 from ...engine.model.project import Project
 from ...engine.model.secret_name import SecretName
 from ...engine.policy.addresses import certain_refusal
+from ...engine.policy.carried_secrets import Carried
 from ...engine.policy.hosts import normalise, parse_port, split_destination
 from ...engine.policy.policy import Verdict
-from ...engine.policy.rules import Carried, Request, Rule, RuleTarget, rule_line
+from ...engine.policy.rules import Request, Rule, RuleTarget, rule_line
 from ...engine.policy.secret_rules import SecretRule
 from ...engine.policy.suggest import suggested_rules
 from ...engine.record import reader, runs
@@ -125,7 +126,7 @@ def _secret_verdict(settings: Settings, request: Request, secret: str) -> Verdic
     name, _, source = secret.partition(" from ")
     line = SecretRule.parse(["secret", "allow", name, str(RuleTarget.of(request))], "").text
     carried = Carried((SecretName(name, source),), "body", can_mask=True)
-    verdict = settings.policy.decide(replace(request, carried=carried))
+    verdict = settings.policy.decide(replace(request, topic=carried))
     if verdict.action != "unlisted":
         return verdict
     return Verdict("ask", None, f"{name} needs an answer. To send it unasked, add: {line}")

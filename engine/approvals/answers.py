@@ -1,21 +1,23 @@
 """Applies an answer to the pending approvals and the session's rules, and undoes it."""
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from ..policy.carried_secrets import Carried
 from ..policy.rules import Request
 from ..record.events import ApprovalRefused, ApprovalUndone, Approved, RulesChanged
 from ..record.schema import DecisionTrace
 from ..util.errors import CrenelError
 from ..util.text import counted, first_few
-from .decision_log import SECRETS_NAMED, DecisionLog
+from .decision_log import DecisionLog
 from .queue import ApprovalQueue, HeldRequest, PendingApproval
-from .secret_log import shown_name
 from .session_rules import SessionRule, SessionRules
 from .validation import ValidAnswer
 
 # Undo is for a slip of the finger; an older remembered rule goes with `policy forget`.
 UNDO_LIMIT = 32
+RULES_NAMED = 5
 
 
 @dataclass
@@ -28,6 +30,8 @@ class _AppliedAnswer:
     allowances: int = 0
     blocked: list[list[HeldRequest]] = field(default_factory=list[list[HeldRequest]])
     """For each question, the requests that did not go out. Undo lists them again."""
+    take_back: Callable[[], None] | None = None
+    """Undoes what the answer changed in its topic."""
 
     @property
     def rule(self) -> str | None:
@@ -35,15 +39,13 @@ class _AppliedAnswer:
 
     @property
     def subject(self) -> str:
-        if not (carried := self.request.carried):
-            return self.request.destination
-        names = first_few([shown_name(secret).name for secret in carried.secrets], SECRETS_NAMED)
-        return f"{names} for {self.request.destination}"
+        topic = self.request.topic
+        return topic.subject(self.request) if topic else self.request.destination
 
     def __str__(self) -> str:
         verb = "masked" if self.answer.mask else "allowed" if self.answer.allow else "denied"
         lasting = {"once": "once", "run": "for this run", "always": "always"}[self.answer.scope]
-        rules = first_few([each.text for each in self.added], SECRETS_NAMED)
+        rules = first_few([each.text for each in self.added], RULES_NAMED)
         return f"{verb} {self.subject} {lasting}" + f" ({rules})" * bool(rules)
 
 
@@ -55,15 +57,17 @@ class Answers:
         self._applied: deque[_AppliedAnswer] = deque(maxlen=UNDO_LIMIT)
 
     def to_question(self, pending: PendingApproval, newest: int, answer: ValidAnswer) -> str:
-        request = pending.request
+        request, topic = pending.request, pending.request.topic
         if answer.applies_to == "wildcard" and not pending.wildcard:
             raise CrenelError(f"no wildcard is offered for {request.host}. Answer for the host")
         if answer.applies_to == "path" and request.kind == "tcp":
             raise CrenelError("a raw connection has no path. Answer for the host")
-        if answer.mask and request.carried and not request.carried.can_mask:
-            raise CrenelError("the secret cannot be masked where it is. Send it, or deny")
-        if answer.mask and not request.carried:
+        if answer.mask and not isinstance(topic, Carried):
             raise CrenelError("that question is not about a secret, so there is nothing to mask")
+        if answer.mask and isinstance(topic, Carried) and not topic.can_mask:
+            raise CrenelError("the secret cannot be masked where it is. Send it, or deny")
+        if topic and answer.scope not in topic.SCOPES:
+            raise CrenelError(f"that question takes only the scope {' or '.join(topic.SCOPES)}")
         if answer.scope != "once":
             return self.with_rule(request, answer)
 
@@ -75,7 +79,10 @@ class Answers:
         if not taken:
             raise CrenelError("that answer covers no request. See `crenel pending`")
         applied = _AppliedAnswer(request, answer)
+        applied.take_back = topic.allowed() if topic and answer.allow else None
         self._settle(applied, request, taken)
+        if applied.take_back:
+            self._settle_decided()
         if not answer.allow and not pending.denied:
             self._queue.list_denied(taken)
         return self._finish(applied)
@@ -122,6 +129,8 @@ class Answers:
         answer = applied.answer
         for added in applied.added:
             self._rules.remove_rule(added)
+        if applied.take_back:
+            applied.take_back()
         self._applied.pop()
         gone = applied.settled + applied.allowances - self._rules.remove_allowances(answer)
         for missed in filter(None, applied.blocked):
@@ -156,7 +165,7 @@ class Answers:
         for held in waiting:
             self._queue.release(held, trace, answer.mask)
         applied.blocked.append(missed)
-        if answer.scope == "once":
+        if answer.scope == "once" and not applied.take_back:
             applied.allowances = len(missed)
             for held in missed:
                 self._rules.add_allowance(held.request, answer)

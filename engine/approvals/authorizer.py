@@ -1,30 +1,26 @@
 """Decides each request: by the rules, by an earlier answer, or by asking."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Literal
 
 from ..config.settings import NetworkSettings
 from ..control.messages import Answer, Question
-from ..control.summary import Blocked, BlockedTotals, SecretUse
-from ..model.secret_name import SecretName
+from ..control.summary import Blocked, BlockedTotals
 from ..policy.hosts import split_destination
 from ..policy.policy import Policy, Verdict
-from ..policy.rules import Carried, Request, Rule
-from ..policy.secret_rules import SecretAction
+from ..policy.rules import Request, Rule
+from ..policy.topic import Topic
 from ..record.events import ApproverFailed, ViewerFailed
 from ..record.schema import DecisionTrace
 from ..record.writer import Recorder
 from ..util.errors import CrenelError
-from ..util.text import first_few
 from . import validation
 from .answers import Answers
-from .decision_log import SECRETS_NAMED, Decision, DecisionLog, only
-from .queue import GAVE_UP, ApprovalQueue, PendingApproval
-from .secret_decisions import SecretDecision
-from .secret_log import shown_name
+from .decision_log import Decision, DecisionLog
+from .queue import ApprovalQueue, PendingApproval
+from .secret_decisions import SecretDecider
 from .session_rules import SessionRules
 from .validation import ValidAnswer
 
@@ -55,6 +51,7 @@ class Authorizer:
         self._answers = Answers(self._queue, self._rules, self._log)
         self._queue.on_change = lambda: self._notify(self.on_change)
         self._queue.on_open = self._opened
+        self.secrets = SecretDecider(self.decide, self._rules, self._log, self._queue.on_change)
         self._approver = None
         if settings.approver:
             from .external_approver import ExternalApprover
@@ -77,6 +74,8 @@ class Authorizer:
             if reason := self._stop_reason():
                 return self._log.denied(request, DecisionTrace(reason=reason))
             verdict = self.policy.decide(request)
+            if request.topic:
+                return self._follow_topic(request, request.topic, verdict)
             decision = self._follow(request, verdict)
             if self._settings.unlisted == "allow" and isinstance(decision, Decision):
                 self._log.audited(request, verdict.action, decision)
@@ -84,61 +83,9 @@ class Authorizer:
             return self.refuse(request, "fault", f"the decision failed: {error!r}")
         return decision
 
-    def decide_secrets(
-        self, request: Request, secrets: Sequence[SecretName], place: str, *, can_mask: bool
-    ) -> SecretDecision | asyncio.Future[SecretDecision]:
-        """Decides the secrets found in a request that `decide` has passed, and records the outcome.
-
-        Like `decide` it never raises, and a future is to be cancelled if the client gives up.
-        """
-        if not secrets:
-            return SecretDecision(True, frozenset(), {})
-        request = replace(request, carried=Carried(tuple(sorted({*secrets})), place, can_mask))
-        asked: list[SecretName] = []
-        try:
-            if reason := self._stop_reason():
-                decision = self._log.denied(request, DecisionTrace(reason=reason))
-            elif (verdict := self.policy.decide(request)).action == "unlisted":
-                asked = self._rules.undecided(request)
-                decision = self._ask(only(request, *asked), verdict.reason)
-            else:
-                decision = self._follow(request, verdict)
-        except Exception as error:
-            decision = self.refuse(request, "fault", f"the decision failed: {error!r}")
-        if isinstance(decision, Decision):
-            return self._conclude(request, asked, decision)
-        return self._conclude_later(request, asked, decision)
-
-    def secret_action(self, request: Request, secret: SecretName) -> SecretAction | None:
-        """Returns what the rules say about a secret at the request's destination. It reads them as
-        they were at the latest decision, so it costs no system call and never raises."""
-        rule = self._rules.policy.secret_rule(request, secret)
-        return rule.action if rule else None
-
-    def note_secrets(
-        self,
-        request: Request,
-        secrets: Sequence[SecretName],
-        outcome: Literal["credential", "stand_in", "sent"],
-        place: str,
-    ) -> None:
-        """Counts secrets that needed no decision. The first time at a destination is an event."""
-        log = self._log.secrets
-        for secret in dict.fromkeys(secrets):
-            if not log.count_again(request, secret, outcome, place):
-                log.record(request, self._log.about(request), secret, outcome, place, {})
-                self._notify(self.on_change)
-
-    def secret_uses(self) -> list[SecretUse]:
-        return self._log.secrets.uses()
-
     def refuse(self, request: Request, guard: str, reason: str) -> Decision:
         """Records and returns the denial of a request that failed the proxy's check `guard`."""
-        trace = DecisionTrace(reason=reason, guards=[guard])
-        # The denial stands even if recording it is what fails.
-        with suppress(Exception):
-            self._log.denied(request, trace)
-        return Decision("denied", trace)
+        return self._log.refused(request, guard, reason)
 
     def questions(self) -> list[Question]:
         return [pending.question() for pending in self._queue.approvals()]
@@ -181,11 +128,22 @@ class Authorizer:
                 return self._log.denied(request, self._rules.trace(verdict))
             case "ask":
                 assert isinstance(verdict.rule, Rule)
-                return self._ask(replace(request, ask=verdict.rule), verdict.reason)
+                return self._ask(
+                    replace(request, ask=verdict.rule), verdict.reason, is_required=True
+                )
             case "mute":
                 return self._log.muted(request, self._rules.trace(verdict))
             case "unlisted":
                 return self._unlisted(request, verdict.reason)
+
+    def _follow_topic(
+        self, request: Request, topic: Topic, verdict: Verdict
+    ) -> Decision | asyncio.Future[Decision]:
+        """Asks about whatever the rules leave open, whatever `--unlisted` says."""
+        if verdict.action in ("allow", "deny"):
+            return self._follow(request, verdict)
+        asked = replace(request, topic=topic.in_question(self._rules.policy, request))
+        return self._ask(asked, verdict.reason, is_required=verdict.action == "ask")
 
     def _unlisted(self, request: Request, reason: str) -> Decision | asyncio.Future[Decision]:
         mode = self._settings.unlisted
@@ -197,76 +155,16 @@ class Authorizer:
         return self._ask(request, reason, may_ask=mode != "deny")
 
     def _ask(
-        self, request: Request, reason: str, may_ask: bool = True
+        self, request: Request, reason: str, may_ask: bool = True, is_required: bool = False
     ) -> Decision | asyncio.Future[Decision]:
         """Holds the request if anyone can answer, unless an answer has let its retry through."""
         if valid := self._rules.use_allowance(request):
             return Decision("approved", valid.trace(), valid.mask)
         if may_ask and (self._settings.unlisted == "ask" or self._approver or self._can_answer()):
             return self._queue.hold(request)
-        if request.ask:
+        if is_required:
             reason += ", and nobody is there to give one"
         return self._queue.deny_without_asking(request, reason)
-
-    def _conclude(
-        self, request: Request, asked: list[SecretName], decision: Decision
-    ) -> SecretDecision:
-        """Works out which secrets are masked, and records each one that passes."""
-        masked = frozenset[SecretName]()
-        try:
-            if decision.passes and (objection := self._objection(request, asked)):
-                decision = self._log.denied(request, objection, hint=True)
-            if decision.passes:
-                masked = self._record_passing(request, decision)
-        except Exception as error:
-            decision = self.refuse(request, "fault", f"the decision failed: {error!r}")
-        self._notify(self.on_change)
-        assert request.carried
-        fate = "sent" if decision.passes else "denied"
-        names = [
-            f"{shown_name(secret)} ({'masked' if secret in masked else fate})"
-            for secret in request.carried.secrets
-        ]
-        trace = decision.trace | DecisionTrace(carried=first_few(names, SECRETS_NAMED))
-        return SecretDecision(decision.passes, masked, trace)
-
-    def _objection(self, request: Request, asked: list[SecretName]) -> DecisionTrace | None:
-        """Returns why the answer about `asked` is not enough, if the rules have changed since."""
-        if (verdict := self._rules.policy.decide(request)).action == "deny":
-            return self._rules.trace(verdict)
-        if not {*asked}.issuperset(self._rules.undecided(request)):
-            return DecisionTrace(reason="a secret rule was removed while the request waited")
-        return None
-
-    def _record_passing(self, request: Request, decision: Decision) -> frozenset[SecretName]:
-        """Records each secret as sent or masked, and returns the masked ones."""
-        assert request.carried
-        about, masked = self._log.about(replace(request, carried=None)), set[SecretName]()
-        for secret in request.carried.secrets:
-            rule, trace = self._rules.policy.secret_rule(request, secret), decision.trace
-            if rule.action == "mask" if rule else decision.masks:
-                masked.add(secret)
-            if rule:
-                own = self._rules.trace(self._rules.policy.decide(only(request, secret)))
-                trace = trace | own
-            outcome = "masked" if secret in masked else "sent"
-            self._log.secrets.record(request, about, secret, outcome, request.carried.place, trace)
-        return frozenset(masked)
-
-    def _conclude_later(
-        self, request: Request, asked: list[SecretName], held: asyncio.Future[Decision]
-    ) -> asyncio.Future[SecretDecision]:
-        concluded: asyncio.Future[SecretDecision] = held.get_loop().create_future()
-
-        def conclude(_: object) -> None:
-            if not concluded.done():
-                concluded.set_result(self._conclude(request, asked, held.result()))
-            elif not held.cancelled() and held.result().passes:
-                self._log.denied(request, DecisionTrace(reason=GAVE_UP))
-
-        held.add_done_callback(conclude)
-        concluded.add_done_callback(lambda _: held.cancel())
-        return concluded
 
     def _stop_reason(self) -> str | None:
         """Returns why nothing may pass any more, if so, and denies whatever still waits."""

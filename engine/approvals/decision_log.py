@@ -2,26 +2,23 @@
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from ..control.summary import Blocked, BlockedTotals
-from ..model.secret_name import SecretName, by_source
-from ..policy.rules import Carried, Request
+from ..policy.rules import Request
 from ..record import events
 from ..record.redaction.redactor import Redactor
 from ..record.schema import DecisionTrace, Outcome
 from ..record.writer import Recorder
 from ..util.text import clip, counted, escape_controls
-from .secret_log import SecretLog, shown_name
 
 # Enough to judge a request by, and small enough to send with every status.
 PATH_SHOWN = 512
 METHOD_SHOWN = 32
 # Further destinations are only counted; the record names them all.
 BLOCKED_LIMIT = 1000
-# A reason names this many secrets. Each has an event of its own.
-SECRETS_NAMED = 5
 
 
 class Decision(NamedTuple):
@@ -42,22 +39,11 @@ def shown(request: Request, redactor: Redactor) -> Request:
     return replace(request, host=redactor.only_known(request.host), method=method, path=path)
 
 
-def carries(carried: Carried) -> str:
-    """Returns words such as `carries STRIPE_KEY from .env in its body`."""
-    names = by_source(map(shown_name, carried.secrets), SECRETS_NAMED)
-    return f"carries {names} in its {carried.place}"
-
-
-def only(request: Request, *secrets: SecretName) -> Request:
-    """Returns the request as far as it concerns some of its secrets."""
-    assert request.carried
-    return replace(request, carried=request.carried._replace(secrets=secrets))
-
-
 class DecisionLog:
     def __init__(self, recorder: Recorder, allow_line: Callable[[Request], str | None]) -> None:
         self.recorder = recorder
-        self.secrets = SecretLog(recorder)
+        self.denial_recorders: dict[str, Callable[[Request, DecisionTrace], None]] = {}
+        """By the kind of topic, what records a denial in place of `net.call_denied`."""
         self._allow_line = allow_line
         self._denials = Counter[str]()
         self._examples: dict[str, tuple[Request, DecisionTrace]] = {}
@@ -70,13 +56,23 @@ class DecisionLog:
 
     def denied(self, request: Request, trace: DecisionTrace, *, hint: bool = False) -> Decision:
         """Records and returns a denial. `hint` adds the rule that would allow the request."""
-        if request.carried:
-            return self._secrets_denied(request, request.carried, trace, hint)
         if hint and (line := self._allow_line(request)):
-            trace["allow_with"] = line
+            trace = trace | DecisionTrace(allow_with=line)
+        if request.topic:
+            self.denial_recorders.get(request.topic.KIND, self._topic_denied)(request, trace)
+            reason = f"the request {request.topic.reason}; {trace.get('reason')}"
+            reason = self.recorder.redactor.text(reason)
+            return Decision("denied", trace | DecisionTrace(reason=reason))
         self._count(request, trace)
         event = events.DeniedByAnswer if trace.get("by") else events.RequestDenied
         self._refusal(event, "blocked", request, trace)
+        return Decision("denied", trace)
+
+    def refused(self, request: Request, guard: str, reason: str) -> Decision:
+        """Returns the denial for a failed check, which stands even if it cannot be recorded."""
+        trace = DecisionTrace(reason=reason, guards=[guard])
+        with suppress(Exception):
+            self.denied(request, trace)
         return Decision("denied", trace)
 
     def muted(self, request: Request, trace: DecisionTrace) -> Decision:
@@ -125,25 +121,16 @@ class DecisionLog:
         if request.method:
             visible = shown(request, self.recorder.redactor)
             about["method"], about["path"] = visible.method, visible.path
-        if request.carried:
-            about["carries"] = [str(shown_name(secret)) for secret in request.carried.secrets]
+        if request.topic:
+            about.update(cast(events.RequestFields, request.topic.event_fields()))
         return about
 
-    def _secrets_denied(
-        self, request: Request, carried: Carried, trace: DecisionTrace, hint: bool
-    ) -> Decision:
-        about, lines = self.about(replace(request, carried=None)), list[str]()
-        for secret in carried.secrets:
-            own = trace.copy()
-            if hint and (line := self._allow_line(only(request, secret))):
-                own["allow_with"] = line
-                lines.append(line)
-            self.secrets.record(request, about, secret, "denied", carried.place, own)
-        reason = f"the request {carries(carried)}; {trace.get('reason')}"
-        trace = trace | DecisionTrace(reason=self.recorder.redactor.text(reason))
-        if lines:
-            trace["allow_with"] = "\n".join(lines)
-        return Decision("denied", trace)
+    def _topic_denied(self, request: Request, trace: DecisionTrace) -> None:
+        assert request.topic
+        message = f"denied {request.topic.subject(request)}: {trace.get('reason')}"
+        self.recorder.event(
+            events.CallDenied(msg=message, request=self.about(request), trace=trace)
+        )
 
     def _count(self, request: Request, trace: DecisionTrace) -> None:
         destination = request.destination

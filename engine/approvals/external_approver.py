@@ -120,12 +120,18 @@ def _parse_output(output: bytes, question: Question) -> ValidAnswer:
         answer = orjson.loads(output)
     given = fields_of(answer)
     # A misspelt `applies_to` would otherwise allow the whole host.
-    if unknown := given.keys() - {field.name for field in fields(ValidAnswer)}:
+    if unknown := given.keys() - {field.name for field in fields(ValidAnswer)} - {"topic"}:
         raise CrenelError(f"its answer has the unknown field {min(unknown)[:TEXT_LIMIT]!r}")
     valid = parse_answer(given, by="approver")
-    # A program that judges by the host alone must not release a secret that it never looked at.
-    if valid.allow and "secrets" in question and "mask" not in given:
-        raise CrenelError("to let a secret through, its answer must set `mask` to true or false")
+    # A program that judges by the host alone must not release what it never looked at.
+    if valid.allow and "secrets" in question:
+        if "mask" not in given:
+            raise CrenelError(
+                "to let a secret through, its answer must set `mask` to true or false"
+            )
+    elif valid.allow and given.get("topic") != (topic := question.get("topic")):
+        wanted = f'set `topic` to "{topic}"' if topic else "have no `topic`"
+        raise CrenelError(f"to allow this, its answer must {wanted}, as the question does")
     return valid
 
 

@@ -3,16 +3,16 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
+from typing import cast
 
-from ..control.messages import NamedSecret, Question
+from ..control.messages import Question
 from ..policy.hosts import wildcard_for
 from ..policy.rules import Request
 from ..record.events import ApprovalRequested
 from ..record.schema import DecisionTrace
-from .decision_log import Decision, DecisionLog, carries, shown
-from .secret_log import shown_name
+from .decision_log import Decision, DecisionLog, shown
 
 # Each held request keeps a connection open. Package managers open a few hundred at most.
 WAITING_LIMIT = 1024
@@ -90,10 +90,10 @@ class PendingApproval:
         )
         if self.request.ask:
             question["ask_rule"] = self.request.ask.text
-        if carried := self.request.carried:
-            names = map(shown_name, carried.secrets)
-            question["secrets"] = [NamedSecret(name=name, source=source) for name, source in names]
-            question["place"], question["can_mask"] = carried.place, carried.can_mask
+        if topic := self.request.topic:
+            question["topic"], question["reason"] = topic.KIND, topic.reason
+            question["verb"], question["scopes"] = topic.VERB, [*topic.SCOPES]
+            question.update(cast(Question, topic.details()))
         return question
 
 
@@ -106,8 +106,8 @@ class ApprovalQueue:
         self.on_close: Callable[[PendingApproval], None] = lambda _: None
         self._log = log
         self._timeout = timeout
-        self._open: dict[Request, PendingApproval] = {}
-        self._denied: dict[Request, PendingApproval] = {}
+        self._open: dict[Hashable, PendingApproval] = {}
+        self._denied: dict[Hashable, PendingApproval] = {}
         self._timers: dict[PendingApproval, asyncio.TimerHandle] = {}
         self._waiting = 0
         self._ids = itertools.count(1)
@@ -198,8 +198,8 @@ class ApprovalQueue:
         pending.held, pending.count = requests, len(requests)
         pending.newest = max(held.serial for held in requests)
         message = f"asking about {pending.request.destination}"
-        if carried := pending.request.carried:
-            message += f", as the request {carries(carried)}"
+        if topic := pending.request.topic:
+            message += f", as the request {topic.reason}"
         about = self._log.about(pending.request)
         self._log.recorder.event(ApprovalRequested(msg=message, request=about))
         self._timers[pending] = asyncio.get_running_loop().call_later(
@@ -247,9 +247,11 @@ class ApprovalQueue:
         return future
 
 
-def _key_of(request: Request) -> Request:
-    """Returns what the requests of one question share: their destination, kind and secrets.
+def _key_of(request: Request) -> Hashable:
+    """Returns what the requests of one question share: their destination and kind.
 
     Under `net ask` they share the method and path too, since each is to be looked at.
     """
+    if request.topic:
+        return request.topic.key(request)
     return request if request.ask else replace(request, method="", path="")

@@ -1,17 +1,14 @@
 """Records what became of each secret on its way out, and counts that for the summary."""
 
 from ..control.summary import SecretOutcome, SecretUse
-from ..model.secret_name import SecretName
+from ..model.secret_name import SecretName, shown_name
 from ..policy.rules import Request
 from ..record import events
 from ..record.schema import DecisionTrace
 from ..record.writer import Recorder
-from ..util.text import clip, escape_controls
 
 # Further uses are in the record alone.
 USE_LIMIT = 1000
-# A sandbox chooses the names in the files that it writes.
-NAME_SHOWN = 200
 
 _EVENTS: dict[SecretOutcome, tuple[type[events.SecretSent], str]] = {
     "denied": (events.SecretDenied, "was kept from"),
@@ -20,10 +17,6 @@ _EVENTS: dict[SecretOutcome, tuple[type[events.SecretSent], str]] = {
     "stand_in": (events.SecretReplaced, "was replaced by a stand-in for"),
     "credential": (events.SecretAuthenticated, "was the credential for"),
 }
-
-
-def shown_name(secret: SecretName) -> SecretName:
-    return SecretName(*(clip(escape_controls(part), NAME_SHOWN) for part in secret))
 
 
 class SecretLog:

@@ -7,11 +7,10 @@ from dataclasses import dataclass, replace
 
 from ..config.remembered_rules import ORIGIN, RememberedRules
 from ..config.settings import NetworkSettings
-from ..model.secret_name import SecretName
 from ..policy.addresses import certain_refusal
 from ..policy.policy import Policy, TrafficRule, Verdict
 from ..policy.rules import Request, parse_rule, rule_line, target_for
-from ..policy.secret_rules import SecretAction, SecretRule
+from ..policy.topic import Topic
 from ..record.redaction.redactor import Redactor
 from ..record.schema import DecisionTrace
 from ..util.errors import CrenelError
@@ -64,12 +63,12 @@ class SessionRules:
         return sorted(now.keys() - before), sorted(before.keys() - now)
 
     def add_rules(self, request: Request, answer: ValidAnswer) -> list[SessionRule]:
-        """Adds an answer's rule, or one for each secret that no rule decides yet. Raises, changing
+        """Adds an answer's rule, or those that its topic calls for. Raises, changing
         nothing, unless they decide `request` as `answer` says."""
         if len(self._added) >= RULE_LIMIT:
             raise CrenelError(f"answers have added {RULE_LIMIT} rules to this run. Answer once")
-        if request.carried:
-            added = self._build_secret_rules(request, answer)
+        if request.topic:
+            added = self._build_topic_rules(request, request.topic, answer)
         else:
             added = [self._build_rule(request, answer)]
         verdict = self.policy.with_rules(each.rule for each in added).decide(request)
@@ -92,11 +91,6 @@ class SessionRules:
         self._set([*self._added, *added])
         return added
 
-    def undecided(self, request: Request) -> list[SecretName]:
-        """Returns the request's secrets that no rule covers."""
-        secrets = request.carried.secrets if request.carried else ()
-        return [secret for secret in secrets if not self.policy.secret_rule(request, secret)]
-
     def remove_rule(self, added: SessionRule) -> None:
         if added.stored:
             try:
@@ -116,9 +110,8 @@ class SessionRules:
 
     def allow_line(self, request: Request) -> str | None:
         """Returns the rule that would let `request` through, if there is one."""
-        if request.carried:
-            rules = (self._secret_rule(request, each, "allow") for each in self.undecided(request))
-            lines = "\n".join(rule.text for rule in rules if rule.is_exact)
+        if request.topic:
+            lines = "\n".join(request.topic.allow_lines(self.policy, request))
             return lines if lines and self._redactor.text(request.host) == request.host else None
         guarded = request.host not in self._added_hosts and certain_refusal(self.policy, request)
         if guarded or self.policy.decide(request).action in ("deny", "ask"):
@@ -141,24 +134,14 @@ class SessionRules:
         self._allowances = [each for each in self._allowances if each[1] is not answer]
         return before - len(self._allowances)
 
-    def _secret_rule(
-        self, request: Request, secret: SecretName, action: SecretAction, applies_to: str = "host"
-    ) -> SecretRule:
-        """Returns the rule for one secret. It names the source if another secret has that name."""
-        known = self._redactor.known.names.values()
-        is_shared = any(other and other.name == secret.name and other != secret for other in known)
-        target = target_for(request, applies_to)
-        return SecretRule(action, secret.name, target, secret.source if is_shared else "")
-
-    def _build_secret_rules(self, request: Request, answer: ValidAnswer) -> list[SessionRule]:
+    def _build_topic_rules(
+        self, request: Request, topic: Topic, answer: ValidAnswer
+    ) -> list[SessionRule]:
         if answer.applies_to == "path":
-            raise CrenelError("a secret rule has no path. Answer for the host, or once")
+            raise CrenelError(f"a {topic.KIND} rule has no path. Answer for the host, or once")
         action = "mask" if answer.mask else "allow" if answer.allow else "deny"
-        built: list[SessionRule] = []
-        for secret in self.undecided(request):
-            rule = self._secret_rule(request, secret, action, answer.applies_to)
-            if not rule.is_exact:
-                raise CrenelError("no rule can name this secret. Answer once")
+        target, built = target_for(request, answer.applies_to), list[SessionRule]()
+        for rule in topic.rules(self.policy, request, action, target):
             text = rule.text.replace(request.host, self._redactor.text(request.host))
             built.append(SessionRule(rule._replace(origin=f"answer by {answer.by}"), text))
         return built

@@ -6,10 +6,10 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from ..guest.channel import Message, decode, encode, take_frames
 from ..policy.rules import Request, RequestKind
+from ..policy.topic import Scope as Scope
 from ..record.schema import Counts, InFlight, Stream
 from .summary import ExitReport
 
-type Scope = Literal["once", "run", "always"]
 type AppliesTo = Literal["host", "wildcard", "path"]
 
 # The descriptor that the output was written to, or 0 for a message; and the payload's size.
@@ -42,7 +42,7 @@ class NamedSecret(TypedDict):
 
 class Question(TypedDict):
     """A pending approval, which stands for the requests to one destination that are held for one
-    reason: no rule covers them, a `net ask` rule does, or they carry the same secrets."""
+    reason: no rule covers them, a `net ask` rule does, or they have the same topic."""
 
     id: int
     state: Literal["waiting", "abandoned", "denied"]
@@ -69,6 +69,12 @@ class Question(TypedDict):
     """That of the first request's body, if it has one."""
     ask_rule: NotRequired[str]
     """The `net ask` rule that holds the request."""
+    topic: NotRequired[str]
+    """The kind of a question that is not about its destination. The next three come with it."""
+    reason: NotRequired[str]
+    """Completes "the request ..."."""
+    verb: NotRequired[str]
+    scopes: NotRequired[list[Scope]]
     secrets: NotRequired[list[NamedSecret]]
     """The known secrets that the question is about. The next two fields come with it."""
     place: NotRequired[str]
@@ -77,6 +83,12 @@ class Question(TypedDict):
 
 def destination_of(question: Question) -> str:
     return Request(question["host"], question["port"]).destination
+
+
+def kind_of(question: Question) -> str:
+    """Returns what a question is about: `host`, `ask` for a `net ask` rule, or its topic."""
+    plain = "secret" if "secrets" in question else "ask" if "ask_rule" in question else "host"
+    return question.get("topic", plain)
 
 
 class Answer(TypedDict):

@@ -3,7 +3,10 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..util.text import first_few
+from ..util.text import clip, escape_controls, first_few
+
+# A sandbox chooses the names in the files that it writes.
+NAME_SHOWN = 200
 
 
 class SecretName(NamedTuple):
@@ -14,6 +17,10 @@ class SecretName(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.name} from {self.source}"
+
+
+def shown_name(secret: SecretName) -> SecretName:
+    return SecretName(*(clip(escape_controls(part), NAME_SHOWN) for part in secret))
 
 
 def by_source(secrets: Iterable[SecretName], most: int) -> str:

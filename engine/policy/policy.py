@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from ..model.secret_name import SecretName
 from .fs_exec_rules import FsExecRule
-from .rules import Carried, Request, Rule, RuleTarget, patterns_over
+from .rules import Request, Rule, RuleTarget, patterns_over
 from .secret_rules import SECRET_ACTIONS, SecretRule
 from .url_paths import UrlPath
 
@@ -97,8 +97,8 @@ class Policy:
         found = {rule.action: rule for rule in reversed(covering) if rule not in lifted}
         if rule := found.get("deny"):
             return Verdict("deny", rule, f"denied by {_restriction(rule, request)}")
-        if request.carried:
-            return self._decide_secrets(request, request.carried)
+        if request.topic:
+            return request.topic.verdict(self, request)
         if rule := found.get("ask"):
             return Verdict("ask", rule, f"needs an answer under {_restriction(rule, request)}")
         if rule := found.get(allow):
@@ -113,19 +113,6 @@ class Policy:
         """Returns the rule that decides a secret. Deny wins over mask, and mask over allow."""
         covering = (rule for rule in self.secret_rules if rule.covers(request, secret))
         return min(covering, key=lambda rule: SECRET_ACTIONS.index(rule.action), default=None)
-
-    def _decide_secrets(self, request: Request, carried: Carried) -> Verdict:
-        """Allows a request once a rule sends or masks each of its secrets."""
-        rules = [self.secret_rule(request, secret) for secret in carried.secrets]
-        decided = [rule for rule in rules if rule]
-        for rule in decided:
-            if rule.action == "deny":
-                return Verdict("deny", rule, f"denied by {rule.text}")
-            if rule.action == "mask" and not carried.can_mask:
-                return Verdict("deny", rule, f"it cannot be masked there, as {rule.text} requires")
-        if len(decided) < len(rules):
-            return Verdict("unlisted", None, "no secret rule lets that through")
-        return Verdict("allow", decided[0], f"let through by {decided[0].text}")
 
     def _is_read_for_ask(self, request: Request) -> bool:
         """Says whether an ask rule is all that keeps the connection from passing unread."""

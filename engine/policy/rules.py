@@ -2,14 +2,16 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ..model.cause import Cause
-from ..model.secret_name import SecretName
 from ..util.errors import CrenelError, error_context, unknown
 from .fs_exec_rules import SUBJECTS
 from .hosts import bracketed, is_address, normalise, parse_port, split_port, wildcard_for
 from .url_paths import PathPattern, literal
+
+if TYPE_CHECKING:
+    from .topic import Topic
 
 WEB_PORTS = (80, 443)
 _SCHEME = re.compile("^(?:https?|wss?)://", re.IGNORECASE)
@@ -28,15 +30,6 @@ _WORD = re.compile(r"""\s*+(?:#.*|"([^"]*)"(?!\S)|'([^']*)'(?!\S)|([^\s"']++)(?!
 type RequestKind = Literal["http", "tcp"]
 
 
-class Carried(NamedTuple):
-    """Describes the known secrets that were found in a request."""
-
-    secrets: tuple[SecretName, ...]
-    place: str
-    """Such as `body` or `WebSocket message`."""
-    can_mask: bool
-
-
 @dataclass(frozen=True, slots=True)
 class Request:
     host: str
@@ -50,8 +43,8 @@ class Request:
     """For people and the record. No rule reads it."""
     span_id: str = field(default="", compare=False)
     """Leads to its headers and body, which the proxy keeps."""
-    carried: Carried | None = None
-    """If set, the decision is about these secrets, and only a `secret` rule can allow it."""
+    topic: "Topic | None" = None
+    """If set, the decision is about this, and no `net` rule can allow it."""
     ask: "Rule | None" = None
     """The `net ask` rule for which the request is held."""
 

@@ -10,6 +10,7 @@ from .credentials.injector import RunCredentials
 from .credentials.refused_logins import RefusedLogins
 from .dialler import ConnectionPool, Dialler, IdlePool
 from .dns import FakeIpResolver
+from .guards import Guard
 from .http.connection import HttpConnection
 from .origin import Origin
 from .request_log import RequestTracker
@@ -28,6 +29,7 @@ class ProxyContext:
     run_credentials: RunCredentials | None
     resolver: FakeIpResolver
     secrets: RunSecrets
+    guards: list[Guard] = field(default_factory=list[Guard])
     refused_logins: RefusedLogins = field(default_factory=RefusedLogins)
     idle_pool: IdlePool = field(default_factory=IdlePool)
     trusted: set[Origin] = field(default_factory=set[Origin])

@@ -2,7 +2,7 @@
 
 Whatever reads or changes traffic belongs in `_send_head`, `_request_part`, `_response_head` and
 `_response_part`. Nothing reaches the first of these before the request has been authorized, and
-nothing goes to the server before `secrets` has searched it.
+nothing goes to the server before its `Hold`, if it has one, has decided.
 """
 
 import asyncio
@@ -16,8 +16,8 @@ from ..util.text import escape_controls
 from . import tcp_relay
 from .context import ConnectionContext
 from .credentials import reflected_secrets
-from .credentials.injector import CredentialInjector
-from .credentials.masks import Masks
+from .guards import Check, RefusalReply
+from .hold import Hold
 from .http import error_responses, headers
 from .http import mitm_adapter as mitm
 from .http.connection import HttpConnection
@@ -25,12 +25,11 @@ from .http.streams import DownstreamStream, UpstreamStream
 from .origin import Origin, Refusal
 from .request_log import TrackedRequest
 from .rewriter import chained
-from .secrets.replies import BodyRestorer
-from .secrets.review import SecretReview
-from .secrets.uploads import Upload
-from .secrets.websockets import MessageRestorer, OutboundMessages
+from .substitution import Substitution
 from .tls import describe
+from .upload import Upload
 from .upstream_proxy import describe_refusal
+from .websocket import Interjections, OutboundMessages
 
 # A client that stops sending this soon after its request has half-closed. Later, it has given up.
 HALF_CLOSE_WINDOW = 0.5
@@ -68,20 +67,16 @@ class HttpFlow:
         self._tracked.on_held = self._invite_body
         self._tracked.look_for_model_calls()
         self._tracked.on_unrecorded = lambda cause: self._stop(Refusal("record", cause))
-        run_credentials = context.proxy.run_credentials
-        self._injector = run_credentials and CredentialInjector(
-            run_credentials, self._tracked, target, context.proxy.dialler
-        )
-        self._masks: Masks | None = None
-        self._body = None if self._has_body else b""
-        """The whole body as it is sent, while that is at hand."""
-        self._resent = False
-        self._masker: reflected_secrets.ResponseMasker | None = None
         self._api = api_beside(method, self._tracked.request.path)
-        self._review: SecretReview | None = None
-        """Is set while the head is still to be reviewed for secrets."""
+        self._secrets = Substitution(
+            context.proxy, self._tracked, target, for_model=bool(self._api)
+        )
+        self._injector = self._secrets.injector
+        self._masker: reflected_secrets.ResponseMasker | None = None
+        self._checks: list[Check] = []
+        self._hold: Hold | None = None
         self._upload: Upload | None = None
-        """Is set while the body passes through the search for secrets."""
+        """Is set while the body passes through the hold."""
 
     def start(self, head: mitm.RequestHeaders) -> None:
         self._tracked.start()
@@ -135,9 +130,16 @@ class HttpFlow:
         headers.restore_name(self._request, self._target, self._context.proxy.resolver.name_of)
         headers.check(self._request, self._target, self._context.server_name)
         headers.address(self._request, self._target)
-        self._look_for_secrets()
-        passes = self._tracked.authorize()
-        ready = passes and not self._review and not (self._injector and self._injector.stale)
+        proxy, tracked = self._context.proxy, self._tracked
+        for guard in proxy.guards:
+            if check := guard(tracked, self._request):
+                self._checks.append(check)
+        self._hold = hold = Hold.if_needed(
+            proxy.secrets, tracked, self._request, self._checks, self._api, self.apply_backpressure
+        )
+        self._upload = hold and hold.upload
+        passes = tracked.authorize()
+        ready = passes and not hold and not (self._injector and self._injector.stale)
         if passes is False:
             self._deny()
         elif ready and (
@@ -147,18 +149,6 @@ class HttpFlow:
         else:
             self._task = self._context.proxy.spawn(self._connect_upstream(held=passes is None))
 
-    def _look_for_secrets(self) -> None:
-        secrets, request = self._context.proxy.secrets, self._request
-        secrets.known.refresh()
-        if not (secrets.known or (self._has_body and secrets.known.catch_up())):
-            return
-        review = SecretReview(secrets, self._tracked, self._api)
-        if self._has_body:
-            for_model, on_room = bool(self._api), self.apply_backpressure
-            self._upload = Upload(secrets, review, request, on_room, for_model=for_model)
-        if self._has_body or review.head_has_secrets(request):
-            self._review = review
-
     async def _connect_upstream(self, *, held: bool = False, any_version: bool = False) -> None:
         """Sends a request that must first wait: for an approval, a secret or a new connection."""
         pool = self._context.pool
@@ -166,19 +156,19 @@ class HttpFlow:
             if held and not await self._tracked.wait_for_decision():
                 self._deny()
                 return
-            review, self._review = self._review, None
-            if review:
-                await self._review_secrets(review)
+            hold = self._hold
+            if hold and not hold.is_decided:
+                held = True
+                await self._decide(hold)
             if self._injector:
                 await self._injector.renew()
-            waited = held or review is not None
-            connection = pool.take(self._target, repeatable=False) if waited else None
+            connection = pool.take(self._target, repeatable=False) if held else None
             connection = connection or await pool.open(
                 self._target, any_version=any_version, repeatable=self._repeatable
             )
             self._send_head(connection)
-            if upload := self._upload:
-                await upload.stream(self._send_data)
+            if hold and self._upload:
+                await hold.stream(self._send_data)
                 self._close_upload()
                 self._send_end()
         except OSError as error:
@@ -186,14 +176,11 @@ class HttpFlow:
         except Exception as error:
             self._stop(error)
 
-    async def _review_secrets(self, review: SecretReview) -> None:
-        if self._upload:
-            whole = bool(self._injector and self._injector.needs_body)
-            if whole or self._api:
-                self._invite_body()
-            self._body = await self._upload.gather(whole=whole)
-        if review.head_has_secrets(self._request):
-            await review.head(self._request)
+    async def _decide(self, hold: Hold) -> None:
+        whole = bool(self._checks or (self._injector and self._injector.needs_body))
+        if hold.upload and (whole or self._api):
+            self._invite_body()
+        self._secrets.body = await hold.decide(whole=whole)
 
     def _send_head(self, connection: HttpConnection) -> None:
         if self._tracked.cut_if_unrecorded():
@@ -201,17 +188,11 @@ class HttpFlow:
         request, target = self._request, self._target
         if connection.http2 or request.is_http2:
             self._invite_body()  # mitmproxy drops HTTP/2's interim responses.
-        if self._restores:
-            reflected_secrets.ask_for_uncompressed(request := request.copy())
-        if self._injector:
-            request = self._injector.outbound(request, self._body)
-            self._tracked.write_ahead()  # The use of a secret is an event of its own.
+        request = self._secrets.outbound(request)
         if not (target.tls or connection.http2) and (
             proxy := self._context.proxy.dialler.proxy_for(target)
         ):
             request = headers.via(proxy, request, target)
-        if self._has_body and not (self._injector and self._injector.may_resend):
-            self._body = None
         self._server.open(connection, self, request, self._has_body)
         if tap := self._tracked.tap:
             self._tracked.upstream = connection.transport
@@ -232,7 +213,7 @@ class HttpFlow:
             (self._upload.data if self._upload else self._send_data)(event.data)
             self.apply_backpressure()
         elif isinstance(event, mitm.RequestTrailers):
-            if not (self._upload and self._context.proxy.secrets.known.find(bytes(event.trailers))):
+            if not self._hold or self._hold.passes(event.trailers):
                 self._server.trailers(event.trailers)
         else:
             self._tracked.sent.whole = True
@@ -253,24 +234,13 @@ class HttpFlow:
         if self._client.response_done:
             self._finish()
 
-    @property
-    def _restores(self) -> bool:
-        """Whether the response may be a model's, with stand-ins in it."""
-        return bool(self._api and self._has_body and self._context.proxy.secrets.stand_ins.in_text)
-
     def _response_head(self, response: http.Response, bodiless: bool) -> None:
         status = response.status_code
-        if status == 401 and self._injector and self._injector.rejected() and self._resend():
+        if status == 401 and self._resend():
             return
-        self._masks = self._injector and self._injector.masks_for(response)
         try:
             headers.check_response(response)
-            if self._masks or self._restores:
-                stand_ins = self._context.proxy.secrets.stand_ins
-                restorer = BodyRestorer(stand_ins) if self._restores else None
-                self._masker = reflected_secrets.mask_response(
-                    self._masks or Masks(()), self._request, response, self, restorer
-                )
+            self._masker = self._secrets.masker(self._request, response, self) or self._masker
         except ValueError as error:
             self._fail(f"its response is malformed: {error}")
             return
@@ -286,7 +256,7 @@ class HttpFlow:
             self._respond(response, bodiless)
 
     def _respond(self, response: http.Response, bodiless: bool) -> None:
-        self._body = None
+        self._secrets.body = None
         self._tracked.received.begin(response.data.headers.fields)
         self._tracked.responded(response.status_code)
         self._context.proxy.refused_logins.note(self._target, self._request, response.status_code)
@@ -315,16 +285,13 @@ class HttpFlow:
         assert self._server.connection
         self._over = True
         tracked, secrets = self._tracked, self._context.proxy.secrets
-        outbound = restorer = None
+        outbound = None
         if b"websocket" in map(bytes.lower, headers.values(self._request, b"upgrade")):
             tracked.exchange.protocol = "WebSocket"
-            outbound = OutboundMessages(secrets, tracked, self._api)
-            restorer = MessageRestorer(secrets) if self._api else None
-        server = self._server.connection.detach()
-        masker = self._masks and reflected_secrets.masker_after_upgrade(
-            self._masks, tracked.exchange.protocol
-        )
-        rewriter = chained(masker, restorer) if masker else restorer
+            outbound = OutboundMessages(secrets, tracked, self._api, self._checks)
+        server, rewriter = self._server.connection.detach(), self._secrets.after_upgrade()
+        if outbound and self._checks:
+            rewriter = chained(rewriter, Interjections()) if rewriter else Interjections()
         tcp_relay.join(self._context.connection.detach(), server, tracked, rewriter, outbound)
 
     def _server_failed(self, reason: str) -> None:
@@ -350,10 +317,10 @@ class HttpFlow:
 
     def _resend(self) -> bool:
         """Sends a request once more, with a renewed secret, if all of it is still at hand."""
-        if self._body is None or self._resent or self._upload:
+        if (body := self._secrets.body_to_resend()) is None or self._upload:
             return False
-        refused, self._server, self._resent = self._server, UpstreamStream(), True
-        self._server.data(self._body)
+        refused, self._server = self._server, UpstreamStream()
+        self._server.data(body)
         self._server.end()
         self._task = self._context.proxy.spawn(self._connect_upstream())
         refused.close()
@@ -368,7 +335,11 @@ class HttpFlow:
             self._fail(f"the proxy failed: {error!r}")
         else:
             self._tracked.refuse(error)
-            self._deny()
+            if isinstance(error, RefusalReply):
+                head = error_responses.with_body(error.status, error.body, *error.headers)
+                self._answer(head, error.body)
+            else:
+                self._deny()
 
     def _deny(self) -> None:
         tracked = self._tracked
@@ -377,13 +348,16 @@ class HttpFlow:
         )
 
     def _reply(self, status: int, text: str) -> None:
+        self._answer(*error_responses.explain(self._request, status, text))
+
+    def _answer(self, response: http.Response, body: bytes) -> None:
+        """Responds in the server's place."""
         if self._client.response_started:
             self._finish()
             return
-        response, body = error_responses.explain(self._request, status, text)
         self._tracked.received.begin(response.data.headers.fields)
         self._tracked.received.feed(body)
-        self._tracked.responded(status)
+        self._tracked.responded(response.status_code)
         self._leave_server()
         self._client.reply(response, body)
         if self._client.uploading and not self._over:
@@ -407,6 +381,7 @@ class HttpFlow:
         if self._masker:
             self._masker.close()
         self._close_upload()
+        self._hold = None
         self._server.close()
 
     def _close_upload(self) -> None:

@@ -13,6 +13,7 @@ from ..control.messages import BodySize, Preview
 from ..llm.observer import ModelObserver
 from ..llm.tap import LlmTap, api_at
 from ..policy.rules import Request
+from ..policy.topic import Topic
 from ..record.events import RequestLogged, UpstreamFailed
 from ..record.exchange import CAPTURE_LIMIT, Exchange, HttpMessage
 from ..record.schema import InFlight
@@ -102,6 +103,8 @@ class TrackedRequest:
         self.sent, self.received = BodyCapture(), BodyCapture()
         self.outgoing = self.sent
         """What a question about the request is about: its body, or a WebSocket message."""
+        self.message: bytes | None = None
+        """The WebSocket message that is being decided."""
         self.tap: LlmTap | None = None
         self.upstream: Transport | None = None
         """The connection that a model's reply comes on."""
@@ -144,10 +147,19 @@ class TrackedRequest:
         self.note_held()
         return None
 
-    def note_held(self, message: bytes | None = None) -> None:
-        """Readies the request to be looked at, or a WebSocket `message` of its connection."""
-        if message is not None:
-            self.outgoing = self.sent.beside(message)
+    async def decide_topic(self, topic: Topic) -> Decision:
+        """Decides something about an authorized request, asking if need be. A denial is recorded,
+        and it is for the caller to raise `RefusalReply` or `Refusal` with its trace."""
+        decision = self._tracker.authorizer.decide(replace(self.request, topic=topic))
+        if isinstance(decision, Decision):
+            return decision
+        self.note_held()
+        return await decision
+
+    def note_held(self) -> None:
+        """Readies the request to be looked at, or the WebSocket message that is being decided."""
+        if self.message is not None:
+            self.outgoing = self.sent.beside(self.message)
         elif self.on_held:
             self.on_held()
 

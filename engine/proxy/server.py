@@ -24,6 +24,7 @@ from .credentials.injector import RunCredentials
 from .dialler import Dialler
 from .dns import FakeIpResolver, record_query
 from .dns_forwarder import DnsForwarder
+from .guards import Guard
 from .origin import Origin
 from .request_log import RequestTracker
 from .secrets.review import RunSecrets
@@ -72,6 +73,10 @@ class Proxy:
         self._context = ProxyContext(
             self._tracker, tls_contexts, dialler, run_credentials, self.resolver, secrets
         )
+
+    def add_guard(self, guard: Guard) -> None:
+        """Lets a part decide on requests, after the guards before it and ahead of the secrets."""
+        self._context.guards.append(guard)
 
     def warm_up(self) -> None:
         """Begins the slow part of the first TLS connection, while its client is on its way."""

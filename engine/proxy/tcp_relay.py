@@ -8,9 +8,9 @@ from typing import Any
 from .origin import Refusal
 from .request_log import TrackedRequest
 from .rewriter import Rewriter
-from .secrets.websockets import OutboundMessages
 from .tls import describe
 from .transport import Transport
+from .websocket import OutboundMessages
 
 
 def join(
@@ -31,8 +31,10 @@ def join(
     downward = _Direction(server, client, tracked, masker, from_server=True)
     upward.opposite, downward.opposite = downward, upward
     tracked.on_unrecorded = cut
+    if messages:
+        messages.answer = downward.interject
     server.attach(downward)
-    client.attach(_Searched(upward, messages) if messages else upward)
+    client.attach(_Held(upward, messages) if messages else upward)
 
 
 @dataclass(eq=False)
@@ -76,6 +78,13 @@ class _Direction:
 
     def drained(self) -> None:
         self.sink.pause("pipe", False)
+        self.source.pause("interjection", False)
+
+    def interject(self, data: bytes) -> None:
+        """Sends bytes of the proxy's own. Their reader is not read while it leaves them unread."""
+        if not self.done:
+            self.sink.write(data)
+            self.sink.pause("interjection", self.sink.full)
 
     def _forward(self, data: bytes) -> None:
         tracked = self.tracked
@@ -88,8 +97,8 @@ class _Direction:
         self.source.pause("pipe", self.sink.full)
 
 
-class _Searched:
-    """Stands before the client's direction of a WebSocket, and pauses it during each search."""
+class _Held:
+    """Stands before the client's direction of a WebSocket, and pauses it during each decision."""
 
     def __init__(self, direction: _Direction, messages: OutboundMessages) -> None:
         self._direction, self._messages = direction, messages

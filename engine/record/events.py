@@ -57,6 +57,9 @@ class RequestFields(TypedDict):
     path: NotRequired[str]
     carries: NotRequired[list[str]]
     """The secrets that a question or an answer is about, each as `NAME from SOURCE`."""
+    topic: NotRequired[str]
+    about: NotRequired[str]
+    """The kind of any other question that is not about a destination, and what it asks about."""
 
 
 class CommandFields(TypedDict):
@@ -117,6 +120,11 @@ class DatagramDenied(RequestDenied, name="net.denied", level="info"): ...
 
 
 class RequestMuted(RequestDenied, name="net.muted", level="debug"): ...
+
+
+class CallDenied(RunEvent, name="net.call_denied", source="proxy", level="warn", entry="approval"):
+    request: RequestFields
+    trace: DecisionTrace
 
 
 class Malformed(RunEvent, name="net.malformed", source="mitm", level="warn"): ...

@@ -220,7 +220,7 @@ class Supervisor:
             "error": error,
             "blocked": self._authorizer.blocked(),
             "blocked_totals": self._authorizer.blocked_totals(),
-            "secrets": self._authorizer.secret_uses(),
+            "secrets": self._authorizer.secrets.uses(),
             "local": local,
         }
         if not self._console.has_clients():

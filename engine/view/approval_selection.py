@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from ..control.messages import Answer, AppliesTo, Question, Scope, Status, destination_of
+from ..control.messages import Answer, AppliesTo, Question, Scope, Status, destination_of, kind_of
 
 # Longer than a reaction, and than the gap in a double press; too short to be waited for.
 SETTLE_SECONDS = 0.4
@@ -91,9 +91,9 @@ class ApprovalSelection:
         """Returns what a rule made from the selected question can cover."""
         choices: list[AppliesTo] = ["host"]
         if item := self.selected:
-            if item.question["wildcard"]:
+            if item.question["wildcard"] and item.question.get("scopes") != ["once"]:
                 choices.append("wildcard")
-            if item.question["method"] and "secrets" not in item.question:
+            if item.question["method"] and kind_of(item.question) in ("host", "ask"):
                 choices.append("path")
         return choices
 

@@ -38,6 +38,8 @@ def held_for(question: Question, limit: int = NAMES_SHOWN) -> str:
     """Returns why a request is held, or nothing if it is only that no rule covers its host."""
     if secrets := question.get("secrets"):
         return f"carries {secret_names(secrets, limit)} in its {question.get('place')}"
+    if "reason" in question:
+        return question["reason"]
     return f"held by {question['ask_rule']}" if "ask_rule" in question else ""
 
 

@@ -137,12 +137,13 @@ class Approvals(TextBlock):
         roomy = width >= ROOMY
         item = self.questions.selected
         assert item
-        verb = "send" if "secrets" in item.question else "allow"
-        keys = [
-            hint("a", f"{verb} once" if roomy or verb == "send" else "once", style="bold green"),
-            hint("r", "this run" if roomy else "run", style="bold green"),
-        ]
-        if "ask_rule" not in item.question:
+        verb = item.question.get("verb", "send" if "secrets" in item.question else "allow")
+        scopes = item.question.get("scopes", ("once", "run", "always"))
+        once = f"{verb} once" if roomy or verb != "allow" else "once"
+        keys = [hint("a", once if len(scopes) > 1 else verb, style="bold green")]
+        if "run" in scopes:
+            keys.append(hint("r", "this run" if roomy else "run", style="bold green"))
+        if "always" in scopes and "ask_rule" not in item.question:
             keys.append(hint("A", "always", style="bold green"))
         if item.question.get("can_mask"):
             keys += [
@@ -150,10 +151,9 @@ class Approvals(TextBlock):
                 hint("M", "this run" if roomy else "run", style="bold magenta"),
                 hint("F", "always", style="bold magenta"),
             ]
-        keys += [
-            hint("d", "deny", style="bold red"),
-            hint("D", "deny always" if roomy else "never", style="bold red"),
-        ]
+        keys.append(hint("d", "deny", style="bold red"))
+        if "always" in scopes:
+            keys.append(hint("D", "deny always" if roomy else "never", style="bold red"))
         if len(self.questions.choices()) > 1:
             choice = hint("w", self._covers(roomy))
             keys.append(fit(choice, min(choice.cell_len, width - 1)))

@@ -27,6 +27,10 @@ def bare(status: int, *fields: tuple[bytes, bytes]) -> http.Response:
     return http.Response(b"HTTP/1.1", status, reason, fields, None, None, 0, None)
 
 
+def with_body(status: int, body: bytes, *fields: tuple[bytes, bytes]) -> http.Response:
+    return bare(status, *fields, (b"Content-Length", b"%d" % len(body)))
+
+
 def explain(request: http.Request, status: int, text: str) -> tuple[http.Response, bytes]:
     """Returns the head and body of an error response. gRPC clients show no body, so they get the
     text in their own header."""
@@ -40,9 +44,5 @@ def explain(request: http.Request, status: int, text: str) -> tuple[http.Respons
             (b"grpc-message", quote(text, safe=' :"').strip().encode()),
         ), b""
     body = text.encode()
-    head = bare(
-        status,
-        (b"Content-Type", b"text/plain; charset=utf-8"),
-        (b"Content-Length", b"%d" % len(body)),
-    )
+    head = with_body(status, body, (b"Content-Type", b"text/plain; charset=utf-8"))
     return head, b"" if request.data.method == b"HEAD" else body

@@ -63,8 +63,6 @@ class SecretReview:
         self._secrets, self._tracked, self._api = secrets, tracked, api
         self._sent: set[SecretName] = set()
         self._masked: set[SecretName] = set()
-        self._message: bytes | None = None
-        """The WebSocket message under review, for a person to look at."""
 
     def head_has_secrets(self, request: http.Request) -> bool:
         data = request.data
@@ -87,16 +85,15 @@ class SecretReview:
             names = names_of(matches)
             passes = len(names) <= _IN_A_CREDENTIAL and secret_start(name, value) is not None
             for each in names:
-                is_free = passes and not authorizer.secret_action(self._tracked.request, each)
+                is_free = passes and not authorizer.secrets.action(self._tracked.request, each)
                 (credentials if is_free else others).append(each)
         await self._decide(others, "headers")
         data.headers.fields = tuple((name, self.masked(value, it)) for name, value, it in found)
         if credentials := [each for each in credentials if each not in self._masked]:
-            authorizer.note_secrets(self._tracked.request, credentials, "credential", "headers")
+            authorizer.secrets.note(self._tracked.request, credentials, "credential", "headers")
 
     async def message(self, content: bytes, place: str, coding: bytes = b"") -> bytes:
         """Decides on a whole body or message. Returns what to send, which may be `content`."""
-        self._message = None if place == "body" else content
         (scanner := SecretScanner(self._secrets.known, coding)).feed(content)
         if scanner.matches and self._api:
             content = self._with_stand_ins(self._api, content, scanner)
@@ -124,7 +121,7 @@ class SecretReview:
         names = dict.fromkeys(
             name
             for name in names_of(scanner.matches)
-            if secrets.authorizer.secret_action(request, name) in (None, "mask")
+            if secrets.authorizer.secrets.action(request, name) in (None, "mask")
         )
         chosen = [match for match in scanner.matches if match.name in names]
         try:
@@ -137,8 +134,8 @@ class SecretReview:
             return content
         if len(secrets.models) < _MODELS_KEPT:
             secrets.models.add(request)
-        secrets.authorizer.note_secrets(request, names_of(chosen), "stand_in", "body")
-        secrets.authorizer.note_secrets(request, names_of(kept), "sent", "signed thinking")
+        secrets.authorizer.secrets.note(request, names_of(chosen), "stand_in", "body")
+        secrets.authorizer.secrets.note(request, names_of(kept), "sent", "signed thinking")
         self._tracked.write_ahead()
         scanner.matches = [match for match in scanner.matches if match.name not in names]
         return replaced
@@ -147,9 +144,9 @@ class SecretReview:
         if not (new := [*dict.fromkeys(n for n in names if n not in self._sent | self._masked)]):
             return
         tracked, authorizer = self._tracked, self._secrets.authorizer
-        decision = authorizer.decide_secrets(tracked.request, new, place, can_mask=can_mask)
+        decision = authorizer.secrets.decide(tracked.request, new, place, can_mask=can_mask)
         if isinstance(decision, asyncio.Future):
-            tracked.note_held(self._message)
+            tracked.note_held()
             decision = await decision
         if not decision.passes:
             raise Refusal("secret", decision.trace.get("reason", ""), decision.trace)

@@ -280,6 +280,8 @@ def test_pending_shows_the_body_that_an_ask_rule_holds(crenel, bubblewrap, frami
         assert '      "title": "Release",\n' in shown and "hunter2" not in shown
         assert "User-Agent" not in str(client.status(run_id)) and len(origin.requests) == 1
         assert crenel("deny", run_id, "a.test", "--question=9").returncode == 2
-        assert crenel("approve", run_id, "a.test").returncode == 0
+        repeated = crenel("approve", run_id, "a.test")
+        assert repeated.returncode == 2 and "--question 1   POST /notes" in repeated.stderr
+        assert crenel("approve", run_id, "--about", "ask").returncode == 0
         assert statuses(run_id) == ["200", "200"]
     assert origin.requests[1].body == body.encode()

@@ -19,7 +19,7 @@ POST = replace(get(method="POST"), cause=Cause("s", 7, "curl -d @.env", ("Bash: 
 
 
 def carry(b, *secrets, request=POST, can_mask=True):
-    return b.gate.decide_secrets(request, secrets, "body", can_mask=can_mask)
+    return b.gate.secrets.decide(request, secrets, "body", can_mask=can_mask)
 
 
 @pytest.mark.parametrize("scope", ["once", "run", "always"])
@@ -43,7 +43,7 @@ async def test_one_answer_settles_the_secrets_of_a_request(bench, scope, answer,
         (data["name"], data["source"], data["host"], data["place"], data["cause"])
         for data in b.data(f"secret.{outcome}")
     ] == [(*secret, "a.test", "body", POST.cause.chain) for secret in (PASSWORD, KEY)]
-    assert b.gate.secret_action(POST, KEY) == (None if scope == "once" else action)
+    assert b.gate.secrets.action(POST, KEY) == (None if scope == "once" else action)
     lines = [f'secret {action} "{secret.name}" "a.test"' for secret in (PASSWORD, KEY)]
     remembered = RememberedRules(b.settings.project)
     assert [rule.text for rule in remembered.rules()] == (lines if scope == "always" else [])
@@ -67,7 +67,7 @@ async def test_with_nobody_there_it_is_denied_and_a_later_answer_lets_the_retry_
     assert not decision.passes and "STRIPE_KEY from .env in its body" in text
     lines = [f'secret allow "{secret.name}" "a.test"' for secret in (PASSWORD, KEY)]
     assert text.endswith("".join(f"  {line}\n" for line in lines))
-    assert [use["allow_with"] for use in b.gate.secret_uses()] == lines
+    assert [use["allow_with"] for use in b.gate.secrets.uses()] == lines
     assert [data["allow_with"] for data in b.data("secret.denied")] == lines
     b.answer(mask=True)
     assert not carry(b, KEY, SecretName("OTHER", ".env")).passes
@@ -142,10 +142,10 @@ async def test_a_secret_in_a_host_name_is_not_shown(bench):
 async def test_a_credential_is_one_event_and_a_count(bench):
     b = bench()
     for _ in range(3):
-        b.gate.note_secrets(POST, [KEY], "credential", "headers")
-    b.gate.note_secrets(POST, [KEY], "stand_in", "body")
+        b.gate.secrets.note(POST, [KEY], "credential", "headers")
+    b.gate.secrets.note(POST, [KEY], "stand_in", "body")
     assert len(b.data("secret.credential")) == len(b.data("secret.stand_in")) == 1
-    counts = {use["outcome"]: use["count"] for use in b.gate.secret_uses()}
+    counts = {use["outcome"]: use["count"] for use in b.gate.secrets.uses()}
     assert counts == {"credential": 3, "stand_in": 1}
 
 

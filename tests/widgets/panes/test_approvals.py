@@ -132,7 +132,7 @@ async def test_secrets_are_masked_by_a_key_or_a_flag_and_each_outcome_is_named(
         await viewer.see("MASKED  STRIPE_KEY from .env", "sandbox says curl", without=["damaged"])
     for number, answer in ((2, ["approve", "--mask"]), (3, ["deny"])):
         eventually(lambda n=number: n in [q["id"] for q in client.status(run_id)["questions"]])
-        assert crenel(*answer, run_id, "a.test").returncode == 0
+        assert crenel(*answer, run_id, "a.test", "--about=secret").returncode == 0
     summary = crenel("wait", run_id).stderr
     assert f"STRIPE_KEY from .env   masked for a.test:{origin.port} (body)   ×2" in summary
     assert f'allow with: secret allow "DB_PASSWORD" "a.test:{origin.port}"' in summary

@@ -10,7 +10,7 @@ import aiohttp
 import pytest
 
 from crenel.engine.model.secret_name import SecretName
-from crenel.engine.proxy.secrets import uploads
+from crenel.engine.proxy import upload
 from crenel.engine.proxy.secrets.replies import BodyRestorer
 from crenel.engine.proxy.secrets.stand_ins import StandIns
 from crenel.engine.record.redaction.known_secrets import KnownSecrets
@@ -120,7 +120,7 @@ def test_a_request_of_several_megabytes_gets_them_too(start, model, tmp_path, ex
 
 
 def test_a_slow_request_gets_them_too(start, model, monkeypatch):
-    monkeypatch.setattr(uploads, "QUIET_IF_MORE_IS_DUE", 0)
+    monkeypatch.setattr(upload, "QUIET_IF_MORE_IS_DUE", 0)
     proxy, body = start(), json.dumps(question("")).encode()
     head = f"POST /v1/messages HTTP/1.1\r\nHost: {model.destination}\r\nContent-Length: {len(body)}"
     context = proxy.client_context()
