@@ -52,6 +52,7 @@ _NUMBERS = {
     "move_mount": (429, 429),
     "open": (2, None),
     "openat": (257, 56),
+    "openat2": (437, 437),
     "pidfd_getfd": (438, 438),
     "pidfd_open": (434, 434),
     "prctl": (157, 167),

@@ -87,6 +87,12 @@ class SandboxHome:
                 if made != before:
                     self._list.write_bytes(os.fsencode("\0".join(made)))
 
+    def if_alone(self, work: Callable[[], None]) -> None:
+        """Does something to the home unless another run uses it. None can start meanwhile."""
+        with paths.locked(self._list):
+            if self._join():
+                work()
+
     def add_setting(self, name: str, text: bytes, *, last: bool = False) -> None:
         """Appends a paragraph to a file that lacks it, or with `last` does not end in it.
 

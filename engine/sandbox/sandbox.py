@@ -28,9 +28,12 @@ from . import (
 from .backends.base import Backend, BackendUnavailable
 from .case_aliases import CaseAliasMounts
 from .environment import environment, proxy_variables
+from .failed_lookups import FailedLookups, make_folders
 from .home import SandboxHome, path_inside
 from .host_python import init_command
 from .time_zone import host_zone
+
+_SHARED_FOLDERS = (".cache", ".config", ".local/share", ".local/state")
 
 
 class Sandbox:
@@ -108,6 +111,13 @@ class Sandbox:
             self.environment |= request.proxy_env
         return launched
 
+    def failed_lookups(self) -> list[Path]:
+        """Returns the host's paths that the command looked for, and that it is not shown."""
+        tops = {guest_paths.host_home(): self.home}
+        return self._lookups(
+            tops | ({Path("/"): root} if (root := self.backend.root) else {})
+        ).find()
+
     def _try_next(self, error: BackendUnavailable) -> None:
         self.backend.remove()
         failed = self._candidates.pop(0)
@@ -166,6 +176,11 @@ class Sandbox:
         self._aliases = CaseAliasMounts(self.mounts, self._git())
         backend.start(self._init_command, self._aliases.mounts(), self._live, self._home)
         nss_truststore.register(self._home)
+        make_folders(self.home, _SHARED_FOLDERS)
+        self._home.if_alone(self._lookups({guest_paths.host_home(): self.home}).forget)
+
+    def _lookups(self, tops: dict[Path, Path]) -> FailedLookups:
+        return FailedLookups(tops, {mount.target for mount in self.mounts})
 
     def _new_backend(self) -> Backend:
         return backends.load(self.backend_name)(self._settings, self._run_id, self._progress)

@@ -52,7 +52,7 @@ class Console:
         self._started = asyncio.Event()
         self._typing: defaultdict[int | None, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._catching_up: asyncio.Task[None] | None = None
-        self.output_readers: list[Callable[[Stream, bytes], None]] = []
+        self.on_output: Callable[[Stream, bytes], None] = lambda _stream, _data: None
         init.subscribe(protocol.Stopped, self._stopped)
         init.subscribe(protocol.Reading, lambda report: self._send(messages.pack(report)))
         init.subscribe(protocol.LineMode, lambda report: self._set_mode(report.on))
@@ -169,8 +169,7 @@ class Console:
         if stream == self._terminal_stream:
             self._look_at_mode()  # Before the output, which may ask the terminal something.
         self.record.add(stream, data)
-        for read in self.output_readers:
-            read(stream, data)
+        self.on_output(stream, data)
         frame = messages.pack_output(stream, data)
         self._remember(frame)
         self._send(frame)

@@ -14,12 +14,11 @@ from ..record.schema import DecisionTrace
 from ..record.writer import Recorder
 from ..sandbox import fs_rules
 from ..sandbox.sandbox import Sandbox
-from .host_caches import CACHES, HostCache
-from .host_logins import LOGINS, HostLogin
+from .hints.host_caches import CACHES
+from .hints.output import OutputWindow, whole
+from .hints.path_advice import PathAdvice
+from .hints.printed_errors import PrintedErrors
 from .init_client import InitClient
-from .path_advice import PathAdvice
-from .printed_errors import PrintedErrors
-from .printed_phrases import PrintedPhrases
 from .processes import ProcessRecorder, command_of, label
 
 # Distinct refusals of each kind that are recorded.
@@ -40,10 +39,12 @@ class DenialRecorder:
         self._settings = settings
         self._advice = PathAdvice(settings, sandbox.mounts, bool(sandbox.backend.image))
         self._printed = PrintedErrors()
-        self._missed = PrintedPhrases[HostCache | HostLogin]((*CACHES, *LOGINS))
+        self._caches = [*CACHES]
+        """Those that no tool has missed yet."""
         self._named: set[Path] = set()
         self._unchecked: dict[tuple[int, str], str] = {}
-        self._paths: set[Path] = set()
+        self.paths: set[Path] = set()
+        """The paths of the recorded refusals."""
         self._recorder, self._processes = recorder, processes
         self._rules = {subject: fs_rules.denials(settings, subject) for subject in ("fs", "exec")}
         self._seen: dict[str, dict[str, Blocked]] = {"fs": {}, "exec": {}}
@@ -56,18 +57,19 @@ class DenialRecorder:
         init.subscribe(ProgramMissing, self._program)
         init.subscribe(OomKilled, self._out_of_memory)
 
-    def read_output(self, stream: str, data: bytes) -> None:
-        self._check_soon(self._printed.in_stream(stream, data), "the output")
-        self._check_missed(self._missed.in_stream(stream, data), "the output")
+    def read(self, output: OutputWindow, seen_in: str = "the output") -> None:
+        self._check_soon([*self._printed.find(output)], seen_in)
+        for cache in [each for each in self._caches if each.is_missed_in(output)]:
+            self._caches.remove(cache)
+            trace = self._advice.if_cache_not_shown(cache)
+            self._record_file("read", cache.on_host(), trace, None, seen_in)
 
     def read_tool_result(self, text: str) -> None:
-        self._check_soon(self._printed.in_text(text), "a tool result")
-        self._check_missed(self._missed.in_text(text), "a tool result")
+        self.read(whole(text), "a tool result")
 
     def close(self) -> None:
-        self._check_soon(self._printed.in_unfinished_lines(), "the output")
         self._check_printed()
-        for path in sorted(self._named - self._paths):
+        for path in sorted(self._named - self.paths):
             trace = self._advice.if_argument_not_shown(path)
             self._record_file("open", path, trace, None, "a failed command's arguments")
 
@@ -122,14 +124,6 @@ class DenialRecorder:
         path = Path(report.path)
         self._record_file("run", path, self._advice.if_program_not_shown(path), report.parent)
 
-    def _check_missed(self, missed: list[HostCache | HostLogin], seen_in: str) -> None:
-        for each in missed:
-            if isinstance(each, HostCache):
-                trace = self._advice.if_cache_not_shown(each)
-            else:
-                trace = self._advice.if_login_not_shown(each)
-            self._record_file("read", each.on_host(), trace, None, seen_in)
-
     def _note_arguments(self, command: CommandFields, _code: int) -> None:
         """Keeps the paths that a failed command was given, since many say only "not valid"."""
         for word in command["argv"][1:]:
@@ -155,7 +149,7 @@ class DenialRecorder:
         for (code, text), seen_in in unchecked.items():
             path = Path(os.path.normpath(self._settings.project.workspace / text))
             operation, check = checks[code]
-            if path not in self._paths:
+            if path not in self.paths:
                 self._record_file(operation, path, check(path), None, seen_in)
 
     def _record_file(
@@ -167,7 +161,7 @@ class DenialRecorder:
         seen_in: str | None = None,
     ) -> None:
         if trace and "fs" not in self._full:
-            self._paths.add(path)
+            self.paths.add(path)
             what = f"{operation} {path}" + f" (seen in {seen_in})" * bool(seen_in)
             event = FileDenied(
                 msg="", operation=operation, path=str(path), trace=trace, seen_in=seen_in

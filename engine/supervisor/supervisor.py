@@ -32,16 +32,13 @@ from . import port_forward
 from .console import Console
 from .control_server import ControlServer
 from .denials import DenialRecorder
-from .host_only import HostOnlyHints
+from .hints.collector import Hints
 from .init_client import InitClient
 from .keys import Keys
 from .monitor_client import MonitorClient
-from .printed_addresses import PrintedAddresses
 from .processes import ProcessRecorder
 from .proxy_listener import ProxyListener
 from .recording import phase, record_live
-from .ssh_hints import SshHints
-from .unpublished_servers import UnpublishedServers
 from .work_log import WorkLog
 
 if TYPE_CHECKING:
@@ -73,11 +70,8 @@ class Supervisor:
         self._init = init = InitClient(sandbox.init.channel)
         self._processes = ProcessRecorder(recorder, self._waiting.id, init)
         self._denials = DenialRecorder(settings, sandbox, recorder, self._processes, init)
-        published = [outer for outer, _ in settings.ports]
-        has_image = bool(sandbox.backend.image)
-        self._hints = HostOnlyHints(init, self._processes, published, has_image, sandbox.mounts)
-        self._ssh_hints = SshHints(settings.git_ssh.hosts)
-        self._processes.on_failure.append(self._ssh_hints.command_failed)
+        redactor = recorder.redactor
+        self._hints = Hints(settings, sandbox, init, self._processes, self._denials, redactor)
         self._ssh_agent = None
         if settings.ssh:
             from .ssh_agent import SshAgentProxy
@@ -87,10 +81,7 @@ class Supervisor:
         work = WorkLog(lambda: init.tell(GetWork()), relayed=sandbox.init.relayed)
         init.subscribe(Work, work.add)
         self._console = Console(recorder, terminal, init, relayed=sandbox.init.relayed)
-        self._addresses = PrintedAddresses()
-        self._console.output_readers += [self._denials.read_output, self._addresses.read_output]
-        self._servers = UnpublishedServers(init, [inner for _, inner in settings.ports])
-        self._console.output_readers.append(self._servers.read_output)
+        self._console.on_output = self._hints.output.add
         self._authorizer = authorizer = Authorizer(settings, recorder, self._can_answer)
 
         def make_proxy() -> "Proxy":
@@ -195,17 +186,14 @@ class Supervisor:
             await self._proxy.settle()
             self._authorizer.close()
             await self._proxy.close()
+            self._hints.output.close()
             self._denials.close()
             self._processes.close()
             await self._console.record.finish()
             warnings = [*self._denials.warnings, *await self._workspace.close()]
-            about_ssh += self._ssh_hints.warnings(self._authorizer.blocked())
             warnings += map(recorder.redactor.text, about_ssh)
-            hints = self._hints.warnings() + self._servers.warnings()
-            if code:
-                hints += self._addresses.warnings(self._proxy.name_of)
-                hints += self._hints.about_settings()
-            warnings += map(recorder.redactor.text, hints)
+            blocked = self._authorizer.blocked()
+            warnings += self._hints.warnings(bool(code), blocked, self._proxy.name_of)
             local: LocalActivity = {
                 "files": self._workspace.files,
                 "changes": self._workspace.summary,
@@ -218,7 +206,7 @@ class Supervisor:
             paths.remove_tree(paths.live_dir(recorder.run_id))
         outcome: RunSummary = {
             "error": error,
-            "blocked": self._authorizer.blocked(),
+            "blocked": blocked,
             "blocked_totals": self._authorizer.blocked_totals(),
             "secrets": self._authorizer.secrets.uses(),
             "local": local,

@@ -41,6 +41,8 @@ class Backend(ABC):
     """The host's folders that this back end shows, besides those that every sandbox has."""
     files: Mapping[Path, str] = {}
     """The texts that it shows in place of files in those folders."""
+    root: Path | None = None
+    """The folder of the host that is the sandbox's `/`, if there is one."""
     may_cache_files = False
     """Whether it may go on showing a mounted file as it first saw it, as a VM does."""
 

@@ -19,7 +19,7 @@ from ....util.errors import CrenelError
 from ...home import SandboxHome
 from ...transport import InitConnection
 from ..base import Backend, BackendUnavailable
-from . import host_tools, sysfs, system_layout
+from . import host_tools, packaged_settings, sysfs, system_layout
 from .home_mounts import STAGED, STAGING, HomeMounts
 
 _NS_GET_USERNS = 0xB701
@@ -61,7 +61,9 @@ class Bubblewrap(Backend):
         self.mounts, self.files = [*tools.mounts, *system_layout.mounts()], tools.files
 
     def start(self, init: list[str], mounts: list[Mount], live: Path, home: SandboxHome) -> None:
-        command = [str(self._program), *_ISOLATION.split()]
+        self.root = system_layout.new_root(live)
+        command = [str(self._program), "--bind", str(self.root), "/", *_ISOLATION.split()]
+        command += ["--ro-bind", str(packaged_settings.folder()), str(packaged_settings.INSIDE)]
         command += system_layout.options(mounts, live)
         for link in host_tools.links():
             command += ["--symlink", os.readlink(link), str(link)]
@@ -92,6 +94,9 @@ class Bubblewrap(Backend):
                 env={},
                 start_new_session=True,
             )
+        rules = (rule for rule in self._settings.policy.fs_exec if rule.subject == "fs")
+        places = [*(mount.target for mount in mounts), *(rule.base for rule in rules if rule.base)]
+        packaged_settings.link(self.root / "etc", places)
 
     def connect(self) -> InitConnection:
         assert self._process

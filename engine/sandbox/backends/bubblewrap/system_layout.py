@@ -6,7 +6,7 @@ from pathlib import Path
 from ....model.mount import Mount
 from ....util import paths
 
-_FOLDERS = ("/run/lock", "/var/log", "/var/cache")
+_FOLDERS = ("/run/lock", "/var/log", "/var/cache", "/var/lib", "/opt", "/srv", "/mnt")
 _LINKS = {"/var/run": "../run", "/var/lock": "../run/lock", "/etc/mtab": "../proc/self/mounts"}
 # What describes /usr: its packages, its manual pages and its fonts. Then the memory's layout,
 # for where `sysfs` can give the sandbox no /sys of its own.
@@ -15,7 +15,6 @@ _RECORDS = (
     *("/var/cache/man", "/var/cache/fontconfig"),
     *("/sys/devices/system/node", "/sys/kernel/mm"),
 )
-# These are on disk. On a tmpfs, nothing would keep them from filling the host's memory.
 _TEMPORARY = ("/tmp", "/var/tmp")
 
 
@@ -26,6 +25,14 @@ def environment() -> dict[str, str]:
 def mounts() -> list[Mount]:
     found = (Path(place) for place in _RECORDS if os.access(place, os.R_OK))
     return [Mount(path.resolve(), path, read_only=True) for path in found]
+
+
+def new_root(live: Path) -> Path:
+    """Makes the sandbox's `/`. On a tmpfs, nothing would keep it from filling the host's memory."""
+    paths.remove_tree(root := live / "root")
+    for folder in (root, root / "etc"):
+        paths.make_private(folder).chmod(0o755)
+    return root
 
 
 def options(planned: list[Mount], live: Path) -> list[str]:

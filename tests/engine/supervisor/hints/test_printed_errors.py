@@ -7,8 +7,18 @@ import subprocess
 
 import pytest
 
-from crenel.engine.supervisor.printed_errors import MESSAGE_LIMIT, PrintedErrors
+from crenel.engine.supervisor.hints.output import OutputWindows, whole
+from crenel.engine.supervisor.hints.printed_errors import MESSAGE_LIMIT, PrintedErrors
 from support.checkpoints import one_backend, put, scripted_agent
+
+
+def paths_in(pieces):
+    errors, output, found = PrintedErrors(), OutputWindows(), []
+    output.readers.append(lambda new: found.extend(errors.find(new)))
+    for piece in pieces:
+        output.add("out", piece)
+    output.close()
+    return [path for _, path in found]
 
 
 @pytest.mark.parametrize(
@@ -30,15 +40,13 @@ from support.checkpoints import one_backend, put, scripted_agent
 def test_the_path_beside_the_message_is_found_however_the_stream_is_cut(text, paths):
     data = b"earlier\n" * 200 + text.encode()
     for size in (1, 7, len(data)):
-        errors, starts = PrintedErrors(), range(0, len(data), size)
-        found = [each for at in starts for each in errors.in_stream("out", data[at : at + size])]
-        assert [path for _, path in found + errors.in_unfinished_lines()] == paths
+        assert paths_in(data[at : at + size] for at in range(0, len(data), size)) == paths
 
 
 def test_a_flood_of_one_message_is_cut_off_and_hides_no_other():
     errors = PrintedErrors()
-    assert len(errors.in_text("a: No such file or directory\n" * 9000)) == MESSAGE_LIMIT
-    assert errors.in_text("/b: Read-only file system") == [(errno.EROFS, "/b")]
+    assert len([*errors.find(whole("a: No such file or directory\n" * 9000))]) == MESSAGE_LIMIT
+    assert [*errors.find(whole("/b: Read-only file system"))] == [(errno.EROFS, "/b")]
 
 
 def test_a_refused_write_is_explained_by_default(sandboxed, tmp_path, workspace, events):

@@ -77,27 +77,22 @@ print("Local: http://localhost:\033[1m5173\033[22m/ and no server at http://loca
 
 
 @one_backend
-def test_a_missed_login_is_explained_if_the_host_has_it(sandboxed, tmp_path):
-    """The tools' messages are replayed."""
-    put(home := tmp_path / "user", ".aws/credentials")
-    script = "echo Unable to locate credentials; echo To get started with GitHub CLI"
-    summary = sandboxed(script, env=os.environ | {"HOME": str(home)}).stderr
-    assert "crenel grant aws, then run with --grant aws" in summary
-    assert "--grant github" not in summary
-
-
-@one_backend
 def test_a_hidden_path_that_a_failed_command_was_given_is_named(sandboxed, tmp_path):
     put(home := tmp_path / "user", "sibling/a", "other/a", ".cache/a")
     environment = os.environ | {"HOME": str(home)}
     script = "/bin/true ~/other; /bin/false ~/.cache ~/none ~/; exec test -d ~/sibling"
-    (rule,) = re.findall("allow with: (.*)", sandboxed(script, env=environment).stderr)
+    (rule,) = re.findall("arguments.*allow with: (.*)", sandboxed(script, env=environment).stderr)
     assert sandboxed(script, "--rule", rule, env=environment).returncode == 0
 
 
-def test_the_hidden_settings_of_a_failed_program_are_named(crenel, bubblewrap):
-    need("dpkg")
-    command = ("--", "dpkg", "--no-such-option")
-    (rule,) = re.findall("allow with: (.*)", crenel("run", *bubblewrap, *command).stderr)
-    assert rule == 'fs allow_read "/etc/dpkg"'
-    assert "allow with" not in crenel("run", *bubblewrap, "--rule", rule, *command).stderr
+@one_backend
+def test_a_variable_or_screen_of_the_host_is_named_after_a_failure(sandboxed):
+    ours = {"DATABASE_URL": "x", "ONLY_IN_SCRIPT": "x", "PASSED_ON": "x", "DISPLAY": ":9"}
+    script = "echo KeyError DATABASE_$(echo URL) PASSED_ON NOT_SET; test $ONLY_IN_SCRIPT"
+    options = {"env": os.environ | ours}
+    summary = sandboxed(script, "-e", "PASSED_ON", **options).stderr
+    assert "your ONLY_IN_SCRIPT, DATABASE_URL did not go into the sandbox" in summary
+    assert "your screen" not in summary
+    assert "did not go" not in sandboxed(f"{script}; true", **options).stderr
+    summary = sandboxed("echo cannot open display; false", **options).stderr
+    assert "cannot reach your screen" in summary

@@ -7,18 +7,15 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from ..guest.protocol import DisksSought, ServerSought
-from ..model.mount import Mount
-from ..record.events import CommandFields
-from ..util.local_files import find_local
-from ..util.text import escape_controls, first_lines
-from .init_client import InitClient
-from .processes import ProcessRecorder
+from ...guest.protocol import DisksSought, ServerSought
+from ...record.events import CommandFields
+from ...util.local_files import find_local
+from ...util.text import escape_controls, first_lines
+from ..init_client import InitClient
+from ..processes import ProcessRecorder
 
 # More would push the command's own output off the screen.
 SUMMARY_LINES = 5
-# Failed programs that are kept.
-_REMEMBERED = 1000
 
 _GAIN_PRIVILEGES = ("sudo", "su", "doas", "pkexec")
 # Libraries try these unasked, and do without: name caches, logs, desktop buses, sound, printing.
@@ -38,15 +35,12 @@ class HostOnlyHints:
         processes: ProcessRecorder,
         published: Collection[int],
         has_image: bool,
-        mounts: Collection[Mount],
     ) -> None:
         """`published` holds the host's ports on which this run itself listens."""
         self._published, self._has_image = published, has_image
         self._missed: dict[str, None] = {}
         self._wanted_root: str | None = None
         self._wanted_disks = False
-        self._mounts = mounts
-        self._failed_programs: set[str] = set()
         init.subscribe(ServerSought, self._sought)
         init.subscribe(DisksSought, self._sought_disks)
         processes.on_failure.append(self._failed)
@@ -61,32 +55,13 @@ class HostOnlyHints:
             )
         if self._wanted_disks:
             lines.append(
-                "a program looked for the machine's disks. The sandbox has no block device, and "
-                "its / lies on none; run that step on the host"
+                "a program looked for the machine's disks. The sandbox has no block device; "
+                "run that step on the host"
             )
         return lines
 
     def _sought_disks(self, _: DisksSought) -> None:
         self._wanted_disks = True
-
-    def about_settings(self) -> list[str]:
-        """Names the hidden folders in /etc that are called as a failed program or its package is.
-
-        Programs that miss theirs rarely say so. One with a private file in it is never named.
-        """
-        if self._has_image:
-            return []
-        shown = [mount.target for mount in self._mounts]
-        names = {name for program in self._failed_programs for name in Path(program).parts[3:]}
-        folders = (Path("/etc", name) for name in sorted(names.intersection(os.listdir("/etc"))))
-        lines = [
-            f"{folder.name} failed, and the sandbox is not shown its settings. If it needs them "
-            f'and they hold no credentials, allow with: fs allow_read "{folder}"'
-            for folder in folders
-            if not any(at.is_relative_to(folder) or at in folder.parents for at in shown)
-            and _is_public(folder)
-        ]
-        return first_lines(lines, SUMMARY_LINES)
 
     def _sought(self, report: ServerSought) -> None:
         if report.found:
@@ -97,8 +72,6 @@ class HostOnlyHints:
     def _failed(self, command: CommandFields, _code: int) -> None:
         if (name := os.path.basename(command["program"])) in _GAIN_PRIVILEGES:
             self._wanted_root = name
-        elif command["program"].startswith("/usr/") and len(self._failed_programs) < _REMEMBERED:
-            self._failed_programs.add(command["program"])
 
     def _port_lines(self) -> list[str]:
         ports = [int(place) for place in self._missed if place.isdecimal()]
@@ -128,14 +101,6 @@ def _host_ports() -> set[int]:
         with suppress(OSError):
             ports.update(int(port, 16) for port in _LISTENER.findall(table.read_text()))
     return ports
-
-
-def _is_public(folder: Path) -> bool:
-    """Returns whether this is a folder with something in it, all of which everyone may read."""
-    with suppress(OSError):
-        within = [*folder.rglob("*")]
-        return bool(within) and all(at.lstat().st_mode & stat.S_IROTH for at in (folder, *within))
-    return False
 
 
 def _is_socket(path: str) -> bool:

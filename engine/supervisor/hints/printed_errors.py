@@ -9,6 +9,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
+from .output import REACH, OutputWindow
+
 # Without the first letter, which Go and Node write in lower case.
 _PHRASES = {
     errno.EROFS: b"ead-only file system",
@@ -17,8 +19,6 @@ _PHRASES = {
 }
 # Messages of each kind that are read in a run, so that a flood of them slows nothing.
 MESSAGE_LIMIT = 5000
-# Bytes on either side of a phrase in which its path is looked for.
-_REACH = 512
 
 _COLOUR = r"\x1b\[[\d;]*[mK]"
 _QUOTED = r"""['"`‘]([^'"`‘’\n]+)['"`’]"""
@@ -34,32 +34,16 @@ _LEAD_IN = r" ?(?:Device or )?\w\Z"
 class PrintedErrors:
     def __init__(self) -> None:
         self._read: Counter[int] = Counter()
-        self._ends: dict[str, tuple[bytes, int]] = {}
-        """For each stream, its last bytes, and where the unfinished line begins in them."""
 
-    def in_stream(self, stream: str, data: bytes) -> list[tuple[int, str]]:
-        """Returns the errno and path of each message whose line this piece of a stream ends."""
-        kept, start = self._ends.get(stream, (b"", 0))
-        data = kept + data
-        end = max(data.rfind(b"\n") + 1, start)
-        cut = max(len(data) - 2 * _REACH, 0)
-        self._ends[stream] = data[cut:], max(end - cut, 0)
-        return list(self._find(data, start, end))
-
-    def in_unfinished_lines(self) -> list[tuple[int, str]]:
-        return [found for stream in list(self._ends) for found in self.in_stream(stream, b"\n")]
-
-    def in_text(self, text: str) -> list[tuple[int, str]]:
-        data = text.encode(errors="replace")
-        return list(self._find(data, 0, len(data)))
-
-    def _find(self, data: bytes, start: int, end: int) -> Iterator[tuple[int, str]]:
+    def find(self, output: OutputWindow) -> Iterator[tuple[int, str]]:
+        """Yields the errno and path of each message in the new lines."""
+        data, start, end = output
         for code, phrase in _PHRASES.items():
             after = start
             while self._read[code] < MESSAGE_LIMIT and (at := data.find(phrase, after, end)) >= 0:
                 self._read[code] += 1
                 after = at + len(phrase)
-                sides = data[max(at - _REACH, 0) : at], data[after : after + _REACH]
+                sides = data[max(at - REACH, 0) : at], data[after : after + REACH]
                 yield from ((code, path) for path in _paths(*map(_plain, sides)))
 
 

@@ -3,35 +3,28 @@
 import re
 from collections.abc import Callable
 
-from ..guest.network import GATEWAY
-from ..util.text import first_few
+from ...guest.network import GATEWAY
+from ...util.text import first_few
+from .output import OutputWindow
 
 # More are not kept, so that a flood of them takes no memory.
 ADDRESS_LIMIT = 100
 
 # The range of `network.GATEWAY`. It starts with plain text, which is quick to search for.
 _ADDRESS = re.compile(rb"28\.1(?<![\d.]28\.1)[89]\.\d{1,3}\.\d{1,3}(?=\D)")
-_KEPT = len(" 28.19.255.255")
 
 
 class PrintedAddresses:
     def __init__(self) -> None:
         self._found: dict[str, None] = {}
-        self._ends: dict[str, bytes] = {}
 
-    def read_output(self, stream: str, data: bytes) -> None:
+    def read(self, output: OutputWindow) -> None:
         if len(self._found) < ADDRESS_LIMIT:
-            kept = self._ends.get(stream, b"\n")
-            data = kept + data
-            self._ends[stream] = data[-_KEPT:]
-            # The first byte only shows whether a longer number goes before.
-            found = [*dict.fromkeys(_ADDRESS.findall(data, 1))][:ADDRESS_LIMIT]
+            found = [*dict.fromkeys(_ADDRESS.findall(output.data, output.start))][:ADDRESS_LIMIT]
             self._found |= dict.fromkeys(address.decode() for address in found)
 
     def warnings(self, name_of: Callable[[str], str]) -> list[str]:
         """Returns lines for the summary. `name_of` returns an address that no name has as it is."""
-        for stream in list(self._ends):
-            self.read_output(stream, b"\n")
         lines: list[str] = []
         if GATEWAY in self._found:
             lines.append(

@@ -1,4 +1,4 @@
-from crenel.engine.supervisor.ssh_hints import SshHints
+from crenel.engine.supervisor.hints.ssh import SshHints
 
 
 def test_a_login_of_gits_that_failed_gets_one_line_unless_its_host_is_granted():

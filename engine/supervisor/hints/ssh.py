@@ -5,11 +5,11 @@ import re
 from collections.abc import Container, Iterable
 from contextlib import suppress
 
-from ..control.summary import Blocked
-from ..policy.hosts import bracketed, split_destination
-from ..record.events import CommandFields
-from ..util.errors import CrenelError
-from ..util.text import first_lines
+from ...control.summary import Blocked
+from ...policy.hosts import bracketed, split_destination
+from ...record.events import CommandFields
+from ...util.errors import CrenelError
+from ...util.text import first_lines
 
 SUMMARY_LINES = 3
 # Hosts that are remembered.

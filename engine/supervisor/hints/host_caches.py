@@ -8,6 +8,8 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from .output import OutputWindow
+
 
 class HostCache(NamedTuple):
     phrases: tuple[bytes, ...]
@@ -19,6 +21,9 @@ class HostCache(NamedTuple):
     """The folders in it that are to be shown."""
     found_by: str = ""
     """The variable that names a read-only cache, for a tool that must write to its usual one."""
+
+    def is_missed_in(self, output: OutputWindow) -> bool:
+        return any(output.data.find(phrase, output.start) >= 0 for phrase in self.phrases)
 
     def on_host(self) -> Path:
         named = (each.partition("/") for each in self.moved_by)

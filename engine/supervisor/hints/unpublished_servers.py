@@ -6,9 +6,10 @@ Tests start many servers that nobody wants to open. So only one whose address wa
 import re
 from collections.abc import Collection
 
-from ..guest.protocol import ServerStarted
-from ..util.text import counted
-from .init_client import InitClient
+from ...guest.protocol import ServerStarted
+from ...util.text import counted
+from ..init_client import InitClient
+from .output import OutputWindow
 
 # More would make a line that nobody reads.
 PORTS_SHOWN = 5
@@ -17,7 +18,6 @@ PORTS_SHOWN = 5
 _URL = re.compile(
     rb"://(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1?]):(?:\x1b\[[\d;]{0,16}m){0,2}(\d{1,5})(?=\D)"
 )
-_KEPT = 64
 
 
 class UnpublishedServers:
@@ -26,13 +26,10 @@ class UnpublishedServers:
         self._published = published
         self._listening: set[int] = set()
         self._printed: set[int] = set()
-        self._ends: dict[str, bytes] = {}
         init.subscribe(ServerStarted, lambda report: self._listening.add(report.port))
 
-    def read_output(self, stream: str, data: bytes) -> None:
-        data = self._ends.get(stream, b"") + data
-        self._ends[stream] = data[-_KEPT:]
-        self._printed.update(map(int, _URL.findall(data)))
+    def read(self, output: OutputWindow) -> None:
+        self._printed.update(map(int, _URL.findall(output.data, output.start)))
 
     def warnings(self) -> list[str]:
         ports = sorted((self._listening & self._printed).difference(self._published))[:PORTS_SHOWN]

@@ -6,8 +6,8 @@ import shlex
 
 import pytest
 
-from crenel.engine.supervisor.host_caches import CACHES
-from crenel.engine.supervisor.printed_phrases import PrintedPhrases
+from crenel.engine.supervisor.hints.host_caches import CACHES
+from crenel.engine.supervisor.hints.output import OutputWindows
 from support.checkpoints import one_backend, put
 
 MESSAGES = {
@@ -32,11 +32,14 @@ MOVED_BY = (
 
 
 @pytest.mark.parametrize("size", [1, 7, 1000])
-def test_each_cache_is_found_once_however_the_stream_is_cut(size):
-    data, missed = "\n".join([*MESSAGES.values()] * 2).encode(), PrintedPhrases(CACHES)
-    pieces = (data[at : at + size] for at in range(0, len(data), size))
-    found = [cache.usual for piece in pieces for cache in missed.in_stream("out", piece)]
-    assert found == [*MESSAGES]
+def test_each_cache_is_found_however_the_stream_is_cut(size):
+    data, output, found = "\n".join(MESSAGES.values()).encode(), OutputWindows(), {}
+    output.readers.append(
+        lambda new: found.update({each.usual: None for each in CACHES if each.is_missed_in(new)})
+    )
+    for at in range(0, len(data), size):
+        output.add("out", data[at : at + size])
+    assert [*found] == [*MESSAGES]
 
 
 def test_the_options_show_the_caches_read_only_and_nothing_beside_them(sandboxed, tmp_path):

@@ -10,17 +10,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ..config.settings import SandboxSettings
-from ..model import guest_paths
-from ..model.mount import Mount
-from ..policy.fs_exec_rules import FsExecRule
-from ..record.schema import DecisionTrace
-from ..sandbox import mount_plan
-from ..util.errors import CrenelError
-from ..util.local_files import find_local
-from ..workspace.monitor_process import check_workspace
+from ...config.settings import SandboxSettings
+from ...model import guest_paths
+from ...model.mount import Mount
+from ...policy.fs_exec_rules import FsExecRule
+from ...record.schema import DecisionTrace
+from ...sandbox import mount_plan
+from ...util.errors import CrenelError
+from ...util.local_files import find_local
+from ...workspace.monitor_process import check_workspace
 from .host_caches import HostCache
-from .host_logins import HostLogin
 
 _NOT_SHOWN = "the host has it, and the sandbox is not shown it"
 # With hidden files, these hold credentials and what the host runs unasked. They get no hint.
@@ -71,18 +70,13 @@ class PathAdvice:
         for part in cache.parts:
             source, place = cache.on_host() / part, Path(cache.inside(), part)
             target, found = guest_paths.host_home() / place, self._find(source)
-            if self._around(target) or not found or not _hint("allow_read", target, found[0]):
+            if self._around(target) or not found or not rule_for("allow_read", target, found[0]):
                 return None
             options += ["-m", f"{source}:~/{place}:ro"]
         if cache.found_by:
             options += ["-e", f"{cache.found_by}={guest_paths.HOME / cache.inside()}"]
         advice = f"To use yours, read-only: {shlex.join(options)}"
         return {"reason": f"the sandbox has a cache of its own. {advice}"}
-
-    def if_login_not_shown(self, login: HostLogin) -> DecisionTrace | None:
-        if self._around(path := login.on_host()) or not self._find(path):
-            return None
-        return {"reason": f"your login stays on the host. {login.advice()}"}
 
     def if_argument_not_shown(self, path: Path) -> DecisionTrace | None:
         """Passes over what the sandbox has as well: its own dot files, and a mount's parents."""
@@ -106,7 +100,7 @@ class PathAdvice:
         real, mode = found
         if _holds_settings(path) or _holds_settings(real) or not mode & stat.S_IROTH:
             return {"reason": f"{_NOT_SHOWN}. It may hold credentials"}
-        return {"reason": _NOT_SHOWN, **_hint("allow_read", path, real)}
+        return {"reason": _NOT_SHOWN, **rule_for("allow_read", path, real)}
 
     def if_program_not_shown(self, path: Path) -> DecisionTrace | None:
         if self._around(path) or not (found := self._find(path)):
@@ -117,7 +111,7 @@ class PathAdvice:
         is_whole = path.parent.name == "bin" and not _is_general(prefix)
         if is_whole and self._find(prefix / "lib") and (whole := self._find(prefix)):
             path, found = prefix, whole
-        return {"reason": _NOT_SHOWN, **_hint("allow_read", path, found[0])}
+        return {"reason": _NOT_SHOWN, **rule_for("allow_read", path, found[0])}
 
     def _for_writing(self, path: Path, reason: str) -> DecisionTrace:
         around = self._around(path)
@@ -128,7 +122,7 @@ class PathAdvice:
             return {"reason": reason}
         if not ((found := self._find(path)) and stat.S_ISREG(found[1])):
             found = self._find(path := path.parent)
-        if not found or not (hint := _hint("allow_write", path, found[0])):
+        if not found or not (hint := rule_for("allow_write", path, found[0])):
             return {"reason": reason}
         if around and around[0].target in self._fixed:
             return {"reason": f"{reason}, by `:ro` on the mount of {around[0].target}"}
@@ -157,7 +151,7 @@ class PathAdvice:
         return find_local(path, self._writable)
 
 
-def _hint(action: str, path: Path, real: Path) -> DecisionTrace:
+def rule_for(action: str, path: Path, real: Path) -> DecisionTrace:
     """Returns the `fs` rule that shows a path, unless no sandbox may have where it really leads."""
     with suppress(CrenelError):
         check_workspace(real)
