@@ -6,8 +6,9 @@ from collections.abc import Callable
 import orjson
 
 from crenel.engine.llm.anthropic import AnthropicMessages
-from crenel.engine.llm.framing import BodyDecoder, Budget
-from crenel.engine.llm.tap import api_at
+from crenel.engine.llm.bodies import BodyDecoder
+from crenel.engine.llm.framing import Budget
+from crenel.engine.llm.routes import api_at
 
 from . import report
 

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, cast
+from urllib.parse import unquote
 
 import orjson
 
@@ -35,6 +36,10 @@ ID_LIMIT = 64 * 1024
 # Larger counts do not survive JSON.
 _COUNT_LIMIT = 2**53
 _STRUCTURE = re.compile(rb'\\.?|["{}]', re.DOTALL)
+# On Google's platforms, and on Bedrock.
+_MODEL_IN_PATH = re.compile(
+    r"/(?:models|tunedModels|endpoints)/([^/:]+):\w+$|/model/(.{1,4096})/(?:converse|invoke)[a-z-]*$"
+)
 
 
 class TooLarge(ValueError):
@@ -109,6 +114,9 @@ class ApiDecoder(ABC):
 
     @staticmethod
     def requested_model(request: Json, path: str) -> object:
+        """Returns the model that a cloud platform's path names, or else the request."""
+        if named := _MODEL_IN_PATH.search(path):
+            return unquote(named[1] or named[2]).rpartition("/")[2]  # An ARN ends in it.
         return request.get("model")
 
     @staticmethod
@@ -145,6 +153,26 @@ class ApiDecoder(ABC):
         """Yields every tool result in the conversation so far, oldest first."""
         for item in cls.history(request):
             yield from (part for part in cls.message(item).parts if isinstance(part, ToolResult))
+
+    @classmethod
+    def error_response(cls, text: str) -> tuple[int, dict[str, str], bytes]:
+        """Returns the status, headers and body with which the API would refuse a call for good.
+
+        Clients try again after a 429, and take a 401 or a 403 for a bad login.
+        """
+        return 400, {"content-type": "application/json"}, orjson.dumps(cls._error(text))
+
+    @classmethod
+    def error_event(cls, text: str, request: Json) -> bytes:
+        """Returns the same refusal as a WebSocket's message, in the request's lane."""
+        lane = {"stream_id": request["stream_id"]} if "stream_id" in request else {}
+        return orjson.dumps({"type": "error", "status": 400} | cls._error(text) | lane)
+
+    @staticmethod
+    def _error(text: str) -> Json:
+        """Returns an error's body. This one has what OpenAI's and Anthropic's clients read."""
+        error = {"type": "invalid_request_error", "code": "refused_by_crenel", "message": text}
+        return {"type": "error", "error": error}
 
     @abstractmethod
     def read(self, message: Json) -> Iterator[DecodedItem]:

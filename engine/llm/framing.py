@@ -1,9 +1,10 @@
-"""Extracts the JSON messages from an HTTP body, or from one direction of a WebSocket."""
+"""Gathers messages within a run's budget, and extracts the JSON ones from a WebSocket."""
 
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from ..util.decompress import CODINGS, Decompressor
 from ..util.websocket import FragmentReader
 from .decoder import TooLarge, parse
 from .messages import Json
@@ -15,14 +16,21 @@ HELD_LIMIT = 2 * MESSAGE_LIMIT
 # Bytes that are decompressed at a time.
 PIECE = 256 * 1024
 
-_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
-
 
 @dataclass(slots=True)
 class Budget:
     """Counts the bytes that a run's unfinished messages may still take."""
 
     left: int = HELD_LIMIT
+
+
+class BodyFrame(NamedTuple):
+    """Holds a stretch of a body. A body's frames, joined, are the body."""
+
+    raw: bytes
+    message: Json | None = None
+    rewrite: Callable[[bytes, bytes], bytes] = lambda _raw, document: document
+    """Takes `raw` and a new message's JSON, and returns the frame that holds that instead."""
 
 
 class MessageBuffer:
@@ -49,62 +57,28 @@ class MessageBuffer:
         return data
 
 
-class BodyDecoder:
-    """Decodes one document or server-sent events, told apart by the first byte: not every server
-    labels its stream."""
+class Framing(ABC):
+    """Splits a body into frames. It holds back only one that is unfinished."""
 
-    def __init__(self, budget: Budget, coding: bytes) -> None:
-        self.streamed: bool | None = None
-        self._decompressor = Decompressor(coding) if coding in CODINGS else None
+    def __init__(self, budget: Budget) -> None:
         self._rest = MessageBuffer(budget)
-        self._event = MessageBuffer(budget)
-        self._after_return = False
 
-    def feed(self, data: bytes) -> Iterator[Json]:
-        size = 0
-        for piece in self._decompressor.pieces(data, PIECE) if self._decompressor else [data]:
-            if (size := size + len(piece)) > MESSAGE_LIMIT:
-                raise TooLarge(f"one compressed piece holds over {MESSAGE_LIMIT >> 20} MB")
-            yield from self._plain(piece)
+    @abstractmethod
+    def feed(self, data: bytes) -> Iterator[BodyFrame]: ...
 
-    def end(self) -> Json | None:
-        """Returns the whole document, or a last event that lacks the end of its line."""
-        rest = self._rest.take()
-        return self._line(bytes(rest)) if self.streamed else parse(rest)
+    def end(self) -> BodyFrame:
+        """Returns what is left when the body has ended."""
+        return BodyFrame(bytes(self._rest.take()))
 
     def release(self) -> None:
         self._rest.take()
-        self._event.take()
 
-    def _plain(self, data: bytes) -> Iterator[Json]:
-        if self.streamed is None and (data := data.lstrip(_BYTE_ORDER_MARK + b" \t\r\n")):
-            self.streamed = not data.startswith(b"{")
-        if not self.streamed:
-            self._rest.add(data)
-        elif data:
-            yield from filter(None, map(self._line, self._lines(data)))
-
-    def _lines(self, data: bytes) -> list[bytes]:
-        """Returns the lines that `data` completes. Each ends in CR, LF or both, perhaps split."""
-        lines = (data.removeprefix(b"\n") if self._after_return else data).splitlines()
-        self._after_return = data.endswith(b"\r")
-        unfinished = b"" if data.endswith((b"\r", b"\n")) else lines.pop()
-        if lines and self._rest:
-            self._rest.add(lines[0])
-            lines[0] = bytes(self._rest.take())
-        self._rest.add(unfinished)
-        return lines
-
-    def _line(self, line: bytes) -> Json | None:
-        """Returns the event that this line completes. As in some clients, an event of one line
-        counts before the blank line after it."""
-        if line.startswith(b"data:"):
-            if not self._event and (message := parse(line[5:])) is not None:
-                return message
-            self._event.add(line[5:] + b"\n")
-        elif not line and self._event:
-            return parse(self._event.take())
-        return None
+    def _ending_in(self, data: bytes) -> bytes:
+        """Returns the frame that `data` finishes."""
+        if not self._rest:
+            return data
+        self._rest.add(data)
+        return bytes(self._rest.take())
 
 
 class WebSocketDecoder:

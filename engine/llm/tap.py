@@ -8,44 +8,15 @@ from functools import partial
 
 from ..record.events import ModelUndecoded
 from ..record.exchange import Exchange
-from .anthropic import AnthropicMessages
+from .bodies import BodyDecoder
 from .decoder import ApiDecoder, TooLarge
-from .framing import BodyDecoder, WebSocketDecoder
+from .framing import WebSocketDecoder
 from .messages import Json
 from .observer import ModelCall, ModelObserver
-from .openai_chat import ChatCompletions
-from .openai_responses import OpenAiCompaction, OpenAiResponses
 from .steering import Steering
 
 # Calls on one WebSocket that wait for their replies, which come in order within each lane.
 WAITING_LIMIT = 64
-
-# By the end of the path, on any host. The last two are Anthropic's on Google's Vertex AI.
-_APIS: dict[str, type[ApiDecoder]] = {
-    "/chat/completions": ChatCompletions,
-    "/responses": OpenAiResponses,
-    "/responses/compact": OpenAiCompaction,
-    "/messages": AnthropicMessages,
-    ":rawPredict": AnthropicMessages,
-    ":streamRawPredict": AnthropicMessages,
-}
-_ENDINGS = tuple(_APIS)
-_BESIDE = ("count_tokens", "input_tokens")
-
-
-def api_at(method: str | None, path: str) -> type[ApiDecoder] | None:
-    """Returns the decoder for a request that may be a model call, as a GET may be by opening a
-    WebSocket. Other traffic pays for this check alone."""
-    if not path.endswith(_ENDINGS):
-        return None
-    api = next(api for ending, api in _APIS.items() if path.endswith(ending))
-    return api if method == "POST" or (method == "GET" and api is OpenAiResponses) else None
-
-
-def api_beside(method: str | None, path: str) -> type[ApiDecoder] | None:
-    """Is like `api_at`, but also knows the requests that hold a conversation and call no model."""
-    start, _, last = path.rpartition("/")
-    return api_at(method, start if last in _BESIDE else path)
 
 
 class LlmTap:
@@ -120,7 +91,7 @@ class LlmTap:
         if self._request:
             self._request.release()
             self._request = None
-            self._replies = BodyDecoder(budget, coding) if self._calls else None
+            self._replies = BodyDecoder(budget, coding, many=True) if self._calls else None
         elif status == 101:
             self._websocket = WebSocketDecoder(budget, from_server=False)
             self._replies = WebSocketDecoder(budget, from_server=True)

@@ -10,7 +10,7 @@ import time
 
 from mitmproxy import http
 
-from ..llm.tap import api_beside
+from ..llm.routes import api_beside
 from ..policy.rules import Request
 from ..util.text import escape_controls
 from . import tcp_relay

@@ -11,7 +11,8 @@ from ..approvals.decision_log import Decision
 from ..approvals.previews import body_size, preview
 from ..control.messages import BodySize, Preview
 from ..llm.observer import ModelObserver
-from ..llm.tap import LlmTap, api_at
+from ..llm.routes import api_at
+from ..llm.tap import LlmTap
 from ..policy.rules import Request
 from ..policy.topic import Topic
 from ..record.events import RequestLogged, UpstreamFailed

@@ -7,7 +7,8 @@ import pytest
 from wsproto.frame_protocol import Opcode
 
 from crenel.engine.llm.observer import ModelObserver
-from crenel.engine.llm.tap import LlmTap, api_at
+from crenel.engine.llm.routes import api_at
+from crenel.engine.llm.tap import LlmTap
 from crenel.engine.util.websocket import frame
 from support import records
 from support.model_runs import final_spans, named

@@ -9,10 +9,11 @@ import orjson
 from ahocorasick_rs import BytesAhoCorasick
 
 from ...llm.decoder import parse
-from ...llm.messages import objects
+from ...llm.messages import Json, member, objects
 from ...record.redaction.known_secrets import SecretMatch
 
-_ARGUMENTS, _THINKING = BytesAhoCorasick([b'"arguments"']), BytesAhoCorasick([b'"thinking"'])
+_ARGUMENTS = BytesAhoCorasick([b'"arguments"'])
+_THINKING, _TEXT = BytesAhoCorasick([b'"thinking"']), BytesAhoCorasick([b'"text"'])
 _VALUE = re.compile(rb'\s*:\s*("(?:[^"\\]++|\\.)*+")')
 
 
@@ -27,16 +28,24 @@ def in_signed_thinking(document: bytes, matches: Sequence[SecretMatch]) -> set[S
 
     A secret gets there if the model made it up, or saw it before Crenel knew it.
     """
-    if not (found := [*_under(_THINKING, document, matches)]):
+    key = _TEXT if b'"reasoningText"' in document else _THINKING
+    if not (found := [*_under(key, document, matches)]):
         return set()
     signed = {
-        str(block.get("thinking"))
+        _signed_thinking(block)
         for message in objects((parse(document) or {}).get("messages"))
         for block in objects(message.get("content"))
-        if block.get("type") == "thinking" and block.get("signature")
     }
     kept = {value for value in {value for _, value in found} if orjson.loads(value) in signed}
     return {match for match, value in found if value in kept}
+
+
+def _signed_thinking(block: Json) -> str | None:
+    """Returns the text of a block of Anthropic's or Bedrock's, if it is signed thinking."""
+    if reasoning := member(member(block, "reasoningContent"), "reasoningText"):
+        return str(reasoning.get("text")) if reasoning.get("signature") else None
+    is_signed = block.get("type") == "thinking" and block.get("signature")
+    return str(block.get("thinking")) if is_signed else None
 
 
 def _under(

@@ -11,19 +11,33 @@ from typing import Any, NamedTuple, cast
 
 import orjson
 
+from ...llm.bodies import BodySplitter
 from ...llm.decoder import parse
-from ...llm.framing import MESSAGE_LIMIT
+from ...llm.framing import MESSAGE_LIMIT, BodyFrame, Budget
 from ...llm.messages import Json
 from ...record.redaction.secret_forms import unfinished_from
 from .stand_ins import StandIns
 
 # A model signs its thinking, and no tool acts on it.
-_KEPT = {"thinking", "signature", "reasoning", "reasoning_content", "encrypted_content"}
+_KEPT = {
+    *("thinking", "reasoning", "reasoning_content", "reasoningContent"),
+    *("signature", "thoughtSignature", "encrypted_content"),
+}
+# Where one of these is an object, it is a tool's input, and the names within mean nothing.
+_INPUTS = {"input", "args", "arguments"}
 # Within a `delta`, these are pieces of a longer text.
 _STREAMED = {"delta", "text", "content", "partial_json", "arguments", "input"}
+# So are these, by the end of their paths, in Gemini's and Ollama's streams, which have no `delta`.
+_STREAMED_BARE = {
+    *(("parts", "text"), ("partialArgs", "stringValue")),
+    *(("message", "content"), ("response",)),
+}
+_ITEM_NAMES = ("index", "item_id", "contentBlockIndex", "jsonPath")
 # These hold JSON.
 _NESTED = {"partial_json", "arguments"}
 _KEEP_ALIVES = ("ping", "keepalive")
+
+type _Path = tuple[str, ...]
 
 
 @dataclass(eq=False)
@@ -64,17 +78,22 @@ class EventRestorer:
 
     def feed(self, message: bytes, write: Callable[[bytes | None], bytes]) -> bytes:
         """Takes a message, which need not be JSON. Returns whatever can now go on."""
-        event = _Event(document := parse(message) if message else None, write, len(write(None)))
+        return self.add(parse(message) if message else None, write)
+
+    def add(self, document: Json | None, write: Callable[[bytes | None], bytes]) -> bytes:
+        """Is like `feed`, for a message that has been parsed."""
+        event = _Event(document, write, len(write(None)))
         self._waiting.append(event)
         self._size += event.size
         if self._size > 2 * MESSAGE_LIMIT:
             raise ValueError("too much of its reply waits for the end of a stand-in")
         if document and document.get("type") not in _KEEP_ALIVES:
-            texts = [*_texts(event, document, None, in_delta=False)]
+            texts = [*_texts(event, document, (), None)]
             if not any(text.stream for text in texts):
                 self._unfinished.clear()
             for text in texts:
-                self._restore(text)
+                if text.holder[text.key]:
+                    self._restore(text)
         return self._release()
 
     def end(self) -> bytes:
@@ -103,56 +122,50 @@ class EventRestorer:
         return b"".join(output)
 
 
-def _texts(event: _Event, node: object, index: object, *, in_delta: bool) -> Iterator[_Text]:
-    """Yields the strings within a part of a document. `index` is that of the enclosing item."""
+def _texts(event: _Event, node: object, path: _Path, item: object) -> Iterator[_Text]:
+    """Yields the strings within a part of a document, which lies under the members in `path`.
+
+    `item` tells the enclosing block, call or argument from the others of its reply.
+    """
     members: Iterable[tuple[str | int, object]] = ()
-    kind = ""
+    kind, in_input = "", not _INPUTS.isdisjoint(path)
     if isinstance(node, dict):
         fields = cast(Json, node)
+        if not in_input and fields.get("thought") is True:
+            return
         members, kind = fields.items(), str(fields.get("type"))
-        index = str(fields.get("index", fields.get("item_id", index)))
+        item = next((str(fields[name]) for name in _ITEM_NAMES if name in fields), item)
     elif isinstance(node, list):
         members = enumerate(cast(list[object], node))
     for key, value in members:
-        within = in_delta or key == "delta"
-        if key in _KEPT:
+        place = (*path, key) if isinstance(key, str) else path
+        if key in _KEPT and not in_input:
             continue
         if not isinstance(value, str):
-            yield from _texts(event, value, index, in_delta=within)
-            continue
-        is_json = key in _NESTED or (key == "delta" and kind.endswith("arguments.delta"))
-        stream = (key, index) if within and key in _STREAMED else None
-        yield _Text(event, cast(object, node), key, is_json, stream)
+            yield from _texts(event, value, place, item)
+        elif in_input:
+            yield _Text(event, cast(object, node), key, False, None)
+        else:
+            is_json = key in _NESTED or place[-2:] == ("toolUse", "input")
+            is_json |= key == "delta" and kind.endswith("arguments.delta")
+            is_piece = key in _STREAMED if "delta" in place else place[-2:] in _STREAMED_BARE
+            stream = (key, item) if is_piece else None
+            yield _Text(event, cast(object, node), key, is_json, stream)
 
 
 class BodyRestorer:
-    """Restores a response's body: one document, or server-sent events of one line each."""
+    """Restores a response's body, in whichever way it frames its messages."""
 
     def __init__(self, stand_ins: StandIns) -> None:
         self._events = EventRestorer(stand_ins)
-        self._rest = bytearray()
-        self._is_document: bool | None = None
+        self._frames = BodySplitter(Budget(), many=True)
 
     def feed(self, data: bytes) -> bytes:
-        if self._is_document is None and data.strip():
-            self._is_document = data.lstrip().startswith(b"{")
-        whole = 0 if self._is_document else max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
-        lines: list[bytes] = []
-        if whole:
-            lines, self._rest = (bytes(self._rest) + data[:whole]).splitlines(True), bytearray()
-        self._rest += data[whole:]
-        if len(self._rest) > MESSAGE_LIMIT:
-            raise ValueError(f"its reply is over {MESSAGE_LIMIT >> 20} MB")
-        return b"".join(map(self._line, lines))
+        return b"".join(map(self._restored, self._frames.feed(data)))
 
     def end(self) -> bytes:
-        rest = bytes(self._rest)
-        if self._is_document:
-            return self._events.feed(rest, lambda new: new or rest) + self._events.end()
-        return self._line(rest) + self._events.end()
+        return self._restored(self._frames.end()) + self._events.end()
 
-    def _line(self, line: bytes) -> bytes:
-        text = line.rstrip(b"\r\n")
-        message = text.removeprefix(b"data:") if text.startswith(b"data:") else b""
-        end = line[len(text) :]
-        return self._events.feed(message, lambda new: b"data: " + new + end if new else line)
+    def _restored(self, frame: BodyFrame) -> bytes:
+        raw, message, rewrite = frame
+        return self._events.add(message, lambda new: rewrite(raw, new) if new else raw)

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from wsproto.extensions import PerMessageDeflate
 from wsproto.frame_protocol import FrameProtocol
 
+from crenel.engine.llm.bodies import BodyDecoder
 from crenel.engine.llm.decoder import TooLarge, parse
 from crenel.engine.llm.framing import (
     HELD_LIMIT,
     MESSAGE_LIMIT,
-    BodyDecoder,
     Budget,
     WebSocketDecoder,
 )

@@ -1,4 +1,4 @@
-"""Writes replies of Ollama's own API. Tool calls have no ids, and nothing is told of a cache."""
+"""Writes replies of Ollama's own API. Tool calls have no ids, and no write to a cache is told."""
 
 from .reply import as_reply, pieces
 
@@ -11,6 +11,7 @@ def _whole(reply, **said):
         "done": True,
         "done_reason": "stop",
         "prompt_eval_count": reply.usage.input,
+        "prompt_eval_cached_count": reply.usage.cache_read,
         "eval_count": reply.usage.output,
         **reply.usage.extra,
     }
