@@ -30,7 +30,7 @@ def add_filter_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--type", action="extend", type=_types, help=f"{', '.join(TYPES)} (repeatable)")
     add("--host", help="a host, or *.HOST for those under it")
-    add("--text", help="text in a summary, a line of output, a URL or a message; any case")
+    add("--text", help="text in a summary, the output, a URL, an event or the conversation")
     add("--since", type=_moment, metavar="TIME", help="a duration such as 2h, a date or a time")
     until = partial(_moment, past_date=timedelta(days=1))
     add("--until", type=until, metavar="TIME", help="the same; UTC unless a zone is given")

@@ -27,7 +27,7 @@ def configure(parser: ArgumentParser) -> None:
     add_run_argument(parser, "the newest; a path names a copy of a run's folder")
     add = parser.add_argument
     add("--export", type=Path, metavar="FILE", help="write a bundle that verifies anywhere")
-    add("--hashes-only", action="store_const", const=True, help="leave output and bodies out of it")
+    add("--hashes-only", action="store_const", const=True, help="leave out output, bodies and the conversation")
     add_yes_option(parser, "replace FILE without asking")
     add("--rekor", metavar="URL", help="enter the seal's hash in this Rekor log, for good")
     add("--rekor-api", type=int, choices=(1, 2), help="the version of that log's API (default: 1)")
@@ -112,9 +112,15 @@ def _export(folder: Path, args: Namespace, roots: TrustRoots) -> AuditReport:
     if report.problem:
         say(f"{args.export} was not written, because the record does not verify")
     elif args.hashes_only:
-        say(f"wrote {args.export}: hashes, hosts, the command and its rules; no output or bodies")
+        say(
+            f"wrote {args.export}: hashes, hosts, the rules and the command line, with any prompt "
+            "in it; no output, bodies or conversation"
+        )
     else:
-        say(f"wrote {args.export}. It holds the run's output and bodies; --hashes-only does not")
+        say(
+            f"wrote {args.export}. It holds the run's output, bodies and conversation; "
+            "--hashes-only does not"
+        )
     return report
 
 

@@ -4,18 +4,20 @@ Nothing here verifies the chain. All text may come from a sandbox or a forger. A
 cannot be read raises CrenelError.
 """
 
+from bisect import bisect_right
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any
 
 import orjson
 
+from ..record import conversation
 from ..record.chain import format
 from ..record.chain.format import Attestation, ChainEntry
-from ..record.schema import DAMAGE, EVENTS, LOGS, NETWORK, TRACES
+from ..record.schema import CONVERSATION, DAMAGE, EVENTS, LOGS, NETWORK, TRACES
 from ..record.text_formats import span_label
 from ..util.errors import CrenelError
 from .checker import AuditProgress, check_bytes, check_hash
@@ -27,6 +29,8 @@ END = LAST
 
 # Entries between two calls of a progress callback, which counts entries here.
 _PROGRESS_ENTRIES = 64
+# Characters that are shown before and after the words that were found in a message.
+_BEFORE, _AFTER = 40, 120
 _TEXT_OF: dict[str, Callable[[Any], str]] = {
     LOGS: lambda row: row["line"],
     NETWORK: lambda row: row["url"],
@@ -40,7 +44,7 @@ class Filter:
     types: tuple[str, ...] = ()
     """Any of `format.TYPES`; none means all."""
     text: str = ""
-    """Sought, whatever its case, in summaries, hosts, output, URLs, messages and span labels."""
+    """Sought, in any case, in summaries, hosts, output, URLs, events, spans and the conversation."""
     host: str = ""
     """A normalised name, in which `*` stands for anything."""
     since: str = ""
@@ -126,18 +130,48 @@ def _conditions(wanted: Filter) -> tuple[str, list[str]]:
 
 
 def _match(run: StoredRun, entry: ChainEntry, text: str) -> str | None:
+    if entry.file == CONVERSATION:
+        return _said(run.read(entry), text)
     if text in entry.summary.casefold() or text in entry.host:
         return entry.summary
     if entry.file not in _TEXT_OF:
         return None
-    # Only lines whose stored form holds the longest word are parsed.
-    word = orjson.dumps(max(text.split(" "), key=len)).decode()[1:-1]
     payload = run.read(entry).decode(errors="replace")
-    for row in payload.split("\n") if word in payload.casefold() else ():
+    for row in payload.split("\n") if _may_hold(payload, text) else ():
         with suppress(*DAMAGE, LookupError):
             if text in (line := _TEXT_OF[entry.file](orjson.loads(row))).casefold():
                 return entry.summary if entry.file == NETWORK else line
     return None
+
+
+def _may_hold(payload: str, text: str) -> bool:
+    """Returns whether stored lines hold the text's longest word, and so are worth parsing."""
+    word = max(text.split(), key=len, default="")
+    return orjson.dumps(word).decode()[1:-1] in payload.casefold()
+
+
+def _said(payload: bytes, text: str) -> str | None:
+    """Returns who said the text, and the words around it. Any white space matches any other."""
+    wanted = " ".join(text.split())
+    if not _may_hold(payload.decode(errors="replace"), text):
+        return None
+    for message in conversation.parse(payload):
+        for part in message["parts"]:
+            said = " ".join(" ".join(conversation.texts_of(part)).split())
+            if (at := said.casefold().find(wanted)) >= 0:
+                kind = message["role"] if part["type"] == "text" else part["type"].replace("_", " ")
+                return f"{kind}: {_around(said, at, len(wanted))}"
+    return None
+
+
+def _around(said: str, at: int, size: int) -> str:
+    """Cuts out a match. `at` is its place once the case is folded, which lengthens some letters."""
+    if not said.isascii():
+        at = bisect_right([*accumulate(len(letter.casefold()) for letter in said[:at])], at)
+    start, end = max(0, at - _BEFORE), at + size + _AFTER
+    if start:
+        start = said.find(" ", start, at) + 1 or start
+    return "…" * (start > 0) + said[start:end] + "…" * (end < len(said))
 
 
 def _checked_payload(run: StoredRun, entry: ChainEntry, previous: str) -> tuple[bytes, str | None]:

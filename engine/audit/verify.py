@@ -1,5 +1,6 @@
 """Verifies a run's folder, in flat memory and without changing it."""
 
+import os
 from collections.abc import Callable, Collection, Generator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -7,7 +8,8 @@ from pathlib import Path
 
 from ..record.chain import format
 from ..record.chain.format import ChainEntry
-from ..record.schema import JSONL_FILES, streams
+from ..record.runs import load
+from ..record.schema import CONVERSATION, JSONL_FILES, METADATA, streams
 from ..util.text import escape_controls
 from . import rekor_proofs, trust
 from .checker import PROGRESS_STEP, AuditProgress, Checker, check_bytes, is_lost
@@ -88,10 +90,24 @@ def check_run(
             progress(min(shown, total), total)
     checker.finish()
     _check_ends(run, report, checker)
+    _check_format(run)
     if not run.running:
         run.check_pages()
     if progress:
         progress(total, total)
+
+
+def _check_format(run: StoredRun) -> None:
+    """Rejects what would make a reader show an unsigned conversation, or hide a signed one.
+
+    Readers take the format from the metadata, which is not signed until the seal.
+    """
+    if CONVERSATION not in streams(run.version) and os.path.lexists(run.folder / CONVERSATION):
+        message = f"{CONVERSATION} was added: a record of format {run.version} has none"
+        raise DamagedRecord("files", message, file=CONVERSATION)
+    if (stated := load(run.folder).metadata["format"]) < run.version:
+        message = f"{METADATA} says format {stated}, and the record has format {run.version}"
+        raise DamagedRecord("files", message, file=METADATA)
 
 
 def _check_ends(run: StoredRun, report: AuditReport, checker: Checker) -> None:

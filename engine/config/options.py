@@ -87,6 +87,7 @@ OPTIONS = {option.name: option for option in (
     Option("tracing.disable_exec", values.switch),
     Option("tracing.file_calls", values.choice("auto", "always", "never")),
     Option("logs.file_min_level", values.choice(*LEVELS)),
+    Option("logs.conversation", values.switch),
     Option("logs.keep_days", _POSITIVE, user_only=True),
     Option("logs.keep_runs", _POSITIVE, user_only=True),
     Option("logs.max_run_mb", _POSITIVE, user_only=True),

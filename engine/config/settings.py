@@ -114,6 +114,8 @@ class Settings(WorkspaceSettings, NetworkSettings, SandboxSettings):
     bring: tuple[str, ...] = ()
     """The agents whose settings and instructions are copied into the home."""
     file_min_level: Level = "info"
+    conversation: bool = True
+    """Whether the record keeps the conversation."""
     notes: tuple[str, ...] = ()
     """Lines for the banner."""
     max_run_mb: int = 10_000

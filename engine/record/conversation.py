@@ -7,7 +7,7 @@ import orjson
 
 from .reader import read
 from .runs import Run
-from .schema import CONVERSATION, DAMAGE, DAMAGED_LINE, Message, streams
+from .schema import CONVERSATION, DAMAGE, DAMAGED_LINE, ConversationMessage, Part, streams
 
 # The fields that each type of part must have. A later release may add other types.
 _PART_FIELDS: dict[str, dict[str, type | tuple[type, ...]]] = {
@@ -23,40 +23,61 @@ _SPANS = ("call", "started_by")
 
 
 def is_recorded(run: Run) -> bool:
-    """Returns whether the run's record has a place for its conversation, and uses it."""
-    metadata = run.metadata
-    return CONVERSATION in streams(metadata["format"]) and metadata.get("conversation", True)
+    """Returns whether the record has the stream. In format 1, such a file would not be signed."""
+    return CONVERSATION in streams(run.metadata["format"]) and (
+        not run.problem or (run.folder / CONVERSATION).exists()
+    )
 
 
 def why_none(run: Run) -> str:
     """Says, in a sentence without its full stop, why a run shows no conversation."""
-    if CONVERSATION not in streams(run.metadata["format"]):
-        return "An earlier release recorded this run (format 1), and it stored no conversations"
+    if run.problem:
+        return f"The run's {run.problem}"
     if not is_recorded(run):
+        return "An earlier release recorded this run (format 1), and it stored no conversations"
+    if not run.metadata.get("conversation", True):
         return "The conversation was not recorded, as `logs.conversation` was off"
     if run.state == "running":
         return "The run has made no model call yet"
     return "The run made no model call that Crenel could read"
 
 
-def messages(run: Run, follow: bool = False) -> Iterator[Message]:
+def messages(run: Run, follow: bool = False) -> Iterator[ConversationMessage]:
     """Yields the messages in order. With `follow`, new ones keep coming until the run ends."""
     for batch in batches(run, follow):
         yield from batch
 
 
-def batches(run: Run, follow: bool = False) -> Iterator[list[Message]]:
+def batches(run: Run, follow: bool = False) -> Iterator[list[ConversationMessage]]:
     """Yields the messages as `messages` does, in lists of those that were read together."""
     if is_recorded(run):
         yield from map(parse, read(run, CONVERSATION, follow=follow))
 
 
-def parse(block: bytes) -> list[Message]:
+def texts_of(part: Part) -> Iterator[str]:
+    """Yields what a part says: its text, or a tool's name and the texts in its input."""
+    if part["type"] == "tool_call":
+        yield part["name"]
+        yield from _strings(part["input"])
+    elif part["type"] != "attachment":
+        yield part["text"]
+
+
+def _strings(value: Any) -> Iterator[str]:
+    waiting = [value]
+    while waiting:
+        if isinstance(value := waiting.pop(), str):
+            yield value
+        elif value.__class__ in (dict, list):
+            waiting += reversed(value.values() if value.__class__ is dict else value)
+
+
+def parse(block: bytes) -> list[ConversationMessage]:
     """Returns one message for each whole line. A damaged line gives one that says so."""
     return [_message(line) for line in block.split(b"\n")[:-1]]
 
 
-def _message(line: bytes) -> Message:
+def _message(line: bytes) -> ConversationMessage:
     try:
         message = orjson.loads(line)
         _require(message, _FIELDS)

@@ -198,7 +198,7 @@ class AttachmentPart(TypedDict):
 type Part = TextPart | ToolCallPart | ToolResultPart | AttachmentPart
 
 
-class Message(TypedDict):
+class ConversationMessage(TypedDict):
     """One message of the conversation, stored once however often it is sent."""
 
     timestamp: str
@@ -211,6 +211,9 @@ class Message(TypedDict):
     started_by: NotRequired[str]
     """Of a subagent: the span of the tool call that started it, where that is known."""
     parts: list[Part]
+
+
+Message = ConversationMessage
 
 
 class InFlight(TypedDict):

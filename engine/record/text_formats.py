@@ -10,7 +10,7 @@ import orjson
 from ..util.clock import duration
 from ..util.text import clip, escape_controls, plain_line
 from .events import CommandDenied, FileDenied, RequestDenied, SecretDenied
-from .schema import EVENTS, LOGS, Event, InFlight, Message, NetworkEntry, Span
+from .schema import EVENTS, LOGS, Event, InFlight, ConversationMessage, NetworkEntry, Span
 
 # An agent's commands come with kilobytes of preamble. The span's attributes have the rest.
 COMMAND_IN_LABEL = 200
@@ -162,7 +162,7 @@ def request_summary(entry: NetworkEntry) -> str:
     return f"{entry['method']} {target} {'blocked' if is_blocked(entry) else result}".rstrip()
 
 
-def message_summary(message: Message) -> str:
+def message_summary(message: ConversationMessage) -> str:
     """Summarises a message without a word of it, since summaries are shipped."""
     kinds = ", ".join(dict.fromkeys(part["type"].replace("_", " ") for part in message["parts"]))
     return f"{message['role']}, {message['purpose']} thread {message['thread']}: {kinds}"

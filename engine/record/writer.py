@@ -116,7 +116,7 @@ class Recorder:
             type = _RANGE_TYPES.get(entry["category"], "event")
             self._appender.add_lines(schema.EVENTS, type, _line(entry))
 
-    def message(self, message: schema.Message) -> None:
+    def message(self, message: schema.ConversationMessage) -> None:
         """Records a message of the conversation, unless that is turned off. It is not changed."""
         if self.keeps_conversation:
             self.redactor.known.refresh()

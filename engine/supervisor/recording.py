@@ -51,6 +51,8 @@ def open_record(
         "exit_source": None,
         "counts": None,
     }
+    if not settings.conversation:
+        metadata["conversation"] = False
     started: events.StartFields = {
         "pid": metadata["pid"],
         "cwd": metadata["cwd"],

@@ -11,7 +11,7 @@ from typing import Literal
 from ..llm.matching import commands_in
 from ..llm.tool_calls import _subject_of, label  # pyright: ignore[reportPrivateUsage]
 from ..record.redaction.redactor import Redactor
-from ..record.schema import Message, Part, ToolCallPart, ToolResultPart
+from ..record.schema import ConversationMessage, Part, ToolCallPart, ToolResultPart
 from .edits import FileEdit, edits_in
 
 type Audience = Literal["everyone", "thinking", "internal"]
@@ -50,7 +50,7 @@ class ToolUse:
 class TranscriptEntry:
     """One part of a message. A result is an entry of its own only if its call was not seen."""
 
-    message: Message
+    message: ConversationMessage
     part: Part
     tool: ToolUse | None = None
     """Set if the part is a tool call."""
@@ -67,7 +67,7 @@ class TranscriptEntry:
 class Transcript:
     """Takes a conversation's messages in order, at a cost that does not grow with their number."""
 
-    def __init__(self, messages: Iterable[Message] = ()) -> None:
+    def __init__(self, messages: Iterable[ConversationMessage] = ()) -> None:
         self.entries: list[TranscriptEntry] = []
         self.task: str | None = None
         """The first thing that the person typed."""
@@ -80,7 +80,7 @@ class Transcript:
         for message in messages:
             self.add(message)
 
-    def add(self, message: Message) -> list[ToolUse]:
+    def add(self, message: ConversationMessage) -> list[ToolUse]:
         """Appends the message's entries, and returns the earlier calls that it answers."""
         answered: list[ToolUse] = []
         for part in message["parts"]:
@@ -94,23 +94,23 @@ class Transcript:
             self._note_words(message)
         return answered
 
-    def starter_of(self, message: Message) -> ToolUse | None:
+    def starter_of(self, message: ConversationMessage) -> ToolUse | None:
         """Returns the tool call that started a subagent's thread, where that is known."""
         return self._by_span.get(message.get("started_by", ""))
 
-    def _begin(self, message: Message, call: ToolCallPart) -> ToolUse:
+    def _begin(self, message: ConversationMessage, call: ToolCallPart) -> ToolUse:
         tool = self._unanswered[message["thread"], call["id"]] = ToolUse(call)
         if "span_id" in call:
             self._by_span[call["span_id"]] = tool
         return tool
 
-    def _call_of(self, message: Message, result: ToolResultPart) -> ToolUse | None:
+    def _call_of(self, message: ConversationMessage, result: ToolResultPart) -> ToolUse | None:
         """Finds a result's call by its span, or else by its id, which some servers use again."""
         same_id = self._unanswered.pop((message["thread"], result["id"]), None)
         tool = self._by_span.get(result.get("span_id", ""), same_id)
         return tool if tool and tool.result is None else None
 
-    def _note_words(self, message: Message) -> None:
+    def _note_words(self, message: ConversationMessage) -> None:
         parts, role = message["parts"], message["role"]
         words = "\n\n".join(part["text"] for part in parts if part["type"] == "text").strip()
         if role == "assistant":

@@ -25,6 +25,7 @@ def varied_run(random, **options):
         recorder.event(CredentialUsed(msg="github used", host="a.test"))
         recorder.event(CommandLaunched(msg="git status", argv=["git", "status"]))
         recorder.event(FileDenied(msg="denied .env", path=".env"))
+        records.say(recorder, "assistant", f"Round {round}: {UNICODE.decode()}")
         recorder.checkpoint()
     recorder.close(random.randrange(3), "command")
     return recorder.folder

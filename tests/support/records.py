@@ -65,6 +65,21 @@ def block(recorder, host="b.test", path="/", parent=None):
     recorder.exchange(exchange(host, path, parent=parent, outcome="denied", status=403, trace=why))
 
 
+def say(recorder, role, *parts, thread=1, purpose="main", **fields):
+    """Records a message of the conversation. A part that is a string is text."""
+    parts = [{"type": "text", "text": part} if isinstance(part, str) else part for part in parts]
+    about = {"timestamp": timestamp(), "thread": thread, "purpose": purpose, "role": role}
+    recorder.message({**about, **fields, "parts": parts})
+
+
+def tool_call(id, name, input, **fields):
+    return {"type": "tool_call", "id": id, "name": name, "input": input, **fields}
+
+
+def tool_result(id, text, failed=False, **fields):
+    return {"type": "tool_result", "id": id, "text": text, "failed": failed, **fields}
+
+
 def fill(recorder):
     """Three console lines, four requests (one approved, one blocked), and the usual spans."""
     variables = {"PATH": "/usr/bin:/bin", "HOME": "/home/agent"}

@@ -1,7 +1,7 @@
 """Turns entries and attestations into rows of `audit_log`. No I/O.
 
-All text comes from the record, and so is redacted already. No row holds a header or a body, or
-the salt with which a digest could be guessed at.
+All text comes from the record, and so is redacted already. No row holds a header, a body, a
+word of the conversation, or the salt with which a digest could be guessed at.
 """
 
 from collections.abc import Iterable, Iterator

@@ -9,12 +9,14 @@ schema, the continuity of line numbers, and Rekor proofs.
 import json
 import sqlite3
 import sys
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-STREAMS = ("logs.jsonl", "network.jsonl", "traces.jsonl", "events.jsonl")
+STREAMS = ("logs.jsonl", "network.jsonl", "traces.jsonl", "events.jsonl", "conversation.jsonl")
+STREAMS_OF = {1: STREAMS[:4], 2: STREAMS}
 INTEGERS = ("seq", "start", "size", "line", "lines", "number")
 
 
@@ -38,9 +40,12 @@ def read_folder(folder):
         [dict(row) for row in database.execute(f"SELECT * FROM {table} ORDER BY rowid")]
         for table in ("run", "entries", "attestations")
     )
-    require(database.execute("PRAGMA user_version").fetchone()[0] == 1)
+    [version] = database.execute("PRAGMA user_version").fetchone()
+    require(version > 1 or not (folder / "conversation.jsonl").exists())
     require(folder.name == f"run_{run['id']}")
-    files = {name: (folder / name).read_bytes() for name in (*STREAMS, "metadata.json")}
+    files = {name: (folder / name).read_bytes() for name in (*STREAMS_OF[version], "metadata.json")}
+    with suppress(json.JSONDecodeError, UnicodeError, LookupError, TypeError):
+        require(json.loads(files["metadata.json"])["format"] >= version)
     files["binding"] = run["binding"].encode()
     for index, entry in enumerate(entries):
         data = files[entry["file"]][entry["start"] :][: entry["size"]]
@@ -50,22 +55,23 @@ def read_folder(folder):
             del entries[index:]
             break
         entry["data"] = data.decode()
-    head = {"run": run["id"], "public_key": run["public_key"], "salt": run["salt"]}
+    head = {"version": version, "run": run["id"], "public_key": run["public_key"], "salt": run["salt"]}
     return head, entries, attestations, {name: len(data) for name, data in files.items()}
 
 
 def read_bundle(path):
     bundle = json.loads(path.read_bytes())
-    require(bundle["crenel_audit"]["version"] == 1)
+    require(type(bundle["crenel_audit"]["version"]) is int)
     return bundle["crenel_audit"], bundle["entries"], bundle["attestations"], {}
 
 
 def check_entries(head, entries):
     """Returns the hash of each entry, and how many bytes of each file are covered."""
     salt, ends = head["salt"], {}
-    hashes = [hashed(text("crenel-run-1", head["run"], head["public_key"]))]
+    hashes = [hashed(text(f"crenel-run-{head['version']}", head["run"], head["public_key"]))]
     for seq, entry in enumerate(entries, 1):
         file = entry["file"]
+        require(file in (*STREAMS_OF[head["version"]], "metadata.json", "binding"))
         require(entry["seq"] == seq and entry["start"] == ends.get(file, 0))
         ends[file] = entry["start"] + entry["size"]
         if salt is not None or file not in STREAMS:

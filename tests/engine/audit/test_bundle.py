@@ -122,7 +122,7 @@ def test_what_is_not_a_bundle_is_refused(content, path):
 
 def test_a_newer_bundle_asks_for_an_upgrade(folder, path):
     export_run(folder, path)
-    replace_in(path, b'"version":1', b'"version":2')
+    replace_in(path, b'"version":2', b'"version":3')
     with pytest.raises(CrenelError, match="Upgrade Crenel"):
         verify_bundle(path)
 
