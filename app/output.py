@@ -17,6 +17,7 @@ from ..engine.util.clock import ago
 from ..engine.util.text import clip, escape_controls, escape_json_controls
 
 RESET = "\x1b[0m"
+DIFF_STYLES = {"hunk": "cyan", "added": "green", "removed": "red", "note": "dim", "context": ""}
 
 _STYLES = {"bold": 1, "dim": 2, "reverse": 7, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 # A table's last column gives way to the terminal's width, but keeps at least this much.
@@ -116,7 +117,7 @@ def print_table(
     """Prints escaped cells in aligned columns. `styles` maps a cell's text to its style."""
     table = [list(header), *([escape_controls(str(cell)) for cell in row] for row in rows)]
     widths = [max(map(len, column)) + 2 for column in zip(*table, strict=True)][:-1]
-    room = _columns() - sum(widths)
+    room = columns() - sum(widths)
     for row in table:
         cells = [
             paint(cell, (styles or {}).get(cell, "")) + " " * (width - len(cell))
@@ -126,6 +127,6 @@ def print_table(
         print(paint(line, "bold") if row is table[0] else line)
 
 
-def _columns() -> int:
+def columns() -> int:
     """Returns stdout's width: unlimited for a pipe, or a terminal that does not know its own."""
     return (sys.stdout.isatty() and os.get_terminal_size().columns) or sys.maxsize

@@ -105,18 +105,24 @@ class TranscriptText:
         for edit in tool.edits:
             if len(tool.edits) > 1 or edit.verb == "delete":
                 rows.append((f"{edit.verb} {escape_controls(edit.path)}", "bold"))
-            rows += ((line.sign.decode() + line.text, DIFF_STYLES[line.kind]) for line in edit.lines)
+            rows += (
+                (line.sign.decode() + line.text, DIFF_STYLES[line.kind]) for line in edit.lines
+            )
         shown = rows if self._full else rows[:DIFF_LINES]
         for text, style in shown:
             yield from self._excerpt("    ", text, style)
         yield from self._more(len(rows) - len(shown))
 
     def _result(self, result: ToolResultPart) -> Iterator[str]:
-        lines = result["text"].strip("\n").split("\n") if result["text"].strip() else ["(no output)"]
+        lines = (
+            result["text"].strip("\n").split("\n") if result["text"].strip() else ["(no output)"]
+        )
         shown = lines if self._full else lines[:RESULT_LINES]
         style, failure = ("red", "failed: ") if result["failed"] else ("dim", "")
         for number, line in enumerate(map(plain_line, shown)):
-            yield from self._excerpt(*(("    ", line) if number else ("  ⎿ ", failure + line)), style)
+            yield from self._excerpt(
+                *(("    ", line) if number else ("  ⎿ ", failure + line)), style
+            )
         yield from self._more(len(lines) - len(shown))
 
     def _more(self, count: int) -> Iterator[str]:

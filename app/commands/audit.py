@@ -27,7 +27,12 @@ def configure(parser: ArgumentParser) -> None:
     add_run_argument(parser, "the newest; a path names a copy of a run's folder")
     add = parser.add_argument
     add("--export", type=Path, metavar="FILE", help="write a bundle that verifies anywhere")
-    add("--hashes-only", action="store_const", const=True, help="leave out output, bodies and the conversation")
+    add(
+        "--hashes-only",
+        action="store_const",
+        const=True,
+        help="leave out output, bodies and the conversation",
+    )
     add_yes_option(parser, "replace FILE without asking")
     add("--rekor", metavar="URL", help="enter the seal's hash in this Rekor log, for good")
     add("--rekor-api", type=int, choices=(1, 2), help="the version of that log's API (default: 1)")

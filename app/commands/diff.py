@@ -12,9 +12,16 @@ from ...engine.workspace.diff.review import FileDiff, Review, ReviewedStep
 from ...engine.workspace.diff.timeline import Selection
 from ..change_options import add_run_and_paths, chosen_run, json_path, selection_from
 from ..messages import say
-from ..output import add_output_option, count, paint, print_json, print_lines, print_table
+from ..output import (
+    DIFF_STYLES,
+    add_output_option,
+    count,
+    paint,
+    print_json,
+    print_lines,
+    print_table,
+)
 
-_STYLES = {"hunk": "cyan", "added": "green", "removed": "red", "note": "dim", "context": ""}
 _UNDONE = {"no": "", "partly": "partly undone", "yes": "undone"}
 
 
@@ -54,7 +61,9 @@ def main(args: Namespace) -> int:
 def _print_for_people(file: FileDiff) -> None:
     remarks = ", ".join(filter(None, (file.verb, _remark(file))))
     print(paint(f"{escape_controls(file.path)} ({remarks})", "bold"))
-    print_lines(paint(line.sign.decode() + line.text, _STYLES[line.kind]) for line in file.lines())
+    print_lines(
+        paint(line.sign.decode() + line.text, DIFF_STYLES[line.kind]) for line in file.lines()
+    )
     print()
 
 

@@ -38,6 +38,7 @@ COMMANDS = {
     "logs list": Command("list_runs", "The same as list"),
     "logs show": Command("logs:show", "Print a run's events"),
     "logs prune": Command("retention:prune", "Remove the runs that are too old or too many"),
+    "transcript": Command("transcript", "Print what an agent and its model said"),
     "trace": Command("trace", "Print a run's spans or requests"),
     "audit": Command("audit", "Verify, list or export a run's signed record"),
     "audit verify": Command("audit:verify", "Verify an exported bundle"),

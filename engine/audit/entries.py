@@ -44,7 +44,7 @@ class Filter:
     types: tuple[str, ...] = ()
     """Any of `format.TYPES`; none means all."""
     text: str = ""
-    """Sought, in any case, in summaries, hosts, output, URLs, events, spans and the conversation."""
+    """Sought, in any case, in summaries, hosts, output, URLs, events, spans and messages."""
     host: str = ""
     """A normalised name, in which `*` stands for anything."""
     since: str = ""

@@ -10,7 +10,7 @@ import orjson
 from ..util.clock import duration
 from ..util.text import clip, escape_controls, plain_line
 from .events import CommandDenied, FileDenied, RequestDenied, SecretDenied
-from .schema import EVENTS, LOGS, Event, InFlight, ConversationMessage, NetworkEntry, Span
+from .schema import EVENTS, LOGS, ConversationMessage, Event, InFlight, NetworkEntry, Span
 
 # An agent's commands come with kilobytes of preamble. The span's attributes have the rest.
 COMMAND_IN_LABEL = 200

@@ -52,6 +52,10 @@ def edits_in(input: dict[str, Any] | str) -> list[FileEdit]:
     return [edit for patch in _patches(input) for edit in _patched(patch)]
 
 
+def is_patch(text: str) -> bool:
+    return text.lstrip().startswith(_BEGIN)
+
+
 def _first(input: dict[str, Any], names: tuple[str, ...]) -> str | None:
     return next((value for value in map(input.get, names) if isinstance(value, str)), None)
 
@@ -79,7 +83,7 @@ def _whole_lines(text: str) -> bytes:
 def _patches(input: dict[str, Any] | str) -> list[str]:
     """Finds Codex's patches: as the input, in a field, in a shell command or in JavaScript."""
     whole = input if isinstance(input, str) else _first(input, _PATCH) or ""
-    if whole.lstrip().startswith(_BEGIN):
+    if is_patch(whole):
         return [whole]
     return [command.text for command in commands_in(input) if _BEGIN in command.text]
 

@@ -12,12 +12,14 @@ from ..llm.matching import commands_in
 from ..llm.tool_calls import _subject_of, label  # pyright: ignore[reportPrivateUsage]
 from ..record.redaction.redactor import Redactor
 from ..record.schema import ConversationMessage, Part, ToolCallPart, ToolResultPart
-from .edits import FileEdit, edits_in
+from .edits import FileEdit, edits_in, is_patch
 
 type Audience = Literal["everyone", "thinking", "internal"]
 """Who wants to see a part. `internal` is what neither the person nor the agent's screen said."""
 
 _NO_SECRETS = Redactor()
+# The values of `command` with which `str_replace_editor` changes a file.
+_EDITOR_COMMANDS = ("create", "str_replace", "insert")
 
 
 @dataclass(eq=False)
@@ -35,11 +37,27 @@ class ToolUse:
     def label(self) -> str:
         """Returns one line, such as `Bash: pip install foo` or `apply_patch: a.py, b.py`."""
         name, input = self.call["name"], self.call["input"]
-        commands = commands_in(input)
-        paths = ", ".join(edit.path for edit in self.edits)
-        # A command that holds a patch may do more besides, so it is never labelled as an edit.
-        is_edit = paths and not any(each.stated and "\n" in each.text for each in commands)
-        return label(name, paths if is_edit else _subject_of(input, commands), _NO_SECRETS)
+        if self.edits and not self._runs_command:
+            return label(name, ", ".join(edit.path for edit in self.edits), _NO_SECRETS)
+        return label(name, _subject_of(input, commands_in(input)), _NO_SECRETS)
+
+    @property
+    def is_only_edits(self) -> bool:
+        """Returns whether `edits` shows all that the call asks. A script may do more than patch."""
+        input = self.call["input"]
+        is_script = isinstance(input, str) and not is_patch(input)
+        return bool(self.edits) and not (is_script or self._runs_command)
+
+    @property
+    def line_counts(self) -> str:
+        """Returns what follows an edit's label, such as `  +3 -1`; for other calls, nothing."""
+        added, removed = (sum(edit.counts[side] for edit in self.edits) for side in (0, 1))
+        return f"  +{added} -{removed}" if added or removed else ""
+
+    @property
+    def _runs_command(self) -> bool:
+        commands = commands_in(self.call["input"])
+        return any(each.stated and each.text not in _EDITOR_COMMANDS for each in commands)
 
     @property
     def failed(self) -> bool:

@@ -22,7 +22,7 @@ def attachment_label(part: AttachmentPart) -> str:
 
 
 def input_text(call: ToolCallPart) -> str:
-    """Returns a tool's whole input, a field to a line, with its texts as they are and not as JSON."""
+    """Returns a tool's whole input, a field to a line, with its texts unquoted."""
     if isinstance(input := call["input"], str):
         return input
     return "\n".join(f"{name}: {_value_text(value)}" for name, value in input.items())

@@ -55,7 +55,12 @@ def read_folder(folder):
             del entries[index:]
             break
         entry["data"] = data.decode()
-    head = {"version": version, "run": run["id"], "public_key": run["public_key"], "salt": run["salt"]}
+    head = {
+        "version": version,
+        "run": run["id"],
+        "public_key": run["public_key"],
+        "salt": run["salt"],
+    }
     return head, entries, attestations, {name: len(data) for name, data in files.items()}
 
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import closing, contextmanager
 from pathlib import Path
+from random import Random
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -16,9 +17,9 @@ from crenel.engine.audit.verify import TrustRoots, verify_run
 from crenel.engine.record.chain import format
 from crenel.engine.util.errors import CrenelError
 from support import records
-from support.audit import cut_back, replace_in, rewrite, snapshot, sql
+from support.audit import cut_back, replace_in, rewrite, snapshot, sql, varied_run
 
-SIX_FILES = {*format.FILES, "logs.db"}
+RECORD_FILES = {*format.FILES, "logs.db"}
 WRITER = """
 import select, sys
 from support import records
@@ -65,7 +66,7 @@ def test_a_sealed_run_is_intact_and_has_six_files(folder):
     report = verify_run(folder)
     assert (report.verdict, report.exit_code, report.signed_seq) == ("intact", 0, report.entries)
     assert snapshot(folder) == before
-    assert set(before[0]) == SIX_FILES
+    assert set(before[0]) == RECORD_FILES
 
 
 def test_the_first_bad_line_is_named(folder):
@@ -120,9 +121,10 @@ def test_a_forged_database_gets_a_verdict(statements, folder):
     assert verify_run(folder).verdict == "tampered"
 
 
-@pytest.mark.parametrize("name", sorted(SIX_FILES))
+@pytest.mark.parametrize("name", sorted(RECORD_FILES))
 @pytest.mark.parametrize("stand_in", [os.mkdir, os.mkfifo, Path.touch, Path.exists])
-def test_a_file_that_is_replaced_or_missing_gets_a_verdict(name, stand_in, folder):
+def test_a_file_that_is_replaced_or_missing_gets_a_verdict(name, stand_in):
+    folder = varied_run(Random(0))
     (folder / name).unlink()
     stand_in(folder / name)
     report = verify_run(folder)
@@ -226,7 +228,7 @@ def test_an_open_viewer_leaves_no_log_behind_the_seal():
         recorder.close(0, "command")
         assert next(viewer.entries()).seq == 1
     assert verify_run(recorder.folder).verdict == "intact"
-    assert set(os.listdir(recorder.folder)) == SIX_FILES
+    assert set(os.listdir(recorder.folder)) == RECORD_FILES
 
 
 def test_a_stuck_viewer_does_not_cost_the_seal():
