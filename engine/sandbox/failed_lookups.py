@@ -10,7 +10,7 @@ import os
 import stat
 import struct
 import sys
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -23,18 +23,20 @@ from ..util.paths import closing_fd
 _FOLDER_LIMIT, _NAME_LIMIT = 200, 1000
 # A miss deeper than this below a top is one of a cache, which fills itself.
 _DEPTH_LIMIT = 4
+# What programs look for here is not a file that could be shown.
+_PASSED_OVER = {*map(Path, ("/dev", "/proc", "/run", "/sys", "/tmp", "/var/tmp"))}
 # `struct open_how`, with RESOLVE_CACHED.
 _IF_CACHED = struct.pack("3Q", OPEN_PATH | os.O_NOFOLLOW | os.O_CLOEXEC, 0, 0x20)
 
 
 class FailedLookups:
-    def __init__(self, tops: Mapping[Path, Path], shown: Container[Path]) -> None:
+    def __init__(self, tops: Mapping[Path, Path], shown: Iterable[Path]) -> None:
         """`tops` gives the folder that the sandbox has in the place of each of the host's.
 
         What is `shown` is passed over: the sandbox has the host's own there.
         """
         self._tops = tops if sys.platform == "linux" else {}
-        self._shown = shown
+        self._passed_over = {*shown, *tops, *_PASSED_OVER}
 
     def find(self) -> list[Path]:
         return [path for _, path in self._missed()]
@@ -56,7 +58,7 @@ class FailedLookups:
                     for name in _host_names(top / inner):
                         if (mode := _cached_mode(fd, name)) is None:
                             continue
-                        if (path := top / inner / name) in self._shown or path in self._tops:
+                        if (path := top / inner / name) in self._passed_over:
                             continue
                         if not mode:
                             yield fd, path

@@ -180,7 +180,7 @@ class Sandbox:
         self._home.if_alone(self._lookups({guest_paths.host_home(): self.home}).forget)
 
     def _lookups(self, tops: dict[Path, Path]) -> FailedLookups:
-        return FailedLookups(tops, {mount.target for mount in self.mounts})
+        return FailedLookups(tops, (mount.target for mount in self.mounts))
 
     def _new_backend(self) -> Backend:
         return backends.load(self.backend_name)(self._settings, self._run_id, self._progress)

@@ -22,9 +22,8 @@ SUMMARY_ROWS = 8
 # How many files are searched for credentials below one path, and how many bytes of each.
 _FILE_LIMIT, _HEAD = 50, 16 * 1024
 
-# Crenel brings git's settings in, and hides the servers of the host, with hints of their own.
-_IN_HOME = (".gitconfig", ".config/git")
-_ELSEWHERE = ("/etc/gitconfig", "/run", "/var/run", "/tmp", "/var/tmp", "/sys", "/proc", "/dev")
+# Crenel brings git's settings in by another way.
+_GIT_SETTINGS = (".gitconfig", ".config/git", "/etc/gitconfig")
 # The logins that a grant stands in for, below the home.
 _GRANTS = {".aws": "aws", ".config/gh": "github", ".ssh": "ssh"}
 
@@ -59,11 +58,9 @@ class MissedFiles:
     def _worth_telling(self, missed: Sequence[Path], told: Collection[Path]) -> list[Path]:
         granted = {grant.name for grant in self._settings.grants}
         granted |= {"ssh"} if self._settings.ssh else set()
-        in_home = [*_IN_HOME, *(place for place, name in _GRANTS.items() if name in granted)]
-        passed = [*map(self._home.joinpath, in_home), *map(Path, _ELSEWHERE)]
+        logins = (place for place, name in _GRANTS.items() if name in granted)
+        passed = [self._home / place for place in (*_GIT_SETTINGS, *logins)]
         passed += (paths.state_dir(), paths.config_dir(), *(each.on_host() for each in CACHES))
-        # The home may lie in one of them, as in /tmp.
-        passed = [folder for folder in passed if folder not in self._home.parents]
         return [
             path
             for path in missed

@@ -37,33 +37,34 @@ def link(etc: Path, places: Iterable[Path]) -> None:
     if "" in taken:
         return
     with suppress(OSError):
-        for name in _update():
-            if name not in taken:
-                os.symlink(f"{INSIDE}/{name}", f"{etc}/{name}")
+        for name in _update(taken):
+            os.symlink(f"{INSIDE}/{name}", f"{etc}/{name}")
 
 
-def _update() -> list[str]:
-    """Brings the copies up to date, and returns their names."""
+def _update(taken: set[str]) -> list[str]:
+    """Brings the copies up to date, and returns their names, but for those that are taken.
+
+    An entry that was found changed is looked at again only after the next installation.
+    """
     index = folder().with_suffix(".index")
     with paths.locked(index):
-        read_at, copied = 0, dict[str, tuple[int, bool]]()
+        read_at, before = 0, dict[str, int]()
         with suppress(EOFError, ValueError, TypeError):
-            read_at, copied = marshal.loads(index.read_bytes())
-        installed_at = os.stat(_DATABASE).st_ctime_ns
-        sums = {} if installed_at == read_at else _checksums()
-        now: dict[str, tuple[int, bool]] = {}
-        for name in {path.partition("/")[0] for path in sums}.union(copied):
+            read_at, before = marshal.loads(index.read_bytes())
+        stamps, sums = before.copy(), dict[str, str]()
+        if (installed_at := os.stat(_DATABASE).st_ctime_ns) != read_at:
+            sums = _checksums()
+            stamps = {path.partition("/")[0]: 0 for path in sums} | before
+        for name in stamps.keys() - taken:
             tree = dict(_walk(name))
             times = tuple(map(settled_time, tree.values()))
-            changed_at = hash(times) if all(times) else 0
-            if installed_at == read_at and changed_at and changed_at == copied[name][0]:
-                now[name] = copied[name]
-            else:
-                sums = sums or _checksums()
-                now[name] = changed_at, _copy(name, tree, sums)
-        if (installed_at, now) != (read_at, copied):
-            index.write_bytes(marshal.dumps((installed_at, now)))
-    return [name for name, (_, is_shown) in now.items() if is_shown]
+            if not all(times) or hash(times) != stamps[name]:
+                stamps[name] = hash(times)
+                if not _copy(name, tree, sums := sums or _checksums()):
+                    del stamps[name]
+        if (installed_at, stamps) != (read_at, before):
+            index.write_bytes(marshal.dumps((installed_at, stamps)))
+    return [*stamps.keys() - taken]
 
 
 def _checksums() -> dict[str, str]:
