@@ -7,7 +7,7 @@ The tail is ready after one `advance`, however long the files are.
 from array import array
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from io import BytesIO
@@ -17,6 +17,8 @@ from typing import Any
 
 import orjson
 
+from ..record.events import CommandLaunched
+from ..record.folding import Folding
 from ..record.line_file import BLOCK_SIZE, LineFile, written_at
 from ..record.schema import DAMAGE, EVENTS, LOGS, NETWORK
 from ..util.clock import epoch, timestamp
@@ -53,6 +55,15 @@ class Line:
         except DAMAGE:
             return query.matches(self.raw.decode(errors="replace"), {})
 
+    def is_folded(self, folding: Folding) -> bool:
+        """Returns whether it tells of a command or a request that is an agent's housekeeping."""
+        with suppress(*DAMAGE):
+            if self.file == NETWORK:
+                return folding.hides(self.value["span_id"])
+            if self.file == EVENTS and self.value["event"] == CommandLaunched.NAME:
+                return folding.hides(self.value["data"]["span_id"])
+        return False
+
     def _searchable(self) -> tuple[str, dict[str, Any]]:
         value = self.value
         if self.file == LOGS:
@@ -80,8 +91,15 @@ class _LineQueue:
     """The matching lines of one file in one direction, a block at a time."""
 
     def __init__(
-        self, file: str, number: int, source: LineFile, query: RowFilter, back: bool
+        self,
+        file: str,
+        number: int,
+        source: LineFile,
+        query: RowFilter,
+        back: bool,
+        folding: Folding | None,
     ) -> None:
+        self._folding = None if file == LOGS else folding
         self._file, self._base, self._query, self._back = file, number << _OFFSET_BITS, query, back
         self._read: Callable[[], tuple[int, bytes]] = source.older if back else source.newer
         self._references: list[int] = []
@@ -96,12 +114,15 @@ class _LineQueue:
         if self._query.may_match(data):
             lines = BytesIO(data).readlines()
             references = list(accumulate(map(len, lines), initial=self._base + offset))[:-1]
-            if self._query:
-                keep = [Line(self._file, line).matches(self._query) for line in lines]
+            if self._query or (self._folding and self._folding.summary()):
+                keep = [self._shows(Line(self._file, line)) for line in lines]
                 lines, references = list(compress(lines, keep)), list(compress(references, keep))
             order = -1 if self._back else 1
             self._lines, self._references = lines[::order], references[::order]
         return bool(data)
+
+    def _shows(self, line: Line) -> bool:
+        return line.matches(self._query) and not (self._folding and line.is_folded(self._folding))
 
     def head(self) -> bytes:
         return sort_time(self._file, self._lines[0])
@@ -136,8 +157,12 @@ def _merge(queues: Sequence[_LineQueue], into: "array[int]", back: bool) -> bool
 class LineIndex(Rows[Line]):
     constant = True
 
-    def __init__(self, folder: Path, queries: Mapping[str, RowFilter]) -> None:
-        """Opens each file that `queries` names, with the filter for its lines."""
+    def __init__(self, folder: Path, queries: Mapping[str, RowFilter], fold: bool = False) -> None:
+        """Opens each file that `queries` names, with the filter for its lines. With `fold`, an
+        agent's housekeeping is left out."""
+        self.folding = Folding(folder) if fold else None
+        self._has_folded = self.is_stale = False
+        """Whether a span has been folded or unfolded since its lines were numbered."""
         with ExitStack() as opened:
             self._files = [
                 (file, opened.enter_context(closing(LineFile(folder / file, from_end=True))))
@@ -146,7 +171,7 @@ class LineIndex(Rows[Line]):
             self._opened = opened.pop_all()
         self._backward, self._forward = (
             [
-                _LineQueue(file, i, source, queries[file], back)
+                _LineQueue(file, i, source, queries[file], back, self.folding)
                 for i, (file, source) in enumerate(self._files)
             ]
             for back in (True, False)
@@ -163,6 +188,14 @@ class LineIndex(Rows[Line]):
         return Line(file, source.lines(offset, offset))
 
     def advance(self) -> bool:
+        if self.folding:
+            if self.folding.advance():
+                return True
+            # Once it has a first verdict, a chore can only be unfolded.
+            changed, is_first = self.folding.take_changed(), not self._has_folded
+            self._has_folded |= bool(changed)
+            if changed and self.numbers:
+                self.is_stale |= is_first or not all(map(self.folding.hides, changed))
         return _merge(self._forward, self._newer, False) | _merge(self._backward, self._older, True)
 
     def matches(self, row: Line, query: RowFilter) -> bool:
@@ -191,6 +224,8 @@ class LineIndex(Rows[Line]):
 
     def close(self) -> None:
         self._opened.close()
+        if self.folding:
+            self.folding.close()
 
     def _reference(self, number: int) -> int:
         return self._newer[number] if number >= 0 else self._older[~number]

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 
 import orjson
 
+from ..record.folding import Folding
 from ..record.line_file import LineFile
 from ..record.schema import DAMAGE, TRACES, Span
 from ..record.text_formats import span_line
@@ -43,6 +44,8 @@ class Node:
     below: int = 0
     """The rows under it when it is not folded."""
     folded: bool = False
+    chores_of: str | None = None
+    """An agent's span id, if the node is no span but holds that agent's housekeeping."""
 
     @property
     def rows(self) -> int:
@@ -68,13 +71,25 @@ class Tree:
         self._root = Node(0)
 
     def add(self, start: float, offset: int, parent: Node | None) -> Node:
-        parent = parent.ancestry()[:DEPTH_LIMIT][-1] if parent else self._root
-        node = Node(start, offset, parent)
+        node = Node(start, offset)
+        self.attach(node, parent)
+        return node
+
+    def attach(self, node: Node, parent: Node | None) -> None:
+        """Puts a node, with all below it, under `parent` or at the top level."""
+        node.parent = parent = parent.ancestry()[:DEPTH_LIMIT][-1] if parent else self._root
         parent.children = parent.children or []
         insort(parent.children, node, key=_start)
-        if _grow(parent, 1):
-            self.rows.insert(self.number_of(node), node)
-        return node
+        if _grow(parent, node.rows):
+            at = self.number_of(node)
+            self.rows[at:at] = node, *_visible_under(node)
+
+    def detach(self, node: Node) -> None:
+        if (parent := node.parent) and parent.children:
+            at = self.number_of(node)
+            parent.children.remove(node)
+            if _grow(parent, -node.rows):
+                del self.rows[at : at + node.rows]
 
     def fold(self, node: Node, folded: bool) -> None:
         before, node.folded = node.rows, folded
@@ -120,7 +135,10 @@ def _visible_under(node: Node) -> Iterator[Node]:
 
 
 class Spans(Listed[Node]):
-    """The visible rows of the span tree, or with a filter the matching spans in one flat list."""
+    """The visible rows of the span tree, or with a filter the matching spans in one flat list.
+
+    In the tree, each agent's housekeeping lies under one node, which is folded at first.
+    """
 
     def __init__(self, folder: Path, query: RowFilter, history: "History") -> None:
         self.steps: dict[str, list[Step]] = {}
@@ -134,11 +152,18 @@ class Spans(Listed[Node]):
         self._file = LineFile(folder / TRACES)
         self._query = query
         self._nodes: dict[str, Node] = {}
+        self.folding = Folding(folder)
+        self._chores: dict[str, Node] = {}
 
     def span(self, node: Node) -> Span:
         return orjson.loads(self._file.lines(node.offset, node.offset))
 
     def advance(self) -> bool:
+        if not self._query and self.folding.advance():
+            return True
+        for id in self.folding.take_changed():
+            with suppress(*DAMAGE):
+                self._move(id)
         offset, data = self._file.newer()
         for line in BytesIO(data):
             with suppress(*DAMAGE):
@@ -159,14 +184,22 @@ class Spans(Listed[Node]):
         self.steps = steps
 
     def matches(self, row: Node, query: RowFilter) -> bool:
-        return _matches(self.span(row), query)
+        return not row.chores_of and _matches(self.span(row), query)
 
     def bookmark(self, number: int) -> Callable[[], int]:
-        node = self[number] if number in self.numbers else None
-        return lambda: self.tree.number_of(node) if node else number
+        if number not in self.numbers:
+            return lambda: number
+        node = self[number]
+
+        def find() -> int:
+            shown = next((each for each in node.ancestry() if each.folded), node)
+            return self.tree.number_of(shown) if shown.parent else number
+
+        return find
 
     def close(self) -> None:
         self._file.close()
+        self.folding.close()
 
     def _add(self, span: Span, offset: int) -> None:
         start = epoch(span["start"])
@@ -175,8 +208,27 @@ class Spans(Listed[Node]):
         if node := self._nodes.get(span["span_id"]):
             node.offset = offset
         elif not self._query or _matches(span, self._query):
-            parent = None if self._query else self._nodes.get(span["parent_span_id"] or "")
+            parent = None if self._query else self._place_of(span)
             self._nodes[span["span_id"]] = self.tree.add(start, offset, parent)
+
+    def _place_of(self, span: Span) -> Node | None:
+        """Returns the node that a span belongs under: its parent's, or that of the housekeeping."""
+        parent = self._nodes.get(above := span["parent_span_id"] or "")
+        if not (parent and self.folding.hides(span["span_id"])) or self.folding.hides(above):
+            return parent
+        if above not in self._chores:
+            self._chores[above] = Node(-inf, parent.offset, folded=True, chores_of=above)
+            self.tree.attach(self._chores[above], parent)
+        return self._chores[above]
+
+    def _move(self, id: str) -> None:
+        node = self._nodes.get(id)
+        if node and (place := self._place_of(self.span(node))) is not (old := node.parent):
+            self.tree.detach(node)
+            self.tree.attach(node, place)
+            if old and old.chores_of and not old.children:
+                self.tree.detach(self._chores.pop(old.chores_of))
+                old.parent = None
 
 
 def _matches(span: Span, query: RowFilter) -> bool:

@@ -19,7 +19,7 @@ from ...engine.view.lines import Line, LineIndex, sort_time
 from ...engine.view.rows import RowFilter
 from ..controls.pager import fields, json_block, pretty, section
 from ..formatting import request_text
-from ..formatting.styled_text import MUTED, ROW_LIMIT, badge, plain
+from ..formatting.styled_text import MUTED, ROW_LIMIT, badge, plain, spread
 from ..keys import key
 from .base import RunPane
 
@@ -61,6 +61,7 @@ def is_full_screen(run: Run) -> bool:
 class LogsPane(RunPane[Line]):
     BINDINGS: ClassVar[list[BindingType]] = [
         key("v", "next_view", "Switch between timeline, console and activity", "view"),
+        key("H", "housekeeping", "Show the agent's housekeeping, or fold it away"),
         key("W", "wrap", "Wrap long lines, or cut them", "wrap"),
         key("l,right", "shift(1)", "Scroll right"),
         key("h,left", "shift(-1)", "Scroll left"),
@@ -71,6 +72,7 @@ class LogsPane(RunPane[Line]):
     example = "text  !without  stream:stderr  level:warn  category:net"
     view = "timeline"
     _view_chosen = False
+    _folds = True
 
     def follow(self, run: Run | None, status: Status | None) -> None:
         """Shows the run, by default without a full-screen program's unreadable repaints."""
@@ -83,13 +85,13 @@ class LogsPane(RunPane[Line]):
 
     def rows_of(self, run: Run, query: RowFilter) -> LineIndex:
         queries = dict.fromkeys(VIEWS[self.view], query)
-        if self.view == "timeline" and not query:
+        if self.view == "timeline" and not query and self._folds:
             # One build starts thousands of commands, which would bury its output.
             queries[EVENTS] = query.excluding("event", LAUNCH)
         if NETWORK in queries:
             # A denial's event says all that its request would, and how to lift it.
             queries[NETWORK] = query.excluding("decision", "denied")
-        return LineIndex(run.folder, queries)
+        return LineIndex(run.folder, queries, self._folds and not query and NETWORK in queries)
 
     def draw(self, row: Line, width: int) -> Sequence[Text]:
         return _draw_line(row, width)
@@ -106,7 +108,21 @@ class LogsPane(RunPane[Line]):
         return "Nothing is recorded yet." if self.live else "This run recorded nothing here."
 
     def mode(self) -> list[str]:
-        return [self.view, *super().mode()]
+        return [self.view if self._folds else f"{self.view}, unfolded", *super().mode()]
+
+    def heading(self, width: int) -> Sequence[Text]:
+        rows = self.list.rows
+        if isinstance(rows, LineIndex) and rows.folding and (summary := rows.folding.summary()):
+            return [
+                spread(plain(f"▸ housekeeping: {summary}", MUTED), Text("H shows", MUTED), width)
+            ]
+        return ()
+
+    def on_row_list_moved(self) -> None:
+        """Numbers the lines afresh if the folding has changed, unless the person is reading."""
+        rows = self.list.rows
+        if isinstance(rows, LineIndex) and rows.is_stale and self.list.viewport.stuck == "tail":
+            self.reload()
 
     async def go_to_time(self, stamp: str) -> None:
         self.close_details()
@@ -122,6 +138,10 @@ class LogsPane(RunPane[Line]):
     def action_next_view(self) -> None:
         names = list(VIEWS)
         self.show_view(names[(names.index(self.view) + 1) % len(names)])
+
+    def action_housekeeping(self) -> None:
+        self._folds = not self._folds
+        self.reload()
 
     def action_wrap(self) -> None:
         self.list.wrap, self.list.shift = not self.list.wrap, 0

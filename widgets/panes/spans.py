@@ -27,6 +27,7 @@ REQUEST = "network/request"
 # The bars take a third of what is left beyond this width, which the labels need more.
 LABEL_WIDTH, AXIS_LEAST = 40, 8
 DURATION_WIDTH = 7
+HOUSEKEEPING = "What the agent did by itself, with no tool call. Space unfolds it."
 
 _SHORT_NAMES = {REQUEST: "", "process/exec": "$ ", "model/call": "model ", "tool/call": "tool "}
 _COLOURS = {REQUEST: "green", "process/exec": "magenta", "model/call": "cyan", "tool/call": "cyan"}
@@ -76,6 +77,9 @@ class SpansPane(RunPane[Node]):
         return [_columns(Text("SPAN", MUTED), Text("TOOK", MUTED), axis, width)]
 
     def draw(self, row: Node, width: int) -> Sequence[Text]:
+        if row.chores_of:
+            summary = plain(f"housekeeping: {self._spans.folding.summary(row.chores_of)}", MUTED)
+            return [fit(Text.assemble((_guides(row, width), MUTED), summary), width)]
         span = self._spans.span(row)
         start, end = self._axis()
         lasted = span["duration_ms"]
@@ -91,6 +95,8 @@ class SpansPane(RunPane[Node]):
         return [_columns(label, took, Text(bar, _colour(span)), width, mark)]
 
     def describe(self, row: Node) -> Sequence[Text]:
+        if row.chores_of:
+            return [Text(HOUSEKEEPING), plain(self._spans.folding.summary(row.chores_of), MUTED)]
         span = self._spans.span(row)
         about = {name: value for name, value in span.items() if name != "attributes"}
         attributes = json_block(span["attributes"]) if span["attributes"] else []
@@ -98,7 +104,9 @@ class SpansPane(RunPane[Node]):
 
     def action_open(self) -> None:
         with suppress(*DAMAGE):
-            if node := self.list.current:
+            if (node := self.list.current) and node.chores_of:
+                self.action_fold()
+            elif node:
                 span = self._spans.span(node)
                 steps = self._spans.steps.get(span["span_id"])
                 self.post_message(self.Chosen(span, steps[0].number if steps else None))

@@ -53,8 +53,8 @@ def test_the_approval_and_the_tree_name_the_tool_call(
     tree = crenel("trace").stdout
     assert "100 in (80 cached), 20 out, first token" in tree and "no result seen" in tree
     assert "process/exec [link inferred] sh -c" in tree
-    assert "4 commands that made no request: true, cat" in tree and "exec /bin/true" not in tree
-    assert crenel("trace", "--all").stdout.count("process/exec /bin/true") == 3
+    # Only `curl` calls the model, so the script's other commands are no agent's housekeeping.
+    assert tree.count("process/exec /bin/true") == 3 and tree == crenel("trace", "--all").stdout
     assert f"inferred tool call: Bash: {command}" in crenel("trace", "--decisions").stdout
     listed = crenel("audit", "--list", "--type=tool", "--output=json").stdout.splitlines()
     assert [json.loads(line)["summary"] for line in listed] == [f"Bash: {command}"]
