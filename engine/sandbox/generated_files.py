@@ -40,6 +40,14 @@ def user_name() -> str:
     return "user"
 
 
+def _login_shell() -> str:
+    """Returns the user's shell if it is one of the system's, which bubblewrap shows."""
+    with suppress(KeyError):
+        if (shell := pwd.getpwuid(os.getuid()).pw_shell).startswith(("/bin/", "/usr/bin/")):
+            return shell if shell.endswith("sh") else "/bin/sh"
+    return "/bin/sh"
+
+
 def prepare(
     folder: Path, wanted: Mapping[Path, str], java_stores: list[Path], home: Path, has_image: bool
 ) -> list[Mount]:
@@ -85,9 +93,10 @@ def complete(folder: Path, authority: bytes, git_config: str) -> None:
 def _etc_files(home: Path, has_image: bool) -> dict[str, str]:
     uid, gid = os.getuid(), os.getgid()
     users = {0: ("root", 0), uid: (user_name(), gid), 65534: ("nobody", 65534)}
+    shell = "/bin/sh" if has_image else _login_shell()
     return {
         "passwd": "".join(
-            f"{name}:x:{number}:{group}::{home}:/bin/sh\n"
+            f"{name}:x:{number}:{group}::{home}:{shell}\n"
             for number, (name, group) in users.items()
         ),
         "group": "".join(_group_lines(has_image)),

@@ -43,11 +43,11 @@ class Hints:
         """Returns the lines, redacted. `name_of` gives the name of a made-up address."""
         lines = self._ssh.warnings(blocked) + self._host_only.warnings() + self._servers.warnings()
         if failed:
-            from .variables import about_variables
+            from .last_words import explain
 
             lines += self._addresses.warnings(name_of)
             text = " ".join([*self._sandbox.command, self.output.last_words()])
-            lines += about_variables(text, self._sandbox.environment)
+            lines += explain(text, self._sandbox.environment)
         if missed := self._sandbox.failed_lookups():
             from .missed_files import MissedFiles
 

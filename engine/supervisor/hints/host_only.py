@@ -17,6 +17,7 @@ from ..processes import ProcessRecorder
 # More would push the command's own output off the screen.
 SUMMARY_LINES = 5
 
+# For an image. Otherwise, the host's file shows whether a program is set-user-ID or set-group-ID.
 _GAIN_PRIVILEGES = ("sudo", "su", "doas", "pkexec")
 # Libraries try these unasked, and do without: name caches, logs, desktop buses, sound, printing.
 _OPTIONAL = re.compile(
@@ -40,6 +41,8 @@ class HostOnlyHints:
         self._published, self._has_image = published, has_image
         self._missed: dict[str, None] = {}
         self._wanted_root: str | None = None
+        self._plain: set[str] = set()
+        """The host's programs that have failed, and gain no privileges."""
         self._wanted_disks = False
         init.subscribe(ServerSought, self._sought)
         init.subscribe(DisksSought, self._sought_disks)
@@ -51,7 +54,7 @@ class HostOnlyHints:
             where = "in the image, with --dockerfile" if self._has_image else "on the host"
             lines.append(
                 f"{self._wanted_root} cannot gain privileges in the sandbox; "
-                f"install system packages {where}"
+                f"install system packages {where}, and run other such steps on the host"
             )
         if self._wanted_disks:
             lines.append(
@@ -70,8 +73,15 @@ class HostOnlyHints:
             self._missed[report.place] = None
 
     def _failed(self, command: CommandFields, _code: int) -> None:
-        if (name := os.path.basename(command["program"])) in _GAIN_PRIVILEGES:
+        program = command["program"]
+        if (name := os.path.basename(program)) in _GAIN_PRIVILEGES:
             self._wanted_root = name
+        elif not self._has_image and program.startswith("/usr/") and program not in self._plain:
+            found = find_local(Path(program), ())
+            if found and found[1] & (stat.S_ISUID | stat.S_ISGID):
+                self._wanted_root = name
+            elif found:
+                self._plain.add(program)
 
     def _port_lines(self) -> list[str]:
         ports = [int(place) for place in self._missed if place.isdecimal()]

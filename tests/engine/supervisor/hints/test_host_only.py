@@ -86,13 +86,16 @@ def test_a_hidden_path_that_a_failed_command_was_given_is_named(sandboxed, tmp_p
 
 
 @one_backend
-def test_a_variable_or_screen_of_the_host_is_named_after_a_failure(sandboxed):
-    ours = {"DATABASE_URL": "x", "ONLY_IN_SCRIPT": "x", "PASSED_ON": "x", "DISPLAY": ":9"}
+def test_a_variable_of_the_host_is_named_after_a_failure(sandboxed):
+    ours = {"DATABASE_URL": "x", "ONLY_IN_SCRIPT": "x", "PASSED_ON": "x"}
     script = "echo KeyError DATABASE_$(echo URL) PASSED_ON NOT_SET; test $ONLY_IN_SCRIPT"
     options = {"env": os.environ | ours}
     summary = sandboxed(script, "-e", "PASSED_ON", **options).stderr
     assert "your ONLY_IN_SCRIPT, DATABASE_URL did not go into the sandbox" in summary
-    assert "your screen" not in summary
     assert "did not go" not in sandboxed(f"{script}; true", **options).stderr
-    summary = sandboxed("echo cannot open display; false", **options).stderr
-    assert "cannot reach your screen" in summary
+
+
+def test_a_refused_inner_sandbox_and_a_set_user_id_program_are_explained(crenel, bubblewrap):
+    summary = crenel("run", *bubblewrap, "--", "sh", "-c", "chfn -z; unshare -Urm true").stderr
+    assert "cannot make a mount namespace in the sandbox" in summary
+    assert "chfn cannot gain privileges" in summary
