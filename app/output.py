@@ -112,10 +112,18 @@ def rendered(block: bytes, render: Callable[[Any], str]) -> list[str]:
 
 
 def print_table(
-    header: Sequence[str], rows: Iterable[Sequence[object]], styles: dict[str, str] | None = None
+    header: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    styles: dict[str, str] | None = None,
+    right: Sequence[str] = (),
 ) -> None:
-    """Prints escaped cells in aligned columns. `styles` maps a cell's text to its style."""
+    """Prints escaped cells in aligned columns. `styles` maps a cell's text to its style, and
+    `right` names the columns that are aligned to the right."""
     table = [list(header), *([escape_controls(str(cell)) for cell in row] for row in rows)]
+    for at in (at for at, name in enumerate(header) if name in right):
+        widest = max(len(row[at]) for row in table)
+        for row in table:
+            row[at] = row[at].rjust(widest)
     widths = [max(map(len, column)) + 2 for column in zip(*table, strict=True)][:-1]
     room = columns() - sum(widths)
     for row in table:

@@ -2,6 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 
+from ...engine.cost.ledger import run_cost
+from ...engine.model.cost import cost_text
 from ...engine.record.runs import Run, all_runs, elapsed_ms, with_counts
 from ...engine.record.text_formats import command_line
 from ...engine.util.clock import ago, duration, local_time
@@ -27,7 +29,8 @@ def main(args: Namespace) -> int:
     shown = runs if args.all else _recent(runs)
     if args.output == "json":
         for run in map(with_counts, shown):
-            print_json({**run.metadata, "id": run.id, "state": run.state, "problem": run.problem})
+            known = {"id": run.id, "state": run.state, "problem": run.problem}
+            print_json({**run.metadata, **known, "cost": run_cost(run)})
     elif shown:
         _print(shown)
         if len(shown) < len(runs):
@@ -47,13 +50,17 @@ def _recent(runs: list[Run]) -> list[Run]:
 
 
 def _print(runs: list[Run]) -> None:
-    """Prints the table of runs, with a NAME column only if some run has a name."""
+    """Prints the table of runs, with the columns COST and NAME only if some run fills them."""
     table = [["RUN ID", "STATUS", "STARTED", "DURATION", "BACKEND", "COMMAND"], *map(_row, runs)]
-    names = [run.metadata["name"] or "" for run in runs]
-    if any(names):
-        for row, name in zip(table, ["NAME", *names], strict=True):
-            row.insert(-1, name)
-    print_table(table[0], table[1:], _STYLES)
+    optional = {
+        "COST": [cost_text(run_cost(run)) for run in runs],
+        "NAME": [run.metadata["name"] or "" for run in runs],
+    }
+    for heading, cells in optional.items():
+        if any(cells):
+            for row, cell in zip(table, [heading, *cells], strict=True):
+                row.insert(-1, cell)
+    print_table(table[0], table[1:], _STYLES, right=["COST"])
 
 
 def _row(run: Run) -> list[str]:

@@ -40,6 +40,7 @@ COMMANDS = {
     "logs prune": Command("retention:prune", "Remove the runs that are too old or too many"),
     "transcript": Command("transcript", "Print what an agent and its model said"),
     "trace": Command("trace", "Print a run's spans or requests"),
+    "cost": Command("cost", "Print what model calls have cost, by run, project, model or day"),
     "audit": Command("audit", "Verify, list or export a run's signed record"),
     "audit verify": Command("audit:verify", "Verify an exported bundle"),
     "audit search": Command("audit_search", "Search the audit entries of all runs"),

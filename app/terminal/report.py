@@ -2,8 +2,16 @@
 
 from ...engine.config.settings import Settings
 from ...engine.control.messages import SandboxReady
-from ...engine.control.summary import Blocked, BlockedTotals, ExitReport, LocalActivity, SecretUse
+from ...engine.control.summary import (
+    Blocked,
+    BlockedTotals,
+    ExitReport,
+    LocalActivity,
+    SecretUse,
+    Spending,
+)
 from ...engine.housekeeping import background
+from ...engine.model.cost import cost_sentence, no_price_advice
 from ...engine.util import paths
 from ...engine.util.clock import duration
 from ...engine.util.text import counted, escape_controls, first_lines
@@ -60,6 +68,8 @@ def summary(run_id: str, ending: ExitReport | None) -> int:
     say(f"run {short_id} {result}{files and f'; {changes.pop(0)}'}")
     for line in changes:
         say(line)
+    if spending := ending.get("spending"):
+        _report_spending(spending)
     _report_local(local)
     _report_secrets(secrets := ending.get("secrets", []))
     if blocked := ending["blocked"]:
@@ -79,6 +89,12 @@ def _report_blocked(blocked: list[Blocked], totals: BlockedTotals | None) -> Non
         rows.append(f"and {more} more")
     heading = f"{requests} network request(s) blocked, {destinations} destination(s):"
     say("\n".join([heading, *rows]))
+
+
+def _report_spending(spending: Spending) -> None:
+    say(cost_sentence(spending["cost"]))
+    if spending["unpriced"]:
+        say(no_price_advice(spending["unpriced"]))
 
 
 def _report_secrets(uses: list[SecretUse]) -> None:

@@ -104,7 +104,7 @@ def _texts(option: Option, node: _Node) -> Iterator[tuple[str, int]]:
     """Yields each value in the form that its flag takes, with its line."""
     if isinstance(node.value, dict) and option.shape == "map":
         for name, child in node.value.items():
-            value = "" if child.value is None else option.joiner + _scalar(option, child)
+            value = "" if child.value is None else option.joiner + _entry(option, child)
             yield name + value, child.line
     elif isinstance(node.value, list) and option.shape != "one":
         for child in node.value:
@@ -113,6 +113,12 @@ def _texts(option: Option, node: _Node) -> Iterator[tuple[str, int]]:
         yield from ((word, node.line) for word in _split_command(_scalar(option, node)))
     elif node.value is not None:
         yield from _pieces(option, node)
+
+
+def _entry(option: Option, node: _Node) -> str:
+    if option.has_fields and isinstance(node.value, dict):
+        return " ".join(f"{name}={_scalar(option, child)}" for name, child in node.value.items())
+    return _scalar(option, node)
 
 
 def _pieces(option: Option, node: _Node) -> list[tuple[str, int]]:

@@ -29,6 +29,8 @@ class Option:
     """What stands between a name and a value in the flag's form of a map's entry."""
     describe: Callable[[Any], str] = str
     user_only: bool = False
+    has_fields: bool = False
+    """Whether an entry of the map is a map too. It is read as `NAME FIELD=VALUE FIELD=VALUE`."""
 
     @property
     def field(self) -> str:
@@ -92,6 +94,7 @@ OPTIONS = {option.name: option for option in (
     Option("logs.keep_runs", _POSITIVE, user_only=True),
     Option("logs.max_run_mb", _POSITIVE, user_only=True),
     Option("checkpoints.max_store_mb", _POSITIVE, user_only=True),
+    Option("prices", values.price, "map", joiner=" ", user_only=True, has_fields=True),
     Option("approver", values.word, "words", user_only=True),
     Option("relay_image", values.image, user_only=True),
     Option("upstream_proxy", values.proxy_url, user_only=True),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from ..model.cost import UserPrice
 from ..model.git_ssh import GitSsh
 from ..model.mount import Mount
 from ..model.project import Project
@@ -91,6 +92,7 @@ class UserSettings(ExportSettings):
     keep_days: int = 14
     keep_runs: int = 200
     max_store_mb: int = 10_000
+    prices: tuple[UserPrice, ...] = ()
 
     @property
     def store_cap(self) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from ..model.cost import RATES, UserPrice
 from ..model.guest_paths import as_target
 from ..model.mount import Mount
 from ..policy.hosts import is_address, is_localhost, normalise, parse_port
@@ -94,6 +95,26 @@ def cpus(text: str, _: ValueSource) -> float:
     if not re.fullmatch(r"[0-9]{0,4}(\.[0-9]{1,9}|[0-9])", text) or float(text) < 0.01:
         raise CrenelError(f"{text[:80]!r} is not a number of cores from 0.01 up, such as 1.5")
     return float(text)
+
+
+def amount(text: str) -> str:
+    """Returns a number of dollars, less any `$`."""
+    if not (found := re.fullmatch(r"\$?([0-9]{1,9}(\.[0-9]{1,9})?|\.[0-9]{1,9})", text)):
+        raise CrenelError(f"{text[:80]!r} is not an amount of US dollars, such as 5 or 0.25")
+    return found[1]
+
+
+def price(text: str, _: ValueSource) -> UserPrice:
+    model, *fields = text.split() or [""]
+    given = {name: value for name, _, value in (field.partition("=") for field in fields)}
+    if not {"input", "output"} <= given.keys():
+        raise CrenelError(
+            "give a model's dollars for a million tokens, as in my-model: {input: 3, output: 15}"
+        )
+    for name in given.keys() - {"host", *RATES}:
+        raise unknown("field", name, ["host", *RATES])
+    host = normalise(given.pop("host")) if "host" in given else None
+    return UserPrice(model.lower(), host, {name: amount(rate) for name, rate in given.items()})
 
 
 def whole_number(least: int, most: int) -> Callable[[str, ValueSource], int]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, NotRequired, TypedDict
 
 from ..guest.channel import Message, decode, encode, take_frames
+from ..model.cost import Cost
 from ..policy.rules import Request, RequestKind
 from ..policy.topic import Scope as Scope
 from ..record.schema import Counts, InFlight, Stream
@@ -111,6 +112,7 @@ class Status(TypedDict):
     """Oldest first."""
     in_flight: list[InFlight]
     counts: Counts
+    cost: NotRequired[Cost]
 
 
 # A client sends one of these, or init's `SendSignal`, `Resize` or `PollReader`.

@@ -6,6 +6,7 @@ from typing import Literal, NotRequired, TypedDict
 
 import orjson
 
+from ..model.cost import Cost
 from ..util import paths
 
 _FILE = "summary.json"
@@ -49,12 +50,19 @@ class LocalActivity(TypedDict):
     warnings: list[str]
 
 
+class Spending(TypedDict):
+    cost: Cost
+    unpriced: list[str]
+    """The models that had no price."""
+
+
 class RunSummary(TypedDict):
     error: str | None
     blocked: list[Blocked]
     blocked_totals: NotRequired[BlockedTotals]
     """Also counts what `blocked` has no room for. The first release did not store it."""
     secrets: NotRequired[list[SecretUse]]
+    spending: NotRequired[Spending]
     local: LocalActivity
 
 

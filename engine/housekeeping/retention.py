@@ -2,7 +2,7 @@
 
 A run leaves the list in one step, by a rename into the trash. So no reader meets half a run, and
 whoever empties the trash next finishes a removal that was interrupted. Each removed run leaves
-a tombstone: a line in `seals.jsonl` with its last signature.
+a tombstone: a line in `seals.jsonl` with its last signature. Its cost stays in the ledger.
 """
 
 import math
@@ -19,6 +19,7 @@ import orjson
 from ..audit import rekor_proofs
 from ..audit.stored_run import open_run
 from ..config.user import user_config
+from ..cost.ledger import keep_cost
 from ..export.outbox import is_waiting
 from ..model.project import Project
 from ..record import runs
@@ -101,6 +102,8 @@ def prune_batch(
     """
     with exclusive(wait=wait):
         batch = expired(all_runs(), keep_days, keep_runs, ended_by, starting)[:BATCH]
+        for run, _ in batch:
+            keep_cost(run)
         _add_tombstones(batch)
         for run, _ in batch:
             discard(run.folder)
@@ -147,6 +150,8 @@ def destroy_run(
             run.folder.chmod(paths.PRIVATE)
         with suppress(OSError):  # This is how room is made on a disk too full to take a seal.
             _add_tombstones([(run, f"you asked for it with {by}")])
+        with suppress(OSError):
+            keep_cost(run)
         discard(run.folder)
         paths.remove_tree(paths.private_dir(run.id))
     empty_trash()

@@ -8,7 +8,8 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Protocol
 from urllib.parse import urlsplit
 
 from ..record.exchange import Exchange
@@ -37,14 +38,20 @@ class ToolCallMatch:
 
 @dataclass(frozen=True, slots=True)
 class EndedCall:
-    """Describes a model call whose span is about to be written."""
+    """Describes a model call whose span is still to be written."""
 
     api: ApiDecoder
-    """It has the provider, the API's name, and the reply's `usage`, `iterations` and `terms`."""
-    exchange: Exchange
-    """It has the host, the URL and the request's headers, not yet redacted."""
-    attributes: dict[str, Any]
-    """The span's, to which a listener may add."""
+    span: OpenSpan
+    record: Callable[[], None]
+    """Writes the span."""
+
+
+class CallMeter(Protocol):
+    """Adds to the span of each model call, and must then record it."""
+
+    def began(self, span: OpenSpan, exchange: Exchange) -> None: ...
+
+    def ended(self, call: EndedCall) -> None: ...
 
 
 class ModelObserver:
@@ -55,7 +62,7 @@ class ModelObserver:
         self.recorder = recorder
         self.tools = ToolCalls(recorder, listener)
         self.budget = Budget()
-        self.on_call_end: Callable[[EndedCall], None] = lambda _call: None
+        self.meter: CallMeter | None = None
         self._deferred: deque[Callable[[], None]] = deque()
 
     def defer(self, step: Callable[[], None]) -> None:
@@ -115,7 +122,7 @@ class ModelCall:
     ) -> None:
         self.api, self.lane = api, request.get("stream_id")
         self._recorder, self._tools, self._outer_calls = models.recorder, models.tools, outer_calls
-        self._models, self._exchange = models, exchange
+        self._models = models
         self._first_output: float | None = None
         self._span = OpenSpan("model/call", exchange.span.id, start=at)
         self._span.attributes = {
@@ -130,6 +137,8 @@ class ModelCall:
         )
         if request.get("generate") is False:
             self._span.attributes["warm_up"] = True
+        if models.meter:
+            models.meter.began(self._span, exchange)
         self._recorder.open_span(self._span)
 
     def read(self, message: Json, at: float) -> None:
@@ -163,8 +172,11 @@ class ModelCall:
             self._note(name, value)
         if failed := "error.type" in about:
             self._tools.doubt(self._span.id)
-        self._models.on_call_end(EndedCall(api, self._exchange, about))
-        self._recorder.end_span(self._span, at, failed)
+        record = partial(self._recorder.end_span, self._span, at, failed)
+        if meter := self._models.meter:
+            meter.ended(EndedCall(api, self._span, record))
+        else:
+            record()
 
     def _note(self, name: str, value: object) -> None:
         if isinstance(value, str):

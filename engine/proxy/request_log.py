@@ -133,7 +133,7 @@ class TrackedRequest:
         request, models = self.request, self._tracker.models
         if api := api_at(request.method, request.path):
             outer_calls = request.cause.tool_calls if request.cause else ()
-            coding = self.sent.coding
+            coding, self.exchange.request = self.sent.coding, self.sent.outline()
             self.tap = LlmTap(models, api, self.exchange, coding, outer_calls, self._model_call)
 
     def authorize(self) -> bool | None:

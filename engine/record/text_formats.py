@@ -7,6 +7,7 @@ from typing import Any
 
 import orjson
 
+from ..model.cost import call_cost, cost_text
 from ..util.clock import duration
 from ..util.text import clip, escape_controls, plain_line
 from .events import CommandDenied, FileDenied, RequestDenied, SecretDenied
@@ -132,6 +133,8 @@ def agent_facts(attributes: dict[str, Any]) -> Iterator[str]:
         yield f"{taken:,} in" + (f" ({cached:,} cached)" if cached else "")
     if (given := attributes.get("gen_ai.usage.output_tokens")) is not None:
         yield f"{given:,} out"
+    if "cost_usd" in attributes or "cost_unknown" in attributes:
+        yield cost_text(call_cost(attributes)).replace("unknown", "cost unknown")
     if (waited := attributes.get("gen_ai.response.time_to_first_chunk")) is not None:
         yield f"first token {duration(waited * 1000)}"
     yield from attributes.get("gen_ai.response.finish_reasons", ())

@@ -8,6 +8,7 @@ from ..control import messages, sockets
 from ..control.messages import Status
 from ..guest import protocol
 from ..guest.channel import Failed, Message, decode, encode
+from ..model.cost import Cost, total_cost
 from ..record.writer import Recorder
 from ..util.errors import CrenelError
 from .console import Console
@@ -33,6 +34,7 @@ class ControlServer:
         self._console, self._init, self._work = console, init, work
         self._watchers: set[asyncio.Event] = set()
         self._server: asyncio.Server | None = None
+        self._cost = total_cost([])
         authorizer.on_change = proxy.on_change = self.changed
 
     async def start(self) -> None:
@@ -49,6 +51,10 @@ class ControlServer:
     def changed(self) -> None:
         for watcher in self._watchers:
             watcher.set()
+
+    def show_cost(self, cost: Cost) -> None:
+        self._cost = cost
+        self.changed()
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(ConnectionError):
@@ -115,6 +121,7 @@ class ControlServer:
             "questions": [*map(self._proxy.with_size, self._authorizer.questions())],
             "in_flight": self._proxy.in_flight(),
             "counts": self._recorder.counts,
+            "cost": self._cost,
         }
 
 

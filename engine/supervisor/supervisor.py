@@ -21,7 +21,7 @@ from ..guest.protocol import GetWork, Terminal, Work
 from ..housekeeping import background
 from ..process.imports import frozen_imports
 from ..process.spawn import expect
-from ..record import events
+from ..record import events, runs
 from ..record.spans import OpenSpan
 from ..record.writer import Recorder
 from ..sandbox.sandbox import Sandbox
@@ -42,6 +42,7 @@ from .recording import phase, record_live
 from .work_log import WorkLog
 
 if TYPE_CHECKING:
+    from ..cost.meter import CostMeter
     from ..credentials.runtime_secrets import Credential
     from ..proxy.server import Proxy
 
@@ -84,14 +85,19 @@ class Supervisor:
         self._console.on_output = self._hints.output.add
         self._authorizer = authorizer = Authorizer(settings, recorder, self._can_answer)
 
+        self._meter: CostMeter | None = None
+
         def make_proxy() -> "Proxy":
             with frozen_imports():
+                from ..cost.meter import CostMeter
                 from ..llm.observer import ModelObserver
                 from ..proxy.ca import CertificateAuthority
                 from ..proxy.server import Proxy
 
             self._processes.models = models = ModelObserver(recorder, self._workspace)
             models.tools.on_result = self._denials.read_tool_result
+            self._meter = models.meter = meter = CostMeter(settings.prices)
+            meter.on_change = lambda: self._control.show_cost(meter.total)
             authority = CertificateAuthority(keys.authority_name, keys.authority_secret)
             span, key = self._waiting.id, keys.signing_secret
             return Proxy(settings, authorizer, recorder, authority, span, credentials, models, key)
@@ -187,6 +193,7 @@ class Supervisor:
             self._authorizer.close()
             await self._proxy.close()
             self._hints.output.close()
+            spending = await self._meter.close() if self._meter else None
             self._denials.close()
             self._processes.close()
             await self._console.record.finish()
@@ -211,6 +218,8 @@ class Supervisor:
             "secrets": self._authorizer.secrets.uses(),
             "local": local,
         }
+        if spending:
+            outcome["spending"] = spending
         if not self._console.has_clients():
             summary.store(recorder.folder, recorder.redactor.value(outcome))
         recorder.close(code, "command" if error is None else "crenel")
@@ -222,6 +231,10 @@ class Supervisor:
         }
         await self._console.end(report)
         start_shippers(self._settings)
+        if spending:
+            from ..cost.ledger import ledger_entry
+
+            ledger_entry(runs.load(recorder.folder))  # While the run's worktree still exists.
         os._exit(0)
 
     def _announce(self, question: Question) -> None:

@@ -1,0 +1,1 @@
+"""Prices model calls, keeps the totals, and holds a run to its budget."""
