@@ -150,8 +150,10 @@ def _listed(host: str, names: tuple[str, ...]) -> list[tuple[Provider, ModelInfo
     url = f"https://{host}/"
     hosts = [each for each in providers if each.id != _COPILOT and re.match(each.api_pattern, url)]
     tries = [(provider, name) for provider in hosts[:1] for name in names]
+    # A gateway may answer with another model than was asked for, whose price is not that one's.
+    alike = [name for name in names if _words(name) <= _words(names[0]) or _BEDROCK.search(name)]
     # Only the request names Bedrock's region, which sets the price.
-    ordered = sorted(names, key=lambda name: not _BEDROCK.search(name))
+    ordered = sorted(alike, key=lambda name: not _BEDROCK.search(name))
     tries += [pair for name in ordered if not _LOCAL.search(name) for pair in _by_name(name)]
     if host.endswith(".githubcopilot.com"):
         tries += [(find_provider_by_id(providers, _COPILOT), name) for name in names]
@@ -160,6 +162,11 @@ def _listed(host: str, names: tuple[str, ...]) -> list[tuple[Provider, ModelInfo
         for provider, name in tries
         if provider and (model := provider.find_model(name, all_providers=providers))
     ]
+
+
+def _words(name: str) -> set[str]:
+    """Returns the words and numbers of a model's name, less any route."""
+    return set(re.findall("[a-z]+|[0-9]+", name.rpartition("/")[2])) - {"latest"}
 
 
 def _by_name(name: str) -> Iterator[tuple[Provider | None, str]]:

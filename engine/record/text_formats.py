@@ -133,13 +133,13 @@ def agent_facts(attributes: dict[str, Any]) -> Iterator[str]:
         yield f"{taken:,} in" + (f" ({cached:,} cached)" if cached else "")
     if (given := attributes.get("gen_ai.usage.output_tokens")) is not None:
         yield f"{given:,} out"
-    if "cost_usd" in attributes or "cost_unknown" in attributes:
-        yield cost_text(call_cost(attributes)).replace("unknown", "cost unknown")
     if (waited := attributes.get("gen_ai.response.time_to_first_chunk")) is not None:
         yield f"first token {duration(waited * 1000)}"
     yield from attributes.get("gen_ai.response.finish_reasons", ())
     if error := attributes.get("error.type"):
         yield f"error {error}"
+    if "cost_usd" in attributes or "cost_unknown" in attributes:
+        yield cost_text(call_cost(attributes)).replace("unknown", "cost unknown")
     if attributes.get("result") == "none":
         yield "no result seen"
 
