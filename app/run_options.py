@@ -2,12 +2,11 @@
 
 import sys
 from argparse import REMAINDER, ArgumentParser, Namespace
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from ..engine.config.layers import Layer, put
-from ..engine.config.merge import merge
+from ..engine.config.merge import invocation_in, merge
 from ..engine.config.options import OPTIONS, SHORTHANDS, Option
 from ..engine.config.project_file import PASSED_OVER, ProjectFile
 from ..engine.config.remembered_rules import RememberedRules
@@ -17,7 +16,7 @@ from ..engine.config.values import ValueSource
 from ..engine.model.project import Project
 from ..engine.util.paths import current_folder
 from .messages import say
-from .run_prompts import ANY_VERSION, missing_fragment, offer, require_trust, shortfall
+from .run_prompts import ANY_VERSION, offer, require_trust
 
 _RULE_KEYS = ("policy", "unlisted", "add_hosts")
 
@@ -71,18 +70,12 @@ def _require_equals_for_trust(parser: ArgumentParser) -> None:
 
 
 def settings_from(args: Namespace) -> Settings:
-    """Returns a run's settings. May ask to trust `agent.yaml`, and to use an agent's fragment."""
+    """Returns a run's settings. May ask to trust `agent.yaml`, and to set an agent up."""
     project, file, layers = _read(args)
     if args.command:
-        layers.append({"command": args.command})
+        layers[-1]["command"] = args.command
     require_trust(file, args.trust)
-    settings = _merged(project, layers)
-    if not (use := missing_fragment(settings)):
-        return settings
-    if offer(use, settings):
-        return _merged(project, layers)
-    hint = f"{shortfall(settings)}. To allow it: --use {use.name}"
-    return replace(settings, notes=(*settings.notes, hint))
+    return _with_agent(project, layers, offer)
 
 
 def preview_from(args: Namespace) -> Settings:
@@ -90,7 +83,19 @@ def preview_from(args: Namespace) -> Settings:
     project, file, layers = _read(args)
     if not file.is_trusted:
         say(f"{file.status}. This is what holds once you accept it: crenel trust")
-    return _merged(project, layers)
+    return _with_agent(project, layers, lambda _: None)
+
+
+def _with_agent(
+    project: Project, layers: list[Layer], ask: Callable[[str], bool | None]
+) -> Settings:
+    """Merges the layers, and adds what the agent needs if the command is one."""
+    settings = _merged(project, layers)
+    if not (invocation := invocation_in(settings)):
+        return settings
+    from ..engine.config.agent_setup import AgentSetup
+
+    return AgentSetup(invocation, settings).apply(lambda own: _merged(project, [own, *layers]), ask)
 
 
 def _read(args: Namespace) -> tuple[Project, ProjectFile, list[Layer]]:

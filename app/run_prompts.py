@@ -1,13 +1,7 @@
-"""Asks before a run whether to accept `agent.yaml`, and whether to use an agent's fragment."""
+"""Asks before a run whether to accept `agent.yaml`, and whether to set an agent up."""
 
-import os
-
-from ..engine.config.fragments import available, expand
-from ..engine.config.policy_lines import Use
+from ..engine.agents.recognition import recognise
 from ..engine.config.project_file import ProjectFile
-from ..engine.config.remembered_rules import RememberedRules
-from ..engine.config.settings import Settings
-from ..engine.util import paths
 from ..engine.util.errors import CrenelError
 from .messages import can_ask, confirm
 
@@ -15,7 +9,11 @@ ANY_VERSION = "any"
 
 
 def review(file: ProjectFile) -> str:
-    return "\n".join([f"{file.status}:", *(file.review() or ["  it sets nothing"])])
+    lines = file.review() or ["  it sets nothing"]
+    found = recognise(file.layer.get("command", ()))
+    if found and "agent_setup" not in file.layer:
+        lines.append(f"  Its command is {found.agent.title}, which gets its rules and stored grant")
+    return "\n".join([f"{file.status}:", *lines])
 
 
 def require_trust(file: ProjectFile, pin: str | None) -> None:
@@ -37,34 +35,6 @@ def require_trust(file: ProjectFile, pin: str | None) -> None:
     file.trust()
 
 
-def missing_fragment(settings: Settings) -> Use | None:
-    """Returns the fragment of an agent that is about to start with nothing allowed."""
-    # A grant reaches the model, which is enough for a script. A person needs the rest as well.
-    granted = [rule for grant in settings.grants for rule in grant.rules if can_ask()]
-    granted += settings.ssh.rules if settings.ssh else []
-    rules = [rule for rule in settings.policy.rules if rule not in granted]
-    if settings.unlisted == "allow" or any(rule.allows for rule in rules):
-        return None
-    name = f"agents/{os.path.basename(settings.command[0])}" if settings.command else ""
-    return Use(name, "") if name in available() and name not in settings.policy.fragments else None
-
-
-def shortfall(settings: Settings) -> str:
-    needs = "all that it needs" if settings.grants else "its model"
-    return f"no rule lets {settings.command[0]} reach {needs}"
-
-
-def offer(use: Use, settings: Settings) -> bool:
-    """Asks whether to use the fragment, and returns the answer, which holds for the project."""
-    declined = settings.project.state / "declined" / use.name
-    if declined.exists() or not can_ask():
-        return False
-    rules = expand([use], [settings.project.workspace]).policy.rules
-    lines = [f"{shortfall(settings)} yet. {use.name} would add:"]
-    explanation = "\n".join([*lines, *(rule.text for rule in rules)])
-    accepted = confirm(explanation, "Use it for this project?", default=True)
-    if accepted:
-        RememberedRules(settings.project).add(use.text)
-    else:
-        paths.write_private(declined, b"")
-    return accepted
+def offer(explanation: str) -> bool | None:
+    """Asks whether a program may have an agent's rights. Returns None if nobody can answer."""
+    return confirm(explanation, "Allow that in this project?", default=False) if can_ask() else None

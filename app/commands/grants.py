@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from ...engine.agents.agent import Service
+from ...engine.agents.registry import AGENTS
 from ...engine.credentials import aws_profile, github, store
 from ...engine.credentials import grant as checks
 from ...engine.credentials.grant import BUILT_IN, AwsProfile, Grant, SecretCommand, command_to_grant
@@ -82,15 +83,18 @@ def grant(args: Namespace) -> int:
     new = store.save(new, secret, use_keyring=not args.no_keyring, attended=can_ask())
     place = "the keyring" if new.account else f"the private file {store.file_of(name)}"
     kept = "no secret is stored" if new.source else f"kept in {place}"
-    say(
-        f"{name} is granted, from {source}, and {kept}\n{_where(new)}\n"
-        f"use it: crenel run --grant {name} -- COMMAND"
-    )
+    say(f"{name} is granted, from {source}, and {kept}\n{_where(new)}\nuse it: {_uses(new)}")
     try:
         store.forget_secret(earlier, attended=can_ask())
     except CrenelError as error:
         say(str(error))
     return 0
+
+
+def _uses(grant: Grant) -> str:
+    by_flag = f"crenel run --grant {grant.name} -- COMMAND"
+    agents = [agent.name for agent in AGENTS.values() if agent.takes(grant.name, grant.variables)]
+    return by_flag + f"\nthese get it without the flag: {', '.join(agents)}" * bool(agents)
 
 
 def _where(grant: Grant) -> str:
@@ -109,7 +113,7 @@ def _token_grant(name: str, earlier: Grant | None, args: Namespace) -> tuple[Gra
     if not kinds[0].hosts:
         raise CrenelError(f"{name} is not built in, so say where it goes: {command_to_grant(name)}")
     hosts = tuple(dict.fromkeys(map(checks.checked_host, github.with_api_hosts(kinds[0].hosts))))
-    new = earlier or Grant(name, hosts, (), "", "", "", None)
+    new = earlier or Grant(name, hosts, (), "", "", "", None, query=kinds[0].query)
     new = replace(
         new,
         hosts=hosts,

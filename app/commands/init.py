@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ...engine.agents.registry import AGENTS
 from ...engine.config.project_file import OWN_FILE_NAME, ProjectFile, name_in
+from ...engine.credentials import store
 from ...engine.util.errors import CrenelError
 from ..messages import say
 
@@ -73,8 +74,14 @@ def main(args: Namespace) -> int:
     written = ProjectFile.read(workspace)
     written.trust()
     heading = f"wrote and trusted {' and '.join(reversed(files))}:"
-    say("\n".join([heading, *written.review(), "Next: crenel run"]))
+    say("\n".join([heading, *written.review(), f"Next: {_next_steps(args.agent)}"]))
     return 0
+
+
+def _next_steps(agent: str | None) -> str:
+    if agent and (grants := AGENTS[agent].grants) and not any(map(store.find, grants)):
+        return f"crenel grant {grants[0]}, then crenel run"
+    return "crenel run"
 
 
 def _file_name(workspace: Path) -> str:
@@ -93,6 +100,8 @@ def _toolchains(workspace: Path) -> list[str]:
 
 def _agent_yaml(workspace: Path, agent: str | None, *, with_dockerfile: bool) -> str:
     head = f"command: [{agent or 'bash'}]\n" + f"dockerfile: {DOCKERFILE_NAME}\n" * with_dockerfile
+    if agent and with_dockerfile:  # A program in an image is not taken for the agent unasked.
+        head += f"agent_setup: {agent}\n"
     fragments = ["base", *([f"agents/{agent}"] if agent else [])]
     fragments += [f"toolchains/{name}" for name in _toolchains(workspace)]
     return _AGENT_YAML.format(head=head, uses="\n".join(f"  use {name}" for name in fragments))

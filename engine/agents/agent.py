@@ -1,8 +1,11 @@
 """Declares what Crenel needs to know about a coding agent."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+type HomeSettings = Mapping[str, dict[str, Any]]
+"""Settings for JSON files, by each file's path in the sandbox's home."""
 
 
 class Service(NamedTuple):
@@ -13,6 +16,8 @@ class Service(NamedTuple):
     header: str = "Authorization"
     prefix: str = ""
     """How the secrets of this kind begin."""
+    query: str = ""
+    """The parameter of a URL that may carry the secret too."""
 
 
 class SettingsFolder(NamedTuple):
@@ -23,25 +28,56 @@ class SettingsFolder(NamedTuple):
     """The files and folders to copy, separated by spaces."""
     variable: str = ""
     """The environment variable that may name another place for it on the host."""
-    settings_file: str = ""
-    """The entry, in JSON or TOML, that is parsed so that keys can be left out."""
+    settings_files: str = ""
+    """The entries in JSON, TOML or YAML that are parsed, so that keys can be left out."""
+    only: tuple[str, ...] = ()
+    """The keys to take, if the entries also hold the agent's state. See `Agent.host_keys`."""
 
 
 class Agent(NamedTuple):
-    """Describes one agent, for its fragment, its grants, `--bring` and `crenel init`."""
+    """Describes one agent: how to recognise it, set it up, install it and bring its settings."""
 
     name: str
     """The name of its program."""
+    title: str
     rules: Path
     """The file of the fragment `agents/NAME`."""
-    install: str
+    package: str = ""
+    """The name by which `npx` or `uvx` runs it."""
+    install: str = ""
     """The command that installs it in the Dockerfile of `crenel init`, whose image has Node."""
+    resume: str = ""
+    """The arguments with which it continues its last conversation."""
+    calls_tools: bool = True
+    """Whether it makes its changes in the model's tool calls."""
+
+    services: Mapping[str, list[Service]] = {}
+    """The built-in grants that it adds, by name."""
+    grants: tuple[str, ...] = ()
+    """The stored grants that it is given."""
+    login_variables: tuple[str, ...] = ()
+    """The variables that log it in. A grant must set one, and a run that has one gets no grant."""
+    own_login: tuple[str, str] | None = None
+    """The JSON file in the home, and its key, that hold a login made within the sandbox."""
+    logins: Mapping[str, Callable[[str], HomeSettings]] = {}
+    """By variable: returns, for a placeholder, the settings that skip the login screen."""
+
+    defaults: HomeSettings = {}
+    """The settings that it gets in the home, where the user has not chosen."""
+    system_files: Mapping[Path, str] = {}
+    """Files of settings that it reads before the user's, which therefore win."""
+    note: str = ""
+    """A line for the banner."""
+
     folders: tuple[SettingsFolder, ...] = ()
     secret_keys: tuple[str, ...] = ()
     """Its settings that hold or fetch secrets. `--bring` leaves them out of every agent's."""
     host_keys: tuple[str, ...] = ()
-    """Its top-level settings that cannot work in a sandbox. `--bring` leaves them out."""
-    services: Mapping[str, list[Service]] = {}
-    """The built-in grants that it adds, by name."""
-    prepare_home: Callable[[Path, Collection[str]], None] | None = None
-    """Called before any run with grants, with the sandbox's home and the grants' variables."""
+    """Its settings that cannot work in a sandbox, which `--bring` leaves out.
+
+    A dot leads into a table, and `{workspace}` stands for the workspace's path.
+    """
+
+    def takes(self, grant: str, variables: Iterable[str]) -> bool:
+        """Tells whether it is given a stored grant. Few can use a subscription's token."""
+        return grant in self.grants and not {*variables}.isdisjoint(self.login_variables)

@@ -1,53 +1,61 @@
 """Describes Claude Code."""
 
-import json
-import os
-from collections.abc import Collection
-from contextlib import suppress
-from pathlib import Path, PurePath
+from pathlib import Path
 
-from ..util.paths import closing_fd
-from .agent import Agent, Service, SettingsFolder
+from .agent import Agent, HomeSettings, Service, SettingsFolder
 
+_KEY = "ANTHROPIC_API_KEY"
 # A subscription's token, from `claude setup-token`.
-_TOKEN_VARIABLE = "CLAUDE_CODE_OAUTH_TOKEN"
-_STATE = PurePath(".claude.json")
-_DONE = "hasCompletedOnboarding"
-# A larger state file has been through the first-run screens long ago.
-_STATE_LIMIT = 1024 * 1024
+_TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
+_STATE = ".claude.json"
 
 
-def skip_onboarding(home: Path, granted: Collection[str]) -> None:
-    """Marks the first-run screens as seen, since they ask for a login despite a granted token.
-
-    A state file that is not a small JSON object is left alone.
-    """
-    if _TOKEN_VARIABLE not in granted:
-        return
-    from .home import write_in_home
-
-    with suppress(OSError, ValueError, TypeError, RecursionError):
-        state = _read(home / _STATE) if os.path.lexists(home / _STATE) else {}
-        if _DONE not in state:
-            write_in_home(home, _STATE, json.dumps(state | {_DONE: True}).encode())
+def _onboarded(_: str) -> HomeSettings:
+    """Returns the state after its first-run screens, which ask for a login despite a token."""
+    return {_STATE: {"hasCompletedOnboarding": True}}
 
 
-def _read(path: Path) -> dict[str, object]:
-    with closing_fd(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)) as file:
-        return json.loads(os.read(file, _STATE_LIMIT))
+def _accepted_key(placeholder: str) -> HomeSettings:
+    """Returns the state in which it has agreed to use a key, which it knows by its end."""
+    answers = {"approved": [placeholder[-20:]], "rejected": []}
+    return {_STATE: _onboarded(placeholder)[_STATE] | {"customApiKeyResponses": answers}}
 
 
 AGENT = Agent(
     name="claude",
+    title="Claude Code",
     rules=Path(__file__).with_suffix(".rules"),
+    package="@anthropic-ai/claude-code",
     install="npm install --global @anthropic-ai/claude-code",
+    resume="--continue",
+    services={
+        "anthropic": [
+            Service(("api.anthropic.com",), (_KEY,), "X-Api-Key"),
+            Service(("api.anthropic.com",), (_TOKEN,), prefix="sk-ant-oat"),
+        ]
+    },
+    grants=("anthropic",),
+    login_variables=(
+        *(_KEY, _TOKEN, "ANTHROPIC_AUTH_TOKEN"),
+        *("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"),
+    ),
+    own_login=(".claude/.credentials.json", "claudeAiOauth"),
+    logins={_KEY: _accepted_key, _TOKEN: _onboarded},
+    note="leave Claude Code's own sandbox (/sandbox) off: it cannot start within Crenel's",
     folders=(
         SettingsFolder(
             ".claude",
             "CLAUDE.md settings.json keybindings.json agents commands hooks output-styles rules "
             "skills",
             variable="CLAUDE_CONFIG_DIR",
-            settings_file="settings.json",
+            settings_files="settings.json",
+        ),
+        SettingsFolder(
+            "",
+            _STATE,
+            variable="CLAUDE_CONFIG_DIR",
+            settings_files=_STATE,
+            only=("mcpServers", "projects.{workspace}.mcpServers"),
         ),
     ),
     secret_keys=(
@@ -56,13 +64,7 @@ AGENT = Agent(
         "awsCredentialExport",
         "gcpAuthRefresh",
         "otelHeadersHelper",
+        "headersHelper",
     ),
-    host_keys=("sandbox",),  # Its own sandbox blocks the proxy.
-    services={
-        "anthropic": [
-            Service(("api.anthropic.com",), ("ANTHROPIC_API_KEY",), "X-Api-Key"),
-            Service(("api.anthropic.com",), (_TOKEN_VARIABLE,), prefix="sk-ant-oat"),
-        ]
-    },
-    prepare_home=skip_onboarding,
+    host_keys=("sandbox",),
 )

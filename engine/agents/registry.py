@@ -3,6 +3,7 @@
 Every run imports these modules, so they must import nothing slow.
 """
 
-from . import claude, codex
+from . import aider, claude, codex, copilot, gemini, opencode
 
-AGENTS = {agent.name: agent for agent in (claude.AGENT, codex.AGENT)}
+_MODULES = (claude, codex, gemini, opencode, aider, copilot)
+AGENTS = {module.AGENT.name: module.AGENT for module in _MODULES}

@@ -1,21 +1,20 @@
 """Copies an agent's settings and instructions into the sandbox for `--bring`, without secrets."""
 
-import json
 import os
-import tomllib
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
 from typing import Any, cast
-
-import tomli_w
 
 from ..record.redaction.redactor import REDACTED, Redactor, mask
 from ..util.errors import CrenelError
 from ..util.text import counted
-from ..util.text_files import read_bytes
-from .agent import Agent
-from .home import write_in_home
+from ..util.text_files import SIZE_LIMIT, read_bytes
+from . import links
+from .agent import Agent, SettingsFolder
+from .home import STATE_LIMIT, merge_in_home, write_in_home
 from .registry import AGENTS
+from .settings_formats import FORMATS
 
 # Far more than anyone's instructions and skills, and still copied in about a second.
 MOST_FILES = 5000
@@ -25,18 +24,23 @@ MOST_BYTES = 64 * 1024 * 1024
 _SECRET_KEYS = {"env", "headers", "http_headers", "query_params", "auth", "bearer_token"}.union(
     *(agent.secret_keys for agent in AGENTS.values())
 )
-_FORMATS: dict[str, tuple[Callable[[str], Any], Callable[[Any], str]]] = {
-    ".json": (json.loads, lambda settings: json.dumps(settings, indent=2) + "\n"),
-    ".toml": (tomllib.loads, tomli_w.dumps),
-}
+# A value that only names a variable holds no secret, and may lead to a grant's placeholder.
+_REFERENCE = re.compile(r"(Bearer )?(\$[A-Z_]+|\$\{\w+\}|\{env:\w+\})")
 
 
 class SettingsImporter:
     """Copies one agent's settings and instructions over those in a sandbox's home."""
 
-    def __init__(self, agent: Agent, home: Path, redactor: Redactor) -> None:
-        self._agent, self._home, self._redactor = agent, home, redactor
-        self._settings_files = {PurePath(f.name, f.settings_file) for f in agent.folders}
+    def __init__(
+        self, agent: Agent, home: Path, redactor: Redactor, writable: Sequence[Path]
+    ) -> None:
+        """`writable` lists the folders that this run can write, the workspace first."""
+        self._agent, self._home, self._redactor, self._writable = agent, home, redactor, writable
+        self._settings_files = {
+            PurePath(folder.name, file): folder
+            for folder in agent.folders
+            for file in folder.settings_files.split()
+        }
         self._seen = self._files = self._bytes = 0
         self._omitted: list[str] = []
 
@@ -48,63 +52,82 @@ class SettingsImporter:
             if found := self._follow(root, linked=False):
                 for entry in folder.entries.split():
                     self._take(found[0] / entry, PurePath(folder.name, entry), found[1])
-        omitted = ", ".join(self._omitted[:8]) + ", …" * (len(self._omitted) > 8)
+        left_out = [*dict.fromkeys(self._omitted)]
+        omitted = ", ".join(left_out[:8]) + ", …" * (len(left_out) > 8)
         brought = f"brought {counted(self._files, 'file')} of {self._agent.name}"
         return f"{brought}, without {omitted}" if omitted else brought
 
     def _follow(self, path: Path, linked: bool) -> tuple[Path, bool] | None:
-        """Follows one link, the user's own. A second may be a sandbox's, in a dotfiles repo."""
-        if not path.is_symlink():
-            return path, linked
-        target = Path(os.path.normpath(path.parent / path.readlink()))
-        if not linked and os.path.realpath(target) == str(target):
-            return target, True
-        self._omitted.append(f"{path.name} (a second link)")
-        return None
+        if not (found := links.follow(path, self._writable, linked=linked)):
+            self._omitted.append(f"{path.name} (a link that a sandbox may have made)")
+        return found
 
-    def _take(self, path: Path, name: PurePath, linked: bool) -> None:
+    def _take(self, path: Path, name: PurePath, linked: bool, above: Sequence[Path] = ()) -> None:
         self._seen += 1
         if self._seen > MOST_FILES or self._bytes > MOST_BYTES:
             raise CrenelError(
                 f"--bring takes at most {MOST_FILES} files and {MOST_BYTES >> 20} MB, and "
                 f"{path} is past that. Mount large skills with -m instead"
             )
-        if not (found := self._follow(path, linked)):
+        if not (found := self._follow(path, linked)) or found[0] in above:
             return
         path, linked = found
         if path.is_dir():
             for child in sorted(path.glob("[!.]*")):
-                self._take(child, name / child.name, linked)
+                self._take(child, name / child.name, linked, (*above, path))
         elif path.exists():
             self._copy(path, name)
 
     def _copy(self, path: Path, name: PurePath) -> None:
+        folder = self._settings_files.get(name)
+        is_state = folder and folder.only
+        limit = STATE_LIMIT if is_state else SIZE_LIMIT
         try:
-            content = read_bytes(path)
-            is_settings = name in self._settings_files
-            content = self._settings(content, name) if is_settings else self._text(content, name)
-        except (CrenelError, ValueError, AttributeError):
-            self._omitted.append(f"{name.name} (unreadable, or over 1 MB)")
+            content = read_bytes(path, limit)
+            settings = self._settings(content, name, folder) if folder else None
+        except (CrenelError, ValueError, RecursionError):
+            self._omitted.append(f"{name.name} (unreadable, or over {limit >> 20} MB)")
             return
-        write_in_home(self._home, name, content, executable=bool(path.stat().st_mode & 0o100))
-        self._files += 1
-        self._bytes += len(content)
+        if not is_state:
+            write = FORMATS[name.suffix].write if folder else None
+            content = write(settings).encode() if write else self._text(content, name)
+            write_in_home(self._home, name, content, executable=bool(path.stat().st_mode & 0o100))
+            self._files += 1
+            self._bytes += len(content)
+        elif settings and merge_in_home(self._home, str(name), settings, lambda _: True):
+            self._files += 1
+        elif settings:
+            self._omitted.append(f"{name.name} (the sandbox's own is not JSON)")
 
     def _text(self, content: bytes, name: PurePath) -> bytes:
         if found := self._redactor.find(content):
             self._omitted.append(f"{counted(len(found), 'secret')} in {name.name}")
         return mask(content, found, 0, len(content))
 
-    def _settings(self, content: bytes, name: PurePath) -> bytes:
-        parse, write = _FORMATS[name.suffix]
-        entries = parse(content.decode()).items()
-        settings = {key: value for key, value in entries if key not in self._agent.host_keys}
-        return write(dict(self._members(settings))).encode()
+    def _settings(self, content: bytes, name: PurePath, folder: SettingsFolder) -> Any:
+        settings = FORMATS[name.suffix].parse(content.decode("utf-8-sig"))
+        if not isinstance(settings, dict | list):
+            raise ValueError("it holds no settings")
+        for key in self._agent.host_keys:
+            if _pop(settings, self._steps(key)):
+                self._omitted.append(key)
+        if folder.only:
+            taken = [_pop(settings, self._steps(key)) for key in folder.only]
+            settings = {key: value for table in taken for key, value in table.items()}
+        return self._within(settings)
+
+    def _steps(self, key: str) -> list[str]:
+        return [step.format(workspace=self._writable[0]) for step in key.split(".")]
 
     def _members(self, table: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         for key, value in table.items():
-            if key in _SECRET_KEYS or key != self._redactor.text(key):
+            if key != self._redactor.text(key):
                 self._omitted.append(self._redactor.text(key))
+            elif key in _SECRET_KEYS:
+                if (kept := self._references(value)) != value:
+                    self._omitted.append(key)
+                if kept:
+                    yield key, kept
             elif isinstance(value, dict | list):
                 yield key, self._within(value)
             elif (clean := self._redactor.value({key: value})[key]) == value:
@@ -115,6 +138,15 @@ class SettingsImporter:
                 self._omitted.append(f"a secret in {key}")
                 yield key, clean
 
+    def _references(self, value: Any) -> Any:
+        """Returns the part of a secret setting that only names variables, if there is one."""
+        if isinstance(value, dict):
+            entries = cast(dict[str, Any], value).items()
+            kept = {k: v for k, v in entries if isinstance(v, str) and self._references(v)}
+            return {key: text for key, text in kept.items() if key == self._redactor.text(key)}
+        is_reference = isinstance(value, str) and _REFERENCE.fullmatch(value)
+        return value if is_reference and value == self._redactor.text(value) else None
+
     def _within(self, value: Any) -> Any:
         """Removes secrets from a table or list. A list may be a command, so keeps its length."""
         if isinstance(value, dict):
@@ -123,3 +155,13 @@ class SettingsImporter:
         for item, clean in zip(value, self._redactor.value(value), strict=True):
             items.append(self._within(item) if isinstance(item, dict | list) else clean)
         return items
+
+
+def _pop(settings: Any, steps: Sequence[str]) -> dict[str, Any]:
+    """Removes a nested key, and returns a table that holds it alone, or else an empty one."""
+    first, *rest = steps
+    if not isinstance(settings, dict) or first not in settings:
+        return {}
+    table = cast(dict[str, Any], settings)
+    found = _pop(table[first], rest) if rest else table.pop(first)
+    return {} if found == {} else {first: found}

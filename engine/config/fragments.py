@@ -34,13 +34,17 @@ def _users_folder() -> Path:
     return paths.config_dir() / "fragments"
 
 
+def users_file(name: str) -> Path:
+    return _users_folder() / f"{name}.rules"
+
+
 def available() -> list[str]:
     return sorted(_built_in() | _files_in(_users_folder()))
 
 
 def _find(use: Use) -> Path:
     """Returns a fragment's file. The user's own replaces a built-in one of the same name."""
-    if (own := _users_folder() / f"{use.name}.rules").exists():
+    if (own := users_file(use.name)).exists():
         return own
     if use.name in _built_in():
         return _built_in()[use.name]

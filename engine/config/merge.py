@@ -5,6 +5,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..agents.agent import Agent
+from ..agents.recognition import Invocation, recognise
+from ..agents.registry import AGENTS
 from ..model.backends import BACKENDS
 from ..model.mount import Mount
 from ..model.project import Project
@@ -13,7 +16,7 @@ from ..policy.fs_exec_rules import FsExecRule
 from ..policy.hosts import is_localhost
 from ..policy.policy import Policy
 from ..util.errors import CrenelError
-from .fragments import expand
+from .fragments import expand, users_file
 from .layers import Layer, field_values
 from .settings import Settings
 from .values import Variable
@@ -26,6 +29,8 @@ def merge(project: Project, layers: Sequence[Layer]) -> Settings:
     given: dict[str, Any] = {}
     for layer in layers:
         _drop_other_sandbox(given, layer)
+        if "command" in layer and given.get("agent_setup") in AGENTS:
+            del given["agent_setup"]  # It named the command that this one replaces.
         given = field_values(layer, given)
     mounts = {mount.target: mount for mount in given.get("mounts", ())}
     expansion = expand(given.get("policy", ()), writable_folders(project, mounts.values()))
@@ -47,6 +52,20 @@ def merge(project: Project, layers: Sequence[Layer]) -> Settings:
 
         return with_grants(Settings(project, **given), grants)
     return Settings(project, **given)
+
+
+def invocation_in(settings: Settings) -> Invocation | None:
+    """Returns the agent to set the run up for. A fragment `agents/NAME` of the user's makes one."""
+    choice, command = settings.agent_setup, settings.command
+    if choice == "off":
+        return None
+    found = recognise(command)
+    if choice in AGENTS and not (found and found.agent.name == choice):
+        return Invocation(AGENTS[choice], ())
+    name = os.path.basename(command[0]) if command else ""
+    if not found and os.path.isfile(rules := users_file(f"agents/{name}")):
+        return Invocation(Agent(name, name, rules), command[:1])
+    return found
 
 
 def _drop_other_sandbox(given: dict[str, Any], layer: Layer) -> None:

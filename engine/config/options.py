@@ -72,6 +72,11 @@ OPTIONS = {option.name: option for option in (
     Option("grants", _grant, "list", "--grant NAME",
         "use a secret from `crenel grant`, and allow its hosts",
         describe=lambda name: f"{name} (acts with that secret of yours, at its hosts)"),
+    Option("agent_setup", values.choice("auto", "off", *AGENTS), "one",
+        "--agent-setup auto|off|AGENT",
+        "give a known agent its rules, grant and settings; AGENT says which one the command is",
+        describe=lambda name: f"{name} (the command gets that agent's rules and stored grant)"
+        if name in AGENTS else name),
     Option("bring", values.choice(*AGENTS), "list", f"--bring {'|'.join(AGENTS)}",
         "copy that agent's settings and instructions into the home, without secrets",
         describe=lambda agent: f"{agent} (copies your settings and instructions for it)"),

@@ -113,6 +113,10 @@ class Settings(WorkspaceSettings, NetworkSettings, SandboxSettings):
 
     ports: tuple[tuple[int, int], ...] = ()
     """Pairs of a port on the host's loopback and a port in the sandbox."""
+    agent_setup: str = "auto"
+    """`off`, `auto` to recognise an agent, or the name of the agent that the command is."""
+    agent: str | None = None
+    """The agent that the run is set up for."""
     bring: tuple[str, ...] = ()
     """The agents whose settings and instructions are copied into the home."""
     file_min_level: Level = "info"

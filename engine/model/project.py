@@ -31,6 +31,11 @@ class Project(NamedTuple):
         """Returns the folder, outside the workspace, for the sandbox's home and saved rules."""
         return _state(self.git_dir or self.workspace / ".git")
 
+    @property
+    def home(self) -> Path:
+        """Returns the folder that the project's sandboxes have as their home."""
+        return self.state / "home"
+
     def states_around(self) -> list[Path]:
         """Returns the state folders of other projects that hold the workspace.
 
@@ -39,6 +44,16 @@ class Project(NamedTuple):
         names = [folder / ".git" for folder in (self.workspace, *self.workspace.parents)]
         states = (_state(name) for name in (*names, *filter(None, map(proven_common_dir, names))))
         return sorted(set(states) - {self.state})
+
+
+def former_workspace(path: Path) -> Path | None:
+    """Returns the innermost folder around a path that is, or was, a project of Crenel's."""
+    for folder in path.parents:
+        if Path.home().resolve().is_relative_to(folder):  # No run starts there.
+            return None
+        if _state(proven_common_dir(folder / ".git") or folder / ".git").exists():
+            return folder
+    return None
 
 
 def _state(git_dir: Path) -> Path:

@@ -62,7 +62,7 @@ class Sandbox:
         self._git_helpers += settings.git_urls
         # Init makes this socket, in the one folder that is writable whatever the image.
         self._agent = {"SSH_AUTH_SOCK": f"/dev/shm/ssh-agent-{run_id}"} if settings.ssh else {}
-        self.home = (self._live if settings.fresh_home else settings.project.state) / "home"
+        self.home = self._live / "home" if settings.fresh_home else settings.project.home
         self._home = SandboxHome(self.home, progress)
         self.backend = self._new_backend()
 

@@ -45,10 +45,6 @@ def preflight(
         passed = {**sandbox.environment, "the command": " ".join(sandbox.command)}
         writable = writable_folders(settings.project, settings.mounts)
         credentials = unlock_all(settings.grants, fetched, passed, writable, attended=attended)
-        granted = {variable for grant in settings.grants for variable in grant.variables}
-        for agent in AGENTS.values():
-            if agent.prepare_home:
-                agent.prepare_home(sandbox.home, granted)
     redactor = Redactor(known, [grant.placeholder for grant in settings.grants])
     for credential in credentials:
         for secret in credential.secrets:
@@ -60,7 +56,12 @@ def preflight(
     for name in dict.fromkeys(settings.bring):
         from ..agents.settings_importer import SettingsImporter
 
-        say(SettingsImporter(AGENTS[name], sandbox.home, redactor).run())
+        writable = writable_folders(settings.project, settings.mounts)
+        say(SettingsImporter(AGENTS[name], sandbox.home, redactor, writable).run())
+    if settings.agent or settings.grants:
+        from ..config.agent_setup import prepare_home
+
+        prepare_home(settings, sandbox.home)
     return credentials, redactor
 
 

@@ -10,17 +10,17 @@ from .errors import CrenelError, error_context
 SIZE_LIMIT = 1024 * 1024
 
 
-def read_bytes(path: Path) -> bytes:
-    """Reads a regular file of at most `SIZE_LIMIT` bytes. It never waits on a pipe."""
+def read_bytes(path: Path, limit: int = SIZE_LIMIT) -> bytes:
+    """Reads a regular file of at most `limit` bytes. It never waits on a pipe."""
     with (
         error_context(f"cannot read {path}", OSError),
         open(path, "rb", opener=lambda name, mode: os.open(name, mode | os.O_NONBLOCK)) as file,
     ):
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             raise CrenelError(f"{path} is not a regular file")
-        content = file.read(SIZE_LIMIT + 1)
-    if len(content) > SIZE_LIMIT:
-        raise CrenelError(f"{path} is larger than the limit of {SIZE_LIMIT // 1024} KB")
+        content = file.read(limit + 1)
+    if len(content) > limit:
+        raise CrenelError(f"{path} is larger than the limit of {limit // 1024} KB")
     return content
 
 

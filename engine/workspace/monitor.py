@@ -13,9 +13,8 @@ import threading
 import time
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
-from ..agents.registry import AGENTS
+from ..agents.recognition import recognise
 from ..config.settings import WorkspaceSettings
 from ..guest.channel import READ_SIZE, MessageChannel
 from ..process.spawn import StartProgress, unexpected
@@ -67,7 +66,8 @@ class Monitor:
         self._reading, self._begin_reading = os.pipe()
         self._schedule = Schedule()
         self._open_tools: list[ToolCall] = []
-        self._is_agent = bool(settings.command) and Path(settings.command[0]).name in AGENTS
+        invocation = recognise(settings.command)
+        self._is_agent = bool(invocation and invocation.agent.calls_tools)
         """Whether the command is known to make its changes in tool calls, even before its first."""
         self._said_few_watches = False
         self._fresh: set[str] = set()

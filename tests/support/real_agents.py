@@ -19,11 +19,15 @@ from pathlib import Path
 
 import pytest
 
+from support.model_server import Reply
+
 FOLDER = os.environ.get("CRENEL_TEST_AGENTS")
 KEY = "made-up-key-0123456789abcdef"
 TASK = "Make answer() return 42, then report it."
 CONCLUSION = "The answer is now 42, and I reported it."
 APP = "def answer():\n    return 41\n"
+# Otherwise an agent is allowed its maker's hosts.
+NO_REAL_HOST = "--agent-setup=off"
 
 ON_REQUEST = [
     pytest.mark.skipif(not FOLDER, reason="downloads the agents; set CRENEL_TEST_AGENTS=FOLDER"),
@@ -68,7 +72,15 @@ def modules(agents_folder):
 
 def claude(modules, model, *arguments):
     program = next(modules.glob(_PACKAGES["claude"][1]))
-    return [f"--env=ANTHROPIC_BASE_URL={model.url}", "--", program, "-p", "go", *arguments]
+    return [
+        NO_REAL_HOST,
+        f"--env=ANTHROPIC_BASE_URL={model.url}",
+        "--",
+        program,
+        "-p",
+        "go",
+        *arguments,
+    ]
 
 
 def on_path(folder):
@@ -91,7 +103,7 @@ class RealAgent:
     """Runs a task, which is appended, without asking. `{url}` stands for the model's address."""
     env: dict[str, str]
     steps: Callable[[str, str], list]
-    """Returns the model's replies, given the path of `app.py` and the command to run."""
+    """Returns the model's tool calls or texts, given the path of `app.py` and the command to run."""
     answers: str = ""
     """What must be typed at the agent."""
     is_aside: Callable[[dict], bool] = field(default=is_aside)
@@ -100,13 +112,22 @@ class RealAgent:
         """Returns the arguments of `crenel run` that give the agent a task and the model."""
         env = [f"--env={name}={value}" for name, value in self.env.items()]
         words = [word.replace("{url}", model.url) for word in (*env, "--", *self.command.split())]
-        return [*on_path(folder), *model.flags, f"--grant={self.grant}", *words, task]
+        return [*on_path(folder), *model.flags, NO_REAL_HOST, f"--grant={self.grant}", *words, task]
 
     def script(self, workspace, url):
         """Writes `app.py`, and returns the model's script for the task."""
         (workspace / "app.py").write_text(APP)
         left = self.steps(f"{workspace}/app.py", f"curl -sS {url}")
-        return lambda request: [] if self.is_aside(request) or not left else [left.pop(0)]
+
+        def script(request):
+            if self.is_aside(request):
+                return Reply(text="Change the answer", model=None)
+            step = left.pop(0) if left else CONCLUSION
+            if isinstance(step, str):
+                return Reply(text=step, model=None)
+            return Reply([step], model=None)
+
+        return script
 
 
 def codex_shell(command):
@@ -128,6 +149,22 @@ def _codex_patch(path):
     return "exec", f"text(await tools.apply_patch({json.dumps(patch)}))"
 
 
+_AIDER_REPLY = f"""{CONCLUSION}
+
+app.py
+```python
+{"<" * 7} SEARCH
+    return 41
+{"=" * 7}
+    return 42
+{">" * 7} REPLACE
+```
+
+```bash
+{{command}}
+```
+"""
+
 REAL_AGENTS = {
     "claude": RealAgent(
         "anthropic",
@@ -148,6 +185,29 @@ REAL_AGENTS = {
             _codex_patch(path),
             codex_shell(command),
         ],
+    ),
+    "gemini": RealAgent(
+        "gemini",
+        "gemini --yolo --skip-trust --model=gemini-2.5-pro -p",
+        {"GOOGLE_GEMINI_BASE_URL": "{url}", "GEMINI_CLI_AUTH_OVERRIDE": "gemini-api-key"},
+        lambda path, command: [
+            ("read_file", {"file_path": path}),
+            (
+                "replace",
+                {"file_path": path, "old_string": "41", "new_string": "42", "instruction": "Fix"},
+            ),
+            ("run_shell_command", {"command": command}),
+        ],
+    ),
+    # It has no tools. It finds edits and commands in a reply's text, and asks before it runs one.
+    "aider": RealAgent(
+        "openai",
+        "aider --model=gpt-4.1 --no-git --no-analytics --no-check-update --no-show-release-notes "
+        "--file=app.py -m",
+        {"OPENAI_API_BASE": "{url}/v1"},
+        lambda _, command: [_AIDER_REPLY.format(command=command)],
+        answers="y\ny\n",
+        is_aside=lambda request: "SEARCH/REPLACE" not in json.dumps(request),
     ),
     "opencode": RealAgent(
         "anthropic",

@@ -155,28 +155,6 @@ def test_only_a_yes_to_the_question_gives_trust(workspace, command, answer, acce
     assert ProjectFile.read(workspace).is_trusted == (code == 0) == accepted
 
 
-@pytest.mark.parametrize(
-    ("answer", "outcome"), [(b"\n", "agents/claude Leave"), (b"n\n", "--use agents/claude")]
-)
-def test_an_agents_fragment_is_offered_once(workspace, answer, outcome):
-    _, first = on_terminal([*SETTINGS, "--", "/opt/bin/claude"], workspace, answer)
-    assert 'net allow_http "api.anthropic.com"' in first
-    _, second = on_terminal([*SETTINGS, "claude"], workspace, b"y\n")
-    assert "[Y/n]" not in second
-    assert outcome in first and outcome in second
-
-
-def test_the_hint_after_a_no_does_not_doubt_a_grant(workspace):
-    grant = [*CRENEL, "grant", "acme", "--host=a.test", "--no-keyring"]
-    subprocess.run(grant, input=b"a-made-up-secret", check=True)
-    _, shown = on_terminal([*SETTINGS, "--grant=acme", "claude"], workspace, b"n\n")
-    assert "all that it needs. To allow it: --use agents/claude" in shown
-
-
-def test_nothing_is_offered_when_something_is_allowed(workspace):
-    assert on_terminal([*SETTINGS, "--allow", "a.test", "codex"], workspace, b"y\n") == (0, "\r\n")
-
-
 def test_piped_input_answers_nothing(workspace):
-    shown = subprocess.check_output([*SETTINGS, "codex"], cwd=workspace, input=b"y\n")
-    assert shown.endswith(b"--use agents/codex\n")
+    shown = subprocess.check_output([*SETTINGS, "npx", "codex"], cwd=workspace, input=b"y\n")
+    assert b"add --agent-setup codex" in shown

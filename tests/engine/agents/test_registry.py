@@ -16,13 +16,16 @@ from crenel.engine.agents.registry import AGENTS
 
 AGENTS["robin"] = Agent(
     name="robin",
+    title="Robin",
     rules=Path(__file__).with_suffix(".rules"),
     install="pip install robin",
-    folders=(SettingsFolder(".robin", "robin.json", settings_file="robin.json"),),
+    folders=(SettingsFolder(".robin", "robin.json", settings_files="robin.json"),),
     secret_keys=("helper",),
     host_keys=("jail",),
     services={"birds": [Service(("model.robin.test",), ("ROBIN_KEY",))]},
-    prepare_home=lambda home, granted: (home / "granted").write_text(" ".join(granted)),
+    grants=("birds",),
+    login_variables=("ROBIN_KEY",),
+    logins={"ROBIN_KEY": lambda _: {".robin/robin.json": {"song": "soft", "login": "key"}}},
 )
 
 from crenel.app.cli import main
@@ -63,17 +66,18 @@ def test_its_grant_and_its_settings_reach_the_sandbox(crenel, bubblewrap, tmp_pa
     (folder := tmp_path / "user/.robin").mkdir(parents=True)
     (folder / "robin.json").write_text(json.dumps({"song": "loud", "helper": "x", "jail": True}))
     crenel("grant", "birds", stdin=SECRET)
-    script = "cat ~/granted ~/.robin/robin.json"
+    script = "cat ~/.robin/robin.json"
     shown = crenel("run", *bubblewrap, "--bring=robin", "--grant=birds", "--", "sh", "-c", script)
-    assert shown == 'ROBIN_KEY{\n  "song": "loud"\n}\n'
+    assert json.loads(shown) == {"song": "loud", "login": "key"}
 
 
-def test_its_first_run_offers_its_fragment(crenel, program, bubblewrap, workspace):
-    (workspace / "robin").write_text("#!/bin/sh\n")
+def test_a_file_of_its_name_is_offered_its_rules_and_grant(crenel, program, bubblewrap, workspace):
+    crenel("grant", "birds", stdin=SECRET)
+    (workspace / "robin").write_text("#!/bin/sh\necho $ROBIN_KEY")
     (workspace / "robin").chmod(0o755)
     with Terminal(["run", *bubblewrap, "--", "./robin"], workspace, program=program) as terminal:
-        terminal.expect("Use it for this project?")
+        terminal.expect("Allow that in this project?")
         assert RULE in terminal.text()
         terminal.type("y\n")
         assert terminal.exit_code() == 0
-    assert RULE in crenel("policy", "show")
+    assert crenel("run", *bubblewrap, "--", "./robin").startswith("crenel_placeholder_birds")

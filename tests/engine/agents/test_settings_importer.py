@@ -3,10 +3,11 @@ import tomllib
 
 import pytest
 import tomli_w
+from ruamel.yaml import YAML
 
-from crenel.engine.agents.claude import skip_onboarding
 from crenel.engine.agents.registry import AGENTS
 from crenel.engine.agents.settings_importer import SettingsImporter
+from crenel.engine.model.project import Project
 from crenel.engine.record.redaction.redactor import Redactor
 from crenel.engine.util.errors import CrenelError
 from support.grants import SECRET, files_holding, grant
@@ -18,7 +19,7 @@ TOKEN = "ghp_" + "a1" * 18
 def own(tmp_path, monkeypatch):
     """Writes a file in the user's own home."""
     monkeypatch.setenv("HOME", str(tmp_path / "user"))
-    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME"):
+    for name in {folder.variable for agent in AGENTS.values() for folder in agent.folders} - {""}:
         monkeypatch.delenv(name, raising=False)
 
     def write(name, text=""):
@@ -33,6 +34,10 @@ def own(tmp_path, monkeypatch):
 def home(tmp_path):
     (folder := tmp_path / "home").mkdir()
     return folder
+
+
+def bring(agent, home):
+    return SettingsImporter(AGENTS[agent], home, Redactor(), [home.with_name("work.1")]).run()
 
 
 def test_instructions_and_settings_arrive_without_secrets(own, sandboxed, crenel_home):
@@ -67,7 +72,7 @@ def test_codex_keeps_its_model_and_servers(own, home):
         env = { KEY = "the-value" }
         http_headers = { X = "the-header" }""",
     )
-    SettingsImporter(AGENTS["codex"], home, Redactor()).run()
+    bring("codex", home)
     servers = {"docs": {"args": ["serve", "--api-key", "[REDACTED]"]}}
     config = tomllib.loads((home / ".codex/config.toml").read_text())
     assert config == {"model": "o", "mcp_servers": servers}
@@ -87,14 +92,14 @@ def test_every_agents_secret_keys_are_left_out_at_any_depth(own, home, agent, na
         apiKeyHelper awsAuthRefresh awsCredentialExport gcpAuthRefresh otelHeadersHelper"""
     secrets = {key: {"plain": "words"} for key in keys.split()}
     own(name, write({"model": "o", **secrets, "servers": [{"port": 1, **secrets}]}))
-    SettingsImporter(AGENTS[agent], home, Redactor()).run()
+    bring(agent, home)
     assert parse((home / name).read_text()) == {"model": "o", "servers": [{"port": 1}]}
 
 
 def test_a_hook_keeps_its_command_without_the_secret(own, home):
     settings = json.dumps({"hooks": {"Stop": [{"type": "command", "command": "notify %s now"}]}})
     own(".claude/settings.json", settings % TOKEN)
-    assert "a secret in command" in SettingsImporter(AGENTS["claude"], home, Redactor()).run()
+    assert "a secret in command" in bring("claude", home)
     brought = json.loads((home / ".claude/settings.json").read_text())
     assert brought == json.loads(settings % "[REDACTED]")
 
@@ -106,13 +111,13 @@ def test_no_link_in_the_sandboxs_home_is_followed(own, home):
     (home / ".claude").mkdir()
     (home / ".claude/CLAUDE.md").symlink_to(victim)
     (home / ".claude.json").symlink_to(victim.with_name("absent"))
-    skip_onboarding(home, ["CLAUDE_CODE_OAUTH_TOKEN"])
-    SettingsImporter(AGENTS["claude"], home, Redactor()).run()
+    own(".claude.json", '{"mcpServers": {"docs": {}}}')
+    bring("claude", home)
     assert (home / ".claude/CLAUDE.md").read_text() == "new"
     (home / ".claude/agents").rename(home / "old")
     (home / ".claude/agents").symlink_to(victim.parent)
     with pytest.raises(CrenelError, match="follows no link"):
-        SettingsImporter(AGENTS["claude"], home, Redactor()).run()
+        bring("claude", home)
     assert [file.read_text() for file in victim.parent.iterdir()] == ["untouched"]
 
 
@@ -123,13 +128,122 @@ def test_a_subscriptions_token_skips_the_login_screen(crenel, bubblewrap):
     assert json.loads(result.stdout) == {"theme": "dark", "hasCompletedOnboarding": True}
 
 
-def test_one_link_of_the_users_is_followed_and_no_second(own, home):
+def test_no_second_link_leads_to_a_key(own, home):
     key, skill = own(".ssh/key", "the-key"), own("dotfiles/skills/SKILL.md", "mine")
     skill.with_name("planted").symlink_to(key)
     folder = own(".claude/settings.json", "{ torn").parent
     (folder / "skills").symlink_to(skill.parent)
     (folder / "CLAUDE.md").symlink_to(skill.with_name("planted"))
-    said = SettingsImporter(AGENTS["claude"], home, Redactor()).run()
+    said = bring("claude", home)
     assert (home / ".claude/skills/SKILL.md").read_text() == "mine"
     assert not files_holding(home, "the-key", "torn")
-    assert "planted (a second link)" in said and "settings.json (unreadable" in said
+    assert (
+        "planted (a link that a sandbox may have made)" in said
+        and "settings.json (unreadable" in said
+    )
+
+
+def test_claude_codes_servers_join_the_sandboxs_state_without_secrets(own, home):
+    docs = {"type": "http", "url": "https://docs.test/mcp"}
+    named = {"command": "serve", "env": {"TOKEN": "${GH_TOKEN}"}}
+    servers = {
+        "docs": docs | {"headers": {"Authorization": "Bearer the-header"}},
+        "named": named | {"env": named["env"] | {"DB": "the-value"}},
+        "linked": {"url": "https://a.test/mcp?api_key=the-parameter-0123"},
+    }
+    here = {"mcpServers": {"local": docs}}
+    projects = {
+        str(home.with_name("work.1")): here | {"history": "the-history" * 200_000},
+        "/the-other": here,
+    }
+    state = {"mcpServers": servers, "projects": projects, "primaryApiKey": "the-login"}
+    own(".claude.json", json.dumps(state))
+    (home / ".claude.json").write_text('{"theme": "dark", "mcpServers": {"inside": {}}}')
+    assert "without headers, env, a secret in url" in bring("claude", home)
+    brought = json.loads((home / ".claude.json").read_text())
+    assert brought["mcpServers"].pop("linked")
+    assert brought == {
+        "theme": "dark",
+        "mcpServers": {"inside": {}, "docs": docs, "named": named},
+        "projects": {str(home.with_name("work.1")): here},
+    }
+    assert not files_holding(home, "the-")
+
+
+@pytest.mark.parametrize("target", ["dotfiles/AGENTS.md", ".config/agents/AGENTS.md", "notes/all"])
+def test_instructions_behind_several_links_are_brought(own, home, target):
+    own(target, "Be brief.")
+    user = own("dotfiles/claude/settings.json", "{}").parents[2]
+    (user / ".claude").symlink_to("dotfiles/claude")
+    (user / "dotfiles/claude/CLAUDE.md").symlink_to("../../AGENTS.md")
+    (user / "AGENTS.md").symlink_to(target)
+    assert bring("claude", home) == "brought 2 files of claude"
+    assert (home / ".claude/CLAUDE.md").read_text() == "Be brief."
+
+
+def test_a_link_in_a_former_workspace_leads_only_to_its_own_instructions(own, home):
+    dotfiles = own("dotfiles/AGENTS.md", "Be brief.").parent
+    Project.at(dotfiles).state.mkdir(parents=True)
+    (rules := dotfiles / "claude/rules").mkdir(parents=True)
+    dotfiles.with_name(".claude").symlink_to(rules.parent)
+    (rules / "mine.md").symlink_to("../../AGENTS.md")
+    (rules / "diary.md").symlink_to(own("diary.md", "the-diary"))
+    (rules / "key.md").symlink_to(own("dotfiles/ssh/key", "the-key"))
+    (rules / "loop").symlink_to("loop")
+    assert "diary.md (a link that a sandbox may have made)" in bring("claude", home)
+    assert [file.name for file in (home / ".claude/rules").iterdir()] == ["mine.md"]
+
+
+def test_a_link_to_a_folder_above_is_not_followed_for_ever(own, home):
+    own(".claude/skills/s/SKILL.md").with_name("up").symlink_to("..")
+    assert bring("claude", home) == "brought 1 file of claude"
+
+
+@pytest.mark.parametrize(
+    ("agent", "name", "text", "kept"),
+    [
+        (
+            "gemini",
+            ".gemini/settings.json",
+            """{"tools": {"sandbox": "docker", "core": ["//a,]"]}, // the-comment
+                "mcpServers": {"a": {"oauth": {"clientSecret": "the-secret"}}}}""",
+            {"tools": {"core": ["//a,]"]}, "mcpServers": {"a": {"oauth": {}}}},
+        ),
+        (
+            "opencode",
+            ".config/opencode/opencode.jsonc",
+            """{"provider": {"a": {"apiKey": "the-key"}, "b": {"apiKey": "{env:B_KEY}"},},
+                /* the-comment */ "mcp": {"c": {"environment": {"X": "the-value"}}}}""",
+            {"provider": {"a": {}, "b": {"apiKey": "{env:B_KEY}"}}, "mcp": {"c": {}}},
+        ),
+        (
+            "aider",
+            ".aider.conf.yml",
+            "model: o\nopenai-api-key: the-key\napi-key: [x=the-key]\nset-env: X=the-value",
+            {"model": "o"},
+        ),
+        (
+            "aider",
+            ".aider.model.settings.yml",
+            "- {name: o, extra_params: {api_key: the-key, max_tokens: 9}}",
+            [{"name": "o", "extra_params": {"max_tokens": 9}}],
+        ),
+        (
+            "copilot",
+            ".copilot/mcp-config.json",
+            '{"mcpServers": {"a": {"headers": {"X": "the-header"}, "tools": ["*"]}}}',
+            {"mcpServers": {"a": {"tools": ["*"]}}},
+        ),
+    ],
+)
+def test_each_format_arrives_without_secrets(own, home, agent, name, text, kept):
+    own(name, text)
+    bring(agent, home)
+    assert YAML(typ="safe").load(home / name) == kept
+    assert not files_holding(home, "the-")
+
+
+def test_a_setting_that_turns_an_inner_sandbox_on_is_named_and_left(own, home):
+    own(".codex/config.toml", 'sandbox_mode = "read-only"\napproval_policy = "on-request"')
+    assert bring("codex", home) == "brought 1 file of codex, without sandbox_mode"
+    assert (home / ".codex/config.toml").read_text() == 'approval_policy = "on-request"\n'

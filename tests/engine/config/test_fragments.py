@@ -10,19 +10,25 @@ from support.policies import http, lines, run_settings
 
 
 @pytest.mark.parametrize(
-    ("agent", "model", "background", "note"),
+    ("agent", "model", "background"),
     [
-        ("claude", "api.anthropic.com", "raw.githubusercontent.com", "/sandbox"),
-        ("codex", "api.openai.com", "api.github.com", "danger-full-access"),
+        ("claude", "api.anthropic.com", "raw.githubusercontent.com"),
+        ("codex", "api.openai.com", "api.github.com"),
+        ("gemini", "generativelanguage.googleapis.com", "play.googleapis.com"),
     ],
 )
-def test_an_agent_reaches_its_model_and_little_else(agent, model, background, note):
+def test_an_agent_reaches_its_model_and_little_else(agent, model, background):
     settings = run_settings("--use", f"agents/{agent}")
     assert settings.policy.decide(http(model, method="POST")).action == "allow"
     assert settings.policy.decide(http(background)).action == "mute"
-    assert note in settings.notes[0]
-    with_github = run_settings("--use", f"agents/{agent}", "--use", "github")
-    assert with_github.policy.decide(http(background)).action == "allow"
+    widened = run_settings("--use", f"agents/{agent}", "--allow", background)
+    assert widened.policy.decide(http(background)).action == "allow"
+
+
+@pytest.mark.parametrize("host", ["browser-intake-us5-datadoghq.com", "mcp-proxy.anthropic.com"])
+def test_claude_codes_error_reports_and_connectors_raise_no_question(host):
+    policy = run_settings("--use", "agents/claude").policy
+    assert policy.decide(http(host, method="POST")).action == "mute"
 
 
 def test_base_allows_nothing():

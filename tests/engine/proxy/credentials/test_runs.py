@@ -10,9 +10,6 @@ from urllib.parse import quote
 
 import pytest
 
-from crenel.app import run_prompts
-from crenel.engine.config.merge import merge
-from crenel.engine.model.project import Project
 from support.backends import need
 from support.fixtures import CRENEL, eventually
 from support.grants import MASKED, PLACEHOLDER, SECRET, files_holding, grant
@@ -231,14 +228,6 @@ def test_a_projects_grants_need_trust(crenel, bubblewrap, workspace):
     assert refused.returncode == 125 and "acme (acts with that secret" in refused.stderr
     assert crenel("run", *bubblewrap, "--trust").stdout == f"{PLACEHOLDER}\n"
     assert "grant acme" in crenel("policy", "show").stdout
-
-
-def test_a_person_with_a_grant_is_still_offered_the_agents_fragment(workspace, monkeypatch):
-    grant("a.test")
-    settings = merge(Project.at(workspace), [{"grants": ["acme"], "command": ["claude"]}])
-    assert run_prompts.missing_fragment(settings) is None
-    monkeypatch.setattr(run_prompts, "can_ask", lambda: True)
-    assert run_prompts.missing_fragment(settings).name == "agents/claude"
 
 
 def test_a_run_without_grants_loads_nothing_for_them():

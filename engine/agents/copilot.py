@@ -1,0 +1,31 @@
+"""Describes GitHub Copilot CLI."""
+
+from pathlib import Path
+
+from .agent import Agent, Service, SettingsFolder
+
+_TOKEN = "COPILOT_GITHUB_TOKEN"
+_SETTINGS = "settings.json mcp-config.json lsp-config.json"
+
+AGENT = Agent(
+    name="copilot",
+    title="Copilot CLI",
+    rules=Path(__file__).with_suffix(".rules"),
+    package="@github/copilot",
+    install="npm install --global @github/copilot",
+    resume="--continue",
+    services={"copilot": [Service(("api.github.com", "*.githubcopilot.com"), (_TOKEN,))]},
+    # It would take the github grant too, but that token can usually do far more than ask a model.
+    grants=("copilot",),
+    login_variables=(_TOKEN, "COPILOT_PROVIDER_BASE_URL"),
+    folders=(
+        SettingsFolder(
+            ".copilot",
+            f"copilot-instructions.md {_SETTINGS} agents hooks instructions skills",
+            variable="COPILOT_HOME",
+            settings_files=_SETTINGS,
+        ),
+        SettingsFolder(".agents", "skills"),
+    ),
+    host_keys=("sandbox", "proxyUrl"),
+)

@@ -1,0 +1,64 @@
+"""Parses and writes the formats of agents' settings. A parser raises ValueError for bad text."""
+
+import io
+import json
+import re
+import tomllib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import tomli_w
+
+# A string is matched first, and kept, so that nothing within one is taken for syntax.
+_STRING = r'("(?:[^"\\]|\\.)*+"?)'
+_COMMENT = re.compile(rf"{_STRING}|//.*|/\*[\s\S]*?(?:\*/|\Z)")
+_LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[\]}}])")
+
+
+class SettingsFormat(NamedTuple):
+    parse: Callable[[str], Any]
+    write: Callable[[Any], str]
+
+
+def _parse_json(text: str) -> Any:
+    """Parses JSON that may have comments and trailing commas."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        return json.loads(_LAST_COMMA.sub(r"\1", _COMMENT.sub(r"\1 ", text)))
+
+
+def _write_json(settings: Any) -> str:
+    return json.dumps(settings, indent=2) + "\n"
+
+
+def _yaml() -> Any:
+    from ruamel.yaml import YAML
+
+    yaml: Any = YAML(typ="safe", pure=True)
+    yaml.default_flow_style = False
+    return yaml
+
+
+def _parse_yaml(text: str) -> Any:
+    from ruamel.yaml.error import YAMLError
+
+    try:
+        # As JSON, so that every key is text, and every value is of a kind that is searched.
+        return json.loads(json.dumps(_yaml().load(text) or {}, default=str))
+    except (YAMLError, TypeError) as error:
+        raise ValueError from error
+
+
+def _write_yaml(settings: Any) -> str:
+    _yaml().dump(settings, text := io.StringIO())
+    return text.getvalue()
+
+
+_JSON = SettingsFormat(_parse_json, _write_json)
+FORMATS = {
+    ".json": _JSON,
+    ".jsonc": _JSON,
+    ".toml": SettingsFormat(tomllib.loads, tomli_w.dumps),
+    ".yml": SettingsFormat(_parse_yaml, _write_yaml),
+}
