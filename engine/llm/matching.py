@@ -22,6 +22,8 @@ _COMMAND_KEYS = ("command", "cmd", "commands")
 _SHELL = re.compile(r"-?(?:a|ba|da|fi|k|z)?sh")
 _SCRIPT_FLAG = re.compile(r"-[a-z]{0,3}c[a-z]?")
 _EVAL = re.compile(r"""\beval ((?:'[^']*+'|"(?:[^"\\]|\\.)*+"|\\.|[^\s'"\\;&|])++)""", re.DOTALL)
+# Gemini CLI runs the command in a subshell, after a line of options and a trap.
+_SUBSHELL = re.compile(r"[^\n]*+\n\(\n +trap [^\n]*+\n(.*)\n\)\n", re.DOTALL)
 _QUOTING = re.compile(r"""['"\\]""")
 # Claude Code may put this into a pipeline.
 _NO_INPUT = re.compile(r"< ?/dev/null")
@@ -75,6 +77,7 @@ def launch_of(argv: Sequence[str]) -> Launch:
     options = dropwhile(lambda word: not _SCRIPT_FLAG.fullmatch(word), shell)
     scripts = list(islice(dropwhile(lambda word: word.startswith("-"), options), 1))
     evaluated = [word for script in scripts for word in _EVAL.findall(script)]
+    evaluated += [found[1] for found in map(_SUBSHELL.match, scripts) if found]
     direct = [" ".join(argv), " ".join([os.path.basename(argv[0]), *argv[1:]])] if argv else []
     whole = frozenset(map(_bare, [*direct, *scripts, *evaluated])) - {""}
     return Launch(whole, tuple(map(_bare, evaluated or scripts)))

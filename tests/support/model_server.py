@@ -101,6 +101,7 @@ class ModelServer:
         post("/{base:(?:.+/)?}responses/compact", self._compact)
         post(f"/{{version:.+}}/models/{{model}}:{google}", self._gemini)
         post(f"/v1internal:{google}", self._gemini)
+        post("/v1internal:loadCodeAssist", _account)
         post("/{counted:.+(?::countTokens|/count_tokens)}", self._count)
         post("/model/{model:.+}/{action:converse|invoke}{streamed:(?:-.*stream)?}", self._bedrock)
         post("/api/{api:chat|generate}", self._ollama)
@@ -189,6 +190,12 @@ class ModelServer:
             for event in response_events(response(self._reply(asked, request))):
                 await socket.send_json(event | lane)
         return socket
+
+
+async def _account(_request):
+    """Tells Gemini CLI that its Google login is ready for use."""
+    tier = {"id": "standard-tier"}
+    return _document({"currentTier": tier, "cloudaicompanionProject": "scripted"})
 
 
 def _document(reply):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from wsproto.extensions import PerMessageDeflate
 from wsproto.frame_protocol import FrameProtocol
 
-from crenel.engine.llm.bodies import BodyDecoder
+from crenel.engine.llm.bodies import BodyDecoder, BodySplitter
 from crenel.engine.llm.decoder import TooLarge, parse
 from crenel.engine.llm.framing import (
     HELD_LIMIT,
@@ -21,6 +21,8 @@ from crenel.engine.llm.framing import (
     WebSocketDecoder,
 )
 from crenel.engine.util.decompress import zstd
+from support.model_apis import bedrock
+from support.model_server import json_array, json_line, sse
 
 MESSAGES = [{"n": number, "text": "déjà vu\u2028 " * number * 9} for number in range(5)]
 CODINGS = {
@@ -29,6 +31,17 @@ CODINGS = {
     b"deflate": zlib.compress,
     b"br": brotli.compress,
     b"zstd": zstd.compress,
+}
+TRICKY = [*MESSAGES, {"a": {"b": ['}"{\\', "\\"]}}]
+FRAMINGS = {
+    "events": lambda messages: b"".join(map(sse, messages)),
+    "events of many lines": lambda messages: b"".join(
+        b"data: %b\r\n\r\n" % json.dumps(each, indent=1).replace("\n", "\r\ndata: ").encode()
+        for each in messages
+    ),
+    "lines": lambda messages: b"".join(map(json_line, messages)),
+    "array": lambda messages: b"".join(json_array(messages)),
+    "aws": lambda messages: b"".join(bedrock.frame(bedrock.chunk(each)) for each in messages),
 }
 sizes = st.integers(1, 200)
 unhurried = settings(deadline=None, max_examples=20)
@@ -63,6 +76,47 @@ def test_a_whole_document_comes_at_the_end(coding, size):
     document = b"\n " + json.dumps(MESSAGES[4], indent=2).encode()
     assert fed(body, CODINGS[coding](document), size) == []
     assert body.end() == MESSAGES[4]
+
+
+@pytest.mark.parametrize("framing", FRAMINGS)
+@unhurried
+@given(size=sizes)
+def test_a_replys_messages_survive_any_cut(framing, size):
+    body = BodyDecoder(budget := Budget(), b"", many=True)
+    assert fed(body, FRAMINGS[framing](TRICKY), size) == TRICKY
+    assert not body.end() and budget.left == HELD_LIMIT
+
+
+@pytest.mark.parametrize("framing", FRAMINGS)
+def test_a_rewritten_frame_holds_its_new_message(framing):
+    frames = BodySplitter(Budget(), many=True).feed(FRAMINGS[framing](TRICKY))
+    wire = b"".join(
+        rewrite(raw, encoded(message | {"new": 1})) if message else raw
+        for raw, message, rewrite in frames
+    )
+    rewritten = fed(BodyDecoder(Budget(), b"", many=True), wire, len(wire))
+    assert rewritten == [message | {"new": 1} for message in TRICKY]
+
+
+SCRAPS = [b"{", b"}", b"[", b'"', b"\\", b"\r", b"\n", b"data:", b"{}", b"\0", b"x"]
+
+
+@settings(deadline=None, max_examples=300)
+@given(st.lists(st.sampled_from([*SCRAPS, bedrock.frame({"a": {}})]), max_size=14), sizes)
+def test_the_frames_of_any_body_are_that_body(scraps, size):
+    data, splitter = b"".join(scraps), BodySplitter(budget := Budget(), many=True)
+    frames = [*fed(splitter, data, size % 20 + 1), splitter.end()]
+    assert b"".join(frame.raw for frame in frames) == data and budget.left == HELD_LIMIT
+
+
+def test_an_event_stream_names_its_events_and_ends_at_a_damaged_one():
+    events = [{"messageStart": {}}, {"throttlingException": {}}, {"messageStop": {}}]
+    first, second, third = map(bedrock.frame, events)
+    wire = first + second + third.replace(b"Stop", b"Step") + first
+    assert fed(BodyDecoder(Budget(), b""), wire, 50) == [
+        {"messageStart": {"p": "abcdefgh"}},
+        {"type": "error", "error": {"type": "throttlingException"}},
+    ]
 
 
 def test_the_last_event_needs_no_end_of_line():

@@ -18,6 +18,11 @@ def claude(command):
     return ["/bin/bash", "-c", "-l", f"{script} && pwd -P >| /tmp/claude-cwd"]
 
 
+def gemini(command):
+    start = "shopt -u promptvars; _pids=/tmp/pids\n(\n  trap 'jobs -p > \"$_pids\"' EXIT"
+    return ["/usr/bin/bash", "-c", f"{start}\n{command}\n)\n__code=$?\nexit $__code"]
+
+
 class Agent:
     def __init__(self):
         self.recorder = records.start_run()
@@ -55,6 +60,8 @@ def agent():
         ({"command": PIPELINE}, claude(PIPELINE)),
         ({"command": "cat a | wc -l"}, claude("cat a < /dev/null | wc -l")),
         ({"command": "cat <<E\nhi\nE\n"}, claude("cat <<E\nhi\nE\n")),
+        ({"command": "ls >a"}, gemini("ls >a")),
+        ({"command": "(\nls\n)\npwd"}, gemini("(\nls\n)\npwd")),
         ({"cmd": PIPELINE}, ["/bin/sh", "-lc", PIPELINE]),
         ({"cmd": "make"}, ["bwrap", "--dev", "/dev", "--", "bash", "-lc", "make"]),
         ({"command": "pip install 'foo>1'"}, ["/usr/bin/pip", "install", "foo>1"]),

@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import os
+import re
 import sys
 from datetime import UTC, datetime, timedelta
 from urllib.parse import quote
@@ -18,7 +19,10 @@ from crenel.engine.credentials.grant import AwsProfile, Grant, checked_host, pla
 from crenel.engine.credentials.runtime_secrets import Credential
 from crenel.engine.model.secret_name import SecretName
 from crenel.engine.util.errors import CrenelError
+from support.fake_secrets import PASSWORD, know_secrets
 from support.grants import SECRET, files_holding
+from support.model_apis import bedrock as frames
+from support.model_server import message, message_events
 from support.sigv4 import signer_of
 
 PLACEHOLDER = placeholder_for("aws", "")
@@ -133,6 +137,35 @@ def test_a_large_body_is_hashed_and_one_that_was_masked_is_signed_as_it_leaves(n
     assert (origin.requests[1].path, origin.requests[1].body) == (BEDROCK, b"key " + b"*" * 14)
     with pytest.raises(ClientError, match="at most 32 MB"):
         bedrock.invoke_model(modelId="vendor.model-v1:0", body=bytes(36 << 20))
+
+
+@pytest.mark.parametrize("api", ["converse", "invoke"])
+def test_bedrock_gets_stand_ins_that_are_signed_and_its_client_gets_the_secret(net, origin, api):
+    def echo(handler):
+        (seen,) = re.findall(r"crenel_secret_\w+", origin.requests[-1].body.decode())
+        calls = [("Write", {"content": seen})]
+        if api == "converse":
+            events = frames.converse_events(frames.converse(calls))
+        else:
+            events = map(frames.chunk, message_events(message(calls)))
+        handler.reply(b"".join(map(frames.frame, events)))
+
+    for action in ("converse-stream", "invoke-with-response-stream"):
+        origin.routes[f"/model/m/{action}"] = echo
+    served = net.proxy(origin, credentials=[unlocked(origin.destination)])
+    served.call(know_secrets, served.recorder.redactor.known)
+    bedrock = client(served, origin, "bedrock-runtime")
+    messages = [{"role": "user", "content": [{"text": PASSWORD}]}]
+    if api == "converse":
+        events = bedrock.converse_stream(modelId="m", messages=messages)["stream"]
+        deltas = [each.get("contentBlockDelta", {}).get("delta", {}) for each in events]
+        pieces = [delta["toolUse"]["input"] for delta in deltas if "toolUse" in delta]
+    else:
+        body = json.dumps({"anthropic_version": "bedrock-2023-05-31", "messages": messages})
+        events = bedrock.invoke_model_with_response_stream(modelId="m", body=body)["body"]
+        deltas = [json.loads(each["chunk"]["bytes"]).get("delta", {}) for each in events]
+        pieces = [delta.get("partial_json", "") for delta in deltas]
+    assert json.loads("".join(pieces)) == {"content": PASSWORD} and signers(origin) == ["OWNKEY"]
 
 
 def test_curl_signs_too_and_may_wait_for_a_100_before_the_body(served, origin):

@@ -9,13 +9,17 @@ import textwrap
 import aiohttp
 import pytest
 
+from crenel.engine.llm.bodies import BodyDecoder
+from crenel.engine.llm.framing import Budget
+from crenel.engine.llm.routes import api_at
 from crenel.engine.model.secret_name import SecretName
 from crenel.engine.proxy import upload
 from crenel.engine.proxy.secrets.replies import BodyRestorer
 from crenel.engine.proxy.secrets.stand_ins import StandIns
 from crenel.engine.record.redaction.known_secrets import KnownSecrets
 from support.fake_secrets import DOTENV, KEY, PASSWORD, know_secrets
-from support.model_server import HOST, ModelServer, sse
+from support.model_apis.requests import OTHER_APIS, converse_request, gemini_request
+from support.model_server import HOST, ModelServer, Reply, sse
 from support.proxying import read_until
 
 FILE = DOTENV + base64.encodebytes(DOTENV.encode()).decode()
@@ -88,6 +92,41 @@ def test_a_file_that_is_written_back_keeps_its_values(start, model, api, stream)
     assert_no_value_arrived(model)
 
 
+@pytest.mark.parametrize("path", OTHER_APIS)
+def test_so_it_does_with_the_other_apis(net, guarded, path):
+    def repeat(request):
+        (seen,) = re.findall(r'"PORT=3000.*?[^\\]"', json.dumps(request))
+        text = json.loads(seen)
+        return Reply([("Write", {"thinking": text})], text=text, thinking=text)
+
+    model = net.stack.enter_context(ModelServer(net.authority, repeat))
+    proxy = guarded(f'net allow_http "{model.destination}"', add_hosts={HOST: "127.0.0.1"})
+    body = json.dumps(OTHER_APIS[path](FILE))
+    wire = proxy.curl("--compressed", "--json", body, model.url + path).stdout
+    api = api_at("POST", path.partition("?")[0])()
+    for event in BodyDecoder(Budget(), b"", many=True).feed(wire):
+        list(api.read(event))
+    thinking, text, *calls = api.reply()
+    assert text.text == FILE and "crenel_secret" in thinking.text
+    assert [call.input for call in calls] == [{"thinking": FILE}] * ("/api/generate" not in path)
+    assert not know_secrets().find(json.dumps(model.requests).encode())
+
+
+@pytest.mark.parametrize(
+    ("path", "request_"),
+    [
+        ("/v1beta/models/m:countTokens", {"generateContentRequest": gemini_request(KEY)}),
+        ("/v1internal:countTokens", {"request": gemini_request(KEY)}),
+        ("/model/m/count-tokens", {"input": {"converse": converse_request(KEY)}}),
+    ],
+)
+def test_counting_tokens_gets_them_too_and_is_no_call(net, guarded, path, request_):
+    origin = net.origin()
+    origin.routes[path] = lambda handler: handler.reply(b"{}")
+    guarded(origin).curl("--json", json.dumps(request_), origin.url(path))
+    assert b"crenel_secret" in origin.requests[0].body and not api_at("POST", path)
+
+
 @pytest.mark.parametrize("compress", [0, 15])
 def test_so_it_does_over_a_websocket(start, model, compress):
     proxy = start()
@@ -146,6 +185,14 @@ def test_signed_thinking_goes_back_as_the_model_wrote_it(start, model):
     assert first == signed and not know_secrets().find(json.dumps(rest).encode())
     (event,) = proxy.events("secret.sent")
     assert "STRIPE_KEY" in str(event) and "signed thinking" in str(event)
+
+
+def test_so_does_bedrocks(start, model):
+    signed = {"reasoningContent": {"reasoningText": {"text": f"I pick {KEY}", "signature": "c2ln"}}}
+    model.script, request = lambda _: [], {"messages": [{"content": [signed, {"text": KEY}]}]}
+    start().curl("--json", json.dumps(request), f"{model.url}/model/m/converse")
+    first, second = model.requests[0]["messages"][0]["content"]
+    assert first == signed and second["text"].startswith("crenel_secret")
 
 
 def test_a_secret_has_one_stand_in_in_a_result_and_in_a_calls_arguments():
@@ -207,3 +254,13 @@ def test_text_waits_only_while_it_may_be_a_stand_in():
     texts = re.findall(rb'"text": ?"(.*?)"', restorer.feed(delta(text=stand_in[9:] + ".")))
     assert b"".join(texts).decode() == f"it is {KEY}."
     assert restorer.feed(delta(text="c")) + restorer.end() == delta(text="c")
+
+
+def test_an_argument_that_vertex_streams_in_pieces_is_restored():
+    def piece(text):
+        call = {"partialArgs": [{"jsonPath": "$.content", "stringValue": text}]}
+        return sse({"candidates": [{"content": {"parts": [{"functionCall": call}]}}]})
+
+    stand_ins, stand_in = issued()
+    wire = BodyRestorer(stand_ins).feed(piece(stand_in[:9]) + piece(stand_in[9:]))
+    assert b"".join(re.findall(rb'"stringValue": ?"(.*?)"', wire)).decode() == KEY
