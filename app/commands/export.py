@@ -1,4 +1,4 @@
-"""`crenel export`: ship runs to OpenTelemetry or PostgreSQL, or write one as a HAR file."""
+"""`crenel export`: ship runs to OpenTelemetry or PostgreSQL, or write one's report or HAR file."""
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
@@ -24,6 +24,8 @@ _LEFT_OUT = {"raw": "raw connection", "malformed": "malformed request", "damaged
 def configure(parser: ArgumentParser) -> None:
     add_run_argument(parser)
     add = parser.add_argument
+    add("--html", type=Path, metavar="FILE", help="write a report for a reviewer, as one page")
+    add("--markdown", type=Path, metavar="FILE", help="write a short report for a pull request")
     add("--har", type=Path, metavar="FILE", help="write the run's HTTP requests as HAR 1.2")
     add(
         "--otlp",
@@ -52,10 +54,12 @@ def main(args: Namespace) -> int:
         return _set_retention(postgres_url(args.postgres), args.keep_days, args.yes)
     targets, code = _targets(args), 0
     chosen = None if args.waiting else runs.all_runs()[::-1] if args.all else [runs.find(args.run)]
-    if args.har and chosen:
-        if not may_export_to(args.har, yes=args.yes):
-            return 1
+    if not all(may_export_to(file, yes=args.yes) for file in _files(args)):
+        return 1
+    if chosen and args.har:
         _write_har(chosen[0], args.har)
+    if chosen and (args.html or args.markdown):
+        _write_reports(chosen[0], args.html, args.markdown)
     for service in targets:
         try:
             code = max(code, _ship_all(service, chosen, args.again))
@@ -65,14 +69,21 @@ def main(args: Namespace) -> int:
     return code
 
 
+def _files(args: Namespace) -> list[Path]:
+    return [file for file in (args.html, args.markdown, args.har) if file]
+
+
 def _check_usage(args: Namespace) -> None:
     if "://" in (args.run or ""):
         raise CrenelError("a URL goes after --otlp or --postgres")
     if sum((args.run is not None, args.all, args.waiting)) > 1:
         raise CrenelError("give one of RUN, --all and --waiting")
-    if args.har and (args.all or args.waiting):
-        raise CrenelError("a HAR file holds one run. Name it, in place of --all or --waiting")
-    others = (args.run, args.har, args.all, args.waiting, args.again, args.otlp is not None)
+    if (files := _files(args)) and (args.all or args.waiting):
+        kind = "a HAR file" if args.har else "a report"
+        raise CrenelError(f"{kind} holds one run. Name it, in place of --all or --waiting")
+    if len({file.resolve() for file in files}) < len(files):
+        raise CrenelError("--html, --markdown and --har each need a file of their own")
+    others = (args.run, files, args.all, args.waiting, args.again, args.otlp is not None)
     if args.keep_days and (args.postgres is None or any(others)):
         raise CrenelError("--keep-days goes with --postgres alone")
 
@@ -85,9 +96,10 @@ def _targets(args: Namespace) -> list[ExportTarget]:
         targets.append(target("otlp", url, config))
     if args.postgres is not None:
         targets.append(target("postgres", postgres_url(args.postgres), config))
-    if not (targets or args.har or (targets := list(configured(config).values()))):
+    if not (targets or _files(args) or (targets := list(configured(config).values()))):
         raise CrenelError(
-            "give --har FILE, --otlp URL or --postgres URL, or set `export` in your config.yaml"
+            "give --html FILE, --markdown FILE, --har FILE, --otlp URL or --postgres URL, "
+            "or set `export` in your config.yaml"
         )
     return targets
 
@@ -129,6 +141,25 @@ def _write_har(run: Run, file: Path) -> None:
     for kind, name in _LEFT_OUT.items():
         if counts[kind]:
             say(f"left out {counted(counts[kind], name)}")
+
+
+def _write_reports(run: Run, html: Path | None, markdown: Path | None) -> None:
+    from ...engine.audit.output_file import open_output
+    from ...engine.report.page import html_of
+    from ...engine.report.pull_request import markdown_of
+    from ...engine.report.run_report import RunReport
+
+    report = RunReport(run)
+    if html:
+        with open_output(html) as file:
+            file.writelines(piece.encode() for piece in html_of(report))
+        say(f"wrote {html}. It holds the conversation and the diff, redacted")
+    if markdown:
+        with open_output(markdown) as file:
+            file.write(markdown_of(report).encode())
+        say(f"wrote {markdown}. It holds the task and the conclusion, redacted")
+    if report.audit.verdict != "intact":
+        say(f"the audit's verdict is {report.audit.verdict.upper()}: {report.audit.conclusion}")
 
 
 def _set_retention(url: str, days: int, yes: bool) -> int:

@@ -46,7 +46,7 @@ COMMANDS = {
     "audit search": Command("audit_search", "Search the audit entries of all runs"),
     "audit key": Command("audit_keys:key", "Print your public signing key"),
     "audit trust": Command("audit_keys:trust_signer", "Trust another signer's key"),
-    "export": Command("export", "Ship runs to OpenTelemetry or PostgreSQL, or write a HAR file"),
+    "export": Command("export", "Write a run's report or HAR file, or ship runs to a service"),
     "init": Command("init", "Write an agent.yaml for this folder"),
     "trust": Command("trust", "Review and accept this folder's agent.yaml"),
     "policy show": Command("policy:show", "Print the rules in force and where each comes from"),

@@ -6,10 +6,12 @@ import socket
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from ..guest.channel import Failed, Message
 from ..process.spawn import unexpected
-from ..record.events import FilesSummary, RunEvent
+from ..record.events import FilesSummary, RunEvent, SecretsFound, StepTaken
 from ..record.writer import Recorder
 from ..util.errors import CrenelError
 from ..workspace import messages
@@ -18,12 +20,17 @@ from ..workspace.private_folder import recover_crashed
 from .channel_reader import ChannelReader
 from .secret_catch_up import SecretCatchUp
 
+if TYPE_CHECKING:
+    from ..workspace.secrets.fingerprints import FingerprintWriter
+
 # More warnings would push the command's own output off the screen.
 SUMMARY_LIMIT = 20
 # Warnings and errors that are recorded.
 WARNING_LIMIT = 1000
 # A step names this many tool calls at most.
 _NAMED = 16
+# Seconds until a new secret's fingerprints are stored, so that the command's start does not wait.
+_FINGERPRINT_DELAY = 0.1
 
 
 class MonitorClient:
@@ -58,6 +65,7 @@ class MonitorClient:
         except ConnectionError:
             raise CrenelError(LOST) from None
         self._reader.start()
+        asyncio.get_running_loop().call_later(_FINGERPRINT_DELAY, self._keep_fingerprints)
 
     def tool_began(self, span_id: str, label: str) -> None:
         self._open[span_id] = label
@@ -131,6 +139,20 @@ class MonitorClient:
                 return
             self._warnings.setdefault(event.msg)
         self._recorder.event(event)
+        if isinstance(event, StepTaken):
+            self._keep_fingerprints()
+        elif isinstance(event, SecretsFound):
+            asyncio.get_running_loop().call_later(_FINGERPRINT_DELAY, self._keep_fingerprints)
+
+    def _keep_fingerprints(self) -> None:
+        if known := self._recorder.redactor.known:
+            self._fingerprints.update(known)
+
+    @cached_property
+    def _fingerprints(self) -> "FingerprintWriter":
+        from ..workspace.secrets.fingerprints import FingerprintWriter
+
+        return FingerprintWriter(self._recorder.run_id)
 
 
 def _named(tool_calls: dict[str, str]) -> list[tuple[str, str]]:

@@ -5,7 +5,8 @@ from contextlib import suppress
 
 from ...model.project import Project
 from ...model.secret_name import SecretName
-from ...record.events import RunEvent
+from ...record.events import Report, RunEvent
+from ...record.redaction.known_secrets import KnownSecrets
 from ...record.redaction.redactor import Redactor
 from ...record.redaction.secret_values import add_variables
 from ...util import paths
@@ -22,13 +23,17 @@ def preview(
     """Returns the names of the secrets in the variables and in the workspace's files."""
     redactor, reported = Redactor(), list[RunEvent]()
     add_variables(variables, redactor.known)
-    with suppress(CrenelError):  # No run starts in such a folder, and it may be a whole disk.
-        check_workspace(project.workspace)
-        skipped = paths.state_dir(), paths.config_dir()
-        (tree := WatchedTree(project.workspace, project.state, Watcher(), skipped)).survey()
-        files = SecretFiles(project.workspace, redactor.known, reported.append)
-        files.add(tree.take_secret_files())
+    add_workspace_secrets(project, redactor.known, reported.append)
     for event in reported:
         if event.is_warning:
             warn(redactor.text(event.msg))
     return [SecretName(*map(redactor.text, name)) for name in redactor.known.listed()]
+
+
+def add_workspace_secrets(project: Project, known: KnownSecrets, report: Report) -> None:
+    """Adds the secrets that the workspace's files hold now."""
+    with suppress(CrenelError):  # No run starts in such a folder, and it may be a whole disk.
+        check_workspace(project.workspace)
+        skipped = paths.state_dir(), paths.config_dir()
+        (tree := WatchedTree(project.workspace, project.state, Watcher(), skipped)).survey()
+        SecretFiles(project.workspace, known, report).add(tree.take_secret_files())

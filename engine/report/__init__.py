@@ -1,0 +1,1 @@
+"""Writes a run's report for a reviewer: one page of HTML, or Markdown for a pull request."""
