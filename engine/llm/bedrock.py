@@ -34,7 +34,8 @@ class _Bedrock(ApiDecoder):
 
     @staticmethod
     def _error(text: str) -> Json:
-        return {"message": text}
+        """AWS's clients read `message`, and Anthropic's the rest."""
+        return ApiDecoder._error(text) | {"message": text}
 
 
 class BedrockInvoke(_Bedrock, AnthropicMessages):

@@ -158,7 +158,7 @@ class ApiDecoder(ABC):
     def error_response(cls, text: str) -> tuple[int, dict[str, str], bytes]:
         """Returns the status, headers and body with which the API would refuse a call for good.
 
-        Clients try again after a 429, and take a 401 or a 403 for a bad login.
+        Some clients try again after a 402 or a 429, and take a 401 or a 403 for a bad login.
         """
         return 400, {"content-type": "application/json"}, orjson.dumps(cls._error(text))
 
@@ -170,8 +170,11 @@ class ApiDecoder(ABC):
 
     @staticmethod
     def _error(text: str) -> Json:
-        """Returns an error's body. This one has what OpenAI's and Anthropic's clients read."""
-        error = {"type": "invalid_request_error", "code": "refused_by_crenel", "message": text}
+        """Returns an error's body. This one has what OpenAI's and Anthropic's clients read.
+
+        After an `invalid_request_error`, Claude Code would try fewer features and older models.
+        """
+        error = {"type": "billing_error", "code": "refused_by_crenel", "message": text}
         return {"type": "error", "error": error}
 
     @abstractmethod
