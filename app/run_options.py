@@ -46,7 +46,7 @@ def _add(parser: ArgumentParser, keys: Iterable[Option]) -> None:
         flags = [word for word in key.flags.split() if word.startswith("-")]
         add = partial(parser.add_argument, *flags, dest="options", default=[], help=key.help)
         if key.flags.endswith(flags[-1]):
-            add(action="append_const", const=(key, "true"))
+            add(action="append_const", const=(key, key.switched_to))
         else:
             add(action="append", type=partial(_paired, key), metavar=key.flags.split()[-1])
 

@@ -30,7 +30,7 @@ def request() -> float:
         body = BodyDecoder(Budget(), b"")
         for start in range(0, len(data), READ_SIZE):
             list(body.feed(data[start : start + READ_SIZE]))
-        list(AnthropicMessages.results(body.end() or {}))
+        body.end()
 
     return seconds_each(decode, 100)
 

@@ -31,6 +31,8 @@ class Option:
     user_only: bool = False
     has_fields: bool = False
     """Whether an entry of the map is a map too. It is read as `NAME FIELD=VALUE FIELD=VALUE`."""
+    switched_to: str = "true"
+    """The value that the flag of a switch sets."""
 
     @property
     def field(self) -> str:
@@ -94,7 +96,8 @@ OPTIONS = {option.name: option for option in (
     Option("tracing.disable_exec", values.switch),
     Option("tracing.file_calls", values.choice("auto", "always", "never")),
     Option("logs.file_min_level", values.choice(*LEVELS)),
-    Option("logs.conversation", values.switch),
+    Option("logs.conversation", values.switch, "one", "--no-conversation",
+        "keep the prompts and replies out of the record's conversation", switched_to="false"),
     Option("logs.keep_days", _POSITIVE, user_only=True),
     Option("logs.keep_runs", _POSITIVE, user_only=True),
     Option("logs.max_run_mb", _POSITIVE, user_only=True),

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from .decoder import CALL_LIMIT, ApiDecoder, DecodedItem, Iteration, counts
 from .messages import (
-    Attachment,
+    Context,
     DecodedMessage,
+    DecodedPart,
     DecodedToolCall,
     Json,
-    Part,
+    Media,
     Text,
     Thinking,
     ToolResult,
@@ -58,7 +59,8 @@ class AnthropicMessages(ApiDecoder):
                 delta = member(message, "delta")
                 if piece := delta.get("partial_json"):
                     yield from self._extend(message["index"], piece)
-                self._say(delta.get("text") or delta.get("content"))
+                self._say(delta.get("text"))
+                self._write(Context, delta.get("content"))
                 self._think(delta.get("thinking"))
             case "content_block_start":
                 yield from self._block(member(message, "content_block"), message["index"])
@@ -134,15 +136,17 @@ def _with_cached(stated: dict[str, int]) -> dict[str, int]:
     return stated | {"input_tokens": sum(stated.get(n, 0) for n in ("input_tokens", *_CACHED))}
 
 
-def _part(block: Json) -> Part | None:
+def _part(block: Json) -> DecodedPart | None:
     match kind := block.get("type"):
-        case "text" | "compaction":
-            return Text(string(block, "text", "content"))
+        case "text":
+            return Text(string(block, "text"))
+        case "compaction":
+            return Context(string(block, "content"))
         case "thinking":
             return Thinking(string(block, "thinking"))
         case "image" | "document":
             source = member(block, "source")
-            return Attachment.encoded(source.get("media_type") or kind, source.get("data"))
+            return Media.encoded(source.get("media_type") or kind, source.get("data"))
         case _ if kind in _CALLS:
             id, name = string(block, "id"), string(block, "name")
             return DecodedToolCall(id, name, member(block, "input"), kind != "tool_use")

@@ -7,11 +7,11 @@ import orjson
 from .anthropic import AnthropicMessages
 from .decoder import ApiDecoder, DecodedItem, counts
 from .messages import (
-    Attachment,
     DecodedMessage,
+    DecodedPart,
     DecodedToolCall,
     Json,
-    Part,
+    Media,
     Text,
     Thinking,
     ToolResult,
@@ -140,7 +140,7 @@ class BedrockConverse(_Bedrock):
         self.finished = True
 
 
-def _part(block: Json) -> Part:
+def _part(block: Json) -> DecodedPart:
     if call := member(block, "toolUse"):
         id, name = string(call, "toolUseId"), string(call, "name")
         hosted = call.get("type") == "server_tool_use"
@@ -152,7 +152,7 @@ def _part(block: Json) -> Part:
     for medium in _MEDIA:
         if file := member(block, medium):
             media_type = f"{medium}/{string(file, 'format')}"
-            return Attachment.encoded(media_type, member(file, "source").get("bytes"))
+            return Media.encoded(media_type, member(file, "source").get("bytes"))
     return Text(_text(block))
 
 

@@ -11,15 +11,18 @@ from urllib.parse import unquote
 import orjson
 
 from .messages import (
-    Attachment,
+    Context,
     DecodedMessage,
+    DecodedPart,
     DecodedToolCall,
     Json,
-    Part,
+    Media,
     Text,
     Thinking,
     ToolResult,
     member,
+    objects,
+    string,
 )
 
 # Commas and opening brackets in a message. Each may become an object of some 100 bytes.
@@ -35,6 +38,7 @@ CALL_LIMIT = 1024
 ID_LIMIT = 64 * 1024
 # Larger counts do not survive JSON.
 _COUNT_LIMIT = 2**53
+_FORMATS = ("response_format", "output_format", "format")
 _STRUCTURE = re.compile(rb'\\.?|["{}]', re.DOTALL)
 # On Google's platforms, and on Bedrock.
 _MODEL_IN_PATH = re.compile(
@@ -94,6 +98,7 @@ class ApiDecoder(ABC):
         self.model: object = None
         self.stop_reason: object = None
         self.error: object = None
+        self.error_message = ""
         self.usage: dict[str, int] = {}
         """By the ends of OpenTelemetry's names. `input_tokens` includes the cached ones."""
         self.iterations: list[Iteration] = []
@@ -106,7 +111,7 @@ class ApiDecoder(ABC):
         self._partial_calls: dict[object, PartialToolCall] = {}
         self._yielded_ids: set[str] = set()
         self._size = self._said = 0
-        self._parts: list[Part | tuple[type[Text | Thinking], io.StringIO]] = []
+        self._parts: list[DecodedPart | tuple[type[Text | Thinking | Context], io.StringIO]] = []
 
     @staticmethod
     @abstractmethod
@@ -122,6 +127,24 @@ class ApiDecoder(ABC):
     @staticmethod
     def offers_tools(request: Json) -> bool:
         return bool(request.get("tools"))
+
+    @staticmethod
+    def forbids_tools(request: Json) -> bool:
+        return "none" in (request.get("tool_choice"), member(request, "tool_choice").get("type"))
+
+    @staticmethod
+    def wants_json(request: Json) -> bool:
+        """Returns whether the reply is to be JSON. Each API asks for that in one of these ways."""
+        holders = (request, member(request, "text"), member(request, "output_config"))
+        formats = [member(each, name) for each in holders for name in _FORMATS]
+        media_type = member(request, "generationConfig").get("responseMimeType")
+        return "json" in str([media_type, *(each.get("type") for each in formats)])
+
+    @staticmethod
+    def marks_cache(item: Json) -> bool:
+        """Returns whether the history is to be cached up to this item."""
+        blocks = [item, *objects(item.get("content"))]
+        return any("cache_control" in each or "cachePoint" in each for each in blocks)
 
     @staticmethod
     def compacts(request: Json) -> bool:
@@ -147,12 +170,6 @@ class ApiDecoder(ABC):
     @abstractmethod
     def message(item: Json) -> DecodedMessage:
         """Decodes one item of the history. It is called only for items that are new."""
-
-    @classmethod
-    def results(cls, request: Json) -> Iterator[ToolResult]:
-        """Yields every tool result in the conversation so far, oldest first."""
-        for item in cls.history(request):
-            yield from (part for part in cls.message(item).parts if isinstance(part, ToolResult))
 
     @classmethod
     def error_response(cls, text: str) -> tuple[int, dict[str, str], bytes]:
@@ -182,7 +199,7 @@ class ApiDecoder(ABC):
         """Takes the whole reply or one event of it. Yields each tool call once, when whole, and
         the results of hosted tools. What the reply says goes to `_say`, `_think` and `_add`."""
 
-    def reply(self) -> list[Part]:
+    def reply(self) -> list[DecodedPart]:
         """Returns what the reply has held so far."""
         return [
             part[0](part[1].getvalue()) if isinstance(part, tuple) else part for part in self._parts
@@ -194,7 +211,7 @@ class ApiDecoder(ABC):
     def _think(self, piece: object) -> None:
         self._write(Thinking, piece)
 
-    def _write(self, kind: type[Text | Thinking], piece: object) -> None:
+    def _write(self, kind: type[Text | Thinking | Context], piece: object) -> None:
         """Adds to the reply's last part if that is of the same kind, or else begins a part."""
         if piece and isinstance(piece, str) and self._has_room(len(piece)):
             last = self._parts[-1] if self._parts else None
@@ -202,20 +219,20 @@ class ApiDecoder(ABC):
                 self._parts.append(last := (kind, io.StringIO(newline="")))
             last[1].write(piece)
 
-    def _add(self, part: Part) -> Iterator[DecodedItem]:
+    def _add(self, part: DecodedPart) -> Iterator[DecodedItem]:
         """Adds a whole part to the reply, and yields it if it is a tool's call or result."""
         match part:
-            case Text() | Thinking():
+            case Text() | Thinking() | Context():
                 self._write(type(part), part.text)
             case DecodedToolCall():
                 yield from self._call(part.id, part.name, part.input, part.hosted)
-            case Attachment():
+            case Media():
                 if self._has_room(len(part.media_type)):
                     self._parts.append(part)
             case ToolResult():
-                if self._has_room(len(text := part.text) + len(part.id)):
-                    self._parts.append(ToolResult(part.id, text, part.failed))
-                yield part
+                if self._has_room(len(text := part.text) + len(part.id) + len(part.name)):
+                    self._parts.append(ToolResult(part.id, text, part.failed, part.name))
+                    yield part
 
     def _has_room(self, size: int) -> bool:
         """Counts what a reply says. Past the limits it is cut, so that its usage is still read."""
@@ -233,6 +250,7 @@ class ApiDecoder(ABC):
 
     def _fail(self, message: Json) -> None:
         error = member(message, "error") or message
+        self.error_message = string(error, "message", "error")
         self.error, self.finished = error.get("code") or error.get("type") or "error", True
 
     def _count(self, name: str, value: object) -> None:

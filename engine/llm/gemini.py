@@ -10,11 +10,11 @@ import orjson
 from .decoder import ApiDecoder, DecodedItem, counts
 from .gemini_arguments import StreamedArguments
 from .messages import (
-    Attachment,
     DecodedMessage,
+    DecodedPart,
     DecodedToolCall,
     Json,
-    Part,
+    Media,
     Text,
     Thinking,
     ToolResult,
@@ -72,7 +72,7 @@ class GenerateContent(ApiDecoder):
 
     def read(self, message: Json) -> Iterator[DecodedItem]:
         if error := member(message, "error"):
-            self._fail({"code": error.get("status") or error.get("code")})
+            self._fail(error | {"code": error.get("status") or error.get("code")})
         reply = member(message, "response") or message
         if not reply.keys() & {"candidates", "usageMetadata", "promptFeedback"}:
             return
@@ -125,7 +125,7 @@ class GenerateContent(ApiDecoder):
             self._count("reasoning.output_tokens", stated.get("thoughtsTokenCount"))
 
 
-def _part(part: Json) -> Part | None:
+def _part(part: Json) -> DecodedPart | None:
     if "text" in part:
         return (Thinking if part.get("thought") else Text)(string(part, "text"))
     if call := _member(part, "functionCall"):
@@ -133,7 +133,7 @@ def _part(part: Json) -> Part | None:
     if result := _member(part, "functionResponse"):
         return _result(result, string(result, "name"))
     if file := _member(part, "inlineData") or _member(part, "fileData"):
-        return Attachment.encoded(_field(file, "mimeType"), file.get("data"))
+        return Media.encoded(_field(file, "mimeType"), file.get("data"))
     if code := _member(part, "executableCode"):
         return DecodedToolCall(string(code, "id"), _CODE_TOOL, {"code": code.get("code")}, True)
     if ran := _member(part, "codeExecutionResult"):

@@ -9,7 +9,7 @@ from itertools import dropwhile, islice, pairwise
 from typing import cast
 from urllib.parse import urlsplit
 
-from .messages import Json
+from .messages import Json, objects
 
 # No argument of a process is longer, so neither is a command that can be found in one.
 COMMAND_LIMIT = 128 * 1024
@@ -19,6 +19,7 @@ STRINGS_TRIED = 64
 SHORTEST_PART = 12
 
 _COMMAND_KEYS = ("command", "cmd", "commands")
+_TASK_KEYS = ("prompt", "message", "task", "instructions", "objective", "query", "request")
 _SHELL = re.compile(r"-?(?:a|ba|da|fi|k|z)?sh")
 _SCRIPT_FLAG = re.compile(r"-[a-z]{0,3}c[a-z]?")
 _EVAL = re.compile(r"""\beval ((?:'[^']*+'|"(?:[^"\\]|\\.)*+"|\\.|[^\s'"\\;&|])++)""", re.DOTALL)
@@ -68,6 +69,15 @@ def commands_in(input: Json | str) -> list[ToolCommand]:
     return [
         ToolCommand(text, _bare(text), stated) for text, stated in found[:STRINGS_TRIED] if text
     ]
+
+
+def tasks_in(input: Json | str) -> list[str]:
+    """Returns what a tool's input may give a subagent to do, also in a list of several tasks."""
+    if isinstance(input, str):
+        return []
+    holders = [input, *(each for value in input.values() for each in objects(value))]
+    found = (holder.get(key) for holder in holders for key in _TASK_KEYS)
+    return [*islice((text for text in found if isinstance(text, str)), STRINGS_TRIED)]
 
 
 def launch_of(argv: Sequence[str]) -> Launch:

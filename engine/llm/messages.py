@@ -1,10 +1,14 @@
 """Defines a message and its parts in the terms that all model APIs share."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, cast
+from typing import Any, cast
+
+from ..record.schema import Role
 
 type Json = dict[str, Any]
-type Role = Literal["system", "user", "assistant", "tool"]
+
+# How the text begins that a model is given in place of a secret.
+STAND_IN_PREFIX = "crenel_secret_"
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +22,14 @@ class Thinking:
 
 
 @dataclass(frozen=True, slots=True)
-class Attachment:
+class Context:
+    """Holds words that the model is given, and that neither it nor the person said to the other."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Media:
     """Names an image, a sound or a file, whose content is not kept."""
 
     media_type: str
@@ -26,7 +37,7 @@ class Attachment:
     """In bytes, or 0 if the message only refers to it."""
 
     @classmethod
-    def encoded(cls, media_type: object, data: object) -> "Attachment":
+    def encoded(cls, media_type: object, data: object) -> "Media":
         """Describes base64 or a `data:` URL, which has a type of its own. A link has no size."""
         text = data if isinstance(data, str) else ""
         head, comma, _ = text[:200].partition(",")
@@ -66,14 +77,14 @@ class ToolResult:
         return "\n".join(map(_part_text, objects(self.content) or objects([self.content])))
 
 
-type Part = Text | Thinking | Attachment | DecodedToolCall | ToolResult
+type DecodedPart = Text | Thinking | Context | Media | DecodedToolCall | ToolResult
 
 
 @dataclass(frozen=True, slots=True)
 class DecodedMessage:
     role: Role
     """Tool results may stand under any role."""
-    parts: list[Part]
+    parts: list[DecodedPart]
 
 
 def _part_text(part: Json) -> str:

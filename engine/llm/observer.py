@@ -6,20 +6,26 @@ A call is a span with OpenTelemetry's `gen_ai` attributes.
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 from urllib.parse import urlsplit
 
+from ..record.events import ModelUndecoded
 from ..record.exchange import Exchange
 from ..record.spans import OpenSpan
 from ..record.writer import Recorder
-from .decoder import ApiDecoder
+from .conversation.follower import ConversationFollower, OpenReply
+from .decoder import ApiDecoder, TooLarge
 from .framing import Budget
 from .matching import launch_of, page_of, runs_among_others, runs_exactly
 from .messages import DecodedToolCall, Json
 from .tool_calls import NAME_LIMIT, ToolCalls, ToolListener, excerpt, label
+
+# Characters of an API's error message.
+_ERROR_LIMIT = 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +67,7 @@ class ModelObserver:
     def __init__(self, recorder: Recorder, listener: ToolListener | None = None) -> None:
         self.recorder = recorder
         self.tools = ToolCalls(recorder, listener)
+        self.conversation = ConversationFollower(recorder, self.tools)
         self.budget = Budget()
         self.meter: CallMeter | None = None
         self._deferred: deque[Callable[[], None]] = deque()
@@ -87,6 +94,7 @@ class ModelObserver:
                 break
             for tool, command in found.items():
                 shown = label(tool.name, command.text, self.recorder.redactor)
+                tool.links.add(shown)
                 return ToolCallMatch(tool.span.id, (*outer_calls, shown), "command")
         return None
 
@@ -101,8 +109,18 @@ class ModelObserver:
             case _:
                 return None
 
+    def note_fault(self, exchange: Exchange, error: Exception) -> None:
+        """Records that decoding failed. Only `TooLarge` is quoted: others might hold traffic."""
+        reason = str(error) if isinstance(error, TooLarge) else "its shape is unknown"
+        message = f"a model call to {exchange.host} was not fully decoded: {reason}"
+        event = ModelUndecoded(
+            msg=message, reason=reason, error=type(error).__name__, span_id=exchange.span.id
+        )
+        self.recorder.event(event)
+
     def close(self) -> None:
         self._catch_up()
+        self.conversation.close()
         self.tools.close()
 
     def _catch_up(self) -> None:
@@ -111,6 +129,8 @@ class ModelObserver:
 
 
 class ModelCall:
+    """Follows one call from its request, whose results end their tool calls, to its span."""
+
     def __init__(
         self,
         models: ModelObserver,
@@ -122,7 +142,7 @@ class ModelCall:
     ) -> None:
         self.api, self.lane = api, request.get("stream_id")
         self._recorder, self._tools, self._outer_calls = models.recorder, models.tools, outer_calls
-        self._models = models
+        self._models, self._exchange = models, exchange
         self._first_output: float | None = None
         self._span = OpenSpan("model/call", exchange.span.id, start=at)
         self._span.attributes = {
@@ -137,26 +157,44 @@ class ModelCall:
         )
         if request.get("generate") is False:
             self._span.attributes["warm_up"] = True
-        if models.meter:
-            models.meter.began(self._span, exchange)
+        self._reply: OpenReply | None = None
+        with self._apart():
+            self._reply = models.conversation.asked(api, request, self._span.id, outer_calls, at)
+            self._span.attributes |= (
+                self._reply.attributes if self._reply else {"purpose": "background"}
+            )
+
+    def open(self) -> None:
+        if meter := self._models.meter:
+            meter.began(self._span, self._exchange)
         self._recorder.open_span(self._span)
 
     def read(self, message: Json, at: float) -> None:
         at = max(at, self._span.start)
+        thread = self._reply.source.thread.number if self._reply else 0
         for found in self.api.read(message):
             if isinstance(found, DecodedToolCall):
-                self._tools.begin(found, self._span.id, self._outer_calls, at)
+                tool = self._tools.begin(found, self._span.id, self._outer_calls, at, thread)
             else:
-                self._tools.answer([found], at)
+                tool = self._tools.answer(found, at, thread)
+            if self._reply:
+                self._reply.tools.append(tool)
+        if self.api.finished:  # The agent may send its next request before this one has closed.
+            self._record_reply(at)
         if self._first_output is None and self.api.generating:
             self._first_output = at
 
     def end(self, at: float, error: str | None = None) -> None:
         """Ends the span. The API's own word for an error is preferred to `error`."""
         api, about, at = self.api, self._span.attributes, max(at, self._span.start)
+        self._record_reply(at)
         self._note("gen_ai.response.id", api.id)
         self._note("gen_ai.response.model", api.model)
         self._note("error.type", str(api.error) if api.error else error)
+        if api.error_message:
+            about["error.message"] = excerpt(
+                api.error_message, self._recorder.redactor, _ERROR_LIMIT
+            )
         if isinstance(api.stop_reason, str):
             about["gen_ai.response.finish_reasons"] = [self._short(api.stop_reason)]
         if self._first_output is not None:
@@ -177,6 +215,19 @@ class ModelCall:
             meter.ended(EndedCall(api, self._span, record))
         else:
             record()
+
+    def _record_reply(self, at: float) -> None:
+        if self._reply:
+            with self._apart():
+                self._models.conversation.answered(self._reply, at)
+
+    @contextmanager
+    def _apart(self) -> Generator[None]:
+        """Keeps a fault in the conversation from ending the call, whose usage must still count."""
+        try:
+            yield
+        except Exception as error:
+            self._models.note_fault(self._exchange, error)
 
     def _note(self, name: str, value: object) -> None:
         if isinstance(value, str):

@@ -5,11 +5,11 @@ from typing import cast
 
 from .decoder import ApiDecoder, DecodedItem, tool_call
 from .messages import (
-    Attachment,
     DecodedMessage,
+    DecodedPart,
     DecodedToolCall,
     Json,
-    Part,
+    Media,
     Text,
     Thinking,
     ToolResult,
@@ -38,9 +38,12 @@ class OllamaChat(ApiDecoder):
         if item.get("role") == "tool":
             id, name = string(item, "tool_call_id"), string(item, "tool_name", "name")
             return DecodedMessage("tool", [ToolResult(id, string(item, "content"), name=name)])
-        parts: list[Part] = [Thinking(string(item, "thinking")), Text(string(item, "content"))]
+        parts: list[DecodedPart] = [
+            Thinking(string(item, "thinking")),
+            Text(string(item, "content")),
+        ]
         if isinstance(images := item.get("images"), list):
-            parts += [Attachment.encoded("image", each) for each in cast(list[object], images)]
+            parts += [Media.encoded("image", each) for each in cast(list[object], images)]
         parts += map(_call, objects(item.get("tool_calls")))
         return DecodedMessage(role_of(item.get("role")), parts)
 
@@ -51,7 +54,7 @@ class OllamaChat(ApiDecoder):
     def read(self, message: Json) -> Iterator[DecodedItem]:
         """An error has only a text, so it is just called `error`."""
         if message.get("error"):
-            self._fail({})
+            self._fail({"message": message["error"]})
         elif "done" in message:
             self._identify(message)
             said = member(message, "message") or message | {"content": message.get("response")}

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from .decoder import ApiDecoder, DecodedItem, tool_call
 from .messages import (
-    Attachment,
     DecodedMessage,
+    DecodedPart,
     DecodedToolCall,
     Json,
-    Part,
+    Media,
     Text,
     Thinking,
     ToolResult,
@@ -86,13 +86,13 @@ class ChatCompletions(ApiDecoder):
         yield from self._extend(key, piece)
 
 
-def content_part(block: Json) -> Part:
+def content_part(block: Json) -> DecodedPart:
     """Decodes a block of a message's content, in either of OpenAI's APIs."""
     kind = string(block, "type")
     if not (medium := next((name for name in ("image", "audio", "file") if name in kind), None)):
         return Text(string(block, "text", "refusal"))
     source = member(block, kind) or block
-    return Attachment.encoded(medium, string(source, "url", "image_url", "data", "file_data"))
+    return Media.encoded(medium, string(source, "url", "image_url", "data", "file_data"))
 
 
 def _tool(call: Json) -> tuple[str, str]:

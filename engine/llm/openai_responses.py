@@ -1,12 +1,14 @@
 """Decodes OpenAI's Responses API. Over WebSocket it has the same events."""
 
+import zlib
 from collections.abc import Iterator
 
 from .decoder import ApiDecoder, DecodedItem, tool_call
 from .messages import (
+    Context,
     DecodedMessage,
+    DecodedPart,
     Json,
-    Part,
     Text,
     Thinking,
     ToolResult,
@@ -71,6 +73,9 @@ class OpenAiResponses(ApiDecoder):
     def message(item: Json) -> DecodedMessage:
         if _is_result(item):
             return DecodedMessage("tool", [_result(item)])
+        if item.get("type") == "agent_message":  # From a subagent, or to one.
+            texts = (string(b, "text", "encrypted_content") for b in blocks(item.get("content")))
+            return DecodedMessage("user", [*map(Context, texts)])
         return DecodedMessage(role_of(item.get("role", "assistant")), _parts(item))
 
     def read(self, message: Json) -> Iterator[DecodedItem]:
@@ -140,16 +145,20 @@ class OpenAiCompaction(OpenAiResponses):
 
     def read(self, message: Json) -> Iterator[DecodedItem]:
         if "usage" in message:
-            return self._whole(message | {"output": []}, "completed")
+            summaries = [*filter(_is_summary, objects(message.get("output")))]
+            return self._whole(message | {"output": summaries}, "completed")
         return super().read(message)
 
 
-def _parts(item: Json) -> list[Part]:
+def _parts(item: Json) -> list[DecodedPart]:
     """Decodes any item but a result. A hosted tool's has no `call_id`, and holds its own result."""
     kind = str(item.get("type"))
     if kind == "reasoning":
         thoughts = objects(item.get("summary")) or objects(item.get("content"))
         return [Thinking("\n\n".join(string(each, "text") for each in thoughts))]
+    if _is_summary(item):  # Its checksum tells it from the next.
+        checksum = zlib.crc32(string(item, "encrypted_content").encode())
+        return [Context(f"[encrypted summary {checksum:08x}]")]
     if not kind.endswith("_call"):
         return [content_part(block) for block in blocks(item.get("content"))]
     id, hosted = string(item, "call_id", "id"), not item.get("call_id")
@@ -160,6 +169,10 @@ def _parts(item: Json) -> list[Part]:
 
 def _input_text(event: Json) -> str:
     return event.get("arguments") or event.get("input") or ""
+
+
+def _is_summary(item: Json) -> bool:
+    return item.get("type") in ("compaction", "compaction_summary")
 
 
 def _is_result(item: Json) -> bool:

@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
-from ..record.events import ModelUndecoded
 from ..record.exchange import Exchange
 from .bodies import BodyDecoder
 from .decoder import ApiDecoder, TooLarge
@@ -136,9 +135,10 @@ class LlmTap:
         if len(self._calls) >= WAITING_LIMIT:
             raise TooLarge(f"over {WAITING_LIMIT} calls wait on one WebSocket")
         models, api = self._models, self._api()
-        models.tools.answer(api.results(request), at)
+        call = ModelCall(models, api, self._exchange, self._outer_calls, request, at)
         self._on_call(models.tools.model_called(at))
-        self._calls.append(ModelCall(models, api, self._exchange, self._outer_calls, request, at))
+        call.open()
+        self._calls.append(call)
 
     def _soon(self, step: Callable[..., None], *arguments: object, ago: float = 0) -> None:
         if not self._over:
@@ -149,7 +149,7 @@ class LlmTap:
             if not self._over:
                 step(at, *arguments)
         except Exception as error:
-            self._give_up(error)
+            self._models.note_fault(self._exchange, error)
             self._stop(at)
 
     def _stop(self, at: float) -> None:
@@ -159,13 +159,3 @@ class LlmTap:
             decoder.release()
         while self._calls:
             self._calls.popleft().end(at)
-
-    def _give_up(self, error: Exception) -> None:
-        """Records that decoding failed. Only `TooLarge` is quoted: others might hold traffic."""
-        exchange = self._exchange
-        reason = str(error) if isinstance(error, TooLarge) else "its shape is unknown"
-        message = f"a model call to {exchange.host} was not fully decoded: {reason}"
-        event = ModelUndecoded(
-            msg=message, reason=reason, error=type(error).__name__, span_id=exchange.span.id
-        )
-        self._models.recorder.event(event)

@@ -4,29 +4,31 @@ import asyncio
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import orjson
 
 from ..record.events import ToolCalled
-from ..record.redaction.redactor import Redactor, mask
+from ..record.redaction.redactor import REDACTED, Redactor
 from ..record.spans import OpenSpan
 from ..record.writer import Recorder
 from ..util.text import clip, escape_controls
-from .matching import ToolCommand, commands_in, page_of
+from .matching import ToolCommand, commands_in, page_of, tasks_in
 from .messages import DecodedToolCall, Json, ToolResult
 
 # Calls that wait for a result. Past this, the oldest is recorded as having none.
 OPEN_LIMIT = 128
 # Init reports commands in batches, so a quick one may be heard of after its result.
 ENDED_KEPT = 32
+# Seconds after its result in which a call may still start a subagent, which runs in the background.
+LATE_START = 60
+# Characters at the end of a subagent's task by which it is known.
+TASK_LIMIT = 500
 
 # Characters of a tool's input, and of its output.
 EXCERPT_LIMIT = 2000
-# Redaction looks this far past the cut, so that a secret which straddles it is still found.
-LOOK_AHEAD = 8192
 # Characters of a tool call in a question or a line of the span tree.
 LABEL_LIMIT = 120
 NAME_LIMIT = 100
@@ -49,12 +51,20 @@ class ToolListener(Protocol):
 @dataclass(slots=True, eq=False)
 class TrackedToolCall:
     span: OpenSpan
+    id: str
+    """The API's, or else the span's."""
+    thread: int
     name: str
     label: str
     outer_calls: tuple[str, ...]
     """The tool calls that the agent itself runs under: none, unless an agent started it."""
-    commands: list[ToolCommand]
-    page: str | None
+    commands: list[ToolCommand] = field(default_factory=list[ToolCommand])
+    page: str | None = None
+    tasks: list[str] = field(default_factory=list[str])
+    """What it may give a subagent to do."""
+    subagents: int = 0
+    links: set[str] = field(default_factory=set[str])
+    """How the chains of the processes that it started name it."""
     end: float = math.inf
     """Until when it may start something."""
     doubtful: bool = False
@@ -77,24 +87,58 @@ class ToolCalls:
         return bool(self._open)
 
     def begin(
-        self, call: DecodedToolCall, parent_span: str, outer_calls: tuple[str, ...], at: float
-    ) -> None:
+        self,
+        call: DecodedToolCall,
+        parent_span: str,
+        outer_calls: tuple[str, ...],
+        at: float,
+        thread: int = 0,
+    ) -> TrackedToolCall:
         self._end(call.id, None, at)
         if len(self._open) >= OPEN_LIMIT:
             self._end(next(iter(self._open)), None, at)
         span = OpenSpan("tool/call", parent_span, start=at)
-        tool = self._open[call.id] = self._describe(call, span, outer_calls)
+        tool = self._describe(call, span, outer_calls, thread)
+        self._open[tool.id] = tool
         self._recorder.open_span(tool.span)
         if self._listener and not call.hosted:
             self._listener.tool_began(tool.span.id, tool.label)
+        return tool
 
-    def answer(self, results: Iterable[ToolResult], at: float) -> None:
-        """Ends the calls that have results. Every request repeats the history, and some servers use
-        an id again, so the last result counts."""
-        if self._open:
-            latest = {result.id: result for result in results if result.id in self._open}
-            for id, result in latest.items():
-                self._end(id, result, at)
+    def answer(self, result: ToolResult, at: float, thread: int = 0) -> TrackedToolCall | None:
+        """Ends the call that a new result belongs to, and returns it."""
+        if tool := self._open.get(result.id) or self._unnamed(result, thread):
+            self._end(tool.id, result, at)
+        return tool
+
+    def waits_for(self, result: ToolResult) -> bool:
+        return result.id in self._open
+
+    def delegation(
+        self,
+        is_given: Callable[[str], bool],
+        outer_calls: tuple[str, ...],
+        at: float,
+        among: Collection[str] | None = None,
+    ) -> TrackedToolCall | None:
+        """Returns the call whose task a new subagent is given. With `among`, only the calls with
+        those ids count, and only until they have started one."""
+        fitting = [
+            (not tool.subagents, len(task), tool)
+            for tool in (*self._open.values(), *reversed(self._ended))
+            if tool.outer_calls == outer_calls and at < tool.end + LATE_START
+            if among is None or (tool.id in among and not tool.subagents)
+            for task in tool.tasks
+            if is_given(task)
+        ]
+        return max(fitting, key=lambda each: each[:2])[2] if fitting else None
+
+    def behind(self, chain: tuple[str, ...]) -> TrackedToolCall | None:
+        """Returns the innermost of the tool calls that a process runs under."""
+        for tool in (*self._open.values(), *reversed(self._ended)):
+            if tool.outer_calls == chain[:-1] and chain[-1] in tool.links:
+                return tool
+        return None
 
     def doubt(self, model_span: str) -> None:
         """Marks a failed reply's calls as doubtful: the agent may drop them and ask again."""
@@ -114,12 +158,23 @@ class ToolCalls:
         for id in list(self._open):
             self._end(id, None, time.time())
 
+    def _unnamed(self, result: ToolResult, thread: int) -> TrackedToolCall | None:
+        """Finds a result's call where one of the two has no id: the first that waits, with the same
+        name, in the thread's latest reply."""
+        waiting = [tool for tool in self._open.values() if tool.thread == thread]
+        for tool in waiting:
+            is_latest = tool.span.parent == waiting[-1].span.parent
+            lacks_id = tool.id == tool.span.id or not result.id
+            if is_latest and lacks_id and result.name[:NAME_LIMIT] in ("", tool.name):
+                return tool
+        return None
+
     def _note_end(self, tool: TrackedToolCall) -> None:
         if self._listener:
             self._listener.tool_ended(tool.span.id)
 
     def _describe(
-        self, call: DecodedToolCall, span: OpenSpan, outer_calls: tuple[str, ...]
+        self, call: DecodedToolCall, span: OpenSpan, outer_calls: tuple[str, ...], thread: int
     ) -> TrackedToolCall:
         redactor = self._recorder.redactor
         name = excerpt(call.name, redactor, NAME_LIMIT)
@@ -129,14 +184,19 @@ class ToolCalls:
             "gen_ai.operation.name": "execute_tool",
             "gen_ai.tool.name": name,
             "gen_ai.tool.type": "extension" if call.hosted else "function",
-            "gen_ai.tool.call.id": excerpt(call.id, redactor, NAME_LIMIT),
+            "gen_ai.tool.call.id": excerpt(call.id or span.id, redactor, NAME_LIMIT),
             "gen_ai.tool.call.arguments": excerpt(call.input, redactor),
             "summary": shown,
         }
-        if call.hosted:
-            return TrackedToolCall(span, name, shown, outer_calls, [], None)
-        page = None if isinstance(call.input, str) else page_of(call.input.get("url"))
-        return TrackedToolCall(span, name, shown, outer_calls, commands, page)
+        tool = TrackedToolCall(span, call.id or span.id, thread, name, shown, outer_calls)
+        if not call.hosted:
+            tool.commands = commands
+            tool.page = None if isinstance(call.input, str) else page_of(call.input.get("url"))
+            # The subagent is sent a stand-in for any secret in its task.
+            clean = (redactor.only_known(task).split(REDACTED) for task in tasks_in(call.input))
+            ends = (max(pieces, key=len).strip()[-TASK_LIMIT:] for pieces in clean)
+            tool.tasks = [*filter(None, ends)]
+        return tool
 
     def _end(self, id: str, result: ToolResult | None, at: float) -> None:
         if not (tool := self._open.pop(id, None)):
@@ -171,10 +231,7 @@ def excerpt(value: Json | str, redactor: Redactor, limit: int = EXCERPT_LIMIT) -
     """Returns the record's excerpt of a value: redacted first, then cut."""
     if not isinstance(value, str):
         return clip(orjson.dumps(redactor.value(value)).decode(), limit)
-    data = value[: limit + LOOK_AHEAD].encode(errors="backslashreplace")
-    end = len(value[:limit].encode(errors="backslashreplace"))
-    text = mask(data, redactor.find(data), 0, end).decode(errors="replace")
-    return clip(text + "…" * (len(value) > limit), limit)
+    return clip(redactor.head(value, limit), limit)
 
 
 def _subject_of(input: Json | str, commands: list[ToolCommand]) -> Json | str:

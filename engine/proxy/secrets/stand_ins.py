@@ -9,10 +9,10 @@ from contextlib import suppress
 
 import orjson
 
+from ...llm.messages import STAND_IN_PREFIX
 from ...record.redaction.known_secrets import SecretMatch
 from .model_requests import in_arguments
 
-PREFIX = "crenel_secret_"
 # Far more than the lines of the key files that one conversation could hold.
 LIMIT = 10_000
 _DIGITS = string.ascii_letters + string.digits
@@ -50,7 +50,7 @@ class StandIns:
         if text in self._given:
             return self._given[text]
         digest = hmac.digest(self._key, b"stand-in for " + text.encode(), "sha256")
-        stand_in = PREFIX + digest.hex()[:12]
+        stand_in = STAND_IN_PREFIX + digest.hex()[:12]
         if in_base64:  # What holds it, an image say, must still decode.
             noise = iter(hashlib.shake_256(digest).digest(len(text)))
             stand_in = _DIGIT.sub(lambda _: _DIGITS[next(noise) % len(_DIGITS)], text)

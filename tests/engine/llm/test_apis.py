@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from crenel.engine.llm.anthropic import AnthropicMessages
 from crenel.engine.llm.decoder import CALL_LIMIT, PartialToolCall, TooLarge
-from crenel.engine.llm.messages import DecodedToolCall
+from crenel.engine.llm.messages import DecodedToolCall, ToolResult
 from crenel.engine.llm.openai_chat import ChatCompletions
 from crenel.engine.llm.openai_responses import OpenAiResponses
 from support.model_server import APIS
@@ -20,6 +20,11 @@ DECODERS = {
 }
 STOPS = {"messages": "tool_use", "chat/completions": "tool_calls", "responses": "completed"}
 CALLS = [("Bash", {"command": 'echo "}" \\ é', "more": {"a": []}}), ("List", {})]
+
+
+def results(api, request):
+    parts = (part for item in api.history(request) for part in api.message(item).parts)
+    return [part for part in parts if isinstance(part, ToolResult)]
 
 
 def read(api, *messages):
@@ -76,12 +81,12 @@ def test_results_are_read_from_each_kind_of_request():
         {"type": "local_shell_call_output", "id": "c", "output": "three"},
     ]
     found = [
-        *AnthropicMessages.results({"messages": messages}),
-        *ChatCompletions.results(
-            {"messages": [{"role": "tool", "tool_call_id": "t", "content": "2"}]}
+        *results(AnthropicMessages, {"messages": messages}),
+        *results(
+            ChatCompletions, {"messages": [{"role": "tool", "tool_call_id": "t", "content": "2"}]}
         ),
-        *OpenAiResponses.results({"input": items}),
-        *OpenAiResponses.results({"input": "only text"}),
+        *results(OpenAiResponses, {"input": items}),
+        *results(OpenAiResponses, {"input": "only text"}),
     ]
     assert [(each.id, each.text, each.failed) for each in found] == [
         ("a", "one\n[image]", True),

@@ -1,7 +1,7 @@
 """The messages of Bedrock's Converse API."""
 
 from crenel.engine.llm.bedrock import BedrockConverse
-from crenel.engine.llm.messages import Attachment, Text
+from crenel.engine.llm.messages import Media, Text
 from support.model_apis.bedrock import converse, converse_events
 from support.model_server import Reply, Usage
 
@@ -28,7 +28,7 @@ def test_results_attachments_and_guarded_text_are_read():
     ]
     result, *rest = BedrockConverse.message({"role": "user", "content": blocks}).parts
     assert (result.id, result.text, result.failed) == ("t", 'a\n{"b":1}\n[image]', True)
-    assert rest == [Attachment("image/png", 3), Text("Hi.")]
+    assert rest == [Media("image/png", 3), Text("Hi.")]
 
 
 def test_what_sets_the_price_is_noted():

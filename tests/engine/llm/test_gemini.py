@@ -1,7 +1,7 @@
 """Gemini's messages, in the forms that its clients and its three servers use."""
 
 from crenel.engine.llm.gemini import GenerateContent
-from crenel.engine.llm.messages import Attachment, DecodedToolCall, Text, Thinking, ToolResult
+from crenel.engine.llm.messages import DecodedToolCall, Media, Text, Thinking, ToolResult
 
 
 def read(*messages):
@@ -30,7 +30,7 @@ def test_a_request_may_use_snake_case_and_lone_objects_for_lists():
     (message,) = map(api.message, api.history(request))
     assert (message.role, message.parts) == (
         "assistant",
-        [Thinking("Hm."), DecodedToolCall("", "ls", {"a": 1}), Attachment("image/png", 3)],
+        [Thinking("Hm."), DecodedToolCall("", "ls", {"a": 1}), Media("image/png", 3)],
     )
 
 

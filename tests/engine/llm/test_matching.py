@@ -139,7 +139,7 @@ def test_an_agent_within_an_agent_extends_the_chain(agent):
 
 def test_a_process_must_start_between_the_call_and_its_result(agent):
     agent.told(input := {"command": "ls"})
-    agent.tools.answer([ToolResult(repr(input), "done")], 12)
+    agent.tools.answer(ToolResult(repr(input), "done"), 12)
     assert [agent.starts(["ls"], at) for at in (9, 11, 13)] == [None, "ls", None]
 
 
@@ -176,7 +176,7 @@ def test_secrets_are_redacted_before_the_cut(agent, padding):
     program = 'tools.exec_command({cmd: "curl -H \\"Authorization: Bearer a1B2a1B2c3d4\\" a.test"})'
     for number, input in enumerate([{"command": text, "password": "a1B2a1B2"}, text, program]):
         agent.tools.begin(DecodedToolCall(str(number), "Tool", input), "0" * 16, (), 10)
-        agent.tools.answer([ToolResult(str(number), text)], 12)
+        agent.tools.answer(ToolResult(str(number), text), 12)
     assert len(agent.calls()) == 3
     assert not any(b"a1B2" in file.read_bytes() for file in agent.recorder.folder.iterdir())
 

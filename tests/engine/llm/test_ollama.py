@@ -1,6 +1,6 @@
 """The messages of Ollama's own API."""
 
-from crenel.engine.llm.messages import Attachment, Text, ToolResult
+from crenel.engine.llm.messages import Media, Text, ToolResult
 from crenel.engine.llm.ollama import OllamaChat, OllamaGenerate
 from support.model_apis.ollama import chat, chat_events
 from support.model_server import Reply
@@ -20,7 +20,7 @@ def test_a_result_is_known_by_its_tools_name():
 def test_a_prompt_is_one_message_of_the_users():
     request = {"model": "m", "system": "Be brief.", "prompt": "What?", "images": ["AAAA"]}
     (message,) = map(OllamaGenerate.message, OllamaGenerate.history(request))
-    assert (message.role, message.parts[1:]) == ("user", [Text("What?"), Attachment("image", 3)])
+    assert (message.role, message.parts[1:]) == ("user", [Text("What?"), Media("image", 3)])
     assert OllamaGenerate.system(request) == ["Be brief."]
 
 

@@ -1,0 +1,1 @@
+"""Turns model calls into a conversation: threads of messages, each of which is recorded once."""
