@@ -74,7 +74,7 @@ def _notes(review: Review, total: int, signed: Collection[str], redactor: Redact
     if outside := len(timeline.from_outside(EVERYTHING)):
         notes.append(f"Not shown: changes from outside the sandbox, in {counted(outside, 'file')}")
     if {step.digest for step in timeline.steps if step.number} != set(signed):
-        notes.append("The record does not vouch for this diff: its steps are not the checkpoints'")
+        notes.append("The record does not vouch for all of this diff: it lists other steps")
     return notes
 
 

@@ -85,7 +85,7 @@ class RunReport:
         return [
             Headline("Changes", files, lines),
             Headline("Hosts", counted(len(hosts), "host"), f"{blocked:,} blocked", blocked > 0),
-            Headline("Decisions", f"{decisions.total():,}", f"{denied:,} denied", denied > 0),
+            Headline("Decisions", f"{decisions.total():,} made", f"{denied:,} denied", denied > 0),
             Headline("Secrets", f"{stopped:,} stopped", f"{sent:,} sent", sent > 0),
             Headline("Cost", cost_text(self.cost) or "none", calls),
         ]
