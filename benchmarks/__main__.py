@@ -50,6 +50,7 @@ ON_REQUEST = {
     "models": models.models,
     "commands": commands.by_size,
     "views": dashboard.views,
+    "transcript": commands.transcript,
     "runs": commands.by_number,
     "export": commands.export,
 }

@@ -7,7 +7,7 @@ from support.fixtures import CRENEL
 from support.postgres import Database, Postgres
 
 from . import peers, report
-from .records import TURNS, write_run
+from .records import TURNS, write_conversation, write_run
 from .timing import output, race, timed
 
 ROUNDS = 3
@@ -63,6 +63,22 @@ def by_size(scene):
         commands = {words: _crenel(f"{words} {run_id}") for words in _ON_A_RUN}
         taken = race(commands | {"audit verify": _crenel("audit verify bundle")}, ROUNDS)
         columns[heading] = taken["ms"]
+    report.columns(columns | {"peak MB there": taken["MB"]})
+
+
+def transcript(scene):
+    """ms for each command that reads a conversation, with 5 KB said in each turn"""
+    words = (
+        "transcript",
+        "audit search absent --run",
+        "export -y --html r.html",
+        "export -y --markdown r.md",
+    )
+    columns = {}
+    for turns in (10, 1000, 10_000):
+        run_id = write_conversation(turns).run_id
+        taken = race({each: _crenel(f"{each} {run_id}") for each in words}, ROUNDS)
+        columns[f"{turns:,} turns"] = taken["ms"]
     report.columns(columns | {"peak MB there": taken["MB"]})
 
 

@@ -28,5 +28,17 @@ def write_run(line_count, requests=0):
     return recorder
 
 
+def write_conversation(turns):
+    """Returns the recorder of a sealed run in which each turn has words, a call and its result."""
+    recorder = records.start_run()
+    records.say(recorder, "user", "Make the tests pass.")
+    for turn in range(turns):
+        call = records.tool_call(str(turn), "Bash", {"command": f"pytest -k case{turn}"})
+        records.say(recorder, "assistant", "I will **look** at `clock.py` now. " * 20, call)
+        records.say(recorder, "tool", records.tool_result(str(turn), lines(range(50)).decode()))
+    recorder.close(0, "command")
+    return recorder
+
+
 def _share(total, turn):
     return range(turn * total // TURNS, (turn + 1) * total // TURNS)

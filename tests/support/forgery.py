@@ -44,15 +44,20 @@ def disturb(random, items):
     return changed
 
 
+def filled(folder, names):
+    """Leaves out the files that have nothing to change, such as a conversation that never began."""
+    return [name for name in names if (folder / name).stat().st_size]
+
+
 def change_byte(random, folder, _other):
-    path = folder / random.choice(format.FILES)
+    path = folder / random.choice(filled(folder, format.FILES))
     content = bytearray(path.read_bytes())
     content[random.randrange(len(content))] ^= random.randrange(1, 256)
     path.write_bytes(content)
 
 
 def disturb_lines(random, folder, _other):
-    path = folder / random.choice(format.FILES)
+    path = folder / random.choice(filled(folder, format.FILES))
     path.write_bytes(b"".join(disturb(random, path.read_bytes().splitlines(keepends=True))))
 
 
@@ -62,7 +67,7 @@ def append_bytes(random, folder, _other):
 
 
 def cut_file(random, folder, _other):
-    path = folder / random.choice([*format.FILES, DATABASE])
+    path = folder / random.choice(filled(folder, [*format.FILES, DATABASE]))
     content = path.read_bytes()
     path.write_bytes(content[: random.randrange(len(content.rstrip(b"\0")))])
 
@@ -72,7 +77,7 @@ def delete_file(random, folder, _other):
 
 
 def swap_in_files(random, folder, other):
-    names = [*format.FILES, DATABASE]
+    names = filled(folder, [*format.FILES, DATABASE])
     for name in random.sample(names, random.choice([1, 2, len(names)])):
         shutil.copy(other / name, folder / name)
 

@@ -79,7 +79,7 @@ def test_a_reviewer_with_no_state_learns_how_to_trust(folder, crenel, workspace,
     def reviewer(*arguments):
         return crenel("audit", *arguments, env=os.environ | {"CRENEL_HOME": str(tmp_path / "new")})
 
-    assert "holds the run's output and bodies" in crenel("audit", "--export", "proof.json").stderr
+    assert "output, bodies and conversation" in crenel("audit", "--export", "proof.json").stderr
     key = crenel("audit", "key")
     (workspace / "signer.pub").write_text(key.stdout)
     unknown, fingerprint = reviewer("verify", "proof.json"), key.stderr.split()[-1]

@@ -13,7 +13,7 @@ URL = "postgresql://me:hunter2@%2Fno-such-folder/audit"
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("export", "give --har FILE, --otlp URL or --postgres URL"),
+        ("export", "--har FILE, --otlp URL or --postgres URL"),
         ("export --postgres", "set export.postgres"),
         (f"export {URL}", "a URL goes after"),
         (f"audit {URL}", "a URL goes after"),

@@ -70,9 +70,9 @@ def test_a_damaged_run_is_found_and_hides_no_other(damage):
 
 def test_a_newer_format():
     recorder = sample_run()
-    edit(recorder, format=2)
+    edit(recorder, format=99)
     assert len(runs.all_runs()) == 1
-    with pytest.raises(CrenelError, match=r"format 2.*Upgrade"):
+    with pytest.raises(CrenelError, match=r"format 99.*Upgrade"):
         runs.find(recorder.run_id)
 
 

@@ -10,7 +10,15 @@ import pytest
 
 from support.fixtures import CRENEL, eventually
 
-FILES = ["events.jsonl", "logs.db", "logs.jsonl", "metadata.json", "network.jsonl", "traces.jsonl"]
+FILES = [
+    "conversation.jsonl",
+    "events.jsonl",
+    "logs.db",
+    "logs.jsonl",
+    "metadata.json",
+    "network.jsonl",
+    "traces.jsonl",
+]
 
 
 def processes_with(marker):
