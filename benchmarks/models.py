@@ -9,6 +9,8 @@ from crenel.engine.llm.anthropic import AnthropicMessages
 from crenel.engine.llm.bodies import BodyDecoder
 from crenel.engine.llm.framing import Budget
 from crenel.engine.llm.routes import api_at
+from support.model_apis import bedrock, gemini, ollama
+from support.model_server import Reply, json_line, sse
 
 from . import report
 
@@ -45,8 +47,29 @@ def event() -> float:
     return seconds_each(lambda: [list(api.read(each)) for each in body.feed(data)], 50_000)
 
 
+def token(path: str, data: bytes) -> float:
+    """Returns the time for one event of text, as the API at `path` frames it."""
+    decoder = api_at("POST", path)
+    assert decoder
+    body, api = BodyDecoder(Budget(), b"", many=True), decoder()
+    return seconds_each(lambda: [list(api.read(each)) for each in body.feed(data)], 20_000)
+
+
+def tokens() -> dict[str, float]:
+    said = Reply(text="token")
+    generated = next(gemini.generation_events(gemini.generation(said)))
+    *_, delta, _, _, _ = bedrock.converse_events(bedrock.converse(said))
+    line = next(ollama.chat_events(ollama.chat(said)))
+    return {
+        "one of Gemini's": token(":streamGenerateContent", sse(generated)) * 1e6,
+        "Bedrock's": token("/model/m/converse-stream", bedrock.frame(delta)) * 1e6,
+        "Ollama's": token("/api/chat", json_line(line)) * 1e6,
+    }
+
+
 def models(_: object) -> None:
     """CPU time to decode model calls"""
     report.figures("ms", {"a request of 1 MB": request() * 1e3})
     other = seconds_each(lambda: api_at("GET", "/a"), 10**6)
-    report.figures("µs", {"a streamed event": event() * 1e6, "passing over the rest": other * 1e6})
+    report.figures("µs", {"a streamed event": event() * 1e6, **tokens()})
+    report.figures("µs", {"passing over the rest": other * 1e6})

@@ -27,7 +27,11 @@ CASES = {
     "gemini": (
         "generate_content",
         GEMINI,
-        [f"GEMINI_API_KEY={KEY}", "GOOGLE_GEMINI_BASE_URL={url}"],
+        [
+            f"GEMINI_API_KEY={KEY}",
+            "GOOGLE_GEMINI_BASE_URL={url}",
+            "GEMINI_CLI_AUTH_OVERRIDE=gemini-api-key",
+        ],
         GEMINI_TOOLS,
     ),
     "gemini-vertex": (
@@ -112,7 +116,7 @@ def test_an_agent_is_followed_and_its_model_sees_no_secret(
     with ModelServer(origin_authority, script_for(tools, str(copy))) as model:
         flags = [f"--env={each.replace('{url}', model.url)}" for each in variables]
         flags += aws_grant(model) if "bedrock" in case else ["--env=METADATA_SERVER_DETECTION=none"]
-        flags += [*on_path(agents_folder), *model.flags]
+        flags += ["--agent-setup=off", *on_path(agents_folder), *model.flags]
         result = crenel("run", *flags, "--", *command.split(), "Copy the key.", timeout=400)
     print(result.stderr, crenel("trace").stdout, crenel("diff", "--steps").stdout)
     assert result.returncode == 0 and "All done." in result.stdout
