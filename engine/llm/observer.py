@@ -190,7 +190,8 @@ class ModelCall:
         self._record_reply(at)
         self._note("gen_ai.response.id", api.id)
         self._note("gen_ai.response.model", api.model)
-        self._note("error.type", str(api.error) if api.error else error)
+        is_named = api.error and not (error and api.error == "error")
+        self._note("error.type", str(api.error) if is_named else error)
         if api.error_message:
             about["error.message"] = excerpt(
                 api.error_message, self._recorder.redactor, _ERROR_LIMIT

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 
 import pytest
 
@@ -118,7 +119,7 @@ def test_an_agent_is_followed_and_its_model_sees_no_secret(
         flags += aws_grant(model) if "bedrock" in case else ["--env=METADATA_SERVER_DETECTION=none"]
         flags += ["--agent-setup=off", *on_path(agents_folder), *model.flags]
         result = crenel("run", *flags, "--", *command.split(), "Copy the key.", timeout=400)
-    print(result.stderr, crenel("trace").stdout, crenel("diff", "--steps").stdout)
+    print(result.stderr, crenel("trace").stdout, crenel("transcript").stdout)
     assert result.returncode == 0 and "All done." in result.stdout
     assert copy.read_text() == f"STRIPE_KEY={SECRET}\n" and SECRET not in json.dumps(model.requests)
     if "bedrock" in case:
@@ -132,3 +133,8 @@ def test_an_agent_is_followed_and_its_model_sees_no_secret(
     assert f"{tools[2]}: touch made.txt" in summaries
     steps = crenel("diff", "--steps").stdout
     assert f"{tools[1]}: " in steps and f"{tools[2]}: touch made.txt" in steps
+    said = [line for line in recorded("conversation") if line["purpose"] == "main"]
+    kinds = Counter(part["type"] for line in said for part in line["parts"])
+    assert (kinds["thinking"], kinds["tool_call"], kinds["tool_result"]) == (4, 4, 4)
+    assert said[-1]["parts"] == [{"type": "text", "text": "All done."}]
+    assert {line["thread"] for line in said} == {said[-1]["thread"]}

@@ -24,6 +24,8 @@ def test_a_prompt_is_one_message_of_the_users():
     assert OllamaGenerate.system(request) == ["Be brief."]
 
 
-def test_an_error_ends_the_call():
-    api = OllamaChat()
-    assert not list(api.read({"error": "out of memory"})) and api.finished and api.error
+async def test_an_error_has_no_code_so_its_status_names_it(traffic):
+    request = {"model": "m", "messages": [{"role": "user", "content": "Go."}]}
+    for status in (404, 200):
+        await traffic.post("/api/chat", request, {"error": "It failed."}, status=status)
+    assert [call["error.type"] for call in traffic.calls()] == ["404", "error"]
