@@ -94,7 +94,10 @@ def parse_packed(content: bytes | None) -> dict[str, str]:
 
 def render_packed(refs: Mapping[str, str]) -> bytes:
     ordered = sorted((os.fsencode(name), oid.encode()) for name, oid in refs.items())
-    return PACKED_HEADER + b" sorted \n" + b"".join(b"%s %s\n" % (o, name) for name, o in ordered)
+    # Git passes over a trait that it does not know. GitPython refuses a header without "peeled" in
+    # it, and that trait itself would say that no ref here is an annotated tag.
+    header = PACKED_HEADER + b" unpeeled sorted \n"
+    return header + b"".join(b"%s %s\n" % (o, name) for name, o in ordered)
 
 
 def parse_log(content: bytes) -> list[tuple[str, str]]:

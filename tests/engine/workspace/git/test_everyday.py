@@ -166,3 +166,10 @@ def test_a_run_in_a_subfolder_says_why_git_does_not_work(sandboxed, repository):
     result = sandboxed("git status", cwd=folder)
     assert result.returncode == 128
     assert f"its repository, {repository}, holds other folders too" in result.stderr
+
+
+def test_packed_refs_suit_gitpython_and_tags_still_peel(succeeds, repository):
+    git("-c", "user.name=A", "-c", "user.email=a@b.test", "tag", "-am", "v", "v1", cwd=repository)
+    header, *tags = succeeds("head -1 .git/packed-refs; git show-ref --tags -d").splitlines()
+    assert "peeled" in header  # GitPython, and so aider, raises an error otherwise.
+    assert tags == git("show-ref", "--tags", "-d", cwd=repository).splitlines() and len(tags) == 2
