@@ -1,10 +1,13 @@
 """`crenel run` starts a command in a sandbox: attached, detached or under the dashboard."""
 
+import shlex
 import signal
 import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 
+from ...engine.agents.recognition import recognise
+from ...engine.config.settings import Settings
 from ...engine.control.dashboard_lock import dashboard_open
 from ...engine.record import runs
 from ...engine.supervisor.run_handle import RunHandle, start_run
@@ -49,7 +52,20 @@ def main(args: Namespace) -> int:
         return 0
     attachment = Attachment(run.run_id, owner=True)
     run.begin()
-    return attachment.relay(on_detach=run.detach)
+    code = attachment.relay(on_detach=run.detach)
+    if settings.agent and interactive() and not settings.fresh_home:
+        _say_how_to_resume(run.run_id, settings, has_options=bool(args.options))
+    return code
+
+
+def _say_how_to_resume(run_id: str, settings: Settings, *, has_options: bool) -> None:
+    """Gives the command that continues a conversation. The agent's own advice is for the host."""
+    from ...engine.cost.ledger import run_cost
+
+    found, run = recognise(settings.command), runs.find(run_id)
+    if found and not runs.is_alive(run.folder) and run_cost(run)["calls"]:
+        start = f"crenel run {'OPTIONS ' * has_options}-- {shlex.join(found.words)}"
+        say(f"continue → {start} {found.agent.resume}")
 
 
 def _run_under_dashboard(run: RunHandle) -> int:

@@ -7,10 +7,14 @@ from .agent import Agent, HomeSettings, Service, SettingsFolder
 _KEYS = ("OPENAI_API_KEY", "CODEX_API_KEY")
 _LOGIN = ".codex/auth.json"
 
-# Its approval policy is left as it is.
+# Its approval policy is left as it is. Its daemon would end with the run, and first copy 400 MB
+# into each project's home.
 _SYSTEM_CONFIG = """\
 sandbox_mode = "danger-full-access"
 check_for_update_on_startup = false
+
+[features]
+daemon_auto_start = false
 """
 
 

@@ -5,6 +5,9 @@ from pathlib import Path
 from .agent import Agent, Service, SettingsFolder
 
 _TOKEN = "COPILOT_GITHUB_TOKEN"
+# Each plan has hosts of its own.
+_PLANS = ("", "individual.", "business.", "enterprise.")
+_HOSTS = ("api.github.com", *(f"api.{plan}githubcopilot.com" for plan in _PLANS))
 _SETTINGS = "settings.json mcp-config.json lsp-config.json"
 
 AGENT = Agent(
@@ -14,7 +17,7 @@ AGENT = Agent(
     package="@github/copilot",
     install="npm install --global @github/copilot",
     resume="--continue",
-    services={"copilot": [Service(("api.github.com", "*.githubcopilot.com"), (_TOKEN,))]},
+    services={"copilot": [Service(_HOSTS, (_TOKEN,))]},
     # It would take the github grant too, but that token can usually do far more than ask a model.
     grants=("copilot",),
     login_variables=(_TOKEN, "COPILOT_PROVIDER_BASE_URL"),

@@ -67,8 +67,12 @@ async def _as_scripted(request, handler):
 
 
 class ModelServer:
-    def __init__(self, authority, script, websocket=True, *, hosts=(HOST,), port=0):
-        """With None for `authority` it speaks plain HTTP. `url` names the first of `hosts`."""
+    def __init__(self, authority, script, websocket=True, *, hosts=(HOST,), port=0, pages=None):
+        """With None for `authority` it speaks plain HTTP. `url` names the first of `hosts`.
+
+        `pages` holds JSON documents to serve besides, by path.
+        """
+        self._pages = pages or {}
         self.script, self.websocket, self.hosts, self.port = script, websocket, hosts, port
         self.requests, self.headers, self.paths = [], [], []
         self.before_last = threading.Event()
@@ -107,6 +111,8 @@ class ModelServer:
         post("/api/{api:chat|generate}", self._ollama)
         if self.websocket:
             application.router.add_get("/{base:(?:.+/)?}responses", self._socket)
+        for path in self._pages:
+            application.router.add_get(path, self._page)
         self._runner = web.AppRunner(application, shutdown_timeout=0.1)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", self.port, ssl_context=self._context).start()
@@ -131,6 +137,9 @@ class ModelServer:
         pieces = [*map(sse, events(reply))]
         pieces[-1] += b"data: [DONE]\n\n" * (whole is completion)
         return await self._stream(request, "text/event-stream", pieces)
+
+    async def _page(self, request):
+        return _document(self._pages[request.path])
 
     async def _compact(self, request):
         return _document(compaction(self._reply(await request.json(), request)))

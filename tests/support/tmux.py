@@ -2,6 +2,7 @@
 
 import shlex
 import subprocess
+import time
 
 from support.fixtures import eventually
 
@@ -24,9 +25,6 @@ class Tmux:
     def text(self):
         return self._run("capture-pane", "-p", "-J", "-S", "-100")
 
-    def type(self, text):
-        self._run("send-keys", "-l", text)
-
     def press(self, *keys):
         self._run("send-keys", *keys)
 
@@ -35,3 +33,10 @@ class Tmux:
             eventually(lambda: text in self.text())
         except AssertionError:
             raise AssertionError(f"{text!r} is not on the screen:\n{self.text()}") from None
+
+    def answer(self, text, *keys):
+        """Waits for a text, and presses keys at a person's pace: agents ignore faster ones."""
+        self.expect(text)
+        for key in keys:
+            time.sleep(1)
+            self.press(key)

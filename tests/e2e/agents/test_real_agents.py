@@ -2,11 +2,9 @@
 
     CRENEL_TEST_AGENTS=/some/folder pytest tests/e2e/agents
 
-installs both into that folder with npm, unless they are there. The agents also dial their makers'
+installs the agents into that folder with npm, unless they are there. The agents also dial their makers'
 hosts. Those requests are held and denied, so nothing leaves the machine.
 """
-
-import json
 
 import pytest
 
@@ -15,7 +13,7 @@ from support.fixtures import eventually
 from support.model_runs import final_spans, lineage, named, question_about
 from support.model_server import HOST, ModelServer
 from support.origins import Origin
-from support.real_agents import KEY, ON_REQUEST, claude
+from support.real_agents import KEY, NO_REAL_HOST, ON_REQUEST, claude, codex_shell, is_aside
 
 pytestmark = ON_REQUEST
 
@@ -25,10 +23,7 @@ def once(call):
     calls = [call]
 
     def script(request):
-        aside = request.get("generate") is False or (
-            "messages" in request and not request.get("tools")
-        )
-        return [] if aside or not calls else [calls.pop()]
+        return [] if is_aside(request) or not calls else [calls.pop()]
 
     return script
 
@@ -118,12 +113,11 @@ def test_claude_code_fetches_a_page(follow, modules, origin_authority, target, r
 @pytest.mark.parametrize("websocket", [True, False], ids=["websocket", "http"])
 def test_codex_runs_curl(follow, modules, origin_authority, target, recorded, websocket):
     command = f"curl -sS {target.url('/report')}"
-    arguments = f"{{cmd: {json.dumps(command)}, yield_time_ms: 30000}}"
-    program = '// @exec: {"yield_time_ms": 60000}\n'
-    program += f"text((await tools.exec_command({arguments})).output)"
-    with ModelServer(origin_authority, once(("exec", program)), websocket) as model:
+    with ModelServer(origin_authority, once(codex_shell(command)), websocket) as model:
         options = ["--skip-git-repo-check", "-s", "danger-full-access"]
         options += ["-c", f"openai_base_url={model.url}/v1", "go"]
-        cause = follow(model, "openai", "--", modules / ".bin/codex", "exec", *options)
+        cause = follow(
+            model, "openai", NO_REAL_HOST, "--", modules / ".bin/codex", "exec", *options
+        )
     assert cause == [f"exec: {command}", command]
     check_nesting(recorded, "exec")
