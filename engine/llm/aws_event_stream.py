@@ -55,7 +55,9 @@ def _frame(raw: bytes) -> BodyFrame:
     block, body = _split(raw)
     headers, payload = dict(_headers(block)), parse(body) or {}
     if failure := string(headers, ":exception-type", ":error-code"):
-        return BodyFrame(raw, {"type": "error", "error": {"type": failure}})
+        text = string(payload, "message", "Message") or string(headers, ":error-message")
+        error = {"type": failure, "message": text}
+        return BodyFrame(raw, {"type": "error", "error": error}, _rewrite_error)
     if (kind := string(headers, ":event-type")) != "chunk":
         return BodyFrame(raw, {kind: payload}, _rewrite_event)
     try:
@@ -82,6 +84,10 @@ def _headers(block: bytes) -> Iterator[tuple[str, str]]:
 def _rewrite_event(raw: bytes, document: bytes) -> bytes:
     message = orjson.loads(document)
     return _with_payload(raw, member(message, next(iter(message))))
+
+
+def _rewrite_error(raw: bytes, document: bytes) -> bytes:
+    return _with_payload(raw, {"message": orjson.loads(document)["error"]["message"]})
 
 
 def _rewrite_chunk(raw: bytes, document: bytes) -> bytes:

@@ -45,6 +45,12 @@ class BedrockInvoke(_Bedrock, AnthropicMessages):
     def accepts(request: Json) -> bool:
         return "anthropic_version" in request and AnthropicMessages.accepts(request)
 
+    def read(self, message: Json) -> Iterator[DecodedItem]:
+        if _is_error(message):
+            self._fail(message)
+        else:
+            yield from super().read(message)
+
 
 class BedrockConverse(_Bedrock):
     name = "converse"
@@ -99,7 +105,7 @@ class BedrockConverse(_Bedrock):
             self._finish(message)
             for part in self.message(said).parts:
                 yield from self._add(part)
-        elif message.get("type") == "error":
+        elif _is_error(message):
             self._fail(message)
 
     def _start(self, block: Json, index: object) -> None:
@@ -138,6 +144,11 @@ class BedrockConverse(_Bedrock):
             if detail.get("ttl") == "1h":
                 self._count("cache_creation_1h.input_tokens", detail.get("inputTokens"))
         self.finished = True
+
+
+def _is_error(message: Json) -> bool:
+    """Looks for a stream's exception, or the body of a failed request, which is only a text."""
+    return message.get("type") == "error" or bool(string(message, "message"))
 
 
 def _part(block: Json) -> DecodedPart:

@@ -34,7 +34,7 @@ LABEL_LIMIT = 120
 NAME_LIMIT = 100
 
 # What best says, in the input of a tool that runs no command, what the call is about.
-_SUBJECTS = ("url", "query", "pattern", "file_path", "path", "description")
+_SUBJECTS = ("url", "query", "pattern", "file_path", "filePath", "path", "description")
 
 
 class ToolListener(Protocol):

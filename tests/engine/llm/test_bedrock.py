@@ -1,8 +1,11 @@
 """The messages of Bedrock's Converse API."""
 
+import pytest
+
 from crenel.engine.llm.bedrock import BedrockConverse
 from crenel.engine.llm.messages import Media, Text
 from support.model_apis.bedrock import converse, converse_events
+from support.model_apis.requests import converse_request
 from support.model_server import Reply, Usage
 
 
@@ -62,3 +65,11 @@ def test_a_hosted_tool_streams_its_result():
         {"contentBlockStop": {"contentBlockIndex": 1}},
     )
     assert call.hosted and (result.id, result.text) == ("t", "Found.")
+
+
+@pytest.mark.parametrize("action", ["converse", "invoke"])
+async def test_a_failed_request_has_its_status_and_its_text(traffic, action):
+    request = converse_request("Go.") | {"anthropic_version": "2023-05-31"}
+    await traffic.post(f"/model/m/{action}", request, {"message": "No access."}, status=403)
+    (call,) = traffic.calls()
+    assert (call["error.type"], call["error.message"]) == ("403", "No access.")

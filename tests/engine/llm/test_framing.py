@@ -110,12 +110,16 @@ def test_the_frames_of_any_body_are_that_body(scraps, size):
 
 
 def test_an_event_stream_names_its_events_and_ends_at_a_damaged_one():
-    events = [{"messageStart": {}}, {"throttlingException": {}}, {"messageStop": {}}]
+    events = [
+        {"messageStart": {}},
+        {"throttlingException": {"message": "Wait."}},
+        {"messageStop": {}},
+    ]
     first, second, third = map(bedrock.frame, events)
     wire = first + second + third.replace(b"Stop", b"Step") + first
     assert fed(BodyDecoder(Budget(), b""), wire, 50) == [
         {"messageStart": {"p": "abcdefgh"}},
-        {"type": "error", "error": {"type": "throttlingException"}},
+        {"type": "error", "error": {"type": "throttlingException", "message": "Wait."}},
     ]
 
 

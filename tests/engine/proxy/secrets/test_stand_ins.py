@@ -18,6 +18,7 @@ from crenel.engine.proxy.secrets.replies import BodyRestorer
 from crenel.engine.proxy.secrets.stand_ins import StandIns
 from crenel.engine.record.redaction.known_secrets import KnownSecrets
 from support.fake_secrets import DOTENV, KEY, PASSWORD, know_secrets
+from support.model_apis import bedrock
 from support.model_apis.requests import OTHER_APIS, converse_request, gemini_request
 from support.model_server import HOST, ModelServer, Reply, sse
 from support.proxying import read_until
@@ -264,3 +265,12 @@ def test_an_argument_that_vertex_streams_in_pieces_is_restored():
     stand_ins, stand_in = issued()
     wire = BodyRestorer(stand_ins).feed(piece(stand_in[:9]) + piece(stand_in[9:]))
     assert b"".join(re.findall(rb'"stringValue": ?"(.*?)"', wire)).decode() == KEY
+
+
+def test_an_exception_that_quotes_a_stand_in_is_still_a_frame():
+    stand_ins, stand_in = issued()
+    wire = BodyRestorer(stand_ins).feed(
+        bedrock.frame({"validationException": {"message": stand_in}})
+    )
+    (event,) = BodyDecoder(Budget(), b"").feed(wire)
+    assert event["error"] == {"type": "validationException", "message": KEY}
