@@ -38,6 +38,7 @@ WITH_TARGETS = {
     "logs": commands.logs,
     "audit": commands.audit,
     "key": dashboard.key,
+    "conversation": dashboard.conversation,
     "checkpoints": checkpoints.checkpoints,
 }
 ON_REQUEST = {

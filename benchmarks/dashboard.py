@@ -16,7 +16,7 @@ from support.origins import Origin
 
 from . import peers, report
 from .commands import LONG_LOG, SIZES
-from .records import LAST_LINE, write_run
+from .records import LAST_LINE, write_run, write_session
 from .timing import in_turns, output, peak_megabytes
 
 ROUNDS = 3
@@ -57,6 +57,15 @@ def key(scene):
     report.figures("lines", {"the flood": client.status(run_id)["counts"]["lines"]})
     report.figures("ms", {"median": statistics.median(times)})
     report.target("95th percentile", statistics.quantiles(times, n=20)[-1], "ms", at_most=50)
+
+
+def conversation(scene):
+    """from choosing a run of 1,000 turns to the end of its conversation, with all its tokens"""
+    run_id = write_session(1000).run_id
+    write_run(10)
+    taken = in_turns({"crenel": partial(_open_conversation, scene, run_id)}, ROUNDS)
+    report.figures("ms", {"from the start of the program": taken["start"]["crenel"]})
+    report.target("from the key", taken["key"]["crenel"], "ms", at_most=500)
 
 
 def views(scene):
@@ -120,6 +129,18 @@ def _open_views(scene, run_id):
             os.write(viewer.terminal, key)
             taken[name] = viewer.wait_for(content)
         return taken | {"peak MB": peak_megabytes(viewer.pid)}
+
+
+def _open_conversation(scene, run_id):
+    whole = b"8,004,000 in"
+    with _viewing(scene, [*CRENEL, run_id]) as viewer:
+        start = viewer.wait_for(whole)
+    with _viewing(scene, CRENEL) as viewer:
+        viewer.wait_for(LAST_LINE)
+        os.write(viewer.terminal, b"7")
+        viewer.wait_for(b"no model call")
+        os.write(viewer.terminal, b"]")
+        return {"start": start, "key": viewer.wait_for(whole)}
 
 
 def _answer(viewer, run_id, origin):

@@ -1,6 +1,7 @@
 """Large runs to read, written through the recorder."""
 
 from support import records
+from support.agent_sessions import CONCLUSION, EDIT, TASK, AgentSession
 
 LAST_LINE = b"THE END"
 _LINE = b"%07d INFO worker handled request for /api/v1/items/42 in 12ms status=200 user=abc\n"
@@ -36,6 +37,24 @@ def write_conversation(turns):
         call = records.tool_call(str(turn), "Bash", {"command": f"pytest -k case{turn}"})
         records.say(recorder, "assistant", "I will **look** at `clock.py` now. " * 20, call)
         records.say(recorder, "tool", records.tool_result(str(turn), lines(range(50)).decode()))
+    recorder.close(0, "command")
+    return recorder
+
+
+def write_session(turns):
+    """Returns the recorder of a sealed run. Each turn has a prompt, two model calls, an edit, and a
+    command that makes a request and prints 4 kB."""
+    session = AgentSession(recorder := records.start_run(["claude"]))
+    for turn in range(turns):
+        session.say("user", f"{turn}: {TASK}")
+        edit, shell = session.reply("On it.", ("Edit", EDIT), ("Bash", {"command": "make test"}))
+        session.answer(edit, "Updated")
+        session.step("cart.py", edit)
+        with session.command("make test", shell) as make:
+            recorder.exchange(records.exchange(parent=make.id))
+        session.answer(shell, lines(range(50)).decode())
+        session.reply(CONCLUSION)
+    session.reply(LAST_LINE.decode())
     recorder.close(0, "command")
     return recorder
 

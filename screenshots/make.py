@@ -66,6 +66,7 @@ async def tour(run_id, folder, size):
         await picture("dashboard")
         await pilot.press("d")
         await until(lambda: app.main.registry.runs[run_id].state == "exited")
+        await picture("conversation", *"kkkk", "l", "G")
         await picture("spans", "3", "G")
         await picture("changes", "6")
         await picture("network", "4", "k", "k", "k", "k", "k", "enter")

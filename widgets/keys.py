@@ -24,7 +24,7 @@ ANSWERS = [
     key("F", "answer(True, 'always', True)", "Mask them always, in this project"),
     key("w", "widen", "Make a rule cover the host, wildcard or path"),
     key("p", "preview", "Show its headers and body"),
-    key("enter", "preview_waiting", "The same, while the logs follow new lines"),
+    key("enter", "preview_waiting", "The same, while the logs or conversation follow"),
     key("u", "undo", "Undo the last answer"),
     key("J", "select_question(1)", "Select the next request"),
     key("K", "select_question(-1)", "Select the previous request"),

@@ -81,7 +81,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.registry.scan()
         self.views.runs.reload()
         self.on_main_screen_runs_changed()
-        self.views.show(self.views.logs if self.registry.runs else self.views.runs)
+        self.views.show(self.views.front if self.registry.runs else self.views.runs)
         self.run_worker(self.registry.follow)
         self.set_interval(TICK_SECONDS, lambda: self.registry.statuses and self._update())
         self.set_interval(IDLE_TICK_SECONDS, self._update)
@@ -138,13 +138,13 @@ class MainScreen(Screen[None], inherit_bindings=False):
         return action != "preview_waiting" or self._preview_key() == "enter"
 
     def _preview_key(self) -> str:
-        """Returns the key that opens the selected request. That is Enter on the logs while they
-        follow: anywhere else, the person has chosen a row or a view, and Enter is meant for it."""
+        """Returns the key that opens the selected request. That is Enter on the logs or the
+        conversation while they follow: anywhere else, Enter is meant for a row that was chosen."""
         views, item = self.views, self.approvals.questions.selected
         if views.held_request.display:
             return ""
-        rows = views.logs.list
-        is_idle = self.focused is rows and rows.viewport.stuck == "tail"
+        lists = (views.logs.list, views.conversation.list)
+        is_idle = any(self.focused is rows and rows.viewport.stuck == "tail" for rows in lists)
         return "enter" if is_idle and item and item.waiting else "p"
 
     def on_row_list_moved(self) -> None:
@@ -215,14 +215,14 @@ class MainScreen(Screen[None], inherit_bindings=False):
         else:
             self._ask("crenel run", start, example="[OPTIONS] -- COMMAND")
 
-    def action_attach(self) -> None:
+    async def action_attach(self) -> None:
         if not (run := self._selected_run(running=True)):
             return
         try:
             if run_actions.has_terminal(run):
                 run_actions.run_in_terminal(app_of(self), "attach", run.id)
             else:
-                self.views.show(self.views.logs)
+                await self.views.open(self.views.logs)
                 self.views.logs.show_view("console")
                 self.on_notice(Notice("This run has no terminal to type in. Here is its output"))
         except _REFUSALS as error:

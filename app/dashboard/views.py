@@ -6,11 +6,14 @@ from textual import events
 from textual.app import ComposeResult
 from textual.containers import Horizontal
 from textual.content import Content
+from textual.widgets import Input
 
+from ...engine.record.runs import Run
 from ...engine.view.approval_selection import RunQuestion
 from ...engine.view.run_registry import RunRegistry, changes
 from ...widgets.panes.base import Pane, RunPane
 from ...widgets.panes.changes import ChangesPane
+from ...widgets.panes.conversation import ConversationPane, has_messages
 from ...widgets.panes.held_request import HeldRequestView
 from ...widgets.panes.help import Help
 from ...widgets.panes.logs import LogsPane
@@ -19,8 +22,8 @@ from ...widgets.panes.registry import PANES, RUN_PANES
 from ...widgets.panes.runs import RunsPane
 from ...widgets.panes.spans import REQUEST, SpansPane
 
-# Below this width, only the view in front has its name in the tabs.
-NARROW = 64
+# What a pane's border takes of its width, beside the tabs.
+BORDER = 6
 # From this height on, details open under their list and not in its place.
 TALL = 32
 
@@ -31,10 +34,12 @@ class Views(Horizontal):
         self.runs = RunsPane("runs", registry)
         self.panes: dict[str, Pane[Any]] = {"runs": self.runs}
         self.panes |= {name: spec.widget(name) for name, spec in RUN_PANES.items()}
-        self.logs = self.pane(LogsPane)
+        self.logs, self.conversation = self.pane(LogsPane), self.pane(ConversationPane)
         self.front: Pane[Any] = self.logs
         self.help, self.held_request = Help(), HeldRequestView()
         self._view: RunPane[Any] = self.logs
+        self._is_chosen = False
+        """Whether the person has chosen the view. Until then, it is the one that suits the run."""
         self._registry = registry
         self._watched: str | None = None
 
@@ -46,7 +51,8 @@ class Views(Horizontal):
         yield from (self.help, self.held_request)
 
     async def open(self, pane: Pane[Any]) -> None:
-        """Shows any pane, even one that is not mounted yet."""
+        """Shows the pane that the person has chosen, even one that is not mounted yet."""
+        self._is_chosen |= isinstance(pane, RunPane)
         if not pane.is_attached:
             await self.mount(pane, before=self.help)
         self.show(pane)
@@ -58,7 +64,7 @@ class Views(Horizontal):
             self._view = pane
         self.lay_out()
         self.follow()
-        pane.take_focus()
+        self.front.take_focus()
 
     def toggle_help(self) -> None:
         if self.help.display:
@@ -93,6 +99,7 @@ class Views(Horizontal):
     def follow(self) -> None:
         """Brings the view on screen up to date with the selected run."""
         run = self.runs.list.current
+        self._suit(run)
         if self._view.display:
             self._view.follow(run, run and self._registry.statuses.get(run.id))
         watched = run.id if run and run.state == "running" else None
@@ -125,10 +132,38 @@ class Views(Horizontal):
         await self.open(pane)
         self.run_worker(going, group="going", exclusive=True)
 
+    async def on_conversation_pane_chosen(self, message: ConversationPane.Chosen) -> None:
+        if message.step:
+            pane = self.pane(ChangesPane)
+            going = pane.go_to_step(message.step)
+        else:
+            pane = self.pane(NetworkPane) if message.is_request else self.pane(SpansPane)
+            going = pane.go_to_span(message.span_id)
+        await self.open(pane)
+        self.run_worker(going, group="going", exclusive=True)
+
+    def _suit(self, run: Run | None) -> None:
+        """Shows a run's conversation if it has one, and else its logs, unless a view was chosen."""
+        before, view = self._view, self.conversation if run and has_messages(run) else self.logs
+        if self._is_chosen or view is before:
+            return
+        # Nothing is taken away from a person who is reading or filtering this run's view.
+        is_in_use = before.filter_text or before.search_text or not before.list.viewport.stuck
+        is_typing = isinstance(self.screen.focused, Input)
+        if is_typing or (is_in_use and before.run and run and before.run.id == run.id):
+            return
+        has_focus, self._view = before.has_focus_within, view
+        self.front = view if self.front is before else self.front
+        self.lay_out()
+        if has_focus:
+            view.take_focus()
+
     def _tabs(self, panes: list[Pane[Any]], current: Pane[Any]) -> Content:
+        """Returns the tabs. Where all names do not fit, only the view in front has its own."""
         tabs: list[str] = []
+        all_fit = sum(len(f" 1 {pane.id} ") for pane in panes) + BORDER <= self.screen.size.width
         for pane in panes:
-            named = pane is current or self.screen.size.width >= NARROW
+            named = pane is current or all_fit
             number = list(self.panes.values()).index(pane) + 1
             label = f"{number} {str(pane.id).title() if named else ''}".strip()
             tab = f"[b reverse $primary] {label} [/]"

@@ -49,8 +49,14 @@ def agent(task: str) -> int:
     print(f"\x1b[1mTask:\x1b[m {task}")
     send(os.environ["TELEMETRY_URL"], json.dumps({"event": "started"}).encode())
     messages: list[object] = [{"role": "user", "content": task}]
+    settings = {
+        "model": os.environ["MODEL_NAME"],
+        "max_tokens": 1024,
+        "system": "You are a coding agent. Fix the bug that you are given.",
+        "tools": [{"name": name, "input_schema": {"type": "object"}} for name in ("Bash", "Edit")],
+    }
     while True:
-        question = {"model": "scripted", "max_tokens": 1024, "messages": messages}
+        question = {**settings, "messages": messages}
         _, reply = send(os.environ["MODEL_URL"], json.dumps(question).encode())
         content = json.loads(reply)["content"]
         print(f"\x1b[35m●\x1b[m {content[0]['text']}")

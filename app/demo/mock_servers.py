@@ -10,7 +10,7 @@ from typing import Any
 import orjson
 
 from ...engine.proxy.ca import CertificateAuthority
-from .scenario import HOSTS, MODEL, PAGES, SCRIPT
+from .scenario import CACHED_TOKENS, HOSTS, MODEL, PAGES, SCRIPT, UPLOAD
 
 USUAL_PORT = 8443
 
@@ -66,6 +66,8 @@ def _next_turn(request: dict[str, Any], port: str) -> object:
     """Returns the next scripted reply in Anthropic's Messages format. Words count as tokens."""
     turn = len(request["messages"]) // 2
     text, wanted = SCRIPT[turn]
+    if not wanted:
+        text = text.format(upload=UPLOAD[request["messages"][-1]["content"][0]["is_error"]])
     content: list[object] = [{"type": "text", "text": text}]
     use = {"type": "tool_use", "id": f"call_{turn}"}
     if isinstance(wanted, str):
@@ -82,6 +84,7 @@ def _next_turn(request: dict[str, Any], port: str) -> object:
         "stop_reason": "tool_use" if wanted else "end_turn",
         "usage": {
             "input_tokens": len(str(request["messages"]).split()),
+            f"cache_{'read' if turn else 'creation'}_input_tokens": CACHED_TOKENS,
             "output_tokens": len(str(content).split()),
         },
     }

@@ -21,7 +21,7 @@ from ...engine.util import paths
 from ...engine.util.tempdir import scratch_folder
 from ..messages import say
 from .mock_servers import MockServers
-from .scenario import CODE, COMMAND, FILES, HOSTS, MODEL, NAME, TELEMETRY
+from .scenario import CODE, COMMAND, FILES, HOSTS, MODEL, MODEL_NAME, NAME, TELEMETRY
 
 # Time to look around the dashboard before the first request runs out.
 ASK_TIMEOUT = 600
@@ -104,6 +104,7 @@ def _settings(
             **_python()[1],
             "PATH": f"{workspace}/bin",
             "MODEL_URL": f"https://{MODEL}:{port}/v1/messages",
+            "MODEL_NAME": MODEL_NAME,
             "TELEMETRY_URL": f"https://{TELEMETRY}:{port}/events",
         },
         fresh_home=True,

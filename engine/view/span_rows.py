@@ -158,6 +158,14 @@ class Spans(Listed[Node]):
     def span(self, node: Node) -> Span:
         return orjson.loads(self._file.lines(node.offset, node.offset))
 
+    def reveal(self, span_id: str) -> int | None:
+        """Unfolds what hides a span, and returns its row's number."""
+        if not (node := self._nodes.get(span_id)):
+            return None
+        for above in node.ancestry()[:-1]:
+            self.tree.fold(above, False)
+        return self.tree.number_of(node)
+
     def advance(self) -> bool:
         if not self._query and self.folding.advance():
             return True

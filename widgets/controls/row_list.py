@@ -115,6 +115,12 @@ class RowList[T](Widget, can_focus=True):
             self.viewport.top = number - self.size.height // 2
         self._moved()
 
+    def reveal(self, last: int) -> None:
+        """Scrolls towards row `last`, as far as keeps the cursor on screen."""
+        cursor, self.viewport.cursor = self.viewport.cursor, last
+        self.lay_out()
+        self.go_to(cursor)
+
     def pause(self) -> None:
         """Keeps the cursor on its row when new ones come."""
         if self.viewport.stuck:

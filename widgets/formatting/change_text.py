@@ -14,6 +14,8 @@ if TYPE_CHECKING:  # Importing these would delay the first screen.
     from ...engine.workspace.checkpoints.changes import Step
     from ...engine.workspace.diff.review import FileDiff
 
+LINE_COLOURS = {"added": "green", "removed": "red", "hunk": "cyan", "note": MUTED}
+
 _LETTERS = {"created": ("A", "green"), "changed": ("M", "yellow"), "deleted": ("D", "red")}
 _UNDONE = {"no": "", "partly": "part undone", "yes": "undone"}
 _NOTE_COLOURS = {"git": "magenta", "folder": "blue", "left out": "yellow"}
@@ -93,9 +95,17 @@ def rule(file: "FileDiff | None", width: int) -> Text:
 
 def span_mark(steps: Sequence["Step"]) -> Text:
     """Returns what the span tree says beside a tool call that is tied to these steps."""
-    lines = line_counts(sum(step.added for step in steps), sum(step.removed for step in steps))
+    added, removed = sum(step.added for step in steps), sum(step.removed for step in steps)
     more = f"–{steps[-1].number}" if len(steps) > 1 else ""
-    return joined([(f"step {steps[0].number}{more}", "bold yellow"), lines], " ")
+    return step_mark(f"{steps[0].number}{more}", added, removed)
+
+
+def step_mark(number: object, added: int, removed: int) -> Text:
+    return joined([plain(f"step {number}", "bold yellow"), line_counts(added, removed)], " ")
+
+
+def file_name(verb: str, path: str) -> Text:
+    return Text.assemble(_LETTERS[verb], " ", plain(path))
 
 
 def _sides(left: Text, right: Text, width: int) -> Text:

@@ -24,7 +24,7 @@ _LEAD = re.compile(r" *(?:\S+(?: \S+){0,2}  +)?")
 # Rich wants a console to look style names up in. Nothing is printed to it.
 _CONSOLE = Console()
 
-type TextPart = Text | str | tuple[str, str | Style]
+type TextPiece = Text | str | tuple[str, str | Style]
 
 
 def plain(value: object, style: str = "") -> Text:
@@ -45,7 +45,7 @@ def spread(left: Text, right: Text, width: int) -> Text:
     return Text.assemble(fit(left, width - right.cell_len - 1), " ", right)
 
 
-def joined(parts: Iterable[TextPart | None], separator: str = " · ") -> Text:
+def joined(parts: Iterable[TextPiece | None], separator: str = " · ") -> Text:
     return Text.assemble((separator, MUTED)).join(Text.assemble(part) for part in parts if part)
 
 

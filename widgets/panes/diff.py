@@ -23,8 +23,6 @@ CALL_LINES, CALLS_FROM = 2, 12
 # From this width on, a line has its number on both sides.
 BOTH_NUMBERS = 70
 
-_COLOURS = {"added": "green", "removed": "red", "hunk": "cyan", "note": MUTED}
-
 
 class DiffPane(Pane[DiffRow]):
     BINDINGS: ClassVar[list[BindingType]] = [*keys.DIFF]
@@ -92,7 +90,7 @@ class DiffPane(Pane[DiffRow]):
             said = [plain(line, MUTED)] if line is not None else self.describe(row)
             return [piece for each in said for piece in hang(each, width)]
         shown = line._replace(data=line.data[:ROW_LIMIT]).text
-        text = Text(shown[:ROW_LIMIT], _COLOURS.get(line.kind, ""))
+        text = Text(shown[:ROW_LIMIT], change_text.LINE_COLOURS.get(line.kind, ""))
         if not line.sign:
             return [fit(text, width)]
         for start, end in (

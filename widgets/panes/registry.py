@@ -12,6 +12,7 @@ from .. import keys
 from .audit import AuditPane
 from .base import Pane, RunPane
 from .changes import ChangesPane
+from .conversation import ConversationPane
 from .logs import LogsPane
 from .network import NetworkPane
 from .runs import RunsPane
@@ -42,6 +43,7 @@ RUN_PANES: dict[str, PaneSpec[RunPane[Any]]] = {
         mounted_late=True,
         inner_keys={"In the diff": keys.DIFF, "Before an undo or redo": keys.CONFIRMING},
     ),
+    "conversation": PaneSpec(ConversationPane, "the conversation"),
 }
 """The panes that show the selected run, by their ids."""
 

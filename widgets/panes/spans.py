@@ -102,6 +102,14 @@ class SpansPane(RunPane[Node]):
         attributes = json_block(span["attributes"]) if span["attributes"] else []
         return [_label(span), *fields(about), *section("Attributes", attributes)]
 
+    async def go_to_span(self, span_id: str) -> None:
+        self.close_details()
+        self.set_filter("")
+        await self.list.finish_reading()
+        if self.list.rows.numbers and (number := self._spans.reveal(span_id)) is not None:
+            self.list.go_to(number, centre=True)
+            self.list.redraw()
+
     def action_open(self) -> None:
         with suppress(*DAMAGE):
             if (node := self.list.current) and node.chores_of:

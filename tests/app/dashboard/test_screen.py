@@ -20,8 +20,8 @@ HOSTILE_SHOWN = r"[/x] [b]bold [@click=app.quit]\x1b[31m"
 
 async def test_with_no_runs_every_view_says_what_to_do_and_every_key_is_harmless():
     async with dashboard() as viewer:
-        for view in "123465":
-            await viewer.press(view, *"jGfcnvbh]waJu", "enter", "space")
+        for view in "1234675":
+            await viewer.press(view, *"jGfcnvbh]waJu{}", "enter", "space")
             await viewer.see("crenel demo")
         sample_run(name="first")
         await viewer.see("first", "INTACT")

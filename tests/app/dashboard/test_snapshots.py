@@ -15,6 +15,7 @@ from crenel.engine.control import client
 from crenel.engine.model.cause import Cause
 from crenel.engine.model.secret_name import SecretName
 from crenel.engine.policy.rules import Request
+from support.agent_sessions import AgentSession, fix_the_cart
 from support.dashboards import dashboard
 from support.records import crash, fill, start_run
 from support.snapshots import ScreenFile, screen_as_text
@@ -116,6 +117,14 @@ def leaking(waiting, monkeypatch):
 
 
 @pytest.fixture
+def talked(runs, time_machine):
+    """Adds an agent's run, which has ended."""
+    recorder = start_run(["claude"], id="5e" * 16, name="cart")
+    fix_the_cart(AgentSession(recorder, time_machine.shift))
+    recorder.close(0, "command")
+
+
+@pytest.fixture
 def compare(snapshot):
     """Returns a function that plays steps, and compares the screen that they leave.
 
@@ -192,3 +201,20 @@ async def test_held_request(compare, leaking):
 
 async def test_narrow_network(compare):
     await compare(NARROW, ("4", "b.test"))
+
+
+async def test_conversation(compare, talked):
+    await compare((80, 24), ("", "flaky test", "1 file"))
+
+
+async def test_unfolded_conversation(compare, talked):
+    await compare(
+        (130, 44),
+        ("", "1 file"),
+        ("space k k k k k l", "mirror.test"),
+        ("g j l j j j j l", "first module"),
+    )
+
+
+async def test_narrow_conversation(compare, talked):
+    await compare(NARROW, ("", "step 1"), ("k k k k k l", "▾ ✗ Bash"))
