@@ -8,6 +8,7 @@ from . import (
     checkpoints,
     commands,
     console,
+    conversation,
     dashboard,
     differences,
     installs,
@@ -40,6 +41,7 @@ WITH_TARGETS = {
     "key": dashboard.key,
     "conversation": dashboard.conversation,
     "checkpoints": checkpoints.checkpoints,
+    "conversation": conversation.conversation,
 }
 ON_REQUEST = {
     "workspace": starts.workspace,

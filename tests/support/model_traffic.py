@@ -1,6 +1,7 @@
 """Shows made-up model traffic to the real tap, observer and recorder, with no sockets between."""
 
 import asyncio
+import copy
 import json
 
 import pytest
@@ -12,7 +13,7 @@ from crenel.engine.llm.tap import LlmTap
 from crenel.engine.util.websocket import frame
 from support import records
 from support.model_runs import final_spans, named
-from support.model_server import sse
+from support.model_server import Reply, message, message_events, sse
 
 
 class Traffic:
@@ -20,7 +21,7 @@ class Traffic:
         self.recorder = records.start_run(**options)
         self.models = ModelObserver(self.recorder)
 
-    def _tap(self, method, path, outer_calls=(), **fields):
+    def tap(self, method, path, outer_calls=(), **fields):
         exchange = records.exchange("model.test", path, method=method, **fields)
         tap = LlmTap(self.models, api_at(method, path), exchange, b"", outer_calls, lambda _: None)
         tap.forwarded()
@@ -28,7 +29,7 @@ class Traffic:
 
     async def ask(self, path, request, **options):
         """Sends a request, and returns what `answer` needs."""
-        tap = self._tap("POST", path, **options)
+        tap = self.tap("POST", path, **options)
         tap.sent(json.dumps(request).encode())
         tap.sent_all()
         await asyncio.sleep(0)
@@ -46,7 +47,7 @@ class Traffic:
         await self.answer(await self.ask(path, request, **options), *replies, status=status)
 
     async def websocket(self):
-        tap = self._tap("GET", "/v1/responses")
+        tap = self.tap("GET", "/v1/responses")
         tap.responded(101, b"")
         return WebSocket(tap)
 
@@ -56,6 +57,22 @@ class Traffic:
     def calls(self):
         """The attributes of the model calls, in the order of their starts."""
         return [span["attributes"] for span in self.spans("model/call")]
+
+    def lines(self):
+        self.models.conversation.close()
+        return records.read(self.recorder, "conversation.jsonl")
+
+    def said(self):
+        """What a person would read: for each part its thread, role and text, or its tool's name."""
+        return [
+            (line["thread"], line["role"], part.get("text", part.get("name")))
+            for line in self.lines()
+            for part in line["parts"]
+            if line["role"] != "system" and part["type"] != "context"
+        ]
+
+    def purposes(self):
+        return [(call.get("thread"), call["purpose"]) for call in self.calls()]
 
     def faults(self):
         events = records.read(self.recorder, "events.jsonl")
@@ -74,6 +91,47 @@ class WebSocket:
         for event in events:
             self._tap.received(frame(Opcode.TEXT, json.dumps(event).encode(), masked=False))
         await asyncio.sleep(0)
+
+
+def user(*blocks):
+    return {"role": "user", "content": [text(b) if isinstance(b, str) else b for b in blocks]}
+
+
+def text(words):
+    return {"type": "text", "text": words}
+
+
+def result(call, content):
+    return {"type": "tool_result", "tool_use_id": call["id"], "content": content}
+
+
+class Chat:
+    """Keeps a history as a client of the Messages API does. `fields` go into each request."""
+
+    def __init__(self, traffic, history=(), outer_calls=(), **fields):
+        self.traffic, self.history, self.outer_calls = traffic, list(history), outer_calls
+        self.fields = {"model": "m", "system": "Be brief.", "tools": [{"name": "Bash"}]} | fields
+
+    @property
+    def request(self):
+        return self.fields | {"messages": self.history}
+
+    async def say(self, *blocks, reply="Done.", calls=(), thinking=""):
+        """Sends the history and a user's turn. Returns the reply's tool calls."""
+        self.history += [user(*blocks)] if blocks else []
+        whole = message(Reply(calls, reply, thinking))
+        events, path = message_events(whole), "/v1/messages"
+        await self.traffic.post(path, self.request, *events, outer_calls=self.outer_calls)
+        self.history.append({"role": "assistant", "content": whole["content"]})
+        return [block for block in whole["content"] if block["type"] == "tool_use"]
+
+    async def fail(self, *blocks):
+        self.history += [user(*blocks)] if blocks else []
+        error = {"type": "error", "error": {"type": "overloaded_error", "message": "Try later"}}
+        await self.traffic.post("/v1/messages", self.request, error, status=529)
+
+    def fork(self, **fields):
+        return Chat(self.traffic, copy.deepcopy(self.history), **self.fields | fields)
 
 
 @pytest.fixture

@@ -42,12 +42,12 @@ def aside_from(habits: Habits, prompt: ModelPrompt) -> Purpose | None:
         return "compaction"
     if habits.caches_turn and prompt.caches_turn is False:  # Nothing will follow on from it.
         return _kind(prompt)
-    if prompt.offers_tools or prompt.continues:
-        return None
-    if not habits.offers_tools:
-        return None if prompt.persona == habits.persona else _by_system_prompt(prompt)
-    kind = _kind(prompt)
-    return kind if kind == "compaction" or prompt.persona != habits.persona else None
+    is_same = prompt.persona == habits.persona or prompt.continues
+    named = None if is_same else _by_system_prompt(prompt)
+    if named or prompt.offers_tools or prompt.continues or not habits.offers_tools:
+        return named
+    kind = _kind(prompt)  # The agent has taken its tools away.
+    return None if is_same and kind == "background" else kind
 
 
 def aside_alone(prompt: ModelPrompt, beside_agent: bool) -> Purpose | None:

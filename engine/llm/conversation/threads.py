@@ -20,6 +20,8 @@ THREAD_LIMIT = 256
 KEY_LIMIT = 200_000
 # Replies that a request can name by their ids.
 IDS_KEPT = 4096
+# Characters at the end of each of a turn's last texts in which a subagent's task is looked for.
+_TASK_SEARCHED = 32_000
 # Characters of a summary by which it is known again.
 _QUOTE_SIZE = 80
 # Parts that are remembered of earlier attempts at a turn, beyond its own.
@@ -44,7 +46,7 @@ class ConversationThread:
     replies: set[int] = field(default_factory=set[int])
     """Those of `keys` that are its own replies'."""
     quote: str = ""
-    """Words of its latest summary, until a request has them."""
+    """Words of its latest summary, until its next reply."""
     running: int = 0
     is_answered: bool = False
     place: _Place = (None, None)
@@ -103,7 +105,7 @@ class ConversationThreads:
             thread.replies &= prompt.keys
         if not prompt.continues:
             thread.habits = Habits.of(prompt)
-        thread.running, thread.quote = thread.running + 1, ""
+        thread.running += 1
         self._threads.pop(thread.number, None)
         self._threads[thread.number] = thread
         self._forget_oldest()
@@ -114,7 +116,8 @@ class ConversationThreads:
     ) -> None:
         """Notes a reply, and the ids by which a later request may name it."""
         thread.running -= 1
-        thread.is_answered |= is_whole
+        if is_whole:
+            thread.is_answered, thread.quote = True, ""
         keys = [key for each in reply for key in each.keys]
         if is_whole and thread.place[0] in keys:  # The model said the same again.
             thread.sent_there = Counter()
@@ -158,7 +161,7 @@ class ConversationThreads:
                 is_summary(each, thread.quote) for each in prompt.earlier + prompt.turn
             ):
                 return thread
-        texts = prompt.texts(Text, Context)
+        texts = [text[-_TASK_SEARCHED:] for text in prompt.texts(Text, Context)[-8:]]
         starter = self._tools.delegation(
             lambda task: any(_gives(text, task) for text in texts), outer_calls, at
         )
@@ -233,7 +236,7 @@ def _gives(text: str, task: str) -> bool:
 
 
 def _quote(summary: str) -> str:
-    """Returns words from a summary's last long line. Agents drop tags, and any notes before it."""
+    """Returns words from near a summary's end, since agents drop its tags and any notes before it."""
     lines = [line.strip() for line in re.split(r"\n|</?\w+>", summary[-4000:])]
     longest = max(lines[-5:], key=len)
     return longest[:_QUOTE_SIZE] if len(longest) >= 20 else ""

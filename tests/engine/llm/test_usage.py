@@ -97,6 +97,7 @@ async def test_the_reply_to_steering_is_a_call_of_its_own(traffic):
     await socket.receive({"type": "response.steer.failed"} | failure, *rest)
     await socket.receive(*response_events(response([]) | used(9) | after))
     assert inputs(traffic.calls()) == [5, 9] and "error.type" not in json.dumps(traffic.calls())
+    assert [words for _, role, words in traffic.said() if role == "user"] == ["go", "use tabs"]
 
 
 async def test_a_request_to_compact_is_a_call(traffic):
@@ -104,6 +105,15 @@ async def test_a_request_to_compact_is_a_call(traffic):
     reply = {"id": "c", "object": "response.compaction", "output": old} | used(90_000)
     await traffic.post("/v1/responses/compact", {"model": "m", "input": old}, reply)
     assert inputs(traffic.calls()) == [90_000] and not traffic.spans("tool/call")
+    assert traffic.purposes() == [(1, "compaction")]
+
+
+async def test_usage_counts_though_the_conversation_cannot_be_read(traffic):
+    deep = json.loads("[" * 300 + "]" * 300)
+    history = [{"role": "assistant", "content": deep}, {"role": "user", "content": "go"}]
+    await traffic.post("/v1/messages", {"model": "m", "messages": history}, message([]))
+    assert inputs(traffic.calls()) == [100] and len(traffic.faults()) == 1
+    traffic.faults = list
 
 
 async def test_a_stored_prompt_needs_no_model(traffic):
