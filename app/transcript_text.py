@@ -13,8 +13,8 @@ from ..engine.transcript.wording import attachment_label, input_text, safe_lines
 from ..engine.util.text import clip, counted, escape_controls, plain_line
 from .output import DIFF_STYLES, columns, paint
 
-# Without --full: the lines of a result and of a diff, and the characters of each.
-RESULT_LINES, DIFF_LINES, LINE_WIDTH = 4, 12, 200
+# Without --full: the lines at each end of a result, those of a diff, and the characters of each.
+RESULT_END, DIFF_LINES, LINE_WIDTH = 2, 12, 200
 # Text is not wrapped more narrowly than this.
 _NARROWEST = 20
 
@@ -22,9 +22,9 @@ _NARROWEST = 20
 class TranscriptText:
     """Takes messages a batch at a time, and gives the lines that each batch adds."""
 
-    def __init__(self, wanted: Mapping[Audience, bool], *, full: bool) -> None:
+    def __init__(self, folder: str, wanted: Mapping[Audience, bool], *, full: bool) -> None:
         self._wanted, self._full = wanted, full
-        self._transcript = Transcript()
+        self._transcript = Transcript(folder=folder)
         self._columns = columns()
         self._speaker: tuple[int, str] | None = None
         self._margin = ""
@@ -111,26 +111,25 @@ class TranscriptText:
         shown = rows if self._full else rows[:DIFF_LINES]
         for text, style in shown:
             yield from self._excerpt("    ", text, style)
-        yield from self._more(len(rows) - len(shown))
+        if more := len(rows) - len(shown):
+            yield from self._excerpt("    ", f"… {counted(more, 'more line')}", "dim")
 
     def _result(self, result: ToolResultPart) -> Iterator[str]:
-        lines = (
-            result["text"].strip("\n").split("\n") if result["text"].strip() else ["(no output)"]
-        )
-        shown = lines if self._full else lines[:RESULT_LINES]
+        """Shortens a result to its two ends, as a command's last lines say how it went."""
+        lines = result["text"].strip("\n").split("\n")
+        if not self._full:
+            lines = [line for line in lines if line.strip()]
+        first, *rest = lines if any(lines) else ["(no output)"]
         style, failure = ("red", "failed: ") if result["failed"] else ("dim", "")
-        for number, line in enumerate(map(plain_line, shown)):
-            yield from self._excerpt(
-                *(("    ", line) if number else ("  ⎿ ", failure + line)), style
-            )
-        yield from self._more(len(lines) - len(shown))
-
-    def _more(self, count: int) -> Iterator[str]:
-        if count:
-            yield from self._indented("    ", f"… {counted(count, 'more line')}", "dim")
+        yield from self._excerpt("  ⎿ ", failure + plain_line(first), style)
+        if not self._full and (more := len(lines) - 2 * RESULT_END) > 1:
+            rest[RESULT_END - 1 : -RESULT_END] = [f"… {counted(more, 'more line')}"]
+        for line in rest:
+            yield from self._excerpt("    ", plain_line(line), style)
 
     def _marked(self, mark: str, text: str, style: str) -> str:
-        return f"{self._margin}{paint(mark, style)} {clip(text, self._room('  '))}"
+        first, *cut = _chopped(text, self._room("   "))
+        return f"{self._margin}{paint(mark, style)} {first}{'…' * bool(cut)}"
 
     def _excerpt(self, indent: str, text: str, style: str) -> Iterator[str]:
         limit = len(text) if self._full else min(LINE_WIDTH, self._room(indent))
@@ -138,9 +137,23 @@ class TranscriptText:
 
     def _indented(self, indent: str, text: str, style: str) -> Iterator[str]:
         room = self._room(indent)
-        for piece in textwrap.wrap(text, room) if len(text) > room else [text]:
+        for piece in _wrapped(text, room):
             yield f"{self._margin}{paint(indent + piece, style)}".rstrip()
             indent = " " * len(indent)
 
     def _room(self, indent: str) -> int:
         return max(_NARROWEST, self._columns - len(indent) - 2 * bool(self._margin))
+
+
+def _wrapped(text: str, room: int) -> list[str]:
+    lines = textwrap.wrap(text, room) if len(text) > room else [text]
+    return [piece for line in lines for piece in _chopped(line, room)]
+
+
+def _chopped(text: str, room: int) -> list[str]:
+    """Cuts a text into pieces that fit, though a letter may take two columns."""
+    if len(text) * (1 if text.isascii() else 2) <= room:
+        return [text]
+    from rich.cells import chop_cells
+
+    return chop_cells(text, room)

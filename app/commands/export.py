@@ -90,13 +90,15 @@ def _check_usage(args: Namespace) -> None:
 
 def _targets(args: Namespace) -> list[ExportTarget]:
     """Returns the services that the options name, or else those that are configured."""
+    if _files(args) and args.otlp is None and args.postgres is None:
+        return []
     config, targets = user_config(), list[ExportTarget]()
     if args.otlp is not None:
         url = urls.otlp_url(args.otlp or config.otlp or urls.FROM_ENVIRONMENT)
         targets.append(target("otlp", url, config))
     if args.postgres is not None:
         targets.append(target("postgres", postgres_url(args.postgres), config))
-    if not (targets or _files(args) or (targets := list(configured(config).values()))):
+    if not (targets or (targets := list(configured(config).values()))):
         raise CrenelError(
             "give --html FILE, --markdown FILE, --har FILE, --otlp URL or --postgres URL, "
             "or set `export` in your config.yaml"

@@ -46,7 +46,7 @@ def _print_text(run: Run, follow: bool, args: Namespace) -> None:
         "thinking": args.thinking or args.all,
         "internal": args.all,
     }
-    text = TranscriptText(wanted, full=args.full)
+    text = TranscriptText(run.metadata["cwd"], wanted, full=args.full)
     # Read as one batch, every result can stand right under its call.
     batches = conversation.batches(run, follow=True) if follow else [conversation.messages(run)]
     for batch in batches:

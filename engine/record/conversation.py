@@ -36,7 +36,7 @@ def why_none(run: Run) -> str:
     if not is_recorded(run):
         return "An earlier release recorded this run (format 1), and it stored no conversations"
     if not run.metadata.get("conversation", True):
-        return "The conversation was not recorded, as `logs.conversation` was off"
+        return "Its recording was off, by `logs.conversation` or `--no-conversation`"
     if run.state == "running":
         return "The run has made no model call yet"
     return "The run made no model call that Crenel could read"

@@ -213,9 +213,6 @@ class ConversationMessage(TypedDict):
     parts: list[Part]
 
 
-Message = ConversationMessage
-
-
 class InFlight(TypedDict):
     """A request that has not ended, as the supervisor or its open span tells of it."""
 

@@ -113,7 +113,10 @@ def _audit(run: Run) -> AuditFinding:
 def _transcript(run: Run, redactor: Redactor) -> Transcript:
     """Redacts the messages again, since a secret may have become known after it was said."""
     messages = conversation.messages(run) if (run.folder / CONVERSATION).is_file() else ()
-    return Transcript({**each, "parts": stored_parts(each["parts"], redactor)} for each in messages)
+    transcript = Transcript(folder=run.metadata["cwd"])
+    for message in messages:
+        transcript.add({**message, "parts": stored_parts(message["parts"], redactor)})
+    return transcript
 
 
 def _costs(run: Run, redactor: Redactor) -> dict[str, Cost]:

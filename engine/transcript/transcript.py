@@ -28,6 +28,8 @@ class ToolUse:
 
     call: ToolCallPart
     result: ToolResultPart | None = None
+    folder: str = ""
+    """The run's folder, if the label is to give paths relative to it."""
 
     @cached_property
     def edits(self) -> list[FileEdit]:
@@ -38,8 +40,10 @@ class ToolUse:
         """Returns one line, such as `Bash: pip install foo` or `apply_patch: a.py, b.py`."""
         name, input = self.call["name"], self.call["input"]
         if self.edits and not self._runs_command:
-            return label(name, ", ".join(edit.path for edit in self.edits), _NO_SECRETS)
-        return label(name, _subject_of(input, commands_in(input)), _NO_SECRETS)
+            subject = ", ".join(self._relative(edit.path) for edit in self.edits)
+        elif isinstance(subject := _subject_of(input, commands_in(input)), str):
+            subject = subject if self._runs_command else self._relative(subject)
+        return label(name, subject, _NO_SECRETS)
 
     @property
     def is_only_edits(self) -> bool:
@@ -54,7 +58,10 @@ class ToolUse:
         added, removed = (sum(edit.counts[side] for edit in self.edits) for side in (0, 1))
         return f"  +{added} -{removed}" if added or removed else ""
 
-    @property
+    def _relative(self, path: str) -> str:
+        return path.removeprefix(f"{self.folder}/") if self.folder else path
+
+    @cached_property
     def _runs_command(self) -> bool:
         commands = commands_in(self.call["input"])
         return any(each.stated and each.text not in _EDITOR_COMMANDS for each in commands)
@@ -85,7 +92,8 @@ class TranscriptEntry:
 class Transcript:
     """Takes a conversation's messages in order, at a cost that does not grow with their number."""
 
-    def __init__(self, messages: Iterable[ConversationMessage] = ()) -> None:
+    def __init__(self, messages: Iterable[ConversationMessage] = (), folder: str = "") -> None:
+        self._folder = folder
         self.entries: list[TranscriptEntry] = []
         self.task: str | None = None
         """The first thing that the person typed."""
@@ -117,7 +125,7 @@ class Transcript:
         return self._by_span.get(message.get("started_by", ""))
 
     def _begin(self, message: ConversationMessage, call: ToolCallPart) -> ToolUse:
-        tool = self._unanswered[message["thread"], call["id"]] = ToolUse(call)
+        tool = self._unanswered[message["thread"], call["id"]] = ToolUse(call, folder=self._folder)
         if "span_id" in call:
             self._by_span[call["span_id"]] = tool
         return tool

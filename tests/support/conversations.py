@@ -20,7 +20,7 @@ def converse(recorder):
     say(recorder, "assistant", "In clock.py.", **subagent)
     output = "\x1b[31mF\x1b[0m\n" + "".join(f"line {number}\n" for number in range(2, 7))
     say(recorder, "tool", tool_result("1", output, failed=True), tool_result("2", "In clock.py."))
-    edit = {"file_path": "clock.py", "old_string": "now()", "new_string": "now(UTC)"}
+    edit = {"file_path": "/project/clock.py", "old_string": "now()", "new_string": "now(UTC)"}
     say(recorder, "assistant", tool_call("3", "Edit", edit))
     say(recorder, "tool", tool_result("3", ""))
     say(recorder, "assistant", CONCLUSION)

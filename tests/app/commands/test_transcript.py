@@ -2,7 +2,10 @@ import re
 import subprocess
 
 import pytest
+from rich.cells import cell_len
 
+from crenel.app import transcript_text
+from crenel.engine.record import conversation, runs
 from support import records
 from support.conversations import converse
 from support.fixtures import CRENEL
@@ -18,9 +21,9 @@ EXPECTED = """\
 ● Bash: pytest -q
   ⎿ failed: F
     line 2
-    line 3
-    line 4
     … 2 more lines
+    line 5
+    line 6
 ● Task: Find the clock
 
 │ [T] to subagent 3 (Task: Find the clock)
@@ -58,7 +61,7 @@ def test_it_prints_what_the_person_and_the_agent_said(crenel, run):
 
 
 def test_options_add_what_is_hidden(crenel, run):
-    hidden = ("Perhaps the zone", "line 6", "timeout: 60", "coding agent", "reminder", "a title")
+    hidden = ("Perhaps the zone", "line 3", "timeout: 60", "coding agent", "reminder", "a title")
 
     def shown(*options):
         text = crenel("transcript", *options).stdout
@@ -80,6 +83,18 @@ def test_sandbox_text_cannot_control_the_terminal_or_pass_for_a_heading(crenel):
     lines = crenel("transcript", "--all", "--full").stdout.split("\n")
     assert all(line.isprintable() for line in lines)
     assert [line[0] for line in lines if line[:1].strip()] == ["[", "●", "+", "●"]
+
+
+def test_on_a_terminal_long_and_wide_text_wraps_behind_the_margin(monkeypatch):
+    monkeypatch.setattr(transcript_text, "columns", lambda: 30)
+    recorder, text = records.start_run(), "word " * 20 + "日本語" * 20
+    say(recorder, "assistant", text, tool_call("1", "Bash", {"command": text[::-1]}))
+    recorder.close(0, "command")
+    layout = transcript_text.TranscriptText("", {"everyone": True}, full=False)
+    _, *words, call = layout.lines(conversation.messages(runs.load(recorder.folder)))
+    assert max(map(cell_len, [*words, call])) <= 30 and call.endswith("…")
+    assert all(line.startswith("  ") for line in words)
+    assert "".join(words).replace(" ", "") == text.replace(" ", "")
 
 
 def test_it_follows_until_the_run_ends():
