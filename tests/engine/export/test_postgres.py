@@ -2,9 +2,11 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -18,6 +20,7 @@ from crenel.engine.record.chain.signing_key import signing_key
 from crenel.engine.record.events import CommandLaunched
 from crenel.engine.record.runs import load
 from crenel.engine.record.schema import LOGS, NETWORK
+from crenel.engine.util import paths
 from support import records
 from support.audit import cut_back, replace_in, rewrite
 from support.fixtures import CRENEL
@@ -279,3 +282,16 @@ def test_a_table_of_a_later_version_is_not_written(crenel, database):
     send(database, records.sample_run())
     database.query("UPDATE audit_log_settings SET version = 2")
     assert "Upgrade Crenel" in crenel("export", "--postgres", database.url).stderr
+
+
+def test_one_table_vouches_for_runs_of_each_format_without_the_conversation(crenel, database):
+    for vectors in (Path(__file__).parents[1] / "audit").glob("format-*"):
+        head = json.loads((vectors / "bundle.json").read_bytes())["crenel_audit"]
+        shutil.copytree(vectors, paths.run_dir(head["run"]))
+        assert crenel("export", head["run"], "--postgres", database.url).returncode == 0
+        options = ("--postgres", database.url, "--key", f"ed25519:{head['public_key']}")
+        report = json.loads(crenel("audit", head["run"], *options, "--output", "json").stdout)
+        assert (report["verdict"], report["shipped"]["whole"]) == ("intact", True)
+    table = repr(database.query("SELECT * FROM audit_log"))
+    assert "assistant, main thread 1: tool call" in table
+    assert not any(words in table for words in ("flaky", "tests pass", "Bash"))

@@ -6,8 +6,6 @@ import pytest
 
 from crenel.engine.audit import entries
 from crenel.engine.audit.verify import verify_run
-from crenel.engine.export.batches import batches
-from crenel.engine.export.postgres import rows
 from crenel.engine.record import conversation, runs
 from crenel.engine.record.schema import (
     CONVERSATION,
@@ -118,12 +116,3 @@ def test_the_search_finds_what_was_said_and_shows_it(recorder, text, hit):
     recorder.flush()
     found = entries.scan(recorder.folder, entries.Filter(("message",), text))
     assert [line for _, line in found] == [hit] * bool(hit)
-
-
-def test_a_shipped_row_vouches_for_a_message_without_its_words(recorder):
-    say(recorder, "user", "acquire Initech", tool_call("1", "Initech", {}))
-    recorder.checkpoint()
-    [batch] = batches(recorder.folder, rows.FILES, 0, 0)
-    shipped = repr([*rows.rows(recorder.run_id, "laptop", batch)])
-    assert "user, main thread 1: text, tool call" in shipped
-    assert "Initech" not in shipped
