@@ -308,8 +308,7 @@ class ApiDecoder(ABC):
 
 def parse(data: bytes | bytearray) -> Json | None:
     """Returns the JSON object in `data`, or None if it holds anything else."""
-    # A value takes at least two bytes.
-    if len(data) > 2 * VALUE_LIMIT and sum(map(data.count, (b",", b"[", b"{"))) > VALUE_LIMIT:
+    if len(data) > VALUE_LIMIT and sum(map(data.count, (b",", b"[", b"{"))) > VALUE_LIMIT:
         raise TooLarge(f"a message has over {VALUE_LIMIT} values")
     try:
         value = orjson.loads(data)
