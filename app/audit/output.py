@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 from ...engine.audit.checker import AuditProgress
-from ...engine.audit.report import AuditReport, AuditVerdict, Part
+from ...engine.audit.report import AuditPart, AuditReport, AuditVerdict
 from ...engine.util.text import clip, escape_controls, plain_line
 from ..output import paint, print_json, print_lines
 
@@ -25,7 +25,7 @@ _MARKS: dict[AuditVerdict, str] = {
     "unsealed": OPEN,
     "untrusted": OPEN,
 }
-_SUBJECTS: dict[Part, str] = {
+_SUBJECTS: dict[AuditPart, str] = {
     "chain": "Hash chain",
     "files": "Files",
     "signatures": "Signatures",
@@ -68,7 +68,7 @@ def _marked(mark: str, text: str) -> str:
     return f"{paint(mark, _STYLES.get(mark, ''))} {escape_controls(text)}"
 
 
-def _fault(report: AuditReport, *parts: Part) -> MarkedLine | None:
+def _fault(report: AuditReport, *parts: AuditPart) -> MarkedLine | None:
     problem = report.problem
     if problem and problem.part in parts:
         return FAIL, f"{_SUBJECTS[problem.part]}: {problem.message}"

@@ -7,7 +7,7 @@ from ..util.errors import CrenelError
 from ..util.text import escape_controls
 
 type AuditVerdict = Literal["intact", "tampered", "unsealed", "untrusted"]
-type Part = Literal["chain", "files", "signatures", "rekor", "shipped"]
+type AuditPart = Literal["chain", "files", "signatures", "rekor", "shipped"]
 
 EXIT_CODES: dict[AuditVerdict, int] = {"intact": 0, "tampered": 1, "unsealed": 3, "untrusted": 4}
 
@@ -16,7 +16,7 @@ EXIT_CODES: dict[AuditVerdict, int] = {"intact": 0, "tampered": 1, "unsealed": 3
 class DamagedRecord(CrenelError):
     """Tells of the first place where the record is not as Crenel wrote it."""
 
-    part: Part
+    part: AuditPart
     message: str
     """Is made one escaped line, since it may quote the record."""
     seq: int | None = None
