@@ -4,6 +4,7 @@ from rich.text import Text
 from textual.timer import Timer
 
 from ..engine.control.messages import Status
+from ..engine.model.cost import Cost
 from ..engine.record.runs import Run
 from . import keys
 from .controls.notice import Notice
@@ -17,14 +18,16 @@ NOTICE_SHARE = 6
 ALWAYS, GENERAL = ("help", "screen.leave"), ("search", "copy", "app.command_palette")
 
 
-def header(run: Run | None, status: Status | None, width: int) -> Text:
+def header(run: Run | None, status: Status | None, cost: Cost | None, width: int) -> Text:
     """Returns the first line: which run is selected, and how it is doing."""
     brand = styled_text.badge("crenel", "blue")
     if not run:
         return brand
     state = Text.assemble(run_text.state(run), " ", (run_text.age(run), styled_text.MUTED))
     left = Text("  ").join([brand, styled_text.plain(run_text.name(run), "bold"), state])
-    tally = run_text.tally(run, status)
+    tally = run_text.tally(run, status, cost)
+    if left.cell_len + tally.cell_len >= width:
+        tally = run_text.spending(cost, status) or tally
     if left.cell_len + tally.cell_len >= width:
         return styled_text.fit(left, width)
     return styled_text.spread(Text.assemble(left, "  ", run_text.command(run)), tally, width - 1)

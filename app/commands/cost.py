@@ -58,7 +58,11 @@ def main(args: Namespace) -> int:
 
 def _entries(reference: str | None, since: str | None) -> list[LedgerEntry]:
     damaged: list[Path] = []
-    entries = [_find(reference)] if reference else [*ledger.ledger_entries(damaged)]
+    entries = (
+        [_find(reference)]
+        if reference
+        else [entry for entry in ledger.ledger_entries(damaged) if not entry.is_demo]
+    )
     if damaged:
         names = first_few([path.name for path in damaged])
         say(f"left out, as they are damaged: {names} in {damaged[0].parent}")

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from ...engine.control import client
+from ...engine.cost.calls import price_filler
 from ...engine.record import text_formats
 from ...engine.record.reader import read
 from ...engine.record.runs import Run, find
@@ -37,7 +38,7 @@ def main(args: Namespace) -> int:
         _print_requests(run, args.verbose)
     else:
         print(paint(f"TRACE {run.id}", "bold"))
-        print_lines(tree_lines(run, args.all))
+        print_lines(tree_lines(run, args.all, price_filler(run)))
     return 0
 
 

@@ -273,7 +273,8 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     def _draw_header(self, width: int) -> list[Text]:
         run = self.views.runs.list.current
-        return [header(run, run and self.registry.statuses.get(run.id), width)]
+        status, cost = run and self.registry.statuses.get(run.id), run and self.registry.cost(run)
+        return [header(run, status, cost, width)]
 
     def _update(self) -> None:
         self.approvals.update()

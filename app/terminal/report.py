@@ -11,7 +11,7 @@ from ...engine.control.summary import (
     Spending,
 )
 from ...engine.housekeeping import background
-from ...engine.model.cost import cost_sentence, no_price_advice
+from ...engine.model.cost import cost_sentence, dollars, no_price_advice
 from ...engine.util import paths
 from ...engine.util.clock import duration
 from ...engine.util.text import counted, escape_controls, first_lines
@@ -37,6 +37,8 @@ def banner(run_id: str, ready: SandboxReady, settings: Settings, *, hotkeys: boo
     local = len(settings.policy.fs_exec)
     say(f"run {short_id} in {place}" + f", with {counted(local, 'fs or exec rule')}" * bool(local))
     say(_network(len(settings.policy.rules), _UNLISTED[settings.unlisted]))
+    if settings.budget:
+        say(f"the budget for model calls is {dollars(settings.budget)}")
     say(f"record → {paths.run_dir(run_id)}")
     say(keys.HINT if hotkeys else f"watch it → crenel {short_id}")
     for outer, inner in settings.ports:
@@ -92,9 +94,18 @@ def _report_blocked(blocked: list[Blocked], totals: BlockedTotals | None) -> Non
 
 
 def _report_spending(spending: Spending) -> None:
-    say(cost_sentence(spending["cost"]))
+    cost, budget = spending["cost"], spending["budget"]
+    if cost["calls"]:
+        say(
+            cost_sentence(cost)
+            + (f"; the budget was {dollars(budget['limit_usd'])}" if budget else "")
+        )
     if spending["unpriced"]:
         say(no_price_advice(spending["unpriced"]))
+    if budget and budget["refused"]:
+        rows = [f"×{count}   {reason}" for reason, count in budget["refused"].items()]
+        heading = f"{counted(sum(budget['refused'].values()), 'model call')} refused by --budget:"
+        say("\n".join([heading, *rows]))
 
 
 def _report_secrets(uses: list[SecretUse]) -> None:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from ..agents.registry import AGENTS
 from ..model.backends import BACKENDS
+from ..model.cost import dollars
 from ..record.schema import LEVELS
 from ..util import urls
 from . import policy_lines, values
@@ -57,6 +58,9 @@ OPTIONS = {option.name: option for option in (
         "what to do when no rule covers a request; auto asks while someone can answer"),
     Option("ask_timeout", values.seconds, "one", "--ask-timeout SECONDS",
         "deny a request that has waited this long (default 60)"),
+    Option("budget", values.budget, "one", "--budget USD",
+        "hold the next model call once this many dollars are spent; none for no limit",
+        describe=lambda usd: f"{dollars(usd) if usd else 'NONE'} (in place of your own)"),
     Option("add_hosts", values.added_host, "map", "--add-host NAME:ADDRESS",
         "say where a name resolves; this allows nothing", ":", " is at ".join),
     Option("command", values.word, "words"),

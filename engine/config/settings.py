@@ -69,6 +69,8 @@ class NetworkSettings(ProjectSettings):
     name: str | None = None
     unlisted: Unlisted = "auto"
     ask_timeout: float = 60
+    budget: float | None = None
+    """In US dollars."""
     approver: tuple[str, ...] = ()
     add_hosts: Mapping[str, str] = field(default_factory=dict[str, str])
     """Normalised name to address."""

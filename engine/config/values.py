@@ -104,6 +104,14 @@ def amount(text: str) -> str:
     return found[1]
 
 
+def budget(text: str, _: ValueSource) -> float | None:
+    if text.lower() == "none":
+        return None
+    if not (usd := float(amount(text))):
+        raise CrenelError("a budget is above 0. For no limit, give none")
+    return usd
+
+
 def price(text: str, _: ValueSource) -> UserPrice:
     model, *fields = text.split() or [""]
     given = {name: value for name, _, value in (field.partition("=") for field in fields)}

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from typing import Any, Literal, NotRequired, TypedDict
 
 from ..guest.channel import Message, decode, encode, take_frames
-from ..model.cost import Cost
 from ..policy.rules import Request, RequestKind
 from ..policy.topic import Scope as Scope
 from ..record.schema import Counts, InFlight, Stream
-from .summary import ExitReport
+from .summary import ExitReport, Spending
 
 type AppliesTo = Literal["host", "wildcard", "path"]
 
@@ -112,7 +111,8 @@ class Status(TypedDict):
     """Oldest first."""
     in_flight: list[InFlight]
     counts: Counts
-    cost: NotRequired[Cost]
+    spending: NotRequired[Spending]
+    """It is absent until the proxy has been loaded."""
 
 
 # A client sends one of these, or init's `SendSignal`, `Resize` or `PollReader`.

@@ -50,10 +50,19 @@ class LocalActivity(TypedDict):
     warnings: list[str]
 
 
+class BudgetUse(TypedDict):
+    limit_usd: float
+    spent_usd: float
+    """It includes estimates for the calls whose cost is unknown."""
+    refused: dict[str, int]
+    """How many calls were refused, by what completes "the request ..."."""
+
+
 class Spending(TypedDict):
     cost: Cost
     unpriced: list[str]
     """The models that had no price."""
+    budget: BudgetUse | None
 
 
 class RunSummary(TypedDict):

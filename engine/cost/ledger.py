@@ -24,6 +24,8 @@ from ..util import paths
 from ..util.clock import epoch
 from .calls import model_calls
 
+# Nobody pays for the calls of `crenel demo`.
+DEMO_MODEL_HOST = "model.demo.test"
 # Seconds. A day begins on a quarter of an hour in every time zone.
 _PERIOD = 900
 
@@ -44,6 +46,7 @@ class LedgerEntry(NamedTuple):
     project: str
     started_at: str
     periods: list[CostPeriod]
+    is_demo: bool = False
 
     @property
     def cost(self) -> Cost:
@@ -59,6 +62,7 @@ class _Stored(TypedDict):
     project: str
     started_at: str
     periods: list[list[Any]]
+    demo: bool
     prices: str | None
     """If a model had no price: the `_price_version` of that time."""
 
@@ -117,12 +121,13 @@ def since(entry: LedgerEntry, start: float) -> LedgerEntry:
 
 
 def _from_spans(run: Run) -> _Stored:
-    periods = _periods(model_calls(run))
+    periods = _periods(calls := model_calls(run))
     return _Stored(
         name=run.metadata["name"],
         project=_project(run.metadata["cwd"]),
         started_at=run.metadata["started_at"],
         periods=[list(period) for period in periods],
+        demo={call["attributes"].get("server.address") for call in calls} == {DEMO_MODEL_HOST},
         prices=_price_version() if any(period.lacks_price for period in periods) else None,
     )
 
@@ -155,7 +160,8 @@ def _load(run_id: str, current: bool = True) -> LedgerEntry | None:
 
 def _entry(run_id: str, stored: _Stored) -> LedgerEntry:
     periods = [CostPeriod(*fields) for fields in stored["periods"]]
-    return LedgerEntry(run_id, stored["name"], stored["project"], stored["started_at"], periods)
+    about = stored["name"], stored["project"], stored["started_at"]
+    return LedgerEntry(run_id, *about, periods, stored["demo"])
 
 
 def _project(cwd: str) -> str:

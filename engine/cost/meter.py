@@ -10,57 +10,65 @@ from ..llm.observer import EndedCall
 from ..model.cost import UserPrice, call_cost, lacks_price, model_of, total_cost
 from ..record.exchange import Exchange
 from ..record.spans import OpenSpan
+from .budget import CostBudget
 from .pricer import Pricer
 from .subscriptions import is_subscription
 
+# The summary names no more models that lack a price.
+MODELS_NAMED = 20
+
 
 class CostMeter:
-    def __init__(self, own: Sequence[UserPrice]) -> None:
-        self.total = total_cost([])
-        self.unpriced: dict[str, None] = {}
+    def __init__(self, own: Sequence[UserPrice], budget: CostBudget | None = None) -> None:
+        self.budget = budget
+        self._total = total_cost([])
+        self._unpriced: dict[str, None] = {}
         """The models that had no price, in the order of their first calls."""
         self.on_change: Callable[[], None] = lambda: None
-        self.on_priced: Callable[[EndedCall], None] = lambda _call: None
-        """Is called before the span is written, and may add to it."""
         self.pricer = Pricer(own)
         self._pending: set[asyncio.Task[object]] = set()
         self._is_warm = False
+        if budget:
+            budget.on_change = lambda: self.on_change()
 
-    def warm_up(self) -> None:
+    def _warm_up(self) -> None:
         """Has the table loaded, so that it is ready when a call ends."""
         if not self._is_warm:
             self._is_warm = True
             self._spawn(self.pricer.price({}, time.time()))
 
     def began(self, span: OpenSpan, exchange: Exchange) -> None:
-        self.warm_up()
+        self._warm_up()
         headers = exchange.request.headers
         texts = {name.decode("latin-1"): value.decode("latin-1") for name, value in headers}
         if is_subscription(exchange.host, texts):
             span.attributes["subscription"] = True
+        if self.budget:
+            self.budget.began(span)
 
     def ended(self, call: EndedCall) -> None:
         self._spawn(self._price(call))
 
-    async def settle(self) -> None:
+    def spending(self) -> Spending:
+        use = self.budget and self.budget.use()
+        return Spending(cost=self._total, unpriced=[*self._unpriced], budget=use)
+
+    async def close(self) -> Spending:
         """Waits until every call that has ended is priced."""
         while self._pending:
             await asyncio.wait(self._pending)
-
-    async def close(self) -> Spending | None:
-        """Returns the run's summary, if it made any model call."""
-        await self.settle()
-        self.pricer.close()
-        return Spending(cost=self.total, unpriced=[*self.unpriced]) if self.total["calls"] else None
+        await self.pricer.close()
+        return self.spending()
 
     async def _price(self, call: EndedCall) -> None:
         about = call.span.attributes
         try:
             about.update(await self.pricer.price(about, call.span.start))
-            self.total = total_cost([self.total, call_cost(about)])
-            if lacks_price(about):
-                self.unpriced[model_of(about)] = None
-            self.on_priced(call)
+            self._total = total_cost([self._total, call_cost(about)])
+            if lacks_price(about) and len(self._unpriced) < MODELS_NAMED:
+                self._unpriced[model_of(about)] = None
+            if self.budget:
+                self.budget.charge(call)
         finally:
             call.record()
         self.on_change()

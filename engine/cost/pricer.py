@@ -36,7 +36,12 @@ class Pricer:
                         return await self._ask(question)
             return {}
 
-    def close(self) -> None:
+    async def close(self) -> None:
+        if child := self._child:
+            self._kill()
+            await child.wait()
+
+    def _kill(self) -> None:
         if child := self._child:
             self._child = None
             with suppress(ProcessLookupError):
@@ -58,7 +63,7 @@ class Pricer:
             self._child.stdin.write(question)
             return orjson.loads(await self._child.stdout.readline())
         except BaseException:
-            self.close()  # A late answer must not be taken for the next call's.
+            self._kill()  # A late answer must not be taken for the next call's.
             raise
 
 

@@ -62,7 +62,7 @@ def price_call(call: Mapping[str, Any], at: float, own: Sequence[UserPrice]) -> 
         return {"cost_usd": 0}
     names = [call.get("gen_ai.response.model"), call.get("gen_ai.request.model")]
     if not (price := _price(names, call, at, own)):
-        return {"cost_unknown": "no_price"}
+        return {"cost_unknown": "no_price" if used or any(names) else "no_usage"}
     total, whole = _sum(price, usage, call, at, own)
     found = PriceAttributes(priced_as=price.name)
     broke_off = "gen_ai.response.finish_reasons" not in call and (error or streamed)

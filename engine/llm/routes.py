@@ -35,6 +35,15 @@ _COUNTS: Routes = {
     ":countTokens": GenerateContent,
     "/count-tokens": BedrockConverse,
 }
+# These are billed too, and are not decoded.
+_UNDECODED = (
+    *("/v1/completions", "/embeddings", "/v1/batches", "/messages/batches", "/v1/videos"),
+    *("/images/generations", "/images/edits", "/images/variations", "/v1beta/interactions"),
+    *("/audio/speech", "/audio/transcriptions", "/audio/translations"),
+    *(":embedContent", ":batchEmbedContents", ":batchGenerateContent"),
+    *(":predict", ":predictLongRunning"),
+)
+_UNDECODED_WEBSOCKETS = ("/v1/realtime", "/openai/realtime", "BidiGenerateContent")
 _ROUTES = _COUNTS | _CALLS
 _ENDINGS, _COUNT_ENDINGS = tuple(_ROUTES), tuple(_COUNTS)
 
@@ -56,3 +65,8 @@ def api_beside(method: str | None, path: str) -> type[ApiDecoder] | None:
     if api in (BedrockConverse, BedrockInvoke) and "/model/" not in path:
         return None
     return api if method == "POST" or (method == "GET" and api is OpenAiResponses) else None
+
+
+def is_billed_otherwise(method: str | None, path: str) -> bool:
+    """Returns whether a request is for a part of a model API that is billed and not decoded."""
+    return path.endswith(_UNDECODED if method == "POST" else _UNDECODED_WEBSOCKETS)

@@ -48,6 +48,11 @@ class LlmTap:
         self._last_piece = 0.0
         self._forwarded = self._whole = self._over = False
 
+    @property
+    def is_over(self) -> bool:
+        """Whether decoding has ended, as it does at a fault or a limit."""
+        return self._over
+
     def sent(self, data: bytes) -> None:
         self._soon(self._sent, data)
 
@@ -150,7 +155,15 @@ class LlmTap:
                 step(at, *arguments)
         except Exception as error:
             self._models.note_fault(self._exchange, error)
+            if self._websocket or (self._forwarded and not self._calls):
+                self._add_unread_call(at)
             self._stop(at)
+
+    def _add_unread_call(self, at: float) -> None:
+        """Lets an empty call stand for what is billed unseen, so no total passes for the whole."""
+        call = ModelCall(self._models, self._api(), self._exchange, self._outer_calls, {}, at)
+        call.open()
+        self._calls.append(call)
 
     def _stop(self, at: float) -> None:
         """Ends the spans with what is known so far, and frees what the decoders hold."""

@@ -116,6 +116,7 @@ class TrackedRequest:
         self.on_unrecorded: Callable[[str], None] | None = None
         """Must end the request. It is given the cause."""
         self.on_finished: Callable[[], None] | None = None
+        self.after_finish: list[Callable[[], None]] = []
         self.on_held: Callable[[], None] | None = None
 
     @classmethod
@@ -222,6 +223,8 @@ class TrackedRequest:
             self.on_finished()
         if self.tap:
             self.tap.close()
+        while self.after_finish:
+            self.after_finish.pop()()
         exchange = self.exchange
         if self._held:
             self._end_hold()

@@ -89,6 +89,11 @@ class RunEnvironment(RunEvent, name="run.environment", source="cli", entry="run"
     vars: Mapping[str, str]
 
 
+class BudgetSet(RunEvent, name="run.budget_set", entry="run"):
+    limit_usd: float
+    spent_usd: float
+
+
 class OutOfMemory(RunEvent, name="run.out_of_memory", source="backend", level="error", entry="run"):
     killed: int
     limit_bytes: int

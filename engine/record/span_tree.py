@@ -1,7 +1,7 @@
 """Draws a run's spans as a tree of text lines."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from itertools import chain, pairwise
 
@@ -24,7 +24,9 @@ _CHILDREN = _SELECT.format("parent = ?")
 _ROOTS = _SELECT.format("NOT EXISTS (SELECT 1 FROM spans WHERE id = span.parent)")
 
 
-def tree_lines(run: Run, everything: bool = False) -> Iterator[str]:
+def tree_lines(
+    run: Run, everything: bool = False, amend: Callable[[Span], Span] = lambda span: span
+) -> Iterator[str]:
     """Yields the tree's lines, siblings by start time. A span with no known parent is a root.
 
     An agent's housekeeping is only counted, unless `everything` is asked for. The sorting is left
@@ -34,7 +36,7 @@ def tree_lines(run: Run, everything: bool = False) -> Iterator[str]:
     with closing(sqlite3.connect("")) as database:
         database.execute(_TABLE)
         for block in read(run, TRACES):
-            database.executemany(_ADD, _rows(block, run.state == "running"))
+            database.executemany(_ADD, _rows(block, run.state == "running", amend))
         database.execute("CREATE INDEX children ON spans (parent, start)")
         levels = [("", _with_next(database.execute(_ROOTS)))]
         while levels:
@@ -55,10 +57,12 @@ def _children(database: sqlite3.Connection, parent: str | None, folding: Folding
     yield from (row for row in database.execute(_CHILDREN, (parent,)) if not folding.hides(row[0]))
 
 
-def _rows(block: bytes, live: bool) -> Iterator[tuple[str | None, ...]]:
+def _rows(
+    block: bytes, live: bool, amend: Callable[[Span], Span]
+) -> Iterator[tuple[str | None, ...]]:
     for line in block.split(b"\n")[:-1]:
         try:
-            span: Span = orjson.loads(line)
+            span = amend(orjson.loads(line))
             place = str(span["span_id"]), str(span["parent_span_id"]), str(span["start"])
             yield *place, span_line(span, live)
         except DAMAGE:

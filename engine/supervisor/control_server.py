@@ -6,9 +6,9 @@ from contextlib import suppress
 from ..approvals.authorizer import Authorizer
 from ..control import messages, sockets
 from ..control.messages import Status
+from ..control.summary import Spending
 from ..guest import protocol
 from ..guest.channel import Failed, Message, decode, encode
-from ..model.cost import Cost, total_cost
 from ..record.writer import Recorder
 from ..util.errors import CrenelError
 from .console import Console
@@ -34,7 +34,7 @@ class ControlServer:
         self._console, self._init, self._work = console, init, work
         self._watchers: set[asyncio.Event] = set()
         self._server: asyncio.Server | None = None
-        self._cost = total_cost([])
+        self._spending: Spending | None = None
         authorizer.on_change = proxy.on_change = self.changed
 
     async def start(self) -> None:
@@ -52,8 +52,8 @@ class ControlServer:
         for watcher in self._watchers:
             watcher.set()
 
-    def show_cost(self, cost: Cost) -> None:
-        self._cost = cost
+    def show_spending(self, spending: Spending) -> None:
+        self._spending = spending
         self.changed()
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -117,12 +117,14 @@ class ControlServer:
             self._watchers.discard(changed)
 
     def _status(self) -> Status:
-        return {
+        status: Status = {
             "questions": [*map(self._proxy.with_size, self._authorizer.questions())],
             "in_flight": self._proxy.in_flight(),
             "counts": self._recorder.counts,
-            "cost": self._cost,
         }
+        if self._spending:
+            status["spending"] = self._spending
+        return status
 
 
 def _reply(result: object) -> bytes:

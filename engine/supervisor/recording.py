@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from ..config.settings import Settings
+from ..model.cost import dollars
 from ..record import events
 from ..record.chain.signing_key import KEY_VARIABLE
 from ..record.redaction.redactor import Redactor
@@ -68,6 +69,9 @@ def open_record(
     recorder = Recorder(
         metadata, started, key, redactor, settings.file_min_level, settings.max_run_mb
     )
+    if budget := settings.budget:
+        message = f"budget set to {dollars(budget)}"
+        recorder.event(events.BudgetSet(msg=message, limit_usd=budget, spent_usd=0))
     for grant in settings.grants:
         recorder.event(
             events.CredentialGranted(

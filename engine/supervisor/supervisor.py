@@ -89,18 +89,20 @@ class Supervisor:
 
         def make_proxy() -> "Proxy":
             with frozen_imports():
-                from ..cost.meter import CostMeter
                 from ..llm.observer import ModelObserver
                 from ..proxy.ca import CertificateAuthority
+                from ..proxy.metering import add_meter
                 from ..proxy.server import Proxy
 
             self._processes.models = models = ModelObserver(recorder, self._workspace)
             models.tools.on_result = self._denials.read_tool_result
-            self._meter = models.meter = meter = CostMeter(settings.prices)
-            meter.on_change = lambda: self._control.show_cost(meter.total)
             authority = CertificateAuthority(keys.authority_name, keys.authority_secret)
             span, key = self._waiting.id, keys.signing_secret
-            return Proxy(settings, authorizer, recorder, authority, span, credentials, models, key)
+            proxy = Proxy(settings, authorizer, recorder, authority, span, credentials, models, key)
+            self._meter = meter = add_meter(proxy, models, settings)
+            meter.on_change = lambda: self._control.show_spending(meter.spending())
+            meter.on_change()
+            return proxy
 
         self._proxy = ProxyListener(make_proxy, recorder, init)
         self._control = ControlServer(recorder, authorizer, self._proxy, self._console, init, work)
@@ -218,7 +220,7 @@ class Supervisor:
             "secrets": self._authorizer.secrets.uses(),
             "local": local,
         }
-        if spending:
+        if spending and (spending["cost"]["calls"] or spending["budget"]):
             outcome["spending"] = spending
         if not self._console.has_clients():
             summary.store(recorder.folder, recorder.redactor.value(outcome))
@@ -231,7 +233,7 @@ class Supervisor:
         }
         await self._console.end(report)
         start_shippers(self._settings)
-        if spending:
+        if spending and spending["cost"]["calls"]:
             from ..cost.ledger import ledger_entry
 
             ledger_entry(runs.load(recorder.folder))  # While the run's worktree still exists.

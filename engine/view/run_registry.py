@@ -10,6 +10,8 @@ from typing import Any
 
 from ..control import client
 from ..control.messages import Status
+from ..cost.ledger import run_cost
+from ..model.cost import Cost
 from ..record import runs
 from ..record.runs import Run
 from ..util import paths
@@ -21,6 +23,8 @@ RETRY_SECONDS = 0.1
 BATCH_MS, STEP_MS = 100, 30
 # A write that lands before the watch is set up is seen this late at worst.
 RECHECK_MS = 1000
+# The costs of this many runs are read between two redraws.
+COSTS_AT_ONCE = 50
 
 
 async def changes(folder: Path) -> AsyncGenerator[None]:
@@ -56,8 +60,19 @@ class RunRegistry:
     def __init__(self, on_change: Callable[[], object]) -> None:
         self.runs: dict[str, Run] = {}
         self.statuses: dict[str, Status] = {}
+        self._costs: dict[str, Cost] = {}
+        """A live run's as its status last gave it, and an ended run's from the ledger."""
         self._on_change = on_change
         self._folder = paths.make_private(paths.runs_dir())
+
+    def cost(self, run: Run) -> Cost | None:
+        """Returns what a run has cost, unless it made no model call or that is still being read."""
+        cost = self._costs.get(run.id)
+        return cost if cost and cost["calls"] else None
+
+    @property
+    def has_costs(self) -> bool:
+        return any(cost["calls"] for cost in self._costs.values())
 
     def scan(self) -> list[Run]:
         """Reads only the folders that are new, and returns their runs."""
@@ -65,6 +80,7 @@ class RunRegistry:
         gone = self.runs.keys() - present
         for run_id in gone:
             del self.runs[run_id]
+            self._costs.pop(run_id, None)
         found = [run for run_id in present - self.runs.keys() if (run := self._load(run_id))]
         if gone or found:
             self._on_change()
@@ -78,6 +94,8 @@ class RunRegistry:
                 for run in found:
                     if run.state == "running":
                         group.create_task(self._listen(run.id))
+                if ended := [run for run in found if run.state != "running"]:
+                    group.create_task(self._read_costs(ended))
 
             listen(list(self.runs.values()))
             async for _ in changes(self._folder):
@@ -88,10 +106,23 @@ class RunRegistry:
             with suppress(OSError, client.EarlierVersion):
                 async for status in client.watch(run_id):
                     self.statuses[run_id] = status
+                    if spending := status.get("spending"):
+                        self._costs[run_id] = spending["cost"]
                     self._on_change()
             await asyncio.sleep(RETRY_SECONDS)
         self.statuses.pop(run_id, None)
         self._on_change()
+        await self._read_costs([run] if run else [])
+
+    async def _read_costs(self, ended: list[Run]) -> None:
+        """Reads in a thread, newest first, since a run may have to be priced from its spans."""
+        ended.sort(key=lambda run: run.metadata["started_at"], reverse=True)
+        for start in range(0, len(ended), COSTS_AT_ONCE):
+            batch = ended[start : start + COSTS_AT_ONCE]
+            costs = await asyncio.to_thread(list, map(run_cost, batch))
+            self._costs.update(zip((run.id for run in batch), costs, strict=True))
+            if any(map(self.cost, batch)):
+                self._on_change()
 
     def _load(self, run_id: str) -> Run | None:
         """Reads and remembers a run. Returns None if its folder is being made or has gone."""

@@ -5,6 +5,7 @@ import time
 from rich.text import Text
 
 from ...engine.control.messages import Status
+from ...engine.model.cost import Cost, cost_text, dollars
 from ...engine.record.runs import Run
 from ...engine.record.text_formats import command_line
 from ...engine.util.clock import duration, epoch
@@ -49,12 +50,24 @@ def counts(run: Run, status: Status | None) -> tuple[int, int, int] | None:
     return known["requests"], known["blocked"], waiting
 
 
-def tally(run: Run, status: Status | None) -> Text:
+def spending(cost: Cost | None, status: Status | None) -> Text:
+    """Returns a run's cost, and while it runs any budget: `$1.23 of $5.00`."""
+    text = cost_text(cost).replace("unknown", "cost unknown") if cost else ""
+    if status and "spending" in status and (budget := status["spending"]["budget"]):
+        is_reached = budget["spent_usd"] >= budget["limit_usd"]
+        text = f"{text or dollars(0)} of {dollars(budget['limit_usd'])}"
+        return Text(text, "bold yellow" if is_reached else "")
+    return Text(text)
+
+
+def tally(run: Run, status: Status | None, cost: Cost | None = None) -> Text:
     if not (known := counts(run, status)):
         return Text()
+    spent = spending(cost, status)
     requests, blocked, waiting = known
     return joined(
         [
+            (spent.plain, str(spent.style)) if spent else None,
             (counted(requests, "request"), MUTED),
             (f"{blocked:,} blocked", "red") if blocked else None,
             (f"{waiting:,} waiting", "bold yellow") if waiting else None,

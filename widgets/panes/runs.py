@@ -7,6 +7,7 @@ from rich.text import Text
 from textual.binding import BindingType
 from textual.message import Message
 
+from ...engine.model.cost import cost_sentence, cost_text
 from ...engine.record.runs import Run
 from ...engine.view.rows import RowFilter
 from ...engine.view.run_registry import RunRegistry, RunRows
@@ -18,6 +19,8 @@ from .base import NO_RUNS, Pane
 
 # From this width on, a run is one line of a table.
 TABLE = 60
+# Enough for `≥$12.34 sub`.
+COST_WIDTH = 11
 
 
 class RunsPane(Pane[Run]):
@@ -63,19 +66,20 @@ class RunsPane(Pane[Run]):
     def heading(self, width: int) -> Sequence[Text]:
         if width < TABLE or not self.list.rows.numbers:
             return ()
-        names = ("STATE", "RUN", "AGE", "REQS", "BLOCK", "WAIT", "COMMAND")
-        return [_columns([Text(name, MUTED) for name in names], width)]
+        names = ("STATE", "RUN", "AGE", "REQS", "BLOCK", "WAIT", "COST", "COMMAND")
+        return [self._columns([Text(name, MUTED) for name in names], width)]
 
     def draw(self, row: Run, width: int) -> Sequence[Text]:
         state, age = run_text.state(row), Text(run_text.age(row), MUTED)
         name, command = plain(run_text.name(row), "bold"), run_text.command(row)
         known = run_text.counts(row, self._registry.statuses.get(row.id))
+        cost = Text(cost_text(spent) if (spent := self._registry.cost(row)) else "")
         if width >= TABLE:
             numbers = [
                 Text(f"{count:,}" if known else "", style if count else MUTED)
                 for count, style in zip(known or (0, 0, 0), ("", "red", "yellow"), strict=True)
             ]
-            return [_columns([state, name, age, *numbers, command], width)]
+            return [self._columns([state, name, age, *numbers, cost, command], width)]
         requests, blocked, waiting = known or (0, 0, 0)
         tally = joined(
             [
@@ -85,18 +89,21 @@ class RunsPane(Pane[Run]):
             " ",
         )
         command.stylize(MUTED)
+        last = Text.assemble("  ", command)
         if waiting:
             state = Text(f"◆ {waiting:,} waiting", "bold yellow")
         return [
             spread(Text.assemble(state[:2], name), age, width),
             spread(Text.assemble("  ", state[2:]), tally, width),
-            fit(Text.assemble("  ", command), width),
+            spread(last, cost, width) if cost else fit(last, width),
         ]
 
     def describe(self, row: Run) -> Sequence[Text]:
         about = {**row.metadata, "command": run_text.command(row).plain, "record": row.folder}
         tally = run_text.tally(row, self._registry.statuses.get(row.id))
         about |= {"state": row.state, "counts": tally.plain or None}
+        if cost := self._registry.cost(row):
+            about["cost"] = cost_sentence(cost)
         return fields({name: value for name, value in about.items() if name != "format"})
 
     def text_to_copy(self, row: Run) -> str:
@@ -108,9 +115,10 @@ class RunsPane(Pane[Run]):
     def action_open(self) -> None:
         self.post_message(self.Chosen())
 
-
-def _columns(cells: Sequence[Text], width: int) -> Text:
-    state, name, age, *numbers, command = cells
-    left = [fit(state, 10), fit(name, width // 6), fit(age, 8, right=True)]
-    left += [fit(number, max(5, len(number)), right=True) for number in numbers]
-    return fit(Text(" ").join([*left, Text(), command]), width)
+    def _columns(self, cells: Sequence[Text], width: int) -> Text:
+        state, name, age, *numbers, cost, command = cells
+        left = [fit(state, 10), fit(name, width // 6), fit(age, 8, right=True)]
+        left += [fit(number, max(5, len(number)), right=True) for number in numbers]
+        if self._registry.has_costs:
+            left.append(fit(cost, max(COST_WIDTH, len(cost)), right=True))
+        return fit(Text(" ").join([*left, Text(), command]), width)
