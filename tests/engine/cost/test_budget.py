@@ -83,7 +83,7 @@ def test_with_nobody_there_each_api_refuses_in_its_own_words(scene):
     assert [run.post(), run.post()] == [200, 200]
     status, body = run.outcome(run.start())
     error = json.loads(body)["error"]
-    assert (status, error["type"]) == (400, "invalid_request_error")
+    assert (status, error["type"]) == (400, "billing_error")
     assert "over the budget: $1.20 of $1.00 is spent" in error["message"]
     gemini = run.start({"contents": []}, "/v1beta/models/gemini-2.5-pro:generateContent")
     assert json.loads(run.outcome(gemini)[1])["error"]["code"] == 400
