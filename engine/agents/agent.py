@@ -27,7 +27,7 @@ class SettingsFolder(NamedTuple):
     entries: str
     """The files and folders to copy, separated by spaces."""
     variable: str = ""
-    """The environment variable that may name another place for it on the host."""
+    """The environment variable that may name another place for it on the host, and any /PATH below."""
     settings_files: str = ""
     """The entries in JSON, TOML or YAML that are parsed, so that keys can be left out."""
     only: tuple[str, ...] = ()

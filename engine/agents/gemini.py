@@ -42,6 +42,7 @@ AGENT = Agent(
         SettingsFolder(
             ".gemini",
             "GEMINI.md settings.json keybindings.json agents commands policies skills",
+            variable="GEMINI_CLI_HOME/.gemini",
             settings_files="settings.json",
         ),
         SettingsFolder(".agents", "skills"),

@@ -24,7 +24,7 @@ AGENT = Agent(
             ".config/opencode",
             f"AGENTS.md {_SETTINGS} agent agents command commands plugin plugins skill skills "
             "themes tool tools",
-            variable="OPENCODE_CONFIG_DIR",
+            variable="XDG_CONFIG_HOME/opencode",
             settings_files=_SETTINGS,
         ),
         SettingsFolder(".agents", "skills"),

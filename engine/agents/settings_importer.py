@@ -47,8 +47,9 @@ class SettingsImporter:
     def run(self) -> str:
         """Copies the files, and returns a line that says what was done."""
         for folder in self._agent.folders:
-            named = os.environ.get(folder.variable)
-            root = Path(named).resolve() if named else Path.home().resolve() / folder.name
+            variable, _, below = folder.variable.partition("/")
+            named = os.environ.get(variable)
+            root = Path(named).resolve() / below if named else Path.home().resolve() / folder.name
             if found := self._follow(root, linked=False):
                 for entry in folder.entries.split():
                     self._take(found[0] / entry, PurePath(folder.name, entry), found[1])

@@ -11,6 +11,7 @@ The task reads `app.py`, changes its 41 to 42, runs `curl` on `url`, and ends wi
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 from collections.abc import Callable
@@ -33,6 +34,11 @@ ON_REQUEST = [
     pytest.mark.skipif(not FOLDER, reason="downloads the agents; set CRENEL_TEST_AGENTS=FOLDER"),
     pytest.mark.timeout(600),
 ]
+# For the tests in which an agent is allowed its maker's hosts.
+OFFLINE = pytest.mark.skipif(
+    [name for _, name in socket.if_nameindex()] != ["lo"],
+    reason="needs a network namespace; set CRENEL_TEST_AGENTS within `unshare -n`",
+)
 
 # Each npm package, and its program. Where install scripts would choose a build, the build is named.
 _PACKAGES = {

@@ -6,27 +6,28 @@ other real hosts too, so these tests run only where there is no network: see doc
 
 import json
 import os
-import socket
 from typing import NamedTuple
 
 import pytest
 
+from crenel.engine.agents.registry import AGENTS
 from support.backends import need
 from support.fixtures import CRENEL, eventually
 from support.model_server import ModelServer, Reply
-from support.real_agents import CONCLUSION, KEY, ON_REQUEST, TASK, codex_shell, is_aside, on_path
+from support.real_agents import (
+    CONCLUSION,
+    KEY,
+    OFFLINE,
+    ON_REQUEST,
+    TASK,
+    codex_shell,
+    is_aside,
+    on_path,
+)
 from support.repositories import git
 from support.tmux import Tmux
 
-
-def is_cut_off():
-    return [name for _, name in socket.if_nameindex()] == ["lo"]
-
-
-pytestmark = [
-    *ON_REQUEST,
-    pytest.mark.skipif(not is_cut_off(), reason="set CRENEL_TEST_AGENTS within `unshare -n`"),
-]
+pytestmark = [*ON_REQUEST, OFFLINE]
 
 QUESTION = "Allow that in this project?"
 
@@ -40,6 +41,7 @@ class Start(NamedTuple):
     keys: tuple[str, ...] = ("Enter",)
     secret: str = KEY
     arguments: tuple[str, ...] = ()
+    resumed: str = CONCLUSION[:20]
 
 
 ANTHROPIC, OPENAI = ["api.anthropic.com", "platform.claude.com"], ["api.openai.com"]
@@ -50,12 +52,15 @@ STARTS = {
         "gemini", ["generativelanguage.googleapis.com"], "Trust folder", "Type your message"
     ),
     "opencode": Start("anthropic", ANTHROPIC, "", "Ask anything"),
-    "aider": Start("openai", OPENAI, "to .gitignore", "\n> "),
+    "aider": Start(
+        "openai", OPENAI, "to .gitignore", "\n> ", resumed="Restored previous conversation"
+    ),
     "copilot": Start(
         "copilot",
         ["api.github.com", "api.individual.githubcopilot.com"],
         "Confirm folder trust",
         "/ commands",
+        ("Down", "Enter"),
         secret=f"github_pat_{'0a' * 11}_{'1b' * 30}",
         arguments=("--model=gpt-4.1",),  # The stand-in for GitHub cannot choose a model.
     ),
@@ -141,6 +146,12 @@ def test_one_grant_leads_to_the_prompt(
             finally:
                 print(terminal.text())
                 crenel("stop", "--all")
-            terminal.expect("continue → crenel run OPTIONS -- " + name)
-    assert {entry["decision"] for entry in recorded("network")} <= {"allowed", "muted"}
+            terminal.expect(f"continue → crenel run OPTIONS -- {name} {AGENTS[name].resume}")
+        assert {entry["decision"] for entry in recorded("network")} <= {"allowed", "muted"}
+        with Tmux(tmp_path / "again", [*command, *AGENTS[name].resume.split()], workspace) as again:
+            try:
+                again.expect(start.resumed)
+                assert QUESTION not in again.text()
+            finally:
+                crenel("stop", "--all")
     assert any(start.secret in value for value in model.headers[-1].values())

@@ -19,8 +19,8 @@ TOKEN = "ghp_" + "a1" * 18
 def own(tmp_path, monkeypatch):
     """Writes a file in the user's own home."""
     monkeypatch.setenv("HOME", str(tmp_path / "user"))
-    for name in {folder.variable for agent in AGENTS.values() for folder in agent.folders} - {""}:
-        monkeypatch.delenv(name, raising=False)
+    for name in (folder.variable for agent in AGENTS.values() for folder in agent.folders):
+        monkeypatch.delenv(name.partition("/")[0], raising=False)
 
     def write(name, text=""):
         (file := tmp_path / "user" / name).parent.mkdir(parents=True, exist_ok=True)
@@ -247,3 +247,9 @@ def test_a_setting_that_turns_an_inner_sandbox_on_is_named_and_left(own, home):
     own(".codex/config.toml", 'sandbox_mode = "read-only"\napproval_policy = "on-request"')
     assert bring("codex", home) == "brought 1 file of codex, without sandbox_mode"
     assert (home / ".codex/config.toml").read_text() == 'approval_policy = "on-request"\n'
+
+
+def test_a_variable_moves_the_folder(own, home, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(own("etc/opencode/AGENTS.md", "Hi").parents[1]))
+    bring("opencode", home)
+    assert (home / ".config/opencode/AGENTS.md").read_text() == "Hi"
