@@ -16,12 +16,15 @@ from ...engine.model.secret_name import SecretName
 from ...engine.policy.addresses import certain_refusal
 from ...engine.policy.carried_secrets import Carried
 from ...engine.policy.hosts import normalise, parse_port, split_destination
+from ...engine.policy.mcp_rules import McpRule
+from ...engine.policy.mcp_tool_use import McpToolUse
 from ...engine.policy.policy import Verdict
 from ...engine.policy.rules import Request, Rule, RuleTarget, rule_line
 from ...engine.policy.secret_rules import SecretRule
-from ...engine.policy.suggest import suggested_rules
+from ...engine.policy.suggest import suggested_rules, suggested_tool_rules
 from ...engine.record import reader, runs
-from ...engine.record.schema import NETWORK, NetworkEntry
+from ...engine.record.events import McpCalled
+from ...engine.record.schema import EVENTS, NETWORK, NetworkEntry
 from ...engine.util.errors import CrenelError
 from ...engine.util.text import escape_controls
 from ..messages import say
@@ -83,7 +86,8 @@ def _known_secrets(settings: Settings) -> list[SecretName]:
 def configure_check(parser: ArgumentParser) -> None:
     parser.epilog = "Exits with 0 if the request would pass without a question, and with 1 if not."
     parser.add_argument("url", metavar="URL", help="a URL or host; tcp://HOST:PORT for raw TCP")
-    parser.add_argument("-X", "--method", default="GET", help="the method (default: GET)")
+    parser.add_argument("-X", "--method", help="the method (default: GET, or POST with --tool)")
+    parser.add_argument("--tool", metavar="NAME", help="an MCP tool that it calls")
     parser.add_argument("--secret", metavar="NAME", help="a known secret that its body carries")
     add_rule_options(parser)
     add_output_option(parser)
@@ -91,11 +95,18 @@ def configure_check(parser: ArgumentParser) -> None:
 
 def check(args: Namespace) -> int:
     """Says what the rules decide for a URL. Nothing is looked up or sent."""
-    request = _request_for(args.url, args.method)
+    request = _request_for(args.url, args.method or ("GET" if args.tool is None else "POST"))
     settings = preview_from(args)
     verdict = _verdict(settings, request)
+    allow_with = rule_line(request) if verdict.action == "unlisted" else None
+    if args.tool is not None and _passes(settings, verdict) and request.kind == "http":
+        use = McpToolUse(args.tool, args.tool)
+        verdict = settings.policy.decide(replace(request, topic=use))
+        lines = use.allow_lines(settings.policy, request) if verdict.action != "allow" else []
+        allow_with = next(iter(lines), None)
     if args.secret is not None and _passes(settings, verdict) and request.kind == "http":
         verdict = _secret_verdict(settings, request, args.secret)
+        allow_with = None
     unlisted = verdict.action == "unlisted"
     report = {
         "action": verdict.action,
@@ -105,7 +116,7 @@ def check(args: Namespace) -> int:
         "reason": verdict.reason + (f", so it is {_UNLISTED[settings.unlisted]}" * unlisted),
         "rule": verdict.rule and verdict.rule.text,
         "origin": verdict.rule and escape_controls(verdict.rule.origin),
-        "allow_with": rule_line(request) if unlisted else None,
+        "allow_with": allow_with,
     }
     if args.output == "json":
         print_json(report)
@@ -169,9 +180,12 @@ def suggest(args: Namespace) -> int:
     run = runs.find(args.run)
     try:
         passed, blocked = _requests_of(run)
+        tools = _tools_of(run)
     except (ValueError, KeyError, TypeError):
-        raise CrenelError(f"{NETWORK} is damaged. See `crenel audit {run.short_id}`") from None
-    for rule in suggested_rules(passed):
+        raise CrenelError(
+            f"{NETWORK} or {EVENTS} is damaged. See `crenel audit {run.short_id}`"
+        ) from None
+    for rule in (*suggested_rules(passed), *suggested_tool_rules(tools)):
         if args.output == "json":
             print_json({"rule": rule.text})
         else:
@@ -194,6 +208,17 @@ def _requests_of(run: runs.Run) -> tuple[list[Request], int]:
             if entry["decision"] in ("allowed", "approved"):
                 passed.add((entry["host"], entry["port"], entry["method"]))
     return [_recorded_request(*seen) for seen in passed], blocked
+
+
+def _tools_of(run: runs.Run) -> list[tuple[Request, str]]:
+    """Returns the MCP tool calls that went through."""
+    blocks = reader.read(run, EVENTS, reader.event_query("tool", None, None, None))
+    events = (orjson.loads(line) for block in blocks for line in block.splitlines())
+    return [
+        (_recorded_request(call["host"], call["port"], "POST"), str(call["tool"]))
+        for call in (event["data"] for event in events if event["event"] == McpCalled.NAME)
+        if call["decision"] in ("allowed", "approved")
+    ]
 
 
 def _recorded_request(host: str, port: int, method: str) -> Request:
@@ -231,6 +256,6 @@ def _about(wanted: RuleTarget, known: list[Statement]) -> list[str]:
     return [
         rule.text
         for rule in known
-        if isinstance(rule, Rule | SecretRule)
+        if isinstance(rule, Rule | SecretRule | McpRule)
         and any(t.host == wanted.host and wanted.port in (None, t.port) for t in rule.targets)
     ]

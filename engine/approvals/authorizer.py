@@ -67,6 +67,11 @@ class Authorizer:
         self._answers.follow_remembered()
         return self._rules.policy
 
+    @property
+    def latest_policy(self) -> Policy:
+        """The rules as they were at the latest decision, which costs no system call."""
+        return self._rules.policy
+
     def decide(self, request: Request) -> Decision | asyncio.Future[Decision]:
         """Returns the decision, or a future if the request is held: cancel that if the client gives
         up. It never raises, since a fault denies."""
@@ -139,9 +144,11 @@ class Authorizer:
     def _follow_topic(
         self, request: Request, topic: Topic, verdict: Verdict
     ) -> Decision | asyncio.Future[Decision]:
-        """Asks about whatever the rules leave open, whatever `--unlisted` says."""
+        """Asks about whatever the rules leave open."""
         if verdict.action in ("allow", "deny"):
             return self._follow(request, verdict)
+        if verdict.action == "unlisted" and topic.FOLLOWS_UNLISTED:
+            return self._unlisted(request, verdict.reason)
         asked = replace(request, topic=topic.in_question(self._rules.policy, request))
         return self._ask(asked, verdict.reason, is_required=verdict.action == "ask")
 

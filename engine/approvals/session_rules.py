@@ -5,11 +5,11 @@ The rules include the project's remembered ones, which any of its runs, or the u
 
 from dataclasses import dataclass, replace
 
-from ..config.remembered_rules import ORIGIN, RememberedRules
+from ..config.remembered_rules import RememberedRules
 from ..config.settings import NetworkSettings
 from ..policy.addresses import certain_refusal
 from ..policy.policy import Policy, TrafficRule, Verdict
-from ..policy.rules import Request, parse_rule, rule_line, target_for
+from ..policy.rules import ANSWERED, REMEMBERED, Request, parse_rule, rule_line, target_for
 from ..policy.topic import Topic
 from ..record.redaction.redactor import Redactor
 from ..record.schema import DecisionTrace
@@ -39,11 +39,11 @@ class SessionRule:
 class SessionRules:
     def __init__(self, settings: NetworkSettings, redactor: Redactor) -> None:
         self.policy = given = settings.policy
-        rules = (*given.rules, *given.secret_rules)
-        fixed = (rule for rule in rules if rule.origin != ORIGIN)
+        rules = given.traffic_rules
+        fixed = (rule for rule in rules if rule.origin != REMEMBERED)
         self._base = Policy(fixed, given.fragments, given.fs_exec)
         self._remembered = RememberedRules(settings.project)
-        self._followed = {rule.text: rule for rule in rules if rule.origin == ORIGIN}
+        self._followed = {rule.text: rule for rule in rules if rule.origin == REMEMBERED}
         """The remembered rules that are in force, as of `_version`."""
         self._version: object = None
         self._added_hosts = settings.add_hosts
@@ -143,12 +143,12 @@ class SessionRules:
         target, built = target_for(request, answer.applies_to), list[SessionRule]()
         for rule in topic.rules(self.policy, request, action, target):
             text = rule.text.replace(request.host, self._redactor.text(request.host))
-            built.append(SessionRule(rule._replace(origin=f"answer by {answer.by}"), text))
+            built.append(SessionRule(rule._replace(origin=f"{ANSWERED} {answer.by}"), text))
         return built
 
     def _build_rule(self, request: Request, answer: ValidAnswer) -> SessionRule:
         line = rule_line(request, allow=answer.allow, applies_to=answer.applies_to)
-        rule = parse_rule(line, f"answer by {answer.by}")
+        rule = parse_rule(line, f"{ANSWERED} {answer.by}")
         if request.ask and answer.allow:
             if answer.scope == "always":
                 raise CrenelError(

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from ..agents.registry import AGENTS
 from ..policy.fs_exec_rules import FsExecRule
-from ..policy.policy import Policy
+from ..policy.mcp_rules import McpRule
+from ..policy.policy import Policy, TrafficRule
 from ..policy.rules import Rule, parse_rule, split_words
 from ..policy.secret_rules import SecretRule
 from ..util import paths
@@ -71,7 +72,7 @@ class Expansion:
         self.env: list[values.Variable] = []
         self.files: dict[Path, str] = {}
         self.notes: list[str] = []
-        self._rules: list[Rule | SecretRule] = []
+        self._rules: list[TrafficRule] = []
         self._used: list[str] = []
         self._fs_exec: list[FsExecRule] = []
         self._toolchains: list[tuple[int, str, str]] = []
@@ -82,7 +83,7 @@ class Expansion:
         return Policy(self._rules, self._used, self._fs_exec)
 
     def add(self, statement: Statement, depth: int = 0) -> None:
-        if isinstance(statement, Rule | SecretRule):
+        if isinstance(statement, Rule | SecretRule | McpRule):
             self._rules.append(statement)
         elif isinstance(statement, FsExecRule):
             self._fs_exec.append(statement)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..policy.fs_exec_rules import SUBJECTS, FsExecRule, split_at_star
+from ..policy.mcp_rules import McpRule
 from ..policy.rules import Rule, rule_from, split_words
 from ..policy.secret_rules import SecretRule
 from ..util.errors import CrenelError
@@ -24,7 +25,7 @@ class Use(NamedTuple):
         return f"use {self.name}"
 
 
-type Statement = Rule | SecretRule | FsExecRule | Use
+type Statement = Rule | SecretRule | McpRule | FsExecRule | Use
 
 
 def statement(line: str, source: ValueSource) -> Statement | None:
@@ -60,9 +61,11 @@ def describe(line: Statement) -> str:
 
 
 def statement_from(words: list[str], origin: str) -> Statement:
-    """Parses a `net`, `secret` or `use` line."""
+    """Parses a `net`, `secret`, `mcp` or `use` line."""
     if words[0].lower() == "secret":
         return SecretRule.parse(words, origin)
+    if words[0].lower() == "mcp":
+        return McpRule.parse(words, origin)
     if words[0].lower() != "use":
         return rule_from(words, origin)
     if len(words) != 2 or not re.fullmatch(r"\w[\w.-]{0,63}(/\w[\w.-]{0,63}){0,3}", words[1]):

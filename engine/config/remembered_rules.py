@@ -6,15 +6,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..model.project import Project
+from ..policy.mcp_rules import McpRule
 from ..policy.policy import TrafficRule
-from ..policy.rules import Rule, split_words
+from ..policy.rules import REMEMBERED, Rule, split_words
 from ..policy.secret_rules import SecretRule
 from ..util import paths
 from ..util.errors import CrenelError, error_context
 from ..util.text_files import SIZE_LIMIT, read_lines
 from .policy_lines import Statement, statement_from
 
-ORIGIN = "remembered"
 FILE = "remembered.rules"
 # Grows by a byte with each edit in any project, so that a run learns of one from a single `stat`.
 EDITS = "remembered.edits"
@@ -47,7 +47,7 @@ class RememberedRules:
         return _rules_in(self.statements())
 
     def add(self, *added: str) -> None:
-        """Remembers `net`, `secret` or `use` lines: all of them, or none."""
+        """Remembers `net`, `secret`, `mcp` or `use` lines: all of them, or none."""
         with self._editing() as lines:
             for line in added:
                 if (new := _parse(line, "the rule")) and new.text not in lines:
@@ -77,7 +77,7 @@ class RememberedRules:
 
 
 def _rules_in(statements: Iterable[Statement]) -> list[TrafficRule]:
-    return [line for line in statements if isinstance(line, Rule | SecretRule)]
+    return [line for line in statements if isinstance(line, Rule | SecretRule | McpRule)]
 
 
 def _read(file: Path) -> list[Statement]:
@@ -88,4 +88,4 @@ def _read(file: Path) -> list[Statement]:
 def _parse(line: str, place: str) -> Statement | None:
     with error_context(place):
         words = split_words(line)
-        return statement_from(words, ORIGIN) if words else None
+        return statement_from(words, REMEMBERED) if words else None

@@ -79,6 +79,9 @@ class Question(TypedDict):
     """The known secrets that the question is about. The next two fields come with it."""
     place: NotRequired[str]
     can_mask: NotRequired[bool]
+    tool: NotRequired[str]
+    arguments: NotRequired[str]
+    """Those of an MCP tool call, as redacted JSON that ends in an ellipsis if it is cut."""
 
 
 def destination_of(question: Question) -> str:

@@ -5,11 +5,12 @@ from typing import Literal, NamedTuple
 
 from ..model.secret_name import SecretName
 from .fs_exec_rules import FsExecRule
+from .mcp_rules import McpRule
 from .rules import Request, Rule, RuleTarget, patterns_over
 from .secret_rules import SECRET_ACTIONS, SecretRule
 from .url_paths import UrlPath
 
-type TrafficRule = Rule | SecretRule
+type TrafficRule = Rule | SecretRule | McpRule
 type _IndexedRule = tuple[int, RuleTarget, Rule]
 
 _RAW_CONNECTION_NOTE = ", which cannot be applied to a raw connection"
@@ -67,9 +68,10 @@ class Policy:
         fragments: Iterable[str] = (),
         fs_exec: Iterable[FsExecRule] = (),
     ) -> None:
-        given = tuple(rules)
+        self.traffic_rules = given = tuple(rules)
         self.rules = tuple(rule for rule in given if isinstance(rule, Rule))
         self.secret_rules = tuple(rule for rule in given if isinstance(rule, SecretRule))
+        self._mcp_rules = tuple(rule for rule in given if isinstance(rule, McpRule))
         self.fs_exec = tuple(fs_exec)
         """The `fs` and `exec` rules, which the sandbox applies."""
         self.fragments = tuple(fragments)
@@ -80,16 +82,16 @@ class Policy:
 
     @property
     def every_rule(self) -> tuple[TrafficRule | FsExecRule, ...]:
-        return *self.rules, *self.secret_rules, *self.fs_exec
+        return *self.rules, *self.secret_rules, *self._mcp_rules, *self.fs_exec
 
     def with_rules(self, rules: Iterable[TrafficRule]) -> "Policy":
-        return Policy((*self.rules, *self.secret_rules, *rules), self.fragments, self.fs_exec)
+        return Policy((*self.traffic_rules, *rules), self.fragments, self.fs_exec)
 
     def decide(self, request: Request) -> Verdict:
         """Returns the verdict on a request. Deny wins over ask, ask over allow, allow over mute.
 
         A deny or ask rule with a method or path could not be applied to a raw connection, so it
-        covers the whole connection. The same host's HTTP requests may still be allowed.
+        covers the whole connection, as an `mcp` rule does. The same host's HTTP requests may still be allowed.
         """
         covering = self.covering(request)
         allow = f"allow_{request.kind}"
@@ -99,24 +101,35 @@ class Policy:
             return Verdict("deny", rule, f"denied by {_restriction(rule, request)}")
         if request.topic:
             return request.topic.verdict(self, request)
+        if request.kind == "tcp" and (reading := self.mcp_restriction(request)):
+            return Verdict("deny", reading, f"denied by {reading.text}{_RAW_CONNECTION_NOTE}")
         if rule := found.get("ask"):
             return Verdict("ask", rule, f"needs an answer under {_restriction(rule, request)}")
         if rule := found.get(allow):
             return Verdict("allow", rule, f"allowed by {rule.text}")
-        if (rule := found.get("allow_tcp")) and self._is_read_for_ask(request):
+        if (rule := found.get("allow_tcp")) and self._is_read_for_rule(request):
             return Verdict("allow", rule, f"allowed by {rule.text}")
         if rule := found.get("mute_hosts"):
             return Verdict("mute", rule, f"muted by {rule.text}")
         return Verdict("unlisted", None, f"no allow_{request.kind} rule matches")
+
+    def mcp_rules_for(self, request: Request) -> list[McpRule]:
+        return [rule for rule in self._mcp_rules if rule.is_for(request)]
+
+    def mcp_restriction(self, request: Request) -> McpRule | None:
+        """Returns a rule because of which each request to the destination has to be read."""
+        rules = self._mcp_rules and self.mcp_rules_for(request)
+        return next((rule for rule in rules if rule.restricts), None) if rules else None
 
     def secret_rule(self, request: Request, secret: SecretName) -> SecretRule | None:
         """Returns the rule that decides a secret. Deny wins over mask, and mask over allow."""
         covering = (rule for rule in self.secret_rules if rule.covers(request, secret))
         return min(covering, key=lambda rule: SECRET_ACTIONS.index(rule.action), default=None)
 
-    def _is_read_for_ask(self, request: Request) -> bool:
-        """Says whether an ask rule is all that keeps the connection from passing unread."""
-        return self.decide(Request(request.host, request.port, "tcp")).action == "ask"
+    def _is_read_for_rule(self, request: Request) -> bool:
+        """Says whether only an ask or `mcp` rule keeps the connection from passing unread."""
+        verdict = self.decide(Request(request.host, request.port, "tcp"))
+        return verdict.action == "ask" or isinstance(verdict.rule, McpRule)
 
     def covering(self, request: Request) -> list[Rule]:
         """Returns the rules of any action that cover the request, in their given order."""

@@ -13,6 +13,9 @@ from .url_paths import PathPattern, literal
 if TYPE_CHECKING:
     from .topic import Topic
 
+# The origins of the rules that answers add.
+REMEMBERED, ANSWERED = "remembered", "answer by"
+
 WEB_PORTS = (80, 443)
 _SCHEME = re.compile("^(?:https?|wss?)://", re.IGNORECASE)
 
@@ -203,6 +206,10 @@ def rule_line(
         raise CrenelError("no rule can name this method and path. Answer once, or for the host")
     line = Rule(action, targets, (method,), PathPattern(path)).text
     return parse_rule(line, "this path").text
+
+
+def quoted(word: str) -> str:
+    return f"'{word}'" if '"' in word else f'"{word}"'
 
 
 def split_words(line: str) -> list[str]:

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from ..model.secret_name import SecretName
 from ..util.errors import CrenelError, unknown
-from .rules import Request, RuleTarget, patterns_over
+from .rules import Request, RuleTarget, patterns_over, quoted
 
 type SecretAction = Literal["allow", "mask", "deny"]
 
@@ -43,8 +43,8 @@ class SecretRule(NamedTuple):
     @property
     def text(self) -> str:
         """Returns the canonical line."""
-        line = f'secret {self.action} {_quoted(self.name)} "{self.target}"'
-        return f"{line} from {_quoted(self.source)}" if self.source else line
+        line = f'secret {self.action} {quoted(self.name)} "{self.target}"'
+        return f"{line} from {quoted(self.source)}" if self.source else line
 
     @property
     def targets(self) -> tuple[RuleTarget]:
@@ -65,7 +65,3 @@ class SecretRule(NamedTuple):
             and self.target.covers_port(request.port)
             and self.target.host in patterns_over(request.host)
         )
-
-
-def _quoted(word: str) -> str:
-    return f"'{word}'" if '"' in word else f'"{word}"'

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from .hosts import wildcard_for
+from .mcp_rules import McpRule
 from .rules import Request, Rule, RuleTarget, patterns_over
 
 # So many siblings suggest generated names, which the next run will not repeat.
@@ -28,6 +29,12 @@ def suggested_rules(requests: Iterable[Request]) -> list[Rule]:
         for target in _fewer(targets)
     ]
     return sorted(rules, key=lambda rule: (rule.targets[0].host.split(".")[::-1], rule.text))
+
+
+def suggested_tool_rules(calls: Iterable[tuple[Request, str]]) -> list[McpRule]:
+    """Returns a rule for each MCP tool that was called, and that a rule can name."""
+    rules = {McpRule("allow", RuleTarget.of(request), tool) for request, tool in calls}
+    return sorted((rule for rule in rules if rule.is_exact), key=lambda rule: rule.text)
 
 
 def _fewer(targets: list[RuleTarget]) -> list[RuleTarget]:

@@ -27,6 +27,8 @@ class Topic(ABC):
     """Labels the key that says yes."""
     SCOPES: ClassVar[tuple[Scope, ...]] = ("once", "run", "always")
     """How long an answer can last. For any but `once`, `rules` must be defined."""
+    FOLLOWS_UNLISTED: ClassVar[bool] = False
+    """Whether `--unlisted` decides what no rule does. If not, that is always a question."""
 
     @abstractmethod
     def verdict(self, policy: "Policy", request: Request) -> "Verdict":

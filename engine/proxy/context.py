@@ -12,6 +12,7 @@ from .dialler import ConnectionPool, Dialler, IdlePool
 from .dns import FakeIpResolver
 from .guards import Guard
 from .http.connection import HttpConnection
+from .mcp.guard import McpGuard
 from .origin import Origin
 from .request_log import RequestTracker
 from .secrets.review import RunSecrets
@@ -29,6 +30,7 @@ class ProxyContext:
     run_credentials: RunCredentials | None
     resolver: FakeIpResolver
     secrets: RunSecrets
+    mcp: McpGuard
     guards: list[Guard] = field(default_factory=list[Guard])
     refused_logins: RefusedLogins = field(default_factory=RefusedLogins)
     idle_pool: IdlePool = field(default_factory=IdlePool)

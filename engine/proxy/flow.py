@@ -22,6 +22,7 @@ from .http import error_responses, headers
 from .http import mitm_adapter as mitm
 from .http.connection import HttpConnection
 from .http.streams import DownstreamStream, UpstreamStream
+from .mcp.guard import METHOD_WITHIN
 from .origin import Origin, Refusal
 from .request_log import TrackedRequest
 from .rewriter import chained
@@ -119,9 +120,8 @@ class HttpFlow:
         self._server.throttle(self._masker.throttle(congested) if self._masker else congested)
 
     def outlives_input(self) -> bool:
-        waiting = (
-            self._tracked.passed and self._client.request_done and not self._client.response_started
-        )
+        is_cleared = self._tracked.passed and not self._tracked.is_asking
+        waiting = is_cleared and self._client.request_done and not self._client.response_started
         return waiting and time.monotonic() - self._request_done_at < HALF_CLOSE_WINDOW
 
     def _begin(self) -> None:
@@ -131,14 +131,14 @@ class HttpFlow:
         headers.check(self._request, self._target, self._context.server_name)
         headers.address(self._request, self._target)
         proxy, tracked = self._context.proxy, self._tracked
-        for guard in proxy.guards:
+        passes = tracked.authorize()
+        for guard in () if passes is False else proxy.guards:
             if check := guard(tracked, self._request):
                 self._checks.append(check)
         self._hold = hold = Hold.if_needed(
             proxy.secrets, tracked, self._request, self._checks, self._api, self.apply_backpressure
         )
         self._upload = hold and hold.upload
-        passes = tracked.authorize()
         ready = passes and not hold and not (self._injector and self._injector.stale)
         if passes is False:
             self._deny()
@@ -206,17 +206,24 @@ class HttpFlow:
             self._client.interim(error_responses.bare(100))
 
     def _request_part(self, event: RequestPart) -> None:
+        tracked = self._tracked
         if isinstance(event, mitm.RequestData):
             if self._injector:
                 self._injector.inspect_body(event.data)
-            self._tracked.sent.feed(event.data)
+            if not tracked.mcp and tracked.sent.size < METHOD_WITHIN:
+                self._context.proxy.mcp.look_at_body(tracked, self._request, event.data)
+            if tracked.mcp:
+                tracked.mcp.sent(event.data)
+            tracked.sent.feed(event.data)
             (self._upload.data if self._upload else self._send_data)(event.data)
             self.apply_backpressure()
         elif isinstance(event, mitm.RequestTrailers):
             if not self._hold or self._hold.passes(event.trailers):
                 self._server.trailers(event.trailers)
         else:
-            self._tracked.sent.whole = True
+            tracked.sent.whole = True
+            if tracked.mcp:
+                tracked.mcp.sent_all()
             self._client.request_done, self._request_done_at = True, time.monotonic()
             (self._upload.end if self._upload else self._send_end)()
 
@@ -263,6 +270,8 @@ class HttpFlow:
         self._client.head(response, bodiless)
         if tap := self._tracked.tap:
             tap.responded(response.status_code, self._tracked.received.coding)
+        if mcp := self._tracked.mcp:
+            mcp.responded(response, self._client)
 
     def _response_part(self, event: ResponsePart) -> None:
         if isinstance(event, mitm.ResponseData):
@@ -270,6 +279,8 @@ class HttpFlow:
             self._client.data(event.data)
             if tap := self._tracked.tap:
                 tap.received(event.data)
+            if mcp := self._tracked.mcp:
+                mcp.received(event.data)
             self.apply_backpressure()
         elif isinstance(event, mitm.ResponseTrailers):
             self._client.trailers(event.trailers)

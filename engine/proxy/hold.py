@@ -55,16 +55,16 @@ class Hold:
         self.is_decided = True
         upload, review = self.upload, self._review
         body = await upload.gather(whole=whole) if upload else b""
+        if upload and review:
+            await self._secrets.catch_up()  # A question must show no secret that is new.
         content = upload.decoded(body) if upload and body else body
         for check in self._checks:
             await check.decide(body if upload and not upload.coding else content)
         self._whole = body
-        if upload and review:
-            await self._secrets.catch_up()
-            if body is not None:
-                self._whole = await reviewed_body(review, self._request, upload, body, content)
-                for check in self._checks if self._whole is not body else ():
-                    check.rewritten(self._whole)
+        if upload and review and body is not None:
+            self._whole = await reviewed_body(review, self._request, upload, body, content)
+            for check in self._checks if self._whole is not body else ():
+                check.rewritten(self._whole)
         if review and review.head_has_secrets(self._request):
             await review.head(self._request)
         return self._whole

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from ..approvals.authorizer import Authorizer
 from ..approvals.decision_log import Decision
@@ -24,6 +25,9 @@ from ..util.decompress import CODINGS, Decompressor
 from .origin import Refusal
 from .secrets.scanner import SecretScanner
 from .transport import Transport
+
+if TYPE_CHECKING:
+    from .mcp.tap import McpTap
 
 # Most requests end sooner, and are never shown as in flight.
 ANNOUNCE_AFTER = 0.5
@@ -107,12 +111,15 @@ class TrackedRequest:
         self.message: bytes | None = None
         """The WebSocket message that is being decided."""
         self.tap: LlmTap | None = None
+        self.mcp: McpTap | None = None
         self.upstream: Transport | None = None
         """The connection that a model's reply comes on."""
         self.finished = False
         self._held: asyncio.Future[Decision] | None = None
         self._since = time.monotonic()
         self.passed = False
+        self.is_asking = False
+        """Whether it waits for the answer about a topic."""
         self.on_unrecorded: Callable[[str], None] | None = None
         """Must end the request. It is given the cause."""
         self.on_finished: Callable[[], None] | None = None
@@ -137,6 +144,12 @@ class TrackedRequest:
             coding, self.exchange.request = self.sent.coding, self.sent.outline()
             self.tap = LlmTap(models, api, self.exchange, coding, outer_calls, self._model_call)
 
+    def attribute_to(self, tool_calls: tuple[str, ...]) -> None:
+        """Names the tool calls behind the request, once its body has shown them."""
+        self._tool_calls = tool_calls
+        if cause := self.request.cause:
+            self.request = replace(self.request, cause=cause._replace(tool_calls=tool_calls))
+
     def authorize(self) -> bool | None:
         """Returns whether the request passes, or None if it is held: see `wait_for_decision`.
 
@@ -156,7 +169,11 @@ class TrackedRequest:
         if isinstance(decision, Decision):
             return decision
         self.note_held()
-        return await decision
+        self.is_asking = True
+        try:
+            return await decision
+        finally:
+            self.is_asking = False
 
     def note_held(self) -> None:
         """Readies the request to be looked at, or the WebSocket message that is being decided."""
@@ -234,6 +251,9 @@ class TrackedRequest:
         if self._tool_calls:
             exchange.trace["inferred_tool_call"] = " → ".join(self._tool_calls)
         exchange.error = exchange.error or error
+        if self.mcp:
+            self.mcp.close()
+            self.mcp = None
         exchange.request, exchange.response = self.sent.message(), self.received.message()
         self._write()
 
@@ -309,6 +329,11 @@ class BodyCapture:
         if self.size < self._limit:
             self._kept += data[: self._limit - self.size]
         self.size += len(data)
+
+    @property
+    def start(self) -> bytes:
+        """What is kept of the body, as it was sent."""
+        return bytes(self._kept)
 
     def count(self, data: bytes) -> None:
         """Counts raw bytes without keeping them: redaction could not find the secrets in them."""

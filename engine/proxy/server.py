@@ -25,6 +25,7 @@ from .dialler import Dialler
 from .dns import FakeIpResolver, record_query
 from .dns_forwarder import DnsForwarder
 from .guards import Guard
+from .mcp.guard import McpGuard
 from .origin import Origin
 from .request_log import RequestTracker
 from .secrets.review import RunSecrets
@@ -70,8 +71,16 @@ class Proxy:
         )
         stand_ins = StandIns(stand_in_key or os.urandom(32))
         secrets = RunSecrets(recorder.redactor.known, authorizer, stand_ins)
+        mcp = McpGuard(authorizer, models)
         self._context = ProxyContext(
-            self._tracker, tls_contexts, dialler, run_credentials, self.resolver, secrets
+            self._tracker,
+            tls_contexts,
+            dialler,
+            run_credentials,
+            self.resolver,
+            secrets,
+            mcp,
+            [mcp],
         )
 
     def add_guard(self, guard: Guard) -> None:
@@ -130,13 +139,14 @@ class Proxy:
         return self._tracker.body_size(span_id)
 
     def warnings(self) -> list[str]:
-        """Returns the exit summary's lines about placeholders, logins and DNS queries."""
+        """Returns the exit summary's lines about placeholders, logins, DNS and MCP."""
         credentials = self._context.run_credentials
         strays = credentials.warnings() if credentials else []
         granted = (
             {each.grant.name for each in credentials.credentials} if credentials else set[str]()
         )
-        return strays + self._context.refused_logins.hints(granted) + self._forwarder.warnings()
+        logins = self._context.refused_logins.hints(granted)
+        return strays + logins + self._forwarder.warnings() + self._context.mcp.calls.warnings()
 
     async def close(self) -> None:
         """Records whatever is still open, and ends every connection."""
@@ -146,6 +156,7 @@ class Proxy:
         while self._tracker.open and loop.time() < deadline:
             await asyncio.sleep(CLOSING_GRACE / 40)
         self._tracker.close()
+        self._context.mcp.calls.close()
         tasks = list(self._context.tasks)
         for task in tasks:
             task.cancel()

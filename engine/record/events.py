@@ -272,6 +272,28 @@ class ToolCalled(RunEvent, name="tool.call", source="mitm", entry="tool"):
     span_id: str
 
 
+class McpCalled(RunEvent, name="tool.mcp_call", source="mitm", entry="tool"):
+    host: str
+    port: int
+    path: str
+    tool: str
+    input: str
+    output: str | None
+    error: str | None
+    result: str
+    decision: str
+    duration_ms: float
+    span_id: str
+    rule: str | None = None
+    tool_span_id: str | None = None
+    """That of the model's tool call, if one is inferred to be behind it."""
+
+
+class McpUndecoded(RunEvent, name="diag.mcp_undecoded", source="mitm"):
+    error: str
+    span_id: str
+
+
 class CommandLaunched(RunEvent, name="exec.launch", source="backend"):
     command: CommandFields
     pid: int

@@ -29,8 +29,20 @@ LABEL_WIDTH, AXIS_LEAST = 40, 8
 DURATION_WIDTH = 7
 HOUSEKEEPING = "What the agent did by itself, with no tool call. Space unfolds it."
 
-_SHORT_NAMES = {REQUEST: "", "process/exec": "$ ", "model/call": "model ", "tool/call": "tool "}
-_COLOURS = {REQUEST: "green", "process/exec": "magenta", "model/call": "cyan", "tool/call": "cyan"}
+_SHORT_NAMES = {
+    REQUEST: "",
+    "process/exec": "$ ",
+    "model/call": "model ",
+    "tool/call": "tool ",
+    "mcp/call": "mcp ",
+}
+_COLOURS = {
+    REQUEST: "green",
+    "process/exec": "magenta",
+    "model/call": "cyan",
+    "tool/call": "cyan",
+    "mcp/call": "cyan",
+}
 
 
 class SpansPane(RunPane[Node]):

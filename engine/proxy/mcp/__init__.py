@@ -1,0 +1,1 @@
+"""Records the tool calls of the Model Context Protocol over HTTP, and applies `mcp` rules."""
