@@ -179,7 +179,7 @@ class ToolCalls:
         redactor = self._recorder.redactor
         name = excerpt(call.name, redactor, NAME_LIMIT)
         commands = commands_in(call.input)
-        shown = label(name, _subject_of(call.input, commands), redactor)
+        shown = label(name, subject_of(call.input, commands), redactor)
         span.attributes = {
             "gen_ai.operation.name": "execute_tool",
             "gen_ai.tool.name": name,
@@ -234,7 +234,7 @@ def excerpt(value: Json | str, redactor: Redactor, limit: int = EXCERPT_LIMIT) -
     return clip(redactor.head(value, limit), limit)
 
 
-def _subject_of(input: Json | str, commands: list[ToolCommand]) -> Json | str:
+def subject_of(input: Json | str, commands: list[ToolCommand]) -> Json | str:
     if stated := [command.text for command in commands if command.stated]:
         return "; ".join(stated)
     if isinstance(input, str):

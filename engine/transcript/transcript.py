@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Literal
 
 from ..llm.matching import commands_in
-from ..llm.tool_calls import _subject_of, label  # pyright: ignore[reportPrivateUsage]
+from ..llm.tool_calls import label, subject_of
 from ..record.redaction.redactor import Redactor
 from ..record.schema import ConversationMessage, Part, ToolCallPart, ToolResultPart
 from .edits import FileEdit, edits_in, is_patch
@@ -41,7 +41,7 @@ class ToolUse:
         name, input = self.call["name"], self.call["input"]
         if self.edits and not self._runs_command:
             subject = ", ".join(self._relative(edit.path) for edit in self.edits)
-        elif isinstance(subject := _subject_of(input, commands_in(input)), str):
+        elif isinstance(subject := subject_of(input, commands_in(input)), str):
             subject = subject if self._runs_command else self._relative(subject)
         return label(name, subject, _NO_SECRETS)
 

@@ -20,6 +20,8 @@ _SUMMARY = re.compile(
     r"|(?:context|conversation) (?:\w+ )?(?:summariz|compaction)",
     re.IGNORECASE,
 )
+# Where no server compacts for it, Codex asks with these words in a request like any other.
+_CHECKPOINT = "You are performing a CONTEXT CHECKPOINT COMPACTION."
 _CHORE = re.compile(r"\btitle\b|\brouting\b|\bcommit messages?\b", re.IGNORECASE)
 
 
@@ -38,7 +40,7 @@ class Habits:
 
 def aside_from(habits: Habits, prompt: ModelPrompt) -> Purpose | None:
     """Returns the purpose of a request with a thread's history, unless it continues that thread."""
-    if prompt.compacts:
+    if prompt.compacts or any(text.startswith(_CHECKPOINT) for text in prompt.texts(Text)):
         return "compaction"
     if habits.caches_turn and prompt.caches_turn is False:  # Nothing will follow on from it.
         return _kind(prompt)

@@ -141,6 +141,19 @@ async def test_a_thread_goes_on_after_its_compaction(traffic, asked, given):
     assert typed(traffic) == ["fix it", "go on", "bye"]
 
 
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({}, "You are performing a CONTEXT CHECKPOINT COMPACTION. Create a handoff summary."),
+        ({"system": "Your job is summarizing conversations."}, "Begin."),
+    ],
+)
+async def test_a_compaction_may_keep_its_tools(traffic, fields, words):
+    await (main := Chat(traffic)).say("go")
+    await main.fork(**fields).say(words)
+    assert traffic.purposes() == [MAIN, (2, "compaction")]
+
+
 async def test_results_that_only_a_compaction_carries_stay_with_their_calls(traffic):
     (call,) = await (main := Chat(traffic)).say("go", calls=[("Bash", {"command": "ls"})])
     await main.fork(tools=[]).say(result(call, "a.txt"), SUM_UP)
