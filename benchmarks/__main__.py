@@ -41,7 +41,7 @@ WITH_TARGETS = {
     "key": dashboard.key,
     "conversation": dashboard.conversation,
     "checkpoints": checkpoints.checkpoints,
-    "conversation": conversation.conversation,
+    "turns": conversation.turns,
 }
 ON_REQUEST = {
     "workspace": starts.workspace,

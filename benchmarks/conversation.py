@@ -102,6 +102,6 @@ async def measure():
     )
 
 
-def conversation(_: object) -> None:
+def turns(_: object) -> None:
     """A conversation of 1,000 turns, shown straight to the tap"""
     asyncio.run(measure())

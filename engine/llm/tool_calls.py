@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 import time
 from collections import deque
 from collections.abc import Callable, Collection
@@ -35,6 +36,8 @@ NAME_LIMIT = 100
 
 # What best says, in the input of a tool that runs no command, what the call is about.
 _SUBJECTS = ("url", "query", "pattern", "file_path", "filePath", "path", "description")
+# A file in one of Codex's patches, which may be within a string of a script.
+_PATCHED = re.compile(r"\*\*\* (?:Add|Update|Delete) File: (.{1,500}?)(?:\n|\\n)")
 
 
 class ToolListener(Protocol):
@@ -238,7 +241,7 @@ def subject_of(input: Json | str, commands: list[ToolCommand]) -> Json | str:
     if stated := [command.text for command in commands if command.stated]:
         return "; ".join(stated)
     if isinstance(input, str):
-        return input
+        return ", ".join(_PATCHED.findall(input)) or input
     return next((value for value in map(input.get, _SUBJECTS) if isinstance(value, str)), input)
 
 

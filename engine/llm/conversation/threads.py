@@ -236,7 +236,7 @@ def _gives(text: str, task: str) -> bool:
 
 
 def _quote(summary: str) -> str:
-    """Returns words from near a summary's end, since agents drop its tags and any notes before it."""
+    """Returns words from near a summary's end, since agents drop its tags and opening notes."""
     lines = [line.strip() for line in re.split(r"\n|</?\w+>", summary[-4000:])]
     longest = max(lines[-5:], key=len)
     return longest[:_QUOTE_SIZE] if len(longest) >= 20 else ""

@@ -187,3 +187,9 @@ def test_long_odd_text_is_searched_in_linear_time(agent, noise):
     text = noise * (120_000 // len(noise))
     agent.told(f"tools.{text}", {"command": text[:60_000] + "x"})
     assert agent.starts(["sh", "-c", f"{text}y"]) is None
+
+
+def test_a_patch_is_named_by_its_files(agent):
+    patch = "*** Begin Patch\n*** Update File: a.py\n-1\n+2\n*** Add File: b.py\n+3\n*** End Patch"
+    agent.told(patch, f"text(await tools.apply_patch({patch!r}))")
+    assert [tool.label for tool in agent.tools.open_at(11, ())] == ["Tool: a.py, b.py"] * 2
