@@ -36,7 +36,7 @@ _HEADER = ("RUN ID", "DESTINATION", "STATE", "COUNT", "LEFT", "REQUEST", "CLAIME
 # An error names this many of the destinations that wait; `pending` has them all.
 LISTED_LIMIT = 10
 
-KINDS = ("host", "ask", "secret", "mcp", "budget")
+KINDS = ("host", "ask", "secret", "mcp", "budget", "unpriced")
 
 
 def configure_pending(parser: ArgumentParser) -> None:

@@ -102,10 +102,9 @@ def _report_spending(spending: Spending) -> None:
         )
     if spending["unpriced"]:
         say(no_price_advice(spending["unpriced"]))
-    if budget and budget["refused"]:
-        rows = [f"×{count}   {reason}" for reason, count in budget["refused"].items()]
-        heading = f"{counted(sum(budget['refused'].values()), 'model call')} refused by --budget:"
-        say("\n".join([heading, *rows]))
+    for reason, count in budget["refused"].items() if budget else ():
+        each = "the request" if count == 1 else "each"
+        say(f"{counted(count, 'model call')} refused by --budget, as {each} {reason}")
 
 
 def _report_secrets(uses: list[SecretUse]) -> None:

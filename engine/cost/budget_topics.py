@@ -35,6 +35,7 @@ class OverBudget(Topic):
     def details(self) -> dict[str, object]:
         budget = self.budget
         return {
+            "verb": f"{self.VERB} to {dollars(budget.next_limit)}",
             "spent_usd": budget.spent,
             "budget_usd": budget.limit,
             "extend_to_usd": budget.next_limit,

@@ -181,7 +181,9 @@ class ModelServer:
         return await self._stream(request, "application/x-ndjson", map(json_line, events(reply)))
 
     async def _stream(self, request, content_type, pieces):
-        stream = web.StreamResponse(headers={"Content-Type": content_type})
+        # ccusage tells Claude Code's calls apart by the id, which Anthropic always sends.
+        headers = {"Content-Type": content_type, "request-id": f"req_{len(self.requests)}"}
+        stream = web.StreamResponse(headers=headers)
         await stream.prepare(request)
         *early, last = pieces
         for piece in early:
