@@ -5,8 +5,8 @@ wait while the reservations could use up the rest, so only the last call can ove
 """
 
 import asyncio
-from collections import Counter, deque
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Hashable
 
 from ..control.summary import BudgetUse
 from ..llm.observer import EndedCall
@@ -16,7 +16,7 @@ from ..record.spans import OpenSpan
 from ..record.writer import Recorder
 from .estimates import Estimate
 
-# Distinct reasons for refusals that the summary keeps.
+# The summary gives this many reasons for refusals, the latest.
 REASONS_KEPT = 5
 
 
@@ -38,7 +38,8 @@ class CostBudget:
         self._running: dict[str, Estimate] = {}
         """By the span of a call."""
         self._changed = asyncio.Event()
-        self._refusals = Counter[str]()
+        self._refusals: dict[Hashable, tuple[str, int]] = {}
+        """By the key of a question, its latest reason and the calls that were refused."""
 
     @property
     def is_reached(self) -> bool:
@@ -89,12 +90,15 @@ class CostBudget:
         left = self._waiting.pop(request, ())
         self._spend(sum(each.most for each in left) if was_served else 0)
 
-    def refused(self, reason: str) -> None:
-        if reason in self._refusals or len(self._refusals) < REASONS_KEPT:
-            self._refusals[reason] += 1
+    def refused(self, question: Hashable, reason: str) -> None:
+        _, count = self._refusals.pop(question, ("", 0))
+        self._refusals[question] = reason, count + 1
+        if len(self._refusals) > REASONS_KEPT:
+            del self._refusals[next(iter(self._refusals))]
 
     def use(self) -> BudgetUse:
-        return BudgetUse(limit_usd=self.limit, spent_usd=self.spent, refused=dict(self._refusals))
+        refused = dict(self._refusals.values())
+        return BudgetUse(limit_usd=self.limit, spent_usd=self.spent, refused=refused)
 
     def _spend(self, usd: float) -> None:
         self.spent = round(self.spent + usd, 9)

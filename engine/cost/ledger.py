@@ -22,6 +22,7 @@ from ..record.runs import Run
 from ..record.schema import DAMAGE, FORMAT, Span
 from ..util import paths
 from ..util.clock import epoch
+from ..util.errors import CrenelError
 from .calls import model_calls
 
 # Nobody pays for the calls of `crenel demo`.
@@ -77,7 +78,7 @@ def ledger_entry(run: Run) -> LedgerEntry:
         return stored
     try:
         stored = _from_spans(run)
-    except OSError:  # The run is closed to this user, or has just been removed.
+    except (OSError, CrenelError):  # The run is closed to this user, or has just been removed.
         return LedgerEntry(run.id, None, "", run.metadata["started_at"], [])
     if run.state != "running" and run.metadata["format"] <= FORMAT and run.folder.exists():
         with suppress(OSError):  # The spans are read again next time.
@@ -160,6 +161,8 @@ def _load(run_id: str, current: bool = True) -> LedgerEntry | None:
 
 def _entry(run_id: str, stored: _Stored) -> LedgerEntry:
     periods = [CostPeriod(*fields) for fields in stored["periods"]]
+    if not all(period.cost.keys() >= Cost.__required_keys__ for period in periods):
+        raise KeyError("a period lacks a total")
     about = stored["name"], stored["project"], stored["started_at"]
     return LedgerEntry(run_id, *about, periods, stored["demo"])
 

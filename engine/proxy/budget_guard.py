@@ -100,7 +100,7 @@ class _BudgetCheck(Check):
         decision = await self._tracked.decide_topic(topic)
         if decision.passes:
             return
-        self._budget.refused(topic.reason)
+        self._budget.refused(topic.key(self._tracked.request), topic.reason)
         api = self._api or ApiDecoder
         text = f"Crenel refused this model call, which {topic.reason}. Do not try again."
         if self._tracked.exchange.protocol == "WebSocket":
