@@ -47,6 +47,7 @@ WITH_TARGETS = {
 ON_REQUEST = {
     "workspace": starts.workspace,
     "many-files": checkpoints.many_files,
+    "screens": console.screens,
     "tracing": tracing.tracing,
     "signals": tracing.signals,
     "relay": relay.relay,

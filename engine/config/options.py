@@ -102,6 +102,7 @@ OPTIONS = {option.name: option for option in (
     Option("logs.file_min_level", values.choice(*LEVELS)),
     Option("logs.conversation", values.switch, "one", "--no-conversation",
         "keep the prompts and replies out of the record's conversation", switched_to="false"),
+    Option("logs.screen", values.switch),
     Option("logs.keep_days", _POSITIVE, user_only=True),
     Option("logs.keep_runs", _POSITIVE, user_only=True),
     Option("logs.max_run_mb", _POSITIVE, user_only=True),

@@ -124,6 +124,8 @@ class Settings(WorkspaceSettings, NetworkSettings, SandboxSettings):
     file_min_level: Level = "info"
     conversation: bool = True
     """Whether the record keeps the conversation."""
+    screen: bool = True
+    """Whether the record has the text on a redrawn terminal, in place of the raw output."""
     notes: tuple[str, ...] = ()
     """Lines for the banner."""
     max_run_mb: int = 10_000

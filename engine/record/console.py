@@ -8,8 +8,9 @@ import orjson
 
 from ..util.clock import timestamp
 from .redaction.redactor import Redactor, mask
+from .redaction.secret_forms import encode
 from .redaction.secret_patterns import KEY_BEGIN, KEY_END, Extent, has_clue
-from .schema import LINE_LIMIT, Stream
+from .schema import LINE_LIMIT, ScreenText, Stream
 
 # How far redaction sees past a cut, on either side: more than the longest token or private key.
 _OVERLAP = 16 * 1024
@@ -54,6 +55,25 @@ class ConsoleStream:
         """Returns the JSONL for a last line that has no line end."""
         return self._finish_line(b"\n", rest=b"") if self._pending else b""
 
+    def screen(self, text: ScreenText) -> bytes:
+        """Returns JSONL for lines that were read off the screen, as is any unfinished line."""
+        self._pending, self._context, self._interrupted, self.since = bytearray(), b"", False, None
+        if not text["picked"]:
+            return b""
+        from .redaction.wrapped_lines import redact_rows  # Most runs start without it.
+
+        # Plain output may follow, and go on with a secret that began on the screen.
+        shown = encode("\n".join([*text["lines"], ""]))
+        self._context = _unfinished_key(shown) or _naming_line(shown)
+        rows = redact_rows(text["lines"], text["picked"], self._redactor)
+        pieces: list[bytes] = []
+        for row in map(bytearray, rows):
+            while len(row) > LINE_LIMIT:
+                pieces.append(bytes(row[: (size := _character_start(row, LINE_LIMIT))]))
+                del row[:size]
+            pieces.append(bytes(row))
+        return self._encode(b"\n".join(pieces), b',"screen":true}\n')
+
     def _finish_line(self, lines: bytes, rest: bytes) -> bytes:
         # A terminal adds one CR to a line end, which may have had one already.
         self._pending = self._pending.removesuffix(b"\r").removesuffix(b"\r")
@@ -86,13 +106,13 @@ class ConsoleStream:
         del self._pending[:size]
         return piece
 
-    def _encode(self, text: bytes) -> bytes:
+    def _encode(self, text: bytes, tail: bytes = b"}\n") -> bytes:
         """Encodes all lines in one call: indented JSON has raw line ends only between items."""
         head = f'{{"timestamp":"{timestamp()}","stream":"{self._stream}","line":'.encode()
         lines = text.decode(errors="replace").split("\n")
         self.lines += len(lines)
         items = orjson.dumps(lines, option=orjson.OPT_INDENT_2)[len(b"[\n  ") : -len(b"\n]")]
-        return b"".join((head, items.replace(b",\n  ", b"}\n" + head), b"}\n"))
+        return b"".join((head, items.replace(b",\n  ", tail + head), tail))
 
 
 def _character_start(data: bytearray, at: int) -> int:

@@ -397,6 +397,9 @@ class CheckpointsLimited(RunEvent, name="diag.checkpoints_limited", level="warn"
 class WorkspaceUnfinished(RunEvent, name="diag.workspace_unfinished", level="error"): ...
 
 
+class ScreenUnread(RunEvent, name="diag.screen_unread", level="warn"): ...
+
+
 class ModelUndecoded(RunEvent, name="diag.model_undecoded", source="mitm"):
     reason: str
     error: str

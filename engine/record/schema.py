@@ -80,6 +80,16 @@ class LogLine(TypedDict):
     timestamp: str
     stream: Stream
     line: str
+    screen: NotRequired[Literal[True]]
+    """Marks text that was read off the screen, and is not the bytes that were printed."""
+
+
+class ScreenText(TypedDict):
+    """Holds lines of a terminal's screen on their way to the record."""
+
+    lines: list[str]
+    picked: list[int]
+    """The indexes of the lines to record. The others are there for redaction to see."""
 
 
 class Event(TypedDict):

@@ -89,6 +89,10 @@ class Recorder:
         if not data.endswith(b"\n"):
             self.on_unfinished()
 
+    def screen(self, stream: schema.Stream, text: schema.ScreenText) -> None:
+        """Records lines that were read off the terminal's screen, in place of its raw output."""
+        self._add_console(self._streams[stream].screen(text))
+
     def record_unfinished(self, patience: float) -> bool:
         """Records lines that have waited this many seconds. Returns whether a newer one waits."""
         for stream in self._streams.values():

@@ -6,6 +6,7 @@ import termios
 from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import cast
 
 from ..control import messages
@@ -18,6 +19,7 @@ from ..record.schema import Stream
 from ..record.writer import Recorder
 from .init_client import InitClient
 from .output_recorder import OutputRecorder
+from .screen_client import ScreenClient
 
 # One read a turn of the loop, so that a flood of output cannot delay an approval.
 READ_SIZE = 1 << 16
@@ -33,14 +35,24 @@ MODE_POLL = 0.1
 
 class Console:
     def __init__(
-        self, recorder: Recorder, terminal: Terminal | None, init: InitClient, *, relayed: bool
+        self,
+        recorder: Recorder,
+        terminal: Terminal | None,
+        init: InitClient,
+        *,
+        relayed: bool,
+        reads_screen: bool,
     ) -> None:
         """If `relayed`, the descriptors are pipes that take the place of the command's own."""
         self._relay = init if relayed else None
-        self.record = OutputRecorder(recorder)
+        self._record = OutputRecorder(recorder)
         self._terminal_stream: Stream | None = terminal and (
             "stdout" if 1 in terminal.streams else "stderr"
         )
+        self._screen: ScreenClient | None = None
+        if terminal and self._terminal_stream and reads_screen:
+            record = partial(self._record.add, self._terminal_stream)
+            self._screen = ScreenClient(terminal.rows, terminal.columns, record, recorder.event)
         self._shares_keyboard = terminal and not {0, 1} <= {*terminal.streams}
         self._line_mode = True
         self._outputs: dict[Stream, int] = {}
@@ -106,6 +118,8 @@ class Console:
     def resize(self, size: protocol.Resize) -> None:
         if self._terminal is None:
             return
+        if self._screen:
+            self._screen.resize(size.rows, size.columns)
         if self._relay:
             self._relay.tell(size)
         else:
@@ -128,6 +142,11 @@ class Console:
             while self._pump(stream):
                 pass
             self.close_output(stream)
+
+    async def finish_recording(self) -> None:
+        if self._screen:
+            await self._screen.finish()
+        await self._record.finish()
 
     async def end(self, report: ExitReport) -> None:
         self._send(messages.pack(messages.RunEnded(report=report)))
@@ -168,7 +187,12 @@ class Console:
             return False
         if stream == self._terminal_stream:
             self._look_at_mode()  # Before the output, which may ask the terminal something.
-        self.record.add(stream, data)
+        if self._screen and stream == self._terminal_stream:
+            self._screen.add(data)
+            if self._screen.is_behind:
+                self._hold_output()
+        else:
+            self._record.add(stream, data)
         self.on_output(stream, data)
         frame = messages.pack_output(stream, data)
         self._remember(frame)
@@ -186,13 +210,18 @@ class Console:
             if writer.is_closing():
                 continue
             writer.write(frame)
-            if writer.transport.get_write_buffer_size() > UNSENT_LIMIT and not self._catching_up:
-                self._catching_up = asyncio.create_task(self._catch_up())
+            if writer.transport.get_write_buffer_size() > UNSENT_LIMIT:
+                self._hold_output()
+
+    def _hold_output(self) -> None:
+        self._catching_up = self._catching_up or asyncio.create_task(self._catch_up())
 
     async def _catch_up(self) -> None:
         for fd in self._outputs.values():
             asyncio.get_running_loop().remove_reader(fd)
         await self._flush_clients()
+        if self._screen:
+            await self._screen.catch_up()
         self._catching_up = None
         self._resume()
 

@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable
 
-from ..record.schema import Stream
+from ..record.schema import ScreenText, Stream
 from ..record.writer import Recorder
 
 # Output waits at most this many seconds for a busy monitor, and at most this much of it.
@@ -18,18 +18,18 @@ class OutputRecorder:
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder, self._known = recorder, recorder.redactor.known
-        self._held: deque[tuple[Stream, bytes]] = deque()
+        self._held: deque[tuple[Stream, bytes | ScreenText]] = deque()
         self._added = self._recorded = 0
         """How many bytes have been held, and how many of those are recorded."""
         self._waiting: asyncio.Task[None] | None = None
 
-    def add(self, stream: Stream, data: bytes) -> None:
+    def add(self, stream: Stream, data: bytes | ScreenText) -> None:
         pending = None if self._waiting else self._known.catch_up()
         if not (pending or self._waiting):
-            self._recorder.console(stream, data)
+            self._record(stream, data)
             return
         self._held.append((stream, data))
-        self._added += len(data)
+        self._added += _size(data)
         self._known.refresh()  # By the time that it is recorded, a file may have other values.
         self._record_until(self._added - HELD_LIMIT)
         self._waiting = self._waiting or asyncio.create_task(self._wait(pending, self._added))
@@ -53,5 +53,15 @@ class OutputRecorder:
     def _record_until(self, size: int) -> None:
         while self._recorded < size:
             stream, data = self._held.popleft()
-            self._recorded += len(data)
+            self._recorded += _size(data)
+            self._record(stream, data)
+
+    def _record(self, stream: Stream, data: bytes | ScreenText) -> None:
+        if isinstance(data, bytes):
             self._recorder.console(stream, data)
+        else:
+            self._recorder.screen(stream, data)
+
+
+def _size(data: bytes | ScreenText) -> int:
+    return len(data) if isinstance(data, bytes) else 1 + sum(map(len, data["lines"]))

@@ -81,7 +81,9 @@ class Supervisor:
         self._workspace = MonitorClient(monitor, recorder, init.fail_run)
         work = WorkLog(lambda: init.tell(GetWork()), relayed=sandbox.init.relayed)
         init.subscribe(Work, work.add)
-        self._console = Console(recorder, terminal, init, relayed=sandbox.init.relayed)
+        self._console = Console(
+            recorder, terminal, init, relayed=sandbox.init.relayed, reads_screen=settings.screen
+        )
         self._console.on_output = self._hints.output.add
         self._authorizer = authorizer = Authorizer(settings, recorder, self._can_answer)
 
@@ -198,7 +200,7 @@ class Supervisor:
             spending = await self._meter.close() if self._meter else None
             self._denials.close()
             self._processes.close()
-            await self._console.record.finish()
+            await self._console.finish_recording()
             warnings = [*self._denials.warnings, *await self._workspace.close()]
             warnings += map(recorder.redactor.text, about_ssh)
             blocked = self._authorizer.blocked()

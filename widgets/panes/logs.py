@@ -27,6 +27,7 @@ from .base import RunPane
 VIEWS = {"timeline": (NETWORK, LOGS, EVENTS), "console": (LOGS,), "activity": (NETWORK, EVENTS)}
 SHIFT_COLUMNS = 20
 
+# Earlier releases, and `logs.screen: false`, record the raw output of a full-screen program.
 # The alternate screen, synchronised repaints, or mouse or focus reports, as JSON stores them.
 # Claude Code repaints on the main screen, and may ask for the last only.
 _FULL_SCREEN = re.compile(rb"\\u001b\[\?(?:1049|2026|100[0-4])h")
@@ -75,7 +76,7 @@ class LogsPane(RunPane[Line]):
     _folds = True
 
     def follow(self, run: Run | None, status: Status | None) -> None:
-        """Shows the run, by default without a full-screen program's unreadable repaints."""
+        """Shows the run, by default without a full-screen program's raw repaints."""
         before = self.view
         if run and not self._view_chosen:
             self.view = "activity" if is_full_screen(run) else "timeline"
