@@ -40,7 +40,7 @@ WITH_TARGETS = {
     "logs": commands.logs,
     "audit": commands.audit,
     "key": dashboard.key,
-    "conversation": dashboard.conversation,
+    "conversation-pane": dashboard.conversation,
     "checkpoints": checkpoints.checkpoints,
     "turns": conversation.turns,
 }

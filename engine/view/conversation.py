@@ -8,7 +8,6 @@ from io import BytesIO
 
 import orjson
 
-from ..cost.calls import MODEL_CALL, price_filler
 from ..model.cost import lacks_price
 from ..record.conversation import parse
 from ..record.folding import Folding
@@ -41,7 +40,7 @@ class Conversation(Outline):
         self.unpriced: deque[Span] = deque()
         """The model calls that had no price when they were made, and await `look_up_prices`."""
         self._priced: deque[Span] = deque()
-        self._fill_price = price_filler(run)
+        self._run = run
 
     @property
     def is_empty(self) -> bool:
@@ -49,7 +48,7 @@ class Conversation(Outline):
 
     def advance(self) -> bool:
         """Reads a block of the first file that has one. Returns whether there may be more."""
-        readers = (self._read_messages, self._read_spans, self._read_events, self._folding.advance)
+        readers = (self._read_messages, self._read_spans, self._read_events, self._read_chores)
         for done, read in enumerate(readers):
             self.files_read = max(self.files_read, done)
             if read():
@@ -61,9 +60,12 @@ class Conversation(Outline):
 
     def look_up_prices(self) -> None:
         """Is meant for a thread, since loading the prices is slow. `advance` shows the result."""
+        from ..cost.calls import price_filler
+
+        fill_price = price_filler(self._run)
         with suppress(IndexError):
             while True:
-                self._priced.append(self._fill_price(self.unpriced.popleft()))
+                self._priced.append(fill_price(self.unpriced.popleft()))
 
     def message(self, item: Item) -> ConversationMessage:
         return self._parsed(item.message)
@@ -75,7 +77,9 @@ class Conversation(Outline):
     def tool(self, item: Item) -> ToolUse | None:
         """Returns the call of a `tool` or `input`, or None if only its span is known."""
         part = None if item.message is None else self.message(item)["parts"][item.part]
-        return ToolUse(part) if part and part["type"] == "tool_call" else None
+        if part and part["type"] == "tool_call":
+            return ToolUse(part, folder=self._run.metadata["cwd"])
+        return None
 
     def span(self, item: Item | None) -> Span | None:
         if item is None or item.span is None:
@@ -103,10 +107,13 @@ class Conversation(Outline):
         for line in BytesIO(data):
             with suppress(*DAMAGE):
                 self.add_span(span := orjson.loads(line), offset)
-                if span["name"] == MODEL_CALL and lacks_price(span["attributes"]):
+                if span["name"] == "model/call" and lacks_price(span["attributes"]):
                     self.unpriced.append(span)
             offset += len(line)
         return bool(data)
+
+    def _read_chores(self) -> bool:
+        return not self.root.count("tools") and self._folding.advance()
 
     def _read_events(self) -> bool:
         offset, data = self._events.newer()

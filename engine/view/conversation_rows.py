@@ -128,7 +128,7 @@ class ConversationRows(Rows[ItemRow]):
             return item not in self._holding and not (item.lines and item in self._matching)
         # A subagent is in sight while it works.
         is_working = item.kind == "tool" and self._live() and not item.result
-        return not (is_working and item.of_kind("prompt"))
+        return not (is_working and self.conversation.has_subagent(item))
 
     def is_cut(self, row: ItemRow) -> bool:
         """Returns whether this row stands for all the rest of a folded text."""
@@ -147,8 +147,9 @@ class ConversationRows(Rows[ItemRow]):
         return [*_input_lines(tool)] if (tool := self.conversation.tool(item)) else []
 
     def _count_lines(self, item: Item) -> int:
-        with suppress(*DAMAGE):
-            item.lines = item.lines or (len(self.lines(item)) if item.kind == "input" else 0)
+        if item.kind == "input" and not item.lines:
+            with suppress(*DAMAGE):
+                item.lines = len(self.lines(item))
         return item.lines
 
     def _lay_out(self) -> None:
@@ -160,6 +161,10 @@ class ConversationRows(Rows[ItemRow]):
         for item in parent.children:
             if self._query and item not in self._matching and item not in self._holding:
                 continue
+            if item.kind == "input" and self.conversation.has_subagent(parent):
+                continue  # The subagent's prompt says the same.
+            if item.kind == "request" and item.span is None:
+                continue  # Only its MCP call is recorded so far.
             if _is_bare(item):
                 self._start_of[item] = self._starts[-1]
                 self._list(item, depth)
@@ -220,8 +225,7 @@ class ConversationRows(Rows[ItemRow]):
 
 def _is_bare(item: Item) -> bool:
     """Returns whether an item's children are listed in its place."""
-    few = 0 if item.name == "model" else FEW  # They would interrupt a subagent's conversation.
-    return item.kind == "turn" or (item.kind == "group" and len(item.children) <= few)
+    return item.kind == "turn" or (item.kind == "group" and len(item.children) <= FEW)
 
 
 def _has_heading(item: Item) -> bool:

@@ -18,12 +18,13 @@ type ItemKind = Literal[
     "prompt", "reply", "thinking", "note", "tool", "input", "result",
     "model", "command", "request", "refusal", "step",
 ]  # fmt: skip
-"""A `turn` holds a prompt and all that follows it. Its `summary` comes last, and holds what the
-agent's own screen would not show. A `thread` holds a compaction, a background call or a subagent
-of unknown origin, and a `group` siblings of one kind."""
+"""A `turn` holds a prompt and all that follows it. A `summary` ends a turn or a subagent, and holds
+what the agent's screen would not show. A `thread` holds a compaction, a background call or a
+subagent of unknown origin, and a `group` siblings of one kind."""
 
 type Tally = Mapping[str, float]
-"""Counts by name: the keys of a `Cost`, and `tools`, `failed`, `blocked` and `open` model calls."""
+"""Counts by name: the keys of a `Cost`, `open` model calls, `tools` and those that `failed`, and
+what was `blocked` or `approved`."""
 
 NOTHING: Tally = MappingProxyType({})
 # Sorts after every timestamp.
@@ -108,7 +109,9 @@ class Item:
         self._add_above(tally, 1)
 
     def _add_above(self, tally: Tally, sign: int) -> None:
-        for item in self.ancestors() if tally else ():
+        item = self
+        while tally and item.parent:
+            item = item.parent
             totals = item.below = cast(dict[str, float], item.below or {})
             for name, amount in tally.items():
                 totals[name] = totals.get(name, 0) + sign * amount

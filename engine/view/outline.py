@@ -13,7 +13,7 @@ from ..record.folding import Folding
 from ..record.schema import ConversationMessage, Event, Part, Span
 from ..transcript.transcript import ToolUse, Transcript, TranscriptEntry
 from ..transcript.wording import attachment_label
-from .items import LAST, Item, ItemKind, Tally, time_of
+from .items import LAST, NOTHING, Item, ItemKind, Tally, time_of
 
 # A subagent that would lie deeper than this is shown beside its caller.
 DEPTH_LIMIT = 24
@@ -23,6 +23,7 @@ _SPAN_KINDS: dict[str, ItemKind] = {
     "tool/call": "tool",
     "process/exec": "command",
     "network/request": "request",
+    "mcp/call": "request",
 }
 _FILE_EVENTS = (events.FileCreated.NAME, events.FileChanged.NAME, events.FileDeleted.NAME)
 _REFUSALS = (events.FileDenied.NAME, events.CommandDenied.NAME)
@@ -41,24 +42,30 @@ class Outline:
         """The model call of each reply, by the first of its texts and tool calls."""
         self.files: dict[int, list[tuple[str, str]]] = defaultdict(list)
         """What each step changed: `created`, `changed` or `deleted`, and the path."""
-        self.paths: set[str] = set()
-        self.added = self.removed = 0
+        self.paths: dict[str, None] = {}
         self._transcript = Transcript()
         self._unanswered: dict[ToolUse, Item] = {}
         self._threads: dict[object, Item] = {}
         """What holds each thread but the main ones: its tool call, or an item of its own."""
         self._holders: dict[Item, Item] = {}
         """What holds the thread of each model call that has not ended."""
+        self._summaries: dict[Item, Item] = {}
+        """That of each turn, and of each subagent's holder."""
         self._groups: dict[tuple[Item, str], Item] = {}
         self._failures: dict[object, Item] = {}
         """Each thread's last model call, if it failed."""
         self._agents: set[Item | None] = set()
         """The commands that have called a model."""
+        self._pids: dict[Item, object] = {}
+        """The process of each tool call. A shell that replaces its program has a new span."""
         self._chores: set[str] = set()
-        """The commands that came since `sort_chores`, and that no tool call caused."""
+        """In a run with no tool calls, the commands that are new or in sight."""
         self._latest = ""
         self._last_step: list[Item] = []
         self._begin_turn("")
+
+    def has_subagent(self, tool: Item) -> bool:
+        return tool in self._summaries
 
     def turn_of(self, item: Item) -> int:
         """Returns the index of the item's turn, which is also that of its prompt."""
@@ -73,7 +80,7 @@ class Outline:
         for tool in self._transcript.add(message):
             if tool.result and (item := self._unanswered.pop(tool, None)):
                 item.set_own({"tools": 1, "failed": tool.failed})
-                result = Item("result", LAST, message=offset, part=places[id(tool.result)])
+                result = Item("result", LAST + LAST, message=offset, part=places[id(tool.result)])
                 result.lines = _count_lines(tool.result)
                 self._put(result, item)
         entries, self._transcript.entries = self._transcript.entries, []
@@ -89,6 +96,15 @@ class Outline:
             return
         item, about = self._item_of(kind, span["span_id"]), span["attributes"]
         above = self.by_span.get(span["parent_span_id"] or "")
+        if item.parent and item.parent.kind == "request":  # Its MCP call has the decision.
+            item.span = offset
+            self.changed.append(item)
+            return
+        if "request_span_id" in about:
+            (carrier := self._item_of("request", about["request_span_id"])).set_own(NOTHING)
+            self._put(carrier, item)
+        if about.get("decision") == "approved":
+            item.set_own({"approved": 1})
         is_new, item.span, item.at = item.span is None, offset, item.at or str(span["start"])
         if kind == "model":
             self._add_model_call(item, span, above)
@@ -100,9 +116,10 @@ class Outline:
             self._put(item, self._cause(above, item.at))
         elif is_new:
             item.related, cause = above, self._cause(above, item.at)
-            if kind == "command" and above is cause:
-                cause.related = item
-            elif kind == "command" and cause.kind == "summary":
+            pid = about.get("pid")
+            if kind == "command" and (above is cause or self._pids.get(cause) == pid):
+                cause.related, self._pids[cause] = item, pid
+            elif kind == "command" and not self.root.count("tools"):
                 self._chores.add(span["span_id"])
             self._put(item, self._group(cause, item))
         else:
@@ -112,13 +129,12 @@ class Outline:
         name, data, at = event["event"], event["data"], str(event["ts"])
         if name in _FILE_EVENTS:
             self.files[data["step"]].append((name.removeprefix("fs."), str(data["path"])))
-            self.paths.add(data["path"])
+            self.paths[str(data["path"])] = None
             self.changed += self._last_step
         elif name in _REFUSALS:
             process = self.by_span.get(data.get("process", {}).get("span_id"))
             self._put(Item("refusal", at, event=offset, own=_BLOCKED), self._cause(process, at))
         elif name == events.StepTaken.NAME:
-            self.added, self.removed = self.added + data["added"], self.removed + data["removed"]
             tools = [*filter(None, (self.by_span.get(c["span_id"]) for c in data["tool_calls"]))]
             self._last_step = []
             for holder in tools or [self._turn_at(at)]:
@@ -132,15 +148,19 @@ class Outline:
         self.changed.append(item)
 
     def sort_chores(self, folding: Folding) -> None:
-        """Brings into sight the commands that an agent ran by itself, unless they are its
-        housekeeping. That is how aider runs tests."""
-        for span_id in self._chores | folding.take_changed():
+        """Brings into sight what an agent with no tool calls ran, as aider runs tests, unless that
+        is its housekeeping. The commands of other agents are under their tool calls."""
+        chores, self._chores = self._chores | folding.take_changed(), set()
+        for span_id in chores:
             item = self.by_span.get(span_id)
             if item and item.kind == "command" and item.related in self._agents:
                 turn = self._turn_at(item.at)
-                is_aside = folding.hides(span_id) or item in self._agents
-                self._put(item, self._group(turn, item) if is_aside else turn)
-        self._chores = set()
+                if self.root.count("tools") or folding.hides(span_id) or item in self._agents:
+                    self._put(item, self._group(turn, item))
+                else:
+                    self._chores.add(span_id)
+                    if item.parent is not turn:
+                        self._put(item, turn)
 
     def _add_entry(self, entry: TranscriptEntry, offset: int, part: int) -> Item | None:
         message, kind = entry.message, _kind_of(entry)
@@ -159,8 +179,8 @@ class Outline:
         elif kind == "prompt" and message["purpose"] == "main":
             self._note_prompt(item)
         holder = self._holder(message, item.at)
-        is_aside = entry.audience == "internal" and holder.kind == "turn"
-        self._put(item, holder.children[-1] if is_aside else holder)
+        is_aside = entry.audience == "internal" and holder in self._summaries
+        self._put(item, self._summaries[holder] if is_aside else holder)
         return item
 
     def _note_prompt(self, item: Item) -> None:
@@ -178,7 +198,8 @@ class Outline:
             self._agents |= {request.related} - {None}
             request.move_to(None)  # The call stands for it.
         if (failed := self._failures.get(thread)) and failed.at < item.at:
-            self._failures.pop(thread).related = item
+            is_retry = self._turn_at(failed.at) is self._turn_at(item.at)
+            self._failures.pop(thread).related = item if is_retry else None
         holder = self._holders[item] = self._threads.get(thread) or self._turn_at(item.at)
         if span["end"]:
             del self._holders[item]
@@ -189,7 +210,12 @@ class Outline:
 
     def _begin_turn(self, at: str) -> None:
         self._put(turn := Item("turn", at), self.root)
-        self._put(Item("summary", LAST), turn)
+        self._add_summary(turn)
+
+    def _add_summary(self, holder: Item) -> None:
+        if holder not in self._summaries:
+            self._summaries[holder] = Item("summary", LAST)
+            self._put(self._summaries[holder], holder)
 
     def _turn_at(self, at: str) -> Item:
         return self.root.children[bisect_right(self.root.children, at, key=time_of) - 1]
@@ -203,17 +229,21 @@ class Outline:
             # A subagent may be at work before the reply that starts it has ended.
             starter = message.get("started_by") if purpose == "subagent" else None
             holder = self._item_of("tool", starter) if starter else None
+            if purpose == "compaction":  # An agent may need several tries, which are one divider.
+                holder = next((each for each in turn.children[-2:-1] if each.name == purpose), None)
             if not holder or len([*holder.ancestors()]) > DEPTH_LIMIT:
                 holder = Item("thread", name=purpose)
             if not holder.parent:
                 holder.at = at
-                self._put(holder, turn.children[-1] if purpose == "background" else turn)
+                self._put(holder, self._summaries[turn] if purpose == "background" else turn)
+            if purpose == "subagent":
+                self._add_summary(holder)
             self._threads[message["thread"]] = holder
         return holder
 
     def _group(self, holder: Item, item: Item) -> Item:
-        """Returns the group for the item's kind under a tool call, a thread or a turn's summary."""
-        holder = holder.children[-1] if holder.kind == "turn" else holder
+        """Returns the group for the item's kind under the holder, or in its summary."""
+        holder = self._summaries.get(holder, holder)
         if not (group := self._groups.get((holder, item.kind))):
             group = self._groups[holder, item.kind] = Item("group", item.at, item.kind)
             self._put(group, holder)
@@ -223,7 +253,7 @@ class Outline:
         """Returns the tool call that is or holds the item, or else the summary of that time."""
         above = (item, *item.ancestors()) if item else ()
         tool = next((each for each in above if each.kind == "tool"), None)
-        return tool or self._turn_at(at).children[-1]
+        return tool or self._summaries[self._turn_at(at)]
 
     def _item_of(self, kind: ItemKind, span_id: str) -> Item:
         if not (item := self.by_span.get(span_id)):

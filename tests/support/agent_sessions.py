@@ -75,8 +75,8 @@ class AgentSession:
         self.say("tool", tool_result(tool.id, text, failed, span_id=tool.id))
 
     @contextmanager
-    def command(self, line, parent=None, exit_code=0):
-        about = {"argv": line.split(), "program": line.split()[0], "pid": next(self._ids)}
+    def command(self, line, parent=None, exit_code=0, pid=None):
+        about = {"argv": line.split(), "program": line.split()[0], "pid": pid or next(self._ids)}
         about |= {"link": "inferred"} if parent and parent.name == "tool/call" else {}
         span = OpenSpan("process/exec", parent and parent.id, about, time.time())
         self.recorder.open_span(span)
@@ -125,9 +125,10 @@ def fix_the_cart(session):
     (edit,) = session.reply(("Edit", EDIT))
     session.answer(edit, "Updated")
     session.step("cart.py", edit)
-    summary = session.beside(4, "compaction")
-    summary.say("user", "Sum up so far")
-    summary.reply("The sum was mended.")
+    for thread, said in ((4, "No."), (5, "The sum was mended.")):
+        summary = session.beside(thread, "compaction")
+        summary.say("user", "Sum up so far")
+        summary.reply(said)
     (tests,) = session.reply(("Bash", {"command": "make test", "description": "Run the tests"}))
     with session.command("make test", tests, exit_code=2) as make:
         recorder.exchange(exchange("mirror.test", "/pytest", parent=make.id))

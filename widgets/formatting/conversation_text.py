@@ -11,7 +11,7 @@ from ...engine.model.cost import Cost, cost_text
 from ...engine.record import text_formats
 from ...engine.record.schema import Span
 from ...engine.util.clock import duration, epoch
-from ...engine.util.text import clip, counted, plain_line
+from ...engine.util.text import clip, counted, first_few, plain_line
 from ...engine.view.conversation_rows import ConversationRows, ItemRow
 from ...engine.view.diff import DiffText, changed_words
 from ...engine.view.items import Item
@@ -25,12 +25,13 @@ PREVIEW_LINES = 6
 # From this width on, each reply has its cost at the right, in a column of the second width.
 PRICED_FROM, PRICE_WIDTH = 84, 9
 DURATION_WIDTH = 6
+FILES_NAMED = 3
 # The share of a row that the facts on its right may take, and the characters of what was blocked.
 FACTS_SHARE, BLOCKED_SHOWN = 0.65, 30
 # Of a longer line, the details have the rest.
 LINE_SHOWN = 4 * ROW_LIMIT
 
-_LEADS = {"prompt": ("❯ ", "bold blue"), "reply": ("● ", "magenta"), "result": ("⎿ ", MUTED)}
+_LEADS = {"prompt": ("❯ ", "bold blue"), "reply": ("● ", "magenta"), "result": ("└ ", MUTED)}
 _GROUPS = {"model": "model call", "command": "command", "request": "request"}
 _THREADS = {"background": "Background call", "subagent": "Subagent"}
 
@@ -38,11 +39,9 @@ _THREADS = {"background": "Background call", "subagent": "Subagent"}
 class ConversationText:
     """Draws the rows as they are now. `waiting` holds the items whose requests await an answer."""
 
-    def __init__(
-        self, rows: ConversationRows, cwd: str, live: bool, waiting: Collection[Item]
-    ) -> None:
+    def __init__(self, rows: ConversationRows, live: bool, waiting: Collection[Item]) -> None:
         self._rows, self._conversation = rows, rows.conversation
-        self._cwd, self._live, self._waiting = cwd, live, waiting
+        self._live, self._waiting = live, waiting
 
     def row(self, row: ItemRow, width: int) -> list[Text]:
         item, is_priced = row.item, width >= PRICED_FROM
@@ -50,7 +49,10 @@ class ConversationText:
         indent = min(2 * row.depth + 2 * (not is_words), width // 2)
         room = width - indent - PRICE_WIDTH * is_priced
         # What a tool call's subagent cost is among its facts.
-        price = _price(self._cost_of(item)) if item.kind not in ("tool", "group") else Text()
+        has_price = item.kind not in ("tool", "group") and not (
+            item.kind == "summary" and row.depth
+        )
+        price = _price(self._cost_of(item)) if has_price else Text()
         if row.line >= 0:
             lines = self._text(row, room)
         else:
@@ -95,23 +97,23 @@ class ConversationText:
             lines += section("Model call", fields(call["attributes"]))
         return lines
 
-    def totals(self) -> tuple[Text, Text]:
-        """Returns what the whole run did, and what it cost."""
-        conversation, root = self._conversation, self._conversation.root
-        changed = [
-            counted(len(conversation.paths), "file") if conversation.paths else "",
-            change_text.line_counts(conversation.added, conversation.removed),
-        ]
+    def totals(self, width: int) -> Text:
+        """Returns one line of what the whole run did and cost, as fully as fits."""
+        paths, root = self._conversation.paths, self._conversation.root
         done = [
             counted(tools, "tool call") if (tools := root.count("tools")) else "",
             (f"{failed:,} failed", "red") if (failed := root.count("failed")) else "",
             (f"{blocked:,} blocked", "bold red") if (blocked := root.count("blocked")) else "",
-            joined(changed, " "),
         ]
-        return joined(done), _price(root.cost(self._live))
-
-    def tokens(self) -> Text:
-        return Text(_tokens(self._conversation.root.cost(self._live)), MUTED)
+        price = _price(cost := root.cost(self._live))
+        price.stylize("bold")
+        files = f"{counted(len(paths), 'file')} changed" * bool(paths)
+        names = f"changed {first_few(paths, FILES_NAMED)}" * bool(paths)
+        tokens = joined([Text(_tokens(cost), MUTED), price])
+        for changed, right in ((names, tokens), (files, tokens), (names, price)):
+            if (left := joined([*done, changed])).cell_len + right.cell_len + 2 <= width:
+                return spread(left, right, width)
+        return spread(joined([*done, files]), price, width)
 
     def _text(self, row: ItemRow, width: int) -> list[Text]:
         """Draws one line of an item's text."""
@@ -127,7 +129,7 @@ class ConversationText:
         elif item.kind == "result":
             failed = item.parent and item.parent.own.get("failed")
             text = Text(plain_line(line[:LINE_SHOWN]), "red" if failed else MUTED)
-            styled = StyledLine(text, is_code=True)
+            styled = StyledLine(text)
         else:
             styled = self._words(item, line, number)
         first, *rest = styled.wrapped(width - lead.cell_len)
@@ -193,7 +195,7 @@ class ConversationText:
         label = (
             tool.label if tool else span["attributes"].get("summary", "") if span else "Subagent"
         )
-        name, colon, subject = plain(label.replace(f"{self._cwd}/", "")).plain.partition(": ")
+        name, colon, subject = plain(label).plain.partition(": ")
         code = command and command["attributes"].get("exit_code")
         if item.own.get("failed") or (item.result and code):
             state = "✗", "bold red"
@@ -206,10 +208,8 @@ class ConversationText:
         facts = [
             self._alarm(item),
             plain(f"exit {code}", "red") if code else "",
-            *(
-                change_text.step_mark(each["step"], each["added"], each["removed"])
-                for each in steps
-            ),
+            ("approved", "yellow") if item.count("approved") else "",
+            *map(_step_beside_call, steps),
             (counted(round(inner), "tool call"), MUTED) if inner else "",
             _price(item.cost(self._live)),
             self._took(span) if span else "",
@@ -248,12 +248,13 @@ class ConversationText:
 
     def _request(self, _item: Item, span: Span) -> Text:
         about = span["attributes"]
-        entry = {"decision": "in flight" if self._live else "cut off", **about}
+        entry = {"decision": "in flight" if self._live else "cut off", "status": 0, **about}
         entry["error"] = span["status"] == "error"
+        is_http = "url" in about
         parts = [
             ("→", "blue"),
-            plain(about["method"], "blue"),
-            request_text.target(entry),
+            plain(about["method"] if is_http else "MCP", "blue"),
+            request_text.target(entry) if is_http else plain(text_formats.span_subject(about)),
             request_text.result(entry),
             ("approved", "yellow") if entry["decision"] == "approved" else "",
         ]
@@ -272,7 +273,7 @@ class ConversationText:
         if item.kind == "refusal":
             return joined([("BLOCK", "bold red"), plain(_refused(event["msg"]), "red")], " "), []
         files = self._conversation.files.get(data["step"], [])
-        names = [change_text.file_name(*each) for each in files[:PREVIEW_LINES]]
+        names = [change_text.file_name(*each) for each in files[:FILES_NAMED]]
         more = data["files"] - len(names)
         refs = [plain(f"git {ref.removeprefix('refs/heads/')}", "magenta") for ref in data["refs"]]
         label = joined([*names, f"{more:,} more" if more > 0 else "", *refs], ", ")
@@ -288,14 +289,17 @@ class ConversationText:
             "system prompt" * bool(names["System prompt"]),
             "context" * bool(names["Context"]),
             counted(names["background"], "background call") * bool(names["background"]),
-            *(counted(len(each.children), each.name) for each in groups if each.children),
+            *(
+                counted(len(each.children), f"other {each.name}")
+                for each in groups
+                if each.children
+            ),
         ]
-        said = [each.at for each in (*turn.children[:1], *turn.children[-2:-1]) if each is not item]
-        took = (
-            f" in {duration((epoch(said[1]) - epoch(said[0])) * 1000)}"
-            if said and all(said)
-            else ""
-        )
+        # A subagent's time is beside its tool call.
+        prompts = (each for each in turn.children if each.kind == "prompt" and turn.kind == "turn")
+        prompt, took = next(prompts, None), ""
+        if prompt and prompt is not (last := turn.children[-2]):
+            took = f" in {duration((epoch(last.at) - epoch(prompt.at)) * 1000)}"
         parts: list[TextPiece] = [
             ("waiting for the model…", "cyan") if self._live and turn.count("open") else "",
             (counted(calls, "model call") + took, MUTED) if calls else "",
@@ -319,7 +323,9 @@ class ConversationText:
         while not item.own.get("blocked"):
             item = next(each for each in item.children if each.count("blocked"))
         if span := self._conversation.span(item):
-            what = text_formats.request_target(span["attributes"]["url"]).partition("/")[0]
+            about = span["attributes"]
+            host = text_formats.request_target(about.get("url", "")).partition("/")[0]
+            what = host or about["gen_ai.tool.name"]
         else:
             what = _refused(self._conversation.event(item)["msg"])
         more = f" +{count - 1:,}" * (count > 1)
@@ -346,6 +352,12 @@ def _diff_line(lines: Sequence[DiffText], number: int) -> StyledLine:
         text.stylize("reverse", start, end)
     sign = Text.assemble((f"{line.sign.decode():2}", colour))
     return StyledLine(text, sign, Text.assemble(("↳ ", MUTED)), is_code=True)
+
+
+def _step_beside_call(step: dict[str, Any]) -> Text:
+    """Names a call's step, with its lines unless other calls have a share in them."""
+    lines = (step["added"], step["removed"]) if len(step["tool_calls"]) == 1 else (0, 0)
+    return change_text.step_mark(step["step"], *lines)
 
 
 def _inputs(input: dict[str, Any]) -> Iterator[Text]:

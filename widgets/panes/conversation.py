@@ -14,7 +14,7 @@ from ...engine.record.runs import Run
 from ...engine.record.schema import CONVERSATION, DAMAGE
 from ...engine.view.rows import Listed, RowFilter, Rows
 from ..controls.notice import Notice
-from ..formatting.styled_text import MUTED, ROW_LIMIT, fit, joined, plain, spread, wrap
+from ..formatting.styled_text import MUTED, ROW_LIMIT, fit, plain, wrap
 from ..keys import key
 from .base import RunPane
 
@@ -85,15 +85,11 @@ class ConversationPane(RunPane["ItemRow"]):
         """Keeps the task, the totals and the cost in sight."""
         if not (self.list.rows.numbers and self._conversation):
             return ()
-        text, lines = self._text(), list[Text]()
+        lines: list[Text] = []
         with suppress(*DAMAGE):
             lines += self._tasks(self._conversation.prompts, width)
-        (done, price), tokens = text.totals(), text.tokens()
-        price.stylize("bold")
-        if done.cell_len + tokens.cell_len + price.cell_len + 5 <= width:
-            price = joined([tokens, price])
         rule = [Text("─" * width, MUTED)] * (self.size.height >= RULED)
-        return [*lines, spread(done, price, width), *rule]
+        return [*lines, self._text().totals(width), *rule]
 
     def draw(self, row: "ItemRow", width: int) -> Sequence[Text]:
         lines, room = self._text().row(row, width), max(self.list.size.height, 2)
@@ -173,7 +169,8 @@ class ConversationPane(RunPane["ItemRow"]):
         if span := conversation.span(item):
             if item.kind == "model" and span["status"] == "error":
                 return self.Chosen(str(span["parent_span_id"]), is_request=True)
-            return self.Chosen(span["span_id"], item.kind == "request")
+            span_id = span["attributes"].get("request_span_id", span["span_id"])
+            return self.Chosen(span_id, item.kind == "request")
         call = item.message is not None and conversation.message(item).get("call")
         return self.Chosen(call) if call else None
 
@@ -185,11 +182,10 @@ class ConversationPane(RunPane["ItemRow"]):
         ids = (id for each in questions if each["state"] == "waiting" for id in each["span_ids"])
         held = (item for item in map(by_span.get, ids) if item)
         waiting = {each for item in held for each in (item, *item.ancestors())}
-        cwd = self.run.metadata["cwd"] if self.run else ""
-        return ConversationText(self._rows, cwd, self.live, waiting)
+        return ConversationText(self._rows, self.live, waiting)
 
     def _tasks(self, prompts: "list[Item]", width: int) -> list[Text]:
-        """Returns the first prompt, and if there are more, that of the turn under the cursor."""
+        """Returns the first prompt, and then that of the turn under the cursor or else the last."""
 
         def lines(label: str, prompt: "Item", most: int) -> list[Text]:
             words = " ".join(self._rows.conversation.text(prompt)[:ROW_LIMIT].split())
@@ -202,6 +198,6 @@ class ConversationPane(RunPane["ItemRow"]):
         if len(prompts) < 2:
             return lines("Task  ", prompts[0], 1 + (self.size.height >= TALL)) if prompts else []
         row = self.list.current
-        turn = self._rows.conversation.turn_of(row.item) if row else 0
+        turn = (row and self._rows.conversation.turn_of(row.item)) or len(prompts) - 1
         label = f"{turn + 1:,} of {len(prompts):,}  "
         return [*lines("Task  ", prompts[0], 1), *lines(label, prompts[turn], 1)]

@@ -204,13 +204,13 @@ async def test_narrow_network(compare):
 
 
 async def test_conversation(compare, talked):
-    await compare((80, 24), ("", "flaky test", "1 file"))
+    await compare((80, 24), ("", "flaky test", "step 1"))
 
 
 async def test_unfolded_conversation(compare, talked):
     await compare(
         (130, 44),
-        ("", "1 file"),
+        ("", "step 1"),
         ("space k k k k k l", "mirror.test"),
         ("g j l j j j j l", "first module"),
     )

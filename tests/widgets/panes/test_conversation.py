@@ -8,6 +8,7 @@ import pytest
 
 from crenel.engine.control import client
 from crenel.engine.record.schema import CONVERSATION, DAMAGED_LINE
+from crenel.engine.record.spans import OpenSpan
 from support.agent_sessions import CONCLUSION, TASK, AgentSession, fix_the_cart
 from support.dashboards import dashboard
 from support.records import block, crash, exchange, sample_run, start_run
@@ -74,7 +75,7 @@ async def test_each_run_opens_in_the_view_that_suits_it(cart):
 
 async def test_a_search_unfolds_its_match_and_a_filter_keeps_what_holds_it(cart):
     async with dashboard(size=(100, 40)) as viewer:
-        await viewer.see("1 file")
+        await viewer.see("step 1")
         for words, found in (("refused", "upload refused"), ("brief", "System prompt")):
             await viewer.enter("s", words)
             await viewer.see(found, words)
@@ -142,6 +143,27 @@ async def test_an_agent_without_tool_calls_shows_its_edit_its_step_and_its_faile
         await viewer.see("+x = 42", "M a.py", "step 1 +1 -1", "$ pytest exit 1", without=["git st"])
 
 
+async def test_a_call_fails_with_its_command_and_other_commands_are_folded_away(session):
+    """Codex marks no result as failed, and its shell replaces itself by the command."""
+    with session.command("codex") as codex:
+        session.process = codex.id
+        session.say("user", TASK)
+        session.run("code-host", codex, exit_code=137)
+        (tool,) = session.reply(("exec_command", {"cmd": "make"}))
+        with (
+            session.command("sh -c make", tool, exit_code=None, pid=90) as shell,
+            session.command("make", shell, exit_code=2, pid=90) as make,
+        ):
+            session.run("cc", make, exit_code=1)
+            session.recorder.exchange(exchange(parent=make.id, outcome="approved"))
+        session.answer(tool)
+    session.recorder.flush()
+    async with dashboard() as viewer:
+        await viewer.see(
+            "✗ exec_command make", "exit 2 approved", "2 other commands", without=["code-host"]
+        )
+
+
 async def test_a_folded_call_tells_of_what_waits_or_was_refused(session, monkeypatch):
     """The supervisor's status is mocked."""
     session.say("user", TASK)
@@ -164,6 +186,21 @@ async def test_a_folded_call_tells_of_what_waits_or_was_refused(session, monkeyp
     async with dashboard(size=(80, 24)) as viewer:
         await viewer.see("BLOCK sudo id", "WAITING", "BLOCK metrics.test", "enter show")
         assert "Bash curl" in viewer.lines[viewer.place_of("WAITING")[1]]
+
+
+async def test_a_denied_mcp_call_is_named_once_beside_its_tool_call(session):
+    session.say("user", TASK)
+    (tool,) = session.reply(("mcp__tracker__delete_issue", {"id": 7}))
+    request = exchange("tracker.test", "/mcp", method="POST", outcome="denied")
+    about = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "delete_issue"}
+    about |= {"summary": "delete_issue at tracker.test", "request_span_id": request.span.id}
+    session.recorder.end_span(OpenSpan("mcp/call", tool.id, about | {"decision": "denied"}))
+    session.recorder.exchange(request)
+    session.recorder.flush()
+    async with dashboard() as viewer:
+        await viewer.see("1 tool call · 1 blocked", "BLOCK delete_issue", without=["other request"])
+        await viewer.press("k", "l")
+        await viewer.see("MCP delete_issue at tracker.test BLOCK")
 
 
 async def test_sandbox_text_stays_text_and_a_damaged_line_is_marked(session):
