@@ -33,6 +33,10 @@ class SettingsFolder(NamedTuple):
     only: tuple[str, ...] = ()
     """The keys to take, if the entries also hold the agent's state. See `Agent.host_keys`."""
 
+    def holds(self, path: Path) -> bool:
+        """Tells whether a path below the home is the agent's. Of the home itself, only entries are."""
+        return any(map(path.is_relative_to, [self.name] if self.name else self.entries.split()))
+
 
 class Agent(NamedTuple):
     """Describes one agent: how to recognise it, set it up, install it and bring its settings."""

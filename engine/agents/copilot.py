@@ -21,6 +21,7 @@ AGENT = Agent(
     # It would take the github grant too, but that token can usually do far more than ask a model.
     grants=("copilot",),
     login_variables=(_TOKEN, "COPILOT_PROVIDER_BASE_URL"),
+    own_login=(".copilot/config.json", "loggedInUsers"),
     folders=(
         SettingsFolder(
             ".copilot",

@@ -17,11 +17,11 @@ type Table = dict[str, Any]
 STATE_LIMIT = 16 * 1024 * 1024
 
 
-def read_table(home: Path, name: str) -> Table | None:
+def read_table(home: Path, name: str, parse: Callable[[str], Any] = json.loads) -> Table | None:
     """Returns a JSON file's object: empty if the file is missing, and None if it is anything else."""
     try:
         with paths.closing_fd(open_file(str(home), name)) as file:
-            found = json.loads(os.read(file, STATE_LIMIT))
+            found = parse(os.read(file, STATE_LIMIT).decode())
     except FileNotFoundError:
         return {}
     except (OSError, ValueError, RecursionError):

@@ -14,7 +14,7 @@ _LAUNCHERS = {
     "toolchains/python": ("uvx", "uv tool run", "pipx run"),
 }
 _TAKE_A_VALUE = ("-p", "--package", "--from", "--spec", "--python", "--with")
-_VERSION = re.compile(r"(?<=.)(?:@|==).*")
+_VERSION = r"(?<=.)(?:@|==).*"
 
 
 class Invocation(NamedTuple):
@@ -42,7 +42,7 @@ def _launched(command: Sequence[str], start: int, toolchain: str) -> Invocation 
     """Returns the agent that the first word after a launcher's options names, if any."""
     for index in range(start, len(command)):
         if not (command[index].startswith("-") or command[index - 1] in _TAKE_A_VALUE):
-            name = _VERSION.sub("", command[index])
+            name = re.sub(_VERSION, "", command[index])
             named = (agent for agent in AGENTS.values() if name in (agent.name, agent.package))
             return next((Invocation(a, (*command[: index + 1],), toolchain) for a in named), None)
     return None

@@ -2,30 +2,18 @@
 
 import io
 import json
-import re
 import tomllib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tomli_w
 
-# A string is matched first, and kept, so that nothing within one is taken for syntax.
-_STRING = r'("(?:[^"\\]|\\.)*+"?)'
-_COMMENT = re.compile(rf"{_STRING}|//.*|/\*[\s\S]*?(?:\*/|\Z)")
-_LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[\]}}])")
+from . import jsonc
 
 
 class SettingsFormat(NamedTuple):
     parse: Callable[[str], Any]
     write: Callable[[Any], str]
-
-
-def _parse_json(text: str) -> Any:
-    """Parses JSON that may have comments and trailing commas."""
-    try:
-        return json.loads(text)
-    except ValueError:
-        return json.loads(_LAST_COMMA.sub(r"\1", _COMMENT.sub(r"\1 ", text)))
 
 
 def _write_json(settings: Any) -> str:
@@ -55,7 +43,7 @@ def _write_yaml(settings: Any) -> str:
     return text.getvalue()
 
 
-_JSON = SettingsFormat(_parse_json, _write_json)
+_JSON = SettingsFormat(jsonc.loads, _write_json)
 FORMATS = {
     ".json": _JSON,
     ".jsonc": _JSON,

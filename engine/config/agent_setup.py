@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from ..agents import jsonc
 from ..agents.agent import Agent
 from ..agents.home import merge_in_home, read_table
 from ..agents.recognition import Invocation
@@ -26,7 +27,7 @@ from .layers import Layer
 from .policy_lines import Use
 from .settings import Settings
 
-type Ask = Callable[[str], bool | None]
+type AskToAllow = Callable[[str], bool | None]
 """Asks a person about an explanation, and returns None if nobody can answer."""
 
 
@@ -42,7 +43,7 @@ class AgentSetup:
         self._is_logged_in = self._has_login()
         self._grants = [] if self._is_logged_in else self._stored_grants()
 
-    def apply(self, merge_over: Callable[[Layer], Settings], ask: Ask) -> Settings:
+    def apply(self, merge_over: Callable[[Layer], Settings], ask: AskToAllow) -> Settings:
         """Returns the run's settings. `merge_over` puts the user's layers over one of the agent's."""
         agent, settings = self._agent, self._settings
         notes: list[str] = []
@@ -92,7 +93,7 @@ class AgentSetup:
             and self._settings.env.keys().isdisjoint(grant.variables)
         ]
 
-    def _is_allowed(self, ask: Ask) -> bool:
+    def _is_allowed(self, ask: AskToAllow) -> bool:
         """Returns whether the program gets the rights. An answer holds for the same question."""
         project = self._settings.project
         if self._settings.agent_setup == self._agent.name:
@@ -144,7 +145,7 @@ def _has_own_login(agent: Agent, home: Path) -> bool:
     if not agent.own_login:
         return False
     file, key = agent.own_login
-    return bool((read_table(home, file) or {}).get(key))
+    return bool((read_table(home, file, jsonc.loads) or {}).get(key))
 
 
 def _listed(names: list[str]) -> str:

@@ -77,7 +77,7 @@ class MissedFiles:
             if below and below.is_relative_to(place):
                 return f"your login stays out: crenel grant {grant}, then run with --grant {grant}"
         for agent in AGENTS.values():
-            if below and any(below.is_relative_to(folder.name) for folder in agent.folders):
+            if below and any(folder.holds(below) for folder in agent.folders):
                 return f"copy your settings in with: --bring {agent.name}"
         found = find_local(path, ())
         if not found or not (rule := rule_for("allow_read", path, found[0]).get("allow_with")):

@@ -3,9 +3,11 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+from crenel.engine.agents.registry import AGENTS
 from support.grants import SECRET
 from support.terminal import Terminal
 
@@ -81,3 +83,12 @@ def test_a_file_of_its_name_is_offered_its_rules_and_grant(crenel, program, bubb
         terminal.type("y\n")
         assert terminal.exit_code() == 0
     assert crenel("run", *bubblewrap, "--", "./robin").startswith("crenel_placeholder_birds")
+
+
+@pytest.mark.parametrize(
+    ("path", "owners"),
+    [(".bashrc", []), (".aider.conf.yml", ["aider"]), (".claude/skills/a", ["claude"])],
+)
+def test_a_file_in_the_home_belongs_only_to_its_agent(path, owners):
+    found = [a.name for a in AGENTS.values() if any(f.holds(Path(path)) for f in a.folders)]
+    assert found == owners

@@ -162,7 +162,7 @@ def test_a_login_that_the_user_passes_is_not_displaced(start, variable):
 def test_a_login_made_inside_is_not_displaced(start, workspace):
     grant("openai")
     login = program((home := Project.at(workspace).home) / ".codex/auth.json")
-    login.write_text(before := '{"tokens": {"id": "mine"}}')
+    login.write_text(before := '// A comment.\n{"tokens": {"id": "mine"}}')
     assert rights(start("codex")) == ["agents/codex"]
     assert rights(start("--fresh-home codex")) == ["agents/codex", "openai"]
     prepare_home(start("--grant=openai codex"), home)
