@@ -30,9 +30,10 @@ class Frame:
     lines: list[str]
     scrolled: int = 0
     """How many of the lines have scrolled off the top, and can change no more."""
-    cursor_line: int | None = None
-    """The line on which the cursor stands, with `after_cursor` to its right."""
-    after_cursor: str = ""
+    cursor_line: int = 0
+    """The line on which the cursor stands, or the last one above it that is not blank."""
+    after_cursor: str | None = None
+    """What lies to the cursor's right, unless its whole row is blank."""
     is_alternate: bool = False
 
 
@@ -102,18 +103,18 @@ class Emulator(Terminal):
         lines = lines_to(above + self.rows - 1)
         gone = lines_to(above - 1) if above else []
         x, y = self.cursor
-        cursor_line = len(lines_to(above + y)) - 1 if self._row(above + y) else None
+        cursor_line = len(lines_to(above + y)) - 1
+        after_cursor = self._text((x, y), (right, y)) if self._text((0, y), (right, y)) else None
         scrolled, forgets = len(gone), bool(above) and self._is_between_sequences
         # The last line that has scrolled off may go on in the screen's first row.
         whole = "".join(lines[scrolled - 1 : scrolled]) if gone else ""
         if gone and (rest := whole[len(gone[-1]) :]).strip():
             if forgets := forgets and above > _LONG_SCROLLBACK:
-                lines[scrolled - 1 : scrolled], cursor_line = [gone[-1], rest], None
+                lines[scrolled - 1 : scrolled] = gone[-1], rest
+                cursor_line += 1
             else:
                 scrolled -= 1
-        frame = Frame(
-            lines, scrolled, cursor_line, self._text((x, y), (right, y)), self.is_alternate
-        )
+        frame = Frame(lines, scrolled, cursor_line, after_cursor, self.is_alternate)
         if forgets:
             self.feed(_ERASE_SCROLLBACK)
         return frame, forgets
@@ -148,9 +149,6 @@ class Emulator(Terminal):
     @property
     def _is_between_sequences(self) -> bool:
         return self.get("vt_ground", "bool")
-
-    def _row(self, y: int) -> str:
-        return self._text((0, y), (self.columns - 1, y), "screen").strip()
 
     def _text(
         self,

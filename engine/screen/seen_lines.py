@@ -18,7 +18,7 @@ from .emulator import Frame
 
 # Seconds for which a line must stand still: longer than the tick of a clock or a counter.
 SETTLED = 2
-# The same for a line that is being typed, and for one in which only numbers have changed.
+# The same for a line that is being typed, and for a revision of a counter or a status line.
 PATIENCE = 30
 # Seconds for which a line waits for a restless one above it.
 ORDER = 8
@@ -26,7 +26,7 @@ ORDER = 8
 GLANCE = 0.5
 # A page is turned when half its lines go at once, and more than this many.
 PAGE = 8
-# This many lines that move or go together do not do so by chance.
+# This many lines that stay together do not do so by chance.
 BLOCK = 3
 # Seconds after a resize, a clearing or a scroll back in which known text is taken for a repaint.
 REPAINT = 2
@@ -34,6 +34,8 @@ REPAINT = 2
 MEMORY, ERASED = 1 << 20, 10_000
 # Once new lines outnumber the known ones by this many, the screen is not being repainted.
 MISSES = 30
+# Two states of a status line start or end with this many equal characters.
+ALIKE = 10
 # Known text shorter than this, in the midst of new text, is known by chance, as `}` is.
 CHANCE = 60
 # Lines that have left the screen, for redaction to see: more than a private key has.
@@ -113,8 +115,10 @@ class SeenLines:
         if gone:
             self._part_with(gone, move if move and frame.is_alternate else (0, 0), now)
         self._lines = new
-        self._recognise(_carry_over(old, new, changes, now), blocks[0][3] if blocks else 0, now)
-        is_at_end = not _key_of(frame.after_cursor)
+        fresh = _carry_over(old, new, changes, now)
+        _mark_status_lines(gone, [new[at] for at in fresh if at >= len(new) - BLOCK], frame)
+        self._recognise(fresh, blocks[0][3] if blocks else 0, now)
+        is_at_end = frame.after_cursor is not None and not _key_of(frame.after_cursor)
         self._typed = next((it for it in new if it.row == frame.cursor_line and is_at_end), None)
         self._pick([line for line in new if line.row < frame.scrolled])
         self._leave(frame.scrolled if forgotten else 0)
@@ -129,12 +133,10 @@ class SeenLines:
         erased = [line for line in gone if line.row not in pushed]
         if is_scrolled_back or len(erased) > max(PAGE, len(self._lines) // 2):
             self._pick([line for line in self._lines if line.since + GLANCE <= now])
+            self.expect_repaint(now)
         self._pick([line for line in gone if line.row in pushed or self._due(line) <= now])
         self._above.extend(line.text[-CONTEXT_WIDTH:] for line in gone if line.row in pushed)
-        lost = [line.key for line in erased if line.is_picked]
-        if len(lost) >= BLOCK or is_scrolled_back:
-            self.expect_repaint(now)
-        self._erased.update(lost)
+        self._erased.update(line.key for line in erased if line.is_picked)
         if len(self._erased) > ERASED:
             self._erased = Counter(dict(list(self._erased.items())[-ERASED // 2 :]))
 
@@ -261,6 +263,15 @@ def _carry_over(
         if at + 1 < len(new) and not _words(new[at + 1]):
             new[at + 1].since = now
     return fresh
+
+
+def _mark_status_lines(gone: list[_Line], last: list[_Line], frame: Frame) -> None:
+    """Takes a last line for a revision if it is below the cursor, and much like one that is gone."""
+    before = [line.key for line in gone[-BLOCK:] if line.is_picked or line.is_revision]
+    for line in last:
+        if line.row > frame.cursor_line:
+            start, end = line.key[:ALIKE], line.key[-ALIKE:]
+            line.is_revision |= any(key.startswith(start) or key.endswith(end) for key in before)
 
 
 def _words(line: _Line) -> str:

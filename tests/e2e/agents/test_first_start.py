@@ -148,6 +148,10 @@ def test_one_grant_leads_to_the_prompt(
                 crenel("stop", "--all")
             terminal.expect(f"continue → crenel run OPTIONS -- {name} {AGENTS[name].resume}")
         assert {entry["decision"] for entry in recorded("network")} <= {"allowed", "muted"}
+        assert TASK in crenel("logs", f"--grep={TASK}").stdout
+        said = crenel("logs", f"--grep={CONCLUSION}").stdout
+        assert CONCLUSION in said and not set("✶✢✽⠋⠙") & set(crenel("logs").stdout)
+        assert CONCLUSION in crenel("audit", "search", "--type=console", CONCLUSION).stdout
         with Tmux(tmp_path / "again", [*command, *AGENTS[name].resume.split()], workspace) as again:
             try:
                 again.expect(start.resumed)

@@ -55,6 +55,19 @@ def test_a_counter_is_recorded_when_it_rests_and_at_the_end():
     assert session.page(["monitor", "load 5", "quit", ""]).end()[4:] == ["load 5"]
 
 
+def test_a_status_line_below_the_prompt_does_not_interrupt_the_text():
+    session = Session().show(ALTERNATE)
+    for count, hint in enumerate(["? for help", "esc to stop", "enter to send"], 1):
+        session.page([*NAMES[:count], ">", f"manual mode on, {hint}"], 0).show("\x1b[A\x1b[2G", 5)
+    assert session.lines == [NAMES[0], "manual mode on, ? for help", *NAMES[1:3]]
+
+
+def test_output_that_comes_again_after_a_dialog_is_recorded_again():
+    once, dialog = ["$ make test", "1 failed"], ["Run it again?", "1. Yes", "2. No"]
+    session = Session().show(ALTERNATE).page([*once, *dialog, ""], 3).page([*once, *once, ""], 3)
+    assert session.end() == [*once, *dialog, *once]
+
+
 def test_a_line_that_is_being_typed_waits():
     session = Session().show(f"{HOLD}$ ", 5).show("echo helo", 5).show("\b\x1b[Klo", 5)
     assert session.show(f"\n{RELEASE}hello\n").lines == ["$ echo hello", "hello"]
