@@ -120,7 +120,7 @@ class Emulator(Terminal):
         return frame, forgets
 
     def _side_bar_edge(self) -> int | None:
-        """Returns the column at which the background changes from top to bottom, if there is one."""
+        """Returns the column at which the background changes in every row, if there is one."""
         rows = range(0, self.rows, max(1, (self.rows - 1) // 3))
 
         def background(x: int) -> set[object]:

@@ -32,7 +32,7 @@ class ScreenReader:
         self._readings: list[ScreenOutput] = []
         self._cut = b""
         self._is_changed = False
-        self._written_at = self._sampled_at = -inf
+        self._written_at = self._changed_at = -inf
         self._lines_to_go = 0
         """After this many more plain lines, the redrawing is taken to be over."""
 
@@ -46,10 +46,11 @@ class ScreenReader:
         return readings
 
     def feed(self, data: bytes, now: float) -> None:
-        if now - self._written_at >= PAUSE or now - self._sampled_at >= SAMPLE:
+        if now - self._written_at >= PAUSE or now - self._changed_at >= SAMPLE:
             self._sample(whole_frames=True)
         if not self._is_changed:
             self._seen.settle(now)
+            self._changed_at = now
         self._written_at = now
         while data:
             data = self._pass_on(self._plain, data) if self._plain else self._draw(data)
@@ -138,4 +139,4 @@ class ScreenReader:
     def _sample(self, *, whole_frames: bool = False) -> None:
         if self._is_changed and not (whole_frames and self._emulator.is_mid_frame):
             self._seen.update(*self._emulator.take_frame(), self._written_at)
-            self._is_changed, self._sampled_at = False, self._written_at
+            self._is_changed = False

@@ -202,6 +202,13 @@ class SeenLines:
         rows = {line.row for line in lines if not line.is_picked}
         if not rows:
             return
+        # A bar that was complete before the text below it came is recorded before that text.
+        last = max(lines, key=lambda line: line.row)
+        rows.update(
+            it.row
+            for it in self._lines
+            if it.is_revision and not it.is_picked and it.row < last.row and it.since <= last.since
+        )
         texts, picked = list(self._above), list[int]()
         for line in self._lines:
             if line.after_gap:
@@ -266,7 +273,7 @@ def _carry_over(
 
 
 def _mark_status_lines(gone: list[_Line], last: list[_Line], frame: Frame) -> None:
-    """Takes a last line for a revision if it is below the cursor, and much like one that is gone."""
+    """Takes a last line for a revision if it is below the cursor, and like one that is gone."""
     before = [line.key for line in gone[-BLOCK:] if line.is_picked or line.is_revision]
     for line in last:
         if line.row > frame.cursor_line:

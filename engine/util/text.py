@@ -19,6 +19,8 @@ _TAB = 8
 _NAME_LIMIT = 100
 # Back to the first column.
 _REDRAW = re.compile(r"\r|\x1b\[[01]?G")
+# More than space, and the Braille patterns of a spinner.
+_SAYS = re.compile(r"[^\s\u2800-\u28ff]")
 
 
 def escape_controls(text: str) -> str:
@@ -83,5 +85,5 @@ def first_lines(lines: list[str], most: int | None) -> list[str]:
 
 def _last_state(text: str) -> str:
     states = _REDRAW.split(text)
-    shown = (state for state in reversed(states) if _SEQUENCE.sub("", state).strip())
+    shown = (state for state in reversed(states) if _SAYS.search(_SEQUENCE.sub("", state)))
     return next(shown, states[-1])

@@ -46,6 +46,11 @@ def test_bars_on_several_lines_leave_their_first_and_last_state():
     assert session.end() == ["a: waiting", "b: waiting", "a: complete", "b: complete"]
 
 
+def test_a_finished_bar_comes_before_what_follows_it():
+    session = Session().show("a: 0%\n").show("\x1b[A\x1b[2Ka: 100%\n").show("done\n", 3)
+    assert session.lines == ["a: 0%", "a: 100%", "done"]
+
+
 def test_a_counter_is_recorded_when_it_rests_and_at_the_end():
     session = Session().show(ALTERNATE)
     for count in range(5):

@@ -22,6 +22,7 @@ from crenel.engine.util.text import (
         ("\x1b\x1b[m[2J", "\\x1b\x1b[m[2J"),
         ("10%\r50%\r100%\r", "100%"),
         ("10%\x1b[2K\x1b[1G100%\r\x1b[K", "100%"),
+        ("⠙\x1b[1G\x1b[0K⠹\x1b[1G\x1b[0K", ""),
         ("\x1b[2J\x1b[H\x1b[?1049htop", "top"),
         ("a\x1b]52;c;ZXZpbA==\x07b\x1b]8;;http://a.test\x1b\\c", "abc"),
         ("a\x1b]52;c;open", "a\\x1b]52;c;open"),
