@@ -6,7 +6,6 @@ from functools import cache
 
 import orjson
 
-from ..config.user import user_config
 from ..model.cost import UserPrice
 from ..record.reader import Query, read
 from ..record.runs import Run
@@ -59,6 +58,8 @@ def price_filler(run: Run) -> Callable[[Span], Span]:
 
 def _own_prices() -> tuple[UserPrice, ...]:
     """Returns the user's prices. A mistake in `config.yaml` must not keep runs from being read."""
+    from ..config.user import user_config  # It would add 20 ms to `list` and `trace`.
+
     with suppress(CrenelError):
         return user_config().prices
     return ()

@@ -11,6 +11,7 @@ import pytest
 from aiohttp import web
 
 from crenel.engine.config.settings import Settings
+from crenel.engine.llm.decoder import CALL_LIMIT
 from crenel.engine.proxy.metering import add_meter
 from crenel.engine.util.errors import CrenelError
 from support import records
@@ -155,6 +156,23 @@ async def test_each_call_on_a_websocket_is_held_to_it(scene):
             if (event := await socket.receive_json())["type"] in ("response.completed", "error"):
                 ends[event["stream_id"]] = event.get("status")
     assert ends == {"a": None, "b": None, "c": 400} and len(run.model.requests) == 2
+
+
+async def test_a_websocket_that_is_no_longer_decoded_carries_no_more_calls(scene):
+    run = scene(100)
+    run.reply = Reply([("tool", {})] * (CALL_LIMIT + 1), model=None)
+    async with (
+        aiohttp.ClientSession() as session,
+        session.ws_connect(f"{run.model.url}/v1/responses", proxy=run.served.url) as socket,
+        asyncio.timeout(60),
+    ):
+        for last in ("response.completed", "error"):
+            await socket.send_json(CREATE)
+            while (event := await socket.receive_json())["type"] != last:
+                pass
+    assert "cannot read this call" in event["error"]["message"] and len(run.model.requests) == 1
+    spending = run.spending(2)
+    assert spending["cost"]["unknown_calls"] == 2 and spending["budget"]["spent_usd"] > 0.4
 
 
 def test_an_unpriced_model_needs_an_answer_and_is_still_stopped_at_the_limit(scene):
