@@ -91,7 +91,8 @@ class Policy:
         """Returns the verdict on a request. Deny wins over ask, ask over allow, allow over mute.
 
         A deny or ask rule with a method or path could not be applied to a raw connection, so it
-        covers the whole connection, as an `mcp` rule does. The same host's HTTP requests may still be allowed.
+        covers the whole connection, as an `mcp` rule does. The same host's HTTP requests may still
+        be allowed.
         """
         covering = self.covering(request)
         allow = f"allow_{request.kind}"

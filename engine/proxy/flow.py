@@ -24,7 +24,7 @@ from .http.connection import HttpConnection
 from .http.streams import DownstreamStream, UpstreamStream
 from .mcp.guard import METHOD_WITHIN
 from .origin import Origin, Refusal
-from .request_log import TrackedRequest
+from .request_log import CLIENT_LEFT, TrackedRequest
 from .rewriter import chained
 from .substitution import Substitution
 from .tls import describe
@@ -108,7 +108,7 @@ class HttpFlow:
                 case mitm.ResponseProtocolError():
                     self._server_failed(event.message)
                 case _:
-                    self._finish(None if self._client.response_done else "the client went away")
+                    self._finish(None if self._client.response_done else CLIENT_LEFT)
         except Exception as error:
             self._stop(error)
 

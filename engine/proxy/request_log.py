@@ -38,6 +38,8 @@ REASON_LIMIT = 800
 # A denied request can still be allowed for its retry, so the latest few can still be looked at.
 DENIED_KEPT = 256
 
+CLIENT_LEFT = "the client went away"
+
 # Zstandard yields nothing until it has a whole block, which may take 128 KB.
 ENCODED_LIMIT = 144 * 1024
 

@@ -122,7 +122,7 @@ class _McpCheck(Check):
 
     def _refuse(self, call: McpCall, trace: DecisionTrace) -> NoReturn:
         """Answers with a tool error, which an agent shows to its model."""
-        text = denial(self._tracked.request.destination, trace)
+        text = denial(f"this call to {self._tracked.request.destination}", trace)
         content = [{"type": "text", "text": text.rstrip()}]
         result = {"resultType": "complete", "content": content, "isError": True}
         response = orjson.dumps({"jsonrpc": "2.0", "id": call.id, "result": result})

@@ -14,7 +14,7 @@ from ...record.events import McpUndecoded
 from ...record.writer import Recorder
 from ..http import headers
 from ..http.streams import DownstreamStream
-from ..request_log import TrackedRequest
+from ..request_log import CLIENT_LEFT, TrackedRequest
 from .calls import OPEN_LIMIT, TOOLS_CALL, McpCall, McpCalls, McpSession
 
 # An HTTP+SSE stream names the URL for its requests within this many bytes.
@@ -23,7 +23,8 @@ ENDPOINT_WITHIN = 4096
 INTERJECTIONS_WAITING = 64
 
 _ENDPOINT = re.compile(
-    rb"^event: ?endpoint\n(?:\w+:.*\n)*?data: ?(.+)\n|^data: ?(.+)\n(?:\w+:.*\n)*?event: ?endpoint\n",
+    rb"^event: ?endpoint\n(?:\w+:.*\n)*?data: ?(.+)\n"
+    rb"|^data: ?(.+)\n(?:\w+:.*\n)*?event: ?endpoint\n",
     re.MULTILINE,
 )
 _EVENT_ENDS = (b"\n\n", b"\r\r", b"\n\r\n")
@@ -54,7 +55,7 @@ class McpTap:
         self.calls: list[McpCall] = []
         self._request: BodyDecoder | None = None
         self._response: BodyDecoder | None = None
-        self._is_batch = self._is_over = False
+        self._is_batch = self._is_sse = self._is_over = False
         self._client: DownstreamStream | None = None
         """Is set while the response is a stream that can take more events."""
         self._tail = b""
@@ -68,9 +69,12 @@ class McpTap:
 
     def responded(self, response: http.Response, client: DownstreamStream) -> None:
         coding = self._tracked.received.coding
-        if response.status_code == 200 and (self.calls or self._tracked.request.method == "GET"):
+        kind = b"".join(headers.values(response, b"content-type")).lower()
+        self._is_sse = response.status_code == 200 and kind.startswith(b"text/event-stream")
+        self._seeks_endpoint &= self._is_sse
+        listens = self._is_sse and self._tracked.request.method == "GET"
+        if listens or (self.calls and response.status_code == 200):
             self._response = BodyDecoder(self._run.budget, coding, many=self._is_batch)
-        self._seeks_endpoint &= response.status_code == 200
         if coding in (b"", b"identity") and not headers.values(response, b"content-length"):
             self._client = client
 
@@ -91,8 +95,7 @@ class McpTap:
         self._attempt(lambda: self._answered([self._response and self._response.end()]))
         exchange, calls = self._tracked.exchange, self._run.calls
         status = exchange.status or 0
-        is_sse = bool(self._response and self._response.streamed)
-        goes_on = (self.stream and 200 <= status < 300) or (self._is_resumable and is_sse)
+        goes_on = (self.stream and 200 <= status < 300) or (self._is_resumable and self._is_sse)
         for call in () if goes_on else self.calls:
             if status >= 300:
                 calls.end(call, "error", error=exchange.error or f"HTTP {status}")
@@ -101,6 +104,8 @@ class McpTap:
         if self._run.streams.get(self._session) is self:
             del self._run.streams[self._session]
             calls.end_session(self._session)
+        if self._is_sse and exchange.method == "GET" and exchange.error == CLIENT_LEFT:
+            exchange.error = None  # That is how a stream which only listens ends.
         self._client = None
         self._stop()
 
