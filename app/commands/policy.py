@@ -24,6 +24,7 @@ from ...engine.policy.secret_rules import SecretRule
 from ...engine.policy.suggest import suggested_rules, suggested_tool_rules
 from ...engine.record import reader, runs
 from ...engine.record.events import McpCalled
+from ...engine.record.redaction.redactor import REDACTED
 from ...engine.record.schema import EVENTS, NETWORK, NetworkEntry
 from ...engine.util.errors import CrenelError
 from ...engine.util.text import escape_controls
@@ -218,6 +219,7 @@ def _tools_of(run: runs.Run) -> list[tuple[Request, str]]:
         (_recorded_request(call["host"], call["port"], "POST"), str(call["tool"]))
         for call in (event["data"] for event in events if event["event"] == McpCalled.NAME)
         if call["decision"] in ("allowed", "approved")
+        and not any(mark in call["tool"] for mark in (REDACTED, "…"))
     ]
 
 

@@ -27,7 +27,8 @@ class McpToolUse(Topic):
     """Their JSON, redacted, and ending in an ellipsis if it is cut."""
 
     def verdict(self, policy: Policy, request: Request) -> Verdict:
-        """Deny wins. Ask wins over allow, unless the allow rule names only some of its tools."""
+        """Deny wins. An allow rule within an ask rule is an exception to it. Any other loses to
+        ask, and makes the tools that no rule names unlisted."""
         rules = policy.mcp_rules_for(request)
         covering = [rule for rule in rules if rule.covers(self.tool)]
         allows = [rule for rule in covering if rule.action == "allow"]
@@ -39,7 +40,9 @@ class McpToolUse(Topic):
                 return Verdict("ask", rule, f"needs an answer under {rule.text}")
         if allows:
             return Verdict("allow", allows[0], f"allowed by {allows[0].text}")
-        if any(rule.action == "allow" and rule.restricts for rule in rules):
+        asks = [rule for rule in rules if rule.action == "ask"]
+        listed = (rule.tool for rule in rules if rule.action == "allow" and rule.restricts)
+        if any(not any(ask.covers(tool) for ask in asks) for tool in listed):
             return Verdict("unlisted", None, "no mcp allow rule names the tool")
         return Verdict("allow", None, "no mcp rule names the tool")
 

@@ -346,17 +346,18 @@ class HttpFlow:
             self._fail(f"the proxy failed: {error!r}")
         else:
             self._tracked.refuse(error)
-            if isinstance(error, RefusalReply):
-                head = error_responses.with_body(error.status, error.body, *error.headers)
-                self._answer(head, error.body)
-            else:
-                self._deny()
+            self._deny(error if isinstance(error, RefusalReply) else None)
 
-    def _deny(self) -> None:
+    def _deny(self, reply: RefusalReply | None = None) -> None:
         tracked = self._tracked
-        self._reply(
-            403, error_responses.denial(tracked.request.destination, tracked.exchange.trace)
-        )
+        if tracked.mcp and not (reply or self._client.response_started):
+            reply = tracked.mcp.tool_error()
+        if reply:
+            head = error_responses.with_body(reply.status, reply.body, *reply.headers)
+            self._answer(head, reply.body)
+        else:
+            text = error_responses.denial(tracked.request.destination, tracked.exchange.trace)
+            self._reply(403, text)
 
     def _reply(self, status: int, text: str) -> None:
         self._answer(*error_responses.explain(self._request, status, text))

@@ -59,7 +59,7 @@ class Hold:
             await self._secrets.catch_up()  # A question must show no secret that is new.
         content = upload.decoded(body) if upload and body else body
         for check in self._checks:
-            await check.decide(body if upload and not upload.coding else content)
+            await check.decide(body if upload and upload.coding in (b"", b"identity") else content)
         self._whole = body
         if upload and review and body is not None:
             self._whole = await reviewed_body(review, self._request, upload, body, content)

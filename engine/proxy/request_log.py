@@ -23,7 +23,7 @@ from ..record.spans import OpenSpan
 from ..record.writer import Recorder
 from ..util.decompress import CODINGS, Decompressor
 from .origin import Refusal
-from .secrets.scanner import SecretScanner
+from .secrets.scanner import packs_secret
 from .transport import Transport
 
 if TYPE_CHECKING:
@@ -71,9 +71,7 @@ class RequestTracker:
             shown = preview(exchange, exchange.request, redactor)
         else:
             return None
-        # Redaction unpacks nothing, so it misses a secret in an archive that is written in base64.
-        (scanner := SecretScanner(redactor.known)).feed("\n".join(shown["body"]).encode())
-        if scanner.packed:
+        if packs_secret(redactor.known, "\n".join(shown["body"]).encode()):
             shown["body"], shown["cut"] = [], True
         return shown
 

@@ -15,7 +15,7 @@ from ...record.schema import DecisionTrace, Outcome
 from ...record.spans import OpenSpan
 from ...util.text import counted, escape_controls, first_lines
 from ..request_log import TrackedRequest
-from ..secrets.scanner import SecretScanner
+from ..secrets.scanner import packs_secret
 from .linking import tool_call_behind
 
 TOOLS_CALL = "tools/call"
@@ -154,7 +154,7 @@ class McpCalls:
                 error=error,
                 result=result,
                 decision=decision,
-                rule=call.trace.get("rule"),
+                rule=None if "guards" in call.trace else call.trace.get("rule"),
                 duration_ms=round((now - span.start) * 1000, 1),
                 span_id=span.id,
                 tool_span_id=span.parent if "link" in span.attributes else None,
@@ -184,9 +184,7 @@ class McpCalls:
             text = excerpt(value, redactor, *limit)
         except (TypeError, RecursionError):
             return "[nested too deeply]…"
-        # Redaction unpacks nothing, so it misses a secret in an archive that is written in base64.
-        (scanner := SecretScanner(redactor.known)).feed(text.encode())
-        return "[packs a secret]…" if scanner.packed else text
+        return "[packs a secret]…" if packs_secret(redactor.known, text.encode()) else text
 
     def _count_refusal(self, call: McpCall) -> None:
         trace, where = call.trace, self._recorder.redactor.text(call.session.destination)

@@ -6,9 +6,7 @@ import json
 import re
 from collections.abc import Generator
 from contextlib import contextmanager
-from typing import NoReturn
 
-import orjson
 from mitmproxy import http
 
 from ...approvals.authorizer import Authorizer
@@ -18,13 +16,12 @@ from ...policy.mcp_rules import McpRule
 from ...policy.mcp_tool_use import McpToolUse
 from ...record.schema import DecisionTrace
 from ..credentials.reflected_secrets import ask_for_uncompressed
-from ..guards import Check, RefusalReply
+from ..guards import Check
 from ..http import headers
-from ..http.error_responses import denial
 from ..origin import Refusal
 from ..request_log import TrackedRequest
 from . import strict
-from .calls import WITHDRAWN, McpCall, McpCalls
+from .calls import WITHDRAWN, McpCalls
 from .tap import McpTap, RunMcp
 
 # Without MCP's headers, a tool call is known by its method within this many bytes of its body.
@@ -100,7 +97,7 @@ class _McpCheck(Check):
             if self._calls.is_open(call):
                 call.deciding, (call.outcome, call.trace, _) = None, deciding.result()
         if call.outcome not in ("allowed", "approved"):
-            self._refuse(call, call.trace or DecisionTrace(reason=WITHDRAWN))
+            raise Refusal("mcp", "", call.trace or DecisionTrace(reason=WITHDRAWN))
         if call.outcome == "approved":
             self._tracked.exchange.outcome = call.outcome
             self._tracked.exchange.trace.update(call.trace)
@@ -119,18 +116,6 @@ class _McpCheck(Check):
         except strict.Ambiguous as doubt:
             reason = f"the request {doubt}, so {self._rule.text} cannot be applied to it"
             raise Refusal("mcp", reason) from None
-
-    def _refuse(self, call: McpCall, trace: DecisionTrace) -> NoReturn:
-        """Answers with a tool error, which an agent shows to its model."""
-        text = denial(f"this call to {self._tracked.request.destination}", trace)
-        content = [{"type": "text", "text": text.rstrip()}]
-        result = {"resultType": "complete", "content": content, "isError": True}
-        response = orjson.dumps({"jsonrpc": "2.0", "id": call.id, "result": result})
-        stream = self._tap.stream
-        if call.id is None or (stream and not stream.interject(response)):
-            raise Refusal("mcp", text, trace)
-        self._calls.end(call)
-        raise RefusalReply(trace, 202, b"", ()) if stream else RefusalReply(trace, 200, response)
 
 
 def _digest(params: Json) -> bytes:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from urllib.parse import unquote, urljoin, urlsplit
 
+import orjson
 from mitmproxy import http
 
 from ...llm.bodies import BodyDecoder
@@ -12,7 +13,10 @@ from ...llm.framing import Budget
 from ...llm.messages import Json
 from ...record.events import McpUndecoded
 from ...record.writer import Recorder
+from ...util.decompress import CODINGS
+from ..guards import RefusalReply
 from ..http import headers
+from ..http.error_responses import denial
 from ..http.streams import DownstreamStream
 from ..request_log import CLIENT_LEFT, TrackedRequest
 from .calls import OPEN_LIMIT, TOOLS_CALL, McpCall, McpCalls, McpSession
@@ -45,10 +49,10 @@ class McpTap:
     def __init__(self, run: RunMcp, tracked: TrackedRequest, request: http.Request) -> None:
         self._run, self._tracked = run, tracked
         self._session = session = _session_at(tracked, tracked.exchange.url)
-        self.stream = run.streams.get(session)
+        self._stream = run.streams.get(session)
         """Where the response comes, if this is a request of the HTTP+SSE transport."""
         named = b"".join(headers.values(request, b"mcp-session-id")).decode("latin-1")
-        if not self.stream:
+        if not self._stream:
             self._session = session._replace(name=named or tracked.exchange.span.id)
         self._is_resumable = bool(named)
         self._seeks_endpoint = not named and request.data.method == b"GET"
@@ -81,21 +85,32 @@ class McpTap:
     def received(self, data: bytes) -> None:
         self._attempt(lambda: self._read_response(data))
 
-    def interject(self, message: bytes) -> bool:
-        """Puts a message between the events of this stream. Returns whether it can."""
-        if not self._client or self._client.congested:
-            return False
-        if len(self._waiting) >= INTERJECTIONS_WAITING:
-            return False
-        self._waiting.append(b"event: message\ndata: " + message + b"\n\n")
-        self._send_waiting()
-        return True
+    def tool_error(self) -> RefusalReply | None:
+        """Words the denial of a request as a tool error, which an agent shows to its model.
+
+        Returns None unless the request is one call, whose answer has a way to the client.
+        """
+        if self._is_batch or len(self.calls) != 1 or (call := self.calls[0]).id is None:
+            return None
+        trace = self._tracked.exchange.trace
+        text = denial(f"this call to {self._session.destination}", trace)
+        content = [{"type": "text", "text": text.rstrip()}]
+        result = {"resultType": "complete", "content": content, "isError": True}
+        response = orjson.dumps({"jsonrpc": "2.0", "id": call.id, "result": result})
+        if self._stream and not self._stream._interject(response):
+            return None
+        self._run.calls.end(call)
+        return (
+            RefusalReply(trace, 202, b"", ())
+            if self._stream
+            else RefusalReply(trace, 200, response)
+        )
 
     def close(self) -> None:
         self._attempt(lambda: self._answered([self._response and self._response.end()]))
         exchange, calls = self._tracked.exchange, self._run.calls
         status = exchange.status or 0
-        goes_on = (self.stream and 200 <= status < 300) or (self._is_resumable and self._is_sse)
+        goes_on = (self._stream and 200 <= status < 300) or (self._is_resumable and self._is_sse)
         for call in () if goes_on else self.calls:
             if status >= 300:
                 calls.end(call, "error", error=exchange.error or f"HTTP {status}")
@@ -111,9 +126,10 @@ class McpTap:
 
     def _read_request(self, data: bytes) -> None:
         if not self._request:
-            if not (coding := self._tracked.sent.coding) and not (data := data.lstrip()):
+            is_packed = (coding := self._tracked.sent.coding) in CODINGS
+            if not is_packed and not (data := data.lstrip()):
                 return
-            self._is_batch = bool(coding) or data.startswith(b"[")
+            self._is_batch = is_packed or data.startswith(b"[")
             self._request = BodyDecoder(self._run.budget, coding, many=self._is_batch)
         self._requested(self._request.feed(data))
 
@@ -146,6 +162,16 @@ class McpTap:
             self._run.streams[self._session] = self
         elif received.size >= ENDPOINT_WITHIN:
             self._stop()
+
+    def _interject(self, message: bytes) -> bool:
+        """Puts a message between the events of this stream. Returns whether it can."""
+        if not self._client or self._client.congested:
+            return False
+        if len(self._waiting) >= INTERJECTIONS_WAITING:
+            return False
+        self._waiting.append(b"event: message\ndata: " + message + b"\n\n")
+        self._send_waiting()
+        return True
 
     def _send_waiting(self) -> None:
         if self._client and self._waiting and self._tail.endswith(_EVENT_ENDS):

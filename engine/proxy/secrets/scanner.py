@@ -66,6 +66,14 @@ class SecretScanner:
         )
 
 
+def packs_secret(known: KnownSecrets, data: bytes) -> bool:
+    """Says whether a secret is in an archive within the data. Redaction unpacks nothing."""
+    if not known:
+        return False
+    (scanner := SecretScanner(known)).feed(data)
+    return bool(scanner.packed)
+
+
 def names_of(matches: Iterable[SecretMatch]) -> list[SecretName]:
     return [*dict.fromkeys(match.name for match in matches if match.name)]
 

@@ -285,3 +285,27 @@ def test_pending_shows_the_body_that_an_ask_rule_holds(crenel, bubblewrap, frami
         assert crenel("approve", run_id, "--about", "ask").returncode == 0
         assert statuses(run_id) == ["200", "200"]
     assert origin.requests[1].body == body.encode()
+
+
+def test_an_mcp_tool_is_asked_about_remembered_suggested_and_forgotten(crenel, bubblewrap):
+    params = '{"name":"close","arguments":{"issue":7,"password":"hunter2-fake"}}'
+    call = f'{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{params}}}'
+    with Origin() as origin:
+        host = f"a.test:{origin.port}"
+        rules = [f"--allow={host}", f"--rule=mcp ask {host} *", "--add-host=a.test:127.0.0.1"]
+        check = ["policy", "check", f"http://{host}/mcp", "--tool=close", *rules]
+        line = f'mcp allow "{host}" "close"'
+        assert f"allow it with: {line}" in crenel(*check).stdout
+        post = f"{CURL} -H 'Content-Type: application/json' -d '{call}' http://{host}/mcp"
+        options = [*bubblewrap, *rules, "--unlisted=ask"]
+        run_id = crenel("run", "-d", *options, "--", "sh", "-c", post).stdout.strip()
+        asked(run_id)
+        shown = 'calls the MCP tool close with {"issue":7,"password":"[REDACTED]"}'
+        assert shown in crenel("pending").stdout
+        assert crenel("approve", run_id, host).returncode == 2 and not origin.connections
+        assert line in crenel("approve", run_id, "--about=mcp", "--scope=always").stderr
+        assert statuses(run_id) == ["200"]
+    assert origin.requests[0].body == call.encode()
+    assert crenel(*check).returncode == 0
+    assert line in crenel("policy", "suggest", run_id).stdout
+    assert line in crenel("policy", "forget", host).stderr

@@ -1,5 +1,6 @@
 import asyncio
 import os
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -9,6 +10,7 @@ import uvloop
 
 from crenel.engine.approvals import authorizer, external_approver
 from crenel.engine.model.mount import Mount
+from crenel.engine.policy.mcp_tool_use import McpToolUse
 from support.gates import SECRET, Bench, get, until
 
 YES = """echo '{"allow": true}'"""
@@ -192,3 +194,10 @@ def test_it_works_on_the_supervisors_event_loop(workspace, tmp_path):
         return decisions
 
     assert all(decision.passes for decision in uvloop.run(main()))
+
+
+@pytest.mark.parametrize(("more", "passes"), [("", False), (', "topic": "mcp"', True)])
+async def test_it_must_show_that_it_knows_the_topic(bench, more, passes):
+    b = bench("mcp ask a.test *", approver=shell(f"""echo '{{"allow": true{more}}}'"""))
+    decision = await b.decide(replace(get(), topic=McpToolUse("close", "close")))
+    assert decision.passes == passes

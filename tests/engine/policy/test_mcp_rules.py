@@ -25,6 +25,7 @@ def decided(rules, tool, host="a.test", port=443):
         (["deny del*"], {"delete": "deny", "DELETE": "deny", "undelete": "allow"}),
         (["deny del*", "allow delete"], {"delete": "deny", "get": "unlisted"}),
         (["ask *", "allow get_*"], {"get_x": "allow", "GET_x": "ask", "put": "ask"}),
+        (["ask del*", "allow del_x"], {"del_x": "allow", "del_y": "ask", "get": "allow"}),
         (["ask del*", "allow *"], {"delete": "ask", "get": "allow"}),
         (["ask *_key", "allow get_*"], {"get_key": "ask", "get_x": "allow", "put": "unlisted"}),
         (["deny a[bc]?"], {"a[bc]?": "deny", "abd": "allow"}),

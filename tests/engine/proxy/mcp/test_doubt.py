@@ -59,6 +59,7 @@ DOUBTFUL = [
     ("switch protocols", "", {"Upgrade": "websocket", "Connection": "Upgrade"}),
 ]
 PLAIN = [
+    (GET, JSON | {"Content-Encoding": "identity"}),
     (GET, JSON | {"Mcp-Method": "tools/call", "Mcp-Name": in_base64("get"), "Mcp-Param-N": "1"}),
     (GET.replace("/", "\\/"), {"Content-Type": "application/json; charset=UTF-8"}),
     ('[{"id":1,"method":"ping"},{"id":2,"result":{}}]', JSON),
@@ -90,7 +91,8 @@ def test_what_is_in_doubt_never_reaches_the_server(net, origin):
     served = guarded(net, origin)
     for doubt, body, headers in DOUBTFUL:
         status, text = post(served, origin, body, headers)
-        assert status == 403 and doubt in text and "mcp deny" in text, (body, text)
+        assert doubt in text and "mcp deny" in text, (body, text)
+        assert status == 403 or json.loads(text)["result"]["isError"]
     assert origin.connections == 0
 
 

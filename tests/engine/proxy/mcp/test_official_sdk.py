@@ -10,6 +10,7 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
 from support import records
+from support.fake_secrets import KEY, know_secrets
 from support.mcp_server import Tracker
 from support.proxying import PATIENCE, eventually
 
@@ -20,7 +21,6 @@ TRANSPORTS = {
     "HTTP+SSE": ("/sse", "legacy"),
 }
 each_transport = pytest.mark.parametrize("transport", TRANSPORTS)
-KEY = "made-up-value-0123456789"
 
 
 @pytest.fixture(scope="module")
@@ -127,6 +127,19 @@ def test_a_question_shows_the_call_and_each_answer_reaches_the_client(net, track
     assert [number for _, number in tracker.calls] == [1, 3, 4]
     decisions = [each["decision"] for each in recorded(served, 4)]
     assert decisions == ["approved", "denied", "approved", "allowed"]
+
+
+@pytest.mark.parametrize("transport", ["stateless", "HTTP+SSE"])
+@pytest.mark.parametrize("action", ["deny", "mask"])
+def test_a_secret_in_an_allowed_call_is_still_decided(net, tracker, transport, action):
+    host = tracker.destination
+    served = net.proxy(tracker, f"mcp allow {host} get_*", f"secret {action} STRIPE_KEY {host}")
+    served.call(know_secrets, served.recorder.redactor.known)
+    [(failed, text)] = call(served, tracker, transport, ("get_issue", {"number": 7, "note": KEY}))
+    assert (failed, len(tracker.calls)) == ((True, 0) if action == "deny" else (False, 1))
+    assert ("carries STRIPE_KEY" if failed else "*" * len(KEY)) in text
+    [entry] = recorded(served, 1)
+    assert entry["result"] == ("denied" if failed else "ok") and KEY not in str(entry)
 
 
 @pytest.mark.parametrize("transport", ["stateless", "session, events"])
