@@ -204,17 +204,17 @@ async def test_narrow_network(compare):
 
 
 async def test_conversation(compare, talked):
-    await compare((80, 24), ("", "flaky test", "step 1", "$0.0669 · 11"))
+    await compare((80, 24), ("", "flaky test", "step 1", "$0.0794 · 12"))
 
 
 async def test_unfolded_conversation(compare, talked):
     await compare(
         (130, 44),
-        ("", "step 1", "$0.0669 · 11"),
+        ("", "step 1", "$0.0794 · 12"),
         ("space k k k k k l", "mirror.test"),
         ("g j l j j j j l", "first module"),
     )
 
 
 async def test_narrow_conversation(compare, talked):
-    await compare(NARROW, ("", "step 1", "claude       $0.0669"), ("k k k k k l", "▾ ✗ Bash"))
+    await compare(NARROW, ("", "step 1", "claude       $0.0794"), ("k k k k k l", "▾ ✗ Bash"))
