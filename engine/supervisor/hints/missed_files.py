@@ -1,6 +1,7 @@
 """Says which of the host's files the command looked for in vain, and how to show them."""
 
 import os
+import re
 import stat
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -8,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from ...agents.registry import AGENTS
-from ...config.settings import SandboxSettings
+from ...config.settings import Settings
 from ...model import guest_paths
 from ...record.redaction.redactor import Redactor
 from ...util import paths
@@ -24,17 +25,19 @@ _FILE_LIMIT, _HEAD = 50, 16 * 1024
 
 # Crenel brings git's settings in by another way.
 _GIT_SETTINGS = (".gitconfig", ".config/git", "/etc/gitconfig")
+# Shells and libraries look for these at every start, and nearly always do without.
+_ROUTINE = re.compile(r"^/etc/|/\.(?:bash\w*|z\w+|profile|inputrc)$|/\.config/fish$")
 # The logins that a grant stands in for, below the home.
 _GRANTS = {".aws": "aws", ".config/gh": "github", ".ssh": "ssh"}
 
 
 class MissedFiles:
-    def __init__(self, settings: SandboxSettings, redactor: Redactor) -> None:
+    def __init__(self, settings: Settings, redactor: Redactor) -> None:
         self._settings, self._redactor = settings, redactor
         self._home = guest_paths.host_home()
 
     def warnings(self, missed: Sequence[Path], failed: bool, told: Collection[Path]) -> list[str]:
-        """Lists all after a failure, and otherwise those that no run of the project has listed.
+        """Lists all after a failure, and otherwise the user's own that no run has listed yet.
 
         `told` holds the paths that the summary explains elsewhere.
         """
@@ -44,8 +47,8 @@ class MissedFiles:
         known: set[Path] = set()
         with suppress(OSError):
             known = {*map(Path, os.fsdecode(file.read_bytes()).split("\0"))}
-        new = [path for path in missed if path not in known]
-        listed = new + [path for path in missed if failed and path in known]
+        new = [path for path in missed if path not in known and not _ROUTINE.search(str(path))]
+        listed = [*dict.fromkeys(new + missed)] if failed else new
         if not listed:
             return []
         with suppress(OSError):
@@ -76,7 +79,7 @@ class MissedFiles:
         for place, grant in _GRANTS.items():
             if below and below.is_relative_to(place):
                 return f"your login stays out: crenel grant {grant}, then run with --grant {grant}"
-        for agent in AGENTS.values():
+        for agent in sorted(AGENTS.values(), key=lambda each: each.name != self._settings.agent):
             if below and any(folder.holds(below) for folder in agent.folders):
                 return f"copy your settings in with: --bring {agent.name}"
         found = find_local(path, ())
