@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 type HomeSettings = Mapping[str, dict[str, Any]]
@@ -27,14 +28,14 @@ class SettingsFolder(NamedTuple):
     entries: str
     """The files and folders to copy, separated by spaces."""
     variable: str = ""
-    """The environment variable that may name another place for it on the host, and any /PATH below."""
+    """The variable that may name another place for it on the host, with any /PATH below that."""
     settings_files: str = ""
     """The entries in JSON, TOML or YAML that are parsed, so that keys can be left out."""
     only: tuple[str, ...] = ()
     """The keys to take, if the entries also hold the agent's state. See `Agent.host_keys`."""
 
     def holds(self, path: Path) -> bool:
-        """Tells whether a path below the home is the agent's. Of the home itself, only entries are."""
+        """Tells whether a path below the home is the agent's. Of the home, only `entries` are."""
         return any(map(path.is_relative_to, [self.name] if self.name else self.entries.split()))
 
 
@@ -66,7 +67,7 @@ class Agent(NamedTuple):
     logins: Mapping[str, Callable[[str], HomeSettings]] = {}
     """By variable: returns, for a placeholder, the settings that skip the login screen."""
 
-    defaults: HomeSettings = {}
+    defaults: HomeSettings = MappingProxyType({})
     """The settings that it gets in the home, where the user has not chosen."""
     system_files: Mapping[Path, str] = {}
     """Files of settings that it reads before the user's, which therefore win."""

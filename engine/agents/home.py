@@ -18,7 +18,7 @@ STATE_LIMIT = 16 * 1024 * 1024
 
 
 def read_table(home: Path, name: str, parse: Callable[[str], Any] = json.loads) -> Table | None:
-    """Returns a JSON file's object: empty if the file is missing, and None if it is anything else."""
+    """Returns a JSON file's object: empty if the file is missing, or None if it holds no object."""
     try:
         with paths.closing_fd(open_file(str(home), name)) as file:
             found = parse(os.read(file, STATE_LIMIT).decode())

@@ -44,7 +44,7 @@ class AgentSetup:
         self._grants = [] if self._is_logged_in else self._stored_grants()
 
     def apply(self, merge_over: Callable[[Layer], Settings], ask: AskToAllow) -> Settings:
-        """Returns the run's settings. `merge_over` puts the user's layers over one of the agent's."""
+        """Returns the run's settings. `merge_over` puts the user's layers over the agent's."""
         agent, settings = self._agent, self._settings
         notes: list[str] = []
         rights = [*(use.name for use in self._uses), *(f"the grant {g.name}" for g in self._grants)]

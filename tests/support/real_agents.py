@@ -109,7 +109,7 @@ class RealAgent:
     """Runs a task, which is appended, without asking. `{url}` stands for the model's address."""
     env: dict[str, str]
     steps: Callable[[str, str], list]
-    """Returns the model's tool calls or texts, given the path of `app.py` and the command to run."""
+    """Returns the model's tool calls or texts, given `app.py`'s path and the command to run."""
     answers: str = ""
     """What must be typed at the agent."""
     is_aside: Callable[[dict], bool] = field(default=is_aside)

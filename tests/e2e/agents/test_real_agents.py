@@ -2,8 +2,8 @@
 
     CRENEL_TEST_AGENTS=/some/folder pytest tests/e2e/agents
 
-installs the agents into that folder with npm, unless they are there. The agents also dial their makers'
-hosts. Those requests are held and denied, so nothing leaves the machine.
+installs the agents into that folder with npm, unless they are there. The agents also dial their
+makers' hosts. Those requests are held and denied, so nothing leaves the machine.
 """
 
 import pytest
