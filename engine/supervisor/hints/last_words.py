@@ -39,8 +39,16 @@ _CLOSED = {
 _STANDARD = re.compile(
     r"null|zero|full|u?random|tty|ptmx|pts|shm|fd|std\w+|console|core|mqueue|log"
 )
-# What programs call a device by, besides its own name.
-_OTHER_WORDS = {"nvidia": "cuda|gpu", "dri": "gpu|vulkan|vaapi", "kfd": "rocm|gpu", "snd": "alsa"}
+# What programs call a device by, besides its path.
+_WORDS = {
+    "fuse": "fuse|fusermount",
+    "kvm": "kvm",
+    "tun": "tun",
+    "nvidia": "nvidia|cuda|gpu",
+    "dri": "gpu|vulkan|vaapi",
+    "kfd": "rocm|gpu",
+    "snd": "alsa",
+}
 
 
 def explain(text: str, variables: Container[str]) -> list[str]:
@@ -64,8 +72,7 @@ def _devices_named(text: str) -> list[Path]:
     for device in sorted([*Path("/dev").glob("*"), *Path("/dev/net").glob("*")]):
         kind = device.name.rstrip("0123456789")
         if not _STANDARD.fullmatch(kind) and os.access(device, os.R_OK):
-            words = [re.escape(str(device)), *filter(None, [_OTHER_WORDS.get(kind)])]
-            words += [re.escape(kind)] if device.is_char_device() else []
+            words = [re.escape(str(device)), *filter(None, [_WORDS.get(kind)])]
             if re.search(rf"(?i)(?<![a-z])(?:{'|'.join(words)})(?![a-z])", text):
                 found.append(device)
     return found
