@@ -35,7 +35,7 @@ class FailedLookups:
 
         What is `shown` is passed over: the sandbox has the host's own there.
         """
-        self._tops = tops if sys.platform == "linux" else {}
+        self._tops: Mapping[Path, Path] = tops if sys.platform == "linux" else {}
         self._passed_over = {*shown, *tops, *_PASSED_OVER}
 
     def find(self) -> list[Path]:
