@@ -20,7 +20,7 @@ SCROLLBACK = 20_000
 _LONG_SCROLLBACK = 500
 # The columns of the narrowest side bar, and the rows of the lowest.
 _NARROWEST = 10
-_ERASE_SCROLLBACK = b"\x1b[3J"
+ERASE_SCROLLBACK = b"\x1b[3J"
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,14 +74,22 @@ class Emulator(Terminal):
         return self.mode(2026)
 
     @property
+    def scrollback_rows(self) -> int:
+        return self.get("scrollback_rows", "size_t")
+
+    @property
     def has_long_scrollback(self) -> bool:
-        return self.get("scrollback_rows", "size_t") > _LONG_SCROLLBACK
+        return self.scrollback_rows > _LONG_SCROLLBACK
+
+    @property
+    def is_taken(self) -> bool:
+        """Returns whether a program has the terminal to itself, as an editor or an agent has."""
+        return self.is_alternate or any(map(self.mode, HOLDING_MODES))
 
     @property
     def is_held(self) -> bool:
         """Returns whether the terminal's modes show that a program is drawing on it."""
-        hides_cursor = not self.get("cursor_visible", "bool")
-        return self.is_alternate or hides_cursor or any(map(self.mode, HOLDING_MODES))
+        return self.is_taken or not self.get("cursor_visible", "bool")
 
     @property
     def is_at_fresh_line(self) -> bool:
@@ -95,7 +103,7 @@ class Emulator(Terminal):
         """Returns the text, and whether the lines that had scrolled off are now forgotten."""
         if self.is_alternate and (edge := self._side_bar_edge()):
             return self._side_by_side(edge), False
-        above, right = self.get("scrollback_rows", "size_t"), self.columns - 1
+        above, right = self.scrollback_rows, self.columns - 1
 
         def lines_to(row: int) -> list[str]:
             return self._text((0, 0), (right, row), "screen").split("\n")
@@ -116,7 +124,7 @@ class Emulator(Terminal):
                 scrolled -= 1
         frame = Frame(lines, scrolled, cursor_line, after_cursor, self.is_alternate)
         if forgets:
-            self.feed(_ERASE_SCROLLBACK)
+            self.feed(ERASE_SCROLLBACK)
         return frame, forgets
 
     def _side_bar_edge(self) -> int | None:

@@ -5,7 +5,7 @@ from itertools import chain
 from math import inf
 
 from ..record.schema import ScreenText
-from .emulator import Emulator
+from .emulator import ERASE_SCROLLBACK, Emulator
 from .redraws import LONGEST_REDRAW, REDRAW, PlainOutput
 from .seen_lines import SeenLines
 
@@ -18,6 +18,8 @@ PIECE = 8192
 
 # These erase the screen or the scrollback, or change screens, so a frame is taken before each.
 _WIPE = re.compile(rb"\x1b(?:\[(?:[23]J|\?(?:47|104[79])[hl])|c)")
+# These clear the screen, as `clear` and a test runner in watch mode do.
+_CLEAR = re.compile(rb"\x1b(?:\[(?:2J|(?:[01](?:;[01])?)?[Hf]\x1b\[0?J)|c)")
 # With these a program hands the terminal back.
 _RELEASE = re.compile(rb"\x1b\[\?(?:47|104[79]|2004)l")
 _CUT_SEQUENCE = re.compile(rb"\x1b(?:\[[0-?]{0,%d})?\Z" % LONGEST_REDRAW)
@@ -99,12 +101,10 @@ class ScreenReader:
                         return self._hand_back(data[start:])
             if not found:
                 break
-            if _WIPE.fullmatch(found[0]):
+            if (clears := bool(_CLEAR.match(data, end))) or _WIPE.fullmatch(found[0]):
                 self._write(data[written:end])
                 written = end
-                self._sample()
-                if b"?" not in found[0]:
-                    self._seen.expect_repaint(self._written_at)
+                self._before_wipe(found[0], clears)
             start, self._lines_to_go = found.end(), self._emulator.rows
             if _RELEASE.fullmatch(found[0]):
                 self._write(data[written:start])
@@ -113,6 +113,18 @@ class ScreenReader:
                     return self._hand_back(data[start:])
         self._write(data[written:])
         return b""
+
+    def _before_wipe(self, sequence: bytes, clears: bool) -> None:
+        """A program that has taken the terminal may clear it to paint the same text again. Any
+        other is done with its page, and what it prints next is new even if it reads the same."""
+        if sequence != ERASE_SCROLLBACK or self._emulator.scrollback_rows:
+            self._sample()
+        if not self._emulator.is_taken:
+            if clears:
+                self._seen.end_page()
+        elif b"?" not in sequence:
+            self._seen.expect_repaint(self._written_at)
+            self._seen.is_cleared |= clears
 
     def _is_over(self) -> bool:
         if self._emulator.is_held:

@@ -64,6 +64,8 @@ class _Line:
 
 class SeenLines:
     def __init__(self) -> None:
+        self.is_cleared = False
+        """Whether the screen has been cleared since the last frame."""
         self._lines: list[_Line] = []
         self._typed: _Line | None = None
         self._is_alternate = False
@@ -93,6 +95,13 @@ class SeenLines:
         """Picks the lines that have stood still until `now`; without it, all of them."""
         self._pick([line for line, due in self._turns() if due <= now])
 
+    def end_page(self) -> None:
+        """Picks all lines, and forgets them, so that none of the next page passes for a repaint."""
+        self.settle()
+        self._above.extend(line.text[-CONTEXT_WIDTH:] for line in self._lines)
+        self._lines, self._repaints_until = [], -inf
+        self._erased.clear()
+
     def adopt(self, frame: Frame, forgotten: bool) -> None:
         """Takes a frame whose lines are all in the record already."""
         self._lines = _lines_of(frame)
@@ -114,7 +123,7 @@ class SeenLines:
         gone = [it for tag, start, end, _, _ in changes if tag != "equal" for it in old[start:end]]
         if gone:
             self._part_with(gone, move if move and frame.is_alternate else (0, 0), now)
-        self._lines = new
+        self._lines, self.is_cleared = new, False
         fresh = _carry_over(old, new, changes, now)
         _mark_status_lines(gone, [new[at] for at in fresh if at >= len(new) - BLOCK], frame)
         self._recognise(fresh, blocks[0][3] if blocks else 0, now)
@@ -131,6 +140,8 @@ class SeenLines:
         """
         pushed, is_scrolled_back = range(move[1], move[0]), move[1] > move[0]
         erased = [line for line in gone if line.row not in pushed]
+        if self.is_cleared and len(erased) > len(self._lines) // 2:
+            self._pick([line for line in self._lines if not line.is_revision])
         if is_scrolled_back or len(erased) > max(PAGE, len(self._lines) // 2):
             self._pick([line for line in self._lines if line.since + GLANCE <= now])
             self.expect_repaint(now)

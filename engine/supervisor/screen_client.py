@@ -5,6 +5,7 @@ harms nothing else. Output is then recorded as it was printed.
 """
 
 import asyncio
+import re
 import socket
 import subprocess
 import sys
@@ -31,6 +32,11 @@ PATIENCE = 10
 # A few bytes can fill many screens. Redacting more than this at once would hold up the run.
 PACKET_LIMIT = 4 << 20
 READ_SIZE = 1 << 16
+# Bytes of the latest drawing that are kept, to stand in for the screen if the reader fails.
+DRAWN_KEPT = 1 << 16
+
+# Output may be cut before one of these without splitting a secret.
+_BREAK = re.compile(rb"[\n\x1b]|\Z")
 
 
 class ScreenClient:
@@ -44,6 +50,8 @@ class ScreenClient:
         self._unsent: list[bytes] = []
         self._unread: deque[bytes] = deque()
         self._unread_size = 0
+        self._drawn: bytearray | None = None
+        """The latest output that the reader has drawn, or None while it passes output on."""
         self._has_room = asyncio.Event()
 
     @property
@@ -116,6 +124,8 @@ class ScreenClient:
         if problem:
             message = f"the screen's reader failed ({problem}), so the log goes on with raw output"
             self._report(ScreenUnread(msg=message))
+            if self._drawn:
+                self._record(bytes(self._drawn))
         while self._unread:
             self._record(self._unread.popleft())
         self._unread_size = 0
@@ -151,9 +161,20 @@ class ScreenClient:
                 self._writer.transport.abort()
 
     def _take(self, kind: int, payload: bytes) -> None:
-        if kind != PacketKind.DONE:
-            self._record(payload if kind == PacketKind.OUTPUT else orjson.loads(payload))
-            return
-        self._unread_size -= len(self._unread.popleft())
+        if kind == PacketKind.OUTPUT:
+            self._record(payload)
+            self._drawn = None
+        elif kind == PacketKind.TEXT:
+            self._record(orjson.loads(payload))
+            self._drawn = self._drawn or bytearray()
+        else:
+            self._note_read(self._unread.popleft())
+
+    def _note_read(self, data: bytes) -> None:
+        self._unread_size -= len(data)
         if self._unread_size <= UNREAD_LIMIT // 2:
             self._has_room.set()
+        if (drawn := self._drawn) is not None:
+            drawn += data
+            if len(drawn) > DRAWN_KEPT and (cut := _BREAK.search(drawn, len(drawn) - DRAWN_KEPT)):
+                del drawn[: cut.start()]

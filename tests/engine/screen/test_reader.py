@@ -129,6 +129,29 @@ def test_what_scrolled_off_before_a_clearing_is_kept():
     assert session.end() == NAMES
 
 
+# Those of `clear` in xterm and in tmux, of Jest, of tsc and of Vite.
+CLEARS = ["\x1b[H\x1b[2J\x1b[3J", "\x1b[H\x1b[J\x1b[3J", "\x1b[2J\x1b[3J\x1b[H", "\x1bc"]
+CLEARS += ["\x1b[1;1H\x1b[0J"]
+
+
+@pytest.mark.parametrize("seconds", [0, 0.3, 5])
+@pytest.mark.parametrize("clear", CLEARS)
+def test_every_round_of_a_watcher_is_kept(clear, seconds):
+    failed, passed = ["FAIL a.test.js", "1 failed, 4 passed"], ["0 failed, 5 passed"]
+    session = Session().show("\x1b[?25l")
+    for page in (failed, passed, failed, failed):
+        session.show(clear + "\n".join(page) + "\n", seconds)
+    assert session.end() == [*failed, *passed, *failed, *failed]
+
+
+@pytest.mark.parametrize("mode", [HOLD, ALTERNATE])
+def test_an_error_that_is_cleared_at_once_is_kept_and_a_repainted_spinner_is_not(mode):
+    session = Session().show(f"{mode}error: no config\n", 0)
+    for word in ("Thinking", "Pondering", "Musing", "done"):
+        session.show(f"{CLEARS[0]}one\ntwo\n{word}\n")
+    assert session.end() == ["error: no config", "one", "two", "done"]
+
+
 PIECES = [ALTERNATE, MAIN, HOLD, RELEASE, "\n", "\n" * 9, "word ", "日本", "x" * 70, "\x1b", "["]
 PIECES += [f"\x1b[{each}" for each in ("H", "2J", "3J", "A", "3;6r", "9999S", "L", "999b", "44m")]
 PIECES += ["\x1bc", "\x1bM", "\x1b]0;", "\x07", "\x1b[?2026h", "\x1b[?3h", "\x1b[?40h", "\u0301"]

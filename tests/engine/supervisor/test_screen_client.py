@@ -71,6 +71,18 @@ async def test_output_is_kept_raw_if_the_reader_fails(monkeypatch, reader, probl
     assert problem in event.msg and not client.is_behind
 
 
+async def test_what_was_on_the_screen_outlives_a_crash_of_the_reader(monkeypatch):
+    monkeypatch.setattr(screen_client, "UNREAD_LIMIT", 0)
+    monkeypatch.setattr(screen_client, "DRAWN_KEPT", 20)
+    kept, events = [], []
+    client = ScreenClient(24, 80, kept.append, events.append)
+    client.add(b"\x1b[?2004h" + SECRET.encode() + b"\x1b[Hlast words")
+    await client.catch_up()
+    client._send(screen_client.PacketKind.RESIZE, b"not a size")
+    await client.finish()
+    assert kept[-1] == b"\x1b[Hlast words" and "it stopped" in events[0].msg
+
+
 async def test_a_frame_with_too_much_text_is_refused(monkeypatch):
     monkeypatch.setattr(screen_client, "PACKET_LIMIT", 100_000)
     kept, events = [], []
