@@ -18,11 +18,13 @@ from ..workspace.diff.lines import DiffLine, split
 from ..workspace.diff.review import FileDiff, Review
 from ..workspace.diff.timeline import EVERYTHING
 from ..workspace.secrets.file_names import format_of
+from ..workspace.secrets.sightings import SEARCHED_BYTES
+from .redactor import ReportRedactor
 
 # Files that are listed, lines of one file's diff and of all, and bytes of one line.
 FILES_SHOWN, FILE_LINES, ALL_LINES, LINE_BYTES = 1000, 2000, 30_000, 1000
 # Bytes of one file's two sides, and of all files', that are compared.
-FILE_BYTES, ALL_BYTES = 4_000_000, 50_000_000
+FILE_BYTES, ALL_BYTES = SEARCHED_BYTES, 50_000_000
 
 _HIDDEN = re.compile(b"\1+")
 
@@ -49,7 +51,7 @@ class ChangeSet:
         return sum(f.counts[0] for f in self.files), sum(f.counts[1] for f in self.files)
 
 
-def read_changes(run: Run, signed: Collection[str], redactor: Redactor) -> ChangeSet:
+def read_changes(run: Run, signed: Collection[str], redactor: ReportRedactor) -> ChangeSet:
     """Returns the run's net changes. `signed` has the digests of the steps in its record."""
     try:
         review = Review(History(run.id), Store())
@@ -81,7 +83,7 @@ def _notes(review: Review, total: int, signed: Collection[str], redactor: Redact
 class _DiffReader:
     """Shares the limits among the files, in their order."""
 
-    def __init__(self, redactor: Redactor) -> None:
+    def __init__(self, redactor: ReportRedactor) -> None:
         self._redactor = redactor
         self._lines_left, self._bytes_left = ALL_LINES, ALL_BYTES
 
@@ -100,6 +102,8 @@ class _DiffReader:
     def _lines(self, file: FileDiff) -> list[DiffLine]:
         if format_of(os.path.basename(file.path)):
             return [_note("A file of secrets, whose content is left out")]
+        if (unsearched := self._redactor.unsearched) is None or file.path in unsearched:
+            return [_note("Left out, as the run has not searched it for its secrets")]
         lines = file.lines()
         shown = lines[: min(FILE_LINES, self._lines_left)]
         self._lines_left -= len(shown)

@@ -6,22 +6,19 @@ import socket
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import cached_property
-from typing import TYPE_CHECKING
 
 from ..guest.channel import Failed, Message
 from ..process.spawn import unexpected
-from ..record.events import FilesSummary, RunEvent, SecretsFound, StepTaken
+from ..record.events import FilesSummary, RunEvent, StepTaken
 from ..record.writer import Recorder
 from ..util.errors import CrenelError
 from ..workspace import messages
+from ..workspace.checkpoints.history import History
 from ..workspace.monitor_process import LOST, MonitorProcess
 from ..workspace.private_folder import recover_crashed
+from ..workspace.secrets.sightings import Sightings
 from .channel_reader import ChannelReader
 from .secret_catch_up import SecretCatchUp
-
-if TYPE_CHECKING:
-    from ..workspace.secrets.fingerprints import FingerprintWriter
 
 # More warnings would push the command's own output off the screen.
 SUMMARY_LIMIT = 20
@@ -29,8 +26,6 @@ SUMMARY_LIMIT = 20
 WARNING_LIMIT = 1000
 # A step names this many tool calls at most.
 _NAMED = 16
-# Seconds until a new secret's fingerprints are stored, so that the command's start does not wait.
-_FINGERPRINT_DELAY = 0.1
 
 
 class MonitorClient:
@@ -53,6 +48,9 @@ class MonitorClient:
         self._warnings: dict[str, None] = {}
         self._warning_count = 0
         self._catch_up = SecretCatchUp(monitor.channel, monitor.ready.fds)
+        self._sightings = Sightings(History(recorder.run_id))
+        self._searching: asyncio.Task[None] | None = None
+        self._has_new_step = False
 
     def begin(self, init: socket.socket) -> None:
         """Tells the monitor that the command is about to start, and begins to read from it."""
@@ -65,7 +63,7 @@ class MonitorClient:
         except ConnectionError:
             raise CrenelError(LOST) from None
         self._reader.start()
-        asyncio.get_running_loop().call_later(_FINGERPRINT_DELAY, self._keep_fingerprints)
+        self._expect_secrets()
 
     def tool_began(self, span_id: str, label: str) -> None:
         self._open[span_id] = label
@@ -96,6 +94,8 @@ class MonitorClient:
             with suppress(ChildProcessError):
                 os.waitpid(self._monitor.pid, 0)
             self._warnings |= dict.fromkeys(recover_crashed(self._monitor.workspace))
+        if self._searching:
+            await self._searching
         if any(self.files.values()):
             message = ", ".join(f"{count} {kind}" for kind, count in self.files.items())
             self._recorder.event(FilesSummary(msg=f"files: {message}", **self.files))
@@ -139,20 +139,23 @@ class MonitorClient:
                 return
             self._warnings.setdefault(event.msg)
         self._recorder.event(event)
-        if isinstance(event, StepTaken):
-            self._keep_fingerprints()
-        elif isinstance(event, SecretsFound):
-            asyncio.get_running_loop().call_later(_FINGERPRINT_DELAY, self._keep_fingerprints)
+        if isinstance(event, StepTaken) and self._expect_secrets():
+            self._has_new_step = True
+            self._searching = self._searching or asyncio.create_task(self._search_steps())
 
-    def _keep_fingerprints(self) -> None:
-        if known := self._recorder.redactor.known:
-            self._fingerprints.update(known)
+    def _expect_secrets(self) -> bool:
+        with suppress(OSError):
+            return bool(self._recorder.redactor.known) and self._sightings.expect()
+        return False
 
-    @cached_property
-    def _fingerprints(self) -> "FingerprintWriter":
-        from ..workspace.secrets.fingerprints import FingerprintWriter
-
-        return FingerprintWriter(self._recorder.run_id)
+    async def _search_steps(self) -> None:
+        """Notes where new steps hold secrets. A report leaves out a step for which this fails."""
+        while self._has_new_step:
+            self._has_new_step = False
+            with suppress(Exception):
+                values = [*self._recorder.redactor.known.names]
+                await asyncio.to_thread(self._sightings.search, values)
+        self._searching = None
 
 
 def _named(tool_calls: dict[str, str]) -> list[tuple[str, str]]:

@@ -1,9 +1,11 @@
 """What `crenel export --html` and `--markdown` show, and what they must never hold or do."""
 
 import base64
+import json
 import os
 import shutil
 import subprocess
+from hashlib import sha256
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -15,6 +17,8 @@ from crenel.engine.record.spans import OpenSpan
 from crenel.engine.report.page import html_of
 from crenel.engine.report.pull_request import markdown_of
 from crenel.engine.report.run_report import RunReport
+from crenel.engine.workspace.checkpoints.history import History
+from crenel.engine.workspace.secrets.sightings import Sightings
 from support import records
 from support.audit import replace_in
 from support.backends import need
@@ -177,7 +181,8 @@ def test_no_secret_of_a_real_run_reaches_a_report(crenel, workspace, bubblewrap)
     script = (
         '. ./.env; echo "def f($API_TOKEN):" > a.py; echo "g($DB_PASSWORD)" >> a.py;'
         'printf %s "$API_TOKEN" | base64 > b.txt; touch "$DB_PASSWORD.log";'
-        "echo A=plain > .env.local"
+        'echo A=plain > .env.local; ln -s "x$API_TOKEN" link;'
+        'printf "%048d%s" 0 "$API_TOKEN" | base64 > wrapped.txt'
     )
     run = crenel("run", *bubblewrap, "-e", f"API_TOKEN={passed}", "--", "sh", "-c", script)
     assert run.returncode == 0, run.stderr
@@ -190,9 +195,26 @@ def test_no_secret_of_a_real_run_reaches_a_report(crenel, workspace, bubblewrap)
     assert "+A=plain" not in Page(html).text
     stored = b"".join(f.read_bytes() for f in runs.find(None).folder.iterdir() if f.is_file())
     assert passed.encode() not in stored
+    assert base64.b64encode(passed.encode()).decode()[:12] not in html
 
 
-def test_secrets_are_found_without_fingerprints(workspace):
+def test_a_secret_that_no_file_holds_leaves_nothing_and_an_unsearched_step_is_left_out(workspace):
+    recorder, steps = start(workspace)
+    sightings = Sightings(history := History(recorder.run_id))
+    steps.run("echo 'f(tulip-47-oak)' > a.py")
+    assert sightings.expect()
+    sightings.search(["tulip-47-oak", "never-written"])
+    (notes,) = history.folder.glob("sightings/*")
+    content = sha256(b"f(tulip-47-oak)\n").hexdigest()
+    assert json.loads(notes.read_bytes()) == [[content, 2, 14]]
+    steps.run("echo 'g(never-written)' > b.py")
+    records.crash(recorder)
+    page = Page(reports(recorder.folder)[0]).text
+    assert "+f([REDACTED])" in page and "b.py" in page and "has not searched" in page
+    assert "never-written" not in page
+
+
+def test_secrets_are_found_without_sightings(workspace):
     """As for a run of an earlier release: in a file that is gone, and in one that never changed."""
     gone, kept = "vq7Lm2Xc9RtB4nWz", "Hd82kPq0ZmW7xLs3"
     (workspace / ".env").write_text(f"API_TOKEN={gone}\n")
