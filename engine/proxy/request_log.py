@@ -12,7 +12,7 @@ from ..approvals.decision_log import Decision
 from ..approvals.previews import body_size, preview
 from ..control.messages import BodySize, Preview
 from ..llm.observer import ModelObserver
-from ..llm.routes import api_at
+from ..llm.routes import api_at, api_beside
 from ..llm.tap import LlmTap
 from ..policy.rules import Request
 from ..policy.topic import Topic
@@ -105,6 +105,7 @@ class TrackedRequest:
         method = request.method or "TCP"
         self.exchange = Exchange(span, method, url, request.host, request.port, protocol)
         self.exchange.process = cause.process if cause else None
+        self.exchange.holds_conversation = bool(api_beside(request.method, request.path))
         self.sent, self.received = BodyCapture(), BodyCapture()
         self.outgoing = self.sent
         """What a question about the request is about: its body, or a WebSocket message."""

@@ -5,11 +5,12 @@ An `Exchange` is as the proxy saw it, not yet redacted. Its entry is redacted fi
 
 import codecs
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ..model.cause import ProcessName
 from ..util.clock import timestamp
 from .redaction.redactor import Redactor, mask
+from .redaction.streamed_text import find_in_pieces
 from .schema import BINARY_BODY, BODY_LIMIT, DecisionTrace, NetworkEntry, Outcome
 from .spans import OpenSpan
 
@@ -52,11 +53,20 @@ class Exchange:
     process: ProcessName | None = None
     begun: bool = False
     """Whether the record holds its open span."""
+    holds_conversation: bool = False
+    """Whether its path is that of a model call, or of a count of a conversation's tokens."""
 
 
-def network_entry(exchange: Exchange, end: float, redactor: Redactor) -> NetworkEntry:
-    request_body, request_cut = _body(exchange.request, redactor)
-    response_body, response_cut = _body(exchange.response, redactor)
+def network_entry(
+    exchange: Exchange, end: float, redactor: Redactor, keeps_conversation: bool = True
+) -> NetworkEntry:
+    request, response = exchange.request, exchange.response
+    if exchange.holds_conversation and not keeps_conversation:
+        request = replace(request, head=b"", cut=request.size > 0)
+        if (exchange.status or 0) < 400:  # An error says why the call failed.
+            response = replace(response, head=b"", cut=response.size > 0)
+    request_body, request_cut = _body(request, redactor)
+    response_body, response_cut = _body(response, redactor, exchange.holds_conversation)
     entry: NetworkEntry = {
         "timestamp": timestamp(exchange.span.start),
         "span_id": exchange.span.id,
@@ -92,14 +102,17 @@ def redacted_headers(message: HttpMessage, redactor: Redactor) -> dict[str, str]
     return {redactor.value(name): ", ".join(texts) for name, texts in values.items()}
 
 
-def _body(message: HttpMessage, redactor: Redactor) -> tuple[str, bool]:
+def _body(message: HttpMessage, redactor: Redactor, in_pieces: bool = False) -> tuple[str, bool]:
     """Returns the text to store, and whether the body held more than that."""
     head = message.head
     if not head:
         return "", message.cut
     if is_binary(head[:BODY_LIMIT]):
         return BINARY_BODY.format(message.size), True
-    clean = mask(head, redactor.find(head), 0, BODY_LIMIT)
+    found = redactor.find(head)
+    if in_pieces:
+        found = sorted([*found, *find_in_pieces(head, redactor, message.cut or not message.whole)])
+    clean = mask(head, found, 0, BODY_LIMIT)
     cut = message.cut or max(len(head), len(clean)) > BODY_LIMIT
     return codecs.utf_8_decode(clean[:BODY_LIMIT], "replace", not cut)[0], cut
 

@@ -21,7 +21,7 @@ from . import schema
 from .appender import Appender
 from .chain.writer import ChainWriter, Scheduler
 from .console import ConsoleStream
-from .events import RunEvent, RunExited, RunStarted, StartFields
+from .events import RunEvent, RunExited, RunStarted, StartFields, ToolCalled
 from .exchange import Exchange, network_entry
 from .messages import stored_parts
 from .redaction.redactor import Redactor
@@ -103,6 +103,9 @@ class Recorder:
     def event(self, event: RunEvent) -> None:
         if event.LEVEL not in self._levels and not event.ENTRY:
             return
+        data = event.data()
+        if isinstance(event, ToolCalled) and not self.keeps_conversation:
+            data = {**data, "input": None, "output": None}
         entry: schema.Event = {
             "ts": timestamp(),
             "run": self.run_id,
@@ -111,7 +114,7 @@ class Recorder:
             "category": event.NAME.partition(".")[0],
             "event": event.NAME,
             "msg": self.redactor.text(event.msg),
-            "data": self.redactor.value(event.data()),
+            "data": self.redactor.value(data),
         }
         if event.ENTRY:
             summary, host = clip(entry["msg"], SUMMARY_LIMIT), str(entry["data"].get("host") or "")
@@ -154,7 +157,7 @@ class Recorder:
 
     def exchange(self, exchange: Exchange) -> None:
         end = time.time()
-        entry = network_entry(exchange, end, self.redactor)
+        entry = network_entry(exchange, end, self.redactor, self.keeps_conversation)
         self.counts["requests"] += 1
         self.counts["blocked"] += exchange.outcome == "denied"
         summary = request_summary(entry)
@@ -226,6 +229,9 @@ class Recorder:
     def _add_span(self, span: OpenSpan, end: float | None, failed: bool, **clean: object) -> None:
         entry = span.line(self.run_id, end, failed)
         entry["attributes"] = self.redactor.value(span.attributes) | clean
+        if span.name == "tool/call" and not self.keeps_conversation:
+            for name in ("gen_ai.tool.call.arguments", "gen_ai.tool.call.result"):
+                entry["attributes"].pop(name, None)
         entry["name"] = self.redactor.text(span.name)
         self._appender.add_lines(schema.TRACES, "span", _line(entry))
 

@@ -12,11 +12,14 @@ from crenel.engine.llm.anthropic import AnthropicMessages
 from crenel.engine.util.decompress import zstd
 from support import records
 from support.model_runs import final_spans, named
-from support.model_server import APIS, HOST, ModelServer, message, message_events, sse
+from support.model_server import APIS, HOST, ModelServer, Reply, message, message_events, sse
 from support.proxying import eventually
 
 LONG = "a long history " * 20_000
 ASKED = {"model": "asked-for", "messages": [{"role": "user", "content": LONG}], "input": LONG}
+HELLO = {"model": "m", "messages": [{"role": "user", "content": "hello"}], "input": "hello"}
+STREAMED = [*(f"/v1/{api}" for api in APIS), "/api/chat"]
+STREAMED += ["/v1beta/models/m:streamGenerateContent"]
 
 
 def serve(net, *turns, **fields):
@@ -189,3 +192,30 @@ def test_what_cannot_be_decoded_passes_untouched(net, monkeypatch, trouble):
     assert len(proxy.events("diag.model_undecoded")) == 1
     assert all(span["end"] for span in spans(proxy).values())
     assert proxy.proxy._tracker.models.budget.left == framing.HELD_LIMIT
+
+
+@pytest.mark.parametrize("path", STREAMED)
+def test_a_secret_that_a_stream_splits_is_in_no_body(net, path):
+    known, shaped = "vq7Lm2Xc9RtB4nWz8Hd2kPq0", "ghp_" + "Zm7xLs3K9" * 4
+    said = f"the keys {known} and {shaped} work"
+    model, proxy = serve(net, Reply([("Bash", {"command": said})], said, said))
+    proxy.recorder.redactor.known.add(known)
+    post(proxy, model.url + path, {**HELLO, "stream": True})
+    ended(proxy, "network/request", 1)
+    (entry,) = proxy.call(records.read, proxy.recorder, "network.jsonl")
+    body = entry["response_body"]
+    assert "the key" in body and "[REDACTED]" in body
+    assert not [at for at in range(20) if known[at : at + 4] in body or shaped[at : at + 4] in body]
+
+
+def test_no_word_of_a_conversation_that_is_turned_off_is_recorded(net):
+    call = ("Write", {"file_path": "a.py", "content": "private"})
+    model, proxy = serve(net, Reply([call], "private", "private"))
+    proxy.recorder.keeps_conversation = False
+    asked = {"model": "m", "messages": [{"role": "user", "content": "private"}]}
+    reply = json.loads(post(proxy, f"{model.url}/v1/messages", asked))
+    post(proxy, f"{model.url}/v1/messages/count_tokens", asked)
+    post(proxy, f"{model.url}/v1/messages", answering(reply["content"][-1]["id"], "private"))
+    ended(proxy, "network/request", 3)
+    assert ended(proxy, "tool/call", 1)[0]["attributes"]["summary"] == "Write: a.py"
+    assert not [f for f in proxy.recorder.folder.iterdir() if b"private" in f.read_bytes()]
