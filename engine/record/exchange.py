@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from ..model.cause import ProcessName
 from ..util.clock import timestamp
 from .redaction.redactor import Redactor, mask
-from .redaction.streamed_text import find_in_pieces
+from .redaction.split_secrets import find_across_events
 from .schema import BINARY_BODY, BODY_LIMIT, DecisionTrace, NetworkEntry, Outcome
 from .spans import OpenSpan
 
@@ -111,7 +111,8 @@ def _body(message: HttpMessage, redactor: Redactor, in_pieces: bool = False) -> 
         return BINARY_BODY.format(message.size), True
     found = redactor.find(head)
     if in_pieces:
-        found = sorted([*found, *find_in_pieces(head, redactor, message.cut or not message.whole)])
+        is_cut = message.cut or not message.whole
+        found = sorted([*found, *find_across_events(head, redactor.find, redactor.known, is_cut)])
     clean = mask(head, found, 0, BODY_LIMIT)
     cut = message.cut or max(len(head), len(clean)) > BODY_LIMIT
     return codecs.utf_8_decode(clean[:BODY_LIMIT], "replace", not cut)[0], cut

@@ -6,14 +6,17 @@ from typing import Any, cast
 
 from .known_secrets import KnownSecrets
 from .secret_flags import in_arguments, login_start
-from .secret_forms import encode
+from .secret_forms import SHORTEST_PIECE, encode
 from .secret_names import Place, secret_start
 from .secret_patterns import Extent, find_secrets, has_clue
+from .split_secrets import find_across_colours
 
 REDACTED = "[REDACTED]"
 # Redaction looks this far past a cut, so that a secret which straddles it is still found.
 LOOK_AHEAD = 8192
 
+# A smaller number has too few digits to be a known secret.
+_LEAST_SECRET = 10 ** (SHORTEST_PIECE - 1)
 _ASSIGNMENT = re.compile(r"([\w-]+)=")
 _NAME = re.compile(r"(?:\S{0,200}:)?[\w.-]{1,100}+:?")
 
@@ -34,6 +37,8 @@ class Redactor:
         if self._harmless:
             found = [(start, end) for start, end in found if data[start:end] not in self._harmless]
         found += (match[:2] for match in self.known.find(data))
+        if self.known and b"[" in data:
+            found += find_across_colours(data, self.known)
         found.sort()
         return found
 
@@ -70,6 +75,8 @@ class Redactor:
         """Returns a redacted copy fit for JSON. Keys count as names, a list as a command."""
         if isinstance(value, str):
             return self.text(value)
+        if isinstance(value, int) and value >= _LEAST_SECRET and self.known.find(b"%d" % value):
+            return REDACTED
         if value is None or isinstance(value, int | float):
             return value
         if isinstance(value, Mapping):

@@ -291,3 +291,15 @@ def test_a_host_that_is_named_like_a_secret_keeps_its_port():
     assert text('login "password:8443"') == f'login "password:{R}"'
     assert text('net deny "password:8443x"') == f'net deny "password:{R}"'
     assert text("https://password:8443@a.test/").startswith(f"https://password:{R}")
+
+
+@pytest.mark.parametrize("escape", ["\x1b", "\\u001b"], ids=["printed", "in JSON"])
+def test_a_known_secret_is_found_where_grep_has_coloured_a_part(escape):
+    on, off = f"{escape}[01;31m{escape}[K", f"{escape}[m{escape}[K"
+    redacted = Redactor([FILL]).text(f"a {FILL[:3]}{on}{FILL[3:9]}{off}{FILL[9:]} b")
+    assert redacted == f"a {R}{on}{R}{off}{R} b"
+
+
+def test_a_known_secret_is_found_as_a_number():
+    given = {"card": 8473625190384756, "size": 123456789}
+    assert Redactor(["8473625190384756"]).value(given) == {"card": R, "size": 123456789}
