@@ -28,6 +28,7 @@ from .transport import Transport
 
 if TYPE_CHECKING:
     from .mcp.tap import McpTap
+from .upstream_failures import UpstreamFailures
 
 # Most requests end sooner, and are never shown as in flight.
 ANNOUNCE_AFTER = 0.5
@@ -59,6 +60,8 @@ class RequestTracker:
     announced: dict["TrackedRequest", InFlight] = field(
         default_factory=dict["TrackedRequest", InFlight]
     )
+
+    failures: UpstreamFailures = field(default_factory=UpstreamFailures)
 
     def safe_reason(self, reason: str) -> str:
         return self.recorder.redactor.text(reason)[:REASON_LIMIT]
@@ -229,6 +232,7 @@ class TrackedRequest:
         if not self.finished:
             event = UpstreamFailed(msg=message, host=request.host, port=request.port, error=reason)
             self._tracker.recorder.event(event)
+            self._tracker.failures.note(request, reason)
         return message
 
     def finish(self, error: str | None = None) -> None:

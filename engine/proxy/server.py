@@ -139,14 +139,15 @@ class Proxy:
         return self._tracker.body_size(span_id)
 
     def warnings(self) -> list[str]:
-        """Returns the exit summary's lines about placeholders, logins, DNS and MCP."""
+        """Returns the exit summary's lines about placeholders, logins, servers, DNS and MCP."""
         credentials = self._context.run_credentials
         strays = credentials.warnings() if credentials else []
         granted = (
             {each.grant.name for each in credentials.credentials} if credentials else set[str]()
         )
         logins = self._context.refused_logins.hints(granted)
-        return strays + logins + self._forwarder.warnings() + self._context.mcp.calls.warnings()
+        lines = strays + logins + self._tracker.failures.warnings()
+        return lines + self._forwarder.warnings() + self._context.mcp.calls.warnings()
 
     async def close(self) -> None:
         """Records whatever is still open, and ends every connection."""

@@ -33,6 +33,7 @@ class ProcessRecorder:
         self._overflowed = False
         self.models: ModelObserver | None = None
         """Knows the open tool calls, once the run has had traffic."""
+        self.on_launch: Callable[[CommandFields], None] = lambda _command: None
         self.on_failure: list[Callable[[CommandFields, int], None]] = []
         """Each is told of every command that fails, with its exit code."""
         init.cause_of = self.cause
@@ -50,6 +51,7 @@ class ProcessRecorder:
             parent_span, calls, link = tool.span, tool.chain, tool.attributes
         self._recorder.redactor.known.refresh()
         command = command_of(report.command, self._recorder.redactor)
+        self.on_launch(command)
         about = {**command, "pid": report.pid, **link}
         span = OpenSpan("process/exec", parent_span, about, report.at)
         cause = Cause(span.id, report.pid, label(command), calls)

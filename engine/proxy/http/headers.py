@@ -7,6 +7,7 @@ from mitmproxy import http
 from mitmproxy.net.http.validate import validate_headers
 
 from ...policy.hosts import split_destination
+from ...policy.rules import Rule, RuleTarget
 from ...util.errors import CrenelError
 from ..origin import Origin, Refusal
 from ..upstream_proxy import UpstreamProxy
@@ -106,7 +107,9 @@ def _agree(what: str, claim: str, target: Origin) -> None:
     except CrenelError:
         pass
     reason = f"the {what} names {claim}, but the connection is to {target.authority}"
-    raise Refusal("host_mismatch", reason)
+    rule = Rule("allow_tcp", (RuleTarget(target.host, target.port),)).text
+    advice = f"If that is a proxy, `{rule}` passes it through unread, to whatever it can reach"
+    raise Refusal("host_mismatch", f"{reason}. {advice}")
 
 
 def address(request: http.Request, target: Origin) -> None:

@@ -3,8 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from ...util import paths
 from ...util.local_files import find_local
 from ...util.nofollow import OPEN_READ
 from ...util.text import counted, escape_controls, first_lines
+from .given_hints import worth_giving
 from .host_caches import CACHES
 from .path_advice import rule_for
 
@@ -25,8 +25,10 @@ _FILE_LIMIT, _HEAD = 50, 16 * 1024
 
 # Crenel brings git's settings in by another way.
 _GIT_SETTINGS = (".gitconfig", ".config/git", "/etc/gitconfig")
-# Shells and libraries look for these at every start, and nearly always do without.
-_ROUTINE = re.compile(r"^/etc/|/\.(?:bash\w*|z\w+|profile|inputrc)$|/\.config/fish$")
+# Shells look for these at every start, and nearly always do without.
+_OF_A_SHELL = re.compile(r"\.(?:bash\w*|z\w+|profile|inputrc|config/fish.*)")
+# A cache that the sandbox has begun fills itself.
+_IN_A_CACHE = re.compile(r"^\.cache/.+/|/_?(?:ca)?cache/")
 # The logins that a grant stands in for, below the home.
 _GRANTS = {".aws": "aws", ".config/gh": "github", ".ssh": "ssh"}
 
@@ -41,35 +43,35 @@ class MissedFiles:
 
         `told` holds the paths that the summary explains elsewhere.
         """
-        if not (missed := self._worth_telling(missed, told)):
+        wanted = map(str, self._worth_telling(missed, failed, told))
+        state = self._settings.project.state
+        if not (listed := worth_giving(state, wanted, failed=failed, most=SUMMARY_ROWS)):
             return []
-        file = self._settings.project.state / "missed-files"
-        known: set[Path] = set()
-        with suppress(OSError):
-            known = {*map(Path, os.fsdecode(file.read_bytes()).split("\0"))}
-        new = [path for path in missed if path not in known and not _ROUTINE.search(str(path))]
-        listed = [*dict.fromkeys(new + missed)] if failed else new
-        if not listed:
-            return []
-        with suppress(OSError):
-            names = map(str, (*known, *listed[:SUMMARY_ROWS]))
-            paths.write_private(file, os.fsencode("\0".join(names)))
-        rows = [*map(self._row, listed[:SUMMARY_ROWS]), *map(str, listed[SUMMARY_ROWS:])]
+        rows = [self._row(Path(path)) for path in listed[:SUMMARY_ROWS]] + listed[SUMMARY_ROWS:]
         heading = f"the command looked for {counted(len(rows), 'path')} that only the host has:"
         return ["\n".join([heading, *first_lines(rows, SUMMARY_ROWS)])]
 
-    def _worth_telling(self, missed: Sequence[Path], told: Collection[Path]) -> list[Path]:
+    def _worth_telling(
+        self, missed: Sequence[Path], failed: bool, told: Collection[Path]
+    ) -> Iterator[Path]:
         granted = {grant.name for grant in self._settings.grants}
         granted |= {"ssh"} if self._settings.ssh else set()
         logins = (place for place, name in _GRANTS.items() if name in granted)
         passed = [self._home / place for place in (*_GIT_SETTINGS, *logins)]
         passed += (paths.state_dir(), paths.config_dir(), *(each.on_host() for each in CACHES))
-        return [
-            path
-            for path in missed
-            if not any(map(path.is_relative_to, passed))
-            and not any(other.is_relative_to(path) for other in told)
-        ]
+        around = {*self._settings.project.workspace.parents} - {Path("/")}
+        for path in missed:
+            if any(map(path.is_relative_to, passed)) or any(at.is_relative_to(path) for at in told):
+                continue
+            below = str(path.relative_to(self._home)) if self._home in path.parents else ""
+            if _IN_A_CACHE.search(below) or path.name == ".dockerenv":
+                continue
+            if (found := find_local(path, ())) and not os.access(found[0], os.R_OK):
+                continue
+            if failed or (not _OF_A_SHELL.fullmatch(below) if below else path.parent in around):
+                # A program that misses one of its settings makes others anew, which leaves no sign.
+                folder = re.match(r"\.config/[^/]+", below)
+                yield self._home / folder[0] if folder else path
 
     def _row(self, path: Path) -> str:
         below = path.relative_to(self._home) if self._home in path.parents else None
@@ -86,7 +88,7 @@ class MissedFiles:
         if not found or not (rule := rule_for("allow_read", path, found[0]).get("allow_with")):
             return "no sandbox can be shown it"
         if has_credentials := self._has_credentials(found[0]):
-            return "may hold credentials: grant them, run that step on the host, or fs allow_read"
+            return f"may hold credentials, which this would let the command read: {rule}"
         return "if it holds no credentials, " * (has_credentials is None) + f"allow with: {rule}"
 
     def _has_credentials(self, top: Path) -> bool | None:

@@ -24,7 +24,8 @@ def both(net):
 @pytest.mark.parametrize("host", ["b.test", "a.test:1", "a.test@b.test", "xa.test"])
 def test_another_host_header_is_refused(both, host):
     origin, served = both
-    assert b"Host header names" in served.curl(origin.url(), "-H", f"Host: {host}").stdout
+    refusal = served.curl(origin.url(), "-H", f"Host: {host}").stdout
+    assert b"Host header names" in refusal and b"net allow_tcp" in refusal
     assert (guards(served.network()[0]), origin.connections) == (["host_mismatch"], 0)
 
 
@@ -166,8 +167,11 @@ def failure_of(served, url):
 
 def test_a_server_with_an_unknown_issuer_is_not_trusted(net):
     origin = net.origin()
-    assert "not trusted" in failure_of(net.proxy(origin, upstream_ca=None), origin.url())
+    assert "not trusted" in failure_of(served := net.proxy(origin, upstream_ca=None), origin.url())
     assert origin.requests == []
+    (hint,) = served.proxy.warnings()
+    assert "set upstream_ca" in hint
+    assert net.proxy(hint.split("`")[1]).curl("-k", origin.url()).stdout == b"hello"
 
 
 def test_a_certificate_for_another_name_is_not_trusted(net):

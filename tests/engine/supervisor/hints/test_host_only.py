@@ -86,13 +86,28 @@ def test_a_hidden_path_that_a_failed_command_was_given_is_named(sandboxed, tmp_p
 
 
 @one_backend
-def test_a_variable_of_the_host_is_named_after_a_failure(sandboxed):
-    ours = {"DATABASE_URL": "x", "ONLY_IN_SCRIPT": "x", "PASSED_ON": "x"}
-    script = "echo KeyError DATABASE_$(echo URL) PASSED_ON NOT_SET; test $ONLY_IN_SCRIPT"
-    options = {"env": os.environ | ours}
-    summary = sandboxed(script, "-e", "PASSED_ON", **options).stderr
-    assert "your ONLY_IN_SCRIPT, DATABASE_URL did not go into the sandbox" in summary
-    assert "did not go" not in sandboxed(f"{script}; true", **options).stderr
+def test_a_variable_of_the_host_that_may_be_needed_is_named(sandboxed, workspace):
+    def named(script):
+        ours = ("IN_OUTPUT", "IN_SCRIPT", "IN_SETTINGS", "PASSED_ON", "UNUSED_ONE", "ENV_OPTIONS")
+        environment = {name: os.environ[name] for name in ("PATH", "CRENEL_HOME")}
+        result = sandboxed(script, "-e", "PASSED_ON", env=environment | dict.fromkeys(ours, "x"))
+        return re.findall("your (.*) did not go into the sandbox", result.stderr)
+
+    (workspace / ".npmrc").write_text("token=${IN_SETTINGS}")
+    script = "echo KeyError IN_$(echo OUTPUT) PASSED_ON NOT_SET; test $IN_SCRIPT"
+    assert named(script) == named(script) == ["IN_SCRIPT, IN_OUTPUT, IN_SETTINGS"]
+    assert named(f"{script}; env true") == ["ENV_OPTIONS"]
+    assert named("env true") == []
+
+
+@one_backend
+def test_a_program_that_finds_no_screen_and_goes_on_is_explained_once(sandboxed):
+    def is_explained():
+        script = "echo Failed to paste: X11 server connection timed out; seq 5000"
+        return "your screen" in sandboxed(script, env=os.environ | {"DISPLAY": ":9"}).stderr
+
+    assert is_explained()
+    assert not is_explained()
 
 
 def test_a_refused_inner_sandbox_and_a_set_user_id_program_are_explained(crenel, bubblewrap):

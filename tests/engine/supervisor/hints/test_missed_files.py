@@ -30,10 +30,8 @@ def look(sandboxed, tmp_path):
     return run
 
 
-def test_each_gets_advice_and_no_rule_shows_credentials(look):
-    script = (
-        f"for each in {SOUGHT}; do test -e $each; done; mkdir ~/.m2; test -e ~/.m2/settings.xml"
-    )
+def test_each_gets_advice_with_a_warning_of_credentials(look):
+    script = f"mkdir ~/.config/tool ~/.m2; ls {SOUGHT} ~/.m2/settings.xml 2>/dev/null"
     advice = look(script)
     assert {*advice} == {
         "~/.config/tool",
@@ -43,7 +41,7 @@ def test_each_gets_advice_and_no_rule_shows_credentials(look):
         "~/.m2/settings.xml",
     }
     assert "crenel grant aws" in advice["~/.aws"]
-    assert advice["~/.tokens"] == advice["~/.private"]
+    assert advice["~/.private"].startswith("may hold credentials")
     assert advice["~/.tokens"].startswith("may hold credentials")
     rule = advice["~/.config/tool"].removeprefix("allow with: ")
     assert look("test ! -e ~/.config/tool/rc", "--rule", rule) == {}

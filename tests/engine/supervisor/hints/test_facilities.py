@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from crenel.engine.supervisor.hints.last_words import explain
+from crenel.engine.supervisor.hints.facilities import explain
 
 
 @pytest.mark.parametrize(
@@ -18,16 +18,16 @@ from crenel.engine.supervisor.hints.last_words import explain
     ],
 )
 def test_a_closed_facility_is_explained(text, hint):
-    (line,) = explain(text, ())
+    (line,) = explain(text)
     assert hint in line
 
 
 def test_an_ordinary_failure_gets_no_hint():
     text = "FAILED during test_busy: 'x' is not a namespace; random /dev/null, net skill"
-    assert explain(text, ()) == []
+    assert explain(text) == []
 
 
 @pytest.mark.skipif(not os.access("/dev/fuse", os.R_OK), reason="needs /dev/fuse")
 def test_a_device_is_named():
-    (line,) = explain("fuse: device not found", ())
+    (line,) = explain("fuse: device not found")
     assert "such as /dev/fuse" in line
