@@ -167,7 +167,8 @@ def failure_of(served, url):
 
 def test_a_server_with_an_unknown_issuer_is_not_trusted(net):
     origin = net.origin()
-    assert "not trusted" in failure_of(served := net.proxy(origin, upstream_ca=None), origin.url())
+    served = net.proxy(origin, upstream_ca=None)
+    assert "not trusted" in failure_of(served, origin.url())
     assert origin.requests == []
     (hint,) = served.proxy.warnings()
     assert "set upstream_ca" in hint
