@@ -44,7 +44,7 @@ AGENT = Agent(
             ".codex",
             "AGENTS.md AGENTS.override.md config.toml hooks.json agents prompts rules skills",
             variable="CODEX_HOME",
-            settings_files="config.toml",
+            settings_files="config.toml hooks.json",
         ),
         SettingsFolder(".agents", "skills"),
     ),

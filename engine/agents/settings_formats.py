@@ -48,5 +48,5 @@ FORMATS = {
     ".json": _JSON,
     ".jsonc": _JSON,
     ".toml": SettingsFormat(tomllib.loads, tomli_w.dumps),
-    ".yml": SettingsFormat(_parse_yaml, _write_yaml),
+    **dict.fromkeys((".yml", ".yaml"), SettingsFormat(_parse_yaml, _write_yaml)),
 }

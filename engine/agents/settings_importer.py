@@ -2,30 +2,28 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any, cast
 
-from ..record.redaction.redactor import REDACTED, Redactor, mask
+from ..record.redaction.redactor import Redactor, mask
 from ..util.errors import CrenelError
 from ..util.text import counted
 from ..util.text_files import SIZE_LIMIT, read_bytes
 from . import links
 from .agent import Agent, SettingsFolder
 from .home import STATE_LIMIT, merge_in_home, write_in_home
-from .registry import AGENTS
 from .settings_formats import FORMATS
+from .settings_secrets import SecretFilter
 
 # Far more than anyone's instructions and skills, and still copied in about a second.
 MOST_FILES = 5000
 MOST_BYTES = 64 * 1024 * 1024
-# Left out of any agent's settings, at any depth, whatever their values look like. Each agent's
-# own keys count for all, since leaving out one key too many is the safe mistake.
-_SECRET_KEYS = {"env", "headers", "http_headers", "query_params", "auth", "bearer_token"}.union(
-    *(agent.secret_keys for agent in AGENTS.values())
-)
-# A value that only names a variable holds no secret, and may lead to a grant's placeholder.
-_REFERENCE = re.compile(r"(Bearer )?(\$[A-Z_]+|\$\{\w+\}|\{env:\w+\})")
+# The YAML at the head of a subagent's or a skill's Markdown, which may define MCP servers.
+_FRONT_MATTER = re.compile(rb"(?:\xef\xbb\xbf)?---[ \t]*\r?\n(.*?\n)---", re.DOTALL)
+# The folders whose JSON, TOML and YAML files are settings too.
+_SETTINGS_FOLDERS = ("agents", "hooks")
 
 
 class SettingsImporter:
@@ -43,6 +41,7 @@ class SettingsImporter:
         }
         self._seen = self._files = self._bytes = 0
         self._omitted: list[str] = []
+        self._filter = SecretFilter(redactor, self._omitted)
 
     def run(self) -> str:
         """Copies the files, and returns a line that says what was done."""
@@ -101,9 +100,23 @@ class SettingsImporter:
             self._omitted.append(f"{name.name} (the sandbox's own is not JSON)")
 
     def _text(self, content: bytes, name: PurePath) -> bytes:
+        if name.suffix == ".md" and (head := _FRONT_MATTER.match(content)):
+            cleaned = self._without_secrets(head[1], ".yml")
+            content = content[: head.start(1)] + cleaned + content[head.end(1) :]
+        elif name.suffix in FORMATS and not {*name.parts}.isdisjoint(_SETTINGS_FOLDERS):
+            content = self._without_secrets(content, name.suffix)
         if found := self._redactor.find(content):
             self._omitted.append(f"{counted(len(found), 'secret')} in {name.name}")
         return mask(content, found, 0, len(content))
+
+    def _without_secrets(self, content: bytes, suffix: str) -> bytes:
+        """Returns what may be settings, written anew only if they parse and hold a secret."""
+        with suppress(ValueError, RecursionError):
+            settings: Any = FORMATS[suffix].parse(content.decode("utf-8-sig"))
+            is_table = isinstance(settings, dict | list)
+            if is_table and (clean := self._filter.clean(settings)) != settings:
+                return FORMATS[suffix].write(clean).encode()
+        return content
 
     def _settings(self, content: bytes, name: PurePath, folder: SettingsFolder) -> Any:
         settings = FORMATS[name.suffix].parse(content.decode("utf-8-sig"))
@@ -115,47 +128,10 @@ class SettingsImporter:
         if folder.only:
             taken = [_pop(settings, self._steps(key)) for key in folder.only]
             settings = {key: value for table in taken for key, value in table.items()}
-        return self._within(settings)
+        return self._filter.clean(settings)
 
     def _steps(self, key: str) -> list[str]:
         return [step.format(workspace=self._writable[0]) for step in key.split(".")]
-
-    def _members(self, table: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-        for key, value in table.items():
-            if key != self._redactor.text(key):
-                self._omitted.append(self._redactor.text(key))
-            elif key in _SECRET_KEYS:
-                if (kept := self._references(value)) != value:
-                    self._omitted.append(key)
-                if kept:
-                    yield key, kept
-            elif isinstance(value, dict | list):
-                yield key, self._within(value)
-            elif (clean := self._redactor.value({key: value})[key]) == value:
-                yield key, value
-            elif clean == REDACTED:
-                self._omitted.append(key)
-            else:  # A hook without its command would be no valid setting.
-                self._omitted.append(f"a secret in {key}")
-                yield key, clean
-
-    def _references(self, value: Any) -> Any:
-        """Returns the part of a secret setting that only names variables, if there is one."""
-        if isinstance(value, dict):
-            entries = cast(dict[str, Any], value).items()
-            kept = {k: v for k, v in entries if isinstance(v, str) and self._references(v)}
-            return {key: text for key, text in kept.items() if key == self._redactor.text(key)}
-        is_reference = isinstance(value, str) and _REFERENCE.fullmatch(value)
-        return value if is_reference and value == self._redactor.text(value) else None
-
-    def _within(self, value: Any) -> Any:
-        """Removes secrets from a table or list. A list may be a command, so keeps its length."""
-        if isinstance(value, dict):
-            return dict(self._members(cast(dict[str, Any], value)))
-        items: list[Any] = []
-        for item, clean in zip(value, self._redactor.value(value), strict=True):
-            items.append(self._within(item) if isinstance(item, dict | list) else clean)
-        return items
 
 
 def _pop(settings: Any, steps: Sequence[str]) -> dict[str, Any]:

@@ -253,3 +253,55 @@ def test_a_variable_moves_the_folder(own, home, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(own("etc/opencode/AGENTS.md", "Hi").parents[1]))
     bring("opencode", home)
     assert (home / ".config/opencode/AGENTS.md").read_text() == "Hi"
+
+
+NAMELESS = "Zq8x7Lm2Vb9Rt4Kp1Ws6"
+UUID = "3f2b8c1e-9d4a-4e6b-8a7c-5f1e2d3c4b5a"
+ORDINARY = {
+    "url": "https://api.a.test/mcp/x/pull_requests/readonly?toolsets=issues,code_security",
+    "args": [
+        "@modelcontextprotocol/server-filesystem@2025.8.21",
+        "awslabs.aws-documentation-mcp-server@latest",
+        "/home/me/Projects/MyWebApp2024/node_modules/server-k8s-v2-x86_64/index.js",
+        "a.test/image@sha256:" + "0a1b" * 16,
+        "--header=Authorization:${MCP_AUTH_HEADER_VALUE}",
+    ],
+}
+
+
+@pytest.mark.parametrize(
+    ("agent", "name", "write"),
+    [
+        ("claude", ".claude.json", json.dumps),
+        ("claude", ".claude/agents/a.md", lambda table: f"---\n{json.dumps(table)}\n---\nGo."),
+        ("codex", ".codex/config.toml", tomli_w.dumps),
+        ("codex", ".codex/agents/a.toml", tomli_w.dumps),
+        ("codex", ".codex/hooks.json", json.dumps),
+        ("gemini", ".gemini/settings.json", json.dumps),
+        ("opencode", ".config/opencode/opencode.json", json.dumps),
+        ("aider", ".aider.conf.yml", json.dumps),
+        ("copilot", ".copilot/mcp-config.json", json.dumps),
+        ("copilot", ".copilot/hooks/a.json", json.dumps),
+    ],
+)
+def test_a_servers_secret_needs_no_telling_name(own, home, agent, name, write):
+    servers = {
+        "a": {"url": f"https://a.test/s/{NAMELESS}/mcp", "env": {"A": "the-value"}},
+        "b": {"httpUrl": f"https://a.test/{UUID}?profile={NAMELESS}"},
+        "c": {"args": ["--header", f"X-Acme:{NAMELESS}", "-k", NAMELESS, UUID]},
+        "d": {"command": ["env", f"A={NAMELESS}", "serve"]},
+        "ordinary": ORDINARY,
+    }
+    own(name, write({"mcpServers": servers}))
+    assert "a secret in args" in bring(agent, home)
+    assert not files_holding(home, NAMELESS, UUID, "the-value")
+    text = (home / name).read_text()
+    assert all(each in text for each in (ORDINARY["url"], *ORDINARY["args"][:3]))
+    assert "0a1b" * 16 in text and "${MCP_AUTH_HEADER_VALUE}" in text
+
+
+@pytest.mark.parametrize("head", ["# Mine\nname:  a", "description: Use when: asked"])
+def test_front_matter_without_a_secret_stays_as_it_was_written(own, home, head):
+    own(".claude/agents/a.md", text := f"---\n{head}\n---\nGo.")
+    bring("claude", home)
+    assert (home / ".claude/agents/a.md").read_text() == text
