@@ -1,6 +1,7 @@
 """Parses and formats `mcp` rules, which say which of an MCP server's tools may be called."""
 
 import glob
+import re
 import unicodedata
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
@@ -13,6 +14,9 @@ type McpAction = Literal["allow", "ask", "deny"]
 MCP_ACTIONS: tuple[McpAction, ...] = ("deny", "ask", "allow")
 # Twice what the protocol advises.
 TOOL_NAME_LIMIT = 256
+_SSH_PORT = 22
+# The marks of a list, a regular expression or a word processor, which would match nothing.
+_SLIP = re.compile(r"[,;|?^$\\`“”‘’()\[\]{}]|(?:^|[_-])\.\*|\.\+")
 
 
 class McpRule(NamedTuple):
@@ -38,11 +42,16 @@ class McpRule(NamedTuple):
             raise CrenelError("an mcp rule holds for all of a host. Leave out the path")
         if (target := RuleTarget.parse(words[2])).host == "*":
             raise CrenelError(
-                "an mcp rule refuses whatever it cannot read, such as a git push. "
+                "an mcp rule refuses whatever it cannot read, such as a WebSocket. "
                 "Name the server's host"
             )
         if not is_tool_name(tool):
             raise CrenelError(f"a tool's name is 1 to {TOOL_NAME_LIMIT} printable characters")
+        if slip := _SLIP.search(tool):
+            raise CrenelError(
+                f"a rule names one tool, and only * stands for other text. "
+                f"Leave out the {slip[0]}, and give each tool a rule of its own"
+            )
         if tool.startswith("mcp__"):
             own = tool.removeprefix("mcp__").partition("__")[2] or "*"
             raise CrenelError(f"that is the agent's name for a tool. Give the server's: {own}")
@@ -61,7 +70,7 @@ class McpRule(NamedTuple):
     def is_exact(self) -> bool:
         """Says whether the line reads back as a rule about this one tool."""
         tool = self.tool
-        is_quotable = not ('"' in tool and "'" in tool)
+        is_quotable = not (('"' in tool and "'" in tool) or _SLIP.search(tool))
         return is_tool_name(tool) and is_quotable and "*" not in tool and tool[:5] != "mcp__"
 
     @property
@@ -71,8 +80,11 @@ class McpRule(NamedTuple):
         return self.action != "allow" or not self.origin.startswith((REMEMBERED, ANSWERED))
 
     def is_for(self, request: Request) -> bool:
-        target = self.target
-        return target.covers_port(request.port) and target.host in patterns_over(request.host)
+        """Without a port, a rule that restricts holds on all but SSH's: servers listen on any."""
+        target, port = self.target, request.port
+        is_anywhere = target.port is None and self.restricts and port != _SSH_PORT
+        is_at_port = is_anywhere or target.covers_port(port)
+        return is_at_port and target.host in patterns_over(request.host)
 
     def covers(self, tool: str) -> bool:
         """Says whether the rule names a tool. Deny and ask rules ignore case and Unicode forms."""

@@ -71,7 +71,7 @@ class Policy:
         self.traffic_rules = given = tuple(rules)
         self.rules = tuple(rule for rule in given if isinstance(rule, Rule))
         self.secret_rules = tuple(rule for rule in given if isinstance(rule, SecretRule))
-        self._mcp_rules = tuple(rule for rule in given if isinstance(rule, McpRule))
+        self.mcp_rules = tuple(rule for rule in given if isinstance(rule, McpRule))
         self.fs_exec = tuple(fs_exec)
         """The `fs` and `exec` rules, which the sandbox applies."""
         self.fragments = tuple(fragments)
@@ -82,7 +82,7 @@ class Policy:
 
     @property
     def every_rule(self) -> tuple[TrafficRule | FsExecRule, ...]:
-        return *self.rules, *self.secret_rules, *self._mcp_rules, *self.fs_exec
+        return *self.rules, *self.secret_rules, *self.mcp_rules, *self.fs_exec
 
     def with_rules(self, rules: Iterable[TrafficRule]) -> "Policy":
         return Policy((*self.traffic_rules, *rules), self.fragments, self.fs_exec)
@@ -115,11 +115,11 @@ class Policy:
         return Verdict("unlisted", None, f"no allow_{request.kind} rule matches")
 
     def mcp_rules_for(self, request: Request) -> list[McpRule]:
-        return [rule for rule in self._mcp_rules if rule.is_for(request)]
+        return [rule for rule in self.mcp_rules if rule.is_for(request)]
 
     def mcp_restriction(self, request: Request) -> McpRule | None:
         """Returns a rule because of which each request to the destination has to be read."""
-        rules = self._mcp_rules and self.mcp_rules_for(request)
+        rules = self.mcp_rules and self.mcp_rules_for(request)
         return next((rule for rule in rules if rule.restricts), None) if rules else None
 
     def secret_rule(self, request: Request, secret: SecretName) -> SecretRule | None:

@@ -1,7 +1,7 @@
 """Reads a request to a host with `mcp` rules, and refuses one that a server might read otherwise.
 
 Parsers differ on repeated keys, the case of keys, character sets and much else. A request passes
-only if it is plainly one tool call, or plainly none.
+only if it is plainly one tool call, or plainly none, as an upload or a form is.
 """
 
 import base64
@@ -23,6 +23,17 @@ from .calls import TOOLS_CALL
 _JSON = re.compile(rb'application/(?:[\w.-]+\+)?json(?:\s*;\s*charset=("?)utf-8\1)?\s*;?')
 _FORM_TYPE = b"application/x-www-form-urlencoded"
 _FORM = re.compile(rb"[\w.~%+-]++=[\w.~%+*=&:/,@!-]*+")
+# The types of uploads and of git's requests. Any other that is not JSON may be a protocol's own.
+_UPLOAD = re.compile(
+    rb"(?:multipart|image|audio|video|font)/|text/(?:plain|markdown|csv)"
+    rb"|application/(?:octet-stream|pdf|zip|(?:x-)?gzip|x-tar|x-git-)"
+)
+# How JSON may begin, in any encoding, and the method's name with any of its letters escaped.
+_JSON_START = re.compile(rb'[\s\0\xef\xbb\xbf\xfe\xff]*+[{\["]')
+_NAMES_CALL = re.compile(
+    b"".join(rb"(?:\\?%c|\\u00%x)" % (letter, letter) for letter in TOOLS_CALL.encode()),
+    re.IGNORECASE,
+)
 _IN_BASE64 = re.compile(r"=\?base64\?(.*)\?=")
 _ENVELOPE, _PARAMS = ("jsonrpc", "id", "method", "params"), ("name", "arguments")
 
@@ -37,12 +48,16 @@ def check_head(request: http.Request, has_body: bool) -> None:
         raise Ambiguous("asks to switch protocols, as for a WebSocket")
     if not has_body:
         return
-    codings = [*_words(request, b"content-encoding"), *_words(request, b"transfer-encoding")]
+    codings, is_upload = _words(request, b"transfer-encoding"), _is_upload(request)
+    if not is_upload or len(_words(request, b"content-encoding")) > 1:
+        codings += _words(request, b"content-encoding")
     if {*codings} - {b"identity", b"chunked"}:
         raise Ambiguous("has a compressed body")
     kinds = _words(request, b"content-type")
-    if len(kinds) > 1 or (kinds and not (_JSON.fullmatch(kinds[0]) or _is_form(request))):
-        raise Ambiguous("has a body that is neither JSON in UTF-8 nor a form")
+    if len(kinds) > 1 or (
+        kinds and not (_JSON.fullmatch(kinds[0]) or _is_form(request) or is_upload)
+    ):
+        raise Ambiguous("has a body that is neither JSON in UTF-8, a form nor an upload")
 
 
 def tool_call_in(request: http.Request, body: bytes | None) -> Json | None:
@@ -54,6 +69,9 @@ def tool_call_in(request: http.Request, body: bytes | None) -> Json | None:
         text = folded(unquote_plus(body.decode()))
         if TOOLS_CALL in text or "{" in text:
             raise Ambiguous("has a form that may hold a tool call")
+    elif _is_upload(request):
+        if _JSON_START.match(body) or _NAMES_CALL.search(body.replace(b"\0", b"")):
+            raise Ambiguous("has an upload that may hold a tool call")
     elif body and not any(map(_JSON.fullmatch, _words(request, b"content-type"))):
         raise Ambiguous("has a body whose Content-Type is not application/json")
     elif body:
@@ -85,6 +103,10 @@ def _words(request: http.Request, name: bytes) -> list[bytes]:
 def _is_form(request: http.Request) -> bool:
     kinds = _words(request, b"content-type")
     return [kind.partition(b";")[0].strip() for kind in kinds] == [_FORM_TYPE]
+
+
+def _is_upload(request: http.Request) -> bool:
+    return any(map(_UPLOAD.match, _words(request, b"content-type")))
 
 
 def _parsed(body: bytes) -> object:

@@ -28,7 +28,7 @@ def decided(rules, tool, host="a.test", port=443):
         (["ask del*", "allow del_x"], {"del_x": "allow", "del_y": "ask", "get": "allow"}),
         (["ask del*", "allow *"], {"delete": "ask", "get": "allow"}),
         (["ask *_key", "allow get_*"], {"get_key": "ask", "get_x": "allow", "put": "unlisted"}),
-        (["deny a[bc]?"], {"a[bc]?": "deny", "abd": "allow"}),
+        (["deny admin.*"], {"admin.drop": "deny", "admins": "allow"}),
     ],
 )
 def test_the_verdict(rules, verdicts):
@@ -45,7 +45,11 @@ def test_an_answer_lifts_the_question_and_makes_no_list():
 def test_a_rule_holds_for_its_hosts_and_allows_no_request():
     rules = [rule('mcp deny "*.a.test" "*"'), rule('mcp allow "b.test" "*"')]
     places = ("x.a.test", 443), ("x.a.test", 8443), ("a.test", 443)
-    assert [decided(rules, "get", *each) for each in places] == ["deny", "allow", "allow"]
+    assert [decided(rules, "get", *each) for each in places] == ["deny", "deny", "allow"]
+    assert decided([rule("mcp deny a.test:443 *")], "get", port=8443) == "allow"
+    with_ssh = Policy([*rules, rule("net allow_tcp x.a.test:*")])
+    raw = [with_ssh.decide(Request("x.a.test", port, "tcp")).action for port in (22, 8443)]
+    assert raw == ["allow", "deny"]
     assert Policy(rules).decide(Request("b.test", 443, "http", "POST", "/")).action == "unlisted"
 
 
@@ -61,6 +65,10 @@ def test_a_rule_reads_back():
         ("mcp deny * x", "Name the server's host"),
         ("mcp deny https://a.test/mcp x", "Leave out the path"),
         ("mcp deny a.test ''", "printable"),
+        *(
+            (f"mcp deny a.test {tools}", "names one tool")
+            for tools in ("'a, b'", "a|b", "delete_.*", ".*", "“a”", "{a,b}_c", "a;", "a?")
+        ),
         ("mcp deny a.test mcp__tracker__delete_issue", "the server's: delete_issue"),
     ],
 )
@@ -69,7 +77,7 @@ def test_a_slip_is_an_error(line, message):
         rule(line)
 
 
-@pytest.mark.parametrize("tool", ["*", "a*", "\"'"])
+@pytest.mark.parametrize("tool", ["*", "a*", "a,b", "\"'"])
 def test_no_answer_becomes_a_wider_rule(tool):
     policy, request = Policy([rule("mcp ask a.test *")]), Request("a.test", 443)
     assert McpToolUse(tool, tool).allow_lines(policy, request) == []

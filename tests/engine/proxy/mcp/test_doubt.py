@@ -11,6 +11,7 @@ from crenel.engine.proxy import upload
 
 JSON = {"Content-Type": "application/json"}
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
+TEXT, GZIP = {"Content-Type": "text/plain"}, {"Content-Encoding": "gzip"}
 GET = '{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"get","arguments":{"n":1}}}'
 DELETE = GET.replace("get", "delete")
 
@@ -46,7 +47,11 @@ DOUBTFUL = [
     ("neither an object nor an array", json.dumps(DELETE), JSON),
     ("cannot be recorded", GET.replace(":1}", ':"\\ud800"}'), JSON),
     ("neither JSON in UTF-8", GET, {"Content-Type": "application/json; charset=utf-7"}),
-    ("neither JSON in UTF-8", GET, {"Content-Type": "text/plain"}),
+    ("neither JSON in UTF-8", GET, {"Content-Type": "application/cbor"}),
+    ("an upload that may hold", GET, TEXT),
+    ("an upload that may hold", "x\n" + DELETE.replace("/c", "\\/\\u0063"), TEXT),
+    ("an upload that may hold", f"x\n{DELETE}".encode("utf-16"), TEXT),
+    ("an upload that may hold", gzip.compress(DELETE.encode()), TEXT | GZIP),
     ("is not application/json", DELETE, FORM),
     ("is not application/json", DELETE, {}),
     ("a form that may hold", "method=tools%2Fcall&params%5Bname%5D=delete", FORM),
@@ -100,6 +105,17 @@ def test_what_is_plain_arrives_unchanged(net, origin):
     served = guarded(net, origin)
     assert [post(served, origin, *each) for each in PLAIN] == [(200, "hello")] * len(PLAIN)
     assert [each.body.decode() for each in origin.requests] == [body for body, _ in PLAIN]
+
+
+def test_the_hosts_uploads_and_git_requests_pass(net, origin):
+    served, data = guarded(net, origin), bytes(range(256)) * 8000
+    uploads = [
+        (b'--a\r\n\r\n{"a":1}\r\n--a--', {"Content-Type": "multipart/form-data; boundary=a"}),
+        (data, {"Content-Type": "application/octet-stream"}),
+        (gzip.compress(b"0000"), {"Content-Type": "application/x-git-upload-pack-request"} | GZIP),
+    ]
+    assert [post(served, origin, *each) for each in uploads] == [(200, "hello")] * 3
+    assert [each.body for each in origin.requests] == [body for body, _ in uploads]
 
 
 def test_without_a_rule_nothing_is_in_doubt_and_a_batch_is_recorded(net, origin):
