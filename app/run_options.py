@@ -108,7 +108,8 @@ def _read(args: Namespace) -> tuple[Project, ProjectFile, list[Layer]]:
     file = ProjectFile.read(workspace)
     if file.is_foreign and file.is_trusted:
         say(PASSED_OVER)
-    return project, file, [user_layer(workspace), file.layer, flags]
+    own = user_layer(workspace)
+    return project, file, [own, file.layer_over(own), flags]
 
 
 def _merged(project: Project, layers: list[Layer]) -> Settings:

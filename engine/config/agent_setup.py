@@ -9,6 +9,7 @@ import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from ..agents import jsonc
@@ -19,6 +20,8 @@ from ..agents.registry import AGENTS
 from ..credentials import store
 from ..credentials.grant import MARK, Grant
 from ..model.trusted_exec import writable_folders
+from ..policy.policy import Policy
+from ..policy.rules import REMEMBERED, Rule, patterns_over
 from ..util import paths
 from ..util.errors import CrenelError
 from .agent_program import NotInstalled, doubt_about
@@ -102,7 +105,7 @@ class AgentSetup:
         states = (project.state, *project.states_around())
         if any((state / "declined/agents" / self._agent.name).exists() for state in states):
             return False
-        if not (doubt := doubt_about(self._invocation, self._settings)):
+        if not (doubt := doubt_about(self._invocation, self._settings) or self._narrower_rule()):
             return True
         question = "\0".join([self._program, doubt, *(grant.name for grant in self._grants)])
         kept = project.state / "agents" / hashlib.sha256(os.fsencode(question)).hexdigest()
@@ -112,11 +115,28 @@ class AgentSetup:
             paths.write_private(kept, b"yes" if answer else b"no")
         return bool(answer)
 
-    def _explanation(self, doubt: str) -> str:
+    @cached_property
+    def _fragments(self) -> Policy:
         writable = writable_folders(self._settings.project, self._settings.mounts)
+        return expand(self._uses, writable).policy
+
+    def _narrower_rule(self) -> str:
+        """Names a rule that the user wrote to keep from the sandbox what the agent would get."""
+        policy = self._settings.policy
+        added = [*self._fragments.rules, *(rule for grant in self._grants for rule in grant.rules)]
+        for host in (each.host for rule in added if _allows_whole(rule) for each in rule.targets):
+            names = {*patterns_over(host)} - {"*"}
+            there = [rule for rule in policy.rules if any(t.host in names for t in rule.targets)]
+            for rule in () if any(map(_allows_whole, there)) else there:
+                is_own = not rule.origin.startswith((REMEMBERED, "grant ", *policy.fragments))
+                if is_own and rule.action in ("allow_http", "mute_hosts"):
+                    return f"it would get all of {host}, despite {rule.text}"
+        return ""
+
+    def _explanation(self, doubt: str) -> str:
         lines = [f"{self._program} looks like {self._agent.title}, but {doubt}. It would get:"]
         lines += [f"the grant {g.name}, for {', '.join(g.host_names)}" for g in self._grants]
-        lines += [rule.text for rule in expand(self._uses, writable).policy.every_rule]
+        lines += [rule.text for rule in self._fragments.every_rule]
         return "\n".join(lines)
 
 
@@ -139,6 +159,10 @@ def prepare_home(settings: Settings, home: Path) -> None:
         for name, table in files.items():
             with suppress(CrenelError):  # The agent then asks for what it lacks.
                 merge_in_home(home, name, table, lambda old: isinstance(old, str) and MARK in old)
+
+
+def _allows_whole(rule: Rule) -> bool:
+    return rule.action in ("allow_http", "allow_tcp") and not rule.reads_requests
 
 
 def _has_own_login(agent: Agent, home: Path) -> bool:

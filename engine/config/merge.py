@@ -1,7 +1,7 @@
 """Makes `Settings` from layers."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from ..model.trusted_exec import writable_folders
 from ..policy.fs_exec_rules import FsExecRule
 from ..policy.hosts import is_localhost
 from ..policy.policy import Policy
+from ..policy.rules import patterns_over
 from ..util.errors import CrenelError
 from .fragments import expand, users_file
 from .layers import Layer, field_values
@@ -27,10 +28,13 @@ _IMAGES = ("image", "dockerfile")
 def merge(project: Project, layers: Sequence[Layer]) -> Settings:
     """Merges the layers into a run's settings. Later layers win."""
     given: dict[str, Any] = {}
+    setup = "auto"
     for layer in layers:
         _drop_other_sandbox(given, layer)
-        if "command" in layer and given.get("agent_setup") in AGENTS:
-            del given["agent_setup"]  # It named the command that this one replaces.
+        if given.get("agent_setup") not in AGENTS:
+            setup = given.get("agent_setup", setup)
+        elif "command" in layer:
+            given["agent_setup"] = setup  # It named the command that this one replaces.
         given = field_values(layer, given)
     mounts = {mount.target: mount for mount in given.get("mounts", ())}
     expansion = expand(given.get("policy", ()), writable_folders(project, mounts.values()))
@@ -42,7 +46,7 @@ def merge(project: Project, layers: Sequence[Layer]) -> Settings:
         "policy": expansion.policy,
         "env": env,
         "files": expansion.files,
-        "notes": (*expansion.notes, *absent, *uncopied, *_about_localhost(expansion.policy)),
+        "notes": (*expansion.notes, *absent, *uncopied, *_about_hosts(expansion.policy)),
         "mounts": tuple(mounts.values()),
         "ports": tuple(dict(given.get("ports", ())).items()),
         "add_hosts": dict(given.get("add_hosts", ())),
@@ -103,16 +107,20 @@ def _mounts_for(rules: Sequence[FsExecRule], workspace: Path) -> tuple[list[Moun
     return mounts, [f"{path} does not exist, so it is not shown" for path in sorted(absent)]
 
 
-def _about_localhost(policy: Policy) -> list[str]:
-    """Warns of a rule for localhost: it does nothing, and is nearly always meant for the host."""
+def _about_hosts(policy: Policy) -> Iterator[str]:
+    """Warns of rules that do nothing, since they are nearly always meant for another host."""
     allowing = (rule for rule in policy.rules if rule.allows)
     hosts = {target.host for rule in allowing for target in rule.targets}
     if any(is_localhost(host) or host in ("127.0.0.1", "::1") for host in hosts):
-        return [
+        yield (
             "localhost is the sandbox's own, and needs no rule. To reach a server on the host, "
             "name it: --add-host NAME:127.0.0.1 --allow NAME:PORT"
-        ]
-    return []
+        )
+    for rule in policy.mcp_rules:
+        name = rule.target.host  # It may be the agent's name for the server, or a parent domain.
+        is_short = name.replace("-", "").isalnum() or any(h.endswith(f".{name}") for h in hosts)
+        if is_short and hosts.isdisjoint(patterns_over(name)):
+            yield f"{rule.text} holds only for the host {name}. Give the one in the server's URL"
 
 
 def _environment(variables: Iterable[Variable]) -> tuple[dict[str, str], list[str]]:

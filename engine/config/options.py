@@ -60,7 +60,7 @@ OPTIONS = {option.name: option for option in (
         "deny a request that has waited this long (default 60)"),
     Option("budget", values.budget, "one", "--budget USD",
         "hold the next model call once this many dollars are spent; none for no limit",
-        describe=lambda usd: f"{dollars(usd) if usd else 'NONE'} (in place of your own)"),
+        describe=lambda usd: f"{dollars(usd) if usd else 'NONE'} (unless your own is lower)"),
     Option("add_hosts", values.added_host, "map", "--add-host NAME:ADDRESS",
         "say where a name resolves; this allows nothing", ":", " is at ".join),
     Option("command", values.word, "words"),

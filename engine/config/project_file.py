@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from ..agents.recognition import recognise
 from ..policy.fs_exec_rules import FsExecRule
 from ..util.errors import CrenelError
 from ..util.text import escape_controls
@@ -80,6 +81,11 @@ class ProjectFile(NamedTuple):
             return f"{name} or {OWN_FILE_NAME} was removed after you trusted it"
         return f"{name}, or something that it names, has changed since you trusted it"
 
+    def layer_over(self, users: Layer) -> Layer:
+        """Returns what the file adds to the user's own settings. It cannot raise their budget."""
+        own, wanted = (layer.get("budget", [None])[0] for layer in (users, self.layer))
+        return self.layer | {"budget": [min(own, wanted or own)]} if own else self.layer
+
     def trust(self) -> None:
         trust_store.accept(self.workspace, self._record())
 
@@ -117,13 +123,21 @@ def name_in(workspace: Path) -> str:
 def _described(layer: Layer) -> Iterator[tuple[str, str]]:
     for name, option in OPTIONS.items():
         if option.shape == "words" and name in layer:
-            yield name, shlex.join(layer[name])
+            yield name, shlex.join(layer[name]) + _agents_rights(layer)
             continue
         for value in layer.get(name, ()):
             yield name, option.describe(value)
             if name == "dockerfile":
                 lines = value.content.decode(errors="replace").splitlines()
                 yield from (("", f"| {line}") for line in lines)
+
+
+def _agents_rights(layer: Layer) -> str:
+    """Says what the file's command gets for being an agent's, unless another line does."""
+    found = recognise(layer["command"])
+    if not found or layer.get("agent_setup", ["auto"]) != ["auto"]:
+        return ""
+    return f" (gets the rules of {found.agent.title} and your stored grant for it)"
 
 
 def _digest(name: str, content: bytes, layer: Layer, workspace: Path) -> str:

@@ -12,6 +12,7 @@ from crenel.engine.config.project_file import ProjectFile
 from crenel.engine.credentials import store
 from crenel.engine.credentials.grant import BUILT_IN, Grant, checked_host, placeholder_for
 from crenel.engine.model.project import Project
+from crenel.engine.policy.rules import Request
 from support.grants import SECRET, no_keyring  # noqa: F401
 
 
@@ -233,3 +234,58 @@ def test_codex_is_set_up_in_a_project_for_claude_code(crenel, backend, installed
     result = crenel("run", *flags, "--", installed / "codex", "exec", "go")
     assert result.stdout.startswith('exec go\nsandbox_mode = "danger-full-access"\n')
     assert "Codex's own sandbox is off" in result.stderr and "Claude" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("rule", "is_asked"),
+    [
+        ("net allow_http api.anthropic.com POST /v1/messages", True),
+        ("net mute_hosts *.claude.com", True),
+        ("net allow_http a.test GET", False),
+        ("use agents/codex", False),
+    ],
+)
+def test_a_narrow_rule_is_not_widened_unasked(start, workspace, rule, is_asked):
+    trusted(workspace, f"policy: {rule}")
+    assert ("anthropic" not in rights(start("claude"))) == is_asked == bool(start.asked)
+    assert all("despite net " in question for question in start.asked)
+    assert "anthropic" in rights(start("claude", answer=True))
+
+
+def test_a_deny_rule_wins_over_the_agents_rules_and_grant(start, workspace):
+    trusted(workspace, "policy: net deny api.anthropic.com")
+    request = Request("api.anthropic.com", 443, "http", "POST", "/v1/messages")
+    assert start("claude").policy.decide(request).action == "deny"
+
+
+def test_a_file_that_names_its_agent_does_not_undo_the_users_off(start, workspace, configure):
+    configure("agent_setup: off")
+    trusted(workspace, "command: ./start\nagent_setup: codex")
+    assert rights(start("claude")) == []
+
+
+def test_trust_shows_an_agents_rights_and_covers_mcp_rules(workspace):
+    trusted(workspace, "command: claude\npolicy: mcp deny a.test delete_*")
+    (workspace / "agent.yaml").write_text("command: claude\npolicy: mcp deny a.test other")
+    file = ProjectFile.read(workspace)
+    review = "\n".join(" ".join(line.split()) for line in file.review())
+    assert not file.is_trusted and '- policy mcp deny "a.test" "delete_*"' in review
+    assert "claude (gets the rules of Claude Code and your stored grant for it)" in review
+
+
+@pytest.mark.parametrize(("host", "notes"), [("tracker", 1), ("a.test", 1), ("mcp.a.test", 0)])
+def test_an_mcp_rule_for_a_nickname_or_a_parent_domain_is_pointed_out(
+    start, workspace, host, notes
+):
+    trusted(workspace, f"policy: mcp deny {host} delete_*")
+    assert sum("holds only for" in n for n in start("--allow=mcp.a.test true").notes) == notes
+
+
+@pytest.mark.parametrize(
+    ("files", "flag", "budget"),
+    [("9", "", 5), ("none", "", 5), ("2", "", 2), ("2", "9", 9), ("2", "none", None)],
+)
+def test_only_a_flag_raises_the_users_budget(start, workspace, configure, files, flag, budget):
+    configure("budget: $5")
+    trusted(workspace, f"budget: {files}")
+    assert start(f"{flag and '--budget=' + flag} true").budget == budget

@@ -58,5 +58,5 @@ def test_a_repository_sets_no_price_and_no_budget_unseen(crenel, workspace):
     (workspace / "agent.yaml").write_text("budget: none")
     assert crenel("run", "true").returncode == 125
     shown = crenel("trust")
-    assert "NONE (in place of your own)" in shown.stdout + shown.stderr
+    assert "NONE (unless your own is lower)" in shown.stdout + shown.stderr
     assert "a budget is above 0" in crenel("run", "--budget=0", "true").stderr
