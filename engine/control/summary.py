@@ -56,6 +56,8 @@ class BudgetUse(TypedDict):
     """It includes estimates for the calls whose cost is unknown."""
     refused: dict[str, int]
     """How many calls were refused, by what completes "the request ..."."""
+    queued: int
+    """The calls that wait, since those under way could use up the rest."""
 
 
 class Spending(TypedDict):

@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable
 from ..control.summary import BudgetUse
 from ..llm.observer import EndedCall
 from ..model.cost import dollars, lacks_price, model_of
-from ..record.events import BudgetSet
+from ..record.events import BudgetSet, BudgetWait
 from ..record.spans import OpenSpan
 from ..record.writer import Recorder
 from .estimates import Estimate
@@ -37,6 +37,8 @@ class CostBudget:
         """By the span of a request, the reservations of its calls that are not yet decoded."""
         self._running: dict[str, Estimate] = {}
         """By the span of a call."""
+        self._queued = 0
+        """The calls that wait for room."""
         self._changed = asyncio.Event()
         self._refusals: dict[Hashable, tuple[str, int]] = {}
         """By the key of a question, its latest reason and the calls that were refused."""
@@ -48,17 +50,34 @@ class CostBudget:
     @property
     def has_room(self) -> bool:
         """Whether something is left even if each call under way costs the most that it may."""
+        return self.spent + self._reserved < self.limit
+
+    @property
+    def _reserved(self) -> float:
         waiting = (each for queue in self._waiting.values() for each in queue)
-        reserved = sum(each.most for each in (*waiting, *self._running.values()))
-        return self.spent + reserved < self.limit
+        return sum(each.most for each in (*waiting, *self._running.values()))
 
     @property
     def next_limit(self) -> float:
         """The limit after an extension, which leaves as much to spend as the run began with."""
         return round(max(self.limit, self.spent) + self._step, 9)
 
-    async def change(self) -> None:
-        await self._changed.wait()
+    async def wait_for_room(self, request: str) -> None:
+        """Waits until there is room or the limit is reached, and says why in the record."""
+        reserved, left = round(self._reserved, 9), dollars(self.limit - self.spent)
+        message = (
+            f"a model call waits its turn: {left} of the budget is left, "
+            f"and the calls under way may cost {dollars(reserved)}"
+        )
+        self._recorder.event(BudgetWait(msg=message, reserved_usd=reserved, span_id=request))
+        self._queued += 1
+        try:
+            self.on_change()
+            while not (self.has_room or self.is_reached):
+                await self._changed.wait()
+        finally:
+            self._queued -= 1
+            self.on_change()
 
     def extend(self) -> Callable[[], None]:
         """Raises the limit, and returns what lowers it again."""
@@ -98,7 +117,9 @@ class CostBudget:
 
     def use(self) -> BudgetUse:
         refused = dict(self._refusals.values())
-        return BudgetUse(limit_usd=self.limit, spent_usd=self.spent, refused=refused)
+        return BudgetUse(
+            limit_usd=self.limit, spent_usd=self.spent, refused=refused, queued=self._queued
+        )
 
     def _spend(self, usd: float) -> None:
         self.spent = round(self.spent + usd, 9)

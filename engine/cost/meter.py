@@ -49,6 +49,10 @@ class CostMeter:
     def ended(self, call: EndedCall) -> None:
         self._spawn(self._price(call))
 
+    def add_undecoded(self, span: OpenSpan, record: Callable[[], None]) -> None:
+        """Counts a call that was not read. Its cost is unknown, unless its model is free."""
+        self._spawn(self._price_undecoded(span, record))
+
     def spending(self) -> Spending:
         use = self.budget and self.budget.use()
         return Spending(cost=self._total, unpriced=[*self._unpriced], budget=use)
@@ -71,6 +75,13 @@ class CostMeter:
                 self.budget.charge(call)
         finally:
             call.record()
+        self.on_change()
+
+    async def _price_undecoded(self, span: OpenSpan, record: Callable[[], None]) -> None:
+        found = await self.pricer.price(span.attributes, span.start)
+        span.attributes |= found if "cost_usd" in found else {"cost_unknown": "no_usage"}
+        self._total = total_cost([self._total, call_cost(span.attributes)])
+        record()
         self.on_change()
 
     def _spawn(self, work: Coroutine[Any, Any, object]) -> None:

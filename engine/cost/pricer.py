@@ -25,6 +25,8 @@ class Pricer:
         self._own = [tuple(price) for price in own]
         self._turn = asyncio.Lock()
         self._child: asyncio.subprocess.Process | None = None
+        self.has_failed = False
+        """Whether the last question got no answer."""
 
     async def price(self, call: Mapping[str, Any], at: float) -> "PriceAttributes":
         """Does as `price_call`, in the order of asking. It returns nothing if the child fails."""
@@ -33,7 +35,9 @@ class Pricer:
             for _ in range(2):  # The child may have been killed since its last answer.
                 with suppress(OSError, ValueError, RuntimeError):
                     async with asyncio.timeout(TIMEOUT):
-                        return await self._ask(question)
+                        answer, self.has_failed = await self._ask(question), False
+                        return answer
+            self.has_failed = True
             return {}
 
     async def close(self) -> None:

@@ -1,5 +1,8 @@
 """Tells by a request's method and path which model API it may speak, on any host."""
 
+import re
+from urllib.parse import unquote
+
 from .anthropic import AnthropicMessages
 from .bedrock import BedrockConverse, BedrockInvoke
 from .decoder import ApiDecoder
@@ -41,7 +44,7 @@ _UNDECODED = (
     *("/images/generations", "/images/edits", "/images/variations", "/v1beta/interactions"),
     *("/audio/speech", "/audio/transcriptions", "/audio/translations"),
     *(":embedContent", ":batchEmbedContents", ":batchGenerateContent"),
-    *(":predict", ":predictLongRunning"),
+    *(":predict", ":predictLongRunning", "/fim/completions", "/api/embed"),
 )
 _UNDECODED_WEBSOCKETS = ("/v1/realtime", "/openai/realtime", "BidiGenerateContent")
 _ROUTES = _COUNTS | _CALLS
@@ -65,6 +68,13 @@ def api_beside(method: str | None, path: str) -> type[ApiDecoder] | None:
     if api in (BedrockConverse, BedrockInvoke) and "/model/" not in path:
         return None
     return api if method == "POST" or (method == "GET" and api is OpenAiResponses) else None
+
+
+def plain_path(path: str) -> str:
+    """Returns a path as a lenient server takes it."""
+    if "%" in path or "//" in path or path.endswith("/"):
+        return re.sub("/+", "/", unquote(path)).rstrip("/")
+    return path
 
 
 def is_billed_otherwise(method: str | None, path: str) -> bool:

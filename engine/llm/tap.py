@@ -47,6 +47,8 @@ class LlmTap:
         self._status: int | None = None
         self._last_piece = 0.0
         self._forwarded = self._whole = self._over = False
+        self.has_called = False
+        """Whether a `model/call` span stands for the request."""
 
     @property
     def is_over(self) -> bool:
@@ -142,8 +144,12 @@ class LlmTap:
         models, api = self._models, self._api()
         call = ModelCall(models, api, self._exchange, self._outer_calls, request, at)
         self._on_call(models.tools.model_called(at))
+        self._open(call)
+
+    def _open(self, call: ModelCall) -> None:
         call.open()
         self._calls.append(call)
+        self.has_called = True
 
     def _soon(self, step: Callable[..., None], *arguments: object, ago: float = 0) -> None:
         if not self._over:
@@ -162,8 +168,7 @@ class LlmTap:
     def _add_unread_call(self, at: float) -> None:
         """Lets an empty call stand for what is billed unseen, so no total passes for the whole."""
         call = ModelCall(self._models, self._api(), self._exchange, self._outer_calls, {}, at)
-        call.open()
-        self._calls.append(call)
+        self._open(call)
 
     def _stop(self, at: float) -> None:
         """Ends the spans with what is known so far, and frees what the decoders hold."""

@@ -2,7 +2,6 @@
 
 import re
 from contextlib import suppress
-from urllib.parse import unquote
 
 from mitmproxy import http
 
@@ -13,7 +12,7 @@ from ..cost.pricer import Pricer
 from ..llm.decoder import ApiDecoder, TooLarge, parse
 from ..llm.messages import Json
 from ..llm.observer import ModelObserver
-from ..llm.routes import api_at, is_billed_otherwise
+from ..llm.routes import api_at, is_billed_otherwise, plain_path
 from ..llm.tool_calls import NAME_LIMIT, excerpt
 from ..policy.topic import Topic
 from ..util.text import escape_controls
@@ -29,9 +28,7 @@ class BudgetGuard:
         self.budget, self.pricer, self.models = budget, pricer, models
 
     def __call__(self, tracked: TrackedRequest, request: http.Request) -> Check | None:
-        method, path = tracked.request.method, tracked.request.path
-        if "%" in path or "//" in path or path.endswith("/"):  # A server may take these as well.
-            path = re.sub("/+", "/", unquote(path)).rstrip("/")
+        method, path = tracked.request.method, plain_path(tracked.request.path)
         api = api_at(method, path)
         is_wanted = api or is_billed_otherwise(method, path)
         return _BudgetCheck(self, tracked, api) if is_wanted else None
@@ -79,7 +76,11 @@ class _BudgetCheck(Check):
             await self._admit(guess, None)
         else:
             name = escape_controls(budget.answered_by.get(model, model)) or "an unnamed model"
-            await self._admit(guess, Uncounted(budget, name, f"no price is known for {name}"))
+            is_broken = self._pricer.has_failed
+            why = (
+                "Crenel's pricing process failed" if is_broken else f"no price is known for {name}"
+            )
+            await self._admit(guess, Uncounted(budget, name, why))
 
     async def _admit(self, guess: Estimate | None, doubt: Uncounted | None) -> None:
         """Returns once the call may go, with its reservation made, or raises `RefusalReply`."""
@@ -90,7 +91,7 @@ class _BudgetCheck(Check):
             elif doubt and doubt.calls not in budget.exempt:
                 await self._ask(doubt)
             elif not budget.has_room:
-                await budget.change()
+                await budget.wait_for_room(self._tracked.request.span_id)
             else:
                 break
         if guess and not self._tracked.finished:

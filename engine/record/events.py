@@ -94,6 +94,11 @@ class BudgetSet(RunEvent, name="run.budget_set", entry="run"):
     spent_usd: float
 
 
+class BudgetWait(RunEvent, name="run.budget_wait"):
+    reserved_usd: float
+    span_id: str
+
+
 class OutOfMemory(RunEvent, name="run.out_of_memory", source="backend", level="error", entry="run"):
     killed: int
     limit_bytes: int

@@ -56,7 +56,9 @@ def spending(cost: Cost | None, status: Status | None) -> Text:
     if status and "spending" in status and (budget := status["spending"]["budget"]):
         is_reached = budget["spent_usd"] >= budget["limit_usd"]
         text = f"{text or dollars(0)} of {dollars(budget['limit_usd'])}"
-        return Text(text, "bold yellow" if is_reached else "")
+        if queued := budget.get("queued"):
+            text += f", {queued} waiting on the budget"
+        return Text(text, "bold yellow" if is_reached else "yellow" if queued else "")
     return Text(text)
 
 

@@ -126,8 +126,12 @@ def test_parallel_calls_overshoot_by_one_call_at_most(scene):
     curls = [run.start(ASKED | {"stream": True}) for _ in range(6)]
     tracker = run.served.proxy._tracker
     eventually(lambda: len(run.model.requests) == 2 and len(tracker.open) == 6)
+    eventually(lambda: run.served.call(run.meter.spending)["budget"]["queued"] == 4)
+    waits = [event["msg"] for event in run.served.events("run.budget_wait")]
+    assert len(waits) == 4 and "$1.00 of the budget is left" in waits[0]
     run.model.before_last.set()
     assert sorted(run.outcome(curl)[0] for curl in curls) == [200] * 2 + [400] * 4
+    assert run.spending(2)["budget"]["queued"] == 0
 
 
 def test_a_call_that_costs_nothing_gives_its_reservation_back(scene, net):  # noqa: F811
@@ -227,3 +231,36 @@ def test_a_call_that_cannot_be_read_does_not_slip_past(scene, tmp_path):
     assert len(run.served.events("net.call_denied")) == len(unreadable)
     assert run.post(f"@{packed}", "/v1/messages", "-H", "Content-Encoding: gzip") == 200
     assert run.post({"content": "A chat service's message"}, "/channels/1/messages") == 200
+
+
+def test_a_call_that_is_not_decoded_makes_the_total_a_lower_bound(scene, net):  # noqa: F811
+    other = net.origin(tls=False)
+    run = scene(None, other)
+    other.routes["/busy/embeddings"] = lambda handler: handler.reply(b"", status=429)
+    sent = [
+        ("/channels/1/messages", "--json", '{"content": "A chat message"}'),
+        ("/messages/", "--json", '{"jsonrpc": "2.0", "params": {"model": "a"}}'),
+        ("/busy/embeddings", "--json", "{}"),
+        ("/v1/embeddings", "--json", '{"model": "text-embedding-3-small"}'),
+        ("/v1/audio/transcriptions", "-F", "model=whisper-1"),
+        ("/v1/messages/batches", "--json", '{"requests": []}'),
+        ("/model/meta.llama3/invoke", "--json", '{"prompt": "Hi"}'),
+        ("/v1/messages", "--json", json.dumps(ASKED).replace("40000", "NaN")),
+        ("/v1/messages/", "--json", json.dumps(ASKED)),
+    ]
+    for path, *flags in sent:
+        run.served.curl(*flags, other.url(path))
+    run.post()
+    spending = run.spending(7)
+    assert (spending["cost"]["cost_usd"], spending["cost"]["unknown_calls"]) == (0.6, 6)
+    unknown = [call for call in run.calls() if call.get("cost_unknown") == "no_usage"]
+    names = {call.get("gen_ai.request.model") for call in unknown}
+    assert names == {"text-embedding-3-small", "whisper-1", None, "meta.llama3", SONNET}
+    assert len(unknown) == 6 and not spending["unpriced"]
+
+
+def test_a_pricing_process_that_cannot_start_lets_no_call_pass(scene, monkeypatch):
+    run = scene(100)
+    monkeypatch.setattr("sys.executable", "/nonexistent")
+    status, body = run.outcome(run.start())
+    assert status == 400 and b"pricing process failed" in body and not run.model.requests
