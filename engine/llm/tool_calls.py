@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import re
 import time
 from collections import deque
 from collections.abc import Callable, Collection
@@ -15,9 +14,10 @@ from ..record.events import ToolCalled
 from ..record.redaction.redactor import REDACTED, Redactor
 from ..record.spans import OpenSpan
 from ..record.writer import Recorder
-from ..util.text import clip, escape_controls
+from ..util.text import clip
 from .matching import ToolCommand, commands_in, page_of, tasks_in
 from .messages import DecodedToolCall, Json, ToolResult
+from .tool_labels import label_line, subject_of
 
 # Calls that wait for a result. Past this, the oldest is recorded as having none.
 OPEN_LIMIT = 128
@@ -30,14 +30,7 @@ TASK_LIMIT = 500
 
 # Characters of a tool's input, and of its output.
 EXCERPT_LIMIT = 2000
-# Characters of a tool call in a question or a line of the span tree.
-LABEL_LIMIT = 120
 NAME_LIMIT = 100
-
-# What best says, in the input of a tool that runs no command, what the call is about.
-_SUBJECTS = ("url", "query", "pattern", "file_path", "filePath", "path", "description")
-# A file in one of Codex's patches, which may be within a string of a script.
-_PATCHED = re.compile(r"\*\*\* (?:Add|Update|Delete) File: (.{1,500}?)(?:\n|\\n)")
 
 
 class ToolListener(Protocol):
@@ -237,15 +230,6 @@ def excerpt(value: Json | str, redactor: Redactor, limit: int = EXCERPT_LIMIT) -
     return clip(redactor.head(value, limit), limit)
 
 
-def subject_of(input: Json | str, commands: list[ToolCommand]) -> Json | str:
-    if stated := [command.text for command in commands if command.stated]:
-        return "; ".join(stated)
-    if isinstance(input, str):
-        return ", ".join(_PATCHED.findall(input)) or input
-    return next((value for value in map(input.get, _SUBJECTS) if isinstance(value, str)), input)
-
-
 def label(name: str, subject: Json | str, redactor: Redactor) -> str:
     """Returns one line that names a tool call, such as `Bash: pip install foo`."""
-    about = " ".join(excerpt(subject, redactor).split()) if subject else ""
-    return clip(escape_controls(f"{name}: {about}" if about else name), LABEL_LIMIT)
+    return label_line(name, excerpt(subject, redactor) if subject else "")

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, cast
 
 from ..llm.matching import commands_in
+from ..llm.tool_labels import is_patch
 from ..workspace.diff.lines import DiffLine, diff_lines
 
 type EditVerb = Literal["edit", "write", "delete"]
@@ -50,10 +51,6 @@ def edits_in(input: dict[str, Any] | str) -> list[FileEdit]:
         if pairs := [pair for pair in map(_replacement, each) if pair]:
             return [FileEdit(path, "edit", _replaced(pairs))]
     return [edit for patch in _patches(input) for edit in _patched(patch)]
-
-
-def is_patch(text: str) -> bool:
-    return text.lstrip().startswith(_BEGIN)
 
 
 def _first(input: dict[str, Any], names: tuple[str, ...]) -> str | None:

@@ -9,15 +9,14 @@ from functools import cached_property
 from typing import Literal
 
 from ..llm.matching import commands_in
-from ..llm.tool_calls import label, subject_of
-from ..record.redaction.redactor import Redactor
+from ..llm.tool_labels import edited_files, is_script, label_line, subject_of
 from ..record.schema import ConversationMessage, Part, ToolCallPart, ToolResultPart
-from .edits import FileEdit, edits_in, is_patch
+from .edits import FileEdit, edits_in
+from .wording import value_text
 
 type Audience = Literal["everyone", "thinking", "internal"]
 """Who wants to see a part. `internal` is what neither the person nor the agent's screen said."""
 
-_NO_SECRETS = Redactor()
 # The values of `command` with which `str_replace_editor` changes a file.
 _EDITOR_COMMANDS = ("create", "str_replace", "insert")
 
@@ -40,17 +39,15 @@ class ToolUse:
         """Returns one line, such as `Bash: pip install foo` or `apply_patch: a.py, b.py`."""
         name, input = self.call["name"], self.call["input"]
         if self.edits and not self._runs_command:
-            subject = ", ".join(self._relative(edit.path) for edit in self.edits)
+            subject = edited_files(input, [self._relative(edit.path) for edit in self.edits])
         elif isinstance(subject := subject_of(input, commands_in(input)), str):
             subject = subject if self._runs_command else self._relative(subject)
-        return label(name, subject, _NO_SECRETS)
+        return label_line(name, value_text(subject or ""))
 
     @property
     def is_only_edits(self) -> bool:
         """Returns whether `edits` shows all that the call asks. A script may do more than patch."""
-        input = self.call["input"]
-        is_script = isinstance(input, str) and not is_patch(input)
-        return bool(self.edits) and not (is_script or self._runs_command)
+        return bool(self.edits) and not (is_script(self.call["input"]) or self._runs_command)
 
     @property
     def line_counts(self) -> str:

@@ -25,7 +25,7 @@ def input_text(call: ToolCallPart) -> str:
     """Returns a tool's whole input, a field to a line, with its texts unquoted."""
     if isinstance(input := call["input"], str):
         return input
-    return "\n".join(f"{name}: {_value_text(value)}" for name, value in input.items())
+    return "\n".join(f"{name}: {value_text(value)}" for name, value in input.items())
 
 
 def safe_lines(text: str) -> list[str]:
@@ -34,7 +34,7 @@ def safe_lines(text: str) -> list[str]:
     return [escape_controls(line.expandtabs(4)) for line in lines]
 
 
-def _value_text(value: object) -> str:
+def value_text(value: object) -> str:
     try:
         return value if isinstance(value, str) else orjson.dumps(value).decode()
     except TypeError:  # A damaged line may nest more deeply than can be written.

@@ -192,4 +192,5 @@ def test_long_odd_text_is_searched_in_linear_time(agent, noise):
 def test_a_patch_is_named_by_its_files(agent):
     patch = "*** Begin Patch\n*** Update File: a.py\n-1\n+2\n*** Add File: b.py\n+3\n*** End Patch"
     agent.told(patch, f"text(await tools.apply_patch({patch!r}))")
-    assert [tool.label for tool in agent.tools.open_at(11, ())] == ["Tool: a.py, b.py"] * 2
+    labels = [tool.label for tool in agent.tools.open_at(11, ())]
+    assert labels == ["Tool: a.py, b.py", "Tool: apply_patch a.py, b.py"]

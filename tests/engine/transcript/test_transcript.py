@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from crenel.engine.transcript.transcript import ToolUse, Transcript
@@ -49,6 +52,7 @@ def test_the_task_and_conclusion_are_the_main_threads_own_words():
     ("input", "label", "is_only_edits"),
     [
         (PATCH, "t: a.py", True),
+        (f"tools.apply_patch({PATCH!r})", "t: apply_patch a.py", False),
         ({"command": "create", "path": "a.py", "file_text": "x"}, "t: a.py", True),
         ({"command": "rm -r src", "path": "a.py", "content": "x"}, "t: rm -r src", False),
         (f"tools.apply_patch({PATCH!r}); tools.exec_command({{cmd: 'rm x'}})", "t: rm x", False),
@@ -57,3 +61,9 @@ def test_the_task_and_conclusion_are_the_main_threads_own_words():
 def test_an_edit_never_hides_a_command(input, label, is_only_edits):
     tool = ToolUse(tool_call("1", "t", input))
     assert (tool.label, tool.is_only_edits, tool.line_counts) == (label, is_only_edits, "  +1 -0")
+
+
+def test_reading_a_conversation_loads_nothing_that_records():
+    code = "import sys, crenel.engine.transcript.transcript; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"cryptography", "crenel.engine.record.writer"} & set(loaded)
