@@ -32,6 +32,10 @@ _COUNTS = (
     "thoughtsTokenCount",
     "cachedContentTokenCount",
 )
+# Gemini CLI puts this around what a command or a server gave it.
+_UNTRUSTED = re.compile(
+    r'<untrusted_context(?: source="[\w-]*")?>\n(.*)\n</untrusted_context>', re.DOTALL
+)
 _TIERS = {"ON_DEMAND_PRIORITY": "priority", "ON_DEMAND_FLEX": "flex"}
 
 
@@ -156,6 +160,7 @@ def _result(result: Json, name: str) -> ToolResult:
     values = [value for key, value in response.items() if (key, value) != ("name", name)]
     is_text = len(values) == 1 and isinstance(values[0], str)
     text = values[0] if is_text else orjson.dumps(response).decode()
+    text = wrapped[1] if (wrapped := _UNTRUSTED.fullmatch(text)) else text
     return ToolResult(string(result, "id"), text, bool(response.get("error")), name)
 
 

@@ -34,6 +34,14 @@ def test_a_request_may_use_snake_case_and_lone_objects_for_lists():
     )
 
 
+def test_a_result_loses_only_a_wrapper_that_is_around_all_of_it():
+    wrapped = '<untrusted_context source="shell_remote">\na\nb\n</untrusted_context>'
+    outputs = [wrapped, f"{wrapped}\nc"]
+    parts = [{"functionResponse": {"name": "ls", "response": {"output": o}}} for o in outputs]
+    results = GenerateContent.message({"role": "user", "parts": parts}).parts
+    assert [each.text for each in results] == ["a\nb", outputs[1]]
+
+
 def test_a_result_is_its_one_text_or_else_json():
     responses = [{"output": "a"}, {"name": "ls", "content": "b"}, {"error": "c"}, {"size": 4}]
     parts = [{"functionResponse": {"name": "ls", "response": each}} for each in responses]
