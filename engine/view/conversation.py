@@ -1,14 +1,12 @@
 """Reads a run's files into the outline of its conversation, and an item's text back from them."""
 
 import re
-from collections import deque
 from contextlib import ExitStack, closing, suppress
 from functools import lru_cache
 from io import BytesIO
 
 import orjson
 
-from ..model.cost import lacks_price
 from ..record.conversation import parse
 from ..record.folding import Folding
 from ..record.line_file import LineFile
@@ -16,12 +14,13 @@ from ..record.runs import Run
 from ..record.schema import CONVERSATION, DAMAGE, EVENTS, TRACES, ConversationMessage, Event, Span
 from ..transcript.transcript import ToolUse
 from .items import Item
+from .late_prices import LatePrices
 from .outline import Outline, words_of
 
 # A screen or two of messages stay parsed.
 PARSED = 64
 
-_WANTED_EVENT = re.compile(rb'"event":"(?:fs\.|exec\.denied)')
+_WANTED_EVENT = re.compile(rb'"event":"(?:fs\.|exec\.denied|net\.call_denied)')
 
 
 class Conversation(Outline):
@@ -34,12 +33,10 @@ class Conversation(Outline):
             )
             self._folding = opened.enter_context(closing(Folding(run.folder)))
             self.close = opened.pop_all().close
-        self.files_read = 0
-        """How many of the three files have once been read to their ends."""
+        self.has_read_messages = False
+        """Whether they have once been read to their end."""
         self._parsed = lru_cache(PARSED)(self._parse)
-        self.unpriced: deque[Span] = deque()
-        """The model calls that had no price when they were made, and await `look_up_prices`."""
-        self._priced: deque[Span] = deque()
+        self.prices = LatePrices(run)
         self._run = run
 
     @property
@@ -48,24 +45,15 @@ class Conversation(Outline):
 
     def advance(self) -> bool:
         """Reads a block of the first file that has one. Returns whether there may be more."""
-        readers = (self._read_messages, self._read_spans, self._read_events, self._read_chores)
-        for done, read in enumerate(readers):
-            self.files_read = max(self.files_read, done)
-            if read():
-                return True
+        if self._read_messages():
+            return True
+        self.has_read_messages = True
+        if self._read_spans() or self._read_events() or self._read_chores():
+            return True
         self.sort_chores(self._folding)
-        while self._priced:
-            self.set_cost(self._priced.popleft())
+        while self.prices.found:
+            self.set_cost(self.prices.found.popleft())
         return False
-
-    def look_up_prices(self) -> None:
-        """Is meant for a thread, since loading the prices is slow. `advance` shows the result."""
-        from ..cost.calls import price_filler
-
-        fill_price = price_filler(self._run)
-        with suppress(IndexError):
-            while True:
-                self._priced.append(fill_price(self.unpriced.popleft()))
 
     def message(self, item: Item) -> ConversationMessage:
         return self._parsed(item.message)
@@ -107,8 +95,7 @@ class Conversation(Outline):
         for line in BytesIO(data):
             with suppress(*DAMAGE):
                 self.add_span(span := orjson.loads(line), offset)
-                if span["name"] == "model/call" and lacks_price(span["attributes"]):
-                    self.unpriced.append(span)
+                self.prices.note(span)
             offset += len(line)
         return bool(data)
 

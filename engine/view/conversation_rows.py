@@ -1,9 +1,11 @@
 """Gives a conversation's outline as rows: one for each item in sight, or each line of its text."""
 
+import time
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
+from math import inf
 from typing import NamedTuple
 
 from ..record.schema import DAMAGE
@@ -21,6 +23,9 @@ FEW = 5
 FOLDED_ROWS = {"prompt": 8, "result": 8, "input": 40}
 # How many items are tested against a filter in a few milliseconds.
 FILTER_STEP = 200
+# Seconds of reading after which what was said is shown, though its spans are still to come. Drawing
+# it twice would make a run that is read sooner than that a third slower to open.
+PATIENCE = 0.4
 
 
 class ItemRow(NamedTuple):
@@ -46,6 +51,7 @@ class ConversationRows(Rows[ItemRow]):
         """What holds an item that matches the filter."""
         self._tested = 0
         self._laid_out: object = None
+        self._due = time.monotonic() + PATIENCE
 
     @property
     def numbers(self) -> range:
@@ -57,20 +63,21 @@ class ConversationRows(Rows[ItemRow]):
         return ItemRow(item, number - self._starts[index] - _has_heading(item), depth)
 
     def advance(self) -> bool:
-        conversation, files_read = self.conversation, self.conversation.files_read
+        conversation = self.conversation
         more = conversation.advance() or self._filter()
-        # What was said is shown before a long run's spans have all been read.
-        is_due = not more or conversation.files_read > files_read
+        is_due = not more or (conversation.has_read_messages and time.monotonic() > self._due)
+        if is_due:
+            self._due = inf
         if is_due and self._laid_out != (now := (len(conversation.changed), self._live())):
             self._laid_out = now
             self._lay_out()
         return more
 
     def is_behind(self) -> bool:
-        return bool(self.conversation.unpriced)
+        return bool(self.conversation.prices.waiting)
 
     def fetch(self) -> None:
-        self.conversation.look_up_prices()
+        self.conversation.prices.look_up()
 
     def bookmark(self, number: int) -> Callable[[], int]:
         if number not in self.numbers:
@@ -218,8 +225,9 @@ class ConversationRows(Rows[ItemRow]):
 
     def _facets(self, item: Item) -> dict[str, object]:
         span = self.conversation.span(item)
+        is_blocked = item.own.get("blocked") or item.kind == "stop"
         failed = item.own.get("failed") or (span and span["status"] == "error")
-        status = "blocked" if item.own.get("blocked") else "failed" if failed else "ok"
+        status = "blocked" if is_blocked else "failed" if failed else "ok"
         return {"kind": item.kind, "status": status}
 
 

@@ -16,15 +16,16 @@ from ..model.cost import Cost, total_cost
 type ItemKind = Literal[
     "turn", "summary", "group", "thread",
     "prompt", "reply", "thinking", "note", "tool", "input", "result",
-    "model", "command", "request", "refusal", "step",
+    "model", "command", "request", "refusal", "stop", "step",
 ]  # fmt: skip
 """A `turn` holds a prompt and all that follows it. A `summary` ends a turn or a subagent, and holds
 what the agent's screen would not show. A `thread` holds a compaction, a background call or a
-subagent of unknown origin, and a `group` siblings of one kind."""
+subagent of unknown origin, and a `group` siblings of one kind. A `stop` is a model call that the
+budget refused."""
 
 type Tally = Mapping[str, float]
-"""Counts by name: the keys of a `Cost`, `open` model calls, `tools` and those that `failed`, and
-what was `blocked` or `approved`."""
+"""Counts by name: the keys of a `Cost`, `open` model calls, `tools`, those that `failed` and
+of these the `errors` by their own results, and what was `blocked` or `approved`."""
 
 NOTHING: Tally = MappingProxyType({})
 # Sorts after every timestamp.
@@ -91,27 +92,34 @@ class Item:
     def move_to(self, parent: "Item | None") -> None:
         """Makes it a child of `parent`, or takes it out of the tree."""
         if self.parent:
-            siblings = cast(list[Item], self.parent.children)
+            siblings = cast("list[Item]", self.parent.children)
             # What moves has come lately, so it is looked for from the end.
-            del siblings[next(n for n in reversed(range(len(siblings))) if siblings[n] is self)]
-            self._add_above(self.own, -1)
-            self._add_above(self.below, -1)
+            index = -1
+            while siblings[index] is not self:
+                index -= 1
+            del siblings[index]
+            self._count_above(-1)
         self.parent = parent
         if parent:
-            siblings = parent.children = cast(list[Item], parent.children or [])
+            siblings = parent.children = cast("list[Item]", parent.children or [])
             insort(siblings, self, key=time_of)
-            self._add_above(self.own, 1)
-            self._add_above(self.below, 1)
+            self._count_above(1)
 
     def set_own(self, tally: Tally) -> None:
         self._add_above(self.own, -1)
         self.own = tally
         self._add_above(tally, 1)
 
+    def _count_above(self, sign: int) -> None:
+        if self.own:
+            self._add_above(self.own, sign)
+        if self.below:
+            self._add_above(self.below, sign)
+
     def _add_above(self, tally: Tally, sign: int) -> None:
-        item = self
-        while tally and item.parent:
-            item = item.parent
-            totals = item.below = cast(dict[str, float], item.below or {})
-            for name, amount in tally.items():
+        item, amounts = self.parent, tally.items()
+        while amounts and item:
+            totals = cast("dict[str, float]", item.below or {})
+            for name, amount in amounts:
                 totals[name] = totals.get(name, 0) + sign * amount
+            item.below, item = totals, item.parent

@@ -27,6 +27,9 @@ _SPAN_KINDS: dict[str, ItemKind] = {
 }
 _FILE_EVENTS = (events.FileCreated.NAME, events.FileChanged.NAME, events.FileDeleted.NAME)
 _REFUSALS = (events.FileDenied.NAME, events.CommandDenied.NAME)
+# What no call of this run produced, as in a resumed session.
+EARLIER = {"assistant": "Context, as a reply", "tool": "Context, as a result"}
+_BUDGET_TOPICS = ("budget", "unpriced")
 _BLOCKED: Tally = {"blocked": 1}
 
 
@@ -43,6 +46,8 @@ class Outline:
         self.files: dict[int, list[tuple[str, str]]] = defaultdict(list)
         """What each step changed: `created`, `changed` or `deleted`, and the path."""
         self.paths: dict[str, None] = {}
+        """The files that the run changed, apart from those in `deleted`."""
+        self.deleted: dict[str, None] = {}
         self._transcript = Transcript()
         self._unanswered: dict[ToolUse, Item] = {}
         self._threads: dict[object, Item] = {}
@@ -58,6 +63,8 @@ class Outline:
         """The commands that have called a model."""
         self._pids: dict[Item, object] = {}
         """The process of each tool call. A shell that replaces its program has a new span."""
+        self._exited: set[Item | None] = set()
+        """The commands that ended with an error."""
         self._chores: set[str] = set()
         """In a run with no tool calls, the commands that are new or in sight."""
         self._latest = ""
@@ -79,16 +86,17 @@ class Outline:
         self._latest = message["timestamp"] or self._latest
         for tool in self._transcript.add(message):
             if tool.result and (item := self._unanswered.pop(tool, None)):
-                item.set_own({"tools": 1, "failed": tool.failed})
+                item.set_own({"tools": 1, "failed": tool.failed, "errors": tool.failed})
                 result = Item("result", LAST + LAST, message=offset, part=places[id(tool.result)])
                 result.lines = _count_lines(tool.result)
                 self._put(result, item)
+                self._note_exit(item)
         entries, self._transcript.entries = self._transcript.entries, []
         items = [self._add_entry(entry, offset, places[id(entry.part)]) for entry in entries]
         first = next((item for item in items if item and item.kind in ("reply", "tool")), None)
         if first and "call" in message:
             self.calls[first] = self._item_of("model", message["call"])
-        for part in cast(list[dict[str, Any]], message["parts"]):
+        for part in cast("list[dict[str, Any]]", message["parts"]):
             part["text"] = part["input"] = ""
 
     def add_span(self, span: Span, offset: int) -> None:
@@ -119,21 +127,32 @@ class Outline:
             pid = about.get("pid")
             if kind == "command" and (above is cause or self._pids.get(cause) == pid):
                 cause.related, self._pids[cause] = item, pid
+                self._note_exit(cause)
             elif kind == "command" and not self.root.count("tools"):
                 self._chores.add(span["span_id"])
             self._put(item, self._group(cause, item))
         else:
             self.changed.append(item)
+        if about.get("exit_code"):
+            self._exited.add(item)
+            self._note_exit(self._cause(item, item.at))
 
     def add_event(self, event: Event, offset: int) -> None:
         name, data, at = event["event"], event["data"], str(event["ts"])
         if name in _FILE_EVENTS:
             self.files[data["step"]].append((name.removeprefix("fs."), str(data["path"])))
-            self.paths[str(data["path"])] = None
+            is_gone, path = name == events.FileDeleted.NAME, str(data["path"])
+            (self.paths if is_gone else self.deleted).pop(path, None)
+            (self.deleted if is_gone else self.paths)[path] = None
             self.changed += self._last_step
         elif name in _REFUSALS:
             process = self.by_span.get(data.get("process", {}).get("span_id"))
             self._put(Item("refusal", at, event=offset, own=_BLOCKED), self._cause(process, at))
+        elif name == events.CallDenied.NAME and data["topic"] in _BUDGET_TOPICS:
+            # The turn ends here, and nothing else says why. The request is counted as blocked.
+            turn = self._turn_at(at)
+            if not any(each.kind == "stop" for each in turn.children[-2:-1]):
+                self._put(Item("stop", at, event=offset), turn)
         elif name == events.StepTaken.NAME:
             tools = [*filter(None, (self.by_span.get(c["span_id"]) for c in data["tool_calls"]))]
             self._last_step = []
@@ -142,9 +161,9 @@ class Outline:
                 self._put(step, holder)
 
     def set_cost(self, call: Span) -> None:
-        cost = cast(dict[str, float | None], call_cost(call["attributes"]))
         item = self.by_span[call["span_id"]]
-        item.set_own({name: n for name, n in cost.items() if n} if call["end"] else {"open": 1})
+        cost = cast(Tally, call_cost(call["attributes"])) if call["end"] else {"open": 1}
+        item.set_own({name: n for name, n in cost.items() if n})
         self.changed.append(item)
 
     def sort_chores(self, folding: Folding) -> None:
@@ -168,7 +187,8 @@ class Outline:
             return None
         span_id = entry.tool.call.get("span_id") if entry.tool else None
         item = self._item_of(kind, span_id) if span_id else Item(kind)
-        item.move_to(None)
+        if item.parent:
+            item.move_to(None)
         item.at, item.message, item.part, item.lines = self._latest, offset, part, lines
         if entry.tool:
             self._unanswered[entry.tool] = item
@@ -182,6 +202,13 @@ class Outline:
         is_aside = entry.audience == "internal" and holder in self._summaries
         self._put(item, self._summaries[holder] if is_aside else holder)
         return item
+
+    def _note_exit(self, tool: Item) -> None:
+        """Counts a tool call as failed if its last command did. Few agents say so in the result."""
+        failed = tool.own.get("errors") or tool.related in self._exited
+        if failed != tool.own.get("failed", False) and tool.result:
+            tool.set_own({**tool.own, "failed": failed})
+            self.changed.append(tool)
 
     def _note_prompt(self, item: Item) -> None:
         """Begins a turn, unless the prompt goes on from the one before it."""
@@ -293,6 +320,8 @@ def _kind_of(entry: TranscriptEntry) -> ItemKind:
 
 
 def _name_of(entry: TranscriptEntry) -> str:
+    if entry.part["type"] == "context" and entry.message["role"] in EARLIER:
+        return EARLIER[entry.message["role"]]
     names = {"context": "Context", "attachment": "Attachment", "tool_result": "Result"}
     plain = "System prompt" if entry.message["role"] == "system" else "Message"
     return names.get(entry.part["type"], plain)

@@ -11,16 +11,17 @@ from dataclasses import dataclass
 from io import BytesIO
 from math import inf
 from operator import attrgetter
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import orjson
 
 from ..record.folding import Folding
 from ..record.line_file import LineFile
+from ..record.runs import Run
 from ..record.schema import DAMAGE, TRACES, Span
 from ..record.text_formats import span_line
 from ..util.clock import epoch
+from .late_prices import LatePrices
 from .rows import Listed, RowFilter
 
 if TYPE_CHECKING:
@@ -140,7 +141,7 @@ class Spans(Listed[Node]):
     In the tree, each agent's housekeeping lies under one node, which is folded at first.
     """
 
-    def __init__(self, folder: Path, query: RowFilter, history: "History") -> None:
+    def __init__(self, run: Run, query: RowFilter, history: "History") -> None:
         self.steps: dict[str, list[Step]] = {}
         """The steps of each tool call that changed the workspace, by its span's id."""
         self._history = history
@@ -149,14 +150,17 @@ class Spans(Listed[Node]):
         super().__init__(self.tree.rows)
         self.start, self.end = inf, -inf
         """The time axis, in seconds since the epoch."""
-        self._file = LineFile(folder / TRACES)
+        self._file = LineFile(run.folder / TRACES)
         self._query = query
         self._nodes: dict[str, Node] = {}
-        self.folding = Folding(folder)
+        self.folding = Folding(run.folder)
         self._chores: dict[str, Node] = {}
+        self._prices = LatePrices(run)
+        self._priced: dict[str, Span] = {}
 
     def span(self, node: Node) -> Span:
-        return orjson.loads(self._file.lines(node.offset, node.offset))
+        span: Span = orjson.loads(self._file.lines(node.offset, node.offset))
+        return self._priced.get(span["span_id"], span)
 
     def reveal(self, span_id: str) -> int | None:
         """Unfolds what hides a span, and returns its row's number."""
@@ -172,6 +176,9 @@ class Spans(Listed[Node]):
         for id in self.folding.take_changed():
             with suppress(*DAMAGE):
                 self._move(id)
+        while self._prices.found:
+            span = self._prices.found.popleft()
+            self._priced[span["span_id"]] = span
         offset, data = self._file.newer()
         for line in BytesIO(data):
             with suppress(*DAMAGE):
@@ -180,7 +187,7 @@ class Spans(Listed[Node]):
         return bool(data)
 
     def is_behind(self) -> bool:
-        return self._stamp != self._history.stamp()
+        return bool(self._prices.waiting) or self._stamp != self._history.stamp()
 
     def fetch(self) -> None:
         self._stamp = self._history.stamp()
@@ -190,6 +197,7 @@ class Spans(Listed[Node]):
                 for call in step.tool_calls if step.number else ():
                     steps.setdefault(call.span_id, []).append(step)
         self.steps = steps
+        self._prices.look_up()
 
     def matches(self, row: Node, query: RowFilter) -> bool:
         return not row.chores_of and _matches(self.span(row), query)
@@ -211,6 +219,7 @@ class Spans(Listed[Node]):
 
     def _add(self, span: Span, offset: int) -> None:
         start = epoch(span["start"])
+        self._prices.note(span)
         self.start = min(self.start, start)
         self.end = max(self.end, start + (span["duration_ms"] or 0) / 1000)
         if node := self._nodes.get(span["span_id"]):

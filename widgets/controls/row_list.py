@@ -81,6 +81,7 @@ class RowList[T](Widget, can_focus=True):
             self.problem = str(error)
         self.read()
         self.wake()
+        self._numbers_shown = self.rows.numbers
         self.redraw()
 
     def read(self) -> bool:
@@ -251,7 +252,8 @@ class RowList[T](Widget, can_focus=True):
         while await self._woken.wait():
             throttle, painted = Throttle(), time.monotonic()
             while self.read() or await self._fetch():
-                if time.monotonic() - painted > REPAINT_SECONDS:
+                has_news = self.rows.numbers or self._numbers_shown
+                if has_news and time.monotonic() - painted > REPAINT_SECONDS:
                     self._show_new_rows()
                     painted = time.monotonic()
                 await throttle.rest_if_due(hidden=not self.is_on_screen)

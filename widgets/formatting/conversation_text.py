@@ -15,6 +15,7 @@ from ...engine.util.text import clip, counted, first_few, plain_line
 from ...engine.view.conversation_rows import ConversationRows, ItemRow
 from ...engine.view.diff import DiffText, changed_words
 from ...engine.view.items import Item
+from ...engine.view.outline import EARLIER
 from ..controls.pager import fields, json_block, pretty, section, text_block
 from . import change_text, request_text
 from .markdown import StyledLine, as_written, styled_lines
@@ -99,7 +100,7 @@ class ConversationText:
 
     def totals(self, width: int) -> Text:
         """Returns one line of what the whole run did and cost, as fully as fits."""
-        paths, root = self._conversation.paths, self._conversation.root
+        conversation, root = self._conversation, self._conversation.root
         done = [
             counted(tools, "tool call") if (tools := root.count("tools")) else "",
             (f"{failed:,} failed", "red") if (failed := root.count("failed")) else "",
@@ -107,8 +108,14 @@ class ConversationText:
         ]
         price = _price(cost := root.cost(self._live))
         price.stylize("bold")
-        files = f"{counted(len(paths), 'file')} changed" * bool(paths)
-        names = f"changed {first_few(paths, FILES_NAMED)}" * bool(paths)
+        both = {"changed": conversation.paths, "deleted": conversation.deleted}
+        touched = [(verb, paths) for verb, paths in both.items() if paths]
+        counts = [
+            f"{len(paths):,} {verb}" if n else f"{counted(len(paths), 'file')} {verb}"
+            for n, (verb, paths) in enumerate(touched)
+        ]
+        files = ", ".join(counts)
+        names = joined([f"{verb} {first_few(paths, FILES_NAMED)}" for verb, paths in touched])
         tokens = joined([Text(_tokens(cost), MUTED), price])
         for changed, right in ((names, tokens), (files, tokens), (names, price)):
             if (left := joined([*done, changed])).cell_len + right.cell_len + 2 <= width:
@@ -197,7 +204,7 @@ class ConversationText:
         )
         name, colon, subject = plain(label).plain.partition(": ")
         code = command and command["attributes"].get("exit_code")
-        if item.own.get("failed") or (item.result and code):
+        if item.own.get("failed"):
             state = "✗", "bold red"
         elif item.result:
             state = "✓", "green"
@@ -219,7 +226,7 @@ class ConversationText:
     def _preview(self, item: Item, width: int) -> Iterator[Text]:
         """Yields the first changed lines of a folded call that edits files."""
         tool = self._conversation.tool(item)
-        if not (tool and tool.edits) or item.own.get("failed"):
+        if not (tool and tool.edits) or item.own.get("errors"):
             return
         lines = self._rows.lines(item.children[0])
         end = len(tool.edits) * (len(tool.edits) > 1) + sum(len(e.lines) for e in tool.edits)
@@ -272,6 +279,9 @@ class ConversationText:
         data = event["data"]
         if item.kind == "refusal":
             return joined([("BLOCK", "bold red"), plain(_refused(event["msg"]), "red")], " "), []
+        if item.kind == "stop":
+            why = plain(str(data["about"]).removeprefix("is "), "red")
+            return joined([("✗ Model call refused", "bold red"), why], "  "), []
         files = self._conversation.files.get(data["step"], [])
         names = [change_text.file_name(*each) for each in files[:FILES_NAMED]]
         more = data["files"] - len(names)
@@ -286,6 +296,7 @@ class ConversationText:
         names = Counter(each.name for each in item.children)
         groups = (each for each in item.children if each.kind == "group" and each.name != "model")
         folded = [
+            "earlier history" * bool(names[EARLIER["tool"]]),
             "system prompt" * bool(names["System prompt"]),
             "context" * bool(names["Context"]),
             counted(names["background"], "background call") * bool(names["background"]),

@@ -72,7 +72,7 @@ class SpansPane(RunPane[Node]):
         # Imported late, like the rest of the checkpoint code: it would delay the first screen.
         from ...engine.workspace.checkpoints.history import History
 
-        return Spans(run.folder, query, History(run.id))
+        return Spans(run, query, History(run.id))
 
     def starts_at(self) -> ListEnd:
         return "tail" if self.live else "head"

@@ -7,6 +7,7 @@ import pyperclip
 import pytest
 
 from crenel.engine.control import client
+from crenel.engine.record.events import CallDenied, FileDeleted
 from crenel.engine.record.schema import CONVERSATION, DAMAGED_LINE
 from crenel.engine.record.spans import OpenSpan
 from support.agent_sessions import CONCLUSION, TASK, AgentSession, fix_the_cart
@@ -162,6 +163,47 @@ async def test_a_call_fails_with_its_command_and_other_commands_are_folded_away(
         await viewer.see(
             "✗ exec_command make", "exit 2 approved", "2 other commands", without=["code-host"]
         )
+        await viewer.see("1 tool call · 1 failed")
+
+
+async def test_a_call_whose_last_command_works_has_not_failed(session):
+    session.say("user", TASK)
+    (tool,) = session.reply(("exec_command", {"cmd": "make"}))
+    session.run("make", tool, exit_code=2)
+    session.run("make", tool)
+    session.answer(tool)
+    session.recorder.flush()
+    async with dashboard() as viewer:
+        await viewer.see("✓ exec_command make", "1 model call", without=["failed"])
+
+
+async def test_a_resumed_run_that_the_budget_stops_says_so_and_names_what_it_deleted(session):
+    session.say("assistant", {"type": "context", "text": "I will look."})
+    session.say("tool", {"type": "context", "text": "a.py"})
+    session.say("user", "Go on")
+    session.step("a.py", *session.reply(("Bash", {"command": "make"})))
+    session.recorder.event(FileDeleted(msg="b.py", path="b.py", by="command", step=1))
+    asked = {"topic": "budget", "about": "is over the budget: $6.00 of $5.00 is spent"}
+    for _ in range(2):
+        session.wait(1)
+        session.recorder.event(CallDenied(msg="denied a model call", request=asked, trace={}))
+    session.recorder.flush()
+    async with dashboard(size=(100, 24)) as viewer:
+        refusal = "✗ Model call refused  over the budget: $6.00 of $5.00 is spent"
+        await viewer.see(refusal, "changed a.py · deleted b.py", "earlier history")
+        assert viewer.text.count("refused") == 1
+
+
+async def test_a_call_that_was_recorded_without_a_cost_is_priced_here_and_in_spans(session):
+    session.say("user", TASK)
+    about = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "claude-sonnet-4-5"}
+    about |= {"gen_ai.usage.input_tokens": 100_000, "gen_ai.usage.output_tokens": 0}
+    session.recorder.end_span(OpenSpan("model/call", None, about))
+    session.recorder.flush()
+    async with dashboard(size=(160, 24)) as viewer:
+        await viewer.see("0 out · $0.30")
+        await viewer.press("3")
+        await viewer.see("0 out, $0.30")
 
 
 async def test_a_folded_call_tells_of_what_waits_or_was_refused(session, monkeypatch):
