@@ -53,6 +53,8 @@ class UndecodedCalls:
         span = OpenSpan(MODEL_CALL, exchange.span.id, start=exchange.span.start)
         about = span.attributes
         about |= {"server.address": exchange.host, "server.port": exchange.port, "undecoded": True}
+        is_embedding = "embed" in path.lower()
+        about["gen_ai.operation.name"] = "embeddings" if is_embedding else "generate_content"
         recorder = self._models.recorder
         if isinstance(model, str):
             about["gen_ai.request.model"] = excerpt(model, recorder.redactor, NAME_LIMIT)
