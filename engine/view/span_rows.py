@@ -190,14 +190,17 @@ class Spans(Listed[Node]):
         return bool(self._prices.waiting) or self._stamp != self._history.stamp()
 
     def fetch(self) -> None:
-        self._stamp = self._history.stamp()
+        """Fetches the steps, or else the prices, which take longer."""
+        if (stamp := self._history.stamp()) == self._stamp:
+            self._prices.look_up()
+            return
+        self._stamp = stamp
         steps: dict[str, list[Step]] = {}
         with suppress(OSError, *DAMAGE):  # The changes view tells what is wrong.
             for step in self._history.steps():
                 for call in step.tool_calls if step.number else ():
                     steps.setdefault(call.span_id, []).append(step)
         self.steps = steps
-        self._prices.look_up()
 
     def matches(self, row: Node, query: RowFilter) -> bool:
         return not row.chores_of and _matches(self.span(row), query)

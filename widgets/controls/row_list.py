@@ -267,6 +267,8 @@ class RowList[T](Widget, can_focus=True):
         try:
             if not rows.is_behind():
                 return False
+            if rows.numbers:  # What has been read does not wait for what is slow to fetch.
+                self._show_new_rows()
             await asyncio.to_thread(rows.fetch)
         except (*DAMAGE, *UNREADABLE) as error:
             if rows is self.rows:

@@ -1,6 +1,7 @@
 """The Conversation pane, on runs that are recorded with no agent. Copying is mocked."""
 
 import asyncio
+import threading
 import time
 
 import pyperclip
@@ -10,6 +11,7 @@ from crenel.engine.control import client
 from crenel.engine.record.events import CallDenied, FileDeleted
 from crenel.engine.record.schema import CONVERSATION, DAMAGED_LINE
 from crenel.engine.record.spans import OpenSpan
+from crenel.engine.view.late_prices import LatePrices
 from support.agent_sessions import CONCLUSION, TASK, AgentSession, fix_the_cart
 from support.dashboards import dashboard
 from support.records import block, crash, exchange, sample_run, start_run
@@ -204,6 +206,22 @@ async def test_a_call_that_was_recorded_without_a_cost_is_priced_here_and_in_spa
         await viewer.see("0 out · $0.30")
         await viewer.press("3")
         await viewer.see("0 out, $0.30")
+
+
+async def test_no_view_waits_for_the_prices(session, monkeypatch):
+    """Looking them up is mocked, and lasts until the views have been seen."""
+    seen, look_up = threading.Event(), LatePrices.look_up
+    monkeypatch.setattr(LatePrices, "look_up", lambda self: seen.wait() and look_up(self))
+    session.say("user", TASK)
+    session.reply("Done.", cost=None)
+    session.recorder.close(0, "command")
+    async with dashboard() as viewer:
+        try:
+            await viewer.see("Task  The cart's", "Done.")
+            await viewer.press("3")
+            await viewer.see("TOOK", "scripted-1")
+        finally:
+            seen.set()
 
 
 async def test_a_folded_call_tells_of_what_waits_or_was_refused(session, monkeypatch):
