@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 
 from ...config.settings import Settings
 from ...control.summary import Blocked
+from ...model.guest_paths import host_home
 from ...record.events import CommandFields
 from ...record.redaction.redactor import Redactor
 from ...sandbox.sandbox import Sandbox
@@ -57,7 +58,8 @@ class Hints:
         self, failed: bool, blocked: Iterable[Blocked], name_of: Callable[[str], str]
     ) -> list[str]:
         """Returns the lines, redacted. `name_of` gives the name of a made-up address."""
-        lines = self._ssh.warnings(blocked) + self._host_only.warnings() + self._servers.warnings()
+        about_ssh = self._ssh.warnings(blocked)
+        lines = about_ssh + self._host_only.warnings() + self._servers.warnings()
         if failed:
             lines += self._addresses.warnings(name_of)
         last_words = " ".join([*self._sandbox.command, self.output.last_words()]) if failed else ""
@@ -67,7 +69,8 @@ class Hints:
             from .missed_files import MissedFiles
 
             files = MissedFiles(self._settings, self._redactor)
-            lines += files.warnings(missed, failed, self._denials.paths)
+            told = {*self._denials.paths, *([host_home() / ".ssh"] if about_ssh else [])}
+            lines += files.warnings(missed, failed, told)
         return [*map(self._redactor.text, lines)]
 
     def _about_facilities(self, failed: bool, last_words: str) -> list[str]:

@@ -45,6 +45,8 @@ def install():
     importlib.import_module("darwin_sockets").install()
     os.register_at_fork(after_in_child=_note_fork)
     importlib.import_module("ctypes.util")  # Debian's Python lacks the parts for macOS.
+    # It would load Apple's frameworks. dnspython and genai-prices import it, and never use it here.
+    sys.modules["truststore"] = types.ModuleType("truststore")
     os.uname = lambda: UNAME
     sys.platform = "darwin"
     sys.addaudithook(lambda event, arguments: (check := _CHECKS.get(event)) and check(*arguments))
