@@ -23,6 +23,7 @@ from . import (
     java_truststore,
     mount_plan,
     nss_truststore,
+    own_settings,
     package_stores,
 )
 from .backends.base import Backend, BackendUnavailable
@@ -32,8 +33,6 @@ from .failed_lookups import FailedLookups, make_folders
 from .home import SandboxHome, path_inside
 from .host_python import init_command
 from .time_zone import host_zone
-
-_SHARED_FOLDERS = (".cache", ".config", ".local/share", ".local/state")
 
 
 class Sandbox:
@@ -52,7 +51,7 @@ class Sandbox:
         authority: Callable[[], bytes],
     ) -> None:
         """`git` and `authority` wait for the private git directories and the run's certificate."""
-        self.began = time.time()
+        self.began = self._launched_at = time.time()
         self._settings, self._run_id, self._progress = settings, run_id, progress
         self._git, self._authority = cache(git), authority
         self._live = paths.live_dir(run_id)
@@ -104,6 +103,7 @@ class Sandbox:
             agent_socket=self._agent.get("SSH_AUTH_SOCK"),
             tracing=fs_rules.tracing(self._settings, shows_host=not self.backend.image),
         )
+        self._launched_at = time.time()
         self.init.channel.send(request)
         with error_context("the sandbox cannot start the command"):
             launched = expect(self.init.channel, Launched, "it ended while it was starting")
@@ -117,6 +117,11 @@ class Sandbox:
         return self._lookups(
             tops | ({Path("/"): root} if (root := self.backend.root) else {})
         ).find()
+
+    def settings_of_its_own(self) -> list[Path]:
+        """Returns the user's folders of settings in whose place the command has used its own."""
+        shown = [mount.target for mount in self.mounts]
+        return own_settings.in_use(self.home, shown, self._launched_at)
 
     def _try_next(self, error: BackendUnavailable) -> None:
         self.backend.remove()
@@ -176,7 +181,7 @@ class Sandbox:
         self._aliases = CaseAliasMounts(self.mounts, self._git())
         backend.start(self._init_command, self._aliases.mounts(), self._live, self._home)
         nss_truststore.register(self._home)
-        make_folders(self.home, _SHARED_FOLDERS)
+        make_folders(self.home, own_settings.SHARED_FOLDERS)
         self._home.if_alone(self._lookups({guest_paths.host_home(): self.home}).forget)
 
     def _lookups(self, tops: dict[Path, Path]) -> FailedLookups:

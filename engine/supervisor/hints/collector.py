@@ -8,6 +8,7 @@ from ...control.summary import Blocked
 from ...model.guest_paths import host_home
 from ...record.events import CommandFields
 from ...record.redaction.redactor import Redactor
+from ...record.redaction.secret_names import head_of
 from ...sandbox.sandbox import Sandbox
 from ...util.text import first_few
 from ..denials import DenialRecorder
@@ -60,15 +61,18 @@ class Hints:
         """Returns the lines, redacted. `name_of` gives the name of a made-up address."""
         about_ssh = self._ssh.warnings(blocked)
         lines = about_ssh + self._host_only.warnings() + self._servers.warnings()
+        state, twins = self._settings.project.state, self._host_only.about_second_servers()
+        lines += worth_giving(state, twins, failed=failed, most=len(twins))
         if failed:
             lines += self._addresses.warnings(name_of)
         last_words = " ".join([*self._sandbox.command, self.output.last_words()]) if failed else ""
         lines += self._about_facilities(failed, last_words)
         lines += self._about_variables(failed, last_words)
-        if missed := self._sandbox.failed_lookups():
+        missed, own = self._sandbox.failed_lookups(), self._sandbox.settings_of_its_own()
+        if missed or own:
             from .missed_files import MissedFiles
 
-            files = MissedFiles(self._settings, self._redactor)
+            files = MissedFiles(self._settings, self._redactor, own)
             told = {*self._denials.paths, *([host_home() / ".ssh"] if about_ssh else [])}
             lines += files.warnings(missed, failed, told)
         return [*map(self._redactor.text, lines)]
@@ -89,10 +93,10 @@ class Hints:
         missed = missed_variables(inside, self._programs, last_words, searched)
         if not (names := worth_giving(project.state, missed, failed=failed, most=_VARIABLES_SHOWN)):
             return []
-        return [
-            f"your {first_few(names, _VARIABLES_SHOWN)} did not go into the sandbox. Pass one "
-            f"with: -e {names[0]}. To keep a token from the command, grant it: crenel grant --help"
-        ]
+        line = f"your {first_few(names, _VARIABLES_SHOWN)} did not go into the sandbox"
+        line += f". If one is needed, pass it: -e {names[0]}"
+        has_token = any(head_of(os.fsencode(name)) for name in names[:_VARIABLES_SHOWN])
+        return [line + ". To keep a token from the command, see crenel grant --help" * has_token]
 
     def _find_screen(self, output: OutputWindow) -> None:
         if any(output.data.find(word, output.start) >= 0 for word in _SCREEN_WORDS):

@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -40,6 +40,8 @@ class HostOnlyHints:
         """`published` holds the host's ports on which this run itself listens."""
         self._published, self._has_image = published, has_image
         self._missed: dict[str, None] = {}
+        self._started: dict[str, None] = {}
+        """The places where the command found no server at first, and then one of its own."""
         self._wanted_root: str | None = None
         self._plain: set[str] = set()
         """The host's programs that have failed, and gain no privileges."""
@@ -49,7 +51,8 @@ class HostOnlyHints:
         processes.on_failure.append(self._failed)
 
     def warnings(self) -> list[str]:
-        lines = first_lines([*self._port_lines(), *self._socket_lines()], SUMMARY_LINES)
+        ports = self._port_lines(self._missed, "is the sandbox's own, and had no server")
+        lines = first_lines([*ports, *self._socket_lines()], SUMMARY_LINES)
         if self._wanted_root:
             where = "in the image, with --dockerfile" if self._has_image else "on the host"
             lines.append(
@@ -69,6 +72,7 @@ class HostOnlyHints:
     def _sought(self, report: ServerSought) -> None:
         if report.found:
             self._missed.pop(report.place, None)
+            self._started[report.place] = None
         else:
             self._missed[report.place] = None
 
@@ -83,13 +87,17 @@ class HostOnlyHints:
             elif found:
                 self._plain.add(program)
 
-    def _port_lines(self) -> list[str]:
-        ports = [int(place) for place in self._missed if place.isdecimal()]
+    def about_second_servers(self) -> list[str]:
+        """Names the host's servers beside which a client, finding none, has started its own."""
+        lines = self._port_lines(self._started, "got a new server, which is not the host's")
+        return first_lines(lines, SUMMARY_LINES)
+
+    def _port_lines(self, places: Iterable[str], what: str) -> list[str]:
+        ports = [int(place) for place in places if place.isdecimal()]
         listening = _host_ports().difference(self._published) if ports else ()
         return [
-            f"localhost:{port} is the sandbox's own, and had no server. If the command may do all "
-            f"that the host's server allows, use host.test:{port} with: "
-            "--add-host host.test:127.0.0.1 "
+            f"localhost:{port} {what}. If the command may do all that the host's server allows, "
+            f"point it at host.test:{port} with: --add-host host.test:127.0.0.1 "
             f"--allow host.test:{port} --rule 'net allow_tcp \"host.test:{port}\"'"
             for port in ports
             if port in listening

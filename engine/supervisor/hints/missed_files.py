@@ -17,7 +17,7 @@ from ...util.nofollow import OPEN_READ
 from ...util.text import counted, escape_controls, first_lines
 from .given_hints import worth_giving
 from .host_caches import CACHES
-from .path_advice import rule_for
+from .path_advice import copy_advice, rule_for
 
 SUMMARY_ROWS = 8
 # How many files are searched for credentials below one path, and how many bytes of each.
@@ -34,8 +34,9 @@ _GRANTS = {".aws": "aws", ".config/gh": "github", ".ssh": "ssh"}
 
 
 class MissedFiles:
-    def __init__(self, settings: Settings, redactor: Redactor) -> None:
-        self._settings, self._redactor = settings, redactor
+    def __init__(self, settings: Settings, redactor: Redactor, own: Sequence[Path]) -> None:
+        """`own` holds the user's folders in whose place the command has used its own."""
+        self._settings, self._redactor, self._own = settings, redactor, own
         self._home = guest_paths.host_home()
 
     def warnings(self, missed: Sequence[Path], failed: bool, told: Collection[Path]) -> list[str]:
@@ -43,7 +44,8 @@ class MissedFiles:
 
         `told` holds the paths that the summary explains elsewhere.
         """
-        wanted = map(str, self._worth_telling(missed, failed, told))
+        whole = (own for own in self._own if not any(own in path.parents for path in missed))
+        wanted = map(str, self._worth_telling([*missed, *whole], failed, told))
         state = self._settings.project.state
         if not (listed := worth_giving(state, wanted, failed=failed, most=SUMMARY_ROWS)):
             return []
@@ -58,6 +60,8 @@ class MissedFiles:
         granted |= {"ssh"} if self._settings.ssh else set()
         logins = (place for place, name in _GRANTS.items() if name in granted)
         passed = [self._home / place for place in (*_GIT_SETTINGS, *logins)]
+        brought = (each for name in self._settings.bring for each in AGENTS[name].folders)
+        passed += (self._home / folder.name for folder in brought if folder.name)
         passed += (paths.state_dir(), paths.config_dir(), *(each.on_host() for each in CACHES))
         around = {*self._settings.project.workspace.parents} - {Path("/")}
         for path in missed:
@@ -87,6 +91,8 @@ class MissedFiles:
         found = find_local(path, ())
         if not found or not (rule := rule_for("allow_read", path, found[0]).get("allow_with")):
             return "no sandbox can be shown it"
+        if path in self._own:
+            return f"the sandbox has its own. {copy_advice(path)}"
         if has_credentials := self._has_credentials(found[0]):
             return f"may hold credentials, which this would let the command read: {rule}"
         return "if it holds no credentials, " * (has_credentials is None) + f"allow with: {rule}"

@@ -129,7 +129,10 @@ class PathAdvice:
         real = found[0]
         is_tool = bool(around) and around[0].target not in self._given and real.parts[1] != "etc"
         if not is_tool and (_holds_settings(path) or _holds_settings(real)):
-            return {"reason": f"{reason}. It may hold credentials, or settings that the host obeys"}
+            reason += ". It may hold credentials, or settings that the host obeys"
+            if around and guest_paths.host_home() in around[0].target.parents:
+                reason += f". {copy_advice(around[0].target)}"
+            return {"reason": reason}
         if is_tool or any(map(real.is_relative_to, ("/usr", *os.get_exec_path()))):
             risk = "The host runs what is there, so this would let the sandbox out"
             return {"reason": f"{reason}. {risk}: {hint.get('allow_with')}"}
@@ -149,6 +152,13 @@ class PathAdvice:
 
     def _find(self, path: Path) -> tuple[Path, int] | None:
         return find_local(path, self._writable)
+
+
+def copy_advice(path: Path) -> str:
+    """Says how to give a program settings that it can write, and leave the user's as they are."""
+    copy = f"{path}.sandbox"
+    commands = shlex.join(["cp", "-aL", str(path), copy]), shlex.join(["-m", f"{copy}:{path}"])
+    return "To give it a copy, with any credentials: {}, then run with {}".format(*commands)
 
 
 def rule_for(action: str, path: Path, real: Path) -> DecisionTrace:

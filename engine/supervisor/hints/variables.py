@@ -18,7 +18,7 @@ _NAME = r"(?<![\w-])[A-Z][A-Z\d]*(?:_[A-Z\d]+)+\b|(?<=\$)\w+|(?<=\$\{)\w+|\b[A-Z
 # The session's own, those that name the host's places, and those of what is out of reach anyway.
 _USELESS = (
     r"(?i)_|(?:OLD)?PWD|SHLVL|TMPDIR|HOSTNAME|MAIL|LS_COLORS|\w+_PROXY|TMUX\w*|\w*DISPLAY"
-    r"|(?:XDG|DBUS|SSH|CRENEL|BASH|ZSH|LESS|GIT|PYTEST|PYENV|NVM)_?\w*|\w+_(?:HOME|ROOT|DIR)"
+    r"|(?:XDG|DBUS|SSH|CRENEL|BASH|ZSH|LESS|GIT|PYTEST|PYENV|NVM)_?\w*|\w+_(?:HOME|ROOT|DIR|SHELL)"
 )
 # Other beginnings that a program's variables have, besides its name.
 _FAMILIES = {

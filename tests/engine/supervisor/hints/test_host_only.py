@@ -36,6 +36,7 @@ dial(late, timeout=30)"""
     assert result.stdout.split() == ["False"] * 4 + ["True"]
     named = [f"localhost:{port} is the sandbox's own" in result.stderr for port in ports]
     assert named == [True, True, False, False]
+    assert re.findall(r"localhost:(\d+) got a new server", result.stderr) == [str(ports[2])]
     assert f"""{ports[0]} --rule 'net allow_tcp "host.test:{ports[0]}"'""" in result.stderr
 
 

@@ -2,6 +2,8 @@
 
 import os
 import re
+import shlex
+import subprocess
 
 import pytest
 
@@ -59,3 +61,13 @@ def test_a_folder_outside_the_home_is_named(crenel, bubblewrap):
     script = ("--", "test", "-e", "/var/lib/apt/lists")
     (rule,) = re.findall("/var/lib/apt   (.*)", crenel("run", *bubblewrap, *script).stderr)
     assert "fs allow_read" in rule
+
+
+def test_a_program_that_makes_its_own_settings_is_offered_a_copy(look, tmp_path):
+    script = "mkdir -p ~/.config/tool; test -s ~/.config/tool/rc || touch ~/.config/tool/rc"
+    (advice,) = look(script).values()
+    copy, option = re.fullmatch(".*own.*: (.*), then run with (.*)", advice).groups()
+    subprocess.run(shlex.split(copy), check=True)
+    assert look("echo more >>~/.config/tool/rc", *shlex.split(option)) == {}
+    assert "more" in (tmp_path / "user/.config/tool.sandbox/rc").read_text()
+    assert "more" not in (tmp_path / "user/.config/tool/rc").read_text()
