@@ -12,7 +12,7 @@ from support.proxying import Network
 
 from . import report
 
-ROUNDS, REQUESTS = 7, 300
+ROUNDS, REQUESTS = 5, 40
 PARAMS = {"name": "get_issue", "arguments": {"text": "word " * 200}}
 RESULT = orjson.dumps({"jsonrpc": "2.0", "id": 1, "result": {"content": [{"text": "open"}]}})
 
