@@ -1,4 +1,4 @@
-"""Tells which strings of a model's request need care when a secret in them is replaced."""
+"""Handles the strings of a model's request that need care when a secret in them is replaced."""
 
 import re
 from bisect import bisect
@@ -10,11 +10,22 @@ from ahocorasick_rs import BytesAhoCorasick
 
 from ...llm.decoder import parse
 from ...llm.messages import Json, member, objects
-from ...record.redaction.known_secrets import SecretMatch
+from ...record.redaction.known_secrets import KnownSecrets, SecretMatch
+
+# A backslash is matched too, since the text after an escaped one is no code.
+_COLOUR = re.compile(rb"(\\\\)|\\u001b\[[0-9;:]{0,40}+[mK]")
 
 _ARGUMENTS = BytesAhoCorasick([b'"arguments"'])
 _THINKING, _TEXT = BytesAhoCorasick([b'"thinking"']), BytesAhoCorasick([b'"text"'])
 _VALUE = re.compile(rb'\s*:\s*("(?:[^"\\]++|\\.)*+")')
+
+
+def without_colours(document: bytes, known: KnownSecrets) -> bytes:
+    """Drops a JSON document's colour codes if they split a secret, as `grep --color` can."""
+    if b"\\u001b[" not in document:
+        return document
+    plain = _COLOUR.sub(rb"\1", document)
+    return plain if len(known.find(plain)) > len(known.find(document)) else document
 
 
 def in_arguments(document: bytes, matches: Sequence[SecretMatch]) -> set[SecretMatch]:

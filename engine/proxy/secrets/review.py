@@ -17,7 +17,7 @@ from ...record.redaction.secret_names import secret_start
 from ..origin import Refusal
 from ..request_log import BodyCapture, TrackedRequest
 from .archives import ZLIB_WITHIN
-from .model_requests import in_signed_thinking
+from .model_requests import in_signed_thinking, without_colours
 from .scanner import SecretScanner, names_of, overwritten
 from .stand_ins import StandIns
 
@@ -94,6 +94,8 @@ class SecretReview:
 
     async def message(self, content: bytes, place: str, coding: bytes = b"") -> bytes:
         """Decides on a whole body or message. Returns what to send, which may be `content`."""
+        if self._api:
+            content = without_colours(content, self._secrets.known)
         (scanner := SecretScanner(self._secrets.known, coding)).feed(content)
         if scanner.matches and self._api:
             content = self._with_stand_ins(self._api, content, scanner)

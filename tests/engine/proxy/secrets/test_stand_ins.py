@@ -274,3 +274,15 @@ def test_an_exception_that_quotes_a_stand_in_is_still_a_frame():
     )
     (event,) = BodyDecoder(Budget(), b"").feed(wire)
     assert event["error"] == {"type": "validationException", "message": KEY}
+
+
+def test_a_secret_that_colour_splits_gets_a_stand_in_and_other_colour_stays(start, model):
+    def seen(text):
+        body = json.dumps({"model": "scripted-1", "messages": [{"content": text}]})
+        served.curl("--json", body, f"{model.url}/v1/messages")
+        return seen_by(model.requests[-1])
+
+    served, red, plain = start(), "\x1b[01;31m\x1b[K", "\x1b[m\x1b[K"
+    found = seen(f"\\u001b[0m {red}{KEY[:4]}{plain}{KEY[4:]}")
+    assert re.fullmatch(r"\\u001b\[0m crenel_secret_\w+", found)
+    assert seen(f"{red}PORT{plain}=3000") == f"{red}PORT{plain}=3000"
