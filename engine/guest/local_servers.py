@@ -30,6 +30,8 @@ class LocalServers:
             return
         if error == errno.EINPROGRESS:
             error = {_TCP_ESTABLISHED: 0, _TCP_CLOSE: errno.ECONNREFUSED}.get(_tcp_state(fd))
+        elif error == 0 and _is_datagram(fd):  # As `getaddrinfo` connects one, to sort addresses.
+            return
         if error in (0, errno.ECONNREFUSED):
             self._note(place, found=not error)
 
@@ -72,6 +74,11 @@ def _port(call: Call) -> int:
         raise
     with theirs:
         return theirs.getsockname()[1] if theirs.family in (socket.AF_INET, socket.AF_INET6) else 0
+
+
+def _is_datagram(fd: int) -> bool:
+    with socket.socket(fileno=os.dup(fd)) as theirs:
+        return theirs.type == socket.SOCK_DGRAM
 
 
 def _tcp_state(fd: int) -> int:

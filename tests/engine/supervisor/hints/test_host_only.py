@@ -29,6 +29,7 @@ def test_only_ports_that_the_host_alone_serves_are_named(python):
         ports = [each.getsockname()[1] for each in (blocking, timed, late, idle)]
         code = f"""{DIAL}
 blocking, timed, late, idle = [("127.0.0.1", port) for port in {ports}]
+socket.socket(type=socket.SOCK_DGRAM).connect(blocking)
 dial(blocking), dial(timed, timeout=30), dial(idle), dial(late)
 server = socket.create_server(late)
 dial(late, timeout=30)"""
