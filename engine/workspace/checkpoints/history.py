@@ -8,7 +8,7 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal, NamedTuple, TypedDict
+from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 from ...util import paths
 from ...util.errors import CrenelError
@@ -58,6 +58,7 @@ class Operation(NamedTuple):
 class _Header(TypedDict):
     format: int
     workspace: str
+    origin: NotRequired[str]
 
 
 def histories_dir() -> Path:
@@ -74,13 +75,23 @@ class History:
     def exists(self) -> bool:
         return (self.folder / _HEADER).exists()
 
-    def create(self, workspace: Path) -> None:
+    def create(self, workspace: Path, origin: Path | None = None) -> None:
         header = _Header(format=FORMAT, workspace=str(workspace))
+        if origin:
+            header["origin"] = str(origin)
         paths.write_private(self.folder / _HEADER, json.dumps(header).encode())
 
     @property
     def workspace(self) -> Path:
         """Returns the folder that the run changed. Raises CrenelError if it has no checkpoints."""
+        return Path(self._header()["workspace"])
+
+    @property
+    def origin(self) -> Path | None:
+        """Returns the user's folder, if the run changed an isolated copy of it."""
+        return Path(origin) if self.exists() and (origin := self._header().get("origin")) else None
+
+    def _header(self) -> _Header:
         try:
             header: _Header = json.loads((self.folder / _HEADER).read_bytes())
         except FileNotFoundError:
@@ -90,7 +101,7 @@ class History:
             ) from None
         if header["format"] > FORMAT:
             raise CrenelError(f"a later Crenel wrote the checkpoints of run {self.run_id[:8]}")
-        return Path(header["workspace"])
+        return header
 
     def steps(self) -> list[Step]:
         """Lists the steps, oldest first, with those that are numbered 0."""
