@@ -33,6 +33,9 @@ class ProjectSettings:
     command: tuple[str, ...] = ()
     mounts: tuple[Mount, ...] = ()
     git_ssh: GitSsh = field(default_factory=GitSsh)
+    isolate: bool = False
+    copy_id: str | None = None
+    """The private copy in which an isolated run goes on. Without it, the run gets a new one."""
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)

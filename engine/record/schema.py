@@ -74,6 +74,8 @@ class Metadata(TypedDict):
     """Why the record stops before the run did."""
     conversation: NotRequired[bool]
     """False if `logs.conversation` was off."""
+    copy_id: NotRequired[str]
+    """Marks an isolated run, and names its private copy: the id of the run that made that."""
 
 
 class LogLine(TypedDict):
