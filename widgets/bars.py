@@ -1,5 +1,7 @@
 """Shows the lines above and below the panes."""
 
+from collections.abc import Callable, Container
+
 from rich.text import Text
 from textual.timer import Timer
 
@@ -36,8 +38,10 @@ def header(run: Run | None, status: Status | None, cost: Cost | None, width: int
 class Footer(TextBlock):
     """Shows on the last line the keys that work here, or for a few seconds a notice."""
 
-    def __init__(self) -> None:
+    def __init__(self, unsuited: Callable[[], Container[str]]) -> None:
+        """`unsuited` returns the keys to leave out, since they are of no use with this run."""
         super().__init__(self._draw_line, id="footer")
+        self._unsuited = unsuited
         self._notice: Notice | None = None
         self._timer: Timer | None = None
 
@@ -64,8 +68,9 @@ class Footer(TextBlock):
     def _keys(self, width: int) -> Text:
         """Draws the keys. Help and quit always fit, and the view's own are the last to give way."""
         shown: dict[str, Text] = {}
+        unsuited = self._unsuited()
         for _, binding, *_ in self.screen.active_bindings.values():
-            if binding.show and binding.tooltip:
+            if binding.show and binding.tooltip and binding.key not in unsuited:
                 item = styled_text.hint(
                     binding.key, binding.description, name=keys.names(binding)[0]
                 )

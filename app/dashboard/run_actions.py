@@ -1,4 +1,4 @@
-"""Starts, attaches to, stops, removes and exports runs. Each call blocks."""
+"""Holds what the dashboard's actions share: checks of a run, and starting Crenel's commands."""
 
 import os
 import shlex
@@ -19,7 +19,11 @@ from ...engine.process.spawn import SELF_ARGV
 from ...engine.record.runs import Run
 from ...engine.util.errors import CrenelError, error_context
 from ...engine.util.paths import closing_fd
-from ...engine.util.text import counted
+from ...engine.util.text import clip
+from ...widgets.formatting import run_text
+
+# Leaves room for the answer on a narrow screen.
+NAME_SHOWN = 20
 
 _PREFIX = "crenel: "
 
@@ -42,41 +46,18 @@ def has_terminal(run: Run) -> bool:
     return isinstance(greeting, messages.Attached) and bool(greeting.terminal)
 
 
-def destroy(run: Run) -> str:
-    from ...engine.housekeeping.retention import destroy_run
-
-    destroy_run(run, by="the dashboard")
-    return f"Removed run {run.short_id}"
+def short_name(run: Run) -> str:
+    return clip(run_text.name(run), NAME_SHOWN)
 
 
-def stop(run: Run) -> str:
-    client.stop(run.id)
-    return f"Asked run {run.short_id} to stop"
+def require_live(run: Run) -> None:
+    if run.state != "running":
+        raise CrenelError(f"{short_name(run)} has ended. C resumes it")
 
 
-def export(run: Run, name: str) -> str:
-    target = Path(os.path.expanduser(name))
-    if target.exists():
-        raise CrenelError(f"{target} exists already. Name another file")
-    return (_export_har if target.suffix.lower() == ".har" else _export_bundle)(run, target)
-
-
-def _export_har(run: Run, target: Path) -> str:
-    from ...engine.export.har import write_har
-
-    counts = write_har(run, target)
-    written = counted(counts.pop("requests", 0), "request")
-    left_out = f"; left out {counts.total():,} that HAR cannot hold" if counts.total() else ""
-    return f"Exported {target}: {written}{left_out}"
-
-
-def _export_bundle(run: Run, target: Path) -> str:
-    from ...engine.audit.bundle import export_run
-
-    report = export_run(run.folder, target)
-    if report.problem:
-        raise CrenelError(f"not exported, since the record is tampered: {report.problem.message}")
-    return f"Exported {target} ({report.verdict}). Check it with `crenel audit verify`"
+def require_ended(run: Run) -> None:
+    if run.state == "running":
+        raise CrenelError(f"{short_name(run)} is running. In the list of runs, x stops it")
 
 
 def ask_for_trust(app: App[None]) -> None:

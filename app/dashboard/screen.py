@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from typing import ClassVar
 
 from rich.text import Text
@@ -13,9 +14,7 @@ from textual.screen import Screen
 
 from ...engine.control import client
 from ...engine.control.messages import Scope
-from ...engine.record.runs import Run
 from ...engine.util.errors import CrenelError
-from ...engine.util.text import clip
 from ...engine.view.approval_selection import RunQuestion
 from ...engine.view.run_registry import RunRegistry
 from ...widgets import keys
@@ -24,18 +23,15 @@ from ...widgets.controls.app_access import app_of
 from ...widgets.controls.notice import Notice, report_outcome
 from ...widgets.controls.prompt import Ask, Prompt
 from ...widgets.controls.text_block import TextBlock
-from ...widgets.formatting import run_text
 from ...widgets.panes.approvals import Approvals
 from ...widgets.panes.registry import NUMBER_KEYS
+from ...widgets.run_keys import RUN_BINDINGS, unsuited
 from ..demo.scenario import advice
-from . import run_actions
 from .run_actions import RunLauncher, ask_for_trust
 from .views import Views
 
 # Countdowns move each second. Without a live run only ages do, and those by the minute.
 TICK_SECONDS, IDLE_TICK_SECONDS = 1, 30
-# Leaves room for the answer on a narrow screen.
-NAME_SHOWN = 20
 # Undo is for a slip of the finger, so a short memory is enough.
 UNDOABLE = 32
 
@@ -43,7 +39,12 @@ _REFUSALS = (CrenelError, OSError, SuspendNotSupported)
 
 
 class MainScreen(Screen[None], inherit_bindings=False):
-    BINDINGS: ClassVar[list[BindingType]] = [*keys.ANSWERS, *NUMBER_KEYS, *keys.EVERYWHERE]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        *keys.ANSWERS,
+        *RUN_BINDINGS,
+        *NUMBER_KEYS,
+        *keys.EVERYWHERE,
+    ]
     AUTO_FOCUS = ""
 
     class RunsChanged(Message):
@@ -54,7 +55,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         super().__init__()
         self.registry = RunRegistry(lambda: self.post_message(self.RunsChanged()))
         self.header = TextBlock(self._draw_header, id="header")
-        self.footer, self.prompt = Footer(), Prompt()
+        self.footer, self.prompt = Footer(self._unsuited_keys), Prompt()
         self.views = Views(self.registry)
         self.approvals = Approvals(
             self.registry, lambda: self.prompt.display, self._preview_key, alert
@@ -98,6 +99,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
     def on_runs_pane_selected(self) -> None:
         run = self.views.runs.list.current
         self.header.redraw()
+        self.footer.redraw()
         self.demo_hint.tell(advice(run, self.approvals.questions.selected))
         self.views.follow()
 
@@ -121,7 +123,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
             self._answered.append(item.run_id)
             return f"{done} · u undoes"
 
-        return self._perform(send)
+        return self.perform(send)
 
     def action_preview(self) -> None:
         if self.views.held_request.display:
@@ -159,7 +161,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     def action_undo(self) -> None:
         if self._answered:
-            self._perform(partial(client.undo, self._answered.pop()))
+            self.perform(partial(client.undo, self._answered.pop()))
         else:
             self.on_notice(Notice("No answer given here is left to undo"))
 
@@ -213,63 +215,43 @@ class MainScreen(Screen[None], inherit_bindings=False):
         except _REFUSALS as error:
             self.on_notice(Notice(str(error), failed=True))
         else:
-            self._ask("crenel run", start, example="[OPTIONS] -- COMMAND")
+            self.ask("crenel run", start, example="[OPTIONS] -- COMMAND")
 
-    async def action_attach(self) -> None:
-        if not (run := self._selected_run(running=True)):
-            return
+    async def action_act(self, module: str) -> None:
+        """Performs one of `actions/` on the selected run."""
+        if not (run := self.views.runs.list.current):
+            return self.on_notice(Notice("No run is selected"))
         try:
-            if run_actions.has_terminal(run):
-                run_actions.run_in_terminal(app_of(self), "attach", run.id)
-            else:
-                await self.views.open(self.views.logs)
-                self.views.logs.show_view("console")
-                self.on_notice(Notice("This run has no terminal to type in. Here is its output"))
+            await import_module(f".actions.{module}", __package__).perform(self, run)
         except _REFUSALS as error:
             self.on_notice(Notice(str(error), failed=True))
 
-    def action_stop(self) -> None:
-        self._confirm("Stop", run_actions.stop, self._selected_run(running=True))
-
-    def action_destroy(self) -> None:
-        self._confirm(
-            "Destroy the record of", run_actions.destroy, self._selected_run(running=False)
+    def confirm(self, question: str, act: Callable[[], str]) -> None:
+        """Asks in the last line, and performs `act` if the answer is yes."""
+        self.ask(
+            question,
+            lambda reply: act() if _is_yes(reply) else "Left as it is",
+            example="y, then Enter",
         )
 
-    def action_export(self) -> None:
-        if run := self.views.runs.list.current:
-            name = f"crenel-{run.short_id}.json"
-            self._ask("Export to (.json or .har)", partial(run_actions.export, run), value=name)
-
-    def _selected_run(self, *, running: bool) -> Run | None:
-        """Returns the selected run, or shows why it is in the wrong state and returns None."""
-        run = self.views.runs.list.current
-        if run and (run.state == "running") != running:
-            why = "has ended. Enter shows its record" if running else "is running. x stops it"
-            self.on_notice(Notice(f"{clip(run_text.name(run), NAME_SHOWN)} {why}", failed=True))
-            return None
-        return run
-
-    def _confirm(self, verb: str, act: Callable[[Run], str], run: Run | None) -> None:
-        if run:
-            self._ask(
-                f"{verb} {clip(run_text.name(run), NAME_SHOWN)}?",
-                lambda reply: act(run) if _is_yes(reply) else "Left as it is",
-                example="y, then Enter",
-            )
-
-    def _ask(
+    def ask(
         self, label: str, act: Callable[[str], str], value: str = "", example: str = ""
     ) -> None:
+        """Asks for a line of text, and performs `act` with it."""
+
         def entered(text: str) -> None:
             if text:
                 self.on_notice(Notice("Working…", sticky=True))
-                self._perform(lambda: act(text))
+                self.perform(lambda: act(text))
 
         self.prompt.ask(Ask(label, value, example, entered=entered))
 
-    def _perform(self, act: Callable[[], str]) -> None:
+    def perform(self, act: Callable[[], str]) -> None:
+        """Calls `act` in a thread, and shows its result or its error in the last line."""
         self.run_worker(report_outcome(self, act))
+
+    def _unsuited_keys(self) -> set[str]:
+        return unsuited(self.views.runs.list.current, self.registry)
 
     def _draw_header(self, width: int) -> list[Text]:
         run = self.views.runs.list.current

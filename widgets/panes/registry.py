@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from textual.binding import Binding
 
 from .. import keys
+from ..run_keys import RUN_BINDINGS
 from .audit import AuditPane
 from .base import Pane, RunPane
 from .changes import ChangesPane
@@ -59,6 +60,7 @@ def key_groups() -> dict[str, list[Binding]]:
     """Returns every key, under the headings of the help."""
     groups = {
         "Approvals, from every view": keys.ANSWERS,
+        "The selected run": RUN_BINDINGS,
         "Everywhere": NUMBER_KEYS + keys.EVERYWHERE,
         "Moving": keys.MOVING,
         "Lists": keys.LISTS,

@@ -26,10 +26,9 @@ COST_WIDTH = 11
 class RunsPane(Pane[Run]):
     BINDINGS: ClassVar[list[BindingType]] = [
         key("o", "screen.start", "Start a run in this folder", "new"),
-        key("i", "screen.attach", "Attach this terminal to the run", "attach"),
-        key("x", "screen.stop", "Stop the run", "stop"),
-        key("e", "screen.export", "Export the run: a signed bundle, or HAR", "export"),
-        key("X", "screen.destroy", "Remove the run and its record", "destroy"),
+        key("x", "screen.act('stop')", "Stop the run", "stop"),
+        key("e", "screen.act('export')", "Export the run: a signed bundle, or HAR", "export"),
+        key("X", "screen.act('destroy')", "Remove the run and its record", "destroy"),
         key("v", "inspect", "Show the run's details", "details"),
     ]
 

@@ -262,7 +262,7 @@ async def test_start_stop_and_destroy_from_the_run_list(bubblewrap, workspace, m
         await viewer.enter("o", f"{bubblewrap[0]} --name mine -- sleep 170")
         await viewer.see("● running", "mine", "Started run")
         await viewer.press("X")
-        await viewer.see("mine is running. x stops it")
+        await viewer.see("mine is running. In the list of runs, x stops it")
         await viewer.enter("x", "n")
         await viewer.see("Left as it is")
         await viewer.enter("x", "y")

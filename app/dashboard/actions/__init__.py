@@ -1,0 +1,1 @@
+"""Holds one module for each key of `widgets/run_keys.py`, with a `perform(screen, run)`."""

@@ -1,0 +1,36 @@
+"""Lists the keys that act on the selected run, from every view.
+
+To add one, write a module with `perform(screen, run)` in `app/dashboard/actions/` and list it here.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..engine.record.runs import Run
+from ..engine.view.run_registry import RunRegistry
+from .keys import key
+
+
+class RunKey(NamedTuple):
+    key: str
+    module: str
+    meaning: str
+    footer: str
+    suits: Callable[[Run, RunRegistry], bool]
+    """Tells whether the footer offers the key for this run. It must not read the disk."""
+
+
+def is_live(run: Run, _registry: RunRegistry) -> bool:
+    return run.state == "running"
+
+
+RUN_KEYS = [
+    RunKey("i", "attach", "Attach this terminal to the run", "attach", is_live),
+]
+
+RUN_BINDINGS = [key(k.key, f"act('{k.module}')", k.meaning, k.footer) for k in RUN_KEYS]
+
+
+def unsuited(run: Run | None, registry: RunRegistry) -> set[str]:
+    """Returns the keys that are of no use with this run."""
+    return {each.key for each in RUN_KEYS if not (run and each.suits(run, registry))}
