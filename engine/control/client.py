@@ -1,7 +1,7 @@
 """Sends requests to a run's supervisor over its control socket.
 
 A connection carries one request of `messages`, and then a `Reply` or `Failed`. For `WatchStatus`,
-`Attach` and `SendInput` it stays open as a stream.
+`WatchScreen`, `Attach` and `SendInput` it stays open as a stream.
 """
 
 import socket
@@ -12,7 +12,7 @@ from ..guest.channel import Failed, Message, decode, encode
 from ..guest.protocol import Period
 from ..util.errors import CrenelError
 from . import messages, sockets
-from .messages import Answer, Preview, Status
+from .messages import Answer, LiveScreen, Preview, Status
 
 # A supervisor answers in milliseconds; one that is silent for this long is stopped or stuck.
 REPLY_TIMEOUT = 10
@@ -97,12 +97,21 @@ def work(run_id: str, since: float) -> list[Period]:
     return [(start, end, level) for start, end, level in periods]
 
 
-async def watch(run_id: str) -> AsyncGenerator[Status]:
+def watch(run_id: str) -> AsyncGenerator[Status]:
     """Yields the status now and after each change, until the run ends. A slow reader skips some."""
+    return _replies(run_id, messages.WatchStatus())
+
+
+def watch_screen(run_id: str) -> AsyncGenerator[LiveScreen]:
+    """Yields the command's screen in the same way, a few times a second at most."""
+    return _replies(run_id, messages.WatchScreen())
+
+
+async def _replies(run_id: str, request: Message) -> AsyncGenerator[Any]:
     import asyncio
 
     try:
-        connection = open_request(run_id, messages.WatchStatus())
+        connection = open_request(run_id, request)
     except NotRunning:
         return
     reader, writer = await asyncio.open_unix_connection(sock=connection, limit=STATUS_LIMIT)

@@ -8,6 +8,7 @@ from ..guest.channel import Message, decode, encode, take_frames
 from ..policy.rules import Request, RequestKind
 from ..policy.topic import Scope as Scope
 from ..record.schema import Counts, InFlight, Stream
+from .activity import ActivityRecord
 from .summary import ExitReport, Spending
 
 type AppliesTo = Literal["host", "wildcard", "path"]
@@ -116,6 +117,19 @@ class Status(TypedDict):
     counts: Counts
     spending: NotRequired[Spending]
     """It is absent until the proxy has been loaded."""
+    activity: NotRequired[ActivityRecord]
+    """The supervisors of earlier releases send none."""
+
+
+class LiveScreen(TypedDict):
+    """What the command's terminal shows, redacted."""
+
+    rows: list[str]
+    """Their only control sequences are SGR, and each row starts unstyled. There are no rows while
+    the command prints plain lines, which the log has."""
+    columns: int
+    cursor: list[int] | None
+    """Its column and row, unless it is hidden."""
 
 
 # A client sends one of these, or init's `SendSignal`, `Resize` or `PollReader`.
@@ -126,6 +140,10 @@ class GetStatus(Message): ...
 
 class WatchStatus(Message):
     """Asks for a reply now, and another after each change."""
+
+
+class WatchScreen(Message):
+    """Asks for a `LiveScreen` now, and for another after each change."""
 
 
 class GetPreviews(Message):

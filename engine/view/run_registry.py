@@ -8,13 +8,14 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from ..control import client
+from ..control import activity, client
 from ..control.messages import Status
 from ..cost.ledger import run_cost
 from ..model.cost import Cost
 from ..record import runs
 from ..record.runs import Run
 from ..util import paths
+from .overview import RunOverview, overview_of, read_overview
 from .rows import Listed, RowFilter
 
 # A supervisor opens its socket soon after its folder appears, and closes it just before it ends.
@@ -62,6 +63,7 @@ class RunRegistry:
         self.statuses: dict[str, Status] = {}
         self._costs: dict[str, Cost] = {}
         """A live run's as its status last gave it, and an ended run's from the ledger."""
+        self._overviews: dict[str, RunOverview] = {}
         self._on_change = on_change
         self._folder = paths.make_private(paths.runs_dir())
 
@@ -69,6 +71,23 @@ class RunRegistry:
         """Returns what a run has cost, unless it made no model call or that is still being read."""
         cost = self._costs.get(run.id)
         return cost if cost and cost["calls"] else None
+
+    def overview(self, run: Run) -> RunOverview:
+        """Returns what a run is doing or has done. It is nearly blank until that has been read."""
+        if run.id not in self._overviews:
+            self._overviews[run.id] = overview_of(run, activity.blank())
+        return self._overviews[run.id]
+
+    def refresh(self, run: Run) -> None:
+        """Reads an ended run's overview again, as after an apply or an undo."""
+        if run.state != "running":
+            self._keep_overviews([run], [read_overview(run)])
+
+    def mark_reviewed(self, run: Run) -> None:
+        """Notes that the user has looked at a run's changes. Unapplied work still needs them."""
+        if self.overview(run).state == "review":
+            activity.mark_reviewed(run.folder)
+            self.refresh(run)
 
     @property
     def has_costs(self) -> bool:
@@ -81,6 +100,7 @@ class RunRegistry:
         for run_id in gone:
             del self.runs[run_id]
             self._costs.pop(run_id, None)
+            self._overviews.pop(run_id, None)
         found = [run for run_id in present - self.runs.keys() if (run := self._load(run_id))]
         if gone or found:
             self._on_change()
@@ -95,7 +115,7 @@ class RunRegistry:
                     if run.state == "running":
                         group.create_task(self._listen(run.id))
                 if ended := [run for run in found if run.state != "running"]:
-                    group.create_task(self._read_costs(ended))
+                    group.create_task(self._read_ended(ended))
 
             listen(list(self.runs.values()))
             async for _ in changes(self._folder):
@@ -106,23 +126,33 @@ class RunRegistry:
             with suppress(OSError, client.EarlierVersion):
                 async for status in client.watch(run_id):
                     self.statuses[run_id] = status
+                    self._overviews[run_id] = overview_of(run, _activity_in(status))
                     if spending := status.get("spending"):
                         self._costs[run_id] = spending["cost"]
                     self._on_change()
             await asyncio.sleep(RETRY_SECONDS)
         self.statuses.pop(run_id, None)
+        if run:
+            self.refresh(run)
         self._on_change()
-        await self._read_costs([run] if run else [])
+        await self._read_ended([run] if run else [])
 
-    async def _read_costs(self, ended: list[Run]) -> None:
+    async def _read_ended(self, ended: list[Run]) -> None:
         """Reads in a thread, newest first, since a run may have to be priced from its spans."""
         ended.sort(key=lambda run: run.metadata["started_at"], reverse=True)
         for start in range(0, len(ended), COSTS_AT_ONCE):
             batch = ended[start : start + COSTS_AT_ONCE]
+            self._keep_overviews(batch, await asyncio.to_thread(list, map(read_overview, batch)))
             costs = await asyncio.to_thread(list, map(run_cost, batch))
             self._costs.update(zip((run.id for run in batch), costs, strict=True))
             if any(map(self.cost, batch)):
                 self._on_change()
+
+    def _keep_overviews(self, ended: list[Run], overviews: list[RunOverview]) -> None:
+        read = {run.id: each for run, each in zip(ended, overviews, strict=True)}
+        if not read.items() <= self._overviews.items():
+            self._overviews |= read
+            self._on_change()
 
     def _load(self, run_id: str) -> Run | None:
         """Reads and remembers a run. Returns None if its folder is being made or has gone."""
@@ -131,6 +161,13 @@ class RunRegistry:
             return None
         self.runs[run_id] = run
         return run
+
+
+def _activity_in(status: Status) -> activity.ActivityRecord:
+    if known := status.get("activity"):
+        return known
+    is_asking = any(question["state"] == "waiting" for question in status["questions"])
+    return {**activity.blank(), "state": "approval" if is_asking else "working"}
 
 
 class RunRows(Listed[Run]):

@@ -1,0 +1,66 @@
+"""Sums a live or ended run up in the few facts that a list of runs shows."""
+
+import os
+from typing import NamedTuple
+
+from ..control import activity
+from ..control.activity import STATE_WORDS, ActivityRecord, ActivityState
+from ..record.runs import Run, elapsed_ms
+from ..util.clock import epoch
+from ..util.text import escape_controls
+
+
+class RunOverview(NamedTuple):
+    """Its texts are safe to show, and may be empty. `ActivityRecord` describes them."""
+
+    state: ActivityState
+    since: float
+    needs: int
+    """It grows by one each time that the run begins to need the user, as for a review."""
+    project: str
+    branch: str
+    task: str
+    action: str
+    said: str
+    files: int
+    added: int
+    removed: int
+
+    @property
+    def needs_you(self) -> bool:
+        return self.state in ("approval", "waiting", "review")
+
+    @property
+    def state_words(self) -> str:
+        return STATE_WORDS[self.state]
+
+
+def read_overview(run: Run) -> RunOverview:
+    """Returns a run's overview from its files. A live run's is at most a second old."""
+    known = activity.load(run.folder) or activity.blank()
+    return overview_of(run, known, run.state != "running" and _awaits_review(run, known))
+
+
+def overview_of(run: Run, known: ActivityRecord, awaits_review: bool = False) -> RunOverview:
+    """Returns a run's overview without reading anything of a live run."""
+    started = epoch(run.metadata["started_at"])
+    state, since = known["state"], known["since"] or started
+    if run.state != "running":
+        state = "review" if awaits_review else _ending(run)
+        since = started + (elapsed_ms(run) or 0) / 1000
+    project = known["project"] or os.path.basename(run.metadata["cwd"])
+    texts = project, known["branch"], known["task"], known["action"], known["said"]
+    project, branch, task, action, said = map(escape_controls, texts)
+    counts = known["files"], known["added"], known["removed"]
+    needs = known["needs"] + awaits_review
+    return RunOverview(state, since, needs, project, branch, task, action, said, *counts)
+
+
+def _ending(run: Run) -> ActivityState:
+    if run.state == "crashed":
+        return "crashed"
+    return "failed" if activity.has_failed(run.metadata["exit_code"]) else "ended"
+
+
+def _awaits_review(run: Run, known: ActivityRecord) -> bool:
+    return bool(known["files"]) and not known["is_reviewed"]
