@@ -7,6 +7,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import Literal, NamedTuple, NotRequired, TypedDict
 
@@ -15,15 +16,17 @@ from ...util.errors import CrenelError
 from .changes import UNREAD, Changes, FileChange, FileState, GitChange, Step, ToolCall
 
 FORMAT = 1
+APPLIES = "applies"
+"""The folder, within an isolated run's, of its `ApplyLog`."""
 
 _HEADER, _STEPS, _CHANGES, _UNDO = "run.json", "steps.jsonl", "changes", "undo"
 
 
-type OperationKind = Literal["undo", "redo"]
+type OperationKind = Literal["undo", "redo", "apply"]
 
 
 class Operation(NamedTuple):
-    """Describes one undo or redo. It is stored as JSON."""
+    """Describes one undo, redo or apply. It is stored as JSON."""
 
     number: int
     """Its place in the log, from 0."""
@@ -32,9 +35,9 @@ class Operation(NamedTuple):
     digest: str
     """Names the stored `Changes` that it makes, from what it found to what it leaves."""
     files: list[tuple[int, str]]
-    """The file changes that an undo takes back: a place in `History.steps`, and a path."""
+    """What an undo takes back, or an apply brings: a place in `History.steps`, and a path."""
     git: list[tuple[int, int]]
-    """The git changes that it takes back: a place in `History.steps`, and one in `Changes.git`."""
+    """The same for git: a place in `History.steps`, and one in `Changes.git`."""
     began: int
     """How many entries `History.steps` had when it began."""
     ended: int | None = None
@@ -67,6 +70,9 @@ def histories_dir() -> Path:
 
 class History:
     """Reads and writes the folder that holds one run's steps, undos and redos."""
+
+    is_watched = True
+    """Whether a monitor adds the steps, and so may record the writes of an undo too."""
 
     def __init__(self, run_id: str) -> None:
         self.run_id = run_id
@@ -113,9 +119,19 @@ class History:
         return [s._replace(tool_calls=[ToolCall(*call) for call in s.tool_calls]) for s in steps]
 
     def stamp(self) -> object:
-        """Returns a value that changes with each new step, undo and redo, and is quick to get."""
-        found = (p.stat() for name in (_STEPS, _UNDO) if (p := self.folder / name).exists())
+        """Returns a value that changes with each new step and operation, and is quick to get."""
+        names = _STEPS, _UNDO, f"{APPLIES}/{_UNDO}"
+        found = (p.stat() for name in names if (p := self.folder / name).exists())
         return [(each.st_size, each.st_mtime_ns) for each in found]
+
+    def locked(self) -> AbstractContextManager[object]:
+        """Keeps other operations away during a block. Raises CrenelError if one is at work."""
+        stack = ExitStack()
+        try:
+            stack.enter_context(paths.locked(self.folder / "undo.lock", wait=False))
+        except BlockingIOError:
+            raise CrenelError(f"another undo or redo of run {self.run_id[:8]} is at work") from None
+        return stack
 
     def append(self, step: Step) -> None:
         fd = os.open(self.folder / _STEPS, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
@@ -132,12 +148,15 @@ class History:
         """
         content = json.dumps(changes._asdict(), separators=(",", ":")).encode()
         digest = hashlib.sha256(content).hexdigest()
-        paths.write_private(self.folder / _CHANGES / digest, content)
+        paths.write_private(self.changes_file(digest), content)
         return digest
+
+    def changes_file(self, digest: str) -> Path:
+        return self.folder / _CHANGES / digest
 
     def load(self, digest: str) -> Changes:
         """Returns the changes that `save` stored. Raises CrenelError if they are damaged."""
-        content = (self.folder / _CHANGES / digest).read_bytes()
+        content = self.changes_file(digest).read_bytes()
         if hashlib.sha256(content).hexdigest() != digest:
             raise CrenelError(f"the checkpoints of run {self.run_id[:8]} are damaged")
         stored = json.loads(content)
@@ -149,12 +168,13 @@ class History:
 
     def contents(self) -> Iterator[str]:
         """Yields the id of every content that the store must keep for this run."""
-        for file in self.folder.glob(f"{_CHANGES}/[!.]*"):
+        folders = self.folder / _CHANGES, self.folder / APPLIES / _CHANGES
+        for file in (file for folder in folders for file in folder.glob("[!.]*")):
             for _, *states, _ in json.loads(file.read_bytes())["files"]:
                 yield from (state[1] for state in states if state)
 
     def operations(self) -> list[Operation]:
-        """Lists the undos and redos, oldest first."""
+        """Lists the operations, oldest first."""
         files = (self.folder / _UNDO).glob("[0-9]*.json")
         stored = (Operation(**json.loads(file.read_bytes())) for file in files)
         return sorted(
@@ -165,7 +185,7 @@ class History:
     def log(self, operation: Operation) -> None:
         """Adds an operation or updates it, and waits until it and its changes are on the disk."""
         file = self.folder / _UNDO / f"{operation.number}.json"
-        changes = self.folder / _CHANGES / operation.digest
+        changes = self.changes_file(operation.digest)
         paths.write_private(file, json.dumps(operation._asdict()).encode())
         for path in (changes, changes.parent, file, file.parent):
             paths.sync_path(path)
@@ -192,6 +212,6 @@ def in_force(log: list[Operation]) -> list[Operation]:
     for operation in log:
         if operation.kind == "undo":
             undos.append(operation)
-        elif operation.complete:
+        elif operation.kind == "redo" and operation.complete:
             undos.pop()
     return undos

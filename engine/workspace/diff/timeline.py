@@ -51,7 +51,7 @@ class Timeline:
         self.undone_files = {each for undo in undos for each in undo.files}
         self.undone_git = {each for undo in undos for each in undo.git}
         self._loaded: dict[int, Changes] = {}
-        for operation in self.log:
+        for operation in self.log if history.is_watched else ():
             self._subtract(operation)
 
     def changes(self, place: int) -> Changes:

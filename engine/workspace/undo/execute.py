@@ -1,11 +1,10 @@
 """Carries out a plan: saves what it replaces, logs what it will do, and only then writes."""
 
-import fcntl
 import os
 import stat
 import time
-from collections.abc import Callable, Generator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 
 from ...util.errors import CrenelError
 from ...util.nofollow import change_mode
@@ -41,7 +40,7 @@ def carry_out(plan: Plan) -> list[str]:
         raise CrenelError(f"a conflict stops this {plan.kind}")
     if not plan.has_work:
         return []
-    with _locked(history):
+    with history.locked():
         if len(history.operations()) != plan.number:
             raise _stale("another undo or redo ran")
         if plan.git and revert.conflicts(plan.git):
@@ -63,13 +62,13 @@ def unfinished(history: History) -> Operation | None:
     """Returns the undo or redo that was killed halfway. Raises CrenelError if one is at work."""
     if not _unfinished(history):
         return None
-    with _locked(history):
+    with history.locked():
         return _unfinished(history)
 
 
 def finish(history: History, store: Store) -> list[str]:
     """Completes the operation that was killed, if any, and returns what `carry_out` does."""
-    with _locked(history):
+    with history.locked():
         if not (operation := _unfinished(history)):
             return []
         return _complete(history, store, operation, history.load(operation.digest), resumed=True)
@@ -137,17 +136,6 @@ def _stale(what: str) -> CrenelError:
     return CrenelError(
         f"{escape_controls(what)} in the meantime, so nothing was changed. Try again"
     )
-
-
-@contextmanager
-def _locked(history: History) -> Generator[None]:
-    with open(history.folder / "undo.lock", "ab") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            short_id = history.run_id[:8]
-            raise CrenelError(f"another undo or redo of run {short_id} is at work") from None
-        yield
 
 
 class _Writer:
