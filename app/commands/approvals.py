@@ -16,6 +16,7 @@ from ...engine.control.messages import (
     destination_of,
     kind_of,
 )
+from ...engine.model.cause import chain_text
 from ...engine.policy.hosts import split_destination
 from ...engine.record import runs
 from ...engine.util.errors import CrenelError
@@ -119,7 +120,7 @@ def _row(run: runs.Run, question: Question) -> tuple[str, ...]:
         str(question["count"]),
         "—" if question["state"] == "denied" else f"{left}s",
         _request(question),
-        " → ".join(question["cause"]) or "—",
+        chain_text(question["cause"]) or "—",
     )
 
 

@@ -4,6 +4,7 @@ import os
 import shlex
 
 from ...engine.control.messages import Question, destination_of
+from ...engine.model.cause import without_repeats
 from ...engine.util.text import clip, escape_controls
 from ...engine.view.question_text import held_for, size_text
 
@@ -46,8 +47,9 @@ def _claim(question: Question) -> str:
 
     It is printed last, so that it cannot pass for the destination or the way to answer.
     """
-    steps = [clip(escape_controls(step), STEP_WIDTH) for step in question["cause"][-2:]]
-    return f". The sandbox says it is for: {' → '.join(steps)}" if len(steps) > 1 else ""
+    chain = question["cause"][-2:]
+    steps = [clip(escape_controls(step), STEP_WIDTH) for step in without_repeats(chain)]
+    return f". The sandbox says it is for: {' → '.join(steps)}" if len(chain) > 1 else ""
 
 
 def alert(question: Question) -> bytes:

@@ -11,6 +11,7 @@ from ...engine.control.summary import (
     Spending,
 )
 from ...engine.housekeeping import background
+from ...engine.model.cause import chain_text
 from ...engine.model.cost import cost_sentence, dollars, no_price_advice
 from ...engine.util import paths
 from ...engine.util.clock import duration
@@ -113,7 +114,7 @@ def _report_secrets(uses: list[SecretUse]) -> None:
         what = f"{OUTCOMES[use['outcome']]} {use['destination']}"
         rows.append(f"{names}   {what} ({use['place']})   ×{use['count']}")
         if use["cause"]:
-            rows.append(f"  sandbox says: {' → '.join(use['cause'])}")
+            rows.append(f"  sandbox says: {chain_text(use['cause'])}")
         rows += first_lines([f"  allow with: {rule}" for rule in rules], REFUSAL_ROWS)
     if rows:
         count = counted(len({(use["name"], use["source"]) for use in uses}), "secret")

@@ -1,6 +1,7 @@
 """Records what became of each secret on its way out, and counts that for the summary."""
 
 from ..control.summary import SecretOutcome, SecretUse
+from ..model.cause import chain_text
 from ..model.secret_name import SecretName, shown_name
 from ..policy.rules import Request
 from ..record import events
@@ -63,7 +64,7 @@ class SecretLog:
         message = f"{shown} {verb} {request.destination} ({place})"
         self._recorder.event(
             event(
-                msg=f"{message}, by {' → '.join(cause)}" if cause else message,
+                msg=f"{message}, by {chain_text(cause)}" if cause else message,
                 name=name,
                 source=source,
                 request=about,

@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from ..model.cost import call_cost, cost_text
-from ..util.clock import duration
+from ..util.clock import duration, in_local_zone
 from ..util.text import clip, escape_controls, plain_line
 from .events import CommandDenied, FileDenied, RequestDenied, SecretDenied
 from .schema import EVENTS, LOGS, ConversationMessage, Event, InFlight, NetworkEntry, Span
@@ -24,8 +24,8 @@ _LINE_SAMPLE = 1024
 
 
 def time_of_day(stamp: str) -> str:
-    """Formats a timestamp as `10:23:44.512`, in UTC like the record."""
-    return escape_controls(stamp[11:23])
+    """Formats a timestamp as `10:23:44.512`, in the user's zone."""
+    return escape_controls(in_local_zone(stamp)[11:23])
 
 
 def command_line(command: list[str]) -> str:

@@ -17,7 +17,6 @@ from markupsafe import Markup
 
 from ..model.cost import cost_sentence, cost_text
 from ..record.schema import ConversationMessage
-from ..record.text_formats import time_of_day
 from ..transcript.transcript import ToolUse, Transcript, TranscriptEntry
 from ..transcript.wording import attachment_label, input_text, safe_lines, speaker
 from ..util.disk_usage import size
@@ -58,7 +57,7 @@ def html_of(report: RunReport) -> Iterator[str]:
     )
     tools = sum(entry.tool is not None for entry in transcript.entries)
     excerpts = _Excerpts(max(_LEAST_DETAIL, min(_MOST_DETAIL, _ALL_DETAILS // (2 * tools + 1))))
-    helpers = (attachment_label, cost_sentence, cost_text, counted, input_text, size, time_of_day)
+    helpers = (attachment_label, cost_sentence, cost_text, counted, input_text, size)
     return environment.from_string((folder / "page.html").read_text("utf-8")).generate(
         {helper.__name__: helper for helper in helpers},
         report=report,

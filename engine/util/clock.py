@@ -26,6 +26,14 @@ def local_time(stamp: str) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(epoch(stamp)))
 
 
+def in_local_zone(stamp: str) -> str:
+    """Gives a timestamp in the user's zone: `2026-10-08 14:22:01.512+02:00`. Other text stays."""
+    try:
+        return datetime.fromisoformat(stamp).astimezone().isoformat(" ", "milliseconds")
+    except (ValueError, OverflowError):
+        return stamp
+
+
 def parse_duration(text: str) -> float:
     """Returns the seconds in `30s`, `10m`, `2h`, `1d` or `1h30m`."""
     if not re.fullmatch(f"(?:{_AMOUNT})+", text):

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from ..audit import entries
 from ..record.chain.format import TYPES, ChainEntry
-from ..util.clock import ago
-from ..util.errors import CrenelError
+from ..util.clock import ago, epoch, timestamp
+from ..util.errors import CrenelError, error_context
 from .rows import RowFilter, Rows
 
 # Entries read at a time. One may cover 64 KB of output, all of which a text filter reads.
@@ -115,5 +115,8 @@ def _filter(query: RowFilter) -> entries.Filter:
 
 
 def _time(text: str) -> str:
-    """Parses a UTC date, as in `2026-10-08` or `2026-10-08T14:22`, or a duration back from now."""
-    return text.upper() if not text or _DATE.fullmatch(text) else ago(text)
+    """Parses a local time, as `2026-10-08` or `2026-10-08T14:22`, or a duration back from now."""
+    if not _DATE.fullmatch(text):
+        return text and ago(text)
+    with error_context(f"{text!r} is not a time", ValueError, OverflowError):
+        return timestamp(epoch(text.upper() + "0000-01-01"[len(text) :]))

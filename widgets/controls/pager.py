@@ -8,6 +8,7 @@ from rich.highlighter import JSONHighlighter
 from rich.text import Text
 from textual.binding import BindingType
 
+from ...engine.util.clock import in_local_zone
 from ...engine.util.text import escape_controls
 from ...engine.view.rows import Listed
 from .. import keys
@@ -18,6 +19,8 @@ from .row_list import MARGINS, RowList
 TEXT_LIMIT = 1 << 15
 
 _JSON_COLOURS = {"json.key": "blue", "json.str": "green", "json.number": "magenta"}
+
+_TIMES = ("ts", "start", "end", "started_at", "ended_at")
 
 
 class Pager(RowList[Text]):
@@ -85,6 +88,12 @@ def fields(values: Mapping[str, object]) -> list[Text]:
         Text.assemble((f"{name:<{width}}  ", MUTED), escape_controls(str(value)[:TEXT_LIMIT]))
         for name, value in given.items()
     ]
+
+
+def record_fields(values: Mapping[str, object]) -> list[Text]:
+    """Returns the `fields` of one of Crenel's own records, with its times in the user's zone."""
+    times = {name: in_local_zone(str(values[name])) for name in _TIMES if values.get(name)}
+    return fields({**values, **times})
 
 
 def text_block(text: str) -> list[Text]:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
+from ...engine.record.text_formats import time_of_day
 from ...engine.util.clock import timestamp
 from ...engine.util.text import counted
 from ...engine.view.steps import Group, Note, StepEntry
@@ -59,7 +60,7 @@ def group_heading(group: Group) -> list[Text]:
     step, at = group.step, ""
     name = f"Step {group.number}" if group.number else group.title
     if step:
-        at = timestamp(step.time)[11:19]
+        at = time_of_day(timestamp(step.time))[:8]
     facts = [
         (name, "bold"),
         _undone(group.undone),

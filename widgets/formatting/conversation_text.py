@@ -10,7 +10,7 @@ from rich.text import Text
 from ...engine.model.cost import Cost, cost_text
 from ...engine.record import text_formats
 from ...engine.record.schema import Span
-from ...engine.util.clock import duration, epoch
+from ...engine.util.clock import duration, epoch, in_local_zone
 from ...engine.util.text import clip, counted, first_few, plain_line
 from ...engine.view.conversation_rows import ConversationRows, ItemRow
 from ...engine.view.diff import DiffText, changed_words
@@ -82,7 +82,8 @@ class ConversationText:
             )
         elif item.message is not None:
             message = conversation.message(item)
-            about = (item.name or item.kind.title(), message["timestamp"], message["purpose"])
+            at = in_local_zone(message["timestamp"])
+            about = (item.name or item.kind.title(), at, message["purpose"])
             title = plain(f"{' · '.join(about)} · thread {message['thread']}", MUTED)
             lines += [title, *text_block(conversation.text(item))]
         elif item.event is not None:

@@ -8,7 +8,7 @@ from rich.text import Text
 from ...engine.control.messages import Preview
 from ...engine.record import text_formats
 from ...engine.record.schema import NetworkEntry
-from ...engine.util.clock import duration, epoch
+from ...engine.util.clock import duration, epoch, in_local_zone
 from ...engine.util.disk_usage import size
 from ...engine.view.question_text import body_title
 from ...engine.view.traffic import CUT_OFF, IN_FLIGHT
@@ -99,7 +99,7 @@ def details(value: dict[str, Any]) -> list[Text]:
         return [title, Text("The record broke off before this request ended.", MUTED)]
     entry = cast(NetworkEntry, value)
     sizes = f"sent {size(entry['request_size'])}, received {size(entry['response_size'])}"
-    facts = f"{entry['timestamp']} · {entry['protocol']} · {took(value)} · {sizes}"
+    facts = f"{in_local_zone(entry['timestamp'])} · {entry['protocol']} · {took(value)} · {sizes}"
     why = text_formats.decision_facts(entry)
     return [
         title,

@@ -8,6 +8,7 @@ from rich.text import Text
 from textual import events
 from textual.message import Message
 
+from ...engine.model.cause import without_repeats
 from ...engine.util.clock import duration
 from ...engine.util.text import clip, first_few
 from ...engine.view.approval_selection import ApprovalSelection, RunQuestion
@@ -202,7 +203,7 @@ def _reason(item: RunQuestion, width: int, rows: int) -> list[Text]:
 
 def _cause(item: RunQuestion, width: int, rows: int) -> list[Text]:
     """Draws the tool calls, then the process. In little room the innermost call keeps most."""
-    steps = [plain(step) for step in item.question["cause"]]
+    steps = [plain(step) for step in without_repeats(item.question["cause"])]
     if not steps or rows < 1:
         return []
     room = width - len(_CLAIM)

@@ -14,6 +14,7 @@ from ...engine.control.messages import Status
 from ...engine.record.chain.format import ChainEntry
 from ...engine.record.runs import Run
 from ...engine.record.text_formats import time_of_day
+from ...engine.util.clock import in_local_zone
 from ...engine.util.errors import CrenelError
 from ...engine.util.text import counted
 from ...engine.view.rows import RowFilter, Rows
@@ -102,13 +103,14 @@ class AuditPane(RunPane[ChainEntry]):
         link = {"covers": covers, "digest": row.digest, "link": detail.previous}
         signature = [Text("Not signed yet. A live run signs every two seconds.", "yellow")]
         if signed := detail.attestation:
-            covering = f"{signed.kind} {signed.number}, up to entry {signed.seq}, at {signed.time}"
+            at = in_local_zone(signed.time)
+            covering = f"{signed.kind} {signed.number}, up to entry {signed.seq}, at {at}"
             half = len(signed.signature) // 2
             halves = {"ed25519": signed.signature[:half], "": signed.signature[half:]}
             signature = fields({"made by": covering, **halves})
         payload = detail.payload.decode(errors="replace")
         return [
-            plain(f"Entry {row.seq} · {row.type} · {row.time}", "bold"),
+            plain(f"Entry {row.seq} · {row.type} · {in_local_zone(row.time)}", "bold"),
             *([plain(detail.problem, "bold red")] if detail.problem else []),
             *section("Chain", fields({**link, "hash": row.hash})),
             *section("Signature", signature),

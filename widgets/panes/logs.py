@@ -9,15 +9,17 @@ from rich.text import Text
 from textual.binding import BindingType
 
 from ...engine.control.messages import Status
+from ...engine.model.cause import chain_text
 from ...engine.policy.hosts import bracketed
 from ...engine.record import events, text_formats
 from ...engine.record.line_file import BLOCK_SIZE
 from ...engine.record.runs import Run
 from ...engine.record.schema import EVENTS, LOGS, NETWORK, Event
+from ...engine.util.clock import in_local_zone
 from ...engine.util.text import clip, console_line, plain_line
 from ...engine.view.lines import Line, LineIndex, sort_time
 from ...engine.view.rows import RowFilter
-from ..controls.pager import fields, json_block, pretty, section
+from ..controls.pager import json_block, pretty, record_fields, section
 from ..formatting import request_text
 from ..formatting.styled_text import MUTED, ROW_LIMIT, badge, plain, spread
 from ..keys import key
@@ -167,7 +169,7 @@ def _draw_line(line: Line, width: int) -> list[Text]:
     event = cast(Event, value)
     notes: list[Text] = []
     if event["event"] in _SECRET_BADGES and (cause := event["data"]["cause"]):
-        notes.append(Text.assemble(("sandbox says ", MUTED), plain(" → ".join(cause))))
+        notes.append(Text.assemble(("sandbox says ", MUTED), plain(chain_text(cause))))
     if hint := text_formats.event_hint(event):
         notes.append(plain(hint, "yellow"))
     below = (Text.assemble(" " * (len(at) + 2), note) for note in notes)
@@ -177,12 +179,16 @@ def _draw_line(line: Line, width: int) -> list[Text]:
 def _describe_line(line: Line) -> list[Text]:
     value = line.value
     if line.file == LOGS:
-        title = plain(f"{value['timestamp']} · {value['stream']}", MUTED)
+        title = plain(f"{in_local_zone(value['timestamp'])} · {value['stream']}", MUTED)
         return [title, *pretty(plain_line(value["line"]))]
     if line.file != EVENTS:
         return request_text.details(value)
     about = {name: value[name] for name in ("ts", "event", "level", "source")}
-    return [_event(cast(Event, value)), *fields(about), *section("Data", json_block(value["data"]))]
+    return [
+        _event(cast(Event, value)),
+        *record_fields(about),
+        *section("Data", json_block(value["data"])),
+    ]
 
 
 def _line_text(line: Line) -> str:

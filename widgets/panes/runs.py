@@ -11,7 +11,7 @@ from ...engine.model.cost import cost_sentence, cost_text
 from ...engine.record.runs import Run
 from ...engine.view.rows import RowFilter
 from ...engine.view.run_registry import RunRegistry, RunRows
-from ..controls.pager import fields
+from ..controls.pager import record_fields
 from ..formatting import run_text
 from ..formatting.styled_text import MUTED, fit, joined, plain, spread
 from ..keys import key
@@ -103,7 +103,7 @@ class RunsPane(Pane[Run]):
         about |= {"state": row.state, "counts": tally.plain or None}
         if cost := self._registry.cost(row):
             about["cost"] = cost_sentence(cost)
-        return fields({name: value for name, value in about.items() if name != "format"})
+        return record_fields({name: value for name, value in about.items() if name != "format"})
 
     def text_to_copy(self, row: Run) -> str:
         return row.id

@@ -16,7 +16,7 @@ from ...engine.record.text_formats import agent_facts, is_blocked, span_subject
 from ...engine.util.clock import duration
 from ...engine.view.rows import RowFilter
 from ...engine.view.span_rows import Node, Spans
-from ..controls.pager import fields, json_block, section
+from ..controls.pager import json_block, record_fields, section
 from ..controls.viewport import ListEnd
 from ..formatting import change_text
 from ..formatting.styled_text import MUTED, fit, plain, spread
@@ -112,7 +112,7 @@ class SpansPane(RunPane[Node]):
         span = self._spans.span(row)
         about = {name: value for name, value in span.items() if name != "attributes"}
         attributes = json_block(span["attributes"]) if span["attributes"] else []
-        return [_label(span), *fields(about), *section("Attributes", attributes)]
+        return [_label(span), *record_fields(about), *section("Attributes", attributes)]
 
     async def go_to_span(self, span_id: str) -> None:
         self.close_details()

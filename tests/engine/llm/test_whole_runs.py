@@ -35,7 +35,7 @@ def test_the_approval_and_the_tree_name_the_tool_call(
         try:
             question = eventually(lambda: question_about(crenel, run_id, site.destination))
             assert question["cause"] == [f"Bash: {command}", command]
-            assert f"Bash: {command} → {command}" in crenel("pending").stdout
+            assert f"Bash: {command}\n" in crenel("pending").stdout
             crenel("approve", run_id, site.destination)
             model.before_last.set()
             assert crenel("wait", run_id).returncode == 0
@@ -74,7 +74,7 @@ def test_the_terminal_s_notice_ends_with_the_claim(crenel, bubblewrap, origin_au
     with ModelServer(origin_authority, lambda _: [("Bash", {"command": command})]) as model:
         options = [*flags(model, site, command), "--unlisted=ask", "--ask-timeout=3"]
         result = crenel("run", *bubblewrap, *options, "--", "sh", "-c", AGENT)
-    assert f"The sandbox says it is for: Bash: {command} → {command}\n" in result.stderr
+    assert f"The sandbox says it is for: Bash: {command}\n" in result.stderr
 
 
 def test_the_demo_shows_the_chain(crenel, bubblewrap):
