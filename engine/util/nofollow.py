@@ -29,11 +29,11 @@ def is_too_deep(path: Path | str) -> bool:
     return len(os.fsencode(path)) > PATH_LIMIT
 
 
-def settled_time(found: os.stat_result) -> int:
+def settled_time(found: os.stat_result, now_ns: int = 0) -> int:
     """Returns a change time, or 0 if it is so recent that a further change might not move it."""
     changed_at = found.st_ctime_ns
     tick = _TICK_NS if changed_at % 1_000_000_000 else _COARSE_TICK_NS
-    return changed_at if changed_at < time.time_ns() - tick else 0
+    return changed_at if changed_at < (now_ns or time.time_ns()) - tick else 0
 
 
 def has_no_case_variant(path: Path) -> bool:
