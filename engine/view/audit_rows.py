@@ -118,5 +118,5 @@ def _time(text: str) -> str:
     """Parses a local time, as `2026-10-08` or `2026-10-08T14:22`, or a duration back from now."""
     if not _DATE.fullmatch(text):
         return text and ago(text)
-    with error_context(f"{text!r} is not a time", ValueError, OverflowError):
+    with error_context(f"{text!r} is not a time", ValueError):
         return timestamp(epoch(text.upper() + "0000-01-01"[len(text) :]))
