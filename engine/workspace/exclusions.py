@@ -25,7 +25,12 @@ def is_marked_rebuildable(name: str, parent: int) -> bool:
 
     A command can write such files, so this is asked only of folders that no checkpoint covers yet.
     """
-    marks = ["CACHEDIR.TAG"] if name == "target" else ["pyvenv.cfg", "bin/python"]
     return all(
-        os.access(f"{name}/{m}", os.F_OK, dir_fd=parent, follow_symlinks=False) for m in marks
+        os.access(f"{name}/{mark}", os.F_OK, dir_fd=parent, follow_symlinks=False)
+        for mark in marks_of(name)
     )
+
+
+def marks_of(name: str) -> list[str]:
+    """Returns the files that show a folder of this name to be rebuildable."""
+    return ["CACHEDIR.TAG"] if name == "target" else ["pyvenv.cfg", "bin/python"]

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ...config.settings import SandboxSettings
 from ...model.mount import Mount
@@ -11,6 +11,9 @@ from ...model.trusted_exec import TrustedExecutables, writable_folders
 from ...util.errors import CrenelError
 from ..home import SandboxHome, outermost_in_home
 from ..transport import InitConnection
+
+if TYPE_CHECKING:
+    from ..copy_overlay import CopyOverlay
 
 
 class BackendUnavailable(CrenelError):
@@ -45,6 +48,8 @@ class Backend(ABC):
     """The folder of the host that is the sandbox's `/`, if there is one."""
     may_cache_files = False
     """Whether it may go on showing a mounted file as it first saw it, as a VM does."""
+    overlay: "CopyOverlay | None" = None
+    """What to mount in the place of an isolated run's copy. The caller sets it before `start`."""
 
     def __init__(
         self, settings: SandboxSettings, run_id: str, progress: Callable[[str], None]

@@ -5,6 +5,7 @@ import os
 import re
 import socket
 import subprocess
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -84,19 +85,33 @@ class Bubblewrap(Backend):
         ours, theirs = socket.socketpair()
         self._channel = MessageChannel(ours)
         with theirs:
-            self._process = subprocess.Popen(
-                [*command, "--", *init, str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
+            self._process = self._spawn([*command, "--", *init], theirs.fileno())
+        rules = (rule for rule in self._settings.policy.fs_exec if rule.subject == "fs")
+        places = [*(mount.target for mount in mounts), *(rule.base for rule in rules if rule.base)]
+        packaged_settings.link(self.root / "etc", places)
+
+    def _spawn(self, command: list[str], channel: int) -> subprocess.Popen[bytes]:
+        def popen(before_exec: Callable[[], None] | None = None) -> subprocess.Popen[bytes]:
+            return subprocess.Popen(
+                [*command, str(channel)],
+                pass_fds=[channel],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
                 cwd="/",
                 env={},
                 start_new_session=True,
+                preexec_fn=before_exec,
             )
-        rules = (rule for rule in self._settings.policy.fs_exec if rule.subject == "fs")
-        places = [*(mount.target for mount in mounts), *(rule.base for rule in rules if rule.base)]
-        packaged_settings.link(self.root / "etc", places)
+
+        if self.overlay:
+            from .overlay_mount import OverlayRefused, start_within
+
+            try:
+                return start_within(self.overlay, popen)
+            except OverlayRefused as refusal:
+                self.overlay.refused(str(refusal))
+        return popen()
 
     def connect(self) -> InitConnection:
         assert self._process

@@ -3,6 +3,7 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -71,8 +72,14 @@ class Docker(Backend):
         python = [mount for mount in mounts if _belongs_to_init(mount.target)]
         self._shared = [mount for mount in mounts if mount not in python]
         self._python = init[: init.index("-c")]
+        self._direct = partial(DirectRoute, init, python, live)
+        if self.overlay:
+            from .overlay_volume import can_show
+
+            if not can_show(self.overlay, self._settings.project.workspace, self._shared):
+                self.overlay.copy_whole(self.overlay.layers, "a mount lies in the workspace")
         if self._may_be_local:
-            self._try(DirectRoute(init, python, live))
+            self._try(self._direct())
         else:
             # Tells the orphan clean-up that there may be a container.
             (live / CHANNEL.name).touch()
@@ -92,7 +99,7 @@ class Docker(Backend):
         except HandshakeError as failure:
             self._try(self._next_route(str(failure) or "it gave no answer", exited=True))
             return self.connect()
-        checks.check_mounts(connection.channel, self._shared, same_kernel=not connection.relayed)
+        checks.check_mounts(connection.channel, self._binds(), same_kernel=not connection.relayed)
         checks.check_limits(connection.channel, self._settings)
         return connection
 
@@ -123,6 +130,8 @@ class Docker(Backend):
     def _relay(self) -> "RelayedRoute":
         from .relayed import RelayedRoute
 
+        if self.overlay:
+            self.overlay.refused(self._why_relayed)
         return RelayedRoute(self._settings.relay_image, self._python)
 
     def _try(self, route: "DirectRoute | RelayedRoute") -> None:
@@ -133,12 +142,15 @@ class Docker(Backend):
             except APIError as refusal:
                 self._try(self._next_route(str(refusal.explanation), exited=False))
 
-    def _next_route(self, complaint: str, *, exited: bool) -> "RelayedRoute":
+    def _next_route(self, complaint: str, *, exited: bool) -> "DirectRoute | RelayedRoute":
         """Returns a route that may work after this failure. Raises if none will."""
         self.remove()
         assert self._route
         if missing := checks.missing_mount(complaint, self._shared):
             raise missing
+        if self.overlay and not exited and "upperdir=" in complaint:
+            self.overlay.refused(complaint.rpartition(": ")[2])
+            return self._direct()
         own = [mount[part] for mount in self._route.mounts for part in ("Source", "Target")]
         if not self._route.relayed and (exited or any(path in complaint for path in own)):
             self._why_relayed = f"the direct route failed ({complaint.splitlines()[-1]})"
@@ -156,6 +168,11 @@ class Docker(Backend):
         return route
 
     def _start_container(self, route: "DirectRoute | RelayedRoute") -> None:
+        mounts = [*route.mounts, *map(bind, self._binds())]
+        if self.overlay:
+            from .overlay_volume import volume
+
+            mounts.append(volume(self.overlay, self._settings.project.workspace, self._labels))
         self._container = container = self._api.create_container(
             self.image_id,
             name=next(self._names),
@@ -173,14 +190,26 @@ class Docker(Backend):
             healthcheck={"test": ["NONE"]},
             environment={"LD_PRELOAD": "", "LD_AUDIT": ""},
             use_config_proxy=False,
-            host_config=self._host_config([*route.mounts, *map(bind, self._shared)]),
+            host_config=self._host_config(mounts),
         )["Id"]
         # With no detach keys, no bytes of the stream are taken for them.
         streams = {"stream": 1, "stdout": 1, "stderr": 1, "stdin": +route.relayed, "detachKeys": ""}
         route.attached(self._api.attach_socket(container, params=streams))
         # The engine takes long over this, and the supervisor has imports to do meanwhile.
         self._starter = ThreadPoolExecutor(1)
-        self._started = self._starter.submit(self._api.start, container)
+        self._started = self._starter.submit(self._start_in_engine, container)
+
+    def _start_in_engine(self, container: str) -> None:
+        self._api.start(container)
+        if self.overlay:
+            from .overlay_volume import hand_work_folder_over
+
+            hand_work_folder_over(self._api, self.overlay, str(self.image_id), self._labels)
+
+    def _binds(self) -> list[Mount]:
+        """Returns the shared mounts, less the workspace if an overlay takes its place."""
+        replaced = self._settings.project.workspace if self.overlay else None
+        return [mount for mount in self._shared if mount.target != replaced]
 
     def _host_config(self, mounts: list[Any]) -> object:
         settings = self._settings

@@ -22,10 +22,10 @@ CHANNEL = guest_paths.ROOT / "init.sock"
 
 
 def bind(mount: Mount) -> types.Mount:
-    return types.Mount(_text(mount.target), _text(mount.source), "bind", mount.read_only)
+    return types.Mount(utf8(mount.target), utf8(mount.source), "bind", mount.read_only)
 
 
-def _text(path: Path) -> str:
+def utf8(path: Path) -> str:
     """Returns the path as UTF-8, or raises: the engine's JSON API would alter any other name."""
     try:
         return bytes(path).decode()

@@ -1,0 +1,33 @@
+"""Fits the overlay of an isolated run's copy to one sandbox, and does without it where it must."""
+
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from ..workspace.isolated.layers import availability
+from ..workspace.isolated.layers.overlay import Overlay
+from ..workspace.isolated.layers.store import Layer
+
+
+class CopyOverlay(Overlay):
+    """Is what a back end mounts in the place of the copy. It is false if it has no layers."""
+
+    def __init__(self, upper: Path, backend: str, progress: Callable[[str], None]) -> None:
+        super().__init__(upper)
+        self._backend, self._progress = backend, progress
+
+    def __bool__(self) -> bool:
+        return bool(self.layers)
+
+    def refused(self, reason: str) -> None:
+        """Copies every layer, and has the back end's next runs start from plain copies."""
+        availability.note_refusal(self._backend)
+        self.copy_whole(self.layers, f"no overlay can be mounted ({reason})")
+
+    def copy_whole(self, layers: Collection[Layer], why: str) -> None:
+        """Gives the copy files of its own in the place of some layers."""
+        if layers:
+            from ..workspace.isolated.layers.flatten import flatten
+
+            names = ", ".join(sorted(layer.path for layer in layers))
+            self._progress(f"copying {names} whole, since {why}")
+            flatten(self, layers)

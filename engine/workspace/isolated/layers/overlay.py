@@ -1,0 +1,66 @@
+"""Describes the overlay that shows a copy with its layers, for a back end to mount.
+
+It covers the whole workspace, so that a dependency folder is no mount point and can be removed.
+The copy is its upper folder. So the host finds all other files there as ordinary ones, but of a
+shared folder only what the sandbox has changed.
+"""
+
+import os
+import re
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from ....util import paths
+from .store import Layer, read_references
+
+# mount(2) reads one page of options.
+OPTIONS_LIMIT = 4095
+
+
+class Overlay:
+    """Keeps which layers one copy has, in a folder beside the copy's files."""
+
+    def __init__(self, upper: Path) -> None:
+        self.upper = upper
+        self.work = upper.parent / "overlay" / "work"
+        """The kernel's own, in which it prepares files."""
+        self._references = self.work.with_name("layers")
+        self.layers = read_references(self._references.glob("*"))
+
+    def options(self, more: Iterable[Layer] = ()) -> str:
+        """Returns the mount's options. Any user may give them in a user namespace."""
+        lower = ":".join(_escaped(layer.root) for layer in (*self.layers, *more))
+        upper, work = _escaped(self.upper), _escaped(self.work)
+        # A kernel may have `index` on by default, which would tie the copy to one set of layers.
+        return f"lowerdir={lower},upperdir={upper},workdir={work},userxattr,index=off"
+
+    def has_room_for(self, layer: Layer) -> bool:
+        return len(os.fsencode(self.options([layer]))) <= OPTIONS_LIMIT
+
+    def add(self, layer: Layer) -> None:
+        """Refers to a layer, which keeps it from being removed. Hold the lock of the store."""
+        paths.make_private(self.work)
+        os.link(layer.reference, paths.make_private(self._references) / layer.name)
+        self.layers.append(layer)
+
+    def drop(self, layers: Collection[Layer]) -> None:
+        """Stops referring to some layers."""
+        for layer in layers:
+            (self._references / layer.name).unlink(missing_ok=True)
+        self.layers = [layer for layer in self.layers if layer not in layers]
+
+    def reset(self) -> None:
+        """Drops all layers, and whatever an earlier mount has left."""
+        paths.remove_tree(self.work.parent)
+        self.layers = []
+
+    def layers_near(self, path: Path) -> list[Layer]:
+        """Returns the layers whose folder is at, above or below a path of the copy."""
+        folders = ((layer, self.upper / layer.path) for layer in self.layers)
+        return [
+            layer for layer, at in folders if paths.is_within(at, path) or paths.is_within(path, at)
+        ]
+
+
+def _escaped(path: Path) -> str:
+    return re.sub(r"[\\,:]", r"\\\g<0>", str(path))
