@@ -88,7 +88,8 @@ def remove(path: Path, parent: int) -> None:
     except FileNotFoundError:
         return None
     if not stat.S_ISDIR(mode):
-        return os.unlink(path.name, dir_fd=parent)
+        os.unlink(path.name, dir_fd=parent)
+        return
     change_mode(parent, path.name, mode | stat.S_IRWXU)
     paths.remove_tree(path)
     with suppress(FileNotFoundError):

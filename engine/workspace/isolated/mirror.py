@@ -160,7 +160,8 @@ class Mirror:
         try:
             source = open_folder(f"{self._source}/{folder}", start=self._source)
         except OSError as error:
-            return self._note_unreadable(folder, error)
+            self._note_unreadable(folder, error)
+            return
         with closing_fd(source), self._writable(folder) as target:
             for name in names:
                 try:
