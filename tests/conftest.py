@@ -9,6 +9,7 @@ pytest_plugins = [
     "support.backends",
     "support.unix_sockets",
     "support.checkpoints",
+    "support.layers",
     "support.terminal",
     "support.ssh",
     "support.real_agents",

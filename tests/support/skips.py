@@ -9,6 +9,7 @@ ACCEPTED = (
     "x86 assembly",
     "this kernel has no 32-bit calls",
     "needs Linux 7.1",
+    "needs Linux 6.5",
     "needs /dev/fuse",
     "needs ext4",
     "needs a tmpfs",
