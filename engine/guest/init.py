@@ -39,9 +39,12 @@ def main() -> None:
 
 def run(channel: MessageChannel) -> None:
     with suppress(EOFError, ConnectionError):
-        while isinstance(request := channel.receive(), protocol.Inspect):
-            channel.send(probes.inspect(request.paths))
-        assert isinstance(request, protocol.LaunchCommand)
+        while not isinstance(request := channel.receive(), protocol.LaunchCommand):
+            if isinstance(request, protocol.OpenFolder):
+                channel.hand_over(protocol.FolderOpened(fds=[os.open(request.path, os.O_PATH)]))
+            else:
+                assert isinstance(request, protocol.Inspect)
+                channel.send(probes.inspect(request.paths))
         try:
             init = _launch(channel, request)
         except OSError as error:

@@ -26,6 +26,16 @@ class Inspection(Message):
     limits: dict[str, float | None]
 
 
+class OpenFolder(Message):
+    """Asks for a `FolderOpened`, before the command starts."""
+
+    path: str
+
+
+class FolderOpened(Handover):
+    """Brings a descriptor of the folder, in the sandbox's own mount."""
+
+
 class Terminal(Message):
     """Describes the terminal that the command is to have."""
 

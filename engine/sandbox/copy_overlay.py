@@ -3,7 +3,10 @@
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from ..workspace.isolated.layers import availability
+from ..guest.channel import MessageChannel
+from ..guest.protocol import FolderOpened, OpenFolder
+from ..process.spawn import expect
+from ..workspace.isolated.layers import availability, host_writes
 from ..workspace.isolated.layers.overlay import Overlay
 from ..workspace.isolated.layers.store import Layer
 
@@ -17,6 +20,15 @@ class CopyOverlay(Overlay):
 
     def __bool__(self) -> bool:
         return bool(self.layers)
+
+    def offer_to_host(self, init: MessageChannel, workspace: Path) -> None:
+        """Keeps the mount open for as long as the supervisor lives, for `undo` to write through.
+
+        So too the run's end does not wait for the unmounting, which flushes the whole disk.
+        """
+        init.send(OpenFolder(path=str(workspace)))
+        (mounted,) = expect(init, FolderOpened, "the sandbox ended while it was starting").fds
+        host_writes.offer(self, mounted)
 
     def refused(self, reason: str) -> None:
         """Copies every layer, and has the back end's next runs start from plain copies."""

@@ -1,6 +1,7 @@
 """Tells which folders checkpoints leave out, because a tool can rebuild them."""
 
 import os
+import stat
 
 CACHES = frozenset({"__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"})
 """The folders whose changes are not even reported."""
@@ -13,6 +14,11 @@ REBUILDABLE = CACHES.union(
 def is_git(name: str) -> bool:
     """Says whether git could take this name for `.git`, as it would where case is ignored."""
     return name.lower() == ".git"
+
+
+def is_whiteout(found: os.stat_result) -> bool:
+    """Says whether an entry of a private copy only marks that a shared folder was removed there."""
+    return stat.S_ISCHR(found.st_mode) and not found.st_rdev
 
 
 def is_in_rebuildable(path: str) -> bool:

@@ -12,7 +12,7 @@ from typing import Final, NamedTuple
 
 from ...util.nofollow import is_too_deep, open_folder, settled_time
 from ...util.paths import checkpoints_dir, closing_fd, write_private
-from ..exclusions import REBUILDABLE, is_git, is_marked_rebuildable
+from ..exclusions import REBUILDABLE, is_git, is_marked_rebuildable, is_whiteout
 from .changes import LAG, ROOT, FileChange, FileState, Window, unread_id
 from .store import FILE_LIMIT
 
@@ -149,6 +149,7 @@ class Snapshot:
                 if holds and name not in named and not self._excluded:
                     continue
                 path = _join(folder, name)
+                found = None if found and is_whiteout(found) else found
                 if self._is_left_out(path, name, found, fd):
                     left_out.update([path] * (name in named))
                     found = None

@@ -86,7 +86,7 @@ def remove(path: Path, parent: int) -> None:
     try:
         mode = os.lstat(path.name, dir_fd=parent).st_mode
     except FileNotFoundError:
-        return None
+        return
     if not stat.S_ISDIR(mode):
         os.unlink(path.name, dir_fd=parent)
         return

@@ -13,6 +13,8 @@ from ...util.nofollow import change_mode, open_as_owner, open_folder
 from ..checkpoints.changes import ROOT, FileState, unread_id
 from ..checkpoints.history import History
 from ..checkpoints.store import FILE_LIMIT
+from ..exclusions import is_whiteout
+from ..isolated.layers.host_writes import prepare_to_write
 
 _TO_READ, _TO_WRITE = stat.S_IRUSR | stat.S_IXUSR, stat.S_IRWXU
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -34,6 +36,7 @@ class WorkspaceAccess:
     def __init__(self, history: History, *, writing: bool = False) -> None:
         self._workspace, self._copies = history.workspace, history.copies()
         self._rights = _TO_WRITE if writing else _TO_READ
+        self._writes_to_copy = writing and bool(history.origin)
         self._user = os.geteuid()
         self._current: tuple[str, int] | None = None
         self.modes: dict[str, int] = {}
@@ -45,7 +48,10 @@ class WorkspaceAccess:
             raise CrenelError(
                 f"the run's folder {workspace} has gone. Move it back, or make an empty one there"
             )
-        self._outer = open_folder(workspace.parent)
+        mounted = prepare_to_write(workspace) if self._writes_to_copy else None
+        self._outer, self._name = (
+            (open_folder(workspace.parent), workspace.name) if mounted is None else (mounted, ".")
+        )
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -60,7 +66,7 @@ class WorkspaceAccess:
     def locate(self, path: str) -> tuple[int, str]:
         """Returns a descriptor of the path's folder, good until the next call, and its name."""
         if path == ROOT:
-            return self._outer, self._workspace.name
+            return self._outer, self._name
         folder, _, name = path.rpartition("/")
         return self.enter(folder or ROOT), name
 
@@ -69,7 +75,7 @@ class WorkspaceAccess:
         if self._current and self._current[0] == folder:
             return self._current[1]
         self.leave()
-        path, fd = ROOT, self._open(self._outer, self._workspace.name, ROOT, folder)
+        path, fd = ROOT, self._open(self._outer, self._name, ROOT, folder)
         for name in folder.split("/") if folder != ROOT else ():
             path, outer = child_of(path, name), fd
             try:
@@ -102,6 +108,8 @@ class WorkspaceAccess:
             if error.errno in _NO_WAY:
                 return None
             raise
+        if is_whiteout(found):
+            return None
         if stat.S_ISLNK(found.st_mode):
             return FileState(found.st_mode, os.readlink(name, dir_fd=folder))
         if stat.S_ISDIR(found.st_mode):

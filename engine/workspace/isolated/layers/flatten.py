@@ -9,6 +9,7 @@ from ....util import paths
 from ....util.errors import CrenelError
 from ....util.nofollow import open_folder
 from ....util.paths import closing_fd
+from ...exclusions import is_whiteout
 from . import xattrs
 from .overlay import Overlay
 from .store import Layer
@@ -58,7 +59,7 @@ def _merge(layer: Layer, upper: str, drafts: int, modes: dict[str, int]) -> Iter
                 found, path = os.lstat(name, dir_fd=source), f"{folder}/{name}"
                 is_folder = stat.S_ISDIR(found.st_mode)
                 if name in own:
-                    if stat.S_ISCHR(own[name].st_mode):
+                    if is_whiteout(own[name]):
                         yield path
                     elif is_folder and stat.S_ISDIR(own[name].st_mode):
                         waiting.append(path)
