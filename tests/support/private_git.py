@@ -53,7 +53,7 @@ class Session:
     def __init__(self, workspace, folder, mounted=(), shown=()):
         """`shown` are further folders that the sandbox can read."""
         self.workspace, self.folder, self._shown = workspace, folder, [*mounted, *shown]
-        self.events, self.changes = [], []
+        self.files, self.events, self.changes = workspace, [], []
         folder.mkdir()
         user_setup.cache_clear()
         found = candidates(workspace)
@@ -74,7 +74,7 @@ class Session:
         system = ("/usr", "/bin", "/lib", "/lib64", "/etc", os.environ["GIT_CONFIG_GLOBAL"])
         for path in (*system, *programs, *self._shown):
             command += ["--ro-bind-try", path, path]
-        mounts = {self.workspace: ("--bind", self.workspace)}
+        mounts = {self.workspace: ("--bind", self.files)}
         for source, target, read_only in self.repositories.mounts:
             mounts[target] = "--ro-bind" if read_only else "--bind", source
         command += [word for target in sorted(mounts) for word in (*mounts[target], target)]

@@ -3,5 +3,6 @@
 `sync/` mounts a private git directory over each real one, and keeps the two in step.
 `user_setup/` carries the user's settings and hooks in, less the credentials.
 `quarantine/` deals with hooks and settings that the sandbox writes anywhere else.
-The modules at this level serve all three, but for `revert`, which undoes what a sync did.
+`isolated/` syncs with mirrors of the real directories instead, and `apply/` brings their work back.
+The modules at this level serve them all, but for `revert`, which undoes what a sync did.
 """

@@ -126,5 +126,11 @@ def init_repository(
     config += "" if is_plain else f"[extensions]\n\tobjectformat = {algorithm}\n"
     (folder / "config").write_text(config)
     (folder / "HEAD").write_text("ref: refs/heads/main\n")
-    if borrows:  # Git takes a quoted line whatever characters its path has.
-        (folder / "objects/info/alternates").write_bytes(os.fsencode(f"{quoted(str(borrows))}\n"))
+    if borrows:
+        borrow_objects(folder, [borrows])
+
+
+def borrow_objects(git_dir: Path, folders: Iterable[Path]) -> None:
+    """Makes a repository use the objects in these folders, whatever characters their paths have."""
+    listing = lines(quoted(str(folder)) for folder in folders)
+    (git_dir / "objects/info/alternates").write_bytes(os.fsencode(listing))

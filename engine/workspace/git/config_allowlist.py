@@ -2,6 +2,8 @@
 
 import re
 
+from .config import ConfigEntry
+
 # A short run needs none of these patterns, so each is compiled at its first use.
 # Git lists sections and names in lower case. Editors and `gh` keep notes in a branch's section.
 _TRACKING = r"""(?x)
@@ -57,6 +59,13 @@ _PLAIN_ALIAS = r"""(?x)
             |name-status|no-edit|oneline|patch|short|soft|staged|stat)
         | --(date|format|pretty)=([\w:%()-]|'[^'\n]*'|"[^"\\\n]*")+
     ))*"""
+# A new git directory has these from `init_repository`.
+_FORMAT = (
+    "core.bare",
+    "core.repositoryformatversion",
+    "extensions.refstorage",
+    "extensions.objectformat",
+)
 
 
 def is_tracking(key: str, value: str | None) -> bool:
@@ -78,3 +87,8 @@ def is_allowed(key: str, value: str | None) -> bool:
     if re.fullmatch(_ADDRESS, key) or re.fullmatch(_CHOICE_OF_REMOTE, key):
         return bool(re.fullmatch(_LOCAL, value or ""))
     return key.startswith("alias.") and bool(re.fullmatch(_PLAIN_ALIAS, value or ""))
+
+
+def for_new_repository(entries: list[ConfigEntry]) -> list[ConfigEntry]:
+    """Returns the entries that a git directory which Crenel has just made may be given."""
+    return [entry for entry in entries if is_allowed(*entry) and entry[0] not in _FORMAT]

@@ -60,9 +60,21 @@ def create_private_dir(
     saved: SavedRepository, host: HostRepository, logs: Reflogs, place: Path, workspace: Path
 ) -> None:
     """Fills `place`, which no sandbox has yet, with the state that `host` has read."""
+    common, state = host.layout.common, host.state
+    write_state(host, logs, place)
+    (place / "config").write_bytes(render(host.config(common, "config")))
+    (place / "objects/info/alternates").write_bytes(saved.alternates)
+    link_lfs_files(common, Directory(place), saved.alternates)
+    user_setup(workspace).copy_hooks(common, place / "hooks")
+    heads = (log[-LOG_TAIL * 2 :] for (_, name), log in logs.items() if name == "HEAD")
+    saved.logged = {oid for log in heads for oid, _ in refs.parse_log(log)}
+    saved.host, saved.private = state, GitState(dict(state.values), dict(state.indexes))
+
+
+def write_state(host: HostRepository, logs: Reflogs, place: Path) -> None:
+    """Writes what `host` has read as a git directory that lacks objects, hooks and `config`."""
     layout, state = host.layout, host.state
-    common = layout.common
-    contents = {(common, "objects/info/alternates"): saved.alternates}
+    common, contents = layout.common, dict[tuple[Path, str], bytes]()
     stash = [*state.of_kind(common, "stash")]
     packed = {refs.STASH: stash[-1]} if stash else {}
     for (git_dir, kind, name), value in state.values.items():
@@ -73,14 +85,13 @@ def create_private_dir(
     contents[common, "packed-refs"] = refs.render_packed(packed)
     if shallow := state.of_kind(common, "shallow"):
         contents[common, "shallow"] = lines([*shallow]).encode()
-    contents[common, "config"] = render(host.config(common, "config"))
     for git_dir, _, is_shown in layout.checkouts:
         if is_shown and (entries := host.config(git_dir, "config.worktree")):
             contents[git_dir, "config.worktree"] = render(entries)
         if git_dir != common:
             contents |= {(git_dir, n): text for n, text in entry_files(git_dir, is_shown).items()}
     contents |= {(git_dir, f"logs/{name}"): log for (git_dir, name), log in logs.items()}
-    for name in ("objects/pack", "refs/heads", "refs/tags", "info"):
+    for name in ("objects/info", "objects/pack", "refs/heads", "refs/tags", "info"):
         (place / name).mkdir(parents=True, exist_ok=True)
     for (git_dir, name), content in contents.items():
         file = place / git_dir.relative_to(common) / name
@@ -91,11 +102,6 @@ def create_private_dir(
             file = place / git_dir.relative_to(common) / "index"
             file.write_bytes(index.expanded or index.content)
             os.utime(file, ns=(index.modified_ns, index.modified_ns))
-    link_lfs_files(common, Directory(place), saved.alternates)
-    user_setup(workspace).copy_hooks(common, place / "hooks")
-    heads = (log[-LOG_TAIL * 2 :] for (_, name), log in logs.items() if name == "HEAD")
-    saved.logged = {oid for log in heads for oid, _ in refs.parse_log(log)}
-    saved.host, saved.private = state, GitState(dict(state.values), dict(state.indexes))
 
 
 def link_lfs_files(real: Path, private: Directory, alternates: bytes) -> None:

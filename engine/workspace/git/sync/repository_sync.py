@@ -217,7 +217,11 @@ class RepositorySync:
     def _report_once(self, event: type[GitSyncNote], message: str) -> None:
         if message not in self._said and len(self._said) < 100:
             self._said.add(message)
-            common = self.layout.common
+            common = self._common_shown()
             name = str(common).removeprefix(f"{self.workspace}/")
             text = f"git: {message}" if name == ".git" else f"git ({name}): {message}"
             self._report(event(msg=escape_controls(text), git_dir=str(common)))
+
+    def _common_shown(self) -> Path:
+        """Returns the git directory by which messages name the repository."""
+        return self.layout.common

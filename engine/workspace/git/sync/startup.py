@@ -37,16 +37,11 @@ def start_sync(
     into which a `.git` or an alternates file may lead.
     """
     sync = WorkspaceSync(SavedWorkspace(workspace), folder, report)
-    try:
-        _Startup(sync, mounted).run(candidates)
-        sync.save()
-    except OSError as error:
-        raise CrenelError(f"cannot make a private git directory: {reason(error)}") from None
-    sync.notes = [*map(escape_controls, sync.notes)]
+    Startup(sync, mounted).run(candidates)
     return sync
 
 
-class _Startup:
+class Startup:
     """Adds the repositories, mounts and notes to a new sync."""
 
     def __init__(self, sync: WorkspaceSync, mounted: Sequence[Mount]) -> None:
@@ -55,6 +50,14 @@ class _Startup:
 
     def run(self, candidates: list[Path]) -> None:
         """Gives each repository among `candidates` a private directory, or a read-only mount."""
+        try:
+            self._add_all(candidates)
+            self.sync.save()
+        except OSError as error:
+            raise CrenelError(f"cannot make a private git directory: {reason(error)}") from None
+        self.notes[:] = map(escape_controls, self.notes)
+
+    def _add_all(self, candidates: list[Path]) -> None:
         writable = [mount.source for mount in self.mounted if not mount.read_only]
         while True:
             found = discover(self.workspace, candidates, writable)
@@ -147,17 +150,23 @@ class _Startup:
             f"--mount {each}:{each}:ro"
             for each in hidden
         ]
-        if os.path.lexists(common / "lfs"):
-            with suppress(OSError), Directory(common).opened(LFS_FOLDER, create=True):
+        self._add(host, logs, place, [common / "objects", *shown])
+
+    def _add(
+        self, host: HostRepository, logs: Reflogs, place: Directory, objects: list[Path]
+    ) -> None:
+        """Fills a private directory, which is to borrow from some folders of objects."""
+        if os.path.lexists(host.layout.common / "lfs"):
+            with suppress(OSError), Directory(host.layout.common).opened(LFS_FOLDER, create=True):
                 pass
-        alternates = self._mount_objects([common / "objects", *shown], number)
+        alternates = self._mount_objects(objects)
         saved = self.sync.new_state(host.layout, place, alternates)
         create_private_dir(saved, host, logs, place.path, self.workspace)
         self.sync.add(saved, host)
 
-    def _mount_objects(self, folders: list[Path], number: int) -> bytes:
+    def _mount_objects(self, folders: list[Path]) -> bytes:
         """Mounts some object folders read-only, and returns an alternates file that names them."""
-        mounts: list[Mount] = []
+        mounts, number = list[Mount](), len(self.sync.syncs)
         names = (f"{number}-{at}" if at else str(number) for at in range(len(folders)))
         targets = [ROOT / "git" / name / "objects" for name in names]
         for folder, target in zip(folders, targets, strict=True):

@@ -11,21 +11,13 @@ from ... import files
 from .. import repositories
 from ..command import GitError, init_repository
 from ..config import ConfigEntry, render
-from ..config_allowlist import is_allowed
+from ..config_allowlist import for_new_repository
 from ..directory import Directory
 from . import refs
 from .private_clone import create_private_dir, read_logs
 from .repository_sync import RepositorySync
 from .staging import COPIES, copy_to_sandbox
 from .workspace_sync import WorkspaceSync
-
-# The new directory has these from `init_repository`.
-_FORMAT = (
-    "core.bare",
-    "core.repositoryformatversion",
-    "extensions.refstorage",
-    "extensions.objectformat",
-)
 
 
 def give_new_to_sandbox(owner: WorkspaceSync, sync: RepositorySync) -> None:
@@ -128,8 +120,7 @@ class NewCheckouts:
             entries = self._config(private)
             algorithm = "sha256" if ("extensions.objectformat", "sha256") in entries else "sha1"
             init_repository(real, algorithm, borrows=None, is_bare=False)
-            kept = [each for each in entries if is_allowed(*each) and each[0] not in _FORMAT]
-            Directory(real).append("config", render(kept))
+            Directory(real).append("config", render(for_new_repository(entries)))
         if private.names().get("reftable"):
             raise GitError(f"the new submodule {real.name} keeps its refs in a reftable")
         host = self.owner.read_host(real, {real: work_tree})

@@ -5,6 +5,7 @@ import stat
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Self
 
 from ....model.mount import Mount
 from ....record.events import Report
@@ -25,6 +26,8 @@ from .state import Layout, SavedRepository, SavedWorkspace, inodes_of
 class WorkspaceSync:
     """Syncs all the repositories of a workspace. `startup` and `submodules` add them."""
 
+    repository_sync = RepositorySync
+
     def __init__(self, saved: SavedWorkspace, folder: Path, report: Report) -> None:
         self.mounts: list[Mount] = []
         self.git_dirs: list[Path] = []
@@ -40,7 +43,7 @@ class WorkspaceSync:
         """The real git directories that have a private one, or cannot be given one."""
 
     @classmethod
-    def reopen(cls, folder: Path, report: Report) -> "WorkspaceSync":
+    def reopen(cls, folder: Path, report: Report) -> Self:
         """Returns the sync of a run whose processes were all killed, for `finish`."""
         try:
             opened = cls(state_file.load(folder, SavedWorkspace), folder, report)
@@ -50,8 +53,8 @@ class WorkspaceSync:
             if not opened.git.program:
                 raise CrenelError(f"git is needed to bring back the work in {folder}")
             saved = state_file.load(each, SavedRepository)
-            host = HostRepository(saved.layout, opened.git, each, opened.workspace)
-            opened.syncs.append(RepositorySync(saved, host, opened.workspace, report))
+            host = opened.open_host(saved.layout, each)
+            opened.syncs.append(cls.repository_sync(saved, host, opened.workspace, report))
             for checkout in saved.layout.shown:
                 for name in ("index", "shallow"):
                     Directory(checkout.git_dir).remove_stale_lock(name)
@@ -105,10 +108,12 @@ class WorkspaceSync:
 
     def read_host(self, common: Path, shown: dict[Path, Path | None]) -> HostRepository:
         """Reads a real repository, given the work tree of each git directory that is shown."""
-        layout = read_layout(common, shown, self.git)
-        host = HostRepository(layout, self.git, paths.make_private(self.folder), self.workspace)
+        host = self.open_host(read_layout(common, shown, self.git), paths.make_private(self.folder))
         host.state = host.read()
         return host
+
+    def open_host(self, layout: Layout, scratch: Path) -> HostRepository:
+        return HostRepository(layout, self.git, scratch, self.workspace)
 
     def new_state(self, layout: Layout, private: Directory, alternates: bytes) -> SavedRepository:
         """Returns the saved state of the next repository to `add`, and makes its folder."""
@@ -117,7 +122,7 @@ class WorkspaceSync:
 
     def add(self, saved: SavedRepository, host: HostRepository) -> None:
         """Begins to sync a repository. The caller then calls `save`."""
-        sync = RepositorySync(saved, host, self.workspace, self.report)
+        sync = self.repository_sync(saved, host, self.workspace, self.report)
         sync.save()
         self.syncs.append(sync)
         self.saved.repositories.append(saved.folder)
