@@ -157,6 +157,10 @@ def added_host(text: str, _: ValueSource) -> tuple[str, str]:
 
 
 def port_pair(text: str, _: ValueSource) -> tuple[int, int]:
+    return parse_port_pair(text)
+
+
+def parse_port_pair(text: str) -> tuple[int, int]:
     parts = text.split(":")
     if len(parts) > 2:
         raise CrenelError("give HOSTPORT:PORT. It is always published on the host's loopback")

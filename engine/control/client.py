@@ -1,7 +1,7 @@
 """Sends requests to a run's supervisor over its control socket.
 
 A connection carries one request of `messages`, and then a `Reply` or `Failed`. For `WatchStatus`,
-`WatchScreen`, `Attach` and `SendInput` it stays open as a stream.
+`WatchScreen`, `Attach`, `SendInput` and `Exec` it stays open as a stream.
 """
 
 import socket
@@ -12,7 +12,7 @@ from ..guest.channel import Failed, Message, decode, encode
 from ..guest.protocol import Period
 from ..util.errors import CrenelError
 from . import messages, sockets
-from .messages import Answer, LiveScreen, Preview, Status
+from .messages import Answer, LiveScreen, Preview, SandboxPort, Status
 
 # A supervisor answers in milliseconds; one that is silent for this long is stopped or stuck.
 REPLY_TIMEOUT = 10
@@ -43,7 +43,19 @@ def open_request(run_id: str, request: Message | bytes) -> socket.socket:
 
 
 def call(run_id: str, request: Message) -> Any:
-    with open_request(run_id, request) as connection, connection.makefile("rb") as replies:
+    with open_request(run_id, request) as connection:
+        return _read_reply(run_id, connection)
+
+
+def open_stream(run_id: str, request: Message) -> socket.socket:
+    """Returns the connection of a request that was accepted. The client is the next to send."""
+    _read_reply(run_id, connection := open_request(run_id, request))
+    connection.settimeout(None)
+    return connection
+
+
+def _read_reply(run_id: str, connection: socket.socket) -> Any:
+    with connection.makefile("rb") as replies:
         connection.settimeout(REPLY_TIMEOUT)
         try:
             line = replies.readline()
@@ -91,9 +103,14 @@ def stop(run_id: str) -> None:
         open_request(run_id, _EARLIER_STOP).close()
 
 
-def work(run_id: str, since: float) -> list[Period]:
-    """Returns the periods in which the run's sandbox has worked since then."""
-    periods = call(run_id, messages.GetWorkSince(moment=since))
+def publish(run_id: str, port: int, host_port: int | None) -> SandboxPort:
+    return call(run_id, messages.Publish(port=port, host_port=host_port))
+
+
+def work(run_id: str, since: float, *, by_user: bool = False) -> list[Period]:
+    """Returns when the run's command has worked since then, or else what `crenel exec` started."""
+    request = messages.GetUserWorkSince if by_user else messages.GetWorkSince
+    periods = call(run_id, request(moment=since))
     return [(start, end, level) for start, end, level in periods]
 
 

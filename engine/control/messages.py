@@ -1,10 +1,11 @@
 """Declares what clients ask of a live run's supervisor, and what it tells them."""
 
-import struct
 from collections.abc import Iterator
 from typing import Any, Literal, NotRequired, TypedDict
 
-from ..guest.channel import Message, decode, encode, take_frames
+from ..guest import frames
+from ..guest.channel import Message
+from ..guest.frames import pack as pack
 from ..policy.rules import Request, RequestKind
 from ..policy.topic import Scope as Scope
 from ..record.schema import Counts, InFlight, Stream
@@ -12,9 +13,6 @@ from .activity import ActivityRecord
 from .summary import ExitReport, Spending
 
 type AppliesTo = Literal["host", "wildcard", "path"]
-
-# The descriptor that the output was written to, or 0 for a message; and the payload's size.
-_HEADER = struct.Struct("!BI")
 
 
 class BodySize(TypedDict):
@@ -110,6 +108,16 @@ class Answer(TypedDict):
     """HOST[:PORT], for a `run` or `always` answer ahead of any question. `question` is ignored."""
 
 
+class SandboxPort(TypedDict):
+    """A port of the sandbox that listens or is published."""
+
+    port: int
+    host_port: int | None
+    listening: bool
+    command: str
+    """The one that listens, if that is known: short, redacted and safe to show."""
+
+
 class Status(TypedDict):
     questions: list[Question]
     """Oldest first."""
@@ -117,6 +125,8 @@ class Status(TypedDict):
     counts: Counts
     spending: NotRequired[Spending]
     """It is absent until the proxy has been loaded."""
+    ports: NotRequired[list[SandboxPort]]
+    """In their order. It is absent while there are none."""
     activity: NotRequired[ActivityRecord]
     """The supervisors of earlier releases send none."""
 
@@ -162,6 +172,20 @@ class StopRun(Message): ...
 
 class GetWorkSince(Message):
     moment: float
+
+
+class GetUserWorkSince(GetWorkSince):
+    """Asks the same of what the user has started with `crenel exec`."""
+
+
+class Exec(Message):
+    """Says that after the reply, the connection carries the frames of a `crenel exec`."""
+
+
+class Publish(Message):
+    port: int
+    host_port: int | None
+    """With None, the host's port of the same number is taken, or else any that is free."""
 
 
 class CloseOutput(Message):
@@ -213,17 +237,16 @@ class RunEnded(Message):
 
 
 def pack_output(stream: Stream, data: bytes) -> bytes:
-    return _HEADER.pack(1 if stream == "stdout" else 2, len(data)) + data
-
-
-def pack(message: Message) -> bytes:
-    return _HEADER.pack(0, len(line := encode(message))) + line
+    return frames.pack_data(frames.STDOUT if stream == "stdout" else frames.STDERR, data)
 
 
 def unpack(received: bytearray) -> Iterator[Message | tuple[Stream, bytes]]:
     """Takes each whole frame out of `received`."""
-    for (fd,), payload in take_frames(received, _HEADER):
-        yield ("stdout" if fd == 1 else "stderr", payload) if fd else decode(payload)
+    for frame in frames.unpack(received):
+        if isinstance(frame, Message):
+            yield frame
+        else:
+            yield "stdout" if frame[0] == frames.STDOUT else "stderr", frame[1]
 
 
 # The command that starts a run has a channel of its own, for these and `StartProgress` or `Failed`.

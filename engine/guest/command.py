@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from . import file_handler, id_handler, privileges, probes, seccomp
 from .channel import Failed, Handover, Message, MessageChannel
-from .job import Streams
+from .job import Streams, close_descriptors
 from .protocol import LaunchCommand, Tracing
 
 NOT_FOUND, NOT_EXECUTABLE, CRENEL_FAILED = 127, 126, 125
@@ -49,17 +49,21 @@ def _run(launch: LaunchCommand, streams: Streams, init: MessageChannel) -> int:
     os.chdir(launch.cwd)
     os.umask(launch.umask)
     reaches_all = privileges.can_reach_every_process()
-    privileges.drop_all()
-    if launch.memory_limited:
-        probes.die_before_init()
+    privileges.keep_only(0)
     landlocked = privileges.refuse_outside_sockets()
     seccomp.confine()
     if not (calls := _observe(launch.tracing, landlocked, reaches_all)) and not landlocked:
         seccomp.close_unix_sockets()
     if calls and not reaches_all:
         seccomp.keep_dumpable()
-    init.send(Confined(fds=calls, landlocked=landlocked))
+    init.hand_over(Confined(fds=calls, landlocked=landlocked))
     init.receive()
+    # In this order, or a process that is in the sandbox already could take this one over before it
+    # is confined, or take a descriptor of its parent's.
+    close_descriptors(kept=range(3))
+    privileges.become_dumpable()
+    if launch.memory_limited:
+        probes.die_before_init()
     return _execute(launch.argv, launch.env if calls else launch.env | launch.proxy_env)
 
 

@@ -21,14 +21,14 @@ from .disk_list import DiskList
 from .exec_handler import ExecHandler
 from .file_handler import FileHandler
 from .id_handler import IdHandler
-from .job import Streams, is_reading
+from .job import ProcessGroup, Streams, is_reading, watch_children
+from .listening_ports import ListeningPorts
 from .local_servers import ListenHandler
 from .process_tree import ProcessTree, shell_code
 from .tracer import Tracer
 from .unix_sockets import UnixSockets
+from .user_execs import UserExecs
 
-# Served without seccomp, for programs that ignore the proxy variables.
-_FALLBACK_PORTS = (80, 443)
 _ALL_CHILDREN = 0x40000000  # __WALL: traced threads as well.
 
 
@@ -63,7 +63,7 @@ def _launch(channel: MessageChannel, launch: protocol.LaunchCommand) -> "Init":
     if confined.fds:
         seccomp.enable_sync_wakeup(confined.fds[0])
     captures = bool(confined.fds)
-    listeners = [] if captures else [*map(network.listen, _FALLBACK_PORTS)]
+    listeners = [] if captures else [*map(network.listen, network.FALLBACK_PORTS)]
     inputs, outputs = streams.inputs, streams.outputs
     fds = [*inputs, *outputs.values(), *listeners]
     channel.hand_over(
@@ -95,19 +95,19 @@ class Init:
     def __init__(
         self, channel: MessageChannel, launch: protocol.LaunchCommand, pid: int, confined: Confined
     ) -> None:
-        self._channel, self._launch, self._pid = channel, launch, pid
+        self._channel, self._launch, self._command = channel, launch, ProcessGroup(pid)
         self._calls = next(iter(confined.fds), None)
-        self._is_stopped = False
-        self._deaths = _watch_children()
+        self._deaths = watch_children()
         self._processes = processes = ProcessTree(channel)
         unix = UnixSockets(channel, processes)
         self._connections = ConnectHandler(channel, processes, unix, confined.landlocked)
         self._tracer = Tracer(reporting_filter(launch.tracing, confined.landlocked), launch.env)
+        self._ports = ListeningPorts(channel, bool(confined.fds))
         listen = syscalls.number("listen")
         self._handlers = {
             syscalls.number("sendto"): self._connections.sendto,
             **unix.handlers,
-            listen: ListenHandler(channel, unix.handlers[listen]),
+            listen: ListenHandler(channel, processes, self._ports, unix.handlers[listen]),
             **self._tracer.handlers,
             **IdHandler(channel, processes).handlers,
             **ExecHandler(channel, processes, self._tracer, launch.tracing).handlers,
@@ -116,6 +116,7 @@ class Init:
         self._counters = Counters()
         self._disks = DiskList()
         self._poller = select.poll()
+        self._execs = UserExecs(launch, bool(confined.fds), processes, self._counters, self._poller)
         self._agent = None
         if path := launch.agent_socket:
             self._agent = AgentSocket(path, channel, self._poller)
@@ -133,15 +134,19 @@ class Init:
             while requests in events and self._channel.ready():
                 self._handle(self._channel.receive())
             self._tracer.answer_debuggers()
-            due = (self._connections.retry_if_due(), self._channel.flush_if_due())
-            wait = min(
-                [self._counters.sample_if_due(), *(each for each in due if each is not None)]
+            due = (
+                self._connections.retry_if_due(),
+                self._counters.sample_if_due(),
+                self._ports.look_if_due(self._counters.worked_at),
+                self._channel.flush_if_due(),
             )
-            events = dict(poller.poll(wait * 1000))
+            events = dict(poller.poll(min(each for each in due if each is not None) * 1000))
             if exits in events:
                 self._processes.collect()
             if calls and events.get(calls, 0) & select.POLLIN:
                 self._answer(calls)
+            for listener in self._execs.with_calls(events):
+                self._answer(listener)
             if self._agent and self._agent.listener.fileno() in events:
                 self._agent.accept()
             if self._deaths in events and (code := self._reap()) is not None:
@@ -158,30 +163,24 @@ class Init:
     def _handle(self, request: Message) -> None:
         match request:
             case protocol.SendSignal():
-                self._signal(request.name)
+                self._command.signal(request.name)
             case protocol.PollReader() if is_reading():
                 self._channel.send(protocol.Reading())
             case protocol.GetWork():
                 self._report_work(final=False)
             case protocol.Dial():
                 self._channel.hand_over(protocol.Dialled(fds=network.dial(request.port)))
+            case protocol.OpenExec():
+                self._channel.hand_over(self._execs.open(request.serial))
             case protocol.AcceptAgentClients() if self._agent:
                 self._agent.want(request.count)
             case _:
                 pass
 
-    def _signal(self, name: str) -> None:
-        """Signals the command, and wakes it if stopped. It takes a name: hosts' numbers differ."""
-        with suppress(ProcessLookupError):
-            os.killpg(self._pid, signal.Signals[name])
-            if self._is_stopped and name != "SIGTSTP":
-                self._is_stopped = False
-                os.killpg(self._pid, signal.SIGCONT)
-
     def _report_work(self, *, final: bool) -> None:
-        periods, began = self._counters.take(), self._counters.began
+        (periods, users), began, now = self._counters.take(), self._counters.began, time.time()
         self._channel.send(
-            protocol.Work(periods=periods, began=began, now=time.time(), final=final)
+            protocol.Work(periods=periods, user_periods=users, began=began, now=now, final=final)
         )
 
     def _answer(self, calls: int) -> None:
@@ -203,23 +202,14 @@ class Init:
             if not pid:
                 return None
             if os.WIFSTOPPED(status):
-                if self._tracer.on_stop(pid, status) and pid == self._pid:
-                    self._is_stopped = True
+                if self._tracer.on_stop(pid, status) and pid == self._command.pid:
+                    self._command.is_stopped = True
                     self._channel.send(protocol.Stopped())
-            elif pid == self._pid:
+            elif pid == self._command.pid:
                 return shell_code(status)
             else:
                 self._tracer.on_exit(pid)
-
-
-def _watch_children() -> int:
-    """Returns a descriptor that is readable whenever a child may have changed state."""
-    readable, writable = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
-    signal.signal(signal.SIGCHLD, lambda _number, _frame: None)
-    # PID 1 gets no signal from inside the sandbox that it has no handler for.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    return readable
+                self._counters.on_exit(pid)
 
 
 def _kill_the_rest() -> None:

@@ -1,6 +1,7 @@
 """Sets up the command's standard streams, as a shell does for a job, and probes its terminal.
 
-Init leads the session, since the kernel suspends no job whose parent is in another.
+The command's parent leads the session, since the kernel suspends no job whose parent is in
+another.
 """
 
 import fcntl
@@ -8,6 +9,7 @@ import os
 import signal
 import sys
 import termios
+from collections.abc import Container
 from contextlib import suppress
 
 from .protocol import Terminal
@@ -53,6 +55,40 @@ class Streams:
             os.dup2(fd, target)
         if self._terminal is not None:
             os.tcsetpgrp(self._terminal, os.getpid())
+
+
+class ProcessGroup:
+    """Is a command that was started as a job, with whatever shares its group."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self.is_stopped = False
+
+    def signal(self, name: str) -> None:
+        """Signals the group, and wakes it if stopped. It takes a name: hosts' numbers differ."""
+        with suppress(ProcessLookupError):
+            os.killpg(self.pid, signal.Signals[name])
+            if self.is_stopped and name != "SIGTSTP":
+                self.is_stopped = False
+                os.killpg(self.pid, signal.SIGCONT)
+
+
+def close_descriptors(kept: Container[int]) -> None:
+    """Closes all others, in a forked child."""
+    for fd in map(int, os.listdir("/proc/self/fd")):
+        if fd not in kept:
+            with suppress(OSError):  # The listing's own.
+                os.close(fd)
+
+
+def watch_children() -> int:
+    """Returns a descriptor that is readable whenever a child may have changed state."""
+    readable, writable = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda _number, _frame: None)
+    # PID 1 gets no signal from inside the sandbox that it has no handler for.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    return readable
 
 
 def _open_terminal(like: Terminal) -> tuple[int, int]:

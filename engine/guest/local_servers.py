@@ -10,6 +10,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from .channel import MessageChannel
+from .listening_ports import ListeningPorts
+from .process_tree import ProcessTree
 from .protocol import ServerSought, ServerStarted
 from .seccomp import Call
 
@@ -52,20 +54,29 @@ class LocalServers:
 class ListenHandler:
     """Reports each fixed port that is listened on, once, and hands the call on."""
 
-    def __init__(self, channel: MessageChannel, then: Callable[[Call], int | None]) -> None:
+    def __init__(
+        self,
+        channel: MessageChannel,
+        processes: ProcessTree,
+        listening: ListeningPorts,
+        then: Callable[[Call], int | None],
+    ) -> None:
         self._channel, self._then = channel, then
+        self._processes, self._listening = processes, listening
         self._ports: set[int] = set()
 
     def __call__(self, call: Call) -> int | None:
         with suppress(OSError):
-            if 0 < (port := _port(call)) < _FIRST_EPHEMERAL and port not in self._ports:
+            if (port := _port(call)) is not None:
+                self._listening.note_listen(port, self._processes.owner(call.thread))
+            if port and port < _FIRST_EPHEMERAL and port not in self._ports:
                 self._ports.add(port)
                 self._channel.queue(ServerStarted(port=port))
         return self._then(call)
 
 
-def _port(call: Call) -> int:
-    """Returns the port of the call's socket, or 0 if it has none."""
+def _port(call: Call) -> int | None:
+    """Returns the port of the call's socket: 0 if it has none yet, and None if it cannot."""
     fd = call.descriptor()
     try:
         theirs = socket.socket(fileno=fd)
@@ -73,7 +84,8 @@ def _port(call: Call) -> int:
         os.close(fd)
         raise
     with theirs:
-        return theirs.getsockname()[1] if theirs.family in (socket.AF_INET, socket.AF_INET6) else 0
+        is_internet = theirs.family in (socket.AF_INET, socket.AF_INET6)
+        return theirs.getsockname()[1] if is_internet else None
 
 
 def _is_datagram(fd: int) -> bool:

@@ -14,6 +14,8 @@ MASK = "255.254.0.0"
 RESOLVER = GATEWAY, 53
 # Above the ports that the kernel hands out, so that it is in no program's way.
 PROXY_PORT = 61080
+# Served without seccomp, for programs that ignore the proxy variables.
+FALLBACK_PORTS = (80, 443)
 # Hundreds of clients may connect while the supervisor is busy.
 BACKLOG = 4096
 

@@ -36,8 +36,8 @@ def become(uid: int, gid: int, groups: list[int]) -> None:
     syscalls.call("prctl", PR_SET_DUMPABLE, 0)
 
 
-def drop_all() -> None:
-    keep_only(0)
+def become_dumpable() -> None:
+    """Lets init look into this process, and so every other process of the sandbox too."""
     syscalls.call("prctl", PR_SET_DUMPABLE, 1)
 
 

@@ -40,7 +40,8 @@ class ProcessTree:
         self._serials = itertools.count(1)
         self._running: dict[int, int] = {}
         self._pids: dict[int, int] = {}
-        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        self.users_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+        most = self.users_limit[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         self._room = min(LIVE_LIMIT, most - _SPARE)
 
@@ -59,7 +60,9 @@ class ProcessTree:
         replaced = self._running.get(pid)
         parent = replaced or self.owner(parent_pid)
         serial, now = next(self._serials), time.time()
-        if followed := bool(replaced) or self._follow(pid):
+        if followed := bool(replaced) or len(self._pids) < self._room:
+            if not replaced:
+                self._follow(pid)
             self._running[pid] = serial
         self._channel.queue(
             ExecStarted(
@@ -75,6 +78,11 @@ class ProcessTree:
         if replaced:
             self._channel.queue(ExecEnded(serial=replaced, at=now, code=None))
 
+    def adopt(self, pid: int, serial: int) -> None:
+        """Follows a child of init's under a serial number that the supervisor has chosen."""
+        self._follow(pid)
+        self._running[pid] = serial
+
     def collect(self) -> None:
         for fd, _ in self.exits.poll(0, len(self._pids) + 1):
             pid = self._pids.pop(fd)
@@ -82,12 +90,9 @@ class ProcessTree:
             self._channel.queue(ExecEnded(serial=serial, at=time.time(), code=_exit_code(pid, fd)))
             os.close(fd)
 
-    def _follow(self, pid: int) -> bool:
-        if len(self._pids) >= self._room:
-            return False
+    def _follow(self, pid: int) -> None:
         self.exits.register(fd := syscalls.call("pidfd_open", pid), select.EPOLLIN)
         self._pids[fd] = pid
-        return True
 
 
 def shell_code(status: int) -> int:

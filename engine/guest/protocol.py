@@ -123,6 +123,21 @@ class Dialled(Handover):
     """Brings the connection, or nothing if it was refused."""
 
 
+class OpenExec(Message):
+    """Asks for a shim, to run a command of the user's. It is answered by `ExecOpened`."""
+
+    serial: int
+    """It stands for the shim in reports, and is negative. An `ExecEnded` for it comes last."""
+
+
+class ExecOpened(Handover):
+    """Brings the connection to the shim, or else says why there is none."""
+
+    serial: int
+    pid: int = 0
+    error: str = ""
+
+
 class AcceptAgentClients(Message):
     """Lets init send this many more `AgentClient`."""
 
@@ -141,6 +156,8 @@ class Work(Message):
     """Says when the sandbox has worked since the last one, by the sandbox's clock."""
 
     periods: list[Period]
+    user_periods: list[Period]
+    """Those of what the user has started with `crenel exec`, which `periods` leaves out."""
     began: float
     now: float
     final: bool
@@ -180,6 +197,12 @@ class ServerStarted(Message):
     """Says that the command listens on a port."""
 
     port: int
+
+
+class Listening(Message):
+    """Lists the ports that listen now, each with the serial number of its command."""
+
+    ports: list[tuple[int, int | None]]
 
 
 class CommandLine(Message):
@@ -235,6 +258,32 @@ class OomKilled(Message):
 
 class Exited(Message):
     code: int
+
+
+# These pass in `frames` between `crenel exec` and its shim, as do `SendSignal`, `Resize`, `Stopped`
+# and `Failed`. An empty frame of input ends the command's stdin.
+
+
+class StartExec(Message):
+    """Comes first."""
+
+    argv: list[str]
+    """With none, a shell is started."""
+    env: dict[str, str]
+    """The variables that differ from those of the run's command."""
+    terminal: Terminal | None
+
+
+class InputTaken(Message):
+    size: int
+
+
+class ExecExited(Message):
+    """Comes last."""
+
+    code: int
+    killed: bool
+    """Whether a signal ended it."""
 
 
 # The relay takes and sends these in init's place.

@@ -22,10 +22,12 @@ class Cause(NamedTuple):
     """Short, redacted and safe to show, such as `pip install foo`."""
     tool_calls: tuple[str, ...] = ()
     """Those that led to the process, outermost first, worded alike. Its children inherit them."""
+    by_user: bool = False
+    """Whether it comes from `crenel exec`. Then no tool call is behind it."""
 
     @property
     def chain(self) -> list[str]:
-        return [*self.tool_calls, self.command]
+        return [*["crenel exec"] * self.by_user, *self.tool_calls, self.command]
 
     @property
     def process(self) -> ProcessName:

@@ -100,7 +100,9 @@ class TrackedRequest:
         cause = request.cause
         span = OpenSpan("network/request", cause.span if cause else tracker.parent_span)
         self._tool_calls = cause.tool_calls if cause else ()
-        if link := tracker.models.link_request(url, self._tool_calls):
+        if cause and cause.by_user:
+            span.attributes["by"] = "user"
+        elif link := tracker.models.link_request(url, self._tool_calls):
             self._tool_calls = link.chain
             span.parent, span.attributes = link.span, dict(link.attributes)
             cause = cause and cause._replace(tool_calls=link.chain)

@@ -206,6 +206,11 @@ class StrayPlaceholder(CredentialUsed, name="net.credential_stray", level="warn"
 class CredentialUnresolved(CredentialUsed, name="net.credential_unresolved", level="error"): ...
 
 
+class PortPublished(RunEvent, name="net.published", source="cli", entry="run"):
+    port: int
+    host_port: int
+
+
 class SecretsFound(RunEvent, name="secret.found"):
     source: str
     names: list[str]
@@ -303,10 +308,21 @@ class CommandLaunched(RunEvent, name="exec.launch", source="backend"):
     command: CommandFields
     pid: int
     link: Mapping[str, object]
-    """What is inferred of the tool call behind it."""
+    """What is inferred of the tool call behind it, or else `by`, if it is the user's."""
     span_id: str
     ppid: int
     parent: ProcessName | None
+
+
+class UserExecStarted(RunEvent, name="exec.user_started", source="cli", entry="run"):
+    argv: list[str]
+    """It is empty for a shell."""
+    span_id: str
+
+
+class UserExecEnded(RunEvent, name="exec.user_ended", source="cli", entry="run"):
+    exit_code: int | None
+    span_id: str
 
 
 class CommandDenied(RunEvent, name="exec.denied", source="backend", level="warn"):

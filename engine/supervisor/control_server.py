@@ -12,7 +12,9 @@ from ..guest.channel import Failed, Message, decode, encode
 from ..record.writer import Recorder
 from ..util.errors import CrenelError
 from .console import Console
+from .exec_server import ExecServer
 from .init_client import InitClient
+from .port_forward import PortForwarder
 from .proxy_listener import ProxyListener
 from .work_log import WorkLog
 
@@ -29,13 +31,16 @@ class ControlServer:
         console: Console,
         init: InitClient,
         work: WorkLog,
+        execs: ExecServer,
+        ports: PortForwarder,
     ) -> None:
         self._recorder, self._authorizer, self._proxy = recorder, authorizer, proxy
         self._console, self._init, self._work = console, init, work
+        self._execs, self._ports = execs, ports
         self._watchers: set[asyncio.Event] = set()
         self._server: asyncio.Server | None = None
         self._spending: Spending | None = None
-        authorizer.on_change = proxy.on_change = self.changed
+        authorizer.on_change = proxy.on_change = ports.on_change = self.changed
 
     async def start(self) -> None:
         listener = sockets.listen(sockets.control_path(self._recorder.run_id))
@@ -81,7 +86,11 @@ class ControlServer:
                     await asyncio.shield(reading)  # A file's new secrets are to be redacted too.
                 writer.write(_reply(self._proxy.previews(request.span_ids)))
             case messages.GetWorkSince():
-                writer.write(_reply(await self._work.since(request.moment)))
+                by_user = isinstance(request, messages.GetUserWorkSince)
+                writer.write(_reply(await self._work.since(request.moment, by_user=by_user)))
+            case messages.Exec():
+                writer.write(_reply(None))
+                await self._execs.serve(reader, writer)
             case _:
                 writer.write(_reply(self._call(request)))
 
@@ -95,6 +104,8 @@ class ControlServer:
                 return self._authorizer.undo()
             case messages.StopRun():
                 return self._init.stop()
+            case messages.Publish():
+                return self._ports.publish(request.port, request.host_port)
             case messages.CloseOutput():
                 return self._console.close_output(request.stream)
             case protocol.Resize():
@@ -124,6 +135,8 @@ class ControlServer:
         }
         if self._spending:
             status["spending"] = self._spending
+        if ports := self._ports.ports():
+            status["ports"] = ports
         return status
 
 

@@ -28,8 +28,9 @@ class ProcessRecorder:
 
     def __init__(self, recorder: Recorder, top_span: str, init: InitClient) -> None:
         self._recorder = recorder
-        self._top_span = top_span
+        self.top_span = top_span
         self._running: dict[int, tuple[OpenSpan, Cause]] = {}
+        self._shims: dict[int, Cause] = {}
         self._overflowed = False
         self.models: ModelObserver | None = None
         """Knows the open tool calls, once the run has had traffic."""
@@ -41,20 +42,31 @@ class ProcessRecorder:
         init.subscribe(ExecEnded, self._ended)
 
     def cause(self, serial: int | None) -> Cause | None:
-        return self._running[serial][1] if serial in self._running else None
+        if serial is None:
+            return None
+        return self._running[serial][1] if serial in self._running else self._shims.get(serial)
+
+    def add_users(self, serial: int, pid: int, span: OpenSpan) -> None:
+        """Takes the shim of a `crenel exec`. All that runs below it is the user's."""
+        self._shims[serial] = Cause(span.id, pid, span.attributes["summary"], by_user=True)
 
     def _launched(self, report: ExecStarted) -> None:
         parent = self.cause(report.parent)
-        parent_span, calls = (parent.span, parent.tool_calls) if parent else (self._top_span, ())
+        parent_span, calls = (parent.span, parent.tool_calls) if parent else (self.top_span, ())
         link: Mapping[str, object] = {}
-        if tool := self.models and self.models.link_process(report.command.argv, report.at, calls):
+        if by_user := bool(parent and parent.by_user):
+            link = {"by": "user"}
+        elif tool := self.models and self.models.link_process(
+            report.command.argv, report.at, calls
+        ):
             parent_span, calls, link = tool.span, tool.chain, tool.attributes
         self._recorder.redactor.known.refresh()
         command = command_of(report.command, self._recorder.redactor)
-        self.on_launch(command)
+        if not by_user:
+            self.on_launch(command)
         about = {**command, "pid": report.pid, **link}
         span = OpenSpan("process/exec", parent_span, about, report.at)
-        cause = Cause(span.id, report.pid, label(command), calls)
+        cause = Cause(span.id, report.pid, label(command), calls, by_user)
         self._recorder.event(
             CommandLaunched(
                 msg=cause.command,
@@ -78,10 +90,13 @@ class ProcessRecorder:
             self._recorder.event(TracingLimited(msg=message))
 
     def _ended(self, report: ExecEnded) -> None:
-        span, _ = self._running.pop(report.serial)
+        if report.serial < 0:
+            self._shims.pop(report.serial, None)
+            return
+        span, cause = self._running.pop(report.serial)
         if (code := report.code) is not None:
             span.attributes["exit_code"] = code
-        if code:
+        if code and not cause.by_user:
             for listener in self.on_failure:
                 listener(cast(CommandFields, span.attributes), code)
         self._recorder.end_span(span, report.at, failed=bool(code))

@@ -32,6 +32,7 @@ from . import port_forward
 from .console import Console
 from .control_server import ControlServer
 from .denials import DenialRecorder
+from .exec_server import ExecServer
 from .hints.collector import Hints
 from .init_client import InitClient
 from .keys import Keys
@@ -65,14 +66,17 @@ class Supervisor:
         owner: MessageChannel,
     ) -> None:
         self._settings, self._terminal, self._sandbox = settings, terminal, sandbox
-        self._recorder, self._ports, self._owner = recorder, ports, owner
-        self._forwarding: list[asyncio.Task[None]] = []
+        self._recorder, self._owner = recorder, owner
         self._waiting = OpenSpan("container/wait")
         self._init = init = InitClient(sandbox.init.channel)
         self._processes = ProcessRecorder(recorder, self._waiting.id, init)
         self._denials = DenialRecorder(settings, sandbox, recorder, self._processes, init)
-        redactor = recorder.redactor
-        self._hints = Hints(settings, sandbox, init, self._processes, self._denials, redactor)
+        self._ports = port_forward.PortForwarder(ports, recorder, init)
+        self._execs = ExecServer(recorder, init, self._processes, str(settings.project.workspace))
+        redactor, published = recorder.redactor, self._ports.published
+        self._hints = Hints(
+            settings, sandbox, init, self._processes, self._denials, redactor, published
+        )
         self._ssh_agent = None
         if settings.ssh:
             from .ssh_agent import SshAgentProxy
@@ -107,7 +111,9 @@ class Supervisor:
             return proxy
 
         self._proxy = ProxyListener(make_proxy, recorder, init)
-        self._control = ControlServer(recorder, authorizer, self._proxy, self._console, init, work)
+        self._control = ControlServer(
+            recorder, authorizer, self._proxy, self._console, init, work, self._execs, self._ports
+        )
         authorizer.on_question = self._announce
 
     def run(self, notes: list[str], housekeeper: int) -> None:
@@ -156,9 +162,7 @@ class Supervisor:
         if not launched.captures:
             self._denials.warn_of_no_tracing()
         self._console.start(inputs, outputs, close_stdin=detached)
-        self._forwarding = [
-            loop.create_task(port_forward.serve(*each, self._init)) for each in self._ports
-        ]
+        self._ports.start()
         self._owner.send_unless_gone(Running())
         if not detached:
             loop.add_reader(self._owner.socket, self._owner_left)
@@ -192,6 +196,7 @@ class Supervisor:
         recorder = self._recorder
         with phase(recorder, "container/stop"):
             self._console.drain()
+            self._execs.close()
             about_ssh = self._ssh_agent.close() if self._ssh_agent else []
             await self._proxy.settle()
             self._authorizer.close()
@@ -212,8 +217,7 @@ class Supervisor:
                 "warnings": warnings + self._proxy.warnings() + shipping_warnings(self._settings),
             }
             self._control.close()
-            for task in self._forwarding:
-                task.cancel()
+            self._ports.close()
             paths.remove_tree(paths.live_dir(recorder.run_id))
         outcome: RunSummary = {
             "error": error,

@@ -77,7 +77,9 @@ class McpCalls:
         call = McpCall(session, id_of(message.get("id")), tool, arguments, span, tracked)
         outer_calls = cause.tool_calls if (cause := tracked.request.cause) else ()
         siblings = self._models.tools.open_at(span.start, outer_calls)
-        if link := tool_call_behind(siblings, params, arguments):
+        if not (cause and cause.by_user) and (
+            link := tool_call_behind(siblings, params, arguments)
+        ):
             span.parent = link.span
             span.attributes |= link.attributes
             tracked.attribute_to(link.chain)

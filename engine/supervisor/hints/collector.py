@@ -1,7 +1,7 @@
 """Feeds the sources of hints while a run lasts, and gathers their lines when it ends."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from ...config.settings import Settings
 from ...control.summary import Blocked
@@ -36,12 +36,13 @@ class Hints:
         processes: ProcessRecorder,
         denials: DenialRecorder,
         redactor: Redactor,
+        published: Mapping[int, int],
     ) -> None:
+        """`published` has the sandbox's port for each of the host's, and may grow."""
         self._settings, self._sandbox = settings, sandbox
         self._denials, self._redactor = denials, redactor
-        published = [outer for outer, _ in settings.ports]
         self._host_only = HostOnlyHints(init, processes, published, bool(sandbox.backend.image))
-        self._servers = UnpublishedServers(init, [inner for _, inner in settings.ports])
+        self._servers = UnpublishedServers(init, published.values())
         self._addresses = PrintedAddresses()
         self._ssh = SshHints(settings.git_ssh.hosts)
         processes.on_failure.append(self._ssh.command_failed)

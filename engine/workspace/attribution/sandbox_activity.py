@@ -25,14 +25,23 @@ class SandboxActivity:
         self._assumed = assumed
 
     def own(self, since: float) -> Activity:
-        """Returns the activity of this run's sandbox."""
+        """Returns the activity of this run's command."""
         periods = self._assumed or self.periods(self._run_id, since)
         return Activity(None if periods is None else [*periods, *self.extra])
 
+    def users(self, since: float) -> Activity:
+        """Returns the activity of what the user has started in this run with `crenel exec`."""
+        return Activity(self.periods(self._run_id, since, by_user=True) or ())
+
     def others(self, since: float) -> list[Activity]:
-        """Returns the activity of each other run whose workspace overlaps this one."""
+        """Returns that activity, and all of each other run whose workspace overlaps this one."""
         beside = (each.run_id for each in PrivateFolder.all() if each.overlaps(self._workspace))
-        return [Activity(self.periods(run, since) or ()) for run in beside if run != self._run_id]
+        return [self.users(since)] + [
+            Activity(self.periods(run, since, by_user=by_user) or ())
+            for run in beside
+            if run != self._run_id
+            for by_user in (False, True)
+        ]
 
     def made_by_user(self, path: Path) -> bool:
         """Says whether no sandbox ran at all when a file last changed, which none can fake."""
@@ -41,10 +50,10 @@ class SandboxActivity:
                 return all(it.level((at, at)) == IDLE for it in (self.own(at), *self.others(at)))
         return False
 
-    def periods(self, run_id: str, since: float) -> list[Period] | None:
+    def periods(self, run_id: str, since: float, *, by_user: bool = False) -> list[Period] | None:
         """Returns the times at which a run worked, or None if its supervisor does not answer."""
         from ...control import client
 
         with suppress(CrenelError, OSError):
-            return client.work(run_id, since)
+            return client.work(run_id, since, by_user=by_user)
         return None

@@ -1,0 +1,128 @@
+"""Relays this process's streams to and from a command of `crenel exec`, until it ends."""
+
+import os
+import select
+import signal
+import socket
+from contextlib import suppress
+
+from ...engine.control import client, messages
+from ...engine.guest import frames, protocol
+from ...engine.guest.channel import READ_SIZE, Failed, Message
+from ...engine.util.errors import CrenelError
+from ..messages import say
+from .attachment import interactive
+from .inputs import TERMINAL_POLL
+from .job import Job, is_free
+from .screen import Screen, terminal_for, write_all
+
+# Input that may be on its way. With no more than this, a signal never waits behind it.
+INPUT_WINDOW = 1 << 18
+
+# They describe this terminal, which may be another than the run's.
+_TERMINAL_VARIABLES = ("TERM", "COLORTERM", "TERM_PROGRAM")
+
+
+class _ExecJob(Job):
+    """Sends signals and sizes to the user's command, and not to the run's."""
+
+    def __init__(self, run_id: str, screen: Screen | None, connection: socket.socket) -> None:
+        super().__init__(run_id, screen)
+        self._connection = connection
+
+    def tell(self, request: Message) -> None:
+        self.send(frames.pack(request))
+
+    def send(self, frame: bytes) -> None:
+        """Sends a frame whole: a signal's handler, which sends one too, has to wait."""
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        try:
+            with suppress(ConnectionError):  # The next read finds that out.
+                self._connection.sendall(frame)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+class ExecClient:
+    def __init__(self, run_id: str, argv: list[str]) -> None:
+        """Starts the command: on a terminal if stdin and stdout are one, and else on pipes."""
+        self._run_id = run_id
+        terminal = terminal_for(detached=False) if interactive() else None
+        self._screen = Screen(1) if terminal else None
+        self._connection = client.open_stream(run_id, messages.Exec())
+        self._job = _ExecJob(run_id, self._screen, self._connection)
+        env = {name: os.environ[name] for name in _TERMINAL_VARIABLES if name in os.environ}
+        self._job.tell(
+            protocol.StartExec(argv=argv, env=env if terminal else {}, terminal=terminal)
+        )
+        self._received = bytearray()
+        self._room = INPUT_WINDOW
+        self._has_input = True
+        self._typed = b""
+        self._exit: protocol.ExecExited | None = None
+
+    def relay(self) -> int:
+        """Returns the command's exit code. One that ends with the run counts as killed."""
+        self._job.forward_signals()
+        try:
+            with suppress(EOFError):
+                while not self._exit:
+                    self._poll()
+        finally:
+            if self._screen:
+                self._screen.close()
+        if not self._exit:
+            say(f"run {self._run_id[:8]} has ended, and this command with it")
+            return 128 + signal.SIGKILL
+        if self._exit.killed:  # A shell that exits with 130 was not interrupted itself.
+            self._job.typed(self._typed)
+            self._job.end(self._exit.code)
+        return self._exit.code
+
+    def _poll(self) -> None:
+        self._job.take_keyboard()
+        wants_input = self._has_input and self._room > 0
+        reads = wants_input and self._may_read()
+        timeout = TERMINAL_POLL if wants_input and not reads else None
+        readable = select.select([self._connection, *[0] * reads], [], [], timeout)[0]
+        if self._connection in readable:
+            self._receive()
+        if 0 in readable and not self._exit and self._may_read():
+            self._read_input()
+
+    def _may_read(self) -> bool:
+        return self._screen.has_keyboard if self._screen else is_free(0)
+
+    def _read_input(self) -> None:
+        if not select.select([0], [], [], 0)[0]:  # The shell has read it, while this was stopped.
+            return
+        data = b""
+        with suppress(OSError):  # A closed terminal, or no stdin at all.
+            data = os.read(0, min(self._room, READ_SIZE))
+        self._room -= len(data)
+        self._has_input, self._typed = bool(data), data
+        self._job.send(frames.pack_data(frames.STDIN, data))
+
+    def _receive(self) -> None:
+        data = b""
+        with suppress(ConnectionError):
+            data = self._connection.recv(READ_SIZE)
+        if not data:
+            raise EOFError
+        self._received += data
+        for frame in frames.unpack(self._received):
+            match frame:
+                case (frames.STDOUT, output) if self._screen:
+                    self._screen.show(output)
+                case (kind, output):
+                    write_all(1 if kind == frames.STDOUT else 2, output)
+                case protocol.InputTaken():
+                    self._room += frame.size
+                case protocol.Stopped():
+                    self._job.stopped()
+                case protocol.ExecExited():
+                    self._exit = frame
+                case Failed():
+                    raise CrenelError(f"the sandbox cannot start the command: {frame.error}")
+                case _:
+                    pass
