@@ -87,6 +87,8 @@ OPTIONS = {option.name: option for option in (
         "copy that agent's settings and instructions into the home, without secrets",
         describe=lambda agent: f"{agent} (copies your settings and instructions for it)"),
     Option("fresh_home", values.switch, "one", "--fresh-home", "use an empty home for this run"),
+    Option("isolate", values.switch, "one", "--isolate",
+        "work in a private copy of the workspace, until `crenel apply`"),
     Option("no_checkpoints", values.switch, "one", "--no-checkpoints",
         "take no checkpoints, so that the run's changes cannot be shown or undone"),
     Option("checkpoints.leave_out", values.workspace_path, "list", "--leave-out PATH",

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -12,7 +12,9 @@ from ..model import guest_paths
 from ..model.mount import Mount
 from ..policy.fs_exec_rules import FsExecRule
 from ..util.errors import CrenelError
+from ..workspace.files import within
 from .case_aliases import other_names
+from .copy_paths import WorkspacePaths
 
 # Each match is a mount, and bubblewrap takes 9,000 arguments.
 MATCH_LIMIT = 500
@@ -25,21 +27,31 @@ def denials(settings: SandboxSettings, subject: str) -> list[FsExecRule]:
     return [rule for rule in rules if rule.subject == subject and rule.action == "deny"]
 
 
-def denied_paths(settings: SandboxSettings, shown: Sequence[Mount]) -> list[Path]:
-    """Returns the host's files and folders to hide. All exist, and none lies within another."""
+def denied_paths(
+    settings: SandboxSettings, shown: Sequence[Mount], kept: WorkspacePaths
+) -> list[Path]:
+    """Returns the host's files and folders to hide. All exist, and none lies within another.
+
+    For an isolated run, they are those of the user's folder and those of the copy.
+    """
     found: set[Path] = set()
     for rule in denials(settings, "fs"):
-        for path in _matches(rule, shown):
-            if settings.project.workspace.is_relative_to(path):
+        matches = _matches(rule, shown)
+        for path in _with_copies(rule, matches, kept) if kept.is_copy else matches:
+            if kept.top.is_relative_to(path) or kept.files == path:
                 raise CrenelError(f"{rule.origin}: {rule.text} would hide the whole workspace")
             found.add(path)
-            if len(found) > MATCH_LIMIT:
+            if len(found) > MATCH_LIMIT * (1 + kept.is_copy):
                 raise CrenelError(
                     f"{rule.origin}: {rule.text} brings the denied paths to more than "
                     f"{MATCH_LIMIT}. Deny their folder instead"
                 )
-    if found:
-        found |= {mount.source for mount in shown if not found.isdisjoint(mount.source.parents)}
+    for mount in shown if found else ():
+        # A rule on a folder above Crenel's own does not cover a copy that is kept there.
+        is_copied = kept.is_copy and mount.source.is_relative_to(kept.files)
+        above = found.intersection(mount.source.parents)
+        if any(at.is_relative_to(kept.files) or not is_copied for at in above):
+            found.add(mount.source)
     return sorted(found)
 
 
@@ -83,14 +95,31 @@ def _matches(rule: FsExecRule, shown: Sequence[Mount]) -> Iterator[Path]:
     return (Path(os.path.realpath(path)) for path in found if os.path.exists(path))
 
 
-def _search(rule: FsExecRule, roots: list[Path]) -> Iterator[str]:
+def _with_copies(rule: FsExecRule, matches: Iterable[Path], kept: WorkspacePaths) -> Iterator[Path]:
+    """Yields a rule's matches on the host, and those in a copy, which a run may have changed."""
+    assert rule.base
+    for path in matches:
+        yield from filter(None, [path, kept.resolved(path)])
+    if rule.starred in ((), ("**",)):
+        found = [rule.base]
+    else:
+        roots = [
+            at for at in (rule.base, kept.top) if within(at, [rule.base]) and within(at, [kept.top])
+        ]
+        found = map(Path, _search(rule, roots[:1], kept.on_disk))
+    yield from filter(None, map(kept.resolved, found))
+
+
+def _search(
+    rule: FsExecRule, roots: list[Path], on_disk: Callable[[Path], Path] | None = None
+) -> Iterator[str]:
     """Yields a rule's matches, following no link.
 
     An unlistable folder counts: it may hold one.
     """
     covers = re.compile(rule.expression).match
     depth = len(rule.starred) + len(rule.base.parts if rule.base else ()) - 1
-    waiting = [(str(root), root.is_dir()) for root in roots]
+    waiting = [(str(root), (on_disk(root) if on_disk else root).is_dir()) for root in roots]
     for _ in range(SEARCH_LIMIT):
         if not waiting:
             return
@@ -99,8 +128,11 @@ def _search(rule: FsExecRule, roots: list[Path]) -> Iterator[str]:
             yield path
         elif is_folder and ("**" in rule.starred or path.count("/") < depth):
             try:
-                with os.scandir(path) as entries:
-                    waiting += ((e.path, e.is_dir(follow_symlinks=False)) for e in entries)
+                with os.scandir(on_disk(Path(path)) if on_disk else path) as entries:
+                    waiting += (
+                        (os.path.join(path, e.name), e.is_dir(follow_symlinks=False))
+                        for e in entries
+                    )
             except PermissionError:
                 yield path
             except FileNotFoundError:

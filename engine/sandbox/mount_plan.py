@@ -19,6 +19,7 @@ from ..util.nofollow import has_no_case_variant
 from ..workspace.files import within
 from ..workspace.monitor_process import GitMounts
 from . import fs_rules
+from .copy_paths import WorkspacePaths
 
 _KERNEL = (Path("/proc"), Path("/sys"), Path("/dev"))
 # Paths whose identity is kept. Each guard is compared with each mount.
@@ -33,11 +34,12 @@ def plan(
     own: Sequence[Mount],
     live: Path,
     git: GitMounts,
+    kept: WorkspacePaths,
 ) -> list[Mount]:
     """Returns all mounts, outer ones first. `system` are the back end's, and `own` are Crenel's."""
     top = settings.project.workspace
-    workspace = Mount(top, top, read_only=False)
-    for mount in (workspace, *settings.mounts):
+    workspace = Mount(kept.files, top, read_only=False)
+    for mount in (workspace._replace(source=top), *settings.mounts):
         check_mount(mount)
     private = [mount for mount in git.mounts if not _is_overlaid(mount, top, settings.mounts)]
     replaced = {mount.target for mount in private}
@@ -45,35 +47,42 @@ def plan(
         *git.git_dirs,
         *(mount.target for mount in git.mounts if top in mount.target.parents),
     ]
-    given = [workspace, *_without_git_writes(git_paths, replaced, settings.mounts)]
-    shown = [*system, *given, *(view for mount in private for view in _as_on_host(mount))]
+    users = _without_git_writes(git_paths, replaced, settings.mounts)
+    given = [workspace, *(_in_copy(mount, kept, git_paths) for mount in users)]
+    # No other mount may show the folder writable that an isolated run has a copy of.
+    original = [top] * kept.is_copy
+    shown = [*system, *given, *(view for mount in private for view in _as_on_host(mount, kept))]
     masks = _masks(live, mode=paths.PRIVATE)
     refusing = _masks(live / "refusing", mode=0)
     hidden = {path: masks[path.is_dir()] for path in _hidden(settings)}
-    hidden |= {path: refusing[path.is_dir()] for path in fs_rules.denied_paths(settings, shown)}
+    hidden |= {
+        path: refusing[path.is_dir()] for path in fs_rules.denied_paths(settings, shown, kept)
+    }
     locks = (
         lock
-        for path in (*_installation(), *git_paths)
+        for path in (*_installation(), *git_paths, *original)
         for lock in _guards_over(path, path, given, False)
     )
     guards = [lock for lock in locks if replaced.isdisjoint(lock.target.parents)] + private
     guards += (mask for mask in _hide(hidden, shown) if _has_place(mask.target, private))
     locked = {guard.target for guard in guards}
-    pins = {pin for guard in guards for pin in _pins(guard.target, given)}
+    pins = {pin for target in (*locked, *original) for pin in _pins(target, given)}
     pins = {pin for pin in pins if not _below(pin.target, locked)}
     others = [*system, *given[1:]]
     overlaid = [
-        other.target
+        kept.on_disk(other.target)
         for other in others
         if other.target != top and paths.is_within(other.target, top)
     ]
     unseen = {path: masks[path.is_dir()] for path in overlaid if path.exists()} | hidden
     if moved := _movable(pins, workspace, others, unseen):
-        view = Mount(top, guest_paths.PINNED, read_only=True)
+        view = Mount(kept.files, guest_paths.PINNED, read_only=True)
         pins = pins - moved | {view, *(_within(view, pin.source) for pin in moved)}
         # A real git directory holds credentials.
-        guards += _hide(dict.fromkeys(git.git_dirs, masks[True]) | unseen, [view])
-    work_trees = [mount for mount in private if mount.source == mount.target]
+        guards += _hide(
+            dict.fromkeys(map(kept.on_disk, git.git_dirs), masks[True]) | unseen, [view]
+        )
+    work_trees = [mount for mount in private if mount.source == kept.on_disk(mount.target)]
     pins |= {pin for guard in guards for pin in _pins(guard.target, work_trees)}
     by_target = {mount.target: mount for mount in (*system, *own, *pins, *given, *guards)}
     masked = {guard.target for guard in guards if guard.source in (masks[True], refusing[True])}
@@ -180,13 +189,21 @@ def _without_git_writes(
     ]
 
 
-def _as_on_host(private: Mount) -> list[Mount]:
+def _in_copy(mount: Mount, kept: WorkspacePaths, git_paths: list[Path]) -> Mount:
+    """Returns a mount of the user's, with a source in the workspace taken from the run's copy."""
+    way = _relative(kept.top, mount.source) if kept.is_copy else None
+    is_git = any(_relative(at, mount.source) for at in git_paths)  # It is read-only by now.
+    return kept.from_copy(mount, way) if way and not is_git else mount
+
+
+def _as_on_host(private: Mount, kept: WorkspacePaths) -> list[Mount]:
     """Returns the mounts that would show the originals of what a private mount shows."""
     if private.target == guest_paths.GIT_FILES:
         copies = (folder / name for folder, _, names in private.source.walk() for name in names)
         ways = (copy.relative_to(private.source) for copy in copies)
         return [Mount("/" / way, private.target / way, read_only=True) for way in ways]
     is_copy = private.source.is_relative_to(paths.state_dir())
+    is_copy &= private.source != kept.on_disk(private.target)
     return [private._replace(source=private.target) if is_copy else private]
 
 
@@ -212,7 +229,7 @@ def _movable(
     top = workspace.target
     if any(other.target == top for other in others):
         return set()
-    inside = (path for path in unseen if path.is_relative_to(top))
+    inside = (path for path in unseen if path.is_relative_to(workspace.source))
     if not all(has_no_case_variant(path) and path.resolve() == path for path in inside):
         return set()
     return {

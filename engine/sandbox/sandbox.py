@@ -15,7 +15,7 @@ from ..model.mount import Mount
 from ..process.spawn import expect
 from ..util import paths
 from ..util.errors import CrenelError, error_context
-from ..workspace.monitor_process import GitMounts
+from ..workspace.monitor_process import GitMounts, written_folder
 from . import (
     backends,
     fs_rules,
@@ -28,6 +28,7 @@ from . import (
 )
 from .backends.base import Backend, BackendUnavailable
 from .case_aliases import CaseAliasMounts
+from .copy_paths import WorkspacePaths
 from .environment import environment, proxy_variables
 from .failed_lookups import FailedLookups, make_folders
 from .home import SandboxHome, path_inside
@@ -61,7 +62,10 @@ class Sandbox:
         self._git_helpers += settings.git_urls
         # Init makes this socket, in the one folder that is writable whatever the image.
         self._agent = {"SSH_AUTH_SOCK": f"/dev/shm/ssh-agent-{run_id}"} if settings.ssh else {}
-        self.home = self._live / "home" if settings.fresh_home else settings.project.home
+        self._paths = WorkspacePaths(settings.project.workspace, written_folder(settings, run_id))
+        # A fresh home stays with a copy, where a resumed run finds it.
+        kept_in = self._paths.files.parent if settings.isolate else self._live
+        self.home = kept_in / "home" if settings.fresh_home else settings.project.home
         self._home = SandboxHome(self.home, progress)
         self.backend = self._new_backend()
 
@@ -167,6 +171,11 @@ class Sandbox:
         if backend.image and ("TZ" in os.environ or "TZ" not in backend.environment):
             zone, zone_file = host_zone(self._live / "shared")
             own += zone_file
+        if settings.isolate:
+            from .copy_overlay import CopyOverlay
+
+            self._git()  # Only then is the copy in its place.
+            backend.overlay = CopyOverlay(self._paths.files, self.backend_name, self._progress)
         paths.make_private(self.home)
         for_stores, stores = package_stores.prepare(settings, self._home, backend.mounts)
         own += stores
@@ -175,7 +184,9 @@ class Sandbox:
             {**backend.environment, **for_stores}, chosen, self._run_id, home
         )
         own.append(Mount(self.home, guest_paths.HOME, read_only=False))
-        self.mounts = mount_plan.plan(settings, backend.mounts, own, self._live, self._git())
+        self.mounts = mount_plan.plan(
+            settings, backend.mounts, own, self._live, self._git(), self._paths
+        )
         if backend.may_cache_files:
             self._complete_files()
         self._aliases = CaseAliasMounts(self.mounts, self._git())

@@ -52,6 +52,8 @@ def open_record(
         "exit_source": None,
         "counts": None,
     }
+    if settings.isolate:
+        metadata["copy_id"] = settings.copy_id or run_id
     if not settings.conversation:
         metadata["conversation"] = False
     started: events.StartFields = {

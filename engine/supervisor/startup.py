@@ -21,7 +21,7 @@ from ..process.imports import frozen_imports
 from ..process.spawn import StartProgress
 from ..util import paths
 from ..util.errors import CrenelError
-from ..workspace.monitor_process import start_monitor
+from ..workspace.monitor_process import start_monitor, start_spare
 from .keys import make_keys
 
 if TYPE_CHECKING:
@@ -51,7 +51,8 @@ def main(
         orphans.claim_live_folder(run_id)
 
         # 2. Set children to prepare the workspace and to make the keys.
-        monitor = start_monitor(settings, run_id, say)
+        backend = _first_backend(settings) if settings.isolate else ""
+        monitor = start_monitor(settings, run_id, backend, say)
         keys = spawn.compute(partial(make_keys, run_id, settings.signing_key))
 
         # 3. Start init, once the private git directories are made.
@@ -73,9 +74,11 @@ def main(
         sandbox.connect()
         run_keys = keys()
 
-        # 6. Start the last child. Then raise the limit, since each request in flight takes two
-        # descriptors. The command keeps the user's own.
+        # 6. Start the last children. Then raise the limit, since each request in flight takes
+        # two descriptors. The command keeps the user's own.
         housekeeper = background.start(settings.project.workspace)
+        if settings.isolate:
+            start_spare(settings, sandbox.backend_name)
         spawn.raise_fd_limit()
 
         # 7. Unlock the secrets, and open the record. A run that failed before this leaves nothing.
@@ -97,6 +100,12 @@ def main(
             sandbox.backend.remove()
         paths.remove_tree(paths.live_dir(run_id))
         owner.send(Failed(error=_explained(error)))
+
+
+def _first_backend(settings: Settings) -> str:
+    from ..sandbox.backends import candidates
+
+    return candidates(settings)[0].name
 
 
 def _explained(error: BaseException) -> str:

@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -46,15 +46,18 @@ def link_at(path: Path | str) -> str | None:
         return None
 
 
-def route(path: Path) -> tuple[Path, dict[Path, str]]:
-    """Returns where an absolute path leads, and each link on the way with its text, in order."""
+def route(path: Path, kept_at: Callable[[str], Path | str] = str) -> tuple[Path, dict[Path, str]]:
+    """Returns where an absolute path leads, and each link on the way with its text, in order.
+
+    `kept_at` gives the place on the disk of each step, for a path as a sandbox has it.
+    """
     here, ahead = "/", list(reversed(path.parts))  # Text is quicker than paths.
     links: dict[Path, str] = {}
     followed = 0
     while ahead:
         part = ahead.pop()
         here = os.path.dirname(here) if part == ".." else os.path.join(here, part)
-        if followed < _LINK_LIMIT and (text := link_at(here)):
+        if followed < _LINK_LIMIT and (text := link_at(kept_at(here))):
             followed += 1
             links[Path(here)] = text
             ahead += reversed(Path(text).parts)

@@ -13,6 +13,7 @@ import threading
 import time
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from ..agents.recognition import recognise
 from ..config.settings import WorkspaceSettings
@@ -27,7 +28,9 @@ from .checkpoints.changes import ToolCall
 from .git.user_setup.settings import user_setup
 from .private_folder import PrivateFolder
 from .schedule import SETTLED, Schedule
-from .shared import SharedWorkspace
+
+if TYPE_CHECKING:
+    from .isolated.preparation import ClaimedCopy
 
 # All in seconds. Notices gather for this long before they are read; longer if they keep coming.
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.005, 0.1
@@ -48,21 +51,28 @@ _FEW_WATCHES = (
 
 class Monitor:
     def __init__(
-        self, settings: WorkspaceSettings, folder: PrivateFolder, channel: MessageChannel
+        self,
+        settings: WorkspaceSettings,
+        folder: PrivateFolder,
+        channel: MessageChannel,
+        claimed: "ClaimedCopy | None",
     ) -> None:
+        """Follows the `claimed` copy, or else the user's own folder."""
         self._folder, self._channel, self._send = folder, channel, channel.send_unless_gone
-        self._settings, root = settings, settings.project.workspace
+        self._settings = settings
+        root = claimed.copy.files if claimed else settings.project.workspace
         self._root_fd = os.open(root, OPEN_PATH)
         self._notifier = watcher.for_this_system(str(root))
         self._sandboxes = SandboxActivity(folder.run_id, root, time.time())
-        self._workspace = SharedWorkspace(
-            settings.project,
-            settings.store_cap,
-            folder,
-            self._notifier,
-            self._sandboxes,
-            self._send,
-        )
+        parts = settings.store_cap, folder, self._notifier, self._sandboxes, self._send
+        if claimed:
+            from .isolated.workspace import IsolatedWorkspace
+
+            self._workspace = IsolatedWorkspace(claimed, *parts)
+        else:
+            from .shared import SharedWorkspace
+
+            self._workspace = SharedWorkspace(settings.project, *parts)
         self._reading, self._begin_reading = os.pipe()
         self._schedule = Schedule()
         self._open_tools: list[ToolCall] = []
@@ -82,14 +92,12 @@ class Monitor:
         """Serves a whole run. Raises CrenelError if that cannot go on, EOFError if none begins."""
         workspace, settings = self._workspace, self._settings
         user_setup(settings.project.workspace).ssh = settings.git_ssh
-        needed = workspace.prepare_git(settings.mounts)
+        needed, protected, config = workspace.prepare_git(settings.mounts)
         mounts = [(str(each.source), str(each.target), each.read_only) for each in needed]
-        git_dirs = [*map(str, workspace.repositories.git_dirs)]
-        config = workspace.guard.system_config
+        git_dirs = [*map(str, protected)]
         self._send(messages.GitPrepared(mounts=mounts, git_dirs=git_dirs, config=config))
         workspace.prepare_checkpoints(settings, lambda text: self._send(StartProgress(text=text)))
-        notes = [*workspace.repositories.notes, *workspace.guard.notes]
-        secret_files = workspace.tree.take_secret_files()
+        notes, secret_files = workspace.notes, workspace.tree.take_secret_files()
         news = [*self._notifier.fds, self._reading]
         self._send(messages.FirstCheckpointTaken(notes=notes, secret_files=secret_files, fds=news))
         if workspace.store:  # Off the start's path, yet long before the kernel would write it.

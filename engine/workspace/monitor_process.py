@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..config.settings import WorkspaceSettings
+from ..config.settings import ProjectSettings, WorkspaceSettings
 from ..guest.channel import Failed, Message, MessageChannel
 from ..model.mount import Mount
 from ..process import spawn
@@ -73,11 +73,26 @@ class MonitorProcess:
 
 
 def start_monitor(
-    settings: WorkspaceSettings, run_id: str, say: Callable[[str], None]
+    settings: WorkspaceSettings, run_id: str, backend: str, say: Callable[[str], None]
 ) -> MonitorProcess:
+    """Starts the monitor. An isolated run's copy is made to suit the `backend`."""
     check_workspace(settings.project.workspace)
-    pid, channel = spawn.with_channel(spawn.start, partial(_monitor, settings, run_id))
-    return MonitorProcess(pid, channel, settings.project.workspace, say)
+    pid, channel = spawn.with_channel(spawn.start, partial(_monitor, settings, run_id, backend))
+    return MonitorProcess(pid, channel, written_folder(settings, run_id), say)
+
+
+def written_folder(settings: ProjectSettings, run_id: str) -> Path:
+    """Returns the folder of the host that a run has as its workspace: the user's, or a copy."""
+    if not settings.isolate:
+        return settings.project.workspace
+    from .isolated.copies import WorkspaceCopy
+
+    return WorkspaceCopy.for_run(settings, run_id).files
+
+
+def start_spare(settings: WorkspaceSettings, backend: str) -> None:
+    """Starts a process that prepares the next isolated run's copy, and that nothing waits for."""
+    os.waitpid(spawn.start(partial(spawn.start, partial(_prepare_spare, settings, backend))), 0)
 
 
 def check_workspace(workspace: Path) -> None:
@@ -90,7 +105,9 @@ def check_workspace(workspace: Path) -> None:
         )
 
 
-def _monitor(settings: WorkspaceSettings, run_id: str, channel: MessageChannel) -> None:
+def _monitor(
+    settings: WorkspaceSettings, run_id: str, backend: str, channel: MessageChannel
+) -> None:
     """Runs the monitor, which outlasts whatever ends the supervisor short of a kill of both."""
     os.setsid()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -100,15 +117,32 @@ def _monitor(settings: WorkspaceSettings, run_id: str, channel: MessageChannel) 
     from .checkpoints.history import History
     from .private_folder import PrivateFolder
 
-    folder = PrivateFolder(run_id)
+    def say(text: str) -> None:
+        channel.send_unless_gone(StartProgress(text=text))
+
+    folder, claimed = PrivateFolder(run_id), None
     try:
         folder.create()
+        if settings.isolate:
+            from .isolated.preparation import claim_copy
+
+            claimed = claim_copy(settings, run_id, backend, say)
         from .monitor import Monitor
 
-        Monitor(settings, folder, channel).run()
+        Monitor(settings, folder, channel, claimed).run()
     except Exception as error:
         if not paths.run_dir(run_id).exists():  # The command never began.
             folder.remove()
             paths.remove_tree(History(run_id).folder)
+            if claimed:
+                from .isolated.preparation import give_back
+
+                give_back(claimed.copy, run_id)
         known = isinstance(error, CrenelError | OSError)
         channel.send_unless_gone(Failed(error=str(error) if known else f"{LOST}: {error!r}"))
+
+
+def _prepare_spare(settings: WorkspaceSettings, backend: str) -> None:
+    from .isolated.preparation import prepare_spare
+
+    prepare_spare(settings, backend)

@@ -32,6 +32,8 @@ class RunInfo(NamedTuple):
     """The workspace's, since another folder may take its place."""
     excluded: list[str] | None
     """The paths that checkpoints leave out, or None if the run takes no checkpoints."""
+    origin: str | None = None
+    """The user's folder, if the workspace is an isolated run's copy of it."""
 
 
 class PrivateFolder:
@@ -91,10 +93,14 @@ class PrivateFolder:
     def has_ended(self) -> bool:
         return (record := paths.run_dir(self.run_id)).exists() and not is_alive(record)
 
-    def overlaps(self, folder: Path) -> bool:
-        """Returns whether the run's workspace is in this folder, or around it."""
-        theirs = Path(info.workspace) if (info := self.info()) else None
-        return bool(theirs and (theirs.is_relative_to(folder) or folder.is_relative_to(theirs)))
+    def overlaps(self, folder: Path, *, as_copy: bool = False) -> bool:
+        """Returns whether the run's workspace is in this folder, or around it.
+
+        With `as_copy`, an isolated run counts as being in the folder that it has a copy of.
+        """
+        info = self.info()
+        places = filter(None, [info.workspace, as_copy and info.origin] if info else [])
+        return any(Path(at).is_relative_to(folder) or folder.is_relative_to(at) for at in places)
 
     def touch(self) -> None:
         """Notes that the run is still alive."""
@@ -119,7 +125,7 @@ def recover_crashed(here: Path) -> Iterator[str]:
     a failure.
     """
     for folder in PrivateFolder.all():
-        is_here = folder.overlaps(here)
+        is_here = folder.overlaps(here, as_copy=True)
         deadline = time.monotonic() + _PATIENCE * (is_here and folder.has_ended())
         while not (claimed := folder.claim()) and folder.info() and time.monotonic() < deadline:
             time.sleep(_PATIENCE / 200)

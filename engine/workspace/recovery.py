@@ -12,6 +12,9 @@ from .attribution.sandbox_activity import SandboxActivity
 from .checkpoints.history import History
 from .checkpoints.snapshot import Snapshot
 from .checkpoints.store import Store
+from .isolated.copies import WorkspaceCopy
+from .isolated.preparation import ClaimedCopy
+from .isolated.workspace import IsolatedWorkspace
 from .private_folder import STARTING_SNAPSHOT, PrivateFolder, RunInfo
 from .shared import SharedWorkspace
 from .watcher import Watcher
@@ -35,9 +38,13 @@ def recover(folder: PrivateFolder, info: RunInfo) -> list[str]:
     alive = began, folder.last_alive() + _OUTLIVED, DIRTIED
     sandboxes = SandboxActivity(folder.run_id, root, began, assumed=[alive])
     cap = user_config().store_cap
-    workspace = SharedWorkspace(Project.at(root), cap, folder, Watcher(), sandboxes, report)
+    parts = cap, folder, Watcher(), sandboxes, report
+    if info.origin:
+        workspace = IsolatedWorkspace(ClaimedCopy(WorkspaceCopy(root.parent), None), *parts)
+    else:
+        workspace = SharedWorkspace(Project.at(root), *parts)
     try:
-        workspace.resume(began)
+        workspace.take_over(began)
         if info.excluded is not None and (first := folder.path / STARTING_SNAPSHOT).exists():
             snapshot = Snapshot(root, first, info.excluded)
             _apply_steps(workspace.history, snapshot)

@@ -13,6 +13,7 @@ from collections.abc import Collection, Generator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from ..model.project import Project
 from ..util.nofollow import grant_owner, is_too_deep, open_folder, settled_time
 from ..util.paths import closing_fd, write_private
 from .exclusions import is_git, is_in_rebuildable
@@ -33,8 +34,9 @@ class WatchedTree:
     It enters no link, no `.git` and no folder in `skipped`.
     """
 
-    def __init__(self, root: Path, state: Path, watcher: Watcher, skipped: Collection[Path]):
-        self.watcher = watcher
+    def __init__(self, root: Path, file: Path, watcher: Watcher, skipped: Collection[Path]):
+        """Starts from the listings in `file`, even if the tree has been moved since."""
+        self.root, self.watcher = root, watcher
         self.repositories: set[str] = set()
         """The folders that may be a work tree or a git directory."""
         self.relisted: set[str] = set()
@@ -42,13 +44,15 @@ class WatchedTree:
         self.overflowed = False
         """Whether events were lost. It is for the caller to reset."""
         self._root, self._skipped = str(root), {*map(str, skipped)}
-        self._file = state / f"folders-{hashlib.sha256(bytes(root)).hexdigest()[:16]}"
+        self._file = file
         self._listings: dict[str, _Listing] = {}
         self._secret_files: set[str] = set()
         self._is_saved = True
         with suppress(OSError, EOFError, ValueError, TypeError):
             version, listings = marshal.loads(self._file.read_bytes())
             self._listings = listings if version == _VERSION else {}
+            if (was := min(self._listings, key=len)) != self._root:
+                self._listings = {f"{root}{at[len(was) :]}": it for at, it in listings.items()}
 
     def survey(self) -> None:
         """Brings every folder's listing and watch up to date."""
@@ -210,6 +214,11 @@ class WatchedTree:
             self.repositories.discard(folder)
             if listing := self._listings.pop(folder, None):
                 folders += (f"{folder}/{name}" for name in listing[2])
+
+
+def listings_file(project: Project) -> Path:
+    """Returns where the listings of a shared workspace are kept for its next run."""
+    return project.state / f"folders-{hashlib.sha256(bytes(project.workspace)).hexdigest()[:16]}"
 
 
 def _read(folder: str, root: str) -> _Listing:

@@ -12,6 +12,7 @@ from ...record.schema import KEEP_MARK
 from ...util import paths
 from ...util.errors import CrenelError
 from ...util.paths import modified
+from ..isolated import copies
 from ..private_folder import STARTING_SNAPSHOT
 from .changes import UNREAD
 from .history import History, histories_dir
@@ -78,7 +79,8 @@ def _needed() -> Iterator[str]:
     for file in snapshot_file(Path()).parent.glob("*"):
         if file not in snapshots:
             file.unlink(missing_ok=True)
-    for file in (*snapshots, *paths.private_dir("").glob(f"*/{STARTING_SNAPSHOT}")):
+    starting = paths.private_dir("").glob(f"*/{STARTING_SNAPSHOT}")
+    for file in (*snapshots, *starting, *copies.snapshot_files()):
         for known in load_folders(file).values():
             yield from (state[CONTENT] for state in known.values())
 

@@ -4,8 +4,8 @@ import ctypes
 import os
 import shutil
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
@@ -41,34 +41,64 @@ def initial_checkpoint(
 ) -> Snapshot:
     """Stores every file that the workspace's last snapshot lacks. Raises CrenelError."""
     shared, own = snapshot_file(workspace), paths.private_dir(history.run_id) / STARTING_SNAPSHOT
-    files: list[Difference] = []
-    try:
-        with store.writing():
-            history.create(workspace)
-            if shared.exists():
-                _link(shared, own)
-        snapshot = Snapshot(workspace, own, excluded)
-        differences, _ = snapshot.compare((), everything=True)
-        files = to_read(differences)
-        needed = sum(map(size_of, files))
+    with _refusing(store, cap, []), store.writing():
+        history.create(workspace)
+        if shared.exists():
+            link_file(shared, own)
+    snapshot = Snapshot(workspace, own, excluded)
+    if update_snapshot(snapshot, workspace, own, store, cap, say):
+        with _refusing(store, cap, []):
+            link_file(own, shared)
+    return snapshot
+
+
+def update_snapshot(
+    snapshot: Snapshot,
+    root: Path,
+    file: Path,
+    store: Store,
+    cap: int,
+    say: Callable[[str], None],
+    known: Callable[[list[Difference]], dict[str, str]] | None = None,
+) -> bool:
+    """Stores what a snapshot lacks, and saves it. Returns whether it has changed.
+
+    `known` gives, by path, the content ids of any files that the store has, which are not read.
+    """
+    differences, _ = snapshot.compare((), everything=True)
+    if not differences and file.exists():
+        return False
+    files = to_read(differences)
+    with _refusing(store, cap, files):
+        ids = known(files) if known else {}
+        needed = sum(size_of(each) for each in files if each.path not in ids)
         if needed and not has_room(store, needed, cap):
             raise _refusal(f"its {size(needed)} do not fit under the cap of {size(cap)}", files)
         if needed > _SLOW:
             say(f"saving {size(needed)} of files for `crenel undo`; later runs reuse them")
-        if differences or not own.exists():
-            with store.writing():
-                saved = save_files(workspace, files, store)
-                store.commit()
-                snapshot.apply((each.path, saved.get(each.path, each).new) for each in differences)
-                snapshot.save(own)
-                _link(own, shared)
+        with store.writing():
+            ids = known(files) if known and ids else {}  # A collection may have taken some.
+            saved = save_files(root, [each for each in files if each.path not in ids], store)
+            store.commit()
+            for path, old, new, found in files if ids else ():
+                if new and path in ids:
+                    saved[path] = Difference(path, old, (new[MODE], ids[path], *new[2:]), found)
+            snapshot.apply((each.path, saved.get(each.path, each).new) for each in differences)
+            snapshot.save(file)
+    return True
+
+
+@contextmanager
+def _refusing(store: Store, cap: int, files: list[Difference]) -> Generator[None]:
+    """Turns a failure to write the store into the error that stops the run."""
+    try:
+        yield
     except OSError as error:
         from .garbage_collection import collect
 
         with suppress(OSError, CrenelError):  # What was written so far must not fill the disk.
             collect(cap)
         raise _refusal(f"{store.folder} cannot be written: {error.strerror}", files) from None
-    return snapshot
 
 
 def to_read(differences: Iterable[Difference]) -> list[Difference]:
@@ -146,7 +176,7 @@ def has_room(store: Store, needed: int, cap: int) -> bool:
     return make_room(store, needed, cap)
 
 
-def _link(source: Path, target: Path) -> None:
+def link_file(source: Path, target: Path) -> None:
     """Makes `target` a hard link to `source`, or else a copy, in one step."""
     with paths.replacing(target) as draft:
         try:

@@ -6,16 +6,22 @@ This module is light, so that any command can ask about copies.
 
 import json
 import os
+import time
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from ...record.runs import all_runs, load
 from ...util import paths
 from ...util.errors import CrenelError
 
+if TYPE_CHECKING:
+    from ...config.settings import ProjectSettings
+
 _INFO, _SNAPSHOT = "copy.json", "snapshot"
+# Seconds by which the time of one boot may seem to move, as the clock is corrected.
+_CLOCK_DRIFT = 5
 
 
 class CopyInfo(NamedTuple):
@@ -27,6 +33,14 @@ class CopyInfo(NamedTuple):
     """The runs that have worked in it, oldest first."""
     holder: str | None = None
     """The run that has claimed it, until that run's last checkpoint is taken."""
+    cleaned_in_boot: float | None = None
+    """For a spare that is just as its manifest says, the `boot_time` when it was made so."""
+
+    @property
+    def is_clean(self) -> bool:
+        """Says whether a spare needs no check. A loss of power may have cut its files short."""
+        cleaned = self.cleaned_in_boot
+        return cleaned is not None and abs(cleaned - boot_time()) < _CLOCK_DRIFT
 
 
 class WorkspaceCopy:
@@ -42,11 +56,18 @@ class WorkspaceCopy:
         """The sandbox's home, under `--fresh-home`."""
         self.snapshot = folder / _SNAPSHOT
         """The files as a checkpoint last found them, so that the next need not read them again."""
+        self.manifest, self.listings = folder / "manifest", folder / "listings"
+        """What the `Mirror` and the `WatchedTree` know of the files."""
         self._is_locked = False
 
     @classmethod
     def with_id(cls, copy_id: str) -> Self:
         return cls(copies_dir() / copy_id)
+
+    @classmethod
+    def for_run(cls, settings: "ProjectSettings", run_id: str) -> Self:
+        """Returns the copy in which an isolated run is to work. It may not exist yet."""
+        return cls.with_id(settings.copy_id or run_id)
 
     def exists(self) -> bool:
         return (self.folder / _INFO).exists()
@@ -65,6 +86,19 @@ class WorkspaceCopy:
         """Replaces what is known of the copy. Hold `locked` from the reading until here."""
         with paths.writing_private(self.folder / _INFO) as file:
             file.write(json.dumps(info._asdict()).encode())
+
+    def forget(self) -> None:
+        """Makes the folder no copy any more, ahead of its removal."""
+        (self.folder / _INFO).unlink(missing_ok=True)
+
+    def remove_run_files(self) -> None:
+        """Removes all that runs have kept beside the files, such as their home and commits."""
+        from ..git.isolated import pins
+
+        pins.recycle(self.git)
+        kept = self.files, self.git, self.snapshot, self.manifest, self.listings
+        for path in {*self.folder.iterdir()} - {*kept, self.folder / _INFO}:
+            (paths.remove_tree if path.is_dir() else os.unlink)(path)
 
     @property
     def workspace(self) -> Path:
@@ -89,8 +123,9 @@ class WorkspaceCopy:
 
     def is_in_use(self) -> bool:
         """Says whether a run works in the copy, or was killed and is not recovered yet."""
-        holder = self.info().holder
-        return bool(holder and paths.private_dir(holder).exists())
+        with suppress(CrenelError):
+            return bool((holder := self.info().holder) and paths.private_dir(holder).exists())
+        return False
 
     def has_unapplied_work(self) -> bool:
         """Says whether the copy has work that exists nowhere else, or may yet get some.
@@ -100,8 +135,7 @@ class WorkspaceCopy:
         from ..apply.unapplied import has_unapplied_work
 
         try:
-            runs = self.info().runs
-            return self.is_in_use() or bool(runs and has_unapplied_work(runs[-1]))
+            return self.is_in_use() or any(map(has_unapplied_work, self.info().runs))
         except CrenelError:
             return self.exists()
 
@@ -116,6 +150,11 @@ class WorkspaceCopy:
 
     def _released(self) -> CrenelError:
         return CrenelError(f"the private copy of run {self.id[:8]} is no longer kept")
+
+
+def boot_time() -> float:
+    """Returns about when the machine was started. It moves on while the machine sleeps."""
+    return time.time() - time.monotonic()
 
 
 def copies_dir() -> Path:

@@ -1,7 +1,7 @@
 """Brings a copy up to date with the user's folder, at the cost of a `stat` for each unchanged file.
 
-It copies files, links and folders, but nothing named `.git`, and follows no link. The copy must be
-as its manifest says: see `Manifest.clean`.
+It copies files, links and folders, but no repository's `.git`, and follows no link. The copy must
+be as its manifest says: see `Manifest.clean`.
 """
 
 import os
@@ -16,6 +16,7 @@ from ...util.errors import CrenelError
 from ...util.nofollow import is_too_deep, open_folder, settled_time
 from ...util.paths import closing_fd
 from ..exclusions import CACHES, REBUILDABLE, is_git, is_marked_rebuildable
+from ..git.sync.discovery import is_dependency
 from .file_copy import copy_file, has_reflinks
 from .manifest import Entry, Manifest, folder_entry, join, remove
 
@@ -87,7 +88,7 @@ class Mirror:
                 continue
             with closing_fd(fd):
                 names = os.listdir(fd)
-                if defer and folder and _is_dependency(folder, names, fd):
+                if defer and folder and _is_rebuildable(folder, names, fd):
                     self._dependencies.append(folder)
                 else:
                     waiting += self._compare(folder, names, fd)
@@ -106,7 +107,7 @@ class Mirror:
             entry = known.get(name)
             if entry and entry[0] == found.st_ino and entry[1] == found.st_ctime_ns:
                 stale.remove(name)
-            elif is_git(name) or (path := join(folder, name)) in self._skipped:
+            elif self._is_skipped(path := join(folder, name)):
                 continue
             elif stat.S_ISDIR(found.st_mode):
                 if is_too_deep(f"{self._tree}/{path}"):
@@ -126,6 +127,13 @@ class Mirror:
         if ".git" in names or "HEAD" in names:
             self.repositories.append(Path(self._source, folder))
         return inner
+
+    def _is_skipped(self, path: str) -> bool:
+        """Says whether a path is left out. A `.git` is, unless a tool has fetched it."""
+        folder, _, name = path.rpartition("/")
+        if is_git(name):
+            return not is_dependency(Path(self._source, folder), Path(self._source))
+        return path in self._skipped
 
     def _make_folder(self, path: str) -> None:
         folder, _, name = path.rpartition("/")
@@ -188,7 +196,7 @@ class Mirror:
             self.unreadable.append(path)
 
 
-def _is_dependency(folder: str, names: list[str], fd: int) -> bool:
+def _is_rebuildable(folder: str, names: list[str], fd: int) -> bool:
     name = folder.rpartition("/")[2]
     if name in REBUILDABLE or _MARKS.isdisjoint(names):
         return name in REBUILDABLE and name not in CACHES

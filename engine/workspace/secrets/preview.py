@@ -12,7 +12,7 @@ from ...record.redaction.secret_values import add_variables
 from ...util import paths
 from ...util.errors import CrenelError
 from ..monitor_process import check_workspace
-from ..watched_tree import WatchedTree
+from ..watched_tree import WatchedTree, listings_file
 from ..watcher import Watcher
 from .secret_files import SecretFiles
 
@@ -35,5 +35,7 @@ def add_workspace_secrets(project: Project, known: KnownSecrets, report: Report)
     with suppress(CrenelError):  # No run starts in such a folder, and it may be a whole disk.
         check_workspace(project.workspace)
         skipped = paths.state_dir(), paths.config_dir()
-        (tree := WatchedTree(project.workspace, project.state, Watcher(), skipped)).survey()
+        (
+            tree := WatchedTree(project.workspace, listings_file(project), Watcher(), skipped)
+        ).survey()
         SecretFiles(project.workspace, known, report).add(tree.take_secret_files())

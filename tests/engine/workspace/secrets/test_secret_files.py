@@ -27,7 +27,7 @@ class Found:
             (workspace / path).parent.mkdir(parents=True, exist_ok=True)
             (workspace / path).write_bytes(os.fsencode(content))
         self.known, self.events = KnownSecrets(), []
-        self.tree = WatchedTree(workspace, workspace.parent, Watcher(), [])
+        self.tree = WatchedTree(workspace, workspace.parent / "listings", Watcher(), [])
         self.tree.survey()
         self.files = SecretFiles(workspace, self.known, self.events.append)
         self.files.add(self.tree.take_secret_files())

@@ -1,0 +1,115 @@
+"""Follows an isolated run's copy, of which nothing reaches the user's folder until an apply.
+
+No program of the host works in the copy, so nothing in it needs quarantine.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from ...config.settings import WorkspaceSettings
+from ...model.mount import Mount
+from ...record.events import Report
+from ...util.text import escape_controls, first_few
+from ..attribution.sandbox_activity import SandboxActivity
+from ..checkpoints.changes import ToolCall
+from ..checkpoints.save_files import link_file
+from ..checkpoints.store import Store
+from ..git.directory import Directory
+from ..git.isolated.session import IsolatedGit
+from ..monitor_process import GitMounts
+from ..monitored import MonitoredWorkspace, relative
+from ..private_folder import STARTING_SNAPSHOT, PrivateFolder, RunInfo
+from ..watched_tree import WatchedTree
+from ..watcher import Watcher
+from .preparation import ClaimedCopy, checkpoint_copy, left_out
+
+if TYPE_CHECKING:
+    from ..attribution.attributor import Attributor
+    from ..checkpoints.snapshot import ChangedPaths
+
+
+class IsolatedWorkspace(MonitoredWorkspace):
+    _git: IsolatedGit
+
+    def __init__(
+        self,
+        claimed: ClaimedCopy,
+        cap: int,
+        folder: PrivateFolder,
+        watcher: Watcher,
+        sandboxes: SandboxActivity,
+        report: Report,
+    ) -> None:
+        self._copy, self._mirror = claimed
+        self._origin = self._copy.workspace
+        tree = WatchedTree(self._copy.files, self._copy.listings, watcher, ())
+        super().__init__(tree, cap, folder, sandboxes, report)
+
+    def prepare_git(self, mounted: tuple[Mount, ...]) -> GitMounts:
+        copy, origin = self._copy, self._origin
+        if mirror := self._mirror:
+            candidates = sorted({origin, *mirror.repositories})
+            git = IsolatedGit.start(origin, candidates, copy.git, copy.files, self._report, mounted)
+            if mirror.unreadable:
+                names = escape_controls(first_few(sorted(mirror.unreadable)))
+                self.notes.append(f"the private copy lacks what cannot be read: {names}")
+        else:
+            git = IsolatedGit.reopen(copy.git, self._report)
+            git.resume()
+        git.make_mount_points()
+        self._make_mount_points(mounted)
+        self._git = git
+        self.notes += git.notes
+        return GitMounts(git.mounts, git.git_dirs, git.system_config)
+
+    def prepare_checkpoints(self, settings: WorkspaceSettings, say: Callable[[str], None]) -> None:
+        """Takes the first checkpoint whatever the settings say, since an apply starts from it."""
+        self.tree.survey()
+        self.tree.relisted = set()
+        self.history.create(self.root, self._origin)
+        store = Store()
+        self.start_from(checkpoint_copy(self._copy, settings, store, say), store)
+        link_file(self._copy.snapshot, self._folder.path / STARTING_SNAPSHOT)
+        inode, origin = self.root.stat().st_ino, str(self._origin)
+        self._folder.begin(RunInfo(str(self.root), inode, left_out(settings), origin))
+
+    def take_over(self, since: float) -> None:
+        self._git = IsolatedGit.reopen(self._copy.git, self._report)
+        super().take_over(since)
+
+    def sync_git(self) -> bool:
+        return self._add_git_changes(self._git.sync())
+
+    def check_repositories(self) -> None:
+        """Does nothing, since the host's git never enters the copy."""
+
+    def finish(self, tool_calls: list[ToolCall], since: float, *, expected: bool) -> None:
+        """Also keeps the last checkpoint with the copy, for a run that goes on in it."""
+        super().finish(tool_calls, since, expected=expected)
+        if self._snapshot and self._has_changed:
+            self._snapshot.save(self._copy.snapshot)
+        self.tree.save()
+
+    def _finish_git(self) -> None:
+        try:
+            self._add_git_changes(self._git.finish())
+        finally:
+            self._add_git_changes(self._git.take_changes())
+
+    def _attributor(self, pending: "ChangedPaths", store: Store) -> "Attributor":
+        from .attribution import CopyAttributor
+
+        return CopyAttributor(self.history, pending, store, self._sandboxes, ())
+
+    def _make_mount_points(self, mounted: tuple[Mount, ...]) -> None:
+        """Makes the places of the user's mounts, lest a back end's doing so count as work."""
+        files = Directory(self.root)
+        for source, target, _ in mounted:
+            for name in relative([target], self._origin):
+                with suppress(OSError):  # The back end says what is wrong with the target.
+                    if source.is_dir():
+                        with files.opened(name, create=True):
+                            pass
+                    elif not (self.root / name).exists():
+                        files.append(name, b"")
