@@ -99,7 +99,7 @@ class PrivateFolder:
         With `as_copy`, an isolated run counts as being in the folder that it has a copy of.
         """
         info = self.info()
-        places = filter(None, [info.workspace, as_copy and info.origin] if info else [])
+        places = filter(None, [info.workspace, info.origin if as_copy else None] if info else [])
         return any(Path(at).is_relative_to(folder) or folder.is_relative_to(at) for at in places)
 
     def touch(self) -> None:
