@@ -57,7 +57,7 @@ class WorkspaceCopy:
         self.snapshot = folder / _SNAPSHOT
         """The files as a checkpoint last found them, so that the next need not read them again."""
         self.manifest, self.listings = folder / "manifest", folder / "listings"
-        """What the `Mirror` and the `WatchedTree` know of the files."""
+        """What the `TreeMirror` and the `WatchedTree` know of the files."""
         self._is_locked = False
 
     @classmethod

@@ -14,7 +14,7 @@ from pathlib import Path
 from ...util import paths
 from ...util.nofollow import change_mode, open_folder, settled_time
 
-type Entry = tuple[int, int, int, int, int]
+type ManifestEntry = tuple[int, int, int, int, int]
 """The original's inode and change time, then the copy's inode, change time and size.
 
 A folder has 0 and its mode for the first two. It is a plain tuple, for `marshal` to load quickly.
@@ -23,7 +23,7 @@ A folder has 0 and its mode for the first two. It is a plain tuple, for `marshal
 _VERSION = 1
 
 
-def folder_entry(mode: int) -> Entry:
+def folder_entry(mode: int) -> ManifestEntry:
     return 0, mode, 0, 0, 0
 
 
@@ -32,10 +32,10 @@ def join(folder: str, name: str) -> str:
 
 
 class Manifest:
-    """Holds an `Entry` for each name in each folder of a copy, by the folder's relative path."""
+    """Holds an `ManifestEntry` for each name in each folder of a copy, by the folder's relative path."""
 
     def __init__(self, file: Path) -> None:
-        self.folders: dict[str, dict[str, Entry]] = {"": {}}
+        self.folders: dict[str, dict[str, ManifestEntry]] = {"": {}}
         self._file, self._saved_at = file, 0
         with suppress(OSError, EOFError, ValueError, TypeError):
             version, saved_at, folders = marshal.loads(file.read_bytes())

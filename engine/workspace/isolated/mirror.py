@@ -18,7 +18,7 @@ from ...util.paths import closing_fd
 from ..exclusions import CACHES, REBUILDABLE, is_git, is_marked_rebuildable
 from ..git.sync.discovery import is_dependency
 from .file_copy import copy_file, has_reflinks
-from .manifest import Entry, Manifest, folder_entry, join, remove
+from .manifest import Manifest, ManifestEntry, folder_entry, join, remove
 
 type ShareDependencies = Callable[[list[str]], Collection[str]]
 """Takes the folders of dependencies, and returns those that it provides in another way."""
@@ -26,11 +26,11 @@ type ShareDependencies = Callable[[list[str]], Collection[str]]
 # Copying more bytes or files than this takes long enough to deserve a word.
 _SLOW_BYTES, _SLOW_FILES = 500_000_000, 10_000
 # Stands for something that is in the copy, and that the mirror did not make.
-_FOREIGN: Entry = (0, 0, 0, 0, 0)
+_FOREIGN: ManifestEntry = (0, 0, 0, 0, 0)
 _MARKS = frozenset({"pyvenv.cfg", "CACHEDIR.TAG"})
 
 
-class Mirror:
+class TreeMirror:
     """Makes one update of a copy."""
 
     def __init__(

@@ -28,7 +28,7 @@ from . import spares
 from .copies import CopyInfo, WorkspaceCopy, boot_time
 from .layers.sharing import DependencySharing
 from .manifest import Manifest
-from .mirror import Mirror
+from .mirror import TreeMirror
 
 # A spare is made only where it takes no more than a quarter of the free room.
 _SPARE_HEADROOM = 4
@@ -39,7 +39,7 @@ _NICENESS = 15
 
 class ClaimedCopy(NamedTuple):
     copy: WorkspaceCopy
-    mirror: Mirror | None
+    mirror: TreeMirror | None
     """What has just filled it. It is None for a copy in which the run goes on."""
 
 
@@ -115,7 +115,7 @@ def _fill(
     sharing: DependencySharing,
     say: Callable[[str], None],
     headroom: float = 1,
-) -> Mirror:
+) -> TreeMirror:
     """Makes a locked spare equal to the user's folder. If that fails, the spare is removed."""
     try:
         manifest, is_clean = Manifest(spare.manifest), spare.info().is_clean
@@ -123,7 +123,7 @@ def _fill(
         if not is_clean:
             _clean(spare, manifest)
         skipped = relative(own_folders(), workspace)
-        mirror = Mirror(workspace, spare.files, manifest, skipped, say, headroom)
+        mirror = TreeMirror(workspace, spare.files, manifest, skipped, say, headroom)
         mirror.update(partial(sharing.attach, spare.files))
         manifest.save()
     except (OSError, CrenelError) as error:

@@ -50,7 +50,7 @@ def test_the_copy_is_ready_to_run_and_keeps_all_that_is_done(sandboxed, crenel, 
     assert changed(run) == {".env.local": "command", "notes": "command"}
     assert (copy.home / "file").exists() and copy.has_unapplied_work() and not copy.release()
     assert "--- a/notes" in crenel("diff", run).stdout
-    assert crenel("undo", run, "-y", "--", "notes").returncode == 0
+    assert crenel("undo", run, "-y").returncode == 0
     assert (copy.files / "notes").exists() and (tree(workspace), tree(workspace / ".git")) == before
 
     wait_for_spare(workspace)
@@ -74,7 +74,7 @@ def test_mounts_and_denials_lead_to_the_copy(sandboxed, workspace, tmp_path):
         f"--mount={tmp_path}/extra:{workspace}/vendor/extra:ro",
         f"--mount={tmp_path}/code:/code",
         f"--mount={tmp_path}/code:{tmp_path}/code",
-        f'--policy=fs deny "{workspace}/**/*.pem"',
+        f'--rule=fs deny "{workspace}/**/*.pem"',
     ]
     script = f"""echo new > /data/new; cat data/new vendor/extra/e; touch /code/beside
         try() {{ "$@" 2>/dev/null && echo "could $*"; }}

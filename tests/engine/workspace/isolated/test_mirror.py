@@ -22,7 +22,7 @@ from support.steps import tree, unprivileged
 def update(source, folder, *, skipped=(), share=lambda _: (), headroom=1):
     files, manifest = paths.make_private(folder / "files"), Manifest(folder / "manifest")
     manifest.clean(files)
-    made = mirror.Mirror(source, files, manifest, skipped, print, headroom)
+    made = mirror.TreeMirror(source, files, manifest, skipped, print, headroom)
     made.update(share)
     manifest.save()
     return made
