@@ -3,6 +3,7 @@
 import sys
 from argparse import REMAINDER, ArgumentParser, Namespace
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from ..engine.config.layers import Layer, put
@@ -16,7 +17,10 @@ from ..engine.config.values import ValueSource
 from ..engine.model.project import Project
 from ..engine.util.paths import current_folder
 from .messages import say
-from .run_prompts import ANY_VERSION, offer, require_trust
+from .run_prompts import ANY_VERSION, offer, offer_isolation, require_trust, sharing_notes
+
+type _Parsed = tuple[Namespace, list[str]]
+type _Parse = Callable[[list[str]], _Parsed]
 
 _RULE_KEYS = ("policy", "unlisted", "add_hosts")
 
@@ -28,6 +32,19 @@ def add_rule_options(parser: ArgumentParser) -> None:
 
 def add_run_options(parser: ArgumentParser) -> None:
     parser.usage = "%(prog)s [OPTIONS] [--] [COMMAND...]"
+    _add_settings(parser)
+    parser.add_argument("command", nargs=REMAINDER, metavar="COMMAND", help="what to run")
+    _parse_with(parser, _command_last)
+
+
+def add_resume_options(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s RUN [OPTIONS] [-- COMMAND...]"
+    parser.epilog = "Options add to the run's own. A command after `--` replaces the run's."
+    _add_settings(parser)
+    _parse_with(parser, _command_after_dashes)
+
+
+def _add_settings(parser: ArgumentParser) -> None:
     add_rule_options(parser)
     _add(parser, [key for key in OPTIONS.values() if key.flags and key.name not in _RULE_KEYS])
     parser.add_argument(
@@ -36,8 +53,6 @@ def add_run_options(parser: ArgumentParser) -> None:
         metavar="=SHA256",
         help="accept agent.yaml without asking; --trust=SHA256 accepts that version alone",
     )
-    parser.add_argument("command", nargs=REMAINDER, metavar="COMMAND", help="what to run")
-    _require_equals_for_trust(parser)
 
 
 def _add(parser: ArgumentParser, keys: Iterable[Option]) -> None:
@@ -55,26 +70,57 @@ def _paired(key: Option, text: str) -> tuple[Option, str]:
     return key, text
 
 
-def _require_equals_for_trust(parser: ArgumentParser) -> None:
-    """Makes `--trust` take a value only after `=`. Otherwise `--trust ls` would take `ls`."""
-    parse = parser.parse_known_args
+def _parse_with(parser: ArgumentParser, split: Callable[[_Parse, list[str]], _Parsed]) -> None:
+    """Has `split` tell the command from the options, and lets `--trust` take a value only after
+    `=`. Otherwise `--trust ls` would take `ls`."""
+    original = parser.parse_known_args
 
-    def parse_run(words: Sequence[str] | None, _: None = None) -> tuple[Namespace, list[str]]:
-        words = sys.argv[1:] if words is None else words
-        args, extra = parse([f"{w}={ANY_VERSION}" if w == "--trust" else w for w in words])
-        command = list(words[len(words) - len(args.command) :])
-        args.command = command[1:] if command[:1] == ["--"] else command
-        return args, extra
+    def parse(words: list[str]) -> _Parsed:
+        return original([f"{w}={ANY_VERSION}" if w == "--trust" else w for w in words])
+
+    def parse_run(words: Sequence[str] | None, _: None = None) -> _Parsed:
+        return split(parse, [*(sys.argv[1:] if words is None else words)])
 
     vars(parser)["parse_known_args"] = parse_run
 
 
+def _command_last(parse: _Parse, words: list[str]) -> _Parsed:
+    args, extra = parse(words)
+    command = words[len(words) - len(args.command) :]
+    args.command = command[1:] if command[:1] == ["--"] else command
+    return args, extra
+
+
+def _command_after_dashes(parse: _Parse, words: list[str]) -> _Parsed:
+    end = [*words, "--"].index("--")
+    args, extra = parse(words[:end])
+    args.command = words[end + 1 :]
+    return args, extra
+
+
 def settings_from(args: Namespace) -> Settings:
-    """Returns a run's settings. May ask to trust `agent.yaml`, and to set an agent up."""
+    """Returns a run's settings. May ask about `agent.yaml`, agent setup and isolation."""
     project, file, layers = _read(args)
     if args.command:
         layers[-1]["command"] = args.command
     require_trust(file, args.trust)
+    settings = _with_agent(project, layers, offer)
+    if settings.isolate:
+        return settings
+    if not any("isolate" in layer for layer in layers) and offer_isolation(project):
+        return replace(settings, isolate=True)
+    return replace(settings, notes=(*sharing_notes(project), *settings.notes))
+
+
+def resumed_settings(args: Namespace, command_for: Callable[[Settings], Sequence[str]]) -> Settings:
+    """Returns a resumed run's settings. `command_for` chooses its command, given the others."""
+    project, file, layers = _read(args)
+    require_trust(file, args.trust)
+    others = _merged(project, layers)
+    if (command := tuple(command_for(others))) != others.command:
+        if args.command:  # In a layer of its own, it is not taken for the agent that a flag named.
+            layers.append({})
+        layers[-1]["command"] = [*command]
     return _with_agent(project, layers, offer)
 
 

@@ -2,12 +2,15 @@
 
 from argparse import ArgumentParser, Namespace
 
+from ...engine.control import activity
 from ...engine.cost.ledger import run_cost
+from ...engine.housekeeping.unapplied import awaiting_apply
 from ...engine.model.cost import cost_text
 from ...engine.record.runs import Run, all_runs, elapsed_ms, with_counts
 from ...engine.record.text_formats import command_line
 from ...engine.util.clock import ago, duration, local_time
 from ...engine.util.text import counted
+from ...engine.view.overview import read_overview
 from ..messages import say
 from ..output import add_output_option, print_json, print_table
 
@@ -15,7 +18,11 @@ RECENT = "24h"
 # This many runs are listed however old, so that the list is of use after a quiet day.
 AT_LEAST = 10
 
-_STYLES = {"running": "green", "crashed": "red", "damaged": "red"}
+_NOT_APPLIED = "not applied"
+_NEEDS_YOU = (_NOT_APPLIED, activity.STATE_WORDS["approval"], activity.STATE_WORDS["waiting"])
+_STYLES = {"running": "green", "crashed": "red", "damaged": "red"} | dict.fromkeys(
+    _NEEDS_YOU, "yellow"
+)
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -25,14 +32,17 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def main(args: Namespace) -> int:
-    runs = [run for run in all_runs() if args.status in (None, run.state)]
-    shown = runs if args.all else _recent(runs)
+    runs = all_runs()
+    unapplied = {run.id for run in awaiting_apply(runs)}
+    runs = [run for run in runs if args.status in (None, run.state)]
+    shown = runs if args.all else _recent(runs, unapplied)
     if args.output == "json":
         for run in map(with_counts, shown):
             known = {"id": run.id, "state": run.state, "problem": run.problem}
-            print_json({**run.metadata, **known, "cost": run_cost(run)})
+            more = {"unapplied": run.id in unapplied, "activity": read_overview(run).state}
+            print_json({**run.metadata, **known, "cost": run_cost(run), **more})
     elif shown:
-        _print(shown)
+        _print(shown, unapplied)
         if len(shown) < len(runs):
             say(f"{counted(len(runs) - len(shown), 'older run')} not shown; add --all")
     else:
@@ -40,27 +50,37 @@ def main(args: Namespace) -> int:
     return 0
 
 
-def _recent(runs: list[Run]) -> list[Run]:
+def _recent(runs: list[Run], unapplied: set[str]) -> list[Run]:
     since = ago(RECENT)
     return runs[:AT_LEAST] + [
         run
         for run in runs[AT_LEAST:]
-        if run.state == "running" or run.metadata["started_at"] >= since
+        if run.state == "running" or run.id in unapplied or run.metadata["started_at"] >= since
     ]
 
 
-def _print(runs: list[Run]) -> None:
-    """Prints the table of runs, with the columns COST and NAME only if some run fills them."""
+def _print(runs: list[Run], unapplied: set[str]) -> None:
+    """Prints the table of runs. It has an optional column only if some run fills it."""
     table = [["RUN ID", "STATUS", "STARTED", "DURATION", "BACKEND", "COMMAND"], *map(_row, runs)]
     optional = {
         "COST": [cost_text(run_cost(run)) for run in runs],
         "NAME": [run.metadata["name"] or "" for run in runs],
+        "STATE": [_NOT_APPLIED if run.id in unapplied else _activity(run) for run in runs],
     }
     for heading, cells in optional.items():
         if any(cells):
             for row, cell in zip(table, [heading, *cells], strict=True):
                 row.insert(-1, cell)
     print_table(table[0], table[1:], _STYLES, right=["COST"])
+
+
+def _activity(run: Run) -> str:
+    """Returns what a live run does, or nothing if that is not known."""
+    return (
+        read_overview(run).state_words
+        if run.state == "running" and activity.load(run.folder)
+        else ""
+    )
 
 
 def _row(run: Run) -> list[str]:

@@ -20,6 +20,7 @@ DASHBOARD = Command(
 COMMANDS = {
     "demo": Command("demo", "See a real run against mock servers; needs no account"),
     "run": Command("run", "Run a command in a sandbox", failure=125),
+    "resume": Command("resume", "Start a run again, and continue its agent's session", failure=125),
     "attach": Command("attach", "Connect this terminal to a running command", failure=125),
     "exec": Command("exec", "Open a shell or run a command in a run's sandbox", failure=125),
     "publish": Command("publish", "Forward a port of a run's sandbox to this machine"),

@@ -7,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 from collections import Counter
 
 from ...engine.config.user import user_config
-from ...engine.housekeeping import orphans, retention
+from ...engine.housekeeping import orphans, retention, unapplied
 from ...engine.record.runs import Run, all_runs, find, seals_file
 from ...engine.record.text_formats import command_line
 from ...engine.util import paths
@@ -34,11 +34,17 @@ def keep(args: Namespace) -> int:
 
 def configure_destroy(parser: ArgumentParser) -> None:
     parser.add_argument("runs", nargs="+", metavar="RUN", help="a name, id or prefix")
-    parser.add_argument("--force", action="store_true", help="even if it is kept or not shipped")
+    parser.add_argument(
+        "--force", action="store_true", help="even if it is kept, not shipped or not applied"
+    )
 
 
 def destroy(args: Namespace) -> int:
-    for run in {run.id: run for run in map(find, args.runs)}.values():
+    named = {run.id: run for run in map(find, args.runs)}.values()
+    # Of the runs that share a copy, only the last can go while it has work to apply.
+    isolated = [run for run in named if "copy_id" in run.metadata]
+    isolated.sort(key=lambda run: run.metadata["started_at"], reverse=True)
+    for run in (*(run for run in named if run not in isolated), *isolated):
         retention.destroy_run(run, force=args.force)
         say(f"run {run.short_id} removed")
     return 0
@@ -52,6 +58,7 @@ def prune(args: Namespace) -> int:
     config = user_config()
     _clean_up_after_crashes()
     count = retention.prune(config.keep_days, config.keep_runs)
+    unapplied.tidy_copies(config.keep_days)
     retention.collect_checkpoints()
     if args.output == "json":
         print_json({"removed": count})
@@ -84,6 +91,7 @@ def clean(args: Namespace) -> int:
         return 1
     say(f"removed {_amount([(run, used) for run, used in chosen if _remove(run)])}")
     _clean_up_after_crashes()
+    unapplied.tidy_copies(0, everything=True)
     retention.collect_checkpoints()
     _clean_volumes(dry_run=False)
     return 0

@@ -1,12 +1,10 @@
 """`crenel run` starts a command in a sandbox: attached, detached or under the dashboard."""
 
-import shlex
 import signal
 import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 
-from ...engine.agents.recognition import recognise
 from ...engine.config.settings import Settings
 from ...engine.control.dashboard_lock import dashboard_open
 from ...engine.record import runs
@@ -21,6 +19,16 @@ from ..terminal.screen import terminal_for
 
 
 def configure(parser: ArgumentParser) -> None:
+    add_mode_options(parser)
+    add_run_options(parser)
+
+
+def main(args: Namespace) -> int:
+    check_mode(args)
+    return launch(settings_from(args), args)
+
+
+def add_mode_options(parser: ArgumentParser) -> None:
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument(
         "-d", "--detach", action="store_true", help="run in the background and print the run's id"
@@ -29,13 +37,16 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "-v", "--verbose", action="count", default=0, help="record debug events; -vv, trace events"
     )
-    add_run_options(parser)
 
 
-def main(args: Namespace) -> int:
+def check_mode(args: Namespace) -> None:
     if args.ui and not interactive():
         raise CrenelError("--ui needs a terminal. Use -d to run in the background")
-    settings = settings_from(args)
+
+
+def launch(settings: Settings, args: Namespace) -> int:
+    """Starts a run in the mode that the arguments ask for, and returns the exit code."""
+    settings = replace(settings, options=tuple((key.flag, text) for key, text in args.options))
     if args.verbose:
         settings = replace(settings, file_min_level="debug" if args.verbose == 1 else "trace")
     detached: bool = args.detach or args.ui
@@ -52,20 +63,7 @@ def main(args: Namespace) -> int:
         return 0
     attachment = Attachment(run.run_id, owner=True)
     run.begin()
-    code = attachment.relay(on_detach=run.detach)
-    if settings.agent and interactive() and not settings.fresh_home:
-        _say_how_to_resume(run.run_id, settings, has_options=bool(args.options))
-    return code
-
-
-def _say_how_to_resume(run_id: str, settings: Settings, *, has_options: bool) -> None:
-    """Gives the command that continues a conversation. The agent's own advice is for the host."""
-    from ...engine.cost.ledger import run_cost
-
-    found, run = recognise(settings.command), runs.find(run_id)
-    if found and not runs.is_alive(run.folder) and run_cost(run)["calls"]:
-        start = f"crenel run {'OPTIONS ' * has_options}-- {shlex.join(found.words)}"
-        say(f"continue → {start} {found.agent.resume}")
+    return attachment.relay(on_detach=run.detach)
 
 
 def _run_under_dashboard(run: RunHandle) -> int:

@@ -5,11 +5,14 @@ from collections import Counter
 
 from ...engine.config.user import user_config
 from ...engine.export.outbox import Backlog, backlogs
+from ...engine.housekeeping.unapplied import awaiting_apply
 from ...engine.record.runs import Run, all_runs
 from ...engine.util import paths
 from ...engine.util.disk_usage import disk_use, size
 from ...engine.util.errors import CrenelError
 from ...engine.util.text import counted, escape_controls
+from ...engine.workspace.isolated.copies import copies_dir, spares_dir
+from ...engine.workspace.isolated.layers.store import layers_dir
 from ..output import add_output_option, paint, print_json, print_lines
 
 _STATES = ("running", "exited", "crashed")
@@ -24,13 +27,14 @@ def main(args: Namespace) -> int:
     states = Counter[str]("damaged" if run.problem else run.state for run in runs)
     counts = dict.fromkeys(_STATES, 0) | states
     kept = [run for run in runs if run.is_kept]
+    unapplied = awaiting_apply(runs)
     used, waiting = _disk_use(), backlogs(config)
     if args.output == "json":
         limits = {"keep_days": config.keep_days, "keep_runs": config.keep_runs}
         limits["max_store_mb"] = config.max_store_mb
         export = {"export": waiting} if waiting else {}
         about = {"runs": counts, "kept": [run.id for run in kept], **limits, "bytes": used}
-        print_json(about | export)
+        print_json(about | {"unapplied": [run.id for run in unapplied]} | export)
         return 0
     _section(
         "Runs",
@@ -38,6 +42,9 @@ def main(args: Namespace) -> int:
         f"Kept: {', '.join(map(_label, kept)) or 'none'}",
         f"Pruned after {config.keep_days} days, or past {config.keep_runs} runs of a project",
     )
+    if unapplied:
+        print()
+        _section("Not Applied", *map(_to_apply, unapplied))
     print()
     usage = {name: _usage(name, count) for name, count in used.items()}
     usage["checkpoints"] += f" (the cap is {size(config.store_cap)})"
@@ -46,6 +53,10 @@ def main(args: Namespace) -> int:
         print()
         _section("Export", *(line for backlog in waiting for line in _backlog(backlog)))
     return 0
+
+
+def _to_apply(run: Run) -> str:
+    return f"{_label(run)} in {run.metadata['cwd']} → crenel apply {run.label}"
 
 
 def _backlog(backlog: Backlog) -> list[str]:
@@ -64,6 +75,7 @@ def _disk_use() -> dict[str, int | None]:
         "images": _images(),
         "project_homes": sum(map(disk_use, homes)),
         "checkpoints": disk_use(paths.checkpoints_dir()),
+        "isolated_copies": sum(map(disk_use, (copies_dir(), spares_dir(), layers_dir()))),
     }
 
 

@@ -1,5 +1,8 @@
 """The few lines that Crenel prints before a command starts and after it ends."""
 
+import sys
+
+from ...engine.agents.recognition import recognise
 from ...engine.config.settings import Settings
 from ...engine.control.messages import SandboxReady
 from ...engine.control.summary import (
@@ -13,6 +16,7 @@ from ...engine.control.summary import (
 from ...engine.housekeeping import background
 from ...engine.model.cause import chain_text
 from ...engine.model.cost import cost_sentence, dollars, no_price_advice
+from ...engine.record import runs
 from ...engine.util import paths
 from ...engine.util.clock import duration
 from ...engine.util.text import counted, escape_controls, first_lines
@@ -33,15 +37,18 @@ _UNLISTED = {
 
 
 def banner(run_id: str, ready: SandboxReady, settings: Settings, *, hotkeys: bool) -> None:
-    short_id = run_id[:8]
+    run = runs.load(paths.run_dir(run_id))
     place = f"{ready.backend} ({ready.image})" if ready.image else ready.backend
     local = len(settings.policy.fs_exec)
-    say(f"run {short_id} in {place}" + f", with {counted(local, 'fs or exec rule')}" * bool(local))
+    place += f", with {counted(local, 'fs or exec rule')}" * bool(local)
+    say(f"run {run.short_id} in {place}, named {run.metadata['name']}")
+    if settings.isolate:
+        say(f"it works in a private copy; your folder changes only with `crenel apply {run.label}`")
     say(_network(len(settings.policy.rules), _UNLISTED[settings.unlisted]))
     if settings.budget:
         say(f"the budget for model calls is {dollars(settings.budget)}")
     say(f"record → {paths.run_dir(run_id)}")
-    say(keys.HINT if hotkeys else f"watch it → crenel {short_id}")
+    say(keys.HINT if hotkeys else f"watch it → crenel {run.short_id}")
     for outer, inner in settings.ports:
         say(f"port {inner} is published on 127.0.0.1:{outer}")
     for note in (*settings.notes, *ready.notes):
@@ -81,7 +88,19 @@ def summary(run_id: str, ending: ExitReport | None) -> int:
         say(f"full log → crenel logs show {short_id}")
     if pruned := background.take_pruned_count():
         say(f"{counted(pruned, 'old run')} pruned, seals retained; `crenel keep RUN` spares one")
+    _next_steps(run_id, called_model=bool(spending and spending["cost"]["calls"]))
     return ending["exit_code"]
+
+
+def _next_steps(run_id: str, *, called_model: bool) -> None:
+    """Says how to resume an agent, whose own advice is for the host, or an isolated run."""
+    run = runs.load(paths.run_dir(run_id))
+    options = run.metadata.get("options")
+    is_isolated = "copy_id" in run.metadata
+    is_agent = called_model and sys.stderr.isatty() and recognise(run.metadata["command"])
+    has_session = is_agent and all(flag != "--fresh-home" for flag, _ in options or ())
+    if options is not None and (is_isolated or has_session):
+        say(f"continue → crenel resume {run.label}")
 
 
 def _report_blocked(blocked: list[Blocked], totals: BlockedTotals | None) -> None:

@@ -5,6 +5,8 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from .sessions import Sessions
+
 type HomeSettings = Mapping[str, dict[str, Any]]
 """Settings for JSON files, by each file's path in the sandbox's home."""
 
@@ -51,8 +53,7 @@ class Agent(NamedTuple):
     """The name by which `npx` or `uvx` runs it."""
     install: str = ""
     """The command that installs it in the Dockerfile of `crenel init`, whose image has Node."""
-    resume: str = ""
-    """The arguments with which it continues its last conversation."""
+    sessions: Sessions = Sessions()
     calls_tools: bool = True
     """Whether it makes its changes in the model's tool calls."""
 

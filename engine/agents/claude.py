@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from .agent import Agent, HomeSettings, Service, SettingsFolder
+from .sessions import Sessions
 
 _KEY = "ANTHROPIC_API_KEY"
 # A subscription's token, from `claude setup-token`.
@@ -27,7 +28,23 @@ AGENT = Agent(
     rules=Path(__file__).with_suffix(".rules"),
     package="@anthropic-ai/claude-code",
     install="npm install --global @anthropic-ai/claude-code",
-    resume="--continue",
+    sessions=Sessions(
+        by_id="--resume {id}",
+        latest="--continue",
+        headers="x-claude-code-session-id",
+        choosers="-c --continue -r --resume --session-id --fork-session --from-pr --teleport",
+        latest_flags="-c --continue",
+        headless="-p --print",
+        prompt_argument="always",
+        switches="-c --continue -p --print --allow-account-switch --ax-screen-reader --bare "
+        "--brief --allow-dangerously-skip-permissions --dangerously-skip-permissions --chrome "
+        "--no-chrome --disable-slash-commands --exclude-dynamic-system-prompt-sections --ide "
+        "--fork-session --forward-subagent-text --include-hook-events --restricted --safe-mode "
+        "--include-partial-messages --no-session-persistence --replay-user-messages --verbose "
+        "--strict-mcp-config --tmux",
+        lists="--add-dir --allowedTools --allowed-tools --betas --disallowedTools --file --tools "
+        "--disallowed-tools --mcp-config",
+    ),
     services={
         "anthropic": [
             Service(("api.anthropic.com",), (_KEY,), "X-Api-Key"),

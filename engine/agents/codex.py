@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from .agent import Agent, HomeSettings, Service, SettingsFolder
+from .sessions import Sessions
 
 _KEYS = ("OPENAI_API_KEY", "CODEX_API_KEY")
 _LOGIN = ".codex/auth.json"
@@ -29,7 +30,21 @@ AGENT = Agent(
     rules=Path(__file__).with_suffix(".rules"),
     package="@openai/codex",
     install="npm install --global @openai/codex",
-    resume="resume --last",
+    sessions=Sessions(
+        by_id="resume {id}",
+        latest="resume --last",
+        headers="session-id session_id",
+        choosers="resume fork --last --all --include-non-interactive",
+        latest_flags="--last",
+        headless="exec e",
+        task_flags="-i --image",
+        prompt_argument="always",
+        switches="--last --all --include-non-interactive --strict-config --oss --approve-for-me "
+        "--dangerously-bypass-approvals-and-sandbox --dangerously-bypass-hook-trust --yolo "
+        "--full-auto --worktree --search --no-alt-screen --no-daemon --skip-git-repo-check "
+        "--trust --ephemeral --ignore-user-config --ignore-rules --json --cloud",
+        lists="-i --image",
+    ),
     # It sends its key to chatgpt.com too, for the list of models.
     services={"openai": [Service(("api.openai.com", "chatgpt.com"), _KEYS)]},
     grants=("openai",),

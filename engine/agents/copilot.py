@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from .agent import Agent, Service, SettingsFolder
+from .sessions import Sessions
 
 _TOKEN = "COPILOT_GITHUB_TOKEN"
 # Each plan has hosts of its own.
@@ -16,7 +17,17 @@ AGENT = Agent(
     rules=Path(__file__).with_suffix(".rules"),
     package="@github/copilot",
     install="npm install --global @github/copilot",
-    resume="--continue",
+    sessions=Sessions(
+        by_id="--resume={id}",
+        latest="--continue",
+        in_system_prompt=r"/session-state/([\da-f-]{36})",
+        choosers="--continue -r --resume --session-id -n --name",
+        latest_flags="--continue",
+        headless="-p --prompt",
+        task_flags="-p --prompt -i --interactive --attachment",
+        prompt_flag="--prompt",
+        switches="--continue",
+    ),
     services={"copilot": [Service(_HOSTS, (_TOKEN,))]},
     # It would take the github grant too, but that token can usually do far more than ask a model.
     grants=("copilot",),

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from .agent import Agent, HomeSettings, Service, SettingsFolder
+from .sessions import Sessions
 
 _KEY = "GEMINI_API_KEY"
 _SETTINGS = ".gemini/settings.json"
@@ -18,7 +19,18 @@ AGENT = Agent(
     rules=Path(__file__).with_suffix(".rules"),
     package="@google/gemini-cli",
     install="npm install --global @google/gemini-cli",
-    resume="--resume latest",
+    sessions=Sessions(
+        by_id="--resume {id}",
+        latest="--resume latest",
+        files=".gemini/tmp/*/chats/session-*",
+        choosers="-r --resume --session-id --session-file",
+        headless="-p --prompt",
+        task_flags="-p --prompt -i --prompt-interactive",
+        prompt_flag="--prompt",
+        prompt_argument="always",
+        switches="-d --debug --skip-trust -s --sandbox -y --yolo --screen-reader --raw-output "
+        "--accept-raw-output-risk",
+    ),
     services={
         # opencode reads the second variable, and aider puts the key in the URL.
         "gemini": [

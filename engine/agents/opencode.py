@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from .agent import Agent, Service, SettingsFolder
+from .sessions import Sessions
 
 _SETTINGS = "opencode.json opencode.jsonc tui.json"
 
@@ -12,7 +13,19 @@ AGENT = Agent(
     rules=Path(__file__).with_suffix(".rules"),
     package="opencode-ai",
     install="npm install --global opencode-ai",
-    resume="--continue",
+    sessions=Sessions(
+        by_id="--session {id}",
+        latest="--continue",
+        headers="x-opencode-session-id x-opencode-session x-session-affinity",
+        choosers="-c --continue -s --session --fork",
+        latest_flags="-c --continue",
+        headless="run",
+        task_flags="--prompt --command -f --file",
+        prompt_argument="headless",
+        switches="-c --continue --fork --print-logs --pure --thinking -i --interactive --auto "
+        "--mdns --mini --no-replay",
+        lists="-f --file --cors",
+    ),
     services={"openrouter": [Service(("openrouter.ai",), ("OPENROUTER_API_KEY",))]},
     grants=("anthropic", "openai", "gemini", "openrouter"),
     login_variables=(

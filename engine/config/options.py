@@ -39,6 +39,11 @@ class Option:
     def field(self) -> str:
         return self.name.rpartition(".")[2]
 
+    @property
+    def flag(self) -> str:
+        """Returns its long flag."""
+        return next(word for word in self.flags.split() if word.startswith("--"))
+
 
 def _grant(text: str, _: ValueSource) -> str:
     from ..credentials.grant import checked_name

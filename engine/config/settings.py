@@ -9,6 +9,7 @@ from ..model.cost import UserPrice
 from ..model.git_ssh import GitSsh
 from ..model.mount import Mount
 from ..model.project import Project
+from ..model.secret_name import SecretName
 from ..policy.policy import Policy
 from ..record.schema import Level
 
@@ -33,6 +34,8 @@ class ProjectSettings:
     command: tuple[str, ...] = ()
     mounts: tuple[Mount, ...] = ()
     git_ssh: GitSsh = field(default_factory=GitSsh)
+    resumes: str | None = None
+    """The id of the run that this one resumes."""
     isolate: bool = False
     copy_id: str | None = None
     """The private copy in which an isolated run goes on. Without it, the run gets a new one."""
@@ -79,6 +82,8 @@ class NetworkSettings(ProjectSettings):
     """Normalised name to address."""
     upstream_proxy: str | None = None
     upstream_ca: Path | None = None
+    stand_ins_for: tuple[SecretName, ...] = ()
+    """The secrets whose stand-ins the model has from the run that this one resumes."""
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -131,4 +136,6 @@ class Settings(WorkspaceSettings, NetworkSettings, SandboxSettings):
     """Whether the record has the text on a redrawn terminal, in place of the raw output."""
     notes: tuple[str, ...] = ()
     """Lines for the banner."""
+    options: tuple[tuple[str, str], ...] | None = None
+    """Each flag that was typed, with its value. A run that has them can be resumed."""
     max_run_mb: int = 10_000

@@ -1,13 +1,13 @@
 """Reads the model calls of a stored run, each with its price."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 
 import orjson
 
 from ..model.cost import UserPrice
-from ..record.reader import Query, read
+from ..record.reader import Query, lines_of
 from ..record.runs import Run
 from ..record.schema import DAMAGE, NETWORK, TRACES, NetworkEntry, Span
 from ..util.clock import epoch
@@ -21,7 +21,7 @@ def model_calls(run: Run) -> list[Span]:
     """Returns each `model/call` span once. One that a crash left open has no cost."""
     spans: dict[str, Span] = {}
     complete = price_filler(run)
-    for line in _lines(run, TRACES, Query(b'"name":"%b"' % MODEL_CALL.encode())):
+    for line in lines_of(run, TRACES, Query(b'"name":"%b"' % MODEL_CALL.encode())):
         with suppress(*DAMAGE):
             span: Span = orjson.loads(line)
             if span["name"] == MODEL_CALL and (span["end"] or run.state != "running"):
@@ -68,15 +68,9 @@ def _own_prices() -> tuple[UserPrice, ...]:
 def _covered_requests(run: Run) -> set[str]:
     """Returns the spans of the requests that were made on a subscription."""
     found: set[str] = set()
-    for line in _lines(run, NETWORK, Query()):
+    for line in lines_of(run, NETWORK, Query()):
         with suppress(*DAMAGE):
             entry: NetworkEntry = orjson.loads(line)
             if is_subscription(entry["host"], entry["request_headers"]):
                 found.add(entry["span_id"])
     return found
-
-
-def _lines(run: Run, name: str, query: Query) -> Iterator[bytes]:
-    if (run.folder / name).exists():
-        for block in read(run, name, query):
-            yield from block.split(b"\n")[:-1]

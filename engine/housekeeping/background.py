@@ -38,13 +38,13 @@ def take_pruned_count() -> int:
 
 
 def _tidy(began: float, workspace: Path) -> None:
-    """Prunes old runs, and removes orphans and unused checkpoints.
+    """Prunes old runs, and removes orphans, idle copies and unused checkpoints.
 
     The run that is starting in `workspace` takes a place in its project, even if it has ended.
     """
     os.nice(NICENESS)
     from ..config.user import user_config
-    from . import orphans, retention
+    from . import orphans, retention, unapplied
 
     # Another start is pruning, or the disk is full. `crenel logs prune` would say which.
     with suppress(OSError):
@@ -55,5 +55,7 @@ def _tidy(began: float, workspace: Path) -> None:
                 file.write(b"." * count)
     retention.empty_trash()
     orphans.remove_all()
+    with suppress(OSError, CrenelError):
+        unapplied.tidy_copies(user_config().keep_days)
     with suppress(OSError, CrenelError):
         retention.collect_checkpoints(if_due=True)

@@ -24,19 +24,22 @@ from ..export.outbox import is_waiting
 from ..model.project import Project
 from ..record import runs
 from ..record.chain import format
-from ..record.runs import Run, all_runs, elapsed_ms, seals_file
+from ..record.runs import Run, all_runs, ended_at, seals_file
 from ..record.schema import FORMAT, KEEP_MARK
 from ..util import paths
-from ..util.clock import epoch, timestamp
+from ..util.clock import timestamp
 from ..util.errors import CrenelError
 from ..util.paths import modified
 from ..util.text import counted
 from ..workspace.private_folder import PrivateFolder
+from . import unapplied
 
 # Runs removed in one go: far more than a start adds, and few enough to hold nobody up.
 BATCH = 50
 # A project's newest runs outlast a holiday, or a clock that is wrong.
 KEPT_AT_ANY_AGE = 10
+
+NOT_APPLIED = "has work that is not applied"
 
 _HOUR, _DAY = 3600, 86400
 
@@ -47,6 +50,8 @@ def why_it_stays(run: Run) -> str | None:
         return "is running"
     if _is_unreadable(run):
         return "cannot be read"
+    if unapplied.has_unapplied_work(run):
+        return NOT_APPLIED
     if run.is_kept:
         return "is kept"
     if run.metadata["format"] > FORMAT:
@@ -69,7 +74,9 @@ def expired(
     cut_off, project_of = time.time() - keep_days * _DAY, cache(_project_of)
     too_many = f"its project keeps only {counted(keep_runs, 'run')} (logs.keep_runs)"
     too_old = f"it had ended over {counted(keep_days, 'day')} before (logs.keep_days)"
-    ends = [(end, run) for run in runs if not why_it_stays(run) and (end := _end(run)) <= ended_by]
+    ends = [
+        (end, run) for run in runs if not why_it_stays(run) and (end := ended_at(run)) <= ended_by
+    ]
     places = Counter([project_of(str(starting))] if starting else [])
     found: list[tuple[Run, str]] = []
     for end, run in sorted(ends, key=lambda pair: pair[0], reverse=True):
@@ -141,19 +148,22 @@ def destroy_run(
         run = _as_it_is_now(run)
         if run.state == "running":
             raise CrenelError(f"run {run.short_id} is running. First `crenel stop {run.short_id}`")
+        unapplied.check_is_last(run)
         if not force and (reason := why_it_stays(run)):
+            keeping = f"`crenel apply {run.short_id}` brings it to your folder, and "
             raise CrenelError(
-                f"run {run.short_id} {reason}. "
+                f"run {run.short_id} {reason}. {keeping * (reason == NOT_APPLIED)}"
                 f"`crenel destroy --force {run.short_id}` removes it all the same"
             )
+        paths.remove_tree(paths.private_dir(run.id))
         if _is_unreadable(run):
             run.folder.chmod(paths.PRIVATE)
-        with suppress(OSError):  # This is how room is made on a disk too full to take a seal.
-            _add_tombstones([(run, f"you asked for it with {by}")])
-        with suppress(OSError):
-            keep_cost(run)
-        discard(run.folder)
-        paths.remove_tree(paths.private_dir(run.id))
+        with unapplied.removing(run):
+            with suppress(OSError):  # This is how room is made on a disk too full to take a seal.
+                _add_tombstones([(run, f"you asked for it with {by}")])
+            with suppress(OSError):
+                keep_cost(run)
+            discard(run.folder)
     empty_trash()
     if collect:
         collect_checkpoints()
@@ -179,10 +189,6 @@ def collect_checkpoints(*, if_due: bool = False) -> None:
         from ..workspace.checkpoints.garbage_collection import collect
 
         collect(user_config().store_cap)
-
-
-def _end(run: Run) -> float:
-    return epoch(run.metadata["started_at"]) + (elapsed_ms(run) or 0) / 1000
 
 
 def _is_unreadable(run: Run) -> bool:

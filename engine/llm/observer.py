@@ -17,6 +17,7 @@ from ..record.events import ModelUndecoded
 from ..record.exchange import Exchange
 from ..record.spans import OpenSpan
 from ..record.writer import Recorder
+from . import session_ids
 from .conversation.follower import ConversationFollower, OpenReply
 from .decoder import ApiDecoder, TooLarge
 from .framing import Budget
@@ -162,6 +163,9 @@ class ModelCall:
             self._reply = models.conversation.asked(api, request, self._span.id, outer_calls, at)
             self._span.attributes |= (
                 self._reply.attributes if self._reply else {"purpose": "background"}
+            )
+            self._note(
+                session_ids.ATTRIBUTE, session_ids.session_id(exchange.request.headers, request)
             )
 
     def open(self) -> None:

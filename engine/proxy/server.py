@@ -70,6 +70,7 @@ class Proxy:
             RunCredentials(credentials, others, recorder) if credentials or others else None
         )
         stand_ins = StandIns(stand_in_key or os.urandom(32))
+        stand_ins.recall(recorder.redactor.known, settings.stand_ins_for)
         secrets = RunSecrets(recorder.redactor.known, authorizer, stand_ins)
         mcp = McpGuard(authorizer, models)
         self._context = ProxyContext(

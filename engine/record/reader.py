@@ -69,6 +69,13 @@ def read(
             yield from _matching(file, query, file.size())
 
 
+def lines_of(run: Run, name: str, query: Query) -> Iterator[bytes]:
+    """Yields each matching line of file `name`, and none if the run lacks that file."""
+    if (run.folder / name).exists():
+        for block in read(run, name, query):
+            yield from block.split(b"\n")[:-1]
+
+
 def log_query(stream: Stream | None, text: str | None, since: str | None) -> Query:
     """Builds a query for a stream's console lines that hold `text`, literally and by case."""
     needles = [_member("stream", stream)] if stream else []

@@ -16,6 +16,7 @@ from ..util.errors import CrenelError
 from ..util.paths import modified
 from ..util.text import first_lines
 from .line_file import LineFile
+from .run_names import default_name
 from .schema import (
     DAMAGE,
     FORMAT,
@@ -60,6 +61,15 @@ class Run(NamedTuple):
     @property
     def short_id(self) -> str:
         return self.id[:8]
+
+    @property
+    def label(self) -> str:
+        """Returns what to call the run in a command that a message suggests.
+
+        That is its name, unless the user chose it: other runs may have that name too.
+        """
+        name = self.metadata["name"]
+        return name if name and name == default_name(self.id) else self.short_id
 
     @property
     def is_kept(self) -> bool:
@@ -120,6 +130,12 @@ def all_runs() -> list[Run]:
     return sorted(runs, key=lambda run: run.metadata["started_at"], reverse=True)
 
 
+def live_runs() -> list[Run]:
+    """Lists the running runs, without opening the others."""
+    found = (load(paths.run_dir(folder.name)) for folder in paths.live_dir("").glob("[!.]*"))
+    return [run for run in found if run.state == "running" and not run.problem]
+
+
 def find(reference: str | None) -> Run:
     """Returns the run with this id, name or prefix, in that order; for None, the newest.
 
@@ -139,6 +155,11 @@ def elapsed_ms(run: Run) -> float | None:
         return run.metadata["duration_ms"]
     last_write = max(modified(run.folder / name) for name in JSONL_FILES)
     return max(0, last_write - epoch(run.metadata["started_at"])) * 1000
+
+
+def ended_at(run: Run) -> float:
+    """Returns when a run ended, or when it started if that is not known."""
+    return epoch(run.metadata["started_at"]) + (elapsed_ms(run) or 0) / 1000
 
 
 def with_counts(run: Run) -> Run:
@@ -226,6 +247,10 @@ def _checked(stored: Any) -> Metadata:
     if not all(isinstance(argument, str) for argument in stored["command"]):
         raise TypeError
     epoch(stored["started_at"])
+    if not all(isinstance(flag + text, str) for flag, text in stored.get("options", ())):
+        raise TypeError
+    if "resumes" in stored and not _ID.fullmatch(stored["resumes"]):
+        raise TypeError
     return stored
 
 

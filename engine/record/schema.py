@@ -74,6 +74,10 @@ class Metadata(TypedDict):
     """Why the record stops before the run did."""
     conversation: NotRequired[bool]
     """False if `logs.conversation` was off."""
+    options: NotRequired[list[list[str]]]
+    """Each flag that the run was started with, and its value."""
+    resumes: NotRequired[str]
+    """The id of the run that this one resumed."""
     copy_id: NotRequired[str]
     """Marks an isolated run, and names its private copy: the id of the run that made that."""
 

@@ -56,6 +56,10 @@ def open_record(
         metadata["copy_id"] = settings.copy_id or run_id
     if not settings.conversation:
         metadata["conversation"] = False
+    if settings.options is not None:
+        metadata["options"] = [[flag, _redacted(text, redactor)] for flag, text in settings.options]
+    if settings.resumes:
+        metadata["resumes"] = settings.resumes
     started: events.StartFields = {
         "pid": metadata["pid"],
         "cwd": metadata["cwd"],
@@ -87,6 +91,11 @@ def open_record(
     recorder.end_span(OpenSpan("run/start", start=sandbox.began), sandbox.began)
     recorder.end_span(OpenSpan("container/create", start=sandbox.began))
     return recorder
+
+
+def _redacted(argument: str, redactor: Redactor) -> str:
+    """Redacts an option's value as a command's argument, where `KEY=VALUE` is judged by its key."""
+    return redactor.value([argument])[0]
 
 
 def record_live(recorder: Recorder) -> None:

@@ -6,6 +6,7 @@ If the channel closes before the run is detached, the sandbox's command gets SIG
 import os
 import signal
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -16,6 +17,7 @@ from ..guest.protocol import Terminal
 from ..model.trusted_exec import writable_folders
 from ..process import spawn
 from ..process.spawn import StartProgress, expect, unexpected
+from ..record.run_names import default_name, new_run_id
 from . import startup
 
 if TYPE_CHECKING:
@@ -56,7 +58,8 @@ def start_run(
     def meanwhile(message: Message) -> None:
         say(message.text) if isinstance(message, StartProgress) else unexpected(message)
 
-    run_id = os.urandom(16).hex()
+    run_id = new_run_id(named_like=settings.resumes)
+    settings = replace(settings, name=settings.name or default_name(run_id))
     work = partial(startup.main, settings, _fetch_secrets(settings), terminal, run_id)
     child, channel = spawn.with_channel(spawn.start, work)
     try:

@@ -4,13 +4,14 @@ import hashlib
 import hmac
 import re
 import string
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 import orjson
 
 from ...llm.messages import STAND_IN_PREFIX
-from ...record.redaction.known_secrets import SecretMatch
+from ...model.secret_name import SecretName, shown_name
+from ...record.redaction.known_secrets import KnownSecrets, SecretMatch
 from .model_requests import in_arguments
 
 # Far more than the lines of the key files that one conversation could hold.
@@ -29,6 +30,14 @@ class StandIns:
         self.in_json: dict[bytes, bytes] = {}
         """The same, with both escaped for a JSON string."""
         self._given: dict[str, str] = {}
+
+    def recall(self, known: KnownSecrets, secrets: Collection[SecretName]) -> None:
+        """Gives these secrets their stand-ins in advance, since a model already has them."""
+        for value, name in known.names.items():
+            if name and shown_name(name) in secrets:
+                with suppress(ValueError):
+                    for line in filter(None, value.split("\n")):
+                        self._for(line, in_base64=False)
 
     def replace(self, document: bytes, matches: Sequence[SecretMatch]) -> bytes:
         """Replaces matches in the strings of a JSON document. Raises ValueError if it cannot."""

@@ -54,7 +54,14 @@ def _is_under_way(history: History) -> bool:
 
 
 def _may_be_evicted(history: History) -> bool:
-    return not (_is_under_way(history) or (paths.run_dir(history.run_id) / KEEP_MARK).exists())
+    """Spares a run that is under way or kept, or whose work is or may yet be unapplied."""
+    run_id = history.run_id
+    if _is_under_way(history) or (paths.run_dir(run_id) / KEEP_MARK).exists():
+        return False
+    from ..apply.unapplied import has_unapplied_work
+    from ..isolated.copies import copy_of
+
+    return not (copy_of(run_id) or has_unapplied_work(run_id))
 
 
 def _collect(store: Store) -> None:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import pytest
 
-from crenel.engine.agents.registry import AGENTS
 from support.backends import need
+from support.checkpoints import only_run
 from support.fixtures import CRENEL, eventually
 from support.model_server import ModelServer, Reply
 from support.real_agents import (
@@ -146,13 +146,13 @@ def test_one_grant_leads_to_the_prompt(
             finally:
                 print(terminal.text())
                 crenel("stop", "--all")
-            terminal.expect(f"continue → crenel run OPTIONS -- {name} {AGENTS[name].resume}")
+            terminal.expect("continue → crenel resume ")
         assert {entry["decision"] for entry in recorded("network")} <= {"allowed", "muted"}
         assert TASK in crenel("logs", f"--grep={TASK}").stdout
         said = crenel("logs", f"--grep={CONCLUSION}").stdout
         assert CONCLUSION in said and not set("✶✢✽⠋⠙") & set(crenel("logs").stdout)
         assert CONCLUSION in crenel("audit", "search", "--type=console", CONCLUSION).stdout
-        with Tmux(tmp_path / "again", [*command, *AGENTS[name].resume.split()], workspace) as again:
+        with Tmux(tmp_path / "again", [*CRENEL, "resume", only_run()], workspace) as again:
             try:
                 again.expect(start.resumed)
                 assert QUESTION not in again.text()

@@ -1,0 +1,107 @@
+"""Keeps the isolated runs whose work is not applied, and gives up the copies that hold none."""
+
+import time
+from collections import Counter
+from collections.abc import Generator
+from contextlib import contextmanager, suppress
+
+from ..cost.ledger import run_cost
+from ..record import runs
+from ..record.runs import Run
+from ..util import paths
+from ..util.errors import CrenelError
+from ..workspace.isolated.copies import WorkspaceCopy, all_copies, chain_of, copies_dir, copy_of
+
+# So many of a folder's copies with nothing to apply wait for `crenel resume`, for so many seconds.
+IDLE_COPIES, IDLE_SECONDS = 2, 86400
+
+
+def has_unapplied_work(run: Run) -> bool:
+    """Returns whether the run's copy has work that the user's folder lacks, or is still in use.
+
+    The copy counts even if the run's metadata is damaged, and the checkpoints even if the copy
+    has gone, as when an apply is undone later.
+    """
+    if not _may_be_isolated(run):
+        return False
+    if copy := copy_of(run.id):
+        return copy.has_unapplied_work()
+    from ..workspace.apply import unapplied
+
+    return not run.problem and unapplied.has_unapplied_work(run.id)
+
+
+def awaiting_apply(found: list[Run]) -> list[Run]:
+    """Returns the ended runs with work to apply. `found` has the newest first, and of the runs
+    that share a copy only that one counts."""
+    newest = {run.metadata.get("copy_id", run.id): run for run in reversed(found)}.values()
+    ids = {run.id for run in newest if run.state != "running" and has_unapplied_work(run)}
+    return [run for run in found if run.id in ids]
+
+
+def check_is_last(run: Run) -> None:
+    """Raises CrenelError if a later run has built on the run's unapplied work."""
+    if has_unapplied_work(run) and (last := chain_of(run.id)[-1]) != run.id:
+        raise CrenelError(
+            f"run {run.short_id} has work that is not applied, and run {last[:8]} went on with it. "
+            f"First `crenel apply {last[:8]}`, or `crenel destroy --force {last[:8]}`"
+        )
+
+
+@contextmanager
+def removing(run: Run) -> Generator[None]:
+    """Wraps the removal of a run, and gives up its copy if it is the last run there.
+
+    The earlier runs' checkpoints go too if they would then tell of work to apply, since that work
+    has been either applied or discarded with this run.
+    """
+    *earlier, last = chain_of(run.id) if _may_be_isolated(run) else [""]
+    if last == run.id and (copy := copy_of(run.id)) and not copy.release(force=True):
+        raise CrenelError(f"the copy of run {run.short_id} has just been taken by another run")
+    yield
+    if last == run.id and earlier:
+        from ..workspace.checkpoints.history import History
+
+        left = [runs.load(paths.run_dir(each)) for each in earlier]
+        for each in [each for each in left if not each.is_kept and has_unapplied_work(each)]:
+            paths.remove_tree(History(each.id).folder)
+
+
+def tidy_copies(keep_days: int, *, everything: bool = False) -> None:
+    """Releases idle copies, and removes old spares and the layers that no copy needs.
+
+    With `everything`, it waits for none of them to grow old.
+    """
+    if copies_dir().exists():
+        from ..workspace.isolated.layers import store
+
+        _release_idle(keep_days, everything=everything)
+        store.remove_unused(everything=everything)
+
+
+def _release_idle(keep_days: int, *, everything: bool) -> None:
+    """Releases the copies with nothing to apply that are too old or too many, unless kept.
+
+    One whose own home has an agent's session stays for `keep_days`.
+    """
+    lasts: list[tuple[float, Run, WorkspaceCopy]] = []
+    for copy in all_copies():
+        with suppress(CrenelError):
+            run = runs.load(paths.run_dir([copy.id, *copy.info().runs][-1]))
+            if not (run.is_kept or copy.has_unapplied_work()):
+                lasts.append((runs.ended_at(run), run, copy))
+    places = Counter[str]()
+    for ended, run, copy in sorted(lasts, key=lambda each: each[0], reverse=True):
+        age, folder = time.time() - ended, run.metadata["cwd"]
+        if not run.problem and copy.home.exists() and run_cost(run)["calls"]:
+            stays = age < keep_days * 86400
+        else:
+            places[folder] += 1
+            stays = age < IDLE_SECONDS and places[folder] <= IDLE_COPIES
+        if everything or not stays:
+            with suppress(CrenelError):  # Another process has released it.
+                copy.release()
+
+
+def _may_be_isolated(run: Run) -> bool:
+    return "copy_id" in run.metadata or bool(run.problem)

@@ -1,0 +1,1 @@
+"""Works out from an ended run what `crenel resume` starts."""
