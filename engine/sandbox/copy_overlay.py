@@ -8,7 +8,7 @@ from ..guest.protocol import FolderOpened, OpenFolder
 from ..process.spawn import expect
 from ..workspace.isolated.layers import availability, host_writes
 from ..workspace.isolated.layers.overlay import Overlay
-from ..workspace.isolated.layers.store import Layer
+from ..workspace.isolated.layers.store import DependencyLayer
 
 
 class CopyOverlay(Overlay):
@@ -35,7 +35,7 @@ class CopyOverlay(Overlay):
         availability.note_refusal(self._backend)
         self.copy_whole(self.layers, f"no overlay can be mounted ({reason})")
 
-    def copy_whole(self, layers: Collection[Layer], why: str) -> None:
+    def copy_whole(self, layers: Collection[DependencyLayer], why: str) -> None:
         """Gives the copy files of its own in the place of some layers."""
         if layers:
             from ..workspace.isolated.layers.flatten import flatten

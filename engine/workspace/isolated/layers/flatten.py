@@ -12,11 +12,11 @@ from ....util.paths import closing_fd
 from ...exclusions import is_whiteout
 from . import xattrs
 from .overlay import Overlay
-from .store import Layer
+from .store import DependencyLayer
 from .versions import copy_entry
 
 
-def flatten(overlay: Overlay, layers: Collection[Layer]) -> None:
+def flatten(overlay: Overlay, layers: Collection[DependencyLayer]) -> None:
     """Copies what the overlay would show of some layers into the copy, and drops them.
 
     The overlay must not be mounted. If this is cut short, it still shows the same.
@@ -39,7 +39,7 @@ def flatten(overlay: Overlay, layers: Collection[Layer]) -> None:
                 os.chmod(f"{upper}/{path}", stat.S_IMODE(mode))
 
 
-def _merge(layer: Layer, upper: str, drafts: int, modes: dict[str, int]) -> Iterator[str]:
+def _merge(layer: DependencyLayer, upper: str, drafts: int, modes: dict[str, int]) -> Iterator[str]:
     """Copies what nothing in `upper` hides, and yields the whiteouts, which mark deletions.
 
     It adds to `modes` those that folders must get afterwards.

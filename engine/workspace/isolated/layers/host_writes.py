@@ -15,7 +15,7 @@ from ....util.nofollow import open_folder
 from ...exclusions import is_whiteout
 from . import xattrs
 from .overlay import Overlay
-from .store import Layer
+from .store import DependencyLayer
 
 
 def offer(overlay: Overlay, mounted: int) -> None:
@@ -53,7 +53,7 @@ def _drop_removed_layers(overlay: Overlay) -> None:
                 path.unlink()
 
 
-def _what_hides(layer: Layer, upper: Path) -> Path | None:
+def _what_hides(layer: DependencyLayer, upper: Path) -> Path | None:
     """Returns the first path on the way to a layer's folder that is no folder, or one made anew."""
     at = upper
     for name in layer.path.split("/"):

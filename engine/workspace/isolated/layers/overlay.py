@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from ....util import paths
-from .store import Layer, read_references
+from .store import DependencyLayer, read_references
 
 # mount(2) reads one page of options.
 OPTIONS_LIMIT = 4095
@@ -27,23 +27,23 @@ class Overlay:
         self._references = self.work.with_name("layers")
         self.layers = read_references(self._references.glob("*"))
 
-    def options(self, more: Iterable[Layer] = ()) -> str:
+    def options(self, more: Iterable[DependencyLayer] = ()) -> str:
         """Returns the mount's options. Any user may give them in a user namespace."""
         lower = ":".join(_escaped(layer.root) for layer in (*self.layers, *more))
         upper, work = _escaped(self.upper), _escaped(self.work)
         # A kernel may have `index` on by default, which would tie the copy to one set of layers.
         return f"lowerdir={lower},upperdir={upper},workdir={work},userxattr,index=off"
 
-    def has_room_for(self, layer: Layer) -> bool:
+    def has_room_for(self, layer: DependencyLayer) -> bool:
         return len(os.fsencode(self.options([layer]))) <= OPTIONS_LIMIT
 
-    def add(self, layer: Layer) -> None:
+    def add(self, layer: DependencyLayer) -> None:
         """Refers to a layer, which keeps it from being removed. Hold the lock of the store."""
         paths.make_private(self.work)
         os.link(layer.reference, paths.make_private(self._references) / layer.name)
         self.layers.append(layer)
 
-    def drop(self, layers: Collection[Layer]) -> None:
+    def drop(self, layers: Collection[DependencyLayer]) -> None:
         """Stops referring to some layers."""
         for layer in layers:
             (self._references / layer.name).unlink(missing_ok=True)
@@ -54,7 +54,7 @@ class Overlay:
         paths.remove_tree(self.work.parent)
         self.layers = []
 
-    def layers_near(self, path: Path) -> list[Layer]:
+    def layers_near(self, path: Path) -> list[DependencyLayer]:
         """Returns the layers whose folder is at, above or below a path of the copy."""
         folders = ((layer, self.upper / layer.path) for layer in self.layers)
         return [

@@ -16,7 +16,7 @@ from ..file_copy import has_reflinks
 from ..manifest import remove
 from . import availability, store, versions, xattrs
 from .overlay import Overlay
-from .store import Layer
+from .store import DependencyLayer
 
 _REAL_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
@@ -29,7 +29,7 @@ class DependencySharing:
         self._workspace = workspace
         self._is_available = availability.is_available(backend)
         known = [*store.newest_layers(workspace).values()] if self._is_available else []
-        self._checked: Callable[[], dict[Layer, bool]] = (
+        self._checked: Callable[[], dict[DependencyLayer, bool]] = (
             spawn.compute(partial(_check, workspace, known)) if known else dict
         )
 
@@ -47,7 +47,7 @@ class DependencySharing:
         with store.locked(self._workspace):
             newest = store.newest_layers(self._workspace)
             for path in sorted(wanted, key=lambda path: (path.count("/"), path)):
-                if not overlay.has_room_for(Layer.new(self._workspace, path)):
+                if not overlay.has_room_for(DependencyLayer.new(self._workspace, path)):
                     break
                 earlier = newest.get(path)
                 if layer := self._current_layer(path, earlier, checked):
@@ -56,8 +56,8 @@ class DependencySharing:
         return {layer.path for layer in overlay.layers}
 
     def _current_layer(
-        self, path: str, earlier: Layer | None, checked: dict[Layer, bool]
-    ) -> Layer | None:
+        self, path: str, earlier: DependencyLayer | None, checked: dict[DependencyLayer, bool]
+    ) -> DependencyLayer | None:
         """Returns a layer of the folder as it is now, or None if it is better copied."""
         workspace = self._workspace
         # A run that started at the same time may have made one since the check.
@@ -74,11 +74,11 @@ class DependencySharing:
             raise CrenelError(f"cannot copy {workspace / path}: {error.strerror}") from None
 
 
-def _check(workspace: Path, layers: list[Layer]) -> dict[Layer, bool]:
+def _check(workspace: Path, layers: list[DependencyLayer]) -> dict[DependencyLayer, bool]:
     return {layer: versions.is_current(workspace, layer) for layer in layers}
 
 
-def _make_upper_folder(files: Path, layer: Layer) -> None:
+def _make_upper_folder(files: Path, layer: DependencyLayer) -> None:
     """Puts a layer's folder in the copy, with only the files by which checkpoints leave it out."""
     folder, shared = files / layer.path, layer.root / layer.path
     with closing_fd(os.open(folder.parent, _REAL_FOLDER)) as parent:

@@ -21,7 +21,7 @@ KEPT_UNUSED = 14 * 86400
 _REFERENCE = "reference"
 
 
-class Layer(NamedTuple):
+class DependencyLayer(NamedTuple):
     name: str
     """Its workspace's key, then the time at which it was made. So later ones sort last."""
     path: str
@@ -53,16 +53,16 @@ def layers_dir() -> Path:
     return paths.state_dir() / "layers"
 
 
-def read_references(files: Iterable[Path]) -> list[Layer]:
+def read_references(files: Iterable[Path]) -> list[DependencyLayer]:
     """Returns the layers that reference files name, oldest first, less any that has gone."""
-    layers: list[Layer] = []
+    layers: list[DependencyLayer] = []
     for file in files:
         with suppress(OSError, ValueError, TypeError):
-            layers.append(Layer(*json.loads(file.read_bytes())))
+            layers.append(DependencyLayer(*json.loads(file.read_bytes())))
     return sorted(layer for layer in layers if layer.reference.exists())
 
 
-def newest_layers(workspace: Path) -> dict[str, Layer]:
+def newest_layers(workspace: Path) -> dict[str, DependencyLayer]:
     """Returns the newest layer of each of a workspace's dependency folders, by its path."""
     return {layer.path: layer for layer in _layers(_key(workspace))}
 
@@ -98,7 +98,7 @@ def _is_needed(folder: Path, *, may_wait: bool) -> bool:
     return found.st_nlink > 1 or (may_wait and time.time() - found.st_ctime < KEPT_UNUSED)
 
 
-def _layers(key: str) -> list[Layer]:
+def _layers(key: str) -> list[DependencyLayer]:
     return read_references(layers_dir().glob(f"{key}-*/{_REFERENCE}"))
 
 

@@ -19,7 +19,7 @@ from ....util.nofollow import is_too_deep, open_folder, settled_time
 from ....util.paths import closing_fd
 from ...exclusions import is_git
 from ..file_copy import copy_file
-from .store import Layer
+from .store import DependencyLayer
 
 # A folder that has fewer entries and fewer bytes than these is quicker to copy than to share.
 LARGE_ENTRIES, LARGE_BYTES = 1000, 32 << 20
@@ -45,7 +45,7 @@ def is_large(workspace: Path, path: str) -> bool:
     return False
 
 
-def is_current(workspace: Path, layer: Layer) -> bool:
+def is_current(workspace: Path, layer: DependencyLayer) -> bool:
     """Returns whether the user's folder is still as it was when the layer was made.
 
     No layer from before the machine's last start is: a power failure may have cut its files short.
@@ -57,9 +57,9 @@ def is_current(workspace: Path, layer: Layer) -> bool:
     return False
 
 
-def make_layer(workspace: Path, path: str, earlier: Layer | None) -> Layer:
+def make_layer(workspace: Path, path: str, earlier: DependencyLayer | None) -> DependencyLayer:
     """Makes a layer of the folder as it is now. Unchanged files are hard links to `earlier`."""
-    layer = Layer.new(workspace, path)
+    layer = DependencyLayer.new(workspace, path)
     try:
         manifest = _fill(layer, workspace, earlier)
         content = marshal.dumps((_BOOT_ID.read_bytes(), manifest))
@@ -71,7 +71,7 @@ def make_layer(workspace: Path, path: str, earlier: Layer | None) -> Layer:
     return layer
 
 
-def _fill(layer: Layer, workspace: Path, earlier: Layer | None) -> _Manifest:
+def _fill(layer: DependencyLayer, workspace: Path, earlier: DependencyLayer | None) -> _Manifest:
     known = _read_manifest(earlier)[1] if earlier else {}
     manifest: _Manifest = {}
     root, earlier_root = str(layer.root), str((earlier or layer).root)
@@ -143,7 +143,7 @@ def _walk(workspace: Path, top: str) -> Iterator[tuple[str, int, dict[str, os.st
             waiting += (f"{folder}/{n}" for n in inside if stat.S_ISDIR(inside[n].st_mode))
 
 
-def _read_manifest(layer: Layer) -> tuple[bytes, _Manifest]:
+def _read_manifest(layer: DependencyLayer) -> tuple[bytes, _Manifest]:
     """Returns the id of the boot in which a layer was made, and its manifest. Both may be empty."""
     with suppress(OSError, EOFError, ValueError, TypeError):
         boot, manifest = marshal.loads((layer.folder / _MANIFEST).read_bytes())
