@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from ..engine.config.layers import Layer, put
+from ..engine.config.layers import Layer, put_flag
 from ..engine.config.merge import invocation_in, merge
 from ..engine.config.options import OPTIONS, SHORTHANDS, Option
 from ..engine.config.project_file import PASSED_OVER, ProjectFile
@@ -150,7 +150,7 @@ def _read(args: Namespace) -> tuple[Project, ProjectFile, list[Layer]]:
     workspace = project.workspace
     flags: Layer = {}
     for key, text in args.options:
-        put(flags, key, text, ValueSource(key.flags.split()[0], workspace, workspace))
+        put_flag(flags, key, text, ValueSource(key.flags.split()[0], workspace, workspace))
     file = ProjectFile.read(workspace)
     if file.is_foreign and file.is_trusted:
         say(PASSED_OVER)

@@ -117,6 +117,8 @@ class Attachment:
                     self._job.stopped()
                 case messages.ApprovalWaiting():
                     self._notify(frame.question)
+                case messages.RequestsWaiting() if self._screen:
+                    self._screen.set_title(notifications.title(frame.destinations, self._hotkey))
                 case messages.RunEnded():
                     self._exit_report = frame.report
                 case _:
@@ -155,9 +157,12 @@ class Attachment:
         if self._mid_line:
             self._pass_on("stderr", b"\n")
 
+    @property
+    def _hotkey(self) -> str | None:
+        return keys.DASHBOARD if self._screen and self._screen.has_keyboard else None
+
     def _notify(self, question: Question) -> None:
-        hotkey = keys.DASHBOARD if self._screen and self._screen.has_keyboard else None
-        how = notifications.how_to_answer(question, self._run_id, hotkey)
+        how = notifications.how_to_answer(question, self._run_id, self._hotkey)
         line, alert = notifications.waiting_line(question, how), notifications.alert(question)
         if self._screen:
             self._screen.interject(alert, line if self._job.line_mode else None)

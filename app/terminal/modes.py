@@ -32,7 +32,8 @@ class Modes:
         self._kitty: list[bytes] = []
         self._other_keys = b""
         self._keypad = False
-        self._unfinished = b""
+        self.unfinished = b""
+        """The start of a sequence that the output so far ends in."""
 
     @property
     def full_screen(self) -> bool:
@@ -41,14 +42,14 @@ class Modes:
     @property
     def mid_sequence(self) -> bool:
         """Whether anything written now would land inside one of the command's sequences."""
-        return bool(self._unfinished)
+        return bool(self.unfinished)
 
     def feed(self, output: bytes) -> None:
-        output = self._unfinished + output
+        output = self.unfinished + output
         for match in _SETTING.finditer(output):
             self._apply(match)
         unfinished = _UNFINISHED.search(output, max(0, len(output) - _TAIL))
-        self._unfinished = unfinished[0] if unfinished else b""
+        self.unfinished = unfinished[0] if unfinished else b""
 
     def undo(self) -> bytes:
         """Returns the escape sequences that put the terminal back as it was."""

@@ -1,4 +1,4 @@
-"""Builds the line, bell and desktop notification that tell a person that a request waits."""
+"""Builds the line, title, bell and desktop notification that tell a person that a request waits."""
 
 import os
 import shlex
@@ -50,6 +50,14 @@ def _claim(question: Question) -> str:
     chain = question["cause"][-2:]
     steps = [clip(escape_controls(step), STEP_WIDTH) for step in without_repeats(chain)]
     return f". The sandbox says it is for: {' → '.join(steps)}" if len(chain) > 1 else ""
+
+
+def title(destinations: list[str], hotkey: str | None) -> str:
+    """Returns the terminal's title while requests wait, with what matters in its first words."""
+    if not destinations:
+        return ""
+    more = f" and {len(destinations) - 1} more" * (len(destinations) > 1)
+    return f"[!] Request waits: {clip(destinations[0], PATH_WIDTH)}{more} ({hotkey or 'crenel'})"
 
 
 def alert(question: Question) -> bytes:

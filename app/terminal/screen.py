@@ -12,6 +12,7 @@ from ...engine.guest.job import in_line_mode
 from ...engine.guest.protocol import Terminal
 from ...engine.process.spawn import SELF_ARGV
 from .modes import Modes
+from .title import Title
 
 # Output kept while the dashboard is open. Older output is in the record only.
 HELD_LIMIT = 1 << 22
@@ -34,6 +35,7 @@ class Screen:
         self.fd = fd
         self.keyboard = 0 if os.isatty(0) else os.open("/dev/tty", os.O_RDWR)
         self.modes = Modes()
+        self._title = Title()
         self._cooked: list[Any] | None = None
         self._dashboard: subprocess.Popen[bytes] | None = None
         self.dashboard_exit: int | None = None
@@ -55,9 +57,11 @@ class Screen:
             raw[tty.OFLAG] = cooked[tty.OFLAG]
         termios.tcsetattr(self.keyboard, termios.TCSANOW, raw)
         self._redo_modes()
+        self.interject(b"")
 
     def give_back(self) -> None:
         """Leaves the terminal as it was found, unless a program that had it first has done so."""
+        write_all(self.fd, self._title.restore())
         if not self._modes_undone:
             write_all(self.fd, self.modes.undo())
         self._modes_undone = True
@@ -85,9 +89,15 @@ class Screen:
         output, self._echo = output.removeprefix(self._echo), b""
         if b"\x1b" in output:
             self._redo_modes()
+        self._title.note(self.modes.unfinished + output)
         self.modes.feed(output)
         self._at_line_start = output.endswith(b"\n")
         write_all(self.fd, output)
+        self.interject(b"")
+
+    def set_title(self, text: str) -> None:
+        """Takes the terminal's title over, or with an empty text gives it back."""
+        self._title.wanted = text
         self.interject(b"")
 
     def interject(self, signals: bytes, line: str | None = None) -> None:
@@ -99,7 +109,7 @@ class Screen:
             self._interjected += b"\r\n" * (not self._at_line_start) + line.encode() + b"\r\n"
             self._at_line_start = True
         if not self.modes.mid_sequence:
-            write_all(self.fd, self._interjected)
+            write_all(self.fd, self._title.update() + self._interjected)
             self._interjected = b""
 
     def open_dashboard(self, run_id: str) -> None:

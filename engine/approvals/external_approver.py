@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shutil
 import signal
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,7 +12,7 @@ import orjson
 
 from ..config.settings import NetworkSettings
 from ..control.messages import Question
-from ..model.trusted_exec import TrustedExecutables, writable_folders
+from ..model.trusted_exec import user_program, writable_folders
 from ..util.errors import CrenelError, error_context
 from .queue import PendingApproval
 from .validation import TEXT_LIMIT, ValidAnswer, fields_of, parse_answer
@@ -100,7 +99,8 @@ class ExternalApprover:
                 self._failed(pending, str(error), process.stderr.decode(errors="replace"))
 
     async def _run(self, process: _Process, question: bytes) -> None:
-        argv, environment = _command(self._settings)
+        writable = writable_folders(self._settings.project, self._settings.mounts)
+        argv, environment = user_program(self._settings.approver, writable)
         transport, _ = await asyncio.get_running_loop().subprocess_exec(
             lambda: process, *argv, cwd="/", env=environment, start_new_session=True
         )
@@ -133,20 +133,3 @@ def _parse_output(output: bytes, question: Question) -> ValidAnswer:
         wanted = f'set `topic` to "{topic}"' if topic else "have no `topic`"
         raise CrenelError(f"to allow this, its answer must {wanted}, as the question does")
     return valid
-
-
-def _command(settings: NetworkSettings) -> tuple[list[str], dict[str, str]]:
-    """Returns the approver's arguments and environment, for a start in `/`.
-
-    Raises if the program, its interpreter or an argument names a place that the sandbox can write.
-    Such places are dropped from `PATH`, `PYTHONPATH` and every other variable.
-    """
-    trusted = TrustedExecutables(writable_folders(settings.project, settings.mounts))
-    name, *arguments = settings.approver
-    located = os.path.join("/", os.path.expanduser(name)) if "/" in name else name
-    program = shutil.which(located, path=trusted.env["PATH"])
-    if program is None:
-        raise CrenelError(f"no program {name} outside the workspace. Give its absolute path")
-    if text := trusted.first_untrusted(program, *arguments):
-        raise CrenelError(f"the sandbox can write to {text}. Move it out of the workspace")
-    return [program, *arguments], trusted.env

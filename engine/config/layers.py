@@ -58,6 +58,16 @@ def put(layer: Layer, option: Option, text: str, source: ValueSource) -> None:
         layer.setdefault(option.name, []).append(value)
 
 
+def put_flag(layer: Layer, option: Option, text: str, source: ValueSource) -> None:
+    """Adds a flag's value. A command is split into words, and replaces any earlier one."""
+    words = [text]
+    if option.shape == "words":
+        with error_context(source.origin):
+            words, layer[option.name] = _split_command(text), []
+    for word in words:
+        put(layer, option, word, source)
+
+
 def field_values(layer: Layer, earlier: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """Returns the layer's values by their fields in `Settings`, on top of the `earlier` ones."""
     given = dict(earlier or {})

@@ -116,6 +116,8 @@ OPTIONS = {option.name: option for option in (
     Option("checkpoints.max_store_mb", _POSITIVE, user_only=True),
     Option("prices", values.price, "map", joiner=" ", user_only=True, has_fields=True),
     Option("approver", values.word, "words", user_only=True),
+    Option("notify", values.word, "words", "--notify COMMAND",
+        "start this program of yours each time that the run needs you", user_only=True),
     Option("relay_image", values.image, user_only=True),
     Option("upstream_proxy", values.proxy_url, user_only=True),
     Option("upstream_ca", values.existing_path, user_only=True),

@@ -129,6 +129,8 @@ class Settings(WorkspaceSettings, NetworkSettings, SandboxSettings):
     """The agent that the run is set up for."""
     bring: tuple[str, ...] = ()
     """The agents whose settings and instructions are copied into the home."""
+    notify: tuple[str, ...] = ()
+    """The user's program that is told when the run needs them."""
     file_min_level: Level = "info"
     conversation: bool = True
     """Whether the record keeps the conversation."""

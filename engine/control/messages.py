@@ -230,6 +230,13 @@ class ApprovalWaiting(Message):
     question: Question
 
 
+class RequestsWaiting(Message):
+    """Comes after `CaughtUp`, and whenever the pending approvals change."""
+
+    destinations: list[str]
+    """Oldest first."""
+
+
 class RunEnded(Message):
     """Comes last."""
 

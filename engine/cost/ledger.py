@@ -170,9 +170,8 @@ def _entry(run_id: str, stored: _Stored) -> LedgerEntry:
 def _project(cwd: str) -> str:
     """Returns the folder of the repository's main worktree, or else the run's own."""
     with suppress(OSError, ValueError):
-        if cwd and (git_dir := Project.at(Path(cwd)).git_dir):
-            folder = git_dir.parent if git_dir.name == ".git" else git_dir
-            return os.fsencode(folder).decode(errors="replace")
+        if cwd and (project := Project.at(Path(cwd))).git_dir:
+            return os.fsencode(project.folder).decode(errors="replace")
     return cwd
 
 

@@ -25,6 +25,7 @@ from .job import ProcessGroup, Streams, is_reading, watch_children
 from .listening_ports import ListeningPorts
 from .local_servers import ListenHandler
 from .process_tree import ProcessTree, shell_code
+from .prompt_probe import probe_prompt
 from .tracer import Tracer
 from .unix_sockets import UnixSockets
 from .user_execs import UserExecs
@@ -166,6 +167,8 @@ class Init:
                 self._command.signal(request.name)
             case protocol.PollReader() if is_reading():
                 self._channel.send(protocol.Reading())
+            case protocol.ProbePrompt():
+                self._channel.send(probe_prompt())
             case protocol.GetWork():
                 self._report_work(final=False)
             case protocol.Dial():

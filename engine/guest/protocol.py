@@ -109,6 +109,17 @@ class PollReader(Message):
 class Reading(Message): ...
 
 
+class ProbePrompt(Message):
+    """Asks for `PromptProbed`."""
+
+
+class PromptProbed(Message):
+    is_listening: bool
+    """Whether the terminal's foreground job takes single keys, or waits for a line."""
+    runnable: float
+    """The seconds for which that job's threads have wanted a core, if it listens."""
+
+
 class Stopped(Message):
     """Says that a signal has suspended the command."""
 

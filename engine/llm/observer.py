@@ -22,8 +22,9 @@ from .conversation.follower import ConversationFollower, OpenReply
 from .decoder import ApiDecoder, TooLarge
 from .framing import Budget
 from .matching import launch_of, page_of, runs_among_others, runs_exactly
-from .messages import DecodedToolCall, Json
+from .messages import DecodedToolCall, Json, Text
 from .tool_calls import NAME_LIMIT, ToolCalls, ToolListener, excerpt, label
+from .turns import Turn, Turns
 
 # Characters of an API's error message.
 _ERROR_LIMIT = 300
@@ -69,6 +70,7 @@ class ModelObserver:
         self.recorder = recorder
         self.tools = ToolCalls(recorder, listener)
         self.conversation = ConversationFollower(recorder, self.tools)
+        self.turns = Turns(recorder.redactor)
         self.budget = Budget()
         self.meter: CallMeter | None = None
         self._deferred: deque[Callable[[], None]] = deque()
@@ -159,6 +161,7 @@ class ModelCall:
         if request.get("generate") is False:
             self._span.attributes["warm_up"] = True
         self._reply: OpenReply | None = None
+        self._turn: Turn | None = None
         with self._apart():
             self._reply = models.conversation.asked(api, request, self._span.id, outer_calls, at)
             self._span.attributes |= (
@@ -167,6 +170,9 @@ class ModelCall:
             self._note(
                 session_ids.ATTRIBUTE, session_ids.session_id(exchange.request.headers, request)
             )
+            if self._reply and not outer_calls:
+                thread = self._reply.source.thread
+                self._turn = models.turns.asked(thread.number, thread.purpose, self._reply.typed)
 
     def open(self) -> None:
         if meter := self._models.meter:
@@ -179,6 +185,8 @@ class ModelCall:
         for found in self.api.read(message):
             if isinstance(found, DecodedToolCall):
                 tool = self._tools.begin(found, self._span.id, self._outer_calls, at, thread)
+                if self._turn:
+                    self._models.turns.tool_asked(self._turn, found, tool)
             else:
                 tool = self._tools.answer(found, at, thread)
             if self._reply:
@@ -215,6 +223,8 @@ class ModelCall:
             self._note(name, value)
         if failed := "error.type" in about:
             self._tools.doubt(self._span.id)
+            if self._turn:
+                self._models.turns.failed(self._turn, at, about["error.type"])
         record = partial(self._recorder.end_span, self._span, at, failed)
         if meter := self._models.meter:
             meter.ended(EndedCall(api, self._span, record))
@@ -225,6 +235,12 @@ class ModelCall:
         if self._reply:
             with self._apart():
                 self._models.conversation.answered(self._reply, at)
+        if self._turn:
+            with self._apart():
+                self._models.turns.answered(self._turn, at, self._words)
+
+    def _words(self) -> str:
+        return "\n".join(part.text for part in self.api.reply() if isinstance(part, Text))
 
     @contextmanager
     def _apart(self) -> Generator[None]:

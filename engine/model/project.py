@@ -27,6 +27,12 @@ class Project(NamedTuple):
         return cls(workspace, None)
 
     @property
+    def folder(self) -> Path:
+        """Returns the folder of the repository's main worktree, or else the workspace."""
+        git_dir = self.git_dir or self.workspace / ".git"
+        return git_dir.parent if git_dir.name == ".git" else git_dir
+
+    @property
     def state(self) -> Path:
         """Returns the folder, outside the workspace, for the sandbox's home and saved rules."""
         return _state(self.git_dir or self.workspace / ".git")

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from functools import cache, cached_property
 from pathlib import Path
 
+from ..util.errors import CrenelError
 from ..util.paths import identity
 from .mount import Mount
 from .project import Project
@@ -42,6 +43,25 @@ def writable_folders(project: Project, mounts: Iterable[Mount] = ()) -> list[Pat
 
 def find_tool(name: str, workspace: Path) -> Path | None:
     return TrustedExecutables(writable_folders(Project.at(workspace))).find(name)
+
+
+def user_program(
+    words: Iterable[str], writable: Iterable[Path]
+) -> tuple[list[str], dict[str, str]]:
+    """Returns the arguments and environment of a program that the user names, for a start in `/`.
+
+    Raises if the program, its interpreter or an argument names a place that the sandbox can write.
+    Such places are dropped from `PATH`, `PYTHONPATH` and every other variable.
+    """
+    trusted = TrustedExecutables(writable)
+    name, *arguments = words
+    located = os.path.join("/", os.path.expanduser(name)) if "/" in name else name
+    program = shutil.which(located, path=trusted.env["PATH"])
+    if program is None:
+        raise CrenelError(f"no program {name} outside the workspace. Give its absolute path")
+    if text := trusted.first_untrusted(program, *arguments):
+        raise CrenelError(f"the sandbox can write to {text}. Move it out of the workspace")
+    return [program, *arguments], trusted.env
 
 
 class TrustedExecutables:

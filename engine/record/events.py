@@ -432,6 +432,9 @@ class ApproverFailed(RunEvent, name="diag.approver_failed", source="proxy", leve
     stderr: str
 
 
+class NotifyFailed(RunEvent, name="diag.notify_failed", level="warn"): ...
+
+
 class ViewerFailed(RunEvent, name="diag.viewer_failed", source="proxy", level="error"): ...
 
 

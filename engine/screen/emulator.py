@@ -3,13 +3,16 @@
 # pyghostty has no type annotations.
 # pyright: basic
 
+import re
 from bisect import bisect_left
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, cast
 
 from pyghostty import Terminal, ffi, lib
-from pyghostty.core import init_sized
+from pyghostty.core import init_sized, read_buf
 
+from .protocol import ScreenPicture
 from .redraws import HOLDING_MODES
 
 # A terminal that tells no size gets the usual one, and a larger one than this is cut.
@@ -21,6 +24,10 @@ _LONG_SCROLLBACK = 500
 # The columns of the narrowest side bar, and the rows of the lowest.
 _NARROWEST = 10
 ERASE_SCROLLBACK = b"\x1b[3J"
+# The rows and columns of the largest picture, and the characters of one row with its styles.
+_PICTURED, _ROW_LIMIT = (100, 400), 4000
+# The library puts its palette before the text.
+_CONTROL_STRING = re.compile(r"\x1b\][^\x1b]*\x1b\\")
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,6 +134,22 @@ class Emulator(Terminal):
             self.feed(ERASE_SCROLLBACK)
         return frame, forgets
 
+    def picture(self) -> ScreenPicture:
+        """Returns the screen's rows with their styles. Of a huge screen it is the bottom left."""
+        top, columns = max(0, self.rows - _PICTURED[0]), min(self.columns, _PICTURED[1])
+        options: Any = init_sized("GhosttyTerminalSelectionFormatOptions")
+        library, handle = cast(Any, lib), cast(Any, self._t)[0]
+        options.emit = library.GHOSTTY_FORMATTER_FORMAT_VT
+        options.selection = self._select((0, top), (columns - 1, self.rows - 1), "active", True)
+        styled = read_buf(
+            partial(library.ghostty_terminal_selection_format_buf, handle, options[0])
+        )
+        rows = [row[:_ROW_LIMIT] for row in _CONTROL_STRING.sub("", styled).split("\r\n")]
+        rows += [""] * (self.rows - top - len(rows))
+        x, y = self.cursor
+        is_shown = self.get("cursor_visible", "bool") and x < columns and y >= top
+        return {"rows": rows, "columns": columns, "cursor": [x, y - top] if is_shown else None}
+
     def _side_bar_edge(self) -> int | None:
         """Returns the column at which the background changes in every row, if there is one."""
         rows = range(0, self.rows, max(1, (self.rows - 1) // 3))
@@ -165,10 +188,15 @@ class Emulator(Terminal):
         area: str = "active",
         rectangle: bool = False,
     ) -> str:
+        return self._format_sel(self._select(first, last, area, rectangle), unwrap=not rectangle)
+
+    def _select(
+        self, first: tuple[int, int], last: tuple[int, int], area: str, rectangle: bool
+    ) -> Any:
         selection = self._selection
         selection.start, selection.end = self.ref(*first, area)[0], self.ref(*last, area)[0]
         selection.rectangle = rectangle
-        return self._format_sel(selection, unwrap=not rectangle)
+        return selection
 
     def _set(self, option: str, value: object) -> None:
         library, handle = cast(Any, lib), cast(Any, self._t)[0]

@@ -2,6 +2,7 @@
 
 import struct
 from enum import IntEnum
+from typing import TypedDict
 
 HEADER = struct.Struct("!BQI")
 """The kind, the milliseconds on the monotonic clock, and the payload's size."""
@@ -19,6 +20,19 @@ class PacketKind(IntEnum):
     """From the reader: a `ScreenText`, as JSON."""
     DONE = 4
     """From the reader: it has dealt with one more packet of output."""
+    PICTURE = 5
+    """To the reader: a request. From it: a `ScreenPicture` as JSON, or null within a frame."""
+
+
+class ScreenPicture(TypedDict):
+    """Holds the screen as `LiveScreen` describes it, but not yet redacted or checked."""
+
+    rows: list[str]
+    columns: int
+    cursor: list[int] | None
+
+
+NO_PICTURE: ScreenPicture = {"rows": [], "columns": 0, "cursor": None}
 
 
 def packet(kind: PacketKind, payload: bytes = b"", now: float = 0) -> bytes:

@@ -6,6 +6,7 @@ from math import inf
 
 from ..record.schema import ScreenText
 from .emulator import ERASE_SCROLLBACK, Emulator
+from .protocol import NO_PICTURE, ScreenPicture
 from .redraws import LONGEST_REDRAW, REDRAW, PlainOutput
 from .seen_lines import SeenLines
 
@@ -66,6 +67,12 @@ class ScreenReader:
         self.wait(now)
         self._emulator.set_size(rows, columns)
         self._seen.expect_repaint(now)
+
+    def picture(self) -> ScreenPicture | None:
+        """Returns what is drawn, or None while the program is in the middle of a frame."""
+        if self._plain:
+            return NO_PICTURE
+        return None if self._emulator.is_mid_frame else self._emulator.picture()
 
     def close(self) -> None:
         self._sample()

@@ -42,6 +42,8 @@ def main() -> None:
             if kind == PacketKind.RESIZE:
                 rows, columns = SIZE.unpack(payload)
                 reader.resize(rows, columns, milliseconds / 1000)
+            elif kind == PacketKind.PICTURE:
+                answers.write(packet(PacketKind.PICTURE, orjson.dumps(reader.picture())))
             else:
                 reader.feed(payload, milliseconds / 1000)
                 if kind == PacketKind.RECORDED:

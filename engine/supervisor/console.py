@@ -49,10 +49,10 @@ class Console:
         self._terminal_stream: Stream | None = terminal and (
             "stdout" if 1 in terminal.streams else "stderr"
         )
-        self._screen: ScreenClient | None = None
+        self.screen: ScreenClient | None = None
         if terminal and self._terminal_stream and reads_screen:
             record = partial(self._record.add, self._terminal_stream)
-            self._screen = ScreenClient(terminal.rows, terminal.columns, record, recorder.event)
+            self.screen = ScreenClient(terminal.rows, terminal.columns, record, recorder.event)
         self._shares_keyboard = terminal and not {0, 1} <= {*terminal.streams}
         self._line_mode = True
         self._outputs: dict[Stream, int] = {}
@@ -65,6 +65,9 @@ class Console:
         self._typing: defaultdict[int | None, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._catching_up: asyncio.Task[None] | None = None
         self.on_output: Callable[[Stream, bytes], None] = lambda _stream, _data: None
+        self.on_keys: Callable[[], None] = lambda: None
+        self.on_drawn: Callable[[], None] = lambda: None
+        self._requests_frame = messages.pack(messages.RequestsWaiting(destinations=[]))
         init.subscribe(protocol.Stopped, self._stopped)
         init.subscribe(protocol.Reading, lambda report: self._send(messages.pack(report)))
         init.subscribe(protocol.LineMode, lambda report: self._set_mode(report.on))
@@ -96,6 +99,7 @@ class Console:
         writer.transport.set_write_buffer_limits(high=UNSENT_LIMIT // 2)
         writer.write(messages.pack(messages.Attached(terminal=self._terminal_stream)))
         writer.writelines([*self._backlog, self._mode_frame(), messages.pack(messages.CaughtUp())])
+        writer.write(self._requests_frame)
         self._clients[writer] = person
         try:
             while await reader.read(1):
@@ -109,6 +113,7 @@ class Console:
         fd = self._terminal if keys else self._stdin
         with suppress(OSError):  # The command has closed its input.
             while data := await reader.read(READ_SIZE):
+                self.on_keys()
                 async with self._typing[fd]:
                     await self._write(fd, data)
         if then_close:
@@ -118,8 +123,8 @@ class Console:
     def resize(self, size: protocol.Resize) -> None:
         if self._terminal is None:
             return
-        if self._screen:
-            self._screen.resize(size.rows, size.columns)
+        if self.screen:
+            self.screen.resize(size.rows, size.columns)
         if self._relay:
             self._relay.tell(size)
         else:
@@ -135,6 +140,12 @@ class Console:
         self._look_at_mode()
         self._send(messages.pack(messages.ApprovalWaiting(question=question)))
 
+    def show_requests(self, destinations: list[str]) -> None:
+        frame = messages.pack(messages.RequestsWaiting(destinations=destinations))
+        if frame != self._requests_frame:
+            self._requests_frame = frame
+            self._send(frame)
+
     def drain(self) -> None:
         """Reads and records what the command left in its pipes."""
         for stream, fd in list(self._outputs.items()):
@@ -144,8 +155,8 @@ class Console:
             self.close_output(stream)
 
     async def finish_recording(self) -> None:
-        if self._screen:
-            await self._screen.finish()
+        if self.screen:
+            await self.screen.finish()
         await self._record.finish()
 
     async def end(self, report: ExitReport) -> None:
@@ -187,9 +198,10 @@ class Console:
             return False
         if stream == self._terminal_stream:
             self._look_at_mode()  # Before the output, which may ask the terminal something.
-        if self._screen and stream == self._terminal_stream:
-            self._screen.add(data)
-            if self._screen.is_behind:
+            self.on_drawn()
+        if self.screen and stream == self._terminal_stream:
+            self.screen.add(data)
+            if self.screen.is_behind:
                 self._hold_output()
         else:
             self._record.add(stream, data)
@@ -220,8 +232,8 @@ class Console:
         for fd in self._outputs.values():
             asyncio.get_running_loop().remove_reader(fd)
         await self._flush_clients()
-        if self._screen:
-            await self._screen.catch_up()
+        if self.screen:
+            await self.screen.catch_up()
         self._catching_up = None
         self._resume()
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from ..approvals.authorizer import Authorizer
 from ..control import messages, sockets
+from ..control.activity import ActivityRecord
 from ..control.messages import Status
 from ..control.summary import Spending
 from ..guest import protocol
@@ -40,7 +41,8 @@ class ControlServer:
         self._watchers: set[asyncio.Event] = set()
         self._server: asyncio.Server | None = None
         self._spending: Spending | None = None
-        authorizer.on_change = proxy.on_change = ports.on_change = self.changed
+        self.activity: ActivityRecord | None = None
+        proxy.on_change = ports.on_change = self.changed
 
     async def start(self) -> None:
         listener = sockets.listen(sockets.control_path(self._recorder.run_id))
@@ -77,6 +79,8 @@ class ControlServer:
         match request:
             case messages.WatchStatus():
                 await self._watch(writer)
+            case messages.WatchScreen():
+                await self._watch_screen(reader, writer)
             case messages.Attach():
                 await self._console.attach(reader, writer, request.person)
             case messages.SendInput():
@@ -127,12 +131,26 @@ class ControlServer:
         finally:
             self._watchers.discard(changed)
 
+    async def _watch_screen(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        from .screen_preview import live_screens
+
+        async for screen in live_screens(self._console.screen, self._recorder.redactor):
+            if not self._server or reader.at_eof():
+                break
+            if screen:
+                writer.write(_reply(screen))
+                await writer.drain()
+
     def _status(self) -> Status:
         status: Status = {
             "questions": [*map(self._proxy.with_size, self._authorizer.questions())],
             "in_flight": self._proxy.in_flight(),
             "counts": self._recorder.counts,
         }
+        if self.activity:
+            status["activity"] = self.activity
         if self._spending:
             status["spending"] = self._spending
         if ports := self._ports.ports():

@@ -37,6 +37,7 @@ class MonitorClient:
         self.files: dict[str, int] = {}
         """How many the run created, changed and deleted, once it is closed."""
         self.summary: list[str] = []
+        self.on_step: Callable[[StepTaken], None] = lambda _step: None
         self._monitor, self._channel = monitor, monitor.channel
         self._recorder, self._fail_run = recorder, fail_run
         self._send = monitor.channel.send_unless_gone
@@ -139,6 +140,8 @@ class MonitorClient:
                 return
             self._warnings.setdefault(event.msg)
         self._recorder.event(event)
+        if isinstance(event, StepTaken):
+            self.on_step(event)
         if isinstance(event, StepTaken) and self._expect_secrets():
             self._has_new_step = True
             self._searching = self._searching or asyncio.create_task(self._search_steps())

@@ -37,6 +37,8 @@ class ProcessRecorder:
         self.on_launch: Callable[[CommandFields], None] = lambda _command: None
         self.on_failure: list[Callable[[CommandFields, int], None]] = []
         """Each is told of every command that fails, with its exit code."""
+        self.on_start: Callable[[ExecStarted, Cause, Cause | None], None] = lambda _r, _c, _p: None
+        self.on_end: Callable[[int], None] = lambda _serial: None
         init.cause_of = self.cause
         init.subscribe(ExecStarted, self._launched)
         init.subscribe(ExecEnded, self._ended)
@@ -79,6 +81,8 @@ class ProcessRecorder:
             )
         )
         self._recorder.open_span(span)
+        if not cause.by_user:
+            self.on_start(report, cause, parent)
         if report.followed:
             self._running[report.serial] = span, cause
         elif not self._overflowed:
@@ -94,6 +98,7 @@ class ProcessRecorder:
             self._shims.pop(report.serial, None)
             return
         span, cause = self._running.pop(report.serial)
+        self.on_end(report.serial)
         if (code := report.code) is not None:
             span.attributes["exit_code"] = code
         if code and not cause.by_user:

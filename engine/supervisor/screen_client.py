@@ -21,7 +21,7 @@ from ..process import spawn
 from ..record.events import Report, ScreenUnread
 from ..record.schema import ScreenText
 from ..screen import protocol
-from ..screen.protocol import HEADER, SIZE, PacketKind, packet
+from ..screen.protocol import HEADER, NO_PICTURE, SIZE, PacketKind, ScreenPicture, packet
 from ..screen.redraws import PlainOutput
 
 READER = (sys.executable, "-I", "-m", f"{protocol.__package__}.reader_process")
@@ -53,6 +53,10 @@ class ScreenClient:
         self._drawn: bytearray | None = None
         """The latest output that the reader has drawn, or None while it passes output on."""
         self._has_room = asyncio.Event()
+        self._pictures: deque[asyncio.Future[ScreenPicture | None]] = deque()
+        self._is_finishing = False
+        self.changes = 0
+        """Grows with all that may change the picture."""
 
     @property
     def is_behind(self) -> bool:
@@ -72,6 +76,7 @@ class ScreenClient:
         if self._serving.done():
             self._record(data)
             return
+        self.changes += 1
         self._unread.append(data)
         self._unread_size += len(data)
         self._send(PacketKind.OUTPUT, data)
@@ -80,6 +85,15 @@ class ScreenClient:
         self._size = rows, columns
         if self._serving and not self._serving.done():
             self._send(PacketKind.RESIZE, SIZE.pack(rows, columns))
+            self.changes += 1
+
+    async def picture(self) -> ScreenPicture | None:
+        """Returns the screen after all output so far, or None if that ends within a frame."""
+        if not self._serving or self._serving.done() or self._is_finishing:
+            return NO_PICTURE
+        self._pictures.append(taken := asyncio.get_running_loop().create_future())
+        self._send(PacketKind.PICTURE)
+        return await asyncio.shield(taken)
 
     async def catch_up(self) -> None:
         """Waits while the reader is far behind. One that is too slow is ended."""
@@ -94,6 +108,7 @@ class ScreenClient:
     async def finish(self) -> None:
         """Waits until all output has been passed on, with what is left on the screen."""
         if self._serving:
+            self._is_finishing = True
             self._send(None)
             if not (await asyncio.wait([self._serving], timeout=PATIENCE))[0]:
                 self._serving.cancel()
@@ -121,6 +136,9 @@ class ScreenClient:
         except (OSError, ValueError) as error:
             problem = str(error)
         self._unsent.clear()
+        self.changes += 1
+        while self._pictures:
+            self._pictures.popleft().set_result(NO_PICTURE)
         if problem:
             message = f"the screen's reader failed ({problem}), so the log goes on with raw output"
             self._report(ScreenUnread(msg=message))
@@ -167,6 +185,9 @@ class ScreenClient:
         elif kind == PacketKind.TEXT:
             self._record(orjson.loads(payload))
             self._drawn = self._drawn or bytearray()
+        elif kind == PacketKind.PICTURE:
+            picture = orjson.loads(payload)
+            self._pictures.popleft().set_result(picture)
         else:
             self._note_read(self._unread.popleft())
 

@@ -29,6 +29,7 @@ from ..util import paths
 from ..util.errors import CrenelError
 from ..workspace.monitor_process import MonitorProcess
 from . import port_forward
+from .activity.tracker import ActivityTracker
 from .console import Console
 from .control_server import ControlServer
 from .denials import DenialRecorder
@@ -101,6 +102,7 @@ class Supervisor:
                 from ..proxy.server import Proxy
 
             self._processes.models = models = ModelObserver(recorder, self._workspace)
+            self._activity.follow(models.turns)
             models.tools.on_result = self._denials.read_tool_result
             authority = CertificateAuthority(keys.authority_name, keys.authority_secret)
             span, key = self._waiting.id, keys.signing_secret
@@ -115,6 +117,14 @@ class Supervisor:
             recorder, authorizer, self._proxy, self._console, init, work, self._execs, self._ports
         )
         authorizer.on_question = self._announce
+        self._activity = activity = ActivityTracker(
+            settings, recorder, init, self._console, self._proxy.in_flight
+        )
+        self._control.activity, activity.on_change = activity.record, self._control.changed
+        self._processes.on_start = activity.process_started
+        self._processes.on_end = activity.process_ended
+        self._workspace.on_step = activity.step_taken
+        authorizer.on_change = self._questions_changed
 
     def run(self, notes: list[str], housekeeper: int) -> None:
         """Supervises the run, and exits. `notes` are for the banner; `housekeeper` is a child."""
@@ -147,6 +157,7 @@ class Supervisor:
             await self._control.start()
             self._proxy.listen(self._sandbox.init.resolver, self._sandbox.init.listener)
         backend, image = self._sandbox.backend_name, self._sandbox.backend.image
+        notes = notes + self._activity.notes()
         self._owner.send(SandboxReady(backend=backend, image=image, notes=notes))
         detached = await self._wait_for_begin()
         with phase(self._recorder, "container/start"):
@@ -162,6 +173,7 @@ class Supervisor:
         if not launched.captures:
             self._denials.warn_of_no_tracing()
         self._console.start(inputs, outputs, close_stdin=detached)
+        self._activity.start(self._sandbox.mounts, self._terminal, captures=launched.captures)
         self._ports.start()
         self._owner.send_unless_gone(Running())
         if not detached:
@@ -195,6 +207,7 @@ class Supervisor:
     async def _finish(self, code: int, error: str | None) -> None:
         recorder = self._recorder
         with phase(recorder, "container/stop"):
+            self._activity.stop()
             self._console.drain()
             self._execs.close()
             about_ssh = self._ssh_agent.close() if self._ssh_agent else []
@@ -207,7 +220,7 @@ class Supervisor:
             self._processes.close()
             await self._console.finish_recording()
             warnings = [*self._denials.warnings, *await self._workspace.close()]
-            warnings += map(recorder.redactor.text, about_ssh)
+            warnings += map(recorder.redactor.text, [*about_ssh, *await self._activity.close()])
             blocked = self._authorizer.blocked()
             warnings += self._hints.warnings(bool(code), blocked, self._proxy.name_of)
             local: LocalActivity = {
@@ -238,6 +251,7 @@ class Supervisor:
             "record_failure": recorder.failure,
         }
         await self._console.end(report)
+        self._activity.tell_of_end(code)
         start_shippers(self._settings)
         if spending and spending["cost"]["calls"]:
             from ..cost.ledger import ledger_entry
@@ -250,9 +264,14 @@ class Supervisor:
             waiting = (each for each in self._authorizer.questions() if each["state"] == "waiting")
             if any(each["id"] == question["id"] for each in waiting):
                 self._console.announce(self._proxy.with_size(question))
+                self._activity.asked(question)
 
         delay = APPROVER_HEAD_START if self._settings.approver else 0
         asyncio.get_running_loop().call_later(delay, if_still_waiting)
+
+    def _questions_changed(self) -> None:
+        self._activity.keep_questions(self._authorizer.questions)
+        self._control.changed()
 
     def _can_answer(self) -> bool:
         return self._console.has_person() or any_dashboard()

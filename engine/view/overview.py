@@ -1,12 +1,14 @@
 """Sums a live or ended run up in the few facts that a list of runs shows."""
 
 import os
+from contextlib import suppress
 from typing import NamedTuple
 
 from ..control import activity
 from ..control.activity import STATE_WORDS, ActivityRecord, ActivityState
 from ..record.runs import Run, elapsed_ms
 from ..util.clock import epoch
+from ..util.errors import CrenelError
 from ..util.text import escape_controls
 
 
@@ -63,4 +65,12 @@ def _ending(run: Run) -> ActivityState:
 
 
 def _awaits_review(run: Run, known: ActivityRecord) -> bool:
-    return bool(known["files"]) and not known["is_reviewed"]
+    """An isolated run's work awaits its apply, and is that of the last run in its copy."""
+    if not (copy_id := run.metadata.get("copy_id")):
+        return bool(known["files"]) and not known["is_reviewed"]
+    from ..workspace.isolated.copies import WorkspaceCopy
+
+    copy = WorkspaceCopy.with_id(copy_id)
+    with suppress(CrenelError):
+        return copy.info().runs[-1:] == [run.id] and copy.has_unapplied_work()
+    return False

@@ -1,6 +1,7 @@
 """Keeps track of all runs on disk, and of the live status of each that is running."""
 
 import asyncio
+import itertools
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from glob import glob
@@ -26,6 +27,8 @@ BATCH_MS, STEP_MS = 100, 30
 RECHECK_MS = 1000
 # The costs of this many runs are read between two redraws.
 COSTS_AT_ONCE = 50
+# A run with changes to review is read this often, and any other isolated run every so many times.
+REVIEW_SECONDS, COPY_TICKS = 2, 5
 
 
 async def changes(folder: Path) -> AsyncGenerator[None]:
@@ -118,6 +121,7 @@ class RunRegistry:
                     group.create_task(self._read_ended(ended))
 
             listen(list(self.runs.values()))
+            group.create_task(self._follow_reviews())
             async for _ in changes(self._folder):
                 listen(self.scan())
 
@@ -147,6 +151,21 @@ class RunRegistry:
             self._costs.update(zip((run.id for run in batch), costs, strict=True))
             if any(map(self.cost, batch)):
                 self._on_change()
+
+    async def _follow_reviews(self) -> None:
+        """Notices what other processes do with ended runs: a diff, a resume, an apply, its undo."""
+        for tick in itertools.count(1):
+            await asyncio.sleep(REVIEW_SECONDS)
+            looks_at_copies = tick % COPY_TICKS == 0
+            due = [
+                run
+                for run in self.runs.values()
+                if run.state != "running"
+                if self.overview(run).state == "review"
+                or (looks_at_copies and "copy_id" in run.metadata)
+            ]
+            if due:
+                self._keep_overviews(due, await asyncio.to_thread(list, map(read_overview, due)))
 
     def _keep_overviews(self, ended: list[Run], overviews: list[RunOverview]) -> None:
         read = {run.id: each for run, each in zip(ended, overviews, strict=True)}

@@ -22,6 +22,8 @@ class OpenReply:
     source: LineSource
     api: ApiDecoder
     continues: str | None
+    typed: str
+    """The last thing that the person said in the request, if that is new."""
     tools: deque[TrackedToolCall | None] = field(default_factory=deque[TrackedToolCall | None])
     """For each tool call and hosted tool's result still to be written, what tracks the call."""
     written: int = 0
@@ -71,7 +73,8 @@ class ConversationFollower:
                 if part:
                     said.append((each.role, part))
         self._lines.add(source := LineSource(thread, call, at), said)
-        self._open.add(reply := OpenReply(source, api, prompt.continues))
+        typed = [part["text"] for role, part in said if role == "user" and part["type"] == "text"]
+        self._open.add(reply := OpenReply(source, api, prompt.continues, "".join(typed[-1:])))
         return reply
 
     def answered(self, reply: OpenReply, at: float) -> None:
