@@ -24,7 +24,7 @@ from .framing import Budget
 from .matching import launch_of, page_of, runs_among_others, runs_exactly
 from .messages import DecodedToolCall, Json, Text
 from .tool_calls import NAME_LIMIT, ToolCalls, ToolListener, excerpt, label
-from .turns import Turn, Turns
+from .turns import ThreadTurn, Turns
 
 # Characters of an API's error message.
 _ERROR_LIMIT = 300
@@ -161,7 +161,7 @@ class ModelCall:
         if request.get("generate") is False:
             self._span.attributes["warm_up"] = True
         self._reply: OpenReply | None = None
-        self._turn: Turn | None = None
+        self._turn: ThreadTurn | None = None
         with self._apart():
             self._reply = models.conversation.asked(api, request, self._span.id, outer_calls, at)
             self._span.attributes |= (

@@ -41,7 +41,7 @@ class AskedTool:
 
 
 @dataclass(eq=False, slots=True)
-class Turn:
+class ThreadTurn:
     """Describes a thread's latest model call."""
 
     purpose: Purpose
@@ -65,13 +65,13 @@ class Turns:
         self.task = self.action = self.said = ""
         """These are redacted."""
         self._redactor = redactor
-        self._turns: dict[int, Turn] = {}
+        self._turns: dict[int, ThreadTurn] = {}
         self._task_thread: int | None = None
 
-    def __iter__(self) -> Iterator[Turn]:
+    def __iter__(self) -> Iterator[ThreadTurn]:
         return iter(self._turns.values())
 
-    def asked(self, thread: int, purpose: Purpose, typed: str) -> Turn:
+    def asked(self, thread: int, purpose: Purpose, typed: str) -> ThreadTurn:
         """Notes a call's start. `typed` is what the person has said in it, if anything."""
         if purpose == "main" and typed:
             # An agent that is interrupted never answers the tool calls that it had.
@@ -79,7 +79,7 @@ class Turns:
             if thread != self._task_thread:
                 self._task_thread, self.task = thread, self._redactor.head(typed, _READ)
         self._turns.pop(thread, None)
-        self._turns[thread] = turn = Turn(purpose)
+        self._turns[thread] = turn = ThreadTurn(purpose)
         if len(self._turns) > TURN_LIMIT:
             del self._turns[next(iter(self._turns))]
         if purpose != "background":
@@ -87,7 +87,7 @@ class Turns:
             self.on_change()
         return turn
 
-    def tool_asked(self, turn: Turn, asked: DecodedToolCall, call: TrackedToolCall) -> None:
+    def tool_asked(self, turn: ThreadTurn, asked: DecodedToolCall, call: TrackedToolCall) -> None:
         if turn.purpose == "background":
             return
         if not asked.hosted:
@@ -98,7 +98,7 @@ class Turns:
         self.action = call.label
         self.on_change()
 
-    def answered(self, turn: Turn, at: float, words: Callable[[], str]) -> None:
+    def answered(self, turn: ThreadTurn, at: float, words: Callable[[], str]) -> None:
         """Notes that a reply has come, or as much of it as will. It acts only once."""
         if turn.ended_at is None:
             turn.ended_at = at
@@ -106,7 +106,7 @@ class Turns:
                 self.said = _gist(self._redactor.head(words(), _READ))
             self.on_change()
 
-    def failed(self, turn: Turn, at: float, error: str) -> None:
+    def failed(self, turn: ThreadTurn, at: float, error: str) -> None:
         if turn.purpose != "background" and _TRANSIENT.search(error):
             turn.retry_until = at + RETRY_WITHIN
         if turn.purpose == "main" and error != "cut_short":

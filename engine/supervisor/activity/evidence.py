@@ -15,9 +15,9 @@ from ...record.schema import InFlight
 from ...util.clock import epoch
 
 if TYPE_CHECKING:
-    from ...llm.turns import Turn
+    from ...llm.turns import ThreadTurn
 
-type Evidence = Literal["model", "work", "none"]
+type SignOfWork = Literal["model", "work", "none"]
 
 # Seconds that a process must last, unless a tool call asked for it. A status line's do not.
 BRIEF = 0.5
@@ -64,11 +64,11 @@ class AgentProcesses:
 
 
 def weigh(
-    turns: "Iterable[Turn]",
+    turns: "Iterable[ThreadTurn]",
     processes: Collection[AgentProcess] | None,
     requests: list[InFlight],
     now: float,
-) -> Evidence:
+) -> SignOfWork:
     """Returns the best sign of work. `processes` is None if the run does not trace them."""
     turns = [*turns]
     talks = [turn for turn in turns if turn.purpose != "background"]
@@ -93,7 +93,10 @@ def weigh(
 
 
 def _runs_tools(
-    turn: "Turn", processes: Collection[AgentProcess] | None, requests: list[InFlight], now: float
+    turn: "ThreadTurn",
+    processes: Collection[AgentProcess] | None,
+    requests: list[InFlight],
+    now: float,
 ) -> bool:
     tools = turn.open_tools
     if any(now < tool.waits_until for tool in tools):
@@ -120,7 +123,7 @@ def _is_work(process: AgentProcess, since: float, now: float) -> bool:
     return not process.tool and process.at >= since and is_lasting
 
 
-def _awaits_permission(stalled: "Turn") -> bool:
+def _awaits_permission(stalled: "ThreadTurn") -> bool:
     """Returns whether a thread has a command that it never started, and no subagent to wait for."""
     tools = stalled.open_tools
     unstarted = any(tool.runs_command and not tool.call.links for tool in tools)

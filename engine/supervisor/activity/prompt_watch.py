@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from ...guest.protocol import ProbePrompt, PromptProbed
 from ..init_client import InitClient
-from .evidence import Evidence
+from .evidence import SignOfWork
 
 # Seconds without a sign of work after which the command waits. An agent that has not yet called its
 # model gets longer, since it may be about to send the task that it was started with.
@@ -25,7 +25,7 @@ class PromptWatch:
     """Looks only while the answer can change, so a command that waits costs nothing."""
 
     def __init__(
-        self, init: InitClient, evidence: Callable[[], Evidence], on_change: Callable[[], None]
+        self, init: InitClient, evidence: Callable[[], SignOfWork], on_change: Callable[[], None]
     ) -> None:
         self.is_waiting = False
         self.is_agent = False

@@ -21,7 +21,7 @@ from ...util.text import clip, escape_controls
 from ..console import Console
 from ..init_client import InitClient
 from .branch import BranchReader
-from .evidence import AgentProcesses, Evidence, weigh
+from .evidence import AgentProcesses, SignOfWork, weigh
 from .line_counter import LineCounter
 from .prompt_watch import PromptWatch
 
@@ -147,7 +147,7 @@ class ActivityTracker:
         elif record["files"]:
             self._notify("review", f"+{record['added']} -{record['removed']} lines")
 
-    def _evidence(self) -> Evidence:
+    def _evidence(self) -> SignOfWork:
         processes = self._processes.running.values() if self._processes else None
         return weigh(self._turns or (), processes, self._requests(), time.time())
 
