@@ -170,7 +170,7 @@ class ModelCall:
             self._note(
                 session_ids.ATTRIBUTE, session_ids.session_id(exchange.request.headers, request)
             )
-            if self._reply and not outer_calls:
+            if self._reply and not outer_calls and exchange.span.attributes.get("by") != "user":
                 thread = self._reply.source.thread
                 self._turn = models.turns.asked(thread.number, thread.purpose, self._reply.typed)
 

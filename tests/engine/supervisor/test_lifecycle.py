@@ -11,6 +11,7 @@ import pytest
 from support.fixtures import CRENEL, eventually
 
 FILES = [
+    "activity.json",
     "conversation.jsonl",
     "events.jsonl",
     "logs.db",
@@ -31,7 +32,7 @@ def processes_with(marker):
     return [process for process in Path("/proc").glob("[0-9]*") if has_marker(process)]
 
 
-def test_a_run_leaves_six_private_files_that_verify(sandboxed, crenel, crenel_home, recorded):
+def test_a_run_leaves_private_files_that_verify(sandboxed, crenel, crenel_home, recorded):
     result = sandboxed("echo hello; echo oops >&2")
     (folder,) = crenel_home.glob("runs/*")
     assert sorted(path.name for path in folder.iterdir()) == FILES
