@@ -6,7 +6,7 @@ from ...engine.config.values import parse_port_pair
 from ...engine.control import client
 from ...engine.record import runs
 from ...engine.util.errors import CrenelError, error_context
-from ...engine.view.port_text import address_of, published_line
+from ...engine.view.port_rows import address_of, published_line
 from ..messages import say
 from ..output import add_output_option, print_json, print_table
 

@@ -52,7 +52,7 @@ class MonitoredWorkspace(ABC):
         self.notes: list[str] = []
         """Lines for the banner."""
         self._snapshot: Snapshot | None = None
-        self.began = time.time()
+        self.began = self._synced_at = time.time()
         self._cap, self._folder = cap, folder
         self._sandboxes, self._report = sandboxes, report
         self._has_changed = False
@@ -150,8 +150,10 @@ class MonitoredWorkspace(ABC):
         return Checkpointer(self.history, pending, self.store, *parts)
 
     def _add_git_changes(self, changes: list[GitChange]) -> bool:
+        """Takes the result of a sync, which has just ended."""
+        since, self._synced_at = self._synced_at, time.time()
         if changes and self.checkpointer:
-            self.checkpointer.git_changes += changes
+            self.checkpointer.add_git(changes, since)
             self._has_changed = True
         return bool(changes)
 

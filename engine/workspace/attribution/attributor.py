@@ -61,17 +61,29 @@ class Attributor:
         """The paths and states that an undo or redo has lately written."""
         self._history, self._pending, self._store = history, pending, store
         self._sandboxes, self._own = sandboxes, rules.Activity(None)
+        self._users: rules.Activity | None = None
         self._unreachable = tuple(f"{path}/" for path in unreachable)
 
     def read_activity(self) -> None:
         """Asks when the run's sandbox has worked. Call it at the start of each checkpoint."""
-        self._own = self._sandboxes.own(self._pending.since - rules.STEADY)
+        self._own, self._users = self._sandboxes.own(self._pending.since - rules.STEADY), None
 
     def changed_without_writes(self, paths: set[str]) -> set[str]:
         """Asks anew, and returns the paths that changed while the sandbox wrote to no file."""
-        self._own, windows = self._sandboxes.own(self._pending.since), self._pending.windows
+        self._own, self._users = self._sandboxes.own(self._pending.since), None
+        windows = self._pending.windows
         spans = {at: (windows[at][0][0], windows[at][1][1]) for at in paths & windows.keys()}
         return {at for at, span in spans.items() if self._own.level(span) < self.file_system.write}
+
+    def came_through_exec(self, path: str) -> bool:
+        """Returns whether a change from outside was made by the user's `crenel exec`."""
+        return self._users_level(path) >= self.file_system.write
+
+    def was_only_exec(self, since: float) -> bool:
+        """Returns whether the user's `crenel exec` has written files since, and the command not."""
+        window, write = (since, time.time()), self.file_system.write
+        has_written = self._sandboxes.users(since).level(window) >= write
+        return has_written and self._sandboxes.own(since).level(window) < write
 
     def may_have_changed(self, path: str) -> bool:
         """Returns whether the sandbox can reach a changed path, and ran while it changed."""
@@ -101,6 +113,13 @@ class Attributor:
             if change.old != change.new:
                 files.append(change._replace(by=by))
         return files
+
+    def _users_level(self, path: str) -> int:
+        """Returns how hard the user's `crenel exec` worked when a path last changed."""
+        pending = self._pending
+        self._users = self._users or self._sandboxes.users(pending.since)
+        windows = pending.windows_of(path)
+        return self._users.level(windows[1] if windows else (pending.since, time.time()))
 
     def _is_reachable(self, path: str) -> bool:
         return not f"{path}/".startswith(self._unreachable)

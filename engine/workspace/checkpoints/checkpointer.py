@@ -104,6 +104,14 @@ class Checkpointer:
         for path in taken:
             del self.pending.windows[path]
 
+    def add_git(self, changes: list[GitChange], since: float) -> None:
+        """Takes what git has changed since then. What the user's `crenel exec` did is no step."""
+        if self._attributor.was_only_exec(since):
+            digest = self._history.save(Changes([], changes, []))
+            self._history.append(Step(0, time.time(), [], digest, 0, 0, 0))
+        else:
+            self.git_changes += changes
+
     @contextmanager
     def _storing(self, differences: list[Difference]) -> Generator[list[Difference]]:
         """Stores the new contents, small ones first, and yields the differences with their ids."""
@@ -203,8 +211,11 @@ class Checkpointer:
         room = (OUTSIDE_LIMIT if outside else EVENT_LIMIT) - self._reported[outside]
         path, verb = change.path, change.without_folders().verb
         if room >= 0 and outside:
-            is_undo = (path, change.new) in self._attributor.undone
-            by, how = ("undo", "by an undo or redo") if is_undo else (change.by, "from outside")
+            by, how = change.by, "from outside"
+            if (path, change.new) in self._attributor.undone:
+                by, how = "undo", "by an undo or redo"
+            elif self._attributor.came_through_exec(path):
+                by, how = "user", "by the user, through crenel exec"
             message = f"{path} was {verb} {how}"
             self._report(events.ChangedOutside(msg=message, path=path, change=verb, by=by))
         elif room >= 0:

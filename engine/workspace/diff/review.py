@@ -168,7 +168,7 @@ class Review:
 
     def git_lines(self, selection: Selection = EVERYTHING) -> list[str]:
         """Describes the selected steps' net changes to git, in lines that are safe to show."""
-        places = self.timeline.places(selection)
+        places = self.timeline.git_places(selection)
         if not (changes := [each for p in places for each in self.timeline.changes(p).git]):
             return []
         from ..git.changes import describe_git, for_paths

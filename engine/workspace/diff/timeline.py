@@ -75,6 +75,10 @@ class Timeline:
                 if is_wanted[change.by] and covers(change.path):
                     yield place, change
 
+    def git_places(self, selection: Selection) -> list[int]:
+        """Returns the places whose git changes are selected. Those of no step are the user's."""
+        return [at for at in self.places(selection) if self.steps[at].number or selection.outside]
+
     def from_outside(self, selection: Selection) -> set[str]:
         """Returns the files and links with changes that the selection omits as from outside."""
         if selection.outside:

@@ -157,7 +157,7 @@ def plan_undo(
     ]
     git = {
         (place, index): change
-        for place in timeline.places(selection)
+        for place in timeline.git_places(selection)
         for index, change in enumerate(timeline.changes(place).git)
         if (place, index) not in timeline.undone_git
     }

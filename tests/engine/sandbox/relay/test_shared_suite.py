@@ -33,6 +33,10 @@ from tests.engine.sandbox.test_isolation import (
     test_the_command_has_no_capabilities_and_only_its_streams,
 )
 from tests.engine.sandbox.test_limits import test_a_run_killed_for_memory_says_so
+from tests.engine.supervisor.test_exec import (
+    test_a_command_runs_as_the_runs_own_does_and_is_recorded_as_the_users,
+    test_a_shell_has_a_terminal_and_jobs_and_its_server_can_be_published,
+)
 from tests.engine.supervisor.test_lifecycle import (
     test_a_killed_supervisor_leaves_nothing_running,
     test_a_run_leaves_six_private_files_that_verify,
