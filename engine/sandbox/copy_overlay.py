@@ -3,12 +3,27 @@
 from collections.abc import Callable, Collection
 from pathlib import Path
 
+from ..config.settings import SandboxSettings
 from ..guest.channel import MessageChannel
 from ..guest.protocol import FolderOpened, OpenFolder
 from ..process.spawn import expect
 from ..workspace.isolated.layers import availability, host_writes
 from ..workspace.isolated.layers.overlay import Overlay
 from ..workspace.isolated.layers.store import DependencyLayer
+from . import fs_rules
+from .copy_paths import WorkspacePaths
+
+
+class _LayeredPaths(WorkspacePaths):
+    """Finds what lies in a shared folder in its layer, and all else in the copy."""
+
+    layers: Collection[DependencyLayer] = ()
+
+    def on_disk(self, path: Path) -> Path:
+        for layer in self.layers:
+            if f"{path}/".startswith(f"{self.top}/{layer.path}/"):
+                return Path(f"{layer.root}{str(path)[len(str(self.top)) :]}")
+        return super().on_disk(path)
 
 
 class CopyOverlay(Overlay):
@@ -20,6 +35,20 @@ class CopyOverlay(Overlay):
 
     def __bool__(self) -> bool:
         return bool(self.layers)
+
+    def copy_what_is_named(self, settings: SandboxSettings) -> None:
+        """Copies the layers in which the user mounts something, or a rule denies something.
+
+        The mounts are planned from the copy's own files.
+        """
+        view = _LayeredPaths(settings.project.workspace, self.upper)
+        view.layers = self.layers
+        rules = fs_rules.denials(settings, "fs") if self.layers else ()
+        named = [path for rule in rules for path in fs_rules.with_copies(rule, (), view)]
+        named += (view.on_disk(mount.source) for mount in settings.mounts)
+        above = {folder for path in named for folder in path.parents}
+        layers = [layer for layer in self.layers if layer.root / layer.path in above]
+        self.copy_whole(layers, "a mount or an `fs deny` rule names a path there")
 
     def offer_to_host(self, init: MessageChannel, workspace: Path) -> None:
         """Keeps the mount open for as long as the supervisor lives, for `undo` to write through.

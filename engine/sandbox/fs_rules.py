@@ -37,7 +37,7 @@ def denied_paths(
     found: set[Path] = set()
     for rule in denials(settings, "fs"):
         matches = _matches(rule, shown)
-        for path in _with_copies(rule, matches, kept) if kept.is_copy else matches:
+        for path in with_copies(rule, matches, kept) if kept.is_copy else matches:
             if kept.top.is_relative_to(path) or kept.files == path:
                 raise CrenelError(f"{rule.origin}: {rule.text} would hide the whole workspace")
             found.add(path)
@@ -95,7 +95,7 @@ def _matches(rule: FsExecRule, shown: Sequence[Mount]) -> Iterator[Path]:
     return (Path(os.path.realpath(path)) for path in found if os.path.exists(path))
 
 
-def _with_copies(rule: FsExecRule, matches: Iterable[Path], kept: WorkspacePaths) -> Iterator[Path]:
+def with_copies(rule: FsExecRule, matches: Iterable[Path], kept: WorkspacePaths) -> Iterator[Path]:
     """Yields a rule's matches on the host, and those in a copy, which a run may have changed."""
     assert rule.base
     for path in matches:

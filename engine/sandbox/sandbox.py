@@ -176,6 +176,7 @@ class Sandbox:
 
             self._git()  # Only then is the copy in its place.
             backend.overlay = CopyOverlay(self._paths.files, self.backend_name, self._progress)
+            backend.overlay.copy_what_is_named(settings)
         paths.make_private(self.home)
         for_stores, stores = package_stores.prepare(settings, self._home, backend.mounts)
         own += stores
@@ -209,8 +210,11 @@ class Sandbox:
         self.init = self.backend.connect()
         if self._aliases.mask_open_aliases(self.init.channel, mount_plan.empty_folder(self._live)):
             self.backend.remove()
-            self.backend = self._new_backend()
+            overlay, self.backend = self.backend.overlay, self._new_backend()
             self.backend.prepare()
+            self.backend.overlay = overlay
             self.backend.start(self._init_command, self._aliases.mounts(), self._live, self._home)
             self.init = self.backend.connect()
         self._aliases.check(self.init.channel, self._progress)
+        if self.backend.overlay:
+            self.backend.overlay.offer_to_host(self.init.channel, self._paths.top)

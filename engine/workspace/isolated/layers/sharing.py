@@ -63,6 +63,8 @@ class DependencySharing:
         # A run that started at the same time may have made one since the check.
         if earlier and (checked if earlier in checked else _check(workspace, [earlier]))[earlier]:
             return earlier
+        if os.path.lexists(workspace / path / ".git"):  # It needs a private git directory.
+            return None
         folder = store.layers_dir()
         if not versions.is_large(workspace, path) or not xattrs.are_kept(folder):
             return None
