@@ -1,4 +1,4 @@
-"""Finds the run and the changes that the arguments of `diff`, `undo` and `redo` mean."""
+"""Finds the run and the changes that the arguments of `diff`, `undo` and `apply` mean."""
 
 import os
 import sys
@@ -10,7 +10,8 @@ from ..engine.model.project import Project
 from ..engine.record.runs import Run, all_runs, find
 from ..engine.util.errors import CrenelError
 from ..engine.util.paths import current_folder
-from ..engine.workspace.checkpoints.history import History, in_force
+from ..engine.workspace.apply.undo_target import last_undo, to_redo
+from ..engine.workspace.checkpoints.history import History
 from ..engine.workspace.diff.timeline import Selection
 from .output import add_run_argument
 
@@ -19,6 +20,11 @@ def add_run_and_paths(parser: ArgumentParser) -> None:
     """Adds `RUN`, `--all` and `-- PATH...`. Call it after the command's own options."""
     add_run_argument(parser, "the newest in this project")
     parser.add_argument("--all", action="store_true", help="include the changes from outside")
+    add_paths(parser)
+
+
+def add_paths(parser: ArgumentParser) -> None:
+    """Adds `-- PATH...`. Call it after all other arguments."""
     parser.usage = f"{parser.format_usage().partition(': ')[2].rstrip()} [-- PATH...]"
     parser.epilog = "Paths after `--` limit it to those files, and to what is in those folders."
     parse = parser.parse_known_args
@@ -46,15 +52,16 @@ def chosen_run(reference: str | None) -> Run:
 def last_undone_here() -> Run:
     """Returns the run of this project with the latest undo that has not been redone."""
     runs = _runs_here()
-    undos = ((in_force(History(run.id).operations()), run) for run in runs)
-    times = [(found[-1].time, run) for found, run in undos if found]
-    return max(times, key=lambda each: each[0])[1] if times else runs[0]
+    return max(runs, key=lambda run: last_undo(to_redo(run.id)))
 
 
 def selection_from(args: Namespace, history: History, after: int | None = None) -> Selection:
-    workspace = history.workspace
-    paths = tuple(_relative_to(workspace, path) for path in args.paths)
+    paths = relative_paths(history.origin or history.workspace, args.paths)
     return Selection(args.step, after, paths, outside=args.all)
+
+
+def relative_paths(workspace: Path, typed: Sequence[str]) -> tuple[str, ...]:
+    return tuple(_relative_to(workspace, path) for path in typed)
 
 
 def json_path(path: str) -> str:

@@ -36,16 +36,20 @@ def confirm(explanation: str, question: str, *, default: bool) -> bool:
     """Asks a yes-or-no question. Whatever was typed before it appeared is discarded."""
     termios.tcflush(sys.stdin, termios.TCIFLUSH)
     say(explanation)
-    print(f"{question} [{'Y/n' if default else 'y/N'}] ", end="", file=sys.stderr, flush=True)
+    answer = read_answer(f"{question} [{'Y/n' if default else 'y/N'}]")
+    return default if answer == "" else answer in ("y", "yes")
+
+
+def read_answer(question: str) -> str | None:
+    """Asks for a line, and returns it bare and in lower case. It is None at the end of input."""
+    print(f"{question} ", end="", file=sys.stderr, flush=True)
     answer = b""
     try:
         answer = sys.stdin.buffer.readline()
     finally:
         if not answer.endswith(b"\n"):
             print(file=sys.stderr)
-    if not answer:
-        return False
-    return answer.strip().lower() in (b"y", b"yes") if answer.strip() else default
+    return answer.decode(errors="replace").strip().lower() if answer else None
 
 
 def add_yes_option(parser: ArgumentParser, help: str = "do not ask first") -> None:

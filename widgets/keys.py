@@ -77,6 +77,8 @@ DIFF = [key("h,left", "leave", "Go back to the list", "list")]
 CONFIRMING = [
     key("y", "confirm", "Do as shown", "do it"),
     key("c", "copy", "Copy the command that gets past a conflict", "copy"),
+    key("b", "other_way('branch')", "Put the work on a branch, in place of applying it", "branch"),
+    key("s", "other_way('skip')", "Apply all but the files that conflict", "skip those"),
     key("escape,n", "close", "Leave everything as it is", "cancel"),
 ]
 

@@ -24,8 +24,15 @@ def is_live(run: Run, _registry: RunRegistry) -> bool:
     return run.state == "running"
 
 
+def _has_work(run: Run, registry: RunRegistry) -> bool:
+    overview = registry.overview(run)
+    has_changes = bool(overview.files) if run.state == "running" else overview.state == "review"
+    return bool(run.metadata.get("copy_id")) and has_changes
+
+
 RUN_KEYS = [
     RunKey("i", "attach", "Attach this terminal to the run", "attach", is_live),
+    RunKey("Y", "apply", "Apply an isolated run's work to your folder", "apply", _has_work),
 ]
 
 RUN_BINDINGS = [key(k.key, f"act('{k.module}')", k.meaning, k.footer) for k in RUN_KEYS]

@@ -34,6 +34,7 @@ COMMANDS = {
     "approve": Command("approvals:approve", "Release a waiting request"),
     "deny": Command("approvals:deny", "Refuse a waiting request"),
     "diff": Command("diff", "Print what a run changed in its folder"),
+    "apply": Command("apply", "Merge an isolated run's work into your folder"),
     "undo": Command("undo", "Take back what a run changed: all of it, a step or some paths"),
     "redo": Command("undo:redo", "Reverse the latest undo"),
     "list": Command("list_runs", "List runs, newest first"),

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, ClassVar, cast
 
 from rich.text import Text
@@ -22,6 +23,7 @@ from .base import RunPane
 
 if TYPE_CHECKING:  # Importing it would delay the first screen.
     from ...engine.view.step_reader import StepReader
+    from .confirmation import Proposal
 
 # From this width on the diff is beside the list. Below it, and from this height on, it is beneath.
 BESIDE, BENEATH = 88, 14
@@ -196,8 +198,12 @@ class ChangesPane(RunPane[StepRow]):
             self._refuse("Choose the step to go back to")
 
     def action_redo(self) -> None:
-        if self.run and self.list.rows.numbers:
-            self.confirmation.propose("Redo what was last undone", self.run.id, None)
+        if self.run and (self.list.rows.numbers or self.run.metadata.get("copy_id")):
+            self.confirmation.propose("Redo what was last undone", partial(_plan_redo, self.run.id))
+
+    def propose_undo_all(self) -> None:
+        """Shows what `crenel undo` would: the run's latest apply, or else all of its steps."""
+        self._propose("Undo the whole run", None)
 
     def on_mount(self) -> None:
         self._timer = self.set_interval(CHECK_SECONDS, self._check, pause=True)
@@ -259,7 +265,21 @@ class ChangesPane(RunPane[StepRow]):
     def _propose(
         self, title: str, step: int | None, after: int | None = None, paths: tuple[str, ...] = ()
     ) -> None:
-        from ...engine.workspace.diff.timeline import Selection
-
         if self.run:
-            self.confirmation.propose(title, self.run.id, Selection(step, after, paths))
+            self.confirmation.propose(title, partial(_plan_undo, self.run.id, step, after, paths))
+
+
+# These run in a thread, and import there: the planners take 50 ms to load.
+def _plan_undo(
+    run_id: str, step: int | None, after: int | None, paths: tuple[str, ...]
+) -> "Proposal":
+    from ...engine.workspace.diff.timeline import Selection
+    from .undo_proposal import propose_undo
+
+    return propose_undo(run_id, Selection(step, after, paths))
+
+
+def _plan_redo(run_id: str) -> "Proposal":
+    from .undo_proposal import propose_undo
+
+    return propose_undo(run_id, None)

@@ -42,7 +42,7 @@ RUN_PANES: dict[str, PaneSpec[RunPane[Any]]] = {
         "the changes to the workspace",
         sidebar_from=170,  # It has two columns of its own.
         mounted_late=True,
-        inner_keys={"In the diff": keys.DIFF, "Before an undo or redo": keys.CONFIRMING},
+        inner_keys={"In the diff": keys.DIFF, "Before an undo, redo or apply": keys.CONFIRMING},
     ),
     "conversation": PaneSpec(ConversationPane, "the conversation"),
 }

@@ -48,6 +48,11 @@ class LoggedApply(NamedTuple):
     has_git: bool
     """Whether it brought git work that is still there."""
 
+    @property
+    def undone(self) -> str:
+        """Returns how far it is undone, in the words that are used of a step."""
+        return "yes" if self.is_undone else "partly" if self.undone_paths else "no"
+
     def taken(self) -> list[FileChange]:
         return self.log.load(self.source.digest).files
 

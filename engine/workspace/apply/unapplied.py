@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from ...record.runs import load
 from ...record.schema import DAMAGE
 from ...util import paths
 from ...util.errors import CrenelError
@@ -33,14 +34,20 @@ class CopyWork:
     def __init__(self, run_id: str, chain: list[str] | None = None) -> None:
         histories = map(History, chain or chain_of(run_id))
         self.histories = [each for each in histories if each.origin] or [History(run_id)]
-        self.log = ApplyLog(self.histories[-1].run_id)
+        self.logs = [ApplyLog(each.run_id) for each in self.histories]
+        self.log = self.logs[-1]
         """Where the next apply is logged."""
         self.workspace = self.log.workspace
-        self.applies = [one for each in self.histories for one in ApplyLog(each.run_id).applies()]
+        self.applies = [one for log in self.logs for one in log.applies()]
         self._steps = {
-            each.run_id: [each.load(step.digest) for step in each.steps()]
+            each.run_id: [(step.time, each.load(step.digest)) for step in each.steps()]
             for each in self.histories
         }
+
+    @cached_property
+    def label(self) -> str:
+        """Returns what a message calls the copy's newest run."""
+        return load(paths.run_dir(self.log.run_id)).label
 
     @property
     def step_counts(self) -> dict[str, int]:
@@ -93,7 +100,7 @@ class CopyWork:
     def _steps_since(self, applies: list[LoggedApply]) -> Iterator[Changes]:
         covered = applies[-1].source.steps if applies else {}
         for run_id, steps in self._steps.items():
-            yield from steps[covered.get(run_id, 0) :]
+            yield from (changes for _, changes in steps[covered.get(run_id, 0) :])
 
     def _left_out_since(self, applies: list[LoggedApply]) -> list[str]:
         found = {path for step in self._steps_since(applies) for path in step.left_out}
@@ -111,22 +118,24 @@ class CopyWork:
         first: dict[str, FileState | None] = {}
         last: dict[str, FileState | None] = {}
         taken = (change for each in self.applies for change in each.taken())
-        made = (change for each in self.histories for change in self._changes_in(each))
-        for changes in (taken, made):
+        for changes in (taken, self._changes_in_copy()):
             for path, old, new, _ in changes:
                 first.setdefault(path, old)
                 last[path] = new
         return first, last
 
-    def _changes_in(self, history: History) -> Iterator[FileChange]:
-        """Yields what a run's steps did to the copy, and its undos and redos, in order."""
-        steps, operations = self._steps[history.run_id], history.operations()
-        for place, step in enumerate(steps):
-            while operations and operations[0].began <= place:
-                yield from _writes(history, operations.pop(0))
-            yield from step.files
-        for operation in operations:
-            yield from _writes(history, operation)
+    def _changes_in_copy(self) -> Iterator[FileChange]:
+        """Yields what the runs' steps did to the copy, and their undos and redos, in order."""
+        waiting: list[tuple[History, Operation]] = []
+        for history in self.histories:
+            waiting += ((history, operation) for operation in history.operations())
+            waiting.sort(key=lambda each: each[1].time)
+            for place, (time, changes) in enumerate(self._steps[history.run_id]):
+                while waiting and _precedes(*waiting[0], history, place, time):
+                    yield from _writes(*waiting.pop(0))
+                yield from changes.files
+        for each in waiting:
+            yield from _writes(*each)
 
 
 def has_unapplied_work(run_id: str) -> bool:
@@ -167,6 +176,11 @@ def _differences(
 ) -> list[FileChange]:
     changed = (path for path in last if path != ROOT and not same(base[path], last[path]))
     return [FileChange(path, base[path], last[path]) for path in sorted(changed)]
+
+
+def _precedes(of: History, operation: Operation, history: History, place: int, time: float) -> bool:
+    """Says whether an undo or redo came before a step. An earlier run can be undone at any time."""
+    return operation.began <= place if of is history else operation.time < time
 
 
 def _writes(history: History, operation: Operation) -> Iterator[FileChange]:

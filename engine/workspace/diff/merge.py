@@ -8,6 +8,10 @@ from ..checkpoints.changes import FileChange, FileState, file_type, is_unread, s
 from ..checkpoints.store import Store
 from .lines import edits, is_binary, split
 
+# What can have happened to a file that cannot be merged.
+DELETED, MADE_AGAIN, CHANGED = "was deleted later", "was made again later", "was changed later"
+BINARY, SAME_LINES = "is binary, and was changed later", "was changed later in the same lines"
+
 
 class Contents:
     """Reads contents from the store, and holds those that a merge has made."""
@@ -56,11 +60,11 @@ def merge(
     elif same_content(onto, old):
         result = new
     elif onto is None:
-        raise MergeConflict("was deleted later")
+        raise MergeConflict(DELETED)
     elif old is None:
-        raise MergeConflict("was made again later")
+        raise MergeConflict(MADE_AGAIN)
     elif new is None or not all(s.is_file and contents.has(s) for s in (old, new, onto)):
-        raise MergeConflict("was changed later")
+        raise MergeConflict(CHANGED)
     else:
         texts = contents.read(old), contents.read(new), contents.read(onto)
         result = contents.hold(onto.mode, merge_texts(*texts))
@@ -80,7 +84,7 @@ def revert(chain: list[FileChange], onto: FileState | None, contents: Contents) 
 def merge_texts(base: bytes, one: bytes, other: bytes) -> bytes:
     """Returns `base` with the edits of both sides, or raises MergeConflict."""
     if any(map(is_binary, (base, one, other))):
-        raise MergeConflict("is binary, and was changed later")
+        raise MergeConflict(BINARY)
     lines = split(base)
     replacements = {
         _Replacement(edit.start, edit.end, tuple(side[edit.new_start : edit.new_end]))
@@ -91,12 +95,12 @@ def merge_texts(base: bytes, one: bytes, other: bytes) -> bytes:
     previous, at = None, 0
     for each in sorted(replacements):
         if previous and _collide(previous, each, lines):
-            raise MergeConflict("was changed later in the same lines")
+            raise MergeConflict(SAME_LINES)
         merged += (*lines[at : each.start], *each.lines)
         previous, at = each, each.end
     merged += lines[at:]
     if not all(line.endswith(b"\n") for line in merged[:-1]):
-        raise MergeConflict("was changed later in the same lines")
+        raise MergeConflict(SAME_LINES)
     return b"".join(merged)
 
 

@@ -127,6 +127,7 @@ class Review:
 
     def __init__(self, history: History, store: Store) -> None:
         self.workspace = history.workspace
+        self.users_folder = history.origin or self.workspace
         self.timeline = Timeline(history)
         self._contents = Contents(store)
 
@@ -186,6 +187,12 @@ class Review:
         return _how_far_undone(
             marks + [(place, i) in timeline.undone_git for i in range(len(changes.git))]
         )
+
+
+def diffs_of(changes: Iterable[FileChange], store: Store) -> list[FileDiff]:
+    """Returns the diffs of those changes that concern a file or a link."""
+    contents, nets = Contents(store), (overall([change]) for change in changes)
+    return [FileDiff(net, [net], "no", contents) for net in nets if net]
 
 
 def _how_far_undone(marks: list[bool]) -> Undone:

@@ -28,7 +28,11 @@ def summarise(history: History, store: Store) -> WorkspaceFinished:
     if risky := [file.path for file in files if file.may_auto_run]:
         risky.sort(key=lambda path: path.count("/"))
         lines.append(f"your tools may run these, so review them first: {first_few(risky)}")
-    if unsaved := review.timeline.left_out(EVERYTHING) + _lost(files, store):
+    left_out = review.timeline.left_out(EVERYTHING)
+    if history.origin:  # The summary says how to apply, since that concerns earlier runs too.
+        lines += [f"changed, and not brought by apply: {first_few(left_out)}"] * bool(left_out)
+        return WorkspaceFinished(files=counts, lines=lines)
+    if unsaved := left_out + _lost(files, store):
         lines.append(f"changed, and cannot be undone: {first_few(unsaved)}")
     if others := _others(review, files):
         lines.append(others)

@@ -164,9 +164,14 @@ def hooks_root(folder: Path) -> Path:
 
 def hooks_in(folder: Path) -> list[Path]:
     """Returns the files that git may run from a hooks folder, in any spelling of their names."""
+    found = possible_hooks(folder)
+    return [Path(hook) for hook in found if os.access(hook, os.F_OK, follow_symlinks=False)]
+
+
+def possible_hooks(folder: Path) -> list[str]:
+    """Returns the paths that git may run from a hooks folder, whether or not they exist."""
     if is_husky(folder):
         places = [(folder, ("h", "husky.sh")), (folder.parent, ())]
     else:
         places = [(folder, ("_/husky.sh",))]
-    found = (f"{at}/{name}" for at, more in places for name in (*sorted(HOOK_NAMES), *more))
-    return [Path(hook) for hook in found if os.access(hook, os.F_OK, follow_symlinks=False)]
+    return [f"{at}/{name}" for at, more in places for name in (*sorted(HOOK_NAMES), *more)]

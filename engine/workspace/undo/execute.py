@@ -29,37 +29,55 @@ from .plan import Plan
 from .workspace_access import WorkspaceAccess, parent_of
 
 
+class StalePlan(CrenelError):
+    """Says that something changed between the making of a plan and its turn to be carried out."""
+
+    def __init__(self, what: str) -> None:
+        said = f"{escape_controls(what)} in the meantime, so nothing was changed. Try again"
+        super().__init__(said)
+
+
 def carry_out(plan: Plan) -> list[str]:
     """Makes the plan's changes. Returns a line, safe to show, for each that it could not make.
 
     It raises CrenelError, with nothing changed, if the plan is blocked, if what it would replace
     has changed since it was made, or if another undo or redo of the run is at work.
     """
-    history, store = plan.history, plan.contents.store
     if plan.is_blocked:
         raise CrenelError(f"a conflict stops this {plan.kind}")
     if not plan.has_work:
         return []
-    with history.locked():
-        if len(history.operations()) != plan.number:
-            raise _stale("another undo or redo ran")
-        if plan.git and revert.conflicts(plan.git):
-            raise _stale("the repository changed")
-        with store.writing(), WorkspaceAccess(history) as disk:
-            _save(plan, disk)
-            writes = sorted([*plan.files.writes, *_closed_folders(plan, disk)])
-            changes = Changes(writes, plan.git, [])
-            digest = history.save(changes)
-        store.sync()
-        began = len(history.steps())
-        undone = [*plan.undoes_files], [*plan.undoes_git]
-        operation = Operation(plan.number, plan.kind, time.time(), digest, *undone, began)
-        history.log(operation)
-        return _complete(history, store, operation, changes, resumed=False)
+    with plan.history.locked():
+        require_current(plan)
+        return save_log_and_write(plan)
+
+
+def require_current(plan: Plan) -> None:
+    """Raises StalePlan if another operation has run since the plan was made, or git has changed."""
+    if len(log := plan.history.operations()) != plan.number:
+        raise StalePlan(f"another {log[-1].kind} ran")
+    if plan.git and revert.conflicts(plan.git):
+        raise StalePlan("the repository changed")
+
+
+def save_log_and_write(plan: Plan) -> list[str]:
+    """Does as `carry_out`, for a caller that holds the history's lock and has checked the plan."""
+    history, store = plan.history, plan.contents.store
+    with store.writing(), WorkspaceAccess(history) as disk:
+        _save(plan, disk)
+        writes = sorted([*plan.files.writes, *_closed_folders(plan, disk)])
+        changes = Changes(writes, plan.git, [])
+        digest = history.save(changes)
+    store.sync()
+    began = len(history.steps())
+    undone = [*plan.undoes_files], [*plan.undoes_git]
+    operation = Operation(plan.number, plan.kind, time.time(), digest, *undone, began)
+    history.log(operation)
+    return _complete(history, store, operation, changes, resumed=False)
 
 
 def unfinished(history: History) -> Operation | None:
-    """Returns the undo or redo that was killed halfway. Raises CrenelError if one is at work."""
+    """Returns the operation that was killed halfway. Raises CrenelError if one is at work."""
     if not _unfinished(history):
         return None
     with history.locked():
@@ -84,12 +102,12 @@ def _save(plan: Plan, disk: WorkspaceAccess) -> None:
     for path, old, new, _ in plan.files.writes:
         # Where nothing is expected nothing is saved, and the writer looks again.
         if old and not same(disk.state(path, [old]), old):
-            raise _stale(f"{path} changed")
+            raise StalePlan(f"{path} changed")
         if old and is_unread(old) and not same_content(old, new):
             large_files.keep(store, old, *disk.locate(path))
         is_missing = old and old.is_file and not is_unread(old) and not store.has(old.content)
         if old and is_missing and store.add(disk.read(path)) != old.content:
-            raise _stale(f"{path} changed")
+            raise StalePlan(f"{path} changed")
         if new and new.is_file and new.content in unstored:
             store.add(unstored[new.content])
     for path, state in plan.files.sources.items():
@@ -125,17 +143,12 @@ def _complete(
     except (CrenelError, OSError) as error:
         problems.append(f"git: {error}")
         operation = operation._replace(git=[])
-    quarantined = check_restored(history, store, changes.files)
+    # No git of the host's works in an isolated copy.
+    quarantined = [] if history.origin else check_restored(history, store, changes.files)
     files = [(place, path) for place, path in operation.files if path not in writer.missed]
     ended = len(history.steps())
     history.log(operation._replace(files=files, ended=ended, complete=not problems))
     return [*map(escape_controls, quarantined + problems)]
-
-
-def _stale(what: str) -> CrenelError:
-    return CrenelError(
-        f"{escape_controls(what)} in the meantime, so nothing was changed. Try again"
-    )
 
 
 class _Writer:

@@ -14,7 +14,7 @@ the run has no checkpoints or no such step or path, if its workspace has gone, o
 from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import zip_longest
-from typing import Literal
+from typing import ClassVar, Literal
 
 from ...record.runs import is_alive
 from ...util import paths
@@ -37,8 +37,6 @@ With either, git is left as it is if any of its changes conflicts.
 """
 
 _BRANCHES = "refs/heads/"
-ACTIONS = {"created": "restore", "changed": "revert", "deleted": "remove"}
-"""What the user is told that a write does, by its verb."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +45,9 @@ class Plan:
 
     The lines that describe it to the person who must agree are safe to show.
     """
+
+    actions: ClassVar = {"created": "restore", "changed": "revert", "deleted": "remove"}
+    """What the user is told that a write does, by its verb."""
 
     history: History
     kind: OperationKind
@@ -75,6 +76,11 @@ class Plan:
         return self.on_conflict == "stop" and bool(self.files.conflicts or self.git_conflicts)
 
     @property
+    def is_of_apply(self) -> bool:
+        """Returns whether it concerns an apply, and not the run's own steps."""
+        return not self.history.is_watched
+
+    @property
     def is_empty(self) -> bool:
         return not self.files.writes and not self.git
 
@@ -85,9 +91,7 @@ class Plan:
 
     def tally(self) -> str:
         """Returns a phrase such as "2 restored, 1 removed, 1 change to git"."""
-        files = Counter(ACTIONS[write.verb] for write in self._shown_writes())
-        past = {"restore": "restored", "revert": "reverted", "remove": "removed"}
-        parts = [f"{files[name]} {word}" for name, word in past.items() if files[name]]
+        parts = self._file_counts()
         if git := describe_git(self.git):
             parts.append(f"{counted(len(git), 'change')} to git")
         return ", ".join(parts) or "nothing"
@@ -95,11 +99,11 @@ class Plan:
     def change_lines(self, most: int | None = None) -> list[tuple[str, str]]:
         """Lists what the plan would do to the first `most` paths, and then to git.
 
-        Each item is one of `ACTIONS`, `git` or nothing, and a line that starts with that word.
+        Each item is one of `actions`, `git` or nothing, and a line that starts with that word.
         """
         writes = self._shown_writes()
-        actions = [ACTIONS[write.verb] for write in writes[:most]]
-        lines = [f"{ACTIONS[w.verb]:<8}{w.path}{'/' * w.is_of_folder}" for w in writes]
+        actions = [self.actions[write.verb] for write in writes[:most]]
+        lines = [f"{self.actions[w.verb]:<8}{w.path}{'/' * w.is_of_folder}" for w in writes]
         found = [*zip_longest(actions, first_lines(lines, most), fillvalue="")]
         found += (("git", f"git     {line}") for line in describe_git(self.git))
         return [(name, escape_controls(line)) for name, line in found]
@@ -129,9 +133,17 @@ class Plan:
         )
         if self.outside:
             lines.append(f"changes from outside stay, in {counted(self.outside, 'file')}")
-        if not self.is_empty and is_alive(paths.run_dir(self.history.run_id)):
+        if self.history.origin and not self.is_empty:
+            lines.append("this changes the run's copy. Your folder changes only on `crenel apply`")
+        is_live = not self.is_of_apply and is_alive(paths.run_dir(self.history.run_id))
+        if is_live and not self.is_empty:
             lines.append("the run is still live, and its command is not told of this")
         return lines
+
+    def _file_counts(self) -> list[str]:
+        files = Counter[str](write.verb for write in self._shown_writes())
+        past = {verb: f"{action.removesuffix('e')}ed" for verb, action in self.actions.items()}
+        return [f"{files[verb]} {word}" for verb, word in past.items() if files[verb]]
 
     def _shown_writes(self) -> list[FileChange]:
         """Returns the writes, less the folders that merely come or go with what is in them."""
@@ -193,14 +205,17 @@ def plan_redo(history: History, store: Store, on_conflict: OnConflict = "stop") 
 
 
 def _checked_timeline(history: History) -> Timeline:
-    """Returns the run's timeline. Raises CrenelError if an undo or redo has not finished."""
-    timeline = Timeline(history)
-    if timeline.log and (last := timeline.log[-1]).ended is None:
+    require_finished(history)
+    return Timeline(history)
+
+
+def require_finished(history: History) -> None:
+    """Raises CrenelError if the history's last operation is under way, or was killed."""
+    if (log := history.operations()) and (last := log[-1]).ended is None:
         raise CrenelError(
             f"an earlier {last.kind} has not finished. "
             f"If it was interrupted, `crenel {last.kind} {history.run_id[:8]}` finishes it"
         )
-    return timeline
 
 
 def _plan(

@@ -3,6 +3,7 @@
 import os
 import stat
 from collections import defaultdict
+from collections.abc import Container
 from functools import cached_property
 from typing import NamedTuple
 
@@ -42,7 +43,10 @@ class Reversal:
         contents: Contents,
         *,
         overwrite: bool,
+        offered: Container[str] = (),
     ) -> None:
+        """`offered` has the ids of unread contents that the caller will put in the store."""
+        self._offered = offered
         self._chains, self._timeline, self._disk, self._contents = chains, timeline, disk, contents
         self._listings: dict[str, set[str]] = {}
         self._found: dict[str, FileState | None] = {}
@@ -121,7 +125,7 @@ class Reversal:
         """Returns whether a content can be had: from the store, or from a file that was moved."""
         if not is_unread(state):
             return self._contents.has(state)
-        if large_files.is_kept(self._contents.store, state):
+        if state.content in self._offered or large_files.is_kept(self._contents.store, state):
             return True
         for path in self._unread_places.get(state.content, ()):
             if same_content(self._disk.state(path, [state]), state):

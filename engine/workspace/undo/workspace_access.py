@@ -35,6 +35,7 @@ class WorkspaceAccess:
 
     def __init__(self, history: History, *, writing: bool = False) -> None:
         self._workspace, self._copies = history.workspace, history.copies()
+        self._history = history
         self._rights = _TO_WRITE if writing else _TO_READ
         self._writes_to_copy = writing and bool(history.origin)
         self._user = os.geteuid()
@@ -44,6 +45,8 @@ class WorkspaceAccess:
 
     def __enter__(self) -> Self:
         workspace = self._workspace
+        if not workspace.is_dir() and self._history.origin:
+            raise CrenelError(f"the copy of run {self._history.run_id[:8]} is no longer kept")
         if not workspace.is_dir() or workspace.resolve() != workspace:
             raise CrenelError(
                 f"the run's folder {workspace} has gone. Move it back, or make an empty one there"

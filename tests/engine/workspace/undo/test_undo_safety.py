@@ -101,7 +101,7 @@ def test_two_undos_do_not_mix(run, cli):
         fcntl.flock(lock, fcntl.LOCK_EX)
         assert "is at work" in cli("undo", "-y").stderr
     undo(run)
-    with pytest.raises(CrenelError, match="another undo or redo ran"):
+    with pytest.raises(CrenelError, match="another undo ran"):
         execute.carry_out(plan)
 
 

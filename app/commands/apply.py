@@ -1,0 +1,102 @@
+"""`crenel apply` merges an isolated run's work into the user's folder, or leaves it on a branch."""
+
+from argparse import ArgumentParser, Namespace
+
+from ...engine.record.runs import Run
+from ...engine.util.errors import CrenelError
+from ...engine.workspace.apply import execute
+from ...engine.workspace.apply.advice import next_steps, require_isolated, ways_past_conflict
+from ...engine.workspace.apply.log import one_at_a_time
+from ...engine.workspace.apply.plan import ApplyPlan, ApplyRequest, plan_apply
+from ...engine.workspace.checkpoints.store import Store
+from .. import change_options, operations
+from ..messages import agreed, say
+from ..operations import LISTED
+from ..output import print_json, print_lines
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="an isolated run's name, id or prefix")
+    parser.add_argument(
+        "--branch", metavar="NAME", help="leave the work on a new branch, and change no file"
+    )
+    operations.add_options(parser)
+    change_options.add_paths(parser)
+
+
+def main(args: Namespace) -> int:
+    run = change_options.chosen_run(args.run)
+    paths = change_options.relative_paths(require_isolated(run), args.paths)
+    if args.branch == "":
+        raise CrenelError("--branch needs a name")
+    if args.branch and paths:
+        raise CrenelError("--branch takes all of a run's work, so it cannot be given paths")
+    request = ApplyRequest(paths, args.branch, args.on_conflict)
+    finished, code = operations.finish_interrupted(run, args)
+    if code or (finished and args.dry_run):
+        return code
+    if finished == "apply":  # The same command again must not fail on its own branch.
+        return 0
+    if args.yes and not args.dry_run:
+        # Under one lock from the plan to the last write, applies at once simply take turns.
+        with one_at_a_time():
+            plan = plan_apply(run.id, Store(), request)
+            _show(run, plan, args)
+            return _carry_out(run, plan)
+    with one_at_a_time():
+        plan = plan_apply(run.id, Store(), request)
+    _show(run, plan, args)
+    if args.dry_run:
+        return int(plan.is_blocked)
+    explanation = "no file is touched" if args.branch else "what this replaces is saved first"
+    if plan.has_work and not agreed(explanation, yes=False):
+        return 1
+    return carry_out(run, plan)
+
+
+def carry_out(run: Run, plan: ApplyPlan) -> int:
+    """Carries out a plan that the user has seen, reports on it, and returns the exit code."""
+    with one_at_a_time():
+        return _carry_out(run, plan)
+
+
+def _carry_out(run: Run, plan: ApplyPlan) -> int:
+    if not plan.has_work:
+        return int(plan.is_blocked)
+    return operations.report(execute.carry_out(plan), next_steps(run, plan))
+
+
+def _show(run: Run, plan: ApplyPlan, args: Namespace) -> None:
+    if args.output == "json":
+        operations.print_plan(plan)
+        for commit in [] if plan.is_blocked else plan.git_work.commits:
+            print_json({"action": "commit", "path": None, "detail": commit})
+        for why, names in plan.cautions().items():
+            for path in map(change_options.json_path, names):
+                print_json({"action": "review", "path": path, "detail": why})
+        for path in map(change_options.json_path, (*plan.held_back, *plan.left_out)):
+            print_json({"action": "left", "path": path})
+    describe(run, plan, whole=args.dry_run, to_stdout=args.dry_run and args.output != "json")
+
+
+def describe(run: Run, plan: ApplyPlan, *, whole: bool = False, to_stdout: bool = False) -> None:
+    """Tells what a plan would do, or what stops it and the ways on."""
+    named, most = operations.named(run, plan.history), None if whole else LISTED
+    if plan.is_blocked:
+        say(
+            "\n".join(
+                [f"cannot apply {named}, so nothing was changed:", *plan.conflict_lines(most)]
+            )
+        )
+        ways = ways_past_conflict(run, plan)
+        say("\n".join(["your options:", *(f"{how}\n    {what}" for how, what in ways)]))
+        return
+    for line in plan.caution_lines():
+        say(line)
+    lines = [line for _, line in plan.change_lines(most)]
+    heading = "nothing to apply for" if plan.is_empty else "apply of"
+    say("\n".join([f"{heading} {named}", *([] if whole else lines)]))
+    if to_stdout:
+        print_lines(lines)
+    for note in plan.notes(LISTED):
+        say(note)

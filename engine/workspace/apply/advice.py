@@ -1,0 +1,73 @@
+"""Words what a person can do before and after an apply, for the command line and the dashboard."""
+
+import shlex
+from contextlib import suppress
+from itertools import chain, count
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ...record.runs import Run
+from ...util.errors import CrenelError
+from ...util.text import escape_controls
+from ..checkpoints.history import History
+from ..git.command import Git, GitError
+from ..git.config import HostGit
+from ..git.repositories import enclosing
+
+if TYPE_CHECKING:
+    from .plan import ApplyPlan
+
+
+def require_isolated(run: Run) -> Path:
+    """Returns the folder that a run's work is applied to. Raises CrenelError if there is none."""
+    history = History(run.id)
+    if origin := history.origin:
+        return origin
+    if run.metadata.get("copy_id"):
+        return history.workspace  # This raises, and says that the checkpoints have gone.
+    raise CrenelError(
+        f"run {run.label} wrote straight to its folder, so there is nothing to apply. "
+        "Only a run that was started with --isolate has a copy"
+    )
+
+
+def branch_for(run: Run, folder: Path) -> str:
+    """Returns a name for a new branch with the run's work, in the folder's repository."""
+    name = "crenel-" + (run.label if run.label.replace("-", "").isalnum() else run.short_id)
+    taken: list[str] = []
+    if (found := enclosing(folder)) and (program := HostGit(folder).program):
+        with suppress(GitError, OSError):
+            listing = Git(program, found[1]).run(
+                "for-each-ref", "--format=%(refname)", "refs/heads"
+            )
+            taken = listing.split()
+    names = chain([name], (f"{name}-{number}" for number in count(2)))
+    return next(each for each in names if f"refs/heads/{each}" not in taken)
+
+
+def ways_past_conflict(run: Run, plan: "ApplyPlan") -> list[tuple[str, str]]:
+    """Returns commands that get past a plan's conflict, each with what it does."""
+    apply, branch = f"crenel apply {shlex.quote(run.label)}", branch_for(run, plan.work.workspace)
+    ways: list[tuple[str, str]] = []
+    if enclosing(plan.work.workspace) and not plan.request.branch:
+        what = "lets you resolve it in git. Commit your own edits to those files before the merge"
+        ways.append((f"{apply} --branch {branch} && git merge {branch}", what))
+    ways.append((f"{apply} --on-conflict skip", "applies the rest, and leaves those in the copy"))
+    if plan.files.conflicts:
+        what = "takes the run's version of those files, after it has saved yours"
+        ways.append((f"{apply} --on-conflict overwrite", what))
+    ways.append((f"{apply} -- PATH...", "applies only the files that you name"))
+    return ways
+
+
+def next_steps(run: Run, plan: "ApplyPlan") -> str:
+    """Says what an apply has done, and how to go on or back."""
+    if plan.is_empty:
+        return "no file had to change; the work now counts as applied"
+    back = f"`crenel undo {shlex.quote(run.label)}` takes this back"
+    if branch := plan.request.branch:
+        name = escape_controls(branch)
+        return (
+            f"the work is on branch {name}; `git merge {shlex.quote(name)}` merges it, and {back}"
+        )
+    return f"applied: {plan.tally()}; {back}"

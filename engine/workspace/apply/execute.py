@@ -1,0 +1,53 @@
+"""Carries out an apply: checks that its plan still holds, logs what it takes, and then writes."""
+
+from dataclasses import replace
+from functools import cache
+
+from ...util.errors import CrenelError
+from ..checkpoints.changes import Changes
+from ..undo import execute
+from ..undo.workspace_access import WorkspaceAccess, parent_of
+from . import unread_files
+from .log import ApplySource
+from .plan import ApplyPlan
+
+
+def carry_out(plan: ApplyPlan) -> list[str]:
+    """Makes the plan's changes. Returns a line, safe to show, for each that it could not make.
+
+    The caller holds `one_at_a_time`. It raises CrenelError, with nothing changed, if the plan is
+    blocked, and `StalePlan` if the folder or the repository has changed under it.
+    """
+    work, store, request = plan.work, plan.contents.store, plan.request
+    if plan.is_blocked:
+        raise CrenelError("a conflict stops this apply")
+    if not plan.has_work:
+        return []
+    plan = replace(plan, git=plan.git_work.receive())
+    execute.require_current(plan)
+    _require_free_names(plan)
+    with store.writing():
+        source = ApplySource(
+            digest=work.log.save(Changes(plan.taken, [], [])),
+            branch=request.branch,
+            commits=plan.git_work.commits,
+            git_mark=plan.git_work.mark,
+            steps=work.step_counts,
+            is_whole=not request.paths,
+        )
+    unread_files.store_from_copy(plan.files.writes, work.histories[-1], store)
+    work.log.save_source(plan.number, source)
+    return execute.save_log_and_write(plan)
+
+
+def _require_free_names(plan: ApplyPlan) -> None:
+    """Raises StalePlan if something has come to be where the plan creates a file or a folder."""
+    with WorkspaceAccess(plan.history) as disk:
+
+        @cache
+        def names(folder: str) -> set[str]:
+            return set(disk.names(folder))
+
+        for path, old, _, _ in plan.files.writes:
+            if old is None and path.rpartition("/")[2] in names(parent_of(path)):
+                raise execute.StalePlan(f"{path} was created")

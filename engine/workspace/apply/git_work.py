@@ -1,0 +1,42 @@
+"""Gives an apply the part of its plan that concerns git: commits, refs and the index."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ...util.errors import CrenelError
+from ..checkpoints.changes import GitChange
+from ..checkpoints.store import Store
+from ..isolated.copies import copy_of
+from .unapplied import CopyWork
+
+
+class GitWork(NamedTuple):
+    """Holds what an apply would do to the user's repositories. Its lines are safe to show."""
+
+    changes: list[GitChange]
+    commits: list[str]
+    conflicts: list[str]
+    notes: list[str]
+    left_out: set[str]
+    """The files that a branch would not hold."""
+    mark: str | None
+    """As `ApplySource.git_mark`."""
+    receive: Callable[[], list[GitChange]]
+    """Puts the objects in the user's repositories, moves no ref, and returns the changes."""
+
+
+NO_GIT_WORK = GitWork([], [], [], [], set(), None, list)
+
+
+def plan_git_work(work: CopyWork, store: Store, branch: str | None) -> GitWork:
+    """Plans to bring the copy's commits back, or all of its work to a new branch."""
+    if not copy_of(work.log.run_id):
+        if branch or work.has_git_work:
+            raise CrenelError(
+                f"the copy of run {work.label} was released, with its repository. If its apply was "
+                f"undone, `crenel redo {work.label}` brings that back, with the commits"
+            )
+        return NO_GIT_WORK
+    if branch or work.has_git_work:
+        raise CrenelError("commits cannot be applied yet. `-- .` brings the files")
+    return NO_GIT_WORK

@@ -1,0 +1,211 @@
+"""Plans an apply: a three-way merge of the base, the copy and the user's folder as it is now.
+
+    with one_at_a_time():
+        plan = plan_apply(run_id, store, ApplyRequest(paths=("src",)))
+        if plan.has_work:
+            show(execute.carry_out(plan))
+
+The lock need not be held while a person reads the plan: `carry_out` refuses one that is stale.
+"""
+
+import os
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
+
+from ...record.runs import is_alive
+from ...util import paths
+from ...util.errors import CrenelError
+from ...util.text import counted, escape_controls, first_few, first_lines
+from ..checkpoints.changes import FileChange, GitChange
+from ..checkpoints.store import Store
+from ..diff import merge
+from ..diff.merge import Contents
+from ..diff.timeline import Selection, Timeline
+from ..exclusions import is_git
+from ..git.changes import for_paths
+from ..undo.plan import OnConflict, Plan, require_finished
+from ..undo.reversal import Conflict, Reversal
+from ..undo.workspace_access import WorkspaceAccess
+from . import unread_files
+from .cautions import LINKS, cautions
+from .git_work import NO_GIT_WORK, GitWork, plan_git_work
+from .held_back import obeyed_by_git
+from .unapplied import CopyWork
+
+# Paths that are named under each caution. JSON has them all.
+_CAUTIONS = 40
+_REASONS = {
+    merge.DELETED: "was changed by the run, and deleted in your folder",
+    merge.MADE_AGAIN: "was created both by the run and in your folder",
+    merge.CHANGED: "was changed both by the run and in your folder",
+    merge.BINARY: "is binary, and was changed both by the run and in your folder",
+    merge.SAME_LINES: "was changed in the same lines by the run and in your folder",
+}
+_DELETED_BY_RUN = "was deleted by the run, and changed in your folder"
+_NOT_IN_COPY = "is in no checkpoint, and has changed in the copy since the last one"
+
+
+class ApplyRequest(NamedTuple):
+    """Says what to apply, and how. The default is all the work, into the folder."""
+
+    paths: tuple[str, ...] = ()
+    """Only the files at or under these paths, which are relative to the workspace."""
+    branch: str | None = None
+    on_conflict: OnConflict = "stop"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApplyPlan(Plan):
+    """Holds all that an apply would change, and what it would leave in the copy."""
+
+    actions: ClassVar = {"created": "create", "changed": "change", "deleted": "delete"}
+
+    work: CopyWork
+    request: ApplyRequest
+    taken: list[FileChange]
+    """The copy's changes that count as applied afterwards, each from the base."""
+    git_work: GitWork
+    held_back: list[str] = field(default_factory=list[str])
+    """The hooks and settings of git, which are never written."""
+
+    @property
+    def has_work(self) -> bool:
+        """Returns whether to carry it out. One with no writes still marks the work as applied."""
+        is_news = self.work.is_pending and not self.request.paths and not self.files.conflicts
+        return not self.is_blocked and bool(self.taken or self.git or is_news)
+
+    def tally(self) -> str:
+        commits = self.git_work.commits
+        files = [*self._file_counts(), *[counted(len(commits), "commit")] * bool(commits)]
+        return ", ".join(files) if commits else super().tally()
+
+    def change_lines(self, most: int | None = None) -> list[tuple[str, str]]:
+        commits = first_lines([f"commit  {each}" for each in self.git_work.commits], most)
+        return [*super().change_lines(most), *(("commit", escape_controls(c)) for c in commits)]
+
+    def cautions(self) -> dict[str, list[str]]:
+        """Returns the paths to look at before agreeing, under the reason."""
+        return cautions(self.work.workspace, self._arriving)
+
+    def caution_lines(self) -> list[str]:
+        """Lists what the host's tools may run, and the like. It is shown before all else."""
+        links = {w.path: w.new.content for w in self._arriving if w.new and w.new.is_link}
+        found = self.cautions()
+        if LINKS in found:
+            found[LINKS] = [f"{path} → {links[path]}" for path in found[LINKS]]
+        return [f"{why}: {first_few(names, _CAUTIONS)}" for why, names in found.items()]
+
+    @property
+    def _arriving(self) -> list[FileChange]:
+        return self.taken if self.request.branch else self.files.writes
+
+    def notes(self, most: int = 20) -> list[str]:
+        files, work = self.files, self.work
+        left_out = [path for path in self.left_out if path not in work.irreplaceable]
+        repositories = [path for path in left_out if is_git(os.path.basename(path))]
+        copy = escape_controls(str(work.histories[-1].workspace))
+        named = {
+            "your version is saved, and then replaced by the run's": files.overwritten,
+            "not applied, because of a conflict": [each.path for each in files.conflicts],
+            "not applied, as git would run or obey them; `crenel diff` shows them": self.held_back,
+            "not on the branch, as git ignores them; a plain apply brings them": sorted(
+                self.git_work.left_out
+            ),
+            "the run made these git directories, which are never applied": repositories,
+            "changed in the copy, and not applied; install or build them again here": [
+                f"{path}/" for path in left_out if path not in repositories
+            ],
+            f"in no checkpoint, and not applied; take them from {copy}": [
+                path for path in self.left_out if path in work.irreplaceable
+            ],
+            "not deleted, since they hold something else": sorted(files.staying),
+            "applied without the setuid or setgid bit": files.without_set_id,
+        }
+        lines = [f"{why}: {first_few(names, most)}" for why, names in named.items() if names]
+        lines += map(escape_controls, self.git_work.notes)
+        lines += (f"no commit is applied: {escape_controls(why)}" for why in self.git_conflicts)
+        if self.request.paths and work.has_git_work:
+            lines.append("an apply by path brings files only, and no commit")
+        if is_alive(paths.run_dir(work.log.run_id)):
+            lines.append("the run is still live: this is its work up to the latest checkpoint")
+        return lines
+
+
+def plan_apply(run_id: str, store: Store, request: ApplyRequest) -> ApplyPlan:
+    """Plans to apply the work in a run's copy. It changes nothing that the user can see.
+
+    Raises CrenelError if the checkpoints or the folder have gone, if no change has the paths, or
+    while an earlier apply, or an undo of one, is unfinished.
+    """
+    work, contents = CopyWork(run_id), Contents(store)
+    for history in (*work.histories, *work.logs):
+        require_finished(history)
+    covers = Selection(paths=request.paths).path_filter()
+    chosen = [change for change in work.files if covers(change.path)]
+    if request.paths and not (chosen or any(covers(each.path) for each in work.all_files)):
+        raise CrenelError(f"the run has made no change to {first_few(request.paths)}")
+    to_write = [] if request.branch else chosen
+    held_back = obeyed_by_git(work.workspace, to_write) if to_write else set[str]()
+    timeline = Timeline(work.log)
+    to_write = [change for change in to_write if change.path not in held_back]
+    files = _merge(to_write, work, timeline, contents, request.on_conflict)
+    git_work = NO_GIT_WORK if request.paths else plan_git_work(work, store, request.branch)
+    conflicting = {each.path for each in files.conflicts}
+    git_conflicts = [*git_work.conflicts]
+    if request.on_conflict != "stop" and not git_conflicts:
+        git_conflicts = _with_skipped_files(git_work.changes, work, conflicting)
+    git_work = NO_GIT_WORK if git_conflicts else git_work
+    stays = conflicting | git_work.left_out
+    if request.branch and git_conflicts:
+        stays = {change.path for change in chosen}
+    taken = [change for change in chosen if change.path not in stays]
+    place = len(timeline.steps)
+    return ApplyPlan(
+        *(work.log, "apply", request.on_conflict, len(timeline.log), contents, files),
+        git=git_work.changes,
+        git_conflicts=git_conflicts,
+        left_out=tuple(filter(covers, work.left_out)),
+        undoes_files=tuple((place, change.path) for change in taken),
+        undoes_git=((place, 0),) if git_work.mark is not None else (),
+        work=work,
+        request=request,
+        taken=taken,
+        git_work=git_work,
+        held_back=_outermost(held_back),
+    )
+
+
+def _merge(
+    changes: list[FileChange],
+    work: CopyWork,
+    timeline: Timeline,
+    contents: Contents,
+    on_conflict: OnConflict,
+) -> Reversal:
+    """Plans the writes. To make a change is to take its opposite back."""
+    offered = unread_files.still_in_copy(changes, work.histories[-1])
+    with WorkspaceAccess(work.log) as disk:
+        earlier = work.log.copies()
+        known = (unread_files.as_found(change, disk, earlier) for change in changes)
+        chains = {path: [FileChange(path, new, old)] for path, old, new, _ in known}
+        overwrite = on_conflict == "overwrite"
+        files = Reversal(chains, timeline, disk, contents, overwrite=overwrite, offered=offered)
+    deleted = {change.path for change in changes if change.new is None}
+    reworded = (
+        Conflict(path, _DELETED_BY_RUN if path in deleted and why in _REASONS else why)
+        for path, why in files.conflicts
+    )
+    conflicts = [Conflict(path, _REASONS.get(why, why)) for path, why in reworded]
+    files.conflicts = sorted([*conflicts, *(Conflict(path, _NOT_IN_COPY) for path in files.lost)])
+    return files
+
+
+def _with_skipped_files(git: list[GitChange], work: CopyWork, skipped: set[str]) -> list[str]:
+    """Returns a conflict if commits hold a skipped file, which would then show as taken back."""
+    entries = for_paths(git, [work.workspace / path for path in skipped]) if skipped else []
+    names = sorted({each.name for each in entries})
+    return [f"the commits change {first_few(names)}"] if names else []
+
+
+def _outermost(held_back: set[str]) -> list[str]:
+    return sorted(path for path in held_back if path.rpartition("/")[0] not in held_back)
