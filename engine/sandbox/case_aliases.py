@@ -14,6 +14,7 @@ from typing import NamedTuple
 from ..guest.channel import MessageChannel
 from ..model import guest_paths
 from ..model.mount import Mount
+from ..util import paths
 from ..util.errors import CrenelError
 from ..workspace.files import within
 from ..workspace.monitor_process import GitMounts
@@ -138,6 +139,8 @@ class CaseAliasMounts:
         is_pin = not mount.read_only and path.is_dir()
         if is_private and not self._private.isdisjoint(target.parents):
             return None
+        if is_private and target.name == ".git" and path.is_relative_to(paths.state_dir()):
+            return None  # In an isolated run's copy, only an empty mount point is there.
         if (itself and under.read_only) or (is_pin and not is_private):
             return None
         aliases = [

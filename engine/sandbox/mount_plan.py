@@ -54,7 +54,7 @@ def plan(
     shown = [*system, *given, *(view for mount in private for view in _as_on_host(mount, kept))]
     masks = _masks(live, mode=paths.PRIVATE)
     refusing = _masks(live / "refusing", mode=0)
-    hidden = {path: masks[path.is_dir()] for path in _hidden(settings)}
+    hidden = {path: masks[path.is_dir()] for path in _hidden(settings, kept)}
     hidden |= {
         path: refusing[path.is_dir()] for path in fs_rules.denied_paths(settings, shown, kept)
     }
@@ -137,11 +137,11 @@ def _installation() -> list[Path]:
     return [path.resolve() for path in found if path.exists()]
 
 
-def _hidden(settings: SandboxSettings) -> list[Path]:
+def _hidden(settings: SandboxSettings, kept: WorkspacePaths) -> list[Path]:
     """Returns Crenel's state and configuration folders, and the signing key."""
     folders = map(paths.make_private, (paths.state_dir(), paths.config_dir()))
     key = [settings.signing_key.resolve()] if settings.signing_key else []
-    return [*folders, *filter(Path.exists, key)]
+    return [*folders, *filter(Path.exists, key), *filter(None, map(kept.resolved, key))]
 
 
 def _masks(folder: Path, mode: int) -> dict[bool, Path]:

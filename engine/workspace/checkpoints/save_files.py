@@ -195,5 +195,6 @@ def _refusal(reason: str, files: list[Difference]) -> CrenelError:
         f"the workspace cannot be checkpointed, so nothing was run: {reason}.\n"
         + f"The largest parts are {largest}.\n" * bool(largest)
         + "Leave a folder out with --leave-out PATH, make room (`crenel clean`, or "
-        "checkpoints.max_store_mb in config.yaml), or do without undo: --no-checkpoints"
+        "checkpoints.max_store_mb in config.yaml), or do without undo: --no-checkpoints "
+        "(not with --isolate)"
     )

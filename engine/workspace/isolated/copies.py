@@ -142,7 +142,7 @@ class WorkspaceCopy:
     def release(self, *, force: bool = False) -> bool:
         """Gives the copy up, to be recycled or removed. Returns whether it has gone.
 
-        It stays if it is in use and, without `force`, if it has unapplied work.
+        It stays if a live run uses it and, without `force`, if it has unapplied work.
         """
         from .spares import release
 

@@ -32,7 +32,7 @@ def join(folder: str, name: str) -> str:
 
 
 class Manifest:
-    """Holds an `ManifestEntry` for each name in each folder of a copy, by the folder's relative path."""
+    """Holds an entry for each name in each folder of a copy, by the folder's relative path."""
 
     def __init__(self, file: Path) -> None:
         self.folders: dict[str, dict[str, ManifestEntry]] = {"": {}}

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from ...util import paths
 from ...util.errors import CrenelError
+from ..private_folder import PrivateFolder
 from .copies import CopyInfo, WorkspaceCopy, all_copies, spares_dir
 
 PER_WORKSPACE, IN_ALL = 2, 6
@@ -48,6 +49,8 @@ def release(copy: WorkspaceCopy, *, force: bool) -> bool:
     with suppress(FileNotFoundError), paths.locked(copy.folder, is_folder=True):
         if not copy.exists():
             return True
+        if force and copy.is_in_use():
+            _give_up_recovery(PrivateFolder(copy.info().holder or ""))
         if copy.is_in_use() if force else copy.has_unapplied_work():
             return False
         spare = WorkspaceCopy(copy.folder.rename(_new_place()))
@@ -73,10 +76,9 @@ def remove_spares(*, everything: bool = False) -> int:
         with suppress(OSError, CrenelError), spare.locked(wait=False):
             discard(spare)
             removed += 1
-    whole = {spare.folder for spare, _ in _spares()}
-    for folder in set(spares_dir().glob("*")) - whole:
-        if paths.modified(folder) < time.time() - _BEING_MADE:
-            paths.remove_tree(folder)
+    for left in map(WorkspaceCopy, spares_dir().glob("*")):  # A process was killed at work on it.
+        if not left.exists() and paths.modified(left.folder) < time.time() - _BEING_MADE:
+            paths.remove_tree(left.folder)
     return removed
 
 
@@ -84,6 +86,13 @@ def discard(spare: WorkspaceCopy) -> None:
     """Removes a spare that the caller has locked."""
     spare.forget()
     paths.remove_tree(spare.folder)
+
+
+def _give_up_recovery(folder: PrivateFolder) -> None:
+    """Removes the private folder of a run that has no process left."""
+    if folder.claim():
+        folder.remove()
+        folder.release()
 
 
 def _spares() -> list[tuple[WorkspaceCopy, CopyInfo]]:

@@ -3,6 +3,9 @@
 No program of the host works in the copy, so nothing in it needs quarantine.
 """
 
+import os
+import stat
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -85,9 +88,16 @@ class IsolatedWorkspace(MonitoredWorkspace):
         """Does nothing, since the host's git never enters the copy."""
 
     def finish(self, tool_calls: list[ToolCall], since: float, *, expected: bool) -> None:
-        """Also keeps the last checkpoint with the copy, for a run that goes on in it."""
+        """Also keeps the last checkpoint with the copy, for a run that goes on in it.
+
+        A copy in which no change is found gets recycled, so this relies on no event.
+        """
+        self.tree.overflowed = True
+        info = self._folder.info()
+        left = (f"{self.root}/{path}" for path in (info and info.excluded) or ())
+        self.note({path for path in left if _has_changed(path, self.began)}, (since, time.time()))
         super().finish(tool_calls, since, expected=expected)
-        if self._snapshot and self._has_changed:
+        if self._snapshot and self.history.steps():
             self._snapshot.save(self._copy.snapshot)
         self.tree.save()
 
@@ -113,3 +123,15 @@ class IsolatedWorkspace(MonitoredWorkspace):
                             pass
                     elif not (self.root / name).exists():
                         files.append(name, b"")
+
+
+def _has_changed(top: str, since: float) -> bool:
+    """Says whether anything at or below a path has changed since a time. It enters no link."""
+    waiting = [top]
+    while waiting:
+        with suppress(OSError):
+            if (found := os.lstat(path := waiting.pop())).st_ctime > since:
+                return True
+            if stat.S_ISDIR(found.st_mode):
+                waiting += (f"{path}/{name}" for name in os.listdir(path))
+    return False

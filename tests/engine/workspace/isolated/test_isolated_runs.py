@@ -4,7 +4,11 @@ import json
 import os
 import signal
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
 from crenel.engine.util import paths
+from crenel.engine.workspace.apply.unapplied import CopyWork
 from crenel.engine.workspace.isolated import spares
 from crenel.engine.workspace.isolated.copies import copy_of
 from support.checkpoints import changed, monitor_of, one_backend, only_run, put
@@ -63,10 +67,16 @@ def test_the_copy_is_ready_to_run_and_keeps_all_that_is_done(sandboxed, crenel, 
     wait_for_spare(workspace)
 
 
-def test_mounts_and_denials_lead_to_the_copy(sandboxed, workspace, tmp_path):
+def test_mounts_and_denials_lead_to_the_copy(sandboxed, configure, tmp_path):
     workspace = tmp_path / "code/group/project"
     put(workspace, "data/a", "keys/deep/k.pem", "docs/d")
     put(tmp_path, "extra/e")
+    key = Ed25519PrivateKey.generate().private_bytes(
+        Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()
+    )
+    (workspace / "signing").write_bytes(key)
+    (workspace / "signing").chmod(0o600)
+    configure(f"signing_key: {workspace}/signing")
     before = tree(workspace)
     flags = [
         f"--mount={workspace}/data:/data",
@@ -80,7 +90,7 @@ def test_mounts_and_denials_lead_to_the_copy(sandboxed, workspace, tmp_path):
         try() {{ "$@" 2>/dev/null && echo "could $*"; }}
         try touch docs/x; try touch /code/group/project/x; try mv /code/group /code/moved
         try mv {tmp_path}/code/group {tmp_path}/code/moved; try mv keys moved
-        grep -rs k.pem . /code /crenel/pinned; true"""
+        grep -rs -e k.pem -e PRIVATE . /code /crenel/pinned; true"""
     result = sandboxed(script, "--isolate", *flags, cwd=workspace)
     assert result.stdout.split() == ["new", "extra/e"], result.stderr
     assert tree(workspace) == before and (tmp_path / "code/beside").exists()
@@ -93,8 +103,11 @@ def test_the_work_survives_a_crash(sandboxed, crenel, workspace, tmp_path):
     repository(workspace)
     (signals := tmp_path / "signals").mkdir()
     script = """until test -e /signals/go; do sleep 0.02; done
-        rm notes; git commit -qam work; touch /signals/done; exec sleep 60"""
-    run = sandboxed(script, "--isolate", "-d", f"--mount={signals}:/signals").stdout.strip()
+        rm notes; git commit -qam work; echo 1 >> data/results
+        touch /signals/done; exec sleep 60"""
+    put(workspace, "data/results", "inputs/a")
+    flags = f"--mount={signals}:/signals", "--leave-out=data", "--leave-out=inputs"
+    run = sandboxed(script, "--isolate", "-d", *flags).stdout.strip()
     os.kill(monitor := monitor_of(run), signal.SIGSTOP)
     put(workspace, "users")
     (signals / "go").touch()
@@ -103,9 +116,23 @@ def test_the_work_survives_a_crash(sandboxed, crenel, workspace, tmp_path):
         os.kill(pid, signal.SIGKILL)
     eventually(lambda: not monitor_of(run))
     copy = copy_of(run)
-    assert copy.is_in_use() and not copy.release(force=True)
+    assert copy.is_in_use() and not copy.release()
     assert "its last work is now recovered" in crenel("list").stderr
     assert changed(run) == {"notes": "command"} and not copy.is_in_use() and not copy.release()
+    assert CopyWork(run).irreplaceable == ["data"] and CopyWork(run).has_git_work
     assert git("log", "--format=%s", cwd=workspace).split() == ["start"]
     assert (workspace / "notes").exists() and not (copy.files / "users").exists()
+    wait_for_spare(workspace)
+
+
+@one_backend
+def test_what_the_user_writes_through_exec_is_not_the_commands(sandboxed, crenel, workspace):
+    run = sandboxed("echo 1 > its; exec sleep 60", "--isolate", "-d").stdout.strip()
+    try:
+        eventually(lambda: changed(run))
+        assert crenel("exec", run, "--", "sh", "-c", "echo 1 > mine").returncode == 0
+    finally:
+        crenel("stop", run)
+    assert changed(run)["its"] == "command" and changed(run)["mine"] != "command"
+    assert [each.path for each in CopyWork(run).files] == ["its", "mine"]
     wait_for_spare(workspace)

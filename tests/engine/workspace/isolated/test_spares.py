@@ -17,6 +17,7 @@ from crenel.engine.workspace.checkpoints.history import History
 from crenel.engine.workspace.checkpoints.store import Store
 from crenel.engine.workspace.isolated import preparation, spares
 from crenel.engine.workspace.isolated.copies import all_copies, copy_of, spares_dir
+from crenel.engine.workspace.private_folder import PrivateFolder
 from support.checkpoints import put
 from support.steps import tree
 
@@ -46,11 +47,12 @@ def test_a_released_copy_serves_the_next_run_with_nothing_left_in_it(workspace):
 
 def test_a_copy_in_use_is_neither_claimed_nor_released(workspace):
     copy = claim(workspace, FIRST)
-    paths.make_private(paths.private_dir(FIRST))
+    (private := PrivateFolder(FIRST)).create()
     with pytest.raises(CrenelError, match="run 11111111 still works"):
         claim(workspace, SECOND, copy_id=FIRST)
     assert copy.has_unapplied_work() and not copy.release(force=True)
-    paths.private_dir(FIRST).rmdir()
+    private.remove()
+    private.release()
     assert claim(workspace, SECOND, copy_id=FIRST).folder == copy_of(SECOND).folder == copy.folder
     preparation.give_back(copy, SECOND)
     assert copy.info().runs == [FIRST] and copy.release()
