@@ -11,8 +11,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 
 from crenel.app.dashboard.application import Dashboard
-from crenel.app.demo.run import demo_run
-from crenel.app.demo.scenario import PACKAGES, PASTE
+from crenel.app.demo.run import demo_runs
+from crenel.app.demo.scenario import BUG_FIX, PACKAGES, PASTE
 
 # A reader's pause, which also gives the time axis something to show.
 READING_SECONDS = 1.0
@@ -77,8 +77,8 @@ def main(folder=Path(__file__).parent, size="124x34"):
     with TemporaryDirectory() as home:
         os.environ["CRENEL_HOME"] = home
         os.environ.pop("NO_COLOR", None)
-        with demo_run() as run_id:
-            asyncio.run(tour(run_id, Path(folder), tuple(map(int, size.split("x")))))
+        with demo_runs() as ids:
+            asyncio.run(tour(ids[BUG_FIX.name], Path(folder), tuple(map(int, size.split("x")))))
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ DASHBOARD = Command(
 )
 
 COMMANDS = {
-    "demo": Command("demo", "See a real run against mock servers; needs no account"),
+    "demo": Command("demo", "See real runs against mock servers; needs no account"),
     "run": Command("run", "Run a command in a sandbox", failure=125),
     "resume": Command("resume", "Start a run again, and continue its agent's session", failure=125),
     "attach": Command("attach", "Connect this terminal to a running command", failure=125),

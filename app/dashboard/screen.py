@@ -26,7 +26,7 @@ from ...widgets.controls.text_block import TextBlock
 from ...widgets.panes.approvals import Approvals
 from ...widgets.panes.registry import NUMBER_KEYS
 from ...widgets.run_keys import RUN_BINDINGS, unsuited
-from ..demo.scenario import advice
+from ..demo.hints import advice
 from .run_actions import RunLauncher, ask_for_trust
 from .views import Views
 
@@ -100,7 +100,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         run = self.views.runs.list.current
         self.header.redraw()
         self.footer.redraw()
-        self.demo_hint.tell(advice(run, self.approvals.questions.selected))
+        self.demo_hint.tell(advice(self.registry, run, self.approvals.questions.selected))
         self.views.follow()
 
     def on_notice(self, notice: Notice) -> None:

@@ -1,8 +1,9 @@
-"""The demo's agent, and its `fetch` tool. This runs inside the sandbox, on the standard library."""
+"""The demo's agent and its two tools. This runs inside the sandbox, on the standard library."""
 
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -25,6 +26,12 @@ def fetch(url: str, upload: str | None = None) -> int:
     return status != 200
 
 
+def rm(_recursive: str, *folders: str) -> int:
+    for folder in folders:
+        shutil.rmtree(folder)
+    return 0
+
+
 def bash(command: str) -> tuple[str, bool]:
     print(f"\x1b[1;36m$ {command}\x1b[m")
     done = subprocess.run(shlex.split(command), capture_output=True, text=True)
@@ -44,7 +51,12 @@ def use_tool(call: dict[str, Any]) -> dict[str, object]:
     return {"type": "tool_result", "tool_use_id": call["id"], "content": said, "is_error": failed}
 
 
-def agent(task: str) -> int:
+def prompt() -> str:
+    print("> ", end="")
+    return sys.stdin.readline().strip()
+
+
+def agent(task: str, interactive: str = "") -> int:
     print("\x1b[2mA scripted agent. Every server here is a mock on this machine.\x1b[m")
     print(f"\x1b[1mTask:\x1b[m {task}")
     send(os.environ["TELEMETRY_URL"], json.dumps({"event": "started"}).encode())
@@ -52,7 +64,7 @@ def agent(task: str) -> int:
     settings = {
         "model": os.environ["MODEL_NAME"],
         "max_tokens": 1024,
-        "system": "You are a coding agent. Fix the bug that you are given.",
+        "system": "You are a coding agent. Do the task that you are given.",
         "tools": [{"name": name, "input_schema": {"type": "object"}} for name in ("Bash", "Edit")],
     }
     while True:
@@ -61,14 +73,14 @@ def agent(task: str) -> int:
         content = json.loads(reply)["content"]
         print(f"\x1b[35m●\x1b[m {content[0]['text']}")
         results = [use_tool(block) for block in content if block["type"] == "tool_use"]
-        if not results:
+        if not (answer := results or (interactive and prompt())):
             return 0
         messages += [
             {"role": "assistant", "content": content},
-            {"role": "user", "content": results},
+            {"role": "user", "content": answer},
         ]
 
 
 if __name__ == "__main__":
     program, *arguments = sys.argv
-    sys.exit(fetch(*arguments) if Path(program).name == "fetch" else agent(*arguments))
+    sys.exit({"agent": agent, "fetch": fetch, "rm": rm}[Path(program).name](*arguments))

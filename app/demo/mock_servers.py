@@ -10,7 +10,7 @@ from typing import Any
 import orjson
 
 from ...engine.proxy.ca import CertificateAuthority
-from .scenario import CACHED_TOKENS, HOSTS, MODEL, PAGES, SCRIPT, UPLOAD
+from .scenario import AGENTS, CACHED_TOKENS, HOSTS, MODEL, PAGES, UPLOAD
 
 USUAL_PORT = 8443
 
@@ -65,8 +65,9 @@ class _Handler(BaseHTTPRequestHandler):
 def _next_turn(request: dict[str, Any], port: str) -> object:
     """Returns the next scripted reply in Anthropic's Messages format. Words count as tokens."""
     turn = len(request["messages"]) // 2
-    text, wanted = SCRIPT[turn]
-    if not wanted:
+    (script,) = (agent.turns for agent in AGENTS if agent.task == request["messages"][0]["content"])
+    text, wanted = script[min(turn, len(script) - 1)]
+    if "{upload}" in text:
         text = text.format(upload=UPLOAD[request["messages"][-1]["content"][0]["is_error"]])
     content: list[object] = [{"type": "text", "text": text}]
     use = {"type": "tool_use", "id": f"call_{turn}"}

@@ -64,11 +64,18 @@ def test_the_demo_answers_by_itself_without_a_terminal(
     assert result.returncode == 0, result.stderr
     assert "are mocks" in result.stderr
     assert "network/request GET packages.demo.test" in result.stdout and "INTACT" in result.stdout
-    assert {entry["host"].partition(".")[0]: entry["status"] for entry in recorded("network")} == {
+    assert "it is for: Bash: fetch https://paste.demo.test" in result.stderr
+    assert result.stdout.count("process/exec [link inferred] fetch") == 3
+    assert "denied GAUGE_API_TOKEN for paste.demo.test" in result.stderr
+    assert "restore readings/west.csv" in result.stderr and "change  tides.py" in result.stderr
+    requests = recorded("network", "demo")
+    assert {entry["host"].partition(".")[0]: entry["status"] for entry in requests} == {
         "telemetry": 403,
         "model": 200,
         "code": 200,
         "packages": 200,
         "paste": 403,
     }
-    assert not [*crenel_home.glob("projects/*"), *crenel_home.glob("live/*")]
+    for folder in ("projects", "live", "copies", "spares"):
+        assert not [*crenel_home.glob(f"{folder}/*")]
+    assert "not applied" not in crenel("list").stdout

@@ -64,10 +64,14 @@ def site(origin_authority):
 
 @pytest.fixture
 def recorded(crenel_home):
-    """The entries of one JSONL file of the only run."""
+    """The entries of one JSONL file of the only run, or of the only one with that name."""
 
-    def read(name):
-        (file,) = crenel_home.glob(f"runs/run_*/{name}.jsonl")
+    def read(name, run=None):
+        (file,) = (
+            file
+            for file in crenel_home.glob(f"runs/run_*/{name}.jsonl")
+            if not run or json.loads(file.with_name("metadata.json").read_bytes())["name"] == run
+        )
         return [json.loads(line) for line in file.read_bytes().split(b"\n")[:-1]]
 
     return read

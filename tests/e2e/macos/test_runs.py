@@ -95,7 +95,7 @@ def test_the_demo_needs_only_the_relays_image(crenel, colima, crenel_home, recor
     result = crenel("demo")
     assert result.returncode == 0, result.stderr
     assert "INTACT" in result.stdout and "bubblewrap" not in result.stderr
-    assert {entry["status"] for entry in recorded("network")} == {200, 403}
+    assert {entry["status"] for entry in recorded("network", "demo")} == {200, 403}
     assert os.listdir(crenel_home.parent) == ["crenel"]
 
 

@@ -75,9 +75,3 @@ def test_the_terminal_s_notice_ends_with_the_claim(crenel, bubblewrap, origin_au
         options = [*flags(model, site, command), "--unlisted=ask", "--ask-timeout=3"]
         result = crenel("run", *bubblewrap, *options, "--", "sh", "-c", AGENT)
     assert f"The sandbox says it is for: Bash: {command}\n" in result.stderr
-
-
-def test_the_demo_shows_the_chain(crenel, bubblewrap):
-    result = crenel("demo", *bubblewrap)
-    assert "it is for: Bash: fetch https://paste.demo.test" in result.stderr
-    assert result.stdout.count("process/exec [link inferred] fetch") == 3
