@@ -30,6 +30,15 @@ def net(changes: Iterable[GitChange]) -> list[GitChange]:
     return [change for change in joined.values() if change.old != change.new]
 
 
+def is_work(change: GitChange) -> bool:
+    """Tells whether a change holds commits that only an apply would bring to the user."""
+    _, kind, name, _, new = change
+    if new is None or refs.target(new):
+        return False
+    is_named = name == "HEAD" or name.startswith(("refs/heads/", "refs/tags/", "refs/notes/"))
+    return kind == "stash" or (kind == "ref" and is_named)
+
+
 def describe_git(changes: list[GitChange]) -> list[str]:
     """Returns short lines for people, such as `main: 1a2b3c4 → 5d6e7f8`."""
     described: list[str] = []

@@ -42,6 +42,8 @@ class Git(NamedTuple):
     program: Path
     git_dir: Path
     is_bare: bool = True
+    work_tree: Path | None = None
+    """A folder of Crenel's own, for the commands that need one. No command reads the user's."""
 
     def run(
         self,
@@ -53,8 +55,8 @@ class Git(NamedTuple):
     ) -> str:
         """Runs a command and returns its output. The exit status `allow` also counts as success."""
         git = [str(self.program), f"--git-dir={self.git_dir}"]
-        # No command here reads the work tree, which may be missing.
-        git += [] if self.is_bare else ["--work-tree=/"]
+        git += [] if self.is_bare else [f"--work-tree={self.work_tree or '/'}"]
+        git += ["-C", str(self.work_tree)] if self.work_tree else []
         git += [word for setting in _SETTINGS for word in ("-c", setting)]
         return run_git(git, arguments, _ENVIRONMENT | (env or {}), _TIMEOUT, stdin, stdout, allow)
 

@@ -29,6 +29,11 @@ class Mirror:
     """The mirror's own common git directory."""
     pins: list[Path]
 
+    @property
+    def depth(self) -> int:
+        """Returns how many folders deep the outermost work tree lies."""
+        return min((len(top.parts) for _, top, _ in self.original.shown if top), default=0)
+
     def place_of(self, git_dir: Path) -> Path:
         """Returns what the mirror has for one of the user's git directories."""
         return self.common / git_dir.relative_to(self.original.common)

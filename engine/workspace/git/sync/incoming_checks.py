@@ -189,6 +189,20 @@ def ref_clashes(host: GitState, common: Path, updates: Updates) -> list[str]:
     return sorted(clashing)
 
 
+def obstacle_to_branch(name: str, host: GitState, common: Path) -> str | None:
+    """Returns why the host can have no new branch of this name, or None if it can."""
+    key = Key(common, "ref", f"refs/heads/{name}")
+    if not refs.is_valid_name(key.name) or _RESERVED.fullmatch(name):
+        return "git allows no such name"
+    if host.get(key):
+        return "it exists already. Choose another name"
+    if any(host.get(Key(common, "ref", form.format(name))) for form in _PRECEDENCE):
+        return "git would take it for a tag or a remote's branch. Choose another name"
+    if ref_clashes(host, common, {key: name}):
+        return "another branch is in its way. Choose another name"
+    return None
+
+
 def rescue_name(name: str, kind: str, host: GitState, common: Path, taken: Updates) -> Key:
     """Returns a free ref for an object that cannot have `name`, as in `main-from-sandbox`."""
     is_tag = kind != "commit" or name.startswith("refs/tags/")

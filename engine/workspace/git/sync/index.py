@@ -125,7 +125,7 @@ class Index:
             if not record[self._flags_at] & _STAGE_BYTE
         }
         for name, value in values.items():
-            is_merged = value and not int(value.split(",")[0].split()[2], 16) >> 16 & _STAGE
+            is_merged = value and not is_unmerged(value)
             (merged.add if is_merged else merged.discard)(os.fsencode(name))
         direct = {path.rpartition(b"/")[0] for path in merged}
         both = merged & {folder for each in direct for folder in _with_parents(each)}
@@ -206,6 +206,22 @@ def stages(value: str | None) -> list[tuple[str, str]]:
 
 def is_gitlink(value: str | None) -> bool:
     return any(mode == GITLINK for mode, _ in stages(value))
+
+
+def is_unmerged(value: str | None) -> bool:
+    return bool(value and int(value.split(",")[0].split()[2], 16) >> 16 & _STAGE)
+
+
+def tree_entry(value: str | None) -> str | None:
+    """Returns the `MODE OID` that a commit would have for a merged entry, if it would have one."""
+    entry, _, flags = (value or "").rpartition(" ")
+    return entry if value and not int(flags, 16) & _INTENT_TO_ADD else None
+
+
+def with_flags(entry: str, model: str | None) -> str:
+    """Returns the value for a `MODE OID` that git is to pass over wherever it does `model`."""
+    flags = int(model.rpartition(" ")[2], 16) if model else 0
+    return f"{entry} {flags & (_ASSUME_VALID << 16 | _SKIP_WORKTREE):x}"
 
 
 def is_valid(path: str, value: str) -> bool:

@@ -32,6 +32,9 @@ _COPY_ATTEMPTS = 4
 class StagingRepository:
     """Holds copies of the sandbox's objects, so that git can check them undisturbed."""
 
+    _pack_options: tuple[str, ...] = ("--local",)
+    """What it borrows is the host's own, and is not sent."""
+
     def __init__(self, saved: SavedRepository, host: Git) -> None:
         self._layout, self._private, self._host = saved.layout, saved.private_dir, host
         self._staging = saved.folder / "staging"
@@ -87,7 +90,7 @@ class StagingRepository:
         walk = "rev-list", "--objects", "--stdin"
         # Only `rev-list` can pass over a tree that a partial clone lacks.
         listing = self.git.run(*walk, *missing, stdin=revisions, env=env)
-        options = "--local", "--stdout", "--quiet", "--delta-base-offset"
+        options = *self._pack_options, "--stdout", "--quiet", "--delta-base-offset"
         name = ""
         with open(self._staging / "transfer", "w+b", buffering=0) as pack:
             try:
