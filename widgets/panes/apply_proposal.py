@@ -9,7 +9,8 @@ from ...engine.record.runs import Run
 from ...engine.util.errors import CrenelError
 from ...engine.util.text import first_few
 from ...engine.workspace.apply import execute
-from ...engine.workspace.apply.advice import branch_for, require_isolated, ways_past_conflict
+from ...engine.workspace.apply.advice import require_isolated, ways_past_conflict
+from ...engine.workspace.apply.branches import branch_for
 from ...engine.workspace.apply.log import one_at_a_time
 from ...engine.workspace.apply.plan import ApplyPlan, ApplyRequest, plan_apply
 from ...engine.workspace.checkpoints.store import Store

@@ -1,8 +1,6 @@
 """Words what a person can do before and after an apply, for the command line and the dashboard."""
 
 import shlex
-from contextlib import suppress
-from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,9 +8,8 @@ from ...record.runs import Run
 from ...util.errors import CrenelError
 from ...util.text import escape_controls
 from ..checkpoints.history import History
-from ..git.command import Git, GitError
-from ..git.config import HostGit
 from ..git.repositories import enclosing
+from .branches import branch_for
 
 if TYPE_CHECKING:
     from .plan import ApplyPlan
@@ -29,20 +26,6 @@ def require_isolated(run: Run) -> Path:
         f"run {run.label} wrote straight to its folder, so there is nothing to apply. "
         "Only a run that was started with --isolate has a copy"
     )
-
-
-def branch_for(run: Run, folder: Path) -> str:
-    """Returns a name for a new branch with the run's work, in the folder's repository."""
-    name = "crenel-" + (run.label if run.label.replace("-", "").isalnum() else run.short_id)
-    taken: list[str] = []
-    if (found := enclosing(folder)) and (program := HostGit(folder).program):
-        with suppress(GitError, OSError):
-            listing = Git(program, found[1]).run(
-                "for-each-ref", "--format=%(refname)", "refs/heads"
-            )
-            taken = listing.split()
-    names = chain([name], (f"{name}-{number}" for number in count(2)))
-    return next(each for each in names if f"refs/heads/{each}" not in taken)
 
 
 def ways_past_conflict(run: Run, plan: "ApplyPlan") -> list[tuple[str, str]]:

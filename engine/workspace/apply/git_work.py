@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ...util.errors import CrenelError
 from ..checkpoints.changes import GitChange
 from ..checkpoints.store import Store
+from ..git.apply.plan import plan_git
 from ..isolated.copies import copy_of
 from .unapplied import CopyWork
 
@@ -30,13 +31,16 @@ NO_GIT_WORK = GitWork([], [], [], [], set(), None, list)
 
 def plan_git_work(work: CopyWork, store: Store, branch: str | None) -> GitWork:
     """Plans to bring the copy's commits back, or all of its work to a new branch."""
-    if not copy_of(work.log.run_id):
+    if not (copy := copy_of(work.log.run_id)):
         if branch or work.has_git_work:
             raise CrenelError(
-                f"the copy of run {work.label} was released, with its repository. If its apply was "
-                f"undone, `crenel redo {work.label}` brings that back, with the commits"
+                f"the copy of run {work.label} was released once its work was applied or on a "
+                "branch, so its commits cannot be applied again. Merge that branch, or if the "
+                f"apply was undone, bring it back with `crenel redo {work.log.run_id[:8]}`"
             )
         return NO_GIT_WORK
-    if branch or work.has_git_work:
-        raise CrenelError("commits cannot be applied yet. `-- .` brings the files")
-    return NO_GIT_WORK
+    # A new branch starts at the run's `HEAD`, so it needs even the files that were applied.
+    files, message = work.all_files if branch else work.files, f"Work of run {work.label}"
+    plan = plan_git(copy.git, work.git_marks, files, store, branch=branch, message=message)
+    told = plan.commits, plan.conflicts, plan.notes
+    return GitWork(plan.changes, *told, plan.left_out, plan.mark, plan.prepare)

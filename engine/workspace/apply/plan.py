@@ -108,9 +108,6 @@ class ApplyPlan(Plan):
             "your version is saved, and then replaced by the run's": files.overwritten,
             "not applied, because of a conflict": [each.path for each in files.conflicts],
             "not applied, as git would run or obey them; `crenel diff` shows them": self.held_back,
-            "not on the branch, as git ignores them; a plain apply brings them": sorted(
-                self.git_work.left_out
-            ),
             "the run made these git directories, which are never applied": repositories,
             "changed in the copy, and not applied; install or build them again here": [
                 f"{path}/" for path in left_out if path not in repositories

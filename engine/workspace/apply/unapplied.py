@@ -9,17 +9,17 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 
 from ...record.runs import load
 from ...record.schema import DAMAGE
 from ...util import paths
 from ...util.errors import CrenelError
-from ...util.nofollow import open_folder
 from ..checkpoints.changes import ROOT, Changes, FileChange, FileState, same
 from ..checkpoints.history import History, Operation
-from ..exclusions import is_git, is_in_rebuildable, is_marked_rebuildable
+from ..exclusions import is_git
 from ..isolated.copies import chain_of, copy_of
+from . import left_out
+from .branches import is_merged
 from .log import ApplyLog, LoggedApply
 
 _ANSWER = "has-work.json"
@@ -31,7 +31,10 @@ class CopyWork:
     It raises CrenelError if their checkpoints are gone or damaged.
     """
 
-    def __init__(self, run_id: str, chain: list[str] | None = None) -> None:
+    def __init__(
+        self, run_id: str, chain: list[str] | None = None, *, branches_count: bool = False
+    ) -> None:
+        """Work on a branch counts as applied once that is merged, or with `branches_count`."""
         histories = map(History, chain or chain_of(run_id))
         self.histories = [each for each in histories if each.origin] or [History(run_id)]
         self.logs = [ApplyLog(each.run_id) for each in self.histories]
@@ -39,6 +42,11 @@ class CopyWork:
         """Where the next apply is logged."""
         self.workspace = self.log.workspace
         self.applies = [one for log in self.logs for one in log.applies()]
+        self._counted = [
+            each
+            for each in self.applies
+            if branches_count or not each.source.branch or is_merged(each, self.workspace)
+        ]
         self._steps = {
             each.run_id: [(step.time, each.load(step.digest)) for step in each.steps()]
             for each in self.histories
@@ -63,37 +71,42 @@ class CopyWork:
         """Lists the changes that are not applied, each from the base to the copy, by path."""
         first, last = self._first_and_last
         base = dict(first)
-        for each in self.applies:
+        for each in self._counted:
             in_force = each.paths_in_force()
             base |= {change.path: change.new for change in each.taken() if change.path in in_force}
         return _differences(base, last)
 
     @property
     def git_marks(self) -> list[str]:
-        return [mark for each in self.applies if each.has_git and (mark := each.source.git_mark)]
+        return [mark for each in self._counted if each.has_git and (mark := each.source.git_mark)]
 
     @property
     def has_git_work(self) -> bool:
-        """Returns whether a branch, a tag or `HEAD` has moved since git work was last applied."""
-        since = self._steps_since([each for each in self.applies if each.has_git])
-        moved = (each.name for step in since for each in step.git if each.kind == "ref")
-        return any(name.startswith(("HEAD", "refs/heads/", "refs/tags/")) for name in moved)
+        """Returns whether the run has made commits, refs or stashes that are not applied."""
+        since = self._steps_since([each for each in self._counted if each.has_git])
+        if not (changes := [each for step in since for each in step.git]):
+            return False
+        from ..git.changes import is_work, net
+
+        return any(map(is_work, net(changes)))
 
     @cached_property
     def left_out(self) -> list[str]:
         """Lists the folders that changed in the copy and are in no checkpoint."""
-        return self._left_out_since([])
+        found = self._left_out_since([])
+        made = (each.path for each in self.all_files if each.is_of_folder and not each.old)
+        return sorted({*found, *left_out.in_new_folders(self.histories[-1].workspace, made)})
 
     @cached_property
     def irreplaceable(self) -> list[str]:
         """Lists those of `left_out` that no tool rebuilds, for as long as the copy holds them."""
         copy = self.histories[-1].workspace
-        return [path for path in self.left_out if _is_irreplaceable(copy, path)]
+        return [path for path in self.left_out if left_out.is_irreplaceable(copy, path)]
 
     @property
     def is_pending(self) -> bool:
         """Returns whether an apply has anything to bring, or to tell for the first time."""
-        whole = [each for each in self.applies if each.source.is_whole and not each.is_undone]
+        whole = [each for each in self._counted if each.source.is_whole and not each.is_undone]
         is_cut_short = any(each.operation.ended is None for each in self.applies)
         return bool(self.files or self.has_git_work or is_cut_short or self._left_out_since(whole))
 
@@ -139,7 +152,7 @@ class CopyWork:
 
 
 def has_unapplied_work(run_id: str) -> bool:
-    """Returns whether a run's copy holds work that the user's folder lacks.
+    """Returns whether a run's copy holds work that is neither applied nor on a branch.
 
     It is False for a shared run, and True if the checkpoints cannot be read. The answer is kept
     until they change, so that a list of many runs is quick.
@@ -164,7 +177,7 @@ def _remembered_answer(run_id: str) -> bool:
         "stamp": repr([History(each).stamp() for each in chain]),
     }
     if not now.items() <= kept.items():
-        work = CopyWork(run_id, chain)
+        work = CopyWork(run_id, chain, branches_count=True)
         kept = now | {"answer": work.is_pending or bool(work.irreplaceable)}
         with suppress(OSError):
             paths.write_private(file, json.dumps(kept).encode())
@@ -189,13 +202,3 @@ def _writes(history: History, operation: Operation) -> Iterator[FileChange]:
     for write in history.load(operation.digest).files if operation.ended is not None else ():
         if operation.complete or operation.kind == "redo" or write.path in made:
             yield write
-
-
-def _is_irreplaceable(copy: Path, path: str) -> bool:
-    folder, _, name = path.rpartition("/")
-    if is_in_rebuildable(path) or is_git(name):
-        return False
-    with suppress(OSError), paths.closing_fd(open_folder(copy / folder, start=str(copy))) as fd:
-        os.lstat(name, dir_fd=fd)
-        return not is_marked_rebuildable(name, fd)
-    return False

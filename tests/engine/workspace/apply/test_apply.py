@@ -218,6 +218,9 @@ def test_folders_in_no_checkpoint_are_named_and_hold_the_copy(run, cli):
     assert has_unapplied_work(run.id)
     assert "build them again here: node_modules/" in succeeds(cli("apply", run.id, "-y"))
     assert not has_unapplied_work(run.id)
+    run.run("mkdir -p web/node_modules web/.git")
+    said = succeeds(cli("apply", run.id, "-y"))
+    assert "never applied: web/.git" in said and "web/node_modules/" in said
     (run.workspace / "data").mkdir()
     run.checkpoint(left_out=["data"])
     assert f"take them from {run.workspace}: data" in succeeds(cli("apply", run.id, "-y"))
