@@ -5,27 +5,35 @@ from collections.abc import Callable, Container
 from rich.text import Text
 from textual.timer import Timer
 
-from ..engine.control.messages import Status
-from ..engine.model.cost import Cost
 from ..engine.record.runs import Run
+from ..engine.view.run_registry import RunRegistry
 from . import keys
 from .controls.notice import Notice
 from .controls.text_block import TextBlock
 from .formatting import run_text, styled_text
+from .formatting.fleet_text import ROOMY
 
 NOTICE_SECONDS = 6
 # A notice wraps to at most this share of the screen.
 NOTICE_SHARE = 6
 
 ALWAYS, GENERAL = ("help", "screen.leave"), ("search", "copy", "app.command_palette")
+# What a run that needs the user calls for.
+FIRST = ("next_need", "act('apply')", "act('attach')")
 
 
-def header(run: Run | None, status: Status | None, cost: Cost | None, width: int) -> Text:
-    """Returns the first line: which run is selected, and how it is doing."""
+def header(run: Run | None, registry: RunRegistry, needing: int, width: int) -> Text:
+    """Returns the first line: how many runs need the user, and how the selected one is doing."""
     brand = styled_text.badge("crenel", "blue")
     if not run:
         return brand
-    state = Text.assemble(run_text.state(run), " ", (run_text.age(run), styled_text.MUTED))
+    status, cost, about = registry.statuses.get(run.id), registry.cost(run), registry.overview(run)
+    if needing > about.needs_you:
+        label = f"{needing:,} {'needs' if needing == 1 else 'need'} you"
+        brand = brand + styled_text.clickable(styled_text.badge(label, "yellow"), "full_stop")
+    mark, words, style, _ = run_text.state(run, about, short=width < ROOMY)
+    age = f" · {'up ' * (run.state == 'running')}{run_text.age(run)}" if width >= ROOMY else ""
+    state = Text.assemble((f"{mark} {words}", style), (age, styled_text.MUTED))
     left = Text("  ").join([brand, styled_text.plain(run_text.name(run), "bold"), state])
     tally = run_text.tally(run, status, cost)
     if left.cell_len + tally.cell_len >= width:
@@ -39,7 +47,7 @@ class Footer(TextBlock):
     """Shows on the last line the keys that work here, or for a few seconds a notice."""
 
     def __init__(self, unsuited: Callable[[], Container[str]]) -> None:
-        """`unsuited` returns the keys to leave out, since they are of no use with this run."""
+        """`unsuited` returns the actions to leave out, which are of no use with this run."""
         super().__init__(self._draw_line, id="footer")
         self._unsuited = unsuited
         self._notice: Notice | None = None
@@ -66,19 +74,27 @@ class Footer(TextBlock):
         return [self._keys(width)]
 
     def _keys(self, width: int) -> Text:
-        """Draws the keys. Help and quit always fit, and the view's own are the last to give way."""
+        """Draws the keys. Help and quit always fit, and the others give way by their rank."""
         shown: dict[str, Text] = {}
         unsuited = self._unsuited()
         for _, binding, *_ in self.screen.active_bindings.values():
-            if binding.show and binding.tooltip and binding.key not in unsuited:
+            if binding.show and binding.tooltip and binding.action not in unsuited:
                 item = styled_text.hint(
                     binding.key, binding.description, name=keys.names(binding)[0]
                 )
                 shown.setdefault(binding.action, item)
         right = Text("  ").join(shown.pop(action) for action in ALWAYS if action in shown)
-        left = [shown[action] for action in sorted(shown, key=lambda action: action in GENERAL)]
+        left = [shown[action] for action in sorted(shown, key=self._rank)]
         lines = styled_text.flow(left, width - right.cell_len - 1)
         return styled_text.spread(lines[0] if lines else Text(), right, width)
+
+    def _rank(self, action: str) -> int:
+        """Orders the keys. Those for the run go before the view's own only in the list of runs."""
+        if action in FIRST:
+            return 0
+        if action.startswith("act("):
+            return 1 if self.screen.query_one("#runs").has_focus_within else 3
+        return 4 if action in GENERAL else 1 if action.startswith("screen.") else 2
 
 
 class DemoHint(TextBlock):

@@ -31,6 +31,8 @@ ANSWERS = [
 ]
 
 EVERYWHERE = [
+    key("full_stop", "next_need", "Go to the next run that needs you", "next for you"),
+    key("O", "start(True)", "Start a run in a private copy of this folder"),
     key("tab", "cycle(1)", "Go to the next view"),
     key("shift+tab", "cycle(-1)", "Go to the previous view"),
     key("]", "select_run(1)", "Select the next run"),

@@ -30,14 +30,25 @@ def _has_work(run: Run, registry: RunRegistry) -> bool:
     return bool(run.metadata.get("copy_id")) and has_changes
 
 
+def _has_ended(run: Run, _registry: RunRegistry) -> bool:
+    return run.state != "running" and not run.problem
+
+
+def _has_changes(run: Run, registry: RunRegistry) -> bool:
+    return _has_ended(run, registry) and bool(registry.overview(run).files)
+
+
 RUN_KEYS = [
     RunKey("i", "attach", "Attach this terminal to the run", "attach", is_live),
     RunKey("Y", "apply", "Apply an isolated run's work to your folder", "apply", _has_work),
+    RunKey("U", "undo", "Undo the run, or its apply", "undo all", _has_changes),
+    # Not R: without its Shift, that would allow a request for the rest of the run.
+    RunKey("C", "resume", "Resume the run, and continue its conversation", "resume", _has_ended),
 ]
 
 RUN_BINDINGS = [key(k.key, f"act('{k.module}')", k.meaning, k.footer) for k in RUN_KEYS]
 
 
 def unsuited(run: Run | None, registry: RunRegistry) -> set[str]:
-    """Returns the keys that are of no use with this run."""
-    return {each.key for each in RUN_KEYS if not (run and each.suits(run, registry))}
+    """Returns the actions that are of no use with this run."""
+    return {f"act('{k.module}')" for k in RUN_KEYS if not (run and k.suits(run, registry))}

@@ -1,15 +1,13 @@
 """Defines the Textual app, which wires the screen, the themes and the palette together."""
 
-import time
 from collections.abc import Iterable
 from functools import partial
 
 from textual.app import App, SystemCommand
 from textual.screen import Screen
 
-from ...engine.view.approval_selection import RunQuestion
 from ...widgets import keys
-from ..terminal import notifications
+from .alerts import Alerts
 from .screen import MainScreen
 from .themes import DARK, LIGHT
 
@@ -24,8 +22,7 @@ class Dashboard(App[None], inherit_bindings=False):
 
     def __init__(self, run_id: str | None = None) -> None:
         super().__init__()
-        self.main = MainScreen(run_id, self.alert)
-        self._opened_at = time.time()
+        self.main = MainScreen(run_id, Alerts(self.signal))
         self.animation_level = "none"
         self.ansi_theme_dark, self.ansi_theme_light = DARK.ansi(), LIGHT.ansi()
         for palette in (DARK, LIGHT):
@@ -35,13 +32,10 @@ class Dashboard(App[None], inherit_bindings=False):
     def get_default_screen(self) -> MainScreen:
         return self.main
 
-    def alert(self, item: RunQuestion) -> None:
-        """Rings the bell, and notifies the desktop of a question newer than the dashboard."""
-        question = item.question
-        if question["asked_at"] < self._opened_at:
-            self.bell()
-        elif self._driver:  # Through the driver, it never lands in the middle of a repaint.
-            self._driver.write(notifications.alert(question).decode())
+    def signal(self, sequence: str) -> None:
+        """Writes a control sequence through the driver, so never in the middle of a repaint."""
+        if self._driver:
+            self._driver.write(sequence)
 
     def action_toggle_dark(self) -> None:
         self.theme = LIGHT.name if self.current_theme.dark else DARK.name

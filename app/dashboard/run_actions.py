@@ -6,7 +6,7 @@ import shutil
 import signal
 import subprocess
 import termios
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import contextmanager
 from pathlib import Path
 from subprocess import PIPE, Popen
@@ -21,6 +21,7 @@ from ...engine.util.errors import CrenelError, error_context
 from ...engine.util.paths import closing_fd
 from ...engine.util.text import clip
 from ...widgets.formatting import run_text
+from ..terminal.keys import UNDER_DASHBOARD
 
 # Leaves room for the answer on a narrow screen.
 NAME_SHOWN = 20
@@ -33,7 +34,7 @@ def run_in_terminal(app: App[None], *arguments: str) -> None:
     before = signal.signal(signal.SIGINT, lambda _number, _frame: None)
     try:
         with app.suspend():
-            subprocess.run([*SELF_ARGV, *arguments])
+            subprocess.run([*SELF_ARGV, *arguments], env=os.environ | {UNDER_DASHBOARD: "1"})
     finally:
         signal.signal(signal.SIGINT, before)
 
@@ -70,17 +71,26 @@ def ask_for_trust(app: App[None]) -> None:
             raise CrenelError(f"No run can start: {file.status}. o shows it again")
 
 
+def is_folder_in_use(runs: Iterable[Run]) -> bool:
+    """Returns whether a live run was started in this folder."""
+    here = os.getcwd()
+    return any(run.state == "running" and run.metadata["cwd"] == here for run in runs)
+
+
+def split_arguments(line: str) -> list[str]:
+    with error_context("cannot read that command", ValueError):
+        return shlex.split(line)
+
+
 class RunLauncher:
-    """Starts runs with `crenel run -d`, which may first have an image to pull or build."""
+    """Starts runs in the background. One may first have an image to pull or build."""
 
     def __init__(self) -> None:
         self.starting: set[Popen[str]] = set()
 
-    def start(self, arguments: str, progress: Callable[[str], object]) -> str:
-        """Starts a run, blocks, and returns its id. `arguments` are split as a shell would."""
-        with error_context("cannot read that command", ValueError):
-            words = shlex.split(arguments)
-        with _spare_terminal() as terminal, _spawn(words, terminal) as process:
+    def start(self, command: str, words: list[str], progress: Callable[[str], object]) -> str:
+        """Starts a run with `crenel run` or `crenel resume`, blocks, and returns its id."""
+        with _spare_terminal() as terminal, _spawn([command, "-d", *words], terminal) as process:
             assert process.stdout and process.stderr
             self.starting.add(process)
             said = ""
@@ -101,7 +111,7 @@ class RunLauncher:
 
 def _spawn(words: list[str], terminal: int) -> Popen[str]:
     return Popen(
-        [*SELF_ARGV, "run", "-d", *words],
+        [*SELF_ARGV, *words],
         stdin=terminal,
         stdout=PIPE,
         stderr=PIPE,

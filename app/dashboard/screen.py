@@ -1,7 +1,7 @@
 """Lays out the one screen and acts on its keys. Only the palette ever covers a question."""
 
+import time
 from collections import deque
-from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from typing import ClassVar
@@ -10,35 +10,38 @@ from rich.text import Text
 from textual.app import ComposeResult, SuspendNotSupported
 from textual.binding import BindingType
 from textual.message import Message
-from textual.screen import Screen
+from textual.timer import Timer
 
 from ...engine.control import client
 from ...engine.control.messages import Scope
 from ...engine.util.errors import CrenelError
-from ...engine.view.approval_selection import RunQuestion
+from ...engine.view.fleet_rows import Needs
 from ...engine.view.run_registry import RunRegistry
 from ...widgets import keys
-from ...widgets.bars import DemoHint, Footer, header
+from ...widgets.bars import DemoHint, header
 from ...widgets.controls.app_access import app_of
-from ...widgets.controls.notice import Notice, report_outcome
-from ...widgets.controls.prompt import Ask, Prompt
+from ...widgets.controls.notice import Notice
 from ...widgets.controls.text_block import TextBlock
 from ...widgets.panes.approvals import Approvals
 from ...widgets.panes.registry import NUMBER_KEYS
 from ...widgets.run_keys import RUN_BINDINGS, unsuited
 from ..demo.hints import advice
-from .run_actions import RunLauncher, ask_for_trust
+from .alerts import Alerts
+from .prompt_screen import PromptScreen
+from .run_actions import ask_for_trust, is_folder_in_use, split_arguments
 from .views import Views
 
 # Countdowns move each second. Without a live run only ages do, and those by the minute.
 TICK_SECONDS, IDLE_TICK_SECONDS = 1, 30
+# However many runs report, their list is brought up to date this often at most.
+LIST_SECONDS = 0.25
 # Undo is for a slip of the finger, so a short memory is enough.
 UNDOABLE = 32
 
 _REFUSALS = (CrenelError, OSError, SuspendNotSupported)
 
 
-class MainScreen(Screen[None], inherit_bindings=False):
+class MainScreen(PromptScreen, inherit_bindings=False):
     BINDINGS: ClassVar[list[BindingType]] = [
         *keys.ANSWERS,
         *RUN_BINDINGS,
@@ -51,22 +54,24 @@ class MainScreen(Screen[None], inherit_bindings=False):
         def can_replace(self, message: Message) -> bool:
             return isinstance(message, MainScreen.RunsChanged)
 
-    def __init__(self, run_id: str | None, alert: Callable[[RunQuestion], None]) -> None:
-        super().__init__()
+    def __init__(self, run_id: str | None, alerts: Alerts) -> None:
+        super().__init__(self._unsuited_keys)
         self.registry = RunRegistry(lambda: self.post_message(self.RunsChanged()))
+        self.needs, self._alerts = Needs(self.registry), alerts
         self.header = TextBlock(self._draw_header, id="header")
-        self.footer, self.prompt = Footer(self._unsuited_keys), Prompt()
         self.views = Views(self.registry)
         self.approvals = Approvals(
-            self.registry, lambda: self.prompt.display, self._preview_key, alert
+            self.registry, lambda: self.prompt.display, self._preview_key, alerts.of_question
         )
         self.approvals.questions.first_run = run_id
         self.demo_hint = DemoHint()
-        self._launcher = RunLauncher()
         self._answered: deque[str] = deque(maxlen=UNDOABLE)
         """The runs that were last answered here."""
         self._wanted = run_id
         """The run to select as soon as it is there."""
+        self._listed_at = 0.0
+        self._listing: Timer | None = None
+        """It is set while an update of the list is put off."""
 
     def compose(self) -> ComposeResult:
         yield from (
@@ -81,14 +86,16 @@ class MainScreen(Screen[None], inherit_bindings=False):
     def on_mount(self) -> None:
         self.registry.scan()
         self.views.runs.reload()
+        live = sum(run.state == "running" for run in self.registry.runs.values())
+        is_about_one = self.registry.runs and (self._wanted or live < 2)
         self.on_main_screen_runs_changed()
-        self.views.show(self.views.front if self.registry.runs else self.views.runs)
+        self.views.show(self.views.front if is_about_one else self.views.runs)
         self.run_worker(self.registry.follow)
         self.set_interval(TICK_SECONDS, lambda: self.registry.statuses and self._update())
         self.set_interval(IDLE_TICK_SECONDS, self._update)
 
-    def on_unmount(self) -> None:
-        self._launcher.cancel()
+    def on_resize(self) -> None:
+        self.approvals.update()
 
     def on_main_screen_runs_changed(self) -> None:
         if self._wanted in self.registry.runs:
@@ -103,8 +110,9 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.demo_hint.tell(advice(self.registry, run, self.approvals.questions.selected))
         self.views.follow()
 
-    def on_notice(self, notice: Notice) -> None:
-        self.footer.tell(notice)
+    def on_confirmation_done(self) -> None:
+        if run := self.views.runs.list.current:
+            self.registry.refresh(run)
 
     def on_prompt_toggled(self) -> None:
         self.footer.display = not self.prompt.display
@@ -173,6 +181,17 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.approvals.select(self.approvals.questions.position + step)
         self.on_runs_pane_selected()
 
+    def action_next_need(self) -> None:
+        self._update_list()
+        if not (run := self.needs.after(self.views.runs.list.current)):
+            return self.on_notice(Notice("No run needs you"))
+        self.views.runs.select(run.id)
+        self.approvals.select_run(run.id)
+        return self.views.show_what_suits()
+
+    def action_peek(self) -> None:
+        self.views.toggle_live_screen()
+
     def action_select_run(self, step: int) -> None:
         self.views.runs.list.action_move(step)
 
@@ -185,37 +204,31 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     def action_zoom(self) -> None:
         self.toggle_class("-zoomed")
+        self.approvals.update()
         self.views.show(self.views.front)
 
     def action_help(self) -> None:
         self.views.toggle_help()
 
-    def action_leave(self) -> None:
-        def entered(reply: str) -> None:
-            if _is_yes(reply):
-                app_of(self).exit()
-
-        if self._launcher.starting:
-            label = "Cancel the run that is starting, and leave?"
-            self.prompt.ask(Ask(label, example="y, then Enter", entered=entered))
-        else:
-            app_of(self).exit()
-
-    def action_start(self) -> None:
-        def progress(text: str) -> None:
-            self.post_message(Notice(f"Starting: {text}", sticky=True))
-
-        def start(arguments: str) -> str:
-            self._wanted = run_id = self._launcher.start(arguments, progress)
-            self.post_message(self.RunsChanged())
-            return f"Started run {run_id[:8]}"
-
+    def action_start(self, isolated: bool) -> None:
+        """Asks for a run's arguments. Beside a live run in this folder, it proposes `--isolate`."""
         try:
             ask_for_trust(app_of(self))
+            isolated = isolated or is_folder_in_use(self.registry.runs.values())
         except _REFUSALS as error:
-            self.on_notice(Notice(str(error), failed=True))
-        else:
-            self.ask("crenel run", start, example="[OPTIONS] -- COMMAND")
+            return self.on_notice(Notice(str(error), failed=True))
+        return self.ask(
+            "crenel run",
+            lambda line: self.launch("run", split_arguments(line)),
+            value="--isolate " * isolated,
+            example="[OPTIONS] -- COMMAND",
+        )
+
+    def launch(self, command: str, words: list[str]) -> str:
+        """Starts a run with `crenel run` or `crenel resume`, and selects it. It blocks."""
+        self._wanted = run_id = self.start_run(command, words)
+        self.post_message(self.RunsChanged())
+        return f"Started run {run_id[:8]}"
 
     async def action_act(self, module: str) -> None:
         """Performs one of `actions/` on the selected run."""
@@ -226,42 +239,28 @@ class MainScreen(Screen[None], inherit_bindings=False):
         except _REFUSALS as error:
             self.on_notice(Notice(str(error), failed=True))
 
-    def confirm(self, question: str, act: Callable[[], str]) -> None:
-        """Asks in the last line, and performs `act` if the answer is yes."""
-        self.ask(
-            question,
-            lambda reply: act() if _is_yes(reply) else "Left as it is",
-            example="y, then Enter",
-        )
-
-    def ask(
-        self, label: str, act: Callable[[str], str], value: str = "", example: str = ""
-    ) -> None:
-        """Asks for a line of text, and performs `act` with it."""
-
-        def entered(text: str) -> None:
-            if text:
-                self.on_notice(Notice("Working…", sticky=True))
-                self.perform(lambda: act(text))
-
-        self.prompt.ask(Ask(label, value, example, entered=entered))
-
-    def perform(self, act: Callable[[], str]) -> None:
-        """Calls `act` in a thread, and shows its result or its error in the last line."""
-        self.run_worker(report_outcome(self, act))
-
     def _unsuited_keys(self) -> set[str]:
-        return unsuited(self.views.runs.list.current, self.registry)
+        run = self.views.runs.list.current
+        actions = unsuited(run, self.registry)
+        if run and run.state == "running":
+            actions.add("screen.act('destroy')")
+        else:
+            actions |= {"screen.act('stop')", "screen.peek"}
+        return actions if self.needs.after(run) not in (None, run) else {*actions, "next_need"}
 
     def _draw_header(self, width: int) -> list[Text]:
-        run = self.views.runs.list.current
-        status, cost = run and self.registry.statuses.get(run.id), run and self.registry.cost(run)
-        return [header(run, status, cost, width)]
+        return [header(self.views.runs.list.current, self.registry, len(self.needs.runs), width)]
 
     def _update(self) -> None:
+        """Shows the questions at once, and the rest as soon as it is due."""
         self.approvals.update()
-        self.views.runs.list.wake()
+        if (wait := self._listed_at + LIST_SECONDS - time.monotonic()) <= 0:
+            self._update_list()
+        elif not self._listing:
+            self._listing = self.set_timer(wait, self._update_list)
 
-
-def _is_yes(reply: str) -> bool:
-    return reply.lower() in ("y", "yes")
+    def _update_list(self) -> None:
+        self._listed_at, self._listing = time.monotonic(), None
+        self._alerts.of_needs([(run, self.registry.overview(run)) for run in self.needs.update()])
+        self.views.runs.update()
+        self.on_runs_pane_selected()

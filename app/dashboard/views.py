@@ -1,31 +1,35 @@
-"""Lays the panes out side by side or one at a time, and tracks which of them is in front."""
+"""Lays the panes out together or one at a time, and tracks which of them is in front."""
 
 from typing import Any
 
 from textual import events
 from textual.app import ComposeResult
 from textual.containers import Horizontal
-from textual.content import Content
 from textual.widgets import Input
 
 from ...engine.record.runs import Run
 from ...engine.view.approval_selection import RunQuestion
 from ...engine.view.run_registry import RunRegistry, changes
+from ...widgets.formatting.styled_text import TALL_SCREEN, WIDE_SCREEN
 from ...widgets.panes.base import Pane, RunPane
 from ...widgets.panes.changes import ChangesPane
 from ...widgets.panes.conversation import ConversationPane, has_messages
 from ...widgets.panes.held_request import HeldRequestView
 from ...widgets.panes.help import Help
+from ...widgets.panes.live_screen import ScreenPane
 from ...widgets.panes.logs import LogsPane
 from ...widgets.panes.network import NetworkPane
 from ...widgets.panes.registry import PANES, RUN_PANES
 from ...widgets.panes.runs import RunsPane
 from ...widgets.panes.spans import REQUEST, SpansPane
+from .tabs import tabs
 
-# What a pane's border takes of its width, beside the tabs.
-BORDER = 6
-# From this height on, details open under their list and not in its place.
-TALL = 32
+# From this height on, the runs can stand above the view of one of them.
+STACKED = 24
+# From this width on, they stay there while another view is in front.
+ROOMY = 110
+# The list's border and heading, and the runs that it shows even if they have all ended.
+FRAME, FEW_RUNS = 3, 3
 
 
 class Views(Horizontal):
@@ -35,9 +39,12 @@ class Views(Horizontal):
         self.panes: dict[str, Pane[Any]] = {"runs": self.runs}
         self.panes |= {name: spec.widget(name) for name, spec in RUN_PANES.items()}
         self.logs, self.conversation = self.pane(LogsPane), self.pane(ConversationPane)
+        self.spans, self.live_screen = self.pane(SpansPane), self.pane(ScreenPane)
         self.front: Pane[Any] = self.logs
         self.help, self.held_request = Help(), HeldRequestView()
         self._view: RunPane[Any] = self.logs
+        self._main: RunPane[Any] = self.logs
+        """The latest of the views that the span tree can stand beside."""
         self._is_chosen = False
         """Whether the person has chosen the view. Until then, it is the one that suits the run."""
         self._registry = registry
@@ -47,7 +54,8 @@ class Views(Horizontal):
         return next(pane for pane in self.panes.values() if isinstance(pane, kind))
 
     def compose(self) -> ComposeResult:
-        yield from (pane for name, pane in self.panes.items() if not PANES[name].mounted_late)
+        early = (pane for name, pane in self.panes.items() if not PANES[name].mounted_late)
+        yield from sorted(early, key=lambda pane: pane is self.spans)
         yield from (self.help, self.held_request)
 
     async def open(self, pane: Pane[Any]) -> None:
@@ -61,10 +69,22 @@ class Views(Horizontal):
         self.front = pane
         self.help.display = self.held_request.display = False
         if isinstance(pane, RunPane):
-            self._view = pane
+            self._set_view(pane)
         self.lay_out()
         self.follow()
         self.front.take_focus()
+
+    def show_what_suits(self) -> None:
+        """Goes back to the view that suits the selected run, whichever the person had chosen."""
+        self._is_chosen = False
+        self.show(self.front)
+
+    def toggle_live_screen(self) -> None:
+        """Shows the selected run's screen, or else its record, without moving the focus."""
+        run, is_on = self.runs.list.current, self.live_screen.display
+        self._is_chosen = not is_on or self._awaits_typing(run)
+        self._set_view(self._record_view(run) if is_on else self.live_screen)
+        self.show(self.front if self._can_stack() else self._view)
 
     def toggle_help(self) -> None:
         if self.help.display:
@@ -86,35 +106,53 @@ class Views(Horizontal):
             self.lay_out()
 
     def lay_out(self) -> None:
-        panes, wide = list(self.panes.values()), PANES[str(self.front.id)].sidebar_from
-        sidebar = self.screen.size.width >= wide and not self.screen.has_class("-zoomed")
-        shown = [self.runs, self._view] if sidebar else [self.front]
-        self.set_class(self.screen.size.height < TALL, "-low")
-        self.runs.set_class(sidebar, "-sidebar")
-        for pane in panes:
+        shown, width = self._shown(), self.screen.size.width
+        is_above, is_beside = self.runs in shown[:-1], {self._main, self.spans} <= {*shown}
+        self.set_class(self.screen.size.height < TALL_SCREEN, "-low")
+        self.runs.set_class(is_above, "-above")
+        self.spans.set_class(is_beside, "-beside")
+        self.runs.styles.height = self._runs_height() if is_above else None
+        for pane in self.panes.values():
             pane.display = pane in shown and not (self.help.display or self.held_request.display)
-            beside = [each for each in panes if (each is self.runs) == (pane is self.runs)]
-            pane.border_title = self._tabs(beside if sidebar else panes, pane)
+        apart = [self.runs] * is_above + [self.spans] * is_beside
+        others = [name for name, pane in self.panes.items() if pane not in apart]
+        for pane in shown:
+            names = [str(pane.id)] if pane in apart else others
+            title = tabs(names, str(pane.id), width * 3 // 5 if is_beside else width)
+            if title.markup != pane.border_title:
+                pane.border_title = title
 
     def follow(self) -> None:
-        """Brings the view on screen up to date with the selected run."""
+        """Brings the views on screen up to date with the selected run."""
         run = self.runs.list.current
+        may_show = self._view is self.live_screen if self._is_chosen else self._awaits_typing(run)
+        self.live_screen.watch_run(run if may_show or self.live_screen.display else None)
         self._suit(run)
-        if self._view.display:
-            self._view.follow(run, run and self._registry.statuses.get(run.id))
+        self.lay_out()
+        for pane in self.panes.values():
+            if pane.display and isinstance(pane, RunPane):
+                pane.follow(run, run and self._registry.statuses.get(run.id))
+        if run and isinstance(self.front, ChangesPane):
+            self._registry.mark_reviewed(run)
         watched = run.id if run and run.state == "running" else None
         if watched != self._watched:
             self._watched = watched
             self.run_worker(self._watch, group="watch", exclusive=True)
 
     def on_resize(self) -> None:
-        self.lay_out()
+        self.follow()
+
+    def on_screen_pane_toggled(self) -> None:
         self.follow()
 
     def on_descendant_focus(self, event: events.DescendantFocus) -> None:
         if event.widget.has_focus:
             holding = (pane for pane in self.panes.values() if pane in event.widget.ancestors)
             self.front = next(holding, self.front)
+            if isinstance(self.front, RunPane) and self.front.display:
+                self._is_chosen |= self.front is self.spans
+                self._set_view(self.front)
+            self.lay_out()
 
     def on_runs_pane_chosen(self) -> None:
         self.show(self._view)
@@ -142,9 +180,49 @@ class Views(Horizontal):
         await self.open(pane)
         self.run_worker(going, group="going", exclusive=True)
 
+    def _set_view(self, view: RunPane[Any]) -> None:
+        self._view = view
+        if view in (self.logs, self.conversation, self.live_screen):
+            self._main = view
+
+    def _can_stack(self) -> bool:
+        return self.screen.size.height >= STACKED and not self.screen.has_class("-zoomed")
+
+    def _shown(self) -> list[Pane[Any]]:
+        """Returns the panes that there is room for, from the top and the left."""
+        width, is_in_runs = self.screen.size.width, self.front is self.runs
+        is_alone = self.runs.has_class("-details") if is_in_runs else width < ROOMY
+        if is_alone or not (self._registry.runs and self._can_stack()):
+            return [self.front]
+        # A screen that was asked for gets the whole width, which it was drawn for.
+        needs_width = self._is_chosen and self._view is self.live_screen
+        if width >= WIDE_SCREEN and self._view in (self._main, self.spans) and not needs_width:
+            return [self.runs, self._main, self.spans]
+        return [self.runs, self._view]
+
+    def _runs_height(self) -> int:
+        """Returns room for the runs that are live or to review, or while in front for all."""
+        height, count = self.screen.size.height, len(self.runs.list.rows.numbers)
+        if self.front is self.runs:
+            return min(max(count, 2) + FRAME, height * 2 // 5)
+        active = max(self.runs.active, FEW_RUNS)
+        return min(max(min(count, active), 1) + FRAME, height // 3)
+
+    def _awaits_typing(self, run: Run | None) -> bool:
+        return run is not None and self._registry.overview(run).state == "waiting"
+
+    def _record_view(self, run: Run | None) -> RunPane[Any]:
+        return self.conversation if run and has_messages(run) else self.logs
+
     def _suit(self, run: Run | None) -> None:
-        """Shows a run's conversation if it has one, and else its logs, unless a view was chosen."""
-        before, view = self._view, self.conversation if run and has_messages(run) else self.logs
+        """Shows the screen of an agent that waits for typing, or else the run's conversation or
+        its logs, unless a view was chosen."""
+        before, view = self._view, self._record_view(run)
+        has_screen = self.live_screen.has_screen()
+        if self._awaits_typing(run) and (
+            has_screen or (has_screen is None and before is self.live_screen)
+        ):
+            view = self.live_screen
         if self._is_chosen or view is before:
             return
         # Nothing is taken away from a person who is reading or filtering this run's view.
@@ -152,25 +230,12 @@ class Views(Horizontal):
         is_typing = isinstance(self.screen.focused, Input)
         if is_typing or (is_in_use and before.run and run and before.run.id == run.id):
             return
-        has_focus, self._view = before.has_focus_within, view
+        has_focus = before.has_focus_within
+        self._set_view(view)
         self.front = view if self.front is before else self.front
         self.lay_out()
         if has_focus:
             view.take_focus()
-
-    def _tabs(self, panes: list[Pane[Any]], current: Pane[Any]) -> Content:
-        """Returns the tabs. Where all names do not fit, only the view in front has its own."""
-        tabs: list[str] = []
-        all_fit = sum(len(f" 1 {pane.id} ") for pane in panes) + BORDER <= self.screen.size.width
-        for pane in panes:
-            named = pane is current or all_fit
-            number = list(self.panes.values()).index(pane) + 1
-            label = f"{number} {str(pane.id).title() if named else ''}".strip()
-            tab = f"[b reverse $primary] {label} [/]"
-            tabs.append(
-                tab if pane is current else f"[@click=screen.show('{pane.id}')] {label} [/]"
-            )
-        return Content.from_markup("".join(tabs))
 
     async def _watch(self) -> None:
         if run := self._registry.runs.get(self._watched or ""):

@@ -61,8 +61,12 @@ def title(destinations: list[str], hotkey: str | None) -> str:
 
 
 def alert(question: Question) -> bytes:
+    return announcement(f"{destination(question)} waits for your answer")
+
+
+def announcement(text: str) -> bytes:
     """Returns a bell, and a desktop notification in the form that this terminal knows."""
-    text = f"{destination(question)} waits for your answer".replace(";", "")
+    text = escape_controls(text).replace(";", "")
     knows_9 = "kitty" in os.environ.get("TERM", "") or "iTerm" in os.environ.get("TERM_PROGRAM", "")
     notification = f"9;Crenel: {text}" if knows_9 else f"777;notify;Crenel;{text}"
     return f"\a\x1b]{notification}\x1b\\".encode()

@@ -17,7 +17,6 @@ from ..record import runs
 from ..record.runs import Run
 from ..util import paths
 from .overview import RunOverview, overview_of, read_overview
-from .rows import Listed, RowFilter
 
 # A supervisor opens its socket soon after its folder appears, and closes it just before it ends.
 RETRY_SECONDS = 0.1
@@ -91,10 +90,6 @@ class RunRegistry:
         if self.overview(run).state == "review":
             activity.mark_reviewed(run.folder)
             self.refresh(run)
-
-    @property
-    def has_costs(self) -> bool:
-        return any(cost["calls"] for cost in self._costs.values())
 
     def scan(self) -> list[Run]:
         """Reads only the folders that are new, and returns their runs."""
@@ -187,28 +182,3 @@ def _activity_in(status: Status) -> activity.ActivityRecord:
         return known
     is_asking = any(question["state"] == "waiting" for question in status["questions"])
     return {**activity.blank(), "state": "approval" if is_asking else "working"}
-
-
-class RunRows(Listed[Run]):
-    """The runs as rows: the running ones, then the rest, each newest first."""
-
-    def __init__(self, registry: RunRegistry, query: RowFilter) -> None:
-        super().__init__()
-        self._registry, self._query = registry, query
-
-    def advance(self) -> bool:
-        runs = self._registry.runs.values()
-        self.items = sorted(
-            (run for run in runs if not self._query or self.matches(run, self._query)),
-            key=lambda run: (run.state == "running", run.metadata["started_at"]),
-            reverse=True,
-        )
-        return False
-
-    def matches(self, row: Run, query: RowFilter) -> bool:
-        words = [row.id, row.metadata["name"] or "", *row.metadata["command"]]
-        return query.matches(" ".join(words), {"state": row.state})
-
-    def bookmark(self, number: int) -> Callable[[], int]:
-        run_id = self[number].id if number in self.numbers else None
-        return lambda: next((i for i, run in enumerate(self.items) if run.id == run_id), number)

@@ -24,7 +24,7 @@ _TIMES = ("ts", "start", "end", "started_at", "ended_at")
 
 
 class Pager(RowList[Text]):
-    has_cursor = False
+    has_cursor = shows_cursor = False
 
     def __init__(self) -> None:
         super().__init__(lambda line, _: [line])

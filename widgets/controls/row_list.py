@@ -43,7 +43,7 @@ class RowList[T](Widget, can_focus=True):
     ALLOW_SELECT = False
     BINDINGS: ClassVar[list[BindingType]] = [*keys.MOVING]
     COMPONENT_CLASSES: ClassVar[set[str]] = {"row-list--cursor", "row-list--mark"}
-    has_cursor = True
+    has_cursor = shows_cursor = True
     shows_cursor_unfocused = True
 
     class Moved(Message):
@@ -181,7 +181,7 @@ class RowList[T](Widget, can_focus=True):
         if y >= len(self._screen_lines):
             return self._blank_line(y)
         number, line = self._screen_lines[y]
-        shown = self.has_cursor and (self.shows_cursor_unfocused or self.has_focus)
+        shown = self.shows_cursor and (self.shows_cursor_unfocused or self.has_focus)
         selected = shown and number == self.viewport.cursor
         style = self.get_component_rich_style("row-list--cursor") if selected else self.rich_style
         mark = self.get_component_rich_style("row-list--mark", partial=True)

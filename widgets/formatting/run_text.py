@@ -1,32 +1,63 @@
 """Formats a run's name, state, age and counts."""
 
 import time
+from typing import NamedTuple
 
 from rich.text import Text
 
+from ...engine.control.activity import ActivityState
 from ...engine.control.messages import Status
 from ...engine.model.cost import Cost, cost_text, dollars
 from ...engine.record.runs import Run
 from ...engine.record.text_formats import command_line
 from ...engine.util.clock import duration, epoch
 from ...engine.util.text import counted
+from ...engine.view.overview import RunOverview
 from .styled_text import MUTED, joined, plain
 
 _AGES = (("d", 86400), ("h", 3600), ("m", 60))
+_LOOKS: dict[ActivityState, tuple[str, str]] = {
+    "working": ("●", "green"),
+    "approval": ("◆", "bold yellow"),
+    "waiting": ("❯", "bold cyan"),
+    "review": ("±", "bold magenta"),
+    "ended": ("✓", MUTED),
+    "failed": ("✗", "red"),
+    "crashed": ("!", "red"),
+}
+_SHORT_WORDS: dict[ActivityState, str] = {"approval": "needs approval", "review": "to review"}
+
+
+class StateLabel(NamedTuple):
+    mark: str
+    words: str
+    style: str
+    is_over: bool
+    """Whether the run has ended, and asks nothing more of the user."""
 
 
 def name(run: Run) -> str:
     return run.metadata["name"] or run.short_id
 
 
-def state(run: Run) -> Text:
-    """Returns the state as a mark and a word, so that it reads without colour."""
+def state(run: Run, about: RunOverview, *, short: bool = False) -> StateLabel:
+    """Returns the state as a mark and words, so that it reads without colour."""
     if run.problem:
-        return Text("? damaged", "red")
-    if run.state != "exited":
-        return Text("● running", "green") if run.state == "running" else Text("! crashed", "red")
-    code = run.metadata["exit_code"]
-    return Text(f"✗ exit {code}", "red") if code else Text("✓ exit 0", MUTED)
+        return StateLabel("?", "damaged", "red", is_over=True)
+    mark, style = _LOOKS[about.state]
+    words = _SHORT_WORDS.get(about.state, about.state_words) if short else about.state_words
+    if about.state in ("ended", "failed"):
+        words = f"exit {run.metadata['exit_code']}"
+    return StateLabel(mark, words, style, is_over=run.state != "running" and not about.needs_you)
+
+
+def since(about: RunOverview) -> str:
+    """Returns how long a run has been in its state. It changes once a minute at most."""
+    return _rough(time.time() - about.since) or "<1m"
+
+
+def _rough(seconds: float) -> str:
+    return next((f"{int(seconds // n)}{unit}" for unit, n in _AGES if seconds >= n), "")
 
 
 def age(run: Run) -> str:
@@ -34,7 +65,7 @@ def age(run: Run) -> str:
     seconds = max(0, int(time.time() - epoch(run.metadata["started_at"])))
     if run.state == "running":
         return duration(seconds * 1000) if seconds >= 10 else f"{seconds}s"
-    return next((f"{seconds // n}{unit} ago" for unit, n in _AGES if seconds >= n), "just now")
+    return f"{rough} ago" if (rough := _rough(seconds)) else "just now"
 
 
 def command(run: Run) -> Text:

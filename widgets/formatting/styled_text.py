@@ -18,6 +18,10 @@ KEY = "bold cyan"
 ROW_LIMIT = 2000
 # Below this many rows, whatever can be left out is.
 LOW_SCREEN = 20
+# From this height on, details open under their list and not in its place.
+TALL_SCREEN = 32
+# From this width on, the span tree is beside the logs, the conversation or the screen.
+WIDE_SCREEN = 140
 
 # A line's margin, and the name before its value if it has one.
 _LEAD = re.compile(r" *(?:\S+(?: \S+){0,2}  +)?")

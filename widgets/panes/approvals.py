@@ -19,6 +19,8 @@ from ..formatting import run_text
 from ..formatting.styled_text import (
     LOW_SCREEN,
     MUTED,
+    TALL_SCREEN,
+    WIDE_SCREEN,
     fit,
     flow,
     fold,
@@ -65,9 +67,10 @@ class Approvals(TextBlock):
         questions = self.questions
         if arrived := questions.update(self._registry.statuses):
             self._alert(arrived[-1])
-        self.display = bool(questions.items)
+        self.display = bool(questions.items) or self._has_own_place()
         self.set_class(bool(questions.waiting), "-waiting")
-        title = f"{questions.waiting:,} waiting" if questions.waiting else "Blocked lately"
+        title = "Blocked lately" if questions.items else "Approvals"
+        title = f"{questions.waiting:,} waiting" if questions.waiting else title
         if title != self.border_title:
             self.border_title = title
         self.select(questions.position)
@@ -82,6 +85,19 @@ class Approvals(TextBlock):
         self.post_message(self.Selected())
         self.redraw()
 
+    def select_run(self, run_id: str) -> None:
+        """Selects the run's oldest waiting question, if it has one."""
+        items = enumerate(self.questions.items)
+        own = (at for at, item in items if item.waiting and item.run_id == run_id)
+        self.select(next(own, self.questions.position))
+
+    def _has_own_place(self) -> bool:
+        """Returns whether the screen is large enough to keep the pane while it is empty."""
+        width, height = self.screen.size
+        return (
+            width >= WIDE_SCREEN and height >= TALL_SCREEN and not self.screen.has_class("-zoomed")
+        )
+
     def on_click(self, event: events.Click) -> None:
         if (position := event.style.meta.get("question")) is not None:
             self.select(position)
@@ -89,7 +105,7 @@ class Approvals(TextBlock):
     def _draw_questions(self, width: int) -> list[Text]:
         items, position = self.questions.items, self.questions.position
         if not items:
-            return []
+            return [Text(" No request waits for an answer", MUTED)]
         height = self.screen.size.height
         others = height // OTHERS_SHARE if height >= LOW_SCREEN else 0
         first = max(0, min(position - others // 2, len(items) - others - 1))

@@ -25,9 +25,6 @@ from ..controls.row_list import MARGINS, UNREADABLE, RowList
 from ..controls.text_block import TextBlock
 from ..controls.viewport import ListEnd
 
-# A pane with fewer rows than this gives them all to its list.
-HEADED = 6
-
 NO_RUNS = """There are no runs yet.
 
 See one at work:  crenel demo
@@ -45,6 +42,8 @@ class Pane[T](Vertical):
     example = ""
     follows: ListEnd = "tail"
     """The end at which new rows come."""
+    headed_from = 6
+    """With fewer rows than this, the pane gives them all to its list."""
 
     def __init__(self, id: str) -> None:
         super().__init__(id=id)
@@ -213,7 +212,7 @@ class Pane[T](Vertical):
             self.detailed(self._detailed)
 
     def _draw_heading(self, width: int) -> list[Text]:
-        lines = () if 0 < self.size.height < HEADED else self.heading(width - MARGINS)
+        lines = () if 0 < self.size.height < self.headed_from else self.heading(width - MARGINS)
         return [Text.assemble(" ", line) for line in lines]
 
     def _why_empty(self) -> str:

@@ -14,6 +14,7 @@ from .audit import AuditPane
 from .base import Pane, RunPane
 from .changes import ChangesPane
 from .conversation import ConversationPane
+from .live_screen import ScreenPane
 from .logs import LogsPane
 from .network import NetworkPane
 from .runs import RunsPane
@@ -24,8 +25,6 @@ class PaneSpec[P](NamedTuple):
     widget: type[P]
     shows: str
     """Follows "Show" in the help of its number key."""
-    sidebar_from: int = 110
-    """From this width on, the runs are a side bar beside it."""
     mounted_late: bool = False
     """Whether it is mounted only when it is first opened, to keep the first screen quick."""
     inner_keys: Mapping[str, list[Binding]] = {}
@@ -40,11 +39,11 @@ RUN_PANES: dict[str, PaneSpec[RunPane[Any]]] = {
     "changes": PaneSpec(
         ChangesPane,
         "the changes to the workspace",
-        sidebar_from=170,  # It has two columns of its own.
         mounted_late=True,
         inner_keys={"In the diff": keys.DIFF, "Before an undo, redo or apply": keys.CONFIRMING},
     ),
     "conversation": PaneSpec(ConversationPane, "the conversation"),
+    "screen": PaneSpec(ScreenPane, "the live screen of a full-screen program"),
 }
 """The panes that show the selected run, by their ids."""
 
@@ -69,4 +68,4 @@ def key_groups() -> dict[str, list[Binding]]:
     for name, spec in PANES.items():
         groups[name.title()] = [each for each in spec.widget.BINDINGS if isinstance(each, Binding)]
         groups |= spec.inner_keys
-    return groups
+    return {title: bindings for title, bindings in groups.items() if bindings}

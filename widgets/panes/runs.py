@@ -1,4 +1,4 @@
-"""Shows all runs: as cards in a side bar, or as a table where there is room."""
+"""Shows the fleet view: all runs, one line each."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -7,25 +7,26 @@ from rich.text import Text
 from textual.binding import BindingType
 from textual.message import Message
 
-from ...engine.model.cost import cost_sentence, cost_text
+from ...engine.model.cost import cost_sentence
 from ...engine.record.runs import Run
+from ...engine.view.fleet_rows import FleetRows
 from ...engine.view.rows import RowFilter
-from ...engine.view.run_registry import RunRegistry, RunRows
+from ...engine.view.run_registry import RunRegistry
 from ..controls.pager import record_fields
-from ..formatting import run_text
-from ..formatting.styled_text import MUTED, fit, joined, plain, spread
+from ..controls.row_list import MARGINS
+from ..formatting import fleet_text, run_text
+from ..formatting.fleet_text import FleetLine, Widths
 from ..keys import key
 from .base import NO_RUNS, Pane
 
-# From this width on, a run is one line of a table.
-TABLE = 60
-# Enough for `≥$12.34 sub`.
-COST_WIDTH = 11
+# The columns suit a page of this many runs, and those on either side that can be on screen with it.
+PAGE = 50
 
 
 class RunsPane(Pane[Run]):
     BINDINGS: ClassVar[list[BindingType]] = [
-        key("o", "screen.start", "Start a run in this folder", "new"),
+        key("o", "screen.start(False)", "Start a run in this folder", "new"),
+        key("space", "screen.peek", "Show its live screen, or go back", "screen"),
         key("x", "screen.act('stop')", "Stop the run", "stop"),
         key("e", "screen.act('export')", "Export the run: a signed bundle, or HAR", "export"),
         key("X", "screen.act('destroy')", "Remove the run and its record", "destroy"),
@@ -33,8 +34,9 @@ class RunsPane(Pane[Run]):
     ]
 
     noun = "run"
-    fields = ("state",)
-    example = "name, id or command  state:running"
+    fields = ("state", "project")
+    example = "name, task or branch  state:waiting  project:shop"
+    headed_from = 2
 
     class Selected(Message):
         """The cursor may be on another run."""
@@ -45,15 +47,19 @@ class RunsPane(Pane[Run]):
     def __init__(self, id: str, registry: RunRegistry) -> None:
         super().__init__(id)
         self._registry = registry
+        self._lines: list[FleetLine] = []
+        self._widths: Widths = ()
+        self._page = 0
+        self._shown: object = None
 
-    def open_rows(self, query: RowFilter) -> RunRows:
-        return RunRows(self._registry, query)
+    def open_rows(self, query: RowFilter) -> FleetRows:
+        return FleetRows(self._registry, query)
 
     def starts_at(self) -> None:
         return None
 
     def empty(self) -> str:
-        return NO_RUNS if self.size.width >= TABLE else "No runs yet.\no starts one."
+        return NO_RUNS
 
     def select(self, run_id: str) -> None:
         self.set_filter("")
@@ -62,45 +68,45 @@ class RunsPane(Pane[Run]):
         if run_id in ids:
             self.list.go_to(ids.index(run_id), centre=True)
 
+    @property
+    def active(self) -> int:
+        """Counts the runs that are live or need the user, among those near the cursor."""
+        return sum(not line.state.is_over for line in self._lines)
+
+    def update(self) -> None:
+        """Takes in the registry's changes, and repaints only if they show."""
+        top = self.list.viewport.top
+        self.list.read()
+        self.list.viewport.top = top and self.list.viewport.top  # A new run is not scrolled away.
+        self._measure()
+        start = self.list.viewport.top - self._span().start
+        on_screen = self._lines[max(0, start) : start + self.list.size.height + 1]
+        shown = on_screen, self._widths, self.list.rows.numbers, self.list.viewport.cursor
+        if shown != self._shown:
+            self._shown = shown
+            self.list.redraw()
+
+    def reload(self) -> None:
+        super().reload()
+        self.update()
+
     def heading(self, width: int) -> Sequence[Text]:
-        if width < TABLE or not self.list.rows.numbers:
-            return ()
-        names = ("STATE", "RUN", "AGE", "REQS", "BLOCK", "WAIT", "COST", "COMMAND")
-        return [self._columns([Text(name, MUTED) for name in names], width)]
+        return [fleet_text.heading(self._widths)] if self.list.rows.numbers else ()
 
     def draw(self, row: Run, width: int) -> Sequence[Text]:
-        state, age = run_text.state(row), Text(run_text.age(row), MUTED)
-        name, command = plain(run_text.name(row), "bold"), run_text.command(row)
-        known = run_text.counts(row, self._registry.statuses.get(row.id))
-        cost = Text(cost_text(spent) if (spent := self._registry.cost(row)) else "")
-        if width >= TABLE:
-            numbers = [
-                Text(f"{count:,}" if known else "", style if count else MUTED)
-                for count, style in zip(known or (0, 0, 0), ("", "red", "yellow"), strict=True)
-            ]
-            return [self._columns([state, name, age, *numbers, cost, command], width)]
-        requests, blocked, waiting = known or (0, 0, 0)
-        tally = joined(
-            [
-                (f"{requests:,} req", MUTED) if requests else None,
-                (f"{blocked:,} blk", "red") if blocked else None,
-            ],
-            " ",
-        )
-        command.stylize(MUTED)
-        last = Text.assemble("  ", command)
-        if waiting:
-            state = Text(f"◆ {waiting:,} waiting", "bold yellow")
-        return [
-            spread(Text.assemble(state[:2], name), age, width),
-            spread(Text.assemble("  ", state[2:]), tally, width),
-            spread(last, cost, width) if cost else fit(last, width),
-        ]
+        return [fleet_text.row(fleet_text.line_of(row, self._registry, width), self._widths)]
+
+    def on_resize(self) -> None:
+        self.update()
 
     def describe(self, row: Run) -> Sequence[Text]:
         about = {**row.metadata, "command": run_text.command(row).plain, "record": row.folder}
         tally = run_text.tally(row, self._registry.statuses.get(row.id))
         about |= {"state": row.state, "counts": tally.plain or None}
+        overview = self._registry.overview(row)
+        texts = {"task": overview.task, "branch": overview.branch}
+        texts |= {"last action": overview.action, "last said": overview.said}
+        about = {name: text for name, text in texts.items() if text} | about
         if cost := self._registry.cost(row):
             about["cost"] = cost_sentence(cost)
         return record_fields({name: value for name, value in about.items() if name != "format"})
@@ -109,15 +115,20 @@ class RunsPane(Pane[Run]):
         return row.id
 
     def on_row_list_moved(self) -> None:
+        if self.list.viewport.cursor // PAGE != self._page:
+            self.update()
         self.post_message(self.Selected())
 
     def action_open(self) -> None:
         self.post_message(self.Chosen())
 
-    def _columns(self, cells: Sequence[Text], width: int) -> Text:
-        state, name, age, *numbers, cost, command = cells
-        left = [fit(state, 10), fit(name, width // 6), fit(age, 8, right=True)]
-        left += [fit(number, max(5, len(number)), right=True) for number in numbers]
-        if self._registry.has_costs:
-            left.append(fit(cost, max(COST_WIDTH, len(cost)), right=True))
-        return fit(Text(" ").join([*left, Text(), command]), width)
+    def _span(self) -> range:
+        return self.list.rows.numbers[
+            max(0, self._page - 1) * PAGE : (self._page + 2) * PAGE
+        ] or range(0)
+
+    def _measure(self) -> None:
+        width, self._page = self.size.width - MARGINS, self.list.viewport.cursor // PAGE
+        rows = (self.list.rows[number] for number in self._span())
+        self._lines = [fleet_text.line_of(run, self._registry, width) for run in rows]
+        self._widths = fleet_text.column_widths(self._lines, width)

@@ -20,8 +20,8 @@ HOSTILE_SHOWN = r"[/x] [b]bold [@click=app.quit]\x1b[31m"
 
 async def test_with_no_runs_every_view_says_what_to_do_and_every_key_is_harmless():
     async with dashboard() as viewer:
-        for view in "1234675":
-            await viewer.press(view, *"jGfcnvbh]waJu{}", "enter", "space")
+        for view in "12346785":
+            await viewer.press(view, *"jGfcnvbh]waJu{}.iUC", "enter", "space")
             await viewer.see("crenel demo")
         sample_run(name="first")
         await viewer.see("first", "INTACT")
@@ -32,13 +32,13 @@ async def test_the_run_list_is_live_and_keeps_its_selection():
     crash(start_run(["sleep", "9"], name="lost", age=120))
     async with dashboard(old.run_id) as viewer:
         await viewer.press("1")
-        await viewer.see("! crashed", "2m ago", "sleep 9", "2h ago")
+        await viewer.see("! lost", "crashed", "sleep 9", "2h ago")
         await viewer.on_cursor("exit 3")
         fresh = start_run(name="fresh")
-        await viewer.see("● running", "3 of 3")
+        await viewer.see("● fresh", "working", "3 of 3")
         await viewer.on_cursor("old")
         crash(fresh)
-        await viewer.see(without=["running"])
+        await viewer.see(without=["working"])
         shutil.rmtree(old.folder)
         await viewer.see("2 of 2", without=["old"])
 
@@ -69,14 +69,14 @@ async def test_tabs_footer_zoom_and_resize():
     async with dashboard(size=(140, 30)) as viewer:
         await viewer.click("4 Network")
         await viewer.press("tab")
-        await viewer.see("INTACT", "v verify", "4 req ")
+        await viewer.see("INTACT", "v verify", "STATE")
         await viewer.press("z")
-        await viewer.see("INTACT", without=["4 req "])
+        await viewer.see("INTACT", without=["STATE"])
         await viewer.press("z", "shift+tab")
         await viewer.click("v hosts")
-        await viewer.see("RECEIVED", "4 req ")
+        await viewer.see("RECEIVED", "STATE")
         await viewer.pilot.resize_terminal(50, 12)
-        await viewer.see("4 Network", "a.test", "q quit", without=["4 req ", "Spans"])
+        await viewer.see("4 Network", "a.test", "q quit", without=["STATE", "Spans"])
 
 
 async def test_the_help_and_the_manual_name_every_key():

@@ -204,7 +204,7 @@ async def test_a_call_that_was_recorded_without_a_cost_is_priced_here_and_in_spa
     session.recorder.flush()
     async with dashboard(size=(160, 24)) as viewer:
         await viewer.see("0 out · $0.30")
-        await viewer.press("3")
+        await viewer.press("3", "z")
         await viewer.see("0 out, $0.30")
 
 
