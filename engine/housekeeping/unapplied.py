@@ -74,8 +74,10 @@ def tidy_copies(keep_days: int, *, everything: bool = False) -> None:
     """
     if copies_dir().exists():
         from ..workspace.isolated.layers import store
+        from ..workspace.isolated.spares import remove_spares
 
         _release_idle(keep_days, everything=everything)
+        remove_spares(everything=everything)
         store.remove_unused(everything=everything)
 
 

@@ -189,7 +189,8 @@ def _empty(name: str, top: int, moved: list[str]) -> None:
         for entry in [*os.scandir(fd)]:
             with suppress(OSError):
                 if entry.is_dir(follow_symlinks=False):
-                    os.chmod(entry.name, PRIVATE, dir_fd=fd)
+                    with suppress(PermissionError):  # Another user's may be open already.
+                        os.chmod(entry.name, PRIVATE, dir_fd=fd)
                     os.rename(entry.name, new := os.urandom(8).hex(), src_dir_fd=fd, dst_dir_fd=top)
                     moved.append(new)
                 else:

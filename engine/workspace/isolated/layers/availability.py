@@ -4,10 +4,9 @@ import os
 import re
 import sys
 import time
-from pathlib import Path
 
 from ....util import paths
-from .store import layers_dir
+from .store import refusal_file
 
 # Before this, inotify on the upper folder does not tell of a write through the overlay.
 OLDEST_KERNEL = 6, 5
@@ -18,14 +17,10 @@ _REMEMBERED = 7 * 86400
 def is_available(backend: str) -> bool:
     """Returns whether the back end can be expected to mount an overlay."""
     kernel = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
-    is_refused = time.time() - paths.modified(_refusal(backend)) < _REMEMBERED
+    is_refused = time.time() - paths.modified(refusal_file(backend)) < _REMEMBERED
     return sys.platform == "linux" and kernel >= OLDEST_KERNEL and not is_refused
 
 
 def note_refusal(backend: str) -> None:
     """Has the back end's next runs start from plain copies, which a spare can hold ready."""
-    paths.write_private(_refusal(backend), b"")
-
-
-def _refusal(backend: str) -> Path:
-    return layers_dir() / f"{backend}.refused"
+    paths.write_private(refusal_file(backend), b"")

@@ -97,5 +97,6 @@ def _make_upper_folder(files: Path, layer: DependencyLayer) -> None:
             versions.copy_entry(mark.name, os.lstat(mark.name, dir_fd=source), source, target)
     for way in sorted(made, reverse=True):
         found = os.lstat(shared / way)
+        xattrs.mark_as_merged(folder / way)
         os.utime(folder / way, ns=(found.st_atime_ns, found.st_mtime_ns))
         os.chmod(folder / way, stat.S_IMODE(found.st_mode))

@@ -13,6 +13,7 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from ....model.backends import BACKENDS
 from ....util import paths
 
 # Seconds for which a folder's newest layer waits for another run.
@@ -53,6 +54,11 @@ def layers_dir() -> Path:
     return paths.state_dir() / "layers"
 
 
+def refusal_file(backend: str) -> Path:
+    """Returns the file whose time says when a back end last failed to mount an overlay."""
+    return layers_dir() / f"{backend}.refused"
+
+
 def read_references(files: Iterable[Path]) -> list[DependencyLayer]:
     """Returns the layers that reference files name, oldest first, less any that has gone."""
     layers: list[DependencyLayer] = []
@@ -76,8 +82,11 @@ def remove_unused(*, everything: bool = False) -> int:
     """Removes the layers that no copy refers to, and returns their number.
 
     Without `everything`, a folder's newest stays until no run has taken it for `KEPT_UNUSED`.
+    With it, a back end that has refused an overlay is tried again too.
     """
     count = 0
+    for backend in BACKENDS if everything else ():
+        refusal_file(backend).unlink(missing_ok=True)
     for key in {folder.name.partition("-")[0] for folder in layers_dir().glob("*-*")}:
         with suppress(OSError), _locked(key, wait=False):
             newest = {layer.path: layer.name for layer in _layers(key)}.values()

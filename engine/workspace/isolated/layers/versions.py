@@ -28,6 +28,8 @@ type _Manifest = dict[bytes, tuple[int, int]]
 """The inode and change time of each path, relative to the workspace. A time of 0 proves nothing."""
 
 _MANIFEST = "manifest"
+# Vite renames a folder there, and fails if an overlay refuses. It makes a missing cache anew.
+_VITE_CACHES = frozenset({".vite", "sb-vite"})
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _stamp = attrgetter("st_ino", "st_ctime_ns")
 # What a path gives if it has gone, has become something else, or is closed to the user.
@@ -122,7 +124,7 @@ def copy_entry(name: str, found: os.stat_result, source: int, target: int) -> bo
 
 
 def _walk(workspace: Path, top: str) -> Iterator[tuple[str, int, dict[str, os.stat_result]]]:
-    """Yields each folder's path and descriptor, and what is in it but `.git`. Follows no link."""
+    """Yields each folder's path and descriptor, and what a layer takes of it. Follows no link."""
     root, waiting = str(workspace), [top]
     while waiting:
         folder = waiting.pop()
@@ -135,7 +137,7 @@ def _walk(workspace: Path, top: str) -> Iterator[tuple[str, int, dict[str, os.st
         with closing_fd(fd):
             inside: dict[str, os.stat_result] = {}
             for name in os.listdir(fd):
-                if not is_git(name):
+                if not is_git(name) and name not in _VITE_CACHES:
                     with suppress(FileNotFoundError, PermissionError):
                         inside[name] = os.lstat(name, dir_fd=fd)
             yield folder, fd, inside

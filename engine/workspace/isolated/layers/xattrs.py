@@ -1,4 +1,4 @@
-"""Reads the extended attributes that an overlay keeps on its upper folders."""
+"""Reads and sets the extended attributes that an overlay keeps on its upper folders."""
 
 import os
 import sys
@@ -12,6 +12,12 @@ def is_opaque(folder: int) -> bool:
         with suppress(OSError):
             return os.getxattr(folder, "user.overlay.opaque") == b"y"
     return False
+
+
+def mark_as_merged(folder: Path) -> None:
+    """Marks a folder as the overlay would when it is first read, which would look like a change."""
+    if sys.platform == "linux":
+        os.setxattr(folder, "user.overlay.origin", b"")
 
 
 def are_kept(folder: Path) -> bool:

@@ -18,7 +18,7 @@ from crenel.engine.workspace.isolated.layers.flatten import flatten
 from crenel.engine.workspace.isolated.layers.overlay import OPTIONS_LIMIT, Overlay
 from crenel.engine.workspace.isolated.layers.sharing import DependencySharing
 from crenel.engine.workspace.isolated.manifest import Manifest
-from crenel.engine.workspace.isolated.mirror import Mirror
+from crenel.engine.workspace.isolated.mirror import TreeMirror
 from support.fixtures import eventually
 from support.layers import make_large, write_files
 
@@ -51,7 +51,7 @@ def copy(workspace, tmp_path):
         manifest = Manifest(files.with_name("manifest"))
         manifest.clean(files)
         sharing = DependencySharing(workspace, "bubblewrap")
-        Mirror(workspace, files, manifest, (), print).update(partial(sharing.attach, files))
+        TreeMirror(workspace, files, manifest, (), print).update(partial(sharing.attach, files))
         manifest.save()
         return Overlay(files)
 
@@ -145,15 +145,17 @@ def test_the_host_still_knows_an_environment_by_its_marks(copy, workspace):
         assert is_marked_rebuildable("target", top)
 
 
-def test_a_layer_takes_no_git_directory_and_follows_no_link(copy, workspace, tmp_path):
+def test_a_layer_takes_no_git_directory_or_vite_cache_and_follows_no_link(
+    copy, workspace, tmp_path
+):
     write_files(tmp_path, {"outside/secret.js": "secret"})
-    write_files(workspace, {"node_modules/a/.git/config": "token"})
+    write_files(workspace, {"node_modules/a/.git/config": "token", "node_modules/.vite/x": ""})
     (workspace / "node_modules/out").symlink_to(tmp_path / "outside")
     os.mkfifo(workspace / "node_modules/pipe")
     copy("one")
     names = {name for _, *inner in os.walk(store.layers_dir()) for each in inner for name in each}
     assert "out" in names
-    assert names.isdisjoint([".git", "secret.js", "pipe"])
+    assert names.isdisjoint([".git", ".vite", "secret.js", "pipe"])
 
 
 def test_a_file_that_a_power_failure_cut_short_is_copied_again(
