@@ -15,7 +15,7 @@ from ...util.disk_usage import size
 from ...util.errors import CrenelError
 from ...util.nofollow import OPEN_READ, open_folder
 from ..private_folder import STARTING_SNAPSHOT
-from .changes import is_unread
+from .changes import ROOT, is_unread
 from .history import History
 from .snapshot import CTIME, INODE, MODE, SIZE, Difference, Snapshot, snapshot_file
 from .store import BATCH, FILE_LIMIT, Store
@@ -60,12 +60,16 @@ def update_snapshot(
     cap: int,
     say: Callable[[str], None],
     known: Callable[[list[Difference]], dict[str, str]] | None = None,
+    touched: Iterable[str] | None = None,
 ) -> bool:
     """Stores what a snapshot lacks, and saves it. Returns whether it has changed.
 
     `known` gives, by path, the content ids of any files that the store has, which are not read.
+    With `touched`, nothing has changed but the names in those folders.
     """
-    differences, _ = snapshot.compare((), everything=True)
+    inner = (snapshot.nearest_known(f"{folder}/{ROOT}") for folder in touched or ())
+    folders = {path.rpartition("/")[0] for path in inner}
+    differences, _ = snapshot.compare([ROOT], folders, everything=touched is None)
     if not differences and file.exists():
         return False
     files = to_read(differences)

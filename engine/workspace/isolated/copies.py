@@ -35,6 +35,8 @@ class CopyInfo(NamedTuple):
     """The run that has claimed it, until that run's last checkpoint is taken."""
     cleaned_in_boot: float | None = None
     """For a spare that is just as its manifest says, the `boot_time` when it was made so."""
+    left_out: Sequence[str] = ()
+    """For such a spare, the paths that the settings left out of its snapshot."""
 
     @property
     def is_clean(self) -> bool:

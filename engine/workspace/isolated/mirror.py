@@ -47,6 +47,8 @@ class TreeMirror:
         """The user's folders that may be a work tree or a git directory."""
         self.unreadable: list[str] = []
         """The paths that the copy lacks, since the user cannot read them."""
+        self.touched: set[str] = set()
+        """The folders of the copy in which a name has come, gone or changed."""
         self._source, self._tree, self._manifest = str(source), str(tree), manifest
         self._skipped, self._say, self._headroom = skipped, say, headroom
         self._dependencies: list[str] = []
@@ -70,6 +72,7 @@ class TreeMirror:
         for folder, names in self._to_copy.items():
             self._copy(folder, names)
         for folder in sorted(self._modes, reverse=True):
+            self.touched.add(folder.rpartition("/")[0])
             os.chmod(f"{self._tree}/{folder}", stat.S_IMODE(self._modes[folder]))
 
     def _walk(self, waiting: list[str], *, defer: bool) -> None:
@@ -184,6 +187,7 @@ class TreeMirror:
     @contextmanager
     def _writable(self, folder: str) -> Generator[int]:
         """Opens a folder of the copy, and lets its owner write to it until the update ends."""
+        self.touched.add(folder)
         with closing_fd(os.open(f"{self._tree}/{folder}", os.O_RDONLY | os.O_NOFOLLOW)) as fd:
             if (mode := os.fstat(fd).st_mode) & stat.S_IRWXU != stat.S_IRWXU:
                 self._modes.setdefault(folder, mode)

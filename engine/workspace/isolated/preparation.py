@@ -1,7 +1,7 @@
 """Gives a run its copy, and prepares a spare for the next."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
@@ -24,6 +24,8 @@ from ..checkpoints.snapshot import (
 from ..checkpoints.store import Store
 from ..git.isolated import pins
 from ..monitored import own_folders, relative
+from ..watched_tree import WatchedTree
+from ..watcher import Watcher
 from . import spares
 from .copies import CopyInfo, WorkspaceCopy, boot_time
 from .layers.sharing import DependencySharing
@@ -41,6 +43,8 @@ class ClaimedCopy(NamedTuple):
     copy: WorkspaceCopy
     mirror: TreeMirror | None
     """What has just filled it. It is None for a copy in which the run goes on."""
+    has_snapshot: bool = False
+    """Whether its snapshot is true of all but the folders that the mirror has touched."""
 
 
 def claim_copy(
@@ -56,11 +60,14 @@ def claim_copy(
         return ClaimedCopy(copy, None)
     sharing = DependencySharing(workspace, backend)
     with spares.locked_spare(workspace) as spare:
-        mirror = _fill(spare, workspace, sharing, say)
+        info = spare.info()
+        is_clean = info.is_clean
+        has_snapshot = is_clean and [*info.left_out] == left_out(settings)
+        mirror = _fill(spare, workspace, sharing, say, is_clean=is_clean)
         spare.save(CopyInfo(str(workspace), [run_id], run_id))
         paths.make_private(copy.folder.parent)
         spare.folder.rename(copy.folder)
-    return ClaimedCopy(copy, mirror)
+    return ClaimedCopy(copy, mirror, has_snapshot)
 
 
 def give_back(copy: WorkspaceCopy, run_id: str) -> None:
@@ -89,17 +96,25 @@ def prepare_spare(settings: WorkspaceSettings, backend: str) -> None:
                 pins.pin_ahead(workspace, spare.git)
                 with closing(Store()) as store:
                     checkpoint_copy(spare, settings, store, _silent)
-                spare.save(CopyInfo(str(workspace), cleaned_in_boot=boot_time()))
+                (tree := WatchedTree(spare.files, spare.listings, Watcher(), ())).survey()
+                tree.relisted = set()
+                tree.save()
+                spare.save(CopyInfo(str(workspace), (), None, boot_time(), left_out(settings)))
     spares.remove_spares()
 
 
 def checkpoint_copy(
-    copy: WorkspaceCopy, settings: WorkspaceSettings, store: Store, say: Callable[[str], None]
+    copy: WorkspaceCopy,
+    settings: WorkspaceSettings,
+    store: Store,
+    say: Callable[[str], None],
+    touched: Iterable[str] | None = None,
 ) -> Snapshot:
     """Brings a copy's snapshot up to date with its own files, so that the two cannot differ."""
     snapshot = Snapshot(copy.files, copy.snapshot, left_out(settings))
     known = partial(_known_contents, copy, settings.project.workspace)
-    update_snapshot(snapshot, copy.files, copy.snapshot, store, settings.store_cap, say, known)
+    cap = settings.store_cap
+    update_snapshot(snapshot, copy.files, copy.snapshot, store, cap, say, known, touched)
     return snapshot
 
 
@@ -115,10 +130,12 @@ def _fill(
     sharing: DependencySharing,
     say: Callable[[str], None],
     headroom: float = 1,
+    *,
+    is_clean: bool = False,
 ) -> TreeMirror:
     """Makes a locked spare equal to the user's folder. If that fails, the spare is removed."""
     try:
-        manifest, is_clean = Manifest(spare.manifest), spare.info().is_clean
+        manifest = Manifest(spare.manifest)
         spare.save(CopyInfo(str(workspace)))
         if not is_clean:
             _clean(spare, manifest)

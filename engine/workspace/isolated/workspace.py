@@ -44,7 +44,8 @@ class IsolatedWorkspace(MonitoredWorkspace):
         sandboxes: SandboxActivity,
         report: Report,
     ) -> None:
-        self._copy, self._mirror = claimed
+        self._copy, self._mirror, has_snapshot = claimed
+        self._touched = self._mirror.touched if self._mirror and has_snapshot else None
         self._origin = self._copy.workspace
         tree = WatchedTree(self._copy.files, self._copy.listings, watcher, ())
         super().__init__(tree, cap, folder, sandboxes, report)
@@ -62,6 +63,9 @@ class IsolatedWorkspace(MonitoredWorkspace):
             git.resume()
         git.make_mount_points()
         self._make_mount_points(mounted)
+        if self._touched is not None:
+            targets = (mount.target.parent for mount in (*git.mounts, *mounted))
+            self._touched.update(relative(targets, origin, top=True))
         self._git = git
         self.notes += git.notes
         return GitMounts(git.mounts, git.git_dirs, git.system_config)
@@ -72,7 +76,7 @@ class IsolatedWorkspace(MonitoredWorkspace):
         self.tree.relisted = set()
         self.history.create(self.root, self._origin)
         store = Store()
-        self.start_from(checkpoint_copy(self._copy, settings, store, say), store)
+        self.start_from(checkpoint_copy(self._copy, settings, store, say, self._touched), store)
         link_file(self._copy.snapshot, self._folder.path / STARTING_SNAPSHOT)
         inode, origin = self.root.stat().st_ino, str(self._origin)
         self._folder.begin(RunInfo(str(self.root), inode, left_out(settings), origin))

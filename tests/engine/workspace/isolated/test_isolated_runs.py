@@ -64,6 +64,7 @@ def test_the_copy_is_ready_to_run_and_keeps_all_that_is_done(sandboxed, crenel, 
     result = sandboxed("cat notes node_modules/p/index.js; ls -A; stat -c %i .", "--isolate")
     listed = [".env", ".git", ".gitignore", "node_modules", "notes", "src"]
     assert result.stdout.split() == ["later", "node_modules/p/index.js", *listed, str(inode)]
+    assert "files:" not in result.stderr
     wait_for_spare(workspace)
 
 

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -13,15 +14,19 @@ from hypothesis import strategies as st
 
 from crenel.engine.util import nofollow, paths
 from crenel.engine.util.errors import CrenelError
+from crenel.engine.workspace.checkpoints.save_files import update_snapshot
+from crenel.engine.workspace.checkpoints.snapshot import Snapshot
+from crenel.engine.workspace.checkpoints.store import Store
 from crenel.engine.workspace.isolated import mirror
 from crenel.engine.workspace.isolated.manifest import Manifest
 from support.checkpoints import put
 from support.steps import tree, unprivileged
 
 
-def update(source, folder, *, skipped=(), share=lambda _: (), headroom=1):
+def update(source, folder, *, skipped=(), share=lambda _: (), headroom=1, is_clean=False):
     files, manifest = paths.make_private(folder / "files"), Manifest(folder / "manifest")
-    manifest.clean(files)
+    if not is_clean:
+        manifest.clean(files)
     made = mirror.TreeMirror(source, files, manifest, skipped, print, headroom)
     made.update(share)
     manifest.save()
@@ -52,22 +57,43 @@ def change(root, kind, path):
             place.symlink_to("../a")
 
 
+def snapshot(copy, earlier=None, touched=None):
+    """Looks at the copy's files anew, or else only at the touched folders."""
+    taken = earlier or Snapshot(copy / "files", copy / "none", ())
+    with closing(Store()) as store:
+        update_snapshot(taken, copy / "files", copy / "saved", store, 10**9, print, None, touched)
+    return taken
+
+
+def states(taken):
+    return {(at, name): it[:3] for at in taken.folders for name, it in taken.folders[at].items()}
+
+
 names = st.lists(st.sampled_from(["a", "b", "node_modules"]), min_size=1, max_size=3).map("/".join)
 kinds = st.sampled_from(["file", "file", "folder", "link", "edit", "chmod", "remove"])
 
 
-@settings(max_examples=60)
-@given(st.lists(st.lists(st.tuples(st.booleans(), kinds, names), max_size=6), max_size=4))
+@settings(max_examples=40)
+@given(
+    st.lists(
+        st.lists(st.tuples(st.sampled_from([True, True, False]), kinds, names), max_size=6),
+        max_size=4,
+    )
+)
 def test_any_changes_on_either_side_are_undone_or_followed(rounds):
     with tempfile.TemporaryDirectory() as top:
         source, copy = paths.make_private(Path(top, "source")), Path(top, "copy")
         put(source, "a/a", "a/b", "b")
         update(source, copy)
         for changes in rounds:
+            before = snapshot(copy)
             for is_users, kind, path in changes:
                 change(source if is_users else copy / "files", kind, path)
-            update(source, copy)
+            is_clean = all(is_users for is_users, _, _ in changes)
+            touched = update(source, copy, is_clean=is_clean).touched
             assert tree(copy / "files") == tree(source)
+            if is_clean:
+                assert states(snapshot(copy, before, touched)) == states(snapshot(copy))
 
 
 def test_only_what_changed_is_copied_again(workspace, tmp_path, monkeypatch):
