@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from ...engine.record import runs
 from ...engine.util.errors import CrenelError
+from ..after_run import offer_work
 from ..messages import say
 from ..output import add_run_argument
 from ..terminal import keys
@@ -21,4 +22,6 @@ def main(args: Namespace) -> int:
     attachment = Attachment(run.id, owner=False)
     if attachment.has_terminal and interactive():
         say(keys.HINT)
-    return attachment.relay()
+    code = attachment.relay()
+    offer_work(run.id)
+    return code

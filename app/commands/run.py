@@ -11,6 +11,7 @@ from ...engine.record import runs
 from ...engine.supervisor.run_handle import RunHandle, start_run
 from ...engine.util import paths
 from ...engine.util.errors import CrenelError
+from ..after_run import offer_work
 from ..messages import say
 from ..run_options import add_run_options, settings_from
 from ..terminal import report
@@ -63,7 +64,9 @@ def launch(settings: Settings, args: Namespace) -> int:
         return 0
     attachment = Attachment(run.run_id, owner=True)
     run.begin()
-    return attachment.relay(on_detach=run.detach)
+    code = attachment.relay(on_detach=run.detach)
+    offer_work(run.run_id)
+    return code
 
 
 def _run_under_dashboard(run: RunHandle) -> int:
@@ -74,4 +77,6 @@ def _run_under_dashboard(run: RunHandle) -> int:
         run.begin(detached=True)
         open_dashboard(run.run_id)
     folder = paths.run_dir(run.run_id)
-    return report.summary(run.run_id, None) if runs.is_alive(folder) else exit_code(folder)
+    code = report.summary(run.run_id, None) if runs.is_alive(folder) else exit_code(folder)
+    offer_work(run.run_id)
+    return code

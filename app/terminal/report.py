@@ -93,14 +93,21 @@ def summary(run_id: str, ending: ExitReport | None) -> int:
 
 
 def _next_steps(run_id: str, *, called_model: bool) -> None:
-    """Says how to resume an agent, whose own advice is for the host, or an isolated run."""
+    """Says how to apply isolated work, and how to resume: an agent's own advice is for the host."""
     run = runs.load(paths.run_dir(run_id))
-    options = run.metadata.get("options")
-    is_isolated = "copy_id" in run.metadata
+    options, label = run.metadata.get("options"), run.label
+    if is_isolated := bool(copy_id := run.metadata.get("copy_id")):
+        from ...engine.workspace.apply.unapplied import has_unapplied_work
+
+        if has_unapplied_work(run_id):
+            diff = f"crenel diff {label}" + " --unapplied" * (copy_id != run_id)
+            say(f"the work is in its copy alone; review → {diff}; apply → crenel apply {label}")
+        else:
+            say("its copy has nothing to apply")
     is_agent = called_model and sys.stderr.isatty() and recognise(run.metadata["command"])
     has_session = is_agent and all(flag != "--fresh-home" for flag, _ in options or ())
     if options is not None and (is_isolated or has_session):
-        say(f"continue → crenel resume {run.label}")
+        say(f"continue → crenel resume {label}")
 
 
 def _report_blocked(blocked: list[Blocked], totals: BlockedTotals | None) -> None:

@@ -80,7 +80,8 @@ class Sessions(NamedTuple):
         return (self.by_id.format(id=session) if session else self.latest).split()
 
     def _is_headless(self, groups: Sequence[tuple[_Kind, list[str]]]) -> bool:
-        return any(_flag(words[0]) in self.headless.split() for _, words in groups)
+        names = (words[0] for kind, words in groups if kind == "option" or _is_flag(words[0]))
+        return any(_flag(name) in self.headless.split() for name in names)
 
     def _groups(self, arguments: Sequence[str]) -> Iterator[tuple[_Kind, list[str]]]:
         """Yields each flag with its values, and each plain argument, with what it is for."""

@@ -12,8 +12,10 @@ from ..util import paths
 from ..util.errors import CrenelError
 from ..workspace.isolated.copies import WorkspaceCopy, all_copies, chain_of, copies_dir, copy_of
 
-# So many of a folder's copies with nothing to apply wait for `crenel resume`, for so many seconds.
-IDLE_COPIES, IDLE_SECONDS = 2, 86400
+# So many of a folder's copies in which nothing changed wait for `crenel resume`.
+UNCHANGED_COPIES = 2
+
+_DAY = 86400
 
 
 def has_unapplied_work(run: Run) -> bool:
@@ -56,7 +58,7 @@ def removing(run: Run) -> Generator[None]:
     has been either applied or discarded with this run.
     """
     *earlier, last = chain_of(run.id) if _may_be_isolated(run) else [""]
-    if last == run.id and (copy := copy_of(run.id)) and not copy.release(force=True):
+    if last == run.id and (copy := copy_of(run.id)) and not _give_up(copy):
         raise CrenelError(f"the copy of run {run.short_id} has just been taken by another run")
     yield
     if last == run.id and earlier:
@@ -82,27 +84,40 @@ def tidy_copies(keep_days: int, *, everything: bool = False) -> None:
 
 
 def _release_idle(keep_days: int, *, everything: bool) -> None:
-    """Releases the copies with nothing to apply that are too old or too many, unless kept.
-
-    One whose own home has an agent's session stays for `keep_days`.
-    """
-    lasts: list[tuple[float, Run, WorkspaceCopy]] = []
+    """Releases the copies with nothing to apply that have waited long enough, unless kept."""
+    idle: list[tuple[Run, WorkspaceCopy]] = []
     for copy in all_copies():
         with suppress(CrenelError):
             run = runs.load(paths.run_dir([copy.id, *copy.info().runs][-1]))
             if not (run.is_kept or copy.has_unapplied_work()):
-                lasts.append((runs.ended_at(run), run, copy))
+                idle.append((run, copy))
     places = Counter[str]()
-    for ended, run, copy in sorted(lasts, key=lambda each: each[0], reverse=True):
-        age, folder = time.time() - ended, run.metadata["cwd"]
-        if not run.problem and copy.home.exists() and run_cost(run)["calls"]:
-            stays = age < keep_days * 86400
-        else:
-            places[folder] += 1
-            stays = age < IDLE_SECONDS and places[folder] <= IDLE_COPIES
-        if everything or not stays:
-            with suppress(CrenelError):  # Another process has released it.
+    for run, copy in sorted(idle, key=lambda each: runs.ended_at(each[0]), reverse=True):
+        with suppress(CrenelError):  # Another process has released it.
+            applied = _last_apply(copy)
+            age = time.time() - max(runs.ended_at(run), applied)
+            if copy.home.exists() and not run.problem and run_cost(run)["calls"]:
+                stays = age < keep_days * _DAY  # Its home has an agent's session.
+            elif applied:
+                stays = age < _DAY  # To apply again after an undo, its commits are needed.
+            else:
+                places[run.metadata["cwd"]] += 1
+                stays = age < _DAY and places[run.metadata["cwd"]] <= UNCHANGED_COPIES
+            if everything or not stays:
                 copy.release()
+
+
+def _last_apply(copy: WorkspaceCopy) -> float:
+    """Returns when the copy's work was last applied, undone or redone, or else 0."""
+    from ..workspace.apply.log import ApplyLog
+
+    logs = map(ApplyLog, copy.info().runs)
+    return max((each.time for log in logs for each in log.operations()), default=0)
+
+
+def _give_up(copy: WorkspaceCopy) -> bool:
+    """Recycles a copy, or discards it if it has work. Returns False if a run is using it."""
+    return copy.release() or copy.release(force=True)
 
 
 def _may_be_isolated(run: Run) -> bool:

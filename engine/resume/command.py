@@ -53,8 +53,13 @@ def _continuing(
         session = session_in_files(*talk, home, sessions.files)
     start, arguments = found.words, command[len(found.words) :]
     words = (*start, *(sessions.continuing if is_new else sessions.resuming)(arguments, session))
-    if is_new and (words == command or not home):
+    if is_new and not home:
         return ResumedCommand(command)
+    if is_new and words == command:
+        joins = not session or any(session in word for word in words)
+        return ResumedCommand(
+            command, "" if joins else f"{title} is not given its session {session}"
+        )
     if not home:
         raise CrenelError(
             f"the session of {title} went with the fresh home of run {run.short_id}. "
