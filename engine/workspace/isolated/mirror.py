@@ -20,7 +20,9 @@ from ..git.sync.discovery import is_dependency
 from .file_copy import copy_file, has_reflinks
 from .manifest import Manifest, ManifestEntry, folder_entry, join, remove
 
-type ShareDependencies = Callable[[list[str]], Collection[str]]
+type CheckRoom = Callable[[int, int], None]
+"""Takes a number of files and their bytes, and raises CrenelError if a copy of them has no room."""
+type ShareDependencies = Callable[[list[str], CheckRoom], Collection[str]]
 """Takes the folders of dependencies, and returns those that it provides in another way."""
 
 # Copying more bytes or files than this takes long enough to deserve a word.
@@ -61,14 +63,14 @@ class TreeMirror:
         """Updates the copy and its manifest. Raises OSError, or CrenelError for want of room."""
         self._modes[""] = os.stat(self._source).st_mode
         self._walk([""], defer=True)
-        shared = share(self._dependencies)
+        shared = share(self._dependencies, self._check_room)
         for path in shared:
             folder, _, name = path.rpartition("/")
             self._manifest.forget(folder, name)
             self._manifest.folders[folder][name] = _FOREIGN
             self._modes.pop(path, None)
         self._walk([path for path in self._dependencies if path not in shared], defer=False)
-        self._check_room()
+        self._check_room(sum(map(len, self._to_copy.values())), self._bytes)
         for folder, names in self._to_copy.items():
             self._copy(folder, names)
         for folder in sorted(self._modes, reverse=True):
@@ -152,19 +154,18 @@ class TreeMirror:
                 remove(Path(self._tree, folder, name), fd)
             self._manifest.forget(folder, name)
 
-    def _check_room(self) -> None:
-        count = sum(map(len, self._to_copy.values()))
-        is_slow = count > _SLOW_FILES or self._bytes > _SLOW_BYTES
+    def _check_room(self, count: int, needed: int) -> None:
+        is_slow = count > _SLOW_FILES or needed > _SLOW_BYTES
         disk = shutil.disk_usage(self._tree)
-        is_tight = bool(disk.total) and self._bytes * self._headroom > disk.free
+        is_tight = bool(disk.total) and needed * self._headroom > disk.free
         if is_tight and not has_reflinks(Path(self._source), Path(self._tree).parent):
             raise CrenelError(
-                f"a private copy of {self._source} needs {size(self._bytes)}, and the disk of "
+                f"a private copy of {self._source} needs {size(needed)}, and the disk of "
                 f"Crenel's state folder has {size(disk.free)} free. Make room (`crenel clean`), "
                 "or set CRENEL_HOME to a folder on another disk"
             )
         if is_slow:
-            self._say(f"copying {count:,} files ({size(self._bytes)}); later runs reuse a copy")
+            self._say(f"copying {count:,} files ({size(needed)}); later runs reuse a copy")
 
     def _copy(self, folder: str, names: list[str]) -> None:
         known = self._manifest.folders[folder]

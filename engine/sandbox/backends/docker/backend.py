@@ -74,10 +74,10 @@ class Docker(Backend):
         self._python = init[: init.index("-c")]
         self._direct = partial(DirectRoute, init, python, live)
         if self.overlay:
-            from .overlay_volume import can_show
+            from .overlay_volume import layers_in_the_way
 
-            if not can_show(self.overlay, self._settings.project.workspace, self._shared):
-                self.overlay.copy_whole(self.overlay.layers, "a mount lies in the workspace")
+            layers = layers_in_the_way(self.overlay, self._settings.project.workspace, self._shared)
+            self.overlay.copy_whole(layers, "Docker cannot mount a part of an overlay")
         if self._may_be_local:
             self._try(self._direct())
         else:

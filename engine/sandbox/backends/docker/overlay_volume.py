@@ -15,28 +15,31 @@ from ....model import guest_paths
 from ....model.mount import Mount
 from ....util import paths
 from ....workspace.isolated.layers.overlay import Overlay
+from ....workspace.isolated.layers.store import DependencyLayer
 from .direct import bind, utf8
 
 
-def can_show(overlay: Overlay, workspace: Path, mounts: Sequence[Mount]) -> bool:
-    """Returns whether the other mounts still work when the workspace is the overlay.
+def layers_in_the_way(
+    overlay: Overlay, workspace: Path, mounts: Sequence[Mount]
+) -> set[DependencyLayer]:
+    """Returns the layers with which some other mount would not work.
 
     A bind mount from within the copy shows no layer, and the overlay does not see it write.
     """
+    layers: set[DependencyLayer] = set()
     for mount in mounts:
         if paths.is_within(mount.target, guest_paths.PINNED):
             # That view only holds folders in place, but a mask in it needs its mount point.
             at = overlay.upper / mount.target.relative_to(guest_paths.PINNED)
-            if not os.path.lexists(at):
-                return False
+            layers.update(() if os.path.lexists(at) else overlay.layers_near(at))
         elif mount.target == workspace:
             if mount.source != overlay.upper or mount.read_only:
-                return False
+                return {*overlay.layers}
         elif paths.is_within(mount.source, overlay.upper):
             in_place = workspace / mount.source.relative_to(overlay.upper) == mount.target
-            if not in_place or overlay.layers_near(mount.source):
-                return False
-    return True
+            is_coherent = in_place or mount.read_only
+            layers.update(overlay.layers_near(mount.source) if is_coherent else overlay.layers)
+    return layers
 
 
 def volume(overlay: Overlay, target: Path, labels: Mapping[str, str]) -> types.Mount:

@@ -14,6 +14,7 @@ from ....util.paths import closing_fd
 from ...exclusions import REBUILDABLE, marks_of
 from ..file_copy import has_reflinks
 from ..manifest import remove
+from ..mirror import CheckRoom
 from . import availability, store, versions, xattrs
 from .overlay import Overlay
 from .store import DependencyLayer
@@ -33,7 +34,7 @@ class DependencySharing:
             spawn.compute(partial(_check, workspace, known)) if known else dict
         )
 
-    def attach(self, files: Path, folders: Iterable[str]) -> set[str]:
+    def attach(self, files: Path, folders: Iterable[str], check_room: CheckRoom) -> set[str]:
         """Gives a copy a layer for each of its dependency folders that is large, and returns those.
 
         `files` has the folders above them already. Whatever it had of a shared folder goes, and the
@@ -50,13 +51,17 @@ class DependencySharing:
                 if not overlay.has_room_for(DependencyLayer.new(self._workspace, path)):
                     break
                 earlier = newest.get(path)
-                if layer := self._current_layer(path, earlier, checked):
+                if layer := self._current_layer(path, earlier, checked, check_room):
                     overlay.add(layer)
                     _make_upper_folder(files, layer)
         return {layer.path for layer in overlay.layers}
 
     def _current_layer(
-        self, path: str, earlier: DependencyLayer | None, checked: dict[DependencyLayer, bool]
+        self,
+        path: str,
+        earlier: DependencyLayer | None,
+        checked: dict[DependencyLayer, bool],
+        check_room: CheckRoom,
     ) -> DependencyLayer | None:
         """Returns a layer of the folder as it is now, or None if it is better copied."""
         workspace = self._workspace
@@ -71,7 +76,7 @@ class DependencySharing:
         try:
             if has_reflinks(workspace, folder):
                 return None
-            return versions.make_layer(workspace, path, earlier)
+            return versions.make_layer(workspace, path, earlier, check_room)
         except OSError as error:
             raise CrenelError(f"cannot copy {workspace / path}: {error.strerror}") from None
 

@@ -5,12 +5,14 @@ import shutil
 import subprocess
 import time
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import time_machine
 
 from crenel.engine.sandbox.backends.bubblewrap.overlay_mount import OverlayRefused, start_within
 from crenel.engine.util import paths
+from crenel.engine.util.errors import CrenelError
 from crenel.engine.util.nofollow import settled_time
 from crenel.engine.workspace.exclusions import is_marked_rebuildable
 from crenel.engine.workspace.isolated.layers import availability, store, versions
@@ -190,6 +192,13 @@ def test_a_layer_stays_while_a_copy_needs_it(copy, workspace):
     assert [*store.newest_layers(workspace)] == ["web/node_modules", "node_modules"]
     with time_machine.travel(time.time() + store.KEPT_UNUSED + 60):
         assert store.remove_unused() == 2
+
+
+def test_a_layer_that_has_no_room_is_refused_before_it_is_copied(copy, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=1000, free=10))
+    with pytest.raises(CrenelError, match="has 10 B free"):
+        copy("first")
+    assert not [*store.layers_dir().glob("*-*")]
 
 
 def test_after_a_refusal_copies_are_plain(copy, workspace):

@@ -28,7 +28,7 @@ def update(source, folder, *, skipped=(), share=lambda _: (), headroom=1, is_cle
     if not is_clean:
         manifest.clean(files)
     made = mirror.TreeMirror(source, files, manifest, skipped, print, headroom)
-    made.update(share)
+    made.update(lambda folders, _check_room: share(folders))
     manifest.save()
     return made
 
