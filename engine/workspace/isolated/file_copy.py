@@ -1,6 +1,5 @@
 """Copies one file between two open folders, as a reflink where the disk has them."""
 
-import ctypes
 import errno
 import fcntl
 import os
@@ -71,7 +70,7 @@ def _copy(old: int, found: os.stat_result, name: str, folder: int) -> None:
 def _create(old: int, name: str, folder: int) -> tuple[int, bool]:
     """Makes a file and opens it. Returns also whether it is a reflink of `old`, and not empty."""
     if sys.platform == "darwin":
-        if libc().fclonefileat(old, folder, ctypes.c_char_p(os.fsencode(name)), 0) == 0:
+        if libc().fclonefileat(old, folder, os.fsencode(name), 0) == 0:
             return os.open(name, OPEN_READ, dir_fd=folder), True
         return os.open(name, _CREATE, 0o600, dir_fd=folder), False
     new = os.open(name, _CREATE, 0o600, dir_fd=folder)

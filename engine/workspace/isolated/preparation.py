@@ -86,7 +86,7 @@ def prepare_spare(settings: WorkspaceSettings, backend: str) -> None:
     os.setsid()
     os.nice(_NICENESS)
     workspace = settings.project.workspace
-    turn = paths.make_private(settings.project.state) / "spare.lock"
+    turn = paths.state_dir() / "spares.lock"
     # Without a spare, the next run makes its own copy, and tells of any failure.
     with suppress(OSError, CrenelError), paths.locked(turn):
         if not any(spare.info().is_clean for spare in spares.spares_of(workspace)):

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from ...config.settings import WorkspaceSettings
 from ...model.mount import Mount
 from ...record.events import Report
+from ...util.nofollow import grant_owner
 from ...util.text import escape_controls, first_few
 from ..attribution.sandbox_activity import SandboxActivity
 from ..checkpoints.changes import ToolCall
@@ -59,6 +60,7 @@ class IsolatedWorkspace(MonitoredWorkspace):
                 names = escape_controls(first_few(sorted(mirror.unreadable)))
                 self.notes.append(f"the private copy lacks what cannot be read: {names}")
         else:
+            grant_owner(copy.files, stat.S_IRUSR | stat.S_IXUSR)  # The last run may have closed it.
             git = IsolatedGit.reopen(copy.git, self._report)
             git.resume()
         git.make_mount_points()

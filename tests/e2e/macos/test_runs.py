@@ -131,3 +131,12 @@ def test_init_writes_a_dockerfile_since_the_macs_programs_cannot_run_inside(cren
     assert crenel("init", "claude").returncode == 0
     assert "dockerfile: Dockerfile.agent" in (workspace / "agent.yaml").read_text()
     assert "claude-code" in (workspace / "Dockerfile.agent").read_text()
+
+
+def test_an_isolated_run_is_applied_and_leaves_a_spare(sandboxed, crenel, crenel_home, workspace):
+    (workspace / "notes").write_text("old\n")
+    result = sandboxed("cat notes; echo new > notes", "--isolate", "--name=one")
+    assert result.stdout == (workspace / "notes").read_text() == "old\n", result.stderr
+    assert crenel("apply", "one", "-y").returncode == 0
+    assert (workspace / "notes").read_text() == "new\n"
+    eventually(lambda: [*crenel_home.glob("spares/*/listings")])

@@ -17,7 +17,7 @@ from tests.e2e.test_main_job import test_one_key_releases_curl_and_the_record_sh
 from tests.engine.supervisor.test_lifecycle import (
     test_a_detached_run_is_waited_for_by_name,
     test_a_killed_supervisor_leaves_nothing_running,
-    test_a_run_leaves_six_private_files_that_verify,
+    test_a_run_leaves_private_files_that_verify,
 )
 from tests.engine.supervisor.test_streams import (
     test_a_killed_client_takes_the_run_with_it,

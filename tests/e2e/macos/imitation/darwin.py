@@ -71,6 +71,7 @@ def _add_own_names():
     os.O_EVTONLY, os.O_SYMLINK = os.O_RDONLY, os.O_PATH | os.O_NOFOLLOW
     os.process_cpu_count = os.cpu_count  # Linux's needs a call that is removed.
     fcntl.F_FULLFSYNC, fcntl.F_GETPATH, fcntl.fcntl = F_FULLFSYNC, F_GETPATH, _fcntl
+    importlib.import_module("ctypes").CDLL.fclonefileat = staticmethod(_clone)
     sys.modules["_scproxy"] = proxies = types.ModuleType("_scproxy")
     proxies._get_proxies = lambda: _not_after_fork("_scproxy") or {}
     proxies._get_proxy_settings = lambda: _not_after_fork("_scproxy") or {"exclude_simple": False}
@@ -95,6 +96,14 @@ def _fcntl(fd, command, argument=0, real=fcntl.fcntl, readlink=os.readlink):
     if command == F_GETPATH:
         return readlink(b"/proc/self/fd/%d" % fd).ljust(len(argument), b"\0")
     return real(fd, command, argument)
+
+
+def _clone(source, folder, name, _flags):
+    """Makes a real copy, where APFS would share the blocks."""
+    flags, found = os.O_WRONLY | os.O_CREAT | os.O_EXCL, os.fstat(source)
+    with open(os.open(name, flags, found.st_mode & 0o777, dir_fd=folder), "wb") as new:
+        new.write(os.pread(source, found.st_size, 0))
+    return 0
 
 
 def _limit_descriptors():
