@@ -8,7 +8,7 @@ from ..sync.state import GitState, Key, objects_of
 from .sides import Outcome, Sides
 
 _NAMED = ("refs/heads/", "refs/tags/")
-_SETTINGS = ("config:branch.", "config:remote.")
+_SETTINGS = ("config:branch.", "config:remote.", "config:submodule.")
 
 
 def bring_other_refs(sides: Sides, outcome: Outcome) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from ...checkpoints.changes import GitChange
 from ..command import GitError
 from ..config import HostGit
-from ..isolated.mirror import START, Mirror
+from ..isolated.mirror import Mirror
 from ..repositories import is_repository
 from ..sync import refs
 from ..sync.discovery import read_layout
@@ -31,8 +31,8 @@ class Sides:
 
     def __init__(self, mirror: Mirror, marks: Sequence[str], git: HostGit) -> None:
         self.mirror, self.common, self._git = mirror, mirror.original.common, git
-        self.start = mirror.load_mark(START)
-        self.base = mirror.load_mark(marks[-1]) if marks else self.start
+        self.start = mirror.last_mark([])
+        self.base = mirror.last_mark(marks)
         mirrored = HostRepository(mirror.layout(), git, mirror.common.parent, None)
         state = mirrored.read()
         for _ in range(_READ_ATTEMPTS):  # A live run's sync may be writing it.

@@ -1,6 +1,7 @@
 """Makes the mirror of a repository, and remembers which of the user's each mirror stands for."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -58,8 +59,10 @@ class Mirror:
         """Keeps a state of the mirror, keyed by the user's git directories, under a name."""
         state_file.save(self.common.parents[1] / mark, state)
 
-    def load_mark(self, mark: str) -> GitState:
-        return state_file.load(self.common.parents[1] / mark, GitState)
+    def last_mark(self, marks: Sequence[str]) -> GitState:
+        """Returns the state under the last of the marks that it has, or else that at the start."""
+        folders = (self.common.parents[1] / mark for mark in (*reversed(marks), START))
+        return state_file.load(next(filter(Path.exists, folders), self.common), GitState)
 
 
 @dataclass

@@ -127,7 +127,7 @@ def head_of(git_folder: Path) -> str | None:
     return None
 
 
-class _MirroredRepository(RepositorySync):
+class MirroredRepository(RepositorySync):
     """Syncs one private git directory with its mirror."""
 
     def sync_worktrees(self, pointers: dict[Path, Path] | None = None) -> None:
@@ -140,7 +140,7 @@ class _MirroredRepository(RepositorySync):
 class _MirrorSync(WorkspaceSync):
     """Syncs with mirrors, which gain no repository and no checkout."""
 
-    repository_sync = _MirroredRepository
+    repository_sync = MirroredRepository
 
     def _has_new_checkouts(self) -> bool:
         return False

@@ -54,8 +54,8 @@ class StagingRepository:
             for name in new:
                 with if_readable():
                     if name.endswith(".idx"):
-                        _copy(source, target, name.removesuffix("idx") + "pack")
-                    _copy(source, target, name)
+                        copy_file(source, target, name.removesuffix("idx") + "pack")
+                    copy_file(source, target, name)
                     self._copied.add(name)
             if new <= self._copied:
                 break
@@ -146,7 +146,7 @@ class StagingRepository:
                     continue
                 if not os.path.lexists(real.path / name):
                     with if_readable():
-                        _copy(self._private, real, name, sha256=name[-64:])
+                        copy_file(self._private, real, name, sha256=name[-64:])
                 if os.path.lexists(real.path / name):
                     self._copied.add(name)
 
@@ -164,11 +164,11 @@ def copy_to_sandbox(real: Path, private: Directory) -> None:
                 present = target.names(folder)
                 for name in () if folder.startswith("objects/info") else files:
                     if name not in present and not name.startswith(("tmp_", ".")):
-                        _copy(source, target, f"{folder}/{name}")
+                        copy_file(source, target, f"{folder}/{name}")
             return
 
 
-def _copy(source: Directory, target: Directory, name: str, sha256: str | None = None) -> None:
+def copy_file(source: Directory, target: Directory, name: str, sha256: str | None = None) -> None:
     """Copies a file in one step, if there is room for it and it has the given hash."""
     with source.open(name) as old, target.replacing(name) as new:
         if os.fstat(old.fileno()).st_size > shutil.disk_usage(new.fileno()).free:

@@ -91,7 +91,7 @@ def test_a_rewrite_moves_an_unmoved_branch_and_else_comes_as_one_commit(isolate,
 @pytest.mark.parametrize(
     "script",
     [
-        "git switch -qc side; commit one; git switch -q -; commit two; git merge --no-edit side",
+        "git switch -qc side; commit one; git switch -q -; commit two; git merge -q side >&2",
         "commit one; git update-ref refs/remotes/origin/topic HEAD",
     ],
 )

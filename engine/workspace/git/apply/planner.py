@@ -1,0 +1,86 @@
+"""Decides, for one repository after another, where a run's commits go."""
+
+from collections.abc import Collection
+from functools import partial
+from pathlib import Path
+
+from ....util.errors import CrenelError
+from ....util.text import escape_controls
+from ..sync.incoming_checks import obstacle_to_branch
+from ..sync.state import Key
+from .branch import UncommittedWork
+from .commits import CommitLanding, Refusal
+from .other_refs import bring_other_refs, rescue_head
+from .run_files import RunFiles
+from .sides import Outcome, Sides
+from .staged import update_index
+from .tree_merge import TreeMerger
+
+
+class RepositoryPlanner:
+    """Fills in the updates of each repository that it is given, and gathers their outcome."""
+
+    def __init__(self, workspace: Path, files: RunFiles, message: str) -> None:
+        self._workspace, self._files, self._message = workspace, files, message
+        self.outcome, self.left_out = Outcome(), set(files.outside)
+        """`left_out` has the paths that new branches do not hold."""
+        self._branch_tips: dict[Path, str] = {}
+        """The commit that holds the work of each work tree."""
+
+    def onto_current_branches(self, sides: Sides) -> None:
+        if not sides.changed:
+            return
+        for git_dir, top, _ in sides.mirror.original.shown:
+            own = Outcome(replaced=self.outcome.replaced)
+            if top and git_dir in sides.user.indexes:
+                merger = TreeMerger(sides.scratch, own.replaced, partial(self._files.as_found, top))
+                try:
+                    tip = CommitLanding(sides, git_dir, merger, own).land(self._message)
+                    update_index(sides, git_dir, tip, merger)
+                except Refusal as refusal:
+                    own.conflicts.append(str(refusal))
+            else:
+                rescue_head(sides, git_dir, own)
+            self.tell(own, top or git_dir)
+        self._bring_the_rest(sides)
+
+    def onto_new_branch(self, sides: Sides, name: str, withheld: Collection[str]) -> None:
+        checkouts = [(at, top) for at, top, _ in sides.mirror.original.shown if top]
+        for number, (git_dir, top) in enumerate(checkouts):
+            inner = {
+                str(other.relative_to(top)): commit
+                for other, commit in self._branch_tips.items()
+                if top in other.parents
+            }
+            start, tip = sides.tip(sides.start, git_dir), sides.tip(sides.run, git_dir)
+            if not (inner or self._files.under(top) or tip != start):
+                continue
+            scratch, uncommitted = sides.scratch, UncommittedWork(sides, git_dir, top, self._files)
+            if (tree := uncommitted.tree(withheld, inner)) != scratch.tree_of(tip):
+                tip = scratch.new_commit(tree, [tip], sides.identity, self._message)
+            self.left_out |= uncommitted.left_out
+            if tip and tip != start:
+                self._branch_tips[top] = tip
+                self._add_branch(sides, f"{name}-{git_dir.name}" if number else name, tip)
+                self.tell(Outcome(scratch.describe(scratch.walk(tip, [start]))), top)
+        if sides.changed:
+            self._bring_the_rest(sides)
+
+    def _add_branch(self, sides: Sides, name: str, tip: str) -> None:
+        if why := obstacle_to_branch(name, sides.user, sides.common):
+            raise CrenelError(escape_controls(f"cannot make the branch {name}: {why}"))
+        sides.updates[Key(sides.common, "ref", f"refs/heads/{name}")] = tip
+        sides.brought.append(tip)
+
+    def _bring_the_rest(self, sides: Sides) -> None:
+        bring_other_refs(sides, own := Outcome())
+        tops = (top for _, top, _ in sides.mirror.original.shown if top)
+        self.tell(own, next(tops, sides.common))
+
+    def tell(self, own: Outcome, place: Path) -> None:
+        """Adds the lines about one work tree or repository to the outcome."""
+        is_inner = self._workspace in place.parents
+        prefix = f"{place.relative_to(self._workspace)}: " if is_inner else ""
+        self.outcome.commits += (prefix + line for line in own.commits)
+        self.outcome.conflicts += (prefix + line for line in own.conflicts)
+        self.outcome.notes += (prefix + line for line in own.notes)
