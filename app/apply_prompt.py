@@ -1,16 +1,16 @@
 """Asks, when an isolated run ends at a terminal, whether to apply its work, see it or keep it."""
 
+import os
 import shlex
 import sys
 import termios
 from contextlib import suppress
+from functools import partial
 
 from ..engine.record.runs import Run, is_alive
 from ..engine.util.errors import CrenelError
-from ..engine.workspace.apply.log import one_at_a_time
-from ..engine.workspace.apply.plan import ApplyRequest, plan_apply
+from ..engine.workspace.apply.plan import ApplyPlan, ApplyRequest
 from ..engine.workspace.apply.unapplied import has_unapplied_work
-from ..engine.workspace.checkpoints.store import Store
 from ..engine.workspace.diff.review import diffs_of
 from .commands import apply
 from .commands.diff import print_for_people
@@ -19,28 +19,30 @@ from .messages import can_ask, read_answer, say
 
 def offer_apply(run: Run) -> None:
     """Offers an ended run's unapplied work. Nothing that happens here changes its exit code."""
-    if not can_ask() or is_alive(run.folder) or not has_unapplied_work(run.id):
+    can_offer = can_ask() and _is_in_foreground() and not is_alive(run.folder)
+    if not (can_offer and has_unapplied_work(run.id)):
         return
     with suppress(KeyboardInterrupt):
         try:
-            _offer(run)
+            apply.propose(run, ApplyRequest(), partial(apply.describe, run), _is_agreed)
         except (CrenelError, OSError) as error:
             say(str(error))
     if has_unapplied_work(run.id):
         say(f"the work is kept in the run's copy: `crenel apply {shlex.quote(run.label)}`")
 
 
-def _offer(run: Run) -> None:
-    store = Store()
-    with one_at_a_time():
-        plan = plan_apply(run.id, store, ApplyRequest())
-    apply.describe(run, plan)
-    while plan.has_work and (answer := _choose()) != "keep":
-        if answer == "apply":
-            apply.carry_out(run, plan)
-            return
-        for file in diffs_of(plan.work.files, store):
+def _is_in_foreground() -> bool:
+    """Returns whether a question can be asked without stopping a job that is in the background."""
+    with suppress(OSError):
+        return os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
+    return False
+
+
+def _is_agreed(plan: ApplyPlan) -> bool:
+    while (answer := _choose()) == "diff":
+        for file in diffs_of(plan.work.files, plan.contents.store):
             print_for_people(file, sys.stderr)
+    return answer == "apply"
 
 
 def _choose() -> str:

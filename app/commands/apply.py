@@ -1,6 +1,7 @@
 """`crenel apply` merges an isolated run's work into the user's folder, or leaves it on a branch."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 
 from ...engine.record.runs import Run
 from ...engine.util.errors import CrenelError
@@ -9,6 +10,7 @@ from ...engine.workspace.apply.advice import next_steps, require_isolated, ways_
 from ...engine.workspace.apply.log import one_at_a_time
 from ...engine.workspace.apply.plan import ApplyPlan, ApplyRequest, plan_apply
 from ...engine.workspace.checkpoints.store import Store
+from ...engine.workspace.undo.execute import StalePlan
 from .. import change_options, operations
 from ..messages import agreed, say
 from ..operations import LISTED
@@ -42,28 +44,40 @@ def main(args: Namespace) -> int:
         with one_at_a_time():
             plan = plan_apply(run.id, Store(), request)
             _show(run, plan, args)
-            return _carry_out(run, plan)
-    with one_at_a_time():
-        plan = plan_apply(run.id, Store(), request)
-    _show(run, plan, args)
-    if args.dry_run:
-        return int(plan.is_blocked)
+            if not plan.has_work:
+                return int(plan.is_blocked)
+            return operations.report(execute.carry_out(plan), next_steps(run, plan))
     explanation = "no file is touched" if args.branch else "what this replaces is saved first"
-    if plan.has_work and not agreed(explanation, yes=False):
-        return 1
-    return carry_out(run, plan)
+    return propose(
+        run,
+        request,
+        show=lambda plan: _show(run, plan, args),
+        is_agreed=lambda _: None if args.dry_run else agreed(explanation, yes=False),
+    )
 
 
-def carry_out(run: Run, plan: ApplyPlan) -> int:
-    """Carries out a plan that the user has seen, reports on it, and returns the exit code."""
-    with one_at_a_time():
-        return _carry_out(run, plan)
+def propose(
+    run: Run,
+    request: ApplyRequest,
+    show: Callable[[ApplyPlan], None],
+    is_agreed: Callable[[ApplyPlan], bool | None],
+) -> int:
+    """Shows a plan and carries it out if that is agreed. Returns the exit code.
 
-
-def _carry_out(run: Run, plan: ApplyPlan) -> int:
-    if not plan.has_work:
-        return int(plan.is_blocked)
-    return operations.report(execute.carry_out(plan), next_steps(run, plan))
+    An answer of None leaves it without a failure. If the plan no longer holds, it starts again.
+    """
+    while True:
+        with one_at_a_time():
+            plan = plan_apply(run.id, Store(), request)
+        show(plan)
+        if not plan.has_work:
+            return int(plan.is_blocked)
+        if not (answer := is_agreed(plan)):
+            return int(answer is False)
+        try:
+            return operations.report(execute.carry_out_as_agreed(plan), next_steps(run, plan))
+        except StalePlan as stale:
+            say(f"{stale.what} in the meantime, so nothing was changed. This is how it stands now")
 
 
 def _show(run: Run, plan: ApplyPlan, args: Namespace) -> None:
@@ -74,7 +88,8 @@ def _show(run: Run, plan: ApplyPlan, args: Namespace) -> None:
         for why, names in plan.cautions().items():
             for path in map(change_options.json_path, names):
                 print_json({"action": "review", "path": path, "detail": why})
-        for path in map(change_options.json_path, (*plan.held_back, *plan.left_out)):
+        left = sorted(plan.git_work.left_out) if plan.request.branch else plan.held_back
+        for path in map(change_options.json_path, (*left, *plan.left_out)):
             print_json({"action": "left", "path": path})
     describe(run, plan, whole=args.dry_run, to_stdout=args.dry_run and args.output != "json")
 

@@ -5,7 +5,6 @@ empty. A *pin* makes a folder above a guard a mount point, so that it cannot be 
 """
 
 import os
-import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -60,7 +59,7 @@ def plan(
     }
     locks = (
         lock
-        for path in (*_installation(), *git_paths, *original)
+        for path in (*paths.installation(), *git_paths, *original)
         for lock in _guards_over(path, path, given, False)
     )
     guards = [lock for lock in locks if replaced.isdisjoint(lock.target.parents)] + private
@@ -127,14 +126,6 @@ def _folders_by_identity(path: Path) -> dict[tuple[int, int] | None, Path]:
 
 def _below(path: Path, folders: Collection[Path]) -> bool:
     return bool(folders) and any(parent in folders for parent in path.parents)
-
-
-def _installation() -> list[Path]:
-    """Returns the folders of Crenel and its Python, which the host will run again."""
-    source = Path(__file__).parents[2]
-    found = [Path(sys.prefix), Path(sys.base_prefix)]
-    found += [source / name for name in ("app", "engine", "widgets")]
-    return [path.resolve() for path in found if path.exists()]
 
 
 def _hidden(settings: SandboxSettings, kept: WorkspacePaths) -> list[Path]:

@@ -62,6 +62,14 @@ def private_dir(run_id: str) -> Path:
     return state_dir() / "private" / run_id
 
 
+def installation() -> list[Path]:
+    """Returns the folders of Crenel and its Python, which the host will run again."""
+    source = Path(__file__).parents[2]
+    found = [Path(sys.prefix), Path(sys.base_prefix)]
+    found += [source / name for name in ("app", "engine", "widgets")]
+    return [path.resolve() for path in found if path.exists()]
+
+
 def current_folder() -> Path:
     try:
         return Path.cwd()

@@ -63,9 +63,8 @@ def _lines(plan: ApplyPlan, hints: list[Text]) -> list[Text]:
 
 
 def _carry_out(run: Run, plan: ApplyPlan) -> str:
-    with one_at_a_time():
-        if problems := execute.carry_out(plan):
-            raise CrenelError(f"The apply is done, except for {first_few(problems, 3)}")
+    if problems := execute.carry_out_as_agreed(plan):
+        raise CrenelError(f"The apply is done, except for {first_few(problems, 3)}")
     if branch := plan.request.branch:
         return f"The work of {run.label} is on a branch: git merge {branch}"
     return f"Applied {run.label}: {plan.tally()} · U undoes"

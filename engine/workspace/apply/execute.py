@@ -8,8 +8,29 @@ from ..checkpoints.changes import Changes
 from ..undo import execute
 from ..undo.workspace_access import WorkspaceAccess, parent_of
 from . import unread_files
-from .log import ApplySource
-from .plan import ApplyPlan
+from .log import ApplySource, one_at_a_time
+from .plan import ApplyPlan, plan_apply
+
+
+def carry_out_as_agreed(plan: ApplyPlan) -> list[str]:
+    """Does as `carry_out` for a plan that a person has read, and takes the lock itself.
+
+    Another apply has often come between. So the merge is made again, and goes ahead without a
+    second question if it still does what was shown.
+    """
+    with one_at_a_time():
+        fresh = plan_apply(plan.history.run_id, plan.contents.store, plan.request)
+        if fresh.taken != plan.taken and fresh.work.step_counts != plan.work.step_counts:
+            return carry_out(plan)  # A live run has gone on, and its newer work was not shown.
+        if fresh.is_blocked or _substance(fresh) != _substance(plan):
+            raise execute.StalePlan("your folder or the run's work changed")
+        return carry_out(fresh)
+
+
+def _substance(plan: ApplyPlan) -> object:
+    """Returns what a person agrees to, which is not the ids that merged files and commits get."""
+    refs = {change[:3] for change in plan.git if change.kind == "ref"}
+    return plan.taken, plan.files.overwritten, refs, len(plan.git_work.commits), plan.cautions()
 
 
 def carry_out(plan: ApplyPlan) -> list[str]:

@@ -1,9 +1,10 @@
-"""Tells which of a copy's changes would become hooks or settings of the host's git."""
+"""Tells which of a copy's changes the host's git, or Crenel itself, would run or obey."""
 
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from ...util import paths
 from .. import files
 from ..checkpoints.changes import FileChange
 from ..git import repositories
@@ -16,14 +17,18 @@ _OF_A_GIT_DIR = {
 }
 
 
-def obeyed_by_git(workspace: Path, changes: list[FileChange]) -> set[str]:
+def obeyed_on_host(workspace: Path, changes: list[FileChange]) -> set[str]:
     """Returns the paths that an apply must not write. As on a Mac's disk, case is ignored.
 
-    They are the hooks and included settings that lie in a work tree, any link on the way to those,
-    and the parts of a folder that git would take for a repository.
+    They are the hooks and included settings that lie in a work tree, Crenel's own folders, any
+    link on the way to those, and the parts of a folder that git would take for a repository.
     """
     above = {folder for change in changes for folder in _folders_above(change.path)}
-    obeyed = {str(path).lower() for path in _hooks_and_settings(workspace, above)}
+    own = [paths.state_dir(), paths.config_dir(), *paths.installation()]
+    own = [folder for folder in own if not workspace.is_relative_to(folder.resolve())]
+    routes = map(files.route, [*own, *map(Path, _hooks_and_settings(workspace, above))])
+    obeyed = {str(path).lower() for real, links in routes for path in (real, *links)}
+    own_prefixes = tuple(f"{folder.resolve()}/".lower() for folder in own)
     on_the_way = {str(folder) for path in obeyed for folder in Path(path).parents}
     made = {change.path.lower() for change in changes if change.new}
     git_dirs = {folder.lower() for folder in above if _may_be_git_dir(workspace, folder, made)}
@@ -31,7 +36,9 @@ def obeyed_by_git(workspace: Path, changes: list[FileChange]) -> set[str]:
     def is_obeyed(change: FileChange) -> bool:
         path = change.path.lower()
         whole = f"{workspace}/{path}".lower()
-        if whole in obeyed or (whole in on_the_way and change.new and change.new.is_link):
+        if whole in obeyed or whole.startswith(own_prefixes):
+            return True
+        if whole in on_the_way and change.new and change.new.is_link:
             return True
         inner = (path[len(folder) :] for folder in _folders_above(path) if folder in git_dirs)
         return any(each.partition("/")[0] in _OF_A_GIT_DIR for each in inner)
@@ -53,8 +60,8 @@ def _may_be_git_dir(workspace: Path, folder: str, made: set[str]) -> bool:
     return has("HEAD") and (has("commondir") or (has("objects") and has("refs")))
 
 
-def _hooks_and_settings(workspace: Path, folders: set[str]) -> Iterator[Path]:
-    """Yields each file that the repositories of these folders may obey, and each link to one."""
+def _hooks_and_settings(workspace: Path, folders: set[str]) -> list[Path | str]:
+    """Lists the files, which need not exist, that the repositories of these folders obey."""
     git = HostGit(workspace)
     user = repositories.config_sources(user_configs(), git)
     named: list[Path | str] = [*user.configs]
@@ -67,6 +74,4 @@ def _hooks_and_settings(workspace: Path, folders: set[str]) -> Iterator[Path]:
         hook_folders.append(repositories.common_dir_of(git_dir) / "hooks")
         named += own.configs
         named += (hook for at in hook_folders for hook in repositories.possible_hooks(at))
-    for path in named:
-        real, links = files.route(Path(path))
-        yield from (real, *links)
+    return named

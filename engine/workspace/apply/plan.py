@@ -29,7 +29,7 @@ from ..undo.workspace_access import WorkspaceAccess
 from . import unread_files
 from .cautions import LINKS, cautions
 from .git_work import NO_GIT_WORK, GitWork, plan_git_work
-from .held_back import obeyed_by_git
+from .held_back import obeyed_on_host
 from .unapplied import CopyWork
 
 # Paths that are named under each caution. JSON has them all.
@@ -66,11 +66,13 @@ class ApplyPlan(Plan):
     """The copy's changes that count as applied afterwards, each from the base."""
     git_work: GitWork
     held_back: list[str] = field(default_factory=list[str])
-    """The hooks and settings of git, which are never written."""
+    """Git's hooks and settings, and Crenel's own files. They are never written to the folder."""
 
     @property
     def has_work(self) -> bool:
         """Returns whether to carry it out. One with no writes still marks the work as applied."""
+        if self.request.branch:
+            return not self.is_blocked and bool(self.git)
         is_news = self.work.is_pending and not self.request.paths and not self.files.conflicts
         return not self.is_blocked and bool(self.taken or self.git or is_news)
 
@@ -85,7 +87,13 @@ class ApplyPlan(Plan):
 
     def cautions(self) -> dict[str, list[str]]:
         """Returns the paths to look at before agreeing, under the reason."""
-        return cautions(self.work.workspace, self._arriving)
+        found = cautions(self.work.workspace, self._arriving)
+        if self.request.branch and self.held_back:
+            return {
+                "git or Crenel will obey these once you merge the branch": self.held_back,
+                **found,
+            }
+        return found
 
     def caution_lines(self) -> list[str]:
         """Lists what the host's tools may run, and the like. It is shown before all else."""
@@ -101,13 +109,14 @@ class ApplyPlan(Plan):
 
     def notes(self, most: int = 20) -> list[str]:
         files, work = self.files, self.work
+        held_back = [] if self.request.branch else self.held_back
         left_out = [path for path in self.left_out if path not in work.irreplaceable]
         repositories = [path for path in left_out if is_git(os.path.basename(path))]
         copy = escape_controls(str(work.histories[-1].workspace))
         named = {
             "your version is saved, and then replaced by the run's": files.overwritten,
             "not applied, because of a conflict": [each.path for each in files.conflicts],
-            "not applied, as git would run or obey them; `crenel diff` shows them": self.held_back,
+            "not applied, as git or Crenel would obey them; see `crenel diff`": held_back,
             "the run made these git directories, which are never applied": repositories,
             "changed in the copy, and not applied; install or build them again here": [
                 f"{path}/" for path in left_out if path not in repositories
@@ -141,10 +150,9 @@ def plan_apply(run_id: str, store: Store, request: ApplyRequest) -> ApplyPlan:
     chosen = [change for change in work.files if covers(change.path)]
     if request.paths and not (chosen or any(covers(each.path) for each in work.all_files)):
         raise CrenelError(f"the run has made no change to {first_few(request.paths)}")
-    to_write = [] if request.branch else chosen
-    held_back = obeyed_by_git(work.workspace, to_write) if to_write else set[str]()
+    held_back = obeyed_on_host(work.workspace, chosen) if chosen else set[str]()
     timeline = Timeline(work.log)
-    to_write = [change for change in to_write if change.path not in held_back]
+    to_write = [] if request.branch else [each for each in chosen if each.path not in held_back]
     files = _merge(to_write, work, timeline, contents, request.on_conflict)
     git_work = NO_GIT_WORK if request.paths else plan_git_work(work, store, request.branch)
     conflicting = {each.path for each in files.conflicts}

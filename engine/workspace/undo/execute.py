@@ -33,8 +33,8 @@ class StalePlan(CrenelError):
     """Says that something changed between the making of a plan and its turn to be carried out."""
 
     def __init__(self, what: str) -> None:
-        said = f"{escape_controls(what)} in the meantime, so nothing was changed. Try again"
-        super().__init__(said)
+        self.what = escape_controls(what)
+        super().__init__(f"{self.what} in the meantime, so nothing was changed. Try again")
 
 
 def carry_out(plan: Plan) -> list[str]:

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from crenel.engine.util import paths
 from crenel.engine.workspace.apply import execute
 from crenel.engine.workspace.apply.log import one_at_a_time
 from crenel.engine.workspace.apply.plan import ApplyRequest, plan_apply
@@ -213,6 +214,13 @@ def test_what_the_host_may_run_comes_first_and_what_git_obeys_never_comes(folder
     assert not os.path.lexists(folder / "tools")
 
 
+def test_crenels_own_folders_are_never_written(run, folder, cli, monkeypatch):
+    monkeypatch.setattr(paths, "config_dir", lambda: folder / "dotfiles/crenel")
+    run.run("mkdir -p dotfiles/crenel; echo x | tee dotfiles/other >dotfiles/crenel/config.yaml")
+    assert "`crenel diff`: dotfiles/crenel\n" in succeeds(cli("apply", run.id, "-y"))
+    assert os.listdir(folder / "dotfiles") == ["other"]
+
+
 def test_folders_in_no_checkpoint_are_named_and_hold_the_copy(run, cli):
     run.checkpoint(left_out=["node_modules"])
     assert has_unapplied_work(run.id)
@@ -236,6 +244,22 @@ def test_a_stale_plan_changes_nothing(run, folder, meanwhile):
     with one_at_a_time(), pytest.raises(undo_execute.StalePlan):
         execute.carry_out(plan)
     assert tree(folder) == before and has_unapplied_work(run.id)
+
+
+def test_an_agreed_plan_is_merged_again_unless_it_would_do_something_else(folder):
+    plans = []
+    for script in ("s/1/one/", "s/9/nine/", "s/1/uno/"):
+        (run := IsolatedSteps(folder)).run(f"sed -i {script} src/a.txt")
+        plans.append(plan_apply(run.id, Store(), ApplyRequest()))
+    assert [*map(execute.carry_out_as_agreed, plans[:2])] == [[], []]
+    with pytest.raises(undo_execute.StalePlan):
+        execute.carry_out_as_agreed(plans[2])
+    assert words(folder) == "one 2 3 4 5 6 7 8 nine"
+    run.run("sed -i s/uno/1/ src/a.txt; echo a >shown")
+    plan = plan_apply(run.id, Store(), ApplyRequest())
+    run.run("echo b >unseen")
+    assert execute.carry_out_as_agreed(plan) == []
+    assert (folder / "shown").exists() and not (folder / "unseen").exists()
 
 
 def test_an_interrupted_apply_is_finished(run, folder, cli, monkeypatch):
