@@ -4,27 +4,19 @@ A *guard* is a mount that protects a path, by showing it read-only or by masking
 empty. A *pin* makes a folder above a guard a mount point, so that it cannot be renamed away.
 """
 
-import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
 from pathlib import Path
 
 from ..config.settings import SandboxSettings
 from ..model import guest_paths
 from ..model.mount import Mount
 from ..util import paths
-from ..util.errors import CrenelError
 from ..util.nofollow import has_no_case_variant
 from ..workspace.files import within
 from ..workspace.monitor_process import GitMounts
 from . import fs_rules
 from .copy_paths import WorkspacePaths
-
-_KERNEL = (Path("/proc"), Path("/sys"), Path("/dev"))
-# Paths whose identity is kept. Each guard is compared with each mount.
-_REMEMBERED = 4096
-
-_identity = lru_cache(_REMEMBERED)(paths.identity)
+from .mount_checks import check_mount, relative_to
 
 
 def plan(
@@ -92,38 +84,6 @@ def empty_folder(live: Path) -> Path:
     return _masks(live, mode=paths.PRIVATE)[True]
 
 
-def check_mount(mount: Mount) -> None:
-    """Raises CrenelError for a source that no sandbox may see, or a target that is reserved."""
-    if any(_relative(own, mount.source) for own in (paths.state_dir(), paths.config_dir())):
-        raise CrenelError(f"{mount.source} is Crenel's own, and no sandbox may see it")
-    if mount.source == Path("/") or mount.source in _KERNEL or _below(mount.source, _KERNEL[:2]):
-        raise CrenelError(f"{mount.source} would show the host's processes or devices")
-    if _is_device(mount.source):
-        raise CrenelError(f"{mount.source} is a device or a folder of them, which no sandbox gets")
-    if mount.target == Path("/") or mount.target.is_relative_to(guest_paths.ROOT):
-        raise CrenelError(f"nothing can be mounted at {mount.target}. Choose another target")
-
-
-def _is_device(path: Path) -> bool:
-    """Tells whether a path is a device or holds some, but for /dev/null, which can hide a file."""
-    if path == Path(os.devnull) or path.is_relative_to("/dev/shm"):
-        return False
-    return path.is_relative_to("/dev") or path.is_char_device() or path.is_block_device()
-
-
-def _relative(folder: Path, path: Path) -> Path | None:
-    """Returns `path` relative to `folder`, if it lies there under any of that folder's names."""
-    if paths.is_within(path, folder):
-        return path.relative_to(folder)
-    same = _folders_by_identity(path).get(found) if (found := _identity(folder)) else None
-    return same and path.relative_to(same)
-
-
-@lru_cache(_REMEMBERED)
-def _folders_by_identity(path: Path) -> dict[tuple[int, int] | None, Path]:
-    return {_identity(step): step for step in (path, *path.parents)}
-
-
 def _below(path: Path, folders: Collection[Path]) -> bool:
     return bool(folders) and any(parent in folders for parent in path.parents)
 
@@ -147,7 +107,7 @@ def _guards_over(
 ) -> Iterator[Mount]:
     """Yields a mount of `source` wherever `path` is shown writable, or else shown at all."""
     for mount in mounts:
-        if (everywhere or not mount.read_only) and (way := _relative(mount.source, path)):
+        if (everywhere or not mount.read_only) and (way := relative_to(mount.source, path)):
             target = mount.target / way
             if _shown_by(mount, target, mounts):
                 yield Mount(source, target, read_only=True)
@@ -173,7 +133,7 @@ def _without_git_writes(
     """Returns the user's mounts, so that none writes to what the host's git reads or runs."""
     return [
         mount._replace(read_only=True)
-        if any(_relative(at, mount.source) for at in git_paths)
+        if any(relative_to(at, mount.source) for at in git_paths)
         else mount
         for mount in mounts
         if mount.read_only or mount.source != mount.target or not within(mount.target, replaced)
@@ -182,8 +142,8 @@ def _without_git_writes(
 
 def _in_copy(mount: Mount, kept: WorkspacePaths, git_paths: list[Path]) -> Mount:
     """Returns a mount of the user's, with a source in the workspace taken from the run's copy."""
-    way = _relative(kept.top, mount.source) if kept.is_copy else None
-    is_git = any(_relative(at, mount.source) for at in git_paths)  # It is read-only by now.
+    way = relative_to(kept.top, mount.source) if kept.is_copy else None
+    is_git = any(relative_to(at, mount.source) for at in git_paths)  # It is read-only by now.
     return kept.from_copy(mount, way) if way and not is_git else mount
 
 

@@ -15,7 +15,7 @@ from ...model import guest_paths
 from ...model.mount import Mount
 from ...policy.fs_exec_rules import FsExecRule
 from ...record.schema import DecisionTrace
-from ...sandbox import mount_plan
+from ...sandbox.mount_checks import check_mount
 from ...util.errors import CrenelError
 from ...util.local_files import find_local
 from ...workspace.monitor_process import check_workspace
@@ -165,7 +165,7 @@ def rule_for(action: str, path: Path, real: Path) -> DecisionTrace:
     """Returns the `fs` rule that shows a path, unless no sandbox may have where it really leads."""
     with suppress(CrenelError):
         check_workspace(real)
-        mount_plan.check_mount(Mount(real, path, read_only=False))
+        check_mount(Mount(real, path, read_only=False))
         rule = FsExecRule.parse(["fs", action, str(path)], "")
         if not {'"', "'"} <= set(rule.word):
             return {"allow_with": rule.text}
