@@ -73,11 +73,13 @@ def test_rules_and_mounts_reach_into_a_shared_folder(sandboxed, workspace):
     done = sandboxed(script, "--isolate", '--rule=fs deny "**/*.pem"')
     assert done.stdout.split() == ["node_modules/a/index.js", "web/node_modules/b/index.js"]
     assert layers_of_the_copy() == ["web/node_modules"]
-    assert "web/node_modules" not in done.stderr  # To read a shared folder does not change it.
+    assert "node_modules/\n" not in done.stderr  # Neither reading nor copying counts as a change.
 
     script = "echo written > /web/node_modules/b/index.js; cat web/node_modules/b/*; ls /b"
     mounts = [f"--mount={workspace}/web:/web:rw", f"--mount={workspace}/web/node_modules/b:/b"]
-    assert sandboxed(script, "--isolate", *mounts).stdout.split() == ["written", "index.js"]
+    done = sandboxed(script, "--isolate", *mounts)
+    assert done.stdout.split() == ["written", "index.js"]
+    assert ": web/node_modules/\n" in done.stderr
 
 
 def test_a_copy_is_filled_where_the_overlay_is_refused(crenel, sandboxed):

@@ -16,7 +16,7 @@ from ...record.events import Report
 from ...util.nofollow import grant_owner
 from ...util.text import escape_controls, first_few
 from ..attribution.sandbox_activity import SandboxActivity
-from ..checkpoints.changes import ToolCall
+from ..checkpoints.changes import ToolCall, Window
 from ..checkpoints.save_files import link_file
 from ..checkpoints.store import Store
 from ..git.directory import Directory
@@ -26,6 +26,7 @@ from ..monitored import MonitoredWorkspace, relative
 from ..private_folder import STARTING_SNAPSHOT, PrivateFolder, RunInfo
 from ..watched_tree import WatchedTree
 from ..watcher import Watcher
+from .layers.overlay import Overlay
 from .preparation import ClaimedCopy, checkpoint_copy, left_out
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ class IsolatedWorkspace(MonitoredWorkspace):
         self._copy, self._mirror, has_snapshot = claimed
         self._touched = self._mirror.touched if self._mirror and has_snapshot else None
         self._origin = self._copy.workspace
+        self._overlay = Overlay(self._copy.files)
         tree = WatchedTree(self._copy.files, self._copy.listings, watcher, ())
         super().__init__(tree, cap, folder, sandboxes, report)
 
@@ -86,6 +88,10 @@ class IsolatedWorkspace(MonitoredWorkspace):
     def take_over(self, since: float) -> None:
         self._git = IsolatedGit.reopen(self._copy.git, self._report)
         super().take_over(since)
+
+    def note(self, changed: set[str], heard: Window) -> set[str]:
+        """Leaves out the files that Crenel put in the place of layers as the sandbox started."""
+        return super().note(self._overlay.without_flattening(changed, self.began), heard)
 
     def sync_git(self) -> bool:
         return self._add_git_changes(self._git.sync())

@@ -37,6 +37,7 @@ def flatten(overlay: Overlay, layers: Collection[DependencyLayer]) -> None:
         for path, mode in reversed(modes.items()):
             with suppress(OSError):
                 os.chmod(f"{upper}/{path}", stat.S_IMODE(mode))
+    overlay.flattened.touch()
 
 
 def _merge(layer: DependencyLayer, upper: str, drafts: int, modes: dict[str, int]) -> Iterator[str]:

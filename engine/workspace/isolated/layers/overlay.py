@@ -5,6 +5,7 @@ The copy is its upper folder. So the host finds all other files there as ordinar
 shared folder only what the sandbox has changed.
 """
 
+import math
 import os
 import re
 from collections.abc import Collection, Iterable
@@ -24,6 +25,8 @@ class Overlay:
         self.upper = upper
         self.work = upper.parent / "overlay" / "work"
         """The kernel's own, in which it prepares files."""
+        self.flattened = self.work.with_name("flattened")
+        """A file whose time says when a layer was last copied into the upper folder."""
         self._references = self.work.with_name("layers")
         self.layers = read_references(self._references.glob("*"))
 
@@ -54,12 +57,25 @@ class Overlay:
         paths.remove_tree(self.work.parent)
         self.layers = []
 
+    def without_flattening(self, changed: set[str], since: float) -> set[str]:
+        """Returns the changed paths, less those last written by a flattening since then."""
+        if not changed or (ended := paths.modified(self.flattened)) < since:
+            return changed
+        return {path for path in changed if _changed_at(path) > ended}
+
     def layers_near(self, path: Path) -> list[DependencyLayer]:
         """Returns the layers whose folder is at, above or below a path of the copy."""
         folders = ((layer, self.upper / layer.path) for layer in self.layers)
         return [
             layer for layer, at in folders if paths.is_within(at, path) or paths.is_within(path, at)
         ]
+
+
+def _changed_at(path: str) -> float:
+    try:
+        return os.lstat(path).st_ctime
+    except OSError:
+        return math.inf
 
 
 def _escaped(path: Path) -> str:
