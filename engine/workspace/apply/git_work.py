@@ -41,6 +41,7 @@ def plan_git_work(work: CopyWork, store: Store, branch: str | None) -> GitWork:
         return NO_GIT_WORK
     # A new branch starts at the run's `HEAD`, so it needs even the files that were applied.
     files, message = work.all_files if branch else work.files, f"Work of run {work.label}"
-    plan = plan_git(copy.git, work.git_marks, files, store, branch=branch, message=message)
+    given = copy.git, work.git_marks, files, store
+    plan = plan_git(*given, branch=branch, message=message, histories=work.histories)
     told = plan.commits, plan.conflicts, plan.notes
     return GitWork(plan.changes, *told, plan.left_out, plan.mark, plan.prepare)

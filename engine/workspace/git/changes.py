@@ -12,6 +12,8 @@ from .repositories import configured_work_tree, linked_work_tree
 from .sync import refs
 from .sync.state import UNBORN
 
+REPOSITORY = "repository"
+"""The kind of change that gives the user a new git directory, as a copy of the one named."""
 OPERATIONS = {
     "MERGE_HEAD": "merge",
     "rebase-merge/head-name": "rebase",
@@ -112,6 +114,8 @@ def _line(change: GitChange) -> str:
             if new
             else f"{label}: deleted, was {short_value(old)}"
         )
+    if kind == REPOSITORY:
+        return f"{name}: created, without the run's hooks" if new else f"{name}: stays"
     if kind == "stash":
         return f"stash {verb}: {clip(new or old or name, 60)}"
     if kind == "operation" and name in OPERATIONS and verb != "changed":

@@ -9,15 +9,16 @@ from typing import cast
 from ...util.errors import CrenelError
 from ...util.text import escape_controls
 from ..checkpoints.changes import GitChange
-from .changes import OPERATIONS, by_repository, short_value, work_tree_of
+from .changes import OPERATIONS, REPOSITORY, by_repository, short_value, work_tree_of
 from .command import Git, GitError, init_repository, lines, reason
 from .config import HostGit
-from .directory import Busy, retry_while_busy
+from .directory import Busy, Directory, retry_while_busy
 from .repositories import is_repository
 from .sync import refs
 from .sync.discovery import read_layout
 from .sync.host_repository import HostRepository
 from .sync.incoming_checks import ref_clashes
+from .sync.staging import copy_file
 from .sync.state import Key, KeyKind, Updates, is_shared, objects_of, select
 
 # Seconds for which the user's git may hold a lock.
@@ -31,7 +32,8 @@ def conflicts(changes: list[GitChange]) -> list[str]:
     found: list[str] = []
     for common, own in by_repository(changes).items():
         try:
-            found += _plan(_open(common, own), own)[1]
+            if own[0].kind != REPOSITORY:
+                found += _plan(_open(common, own), own)[1]
         except (GitError, OSError) as error:
             found.append(f"{common} cannot be read: {reason(error)}")
     return [*map(escape_controls, found)]
@@ -98,7 +100,28 @@ def _plan(host: HostRepository, changes: list[GitChange]) -> tuple[Updates, list
     return updates, found
 
 
+def _create(common: Path, change: GitChange) -> None:
+    """Copies a checked repository to its place, where it is none until `HEAD` comes, last.
+
+    One that is there stays, even in an undo, since the user may have worked in it.
+    """
+    if not change.new or is_repository(common):
+        return
+    if not is_repository(Path(change.new)):
+        raise GitError("the run's copy has been released")
+    source = Directory(Path(change.new))
+    target = Directory(common.parents[change.name.count("/")], change.name)
+    for folder, names in source.walk("."):
+        with target.opened(folder, create=True):
+            for name in (f"{folder}/{each}" for each in names if (folder, each) != (".", "HEAD")):
+                copy_file(source, target, name)
+    copy_file(source, target, "HEAD")
+
+
 def _apply(common: Path, changes: list[GitChange], message: str) -> None:
+    if changes[0].kind == REPOSITORY:
+        _create(common, changes[0])
+        return
     host = _open(common, changes)
     updates, found = _plan(host, changes)
     if found:

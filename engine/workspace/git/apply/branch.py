@@ -5,7 +5,6 @@ import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Collection
 from contextlib import suppress
 from itertools import batched
 from pathlib import Path
@@ -21,6 +20,7 @@ from ..sync.index import GITLINK, is_valid
 from ..sync.private_clone import LFS_FOLDER
 from .run_files import RunFiles
 from .scratch import Entry
+from .secret_search import SecretSearch
 from .sides import Sides
 
 _LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize {}\n"
@@ -38,7 +38,7 @@ class UncommittedWork:
         self.left_out: set[str] = set()
         """The paths, relative to the workspace, that the tree does not hold."""
 
-    def tree(self, withheld: Collection[str], submodules: dict[str, str]) -> str:
+    def tree(self, secrets: SecretSearch, submodules: dict[str, str]) -> str:
         """Returns the tree. `submodules` has the commit that holds the work in each of those."""
         links = {path for path, entry in self._committed.items() if f"{entry}".startswith(GITLINK)}
         new = [path for path in self._changes if path not in self._committed]
@@ -55,18 +55,30 @@ class UncommittedWork:
                 path, "120000 0" if change.new.is_link else "100644 0"
             ):
                 self.left_out.add(change.path)
-            elif holds_secrets(path) or change.path in withheld or change.new.content in withheld:
+            elif holds_secrets(path):
                 self._leave_out_unless_committed(path, change)
             else:
                 wanted[path] = change
         self._scratch.fill_index(self._head, updates)
-        self._add(wanted)
+        self._add(wanted, secrets)
         return self._scratch.write_tree()
 
     def _leave_out_unless_committed(self, path: str, change: FileChange) -> None:
-        entry, content = self._committed.get(path), change.new and self._files.read(change.new)
-        if not entry or entry.startswith(GITLINK) or self._scratch.read_blob(entry[7:]) != content:
+        committed = self._committed_file(path)
+        if committed is None or committed != (change.new and self._files.read(change.new)):
             self.left_out.add(change.path)
+
+    def _committed_file(self, path: str) -> bytes | None:
+        mode, _, oid = (self._committed.get(path) or "").partition(" ")
+        return self._scratch.read_blob(oid) if mode.startswith("100") else None
+
+    def _gains_secret(self, folder: Directory, path: str, secrets: SecretSearch) -> bool:
+        if os.path.islink(folder.path / path):
+            return False
+        with folder.open(path) as file:
+            found = secrets.in_file(file)
+        committed = (self._committed_file(path) or b"") if found else b""
+        return any(secret not in committed for secret in found)
 
     def _ignored(self, paths: list[str]) -> set[str]:
         """Returns the paths that the user's rules ignore, or the run's, which may differ."""
@@ -92,18 +104,17 @@ class UncommittedWork:
             found.update(path[2:] for path in answer.split("\0")[:-1])
         return found
 
-    def _add(self, changes: dict[str, FileChange]) -> None:
+    def _add(self, changes: dict[str, FileChange], secrets: SecretSearch) -> None:
         """Writes the files in a folder of their own, from which git adds them to the index."""
         folder = Directory(Path(tempfile.mkdtemp(dir=self._scratch.folder)))
         git, sides = self._scratch.at(folder.path), self._sides
         committed_since = self._scratch.diff(sides.tip(sides.start, self._git_dir), self._head)
         written: list[str] = []
         for path, change in changes.items():
-            try:
+            with suppress(FileNotFoundError):  # A large file has gone from a live run's copy.
                 self._write(folder, path, change, is_as_at_start=path not in committed_since)
-                written.append(path)
-            except OSError:
-                self.left_out.add(change.path)
+                written += [] if self._gains_secret(folder, path, secrets) else [path]
+        self.left_out.update(changes[path].path for path in changes.keys() - written)
         text = sides.user.of_kind(sides.common, "file").get("info/attributes", "")
         Directory(git.git_dir).write("info/attributes", os.fsencode(text))
         listing = "".join(f"{path}\0" for path in written)
@@ -141,11 +152,10 @@ class UncommittedWork:
 
     def _without_users_edits(self, path: str, content: bytes) -> bytes:
         """Takes out what the user had not committed at the start, if the run's edits allow it."""
-        entry, found = self._committed.get(path) or "", self._files.as_found(self._top, path)
-        if entry.startswith("100") and found is not None:
+        found = self._files.as_found(self._top, path)
+        if found is not None and (committed := self._committed_file(path)) not in (None, found):
             with suppress(MergeConflict):
-                if (committed := self._scratch.read_blob(entry[7:])) != found:
-                    return merge_texts(found, content, committed)
+                return merge_texts(found, content, committed or b"")
         return content
 
     def _store_in_lfs(self, folder: Directory, path: str) -> None:

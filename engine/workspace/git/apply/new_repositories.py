@@ -25,7 +25,6 @@ from ..isolated.session import MirroredRepository
 from ..repositories import enclosing, joined
 from ..sync import refs
 from ..sync.host_repository import HostRepository
-from ..sync.staging import copy_file
 from ..sync.startup import REPOSITORY_LIMIT
 from ..sync.state import Checkout, Layout, SavedRepository, inodes_of
 
@@ -80,17 +79,6 @@ def update_mirror(
         (sync := MirroredRepository(state, host, top, report)).finish()
         sync.save()
     return mirror
-
-
-def give_to_user(mirror: Mirror, workspace: Path) -> None:
-    """Copies a mirror to the repository's place. It is no repository until `HEAD` comes, last."""
-    source = Directory(mirror.common)
-    target = Directory(workspace, str(mirror.original.common.relative_to(workspace)))
-    for folder, names in source.walk("."):
-        with target.opened(folder, create=True):
-            for name in (f"{folder}/{each}" for each in names if (folder, each) != (".", "HEAD")):
-                copy_file(source, target, name)
-    copy_file(source, target, "HEAD")
 
 
 def _git_dir_of(saved: SavedMirrors, folder: str) -> Directory | None:

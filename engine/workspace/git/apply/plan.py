@@ -1,15 +1,17 @@
 """Plans what an apply does to the user's repositories, and writes nothing to them."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ....record.events import RunEvent
 from ....util.errors import CrenelError
-from ....util.text import escape_controls
+from ....util.text import escape_controls, first_few
 from ...checkpoints.changes import FileChange, GitChange
+from ...checkpoints.history import History
 from ...checkpoints.store import Store
+from ..changes import REPOSITORY
 from ..command import GitError, reason
 from ..config import HostGit
 from ..directory import Busy
@@ -18,7 +20,11 @@ from ..repositories import is_repository
 from . import new_repositories
 from .planner import RepositoryPlanner
 from .run_files import RunFiles
+from .secret_search import SecretSearch
 from .sides import Sides
+
+# Paths that are named in a note.
+_NAMED = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,10 +42,7 @@ class GitPlan:
     """Each `.git` that the run made and whose history comes, relative to the workspace."""
     mark: str
     """Stands for the run's present state. The next plan brings only what is newer."""
-    workspace: Path
     repositories: list[Sides]
-    missing: list[Mirror]
-    """The mirrors of the repositories that the user is yet to have."""
 
     def prepare(self) -> list[GitChange]:
         """Gives the user the objects, saves the mark, and returns what `revert.apply` is to do."""
@@ -48,8 +51,6 @@ class GitPlan:
             for sides in self.repositories:
                 sides.transfer()
                 sides.mirror.save_mark(self.mark, sides.run)
-            for mirror in self.missing:
-                new_repositories.give_to_user(mirror, self.workspace)
         except (GitError, OSError) as error:
             why = escape_controls(reason(error))
             raise CrenelError(
@@ -66,12 +67,13 @@ def plan_git(
     *,
     branch: str | None = None,
     message: str,
-    withheld: Collection[str] = (),
+    histories: Sequence[History] = (),
 ) -> GitPlan:
     """Plans to bring what a copy's repositories have gained since the last of the `marks`.
 
     `work` has the run's changes to files. With `branch` they are committed under `message`, less
-    the paths and content ids that are `withheld`. Raises CrenelError if the branch cannot be made.
+    those with a secret, of which the runs' `histories` know some. Raises CrenelError if the branch
+    cannot be made.
     """
     saved = SavedMirrors.load(git_folder)
     if branch is not None and not saved.mirrors:
@@ -83,33 +85,38 @@ def plan_git(
         _mirror_new(saved, work, git_folder, git, notes) if branch is None and git.program else []
     )
     missing = [mirror for mirror in made if not is_repository(mirror.original.common)]
+    places = {mirror.common: str(mirror.original.common.relative_to(workspace)) for mirror in made}
     saved.mirrors += made
     planner = RepositoryPlanner(workspace, RunFiles(saved, work, store), message)
-    outcome, repositories = planner.outcome, list[Sides]()
+    outcome, repositories, created = planner.outcome, list[Sides](), list[GitChange]()
+    secrets = SecretSearch(workspace, histories, store)
     # A submodule comes before the repository that must name its new commit.
     for mirror in sorted(saved.mirrors, key=lambda each: -each.depth):
         try:
             repositories.append(sides := Sides(mirror, marks, git))
             if mirror in missing:
-                name = mirror.original.common.relative_to(workspace)
-                notes.append(f"the run made the repository {name}, which comes without its hooks")
+                original, place = str(mirror.original.common), places[mirror.common]
+                created.append(GitChange(original, REPOSITORY, place, None, str(mirror.common)))
             elif branch is None:
                 planner.onto_current_branches(sides)
             else:
-                planner.onto_new_branch(sides, branch, withheld)
+                planner.onto_new_branch(sides, branch, secrets)
         except (GitError, OSError) as error:
             outcome.conflicts.append(f"{mirror.original.common}: {reason(error)}")
+    if left_out := set[str]() if branch is None else planner.left_out:
+        notes.append(
+            "not on the branch, being ignored, secret, filtered or outside git; a plain apply "
+            f"brings them: {first_few(sorted(left_out), _NAMED)}"
+        )
     return GitPlan(
-        changes=[change for sides in repositories for change in sides.changes()],
+        changes=[*created, *(change for sides in repositories for change in sides.changes())],
         commits=[*map(escape_controls, outcome.commits)],
         conflicts=[*map(escape_controls, outcome.conflicts)],
         notes=[*map(escape_controls, notes + outcome.notes)],
-        left_out=set() if branch is None else planner.left_out,
-        rebuilt={str(mirror.original.common.relative_to(workspace)) for mirror in made},
+        left_out=left_out,
+        rebuilt={*places.values()},
         mark=os.urandom(8).hex(),
-        workspace=workspace,
         repositories=repositories,
-        missing=missing,
     )
 
 

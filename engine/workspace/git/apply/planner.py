@@ -1,6 +1,5 @@
 """Decides, for one repository after another, where a run's commits go."""
 
-from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from .branch import UncommittedWork
 from .commits import CommitLanding, Refusal
 from .other_refs import bring_other_refs, rescue_head
 from .run_files import RunFiles
+from .secret_search import SecretSearch
 from .sides import Outcome, Sides
 from .staged import update_index
 from .tree_merge import TreeMerger
@@ -41,10 +41,10 @@ class RepositoryPlanner:
                     own.conflicts.append(str(refusal))
             else:
                 rescue_head(sides, git_dir, own)
-            self.tell(own, top or git_dir)
+            self._tell(own, top or git_dir)
         self._bring_the_rest(sides)
 
-    def onto_new_branch(self, sides: Sides, name: str, withheld: Collection[str]) -> None:
+    def onto_new_branch(self, sides: Sides, name: str, secrets: SecretSearch) -> None:
         checkouts = [(at, top) for at, top, _ in sides.mirror.original.shown if top]
         for number, (git_dir, top) in enumerate(checkouts):
             inner = {
@@ -56,13 +56,13 @@ class RepositoryPlanner:
             if not (inner or self._files.under(top) or tip != start):
                 continue
             scratch, uncommitted = sides.scratch, UncommittedWork(sides, git_dir, top, self._files)
-            if (tree := uncommitted.tree(withheld, inner)) != scratch.tree_of(tip):
+            if (tree := uncommitted.tree(secrets, inner)) != scratch.tree_of(tip):
                 tip = scratch.new_commit(tree, [tip], sides.identity, self._message)
             self.left_out |= uncommitted.left_out
             if tip and tip != start:
                 self._branch_tips[top] = tip
                 self._add_branch(sides, f"{name}-{git_dir.name}" if number else name, tip)
-                self.tell(Outcome(scratch.describe(scratch.walk(tip, [start]))), top)
+                self._tell(Outcome(scratch.describe(scratch.walk(tip, [start]))), top)
         if sides.changed:
             self._bring_the_rest(sides)
 
@@ -75,9 +75,9 @@ class RepositoryPlanner:
     def _bring_the_rest(self, sides: Sides) -> None:
         bring_other_refs(sides, own := Outcome())
         tops = (top for _, top, _ in sides.mirror.original.shown if top)
-        self.tell(own, next(tops, sides.common))
+        self._tell(own, next(tops, sides.common))
 
-    def tell(self, own: Outcome, place: Path) -> None:
+    def _tell(self, own: Outcome, place: Path) -> None:
         """Adds the lines about one work tree or repository to the outcome."""
         is_inner = self._workspace in place.parents
         prefix = f"{place.relative_to(self._workspace)}: " if is_inner else ""

@@ -21,11 +21,14 @@ def test_the_branch_has_all_the_work_but_no_ignored_file_secret_or_edit_of_the_u
         "commit one; sed -i s/9/agent/ n; git rm -q README; echo dist >.gitignore; mkdir dist; "
         "echo x | tee a.log dist/a local .env ':(odd) *' tool; chmod +x tool; ln -s ../n link"
     )
+    key = f"key_{hashlib.sha1(b'key').hexdigest()}"
+    (repository / ".env.local").write_text(f"API_KEY={key}\n")
+    run.inside(f"echo 'KEY = \"{key}\"' >conf.py")
     users = "git status --porcelain; git ls-files --stage --debug; git rev-parse HEAD"
     before = shell(users, repository)
     plan = run.apply("work")
     assert shell(users, repository) == before
-    assert plan.left_out == {"a.log", "dist/a", "local", ".env"}
+    assert plan.left_out == {"a.log", "dist/a", "local", ".env", "conf.py"}
     assert subjects(repository, "work") == ["Work of the run", "one", "n", "first"]
     tree = shell(
         "git fsck --strict; git ls-tree -r --format='%(objectmode) %(path)' work", repository
