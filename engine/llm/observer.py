@@ -22,7 +22,7 @@ from .conversation.follower import ConversationFollower, OpenReply
 from .decoder import ApiDecoder, TooLarge
 from .framing import Budget
 from .matching import launch_of, page_of, runs_among_others, runs_exactly
-from .messages import DecodedToolCall, Json, Text
+from .messages import DecodedToolCall, Json
 from .tool_calls import NAME_LIMIT, ToolCalls, ToolListener, excerpt, label
 from .turns import ThreadTurn, Turns
 
@@ -223,8 +223,9 @@ class ModelCall:
             self._note(name, value)
         if failed := "error.type" in about:
             self._tools.doubt(self._span.id)
-            if self._turn:
-                self._models.turns.failed(self._turn, at, about["error.type"])
+        if self._turn:
+            with self._apart():
+                self._models.turns.ended(self._turn, at, api, about.get("error.type"))
         record = partial(self._recorder.end_span, self._span, at, failed)
         if meter := self._models.meter:
             meter.ended(EndedCall(api, self._span, record))
@@ -235,12 +236,6 @@ class ModelCall:
         if self._reply:
             with self._apart():
                 self._models.conversation.answered(self._reply, at)
-        if self._turn:
-            with self._apart():
-                self._models.turns.answered(self._turn, at, self._words)
-
-    def _words(self) -> str:
-        return "\n".join(part.text for part in self.api.reply() if isinstance(part, Text))
 
     @contextmanager
     def _apart(self) -> Generator[None]:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 from ..record.redaction.redactor import Redactor
 from ..record.schema import Purpose
-from .messages import DecodedToolCall, Json
+from .decoder import ApiDecoder
+from .messages import DecodedToolCall, Json, Text
 from .tool_calls import TrackedToolCall
 
 # Threads that are followed. Past this, the one that has been still for longest is forgotten.
@@ -98,19 +99,15 @@ class Turns:
         self.action = call.label
         self.on_change()
 
-    def answered(self, turn: ThreadTurn, at: float, words: Callable[[], str]) -> None:
-        """Notes that a reply has come, or as much of it as will. It acts only once."""
-        if turn.ended_at is None:
-            turn.ended_at = at
-            if turn.purpose == "main" and not turn.tools:
-                self.said = _gist(self._redactor.head(words(), _READ))
-            self.on_change()
-
-    def failed(self, turn: ThreadTurn, at: float, error: str) -> None:
-        if turn.purpose != "background" and _TRANSIENT.search(error):
+    def ended(self, turn: ThreadTurn, at: float, api: ApiDecoder, error: str | None) -> None:
+        turn.ended_at = at
+        if turn.purpose != "background" and error and _TRANSIENT.search(error):
             turn.retry_until = at + RETRY_WITHIN
-        if turn.purpose == "main" and error != "cut_short":
+        if turn.purpose == "main" and error and error != "cut_short":
             self.said = f"the model call failed: {error}"
+        elif turn.purpose == "main" and not turn.tools:
+            words = "\n".join(part.text for part in api.reply() if isinstance(part, Text))
+            self.said = _gist(self._redactor.head(words, _READ))
         self.on_change()
 
 
@@ -119,6 +116,8 @@ def _wait_in(call: DecodedToolCall) -> float:
     given = call.input
     if not isinstance(given, str):
         given = str({key: value for key, value in given.items() if isinstance(value, int | float)})
+    elif "*** Begin Patch" in given:  # A script's time is a limit, and a patch takes none.
+        return 0
     if stated := [int(number) for number in _STATED_WAIT.findall(given[:_READ])]:
         return max(number / 1000 if number >= 1000 else number for number in stated)
     return USUAL_WAIT if _WAITING_TOOL.search(call.name) else 0

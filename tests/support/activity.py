@@ -28,7 +28,7 @@ class ActivityLog:
         try:
             eventually(lambda: wanted.items() <= self.records[-1].items())
         except AssertionError:
-            raise AssertionError(f"not {wanted}: {self.records[-1]} after {self.states}") from None
+            raise AssertionError(f"after {self.states}, the run has {self.records[-1]}") from None
         return self.records[-1]
 
 

@@ -25,6 +25,9 @@ class Tmux:
     def text(self):
         return self._run("capture-pane", "-p", "-J", "-S", "-100")
 
+    def title(self):
+        return self._run("display-message", "-p", "#{pane_title}").strip()
+
     def press(self, *keys):
         self._run("send-keys", *keys)
 

@@ -45,6 +45,11 @@ class PromptWatch:
         self._stirred_at = time.monotonic()
         self._look_later()
 
+    def start_over(self) -> None:
+        """Takes the command to be at work, as it is when a request of its has been answered."""
+        self.is_waiting, self._contrary_since = False, None
+        self.stir()
+
     def note_output(self) -> None:
         self._printed_at = time.monotonic()
 

@@ -17,6 +17,7 @@ from ...model.mount import Mount
 from ...record.events import RunEvent, StepTaken
 from ...record.schema import InFlight
 from ...record.writer import Recorder
+from ...util import paths
 from ...util.text import clip, escape_controls
 from ..console import Console
 from ..init_client import InitClient
@@ -66,6 +67,8 @@ class ActivityTracker:
             from .notifier import Notifier
 
             self._notifier = Notifier(settings, recorder.run_id, self._note_failure)
+        self._earlier = _carried_over(settings)
+        self.record["task"] = self._earlier["task"]
         self.record["project"] = _line(settings.project.folder.name)
 
     def notes(self) -> list[str]:
@@ -122,6 +125,8 @@ class ActivityTracker:
         if self._questions:
             waiting = {each["id"] for each in questions() if each["state"] == "waiting"}
             self._questions = {n: each for n, each in self._questions.items() if n in waiting}
+            if self._watch and not self._questions:
+                self._watch.start_over()
             self._settle()
 
     def stop(self) -> None:
@@ -204,10 +209,26 @@ class ActivityTracker:
         action = turns.action if turns and turns.action else self._command
         record["action"] = _line(action.replace(f"{self._settings.project.workspace}{os.sep}", ""))
         if turns and self._settings.conversation:
-            record["task"], record["said"] = _line(turns.task), _line(turns.said)
+            record["task"] = self._earlier["task"] or _line(turns.task)
+            record["said"] = _line(turns.said)
         if self._branch:
             record["branch"] = _line(redact(self._branch.read()))
-        record["files"], record["added"], record["removed"] = self._lines.counts
+        earlier, own = self._earlier, self._lines.counts
+        record["files"] = earlier["files"] + own.files
+        record["added"] = earlier["added"] + own.added
+        record["removed"] = earlier["removed"] + own.removed
+
+
+def _carried_over(settings: Settings) -> ActivityRecord:
+    """Returns what a resumed run takes over: the task, and the counts of work not yet applied."""
+    earlier = settings.resumes and activity.load(paths.run_dir(settings.resumes))
+    if not (settings.resumes and earlier):
+        return activity.blank()
+    from ...workspace.apply.unapplied import has_unapplied_work
+
+    if settings.copy_id and has_unapplied_work(settings.resumes):
+        return earlier
+    return {**activity.blank(), "task": earlier["task"]}
 
 
 def _line(text: str) -> str:
