@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..engine.record.runs import Run
+from ..engine.view.port_rows import unpublished
 from ..engine.view.run_registry import RunRegistry
 from .keys import key
 
@@ -22,6 +23,10 @@ class RunKey(NamedTuple):
 
 def is_live(run: Run, _registry: RunRegistry) -> bool:
     return run.state == "running"
+
+
+def _has_server(run: Run, registry: RunRegistry) -> bool:
+    return bool(unpublished(registry.statuses.get(run.id)))
 
 
 def _has_work(run: Run, registry: RunRegistry) -> bool:
@@ -40,6 +45,8 @@ def _has_changes(run: Run, registry: RunRegistry) -> bool:
 
 RUN_KEYS = [
     RunKey("i", "attach", "Attach this terminal to the run", "attach", is_live),
+    RunKey("S", "shell", "Open a shell in its sandbox", "shell", is_live),
+    RunKey("P", "publish", "Publish the port that listens, or choose one", "publish", _has_server),
     RunKey("Y", "apply", "Apply an isolated run's work to your folder", "apply", _has_work),
     RunKey("U", "undo", "Undo the run, or its apply", "undo all", _has_changes),
     # Not R: without its Shift, that would allow a request for the rest of the run.

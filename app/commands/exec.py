@@ -5,6 +5,7 @@ from argparse import REMAINDER, ArgumentParser, Namespace
 from ...engine.record import runs
 from ...engine.util.errors import CrenelError
 from ..messages import say
+from ..terminal import keys
 from ..terminal.attachment import interactive
 from ..terminal.exec_client import ExecClient
 
@@ -24,5 +25,5 @@ def main(args: Namespace) -> int:
     if run.state != "running":
         raise CrenelError(f"run {run.short_id} has ended, and its sandbox with it")
     if not command and interactive():
-        say(f"a shell in the sandbox of run {run.short_id}; `exit` leaves it")
+        say(f"a shell in the sandbox of run {run.short_id}. {keys.DASHBOARD} opens the dashboard")
     return ExecClient(run.id, command).relay()

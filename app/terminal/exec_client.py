@@ -11,6 +11,7 @@ from ...engine.guest import frames, protocol
 from ...engine.guest.channel import READ_SIZE, Failed, Message
 from ...engine.util.errors import CrenelError
 from ..messages import say
+from . import keys, notifications
 from .attachment import interactive
 from .inputs import TERMINAL_POLL
 from .job import Job, is_free
@@ -47,6 +48,8 @@ class ExecClient:
     def __init__(self, run_id: str, argv: list[str]) -> None:
         """Starts the command: on a terminal if stdin and stdout are one, and else on pipes."""
         self._run_id = run_id
+        # To return to a dashboard beneath would end the command, so the key opens another.
+        os.environ.pop(keys.UNDER_DASHBOARD, None)
         terminal = terminal_for(detached=False) if interactive() else None
         self._screen = Screen(1) if terminal else None
         self._connection = client.open_stream(run_id, messages.Exec())
@@ -81,10 +84,15 @@ class ExecClient:
 
     def _poll(self) -> None:
         self._job.take_keyboard()
-        wants_input = self._has_input and self._room > 0
+        dashboard_exit = self._screen and self._screen.dashboard_exit
+        wants_input = self._has_input and self._room > 0 and not dashboard_exit
         reads = wants_input and self._may_read()
         timeout = TERMINAL_POLL if wants_input and not reads else None
-        readable = select.select([self._connection, *[0] * reads], [], [], timeout)[0]
+        sources = [self._connection, *[0] * reads, *([dashboard_exit] if dashboard_exit else [])]
+        readable = select.select(sources, [], [], timeout)[0]
+        if self._screen and dashboard_exit in readable:
+            self._screen.resume()
+            self._job.redraw(force=self._screen.modes.full_screen)
         if self._connection in readable:
             self._receive()
         if 0 in readable and not self._exit and self._may_read():
@@ -99,9 +107,23 @@ class ExecClient:
         data = b""
         with suppress(OSError):  # A closed terminal, or no stdin at all.
             data = os.read(0, min(self._room, READ_SIZE))
+        self._has_input = bool(data)
+        if self._screen and (split := keys.split(data))[1] == keys.DASHBOARD:
+            self._screen.open_dashboard(self._run_id)
+            if not (data := split[0]):
+                return
         self._room -= len(data)
-        self._has_input, self._typed = bool(data), data
+        self._typed = data
         self._job.send(frames.pack_data(frames.STDIN, data))
+
+    def _notify(self, question: messages.Question) -> None:
+        hotkey = keys.DASHBOARD if self._screen and self._screen.has_keyboard else None
+        how = notifications.how_to_answer(question, self._run_id, hotkey)
+        line = notifications.waiting_line({**question, "cause": []}, how)
+        if self._screen:
+            self._screen.interject(notifications.alert(question), line)
+        else:
+            write_all(2, f"{line}\n".encode())
 
     def _receive(self) -> None:
         data = b""
@@ -120,6 +142,8 @@ class ExecClient:
                     self._room += frame.size
                 case protocol.Stopped():
                     self._job.stopped()
+                case messages.ApprovalWaiting():
+                    self._notify(frame.question)
                 case protocol.ExecExited():
                     self._exit = frame
                 case Failed():

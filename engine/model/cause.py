@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple, TypedDict
 
+# Begins the chain of whatever the user has started in a live sandbox.
+USER_STEP = "crenel exec"
+
 _QUOTES = str.maketrans("", "", "'\"")
 _SHELL = ("sh -c ", "bash -c ", "bash -lc ", "zsh -c ", "zsh -lc ")
 
@@ -27,7 +30,7 @@ class Cause(NamedTuple):
 
     @property
     def chain(self) -> list[str]:
-        return [*["crenel exec"] * self.by_user, *self.tool_calls, self.command]
+        return [*[USER_STEP] * self.by_user, *self.tool_calls, self.command]
 
     @property
     def process(self) -> ProcessName:

@@ -8,8 +8,10 @@ import itertools
 import socket
 from contextlib import suppress
 
+from ..control.messages import ApprovalWaiting, Question
 from ..guest import frames, protocol
 from ..guest.channel import READ_SIZE, Failed, Message, decode
+from ..model.cause import USER_STEP
 from ..record.events import UserExecEnded, UserExecStarted
 from ..record.spans import OpenSpan
 from ..record.writer import Recorder
@@ -30,6 +32,7 @@ class ExecServer:
         self._serials = itertools.count(-1, -1)
         self._opening: dict[int, asyncio.Future[protocol.ExecOpened]] = {}
         self._open: dict[str, OpenSpan] = {}
+        self._clients: set[asyncio.StreamWriter] = set()
         self._closed = asyncio.Event()
         init.subscribe(protocol.ExecOpened, lambda it: self._opening.pop(it.serial).set_result(it))
 
@@ -48,6 +51,12 @@ class ExecServer:
             self._end(span, ending)
             if ending and not writer.is_closing():
                 writer.write(frames.pack(ending))
+
+    def announce(self, question: Question) -> None:
+        """Tells the clients of a request that waits, if a command of the user's has made it."""
+        for client in self._clients if question["cause"][:1] == [USER_STEP] else ():
+            if not client.is_closing():
+                client.write(frames.pack(ApprovalWaiting(question=question)))
 
     def close(self) -> None:
         """Ends the spans of the commands that have died with the sandbox."""
@@ -74,6 +83,7 @@ class ExecServer:
         from_shim, to_shim = await asyncio.open_connection(sock=shim)
         to_shim.write(frames.pack(request))
         passing = asyncio.create_task(_pass_input(reader, to_shim))
+        self._clients.add(writer)
         try:
             return await _pass_output(from_shim, writer)
         except (EOFError, ConnectionError):
@@ -81,6 +91,7 @@ class ExecServer:
                 await asyncio.wait_for(self._closed.wait(), _END_FOLLOWS_WITHIN)
             return None if self._closed.is_set() else protocol.ExecExited(code=_KILLED, killed=True)
         finally:
+            self._clients.remove(writer)
             passing.cancel()
             to_shim.close()
 

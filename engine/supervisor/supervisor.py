@@ -264,6 +264,7 @@ class Supervisor:
             waiting = (each for each in self._authorizer.questions() if each["state"] == "waiting")
             if any(each["id"] == question["id"] for each in waiting):
                 self._console.announce(self._proxy.with_size(question))
+                self._execs.announce(self._proxy.with_size(question))
                 self._activity.asked(question)
 
         delay = APPROVER_HEAD_START if self._settings.approver else 0

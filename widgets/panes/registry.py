@@ -17,6 +17,7 @@ from .conversation import ConversationPane
 from .live_screen import ScreenPane
 from .logs import LogsPane
 from .network import NetworkPane
+from .ports import PortsPane
 from .runs import RunsPane
 from .spans import SpansPane
 
@@ -44,6 +45,7 @@ RUN_PANES: dict[str, PaneSpec[RunPane[Any]]] = {
     ),
     "conversation": PaneSpec(ConversationPane, "the conversation"),
     "screen": PaneSpec(ScreenPane, "the live screen of a full-screen program"),
+    "ports": PaneSpec(PortsPane, "the ports that listen", mounted_late=True),
 }
 """The panes that show the selected run, by their ids."""
 

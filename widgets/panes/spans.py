@@ -32,6 +32,7 @@ HOUSEKEEPING = "What the agent did by itself, with no tool call. Space unfolds i
 _SHORT_NAMES = {
     REQUEST: "",
     "process/exec": "$ ",
+    "user/exec": "crenel exec ",
     "model/call": "model ",
     "tool/call": "tool ",
     "mcp/call": "mcp ",
@@ -39,6 +40,7 @@ _SHORT_NAMES = {
 _COLOURS = {
     REQUEST: "green",
     "process/exec": "magenta",
+    "user/exec": "magenta",
     "model/call": "cyan",
     "tool/call": "cyan",
     "mcp/call": "cyan",

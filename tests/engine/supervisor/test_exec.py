@@ -87,7 +87,7 @@ def test_a_command_runs_as_the_runs_own_does_and_is_recorded_as_the_users(
 def test_a_shell_has_a_terminal_and_jobs_and_its_server_can_be_published(
     running, crenel, workspace, events
 ):
-    run = running(WAIT, "--env=SHELL=/bin/bash", *PYTHON_MOUNTS)
+    run = running(WAIT, "--env=SHELL=/bin/bash", "--unlisted=ask", *PYTHON_MOUNTS)
     (workspace / "page").write_text("served")
 
     def ports():
@@ -113,7 +113,9 @@ def test_a_shell_has_a_terminal_and_jobs_and_its_server_can_be_published(
 
         terminal.type("\x03")
         eventually(lambda: ports() == [(3000, False)])
-        terminal.type("exit 5\r")
+        terminal.type("curl -s http://b.test; exit 5\r")
+        terminal.expect("b.test:80 waits for you (GET /). Press Ctrl-]")
+        assert crenel("deny", run, "b.test").returncode == 0
         assert terminal.exit_code() == 5
         assert terminal.settings == terminal.first_settings
     assert events("net.published") == [{"port": 3000, "host_port": outer}]
