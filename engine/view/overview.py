@@ -1,15 +1,14 @@
 """Sums a live or ended run up in the few facts that a list of runs shows."""
 
 import os
-from contextlib import suppress
 from typing import NamedTuple
 
 from ..control import activity
 from ..control.activity import STATE_WORDS, ActivityRecord, ActivityState
 from ..record.runs import Run, elapsed_ms
 from ..util.clock import epoch
-from ..util.errors import CrenelError
 from ..util.text import escape_controls
+from .outcome import WorkOutcome, outcome_of
 
 
 class RunOverview(NamedTuple):
@@ -27,6 +26,7 @@ class RunOverview(NamedTuple):
     files: int
     added: int
     removed: int
+    outcome: WorkOutcome | None = None
 
     @property
     def needs_you(self) -> bool:
@@ -34,43 +34,31 @@ class RunOverview(NamedTuple):
 
     @property
     def state_words(self) -> str:
-        return STATE_WORDS[self.state]
+        return self.outcome if self.outcome in ("applied", "undone") else STATE_WORDS[self.state]
 
 
 def read_overview(run: Run) -> RunOverview:
     """Returns a run's overview from its files. A live run's is at most a second old."""
     known = activity.load(run.folder) or activity.blank()
-    return overview_of(run, known, run.state != "running" and _awaits_review(run, known))
+    return overview_of(run, known, None if run.state == "running" else outcome_of(run, known))
 
 
-def overview_of(run: Run, known: ActivityRecord, awaits_review: bool = False) -> RunOverview:
+def overview_of(run: Run, known: ActivityRecord, outcome: WorkOutcome | None = None) -> RunOverview:
     """Returns a run's overview without reading anything of a live run."""
     started = epoch(run.metadata["started_at"])
     state, since = known["state"], known["since"] or started
     if run.state != "running":
-        state = "review" if awaits_review else _ending(run)
+        state = "review" if outcome == "review" else _ending(run)
         since = started + (elapsed_ms(run) or 0) / 1000
     project = known["project"] or os.path.basename(run.metadata["cwd"])
     texts = project, known["branch"], known["task"], known["action"], known["said"]
     project, branch, task, action, said = map(escape_controls, texts)
     counts = known["files"], known["added"], known["removed"]
-    needs = known["needs"] + awaits_review
-    return RunOverview(state, since, needs, project, branch, task, action, said, *counts)
+    needs = known["needs"] + (outcome == "review")
+    return RunOverview(state, since, needs, project, branch, task, action, said, *counts, outcome)
 
 
 def _ending(run: Run) -> ActivityState:
     if run.state == "crashed":
         return "crashed"
     return "failed" if activity.has_failed(run.metadata["exit_code"]) else "ended"
-
-
-def _awaits_review(run: Run, known: ActivityRecord) -> bool:
-    """An isolated run's work awaits its apply, and is that of the last run in its copy."""
-    if not (copy_id := run.metadata.get("copy_id")):
-        return bool(known["files"]) and not known["is_reviewed"]
-    from ..workspace.isolated.copies import WorkspaceCopy
-
-    copy = WorkspaceCopy.with_id(copy_id)
-    with suppress(CrenelError):
-        return copy.info().runs[-1:] == [run.id] and copy.has_unapplied_work()
-    return False

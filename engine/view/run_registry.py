@@ -16,6 +16,7 @@ from ..model.cost import Cost
 from ..record import runs
 from ..record.runs import Run
 from ..util import paths
+from ..workspace.checkpoints.history import History
 from .overview import RunOverview, overview_of, read_overview
 
 # A supervisor opens its socket soon after its folder appears, and closes it just before it ends.
@@ -26,8 +27,8 @@ BATCH_MS, STEP_MS = 100, 30
 RECHECK_MS = 1000
 # The costs of this many runs are read between two redraws.
 COSTS_AT_ONCE = 50
-# A run with changes to review is read this often, and any other isolated run every so many times.
-REVIEW_SECONDS, COPY_TICKS = 2, 5
+# A run with changes to review is read this often, and another with changes every so many times.
+REVIEW_SECONDS, HISTORY_TICKS = 2, 5
 
 
 async def changes(folder: Path) -> AsyncGenerator[None]:
@@ -131,10 +132,8 @@ class RunRegistry:
                     self._on_change()
             await asyncio.sleep(RETRY_SECONDS)
         self.statuses.pop(run_id, None)
-        if run:
-            self.refresh(run)
-        self._on_change()
         await self._read_ended([run] if run else [])
+        self._on_change()
 
     async def _read_ended(self, ended: list[Run]) -> None:
         """Reads in a thread, newest first, since a run may have to be priced from its spans."""
@@ -149,15 +148,22 @@ class RunRegistry:
 
     async def _follow_reviews(self) -> None:
         """Notices what other processes do with ended runs: a diff, a resume, an apply, its undo."""
+        stamps: dict[str, object] = {}
+
+        def has_new_history(run: Run) -> bool:
+            with suppress(OSError):  # It is being removed.
+                stamp, stamps[run.id] = stamps.get(run.id), History(run.id).stamp()
+                return stamp != stamps[run.id]
+            return False
+
         for tick in itertools.count(1):
             await asyncio.sleep(REVIEW_SECONDS)
-            looks_at_copies = tick % COPY_TICKS == 0
+            ended = (run for run in self.runs.values() if run.state != "running")
             due = [
                 run
-                for run in self.runs.values()
-                if run.state != "running"
-                if self.overview(run).state == "review"
-                or (looks_at_copies and "copy_id" in run.metadata)
+                for run in ended
+                if (about := self.overview(run)).state == "review"
+                or (tick % HISTORY_TICKS == 0 and about.files and has_new_history(run))
             ]
             if due:
                 self._keep_overviews(due, await asyncio.to_thread(list, map(read_overview, due)))

@@ -104,6 +104,8 @@ def test_ended_runs_ask_for_a_review_until_they_get_it(crenel, workspace, notice
     assert shared.action == "sleep 0"
     activity.mark_reviewed(runs.find(None).folder)
     assert read_overview(runs.find(None)).state == "ended"
+    crenel("undo", "-y")
+    assert read_overview(runs.find(None)).state_words == "undone"
     assert ended("exit 3").state == "failed"
     assert ended("exit 4", "--notify=").state == "failed"
     eventually(lambda: len(notices()) == 2)
@@ -115,7 +117,10 @@ def test_ended_runs_ask_for_a_review_until_they_get_it(crenel, workspace, notice
     resumed = read_overview(runs.find("apart"))
     assert (read_overview(first).state, resumed.state, resumed.added) == ("ended", "review", 2)
     assert crenel("apply", "apart", "-y").returncode == 0
-    assert read_overview(runs.find("apart")).state == "ended"
+    assert read_overview(runs.find("apart")).state_words == "applied"
+    crenel("undo", "apart", "-y")
+    undone = read_overview(runs.find("apart"))
+    assert (undone.state_words, undone.needs_you) == ("undone", False)
 
     (first.folder / "activity.json").write_text('{"state": 1}')
     assert read_overview(first).project == "workspace"
@@ -164,4 +169,5 @@ def test_a_line_that_changes_in_several_steps_counts_once(crenel, workspace):
             log.expect(files=files, added=2, removed=0)
             terminal.type("\r")
         assert terminal.exit_code() == 0
-    assert read_overview(runs.find(None))[-3:] == (1, 2, 0)
+    ended = read_overview(runs.find(None))
+    assert (ended.files, ended.added, ended.removed) == (1, 2, 0)
