@@ -141,6 +141,7 @@ def test_one_grant_leads_to_the_prompt(
                 terminal.answer("", TASK)
                 terminal.answer(TASK, "Enter")
                 terminal.expect(CONCLUSION[:20])
+                eventually(lambda: CONCLUSION in crenel("transcript").stdout)  # Not just a title.
                 eventually(lambda: (workspace / "ran").exists() or name != "codex")
                 assert not crenel("pending", "--output=json").stdout
             finally:
