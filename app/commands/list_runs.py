@@ -19,7 +19,7 @@ RECENT = "24h"
 AT_LEAST = 10
 
 _NOT_APPLIED = "not applied"
-_NEEDS_YOU = (_NOT_APPLIED, activity.STATE_WORDS["approval"], activity.STATE_WORDS["waiting"])
+_NEEDS_YOU = (_NOT_APPLIED, *(activity.STATE_WORDS[s] for s in ("approval", "waiting", "review")))
 _STYLES = {"running": "green", "crashed": "red", "damaged": "red"} | dict.fromkeys(
     _NEEDS_YOU, "yellow"
 )
@@ -75,12 +75,12 @@ def _print(runs: list[Run], unapplied: set[str]) -> None:
 
 
 def _activity(run: Run) -> str:
-    """Returns what a live run does, or nothing if that is not known."""
-    return (
-        read_overview(run).state_words
-        if run.state == "running" and activity.load(run.folder)
-        else ""
-    )
+    """Returns what a live run does, or that a shared run's changes wait to be reviewed."""
+    is_live = run.state == "running"
+    if not activity.load(run.folder) or (not is_live and "copy_id" in run.metadata):
+        return ""
+    overview = read_overview(run)
+    return overview.state_words if is_live or overview.needs_you else ""
 
 
 def _row(run: Run) -> list[str]:

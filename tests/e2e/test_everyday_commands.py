@@ -18,7 +18,7 @@ SHOW = "crenel logs show $SHORT"
 
 # A command, and a pattern that its output must hold.
 READING = {
-    "crenel list": r"^RUN ID +STATUS +STARTED +DURATION +BACKEND +NAME +COMMAND\n\w{8} +exited",
+    "crenel list": r"^RUN ID +STATUS +STARTED +DURATION +BACKEND +NAME +(STATE +)?COMMAND\n\w{8} +exited",
     "crenel logs": rf"^{STAMP} Starting server$",
     "crenel logs $RUN": rf"^{STAMP} the cache is cold$",
     "crenel logs -n 50": r"Starting server",
@@ -36,7 +36,7 @@ READING = {
     "crenel audit $RUN --export proof.json": r"INTACT",
     "crenel status": r"^Disk Usage:\n  Runs: [\d.]+ kB\n  Images: ",
     "crenel doctor": r"Runs: /.*/runs$",
-    "crenel logs list": r"exited .* bubblewrap +\w+-\w+ +sh -c",
+    "crenel logs list": r"exited .* bubblewrap +\w+-\w+ .* sh -c",
     "crenel logs list --all --status exited --output text": r"exited",
     "crenel logs list --status running --output pretty": r"\A\Z",
     "crenel logs list --status crashed --output json": r"\A\Z",
