@@ -69,8 +69,11 @@ def test_a_run_changes_shared_folders_as_its_own(crenel, backend, workspace):
 
 def test_rules_and_mounts_reach_into_a_shared_folder(sandboxed, workspace):
     write_files(workspace, {"node_modules/a/key.pem": "key"})
-    script = "cat node_modules/a/key.pem; cat node_modules/a/index.js web/node_modules/b/*; touch x"
-    done = sandboxed(script, "--isolate", '--rule=fs deny "**/*.pem"')
+    script = (
+        "cat node_modules/a/key.pem; cat node_modules/a/index.js web/node_modules/b/*.js; touch x"
+    )
+    inner = f"--mount=/usr/share:{workspace}/web/node_modules/b/linked:ro"
+    done = sandboxed(script, "--isolate", inner, '--rule=fs deny "**/*.pem"')
     assert done.stdout.split() == ["node_modules/a/index.js", "web/node_modules/b/index.js"]
     assert layers_of_the_copy() == ["web/node_modules"]
     assert "node_modules/\n" not in done.stderr  # Neither reading nor copying counts as a change.

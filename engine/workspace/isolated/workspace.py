@@ -135,6 +135,7 @@ class IsolatedWorkspace(MonitoredWorkspace):
                             pass
                     elif not (self.root / name).exists():
                         files.append(name, b"")
+                self._overlay.mark_way_to(name)
 
 
 def _has_changed(top: str, since: float) -> bool:

@@ -9,9 +9,13 @@ import math
 import os
 import re
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from ....util import paths
+from ....util.nofollow import open_folder
+from ....util.paths import closing_fd
+from . import xattrs
 from .store import DependencyLayer, read_references
 
 # mount(2) reads one page of options.
@@ -56,6 +60,14 @@ class Overlay:
         """Drops all layers, and whatever an earlier mount has left."""
         paths.remove_tree(self.work.parent)
         self.layers = []
+
+    def mark_way_to(self, path: str) -> None:
+        """Marks as merged the folders that the host has made for a mount in a shared folder."""
+        at = self.upper / path
+        for folder in (at, *at.parents) if self.layers_near(at) else ():
+            if self.upper in folder.parents:
+                with suppress(OSError), closing_fd(open_folder(folder, os.O_RDONLY)) as fd:
+                    xattrs.mark_as_merged(fd)
 
     def without_flattening(self, changed: set[str], since: float) -> set[str]:
         """Returns the changed paths, less those last written by a flattening since then."""

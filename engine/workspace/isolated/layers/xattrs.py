@@ -14,7 +14,7 @@ def is_opaque(folder: int) -> bool:
     return False
 
 
-def mark_as_merged(folder: Path) -> None:
+def mark_as_merged(folder: Path | int) -> None:
     """Marks a folder as the overlay would when it is first read, which would look like a change."""
     if sys.platform == "linux":
         os.setxattr(folder, "user.overlay.origin", b"")
