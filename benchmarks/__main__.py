@@ -13,6 +13,7 @@ from . import (
     dashboard,
     differences,
     installs,
+    isolation,
     known_secrets,
     mcp,
     models,
@@ -43,6 +44,7 @@ WITH_TARGETS = {
     "key": dashboard.key,
     "conversation-pane": dashboard.conversation,
     "checkpoints": checkpoints.checkpoints,
+    "isolated": isolation.isolated,
     "turns": conversation.turns,
 }
 ON_REQUEST = {

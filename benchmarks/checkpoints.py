@@ -70,7 +70,7 @@ def many_files(scene):
 
 
 def _measure(scene, files):
-    size = _make_tree(top := Path("tree").absolute(), files)
+    size = make_tree(top := Path("tree").absolute(), files)
     print(f"  {files:,} files, {size / 1e6:,.0f} MB")
     (empty := Path("empty")).mkdir()
     flags = scene.allowing(1)[:1]
@@ -124,11 +124,11 @@ def _rest():
     os.sync()
 
 
-def _make_tree(top, files):
+def make_tree(top, files, sizes=SIZES):
     chance, total = random.Random(0), 0
     for number in range(files // FILES_PER_FOLDER):
         (folder := top / f"{number // 100}/{number}").mkdir(parents=True)
         for name in range(FILES_PER_FOLDER):
-            text = chance.randbytes(int(chance.lognormvariate(*SIZES)) // 2).hex("\n", 40)
+            text = chance.randbytes(int(chance.lognormvariate(*sizes)) // 2).hex("\n", 40)
             total += (folder / f"{name}.txt").write_text(text)
     return total
