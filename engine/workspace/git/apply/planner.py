@@ -1,11 +1,16 @@
 """Decides, for one repository after another, where a run's commits go."""
 
-from functools import partial
+import hashlib
+import os
+from contextlib import suppress
 from pathlib import Path
 
 from ....util.errors import CrenelError
-from ....util.text import escape_controls
+from ....util.text import escape_controls, first_few
+from ... import files
+from ..directory import Directory
 from ..sync.incoming_checks import obstacle_to_branch
+from ..sync.index import GITLINK
 from ..sync.state import Key
 from .branch import UncommittedWork
 from .commits import CommitLanding, Refusal
@@ -20,9 +25,9 @@ from .tree_merge import TreeMerger
 class RepositoryPlanner:
     """Fills in the updates of each repository that it is given, and gathers their outcome."""
 
-    def __init__(self, workspace: Path, files: RunFiles, message: str) -> None:
-        self._workspace, self._files, self._message = workspace, files, message
-        self.outcome, self.left_out = Outcome(), set(files.outside)
+    def __init__(self, workspace: Path, changed: RunFiles, message: str) -> None:
+        self._workspace, self._files, self._message = workspace, changed, message
+        self.outcome, self.left_out = Outcome(), set(changed.outside)
         """`left_out` has the paths that new branches do not hold."""
         self._branch_tips: dict[Path, str] = {}
         """The commit that holds the work of each work tree."""
@@ -33,12 +38,18 @@ class RepositoryPlanner:
         for git_dir, top, _ in sides.mirror.original.shown:
             own = Outcome(replaced=self.outcome.replaced)
             if top and git_dir in sides.user.indexes:
-                merger = TreeMerger(sides.scratch, own.replaced, partial(self._files.as_found, top))
+                merger = TreeMerger(sides.scratch, own.replaced, self._files, top)
                 try:
                     tip = CommitLanding(sides, git_dir, merger, own).land(self._message)
                     update_index(sides, git_dir, tip, merger)
+                    own.notes += self._unseen(sides, top, sides.tip(sides.user, git_dir), tip)
                 except Refusal as refusal:
                     own.conflicts.append(str(refusal))
+                if merger.kept:
+                    paths = first_few(sorted(merger.kept))
+                    own.notes.append(
+                        f"the run only committed your edits to {paths}; your later ones win"
+                    )
             else:
                 rescue_head(sides, git_dir, own)
             self._tell(own, top or git_dir)
@@ -62,9 +73,26 @@ class RepositoryPlanner:
             if tip and tip != start:
                 self._branch_tips[top] = tip
                 self._add_branch(sides, f"{name}-{git_dir.name}" if number else name, tip)
-                self._tell(Outcome(scratch.describe(scratch.walk(tip, [start]))), top)
+                commits = scratch.describe(scratch.walk(tip, [start]))
+                self._tell(Outcome(commits, notes=self._unseen(sides, top, start, tip)), top)
         if sides.changed:
             self._bring_the_rest(sides)
+
+    def _unseen(self, sides: Sides, top: Path, old: str | None, new: str | None) -> list[str]:
+        """Returns a note on what commits hold that neither the run's diff nor the folder shows."""
+        changes = sides.scratch.diff(old, new)
+        paths = [
+            path
+            for path, (_, entry) in changes.items()
+            if self._files.is_untouched(top, path)
+            and not f"{entry}".startswith(GITLINK)
+            and (entry and entry.partition(" ")[2]) != _blob_id(top, path, sides)
+        ]
+        if not paths:
+            return []
+        return [
+            f"only the commits change these, so `crenel diff` lacks them: {first_few(paths, 20)}"
+        ]
 
     def _add_branch(self, sides: Sides, name: str, tip: str) -> None:
         if why := obstacle_to_branch(name, sides.user, sides.common):
@@ -84,3 +112,17 @@ class RepositoryPlanner:
         self.outcome.commits += (prefix + line for line in own.commits)
         self.outcome.conflicts += (prefix + line for line in own.conflicts)
         self.outcome.notes += (prefix + line for line in own.notes)
+
+
+def _blob_id(top: Path, path: str, sides: Sides) -> str | None:
+    """Returns the id that git gives a file of the user's, unconverted, or None if there is none."""
+    digest = hashlib.new(sides.mirror.original.algorithm)
+    if (text := files.link_at(top / path)) is not None:
+        digest.update(b"blob %d\0%s" % (len(target := os.fsencode(text)), target))
+        return digest.hexdigest()
+    with suppress(OSError), Directory(top).open(path) as file:
+        digest.update(b"blob %d\0" % os.fstat(file.fileno()).st_size)
+        while part := file.read(1 << 20):
+            digest.update(part)
+        return digest.hexdigest()
+    return None

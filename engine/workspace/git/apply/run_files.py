@@ -6,6 +6,7 @@ from pathlib import Path
 from ...checkpoints.changes import FileChange, FileState, is_unread
 from ...checkpoints.store import Store
 from ...diff.merge import Contents
+from ...exclusions import is_in_rebuildable
 from ..directory import Directory
 from ..isolated.mirror import SavedMirrors
 
@@ -17,10 +18,12 @@ class RunFiles:
         self._saved, self._contents = saved, Contents(store)
         tops = (top for each in saved.mirrors for _, top, _ in each.original.shown if top)
         self._changes: dict[Path, dict[str, FileChange]] = {top: {} for top in tops}
+        self._touched: set[Path] = set()
         self.outside: set[str] = set()
         """The paths that lie in no work tree."""
         for change in (each.without_folders() for each in changes if not each.is_of_folder):
             path = saved.workspace / change.path
+            self._touched.update((path, *path.parents))
             if top := next((up for up in path.parents if up in self._changes), None):
                 self._changes[top][str(path.relative_to(top))] = change
             else:
@@ -28,6 +31,10 @@ class RunFiles:
 
     def under(self, top: Path) -> dict[str, FileChange]:
         return self._changes[top]
+
+    def is_untouched(self, top: Path, path: str) -> bool:
+        """Tells whether checkpoints show that the run changed no file at or under a path."""
+        return top / path not in self._touched and not is_in_rebuildable(path)
 
     def as_found(self, top: Path, path: str) -> bytes | None:
         """Returns what a file held before the run changed it, if that is known."""

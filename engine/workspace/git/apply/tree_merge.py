@@ -1,10 +1,12 @@
 """Merges trees by the rules by which an apply merges files, so that the two agree."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 
 from ...diff.merge import MergeConflict, merge_texts
 from ..sync.index import GITLINK
+from .run_files import RunFiles
 from .scratch import Entry, ScratchRepository
 
 _FILE_MODES = ("100644", "100755")
@@ -21,13 +23,11 @@ class TreeMerger:
     """Makes the changes between two trees again on a third."""
 
     def __init__(
-        self,
-        scratch: ScratchRepository,
-        replaced: dict[str, str],
-        as_found: Callable[[str], bytes | None],
+        self, scratch: ScratchRepository, replaced: dict[str, str], files: RunFiles, top: Path
     ) -> None:
-        """Takes `as_found`, which reads a file that the run changed as it was before that."""
-        self._scratch, self._replaced, self._as_found = scratch, replaced, as_found
+        self._scratch, self._replaced, self._files, self._top = scratch, replaced, files, top
+        self.kept: set[str] = set()
+        """The paths at which the user's later version has won over their own earlier one."""
 
     def has_replaced_gitlink(self, old: str | None, new: str) -> bool:
         """Tells whether a submodule moved to a commit for which the user is to have another."""
@@ -63,6 +63,16 @@ class TreeMerger:
             return moved
         if onto in (old, new):
             return new
+        try:
+            return self._merge_files(path, old, new, onto)
+        except MergeConflict:
+            # The run has only committed an edit that it found, which the user has since revised.
+            if not self._files.is_untouched(self._top, path):
+                raise
+            self.kept.add(path)
+            return onto
+
+    def _merge_files(self, path: str, old: Entry, new: Entry, onto: Entry) -> Entry:
         if not (new and onto and new.startswith(_FILE_MODES) and onto.startswith(_FILE_MODES)):
             raise MergeConflict
         (new_mode, new_oid), (onto_mode, onto_oid) = new.split(), onto.split()
@@ -76,7 +86,7 @@ class TreeMerger:
             with suppress(MergeConflict):
                 return f"{mode} {self._scratch.write_blob(merge_texts(read(old_oid), *texts))}"
         # Both sides may have committed an edit that was not yet committed when the run began.
-        if (found := self._as_found(path)) is None:
+        if (found := self._files.as_found(self._top, path)) is None:
             raise MergeConflict
         merged = texts[0] if found == texts[1] else merge_texts(found, *texts)
         return f"{mode} {self._scratch.write_blob(merged)}"

@@ -80,8 +80,11 @@ class SavedMirrors:
 
     @classmethod
     def load(cls, git_folder: Path) -> "SavedMirrors":
-        """Reads the file. Raises FileNotFoundError if the run was killed before it had one."""
-        return state_file.load(git_folder / "mirrors", cls)
+        """Reads the file. A run that was killed before it had one has no mirrors."""
+        try:
+            return state_file.load(git_folder / "mirrors", cls)
+        except FileNotFoundError:
+            return cls(git_folder, git_folder)
 
     def save(self, git_folder: Path) -> None:
         state_file.save(git_folder / "mirrors", self)

@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ....util import paths
+from ....util.nofollow import settled_time
 from ... import files
 from ..directory import Directory, if_readable
 from ..repositories import common_dir_of, git_dir_of
@@ -66,12 +67,18 @@ def remove_others(git_folder: Path, pinned: list[Path]) -> None:
 
 
 def _pin_folder(source: Directory, target: Directory, folder: str) -> bool:
-    """Gives the target's folder the source's files. Returns False if one went meanwhile."""
-    wanted: set[str] = set()
+    """Gives the target's folder the source's files. Returns False if one went meanwhile.
+
+    The target's time is set to that of the source's last change, so that neither is listed again.
+    """
+    changed_at, wanted = 0, set[str]()
+    with suppress(OSError):
+        changed_at = settled_time(os.lstat(f"{source.root}/{folder}"))
+        if changed_at == os.lstat(f"{target.root}/{folder}").st_mtime_ns != 0:
+            return True
     with if_readable():
         wanted = {name for name, is_folder in source.names(folder).items() if not is_folder}
-    if wanted == (present := target.names(folder).keys()):
-        return True
+    present = target.names(folder).keys()
     try:
         with target.opened(folder, create=True) as pins:
             for name in present - wanted:
@@ -82,6 +89,7 @@ def _pin_folder(source: Directory, target: Directory, folder: str) -> bool:
                         _link(name, originals, pins)
     except FileNotFoundError:
         return False
+    os.utime(f"{target.root}/{folder}", ns=(changed_at, changed_at))
     return True
 
 

@@ -66,11 +66,7 @@ class IsolatedGit:
     @classmethod
     def reopen(cls, git_folder: Path, report: Report) -> "IsolatedGit":
         """Takes over from the copy's last run, to `finish` that or to `resume`."""
-        try:
-            saved = SavedMirrors.load(git_folder)
-        except FileNotFoundError:
-            saved = SavedMirrors(git_folder, git_folder)
-        return cls(saved, _MirrorSync.reopen(git_folder, report))
+        return cls(SavedMirrors.load(git_folder), _MirrorSync.reopen(git_folder, report))
 
     def resume(self) -> None:
         """Prepares for another run, which gets what an undo has done to the mirrors since."""

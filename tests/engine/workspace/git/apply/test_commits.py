@@ -61,6 +61,28 @@ def test_agents_that_all_commit_the_users_edits_are_replayed(isolate, repository
     assert status(repository) == []
 
 
+def test_edits_that_the_user_has_revised_since_the_run_committed_them_stay(isolate, repository):
+    shell("echo draft | tee README staged", repository)
+    run = isolate(repository)
+    run.inside("echo a >a; git add -A; git commit -qm all")
+    shell("commit final README; echo final >staged; git add staged", repository)
+    assert "README, staged" in run.apply().notes[0]
+    assert shell("git show HEAD:README :staged HEAD:a", repository).split() == [
+        "final",
+        "final",
+        "a",
+    ]
+    assert status(repository) == ["M  staged"]
+
+
+def test_a_change_that_only_a_commit_holds_is_named(isolate, repository):
+    shell("echo mine >README", repository)
+    run = isolate(repository)
+    run.inside("git add README; commit hidden Makefile; rm Makefile")
+    for plan in (run.plan(), run.plan("work")):
+        assert plan.notes[-1].endswith("lacks them: Makefile")
+
+
 def test_commits_come_after_the_user_has_rewritten_and_pruned_their_history(isolate, repository):
     shell("commit dropped", repository)
     run = isolate(repository)

@@ -1,0 +1,37 @@
+"""Commits on their way from `crenel run --isolate` through `crenel apply` and `undo`."""
+
+from support.backends import need
+from support.checkpoints import only_run
+from support.private_git import COMMIT, shell, subjects
+
+
+def test_a_linked_worktree_gets_the_commits_and_a_conflict_a_way_on(sandboxed, crenel, linked):
+    shell("commit old", linked)
+    script = f"set -e; {COMMIT}commit one README; git init -q new; cd new; commit root"
+    result = sandboxed(script, "--isolate", cwd=linked)
+    assert result.returncode == 0, result.stderr
+    run = only_run()
+    shell("git reset -q --hard HEAD^; git reflog expire --expire=all --all; git prune", linked)
+    shell("commit mine", linked)
+    applied = crenel("apply", run, "-y")
+    assert applied.returncode == 0, applied.stderr
+    assert subjects(linked) == ["one", "mine", "first"]
+    assert subjects(linked / "new") == ["root"]
+    assert shell("git status --porcelain", linked) == "?? new/\n"
+    assert crenel("undo", run, "-y").returncode == 0
+    assert subjects(linked) == ["mine", "first"]
+    shell("rm -rf new; commit other README", linked)
+    assert crenel("apply", run, "-y").returncode == 1
+    assert crenel("apply", run, "-y", "--branch", "work").returncode == 0
+    shell("git merge -q --no-edit -X theirs work", linked)
+    assert (linked / "README").read_text() == "one\n"
+
+
+def test_lfs_files_are_there_for_the_run_and_come_back(isolate, repository):
+    need("git-lfs")
+    shell("git lfs install --local; git lfs track '*.bin'; git add .; commit old a.bin", repository)
+    run = isolate(repository)
+    shell("mv .git/lfs ../pruned", repository)
+    assert run.inside("rm a.bin; git checkout -q a.bin; cat a.bin; commit new b.bin") == "old\n"
+    run.apply()
+    assert shell("rm b.bin; git checkout -q b.bin; cat b.bin; git status -s", repository) == "new\n"
