@@ -19,7 +19,7 @@ from ..sync import refs
 from ..sync.index import GITLINK, is_valid
 from ..sync.private_clone import LFS_FOLDER
 from .run_files import RunFiles
-from .scratch import Entry
+from .scratch import TreeEntry
 from .secret_search import SecretSearch
 from .sides import Sides
 
@@ -43,7 +43,9 @@ class UncommittedWork:
         links = {path for path, entry in self._committed.items() if f"{entry}".startswith(GITLINK)}
         new = [path for path in self._changes if path not in self._committed]
         barred = self._ignored(new) | {p for p in new if links.intersection(refs.parents(p))}
-        updates: dict[str, Entry] = {p: f"{GITLINK} {submodules[p]}" for p in links & {*submodules}}
+        updates: dict[str, TreeEntry] = {
+            p: f"{GITLINK} {submodules[p]}" for p in links & {*submodules}
+        }
         wanted: dict[str, FileChange] = {}
         for path, change in self._changes.items():
             if not change.new:

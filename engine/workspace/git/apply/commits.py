@@ -7,19 +7,21 @@ from ....util.text import first_few
 from ..changes import OPERATIONS
 from ..sync import refs
 from ..sync.state import GitState, Key
-from .sides import Outcome, Sides
+from .sides import MergeReport, Sides
 from .tree_merge import TreeConflict, TreeMerger
 
 
-class Refusal(Exception):
+class CommitConflict(Exception):
     """Says why the run's commits cannot go on the user's branch."""
 
 
 class CommitLanding:
     """Fast-forwards where it can. Else it replays each commit, or makes one for them all."""
 
-    def __init__(self, sides: Sides, git_dir: Path, merger: TreeMerger, outcome: Outcome) -> None:
-        self._sides, self._git_dir, self._merger, self._outcome = sides, git_dir, merger, outcome
+    def __init__(
+        self, sides: Sides, git_dir: Path, merger: TreeMerger, report: MergeReport
+    ) -> None:
+        self._sides, self._git_dir, self._merger, self._report = sides, git_dir, merger, report
         self._scratch = sides.scratch
         self._branch, self._runs = sides.head(sides.user, git_dir), sides.head(sides.run, git_dir)
         self._name = refs.short(self._branch.name)
@@ -31,11 +33,11 @@ class CommitLanding:
             self._base = sides.base.get(self._runs) or self._base
 
     def land(self, message: str) -> str | None:
-        """Adds the move of the branch to the updates, and returns its new tip. Raises Refusal."""
+        """Adds the branch's move to the updates, and returns its tip. Raises CommitConflict."""
         sides, run = self._sides, self._run
         operation = _operation(sides.run, self._git_dir)
         if operation and operation != _operation(sides.base, self._git_dir):
-            raise Refusal(f"the run has left a {operation} unfinished")
+            raise CommitConflict(f"the run has left a {operation} unfinished")
         if not run or run == self._base:
             return self._user
         if run != self._user:
@@ -44,20 +46,22 @@ class CommitLanding:
             tip = self._new_tip(run, message)
         except TreeConflict as conflict:
             paths = first_few(conflict.paths, 5)
-            raise Refusal(
+            raise CommitConflict(
                 f"the run's commits and those on {self._name} conflict in {paths}"
             ) from None
         sides.brought.append(run)
         if tip and tip != self._user:
             sides.updates[self._branch] = tip
-            self._outcome.commits += self._scratch.describe(self._scratch.walk(tip, [self._user]))
+            self._report.commits += self._scratch.describe(self._scratch.walk(tip, [self._user]))
         if tip and tip != run:
-            self._outcome.replaced[run] = tip
+            self._report.replaced[run] = tip
         return tip
 
     def _check_branches(self, run: str) -> None:
         if operation := _operation(self._sides.user, self._git_dir):
-            raise Refusal(f"you have a {operation} under way, so {self._name} cannot take commits")
+            raise CommitConflict(
+                f"you have a {operation} under way, so {self._name} cannot take commits"
+            )
         if self._runs == self._branch or not self._has_switched:
             return
         is_users = self._runs.name != "HEAD" and self._runs in self._sides.start.values
@@ -67,12 +71,12 @@ class CommitLanding:
         is_submodule_update = self._branch.name == "HEAD" and self._user == self._base
         if (was_elsewhere or not self._leads_to(run, self._base)) and not is_submodule_update:
             place = run[:7] if self._runs.name == "HEAD" else refs.short(self._runs.name)
-            raise Refusal(
+            raise CommitConflict(
                 f"the run has switched to {place}, which has other commits than {self._name}"
             )
 
     def _new_tip(self, run: str, message: str) -> str | None:
-        base, user, notes = self._base, self._user, self._outcome.notes
+        base, user, notes = self._base, self._user, self._report.notes
         is_added_to = self._leads_to(run, base)
         if user == run or (is_added_to and self._leads_to(user, run)):
             return user

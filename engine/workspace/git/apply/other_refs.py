@@ -5,13 +5,13 @@ from pathlib import Path
 from ..sync import refs
 from ..sync.incoming_checks import IncomingChecks, rescue_name
 from ..sync.state import GitState, Key, objects_of
-from .sides import Outcome, Sides
+from .sides import MergeReport, Sides
 
 _NAMED = ("refs/heads/", "refs/tags/")
 _SETTINGS = ("config:branch.", "config:remote.", "config:submodule.")
 
 
-def bring_other_refs(sides: Sides, outcome: Outcome) -> None:
+def bring_other_refs(sides: Sides, report: MergeReport) -> None:
     """Adds to the updates all that the run has gained beside the commits that they hold."""
     user, run, host = sides.user, sides.run, sides.host
     keys = {key for key in sides.changed if _may_come(key) and run.get(key) != user.get(key)}
@@ -19,7 +19,7 @@ def bring_other_refs(sides: Sides, outcome: Outcome) -> None:
     for key in sorted(key for key in keys if key not in run.values):
         keys.remove(key)
         if key.kind == "ref" and key.name.startswith(_NAMED):
-            outcome.notes.append(f"the run deleted {refs.short(key.name)}; yours stays")
+            report.notes.append(f"the run deleted {refs.short(key.name)}; yours stays")
     taken = {key for key in keys if key in sides.updates or _is_users(sides, key)}
     in_use = {name for _, name in host.branches_in_use()}
     after = GitState(dict(user.values))
@@ -39,17 +39,17 @@ def bring_other_refs(sides: Sides, outcome: Outcome) -> None:
             sides.updates[key] = verdicts.accepted[key]
     for key in sorted(displaced):
         if key.kind == "ref" and not key.name.startswith("refs/remotes/"):
-            rescue(sides, key, outcome)
-    outcome.notes += verdicts.warnings
+            rescue(sides, key, report)
+    report.notes += verdicts.warnings
 
 
-def rescue_head(sides: Sides, git_dir: Path, outcome: Outcome) -> None:
+def rescue_head(sides: Sides, git_dir: Path, report: MergeReport) -> None:
     """Names the commits on the detached `HEAD` of a checkout that takes none."""
     if (key := Key(git_dir, "ref", "HEAD")) in sides.changed:
-        rescue(sides, key, outcome)
+        rescue(sides, key, report)
 
 
-def rescue(sides: Sides, key: Key, outcome: Outcome) -> None:
+def rescue(sides: Sides, key: Key, report: MergeReport) -> None:
     """Gives a ref that cannot keep its name another, unless the user gets its commits anyway."""
     scratch = sides.scratch
     for oid, kind in scratch.git.look_up(objects_of(key, sides.run.get(key))).values():
@@ -59,7 +59,7 @@ def rescue(sides: Sides, key: Key, outcome: Outcome) -> None:
         other = rescue_name(key.name, kind, sides.user, sides.common, sides.updates)
         sides.updates[other] = oid
         old, new = refs.short(key.name), refs.short(other.name)
-        outcome.notes.append(f"the run's {old} comes as {new}, so that yours stays as it is")
+        report.notes.append(f"the run's {old} comes as {new}, so that yours stays as it is")
 
 
 def _may_come(key: Key) -> bool:

@@ -88,7 +88,7 @@ def plan_git(
     places = {mirror.common: str(mirror.original.common.relative_to(workspace)) for mirror in made}
     saved.mirrors += made
     planner = RepositoryPlanner(workspace, RunFiles(saved, work, store), message)
-    outcome, repositories, created = planner.outcome, list[Sides](), list[GitChange]()
+    told, repositories, created = planner.report, list[Sides](), list[GitChange]()
     secrets = SecretSearch(workspace, histories, store)
     # A submodule comes before the repository that must name its new commit.
     for mirror in sorted(saved.mirrors, key=lambda each: -each.depth):
@@ -102,7 +102,7 @@ def plan_git(
             else:
                 planner.onto_new_branch(sides, branch, secrets)
         except (GitError, OSError) as error:
-            outcome.conflicts.append(f"{mirror.original.common}: {reason(error)}")
+            told.conflicts.append(f"{mirror.original.common}: {reason(error)}")
     if left_out := set[str]() if branch is None else planner.left_out:
         notes.append(
             "not on the branch, being ignored, secret, filtered or outside git; a plain apply "
@@ -110,9 +110,9 @@ def plan_git(
         )
     return GitPlan(
         changes=[*created, *(change for sides in repositories for change in sides.changes())],
-        commits=[*map(escape_controls, outcome.commits)],
-        conflicts=[*map(escape_controls, outcome.conflicts)],
-        notes=[*map(escape_controls, notes + outcome.notes)],
+        commits=[*map(escape_controls, told.commits)],
+        conflicts=[*map(escape_controls, told.conflicts)],
+        notes=[*map(escape_controls, notes + told.notes)],
         left_out=left_out,
         rebuilt={*places.values()},
         mark=os.urandom(8).hex(),

@@ -13,21 +13,21 @@ from ..sync.incoming_checks import obstacle_to_branch
 from ..sync.index import GITLINK
 from ..sync.state import Key
 from .branch import UncommittedWork
-from .commits import CommitLanding, Refusal
+from .commits import CommitConflict, CommitLanding
 from .other_refs import bring_other_refs, rescue_head
 from .run_files import RunFiles
 from .secret_search import SecretSearch
-from .sides import Outcome, Sides
+from .sides import MergeReport, Sides
 from .staged import update_index
 from .tree_merge import TreeMerger
 
 
 class RepositoryPlanner:
-    """Fills in the updates of each repository that it is given, and gathers their outcome."""
+    """Fills in the updates of each repository that it is given, and gathers their report."""
 
     def __init__(self, workspace: Path, changed: RunFiles, message: str) -> None:
         self._workspace, self._files, self._message = workspace, changed, message
-        self.outcome, self.left_out = Outcome(), set(changed.outside)
+        self.report, self.left_out = MergeReport(), set(changed.outside)
         """`left_out` has the paths that new branches do not hold."""
         self._branch_tips: dict[Path, str] = {}
         """The commit that holds the work of each work tree."""
@@ -36,15 +36,15 @@ class RepositoryPlanner:
         if not sides.changed:
             return
         for git_dir, top, _ in sides.mirror.original.shown:
-            own = Outcome(replaced=self.outcome.replaced)
+            own = MergeReport(replaced=self.report.replaced)
             if top and git_dir in sides.user.indexes:
                 merger = TreeMerger(sides.scratch, own.replaced, self._files, top)
                 try:
                     tip = CommitLanding(sides, git_dir, merger, own).land(self._message)
                     update_index(sides, git_dir, tip, merger)
                     own.notes += self._unseen(sides, top, sides.tip(sides.user, git_dir), tip)
-                except Refusal as refusal:
-                    own.conflicts.append(str(refusal))
+                except CommitConflict as conflict:
+                    own.conflicts.append(str(conflict))
                 if merger.kept:
                     paths = first_few(sorted(merger.kept))
                     own.notes.append(
@@ -74,7 +74,7 @@ class RepositoryPlanner:
                 self._branch_tips[top] = tip
                 self._add_branch(sides, f"{name}-{git_dir.name}" if number else name, tip)
                 commits = scratch.describe(scratch.walk(tip, [start]))
-                self._tell(Outcome(commits, notes=self._unseen(sides, top, start, tip)), top)
+                self._tell(MergeReport(commits, notes=self._unseen(sides, top, start, tip)), top)
         if sides.changed:
             self._bring_the_rest(sides)
 
@@ -101,17 +101,17 @@ class RepositoryPlanner:
         sides.brought.append(tip)
 
     def _bring_the_rest(self, sides: Sides) -> None:
-        bring_other_refs(sides, own := Outcome())
+        bring_other_refs(sides, own := MergeReport())
         tops = (top for _, top, _ in sides.mirror.original.shown if top)
         self._tell(own, next(tops, sides.common))
 
-    def _tell(self, own: Outcome, place: Path) -> None:
-        """Adds the lines about one work tree or repository to the outcome."""
+    def _tell(self, own: MergeReport, place: Path) -> None:
+        """Adds the lines about one work tree or repository to the report."""
         is_inner = self._workspace in place.parents
         prefix = f"{place.relative_to(self._workspace)}: " if is_inner else ""
-        self.outcome.commits += (prefix + line for line in own.commits)
-        self.outcome.conflicts += (prefix + line for line in own.conflicts)
-        self.outcome.notes += (prefix + line for line in own.notes)
+        self.report.commits += (prefix + line for line in own.commits)
+        self.report.conflicts += (prefix + line for line in own.conflicts)
+        self.report.notes += (prefix + line for line in own.notes)
 
 
 def _blob_id(top: Path, path: str, sides: Sides) -> str | None:

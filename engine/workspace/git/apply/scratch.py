@@ -17,7 +17,7 @@ from ..sync.host_repository import HostRepository
 from ..sync.staging import StagingRepository
 from ..sync.state import SavedRepository
 
-type Entry = str | None
+type TreeEntry = str | None
 """A path's `MODE OID` in a tree, or None if the tree lacks it."""
 
 _KEPT_HEADERS = ("author ", "encoding ")
@@ -49,17 +49,17 @@ class ScratchRepository(StagingRepository):
         """Returns a git that has a folder of Crenel's own for its work tree."""
         return self.git._replace(is_bare=False, work_tree=work_tree)
 
-    def diff(self, old: str | None, new: str | None) -> dict[str, tuple[Entry, Entry]]:
+    def diff(self, old: str | None, new: str | None) -> dict[str, tuple[TreeEntry, TreeEntry]]:
         """Returns both entries of each path that differs between two commits or trees."""
         trees = (each or self._empty_tree for each in (old, new))
         options = "-r", "-z", "--no-renames", "--ignore-submodules=none"
-        found: dict[str, tuple[Entry, Entry]] = {}
+        found: dict[str, tuple[TreeEntry, TreeEntry]] = {}
         for line, path in batched(self.git.run("diff-tree", *options, *trees).split("\0")[:-1], 2):
             old_mode, new_mode, old_oid, new_oid, _ = line[1:].split()
             found[path] = _entry(old_mode, old_oid), _entry(new_mode, new_oid)
         return found
 
-    def entries(self, commit: str | None) -> dict[str, Entry]:
+    def entries(self, commit: str | None) -> dict[str, TreeEntry]:
         return {path: entry for path, (_, entry) in self.diff(None, commit).items()}
 
     def read_blob(self, oid: str) -> bytes:
@@ -69,7 +69,7 @@ class ScratchRepository(StagingRepository):
         options = "-w", "--no-filters", "--stdin"
         return self.git.run("hash-object", *options, stdin=os.fsdecode(content)).strip()
 
-    def fill_index(self, base: str | None, updates: Mapping[str, Entry]) -> None:
+    def fill_index(self, base: str | None, updates: Mapping[str, TreeEntry]) -> None:
         """Makes this repository's index hold a commit or tree with some entries replaced."""
         self.git.run("read-tree", base or self._empty_tree)
         absent = f"0 {'0' * len(self._empty_tree)}"
@@ -117,7 +117,7 @@ class ScratchRepository(StagingRepository):
         return self.git.run("hash-object", *options, stdin=f"{head}\n{message}").strip()
 
 
-def _entry(mode: str, oid: str) -> Entry:
+def _entry(mode: str, oid: str) -> TreeEntry:
     return f"{mode} {oid}" if int(mode) else None
 
 

@@ -136,7 +136,7 @@ class Sides:
 
 
 @dataclass
-class Outcome:
+class MergeReport:
     """Gathers, from all the repositories, what the user is told and what outer ones must know."""
 
     commits: list[str] = field(default_factory=list[str])

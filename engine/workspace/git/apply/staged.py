@@ -7,14 +7,14 @@ from ...diff.merge import MergeConflict
 from ...secrets.file_names import holds_secrets
 from ..sync import index
 from ..sync.state import Key
-from .commits import Refusal
-from .scratch import Entry
+from .commits import CommitConflict
+from .scratch import TreeEntry
 from .sides import Sides
 from .tree_merge import TreeMerger
 
 
 def update_index(sides: Sides, git_dir: Path, tip: str | None, merger: TreeMerger) -> None:
-    """Adds the changes of one checkout's index to the updates. Raises Refusal."""
+    """Adds the changes of one checkout's index to the updates. Raises CommitConflict."""
     users, runs = sides.user.indexes[git_dir], sides.run.indexes[git_dir]
     values: dict[str, str | None] = {}
     conflicts: list[str] = []
@@ -42,7 +42,7 @@ def update_index(sides: Sides, git_dir: Path, tip: str | None, merger: TreeMerge
     )
     if conflicts:
         paths = first_few(sorted(conflicts), 5)
-        raise Refusal(f"the run's commits and what you have staged conflict in {paths}")
+        raise CommitConflict(f"the run's commits and what you have staged conflict in {paths}")
     sides.updates |= {Key(git_dir, "index", path): value for path, value in values.items()}
 
 
@@ -58,7 +58,7 @@ def _staged_by_run(
     found: dict[str, str | None] = {}
     for key in keys:
         path, value = key.name, sides.run.get(key)
-        head: Entry = committed.get(path)
+        head: TreeEntry = committed.get(path)
         present = planned.get(path, sides.user.get(key))
         is_left_alone = landed.get(path) == head and (
             index.tree_entry(present) == head or present == sides.base.get(key)

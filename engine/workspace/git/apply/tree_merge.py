@@ -7,7 +7,7 @@ from pathlib import Path
 from ...diff.merge import MergeConflict, merge_texts
 from ..sync.index import GITLINK
 from .run_files import RunFiles
-from .scratch import Entry, ScratchRepository
+from .scratch import ScratchRepository, TreeEntry
 
 _FILE_MODES = ("100644", "100755")
 
@@ -34,13 +34,13 @@ class TreeMerger:
         changes = self._scratch.diff(old, new).values() if self._replaced else ()
         return any(self.for_user(entry) != entry for _, entry in changes)
 
-    def for_user(self, entry: Entry) -> Entry:
+    def for_user(self, entry: TreeEntry) -> TreeEntry:
         mode, _, oid = (entry or "").partition(" ")
         return f"{mode} {self._replaced.get(oid, oid)}" if mode == GITLINK else entry
 
     def merge(self, old: str | None, new: str, onto: str | None) -> str:
         """Returns the tree of `onto` with the changes from `old` to `new`, or raises."""
-        scratch, updates, conflicts = self._scratch, dict[str, Entry](), list[str]()
+        scratch, updates, conflicts = self._scratch, dict[str, TreeEntry](), list[str]()
         diverged = scratch.diff(old, onto)
         for path, (before, after) in scratch.diff(old, new).items():
             present = diverged[path][1] if path in diverged else before
@@ -57,7 +57,7 @@ class TreeMerger:
             raise TreeConflict(conflicts)
         return tree
 
-    def merge_entry(self, path: str, old: Entry, new: Entry, onto: Entry) -> Entry:
+    def merge_entry(self, path: str, old: TreeEntry, new: TreeEntry, onto: TreeEntry) -> TreeEntry:
         """Returns `onto` with the change from `old` to `new`, or raises MergeConflict."""
         if (moved := self.for_user(new)) != new:  # It holds the user's commits too.
             return moved
@@ -72,7 +72,7 @@ class TreeMerger:
             self.kept.add(path)
             return onto
 
-    def _merge_files(self, path: str, old: Entry, new: Entry, onto: Entry) -> Entry:
+    def _merge_files(self, path: str, old: TreeEntry, new: TreeEntry, onto: TreeEntry) -> TreeEntry:
         if not (new and onto and new.startswith(_FILE_MODES) and onto.startswith(_FILE_MODES)):
             raise MergeConflict
         (new_mode, new_oid), (onto_mode, onto_oid) = new.split(), onto.split()

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from ....model.mount import Mount
@@ -13,7 +12,6 @@ from ... import files
 from ...checkpoints.changes import GitChange
 from ..command import reason
 from ..directory import Directory
-from ..sync import refs
 from ..sync.discovery import is_dependency
 from ..sync.host_repository import HostRepository
 from ..sync.private_clone import Reflogs, create_private_dir
@@ -109,18 +107,6 @@ class IsolatedGit:
         mounts, notes = setup.share_named_files([*self._saved.work_trees.values()], folder)
         self.mounts += mounts
         self.notes += notes
-
-
-def head_of(git_folder: Path) -> str | None:
-    """Returns the branch, or else the short commit id, that the copy's top folder is on."""
-    with suppress(OSError, CrenelError):
-        saved = SavedMirrors.load(git_folder)
-        for mirror in saved.mirrors:
-            for git_dir, top, _ in mirror.original.shown:
-                if top == saved.workspace:
-                    head = Directory(mirror.place_of(git_dir)).line("HEAD")
-                    return refs.short(refs.target(head) or head[:7])
-    return None
 
 
 class MirroredRepository(RepositorySync):

@@ -66,7 +66,7 @@ def test_edits_that_the_user_has_revised_since_the_run_committed_them_stay(isola
     run = isolate(repository)
     run.inside("echo a >a; git add -A; git commit -qm all")
     shell("commit final README; echo final >staged; git add staged", repository)
-    assert "README, staged" in run.apply().notes[0]
+    assert "README, staged" in run.apply().notes[-1]
     assert shell("git show HEAD:README :staged HEAD:a", repository).split() == [
         "final",
         "final",

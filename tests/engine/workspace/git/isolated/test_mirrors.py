@@ -7,7 +7,6 @@ import shutil
 from crenel.engine.workspace.git import revert
 from crenel.engine.workspace.git.changes import describe_git, for_paths, net
 from crenel.engine.workspace.git.isolated import pins
-from crenel.engine.workspace.git.isolated.session import head_of
 from support.private_git import shell, state_of
 
 
@@ -21,7 +20,6 @@ def test_a_run_writes_nothing_of_the_users_and_outlives_their_repository(isolate
     run = isolate(repository)
     run.inside("commit one; git switch -qc side; commit two; git tag v1; git gc -q")
     assert listing(repository) == before
-    assert head_of(run.folder) == "side"
     run.outside(
         "git reset -q --hard origin/main; git stash clear; git reflog expire --expire=0 --all"
     )
