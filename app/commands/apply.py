@@ -9,6 +9,7 @@ from ...engine.workspace.apply import execute
 from ...engine.workspace.apply.advice import next_steps, require_isolated, ways_past_conflict
 from ...engine.workspace.apply.log import one_at_a_time
 from ...engine.workspace.apply.plan import ApplyPlan, ApplyRequest, plan_apply
+from ...engine.workspace.apply.unapplied import CopyWork
 from ...engine.workspace.checkpoints.store import Store
 from ...engine.workspace.undo.execute import StalePlan
 from .. import change_options, operations
@@ -37,8 +38,8 @@ def main(args: Namespace) -> int:
     finished, code = operations.finish_interrupted(run, args)
     if code or (finished and args.dry_run):
         return code
-    if finished == "apply":  # The same command again must not fail on its own branch.
-        return 0
+    if finished == "apply" and args.branch and _last_branch(run) == args.branch:
+        return 0  # The same command again must not fail on its own branch.
     if args.yes and not args.dry_run:
         # Under one lock from the plan to the last write, applies at once simply take turns.
         with one_at_a_time():
@@ -78,6 +79,10 @@ def propose(
             return operations.report(execute.carry_out_as_agreed(plan), next_steps(run, plan))
         except StalePlan as stale:
             say(f"{stale.what} in the meantime, so nothing was changed. This is how it stands now")
+
+
+def _last_branch(run: Run) -> str | None:
+    return CopyWork(run.id).applies[-1].source.branch
 
 
 def _show(run: Run, plan: ApplyPlan, args: Namespace) -> None:

@@ -3,6 +3,7 @@
 import os
 import shutil
 
+from crenel.engine.workspace.git.isolated.mirror import SavedMirrors
 from crenel.engine.workspace.isolated.copies import CopyInfo, WorkspaceCopy
 from support.records import crash, start_run
 from support.steps import Steps
@@ -17,6 +18,8 @@ class IsolatedSteps(Steps):
         if not resumes:
             ignore = shutil.ignore_patterns(".git")
             shutil.copytree(folder, self.copy.files, symlinks=True, ignore=ignore)
+            (self.copy.git / "mirrors").mkdir(parents=True)
+            SavedMirrors(folder, self.copy.files).save(self.copy.git)
         earlier = self.copy.info().runs if resumes else []
         self.copy.save(CopyInfo(str(folder), [*earlier, run_id]))
         crash(start_run(cwd=str(folder), id=run_id, copy_id=self.copy.id))

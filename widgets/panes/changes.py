@@ -19,11 +19,11 @@ from ..controls.notice import Notice
 from ..controls.row_list import RowList
 from ..formatting import change_text
 from ..keys import key
+from . import planners
 from .base import RunPane
 
 if TYPE_CHECKING:  # Importing it would delay the first screen.
     from ...engine.view.step_reader import StepReader
-    from .confirmation import Proposal
 
 # From this width on the diff is beside the list. Below it, and from this height on, it is beneath.
 BESIDE, BENEATH = 88, 14
@@ -199,7 +199,9 @@ class ChangesPane(RunPane[StepRow]):
 
     def action_redo(self) -> None:
         if self.run and (self.list.rows.numbers or self.run.metadata.get("copy_id")):
-            self.confirmation.propose("Redo what was last undone", partial(_plan_redo, self.run.id))
+            self.confirmation.propose(
+                "Redo what was last undone", partial(planners.redo, self.run.id)
+            )
 
     def propose_undo_all(self) -> None:
         """Shows what `crenel undo` would: the run's latest apply, or else all of its steps."""
@@ -266,20 +268,6 @@ class ChangesPane(RunPane[StepRow]):
         self, title: str, step: int | None, after: int | None = None, paths: tuple[str, ...] = ()
     ) -> None:
         if self.run:
-            self.confirmation.propose(title, partial(_plan_undo, self.run.id, step, after, paths))
-
-
-# These run in a thread, and import there: the planners take 50 ms to load.
-def _plan_undo(
-    run_id: str, step: int | None, after: int | None, paths: tuple[str, ...]
-) -> "Proposal":
-    from ...engine.workspace.diff.timeline import Selection
-    from .undo_proposal import propose_undo
-
-    return propose_undo(run_id, Selection(step, after, paths))
-
-
-def _plan_redo(run_id: str) -> "Proposal":
-    from .undo_proposal import propose_undo
-
-    return propose_undo(run_id, None)
+            self.confirmation.propose(
+                title, partial(planners.undo, self.run.id, step, after, paths)
+            )

@@ -35,9 +35,13 @@ def ways_past_conflict(run: Run, plan: "ApplyPlan") -> list[tuple[str, str]]:
     if enclosing(plan.work.workspace) and not plan.request.branch:
         what = "lets you resolve it in git. Commit your own edits to those files before the merge"
         ways.append((f"{apply} --branch {branch} && git merge {branch}", what))
-    ways.append((f"{apply} --on-conflict skip", "applies the rest, and leaves those in the copy"))
+    no_commit = ". It brings no commit" * bool(plan.git_conflicts)
+    rest = (
+        "applies the other files, and leaves those" if plan.files.conflicts else "applies the files"
+    )
+    ways.append((f"{apply} --on-conflict skip", rest + no_commit))
     if plan.files.conflicts:
-        what = "takes the run's version of those files, after it has saved yours"
+        what = "saves your version of those files, and takes the run's" + no_commit
         ways.append((f"{apply} --on-conflict overwrite", what))
     ways.append((f"{apply} -- PATH...", "applies only the files that you name"))
     return ways

@@ -20,7 +20,7 @@ def carry_out_as_agreed(plan: ApplyPlan) -> list[str]:
     """
     with one_at_a_time():
         fresh = plan_apply(plan.history.run_id, plan.contents.store, plan.request)
-        if fresh.taken != plan.taken and fresh.work.step_counts != plan.work.step_counts:
+        if fresh.taken != plan.taken and fresh.work.event_counts != plan.work.event_counts:
             return carry_out(plan)  # A live run has gone on, and its newer work was not shown.
         if fresh.is_blocked or _substance(fresh) != _substance(plan):
             raise execute.StalePlan("your folder or the run's work changed")
@@ -53,7 +53,7 @@ def carry_out(plan: ApplyPlan) -> list[str]:
             branch=request.branch,
             commits=plan.git_work.commits,
             git_mark=plan.git_work.mark,
-            steps=work.step_counts,
+            events=work.event_counts,
             is_whole=not request.paths,
         )
     unread_files.store_from_copy(plan.files.writes, work.histories[-1], store)

@@ -22,11 +22,13 @@ class GitWork(NamedTuple):
     """The files that a branch would not hold."""
     mark: str | None
     """As `ApplySource.git_mark`."""
+    rebuilt: set[str]
+    """The `.git` of each repository that the run made, and that comes back."""
     receive: Callable[[], list[GitChange]]
     """Puts the objects in the user's repositories, moves no ref, and returns the changes."""
 
 
-NO_GIT_WORK = GitWork([], [], [], [], set(), None, list)
+NO_GIT_WORK = GitWork([], [], [], [], set(), None, set(), list)
 
 
 def plan_git_work(work: CopyWork, store: Store, branch: str | None) -> GitWork:
@@ -44,4 +46,4 @@ def plan_git_work(work: CopyWork, store: Store, branch: str | None) -> GitWork:
     given = copy.git, work.git_marks, files, store
     plan = plan_git(*given, branch=branch, message=message, histories=work.histories)
     told = plan.commits, plan.conflicts, plan.notes
-    return GitWork(plan.changes, *told, plan.left_out, plan.mark, plan.prepare)
+    return GitWork(plan.changes, *told, plan.left_out, plan.mark, plan.rebuilt, plan.prepare)

@@ -26,8 +26,8 @@ class ApplySource(NamedTuple):
     commits: list[str]
     git_mark: str | None
     """What the git plan needs in order to go on from here. None if no git work was taken."""
-    steps: dict[str, int]
-    """How many steps each of the copy's runs had."""
+    events: dict[str, int]
+    """How far it reached, as `CopyWork.event_counts`."""
     is_whole: bool
     """Whether it was asked for all the work, and not for some paths."""
 

@@ -117,7 +117,7 @@ class ApplyPlan(Plan):
             "your version is saved, and then replaced by the run's": files.overwritten,
             "not applied, because of a conflict": [each.path for each in files.conflicts],
             "not applied, as git or Crenel would obey them; see `crenel diff`": held_back,
-            "the run made these git directories, which are never applied": repositories,
+            "the run made these git directories, which are not applied": repositories,
             "changed in the copy, and not applied; install or build them again here": [
                 f"{path}/" for path in left_out if path not in repositories
             ],
@@ -169,7 +169,9 @@ def plan_apply(run_id: str, store: Store, request: ApplyRequest) -> ApplyPlan:
         *(work.log, "apply", request.on_conflict, len(timeline.log), contents, files),
         git=git_work.changes,
         git_conflicts=git_conflicts,
-        left_out=tuple(filter(covers, work.left_out)),
+        left_out=tuple(
+            path for path in work.left_out if covers(path) and path not in git_work.rebuilt
+        ),
         undoes_files=tuple((place, change.path) for change in taken),
         undoes_git=((place, 0),) if git_work.mark is not None else (),
         work=work,

@@ -6,6 +6,7 @@ of the next merge advances with each apply, and goes back when that is undone.
 
 import json
 import os
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -15,11 +16,12 @@ from ...record.schema import DAMAGE
 from ...util import paths
 from ...util.errors import CrenelError
 from ..checkpoints.changes import ROOT, Changes, FileChange, FileState, same
-from ..checkpoints.history import History, Operation
+from ..checkpoints.history import History
 from ..exclusions import is_git
 from ..isolated.copies import chain_of, copy_of
 from . import left_out
 from .branches import is_merged
+from .copy_events import events_of
 from .log import ApplyLog, LoggedApply
 
 _ANSWER = "has-work.json"
@@ -47,10 +49,7 @@ class CopyWork:
             for each in self.applies
             if branches_count or not each.source.branch or is_merged(each, self.workspace)
         ]
-        self._steps = {
-            each.run_id: [(step.time, each.load(step.digest)) for step in each.steps()]
-            for each in self.histories
-        }
+        self._events = [*events_of(self.histories)]
 
     @cached_property
     def label(self) -> str:
@@ -58,8 +57,9 @@ class CopyWork:
         return load(paths.run_dir(self.log.run_id)).label
 
     @property
-    def step_counts(self) -> dict[str, int]:
-        return {run_id: len(steps) for run_id, steps in self._steps.items()}
+    def event_counts(self) -> dict[str, int]:
+        """Returns how long each series of the copy's events is."""
+        return dict(Counter(each.series for each in self._events))
 
     @cached_property
     def all_files(self) -> list[FileChange]:
@@ -83,7 +83,7 @@ class CopyWork:
     @property
     def has_git_work(self) -> bool:
         """Returns whether the run has made commits, refs or stashes that are not applied."""
-        since = self._steps_since([each for each in self._counted if each.has_git])
+        since = self._changes_since([each for each in self._counted if each.has_git])
         if not (changes := [each for step in since for each in step.git]):
             return False
         from ..git.changes import is_work, net
@@ -110,13 +110,12 @@ class CopyWork:
         is_cut_short = any(each.operation.ended is None for each in self.applies)
         return bool(self.files or self.has_git_work or is_cut_short or self._left_out_since(whole))
 
-    def _steps_since(self, applies: list[LoggedApply]) -> Iterator[Changes]:
-        covered = applies[-1].source.steps if applies else {}
-        for run_id, steps in self._steps.items():
-            yield from (changes for _, changes in steps[covered.get(run_id, 0) :])
+    def _changes_since(self, applies: list[LoggedApply]) -> Iterator[Changes]:
+        covered = applies[-1].source.events if applies else {}
+        return (each.changes for each in self._events if each.place >= covered.get(each.series, 0))
 
     def _left_out_since(self, applies: list[LoggedApply]) -> list[str]:
-        found = {path for step in self._steps_since(applies) for path in step.left_out}
+        found = {path for step in self._changes_since(applies) for path in step.left_out}
         return sorted(path for path in found if not self._is_users_repository(path))
 
     def _is_users_repository(self, path: str) -> bool:
@@ -131,24 +130,12 @@ class CopyWork:
         first: dict[str, FileState | None] = {}
         last: dict[str, FileState | None] = {}
         taken = (change for each in self.applies for change in each.taken())
-        for changes in (taken, self._changes_in_copy()):
+        made = (change for each in self._events for change in each.changes.files)
+        for changes in (taken, made):
             for path, old, new, _ in changes:
                 first.setdefault(path, old)
                 last[path] = new
         return first, last
-
-    def _changes_in_copy(self) -> Iterator[FileChange]:
-        """Yields what the runs' steps did to the copy, and their undos and redos, in order."""
-        waiting: list[tuple[History, Operation]] = []
-        for history in self.histories:
-            waiting += ((history, operation) for operation in history.operations())
-            waiting.sort(key=lambda each: each[1].time)
-            for place, (time, changes) in enumerate(self._steps[history.run_id]):
-                while waiting and _precedes(*waiting[0], history, place, time):
-                    yield from _writes(*waiting.pop(0))
-                yield from changes.files
-        for each in waiting:
-            yield from _writes(*each)
 
 
 def has_unapplied_work(run_id: str) -> bool:
@@ -189,16 +176,3 @@ def _differences(
 ) -> list[FileChange]:
     changed = (path for path in last if path != ROOT and not same(base[path], last[path]))
     return [FileChange(path, base[path], last[path]) for path in sorted(changed)]
-
-
-def _precedes(of: History, operation: Operation, history: History, place: int, time: float) -> bool:
-    """Says whether an undo or redo came before a step. An earlier run can be undone at any time."""
-    return operation.began <= place if of is history else operation.time < time
-
-
-def _writes(history: History, operation: Operation) -> Iterator[FileChange]:
-    """Yields the writes that an undo or redo is known to have made."""
-    made = {path for _, path in operation.files}
-    for write in history.load(operation.digest).files if operation.ended is not None else ():
-        if operation.complete or operation.kind == "redo" or write.path in made:
-            yield write

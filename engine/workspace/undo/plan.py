@@ -25,8 +25,8 @@ from ..checkpoints.history import History, OperationKind, in_force
 from ..checkpoints.store import Store
 from ..diff.merge import Contents
 from ..diff.timeline import EVERYTHING, Selection, Timeline, by_path
-from ..git import revert
-from ..git.changes import describe_git, for_paths, net
+from ..git.changes import describe_git, for_paths
+from .git_reversal import reversed_git
 from .reversal import Reversal
 from .workspace_access import WorkspaceAccess
 
@@ -35,8 +35,6 @@ type OnConflict = Literal["stop", "skip", "overwrite"]
 
 With either, git is left as it is if any of its changes conflicts.
 """
-
-_BRANCHES = "refs/heads/"
 
 
 @dataclass(frozen=True)
@@ -229,33 +227,9 @@ def _plan(
     history, contents = timeline.history, Contents(store)
     with WorkspaceAccess(history) as disk:
         files = Reversal(chains, timeline, disk, contents, overwrite=on_conflict == "overwrite")
-    git, conflicts = _reversed_git(git)
+    git, conflicts = reversed_git(git)
     git = [] if conflicts else git
     return Plan(history, kind, on_conflict, len(timeline.log), contents, files, git, conflicts)
-
-
-def _reversed_git(changes: list[GitChange]) -> tuple[list[GitChange], list[str]]:
-    """Returns the changes that take these back, and the conflicts.
-
-    A name goes back no further than the value that someone else last gave it. For a branch that is
-    a conflict, since the files go back all the way.
-    """
-    backwards: dict[tuple[str, str, str], GitChange] = {}
-    interrupted: set[tuple[str, str, str]] = set()
-    for change in reversed(changes):
-        key = change[:3]
-        later = backwards.get(key, change._replace(old=change.new))
-        if later.new != change.new:
-            interrupted.add(key)
-        if key not in interrupted:
-            backwards[key] = later._replace(new=change.old)
-    conflicts = [
-        f"{name.removeprefix(_BRANCHES)} was moved from outside, between two of the run's changes"
-        for _, kind, name in sorted(interrupted)
-        if kind == "ref" and (name == "HEAD" or name.startswith(_BRANCHES))
-    ]
-    git = net(backwards.values())
-    return git, conflicts + (revert.conflicts(git) if git else [])
 
 
 def _superseded(timeline: Timeline, selection: Selection, unwritten: set[str]) -> set[str]:

@@ -8,7 +8,7 @@ import pytest
 
 from crenel.engine.view.diff import DiffRows
 from crenel.engine.workspace.diff.review import FileDiff
-from crenel.widgets.panes import changes
+from crenel.widgets.panes import changes, planners
 from support.dashboards import dashboard
 from support.steps import Steps, tree
 
@@ -184,8 +184,8 @@ async def test_a_step_that_slides_under_the_cursor_is_not_undone(run, workspace,
 
 
 async def test_a_slow_plan_holds_no_key_up_and_takes_no_answer_early(run, workspace, monkeypatch):
-    go_on, plan = threading.Event(), changes._plan_undo
-    monkeypatch.setattr(changes, "_plan_undo", lambda *chosen: go_on.wait(60) and plan(*chosen))
+    go_on, plan = threading.Event(), planners.undo
+    monkeypatch.setattr(planners, "undo", lambda *chosen: go_on.wait(60) and plan(*chosen))
     async with dashboard(size=WIDE) as viewer:
         await viewer.press("6")
         await viewer.see("D notes.md")

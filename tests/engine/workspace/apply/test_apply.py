@@ -228,7 +228,7 @@ def test_folders_in_no_checkpoint_are_named_and_hold_the_copy(run, cli):
     assert not has_unapplied_work(run.id)
     run.run("mkdir -p web/node_modules web/.git")
     said = succeeds(cli("apply", run.id, "-y"))
-    assert "never applied: web/.git" in said and "web/node_modules/" in said
+    assert "not applied: web/.git" in said and "web/node_modules/" in said
     (run.workspace / "data").mkdir()
     run.checkpoint(left_out=["data"])
     assert f"take them from {run.workspace}: data" in succeeds(cli("apply", run.id, "-y"))
