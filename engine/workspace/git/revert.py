@@ -22,7 +22,7 @@ from .sync.staging import copy_file
 from .sync.state import Key, KeyKind, Updates, is_shared, objects_of, select
 
 # Seconds for which the user's git may hold a lock.
-_LOCK_WAIT = 5
+LOCK_WAIT = 5
 # Git rewrites these as it goes, so a later value is left as it is and is no conflict.
 _INCIDENTAL = (*refs.PSEUDO_REFS, "refs/remotes/", "refs/prefetch/")
 
@@ -43,7 +43,7 @@ def apply(changes: list[GitChange], message: str) -> None:
     """Makes the changes that are not yet made. `message` goes into the reflogs."""
     for common, own in by_repository(changes).items():
         try:
-            retry_while_busy(partial(_apply, common, own, message), _LOCK_WAIT, pause=0.05)
+            retry_while_busy(partial(_apply, common, own, message), LOCK_WAIT, pause=0.05)
         except (Busy, GitError, OSError) as error:
             raise CrenelError(escape_controls(f"cannot change {common}: {reason(error)}")) from None
 

@@ -51,7 +51,7 @@ class GitPlan:
             for sides in self.repositories:
                 sides.transfer()
                 sides.mirror.save_mark(self.mark, sides.run)
-        except (GitError, OSError) as error:
+        except (GitError, OSError, Busy) as error:
             why = escape_controls(reason(error))
             raise CrenelError(
                 f"nothing was applied, as git cannot take the commits: {why}"

@@ -4,6 +4,7 @@ import pytest
 
 from crenel.engine.util.errors import CrenelError
 from crenel.engine.workspace.git import revert
+from crenel.engine.workspace.git.apply import sides
 from support.private_git import shell, state_of, subjects
 
 
@@ -148,13 +149,15 @@ def test_what_cannot_be_merged_is_a_conflict(isolate, repository, inside, outsid
     assert said in conflict
 
 
-def test_a_plan_is_refused_once_the_user_has_switched_branches(isolate, repository):
+def test_a_plan_is_refused_after_a_switch_and_under_a_lock(isolate, repository, monkeypatch):
+    monkeypatch.setattr(sides, "LOCK_WAIT", 0)
     run = isolate(repository)
     run.inside("commit one")
     plan = run.plan()
-    shell("git switch -qc other", repository)
-    with pytest.raises(CrenelError, match="switched branches"):
-        plan.prepare()
+    for script, why in (("git switch -qc b", "switched branches"), (": >.git/index.lock", "lock")):
+        shell(script, repository)
+        with pytest.raises(CrenelError, match=why):
+            plan.prepare()
 
 
 def test_other_refs_come_and_none_of_the_users_moves(isolate, repository):
