@@ -8,7 +8,8 @@ from collections import Counter
 
 from ...engine.config.user import user_config
 from ...engine.housekeeping import orphans, retention, unapplied
-from ...engine.record.runs import Run, all_runs, find, seals_file
+from ...engine.record.removals import seals_file
+from ...engine.record.runs import Run, all_runs, find
 from ...engine.record.text_formats import command_line
 from ...engine.util import paths
 from ...engine.util.clock import local_time

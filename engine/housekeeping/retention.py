@@ -8,31 +8,25 @@ a tombstone: a line in `seals.jsonl` with its last signature. Its cost stays in 
 import math
 import os
 import time
-from collections import Counter, deque
+from collections import Counter
 from contextlib import AbstractContextManager, suppress
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
-from typing import Any, TypedDict
 
-import orjson
-
-from ..audit import rekor_proofs
-from ..audit.stored_run import open_run
 from ..config.user import user_config
 from ..cost.ledger import keep_cost
 from ..export.outbox import is_waiting
 from ..model.project import Project
 from ..record import runs
-from ..record.chain import format
-from ..record.runs import Run, all_runs, ended_at, seals_file
+from ..record.runs import Run, all_runs, ended_at
 from ..record.schema import FORMAT, KEEP_MARK
 from ..util import paths
-from ..util.clock import timestamp
 from ..util.errors import CrenelError
 from ..util.paths import modified
 from ..util.text import counted
 from ..workspace.private_folder import PrivateFolder
 from . import unapplied
+from .tombstones import add_tombstones
 
 # Runs removed in one go: far more than a start adds, and few enough to hold nobody up.
 BATCH = 50
@@ -111,7 +105,7 @@ def prune_batch(
         batch = expired(all_runs(), keep_days, keep_runs, ended_by, starting)[:BATCH]
         for run, _ in batch:
             keep_cost(run)
-        _add_tombstones(batch)
+        add_tombstones(batch)
         for run, _ in batch:
             discard(run.folder)
     return len(batch)
@@ -160,7 +154,7 @@ def destroy_run(
             run.folder.chmod(paths.PRIVATE)
         with unapplied.removing(run):
             with suppress(OSError):  # This is how room is made on a disk too full to take a seal.
-                _add_tombstones([(run, f"you asked for it with {by}")])
+                add_tombstones([(run, f"you asked for it with {by}")])
             with suppress(OSError):
                 keep_cost(run)
             discard(run.folder)
@@ -216,62 +210,3 @@ def _as_it_is_now(run: Run) -> Run:
     if not run.folder.is_dir():
         raise CrenelError(f"run {run.short_id} has just been removed")
     return runs.load(run.folder)
-
-
-class Tombstone(TypedDict):
-    id: str
-    name: str | None
-    started_at: str
-    removed_at: str
-    reason: str
-    public_key: str | None
-    kind: str | None
-    """`seal`, or `checkpoint` for a run that was never sealed."""
-    seal: str | None
-    """The last statement that was signed, and then its signature."""
-    rekor: list[dict[str, Any]]
-
-
-def _add_tombstones(runs: list[tuple[Run, str]]) -> None:
-    """Appends and syncs their tombstones. For one writer at a time; the last may have died."""
-    if not runs:
-        return
-    lines = b"".join(orjson.dumps(_tombstone(*each)) + b"\n" for each in runs)
-    with open(seals_file(), "a+b", opener=partial(os.open, mode=0o600)) as file:
-        torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
-        file.write(b"\n" * bool(torn) + lines)
-        file.flush()
-        os.fsync(file.fileno())
-        paths.flush_drive(file.fileno())
-
-
-def _tombstone(run: Run, reason: str) -> Tombstone:
-    """Returns a run's tombstone: its name and seal, or of a damaged record what can be read."""
-    entry: Tombstone = {
-        "id": run.id,
-        "name": run.metadata["name"],
-        "started_at": run.metadata["started_at"],
-        "removed_at": timestamp(),
-        "reason": reason,
-        "public_key": None,
-        "kind": None,
-        "seal": None,
-        "rekor": [],
-    }
-    with suppress(CrenelError, OSError):
-        _add_signature(entry, run.folder)
-    with suppress(CrenelError, OSError):
-        entry["rekor"] = rekor_proofs.read(run.folder)
-    return entry
-
-
-def _add_signature(kept: Tombstone, folder: Path) -> None:
-    with open_run(folder) as run:
-        kept["public_key"] = run.header.public_key
-        if not (ending := deque(run.attestations(), maxlen=2)):
-            return
-        last = ending.pop()
-        previous = ending[0].signature if ending else ""
-        for entry in run.entries(last.seq, last.seq):
-            statement = format.statement(run.header.id, last, entry.hash, previous)
-            kept["kind"], kept["seal"] = last.kind, f"{statement.decode()}{last.signature}\n"

@@ -11,14 +11,14 @@ from typing import Any, Literal, NamedTuple, cast
 import orjson
 
 from ..util import paths
-from ..util.clock import epoch, local_time, timestamp
+from ..util.clock import epoch, timestamp
 from ..util.errors import CrenelError
 from ..util.paths import modified
 from ..util.text import first_lines
 from .line_file import LineFile
+from .removals import removal_of, seals_file
 from .run_names import default_name
 from .schema import (
-    DAMAGE,
     FORMAT,
     JSONL_FILES,
     KEEP_MARK,
@@ -179,11 +179,6 @@ def draft_of(folder: Path) -> Path:
     return folder.with_name(f".{folder.name}")
 
 
-def seals_file() -> Path:
-    """Returns the file in which each removed run leaves a line, its tombstone."""
-    return paths.state_dir() / "seals.jsonl"
-
-
 def is_half_made(folder: Path) -> bool:
     """Returns whether a run still lacks the metadata that precedes its first span and command."""
     with suppress(OSError):
@@ -226,7 +221,7 @@ def _lookup(reference: str) -> Run:
     if named := [run for run in runs if run.metadata["name"] == reference]:
         return min(named, key=lambda run: run.state != "running")
     matches = [run for run in runs if prefix and run.id.startswith(prefix)]
-    if not matches and (removal := _removal(reference, prefix)):
+    if not matches and (removal := removal_of(reference, prefix)):
         raise CrenelError(f"{removal}\nIts seal is in {seals_file()}")
     if not matches:
         raise CrenelError(f"no run matches {reference!r}. See `crenel list --all`")
@@ -252,25 +247,3 @@ def _checked(stored: Any) -> Metadata:
     if "resumes" in stored and not _ID.fullmatch(stored["resumes"]):
         raise TypeError
     return stored
-
-
-def _removal(name: str, prefix: str) -> str | None:
-    """Says when and why the last run of that name, or else with that prefix, was removed."""
-    named = prefixed = None
-    with suppress(OSError), seals_file().open("rb") as file:
-        for line in file:
-            with suppress(*DAMAGE):
-                tombstone = orjson.loads(line)
-                if tombstone.get("name") == name:
-                    named = _describe_removal(tombstone)
-                elif prefix and tombstone["id"].startswith(prefix):
-                    prefixed = _describe_removal(tombstone)
-    return named or prefixed
-
-
-def _describe_removal(tombstone: dict[str, Any]) -> str:
-    """Puts a tombstone into words. Those of the first release have no name or reason."""
-    name, reason = tombstone.get("name"), tombstone.get("reason")
-    run = f"run {tombstone['id'][:8]}" + (f" ({name})" if name else "")
-    when = local_time(tombstone["removed_at"])
-    return f"{run} was removed on {when}" + (f": {reason}" if reason else "")

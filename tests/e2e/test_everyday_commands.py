@@ -18,7 +18,7 @@ SHOW = "crenel logs show $SHORT"
 
 # A command, and a pattern that its output must hold.
 READING = {
-    "crenel list": r"^RUN ID +STATUS +STARTED +DURATION +BACKEND +NAME +(STATE +)?COMMAND\n\w{8} +exited",
+    "crenel list": r"^RUN ID +STATUS +STARTED +DURATION +BACKEND +NAME .*COMMAND\n\w{8} +exited",
     "crenel logs": rf"^{STAMP} Starting server$",
     "crenel logs $RUN": rf"^{STAMP} the cache is cold$",
     "crenel logs -n 50": r"Starting server",

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from crenel.engine.audit.verify import verify_run
 from crenel.engine.housekeeping import background, retention
 from crenel.engine.record import runs
-from crenel.engine.record.runs import seals_file
+from crenel.engine.record.removals import seals_file
 from crenel.engine.util import paths
 from crenel.engine.util.clock import timestamp
 from crenel.engine.util.errors import CrenelError
