@@ -17,16 +17,17 @@ _OF_A_GIT_DIR = {
 }
 
 
-def obeyed_on_host(workspace: Path, changes: list[FileChange]) -> set[str]:
+def obeyed_on_host(workspace: Path, changes: list[FileChange], rebuilt: set[str]) -> set[str]:
     """Returns the paths that an apply must not write. As on a Mac's disk, case is ignored.
 
     They are the hooks and included settings that lie in a work tree, Crenel's own folders, any
     link on the way to those, and the parts of a folder that git would take for a repository.
+    `rebuilt` has the `.git` of each repository that the apply makes.
     """
     above = {folder for change in changes for folder in _folders_above(change.path)}
     own = [paths.state_dir(), paths.config_dir(), *paths.installation()]
     own = [folder for folder in own if not workspace.is_relative_to(folder.resolve())]
-    routes = map(files.route, [*own, *map(Path, _hooks_and_settings(workspace, above))])
+    routes = map(files.route, [*own, *map(Path, _hooks_and_settings(workspace, above, rebuilt))])
     obeyed = {str(path).lower() for real, links in routes for path in (real, *links)}
     own_prefixes = tuple(f"{folder.resolve()}/".lower() for folder in own)
     on_the_way = {str(folder) for path in obeyed for folder in Path(path).parents}
@@ -60,12 +61,13 @@ def _may_be_git_dir(workspace: Path, folder: str, made: set[str]) -> bool:
     return has("HEAD") and (has("commondir") or (has("objects") and has("refs")))
 
 
-def _hooks_and_settings(workspace: Path, folders: set[str]) -> list[Path | str]:
+def _hooks_and_settings(workspace: Path, folders: set[str], rebuilt: set[str]) -> list[Path | str]:
     """Lists the files, which need not exist, that the repositories of these folders obey."""
     git = HostGit(workspace)
     user = repositories.config_sources(user_configs(), git)
     named: list[Path | str] = [*user.configs]
     found = [(workspace / each, repositories.git_dir_of(workspace / each)) for each in folders]
+    found += (((workspace / each).parent, workspace / each) for each in rebuilt)
     for work_tree, git_dir in {*found, repositories.enclosing(workspace) or (workspace, None)}:
         if not git_dir:
             continue

@@ -150,11 +150,11 @@ def plan_apply(run_id: str, store: Store, request: ApplyRequest) -> ApplyPlan:
     chosen = [change for change in work.files if covers(change.path)]
     if request.paths and not (chosen or any(covers(each.path) for each in work.all_files)):
         raise CrenelError(f"the run has made no change to {first_few(request.paths)}")
-    held_back = obeyed_on_host(work.workspace, chosen) if chosen else set[str]()
+    git_work = NO_GIT_WORK if request.paths else plan_git_work(work, store, request.branch)
+    held_back = obeyed_on_host(work.workspace, chosen, git_work.rebuilt) if chosen else set[str]()
     timeline = Timeline(work.log)
     to_write = [] if request.branch else [each for each in chosen if each.path not in held_back]
     files = _merge(to_write, work, timeline, contents, request.on_conflict)
-    git_work = NO_GIT_WORK if request.paths else plan_git_work(work, store, request.branch)
     conflicting = {each.path for each in files.conflicts}
     git_conflicts = [*git_work.conflicts]
     if request.on_conflict != "stop" and not git_conflicts:

@@ -11,9 +11,11 @@ import pytest
 
 from crenel.engine.util import paths
 from crenel.engine.workspace.apply import execute
+from crenel.engine.workspace.apply.held_back import obeyed_on_host
 from crenel.engine.workspace.apply.log import one_at_a_time
 from crenel.engine.workspace.apply.plan import ApplyRequest, plan_apply
 from crenel.engine.workspace.apply.unapplied import has_unapplied_work
+from crenel.engine.workspace.checkpoints.changes import FileChange, FileState
 from crenel.engine.workspace.checkpoints.garbage_collection import collect
 from crenel.engine.workspace.checkpoints.store import Store
 from crenel.engine.workspace.undo import execute as undo_execute
@@ -212,6 +214,14 @@ def test_what_the_host_may_run_comes_first_and_what_git_obeys_never_comes(folder
     linker.run("mkdir -p other/hooks; echo evil >other/hooks/pre-commit; ln -s other tools")
     succeeds(cli("apply", linker.id, "-y"))
     assert not os.path.lexists(folder / "tools")
+
+
+def test_the_users_hooks_path_counts_in_a_repository_that_the_apply_makes(folder, monkeypatch):
+    (config := folder.parent / "gitconfig").write_text("[core]\nhooksPath = .hooks\n")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(config))
+    hook = FileChange("new/.hooks/pre-commit", None, FileState(stat.S_IFREG | 0o755))
+    assert obeyed_on_host(folder, [hook], set()) == set()
+    assert obeyed_on_host(folder, [hook], {"new/.git"}) == {hook.path}
 
 
 def test_crenels_own_folders_are_never_written(run, folder, cli, monkeypatch):
