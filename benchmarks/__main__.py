@@ -42,6 +42,7 @@ WITH_TARGETS = {
     "logs": commands.logs,
     "audit": commands.audit,
     "key": dashboard.key,
+    "fleet": dashboard.fleet,
     "conversation-pane": dashboard.conversation,
     "checkpoints": checkpoints.checkpoints,
     "isolated": isolation.isolated,

@@ -3,15 +3,19 @@
 import fcntl
 import os
 import select
+import shutil
 import statistics
 import subprocess
 import termios
 import time
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 
 from crenel.engine.control import client
-from support.fixtures import CRENEL
+from support import tool_agent
+from support.fixtures import CRENEL, eventually
+from support.model_server import HOST, ModelServer, Reply
 from support.origins import Origin
 
 from . import peers, report
@@ -28,6 +32,9 @@ INDEXING = 4
 READING_TIME = 0.7
 # The key that opens each view, and what shows once it has its content.
 VIEWS = {"spans": (b"3", b"container/"), "network": (b"4", b".test"), "audit": (b"5", b"INTACT")}
+FLEET, TURNS = 50, 20
+# Seconds: of idling, and between two keys.
+IDLING, KEY_PAUSE = 30, 0.3
 FLOOD = "timeout 300 sh -c 'while seq 10000; do sleep 0.05; done'"
 
 
@@ -73,6 +80,56 @@ def views(scene):
     runs = {heading: write_run(*size).run_id for heading, size in SIZES.items()}
     subjects = {heading: partial(_open_views, scene, run_id) for heading, run_id in runs.items()}
     report.table(in_turns(subjects, ROUNDS, warm_up=False))
+
+
+def fleet(scene):
+    """keys and idling with 50 live agents, each 20 turns into its task and in a long command"""
+    scene.configure(f"upstream_ca: {scene.authority.path}\n")
+    scene.stack.callback(output, [*CRENEL, "stop", "--all"])
+    for number in range(FLEET):
+        _start_agent(scene, number)
+    with _viewing(scene, CRENEL) as viewer:
+        viewer.wait_for(_last_words(FLEET - 1))
+        viewer.watch(INDEXING)
+        before = _cpu_seconds(viewer.pid)
+        idled = viewer.watch(IDLING) / 1000
+        idle = (_cpu_seconds(viewer.pid) - before) / idled * 100
+        moves = [_next_run(viewer, number) for number in reversed(range(FLEET - 1))]
+    keys, views = zip(*moves, strict=True)
+    medians = {"a key, median": keys, "that run's conversation, median": views}
+    report.figures("ms", {name: statistics.median(times) for name, times in medians.items()})
+    report.target("a key, 95th percentile", statistics.quantiles(keys, n=20)[-1], "ms", at_most=50)
+    report.target("idle", idle, "%", at_most=3)
+
+
+def _start_agent(scene, number):
+    steps = [Reply([("Bash", {"command": f"echo {turn} | tee -a notes"})]) for turn in range(TURNS)]
+    steps.append(Reply([("Bash", {"command": "sleep 3000"})], _last_words(number).decode()))
+    (folder := scene.folder / f"project-{number}").mkdir()
+    with ModelServer(scene.authority, lambda _: steps.pop(0)) as model:
+        flags = ["--backend=bubblewrap", "-d", f"--add-host={HOST}:127.0.0.1"]
+        flags += [f"--allow={model.destination}"]
+        shutil.copy(tool_agent.__file__, folder / "agent.py")
+        command = scene.run("python3", "agent.py", f"{model.url}/v1/messages", flags=flags)
+        run_id = output(command, cwd=folder).strip()
+        eventually(lambda: "sleep" in client.status(run_id)["activity"]["action"])
+
+
+def _last_words(number):
+    return f"Agent{number:02}Rests".encode()
+
+
+def _next_run(viewer, number):
+    """Returns the time until the list counts the next run as selected, and until its view shows."""
+    viewer.watch(KEY_PAUSE)
+    os.write(viewer.terminal, b"j")
+    moved = viewer.wait_for(f"{FLEET - number} of {FLEET}".encode())
+    return moved, moved + viewer.watch(PATIENCE, lambda: _last_words(number) in viewer.output)
+
+
+def _cpu_seconds(pid):
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 class _Viewer:

@@ -91,9 +91,9 @@ class Footer(TextBlock):
     def _rank(self, action: str) -> int:
         """Orders the keys. Those for the run go before the view's own only in the list of runs."""
         if action in FIRST:
-            return 0
+            return FIRST.index(action) - len(FIRST)
         if action.startswith("act("):
-            return 1 if self.screen.query_one("#runs").has_focus_within else 3
+            return 0 if self.screen.query_one("#runs").has_focus_within else 3
         return 4 if action in GENERAL else 1 if action.startswith("screen.") else 2
 
 

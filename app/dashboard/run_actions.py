@@ -34,6 +34,8 @@ def run_in_terminal(app: App[None], *arguments: str) -> None:
     before = signal.signal(signal.SIGINT, lambda _number, _frame: None)
     try:
         with app.suspend():
+            # What an earlier attach left is scrolled away, or a program would draw in among it.
+            os.write(1, b"\n" * app.size.height + b"\x1b[H")
             subprocess.run([*SELF_ARGV, *arguments], env=os.environ | {UNDER_DASHBOARD: "1"})
     finally:
         signal.signal(signal.SIGINT, before)

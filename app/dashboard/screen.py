@@ -14,6 +14,7 @@ from textual.timer import Timer
 
 from ...engine.control import client
 from ...engine.control.messages import Scope
+from ...engine.record.runs import find
 from ...engine.util.errors import CrenelError
 from ...engine.view.fleet_rows import Needs
 from ...engine.view.run_registry import RunRegistry
@@ -108,7 +109,7 @@ class MainScreen(PromptScreen, inherit_bindings=False):
         self.header.redraw()
         self.footer.redraw()
         self.demo_hint.tell(advice(self.registry, run, self.approvals.questions.selected))
-        self.views.follow()
+        self.views.follow_selection()
 
     def on_confirmation_done(self) -> None:
         if run := self.views.runs.list.current:
@@ -228,7 +229,7 @@ class MainScreen(PromptScreen, inherit_bindings=False):
         """Starts a run with `crenel run` or `crenel resume`, and selects it. It blocks."""
         self._wanted = run_id = self.start_run(command, words)
         self.post_message(self.RunsChanged())
-        return f"Started run {run_id[:8]}"
+        return f"Started run {find(run_id).label}"
 
     async def action_act(self, module: str) -> None:
         """Performs one of `actions/` on the selected run."""

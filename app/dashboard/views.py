@@ -5,6 +5,7 @@ from typing import Any
 from textual import events
 from textual.app import ComposeResult
 from textual.containers import Horizontal
+from textual.timer import Timer
 from textual.widgets import Input
 
 from ...engine.record.runs import Run
@@ -28,6 +29,8 @@ from .tabs import tabs
 STACKED = 24
 # From this width on, they stay there while another view is in front.
 ROOMY = 110
+# Two frames, in which the list shows its cursor before the views turn to that run.
+FOLLOW_SECONDS = 0.035
 # The list's border and heading, and the runs that it shows even if they have all ended.
 FRAME, FEW_RUNS = 3, 3
 
@@ -49,6 +52,9 @@ class Views(Horizontal):
         """Whether the person has chosen the view. Until then, it is the one that suits the run."""
         self._registry = registry
         self._watched: str | None = None
+        self._height: int | None = None
+        self._followed: object = None
+        self._following: Timer | None = None
 
     def pane[P](self, kind: type[P]) -> P:
         return next(pane for pane in self.panes.values() if isinstance(pane, kind))
@@ -111,7 +117,8 @@ class Views(Horizontal):
         self.set_class(self.screen.size.height < TALL_SCREEN, "-low")
         self.runs.set_class(is_above, "-above")
         self.spans.set_class(is_beside, "-beside")
-        self.runs.styles.height = self._runs_height() if is_above else None
+        if (height := self._runs_height() if is_above else None) != self._height:
+            self.runs.styles.height = self._height = height
         for pane in self.panes.values():
             pane.display = pane in shown and not (self.help.display or self.held_request.display)
         apart = [self.runs] * is_above + [self.spans] * is_beside
@@ -122,9 +129,17 @@ class Views(Horizontal):
             if title.markup != pane.border_title:
                 pane.border_title = title
 
+    def follow_selection(self) -> None:
+        """Follows, if the selected run or its status is another. The list is painted first, so that
+        its cursor keeps up with the keys, and the runs that it only passes are not read."""
+        if self._selection() == self._followed:
+            self.lay_out()
+        elif not self._following:
+            self._following = self.set_timer(FOLLOW_SECONDS, self.follow)
+
     def follow(self) -> None:
         """Brings the views on screen up to date with the selected run."""
-        run = self.runs.list.current
+        run, self._followed, self._following = self.runs.list.current, self._selection(), None
         may_show = self._view is self.live_screen if self._is_chosen else self._awaits_typing(run)
         self.live_screen.watch_run(run if may_show or self.live_screen.display else None)
         self._suit(run)
@@ -179,6 +194,10 @@ class Views(Horizontal):
             going = pane.go_to_span(message.span_id)
         await self.open(pane)
         self.run_worker(going, group="going", exclusive=True)
+
+    def _selection(self) -> object:
+        run = self.runs.list.current
+        return run and (run, self._registry.statuses.get(run.id), self._registry.overview(run))
 
     def _set_view(self, view: RunPane[Any]) -> None:
         self._view = view

@@ -4,9 +4,11 @@ import os
 import re
 
 DASHBOARD, DETACH = "Ctrl-]", "Ctrl-^"
-HINT = f"{DASHBOARD} opens the dashboard, {DETACH} detaches"
 UNDER_DASHBOARD = "CRENEL_UNDER_DASHBOARD"
 """A dashboard sets this for a command that it gives its terminal to. Both keys then return."""
+
+_HAS_DASHBOARD = UNDER_DASHBOARD in os.environ
+HINT = f"{DASHBOARD} {'returns to' if _HAS_DASHBOARD else 'opens'} the dashboard, {DETACH} detaches"
 
 # Each as a control byte, in kitty's CSI-u form (with any lock key on) and in xterm's.
 _CTRL, _CTRL_SHIFT = rb"(?:5|69|133|197)", rb"(?:6|70|134|198)"
@@ -19,6 +21,6 @@ _HOTKEY = re.compile(
 def split(typed: bytes) -> tuple[bytes, str | None]:
     """Returns what was typed up to the first hotkey, and that key."""
     if match := _HOTKEY.search(typed):
-        opens = match["dashboard"] and UNDER_DASHBOARD not in os.environ
+        opens = match["dashboard"] and not _HAS_DASHBOARD
         return typed[: match.start()], DASHBOARD if opens else DETACH
     return typed, None

@@ -97,7 +97,7 @@ PERMISSION_PROMPT = [
 ]
 
 
-def five_agents(fleet):
+def four_agents(fleet):
     """Starts runs in each state that a list shows, and returns the newest one's recorder."""
     fleet.start("tidy-docs", ["aider"], id="a1" * 16, age=1500, task="Tidy the install guide")
     fleet.report("tidy-docs", said="The guide now has one page.", files=2, added=31, removed=118)

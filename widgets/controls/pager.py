@@ -13,7 +13,8 @@ from ...engine.util.text import escape_controls
 from ...engine.view.rows import Listed
 from .. import keys
 from ..formatting.styled_text import MUTED, hang, plain
-from .row_list import MARGINS, RowList
+from .list_line import MARGINS
+from .row_list import RowList
 
 # More than a stored body holds. Folding and colouring much more would hold up the keys.
 TEXT_LIMIT = 1 << 15

@@ -1,36 +1,26 @@
-"""Shows the list of every pane. It draws only the rows on screen, however many there are."""
+"""Shows the list of every pane: it reads the rows in steps, and moves a cursor through them."""
 
 import asyncio
-import re
 import time
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
-from rich.segment import Segment
 from rich.text import Text
 from textual import events
 from textual.binding import BindingType
-from textual.cache import LRUCache
-from textual.geometry import Region
 from textual.message import Message
-from textual.strip import Strip
-from textual.widget import Widget
 
-from ...engine.record.schema import DAMAGE, DAMAGED_LINE
+from ...engine.record.schema import DAMAGE
 from ...engine.util.errors import CrenelError
 from ...engine.view.rows import Listed, Rows, Throttle
 from .. import keys
-from ..formatting.styled_text import MUTED, fold, plain, strip, wrap
 from .app_access import app_of
+from .painted_list import PaintedList
 from .viewport import ListEnd, Viewport
 
 # While reading goes on, the screen is brought up to date this often.
 REPAINT_SECONDS = 0.15
-# A few screens of drawn rows.
-CACHED_ROWS = 300
 WHEEL_ROWS = 3
-# The cursor's mark on the left; the sign of a cut and the scroll bar on the right.
-MARGINS = 3
 
 UNREADABLE = (OSError, CrenelError)
 
@@ -39,12 +29,9 @@ def why_unreadable(error: Exception) -> str:
     return str(error) if isinstance(error, UNREADABLE) else f"A stored file is damaged: {error!r}"
 
 
-class RowList[T](Widget, can_focus=True):
+class RowList[T](PaintedList[T], can_focus=True):
     ALLOW_SELECT = False
     BINDINGS: ClassVar[list[BindingType]] = [*keys.MOVING]
-    COMPONENT_CLASSES: ClassVar[set[str]] = {"row-list--cursor", "row-list--mark"}
-    has_cursor = shows_cursor = True
-    shows_cursor_unfocused = True
 
     class Moved(Message):
         """The cursor, the rows or their number has changed."""
@@ -52,17 +39,10 @@ class RowList[T](Widget, can_focus=True):
     def __init__(
         self, draw: Callable[[T, int], Sequence[Text]], empty: Callable[[], str] = str
     ) -> None:
-        super().__init__()
-        self.rows: Rows[T] = Listed()
-        self.viewport = Viewport()
-        self.wrap = False
-        self.shift = 0
-        self.highlights: Sequence[str] = ()
+        super().__init__(draw)
         self.problem = ""
         """Why the rows cannot be read, if they cannot."""
-        self._draw, self._empty = draw, empty
-        self._drawn: LRUCache[int, list[Strip]] = LRUCache(CACHED_ROWS)
-        self._screen_lines: list[tuple[int, int]] = []
+        self._empty = empty
         self._numbers_shown = range(0)
         self._woken, self._caught_up = asyncio.Event(), asyncio.Event()
         self._caught_up.set()
@@ -74,6 +54,7 @@ class RowList[T](Widget, can_focus=True):
 
     def load(self, open_rows: Callable[[], Rows[T]], stuck: ListEnd | None) -> None:
         self.rows.close()
+        self._painted.clear()
         self.rows, self.viewport, self.problem = Listed[T](), Viewport(stuck=stuck), ""
         try:
             self.rows = open_rows()
@@ -147,6 +128,7 @@ class RowList[T](Widget, can_focus=True):
         self.rows = Listed()
 
     def on_resize(self) -> None:
+        self._painted.clear()
         self.redraw()
 
     def on_mouse_scroll_down(self) -> None:
@@ -165,71 +147,8 @@ class RowList[T](Widget, can_focus=True):
             if event.chain == 2:
                 app_of(self).simulate_key("enter")
 
-    def lay_out(self) -> list[tuple[int, int]]:
-        """Returns, for each line that the next repaint shows, its row and its line in that row."""
-        return self.viewport.lay_out(
-            self.rows.numbers, self.size.height, lambda number: len(self._row(number))
-        )
-
-    def render_lines(self, crop: Region) -> list[Strip]:
-        self._screen_lines = self.lay_out()
-        if not self.has_cursor:
-            self.viewport.cursor = self.viewport.top
-        return super().render_lines(crop)
-
-    def render_line(self, y: int) -> Strip:
-        if y >= len(self._screen_lines):
-            return self._blank_line(y)
-        number, line = self._screen_lines[y]
-        shown = self.shows_cursor and (self.shows_cursor_unfocused or self.has_focus)
-        selected = shown and number == self.viewport.cursor
-        style = self.get_component_rich_style("row-list--cursor") if selected else self.rich_style
-        mark = self.get_component_rich_style("row-list--mark", partial=True)
-        text, room = self._row(number)[line].crop(self.shift), self.size.width - MARGINS
-        return Strip(
-            [
-                Segment("▌" if selected else " ", style + mark),
-                *text.apply_style(style).adjust_cell_length(room, style),
-                Segment("…" if text.cell_length > room else " ", style),
-                Segment("┃" if y in self._thumb() else " ", self.rich_style + mark),
-            ]
-        )
-
-    def _blank_line(self, y: int) -> Strip:
-        text = Text()
-        if not self._screen_lines:
-            message = self.problem or ("Reading…" if self._woken.is_set() else self._empty())
-            lines = Text("\n").join(map(plain, message.split("\n")))
-            wrapped = wrap(lines, self.size.width, "center")
-            if 0 <= (line := y - (self.size.height - len(wrapped)) // 2) < len(wrapped):
-                text = Text(wrapped[line].plain, MUTED)
-        blank = strip(text).apply_style(self.rich_style)
-        return blank.adjust_cell_length(self.size.width, self.rich_style)
-
-    def _row(self, number: int) -> list[Strip]:
-        if (drawn := self._drawn.get(number)) is None:
-            width = max(self.size.width - MARGINS, 1)
-            try:
-                lines = [line.copy() for line in self._draw(self.rows[number], width)]
-            except (*DAMAGE, *UNREADABLE):
-                lines = [Text(DAMAGED_LINE, "red")]
-            for line in lines:
-                for word in self.highlights:
-                    line.highlight_regex(f"(?i){re.escape(word)}", "reverse yellow")
-            if self.wrap:
-                lines = [piece for line in lines for piece in fold(line, width)]
-            lines = lines[: max(self.size.height, 1)]
-            drawn = self._drawn[number] = [strip(line) for line in lines]
-        return drawn
-
-    def _thumb(self) -> range:
-        numbers, height = self.rows.numbers, self.size.height
-        shown = self._screen_lines[-1][0] - self.viewport.top + 1
-        if shown >= len(numbers):
-            return range(0)
-        length = max(1, height * shown // len(numbers))
-        start = (height - length) * (self.viewport.top - numbers.start) // (len(numbers) - shown)
-        return range(start, start + length)
+    def why_blank(self) -> str:
+        return self.problem or ("Reading…" if self._woken.is_set() else self._empty())
 
     def _drag(self, event: events.MouseEvent) -> bool:
         """Returns whether the mouse is on the scroll bar."""
@@ -245,7 +164,7 @@ class RowList[T](Widget, can_focus=True):
 
     def _moved(self) -> None:
         self.viewport.settle(self.rows.numbers)
-        self.refresh()
+        self._may_differ = True
         self.post_message(self.Moved())
 
     async def _keep_reading(self) -> None:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from rich.text import Text
 
 from ...engine.control.messages import LiveScreen
-from .styled_text import ROW_LIMIT, fold
+from .styled_text import ROW_LIMIT, fold, wrap
 
 # Padding and rules, which can be shortened with nothing lost.
 _FILLER = re.compile(r"([ \xa0─━═╌┄▀▄_])\1{3,}")
@@ -42,4 +42,4 @@ def _row(row: str, cursor: int | None, width: int) -> list[Text]:
     for filler in reversed([*_FILLER.finditer(text.plain)]):
         if (excess := min(text.cell_len - width, len(filler[0]) - 2)) > 0:
             text = text[: filler.end() - excess] + text[filler.end() :]
-    return fold(text, width) or [text]
+    return wrap(text, width) if text.cell_len > width else [text]

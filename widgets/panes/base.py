@@ -18,10 +18,11 @@ from ...engine.util.text import counted, escape_controls
 from ...engine.view.rows import Listed, RowFilter, Rows, Throttle, parse_filter
 from .. import keys
 from ..controls import clipboard
+from ..controls.list_line import MARGINS
 from ..controls.notice import Notice
 from ..controls.pager import Details
 from ..controls.prompt import Ask, Prompt
-from ..controls.row_list import MARGINS, UNREADABLE, RowList
+from ..controls.row_list import UNREADABLE, RowList
 from ..controls.text_block import TextBlock
 from ..controls.viewport import ListEnd
 

@@ -11,7 +11,8 @@ from ...engine.control import client
 from ...engine.control.messages import LiveScreen, Status
 from ...engine.record.runs import Run
 from ...engine.view.rows import Listed, RowFilter, parse_filter
-from ..controls.row_list import MARGINS, UNREADABLE
+from ..controls.list_line import MARGINS
+from ..controls.row_list import UNREADABLE
 from ..formatting.screen_text import fitted
 from .base import RunPane
 

@@ -12,8 +12,8 @@ from ...engine.record.runs import Run
 from ...engine.view.fleet_rows import FleetRows
 from ...engine.view.rows import RowFilter
 from ...engine.view.run_registry import RunRegistry
+from ..controls.list_line import MARGINS
 from ..controls.pager import record_fields
-from ..controls.row_list import MARGINS
 from ..formatting import fleet_text, run_text
 from ..formatting.fleet_text import FleetLine, Widths
 from ..keys import key

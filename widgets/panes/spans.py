@@ -27,6 +27,8 @@ REQUEST = "network/request"
 # The bars take a third of what is left beyond this width, which the labels need more.
 LABEL_WIDTH, AXIS_LEAST = 40, 8
 DURATION_WIDTH = 7
+# Below this width, as beside another view, a level of the tree takes one cell and not two.
+ROOMY = 90
 HOUSEKEEPING = "What the agent did by itself, with no tool call. Space unfolds it."
 
 _SHORT_NAMES = {
@@ -161,8 +163,9 @@ def _guides(node: Node, width: int) -> str:
     """Draws the tree's lines, without outer levels that would take the label's room."""
     *above, _ = node.ancestry()
     handle = ("▸" if node.folded else "▾") if node.children else "─" if above else " "
-    lines = "".join("  " if each.is_last else "│ " for each in above[1:])
-    if len(lines) > (room := max(2, (width - LABEL_WIDTH) // 2)):
+    level = 2 if width >= ROOMY else 1
+    lines = "".join((" " if each.is_last else "│").ljust(level) for each in above[1:])
+    if len(lines) > (room := max(width // 4, (width - LABEL_WIDTH) // 2)):
         lines = f"…{lines[len(lines) - room :]}"
     branch = ("└─" if node.is_last else "├─") if above else ""
     return f"{lines}{branch}{handle} "

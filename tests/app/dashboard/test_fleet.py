@@ -6,7 +6,7 @@ import pytest
 
 from crenel.app.dashboard.application import Dashboard
 from support.dashboards import dashboard
-from support.fleets import PERMISSION_PROMPT, Fleet, five_agents, question
+from support.fleets import PERMISSION_PROMPT, Fleet, four_agents, question
 from support.records import fill
 
 HOSTILE = "[/x]\x1b]0;x\a"
@@ -31,7 +31,7 @@ def line_of(viewer, name):
 
 
 async def test_a_run_is_one_line_whose_columns_give_way_and_panes_share_a_wide_screen(fleet):
-    recorder = five_agents(fleet)
+    recorder = four_agents(fleet)
     fill(recorder)
     recorder.flush()
     async with dashboard(size=(200, 50)) as viewer:
@@ -59,7 +59,7 @@ async def test_a_run_is_one_line_whose_columns_give_way_and_panes_share_a_wide_s
 
 
 async def test_one_key_visits_each_need_by_urgency_and_each_rings_once(fleet, signals):
-    five_agents(fleet)
+    four_agents(fleet)
     async with dashboard(size=(160, 40)) as viewer:
         await viewer.see("3 need you")
         assert signals == ["\a"]  # The request. What waited before the dashboard opened is silent.

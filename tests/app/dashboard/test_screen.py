@@ -1,7 +1,9 @@
 """The run list, the layouts, and what works in every view."""
 
 import shutil
+from datetime import datetime
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import orjson
 import pyperclip
@@ -220,3 +222,13 @@ async def test_it_stays_live_when_files_cannot_be_watched(monkeypatch):
         recorder.flush()
         await viewer.see("still here")
     recorder.close(0, "command")
+
+
+async def test_times_are_in_the_users_zone(time_machine, crenel):
+    time_machine.move_to(datetime(2026, 3, 2, 17, 30, tzinfo=ZoneInfo("Asia/Kolkata")), tick=False)
+    sample_run()
+    assert "[17:30:00.000]" in crenel("logs", "show").stdout
+    async with dashboard() as viewer:
+        for keys_pressed in ("2", "4", "enter", "5", "3 v", "1 v"):
+            await viewer.press(*keys_pressed.split())
+            await viewer.see("17:30:00", without=["12:00:00"])

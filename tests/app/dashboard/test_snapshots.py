@@ -6,7 +6,8 @@ The clock stands still, and the runs are recorded afresh with fixed ids and time
 
 import asyncio
 import time
-from datetime import UTC, datetime
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -17,11 +18,12 @@ from crenel.engine.model.secret_name import SecretName
 from crenel.engine.policy.rules import Request
 from support.agent_sessions import AgentSession, fix_the_cart
 from support.dashboards import dashboard
+from support.fleets import Fleet, four_agents
 from support.records import crash, fill, start_run
 from support.snapshots import ScreenFile, screen_as_text
 from support.steps import Steps
 
-NOON = datetime(2026, 3, 2, 12, tzinfo=UTC)
+NOON = datetime(2026, 3, 2, 12, tzinfo=ZoneInfo("UTC"))
 WIDE, USUAL, NARROW = (120, 32), (100, 24), (56, 20)
 CART = "def total(items):\n    return sum(item.price for item in items)\n"
 
@@ -143,8 +145,27 @@ def compare(snapshot):
     return play
 
 
+@pytest.fixture
+def agents(runs, time_machine, monkeypatch):
+    """Adds four agents, each in another state. Their supervisors are mocked."""
+    fleet = Fleet(monkeypatch)
+    recorder = four_agents(fleet)
+    fix_the_cart(AgentSession(recorder, time_machine.shift))
+    recorder.flush()
+    yield
+    fleet.close()
+
+
+async def test_wide_fleet(compare, agents):
+    await compare((160, 40), ("", "to review", "3 need you", "step 1", "$0.0794", "BLOCK GET"))
+
+
+async def test_narrow_fleet_and_live_screen(compare, agents):
+    await compare((80, 30), ("", "to review"), ("full_stop full_stop", "proceed?"))
+
+
 async def test_runs(compare):
-    await compare(USUAL, ("1", "COMMAND"), ("j", "2 of 3"))
+    await compare(USUAL, ("1", "STATE"), ("j", "2 of 3", "run started: npm"))
 
 
 async def test_logs(compare):
