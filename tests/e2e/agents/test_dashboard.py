@@ -28,48 +28,43 @@ def test_start_preview_attach_apply_undo_and_resume(
         ModelServer(origin_authority, replies, hosts=start.hosts, port=443),
         Tmux(tmp_path / "tmux", ["env", "-uCOLUMNS", "-uLINES", *CRENEL], workspace) as terminal,
     ):
-
-        def see(text):
-            terminal.expect(text)
-            print(terminal.text())
-
         try:
             terminal.answer("no runs yet", "O")
             line = f" --backend=bubblewrap {hosts} -- claude --permission-mode=default"
             terminal.answer("--isolate", line, "Enter")
-            see("live · i attaches")
+            terminal.expect("live · i attaches")
             terminal.answer(start.dialog, "i")
             eventually(lambda: "1 Runs" not in terminal.text().rpartition("detaches")[2])
             terminal.answer(start.dialog, *start.keys)
             terminal.answer("manual mode", TASK, "Enter", "C-]")
             terminal.expect("1 Runs")
             terminal.expect("Do you want to proceed")
-            see("waiting for you")
+            terminal.expect("waiting for you")
             terminal.press("i")
             eventually(lambda: "1 Runs" not in terminal.text())
-            see("Do you want to proceed")
+            terminal.expect("Do you want to proceed")
             terminal.answer("", "Enter")
             terminal.answer(CONCLUSION, "C-]")
-            see("Y apply")
+            terminal.expect("Y apply")
             assert not made.exists()
 
             terminal.answer("1 Runs", "x", "y", "Enter")
-            see("changes to review")
+            terminal.expect("changes to review")
             terminal.answer("", "Y")
-            see("y ")
+            terminal.expect("y ")
             terminal.answer("", "y")
             eventually(made.exists)
-            see("exit ")
+            terminal.expect("✓ stopped")
             terminal.answer("", "U")
-            see("y do it")
+            terminal.expect("y do it")
             terminal.answer("", "y")
             eventually(lambda: not made.exists())
-            see("changes to review")
+            terminal.expect("changes to review")
 
             terminal.answer("", "C", "y", "Enter")
             terminal.answer("Started run", "8")
             terminal.expect("manual mode")
-            see(CONCLUSION)
+            terminal.expect(CONCLUSION)
         finally:
             print(terminal.text())
             crenel("stop", "--all")

@@ -267,7 +267,7 @@ async def test_start_stop_and_destroy_from_the_run_list(bubblewrap, workspace, m
         await viewer.see("Left as it is")
         await viewer.enter("x", "y")
         await viewer.see("Asked run")
-        await viewer.see("exit 143")
+        await viewer.see("✓ stopped")
         await viewer.press("x")
         await viewer.see("mine has ended")
         await viewer.enter("X", "y")
