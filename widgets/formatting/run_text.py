@@ -46,7 +46,7 @@ def state(run: Run, about: RunOverview, *, short: bool = False) -> StateLabel:
         return StateLabel("?", "damaged", "red", is_over=True)
     mark, style = _LOOKS[about.state]
     words = _SHORT_WORDS.get(about.state, about.state_words) if short else about.state_words
-    if about.state in ("ended", "failed"):
+    if about.state in ("ended", "failed") and not about.outcome:
         code = run.metadata["exit_code"]
         words = "stopped" if code and about.state == "ended" else f"exit {code}"
     return StateLabel(mark, words, style, is_over=run.state != "running" and not about.needs_you)

@@ -226,8 +226,7 @@ async def test_it_stays_live_when_files_cannot_be_watched(monkeypatch):
 
 async def test_times_are_in_the_users_zone(time_machine, crenel):
     time_machine.move_to(datetime(2026, 3, 2, 17, 30, tzinfo=ZoneInfo("Asia/Kolkata")), tick=False)
-    sample_run()
-    assert "[17:30:00.000]" in crenel("logs", "show").stdout
+    assert "[17:30:00.000]" in crenel("logs", "show", sample_run().run_id).stdout
     async with dashboard() as viewer:
         for keys_pressed in ("2", "4", "enter", "5", "3 v", "1 v"):
             await viewer.press(*keys_pressed.split())

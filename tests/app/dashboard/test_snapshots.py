@@ -238,4 +238,4 @@ async def test_unfolded_conversation(compare, talked):
 
 
 async def test_narrow_conversation(compare, talked):
-    await compare(NARROW, ("", "step 1", "$0.0794 · 12"), ("k k k k k l", "▾ ✗ Bash"))
+    await compare(NARROW, ("", "step 1", f"claude{'$0.0794':>23}"), ("k k k k k l", "▾ ✗ Bash"))
