@@ -11,7 +11,8 @@ from .bodies import BodyDecoder
 from .decoder import ApiDecoder, TooLarge
 from .framing import WebSocketDecoder
 from .messages import Json
-from .observer import ModelCall, ModelObserver
+from .model_call import ModelCall
+from .observer import ModelObserver
 from .steering import Steering
 
 # Calls on one WebSocket that wait for their replies, which come in order within each lane.

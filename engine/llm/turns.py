@@ -17,6 +17,8 @@ TURN_LIMIT = 64
 RETRY_WITHIN = 45
 # Seconds for which a tool that waits, and does not say how long, is taken to do so.
 USUAL_WAIT = 600
+# Seconds for which a call to an MCP server is taken to run. Over stdio, nothing shows that it does.
+MCP_WAIT = 10
 # Characters of a prompt or a reply that are looked at.
 _READ = 8000
 
@@ -120,7 +122,9 @@ def _wait_in(call: DecodedToolCall) -> float:
         return 0
     if stated := [int(number) for number in _STATED_WAIT.findall(given[:_READ])]:
         return max(number / 1000 if number >= 1000 else number for number in stated)
-    return USUAL_WAIT if _WAITING_TOOL.search(call.name) else 0
+    if _WAITING_TOOL.search(call.name):
+        return USUAL_WAIT
+    return MCP_WAIT if call.name.startswith("mcp_") else 0
 
 
 def _is_background(given: Json | str) -> bool:

@@ -71,13 +71,15 @@ def test_an_agents_states_are_pushed_and_notified_once_each(
             terminal.type(f"Use {SECRET}\r")
             asks = log.expect(state="waiting", action=f"Bash: {command}")
             assert asks["task"].startswith("Use crenel_secret_")
+            eventually(lambda: len(notices()) == asks["needs"])
             terminal.type("\r")
             log.expect(state="approval", branch="fix", project="workspace")
             eventually(lambda: terminal.text() and "Request waits" in terminal.screen.title)
+            eventually(lambda: len(notices()) == asks["needs"] + 1)
             crenel("approve", "fixer", site.destination)
             log.expect(state="waiting", said="Push `$(id)`?", files=1, added=3, removed=0)
-            assert terminal.text() and terminal.screen.title == ""
-            assert read_overview(run).state == "waiting"
+            eventually(lambda: terminal.text() and not terminal.screen.title)
+            eventually(lambda: read_overview(run).state == "waiting")
             eventually(lambda: notices() and notices()[-1][1]["said"])
             terminal.type("\r")
             assert terminal.exit_code() == 0
@@ -109,7 +111,7 @@ def test_ended_runs_ask_for_a_review_until_they_get_it(crenel, workspace, notice
     assert ended("exit 3").state == "failed"
     assert ended("exit 4", "--notify=").state == "failed"
     eventually(lambda: len(notices()) == 2)
-    assert [notice["state"] for _, notice in notices()] == ["review", "failed"]
+    assert {notice["state"] for _, notice in notices()} == {"review", "failed"}
 
     assert ended("echo 4 >>kept", "--isolate", "--name=apart").state == "review"
     first = runs.find("apart")

@@ -101,6 +101,7 @@ async def test_servers_helpers_and_titles_are_no_work(traffic, sandbox):
         (("TaskOutput", {"task_id": "a", "timeout": 90_000}), 90),
         (("read_bash", {"shellId": "0", "delay": 30}), 30),
         (("wait_agent", {"targets": ["a"]}), 600),
+        (("mcp__tracker__search", {"query": "a"}), 10),
         (("AskUserQuestion", {"questions": [{"question": "Is timeout: 60 enough?"}]}), 0),
         (bash("make", timeout=90_000), 0),
     ],
@@ -108,7 +109,7 @@ async def test_servers_helpers_and_titles_are_no_work(traffic, sandbox):
 async def test_a_tool_may_wait_without_a_process(traffic, sandbox, call, seconds):
     await Chat(traffic).say("go", calls=[call])
     assert sandbox.sign(after=seconds + 1) == "none"
-    assert not seconds or sandbox.sign(after=seconds - 10) == "work"
+    assert not seconds or sandbox.sign(after=seconds / 10) == "work"
 
 
 async def test_only_a_tools_own_request_is_work(traffic, sandbox):
