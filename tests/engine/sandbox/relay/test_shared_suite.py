@@ -39,7 +39,7 @@ from tests.engine.supervisor.test_exec import (
 )
 from tests.engine.supervisor.test_lifecycle import (
     test_a_killed_supervisor_leaves_nothing_running,
-    test_a_run_leaves_six_private_files_that_verify,
+    test_a_run_leaves_private_files_that_verify,
 )
 from tests.engine.supervisor.test_streams import (
     test_a_closed_pipe_gives_sigpipe,
