@@ -35,8 +35,8 @@ def _in_copy(history: History, copy_id: str) -> WorkOutcome | None:
     applies = ApplyLog(run_id).applies()
     if not applies:
         return "review" if is_pending else "undone" if _is_undone(history) else None
-    last = applies[-1].source
-    took_all = last.is_whole and last.steps.get(run_id) == len(history.steps())
+    last = applies[-1]
+    took_all = last.source.is_whole and all(s.time < last.operation.time for s in history.steps())
     if took_all and all(each.is_undone for each in applies):
         return "undone"
     return "review" if is_pending else "applied"
