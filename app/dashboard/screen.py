@@ -58,7 +58,7 @@ class MainScreen(PromptScreen, inherit_bindings=False):
     def __init__(self, run_id: str | None, alerts: Alerts) -> None:
         super().__init__(self._unsuited_keys)
         self.registry = RunRegistry(lambda: self.post_message(self.RunsChanged()))
-        self.needs, self._alerts = Needs(self.registry), alerts
+        self.needs, self.alerts = Needs(self.registry), alerts
         self.header = TextBlock(self._draw_header, id="header")
         self.views = Views(self.registry)
         self.approvals = Approvals(
@@ -262,6 +262,6 @@ class MainScreen(PromptScreen, inherit_bindings=False):
 
     def _update_list(self) -> None:
         self._listed_at, self._listing = time.monotonic(), None
-        self._alerts.of_needs([(run, self.registry.overview(run)) for run in self.needs.update()])
+        self.alerts.of_needs([(run, self.registry.overview(run)) for run in self.needs.update()])
         self.views.runs.update()
         self.on_runs_pane_selected()

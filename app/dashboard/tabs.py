@@ -1,6 +1,6 @@
 """Draws the tabs in the top border of a pane."""
 
-from collections.abc import Sequence
+from functools import cache
 
 from textual.content import Content
 
@@ -9,14 +9,17 @@ from ...widgets.panes.registry import PANES
 # What a pane's border takes of its width, beside the tabs.
 BORDER = 6
 
+# These keep their names longest.
+_MOST_USED = ("runs", "logs", "changes", "conversation")
 
-def tabs(names: Sequence[str], current: str, width: int) -> Content:
-    """Returns the tabs. Where all names do not fit, only the current view has its own."""
-    drawn: list[str] = []
-    all_fit = sum(len(f" 1 {name} ") for name in names) + BORDER <= width
-    for name in names:
-        number = list(PANES).index(name) + 1
-        label = f"{number} {name.title()}" if name == current or all_fit else number
-        style = "b reverse $primary" if name == current else f"@click=screen.show('{name}')"
-        drawn.append(f"[{style}] {label} [/]")
-    return Content.from_markup("".join(drawn))
+
+@cache
+def tabs(names: tuple[str, ...], current: str, width: int) -> Content:
+    """Returns the tabs. Where all names do not fit, some views have only their number."""
+    labels = {name: f" {list(PANES).index(name) + 1} {name.title()} " for name in names}
+    for name in sorted(names[::-1], key=lambda name: name in _MOST_USED):
+        if name != current and sum(map(len, labels.values())) + BORDER > width:
+            labels[name] = f" {labels[name].split()[0]} "
+    styles = {name: f"@click=screen.show('{name}')" for name in names}
+    styles[current] = "b reverse $primary"
+    return Content.from_markup("".join(f"[{styles[name]}]{labels[name]}[/]" for name in names))

@@ -125,7 +125,7 @@ class Views(Horizontal):
         others = [name for name, pane in self.panes.items() if pane not in apart]
         for pane in shown:
             names = [str(pane.id)] if pane in apart else others
-            title = tabs(names, str(pane.id), width * 3 // 5 if is_beside else width)
+            title = tabs(tuple(names), str(pane.id), width * 3 // 5 if is_beside else width)
             if title.markup != pane.border_title:
                 pane.border_title = title
 

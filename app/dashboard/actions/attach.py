@@ -10,7 +10,8 @@ from ..screen import MainScreen
 async def perform(screen: MainScreen, run: Run) -> None:
     require_live(run)
     if has_terminal(run):
-        run_in_terminal(app_of(screen), "attach", run.id)
+        with screen.alerts.while_away(attached=run.id):
+            run_in_terminal(app_of(screen), "attach", run.id)
     else:
         await screen.views.open(screen.views.logs)
         screen.views.logs.show_view("console")

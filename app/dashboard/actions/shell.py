@@ -8,4 +8,5 @@ from ..screen import MainScreen
 
 async def perform(screen: MainScreen, run: Run) -> None:
     require_live(run)
-    run_in_terminal(app_of(screen), "exec", run.id)
+    with screen.alerts.while_away(attached=None):
+        run_in_terminal(app_of(screen), "exec", run.id)

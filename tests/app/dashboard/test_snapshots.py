@@ -5,6 +5,7 @@ The clock stands still, and the runs are recorded afresh with fixed ids and time
 """
 
 import asyncio
+import os
 import time
 from datetime import datetime
 from zoneinfo import ZoneInfo
@@ -34,7 +35,9 @@ def runs(time_machine, workspace, monkeypatch):
     monkeypatch.delenv("NO_COLOR", raising=False)
     time_machine.move_to(NOON, tick=False)
     start_run(id="1a" * 16, age=2 * 86400).close(2, "command")
-    crash(start_run(["npm", "install"], id="2b" * 16, name="deps", age=7200))
+    crash(crashed := start_run(["npm", "install"], id="2b" * 16, name="deps", age=7200))
+    for path in crashed.folder.iterdir():
+        os.utime(path, (time.time() - 7000,) * 2)
 
     recorder = start_run(["claude", "-p", "fix the cart"], id="3c" * 16, name="fix-cart")
     (workspace / "cart.py").write_text(CART)

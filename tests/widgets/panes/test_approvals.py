@@ -291,10 +291,15 @@ def test_in_a_real_terminal(start, bubblewrap, workspace):
         eventually(lambda: terminal.settings != terminal.first_settings)
         terminal.type("hello\r")
         terminal.expect("hellohello")
+        rung = terminal.output.count(b"\a")
+        start("get a.test /other", "--name=other")
+        eventually(lambda: terminal.text() and terminal.output.count(b"\a") == rung + 1)
         terminal.type("\x1d")
         eventually(lambda: terminal.text() and terminal.output.count(b"\x1b[?1049h") == 2)
         terminal.type("2")
         terminal.expect("│ hellohello")
+        terminal.expect("GET /other")
+        assert terminal.output.count(b"\a") == rung + 1
         terminal.type("\x1d")
         assert terminal.exit_code() == 0
         assert terminal.settings == terminal.first_settings
