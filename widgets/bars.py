@@ -16,6 +16,8 @@ from .formatting.fleet_text import ROOMY
 NOTICE_SECONDS = 6
 # A notice wraps to at most this share of the screen.
 NOTICE_SHARE = 6
+# With less room than this, the first line leaves the command out.
+COMMAND_LEAST = 10
 
 ALWAYS, GENERAL = ("help", "screen.leave"), ("search", "copy", "app.command_palette")
 # What a run that needs the user calls for.
@@ -40,7 +42,9 @@ def header(run: Run | None, registry: RunRegistry, needing: int, width: int) -> 
         tally = run_text.spending(cost, status) or tally
     if left.cell_len + tally.cell_len >= width:
         return styled_text.fit(left, width)
-    return styled_text.spread(Text.assemble(left, "  ", run_text.command(run)), tally, width - 1)
+    if left.cell_len + tally.cell_len + COMMAND_LEAST <= width:
+        left = Text.assemble(left, "  ", run_text.command(run))
+    return styled_text.spread(left, tally, width - 1)
 
 
 class Footer(TextBlock):
