@@ -12,14 +12,16 @@ from ..output import add_output_option, print_json, print_table
 
 
 def configure(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s [-h] [--output {text,pretty,json}] RUN [HOSTPORT:PORT...]"
     parser.add_argument("run", metavar="RUN", help="a name, id or prefix")
+    # With `nargs="*"`, Python 3.13.0's argparse loses the ports that follow an option.
     parser.add_argument(
         "ports",
-        nargs="*",
+        nargs="+",
         default=[],
         metavar="HOSTPORT:PORT",
         help="or one number for both. With none, lists the ports that listen or are published",
-    )
+    ).required = False
     add_output_option(parser)
 
 

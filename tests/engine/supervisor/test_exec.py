@@ -106,7 +106,7 @@ def test_a_shell_has_a_terminal_and_jobs_and_its_server_can_be_published(
         terminal.expect("Stopped")
         terminal.type("fg\r")
 
-        published = crenel("publish", run, f"{(outer := free_port())}:3000", "--output=json")
+        published = crenel("publish", run, "--output=json", f"{(outer := free_port())}:3000")
         assert json.loads(published.stdout)["host_port"] == outer
         with urlopen(f"http://127.0.0.1:{outer}/page") as response:
             assert response.read() == b"served"
