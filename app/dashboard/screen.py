@@ -253,9 +253,11 @@ class MainScreen(PromptScreen, inherit_bindings=False):
         return [header(self.views.runs.list.current, self.registry, len(self.needs.runs), width)]
 
     def _update(self) -> None:
-        """Shows the questions at once, and the rest as soon as it is due."""
+        """Shows the questions at once, and the rest with a new question or when it is due."""
+        waiting = self.approvals.questions.waiting
         self.approvals.update()
-        if (wait := self._listed_at + LIST_SECONDS - time.monotonic()) <= 0:
+        wait = self._listed_at + LIST_SECONDS - time.monotonic()
+        if wait <= 0 or waiting != self.approvals.questions.waiting:
             self._update_list()
         elif not self._listing:
             self._listing = self.set_timer(wait, self._update_list)

@@ -72,6 +72,11 @@ class Viewer:
 
         await self.until(holds)
 
+    async def settle(self):
+        """Waits for the updates that the dashboard has put off."""
+        await self.until(lambda: not (self.main._listing or self.views._following))
+        await self.pilot.pause()
+
     async def on_cursor(self, text):
         await self.until(lambda: any(text in line.partition("▌")[2] for line in self.lines))
 

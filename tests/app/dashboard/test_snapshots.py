@@ -141,7 +141,7 @@ def compare(snapshot):
             for keys, *texts in steps:
                 await viewer.press(*keys.split())
                 await viewer.see(*texts)
-            await viewer.pilot.pause()
+            await viewer.settle()
             screen = screen_as_text(viewer)
         assert screen == snapshot(extension_class=ScreenFile)
 
