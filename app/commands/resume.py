@@ -2,6 +2,7 @@
 
 import os
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from ...engine.record.runs import Run, find
 from ...engine.resume import earlier_run
 from ...engine.resume.command import resumed_command
 from ...engine.util.errors import CrenelError
-from ...engine.workspace.isolated.copies import WorkspaceCopy, copy_of
+from ...engine.workspace.isolated.copies import WorkspaceCopy, copy_of, fresh_homes_dir
 from ..run_options import add_resume_options, resumed_settings
 from ..run_prompts import sharing_notes
 from .run import add_mode_options, check_mode, launch
@@ -28,6 +29,8 @@ def main(args: Namespace) -> int:
     run = find(args.run)
     earlier_run.check_resumable(run)
     is_isolated, copy = "copy_id" in run.metadata, copy_of(run.id)
+    copy = copy if copy and _mark_as_used(copy.folder) else None
+    fresh_home = _fresh_home(run)
     if is_isolated and any(o.name == "isolate" and text != "true" for o, text in args.options):
         raise CrenelError(f"run {run.short_id} is isolated, and stays so when it is resumed")
     is_isolated |= any(o.name == "isolate" and text == "true" for o, text in args.options)
@@ -36,7 +39,8 @@ def main(args: Namespace) -> int:
     notes = [f"this resumes run {run.short_id}{_place(run, copy)}"]
 
     def command_for(settings: Settings) -> tuple[str, ...]:
-        command = resumed_command(run, args.command, _home(settings, copy))
+        home = fresh_home if settings.fresh_home else settings.project.home
+        command = resumed_command(run, args.command, home)
         notes.extend(filter(None, [command.note]))
         return command.words
 
@@ -48,17 +52,25 @@ def main(args: Namespace) -> int:
         name=settings.name if is_renamed else run.metadata["name"],
         isolate=is_isolated,
         copy_id=copy.id if copy else None,
+        home_id=fresh_home.parent.name if fresh_home else None,
         stand_ins_for=earlier_run.secrets_with_stand_ins(run),
         notes=(*notes, *([] if is_isolated else sharing_notes(settings.project)), *settings.notes),
     )
     return launch(settings, args)
 
 
-def _home(settings: Settings, copy: WorkspaceCopy | None) -> Path | None:
-    """Returns the home that has the agent's sessions, or None if that was a fresh one and went."""
-    if not settings.fresh_home:
-        return settings.project.home
-    return copy.home if copy and copy.home.exists() else None
+def _fresh_home(run: Run) -> Path | None:
+    """Returns the run's `--fresh-home`, if it had one that was kept."""
+    name = run.metadata.get("home_id")
+    return kept / "home" if name and _mark_as_used(kept := fresh_homes_dir() / name) else None
+
+
+def _mark_as_used(folder: Path) -> bool:
+    """Keeps housekeeping from removing a folder as idle. Returns whether it is still there."""
+    with suppress(FileNotFoundError):
+        os.utime(folder)
+        return True
+    return False
 
 
 def _place(run: Run, copy: WorkspaceCopy | None) -> str:

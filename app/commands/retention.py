@@ -59,7 +59,7 @@ def prune(args: Namespace) -> int:
     config = user_config()
     _clean_up_after_crashes()
     count = retention.prune(config.keep_days, config.keep_runs)
-    unapplied.tidy_copies(config.keep_days)
+    unapplied.tidy_copies()
     retention.collect_checkpoints()
     if args.output == "json":
         print_json({"removed": count})
@@ -92,7 +92,7 @@ def clean(args: Namespace) -> int:
         return 1
     say(f"removed {_amount([(run, used) for run, used in chosen if _remove(run)])}")
     _clean_up_after_crashes()
-    unapplied.tidy_copies(0, everything=True)
+    unapplied.tidy_copies(everything=True)
     retention.collect_checkpoints()
     _clean_volumes(dry_run=False)
     return 0

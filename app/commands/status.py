@@ -11,7 +11,7 @@ from ...engine.util import paths
 from ...engine.util.disk_usage import disk_use, size
 from ...engine.util.errors import CrenelError
 from ...engine.util.text import counted, escape_controls
-from ...engine.workspace.isolated.copies import copies_dir, spares_dir
+from ...engine.workspace.isolated.copies import copies_dir, fresh_homes_dir, spares_dir
 from ...engine.workspace.isolated.layers.store import layers_dir
 from ..output import add_output_option, paint, print_json, print_lines
 
@@ -70,12 +70,13 @@ def _backlog(backlog: Backlog) -> list[str]:
 
 def _disk_use() -> dict[str, int | None]:
     homes = paths.state_dir().glob("projects/*/home")
+    isolated = copies_dir(), spares_dir(), layers_dir(), fresh_homes_dir()
     return {
         "runs": disk_use(paths.runs_dir()),
         "images": _images(),
         "project_homes": sum(map(disk_use, homes)),
         "checkpoints": disk_use(paths.checkpoints_dir()),
-        "isolated_copies": sum(map(disk_use, (copies_dir(), spares_dir(), layers_dir()))),
+        "isolated_copies": sum(map(disk_use, isolated)),
     }
 
 

@@ -39,6 +39,8 @@ class ProjectSettings:
     isolate: bool = False
     copy_id: str | None = None
     """The private copy in which an isolated run goes on. Without it, the run gets a new one."""
+    home_id: str | None = None
+    """The same for its `--fresh-home`, which may outlast the copy."""
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)

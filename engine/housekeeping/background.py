@@ -56,6 +56,6 @@ def _tidy(began: float, workspace: Path) -> None:
     retention.empty_trash()
     orphans.remove_all()
     with suppress(OSError, CrenelError):
-        unapplied.tidy_copies(user_config().keep_days)
+        unapplied.tidy_copies()
     with suppress(OSError, CrenelError):
         retention.collect_checkpoints(if_due=True)

@@ -25,7 +25,7 @@ from ..util.errors import CrenelError
 from ..util.paths import modified
 from ..util.text import counted
 from ..workspace.private_folder import PrivateFolder
-from . import unapplied
+from . import fresh_homes, unapplied
 from .tombstones import add_tombstones
 
 # Runs removed in one go: far more than a start adds, and few enough to hold nobody up.
@@ -135,7 +135,7 @@ def destroy_run(
 ) -> None:
     """Removes a run, or raises CrenelError if it stays. `force` overrides all but a live run.
 
-    Without `collect`, its checkpoints stay until `collect_checkpoints` is called. The tombstone
+    Without `collect`, its checkpoints and its fresh home are left to the caller. The tombstone
     says that it was removed `by` that.
     """
     with exclusive():
@@ -160,6 +160,7 @@ def destroy_run(
             discard(run.folder)
     empty_trash()
     if collect:
+        fresh_homes.remove_unused(everything=True)
         collect_checkpoints()
 
 

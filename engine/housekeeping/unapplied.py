@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
 
-from ..cost.ledger import run_cost
 from ..record import runs
 from ..record.runs import Run
 from ..util import paths
 from ..util.errors import CrenelError
 from ..workspace.isolated.copies import WorkspaceCopy, all_copies, chain_of, copies_dir, copy_of
+from . import fresh_homes
 
 # So many of a folder's copies in which nothing changed wait for `crenel resume`.
 UNCHANGED_COPIES = 2
@@ -69,8 +69,8 @@ def removing(run: Run) -> Generator[None]:
             paths.remove_tree(History(each.id).folder)
 
 
-def tidy_copies(keep_days: int, *, everything: bool = False) -> None:
-    """Releases idle copies, and removes old spares and the layers that no copy needs.
+def tidy_copies(*, everything: bool = False) -> None:
+    """Releases idle copies, and removes old spares and the layers and homes that no run needs.
 
     With `everything`, it waits for none of them to grow old.
     """
@@ -78,27 +78,27 @@ def tidy_copies(keep_days: int, *, everything: bool = False) -> None:
         from ..workspace.isolated.layers import store
         from ..workspace.isolated.spares import remove_spares
 
-        _release_idle(keep_days, everything=everything)
+        _release_idle(everything=everything)
+        fresh_homes.remove_unused(everything=everything)
         remove_spares(everything=everything)
         store.remove_unused(everything=everything)
 
 
-def _release_idle(keep_days: int, *, everything: bool) -> None:
+def _release_idle(*, everything: bool) -> None:
     """Releases the copies with nothing to apply that have waited long enough, unless kept."""
-    idle: list[tuple[Run, WorkspaceCopy]] = []
+    idle: list[tuple[float, Run, WorkspaceCopy]] = []
     for copy in all_copies():
         with suppress(CrenelError):
             run = runs.load(paths.run_dir([copy.id, *copy.info().runs][-1]))
             if not (run.is_kept or copy.has_unapplied_work()):
-                idle.append((run, copy))
+                # `crenel resume` touches the folder, since its own housekeeping could release it.
+                idle.append((max(runs.ended_at(run), paths.modified(copy.folder)), run, copy))
     places = Counter[str]()
-    for run, copy in sorted(idle, key=lambda each: runs.ended_at(each[0]), reverse=True):
+    for used, run, copy in sorted(idle, key=lambda each: each[0], reverse=True):
         with suppress(CrenelError):  # Another process has released it.
             applied = _last_apply(copy)
-            age = time.time() - max(runs.ended_at(run), applied)
-            if copy.home.exists() and not run.problem and run_cost(run)["calls"]:
-                stays = age < keep_days * _DAY  # Its home has an agent's session.
-            elif applied:
+            age = time.time() - max(used, applied)
+            if applied:
                 stays = age < _DAY  # To apply again after an undo, its commits are needed.
             else:
                 places[run.metadata["cwd"]] += 1

@@ -80,6 +80,8 @@ class Metadata(TypedDict):
     """The id of the run that this one resumed."""
     copy_id: NotRequired[str]
     """Marks an isolated run, and names its private copy: the id of the run that made that."""
+    home_id: NotRequired[str]
+    """Names an isolated run's `--fresh-home` in the same way."""
 
 
 class LogLine(TypedDict):

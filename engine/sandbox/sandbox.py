@@ -63,8 +63,11 @@ class Sandbox:
         # Init makes this socket, in the one folder that is writable whatever the image.
         self._agent = {"SSH_AUTH_SOCK": f"/dev/shm/ssh-agent-{run_id}"} if settings.ssh else {}
         self._paths = WorkspacePaths(settings.project.workspace, written_folder(settings, run_id))
-        # A fresh home stays with a copy, where a resumed run finds it.
-        kept_in = self._paths.files.parent if settings.isolate else self._live
+        kept_in = self._live
+        if settings.fresh_home and settings.isolate:  # It is kept for `crenel resume`.
+            from ..workspace.isolated.copies import fresh_homes_dir
+
+            kept_in = fresh_homes_dir() / (settings.home_id or run_id)
         self.home = kept_in / "home" if settings.fresh_home else settings.project.home
         self._home = SandboxHome(self.home, progress)
         self.backend = self._new_backend()

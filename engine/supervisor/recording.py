@@ -54,6 +54,8 @@ def open_record(
     }
     if settings.isolate:
         metadata["copy_id"] = settings.copy_id or run_id
+        if settings.fresh_home:
+            metadata["home_id"] = settings.home_id or run_id
     if not settings.conversation:
         metadata["conversation"] = False
     if settings.options is not None:

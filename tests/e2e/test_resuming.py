@@ -10,7 +10,7 @@ from crenel.engine.housekeeping import retention, unapplied
 from crenel.engine.record import runs
 from crenel.engine.workspace.checkpoints.garbage_collection import make_room
 from crenel.engine.workspace.checkpoints.store import Store
-from crenel.engine.workspace.isolated.copies import all_copies, copy_of
+from crenel.engine.workspace.isolated.copies import all_copies, copy_of, fresh_homes_dir
 from support.checkpoints import scripted_agent
 from support.grants import files_holding
 from support.terminal import Terminal
@@ -69,10 +69,10 @@ def test_unapplied_work_stays_until_it_is_applied_or_destroyed_by_force(
 
     done(crenel("apply", name, "-y"))
     assert (workspace / "log").read_text() == "one\none\n"
-    unapplied.tidy_copies(14)
+    unapplied.tidy_copies()
     assert copy_of(newer.id)
     with time_machine.travel(time.time() + 2 * 86400):
-        unapplied.tidy_copies(14)
+        unapplied.tidy_copies()
     assert not all_copies()
 
     (workspace / "log").write_text("mine\n")
@@ -83,6 +83,21 @@ def test_unapplied_work_stays_until_it_is_applied_or_destroyed_by_force(
     assert not all_copies() and not unapplied.awaiting_apply(runs.all_runs())
     done(crenel("clean", "-y"))
     assert not runs.all_runs() and [file.name for file in workspace.iterdir()] == ["log"]
+
+
+def test_a_fresh_home_with_a_session_outlasts_the_copy(crenel, bubblewrap, origin_authority):
+    start = "run", *bubblewrap, "--isolate", "--fresh-home"
+    with scripted_agent(origin_authority, ["echo session > ~/file", []]) as (_, (command, *flags)):
+        done(crenel(*start, *flags, "--name=talk", "--", *command))
+    done(crenel(*start, "--", "true"))
+    with time_machine.travel(time.time() + 2 * 86400):
+        unapplied.tidy_copies()
+    assert not all_copies()
+    assert [home.name for home in fresh_homes_dir().iterdir()] == [runs.find("talk").id]
+
+    assert done(crenel("resume", "talk", "--", "sh", "-c", "cat ~/file")).stdout == "session\n"
+    done(crenel("destroy", *(run.id for run in runs.all_runs())))
+    assert not [*fresh_homes_dir().iterdir()]
 
 
 def test_a_second_run_in_a_folder_is_offered_isolation(crenel, bubblewrap, workspace):

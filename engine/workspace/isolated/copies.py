@@ -54,8 +54,6 @@ class WorkspaceCopy:
         """What the sandbox has at the workspace's path. A sandbox wrote it: follow no link."""
         self.git = folder / "git"
         """The private git directories."""
-        self.home = folder / "home"
-        """The sandbox's home, under `--fresh-home`."""
         self.snapshot = folder / _SNAPSHOT
         """The files as a checkpoint last found them, so that the next need not read them again."""
         self.manifest, self.listings = folder / "manifest", folder / "listings"
@@ -94,7 +92,7 @@ class WorkspaceCopy:
         (self.folder / _INFO).unlink(missing_ok=True)
 
     def remove_run_files(self) -> None:
-        """Removes all that runs have kept beside the files, such as their home and commits."""
+        """Removes all that runs have kept beside the files, such as their commits."""
         from ..git.isolated import pins
 
         pins.recycle(self.git)
@@ -166,6 +164,11 @@ def copies_dir() -> Path:
 def spares_dir() -> Path:
     """Returns the folder of the copies that belong to no run, and wait for the next."""
     return paths.state_dir() / "spares"
+
+
+def fresh_homes_dir() -> Path:
+    """Returns the folder in which an isolated run's `--fresh-home` is `HOME_ID/home`."""
+    return paths.state_dir() / "fresh-homes"
 
 
 def all_copies(folder: Path | None = None) -> list[WorkspaceCopy]:

@@ -52,7 +52,7 @@ def test_the_copy_is_ready_to_run_and_keeps_all_that_is_done(sandboxed, crenel, 
     assert TOKEN not in (record / "logs.jsonl").read_text()
     assert "NEW_TOKEN from .env.local" in (record / "events.jsonl").read_text()
     assert changed(run) == {".env.local": "command", "notes": "command"}
-    assert (copy.home / "file").exists() and copy.has_unapplied_work() and not copy.release()
+    assert copy.has_unapplied_work() and not copy.release()
     assert "--- a/notes" in crenel("diff", run).stdout
     assert crenel("undo", run, "-y").returncode == 0
     assert (copy.files / "notes").exists() and (tree(workspace), tree(workspace / ".git")) == before
