@@ -10,6 +10,7 @@ The lock need not be held while a person reads the plan: `carry_out` refuses one
 
 import os
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 from ...record.runs import is_alive
@@ -22,7 +23,8 @@ from ..diff import merge
 from ..diff.merge import Contents
 from ..diff.timeline import Selection, Timeline
 from ..exclusions import is_git
-from ..git.changes import for_paths
+from ..git.changes import for_paths, work_tree_of
+from ..secrets.file_names import holds_secrets
 from ..undo.plan import OnConflict, Plan, require_finished
 from ..undo.reversal import Conflict, Reversal
 from ..undo.workspace_access import WorkspaceAccess
@@ -30,6 +32,7 @@ from . import unread_files
 from .cautions import LINKS, cautions
 from .git_work import NO_GIT_WORK, GitWork, plan_git_work
 from .held_back import obeyed_on_host
+from .host_git import ignored
 from .unapplied import CopyWork
 
 # Paths that are named under each caution. JSON has them all.
@@ -67,6 +70,8 @@ class ApplyPlan(Plan):
     git_work: GitWork
     held_back: list[str] = field(default_factory=list[str])
     """Git's hooks and settings, and Crenel's own files. They are never written to the folder."""
+    by_products: list[str] = field(default_factory=list[str])
+    """The ignored files that conflict. The user's stay, and the run's count as applied."""
 
     @property
     def has_work(self) -> bool:
@@ -116,6 +121,7 @@ class ApplyPlan(Plan):
         named = {
             "your version is saved, and then replaced by the run's": files.overwritten,
             "not applied, because of a conflict": [each.path for each in files.conflicts],
+            "ignored by git and changed on both sides, so yours stay": self.by_products,
             "not applied, as git or Crenel would obey them; see `crenel diff`": held_back,
             "the run made these git directories, which are not applied": repositories,
             "changed in the copy, and not applied; install or build them again here": [
@@ -155,6 +161,8 @@ def plan_apply(run_id: str, store: Store, request: ApplyRequest) -> ApplyPlan:
     timeline = Timeline(work.log)
     to_write = [] if request.branch else [each for each in chosen if each.path not in held_back]
     files = _merge(to_write, work, timeline, contents, request.on_conflict)
+    by_products = _by_products(files, work, git_work)
+    files.conflicts = [each for each in files.conflicts if each.path not in by_products]
     conflicting = {each.path for each in files.conflicts}
     git_conflicts = [*git_work.conflicts]
     if request.on_conflict != "stop" and not git_conflicts:
@@ -179,6 +187,7 @@ def plan_apply(run_id: str, store: Store, request: ApplyRequest) -> ApplyPlan:
         taken=taken,
         git_work=git_work,
         held_back=_outermost(held_back),
+        by_products=sorted(by_products),
     )
 
 
@@ -205,6 +214,14 @@ def _merge(
     conflicts = [Conflict(path, _REASONS.get(why, why)) for path, why in reworded]
     files.conflicts = sorted([*conflicts, *(Conflict(path, _NOT_IN_COPY) for path in files.lost)])
     return files
+
+
+def _by_products(files: Reversal, work: CopyWork, git_work: GitWork) -> set[str]:
+    """Returns the conflicting files that git ignores, less those like `.env` that people write."""
+    found = ignored(work.workspace, (c.path for c in files.conflicts if not holds_secrets(c.path)))
+    added = for_paths(git_work.changes, [work.workspace / path for path in found]) if found else []
+    tracked = {work_tree_of(Path(each.git_dir)) / each.name for each in added}
+    return {path for path in found if work.workspace / path not in tracked}
 
 
 def _with_skipped_files(git: list[GitChange], work: CopyWork, skipped: set[str]) -> list[str]:

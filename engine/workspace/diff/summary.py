@@ -1,11 +1,13 @@
 """Writes what the summary at a run's exit says about the workspace."""
 
 from collections import Counter
+from pathlib import PurePath
 
 from ...util.text import counted, first_few
 from ..checkpoints.changes import is_unread, same_content
 from ..checkpoints.history import History
 from ..checkpoints.store import Store
+from ..exclusions import is_git
 from ..messages import WorkspaceFinished
 from .review import FileDiff, Review
 from .timeline import EVERYTHING
@@ -30,6 +32,7 @@ def summarise(history: History, store: Store) -> WorkspaceFinished:
         lines.append(f"your tools may run these, so review them first: {first_few(risky)}")
     left_out = review.timeline.left_out(EVERYTHING)
     if history.origin:  # The summary says how to apply, since that concerns earlier runs too.
+        left_out = [path for path in left_out if not is_git(PurePath(path).name)]
         lines += [f"changed, and not brought by apply: {first_few(left_out)}"] * bool(left_out)
         return WorkspaceFinished(files=counts, lines=lines)
     if unsaved := left_out + _lost(files, store):

@@ -43,7 +43,7 @@ class Git(NamedTuple):
     git_dir: Path
     is_bare: bool = True
     work_tree: Path | None = None
-    """A folder of Crenel's own, for the commands that need one. No command reads the user's."""
+    """For the commands that need one. The user's is only listed, as reading may run a filter."""
 
     def run(
         self,

@@ -99,6 +99,11 @@ def xdg_folder() -> Path:
     return Path("/", os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
 
 
+def ignore_file(setting: str | None) -> str:
+    """Returns the user's global file of ignore rules, given their `core.excludesFile`."""
+    return os.path.expanduser(setting or xdg_folder() / "git/ignore")
+
+
 def user_configs() -> list[Path]:
     """Returns the files that git reads in every repository. The user's own need not exist."""
     named = filter(None, map(os.environ.get, ("GIT_CONFIG_SYSTEM", "GIT_CONFIG_GLOBAL")))

@@ -39,6 +39,32 @@ def conflicts(changes: list[GitChange]) -> list[str]:
     return [*map(escape_controls, found)]
 
 
+def require_unlocked(changes: list[GitChange]) -> None:
+    """Waits a little for git's locks on what the changes write. Raises CrenelError if one stays."""
+    locked: set[tuple[Path, str]] = set()
+    for common, own in by_repository(changes).items():
+        for git_dir, kind, name, _, _ in own:
+            if kind == "index":
+                locked.add((Path(git_dir), "index"))
+            elif kind == "ref":  # Git locks `HEAD` too when it moves the current branch.
+                place = common if is_shared(kind, name) else Path(git_dir)
+                locked |= {(place, name), (Path(git_dir), "HEAD")}
+
+    def check() -> None:
+        for place, name in sorted(locked):
+            Directory(place).remove_stale_lock(name)
+            if os.path.lexists(lock := place / f"{name}.lock"):
+                raise Busy(f"{lock} exists")
+
+    try:
+        retry_while_busy(check, LOCK_WAIT, pause=0.05)
+    except Busy as busy:
+        raise CrenelError(
+            f"{escape_controls(str(busy))}, so nothing was changed. "
+            "Let git finish, or remove that file if no git is running, and try again"
+        ) from None
+
+
 def apply(changes: list[GitChange], message: str) -> None:
     """Makes the changes that are not yet made. `message` goes into the reflogs."""
     for common, own in by_repository(changes).items():

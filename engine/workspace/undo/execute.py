@@ -56,6 +56,7 @@ def require_current(plan: Plan) -> None:
     """Raises StalePlan if another operation has run since the plan was made, or git has changed."""
     if len(log := plan.history.operations()) != plan.number:
         raise StalePlan(f"another {log[-1].kind} ran")
+    revert.require_unlocked(plan.git)  # Or the files would be written without their commits.
     if plan.git and revert.conflicts(plan.git):
         raise StalePlan("the repository changed")
 

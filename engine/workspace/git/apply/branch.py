@@ -13,7 +13,7 @@ from ... import files
 from ...checkpoints.changes import FileChange
 from ...diff.merge import MergeConflict, merge_texts
 from ...secrets.file_names import holds_secrets
-from ..config import xdg_folder
+from ..config import ignore_file
 from ..directory import Directory
 from ..sync import refs
 from ..sync.index import GITLINK, is_valid
@@ -87,7 +87,7 @@ class UncommittedWork:
         sides, found = self._sides, set[str]()
         if not paths:
             return found
-        own = os.path.expanduser(sides.setting("core.excludesfile") or xdg_folder() / "git/ignore")
+        own = ignore_file(sides.setting("core.excludesfile"))
         folders = {"", *(f"{folder}/" for path in paths for folder in refs.parents(path))}
         for state, top in (
             (sides.user, Directory(self._top)),

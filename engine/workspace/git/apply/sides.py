@@ -10,10 +10,8 @@ from pathlib import Path
 from ...checkpoints.changes import GitChange
 from ..command import GitError
 from ..config import HostGit
-from ..directory import Directory, retry_while_busy
 from ..isolated.mirror import Mirror
 from ..repositories import is_repository
-from ..revert import LOCK_WAIT
 from ..sync import refs
 from ..sync.discovery import read_layout
 from ..sync.host_repository import HostRepository
@@ -126,8 +124,6 @@ class Sides:
         """Gives the user's repository the objects that the updates need, and moves no ref."""
         if not self.updates:
             return
-        # A lock that stays would else be met only once the files have been written.
-        retry_while_busy(self._try_index_locks, LOCK_WAIT, pause=0.05)
         now = self.host.read()
         heads = [self.head(self.user, git_dir) for git_dir, *_ in self.host.layout.shown]
         if heads != [self.head(now, git_dir) for git_dir, *_ in self.host.layout.shown]:
@@ -137,11 +133,6 @@ class Sides:
         tips = {oid for key, value in self.updates.items() for oid in objects_of(key, value)}
         self.scratch.transfer(tips, known & self.scratch.git.look_up(known).keys())
         self.scratch.transfer_lfs()
-
-    def _try_index_locks(self) -> None:
-        for git_dir in {key.git_dir for key in self.updates if key.kind == "index"}:
-            with Directory(git_dir).locked_recoverably("index"):
-                pass
 
 
 @dataclass

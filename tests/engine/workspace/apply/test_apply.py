@@ -111,6 +111,19 @@ def test_a_conflict_changes_nothing_and_names_the_file(run, folder, cli, theirs,
     assert has_unapplied_work(run.id)
 
 
+def test_an_ignored_by_product_is_no_conflict(folder, cli):
+    edit(folder, "git init -q; printf '.*\\nout/\\nnotes' >.git/info/exclude; git add -f notes")
+    run, script = IsolatedSteps(folder), "mkdir out; echo {} | tee .coverage .env out/x >notes"
+    run.run(script.format("theirs") + "; echo fine >also")
+    edit(folder, script.format("mine too"))
+    planned = map(json.loads, cli("apply", run.id, "-y", "--output=json").stdout.splitlines())
+    assert {each["path"] for each in planned if each["action"] == "conflict"} == {".env", "notes"}
+    edit(folder, "rm .env; echo mine >notes")
+    assert "yours stay: .coverage, out/x" in succeeds(cli("apply", run.id, "-y"))
+    assert (folder / "out/x").read_text() == "mine too\n" and (folder / "also").exists()
+    assert not has_unapplied_work(run.id)
+
+
 def test_overwrite_saves_the_users_version(run, folder, cli):
     run.run("echo theirs >notes")
     edit(folder, "echo precious >notes")

@@ -4,7 +4,6 @@ import pytest
 
 from crenel.engine.util.errors import CrenelError
 from crenel.engine.workspace.git import revert
-from crenel.engine.workspace.git.apply import sides
 from support.private_git import shell, state_of, subjects
 
 
@@ -150,14 +149,18 @@ def test_what_cannot_be_merged_is_a_conflict(isolate, repository, inside, outsid
 
 
 def test_a_plan_is_refused_after_a_switch_and_under_a_lock(isolate, repository, monkeypatch):
-    monkeypatch.setattr(sides, "LOCK_WAIT", 0)
+    monkeypatch.setattr(revert, "LOCK_WAIT", 0)
     run = isolate(repository)
     run.inside("commit one")
     plan = run.plan()
-    for script, why in (("git switch -qc b", "switched branches"), (": >.git/index.lock", "lock")):
-        shell(script, repository)
-        with pytest.raises(CrenelError, match=why):
-            plan.prepare()
+    for name in ("index", "HEAD", shell("git symbolic-ref HEAD", repository).strip()):
+        (lock := repository / f".git/{name}.lock").touch()
+        with pytest.raises(CrenelError, match=f"{name}.lock exists"):
+            revert.require_unlocked(plan.changes)
+        lock.unlink()
+    shell("git switch -qc b", repository)
+    with pytest.raises(CrenelError, match="switched branches"):
+        plan.prepare()
 
 
 def test_other_refs_come_and_none_of_the_users_moves(isolate, repository):

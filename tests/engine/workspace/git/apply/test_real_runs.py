@@ -10,6 +10,7 @@ def test_a_linked_worktree_gets_the_commits_and_a_conflict_a_way_on(sandboxed, c
     script = f"set -e; {COMMIT}commit one README; git init -q new; cd new; commit root"
     result = sandboxed(script, "--isolate", cwd=linked)
     assert result.returncode == 0, result.stderr
+    assert "not brought by apply" not in result.stderr
     run = only_run()
     shell("git reset -q --hard HEAD^; git reflog expire --expire=all --all; git prune", linked)
     shell("commit mine", linked)
