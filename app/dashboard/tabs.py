@@ -17,7 +17,7 @@ _MOST_USED = ("runs", "logs", "changes", "conversation")
 def tabs(names: tuple[str, ...], current: str, width: int) -> Content:
     """Returns the tabs. Where all names do not fit, some views have only their number."""
     labels = {name: f" {list(PANES).index(name) + 1} {name.title()} " for name in names}
-    for name in sorted(names[::-1], key=lambda name: name in _MOST_USED):
+    for name in sorted(names, key=lambda name: (name in _MOST_USED, -names.index(name))):
         if name != current and sum(map(len, labels.values())) + BORDER > width:
             labels[name] = f" {labels[name].split()[0]} "
     styles = {name: f"@click=screen.show('{name}')" for name in names}
