@@ -8,6 +8,7 @@ import pytest
 
 from crenel.engine.record.runs import find
 from crenel.engine.workspace.apply.unapplied import has_unapplied_work
+from crenel.engine.workspace.isolated.copies import copy_of
 from support.repositories import git
 from support.steps import tree
 from support.terminal import Terminal
@@ -46,6 +47,9 @@ def test_commits_come_back_and_a_conflict_has_a_way_on(crenel, bubblewrap, repos
     assert both == (["five", "one", "start"], "?? five\n?? one\n", ["one", "2", "3", "4", "five"])
     assert cli("undo", "five", "-y").returncode == 0
     assert state(repository) == first and has_unapplied_work(find("five").id)
+    assert cli("apply", "five", "-y").returncode == 0
+    assert copy_of(find("five").id).release()
+    assert cli("undo", "five", "-y").returncode == 0 and state(repository) == first
     assert cli("apply", "five", "-y").returncode == 0
     assert state(repository) == both and not has_unapplied_work(find("five").id)
 

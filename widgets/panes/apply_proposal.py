@@ -9,12 +9,11 @@ from ...engine.record.runs import Run
 from ...engine.util.errors import CrenelError
 from ...engine.util.text import first_few
 from ...engine.workspace.apply import execute
-from ...engine.workspace.apply.advice import require_isolated, ways_past_conflict
+from ...engine.workspace.apply.advice import can_take_branch, require_isolated, ways_past_conflict
 from ...engine.workspace.apply.branches import branch_for
 from ...engine.workspace.apply.log import one_at_a_time
 from ...engine.workspace.apply.plan import ApplyPlan, ApplyRequest, plan_apply
 from ...engine.workspace.checkpoints.store import Store
-from ...engine.workspace.git.repositories import enclosing
 from ..controls.pager import section
 from ..formatting.styled_text import MUTED, hint, plain
 from .confirmation import Proposal
@@ -27,7 +26,7 @@ def propose_apply(run: Run, request: ApplyRequest | None = None) -> Proposal:
     with one_at_a_time():
         plan = plan_apply(run.id, Store(), request)
     others: dict[str, tuple[str, Callable[[], Proposal]]] = {}
-    if enclosing(folder) and not request.branch and (plan.is_blocked or not plan.is_empty):
+    if can_take_branch(plan) and (plan.is_blocked or not plan.is_empty):
         branch = branch_for(run, folder)
         to_branch = partial(propose_apply, run, ApplyRequest(branch=branch))
         others["branch"] = f"Put the work of {run.label} on branch {branch}", to_branch

@@ -9,6 +9,7 @@ from ...util.errors import CrenelError
 from ...util.text import escape_controls
 from ..checkpoints.history import History
 from ..git.repositories import enclosing
+from ..isolated.copies import copy_of
 from .branches import branch_for
 
 if TYPE_CHECKING:
@@ -28,11 +29,17 @@ def require_isolated(run: Run) -> Path:
     )
 
 
+def can_take_branch(plan: "ApplyPlan") -> bool:
+    """Returns whether the work of a plan for the folder could go on a branch instead."""
+    work = plan.work
+    return bool(not plan.request.branch and enclosing(work.workspace) and copy_of(work.log.run_id))
+
+
 def ways_past_conflict(run: Run, plan: "ApplyPlan") -> list[tuple[str, str]]:
     """Returns commands that get past a plan's conflict, each with what it does."""
     apply, branch = f"crenel apply {shlex.quote(run.label)}", branch_for(run, plan.work.workspace)
     ways: list[tuple[str, str]] = []
-    if enclosing(plan.work.workspace) and not plan.request.branch:
+    if can_take_branch(plan):
         what = "lets you resolve it in git. Commit your own edits to those files before the merge"
         ways.append((f"{apply} --branch {branch} && git merge {branch}", what))
     no_commit = ". It brings no commit" * bool(plan.git_conflicts)

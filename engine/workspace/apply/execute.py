@@ -30,7 +30,8 @@ def carry_out_as_agreed(plan: ApplyPlan) -> list[str]:
 def _substance(plan: ApplyPlan) -> object:
     """Returns what a person agrees to, which is not the ids that merged files and commits get."""
     refs = {change[:3] for change in plan.git if change.kind == "ref"}
-    return plan.taken, plan.files.overwritten, refs, len(plan.git_work.commits), plan.cautions()
+    files = plan.taken, plan.files.overwritten, plan.renamed
+    return files, refs, len(plan.git_work.commits), plan.cautions()
 
 
 def carry_out(plan: ApplyPlan) -> list[str]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ...util.errors import CrenelError
 from ..checkpoints.changes import GitChange
 from ..checkpoints.store import Store
+from ..git import revert
 from ..git.apply.plan import plan_git
 from ..isolated.copies import copy_of
 from .unapplied import CopyWork
@@ -34,16 +35,28 @@ NO_GIT_WORK = GitWork([], [], [], [], set(), None, set(), list)
 def plan_git_work(work: CopyWork, store: Store, branch: str | None) -> GitWork:
     """Plans to bring the copy's commits back, or all of its work to a new branch."""
     if not (copy := copy_of(work.log.run_id)):
-        if branch or work.has_git_work:
+        if branch:
             raise CrenelError(
-                f"the copy of run {work.label} was released once its work was applied or on a "
-                "branch, so its commits cannot be applied again. Merge that branch, or if the "
-                f"apply was undone, bring it back with `crenel redo {work.log.run_id[:8]}`"
+                f"--branch needs the copy of run {work.label}, which is no longer kept"
             )
-        return NO_GIT_WORK
+        return _as_applied_before(work) if work.has_git_work else NO_GIT_WORK
     # A new branch starts at the run's `HEAD`, so it needs even the files that were applied.
     files, message = work.all_files if branch else work.files, f"Work of run {work.label}"
     given = copy.git, work.git_marks, files, store
     plan = plan_git(*given, branch=branch, message=message, histories=work.histories)
     told = plan.commits, plan.conflicts, plan.notes
     return GitWork(plan.changes, *told, plan.left_out, plan.mark, plan.rebuilt, plan.prepare)
+
+
+def _as_applied_before(work: CopyWork) -> GitWork:
+    """Plans to repeat what an undone apply did to git, which is all that a released copy leaves."""
+    gone = f"the copy of run {work.label} is no longer kept"
+    last = next((each for each in reversed(work.applies) if each.source.git_mark), None)
+    if not last:
+        return NO_GIT_WORK._replace(conflicts=[f"{gone}, and its commits have gone with it"])
+    changes, source = last.made.git, last.source
+    if not (source.branch or revert.conflicts(changes)):
+        return GitWork(changes, source.commits, [], [], set(), source.git_mark, set(), changes.copy)
+    ids = " ".join(line.partition(" ")[0] for line in source.commits)
+    way = f"; `git cherry-pick {ids}` brings them" * bool(ids)
+    return NO_GIT_WORK._replace(conflicts=[f"{gone}, so its commits cannot be replayed{way}"])

@@ -19,17 +19,15 @@ from ...util.errors import CrenelError
 from ...util.text import counted, escape_controls, first_few, first_lines
 from ..checkpoints.changes import FileChange, GitChange
 from ..checkpoints.store import Store
-from ..diff import merge
 from ..diff.merge import Contents
 from ..diff.timeline import Selection, Timeline
 from ..exclusions import is_git
 from ..git.changes import for_paths, work_tree_of
 from ..secrets.file_names import holds_secrets
 from ..undo.plan import OnConflict, Plan, require_finished
-from ..undo.reversal import Conflict, Reversal
-from ..undo.workspace_access import WorkspaceAccess
-from . import unread_files
+from ..undo.reversal import Reversal
 from .cautions import LINKS, cautions
+from .file_merge import merge_files
 from .git_work import NO_GIT_WORK, GitWork, plan_git_work
 from .held_back import obeyed_on_host
 from .host_git import ignored
@@ -37,15 +35,6 @@ from .unapplied import CopyWork
 
 # Paths that are named under each caution. JSON has them all.
 _CAUTIONS = 40
-_REASONS = {
-    merge.DELETED: "was changed by the run, and deleted in your folder",
-    merge.MADE_AGAIN: "was created both by the run and in your folder",
-    merge.CHANGED: "was changed both by the run and in your folder",
-    merge.BINARY: "is binary, and was changed both by the run and in your folder",
-    merge.SAME_LINES: "was changed in the same lines by the run and in your folder",
-}
-_DELETED_BY_RUN = "was deleted by the run, and changed in your folder"
-_NOT_IN_COPY = "is in no checkpoint, and has changed in the copy since the last one"
 
 
 class ApplyRequest(NamedTuple):
@@ -72,6 +61,8 @@ class ApplyPlan(Plan):
     """Git's hooks and settings, and Crenel's own files. They are never written to the folder."""
     by_products: list[str] = field(default_factory=list[str])
     """The ignored files that conflict. The user's stay, and the run's count as applied."""
+    renamed: dict[str, str] = field(default_factory=dict[str, str])
+    """The new path of each file that one side renamed and the other edited."""
 
     @property
     def has_work(self) -> bool:
@@ -119,6 +110,9 @@ class ApplyPlan(Plan):
         repositories = [path for path in left_out if is_git(os.path.basename(path))]
         copy = escape_controls(str(work.histories[-1].workspace))
         named = {
+            "renamed on one side, and given the other side's edits": [
+                f"{old} → {new}" for old, new in self.renamed.items()
+            ],
             "your version is saved, and then replaced by the run's": files.overwritten,
             "not applied, because of a conflict": [each.path for each in files.conflicts],
             "ignored by git and changed on both sides, so yours stay": self.by_products,
@@ -160,7 +154,7 @@ def plan_apply(run_id: str, store: Store, request: ApplyRequest) -> ApplyPlan:
     held_back = obeyed_on_host(work.workspace, chosen, git_work.rebuilt) if chosen else set[str]()
     timeline = Timeline(work.log)
     to_write = [] if request.branch else [each for each in chosen if each.path not in held_back]
-    files = _merge(to_write, work, timeline, contents, request.on_conflict)
+    files, renamed = merge_files(to_write, work, timeline, contents, request.on_conflict)
     by_products = _by_products(files, work, git_work)
     files.conflicts = [each for each in files.conflicts if each.path not in by_products]
     conflicting = {each.path for each in files.conflicts}
@@ -187,33 +181,9 @@ def plan_apply(run_id: str, store: Store, request: ApplyRequest) -> ApplyPlan:
         taken=taken,
         git_work=git_work,
         held_back=_outermost(held_back),
+        renamed=renamed,
         by_products=sorted(by_products),
     )
-
-
-def _merge(
-    changes: list[FileChange],
-    work: CopyWork,
-    timeline: Timeline,
-    contents: Contents,
-    on_conflict: OnConflict,
-) -> Reversal:
-    """Plans the writes. To make a change is to take its opposite back."""
-    offered = unread_files.still_in_copy(changes, work.histories[-1])
-    with WorkspaceAccess(work.log) as disk:
-        earlier = work.log.copies()
-        known = (unread_files.as_found(change, disk, earlier) for change in changes)
-        chains = {path: [FileChange(path, new, old)] for path, old, new, _ in known}
-        overwrite = on_conflict == "overwrite"
-        files = Reversal(chains, timeline, disk, contents, overwrite=overwrite, offered=offered)
-    deleted = {change.path for change in changes if change.new is None}
-    reworded = (
-        Conflict(path, _DELETED_BY_RUN if path in deleted and why in _REASONS else why)
-        for path, why in files.conflicts
-    )
-    conflicts = [Conflict(path, _REASONS.get(why, why)) for path, why in reworded]
-    files.conflicts = sorted([*conflicts, *(Conflict(path, _NOT_IN_COPY) for path in files.lost)])
-    return files
 
 
 def _by_products(files: Reversal, work: CopyWork, git_work: GitWork) -> set[str]:

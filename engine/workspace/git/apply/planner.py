@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 
@@ -42,7 +43,8 @@ class RepositoryPlanner:
                 try:
                     tip = CommitLanding(sides, git_dir, merger, own).land(self._message)
                     update_index(sides, git_dir, tip, merger)
-                    own.notes += self._unseen(sides, top, sides.tip(sides.user, git_dir), tip)
+                    old = sides.tip(sides.user, git_dir)
+                    own.notes += self._unseen(sides, top, old, tip, merger.renamed)
                 except CommitConflict as conflict:
                     own.conflicts.append(str(conflict))
                 if merger.kept:
@@ -78,13 +80,21 @@ class RepositoryPlanner:
         if sides.changed:
             self._bring_the_rest(sides)
 
-    def _unseen(self, sides: Sides, top: Path, old: str | None, new: str | None) -> list[str]:
+    def _unseen(
+        self,
+        sides: Sides,
+        top: Path,
+        old: str | None,
+        new: str | None,
+        renamed: Container[str] = (),
+    ) -> list[str]:
         """Returns a note on what commits hold that neither the run's diff nor the folder shows."""
         changes = sides.scratch.diff(old, new)
         paths = [
             path
             for path, (_, entry) in changes.items()
             if self._files.is_untouched(top, path)
+            and path not in renamed
             and not f"{entry}".startswith(GITLINK)
             and (entry and entry.partition(" ")[2]) != _blob_id(top, path, sides)
         ]

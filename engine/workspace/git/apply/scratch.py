@@ -13,6 +13,7 @@ from ....util import paths
 from ..command import Git, GitError, borrow_objects, init_repository, lines
 from ..directory import Directory
 from ..isolated.mirror import Mirror
+from ..renames import ONLY_RENAMES, parse_renames
 from ..sync.host_repository import HostRepository
 from ..sync.staging import StagingRepository
 from ..sync.state import SavedRepository
@@ -58,6 +59,11 @@ class ScratchRepository(StagingRepository):
             old_mode, new_mode, old_oid, new_oid, _ = line[1:].split()
             found[path] = _entry(old_mode, old_oid), _entry(new_mode, new_oid)
         return found
+
+    def renames(self, old: str | None, new: str | None) -> dict[str, str]:
+        """Returns the new path of each file that was renamed between two commits or trees."""
+        trees = (each or self._empty_tree for each in (old, new))
+        return parse_renames(self.git.run("diff-tree", "-r", *ONLY_RENAMES, *trees))
 
     def entries(self, commit: str | None) -> dict[str, TreeEntry]:
         return {path: entry for path, (_, entry) in self.diff(None, commit).items()}

@@ -28,6 +28,8 @@ class TreeMerger:
         self._scratch, self._replaced, self._files, self._top = scratch, replaced, files, top
         self.kept: set[str] = set()
         """The paths at which the user's later version has won over their own earlier one."""
+        self.renamed: set[str] = set()
+        """The user's new names for files that the run edited."""
 
     def has_replaced_gitlink(self, old: str | None, new: str) -> bool:
         """Tells whether a submodule moved to a commit for which the user is to have another."""
@@ -41,14 +43,29 @@ class TreeMerger:
     def merge(self, old: str | None, new: str, onto: str | None) -> str:
         """Returns the tree of `onto` with the changes from `old` to `new`, or raises."""
         scratch, updates, conflicts = self._scratch, dict[str, TreeEntry](), list[str]()
-        diverged = scratch.diff(old, onto)
-        for path, (before, after) in scratch.diff(old, new).items():
+        changed, diverged = scratch.diff(old, new), scratch.diff(old, onto)
+        for path, (before, after) in changed.items():
             present = diverged[path][1] if path in diverged else before
             try:
                 if (merged := self.merge_entry(path, before, after, present)) != present:
                     updates[path] = merged
             except MergeConflict:
                 conflicts.append(path)
+        if conflicts:
+            by_run, by_user = scratch.renames(old, new), scratch.renames(old, onto)
+            for path in conflicts.copy():
+                (before, after), present = changed[path], diverged[path][1]
+                with suppress(MergeConflict):
+                    if (to := by_run.get(path)) and to not in diverged:
+                        merged = self._merge_files(path, before, changed[to][1], present)
+                        updates |= {path: None, to: merged}
+                        conflicts.remove(path)
+                    elif (to := by_user.get(path)) and to not in changed:
+                        present = diverged[to][1]
+                        if (merged := self._merge_files(path, before, after, present)) != present:
+                            updates[to] = merged
+                        self.renamed.add(to)
+                        conflicts.remove(path)
         scratch.fill_index(onto, updates)
         tree = scratch.write_tree()
         # Git drops a file that is where a new folder must be, and the other way round.

@@ -124,6 +124,20 @@ def test_an_ignored_by_product_is_no_conflict(folder, cli):
     assert not has_unapplied_work(run.id)
 
 
+@pytest.mark.parametrize("run_renames", [True, False])
+def test_edits_follow_a_rename(run, folder, cli, run_renames):
+    scripts = ["sed s/9/nine/ src/a.txt >b; rm src/a.txt", "sed -i s/2/two/ src/a.txt"]
+    theirs, mine = scripts if run_renames else reversed(scripts)
+    run.run(theirs)
+    edit(folder, f"git init -q; echo '*~' >.gitignore; cp src/a.txt backup~; {mine}")
+    before = tree(folder)
+    assert "src/a.txt → b" in succeeds(cli("apply", run.id, "-y"))
+    assert (folder / "b").read_text().split() == ["1", "two", *"345678", "nine"]
+    assert not (folder / "src/a.txt").exists() and not has_unapplied_work(run.id)
+    succeeds(cli("undo", run.id, "-y"))
+    assert tree(folder) == before and has_unapplied_work(run.id)
+
+
 def test_overwrite_saves_the_users_version(run, folder, cli):
     run.run("echo theirs >notes")
     edit(folder, "echo precious >notes")

@@ -148,6 +148,16 @@ def test_what_cannot_be_merged_is_a_conflict(isolate, repository, inside, outsid
     assert said in conflict
 
 
+def test_committed_edits_follow_a_rename_on_either_side(isolate, repository):
+    shell("seq 9 >a; seq 11 19 >b; git add a b; git commit -qm both", repository)
+    run = isolate(repository)
+    run.inside("git mv a a2; sed -i s/12/run/ b; git commit -qam theirs")
+    shell("git mv b b2; sed -i s/2/user/ a; git commit -qam mine", repository)
+    revert.apply(run.plan().prepare(), "apply")
+    assert shell("git ls-tree --name-only HEAD", repository).split() == ["README", "a2", "b2"]
+    assert shell("git show HEAD:a2 HEAD:b2", repository).split()[1::9] == ["user", "run"]
+
+
 def test_a_plan_is_refused_after_a_switch_and_under_a_lock(isolate, repository, monkeypatch):
     monkeypatch.setattr(revert, "LOCK_WAIT", 0)
     run = isolate(repository)

@@ -1,0 +1,106 @@
+"""Carries one side's edits to a file over to the name that the other side has given it."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache
+
+from ...util.errors import CrenelError
+from ..checkpoints.changes import FileChange, FileState, is_unread
+from ..diff.merge import Contents, MergeConflict, merge
+from ..exclusions import is_in_rebuildable
+from ..git.command import GitError
+from ..git.config import HostGit
+from ..git.renames import find_renames
+from ..undo.workspace_access import WorkspaceAccess, parent_of
+from .held_back import obeyed_on_host
+from .host_git import unignored_files
+from .unapplied import CopyWork
+
+
+class Renames:
+    """Rewrites the changes that conflict only because the run or the user renamed the file."""
+
+    def __init__(
+        self, changes: list[FileChange], work: CopyWork, disk: WorkspaceAccess, contents: Contents
+    ) -> None:
+        self._work, self._disk, self._contents = work, disk, contents
+        self.changes = {change.path: change for change in changes}
+        """What to merge into the user's folder, by path."""
+        self.followed: dict[str, str] = {}
+        """The new path of each file whose edits have moved."""
+
+    def follow(self, conflicting: Iterable[str]) -> None:
+        """Looks for a rename behind each conflict. Where it finds none, the conflict stays."""
+        changes = [self.changes[path] for path in conflicting if path in self.changes]
+        changes = [each for each in changes if self._is_stored(each.old)]
+        with suppress(GitError, OSError, CrenelError):
+            self._follow_run([each for each in changes if not each.new])
+            self._follow_user([c for c in changes if c.new and not self._disk.state(c.path)])
+
+    def _follow_run(self, deleted: list[FileChange]) -> None:
+        if not deleted:
+            return
+        every = [*self.changes.values()]
+        gone = self._stored((each.path, each.old) for each in every if not each.new)
+        made = self._stored((each.path, each.new) for each in every if not each.old)
+        renamed = self._find(gone, made)
+        for path, old, _, _ in deleted:
+            if (to := renamed.get(path)) and not self._disk.state(to):
+                with suppress(MergeConflict):
+                    found = self._held(path)
+                    merged = merge(old, self.changes[to].new, found, self._contents)
+                    self.changes[path] = FileChange(path, found, None)
+                    self.changes[to] = FileChange(to, None, merged)
+                    self.followed[path] = to
+
+    def _follow_user(self, edited: list[FileChange]) -> None:
+        if not edited:
+            return
+        renamed = self._find(self._stored((c.path, c.old) for c in edited), self._made_by_user())
+        moved = {c.path: c._replace(path=renamed[c.path]) for c in edited if c.path in renamed}
+        held_back = obeyed_on_host(self._work.workspace, [*moved.values()], set())
+        for path, change in moved.items():
+            if change.path in held_back:
+                continue
+            with suppress(MergeConflict):  # A conflict stays under the run's own path.
+                merge(change.old, change.new, self._held(change.path), self._contents)
+                del self.changes[path]
+                self.changes[change.path], self.followed[path] = change, change.path
+
+    def _made_by_user(self) -> Iterator[tuple[str, bytes]]:
+        """Yields the files of the user's that the copy has never had, less those git ignores."""
+        changed = {change.path for change in self._work.all_files}
+        with WorkspaceAccess(self._work.histories[-1]) as copy:
+
+            @cache
+            def names(folder: str) -> set[str]:
+                return set(copy.names(folder))
+
+            for path in unignored_files(self._work.workspace):
+                if path in changed or is_in_rebuildable(path):
+                    continue
+                is_new = path.rpartition("/")[2] not in names(parent_of(path))
+                if is_new and _is_readable(self._disk.state(path)):
+                    yield path, self._disk.read(path)
+
+    def _find(
+        self, deleted: Iterable[tuple[str, bytes]], created: Iterable[tuple[str, bytes]]
+    ) -> dict[str, str]:
+        program = HostGit(self._work.workspace).program
+        return find_renames(program, deleted, created) if program else {}
+
+    def _held(self, path: str) -> FileState:
+        """Returns the state of a file of the user's, whose content a merge can then read."""
+        if not ((found := self._disk.state(path)) and _is_readable(found)):
+            raise MergeConflict
+        return self._contents.hold(found.mode, self._disk.read(path))
+
+    def _stored(self, files: Iterable[tuple[str, FileState | None]]) -> Iterator[tuple[str, bytes]]:
+        return ((path, self._contents.read(each)) for path, each in files if self._is_stored(each))
+
+    def _is_stored(self, state: FileState | None) -> bool:
+        return bool(state and state.is_file and self._contents.has(state))
+
+
+def _is_readable(state: FileState | None) -> bool:
+    return bool(state and state.is_file and not is_unread(state))
