@@ -1,5 +1,6 @@
 """Applies an answer to the pending approvals and the session's rules, and undoes it."""
 
+import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -32,6 +33,7 @@ class _AppliedAnswer:
     """For each question, the requests that did not go out. Undo lists them again."""
     take_back: Callable[[], None] | None = None
     """Undoes what the answer changed in its topic."""
+    at: float = field(default_factory=time.monotonic)
 
     @property
     def rule(self) -> str | None:
@@ -55,6 +57,11 @@ class Answers:
         self._rules = rules
         self._log = log
         self._applied: deque[_AppliedAnswer] = deque(maxlen=UNDO_LIMIT)
+
+    @property
+    def latest_at(self) -> float:
+        """When the answer was given that `undo` would take back, on the monotonic clock, or 0."""
+        return self._applied[-1].at if self._applied else 0
 
     def to_question(self, pending: PendingApproval, newest: int, answer: ValidAnswer) -> str:
         request, topic = pending.request, pending.request.topic

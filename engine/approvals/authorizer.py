@@ -1,7 +1,8 @@
 """Decides each request: by the rules, by an earlier answer, or by asking."""
 
 import asyncio
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -33,11 +34,16 @@ FOLLOW_INTERVAL = 0.2
 
 
 class Authorizer:
-    """Decides a run's requests, on the supervisor's event loop. No method waits for an answer."""
+    """Decides a sandbox's requests, on the supervisor's loop. No method waits for an answer."""
 
     def __init__(
-        self, settings: NetworkSettings, recorder: Recorder, can_answer: Callable[[], bool]
+        self,
+        settings: NetworkSettings,
+        recorder: Recorder,
+        can_answer: Callable[[], bool],
+        question_ids: Iterator[int] | None = None,
     ) -> None:
+        """The zones of a run share their `question_ids`."""
         self.on_change: Callable[[], None] = lambda: None
         self.on_question: Callable[[Question], None] = lambda _: None
         self._settings = settings
@@ -47,7 +53,8 @@ class Authorizer:
         self._following = False
         self._rules = SessionRules(settings, recorder.redactor)
         self._log = DecisionLog(recorder, self._rules.allow_line)
-        self._queue = ApprovalQueue(self._log, settings.ask_timeout)
+        ids = question_ids or itertools.count(1)
+        self._queue = ApprovalQueue(self._log, settings.ask_timeout, ids)
         self._answers = Answers(self._queue, self._rules, self._log)
         self._queue.on_change = lambda: self._notify(self.on_change)
         self._queue.on_open = self._opened
@@ -107,6 +114,10 @@ class Authorizer:
             if pending.id == wanted:
                 return self._apply(pending, newest, valid)
         raise CrenelError("that question was answered or has changed. See `crenel pending`")
+
+    @property
+    def answered_at(self) -> float:
+        return self._answers.latest_at
 
     def undo(self) -> str:
         return self._answers.undo()

@@ -107,7 +107,7 @@ class DecisionLog:
             line = self._allow_line(request) if "allow_with" in trace else None
             reason = trace.get("reason", "")
             rows.append(Blocked(destination=where, count=count, allow_with=line, reason=reason))
-        return rows
+        return [*map(self.recorder.in_zone, rows)]
 
     def blocked_totals(self) -> BlockedTotals:
         return BlockedTotals(

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import cast
 
@@ -52,6 +52,7 @@ class PendingApproval:
     wildcard: str | None
     asked_at: float
     deadline: float
+    zone: str | None
     denied: bool = False
     count: int = 0
     newest: int = 0
@@ -88,6 +89,8 @@ class PendingApproval:
             cause=self.request.cause.chain if self.request.cause else [],
             span_ids=[held.request.span_id for held in self.held[:PREVIEW_LIMIT]],
         )
+        if self.zone:
+            question["zone"] = self.zone
         if self.request.ask:
             question["ask_rule"] = self.request.ask.text
         if topic := self.request.topic:
@@ -100,7 +103,7 @@ class PendingApproval:
 class ApprovalQueue:
     """Holds requests until an answer. A key has at most one question, open or denied."""
 
-    def __init__(self, log: DecisionLog, timeout: float) -> None:
+    def __init__(self, log: DecisionLog, timeout: float, ids: Iterator[int]) -> None:
         self.on_change: Callable[[], None] = lambda: None
         self.on_open: Callable[[PendingApproval], None] = lambda _: None
         self.on_close: Callable[[PendingApproval], None] = lambda _: None
@@ -110,7 +113,7 @@ class ApprovalQueue:
         self._denied: dict[Hashable, PendingApproval] = {}
         self._timers: dict[PendingApproval, asyncio.TimerHandle] = {}
         self._waiting = 0
-        self._ids = itertools.count(1)
+        self._ids = ids
         self._serials = itertools.count(1)
 
     def approvals(self) -> list[PendingApproval]:
@@ -218,6 +221,7 @@ class ApprovalQueue:
             wildcard=wildcard_for(request.host) if visible.host == request.host else None,
             asked_at=now,
             deadline=now if denied else now + self._timeout,
+            zone=self._log.recorder.zone,
             denied=denied,
         )
 

@@ -28,7 +28,8 @@ class SecretLog:
     def uses(self) -> list[SecretUse]:
         """Lists the uses, the gravest outcome first and then in the order of their first time."""
         order = list(_EVENTS)
-        return sorted(self._uses.values(), key=lambda use: order.index(use["outcome"]))
+        uses = map(self._recorder.in_zone, self._uses.values())
+        return sorted(uses, key=lambda use: order.index(use["outcome"]))
 
     def count_again(
         self, request: Request, secret: SecretName, outcome: SecretOutcome, place: str

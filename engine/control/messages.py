@@ -10,7 +10,7 @@ from ..policy.rules import Request, RequestKind
 from ..policy.topic import Scope as Scope
 from ..record.schema import Counts, InFlight, Stream
 from .activity import ActivityRecord
-from .summary import ExitReport, Spending
+from .summary import ExitReport, Spending, ZoneStatus
 
 type AppliesTo = Literal["host", "wildcard", "path"]
 
@@ -81,6 +81,8 @@ class Question(TypedDict):
     tool: NotRequired[str]
     arguments: NotRequired[str]
     """Those of an MCP tool call, as redacted JSON that ends in an ellipsis if it is cut."""
+    zone: NotRequired[str]
+    """Here and below, it is there only in a run that has zones."""
 
 
 def destination_of(question: Question) -> str:
@@ -106,6 +108,8 @@ class Answer(TypedDict):
     reference: NotRequired[str]
     destination: NotRequired[str]
     """HOST[:PORT], for a `run` or `always` answer ahead of any question. `question` is ignored."""
+    zone: NotRequired[str]
+    """The zone of that destination, by default `main`. A question knows its own."""
 
 
 class SandboxPort(TypedDict):
@@ -116,6 +120,7 @@ class SandboxPort(TypedDict):
     listening: bool
     command: str
     """The one that listens, if that is known: short, redacted and safe to show."""
+    zone: NotRequired[str]
 
 
 class Status(TypedDict):
@@ -129,6 +134,8 @@ class Status(TypedDict):
     """In their order. It is absent while there are none."""
     activity: NotRequired[ActivityRecord]
     """The supervisors of earlier releases send none."""
+    zones: NotRequired[list[ZoneStatus]]
+    """Those besides `main`."""
 
 
 class LiveScreen(TypedDict):
@@ -181,11 +188,14 @@ class GetUserWorkSince(GetWorkSince):
 class Exec(Message):
     """Says that after the reply, the connection carries the frames of a `crenel exec`."""
 
+    zone: str | None = None
+
 
 class Publish(Message):
     port: int
     host_port: int | None
     """With None, the host's port of the same number is taken, or else any that is free."""
+    zone: str | None = None
 
 
 class CloseOutput(Message):

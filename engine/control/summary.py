@@ -12,6 +12,7 @@ from ..util import paths
 _FILE = "summary.json"
 
 type SecretOutcome = Literal["denied", "sent", "masked", "stand_in", "credential"]
+type ZoneState = Literal["waiting", "starting", "ready", "exited", "died", "failed", "stopped"]
 
 
 class SecretUse(TypedDict):
@@ -26,6 +27,7 @@ class SecretUse(TypedDict):
     cause: list[str]
     """That of the first time."""
     allow_with: str | None
+    zone: NotRequired[str]
 
 
 class Blocked(TypedDict):
@@ -33,6 +35,7 @@ class Blocked(TypedDict):
     count: int
     allow_with: str | None
     reason: str
+    zone: NotRequired[str]
 
 
 class BlockedTotals(TypedDict):
@@ -67,6 +70,17 @@ class Spending(TypedDict):
     budget: BudgetUse | None
 
 
+class ZoneStatus(TypedDict):
+    name: str
+    state: ZoneState
+    """`failed`: it did not start. `exited`: it lists no port, and ended with 0. `died`: it ended
+    by itself in any other way. `stopped`: it ended with the run."""
+    backend: str
+    image: str | None
+    listen: list[int]
+    exit_code: int | None
+
+
 class RunSummary(TypedDict):
     error: str | None
     blocked: list[Blocked]
@@ -75,6 +89,8 @@ class RunSummary(TypedDict):
     secrets: NotRequired[list[SecretUse]]
     spending: NotRequired[Spending]
     local: LocalActivity
+    zones: NotRequired[list[ZoneStatus]]
+    """Those besides `main`."""
 
 
 class ExitReport(RunSummary):

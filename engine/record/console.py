@@ -20,12 +20,12 @@ _CUT_CONTROL = re.compile(rb"(?:\r{1,2}|\x1b(?:\[[0-?]{0,64})?)\Z")
 
 
 class ConsoleStream:
-    def __init__(self, stream: Stream, redactor: Redactor) -> None:
+    def __init__(self, stream: Stream, redactor: Redactor, zone: str | None = None) -> None:
         self.lines = 0
         self.since: float | None = None
         """When output came that is still without a line end, on the monotonic clock."""
         self._interrupted = False
-        self._stream = stream
+        self._fields = f'"stream":"{stream}"' + f',"zone":"{zone}"' * bool(zone)
         self._redactor = redactor
         self._pending = bytearray()
         # Output that is already recorded, but may hold the start of a secret that goes on.
@@ -108,7 +108,7 @@ class ConsoleStream:
 
     def _encode(self, text: bytes, tail: bytes = b"}\n") -> bytes:
         """Encodes all lines in one call: indented JSON has raw line ends only between items."""
-        head = f'{{"timestamp":"{timestamp()}","stream":"{self._stream}","line":'.encode()
+        head = f'{{"timestamp":"{timestamp()}",{self._fields},"line":'.encode()
         lines = text.decode(errors="replace").split("\n")
         self.lines += len(lines)
         items = orjson.dumps(lines, option=orjson.OPT_INDENT_2)[len(b"[\n  ") : -len(b"\n]")]

@@ -81,6 +81,18 @@ class StartFields(TypedDict):
     unlisted: str
 
 
+class ZoneFields(TypedDict):
+    backend: str
+    image: str | None
+    image_id: str | None
+    argv: list[str]
+    listen: list[int]
+    workspace: str
+    grants: list[str]
+    policy: list[str]
+    unlisted: str
+
+
 class RunStarted(RunEvent, name="run.started", source="cli", entry="run"):
     settings: StartFields
 
@@ -111,6 +123,30 @@ class RunExited(RunEvent, name="run.exited", source="cli", entry="run"):
     exit_code: int
     exit_source: str
     duration_ms: int
+
+
+class ZoneStarted(RunEvent, name="zone.started", entry="run"):
+    settings: ZoneFields
+
+
+class ZoneReady(RunEvent, name="zone.ready", entry="run"):
+    listen: list[int]
+    duration_ms: int
+
+
+class ZoneFailed(RunEvent, name="zone.failed", level="error", entry="run"):
+    reason: str
+
+
+class ZoneExited(RunEvent, name="zone.exited", entry="run"):
+    exit_code: int | None
+    """It is None if the sandbox was killed from outside."""
+    stopped: bool
+    """Whether Crenel stopped it, as the run ended."""
+    duration_ms: int
+
+
+class ZoneDied(ZoneExited, name="zone.exited", level="error"): ...
 
 
 class RequestLogged(RunEvent, name="net.request", source="mitm", level="trace"):

@@ -179,6 +179,15 @@ def draft_of(folder: Path) -> Path:
     return folder.with_name(f".{folder.name}")
 
 
+def create_locked(folder: Path) -> int:
+    """Makes `folder` appear already locked, so that it is never taken for a crashed run's."""
+    draft = paths.make_private(draft_of(folder))
+    lock = os.open(draft, os.O_RDONLY)
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    draft.rename(folder)
+    return lock
+
+
 def is_half_made(folder: Path) -> bool:
     """Returns whether a run still lacks the metadata that precedes its first span and command."""
     with suppress(OSError):

@@ -82,11 +82,14 @@ class Metadata(TypedDict):
     """Marks an isolated run, and names its private copy: the id of the run that made that."""
     home_id: NotRequired[str]
     """Names an isolated run's `--fresh-home` in the same way."""
+    zones: NotRequired[list[str]]
+    """Their names, `main` first. Only in a run that has them does each line say its `zone`."""
 
 
 class LogLine(TypedDict):
     timestamp: str
     stream: Stream
+    zone: NotRequired[str]
     line: str
     screen: NotRequired[Literal[True]]
     """Marks text that was read off the screen, and is not the bytes that were printed."""
@@ -124,6 +127,7 @@ class Span(TypedDict):
     duration_ms: float | None
     status: Literal["ok", "error"]
     attributes: dict[str, Any]
+    zone: NotRequired[str]
 
 
 class DecisionTrace(TypedDict, total=False):
@@ -175,6 +179,7 @@ class NetworkEntry(TypedDict):
     response_body: str
     response_size: int
     response_body_truncated: bool
+    zone: NotRequired[str]
 
 
 class TextPart(TypedDict):
@@ -229,6 +234,7 @@ class ConversationMessage(TypedDict):
     started_by: NotRequired[str]
     """Of a subagent: the span of the tool call that started it, where that is known."""
     parts: list[Part]
+    zone: NotRequired[str]
 
 
 class InFlight(TypedDict):
@@ -239,3 +245,4 @@ class InFlight(TypedDict):
     method: str
     url: str
     status: int | None
+    zone: NotRequired[str]

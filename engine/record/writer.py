@@ -1,15 +1,16 @@
 """Writes a run's record. Nothing else does."""
 
+import copy
 import fcntl
+import itertools
 import math
 import os
 import shutil
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import orjson
 
@@ -20,12 +21,12 @@ from ..util.text import clip
 from . import schema
 from .appender import Appender
 from .chain.writer import ChainWriter, Scheduler
-from .console import ConsoleStream
+from .console_output import ConsoleOutput
 from .events import RunEvent, RunExited, RunStarted, StartFields, ToolCalled
 from .exchange import Exchange, network_entry
 from .messages import stored_parts
 from .redaction.redactor import Redactor
-from .runs import draft_of
+from .runs import create_locked
 from .spans import OpenSpan
 from .text_formats import SUMMARY_LIMIT, message_summary, request_summary
 
@@ -52,17 +53,22 @@ class Recorder:
         self.run_id = metadata["id"]
         self.folder = paths.run_dir(self.run_id)
         self.redactor = redactor
+        self.zone = next(iter(metadata.get("zones", ())), None)
+        """The zone that its lines say, in a run that has zones."""
+        self.thread_numbers = itertools.count(1)
+        """Numbers the threads of the conversation, in whichever zone they are."""
         self.keeps_conversation = metadata.get("conversation", True)
         self.counts: schema.Counts = {"lines": 0, "requests": 0, "blocked": 0}
         self.on_dirty: Callable[[], None] = lambda: None
         self.on_unfinished: Callable[[], None] = lambda: None
         """Called when output leaves a line without its end: see `record_unfinished`."""
         self._levels = schema.LEVELS[schema.LEVELS.index(min_level) :]
-        self._streams = {name: ConsoleStream(name, redactor) for name in ("stdout", "stderr")}
+        self._outputs: list[ConsoleOutput] = []
+        self._output = self._new_output()
         self._metadata = metadata.copy()
         for field in _FREE_TEXT:
             self._metadata[field] = redactor.value(metadata[field])
-        self._lock: int | None = _create_locked(self.folder)
+        self._lock: int | None = create_locked(self.folder)
         try:
             self._begin(started, key, max_mb)
         except (OSError, sqlite3.Error) as error:
@@ -75,6 +81,18 @@ class Recorder:
         """Says why a write failed, if one has: `No space left on device`, say."""
         return self._appender.failure
 
+    def for_zone(self, zone: str) -> "Recorder":
+        """Returns a recorder that writes to the same record, in the name of another zone."""
+        view = copy.copy(self)
+        view.zone, view._lock = zone, None
+        view.on_unfinished = lambda: self.on_unfinished()
+        view._output = view._new_output()
+        return view
+
+    def in_zone[T: Mapping[str, object]](self, entry: T) -> T:
+        """Returns the entry with its `zone`, in a run that has zones."""
+        return cast(T, {**entry, "zone": self.zone}) if self.zone else entry
+
     def flush(self) -> None:
         self._appender.flush()
 
@@ -84,21 +102,21 @@ class Recorder:
 
     def console(self, stream: schema.Stream, data: bytes) -> None:
         """Records raw output, given in any chunks. A line is written once its end has come."""
-        for start in range(0, len(data), schema.LINE_LIMIT):
-            self._add_console(self._streams[stream].feed(data[start : start + schema.LINE_LIMIT]))
+        self._output.feed(stream, data)
         if not data.endswith(b"\n"):
             self.on_unfinished()
 
     def screen(self, stream: schema.Stream, text: schema.ScreenText) -> None:
         """Records lines that were read off the terminal's screen, in place of its raw output."""
-        self._add_console(self._streams[stream].screen(text))
+        self._output.screen(stream, text)
+
+    def last_output(self) -> list[str]:
+        """Records what waits for a line end, and returns the zone's last few lines, redacted."""
+        return self._output.last_lines()
 
     def record_unfinished(self, patience: float) -> bool:
         """Records lines that have waited this many seconds. Returns whether a newer one waits."""
-        for stream in self._streams.values():
-            if stream.since is not None and time.monotonic() - stream.since >= patience:
-                self._add_console(stream.interrupt())
-        return any(stream.since is not None for stream in self._streams.values())
+        return True in [output.record_unfinished(patience) for output in self._outputs]
 
     def event(self, event: RunEvent) -> None:
         if event.LEVEL not in self._levels and not event.ENTRY:
@@ -118,17 +136,17 @@ class Recorder:
         }
         if event.ENTRY:
             summary, host = clip(entry["msg"], SUMMARY_LIMIT), str(entry["data"].get("host") or "")
-            self._appender.add_entry(schema.EVENTS, event.ENTRY, _line(entry), summary, host)
+            self._appender.add_entry(schema.EVENTS, event.ENTRY, self._line(entry), summary, host)
         else:
             type = _RANGE_TYPES.get(entry["category"], "event")
-            self._appender.add_lines(schema.EVENTS, type, _line(entry))
+            self._appender.add_lines(schema.EVENTS, type, self._line(entry))
 
     def message(self, message: schema.ConversationMessage) -> None:
         """Records a message of the conversation, unless that is turned off. It is not changed."""
         if self.keeps_conversation:
             self.redactor.known.refresh()
             parts = stored_parts(message["parts"], self.redactor)
-            line = _line({"timestamp": message["timestamp"], **message, "parts": parts})
+            line = self._line({"timestamp": message["timestamp"], **message, "parts": parts})
             summary = message_summary(message)
             self._appender.add_entry(schema.CONVERSATION, "message", line, summary, "")
 
@@ -147,21 +165,22 @@ class Recorder:
     def in_flight(self, exchange: Exchange) -> schema.InFlight:
         """Records the request's open span, and returns what a client may be told of it."""
         self._begin_request(exchange)
-        return {
+        request: schema.InFlight = {
             "span_id": exchange.span.id,
             "timestamp": timestamp(exchange.span.start),
             "method": self.redactor.text(exchange.method),
             "url": self.redactor.text(exchange.url),
             "status": exchange.status,
         }
+        return self.in_zone(request)
 
     def exchange(self, exchange: Exchange) -> None:
         end = time.time()
         entry = network_entry(exchange, end, self.redactor, self.keeps_conversation)
         self.counts["requests"] += 1
         self.counts["blocked"] += exchange.outcome == "denied"
-        summary = request_summary(entry)
-        self._appender.add_entry(schema.NETWORK, "network", _line(entry), summary, entry["host"])
+        line, summary = self._line(entry), request_summary(entry)
+        self._appender.add_entry(schema.NETWORK, "network", line, summary, entry["host"])
         failed = exchange.outcome == "denied" or exchange.error is not None
         known = {name: entry[name] for name in ("method", "url", "status", "decision")}
         self._add_span(exchange.span, end, failed, **known)
@@ -170,8 +189,8 @@ class Recorder:
         """Writes `run.exited` and the final metadata, seals the chain and unlocks the folder."""
         if self._lock is None:
             return
-        for stream in self._streams.values():
-            self._add_console(stream.close())
+        for output in self._outputs:
+            output.close()
         now = time.time()
         elapsed = max(0, round((now - epoch(self._metadata["started_at"])) * 1000))
         message = f"run exited {exit_code}"
@@ -215,8 +234,12 @@ class Recorder:
             os.close(self._lock)
             self._lock = None
 
+    def _new_output(self) -> ConsoleOutput:
+        self._outputs.append(ConsoleOutput(self.redactor, self.zone, self._add_console))
+        return self._outputs[-1]
+
     def _add_console(self, lines: bytes) -> None:
-        self.counts["lines"] = sum(stream.lines for stream in self._streams.values())
+        self.counts["lines"] = sum(output.lines for output in self._outputs)
         self._appender.add_lines(schema.LOGS, "console", lines)
 
     def _begin_request(self, exchange: Exchange) -> None:
@@ -233,20 +256,10 @@ class Recorder:
             for name in ("gen_ai.tool.call.arguments", "gen_ai.tool.call.result"):
                 entry["attributes"].pop(name, None)
         entry["name"] = self.redactor.text(span.name)
-        self._appender.add_lines(schema.TRACES, "span", _line(entry))
+        self._appender.add_lines(schema.TRACES, "span", self._line(entry))
 
-
-def _create_locked(folder: Path) -> int:
-    """Makes `folder` appear already locked, so that it is never taken for a crashed run's."""
-    draft = paths.make_private(draft_of(folder))
-    lock = os.open(draft, os.O_RDONLY)
-    fcntl.flock(lock, fcntl.LOCK_EX)
-    draft.rename(folder)
-    return lock
-
-
-def _line(entry: object) -> bytes:
-    return orjson.dumps(entry, option=orjson.OPT_APPEND_NEWLINE)
+    def _line(self, entry: Mapping[str, object]) -> bytes:
+        return orjson.dumps(self.in_zone(entry), option=orjson.OPT_APPEND_NEWLINE)
 
 
 def _document(metadata: object) -> bytes:

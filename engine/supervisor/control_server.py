@@ -1,48 +1,30 @@
 """Serves the control socket. `control.client` describes the protocol."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 
-from ..approvals.authorizer import Authorizer
 from ..control import messages, sockets
 from ..control.activity import ActivityRecord
 from ..control.messages import Status
-from ..control.summary import Spending
+from ..control.summary import ZoneStatus
 from ..guest import protocol
 from ..guest.channel import Failed, Message, decode, encode
-from ..record.writer import Recorder
 from ..util.errors import CrenelError
-from .console import Console
-from .exec_server import ExecServer
-from .init_client import InitClient
-from .port_forward import PortForwarder
-from .proxy_listener import ProxyListener
-from .work_log import WorkLog
+from .run_context import RunContext
 
 # Changes that come faster than this reach a watcher as one.
 WATCH_INTERVAL = 0.05
 
 
 class ControlServer:
-    def __init__(
-        self,
-        recorder: Recorder,
-        authorizer: Authorizer,
-        proxy: ProxyListener,
-        console: Console,
-        init: InitClient,
-        work: WorkLog,
-        execs: ExecServer,
-        ports: PortForwarder,
-    ) -> None:
-        self._recorder, self._authorizer, self._proxy = recorder, authorizer, proxy
-        self._console, self._init, self._work = console, init, work
-        self._execs, self._ports = execs, ports
+    def __init__(self, run: RunContext, stop: Callable[[], None]) -> None:
+        self._run, self._recorder, self._stop = run, run.recorder, stop
+        self._console, self._init = run.main.console, run.main.init
         self._watchers: set[asyncio.Event] = set()
         self._server: asyncio.Server | None = None
-        self._spending: Spending | None = None
         self.activity: ActivityRecord | None = None
-        proxy.on_change = ports.on_change = self.changed
+        self.zones: Callable[[], list[ZoneStatus]] = list
 
     async def start(self) -> None:
         listener = sockets.listen(sockets.control_path(self._recorder.run_id))
@@ -58,10 +40,6 @@ class ControlServer:
     def changed(self) -> None:
         for watcher in self._watchers:
             watcher.set()
-
-    def show_spending(self, spending: Spending) -> None:
-        self._spending = spending
-        self.changed()
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(ConnectionError):
@@ -88,13 +66,14 @@ class ControlServer:
             case messages.GetPreviews():
                 if reading := self._recorder.redactor.known.catch_up():
                     await asyncio.shield(reading)  # A file's new secrets are to be redacted too.
-                writer.write(_reply(self._proxy.previews(request.span_ids)))
+                writer.write(_reply(self._run.previews(request.span_ids)))
             case messages.GetWorkSince():
                 by_user = isinstance(request, messages.GetUserWorkSince)
-                writer.write(_reply(await self._work.since(request.moment, by_user=by_user)))
+                writer.write(_reply(await self._run.work_since(request.moment, by_user=by_user)))
             case messages.Exec():
+                execs = self._run.running(request.zone).execs
                 writer.write(_reply(None))
-                await self._execs.serve(reader, writer)
+                await execs.serve(reader, writer)
             case _:
                 writer.write(_reply(self._call(request)))
 
@@ -103,13 +82,14 @@ class ControlServer:
             case messages.GetStatus():
                 return self._status()
             case messages.GiveAnswer():
-                return self._authorizer.answer(request.answer)
+                return self._run.answer(request.answer)
             case messages.UndoAnswer():
-                return self._authorizer.undo()
+                return self._run.undo()
             case messages.StopRun():
-                return self._init.stop()
+                return self._stop()
             case messages.Publish():
-                return self._ports.publish(request.port, request.host_port)
+                ports = self._run.running(request.zone).ports
+                return ports.publish(request.port, request.host_port)
             case messages.CloseOutput():
                 return self._console.close_output(request.stream)
             case protocol.Resize():
@@ -145,16 +125,18 @@ class ControlServer:
 
     def _status(self) -> Status:
         status: Status = {
-            "questions": [*map(self._proxy.with_size, self._authorizer.questions())],
-            "in_flight": self._proxy.in_flight(),
+            "questions": self._run.questions(),
+            "in_flight": [request for each in self._run for request in each.proxy.in_flight()],
             "counts": self._recorder.counts,
         }
         if self.activity:
             status["activity"] = self.activity
-        if self._spending:
-            status["spending"] = self._spending
-        if ports := self._ports.ports():
+        if self._run.meter:
+            status["spending"] = self._run.meter.spending()
+        if ports := [port for each in self._run for port in each.ports.ports()]:
             status["ports"] = ports
+        if zones := self.zones():
+            status["zones"] = zones
         return status
 
 

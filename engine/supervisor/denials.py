@@ -74,7 +74,8 @@ class DenialRecorder:
             self._record_file("open", path, trace, None, "a failed command's arguments")
 
     def listed(self) -> list[Blocked]:
-        return [row for rows in self._seen.values() for row in rows.values()]
+        rows = (row for rows in self._seen.values() for row in rows.values())
+        return [*map(self._recorder.in_zone, rows)]
 
     def warn_of_no_tracing(self) -> None:
         """Warns of what is lost where the kernel cannot report calls."""

@@ -60,9 +60,9 @@ class InitClient:
             self._send(request)
         return is_running
 
-    def stop(self, first: str = "SIGTERM") -> None:
+    def stop(self, first: str = "SIGTERM", grace: float = GRACE) -> None:
         self.tell(protocol.SendSignal(name=first))
-        asyncio.get_running_loop().call_later(GRACE, self.tell, protocol.SendSignal(name="SIGKILL"))
+        asyncio.get_running_loop().call_later(grace, self.tell, protocol.SendSignal(name="SIGKILL"))
 
     def fail_run(self, reason: str) -> None:
         """Ends the run as Crenel's own failure."""

@@ -71,7 +71,8 @@ class PortForwarder:
 
     def _described(self, port: int, host_port: int | None) -> SandboxPort:
         listening, command = port in self._listening, self._listening.get(port, "")
-        return {"port": port, "host_port": host_port, "listening": listening, "command": command}
+        found = SandboxPort(port=port, host_port=host_port, listening=listening, command=command)
+        return self._recorder.in_zone(found)
 
     def _forward(self, listener: socket.socket, port: int) -> None:
         outer: int = listener.getsockname()[1]

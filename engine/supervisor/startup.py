@@ -66,6 +66,7 @@ def main(
             from ..housekeeping import background
             from ..workspace.secrets.secret_files import SecretFiles
             from . import port_forward, preflight, recording, supervisor
+            from .supervised_sandbox import PreparedSandbox
         ports = port_forward.bind(settings.ports)
 
         # 5. Wait for the first checkpoint, and only then for init: the check of a VM's shares
@@ -91,9 +92,10 @@ def main(
         recorder = recording.open_record(settings, run_id, sandbox, run_keys, redactor)
 
         # 8. Start the loop, which serves the sockets and launches the command.
-        supervisor.Supervisor(
-            settings, terminal, sandbox, monitor, recorder, run_keys, credentials, ports, owner
-        ).run(notes, housekeeper)
+        prepared = [PreparedSandbox(settings, sandbox, credentials, ports)]
+        supervisor.Supervisor(prepared, terminal, monitor, recorder, run_keys, owner).run(
+            notes, housekeeper
+        )
     except BaseException as error:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         if sandbox:

@@ -1,6 +1,7 @@
 """Keeps the times at which the sandbox has worked, for the monitors that ask who changed a file."""
 
 import asyncio
+import math
 import time
 from collections import deque
 from collections.abc import Callable
@@ -25,9 +26,13 @@ class WorkLog:
         self._periods: deque[Period] = deque()
         self._user_periods: deque[Period] = deque()
         self._waiting: deque[tuple[float, asyncio.Future[None]]] = deque()
-        self._known_until = time.time()
+        self._known_until = math.inf
         self._is_final = False
         self._least_offset: float | None = None
+
+    def begin(self) -> None:
+        """Notes that the command is about to start. The sandbox has done no work before."""
+        self._known_until = time.time()
 
     async def since(self, moment: float, *, by_user: bool = False) -> list[Period]:
         """Returns each period of work that ended after that moment, with init's latest.

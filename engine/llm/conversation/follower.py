@@ -38,7 +38,7 @@ class ConversationFollower:
     def __init__(self, recorder: Recorder, tools: ToolCalls) -> None:
         self._tools = tools
         self._prompts = PromptReader(recorder.redactor)
-        self._threads = ConversationThreads(tools)
+        self._threads = ConversationThreads(tools, recorder.thread_numbers)
         self._lines = ConversationLines(recorder)
         self._open: set[OpenReply] = set()
 

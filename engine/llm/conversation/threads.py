@@ -3,9 +3,9 @@
 A request continues the thread whose replies it holds. No header or field of any one agent is read.
 """
 
-import itertools
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ...record.schema import Purpose
@@ -55,11 +55,11 @@ class ConversationThread:
 
 
 class ConversationThreads:
-    def __init__(self, tools: ToolCalls) -> None:
+    def __init__(self, tools: ToolCalls, numbers: Iterator[int]) -> None:
         self._tools = tools
         self._threads: dict[int, ConversationThread] = {}
         """By their numbers, the least recently used first."""
-        self._numbers = itertools.count(1)
+        self._numbers = numbers
         self._by_id = RecentMap[int, tuple[int, int | None]](IDS_KEPT)
         """For the hash of a reply's id, its thread's number and its last key."""
 

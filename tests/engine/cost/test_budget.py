@@ -12,7 +12,7 @@ from aiohttp import web
 
 from crenel.engine.config.settings import Settings
 from crenel.engine.llm.decoder import CALL_LIMIT
-from crenel.engine.proxy.metering import add_meter
+from crenel.engine.proxy.metering import add_meter, new_meter
 from crenel.engine.util.errors import CrenelError
 from support import records
 from support.model_runs import final_spans, named
@@ -35,7 +35,8 @@ class Scene:
         self.model = network.stack.enter_context(server)
         self.served = served = network.proxy(self.model, *rules, **fields)
         settings = Settings(None, None, budget=budget)
-        self.meter = served.call(add_meter, served.proxy, served.proxy._tracker.models, settings)
+        self.meter = served.call(new_meter, settings, served.recorder)
+        served.call(add_meter, served.proxy, served.proxy._tracker.models, self.meter)
         network.stack.callback(served.call, self.meter.close)
         network.stack.callback(served.call, served.proxy.close)
 
