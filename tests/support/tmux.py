@@ -10,7 +10,7 @@ from support.fixtures import eventually
 class Tmux:
     def __init__(self, socket, command, cwd):
         self._tmux = ["tmux", "-f", "/dev/null", "-u", "-S", socket]
-        line = f"{shlex.join(map(str, command))}; echo exited $?; cat"
+        line = f"unset COLUMNS LINES; {shlex.join(map(str, command))}; echo exited $?; cat"
         self._run("new-session", "-d", "-x", "150", "-y", "50", "-c", cwd, line)
 
     def __enter__(self):
