@@ -1,4 +1,4 @@
-"""Regenerates the pictures in this folder from a real demo run, by pressing real keys.
+"""Regenerates the pictures in this folder from the demo's real runs, by pressing real keys.
 
 ./dev screenshots [FOLDER [COLUMNSxROWS]]
 """
@@ -6,13 +6,14 @@
 import asyncio
 import os
 import re
+import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 
 from crenel.app.dashboard.application import Dashboard
 from crenel.app.demo.run import demo_runs
-from crenel.app.demo.scenario import BUG_FIX, PACKAGES, PASTE
+from crenel.app.demo.scenario import BUG_FIX, CLEAN_UP, PACKAGES, PASTE
 
 # A reader's pause, which also gives the time axis something to show.
 READING_SECONDS = 1.0
@@ -37,7 +38,9 @@ def save(app, path):
     path.write_text(re.sub(r"\s*\n\s*", "\n", svg))
 
 
-async def tour(run_id, folder, size):
+async def tour(ids, folder, size):
+    run_id = ids[BUG_FIX.name]
+    undo = [sys.executable, "-m", "crenel.app", "undo", "-y", ids[CLEAN_UP.name]]
     app = Dashboard(run_id)
     questions = app.main.approvals.questions
 
@@ -61,6 +64,7 @@ async def tour(run_id, folder, size):
 
     async with app.run_test(size=size) as pilot:
         await until(asks_for(PACKAGES))
+        await asyncio.to_thread(subprocess.run, undo, check=True, capture_output=True)
         await pilot.press("a")
         await until(asks_for(PASTE))
         await picture("dashboard")
@@ -73,12 +77,12 @@ async def tour(run_id, folder, size):
         await picture("audit", "t", "5", "/", *"type:approval", "enter", "k", "k", "enter")
 
 
-def main(folder=Path(__file__).parent, size="124x34"):
+def main(folder=Path(__file__).parent, size="150x38"):
     with TemporaryDirectory() as home:
         os.environ["CRENEL_HOME"] = home
         os.environ.pop("NO_COLOR", None)
         with demo_runs() as ids:
-            asyncio.run(tour(ids[BUG_FIX.name], Path(folder), tuple(map(int, size.split("x")))))
+            asyncio.run(tour(ids, Path(folder), tuple(map(int, size.split("x")))))
 
 
 if __name__ == "__main__":

@@ -9,8 +9,8 @@ _OPENING = "Three scripted agents are at work. Every server here is a mock on th
 _QUESTIONS = {
     PACKAGES: "Press `a` to let this request go on. The agent needs a package from a host that no "
     "rule allows, so Crenel holds it. (All servers are mocks.)",
-    PASTE: "Press `d` to deny this upload. The bug report has talked the agent into posting .env. "
-    "The host is allowed, but Crenel saw the token, and nothing has left.",
+    PASTE: "Press `d` to deny this upload. The bug report talked the agent into posting .env, "
+    "to a host that is allowed. Nothing has left yet.",
 }
 _NEEDS = {
     BUG_FIX.name: "Press `Y` to apply the fix. This agent worked in a private copy. `7` shows what "

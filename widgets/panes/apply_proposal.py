@@ -15,6 +15,7 @@ from ...engine.workspace.apply.log import one_at_a_time
 from ...engine.workspace.apply.plan import ApplyPlan, ApplyRequest, plan_apply
 from ...engine.workspace.checkpoints.store import Store
 from ..controls.pager import section
+from ..formatting import run_text
 from ..formatting.styled_text import MUTED, hint, plain
 from .confirmation import Proposal
 from .undo_proposal import change_section, conflict_sections
@@ -29,10 +30,10 @@ def propose_apply(run: Run, request: ApplyRequest | None = None) -> Proposal:
     if can_take_branch(plan) and (plan.is_blocked or not plan.is_empty):
         branch = branch_for(run, folder)
         to_branch = partial(propose_apply, run, ApplyRequest(branch=branch))
-        others["branch"] = f"Put the work of {run.label} on branch {branch}", to_branch
+        others["branch"] = f"Put the work of {run_text.name(run)} on branch {branch}", to_branch
     if plan.is_blocked and not request.branch:
         skipping = partial(propose_apply, run, ApplyRequest(on_conflict="skip"))
-        others["skip"] = f"Apply {run.label}, but for its conflicts", skipping
+        others["skip"] = f"Apply {run_text.name(run)}, but for its conflicts", skipping
     labels = {"branch": hint("b", "put it on a branch"), "skip": hint("s", "apply the rest")}
     hints = [labels[name] for name in others]
     if plan.is_blocked:
@@ -65,5 +66,5 @@ def _carry_out(run: Run, plan: ApplyPlan) -> str:
     if problems := execute.carry_out_as_agreed(plan):
         raise CrenelError(f"The apply is done, except for {first_few(problems, 3)}")
     if branch := plan.request.branch:
-        return f"The work of {run.label} is on a branch: git merge {branch}"
-    return f"Applied {run.label}: {plan.tally()} · U undoes"
+        return f"The work of {run_text.name(run)} is on a branch: git merge {branch}"
+    return f"Applied {run_text.name(run)}: {plan.tally()} · U undoes"
