@@ -19,6 +19,7 @@ from ..exclusions import CACHES, REBUILDABLE, is_git, is_marked_rebuildable
 from ..git.sync.discovery import is_dependency
 from .file_copy import copy_file, has_reflinks
 from .manifest import Manifest, ManifestEntry, folder_entry, join, remove
+from .tracked import tracked_folders
 
 type CheckRoom = Callable[[int, int], None]
 """Takes a number of files and their bytes, and raises CrenelError if a copy of them has no room."""
@@ -51,9 +52,12 @@ class TreeMirror:
         """The paths that the copy lacks, since the user cannot read them."""
         self.touched: set[str] = set()
         """The folders of the copy in which a name has come, gone or changed."""
+        self.dependencies: list[str] = []
+        """The outermost folders that a tool can rebuild."""
+        self.tracked: set[str] = set()
+        """The folders that only look like those, since git tracks files in them."""
         self._source, self._tree, self._manifest = str(source), str(tree), manifest
         self._skipped, self._say, self._headroom = skipped, say, headroom
-        self._dependencies: list[str] = []
         self._to_copy: dict[str, list[str]] = {}
         self._bytes = 0
         self._modes: dict[str, int] = {}
@@ -63,13 +67,16 @@ class TreeMirror:
         """Updates the copy and its manifest. Raises OSError, or CrenelError for want of room."""
         self._modes[""] = os.stat(self._source).st_mode
         self._walk([""], defer=True)
-        shared = share(self._dependencies, self._check_room)
+        deferred = self.dependencies
+        self.tracked = tracked_folders(Path(self._source), deferred)
+        self.dependencies = [path for path in deferred if path not in self.tracked]
+        shared = share(self.dependencies, self._check_room)
         for path in shared:
             folder, _, name = path.rpartition("/")
             self._manifest.forget(folder, name)
             self._manifest.folders[folder][name] = _FOREIGN
             self._modes.pop(path, None)
-        self._walk([path for path in self._dependencies if path not in shared], defer=False)
+        self._walk([path for path in deferred if path not in shared], defer=False)
         self._check_room(sum(map(len, self._to_copy.values())), self._bytes)
         for folder, names in self._to_copy.items():
             self._copy(folder, names)
@@ -94,7 +101,7 @@ class TreeMirror:
             with closing_fd(fd):
                 names = os.listdir(fd)
                 if defer and folder and _is_rebuildable(folder, names, fd):
-                    self._dependencies.append(folder)
+                    self.dependencies.append(folder)
                 else:
                     waiting += self._compare(folder, names, fd)
 

@@ -92,10 +92,10 @@ def prepare_spare(settings: WorkspaceSettings, backend: str) -> None:
         if not any(spare.info().is_clean for spare in spares.spares_of(workspace)):
             sharing = DependencySharing(workspace, backend)
             with spares.locked_spare(workspace) as spare:
-                _fill(spare, workspace, sharing, _silent, _SPARE_HEADROOM)
+                mirror = _fill(spare, workspace, sharing, _silent, _SPARE_HEADROOM)
                 pins.pin_ahead(workspace, spare.git)
                 with closing(Store()) as store:
-                    checkpoint_copy(spare, settings, store, _silent)
+                    checkpoint_copy(spare, settings, store, _silent, mirror)
                 (tree := WatchedTree(spare.files, spare.listings, Watcher(), ())).survey()
                 tree.relisted = set()
                 tree.save()
@@ -108,10 +108,16 @@ def checkpoint_copy(
     settings: WorkspaceSettings,
     store: Store,
     say: Callable[[str], None],
+    mirror: TreeMirror | None = None,
     touched: Iterable[str] | None = None,
 ) -> Snapshot:
-    """Brings a copy's snapshot up to date with its own files, so that the two cannot differ."""
+    """Brings a copy's snapshot up to date with its own files, so that the two cannot differ.
+
+    `mirror` is what has just filled the copy, if anything has.
+    """
     snapshot = Snapshot(copy.files, copy.snapshot, left_out(settings))
+    if mirror and _choose_covered(snapshot, mirror):
+        touched = None
     known = partial(_known_contents, copy, settings.project.workspace)
     cap = settings.store_cap
     update_snapshot(snapshot, copy.files, copy.snapshot, store, cap, say, known, touched)
@@ -163,6 +169,19 @@ def _clean(spare: WorkspaceCopy, manifest: Manifest) -> None:
         paths.remove_tree(spare.files.rename(spare.folder / os.urandom(8).hex()))
         spare.files.mkdir(paths.PRIVATE)
         manifest.folders = {"": {}}
+
+
+def _choose_covered(snapshot: Snapshot, mirror: TreeMirror) -> bool:
+    """Makes a snapshot cover the tracked folders, and no dependencies. Returns whether it changed.
+
+    A snapshot goes on covering any folder that it has, even from the copy's earlier use.
+    """
+    if is_stale := not snapshot.folders.keys().isdisjoint(mirror.dependencies):
+        snapshot.folders.clear()
+        snapshot.folders[""] = {}
+    missing = mirror.tracked - snapshot.folders.keys()
+    snapshot.folders.update((path, {}) for path in missing)
+    return is_stale or bool(missing)
 
 
 def _known_contents(

@@ -7,12 +7,14 @@ import signal
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from crenel.engine.record.runs import find
 from crenel.engine.util import paths
 from crenel.engine.workspace.apply.unapplied import CopyWork
 from crenel.engine.workspace.isolated import spares
 from crenel.engine.workspace.isolated.copies import copy_of
 from support.checkpoints import changed, monitor_of, one_backend, only_run, put
 from support.fixtures import eventually
+from support.layers import make_large
 from support.repositories import git
 from support.steps import tree
 
@@ -65,6 +67,27 @@ def test_the_copy_is_ready_to_run_and_keeps_all_that_is_done(sandboxed, crenel, 
     listed = [".env", ".git", ".gitignore", "node_modules", "notes", "src"]
     assert result.stdout.split() == ["later", "node_modules/p/index.js", *listed, str(inode)]
     assert "files:" not in result.stderr
+    wait_for_spare(workspace)
+
+
+def test_tracked_files_in_a_dependency_folder_are_work(crenel, bubblewrap, workspace):
+    outer = "fixtures/node_modules/a/index.js"
+    inner = "fixtures/node_modules/a/node_modules/b/index.js"
+    put(workspace, outer, inner, ".venv/.gitkeep", ".venv/lib")
+    make_large(workspace / "fixtures/node_modules")
+    git("init", "-q", workspace)
+    git("add", outer, inner, ".venv/.gitkeep", cwd=workspace)
+    script = f"echo edited | tee {outer} {inner} .venv/lib"
+    for name in ("first", "from-a-spare"):
+        crenel("run", *bubblewrap, "--isolate", f"--name={name}", "--", "sh", "-c", script)
+        assert changed(find(name).id).keys() == {outer, inner}
+        wait_for_spare(workspace)
+    assert crenel("apply", "from-a-spare", "-y").returncode == 0
+    assert (workspace / outer).read_text() == (workspace / inner).read_text() == "edited\n"
+
+    git("rm", "-rqf", "--cached", "fixtures", cwd=workspace)
+    result = crenel("run", *bubblewrap, "--isolate", "--", "touch", "fixtures/node_modules/new")
+    assert "files:" not in result.stderr and "apply: fixtures/node_modules/" in result.stderr
     wait_for_spare(workspace)
 
 

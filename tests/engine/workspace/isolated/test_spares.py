@@ -36,11 +36,11 @@ def test_a_released_copy_serves_the_next_run_with_nothing_left_in_it(workspace):
     put(workspace, "a")
     first = claim(workspace, FIRST)
     inode = first.files.stat().st_ino
-    put(first.folder, "files/__pycache__/a.pyc", "home/.login", "git/private/0/HEAD")
+    put(first.folder, "files/__pycache__/a.pyc", "left/over", "git/private/0/HEAD")
     assert first.release() and not copy_of(FIRST) and not first.files.exists()
     second = claim(workspace, SECOND)
     assert second.files.stat().st_ino == inode and tree(second.files) == tree(workspace)
-    assert not second.home.exists() and not os.listdir(second.git)
+    assert not (second.folder / "left").exists() and not os.listdir(second.git)
     assert second.info().runs == [SECOND] and not all_copies(spares_dir())
     assert second.release(force=True) and not os.listdir(spares_dir())
 
