@@ -37,7 +37,9 @@ class DenialRecorder:
         init: InitClient,
     ) -> None:
         self._settings = settings
-        self._advice = PathAdvice(settings, sandbox.mounts, bool(sandbox.backend.image))
+        overlay, has_image = sandbox.backend.overlay, bool(sandbox.backend.image)
+        layers = [layer.path for layer in overlay.layers] if overlay else []
+        self._advice = PathAdvice(settings, sandbox.mounts, has_image, layers)
         self._printed = PrintedErrors()
         self._caches = [*CACHES]
         """Those that no tool has missed yet."""
@@ -145,6 +147,7 @@ class DenialRecorder:
             errno.EROFS: ("write", self._advice.if_read_only),
             errno.EBUSY: ("move or delete", self._advice.if_mount_point),
             errno.ENOENT: ("open", self._advice.if_not_shown),
+            errno.EXDEV: ("rename", self._advice.if_near_layer),
         }
         unchecked, self._unchecked = self._unchecked, {}
         for (code, text), seen_in in unchecked.items():

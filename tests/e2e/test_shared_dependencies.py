@@ -85,6 +85,13 @@ def test_rules_and_mounts_reach_into_a_shared_folder(sandboxed, workspace):
     assert ": web/node_modules/\n" in done.stderr
 
 
+def test_a_refused_rename_is_explained(crenel, bubblewrap):
+    script = "git init -q; git add web/app.js; git mv web site; mv web site; ls site/node_modules"
+    done = crenel("run", *bubblewrap, "--isolate", "--", "sh", "-c", script)
+    assert done.stdout.split() == ["b", "large.bin"]
+    assert "/web (seen in the output)" in done.stderr and "Use `mv`, and then" in done.stderr
+
+
 def test_a_copy_is_filled_where_the_overlay_is_refused(crenel, sandboxed):
     assert sandboxed("rm -r node_modules/a; touch work", "--isolate", "--name=one").returncode == 0
     (copy,) = all_copies()

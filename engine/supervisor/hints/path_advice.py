@@ -36,8 +36,16 @@ _INSTALL_APART = (
 class PathAdvice:
     """Each public method returns a refusal's fields, or None if the sandbox is not the cause."""
 
-    def __init__(self, settings: SandboxSettings, mounts: Sequence[Mount], image: bool) -> None:
+    def __init__(
+        self,
+        settings: SandboxSettings,
+        mounts: Sequence[Mount],
+        image: bool,
+        layers: Sequence[str] = (),
+    ) -> None:
+        """`layers` are the dependency folders that an isolated run shares with others."""
         self._image = image
+        self._layers = [settings.project.workspace / path for path in layers]
         self._given = {mount.target for mount in settings.mounts}
         self._fixed = self._given - {rule.place for rule in settings.policy.fs_exec}
         """Those of `-m`, which no rule outweighs."""
@@ -62,6 +70,12 @@ class PathAdvice:
             return {"reason": "a mount of the sandbox holds it in place"}
         if self._is_installed_by_user(path) and self._find(path):
             return {"reason": _INSTALL_APART}
+        return None
+
+    def if_near_layer(self, path: Path) -> DecisionTrace | None:
+        if any(path.is_relative_to(at) or at.is_relative_to(path) for at in self._layers):
+            reason = "it holds dependencies that isolated runs share, so it can only be copied"
+            return {"reason": f"{reason}. Use `mv`, and then `git add -A`"}
         return None
 
     def if_cache_not_shown(self, cache: HostCache) -> DecisionTrace | None:

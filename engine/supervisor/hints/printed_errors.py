@@ -16,6 +16,7 @@ _PHRASES = {
     errno.EROFS: b"ead-only file system",
     errno.EBUSY: b"esource busy",
     errno.ENOENT: b"o such file or directory",
+    errno.EXDEV: b"ross-device link",
 }
 # Messages of each kind that are read in a run, so that a flood of them slows nothing.
 MESSAGE_LIMIT = 5000
@@ -23,12 +24,16 @@ MESSAGE_LIMIT = 5000
 _COLOUR = r"\x1b\[[\d;]*[mK]"
 _QUOTED = r"""['"`‘]([^'"`‘’\n]+)['"`’]"""
 # Python: `: 'a' -> 'b'`. Node: `, rename 'a' -> 'b'`.
-_AFTER = rf"(?: or locked)?[:,] (?:\w+ )?{_QUOTED}(?: -> {_QUOTED})?"
+_AFTER = rf"(?: or locked| not permitted)?[:,] (?:\w+ )?{_QUOTED}(?: -> {_QUOTED})?"
 # C, Go and Java: `cannot move 'a' to 'b': `, `open /a b: `, `a/b: ` and `/a (`.
-_BEFORE = rf"(?:(?:{_QUOTED} (?:to|->) )?{_QUOTED}|(?<!\S)(/(?:(?! /)[^:\n])*|[^\s:]+))(?::| \()"
+# Git: `'a' failed: `.
+_BEFORE = (
+    rf"(?:(?:{_QUOTED} (?:to|->) )?{_QUOTED}(?: failed)?|(?<!\S)(/(?:(?! /)[^:\n])*|[^\s:]+))"
+    r"(?::| \()"
+)
 # Rust gives the cause a line of its own.
 _CAUSED_BY = r"\s+Caused by:\s+"
-_LEAD_IN = r" ?(?:Device or )?\w\Z"
+_LEAD_IN = r" ?(?:Device or |[Ii]nvalid )?\w\Z"
 
 
 class PrintedErrors:
