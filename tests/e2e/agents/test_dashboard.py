@@ -54,7 +54,7 @@ def test_start_preview_attach_apply_undo_and_resume(
             terminal.expect("y ")
             terminal.answer("", "y")
             eventually(made.exists)
-            terminal.expect("✓ stopped")
+            terminal.expect("✓ applied")
             terminal.answer("", "U")
             terminal.expect("y do it")
             terminal.answer("", "y")
