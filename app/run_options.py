@@ -137,11 +137,12 @@ def _with_agent(
 ) -> Settings:
     """Merges the layers, and adds what the agent needs if the command is one."""
     settings = _merged(project, layers)
-    if not (invocation := invocation_in(settings)):
-        return settings
-    from ..engine.config.agent_setup import AgentSetup
+    if invocation := invocation_in(settings):
+        from ..engine.config.agent_setup import AgentSetup
 
-    return AgentSetup(invocation, settings).apply(lambda own: _merged(project, [own, *layers]), ask)
+        setup = AgentSetup(invocation, settings)
+        settings = setup.apply(lambda agents: _merged(project, layers, agents), ask)
+    return settings
 
 
 def _read(args: Namespace) -> tuple[Project, ProjectFile, list[Layer]]:
@@ -158,5 +159,12 @@ def _read(args: Namespace) -> tuple[Project, ProjectFile, list[Layer]]:
     return project, file, [own, file.layer_over(own), flags]
 
 
-def _merged(project: Project, layers: list[Layer]) -> Settings:
-    return merge(project, [*layers, {"policy": RememberedRules(project).statements()}])
+def _merged(project: Project, layers: list[Layer], agents: Layer | None = None) -> Settings:
+    """Merges the layers of `_read` over the one that an agent needs, and adds any zones."""
+    remembered: Layer = {"policy": RememberedRules(project).statements()}
+    if not any("zones" in layer or "only_zones" in layer for layer in layers):
+        return merge(project, [agents or {}, *layers, remembered])
+    from ..engine.config.zones import merge_with_zones
+
+    users = [layers[0], *layers[2:]]
+    return merge_with_zones(project, [agents or {}, *layers, remembered], users)

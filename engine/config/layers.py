@@ -6,18 +6,19 @@ YAML is parsed as a tree of text, and each key decides what its text means. So `
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from ..util.errors import CrenelError, error_context, unknown
 from ..util.text_files import as_text
-from .options import OPTIONS, Option
+from .options import OPTIONS, ZONE_OPTIONS, Option
 from .values import ValueSource
 
 type Layer = dict[str, list[Any]]
 """The values of each key that is set."""
 
-# No key goes deeper than a list in a section.
+# No key goes deeper than a list in a zone.
 DEPTH_LIMIT = 4
 # The parser takes about a second for this many.
 VALUE_LIMIT = 10_000
@@ -26,6 +27,13 @@ _UNSEEN = {"\t": "Indent with spaces, not tabs", "\xa0": "The line holds a no-br
 _SECTIONS = {name.partition(".")[0] for name in OPTIONS if "." in name}
 # No path, variable or argument can hold these. The other surrogates stand for raw bytes.
 _NOT_TEXT = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
+_COMPOSE_KEYS = {
+    "environment": "env",
+    "expose": "listen",
+    "volumes": "data and mounts",
+    "build": "dockerfile",
+    "working_dir": "workdir",
+}
 _EXPECTED = {
     "one": "one value",
     "words": "a command, or a list of its words",
@@ -33,6 +41,14 @@ _EXPECTED = {
     "map": "a list, or a map of names to plain values",
     "lines": "one rule a line, under `policy: |`",
 }
+
+
+class ZoneLayer(NamedTuple):
+    """Holds what a file says of one zone."""
+
+    name: str
+    layer: Layer
+    origin: str
 
 
 class _Node(NamedTuple):
@@ -72,30 +88,49 @@ def field_values(layer: Layer, earlier: Mapping[str, Any] | None = None) -> dict
     """Returns the layer's values by their fields in `Settings`, on top of the `earlier` ones."""
     given = dict(earlier or {})
     for name, found in layer.items():
-        option = OPTIONS[name]
+        option = OPTIONS.get(name) or ZONE_OPTIONS[name]
         before = () if option.shape == "words" else given.get(option.field, ())
         given[option.field] = found[0] if option.shape == "one" else (*before, *found)
     return given
 
 
 def read_layer(content: bytes, file: ValueSource, *, users_own: bool) -> Layer:
-    layer: Layer = {}
     root = _parse_yaml(as_text(content, file.origin), file.origin)
+    return _layer(root, file, partial(_option, users_own=users_own))
+
+
+def _layer(root: _Node, file: ValueSource, option_for: Callable[[str], Option]) -> Layer:
+    layer: Layer = {}
     for name, node in _entries(root, "", file.origin):
         with error_context(f"{file.origin}:{node.line}"):
-            option = _option(name, users_own)
+            option = option_for(name)
+        if option.shape == "zones":
+            layer[name] = list(_zones(option, node, file))
+            continue
+        with error_context(f"{file.origin}:{node.line}"):
             texts = list(_texts(option, node))
+        if option.shape == "words" and node.value is not None:
+            layer[name] = []  # No words at all are a value too.
         for text, line in texts:
             put(layer, option, text, file._replace(origin=f"{file.origin}:{line}"))
     return layer
 
 
+def _zones(option: Option, node: _Node, file: ValueSource) -> Iterator[ZoneLayer]:
+    for name, child in _items(node, file.origin, "`NAME:`, each with a zone's keys beneath it"):
+        with error_context(origin := f"{file.origin}:{child.line}"):
+            option.read(name, file)
+        yield ZoneLayer(name, _layer(child, file, _zone_option), origin)
+
+
+def _items(node: _Node, file: str, form: str) -> Iterable[tuple[str, _Node]]:
+    if not isinstance(node.value, dict | None):
+        raise CrenelError(f"{file}:{node.line}: expected lines of the form {form}")
+    return (node.value or {}).items()
+
+
 def _entries(node: _Node, prefix: str, file: str) -> Iterator[tuple[str, _Node]]:
-    if node.value is None:
-        return
-    if not isinstance(node.value, dict):
-        raise CrenelError(f"{file}:{node.line}: expected lines of the form `key: value`")
-    for name, child in node.value.items():
+    for name, child in _items(node, file, "`key: value`"):
         if prefix + name in _SECTIONS:
             yield from _entries(child, f"{name}.", file)
         else:
@@ -103,11 +138,23 @@ def _entries(node: _Node, prefix: str, file: str) -> Iterator[tuple[str, _Node]]
 
 
 def _option(name: str, users_own: bool) -> Option:
+    if name not in OPTIONS and name in ZONE_OPTIONS:
+        raise CrenelError(f"{name} is a key of a zone. Put it under `zones:` and the zone's name")
     if name not in OPTIONS:
         raise unknown("key", name, OPTIONS)
     if OPTIONS[name].user_only and not users_own:
         raise CrenelError(f"only your own config.yaml may set {name}. Move it there")
     return OPTIONS[name]
+
+
+def _zone_option(name: str) -> Option:
+    if name in ZONE_OPTIONS:
+        return ZONE_OPTIONS[name]
+    if name in OPTIONS:
+        raise CrenelError(f"a zone does not take {name}. It goes at the top level")
+    if name in _COMPOSE_KEYS:
+        raise CrenelError(f"{name} is a key of Compose. A zone has {_COMPOSE_KEYS[name]} for that")
+    raise unknown("key", name, ZONE_OPTIONS)
 
 
 def _texts(option: Option, node: _Node) -> Iterator[tuple[str, int]]:

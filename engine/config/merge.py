@@ -25,8 +25,11 @@ from .values import Variable
 _IMAGES = ("image", "dockerfile")
 
 
-def merge(project: Project, layers: Sequence[Layer]) -> Settings:
-    """Merges the layers into a run's settings. Later layers win."""
+def merge(project: Project, layers: Sequence[Layer], others: Sequence[Mount] = ()) -> Settings:
+    """Merges the layers into one sandbox's settings. Later layers win.
+
+    `others` are the mounts of the run's other sandboxes.
+    """
     given: dict[str, Any] = {}
     setup = "auto"
     for layer in layers:
@@ -37,7 +40,8 @@ def merge(project: Project, layers: Sequence[Layer]) -> Settings:
             given["agent_setup"] = setup  # It named the command that this one replaces.
         given = field_values(layer, given)
     mounts = {mount.target: mount for mount in given.get("mounts", ())}
-    expansion = expand(given.get("policy", ()), writable_folders(project, mounts.values()))
+    writable = writable_folders(project, (*mounts.values(), *others))
+    expansion = expand(given.get("policy", ()), writable)
     allowed, absent = _mounts_for(expansion.policy.fs_exec, project.workspace)
     mounts = {mount.target: mount for mount in allowed} | mounts
     env, unset = _environment([*expansion.env, *given.get("env", ())])
@@ -45,6 +49,7 @@ def merge(project: Project, layers: Sequence[Layer]) -> Settings:
     given |= {
         "policy": expansion.policy,
         "env": env,
+        "zones": (),
         "files": expansion.files,
         "notes": (*expansion.notes, *absent, *uncopied, *_about_hosts(expansion.policy)),
         "mounts": tuple(mounts.values()),

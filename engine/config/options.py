@@ -21,7 +21,7 @@ class Option:
     name: str
     """As in a file, with a dot after any section."""
     read: Callable[[str, ValueSource], Any]
-    shape: Literal["one", "words", "list", "map", "lines"] = "one"
+    shape: Literal["one", "words", "list", "map", "lines", "zones"] = "one"
     """One value or a command replaces that of an earlier layer; the other shapes add to it."""
     flags: str = ""
     """The flags and, unless it is a switch, what they take."""
@@ -104,6 +104,10 @@ OPTIONS = {option.name: option for option in (
     Option("cpus", values.cpus, "one", "--cpus NUMBER", "limit the cores used (Docker only)"),
     Option("pids", values.pids, "one", "--pids NUMBER",
         "limit processes and threads (Docker only)"),
+    Option("zones", values.zone_name, "zones"),
+    Option("no_zones", values.switch, "one", "--no-zones", "start none of the zones"),
+    Option("only_zones", values.zone_name, "list", "--only-zone NAME",
+        "start only the zones that are named, and those that they depend on"),
     Option("tracing.disable_exec", values.switch),
     Option("tracing.file_calls", values.choice("auto", "always", "never")),
     Option("logs.file_min_level", values.choice(*LEVELS)),
@@ -126,6 +130,23 @@ OPTIONS = {option.name: option for option in (
     Option("export.machine", values.run_name, user_only=True),
     Option("signing_key", values.path, user_only=True),
     Option("trusted_keys", values.public_key, "list", user_only=True),
+)}
+
+# The keys of one zone.
+ZONE_OPTIONS = {option.name: option for option in (
+    *(OPTIONS[name] for name in ("image", "dockerfile", "backend", "command")),
+    Option("entrypoint", values.word, "words"),
+    Option("user", values.image_user),
+    Option("workdir", values.working_folder),
+    Option("stdio", values.switch),
+    Option("listen", values.port, "list"),
+    Option("depends_on", values.zone_name, "list"),
+    Option("start_timeout", values.seconds),
+    Option("workspace", values.choice("none", "ro", "rw"),
+        describe={"none": "none", "ro": "read-only", "rw": "WRITABLE"}.__getitem__),
+    Option("data", values.sandbox_path, "list", describe="{} (lasts from run to run)".format),
+    *(OPTIONS[name] for name in ("env", "mounts", "grants", "policy", "unlisted", "add_hosts")),
+    *(OPTIONS[name] for name in ("ports", "memory", "cpus", "pids")),
 )}
 
 # Flags that are short for a line of `policy`.

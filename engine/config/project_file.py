@@ -3,7 +3,7 @@
 import hashlib
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from ..util.text import escape_controls
 from ..util.text_files import read_bytes
 from . import trust_store
 from .layers import Layer, read_layer
-from .options import OPTIONS
+from .options import OPTIONS, ZONE_OPTIONS, Option
 from .values import ValueSource
 
 FILE_NAME = "agent.yaml"
@@ -105,7 +105,7 @@ class ProjectFile(NamedTuple):
         ]
 
     def _permissions(self) -> list[str]:
-        return [escape_controls(f"{name:<11} {text}") for name, text in _described(self.layer)]
+        return [escape_controls(line) for line in _described(self.layer, OPTIONS)]
 
     def _record(self) -> list[str]:
         return [self.digest, *self._permissions()] if self.digest else []
@@ -120,16 +120,22 @@ def name_in(workspace: Path) -> str:
     return OWN_FILE_NAME if os.path.lexists(workspace / OWN_FILE_NAME) else FILE_NAME
 
 
-def _described(layer: Layer) -> Iterator[tuple[str, str]]:
-    for name, option in OPTIONS.items():
-        if option.shape == "words" and name in layer:
-            yield name, shlex.join(layer[name]) + _agents_rights(layer)
-            continue
-        for value in layer.get(name, ()):
-            yield name, option.describe(value)
-            if name == "dockerfile":
-                lines = value.content.decode(errors="replace").splitlines()
-                yield from (("", f"| {line}") for line in lines)
+def _described(layer: Layer, options: Mapping[str, Option]) -> Iterator[str]:
+    """Yields a line for each value. A zone's lines all name it, so that moving one is a change."""
+    for name, option in options.items():
+        if option.shape == "zones":
+            for zone in layer.get(name, ()):
+                lines = _described(zone.layer, ZONE_OPTIONS)
+                yield from (f"zone {zone.name}: {line}" for line in lines)
+        elif option.shape == "words" and name in layer:
+            rights = _agents_rights(layer) if options is OPTIONS else ""
+            yield f"{name:<11} {shlex.join(layer[name])}{rights}"
+        else:
+            for value in layer.get(name, ()):
+                yield f"{name:<11} {option.describe(value)}"
+                if name == "dockerfile":
+                    lines = value.content.decode(errors="replace").splitlines()
+                    yield from (f"{'':<11} | {line}" for line in lines)
 
 
 def _agents_rights(layer: Layer) -> str:
@@ -142,9 +148,13 @@ def _agents_rights(layer: Layer) -> str:
 
 def _digest(name: str, content: bytes, layer: Layer, workspace: Path) -> str:
     """Hashes all that is trusted. Workspace paths count as relative, so checkouts agree."""
-    dockerfiles = layer.get("dockerfile", [])
-    places = [*(file.path for file in dockerfiles), *(m.source for m in layer.get("mounts", ()))]
-    rules = (line for line in layer.get("policy", ()) if isinstance(line, FsExecRule))
+    layers: list[Layer] = [layer, *(zone.layer for zone in layer.get("zones", ()))]
+    dockerfiles, mounts, lines = (
+        [value for each in layers for value in each.get(key, ())]
+        for key in ("dockerfile", "mounts", "policy")
+    )
+    places = [*(file.path for file in dockerfiles), *(mount.source for mount in mounts)]
+    rules = (line for line in lines if isinstance(line, FsExecRule))
     places += [rule.base for rule in rules if rule.base]
     parts = [content, *(file.content for file in dockerfiles)]
     parts += [bytes(p.relative_to(workspace) if p.is_relative_to(workspace) else p) for p in places]

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..model.project import Project
+from ..model.zones import MAIN
 from ..policy.mcp_rules import McpRule
 from ..policy.policy import TrafficRule
 from ..policy.rules import REMEMBERED, Rule, split_words
@@ -21,9 +22,12 @@ EDITS = "remembered.edits"
 
 
 class RememberedRules:
-    def __init__(self, project: Project) -> None:
+    """Reads and edits one zone's remembered rules. A run without zones has those of `main`."""
+
+    def __init__(self, project: Project, zone: str | None = None) -> None:
         self._project = project
-        self._file = project.state / FILE
+        self._name = FILE if zone in (None, MAIN) else f"remembered.{zone}.rules"
+        self._file = project.state / self._name
         self._edits = str(paths.state_dir() / EDITS)
 
     def version(self) -> tuple[int, int]:
@@ -39,7 +43,8 @@ class RememberedRules:
 
         Those hold too, or a sandbox could shed them by making its folder a repository.
         """
-        around = (line for state in self._project.states_around() for line in _read(state / FILE))
+        states = self._project.states_around()
+        around = (line for state in states for line in _read(state / self._name))
         denials = [rule for rule in _rules_in(around) if rule.action in ("deny", "ask", "mask")]
         return [*denials, *_read(self._file)]
 

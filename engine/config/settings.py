@@ -1,7 +1,7 @@
 """Holds what a run is started with, once flags, `agent.yaml` and `config.yaml` are merged."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -10,6 +10,7 @@ from ..model.git_ssh import GitSsh
 from ..model.mount import Mount
 from ..model.project import Project
 from ..model.secret_name import SecretName
+from ..model.trusted_exec import writable_folders
 from ..policy.policy import Policy
 from ..record.schema import Level
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 type FileCalls = Literal["auto", "always", "never"]
 type Unlisted = Literal["auto", "ask", "deny", "allow"]
+type WorkspaceAccess = Literal["none", "ro", "rw"]
 
 
 class Dockerfile(NamedTuple):
@@ -41,6 +43,23 @@ class ProjectSettings:
     """The private copy in which an isolated run goes on. Without it, the run gets a new one."""
     home_id: str | None = None
     """The same for its `--fresh-home`, which may outlast the copy."""
+    zone: str | None = None
+    """This sandbox's zone: `main` for the command's own, and None in a run without zones."""
+    zones: "tuple[Settings, ...]" = ()
+    """The further zones, each after those that it depends on. Only `main` has any."""
+    listen: tuple[int, ...] = ()
+    """The ports at which the other zones reach this one."""
+    stdio: bool = False
+    """Whether the zone's command is an MCP server on stdin and stdout."""
+    zone_ports: Mapping[str, tuple[int, ...]] = field(default_factory=dict[str, tuple[int, ...]])
+    """The `listen` of each of the run's zones but `main`, by name."""
+    run_mounts: tuple[Mount, ...] = ()
+    """In a run with zones, the mounts of all of them."""
+
+    @property
+    def writable(self) -> list[Path]:
+        """Returns the host's folders that any sandbox of the run can write, the workspace first."""
+        return writable_folders(self.project, (*self.mounts, *self.run_mounts))
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -65,6 +84,15 @@ class SandboxSettings(ProjectSettings):
     file_calls: FileCalls = "auto"
     signing_key: Path | None = None
     """The sandbox is told of it in order to hide it."""
+    workspace: WorkspaceAccess = "rw"
+    data: tuple[Path, ...] = ()
+    """The folders in a zone's sandbox that last from run to run."""
+    workdir: Path | None = None
+    """Where a zone's command starts. A relative path is in the workspace."""
+    entrypoint: tuple[str, ...] | None = None
+    """What a zone's command is given to. None stands for the image's own."""
+    user: str | None = None
+    """Who runs a zone's command, as Docker's `USER` names one. None stands for the image's own."""
 
     @property
     def limits(self) -> dict[str, float]:
@@ -143,3 +171,25 @@ class Settings(WorkspaceSettings, NetworkSettings, SandboxSettings):
     options: tuple[tuple[str, str], ...] | None = None
     """Each flag that was typed, with its value. A run that has them can be resumed."""
     max_run_mb: int = 10_000
+    no_zones: bool = False
+    only_zones: tuple[str, ...] = ()
+    depends_on: tuple[str, ...] = ()
+    """The zones that must answer before this one's command starts."""
+    start_timeout: float = 120
+    """The seconds that a zone's command has until its ports answer."""
+
+    def __post_init__(self) -> None:
+        """Gives the zones what holds for the whole run, so that `replace` reaches them too."""
+        if self.zones:
+            shared = {name: getattr(self, name) for name in _RUN_WIDE}
+            object.__setattr__(self, "zones", tuple(replace(z, **shared) for z in self.zones))
+
+
+# A zone shares no field of `main` that is not named here.
+_RUN_WIDE = (
+    *(each.name for each in fields(UserSettings)),
+    *("name", "resumes", "isolate", "copy_id", "stand_ins_for", "zone_ports", "run_mounts"),
+    *("ask_timeout", "budget", "approver", "notify", "upstream_proxy", "upstream_ca"),
+    *("relay_image", "disable_exec", "file_calls", "no_checkpoints", "leave_out"),
+    *("file_min_level", "conversation", "screen", "max_run_mb"),
+)

@@ -1,0 +1,23 @@
+"""Names the zones: the sandboxes of one run."""
+
+import re
+
+from ..util.errors import CrenelError
+
+MAIN = "main"
+"""The zone of the run's own command."""
+# Each is a sandbox with a proxy, and all start at once.
+ZONE_LIMIT = 16
+
+
+def checked_zone_name(name: str) -> str:
+    """Returns a name that a further zone may have. It serves as a host's name and a file's."""
+    if name in (MAIN, "localhost"):
+        owner = "the command's own zone" if name == MAIN else "each sandbox's own address"
+        raise CrenelError(f"{name} is {owner}. Give the zone another name")
+    if not re.fullmatch("[a-z]([a-z0-9-]{0,61}[a-z0-9])?", name):
+        raise CrenelError(
+            f"{name[:80]!r} cannot name a zone. Use up to 63 small letters, digits and hyphens, "
+            "with a letter first and no hyphen last"
+        )
+    return name
