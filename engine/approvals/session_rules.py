@@ -41,7 +41,7 @@ class SessionRules:
         self.policy = given = settings.policy
         rules = given.traffic_rules
         fixed = (rule for rule in rules if rule.origin != REMEMBERED)
-        self._base = Policy(fixed, given.fragments, given.fs_exec)
+        self._base = Policy(fixed, given.fragments, given.fs_exec, given.zones)
         self._remembered = RememberedRules(settings.project)
         self._followed = {rule.text: rule for rule in rules if rule.origin == REMEMBERED}
         """The remembered rules that are in force, as of `_version`."""
@@ -72,6 +72,8 @@ class SessionRules:
         else:
             added = [self._build_rule(request, answer)]
         verdict = self.policy.with_rules(each.rule for each in added).decide(request)
+        if answer.allow and verdict.action == "deny" and not verdict.rule:
+            raise CrenelError(f"no answer opens {request.destination}: {verdict.reason}")
         if answer.allow and verdict.action == "deny":
             trace = self.trace(verdict)
             raise CrenelError(

@@ -13,6 +13,7 @@ from contextlib import suppress
 
 from . import network, privileges, probes, protocol, seccomp, syscalls
 from .agent_socket import AgentSocket
+from .awaited_ports import AwaitedPorts
 from .channel import Failed, Message, MessageChannel
 from .command import Confined, Release, fork_command, reporting_filter
 from .connect_handler import ConnectHandler
@@ -104,11 +105,14 @@ class Init:
         self._connections = ConnectHandler(channel, processes, unix, confined.landlocked)
         self._tracer = Tracer(reporting_filter(launch.tracing, confined.landlocked), launch.env)
         self._ports = ListeningPorts(channel, bool(confined.fds))
+        self._awaited = AwaitedPorts(channel)
         listen = syscalls.number("listen")
         self._handlers = {
             syscalls.number("sendto"): self._connections.sendto,
             **unix.handlers,
-            listen: ListenHandler(channel, processes, self._ports, unix.handlers[listen]),
+            listen: ListenHandler(
+                channel, processes, self._ports, self._awaited, unix.handlers[listen]
+            ),
             **self._tracer.handlers,
             **IdHandler(channel, processes).handlers,
             **ExecHandler(channel, processes, self._tracer, launch.tracing).handlers,
@@ -139,6 +143,7 @@ class Init:
                 self._connections.retry_if_due(),
                 self._counters.sample_if_due(),
                 self._ports.look_if_due(self._counters.worked_at),
+                self._awaited.look_if_due(),
                 self._channel.flush_if_due(),
             )
             events = dict(poller.poll(min(each for each in due if each is not None) * 1000))
@@ -172,7 +177,10 @@ class Init:
             case protocol.GetWork():
                 self._report_work(final=False)
             case protocol.Dial():
-                self._channel.hand_over(protocol.Dialled(fds=network.dial(request.port)))
+                made = network.dial(request.port, request.for_zone)
+                self._channel.hand_over(protocol.Dialled(fds=made))
+            case protocol.AwaitPorts():
+                self._awaited.expect(request.ports)
             case protocol.OpenExec():
                 self._channel.hand_over(self._execs.open(request.serial))
             case protocol.AcceptAgentClients() if self._agent:

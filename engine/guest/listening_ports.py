@@ -1,10 +1,11 @@
 """Reports the TCP ports that listen in the sandbox, whenever they change."""
 
+import socket
 import time
 from contextlib import suppress
 
 from .channel import MessageChannel
-from .network import FALLBACK_PORTS, PROXY_PORT
+from .network import FALLBACK_PORTS, GATEWAY, PROXY_PORT
 from .protocol import Listening
 
 # Ports that are reported, and whose commands are remembered.
@@ -15,8 +16,11 @@ _AFTER_LISTEN, _INTERVAL = 0.1, 1
 _REST = 50
 
 _LISTENING = b"0A"
-# The addresses that `network.dial` reaches, as proc_net(5) writes them: any, or loopback.
+# The addresses that `network.dial` reaches, as proc_net(5) writes them.
+_SECOND = socket.inet_aton(GATEWAY)[::-1].hex().upper().encode()
 _REACHED = (
+    _SECOND,
+    b"0000000000000000FFFF0000" + _SECOND,
     b"00000000",
     b"0100007F",
     b"00000000000000000000000000000000",
@@ -53,7 +57,7 @@ class ListeningPorts:
         if (left := self._due - time.monotonic()) > 0:
             return left
         cost = time.thread_time()
-        ports = sorted(_listening() - self._own)[:PORTS_LIMIT]
+        ports = sorted(listening() - self._own)[:PORTS_LIMIT]
         self._due, self._not_before = None, time.monotonic() + _REST * (time.thread_time() - cost)
         self._owners = {port: self._owners.get(port) for port in ports}
         if ports != self._ports:
@@ -66,7 +70,7 @@ class ListeningPorts:
         self._due = min(due, self._due or due)
 
 
-def _listening() -> set[int]:
+def listening() -> set[int]:
     ports: set[int] = set()
     for name in ("tcp", "tcp6"):
         with suppress(OSError), open(f"/proc/net/{name}", "rb") as table:

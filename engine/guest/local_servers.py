@@ -9,6 +9,7 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 
+from .awaited_ports import AwaitedPorts
 from .channel import MessageChannel
 from .listening_ports import ListeningPorts
 from .process_tree import ProcessTree
@@ -59,16 +60,18 @@ class ListenHandler:
         channel: MessageChannel,
         processes: ProcessTree,
         listening: ListeningPorts,
+        awaited: AwaitedPorts,
         then: Callable[[Call], int | None],
     ) -> None:
         self._channel, self._then = channel, then
-        self._processes, self._listening = processes, listening
+        self._processes, self._listening, self._awaited = processes, listening, awaited
         self._ports: set[int] = set()
 
     def __call__(self, call: Call) -> int | None:
         with suppress(OSError):
             if (port := _port(call)) is not None:
                 self._listening.note_listen(port, self._processes.owner(call.thread))
+                self._awaited.note_listen()
             if port and port < _FIRST_EPHEMERAL and port not in self._ports:
                 self._ports.add(port)
                 self._channel.queue(ServerStarted(port=port))

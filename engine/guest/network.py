@@ -60,12 +60,16 @@ def is_made_up(address: str) -> bool:
     return not (ours ^ theirs) & mask
 
 
-def dial(port: int) -> list[int]:
-    """Starts a connection to a server in the sandbox.
+def dial(port: int, for_zone: bool) -> list[int]:
+    """Starts a connection to a server in the sandbox. Returns its descriptor, or none if refused.
 
-    Returns its descriptor, or none if refused.
+    Servers trust loopback: PostgreSQL's image asks no password there. So another zone's client
+    comes from the second address, unless the server does not listen on that.
     """
-    for family, address in _LOOPBACKS:
+    if for_zone and port == PROXY_PORT:  # It would lend the client this zone's rules and grants.
+        return []
+    second = (socket.AF_INET, GATEWAY)
+    for family, address in (second, *_LOOPBACKS) if for_zone else (*_LOOPBACKS, second):
         with suppress(OSError), socket.socket(family) as client:
             client.setblocking(False)
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

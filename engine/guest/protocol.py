@@ -128,10 +128,21 @@ class Dial(Message):
     """Asks for a connection to a server in the sandbox. It is answered by `Dialled`."""
 
     port: int
+    for_zone: bool = False
+    """Whether the client is in another zone, and so must not pass for a local one."""
 
 
 class Dialled(Handover):
     """Brings the connection, or nothing if it was refused."""
+
+
+class AwaitPorts(Message):
+    """Asks for `PortsReady`, once a server is ready at each of these ports."""
+
+    ports: list[int]
+
+
+class PortsReady(Message): ...
 
 
 class OpenExec(Message):

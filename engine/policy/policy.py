@@ -1,6 +1,6 @@
 """Decides a request. Pure, and independent of the order of the rules."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from ..model.secret_name import SecretName
@@ -11,6 +11,8 @@ from .secret_rules import SECRET_ACTIONS, SecretRule
 from .url_paths import UrlPath
 
 type TrafficRule = Rule | SecretRule | McpRule
+type ZonePorts = Mapping[str, tuple[int, ...]]
+"""The other zones of a run, each with the ports that it lists."""
 type _IndexedRule = tuple[int, RuleTarget, Rule]
 
 _RAW_CONNECTION_NOTE = ", which cannot be applied to a raw connection"
@@ -67,6 +69,7 @@ class Policy:
         rules: Iterable[TrafficRule] = (),
         fragments: Iterable[str] = (),
         fs_exec: Iterable[FsExecRule] = (),
+        zones: ZonePorts | None = None,
     ) -> None:
         self.traffic_rules = given = tuple(rules)
         self.rules = tuple(rule for rule in given if isinstance(rule, Rule))
@@ -75,6 +78,7 @@ class Policy:
         self.fs_exec = tuple(fs_exec)
         """The `fs` and `exec` rules, which the sandbox applies."""
         self.fragments = tuple(fragments)
+        self.zones: ZonePorts = zones or {}
         self._hosts: dict[str, _HostRules] = {}
         for position, rule in enumerate(self.rules):
             for target in rule.targets:
@@ -85,14 +89,17 @@ class Policy:
         return *self.rules, *self.secret_rules, *self.mcp_rules, *self.fs_exec
 
     def with_rules(self, rules: Iterable[TrafficRule]) -> "Policy":
-        return Policy((*self.traffic_rules, *rules), self.fragments, self.fs_exec)
+        return Policy((*self.traffic_rules, *rules), self.fragments, self.fs_exec, self.zones)
+
+    def with_zones(self, zones: ZonePorts) -> "Policy":
+        return Policy(self.traffic_rules, self.fragments, self.fs_exec, zones)
 
     def decide(self, request: Request) -> Verdict:
         """Returns the verdict on a request. Deny wins over ask, ask over allow, allow over mute.
 
         A deny or ask rule with a method or path could not be applied to a raw connection, so it
         covers the whole connection, as an `mcp` rule does. The same host's HTTP requests may still
-        be allowed.
+        be allowed. A zone needs no allow rule at the ports that it lists, and none opens another.
         """
         covering = self.covering(request)
         allow = f"allow_{request.kind}"
@@ -100,19 +107,22 @@ class Policy:
         found = {rule.action: rule for rule in reversed(covering) if rule not in lifted}
         if rule := found.get("deny"):
             return Verdict("deny", rule, f"denied by {_restriction(rule, request)}")
+        listed = self.zones.get(request.host)
+        if listed is not None and request.port not in listed:
+            return _muted(found) or Verdict("deny", None, _closed_port(request, listed))
         if request.topic:
             return request.topic.verdict(self, request)
         if request.kind == "tcp" and (reading := self.mcp_restriction(request)):
             return Verdict("deny", reading, f"denied by {reading.text}{_RAW_CONNECTION_NOTE}")
         if rule := found.get("ask"):
             return Verdict("ask", rule, f"needs an answer under {_restriction(rule, request)}")
+        if listed:
+            return Verdict("allow", None, f"the zone {request.host} lists port {request.port}")
         if rule := found.get(allow):
             return Verdict("allow", rule, f"allowed by {rule.text}")
         if (rule := found.get("allow_tcp")) and self._is_read_for_rule(request):
             return Verdict("allow", rule, f"allowed by {rule.text}")
-        if rule := found.get("mute_hosts"):
-            return Verdict("mute", rule, f"muted by {rule.text}")
-        return Verdict("unlisted", None, f"no allow_{request.kind} rule matches")
+        return _muted(found) or Verdict("unlisted", None, f"no allow_{request.kind} rule matches")
 
     def mcp_rules_for(self, request: Request) -> list[McpRule]:
         return [rule for rule in self.mcp_rules if rule.is_for(request)]
@@ -145,6 +155,21 @@ class Policy:
             and (request.kind == "tcp" or _covers(rule, request.method, path))
         }
         return [found[position] for position in sorted(found)]
+
+
+def _muted(found: Mapping[str, Rule]) -> Verdict | None:
+    rule = found.get("mute_hosts")
+    return rule and Verdict("mute", rule, f"muted by {rule.text}")
+
+
+def _closed_port(request: Request, listed: tuple[int, ...]) -> str:
+    if request.host == "main":
+        return "main is the command's own zone, which no other zone can reach"
+    ports = f"only {', '.join(map(str, listed))}" if listed else "no port"
+    return (
+        f"the zone {request.host} lists {ports}. "
+        f"To open port {request.port}, add it to that zone's `listen` in agent.yaml"
+    )
 
 
 def _restriction(rule: Rule, request: Request) -> str:

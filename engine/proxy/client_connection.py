@@ -1,11 +1,9 @@
 """Detects the protocol of a connection from the sandbox, and serves it as HTTP or raw TCP."""
 
 import asyncio
-import re
 import ssl
 import time
 from contextlib import suppress
-from typing import Literal, NamedTuple
 
 from ..model.cause import Cause
 from ..policy.hosts import normalise
@@ -18,21 +16,13 @@ from .dialler import ConnectionPool
 from .flow import HttpFlow
 from .http import error_responses, headers
 from .http.connection import HttpConnection
-from .http.mitm_adapter import RequestHeaders, parse_client_hello
+from .http.mitm_adapter import RequestHeaders
 from .http.streams import DownstreamStream
 from .origin import Origin, Refusal
+from .protocol_detection import OTHER, DetectedProtocol, detect_between, sniff
 from .request_log import TrackedRequest
-from .tls import HTTP1, HTTP2, describe
+from .tls import describe
 from .transport import Transport
-
-# Longer than any ClientHello, and than any request line that a server would take.
-SNIFF_LIMIT = 64 * 1024
-
-_HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n"
-_REQUEST_LINE = re.compile(rb"[A-Za-z_-]{1,32} [^ \r\n]+ HTTP/1\.[01]\r?\n")
-_START_OF_ONE = re.compile(rb"[A-Z_-]{1,32}(?: [^ \r\n]*(?: [HTP/.012]{0,8}\r?)?)?")
-_TLS_HANDSHAKE = b"\x16\x03"
-_HTTP_OFFERS = {HTTP1.encode(), HTTP2.encode(), b"http/1.0"}
 
 # How long a silent client has before it is taken to be waiting for the server to speak.
 SILENCE = 2
@@ -44,11 +34,6 @@ HANG_UP_WINDOW = 1
 _NOT_A_PROXY_REQUEST = (
     "This is Crenel's proxy. It takes CONNECT, or an http or https URL in full.\n"
 )
-
-
-class _DetectedProtocol(NamedTuple):
-    kind: Literal["tls", "http1", "http2", "other"]
-    server_name: str | None = None
 
 
 class ClientConnection:
@@ -66,13 +51,30 @@ class ClientConnection:
             return
         try:
             credentials = self._context.run_credentials
-            if self._allows(_raw(target)) and not (credentials and credentials.is_granted(target)):
-                await self._relay(target)
-            else:
+            if not self._allows(_raw(target)) or (credentials and credentials.is_granted(target)):
                 await self._open(target)
+            elif self._context.dialler.is_zone(target):
+                await self._serve_zone(target)
+            else:
+                await self._relay(target)
         except Exception as error:
             self._refuse(target, error)
             self._transport.abort()
+
+    async def _serve_zone(self, target: Origin) -> None:
+        """Serves a connection that may pass unread, and still reads it if it is plain HTTP.
+
+        The zone is dialled at once, since its server may be the first to speak.
+        """
+        server = None
+        if not self._tracker.recorder.failure:
+            with suppress(OSError):  # The next try records why.
+                server = await self._context.dialler.dial(target, (), as_is=True)
+        detected = await detect_between(self._transport, server)
+        if detected.is_http:
+            await self._serve_http(target, http2=detected.kind == "http2", server=server)
+        else:
+            await self._relay(target, server)
 
     async def _open(self, target: Origin) -> None:
         detected = await self._detect_protocol(target)
@@ -82,19 +84,19 @@ class ClientConnection:
             detected = await self._accept_tls(target)
         if detected is None:
             self._transport.close()
-        elif detected.kind in ("http1", "http2"):
+        elif detected.is_http:
             await self._serve_http(target, http2=detected.kind == "http2")
         else:
             await self._relay(target)
 
-    async def _detect_protocol(self, target: Origin) -> _DetectedProtocol | None:
+    async def _detect_protocol(self, target: Origin) -> DetectedProtocol | None:
         """Reads until the protocol is known. Returns None if a web client leaves without a byte."""
         transport = self._transport
-        detected: _DetectedProtocol | None = None
+        detected: DetectedProtocol | None = None
 
-        def recognised() -> _DetectedProtocol | None:
+        def recognised() -> DetectedProtocol | None:
             nonlocal detected
-            return (detected := _sniff(transport.inbox))
+            return (detected := sniff(transport.inbox))
 
         with suppress(TimeoutError):
             async with asyncio.timeout(patience := self._silence_timeout(target)):
@@ -102,7 +104,7 @@ class ClientConnection:
                 # Any other has checked the port, and the summary must say that it was not open.
                 if has_left and (patience != SILENCE or transport.tls):
                     return None
-        return detected or _DetectedProtocol("other")
+        return detected or OTHER
 
     def _silence_timeout(self, target: Origin) -> float | None:
         if target.port in WEB_PORTS or (self._transport.tls and self._transport.tls.protocol):
@@ -110,7 +112,7 @@ class ClientConnection:
         is_web = self._allows(Request(target.host, target.port, "http", "GET", "/"))
         return SILENCE_IF_HTTP if is_web else SILENCE
 
-    async def _accept_tls(self, target: Origin) -> _DetectedProtocol | None:
+    async def _accept_tls(self, target: Origin) -> DetectedProtocol | None:
         # A wrong server name gets its certificate, so that the client can read why it is refused.
         name = target.host
         with suppress(CrenelError):
@@ -136,10 +138,14 @@ class ClientConnection:
         advice = f"If it pins certificates or has its own roots, `{line}` passes it through unread"
         self._refuse(target, Refusal("tls_handshake", f"{what}. {advice}"))
 
-    async def _serve_http(self, target: Origin | None, *, http2: bool) -> Origin | None:
+    async def _serve_http(
+        self, target: Origin | None, *, http2: bool, server: Transport | None = None
+    ) -> Origin | None:
         """Serves requests until the connection closes, or returns where a CONNECT asks to go."""
         connection = HttpConnection(self._transport, serves=True, http2=http2)
         pool = ConnectionPool(self._context.dialler, self._context.idle_pool, http2=http2)
+        if target and server:
+            pool.adopt(target, server)
         connection_context = ConnectionContext(
             self._context, connection, pool, self._server_name, self._cause
         )
@@ -175,14 +181,14 @@ class ClientConnection:
         named = headers.named_target(head.request)
         return named and named._replace(host=self._context.resolver.name_of(named.host))
 
-    async def _relay(self, target: Origin) -> None:
+    async def _relay(self, target: Origin, server: Transport | None = None) -> None:
         tracked = TrackedRequest.start_raw(self._tracker, _raw(target, self._cause))
         try:
             passes = tracked.authorize()
             if passes is None:
                 passes = await self._wait_for_answer(tracked)
             if passes:
-                server = await self._context.dialler.dial(target, (), as_is=True)
+                server = server or await self._context.dialler.dial(target, (), as_is=True)
                 tcp_relay.join(self._transport, server, tracked)
                 return
         except OSError as error:
@@ -192,6 +198,8 @@ class ClientConnection:
         tracked.finish()
         self._transport.flush()
         self._transport.abort()
+        if server:
+            server.abort()
 
     async def _wait_for_answer(self, tracked: TrackedRequest) -> bool:
         answer = asyncio.ensure_future(tracked.wait_for_decision())
@@ -224,27 +232,3 @@ class ClientConnection:
 
 def _raw(target: Origin, cause: Cause | None = None) -> Request:
     return Request(target.host, target.port, "tcp", cause=cause)
-
-
-def _sniff(data: bytes) -> _DetectedProtocol | None:
-    """Returns the protocol that `data` begins, or None if more bytes are needed."""
-    if _REQUEST_LINE.match(data):
-        return _DetectedProtocol("http1")
-    if data.startswith(_HTTP2_PREFACE):
-        return _DetectedProtocol("http2")
-    if _TLS_HANDSHAKE.startswith(data[:2]):
-        if detected := _hello(data):
-            return detected
-    elif not _START_OF_ONE.fullmatch(data):
-        return _DetectedProtocol("other")
-    return _DetectedProtocol("other") if len(data) > SNIFF_LIMIT else None
-
-
-def _hello(data: bytes) -> _DetectedProtocol | None:
-    try:
-        if (hello := parse_client_hello(data)) is None:
-            return None
-        offers, name = hello.alpn_protocols, hello.sni
-    except ValueError:
-        return _DetectedProtocol("other")
-    return _DetectedProtocol("other" if offers and _HTTP_OFFERS.isdisjoint(offers) else "tls", name)

@@ -7,7 +7,7 @@ it waits in the `IdlePool` for a few seconds, for any request that could safely 
 import asyncio
 import socket
 import ssl
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -26,6 +26,8 @@ from .transport import Transport
 from .upstream_proxy import UpstreamProxy, UpstreamProxyConfig, describe_refusal
 
 type AddressInfo = tuple[int, int, int, str, tuple[Any, ...]]
+type DialZone = Callable[[str, int], Awaitable[socket.socket]]
+"""Connects to a port of another zone of the run, or raises `OSError`."""
 
 # For the lookup, the connection and the handshakes together. Nothing times out after that.
 CONNECT_TIMEOUT = 30
@@ -52,7 +54,8 @@ class Dialler:
         tls_contexts: TlsContexts,
         transports: set[Transport],
     ) -> None:
-        self._added = settings.add_hosts
+        self.dial_zone: DialZone | None = None
+        self._added, self._zones = settings.add_hosts, settings.policy.zones
         self.proxies = UpstreamProxyConfig(settings.upstream_proxy)
         self._authorizer = authorizer
         self._tls_contexts = tls_contexts
@@ -60,8 +63,11 @@ class Dialler:
         self.vague: set[Origin] = set()
         """The servers that answered an offer of HTTP/1.1 by naming no protocol."""
 
+    def is_zone(self, target: Origin) -> bool:
+        return target.host in self._zones
+
     def proxy_for(self, target: Origin, *, is_http: bool = True) -> UpstreamProxy | None:
-        if target.host in self._added:
+        if target.host in self._added or self.is_zone(target):
             return None
         return self.proxies.proxy_for(target, is_http=is_http)
 
@@ -86,6 +92,9 @@ class Dialler:
         return transport
 
     async def _connect_directly(self, target: Origin) -> Transport:
+        if self.is_zone(target):
+            assert self.dial_zone
+            return await self._transport_over(await self.dial_zone(target.host, target.port))
         found = await self._resolve(target)
         refusals = [self._refusal(target, address) for address in found]
         if all(refusals):
@@ -124,6 +133,9 @@ class Dialler:
         raw = await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=STAGGER)  # pyright: ignore
         # A peer that has vanished is noticed, though a quiet one is never timed out.
         raw.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        return await self._transport_over(raw)
+
+    async def _transport_over(self, raw: socket.socket) -> Transport:
         loop = asyncio.get_running_loop()
         return (await loop.create_connection(lambda: Transport(self._transports), sock=raw))[1]
 
@@ -218,6 +230,11 @@ class ConnectionPool:
             if len(self._dialler.vague) < MOST_VAGUE:
                 self._dialler.vague.add(target)
         return await self._dial(target, (HTTP2, HTTP1))
+
+    def adopt(self, target: Origin, transport: Transport) -> None:
+        """Takes a connection that was opened before its first request."""
+        with suppress(ConnectionError):
+            self._start(target, transport)
 
     def close(self) -> None:
         for connection, target in list(self._connections.items()):

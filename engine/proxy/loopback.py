@@ -37,7 +37,7 @@ _BAD_GATEWAY = b"HTTP/1.1 502 Bad Gateway\r\nConnection: close\r\nContent-Length
 
 
 def names_on_host(added: Container[str]) -> set[str]:
-    """Returns the host's names for its loopback, less those that `--add-host` has taken.
+    """Returns the host's names for its loopback, less those that `--add-host` or a zone has taken.
 
     Developers reach their dev servers by them, so in the sandbox they mean its own loopback.
     """

@@ -110,6 +110,8 @@ class TrackedRequest:
         method = request.method or "TCP"
         self.exchange = Exchange(span, method, url, request.host, request.port, protocol)
         self.exchange.process = cause.process if cause else None
+        if request.host in tracker.authorizer.latest_policy.zones:
+            self.exchange.to_zone = request.host
         self.exchange.holds_conversation = bool(api_beside(request.method, request.path))
         self.sent, self.received = BodyCapture(), BodyCapture()
         self.outgoing = self.sent

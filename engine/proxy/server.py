@@ -21,7 +21,7 @@ from .ca import CertificateAuthority
 from .client_connection import ClientConnection
 from .context import ProxyContext
 from .credentials.injector import RunCredentials
-from .dialler import Dialler
+from .dialler import Dialler, DialZone
 from .dns import FakeIpResolver, record_query
 from .dns_forwarder import DnsForwarder
 from .guards import Guard
@@ -54,7 +54,7 @@ class Proxy:
     ) -> None:
         self.on_change: Callable[[], None] = lambda: None
         self.dial_sandbox: loopback.DialSandbox | None = None
-        self._own_names = loopback.names_on_host(settings.add_hosts)
+        self._own_names = loopback.names_on_host({*settings.add_hosts, *settings.policy.zones})
         self.resolver = FakeIpResolver(self._own_names)
         self._forwarder = DnsForwarder(settings, authorizer, recorder)
         self._transports: set[Transport] = set()
@@ -87,6 +87,9 @@ class Proxy:
     def add_guard(self, guard: Guard) -> None:
         """Lets a part decide on requests, after the guards before it and ahead of the secrets."""
         self._context.guards.append(guard)
+
+    def reach_zones_by(self, dial: DialZone) -> None:
+        self._context.dialler.dial_zone = dial
 
     def warm_up(self) -> None:
         """Begins the slow part of the first TLS connection, while its client is on its way."""

@@ -149,6 +149,13 @@ class ZoneExited(RunEvent, name="zone.exited", entry="run"):
 class ZoneDied(ZoneExited, name="zone.exited", level="error"): ...
 
 
+class ZoneConnected(RunEvent, name="zone.connected", source="proxy", entry="run"):
+    """Tells of a zone's first connection to a port of another. `network.jsonl` has them all."""
+
+    to_zone: str
+    port: int
+
+
 class RequestLogged(RunEvent, name="net.request", source="mitm", level="trace"):
     span_id: str
 

@@ -51,6 +51,7 @@ class Exchange:
     request: HttpMessage = field(default_factory=HttpMessage)
     response: HttpMessage = field(default_factory=HttpMessage)
     process: ProcessName | None = None
+    to_zone: str | None = None
     begun: bool = False
     """Whether the record holds its open span."""
     holds_conversation: bool = False
@@ -91,6 +92,8 @@ def network_entry(
     }
     if exchange.process:
         entry["process"] = exchange.process
+    if exchange.to_zone:
+        entry["to_zone"] = exchange.to_zone
     return entry
 
 

@@ -170,6 +170,8 @@ class NetworkEntry(TypedDict):
     decision_trace: DecisionTrace
     process: NotRequired[ProcessName]
     """The command that made the connection, where that is known."""
+    to_zone: NotRequired[str]
+    """The zone of the run that it was meant for."""
     error: str | None
     request_headers: dict[str, str]
     request_body: str

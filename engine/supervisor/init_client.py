@@ -26,8 +26,10 @@ type RedirectEntry = tuple[HostPort | None, Cause | None]
 class InitClient:
     def __init__(self, channel: MessageChannel) -> None:
         self.cause_of: Callable[[int | None], Cause | None] = lambda _: None
+        self.start_is_over = asyncio.Event()
+        """Is set once a zone is ready, or has ended."""
         self._send = channel.send_unless_gone
-        self._reader = ChannelReader(channel, self._handle, lambda: self._reader.stop())
+        self._reader = ChannelReader(channel, self._handle, self._end)
         self._handlers: dict[type[Message], Callable[[Any], None]] = {}
         self._redirects: OrderedDict[str, RedirectEntry] = OrderedDict()
         self._sockets: deque[asyncio.Future[socket.socket | None]] = deque()
@@ -54,9 +56,13 @@ class InitClient:
                 break
         return self._redirects.pop(address, (None, None))
 
+    @property
+    def is_running(self) -> bool:
+        return self._reader.started and not self._reader.stopped.is_set()
+
     def tell(self, request: Message) -> bool:
         """Sends a request if the command is running, and returns whether it is."""
-        if is_running := self._reader.started and not self._reader.stopped.is_set():
+        if is_running := self.is_running:
             self._send(request)
         return is_running
 
@@ -67,13 +73,23 @@ class InitClient:
     def fail_run(self, reason: str) -> None:
         """Ends the run as Crenel's own failure."""
         self._failure = reason
-        self._reader.stop()
+        self._end()
 
-    def dial(self, port: int) -> asyncio.Future[socket.socket | None]:
+    def dial(self, port: int, *, for_zone: bool = False) -> asyncio.Future[socket.socket | None]:
         """Starts a connection to a server in the sandbox. The result is None if it is refused."""
-        self._sockets.append(made := asyncio.get_running_loop().create_future())
-        self._send(protocol.Dial(port=port))
+        made: asyncio.Future[socket.socket | None] = asyncio.get_running_loop().create_future()
+        if self.tell(protocol.Dial(port=port, for_zone=for_zone)):
+            self._sockets.append(made)
+        else:
+            made.set_result(None)
         return made
+
+    def _end(self) -> None:
+        self._reader.stop()
+        self.start_is_over.set()
+        while self._sockets:
+            if not (wanted := self._sockets.popleft()).cancelled():
+                wanted.set_result(None)
 
     def _handle(self, report: Message) -> None:
         match report:
@@ -90,6 +106,6 @@ class InitClient:
                     wanted.set_result(made)
             case protocol.Exited():
                 self._code = report.code
-                self._reader.stop()
+                self._end()
             case _:
                 self._handlers.get(type(report), unexpected)(report)

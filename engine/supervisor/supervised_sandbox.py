@@ -151,4 +151,8 @@ class SupervisedSandbox:
             keys.signing_secret,
         )
         add_meter(proxy, models, self.run.shared_meter())
+        if self.settings.policy.zones:
+            from .zones.links import ZoneLinks
+
+            proxy.reach_zones_by(ZoneLinks(self).dial)
         return proxy

@@ -74,8 +74,9 @@ class Loop(uvloop.Loop):
 class Served:
     """Runs in a thread of its own. `call` reaches anything that lives on its loop."""
 
-    def __init__(self, folder, rules, min_level="info", credentials=(), **fields):
+    def __init__(self, folder, rules, min_level="info", credentials=(), zones=None, **fields):
         policy = Policy(statement_from(split_words(line), "test") for line in rules)
+        policy = policy.with_zones(zones or {})
         settings = Settings(Project.at(folder), policy, **{"add_hosts": ADDED} | fields)
         authority = CertificateAuthority("Crenel test run")
         self.ca = folder / f"run-ca-{id(self)}.pem"

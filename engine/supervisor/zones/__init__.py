@@ -1,0 +1,1 @@
+"""Starts, links and stops the zones of a run."""
