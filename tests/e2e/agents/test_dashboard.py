@@ -59,7 +59,7 @@ def test_start_preview_attach_apply_undo_and_resume(
             terminal.expect("y do it")
             terminal.answer("", "y")
             eventually(lambda: not made.exists())
-            terminal.expect("changes to review")
+            terminal.expect("✓ undone")
 
             terminal.answer("", "C", "y", "Enter")
             terminal.answer("Started run", "8")
