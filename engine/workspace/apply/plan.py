@@ -103,6 +103,10 @@ class ApplyPlan(Plan):
     def _arriving(self) -> list[FileChange]:
         return self.taken if self.request.branch else self.files.writes
 
+    @property
+    def _was_applied(self) -> bool:
+        return any(any(each.made) and not each.is_undone for each in self.work.applies)
+
     def notes(self, most: int = 20) -> list[str]:
         files, work = self.files, self.work
         held_back = [] if self.request.branch else self.held_back
@@ -130,6 +134,9 @@ class ApplyPlan(Plan):
         lines = [f"{why}: {first_few(names, most)}" for why, names in named.items() if names]
         lines += map(escape_controls, self.git_work.notes)
         lines += (f"no commit is applied: {escape_controls(why)}" for why in self.git_conflicts)
+        if not (self.has_work or files.conflicts) and self._was_applied:
+            run = work.log.run_id[:8]
+            lines.append(f"it was applied before. To bring it again, first run `crenel undo {run}`")
         if self.request.paths and work.has_git_work:
             lines.append("an apply by path brings files only, and no commit")
         if is_alive(paths.run_dir(work.log.run_id)):

@@ -85,7 +85,13 @@ class Plan:
     @property
     def has_work(self) -> bool:
         """Returns whether to carry it out. An empty redo lets the next reach the undo before."""
-        return not self.is_blocked and (self.kind == "redo" or not self.is_empty)
+        has_effect = self.kind == "redo" or not self.is_empty or self._only_unapplies
+        return has_effect and not self.is_blocked
+
+    @property
+    def _only_unapplies(self) -> bool:
+        """Returns whether it undoes an apply whose changes have gone, as after `git restore`."""
+        return self.is_of_apply and self.is_empty and bool(self.undoes_files)
 
     def tally(self) -> str:
         """Returns a phrase such as "2 restored, 1 removed, 1 change to git"."""
@@ -129,6 +135,10 @@ class Plan:
         lines += (
             f"git is left as it is: {escape_controls(conflict)}" for conflict in self.git_conflicts
         )
+        if self._only_unapplies:
+            lines.append(
+                "your folder no longer has these changes, so they count as unapplied again"
+            )
         if self.outside:
             lines.append(f"changes from outside stay, in {counted(self.outside, 'file')}")
         if self.history.origin and not self.is_empty:

@@ -35,8 +35,8 @@ class CommitLanding:
     def land(self, message: str) -> str | None:
         """Adds the branch's move to the updates, and returns its tip. Raises CommitConflict."""
         sides, run = self._sides, self._run
-        operation = _operation(sides.run, self._git_dir)
-        if operation and operation != _operation(sides.base, self._git_dir):
+        operation = operation_in(sides.run, self._git_dir)
+        if operation and operation != operation_in(sides.base, self._git_dir):
             raise CommitConflict(f"the run has left a {operation} unfinished")
         if not run or run == self._base:
             return self._user
@@ -58,7 +58,7 @@ class CommitLanding:
         return tip
 
     def _check_branches(self, run: str) -> None:
-        if operation := _operation(self._sides.user, self._git_dir):
+        if operation := operation_in(self._sides.user, self._git_dir):
             raise CommitConflict(
                 f"you have a {operation} under way, so {self._name} cannot take commits"
             )
@@ -139,7 +139,7 @@ def _is_ref(key: Key, prefix: str) -> bool:
     return key.kind == "ref" and key.name.startswith(prefix)
 
 
-def _operation(state: GitState, git_dir: Path) -> str | None:
+def operation_in(state: GitState, git_dir: Path) -> str | None:
     """Returns the name of the merge, rebase or the like that is under way in a checkout."""
     names = OPERATIONS | {"CHERRY_PICK_HEAD": "cherry-pick", "REVERT_HEAD": "revert"}
     present = {*state.of_kind(git_dir, "operation"), *state.of_kind(git_dir, "ref")}

@@ -10,11 +10,12 @@ from ....util.errors import CrenelError
 from ....util.text import escape_controls, first_few
 from ... import files
 from ..directory import Directory
+from ..repositories import is_repository
 from ..sync.incoming_checks import obstacle_to_branch
 from ..sync.index import GITLINK
 from ..sync.state import Key
 from .branch import UncommittedWork
-from .commits import CommitConflict, CommitLanding
+from .commits import CommitConflict, CommitLanding, operation_in
 from .other_refs import bring_other_refs, rescue_head
 from .run_files import RunFiles
 from .secret_search import SecretSearch
@@ -34,7 +35,7 @@ class RepositoryPlanner:
         """The commit that holds the work of each work tree."""
 
     def onto_current_branches(self, sides: Sides) -> None:
-        if not sides.changed:
+        if self._meets_users_operation(sides) or not sides.changed:
             return
         for git_dir, top, _ in sides.mirror.original.shown:
             own = MergeReport(replaced=self.report.replaced)
@@ -79,6 +80,17 @@ class RepositoryPlanner:
                 self._tell(MergeReport(commits, notes=self._unseen(sides, top, start, tip)), top)
         if sides.changed:
             self._bring_the_rest(sides)
+
+    def _meets_users_operation(self, sides: Sides) -> bool:
+        """Reports a merge or rebase begun since the run's start, whose abort would lose files."""
+        for git_dir, top, _ in sides.mirror.original.shown:
+            if top and self._files.under(top) and is_repository(sides.common):
+                operation = operation_in(sides.user, git_dir)
+                if operation and operation != operation_in(sides.start, git_dir):
+                    why = f"you have a {operation} under way. Finish or abort it first"
+                    self._tell(MergeReport(conflicts=[why]), top)
+                    return True
+        return False
 
     def _unseen(
         self,

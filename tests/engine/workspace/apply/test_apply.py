@@ -138,6 +138,16 @@ def test_edits_follow_a_rename(run, folder, cli, run_renames):
     assert tree(folder) == before and has_unapplied_work(run.id)
 
 
+def test_work_that_the_user_discarded_can_be_applied_again(run, folder, cli):
+    run.run("echo a >a")
+    succeeds(cli("apply", run.id, "-y"))
+    (folder / "a").unlink()
+    assert "first run `crenel undo" in succeeds(cli("apply", run.id, "-y"))
+    assert "unapplied again" in succeeds(cli("undo", run.id, "-y"))
+    succeeds(cli("apply", run.id, "-y"))
+    assert (folder / "a").exists()
+
+
 def test_overwrite_saves_the_users_version(run, folder, cli):
     run.run("echo theirs >notes")
     edit(folder, "echo precious >notes")

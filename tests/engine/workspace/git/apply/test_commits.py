@@ -158,6 +158,14 @@ def test_committed_edits_follow_a_rename_on_either_side(isolate, repository):
     assert shell("git show HEAD:a2 HEAD:b2", repository).split()[1::9] == ["user", "run"]
 
 
+def test_files_wait_for_the_users_rebase(isolate, repository):
+    run = isolate(repository)
+    run.inside("echo x >loose")
+    shell("commit mine; ! git rebase -q --exec false HEAD^", repository)
+    assert run.plan().conflicts == ["you have a rebase under way. Finish or abort it first"]
+    assert not run.plan(branch="work").conflicts
+
+
 def test_a_plan_is_refused_after_a_switch_and_under_a_lock(isolate, repository, monkeypatch):
     monkeypatch.setattr(revert, "LOCK_WAIT", 0)
     run = isolate(repository)
