@@ -4,6 +4,7 @@ import errno
 import os
 import signal
 import socket
+import sys
 from contextlib import suppress
 
 from . import file_handler, id_handler, privileges, probes, seccomp
@@ -22,6 +23,27 @@ class Confined(Handover):
 
 class Release(Message):
     """Lets the confined process run the program."""
+
+
+def take_user(launch: LaunchCommand) -> None:
+    """Makes init the command's user: the host's, or the image's."""
+    if launch.image_user is None:
+        uid, gid = probes.user(launch.users_file, launch.uid, launch.gid)
+        if launch.volumes:
+            from .image_user import give_volumes
+
+            give_volumes(launch.volumes, uid, gid)
+        privileges.become(uid, gid, launch.groups if probes.has_hosts_groups() else [])
+        return
+    from .image_user import ImageUser
+
+    user = ImageUser(launch.image_user)
+    launch.env.setdefault("HOME", user.home)
+    # Root could put other files at the paths of init's modules, so none is ever loaded again. The
+    # search of PATH loads one at its first use.
+    os.get_exec_path()
+    sys.meta_path.clear()
+    privileges.become(user.uid, user.gid, user.groups, privileges.SERVICE)
 
 
 def fork_command(launch: LaunchCommand, streams: Streams) -> tuple[int, Confined, MessageChannel]:
@@ -46,10 +68,10 @@ def _run(launch: LaunchCommand, streams: Streams, init: MessageChannel) -> int:
     streams.adopt()
     for number in set(signal.Signals) - {signal.SIGKILL, signal.SIGSTOP}:
         signal.signal(number, signal.SIG_DFL)
-    os.chdir(launch.cwd)
     os.umask(launch.umask)
+    _enter(launch.cwd)
     reaches_all = privileges.can_reach_every_process()
-    privileges.keep_only(0)
+    privileges.keep_only(0 if launch.image_user is None else privileges.SERVICE)
     landlocked = privileges.refuse_outside_sockets()
     seccomp.confine()
     if not (calls := _observe(launch.tracing, landlocked, reaches_all)) and not landlocked:
@@ -64,7 +86,16 @@ def _run(launch: LaunchCommand, streams: Streams, init: MessageChannel) -> int:
     privileges.become_dumpable()
     if launch.memory_limited:
         probes.die_before_init()
+    while not launch.argv:
+        signal.pause()
     return _execute(launch.argv, launch.env if calls else launch.env | launch.proxy_env)
+
+
+def _enter(folder: str) -> None:
+    try:
+        os.chdir(folder)
+    except OSError as error:
+        raise OSError(f"cannot work in {folder}: {error.strerror}") from None
 
 
 def reporting_filter(tracing: Tracing, landlocked: bool) -> seccomp.Program:

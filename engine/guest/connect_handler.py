@@ -26,7 +26,7 @@ from .protocol import DatagramRefused, Redirected
 from .ptrace import ERESTARTSYS
 from .seccomp import Call
 from .tracee import Tracee, interruption
-from .unix_sockets import UnixSockets, address_for, path_in
+from .unix_sockets import UnixSockets, address_for, connect_for, path_in
 
 # 127.128.0.0/10: far from the loopback addresses that programs choose for themselves.
 _FIRST_ADDRESS, _ADDRESSES = 0x7F800000, 1 << 22
@@ -197,7 +197,7 @@ class _Attempt:
             return errno.EINTR
 
     def _connect(self) -> int:
-        return syscalls.connect(self.descriptors[0], self.address)
+        return connect_for(self.call.thread, self.descriptors[0], self.address)
 
     def _has_timed_out(self) -> bool:
         with socket.socket(fileno=os.dup(self.descriptors[0])) as theirs:

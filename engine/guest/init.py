@@ -11,11 +11,11 @@ import sys
 import time
 from contextlib import suppress
 
-from . import network, privileges, probes, protocol, seccomp, syscalls
+from . import network, probes, protocol, seccomp, syscalls
 from .agent_socket import AgentSocket
 from .awaited_ports import AwaitedPorts
 from .channel import Failed, Message, MessageChannel
-from .command import Confined, Release, fork_command, reporting_filter
+from .command import Confined, Release, fork_command, reporting_filter, take_user
 from .connect_handler import ConnectHandler
 from .counters import Counters
 from .disk_list import DiskList
@@ -57,8 +57,7 @@ def run(channel: MessageChannel) -> None:
 
 def _launch(channel: MessageChannel, launch: protocol.LaunchCommand) -> "Init":
     """Starts the command, once init can serve it and the supervisor has its streams."""
-    uid, gid = probes.user(launch.users_file, launch.uid, launch.gid)
-    privileges.become(uid, gid, launch.groups if probes.has_hosts_groups() else [])
+    take_user(launch)
     streams = Streams(launch.terminal)
     pid, confined, command = fork_command(launch, streams)
     init = Init(channel, launch, pid, confined)

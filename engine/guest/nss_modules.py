@@ -25,6 +25,7 @@ _CHROMIUM_FILE = "icudtl.dat"
 
 def register_if_chromium(tracee: "Tracee", program: str, envp: int) -> None:
     """Serves an `execve`, whose program may get another home than the command did."""
+    from .privileges import acting_for
     from .tracee import resolve
 
     with suppress(OSError, OverflowError):
@@ -32,7 +33,8 @@ def register_if_chromium(tracee: "Tracee", program: str, envp: int) -> None:
             env = _environment(tracee, envp)
             places = {name: tracee.locate(None, env[name]) for name in env}
             if "HOME" in places:
-                register(folder_in(places["HOME"], places.get("XDG_DATA_HOME")))
+                with acting_for(tracee.thread):
+                    register(folder_in(places["HOME"], places.get("XDG_DATA_HOME")))
 
 
 def folder_in(home: str, data_home: str | None = None) -> str:

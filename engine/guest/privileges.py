@@ -2,7 +2,8 @@
 
 import os
 import struct
-from contextlib import suppress
+from collections.abc import Generator
+from contextlib import contextmanager, suppress
 
 from . import syscalls
 
@@ -11,6 +12,12 @@ _PR_SET_KEEPCAPS = 8
 _PR_CAPBSET_DROP = 24
 _PR_SET_NO_NEW_PRIVS = 38
 _CAP_SYS_PTRACE = 1 << 19
+_CHOWN, _DAC_OVERRIDE, _FOWNER, KILL = 1 << 0, 1 << 1, 1 << 3, 1 << 5
+_SETGID, _SETUID, _SETPCAP, _NET_BIND_SERVICE = 1 << 6, 1 << 7, 1 << 8, 1 << 10
+# What an image's root has: enough to prepare its files, become another user, drop its capabilities
+# and signal its workers. The last one gives nothing, but a program that has it as a file capability
+# cannot be started without it.
+SERVICE = _CHOWN | _DAC_OVERRIDE | _FOWNER | KILL | _SETGID | _SETUID | _SETPCAP | _NET_BIND_SERVICE
 _CAPABILITY_HEADER = struct.pack("Ii", 0x20080522, 0)
 
 _YAMA, _YAMA_NEEDS_CAPABILITY = "/proc/sys/kernel/yama/ptrace_scope", 2
@@ -20,17 +27,21 @@ _LANDLOCK_RESOLVE_UNIX = 1 << 16
 _LANDLOCK_PATH_BENEATH = 1
 
 
-def become(uid: int, gid: int, groups: list[int]) -> None:
-    """Switches to the user, keeping only the right to look into the command's processes."""
+def become(uid: int, gid: int, groups: list[int], for_root: int = 0) -> None:
+    """Switches to the user, keeping only the right to look into the command's processes.
+
+    If that user is root, it also keeps the capabilities `for_root`, to pass on to the command.
+    """
     with suppress(OSError):  # Raised past the last capability, or with none to drop.
         for capability in range(64):
-            syscalls.call("prctl", _PR_CAPBSET_DROP, capability)
+            if not for_root & 1 << capability:
+                syscalls.call("prctl", _PR_CAPBSET_DROP, capability)
     if groups or (uid, gid) != (os.getuid(), os.getgid()):
         syscalls.call("prctl", _PR_SET_KEEPCAPS, 1)
         os.setgroups(groups)
         os.setgid(gid)
         os.setuid(uid)
-    keep_only(_CAP_SYS_PTRACE)
+    keep_only(_CAP_SYS_PTRACE | (0 if uid else for_root))
     syscalls.call("prctl", _PR_SET_NO_NEW_PRIVS, 1)
     # The command shares init's user, and must not trace it or take its descriptors.
     syscalls.call("prctl", PR_SET_DUMPABLE, 0)
@@ -42,10 +53,46 @@ def become_dumpable() -> None:
 
 
 def keep_only(wanted: int) -> None:
+    kept = _permitted() & wanted
+    syscalls.call("capset", _CAPABILITY_HEADER, struct.pack("6I", kept, kept, 0, 0, 0, 0))
+
+
+def _permitted() -> int:
     held = syscalls.buffer(bytes(24))
     syscalls.call("capget", syscalls.buffer(_CAPABILITY_HEADER), held)
-    kept = struct.unpack("6I", held.raw)[1] & wanted
-    syscalls.call("capset", _CAPABILITY_HEADER, struct.pack("6I", kept, kept, 0, 0, 0, 0))
+    return struct.unpack("6I", held.raw)[1]
+
+
+@contextmanager
+def acting_for(thread: int) -> Generator[None]:
+    """Takes on a thread's user and groups for a block, in a sandbox that has more than one user.
+
+    So init does nothing as root for a process that is not, and a server sees its real client. It
+    makes the calls itself, since the C library would make them in the relay's thread too.
+    """
+    if not _permitted() & _SETUID:
+        yield
+        return
+    with open(f"/proc/{thread}/status", "rb") as file:
+        status = file.read()
+    users, groups, others = (
+        [*map(int, status.partition(key)[2].partition(b"\n")[0].split())]
+        for key in (b"\nUid:", b"\nGid:", b"\nGroups:")
+    )
+    own_group, own_others = os.getegid(), os.getgroups()
+    try:
+        _set_groups(groups[1], others)
+        syscalls.call("setresuid", -1, users[1], -1)
+        yield
+    finally:
+        syscalls.call("setresuid", -1, 0, -1)
+        _set_groups(own_group, own_others)
+        syscalls.call("prctl", PR_SET_DUMPABLE, 0)  # A change of user resets it.
+
+
+def _set_groups(group: int, others: list[int]) -> None:
+    syscalls.call("setgroups", len(others), struct.pack(f"{len(others)}I", *others))
+    syscalls.call("setresgid", -1, group, -1)
 
 
 def can_reach_every_process() -> bool:

@@ -66,6 +66,7 @@ class LaunchCommand(Message):
     """Starts the command. It is answered by `Launched` or `Failed`."""
 
     argv: list[str]
+    """With none, the command's process only waits for a signal."""
     env: dict[str, str]
     proxy_env: dict[str, str]
     """More variables, for a command whose connections init cannot capture."""
@@ -77,6 +78,10 @@ class LaunchCommand(Message):
     """The user's groups, where the sandbox runs on the host's kernel."""
     users_file: str
     """A file of the user's, whose owner shows how the sandbox maps ids."""
+    image_user: str | None = None
+    """The image's `USER[:GROUP]`, if the command is to have that one in place of the host's."""
+    volumes: list[str] = []  # noqa: RUF012
+    """The folders that are first given to the host's user."""
     memory_limited: bool
     terminal: Terminal | None
     tracing: Tracing

@@ -48,7 +48,7 @@ def run(
     except OSError as error:
         connection.sendall(frames.pack(Failed(error=str(error))))
         return
-    privileges.keep_only(0)
+    privileges.keep_only(privileges.KILL)  # A root's command may become another user.
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - {signal.SIGCHLD})
     with init.socket, command.socket:
         init.hand_over(confined)

@@ -68,6 +68,7 @@ _NUMBERS = {
     "seccomp": (317, 277),
     "sendto": (44, 206),
     "setgid": (106, 144),
+    "setgroups": (116, 159),
     "setns": (308, 268),
     "setregid": (114, 143),
     "setresgid": (119, 149),

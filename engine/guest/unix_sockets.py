@@ -12,7 +12,7 @@ import stat
 import struct
 from contextlib import ExitStack, suppress
 
-from . import syscalls
+from . import privileges, syscalls
 from .channel import MessageChannel
 from .process_tree import ProcessTree
 from .protocol import FileRefused
@@ -108,6 +108,14 @@ def path_in(address: bytes) -> str:
     It is empty for other families, and for an abstract name, which the network namespace confines.
     """
     return os.fsdecode(address[2:].partition(b"\0")[0]) if address.startswith(_FAMILY) else ""
+
+
+def connect_for(thread: int, fd: int, address: bytes) -> int:
+    """Connects a thread's socket, and returns the errno or 0. A Unix server sees its user."""
+    if not address.startswith(_FAMILY):
+        return syscalls.connect(fd, address)
+    with privileges.acting_for(thread):
+        return syscalls.connect(fd, address)
 
 
 def address_for(file: int) -> bytes:

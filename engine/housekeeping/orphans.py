@@ -43,10 +43,12 @@ def _clear(folder: Path) -> bool:
 def _backends_used(folder: Path, record: Path) -> list[str]:
     """Returns those that may have left a sandbox. Before there is a record, only a marker tells."""
     recorded = runs.load(record).metadata["backend"]
+    sandboxes = [folder, *paths.zones_dir(folder.name).glob("*")]
     return [
         name
         for name, backend in BACKENDS.items()
-        if backend.marker and (name == recorded or (folder / backend.marker).exists())
+        if backend.marker
+        and (name == recorded or any((at / backend.marker).exists() for at in sandboxes))
     ]
 
 

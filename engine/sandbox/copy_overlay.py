@@ -1,6 +1,6 @@
 """Fits the overlay of an isolated run's copy to one sandbox, and does without it where it must."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 from ..config.settings import SandboxSettings
@@ -12,6 +12,8 @@ from ..workspace.isolated.layers.overlay import Overlay
 from ..workspace.isolated.layers.store import DependencyLayer
 from . import fs_rules
 from .copy_paths import WorkspacePaths
+from .mount_checks import relative_to
+from .zone_layout import host_folders
 
 
 class _LayeredPaths(WorkspacePaths):
@@ -49,6 +51,17 @@ class CopyOverlay(Overlay):
         above = {folder for path in named for folder in path.parents}
         layers = [layer for layer in self.layers if layer.root / layer.path in above]
         self.copy_whole(layers, "a mount or an `fs deny` rule names a path there")
+
+    def copy_what_zones_see(self, zones: Iterable[SandboxSettings]) -> None:
+        """Copies the layers that a zone would lack, since an overlay is mounted only once.
+
+        A write to the copy past the overlay is not seen through it, so that rules out every layer.
+        """
+        for zone in zones:
+            for mount in host_folders(zone):
+                if way := relative_to(zone.project.workspace, mount.source):
+                    layers = self.layers_near(self.upper / way) if mount.read_only else self.layers
+                    self.copy_whole(layers, f"the zone {zone.zone} has a view of the workspace")
 
     def offer_to_host(self, init: MessageChannel, workspace: Path) -> None:
         """Keeps the mount open for as long as the supervisor lives, for `undo` to write through.

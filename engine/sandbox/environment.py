@@ -29,14 +29,14 @@ _PROXY_NAMES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 
 
 def environment(
-    base: Mapping[str, str], chosen: Mapping[str, str], run_id: str, home: Path
+    base: Mapping[str, str], chosen: Mapping[str, str], run_id: str, home: Path | None
 ) -> dict[str, str]:
+    """Without a `home`, the command has its image's user, and nothing of the host's."""
+    users = {name: os.environ[name] for name in _TERMINAL if name in os.environ}
+    users |= {"HOME": str(home), "USER": user_name(), "LOGNAME": user_name()}
     return {
         **{name: value for name, value in base.items() if name.lower() not in _PROXY_NAMES},
-        **{name: os.environ[name] for name in _TERMINAL if name in os.environ},
-        "HOME": str(home),
-        "USER": user_name(),
-        "LOGNAME": user_name(),
+        **(users if home else {}),
         "CRENEL_RUN": run_id,
         **dict.fromkeys(_BUNDLE_VARIABLES, str(guest_paths.BUNDLE)),
         "NODE_EXTRA_CA_CERTS": str(guest_paths.AUTHORITY),

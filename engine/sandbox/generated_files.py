@@ -48,17 +48,13 @@ def _login_shell() -> str:
     return "/bin/sh"
 
 
-def prepare(
-    folder: Path, wanted: Mapping[Path, str], java_stores: list[Path], home: Path, has_image: bool
-) -> list[Mount]:
+def prepare(folder: Path, files: Mapping[Path, str], java_stores: list[Path]) -> list[Mount]:
     """Writes what is known at once, and returns all the mounts. `complete` writes the rest."""
     paths.make_private(folder)
     (bundle := folder / guest_paths.BUNDLE.name).touch()
     mounts = [Mount(bundle, Path(place), read_only=True) for place in _SYSTEM_BUNDLES]
     (store := folder / guest_paths.KEY_STORE.name).touch()
     mounts += [Mount(store, place, read_only=True) for place in java_stores]
-    in_etc = _etc_files(home, has_image)
-    files = {Path("/etc", name): text for name, text in in_etc.items()} | dict(wanted)
     for number, (place, text) in enumerate(files.items()):
         (file := folder / f"{number}-{place.name}").write_text(text)
         mounts.append(Mount(file, place, read_only=True))
@@ -90,19 +86,33 @@ def complete(folder: Path, authority: bytes, git_config: str) -> None:
     (folder / guest_paths.GITCONFIG.name).write_bytes(os.fsencode(git_config))
 
 
-def _etc_files(home: Path, has_image: bool) -> dict[str, str]:
+def open_to_all(folder: Path) -> None:
+    """Lets an image's own users read the files. On the host, the folders above stay private."""
+    for file in folder.iterdir():
+        file.chmod(0o644)
+    folder.chmod(0o755)
+
+
+def name_files(host: str) -> dict[Path, str]:
+    """Returns the files by which names are looked up. `host` is the sandbox's own name."""
+    return {
+        Path("/etc/hosts"): f"127.0.0.1 localhost {host}\n::1 localhost\n",
+        Path("/etc/resolv.conf"): f"nameserver {GATEWAY}\n",
+        Path("/etc/nsswitch.conf"): "passwd: files\ngroup: files\nhosts: files dns\n",
+    }
+
+
+def user_files(home: Path, has_image: bool) -> dict[Path, str]:
+    """Returns the lists of users and groups, for a command that runs as the host's user."""
     uid, gid = os.getuid(), os.getgid()
     users = {0: ("root", 0), uid: (user_name(), gid), 65534: ("nobody", 65534)}
     shell = "/bin/sh" if has_image else _login_shell()
     return {
-        "passwd": "".join(
+        Path("/etc/passwd"): "".join(
             f"{name}:x:{number}:{group}::{home}:{shell}\n"
             for number, (name, group) in users.items()
         ),
-        "group": "".join(_group_lines(has_image)),
-        "hosts": "127.0.0.1 localhost crenel\n::1 localhost\n",
-        "resolv.conf": f"nameserver {GATEWAY}\n",
-        "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+        Path("/etc/group"): "".join(_group_lines(has_image)),
     }
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ..config.settings import SandboxSettings
 from ..model.mount import Mount
-from ..model.trusted_exec import TrustedExecutables, writable_folders
+from ..model.trusted_exec import TrustedExecutables
 from .backends.base import Backend
 
 # What packaged JDKs link to: on Debian, Alpine and Arch, and on Fedora.
@@ -39,7 +39,7 @@ def store_places(backend: Backend, settings: SandboxSettings) -> list[Path]:
 
     One in a folder that a sandbox can write is left out, since that could redirect the mount.
     """
-    trusted = TrustedExecutables(writable_folders(settings.project, settings.mounts))
+    trusted = TrustedExecutables(settings.writable)
     mounts = {mount.target: mount for mount in (*backend.mounts, *settings.mounts)}
     places = {
         mount.target / store.relative_to(mount.source)

@@ -17,6 +17,7 @@ from ..workspace.monitor_process import GitMounts
 from . import fs_rules
 from .copy_paths import WorkspacePaths
 from .mount_checks import check_mount, relative_to
+from .zone_layout import workspace_mount, zone_name
 
 
 def plan(
@@ -29,17 +30,19 @@ def plan(
 ) -> list[Mount]:
     """Returns all mounts, outer ones first. `system` are the back end's, and `own` are Crenel's."""
     top = settings.project.workspace
-    workspace = Mount(kept.files, top, read_only=False)
-    for mount in (workspace._replace(source=top), *settings.mounts):
+    workspace = workspace_mount(settings, kept.files)
+    for mount in (Mount(top, top, read_only=False), *settings.mounts):
         check_mount(mount)
     private = [mount for mount in git.mounts if not _is_overlaid(mount, top, settings.mounts)]
+    private = _as_seen_in(workspace, private)
     replaced = {mount.target for mount in private}
     git_paths = [
         *git.git_dirs,
         *(mount.target for mount in git.mounts if top in mount.target.parents),
     ]
     users = _without_git_writes(git_paths, replaced, settings.mounts)
-    given = [workspace, *(_in_copy(mount, kept, git_paths) for mount in users)]
+    users = [_in_copy(mount, kept, git_paths) for mount in users]
+    given = [*filter(None, [workspace]), *users]
     # No other mount may show the folder writable that an isolated run has a copy of.
     original = [top] * kept.is_copy
     shown = [*system, *given, *(view for mount in private for view in _as_on_host(mount, kept))]
@@ -56,17 +59,20 @@ def plan(
     )
     guards = [lock for lock in locks if replaced.isdisjoint(lock.target.parents)] + private
     guards += (mask for mask in _hide(hidden, shown) if _has_place(mask.target, private))
+    if zone_name(settings):  # A real git directory holds credentials.
+        real = _hide({path: masks[path.is_dir()] for path in git.git_dirs}, users)
+        guards += (mask for mask in real if not within(mask.target, replaced))
     locked = {guard.target for guard in guards}
     pins = {pin for target in (*locked, *original) for pin in _pins(target, given)}
     pins = {pin for pin in pins if not _below(pin.target, locked)}
-    others = [*system, *given[1:]]
+    others = [*system, *users]
     overlaid = [
         kept.on_disk(other.target)
         for other in others
         if other.target != top and paths.is_within(other.target, top)
     ]
     unseen = {path: masks[path.is_dir()] for path in overlaid if path.exists()} | hidden
-    if moved := _movable(pins, workspace, others, unseen):
+    if workspace and (moved := _movable(pins, workspace, others, unseen)):
         view = Mount(kept.files, guest_paths.PINNED, read_only=True)
         pins = pins - moved | {view, *(_within(view, pin.source) for pin in moved)}
         # A real git directory holds credentials.
@@ -82,6 +88,13 @@ def plan(
 
 def empty_folder(live: Path) -> Path:
     return _masks(live, mode=paths.PRIVATE)[True]
+
+
+def _as_seen_in(workspace: Mount | None, private: list[Mount]) -> list[Mount]:
+    """Returns the private git mounts, so that they give no more than the workspace's own does."""
+    if not workspace:
+        return []
+    return [mount._replace(read_only=mount.read_only or workspace.read_only) for mount in private]
 
 
 def _below(path: Path, folders: Collection[Path]) -> bool:

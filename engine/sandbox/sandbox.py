@@ -1,46 +1,45 @@
 """Takes a run's sandbox from the choice of a back end to the command's start."""
 
-import hashlib
 import os
 import time
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..config.settings import SandboxSettings
 from ..guest.protocol import LaunchCommand, Launched, Terminal
 from ..model import guest_paths
 from ..model.backends import BACKENDS
-from ..model.mount import Mount
 from ..process.spawn import expect
-from ..util import paths
 from ..util.errors import CrenelError, error_context
 from ..workspace.monitor_process import GitMounts, written_folder
 from . import (
     backends,
     fs_rules,
-    generated_files,
-    java_truststore,
     mount_plan,
     nss_truststore,
     own_settings,
-    package_stores,
+    zone_layout,
 )
 from .backends.base import Backend, BackendUnavailable
 from .case_aliases import CaseAliasMounts
 from .copy_paths import WorkspacePaths
 from .environment import environment, proxy_variables
 from .failed_lookups import FailedLookups, make_folders
-from .home import SandboxHome, path_inside
+from .home import SandboxHome
 from .host_python import init_command
-from .time_zone import host_zone
+from .own_files import OwnFiles
+
+if TYPE_CHECKING:
+    from .zone_data import DataSet
 
 
 class Sandbox:
     """Comes up in steps, so that the supervisor does its own set-up while init starts.
 
     They are `start`, `connect` and `launch`. The first two move on to the next back end if one
-    turns out not to work.
+    turns out not to work. `group.py` takes a run with zones through those two.
     """
 
     def __init__(
@@ -53,28 +52,44 @@ class Sandbox:
     ) -> None:
         """`git` and `authority` wait for the private git directories and the run's certificate."""
         self.began = self._launched_at = time.time()
-        self._settings, self._run_id, self._progress = settings, run_id, progress
+        self.settings, self._run_id = settings, run_id
+        self.zone = zone = zone_layout.zone_name(settings)
+        self.say: Callable[[str], None] = (
+            (lambda text: progress(f"{zone}: {text}")) if zone else progress
+        )
+        self.notes: list[str] = []
+        """Lines for the banner."""
         self._git, self._authority = cache(git), authority
-        self._live = paths.live_dir(run_id)
+        self._live = zone_layout.live_folder(settings, run_id)
         self._candidates = backends.candidates(settings)
         self._failed: list[str] = []
-        self._git_helpers = "".join(grant.git_config for grant in settings.grants)
-        self._git_helpers += settings.git_urls
+        os.umask(umask := os.umask(0o077))
+        self._umask = umask
         # Init makes this socket, in the one folder that is writable whatever the image.
         self._agent = {"SSH_AUTH_SOCK": f"/dev/shm/ssh-agent-{run_id}"} if settings.ssh else {}
         self._paths = WorkspacePaths(settings.project.workspace, written_folder(settings, run_id))
         kept_in = self._live
-        if settings.fresh_home and settings.isolate:  # It is kept for `crenel resume`.
+        if settings.fresh_home and settings.isolate and not zone:  # It is kept for `crenel resume`.
             from ..workspace.isolated.copies import fresh_homes_dir
 
             kept_in = fresh_homes_dir() / (settings.home_id or run_id)
-        self.home = kept_in / "home" if settings.fresh_home else settings.project.home
-        self._home = SandboxHome(self.home, progress)
+        self.home = kept_in / "home" if settings.fresh_home or zone else settings.project.home
+        self._home = SandboxHome(self.home, self.say)
+        self._files = OwnFiles(settings, self._live, self._home)
+        self._data = self._claim_data(zone) if zone and settings.data else None
+        if zone_layout.is_service_image(settings) and not zone_layout.runs_as_image_user(settings):
+            self.notes.append(
+                f"zone {zone} runs as you, not as its image's user, since it can write your files"
+            )
         self.backend = self._new_backend()
 
     @property
     def backend_name(self) -> str:
         return self._candidates[0].name
+
+    @property
+    def stop_signal(self) -> str:
+        return self.backend.defaults.stop_signal
 
     def start(self) -> None:
         """Begins to start init, and returns without waiting for it."""
@@ -95,20 +110,26 @@ class Sandbox:
 
     def launch(self, terminal: Terminal | None) -> Launched:
         """Starts the command, and leaves in `environment` what it was started with."""
+        settings, image_user = self.settings, None
+        if zone_layout.runs_as_image_user(settings):
+            image_user = settings.user or self.backend.defaults.user
+        os.umask(0o077)
         request = LaunchCommand(
-            argv=self.command,
+            argv=[] if settings.stdio else self.command,
             env=self.environment,
             proxy_env=proxy_variables(self.environment),
-            cwd=str(self._settings.project.workspace),
-            umask=os.umask(0o077),
+            cwd=str(self.cwd),
+            umask=self._umask if image_user is None else 0o022,
             uid=os.getuid(),
             gid=os.getgid(),
             groups=[] if self.init.relayed else os.getgroups(),
             users_file=str(guest_paths.AUTHORITY),
-            memory_limited=bool(self._settings.memory),
+            image_user=image_user,
+            volumes=[*map(str, self.backend.volumes)],
+            memory_limited=bool(self.settings.memory),
             terminal=terminal,
             agent_socket=self._agent.get("SSH_AUTH_SOCK"),
-            tracing=fs_rules.tracing(self._settings, shows_host=not self.backend.image),
+            tracing=fs_rules.tracing(self.settings, shows_host=not self.backend.image),
         )
         self._launched_at = time.time()
         self.init.channel.send(request)
@@ -135,7 +156,7 @@ class Sandbox:
         failed = self._candidates.pop(0)
         if self._candidates:
             self._failed.append(failed.title)
-            self._progress(f"{error}\nTrying {self._candidates[0].title} instead")
+            self.say(f"{error}\nTrying {self._candidates[0].title} instead")
             self.backend = self._new_backend()
             return self.start()
         if self._failed:
@@ -145,49 +166,26 @@ class Sandbox:
         raise CrenelError(f"{error}\nOr use --backend {later[0]}" if later else str(error))
 
     def _start(self) -> None:
-        settings, backend = self._settings, self.backend
+        settings, backend, files = self.settings, self.backend, self._files
         backend.prepare()
-        self.command = list(settings.command or backend.default_command)
+        self.command = zone_layout.command_line(settings, backend.defaults)
         if not self.command:
-            raise CrenelError("no command was given. Try `crenel run -- COMMAND`")
-        shown = (*backend.mounts, *settings.mounts)
-        self._home.path = home = path_inside(shown, has_image=bool(backend.image))
+            fix = "Give it a `command`" if self.zone else "Try `crenel run -- COMMAND`"
+            raise CrenelError(f"no command was given. {fix}")
         self._init_command, own = init_command()
-        # The same for all runs of a project, and unrelated to the host's.
-        machine_id = hashlib.sha256(bytes(self.home)).hexdigest()[:32]
-        files = {Path("/etc/machine-id"): f"{machine_id}\n", **settings.files}
-        # What the user mounts there is shown as it is.
-        given = {settings.project.workspace, *(mount.target for mount in settings.mounts)}
-        files = {
-            at: text for at, text in backend.files.items() if given.isdisjoint(at.parents)
-        } | files
-        if self._git_helpers and not backend.image:
-            # Git reads this one under `env -i` too. An image has its own, which must stay.
-            files[Path("/etc/gitconfig")] = self._git_helpers
-        java_stores, has_image = (
-            java_truststore.store_places(backend, settings),
-            bool(backend.image),
-        )
-        own += generated_files.prepare(self._live / "shared", files, java_stores, home, has_image)
-        own += generated_files.added_trust(self._live / "shared", shown, has_image)
-        zone: dict[str, str] = {}
-        if backend.image and ("TZ" in os.environ or "TZ" not in backend.environment):
-            zone, zone_file = host_zone(self._live / "shared")
-            own += zone_file
-        if settings.isolate:
+        if settings.isolate and not self.zone:
             from .copy_overlay import CopyOverlay
 
             self._git()  # Only then is the copy in its place.
-            backend.overlay = CopyOverlay(self._paths.files, self.backend_name, self._progress)
+            backend.overlay = CopyOverlay(self._paths.files, self.backend_name, self.say)
             backend.overlay.copy_what_is_named(settings)
-        paths.make_private(self.home)
-        for_stores, stores = package_stores.prepare(settings, self._home, backend.mounts)
-        own += stores
-        chosen = {**zone, **self._agent, **settings.env}
-        self.environment = environment(
-            {**backend.environment, **for_stores}, chosen, self._run_id, home
-        )
-        own.append(Mount(self.home, guest_paths.HOME, read_only=False))
+            backend.overlay.copy_what_zones_see(settings.zones)
+        own += files.prepare(backend)
+        own += backend.keep_data(self._data) if self._data else ()
+        self.cwd = zone_layout.working_folder(settings, backend.defaults, files.home_inside)
+        chosen = {**files.chosen, **self._agent, **settings.env}
+        base = {**backend.environment, **files.defaults}
+        self.environment = environment(base, chosen, self._run_id, files.home_inside)
         self.mounts = mount_plan.plan(
             settings, backend.mounts, own, self._live, self._git(), self._paths
         )
@@ -199,15 +197,25 @@ class Sandbox:
         make_folders(self.home, own_settings.SHARED_FOLDERS)
         self._home.if_alone(self._lookups({guest_paths.host_home(): self.home}).forget)
 
+    def _claim_data(self, zone: str) -> "DataSet":
+        from .zone_data import claim
+
+        data = claim(self.settings.project, zone, self._run_id, self.settings.resumes)
+        if data.number > 1:
+            self.notes.append(
+                f"zone {zone} has set {data.number} of its data, since runs at the same time "
+                "cannot share one; list → crenel data"
+            )
+        return data
+
     def _lookups(self, tops: dict[Path, Path]) -> FailedLookups:
         return FailedLookups(tops, (mount.target for mount in self.mounts))
 
     def _new_backend(self) -> Backend:
-        return backends.load(self.backend_name)(self._settings, self._run_id, self._progress)
+        return backends.load(self.backend_name)(self.settings, self._run_id, self.say)
 
     def _complete_files(self) -> None:
-        git_config = self._git().config + self._git_helpers
-        generated_files.complete(self._live / "shared", self._authority(), git_config)
+        self._files.complete(self._authority(), self._git().config)
 
     def _connect(self) -> None:
         self.init = self.backend.connect()
@@ -216,8 +224,10 @@ class Sandbox:
             overlay, self.backend = self.backend.overlay, self._new_backend()
             self.backend.prepare()
             self.backend.overlay = overlay
+            if self._data:
+                self.backend.keep_data(self._data)
             self.backend.start(self._init_command, self._aliases.mounts(), self._live, self._home)
             self.init = self.backend.connect()
-        self._aliases.check(self.init.channel, self._progress)
+        self._aliases.check(self.init.channel, self.say)
         if self.backend.overlay:
             self.backend.overlay.offer_to_host(self.init.channel, self._paths.top)

@@ -52,6 +52,11 @@ def live_dir(run_id: str) -> Path:
     return state_dir() / "live" / run_id
 
 
+def zones_dir(run_id: str) -> Path:
+    """Returns the folder that holds a live folder for each of a run's zones."""
+    return live_dir(run_id) / "zones"
+
+
 def checkpoints_dir() -> Path:
     """Returns the folder for the saved contents of workspaces, and each run's steps."""
     return state_dir() / "checkpoints"

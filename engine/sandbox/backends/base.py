@@ -7,13 +7,17 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ...config.settings import SandboxSettings
 from ...model.mount import Mount
-from ...model.trusted_exec import TrustedExecutables, writable_folders
+from ...model.trusted_exec import TrustedExecutables
 from ...util.errors import CrenelError
 from ..home import SandboxHome, outermost_in_home
 from ..transport import InitConnection
 
 if TYPE_CHECKING:
     from ..copy_overlay import CopyOverlay
+    from ..zone_data import DataSet
+
+type ImageJob = Callable[[Callable[[str], None]], str]
+"""Pulls or builds an image, reports its progress, and returns its name. It can be pickled."""
 
 
 class BackendUnavailable(CrenelError):
@@ -33,13 +37,24 @@ class NoTrialRun(Exception):
     """The back end cannot be tried as things are. The arguments are the reason and its fix."""
 
 
+class ImageDefaults(NamedTuple):
+    """Says how an image starts and stops its command."""
+
+    entrypoint: Sequence[str] = ()
+    command: Sequence[str] = ()
+    folder: Path | None = None
+    user: str = ""
+    stop_signal: str = "SIGTERM"
+    volumes: Sequence[Path] = ()
+
+
 class Backend(ABC):
     image: str | None = None
-    """Without one, the sandbox shows the host's own system."""
+    """Without one, the sandbox shows the host's own system. An `ImageJob`'s result goes here."""
     image_id: str | None = None
     environment: Mapping[str, str]
     """What the command's environment starts from."""
-    default_command: Sequence[str] = ()
+    defaults = ImageDefaults()
     mounts: Sequence[Mount] = ()
     """The host's folders that this back end shows, besides those that every sandbox has."""
     files: Mapping[Path, str] = {}
@@ -50,12 +65,22 @@ class Backend(ABC):
     """Whether it may go on showing a mounted file as it first saw it, as a VM does."""
     overlay: "CopyOverlay | None" = None
     """What to mount in the place of an isolated run's copy. The caller sets it before `start`."""
+    volumes: Sequence[Path] = ()
+    """The places of a zone's volumes, which init gives to a command that runs as the user."""
 
     def __init__(
         self, settings: SandboxSettings, run_id: str, progress: Callable[[str], None]
     ) -> None:
         self._settings, self._run_id, self._progress = settings, run_id, progress
-        self._trusted = TrustedExecutables(writable_folders(settings.project, settings.mounts))
+        self._trusted = TrustedExecutables(settings.writable)
+
+    def image_job(self) -> ImageJob | None:
+        """Returns the slow part of `prepare`, if there is one, for another process to do first."""
+        return None
+
+    def keep_data(self, data: "DataSet") -> list[Mount]:
+        """Arranges for a zone's data to last, and returns the mounts that this takes."""
+        return data.mounts(self._settings.data)
 
     @abstractmethod
     def prepare(self) -> None:
@@ -63,7 +88,7 @@ class Backend(ABC):
 
     @abstractmethod
     def start(self, init: list[str], mounts: list[Mount], live: Path, home: SandboxHome) -> None:
-        """Begins to start init as PID 1, with loopback only. `live` is the run's live folder.
+        """Begins to start init as PID 1, with loopback only. `live` is its own live folder.
 
         It reserves the places in `home` by which `~` leads to the mounts below the host's home.
         """
@@ -72,7 +97,8 @@ class Backend(ABC):
         """Makes `~` lead to the user's mounts by links, for a home away from the host's path."""
         settings = self._settings
         workspace = settings.project.workspace
-        targets = [workspace, *settings.files, *(mount.target for mount in settings.mounts)]
+        targets = [*settings.files, *settings.data, *(mount.target for mount in settings.mounts)]
+        targets += [workspace] if settings.workspace != "none" else []
         home.reserve({at: "link" for at in outermost_in_home(targets) if at != workspace})
 
     @abstractmethod

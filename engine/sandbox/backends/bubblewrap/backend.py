@@ -19,6 +19,7 @@ from ....process.spawn import expect
 from ....util.errors import CrenelError
 from ...home import SandboxHome
 from ...transport import InitConnection
+from ...zone_layout import host_name
 from ..base import Backend, BackendUnavailable
 from . import host_tools, packaged_settings, sysfs, system_layout
 from .home_mounts import STAGED, STAGING, HomeMounts
@@ -27,7 +28,7 @@ _NS_GET_USERNS = 0xB701
 
 _ISOLATION = (
     "--unshare-user --unshare-pid --unshare-net --unshare-ipc --unshare-uts --unshare-cgroup-try "
-    "--as-pid-1 --die-with-parent --new-session --hostname crenel --chdir / "
+    "--as-pid-1 --die-with-parent --new-session --chdir / "
     "--cap-drop ALL --cap-add CAP_SYS_PTRACE --cap-add CAP_SETPCAP "
     "--proc /proc --dev /dev --dir /run --dir /sys"
 )
@@ -64,6 +65,7 @@ class Bubblewrap(Backend):
     def start(self, init: list[str], mounts: list[Mount], live: Path, home: SandboxHome) -> None:
         self.root = system_layout.new_root(live)
         command = [str(self._program), "--bind", str(self.root), "/", *_ISOLATION.split()]
+        command += ["--hostname", host_name(self._settings)]
         command += ["--ro-bind", str(packaged_settings.folder()), str(packaged_settings.INSIDE)]
         command += system_layout.options(mounts, live)
         for link in host_tools.links():

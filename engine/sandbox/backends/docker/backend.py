@@ -3,7 +3,7 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,24 +18,27 @@ from ....util import paths
 from ....util.errors import CrenelError
 from ...home import SandboxHome
 from ...transport import HandshakeError, InitConnection
-from ..base import Backend, NoTrialRun, TrialRun
-from . import checks, engine, images
+from ...zone_layout import host_name, zone_name
+from ..base import Backend, ImageJob, NoTrialRun, TrialRun
+from . import checks, engine, image_config, images
 from .direct import CHANNEL, DirectRoute, bind
-from .engine import LABEL, explained, find_engine
+from .engine import LABEL, ZONE_LABEL, explained, find_engine
 
 if TYPE_CHECKING:
+    from ...zone_data import DataSet
     from .relayed import RelayedRoute
-
-_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 # For init's set-up. It keeps SYS_PTRACE alone, and the command has none.
 _CAPABILITIES = ["NET_ADMIN", "DAC_OVERRIDE", "SETUID", "SETGID", "SETPCAP", "SYS_PTRACE"]
+# With these, init can give a zone's root what `privileges.SERVICE` lists.
+_ZONE_CAPABILITIES = ["CHOWN", "FOWNER", "KILL", "NET_BIND_SERVICE"]
 # Any user may listen on any port, and `localhost` includes ::1.
 _SYSCTLS = ("net.ipv4.ip_unprivileged_port_start", "net.ipv6.conf.lo.disable_ipv6")
 # How a runtime complains of the second, on a kernel without IPv6.
 _NO_IPV6 = re.compile(r"net[./]ipv6[./]conf")
 # Seconds. A paused engine never answers, and one that is only slow goes on without a listener.
 REMOVE_TIMEOUT = 10
+_NO_IMAGE = "cannot get the image"
 _NO_START = "the container does not start"
 # Docker's 64 MB crashes browsers. Only what is used takes memory, and it counts towards --memory.
 SHARED_MEMORY = "4g"
@@ -45,27 +48,41 @@ class Docker(Backend):
     may_cache_files = True
     _container: str | None = None
     _route: "DirectRoute | RelayedRoute | None" = None
+    _data: "DataSet | None" = None
+
+    @cached_property
+    def _engine(self) -> tuple[Any, bool]:
+        return find_engine(self._trusted)
+
+    def image_job(self) -> ImageJob | None:
+        with explained(_NO_IMAGE):
+            if images.is_ready(self._engine[0], self._settings):
+                return None
+        return partial(images.obtain_apart, self._settings, self._trusted)
 
     def prepare(self) -> None:
-        self._api, self._may_be_local = find_engine(self._trusted)
-        self._labels = {LABEL: self._run_id}
-        self._names = (f"crenel-{self._run_id[:12]}-{attempt}" for attempt in count(1))
+        self._api, self._may_be_local = self._engine
+        self._zone = zone = zone_name(self._settings)
+        self._labels = {LABEL: self._run_id} | ({ZONE_LABEL: zone} if zone else {})
+        stem = "-".join(filter(None, ("crenel", self._run_id[:12], zone)))
+        self._names = (f"{stem}-{attempt}" for attempt in count(1))
         self._filled = False
         self._sysctls = [name for name in _SYSCTLS if not self._may_be_local or _has_sysctl(name)]
         self._why_relayed = "this engine runs another kernel"
-        with explained("cannot get the image"):
-            self.image, found = images.obtain(
-                self._api, self._settings, self._trusted, self._progress
-            )
+        with explained(_NO_IMAGE):
+            if self.image:
+                found = self._api.inspect_image(self.image)
+            else:
+                self.image, found = images.obtain(
+                    self._api, self._settings, self._trusted, self._progress
+                )
         self.image_id = found["Id"]
-        config: dict[str, list[str] | None] = found["Config"] or {}
-        variables = (entry.partition("=") for entry in config.get("Env") or ())
-        self.environment = {"PATH": _DEFAULT_PATH, "LANG": "C.UTF-8"} | {
-            name: value for name, _, value in variables
-        }
-        self.default_command = [
-            word for part in ("Entrypoint", "Cmd") for word in config.get(part) or ()
-        ]
+        self.environment = image_config.environment(found["Config"] or {})
+        self.defaults = image_config.defaults(found["Config"] or {})
+
+    def keep_data(self, data: "DataSet") -> list[Mount]:
+        self._data = data
+        return []
 
     def start(self, init: list[str], mounts: list[Mount], live: Path, home: SandboxHome) -> None:
         self._link_in_home(home)
@@ -73,6 +90,7 @@ class Docker(Backend):
         self._shared = [mount for mount in mounts if mount not in python]
         self._python = init[: init.index("-c")]
         self._direct = partial(DirectRoute, init, python, live)
+        self._lasting = self._zone_volumes() if self._zone else []
         if self.overlay:
             from .overlay_volume import layers_in_the_way
 
@@ -127,6 +145,20 @@ class Docker(Backend):
         within = paths.nearest_writable(paths.state_dir())
         return TrialRun([f"--image={image[0]}"], f"a container of {image[1]}", within)
 
+    def _zone_volumes(self) -> list[Any]:
+        """Lists a zone's volumes in `volumes`, and returns the mounts of those that last."""
+        from . import zone_volumes
+
+        asked, bound = self._settings.data, {mount.target for mount in self._shared}
+        self.volumes = sorted({*asked, *self.defaults.volumes} - bound)
+        zone_volumes.make_mount_points(self.volumes, self._shared)
+        if not self._data:
+            return []
+        self._labels[zone_volumes.DATA_LABEL] = self._data.key
+        with explained(_NO_START):
+            zone_volumes.remove_former_users(self._api, self._data)
+        return zone_volumes.lasting_volumes(self._data, asked, self.volumes)
+
     def _relay(self) -> "RelayedRoute":
         from .relayed import RelayedRoute
 
@@ -168,7 +200,7 @@ class Docker(Backend):
         return route
 
     def _start_container(self, route: "DirectRoute | RelayedRoute") -> None:
-        mounts = [*route.mounts, *map(bind, self._binds())]
+        mounts = [*route.mounts, *map(bind, self._binds()), *self._lasting]
         if self.overlay:
             from .overlay_volume import volume
 
@@ -180,7 +212,7 @@ class Docker(Backend):
             command=route.command[-1:],
             user="0:0",
             working_dir="/",
-            hostname="crenel",
+            hostname=host_name(self._settings),
             # With the mode `none`, this only skips the engine's network hook: half of its start.
             network_disabled=True,
             labels=self._labels,
@@ -217,7 +249,7 @@ class Docker(Backend):
             network_mode="none",
             mounts=mounts,
             cap_drop=["ALL"],
-            cap_add=_CAPABILITIES,
+            cap_add=_CAPABILITIES + _ZONE_CAPABILITIES * bool(self._zone),
             security_opt=["no-new-privileges", "label=disable"],
             sysctls=dict.fromkeys(self._sysctls, "0"),
             userns_mode="host",

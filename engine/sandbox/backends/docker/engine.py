@@ -19,6 +19,7 @@ from ....util.errors import CrenelError
 from ..base import BackendUnavailable
 
 LABEL = "dev.crenel.run"
+ZONE_LABEL = "dev.crenel.zone"
 VOLUME_LABEL = "dev.crenel.relay"
 # The engine's answers when a thing has gone, is going or has come into use.
 _GOING = (404, 409)
@@ -82,21 +83,26 @@ def explained(what: str) -> Generator[None]:
 
 
 @contextmanager
-def _api() -> Generator[Any]:
+def client() -> Generator[Any]:
     api, _ = find_engine()
     with closing(api), explained("the Docker engine failed"):
         yield api
 
 
 def remove_containers(run_id: str) -> None:
-    with _api() as api:
-        for container in api.containers(all=True, filters={"label": f"{LABEL}={run_id}"}):
-            _removed(api.remove_container, container["Id"], force=True, v=True)
+    with client() as api:
+        remove_labelled(api, f"{LABEL}={run_id}")
+
+
+def remove_labelled(api: Any, label: str) -> None:
+    """Removes the containers that have a label, with their nameless volumes."""
+    for container in api.containers(all=True, filters={"label": label}):
+        _removed(api.remove_container, container["Id"], force=True, v=True)
 
 
 def unused_volumes() -> list[str]:
     """Returns the relay's volumes that no container uses. A run that needs one makes it again."""
-    with _api() as api:
+    with client() as api:
         found = api.volumes(filters={"label": VOLUME_LABEL, "dangling": True})
     volumes: list[dict[str, str]] = found["Volumes"] or []
     return sorted(volume["Name"] for volume in volumes)
@@ -104,7 +110,7 @@ def unused_volumes() -> list[str]:
 
 def remove_volumes(names: list[str]) -> list[str]:
     """Removes the volumes, and returns the names of those that it did remove."""
-    with _api() as api:
+    with client() as api:
         return [name for name in names if _removed(api.remove_volume, name)]
 
 
@@ -120,13 +126,13 @@ def _removed(remove: Callable[..., object], name: str, **options: bool) -> bool:
 
 def built_image_sizes() -> list[int]:
     """Returns the size of each image that Crenel built, including layers that it may share."""
-    with _api() as api:
+    with client() as api:
         return [image["Size"] for image in api.images(name="crenel")]
 
 
 def smallest_image() -> tuple[str, str] | None:
     """Returns the id and name of the smallest tagged image that the engine has already."""
-    with _api() as api:
+    with client() as api:
         named = [image for image in api.images() if image["RepoTags"]]
     image = min(named, key=lambda image: image["Size"], default=None)
     return image and (image["Id"], image["RepoTags"][0])

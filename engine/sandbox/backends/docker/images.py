@@ -15,6 +15,7 @@ from ....config.settings import Dockerfile, SandboxSettings
 from ....model.trusted_exec import TrustedExecutables
 from ....util.errors import CrenelError
 from . import buildkit_syntax, registry_logins
+from .engine import explained, find_engine
 
 DEFAULT_IMAGE = "python:3.13-slim"
 
@@ -31,6 +32,22 @@ def obtain(
     else:
         name = settings.image or DEFAULT_IMAGE
     return name, find_or_pull(api, name, trusted, progress)
+
+
+def is_ready(api: Any, settings: SandboxSettings) -> bool:
+    """Returns whether `obtain` has nothing to pull or build."""
+    try:
+        return not settings.dockerfile and bool(api.inspect_image(settings.image or DEFAULT_IMAGE))
+    except NotFound:
+        return False
+
+
+def obtain_apart(
+    settings: SandboxSettings, trusted: TrustedExecutables, progress: PullProgress
+) -> str:
+    """Does as `obtain` with a client of its own, for a child process. Returns the name."""
+    with explained("cannot get the image"):
+        return obtain(find_engine(trusted)[0], settings, trusted, progress)[0]
 
 
 def find_or_pull(
