@@ -51,8 +51,6 @@ class ProjectSettings:
     """The ports at which the other zones reach this one."""
     stdio: bool = False
     """Whether the zone's command is an MCP server on stdin and stdout."""
-    zone_ports: Mapping[str, tuple[int, ...]] = field(default_factory=dict[str, tuple[int, ...]])
-    """The `listen` of each of the run's zones but `main`, by name."""
     run_mounts: tuple[Mount, ...] = ()
     """In a run with zones, the mounts of all of them."""
 
@@ -188,7 +186,7 @@ class Settings(WorkspaceSettings, NetworkSettings, SandboxSettings):
 # A zone shares no field of `main` that is not named here.
 _RUN_WIDE = (
     *(each.name for each in fields(UserSettings)),
-    *("name", "resumes", "isolate", "copy_id", "stand_ins_for", "zone_ports", "run_mounts"),
+    *("name", "resumes", "isolate", "copy_id", "stand_ins_for", "run_mounts"),
     *("ask_timeout", "budget", "approver", "notify", "upstream_proxy", "upstream_ca"),
     *("relay_image", "disable_exec", "file_calls", "no_checkpoints", "leave_out"),
     *("file_min_level", "conversation", "screen", "max_run_mb"),

@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from ..model.project import Project
 from ..model.zones import MAIN, ZONE_LIMIT
 from ..policy.fs_exec_rules import FsExecRule
-from ..policy.policy import TrafficRule
+from ..policy.policy import TrafficRule, ZonePorts
 from ..util.errors import CrenelError, error_context, unknown
 from .fragments import Expansion
 from .layers import Layer, ZoneLayer
@@ -33,12 +33,17 @@ def merge_with_zones(project: Project, layers: Sequence[Layer], users: Sequence[
     main = replace(main, zone=MAIN, run_mounts=(*main.mounts, *mounts))
     zones = [_settings_of(zone, main, restrictions) for zone in chosen]
     _check_together([main, *zones])
+    ports = {str(each.zone): each.listen for each in (main, *zones)}
     return replace(
-        main,
-        zones=tuple(zones),
-        zone_ports={zone.name: each.listen for zone, each in zip(chosen, zones, strict=True)},
+        _linked(main, ports),
+        zones=tuple(_linked(each, ports) for each in zones),
         run_mounts=tuple(mount for each in (main, *zones) for mount in each.mounts),
     )
+
+
+def _linked(zone: Settings, ports: ZonePorts) -> Settings:
+    others = {name: listed for name, listed in ports.items() if name != zone.zone}
+    return replace(zone, policy=zone.policy.with_zones(others))
 
 
 def _chosen(declared: Mapping[str, ZoneLayer], main: Settings) -> list[ZoneLayer]:

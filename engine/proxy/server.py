@@ -55,6 +55,7 @@ class Proxy:
         self.on_change: Callable[[], None] = lambda: None
         self.dial_sandbox: loopback.DialSandbox | None = None
         self._own_names = loopback.names_on_host({*settings.add_hosts, *settings.policy.zones})
+        self._own_names.update(filter(None, [settings.zone]))
         self.resolver = FakeIpResolver(self._own_names)
         self._forwarder = DnsForwarder(settings, authorizer, recorder)
         self._transports: set[Transport] = set()
