@@ -50,6 +50,10 @@ def test_commits_come_back_and_a_conflict_has_a_way_on(crenel, bubblewrap, repos
     assert cli("apply", "five", "-y").returncode == 0
     assert copy_of(find("five").id).release()
     assert cli("undo", "five", "-y").returncode == 0 and state(repository) == first
+    git("commit", "-qm", "moved", "--allow-empty", cwd=repository)
+    said = cli("apply", "five", "-y").stderr
+    assert "git cherry-pick" in said and "--branch" not in said
+    git("reset", "-q", "HEAD^", cwd=repository)
     assert cli("apply", "five", "-y").returncode == 0
     assert state(repository) == both and not has_unapplied_work(find("five").id)
 

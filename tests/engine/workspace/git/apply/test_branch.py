@@ -1,6 +1,7 @@
 """An isolated run's work, as `--branch` leaves it on a new branch."""
 
 import hashlib
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -26,7 +27,8 @@ def test_the_branch_has_all_the_work_but_no_ignored_file_secret_or_edit_of_the_u
     run.inside(f"echo 'KEY = \"{key}\"' >conf.py")
     users = "git status --porcelain; git ls-files --stage --debug; git rev-parse HEAD"
     before = shell(users, repository)
-    plan = run.apply("work")
+    with ThreadPoolExecutor() as threads:  # As the dashboard does.
+        plan = threads.submit(run.apply, "work").result()
     assert shell(users, repository) == before
     assert plan.left_out == {"a.log", "dist/a", "local", ".env", "conf.py"}
     assert subjects(repository, "work") == ["Work of the run", "one", "n", "first"]
