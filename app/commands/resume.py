@@ -15,7 +15,7 @@ from ...engine.util.errors import CrenelError
 from ...engine.workspace.isolated.copies import WorkspaceCopy, copy_of, fresh_homes_dir
 from ..run_options import add_resume_options, resumed_settings
 from ..run_prompts import sharing_notes
-from .run import add_mode_options, check_mode, launch
+from .run import add_mode_options, launch
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -25,7 +25,10 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def main(args: Namespace) -> int:
-    check_mode(args)
+    return launch(_settings, args)
+
+
+def _settings(args: Namespace) -> Settings:
     run = find(args.run)
     earlier_run.check_resumable(run)
     is_isolated, copy = "copy_id" in run.metadata, copy_of(run.id)
@@ -46,7 +49,7 @@ def main(args: Namespace) -> int:
 
     settings = resumed_settings(args, command_for)
     is_renamed = any(option.name == "name" for option, _ in args.options)
-    settings = replace(
+    return replace(
         settings,
         resumes=run.id,
         name=settings.name if is_renamed else run.metadata["name"],
@@ -56,7 +59,6 @@ def main(args: Namespace) -> int:
         stand_ins_for=earlier_run.secrets_with_stand_ins(run),
         notes=(*notes, *([] if is_isolated else sharing_notes(settings.project)), *settings.notes),
     )
-    return launch(settings, args)
 
 
 def _fresh_home(run: Run) -> Path | None:

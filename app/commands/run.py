@@ -3,7 +3,9 @@
 import signal
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from ...engine.config.settings import Settings
 from ...engine.control.dashboard_lock import dashboard_open
@@ -25,8 +27,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def main(args: Namespace) -> int:
-    check_mode(args)
-    return launch(settings_from(args), args)
+    return launch(settings_from, args)
 
 
 def add_mode_options(parser: ArgumentParser) -> None:
@@ -36,17 +37,25 @@ def add_mode_options(parser: ArgumentParser) -> None:
     )
     mode.add_argument("--ui", action="store_true", help="open the dashboard on the run")
     parser.add_argument(
+        "--summary", metavar="FILE", help="write the exit code, blocks, changes and cost as JSON"
+    )
+    parser.add_argument(
         "-v", "--verbose", action="count", default=0, help="record debug events; -vv, trace events"
     )
 
 
-def check_mode(args: Namespace) -> None:
+def launch(settings_of: Callable[[Namespace], Settings], args: Namespace) -> int:
+    """Starts a run in the mode that the arguments ask for, and returns the exit code."""
     if args.ui and not interactive():
         raise CrenelError("--ui needs a terminal. Use -d to run in the background")
+    if args.summary is None:
+        return _launch(args, settings_of(args), lambda _run: None)
+    from ..summary_option import SummaryOption
+
+    return SummaryOption(args.summary).around(partial(settings_of, args), partial(_launch, args))
 
 
-def launch(settings: Settings, args: Namespace) -> int:
-    """Starts a run in the mode that the arguments ask for, and returns the exit code."""
+def _launch(args: Namespace, settings: Settings, started: Callable[[RunHandle], None]) -> int:
     settings = replace(settings, options=tuple((key.flag, text) for key, text in args.options))
     if args.verbose:
         settings = replace(settings, file_min_level="debug" if args.verbose == 1 else "trace")
@@ -54,7 +63,7 @@ def launch(settings: Settings, args: Namespace) -> int:
     terminal = terminal_for(detached)
     # Until the command runs, SIGTERM gives the start up as Ctrl-C does, and leaves nothing.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    run = start_run(settings, terminal, say)
+    started(run := start_run(settings, terminal, say))
     report.banner(run.run_id, run.ready, settings, hotkeys=interactive() and not detached)
     if args.ui:
         return _run_under_dashboard(run)

@@ -47,6 +47,8 @@ def banner(run_id: str, ready: SandboxReady, settings: Settings, *, hotkeys: boo
     say(_network(len(settings.policy.rules), _UNLISTED[settings.unlisted]))
     if settings.budget:
         say(f"the budget for model calls is {dollars(settings.budget)}")
+    if settings.timeout:
+        say(f"the command is stopped after {duration(settings.timeout * 1000)}")
     say(f"record → {paths.run_dir(run_id)}")
     say(keys.HINT if hotkeys else f"watch it → crenel {run.short_id}")
     for outer, inner in settings.ports:
@@ -69,6 +71,8 @@ def summary(run_id: str, ending: ExitReport | None) -> int:
         return 0
     if ending["error"]:
         say(ending["error"])
+    if verdict := ending.get("verdict"):
+        say(verdict)
     if failure := ending["record_failure"]:
         say(f"the record stops early and is unsealed; from there requests were denied: {failure}")
     local = ending["local"]

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -127,6 +128,9 @@ class Authorizer:
 
     def blocked_totals(self) -> BlockedTotals:
         return self._log.blocked_totals()
+
+    def denial_counts(self) -> Counter[str]:
+        return self._log.denial_counts
 
     def close(self) -> None:
         if self._closed:

@@ -53,9 +53,12 @@ class DecisionLog:
         """Tells the destinations past the limit apart, in far fewer bytes than each adds to the
         record, whose size is capped."""
         self._audited = Counter[str]()
+        self.denial_counts = Counter[str]()
+        """By the kind of topic, or `network` for a destination. Muted requests are left out."""
 
     def denied(self, request: Request, trace: DecisionTrace, *, hint: bool = False) -> Decision:
         """Records and returns a denial. `hint` adds the rule that would allow the request."""
+        self.denial_counts[request.topic.KIND if request.topic else "network"] += 1
         if hint and (line := self._allow_line(request)):
             trace = trace | DecisionTrace(allow_with=line)
         if request.topic:

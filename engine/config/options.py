@@ -12,6 +12,7 @@ from ..model.backends import BACKENDS
 from ..model.cost import dollars
 from ..record.schema import LEVELS
 from ..util import urls
+from ..util.clock import duration
 from . import policy_lines, values
 from .values import ValueSource
 
@@ -66,6 +67,11 @@ OPTIONS = {option.name: option for option in (
     Option("budget", values.budget, "one", "--budget USD",
         "hold the next model call once this many dollars are spent; none for no limit",
         describe=lambda usd: f"{dollars(usd) if usd else 'NONE'} (unless your own is lower)"),
+    Option("timeout", values.time_limit, "one", "--timeout DUR",
+        "stop the command after this long, such as 30m, and exit with 124; none for no limit",
+        describe=lambda seconds: duration(seconds * 1000) if seconds else "NONE"),
+    Option("fail_on_block", values.switch, "one", "--fail-on-block",
+        "exit with 123 if the command succeeds but a request or call of the run was denied"),
     Option("add_hosts", values.added_host, "map", "--add-host NAME:ADDRESS",
         "say where a name resolves; this allows nothing", ":", " is at ".join),
     Option("command", values.word, "words"),

@@ -159,6 +159,11 @@ class Settings(WorkspaceSettings, NetworkSettings, SandboxSettings):
     """The agents whose settings and instructions are copied into the home."""
     notify: tuple[str, ...] = ()
     """The user's program that is told when the run needs them."""
+    timeout: float | None = None
+    """How many seconds the command may run."""
+    fail_on_block: bool = False
+    summary: Path | None = None
+    """Where the JSON summary goes. No link is left in the path."""
     file_min_level: Level = "info"
     conversation: bool = True
     """Whether the record keeps the conversation."""

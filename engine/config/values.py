@@ -11,12 +11,14 @@ from ..model.guest_paths import as_target
 from ..model.mount import Mount
 from ..model.zones import checked_zone_name
 from ..policy.hosts import is_address, is_localhost, normalise, parse_port
+from ..util.clock import parse_duration
 from ..util.errors import CrenelError, unknown
 from ..util.text_files import read_bytes
 from .settings import Dockerfile
 
 # A day: longer than any client waits for a response.
 SECONDS_LIMIT = 86400
+TIMEOUT_LIMIT_DAYS = 365
 # What the sandbox's init needs for itself, with room for a shell.
 LEAST_MEMORY_MB, LEAST_PIDS = 32, 8
 # The kernel's own highest process id.
@@ -88,6 +90,19 @@ def seconds(text: str, _: ValueSource) -> float:
             f"{text[:80]!r} is not a number of seconds above 0, up to {SECONDS_LIMIT}"
         )
     return float(text)
+
+
+def time_limit(text: str, _: ValueSource) -> float | None:
+    """Returns the seconds in a duration. A bare number is seconds, as it is to timeout(1)."""
+    if text.lower() == "none":
+        return None
+    is_bare = re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", text)
+    limit = float(text) if is_bare else parse_duration(text)
+    if not 0 < limit <= TIMEOUT_LIMIT_DAYS * 86400:
+        raise CrenelError(
+            f"a timeout is above 0, and up to {TIMEOUT_LIMIT_DAYS}d. For no limit, give none"
+        )
+    return limit
 
 
 def memory(text: str, _: ValueSource) -> int:

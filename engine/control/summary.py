@@ -9,6 +9,9 @@ import orjson
 from ..model.cost import Cost
 from ..util import paths
 
+# A run's own exit codes. The last two are as in timeout(1).
+BLOCKED, TIMED_OUT, CRENEL_FAILED = 123, 124, 125
+
 _FILE = "summary.json"
 
 type SecretOutcome = Literal["denied", "sent", "masked", "stand_in", "credential"]
@@ -41,6 +44,16 @@ class Blocked(TypedDict):
 class BlockedTotals(TypedDict):
     requests: int
     destinations: int
+
+
+class BlockCounts(TypedDict):
+    """Counts the denials that `--fail-on-block` fails a run for, by what was decided."""
+
+    total: int
+    network: int
+    secret: int
+    mcp: int
+    budget: int
 
 
 class LocalActivity(TypedDict):
@@ -83,6 +96,8 @@ class ZoneStatus(TypedDict):
 
 class RunSummary(TypedDict):
     error: str | None
+    verdict: NotRequired[str]
+    """Why the exit code is that of `--timeout` or `--fail-on-block`."""
     blocked: list[Blocked]
     blocked_totals: NotRequired[BlockedTotals]
     """Also counts what `blocked` has no room for. The first release did not store it."""
@@ -107,4 +122,8 @@ def store(folder: Path, summary: RunSummary) -> None:
 def load(folder: Path) -> RunSummary:
     with suppress(OSError, ValueError):
         return orjson.loads((folder / _FILE).read_bytes())
-    return {"error": None, "blocked": [], "local": {"files": {}, "refused": [], "warnings": []}}
+    return empty(None)
+
+
+def empty(error: str | None) -> RunSummary:
+    return {"error": error, "blocked": [], "local": {"files": {}, "refused": [], "warnings": []}}

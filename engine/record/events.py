@@ -116,6 +116,14 @@ class OutOfMemory(RunEvent, name="run.out_of_memory", source="backend", level="e
     limit_bytes: int
 
 
+class TimedOut(RunEvent, name="run.timed_out", level="error", entry="run"):
+    timeout_s: float
+
+
+class FailedOnBlock(RunEvent, name="run.failed_on_block", level="error", entry="run"):
+    blocks: Mapping[str, object]
+
+
 class RunFailed(RunEvent, name="run.failed", level="error", entry="run"): ...
 
 

@@ -6,9 +6,9 @@ If the channel closes before the run is detached, the sandbox's command gets SIG
 import os
 import signal
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from ..config.settings import Settings
 from ..control.messages import Detach, Running, SandboxReady, StartCommand
@@ -26,19 +26,23 @@ if TYPE_CHECKING:
 _DIED = "the run's supervisor died while it was starting"
 
 
-class RunHandle(NamedTuple):
+@dataclass(repr=False, eq=False)
+class RunHandle:
     run_id: str
     ready: SandboxReady
     channel: MessageChannel
+    is_detached: bool = False
 
     def begin(self, *, detached: bool = False) -> None:
         """Starts the command, and returns once it is running."""
         self.channel.send(StartCommand(detached=detached))
         expect(self.channel, Running, _DIED)
+        self.is_detached = detached
 
     def detach(self) -> None:
         """Lets the run outlive this process."""
         self.channel.send_unless_gone(Detach())
+        self.is_detached = True
 
 
 def _fetch_secrets(settings: Settings) -> "dict[str, HeldSecret]":

@@ -29,10 +29,10 @@ from .keys import Keys
 from .monitor_client import MonitorClient
 from .recording import phase, record_live
 from .run_context import RunContext
+from .run_result import RunResult
 from .run_summary import run_summary
 from .supervised_sandbox import PreparedSandbox, SupervisedSandbox
 
-CRENEL_FAILED = 125
 # An approver program that answers within this many seconds spares the user the bell.
 APPROVER_HEAD_START = 1
 
@@ -53,6 +53,7 @@ class Supervisor:
         self._context = run = RunContext(settings, recorder, keys)
         self._main = main = SupervisedSandbox(run, prepared[0], terminal)
         self._workspace = MonitorClient(monitor, recorder, main.init.fail_run)
+        self._result = RunResult(run)
         self._control = ControlServer(run, self._stop)
         run.on_change = self._control.changed
         self._activity = activity = ActivityTracker(
@@ -87,7 +88,7 @@ class Supervisor:
             self._recorder.event(events.RunFailed(msg=reason))
             self._main.sandbox.backend.remove()
             self._owner.send_unless_gone(Failed(error=reason))
-            await self._finish(CRENEL_FAILED, reason)
+            await self._finish(None, reason)
         else:
             await self._finish(code, None)
 
@@ -109,6 +110,7 @@ class Supervisor:
             launched = self._main.launch()
         self._main.serve(launched, close_stdin=detached)
         self._activity.start(sandbox.mounts, self._terminal, captures=launched.captures)
+        self._result.command_started(self._stop)
         self._owner.send_unless_gone(Running())
         if not detached:
             loop.add_reader(self._owner.socket, self._owner_left)
@@ -138,7 +140,8 @@ class Supervisor:
         finally:
             self._recorder.end_span(self._main.span)
 
-    async def _finish(self, code: int, error: str | None) -> None:
+    async def _finish(self, code: int | None, error: str | None) -> None:
+        self._result.command_ended(code)
         recorder, run, main = self._recorder, self._context, self._main
         with phase(recorder, "container/stop"):
             self._activity.stop()
@@ -146,14 +149,15 @@ class Supervisor:
             spending = await run.meter.close() if run.meter else None
             warnings = await self._workspace.close()
             warnings += map(recorder.redactor.text, await self._activity.close())
-            outcome = run_summary(run, self._workspace, error, warnings, failed=bool(code))
+            outcome = run_summary(run, self._workspace, error, warnings, failed=code != 0)
             self._control.close()
             paths.remove_tree(paths.live_dir(recorder.run_id))
         if spending and (spending["cost"]["calls"] or spending["budget"]):
             outcome["spending"] = spending
+        code, source = self._result.conclude(outcome)
         if not main.console.has_clients():
             summary.store(recorder.folder, recorder.redactor.value(outcome))
-        recorder.close(code, "command" if error is None else "crenel")
+        recorder.close(code, source)
         report: ExitReport = {
             **outcome,
             "exit_code": code,
