@@ -64,6 +64,8 @@ COMMANDS = {
     "keep": Command("retention:keep", "Spare a run from pruning and clean"),
     "destroy": Command("retention:destroy", "Remove a run's record"),
     "clean": Command("retention:clean", "Remove every run that has ended and is not kept"),
+    "data": Command("data", "List the data that this project's zones keep from run to run"),
+    "data remove": Command("data:remove", "Remove the data that zones keep"),
     "doctor": Command("doctor", "Try each back end, and check the configuration"),
     "completion": Command("completion", "Print the completion script for bash, zsh or fish"),
 }

@@ -5,8 +5,10 @@ from collections import Counter
 
 from ...engine.config.user import user_config
 from ...engine.export.outbox import Backlog, backlogs
+from ...engine.housekeeping.stored_data import data_sizes
 from ...engine.housekeeping.unapplied import awaiting_apply
 from ...engine.record.runs import Run, all_runs
+from ...engine.sandbox.zone_data import data_sets
 from ...engine.util import paths
 from ...engine.util.disk_usage import disk_use, size
 from ...engine.util.errors import CrenelError
@@ -77,7 +79,12 @@ def _disk_use() -> dict[str, int | None]:
         "project_homes": sum(map(disk_use, homes)),
         "checkpoints": disk_use(paths.checkpoints_dir()),
         "isolated_copies": sum(map(disk_use, isolated)),
-    }
+    } | _zone_data()
+
+
+def _zone_data() -> dict[str, int | None]:
+    sizes = data_sizes(data_sets(None))
+    return {"zone_data": None if None in sizes else sum(filter(None, sizes))} if sizes else {}
 
 
 def _images() -> int | None:
