@@ -12,10 +12,14 @@ from ...engine.control.summary import (
     LocalActivity,
     SecretUse,
     Spending,
+    ZoneStatus,
+    advice,
+    allow_with,
 )
 from ...engine.housekeeping import background
 from ...engine.model.cause import chain_text
 from ...engine.model.cost import cost_sentence, dollars, no_price_advice
+from ...engine.model.zones import MAIN
 from ...engine.record import runs
 from ...engine.util import paths
 from ...engine.util.clock import duration
@@ -38,13 +42,15 @@ _UNLISTED = {
 
 def banner(run_id: str, ready: SandboxReady, settings: Settings, *, hotkeys: bool) -> None:
     run = runs.load(paths.run_dir(run_id))
-    place = f"{ready.backend} ({ready.image})" if ready.image else ready.backend
+    place = _place(ready.backend, ready.image)
     local = len(settings.policy.fs_exec)
     place += f", with {counted(local, 'fs or exec rule')}" * bool(local)
     say(f"run {run.short_id} in {place}, named {run.metadata['name']}")
     if settings.isolate:
         say(f"it works in a private copy; your folder changes only with `crenel apply {run.label}`")
     say(_network(len(settings.policy.rules), _UNLISTED[settings.unlisted]))
+    for status, zone in zip(ready.zones, settings.zones, strict=True):
+        say(_zone_line(status, zone))
     if settings.budget:
         say(f"the budget for model calls is {dollars(settings.budget)}")
     if settings.timeout:
@@ -55,6 +61,20 @@ def banner(run_id: str, ready: SandboxReady, settings: Settings, *, hotkeys: boo
         say(f"port {inner} is published on 127.0.0.1:{outer}")
     for note in (*settings.notes, *ready.notes):
         say(note)
+
+
+def _place(backend: str, image: str | None) -> str:
+    return f"{backend} ({image})" if image else backend
+
+
+def _zone_line(status: ZoneStatus, zone: Settings) -> str:
+    name = status["name"]
+    facts = [f"at {name}:{port}" for port in zone.listen]
+    facts += [f"port {inner} published on 127.0.0.1:{outer}" for outer, inner in zone.ports]
+    facts += [f"workspace {zone.workspace}"] * (zone.workspace != "none")
+    facts += [f"grant {grant.name}" for grant in zone.grants]
+    facts += ["any request IS ALLOWED"] * (zone.unlisted == "allow")
+    return ", ".join([f"zone {name} in {_place(status['backend'], status['image'])}", *facts])
 
 
 def _network(rules: int, fate: str) -> str:
@@ -142,10 +162,12 @@ def _report_secrets(uses: list[SecretUse]) -> None:
     rows: list[str] = []
     for names, use, rules in grouped_uses(uses):
         what = f"{OUTCOMES[use['outcome']]} {use['destination']}"
-        rows.append(f"{names}   {what} ({use['place']})   ×{use['count']}")
+        rows.append(f"{_zone_of(use)}{names}   {what} ({use['place']})   ×{use['count']}")
         if use["cause"]:
             rows.append(f"  sandbox says: {chain_text(use['cause'])}")
-        rows += first_lines([f"  allow with: {rule}" for rule in rules], REFUSAL_ROWS)
+        rows += first_lines(
+            [f"  {allow_with(rule, use.get('zone'))}" for rule in rules], REFUSAL_ROWS
+        )
     if rows:
         count = counted(len({(use["name"], use["source"]) for use in uses}), "secret")
         shown = first_lines([*map(escape_controls, rows)], SUMMARY_ROWS)
@@ -156,15 +178,17 @@ def _report_local(local: LocalActivity) -> None:
     for warning in local["warnings"]:
         say(warning)
     if rows := [
-        escape_controls(f"{row['destination']}   {_advice(row)}") for row in local["refused"]
+        escape_controls(f"{_zone_of(row)}{row['destination']}   {advice(row)}")
+        for row in local["refused"]
     ]:
         heading = f"{counted(len(rows), 'command or file operation')} refused:"
         say("\n".join([heading, *first_lines(rows, REFUSAL_ROWS)]))
 
 
 def _row(entry: Blocked) -> str:
-    return f"{entry['destination']}   ×{entry['count']}   {_advice(entry)}"
+    return f"{_zone_of(entry)}{entry['destination']}   ×{entry['count']}   {advice(entry)}"
 
 
-def _advice(entry: Blocked) -> str:
-    return f"allow with: {entry['allow_with']}" if entry["allow_with"] else entry["reason"]
+def _zone_of(entry: Blocked | SecretUse) -> str:
+    zone = entry.get("zone", MAIN)
+    return "" if zone == MAIN else f"zone {zone}: "

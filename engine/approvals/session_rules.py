@@ -42,7 +42,7 @@ class SessionRules:
         rules = given.traffic_rules
         fixed = (rule for rule in rules if rule.origin != REMEMBERED)
         self._base = Policy(fixed, given.fragments, given.fs_exec, given.zones)
-        self._remembered = RememberedRules(settings.project)
+        self._remembered = RememberedRules(settings.project, settings.zone)
         self._followed = {rule.text: rule for rule in rules if rule.origin == REMEMBERED}
         """The remembered rules that are in force, as of `_version`."""
         self._version: object = None

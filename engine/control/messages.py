@@ -274,6 +274,7 @@ class SandboxReady(Message):
     image: str | None
     notes: list[str]
     """Lines for the banner."""
+    zones: list[ZoneStatus]
 
 
 class StartCommand(Message):

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from ..guest.channel import Failed, Message
+from ..guest.channel import MOST_DESCRIPTORS, Failed, Message
 from ..process.spawn import unexpected
 from ..record.events import FilesSummary, RunEvent, StepTaken
 from ..record.writer import Recorder
@@ -53,14 +53,18 @@ class MonitorClient:
         self._searching: asyncio.Task[None] | None = None
         self._has_new_step = False
 
-    def begin(self, init: socket.socket) -> None:
-        """Tells the monitor that the command is about to start, and begins to read from it."""
+    def begin(self, inits: list[socket.socket]) -> None:
+        """Tells the monitor that a command is about to start, and begins to read from it.
+
+        `inits` lead to the sandboxes that can write the workspace.
+        """
         for event in self._monitor.early_events:
             self._record(event)
         known, files = self._recorder.redactor.known, self._monitor.secret_files
         files.report, known.refresh, known.catch_up = self._record, files.refresh, self._secrets
+        fds = [init.fileno() for init in inits[:MOST_DESCRIPTORS]]
         try:
-            self._channel.send(messages.CommandStarting(fds=[init.fileno()]))
+            self._channel.send(messages.CommandStarting(fds=fds))
         except ConnectionError:
             raise CrenelError(LOST) from None
         self._reader.start()

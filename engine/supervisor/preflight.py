@@ -1,16 +1,20 @@
 """Prepares what a command needs to start. Each step costs only the runs that use it."""
 
-from collections.abc import Callable
+import itertools
+import os
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from ..agents.registry import AGENTS
 from ..config.settings import Settings
 from ..model.secret_name import SecretName
-from ..model.trusted_exec import writable_folders
+from ..model.zones import MAIN
 from ..proxy.upstream_proxy import UpstreamProxyConfig
+from ..record.chain.signing_key import KEY_VARIABLE
 from ..record.redaction.known_secrets import KnownSecrets
 from ..record.redaction.redactor import Redactor
 from ..sandbox.sandbox import Sandbox
+from ..util.errors import CrenelError
 from ..util.text import counted
 
 if TYPE_CHECKING:
@@ -18,51 +22,78 @@ if TYPE_CHECKING:
 
 
 def preflight(
-    settings: Settings,
+    sandboxes: Sequence[tuple[Settings, Sandbox]],
     fetched: "dict[str, HeldSecret]",
-    sandbox: Sandbox,
     say: Callable[[str], None],
     *,
     attended: bool,
-) -> "tuple[list[Credential], Redactor]":
+) -> "tuple[list[list[Credential]], Redactor]":
     """Checks the upstream settings, unlocks credentials and imports agents' settings.
 
-    Returns the credentials, and a redactor of all the run's secrets. Raises `CrenelError`.
+    Returns the credentials of each sandbox, of which the command's own is the first, and a redactor
+    of all the run's secrets. Raises `CrenelError`.
     """
-    known = UpstreamProxyConfig(settings.upstream_proxy).secrets
-    if settings.upstream_ca:
+    main = sandboxes[0][0]
+    known = UpstreamProxyConfig(main.upstream_proxy).secrets
+    if main.upstream_ca:
         from ..proxy.tls import client_context
 
-        client_context(settings.upstream_ca)
+        client_context(main.upstream_ca)
+    passed = _passed_texts(sandboxes)
+    if (pem := os.environ.get(KEY_VARIABLE)) and pem in passed.values():
+        raise CrenelError(f"${KEY_VARIABLE} signs the record, and is never passed to a sandbox")
+    credentials = [_unlock(each, fetched, passed, attended=attended) for each, _ in sandboxes]
+    redactor = Redactor(
+        known, [grant.placeholder for each, _ in sandboxes for grant in each.grants]
+    )
+    for credential in itertools.chain(*credentials):
+        for secret in credential.secrets:
+            redactor.known.add(secret, SecretName(credential.grant.name, "a grant"))
+    for settings, _ in sandboxes:
+        if settings.env:
+            from ..record.redaction.secret_values import add_variables
+
+            add_variables(settings.env, redactor.known)
+    for settings, sandbox in sandboxes:
+        _fill_home(settings, sandbox, redactor, say)
+    return credentials, redactor
+
+
+def _passed_texts(sandboxes: Sequence[tuple[Settings, Sandbox]]) -> dict[str, str]:
+    """Returns each text that goes into any sandbox, by a name for it. None may hold a secret."""
+    passed: dict[str, str] = {}
+    for settings, sandbox in sandboxes:
+        place = "" if settings.zone in (None, MAIN) else f" of the zone {settings.zone}"
+        texts = {**sandbox.environment, "the command": " ".join(sandbox.command)}
+        passed |= {name + place: text for name, text in texts.items()}
+    return passed
+
+
+def _unlock(
+    settings: Settings, fetched: "dict[str, HeldSecret]", passed: dict[str, str], *, attended: bool
+) -> "list[Credential]":
     if settings.ssh:
         from ..credentials.ssh.user_agent import check_for_run
 
-        check_for_run(settings.ssh, writable_folders(settings.project, settings.mounts))
-    credentials: list[Credential] = []
-    if settings.grants:
-        from ..credentials.runtime_secrets import unlock_all
+        check_for_run(settings.ssh, settings.writable)
+    if not settings.grants:
+        return []
+    from ..credentials.runtime_secrets import unlock_all
 
-        passed = {**sandbox.environment, "the command": " ".join(sandbox.command)}
-        writable = writable_folders(settings.project, settings.mounts)
-        credentials = unlock_all(settings.grants, fetched, passed, writable, attended=attended)
-    redactor = Redactor(known, [grant.placeholder for grant in settings.grants])
-    for credential in credentials:
-        for secret in credential.secrets:
-            redactor.known.add(secret, SecretName(credential.grant.name, "a grant"))
-    if settings.env:
-        from ..record.redaction.secret_values import add_variables
+    return unlock_all(settings.grants, fetched, passed, settings.writable, attended=attended)
 
-        add_variables(settings.env, redactor.known)
+
+def _fill_home(
+    settings: Settings, sandbox: Sandbox, redactor: Redactor, say: Callable[[str], None]
+) -> None:
     for name in dict.fromkeys(settings.bring):
         from ..agents.settings_importer import SettingsImporter
 
-        writable = writable_folders(settings.project, settings.mounts)
-        say(SettingsImporter(AGENTS[name], sandbox.home, redactor, writable).run())
+        say(SettingsImporter(AGENTS[name], sandbox.home, redactor, settings.writable).run())
     if settings.agent or settings.grants:
         from ..config.agent_setup import prepare_home
 
         prepare_home(settings, sandbox.home)
-    return credentials, redactor
 
 
 def secrets_note(known: KnownSecrets) -> list[str]:

@@ -10,14 +10,12 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from ..config.settings import Settings
 from ..model.cost import dollars
 from ..record import events
-from ..record.chain.signing_key import KEY_VARIABLE
 from ..record.redaction.redactor import Redactor
 from ..record.schema import FORMAT, Metadata
 from ..record.spans import OpenSpan
 from ..record.writer import Recorder
 from ..sandbox.sandbox import Sandbox
 from ..util.clock import timestamp
-from ..util.errors import CrenelError
 from .keys import Keys
 
 # Long enough to batch a burst of lines, too short for a viewer to notice.
@@ -32,8 +30,6 @@ def open_record(
     settings: Settings, run_id: str, sandbox: Sandbox, keys: Keys, redactor: Redactor
 ) -> Recorder:
     """Opens the record. Call it once the sandbox is up, so that a failed start leaves nothing."""
-    if (pem := os.environ.get(KEY_VARIABLE)) and pem in sandbox.environment.values():
-        raise CrenelError(f"${KEY_VARIABLE} signs the record, and is never passed to a sandbox")
     backend = sandbox.backend
     metadata: Metadata = {
         "format": FORMAT,
@@ -62,6 +58,8 @@ def open_record(
         metadata["options"] = [[flag, _redacted(text, redactor)] for flag, text in settings.options]
     if settings.resumes:
         metadata["resumes"] = settings.resumes
+    if settings.zones:
+        metadata["zones"] = [str(each.zone) for each in (settings, *settings.zones)]
     started: events.StartFields = {
         "pid": metadata["pid"],
         "cwd": metadata["cwd"],
@@ -80,6 +78,12 @@ def open_record(
     if budget := settings.budget:
         message = f"budget set to {dollars(budget)}"
         recorder.event(events.BudgetSet(msg=message, limit_usd=budget, spent_usd=0))
+    recorder.end_span(OpenSpan("run/start", start=sandbox.began), sandbox.began)
+    recorder.end_span(OpenSpan("container/create", start=sandbox.began))
+    return recorder
+
+
+def record_grants(recorder: Recorder, settings: Settings) -> None:
     for grant in settings.grants:
         recorder.event(
             events.CredentialGranted(
@@ -90,9 +94,6 @@ def open_record(
                 header=grant.header,
             )
         )
-    recorder.end_span(OpenSpan("run/start", start=sandbox.began), sandbox.began)
-    recorder.end_span(OpenSpan("container/create", start=sandbox.began))
-    return recorder
 
 
 def _redacted(argument: str, redactor: Redactor) -> str:

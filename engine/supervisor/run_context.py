@@ -10,6 +10,7 @@ from ..config.settings import Settings
 from ..control.dashboard_lock import any_dashboard
 from ..control.messages import Answer, Preview, Question
 from ..guest.protocol import Period
+from ..model.zones import MAIN
 from ..record.writer import Recorder
 from ..util.errors import CrenelError
 from .keys import Keys
@@ -17,8 +18,6 @@ from .keys import Keys
 if TYPE_CHECKING:
     from ..cost.meter import CostMeter
     from .supervised_sandbox import SupervisedSandbox
-
-MAIN = "main"
 
 
 class RunContext:

@@ -14,7 +14,6 @@ from ..config.settings import Settings
 from ..control.messages import Detach, Running, SandboxReady, StartCommand
 from ..guest.channel import Message, MessageChannel
 from ..guest.protocol import Terminal
-from ..model.trusted_exec import writable_folders
 from ..process import spawn
 from ..process.spawn import StartProgress, expect, unexpected
 from ..record.run_names import default_name, new_run_id
@@ -47,17 +46,18 @@ class RunHandle:
 
 def _fetch_secrets(settings: Settings) -> "dict[str, HeldSecret]":
     """Runs the grants' commands here, since they may prompt and the supervisor has no terminal."""
-    if not settings.grants:
+    grants = {grant.name: grant for each in (settings, *settings.zones) for grant in each.grants}
+    if not grants:
         return {}
     from ..credentials.runtime_secrets import fetch_all
 
-    return fetch_all(settings.grants, writable_folders(settings.project, settings.mounts))
+    return fetch_all([*grants.values()], settings.writable)
 
 
 def start_run(
     settings: Settings, terminal: Terminal | None, say: Callable[[str], None]
 ) -> RunHandle:
-    """Starts a run, and returns once its sandbox is ready. The command waits for `begin`."""
+    """Starts a run, and returns once its sandboxes are ready. The command waits for `begin`."""
 
     def meanwhile(message: Message) -> None:
         say(message.text) if isinstance(message, StartProgress) else unexpected(message)

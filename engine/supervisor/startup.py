@@ -8,7 +8,7 @@ import errno
 import os
 import signal
 import sys
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,6 +26,7 @@ from .keys import make_keys
 
 if TYPE_CHECKING:
     from ..credentials.runtime_secrets import HeldSecret
+    from ..sandbox.sandbox import Sandbox
 
 
 def main(
@@ -40,7 +41,8 @@ def main(
     def say(text: str) -> None:
         owner.send(StartProgress(text=text))
 
-    sandbox = None
+    all_settings = settings, *settings.zones
+    sandboxes: list[Sandbox] = []
     try:
         # 1. Leave the user's session, and claim the run's live folder.
         os.setsid()
@@ -55,11 +57,21 @@ def main(
         monitor = start_monitor(settings, run_id, backend, say)
         keys = spawn.compute(partial(make_keys, run_id, settings.signing_key))
 
-        # 3. Start init, once the private git directories are made.
+        # 3. Start each init, once the private git directories are made.
         with frozen_imports():
-            from ..sandbox.sandbox import Sandbox
-        sandbox = Sandbox(settings, run_id, say, monitor.git_mounts, lambda: keys().authority_pem)
-        sandbox.start()
+            from ..sandbox import sandbox as sandboxing
+        git = cache(monitor.git_mounts)
+        for each in all_settings:
+            sandboxes.append(
+                sandboxing.Sandbox(each, run_id, say, git, lambda: keys().authority_pem)
+            )
+        sandbox = sandboxes[0]
+        start, connect = sandbox.start, sandbox.connect
+        if settings.zones:
+            from ..sandbox.group import connect_all, start_all
+
+            start, connect = partial(start_all, sandboxes), partial(connect_all, sandboxes)
+        start()
 
         # 4. Load the rest, and bind the published ports.
         with frozen_imports():
@@ -67,12 +79,12 @@ def main(
             from ..workspace.secrets.secret_files import SecretFiles
             from . import port_forward, preflight, recording, supervisor
             from .supervised_sandbox import PreparedSandbox
-        ports = port_forward.bind(settings.ports)
+        ports = [port_forward.bind(each.ports) for each in all_settings]
 
         # 5. Wait for the first checkpoint, and only then for init: the check of a VM's shares
         # puts a file into the workspace for a moment.
         notes = monitor.wait_until_ready()
-        sandbox.connect()
+        connect()
         run_keys = keys()
 
         # 6. Start the last children. Then raise the limit, since each request in flight takes
@@ -84,21 +96,23 @@ def main(
 
         # 7. Unlock the secrets, and open the record. A run that failed before this leaves nothing.
         credentials, redactor = preflight.preflight(
-            settings, fetched, sandbox, say, attended=bool(terminal)
+            [*zip(all_settings, sandboxes, strict=True)], fetched, say, attended=bool(terminal)
         )
         report = monitor.early_events.append
         monitor.read_secret_files(SecretFiles(monitor.workspace, redactor.known, report))
         notes = [*preflight.secrets_note(redactor.known), *notes]
+        notes += (f"zone {each.zone}: {note}" for each in settings.zones for note in each.notes)
+        notes += (note for each in sandboxes for note in each.notes)
         recorder = recording.open_record(settings, run_id, sandbox, run_keys, redactor)
 
-        # 8. Start the loop, which serves the sockets and launches the command.
-        prepared = [PreparedSandbox(settings, sandbox, credentials, ports)]
+        # 8. Start the loop, which serves the sockets and launches the zones, then the command.
+        prepared = [*map(PreparedSandbox, all_settings, sandboxes, credentials, ports)]
         supervisor.Supervisor(prepared, terminal, monitor, recorder, run_keys, owner).run(
             notes, housekeeper
         )
     except BaseException as error:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        if sandbox:
+        for sandbox in sandboxes:
             sandbox.backend.remove()
         paths.remove_tree(paths.live_dir(run_id))
         owner.send(Failed(error=_explained(error)))

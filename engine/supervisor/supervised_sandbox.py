@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ..approvals.authorizer import Authorizer
 from ..config.settings import Settings
 from ..guest.protocol import GetWork, Launched, Terminal, Work
+from ..model.zones import MAIN
 from ..process.imports import frozen_imports
 from ..record import events
 from ..record.spans import OpenSpan
@@ -18,7 +19,8 @@ from .init_client import InitClient
 from .port_forward import PortForwarder, PublishedPorts
 from .processes import ProcessRecorder
 from .proxy_listener import ProxyListener
-from .run_context import MAIN, RunContext
+from .recording import record_grants
+from .run_context import RunContext
 from .work_log import WorkLog
 
 if TYPE_CHECKING:
@@ -45,21 +47,22 @@ class SupervisedSandbox:
     ) -> None:
         settings, sandbox, self._credentials, ports = prepared
         self.run, self.settings, self.sandbox, self._terminal = run, settings, sandbox, terminal
-        self.name: str | None = None
+        self.name = settings.zone
         self.is_main = self.name in (None, MAIN)
         self.recorder = recorder = (
             run.recorder if self.is_main else run.recorder.for_zone(str(self.name))
         )
         self.span = OpenSpan("container/wait" if self.is_main else "zone/run")
-        self.writes_workspace = True
+        self.writes_workspace = _writes_workspace(settings)
         self.has_ended = False
+        record_grants(recorder, settings)
         self.tool_listener: ToolListener | None = None
         self.on_models: Callable[[ModelObserver], None] = lambda _models: None
         self.init = init = InitClient(sandbox.init.channel)
         self.processes = processes = ProcessRecorder(recorder, self.span.id, init)
         self.denials = denials = DenialRecorder(settings, sandbox, recorder, processes, init)
         self.ports = PortForwarder(ports, recorder, init)
-        self.execs = ExecServer(recorder, init, processes, str(settings.project.workspace))
+        self.execs = ExecServer(recorder, init, processes, str(sandbox.cwd))
         published = self.ports.published
         self.hints = Hints(
             settings, sandbox, init, processes, denials, recorder.redactor, published
@@ -156,3 +159,11 @@ class SupervisedSandbox:
 
             proxy.reach_zones_by(ZoneLinks(self).dial)
         return proxy
+
+
+def _writes_workspace(settings: Settings) -> bool:
+    top = settings.project.workspace
+    folders = (mount.source for mount in settings.mounts if not mount.read_only)
+    return settings.workspace == "rw" or any(
+        folder.is_relative_to(top) or top.is_relative_to(folder) for folder in folders
+    )

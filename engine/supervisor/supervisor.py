@@ -6,18 +6,17 @@ import signal
 import time
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import uvloop
 
 from ..control import summary
-from ..control.messages import Question, Running, SandboxReady, StartCommand
+from ..control.messages import Question, Running, SandboxReady, destination_of
 from ..control.summary import ExitReport
 from ..export.outbox import ship_live, start_shippers
 from ..guest.channel import Failed, MessageChannel
 from ..guest.protocol import Terminal
 from ..housekeeping import background
-from ..process.spawn import expect
 from ..record import events, runs
 from ..record.writer import Recorder
 from ..util import paths
@@ -27,11 +26,15 @@ from .activity.tracker import ActivityTracker
 from .control_server import ControlServer
 from .keys import Keys
 from .monitor_client import MonitorClient
+from .owner_link import OwnerLink
 from .recording import phase, record_live
 from .run_context import RunContext
 from .run_result import RunResult
 from .run_summary import run_summary
 from .supervised_sandbox import PreparedSandbox, SupervisedSandbox
+
+if TYPE_CHECKING:
+    from .zones.group import ZoneGroup
 
 # An approver program that answers within this many seconds spares the user the bell.
 APPROVER_HEAD_START = 1
@@ -49,12 +52,18 @@ class Supervisor:
     ) -> None:
         """The first of `prepared` is the command's own sandbox."""
         self._settings = settings = prepared[0].settings
-        self._terminal, self._recorder, self._owner = terminal, recorder, owner
+        self._terminal, self._recorder, self._owner = terminal, recorder, OwnerLink(owner)
         self._context = run = RunContext(settings, recorder, keys)
         self._main = main = SupervisedSandbox(run, prepared[0], terminal)
-        self._workspace = MonitorClient(monitor, recorder, main.init.fail_run)
+        self._workspace = MonitorClient(monitor, recorder, self._fail)
         self._result = RunResult(run)
         self._control = ControlServer(run, self._stop)
+        self._zones: ZoneGroup | None = None
+        if settings.zones:
+            from .zones import group
+
+            self._zones = group.ZoneGroup(run, prepared[1:])
+            self._control.zones = self._zones.statuses
         run.on_change = self._control.changed
         self._activity = activity = ActivityTracker(
             settings, recorder, main.init, main.console, main.proxy.in_flight
@@ -87,7 +96,7 @@ class Supervisor:
             reason = str(error) if isinstance(error, CrenelError) else repr(error)
             self._recorder.event(events.RunFailed(msg=reason))
             self._main.sandbox.backend.remove()
-            self._owner.send_unless_gone(Failed(error=reason))
+            self._owner.send(Failed(error=reason))
             await self._finish(None, reason)
         else:
             await self._finish(code, None)
@@ -101,36 +110,31 @@ class Supervisor:
             for each in self._context:
                 each.listen()
         sandbox = self._main.sandbox
+        writers = [
+            each.sandbox.init.channel.socket for each in self._context if each.writes_workspace
+        ]
+        if self._zones:
+            self._workspace.begin(writers)
+            with phase(self._recorder, "zones/start"):
+                await self._owner.keep_waiting(self._zones.start(self._owner.say))
         backend, image = sandbox.backend_name, sandbox.backend.image
         notes = notes + self._activity.notes()
-        self._owner.send(SandboxReady(backend=backend, image=image, notes=notes))
-        detached = await self._wait_for_begin()
+        self._owner.send(
+            SandboxReady(backend=backend, image=image, notes=notes, zones=self._control.zones())
+        )
+        detached = await self._owner.wait_for_begin()
         with phase(self._recorder, "container/start"):
-            self._workspace.begin(sandbox.init.channel.socket)
+            if not self._zones:
+                self._workspace.begin(writers)
             launched = self._main.launch()
+        if self._zones:
+            self._zones.main_started()
         self._main.serve(launched, close_stdin=detached)
         self._activity.start(sandbox.mounts, self._terminal, captures=launched.captures)
         self._result.command_started(self._stop)
-        self._owner.send_unless_gone(Running())
+        self._owner.send(Running())
         if not detached:
-            loop.add_reader(self._owner.socket, self._owner_left)
-
-    async def _wait_for_begin(self) -> bool:
-        """Waits while the first client attaches. Returns whether the run is detached."""
-        loop = asyncio.get_running_loop()
-        arrived = asyncio.Event()
-        loop.add_reader(self._owner.socket, arrived.set)
-        await arrived.wait()
-        loop.remove_reader(self._owner.socket)
-        lost = "the run was given up before its command began"
-        return expect(self._owner, StartCommand, lost).detached
-
-    def _owner_left(self) -> None:
-        asyncio.get_running_loop().remove_reader(self._owner.socket)
-        try:
-            self._owner.receive()
-        except EOFError:
-            self._main.init.stop("SIGHUP")
+            self._owner.watch(lambda: self._main.init.stop("SIGHUP"))
 
     async def _wait(self) -> int:
         self._main.span.start = time.time()
@@ -146,14 +150,17 @@ class Supervisor:
         with phase(recorder, "container/stop"):
             self._activity.stop()
             await main.close()
+            warnings = await self._zones.stop(code) if self._zones else []
             spending = await run.meter.close() if run.meter else None
-            warnings = await self._workspace.close()
+            warnings += await self._workspace.close()
             warnings += map(recorder.redactor.text, await self._activity.close())
             outcome = run_summary(run, self._workspace, error, warnings, failed=code != 0)
             self._control.close()
             paths.remove_tree(paths.live_dir(recorder.run_id))
         if spending and (spending["cost"]["calls"] or spending["budget"]):
             outcome["spending"] = spending
+        if self._zones:
+            outcome["zones"] = self._zones.statuses()
         code, source = self._result.conclude(outcome)
         if not main.console.has_clients():
             summary.store(recorder.folder, recorder.redactor.value(outcome))
@@ -174,7 +181,12 @@ class Supervisor:
         os._exit(0)
 
     def _stop(self) -> None:
+        self._owner.give_up()
         self._main.init.stop()
+
+    def _fail(self, reason: str) -> None:
+        self._owner.give_up(reason)
+        self._main.init.fail_run(reason)
 
     def _announce(self, asker: SupervisedSandbox, question: Question) -> None:
         def if_still_waiting() -> None:
@@ -183,6 +195,10 @@ class Supervisor:
                 self._main.console.announce(asker.proxy.with_size(question))
                 asker.execs.announce(asker.proxy.with_size(question))
                 self._activity.asked(question)
+                if self._owner.is_waiting:
+                    short_id = self._recorder.run_id[:8]
+                    need = f"a request to {destination_of(question)} waits for your answer"
+                    self._owner.say(asker.named(f"{need} → crenel {short_id}"))
 
         delay = APPROVER_HEAD_START if self._settings.approver else 0
         asyncio.get_running_loop().call_later(delay, if_still_waiting)

@@ -69,7 +69,8 @@ def unshown(question: Question, shown: int) -> str:
 def grouped_uses(uses: Iterable[SecretUse]) -> list[UseGroup]:
     groups: dict[tuple[object, ...], list[SecretUse]] = defaultdict(list)
     for use in uses:
-        key = use["outcome"], use["destination"], use["place"], use["count"], *use["cause"]
+        where = use.get("zone"), use["destination"], use["place"]
+        key = use["outcome"], *where, use["count"], *use["cause"]
         groups[key].append(use)
     return [
         UseGroup(secret_names(group), group[0], [*filter(None, (u["allow_with"] for u in group))])

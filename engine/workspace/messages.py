@@ -27,7 +27,7 @@ class FirstCheckpointTaken(Handover):
 
 
 class CommandStarting(Handover):
-    """Brings init's channel, by which the monitor can tell when the sandbox ends."""
+    """Brings the channel of each init, by which the monitor can tell when its sandbox ends."""
 
 
 class ToolCallsOpen(Message):

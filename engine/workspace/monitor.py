@@ -106,11 +106,11 @@ class Monitor:
         gc.enable()
         starting = self._channel.receive()
         assert isinstance(starting, messages.CommandStarting)
-        init = socket.socket(fileno=starting.fds[0])
+        inits = [socket.socket(fileno=fd) for fd in starting.fds]
         try:
             last = self._serve()
         except EOFError:
-            self._wait_for_init(init)
+            self._wait_for_inits(inits)
             last = self._open_tools
         self._end(last)
 
@@ -132,13 +132,14 @@ class Monitor:
                 case _:
                     unexpected(request)
 
-    def _wait_for_init(self, init: socket.socket) -> None:
-        """Waits for the sandbox's end. Init ends when it is hung up on, and then hangs up too."""
+    def _wait_for_inits(self, inits: list[socket.socket]) -> None:
+        """Waits for each sandbox's end. Init ends when it is hung up on, and then hangs up too."""
         deadline = time.monotonic() + INIT_ENDS_WITHIN
-        with suppress(OSError):
-            init.shutdown(socket.SHUT_WR)
-            while self._work_until(init, deadline) and init.recv(READ_SIZE):
-                pass
+        for init in inits:
+            with suppress(OSError):
+                init.shutdown(socket.SHUT_WR)
+                while self._work_until(init, deadline) and init.recv(READ_SIZE):
+                    pass
         time.sleep(REST_ENDS_WITHIN)
 
     def _end(self, tool_calls: list[ToolCall]) -> None:

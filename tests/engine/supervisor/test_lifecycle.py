@@ -4,11 +4,11 @@ import json
 import os
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from support.fixtures import CRENEL, eventually
+from support.processes import processes_with
 
 FILES = [
     "activity.json",
@@ -20,16 +20,6 @@ FILES = [
     "network.jsonl",
     "traces.jsonl",
 ]
-
-
-def processes_with(marker):
-    def has_marker(process):
-        try:
-            return marker.encode() in (process / "cmdline").read_bytes()
-        except OSError:
-            return False
-
-    return [process for process in Path("/proc").glob("[0-9]*") if has_marker(process)]
 
 
 def test_a_run_leaves_private_files_that_verify(sandboxed, crenel, crenel_home, recorded):

@@ -1,0 +1,170 @@
+"""Takes one zone from its launch to its end, and records each change of its state."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from ...control.summary import ZoneState, ZoneStatus, advice
+from ...record import events
+from ...util.clock import duration
+from ...util.errors import CrenelError
+from ...util.text import clip, first_lines, plain_line
+from ..supervised_sandbox import SupervisedSandbox
+from . import zone_events
+from .readiness import until_listening
+
+# Seconds between the stop signal and SIGKILL, as Docker allows.
+STOP_GRACE = 10
+# After SIGKILL, init has this many seconds to say so before its sandbox is removed.
+KILL_PATIENCE = 5
+# A zone that lists no port has started if its command lasts this many seconds, or succeeds.
+PROBATION = 0.1
+# Characters of each line of the last output.
+LINE_SHOWN = 300
+BLOCKED_SHOWN = 5
+
+
+class ZoneLifeCycle:
+    def __init__(self, zone: SupervisedSandbox) -> None:
+        self.zone, self.name = zone, str(zone.name)
+        self.state: ZoneState = "waiting"
+        self.problem = ""
+        """Why it did not start, how it died, or that it had to be killed."""
+        self._code: int | None = None
+        self._stopping = False
+        self._ended: asyncio.Task[None] | None = None
+
+    def status(self) -> ZoneStatus:
+        sandbox = self.zone.sandbox
+        return ZoneStatus(
+            name=self.name,
+            state=self.state,
+            backend=sandbox.backend_name,
+            image=sandbox.backend.image,
+            listen=[*self.zone.settings.listen],
+            exit_code=self._code,
+        )
+
+    @property
+    def awaited(self) -> str:
+        """Names the ports that it must listen on, such as `ports 80, 443`."""
+        ports = self.zone.settings.listen
+        return f"port{'s' * (len(ports) > 1)} {', '.join(map(str, ports))}"
+
+    async def start(self) -> None:
+        """Launches the command, and returns once it answers. Raises `CrenelError`."""
+        zone = self.zone
+        try:
+            launched = zone.launch()
+        except CrenelError as error:
+            raise self._failure(str(error)) from None
+        zone_events.record_start(zone)
+        zone.recorder.open_span(zone.span)
+        zone.serve(launched, close_stdin=True)
+        self._set("starting")
+        self._ended = asyncio.create_task(self._until_ended())
+        await self._until_ready(self._ended)
+        if self.state == "starting":
+            zone_events.record_ready(zone)
+            self._set("ready")
+        zone.init.start_is_over.set()
+
+    async def stop(self) -> None:
+        """Ends the zone, at whatever stage it is, and waits until its sandbox has gone."""
+        zone, self._stopping = self.zone, True
+        if not self._ended:
+            await self._close()
+            self._set("failed" if self.problem else "stopped")
+            return
+        signal, began = zone.sandbox.stop_signal, time.monotonic()
+        zone.init.stop(signal, STOP_GRACE)
+        await asyncio.wait([self._ended], timeout=STOP_GRACE + KILL_PATIENCE)
+        zone.init.fail_run("its sandbox does not answer")
+        await self._ended
+        if time.monotonic() - began >= STOP_GRACE and not self.problem:
+            self.problem = f"was killed, as it still ran {STOP_GRACE}s after {signal}"
+
+    async def _until_ready(self, ended: asyncio.Task[None]) -> None:
+        settings = self.zone.settings
+        if not settings.listen:
+            await asyncio.wait([ended], timeout=0 if settings.stdio else PROBATION)
+            if self.state == "failed":
+                await asyncio.shield(ended)
+                raise self._failure(self.problem)
+            return
+        listening = asyncio.create_task(until_listening(self.zone.init, settings.listen))
+        try:
+            await asyncio.wait(
+                [listening, ended],
+                timeout=settings.start_timeout,
+                return_when=asyncio.FIRST_COMPLETED,
+            )
+        finally:
+            listening.cancel()
+        if self.state == "failed":
+            await asyncio.shield(ended)
+            hint = ". A server must stay in the foreground" * (self._code == 0)
+            raise self._failure(f"{self.problem} before it listened on {self.awaited}{hint}")
+        if not listening.done():
+            within = duration(settings.start_timeout * 1000)
+            raise self._failure(
+                f"it did not listen on {self.awaited} within {within}. "
+                "Check its `listen`, or raise its `start_timeout`"
+            )
+        listening.result()
+
+    async def _until_ended(self) -> None:
+        zone = self.zone
+        try:
+            self._code = await zone.init.exit_code()
+            how = f"its command exited {self._code}"
+        except CrenelError as error:
+            how = str(error)
+        if self._stopping or self.state == "failed":
+            state = "failed" if self.state == "failed" else "stopped"
+        elif self._code == 0 and not zone.settings.listen:
+            state = "exited"
+        else:
+            state, self.problem = "failed" if self.state == "starting" else "died", how
+        self.state = state
+        await self._close()
+        if state == "died":
+            after = duration((time.time() - zone.span.start) * 1000)
+            self.problem = f"died after {after}: {how}{self._last_output()}"
+        is_fault = state in ("died", "failed")
+        zone_events.record_exit(zone, self._code, stopped=self._stopping, is_fault=is_fault)
+        zone.recorder.end_span(zone.span, failed=is_fault)
+        self._set(state)
+
+    async def _close(self) -> None:
+        zone = self.zone
+        if self._code is None:  # It may still run, and its output would never end.
+            await asyncio.to_thread(zone.sandbox.backend.remove)
+        await zone.close()
+        zone.init.start_is_over.set()
+        # Its data is free for another run only once the container has gone.
+        with suppress(OSError):
+            await asyncio.to_thread(zone.sandbox.backend.remove)
+
+    def _failure(self, reason: str) -> CrenelError:
+        """Records that the zone has not started, and returns the error that ends the run."""
+        message = f"zone {self.name} did not start: {reason}"
+        self.zone.recorder.event(events.ZoneFailed(msg=message, reason=reason))
+        self.problem = reason
+        self._set("failed")
+        return CrenelError(message + self._last_output() + self._blocked())
+
+    def _last_output(self) -> str:
+        lines = [clip(plain_line(line), LINE_SHOWN) for line in self.zone.recorder.last_output()]
+        return "".join(f"\n| {line}" for line in lines)
+
+    def _blocked(self) -> str:
+        """Names what the zone was refused. A run that fails to start prints no summary."""
+        rows = [*self.zone.authorizer.blocked(), *self.zone.denials.listed()]
+        lines = [f"blocked {row['destination']}   {advice(row)}" for row in rows]
+        lines = first_lines([*lines, *self.zone.denials.warnings], BLOCKED_SHOWN)
+        return "".join(f"\n{self.zone.recorder.redactor.text(line)}" for line in lines)
+
+    def _set(self, state: ZoneState) -> None:
+        self.state = state
+        self.zone.run.on_change()
