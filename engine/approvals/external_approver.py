@@ -12,7 +12,7 @@ import orjson
 
 from ..config.settings import NetworkSettings
 from ..control.messages import Question
-from ..model.trusted_exec import user_program, writable_folders
+from ..model.trusted_exec import user_program
 from ..util.errors import CrenelError, error_context
 from .queue import PendingApproval
 from .validation import TEXT_LIMIT, ValidAnswer, fields_of, parse_answer
@@ -99,7 +99,7 @@ class ExternalApprover:
                 self._failed(pending, str(error), process.stderr.decode(errors="replace"))
 
     async def _run(self, process: _Process, question: bytes) -> None:
-        writable = writable_folders(self._settings.project, self._settings.mounts)
+        writable = self._settings.writable
         argv, environment = user_program(self._settings.approver, writable)
         transport, _ = await asyncio.get_running_loop().subprocess_exec(
             lambda: process, *argv, cwd="/", env=environment, start_new_session=True

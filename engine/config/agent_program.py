@@ -7,7 +7,7 @@ from pathlib import Path
 from ..agents.recognition import Invocation
 from ..model import guest_paths
 from ..model.project import former_workspace
-from ..model.trusted_exec import TrustedExecutables, writable_folders
+from ..model.trusted_exec import TrustedExecutables
 from .settings import Settings
 
 
@@ -26,7 +26,7 @@ def doubt_about(invocation: Invocation, settings: Settings) -> str:
     if settings.dockerfile or settings.image:
         source = settings.dockerfile.path if settings.dockerfile else settings.image
         return f"Crenel cannot tell what {word} is in the image of {source}"
-    trusted = TrustedExecutables(writable_folders(settings.project, settings.mounts))
+    trusted = TrustedExecutables(settings.writable)
     search = settings.env.get("PATH", os.environ.get("PATH", os.defpath)).split(os.pathsep)
     folders = [""] if "/" in word else search
     is_found = False

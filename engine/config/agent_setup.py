@@ -19,7 +19,6 @@ from ..agents.recognition import Invocation
 from ..agents.registry import AGENTS
 from ..credentials import store
 from ..credentials.grant import MARK, Grant
-from ..model.trusted_exec import writable_folders
 from ..policy.policy import Policy
 from ..policy.rules import REMEMBERED, Rule, patterns_over
 from ..util import paths
@@ -117,7 +116,7 @@ class AgentSetup:
 
     @cached_property
     def _fragments(self) -> Policy:
-        writable = writable_folders(self._settings.project, self._settings.mounts)
+        writable = self._settings.writable
         return expand(self._uses, writable).policy
 
     def _narrower_rule(self) -> str:

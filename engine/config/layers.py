@@ -6,7 +6,7 @@ YAML is parsed as a tree of text, and each key decides what its text means. So `
 
 import re
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ type Layer = dict[str, list[Any]]
 DEPTH_LIMIT = 4
 # The parser takes about a second for this many.
 VALUE_LIMIT = 10_000
+DECLARED_ZONE_LIMIT = 64
 _NULLS = ("", "~", "null", "Null", "NULL")
 _UNSEEN = {"\t": "Indent with spaces, not tabs", "\xa0": "The line holds a no-break space"}
 _SECTIONS = {name.partition(".")[0] for name in OPTIONS if "." in name}
@@ -117,13 +118,17 @@ def _layer(root: _Node, file: ValueSource, option_for: Callable[[str], Option]) 
 
 
 def _zones(option: Option, node: _Node, file: ValueSource) -> Iterator[ZoneLayer]:
-    for name, child in _items(node, file.origin, "`NAME:`, each with a zone's keys beneath it"):
+    items = _items(node, file.origin, "`NAME:`, each with a zone's keys beneath it")
+    if len(items) > DECLARED_ZONE_LIMIT:
+        limit = f"a file declares at most {DECLARED_ZONE_LIMIT} zones"
+        raise CrenelError(f"{file.origin}:{node.line}: {limit}")
+    for name, child in items:
         with error_context(origin := f"{file.origin}:{child.line}"):
             option.read(name, file)
         yield ZoneLayer(name, _layer(child, file, _zone_option), origin)
 
 
-def _items(node: _Node, file: str, form: str) -> Iterable[tuple[str, _Node]]:
+def _items(node: _Node, file: str, form: str) -> Collection[tuple[str, _Node]]:
     if not isinstance(node.value, dict | None):
         raise CrenelError(f"{file}:{node.line}: expected lines of the form {form}")
     return (node.value or {}).items()

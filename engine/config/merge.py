@@ -25,10 +25,10 @@ from .values import Variable
 _IMAGES = ("image", "dockerfile")
 
 
-def merge(project: Project, layers: Sequence[Layer], others: Sequence[Mount] = ()) -> Settings:
+def merge(project: Project, layers: Sequence[Layer], others: Sequence[Path] = ()) -> Settings:
     """Merges the layers into one sandbox's settings. Later layers win.
 
-    `others` are the mounts of the run's other sandboxes.
+    `others` are the paths that the run's other sandboxes can write.
     """
     given: dict[str, Any] = {}
     setup = "auto"
@@ -40,18 +40,19 @@ def merge(project: Project, layers: Sequence[Layer], others: Sequence[Mount] = (
             given["agent_setup"] = setup  # It named the command that this one replaces.
         given = field_values(layer, given)
     mounts = {mount.target: mount for mount in given.get("mounts", ())}
-    writable = writable_folders(project, (*mounts.values(), *others))
+    writable = [*writable_folders(project, mounts.values()), *others]
     expansion = expand(given.get("policy", ()), writable)
     allowed, absent = _mounts_for(expansion.policy.fs_exec, project.workspace)
     mounts = {mount.target: mount for mount in allowed} | mounts
     env, unset = _environment([*expansion.env, *given.get("env", ())])
     uncopied = [f"{name} is not set, so it is not copied" for name in unset]
+    zones = [zone.name for zone in given.pop("zones", ())]
     given |= {
         "policy": expansion.policy,
         "env": env,
-        "zones": (),
+        "others_writable": tuple(others),
         "files": expansion.files,
-        "notes": (*expansion.notes, *absent, *uncopied, *_about_hosts(expansion.policy)),
+        "notes": (*expansion.notes, *absent, *uncopied, *_about_hosts(expansion.policy, zones)),
         "mounts": tuple(mounts.values()),
         "ports": tuple(dict(given.get("ports", ())).items()),
         "add_hosts": dict(given.get("add_hosts", ())),
@@ -112,7 +113,7 @@ def _mounts_for(rules: Sequence[FsExecRule], workspace: Path) -> tuple[list[Moun
     return mounts, [f"{path} does not exist, so it is not shown" for path in sorted(absent)]
 
 
-def _about_hosts(policy: Policy) -> Iterator[str]:
+def _about_hosts(policy: Policy, zones: Sequence[str]) -> Iterator[str]:
     """Warns of rules that do nothing, since they are nearly always meant for another host."""
     allowing = (rule for rule in policy.rules if rule.allows)
     hosts = {target.host for rule in allowing for target in rule.targets}
@@ -121,6 +122,7 @@ def _about_hosts(policy: Policy) -> Iterator[str]:
             "localhost is the sandbox's own, and needs no rule. To reach a server on the host, "
             "name it: --add-host NAME:127.0.0.1 --allow NAME:PORT"
         )
+    hosts.update(zones)
     for rule in policy.mcp_rules:
         name = rule.target.host  # It may be the agent's name for the server, or a parent domain.
         is_short = name.replace("-", "").isalnum() or any(h.endswith(f".{name}") for h in hosts)

@@ -58,8 +58,7 @@ _UNLISTED = values.choice("auto", "ask", "deny", "allow")
 
 # fmt: off
 OPTIONS = {option.name: option for option in (
-    Option("policy", policy_lines.statement, "lines", "--rule LINE", "add a rule",
-        describe=policy_lines.describe),
+    Option("policy", policy_lines.statement, "lines", "--rule LINE", "add a rule"),
     Option("unlisted", _UNLISTED, "one", "--unlisted auto|ask|deny|allow",
         "what to do when no rule covers a request; auto asks while someone can answer"),
     Option("ask_timeout", values.seconds, "one", "--ask-timeout SECONDS",
@@ -160,6 +159,6 @@ SHORTHANDS = (
     Option("policy", policy_lines.allowed_host, "lines", "--allow HOST[:PORT]",
         "allow HTTP and HTTPS to a host"),
     Option("policy", policy_lines.used_fragment, "lines", "--use FRAGMENT",
-        "add a set of rules, such as github or toolchains/python"),
+        "add a set of rules, such as github or toolchains/python, or a file of yours"),
 )
 # fmt: on

@@ -1,7 +1,8 @@
-"""Parses a line of policy as a user writes it: a rule, or `use` and a fragment's name."""
+"""Parses a line of policy as a user writes it: a rule, or `use` and a fragment or a file."""
 
 import os
 import re
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,12 +14,16 @@ from ..util.errors import CrenelError
 from . import values
 from .values import ValueSource
 
+_PATH_STARTS = ("./", "../", "/", "~/")
+
 
 class Use(NamedTuple):
-    """Holds a `use` line, which names a fragment."""
+    """Holds a `use` line, which names a fragment or a file."""
 
     name: str
     origin: str
+    path: Path | None = None
+    """The file. No link in the written path is resolved."""
 
     @property
     def text(self) -> str:
@@ -37,7 +42,18 @@ def statement(line: str, source: ValueSource) -> Statement | None:
 def statement_in(words: list[str], source: ValueSource) -> Statement:
     if words[0].lower() in SUBJECTS:
         return _resolved_rule(words, source)
+    if words[0].lower() == "use" and len(words) == 2 and words[1].startswith(_PATH_STARTS):
+        return _used_file(words[1], source)
     return statement_from(words, source.origin)
+
+
+def _used_file(text: str, source: ValueSource) -> Use:
+    if not text.isprintable():
+        raise CrenelError("a path has only printable characters")
+    parts = Path(os.path.expanduser(text)).parts
+    up = [*takewhile("..".__eq__, parts)]
+    start = Path(os.path.realpath(source.folder.joinpath(*up)))
+    return Use(text, source.origin, start.joinpath(*parts[len(up) :]))
 
 
 def _resolved_rule(words: list[str], source: ValueSource) -> FsExecRule:
@@ -69,7 +85,9 @@ def statement_from(words: list[str], origin: str) -> Statement:
     if words[0].lower() != "use":
         return rule_from(words, origin)
     if len(words) != 2 or not re.fullmatch(r"\w[\w.-]{0,63}(/\w[\w.-]{0,63}){0,3}", words[1]):
-        raise CrenelError("use takes the name of one fragment, such as agents/claude")
+        raise CrenelError(
+            "use takes the name of one fragment, such as agents/claude, or a file, as ./team.rules"
+        )
     return Use(words[1].lower(), origin)
 
 
@@ -78,4 +96,4 @@ def allowed_host(text: str, source: ValueSource) -> Statement:
 
 
 def used_fragment(text: str, source: ValueSource) -> Statement:
-    return statement_from(["use", text], source.origin)
+    return statement_in(["use", text], source)

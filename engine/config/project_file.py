@@ -3,7 +3,7 @@
 import hashlib
 import os
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,8 +13,10 @@ from ..util.errors import CrenelError
 from ..util.text import escape_controls
 from ..util.text_files import read_bytes
 from . import trust_store
+from .fragment_lines import FragmentLine, describe_line
 from .layers import Layer, read_layer
 from .options import OPTIONS, ZONE_OPTIONS, Option
+from .shared_rules import SharedFile, SharedFiles
 from .values import ValueSource
 
 FILE_NAME = "agent.yaml"
@@ -53,7 +55,12 @@ class ProjectFile(NamedTuple):
                 f"{error}\nIf {name} is another tool's, add a {OWN_FILE_NAME}, "
                 "which is read in its place. `crenel init` writes one"
             ) from None
-        return cls(workspace, name, layer, _digest(name, content, layer, workspace))
+        layers: list[Layer] = [layer, *(zone.layer for zone in layer.get("zones", ()))]
+        shared = SharedFiles(workspace)
+        for each in layers:
+            shared.read_into(each)
+        digest = _digest(name, content, layers, [*shared.files.values()], workspace)
+        return cls(workspace, name, layer, digest)
 
     @property
     def is_trusted(self) -> bool:
@@ -130,12 +137,26 @@ def _described(layer: Layer, options: Mapping[str, Option]) -> Iterator[str]:
         elif option.shape == "words" and name in layer:
             rights = _agents_rights(layer) if options is OPTIONS else ""
             yield f"{name:<11} {shlex.join(layer[name])}{rights}"
+        elif name == "policy":
+            yield from (f"{name:<11} {line}" for line in _policy(layer.get(name, ()), set()))
         else:
             for value in layer.get(name, ()):
                 yield f"{name:<11} {option.describe(value)}"
                 if name == "dockerfile":
                     lines = value.content.decode(errors="replace").splitlines()
                     yield from (f"{'':<11} | {line}" for line in lines)
+
+
+def _policy(lines: Iterable[FragmentLine | SharedFile], shown: set[str]) -> Iterator[str]:
+    """Yields the lines, with those of each file beneath its first `use`."""
+    for line in lines:
+        if not isinstance(line, SharedFile):
+            yield describe_line(line)
+            continue
+        yield f"use {line.name}"
+        if line.name not in shown:
+            shown.add(line.name)
+            yield from (f"| {text}" for text in _policy(line.lines, shown))
 
 
 def _agents_rights(layer: Layer) -> str:
@@ -146,18 +167,21 @@ def _agents_rights(layer: Layer) -> str:
     return f" (gets the rules of {found.agent.title} and your stored grant for it)"
 
 
-def _digest(name: str, content: bytes, layer: Layer, workspace: Path) -> str:
+def _digest(
+    name: str, content: bytes, layers: list[Layer], shared: list[SharedFile], workspace: Path
+) -> str:
     """Hashes all that is trusted. Workspace paths count as relative, so checkouts agree."""
-    layers: list[Layer] = [layer, *(zone.layer for zone in layer.get("zones", ()))]
     dockerfiles, mounts, lines = (
         [value for each in layers for value in each.get(key, ())]
         for key in ("dockerfile", "mounts", "policy")
     )
     places = [*(file.path for file in dockerfiles), *(mount.source for mount in mounts)]
+    lines += [line for file in shared for line in file.lines]
     rules = (line for line in lines if isinstance(line, FsExecRule))
     places += [rule.base for rule in rules if rule.base]
     parts = [content, *(file.content for file in dockerfiles)]
     parts += [bytes(p.relative_to(workspace) if p.is_relative_to(workspace) else p) for p in places]
+    parts += [part for file in shared for part in (os.fsencode(file.name), file.content)]
     if name != FILE_NAME:
         # Or a sandbox's copy under this name would be trusted, and hide the user's later edits.
         parts.insert(0, b"\0" + name.encode())

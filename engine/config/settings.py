@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 type FileCalls = Literal["auto", "always", "never"]
 type Unlisted = Literal["auto", "ask", "deny", "allow"]
-type WorkspaceAccess = Literal["none", "ro", "rw"]
+type ZoneWorkspace = Literal["none", "ro", "rw"]
 
 
 class Dockerfile(NamedTuple):
@@ -51,13 +51,13 @@ class ProjectSettings:
     """The ports at which the other zones reach this one."""
     stdio: bool = False
     """Whether the zone's command is an MCP server on stdin and stdout."""
-    run_mounts: tuple[Mount, ...] = ()
-    """In a run with zones, the mounts of all of them."""
+    others_writable: tuple[Path, ...] = ()
+    """What the project's other zones can write through their mounts, in this run or another."""
 
     @property
     def writable(self) -> list[Path]:
         """Returns the host's folders that any sandbox of the run can write, the workspace first."""
-        return writable_folders(self.project, (*self.mounts, *self.run_mounts))
+        return [*writable_folders(self.project, self.mounts), *self.others_writable]
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -82,7 +82,7 @@ class SandboxSettings(ProjectSettings):
     file_calls: FileCalls = "auto"
     signing_key: Path | None = None
     """The sandbox is told of it in order to hide it."""
-    workspace: WorkspaceAccess = "rw"
+    workspace: ZoneWorkspace = "rw"
     data: tuple[Path, ...] = ()
     """The folders in a zone's sandbox that last from run to run."""
     workdir: Path | None = None
@@ -191,7 +191,7 @@ class Settings(WorkspaceSettings, NetworkSettings, SandboxSettings):
 # A zone shares no field of `main` that is not named here.
 _RUN_WIDE = (
     *(each.name for each in fields(UserSettings)),
-    *("name", "resumes", "isolate", "copy_id", "stand_ins_for", "run_mounts"),
+    *("name", "resumes", "isolate", "copy_id", "stand_ins_for"),
     *("ask_timeout", "budget", "approver", "notify", "upstream_proxy", "upstream_ca"),
     *("relay_image", "disable_exec", "file_calls", "no_checkpoints", "leave_out"),
     *("file_min_level", "conversation", "screen", "max_run_mb"),

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from ..guest.network import PROXY_PORT
 from ..model.cost import RATES, UserPrice
 from ..model.guest_paths import as_target
 from ..model.mount import Mount
@@ -185,7 +186,9 @@ def zone_name(text: str, _: ValueSource) -> str:
 def port(text: str, _: ValueSource) -> int:
     if ":" in text:
         raise CrenelError("listen takes the zone's own ports. HOSTPORT:PORT goes in `ports`")
-    return parse_port(text)
+    if (number := parse_port(text)) == PROXY_PORT:
+        raise CrenelError(f"{number} is the proxy's port in every sandbox. Choose another")
+    return number
 
 
 def port_pair(text: str, _: ValueSource) -> tuple[int, int]:

@@ -1,13 +1,14 @@
 """Makes the settings of a run's zones. A zone gets none of the rights of `main`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
 
 from ..model.project import Project
 from ..model.zones import MAIN, ZONE_LIMIT
-from ..policy.fs_exec_rules import FsExecRule
-from ..policy.policy import TrafficRule, ZonePorts
+from ..policy.policy import ZonePorts
 from ..util.errors import CrenelError, error_context, unknown
 from .fragments import Expansion
 from .layers import Layer, ZoneLayer
@@ -25,20 +26,16 @@ def merge_with_zones(project: Project, layers: Sequence[Layer], users: Sequence[
     `users` are the user's own among the layers. A later zone replaces an earlier one of its name.
     """
     declared: dict[str, ZoneLayer] = {z.name: z for each in layers for z in each.get("zones", ())}
-    mounts = [mount for zone in declared.values() for mount in zone.layer.get("mounts", ())]
-    main = merge(project, layers, mounts)
-    if not (chosen := _chosen(declared, main)):
+    writable = [path for zone in declared.values() for path in _writable(zone.layer, project)]
+    main = merge(project, layers, writable)
+    if not (chosen := _chosen(declared, _wanted(declared, main, layers))):
         return main
-    restrictions = _restrictions(main, users)
-    main = replace(main, zone=MAIN, run_mounts=(*main.mounts, *mounts))
-    zones = [_settings_of(zone, main, restrictions) for zone in chosen]
+    main = replace(main, zone=MAIN)
+    defaults = _defaults(main, users) | {"zones": [*declared.values()]}
+    zones = [_settings_of(zone, main, defaults) for zone in chosen]
     _check_together([main, *zones])
     ports = {str(each.zone): each.listen for each in (main, *zones)}
-    return replace(
-        _linked(main, ports),
-        zones=tuple(_linked(each, ports) for each in zones),
-        run_mounts=tuple(mount for each in (main, *zones) for mount in each.mounts),
-    )
+    return replace(_linked(main, ports), zones=tuple(_linked(each, ports) for each in zones))
 
 
 def _linked(zone: Settings, ports: ZonePorts) -> Settings:
@@ -46,19 +43,30 @@ def _linked(zone: Settings, ports: ZonePorts) -> Settings:
     return replace(zone, policy=zone.policy.with_zones(others))
 
 
-def _chosen(declared: Mapping[str, ZoneLayer], main: Settings) -> list[ZoneLayer]:
-    """Returns the zones to start, each after those that it depends on."""
-    if main.no_zones:
-        return []
+def _writable(layer: Layer, project: Project) -> list[Path]:
+    mounted = (mount.source for mount in layer.get("mounts", ()) if not mount.read_only)
+    return [*mounted, *Expansion(layer.get("policy", ()), project.workspace).writable]
+
+
+def _wanted(declared: Mapping[str, ZoneLayer], main: Settings, layers: Sequence[Layer]) -> set[str]:
+    """Returns the zones that are asked for. Of `no_zones` and `only_zones`, the later counts."""
+    given = [key for layer in layers for key in layer if key in ("no_zones", "only_zones")]
+    if main.no_zones and given[-1] == "no_zones":
+        return set()
     for name in main.only_zones:
         if name not in declared:
-            raise unknown_zone(name, declared)
+            raise _unknown_zone(name, declared)
+    return set(main.only_zones or declared)
+
+
+def _chosen(declared: Mapping[str, ZoneLayer], wanted: set[str]) -> list[ZoneLayer]:
+    """Returns the wanted zones and those that they depend on, each after its dependencies."""
     needs = {name: zone.layer.get("depends_on", []) for name, zone in declared.items()}
     for name, needed in needs.items():
         with error_context(f"{declared[name].origin}: depends_on of {name}"):
             for other in needed:
                 if other not in declared:
-                    raise unknown_zone(other, declared)
+                    raise _unknown_zone(other, declared)
     try:
         order = list(TopologicalSorter(needs).static_order())
     except CycleError as error:
@@ -66,9 +74,8 @@ def _chosen(declared: Mapping[str, ZoneLayer], main: Settings) -> list[ZoneLayer
         raise CrenelError(
             f"{declared[cycle[0]].origin}: depends_on goes round: {' → '.join(cycle)}"
         ) from None
-    wanted = set(main.only_zones or declared)
     for name in reversed(order):
-        wanted.update(needs[name] if name in wanted else ())
+        wanted = wanted.union(needs[name]) if name in wanted else wanted
     if len(wanted) > ZONE_LIMIT:
         raise CrenelError(
             f"a run has at most {ZONE_LIMIT} zones, not {len(wanted)}. Choose with --only-zone"
@@ -76,47 +83,46 @@ def _chosen(declared: Mapping[str, ZoneLayer], main: Settings) -> list[ZoneLayer
     return [declared[name] for name in order if name in wanted]
 
 
-def unknown_zone(name: str, known: Iterable[str]) -> CrenelError:
+def _unknown_zone(name: str, known: Iterable[str]) -> CrenelError:
     if names := list(known):
         return unknown("zone", name, names)
     return CrenelError(f"there is no zone {name[:80]!r}: none is declared under `zones`")
 
 
-def _restrictions(main: Settings, users: Sequence[Layer]) -> list[TrafficRule | FsExecRule]:
-    """Returns the rules that hold in every zone: the user's own restrictions, and each `fs deny`.
+def _defaults(main: Settings, users: Sequence[Layer]) -> Layer:
+    """Returns what each zone starts from. Its rules are the user's restrictions and each `fs deny`.
 
     The project's other denials are for `main` alone, which they may keep from a zone's hosts.
     """
-    expansion = Expansion(main.project.workspace)
-    for layer in users:
-        for statement in layer.get("policy", ()):
-            expansion.add(statement)
+    lines = (line for layer in users for line in layer.get("policy", ()))
     hidden = (rule for rule in main.policy.fs_exec if rule.subject == "fs")
-    rules = dict.fromkeys([*expansion.policy.every_rule, *hidden])
-    return [rule for rule in rules if rule.action in _RESTRICTING]
+    rules = dict.fromkeys([*Expansion(lines, main.project.workspace).policy.every_rule, *hidden])
+    return {
+        "policy": [rule for rule in rules if rule.action in _RESTRICTING],
+        "unlisted": ["auto" if main.unlisted == "allow" else main.unlisted],
+        "workspace": ["none"],
+        "agent_setup": ["off"],
+    }
 
 
-def _settings_of(
-    zone: ZoneLayer, main: Settings, restrictions: list[TrafficRule | FsExecRule]
-) -> Settings:
+def _settings_of(zone: ZoneLayer, main: Settings, defaults: Layer) -> Settings:
     own = zone.layer
-    defaults: Layer = {"policy": restrictions, "workspace": ["none"], "agent_setup": ["off"]}
-    if main.unlisted != "allow":
-        defaults["unlisted"] = [main.unlisted]
     remembered: Layer = {"policy": RememberedRules(main.project, zone.name).statements()}
     with error_context(f"{zone.origin}: the zone {zone.name}"):
         has_image = "image" in own or "dockerfile" in own
         if not has_image:
             if not own.get("command"):
                 raise CrenelError("give it a command, an image or a dockerfile")
-            defaults |= {key: [value] for key in _SANDBOX_KEYS if (value := getattr(main, key))}
-        found = merge(main.project, [defaults, own, remembered], main.run_mounts)
+            sandbox = {key: [value] for key in _SANDBOX_KEYS if (value := getattr(main, key))}
+            defaults = defaults | sandbox
+        found = merge(main.project, [defaults, own, remembered], main.writable)
         _check(found, has_image)
     entrypoint = found.entrypoint if has_image else ()
     return replace(
         found,
         zone=zone.name,
         entrypoint=() if entrypoint == ("",) else entrypoint,
+        notes=(*found.notes, *_about_code(found)),
         listen=tuple(dict.fromkeys(found.listen)),
         data=tuple(dict.fromkeys(found.data)),
         depends_on=tuple(dict.fromkeys(found.depends_on)),
@@ -137,6 +143,19 @@ def _check(zone: Settings, has_image: bool) -> None:
             raise CrenelError(f"{folder} is within {outer}. Leave it out of data")
         if any(mount.target == folder for mount in zone.mounts):
             raise CrenelError(f"{folder} is both in data and a mount's target. Give one of them")
+
+
+def _about_code(zone: Settings) -> Iterator[str]:
+    """Warns if a zone with a grant runs a file of the workspace, which `main` can rewrite."""
+    workspace = zone.project.workspace
+    if (zone.grants or zone.ssh) and zone.workspace != "none":
+        for word in zone.command:
+            file = workspace / (zone.workdir or "") / word
+            if file.is_relative_to(workspace) and os.path.isfile(file):
+                yield (
+                    f"main can change {word}, and so act with this zone's grant. "
+                    "Keep the zone's code in its image, or outside the workspace"
+                )
 
 
 def _check_together(zones: Sequence[Settings]) -> None:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from ..config.merge import merge
 from ..config.project_file import ProjectFile, name_in
 from ..config.user import user_config, user_layer
+from ..config.zones import merge_with_zones
 from ..model.project import Project
 from ..record.chain.signing_key import KEY_VARIABLE, default_key_file, signing_key
 from ..util import paths
@@ -67,7 +67,7 @@ def _attempt(subject: str, check: Callable[[str], Finding], fix: str) -> Finding
 
 def _user_file(subject: str) -> Finding:
     layer = user_layer(Path.cwd())
-    merge(Project.at(Path.cwd()), [layer])
+    merge_with_zones(Project.at(Path.cwd()), [layer], [layer])
     detail = f"sets {counted(len(layer), 'key')}" if layer else "none, so the defaults"
     return Finding("ok", subject, detail)
 
@@ -79,7 +79,7 @@ def _project_file(subject: str) -> Finding:
         return Finding("warn", subject, "not trusted as it is now", "review it with `crenel trust`")
     if file.is_foreign:
         return Finding("ok", subject, "another tool's, so it is not read")
-    merge(project, [file.layer])
+    merge_with_zones(project, [file.layer], [])
     return Finding("ok", subject, "valid and trusted" if file.digest else "none in this folder")
 
 

@@ -52,6 +52,12 @@ class Project(NamedTuple):
         return sorted(set(states) - {self.state})
 
 
+def repositories_around(workspace: Path) -> list[Path]:
+    """Returns the checkouts above a folder, innermost first. One that holds the home is none."""
+    roots = (folder for folder in workspace.parents if os.path.exists(folder / ".git"))
+    return [root for root in roots if not Path.home().resolve().is_relative_to(root)]
+
+
 def former_workspace(path: Path) -> Path | None:
     """Returns the innermost folder around a path that is, or was, a project of Crenel's."""
     for folder in path.parents:

@@ -12,7 +12,7 @@ from pathlib import Path
 from ..util.errors import CrenelError
 from ..util.paths import identity
 from .mount import Mount
-from .project import Project
+from .project import Project, repositories_around
 
 # The kernel reads this much of a `#!` line, and follows this many links.
 SHEBANG_LIMIT = 256
@@ -31,10 +31,9 @@ def writable_folders(project: Project, mounts: Iterable[Mount] = ()) -> list[Pat
 
     The repository counts as a whole, since another run may have started higher up in it.
     """
-    roots = [folder for folder in project.workspace.parents if os.path.exists(folder / ".git")]
     return [
         project.workspace,
-        *(root for root in roots if not Path.home().resolve().is_relative_to(root)),
+        *repositories_around(project.workspace),
         *filter(None, [project.git_dir]),
         project.state,
         *(mount.source for mount in mounts if not mount.read_only),

@@ -11,7 +11,7 @@ import orjson
 
 from ...config.settings import Settings
 from ...control.activity import STATE_WORDS, ActivityRecord, ActivityState
-from ...model.trusted_exec import user_program, writable_folders
+from ...model.trusted_exec import user_program
 from ...process import spawn
 from ...record.events import NotifyFailed, Report
 from ...util.errors import CrenelError
@@ -62,7 +62,7 @@ class Notifier:
 
     def _program(self) -> tuple[list[str], dict[str, str]]:
         settings = self._settings
-        return user_program(settings.notify, writable_folders(settings.project, settings.mounts))
+        return user_program(settings.notify, settings.writable)
 
     def _start(self, message: str, notice: bytes) -> "subprocess.Popen[Any]":
         (program, *arguments), environment = self._program()

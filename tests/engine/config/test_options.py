@@ -65,7 +65,7 @@ def test_flags(workspace, monkeypatch):
         ("--image", "a b", "not the name of an image"),
         ("--rule", "fs hide .env", "unknown action"),
         ("--use", "gthub", "Did you mean github"),
-        ("--use", "../x", "name of one fragment"),
+        ("--use", "a b", "name of one fragment"),
     ],
 )
 def test_a_bad_flag_is_named(flag, text, cause):
