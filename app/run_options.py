@@ -15,6 +15,7 @@ from ..engine.config.settings import Settings
 from ..engine.config.user import user_layer
 from ..engine.config.values import ValueSource
 from ..engine.model.project import Project
+from ..engine.model.zones import MAIN
 from ..engine.util.paths import current_folder
 from .messages import say
 from .run_prompts import ANY_VERSION, offer, offer_isolation, require_trust, sharing_notes
@@ -125,11 +126,16 @@ def resumed_settings(args: Namespace, command_for: Callable[[Settings], Sequence
 
 
 def preview_from(args: Namespace) -> Settings:
-    """Returns the settings that a run would get from the rule options. Asks and trusts nothing."""
+    """Returns the settings that `args.zone` would get from the rule options. Trusts nothing."""
     project, file, layers = _read(args)
     if not file.is_trusted:
         say(f"{file.status}. This is what holds once you accept it: crenel trust")
-    return _with_agent(project, layers, lambda _: None)
+    if args.zone == MAIN:
+        return _with_agent(project, layers, lambda _: None)
+    zones = _merged(project, layers).zones
+    if all(zone.zone != args.zone for zone in zones):  # It may start only when it is named.
+        zones = _merged(project, [*layers, {"only_zones": [args.zone]}]).zones
+    return next(zone for zone in zones if zone.zone == args.zone)
 
 
 def _with_agent(

@@ -1,4 +1,4 @@
-"""`crenel policy` shows the rules, checks a URL, suggests rules for a run, or forgets an answer."""
+"""`crenel policy` shows the rules, checks a URL, or forgets an answer."""
 
 import re
 import shlex
@@ -6,30 +6,24 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from pathlib import Path
 
-import orjson
-
 from ...engine.config.policy_lines import Statement
 from ...engine.config.remembered_rules import RememberedRules
 from ...engine.config.settings import Settings
 from ...engine.model.project import Project
 from ...engine.model.secret_name import SecretName
+from ...engine.model.zones import MAIN, checked_zone_name
 from ...engine.policy.addresses import certain_refusal
 from ...engine.policy.carried_secrets import Carried
-from ...engine.policy.hosts import normalise, parse_port, split_destination
+from ...engine.policy.hosts import split_destination
 from ...engine.policy.mcp_rules import McpRule
 from ...engine.policy.mcp_tool_use import McpToolUse
 from ...engine.policy.policy import Verdict
 from ...engine.policy.rules import Request, Rule, RuleTarget, rule_line
 from ...engine.policy.secret_rules import SecretRule
-from ...engine.policy.suggest import suggested_rules, suggested_tool_rules
-from ...engine.record import reader, runs
-from ...engine.record.events import McpCalled
-from ...engine.record.redaction.redactor import REDACTED
-from ...engine.record.schema import EVENTS, NETWORK, NetworkEntry
 from ...engine.util.errors import CrenelError
-from ...engine.util.text import escape_controls
+from ...engine.util.text import escape_controls, first_few
 from ..messages import say
-from ..output import add_output_option, add_run_argument, paint, print_json, print_lines
+from ..output import add_output_option, paint, print_json, print_lines
 from ..run_options import add_rule_options, preview_from
 
 # A longer rule pushes its own origin aside, and not every other rule's.
@@ -49,7 +43,12 @@ _UNLISTED = {
 _LISTED_LIMIT = 20
 
 
+def _add_zone_option(parser: ArgumentParser) -> None:
+    parser.add_argument("--zone", metavar="NAME", default=MAIN, help="the zone (default: main)")
+
+
 def configure_show(parser: ArgumentParser) -> None:
+    _add_zone_option(parser)
     add_rule_options(parser)
     add_output_option(parser)
 
@@ -57,21 +56,29 @@ def configure_show(parser: ArgumentParser) -> None:
 def show(args: Namespace) -> int:
     settings = preview_from(args)
     rules = settings.policy.every_rule
+    if names := [str(zone.zone) for zone in settings.zones]:
+        say(f"these are main's rules. For those of {first_few(names)}, add --zone NAME")
     for note in settings.notes:
         say(note)
     secrets = _known_secrets(settings)
+    reached = [f"{name}:{port}" for name, ports in settings.policy.zones.items() for port in ports]
     if args.output == "json":
         for rule in rules:
             print_json({"rule": rule.text, "origin": escape_controls(rule.origin)})
+        for each in reached:
+            print_json({"reaches": each})
         for name, source in secrets:
             print_json({"secret": name, "source": source})
         return 0
-    if not rules:
+    if not rules and args.zone != MAIN:
+        say(f"the zone {args.zone} has no rules. Add some to its `policy`")
+    elif not rules:
         say("there are no rules here. Add some with `crenel init`, --allow or --use")
     width = max((len(rule.text) for rule in rules if len(rule.text) <= _RULE_COLUMN), default=0)
     print_lines(
         f"{r.text:<{width}}  {paint(f'# {escape_controls(r.origin)}', 'dim')}" for r in rules
     )
+    print_lines(paint(f"# reaches the zone {each}", "dim") for each in reached)
     print_lines(paint(f"# known secret: {secret}", "dim") for secret in secrets)
     return 0
 
@@ -80,7 +87,8 @@ def _known_secrets(settings: Settings) -> list[SecretName]:
     """Returns the names of the secrets that a run would know at its start. Unlocks no grant."""
     from ...engine.workspace.secrets.preview import preview
 
-    granted = [SecretName(grant.name, "a grant") for grant in settings.grants]
+    grants = (grant.name for zone in (settings, *settings.zones) for grant in zone.grants)
+    granted = [SecretName(name, "a grant") for name in dict.fromkeys(grants)]
     return granted + preview(settings.project, settings.env, say)
 
 
@@ -90,6 +98,7 @@ def configure_check(parser: ArgumentParser) -> None:
     parser.add_argument("-X", "--method", help="the method (default: GET, or POST with --tool)")
     parser.add_argument("--tool", metavar="NAME", help="an MCP tool that it calls")
     parser.add_argument("--secret", metavar="NAME", help="a known secret that its body carries")
+    _add_zone_option(parser)
     add_rule_options(parser)
     add_output_option(parser)
 
@@ -172,62 +181,6 @@ def _verdict(settings: Settings, request: Request) -> Verdict:
     return verdict
 
 
-def configure_suggest(parser: ArgumentParser) -> None:
-    add_run_argument(parser)
-    add_output_option(parser)
-
-
-def suggest(args: Namespace) -> int:
-    run = runs.find(args.run)
-    try:
-        passed, blocked = _requests_of(run)
-        tools = _tools_of(run)
-    except (ValueError, KeyError, TypeError):
-        raise CrenelError(
-            f"{NETWORK} or {EVENTS} is damaged. See `crenel audit {run.short_id}`"
-        ) from None
-    for rule in (*suggested_rules(passed), *suggested_tool_rules(tools)):
-        if args.output == "json":
-            print_json({"rule": rule.text})
-        else:
-            print(rule.text)
-    if not passed:
-        say(f"no request of run {run.short_id} went through")
-    if blocked:
-        say(f"blocked requests are left out ({blocked}). To learn them, run with --unlisted allow")
-    return 0
-
-
-def _requests_of(run: runs.Run) -> tuple[list[Request], int]:
-    """Returns the distinct requests that passed, and the number that were denied."""
-    passed: set[tuple[str, int, str]] = set()
-    blocked = 0
-    for block in reader.read(run, NETWORK):
-        for line in block.splitlines():
-            entry: NetworkEntry = orjson.loads(line)
-            blocked += entry["decision"] == "denied"
-            if entry["decision"] in ("allowed", "approved"):
-                passed.add((entry["host"], entry["port"], entry["method"]))
-    return [_recorded_request(*seen) for seen in passed], blocked
-
-
-def _tools_of(run: runs.Run) -> list[tuple[Request, str]]:
-    """Returns the MCP tool calls that went through."""
-    blocks = reader.read(run, EVENTS, reader.event_query("tool", None, None, None))
-    events = (orjson.loads(line) for block in blocks for line in block.splitlines())
-    return [
-        (_recorded_request(call["host"], call["port"], "POST"), str(call["tool"]))
-        for call in (event["data"] for event in events if event["event"] == McpCalled.NAME)
-        if call["decision"] in ("allowed", "approved")
-        and not any(mark in call["tool"] for mark in (REDACTED, "…"))
-    ]
-
-
-def _recorded_request(host: str, port: int, method: str) -> Request:
-    kind = "tcp" if method == "TCP" else "http"
-    return Request(normalise(host), parse_port(str(port)), kind, method)
-
-
 def configure_forget(parser: ArgumentParser) -> None:
     parser.add_argument(
         "rule",
@@ -235,17 +188,20 @@ def configure_forget(parser: ArgumentParser) -> None:
         metavar="RULE",
         help="a rule as `crenel policy show` prints it, or a host for all of its rules",
     )
+    _add_zone_option(parser)
 
 
 def forget(args: Namespace) -> int:
-    remembered = RememberedRules(Project.at(Path.cwd()))
+    zone = MAIN if args.zone == MAIN else checked_zone_name(args.zone)
+    remembered = RememberedRules(Project.at(Path.cwd()), zone)
     known = remembered.statements()
     wanted = " ".join(args.rule)
     lines = [wanted] if len(wanted.split()) > 1 else _about(RuleTarget.parse(wanted.strip()), known)
     forgotten = [line for line in lines if remembered.forget(line)]
     if not forgotten:
         listed = [shlex.quote(statement.text) for statement in known[-_LISTED_LIMIT:]]
-        hint = "The newest are:" if known else "This project has none"
+        owner = "This project" if zone == MAIN else f"The zone {zone}"
+        hint = "The newest are:" if known else f"{owner} has none"
         raise CrenelError("\n".join([f"that is not a remembered answer. {hint}", *listed]))
     # A fragment can also bring files and variables, which a running sandbox keeps.
     is_fragment = wanted.lower().split()[0] == "use"

@@ -55,7 +55,7 @@ COMMANDS = {
     "trust": Command("trust", "Review and accept this folder's agent.yaml"),
     "policy show": Command("policy:show", "Print the rules in force and where each comes from"),
     "policy check": Command("policy:check", "Say what the rules decide for a URL"),
-    "policy suggest": Command("policy:suggest", "Print rules that cover what a run did"),
+    "policy suggest": Command("policy_suggest", "Print rules that cover what a run did"),
     "policy forget": Command("policy:forget", "Remove a remembered answer"),
     "grant": Command("grants:grant", "Store a secret that runs can use and never see"),
     "grants": Command("grants:grants", "List the grants, without their secrets"),

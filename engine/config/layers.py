@@ -69,10 +69,10 @@ def put(layer: Layer, option: Option, text: str, source: ValueSource) -> None:
         if not text and option.shape not in ("words", "lines"):
             raise CrenelError(f"{option.name} takes a value that is not empty")
         value = option.read(text, source)
-    if option.shape == "one":
-        layer[option.name] = [value]
-    elif value is not None:
-        layer.setdefault(option.name, []).append(value)
+    if option.shape == "one" or value is not None:
+        earlier = layer.pop(option.name, [])  # Keys stay in the order in which they were last set.
+        earlier.append(value)
+        layer[option.name] = [value] if option.shape == "one" else earlier
 
 
 def put_flag(layer: Layer, option: Option, text: str, source: ValueSource) -> None:

@@ -158,3 +158,32 @@ def test_only_a_yes_to_the_question_gives_trust(workspace, command, answer, acce
 def test_piped_input_answers_nothing(workspace):
     shown = subprocess.check_output([*SETTINGS, "npx", "codex"], cwd=workspace, input=b"y\n")
     assert b"add --agent-setup codex" in shown
+
+
+def test_each_command_is_about_one_zone(crenel, workspace):
+    (workspace / "agent.yaml").write_text(
+        "only_zones: [db]\nzones:\n  db: {image: db, listen: 5432}\n"
+        "  tool: {image: tool, policy: net allow_http a.test}"
+    )
+    remembered = RememberedRules(Project.at(workspace), "tool")
+    remembered.add("net deny b.test")
+    assert objects(crenel("policy", "show", "--zone", "tool", "--output", "json")) == [
+        {"rule": 'net allow_http "a.test"', "origin": "agent.yaml:4"},
+        {"rule": 'net deny "b.test"', "origin": "remembered"},
+        {"reaches": "db:5432"},
+    ]
+    assert crenel("policy", "check", "a.test", "--zone", "tool").returncode == 0
+    assert crenel("policy", "check", "a.test").returncode == 1
+    assert "Did you mean tool?" in crenel("policy", "show", "--zone", "tol").stderr
+    assert crenel("policy", "forget", "b.test", "--zone", "tool").returncode == 0
+    assert remembered.statements() == []
+
+
+def test_suggest_gives_main_none_of_another_zones_hosts(crenel):
+    recorder = records.start_run(zones=["main", "tool"])
+    recorder.exchange(records.exchange("a.test"))
+    recorder.exchange(records.exchange("tool", port=7000, to_zone="tool"))
+    recorder.for_zone("tool").exchange(records.exchange("b.test"))
+    recorder.close(0, "command")
+    assert crenel("policy", "suggest").stdout == 'net allow_http "a.test" GET,HEAD\n'
+    assert crenel("policy", "suggest", "--zone", "tool").stdout.count('"b.test"') == 1
