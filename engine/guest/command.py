@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from . import file_handler, id_handler, privileges, probes, seccomp
 from .channel import Failed, Handover, Message, MessageChannel
+from .image_user import ImageUser, give_volumes
 from .job import Streams, close_descriptors
 from .protocol import LaunchCommand, Tracing
 
@@ -29,14 +30,9 @@ def take_user(launch: LaunchCommand) -> None:
     """Makes init the command's user: the host's, or the image's."""
     if launch.image_user is None:
         uid, gid = probes.user(launch.users_file, launch.uid, launch.gid)
-        if launch.volumes:
-            from .image_user import give_volumes
-
-            give_volumes(launch.volumes, uid, gid)
+        give_volumes(launch.volumes, uid, gid)
         privileges.become(uid, gid, launch.groups if probes.has_hosts_groups() else [])
         return
-    from .image_user import ImageUser
-
     user = ImageUser(launch.image_user)
     launch.env.setdefault("HOME", user.home)
     # Root could put other files at the paths of init's modules, so none is ever loaded again. The

@@ -11,6 +11,7 @@ from .probes import mount_id
 
 # Far longer than any real list of users.
 _FILE_LIMIT = 1 << 24
+_LARGEST_ID = (1 << 31) - 1
 # Docker and Podman keep a volume's files in a folder of this name.
 _VOLUME_ROOT = b"/_data"
 
@@ -36,7 +37,7 @@ def _find(file: str, word: str) -> tuple[int, list[str]]:
     for fields in _entries(file):
         if word == fields[2 if word.isdecimal() else 0]:
             return int(fields[2]), fields
-    if not word.isdecimal():
+    if not word.isdecimal() or int(word) > _LARGEST_ID:
         raise OSError(f"the image's /etc/{file} has no {word!r} to run as")
     return int(word), []
 

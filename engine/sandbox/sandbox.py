@@ -89,7 +89,7 @@ class Sandbox:
 
     @property
     def stop_signal(self) -> str:
-        return self.backend.defaults.stop_signal
+        return "SIGTERM" if self.settings.stdio else self.backend.defaults.stop_signal
 
     def start(self) -> None:
         """Begins to start init, and returns without waiting for it."""

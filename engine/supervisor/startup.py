@@ -53,7 +53,7 @@ def main(
         orphans.claim_live_folder(run_id)
 
         # 2. Set children to prepare the workspace and to make the keys.
-        backend = _first_backend(settings) if settings.isolate else ""
+        backend = _overlay_backend(settings) if settings.isolate else ""
         monitor = start_monitor(settings, run_id, backend, say)
         keys = spawn.compute(partial(make_keys, run_id, settings.signing_key))
 
@@ -91,7 +91,7 @@ def main(
         # two descriptors. The command keeps the user's own.
         housekeeper = background.start(settings.project.workspace)
         if settings.isolate:
-            start_spare(settings, sandbox.backend_name)
+            start_spare(settings, backend and sandbox.backend_name)
         spawn.raise_fd_limit()
 
         # 7. Unlock the secrets, and open the record. A run that failed before this leaves nothing.
@@ -118,10 +118,12 @@ def main(
         owner.send(Failed(error=_explained(error)))
 
 
-def _first_backend(settings: Settings) -> str:
+def _overlay_backend(settings: Settings) -> str:
+    """Names the back end that would mount a copy's overlay. None can if a zone sees the copy."""
     from ..sandbox.backends import candidates
 
-    return candidates(settings)[0].name
+    is_shared = any(zone.workspace != "none" for zone in settings.zones)
+    return "" if is_shared else candidates(settings)[0].name
 
 
 def _explained(error: BaseException) -> str:

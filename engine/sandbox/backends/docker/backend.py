@@ -151,7 +151,7 @@ class Docker(Backend):
 
         asked, bound = self._settings.data, {mount.target for mount in self._shared}
         self.volumes = sorted({*asked, *self.defaults.volumes} - bound)
-        zone_volumes.make_mount_points(self.volumes, self._shared)
+        zone_volumes.make_mount_points(self.volumes, self._settings.mounts, self._shared)
         if not self._data:
             return []
         self._labels[zone_volumes.DATA_LABEL] = self._data.key

@@ -14,6 +14,7 @@ from docker import types
 from ....model.mount import Mount
 from ....util.errors import CrenelError
 from ....util.nofollow import open_folder
+from ....util.paths import closing_fd
 from ...zone_data import DataSet
 from . import engine
 from .direct import utf8
@@ -35,15 +36,26 @@ def lasting_volumes(data: DataSet, asked: Collection[Path], volumes: Iterable[Pa
     ]
 
 
-def make_mount_points(targets: Iterable[Path], binds: Sequence[Mount]) -> None:
-    """Makes the folders that the engine would otherwise make as root, in a folder of the host."""
-    for target in targets:
+def make_mount_points(
+    volumes: Iterable[Path], given: Iterable[Mount], binds: Sequence[Mount]
+) -> None:
+    """Makes the places that the engine would otherwise make as root, in a folder of the host."""
+    places = dict.fromkeys(volumes, True) | {each.target: each.source.is_dir() for each in given}
+    for target, is_folder in places.items():
         around = [bind for bind in binds if bind.target in target.parents]
         inner = max(around, key=lambda bind: bind.target, default=None)
         if inner and not inner.read_only:
             place = inner.source / target.relative_to(inner.target)
-            with suppress(OSError):
-                os.close(open_folder(place, start=str(inner.source), make=_make_folder))
+            with (
+                suppress(OSError),
+                closing_fd(
+                    open_folder(place.parent, start=str(inner.source), make=_make_folder)
+                ) as parent,
+            ):
+                if is_folder:
+                    _make_folder(place.name, parent)
+                else:
+                    os.close(os.open(place.name, os.O_CREAT | os.O_EXCL, 0o644, dir_fd=parent))
 
 
 def _make_folder(name: str, parent: int) -> None:

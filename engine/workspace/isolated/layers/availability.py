@@ -15,7 +15,9 @@ _REMEMBERED = 7 * 86400
 
 
 def is_available(backend: str) -> bool:
-    """Returns whether the back end can be expected to mount an overlay."""
+    """Returns whether the back end can be expected to mount an overlay. "" is none."""
+    if not backend:
+        return False
     kernel = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
     is_refused = time.time() - paths.modified(refusal_file(backend)) < _REMEMBERED
     return sys.platform == "linux" and kernel >= OLDEST_KERNEL and not is_refused
