@@ -67,6 +67,8 @@ class RunRegistry:
         self._costs: dict[str, Cost] = {}
         """A live run's as its status last gave it, and an ended run's from the ledger."""
         self._overviews: dict[str, RunOverview] = {}
+        self.resumed: set[str] = set()
+        """The runs that a later one has carried on, under the same name."""
         self._on_change = on_change
         self._folder = paths.make_private(paths.runs_dir())
 
@@ -102,6 +104,7 @@ class RunRegistry:
             self._overviews.pop(run_id, None)
         found = [run for run_id in present - self.runs.keys() if (run := self._load(run_id))]
         if gone or found:
+            self.resumed = {run.metadata.get("resumes", "") for run in self.runs.values()}
             self._on_change()
         return found
 

@@ -17,8 +17,9 @@ class Fleet:
         monkeypatch.setattr(client, "watch", lambda run_id: self._follow("status", run_id))
         monkeypatch.setattr(client, "watch_screen", self._watch_screen)
 
-    def start(self, name, command=("claude",), *, age=0, id=None, **facts):
-        recorder = start_run(command, name=name, age=age, **({"id": id} if id else {}))
+    def start(self, name, command=("claude",), *, age=0, id=None, resumes=None, **facts):
+        given = {key: value for key, value in {"id": id, "resumes": resumes}.items() if value}
+        recorder = start_run(command, name=name, age=age, **given)
         self.recorders[name] = recorder
         self.draw(name, [])
         self.report(name, **{"project": "shop", "branch": "main"} | facts)

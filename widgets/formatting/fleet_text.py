@@ -74,8 +74,13 @@ def line_of(run: Run, registry: RunRegistry, width: int) -> FleetLine:
     is_said = bool(about.said) and about.state not in ("working", "approval")
     state = run_text.state(run, about, short=width < ROOMY)
     reserved = STATE_WIDTHS[width >= ROOMY] if run.state == "running" else 0
+    name = run_text.name(run)
+    if run.id in registry.resumed:  # The name now means the later run.
+        name = f"{run.short_id} {name}"
+        if state.is_over and not about.outcome:
+            state = state._replace(words="resumed")
     return FleetLine(
-        run_text.name(run),
+        name,
         about.project,
         about.branch,
         about.task or run_text.command(run).plain,

@@ -87,6 +87,8 @@ async def test_one_key_visits_each_need_by_urgency_and_each_rings_once(fleet, si
         await viewer.press("6")
         await viewer.until(lambda: "exit 0" in line_of(viewer, "brisk-otter"))
         assert "changes to review" in line_of(viewer, "tidy-docs")
+        fleet.start("brisk-otter", resumes="d4" * 16)
+        await viewer.see("d4d4d4d4 brisk-otter", "resumed")
 
 
 async def test_the_screen_of_an_agent_that_waits_is_shown_and_only_then_watched(fleet):
