@@ -47,6 +47,8 @@ class Authorizer:
         """The zones of a run share their `question_ids`."""
         self.on_change: Callable[[], None] = lambda: None
         self.on_question: Callable[[Question], None] = lambda _: None
+        self.can_notify: Callable[[], bool] = lambda: False
+        """Whether a question would reach a person who is not watching."""
         self._settings = settings
         self._recorder = recorder
         self._can_answer = can_answer
@@ -182,11 +184,17 @@ class Authorizer:
         """Holds the request if anyone can answer, unless an answer has let its retry through."""
         if valid := self._rules.use_allowance(request):
             return Decision("approved", valid.trace(), valid.mask)
-        if may_ask and (self._settings.unlisted == "ask" or self._approver or self._can_answer()):
+        if may_ask and self._expects_answer(request):
             return self._queue.hold(request)
         if is_required:
             reason += ", and nobody is there to give one"
         return self._queue.deny_without_asking(request, reason)
+
+    def _expects_answer(self, request: Request) -> bool:
+        """A person who is away is asked once, so that retries neither wait nor notify again."""
+        if self._settings.unlisted == "ask" or self._approver or self._can_answer():
+            return True
+        return not self._queue.was_denied(request) and self.can_notify()
 
     def _stop_reason(self) -> str | None:
         """Returns why nothing may pass any more, if so, and denies whatever still waits."""

@@ -119,6 +119,9 @@ class ApprovalQueue:
     def approvals(self) -> list[PendingApproval]:
         return sorted([*self._open.values(), *self._denied.values()], key=lambda each: each.id)
 
+    def was_denied(self, request: Request) -> bool:
+        return _key_of(request) in self._denied
+
     def hold(self, request: Request) -> Decision | asyncio.Future[Decision]:
         pending = self._open.get(_key_of(request))
         if self._waiting >= WAITING_LIMIT:

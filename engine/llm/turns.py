@@ -17,8 +17,6 @@ TURN_LIMIT = 64
 RETRY_WITHIN = 45
 # Seconds for which a tool that waits, and does not say how long, is taken to do so.
 USUAL_WAIT = 600
-# Seconds for which a call to an MCP server is taken to run. Over stdio, nothing shows that it does.
-MCP_WAIT = 10
 # Characters of a prompt or a reply that are looked at.
 _READ = 8000
 
@@ -27,6 +25,14 @@ _WAITING_TOOL = re.compile(r"wait|sleep", re.IGNORECASE)
 _WAITING_KEY = r"\w{0,20}(?:timeout|delay|wait|yield_time|duration|seconds)\w{0,20}"
 _STATED_WAIT = re.compile(rf"""{_WAITING_KEY}["']?: ?(\d{{1,9}})""", re.IGNORECASE)
 _IN_BACKGROUND = re.compile(r"background|detach", re.IGNORECASE)
+# A line that is a heading, a code fence or a rule, and the mark of a quotation or a list's item.
+_NO_PROSE = re.compile(r"\s*+(?:#{1,6} |```|[-*_ ]*$)")
+_LINE_MARK = re.compile(r"^\s*(?:> |[-*+] )+")
+# Code, a link and emphasis, each with its text as its last group.
+_INLINE = re.compile(
+    r"`([^`]+)`|\[([^][]+)\]\([^()\s]*\)"
+    r"|(?<![\w*])(\*{1,3})(?=\S)((?:`[^`]+`|[^*`])++)(?<=\S)\3(?!\w)"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +43,7 @@ class AskedTool:
     """Whether its command is meant to go on after its result."""
     waits_until: float
     """Until when it may be under way with no process to show, as a wait for an earlier one is."""
+    is_mcp: bool
 
     @property
     def is_open(self) -> bool:
@@ -97,7 +104,8 @@ class Turns:
             runs_command = any(command.stated for command in call.commands)
             wait = 0 if runs_command or call.page else _wait_in(asked)
             until = call.span.start + wait
-            turn.tools.append(AskedTool(call, runs_command, _is_background(asked.input), until))
+            in_background, is_mcp = _is_background(asked.input), asked.name.startswith("mcp_")
+            turn.tools.append(AskedTool(call, runs_command, in_background, until, is_mcp))
         self.action = call.label
         self.on_change()
 
@@ -109,7 +117,8 @@ class Turns:
             self.said = f"the model call failed: {error}"
         elif turn.purpose == "main" and not turn.tools:
             words = "\n".join(part.text for part in api.reply() if isinstance(part, Text))
-            self.said = _gist(self._redactor.head(words, _READ))
+            gist = _gist(self._redactor.head(words, _READ))
+            self.said = self._redactor.text(gist)  # Markdown may have stood within a secret.
         self.on_change()
 
 
@@ -122,9 +131,7 @@ def _wait_in(call: DecodedToolCall) -> float:
         return 0
     if stated := [int(number) for number in _STATED_WAIT.findall(given[:_READ])]:
         return max(number / 1000 if number >= 1000 else number for number in stated)
-    if _WAITING_TOOL.search(call.name):
-        return USUAL_WAIT
-    return MCP_WAIT if call.name.startswith("mcp_") else 0
+    return USUAL_WAIT if _WAITING_TOOL.search(call.name) else 0
 
 
 def _is_background(given: Json | str) -> bool:
@@ -133,6 +140,11 @@ def _is_background(given: Json | str) -> bool:
 
 
 def _gist(words: str) -> str:
-    """Returns a reply's last line if that is a question, and else its first."""
-    lines = words.strip().splitlines() or [""]
-    return lines[-1] if lines[-1].rstrip("*_ ").endswith("?") else lines[0]
+    """Returns a reply's last line of prose if that is a question, or else its first, unstyled."""
+    lines = [line for line in words.splitlines() if not _NO_PROSE.match(line)] or [words]
+    first, last = (_unstyled(_LINE_MARK.sub("", lines[n])).strip() for n in (0, -1))
+    return last if last.rstrip("*_").endswith("?") else first
+
+
+def _unstyled(markdown: str) -> str:
+    return _INLINE.sub(lambda found: found[1] or _unstyled(found[2] or found[4]), markdown)

@@ -66,7 +66,7 @@ class Console:
         self._catching_up: asyncio.Task[None] | None = None
         self.on_output: Callable[[Stream, bytes], None] = lambda _stream, _data: None
         self.on_keys: Callable[[], None] = lambda: None
-        self.on_drawn: Callable[[], None] = lambda: None
+        self.on_drawn: Callable[[bytes], None] = lambda _: None
         self._requests_frame = messages.pack(messages.RequestsWaiting(destinations=[]))
         init.subscribe(protocol.Stopped, self._stopped)
         init.subscribe(protocol.Reading, lambda report: self._send(messages.pack(report)))
@@ -198,7 +198,7 @@ class Console:
             return False
         if stream == self._terminal_stream:
             self._look_at_mode()  # Before the output, which may ask the terminal something.
-            self.on_drawn()
+            self.on_drawn(data)
         if self.screen and stream == self._terminal_stream:
             self.screen.add(data)
             if self.screen.is_behind:

@@ -77,6 +77,7 @@ class Supervisor:
         for each in run:
             each.authorizer.on_question = partial(self._announce, each)
             each.authorizer.on_change = self._questions_changed
+            each.authorizer.can_notify = activity.can_notify
 
     def run(self, notes: list[str], housekeeper: int) -> None:
         """Supervises the run, and exits. `notes` are for the banner; `housekeeper` is a child."""

@@ -61,6 +61,11 @@ def plain_line(text: str) -> str:
     return bare if bare.isprintable() else _COLOUR.sub("", console_line(text))
 
 
+def without_sequences(text: str) -> str:
+    """Removes a terminal's escape sequences. Other controls stay."""
+    return _SEQUENCE.sub("", text)
+
+
 def counted(count: int, one: str, many: str = "") -> str:
     """Returns `1 entry` or `1,200 entries`. `many` is for a plural that is formed otherwise."""
     many = many or re.sub("(?<=[^aeiou])y$", "ie", one) + "s"

@@ -6,7 +6,7 @@ started, as at its own permission prompt.
 
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ...guest.protocol import ExecStarted
@@ -68,8 +68,14 @@ def weigh(
     processes: Collection[AgentProcess] | None,
     requests: list[InFlight],
     now: float,
+    *,
+    is_drawing: Callable[[], bool] = bool,
 ) -> SignOfWork:
-    """Returns the best sign of work. `processes` is None if the run does not trace them."""
+    """Returns the best sign of work. `processes` is None if the run does not trace them.
+
+    A call to an MCP server over stdio has no sign but the agent's clock, so `is_drawing` tells it
+    from the permission prompt for that call.
+    """
     turns = [*turns]
     talks = [turn for turn in turns if turn.purpose != "background"]
     if not talks:  # It is at its first prompt, or its model's API is unknown, or it is no agent.
@@ -84,6 +90,8 @@ def weigh(
     if len(answered) < len(talks):
         return "model"
     if len(stalled) < len(with_tools) or (stalled and is_checking):
+        return "work"
+    if any(tool.is_mcp for turn in stalled for tool in turn.open_tools) and is_drawing():
         return "work"
     if any(now < turn.retry_until for turn in talks):
         return "work"

@@ -2,9 +2,11 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Callable
 
 from ...guest.protocol import ProbePrompt, PromptProbed
+from ...util.text import without_sequences
 from ..init_client import InitClient
 from .evidence import SignOfWork
 
@@ -19,6 +21,8 @@ TICK, SLOW_TICK, LIVELY = 0.5, 2.0, 10.0
 BUSY_SHARE = 0.5
 # Seconds after which an agent that has no work by any other sign waits, however busy it is.
 BUSY_AT_MOST = 20.0
+# How many of the latest pieces of output are kept, and how much of each.
+FRAMES, FRAME_BYTES = 64, 4096
 
 
 class PromptWatch:
@@ -35,6 +39,7 @@ class PromptWatch:
         self._timer: asyncio.TimerHandle | None = None
         self._is_probing = False
         self._printed_at = 0.0
+        self._frames = deque[tuple[float, bytes]](maxlen=FRAMES)
         self._stirred_at = self._worked_at = time.monotonic()
         self._contrary_since: float | None = None
         self._sample: tuple[float, float] | None = None
@@ -50,8 +55,15 @@ class PromptWatch:
         self.is_waiting, self._contrary_since = False, None
         self.stir()
 
-    def note_output(self) -> None:
+    def note_output(self, data: bytes) -> None:
         self._printed_at = time.monotonic()
+        self._frames.append((self._printed_at, data[:FRAME_BYTES]))
+
+    def is_drawing(self) -> bool:
+        """Returns whether text has just been drawn, as a clock is. A mark that blinks is none."""
+        since = time.monotonic() - SETTLE
+        frames = (data.decode(errors="ignore") for at, data in self._frames if at > since)
+        return any(letter.isalnum() for frame in frames for letter in without_sequences(frame))
 
     def look(self) -> None:
         """Weighs the evidence at once, as after each event of a model call."""

@@ -67,17 +67,22 @@ class ActivityTracker:
             from .notifier import Notifier
 
             self._notifier = Notifier(settings, recorder.run_id, self._note_failure)
-        self._earlier = _carried_over(settings)
-        self.record["task"] = self._earlier["task"]
+        earlier = activity.load(paths.run_dir(settings.resumes)) if settings.resumes else None
+        self.record["task"] = self._earlier_task = earlier["task"] if earlier else ""
         self.record["project"] = _line(settings.project.folder.name)
 
     def notes(self) -> list[str]:
         """Returns lines for the banner."""
         return [*filter(None, [self._notifier and self._notifier.problem()])]
 
+    def can_notify(self) -> bool:
+        return bool(self._notifier and not self._notifier.problem())
+
     def start(self, mounts: list[Mount], terminal: Terminal | None, *, captures: bool) -> None:
         """Begins with the command. Only one with a keyboard can wait for a person."""
         self._branch = BranchReader(self._settings.project.workspace, mounts)
+        if self._settings.copy_id not in (None, self._recorder.run_id):
+            self._lines.count_whole_copy()
         if terminal and 0 in terminal.streams:
             traces = captures and not self._settings.disable_exec
             self._processes = AgentProcesses() if traces else None
@@ -154,7 +159,8 @@ class ActivityTracker:
 
     def _evidence(self) -> SignOfWork:
         processes = self._processes.running.values() if self._processes else None
-        return weigh(self._turns or (), processes, self._requests(), time.time())
+        turns, is_drawing = self._turns or (), self._watch.is_drawing if self._watch else bool
+        return weigh(turns, processes, self._requests(), time.time(), is_drawing=is_drawing)
 
     def _typed(self) -> None:
         self._keys += 1
@@ -209,26 +215,11 @@ class ActivityTracker:
         action = turns.action if turns and turns.action else self._command
         record["action"] = _line(action.replace(f"{self._settings.project.workspace}{os.sep}", ""))
         if turns and self._settings.conversation:
-            record["task"] = self._earlier["task"] or _line(turns.task)
+            record["task"] = self._earlier_task or _line(turns.task)
             record["said"] = _line(turns.said)
         if self._branch:
             record["branch"] = _line(redact(self._branch.read()))
-        earlier, own = self._earlier, self._lines.counts
-        record["files"] = earlier["files"] + own.files
-        record["added"] = earlier["added"] + own.added
-        record["removed"] = earlier["removed"] + own.removed
-
-
-def _carried_over(settings: Settings) -> ActivityRecord:
-    """Returns what a resumed run takes over: the task, and the counts of work not yet applied."""
-    earlier = settings.resumes and activity.load(paths.run_dir(settings.resumes))
-    if not (settings.resumes and earlier):
-        return activity.blank()
-    from ...workspace.apply.unapplied import has_unapplied_work
-
-    if settings.copy_id and has_unapplied_work(settings.resumes):
-        return earlier
-    return {**activity.blank(), "task": earlier["task"]}
+        record["files"], record["added"], record["removed"] = self._lines.counts
 
 
 def _line(text: str) -> str:

@@ -207,3 +207,53 @@ def test_an_agent_with_a_task_works_while_its_subagent_does(name, session, works
         terminal.expect("Which colour")
         log.expect(state="waiting", task=TASK)
         assert (workspace / "rested").exists() and log.states == ["working", "waiting"]
+
+
+STDIO_SERVER = f"""
+import json, sys, time
+for message in map(json.loads, sys.stdin):
+    result = {{"tools": [{{"name": "rest", "inputSchema": {{"type": "object"}}}}]}}
+    if message["method"] == "initialize":
+        result = message["params"] | {{"capabilities": {{"tools": {{}}}}}}
+        result["serverInfo"] = result["clientInfo"]
+    elif message["method"] == "tools/call":
+        open("began", "w").close()
+        time.sleep({2 * QUIET})
+        result = {{"content": [{{"type": "text", "text": "Rested."}}]}}
+    if "id" in message:
+        print(json.dumps({{"jsonrpc": "2.0", "id": message["id"], "result": result}}), flush=True)
+"""
+# The arguments that name the server, and the name of its tool.
+STDIO_TOOLS = {
+    "claude": (["--permission-mode=default", "--mcp-config=.gemini/settings.json"], "mcp__s__rest"),
+    "gemini": ([], "mcp_s_rest"),
+}
+
+
+@pytest.mark.parametrize("name", STDIO_TOOLS)
+def test_a_quiet_mcp_call_is_work_and_its_permission_prompt_is_not(name, session, workspace):
+    start, (arguments, tool) = STARTS[name], STDIO_TOOLS[name]
+    (workspace / "server.py").write_text(STDIO_SERVER)
+    (workspace / ".gemini").mkdir()
+    servers = {"s": {"command": "/usr/bin/python3", "args": ["server.py"]}}
+    (workspace / ".gemini/settings.json").write_text(json.dumps({"mcpServers": servers}))
+    left, otherwise = [(tool, {})], script([])
+
+    def reply(request):
+        if left and TASK in json.dumps(request) and not is_aside(request):
+            return Reply([left.pop()], model=None)
+        return otherwise(request)
+
+    with session(name, arguments, reply) as (_, terminal, log):
+        if start.dialog:
+            terminal.answer(start.dialog, *start.keys)
+        terminal.expect("manual mode" if name == "claude" else start.prompt)
+        terminal.answer("", TASK)
+        terminal.answer(TASK, "Enter")
+        terminal.expect(permission := SESSIONS[name][1])
+        log.expect(state="waiting", task=TASK)
+        terminal.answer(permission, "Enter")
+        eventually((workspace / "began").exists)
+        began = time.time()
+        log.expect(state="working")
+        assert log.expect(state="waiting")["since"] > began + 2 * QUIET - 1

@@ -115,7 +115,7 @@ def test_ended_runs_ask_for_a_review_until_they_get_it(crenel, workspace, notice
 
     assert ended("echo 4 >>kept", "--isolate", "--name=apart").state == "review"
     first = runs.find("apart")
-    crenel("resume", "apart", "--", "sh", "-c", "echo 5 >other")
+    crenel("resume", "apart", "--", "sh", "-c", "echo 5 >other; sed -i s/4/6/ kept")
     resumed = read_overview(runs.find("apart"))
     assert (read_overview(first).state, resumed.state, resumed.added) == ("ended", "review", 2)
     assert crenel("apply", "apart", "-y").returncode == 0
@@ -126,6 +126,20 @@ def test_ended_runs_ask_for_a_review_until_they_get_it(crenel, workspace, notice
 
     (first.folder / "activity.json").write_text('{"state": 1}')
     assert read_overview(first).project == "workspace"
+
+
+def test_a_person_who_is_away_is_asked_once_for_a_destination(crenel, site, notices):
+    status = f"curl -so /dev/null -w '%{{http_code}} ' {site.url()}"
+    flags = [*site.known, "--name=away"]
+    crenel("run", "-d", *flags, "--", "sh", "-c", status)
+    eventually(notices)
+    assert notices()[0][0].endswith(f"waiting for approval: {site.destination}")
+    crenel("approve", "away", site.destination, "--scope=once")
+    eventually(lambda: site.requests)
+
+    crenel("run", *flags, "--ask-timeout=0.3", "--", "sh", "-c", f"{status}; {status}; true")
+    events = (runs.find("away").folder / "events.jsonl").read_text()
+    assert events.count("asking about") == 1 and len(site.requests) == 1
 
 
 def test_a_sandbox_cannot_choose_the_notify_program(crenel, workspace):

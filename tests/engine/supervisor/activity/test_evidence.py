@@ -40,9 +40,9 @@ class Sandbox:
         )
         return serial
 
-    def sign(self, after=2, requests=()):
+    def sign(self, after=2, requests=(), **more):
         running = self.processes.running.values()
-        return weigh(self.models.turns, running, [*requests], time.time() + after)
+        return weigh(self.models.turns, running, [*requests], time.time() + after, **more)
 
 
 @pytest.fixture
@@ -101,7 +101,6 @@ async def test_servers_helpers_and_titles_are_no_work(traffic, sandbox):
         (("TaskOutput", {"task_id": "a", "timeout": 90_000}), 90),
         (("read_bash", {"shellId": "0", "delay": 30}), 30),
         (("wait_agent", {"targets": ["a"]}), 600),
-        (("mcp__tracker__search", {"query": "a"}), 10),
         (("AskUserQuestion", {"questions": [{"question": "Is timeout: 60 enough?"}]}), 0),
         (bash("make", timeout=90_000), 0),
     ],
@@ -110,6 +109,27 @@ async def test_a_tool_may_wait_without_a_process(traffic, sandbox, call, seconds
     await Chat(traffic).say("go", calls=[call])
     assert sandbox.sign(after=seconds + 1) == "none"
     assert not seconds or sandbox.sign(after=seconds / 10) == "work"
+
+
+async def test_an_mcp_call_runs_for_as_long_as_the_agent_draws(traffic, sandbox):
+    chat = Chat(traffic)
+    (call,) = await chat.say("go", calls=[("mcp__tracker__search", {"query": "a"})])
+    assert (sandbox.sign(after=900, is_drawing=lambda: True), sandbox.sign()) == ("work", "none")
+    await chat.say(result(call, ""))
+    assert sandbox.sign(is_drawing=lambda: True) == "none"
+
+
+@pytest.mark.parametrize(
+    ("reply", "said"),
+    [
+        ("## Summary\n\n- **Bug in `a*b*c`** is *fixed*.\n- More", "Bug in a*b*c is fixed."),
+        ("Done.\n\n**Merge [the fix](https://a.test/1)?**\n\n---", "Merge the fix?"),
+        ("2 * 3 * 4 in __init__.py, *.py and a[0]", "2 * 3 * 4 in __init__.py, *.py and a[0]"),
+    ],
+)
+async def test_closing_words_lose_their_markdown(traffic, reply, said):
+    await Chat(traffic).say("go", reply=reply)
+    assert traffic.models.turns.said == said
 
 
 async def test_only_a_tools_own_request_is_work(traffic, sandbox):
