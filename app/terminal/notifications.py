@@ -5,6 +5,7 @@ import shlex
 
 from ...engine.control.messages import Question, destination_of
 from ...engine.model.cause import without_repeats
+from ...engine.model.zones import MAIN
 from ...engine.util.text import clip, escape_controls
 from ...engine.view.question_text import held_for, size_text
 
@@ -26,7 +27,12 @@ def waiting_line(question: Question, how: str) -> str:
     )
     size = size_text(question["size"]) if "size" in question else ""
     about = ", ".join(filter(None, (asked, size, clip(held_for(question), REASON_WIDTH))))
-    return f"crenel: {destination(question)} waits for you ({about}). {how}{_claim(question)}"
+    return f"crenel: {_subject(question)} waits for you ({about}). {how}{_claim(question)}"
+
+
+def _subject(question: Question) -> str:
+    zone = question.get("zone", MAIN)
+    return destination(question) + f" from the zone {zone}" * (zone != MAIN)
 
 
 def how_to_answer(question: Question, run_id: str, hotkey: str | None) -> str:
@@ -37,7 +43,7 @@ def how_to_answer(question: Question, run_id: str, hotkey: str | None) -> str:
     if hotkey:
         return f"Press {hotkey} to answer"
     command = f"crenel approve {run_id[:8]} {shlex.quote(destination(question))}"
-    if held_for(question):
+    if held_for(question) or "zone" in question:
         command += f" --question {question['id']}"
     return f"Answer in `crenel`, or with `{command}{' [--mask]' if can_mask else ''}`"
 
@@ -61,7 +67,7 @@ def title(destinations: list[str], hotkey: str | None) -> str:
 
 
 def alert(question: Question) -> bytes:
-    return announcement(f"{destination(question)} waits for your answer")
+    return announcement(f"{_subject(question)} waits for your answer")
 
 
 def announcement(text: str) -> bytes:

@@ -134,11 +134,11 @@ class Authorizer:
     def denial_counts(self) -> Counter[str]:
         return self._log.denial_counts
 
-    def close(self) -> None:
+    def close(self, ended: str = "run") -> None:
         if self._closed:
             return
         self._closed = True
-        self._queue.deny_all("the run ended before an answer")
+        self._queue.deny_all(f"the {ended} ended before an answer")
         if self._settings.unlisted == "allow":
             self._log.audit_completed()
 

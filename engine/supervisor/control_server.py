@@ -133,7 +133,8 @@ class ControlServer:
             status["activity"] = self.activity
         if self._run.meter:
             status["spending"] = self._run.meter.spending()
-        if ports := [port for each in self._run for port in each.ports.ports()]:
+        alive = (each for each in self._run if not each.has_ended)
+        if ports := [port for each in alive for port in each.ports.ports()]:
             status["ports"] = ports
         if zones := self.zones():
             status["zones"] = zones

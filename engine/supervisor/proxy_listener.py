@@ -69,13 +69,13 @@ class ProxyListener:
         self._watch(listener, self._accept)
 
     def listen_fallback_ports(self, listeners: list[int]) -> None:
-        """Serves the ports that replace redirection, if any, and schedules the proxy's import.
-
-        Call it as the command starts.
-        """
-        self._warm_up = asyncio.get_running_loop().call_later(WARM_UP_DELAY, lambda: self._proxy)
+        """Serves the ports that replace redirection, if any."""
         for fd in listeners:
             self._watch(socket.socket(fileno=fd), self._accept)
+
+    def warm_up_soon(self) -> None:
+        """Schedules the proxy's import. Call it as the command starts."""
+        self._warm_up = asyncio.get_running_loop().call_later(WARM_UP_DELAY, lambda: self._proxy)
 
     def in_flight(self) -> list[InFlight]:
         return self._proxy.in_flight() if self._loaded else []

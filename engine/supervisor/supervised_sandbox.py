@@ -107,6 +107,8 @@ class SupervisedSandbox:
         if self._ssh_agent:
             self._ssh_agent.start()
         self.proxy.listen_fallback_ports(listeners)
+        if self.is_main:  # Few zones make requests, and the import would delay the command.
+            self.proxy.warm_up_soon()
         if not launched.captures:
             self.denials.warn_of_no_tracing()
         self.console.start(inputs, outputs, close_stdin=close_stdin)
@@ -114,12 +116,13 @@ class SupervisedSandbox:
 
     async def close(self) -> None:
         """Records what was still open when the sandbox ended."""
+        self.work.end()
         self.console.drain()
         self.execs.close()
         self._about_ssh = self._ssh_agent.close() if self._ssh_agent else []
         await self.proxy.settle()
         self.has_ended = True
-        self.authorizer.close()
+        self.authorizer.close("run" if self.is_main else "zone")
         await self.proxy.close()
         self.hints.output.close()
         self.denials.close()

@@ -151,6 +151,8 @@ class Supervisor:
         with phase(recorder, "container/stop"):
             self._activity.stop()
             await main.close()
+            if self._settings.limits:  # Its cgroup outlives init.
+                main.sandbox.backend.remove()
             warnings = await self._zones.stop(code) if self._zones else []
             spending = await run.meter.close() if run.meter else None
             warnings += await self._workspace.close()

@@ -34,6 +34,12 @@ class WorkLog:
         """Notes that the command is about to start. The sandbox has done no work before."""
         self._known_until = time.time()
 
+    def end(self) -> None:
+        """Notes that the sandbox has gone. If it was killed, it may have worked until now."""
+        if not self._is_final and self._known_until < (now := time.time()):
+            self._periods.append((self._known_until, now + _SHARE_DELAY, DIRTIED))
+        self._is_final = True
+
     async def since(self, moment: float, *, by_user: bool = False) -> list[Period]:
         """Returns each period of work that ended after that moment, with init's latest.
 

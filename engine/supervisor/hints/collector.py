@@ -41,7 +41,9 @@ class Hints:
         """`published` has the sandbox's port for each of the host's, and may grow."""
         self._settings, self._sandbox = settings, sandbox
         self._denials, self._redactor = denials, redactor
-        self._host_only = HostOnlyHints(init, processes, published, bool(sandbox.backend.image))
+        self._host_only = HostOnlyHints(
+            init, processes, published, bool(sandbox.backend.image), settings.policy.zones
+        )
         self._servers = UnpublishedServers(init, published.values())
         self._addresses = PrintedAddresses()
         self._ssh = SshHints(settings.git_ssh.hosts)

@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -36,9 +36,11 @@ class HostOnlyHints:
         processes: ProcessRecorder,
         published: Collection[int],
         has_image: bool,
+        zone_ports: Mapping[str, Collection[int]],
     ) -> None:
         """`published` holds the host's ports on which this run itself listens."""
         self._published, self._has_image = published, has_image
+        self._zone_at = {str(port): name for name, ports in zone_ports.items() for port in ports}
         self._missed: dict[str, None] = {}
         self._started: dict[str, None] = {}
         """The places where the command found no server at first, and then one of its own."""
@@ -51,7 +53,13 @@ class HostOnlyHints:
         processes.on_failure.append(self._failed)
 
     def warnings(self) -> list[str]:
-        ports = self._port_lines(self._missed, "is the sandbox's own, and had no server")
+        what = "is the sandbox's own, and had no server"
+        ports = [
+            f"localhost:{port} {what}. Point the command at the zone, {name}:{port}"
+            for port, name in self._zone_at.items()
+            if port in self._missed
+        ]
+        ports += self._port_lines((at for at in self._missed if at not in self._zone_at), what)
         lines = first_lines([*ports, *self._socket_lines()], SUMMARY_LINES)
         if self._wanted_root:
             where = "in the image, with --dockerfile" if self._has_image else "on the host"
