@@ -144,6 +144,7 @@ ZONE_OPTIONS = {option.name: option for option in (
     Option("user", values.image_user),
     Option("workdir", values.working_folder),
     Option("stdio", values.switch),
+    Option("job", values.switch),
     Option("listen", values.port, "list"),
     Option("depends_on", values.zone_name, "list"),
     Option("start_timeout", values.seconds),

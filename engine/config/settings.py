@@ -178,6 +178,8 @@ class Settings(WorkspaceSettings, NetworkSettings, SandboxSettings):
     only_zones: tuple[str, ...] = ()
     depends_on: tuple[str, ...] = ()
     """The zones that must answer before this one's command starts."""
+    job: bool = False
+    """Whether the zone is ready only once its command has succeeded."""
     start_timeout: float = 120
     """The seconds that a zone's command has until its ports answer."""
 

@@ -136,6 +136,8 @@ def _check(zone: Settings, has_image: bool) -> None:
         raise CrenelError(f"{key} replaces an image's own. Give the zone an image, or leave it out")
     if zone.stdio and (zone.listen or zone.ports):
         raise CrenelError("a stdio server has no ports. Leave out stdio, or listen and ports")
+    if zone.job and (zone.listen or zone.stdio):
+        raise CrenelError("a job has ended before others start. Leave out job, or listen and stdio")
     if zone.workdir and not zone.workdir.is_absolute() and zone.workspace == "none":
         raise CrenelError("a relative workdir is in the workspace. Add `workspace: ro` or `rw`")
     for folder in zone.data:

@@ -110,6 +110,10 @@ class Recorder:
         """Records lines that were read off the terminal's screen, in place of its raw output."""
         self._output.screen(stream, text)
 
+    def end_output(self) -> None:
+        """Records the last line of a zone that has ended, if that has no line end."""
+        self._output.close()
+
     def last_output(self) -> list[str]:
         """Records what waits for a line end, and returns the zone's last few lines, redacted."""
         return self._output.last_lines()

@@ -69,6 +69,6 @@ class ZoneGroup:
 
     def _tell_of_wait(self, say: Callable[[str], None]) -> None:
         for each in self._zones:
-            if each.state == "starting" and each.zone.settings.listen:
+            if each.state == "starting":
                 logs = f"crenel logs {self._run.recorder.run_id[:8]} --zone {each.name}"
-                say(f"waiting for zone {each.name} to listen on {each.awaited}; see → {logs}")
+                say(f"waiting for zone {each.name} to {each.awaited}; see → {logs}")

@@ -1,6 +1,7 @@
 """Takes one zone from its launch to its end, and records each change of its state."""
 
 import asyncio
+import math
 import time
 from contextlib import suppress
 
@@ -17,7 +18,7 @@ from .readiness import until_listening
 STOP_GRACE = 10
 # After SIGKILL, init has this many seconds to say so before its sandbox is removed.
 KILL_PATIENCE = 5
-# A zone that lists no port has started if its command lasts this many seconds, or succeeds.
+# A zone with no other sign of readiness has started if its command lasts this many seconds.
 PROBATION = 0.1
 # Characters of each line of the last output.
 LINE_SHOWN = 300
@@ -47,9 +48,10 @@ class ZoneLifeCycle:
 
     @property
     def awaited(self) -> str:
-        """Names the ports that it must listen on, such as `ports 80, 443`."""
-        ports = self.zone.settings.listen
-        return f"port{'s' * (len(ports) > 1)} {', '.join(map(str, ports))}"
+        """Says what it must do to be ready, such as `listen on ports 80, 443`."""
+        if ports := self.zone.settings.listen:
+            return f"listen on port{'s' * (len(ports) > 1)} {', '.join(map(str, ports))}"
+        return "finish"
 
     async def start(self) -> None:
         """Launches the command, and returns once it answers. Raises `CrenelError`."""
@@ -64,7 +66,9 @@ class ZoneLifeCycle:
         self._set("starting")
         self._ended = asyncio.create_task(self._until_ended())
         await self._until_ready(self._ended)
-        if self.state == "starting":
+        if self.state == "exited":
+            await asyncio.shield(self._ended)
+        else:
             zone_events.record_ready(zone)
             self._set("ready")
         zone.init.start_is_over.set()
@@ -86,32 +90,25 @@ class ZoneLifeCycle:
 
     async def _until_ready(self, ended: asyncio.Task[None]) -> None:
         settings = self.zone.settings
-        if not settings.listen:
-            await asyncio.wait([ended], timeout=0 if settings.stdio else PROBATION)
-            if self.state == "failed":
-                await asyncio.shield(ended)
-                raise self._failure(self.problem)
-            return
-        listening = asyncio.create_task(until_listening(self.zone.init, settings.listen))
+        if settings.listen:
+            ready = asyncio.create_task(until_listening(self.zone.init, settings.listen))
+        else:
+            wait = math.inf if settings.job else 0 if settings.stdio else PROBATION
+            ready = asyncio.create_task(asyncio.sleep(wait))
         try:
-            await asyncio.wait(
-                [listening, ended],
-                timeout=settings.start_timeout,
-                return_when=asyncio.FIRST_COMPLETED,
+            done, _ = await asyncio.wait(
+                [ready, ended], timeout=settings.start_timeout, return_when=asyncio.FIRST_COMPLETED
             )
         finally:
-            listening.cancel()
+            ready.cancel()
         if self.state == "failed":
             await asyncio.shield(ended)
+            early = f", and did not {self.awaited}" * bool(settings.listen)
             hint = ". A server must stay in the foreground" * (self._code == 0)
-            raise self._failure(f"{self.problem} before it listened on {self.awaited}{hint}")
-        if not listening.done():
+            raise self._failure(self.problem + early + hint)
+        if not done and self.state == "starting":
             within = duration(settings.start_timeout * 1000)
-            raise self._failure(
-                f"it did not listen on {self.awaited} within {within}. "
-                "Check its `listen`, or raise its `start_timeout`"
-            )
-        listening.result()
+            raise self._failure(f"it did not {self.awaited} within {within} (start_timeout)")
 
     async def _until_ended(self) -> None:
         zone = self.zone
@@ -141,6 +138,7 @@ class ZoneLifeCycle:
         if self._code is None:  # It may still run, and its output would never end.
             await asyncio.to_thread(zone.sandbox.backend.remove)
         await zone.close()
+        zone.recorder.end_output()
         zone.init.start_is_over.set()
         # Its data is free for another run only once the container has gone.
         with suppress(OSError):

@@ -27,13 +27,14 @@ def test_zones_start_in_turn_and_stop_cleanly(crenel, backend, workspace, crenel
         workspace,
         web={"command": listener(80, closes), "listen": [80], "depends_on": ["db"]},
         db={"command": listener(5432, closes), "listen": [5432]},
-        job={"command": ["sh", "-c", "echo made > by-zone"], "workspace": "rw"},
+        job={"command": ["sh", "-c", "sleep 0.3; date > by-zone"], "workspace": "rw", "job": True},
         mounts=["/usr:/usr:ro"] * (len(backend) > 1),
     )
-    script = "until test -e by-zone; do sleep 0.05; done; umask; exit 3"
+    script = "test -s by-zone && umask; busybox nc localhost 5432; exit 3"
     result = crenel("run", "--trust", *backend, "--", "sh", "-c", script, umask=0o027)
     assert (result.returncode, result.stdout) == (3, "0027\n"), result.stderr
     assert "zone db in " in result.stderr and "at db:5432" in result.stderr
+    assert "Point the command at the zone, db:5432" in result.stderr
     assert "serving" not in result.stderr and "died" not in result.stderr
     assert [each for each in zone_events(recorded) if each[0] != "job"] == [
         *[("db", "started"), ("db", "ready"), ("web", "started"), ("web", "ready")],
@@ -57,7 +58,7 @@ def test_zones_start_in_turn_and_stop_cleanly(crenel, backend, workspace, crenel
         (
             {"command": ["sh", "-c", "curl -s b.test >/dev/null; printf '\\033[31mboom'; exit 7"]},
             [
-                "its command exited 7 before it listened on port 81\n  | boom\n",
+                "its command exited 7, and did not listen on port 81\n  | boom\n",
                 'allow with (under zones.bad): net allow_http "b.test',
             ],
         ),
@@ -65,12 +66,13 @@ def test_zones_start_in_turn_and_stop_cleanly(crenel, backend, workspace, crenel
             {"command": ["sleep", "600"], "start_timeout": 0.2},
             ["it did not listen on port 81 within"],
         ),
+        ({"command": ["absent"], "listen": [], "job": True}, ["exited 127\n  | ", "absent"]),
     ],
 )
 def test_a_zone_that_does_not_start_ends_the_run(crenel, workspace, recorded, marker, zone, said):
     declare(
         workspace,
-        bad=zone | {"listen": [81]},
+        bad={"listen": [81]} | zone,
         slow={"command": ["sleep", marker], "listen": [82]},
         after={"command": ["true"], "depends_on": ["bad"]},
     )
@@ -99,6 +101,15 @@ def test_a_zone_that_dies_is_reported_and_the_run_goes_on(crenel, workspace, rec
     assert "zone db died after" in result.stderr and "exited 143\n  | last words" in result.stderr
     (died,) = (each for each in recorded("events") if each["level"] == "error")
     assert (died["zone"], died["event"], died["data"]["stopped"]) == ("db", "zone.exited", False)
+
+
+def test_a_zone_that_ignores_its_stop_signal_is_killed(crenel, workspace, marker):
+    declare(
+        workspace, db={"command": listener(81, f"trap '' TERM; sleep {marker} &"), "listen": [81]}
+    )
+    result = crenel("run", "--trust", "--backend=bubblewrap", "--", "true")
+    assert result.returncode == 0 and not processes_with(marker)
+    assert "zone db was killed, as it still ran 10s after SIGTERM" in result.stderr
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])

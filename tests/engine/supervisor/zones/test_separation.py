@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from crenel.app.terminal.notifications import how_to_answer, waiting_line
 from crenel.engine.config.remembered_rules import RememberedRules
 from crenel.engine.control import client
 from crenel.engine.model.project import Project
@@ -39,6 +40,8 @@ def test_an_answer_is_for_its_zone_alone(crenel, workspace, site, recorded):
     eventually(lambda: len(waiting()) == 3)
     asked = waiting()
     assert sorted(each["id"] for each in asked.values()) == [1, 2, 3]
+    line = waiting_line(asked["one"], how_to_answer(asked["one"], run, None))
+    assert "from the zone one waits" in line and f"--question {asked['one']['id']}`" in line
     with pytest.raises(CrenelError, match="was answered or has changed"):
         answer(asked["one"], zone="two")
     with pytest.raises(CrenelError, match="only main, one, two"):
