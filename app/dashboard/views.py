@@ -1,11 +1,11 @@
 """Lays the panes out together or one at a time, and tracks which of them is in front."""
 
+import time
 from typing import Any
 
 from textual import events
 from textual.app import ComposeResult
 from textual.containers import Horizontal
-from textual.timer import Timer
 from textual.widgets import Input
 
 from ...engine.record.runs import Run
@@ -29,8 +29,10 @@ from .tabs import tabs
 STACKED = 24
 # From this width on, they stay there while another view is in front.
 ROOMY = 110
-# Two frames, in which the list shows its cursor before the views turn to that run.
-FOLLOW_SECONDS = 0.035
+# Moves of the list's cursor that come this close together are those of a key that is held down.
+KEY_REPEAT_SECONDS = 0.15
+# The views turn to a run once the list has painted its cursor, and later while a key is held down.
+PAINT_SECONDS, PASSING_SECONDS = 0.005, 0.07
 # The list's border and heading, and the runs that it shows even if they have all ended.
 FRAME, FEW_RUNS = 3, 3
 
@@ -54,7 +56,8 @@ class Views(Horizontal):
         self._watched: str | None = None
         self._height: int | None = None
         self._followed: object = None
-        self._following: Timer | None = None
+        self._is_due, self._turned_at = False, 0.0
+        """Whether the views are about to follow the selection, and when it last changed."""
 
     def pane[P](self, kind: type[P]) -> P:
         return next(pane for pane in self.panes.values() if isinstance(pane, kind))
@@ -134,12 +137,14 @@ class Views(Horizontal):
         its cursor keeps up with the keys, and the runs that it only passes are not read."""
         if self._selection() == self._followed:
             self.lay_out()
-        elif not self._following:
-            self._following = self.set_timer(FOLLOW_SECONDS, self.follow)
+        elif not self._is_due:
+            is_held = time.monotonic() - self._turned_at < KEY_REPEAT_SECONDS
+            self._is_due, self._turned_at = True, time.monotonic()
+            self.set_timer(PASSING_SECONDS if is_held else PAINT_SECONDS, self.follow)
 
     def follow(self) -> None:
         """Brings the views on screen up to date with the selected run."""
-        run, self._followed, self._following = self.runs.list.current, self._selection(), None
+        run, self._followed, self._is_due = self.runs.list.current, self._selection(), False
         may_show = self._view is self.live_screen if self._is_chosen else self._awaits_typing(run)
         self.live_screen.watch_run(run if may_show or self.live_screen.display else None)
         self._suit(run)

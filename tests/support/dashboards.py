@@ -74,7 +74,7 @@ class Viewer:
 
     async def settle(self):
         """Waits for the updates that the dashboard has put off."""
-        await self.until(lambda: not (self.main._listing or self.views._following))
+        await self.until(lambda: not (self.main._listing or self.views._is_due))
         await self.pilot.pause()
 
     async def on_cursor(self, text):
