@@ -11,8 +11,9 @@ from ..policy.rules import WEB_PORTS, Request, rule_line
 from ..record.events import Malformed
 from ..util.errors import CrenelError
 from . import tcp_relay
+from .busy_polling import ReplyTimer
+from .connection_pool import ConnectionPool
 from .context import ConnectionContext, ProxyContext
-from .dialler import ConnectionPool
 from .flow import HttpFlow
 from .http import error_responses, headers
 from .http.connection import HttpConnection
@@ -189,7 +190,8 @@ class ClientConnection:
                 passes = await self._wait_for_answer(tracked)
             if passes:
                 server = server or await self._context.dialler.dial(target, (), as_is=True)
-                tcp_relay.join(self._transport, server, tracked)
+                timer = ReplyTimer(self._context.poller) if tracked.exchange.to_zone else None
+                tcp_relay.join(self._transport, server, tracked, timer=timer)
                 return
         except OSError as error:
             tracked.upstream_failed(describe(error))

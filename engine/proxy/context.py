@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..model.cause import Cause
+from .busy_polling import BusyPoller
+from .connection_pool import ConnectionPool, IdlePool
 from .credentials.injector import RunCredentials
 from .credentials.refused_logins import RefusedLogins
-from .dialler import ConnectionPool, Dialler, IdlePool
+from .dialler import Dialler
 from .dns import FakeIpResolver
 from .guards import Guard
 from .http.connection import HttpConnection
@@ -34,6 +36,7 @@ class ProxyContext:
     guards: list[Guard] = field(default_factory=list[Guard])
     refused_logins: RefusedLogins = field(default_factory=RefusedLogins)
     idle_pool: IdlePool = field(default_factory=IdlePool)
+    poller: BusyPoller = field(default_factory=BusyPoller)
     trusted: set[Origin] = field(default_factory=set[Origin])
     """Where some client has accepted the run's certificate."""
     tasks: set[asyncio.Task[None]] = field(default_factory=set[asyncio.Task[None]])

@@ -5,6 +5,7 @@ from collections.abc import Coroutine
 from dataclasses import dataclass, field
 from typing import Any
 
+from .busy_polling import ReplyTimer
 from .origin import Refusal
 from .request_log import TrackedRequest
 from .rewriter import Rewriter
@@ -19,6 +20,7 @@ def join(
     tracked: TrackedRequest,
     masker: Rewriter | None = None,
     messages: OutboundMessages | None = None,
+    timer: ReplyTimer | None = None,
 ) -> None:
     """Relays until both directions have ended, and then finishes `tracked`."""
 
@@ -27,8 +29,8 @@ def join(
         client.abort()
         server.abort()
 
-    upward = _Direction(client, server, tracked, None, from_server=False)
-    downward = _Direction(server, client, tracked, masker, from_server=True)
+    upward = _Direction(client, server, tracked, None, timer, from_server=False)
+    downward = _Direction(server, client, tracked, masker, timer, from_server=True)
     upward.opposite, downward.opposite = downward, upward
     tracked.on_unrecorded = cut
     if messages:
@@ -46,6 +48,7 @@ class _Direction:
     tracked: TrackedRequest
     masker: Rewriter | None
     """Masks what the server sends before anything else sees it."""
+    timer: ReplyTimer | None
     from_server: bool
     opposite: "_Direction" = field(init=False)
     done: bool = False
@@ -92,6 +95,9 @@ class _Direction:
             return
         (tracked.received if self.from_server else tracked.sent).count(data)
         self.sink.write(data)
+        if self.timer:
+            self.sink.flush()
+            self.timer.forwarded(self.from_server)
         if tap := tracked.tap:
             (tap.received if self.from_server else tap.sent)(data)
         self.source.pause("pipe", self.sink.full)
