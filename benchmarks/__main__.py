@@ -24,6 +24,7 @@ from . import (
     starts,
     tracing,
     traffic,
+    zones,
 )
 from .scene import scene
 
@@ -47,6 +48,8 @@ WITH_TARGETS = {
     "checkpoints": checkpoints.checkpoints,
     "isolated": isolation.isolated,
     "turns": conversation.turns,
+    "zone-start": zones.start,
+    "zone-query": zones.query,
 }
 ON_REQUEST = {
     "workspace": starts.workspace,

@@ -9,9 +9,7 @@ from ..init_client import InitClient
 
 async def until_listening(init: InitClient, ports: Sequence[int]) -> None:
     """Returns once the zone answers at each port. Cancel it if the zone ends first."""
-    if ports:
-        ready = asyncio.Event()
-        init.subscribe(PortsReady, lambda _: ready.set())
-        init.tell(AwaitPorts(ports=[*ports]))
-        await ready.wait()
-    init.start_is_over.set()
+    ready = asyncio.Event()
+    init.subscribe(PortsReady, lambda _: ready.set())
+    init.tell(AwaitPorts(ports=[*ports]))
+    await ready.wait()
