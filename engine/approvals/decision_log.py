@@ -105,11 +105,14 @@ class DecisionLog:
         """Lists the blocked destinations, most often blocked first. The hints are made now, since
         an answer may have added a deny rule."""
         rows: list[Blocked] = []
+        redact = self.recorder.redactor.only_known
         for where, count in self._denials.most_common():
             request, trace = self._examples[where]
             line = self._allow_line(request) if "allow_with" in trace else None
-            reason = trace.get("reason", "")
-            rows.append(Blocked(destination=where, count=count, allow_with=line, reason=reason))
+            reason = redact(trace.get("reason", ""))
+            if (name := redact(where)) != where:  # No rule should hold a secret.
+                line = None
+            rows.append(Blocked(destination=name, count=count, allow_with=line, reason=reason))
         return [*map(self.recorder.in_zone, rows)]
 
     def blocked_totals(self) -> BlockedTotals:

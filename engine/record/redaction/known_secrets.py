@@ -21,6 +21,8 @@ _STRETCH, _STRETCHES = re.compile(rb"[A-Za-z0-9]{5}"), 3
 _SEARCHED = 24
 # A longer form, of a whole key file say, is found by its lines where it is wrapped.
 _LONGEST_WRAPPED = 4096
+# A host's name is recorded in lower case. A shorter secret in that form may be an ordinary word.
+_FITS_HOST_NAME = re.compile(r"[\w.-]{12,253}", re.ASCII)
 
 
 class SecretMatch(NamedTuple):
@@ -60,6 +62,8 @@ class KnownSecrets:
         self.names[value] = name
         added = dict.fromkeys(base64_forms(value), _Form(name, in_base64=True))
         added |= dict.fromkeys(plain_forms(value), _Form(name, in_base64=False))
+        if _FITS_HOST_NAME.fullmatch(value) and (folded := value.lower().encode()) not in added:
+            self._forms.setdefault(folded, _Form(None, in_base64=False))
         self._forms |= added
         self.reach = max(self.reach, *map(_span, added))
         self._search = None
