@@ -51,6 +51,7 @@ _NUMBERS = {
     "mkdirat": (258, 34),
     "move_mount": (429, 429),
     "open": (2, None),
+    "open_tree": (428, 428),
     "openat": (257, 56),
     "openat2": (437, 437),
     "pidfd_getfd": (438, 438),

@@ -11,10 +11,9 @@ class BackendInfo(NamedTuple):
     name: str
     title: str
     runs_images: bool = False
-    enforces_limits: bool = False
     linux_only: bool = False
     marker: str | None = None
-    """If its sandbox can outlive a crash, the file in the live folder that says it was begun."""
+    """The file in the live folder which says that something was begun that can outlive a crash."""
 
     @property
     def runs_here(self) -> bool:
@@ -23,7 +22,7 @@ class BackendInfo(NamedTuple):
 
 # In the order in which they are tried.
 _ALL = (
-    BackendInfo("bubblewrap", "bubblewrap", linux_only=True),
-    BackendInfo("docker", "Docker", runs_images=True, enforces_limits=True, marker="init.sock"),
+    BackendInfo("bubblewrap", "bubblewrap", linux_only=True, marker="cgroups"),
+    BackendInfo("docker", "Docker", runs_images=True, marker="init.sock"),
 )
 BACKENDS = {backend.name: backend for backend in _ALL}

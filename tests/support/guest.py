@@ -21,7 +21,7 @@ SHARES = ("virtiofs", "9p", "mirrored", "shifted")
 _SYSTEM = "base-files,busybox-static,docker.io,bindfs,linux-image-{}"
 _TOOLS = (
     "base-files,dash,bash,coreutils,grep,sed,findutils,ncurses-bin,busybox,python3,git,curl,"
-    "bubblewrap,apparmor,apparmor-profiles,openssh-client"
+    "bubblewrap,apparmor,apparmor-profiles,openssh-client,systemd,dbus-user-session,util-linux"
 )
 _MODULES = "virtio_pci virtio_blk virtio_net crc32c_generic ext4 overlay virtiofs 9pnet_virtio 9p"
 _MACHINES = {

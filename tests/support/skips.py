@@ -13,6 +13,7 @@ ACCEPTED = (
     "needs /dev/fuse",
     "needs ext4",
     "needs a tmpfs",
+    "needs cgroups that root can write",
     "needs a file system with birth times",
     # Debian 12's git is older than the format.
     "this git has no reftable",

@@ -21,9 +21,4 @@ def candidates(settings: SandboxSettings) -> list[BackendInfo]:
     found = [backend for backend in found if backend.name == settings.backend] or found
     if not (usable := [backend for backend in found if backend.runs_here]):
         raise CrenelError(f"{found[0].title} is for Linux only. Use --backend docker")
-    if settings.limits and not usable[0].enforces_limits:
-        raise CrenelError(
-            f"{usable[0].title} cannot enforce a limit on {' or '.join(settings.limits)}. Use "
-            "Docker (--image IMAGE, or --backend docker), or drop the limit"
-        )
     return usable

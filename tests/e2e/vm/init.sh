@@ -14,7 +14,7 @@ mount -t proc proc /proc
 mount -t sysfs sys /sys
 mount -t cgroup2 cgroup /sys/fs/cgroup
 # In the root group, dockerd would find no way to limit swap.
-echo +memory >/sys/fs/cgroup/cgroup.subtree_control
+echo +cpu +memory +pids >/sys/fs/cgroup/cgroup.subtree_control
 mkdir /sys/fs/cgroup/engine && echo $$ >/sys/fs/cgroup/engine/cgroup.procs
 mount -t tmpfs run /run
 mkdir /dev/pts && mount -t devpts pts /dev/pts

@@ -1,4 +1,4 @@
-"""Limits on memory, CPU and processes."""
+"""Limits on memory, CPU and processes, under Docker."""
 
 import pytest
 
@@ -50,13 +50,6 @@ def test_a_limit_that_the_engine_drops_stops_the_run(sandboxed, engine, monkeypa
         result = sandboxed("echo ran", "--pids=20")
     assert (result.returncode, result.stdout) == (125, "")
     assert "cannot enforce the limit on pids" in result.stderr
-
-
-@pytest.mark.parametrize("flags", [[], ["--backend=bubblewrap"]])
-def test_bubblewrap_refuses_limits(crenel, flags):
-    result = crenel("run", *flags, "--memory=1g", "--cpus=1", "--", "echo", "ran")
-    assert (result.returncode, result.stdout) == (125, "")
-    assert "cannot enforce a limit on memory or cpus" in result.stderr
 
 
 @pytest.mark.parametrize("flag", ["--memory=512", "--memory=1m", "--cpus=0", "--pids=2"])

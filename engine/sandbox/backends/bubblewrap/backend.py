@@ -6,9 +6,12 @@ import re
 import socket
 import subprocess
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from ....config.settings import SandboxSettings
 from ....guest import network
 from ....guest.channel import Failed, MessageChannel
 from ....guest.protocol import InitReady
@@ -16,6 +19,7 @@ from ....model import guest_paths
 from ....model.mount import Mount
 from ....process import spawn
 from ....process.spawn import expect
+from ....util import paths
 from ....util.errors import CrenelError
 from ...home import SandboxHome
 from ...transport import InitConnection
@@ -23,6 +27,9 @@ from ...zone_layout import host_name
 from ..base import Backend, BackendUnavailable
 from . import host_tools, packaged_settings, sysfs, system_layout
 from .home_mounts import STAGED, STAGING, HomeMounts
+
+if TYPE_CHECKING:
+    from .cgroup import SandboxCgroup
 
 _NS_GET_USERNS = 0xB701
 
@@ -50,6 +57,7 @@ It needs unprivileged user namespaces. To allow them:
 class Bubblewrap(Backend):
     _process: subprocess.Popen[bytes] | None = None
     _in_home: HomeMounts | None = None
+    _cgroup: "SandboxCgroup | None" = None
 
     def prepare(self) -> None:
         program = self._trusted.find("bwrap")
@@ -67,6 +75,13 @@ class Bubblewrap(Backend):
         command = [str(self._program), "--bind", str(self.root), "/", *_ISOLATION.split()]
         command += ["--hostname", host_name(self._settings)]
         command += ["--ro-bind", str(packaged_settings.folder()), str(packaged_settings.INSIDE)]
+        if self._settings.limits:
+            from .cgroup import SandboxCgroup
+
+            self._cgroup = SandboxCgroup(self._settings, self._run_id, live)
+            self._cgroup.create(self._trusted)
+            # As mount points, the folders above the cgroup cannot be moved aside for false ones.
+            command += ["--tmpfs", "/sys", "--tmpfs", "/sys/fs"]
         command += system_layout.options(mounts, live)
         for link in host_tools.links():
             command += ["--symlink", os.readlink(link), str(link)]
@@ -84,6 +99,7 @@ class Bubblewrap(Backend):
                 flag = "--dev-bind"
             target = self._in_home.staged(mount.target) if self._in_home else mount.target
             command += [flag, str(mount.source), str(target)]
+        command += self._cgroup.options() if self._cgroup else []
         ours, theirs = socket.socketpair()
         self._channel = MessageChannel(ours)
         with theirs:
@@ -93,7 +109,8 @@ class Bubblewrap(Backend):
         packaged_settings.link(self.root / "etc", places)
 
     def _spawn(self, command: list[str], channel: int) -> subprocess.Popen[bytes]:
-        def popen(before_exec: Callable[[], None] | None = None) -> subprocess.Popen[bytes]:
+        def popen(*steps: Callable[[], None]) -> subprocess.Popen[bytes]:
+            steps = (self._cgroup.join, *steps) if self._cgroup else steps
             return subprocess.Popen(
                 [*command, str(channel)],
                 pass_fds=[channel],
@@ -103,7 +120,7 @@ class Bubblewrap(Backend):
                 cwd="/",
                 env={},
                 start_new_session=True,
-                preexec_fn=before_exec,
+                preexec_fn=(lambda: [step() for step in steps]) if steps else None,
             )
 
         if self.overlay:
@@ -113,7 +130,11 @@ class Bubblewrap(Backend):
                 return start_within(self.overlay, popen)
             except OverlayRefused as refusal:
                 self.overlay.refused(str(refusal))
-        return popen()
+        try:
+            return popen()
+        except subprocess.SubprocessError:
+            assert self._cgroup
+            raise self._cgroup.refusal("the kernel lets no process into the new cgroup") from None
 
     def connect(self) -> InitConnection:
         assert self._process
@@ -130,21 +151,33 @@ class Bubblewrap(Backend):
             forbidden = any(word in complaint for word in ("namespace", "uid map", "loopback"))
             fix = f"\n{_NAMESPACE_FIX}" if forbidden else ""
             raise BackendUnavailable(f"bubblewrap does not start: {complaint}{fix}") from None
-        sockets = _set_up(namespaces, self._in_home, sysfs.is_wanted(self._settings))
+        sockets = _set_up(namespaces, self._in_home, self._settings)
         return InitConnection.passed(self._channel, sockets)
 
     def remove(self) -> None:
         if self._process:
             self._process.kill()
             self._process.wait()
+        if self._cgroup:
+            with suppress(CrenelError):  # A process that the kernel cannot end fails no run.
+                self._cgroup.remove()
+
+    @staticmethod
+    def remove_orphans(run_id: str) -> None:
+        from .cgroup import remove_listed
+
+        for live in (paths.live_dir(run_id), *paths.zones_dir(run_id).glob("*")):
+            remove_listed(live)
 
 
-def _set_up(namespaces: list[int], in_home: HomeMounts | None, with_sysfs: bool) -> list[int]:
+def _set_up(
+    namespaces: list[int], in_home: HomeMounts | None, settings: SandboxSettings
+) -> list[int]:
     """Has a child enter the sandbox, with the full rights of the user who owns it.
 
     Returns the sockets that it opened in the sandbox's network.
     """
-    work = partial(_in_namespaces, namespaces, in_home, with_sysfs)
+    work = partial(_in_namespaces, namespaces, in_home, settings)
     child, channel = spawn.with_channel(spawn.fork, work, *namespaces)
     for namespace in namespaces:
         os.close(namespace)
@@ -160,7 +193,10 @@ def _set_up(namespaces: list[int], in_home: HomeMounts | None, with_sysfs: bool)
 
 
 def _in_namespaces(
-    namespaces: list[int], in_home: HomeMounts | None, with_sysfs: bool, parent: MessageChannel
+    namespaces: list[int],
+    in_home: HomeMounts | None,
+    settings: SandboxSettings,
+    parent: MessageChannel,
 ) -> None:
     net, mounts = namespaces
     failure = "{}"
@@ -170,8 +206,8 @@ def _in_namespaces(
         Path("/proc/sys/net/ipv4/ping_group_range").write_text(f"{os.getgid()} {os.getgid()}")
         Path("/proc/sys/net/ipv4/ip_unprivileged_port_start").write_text("0")
         sockets = network.open_sockets()
-        if with_sysfs and (mount := sysfs.create()) is not None:
-            sysfs.attach(mount, mounts)
+        if sysfs.is_wanted(settings) and (mount := sysfs.create()) is not None:
+            sysfs.attach(mount, mounts, keep_cgroup=bool(settings.limits))
         failure = _HOME_CHANGED + " ({}). Try again, or use --fresh-home"
         if in_home:
             in_home.attach(mounts)

@@ -16,7 +16,8 @@ from .home_mounts import enter
 # As Docker hides them: the firmware's tables, and power readings that betray the host's keys.
 _HIDDEN = (b"sys/firmware", b"sys/devices/virtual/powercap")
 # From linux/mount.h. The attributes are read-only, nosuid, nodev and noexec.
-_CREATE, _ATTRIBUTES, _FROM_DESCRIPTOR = 6, 0xF, 4
+_CREATE, _ATTRIBUTES, _FROM_DESCRIPTOR, _CLONE_ALL = 6, 0xF, 4, 0x8001
+_CGROUP = b"sys/fs/cgroup"
 
 
 def is_wanted(settings: SandboxSettings) -> bool:
@@ -38,9 +39,13 @@ def create() -> int | None:
     return None
 
 
-def attach(mount: int, namespace: int) -> None:
+def attach(mount: int, namespace: int, *, keep_cgroup: bool) -> None:
+    """Mounts it. With `keep_cgroup`, the cgroup that bubblewrap has mounted stays in sight."""
     root = enter(namespace)
+    cgroup = syscalls.call("open_tree", root, _CGROUP, _CLONE_ALL) if keep_cgroup else None
     _place(mount, root, b"sys")
+    if cgroup is not None:
+        _place(cgroup, root, _CGROUP)
     for path in _HIDDEN:
         with suppress(FileNotFoundError):
             _place(_new_mount(b"tmpfs"), root, path)
