@@ -39,6 +39,8 @@ def take_user(launch: LaunchCommand) -> None:
     # search of PATH loads one at its first use.
     os.get_exec_path()
     sys.meta_path.clear()
+    with suppress(OSError):  # As an engine does. Here no folder of the host is writable.
+        os.makedirs(launch.cwd, exist_ok=True)
     privileges.become(user.uid, user.gid, user.groups, privileges.SERVICE)
 
 

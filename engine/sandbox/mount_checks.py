@@ -1,6 +1,7 @@
 """Tells which mounts no sandbox may have, under whatever name a folder is given."""
 
 import os
+from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 
@@ -27,6 +28,16 @@ def check_mount(mount: Mount) -> None:
         raise CrenelError(f"{mount.source} is a device or a folder of them, which no sandbox gets")
     if mount.target == Path("/") or mount.target.is_relative_to(guest_paths.ROOT):
         raise CrenelError(f"nothing can be mounted at {mount.target}. Choose another target")
+
+
+def check_data(folders: Iterable[Path], given: Iterable[Mount]) -> None:
+    """Raises CrenelError for a folder of a zone's `data` at which something else is mounted."""
+    taken = {mount.target for mount in given}
+    for folder in folders:
+        if folder in taken or within(folder, (*_KERNEL, guest_paths.ROOT)):
+            raise CrenelError(
+                f"{folder} cannot hold data, since something else is mounted there. Choose another"
+            )
 
 
 def _is_device(path: Path) -> bool:

@@ -30,7 +30,8 @@ class OwnFiles:
         """Writes what is known at once, sets the attributes, and returns the mounts."""
         settings, folder, has_image = self._settings, self._folder, bool(backend.image)
         shown = (*backend.mounts, *settings.mounts)
-        self._home.path = path_inside(shown, has_image=has_image)
+        lasting = (Mount(at, at, read_only=False) for at in settings.data)
+        self._home.path = path_inside((*shown, *lasting), has_image=has_image)
         self.home_inside = None if zone_layout.runs_as_image_user(settings) else self._home.path
         java_stores = java_truststore.store_places(backend, settings)
         mounts = generated_files.prepare(folder, self._texts(backend), java_stores)

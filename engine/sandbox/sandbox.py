@@ -29,6 +29,7 @@ from .environment import environment, proxy_variables
 from .failed_lookups import FailedLookups, make_folders
 from .home import SandboxHome
 from .host_python import init_command
+from .mount_checks import check_data
 from .own_files import OwnFiles
 
 if TYPE_CHECKING:
@@ -76,7 +77,7 @@ class Sandbox:
         self.home = kept_in / "home" if settings.fresh_home or zone else settings.project.home
         self._home = SandboxHome(self.home, self.say)
         self._files = OwnFiles(settings, self._live, self._home)
-        self._data = self._claim_data(zone) if zone and settings.data else None
+        self._data: DataSet | None = None
         if zone_layout.is_service_image(settings) and not zone_layout.runs_as_image_user(settings):
             self.notes.append(
                 f"zone {zone} runs as you, not as its image's user, since it can write your files"
@@ -181,7 +182,9 @@ class Sandbox:
             backend.overlay.copy_what_is_named(settings)
             backend.overlay.copy_what_zones_see(settings.zones)
         own += files.prepare(backend)
-        own += backend.keep_data(self._data) if self._data else ()
+        if self.zone and settings.data:
+            self._data = self._data or self._claim_data(self.zone)
+            own += backend.keep_data(self._data)
         self.cwd = zone_layout.working_folder(settings, backend.defaults, files.home_inside)
         chosen = {**files.chosen, **self._agent, **settings.env}
         base = {**backend.environment, **files.defaults}
@@ -200,6 +203,7 @@ class Sandbox:
     def _claim_data(self, zone: str) -> "DataSet":
         from .zone_data import claim
 
+        check_data(self.settings.data, zone_layout.host_folders(self.settings))
         data = claim(self.settings.project, zone, self._run_id, self.settings.resumes)
         if data.number > 1:
             self.notes.append(

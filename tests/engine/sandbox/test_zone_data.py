@@ -13,6 +13,7 @@ from crenel.engine.model.mount import Mount
 from crenel.engine.model.project import Project
 from crenel.engine.sandbox import zone_data, zone_layout
 from crenel.engine.sandbox.backends.docker import image_config
+from crenel.engine.sandbox.mount_checks import check_data
 from crenel.engine.util import paths
 from crenel.engine.util.errors import CrenelError
 
@@ -46,6 +47,14 @@ def test_a_set_is_measured_and_removed_unless_it_was_used_since_it_was_listed(wo
         remove_data(data, "earlier")
     remove_data(data, "a")
     assert zone_data.data_sets(None) == [] and not one.source.exists()
+
+
+@pytest.mark.parametrize("folder", ["/proc", "/dev/shm", "/crenel/run", "/app"])
+def test_data_is_refused_where_it_would_not_last(folder):
+    given = [Mount(Path("/x"), Path("/app"), read_only=True)]
+    check_data([Path("/app/cache"), Path("/device")], given)
+    with pytest.raises(CrenelError, match=f"{folder} cannot hold data"):
+        check_data([Path(folder)], given)
 
 
 def test_a_crash_is_cleared_in_the_engine_even_if_only_a_zone_used_it(monkeypatch):
