@@ -8,7 +8,6 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from docker import types
 from docker.errors import APIError, DockerException
 from requests import RequestException
 
@@ -23,25 +22,19 @@ from ..base import Backend, ImageJob, NoTrialRun, TrialRun
 from . import checks, engine, image_config, images
 from .direct import CHANNEL, DirectRoute, bind
 from .engine import LABEL, ZONE_LABEL, explained, find_engine
+from .host_config import host_config
 
 if TYPE_CHECKING:
     from ...zone_data import DataSet
     from .relayed import RelayedRoute
 
-# For init's set-up. It keeps SYS_PTRACE alone, and the command has none.
-_CAPABILITIES = ["NET_ADMIN", "DAC_OVERRIDE", "SETUID", "SETGID", "SETPCAP", "SYS_PTRACE"]
-# With these, init can give a zone's root what `privileges.SERVICE` lists.
-_ZONE_CAPABILITIES = ["CHOWN", "FOWNER", "KILL", "NET_BIND_SERVICE"]
 # Any user may listen on any port, and `localhost` includes ::1.
 _SYSCTLS = ("net.ipv4.ip_unprivileged_port_start", "net.ipv6.conf.lo.disable_ipv6")
 # How a runtime complains of the second, on a kernel without IPv6.
 _NO_IPV6 = re.compile(r"net[./]ipv6[./]conf")
 # Seconds. A paused engine never answers, and one that is only slow goes on without a listener.
 REMOVE_TIMEOUT = 10
-_NO_IMAGE = "cannot get the image"
 _NO_START = "the container does not start"
-# Docker's 64 MB crashes browsers. Only what is used takes memory, and it counts towards --memory.
-SHARED_MEMORY = "4g"
 
 
 class Docker(Backend):
@@ -55,7 +48,7 @@ class Docker(Backend):
         return find_engine(self._trusted)
 
     def image_job(self) -> ImageJob | None:
-        with explained(_NO_IMAGE):
+        with explained(images.NO_IMAGE):
             if images.is_ready(self._engine[0], self._settings):
                 return None
         return partial(images.obtain_apart, self._settings, self._trusted)
@@ -69,7 +62,7 @@ class Docker(Backend):
         self._filled = False
         self._sysctls = [name for name in _SYSCTLS if not self._may_be_local or _has_sysctl(name)]
         self._why_relayed = "this engine runs another kernel"
-        with explained(_NO_IMAGE):
+        with explained(images.NO_IMAGE):
             if self.image:
                 found = self._api.inspect_image(self.image)
             else:
@@ -222,7 +215,7 @@ class Docker(Backend):
             healthcheck={"test": ["NONE"]},
             environment={"LD_PRELOAD": "", "LD_AUDIT": ""},
             use_config_proxy=False,
-            host_config=self._host_config(mounts),
+            host_config=host_config(self._api, self._settings, mounts, self._sysctls),
         )["Id"]
         # With no detach keys, no bytes of the stream are taken for them.
         streams = {"stream": 1, "stdout": 1, "stderr": 1, "stdin": +route.relayed, "detachKeys": ""}
@@ -242,26 +235,6 @@ class Docker(Backend):
         """Returns the shared mounts, less the workspace if an overlay takes its place."""
         replaced = self._settings.project.workspace if self.overlay else None
         return [mount for mount in self._shared if mount.target != replaced]
-
-    def _host_config(self, mounts: list[Any]) -> object:
-        settings = self._settings
-        return self._api.create_host_config(
-            network_mode="none",
-            mounts=mounts,
-            cap_drop=["ALL"],
-            cap_add=_CAPABILITIES + _ZONE_CAPABILITIES * bool(self._zone),
-            security_opt=["no-new-privileges", "label=disable"],
-            sysctls=dict.fromkeys(self._sysctls, "0"),
-            userns_mode="host",
-            init=False,
-            auto_remove=True,
-            shm_size=SHARED_MEMORY,
-            log_config=types.LogConfig(type="none"),
-            mem_limit=settings.memory,
-            memswap_limit=settings.memory,  # Memory and swap together, so no swap.
-            nano_cpus=round(settings.cpus * 1e9) if settings.cpus else None,
-            pids_limit=settings.pids,
-        )
 
 
 def _belongs_to_init(target: Path) -> bool:

@@ -18,6 +18,7 @@ from . import buildkit_syntax, registry_logins
 from .engine import explained, find_engine
 
 DEFAULT_IMAGE = "python:3.13-slim"
+NO_IMAGE = "cannot get the image"
 
 type PullProgress = Callable[[str], None]
 
@@ -46,7 +47,7 @@ def obtain_apart(
     settings: SandboxSettings, trusted: TrustedExecutables, progress: PullProgress
 ) -> str:
     """Does as `obtain` with a client of its own, for a child process. Returns the name."""
-    with explained("cannot get the image"):
+    with explained(NO_IMAGE):
         return obtain(find_engine(trusted)[0], settings, trusted, progress)[0]
 
 
