@@ -34,9 +34,6 @@ class SummaryOption:
 
     def around(self, get_settings: Callable[[], Settings], launch: Launcher) -> int:
         """Launches a run, and sees to it that there is a summary however that fails."""
-        for number in (signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) != signal.SIG_IGN:
-                signal.signal(number, lambda number, _: sys.exit(128 + number))
         try:
             settings = get_settings()
         except BaseException as error:

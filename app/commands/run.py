@@ -48,11 +48,20 @@ def launch(settings_of: Callable[[Namespace], Settings], args: Namespace) -> int
     """Starts a run in the mode that the arguments ask for, and returns the exit code."""
     if args.ui and not interactive():
         raise CrenelError("--ui needs a terminal. Use -d to run in the background")
+    signal.signal(signal.SIGTERM, _give_up)
     if args.summary is None:
         return _launch(args, settings_of(args), lambda _run: None)
     from ..summary_option import SummaryOption
 
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, _give_up)
     return SummaryOption(args.summary).around(partial(settings_of, args), partial(_launch, args))
+
+
+def _give_up(number: int, _frame: object) -> None:
+    """Ends a start as Ctrl-C does. A repeat, as from timeout(1), must not cut the clean-up."""
+    signal.signal(number, signal.SIG_IGN)
+    sys.exit(128 + number)
 
 
 def _launch(args: Namespace, settings: Settings, started: Callable[[RunHandle], None]) -> int:
@@ -61,8 +70,6 @@ def _launch(args: Namespace, settings: Settings, started: Callable[[RunHandle], 
         settings = replace(settings, file_min_level="debug" if args.verbose == 1 else "trace")
     detached: bool = args.detach or args.ui
     terminal = terminal_for(detached)
-    # Until the command runs, SIGTERM gives the start up as Ctrl-C does, and leaves nothing.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     started(run := start_run(settings, terminal, say))
     report.banner(run.run_id, run.ready, settings, hotkeys=interactive() and not detached)
     if args.ui:

@@ -20,6 +20,8 @@ from .activity import RunActivity
 from .changes import read_changes
 from .redactor import ReportRedactor
 
+_EXIT_REASONS: dict[str | None, str] = {"timeout": " (--timeout)", "blocks": " (--fail-on-block)"}
+
 
 class AuditFinding(NamedTuple):
     verdict: str
@@ -60,6 +62,7 @@ class RunReport:
         if run.problem:
             return "its metadata is damaged"
         state = f"exited {run.metadata['exit_code']}" if run.state == "exited" else run.state
+        state += _EXIT_REASONS.get(run.metadata["exit_source"], "")
         return "still running" if elapsed is None else f"{state} after {duration(elapsed)}"
 
     @property

@@ -41,7 +41,7 @@ def test_the_job_fails_on_a_block_and_still_keeps_and_posts_all(job, crenel, wor
     found = json.loads((job.artifact / "summary.json").read_bytes())
     assert (found["blocks"]["network"], found["changes"]["created"]) == (1, 1)
     assert found["cost"]["cost_usd"] > 0 and found["budget"]["limit_usd"] == 5
-    for text in ("The tests pass now.", "other.test", "answer", "INTACT"):
+    for text in ("123 (--fail-on-block)", "The tests pass now.", "other.test", "answer", "INTACT"):
         assert text in job.comment.read_text()
     assert "+42" in (job.artifact / "changes.patch").read_text()
     assert not (workspace / "answer").exists()

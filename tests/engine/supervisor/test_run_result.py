@@ -120,6 +120,16 @@ def test_there_is_one_after_a_signal(workspace, summary, events, target, number,
     assert summary()["exit_source"] == source and summary()["run_id"]
 
 
+def test_a_start_that_is_given_up_has_one_when_the_command_returns(workspace, summary):
+    never_ready = {"command": ["sh", "-c", "touch up; sleep 600"], "listen": ["5432"]}
+    declare(workspace, db=never_ready | {"workspace": "rw"})
+    command = [*CRENEL, "run", "--trust", "--summary=out/s.json", "--", "true"]
+    with subprocess.Popen(command, cwd=workspace, stdin=subprocess.DEVNULL) as client:
+        eventually((workspace / "up").exists)
+        eventually(lambda: client.terminate() or client.poll() is not None)
+    assert client.returncode == 143 and summary()["run_id"] and "given up" in summary()["error"]
+
+
 @pytest.mark.parametrize(("text", "seconds"), [("90", 90), ("1h30m", 5400), ("none", None)])
 def test_the_forms_of_a_timeout(workspace, monkeypatch, text, seconds):
     monkeypatch.chdir(workspace)
