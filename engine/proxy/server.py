@@ -54,8 +54,9 @@ class Proxy:
     ) -> None:
         self.on_change: Callable[[], None] = lambda: None
         self.dial_sandbox: loopback.DialSandbox | None = None
-        self._own_names = loopback.names_on_host({*settings.add_hosts, *settings.policy.zones})
-        self._own_names.update(filter(None, [settings.zone]))
+        own_zone = {settings.zone} if settings.zone else set[str]()
+        self._zones = {*settings.policy.zones, *own_zone}
+        self._own_names = loopback.names_on_host({*settings.add_hosts, *self._zones}) | own_zone
         self.resolver = FakeIpResolver(self._own_names)
         self._forwarder = DnsForwarder(settings, authorizer, recorder)
         self._transports: set[Transport] = set()
@@ -98,7 +99,8 @@ class Proxy:
 
     def resolve(self, query: bytes, send: Callable[[bytes], None]) -> bool:
         """Answers one DNS message through `send`, now or later. Returns whether it is a query."""
-        if (asked := record_query(query)) and self._forwarder.takes(asked):
+        asked = record_query(query)
+        if asked and asked.name not in self._zones and self._forwarder.takes(asked):
             self._context.spawn(self._forwarder.answer(query, asked, send))
         elif reply := self.resolver.answer(query):
             send(reply)

@@ -9,7 +9,7 @@ from ...control.summary import ZoneState, ZoneStatus, advice
 from ...record import events
 from ...util.clock import duration
 from ...util.errors import CrenelError
-from ...util.text import clip, first_lines, plain_line
+from ...util.text import clip, first_few, first_lines, plain_line
 from ..supervised_sandbox import SupervisedSandbox
 from . import zone_events
 from .readiness import until_listening
@@ -107,8 +107,12 @@ class ZoneLifeCycle:
             hint = ". A server must stay in the foreground" * (self._code == 0)
             raise self._failure(self.problem + early + hint)
         if not done and self.state == "starting":
-            within = duration(settings.start_timeout * 1000)
-            raise self._failure(f"it did not {self.awaited} within {within} (start_timeout)")
+            found = [each["port"] for each in self.zone.ports.ports() if each["listening"]]
+            if settings.listen and {*settings.listen} <= {*found}:  # It is only busy.
+                return
+            within = f"within {duration(settings.start_timeout * 1000)} (start_timeout)"
+            others = f". It listens on {first_few([*map(str, found)])}" if found else ""
+            raise self._failure(f"it did not {self.awaited} {within}{others}")
 
     async def _until_ended(self) -> None:
         zone = self.zone

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 import pytest
 
 from crenel.engine.util.errors import CrenelError
-from support.proxying import PATIENCE, read_all, read_until
+from support.proxying import PATIENCE, dns_query, read_all, read_until
 
 
 def linked(net, port, *rules, **fields):
@@ -133,6 +133,16 @@ def test_a_rule_that_restricts_wins_before_anything_is_dialled(net, rule):
         client.sendall(b"\0\0\0\x08")
         read_all(client)
     assert (served.network()[0]["decision_trace"]["rule"], served.dialled) == (rule, [])
+
+
+def test_a_zones_name_is_not_the_hosts_name_for_loopback_and_is_never_looked_up(net, monkeypatch):
+    (hosts := net.folder / "hosts").write_text("127.0.0.1 db\n")
+    monkeypatch.setattr("crenel.engine.proxy.loopback.HOSTS", hosts)
+    served, replies = linked(net, 5432, zone="app"), []
+    for query in (dns_query("db"), dns_query("app"), text := dns_query("db", 16)):
+        served.call(served.proxy.resolve, query, replies.append)
+    assert [socket.inet_ntoa(reply[-4:]) for reply in replies[:2]] == ["28.18.1.0", "127.0.0.1"]
+    assert (len(replies[2]), replies[2][3] & 15) == (len(text), 0)
 
 
 def test_a_server_that_has_gone_is_reported_to_either_kind_of_client(net):

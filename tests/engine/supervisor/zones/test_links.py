@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from support.backends import EXPLICIT_PROXY
+from support.distant_engine import DistantEngine
 
 # Each port greets with its number of connections so far, and the client's address.
 SERVER = """
@@ -69,16 +70,21 @@ print(json.dumps(found))
 """
 
 
-@pytest.mark.parametrize("place", ["bubblewrap", "docker"])
+@pytest.mark.parametrize("place", ["bubblewrap", "docker", "relay"])
 def test_zones_reach_only_listed_ports_once_they_are_ready(
-    place, request, crenel, bubblewrap, workspace, recorded
+    place, request, crenel, bubblewrap, workspace, recorded, monkeypatch
 ):
     mounts = [f"{sys.base_prefix}:{sys.base_prefix}:ro"]
     python = [f"{sys.base_prefix}/bin/python3", "-I", "-S", "-c"]
     db = {"command": [*python, SERVER], "listen": [7001, 7002, 7003], "mounts": mounts}
-    if place == "docker":
+    if place != "bubblewrap":
         image = request.getfixturevalue("skeleton_image")
-        db |= {"backend": place, "image": image, "mounts": [*mounts, "/usr:/usr:ro"]}
+        db |= {"backend": "docker", "image": image, "mounts": [*mounts, "/usr:/usr:ro"]}
+    if place == "relay":
+        request.getfixturevalue("relay_image")
+        distant = DistantEngine(request.getfixturevalue("engine")).__enter__()
+        request.addfinalizer(distant.__exit__)
+        monkeypatch.setenv("DOCKER_HOST", distant.url)
     app = {"command": [*python, NEIGHBOUR], "listen": [7100], "mounts": mounts}
     project = {"mounts": mounts, "zones": {"db": db, "app": app}}
     (workspace / "agent.yaml").write_text(json.dumps(project))
