@@ -43,7 +43,9 @@ class AgentSetup:
         missing = () if settings.unlisted == "allow" else wanted
         self._uses = [Use(name, "") for name in missing if name not in settings.policy.fragments]
         self._is_logged_in = self._has_login()
-        self._grants = [] if self._is_logged_in else self._stored_grants()
+        stored = [] if self._is_logged_in else self._stored_grants()
+        self._grants = [grant for grant in stored if grant.name not in settings.zones_grants]
+        self._withheld = [grant.name for grant in stored if grant.name in settings.zones_grants]
 
     def apply(self, merge_over: Callable[[Layer], Settings], ask: AskToAllow) -> Settings:
         """Returns the run's settings. `merge_over` puts the user's layers over the agent's."""
@@ -61,7 +63,9 @@ class AgentSetup:
             without = f"{self._program} runs without {_listed(rights)}"
             flag = "--agent-setup " if agent.name in AGENTS else "--use agents/"
             notes.append(f"{without}. If it is {agent.title}, add {flag}{agent.name}")
-        if agent.grants and not (self._is_logged_in or self._grants):
+        for name in self._withheld:
+            notes.append(f"{name} is a zone's grant. For {agent.title} too, add --grant {name}")
+        if agent.grants and not (self._is_logged_in or self._grants or self._withheld):
             notes.append(f"no key is granted for {agent.title} → crenel grant {agent.grants[0]}")
         given = {mount.target for mount in settings.mounts}
         files = {

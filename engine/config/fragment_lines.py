@@ -15,7 +15,7 @@ from .values import ValueSource, Variable
 DEPTH_LIMIT = 16
 
 
-class Note(NamedTuple):
+class NoteLine(NamedTuple):
     text: str
 
 
@@ -24,7 +24,7 @@ class RegistryLine(NamedTuple):
     origin: str
 
 
-type FragmentLine = Statement | Variable | Note | RegistryLine
+type FragmentLine = Statement | Variable | NoteLine | RegistryLine
 
 
 def parse_fragment(
@@ -46,7 +46,7 @@ def _parse_line(words: list[str], source: ValueSource) -> FragmentLine:
         case ["env", text]:
             return values.variable(text, source)
         case ["note", text]:
-            return Note(text)
+            return NoteLine(text)
         case ["registry", toolchain]:
             return RegistryLine(toolchain, source.origin)
         case ["env" | "note" | "registry" as directive, *_]:
@@ -59,7 +59,7 @@ def describe_line(line: FragmentLine) -> str:
     match line:
         case Variable():
             return f"env {line}"
-        case Note():
+        case NoteLine():
             return f"note {quoted(line.text)}"
         case RegistryLine():
             return f"registry {line.toolchain}"

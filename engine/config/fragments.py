@@ -17,7 +17,7 @@ from ..util import paths
 from ..util.errors import CrenelError, error_context, unknown
 from ..util.text_files import read_bytes
 from . import values
-from .fragment_lines import DEPTH_LIMIT, FragmentLine, Note, RegistryLine, parse_fragment
+from .fragment_lines import DEPTH_LIMIT, FragmentLine, NoteLine, RegistryLine, parse_fragment
 from .policy_lines import Use
 from .shared_rules import SharedFile
 
@@ -88,7 +88,7 @@ class Expansion:
 
     @cached_property
     def policy(self) -> Policy:
-        return Policy(self._rules, self._used, self._fs_exec)
+        return Policy(self._rules, self._used, dict.fromkeys(self._fs_exec))
 
     @property
     def writable(self) -> list[Path]:
@@ -104,7 +104,7 @@ class Expansion:
                     self._fs_exec.append(line)
                 case values.Variable():
                     self.env.append(line)
-                case Note():
+                case NoteLine():
                     self.notes.append(line.text)
                 case RegistryLine():
                     self._toolchains.append((len(self._rules), line.toolchain, line.origin))

@@ -176,6 +176,8 @@ class Settings(WorkspaceSettings, NetworkSettings, SandboxSettings):
     max_run_mb: int = 10_000
     no_zones: bool = False
     only_zones: tuple[str, ...] = ()
+    zones_grants: tuple[str, ...] = ()
+    """The grants that the project's zones name, started or not. No agent gets one unasked."""
     depends_on: tuple[str, ...] = ()
     """The zones that must answer before this one's command starts."""
     job: bool = False

@@ -10,6 +10,7 @@ from ..model.project import Project
 from ..model.zones import MAIN, ZONE_LIMIT
 from ..policy.policy import ZonePorts
 from ..util.errors import CrenelError, error_context, unknown
+from ..util.text import first_few
 from .fragments import Expansion
 from .layers import Layer, ZoneLayer
 from .merge import merge
@@ -28,7 +29,12 @@ def merge_with_zones(project: Project, layers: Sequence[Layer], users: Sequence[
     declared: dict[str, ZoneLayer] = {z.name: z for each in layers for z in each.get("zones", ())}
     writable = [path for zone in declared.values() for path in _writable(zone.layer, project)]
     main = merge(project, layers, writable)
-    if not (chosen := _chosen(declared, _wanted(declared, main, layers))):
+    chosen = _chosen(declared, _wanted(declared, main, layers))
+    grants = tuple(name for zone in declared.values() for name in zone.layer.get("grants", ()))
+    left_out = sorted(declared.keys() - {zone.name for zone in chosen})
+    notes = [f"zones left out: {first_few(left_out)}"] if left_out else []
+    main = replace(main, zones_grants=grants, notes=(*main.notes, *notes))
+    if not chosen:
         return main
     main = replace(main, zone=MAIN)
     defaults = _defaults(main, users) | {"zones": [*declared.values()]}

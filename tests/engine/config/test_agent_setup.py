@@ -14,6 +14,7 @@ from crenel.engine.credentials.grant import BUILT_IN, Grant, checked_host, place
 from crenel.engine.model.project import Project
 from crenel.engine.policy.rules import Request
 from support.grants import SECRET, no_keyring  # noqa: F401
+from support.policies import run_settings
 
 
 def program(path, script=""):
@@ -289,3 +290,12 @@ def test_only_a_flag_raises_the_users_budget(start, workspace, configure, files,
     configure("budget: $5")
     trusted(workspace, f"budget: {files}")
     assert start(f"{flag and '--budget=' + flag} true").budget == budget
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-zones"]])
+def test_a_zones_grant_goes_to_the_agent_only_when_it_is_named(workspace, flags):
+    (workspace / "agent.yaml").write_text("zones: {gateway: {image: a, grants: [anthropic]}}")
+    settings = run_settings("--trust", *flags, "claude")
+    assert (settings.grants, settings.policy.fragments[0]) == ((), "agents/claude")
+    assert any("add --grant anthropic" in note for note in settings.notes)
+    assert len(run_settings("--grant", "anthropic", *flags, "claude").grants) == 1

@@ -145,6 +145,7 @@ def test_notes(workspace):
     ).values()
     assert main.notes == ()
     assert "main can change server.py" in tool.notes[-1]
+    assert run_settings("--no-zones").notes == ("zones left out: tool",)
 
 
 @pytest.mark.parametrize(
