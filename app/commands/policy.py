@@ -171,7 +171,7 @@ def _verdict(settings: Settings, request: Request) -> Verdict:
     """Decides in the proxy's order: the raw connection, the request, and then its address."""
     policy = settings.policy
     verdict = policy.decide(Request(request.host, request.port, "tcp"))
-    if verdict.action == "allow":
+    if verdict.action == "allow" and request.host not in policy.zones:
         verdict = verdict._replace(reason=f"{verdict.reason}, and passed through unread")
     else:
         verdict = policy.decide(request)

@@ -1,8 +1,4 @@
-"""Reads a layer of settings: what one YAML file, or the command line, says.
-
-YAML is parsed as a tree of text, and each key decides what its text means. So `1.10`, `no` and
-`80:80` stay as they were typed, and nothing in a file can build an object.
-"""
+"""Reads a layer of settings: what one YAML file, or the command line, says."""
 
 import re
 import shlex
@@ -14,17 +10,12 @@ from ..util.errors import CrenelError, error_context, unknown
 from ..util.text_files import as_text
 from .options import OPTIONS, ZONE_OPTIONS, Option
 from .values import ValueSource
+from .yaml_tree import YamlNode, parse_yaml
 
 type Layer = dict[str, list[Any]]
 """The values of each key that is set."""
 
-# No key goes deeper than a list in a zone.
-DEPTH_LIMIT = 4
-# The parser takes about a second for this many.
-VALUE_LIMIT = 10_000
 DECLARED_ZONE_LIMIT = 64
-_NULLS = ("", "~", "null", "Null", "NULL")
-_UNSEEN = {"\t": "Indent with spaces, not tabs", "\xa0": "The line holds a no-break space"}
 _SECTIONS = {name.partition(".")[0] for name in OPTIONS if "." in name}
 # No path, variable or argument can hold these. The other surrogates stand for raw bytes.
 _NOT_TEXT = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
@@ -50,16 +41,6 @@ class ZoneLayer(NamedTuple):
     name: str
     layer: Layer
     origin: str
-
-
-class _Node(NamedTuple):
-    """Holds a YAML value as text, or as a list or map of further nodes, with its line."""
-
-    value: "str | list[_Node] | dict[str, _Node] | None"
-    line: int
-    """Of its key, if it has one."""
-    text_line: int | None = None
-    """Where its text starts, or None if YAML joined its lines."""
 
 
 def put(layer: Layer, option: Option, text: str, source: ValueSource) -> None:
@@ -96,11 +77,11 @@ def field_values(layer: Layer, earlier: Mapping[str, Any] | None = None) -> dict
 
 
 def read_layer(content: bytes, file: ValueSource, *, users_own: bool) -> Layer:
-    root = _parse_yaml(as_text(content, file.origin), file.origin)
+    root = parse_yaml(as_text(content, file.origin), file.origin)
     return _layer(root, file, partial(_option, users_own=users_own))
 
 
-def _layer(root: _Node, file: ValueSource, option_for: Callable[[str], Option]) -> Layer:
+def _layer(root: YamlNode, file: ValueSource, option_for: Callable[[str], Option]) -> Layer:
     layer: Layer = {}
     for name, node in _entries(root, "", file.origin):
         with error_context(f"{file.origin}:{node.line}"):
@@ -117,7 +98,7 @@ def _layer(root: _Node, file: ValueSource, option_for: Callable[[str], Option]) 
     return layer
 
 
-def _zones(option: Option, node: _Node, file: ValueSource) -> Iterator[ZoneLayer]:
+def _zones(option: Option, node: YamlNode, file: ValueSource) -> Iterator[ZoneLayer]:
     items = _items(node, file.origin, "`NAME:`, each with a zone's keys beneath it")
     if len(items) > DECLARED_ZONE_LIMIT:
         limit = f"a file declares at most {DECLARED_ZONE_LIMIT} zones"
@@ -128,13 +109,13 @@ def _zones(option: Option, node: _Node, file: ValueSource) -> Iterator[ZoneLayer
         yield ZoneLayer(name, _layer(child, file, _zone_option), origin)
 
 
-def _items(node: _Node, file: str, form: str) -> Collection[tuple[str, _Node]]:
+def _items(node: YamlNode, file: str, form: str) -> Collection[tuple[str, YamlNode]]:
     if not isinstance(node.value, dict | None):
         raise CrenelError(f"{file}:{node.line}: expected lines of the form {form}")
     return (node.value or {}).items()
 
 
-def _entries(node: _Node, prefix: str, file: str) -> Iterator[tuple[str, _Node]]:
+def _entries(node: YamlNode, prefix: str, file: str) -> Iterator[tuple[str, YamlNode]]:
     for name, child in _items(node, file, "`key: value`"):
         if prefix + name in _SECTIONS:
             yield from _entries(child, f"{name}.", file)
@@ -162,7 +143,7 @@ def _zone_option(name: str) -> Option:
     raise unknown("key", name, ZONE_OPTIONS)
 
 
-def _texts(option: Option, node: _Node) -> Iterator[tuple[str, int]]:
+def _texts(option: Option, node: YamlNode) -> Iterator[tuple[str, int]]:
     """Yields each value in the form that its flag takes, with its line."""
     if isinstance(node.value, dict) and option.shape == "map":
         for name, child in node.value.items():
@@ -177,13 +158,13 @@ def _texts(option: Option, node: _Node) -> Iterator[tuple[str, int]]:
         yield from _pieces(option, node)
 
 
-def _entry(option: Option, node: _Node) -> str:
+def _entry(option: Option, node: YamlNode) -> str:
     if option.has_fields and isinstance(node.value, dict):
         return " ".join(f"{name}={_scalar(option, child)}" for name, child in node.value.items())
     return _scalar(option, node)
 
 
-def _pieces(option: Option, node: _Node) -> list[tuple[str, int]]:
+def _pieces(option: Option, node: YamlNode) -> list[tuple[str, int]]:
     text = _scalar(option, node)
     if option.shape != "lines":
         return [(text, node.line)]
@@ -192,7 +173,7 @@ def _pieces(option: Option, node: _Node) -> list[tuple[str, int]]:
     return [(line, number) for number, line in enumerate(text.split("\n"), node.text_line)]
 
 
-def _scalar(option: Option, node: _Node) -> str:
+def _scalar(option: Option, node: YamlNode) -> str:
     if not isinstance(node.value, str):
         raise CrenelError(f"{option.name} takes {_EXPECTED[option.shape]}")
     return node.value
@@ -203,84 +184,3 @@ def _split_command(text: str) -> list[str]:
         return shlex.split(text)
     except ValueError:
         raise CrenelError("a quote is not closed. A list of words needs none") from None
-
-
-def _parse_yaml(text: str, name: str) -> _Node:
-    from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
-
-    try:
-        return _Reader(YAML(typ="safe", pure=True), text, name).document()
-    except (YAMLError, AssertionError, ValueError, OverflowError) as error:
-        raise CrenelError(f"{name}:{_explain(error, text)}") from None
-
-
-def _explain(error: Exception, text: str) -> str:
-    problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
-    # A missing colon is noticed only on the next line.
-    mark = getattr(error, "context_mark" if "expected ':'" in problem else "problem_mark", None)
-    line = mark.line if mark else text.count("\n", 0, getattr(error, "position", 0))
-    shown = "".join(text.split("\n")[line : line + 1])
-    hints = [hint for character, hint in _UNSEEN.items() if character in shown]
-    return ". ".join([f"{line + 1}: this is not valid YAML: {problem}", *hints])
-
-
-class _Reader:
-    def __init__(self, yaml: Any, text: str, name: str) -> None:
-        self._events: Iterator[Any] = yaml.parse(text)
-        self._name = name
-        self._count = 0
-
-    def document(self) -> _Node:
-        root = _Node(None, 1)
-        for event in self._events:
-            if _kind(event) == "DocumentStart":
-                node = self._node(next(self._events), depth=0)
-                if root.value is not None and node.value is not None:
-                    raise self._error(event, "a second document starts here. Remove the ---")
-                root = root if node.value is None else node
-        return root
-
-    def _node(self, event: Any, depth: int) -> _Node:
-        self._count += 1
-        if self._count > VALUE_LIMIT:
-            raise self._error(event, f"a file holds at most {VALUE_LIMIT} values")
-        if depth > DEPTH_LIMIT:
-            raise self._error(event, f"this is nested deeper than the limit of {DEPTH_LIMIT}")
-        if _kind(event) == "Alias" or event.tag:
-            raise self._error(
-                event, "aliases and tags are not read. Put a leading * or ! in quotes"
-            )
-        line = event.start_mark.line + 1
-        if _kind(event) == "SequenceStart":
-            items = [self._node(item, depth + 1) for item in self._until("SequenceEnd")]
-            return _Node(items, line)
-        if _kind(event) == "MappingStart":
-            return _Node(self._mapping(depth + 1), line)
-        if event.style == "|":
-            return _Node(event.value, line, line + 1)
-        value = None if not event.style and event.value in _NULLS else event.value
-        return _Node(value, line, line if event.end_mark.line == event.start_mark.line else None)
-
-    def _mapping(self, depth: int) -> dict[str, _Node]:
-        found: dict[str, _Node] = {}
-        for event in self._until("MappingEnd"):
-            key = self._node(event, depth)
-            if not isinstance(key.value, str):
-                raise self._error(event, "a key must be a word")
-            if earlier := found.get(key.value):
-                raise self._error(event, f"{key.value[:80]} is already set on line {earlier.line}")
-            node = self._node(next(self._events), depth)
-            found[key.value] = _Node(node.value, key.line, node.text_line)
-        return found
-
-    def _until(self, end: str) -> Iterator[Any]:
-        while _kind(event := next(self._events)) != end:
-            yield event
-
-    def _error(self, event: Any, problem: str) -> CrenelError:
-        return CrenelError(f"{self._name}:{event.start_mark.line + 1}: {problem}")
-
-
-def _kind(event: object) -> str:
-    return type(event).__name__.removesuffix("Event")

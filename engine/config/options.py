@@ -13,7 +13,7 @@ from ..model.cost import dollars
 from ..record.schema import LEVELS
 from ..util import urls
 from ..util.clock import duration
-from . import policy_lines, values
+from . import policy_lines, values, zone_values
 from .values import ValueSource
 
 
@@ -108,9 +108,9 @@ OPTIONS = {option.name: option for option in (
         describe=lambda size: f"{size >> 20} MiB"),
     Option("cpus", values.cpus, "one", "--cpus NUMBER", "limit the cores used"),
     Option("pids", values.pids, "one", "--pids NUMBER", "limit processes and threads"),
-    Option("zones", values.zone_name, "zones"),
+    Option("zones", zone_values.zone_name, "zones"),
     Option("no_zones", values.switch, "one", "--no-zones", "start none of the zones"),
-    Option("only_zones", values.zone_name, "list", "--only-zone NAME",
+    Option("only_zones", zone_values.zone_name, "list", "--only-zone NAME",
         "start only the zones that are named, and those that they depend on"),
     Option("tracing.disable_exec", values.switch),
     Option("tracing.file_calls", values.choice("auto", "always", "never")),
@@ -140,16 +140,16 @@ OPTIONS = {option.name: option for option in (
 ZONE_OPTIONS = {option.name: option for option in (
     *(OPTIONS[name] for name in ("image", "dockerfile", "backend", "command")),
     Option("entrypoint", values.word, "words"),
-    Option("user", values.image_user),
-    Option("workdir", values.working_folder),
+    Option("user", zone_values.image_user),
+    Option("workdir", zone_values.working_folder),
     Option("stdio", values.switch),
     Option("job", values.switch),
-    Option("listen", values.port, "list"),
-    Option("depends_on", values.zone_name, "list"),
+    Option("listen", zone_values.port, "list"),
+    Option("depends_on", zone_values.zone_name, "list"),
     Option("start_timeout", values.seconds),
     Option("workspace", values.choice("none", "ro", "rw"),
         describe={"none": "none", "ro": "read-only", "rw": "WRITABLE"}.__getitem__),
-    Option("data", values.sandbox_path, "list", describe="{} (lasts from run to run)".format),
+    Option("data", zone_values.sandbox_path, "list", describe="{} (lasts from run to run)".format),
     *(OPTIONS[name] for name in ("env", "mounts", "grants", "policy", "unlisted", "add_hosts")),
     *(OPTIONS[name] for name in ("ports", "memory", "cpus", "pids")),
 )}

@@ -6,11 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from ..guest.network import PROXY_PORT
 from ..model.cost import RATES, UserPrice
 from ..model.guest_paths import as_target
 from ..model.mount import Mount
-from ..model.zones import checked_zone_name
 from ..policy.hosts import is_address, is_localhost, normalise, parse_port
 from ..util.clock import parse_duration
 from ..util.errors import CrenelError, unknown
@@ -55,12 +53,6 @@ def word(text: str, _: ValueSource) -> str:
 def image(text: str, _: ValueSource) -> str:
     if not re.fullmatch(r"[\w\[][\w.:/@+\[\]-]{0,511}", text, re.ASCII):
         raise CrenelError(f"{text[:80]!r} is not the name of an image")
-    return text
-
-
-def image_user(text: str, _: ValueSource) -> str:
-    if not re.fullmatch(r"\w[\w.-]{0,31}(:\w[\w.-]{0,31})?", text, re.ASCII):
-        raise CrenelError(f"{text[:80]!r} is not USER or USER:GROUP, by name or number")
     return text
 
 
@@ -179,18 +171,6 @@ def added_host(text: str, _: ValueSource) -> tuple[str, str]:
     return name, address
 
 
-def zone_name(text: str, _: ValueSource) -> str:
-    return checked_zone_name(text)
-
-
-def port(text: str, _: ValueSource) -> int:
-    if ":" in text:
-        raise CrenelError("listen takes the zone's own ports. HOSTPORT:PORT goes in `ports`")
-    if (number := parse_port(text)) == PROXY_PORT:
-        raise CrenelError(f"{number} is the proxy's port in every sandbox. Choose another")
-    return number
-
-
 def port_pair(text: str, _: ValueSource) -> tuple[int, int]:
     return parse_port_pair(text)
 
@@ -257,24 +237,13 @@ def mount(text: str, source: ValueSource) -> Mount:
         raise CrenelError(
             "give SOURCE:TARGET or SOURCE:TARGET:ro, where TARGET starts with / or ~/"
         )
-    return Mount(existing_path(match[1], source), _target(match[2]), read_only=match[3] == "ro")
+    return Mount(
+        existing_path(match[1], source), mount_target(match[2]), read_only=match[3] == "ro"
+    )
 
 
-def _target(text: str) -> Path:
+def mount_target(text: str) -> Path:
     return as_target(Path("/", os.path.normpath(os.path.expanduser(text)).lstrip("/")))
-
-
-def sandbox_path(text: str, _: ValueSource) -> Path:
-    if not re.fullmatch("~?/[^:]*", text) or _target(text) == Path("/"):
-        raise CrenelError("give a folder in the zone, such as /var/lib/data or ~/data")
-    return _target(text)
-
-
-def working_folder(text: str, source: ValueSource) -> Path:
-    """Returns an absolute path in the sandbox, or a relative one in the workspace."""
-    if text.startswith(("/", "~/")):
-        return _target(text)
-    return Path() if os.path.normpath(text) == "." else workspace_path(text, source)
 
 
 def describe_mount(mount: Mount) -> str:
