@@ -22,7 +22,8 @@ from . import schema
 from .appender import Appender
 from .chain.writer import ChainWriter, Scheduler
 from .console_output import ConsoleOutput
-from .events import RunEvent, RunExited, RunStarted, StartFields, ToolCalled
+from .event_entry import event_entry
+from .events import RunEvent, RunExited, RunStarted, StartFields
 from .exchange import Exchange, network_entry
 from .messages import stored_parts
 from .redaction.redactor import Redactor
@@ -64,7 +65,7 @@ class Recorder:
         """Called when output leaves a line without its end: see `record_unfinished`."""
         self._levels = schema.LEVELS[schema.LEVELS.index(min_level) :]
         self._outputs: list[ConsoleOutput] = []
-        self._output = self._new_output()
+        self.output = self._new_output()
         self._metadata = metadata.copy()
         for field in _FREE_TEXT:
             self._metadata[field] = redactor.value(metadata[field])
@@ -86,7 +87,7 @@ class Recorder:
         view = copy.copy(self)
         view.zone, view._lock = zone, None
         view.on_unfinished = lambda: self.on_unfinished()
-        view._output = view._new_output()
+        view.output = view._new_output()
         return view
 
     def in_zone[T: Mapping[str, object]](self, entry: T) -> T:
@@ -102,21 +103,13 @@ class Recorder:
 
     def console(self, stream: schema.Stream, data: bytes) -> None:
         """Records raw output, given in any chunks. A line is written once its end has come."""
-        self._output.feed(stream, data)
+        self.output.feed(stream, data)
         if not data.endswith(b"\n"):
             self.on_unfinished()
 
     def screen(self, stream: schema.Stream, text: schema.ScreenText) -> None:
         """Records lines that were read off the terminal's screen, in place of its raw output."""
-        self._output.screen(stream, text)
-
-    def end_output(self) -> None:
-        """Records the last line of a zone that has ended, if that has no line end."""
-        self._output.close()
-
-    def last_output(self) -> list[str]:
-        """Records what waits for a line end, and returns the zone's last few lines, redacted."""
-        return self._output.last_lines()
+        self.output.screen(stream, text)
 
     def record_unfinished(self, patience: float) -> bool:
         """Records lines that have waited this many seconds. Returns whether a newer one waits."""
@@ -125,19 +118,7 @@ class Recorder:
     def event(self, event: RunEvent) -> None:
         if event.LEVEL not in self._levels and not event.ENTRY:
             return
-        data = event.data()
-        if isinstance(event, ToolCalled) and not self.keeps_conversation:
-            data = {**data, "input": None, "output": None}
-        entry: schema.Event = {
-            "ts": timestamp(),
-            "run": self.run_id,
-            "level": event.LEVEL,
-            "source": event.SOURCE,
-            "category": event.NAME.partition(".")[0],
-            "event": event.NAME,
-            "msg": self.redactor.text(event.msg),
-            "data": self.redactor.value(data),
-        }
+        entry = event_entry(event, self.run_id, self.redactor, self.keeps_conversation)
         if event.ENTRY:
             summary, host = clip(entry["msg"], SUMMARY_LIMIT), str(entry["data"].get("host") or "")
             self._appender.add_entry(schema.EVENTS, event.ENTRY, self._line(entry), summary, host)

@@ -142,7 +142,7 @@ class ZoneLifeCycle:
         if self._code is None:  # It may still run, and its output would never end.
             await asyncio.to_thread(zone.sandbox.backend.remove)
         await zone.close()
-        zone.recorder.end_output()
+        zone.recorder.output.close()
         zone.init.start_is_over.set()
         # Its data is free for another run only once the container has gone.
         with suppress(OSError):
@@ -157,7 +157,9 @@ class ZoneLifeCycle:
         return CrenelError(message + self._last_output() + self._blocked())
 
     def _last_output(self) -> str:
-        lines = [clip(plain_line(line), LINE_SHOWN) for line in self.zone.recorder.last_output()]
+        lines = [
+            clip(plain_line(line), LINE_SHOWN) for line in self.zone.recorder.output.last_lines()
+        ]
         return "".join(f"\n| {line}" for line in lines)
 
     def _blocked(self) -> str:
