@@ -77,7 +77,7 @@ def test_an_agents_states_are_pushed_and_notified_once_each(
             eventually(lambda: terminal.text() and "Request waits" in terminal.screen.title)
             eventually(lambda: len(notices()) == asks["needs"] + 1)
             crenel("approve", "fixer", site.destination)
-            log.expect(state="waiting", said="Push `$(id)`?", files=1, added=3, removed=0)
+            log.expect(state="waiting", said="Push $(id)?", files=1, added=3, removed=0)
             eventually(lambda: terminal.text() and not terminal.screen.title)
             eventually(lambda: read_overview(run).state == "waiting")
             eventually(lambda: notices() and notices()[-1][1]["said"])
@@ -87,7 +87,7 @@ def test_an_agents_states_are_pushed_and_notified_once_each(
     assert [message for message, _ in told] == [
         f"Crenel: fixer in workspace: waiting for you: Bash: {command}",
         f"Crenel: fixer in workspace: waiting for approval: {site.destination}",
-        "Crenel: fixer in workspace: waiting for you: Push `$(id)`?",
+        "Crenel: fixer in workspace: waiting for you: Push $(id)?",
     ]
     assert len(notices()) == log.records[-1]["needs"]
     assert told[1][1].items() >= {"run": run.id, "state": "approval", "attached": True}.items()
