@@ -105,10 +105,9 @@ class MainScreen(PromptScreen, inherit_bindings=False):
         self._update()
 
     def on_runs_pane_selected(self) -> None:
-        run = self.views.runs.list.current
         self.header.redraw()
         self.footer.redraw()
-        self.demo_hint.tell(advice(self.registry, run, self.approvals.questions.selected))
+        self._advise()
         self.views.follow_selection()
 
     def on_confirmation_done(self) -> None:
@@ -162,7 +161,14 @@ class MainScreen(PromptScreen, inherit_bindings=False):
         if self.approvals.display:
             self.approvals.redraw()
 
-    on_descendant_focus = on_row_list_moved
+    def on_descendant_focus(self) -> None:
+        self.on_row_list_moved()
+        self._advise()
+
+    def _advise(self) -> None:
+        run, item = self.views.runs.list.current, self.approvals.questions.selected
+        is_confirming = self.views.front.has_class("-confirming")
+        self.demo_hint.tell(advice(self.registry, run, item, is_confirming=is_confirming))
 
     def on_approvals_selected(self) -> None:
         if self.views.held_request.display:

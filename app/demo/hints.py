@@ -20,6 +20,7 @@ _NEEDS = {
     DOCS.name: "Press `i` to answer this agent, or `q` to leave. It waits at its own prompt. "
     "Ctrl-] brings you back.",
 }
+_CONFIRM = "Press `y` to do this. Nothing has changed yet."
 _NEXT = "Press `.` for the next run that needs you."
 _ENDING = (
     "Press `2` to `7`, then `q` to leave. They show the output, the tool call behind each request, "
@@ -27,7 +28,9 @@ _ENDING = (
 )
 
 
-def advice(registry: RunRegistry, run: Run | None, item: RunQuestion | None) -> str:
+def advice(
+    registry: RunRegistry, run: Run | None, item: RunQuestion | None, *, is_confirming: bool
+) -> str:
     """Returns the demo's current hint, or "" for another run or beside another run's question."""
     if not (run and (agent := _agent_of(run))):
         return ""
@@ -36,6 +39,8 @@ def advice(registry: RunRegistry, run: Run | None, item: RunQuestion | None) -> 
     if item and item.waiting:
         is_ours = any(each.id == item.run_id for each in together)
         return _QUESTIONS.get(item.question["host"], "") if is_ours else ""
+    if is_confirming:
+        return _CONFIRM
     if (overview := registry.overview(run)).state in ("waiting", "review"):
         return _NEEDS[agent.name]
     if run.state == "running":

@@ -38,7 +38,7 @@ def test_each_step_says_what_to_press_at_every_size(bubblewrap, workspace):
         terminal.type(".")
         read("Press U to")
         terminal.type("U")
-        read("restore readings/west.csv")
+        read("restore readings/west.csv", "Press y to do this")
         terminal.type("y")
         read("Undone: 2 restored")
         terminal.type("q")
