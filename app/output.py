@@ -40,6 +40,10 @@ def add_run_argument(parser: ArgumentParser, default: str = "the newest") -> Non
     )
 
 
+def add_zone_option(parser: ArgumentParser, help: str = "only this zone's") -> None:
+    parser.add_argument("--zone", metavar="NAME", help=help)
+
+
 def add_tail_options(parser: ArgumentParser, things: str) -> None:
     """Adds the options for `args.last`, `args.follow` and `args.since`, a timestamp."""
     parser.add_argument(
@@ -116,11 +120,13 @@ def print_table(
     rows: Iterable[Sequence[object]],
     styles: dict[str, str] | None = None,
     right: Sequence[str] = (),
+    omit: Sequence[str] = (),
 ) -> None:
-    """Prints escaped cells in aligned columns. `styles` maps a cell's text to its style, and
-    `right` names the columns that are aligned to the right."""
-    table = [list(header), *([escape_controls(str(cell)) for cell in row] for row in rows)]
-    for at in (at for at, name in enumerate(header) if name in right):
+    """Prints escaped cells in aligned columns. `styles` maps a cell's text to its style,
+    `right` names the columns that are aligned to the right, and `omit` those left out."""
+    kept = [at for at, name in enumerate(header) if name not in omit]
+    table = [[escape_controls(str(row[at])) for at in kept] for row in (header, *rows)]
+    for at in (at for at, name in enumerate(table[0]) if name in right):
         widest = max(len(row[at]) for row in table)
         for row in table:
             row[at] = row[at].rjust(widest)

@@ -11,7 +11,7 @@ from ...engine.record.chain.format import TYPES
 from ...engine.util import urls
 from ...engine.util.clock import ago, timestamp
 from ...engine.util.errors import CrenelError
-from ..output import count
+from ..output import add_zone_option, count
 
 
 def add_postgres_option(parser: ArgumentParser, purpose: str) -> None:
@@ -33,12 +33,14 @@ def add_filter_options(parser: ArgumentParser) -> None:
     add("--text", help="text in a summary, the output, a URL, an event or the conversation")
     add("--since", type=_moment, metavar="TIME", help="a duration such as 2h, a date or a time")
     until = partial(_moment, past_date=timedelta(days=1))
-    add("--until", type=until, metavar="TIME", help="the same; UTC unless a zone is given")
+    add("--until", type=until, metavar="TIME", help="the same; UTC unless it has an offset")
+    add_zone_option(parser)
 
 
 def filter_from(args: Namespace) -> Filter:
     host = _host(args.host) if args.host else ""
-    return Filter(tuple(args.type or ()), args.text or "", host, args.since or "", args.until or "")
+    times = args.since or "", args.until or ""
+    return Filter(tuple(args.type or ()), args.text or "", host, *times, args.zone or "")
 
 
 def limit(text: str) -> int:

@@ -10,7 +10,7 @@ from typing import Any
 
 from ...engine.audit.checker import AuditProgress
 from ...engine.audit.report import AuditPart, AuditReport, AuditVerdict
-from ...engine.util.text import clip, escape_controls, plain_line
+from ...engine.util.text import clip, counted, escape_controls, plain_line
 from ..output import paint, print_json, print_lines
 
 RULE = "=" * 63
@@ -34,11 +34,12 @@ _SUBJECTS: dict[AuditPart, str] = {
 }
 _NOT_REACHED = (NOTE, "Not checked past the fault")
 
-type Found = tuple[str, Any, str]
-"""A run's id, a `ChainEntry` or the database's row, and the summary or the line that matched."""
+type Found = tuple[str, Any, str, str]
+"""A run's id, a `ChainEntry` or the database's row, the summary or matching line, and the zone."""
 
 # A matching line can be a quarter of a megabyte; a summary is shorter than this.
 _LINE_WIDTH = 200
+_COMMAND_WIDTH = 60
 
 # Seconds between redraws on a terminal, and between lines in a log. Quicker work shows nothing.
 REDRAW_SECONDS = 0.1
@@ -57,6 +58,8 @@ def print_report(report: AuditReport, title: str, args: Namespace) -> None:
     }
     if getattr(args, "postgres", None) is not None:
         sections["Shipped Copy (PostgreSQL)"] = _shipped(report)
+    if report.zones:
+        sections["Zones"] = _zones(report)
     print_lines([escape_controls(title), RULE])
     for heading, lines in sections.items():
         print_lines([heading, *(f"  {_marked(*line)}" for line in lines)])
@@ -109,6 +112,18 @@ def _signatures(report: AuditReport) -> Iterator[MarkedLine]:
         yield NOTE, f"crenel audit trust {report.signer}"
 
 
+def _zones(report: AuditReport) -> Iterator[MarkedLine]:
+    if _fault(report, "chain", "files", "signatures"):
+        yield _NOT_REACHED
+    elif report.hashes_only:
+        yield NOTE, f"{', '.join(report.zones)}; what each did is left out of this bundle"
+    else:
+        for name, zone in report.zones.items():
+            ran = f"{clip(zone.command, _COMMAND_WIDTH)} in {zone.place}, " * bool(zone.command)
+            yield OPEN if zone.failed else OK, f"{name}: {ran}{zone.end}"
+            yield "    ", ", ".join([counted(zone.entries, "entry"), *zone.facts()])
+
+
 def _shipped(report: AuditReport) -> Iterator[MarkedLine]:
     if not (copy := report.shipped):
         yield _fault(report, "shipped") or _NOT_REACHED
@@ -144,13 +159,16 @@ def print_page(
         names = "  ".join(name.upper().ljust(width) for name, width in widths.items())
         print(paint(f"{names}  {'TIME':<20}  {'TYPE':<10}  SUMMARY", "bold"))
     last = None
-    for run_id, entry, text in islice(found, limit):
+    for run_id, entry, text, zone in islice(found, limit):
         last = run_id, entry.seq
         if output == "json":
             match = {} if text is entry.summary else {"match": text}
-            print_json({"run": run_id, **entry._asdict(), **match})
+            print_json(
+                {"run": run_id, **entry._asdict(), **({"zone": zone} if zone else {}), **match}
+            )
         else:
-            sys.stdout.write(f"{_line(run_id, entry, text, widths)}\n")
+            tagged = f"[{zone}] {text}" if zone else text
+            sys.stdout.write(f"{_line(run_id, entry, tagged, widths)}\n")
     return last, next(found, None) is not None
 
 

@@ -1,133 +1,33 @@
-"""`crenel pending` lists the questions of running runs, and `approve` and `deny` answer them."""
+"""`crenel approve` and `crenel deny` answer the questions of a running run."""
 
-import math
-import time
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
 from typing import get_args
 
 from ...engine.control import client
 from ...engine.control.messages import (
     Answer,
     AppliesTo,
-    Preview,
     Question,
     Scope,
     destination_of,
     kind_of,
 )
-from ...engine.model.cause import chain_text
+from ...engine.model.zones import MAIN, of_zone, zone_of
 from ...engine.policy.hosts import split_destination
 from ...engine.record import runs
+from ...engine.record.text_formats import zone_tag
 from ...engine.util.errors import CrenelError
-from ...engine.util.text import counted, first_few, first_lines
-from ...engine.view.question_text import body_title, held_for, size_text, unshown
+from ...engine.util.text import first_few, first_lines
+from ...engine.view.question_text import asked_text
 from ..messages import say
 from ..output import (
-    add_output_option,
-    add_run_argument,
-    paint,
-    print_json,
-    print_lines,
-    print_table,
+    add_zone_option,
 )
-
-_HEADER = ("RUN ID", "DESTINATION", "STATE", "COUNT", "LEFT", "REQUEST", "CLAIMED CAUSE")
 
 # An error names this many of the destinations that wait; `pending` has them all.
 LISTED_LIMIT = 10
 
 KINDS = ("host", "ask", "secret", "mcp", "budget", "unpriced")
-
-
-def configure_pending(parser: ArgumentParser) -> None:
-    add_run_argument(parser, default="every running run")
-    parser.add_argument("--all", action="store_true", help="also list recently denied destinations")
-    parser.add_argument(
-        "-v", "--verbose", action="store_true", help="add each request's headers and body"
-    )
-    add_output_option(parser)
-
-
-def pending(args: Namespace) -> int:
-    found, failures = _questions(args.run)
-    listed = [each for each in found if args.all or each[1]["state"] != "denied"]
-    if args.output == "json":
-        for run, question in listed:
-            shown = {"previews": _previews(run, question)} if args.verbose else {}
-            print_json({"run": run.id, **question, **shown})
-    else:
-        if listed:
-            rows = (_row(run, question) for run, question in listed)
-            print_table(_HEADER, rows, {"waiting": "yellow", "denied": "red"})
-            for run, question in listed if args.verbose else ():
-                print_lines(_details(run, question))
-        elif not failures:
-            say("nothing waits for an answer")
-        if hidden := len(found) - len(listed):
-            denied = counted(hidden, "denied destination")
-            say(f"{denied} can still be allowed. See `crenel pending --all`")
-    if failures:
-        unknown = f"requests may wait unseen in {counted(len(failures), 'run')}:"
-        raise CrenelError("\n".join([unknown, *failures]))
-    return 0
-
-
-def _questions(reference: str | None) -> tuple[list[tuple[runs.Run, Question]], list[str]]:
-    """Returns the questions of one run or of all, and why any running run did not give its own."""
-    if reference is not None:
-        run = runs.find(reference)
-        return [(run, question) for question in client.status(run.id)["questions"]], []
-    found: list[tuple[runs.Run, Question]] = []
-    failures: list[str] = []
-    for run in (run for run in runs.all_runs() if run.state == "running"):
-        try:
-            found += [(run, question) for question in client.status(run.id)["questions"]]
-        except client.NotRunning:  # It is starting or ending, and nothing can wait.
-            continue
-        except CrenelError as error:
-            failures.append(str(error))
-    return found, failures
-
-
-def _previews(run: runs.Run, question: Question) -> list[Preview]:
-    try:
-        return client.previews(run.id, question["span_ids"])
-    except client.NotRunning:
-        return []
-
-
-def _details(run: runs.Run, question: Question) -> Iterator[str]:
-    yield ""
-    yield paint(f"Question {question['id']} of run {run.short_id}", "bold")
-    if why := held_for(question, limit=len(question.get("secrets", ()))):
-        yield f"  {why}"
-    for preview in (previews := _previews(run, question)):
-        yield f"  {preview['method']} {preview['url']}"
-        yield from (f"    {name}: {value}" for name, value in preview["headers"].items())
-        yield f"  {body_title(preview)}"
-        yield from (f"    {line}" for line in preview["body"])
-    if note := unshown(question, len(previews)):
-        yield f"  {note}"
-
-
-def _row(run: runs.Run, question: Question) -> tuple[str, ...]:
-    left = max(0, math.ceil(question["deadline"] - time.time()))
-    return (
-        run.short_id,
-        destination_of(question),
-        question["state"],
-        str(question["count"]),
-        "—" if question["state"] == "denied" else f"{left}s",
-        _request(question),
-        chain_text(question["cause"]) or "—",
-    )
-
-
-def _request(question: Question) -> str:
-    asked = "raw TCP" if question["kind"] == "tcp" else f"{question['method']} {question['path']}"
-    size = f" ({size_text(question['size'])})" if "size" in question else ""
-    return ", ".join(filter(None, (asked + size, held_for(question))))
 
 
 def configure_deny(parser: ArgumentParser) -> None:
@@ -156,6 +56,7 @@ def configure_deny(parser: ArgumentParser) -> None:
         choices=KINDS,
         help="the kind of question (default: host); for any other, HOST is optional",
     )
+    add_zone_option(parser, "the answer's zone (default: main, or that of --question)")
     parser.set_defaults(mask=False)
     parser.add_argument(
         "--reference", metavar="TEXT", default="", help="a note for the record, such as a ticket"
@@ -181,8 +82,11 @@ def _answer(args: Namespace, *, allow: bool) -> int:
     is_named = args.destination is not None or args.question is not None
     if args.undo == (is_named or args.about not in (None, "host")):
         raise CrenelError("give either HOST[:PORT] or --undo. See `crenel pending`")
-    run_id = runs.find(args.run).id
-    say(client.undo(run_id) if args.undo else client.answer(run_id, _compose(run_id, args, allow)))
+    if args.undo and args.zone is not None:
+        raise CrenelError("--undo takes back the run's last answer, in whichever zone. Omit --zone")
+    run = runs.find(args.run)
+    run.check_zone(args.zone)
+    say(client.undo(run.id) if args.undo else client.answer(run.id, _compose(run.id, args, allow)))
     return 0
 
 
@@ -194,7 +98,10 @@ def _compose(run_id: str, args: Namespace, allow: bool) -> Answer:
     )
     reply["reference"] = args.reference.encode(errors="replace").decode()
     reply["mask"] = args.mask
-    questions = client.status(run_id)["questions"]
+    every = client.status(run_id)["questions"]
+    # A host alone never names another zone's question: that zone may hold what `main` must not.
+    zone = args.zone or (MAIN if args.question is None else None)
+    questions = [each for each in every if zone in (None, zone_of(each))]
     # Only its id or its kind names a question that is not about a host, so that an answer which is
     # repeated, or comes late, releases nothing that its giver has not seen.
     kind = args.about or ("secret" if args.mask else "host" if args.question is None else None)
@@ -205,22 +112,37 @@ def _compose(run_id: str, args: Namespace, allow: bool) -> Answer:
     ]
     if question := _choose(fitting, args.destination):
         reply["question"], reply["newest"] = question["id"], question["newest"]
+    elif args.zone is None and (others := _elsewhere(every, args.destination, kind, zone)):
+        raise CrenelError(_listing("main has no such question. For another zone's, add:", others))
     elif kind != "host" or args.question is not None:
         number = "" if args.question is None else f" {args.question}"
         about = number + {None: "", "secret": " about a secret"}.get(kind, f" of the kind {kind}")
-        where = args.destination or "the run"
+        where = args.destination or (f"the zone {args.zone}" if args.zone else "the run")
         raise CrenelError(f"{where} has no question{about}. See `crenel pending --all`")
     elif args.scope == "once" or args.applies_to == "path":
         if others := _to(questions, args.destination):
             heading = f"no question about the host {args.destination} waits. For another, add:"
             raise CrenelError(_listing(heading, others))
+        source = f" of the zone {args.zone}" if args.zone else ""
         raise CrenelError(
-            f"no request to {args.destination} waits in run {run_id[:8]}. {_waiting(questions)}\n"
+            f"no request{source} to {args.destination} waits in run {run_id[:8]}. "
+            f"{_waiting(every)}\n"
             "To answer for the host ahead of its requests, use --scope run or --scope always"
         )
     else:
         reply["destination"] = args.destination
+        if args.zone not in (None, MAIN):
+            reply["zone"] = args.zone
     return reply
+
+
+def _elsewhere(
+    questions: list[Question], destination: str | None, kind: str | None, zone: str | None
+) -> list[Question]:
+    """Returns the waiting questions that would fit, if they were that zone's."""
+    matches = questions if destination is None else _to(questions, destination)
+    fitting = (each for each in matches if kind_of(each) == kind and each["state"] != "denied")
+    return [each for each in fitting if zone not in (None, zone_of(each))]
 
 
 def _choose(questions: list[Question], destination: str | None) -> Question | None:
@@ -241,7 +163,7 @@ def _to(questions: list[Question], destination: str) -> list[Question]:
 
 
 def _listing(heading: str, questions: list[Question]) -> str:
-    rows = [f"--question {each['id']}   {_request(each)}" for each in questions]
+    rows = [f"--question {each['id']}   {zone_tag(each)}{asked_text(each)}" for each in questions]
     return "\n".join([heading, *first_lines(rows, LISTED_LIMIT)])
 
 
@@ -251,4 +173,4 @@ def _waiting(questions: list[Question]) -> str:
 
 
 def _names(questions: list[Question]) -> str:
-    return first_few([*map(destination_of, questions)], LISTED_LIMIT)
+    return first_few([destination_of(each) + of_zone(each) for each in questions], LISTED_LIMIT)

@@ -19,7 +19,7 @@ from ..audit.output import print_page, print_report, showing_progress
 from ..messages import add_yes_option, may_export_to, say
 from ..output import add_output_option, add_run_argument, count
 
-_LIST_OPTIONS = ("type", "host", "text", "since", "until", "after", "before", "limit")
+_LIST_OPTIONS = ("type", "host", "text", "since", "until", "zone", "after", "before", "limit")
 _NEEDS = dict.fromkeys(_LIST_OPTIONS, "list") | {"hashes_only": "export", "rekor_api": "rekor"}
 
 
@@ -148,6 +148,8 @@ def _enter_seal(folder: Path, args: Namespace, roots: TrustRoots) -> None:
 
 
 def _list(folder: Path, args: Namespace) -> None:
+    if not (listed := runs.load(folder)).problem:
+        listed.check_zone(args.zone)
     wanted, after, before = options.filter_from(args), args.after, args.before
     if before is not None and args.limit is not None:
         # A first pass, backwards, finds where the page begins.
@@ -159,7 +161,7 @@ def _list(folder: Path, args: Namespace) -> None:
         run_id, width = run.header.id, max(3, len(str(run.last_seq)))
     with showing_progress("listing", prints=True) as progress:
         found = entries.scan(folder, wanted, after=after, before=before, progress=progress)
-        rows = ((run_id, entry, text) for entry, text in found)
+        rows = ((run_id, entry, text, zone) for entry, text, zone in found)
         last, more = print_page(rows, args.limit, args.output, {"seq": width})
     if more:
         say(f"later entries: --after {last[1] if last else after or 0}")

@@ -9,8 +9,9 @@ from typing import Any
 from ...engine.audit import entries
 from ...engine.audit.checker import AuditProgress
 from ...engine.export.target import needing
+from ...engine.model.zones import MAIN
 from ...engine.record.runs import Run, all_runs, find
-from ...engine.util.errors import CrenelError
+from ...engine.util.errors import CrenelError, unknown
 from ..audit import options
 from ..audit.output import Found, print_page, showing_progress
 from ..messages import say
@@ -60,6 +61,10 @@ def _search_runs(args: Namespace) -> int:
     """Scans the runs in turn. One that cannot be read is passed over, and named at the end."""
     runs = all_runs() if args.run is None else [find(args.run)]
     wanted, skipped = options.filter_from(args), list[str]()
+    if args.run is not None:
+        runs[0].check_zone(args.zone)
+    elif args.zone not in (None, *(known := {MAIN}.union(*(run.zones for run in runs)))):
+        raise unknown("zone", args.zone, known)
     if args.after:
         runs = runs[_position(runs, args.after[0]) :]
 
@@ -67,8 +72,8 @@ def _search_runs(args: Namespace) -> int:
         for done, run in enumerate(runs):
             before = args.after[1] if args.after and not done else None
             try:
-                for entry, text in entries.scan(run.folder, wanted, before=before, backwards=True):
-                    yield run.id, entry, text
+                matches = entries.scan(run.folder, wanted, before=before, backwards=True)
+                yield from ((run.id, entry, text, zone) for entry, text, zone in matches)
             except (CrenelError, OSError) as error:
                 skipped.append(f"run {run.short_id} was not searched in full: {error}")
             if progress:
@@ -94,7 +99,9 @@ def _search_database(args: Namespace) -> int:
         if not (first := next(rows, None)):
             say("no entry matches")
             return 0
-        found = ((row.run, row, _shown_line(row, args)) for row in chain([first], rows))
+        found = (
+            (row.run, row, _shown_line(row, args), row.zone or "") for row in chain([first], rows)
+        )
         last, more = print_page(found, args.limit, args.output, _SHARED_COLUMNS)
     if last and more:
         say(f"earlier entries: --after {last[0]}:{last[1]}")

@@ -1,15 +1,18 @@
 """`crenel logs` prints what a run's command wrote, and `crenel logs show` its events."""
 
 from argparse import ArgumentParser, Namespace
+from functools import partial
 from typing import get_args
 
+from ...engine.model.zones import MAIN
 from ...engine.record.reader import event_query, log_query, read
 from ...engine.record.runs import Run, all_runs, find
 from ...engine.record.schema import EVENTS, LEVELS, LOGS, Event, LogLine, Source
-from ...engine.record.text_formats import event_badge, event_hint, is_denial, time_of_day
+from ...engine.record.text_formats import event_badge, event_hint, is_denial, time_of_day, zone_tag
 from ...engine.util.errors import CrenelError
-from ...engine.util.text import console_line, escape_controls, plain_line
+from ...engine.util.text import console_line, escape_controls, first_few, plain_line
 from .. import output
+from ..messages import say
 
 CATEGORIES = ("run", "net", "secret", "fs", "exec", "tool", "proxy", "zone", "audit", "diag")
 
@@ -21,29 +24,39 @@ def configure(parser: ArgumentParser) -> None:
     output.add_tail_options(parser, "lines")
     parser.add_argument("--stream", choices=("stdout", "stderr"), help="only this stream")
     parser.add_argument("--grep", metavar="TEXT", help="only lines that hold exactly this text")
+    output.add_zone_option(parser, "this zone's output (default: main)")
+    parser.add_argument("--all-zones", action="store_true", help="the output of every zone")
     output.add_output_option(parser)
 
 
 def main(args: Namespace) -> int:
-    query = log_query(args.stream, args.grep, args.since)
-    blocks = read(find(args.run), LOGS, query, args.last, args.follow)
-    output.print_blocks(
-        blocks, None if args.output == "json" else _coloured if output.use_colour() else _plain
-    )
+    if args.all_zones and args.zone is not None:
+        raise CrenelError("give --zone or --all-zones, not both")
+    run = find(args.run)
+    zone = MAIN if args.zone is None and not args.all_zones else args.zone
+    query = log_query(args.stream, args.grep, args.since).within(run, zone)
+    if run.zones and args.zone is None and not args.all_zones:
+        others = escape_controls(first_few(run.zones[1:]))
+        say(f"this is main's output. For that of {others}, add --zone NAME or --all-zones")
+    render = partial(_coloured if output.use_colour() else _plain, args.all_zones)
+    blocks = read(run, LOGS, query, args.last, args.follow)
+    output.print_blocks(blocks, None if args.output == "json" else render)
     return 0
 
 
-def _plain(entry: LogLine) -> str:
-    return f"[{escape_controls(entry['timestamp'])}] {plain_line(entry['line'])}"
+def _plain(tagged: bool, entry: LogLine) -> str:
+    tag = zone_tag(entry) if tagged else ""
+    return f"[{escape_controls(entry['timestamp'])}] {tag}{plain_line(entry['line'])}"
 
 
-def _coloured(entry: LogLine) -> str:
+def _coloured(tagged: bool, entry: LogLine) -> str:
     """Formats a line in colour. The command's colours end with it, never in Crenel's text."""
     stamp = output.paint(
         f"[{escape_controls(entry['timestamp'])}]", "red" if entry["stream"] == "stderr" else "dim"
     )
     line = console_line(entry["line"])
-    return f"{stamp} {line}{output.RESET if '\x1b' in line else ''}"
+    tag = output.paint(zone_tag(entry), "cyan") if tagged and "zone" in entry else ""
+    return f"{stamp} {tag}{line}{output.RESET if '\x1b' in line else ''}"
 
 
 def configure_show(parser: ArgumentParser) -> None:
@@ -52,12 +65,13 @@ def configure_show(parser: ArgumentParser) -> None:
     parser.add_argument("--category", choices=CATEGORIES, help="only this category")
     parser.add_argument("--level", choices=LEVELS, help="only this level and above")
     parser.add_argument("--source", choices=get_args(Source.__value__), help="only this source")
+    output.add_zone_option(parser)
     output.add_output_option(parser)
 
 
 def show(args: Namespace) -> int:
     run = _only_running() if args.run is None else find(args.run)
-    query = event_query(args.category, args.source, args.level, args.since)
+    query = event_query(args.category, args.source, args.level, args.since).within(run, args.zone)
     blocks = read(run, EVENTS, query, args.last, args.follow)
     output.print_blocks(blocks, None if args.output == "json" else _event_line)
     return 0
@@ -76,9 +90,8 @@ def _event_line(event: Event) -> str:
     if is_denial(event):
         style = "bold reverse red" if event["category"] in ("net", "secret") else "yellow"
     stamp = f"[{time_of_day(event['ts'])}]"
-    zone = f"[{event['zone']}] " if "zone" in event else ""
     name = output.paint(f"{escape_controls(event['event']):<22}", "cyan")
-    message = escape_controls(zone + event["msg"])
+    message = zone_tag(event) + escape_controls(event["msg"])
     line = f"{output.paint(stamp, 'dim')} {output.paint(f'{badge:<5}', style)} {name} {message}"
     hint = event_hint(event)
     return f"{line}\n{' ' * len(stamp)} {hint}" if hint else line

@@ -30,7 +30,7 @@ COMMANDS = {
         failure=125,
     ),
     "stop": Command("stop_and_wait:stop", "End a run"),
-    "pending": Command("approvals:pending", "List the requests that wait for an answer"),
+    "pending": Command("pending", "List the requests that wait for an answer"),
     "approve": Command("approvals:approve", "Release a waiting request"),
     "deny": Command("approvals:deny", "Refuse a waiting request"),
     "diff": Command("diff", "Print what a run changed in its folder"),

@@ -4,15 +4,23 @@ from argparse import ArgumentParser, Namespace
 
 from ...engine.control import client
 from ...engine.cost.calls import price_filler
+from ...engine.model.zones import zone_of
 from ...engine.record import text_formats
-from ...engine.record.reader import read
+from ...engine.record.reader import EVERYTHING, read
 from ...engine.record.runs import Run, find
 from ...engine.record.schema import NETWORK, TRACES, InFlight, NetworkEntry
 from ...engine.record.span_tree import tree_lines
 from ...engine.record.unfinished import unfinished_requests
 from ...engine.util.errors import CrenelError
 from ..messages import say
-from ..output import add_output_option, add_run_argument, paint, print_blocks, print_lines
+from ..output import (
+    add_output_option,
+    add_run_argument,
+    add_zone_option,
+    paint,
+    print_blocks,
+    print_lines,
+)
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -24,34 +32,36 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "-v", "--verbose", action="store_true", help="list the requests with headers and bodies"
     )
+    add_zone_option(parser)
     add_output_option(parser)
 
 
 def main(args: Namespace) -> int:
     run = find(args.run)
+    query = EVERYTHING.within(run, args.zone)
     requests = args.network or args.decisions or args.verbose
     if args.output == "json":
-        print_blocks(read(run, NETWORK if requests else TRACES), None)
+        print_blocks(read(run, NETWORK if requests else TRACES, query), None)
     elif args.decisions:
-        print_blocks(read(run, NETWORK), lambda entry: _decision(entry, args.verbose))
+        print_blocks(read(run, NETWORK, query), lambda entry: _decision(entry, args.verbose))
     elif requests:
-        _print_requests(run, args.verbose)
+        _print_requests(run, args.zone, args.verbose)
     else:
         print(paint(f"TRACE {run.id}", "bold"))
-        print_lines(tree_lines(run, args.all, price_filler(run)))
+        print_lines(tree_lines(run, args.all, price_filler(run), args.zone))
     return 0
 
 
-def _print_requests(run: Run, verbose: bool) -> None:
+def _print_requests(run: Run, zone: str | None, verbose: bool) -> None:
     """Prints the ended requests, then those in flight. The supervisor is asked first, so that a
     request which ends meanwhile is listed once."""
-    in_flight = {request["span_id"]: request for request in _in_flight(run)}
+    in_flight = {each["span_id"]: each for each in _in_flight(run) if zone in (None, zone_of(each))}
 
     def render(entry: NetworkEntry) -> str:
         in_flight.pop(entry["span_id"], None)
         return _join(entry, text_formats.request_line(entry), _details(entry, verbose))
 
-    print_blocks(read(run, NETWORK), render)
+    print_blocks(read(run, NETWORK, EVERYTHING.within(run, zone)), render)
     live = run.state == "running"
     print_lines(
         paint(text_formats.in_flight_line(request, live), "cyan") for request in in_flight.values()

@@ -45,14 +45,14 @@ class _ExecJob(Job):
 
 
 class ExecClient:
-    def __init__(self, run_id: str, argv: list[str]) -> None:
+    def __init__(self, run_id: str, argv: list[str], zone: str | None = None) -> None:
         """Starts the command: on a terminal if stdin and stdout are one, and else on pipes."""
         self._run_id = run_id
         # To return to a dashboard beneath would end the command, so the key opens another.
         os.environ.pop(keys.UNDER_DASHBOARD, None)
         terminal = terminal_for(detached=False) if interactive() else None
         self._screen = Screen(1) if terminal else None
-        self._connection = client.open_stream(run_id, messages.Exec())
+        self._connection = client.open_stream(run_id, messages.Exec(zone=zone))
         self._job = _ExecJob(run_id, self._screen, self._connection)
         env = {name: os.environ[name] for name in _TERMINAL_VARIABLES if name in os.environ}
         self._job.tell(

@@ -14,12 +14,11 @@ from ...engine.control.summary import (
     Spending,
     ZoneStatus,
     advice,
-    allow_with,
 )
 from ...engine.housekeeping import background
 from ...engine.model.cause import chain_text
 from ...engine.model.cost import cost_sentence, dollars, no_price_advice
-from ...engine.model.zones import MAIN
+from ...engine.model.zones import MAIN, allow_with
 from ...engine.record import runs
 from ...engine.util import paths
 from ...engine.util.clock import duration

@@ -116,7 +116,7 @@ def _check(
             checker.link(entry, summary_digest)
             if data is not None:
                 check_bytes(entry, data, salt or "")
-            checker.accept(entry)
+            checker.accept(entry, data)
             if progress and report.covered_bytes - shown >= PROGRESS_STEP:
                 shown = report.covered_bytes
                 progress(second.buffer.tell(), total)

@@ -10,6 +10,7 @@ from ..record.chain import format
 from ..record.chain.format import Attestation, ChainEntry
 from .report import AuditReport, DamagedRecord
 from .trust import fingerprint
+from .zones import account_for
 
 type AuditProgress = Callable[[int, int], None]
 """Takes the bytes done and the bytes in all. What it raises ends the work."""
@@ -65,7 +66,8 @@ class Checker:
         if (seq == 1) != (entry.file == format.BINDING):
             raise DamagedRecord("chain", "the binding is not the first entry alone", seq)
 
-    def accept(self, entry: ChainEntry) -> None:
+    def accept(self, entry: ChainEntry, data: bytes | None) -> None:
+        account_for(self._report, entry, data)
         self._head = entry.hash
         self._ends[entry.file] = (entry.start + entry.size, entry.line + entry.lines)
         self._report.entries += 1

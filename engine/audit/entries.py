@@ -10,10 +10,11 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import accumulate, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
+from ..model.zones import MAIN
 from ..record import conversation
 from ..record.chain import format
 from ..record.chain.format import Attestation, ChainEntry
@@ -23,6 +24,7 @@ from ..util.errors import CrenelError
 from .checker import AuditProgress, check_bytes, check_hash
 from .report import DamagedRecord
 from .stored_run import FIRST, LAST, StoredRun, open_run
+from .zones import FIRST_EVENT, zone_in
 
 END = LAST
 """As `before`, asks for the newest page."""
@@ -50,9 +52,19 @@ class Filter:
     since: str = ""
     until: str = ""
     """Times as `clock.timestamp` gives them. `since` is included and `until` is not."""
+    zone: str = ""
+    """What says no zone counts as `main`'s."""
 
 
 EVERYTHING = Filter()
+
+
+class EntryMatch(NamedTuple):
+    entry: ChainEntry
+    text: str
+    """The entry's summary, or else the covered line that holds the text."""
+    zone: str
+    """It is empty if the entry says none."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +91,7 @@ def page(
     """Returns the last `limit` entries before `before` if given, else the first; oldest first."""
     backwards = before is not None
     with closing(scan(folder, wanted, after=after, before=before, backwards=backwards)) as found:
-        return sorted(entry for entry, _ in islice(found, limit))
+        return sorted(each.entry for each in islice(found, limit))
 
 
 def scan(
@@ -90,16 +102,19 @@ def scan(
     before: int | None = None,
     backwards: bool = False,
     progress: AuditProgress | None = None,
-) -> Generator[tuple[ChainEntry, str]]:
-    """Yields each wanted entry, with its summary or else the covered line that holds the text."""
+) -> Generator[EntryMatch]:
+    """Yields each wanted entry."""
     first, last = FIRST if after is None else after + 1, LAST if before is None else before - 1
     where, values = _conditions(wanted)
     text = wanted.text.encode(errors="replace").decode().casefold()
     with open_run(folder) as run:
         rows = run.entries(first, last, backwards=backwards, where=where, values=values)
-        for entry in rows:
+        has_zones = any(_zone(run, entry) for entry in run.entries(FIRST_EVENT, FIRST_EVENT))
+        for entry in rows if has_zones or wanted.zone in ("", MAIN) else ():
             if (line := _match(run, entry, text) if text else entry.summary) is not None:
-                yield entry, line
+                zone = _zone(run, entry) if has_zones else ""
+                if wanted.zone in ("", zone or MAIN):
+                    yield EntryMatch(entry, line, zone)
             if progress and entry.seq % _PROGRESS_ENTRIES == 0:
                 progress(entry.seq, run.last_seq)
 
@@ -119,6 +134,13 @@ def detail(folder: Path, seq: int) -> Detail:
         payload, problem = _checked_payload(run, entry, previous)
         attestation = next(run.attestations(min_seq=seq), None)
         return Detail(entry, payload, previous, attestation, problem)
+
+
+def _zone(run: StoredRun, entry: ChainEntry) -> str:
+    try:
+        return zone_in(entry, run.read(entry))
+    except DamagedRecord:  # The entry can be listed without its file.
+        return ""
 
 
 def _conditions(wanted: Filter) -> tuple[str, list[str]]:

@@ -1,10 +1,10 @@
 """Describes what a verification found."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from ..util.errors import CrenelError
-from ..util.text import escape_controls
+from ..util.text import counted, escape_controls
 
 type AuditVerdict = Literal["intact", "tampered", "unsealed", "untrusted"]
 type AuditPart = Literal["chain", "files", "signatures", "rekor", "shipped"]
@@ -54,6 +54,35 @@ class ShippedCopy:
 
 
 @dataclass
+class ZoneAccount:
+    """What the verified entries say of one zone. Its texts are not escaped."""
+
+    command: str = ""
+    place: str = ""
+    """Its image, or else its back end."""
+    end: str = "never started"
+    """Is in Crenel's own words."""
+    failed: bool = False
+    grants: list[str] = field(default_factory=list[str])
+    reached: list[str] = field(default_factory=list[str])
+    """The ports of other zones that it connected to, such as `db:5432`."""
+    entries: int = 0
+    lines: int = 0
+    requests: int = 0
+    blocked: int = 0
+
+    def facts(self) -> list[str]:
+        """Returns what the zone held and did, as phrases."""
+        requests = counted(self.requests, "request")
+        return [
+            f"{counted(self.lines, 'line')} of output",
+            requests + f" ({self.blocked:,} blocked)" * bool(self.blocked),
+            *(f"grant {name}" for name in self.grants),
+            *(f"reached {place}" for place in self.reached),
+        ]
+
+
+@dataclass
 class AuditReport:
     """The result of a verification. With a problem, the counts tell how far the check came."""
 
@@ -77,6 +106,8 @@ class AuditReport:
     witnesses: tuple[Witness, ...] = ()
     shipped: ShippedCopy | None = None
     problem: DamagedRecord | None = None
+    zones: dict[str, ZoneAccount] = field(default_factory=dict[str, ZoneAccount])
+    """By name. It is empty for a run without zones."""
 
     @property
     def sealed(self) -> bool:

@@ -82,7 +82,7 @@ def check_run(
             report.lost_entries = run.last_seq - report.entries
             break
         check_bytes(entry, data, header.salt)
-        checker.accept(entry)
+        checker.accept(entry, data)
         if visit:
             visit(entry, summary_digest, data)
         if progress and report.covered_bytes - shown >= PROGRESS_STEP:

@@ -103,8 +103,8 @@ def stop(run_id: str) -> None:
         open_request(run_id, _EARLIER_STOP).close()
 
 
-def publish(run_id: str, port: int, host_port: int | None) -> SandboxPort:
-    return call(run_id, messages.Publish(port=port, host_port=host_port))
+def publish(run_id: str, port: int, host_port: int | None, zone: str | None = None) -> SandboxPort:
+    return call(run_id, messages.Publish(port=port, host_port=host_port, zone=zone))
 
 
 def work(run_id: str, since: float, *, by_user: bool = False) -> list[Period]:

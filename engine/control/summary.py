@@ -7,7 +7,7 @@ from typing import Literal, NotRequired, TypedDict
 import orjson
 
 from ..model.cost import Cost
-from ..model.zones import MAIN
+from ..model.zones import allow_with
 from ..util import paths
 
 # A run's own exit codes. The last two are as in timeout(1).
@@ -118,12 +118,6 @@ class ExitReport(RunSummary):
 def advice(row: Blocked) -> str:
     """Returns what would allow a blocked request or operation, or else why nothing does."""
     return allow_with(row["allow_with"], row.get("zone")) if row["allow_with"] else row["reason"]
-
-
-def allow_with(line: str, zone: str | None) -> str:
-    """Returns the advice to add a line, with its place if that is in a zone's own settings."""
-    place = "" if zone in (None, MAIN) else f" (under zones.{zone})"
-    return f"allow with{place}: {line}"
 
 
 def store(folder: Path, summary: RunSummary) -> None:

@@ -20,6 +20,7 @@ type HarObject = dict[str, Any]
 
 # Bodies are stored decoded. A reader that meets a coding which it does not know gives up.
 _KNOWN_CODINGS = ("identity", "gzip", "deflate", "br", "zstd")
+_ZONE_FIELDS = {"_zone": "zone", "_toZone": "to_zone"}
 
 
 def write_har(run: Run, target: Path) -> Counter[str]:
@@ -76,6 +77,7 @@ def _entry(stored: NetworkEntry) -> HarObject:
         "_decision": stored["decision"],
         "_decisionTrace": stored["decision_trace"],
         "_spanId": stored["span_id"],
+        **{name: stored.get(key) for name, key in _ZONE_FIELDS.items() if key in stored},
     }
 
 

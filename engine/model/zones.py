@@ -1,6 +1,7 @@
 """Names the zones: the sandboxes of one run."""
 
 import re
+from collections.abc import Mapping
 
 from ..util.errors import CrenelError
 
@@ -21,3 +22,19 @@ def checked_zone_name(name: str) -> str:
             "with a letter first and no hyphen last"
         )
     return name
+
+
+def zone_of(entry: Mapping[str, object]) -> str:
+    """Returns the zone of a line, a question or a port. Without zones, all are of `main`."""
+    return str(entry.get("zone", MAIN))
+
+
+def allow_with(line: str, zone: str | None) -> str:
+    """Returns the advice to add a line, with its place if that is in a zone's own settings."""
+    place = "" if zone in (None, MAIN) else f" (under zones.{zone})"
+    return f"allow with{place}: {line}"
+
+
+def of_zone(entry: Mapping[str, object]) -> str:
+    """Returns ` of the zone db` to follow a noun, or nothing for `main`."""
+    return "" if (zone := zone_of(entry)) == MAIN else f" of the zone {zone}"

@@ -24,8 +24,10 @@ class _File:
         self.committed = 0
         self.waiting = bytearray()
         # The lines past `covered` in `waiting` are an open range, whose entry will be of `type`.
+        # They are all of one `zone`.
         self.covered = 0
         self.type = ""
+        self.zone: str | None = None
         # This many bytes of `waiting` are in the file already, ahead of their commit.
         self.ahead = 0
 
@@ -63,13 +65,13 @@ class Appender:
             file.covered = len(file.waiting)
             self._grew(len(line))
 
-    def add_lines(self, name: str, type: str, lines: bytes) -> None:
-        """Queues whole lines that share chain entries with neighbours of the same type."""
+    def add_lines(self, name: str, type: str, lines: bytes, zone: str | None = None) -> None:
+        """Queues whole lines that share chain entries with neighbours of the same type and zone."""
         if self._open and lines:
             file = self._files[name]
-            if file.type != type:
+            if file.type != type or file.zone != zone:
                 self._cover_range(file)
-                file.type = type
+                file.type, file.zone = type, zone
             file.waiting += lines
             self._grew(len(lines))
 

@@ -11,6 +11,7 @@ from typing import Any
 import orjson
 from ahocorasick_rs import BytesAhoCorasick
 
+from ..model.zones import zone_of
 from ..util.errors import CrenelError
 from .line_file import LineFile, written_at
 from .runs import Run, is_alive
@@ -32,8 +33,21 @@ class Query:
         self, *needles: bytes, accept: Callable[[Any], bool] | None = None, since: str | None = None
     ) -> None:
         self.since = since
+        self._needles = needles
         self._searches = [BytesAhoCorasick([needle]) for needle in needles]
         self._accept = accept
+
+    def within(self, run: Run, zone: str | None) -> "Query":
+        """Returns the query narrowed to one zone, if one is named. The run must have it."""
+        run.check_zone(zone)
+        if zone is None or not run.zones:
+            return self
+
+        def accept(entry: Any) -> bool:
+            # A header or a tool's input can hold the needle too.
+            return zone_of(entry) == zone and (not self._accept or self._accept(entry))
+
+        return Query(*self._needles, _member("zone", zone), accept=accept, since=self.since)
 
     def select(self, block: bytes) -> bytes:
         """Returns the matching lines among these whole lines."""

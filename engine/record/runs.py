@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, cast
 
 import orjson
 
+from ..model.zones import MAIN
 from ..util import paths
 from ..util.clock import epoch, timestamp
 from ..util.errors import CrenelError
@@ -70,6 +71,17 @@ class Run(NamedTuple):
         """
         name = self.metadata["name"]
         return name if name and name == default_name(self.id) else self.short_id
+
+    @property
+    def zones(self) -> list[str]:
+        """Returns the names of its zones, `main` first, or none if it has only that one."""
+        return self.metadata.get("zones", [])
+
+    def check_zone(self, name: str | None) -> None:
+        """Raises `CrenelError` if a name is given, and is not that of one of the run's zones."""
+        if name not in (None, MAIN, *self.zones):
+            known = ", ".join(self.zones or [MAIN])
+            raise CrenelError(f"run {self.short_id} has no zone {name!r}, only {known}")
 
     @property
     def is_kept(self) -> bool:
@@ -252,6 +264,8 @@ def _checked(stored: Any) -> Metadata:
         raise TypeError
     epoch(stored["started_at"])
     if not all(isinstance(flag + text, str) for flag, text in stored.get("options", ())):
+        raise TypeError
+    if not all(isinstance(name, str) for name in stored.get("zones", ())):
         raise TypeError
     if "resumes" in stored and not _ID.fullmatch(stored["resumes"]):
         raise TypeError

@@ -8,6 +8,7 @@ from typing import Any
 import orjson
 
 from ..model.cost import call_cost, cost_text
+from ..model.zones import allow_with
 from ..util.clock import duration, in_local_zone
 from ..util.text import clip, escape_controls, plain_line
 from .events import CommandDenied, FileDenied, RequestDenied, SecretDenied
@@ -26,6 +27,11 @@ _LINE_SAMPLE = 1024
 def time_of_day(stamp: str) -> str:
     """Formats a timestamp as `10:23:44.512`, in the user's zone."""
     return escape_controls(in_local_zone(stamp)[11:23])
+
+
+def zone_tag(entry: Mapping[str, object]) -> str:
+    """Returns `[db] ` to put before a line's text, or nothing in a run without zones."""
+    return escape_controls(f"[{entry['zone']}] ") if "zone" in entry else ""
 
 
 def command_line(command: list[str]) -> str:
@@ -68,7 +74,7 @@ def request_details(entry: NetworkEntry) -> Iterator[str]:
 
 def decision_line(entry: NetworkEntry) -> str:
     start = f"[{time_of_day(entry['timestamp'])}] {entry['decision'].upper():<8}"
-    return escape_controls(f"{start} {entry['method']} {entry['url']}")
+    return escape_controls(f"{start} {zone_tag(entry)}{entry['method']} {entry['url']}")
 
 
 def decision_facts(entry: NetworkEntry) -> dict[str, str]:
@@ -102,7 +108,7 @@ def event_badge(event: Event) -> str:
 def event_hint(event: Event) -> str | None:
     """Returns the rule that would lift a denial, as a hint, if the event names one."""
     rule = event["data"].get("allow_with")
-    return escape_controls(f"allow with: {rule}") if rule else None
+    return escape_controls(allow_with(rule, event.get("zone"))) if rule else None
 
 
 def span_subject(attributes: dict[str, Any]) -> str:
@@ -190,8 +196,8 @@ def _brief_command(argv: list[str]) -> str:
 
 
 def _request_start(request: NetworkEntry | InFlight) -> str:
-    start = f"[{time_of_day(request['timestamp'])}] {request['method']} {request['url']}"
-    return f"{start} {request['status'] or '-'}"
+    start = f"[{time_of_day(request['timestamp'])}] {zone_tag(request)}"
+    return f"{start}{request['method']} {request['url']} {request['status'] or '-'}"
 
 
 def _headers(side: str, headers: dict[str, str]) -> Iterator[str]:

@@ -37,6 +37,8 @@ def unfinished_requests(run: Run) -> list[InFlight]:
                         url=str(span["attributes"]["url"]),
                         status=None,
                     )
+                    if "zone" in span:
+                        begun[span["span_id"]]["zone"] = str(span["zone"])
     # An entry is written just before its span's end, and a crash can come between the two.
     for block in read(run, NETWORK) if begun else ():
         for span_id in _SPAN_ID.findall(block):

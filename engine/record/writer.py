@@ -124,7 +124,7 @@ class Recorder:
             self._appender.add_entry(schema.EVENTS, event.ENTRY, self._line(entry), summary, host)
         else:
             type = _RANGE_TYPES.get(entry["category"], "event")
-            self._appender.add_lines(schema.EVENTS, type, self._line(entry))
+            self._appender.add_lines(schema.EVENTS, type, self._line(entry), self.zone)
 
     def message(self, message: schema.ConversationMessage) -> None:
         """Records a message of the conversation, unless that is turned off. It is not changed."""
@@ -225,7 +225,7 @@ class Recorder:
 
     def _add_console(self, lines: bytes) -> None:
         self.counts["lines"] = sum(output.lines for output in self._outputs)
-        self._appender.add_lines(schema.LOGS, "console", lines)
+        self._appender.add_lines(schema.LOGS, "console", lines, self.zone)
 
     def _begin_request(self, exchange: Exchange) -> None:
         if not exchange.begun:
@@ -241,7 +241,7 @@ class Recorder:
             for name in ("gen_ai.tool.call.arguments", "gen_ai.tool.call.result"):
                 entry["attributes"].pop(name, None)
         entry["name"] = self.redactor.text(span.name)
-        self._appender.add_lines(schema.TRACES, "span", self._line(entry))
+        self._appender.add_lines(schema.TRACES, "span", self._line(entry), self.zone)
 
     def _line(self, entry: Mapping[str, object]) -> bytes:
         return orjson.dumps(self.in_zone(entry), option=orjson.OPT_APPEND_NEWLINE)

@@ -1,7 +1,7 @@
 """Sums up a run's requests and events for its report: hosts, decisions, secrets and warnings."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -9,12 +9,13 @@ from urllib.parse import urlsplit
 
 import orjson
 
+from ..model.zones import MAIN, zone_of
 from ..record import events
 from ..record.reader import read
 from ..record.redaction.redactor import Redactor
 from ..record.runs import Run
 from ..record.schema import DAMAGE, EVENTS, NETWORK, Event, NetworkEntry
-from ..record.text_formats import is_blocked
+from ..record.text_formats import is_blocked, zone_tag
 from ..record.unfinished import unfinished_requests
 
 # What became of a secret, by its event, the gravest first.
@@ -70,7 +71,7 @@ class RunActivity:
 
     def __init__(self, run: Run, redactor: Redactor) -> None:
         self._redact = redactor.text
-        self._hosts: dict[str, HostUse] = {}
+        self._hosts: dict[tuple[str, str], HostUse] = {}
         self._secrets: dict[SecretRow, None] = {}
         self.decisions = Counter[DecisionRow]()
         self.warnings = Counter[str]()
@@ -81,7 +82,7 @@ class RunActivity:
         for request in unfinished_requests(run):
             with suppress(ValueError):
                 url = urlsplit(request["url"])
-                use = self._host(url.hostname or "", url.port or 443)
+                use = self._host(url.hostname or "", url.port or 443, request)
                 use.passed += 1
                 use.reasons["a request was under way when the record ended"] = None
 
@@ -94,16 +95,16 @@ class RunActivity:
     def secrets(self) -> list[SecretRow]:
         return sorted(self._secrets, key=lambda row: [*_OUTCOMES.values()].index(row.outcome))
 
-    def _host(self, host: str, port: int) -> HostUse:
+    def _host(self, host: str, port: int, line: Mapping[str, object]) -> HostUse:
         name = (
             host if port in (80, 443) else f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         )
-        if name not in self._hosts:
-            self._hosts[name] = HostUse(self._redact(name))
-        return self._hosts[name]
+        if (key := (zone_of(line), name)) not in self._hosts:
+            self._hosts[key] = HostUse(self._redact(_in_zone(line, name)))
+        return self._hosts[key]
 
     def _add_request(self, entry: NetworkEntry) -> None:
-        use, trace = self._host(str(entry["host"]), entry["port"]), entry["decision_trace"]
+        use, trace = self._host(str(entry["host"]), entry["port"], entry), entry["decision_trace"]
         if is_blocked(entry):
             use.blocked += 1
         else:
@@ -120,13 +121,23 @@ class RunActivity:
         if name == events.StepTaken.NAME:
             self.steps.add(data["digest"])
         elif outcome := _OUTCOMES.get(name):
-            about = (f"{data['name']} from {data['source']}", data["host"], data["place"])
+            about = (
+                f"{data['name']} from {data['source']}",
+                _in_zone(event, data["host"]),
+                data["place"],
+            )
             self._secrets[SecretRow(outcome, *(self._redact(str(each)) for each in about))] = None
         elif outcome := "denied" if name.endswith(_REFUSALS) else _DECISIONS.get(name):
-            what = self._redact(event["msg"])
+            what = self._redact(_in_zone(event, event["msg"]))
             self.decisions[DecisionRow(outcome, what, self._redact(_grounds(data, what)))] += 1
         elif event["level"] in ("warn", "error"):
-            self.warnings[self._redact(event["msg"])] += 1
+            said = event["msg"] if event["category"] == "zone" else _in_zone(event, event["msg"])
+            self.warnings[self._redact(said)] += 1
+
+
+def _in_zone(line: Mapping[str, object], text: str) -> str:
+    """Returns the text, after the line's zone unless that is `main`."""
+    return text if zone_of(line) == MAIN else f"{zone_tag(line)}{text}"
 
 
 def _grounds(data: dict[str, Any], said: str) -> str:

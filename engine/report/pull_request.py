@@ -39,6 +39,14 @@ def _blocks(report: RunReport) -> Iterator[str]:
     yield from _section("Changes", _changes(report), report.changes.total)
     if report.changes.notes:
         yield _fenced("\n".join(map(escape_controls, report.changes.notes)))
+    zones = [
+        _code(zone.name)
+        + f" in {_code(zone.place)}" * bool(zone.place)
+        + (f": **{zone.end}**" if zone.failed else f": {zone.end}")
+        + f", {_code(zone.facts)}"
+        for zone in report.zones
+    ]
+    yield from _section("Zones", zones)
     hosts = [
         f"{_code(use.name)}: {use.passed:,} passed"
         + f", **{use.blocked:,} blocked**" * bool(use.blocked)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
+from ..audit.report import ZoneAccount
 from ..audit.verify import verify_run
 from ..cost.calls import model_calls
 from ..model.cost import Cost, call_cost, cost_text, model_of, total_cost
@@ -28,6 +29,8 @@ class AuditFinding(NamedTuple):
     """An `AuditVerdict`, or `unverified` if the record could not be read."""
     conclusion: str
     facts: dict[str, str]
+    zones: dict[str, ZoneAccount]
+    """It is empty unless the record verifies."""
 
 
 class Headline(NamedTuple):
@@ -37,6 +40,15 @@ class Headline(NamedTuple):
     figure: str
     remark: str = ""
     alarms: bool = False
+
+
+class ZoneRow(NamedTuple):
+    name: str
+    command: str
+    place: str
+    end: str
+    facts: str
+    failed: bool
 
 
 class RunReport:
@@ -49,6 +61,7 @@ class RunReport:
         self.name = redactor.text(run.metadata["name"] or "")
         self.command = command_line(redactor.value(run.metadata["command"]))
         self.folder = redactor.text(run.metadata["cwd"])
+        self.zones = [_zone_row(*each, redactor) for each in self.audit.zones.items()]
         self.transcript = _transcript(run, redactor)
         self.activity = RunActivity(run, redactor)
         self.changes = read_changes(run, self.activity.steps, redactor)
@@ -98,7 +111,7 @@ def _audit(run: Run) -> AuditFinding:
     try:
         report = verify_run(run.folder)
     except (CrenelError, OSError) as error:
-        return AuditFinding("unverified", str(error), {})
+        return AuditFinding("unverified", str(error), {}, {})
     facts = {"Signer": report.signer or "unknown"}
     if not report.problem:
         signatures = counted(report.attestations, "signature")
@@ -110,7 +123,14 @@ def _audit(run: Run) -> AuditFinding:
         facts["Not in the chain"] = counted(report.uncovered_bytes, "byte")
     if failure := run.metadata.get("record_failure"):
         facts["The record stops early"] = str(failure)
-    return AuditFinding(report.verdict, report.conclusion, facts)
+    return AuditFinding(
+        report.verdict, report.conclusion, facts, {} if report.problem else report.zones
+    )
+
+
+def _zone_row(name: str, zone: ZoneAccount, redactor: Redactor) -> ZoneRow:
+    texts = name, zone.command, zone.place, zone.end, ", ".join(zone.facts())
+    return ZoneRow._make([*map(redactor.text, texts), zone.failed])
 
 
 def _transcript(run: Run, redactor: Redactor) -> Transcript:

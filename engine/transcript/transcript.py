@@ -10,6 +10,7 @@ from typing import Literal
 
 from ..llm.matching import commands_in
 from ..llm.tool_labels import edited_files, is_script, label_line, subject_of
+from ..model.zones import MAIN, zone_of
 from ..record.schema import ConversationMessage, Part, ToolCallPart, ToolResultPart
 from .edits import FileEdit, edits_in
 from .wording import value_text
@@ -113,7 +114,7 @@ class Transcript:
             else:
                 tool = self._begin(message, part) if part["type"] == "tool_call" else None
                 self.entries.append(TranscriptEntry(message, part, tool))
-        if message["purpose"] == "main":
+        if message["purpose"] == "main" and zone_of(message) == MAIN:
             self._note_words(message)
         return answered
 

@@ -2,6 +2,7 @@
 
 import orjson
 
+from ..model.zones import MAIN, zone_of
 from ..record.schema import AttachmentPart, ConversationMessage, ToolCallPart
 from ..util.text import counted, escape_controls
 
@@ -9,6 +10,8 @@ from ..util.text import counted, escape_controls
 def speaker(message: ConversationMessage, person: str = "you") -> str:
     """Returns who speaks, safe to show: `you`, `agent`, `subagent 2` or `to subagent 2`."""
     role, purpose = message["role"], message["purpose"]
+    if (zone := zone_of(message)) != MAIN:  # No person types there.
+        purpose = f"zone {zone}, {'thread' if purpose == 'main' else purpose}"
     if purpose == "main":
         return {"user": person, "system": "system"}.get(role, "agent")
     thread = escape_controls(f"{purpose} {message['thread']}")

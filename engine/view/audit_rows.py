@@ -96,7 +96,9 @@ class MatchingEntries(Entries):
 
     def _between(self, after: int, before: int) -> list[int]:
         found = entries.scan(self._folder, self._wanted, after=after, before=before)
-        return [each.seq for each, text in found if self._text.matches(f"{text} {each.host}", {})]
+        return [
+            each.seq for each, text, _ in found if self._text.matches(f"{text} {each.host}", {})
+        ]
 
 
 def _filter(query: RowFilter) -> entries.Filter:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from ..control.messages import SandboxPort, Status
+from ..model.zones import of_zone
 from .rows import Listed, RowFilter
 
 
@@ -33,5 +34,5 @@ def address_of(port: SandboxPort) -> str:
 
 
 def published_line(port: SandboxPort) -> str:
-    line = f"port {port['port']} is published on {address_of(port)}"
+    line = f"port {port['port']}{of_zone(port)} is published on {address_of(port)}"
     return line if port["listening"] else f"{line}. Nothing listens on it yet"

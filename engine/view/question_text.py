@@ -43,6 +43,13 @@ def held_for(question: Question, limit: int = NAMES_SHOWN) -> str:
     return f"held by {question['ask_rule']}" if "ask_rule" in question else ""
 
 
+def asked_text(question: Question) -> str:
+    """Returns a question's request in a few words, and why it is held."""
+    asked = "raw TCP" if question["kind"] == "tcp" else f"{question['method']} {question['path']}"
+    size = f" ({size_text(question['size'])})" if "size" in question else ""
+    return ", ".join(filter(None, (asked + size, held_for(question))))
+
+
 def size_text(body: BodySize) -> str:
     return size(body["bytes"]) + " so far" * (not body["exact"])
 

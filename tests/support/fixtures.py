@@ -97,3 +97,17 @@ def eventually(condition, seconds=60):
         time.sleep(min(max(time.monotonic() - began, 0.02), 0.5))
         began = time.monotonic()
     return value
+
+
+@pytest.fixture
+def in_process(capsys, monkeypatch, workspace):
+    """Does what the `crenel` fixture does, without a new interpreter."""
+    from crenel.app.cli import dispatch
+
+    monkeypatch.chdir(workspace)
+
+    def run(*arguments):
+        code = dispatch(list(map(str, arguments)))
+        return subprocess.CompletedProcess(arguments, code, *capsys.readouterr())
+
+    return run

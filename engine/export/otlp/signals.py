@@ -70,6 +70,7 @@ class Signals:
             end = _nanoseconds(span["end"])
         else:
             described, end = described._replace(error="unfinished"), max(start, self._ended())
+        described.attributes.update(_zone(span))
         parent = self._context(span["parent_span_id"] or self._root)
         return self._span(described, span["span_id"], parent, start, end)
 
@@ -78,6 +79,7 @@ class Signals:
         metadata, code = self._run.metadata, self._run.metadata["exit_code"]
         facts = {"argv": metadata["command"], "cwd": metadata["cwd"], "exit_code": code}
         facts |= {"crenel.backend": metadata["backend"], "container.image.name": metadata["image"]}
+        facts |= {"crenel.zones": self._run.zones or None}
         error = "crashed" if self._run.state == "crashed" else str(code) if code else None
         described = SemconvSpan("crenel run", _event_attributes(facts), False, error)
         start = _nanoseconds(metadata["started_at"])
@@ -91,7 +93,9 @@ class Signals:
             severity_text=event["level"].upper(),
             severity_number=SeverityNumber[event["level"].upper()],
             body=event["msg"],
-            attributes=_event_attributes(event["data"]) | {"crenel.source": event["source"]},
+            attributes=_event_attributes(event["data"])
+            | {"crenel.source": event["source"]}
+            | _zone(event),
             event_name=event["event"],
         )
         return ReadableLogRecord(record, self._resource, _SCOPE)
@@ -134,6 +138,10 @@ def describe(span: Span) -> SemconvSpan:
         name = f"{operation} {subject}".strip()
         return SemconvSpan(name, attributes, operation in _MODEL_CALLS, error)
     return SemconvSpan(span["name"], attributes, False, error)
+
+
+def _zone(line: Span | Event) -> Attributes:
+    return {"crenel.zone": line["zone"]} if "zone" in line else {}
 
 
 def _event_attributes(data: Attributes) -> Attributes:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import orjson
 
+from ...audit.zones import zone_in
 from ...record import schema
 from ...record.chain.format import BINDING, ChainEntry
 from ...record.events import CommandLaunched
@@ -20,6 +21,8 @@ from ..batches import Batch, lines
 
 FILES = (BINDING, schema.METADATA, schema.NETWORK, schema.EVENTS, schema.TRACES)
 """Those whose bytes are needed. Of the command's output, a row holds only the entry's summary."""
+ZONED_FILES = (*FILES, schema.LOGS, schema.CONVERSATION)
+"""Those of a run with zones, where each entry's first line says its zone."""
 
 # Characters in one line of a summary: a long URL or command, yet quick to search.
 LINE_LIMIT = 1000
@@ -37,15 +40,19 @@ COLUMNS = (
     *RowSummary._fields,
     *("hash", "signature", "public_key"),
 )
+ZONED_COLUMNS = (*COLUMNS, "zone")
 
 
 def rows(run_id: str, machine: str, batch: Batch) -> Iterator[tuple[object, ...]]:
+    """Yields the values of `ZONED_COLUMNS`."""
     for entry, data in batch.entries:
         about = (entry.seq, entry.time, entry.type, entry.host or None, entry.summary)
-        yield run_id, machine, 0, *about, *_summarise(entry, data), entry.hash, None, None
+        zone = _text([zone_in(entry, data)])
+        yield run_id, machine, 0, *about, *_summarise(entry, data), entry.hash, None, None, zone
     for (number, kind, seq, time, signature), head in batch.attestations:
         about = (seq, time, "attestation", None, f"signs entries 1 to {seq}")
-        yield run_id, machine, number, *about, *RowSummary(kind), head, signature, batch.public_key
+        signed = head, signature, batch.public_key
+        yield run_id, machine, number, *about, *RowSummary(kind), *signed, None
 
 
 def _summarise(entry: ChainEntry, data: bytes) -> RowSummary:
@@ -61,7 +68,7 @@ def _summarise(entry: ChainEntry, data: bytes) -> RowSummary:
             return RowSummary("run.sealed", None, _text([f"exit {code}"]))
         if entry.file == schema.NETWORK:
             return _request(orjson.loads(data))
-        if data:
+        if data and entry.file != schema.CONVERSATION:
             return (_events if entry.file == schema.EVENTS else _spans)(entry, lines(data))
     return RowSummary(entry.type)
 

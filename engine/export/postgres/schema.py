@@ -5,6 +5,8 @@ table always holds a prefix: entries 1 to n, and attestations 1 to m. The databa
 on a run's age, so that no one machine's setting empties it.
 """
 
+from contextlib import suppress
+
 from psycopg import errors, sql
 
 from ..target import ServiceUnavailable
@@ -30,6 +32,7 @@ CREATE TABLE audit_log (
     hash text NOT NULL,
     signature text,
     public_key text,
+    zone text,
     PRIMARY KEY (run, attestation, seq)
 );
 CREATE INDEX audit_log_time ON audit_log ("timestamp", run, seq) WHERE attestation = 0;
@@ -95,6 +98,17 @@ def prepare(server: Server) -> None:
             f"{server.shown}: audit_log has version {version}, and this Crenel writes {VERSION}. "
             "Upgrade Crenel"
         )
+    if not has_zones(server):
+        # Earlier releases name the columns that they write, so the version stays.
+        with suppress(errors.InsufficientPrivilege), server.transaction() as cursor:
+            cursor.execute("ALTER TABLE audit_log ADD COLUMN IF NOT EXISTS zone text")
+
+
+def has_zones(server: Server) -> bool:
+    """Returns whether the table has the column `zone`, which only its owner can add."""
+    with server.transaction() as cursor:
+        columns = cursor.execute("SELECT * FROM audit_log LIMIT 0").description or ()
+    return any(column.name == "zone" for column in columns)
 
 
 def _create(server: Server, cursor: TupleCursor, schema: str) -> None:

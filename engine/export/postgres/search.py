@@ -9,6 +9,7 @@ from psycopg.rows import namedtuple_row
 
 from ...audit.entries import Filter
 from ...util.errors import CrenelError
+from .schema import has_zones
 from .server import Server
 
 type Row = Any
@@ -19,8 +20,10 @@ PAGE = 1000
 
 _SELECT = """SELECT run, seq, machine,
     to_char("timestamp" AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"') AS time,
-    type, coalesce(host, '') AS host, summary, action, input_summary, output_summary, error, hash
-    FROM audit_log WHERE attestation = 0"""
+    type, coalesce(host, '') AS host, summary, action, input_summary, output_summary, error, hash,
+    zone FROM audit_log WHERE attestation = 0"""
+# Stands in for a table of an earlier release, which only its owner can give the column.
+_WITHOUT_ZONES = "WITH audit_log AS NOT MATERIALIZED (SELECT *, NULL::text AS zone FROM audit_log) "
 _TEXT = "concat_ws(E'\\n', summary, host, input_summary, output_summary, error)"
 _BEFORE = """("timestamp", run, seq) < (%(time)s::timestamptz, %(id)s, %(seq)s)"""
 _ORDER = """ORDER BY "timestamp" DESC, run DESC, seq DESC LIMIT %(limit)s"""
@@ -66,6 +69,7 @@ def _conditions(query: SearchQuery, run_id: str) -> tuple[list[LiteralString], d
         "hosts": ("host LIKE %(hosts)s", pattern and _literal(wanted.host).replace("*", "%")),
         "since": ('"timestamp" >= %(since)s::timestamptz', wanted.since),
         "until": ('"timestamp" < %(until)s::timestamptz', wanted.until),
+        "zone": ("coalesce(zone, 'main') = %(zone)s", _storable(wanted.zone)),
         "text": (f"{_TEXT} ILIKE %(text)s", wanted.text and f"%{_literal(wanted.text)}%"),
     }
     conditions: list[LiteralString] = [condition for condition, value in given.values() if value]
@@ -93,6 +97,8 @@ def _row(server: Server, prefix: str, seq: int) -> Row:
 
 
 def _fetch(server: Server, statement: LiteralString, values: dict[str, Any]) -> list[Row]:
+    if not has_zones(server):
+        statement = _WITHOUT_ZONES + statement
     with server.transaction() as cursor:
         named = cursor.connection.cursor(row_factory=namedtuple_row)
         return named.execute(statement, values).fetchall()

@@ -20,9 +20,7 @@ from ..target import ExportTarget, Position
 from . import rows, schema
 from .server import Server, TupleCursor, connect
 
-_COPY = sql.SQL("COPY audit_log ({}) FROM STDIN").format(
-    sql.SQL(", ").join(map(sql.Identifier, rows.COLUMNS))
-)
+_COPY = sql.SQL("COPY audit_log ({}) FROM STDIN")
 _LAST_ENTRY = """SELECT seq, hash FROM audit_log WHERE run = %s AND attestation = 0
     ORDER BY seq DESC LIMIT 1"""
 _LAST_ATTESTATION = """SELECT attestation, signature FROM audit_log
@@ -50,13 +48,16 @@ class PostgresSink:
         self._server, self._machine = server, machine
 
     def ship(self, run: Run, position: Position) -> str:
+        if run.zones:
+            self._need_zone_column()
+        files = rows.ZONED_FILES if run.zones else rows.FILES
         entries = attestations = 0
         overtaken = True
         while overtaken:
             overtaken, (seq, number) = False, self._resume(run)
             position.entries = seq
             position.save()
-            for batch in batches(run.folder, rows.FILES, seq, number):
+            for batch in batches(run.folder, files, seq, number):
                 if overtaken := not self._append(run, batch, seq, number):
                     break
                 seq, number = batch.seq, batch.number
@@ -68,6 +69,14 @@ class PostgresSink:
 
     def tidy(self) -> None:
         schema.prune(self._server)
+
+    def _need_zone_column(self) -> None:
+        """Refuses a run with zones while the table cannot hold them: no row is mended later."""
+        if not schema.has_zones(self._server):
+            raise CrenelError(
+                f"it has zones, and the audit_log of {self._server.shown} has no column for them. "
+                "Have the table's owner run `ALTER TABLE audit_log ADD COLUMN zone text`"
+            )
 
     def _resume(self, run: Run) -> tuple[int, int]:
         """Returns the table's last entry and attestation, which must match the local record.
@@ -90,13 +99,15 @@ class PostgresSink:
 
     def _append(self, run: Run, batch: Batch, seq: int, number: int) -> bool:
         """Adds a batch, or returns False if the table no longer ends at `seq` and `number`."""
-        prepared = list(rows.rows(run.id, self._machine, batch))
+        columns = rows.ZONED_COLUMNS if run.zones else rows.COLUMNS
+        prepared = [row[: len(columns)] for row in rows.rows(run.id, self._machine, batch)]
+        names = sql.SQL(", ").join(map(sql.Identifier, columns))
         try:
             with self._server.transaction() as cursor:
                 end = _end(cursor, run.id)
                 if (end.seq, end.number) != (seq, number):
                     return False
-                with cursor.copy(_COPY) as copy:
+                with cursor.copy(_COPY.format(names)) as copy:
                     for row in prepared:
                         copy.write_row(row)
         except errors.DataError as error:

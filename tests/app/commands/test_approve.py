@@ -18,6 +18,7 @@ from support.backends import need
 from support.fixtures import eventually
 from support.origins import Origin
 from support.terminal import Terminal
+from support.zone_runs import declare, listener
 
 CURL = "curl -sS -o /dev/null -w '%{http_code}\\n'"
 
@@ -309,3 +310,37 @@ def test_an_mcp_tool_is_asked_about_remembered_suggested_and_forgotten(crenel, b
     assert crenel(*check).returncode == 0
     assert line in crenel("policy", "suggest", run_id).stdout
     assert line in crenel("policy", "forget", host).stderr
+
+
+def test_a_zone_is_entered_published_and_answered_for_by_name(crenel, bubblewrap, workspace, site):
+    need("curl", "busybox")
+    mounts = [each.removeprefix("--mount=") for each in bubblewrap if ":" in each]
+    asking = {"unlisted": "ask", "add_hosts": ["a.test:127.0.0.1"], "env": {"WHO": "web"}}
+    declare(workspace, mounts, web={"command": listener(8000), "listen": [8000], **asking})
+    started = crenel("run", "-d", "--trust", *bubblewrap, "--", "sleep", "300")
+    assert started.returncode == 0, started.stderr
+    run = started.stdout.strip()
+    try:
+        assert "web   8000" in until(lambda: crenel("publish", run).stdout)
+        assert "no port listens in the zone main" in crenel("publish", run, "--zone=main").stderr
+        script = f"echo $WHO $0; {CURL} http://{site.a}/"
+        with ThreadPoolExecutor() as pool:
+            entered = pool.submit(
+                crenel, "exec", run, "--zone", "web", "--", "sh", "-c", script, "--zone=x"
+            )
+            try:
+                assert f"web   {site.a}" in until(lambda: crenel("pending", "--zone=web").stdout)
+                assert not crenel("pending", "--zone=main").stdout
+                unnamed = crenel("approve", run, site.a, "--scope=run")
+                assert unnamed.returncode and "--question 1   [web] GET /" in unnamed.stderr
+                assert crenel("approve", run, "--question=1", "--zone=main").returncode
+                assert not site.seen
+            finally:
+                assert crenel("approve", run, site.a, "--zone=web").returncode == 0
+        assert entered.result().stdout == "web --zone=x\n200\n"
+        assert crenel("deny", run, "b.test", "--scope=run", "--zone=web").returncode == 0
+        event = crenel("logs", "show", run, "--zone=web").stdout
+        assert "b.test" in event
+        assert crenel("exec", run, "sh", "-c", "echo x$WHO").stdout == "x\n"
+    finally:
+        crenel("stop", run)

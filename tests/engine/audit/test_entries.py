@@ -17,7 +17,7 @@ def folder():
 
 
 def lines(folder, **wanted):
-    return [line for _, line in entries.scan(folder, Filter(**wanted))]
+    return [each.text for each in entries.scan(folder, Filter(**wanted))]
 
 
 @pytest.mark.parametrize("wanted", [Filter(), Filter(types=("network",)), Filter(text="7")])

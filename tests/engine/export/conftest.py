@@ -1,9 +1,7 @@
 import os
-import subprocess
 
 import pytest
 
-from crenel.app.cli import dispatch
 from support.collector import collector  # noqa: F401
 from support.homes import Home
 from support.postgres import database, postgres  # noqa: F401
@@ -14,18 +12,6 @@ def no_service_of_the_machine(monkeypatch):
     for name in list(os.environ):
         if name.startswith(("OTEL_", "PG")):
             monkeypatch.delenv(name)
-
-
-@pytest.fixture
-def in_process(capsys, monkeypatch, workspace):
-    """Does what the `crenel` fixture does, without a new interpreter that imports psycopg again."""
-    monkeypatch.chdir(workspace)
-
-    def run(*arguments):
-        code = dispatch(list(map(str, arguments)))
-        return subprocess.CompletedProcess(arguments, code, *capsys.readouterr())
-
-    return run
 
 
 @pytest.fixture

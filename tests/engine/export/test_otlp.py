@@ -12,13 +12,15 @@ import grpc
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from crenel.engine.export.otlp.signals import describe
+from crenel.engine.export.otlp.signals import Signals, describe
+from crenel.engine.record.runs import load
 from crenel.engine.record.schema import EVENTS, TRACES
 from crenel.engine.record.spans import OpenSpan
 from crenel.engine.util.clock import epoch
 from support import records
 from support.backends import need
 from support.model_server import ModelServer
+from support.zone_runs import recorded_zones
 
 CHAT = {
     "gen_ai.operation.name": "chat",
@@ -282,3 +284,13 @@ def test_unusual_spans(attributes, name, expected):
     described = describe(OpenSpan("some/span", None, attributes).line("0" * 32, 1))
     assert described.name == name
     assert described.attributes.items() >= expected.items()
+
+
+def test_spans_and_events_say_their_zone():
+    run = recorded_zones()
+    signals = Signals(load(run.folder), "laptop")
+    for span in records.read(run, TRACES):
+        assert signals.span(span).attributes["crenel.zone"] == span["zone"]
+    logs = [signals.log(event).log_record for event in records.read(run, EVENTS)]
+    assert {log.attributes["crenel.zone"] for log in logs} == {"main", "db", "db-tools"}
+    assert [*signals.root().attributes["crenel.zones"]] == ["main", "db", "db-tools"]

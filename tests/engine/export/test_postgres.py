@@ -26,6 +26,7 @@ from support.audit import cut_back, replace_in, rewrite
 from support.fixtures import CRENEL
 from support.homes import chain_of, table_of
 from support.postgres import PASSWORD
+from support.zone_runs import recorded_zones
 
 
 @pytest.fixture
@@ -295,3 +296,27 @@ def test_one_table_vouches_for_runs_of_each_format_without_the_conversation(cren
     table = repr(database.query("SELECT * FROM audit_log"))
     assert "assistant, main thread 1: tool call" in table
     assert not any(words in table for words in ("flaky", "tests pass", "Bash"))
+
+
+def test_a_table_from_before_zones_gains_their_column_from_its_owner(crenel, database):
+    role = f"shipper_{os.urandom(6).hex()}"
+    send(database, records.sample_run())
+    database.query(f"""ALTER TABLE audit_log DROP COLUMN zone;
+        CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}';
+        GRANT SELECT, INSERT ON audit_log TO {role};
+        GRANT SELECT ON audit_log_settings TO {role}""")
+    url, plain, zoned = database.url_for(role), records.sample_run(), recorded_zones()
+    assert crenel("export", plain.run_id, "--postgres", url).returncode == 0
+    assert "a.test" in crenel("audit", "search", "--zone=main", "--postgres", url).stdout
+    assert "ADD COLUMN zone" in crenel("export", zoned.run_id, "--postgres", url).stderr
+
+    assert crenel("export", plain.run_id, "--postgres", database.url).returncode == 0
+    assert crenel("export", zoned.run_id, "--postgres", url).returncode == 0
+    found = crenel("audit", "search", "--zone=db", "--type=console", "--postgres", url).stdout
+    assert [line[line.index("[") :] for line in found.splitlines()[1:]] == [
+        "[db] checkpoint",
+        "[db] ready for connections",
+    ]
+    said = database.query("SELECT zone, input_summary FROM audit_log WHERE type = 'message'")
+    assert {tuple(row.values()) for row in said} == {("main", None), ("db-tools", None)}
+    assert database.query("SELECT version FROM audit_log_settings") == [{"version": 1}]

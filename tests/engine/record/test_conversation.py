@@ -115,4 +115,4 @@ def test_the_search_finds_what_was_said_and_shows_it(recorder, text, hit):
     say(recorder, "tool", tool_result("1", "ßß " * 500 + "needle"))
     recorder.flush()
     found = entries.scan(recorder.folder, entries.Filter(("message",), text))
-    assert [line for _, line in found] == [hit] * bool(hit)
+    assert [each.text for each in found] == [hit] * bool(hit)
