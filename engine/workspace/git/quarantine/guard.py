@@ -42,7 +42,8 @@ _OF_A_GIT_DIR = ("config", "config.worktree", "commondir")
 class BranchTips(NamedTuple):
     """Recognises a file that the user has checked out, by the branches' commits at the start."""
 
-    git: Git
+    git: tuple[Path, Path, bool]
+    """The arguments of `Git`. They are stored, so their number must not grow with that class."""
     tips: list[str]
 
     @classmethod
@@ -50,7 +51,7 @@ class BranchTips(NamedTuple):
         tips = ""
         with suppress(GitError, OSError):
             tips = git.run("for-each-ref", "--format=%(objectname)", "refs/heads", "refs/remotes")
-        return cls(git, sorted(set(tips.split())))
+        return cls((git.program, git.git_dir, git.is_bare), sorted(set(tips.split())))
 
     def holds(self, path: Path) -> bool:
         """Tells whether one of the commits has this file, with the content that it has now.
@@ -66,7 +67,8 @@ class BranchTips(NamedTuple):
         name = hashlib.new("sha1" if len(self.tips[0]) == 40 else "sha256", blob).hexdigest()
         asked = (f"{tip}:{path.relative_to(found[0])}" for tip in self.tips)
         with suppress(GitError, OSError):
-            return "\n" not in str(path) and (name, "blob") in self.git.look_up(asked).values()
+            git = Git(*self.git)
+            return "\n" not in str(path) and (name, "blob") in git.look_up(asked).values()
         return False
 
 
