@@ -133,7 +133,8 @@ def test_ctrl_c_ends_the_loop_that_called_the_run(shell, redirection):
     assert shell.output.count(b"exited 130") == 1 and shell.settings == shell.first_settings
 
 
-def test_runs_that_overlap_leave_the_terminal_as_it_was(shell, workspace):
+def test_runs_that_overlap_leave_the_terminal_as_it_was(shell, workspace, configure):
+    configure("isolate: false")  # Or the second run would ask.
     script = "echo in $1; until [ -e go$1 ]; do sleep 0.1; done"
     both = "bash -c '{0} 1 <&0 & until [ -e go ]; do sleep 0.1; done; {0} 2'"
     shell.start(script, both)

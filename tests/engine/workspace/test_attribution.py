@@ -214,6 +214,7 @@ def test_a_late_report_from_a_vm_with_another_clock_still_covers_the_change(monk
     clock = [1000.0]
     monkeypatch.setattr(work_log, "time", SimpleNamespace(time=lambda: clock[0]))
     log = work_log.WorkLog(lambda: False, relayed=True)
+    log.begin()
     clock[0] = 1010  # The command worked from 1001 to 1002, and the report took 8 s to come.
     log.add(Work(periods=[[51, 52, RAN]], user_periods=[], began=51, now=52, final=True))
     assert Activity(asyncio.run(log.since(0))).level((1001.5, 1001.5)) == DIRTIED
