@@ -80,7 +80,8 @@ class Sandbox:
         self._data: DataSet | None = None
         if zone_layout.is_service_image(settings) and not zone_layout.runs_as_image_user(settings):
             self.notes.append(
-                f"zone {zone} runs as you, not as its image's user, since it can write your files"
+                f"zone {zone} runs as you, not as its image's user, since it can write your "
+                "files. If it need not, make its workspace and mounts `ro`"
             )
         self.backend = self._new_backend()
 

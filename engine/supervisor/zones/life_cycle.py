@@ -154,7 +154,8 @@ class ZoneLifeCycle:
         self.zone.recorder.event(events.ZoneFailed(msg=message, reason=reason))
         self.problem = reason
         self._set("failed")
-        return CrenelError(message + self._last_output() + self._blocked())
+        notes = "".join(f"\n{note}" for note in self.zone.sandbox.notes)  # No banner has them.
+        return CrenelError(message + self._last_output() + self._blocked() + notes)
 
     def _last_output(self) -> str:
         lines = [

@@ -51,6 +51,17 @@ def git(workspace, *arguments):
     return subprocess.run(command, cwd=workspace, check=True, capture_output=True, text=True).stdout
 
 
+def test_a_zones_data_lasts_and_main_cannot_read_it(run_with, printed, crenel_home, tmp_path):
+    count = "for at in ~/.state /srv/state /tmp; do echo private >> $at/n; wc -l < $at/n; done"
+    zones = {"notes": script(count, data=["~/.state", "/srv/state"])}
+    run_with(zones, "--", "true")
+    search = f"grep -rlsx private /host ~/.state /srv {crenel_home} || echo none"
+    done = run_with(zones, "--name=next", f"--mount={tmp_path}:/host:ro", "--", "sh", "-c", search)
+    assert printed("notes", "next") == ["2", "2", "1"]
+    assert done.stdout == "none\n"
+    assert crenel_home.is_relative_to(tmp_path)
+
+
 @pytest.mark.parametrize("isolate", [[], ["--isolate"]], ids=["shared", "isolated"])
 def test_each_zone_has_the_view_of_the_workspace_that_it_asks_for(
     run_with, printed, workspace, skeleton_image, isolate
