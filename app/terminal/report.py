@@ -18,7 +18,7 @@ from ...engine.control.summary import (
 from ...engine.housekeeping import background
 from ...engine.model.cause import chain_text
 from ...engine.model.cost import cost_sentence, dollars, no_price_advice
-from ...engine.model.zones import MAIN, allow_with
+from ...engine.model.zones import MAIN, allow_with, mcp_url
 from ...engine.record import runs
 from ...engine.util import paths
 from ...engine.util.clock import duration
@@ -69,6 +69,7 @@ def _place(backend: str, image: str | None) -> str:
 def _zone_line(status: ZoneStatus, zone: Settings) -> str:
     name = status["name"]
     facts = [f"at {name}:{port}" for port in zone.listen]
+    facts += [f"MCP server for the agent's settings at {mcp_url(name)}"] * zone.stdio
     facts += [f"port {inner} published on 127.0.0.1:{outer}" for outer, inner in zone.ports]
     facts += [f"workspace {zone.workspace}"] * (zone.workspace != "none")
     facts += [f"grant {grant.name}" for grant in zone.grants]

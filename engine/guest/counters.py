@@ -29,8 +29,8 @@ class Counters:
     """Keeps the work of the run's command apart from what the user starts with `crenel exec`."""
 
     def __init__(self) -> None:
-        self.shims: set[int] = set()
-        """The processes below which everything is the user's."""
+        self.shims: dict[int, bool] = {}
+        """Says of each shim whether everything below it is the user's."""
         self.began = self._sampled_at = self.worked_at = time.time()
         self._command, self._user = _Group(), _Group()
         self._reaped = 0.0
@@ -50,8 +50,7 @@ class Counters:
 
     def on_exit(self, pid: int) -> None:
         """Takes a process that init has just waited for."""
-        self._note_reaping(self._user if pid in self.shims else self._command)
-        self.shims.discard(pid)
+        self._note_reaping(self._user if self.shims.pop(pid, False) else self._command)
 
     def _note_reaping(self, group: "_Group") -> None:
         """Notes whether init has reaped a child, whose last writes then show in no counter."""
@@ -63,9 +62,9 @@ class Counters:
         began, cost = time.time(), time.thread_time()
         # Children come before parents, since a parent takes over the counts of one that it reaps.
         pids = sorted(map(int, filter(str.isdigit, os.listdir("/proc"))), reverse=True)[:-1]
-        users = _descendants(self.shims, pids)
+        users = _descendants({pid for pid, by_user in self.shims.items() if by_user}, pids)
         is_alone = not (users or self._user.now or self._user.has_lost_counts)
-        self._command.read([pid for pid in pids if pid not in users], ())
+        self._command.read([pid for pid in pids if pid not in users], self.shims)
         self._user.read([pid for pid in pids if pid in users], self.shims)
         self._note_reaping(self._command)
         last_pid, self._last_pid = self._last_pid, b"".join(_words("loadavg")[-1:])

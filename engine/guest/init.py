@@ -181,7 +181,7 @@ class Init:
             case protocol.AwaitPorts():
                 self._awaited.expect(request.ports)
             case protocol.OpenExec():
-                self._channel.hand_over(self._execs.open(request.serial))
+                self._channel.hand_over(self._execs.open(request))
             case protocol.AcceptAgentClients() if self._agent:
                 self._agent.want(request.count)
             case _:

@@ -155,6 +155,8 @@ class OpenExec(Message):
 
     serial: int
     """It stands for the shim in reports, and is negative. An `ExecEnded` for it comes last."""
+    by_user: bool = True
+    """If not, the command is a zone's stdio server, whose work is the zone's own."""
 
 
 class ExecOpened(Handover):

@@ -30,10 +30,11 @@ class UserExecs:
         """The shims whose listener has yet to come. Init never waits: a shim can be stopped."""
         self._listeners: set[int] = set()
 
-    def open(self, serial: int) -> protocol.ExecOpened:
+    def open(self, request: protocol.OpenExec) -> protocol.ExecOpened:
         """Starts a shim, and returns the answer that brings its connection."""
+        serial = request.serial
         try:
-            return self._fork(serial)
+            return self._fork(serial, request.by_user)
         except OSError as error:
             return protocol.ExecOpened(fds=[], serial=serial, error=error.strerror or str(error))
 
@@ -55,7 +56,7 @@ class UserExecs:
                     self._listeners.add(listener)
         return waiting
 
-    def _fork(self, serial: int) -> protocol.ExecOpened:
+    def _fork(self, serial: int, by_user: bool) -> protocol.ExecOpened:
         supervisors, connection = socket.socketpair()
         ours, theirs = socket.socketpair()
         with supervisors, connection, ours, theirs:
@@ -64,7 +65,7 @@ class UserExecs:
                     self._become_shim(connection, theirs)
                 finally:
                     os._exit(0)
-            self._counters.shims.add(pid)
+            self._counters.shims[pid] = by_user
             self._processes.adopt(pid, serial)
             self._starting[ours.fileno()] = MessageChannel(socket.socket(fileno=ours.fileno()))
             self._poller.register(ours.detach(), select.POLLIN)

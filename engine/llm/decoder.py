@@ -306,10 +306,15 @@ class ApiDecoder(ABC):
             raise TooLarge(f"a reply has over {CALL_LIMIT} tool calls or {INPUT_LIMIT >> 20} MB")
 
 
-def parse(data: bytes | bytearray) -> Json | None:
-    """Returns the JSON object in `data`, or None if it holds anything else."""
+def check_values(data: bytes | bytearray) -> None:
+    """Raises `TooLarge` for JSON that would take too much memory once it is parsed."""
     if len(data) > VALUE_LIMIT and sum(map(data.count, (b",", b"[", b"{"))) > VALUE_LIMIT:
         raise TooLarge(f"a message has over {VALUE_LIMIT} values")
+
+
+def parse(data: bytes | bytearray) -> Json | None:
+    """Returns the JSON object in `data`, or None if it holds anything else."""
+    check_values(data)
     try:
         value = orjson.loads(data)
     except orjson.JSONDecodeError:

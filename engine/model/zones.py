@@ -9,6 +9,12 @@ MAIN = "main"
 """The zone of the run's own command."""
 # Each is a sandbox with a proxy, and all start at once.
 ZONE_LIMIT = 16
+# Where the other zones reach one whose command is an MCP server on stdin and stdout.
+MCP_PORT, MCP_PATH = 80, "/mcp"
+
+
+def mcp_url(zone: str) -> str:
+    return f"http://{zone}{MCP_PATH}"
 
 
 def checked_zone_name(name: str) -> str:

@@ -157,6 +157,12 @@ class ZoneExited(RunEvent, name="zone.exited", entry="run"):
 class ZoneDied(ZoneExited, name="zone.exited", level="error"): ...
 
 
+class ZoneServerDied(RunEvent, name="zone.server_died", level="error", entry="run"):
+    """Tells that a process of a zone's stdio server has ended unasked. The zone goes on."""
+
+    reason: str
+
+
 class ZoneConnected(RunEvent, name="zone.connected", source="proxy", entry="run"):
     """Tells of a zone's first connection to a port of another. `network.jsonl` has them all."""
 

@@ -86,6 +86,10 @@ class Console:
         if self._shares_keyboard:
             self._poll_mode()
 
+    def record(self, stream: Stream, data: bytes) -> None:
+        """Records output that has come by another way than the command's own streams."""
+        self._record.add(stream, data)
+
     def has_clients(self) -> bool:
         return bool(self._clients)
 

@@ -39,7 +39,7 @@ class ExecServer:
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """Runs one client's command. The connection carries `frames` in both directions."""
         with suppress(EOFError):
-            _, payload = await _next_frame(reader)
+            _, payload = await next_frame(reader)
             request = decode(payload)
             if not isinstance(request, protocol.StartExec):
                 raise TypeError(type(request).__name__)
@@ -52,6 +52,21 @@ class ExecServer:
             if ending and not writer.is_closing():
                 writer.write(frames.pack(ending))
 
+    async def open_shim(
+        self, users: OpenSpan | None = None
+    ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        """Connects to a new shim. What it runs is the user's if it has a span, `users`."""
+        serial = next(self._serials)
+        if not self._init.tell(protocol.OpenExec(serial=serial, by_user=bool(users))):
+            raise CrenelError("the run's own command has not begun, or has ended")
+        self._opening[serial] = asyncio.get_running_loop().create_future()
+        opened = await self._opening[serial]
+        if not opened.fds:
+            raise CrenelError(opened.error or "this machine is out of descriptors")
+        if users:
+            self._processes.add_users(serial, opened.pid, users)
+        return await asyncio.open_connection(sock=socket.socket(fileno=opened.fds[0]))
+
     def announce(self, question: Question) -> None:
         """Tells the clients of a request that waits, if a command of the user's has made it."""
         for client in self._clients if question["cause"][:1] == [USER_STEP] else ():
@@ -61,6 +76,9 @@ class ExecServer:
     def close(self) -> None:
         """Ends the spans of the commands that have died with the sandbox."""
         self._closed.set()
+        for serial, opening in self._opening.items():
+            if not opening.done():
+                opening.set_result(protocol.ExecOpened(fds=[], serial=serial, error="it has ended"))
         for span in [*self._open.values()]:
             self._end(span, None)
 
@@ -72,15 +90,7 @@ class ExecServer:
         writer: asyncio.StreamWriter,
     ) -> Message | None:
         """Returns the shim's last message, or None if the run has ended."""
-        if not self._init.tell(protocol.OpenExec(serial=(serial := next(self._serials)))):
-            raise CrenelError("the run's own command has not begun, or has ended")
-        self._opening[serial] = asyncio.get_running_loop().create_future()
-        opened = await self._opening[serial]
-        if not opened.fds:
-            raise CrenelError(opened.error or "this machine is out of descriptors")
-        self._processes.add_users(serial, opened.pid, span)
-        shim = socket.socket(fileno=opened.fds[0])
-        from_shim, to_shim = await asyncio.open_connection(sock=shim)
+        from_shim, to_shim = await self.open_shim(span)
         to_shim.write(frames.pack(request))
         passing = asyncio.create_task(_pass_input(reader, to_shim))
         self._clients.add(writer)
@@ -125,7 +135,7 @@ class ExecServer:
         self._recorder.end_span(span, failed=bool(code) or isinstance(ending, Failed))
 
 
-async def _next_frame(reader: asyncio.StreamReader) -> tuple[int, bytes]:
+async def next_frame(reader: asyncio.StreamReader) -> tuple[int, bytes]:
     kind, size = frames.HEADER.unpack(await reader.readexactly(frames.HEADER.size))
     return kind, await reader.readexactly(size)
 
@@ -143,7 +153,7 @@ async def _pass_input(client: asyncio.StreamReader, shim: asyncio.StreamWriter) 
 async def _pass_output(shim: asyncio.StreamReader, client: asyncio.StreamWriter) -> Message:
     """Passes frames on while the client is there, and returns the last one instead."""
     while True:
-        kind, payload = await _next_frame(shim)
+        kind, payload = await next_frame(shim)
         message = decode(payload) if kind == frames.MESSAGE else None
         if isinstance(message, protocol.ExecExited | Failed):
             return message

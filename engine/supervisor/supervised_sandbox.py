@@ -81,6 +81,11 @@ class SupervisedSandbox:
         )
         if self.is_main:  # The hints name the flags of `run`, which do nothing for a zone.
             self.console.on_output = self.hints.output.add
+        self.stdio_server = None
+        if settings.stdio:
+            from .zones.stdio_server import StdioServer
+
+            self.stdio_server = StdioServer(self)
         self.authorizer = Authorizer(settings, recorder, run.can_answer, run.question_ids)
         self.proxy = ProxyListener(self._make_proxy, recorder, init)
         self.proxy.on_change = self.ports.on_change = lambda: run.on_change()
@@ -119,6 +124,8 @@ class SupervisedSandbox:
         self.work.end()
         self.console.drain()
         self.execs.close()
+        if self.stdio_server:
+            await self.stdio_server.stop()
         self._about_ssh = self._ssh_agent.close() if self._ssh_agent else []
         await self.proxy.settle()
         self.has_ended = True

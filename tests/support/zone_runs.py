@@ -1,6 +1,8 @@
 """Helpers for tests that run zones."""
 
 import json
+import sys
+from pathlib import Path
 
 from crenel.engine.record import events
 from crenel.engine.record.spans import OpenSpan
@@ -16,6 +18,16 @@ def declare(workspace, mounts=(), **zones):
 def listener(port, script=":"):
     """Returns a command that runs the script, and then listens on the port until it is stopped."""
     return ["sh", "-c", f"{script}\nbusybox httpd -f -p {port} &\nwait"]
+
+
+def sdk_server(script=":"):
+    """Returns the keys of a zone that runs the script, and then `stdio_server.py`."""
+    server = Path(__file__).with_name("stdio_server.py")
+    return {
+        "command": ["sh", "-c", f"{script}; exec {sys.executable} -I {server}"],
+        "stdio": True,
+        "mounts": [f"{path}:{path}:ro" for path in {sys.prefix, sys.base_prefix, server}],
+    }
 
 
 def zone_events(recorded):

@@ -16,6 +16,7 @@ from ...record.spans import OpenSpan
 from ...util.text import counted, escape_controls, first_lines
 from ..request_log import TrackedRequest
 from ..secrets.scanner import packs_secret
+from .json_rpc import id_of
 from .linking import tool_call_behind
 
 TOOLS_CALL = "tools/call"
@@ -194,8 +195,3 @@ class McpCalls:
         kind = f"{call.tool} at {where}", escape_controls(f"allow with: {line}" if line else why)
         if kind in self._refusals or len(self._refusals) < REFUSALS_KEPT:
             self._refusals[kind] += 1
-
-
-def id_of(value: object) -> str | float | None:
-    """Returns a JSON-RPC id, or None for anything that cannot be one."""
-    return value if isinstance(value, str | int | float) else None

@@ -34,6 +34,9 @@ class ZoneLifeCycle:
         self._code: int | None = None
         self._stopping = False
         self._ended: asyncio.Task[None] | None = None
+        if zone.stdio_server:
+            zone.stdio_server.on_death = self._server_died
+            zone.stdio_server.on_start = self._server_started
 
     def status(self) -> ZoneStatus:
         sandbox = self.zone.sandbox
@@ -51,7 +54,7 @@ class ZoneLifeCycle:
         """Says what it must do to be ready, such as `listen on ports 80, 443`."""
         if ports := self.zone.settings.listen:
             return f"listen on port{'s' * (len(ports) > 1)} {', '.join(map(str, ports))}"
-        return "finish"
+        return "answer MCP's initialize on stdout" if self.zone.settings.stdio else "finish"
 
     async def start(self) -> None:
         """Launches the command, and returns once it answers. Raises `CrenelError`."""
@@ -80,6 +83,8 @@ class ZoneLifeCycle:
             await self._close()
             self._set("failed" if self.problem else "stopped")
             return
+        if zone.stdio_server:
+            await zone.stdio_server.stop()
         signal, began = zone.sandbox.stop_signal, time.monotonic()
         zone.init.stop(signal, STOP_GRACE)
         await asyncio.wait([self._ended], timeout=STOP_GRACE + KILL_PATIENCE)
@@ -90,11 +95,13 @@ class ZoneLifeCycle:
 
     async def _until_ready(self, ended: asyncio.Task[None]) -> None:
         settings = self.zone.settings
-        if settings.listen:
+        ready: asyncio.Task[str | None]
+        if self.zone.stdio_server:
+            ready = asyncio.create_task(self.zone.stdio_server.try_out())
+        elif settings.listen:
             ready = asyncio.create_task(until_listening(self.zone.init, settings.listen))
         else:
-            wait = math.inf if settings.job else 0 if settings.stdio else PROBATION
-            ready = asyncio.create_task(asyncio.sleep(wait))
+            ready = asyncio.create_task(asyncio.sleep(math.inf if settings.job else PROBATION))
         try:
             done, _ = await asyncio.wait(
                 [ready, ended], timeout=settings.start_timeout, return_when=asyncio.FIRST_COMPLETED
@@ -113,6 +120,19 @@ class ZoneLifeCycle:
             within = f"within {duration(settings.start_timeout * 1000)} (start_timeout)"
             others = f". It listens on {first_few([*map(str, found)])}" if found else ""
             raise self._failure(f"it did not {self.awaited} {within}{others}")
+        if ready in done and (ending := ready.result()):
+            await self.zone.console.finish_recording()
+            raise self._failure(f"its command {ending}, and did not {self.awaited}")
+
+    def _server_died(self, ending: str) -> None:
+        """Marks a stdio zone until its server is next started. The summary tells of it anyway."""
+        if self.state in ("ready", "died") and self.zone.init.is_running:
+            self.problem = f"lost its MCP server, which {ending}{self._last_output()}"
+            self._set("died")
+
+    def _server_started(self) -> None:
+        if self.state == "died" and self.zone.init.is_running:
+            self._set("ready")
 
     async def _until_ended(self) -> None:
         zone = self.zone

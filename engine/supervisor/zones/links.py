@@ -28,7 +28,9 @@ class ZoneLinks:
             raise PermissionError(f"the zone {zone} does not list that port")
         server = client.run.sandboxes[zone]
         await server.init.start_is_over.wait()
-        if not (made := await server.init.dial(port, for_zone=True)):
+        if server.stdio_server and server.init.is_running:
+            made = await server.stdio_server.connect(str(client.name))
+        elif not (made := await server.init.dial(port, for_zone=True)):
             why = "listens there no longer" if server.init.is_running else "has ended"
             raise ConnectionError(f"the zone {zone} {why}. See `crenel logs --zone {zone}`")
         await writable(made.fileno())  # Its backlog may be full.

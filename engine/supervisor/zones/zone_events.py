@@ -2,6 +2,7 @@
 
 import time
 
+from ...model.zones import mcp_url
 from ...record import events
 from ..supervised_sandbox import SupervisedSandbox
 
@@ -27,7 +28,8 @@ def record_start(zone: SupervisedSandbox) -> None:
 def record_ready(zone: SupervisedSandbox) -> None:
     ports = [*zone.settings.listen]
     places = ", ".join(f"{zone.name}:{port}" for port in ports)
-    message = f"zone {zone.name} is ready" + f" at {places}" * bool(ports)
+    places = mcp_url(str(zone.name)) if zone.settings.stdio else places
+    message = f"zone {zone.name} is ready" + f" at {places}" * bool(places)
     zone.recorder.event(events.ZoneReady(msg=message, listen=ports, duration_ms=_age_ms(zone)))
 
 
