@@ -84,6 +84,7 @@ class Shim:
 
     def serve(self) -> None:
         self._take_frames()
+        self._write_input()  # Its end may have come with the request.
         connection = self._connection.fileno()
         while self._has_children or self._unsent:
             sources = [self._deaths, *[connection] * self._has_client]
