@@ -2,14 +2,15 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any, cast
 
+from ..model.zones import mcp_url
 from ..record.redaction.redactor import Redactor, mask
 from ..util.errors import CrenelError
-from ..util.text import counted
+from ..util.text import counted, escape_controls, first_few
 from ..util.text_files import SIZE_LIMIT, read_bytes
 from . import links
 from .agent import Agent, SettingsFolder
@@ -24,6 +25,8 @@ MOST_BYTES = 64 * 1024 * 1024
 _FRONT_MATTER = re.compile(rb"(?:\xef\xbb\xbf)?---[ \t]*\r?\n(.*?\n)---", re.DOTALL)
 # The folders whose JSON, TOML and YAML files are settings too.
 _SETTINGS_FOLDERS = ("agents", "hooks")
+# The agents' names for their table of MCP servers.
+_SERVER_TABLES = ("mcpServers", "mcp_servers", "mcp")
 
 
 class SettingsImporter:
@@ -41,6 +44,7 @@ class SettingsImporter:
         }
         self._seen = self._files = self._bytes = 0
         self._omitted: list[str] = []
+        self._stripped_servers: list[str] = []
         self._filter = SecretFilter(redactor, self._omitted)
 
     def run(self) -> str:
@@ -55,7 +59,13 @@ class SettingsImporter:
         left_out = [*dict.fromkeys(self._omitted)]
         omitted = ", ".join(left_out[:8]) + ", …" * (len(left_out) > 8)
         brought = f"brought {counted(self._files, 'file')} of {self._agent.name}"
-        return f"{brought}, without {omitted}" if omitted else brought
+        brought += f", without {omitted}" * bool(omitted)
+        if names := first_few([*dict.fromkeys(self._stripped_servers)]):
+            brought += (
+                f". If an MCP server ({names}) needs that, run it in a zone with `stdio: true` "
+                f"and a grant, and give the agent {mcp_url('ZONE')}"
+            )
+        return brought
 
     def _follow(self, path: Path, linked: bool) -> tuple[Path, bool] | None:
         if not (found := links.follow(path, self._writable, linked=linked)):
@@ -128,10 +138,28 @@ class SettingsImporter:
         if folder.only:
             taken = [_pop(settings, self._steps(key)) for key in folder.only]
             settings = {key: value for table in taken for key, value in table.items()}
-        return self._filter.clean(settings)
+        clean = self._filter.clean(settings)
+        kept = dict(_stdio_servers(clean))
+        for server, entry in _stdio_servers(settings):
+            if server in kept and kept[server] != entry:
+                self._stripped_servers.append(escape_controls(server))
+        return clean
 
     def _steps(self, key: str) -> list[str]:
         return [step.format(workspace=self._writable[0]) for step in key.split(".")]
+
+
+def _stdio_servers(settings: Any) -> Iterator[tuple[str, Any]]:
+    """Yields the name and entry of each MCP server that the agent would start itself."""
+    for key, value in _members(settings):
+        if key in _SERVER_TABLES:
+            yield from (it for it in _members(value) if "command" in dict(_members(it[1])))
+        else:
+            yield from _stdio_servers(value)
+
+
+def _members(value: Any) -> Iterable[tuple[str, Any]]:
+    return cast(dict[str, Any], value).items() if isinstance(value, dict) else ()
 
 
 def _pop(settings: Any, steps: Sequence[str]) -> dict[str, Any]:

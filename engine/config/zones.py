@@ -123,6 +123,7 @@ def _settings_of(zone: ZoneLayer, main: Settings, defaults: Layer) -> Settings:
             defaults = defaults | sandbox
         found = merge(main.project, [defaults, own, remembered], main.writable)
         _check(found, has_image)
+        _check_mcp_rules(zone, main.project)
     entrypoint = found.entrypoint if has_image else ()
     return replace(
         found,
@@ -151,6 +152,16 @@ def _check(zone: Settings, has_image: bool) -> None:
             raise CrenelError(f"{folder} is within {outer}. Leave it out of data")
         if any(mount.target == folder for mount in zone.mounts):
             raise CrenelError(f"{folder} is both in data and a mount's target. Give one of them")
+
+
+def _check_mcp_rules(zone: ZoneLayer, project: Project) -> None:
+    """Refuses a zone's rule about its own tools, which would seem to guard them and do nothing."""
+    for rule in Expansion(zone.layer.get("policy", ()), project.workspace).policy.mcp_rules:
+        if rule.target.host == zone.name:
+            raise CrenelError(
+                f"a zone's rules decide only the calls that it makes. Move {rule.text} "
+                "to the policy of the caller, which for main is the top-level one"
+            )
 
 
 def _about_code(zone: Settings) -> Iterator[str]:

@@ -305,3 +305,15 @@ def test_front_matter_without_a_secret_stays_as_it_was_written(own, home, head):
     own(".claude/agents/a.md", text := f"---\n{head}\n---\nGo.")
     bring("claude", home)
     assert (home / ".claude/agents/a.md").read_text() == text
+
+
+def test_a_stdio_server_that_loses_its_token_is_pointed_to_a_zone(own, home):
+    servers = {
+        "tracker": {"command": "tracker-mcp", "env": {"TOKEN": TOKEN}},
+        "plain": {"command": "plain-mcp"},
+        "remote": {"url": "https://a.test/mcp", "http_headers": {"Authorization": TOKEN}},
+    }
+    own(".codex/config.toml", tomli_w.dumps({"mcp_servers": servers}))
+    note = bring("codex", home)
+    assert "If an MCP server (tracker) needs that, run it in a zone" in note
+    assert note.endswith("http://ZONE/mcp")

@@ -175,6 +175,7 @@ def test_notes(workspace):
         ("{db: {image: a, backend: bubblewrap}}", "the zone db: .*exclude one another"),
         ("{db: {command: a, user: root}}", "user replaces an image's"),
         ("{db: {command: a, stdio: true, listen: 1}}", "has no ports"),
+        ("{db: {command: a, stdio: true, policy: mcp deny db drop}}", "policy of the caller"),
         ("{db: {image: a, grants: [none]}}", "the zone db: .*none"),
         ("{db: {image: a, depends_on: [bd]}}", "depends_on of db: unknown zone 'bd'"),
         ("{a: {image: a, depends_on: b}, b: {image: a, depends_on: a}}", "a → b → a"),
