@@ -31,7 +31,8 @@ class SandboxActivity:
 
     def users(self, since: float) -> Activity:
         """Returns the activity of what the user has started in this run with `crenel exec`."""
-        return Activity(self.periods(self._run_id, since, by_user=True) or ())
+        periods = None if self._assumed else self.periods(self._run_id, since, by_user=True)
+        return Activity(periods or ())
 
     def others(self, since: float) -> list[Activity]:
         """Returns that activity, and all of each other run whose workspace overlaps this one."""

@@ -5,7 +5,10 @@ import os
 import signal
 import time
 
+from crenel.engine.control import client
+from crenel.engine.guest.counters import DIRTIED
 from crenel.engine.util import paths
+from crenel.engine.workspace.attribution.sandbox_activity import SandboxActivity
 from support.checkpoints import changed, monitor_of, one_backend, put
 from support.fixtures import eventually
 from support.repositories import git
@@ -57,6 +60,15 @@ def test_a_killed_monitor_ends_the_run(running, crenel, workspace, tmp_path):
     result = crenel("wait", run)
     assert result.returncode == 125 and "protects the workspace has died" in result.stderr
     check_recovered(crenel, workspace, run)
+
+
+def test_a_recovery_never_asks_the_supervisor_that_it_may_be_running_in(workspace, monkeypatch):
+    asked = []
+    monkeypatch.setattr(client, "work", lambda run_id, *_, **__: asked.append(run_id))
+    sandboxes = SandboxActivity("run", workspace, 1, assumed=[(1, 9, DIRTIED)])
+    assert sandboxes.own(1).level((2, 3)) == DIRTIED
+    assert [each.level((2, 3)) for each in sandboxes.others(1)] == [0]
+    assert not asked
 
 
 def test_the_next_command_recovers_when_both_are_killed(running, crenel, workspace, tmp_path):
