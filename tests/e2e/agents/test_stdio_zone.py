@@ -14,6 +14,8 @@ pytestmark = ON_REQUEST
 URL = "http://tracker/mcp"
 SERVERS = {"mcpServers": {"tracker": {"type": "http", "url": URL}}}
 CODEX = f'mcp_servers.tracker={{url="{URL}",required=true,default_tools_approval_mode="approve"}}'
+# Without it, Gemini CLI reads no settings of the project's.
+TRUSTS_FOLDER = "--env=GEMINI_CLI_TRUST_WORKSPACE=true"
 FILES = {
     ".mcp.json": SERVERS,
     ".gemini/settings.json": SERVERS,
@@ -51,7 +53,7 @@ def test_calls_are_ruled_and_linked_and_a_death_is_told(
         crenel("grant", agent.grant, "--no-keyring", f"--host={model.destination}", input=KEY)
         rule = '--rule=mcp deny "tracker" "delete_*"'
         arguments = agent.run_arguments(agents_folder, model, TASK)
-        result = crenel("run", "--trust", rule, *arguments, *flags, input="")
+        result = crenel("run", "--trust", rule, TRUSTS_FOLDER, *arguments, *flags, input="")
     print(result.stdout, result.stderr, crenel("trace").stdout)
     assert result.returncode == 0
     told = json.dumps(model.requests)

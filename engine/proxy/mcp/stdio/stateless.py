@@ -38,9 +38,16 @@ class StatelessLink(ServerLink):
 
     def _cancel(self, serial: int) -> None:
         """Here a client cancels a request by closing its connection."""
-        del self._waiting[serial]
+        request = self._waiting.pop(serial)
         notice = {"method": "notifications/cancelled", "params": {"requestId": serial}}
         self._process.write(json_rpc.write(notice))
+        if request.method == _DISCOVER:
+            self._stop_if_unwanted()
+
+    def _stop_if_unwanted(self) -> None:
+        """A client whose discovery has failed begins a session, which has its own process."""
+        if not (self._has_served or self._waiting):
+            self.stop("was stopped, as no client had a use for it")
 
     def _notify(self, message: Json, line: bytes) -> None:
         if message.get("method") not in (
@@ -77,8 +84,7 @@ class StatelessLink(ServerLink):
         if not self._has_served:  # That tells the client to try `initialize`.
             status = 400
         request.reply.finish(json_rpc.write(message | {"id": request.id}), status)
-        if not (self._has_served or self._waiting):
-            self.stop("was stopped, as it knows only sessions")
+        self._stop_if_unwanted()
 
     def _unanswered(self, serial: int) -> None:
         if serial in self._waiting:

@@ -203,6 +203,14 @@ async def test_stateless_clients_may_use_the_same_id(bridge):
     assert await bridge.started.get() is not process
 
 
+async def test_a_discovery_that_is_given_up_leaves_no_process(bridge):
+    probe = await bridge.alone("server/discover")
+    process = await bridge.started.get()
+    probe.writer.close()
+    await process.stopped.wait()
+    assert not bridge.deaths
+
+
 @pytest.mark.parametrize("how", ["refuses", "exits", "ignores"])
 async def test_an_older_server_sends_the_client_to_initialize(bridge, how, monkeypatch):
     monkeypatch.setattr(stateless, "DISCOVERY_PATIENCE", 0 if how == "ignores" else 60)
