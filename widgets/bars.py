@@ -10,7 +10,7 @@ from ..engine.view.run_registry import RunRegistry
 from . import keys
 from .controls.notice import Notice
 from .controls.text_block import TextBlock
-from .formatting import run_text, styled_text
+from .formatting import run_text, styled_text, zone_text
 from .formatting.fleet_text import ROOMY
 
 NOTICE_SECONDS = 6
@@ -36,6 +36,8 @@ def header(run: Run | None, registry: RunRegistry, needing: int, width: int) -> 
     mark, words, style, _ = run_text.state(run, about, short=width < ROOMY)
     age = f" · {'up ' * (run.state == 'running')}{run_text.age(run)}" if width >= ROOMY else ""
     state = Text.assemble((f"{mark} {words}", style), (age, styled_text.MUTED))
+    if fault := zone_text.fault(status):
+        state.append(f"  {fault}", "bold red")
     left = Text("  ").join([brand, styled_text.plain(run_text.name(run), "bold"), state])
     tally = run_text.tally(run, status, cost)
     if left.cell_len + tally.cell_len >= width:

@@ -8,6 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from ..audit import entries
+from ..model.zones import MAIN
 from ..record.chain.format import TYPES, ChainEntry
 from ..util.clock import ago, epoch, timestamp
 from ..util.errors import CrenelError, error_context
@@ -54,8 +55,12 @@ class Entries(Rows[ChainEntry]):
         return query.matches(f"{row.type} {row.summary} {row.host}", {})
 
     def _read_page(self, page: int) -> dict[int, ChainEntry]:
-        found = entries.page(self._folder, after=page * PAGE - 1, limit=PAGE)
-        return {entry.seq: entry for entry in found}
+        """Reads entries to show. The summary begins with the zone, unless that is `main`."""
+        found = entries.scan(self._folder, after=page * PAGE - 1, before=(page + 1) * PAGE)
+        return {
+            entry.seq: entry if zone in ("", MAIN) else entry._replace(summary=f"[{zone}] {text}")
+            for entry, text, zone in found
+        }
 
 
 class MatchingEntries(Entries):
@@ -64,7 +69,7 @@ class MatchingEntries(Entries):
     def __init__(self, folder: Path, query: RowFilter) -> None:
         super().__init__(folder)
         self._wanted, self._text = _filter(query), replace(query, fields={})
-        self._stride = PAGE if query.words else STRIDE
+        self._stride = PAGE if query.words or self._wanted.zone else STRIDE
         self._high = entries.count(folder)
         self._low = min(self._high + 1, entries.END)
         self._older, self._newer = array("q"), array("q")
@@ -87,7 +92,7 @@ class MatchingEntries(Entries):
         if older:
             before, self._low = self._low, max(older[0].seq - self._stride, 1)
             self._older.extend(self._between(self._low - 1, before)[::-1])
-        if self._wanted.text:
+        if self._wanted.text or self._wanted.zone:
             quick = older and time.monotonic() - began < QUICK_SECONDS
             self._stride = (
                 min(self._stride * 2, TEXT_STRIDE) if quick else max(self._stride // 2, PAGE)
@@ -102,6 +107,8 @@ class MatchingEntries(Entries):
 
 
 def _filter(query: RowFilter) -> entries.Filter:
+    if any(name == "zone" for name, _ in query.unless):
+        raise CrenelError("`!` does not go with zone: in this view. Name the zone to show")
     if any(name != "type" for name, _ in query.unless):
         raise CrenelError("`!` does not go with a time. Use since: or until:")
     prefix, others = query.fields.get("type", ""), tuple(value for _, value in query.unless)
@@ -113,6 +120,7 @@ def _filter(query: RowFilter) -> entries.Filter:
         text=query.words[0] if query.words else "",
         since=_time(query.fields.get("since", "")),
         until=_time(query.fields.get("until", "")),
+        zone=query.fields.get("zone", ""),
     )
 
 

@@ -68,7 +68,8 @@ class Line:
         value = self.value
         if self.file == LOGS:
             level = (self.printed_object() or {}).get("level")
-            return plain_line(value["line"]), {"stream": value["stream"], "level": level}
+            facets = {"stream": value["stream"], "level": level, "zone": value.get("zone")}
+            return plain_line(value["line"]), facets
         if self.file == EVENTS:
             shown = (value.get("data", {}).get(name, "") for name in ("method", "path", "reason"))
             return " ".join(map(str, (value["event"], value["msg"], *shown))), value

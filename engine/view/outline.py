@@ -8,6 +8,7 @@ from collections import defaultdict
 from typing import Any, cast
 
 from ..model.cost import call_cost
+from ..model.zones import MAIN, zone_of
 from ..record import events
 from ..record.folding import Folding
 from ..record.schema import ConversationMessage, Event, Part, Span
@@ -196,7 +197,7 @@ class Outline:
             self._put(Item("input", message=offset, part=part), item)
         elif kind == "note":
             item.name = _name_of(entry)
-        elif kind == "prompt" and message["purpose"] == "main":
+        elif kind == "prompt" and _purpose_of(message) == "main":
             self._note_prompt(item)
         holder = self._holder(message, item.at)
         is_aside = entry.audience == "internal" and holder in self._summaries
@@ -249,7 +250,7 @@ class Outline:
 
     def _holder(self, message: ConversationMessage, at: str) -> Item:
         """Returns the item that holds the message's thread."""
-        purpose, turn = message["purpose"], self._turn_at(at)
+        purpose, turn = _purpose_of(message), self._turn_at(at)
         if purpose == "main":
             return turn
         if not (holder := self._threads.get(message["thread"])):
@@ -307,6 +308,12 @@ def words_of(part: Part) -> str:
 
 def _count_lines(part: Part) -> int:
     return words.count("\n") + 1 if (words := words_of(part)) else 0
+
+
+def _purpose_of(message: ConversationMessage) -> str:
+    """Returns the thread's purpose. Another zone's own thread is no turn of the user's agent."""
+    purpose, zone = message["purpose"], zone_of(message)
+    return f"zone {zone}" if purpose == "main" and zone != MAIN else purpose
 
 
 def _kind_of(entry: TranscriptEntry) -> ItemKind:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from ..control.messages import SandboxPort, Status
-from ..model.zones import of_zone
+from ..model.zones import MAIN, of_zone, zone_of
 from .rows import Listed, RowFilter
 
 
@@ -17,15 +17,23 @@ class PortRows(Listed[SandboxPort]):
         return False
 
     def matches(self, row: SandboxPort, query: RowFilter) -> bool:
-        return query.matches(f"{row['port']} {address_of(row)} {row['command']}", {})
+        return query.matches(
+            f"{row['port']} {address_of(row)} {row['command']}", {"zone": zone_of(row)}
+        )
 
     def bookmark(self, number: int) -> Callable[[], int]:
-        port = self[number]["port"] if number in self.numbers else None
-        return lambda: next((i for i, row in enumerate(self.items) if row["port"] == port), number)
+        key = _key(self[number]) if number in self.numbers else None
+        return lambda: next((i for i, row in enumerate(self.items) if _key(row) == key), number)
+
+
+def _key(port: SandboxPort) -> tuple[str, int]:
+    return zone_of(port), port["port"]
 
 
 def unpublished(status: Status | None) -> list[SandboxPort]:
-    return [port for port in (status.get("ports", ()) if status else ()) if not port["host_port"]]
+    """Returns those of `main`. One key must not publish a database that was never chosen."""
+    ports = status.get("ports", ()) if status else ()
+    return [port for port in ports if not port["host_port"] and zone_of(port) == MAIN]
 
 
 def address_of(port: SandboxPort) -> str:

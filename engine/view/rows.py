@@ -41,7 +41,7 @@ class RowFilter:
         return replace(self, unless=(*self.unless, (name, value)))
 
     def matches(self, text: str, facets: Mapping[str, object]) -> bool:
-        """Tests a row. A field matches its facet's start; `level` also matches higher levels."""
+        """Tests a row. A field matches its facet's start, `zone` the whole, `level` also above."""
         text = text.lower()
         return (
             all(word in text for word in self.words)
@@ -85,6 +85,8 @@ def _holds(name: str, wanted: str, facet: object) -> bool:
     if facet is None:
         return False
     actual = str(facet).lower()
+    if name == "zone":  # Or nothing could select `db` without `db-tools`.
+        return actual == wanted
     if name != "level":
         return actual.startswith(wanted)
     lowest = next((i for i, level in enumerate(LEVELS) if level.startswith(wanted)), len(LEVELS))

@@ -252,4 +252,5 @@ class Spans(Listed[Node]):
 
 
 def _matches(span: Span, query: RowFilter) -> bool:
-    return query.matches(span_line(span, live=True), {"status": span["status"]})
+    facets = {"status": span["status"], "zone": span.get("zone")}
+    return query.matches(span_line(span, live=True), facets)

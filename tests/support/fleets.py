@@ -17,8 +17,14 @@ class Fleet:
         monkeypatch.setattr(client, "watch", lambda run_id: self._follow("status", run_id))
         monkeypatch.setattr(client, "watch_screen", self._watch_screen)
 
-    def start(self, name, command=("claude",), *, age=0, id=None, resumes=None, **facts):
-        given = {key: value for key, value in {"id": id, "resumes": resumes}.items() if value}
+    def start(
+        self, name, command=("claude",), *, age=0, id=None, resumes=None, zones=None, **facts
+    ):
+        given = {
+            key: value
+            for key, value in {"id": id, "resumes": resumes, "zones": zones}.items()
+            if value
+        }
         recorder = start_run(command, name=name, age=age, **given)
         self.recorders[name] = recorder
         self.draw(name, [])
@@ -41,6 +47,10 @@ class Fleet:
             "in_flight": [],
             "counts": recorder.counts,
         }
+
+    def set_status(self, name, **fields):
+        statuses, run_id = self._sent["status"], self.recorders[name].run_id
+        statuses[run_id] = statuses[run_id] | fields
 
     def draw(self, name, rows, cursor=None):
         screen = {"rows": rows, "columns": 120, "cursor": cursor}

@@ -182,7 +182,8 @@ class ConversationText:
             label = Text(counted(len(item.children), _GROUPS[item.name]), MUTED)
             return label, [self._alarm(item)]
         if item.kind == "thread":
-            name = _THREADS.get(item.name, "── Context compacted")
+            other = "── Context compacted" if item.name == "compaction" else plain(item.name).plain
+            name = _THREADS.get(item.name, other)
             replies = [] if item.name == "compaction" else item.of_kind("reply")
             label = joined([(name, MUTED), *map(self._opening, replies[-1:])], "  ")
             return label, [self._alarm(item)]

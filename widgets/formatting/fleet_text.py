@@ -9,7 +9,7 @@ from rich.text import Text
 from ...engine.model.cost import cost_text
 from ...engine.record.runs import Run
 from ...engine.view.run_registry import RunRegistry
-from . import run_text
+from . import run_text, zone_text
 from .change_text import line_counts
 from .styled_text import MUTED, fit, plain
 
@@ -74,6 +74,9 @@ def line_of(run: Run, registry: RunRegistry, width: int) -> FleetLine:
     is_said = bool(about.said) and about.state not in ("working", "approval")
     state = run_text.state(run, about, short=width < ROOMY)
     reserved = STATE_WIDTHS[width >= ROOMY] if run.state == "running" else 0
+    if fault := zone_text.fault(registry.statuses.get(run.id)):
+        style = state.style if about.needs_you else "red"
+        state = state._replace(words=f"{state.words} {fault}", style=style)
     name = run_text.name(run)
     if run.id in registry.resumed:  # The name now means the later run.
         name = f"{run.short_id} {name}"

@@ -13,6 +13,7 @@ from ...engine.util.disk_usage import size
 from ...engine.view.question_text import body_title
 from ...engine.view.traffic import CUT_OFF, IN_FLIGHT
 from ..controls.pager import fields, pretty, section
+from . import zone_text
 from .styled_text import MUTED, fit, plain
 
 # Below this width a table leaves out its least useful columns.
@@ -82,7 +83,7 @@ def row(entry: dict[str, Any], width: int) -> Text:
         Text(clock(entry["timestamp"], width), MUTED),
         result(entry),
         plain(entry["method"], "blue"),
-        target(entry),
+        Text.assemble(zone_text.tag(entry), target(entry)),
         plain(entry["decision"], _DECISIONS.get(entry["decision"], MUTED)),
         Text(size(entry["response_size"]) if "response_size" in entry else "", MUTED),
         Text(took(entry)),
@@ -91,7 +92,9 @@ def row(entry: dict[str, Any], width: int) -> Text:
 
 
 def details(value: dict[str, Any]) -> list[Text]:
-    title = Text.assemble(result(value), " ", plain(value["method"], "blue"), " ")
+    title = Text.assemble(
+        zone_text.tag(value), result(value), " ", plain(value["method"], "blue"), " "
+    )
     title += plain(value["url"], "bold")
     if value["decision"] == IN_FLIGHT:
         return [title, Text("In flight. Its response is recorded when it ends.", MUTED)]

@@ -15,7 +15,7 @@ from ...engine.view.approval_selection import ApprovalSelection, RunQuestion
 from ...engine.view.question_text import held_for, size_text
 from ...engine.view.run_registry import RunRegistry
 from ..controls.text_block import TextBlock
-from ..formatting import run_text
+from ..formatting import run_text, zone_text
 from ..formatting.styled_text import (
     LOW_SCREEN,
     MUTED,
@@ -128,6 +128,7 @@ class Approvals(TextBlock):
     def _selected(self, item: RunQuestion, width: int) -> list[Text]:
         """Draws the selected question. Its path may be cut, but never its destination."""
         destination = plain(item.destination, "bold yellow" if item.waiting else "bold")
+        destination = Text.assemble(zone_text.tag(item.question), destination)
         request, state = _request(item), self._state(item, width)
         whole = Text.assemble(destination, "  ", request)
         if whole.cell_len + state.cell_len < width:
@@ -139,7 +140,8 @@ class Approvals(TextBlock):
 
     def _other(self, item: RunQuestion, width: int) -> list[Text]:
         why = plain(held_for(item.question), "magenta")
-        text = joined([plain(item.destination), _request(item), why], "  ")
+        destination = Text.assemble(zone_text.tag(item.question), plain(item.destination))
+        text = joined([destination, _request(item), why], "  ")
         return [spread(text, self._state(item, width), width)]
 
     def _state(self, item: RunQuestion, width: int) -> Text:

@@ -49,7 +49,7 @@ class AuditPane(RunPane[ChainEntry]):
     ]
 
     noun = "entry"
-    fields = ("type", "since", "until")
+    fields = ("type", "since", "until", "zone")
     example = "text  type:network  since:10m  until:2026-10-08T14:00"
 
     def __init__(self, id: str) -> None:

@@ -60,6 +60,8 @@ class HeldRequestView(Pager):
 def _lines(item: RunQuestion, previews: list[Preview]) -> list[Text]:
     why = held_for(item.question, limit=len(item.question.get("secrets", ())))
     lines = [Text(line.plain, "bold magenta") for line in text_block(why)]
+    if "zone" in item.question:
+        lines.insert(0, plain(f"Sent by the zone {item.question['zone']}", "cyan"))
     for number, preview in enumerate(previews, 1):
         if len(previews) > 1:
             lines += [Text()] * (number > 1) + [Text(f"Request {number}", "bold reverse")]

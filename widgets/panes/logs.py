@@ -8,8 +8,10 @@ from typing import Any, ClassVar, cast
 from rich.text import Text
 from textual.binding import BindingType
 
+from ...engine.control import summary
 from ...engine.control.messages import Status
 from ...engine.model.cause import chain_text
+from ...engine.model.zones import MAIN
 from ...engine.policy.hosts import bracketed
 from ...engine.record import events, text_formats
 from ...engine.record.line_file import BLOCK_SIZE
@@ -20,7 +22,7 @@ from ...engine.util.text import clip, console_line, plain_line
 from ...engine.view.lines import Line, LineIndex, sort_time
 from ...engine.view.rows import RowFilter
 from ..controls.pager import json_block, pretty, record_fields, section
-from ..formatting import request_text
+from ..formatting import request_text, zone_text
 from ..formatting.styled_text import MUTED, ROW_LIMIT, badge, plain, spread
 from ..keys import key
 from .base import RunPane
@@ -71,18 +73,25 @@ class LogsPane(RunPane[Line]):
     ]
 
     noun = "line"
-    fields = ("stream", "level", "category", "source")
+    fields = ("stream", "level", "category", "source", "zone")
     example = "text  !without  stream:stderr  level:warn  category:net"
     view = "timeline"
     _view_chosen = False
     _folds = True
+    _zones: Sequence[summary.ZoneStatus] = ()
 
     def follow(self, run: Run | None, status: Status | None) -> None:
         """Shows the run, by default without a full-screen program's raw repaints."""
         before = self.view
         if run and not self._view_chosen:
             self.view = "activity" if is_full_screen(run) else "timeline"
+        if status or not (run and run.zones):
+            self._zones = status.get("zones", ()) if status else ()
+        elif not self.run or (self.run.id, self.run.state) != (run.id, run.state) or self.status:
+            self._zones = summary.load(run.folder).get("zones", ())
         super().follow(run, status)
+        if self._zones:
+            self._heading.redraw()
         if self.view != before:
             self.reload()
 
@@ -91,6 +100,9 @@ class LogsPane(RunPane[Line]):
         if self.view == "timeline" and not query and self._folds:
             # One build starts thousands of commands, which would bury its output.
             queries[EVENTS] = query.excluding("event", LAUNCH)
+        if self.view == "timeline" and not query and run.zones:
+            # So would a database's log.
+            queries[LOGS] = RowFilter(fields={"zone": MAIN})
         if NETWORK in queries:
             # A denial's event says all that its request would, and how to lift it.
             queries[NETWORK] = query.excluding("decision", "denied")
@@ -114,12 +126,15 @@ class LogsPane(RunPane[Line]):
         return [self.view if self._folds else f"{self.view}, unfolded", *super().mode()]
 
     def heading(self, width: int) -> Sequence[Text]:
-        rows = self.list.rows
-        if isinstance(rows, LineIndex) and rows.folding and (summary := rows.folding.summary()):
-            return [
-                spread(plain(f"▸ housekeeping: {summary}", MUTED), Text("H shows", MUTED), width)
-            ]
-        return ()
+        rows, lines = self.list.rows, list[Text]()
+        if self._zones:
+            is_hidden = self.view == "timeline" and not self.filter_text
+            advice = Text("v shows their output" * is_hidden, MUTED)
+            lines.append(spread(zone_text.states(self._zones), advice, width))
+        if isinstance(rows, LineIndex) and rows.folding and (chores := rows.folding.summary()):
+            folded = plain(f"▸ housekeeping: {chores}", MUTED)
+            lines.append(spread(folded, Text("H shows", MUTED), width))
+        return lines
 
     def on_row_list_moved(self) -> None:
         """Numbers the lines afresh if the folding has changed, unless the person is reading."""
@@ -160,12 +175,12 @@ def _draw_line(line: Line, width: int) -> list[Text]:
     value = line.value
     stamp = sort_time(line.file, line.raw).decode()
     at = f"{request_text.clock(stamp, width)} " if width >= request_text.TIMED else ""
-    margin = Text(at, MUTED)
+    margin, zone = Text(at, MUTED), zone_text.tag(value)
     if line.file == LOGS:
         edge = ("┃ ", "red") if value["stream"] == "stderr" else ("│ ", MUTED)
-        return [Text.assemble(margin, edge, _console(line))]
+        return [Text.assemble(margin, zone, edge, _console(line))]
     if line.file != EVENTS:
-        return [Text.assemble(margin, ("→ ", "blue"), _request(value))]
+        return [Text.assemble(margin, zone, ("→ ", "blue"), _request(value))]
     event = cast(Event, value)
     notes: list[Text] = []
     if event["event"] in _SECRET_BADGES and (cause := event["data"]["cause"]):
@@ -173,17 +188,19 @@ def _draw_line(line: Line, width: int) -> list[Text]:
     if hint := text_formats.event_hint(event):
         notes.append(plain(hint, "yellow"))
     below = (Text.assemble(" " * (len(at) + 2), note) for note in notes)
-    return [Text.assemble(margin, _event(event)), *below]
+    return [Text.assemble(margin, zone, _event(event)), *below]
 
 
 def _describe_line(line: Line) -> list[Text]:
     value = line.value
     if line.file == LOGS:
         title = plain(f"{in_local_zone(value['timestamp'])} · {value['stream']}", MUTED)
-        return [title, *pretty(plain_line(value["line"]))]
+        return [zone_text.tag(value) + title, *pretty(plain_line(value["line"]))]
     if line.file != EVENTS:
         return request_text.details(value)
-    about = {name: value[name] for name in ("ts", "event", "level", "source")}
+    about = {
+        name: value[name] for name in ("ts", "event", "level", "source", "zone") if name in value
+    }
     return [
         _event(cast(Event, value)),
         *record_fields(about),

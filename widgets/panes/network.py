@@ -48,7 +48,7 @@ class NetworkPane(RunPane[Line | Total]):
     ]
 
     noun = "request"
-    fields = ("method", "status", "decision", "host", "span_id")
+    fields = ("method", "status", "decision", "host", "span_id", "zone")
     example = "text  !without  status:4  method:post  decision:denied  host:api."
     _traffic: Traffic | None = None
     _by_host = False

@@ -11,6 +11,7 @@ from ...engine.view.port_rows import PortRows, address_of, published_line
 from ...engine.view.rows import RowFilter, Rows
 from ..controls.notice import report_outcome
 from ..controls.viewport import ListEnd
+from ..formatting import zone_text
 from ..formatting.styled_text import MUTED, fit, plain
 from .base import RunPane
 
@@ -19,11 +20,13 @@ _PORT_WIDTH, _STATE_WIDTH, _ADDRESS_WIDTH = 7, 11, 18
 
 def publisher(run: Run, port: SandboxPort) -> Callable[[], str]:
     """Returns a function that publishes the port, at the same number if that is free."""
-    return lambda: published_line(client.publish(run.id, port["port"], port["host_port"]))
+    numbers = port["port"], port["host_port"]
+    return lambda: published_line(client.publish(run.id, *numbers, port.get("zone")))
 
 
 class PortsPane(RunPane[SandboxPort]):
     noun = "port"
+    fields = ("zone",)
     example = "3000  vite"
 
     def rows_of(self, run: Run, query: RowFilter) -> Rows[SandboxPort]:
@@ -47,7 +50,8 @@ class PortsPane(RunPane[SandboxPort]):
     def draw(self, row: SandboxPort, width: int) -> Sequence[Text]:
         state = Text("listening", "green") if row["listening"] else Text("closed", MUTED)
         address = Text(at, "cyan") if (at := address_of(row)) else Text("-", MUTED)
-        return [_row(Text(str(row["port"]), "bold"), state, address, plain(row["command"]))]
+        command = Text.assemble(zone_text.tag(row), plain(row["command"]))
+        return [_row(Text(str(row["port"]), "bold"), state, address, command)]
 
     def describe(self, row: SandboxPort) -> Sequence[Text]:
         return self.draw(row, self.size.width)

@@ -18,7 +18,7 @@ from ...engine.view.rows import RowFilter
 from ...engine.view.span_rows import Node, Spans
 from ..controls.pager import json_block, record_fields, section
 from ..controls.viewport import ListEnd
-from ..formatting import change_text
+from ..formatting import change_text, zone_text
 from ..formatting.styled_text import MUTED, fit, plain, spread
 from ..keys import key
 from .base import RunPane
@@ -58,7 +58,7 @@ class SpansPane(RunPane[Node]):
     ]
 
     noun = "span"
-    fields = ("status",)
+    fields = ("status", "zone")
     example = "text  !without  status:error"
 
     @dataclass
@@ -103,7 +103,7 @@ class SpansPane(RunPane[Node]):
         until = end if lasted is None else row.start + lasted / 1000
         scale = _axis_width(width) / max(end - start, 0.001)
         bar = _bar((row.start - start) * scale, (until - start) * scale, _axis_width(width))
-        label = Text.assemble((_guides(row, width), MUTED), _label(span))
+        label = Text.assemble((_guides(row, width), MUTED), zone_text.tag(span), _label(span))
         if row.folded:
             label.append(f" (+{row.below:,})", MUTED)
         steps = self._spans.steps.get(span["span_id"])
