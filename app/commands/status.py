@@ -2,8 +2,11 @@
 
 from argparse import ArgumentParser, Namespace
 from collections import Counter
+from contextlib import suppress
 
 from ...engine.config.user import user_config
+from ...engine.control import client
+from ...engine.control.summary import ZoneStatus
 from ...engine.export.outbox import Backlog, backlogs
 from ...engine.housekeeping.stored_data import data_sizes
 from ...engine.housekeeping.unapplied import awaiting_apply
@@ -30,12 +33,14 @@ def main(args: Namespace) -> int:
     counts = dict.fromkeys(_STATES, 0) | states
     kept = [run for run in runs if run.is_kept]
     unapplied = awaiting_apply(runs)
+    zones = _live_zones(runs)
     used, waiting = _disk_use(), backlogs(config)
     if args.output == "json":
         limits = {"keep_days": config.keep_days, "keep_runs": config.keep_runs}
         limits["max_store_mb"] = config.max_store_mb
         export = {"export": waiting} if waiting else {}
         about = {"runs": counts, "kept": [run.id for run in kept], **limits, "bytes": used}
+        about |= {"zones": {run.id: found for run, found in zones}} if zones else {}
         print_json(about | {"unapplied": [run.id for run in unapplied]} | export)
         return 0
     _section(
@@ -44,6 +49,9 @@ def main(args: Namespace) -> int:
         f"Kept: {', '.join(map(_label, kept)) or 'none'}",
         f"Pruned after {config.keep_days} days, or past {config.keep_runs} runs of a project",
     )
+    if zones:
+        print()
+        _section("Zones", *(_zone_states(*each) for each in zones))
     if unapplied:
         print()
         _section("Not Applied", *map(_to_apply, unapplied))
@@ -55,6 +63,19 @@ def main(args: Namespace) -> int:
         print()
         _section("Export", *(line for backlog in waiting for line in _backlog(backlog)))
     return 0
+
+
+def _live_zones(runs: list[Run]) -> list[tuple[Run, list[ZoneStatus]]]:
+    found: list[tuple[Run, list[ZoneStatus]]] = []
+    for run in (run for run in runs if run.zones and run.state == "running"):
+        with suppress(CrenelError):  # It is starting or ending.
+            found.append((run, client.status(run.id).get("zones", [])))
+    return found
+
+
+def _zone_states(run: Run, zones: list[ZoneStatus]) -> str:
+    states = (f"{zone['name']} {zone['state']}" for zone in zones)
+    return f"{_label(run)}: {', '.join(states)}"
 
 
 def _to_apply(run: Run) -> str:

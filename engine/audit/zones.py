@@ -34,7 +34,7 @@ def account_for(report: AuditReport, entry: ChainEntry, data: bytes | None) -> N
         elif data and (report.zones or entry.seq == FIRST_EVENT):
             line = _first_line(entry, data)
             if "zone" in line:
-                _add(_account(report, str(line["zone"])), entry, line)
+                _add(_account(report, str(line["zone"])), entry, line, report.running)
 
 
 def _first_line(entry: ChainEntry, data: bytes) -> dict[str, Any]:
@@ -50,7 +50,7 @@ def _account(report: AuditReport, name: str) -> ZoneAccount:
     return report.zones.get(name) or ZoneAccount()
 
 
-def _add(account: ZoneAccount, entry: ChainEntry, line: dict[str, Any]) -> None:
+def _add(account: ZoneAccount, entry: ChainEntry, line: dict[str, Any], running: bool) -> None:
     account.entries += 1
     if entry.file == LOGS:
         account.lines += entry.lines
@@ -58,17 +58,17 @@ def _add(account: ZoneAccount, entry: ChainEntry, line: dict[str, Any]) -> None:
         account.requests += 1
         account.blocked += is_blocked(line)
     elif entry.file == EVENTS:
-        _add_event(account, line)
+        _add_event(account, line, running)
 
 
-def _add_event(account: ZoneAccount, event: dict[str, Any]) -> None:
+def _add_event(account: ZoneAccount, event: dict[str, Any], running: bool) -> None:
     data = event["data"]
     match event["event"]:
         case events.ZoneStarted.NAME:
             account.command = command_line(data["argv"])
             account.place = str(data["image"] or data["backend"])
             account.grants = [*map(str, data["grants"])]
-            account.end = "no end is recorded"
+            account.end = "still running" if running else "no end is recorded"
         case events.ZoneFailed.NAME:
             account.end, account.failed = "did not start", True
         case events.ZoneExited.NAME if not account.failed:

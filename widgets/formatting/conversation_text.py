@@ -17,7 +17,7 @@ from ...engine.view.diff import DiffText, changed_words
 from ...engine.view.items import Item
 from ...engine.view.outline import EARLIER
 from ..controls.pager import fields, json_block, pretty, section, text_block
-from . import change_text, request_text
+from . import change_text, request_text, zone_text
 from .markdown import StyledLine, as_written, styled_lines
 from .styled_text import MUTED, ROW_LIMIT, TextPiece, fit, joined, plain, spread
 
@@ -175,7 +175,8 @@ class ConversationText:
             return self._tool(item, span)
         if span:
             draw = {"model": self._model, "request": self._request}.get(item.kind, self._command)
-            return draw(item, span), [self._alarm(item), self._took(span)]
+            label = Text.assemble(zone_text.tag(span), draw(item, span))
+            return label, [self._alarm(item), self._took(span)]
         if item.kind == "summary":
             return self._summary(item), [self._alarm(item)]
         if item.kind == "group":

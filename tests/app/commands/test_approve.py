@@ -322,6 +322,7 @@ def test_a_zone_is_entered_published_and_answered_for_by_name(crenel, bubblewrap
     run = started.stdout.strip()
     try:
         assert "web   8000" in until(lambda: crenel("publish", run).stdout)
+        assert "): web ready\n" in crenel("status").stdout
         assert "no port listens in the zone main" in crenel("publish", run, "--zone=main").stderr
         script = f"echo $WHO $0; {CURL} http://{site.a}/"
         with ThreadPoolExecutor() as pool:
