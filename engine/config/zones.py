@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 from ..model.project import Project
-from ..model.zones import MAIN, MCP_PORT, ZONE_LIMIT
+from ..model.zones import MAIN, MCP_PORT, ZONE_LIMIT, McpPorts
 from ..policy.policy import ZonePorts
 from ..util.errors import CrenelError, error_context, unknown
 from ..util.text import first_few
@@ -40,7 +40,8 @@ def merge_with_zones(project: Project, layers: Sequence[Layer], users: Sequence[
     defaults = _defaults(main, users) | {"zones": [*declared.values()]}
     zones = [_settings_of(zone, main, defaults) for zone in chosen]
     _check_together([main, *zones])
-    ports = {str(each.zone): (MCP_PORT,) if each.stdio else each.listen for each in (main, *zones)}
+    served = McpPorts([MCP_PORT])
+    ports = {str(each.zone): served if each.stdio else each.listen for each in (main, *zones)}
     return replace(_linked(main, ports), zones=tuple(_linked(each, ports) for each in zones))
 
 

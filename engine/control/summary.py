@@ -88,7 +88,8 @@ class ZoneStatus(TypedDict):
     name: str
     state: ZoneState
     """`failed`: it did not start. `exited`: it lists no port, and ended with 0. `died`: it ended
-    by itself in any other way. `stopped`: it ended with the run."""
+    by itself in any other way, or its stdio server did and has not been started since.
+    `stopped`: it ended with the run."""
     backend: str
     image: str | None
     listen: list[int]

@@ -13,6 +13,10 @@ ZONE_LIMIT = 16
 MCP_PORT, MCP_PATH = 80, "/mcp"
 
 
+class McpPorts(tuple[int, ...]):
+    """Marks the ports of such a zone, which no `listen` can add to."""
+
+
 def mcp_url(zone: str) -> str:
     return f"http://{zone}{MCP_PATH}"
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from ..model.secret_name import SecretName
+from ..model.zones import McpPorts, mcp_url
 from .fs_exec_rules import FsExecRule
 from .mcp_rules import McpRule
 from .rules import Request, Rule, RuleTarget, patterns_over
@@ -165,6 +166,8 @@ def _muted(found: Mapping[str, Rule]) -> Verdict | None:
 def _closed_port(request: Request, listed: tuple[int, ...]) -> str:
     if request.host == "main":
         return "main is the command's own zone, which no other zone can reach"
+    if isinstance(listed, McpPorts):
+        return f"the zone {request.host} is an MCP server, and only at {mcp_url(request.host)}"
     ports = f"only {', '.join(map(str, listed))}" if listed else "no port"
     return (
         f"the zone {request.host} lists {ports}. "

@@ -5,9 +5,11 @@ import sys
 
 from crenel.engine.control import client
 from support.backends import PYTHON_MOUNTS
+from support.distant_engine import DistantEngine
 from support.fake_secrets import KEY
 from support.fixtures import eventually
 from support.grants import SECRET, files_holding, grant, no_keyring  # noqa: F401
+from support.service_images import derived_image
 from support.zone_runs import declare, sdk_server
 
 CLIENT = """
@@ -53,6 +55,7 @@ post() {
 }
 begin() { id=$(post initialize 2>&1 | sed -n 's/.*Mcp-Session-Id: //p'); }
 begin; post crash; until [ -e go ]; do sleep 0.05; done
+busybox wget http://tool:8080/mcp
 begin; post tools/call
 """
 
@@ -98,7 +101,8 @@ def test_a_server_needs_only_a_shell(crenel, workspace, backend, recorded):
     run = crenel("run", "--trust", "-d", *backend, "--", "sh", "-c", SHELL_CLIENT).stdout.strip()
     eventually(lambda: client.status(run)["zones"][0]["state"] == "died")
     (workspace / "go").touch()
-    assert "| oh no" in crenel("wait", run).stderr
+    summary = crenel("wait", run).stderr
+    assert "| oh no" in summary and "an MCP server, and only at http://tool/mcp" in summary
     said = output_of("main", recorded)
     assert "the MCP server in the zone tool exited 5" in said and '{"from":"tool"}' in said
     logged = output_of("tool", recorded)
@@ -107,6 +111,19 @@ def test_a_server_needs_only_a_shell(crenel, workspace, backend, recorded):
     assert names.count("zone.server_died") == 1
     assert '"by": "user"' not in json.dumps(recorded("traces"))
     assert crenel("undo", run, "-y").returncode == 0 and not (workspace / "made").exists()
+
+
+def test_an_images_entry_point_serves_through_the_relay(
+    crenel, workspace, bubblewrap, busybox_image, relay_image, engine, monkeypatch
+):
+    entrypoint = json.dumps(["sh", "-c", SHELL_SERVER.replace("hostname", "id -u")])
+    image = derived_image(busybox_image, f"ENTRYPOINT {entrypoint}", "USER 1234")
+    declare(workspace, tool={"image": image, "stdio": True})
+    script = SHELL_CLIENT.partition("begin; ")[0] + "begin; post tools/list"
+    with DistantEngine(engine) as distant:
+        monkeypatch.setenv("DOCKER_HOST", distant.url)
+        result = crenel("run", "--trust", "--isolate", *bubblewrap, "--", "sh", "-c", script)
+    assert '{"from":"1234"}' in result.stdout, result.stderr
 
 
 def test_a_server_that_does_not_answer_stops_the_run(crenel, workspace, bubblewrap):
