@@ -1,51 +1,20 @@
-"""`crenel init` writes a first `agent.yaml`, and a Dockerfile if asked."""
+"""`crenel init` writes a first `agent.yaml`, from the project's container files if it has any."""
 
 import os
 import sys
 from argparse import ArgumentParser, Namespace
+from contextlib import ExitStack
 from pathlib import Path
 
 from ...engine.agents.registry import AGENTS
 from ...engine.config.project_file import OWN_FILE_NAME, ProjectFile, name_in
 from ...engine.credentials import store
-from ...engine.util.errors import CrenelError
-from ..messages import say
-
-DOCKERFILE_NAME = "Dockerfile.agent"
-
-_MARKERS = {
-    "python": ("pyproject.toml", "requirements.txt", "setup.py"),
-    "node": ("package.json",),
-    "rust": ("Cargo.toml",),
-}
-_PACKAGES = {"python": "python3 python3-pip python3-venv", "rust": "build-essential cargo"}
-
-_AGENT_YAML = """\
-# What `crenel run` does in this folder. After a change, it asks you to accept this file again.
-{head}
-# When no rule covers a request: auto (ask while someone can answer), ask, deny or allow.
-unlisted: auto
-
-# Try a rule with `crenel policy check URL`.
-policy: |
-{uses}
-  # use github
-  # net allow_http "docs.example.com"
-  # net allow_http "api.example.com" GET "/v1/**"
-  # net allow_tcp "git.example.com:22"
-  # net deny "*.ads.example.com"
-"""
-
-_DOCKERFILE = """\
-# This build runs outside Crenel's proxy.
-FROM node:24-slim
-RUN apt-get update \\
- && apt-get install -y --no-install-recommends {packages} \\
- && rm -rf /var/lib/apt/lists/*
-"""
+from ...engine.util.errors import CrenelError, error_context
+from ..messages import can_ask, confirm, say
 
 
 def configure(parser: ArgumentParser) -> None:
+    parser.epilog = "It takes what it can from a devcontainer.json and from Compose files."
     parser.add_argument(
         "agent", nargs="?", choices=AGENTS, help="the agent to run (default: a shell)"
     )
@@ -53,29 +22,91 @@ def configure(parser: ArgumentParser) -> None:
         "--dockerfile",
         action="store_true",
         default=sys.platform != "linux",  # There the host's own programs cannot run in a sandbox.
-        help=f"also write {DOCKERFILE_NAME}, with the agent in it, and run in that image",
+        help="also write Dockerfile.agent, with the agent in it, and run in that image",
+    )
+    parser.add_argument(
+        "--from",
+        dest="sources",
+        metavar="FILE",
+        type=Path,
+        action="append",
+        default=[],
+        help="read this devcontainer.json or Compose file, and not those in the usual places",
+    )
+    parser.add_argument(
+        "--service",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="make this Compose service a zone, though it is in a profile or is built here",
+    )
+    parser.add_argument(
+        "--no-import", action="store_true", help="read no devcontainer.json and no Compose file"
     )
 
 
 def main(args: Namespace) -> int:
+    from ...engine.project_import.imported_project import ImportedProject
+    from ...engine.project_import.new_files import NewFiles
+
     workspace = Path.cwd()
-    files: dict[str, str] = {}
+    if args.no_import and (args.sources or args.service):
+        raise CrenelError("--no-import excludes --from and --service")
+    _refuse_existing(name := _file_name(workspace))
+    new, read = NewFiles(workspace, args.agent), None
+    if not args.no_import:
+        try:
+            project = ImportedProject(workspace, args.sources, args.service)
+        except CrenelError as error:
+            raise CrenelError(f"{error}\nNothing was written. --no-import does without") from None
+        new.add_imported(project)
+        read = project.files
     if args.dockerfile:
-        files[DOCKERFILE_NAME] = _dockerfile(workspace, args.agent)
-    files[_file_name(workspace)] = _agent_yaml(
-        workspace, args.agent, with_dockerfile=args.dockerfile
-    )
-    for name in files:
-        if os.path.lexists(name):
-            raise CrenelError(f"{name} is already here. Edit it, or move it away first")
-    for name, text in files.items():
-        with open(name, "x", encoding="utf-8") as file:
-            file.write(text)
-    written = ProjectFile.read(workspace)
-    written.trust()
-    heading = f"wrote and trusted {' and '.join(reversed(files))}:"
-    say("\n".join([heading, *written.review(), f"Next: {_next_steps(args.agent)}"]))
+        new.add_dockerfile()
+    texts = {name: new.agent_yaml(), **new.texts}
+    written = _write(workspace, texts)
+    names, steps = " and ".join(texts), _next_steps(args.agent)
+    if read and read.sources:
+        heading = f"wrote {names} from {', '.join(read.sources)}:"
+        steps = steps if _offer(written, heading, [*read.notes]) else f"crenel trust, then {steps}"
+        say(f"next: {steps}")
+    else:
+        written.trust()
+        say("\n".join([f"wrote and trusted {names}:", *written.review(), f"Next: {steps}"]))
     return 0
+
+
+def _offer(file: ProjectFile, heading: str, notes: list[str]) -> bool:
+    """Shows a file that was made from the repository's, and returns whether the user trusts it."""
+    lines = [heading, *file.review()]
+    if notes:
+        lines += ["Left out or changed:", *(f"  {note}" for note in notes)]
+    if not can_ask():
+        say("\n".join(lines))
+    elif confirm("\n".join(lines), "Accept this?", default=False):
+        file.trust()
+    return file.is_trusted
+
+
+def _refuse_existing(name: str) -> None:
+    if os.path.lexists(name):
+        raise CrenelError(f"{name} is already here. Edit it, or move it away first")
+
+
+def _write(workspace: Path, texts: dict[str, str]) -> ProjectFile:
+    """Writes all of the files, or none if one cannot be written or read back."""
+    with ExitStack() as undo:
+        for name, text in texts.items():
+            _refuse_existing(name)
+            with (
+                error_context(f"cannot write {name}", OSError),
+                open(name, "x", encoding="utf-8", errors="replace") as file,
+            ):
+                undo.callback(os.unlink, name)
+                file.write(text)
+        written = ProjectFile.read(workspace)
+        undo.pop_all()
+    return written
 
 
 def _next_steps(agent: str | None) -> str:
@@ -90,24 +121,3 @@ def _file_name(workspace: Path) -> str:
         return OWN_FILE_NAME if ProjectFile.read(workspace).is_foreign else name_in(workspace)
     except CrenelError:
         return OWN_FILE_NAME
-
-
-def _toolchains(workspace: Path) -> list[str]:
-    return [
-        name for name, files in _MARKERS.items() if any((workspace / f).exists() for f in files)
-    ]
-
-
-def _agent_yaml(workspace: Path, agent: str | None, *, with_dockerfile: bool) -> str:
-    head = f"command: [{agent or 'bash'}]\n" + f"dockerfile: {DOCKERFILE_NAME}\n" * with_dockerfile
-    if agent and with_dockerfile:  # A program in an image is not taken for the agent unasked.
-        head += f"agent_setup: {agent}\n"
-    fragments = ["base", *([f"agents/{agent}"] if agent else [])]
-    fragments += [f"toolchains/{name}" for name in _toolchains(workspace)]
-    return _AGENT_YAML.format(head=head, uses="\n".join(f"  use {name}" for name in fragments))
-
-
-def _dockerfile(workspace: Path, agent: str | None) -> str:
-    extra = [_PACKAGES[name] for name in _toolchains(workspace) if name in _PACKAGES]
-    text = _DOCKERFILE.format(packages=" ".join(["ca-certificates curl git ripgrep", *extra]))
-    return text + (f"RUN {AGENTS[agent].install}\n" if agent else "")

@@ -1,0 +1,1 @@
+"""Turns a `devcontainer.json` and Compose files into the settings that `crenel init` writes."""
