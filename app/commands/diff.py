@@ -49,6 +49,8 @@ def main(args: Namespace) -> int:
     run, store = chosen_run(args.run), Store()
     history = History(run.id)
     selection = selection_from(args, history)
+    if history.origin:  # What came from outside came through `exec`, and an apply brings it.
+        selection = selection._replace(outside=True)
     review = Review(history, store)
     if run.state != "running":
         mark_reviewed(run.folder)

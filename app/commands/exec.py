@@ -4,6 +4,8 @@ from argparse import REMAINDER, ArgumentError, ArgumentParser, Namespace
 
 from ...engine.record import runs
 from ...engine.util.errors import CrenelError, error_context
+from ...engine.util.paths import current_folder
+from ...engine.util.text import first_few
 from ..messages import say
 from ..output import add_zone_option
 from ..terminal import keys
@@ -12,9 +14,32 @@ from ..terminal.exec_client import ExecClient
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.usage = "%(prog)s [-h] RUN [--zone NAME] [-- COMMAND...]"
-    parser.add_argument("run", metavar="RUN", help="a name, id or prefix")
+    parser.usage = "%(prog)s [-h] [RUN [--zone NAME]] [-- COMMAND...]"
+    parser.add_argument(
+        "run", metavar="RUN", help="a name, id or prefix (default: the one live run in this folder)"
+    )
     _add_rest(parser)
+    parse = parser.parse_known_args
+
+    def parse_command(words: list[str], _: None = None) -> tuple[Namespace, list[str]]:
+        """Splits at `--` itself, since argparse would take the command's name for the run."""
+        end = [*words, "--"].index("--")
+        args, extra = parse(words[:end] or [_only_live_run()])
+        args.command = [*args.command, *words[end:]]
+        return args, extra
+
+    vars(parser)["parse_known_args"] = parse_command
+
+
+def _only_live_run() -> str:
+    here = current_folder()
+    live = [run for run in runs.live_runs() if here.is_relative_to(run.metadata["cwd"])]
+    if len(live) == 1:
+        return live[0].id
+    if not live:
+        raise CrenelError("no run is live in this folder. Name one from `crenel list`")
+    names = first_few(sorted(run.label for run in live))
+    raise CrenelError(f"several runs are live in this folder, so name one: {names}")
 
 
 def _add_rest(parser: ArgumentParser) -> None:

@@ -53,7 +53,7 @@ def test_a_command_runs_as_the_runs_own_does_and_is_recorded_as_the_users(
     assert "tac: Permission denied" in result.stderr
 
     data = os.urandom(3_000_000)
-    assert crenel("exec", run, "--", "cat", input=data, text=False).stdout == data
+    assert crenel("exec", "--", "cat", input=data, text=False).stdout == data
 
     # A signal overtakes input that the command does not read.
     with started(run, "trap 'exit 9' TERM; echo; while :; do sleep 0.05; done") as trapping:
@@ -66,6 +66,7 @@ def test_a_command_runs_as_the_runs_own_does_and_is_recorded_as_the_users(
         crenel("stop", run)
         assert outliving.wait() == 128 + signal.SIGKILL
         assert b"has ended" in outliving.stderr.read()
+    assert "no run is live in this folder" in crenel("exec", "--", "pwd").stderr
 
     assert events("exec.user_started")[0]["argv"] == ["sh", "-c", script, "--"]
     assert [each["exit_code"] for each in events("exec.user_ended")] == [7, 0, 9, None]
