@@ -20,6 +20,7 @@ from ..config.settings import WorkspaceSettings
 from ..guest.channel import READ_SIZE, MessageChannel
 from ..process.spawn import StartProgress, unexpected
 from ..record import events
+from ..util import paths
 from ..util.errors import CrenelError
 from ..util.nofollow import OPEN_PATH
 from . import messages, watcher
@@ -104,7 +105,13 @@ class Monitor:
             threading.Thread(target=workspace.store.sync, daemon=True).start()
         gc.freeze()
         gc.enable()
-        starting = self._channel.receive()
+        try:
+            starting = self._channel.receive()
+        except EOFError:
+            if not paths.run_dir(self._folder.run_id).exists():
+                raise
+            self._end([])  # The run is on record, though its command never began.
+            return
         assert isinstance(starting, messages.CommandStarting)
         inits = [socket.socket(fileno=fd) for fd in starting.fds]
         try:

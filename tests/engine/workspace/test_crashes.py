@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 import time
 
 from crenel.engine.control import client
@@ -10,7 +11,7 @@ from crenel.engine.guest.counters import DIRTIED
 from crenel.engine.util import paths
 from crenel.engine.workspace.attribution.sandbox_activity import SandboxActivity
 from support.checkpoints import changed, monitor_of, one_backend, put
-from support.fixtures import eventually
+from support.fixtures import CRENEL, eventually
 from support.repositories import git
 
 WORK = """touch ready; until test -e /signals/go; do sleep 0.02; done
@@ -111,3 +112,14 @@ def test_work_that_waits_for_its_repository_takes_no_later_change_along(
     assert "is now recovered" in crenel("list").stderr
     assert git("log", "--format=%s", cwd=workspace).split() == ["work", "start"]
     assert "later" not in changed(run)
+
+
+@one_backend
+def test_a_run_whose_banner_nobody_reads_leaves_nothing_to_recover(backend, crenel, workspace):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [*CRENEL, "run", *backend, "--", "true"]
+    subprocess.run(command, cwd=workspace, stdin=subprocess.DEVNULL, stderr=writer)
+    os.close(writer)
+    eventually(lambda: not os.listdir(paths.private_dir("")))
+    assert "abruptly" not in crenel("list").stderr
