@@ -94,7 +94,8 @@ def _show(run: Run, plan: ApplyPlan, args: Namespace) -> None:
             for path in map(change_options.json_path, names):
                 print_json({"action": "review", "path": path, "detail": why})
         left = sorted(plan.git_work.left_out) if plan.request.branch else plan.held_back
-        for path in map(change_options.json_path, (*left, *plan.left_out, *plan.by_products)):
+        left = [*left, *plan.left_out, *plan.by_products, *plan.set_aside]
+        for path in map(change_options.json_path, left):
             print_json({"action": "left", "path": path})
     describe(run, plan, whole=args.dry_run, to_stdout=args.dry_run and args.output != "json")
 

@@ -57,7 +57,8 @@ def ways_past_conflict(run: Run, plan: "ApplyPlan") -> list[tuple[str, str]]:
 def next_steps(run: Run, plan: "ApplyPlan") -> str:
     """Says what an apply has done, and how to go on or back."""
     if plan.is_empty:
-        return "no file had to change; the work now counts as applied"
+        rest = "rest of the " * bool(plan.files.conflicts or plan.set_aside)
+        return f"no file had to change; the {rest}work now counts as applied"
     back = f"`crenel undo {shlex.quote(run.label)}` takes this back"
     if branch := plan.request.branch:
         name = escape_controls(branch)

@@ -7,7 +7,7 @@ from ...util.errors import CrenelError
 from ..checkpoints.changes import Changes
 from ..undo import execute
 from ..undo.workspace_access import WorkspaceAccess, parent_of
-from . import unread_files
+from . import ignored_files, unread_files
 from .log import ApplySource, one_at_a_time
 from .plan import ApplyPlan, plan_apply
 
@@ -59,7 +59,9 @@ def carry_out(plan: ApplyPlan) -> list[str]:
         )
     unread_files.store_from_copy(plan.files.writes, work.histories[-1], store)
     work.log.save_source(plan.number, source)
-    return execute.save_log_and_write(plan)
+    problems = execute.save_log_and_write(plan)
+    ignored_files.backdate(plan.files.writes, work, plan.git)
+    return problems
 
 
 def _require_free_names(plan: ApplyPlan) -> None:

@@ -1,8 +1,8 @@
 """Plans an apply's writes to the user's files, and words their conflicts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from ..checkpoints.changes import FileChange
+from ..checkpoints.changes import FileChange, same_content
 from ..diff import merge
 from ..diff.merge import Contents
 from ..diff.timeline import Timeline
@@ -10,6 +10,8 @@ from ..undo.plan import OnConflict
 from ..undo.reversal import Conflict, Reversal
 from ..undo.workspace_access import WorkspaceAccess
 from . import unread_files
+from .git_work import GitWork
+from .held_back import obeyed_on_host
 from .renames import Renames
 from .unapplied import CopyWork
 
@@ -37,14 +39,15 @@ def merge_files(
         earlier = work.log.copies()
 
         def plan(wanted: Iterable[FileChange], overwrite: bool = False) -> Reversal:
-            """Plans the writes. To make a change is to take its opposite back."""
             known = (unread_files.as_found(change, disk, earlier) for change in wanted)
-            chains = {path: [FileChange(path, new, old)] for path, old, new, _ in known}
+            chains = _opposites(known)
             return Reversal(chains, timeline, disk, contents, overwrite=overwrite, offered=offered)
 
         files, renames = plan(changes), Renames(changes, work, disk, contents)
-        if files.conflicts:
-            renames.follow(each.path for each in files.conflicts)
+        met = {each.path for each in files.conflicts}
+        met.update(_lost_modes([c for c in changes if c.path not in met], files, disk))
+        if met:
+            renames.follow(sorted(met))
             files = plan(renames.changes.values(), on_conflict == "overwrite")
     deleted = {change.path for change in changes if change.new is None}
     reworded = (
@@ -54,3 +57,36 @@ def merge_files(
     conflicts = [Conflict(path, _REASONS.get(why, why)) for path, why in reworded]
     files.conflicts = sorted([*conflicts, *(Conflict(path, _NOT_IN_COPY) for path in files.lost)])
     return files, renames.followed
+
+
+def add_committed_dependencies(
+    files: Reversal, work: CopyWork, git: GitWork, timeline: Timeline, contents: Contents
+) -> None:
+    """Adds writes for what git will track in dependency folders, which no checkpoint holds.
+
+    Where such a file conflicts the user's stays, and shows in `git status`.
+    """
+    folders = [work.workspace / path for path in work.left_out if path not in work.irreplaceable]
+    if not (folders and (changes := git.files_in(folders, contents))):
+        return
+    held_back = obeyed_on_host(work.workspace, changes, git.rebuilt)
+    chains = _opposites(change for change in changes if change.path not in held_back)
+    with WorkspaceAccess(work.log) as disk:
+        more = Reversal(chains, timeline, disk, contents, overwrite=False).writes
+    files.writes = sorted({write.path: write for write in (*more, *files.writes)}.values())
+
+
+def _opposites(changes: Iterable[FileChange]) -> dict[str, list[FileChange]]:
+    """Returns the chains for a `Reversal`, since to make a change is to take its opposite back."""
+    return {path: [FileChange(path, new, old)] for path, old, new, _ in changes}
+
+
+def _lost_modes(changes: list[FileChange], files: Reversal, disk: WorkspaceAccess) -> Iterator[str]:
+    """Yields the files whose mode one side changed, and that the other side no longer has."""
+    replaced = {write.path: write.old for write in files.writes}
+    for path, old, new, _ in changes:
+        if not (old and old.is_file):
+            continue
+        is_users_chmod = not new and (replaced.get(path) or old).mode != old.mode
+        if is_users_chmod or (same_content(old, new) and not disk.state(path)):
+            yield path

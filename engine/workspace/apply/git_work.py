@@ -1,11 +1,13 @@
 """Gives an apply the part of its plan that concerns git: commits, refs and the index."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 from ...util.errors import CrenelError
-from ..checkpoints.changes import GitChange
+from ..checkpoints.changes import FileChange, GitChange
 from ..checkpoints.store import Store
+from ..diff.merge import Contents
 from ..git import revert
 from ..git.apply.plan import plan_git
 from ..isolated.copies import copy_of
@@ -27,6 +29,8 @@ class GitWork(NamedTuple):
     """The `.git` of each repository that the run made, and that comes back."""
     receive: Callable[[], list[GitChange]]
     """Puts the objects in the user's repositories, moves no ref, and returns the changes."""
+    files_in: Callable[[list[Path], Contents], list[FileChange]] = lambda _folders, _contents: []
+    """As `GitPlan.files_in`."""
 
 
 NO_GIT_WORK = GitWork([], [], [], [], set(), None, set(), list)
@@ -45,7 +49,8 @@ def plan_git_work(work: CopyWork, store: Store, branch: str | None) -> GitWork:
     given = copy.git, work.git_marks, files, store
     plan = plan_git(*given, branch=branch, message=message, histories=work.histories)
     told = plan.commits, plan.conflicts, plan.notes
-    return GitWork(plan.changes, *told, plan.left_out, plan.mark, plan.rebuilt, plan.prepare)
+    parts = plan.left_out, plan.mark, plan.rebuilt, plan.prepare, plan.files_in
+    return GitWork(plan.changes, *told, *parts)
 
 
 def _as_applied_before(work: CopyWork) -> GitWork:

@@ -10,7 +10,6 @@ The lock need not be held while a person reads the plan: `carry_out` refuses one
 
 import os
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 from ...record.runs import is_alive
@@ -22,15 +21,13 @@ from ..checkpoints.store import Store
 from ..diff.merge import Contents
 from ..diff.timeline import Selection, Timeline
 from ..exclusions import is_git
-from ..git.changes import for_paths, work_tree_of
-from ..secrets.file_names import holds_secrets
+from ..git.changes import for_paths
 from ..undo.plan import OnConflict, Plan, require_finished
-from ..undo.reversal import Reversal
 from .cautions import LINKS, cautions
-from .file_merge import merge_files
+from .file_merge import add_committed_dependencies, merge_files
 from .git_work import NO_GIT_WORK, GitWork, plan_git_work
 from .held_back import obeyed_on_host
-from .host_git import ignored
+from .ignored_files import ignored_among, is_output
 from .unapplied import CopyWork
 
 # Paths that are named under each caution. JSON has them all.
@@ -60,7 +57,9 @@ class ApplyPlan(Plan):
     held_back: list[str] = field(default_factory=list[str])
     """Git's hooks and settings, and Crenel's own files. They are never written to the folder."""
     by_products: list[str] = field(default_factory=list[str])
-    """The ignored files that conflict. The user's stay, and the run's count as applied."""
+    """The ignored output that conflicts. The user's stays, and the run's counts as applied."""
+    set_aside: list[str] = field(default_factory=list[str])
+    """The other ignored files that conflict. They stop no apply, and stay unapplied."""
     renamed: dict[str, str] = field(default_factory=dict[str, str])
     """The new path of each file that one side renamed and the other edited."""
 
@@ -69,7 +68,8 @@ class ApplyPlan(Plan):
         """Returns whether to carry it out. One with no writes still marks the work as applied."""
         if self.request.branch:
             return not self.is_blocked and bool(self.git)
-        is_news = self.work.is_pending and not self.request.paths and not self.files.conflicts
+        is_partial = self.request.paths or self.files.conflicts or self.set_aside
+        is_news = self.work.is_pending and not is_partial
         return not self.is_blocked and bool(self.taken or self.git or is_news)
 
     def tally(self) -> str:
@@ -120,6 +120,8 @@ class ApplyPlan(Plan):
             "your version is saved, and then replaced by the run's": files.overwritten,
             "not applied, because of a conflict": [each.path for each in files.conflicts],
             "ignored by git and changed on both sides, so yours stay": self.by_products,
+            "ignored by git and changed on both sides, so yours stay and the run's are unapplied; "
+            "see `crenel diff --unapplied`, or add `--on-conflict overwrite`": self.set_aside,
             "not applied, as git or Crenel would obey them; see `crenel diff`": held_back,
             "the run made these git directories, which are not applied": repositories,
             "changed in the copy, and not applied; install or build them again here": [
@@ -134,7 +136,7 @@ class ApplyPlan(Plan):
         lines = [f"{why}: {first_few(names, most)}" for why, names in named.items() if names]
         lines += map(escape_controls, self.git_work.notes)
         lines += (f"no commit is applied: {escape_controls(why)}" for why in self.git_conflicts)
-        if not (self.has_work or files.conflicts) and self._was_applied:
+        if not (self.has_work or files.conflicts or self.set_aside) and self._was_applied:
             run = work.log.run_id[:8]
             lines.append(f"it was applied before. To bring it again, first run `crenel undo {run}`")
         if self.request.paths and work.has_git_work:
@@ -162,14 +164,17 @@ def plan_apply(run_id: str, store: Store, request: ApplyRequest) -> ApplyPlan:
     timeline = Timeline(work.log)
     to_write = [] if request.branch else [each for each in chosen if each.path not in held_back]
     files, renamed = merge_files(to_write, work, timeline, contents, request.on_conflict)
-    by_products = _by_products(files, work, git_work)
-    files.conflicts = [each for each in files.conflicts if each.path not in by_products]
+    ignored = ignored_among([c.path for c in files.conflicts], work.workspace, git_work.changes)
+    by_products = {c.path for c in chosen if c.path in ignored and is_output(c, contents)}
+    files.conflicts = [each for each in files.conflicts if each.path not in ignored]
     conflicting = {each.path for each in files.conflicts}
     git_conflicts = [*git_work.conflicts]
     if request.on_conflict != "stop" and not git_conflicts:
         git_conflicts = _with_skipped_files(git_work.changes, work, conflicting)
     git_work = NO_GIT_WORK if git_conflicts else git_work
-    stays = conflicting | git_work.left_out
+    if not request.branch:
+        add_committed_dependencies(files, work, git_work, timeline, contents)
+    stays = conflicting | git_work.left_out | (ignored - by_products)
     if request.branch and git_conflicts:
         stays = {change.path for change in chosen}
     taken = [change for change in chosen if change.path not in stays]
@@ -190,15 +195,8 @@ def plan_apply(run_id: str, store: Store, request: ApplyRequest) -> ApplyPlan:
         held_back=_outermost(held_back),
         renamed=renamed,
         by_products=sorted(by_products),
+        set_aside=sorted(ignored - by_products),
     )
-
-
-def _by_products(files: Reversal, work: CopyWork, git_work: GitWork) -> set[str]:
-    """Returns the conflicting files that git ignores, less those like `.env` that people write."""
-    found = ignored(work.workspace, (c.path for c in files.conflicts if not holds_secrets(c.path)))
-    added = for_paths(git_work.changes, [work.workspace / path for path in found]) if found else []
-    tracked = {work_tree_of(Path(each.git_dir)) / each.name for each in added}
-    return {path for path in found if work.workspace / path not in tracked}
 
 
 def _with_skipped_files(git: list[GitChange], work: CopyWork, skipped: set[str]) -> list[str]:

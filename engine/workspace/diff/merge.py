@@ -59,6 +59,8 @@ def merge(
         result = onto
     elif same_content(onto, old):
         result = new
+    elif old and not (new and onto) and (new or onto or old).is_folder != old.is_folder:
+        result = new or onto  # Both removed it, and one has swapped a file and a folder there.
     elif onto is None:
         raise MergeConflict(DELETED)
     elif old is None:

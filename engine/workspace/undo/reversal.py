@@ -73,6 +73,8 @@ class Reversal:
         for path in sorted(self._targets, reverse=True):
             self._keep_full_folder(path)
         self.conflicts.sort()
+        kept = {*self.lost, *(conflict.path for conflict in self.conflicts)}
+        self.overwritten = [path for path in self.overwritten if path not in kept]
         self.writes = [FileChange(p, self._at(p), s) for p, s in sorted(self._targets.items())]
 
     def _at(self, path: str) -> FileState | None:

@@ -11,12 +11,14 @@ from ....util.text import escape_controls, first_few
 from ...checkpoints.changes import FileChange, GitChange
 from ...checkpoints.history import History
 from ...checkpoints.store import Store
-from ..changes import REPOSITORY
+from ...diff.merge import Contents
+from ..changes import REPOSITORY, for_paths, work_tree_of
 from ..command import GitError, reason
 from ..config import HostGit
 from ..directory import Busy
 from ..isolated.mirror import Mirror, SavedMirrors
 from ..repositories import is_repository
+from ..sync import index
 from . import new_repositories
 from .planner import RepositoryPlanner
 from .run_files import RunFiles
@@ -43,6 +45,21 @@ class GitPlan:
     mark: str
     """Stands for the run's present state. The next plan brings only what is newer."""
     repositories: list[Sides]
+    workspace: Path
+
+    def files_in(self, folders: list[Path], contents: Contents) -> list[FileChange]:
+        """Returns the files in these folders that the plan adds to an index, or changes there."""
+        found: list[FileChange] = []
+        for sides in self.repositories:
+            if not (entries := for_paths(sides.changes(), folders)):
+                continue
+            values = (index.tree_entry(value) for each in entries for value in (each.old, each.new))
+            states = sides.scratch.file_states(filter(None, values), contents)
+            for each in entries:
+                path = (work_tree_of(Path(each.git_dir)) / each.name).relative_to(self.workspace)
+                old, new = (states.get(index.tree_entry(v) or "") for v in (each.old, each.new))
+                found += [FileChange(str(path), old, new)] if new else []
+        return found
 
     def prepare(self) -> list[GitChange]:
         """Gives the user the objects, saves the mark, and returns what `revert.apply` is to do."""
@@ -117,6 +134,7 @@ def plan_git(
         rebuilt={*places.values()},
         mark=os.urandom(8).hex(),
         repositories=repositories,
+        workspace=workspace,
     )
 
 

@@ -1,7 +1,9 @@
 """Makes commits in a temporary repository, which has no hook, filter or merge driver to run."""
 
+import io
 import os
 import re
+import stat
 import tempfile
 import time
 import weakref
@@ -10,6 +12,9 @@ from itertools import batched
 from pathlib import Path
 
 from ....util import paths
+from ...checkpoints.changes import FileState
+from ...checkpoints.store import FILE_LIMIT
+from ...diff.merge import Contents
 from ..command import Git, GitError, borrow_objects, init_repository, lines
 from ..directory import Directory
 from ..isolated.mirror import Mirror
@@ -70,6 +75,26 @@ class ScratchRepository(StagingRepository):
 
     def read_blob(self, oid: str) -> bytes:
         return os.fsencode(self.git.run("cat-file", "blob", oid))
+
+    def file_states(self, entries: Iterable[str], contents: Contents) -> dict[str, FileState]:
+        """Returns the state of each `MODE OID` that is a link, or a file within the size limit."""
+        oids = {entry: entry.partition(" ")[2] for entry in entries}
+        asked = lines(sorted({*oids.values()}))
+        listing = self.git.run("cat-file", "--batch-check", stdin=asked) if asked else ""
+        blobs = (line.split() for line in listing.splitlines() if " blob " in line)
+        sizes = {oid: int(size) for oid, _, size in blobs if int(size) <= FILE_LIMIT}
+        output = io.BytesIO(os.fsencode(self.git.run("cat-file", "--batch", stdin=lines(sizes))))
+        data: dict[str, bytes] = {}
+        for oid, size in sizes.items():
+            output.readline()
+            data[oid] = output.read(size + 1)[:-1]
+        modes = {entry: int(entry.split()[0], 8) for entry, oid in oids.items() if oid in data}
+        return {
+            entry: FileState(mode | 0o777, os.fsdecode(data[oids[entry]]))
+            if stat.S_ISLNK(mode)
+            else contents.hold(mode, data[oids[entry]])
+            for entry, mode in modes.items()
+        }
 
     def write_blob(self, content: bytes) -> str:
         options = "-w", "--no-filters", "--stdin"

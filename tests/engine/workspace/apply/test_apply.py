@@ -5,6 +5,7 @@ import os
 import shutil
 import stat
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -122,6 +123,58 @@ def test_an_ignored_by_product_is_no_conflict(folder, cli):
     assert "yours stay: .coverage, out/x" in succeeds(cli("apply", run.id, "-y"))
     assert (folder / "out/x").read_text() == "mine too\n" and (folder / "also").exists()
     assert not has_unapplied_work(run.id)
+
+
+def test_an_ignored_note_that_conflicts_stays_unapplied(folder, cli):
+    edit(folder, "git init -q; echo notes >.git/info/exclude")
+    (run := IsolatedSteps(folder)).run("echo theirs >notes; echo fine >also")
+    edit(folder, "echo precious >notes")
+    for _ in range(2):
+        said = succeeds(cli("apply", run.id, "-y"))
+        assert "overwrite`: notes" in said and "counts as applied" not in said
+    assert (folder / "also").exists() and has_unapplied_work(run.id)
+    succeeds(cli("apply", run.id, "-y", "--on-conflict=overwrite"))
+    assert (folder / "notes").read_text() == "theirs\n" and not has_unapplied_work(run.id)
+
+
+def test_applied_output_is_older_than_the_users_unbuilt_edit(folder, cli):
+    edit(folder, "git init -q; echo built >.git/info/exclude")
+    (run := IsolatedSteps(folder)).run("cp notes built; echo x >source")
+    (folder / "notes").write_text("newer")
+    os.utime(folder / "notes", (time.time(),) * 2)
+    succeeds(cli("apply", run.id, "-y"))
+    built, notes, source = ((folder / n).stat().st_mtime for n in ("built", "notes", "source"))
+    assert built < min(notes, source)
+
+
+@pytest.mark.parametrize("swapped", [False, True])
+@pytest.mark.parametrize(
+    ("one", "other", "path", "mode"),
+    [
+        ("rm notes", "rm notes; mkdir notes; echo x >notes/b; chmod 755 notes/b", "notes/b", 0o755),
+        ("rm -r src", "rm -r src; echo x >src; chmod 644 src", "src", 0o644),
+        ("mv src/a.txt b", "chmod 755 src/a.txt", "b", 0o755),
+    ],
+)
+def test_what_git_merges_is_merged(run, folder, cli, one, other, path, mode, swapped):
+    run.run(other if swapped else one)
+    edit(folder, f"git init -q; {one if swapped else other}")
+    succeeds(cli("apply", run.id, "-y"))
+    assert (folder / path).stat().st_mode == stat.S_IFREG | mode
+    assert not has_unapplied_work(run.id)
+
+
+def test_overwrite_does_not_claim_a_folder_that_stays(run, folder, cli):
+    run.run("echo theirs >notes")
+    edit(folder, "rm notes; mkdir notes; echo x >notes/b")
+    said = succeeds(cli("apply", run.id, "-y", "--on-conflict=overwrite"))
+    assert "conflict: notes" in said and "replaced" not in said
+
+
+def test_the_diff_of_a_copy_has_what_came_through_exec(run, cli):
+    edit(run.workspace, "echo typed >notes")
+    run.checkpoint(by="outside")
+    assert "+typed" in cli("diff", run.id).stdout
 
 
 @pytest.mark.parametrize("run_renames", [True, False])

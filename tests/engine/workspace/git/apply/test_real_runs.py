@@ -1,7 +1,7 @@
 """Commits on their way from `crenel run --isolate` through `crenel apply` and `undo`."""
 
 from support.backends import need
-from support.checkpoints import only_run
+from support.checkpoints import one_backend, only_run
 from support.private_git import COMMIT, shell, subjects
 
 
@@ -36,3 +36,14 @@ def test_lfs_files_are_there_for_the_run_and_come_back(isolate, repository):
     assert run.inside("rm a.bin; git checkout -q a.bin; cat a.bin; commit new b.bin") == "old\n"
     run.apply()
     assert shell("rm b.bin; git checkout -q b.bin; cat b.bin; git status -s", repository) == "new\n"
+
+
+@one_backend
+def test_committed_dependencies_come_with_their_commit(sandboxed, crenel, repository):
+    install = "mkdir -p node_modules/p; echo js >node_modules/p/i.js; ln -s p node_modules/q"
+    script = f"set -e; {COMMIT}{install}; git add .; commit one; echo >node_modules/loose"
+    assert sandboxed(script, "--isolate", cwd=repository).returncode == 0
+    assert crenel("apply", only_run(), "-y").returncode == 0
+    assert shell("git status -s; cat node_modules/q/i.js", repository) == "js\n"
+    assert crenel("undo", only_run(), "-y").returncode == 0
+    assert not (repository / "node_modules").exists()
