@@ -122,3 +122,8 @@ def check_run(crenel, recorded, model, upstream):
 
     audit = crenel("audit")
     assert audit.returncode == 0 and "INTACT" in audit.stdout
+    assert all(f"[ok] {zone}: " in audit.stdout for zone in ("main", "db", "tracker"))
+    zones = json.loads(crenel("audit", "--output=json").stdout)["zones"]
+    assert sorted(zones["main"]["reached"]) == ["db:5432", "tracker:7000"]
+    assert "tracker" in zones["tracker"]["grants"] and "tracker" not in zones["main"]["grants"]
+    assert (zones["tracker"]["requests"], zones["db"]["end"]) == (1, "stopped with the run")
