@@ -46,9 +46,11 @@ def merge_files(
         files, renames = plan(changes), Renames(changes, work, disk, contents)
         met = {each.path for each in files.conflicts}
         met.update(_lost_modes([c for c in changes if c.path not in met], files, disk))
-        if met:
+        disputed = [] if on_conflict == "overwrite" else renames.take_disputed()
+        if met or disputed:
             renames.follow(sorted(met))
             files = plan(renames.changes.values(), on_conflict == "overwrite")
+        files.conflicts += disputed
     deleted = {change.path for change in changes if change.new is None}
     reworded = (
         Conflict(path, _DELETED_BY_RUN if path in deleted and why in _REASONS else why)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
+from itertools import starmap
 
 from ...util.errors import CrenelError
 from ..checkpoints.changes import FileChange, FileState, is_unread
@@ -11,6 +12,7 @@ from ..exclusions import is_in_rebuildable
 from ..git.command import GitError
 from ..git.config import HostGit
 from ..git.renames import find_renames
+from ..undo.reversal import Conflict
 from ..undo.workspace_access import WorkspaceAccess, parent_of
 from .held_back import obeyed_on_host
 from .host_git import unignored_files
@@ -35,15 +37,46 @@ class Renames:
         changes = [each for each in changes if self._is_stored(each.old)]
         with suppress(GitError, OSError, CrenelError):
             self._follow_run([each for each in changes if not each.new])
-            self._follow_user([c for c in changes if c.new and not self._disk.state(c.path)])
+            edited = (each for each in changes if each.new and each.new.is_file)
+            self._follow_user([each for each in edited if not self._disk.state(each.path)])
+
+    def take_disputed(self) -> list[Conflict]:
+        """Takes out the files that one side renamed, and the other deleted or named otherwise."""
+        found, by_run = dict[str, str](), dict[str, str]()
+        with suppress(GitError, OSError, CrenelError):
+            gone = [
+                (path, old)
+                for path, old, new, _ in self.changes.values()
+                if old and old.size and self._is_stored(old) and _is_absent(new)
+                if _is_absent(self._disk.state(path))
+            ]
+            by_run = self._by_run() if gone else {}
+            for path, _ in gone:
+                if (to := by_run.get(path)) and _is_absent(self._disk.state(to)):
+                    found[path] = f"was renamed to {to} by the run, and is gone from your folder"
+            by_user = self._find(self._stored(gone), self._made_by_user()) if gone else {}
+            for path, to in by_user.items():
+                if path in found or path not in by_run:
+                    verb = f"renamed to {by_run[path]}" if path in by_run else "deleted"
+                    found[path] = f"was {verb} by the run, and renamed to {to} in your folder"
+        new_names: list[Conflict] = []
+        for path in found:
+            del self.changes[path]
+            if (to := by_run.get(path)) and to not in found:
+                del self.changes[to]
+                new_names.append(Conflict(to, f"is the run's new name for {path}"))
+        return [*starmap(Conflict, found.items()), *new_names]
+
+    def _by_run(self) -> dict[str, str]:
+        every = [*self.changes.values()]
+        gone = self._stored((each.path, each.old) for each in every if _is_absent(each.new))
+        made = self._stored((each.path, each.new) for each in every if _is_absent(each.old))
+        return self._find(gone, made)
 
     def _follow_run(self, deleted: list[FileChange]) -> None:
         if not deleted:
             return
-        every = [*self.changes.values()]
-        gone = self._stored((each.path, each.old) for each in every if not each.new)
-        made = self._stored((each.path, each.new) for each in every if not each.old)
-        renamed = self._find(gone, made)
+        renamed = self._by_run()
         for path, old, _, _ in deleted:
             if (to := renamed.get(path)) and not self._disk.state(to):
                 with suppress(MergeConflict):
@@ -104,3 +137,8 @@ class Renames:
 
 def _is_readable(state: FileState | None) -> bool:
     return bool(state and state.is_file and not is_unread(state))
+
+
+def _is_absent(state: FileState | None) -> bool:
+    """Says whether git would see no file here."""
+    return not state or state.is_folder

@@ -94,6 +94,10 @@ def test_work_merges_with_the_users_edits_and_is_undone_and_redone(run, folder, 
         ("sed -i s/2/two/ src/a.txt", "sed -i s/2/II/ src/a.txt", "a.txt was changed in the same"),
         ("echo x >>notes", "rm notes", "notes was changed by the run, and deleted in your"),
         ("rm notes", "echo x >>notes", "notes was deleted by the run, and changed in your"),
+        ("mv notes a", "git init -q; mv notes b", "to a by the run, and renamed to b in your"),
+        ("rm notes", "git init -q; mv notes b", "deleted by the run, and renamed to b in your"),
+        ("ln -sf src/a.txt notes", "git init -q; mv notes b", "notes was changed by the run, and"),
+        ("mv notes a", "rm notes", "notes was renamed to a by the run, and is gone"),
         ("echo a >new", "echo b >new", "new was created both"),
         (r"printf '\0a' >notes", r"printf '\0b' >notes", "notes is binary"),
         ("echo a >src/b", "mv src lib; ln -s lib src", "src/b needs src to be a folder"),
@@ -153,6 +157,7 @@ def test_applied_output_is_older_than_the_users_unbuilt_edit(folder, cli):
     [
         ("rm notes", "rm notes; mkdir notes; echo x >notes/b; chmod 755 notes/b", "notes/b", 0o755),
         ("rm -r src", "rm -r src; echo x >src; chmod 644 src", "src", 0o644),
+        ("mv notes b; chmod 644 b", "mv notes b; chmod 644 b", "b", 0o644),
         ("mv src/a.txt b", "chmod 755 src/a.txt", "b", 0o755),
     ],
 )
