@@ -112,7 +112,7 @@ class SupervisedSandbox:
         if self._ssh_agent:
             self._ssh_agent.start()
         self.proxy.listen_fallback_ports(listeners)
-        if self.is_main:  # Few zones make requests, and the import would delay the command.
+        if self.is_main and self._expects_requests():  # Few zones make any.
             self.proxy.warm_up_soon()
         if not launched.captures:
             self.denials.warn_of_no_tracing()
@@ -141,6 +141,12 @@ class SupervisedSandbox:
         """Returns the exit summary's lines about this sandbox, once it is closed."""
         about_ssh = map(self.recorder.redactor.text, self._about_ssh)
         return [*map(self.named, [*self.denials.warnings, *about_ssh, *self.proxy.warnings()])]
+
+    def _expects_requests(self) -> bool:
+        """Says whether a request could pass at once, and so would notice the proxy's import."""
+        settings, policy = self.settings, self.settings.policy
+        is_open = settings.unlisted == "allow" or any(rule.allows for rule in policy.rules)
+        return is_open or bool(policy.zones or settings.approver or settings.budget)
 
     def _make_proxy(self) -> "Proxy":
         with frozen_imports():
