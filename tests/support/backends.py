@@ -23,6 +23,7 @@ from support.fixtures import CRENEL
 # The tests' own Python, with aiohttp, grpcio, pip and uv, is shown to both back ends.
 PYTHON_MOUNTS = [f"--mount={path}:{path}:ro" for path in {sys.prefix, sys.base_prefix}]
 EXPLICIT_PROXY = f"http://127.0.0.1:{PROXY_PORT}"
+_FIRST_ENVIRONMENT = dict(os.environ)
 
 
 def missing(what):
@@ -156,11 +157,39 @@ def backend(request):
     return ["--backend=docker", f"--image={image}", "--mount=/usr:/usr:ro"]
 
 
+@pytest.fixture(scope="session")
+def used_home(tmp_path_factory):
+    """A Crenel home in which bubblewrap has run, and so has read the machine's settings."""
+    top = tmp_path_factory.mktemp("used")
+    (top / "workspace").mkdir()
+    subprocess.run(
+        [*CRENEL, "run", "--backend=bubblewrap", "--", "true"],
+        cwd=top / "workspace",
+        env=_FIRST_ENVIRONMENT | {"CRENEL_HOME": str(top / "home")},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        check=True,
+    )
+    return top / "home"
+
+
+def copy_caches(used, home):
+    """Spares a home's first run the reading of /etc, which is a sixth of a short run's work."""
+    if not (home / "etc").exists():
+        home.mkdir(0o700, exist_ok=True)
+        for name in {"etc.index", "tool-settings"} & {*os.listdir(used)}:
+            shutil.copy(used / name, home)
+        shutil.copytree(used / "etc", home / "etc", symlinks=True, copy_function=os.link)
+
+
 @pytest.fixture
-def sandboxed(crenel, backend):
+def sandboxed(crenel, backend, crenel_home, request):
     """Runs a shell script, or a list of arguments, in a sandbox."""
+    used = request.getfixturevalue("used_home") if "--backend=bubblewrap" in backend else None
 
     def run(command, *flags, **options):
+        if used:
+            copy_caches(used, crenel_home)
         argv = ["sh", "-c", command] if isinstance(command, str) else command
         return crenel("run", *backend, *flags, "--", *argv, **options)
 
