@@ -4,7 +4,8 @@ To add one, add a row here and a field of the same name to `Settings`.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 from ..agents.registry import AGENTS
@@ -136,9 +137,11 @@ OPTIONS = {option.name: option for option in (
     Option("trusted_keys", values.public_key, "list", user_only=True),
 )}
 
-# The keys of one zone.
+# The keys of one zone. Its files need to exist only in a run that starts it.
 ZONE_OPTIONS = {option.name: option for option in (
-    *(OPTIONS[name] for name in ("image", "dockerfile", "backend", "command")),
+    OPTIONS["image"],
+    replace(OPTIONS["dockerfile"], read=zone_values.dockerfile),
+    *(OPTIONS[name] for name in ("backend", "command")),
     Option("entrypoint", values.word, "words"),
     Option("user", zone_values.image_user),
     Option("workdir", zone_values.working_folder),
@@ -149,8 +152,12 @@ ZONE_OPTIONS = {option.name: option for option in (
     Option("start_timeout", values.seconds),
     Option("workspace", values.choice("none", "ro", "rw"),
         describe={"none": "none", "ro": "read-only", "rw": "WRITABLE"}.__getitem__),
+    Option("runs_workspace_code", values.switch,
+        describe=lambda may: "YES (main can then act with this zone's grants)" if may else "no"),
     Option("data", zone_values.sandbox_path, "list", describe="{} (lasts from run to run)".format),
-    *(OPTIONS[name] for name in ("env", "mounts", "grants", "policy", "unlisted", "add_hosts")),
+    OPTIONS["env"],
+    replace(OPTIONS["mounts"], read=partial(values.mount, locate=values.path)),
+    *(OPTIONS[name] for name in ("grants", "policy", "unlisted", "add_hosts")),
     *(OPTIONS[name] for name in ("ports", "memory", "cpus", "pids")),
 )}
 

@@ -91,6 +91,8 @@ class SandboxSettings(ProjectSettings):
     """What a zone's command is given to. None stands for the image's own."""
     user: str | None = None
     """Who runs a zone's command, as Docker's `USER` names one. None stands for the image's own."""
+    runs_workspace_code: bool = True
+    """Whether it may run what other sandboxes write. A zone with its own grant must say so."""
 
     @property
     def limits(self) -> dict[str, float]:

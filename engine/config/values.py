@@ -231,15 +231,15 @@ def dockerfile(text: str, source: ValueSource) -> Dockerfile:
     return Dockerfile(real, read_bytes(real))
 
 
-def mount(text: str, source: ValueSource) -> Mount:
+def mount(
+    text: str, source: ValueSource, locate: Callable[[str, ValueSource], Path] = existing_path
+) -> Mount:
     match = re.fullmatch("([^:]+):(~?/[^:]*)(?::(ro|rw))?", text)
     if not match:
         raise CrenelError(
             "give SOURCE:TARGET or SOURCE:TARGET:ro, where TARGET starts with / or ~/"
         )
-    return Mount(
-        existing_path(match[1], source), mount_target(match[2]), read_only=match[3] == "ro"
-    )
+    return Mount(locate(match[1], source), mount_target(match[2]), read_only=match[3] == "ro")
 
 
 def mount_target(text: str) -> Path:

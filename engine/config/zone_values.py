@@ -8,11 +8,19 @@ from ..guest.network import PROXY_PORT
 from ..model.zones import checked_zone_name
 from ..policy.hosts import parse_port
 from ..util.errors import CrenelError
+from . import values
+from .settings import Dockerfile
 from .values import ValueSource, mount_target, workspace_path
 
 
 def zone_name(text: str, _: ValueSource) -> str:
     return checked_zone_name(text)
+
+
+def dockerfile(text: str, source: ValueSource) -> Dockerfile:
+    """Reads a zone's Dockerfile. One that is missing counts as empty."""
+    real = values.path(text, source)
+    return values.dockerfile(text, source) if os.path.exists(real) else Dockerfile(real, b"")
 
 
 def image_user(text: str, _: ValueSource) -> str:

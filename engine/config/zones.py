@@ -1,12 +1,12 @@
 """Makes the settings of a run's zones. A zone gets none of the rights of `main`."""
 
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 from ..model.project import Project
+from ..model.trusted_exec import writable_folders
 from ..model.zones import MAIN, MCP_PORT, ZONE_LIMIT, McpPorts
 from ..policy.policy import ZonePorts
 from ..util.errors import CrenelError, error_context, unknown
@@ -16,9 +16,11 @@ from .layers import Layer, ZoneLayer
 from .merge import merge
 from .remembered_rules import RememberedRules
 from .settings import Settings
+from .zone_code import check_code, grant_names
 
 _SANDBOX_KEYS = ("backend", "image", "dockerfile")
 _RESTRICTING = ("deny", "ask", "mask", "mute_hosts")
+_KEPT_OUT = "it starts outside the workspace, so that it runs nothing that main writes"
 
 
 def merge_with_zones(project: Project, layers: Sequence[Layer], users: Sequence[Layer]) -> Settings:
@@ -27,8 +29,8 @@ def merge_with_zones(project: Project, layers: Sequence[Layer], users: Sequence[
     `users` are the user's own among the layers. A later zone replaces an earlier one of its name.
     """
     declared: dict[str, ZoneLayer] = {z.name: z for each in layers for z in each.get("zones", ())}
-    writable = [path for zone in declared.values() for path in _writable(zone.layer, project)]
-    main = merge(project, layers, writable)
+    writable = {name: _writable(zone.layer, project) for name, zone in declared.items()}
+    main = merge(project, layers, [path for paths in writable.values() for path in paths])
     chosen = _chosen(declared, _wanted(declared, main, layers))
     grants = tuple(name for zone in declared.values() for name in zone.layer.get("grants", ()))
     left_out = sorted(declared.keys() - {zone.name for zone in chosen})
@@ -40,6 +42,11 @@ def merge_with_zones(project: Project, layers: Sequence[Layer], users: Sequence[
     defaults = _defaults(main, users) | {"zones": [*declared.values()]}
     zones = [_settings_of(zone, main, defaults) for zone in chosen]
     _check_together([main, *zones])
+    for zone, found in zip(chosen, zones, strict=True):
+        if not found.runs_workspace_code:
+            others = (path for name in writable.keys() - {zone.name} for path in writable[name])
+            with error_context(f"{zone.origin}: the zone {zone.name}"):
+                check_code(found, [*writable_folders(project, main.mounts), *others])
     served = McpPorts([MCP_PORT])
     ports = {str(each.zone): served if each.stdio else each.listen for each in (main, *zones)}
     return replace(_linked(main, ports), zones=tuple(_linked(each, ports) for each in zones))
@@ -126,11 +133,15 @@ def _settings_of(zone: ZoneLayer, main: Settings, defaults: Layer) -> Settings:
         _check(found, has_image)
         _check_mcp_rules(zone, main.project)
     entrypoint = found.entrypoint if has_image else ()
+    has_own_grant = bool(grant_names(found) - grant_names(main))
+    runs_workspace_code: bool = own.get("runs_workspace_code", [not has_own_grant])[0]
+    is_kept_out = found.workspace != "none" and not runs_workspace_code
     return replace(
         found,
+        runs_workspace_code=runs_workspace_code,
         zone=zone.name,
         entrypoint=() if entrypoint == ("",) else entrypoint,
-        notes=(*found.notes, *_about_code(found)),
+        notes=(*found.notes, *[_KEPT_OUT] * is_kept_out),
         listen=tuple(dict.fromkeys(found.listen)),
         data=tuple(dict.fromkeys(found.data)),
         depends_on=tuple(dict.fromkeys(found.depends_on)),
@@ -138,7 +149,11 @@ def _settings_of(zone: ZoneLayer, main: Settings, defaults: Layer) -> Settings:
 
 
 def _check(zone: Settings, has_image: bool) -> None:
-    """Refuses keys of one zone that contradict one another."""
+    """Refuses a zone whose files are missing, or whose keys contradict one another."""
+    for source in (mount.source for mount in zone.mounts if not mount.source.exists()):
+        raise CrenelError(f"{source} does not exist")
+    if zone.dockerfile and not zone.dockerfile.content:
+        raise CrenelError(f"{zone.dockerfile.path} is missing or empty")
     if not has_image and (zone.entrypoint is not None or zone.user):
         key = "user" if zone.user else "entrypoint"
         raise CrenelError(f"{key} replaces an image's own. Give the zone an image, or leave it out")
@@ -163,19 +178,6 @@ def _check_mcp_rules(zone: ZoneLayer, project: Project) -> None:
                 f"a zone's rules decide only the calls that it makes. Move {rule.text} "
                 "to the policy of the caller, which for main is the top-level one"
             )
-
-
-def _about_code(zone: Settings) -> Iterator[str]:
-    """Warns if a zone with a grant runs a file of the workspace, which `main` can rewrite."""
-    workspace = zone.project.workspace
-    if (zone.grants or zone.ssh) and zone.workspace != "none":
-        for word in zone.command:
-            file = workspace / (zone.workdir or "") / word
-            if file.is_relative_to(workspace) and os.path.isfile(file):
-                yield (
-                    f"main can change {word}, and so act with this zone's grant. "
-                    "Keep the zone's code in its image, or outside the workspace"
-                )
 
 
 def _check_together(zones: Sequence[Settings]) -> None:

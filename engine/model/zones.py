@@ -34,6 +34,14 @@ def checked_zone_name(name: str) -> str:
     return name
 
 
+def workspace_code_refusal(way: str) -> CrenelError:
+    """Returns the error for a zone that could run what `main` writes. `way` says how."""
+    return CrenelError(
+        f"{way}, which main or another zone can change, and so act with this zone's grants.\n"
+        "Install its code elsewhere or in an image, or accept that with `runs_workspace_code: true`"
+    )
+
+
 def zone_of(entry: Mapping[str, object]) -> str:
     """Returns the zone of a line, a question or a port. Without zones, all are of `main`."""
     return str(entry.get("zone", MAIN))

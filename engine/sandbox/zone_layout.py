@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from ..config.settings import SandboxSettings
 from ..model.mount import Mount
-from ..model.zones import MAIN
+from ..model.zones import MAIN, workspace_code_refusal
 from ..util import paths
 
 if TYPE_CHECKING:
@@ -59,6 +59,10 @@ def working_folder(settings: SandboxSettings, image: "ImageDefaults", home: Path
     if settings.workdir:
         return workspace / settings.workdir
     seen = workspace if settings.workspace != "none" else None
+    if seen and not settings.runs_workspace_code:
+        if image.folder and image.folder.is_relative_to(seen):
+            raise workspace_code_refusal(f"its image starts in {image.folder}")
+        seen = None  # Python, npx and many others take code from the folder that they start in.
     return image.folder or seen or home or Path("/")
 
 

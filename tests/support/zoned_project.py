@@ -55,17 +55,18 @@ def write_project(crenel, workspace, upstream):
     grant = ["tracker", "--no-keyring", f"--host={upstream.destination}", "--env=TRACKER_TOKEN"]
     assert crenel("grant", *grant, input=TOKEN).returncode == 0
     python = [f"{path}:{path}:ro" for path in {sys.prefix, sys.base_prefix}]
+    server = workspace.parent / "tracker.py"
     database = {
         "image": postgres_image(),
         "env": {"POSTGRES_PASSWORD": "dev", "POSTGRES_DB": "shop"},
         "listen": [5432],
     }
     tracker = {
-        "command": [sys.executable, "tracker.py", upstream.url("/issues")],
+        "command": [sys.executable, str(server), upstream.url("/issues")],
         "listen": [7000],
         "grants": ["tracker"],
         "workspace": "ro",
-        "mounts": python,
+        "mounts": [*python, f"{server}:{server}:ro"],
         "add_hosts": ["a.test:127.0.0.1"],
     }
     project = {
@@ -76,7 +77,7 @@ def write_project(crenel, workspace, upstream):
         "zones": {"db": database, "tracker": tracker},
     }
     (workspace / "agent.yaml").write_text(json.dumps(project, indent=2))
-    (workspace / "tracker.py").write_text(_SERVER)
+    server.write_text(_SERVER)
     (workspace / "test_orders.py").write_text(_TESTS)
 
 

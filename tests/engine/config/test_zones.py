@@ -136,16 +136,60 @@ def test_a_run_with_some_zones_or_none(keys, flags, names):
     assert all(each.policy.zones.keys() == names - {name} for name, each in found.items())
 
 
-def test_notes(workspace):
+def test_a_zone_that_is_left_out_needs_none_of_its_files():
+    text = "policy: mcp deny db drop\nzones: {db: {dockerfile: D, mounts: ['seed:/s']}}"
+    assert zones_of(text, "--no-zones")[None].notes == ("zones left out: db",)
+    with pytest.raises(CrenelError, match=r"the zone db: .*/seed does not exist"):
+        run_settings()
+    Path("seed").touch()
+    with pytest.raises(CrenelError, match=r"the zone db: .*/D is missing"):
+        run_settings()
+    Path("D").write_text("FROM scratch")
+    with pytest.raises(CrenelError, match="has changed since you trusted it"):
+        run_settings()
+
+
+@pytest.mark.parametrize(
+    ("keys", "way"),
+    [
+        ("command: python server.py, workspace: ro", "it names server.py"),
+        ("command: [sh, -c, 'cd WS && make'], workspace: ro", "it names cd "),
+        ("command: linked, workspace: ro", "it names .*/bin/linked"),
+        ("image: a, env: {PYTHONPATH: WS/src}, workspace: rw", "it names .*/src"),
+        ("image: a, workdir: ., workspace: ro", "it starts in"),
+        ("image: a, mounts: ['server.py:/app.py:ro']", "it mounts"),
+        ("image: a, mounts: ['SHARED:/app:ro']", "it mounts"),
+        ("image: a, policy: fs allow_read SHARED", "it mounts"),
+        ("dockerfile: Copying", "its build copies"),
+        ("dockerfile: Binding", "its build copies"),
+        ("dockerfile: Installing", None),
+        ("command: [tracker-mcp, --port, '7000'], workspace: ro", None),
+        ("image: a, command: python server.py, mounts: ['OWN:/cache']", None),
+    ],
+)
+def test_a_zone_with_a_grant_runs_nothing_that_main_writes(
+    workspace, tmp_path, monkeypatch, keys, way
+):
     grant("acme.test")
-    (workspace / "server.py").touch()
-    main, tool = zones_of(
-        "policy: mcp deny tool delete_*\n"
-        "zones: {tool: {command: python server.py, workspace: ro, grants: [acme]}}"
-    ).values()
-    assert main.notes == ()
-    assert "main can change server.py" in tool.notes[-1]
-    assert run_settings("--no-zones").notes == ("zones left out: tool",)
+    places = {"WS": workspace, "SHARED": tmp_path / "shared", "OWN": tmp_path / "bin"}
+    for word, folder in places.items():
+        folder.mkdir(exist_ok=True)
+        keys = keys.replace(word, str(folder))
+    (workspace / "server.py").touch(0o755)
+    (tmp_path / "bin/linked").symlink_to(workspace / "server.py")
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
+    Path("Copying").write_text("FROM a\n copy --chown=1 . /app")
+    Path("Binding").write_text("FROM a\nRUN --mount=type=bind,target=/s make -C /s")
+    Path("Installing").write_text("FROM a\nRUN --mount=type=cache,dst=/c x\nCOPY --from=b /x /x")
+    text = f"mounts: ['{places['SHARED']}:/m']\nzones:\n  tool: {{grants: [acme], {keys}"
+    if not way:
+        assert not zones_of(text + "}")["tool"].runs_workspace_code
+        return
+    with pytest.raises(CrenelError, match=f"the zone tool: {way}"):
+        zones_of(text + "}")
+    assert zones_of(text + "}", "--grant=acme")["tool"].runs_workspace_code
+    assert zones_of(text + ", runs_workspace_code: true}")["tool"].runs_workspace_code
+    assert "can then act with" in "".join(ProjectFile.read(workspace).review())
 
 
 @pytest.mark.parametrize(
@@ -207,7 +251,7 @@ def test_trust_covers_all_that_a_zone_names(workspace, name, content, shown):
     (workspace / "db.rules").touch()
     (workspace / "seed").touch()
     zones_of(
-        "zones:\n  db: {dockerfile: Dockerfile, mounts: ['seed:/seed:ro'], grants: [acme],\n"
+        "zones:\n  db: {dockerfile: Dockerfile, mounts: ['seed:/seed:ro'],\n"
         "    policy: use ./db.rules}"
     )
     assert ProjectFile.read(workspace).is_trusted

@@ -44,6 +44,7 @@ class HostTools:
 
     def __init__(self, settings: SandboxSettings, trusted: TrustedExecutables) -> None:
         self._workspace, self._trusted = settings.project.workspace, trusted
+        self._environ = os.environ if settings.runs_workspace_code else trusted.env
         self._prefixes: set[Path] = set()
         system = [path for path in _SYSTEM if not path.is_symlink()]
         in_etc = [Path("/etc", name) for name in os.listdir("/etc") if _ETC.fullmatch(name)]
@@ -112,7 +113,7 @@ class HostTools:
         """Returns the variables that pass. One that names paths of the tools gives nothing away."""
         prefixes = {*map(str, self._prefixes)}
         passed: dict[str, str] = {}
-        for name, value in os.environ.items():
+        for name, value in self._environ.items():
             if _PASSED.fullmatch(name):
                 passed[name] = value
             elif value.startswith("/") and not _NOT_PASSED.fullmatch(name):

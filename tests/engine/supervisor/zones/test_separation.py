@@ -98,3 +98,19 @@ def test_one_budget_covers_all_zones(crenel, workspace, recorded):
     assert "2 model calls cost $1.20" in result.stderr and "1 model call refused" in result.stderr
     threads = {(each["zone"], each["thread"]) for each in recorded("conversation")}
     assert threads == {("tool", 1), ("main", 2)}
+
+
+def test_a_zone_with_a_grant_reads_the_workspace_and_runs_none_of_it(
+    crenel, workspace, recorded, monkeypatch
+):
+    grant("acme.test")
+    (workspace / "id").write_text("#!/bin/sh\necho planted")
+    (workspace / "id").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{workspace}:.", prepend=":")
+    job = {"command": ["sh", "-c", "id -u; ./id"], "workspace": "ro", "grants": ["acme"]}
+    job["command"][2] += f"; grep -q /{workspace.name} /proc/mounts"
+    job["job"] = True
+    declare(workspace, guarded=job, open=job | {"runs_workspace_code": True})
+    result = crenel("run", "--trust", "--backend=bubblewrap", "--", "true")
+    assert result.returncode == 0 and "zone guarded: it starts outside" in result.stderr
+    assert [each["zone"] for each in recorded("logs") if each["line"] == "planted"] == ["open"] * 2
