@@ -14,7 +14,6 @@ from functools import cache
 from pathlib import Path
 
 from ..config.user import user_config
-from ..cost.ledger import keep_cost
 from ..export.outbox import is_waiting
 from ..model.project import Project
 from ..record import runs
@@ -26,7 +25,6 @@ from ..util.paths import modified
 from ..util.text import counted
 from ..workspace.private_folder import PrivateFolder
 from . import fresh_homes, unapplied
-from .tombstones import add_tombstones
 
 # Runs removed in one go: far more than a start adds, and few enough to hold nobody up.
 BATCH = 50
@@ -103,6 +101,11 @@ def prune_batch(
     """
     with exclusive(wait=wait):
         batch = expired(all_runs(), keep_days, keep_runs, ended_by, starting)[:BATCH]
+        if not batch:  # As at most starts, which are spared the imports.
+            return 0
+        from ..cost.ledger import keep_cost
+        from .tombstones import add_tombstones
+
         for run, _ in batch:
             keep_cost(run)
         add_tombstones(batch)
@@ -138,6 +141,9 @@ def destroy_run(
     Without `collect`, its checkpoints and its fresh home are left to the caller. The tombstone
     says that it was removed `by` that.
     """
+    from ..cost.ledger import keep_cost
+    from .tombstones import add_tombstones
+
     with exclusive():
         run = _as_it_is_now(run)
         if run.state == "running":

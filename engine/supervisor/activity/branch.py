@@ -19,7 +19,8 @@ class BranchReader:
         top = next(tops, workspace)
         pointer = _read(top, Path(".git")).removeprefix("gitdir: ")
         head = Path(os.path.normpath(top / (pointer or ".git") / "HEAD"))
-        around = [mount for mount in mounts if mount.target in head.parents]
+        folder = head.parent
+        around = [mount for mount in mounts if paths.is_within(folder, mount.target)]
         mount = max(reversed(around), key=lambda each: len(each.target.parts), default=None)
         self._place = mount and (mount.source, head.relative_to(mount.target))
 

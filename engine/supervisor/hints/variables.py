@@ -37,15 +37,14 @@ def missed_variables(
 ) -> list[str]:
     """Returns those that the text or a workspace's top files name, or that are a program's own."""
     dropped = [name for name, value in os.environ.items() if value and name not in inside]
-    dropped = [name for name in dropped if not re.fullmatch(_USELESS, name)]
     texts = [text, *(_top_files(workspace) if workspace and dropped else ())]
-    named = [name for each in texts for name in re.findall(_NAME, each) if name in dropped]
+    named = [name for it in texts if it for name in re.findall(_NAME, it) if name in dropped]
     stems = {re.sub(r"[\d.]+$", "", program) for program in programs}
     # Go's and Python's have no underscore, as in GOFLAGS. Others would match by chance without.
     starts = [re.escape(stem.upper()) + "_" * (stem not in ("go", "python")) for stem in stems]
     starts += filter(None, map(_FAMILIES.get, stems))
     own = (name for name in dropped if any(re.match(start, name.upper()) for start in starts))
-    return [*dict.fromkeys([*named, *own])]
+    return [name for name in dict.fromkeys([*named, *own]) if not re.fullmatch(_USELESS, name)]
 
 
 def _top_files(workspace: Path) -> Iterator[str]:
