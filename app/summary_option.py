@@ -17,7 +17,7 @@ from ..engine.record import runs
 from ..engine.record.redaction.redactor import Redactor
 from ..engine.supervisor.run_handle import RunHandle
 from ..engine.util import paths, urls
-from ..engine.util.errors import CrenelError
+from ..engine.util.errors import CrenelError, ending_signal
 from .messages import say
 
 type Launcher = Callable[[Settings, Callable[[RunHandle], None]], int]
@@ -90,13 +90,6 @@ def _is_the_systems(link: Path) -> bool:
 
 def _ending(error: BaseException) -> tuple[int, str]:
     """Returns the exit code with which an exception ends the command, and the reason."""
-    match error:
-        case KeyboardInterrupt():
-            number = signal.SIGINT
-        case BrokenPipeError():
-            number = signal.SIGPIPE
-        case SystemExit(code=int(code)) if code > 128:
-            number = signal.Signals(code - 128)
-        case _:
-            return summary.CRENEL_FAILED, str(error) or repr(error)
-    return 128 + number, f"the start was given up on {number.name}"
+    if number := ending_signal(error):
+        return 128 + number, f"the start was given up on {signal.Signals(number).name}"
+    return summary.CRENEL_FAILED, str(error) or repr(error)

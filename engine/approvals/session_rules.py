@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from ..config.remembered_rules import RememberedRules
 from ..config.settings import NetworkSettings
 from ..policy.addresses import certain_refusal
-from ..policy.policy import Policy, TrafficRule, Verdict
+from ..policy.policy import TrafficRule, Verdict
 from ..policy.rules import ANSWERED, REMEMBERED, Request, parse_rule, rule_line, target_for
 from ..policy.topic import Topic
 from ..record.redaction.redactor import Redactor
@@ -41,7 +41,7 @@ class SessionRules:
         self.policy = given = settings.policy
         rules = given.traffic_rules
         fixed = (rule for rule in rules if rule.origin != REMEMBERED)
-        self._base = Policy(fixed, given.fragments, given.fs_exec, given.zones)
+        self._base = given.with_only(fixed)
         self._remembered = RememberedRules(settings.project, settings.zone)
         self._followed = {rule.text: rule for rule in rules if rule.origin == REMEMBERED}
         """The remembered rules that are in force, as of `_version`."""

@@ -182,6 +182,8 @@ def _digest(
     parts = [content, *(file.content for file in dockerfiles)]
     parts += [bytes(p.relative_to(workspace) if p.is_relative_to(workspace) else p) for p in places]
     parts += [part for file in shared for part in (os.fsencode(file.name), file.content)]
+    # A link that is turned from one of these files to another would move rules between zones.
+    parts += [os.fsencode(line.name) for line in lines if isinstance(line, SharedFile)]
     if name != FILE_NAME:
         # Or a sandbox's copy under this name would be trusted, and hide the user's later edits.
         parts.insert(0, b"\0" + name.encode())

@@ -37,7 +37,7 @@ def merge_with_zones(project: Project, layers: Sequence[Layer], users: Sequence[
     notes = [f"zones left out: {first_few(left_out)}"] if left_out else []
     main = replace(main, zones_grants=grants, notes=(*main.notes, *notes))
     if not chosen:
-        return main
+        return _linked(main, {}, left_out)
     main = replace(main, zone=MAIN)
     defaults = _defaults(main, users) | {"zones": [*declared.values()]}
     zones = [_settings_of(zone, main, defaults) for zone in chosen]
@@ -49,12 +49,13 @@ def merge_with_zones(project: Project, layers: Sequence[Layer], users: Sequence[
                 check_code(found, [*writable_folders(project, main.mounts), *others])
     served = McpPorts([MCP_PORT])
     ports = {str(each.zone): served if each.stdio else each.listen for each in (main, *zones)}
-    return replace(_linked(main, ports), zones=tuple(_linked(each, ports) for each in zones))
+    main, *zones = (_linked(each, ports, left_out) for each in (main, *zones))
+    return replace(main, zones=tuple(zones))
 
 
-def _linked(zone: Settings, ports: ZonePorts) -> Settings:
+def _linked(zone: Settings, ports: ZonePorts, left_out: Iterable[str]) -> Settings:
     others = {name: listed for name, listed in ports.items() if name != zone.zone}
-    return replace(zone, policy=zone.policy.with_zones(others))
+    return replace(zone, policy=zone.policy.with_zones(others, {*left_out} - zone.add_hosts.keys()))
 
 
 def _writable(layer: Layer, project: Project) -> list[Path]:

@@ -281,6 +281,12 @@ class StartCommand(Message):
     detached: bool
 
 
+class AbandonStart(Message):
+    """Says that a signal has ended the command that asked for the run."""
+
+    signal: int
+
+
 class Running(Message): ...
 
 

@@ -71,6 +71,7 @@ class Policy:
         fragments: Iterable[str] = (),
         fs_exec: Iterable[FsExecRule] = (),
         zones: ZonePorts | None = None,
+        left_out: Iterable[str] = (),
     ) -> None:
         self.traffic_rules = given = tuple(rules)
         self.rules = tuple(rule for rule in given if isinstance(rule, Rule))
@@ -80,6 +81,8 @@ class Policy:
         """The `fs` and `exec` rules, which the sandbox applies."""
         self.fragments = tuple(fragments)
         self.zones: ZonePorts = zones or {}
+        self.left_out = frozenset(left_out)
+        """The zones that are declared, but not started."""
         self._hosts: dict[str, _HostRules] = {}
         for position, rule in enumerate(self.rules):
             for target in rule.targets:
@@ -90,10 +93,14 @@ class Policy:
         return *self.rules, *self.secret_rules, *self.mcp_rules, *self.fs_exec
 
     def with_rules(self, rules: Iterable[TrafficRule]) -> "Policy":
-        return Policy((*self.traffic_rules, *rules), self.fragments, self.fs_exec, self.zones)
+        return self.with_only((*self.traffic_rules, *rules))
 
-    def with_zones(self, zones: ZonePorts) -> "Policy":
-        return Policy(self.traffic_rules, self.fragments, self.fs_exec, zones)
+    def with_only(self, rules: Iterable[TrafficRule]) -> "Policy":
+        """Returns a policy with these rules about traffic, in place of its own."""
+        return Policy(rules, self.fragments, self.fs_exec, self.zones, self.left_out)
+
+    def with_zones(self, zones: ZonePorts, left_out: Iterable[str] = ()) -> "Policy":
+        return Policy(self.traffic_rules, self.fragments, self.fs_exec, zones, left_out)
 
     def decide(self, request: Request) -> Verdict:
         """Returns the verdict on a request. Deny wins over ask, ask over allow, allow over mute.
@@ -123,6 +130,9 @@ class Policy:
             return Verdict("allow", rule, f"allowed by {rule.text}")
         if (rule := found.get("allow_tcp")) and self._is_read_for_rule(request):
             return Verdict("allow", rule, f"allowed by {rule.text}")
+        if request.host in self.left_out:
+            reason = f"the zone {request.host} was left out by --no-zones or --only-zone"
+            return _muted(found) or Verdict("deny", None, reason)
         return _muted(found) or Verdict("unlisted", None, f"no allow_{request.kind} rule matches")
 
     def mcp_rules_for(self, request: Request) -> list[McpRule]:

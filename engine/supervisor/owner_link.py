@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import Any
 
-from ..control.messages import StartCommand
+from ..control.messages import AbandonStart, StartCommand
 from ..guest.channel import MessageChannel
 from ..process.spawn import StartProgress, expect
 from ..util.errors import CrenelError
@@ -17,6 +18,8 @@ class OwnerLink:
         self._channel, self.send = channel, channel.send_unless_gone
         self._awaited: asyncio.Task[None] | None = None
         self._given_up: str | None = None
+        self.signal: int | None = None
+        """The signal on which the owner gave up its wait for the zones."""
 
     @property
     def is_waiting(self) -> bool:
@@ -42,6 +45,11 @@ class OwnerLink:
         try:
             await self._awaited
         except asyncio.CancelledError:
+            with suppress(EOFError):
+                if self._channel.ready() and isinstance(
+                    said := self._channel.receive(), AbandonStart
+                ):
+                    self.signal = said.signal
             raise CrenelError(self._given_up) from None
         finally:
             self._awaited = None

@@ -11,12 +11,13 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from ..config.settings import Settings
-from ..control.messages import Detach, Running, SandboxReady, StartCommand
+from ..control.messages import AbandonStart, Detach, Running, SandboxReady, StartCommand
 from ..guest.channel import Message, MessageChannel
 from ..guest.protocol import Terminal
 from ..process import spawn
 from ..process.spawn import StartProgress, expect, unexpected
 from ..record.run_names import default_name, new_run_id
+from ..util.errors import ending_signal
 from . import startup
 
 if TYPE_CHECKING:
@@ -68,7 +69,9 @@ def start_run(
     child, channel = spawn.with_channel(spawn.start, work)
     try:
         return RunHandle(run_id, expect(channel, SandboxReady, _DIED, meanwhile), channel)
-    except BaseException:
+    except BaseException as error:
+        if number := ending_signal(error):
+            channel.send_unless_gone(AbandonStart(signal=number))
         channel.socket.close()
         os.kill(child, signal.SIGTERM)
         os.waitpid(child, 0)

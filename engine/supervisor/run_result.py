@@ -30,14 +30,16 @@ class RunResult:
         if self._timer:
             self._timer.cancel()
 
-    def conclude(self, outcome: RunSummary) -> tuple[int, ExitSource]:
+    def conclude(self, outcome: RunSummary, signal: int | None) -> tuple[int, ExitSource]:
         """Returns the exit code and its source, and adds the reason to the exit summary.
 
         Call it once the sandboxes are closed, so that none can change the summary's file, and
-        before the record is sealed, which is what `crenel wait` waits for.
+        before the record is sealed, which is what `crenel wait` waits for. `signal` is the one
+        on which the start was given up, if any.
         """
         blocks = self._blocks()
         code, source = self._exit_code(outcome, blocks)
+        code = 128 + signal if signal else code
         if self._timed_out:
             outcome["verdict"] = self._about_timeout()
         elif source == "blocks":

@@ -164,7 +164,7 @@ class Supervisor:
             outcome["spending"] = spending
         if self._zones:
             outcome["zones"] = self._zones.statuses()
-        code, source = self._result.conclude(outcome)
+        code, source = self._result.conclude(outcome, self._owner.signal)
         if not main.console.has_clients():
             summary.store(recorder.folder, recorder.redactor.value(outcome))
         recorder.close(code, source)

@@ -34,3 +34,18 @@ def error_context(context: str, kind: type[Exception] = CrenelError) -> Generato
     except kind as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise CrenelError(f"{context}: {cause}") from None
+
+
+def ending_signal(error: BaseException) -> int | None:
+    """Returns the signal for which an exception ends the command, if it stands for one."""
+    import signal
+
+    match error:
+        case KeyboardInterrupt():
+            return signal.SIGINT
+        case BrokenPipeError():
+            return signal.SIGPIPE
+        case SystemExit(code=int(code)) if code > 128:
+            return code - 128
+        case _:
+            return None

@@ -17,8 +17,8 @@ _CLOSED = {
         f"off, or {_ON_HOST}"
     ),
     r"(?i)(?:\b|_)uring": f"io_uring is closed in the sandbox. Turn its use off, or {_ON_HOST}",
-    r"(?i)\bd-?bus|to (?:user scope )?bus\b|\bsystemd\b|key(?:ring|chain|ctl)|secret.service"
-    r"|systemctl|secret-tool|notify-send": (
+    r"(?i)\bd-?bus|to (?:user scope )?bus\b|key(?:ring|chain|ctl)|secret.service"
+    r"|(?<!name=)\bsystemd\b|systemctl|secret-tool|notify-send": (
         "the sandbox cannot reach your keyring, D-Bus or systemd. For a token, see crenel grant "
         f"--help; otherwise {_ON_HOST}"
     ),

@@ -155,3 +155,17 @@ def test_a_flag_or_the_users_file_names_only_what_no_sandbox_writes(
     Project.at(own).state.mkdir(parents=True)
     with pytest.raises(CrenelError, match=r"config\.yaml:1: a sandbox can change"):
         run_settings()
+
+
+def test_a_link_that_is_turned_to_another_zones_file_is_a_change(workspace):
+    (workspace / "narrow.rules").touch()
+    (workspace / "wide.rules").write_text("net allow_http a.test")
+    (link := workspace / "b.rules").symlink_to("narrow.rules")
+    (workspace / "agent.yaml").write_text(
+        "policy: use ./narrow.rules\nzones:\n  a: {image: a, policy: use ./wide.rules}\n"
+        "  b: {image: b, policy: use ./b.rules}"
+    )
+    run_settings("--trust")
+    link.unlink()
+    link.symlink_to("wide.rules")
+    assert not ProjectFile.read(workspace).is_trusted

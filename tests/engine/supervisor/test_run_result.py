@@ -127,7 +127,8 @@ def test_a_start_that_is_given_up_has_one_when_the_command_returns(workspace, su
     with subprocess.Popen(command, cwd=workspace, stdin=subprocess.DEVNULL) as client:
         eventually((workspace / "up").exists)
         eventually(lambda: client.terminate() or client.poll() is not None)
-    assert client.returncode == 143 and summary()["run_id"] and "given up" in summary()["error"]
+    assert summary()["run_id"] and "given up" in summary()["error"]
+    assert client.returncode == summary()["exit_code"] == 143
 
 
 @pytest.mark.parametrize(("text", "seconds"), [("90", 90), ("1h30m", 5400), ("none", None)])

@@ -24,7 +24,7 @@ def test_a_closed_facility_is_explained(text, hint):
 
 def test_an_ordinary_failure_gets_no_hint():
     text = "FAILED during test_busy: 'x' is not a namespace; random /dev/null, net skill"
-    assert explain(text) == []
+    assert explain(text) == explain("1:name=systemd:/\n0::/") == []
 
 
 @pytest.mark.skipif(not os.access("/dev/fuse", os.R_OK), reason="needs /dev/fuse")
