@@ -38,6 +38,10 @@ class AwaitedPorts:
             self._pause = _SHORTEST_PAUSE
             self._due = min(self._due, time.monotonic() + self._pause)
 
+    def note_call(self) -> None:
+        """Takes a reported call for work: a thread that waits for init's reply looks idle."""
+        self._idle_looks = 0
+
     def look_if_due(self) -> float | None:
         """Returns the seconds after which to call again, if any."""
         if self._due is None:

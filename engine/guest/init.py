@@ -194,6 +194,7 @@ class Init:
         )
 
     def _answer(self, calls: int) -> None:
+        self._awaited.note_call()
         with suppress(OSError):
             call = seccomp.Call(calls)
             call.is_signalled = self._tracer.is_repeating(call.thread)

@@ -169,8 +169,11 @@ def database(**more):
 
 def query(text):
     code = (
-        "import psycopg, sys\n"
-        "with psycopg.connect('postgresql://postgres:dev@db/app') as db:\n"
+        "import psycopg, sys, time\n"
+        "url = b'postgresql://postgres:dev@db/app'\n"
+        # Recovery from a crash may take longer than a run waits for a zone to be idle.
+        "while psycopg.pq.PGconn.ping(url) == psycopg.pq.Ping.REJECT: time.sleep(0.1)\n"
+        "with psycopg.connect(url.decode()) as db:\n"
         "    print(*db.execute(sys.argv[1]).fetchone())"
     )
     shown = [f"--mount={path}:{path}:ro" for path in {sys.prefix, sys.base_prefix}]
