@@ -142,7 +142,7 @@ def test_a_zone_that_is_left_out_needs_none_of_its_files():
     assert main.notes == ("zones left out: db",)
     assert "the zone db was left out" in main.policy.with_rules([]).decide(http("db")).reason
     elsewhere = run_settings("--no-zones", "--add-host=db:127.0.0.1")
-    assert elsewhere.policy.decide(tcp("db:5432")).action == "unlisted"
+    assert elsewhere.policy.decide(http("db")).action == "unlisted"
     with pytest.raises(CrenelError, match=r"the zone db: .*/seed does not exist"):
         run_settings()
     Path("seed").touch()
