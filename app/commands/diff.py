@@ -8,7 +8,7 @@ from ...engine.control.activity import mark_reviewed
 from ...engine.record.runs import Run
 from ...engine.util.clock import local_time, timestamp
 from ...engine.util.errors import CrenelError
-from ...engine.util.text import counted, escape_controls, first_few
+from ...engine.util.text import counted, escape_controls, headed_lists
 from ...engine.workspace.apply.advice import require_isolated
 from ...engine.workspace.apply.log import LoggedApply
 from ...engine.workspace.apply.unapplied import CopyWork
@@ -182,9 +182,8 @@ def _say_what_is_missing(review: Review, selection: Selection, files: list[FileD
         "with overlapping edits from outside": [file.path for file in files if file.is_mixed],
         "changed, but in no checkpoint": review.timeline.left_out(selection),
     }
-    for heading, names in named.items():
-        if names:
-            say(f"{heading}: {first_few(names)}")
+    for line in headed_lists(named):
+        say(line)
     if outside := len(review.timeline.from_outside(selection)):
         say(f"changes from outside, in {counted(outside, 'file')}, are shown only with --all")
     elif not files and not any(named.values()):

@@ -1,7 +1,7 @@
 """Makes text from a sandbox or a user safe to show. All such text passes through here."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from itertools import islice
 
 # C0 and C1 controls, lone surrogates, line separators, and the marks that reorder text.
@@ -80,6 +80,11 @@ def first_few(names: Collection[str], most: int = 5) -> str:
     """Returns the first few names in one line that is safe to show, and how many more there are."""
     shown = ", ".join(clip(escape_controls(name), _NAME_LIMIT) for name in islice(names, most))
     return shown + f" and {len(names) - most} more" * (len(names) > most)
+
+
+def headed_lists(named: Mapping[str, Collection[str]], most: int = 5) -> list[str]:
+    """Returns a line for each heading that has names, with the first few of them."""
+    return [f"{heading}: {first_few(names, most)}" for heading, names in named.items() if names]
 
 
 def first_lines(lines: list[str], most: int | None) -> list[str]:

@@ -1,12 +1,11 @@
 """Carries out an apply: checks that its plan still holds, logs what it takes, and then writes."""
 
 from dataclasses import replace
-from functools import cache
 
 from ...util.errors import CrenelError
 from ..checkpoints.changes import Changes
 from ..undo import execute
-from ..undo.workspace_access import WorkspaceAccess, parent_of
+from ..undo.workspace_access import WorkspaceAccess
 from . import ignored_files, unread_files
 from .log import ApplySource, one_at_a_time
 from .plan import ApplyPlan, plan_apply
@@ -67,11 +66,6 @@ def carry_out(plan: ApplyPlan) -> list[str]:
 def _require_free_names(plan: ApplyPlan) -> None:
     """Raises StalePlan if something has come to be where the plan creates a file or a folder."""
     with WorkspaceAccess(plan.history) as disk:
-
-        @cache
-        def names(folder: str) -> set[str]:
-            return set(disk.names(folder))
-
         for path, old, _, _ in plan.files.writes:
-            if old is None and path.rpartition("/")[2] in names(parent_of(path)):
+            if old is None and disk.had(path):
                 raise execute.StalePlan(f"{path} was created")

@@ -15,7 +15,7 @@ from typing import ClassVar, NamedTuple
 from ...record.runs import is_alive
 from ...util import paths
 from ...util.errors import CrenelError
-from ...util.text import counted, escape_controls, first_few, first_lines
+from ...util.text import counted, escape_controls, first_few, first_lines, headed_lists
 from ..checkpoints.changes import FileChange, GitChange
 from ..checkpoints.store import Store
 from ..diff.merge import Contents
@@ -97,7 +97,7 @@ class ApplyPlan(Plan):
         found = self.cautions()
         if LINKS in found:
             found[LINKS] = [f"{path} → {links[path]}" for path in found[LINKS]]
-        return [f"{why}: {first_few(names, _CAUTIONS)}" for why, names in found.items()]
+        return headed_lists(found, _CAUTIONS)
 
     @property
     def _arriving(self) -> list[FileChange]:
@@ -133,7 +133,7 @@ class ApplyPlan(Plan):
             "not deleted, since they hold something else": sorted(files.staying),
             "applied without the setuid or setgid bit": files.without_set_id,
         }
-        lines = [f"{why}: {first_few(names, most)}" for why, names in named.items() if names]
+        lines = headed_lists(named, most)
         lines += map(escape_controls, self.git_work.notes)
         lines += (f"no commit is applied: {escape_controls(why)}" for why in self.git_conflicts)
         if not (self.has_work or files.conflicts or self.set_aside) and self._was_applied:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache
 from itertools import starmap
 
 from ...util.errors import CrenelError
@@ -13,7 +12,7 @@ from ..git.command import GitError
 from ..git.config import HostGit
 from ..git.renames import find_renames
 from ..undo.reversal import Conflict
-from ..undo.workspace_access import WorkspaceAccess, parent_of
+from ..undo.workspace_access import WorkspaceAccess
 from .held_back import obeyed_on_host
 from .host_git import unignored_files
 from .unapplied import CopyWork
@@ -104,16 +103,10 @@ class Renames:
         """Yields the files of the user's that the copy has never had, less those git ignores."""
         changed = {change.path for change in self._work.all_files}
         with WorkspaceAccess(self._work.histories[-1]) as copy:
-
-            @cache
-            def names(folder: str) -> set[str]:
-                return set(copy.names(folder))
-
             for path in unignored_files(self._work.workspace):
                 if path in changed or is_in_rebuildable(path):
                     continue
-                is_new = path.rpartition("/")[2] not in names(parent_of(path))
-                if is_new and _is_readable(self._disk.state(path)):
+                if not copy.had(path) and _is_readable(self._disk.state(path)):
                     yield path, self._disk.read(path)
 
     def _find(

@@ -19,7 +19,7 @@ from typing import ClassVar, Literal
 from ...record.runs import is_alive
 from ...util import paths
 from ...util.errors import CrenelError
-from ...util.text import counted, escape_controls, first_few, first_lines
+from ...util.text import counted, escape_controls, first_few, first_lines, headed_lists
 from ..checkpoints.changes import FileChange, GitChange
 from ..checkpoints.history import History, OperationKind, in_force
 from ..checkpoints.store import Store
@@ -129,9 +129,7 @@ class Plan:
             "not removed, since they hold something else": sorted(files.staying),
             "restored without the setuid or setgid bit": files.without_set_id,
         }
-        lines = [
-            f"{heading}: {first_few(names, most)}" for heading, names in named.items() if names
-        ]
+        lines = headed_lists(named, most)
         lines += (
             f"git is left as it is: {escape_controls(conflict)}" for conflict in self.git_conflicts
         )

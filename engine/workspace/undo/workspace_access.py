@@ -40,6 +40,7 @@ class WorkspaceAccess:
         self._writes_to_copy = writing and bool(history.origin)
         self._user = os.geteuid()
         self._current: tuple[str, int] | None = None
+        self._listed: dict[str, set[str]] = {}
         self.modes: dict[str, int] = {}
         """The modes that folders get at the end."""
 
@@ -101,6 +102,12 @@ class WorkspaceAccess:
             if error.errno in _NO_WAY:
                 return []
             raise
+
+    def had(self, path: str) -> bool:
+        """Says whether a path was there, in this very case, when its folder was first asked of."""
+        if (folder := parent_of(path)) not in self._listed:
+            self._listed[folder] = set(self.names(folder))
+        return path.rpartition("/")[2] in self._listed[folder]
 
     def state(self, path: str, known: Iterable[FileState | None] = ()) -> FileState | None:
         """Returns what is there. A file is not read if it is large, or a `known` unread one."""

@@ -66,6 +66,9 @@ def _staged_by_run(
         is_plain = not (index.is_unmerged(value) or index.is_unmerged(present))
         # The user's next commit would hold it, and their git would enter a new gitlink's folder.
         is_risky = index.is_gitlink(value) or (holds_secrets(path) and not head)
-        if is_left_alone and is_plain and not is_risky and index.tree_entry(value) != head:
+        # The run may unstage what an earlier apply staged, but nothing that the user did.
+        came_by_apply = present == sides.base.get(key) != sides.start.get(key)
+        is_news = index.tree_entry(value) != head or came_by_apply
+        if is_left_alone and is_plain and not is_risky and is_news:
             found[path] = value
     return found

@@ -33,6 +33,17 @@ def test_a_fast_forward_keeps_ids_and_staged_work_and_can_be_undone(isolate, rep
         assert state_of(repository)[listing] == before[listing]
 
 
+def test_the_run_can_unstage_what_an_earlier_apply_staged(isolate, repository):
+    shell("echo m >mine; git add mine", repository)
+    run = isolate(repository)
+    run.inside("echo x >draft; git add draft")
+    run.apply()
+    assert status(repository) == ["A  draft", "A  mine"]
+    run.inside("git reset -q")
+    run.apply()
+    assert status(repository) == ["A  mine", "?? draft"]
+
+
 def test_agents_that_all_commit_the_users_edits_are_replayed(isolate, repository, trap):
     shell("seq 9 >n; git add n; git commit -qm n; sed -i '2,8s/$/ mine/' n; seq 9 >new", repository)
     runs = [isolate(repository) for _ in range(3)]
