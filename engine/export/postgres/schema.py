@@ -93,21 +93,21 @@ def prepare(server: Server) -> None:
         if not exists:
             _create(server, cursor, schema)
         [(version,)] = cursor.execute("SELECT max(version) FROM audit_log_settings")
+        lacks_zones = version == VERSION and not has_zones(cursor)
     if version != VERSION:
         raise ServiceUnavailable(
             f"{server.shown}: audit_log has version {version}, and this Crenel writes {VERSION}. "
             "Upgrade Crenel"
         )
-    if not has_zones(server):
+    if lacks_zones:
         # Earlier releases name the columns that they write, so the version stays.
         with suppress(errors.InsufficientPrivilege), server.transaction() as cursor:
             cursor.execute("ALTER TABLE audit_log ADD COLUMN IF NOT EXISTS zone text")
 
 
-def has_zones(server: Server) -> bool:
+def has_zones(cursor: TupleCursor) -> bool:
     """Returns whether the table has the column `zone`, which only its owner can add."""
-    with server.transaction() as cursor:
-        columns = cursor.execute("SELECT * FROM audit_log LIMIT 0").description or ()
+    columns = cursor.execute("SELECT * FROM audit_log LIMIT 0").description or ()
     return any(column.name == "zone" for column in columns)
 
 

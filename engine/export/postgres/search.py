@@ -97,9 +97,9 @@ def _row(server: Server, prefix: str, seq: int) -> Row:
 
 
 def _fetch(server: Server, statement: LiteralString, values: dict[str, Any]) -> list[Row]:
-    if not has_zones(server):
-        statement = _WITHOUT_ZONES + statement
     with server.transaction() as cursor:
+        if not has_zones(cursor):
+            statement = _WITHOUT_ZONES + statement
         named = cursor.connection.cursor(row_factory=namedtuple_row)
         return named.execute(statement, values).fetchall()
 

@@ -72,7 +72,9 @@ class PostgresSink:
 
     def _need_zone_column(self) -> None:
         """Refuses a run with zones while the table cannot hold them: no row is mended later."""
-        if not schema.has_zones(self._server):
+        with self._server.transaction() as cursor:
+            has_column = schema.has_zones(cursor)
+        if not has_column:
             raise CrenelError(
                 f"it has zones, and the audit_log of {self._server.shown} has no column for them. "
                 "Have the table's owner run `ALTER TABLE audit_log ADD COLUMN zone text`"
