@@ -22,7 +22,7 @@ from .channel import MessageChannel
 from .local_servers import LocalServers
 from .network import GATEWAY, PROXY_PORT, RESOLVER, is_made_up
 from .process_tree import ProcessTree
-from .protocol import DatagramRefused, Redirected
+from .protocol import DatagramRefused, Redirected, ZonePortRefused
 from .ptrace import ERESTARTSYS
 from .seccomp import Call
 from .tracee import Tracee, interruption
@@ -45,9 +45,14 @@ _DISCONNECT = struct.pack("H", socket.AF_UNSPEC)
 
 class ConnectHandler:
     def __init__(
-        self, channel: MessageChannel, processes: ProcessTree, unix: UnixSockets, landlocked: bool
+        self,
+        channel: MessageChannel,
+        processes: ProcessTree,
+        unix: UnixSockets,
+        landlocked: bool,
+        zone_ports: dict[str, list[int]],
     ) -> None:
-        self._landlocked = landlocked
+        self._landlocked, self._zone_ports = landlocked, zone_ports
         self._channel, self._processes, self._unix = channel, processes, unix
         self._local = LocalServers(channel)
         self._serials = itertools.count()
@@ -123,8 +128,12 @@ class ConnectHandler:
             if _is_udp4(fd) and not is_made_up(target[0]):
                 return _proxy_at(socket.inet_aton(GATEWAY), family)
             raise OSError(error, "only TCP leaves the sandbox")
-        unique = (_FIRST_ADDRESS + next(self._serials) % _ADDRESSES).to_bytes(4)
         host, parent = target[0] if is_outward else None, self._processes.owner(thread)
+        if host in self._zone_ports and target[1] not in self._zone_ports[host]:
+            # The proxy would deny it too, but only after a check of the port had found it open.
+            self._channel.send(ZonePortRefused(host=host, port=target[1], parent=parent))
+            raise OSError(errno.ECONNREFUSED, "the zone does not list that port")
+        unique = (_FIRST_ADDRESS + next(self._serials) % _ADDRESSES).to_bytes(4)
         self._channel.send(
             Redirected(address=socket.inet_ntoa(unique), host=host, port=target[1], parent=parent)
         )

@@ -101,7 +101,9 @@ class Init:
         self._deaths = watch_children()
         self._processes = processes = ProcessTree(channel)
         unix = UnixSockets(channel, processes)
-        self._connections = ConnectHandler(channel, processes, unix, confined.landlocked)
+        self._connections = ConnectHandler(
+            channel, processes, unix, confined.landlocked, launch.zone_ports
+        )
         self._tracer = Tracer(reporting_filter(launch.tracing, confined.landlocked), launch.env)
         self._ports = ListeningPorts(channel, bool(confined.fds))
         self._awaited = AwaitedPorts(channel)
@@ -176,8 +178,7 @@ class Init:
             case protocol.GetWork():
                 self._report_work(final=False)
             case protocol.Dial():
-                made = network.dial(request.port, request.for_zone)
-                self._channel.hand_over(protocol.Dialled(fds=made))
+                self._channel.hand_over(network.dial(request.port, request.for_zone))
             case protocol.AwaitPorts():
                 self._awaited.expect(request.ports)
             case protocol.OpenExec():

@@ -4,7 +4,10 @@ import os
 import select
 import socket
 import struct
+from collections.abc import Iterable
 from contextlib import suppress
+
+from .protocol import Dialled
 
 # The resolver's address, and with its mask the range that names resolve into. Programs that guard
 # against request forgery refuse every private or reserved range, so this is a public one, from a
@@ -60,14 +63,20 @@ def is_made_up(address: str) -> bool:
     return not (ours ^ theirs) & mask
 
 
-def dial(port: int, for_zone: bool) -> list[int]:
-    """Starts a connection to a server in the sandbox. Returns its descriptor, or none if refused.
+def zone_addresses(zones: Iterable[str]) -> dict[str, str]:
+    """Returns the address that each zone's name resolves to. They follow the gateway's."""
+    first = int.from_bytes(socket.inet_aton(GATEWAY)) + 1
+    return {name: socket.inet_ntoa(at.to_bytes(4)) for at, name in enumerate(sorted(zones), first)}
+
+
+def dial(port: int, for_zone: bool) -> Dialled:
+    """Starts a connection to a server in the sandbox.
 
     Servers trust loopback: PostgreSQL's image asks no password there. So another zone's client
     comes from the second address, unless the server does not listen on that.
     """
     if for_zone and port == PROXY_PORT:  # It would lend the client this zone's rules and grants.
-        return []
+        return Dialled(fds=[])
     second = (socket.AF_INET, GATEWAY)
     for family, address in (second, *_LOOPBACKS) if for_zone else (*_LOOPBACKS, second):
         with suppress(OSError), socket.socket(family) as client:
@@ -78,8 +87,8 @@ def dial(port: int, for_zone: bool) -> list[int]:
             (poller := select.poll()).register(client, select.POLLOUT)
             poller.poll(_DIAL_MS)
             if not client.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
-                return [client.detach()]
-    return []
+                return Dialled(fds=[client.detach()], on_loopback=address != GATEWAY)
+    return Dialled(fds=[])
 
 
 def listen(port: int) -> int:

@@ -87,6 +87,8 @@ class LaunchCommand(Message):
     tracing: Tracing
     agent_socket: str | None
     """Where init is to listen for the clients of an ssh-agent."""
+    zone_ports: dict[str, list[int]] = {}  # noqa: RUF012
+    """The address of each other zone, with the ports that it lists."""
 
 
 class Launched(Handover):
@@ -139,6 +141,9 @@ class Dial(Message):
 
 class Dialled(Handover):
     """Brings the connection, or nothing if it was refused."""
+
+    on_loopback: bool = False
+    """Whether it goes to a loopback address."""
 
 
 class AwaitPorts(Message):
@@ -203,6 +208,14 @@ class Redirected(Message):
     port: int
     parent: int | None
     """Here and below, the serial number of the command that did it."""
+
+
+class ZonePortRefused(Message):
+    """Says that a `connect` has failed at a port that its zone does not list."""
+
+    host: str
+    port: int
+    parent: int | None
 
 
 class DatagramRefused(Message):

@@ -40,6 +40,8 @@ class Dialler:
         transports: set[Transport],
     ) -> None:
         self.dial_zone: DialZone | None = None
+        self.is_on_loopback: Callable[[str, int], bool] = lambda _zone, _port: False
+        """Says whether a zone's server at a port was last found on loopback only."""
         self._added, self._zones = settings.add_hosts, settings.policy.zones
         self.proxies = UpstreamProxyConfig(settings.upstream_proxy)
         self._authorizer = authorizer
@@ -50,6 +52,9 @@ class Dialler:
 
     def is_zone(self, target: Origin) -> bool:
         return target.host in self._zones
+
+    def wants_localhost(self, target: Origin) -> bool:
+        return self.is_zone(target) and self.is_on_loopback(target.host, target.port)
 
     def proxy_for(self, target: Origin, *, is_http: bool = True) -> UpstreamProxy | None:
         if target.host in self._added or self.is_zone(target):

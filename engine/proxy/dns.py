@@ -1,15 +1,16 @@
 """Answers the sandbox's DNS queries for addresses. Each name gets its own, with no look-up."""
 
 import struct
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from ipaddress import IPv4Address
 from typing import NamedTuple
 
+from ..guest.network import zone_addresses
 from ..policy.addresses import SYNTHETIC
 from ..policy.hosts import is_address, is_localhost, normalise
 from ..util.errors import CrenelError
 
-# The first addresses are the sandbox's own.
+# The first addresses are the sandbox's own, and the zones'.
 RESERVED = 256
 # An address lasts for the whole run, so clients may keep it for long.
 TTL_SECONDS = 3600
@@ -59,10 +60,10 @@ def reply_to(query: bytes, code: int, record: bytes = b"") -> bytes:
 class FakeIpResolver:
     """Gives each name an address of `SYNTHETIC` until they run out, and maps addresses back."""
 
-    def __init__(self, loopback_names: Container[str] = ()) -> None:
+    def __init__(self, loopback_names: Container[str] = (), zones: Iterable[str] = ()) -> None:
         self._loopback_names = loopback_names
-        self._addresses: dict[str, IPv4Address] = {}
-        self._names: dict[str, str] = {}
+        self._addresses = {name: IPv4Address(at) for name, at in zone_addresses(zones).items()}
+        self._names = {str(at): name for name, at in self._addresses.items()}
 
     def name_of(self, address: str) -> str:
         return self._names.get(address, address)

@@ -18,7 +18,7 @@ from .context import ConnectionContext
 from .credentials import reflected_secrets
 from .guards import Check, RefusalReply
 from .hold import Hold
-from .http import error_responses, headers
+from .http import error_responses, headers, localhost
 from .http import mitm_adapter as mitm
 from .http.connection import HttpConnection
 from .http.streams import DownstreamStream, UpstreamStream
@@ -189,6 +189,8 @@ class HttpFlow:
         if connection.http2 or request.is_http2:
             self._invite_body()  # mitmproxy drops HTTP/2's interim responses.
         request = self._secrets.outbound(request)
+        if self._context.proxy.dialler.wants_localhost(target):
+            request = localhost.addressed(request, target)
         if not (target.tls or connection.http2) and (
             proxy := self._context.proxy.dialler.proxy_for(target)
         ):
@@ -264,6 +266,8 @@ class HttpFlow:
 
     def _respond(self, response: http.Response, bodiless: bool) -> None:
         self._secrets.body = None
+        if self._context.proxy.dialler.wants_localhost(self._target):
+            localhost.restore_redirect(response, self._target)
         self._tracked.received.begin(response.data.headers.fields)
         self._tracked.responded(response.status_code)
         self._context.proxy.refused_logins.note(self._target, self._request, response.status_code)

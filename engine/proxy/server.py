@@ -14,6 +14,7 @@ from ..guest.network import RESOLVER
 from ..llm.observer import ModelObserver
 from ..model.cause import Cause
 from ..policy.hosts import normalise
+from ..policy.rules import Request
 from ..record.schema import InFlight
 from ..record.writer import Recorder
 from . import dns_stream, loopback
@@ -27,7 +28,7 @@ from .dns_forwarder import DnsForwarder
 from .guards import Guard
 from .mcp.guard import McpGuard
 from .origin import Origin
-from .request_log import RequestTracker
+from .request_log import RequestTracker, TrackedRequest
 from .secrets.review import RunSecrets
 from .secrets.stand_ins import StandIns
 from .tls import TlsContexts
@@ -57,7 +58,7 @@ class Proxy:
         own_zone = {settings.zone} if settings.zone else set[str]()
         self._zones = {*settings.policy.zones, *own_zone}
         self._own_names = loopback.names_on_host({*settings.add_hosts, *self._zones}) | own_zone
-        self.resolver = FakeIpResolver(self._own_names)
+        self.resolver = FakeIpResolver(self._own_names, settings.policy.zones)
         self._forwarder = DnsForwarder(settings, authorizer, recorder)
         self._transports: set[Transport] = set()
         self._closed = False
@@ -90,8 +91,16 @@ class Proxy:
         """Lets a part decide on requests, after the guards before it and ahead of the secrets."""
         self._context.guards.append(guard)
 
-    def reach_zones_by(self, dial: DialZone) -> None:
-        self._context.dialler.dial_zone = dial
+    def reach_zones_by(self, dial: DialZone, is_on_loopback: Callable[[str, int], bool]) -> None:
+        dialler = self._context.dialler
+        dialler.dial_zone, dialler.is_on_loopback = dial, is_on_loopback
+
+    def record_closed_port(self, address: str, port: int, cause: Cause | None) -> None:
+        """Records a connection that init has refused, at a port that a zone does not list."""
+        request = Request(self.resolver.name_of(address), port, "tcp", cause=cause)
+        tracked = TrackedRequest.start_raw(self._tracker, request)
+        tracked.authorize()
+        tracked.finish()
 
     def warm_up(self) -> None:
         """Begins the slow part of the first TLS connection, while its client is on its way."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..config.settings import SandboxSettings
+from ..guest.network import zone_addresses
 from ..guest.protocol import LaunchCommand, Launched, Terminal
 from ..model import guest_paths
 from ..model.backends import BACKENDS
@@ -116,6 +117,7 @@ class Sandbox:
         if zone_layout.runs_as_image_user(settings):
             image_user = settings.user or self.backend.defaults.user
         os.umask(0o077)
+        zones = settings.policy.zones
         request = LaunchCommand(
             argv=[] if settings.stdio else self.command,
             env=self.environment,
@@ -132,6 +134,7 @@ class Sandbox:
             terminal=terminal,
             agent_socket=self._agent.get("SSH_AUTH_SOCK"),
             tracing=fs_rules.tracing(self.settings, shows_host=not self.backend.image),
+            zone_ports={at: [*zones[name]] for name, at in zone_addresses(zones).items()},
         )
         self._launched_at = time.time()
         self.init.channel.send(request)

@@ -28,11 +28,13 @@ class InitClient:
         self.cause_of: Callable[[int | None], Cause | None] = lambda _: None
         self.start_is_over = asyncio.Event()
         """Is set once a zone is ready, or has ended."""
+        self.loopback_only: set[int] = set()
+        """The ports at which another zone's latest connection found a server on loopback only."""
         self._send = channel.send_unless_gone
         self._reader = ChannelReader(channel, self._handle, self._end)
         self._handlers: dict[type[Message], Callable[[Any], None]] = {}
         self._redirects: OrderedDict[str, RedirectEntry] = OrderedDict()
-        self._sockets: deque[asyncio.Future[socket.socket | None]] = deque()
+        self._sockets: deque[tuple[protocol.Dial, asyncio.Future[socket.socket | None]]] = deque()
         self._code: int | None = None
         self._failure = "the sandbox was killed from outside"
 
@@ -78,8 +80,8 @@ class InitClient:
     def dial(self, port: int, *, for_zone: bool = False) -> asyncio.Future[socket.socket | None]:
         """Starts a connection to a server in the sandbox. The result is None if it is refused."""
         made: asyncio.Future[socket.socket | None] = asyncio.get_running_loop().create_future()
-        if self.tell(protocol.Dial(port=port, for_zone=for_zone)):
-            self._sockets.append(made)
+        if self.tell(request := protocol.Dial(port=port, for_zone=for_zone)):
+            self._sockets.append((request, made))
         else:
             made.set_result(None)
         return made
@@ -88,7 +90,7 @@ class InitClient:
         self._reader.stop()
         self.start_is_over.set()
         while self._sockets:
-            if not (wanted := self._sockets.popleft()).cancelled():
+            if not (wanted := self._sockets.popleft()[1]).cancelled():
                 wanted.set_result(None)
 
     def _handle(self, report: Message) -> None:
@@ -102,7 +104,11 @@ class InitClient:
                 self.fail_run(report.error)
             case protocol.Dialled():
                 made = socket.socket(fileno=report.fds[0]) if report.fds else None
-                if not (wanted := self._sockets.popleft()).cancelled():
+                request, wanted = self._sockets.popleft()
+                if request.for_zone and made:
+                    ports = self.loopback_only
+                    (ports.add if report.on_loopback else ports.discard)(request.port)
+                if not wanted.cancelled():
                     wanted.set_result(made)
             case protocol.Exited():
                 self._code = report.code

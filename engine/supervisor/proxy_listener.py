@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from ..control.messages import Preview, Question
 from ..guest.network import PROXY_PORT
-from ..guest.protocol import DatagramRefused
+from ..guest.protocol import DatagramRefused, ZonePortRefused
 from ..record import events
 from ..record.schema import InFlight
 from ..record.writer import Recorder
@@ -47,6 +47,7 @@ class ProxyListener:
         self._datagram_hosts: dict[str, None] = {}
         self._warm_up: asyncio.Handle | None = None
         init.subscribe(DatagramRefused, self._datagram)
+        init.subscribe(ZonePortRefused, self._closed_port)
 
     @cached_property
     def _proxy(self) -> "Proxy":
@@ -146,6 +147,9 @@ class ProxyListener:
         task = loop.create_task(self._proxy.serve(client, dialled, cause))
         self._connections.add(task)
         task.add_done_callback(self._connections.discard)
+
+    def _closed_port(self, report: ZonePortRefused) -> None:
+        self._proxy.record_closed_port(report.host, report.port, self._init.cause_of(report.parent))
 
     def _datagram(self, report: DatagramRefused) -> None:
         dialled = report.host, report.port

@@ -173,7 +173,8 @@ class SupervisedSandbox:
         if self.settings.policy.zones:
             from .zones.links import ZoneLinks
 
-            proxy.reach_zones_by(ZoneLinks(self).dial)
+            links = ZoneLinks(self)
+            proxy.reach_zones_by(links.dial, links.is_on_loopback)
         return proxy
 
 

@@ -31,7 +31,7 @@ def delete_issue(number: int) -> str:
     """Deletes an issue."""
     return "it is gone"
 
-server.run("streamable-http", host="0.0.0.0", port=7000)
+server.run("streamable-http", port=7000)
 '''
 
 _TESTS = """

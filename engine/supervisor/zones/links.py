@@ -17,6 +17,9 @@ class ZoneLinks:
         self._client = client
         self._reached: set[tuple[str, int]] = set()
 
+    def is_on_loopback(self, zone: str, port: int) -> bool:
+        return port in self._client.run.sandboxes[zone].init.loopback_only
+
     async def dial(self, zone: str, port: int) -> socket.socket:
         """Connects to a port that a zone lists, or raises `OSError`.
 

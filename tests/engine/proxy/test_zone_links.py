@@ -11,14 +11,14 @@ from crenel.engine.util.errors import CrenelError
 from support.proxying import PATIENCE, dns_query, read_all, read_until
 
 
-def linked(net, port, *rules, **fields):
+def linked(net, port, *rules, on_loopback=False, **fields):
     async def dial(zone, port):
         served.dialled.append((zone, port))
         return socket.create_connection(("127.0.0.1", port))
 
     served = net.proxy(*rules, zones={"main": (), "db": (port,)}, **fields)
     served.dialled = []
-    served.proxy.reach_zones_by(dial)
+    served.proxy.reach_zones_by(dial, lambda *_: on_loopback)
     return served
 
 
@@ -58,6 +58,25 @@ def test_a_word_that_could_begin_a_request_is_not_held(net):
     with linked(net, origin.port).connect("db", origin.port) as client:
         client.sendall(b"PING")
         assert read_all(client) == b"ping"
+
+
+def test_a_server_on_loopback_is_called_localhost(net):
+    def redirect(connection):
+        heads.append(read_until(connection, b"\r\n\r\n").decode())
+        moved = f"Location: http://localhost:{origin.port}/mcp\r\nContent-Length: 0"
+        connection.sendall(f"HTTP/1.1 307 Moved\r\n{moved}\r\n\r\n".encode())
+
+    heads, origin = [], net.raw(redirect)
+    served, zone = linked(net, origin.port, on_loopback=True), f"http://db:{origin.port}"
+    client = http.client.HTTPConnection("db", origin.port)
+    with served.connect("db", origin.port) as client.sock:
+        client.request("GET", "/mcp/", headers={"Origin": zone, "Referer": f"{zone}0/"})
+        assert client.getresponse().headers["Location"] == f"{zone}/mcp"
+    local = f"localhost:{origin.port}"
+    assert {f"Host: {local}", f"Origin: http://{local}", f"Referer: {zone}0/"} <= {
+        *heads[0].splitlines()
+    }
+    assert served.network()[0]["url"] == f"{zone}/mcp/"
 
 
 def test_http_is_recorded_as_requests_on_the_one_connection(net):
@@ -141,7 +160,7 @@ def test_a_zones_name_is_not_the_hosts_name_for_loopback_and_is_never_looked_up(
     served, replies = linked(net, 5432, zone="app"), []
     for query in (dns_query("db"), dns_query("app"), text := dns_query("db", 16)):
         served.call(served.proxy.resolve, query, replies.append)
-    assert [socket.inet_ntoa(reply[-4:]) for reply in replies[:2]] == ["28.18.1.0", "127.0.0.1"]
+    assert [socket.inet_ntoa(reply[-4:]) for reply in replies[:2]] == ["28.18.0.2", "127.0.0.1"]
     assert (len(replies[2]), replies[2][3] & 15) == (len(text), 0)
 
 

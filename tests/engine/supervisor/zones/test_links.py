@@ -1,5 +1,6 @@
 """Connections between real zones, and when a zone counts as ready."""
 
+import errno
 import json
 import sys
 
@@ -58,10 +59,10 @@ CLIENT = f"""{ASK}
 import json, subprocess
 mine = socket.create_server(("", 7001))
 found = {{port: ask("db", port) for port in (7001, 7002, 7003)}}
-found["unlisted"] = ask("db", 7004, b"\\0")
+found["unlisted"] = socket.socket().connect_ex(("db", 7004))
 found["guessed"] = ask("28.18.9.9", 7001, b"\\0")
 found["neighbour"] = ask("app", 7100)
-curl = ["curl", "-s", "-x", "{EXPLICIT_PROXY}", "http://db:7004/"]
+curl = ["curl", "-s", "-x", "{EXPLICIT_PROXY}", "http://db:7005/"]
 found["told"] = subprocess.run(curl, capture_output=True, text=True).stdout
 ask("db", 7002, b"quit")
 ask("db", 7001)  # The port may be open a moment longer.
@@ -96,7 +97,7 @@ def test_zones_reach_only_listed_ports_once_they_are_ready(
         "7001": "2 28.18.0.1 settled",
         "7002": "1 127.0.0.1 settled",
         "7003": "1 ::1 settled",
-        "unlisted": "refused",
+        "unlisted": errno.ECONNREFUSED,
         "guessed": "refused",
         "neighbour": "1 refused",
         "afterwards": "refused",
@@ -105,7 +106,7 @@ def test_zones_reach_only_listed_ports_once_they_are_ready(
     seen = {(each["zone"], each.get("to_zone"), each["port"], each["decision"]) for each in lines}
     assert seen == {
         *(("main", "db", port, "allowed") for port in (7001, 7002, 7003)),
-        ("main", "db", 7004, "denied"),
+        *(("main", "db", port, "denied") for port in (7004, 7005)),
         ("main", None, 7001, "denied"),
         ("main", "app", 7100, "allowed"),
         ("app", "db", 7001, "allowed"),

@@ -1,0 +1,35 @@
+"""Calls a zone's server `localhost` if it listens on loopback only.
+
+Such a server often refuses any other name, as its defence against DNS rebinding. MCP's SDKs do.
+"""
+
+from mitmproxy import http
+
+from ..origin import Origin
+from .headers import values
+
+
+def addressed(request: http.Request, zone: Origin) -> http.Request:
+    """Returns a copy of the request that names `localhost` where it named the zone."""
+    request, local = request.copy(), zone._replace(host="localhost")
+    if request.data.authority:
+        request.data.authority = local.authority.encode()
+    if values(request, b"host"):
+        request.headers[b"host"] = local.authority
+    _move(request, b"origin", zone, local)
+    _move(request, b"referer", zone, local)
+    return request
+
+
+def restore_redirect(response: http.Response, zone: Origin) -> None:
+    """Puts the zone's name back in a redirect, which would lead to the client's own loopback."""
+    _move(response, b"location", zone._replace(host="localhost"), zone)
+
+
+def _move(message: http.Message, name: bytes, old: Origin, new: Origin) -> None:
+    before, after = (f"{each.scheme}://{each.authority}".encode() for each in (old, new))
+    match values(message, name):
+        case [url] if url == before or url.startswith((before + b"/", before + b"?")):
+            message.headers[name] = after + url.removeprefix(before)
+        case _:
+            pass
