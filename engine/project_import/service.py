@@ -18,12 +18,15 @@ from .tree import (
     as_variables,
     as_word,
     as_words,
+    is_list,
     is_map,
     is_on,
 )
+from .withheld import is_secret_name
 
 # A zone is ready only once all of its ports answer, which a wide range never does.
 RANGE_LIMIT = 16
+ENTRY_LIMIT = 500
 _RANGE = re.compile(r"([0-9]{1,5})(?:-([0-9]{1,5}))?")
 
 
@@ -61,12 +64,21 @@ def normalised(service: object, folder: Path, files: ProjectFiles, *, is_private
     def command(value: object) -> tuple[str, ...] | None:
         if (words := as_command(value)) is None:
             return None
-        pairs = zip(["", *words], words, strict=False)
-        return tuple(files.withheld.shared(flag * flag.startswith("--"), w) for flag, w in pairs)
+        return tuple(map(argument, ["", *words], words))
+
+    def argument(before: str, word: str) -> str:
+        """Conceals the value of a flag or assignment that is named like a secret."""
+        name, equals, value = word.partition("=")
+        if equals and re.fullmatch(r"[\w.-]+", name) and is_secret_name(name):
+            return f"{name}={conceal(name, value)}"
+        if re.fullmatch(r"--[\w-]+", before) and is_secret_name(before) and word[:1] != "-":
+            return conceal(before, word)
+        return files.withheld.shared("", word)
 
     def build(value: Any) -> KeyTree:
-        found = {"context": value} if isinstance(value, str) else as_map(value)
-        words = {key: as_word(found[key]) for key in _BUILD_WORDS if found.get(key) is not None}
+        given = {"context": value} if isinstance(value, str) else as_map(value)
+        found = {key: each for key, each in given.items() if each is not None}
+        words = {key: as_word(found[key]) for key in _BUILD_WORDS if key in found}
         context = (
             {"context": _context(words["context"], folder, files)} if "context" in words else {}
         )
@@ -89,6 +101,8 @@ def normalised(service: object, folder: Path, files: ProjectFiles, *, is_private
     for key, value in as_map(service).items():
         if value is not None:
             with error_context(key):
+                if (is_list(value) or is_map(value)) and len(value) > ENTRY_LIMIT:
+                    raise CrenelError(f"a key has at most {ENTRY_LIMIT} entries")
                 found[key] = readers[key](value) if key in readers else value
     return found
 

@@ -20,7 +20,7 @@ _SECRET_NAME = re.compile(
 )
 _ABOUT_A_SECRET = re.compile(r"(?i)_(?:file|method|plugin|host|port)$|allow_empty|random_root")
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]*+:)([^\s/]+)(?=@)")
-_SWITCH = re.compile(r"(?i)|true|false|yes|no|on|off|none|[01]")
+_SWITCH = re.compile(r"(?i)|true|false|yes|no|on|off|none|null|[01]")
 _PLAIN = re.compile(r"[\w .,:/@+\0-]{0,200}(?:\?sslmode=\w+|\?schema=\w+)?")
 
 

@@ -22,7 +22,7 @@ SHOP = """\
           - SEARCH=http://search:7701/x
           - HTTPS_PROXY=http://proxy.test:3128
           - REGION
-      worker: {build: ., command: work}
+      worker: {build: {context: }, command: work}
       front: {image: nginx, depends_on: [web]}
       router: {image: traefik, volumes: ["/var/run/docker.sock:/var/run/docker.sock:ro"]}
       debug: {image: debugger, profiles: [tools], expose: ["7000-7001"]}
@@ -50,7 +50,7 @@ SHOP = """\
       search:
         image: finder
         ports: ["7701", "7702"]
-        depends_on: {seed: {condition: service_completed_successfully}, router: {}}
+        depends_on: {seed: {condition: service_completed_successfully}, router: }
 """
 
 
@@ -183,18 +183,23 @@ def test_no_secret_is_copied_and_the_zones_password_fits_everywhere(tmp_path, mo
               built: {{build: {{context: pg, args: {{KEY: $API_KEY, V: "17"}}}}}}
               bare: {{image: mysql}}
         """,
-        "compose.override.yaml": "services: {db: {environment: {MY_SECRET: opensesame}}}",
+        "compose.override.yaml": """\
+            services:
+              db: {environment: {MY_SECRET: opensesame}}
+              store: {image: store, command: --requirepass sesame1 --password=sesame2 --port 1}
+        """,
         "pg/Dockerfile": "ARG V=15\nFROM postgres:$V\nARG KEY\n",
     }
     main, zones, text = initialised(files)
     everything = text + capsys.readouterr().err + Path("Dockerfile.zone-built").read_text()
-    secrets = "hunter2 letmein k8Jd2 swordfish private-note opensesame shell-value outside-value"
+    secrets = "hunter2 letmein k8Jd2 swordfish private-note sesame shell-value outside-value"
     assert [each for each in (*secrets.split(), token) if each in everything] == []
     password = zones["db"].env["POSTGRES_PASSWORD"]
     assert zones["db"].env == {"POSTGRES_USER": "shop", "POSTGRES_PASSWORD": password}
     assert main.env["DATABASE_URL"] == f"postgres://shop:{password}@db:5432/shop"
     assert main.env["SECOND"] == f"postgres://shop:{password}@db/x"
     assert main.env["DB_PASS"] == zones["cache"].command[-1] == password
+    assert zones["store"].command[1:] == (password, f"--password={password}", "--port", "1")
     assert zones["bare"].env == {"MYSQL_ROOT_PASSWORD": password}
     assert b'ARG V="17"\nFROM postgres:$V\nARG KEY\n' in zones["built"].dockerfile.content
     assert "GITHUB_TOKEN left out: it may hold a secret" in text
@@ -234,6 +239,7 @@ _DOUBLING = "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(25))
         ("include: [compose.yaml]", "include goes round"),
         ("services: {a: {image: a, depends_on: [a]}}", "depends_on goes round"),
         ("a0: &a0 x\n" + _DOUBLING, "at most 100000 values"),
+        (f"services: {{a: {{expose: {[*range(501)]}}}}}", "at most 500 entries"),
         ("a: &a [*a]", "32 deep"),
     ],
     ids=lambda text: text[:20],
