@@ -43,6 +43,7 @@ class Attachment:
         self._inputs = Inputs(run_id, self._screen, self._job, owner=owner)
         self._backlog: bytearray | None = None if owner else bytearray()
         self._exit_report: ExitReport | None = None
+        self._slow_zones: list[str] = []
         self._mid_line = False
         self._beside_messages = {2, 1} if os.path.sameopenfile(1, 2) else {2}
 
@@ -55,18 +56,29 @@ class Attachment:
                 self._job.tell(protocol.SendSignal(name="SIGCONT"))
                 self._job.redraw(force=True)
             self._take_frames()
-            while not self._exit_report and not self._inputs.detached:
+            while not (self._exit_report or self._inputs.detached or self._slow_zones):
                 self._poll()
         finally:
             if self._screen:
                 self._screen.close()
             self._end_the_line()
+        if self._slow_zones:
+            self._wait_for_zones()
         if not self._exit_report:
             on_detach()
             if self._owner and self._inputs.piping:
                 say("the command's piped input ends here")
         self._job.end(code := report.summary(self._run_id, self._exit_report))
         return code
+
+    def _wait_for_zones(self) -> None:
+        """Waits for the run's end, with the terminal given back, since the command has ended."""
+        self._screen, self._mid_line = None, False
+        self._job.on_interrupt(messages.KillSlowZones())
+        while not self._exit_report:
+            while self._slow_zones:
+                say(f"waiting for zone {self._slow_zones.pop(0)} to stop; Ctrl-C kills it")
+            self._receive()
 
     def _take_keyboard(self) -> None:
         if self._job.take_keyboard():
@@ -119,6 +131,8 @@ class Attachment:
                     self._notify(frame.question)
                 case messages.RequestsWaiting() if self._screen:
                     self._screen.set_title(notifications.title(frame.destinations, self._hotkey))
+                case messages.ZoneSlowToStop():
+                    self._slow_zones.append(frame.zone)
                 case messages.RunEnded():
                     self._exit_report = frame.report
                 case _:

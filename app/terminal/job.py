@@ -37,6 +37,10 @@ class Job:
         signal.signal(signal.SIGWINCH, lambda _number, _frame: self._resize())
         signal.signal(signal.SIGCONT, lambda _number, _frame: self._continued())
 
+    def on_interrupt(self, request: Message) -> None:
+        """Makes Ctrl-C send this request, in place of a signal to the command."""
+        _handle(signal.SIGINT, lambda _number: self.tell(request))
+
     @property
     def lacks_keyboard(self) -> bool:
         """Whether the command should have the keyboard and does not. A part of a pipeline leaves it

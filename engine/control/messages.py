@@ -177,6 +177,10 @@ class UndoAnswer(Message): ...
 class StopRun(Message): ...
 
 
+class KillSlowZones(Message):
+    """Kills the zones that `ZoneSlowToStop` has named."""
+
+
 class GetWorkSince(Message):
     moment: float
 
@@ -245,6 +249,12 @@ class RequestsWaiting(Message):
 
     destinations: list[str]
     """Oldest first."""
+
+
+class ZoneSlowToStop(Message):
+    """Says that the command has ended, and the run waits for this zone."""
+
+    zone: str
 
 
 class RunEnded(Message):

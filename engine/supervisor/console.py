@@ -144,6 +144,9 @@ class Console:
         self._look_at_mode()
         self._send(messages.pack(messages.ApprovalWaiting(question=question)))
 
+    def tell_of_slow_stop(self, zone: str) -> None:
+        self._send(messages.pack(messages.ZoneSlowToStop(zone=zone)))
+
     def show_requests(self, destinations: list[str]) -> None:
         frame = messages.pack(messages.RequestsWaiting(destinations=destinations))
         if frame != self._requests_frame:

@@ -25,6 +25,7 @@ class ControlServer:
         self._server: asyncio.Server | None = None
         self.activity: ActivityRecord | None = None
         self.zones: Callable[[], list[ZoneStatus]] = list
+        self.kill_slow_zones: Callable[[], None] = lambda: None
 
     async def start(self) -> None:
         listener = sockets.listen(sockets.control_path(self._recorder.run_id))
@@ -87,6 +88,8 @@ class ControlServer:
                 return self._run.undo()
             case messages.StopRun():
                 return self._stop()
+            case messages.KillSlowZones():
+                return self.kill_slow_zones()
             case messages.Publish():
                 ports = self._run.running(request.zone).ports
                 return ports.publish(request.port, request.host_port)

@@ -64,6 +64,7 @@ class Supervisor:
 
             self._zones = group.ZoneGroup(run, prepared[1:])
             self._control.zones = self._zones.statuses
+            self._control.kill_slow_zones = self._zones.kill_slow
         run.on_change = self._control.changed
         self._activity = activity = ActivityTracker(
             settings, recorder, main.init, main.console, main.proxy.in_flight

@@ -67,6 +67,10 @@ class ZoneGroup:
         troubled = (each for each in self._zones if each.problem and each.state != "failed")
         return [f"zone {each.name} {each.problem}" for each in troubled]
 
+    def kill_slow(self) -> None:
+        for each in self._zones:
+            each.kill_if_slow()
+
     def _tell_of_wait(self, say: Callable[[str], None]) -> None:
         for each in self._zones:
             if each.state == "starting":

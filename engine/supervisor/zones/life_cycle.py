@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 
 from ...control.summary import ZoneState, ZoneStatus, advice
+from ...guest.protocol import SendSignal
 from ...record import events
 from ...util.clock import duration
 from ...util.errors import CrenelError
@@ -16,6 +17,9 @@ from .readiness import until_listening
 
 # Seconds between the stop signal and SIGKILL, as Docker allows.
 STOP_GRACE = 10
+# From here on the user may cut that short. An earlier Ctrl-C was meant for the command, and must
+# not cost a database its last save.
+SLOW_STOP = 2
 # After SIGKILL, init has this many seconds to say so before its sandbox is removed.
 KILL_PATIENCE = 5
 # A zone with no other sign of readiness has started if its command lasts this many seconds.
@@ -32,7 +36,7 @@ class ZoneLifeCycle:
         self.problem = ""
         """Why it did not start, how it died, or that it had to be killed."""
         self._code: int | None = None
-        self._stopping = False
+        self._stopping = self._is_slow_to_stop = False
         self._ended: asyncio.Task[None] | None = None
         if zone.stdio_server:
             zone.stdio_server.on_death = self._server_died
@@ -87,11 +91,19 @@ class ZoneLifeCycle:
             await zone.stdio_server.stop()
         signal, began = zone.sandbox.stop_signal, time.monotonic()
         zone.init.stop(signal, STOP_GRACE)
-        await asyncio.wait([self._ended], timeout=STOP_GRACE + KILL_PATIENCE)
+        await asyncio.wait([self._ended], timeout=SLOW_STOP)
+        if zone.init.is_running:
+            self._is_slow_to_stop = True
+            zone.run.main.console.tell_of_slow_stop(self.name)
+        await asyncio.wait([self._ended], timeout=STOP_GRACE - SLOW_STOP + KILL_PATIENCE)
         zone.init.fail_run("its sandbox does not answer")
         await self._ended
         if time.monotonic() - began >= STOP_GRACE and not self.problem:
             self.problem = f"was killed, as it still ran {STOP_GRACE}s after {signal}"
+
+    def kill_if_slow(self) -> None:
+        if self._is_slow_to_stop and self.zone.init.tell(SendSignal(name="SIGKILL")):
+            self.problem = self.problem or "was killed at your request, before it had stopped"
 
     async def _until_ready(self, ended: asyncio.Task[None]) -> None:
         settings = self.zone.settings

@@ -8,8 +8,10 @@ import subprocess
 import pytest
 
 from crenel.engine.control import client
+from support.backends import need
 from support.fixtures import CRENEL, eventually
 from support.processes import processes_with
+from support.tmux import Tmux
 from support.zone_runs import declare, listener, zone_events
 
 pytestmark = pytest.mark.usefixtures("bubblewrap")
@@ -110,6 +112,22 @@ def test_a_zone_that_ignores_its_stop_signal_is_killed(crenel, workspace, marker
     result = crenel("run", "--trust", "--backend=bubblewrap", "--", "true")
     assert result.returncode == 0 and not processes_with(marker)
     assert "zone db was killed, as it still ran 10s after SIGTERM" in result.stderr
+
+
+def test_ctrl_c_kills_a_zone_that_is_slow_to_stop_and_no_other(workspace, tmp_path, recorded):
+    need("tmux")
+    declare(
+        workspace,
+        db={"command": listener(81, "trap 'echo saved; exit 0' TERM"), "listen": [81]},
+        app={"command": listener(82, "trap '' TERM"), "listen": [82], "depends_on": ["db"]},
+    )
+    command = [*CRENEL, "run", "--trust", "--backend=bubblewrap", "--", "true"]
+    with Tmux(tmp_path / "tmux", ["sh", "-mc", '"$@"; exit', "sh", *command], workspace) as tmux:
+        tmux.expect("waiting for zone app to stop; Ctrl-C kills it")
+        tmux.press("C-c")
+        tmux.expect("zone app was killed at your request")
+        tmux.expect("\nexited 0")
+    assert ("db", "saved") in {(line["zone"], line["line"]) for line in recorded("logs")}
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
