@@ -18,6 +18,7 @@ LOOK_AHEAD = 8192
 # A smaller number has too few digits to be a known secret.
 _LEAST_SECRET = 10 ** (SHORTEST_PIECE - 1)
 _ASSIGNMENT = re.compile(r"([\w-]+)=")
+_SHELL_SCRIPT = re.compile(rb"(?:\S*/)?(?:ba|da|z|k|a)?sh -[a-z]*c")
 _NAME = re.compile(r"(?:\S{0,200}:)?[\w.-]{1,100}+:?")
 
 
@@ -87,7 +88,11 @@ class Redactor:
             words = [encode(item) if isinstance(item, str) else b"" for item in items]
             for index, offset in in_arguments(words).items():
                 items[index] = words[index][:offset].decode() + REDACTED
-            return list(map(self._argument, [None, *items], items))
+            redacted = list(map(self._argument, [None, *items], items))
+            if words[2:] and words[2] and _SHELL_SCRIPT.fullmatch(b" ".join(words[:2])):
+                # A script that begins `PASSWORD=x` goes on after the secret, as no argument does.
+                redacted[2] = self.text(str(items[2]))
+            return redacted
         return self._decoded(value) if isinstance(value, bytes) else self.text(str(value))
 
     def _member(self, name: str, item: object) -> Any:

@@ -303,3 +303,10 @@ def test_a_known_secret_is_found_where_grep_has_coloured_a_part(escape):
 def test_a_known_secret_is_found_as_a_number():
     given = {"card": 8473625190384756, "size": 123456789}
     assert Redactor(["8473625190384756"]).value(given) == {"card": R, "size": 123456789}
+
+
+def test_a_script_that_begins_with_a_password_keeps_its_commands():
+    script = "PGPASSWORD=hunter22 psql -h db; rm -r build"
+    kept = "PGPASSWORD=[REDACTED] psql -h db; rm -r build"
+    assert Redactor().value(["/bin/bash", "-lc", script]) == ["/bin/bash", "-lc", kept]
+    assert Redactor().value(["git", "-c", "PASSWORD=two words"])[2] == "PASSWORD=[REDACTED]"
