@@ -25,20 +25,23 @@ def grant_names(settings: Settings) -> set[str]:
     return {grant.name for grant in settings.grants} | ({"ssh"} if settings.ssh else set[str]())
 
 
-def check_code(zone: Settings, writable: Sequence[Path]) -> None:
-    """Raises CrenelError if the zone could run files from the `writable` folders of the others."""
-    if way := next(_ways_in(zone, writable), None):
+def check_code(zone: Settings, writable: Sequence[Path], *, is_reviewed: bool) -> None:
+    """Raises CrenelError if the zone could run files from the others' `writable` folders, and may
+    not. `is_reviewed` says whether trust covers its Dockerfile."""
+    if not zone.runs_workspace_code and (way := next(_ways_in(zone, writable, is_reviewed), None)):
         raise workspace_code_refusal(way)
 
 
-def _ways_in(zone: Settings, writable: Sequence[Path]) -> Iterator[str]:
+def _ways_in(zone: Settings, writable: Sequence[Path], is_reviewed: bool) -> Iterator[str]:
     others, workspace = TrustedExecutables(writable), zone.project.workspace
     for source in (mount.source for mount in zone.mounts):
         if others.traverses_writable(source) or any(at.is_relative_to(source) for at in writable):
             yield f"it mounts {source}"
-    file = zone.dockerfile
-    if file and others.traverses_writable(file.path) and _READS_CONTEXT.search(file.content):
-        yield f"its build copies files from {file.path.parent}"
+    if (file := zone.dockerfile) and others.traverses_writable(file.path):
+        if not is_reviewed:
+            yield f"it is built from {file.path}"
+        if _READS_CONTEXT.search(file.content):
+            yield f"its build copies files from {file.path.parent}"
     has_image = bool(zone.image or zone.dockerfile)
     if has_image and zone.workspace == "none":
         return

@@ -42,11 +42,13 @@ def merge_with_zones(project: Project, layers: Sequence[Layer], users: Sequence[
     defaults = _defaults(main, users) | {"zones": [*declared.values()]}
     zones = [_settings_of(zone, main, defaults) for zone in chosen]
     _check_together([main, *zones])
+    unreviewed = [*users, *(zone.layer for layer in users for zone in layer.get("zones", ()))]
+    dockerfiles = [file for layer in unreviewed for file in layer.get("dockerfile", ())]
     for zone, found in zip(chosen, zones, strict=True):
-        if not found.runs_workspace_code:
-            others = (path for name in writable.keys() - {zone.name} for path in writable[name])
-            with error_context(f"{zone.origin}: the zone {zone.name}"):
-                check_code(found, [*writable_folders(project, main.mounts), *others])
+        others = [path for name in writable.keys() - {zone.name} for path in writable[name]]
+        others += writable_folders(project, main.mounts)
+        with error_context(f"{zone.origin}: the zone {zone.name}"):
+            check_code(found, others, is_reviewed=found.dockerfile not in dockerfiles)
     served = McpPorts([MCP_PORT])
     ports = {str(each.zone): served if each.stdio else each.listen for each in (main, *zones)}
     main, *zones = (_linked(each, ports, left_out) for each in (main, *zones))

@@ -106,7 +106,7 @@ class ComposeProject:
         paths = [self._files.path(folder, text) for text in texts]
         if paths and all(map(self._files.has_file, paths)):
             return ComposeProject(paths, self._files, self._depth + 1).services
-        self._files.note("include", "one is left out: its file is not in this folder")
+        self._files.note("include", f"left out, as it is not in this folder: {', '.join(texts)}")
         return {}
 
     def _add_files(self, name: str, service: KeyTree, whole: KeyTree, folder: Path) -> None:

@@ -263,3 +263,12 @@ def test_trust_covers_all_that_a_zone_names(workspace, name, content, shown):
     file.write_text(content) if content else file.symlink_to("/etc")
     with pytest.raises(CrenelError, match=shown):
         run_settings()
+
+
+def test_a_zone_with_a_grant_takes_over_no_dockerfile_that_trust_leaves_out():
+    grant("acme.test")
+    Path("D").write_text("FROM a")
+    text = "zones: {tool: {command: a, grants: [acme]}}"
+    assert zones_of(f"dockerfile: D\n{text}")["tool"].dockerfile
+    with pytest.raises(CrenelError, match="it is built from"):
+        zones_of(text, "--dockerfile=D")
