@@ -124,9 +124,11 @@ class Policy:
             return Verdict("deny", reading, f"denied by {reading.text}{_RAW_CONNECTION_NOTE}")
         if rule := found.get("ask"):
             return Verdict("ask", rule, f"needs an answer under {_restriction(rule, request)}")
-        if listed:
+        rule = found.get(allow)
+        # A wildcard is meant for other hosts, and must not leave a zone's requests unread.
+        if listed and not (rule and any(each.host == request.host for each in rule.targets)):
             return Verdict("allow", None, f"the zone {request.host} lists port {request.port}")
-        if rule := found.get(allow):
+        if rule:
             return Verdict("allow", rule, f"allowed by {rule.text}")
         if (rule := found.get("allow_tcp")) and self._is_read_for_rule(request):
             return Verdict("allow", rule, f"allowed by {rule.text}")

@@ -52,9 +52,10 @@ class ClientConnection:
             return
         try:
             credentials = self._context.run_credentials
-            if not self._allows(_raw(target)) or (credentials and credentials.is_granted(target)):
+            verdict = self._tracker.authorizer.policy.decide(_raw(target))
+            if verdict.action != "allow" or (credentials and credentials.is_granted(target)):
                 await self._open(target)
-            elif self._context.dialler.is_zone(target):
+            elif self._context.dialler.is_zone(target) and not verdict.rule:
                 await self._serve_zone(target)
             else:
                 await self._relay(target)

@@ -128,7 +128,9 @@ class HttpFlow:
         if self._injector:
             self._injector.inspect_head(self._request)
         headers.restore_name(self._request, self._target, self._context.proxy.resolver.name_of)
-        headers.check(self._request, self._target, self._context.server_name)
+        # A zone is one server whatever `Host` says, and no secret is sent to it without TLS.
+        any_host = self._context.proxy.dialler.is_zone(self._target) and not self._target.tls
+        headers.check(self._request, self._target, self._context.server_name, any_host=any_host)
         headers.address(self._request, self._target)
         proxy, tracked = self._context.proxy, self._tracked
         passes = tracked.authorize()

@@ -74,8 +74,13 @@ def restore_name(request: http.Request, target: Origin, name_of: Callable[[str],
         request.headers[b"host"] = host
 
 
-def check(request: http.Request, target: Origin, server_name: str | None) -> None:
-    """Raises `Refusal` unless the request can be read in one way only, and names only `target`."""
+def check(
+    request: http.Request, target: Origin, server_name: str | None, *, any_host: bool = False
+) -> None:
+    """Raises `Refusal` unless the request can be read in one way only, and names only `target`.
+
+    With `any_host`, it may ask for any of the server's virtual hosts.
+    """
     data = request.data
     try:
         validate_headers(request)
@@ -90,22 +95,26 @@ def check(request: http.Request, target: Origin, server_name: str | None) -> Non
     hosts = values(request, b"host")
     if len(hosts) > 1:
         raise Refusal("malformed", "the request has more than one Host header")
-    if hosts:
+    if hosts and not any_host:
         _agree("Host header", hosts[0].decode(errors="replace"), target)
-    if data.authority:
+    if data.authority and not (any_host and request.is_http2):
         _agree("URL", data.authority.decode(errors="replace"), target)
     if server_name:
         _agree("TLS server name", server_name, target)
 
 
-def _agree(what: str, claim: str, target: Origin) -> None:
+def names(claim: str, target: Origin) -> bool:
     if claim == target.host or claim == target.authority:
-        return
+        return True
     try:
-        if split_destination(claim) in ((target.host, None), (target.host, target.port)):
-            return
+        return split_destination(claim) in ((target.host, None), (target.host, target.port))
     except CrenelError:
-        pass
+        return False
+
+
+def _agree(what: str, claim: str, target: Origin) -> None:
+    if names(claim, target):
+        return
     reason = f"the {what} names {claim}, but the connection is to {target.authority}"
     rule = Rule("allow_tcp", (RuleTarget(target.host, target.port),)).text
     advice = f"If that is a proxy, `{rule}` passes it through unread, to whatever it can reach"

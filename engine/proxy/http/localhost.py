@@ -6,15 +6,15 @@ Such a server often refuses any other name, as its defence against DNS rebinding
 from mitmproxy import http
 
 from ..origin import Origin
-from .headers import values
+from .headers import names, values
 
 
 def addressed(request: http.Request, zone: Origin) -> http.Request:
     """Returns a copy of the request that names `localhost` where it named the zone."""
     request, local = request.copy(), zone._replace(host="localhost")
-    if request.data.authority:
+    if names(request.data.authority.decode(errors="replace"), zone):
         request.data.authority = local.authority.encode()
-    if values(request, b"host"):
+    if any(names(host.decode(errors="replace"), zone) for host in values(request, b"host")):
         request.headers[b"host"] = local.authority
     _move(request, b"origin", zone, local)
     _move(request, b"referer", zone, local)

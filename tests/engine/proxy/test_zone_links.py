@@ -79,6 +79,23 @@ def test_a_server_on_loopback_is_called_localhost(net):
     assert served.network()[0]["url"] == f"{zone}/mcp/"
 
 
+def test_a_virtual_host_passes_and_a_proxy_needs_its_rule(net):
+    def echo_head(connection):
+        head = read_until(connection, b"\r\n\r\n")
+        connection.sendall(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n" + head)
+
+    def ask(served, url):
+        with served.connect("db", origin.port) as client:
+            client.sendall(b"GET %s HTTP/1.1\r\nHost: a.test\r\nConnection: close\r\n\r\n" % url)
+            return read_all(client).decode()
+
+    origin = net.raw(echo_head)
+    served, rule = linked(net, origin.port, on_loopback=True), f'net allow_tcp "db:{origin.port}"'
+    assert "Host: a.test" in ask(served, b"/")
+    assert rule in ask(linked(net, origin.port, 'net allow_tcp "*:*"'), b"http://a.test/")
+    assert "GET http://a.test/ " in ask(linked(net, origin.port, rule), b"http://a.test/")
+
+
 def test_http_is_recorded_as_requests_on_the_one_connection(net):
     origin = net.origin(tls=False)
     origin.routes["/"] = lambda handler: handler.reply(b"here")
