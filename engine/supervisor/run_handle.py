@@ -74,5 +74,10 @@ def start_run(
             channel.send_unless_gone(AbandonStart(signal=number))
         channel.socket.close()
         os.kill(child, signal.SIGTERM)
-        os.waitpid(child, 0)
+        if settings.zones:
+            from .zones.failed_start import wait_for_stop
+
+            wait_for_stop(child, run_id, say)
+        else:
+            os.waitpid(child, 0)
         raise

@@ -114,19 +114,21 @@ def test_a_zone_that_ignores_its_stop_signal_is_killed(crenel, workspace, marker
     assert "zone db was killed, as it still ran 10s after SIGTERM" in result.stderr
 
 
-def test_ctrl_c_kills_a_zone_that_is_slow_to_stop_and_no_other(workspace, tmp_path, recorded):
+@pytest.mark.parametrize("starts", [True, False])
+def test_ctrl_c_kills_only_a_zone_that_is_slow_to_stop(workspace, tmp_path, recorded, starts):
     need("tmux")
     declare(
         workspace,
         db={"command": listener(81, "trap 'echo saved; exit 0' TERM"), "listen": [81]},
         app={"command": listener(82, "trap '' TERM"), "listen": [82], "depends_on": ["db"]},
+        job={"command": [str(starts).lower()], "job": True, "depends_on": ["app"]},
     )
     command = [*CRENEL, "run", "--trust", "--backend=bubblewrap", "--", "true"]
     with Tmux(tmp_path / "tmux", ["sh", "-mc", '"$@"; exit', "sh", *command], workspace) as tmux:
-        tmux.expect("waiting for zone app to stop; Ctrl-C kills it")
+        tmux.expect("waiting for zone app to stop; Ctrl-C" if starts else "Ctrl-C kills them")
         tmux.press("C-c")
-        tmux.expect("zone app was killed at your request")
-        tmux.expect("\nexited 0")
+        tmux.expect("zone app was killed at your request" if starts else "zone job did not start")
+        tmux.expect(f"\nexited {0 if starts else 125}")
     assert ("db", "saved") in {(line["zone"], line["line"]) for line in recorded("logs")}
 
 
