@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 
 from .channel import MessageChannel
-from .listening_ports import listening
+from .listening_ports import BEYOND_LOOPBACK, listening
 from .protocol import PortsReady
 from .tracee import read_proc
 
@@ -25,13 +25,14 @@ class AwaitedPorts:
     def __init__(self, channel: MessageChannel) -> None:
         self._channel = channel
         self._ports: set[int] = set()
+        self._exposed: set[int] = set()
         self._due: float | None = None
         self._pause = _SHORTEST_PAUSE
         self._listening_since: float | None = None
         self._idle_looks = 0
 
-    def expect(self, ports: list[int]) -> None:
-        self._ports, self._due = set(ports), time.monotonic()
+    def expect(self, ports: list[int], exposed: list[int]) -> None:
+        self._ports, self._exposed, self._due = set(ports), set(exposed), time.monotonic()
 
     def note_listen(self) -> None:
         if self._due is not None:
@@ -57,7 +58,9 @@ class AwaitedPorts:
     def _is_ready(self) -> bool:
         now = time.monotonic()
         if self._listening_since is None:
-            if not self._ports <= listening():
+            if not self._ports <= listening() or (
+                self._exposed and not self._exposed <= listening(BEYOND_LOOPBACK)
+            ):
                 self._pause = min(2 * self._pause, _LONGEST_PAUSE)
                 return False
             self._listening_since = now

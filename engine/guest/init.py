@@ -180,7 +180,7 @@ class Init:
             case protocol.Dial():
                 self._channel.hand_over(network.dial(request.port, request.for_zone))
             case protocol.AwaitPorts():
-                self._awaited.expect(request.ports)
+                self._awaited.expect(request.ports, request.exposed)
             case protocol.OpenExec():
                 self._channel.hand_over(self._execs.open(request))
             case protocol.AcceptAgentClients() if self._agent:

@@ -18,12 +18,15 @@ _REST = 50
 _LISTENING = b"0A"
 # The addresses that `network.dial` reaches, as proc_net(5) writes them.
 _SECOND = socket.inet_aton(GATEWAY)[::-1].hex().upper().encode()
-_REACHED = (
+BEYOND_LOOPBACK = (
     _SECOND,
     b"0000000000000000FFFF0000" + _SECOND,
     b"00000000",
-    b"0100007F",
     b"00000000000000000000000000000000",
+)
+_REACHED = (
+    *BEYOND_LOOPBACK,
+    b"0100007F",
     b"00000000000000000000000001000000",
     b"0000000000000000FFFF00000100007F",
 )
@@ -70,7 +73,7 @@ class ListeningPorts:
         self._due = min(due, self._due or due)
 
 
-def listening() -> set[int]:
+def listening(addresses: tuple[bytes, ...] = _REACHED) -> set[int]:
     ports: set[int] = set()
     for name in ("tcp", "tcp6"):
         with suppress(OSError), open(f"/proc/net/{name}", "rb") as table:
@@ -80,6 +83,6 @@ def listening() -> set[int]:
                 if state != _LISTENING:  # Those come first.
                     break
                 address, _, port = local.partition(b":")
-                if address in _REACHED:
+                if address in addresses:
                     ports.add(int(port, 16))
     return ports

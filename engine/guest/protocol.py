@@ -150,6 +150,8 @@ class AwaitPorts(Message):
     """Asks for `PortsReady`, once a server is ready at each of these ports."""
 
     ports: list[int]
+    exposed: list[int]
+    """Those of them at which a server on loopback only does not count."""
 
 
 class PortsReady(Message): ...

@@ -46,6 +46,8 @@ class ImageDefaults(NamedTuple):
     user: str = ""
     stop_signal: str = "SIGTERM"
     volumes: Sequence[Path] = ()
+    exposed: Sequence[str] = ()
+    """What `EXPOSE` names, such as `5432/tcp`."""
 
 
 class Backend(ABC):

@@ -75,4 +75,4 @@ class ZoneGroup:
         for each in self._zones:
             if each.state == "starting":
                 logs = f"crenel logs {self._run.recorder.run_id[:8]} --zone {each.name}"
-                say(f"waiting for zone {each.name} to {each.awaited}; see → {logs}")
+                say(f"waiting for zone {each.name} to {each.wait_notice}; see → {logs}")

@@ -54,6 +54,17 @@ class ZoneLifeCycle:
         )
 
     @property
+    def _exposed(self) -> list[int]:
+        exposed = self.zone.sandbox.backend.defaults.exposed
+        return [port for port in self.zone.settings.listen if f"{port}/tcp" in exposed]
+
+    @property
+    def wait_notice(self) -> str:
+        """Says what it is waited for, also when its ports seem to be there already."""
+        found = {each["port"] for each in self.zone.ports.ports() if each["listening"]}
+        return self.awaited + " at all addresses" * bool(found.intersection(self._exposed))
+
+    @property
     def awaited(self) -> str:
         """Says what it must do to be ready, such as `listen on ports 80, 443`."""
         if ports := self.zone.settings.listen:
@@ -111,7 +122,9 @@ class ZoneLifeCycle:
         if self.zone.stdio_server:
             ready = asyncio.create_task(self.zone.stdio_server.try_out())
         elif settings.listen:
-            ready = asyncio.create_task(until_listening(self.zone.init, settings.listen))
+            ready = asyncio.create_task(
+                until_listening(self.zone.init, settings.listen, self._exposed)
+            )
         else:
             ready = asyncio.create_task(asyncio.sleep(math.inf if settings.job else PROBATION))
         try:
@@ -127,7 +140,7 @@ class ZoneLifeCycle:
             raise self._failure(self.problem + early + hint)
         if not done and self.state == "starting":
             found = [each["port"] for each in self.zone.ports.ports() if each["listening"]]
-            if settings.listen and {*settings.listen} <= {*found}:  # It is only busy.
+            if settings.listen and {*settings.listen} <= {*found}:  # Only busy, or on loopback.
                 return
             within = f"within {duration(settings.start_timeout * 1000)} (start_timeout)"
             others = f". It listens on {first_few([*map(str, found)])}" if found else ""

@@ -26,6 +26,7 @@ def defaults(config: dict[str, Any]) -> ImageDefaults:
         user=config.get("User") or "",
         stop_signal=_signal_name(config.get("StopSignal") or ""),
         volumes=[Path("/", name) for name in volumes],
+        exposed=[*(config.get("ExposedPorts") or ())],
     )
 
 

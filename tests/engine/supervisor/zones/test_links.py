@@ -8,6 +8,8 @@ import pytest
 
 from support.backends import EXPLICIT_PROXY
 from support.distant_engine import DistantEngine
+from support.service_images import derived_image
+from support.zone_runs import declare
 
 # Each port greets with its number of connections so far, and the client's address.
 SERVER = """
@@ -114,3 +116,16 @@ def test_zones_reach_only_listed_ports_once_they_are_ready(
     }
     assert any("the zone db" in (each["error"] or "") for each in lines)
     assert "db:7004" in result.stderr
+
+
+def test_a_server_that_only_sets_an_image_up_is_not_taken_for_its_own(
+    crenel, bubblewrap, workspace, skeleton_image
+):
+    script = """
+    busybox httpd -f -p 127.0.0.1:7001 -h /tmp & sleep 1; kill $!; wait
+    echo set up > /tmp/state; exec busybox httpd -f -p 7001 -h /tmp
+    """
+    db = {"image": derived_image(skeleton_image, "EXPOSE 7001"), "listen": [7001]}
+    declare(workspace, ["/usr:/usr:ro"], db=db | {"command": ["sh", "-c", script]})
+    result = crenel("run", "--trust", *bubblewrap, "--", "curl", "-sS", "db:7001/state")
+    assert result.stdout == "set up\n", result.stderr
