@@ -68,7 +68,11 @@ class Scene:
 def scene():
     """The workspace is the current folder. No proxy, pip setting or token of the user's applies."""
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(TemporaryDirectory(prefix="crenel-bench-"))).resolve()
+        folder = Path(
+            stack.enter_context(
+                TemporaryDirectory(prefix="crenel-bench-", ignore_cleanup_errors=True)
+            )
+        ).resolve()
         kept = {
             name: value
             for name, value in os.environ.items()

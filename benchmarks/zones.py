@@ -16,7 +16,7 @@ START_ROUNDS, QUERY_ROUNDS = 15, 7
 _PYTHON_MOUNTS = [f"{path}:{path}:ro" for path in {sys.prefix, sys.base_prefix}]
 # Prints the median microseconds of each kind of query, and of a new connection.
 _CLIENT = """
-import json, statistics, sys, time, psycopg
+import json, os, statistics, sys, time, psycopg
 
 def median(work, times):
     taken = []
@@ -26,6 +26,14 @@ def median(work, times):
         taken.append(time.perf_counter() - began)
     return statistics.median(taken) * 1e6
 
+def machine_cpu(work, times):
+    def busy():
+        user, nice, system, _, _, irq, softirq = map(int, open("/proc/stat").read().split()[1:8])
+        return (user + nice + system + irq + softirq) / os.sysconf("SC_CLK_TCK")
+    before = busy()
+    median(work, times)
+    return (busy() - before) / times * 1e6
+
 db = psycopg.connect(sys.argv[1], autocommit=True)
 db.execute("CREATE TEMP TABLE t AS SELECT n, md5(n::text) FROM generate_series(0, 9999) n")
 db.execute("ALTER TABLE t ADD PRIMARY KEY (n); ANALYZE t")
@@ -33,6 +41,7 @@ def rows(query):
     return lambda number: db.execute(query, [number] * query.count("%s")).fetchall()
 print(json.dumps({
     "SELECT 1": median(rows("SELECT 1"), 5000),
+    "SELECT 1, the machine's CPU": machine_cpu(rows("SELECT 1"), 20_000),
     "a row by its key": median(rows("SELECT * FROM t WHERE n = %s"), 5000),
     "1,000 rows": median(rows("SELECT * FROM t WHERE n >= %s LIMIT 1000"), 300),
     "a new connection": median(lambda _: psycopg.connect(sys.argv[1]).close(), 30),
@@ -83,7 +92,7 @@ def query(scene):
     subjects = {name: partial(_figures, command) for name, command in commands.items()}
     report.table(taken := in_turns(subjects, QUERY_ROUNDS))
     for name, row in taken.items():
-        bound = {} if name == "a new connection" else {"at_most": 1.5}
+        bound = {} if name.endswith(("connection", "CPU")) else {"at_most": 1.5}
         report.target(name, row["zone"] / row["loopback"], "x", **bound)
 
 

@@ -20,7 +20,7 @@ from ...engine.view.fleet_rows import Needs
 from ...engine.view.run_registry import RunRegistry
 from ...widgets import keys
 from ...widgets.bars import DemoHint, header
-from ...widgets.controls.app_access import app_of
+from ...widgets.controls.app_access import app_of, while_running
 from ...widgets.controls.notice import Notice
 from ...widgets.controls.text_block import TextBlock
 from ...widgets.panes.approvals import Approvals
@@ -92,8 +92,9 @@ class MainScreen(PromptScreen, inherit_bindings=False):
         self.on_main_screen_runs_changed()
         self.views.show(self.views.front if is_about_one else self.views.runs)
         self.run_worker(self.registry.follow)
-        self.set_interval(TICK_SECONDS, lambda: self.registry.statuses and self._update())
-        self.set_interval(IDLE_TICK_SECONDS, self._update)
+        update = while_running(self, self._update)
+        self.set_interval(TICK_SECONDS, lambda: self.registry.statuses and update())
+        self.set_interval(IDLE_TICK_SECONDS, update)
 
     def on_resize(self) -> None:
         self.approvals.update()
@@ -266,7 +267,7 @@ class MainScreen(PromptScreen, inherit_bindings=False):
         if wait <= 0 or waiting != self.approvals.questions.waiting:
             self._update_list()
         elif not self._listing:
-            self._listing = self.set_timer(wait, self._update_list)
+            self._listing = self.set_timer(wait, while_running(self, self._update_list))
 
     def _update_list(self) -> None:
         self._listed_at, self._listing = time.monotonic(), None

@@ -11,6 +11,7 @@ from textual.widgets import Input
 from ...engine.record.runs import Run
 from ...engine.view.approval_selection import RunQuestion
 from ...engine.view.run_registry import RunRegistry, changes
+from ...widgets.controls.app_access import while_running
 from ...widgets.formatting.styled_text import TALL_SCREEN, WIDE_SCREEN
 from ...widgets.panes.base import Pane, RunPane
 from ...widgets.panes.changes import ChangesPane
@@ -140,7 +141,8 @@ class Views(Horizontal):
         elif not self._is_due:
             is_held = time.monotonic() - self._turned_at < KEY_REPEAT_SECONDS
             self._is_due, self._turned_at = True, time.monotonic()
-            self.set_timer(PASSING_SECONDS if is_held else PAINT_SECONDS, self.follow)
+            delay = PASSING_SECONDS if is_held else PAINT_SECONDS
+            self.set_timer(delay, while_running(self, self.follow))
 
     def follow(self) -> None:
         """Brings the views on screen up to date with the selected run."""
