@@ -1,4 +1,4 @@
-"""Measures Crenel beside its peers: `./dev bench`. docs/performance.md has the methods."""
+"""Measures Crenel beside its peers: `./dev bench`. docs/internals/performance.md has the methods."""
 
 import sys
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The rules of docs/architecture.md hold, and heavy libraries load only where they are needed."""
+"""The rules of docs/internals/architecture.md hold, and heavy libraries load only when needed."""
 
 import ast
 import re
@@ -66,7 +66,7 @@ def test_every_library_that_is_imported_is_declared():
 
 def engine_order():
     """The packages in the order of the manual's table, which is the one place that states it."""
-    page = (ROOT / "docs/architecture.md").read_text()
+    page = (ROOT / "docs/internals/architecture.md").read_text()
     return re.findall(r"^\| `engine/(\w+)/` \|", page, re.MULTILINE)
 
 

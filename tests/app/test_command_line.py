@@ -103,9 +103,9 @@ def test_no_optional_positional_follows_another(name):
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_the_reference_has_each_command_with_its_flags(name):
-    page = (Path(__file__).parents[2] / "docs/commands.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/commands.md").read_text()
     rows = [row for row in page.splitlines() if re.search(rf"(^\| |, )`{name}( [^a-z]|`)", row)]
-    assert rows, f"docs/commands.md needs a row for `{name}`"
+    assert rows, f"docs/reference/commands.md needs a row for `{name}`"
     text = page if name in ("run", "resume", "policy show", "policy check") else "".join(rows)
     for action in parser_for(name, COMMANDS[name])._actions:
         flags = action.option_strings

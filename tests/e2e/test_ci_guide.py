@@ -1,4 +1,4 @@
-"""The job in docs/ci.md, with a script in the agent's place and a scripted model."""
+"""The job in docs/reference/ci.md, with a script in the agent's place and a scripted model."""
 
 import json
 import re

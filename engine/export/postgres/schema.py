@@ -1,4 +1,4 @@
-"""Creates the tables, on the first machine that ships, and expires old runs. See `docs/export.md`.
+"""Creates the tables that `docs/reference/export.md` describes, and expires old runs.
 
 Rows are only ever added, so a machine needs no right to change or delete one. Of each run the
 table always holds a prefix: entries 1 to n, and attestations 1 to m. The database holds the limit

@@ -1,4 +1,4 @@
-"""Defines what is stored, hashed and signed. `docs/audit-format.md` is the specification.
+"""Defines what is stored, hashed and signed. `docs/reference/audit-format.md` is the specification.
 
 Stored runs depend on every byte of this. A change needs a new VERSION beside the old one.
 """

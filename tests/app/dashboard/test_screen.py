@@ -82,7 +82,7 @@ async def test_tabs_footer_zoom_and_resize():
 
 
 async def test_the_help_and_the_manual_name_every_key():
-    manual = (Path(__file__).parents[3] / "docs/dashboard.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/reference/dashboard.md").read_text()
     async with dashboard(size=(160, 90)) as viewer:
         await viewer.press("?")
         for binding in (each for group in key_groups().values() for each in group):

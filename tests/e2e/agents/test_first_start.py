@@ -1,7 +1,7 @@
 """After one `crenel grant`, `crenel run -- AGENT` leads to each real agent's prompt, in tmux.
 
 The makers' own host names lead to a scripted model on port 443 of loopback. An agent is allowed
-other real hosts too, so these tests run only where there is no network: see docs/agents.md.
+other real hosts too, so these tests run only where there is no network.
 """
 
 import json

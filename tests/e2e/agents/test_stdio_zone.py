@@ -1,4 +1,4 @@
-"""Real agents use a stdio server of the official SDK in a zone, named as docs/mcp.md says."""
+"""Real agents use the official SDK's stdio server in a zone, as docs/reference/mcp.md says."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""A second verifier, written from docs/audit-format.md. It imports nothing of Crenel's.
+"""A second verifier, written from docs/reference/audit-format.md. It imports nothing of Crenel's.
 
     python independent_verifier.py RUN_FOLDER_OR_BUNDLE ed25519:KEY
 

@@ -69,7 +69,7 @@ def test_both_verifiers_give_a_changed_bundle_the_same_verdict(change, key, tmp_
 
 
 def test_the_specification_gives_the_tables_word_for_word():
-    specification = (HERE.parents[2] / "docs/audit-format.md").read_text()
+    specification = (HERE.parents[2] / "docs/reference/audit-format.md").read_text()
     assert all(f"{table};" in specification for table in format.TABLES)
 
 
