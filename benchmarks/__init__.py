@@ -1,4 +1,4 @@
-"""Measures Crenel beside its peers: `./dev bench`. docs/internals/performance.md has the methods."""
+"""Measures Crenel beside its peers, by the methods in docs/internals/performance.md."""
 
 import sys
 from pathlib import Path
