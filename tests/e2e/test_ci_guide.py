@@ -1,4 +1,4 @@
-"""The job in docs/reference/ci.md, with a script in the agent's place and a scripted model."""
+"""The job in docs/guides/ci.md, with a script in the agent's place and a scripted model."""
 
 import json
 import re
@@ -12,6 +12,7 @@ from support.backends import need
 from support.ci_job import API_KEY, GUIDE, CiJob
 from support.model_server import ModelServer, Reply
 
+SUMMARY_PAGE = GUIDE.parents[1] / "reference/ci.md"
 ASKED = {"model": "claude-sonnet-4-5", "messages": [{"role": "user", "content": "Fix the tests"}]}
 
 
@@ -60,7 +61,8 @@ def test_a_changed_agent_yaml_runs_nothing(job, workspace):
     assert "not the version that --trust names" in (job.artifact / "summary.json").read_text()
 
 
-def test_the_guide_lists_every_field_of_the_summary():
-    rows = re.findall(r"^\| (`.*?) \|", GUIDE.read_text().partition("## The summary")[2], re.M)
+def test_the_reference_lists_every_field_of_the_summary():
+    table = SUMMARY_PAGE.read_text().partition("## The summary")[2]
+    rows = re.findall(r"^\| (`.*?) \|", table, re.M)
     fields = summary_file.document(summary.empty(None), 0, "command")
     assert set(re.findall(r"\w+", " ".join(rows))) == fields.keys()

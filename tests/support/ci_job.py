@@ -1,4 +1,4 @@
-"""Runs the job in docs/reference/ci.md as GitHub's runner does, with a stand-in for `gh`."""
+"""Runs the job in docs/guides/ci.md as GitHub's runner does, with a stand-in for `gh`."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 
 from support.fixtures import CRENEL
 
-GUIDE = Path(__file__).parents[2] / "docs/reference/ci.md"
+GUIDE = Path(__file__).parents[2] / "docs/guides/ci.md"
 API_KEY = "made-up-key-0123456789abcdef"
 
 
