@@ -26,6 +26,28 @@ class FirstCheckpointTaken(Handover):
     """The files that exist to hold secrets, relative to the workspace."""
 
 
+class ReplicatedTree(Message):
+    """Describes a file or folder of the host that is sent into a sandbox's volume."""
+
+    name: str
+    """Its path in the volume."""
+    source: str
+    """If this is empty, the tree is a folder that has only its mount points."""
+    writable: bool
+    mount_points: dict[str, int]
+    """The paths in it that are sent as empty and never come back, each with its type and mode."""
+
+
+class SendTrees(Handover):
+    """Brings the stream to the file server of a sandbox that shares no disk with the host."""
+
+    trees: list[ReplicatedTree]
+
+
+class TreesSent(Message):
+    pass
+
+
 class CommandStarting(Handover):
     """Brings the channel of each init, by which the monitor can tell when its sandbox ends."""
 

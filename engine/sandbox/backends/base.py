@@ -14,6 +14,7 @@ from ..transport import InitConnection
 
 if TYPE_CHECKING:
     from ..copy_overlay import CopyOverlay
+    from ..replica import Replica
     from ..zone_data import DataSet
 
 type ImageJob = Callable[[Callable[[str], None]], str]
@@ -67,6 +68,10 @@ class Backend(ABC):
     """Whether it may go on showing a mounted file as it first saw it, as a VM does."""
     overlay: "CopyOverlay | None" = None
     """What to mount in the place of an isolated run's copy. The caller sets it before `start`."""
+    replicates = False
+    """Whether the sandbox shares no disk with the host, so that its files must be sent to it."""
+    replica: "Replica"
+    """What such a back end mounts, and fills in `connect`. The caller sets it before `start`."""
     volumes: Sequence[Path] = ()
     """The places of a zone's volumes, which init gives to a command that runs as the user."""
 
@@ -106,6 +111,10 @@ class Backend(ABC):
     @abstractmethod
     def connect(self) -> InitConnection:
         """Waits for init's handshake."""
+
+    def stop(self) -> None:
+        """Ends the command at once. What the last transfer of a replica needs stays."""
+        self.remove()
 
     @abstractmethod
     def remove(self) -> None:
