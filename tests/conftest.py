@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 pytest_plugins = [
     "support.fixtures",
     "support.backends",
+    "support.cluster.fixtures",
     "support.unix_sockets",
     "support.checkpoints",
     "support.layers",

@@ -94,17 +94,21 @@ def skeleton_image(engine):
     return make_skeleton(engine)
 
 
-def make_skeleton(engine):
+def make_skeleton(engine, name="crenel-test-skeleton", changes=()):
     """Makes an image that becomes a full system once the host's /usr is mounted into it."""
     links = {path.name: os.readlink(path) for path in Path("/").iterdir() if path.is_symlink()}
     kept = ("etc/alternatives", "etc/ld.so.cache", "etc/ssl/openssl.cnf", "etc/services")
-    files = {name: f"/{name}" for name in kept if os.path.exists(f"/{name}")}
-    return make_image(engine, "crenel-test-skeleton", files, links)
+    files = {path: f"/{path}" for path in kept if os.path.exists(f"/{path}")}
+    return make_image(engine, name, files, links, changes)
 
 
 @pytest.fixture(scope="session")
 def python_image(engine):
-    """Stands in for the official image, which the tests do not pull."""
+    return make_python(engine)
+
+
+def make_python(engine):
+    """Makes a stand-in for the official Python image, which the tests do not pull."""
     digest = hashlib.sha256(f"{sys.base_prefix} {sys.version}".encode()).hexdigest()
     name = f"crenel-test-python-{digest[:12]}"
     if found := engine.images.list(name):
