@@ -12,7 +12,7 @@ from crenel.engine.housekeeping.stored_data import data_sizes, remove_data
 from crenel.engine.model.mount import Mount
 from crenel.engine.model.project import Project
 from crenel.engine.sandbox import zone_data, zone_layout
-from crenel.engine.sandbox.backends.docker import image_config
+from crenel.engine.sandbox.backends import image_config
 from crenel.engine.sandbox.mount_checks import check_data
 from crenel.engine.util import paths
 from crenel.engine.util.errors import CrenelError

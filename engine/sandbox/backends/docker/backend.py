@@ -18,8 +18,9 @@ from ....util.errors import CrenelError
 from ...home import SandboxHome
 from ...transport import HandshakeError, InitConnection
 from ...zone_layout import host_name, zone_name
+from .. import image_config
 from ..base import Backend, ImageJob, NoTrialRun, TrialRun
-from . import checks, engine, image_config, images
+from . import checks, engine, images
 from .direct import CHANNEL, DirectRoute, bind
 from .engine import LABEL, ZONE_LABEL, explained, find_engine
 from .host_config import host_config

@@ -5,38 +5,31 @@ same command line starts either.
 """
 
 import hashlib
-import io
 import os
 import signal
 import socket
 import struct
 import sys
-import zipfile
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from docker import types
 
-from .... import guest
+from ....guest import python_copy
 from ....guest.channel import take_frames
 from ....model import guest_paths
 from ....model.trusted_exec import TrustedExecutables
 from ....process import spawn
 from ....util import paths
 from ....util.errors import CrenelError
+from ...relay.guest_code import IMAGE, zipped_code
 from ...relay.host_end import HostEnd
 from ...relay.socket_adapters import RelayChannel
 from ...transport import InitConnection
-from . import images, populate_volume
+from . import images
 from .engine import VOLUME_LABEL
 
-# Pinned by digest, so that no change at the registry changes what init runs on. It is the
-# digest of the index, from which an engine takes the image for its own architecture.
-IMAGE = (
-    "python:3.13.7-slim-bookworm"
-    "@sha256:adafcc17694d715c905b4c7bebd96907a1fd5cf183395f0ebc4d3428bd22d92d"
-)
 # Copying and compiling the standard library takes seconds, even in a small VM.
 FILL_TIMEOUT = 300
 
@@ -88,10 +81,10 @@ class RelayedRoute:
                 f"{guest_paths.HOST}/lib",
                 *python,
             ]
-        self._fill = ["-c", Path(populate_volume.__file__).read_text("utf-8"), python[0], python[3]]
+        self._fill = ["-c", Path(python_copy.__file__).read_text("utf-8"), python[0], python[3]]
         digest = hashlib.sha256(repr((self._image, self._fill)).encode()).hexdigest()
         self._volume = f"crenel-python-{digest[:12]}"
-        self._code = _zipped_code()
+        self._code = zipped_code()
         self.command = [*python, "-c", _BOOT.format(size=len(self._code))]
         self.mounts = [self._mount()]
 
@@ -165,10 +158,3 @@ class RelayedRoute:
                 raise CrenelError(f"cannot copy Python from {self._image}: {said}")
         finally:
             api.remove_container(container, force=True, v=True)
-
-
-def _zipped_code() -> bytes:
-    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
-        for file in Path(guest.__file__).parent.glob("*.py"):
-            archive.writestr(f"guest/{file.name}", file.read_bytes())
-    return content.getvalue()

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from ..base import ImageDefaults
+from .base import ImageDefaults
 
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # By their numbers on Linux, whatever the host is.
