@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any, cast
 
+from ..guest.nofollow import make_private_in, open_file, open_folder
 from ..util import paths
 from ..util.errors import CrenelError
-from ..util.nofollow import make_private_in, open_file, open_folder
 
 type Table = dict[str, Any]
 

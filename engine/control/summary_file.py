@@ -9,10 +9,10 @@ from pathlib import Path
 
 import orjson
 
+from ..guest import nofollow
 from ..model.cost import total_cost
 from ..model.trusted_exec import LINK_LIMIT
 from ..record.schema import ExitSource
-from ..util import nofollow
 from ..util.errors import CrenelError
 from ..util.paths import closing_fd
 from .summary import BlockCounts, RunSummary

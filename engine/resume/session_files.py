@@ -13,13 +13,13 @@ from pathlib import Path
 
 import orjson
 
+from ..guest.nofollow import open_file
 from ..llm.session_ids import SESSION_ID
 from ..record.reader import Query, lines_of
 from ..record.runs import Run
 from ..record.schema import CONVERSATION, DAMAGE, ConversationMessage, Span
 from ..util import paths
 from ..util.clock import epoch
-from ..util.nofollow import open_file
 
 _ID = re.compile(rb'"sessionId": ?"([^"]{1,64})"')
 _INPUT_TOKENS = "gen_ai.usage.input_tokens"

@@ -15,8 +15,8 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from ..guest.nofollow import OPEN_PATH, make_private_in, open_folder
 from ..util.local_files import find_local
-from ..util.nofollow import OPEN_PATH, make_private_in, open_folder
 from ..util.paths import closing_fd
 
 # How many folders are compared, and how many names in each.

@@ -12,11 +12,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
+from ..guest.nofollow import change_mode, grant_owner, make_private_in, open_folder
 from ..model import guest_paths
 from ..model.mount import Mount
 from ..util import paths
 from ..util.errors import CrenelError
-from ..util.nofollow import change_mode, grant_owner, make_private_in, open_folder
 
 type Kind = Literal["folder", "file", "link"]
 """What a place is: a mount point for a folder or a file, or a link to its path on the host."""

@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ..config.settings import SandboxSettings
+from ..guest.nofollow import has_no_case_variant
 from ..model import guest_paths
 from ..model.mount import Mount
 from ..util import paths
-from ..util.nofollow import has_no_case_variant
 from ..workspace.files import within
 from ..workspace.monitor_process import GitMounts
 from . import fs_rules

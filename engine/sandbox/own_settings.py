@@ -9,9 +9,9 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from ..guest.nofollow import open_folder
 from ..model.guest_paths import host_home
 from ..util.local_files import find_local
-from ..util.nofollow import open_folder
 from ..util.paths import closing_fd
 
 SHARED_FOLDERS = (".cache", ".config", ".local/share", ".local/state")

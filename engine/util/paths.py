@@ -9,9 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
+from ..guest.nofollow import PRIVATE, closing_fd
 from .errors import CrenelError
 
-PRIVATE = 0o700
 _REAL_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
@@ -126,15 +126,6 @@ def write_private(path: Path, content: bytes) -> None:
     """Replaces `path` in one step with a file that only the user can read."""
     with writing_private(path) as file:
         file.write(content)
-
-
-@contextmanager
-def closing_fd(fd: int) -> Generator[int]:
-    """Yields a descriptor, and closes it at the end of the block."""
-    try:
-        yield fd
-    finally:
-        os.close(fd)
 
 
 def modified(path: Path) -> float:

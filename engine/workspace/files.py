@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..util.nofollow import grant_owner, open_folder, settled_time
+from ..guest.nofollow import grant_owner, open_folder, settled_time
 from ..util.paths import closing_fd
 
 # Ten times a config with a thousand branches.

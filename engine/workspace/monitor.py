@@ -18,11 +18,11 @@ from typing import TYPE_CHECKING
 from ..agents.recognition import recognise
 from ..config.settings import WorkspaceSettings
 from ..guest.channel import READ_SIZE, MessageChannel
+from ..guest.nofollow import OPEN_PATH
 from ..process.spawn import StartProgress, unexpected
 from ..record import events
 from ..util import paths
 from ..util.errors import CrenelError
-from ..util.nofollow import OPEN_PATH
 from . import messages, watcher
 from .attribution.sandbox_activity import SandboxActivity
 from .checkpoints.changes import ToolCall

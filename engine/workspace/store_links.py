@@ -14,9 +14,9 @@ from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
+from ..guest.nofollow import open_as_owner, open_folder
 from ..model.project import Project
 from ..util.errors import CrenelError
-from ..util.nofollow import open_as_owner, open_folder
 from ..util.paths import closing_fd, locked, make_private
 
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")

@@ -13,8 +13,8 @@ from collections.abc import Collection, Generator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from ..guest.nofollow import grant_owner, is_too_deep, open_folder, settled_time
 from ..model.project import Project
-from ..util.nofollow import grant_owner, is_too_deep, open_folder, settled_time
 from ..util.paths import closing_fd, write_private
 from .exclusions import is_git, is_in_rebuildable
 from .secrets.file_names import FILE_LIMIT, format_of, holds_secrets, reading_order

@@ -5,8 +5,9 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from ...guest import nofollow
 from ...model.mount import Mount
-from ...util import nofollow, paths
+from ...util import paths
 
 _HEAD = re.compile(r"ref: refs/heads/(?!\.)(.+)|([0-9a-f]{7})[0-9a-f]{33,57}")
 _READ = 1024

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from ...agents.registry import AGENTS
 from ...config.settings import Settings
+from ...guest.nofollow import OPEN_READ
 from ...model import guest_paths
 from ...record.redaction.redactor import Redactor
 from ...util import paths
 from ...util.local_files import find_local
-from ...util.nofollow import OPEN_READ
 from ...util.text import counted, escape_controls, first_lines
 from .given_hints import worth_giving
 from .host_caches import CACHES

@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from ...util.nofollow import open_file
+from ...guest.nofollow import open_file
 from ...util.paths import closing_fd
 
 # How many of the files at the workspace's top are searched, and up to which size.

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from ...util.nofollow import open_folder
+from ...guest.nofollow import open_folder
 from ...util.paths import closing_fd
 from ..exclusions import CACHES, REBUILDABLE, is_git, is_in_rebuildable, is_marked_rebuildable
 

@@ -8,9 +8,9 @@ import shutil
 import stat
 from contextlib import suppress
 
+from ...guest.nofollow import open_as_owner
 from ...util import paths
 from ...util.errors import CrenelError
-from ...util.nofollow import open_as_owner
 from ...util.text import escape_controls
 from ..checkpoints import large_files
 from ..checkpoints.changes import FileChange, FileState, is_unread, unread_id, unread_stat

@@ -11,8 +11,8 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from ...guest.counters import IDLE
+from ...guest.nofollow import open_file
 from ...util.errors import CrenelError
-from ...util.nofollow import open_file
 from ..checkpoints.changes import LAG, UNREAD, FileChange, FileState, is_unread
 from ..checkpoints.history import History
 from ..checkpoints.save_files import libc

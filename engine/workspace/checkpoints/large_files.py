@@ -12,8 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from ...guest.nofollow import open_as_owner, open_file
 from ...util import paths
-from ...util.nofollow import open_as_owner, open_file
 from .changes import FileChange, FileState, unread_id, unread_stat
 from .store import FILE_LIMIT, Store
 

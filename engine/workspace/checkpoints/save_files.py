@@ -10,10 +10,10 @@ from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
 
+from ...guest.nofollow import OPEN_READ, open_folder
 from ...util import paths
 from ...util.disk_usage import size
 from ...util.errors import CrenelError
-from ...util.nofollow import OPEN_READ, open_folder
 from ..private_folder import STARTING_SNAPSHOT
 from .changes import ROOT, is_unread
 from .history import History

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from ...util.nofollow import is_too_deep, open_folder, settled_time
+from ...guest.nofollow import is_too_deep, open_folder, settled_time
 from ...util.paths import checkpoints_dir, closing_fd, write_private
 from ..exclusions import REBUILDABLE, is_git, is_marked_rebuildable, is_whiteout
 from .changes import LAG, ROOT, FileChange, FileState, Window, unread_id

@@ -11,7 +11,7 @@ from io import BufferedRandom
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from ...util.nofollow import open_folder
+from ...guest.nofollow import open_folder
 from ...util.paths import closing_fd
 from .. import files
 

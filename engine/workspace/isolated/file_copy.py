@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from ...util.nofollow import OPEN_READ
+from ...guest.nofollow import OPEN_READ
 from ...util.paths import closing_fd
 from ..checkpoints.save_files import libc
 

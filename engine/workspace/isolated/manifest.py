@@ -11,8 +11,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from ...guest.nofollow import change_mode, open_folder, settled_time
 from ...util import paths
-from ...util.nofollow import change_mode, open_folder, settled_time
 
 type ManifestEntry = tuple[int, int, int, int, int]
 """The original's inode and change time, then the copy's inode, change time and size.

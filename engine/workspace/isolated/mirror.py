@@ -11,9 +11,9 @@ from collections.abc import Callable, Collection, Generator, Iterable
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from ...guest.nofollow import is_too_deep, open_folder, settled_time
 from ...util.disk_usage import size
 from ...util.errors import CrenelError
-from ...util.nofollow import is_too_deep, open_folder, settled_time
 from ...util.paths import closing_fd
 from ..exclusions import CACHES, REBUILDABLE, is_git, is_marked_rebuildable
 from ..git.sync.discovery import is_dependency

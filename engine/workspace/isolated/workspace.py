@@ -11,9 +11,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from ...config.settings import WorkspaceSettings
+from ...guest.nofollow import grant_owner
 from ...model.mount import Mount
 from ...record.events import Report
-from ...util.nofollow import grant_owner
 from ...util.text import escape_controls, first_few
 from ..attribution.sandbox_activity import SandboxActivity
 from ..checkpoints.changes import ToolCall, Window

@@ -6,8 +6,8 @@ import stat
 from collections.abc import Iterator
 from contextlib import suppress
 
+from ...guest.nofollow import follow_within, open_file
 from ...record.redaction.secret_values import is_phrase, looks_random, secrets_in
-from ...util.nofollow import follow_within, open_file
 from ...util.paths import closing_fd
 from .file_names import EXAMPLES, format_of
 from .parsers import entries

@@ -13,11 +13,11 @@ from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 
+from ...guest.nofollow import follow_within, settled_time
 from ...model.secret_name import SecretName
 from ...record.events import Report, RunEvent, SecretsFound, SecretsLimited
 from ...record.redaction.known_secrets import KnownSecrets
 from ...util.cpu_limit import OutOfTime, cpu_limit
-from ...util.nofollow import follow_within, settled_time
 from ...util.text import escape_controls, first_few
 from .file_names import FILE_LIMIT, format_of, reading_order
 

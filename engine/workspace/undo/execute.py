@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from ...guest.nofollow import change_mode
 from ...util.errors import CrenelError
-from ...util.nofollow import change_mode
 from ...util.text import escape_controls
 from ..checkpoints import large_files
 from ..checkpoints.changes import (

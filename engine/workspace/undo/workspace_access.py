@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Self
 
+from ...guest.nofollow import change_mode, open_as_owner, open_folder
 from ...util.errors import CrenelError
-from ...util.nofollow import change_mode, open_as_owner, open_folder
 from ..checkpoints.changes import ROOT, FileState, unread_id
 from ..checkpoints.history import History
 from ..checkpoints.store import FILE_LIMIT

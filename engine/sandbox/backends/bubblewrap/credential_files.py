@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from ....guest.nofollow import OPEN_READ, settled_time
 from ....model.mount import Mount
 from ....util import paths
-from ....util.nofollow import OPEN_READ, settled_time
 
 # The folders that hold a prefix's settings, and the settings that lie among its programs.
 _FOLDERS = ("etc", "conf", "ssl")

@@ -13,9 +13,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from ....guest.nofollow import OPEN_PATH, open_folder
 from ....model import guest_paths
 from ....model.mount import Mount
-from ....util.nofollow import OPEN_PATH, open_folder
 from ....util.paths import closing_fd
 from ...home import Kind, outermost_in_home
 

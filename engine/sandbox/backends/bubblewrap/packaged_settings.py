@@ -14,9 +14,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from ....guest.nofollow import settled_time
 from ....model import guest_paths
 from ....util import paths
-from ....util.nofollow import settled_time
 
 INSIDE = guest_paths.ROOT / "etc"
 

@@ -11,9 +11,9 @@ from typing import Any
 
 from docker import types
 
+from ....guest.nofollow import open_folder
 from ....model.mount import Mount
 from ....util.errors import CrenelError
-from ....util.nofollow import open_folder
 from ....util.paths import closing_fd
 from ...zone_data import DataSet
 from . import engine

@@ -12,8 +12,8 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from ....guest.nofollow import settled_time
 from ....util import paths
-from ....util.nofollow import settled_time
 from ... import files
 from ..directory import Directory, if_readable
 from ..repositories import common_dir_of, git_dir_of

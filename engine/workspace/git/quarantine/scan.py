@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ....guest.nofollow import is_too_deep, open_folder
 from ....record.events import Quarantined, Report
-from ....util.nofollow import is_too_deep, open_folder
 from ....util.paths import closing_fd
 from ....util.text import first_few
 from ... import files

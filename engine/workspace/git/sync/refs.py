@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from ....util.nofollow import settled_time
+from ....guest.nofollow import settled_time
 from ..directory import Directory, read_at
 
 type Cache = dict[tuple[Directory, str], tuple[int, dict[str, str]]]

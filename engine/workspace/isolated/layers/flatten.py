@@ -5,9 +5,9 @@ import stat
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
+from ....guest.nofollow import open_folder
 from ....util import paths
 from ....util.errors import CrenelError
-from ....util.nofollow import open_folder
 from ....util.paths import closing_fd
 from ...exclusions import is_whiteout
 from . import xattrs

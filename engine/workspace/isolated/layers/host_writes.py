@@ -10,8 +10,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from ....guest.nofollow import open_folder
 from ....util import paths
-from ....util.nofollow import open_folder
 from ...exclusions import is_whiteout
 from . import xattrs
 from .overlay import Overlay

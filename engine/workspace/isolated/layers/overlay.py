@@ -12,8 +12,8 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from ....guest.nofollow import open_folder
 from ....util import paths
-from ....util.nofollow import open_folder
 from ....util.paths import closing_fd
 from . import xattrs
 from .store import DependencyLayer, read_references

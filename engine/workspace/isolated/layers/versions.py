@@ -15,8 +15,8 @@ from itertools import groupby
 from operator import attrgetter, eq
 from pathlib import Path
 
+from ....guest.nofollow import is_too_deep, open_folder, settled_time
 from ....util import paths
-from ....util.nofollow import is_too_deep, open_folder, settled_time
 from ....util.paths import closing_fd
 from ...exclusions import is_git
 from ..file_copy import copy_file

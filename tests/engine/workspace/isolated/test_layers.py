@@ -10,10 +10,10 @@ from types import SimpleNamespace
 import pytest
 import time_machine
 
+from crenel.engine.guest.nofollow import settled_time
 from crenel.engine.sandbox.backends.bubblewrap.overlay_mount import OverlayRefused, start_within
 from crenel.engine.util import paths
 from crenel.engine.util.errors import CrenelError
-from crenel.engine.util.nofollow import settled_time
 from crenel.engine.workspace.exclusions import is_marked_rebuildable
 from crenel.engine.workspace.isolated.layers import availability, store, versions
 from crenel.engine.workspace.isolated.layers.flatten import flatten

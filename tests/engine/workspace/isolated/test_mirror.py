@@ -12,7 +12,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from crenel.engine.util import nofollow, paths
+from crenel.engine.guest import nofollow
+from crenel.engine.util import paths
 from crenel.engine.util.errors import CrenelError
 from crenel.engine.workspace.checkpoints.save_files import update_snapshot
 from crenel.engine.workspace.checkpoints.snapshot import Snapshot

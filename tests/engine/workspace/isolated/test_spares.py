@@ -8,9 +8,10 @@ from contextlib import closing
 import pytest
 
 from crenel.engine.config.settings import Settings
+from crenel.engine.guest import nofollow
 from crenel.engine.model.project import Project
 from crenel.engine.policy.policy import Policy
-from crenel.engine.util import nofollow, paths
+from crenel.engine.util import paths
 from crenel.engine.util.errors import CrenelError
 from crenel.engine.workspace.checkpoints import garbage_collection, save_files
 from crenel.engine.workspace.checkpoints.history import History

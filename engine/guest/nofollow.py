@@ -1,17 +1,21 @@
 """Opens and changes paths that a sandbox may be changing too, without following any link."""
 
+from __future__ import annotations
+
 import errno
 import os
 import stat
 import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
-from typing import BinaryIO
+from collections.abc import Callable, Generator
+from contextlib import contextmanager, suppress
 
-from .paths import PRIVATE, closing_fd
+TYPE_CHECKING = False  # These imports would add to a pod's start.
+if TYPE_CHECKING:
+    from pathlib import Path
+    from typing import BinaryIO
 
+PRIVATE = 0o700
 OPEN_PATH: int = getattr(os, "O_PATH", os.O_RDONLY)
 """Opens a file only to hold it or go through it. Without Linux's flag, it must be readable."""
 OPEN_READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
@@ -22,6 +26,15 @@ PATH_LIMIT = os.pathconf("/", "PC_PATH_MAX") * 7 // 8
 # File times follow the kernel's tick. Some file systems keep them to two whole seconds.
 _TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 _MOST_LINKS = 8
+
+
+@contextmanager
+def closing_fd(fd: int) -> Generator[int]:
+    """Yields a descriptor, and closes it at the end of the block."""
+    try:
+        yield fd
+    finally:
+        os.close(fd)
 
 
 def is_too_deep(path: Path | str) -> bool:
