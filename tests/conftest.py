@@ -8,6 +8,7 @@ pytest_plugins = [
     "support.fixtures",
     "support.backends",
     "support.cluster.fixtures",
+    "support.cluster.selection",
     "support.unix_sockets",
     "support.checkpoints",
     "support.layers",

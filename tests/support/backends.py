@@ -1,4 +1,4 @@
-"""Fixtures that run one test on both back ends, with real sandboxes.
+"""Fixtures that run one test on each back end, with real sandboxes.
 
 No image is pulled. Those that the tests use are made from this machine's own files.
 """
@@ -152,11 +152,14 @@ def bubblewrap():
     return ["--backend=bubblewrap"]
 
 
-@pytest.fixture(params=["bubblewrap", "docker"])
+@pytest.fixture(params=["bubblewrap", "docker", "kubernetes"])
 def backend(request):
-    """The options of `crenel run` that choose a back end with the host's tools in it."""
-    if request.param == "bubblewrap":
-        return request.getfixturevalue("bubblewrap")
+    """The options of `crenel run` that choose a back end with the host's tools in it.
+
+    `cluster/selection.py` says which tests get Kubernetes.
+    """
+    if request.param != "docker":
+        return request.getfixturevalue(request.param)
     image = request.getfixturevalue("skeleton_image")
     return ["--backend=docker", f"--image={image}", "--mount=/usr:/usr:ro"]
 

@@ -19,6 +19,8 @@ ACCEPTED = (
     "this git has no reftable",
     # The same test runs on bubblewrap.
     "needs a user namespace, which Docker forbids",
+    # The test gives the reason.
+    "not on Kubernetes: ",
     # Downloads, which are made only when asked for.
     "set CRENEL_TEST_AGENTS",
     "set CRENEL_REKOR_VECTORS",

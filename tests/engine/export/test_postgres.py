@@ -122,7 +122,7 @@ def test_a_failure_at_any_transaction_loses_and_repeats_nothing(database, monkey
 
     monkeypatch.setattr(server.Server, "transaction", failing)
     for left in (1, 2, 3, 4, 3, 4):  # noqa: B007
-        with pytest.raises(ServiceUnavailable):
+        with pytest.raises(ServiceUnavailable, match="the connection is lost"):
             send(database, run)
     assert database.count() > 0
     send(database, run)

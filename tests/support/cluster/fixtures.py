@@ -24,7 +24,7 @@ def cluster(engine, tmp_path_factory, worker_id):
         yield Cluster(kept)
         return
     if sys.platform != "linux" or os.getuid() or not (TOOLS / "bin/kubelet").exists():
-        missing("root on Linux, and the tools that `./dev cluster` installs")
+        missing("root on Linux, and the tools that `./dev cluster-tools` installs")
     need("containerd", "busybox")
     own = tmp_path_factory.getbasetemp()
     shared = own if worker_id == "master" else own.parent
