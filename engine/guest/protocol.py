@@ -346,6 +346,22 @@ class LineMode(Message):
     on: bool
 
 
+# The host's end of a relay that reconnects sends these.
+
+
+class Connected(Message):
+    """Comes first, once the sandbox's helper has answered."""
+
+
+class Disconnected(Message):
+    """Says that the connection to the sandbox is lost, and that a new one is being tried."""
+
+    reason: str
+
+
+class Reconnected(Message): ...
+
+
 # These pass only between the two ends of the relay.
 
 

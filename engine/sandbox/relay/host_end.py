@@ -19,6 +19,8 @@ from .socket_adapters import Receipt
 
 # Seconds. A sandbox that outlasts SIGKILL for this long is in a VM that is paused or hangs.
 KILL_TIMEOUT = 10
+# Bytes that are kept of the sandbox's error output. Enough for a traceback.
+STDERR_LIMIT = 4096
 
 _NOT_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 _CLOSED = "the sandbox was killed from outside, or the connection to its engine was lost"
@@ -38,6 +40,7 @@ class HostEnd(Mux):
         """The end of the sandbox's error output, where a subclass can read that."""
         self._kept: list[socket.socket] = []
         self._port = 0
+        self._init_has_gone = False
         self._accepted = FdHandoff(self._announce)
         self._reports = FdHandoff(supervisor.send)
         self.urgent[supervisor.socket] = self._read_supervisor
@@ -51,6 +54,9 @@ class HostEnd(Mux):
         with suppress(EOFError, OSError):
             while True:
                 self.run_once()
+        self._report_end()
+
+    def _report_end(self) -> None:
         complaint = self._stderr.decode(errors="replace").strip()
         self._supervisor.send(channel.Failed(error=complaint or _CLOSED))
 
@@ -75,6 +81,7 @@ class HostEnd(Mux):
                 with suppress(OSError):  # Dropped, as by a full UDP socket.
                     self._resolver.send(channel.encode(message))
             case protocol.InitGone():
+                self._init_has_gone = True
                 signal.alarm(0)
                 self._reports.waiting.clear()
                 self._supervisor.socket.shutdown(socket.SHUT_WR)
@@ -159,9 +166,12 @@ class HostEnd(Mux):
                 self._reports.taken()
                 continue
             if isinstance(request, protocol.SendSignal) and request.name == "SIGKILL":
-                signal.signal(signal.SIGALRM, self._give_up)
-                signal.alarm(signal.alarm(0) or KILL_TIMEOUT)
+                self._limit_wait_for_end()
             self.send_message(request)
+
+    def _limit_wait_for_end(self) -> None:
+        signal.signal(signal.SIGALRM, self._give_up)
+        signal.alarm(signal.alarm(0) or KILL_TIMEOUT)
 
     def _give_up(self, *_: object) -> None:
         self._stderr[:] = _SILENT.encode()

@@ -29,8 +29,8 @@ class RelayChannel(MessageChannel):
                 self.send(Receipt())
         return message
 
-    def handshake(self) -> InitConnection:
-        if not select.select([self.socket], [], [], START_TIMEOUT)[0]:
+    def handshake(self, timeout: float | None = START_TIMEOUT) -> InitConnection:
+        if not (self.ready() or select.select([self.socket], [], [], timeout)[0]):
             raise HandshakeError
         try:
             resolver, listener = expect(self, InitReady, "").fds
