@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 
 from ...engine.control import client
 from ...engine.control.messages import Answer
-from ...engine.model.backends import BACKENDS
+from ...engine.model.backends import LOCAL_BACKENDS
 from ...engine.model.cause import chain_text
 from ...engine.record.runs import wait_for
 from ...engine.util import paths
@@ -18,7 +18,7 @@ from ..terminal.notifications import destination
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("--backend", choices=BACKENDS, help="the sandbox to use")
+    parser.add_argument("--backend", choices=LOCAL_BACKENDS, help="the sandbox to use")
     parser.add_argument("--image", help="the Docker image to run it in")
 
 

@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 from ...engine.doctor import setup, smoke_test
 from ...engine.doctor.setup import Finding
-from ...engine.model.backends import BACKENDS
+from ...engine.model.backends import LOCAL_BACKENDS
 from ...engine.util.text import escape_controls
 from ..output import add_output_option, paint, print_json, print_lines
 
@@ -25,7 +25,7 @@ def main(args: Namespace) -> int:
         print(f"crenel {version('crenel')} on {system}")
     sections = {"Folders": setup.folders, "Configuration": setup.configuration}
     basics = [_show(title, check(), args.output) for title, check in sections.items()]
-    names = (name for name, backend in BACKENDS.items() if backend.runs_here)
+    names = (name for name, backend in LOCAL_BACKENDS.items() if backend.runs_here)
     results = [_show(f"Back end: {n}", smoke_test.try_backend(n), args.output) for n in names]
     return 0 if all(basics) and any(results) else 1
 

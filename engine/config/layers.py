@@ -165,7 +165,7 @@ def _entry(option: Option, node: YamlNode) -> str:
 
 
 def _pieces(option: Option, node: YamlNode) -> list[tuple[str, int]]:
-    text = _scalar(option, node)
+    text = _entry(option, node)
     if option.shape != "lines":
         return [(text, node.line)]
     if node.text_line is None:

@@ -19,7 +19,8 @@ from ..policy.rules import patterns_over
 from ..util.errors import CrenelError
 from .fragments import expand, users_file
 from .layers import Layer, field_values
-from .settings import Settings
+from .options import OPTIONS
+from .settings import KubernetesSettings, Settings
 from .values import Variable
 
 _IMAGES = ("image", "dockerfile")
@@ -47,7 +48,10 @@ def merge(project: Project, layers: Sequence[Layer], others: Sequence[Path] = ()
     env, unset = _environment([*expansion.env, *given.get("env", ())])
     uncopied = [f"{name} is not set, so it is not copied" for name in unset]
     zones = [zone.name for zone in given.pop("zones", ())]
+    if "backend" in given and BACKENDS[given["backend"]].remote:
+        given["isolate"] = True
     given |= {
+        "kubernetes": _take_kubernetes(given),
         "policy": expansion.policy,
         "env": env,
         "others_writable": tuple(others),
@@ -76,6 +80,16 @@ def invocation_in(settings: Settings) -> Invocation | None:
     if not found and os.path.isfile(rules := users_file(f"agents/{name}")):
         return Invocation(Agent(name, name, rules), command[:1])
     return found
+
+
+def _take_kubernetes(given: dict[str, Any]) -> KubernetesSettings:
+    """Takes the keys of `kubernetes` out of the given values, and returns them as one."""
+    found: dict[str, Any] = {}
+    for field in KubernetesSettings._fields:
+        if (name := f"kubernetes.{field}") in given:
+            value = given.pop(name)
+            found[field] = dict(value) if OPTIONS[name].shape == "map" else value
+    return KubernetesSettings(**found)
 
 
 def _drop_other_sandbox(given: dict[str, Any], layer: Layer) -> None:

@@ -9,12 +9,12 @@ from functools import partial
 from typing import Any, Literal
 
 from ..agents.registry import AGENTS
-from ..model.backends import BACKENDS
+from ..model.backends import BACKENDS, LOCAL_BACKENDS
 from ..model.cost import dollars
 from ..record.schema import LEVELS
 from ..util import urls
 from ..util.clock import duration
-from . import policy_lines, values, zone_values
+from . import kubernetes_values, policy_lines, values, zone_values
 from .values import ValueSource
 
 
@@ -33,13 +33,14 @@ class Option:
     describe: Callable[[Any], str] = str
     user_only: bool = False
     has_fields: bool = False
-    """Whether an entry of the map is a map too. It is read as `NAME FIELD=VALUE FIELD=VALUE`."""
+    """Whether an entry is a map too. It is read as `FIELD=VALUE FIELD=VALUE`, after any name."""
     switched_to: str = "true"
     """The value that the flag of a switch sets."""
 
     @property
     def field(self) -> str:
-        return self.name.rpartition(".")[2]
+        """Returns its field in `Settings`. A key of `kubernetes` is a field of that field."""
+        return self.name if self.name.startswith("kubernetes.") else self.name.rpartition(".")[2]
 
     @property
     def flag(self) -> str:
@@ -54,7 +55,7 @@ def _grant(text: str, _: ValueSource) -> str:
 
 
 _POSITIVE = values.whole_number(1, 999_999_999)
-_BACKEND = values.choice(*reversed(BACKENDS))
+_BACKEND = values.choice(*BACKENDS)
 _UNLISTED = values.choice("auto", "ask", "deny", "allow")
 
 # fmt: off
@@ -76,7 +77,10 @@ OPTIONS = {option.name: option for option in (
         "say where a name resolves; this allows nothing", ":", " is at ".join),
     Option("command", values.word, "words"),
     Option("name", values.run_name, "one", "--name NAME", "name the run"),
-    Option("backend", _BACKEND, "one", "--backend docker|bubblewrap", "choose the sandbox"),
+    Option("backend", _BACKEND, "one", "--backend docker|bubblewrap|kubernetes",
+        "choose the sandbox",
+        describe=lambda name: f"{name} (sends the workspace to a cluster, with your login there)"
+        if BACKENDS[name].remote else name),
     Option("image", values.image, "one", "--image IMAGE", "run in this Docker image"),
     Option("dockerfile", values.dockerfile, "one", "--dockerfile FILE", "build the image from this",
         describe=lambda file: f"{file.path} (its build runs outside the proxy)"),
@@ -109,6 +113,26 @@ OPTIONS = {option.name: option for option in (
         describe=lambda size: f"{size >> 20} MiB"),
     Option("cpus", values.cpus, "one", "--cpus NUMBER", "limit the cores used"),
     Option("pids", values.pids, "one", "--pids NUMBER", "limit processes and threads"),
+    Option("kubernetes.context", kubernetes_values.context, "one", "--context NAME",
+        "use this context of your kubeconfig, with --backend kubernetes",
+        describe="{} (chooses the cluster, and your login there)".format),
+    Option("kubernetes.namespace", kubernetes_values.namespace, "one", "--namespace NAME",
+        "make the pod in this namespace, with --backend kubernetes"),
+    Option("kubernetes.node_selector", kubernetes_values.node_label, "map", describe="=".join),
+    Option("kubernetes.tolerations", kubernetes_values.toleration, "list", has_fields=True,
+        describe=lambda fields: " ".join(f"{name}={value}" for name, value in fields.items())),
+    Option("kubernetes.pull_secrets", kubernetes_values.object_name, "list"),
+    Option("kubernetes.pull_policy", kubernetes_values.pull_policy),
+    Option("kubernetes.storage", values.memory, describe=lambda size: f"{size >> 20} MiB"),
+    Option("kubernetes.start_timeout", values.seconds),
+    # These can weaken the pod's isolation, give it an identity, or cost others their pods.
+    Option("kubernetes.runtime_class", kubernetes_values.object_name, user_only=True),
+    Option("kubernetes.seccomp_profile", kubernetes_values.seccomp_profile, user_only=True),
+    Option("kubernetes.service_account", kubernetes_values.object_name, user_only=True),
+    Option("kubernetes.labels", kubernetes_values.label, "map", user_only=True),
+    Option("kubernetes.annotations", kubernetes_values.annotation, "map", user_only=True),
+    Option("kubernetes.priority_class", kubernetes_values.object_name, user_only=True),
+    Option("kubernetes.orphan_timeout", values.seconds, user_only=True),
     Option("zones", zone_values.zone_name, "zones"),
     Option("no_zones", values.switch, "one", "--no-zones", "start none of the zones"),
     Option("only_zones", zone_values.zone_name, "list", "--only-zone NAME",
@@ -141,7 +165,8 @@ OPTIONS = {option.name: option for option in (
 ZONE_OPTIONS = {option.name: option for option in (
     OPTIONS["image"],
     replace(OPTIONS["dockerfile"], read=zone_values.dockerfile),
-    *(OPTIONS[name] for name in ("backend", "command")),
+    replace(OPTIONS["backend"], read=values.choice(*LOCAL_BACKENDS)),
+    OPTIONS["command"],
     Option("entrypoint", values.word, "words"),
     Option("user", zone_values.image_user),
     Option("workdir", zone_values.working_folder),

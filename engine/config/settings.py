@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from ..model.cost import UserPrice
 from ..model.git_ssh import GitSsh
@@ -27,6 +27,29 @@ class Dockerfile(NamedTuple):
     path: Path
     content: bytes
     """The bytes that were trusted. The build uses these and does not read the file again."""
+
+
+class KubernetesSettings(NamedTuple):
+    """Holds the keys under `kubernetes:`. What goes into a pod's spec has the API's own form."""
+
+    context: str | None = None
+    namespace: str | None = None
+    node_selector: Mapping[str, str] = {}
+    tolerations: tuple[Mapping[str, Any], ...] = ()
+    pull_secrets: tuple[str, ...] = ()
+    pull_policy: str | None = None
+    runtime_class: str | None = None
+    priority_class: str | None = None
+    service_account: str | None = None
+    labels: Mapping[str, str] = {}
+    annotations: Mapping[str, str] = {}
+    seccomp_profile: Mapping[str, str] | None = None
+    storage: int | None = None
+    """The bytes of a node's disk that the pod asks for, and may use."""
+    start_timeout: float = 600
+    """The seconds that a pod has to find a node, pull its images and start."""
+    orphan_timeout: float = 300
+    """The seconds after which a pod ends by itself, if its supervisor cannot be reached."""
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -66,6 +89,7 @@ class SandboxSettings(ProjectSettings):
     image: str | None = None
     dockerfile: Dockerfile | None = None
     relay_image: str | None = None
+    kubernetes: KubernetesSettings = field(default_factory=KubernetesSettings)
     env: Mapping[str, str] = field(default_factory=dict[str, str])
     files: Mapping[Path, str] = field(default_factory=dict[Path, str])
     """Small read-only files by their place in the sandbox, for tools that no variable steers."""
@@ -199,6 +223,6 @@ _RUN_WIDE = (
     *(each.name for each in fields(UserSettings)),
     *("name", "resumes", "isolate", "copy_id", "stand_ins_for"),
     *("ask_timeout", "budget", "approver", "notify", "upstream_proxy", "upstream_ca"),
-    *("relay_image", "disable_exec", "file_calls", "no_checkpoints", "leave_out"),
+    *("relay_image", "kubernetes", "disable_exec", "file_calls", "no_checkpoints", "leave_out"),
     *("file_min_level", "conversation", "screen", "max_run_mb"),
 )

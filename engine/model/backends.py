@@ -14,6 +14,8 @@ class BackendInfo(NamedTuple):
     linux_only: bool = False
     marker: str | None = None
     """The file in the live folder which says that something was begun that can outlive a crash."""
+    remote: bool = False
+    """Whether the workspace is sent to a cluster. Such a back end is used only when it is named."""
 
     @property
     def runs_here(self) -> bool:
@@ -24,5 +26,7 @@ class BackendInfo(NamedTuple):
 _ALL = (
     BackendInfo("bubblewrap", "bubblewrap", linux_only=True, marker="cgroups"),
     BackendInfo("docker", "Docker", runs_images=True, marker="init.sock"),
+    BackendInfo("kubernetes", "Kubernetes", runs_images=True, remote=True),
 )
 BACKENDS = {backend.name: backend for backend in _ALL}
+LOCAL_BACKENDS = {backend.name: backend for backend in _ALL if not backend.remote}

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable
 from functools import cache
+from itertools import dropwhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ from ..config.settings import SandboxSettings
 from ..guest.network import zone_addresses
 from ..guest.protocol import LaunchCommand, Launched, Terminal
 from ..model import guest_paths
-from ..model.backends import BACKENDS
+from ..model.backends import LOCAL_BACKENDS
 from ..process.spawn import expect
 from ..util.errors import CrenelError, error_context
 from ..workspace.monitor_process import GitMounts, written_folder
@@ -167,7 +168,7 @@ class Sandbox:
         if self._failed:
             besides = " and ".join(self._failed)
             raise CrenelError(f"no back end works, so nothing was run. Besides {besides}, {error}")
-        later = [*BACKENDS][[*BACKENDS].index(failed.name) + 1 :]
+        later = [*dropwhile(lambda name: name != failed.name, LOCAL_BACKENDS)][1:]
         raise CrenelError(f"{error}\nOr use --backend {later[0]}" if later else str(error))
 
     def _start(self) -> None:

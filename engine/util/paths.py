@@ -57,6 +57,11 @@ def zones_dir(run_id: str) -> Path:
     return live_dir(run_id) / "zones"
 
 
+def pods_dir() -> Path:
+    """Returns the folder with a file `RUN.POD.json` for each pod that is not yet deleted."""
+    return state_dir() / "pods"
+
+
 def checkpoints_dir() -> Path:
     """Returns the folder for the saved contents of workspaces, and each run's steps."""
     return state_dir() / "checkpoints"

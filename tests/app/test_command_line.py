@@ -57,7 +57,7 @@ def offered(line, shell="bash"):
         ("crenel approve 01", {RUN_ID[:8]}),
         ("crenel ni", {"nightly"}),
         ("crenel clean --d", {"--dry-run"}),
-        ("crenel run --backend ", {"docker", "bubblewrap"}),
+        ("crenel run --backend ", {"docker", "bubblewrap", "kubernetes"}),
     ],
 )
 def test_completion_in_bash(installed, line, words):

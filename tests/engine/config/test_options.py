@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from crenel.engine.config.options import OPTIONS
-from crenel.engine.config.settings import Settings
+from crenel.engine.config.settings import KubernetesSettings, Settings
 from crenel.engine.model.mount import Mount
 from crenel.engine.util.errors import CrenelError
 from support.policies import http, lines, run_settings
@@ -92,6 +92,7 @@ def test_a_name_for_the_hosts_loopback_opens_only_the_port_of_its_rule():
 
 def test_every_key_has_its_field():
     names = {field.name for field in fields(Settings)} | {"trusted_keys"}
+    names |= {f"kubernetes.{name}" for name in KubernetesSettings._fields}
     assert {key.field for key in OPTIONS.values()} <= names
 
 

@@ -1,0 +1,1 @@
+"""Runs a sandbox as a pod of a Kubernetes cluster."""

@@ -1,0 +1,107 @@
+"""Keeps a note of each pod from before it is made until it is deleted, so that none is left.
+
+A note names the run's own kubeconfig and context, and holds no credential. It lies outside the
+run's live folder, since a run can end while the API server is away.
+"""
+
+import json
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from ....model.project import Project
+from ....model.trusted_exec import writable_folders
+from ....process.spawn import popen_options
+from ....util import paths
+from ....util.errors import CrenelError
+from .cluster import Cluster
+from .errors import ApiError, Unreachable
+from .login import Kubeconfig
+
+# How long the process that deletes a pod waits for the API server. Housekeeping then takes over.
+RETRY_SECONDS = 600
+# With no grace at all, the scheduler would count the node's room as free before it is.
+_DELETE_OPTIONS = {"gracePeriodSeconds": 1}
+
+
+class PodNote(NamedTuple):
+    run_id: str
+    name: str
+    namespace: str
+    server: str
+    kubeconfig: Kubeconfig
+
+    @classmethod
+    def of(cls, cluster: Cluster, run_id: str, name: str) -> "PodNote":
+        return cls(run_id, name, cluster.namespace, cluster.server, cluster.kubeconfig)
+
+    @classmethod
+    def read(cls, file: Path) -> "PodNote | None":
+        """Returns the note, or None if another process has dealt with it."""
+        with suppress(FileNotFoundError):
+            run_id, name, namespace, server, kubeconfig = json.loads(file.read_bytes())
+            return cls(run_id, name, namespace, server, Kubeconfig(*kubeconfig))
+        return None
+
+    @property
+    def file(self) -> Path:
+        return paths.pods_dir() / f"{self.run_id}.{self.name}.json"
+
+    def save(self) -> None:
+        paths.make_private(paths.pods_dir())
+        paths.write_private(self.file, json.dumps(self).encode())
+
+    def discard(self) -> None:
+        self.file.unlink(missing_ok=True)
+
+    def log_in(self) -> Cluster:
+        """Logs in as the run did. Nothing is run from its workspace, or from the present one."""
+        folder, writable = paths.current_folder(), [*self.kubeconfig.writable]
+        if not Path.home().is_relative_to(folder):  # No run has such a workspace.
+            writable += map(str, writable_folders(Project.at(folder)))
+        cluster = Cluster(self.kubeconfig._replace(writable=tuple(writable)), self.namespace)
+        if cluster.server != self.server:
+            raise CrenelError(f"the context {cluster} no longer names {self.server}")
+        return cluster
+
+    def delete_pod(self, cluster: Cluster, timeout: float = 10) -> None:
+        """Asks for the pod's deletion, and discards the note once that is accepted."""
+        try:
+            cluster.request("DELETE", cluster.pod_path(self.name), _DELETE_OPTIONS, timeout)
+        except ApiError as error:
+            if error.reason != "NotFound":
+                raise
+        self.discard()
+
+    def delete_in_background(self) -> None:
+        with suppress(OSError):
+            subprocess.Popen(
+                [sys.executable, "-I", "-m", __spec__.name, self.file],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                **popen_options(),
+            )
+
+
+def remove_orphans(run_id: str) -> None:
+    """Deletes the pods of a run that has ended. Raises CrenelError if it must be tried again."""
+    for file in paths.pods_dir().glob(f"{run_id}.*.json"):
+        if note := PodNote.read(file):
+            note.delete_pod(note.log_in())
+
+
+def _keep_trying(note: PodNote) -> None:
+    cluster, deadline, pause = note.log_in(), time.monotonic() + RETRY_SECONDS, 0.5
+    while note.file.exists() and time.monotonic() < deadline:
+        with suppress(Unreachable):
+            return note.delete_pod(cluster)
+        time.sleep(pause := min(pause * 1.2, 10))
+    return None
+
+
+if __name__ == "__main__" and (_note := PodNote.read(Path(sys.argv[1]))):
+    _keep_trying(_note)

@@ -1,0 +1,134 @@
+"""Reads from a pod's status and events why it has not started, or why it has ended."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .cluster import ApiObject
+from .errors import quoted
+
+_PULL_FIX = (
+    "Check the name, and that the nodes can reach its registry. A private one needs "
+    "kubernetes.pull_secrets"
+)
+_PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
+_START_FAILURES = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
+# The kubelet and registries say these when many pods start at once, and the kubelet tries again.
+_BUSY_REGISTRY = re.compile("QPS exceeded|toomanyrequests|429 Too Many|50[23] |connection reset")
+_BUSY_RUNTIME = re.compile("context deadline exceeded|is reserved for|failed to sync")
+_DISRUPTIONS = {
+    "PreemptionByScheduler": "the pod was preempted by one of higher priority",
+    "EvictionByEvictionAPI": "the pod was evicted, as when its node is drained",
+    "DeletionByTaintManager": "the pod was evicted, since its node has a taint or is not ready",
+    "DeletionByPodGC": "the pod's node has gone",
+    "TerminationByKubelet": "the pod was evicted by its node",
+}
+# The events that tell the same, and outlast the pod.
+_DISRUPTION_EVENTS = {
+    "Preempted": "PreemptionByScheduler",
+    "Preempting": "PreemptionByScheduler",
+    "TaintManagerEviction": "DeletionByTaintManager",
+    "Evicted": "TerminationByKubelet",
+}
+_DELETED = "the pod was deleted"
+
+
+class Obstacle(NamedTuple):
+    """Says what a pod waits for."""
+
+    text: str
+    fix: str = ""
+    is_final: bool = False
+    """Whether more waiting is of no use."""
+
+
+def containers(pod: ApiObject) -> list[ApiObject]:
+    status = pod.get("status", {})
+    return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+
+
+def is_running(pod: ApiObject, container: str) -> bool:
+    return any(each["name"] == container and "running" in each["state"] for each in containers(pod))
+
+
+def obstacle(pod: ApiObject, events: Sequence[ApiObject]) -> Obstacle:
+    """Returns what keeps the pod from starting. `events` are its own, the oldest first."""
+    if not pod["spec"].get("nodeName"):
+        said = _condition(pod, "PodScheduled").get("message")
+        return Obstacle(
+            f"the pod has no node yet: {quoted(said)}" if said else "the pod has no node yet",
+            "Ask for less with --memory and --cpus, check kubernetes.node_selector and "
+            "kubernetes.tolerations, or add a node",
+        )
+    for each in containers(pod):
+        waiting = each["state"].get("waiting", {})
+        said = quoted(waiting.get("message") or waiting.get("reason"))
+        if waiting.get("reason") in _PULL_FAILURES:
+            return _failed_pull(each["image"], said, events)
+        if waiting.get("reason") in _START_FAILURES:
+            text = f"the node cannot start the container {quoted(each['name'])}: {said}"
+            return Obstacle(text, is_final=not _BUSY_RUNTIME.search(said))
+    last: ApiObject = events[-1] if events else {}
+    said = quoted(last.get("message", ""))
+    if last.get("reason") == "Pulling":
+        return Obstacle(f"the node is {said[:1].lower()}{said[1:]}")
+    if last.get("type") != "Warning" or last.get("reason") == "FailedScheduling":
+        return Obstacle(f"the pod is starting on {quoted(pod['spec']['nodeName'])}")
+    text = f"the node cannot start the pod: {said}"
+    if re.search("no runtime for|RuntimeHandler .* not supported|unknown runtime", said):
+        fix = "Choose nodes that have kubernetes.runtime_class, with kubernetes.node_selector"
+        return Obstacle(text, fix, is_final=True)
+    return Obstacle(text)
+
+
+def _failed_pull(image: str, said: str, events: Sequence[ApiObject]) -> Obstacle:
+    # While it backs off, an older kubelet gives the cause only in an event.
+    causes = (quoted(event.get("message")) for event in reversed(events))
+    if said.startswith("Back-off") and "ErrImagePull" not in said:
+        said = next((text for text in causes if text.startswith("Failed to pull")), said)
+    text = f"the node cannot pull {quoted(image)}: {said}"
+    return Obstacle(text, _PULL_FIX, is_final=not _BUSY_REGISTRY.search(said))
+
+
+def end_reason(pod: ApiObject) -> str | None:
+    """Returns why the pod or one of its containers has ended, or None if they all live."""
+    status = pod.get("status", {})
+    said = quoted(status.get("message", ""))
+    if status.get("reason") == "Evicted":
+        fix = ". Raise kubernetes.storage" if re.search("(?i)ephemeral|emptydir", said) else ""
+        return f"the pod was evicted: {said}{fix}"
+    ended = [
+        (each["name"], state)
+        for each in containers(pod)
+        if (state := each["state"].get("terminated"))
+        and (state.get("exitCode") or each in status.get("containerStatuses", ()))
+    ]
+    if any(state.get("reason") == "OOMKilled" for _, state in ended):
+        return "the pod ran out of memory. Give it more with --memory"
+    is_deleted, has_failed = "deletionTimestamp" in pod["metadata"], status.get("phase") == "Failed"
+    disruption = _condition(pod, "DisruptionTarget")
+    if disruption.get("status") == "True" and (is_deleted or has_failed or ended):
+        return _DISRUPTIONS.get(disruption.get("reason", ""), "the pod was evicted")
+    if is_deleted:
+        return _DELETED
+    if has_failed and said:
+        return f"the pod was ended by its node: {said}"
+    # A container that failed says more than one that followed it.
+    for name, state in sorted(ended, key=lambda each: not each[1].get("exitCode")):
+        detail = f": {quoted(state['message'])}" if state.get("message") else ""
+        code = quoted(state.get("exitCode"))
+        return f"the pod's container {quoted(name)} ended with code {code}{detail}"
+    return "the pod has ended" if status.get("phase") in ("Failed", "Succeeded") else None
+
+
+def reason_it_went(events: Sequence[ApiObject]) -> str:
+    """Returns why a pod that no longer exists was deleted."""
+    for event in events:
+        if reason := _DISRUPTION_EVENTS.get(event.get("reason", "")):
+            return _DISRUPTIONS[reason]
+    return _DELETED
+
+
+def _condition(pod: ApiObject, kind: str) -> ApiObject:
+    conditions: list[ApiObject] = pod.get("status", {}).get("conditions", [])
+    return {each["type"]: each for each in conditions}.get(kind, {})
