@@ -131,6 +131,8 @@ class Attachment:
                     self._notify(frame.question)
                 case messages.RequestsWaiting() if self._screen:
                     self._screen.set_title(notifications.title(frame.destinations, self._hotkey))
+                case protocol.Disconnected() | protocol.Reconnected():
+                    self._tell_of_connection(is_lost=isinstance(frame, protocol.Disconnected))
                 case messages.ZoneSlowToStop():
                     self._slow_zones.append(frame.zone)
                 case messages.RunEnded():
@@ -174,6 +176,18 @@ class Attachment:
     @property
     def _hotkey(self) -> str | None:
         return keys.DASHBOARD if self._screen and self._screen.has_keyboard else None
+
+    def _tell_of_connection(self, *, is_lost: bool) -> None:
+        text = notifications.CONNECTION_LOST if is_lost else notifications.CONNECTION_BACK
+        if not self._screen:
+            self._end_the_line()
+            self._pass_on("stderr", f"crenel: {text}\n".encode())
+            return
+        is_unseen = is_lost and self._screen.modes.full_screen
+        self._screen.set_title("[!] Connection lost: reconnecting" * is_lost)
+        self._screen.interject(notifications.announcement(text) * is_unseen, f"crenel: {text}")
+        if not (is_lost or self._job.line_mode):  # The lines stand within what it had drawn.
+            self._job.redraw(force=True)
 
     def _notify(self, question: Question) -> None:
         how = notifications.how_to_answer(question, self._run_id, self._hotkey)

@@ -10,13 +10,14 @@ from ..util import paths
 
 _FILE = "activity.json"
 
-type LiveState = Literal["working", "approval", "waiting"]
+type LiveState = Literal["working", "approval", "waiting", "reconnecting"]
 type ActivityState = LiveState | Literal["review", "ended", "failed", "crashed"]
 
 STATE_WORDS: dict[ActivityState, str] = {
     "working": "working",
     "approval": "waiting for approval",
     "waiting": "waiting for you",
+    "reconnecting": "reconnecting",
     "review": "changes to review",
     "ended": "ended",
     "failed": "failed",

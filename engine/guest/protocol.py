@@ -346,7 +346,7 @@ class LineMode(Message):
     on: bool
 
 
-# The host's end of a relay that reconnects sends these.
+# These pass between the supervisor and the host's end of a relay that reconnects.
 
 
 class Connected(Message):
@@ -360,6 +360,14 @@ class Disconnected(Message):
 
 
 class Reconnected(Message): ...
+
+
+class Interrupted(Message):
+    """Says that the user wants the command to stop. If that cannot reach it, the run ends."""
+
+
+class EndRelay(Message):
+    """Ends the sandbox, and leaves its helper running."""
 
 
 # These pass only between the two ends of the relay.

@@ -116,6 +116,14 @@ class OutOfMemory(RunEvent, name="run.out_of_memory", source="backend", level="e
     limit_bytes: int
 
 
+class ConnectionLost(RunEvent, name="run.connection_lost", level="warn", entry="run"):
+    reason: str
+
+
+class ConnectionBack(RunEvent, name="run.connection_back", entry="run"):
+    duration_ms: int
+
+
 class TimedOut(RunEvent, name="run.timed_out", level="error", entry="run"):
     timeout_s: float
 

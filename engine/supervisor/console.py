@@ -31,6 +31,8 @@ UNSENT_LIMIT = 1 << 20
 STOP_NOTICE_DELAY = 0.03
 # No event tells of a change of a terminal's mode. Most come with output, and this finds the rest.
 MODE_POLL = 0.1
+# Ctrl-C as a terminal sends it: plainly, by kitty's protocol, and by xterm's `modifyOtherKeys`.
+_CTRL_C = (b"\x03", b"\x1b[99;5u", b"\x1b[27;5;99~")
 
 
 class Console:
@@ -68,6 +70,7 @@ class Console:
         self.on_keys: Callable[[], None] = lambda: None
         self.on_drawn: Callable[[bytes], None] = lambda _: None
         self._requests_frame = messages.pack(messages.RequestsWaiting(destinations=[]))
+        self._outage_frame = b""
         init.subscribe(protocol.Stopped, self._stopped)
         init.subscribe(protocol.Reading, lambda report: self._send(messages.pack(report)))
         init.subscribe(protocol.LineMode, lambda report: self._set_mode(report.on))
@@ -103,7 +106,7 @@ class Console:
         writer.transport.set_write_buffer_limits(high=UNSENT_LIMIT // 2)
         writer.write(messages.pack(messages.Attached(terminal=self._terminal_stream)))
         writer.writelines([*self._backlog, self._mode_frame(), messages.pack(messages.CaughtUp())])
-        writer.write(self._requests_frame)
+        writer.write(self._requests_frame + self._outage_frame)
         self._clients[writer] = person
         try:
             while await reader.read(1):
@@ -118,6 +121,8 @@ class Console:
         with suppress(OSError):  # The command has closed its input.
             while data := await reader.read(READ_SIZE):
                 self.on_keys()
+                if keys and self._relay and any(key in data for key in _CTRL_C):
+                    self._relay.note_interrupt()
                 async with self._typing[fd]:
                     await self._write(fd, data)
         if then_close:
@@ -146,6 +151,10 @@ class Console:
 
     def tell_of_slow_stop(self, zone: str) -> None:
         self._send(messages.pack(messages.ZoneSlowToStop(zone=zone)))
+
+    def tell_of_connection(self, notice: protocol.Disconnected | protocol.Reconnected) -> None:
+        self._send(frame := messages.pack(notice))
+        self._outage_frame = frame if isinstance(notice, protocol.Disconnected) else b""
 
     def show_requests(self, destinations: list[str]) -> None:
         frame = messages.pack(messages.RequestsWaiting(destinations=destinations))

@@ -4,6 +4,7 @@ import asyncio
 import socket
 from collections import OrderedDict, deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from ..guest import protocol
@@ -18,6 +19,7 @@ from .channel_reader import ChannelReader
 GRACE = 5
 # More messages than the channel holds, so reading this many reaches any that was sent already.
 _AHEAD = 16384
+_ENDING_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGKILL")
 
 type HostPort = tuple[str, int]
 type RedirectEntry = tuple[HostPort | None, Cause | None]
@@ -64,9 +66,17 @@ class InitClient:
 
     def tell(self, request: Message) -> bool:
         """Sends a request if the command is running, and returns whether it is."""
+        if isinstance(request, protocol.SendSignal) and request.name in _ENDING_SIGNALS:
+            self.note_interrupt()
         if is_running := self.is_running:
             self._send(request)
         return is_running
+
+    def note_interrupt(self) -> None:
+        """Keeps a relay from waiting for a lost connection, even once the command has ended."""
+        if self._reader.started:
+            with suppress(OSError):  # A back end may have closed the channel since.
+                self._send(protocol.Interrupted())
 
     def stop(self, first: str = "SIGTERM", grace: float = GRACE) -> None:
         self.tell(protocol.SendSignal(name=first))

@@ -16,6 +16,7 @@ from .denials import DenialRecorder
 from .exec_server import ExecServer
 from .hints.collector import Hints
 from .init_client import InitClient
+from .outages import OutageRecorder
 from .port_forward import PortForwarder, PublishedPorts
 from .processes import ProcessRecorder
 from .proxy_listener import ProxyListener
@@ -61,6 +62,7 @@ class SupervisedSandbox:
         self.init = init = InitClient(sandbox.init.channel)
         self.processes = processes = ProcessRecorder(recorder, self.span.id, init)
         self.denials = denials = DenialRecorder(settings, sandbox, recorder, processes, init)
+        self.outages = OutageRecorder(recorder, init)
         self.ports = PortForwarder(ports, recorder, init)
         self.execs = ExecServer(recorder, init, processes, str(sandbox.cwd))
         published = self.ports.published

@@ -70,6 +70,7 @@ class Supervisor:
             settings, recorder, main.init, main.console, main.proxy.in_flight
         )
         self._control.activity, activity.on_change = activity.record, self._control.changed
+        main.outages.on_change = activity.connection_changed
         main.tool_listener = self._workspace
         main.on_models = lambda models: activity.follow(models.turns)
         main.processes.on_start = activity.process_started

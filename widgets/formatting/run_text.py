@@ -20,6 +20,7 @@ _LOOKS: dict[ActivityState, tuple[str, str]] = {
     "working": ("●", "green"),
     "approval": ("◆", "bold yellow"),
     "waiting": ("❯", "bold cyan"),
+    "reconnecting": ("↻", "yellow"),
     "review": ("±", "bold magenta"),
     "ended": ("✓", MUTED),
     "failed": ("✗", "red"),

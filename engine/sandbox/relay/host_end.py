@@ -20,7 +20,7 @@ from .socket_adapters import Receipt
 # Seconds. A sandbox that outlasts SIGKILL for this long is in a VM that is paused or hangs.
 KILL_TIMEOUT = 10
 # Bytes that are kept of the sandbox's error output. Enough for a traceback.
-STDERR_LIMIT = 4096
+_STDERR_LIMIT = 4096
 
 _NOT_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 _CLOSED = "the sandbox was killed from outside, or the connection to its engine was lost"
@@ -54,7 +54,11 @@ class HostEnd(Mux):
         with suppress(EOFError, OSError):
             while True:
                 self.run_once()
+        signal.alarm(0)
         self._report_end()
+
+    def _keep_stderr(self, text: bytes) -> None:
+        self._stderr[:] = (self._stderr + text)[-_STDERR_LIMIT:]
 
     def _report_end(self) -> None:
         complaint = self._stderr.decode(errors="replace").strip()
@@ -161,17 +165,16 @@ class HostEnd(Mux):
 
     def _read_supervisor(self) -> None:
         while self._supervisor.ready():
-            request = self._supervisor.receive()
-            if isinstance(request, Receipt):
-                self._reports.taken()
-                continue
-            if isinstance(request, protocol.SendSignal) and request.name == "SIGKILL":
-                self._limit_wait_for_end()
-            self.send_message(request)
+            self._handle_request(self._supervisor.receive())
 
-    def _limit_wait_for_end(self) -> None:
-        signal.signal(signal.SIGALRM, self._give_up)
-        signal.alarm(signal.alarm(0) or KILL_TIMEOUT)
+    def _handle_request(self, request: channel.Message) -> None:
+        if isinstance(request, Receipt):
+            self._reports.taken()
+            return
+        if isinstance(request, protocol.SendSignal) and request.name == "SIGKILL":
+            signal.signal(signal.SIGALRM, self._give_up)
+            signal.alarm(signal.alarm(0) or KILL_TIMEOUT)
+        self.send_message(request)
 
     def _give_up(self, *_: object) -> None:
         self._stderr[:] = _SILENT.encode()

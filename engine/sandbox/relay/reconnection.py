@@ -26,6 +26,9 @@ _LEAST_DELAY, _MOST_DELAY = 0.05, 5
 _REFUSAL_PATIENCE, _START_PATIENCE = 5, 60
 # Seconds for which what has already arrived from a lost pod is offered to its reader.
 _DRAIN_TIME = 5
+# Seconds for which a lost connection may come back after the user has asked for a stop.
+_STOP_PATIENCE = 3
+_STOPPED = "the run was stopped while its pod could not be reached. The pod ends by itself"
 
 # This runs for each connection. It reads the greeting and any code, hands its stdin and stdout to
 # `guest.stream_server`, and stays until that closes them, since an exec's streams end with it.
@@ -81,7 +84,7 @@ class _GivenUp(Exception):
 
 
 class Reconnector:
-    """Runs the stream in a thread. The other threads only read its attributes and `give_up`."""
+    """Runs the stream in a thread. Others may read its attributes, and make it give up."""
 
     def __init__(
         self,
@@ -95,8 +98,6 @@ class Reconnector:
         self._numbers = itertools.count(1)
         self.failure: str | None = None
         """Why the stream has ended for good."""
-        self.is_down = threading.Event()
-        self.is_down.set()
         self.is_finished = threading.Event()
         """Is set once the stream has ended, or no local socket has any more to send."""
 
@@ -124,6 +125,15 @@ class Reconnector:
                 each.shutdown(socket.SHUT_RDWR)
         self.is_finished.set()
 
+    def give_up_unless_heard(self) -> None:
+        """Waits for the pod's next sign of life, and gives up if the connection is lost first."""
+        heard_at = self._stream.heard_at
+        time.sleep(_STOP_PATIENCE)
+        while self._stream.heard_at == heard_at and self._stream.is_resumed:
+            time.sleep(_LEAST_DELAY)
+        if self._stream.heard_at == heard_at:
+            self.give_up(_STOPPED)
+
     def _run_until_lost(self) -> str:
         try:
             while True:
@@ -131,7 +141,6 @@ class Reconnector:
                 if self._stream.has_sent_all:
                     self.is_finished.set()
         except OSError as error:
-            self.is_down.set()
             return _described(error)
 
     def _connect_first(self) -> None:
@@ -170,7 +179,6 @@ class Reconnector:
                 self._stream.run_once(self._settings.patience)
         except OSError as error:
             return error
-        self.is_down.clear()
         return None
 
     def _pause(self, began: float) -> None:

@@ -9,7 +9,7 @@ import socket
 from contextlib import suppress
 from functools import partial
 
-from ...guest.protocol import Connected
+from ...guest.protocol import Connected, EndRelay
 from ...guest.resumable import socket_pair
 from ...process import spawn
 from ..transport import InitConnection
@@ -71,10 +71,11 @@ class RemoteLink:
         return self.channel.handshake(timeout=None)
 
     def stop(self) -> None:
-        """Ends the sandbox. The pod is deleted once `files` is closed too."""
+        """Ends the sandbox. The helper and `files` go on, and `channel` brings no more."""
         if self._process:
             with suppress(OSError):
-                self.channel.socket.shutdown(socket.SHUT_RDWR)
+                self.channel.socket.shutdown(socket.SHUT_RD)
+                self.channel.send(EndRelay())
 
     def close(self) -> None:
         """Ends the host's end, and leaves the pod to the caller."""

@@ -4,24 +4,22 @@ The process outlasts the sandbox, so that the last changes can come back. If the
 killed, it ends the sandbox at once, and deletes the pod when the monitor is done with it.
 """
 
-import select
 import socket
 import threading
-import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from ...guest import protocol
 from ...guest.channel import Failed, Message, MessageChannel
 from ...guest.mux import READ
 from ...guest.resumable import socket_pair
-from .host_end import KILL_TIMEOUT, STDERR_LIMIT, HostEnd
+from .host_end import HostEnd
 from .reconnection import Peer, Reconnector, StreamSettings
 
 # Seconds that a kubelet may take to report why a container has ended.
 _REASON_DELAY = 10
 _ENDED = "the sandbox's container has ended, and the cluster gives no reason"
-_STOPPED = "the run was stopped while its pod could not be reached. The pod ends by itself"
-_SILENT = "the sandbox did not end when it was killed"
+_SILENT = "the sandbox was to be killed, and its pod does not answer"
 
 
 def serve(peer: Peer, settings: StreamSettings, files: int, supervisor: MessageChannel) -> None:
@@ -37,22 +35,22 @@ class RemoteEnd(HostEnd):
         self._peer = peer
         self._notices, notifier = map(MessageChannel, socket.socketpair())
         sockets = carried_errors, carried_relay, files
-        self._stream = Reconnector(peer, settings, sockets, notifier.send)
+        self._stream = Reconnector(peer, settings, sockets, notifier.send_unless_gone)
         self._errors.shutdown(socket.SHUT_WR)
-        self._has_connected = self._has_launched = self._is_ending = False
+        self._has_connected = self._has_launched = self._has_ended = False
         self._outage: protocol.Disconnected | None = None
-        self._failure: str | None = None
+        self._after_interrupt: threading.Thread | None = None
         self.urgent[self._notices.socket] = self._read_notices
         self.watch(self._notices.socket, READ, lambda _: self._read_notices())
         self.watch(self._errors, READ, lambda _: self._read_errors())
 
     def serve(self, first: bytes) -> None:
-        threading.Thread(target=self._stream.run, daemon=True).start()
+        _in_thread(self._stream.run)
         super().serve(first)
         with suppress(EOFError, OSError):
-            while select.select([self._supervisor.socket], [], []):
-                self._read_supervisor()
-        self._limit_wait_for_end()
+            self._notices.socket.close()
+            while True:
+                self._handle_request(self._supervisor.receive())
         self._stream.is_finished.wait()
         self._peer.end()
 
@@ -80,10 +78,26 @@ class RemoteEnd(HostEnd):
         with suppress(BlockingIOError):
             if not (text := self._errors.recv(1 << 16, socket.MSG_DONTWAIT)):
                 self.forget(self._errors)
-            self._stderr += text
-            del self._stderr[:-STDERR_LIMIT]
+            self._keep_stderr(text)
+
+    def _handle_request(self, request: Message) -> None:
+        if isinstance(request, protocol.Interrupted):
+            if not (self._after_interrupt and self._after_interrupt.is_alive()):
+                self._after_interrupt = _in_thread(self._stream.give_up_unless_heard)
+        elif self._has_ended:
+            return
+        elif isinstance(request, protocol.EndRelay):
+            self._init_has_gone = True
+            raise EOFError
+        else:
+            super()._handle_request(request)
+
+    def _give_up(self, *_: object) -> None:
+        self._stderr[:] = _SILENT.encode()
+        raise EOFError
 
     def _report_end(self) -> None:
+        self._has_ended = True
         self._connection.close()
         with suppress(EOFError, OSError):
             self._read_supervisor()  # Raises if nobody is left to tell.
@@ -93,21 +107,10 @@ class RemoteEnd(HostEnd):
 
     def _why_ended(self) -> str:
         self._read_errors()
-        complaint = self._stderr.decode(errors="replace").strip()
-        known = self._stream.failure or self._failure or complaint
+        known = self._stream.failure or self._stderr.decode(errors="replace").strip()
         return known or self._peer.why_gone(_REASON_DELAY) or _ENDED
 
-    def _limit_wait_for_end(self) -> None:
-        if not self._is_ending:
-            self._is_ending = True
-            threading.Thread(target=self._give_up_when_due, daemon=True).start()
 
-    def _give_up_when_due(self) -> None:
-        """Ends the relay after a while. The files go on only for as long as they are connected."""
-        time.sleep(KILL_TIMEOUT)
-        if not self._stream.is_down.is_set() and not self._init_has_gone:
-            self._failure = _SILENT
-            with suppress(OSError):
-                self._connection.shutdown(socket.SHUT_RDWR)
-        self._stream.is_down.wait()
-        self._stream.give_up(_STOPPED)
+def _in_thread(work: Callable[[], None]) -> threading.Thread:
+    (thread := threading.Thread(target=work, daemon=True)).start()
+    return thread

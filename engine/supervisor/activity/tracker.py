@@ -11,7 +11,7 @@ from ...config.settings import Settings
 from ...control import activity
 from ...control.activity import ActivityRecord, ActivityState, LiveState
 from ...control.messages import Question, destination_of
-from ...guest.protocol import ExecStarted, Terminal
+from ...guest.protocol import Disconnected, ExecStarted, Reconnected, Terminal
 from ...model.cause import Cause
 from ...model.mount import Mount
 from ...record.events import RunEvent, StepTaken
@@ -61,7 +61,7 @@ class ActivityTracker:
         self._keys = 0
         self._told_at: tuple[int, int] | None = None
         """The counts of model calls and keys when the user was last told that the command waits."""
-        self._is_over = False
+        self._is_over = self._is_disconnected = False
         self._notifier = None
         if settings.notify:
             from .notifier import Notifier
@@ -121,6 +121,11 @@ class ActivityTracker:
         self._lines.add(step)
         self._report_soon()
 
+    def connection_changed(self, notice: Disconnected | Reconnected) -> None:
+        self._is_disconnected = isinstance(notice, Disconnected)
+        self._console.tell_of_connection(notice)
+        self._settle()
+
     def asked(self, question: Question) -> None:
         self._questions[question["id"]] = question
         self._settle()
@@ -171,6 +176,8 @@ class ActivityTracker:
         """Reports a new state at once. A wait that a request only interrupted is no new need."""
         is_waiting = self._watch and self._watch.is_waiting
         state: LiveState = "approval" if self._questions else "waiting" if is_waiting else "working"
+        if self._is_disconnected and not self._questions:
+            state = "reconnecting"
         if self._is_over:
             return
         self._console.show_requests([*map(destination_of, self._questions.values())])

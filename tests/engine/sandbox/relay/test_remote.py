@@ -9,8 +9,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from crenel.engine.guest.protocol import SendSignal
-from crenel.engine.sandbox.relay import reconnection, remote_end
+from crenel.engine.guest.protocol import Interrupted
+from crenel.engine.sandbox.relay import reconnection
 from crenel.engine.sandbox.relay.remote import RemoteLink
 from crenel.engine.util.errors import CrenelError
 from support.fixtures import eventually
@@ -20,10 +20,10 @@ from support.local_pod import ENTRY, LocalPod, code_with_echo
 @pytest.fixture
 def linked(tmp_path, monkeypatch):
     monkeypatch.setattr(reconnection, "zipped_code", code_with_echo)
-    monkeypatch.setattr(remote_end, "KILL_TIMEOUT", 0.1)
+    monkeypatch.setattr(reconnection, "_STOP_PATIENCE", 0.1)
     made = []
 
-    def start(patience=40, pod_class=LocalPod):
+    def start(patience=24, pod_class=LocalPod):
         link, pod = RemoteLink(ENTRY, patience), pod_class(tmp_path)
         helper = subprocess.Popen([sys.executable, *link.command[1:]])
         made.append(run := SimpleNamespace(link=link, pod=pod, helper=helper))
@@ -60,6 +60,7 @@ def test_a_transfer_goes_on_after_an_outage_and_an_abandoned_pod_is_deleted(link
         run.link.stop()
         run.link.files.sendall(b"the last step")
         assert echo.read(13) == b"the last step" and not run.pod.deleted.exists()
+    run.link.channel.socket.close()
     run.link.files.close()
     eventually(run.pod.deleted.exists)
 
@@ -73,7 +74,7 @@ def test_a_pod_that_is_gone_ends_the_link_with_the_reason(linked):
 
 def test_a_stop_during_an_outage_ends_the_link(linked):
     cut(run := linked())
-    run.link.channel.send(SendSignal(name="SIGKILL"))
+    run.link.channel.send(Interrupted())
     assert "stopped while its pod could not be reached" in run.link.channel.receive().error
     assert run.link.files.recv(1) == b""
 
