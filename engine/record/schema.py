@@ -1,4 +1,4 @@
-"""Declares the shapes of a run's files. `docs/reference/record.md` describes them for users."""
+"""Declares the shapes of a run's files, which `docs/reference/record-format.md` describes."""
 
 from typing import Any, Literal, NotRequired, TypedDict
 

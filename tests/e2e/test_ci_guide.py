@@ -12,7 +12,7 @@ from support.backends import need
 from support.ci_job import API_KEY, GUIDE, CiJob
 from support.model_server import ModelServer, Reply
 
-SUMMARY_PAGE = GUIDE.parents[1] / "reference/ci.md"
+SUMMARY_PAGE = GUIDE.parents[1] / "reference/record-format.md"
 ASKED = {"model": "claude-sonnet-4-5", "messages": [{"role": "user", "content": "Fix the tests"}]}
 
 
