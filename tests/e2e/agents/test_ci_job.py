@@ -1,4 +1,4 @@
-"""The job in docs/reference/ci.md, with the real Claude Code."""
+"""The job in docs/guides/ci.md, with the real Claude Code."""
 
 import json
 
