@@ -480,6 +480,9 @@ class SecretsLimited(RunEvent, name="diag.secrets_limited", level="warn"):
 class CheckpointsLimited(RunEvent, name="diag.checkpoints_limited", level="warn"): ...
 
 
+class TransferLimited(RunEvent, name="diag.transfer_limited", level="warn"): ...
+
+
 class WorkspaceUnfinished(RunEvent, name="diag.workspace_unfinished", level="error"): ...
 
 

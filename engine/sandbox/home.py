@@ -49,8 +49,12 @@ def outermost_in_home(targets: Iterable[Path]) -> list[Path]:
 class SandboxHome:
     """Makes places for a run, and takes back those of earlier runs once no other run is live."""
 
-    def __init__(self, folder: Path, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, folder: Path, say: Callable[[str], None], lasting: Path | None = None
+    ) -> None:
         self.folder, self._say = folder, say
+        self.lasting = lasting or folder
+        """The home of which `folder` is a copy for one run, or else `folder` itself."""
         self.path = guest_paths.HOME
         """Where the sandbox has it."""
         self._list = folder.with_name("home-places")
@@ -92,6 +96,12 @@ class SandboxHome:
         with paths.locked(self._list):
             if self._join():
                 work()
+
+    def leave(self) -> None:
+        """Marks the home as no longer in use by this run."""
+        if self._in_use is not None:
+            os.close(self._in_use)
+            self._in_use = None
 
     def add_setting(self, name: str, text: bytes, *, last: bool = False) -> None:
         """Appends a paragraph to a file that lacks it, or with `last` does not end in it.

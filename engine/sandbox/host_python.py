@@ -49,5 +49,10 @@ def host_python() -> tuple[list[str], list[Mount]]:
     return [*loader, _inside(python), *_FLAGS], mounts
 
 
+def belongs_to_init(target: Path) -> bool:
+    """Says whether a mount shows init's code, or the host's Python that runs it."""
+    return target.is_relative_to(guest_paths.HOST) or target.is_relative_to(guest_paths.CODE)
+
+
 def _inside(path: Path) -> str:
     return f"{guest_paths.HOST}{path}"

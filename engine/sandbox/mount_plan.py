@@ -86,6 +86,23 @@ def plan(
     return [mount for target, mount in sorted(by_target.items()) if not _below(target, masked)]
 
 
+def with_masks(
+    mounts: list[Mount], live: Path, *, hidden: Iterable[Path], denied: Iterable[Path]
+) -> list[Mount]:
+    """Returns planned mounts with further paths of the host masked wherever they are shown."""
+    masks, refusing = _masks(live, mode=paths.PRIVATE), _masks(live / "refusing", mode=0)
+    wanted = {path: masks[path.is_dir()] for path in hidden}
+    wanted |= {path: refusing[path.is_dir()] for path in denied}
+    added = {mask.target: mask for mask in _hide(wanted, mounts)}
+    by_target = {mount.target: mount for mount in mounts} | added
+    return [mount for target, mount in sorted(by_target.items()) if not _below(target, added)]
+
+
+def mask_sources(live: Path) -> list[Path]:
+    """Returns the empty files and folders that masks show."""
+    return [*_masks(live, paths.PRIVATE).values(), *_masks(live / "refusing", 0).values()]
+
+
 def empty_folder(live: Path) -> Path:
     return _masks(live, mode=paths.PRIVATE)[True]
 

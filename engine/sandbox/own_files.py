@@ -63,7 +63,7 @@ class OwnFiles:
         given = {mount.target for mount in zone_layout.host_folders(settings)}
         files |= {at: text for at, text in backend.files.items() if given.isdisjoint(at.parents)}
         # The same for all runs that share a home, and unrelated to the host's.
-        machine_id = hashlib.sha256(bytes(self._home.folder)).hexdigest()[:32]
+        machine_id = hashlib.sha256(bytes(self._home.lasting)).hexdigest()[:32]
         files |= {Path("/etc/machine-id"): f"{machine_id}\n", **settings.files}
         if self._git_helpers and not backend.image:
             # Git reads this one under `env -i` too. An image has its own, which must stay.

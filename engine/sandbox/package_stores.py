@@ -37,8 +37,12 @@ def prepare(
     is_there = os.path.isdir(store) and store.resolve() == store
     if any(not (at.read_only and at.source == at.target and is_there) for at in around):
         return variables, []
-    own = paths.make_private(home.folder.with_name("pnpm-store"))
-    return variables, [Mount(own, store, read_only=False)]
+    return variables, [Mount(paths.make_private(own(home)), store, read_only=False)]
+
+
+def own(home: SandboxHome) -> Path:
+    """Returns the host's folder that holds the store of the runs that share a home."""
+    return home.lasting.with_name("pnpm-store")
 
 
 def _host_store(workspace: Path) -> Path:

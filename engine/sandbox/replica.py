@@ -12,10 +12,10 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..model import guest_paths
 from ..model.mount import Mount
 from ..util.errors import CrenelError
 from ..workspace.messages import ReplicatedTree
+from .host_python import belongs_to_init
 
 type _Sender = Callable[[list[ReplicatedTree], socket.socket], None]
 
@@ -91,11 +91,6 @@ class Replica:
             if step in self._covered:
                 break
         return source
-
-
-def belongs_to_init(target: Path) -> bool:
-    """Says whether a mount shows init's code, or the host's Python that runs it."""
-    return target.is_relative_to(guest_paths.HOST) or target.is_relative_to(guest_paths.CODE)
 
 
 def _covered(mounts: Sequence[Mount]) -> dict[Path, int]:

@@ -24,7 +24,7 @@ from . import (
     own_settings,
     zone_layout,
 )
-from .backends.base import Backend, BackendUnavailable
+from .backends.base import Backend, BackendUnavailable, NotShared
 from .case_aliases import CaseAliasMounts
 from .copy_paths import WorkspacePaths
 from .environment import environment, proxy_variables
@@ -35,6 +35,8 @@ from .mount_checks import check_data
 from .own_files import OwnFiles
 
 if TYPE_CHECKING:
+    from ..workspace.messages import SendTrees
+    from ..workspace.replicated.home import RunHome
     from .zone_data import DataSet
 
 
@@ -52,8 +54,12 @@ class Sandbox:
         progress: Callable[[str], None],
         git: Callable[[], GitMounts],
         authority: Callable[[], bytes],
+        send_trees: "Callable[[SendTrees], None]",
     ) -> None:
-        """`git` and `authority` wait for the private git directories and the run's certificate."""
+        """`git` and `authority` wait for the private git directories and the run's certificate.
+
+        `send_trees` has the monitor send the files of a sandbox that shares no disk with the host.
+        """
         self.began = self._launched_at = time.time()
         self.settings, self._run_id = settings, run_id
         self.zone = zone = zone_layout.zone_name(settings)
@@ -63,6 +69,7 @@ class Sandbox:
         self.notes: list[str] = []
         """Lines for the banner."""
         self._git, self._authority = cache(git), authority
+        self._send_trees = send_trees
         self._live = zone_layout.live_folder(settings, run_id)
         self._candidates = backends.candidates(settings)
         self._failed: list[str] = []
@@ -77,6 +84,8 @@ class Sandbox:
 
             kept_in = fresh_homes_dir() / (settings.home_id or run_id)
         self.home = kept_in / "home" if settings.fresh_home or zone else settings.project.home
+        self.has_own_home = False
+        """Whether `home` is a copy for this run alone, which is merged back at its end."""
         self._home = SandboxHome(self.home, self.say)
         self._files = OwnFiles(settings, self._live, self._home)
         self._data: DataSet | None = None
@@ -101,6 +110,8 @@ class Sandbox:
             self._start()
         except BackendUnavailable as error:
             self._try_next(error)
+        except NotShared as error:
+            self._start_replicated(error)
 
     def connect(self) -> None:
         """Waits until init is ready for the command."""
@@ -110,6 +121,9 @@ class Sandbox:
             self._connect()
         except BackendUnavailable as error:
             self._try_next(error)
+            self.connect()
+        except NotShared as error:
+            self._start_replicated(error)
             self.connect()
 
     def launch(self, terminal: Terminal | None) -> Launched:
@@ -171,21 +185,37 @@ class Sandbox:
         later = [*dropwhile(lambda name: name != failed.name, LOCAL_BACKENDS)][1:]
         raise CrenelError(f"{error}\nOr use --backend {later[0]}" if later else str(error))
 
+    def _start_replicated(self, error: NotShared) -> None:
+        """Starts again with the files sent to the back end, which has turned out not to see them."""
+        self.backend.remove()
+        if not (self.settings.isolate or self.zone):
+            raise CrenelError(
+                f"{error}, so nothing was run. Add --isolate to send it a copy, or share that "
+                "folder with the engine's VM or machine, at the same path"
+            )
+        self.notes.append(f"{error}, so the sandbox's files are sent to it")
+        self.backend = self._new_backend()
+        self.backend.replicates = True
+        self.start()
+
     def _start(self) -> None:
-        settings, backend, files = self.settings, self.backend, self._files
+        settings, backend = self.settings, self.backend
+        if backend.replicates:
+            from . import replica_plan
+
+            replica_plan.check(settings)
         backend.prepare()
         self.command = zone_layout.command_line(settings, backend.defaults)
         if not self.command:
             fix = "Give it a `command`" if self.zone else "Try `crenel run -- COMMAND`"
             raise CrenelError(f"no command was given. {fix}")
         self._init_command, own = init_command()
+        run_home = None
         if settings.isolate and not self.zone:
-            from .copy_overlay import CopyOverlay
-
             self._git()  # Only then is the copy in its place.
-            backend.overlay = CopyOverlay(self._paths.files, self.backend_name, self.say)
-            backend.overlay.copy_what_is_named(settings)
-            backend.overlay.copy_what_zones_see(settings.zones)
+            self._fit_overlay()
+            run_home = self._take_own_home()
+        files = self._files
         own += files.prepare(backend)
         if self.zone and settings.data:
             self._data = self._data or self._claim_data(self.zone)
@@ -199,11 +229,56 @@ class Sandbox:
         )
         if backend.may_cache_files:
             self._complete_files()
-        self._aliases = CaseAliasMounts(self.mounts, self._git())
-        backend.start(self._init_command, self._aliases.mounts(), self._live, self._home)
+        if backend.replicates:
+            self._plan_replica()
+        # A volume's file system tells upper from lower case, whatever the host's does.
+        self._aliases = CaseAliasMounts([] if backend.replicates else self.mounts, self._git())
+        backend.start(
+            self._init_command, self._aliases.mounts() or self.mounts, self._live, self._home
+        )
         nss_truststore.register(self._home)
         make_folders(self.home, own_settings.SHARED_FOLDERS)
         self._home.if_alone(self._lookups({guest_paths.host_home(): self.home}).forget)
+        if run_home:
+            run_home.begin()
+
+    def _fit_overlay(self) -> None:
+        from .copy_overlay import CopyOverlay
+
+        overlay = CopyOverlay(self._paths.files, self.backend_name, self.say)
+        if self.backend.replicates:
+            return overlay.copy_whole(overlay.layers, "the sandbox's files are sent to it")
+        overlay.copy_what_is_named(self.settings)
+        overlay.copy_what_zones_see(self.settings.zones)
+        self.backend.overlay = overlay
+        return None
+
+    def _take_own_home(self) -> "RunHome | None":
+        """Gives a run a copy of its home, if that is sent away or must have a kept database."""
+        from ..workspace.isolated.copies import kept_databases
+
+        settings, home_id = self.settings, self.settings.home_id
+        if not (self.backend.replicates or (home_id and kept_databases(home_id).exists())):
+            return None
+        from ..workspace.replicated.home import RunHome
+        from .replica_plan import denied_in_home
+
+        run_home, lasting = RunHome(self._run_id), self._home.lasting
+        self._home.leave()
+        self.notes += run_home.fill(lasting, home_id or self._run_id, denied_in_home(settings))
+        self.home, self.has_own_home = run_home.files, True
+        self._home = SandboxHome(self.home, self.say, lasting)
+        self._files = OwnFiles(settings, self._live, self._home)
+        return run_home
+
+    def _plan_replica(self) -> None:
+        from .replica_plan import ReplicaPlan
+
+        plan = ReplicaPlan(
+            self.settings, self.mounts, self._live, self._paths, self._git().git_dirs
+        )
+        self.mounts, self.backend.replica = plan.mounts, plan.replica(self._home, self._send_trees)
+        self.notes += plan.notes
 
     def _claim_data(self, zone: str) -> "DataSet":
         from .zone_data import claim

@@ -26,6 +26,8 @@ SUMMARY_LIMIT = 20
 WARNING_LIMIT = 1000
 # A step names this many tool calls at most.
 _NAMED = 16
+# Seconds after a failed transfer for the sandbox to report the cause, such as its eviction.
+_CAUSE_WITHIN = 3
 
 
 class MonitorClient:
@@ -37,6 +39,8 @@ class MonitorClient:
         self.files: dict[str, int] = {}
         """How many the run created, changed and deleted, once it is closed."""
         self.summary: list[str] = []
+        self.transfer_error: str | None = None
+        """What did not come back from a sandbox on another machine, and why."""
         self.on_step: Callable[[StepTaken], None] = lambda _step: None
         self._monitor, self._channel = monitor, monitor.channel
         self._recorder, self._fail_run = recorder, fail_run
@@ -48,7 +52,9 @@ class MonitorClient:
         self._failure: str | None = None
         self._warnings: dict[str, None] = {}
         self._warning_count = 0
-        self._catch_up = SecretCatchUp(monitor.channel, monitor.ready.fds)
+        self._catch_up = SecretCatchUp(
+            monitor.channel, monitor.ready.fds, always=monitor.has_replica
+        )
         self._sightings = Sightings(History(recorder.run_id))
         self._searching: asyncio.Task[None] | None = None
         self._has_new_step = False
@@ -122,6 +128,9 @@ class MonitorClient:
                 self._monitor.secret_files.add(report.paths)
             case messages.SecretFilesReported():
                 self._catch_up.answered()
+            case messages.TransferFailed():
+                self.transfer_error = report.error
+                asyncio.get_running_loop().call_later(_CAUSE_WITHIN, self._fail_run, report.error)
             case Failed():
                 self._fail(report.error)
             case messages.WorkspaceFinished():

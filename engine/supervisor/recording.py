@@ -50,7 +50,7 @@ def open_record(
     }
     if settings.isolate:
         metadata["copy_id"] = settings.copy_id or run_id
-        if settings.fresh_home:
+        if settings.fresh_home or sandbox.has_own_home:
             metadata["home_id"] = settings.home_id or run_id
     if not settings.conversation:
         metadata["conversation"] = False

@@ -12,9 +12,12 @@ from ..workspace.messages import ReportSecretFiles
 class SecretCatchUp:
     """Asks the monitor only if it has news, and has at most one question out at a time."""
 
-    def __init__(self, channel: MessageChannel, news: list[int]) -> None:
-        """Takes the descriptors that come with `FirstCheckpointTaken`."""
-        self._channel, self._news = channel, news
+    def __init__(self, channel: MessageChannel, news: list[int], *, always: bool) -> None:
+        """Takes the descriptors that come with `FirstCheckpointTaken`.
+
+        With `always` it asks in any case, since they tell nothing of writes on another machine.
+        """
+        self._channel, self._news, self._always = channel, news, always
         self._poll = select.poll()
         # They are checked in this order, which is the one in which news passes through them.
         for fd in news:
@@ -24,7 +27,7 @@ class SecretCatchUp:
 
     def wait(self) -> Awaitable[None] | None:
         """Returns what to wait for, or None if the monitor has nothing to tell."""
-        if not self._news or not (self._poll.poll(0) or self._channel.ready()):
+        if not self._news or not (self._always or self._poll.poll(0) or self._channel.ready()):
             return None
         # An answer that is under way may be older than the caller's file.
         self._next = answer = self._next or asyncio.get_running_loop().create_future()

@@ -63,7 +63,9 @@ def main(
         git = cache(monitor.git_mounts)
         for each in all_settings:
             sandboxes.append(
-                sandboxing.Sandbox(each, run_id, say, git, lambda: keys().authority_pem)
+                sandboxing.Sandbox(
+                    each, run_id, say, git, lambda: keys().authority_pem, monitor.send_trees
+                )
             )
         sandbox = sandboxes[0]
         start, connect = sandbox.start, sandbox.connect
@@ -98,6 +100,8 @@ def main(
         credentials, redactor = preflight.preflight(
             [*zip(all_settings, sandboxes, strict=True)], fetched, say, attended=bool(terminal)
         )
+        if any(each.backend.replicates for each in sandboxes):
+            monitor.send_homes()
         report = monitor.early_events.append
         monitor.read_secret_files(SecretFiles(monitor.workspace, redactor.known, report))
         notes = [*preflight.secrets_note(redactor.known), *notes]
@@ -123,7 +127,8 @@ def _overlay_backend(settings: Settings) -> str:
     from ..sandbox.backends import candidates
 
     is_shared = any(zone.workspace != "none" for zone in settings.zones)
-    return "" if is_shared else candidates(settings)[0].name
+    first = candidates(settings)[0]
+    return "" if is_shared or first.remote else first.name
 
 
 def _explained(error: BaseException) -> str:

@@ -98,7 +98,7 @@ class Supervisor:
         except Exception as error:
             reason = str(error) if isinstance(error, CrenelError) else repr(error)
             self._recorder.event(events.RunFailed(msg=reason))
-            self._main.sandbox.backend.remove()
+            self._main.sandbox.backend.stop()
             self._owner.send(Failed(error=reason))
             await self._finish(None, reason)
         else:
@@ -154,10 +154,15 @@ class Supervisor:
             self._activity.stop()
             await main.close()
             if self._settings.limits:  # Its cgroup outlives init.
-                main.sandbox.backend.remove()
+                main.sandbox.backend.stop()
             warnings = await self._zones.stop(code) if self._zones else []
             spending = await run.meter.close() if run.meter else None
             warnings += await self._workspace.close()
+            if main.sandbox.backend.replicates:  # Its volume had to last until now.
+                main.sandbox.backend.remove()
+            if lost := self._workspace.transfer_error:
+                recorder.event(events.RunFailed(msg=lost))
+                error = f"{error}\n{lost}" if error and error != lost else lost
             warnings += map(recorder.redactor.text, await self._activity.close())
             outcome = run_summary(run, self._workspace, error, warnings, failed=code != 0)
             self._control.close()

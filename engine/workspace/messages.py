@@ -38,14 +38,32 @@ class ReplicatedTree(Message):
     """The paths in it that are sent as empty and never come back, each with its type and mode."""
 
 
+class Denials(Message):
+    """Says which paths of the user's folders the `fs deny` rules cover."""
+
+    expressions: list[str]
+    """Each matches the start of a covered path with `/` appended, even one that no file has now."""
+    bases: list[str]
+    """The paths at or below which those can match."""
+    paths: list[str]
+    """The files and folders that are covered now, under each of their names."""
+
+
 class SendTrees(Handover):
     """Brings the stream to the file server of a sandbox that shares no disk with the host."""
 
+    zone: str
+    """It is empty for the command's own sandbox."""
     trees: list[ReplicatedTree]
+    denials: Denials
+
+
+class SendHomes(Message):
+    """Asks for the settings and logins to follow that were put into the homes meanwhile."""
 
 
 class TreesSent(Message):
-    pass
+    """Answers either of the two requests above."""
 
 
 class CommandStarting(Handover):
@@ -75,6 +93,12 @@ class SecretFilesChanged(Message):
 
 class SecretFilesReported(Message):
     pass
+
+
+class TransferFailed(Message):
+    """Says that changes in the sandbox cannot be brought back, so the run must end as failed."""
+
+    error: str
 
 
 class SandboxEnded(Message):

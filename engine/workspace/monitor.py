@@ -32,6 +32,7 @@ from .schedule import SETTLED, Schedule
 
 if TYPE_CHECKING:
     from .isolated.preparation import ClaimedCopy
+    from .replicated.session import Replication, ZoneReplica
 
 # All in seconds. Notices gather for this long before they are read; longer if they keep coming.
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.005, 0.1
@@ -44,6 +45,7 @@ SAMPLE_DELAY = 0.02
 # After a killed supervisor, init has this long to end, and the kernel then to kill the rest.
 INIT_ENDS_WITHIN, REST_ENDS_WITHIN = 60, 0.5
 
+_SENDING = messages.SendTrees, messages.SendHomes
 _FEW_WATCHES = (
     "some folders have no inotify watch, so each checkpoint looks at all their files. "
     "Raise fs.inotify.max_user_watches and max_user_instances if that is slow"
@@ -74,6 +76,9 @@ class Monitor:
             from .shared import SharedWorkspace
 
             self._workspace = SharedWorkspace(settings.project, *parts)
+        self._replica: Replication | None = None
+        """The way to the command's sandbox, if that shares no disk with the host."""
+        self._zones: dict[str, ZoneReplica] = {}
         self._reading, self._begin_reading = os.pipe()
         self._schedule = Schedule()
         self._open_tools: list[ToolCall] = []
@@ -106,7 +111,8 @@ class Monitor:
         gc.freeze()
         gc.enable()
         try:
-            starting = self._channel.receive()
+            while isinstance(starting := self._channel.receive(), _SENDING):
+                self._send_trees(starting)
         except EOFError:
             if not paths.run_dir(self._folder.run_id).exists():
                 raise
@@ -121,6 +127,20 @@ class Monitor:
             last = self._open_tools
         self._end(last)
 
+    def _send_trees(self, request: messages.SendTrees | messages.SendHomes) -> None:
+        from .isolated.workspace import IsolatedWorkspace
+        from .replicated.session import Replication, ZoneReplica
+
+        if isinstance(request, messages.SendHomes):
+            for each in filter(None, (self._replica, *self._zones.values())):
+                each.push_home()
+        elif request.zone:
+            self._zones[request.zone] = ZoneReplica(request, self._folder.run_id, self._send)
+        else:
+            assert isinstance(self._workspace, IsolatedWorkspace)
+            self._replica = Replication(request, self._workspace, self._folder.run_id, self._send)
+        self._send(messages.TreesSent())
+
     def _serve(self) -> list[ToolCall]:
         """Serves requests until the sandbox has gone. Returns the tool calls of its last step."""
         while True:
@@ -129,15 +149,26 @@ class Monitor:
                 case messages.ToolCallsOpen():
                     self._open_tools, self._is_agent = _tool_calls(request.tool_calls), True
                 case messages.TakeCheckpoint():
-                    self._checkpoint(_tool_calls(request.tool_calls))
-                    self._send(messages.CheckpointTaken())
+                    if self._catch_up():
+                        self._checkpoint(_tool_calls(request.tool_calls))
+                        self._send(messages.CheckpointTaken())
                 case messages.ReportSecretFiles():
-                    self._read_notices()
-                    self._send(messages.SecretFilesReported())
+                    if self._catch_up():
+                        self._read_notices()
+                        self._send(messages.SecretFilesReported())
                 case messages.SandboxEnded():
                     return _tool_calls(request.tool_calls)
                 case _:
                     unexpected(request)
+
+    def _catch_up(self) -> bool:
+        """Brings a replica's changes back. If it cannot, the run ends and what waits never goes on."""
+        if self._replica and (error := self._replica.pull()):
+            self._send(
+                messages.TransferFailed(error=f"its changes cannot be brought back: {error}")
+            )
+            return False
+        return True
 
     def _wait_for_inits(self, inits: list[socket.socket]) -> None:
         """Waits for each sandbox's end. Init ends when it is hung up on, and then hangs up too."""
@@ -152,6 +183,8 @@ class Monitor:
     def _end(self, tool_calls: list[ToolCall]) -> None:
         workspace = self._workspace
         self._check_still_there()
+        if self._replica:
+            self._replica.finish()
         expected = bool(tool_calls) or not self._is_agent
         try:
             workspace.finish(tool_calls, self._heard_until, expected=expected)
@@ -180,7 +213,8 @@ class Monitor:
             listened = self._notifier.fds if self._read_at == math.inf else ()
             asked_at = time.time()
             wait = max(0, min(deadline, due) - time.monotonic())
-            ready = select.select([awaited, *listened], [], [], wait)[0]
+            remote = self._replica.fds if self._replica else ()
+            ready = select.select([awaited, *listened, *remote], [], [], wait)[0]
             if any(fd in ready for fd in listened):
                 self._read_at = time.monotonic() + self._pause
             elif listened:
@@ -190,6 +224,9 @@ class Monitor:
 
     def _do_what_is_due(self) -> float:
         """Does the periodic work whose time has come, and returns when more is due."""
+        if self._replica and time.monotonic() >= self._replica.due():
+            self._replica.pull()
+            self._read_notices()
         if time.monotonic() >= self._read_at:
             self._read_notices()
         if time.monotonic() >= self._sample_at:
@@ -204,11 +241,13 @@ class Monitor:
             with self._tried_again_later():
                 checkpointer.take_outside(fresh)
         if time.monotonic() >= self._schedule.due(tool_is_open=bool(self._open_tools)):
+            if self._replica:
+                self._replica.pull()
             self._checkpoint(self._open_tools)
         step_at = self._schedule.due(tool_is_open=bool(self._open_tools))
-        return min(
-            self._read_at, self._sample_at, self._sync_at, self._poll_at, self._outside_at, step_at
-        )
+        pull_at = self._replica.due() if self._replica else math.inf
+        periodic = self._read_at, self._sample_at, self._sync_at, self._poll_at, self._outside_at
+        return min(*periodic, step_at, pull_at)
 
     def _read_notices(self) -> None:
         began, tree = time.monotonic(), self._workspace.tree
@@ -218,6 +257,8 @@ class Monitor:
         changed = tree.read_events()
         self._report_secret_files()
         os.read(self._reading, 1)
+        if self._replica:
+            self._replica.push({str(tree.root)} if tree.overflowed else changed)
         self._note(changed, since)
         if tree.repositories - known:
             self._workspace.check_repositories()
@@ -245,10 +286,16 @@ class Monitor:
         self._folder.touch()
         began = time.process_time()
         self._workspace.check_repositories()
-        if self._workspace.sync_git():
+        if self._sync_git():
             self._schedule.changed(set(), time.monotonic())
         rest = SYNC_REST * (time.process_time() - began)
         self._sync_at = time.monotonic() + min(max(rest, SHORTEST_SYNC), LONGEST_SYNC)
+
+    def _sync_git(self) -> bool:
+        has_changed = self._workspace.sync_git()
+        if self._replica:
+            self._replica.push_git()
+        return has_changed
 
     def _poll(self) -> None:
         began, tree = time.process_time(), self._workspace.tree
@@ -262,7 +309,7 @@ class Monitor:
 
     def _checkpoint(self, tool_calls: list[ToolCall]) -> None:
         self._check_still_there()
-        self._workspace.sync_git()
+        self._sync_git()
         self._read_notices()
         expected = bool(tool_calls) or not self._is_agent
         changed = set[str]()

@@ -16,7 +16,7 @@ from ..process.spawn import StartProgress, expect, unexpected
 from ..record.events import RunEvent
 from ..util import paths
 from ..util.errors import CrenelError
-from .messages import FirstCheckpointTaken, GitPrepared
+from .messages import FirstCheckpointTaken, GitPrepared, SendHomes, SendTrees, TreesSent
 
 if TYPE_CHECKING:
     from .secrets.secret_files import SecretFiles
@@ -38,6 +38,8 @@ class MonitorProcess:
 
     ready: FirstCheckpointTaken
     secret_files: "SecretFiles"
+    has_replica = False
+    """Whether the command writes elsewhere, so that only the monitor can tell what has changed."""
 
     def __init__(
         self, pid: int, channel: MessageChannel, workspace: Path, say: Callable[[str], None]
@@ -56,6 +58,17 @@ class MonitorProcess:
         """Waits for the first checkpoint, and returns lines for the banner."""
         self.ready = expect(self.channel, FirstCheckpointTaken, LOST, self._meanwhile)
         return self.ready.notes
+
+    def send_trees(self, request: SendTrees) -> None:
+        """Has the monitor fill a sandbox's volume, and waits. Call it once the monitor is ready."""
+        self.channel.hand_over(request)
+        self.has_replica |= not request.zone
+        expect(self.channel, TreesSent, LOST, self._meanwhile)
+
+    def send_homes(self) -> None:
+        """Has the monitor send what was put into the homes since `send_trees`, and waits."""
+        self.channel.send(SendHomes())
+        expect(self.channel, TreesSent, LOST, self._meanwhile)
 
     def read_secret_files(self, files: "SecretFiles") -> None:
         """Reads the files of secrets that the workspace has at the start."""

@@ -43,6 +43,8 @@ class PrivateFolder:
         self.run_id = run_id
         self.path = paths.private_dir(run_id)
         self.git, self.guard = self.path / "git", self.path / "guard"
+        self.home = self.path / "home"
+        """Where a run has a home of its own, which is merged into the project's at the end."""
         self._lock: int | None = None
 
     @classmethod

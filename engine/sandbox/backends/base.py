@@ -25,6 +25,10 @@ class BackendUnavailable(CrenelError):
     """This back end does not work on this machine, though another may."""
 
 
+class NotShared(CrenelError):
+    """The back end does not see one of the host's folders. It can work with `replicates` set."""
+
+
 class TrialRun(NamedTuple):
     """Says how `crenel doctor` can try a back end."""
 

@@ -171,6 +171,11 @@ def fresh_homes_dir() -> Path:
     return paths.state_dir() / "fresh-homes"
 
 
+def kept_databases(home_id: str) -> Path:
+    """Returns the folder of the databases that a run could not give back to the project's home."""
+    return fresh_homes_dir() / home_id / "databases"
+
+
 def all_copies(folder: Path | None = None) -> list[WorkspaceCopy]:
     """Lists the copies that belong to runs, or else those in `folder`."""
     folder = folder or copies_dir()

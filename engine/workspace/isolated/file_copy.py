@@ -19,7 +19,7 @@ _PIECE = 1 << 20
 _TRIES = 3
 
 
-def copy_file(name: str, source: int, target: int) -> os.stat_result:
+def copy_file(name: str, source: int, target: int, new_name: str = "") -> os.stat_result:
     """Makes a file with the content, mode and times of the one in `source`. It follows no link.
 
     Returns the original's state from before it was read. The name must be free in `target`.
@@ -29,11 +29,11 @@ def copy_file(name: str, source: int, target: int) -> os.stat_result:
         if not stat.S_ISREG(found.st_mode):
             raise FileNotFoundError(errno.ENOENT, "No longer a file", name)
         while True:
-            _copy(old, found, name, target)
+            _copy(old, found, new_name or name, target)
             after, tries = os.fstat(old), tries - 1
             if after.st_ctime_ns == found.st_ctime_ns or not tries:
                 return found
-            os.unlink(name, dir_fd=target)
+            os.unlink(new_name or name, dir_fd=target)
             found = after
 
 

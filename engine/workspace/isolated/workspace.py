@@ -19,6 +19,7 @@ from ..attribution.sandbox_activity import SandboxActivity
 from ..checkpoints.changes import ToolCall, Window
 from ..checkpoints.save_files import link_file
 from ..checkpoints.store import Store
+from ..exclusions import is_in_rebuildable
 from ..git.directory import Directory
 from ..git.isolated.session import IsolatedGit
 from ..monitor_process import GitMounts
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 
 
 class IsolatedWorkspace(MonitoredWorkspace):
-    _git: IsolatedGit
+    git: IsolatedGit
 
     def __init__(
         self,
@@ -70,7 +71,7 @@ class IsolatedWorkspace(MonitoredWorkspace):
         if self._touched is not None:
             targets = (mount.target.parent for mount in (*git.mounts, *mounted))
             self._touched.update(relative(targets, origin, top=True))
-        self._git = git
+        self.git = git
         self.notes += git.notes
         return GitMounts(git.mounts, git.git_dirs, git.system_config)
 
@@ -87,15 +88,23 @@ class IsolatedWorkspace(MonitoredWorkspace):
         self._folder.begin(RunInfo(str(self.root), inode, left_out(settings), origin))
 
     def take_over(self, since: float) -> None:
-        self._git = IsolatedGit.reopen(self._copy.git, self._report)
+        self.git = IsolatedGit.reopen(self._copy.git, self._report)
         super().take_over(since)
 
     def note(self, changed: set[str], heard: Window) -> set[str]:
         """Leaves out the files that Crenel put in the place of layers as the sandbox started."""
         return super().note(self._overlay.without_flattening(changed, self.began), heard)
 
+    def coverage(self) -> tuple[list[str], list[str]]:
+        """Returns the folders that checkpoints cover despite their names, and those left out."""
+        covered = self._snapshot.folders if self._snapshot else ()
+        tracked = {path for path in covered if is_in_rebuildable(path)}
+        tracked.update(self._mirror.tracked if self._mirror else ())
+        info = self._folder.info()
+        return sorted(tracked), (info and info.excluded) or []
+
     def sync_git(self) -> bool:
-        return self._add_git_changes(self._git.sync())
+        return self._add_git_changes(self.git.sync())
 
     def check_repositories(self) -> None:
         """Does nothing, since the host's git never enters the copy."""
@@ -105,6 +114,10 @@ class IsolatedWorkspace(MonitoredWorkspace):
 
         A copy in which no change is found gets recycled, so this relies on no event.
         """
+        if self._folder.home.exists():
+            from ..replicated.home import RunHome
+
+            RunHome(self._folder.run_id).merge_back()
         self.tree.overflowed = True
         info = self._folder.info()
         left = (f"{self.root}/{path}" for path in (info and info.excluded) or ())
@@ -116,9 +129,9 @@ class IsolatedWorkspace(MonitoredWorkspace):
 
     def _finish_git(self) -> None:
         try:
-            self._add_git_changes(self._git.finish())
+            self._add_git_changes(self.git.finish())
         finally:
-            self._add_git_changes(self._git.take_changes())
+            self._add_git_changes(self.git.take_changes())
 
     def _attributor(self, pending: "ChangedPaths", store: Store) -> "Attributor":
         from .attribution import CopyAttributor

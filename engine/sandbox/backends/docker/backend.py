@@ -16,17 +16,20 @@ from ....model.mount import Mount
 from ....util import paths
 from ....util.errors import CrenelError
 from ...home import SandboxHome
+from ...host_python import belongs_to_init
 from ...transport import HandshakeError, InitConnection
 from ...zone_layout import host_name, zone_name
 from .. import image_config
 from ..base import Backend, ImageJob, NoTrialRun, TrialRun
 from . import checks, engine, images
+from .attached import attach
 from .direct import CHANNEL, DirectRoute, bind
 from .engine import LABEL, ZONE_LABEL, explained, find_engine
 from .host_config import host_config
 
 if TYPE_CHECKING:
     from ...zone_data import DataSet
+    from .files_volume import FilesVolume
     from .relayed import RelayedRoute
 
 # Any user may listen on any port, and `localhost` includes ::1.
@@ -43,6 +46,7 @@ class Docker(Backend):
     _container: str | None = None
     _route: "DirectRoute | RelayedRoute | None" = None
     _data: "DataSet | None" = None
+    _volume: "FilesVolume | None" = None
 
     @cached_property
     def _engine(self) -> tuple[Any, bool]:
@@ -58,7 +62,8 @@ class Docker(Backend):
         self._api, self._may_be_local = self._engine
         self._zone = zone = zone_name(self._settings)
         self._labels = {LABEL: self._run_id} | ({ZONE_LABEL: zone} if zone else {})
-        stem = "-".join(filter(None, ("crenel", self._run_id[:12], zone)))
+        sent = "sent" * self.replicates  # The engine may still be removing a first attempt.
+        stem = "-".join(filter(None, ("crenel", self._run_id[:12], zone, sent)))
         self._names = (f"{stem}-{attempt}" for attempt in count(1))
         self._filled = False
         self._sysctls = [name for name in _SYSCTLS if not self._may_be_local or _has_sysctl(name)]
@@ -80,7 +85,7 @@ class Docker(Backend):
 
     def start(self, init: list[str], mounts: list[Mount], live: Path, home: SandboxHome) -> None:
         self._link_in_home(home)
-        python = [mount for mount in mounts if _belongs_to_init(mount.target)]
+        python = [mount for mount in mounts if belongs_to_init(mount.target)]
         self._shared = [mount for mount in mounts if mount not in python]
         self._python = init[: init.index("-c")]
         self._direct = partial(DirectRoute, init, python, live)
@@ -90,14 +95,16 @@ class Docker(Backend):
 
             layers = layers_in_the_way(self.overlay, self._settings.project.workspace, self._shared)
             self.overlay.copy_whole(layers, "Docker cannot mount a part of an overlay")
-        if self._may_be_local:
-            self._try(self._direct())
-        else:
-            # Tells the orphan clean-up that there may be a container.
-            (live / CHANNEL.name).touch()
-            self._try(self._relay())
+        if self._may_be_local and not self.replicates:
+            return self._try(self._direct())
+        # Tells the orphan clean-up that there may be a container.
+        (live / CHANNEL.name).touch()
+        return self._start_helper(live) if self.replicates else self._try(self._relay())
 
     def connect(self) -> InitConnection:
+        if self._volume and not self._route:
+            self._shared = self._volume.fill(self.replica)
+            self._try(self._relay())
         assert self._route
         self._starter.shutdown()
         with explained(_NO_START):
@@ -111,19 +118,24 @@ class Docker(Backend):
         except HandshakeError as failure:
             self._try(self._next_route(str(failure) or "it gave no answer", exited=True))
             return self.connect()
-        checks.check_mounts(connection.channel, self._binds(), same_kernel=not connection.relayed)
+        if not self.replicates:
+            same_kernel = not connection.relayed
+            checks.check_mounts(connection.channel, self._binds(), same_kernel=same_kernel)
         checks.check_limits(connection.channel, self._settings)
         return connection
 
-    def remove(self) -> None:
+    def stop(self) -> None:
         if self._route:
             self._route.close()
-        if self._container:
-            # The engine also removes it by itself, as soon as init has gone.
-            timeout, self._api.timeout = self._api.timeout, REMOVE_TIMEOUT
-            with suppress(DockerException, RequestException):
-                self._api.remove_container(self._container, force=True, v=True)
-            self._api.timeout, self._container = timeout, None
+        self._remove_container(self._container)
+        self._container = None
+
+    def remove(self) -> None:
+        self.stop()
+        if self._volume:
+            self._volume.close()
+            self._remove_container(self._volume.container)
+            self._volume = None
 
     @staticmethod
     def remove_orphans(run_id: str) -> None:
@@ -138,6 +150,24 @@ class Docker(Backend):
         # An engine in a VM must see the state folder, and need not see /tmp.
         within = paths.nearest_writable(paths.state_dir())
         return TrialRun([f"--image={image[0]}"], f"a container of {image[1]}", within)
+
+    def _remove_container(self, container: str | None) -> None:
+        """Asks for what the engine also does by itself, as soon as the container has ended."""
+        if container:
+            timeout, self._api.timeout = self._api.timeout, REMOVE_TIMEOUT
+            with suppress(DockerException, RequestException):
+                self._api.remove_container(container, force=True, v=True)
+            self._api.timeout = timeout
+
+    def _start_helper(self, live: Path) -> None:
+        from .files_volume import FilesVolume
+        from .relayed import obtain_image
+
+        self._volume, self._why_relayed = FilesVolume(), "this engine shares no folders"
+        with explained("the helper container does not start"):
+            wanted = self._settings.relay_image
+            image = obtain_image(self._api, wanted, self._trusted, self._progress)
+            self._volume.start(self._api, image, f"{next(self._names)}-files", self._labels, live)
 
     def _zone_volumes(self) -> list[Any]:
         """Lists a zone's volumes in `volumes`, and returns the mounts of those that last."""
@@ -170,9 +200,9 @@ class Docker(Backend):
 
     def _next_route(self, complaint: str, *, exited: bool) -> "DirectRoute | RelayedRoute":
         """Returns a route that may work after this failure. Raises if none will."""
-        self.remove()
+        self.stop()
         assert self._route
-        if missing := checks.missing_mount(complaint, self._shared):
+        if not self.replicates and (missing := checks.missing_mount(complaint, self._shared)):
             raise missing
         if self.overlay and not exited and "upperdir=" in complaint:
             self.overlay.refused(complaint.rpartition(": ")[2])
@@ -218,9 +248,7 @@ class Docker(Backend):
             use_config_proxy=False,
             host_config=host_config(self._api, self._settings, mounts, self._sysctls),
         )["Id"]
-        # With no detach keys, no bytes of the stream are taken for them.
-        streams = {"stream": 1, "stdout": 1, "stderr": 1, "stdin": +route.relayed, "detachKeys": ""}
-        route.attached(self._api.attach_socket(container, params=streams))
+        route.attached(attach(self._api, container, stdin=route.relayed))
         # The engine takes long over this, and the supervisor has imports to do meanwhile.
         self._starter = ThreadPoolExecutor(1)
         self._started = self._starter.submit(self._start_in_engine, container)
@@ -236,10 +264,6 @@ class Docker(Backend):
         """Returns the shared mounts, less the workspace if an overlay takes its place."""
         replaced = self._settings.project.workspace if self.overlay else None
         return [mount for mount in self._shared if mount.target != replaced]
-
-
-def _belongs_to_init(target: Path) -> bool:
-    return target.is_relative_to(guest_paths.HOST) or target.is_relative_to(guest_paths.CODE)
 
 
 def _has_sysctl(name: str) -> bool:

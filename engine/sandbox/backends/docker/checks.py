@@ -14,6 +14,7 @@ from ....guest.channel import MessageChannel
 from ....model.mount import Mount
 from ....util.errors import CrenelError
 from ...transport import inspect
+from ..base import NotShared
 
 # In the words of Docker, Docker Desktop and Podman.
 _LACKS = "(?m)does not exist: (/host_mnt)?{0}$|path {0} is not shared|statfs {0}: no such"
@@ -22,7 +23,7 @@ _LACKS = "(?m)does not exist: (/host_mnt)?{0}$|path {0} is not shared|statfs {0}
 _ROUNDING = 1.001
 
 
-def missing_mount(complaint: str, mounts: Sequence[Mount]) -> CrenelError | None:
+def missing_mount(complaint: str, mounts: Sequence[Mount]) -> NotShared | None:
     """Returns an error if the engine says that it lacks the source of one of the mounts."""
     named = (
         mount.source
@@ -32,15 +33,12 @@ def missing_mount(complaint: str, mounts: Sequence[Mount]) -> CrenelError | None
     return next(map(_not_shared, named), None)
 
 
-def _not_shared(path: Path) -> CrenelError:
-    return CrenelError(
-        f"the Docker engine does not see this machine's {path}, so nothing was run. Share that "
-        "folder with the engine's VM or machine, at the same path"
-    )
+def _not_shared(path: Path) -> NotShared:
+    return NotShared(f"the Docker engine does not see this machine's {path}")
 
 
 def check_mounts(init: MessageChannel, mounts: Sequence[Mount], *, same_kernel: bool) -> None:
-    """Raises CrenelError unless each mount shows the host's own folder.
+    """Raises NotShared unless each mount shows the host's own folder.
 
     On one kernel, inode numbers prove it. Otherwise a folder must show what is put into it.
     """

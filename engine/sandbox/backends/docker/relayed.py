@@ -7,9 +7,6 @@ same command line starts either.
 import hashlib
 import os
 import signal
-import socket
-import struct
-import sys
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,7 +14,6 @@ from typing import Any
 from docker import types
 
 from ....guest import python_copy
-from ....guest.channel import take_frames
 from ....model import guest_paths
 from ....model.trusted_exec import TrustedExecutables
 from ....process import spawn
@@ -28,28 +24,30 @@ from ...relay.host_end import HostEnd
 from ...relay.socket_adapters import RelayChannel
 from ...transport import InitConnection
 from . import images
+from .attached import socket_of, take_output
 from .engine import VOLUME_LABEL
 
 # Copying and compiling the standard library takes seconds, even in a small VM.
 FILL_TIMEOUT = 300
 
-# Init's code is the first thing that is sent, so the engine need not see Crenel's installation.
 _BOOT = """\
 import os, sys
 with open(os.open("/dev/shm", os.O_TMPFILE | os.O_RDWR, 0o600), "wb") as code:
-    code.write(sys.stdin.buffer.read({size})); code.flush()
+    while left := {size} - code.tell():
+        code.write(os.read(0, left) or sys.exit("the code was cut short"))
+    code.flush()
     sys.path.append(f"/proc/self/fd/{{code.fileno()}}")
-    import guest.relay
+    import {module}
     sys.path.pop()
-guest.relay.main()"""
+{then}"""
 
-# Seconds between probes, so that an engine that left the network is missed within minutes.
-KEEPALIVE = 15
-_IDLE = socket.TCP_KEEPALIVE if sys.platform == "darwin" else socket.TCP_KEEPIDLE
-# How an engine frames a container's output: which stream, and the size.
-_OUTPUT_HEADER, _STDERR = struct.Struct("!B3xI"), 2
-# Enough for a traceback.
-_STDERR_LIMIT = 4096
+
+def boot_code(size: int, module: str, then: str) -> str:
+    """Returns a program that reads `zipped_code` from its input, imports a module, and goes on.
+
+    So the engine need not see Crenel's installation.
+    """
+    return _BOOT.format(size=size, module=module, then=then)
 
 
 class _AttachedEnd(HostEnd):
@@ -59,10 +57,7 @@ class _AttachedEnd(HostEnd):
 
     def read(self) -> bytes:
         self._framed.extend(super().read())
-        frames = [*take_frames(self._framed, _OUTPUT_HEADER)]
-        self._stderr += b"".join(part for (which,), part in frames if which == _STDERR)
-        del self._stderr[:-_STDERR_LIMIT]
-        return b"".join(part for (which,), part in frames if which != _STDERR)
+        return take_output(self._framed, self._stderr)
 
 
 class RelayedRoute:
@@ -85,15 +80,15 @@ class RelayedRoute:
         digest = hashlib.sha256(repr((self._image, self._fill)).encode()).hexdigest()
         self._volume = f"crenel-python-{digest[:12]}"
         self._code = zipped_code()
-        self.command = [*python, "-c", _BOOT.format(size=len(self._code))]
+        self.command = [
+            *python,
+            "-c",
+            boot_code(len(self._code), "guest.relay", "guest.relay.main()"),
+        ]
         self.mounts = [self._mount()]
 
     def attached(self, output: Any) -> None:
-        stream: socket.socket = getattr(output, "_sock", output)
-        if stream.family != socket.AF_UNIX:
-            stream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            for option in (_IDLE, socket.TCP_KEEPINTVL):
-                stream.setsockopt(socket.IPPROTO_TCP, option, KEEPALIVE)
+        stream = socket_of(output)
         # It is a fork on macOS too, since a TLS connection cannot be handed to a new interpreter.
         self._host_end, channel = spawn.with_channel(
             spawn.fork,
@@ -130,12 +125,7 @@ class RelayedRoute:
         trusted: TrustedExecutables,
         progress: images.PullProgress,
     ) -> None:
-        try:
-            images.find_or_pull(api, self._image, trusted, progress)
-        except CrenelError as error:
-            cause = str(error).partition("\n")[0]
-            fix = "Let the engine pull it, or name a copy as relay_image in config.yaml"
-            raise CrenelError(f"this engine needs the relay, and {cause}\n{fix}") from None
+        obtain_image(api, self._image, trusted, progress)
         container = api.create_container(
             self._image,
             entrypoint=["python3", "-I", "-S"],
@@ -158,3 +148,16 @@ class RelayedRoute:
                 raise CrenelError(f"cannot copy Python from {self._image}: {said}")
         finally:
             api.remove_container(container, force=True, v=True)
+
+
+def obtain_image(
+    api: Any, image: str | None, trusted: TrustedExecutables, progress: images.PullProgress
+) -> str:
+    """Pulls the relay's image if the engine lacks it, and returns its name."""
+    try:
+        images.find_or_pull(api, image or IMAGE, trusted, progress)
+    except CrenelError as error:
+        cause = str(error).partition("\n")[0]
+        fix = "Let the engine pull it, or name a copy as relay_image in config.yaml"
+        raise CrenelError(f"this engine needs the relay, and {cause}\n{fix}") from None
+    return image or IMAGE

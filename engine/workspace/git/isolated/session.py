@@ -1,7 +1,7 @@
 """Starts, syncs and finishes git for the runs of one isolated copy."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ....model.mount import Mount
@@ -21,7 +21,7 @@ from ..sync.state import SavedWorkspace
 from ..sync.workspace_sync import WorkspaceSync
 from ..user_setup.settings import user_setup
 from . import pins
-from .mirror import START, SavedMirrors
+from .mirror import START, Mirror, SavedMirrors
 
 
 class IsolatedGit:
@@ -100,6 +100,26 @@ class IsolatedGit:
     def take_changes(self) -> list[GitChange]:
         return self._sync.take_changes()
 
+    def repositories(self) -> Iterator[tuple[Mirror, Path, Path]]:
+        """Yields each mirror, with the git program and the private directory that go with it."""
+        for mirror, sync in zip(self._saved.mirrors, self._sync.syncs, strict=True):
+            yield mirror, sync.host.git().program, sync.saved.private_dir.path
+
+    def replicate(self) -> None:
+        """Notes that the sandbox has only copies of the private directories. See `take_sent`."""
+        for sync in self._mirrored():
+            sync.is_replicated = True
+
+    def take_sent(self) -> bool:
+        """Returns whether a sync has written to a replicated directory since the last call."""
+        sent = [sync for sync in self._mirrored() if sync.has_sent]
+        for sync in sent:
+            sync.has_sent = False
+        return bool(sent)
+
+    def _mirrored(self) -> "list[MirroredRepository]":
+        return [sync for sync in self._sync.syncs if isinstance(sync, MirroredRepository)]
+
     def _add_user_setup(self) -> None:
         setup, folder = user_setup(self._saved.workspace), self._sync.folder / "named"
         paths.remove_tree(folder)
@@ -111,6 +131,14 @@ class IsolatedGit:
 
 class MirroredRepository(RepositorySync):
     """Syncs one private git directory with its mirror."""
+
+    is_replicated = has_sent = False
+
+    def _send(self) -> None:
+        """Packs the refs of a replica only when it must, as git's locks do not reach there."""
+        if not self.is_replicated or self.saved.outgoing:
+            self.has_sent = True
+            super()._send()
 
     def sync_worktrees(self, pointers: dict[Path, Path] | None = None) -> None:
         """Leaves a worktree that the sandbox adds in the copy. Its branch is synced as any is."""

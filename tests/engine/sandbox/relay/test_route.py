@@ -65,6 +65,7 @@ def test_a_workspace_that_the_engine_lacks_stops_the_run(
     result = sandboxed("touch ran")
     assert result.returncode == 125
     assert f"does not see this machine's {workspace}, so nothing was run" in result.stderr
+    assert "Add --isolate" in result.stderr
     assert os.listdir(workspace) == ["notes"] and not (other / "ran").exists()
     assert not [*crenel_home.glob("runs/*"), *crenel_home.glob("live/*")]
 
