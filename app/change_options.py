@@ -19,7 +19,9 @@ from .output import add_run_argument
 def add_run_and_paths(parser: ArgumentParser) -> None:
     """Adds `RUN`, `--all` and `-- PATH...`. Call it after the command's own options."""
     add_run_argument(parser, "the newest in this project")
-    parser.add_argument("--all", action="store_true", help="include the changes from outside")
+    parser.add_argument(
+        "--all", action="store_true", help="include changes made outside the sandbox"
+    )
     add_paths(parser)
 
 

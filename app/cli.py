@@ -13,7 +13,7 @@ from typing import NoReturn, cast
 from ..engine.process.imports import frozen_imports
 from ..engine.util import paths
 from ..engine.util.errors import CrenelError
-from .commands.registry import COMMANDS, DASHBOARD, Command
+from .commands.registry import COMMANDS, DASHBOARD, GROUPS, Command
 from .messages import say
 
 
@@ -110,10 +110,13 @@ def parser_for(name: str, command: Command) -> argparse.ArgumentParser:
 
 
 def _listing(name: str) -> str | None:
-    """Returns the help's list of the commands whose names begin with `name`."""
-    rows = [
-        f"  {words:<16}{command.summary}"
-        for words, command in COMMANDS.items()
-        if f"crenel {words}".startswith(f"{name} ")
-    ]
-    return "\n".join(["commands:", *rows]) if rows else None
+    """Returns the help's list of the commands whose names begin with `name`, by task."""
+    sections: list[str] = []
+    for heading, group in GROUPS.items():
+        if rows := [
+            f"  {words:<16}{command.summary}"
+            for words, command in group.items()
+            if f"crenel {words}".startswith(f"{name} ")
+        ]:
+            sections.append("\n".join([f"{heading if name == 'crenel' else 'commands'}:", *rows]))
+    return "\n\n".join(sections) or None

@@ -24,6 +24,14 @@ type _Parsed = tuple[Namespace, list[str]]
 type _Parse = Callable[[list[str]], _Parsed]
 
 _RULE_KEYS = ("policy", "unlisted", "add_hosts")
+# The help's sections, with the options of each. All others stand under "the sandbox".
+_SECTIONS = {
+    "network rules": (*_RULE_KEYS, "ask_timeout"),
+    "agents and secrets": ("grants", "agent_setup", "bring", "budget", "logs.conversation"),
+    "your files": ("isolate", "mounts", "no_checkpoints", "checkpoints.leave_out"),
+    "services (zones)": ("no_zones", "only_zones"),
+    "the run": ("name", "notify", "timeout", "fail_on_block"),
+}
 
 
 def add_rule_options(parser: ArgumentParser) -> None:
@@ -46,8 +54,7 @@ def add_resume_options(parser: ArgumentParser) -> None:
 
 
 def _add_settings(parser: ArgumentParser) -> None:
-    add_rule_options(parser)
-    _add(parser, [key for key in OPTIONS.values() if key.flags and key.name not in _RULE_KEYS])
+    _add(parser, [*SHORTHANDS, *(key for key in OPTIONS.values() if key.flags)])
     parser.add_argument(
         "--trust",
         nargs="?",
@@ -58,9 +65,12 @@ def _add_settings(parser: ArgumentParser) -> None:
 
 def _add(parser: ArgumentParser, keys: Iterable[Option]) -> None:
     """Adds the options' flags. Each use appends (option, text) to `args.options`, in order."""
+    sections = {title: parser.add_argument_group(title) for title in (*_SECTIONS, "the sandbox")}
+    titles = {name: title for title, names in _SECTIONS.items() for name in names}
     for key in keys:
+        section = sections[titles.get(key.name, "the sandbox")]
         flags = [word for word in key.flags.split() if word.startswith("-")]
-        add = partial(parser.add_argument, *flags, dest="options", default=[], help=key.help)
+        add = partial(section.add_argument, *flags, dest="options", default=[], help=key.help)
         if key.flags.endswith(flags[-1]):
             add(action="append_const", const=(key, key.switched_to))
         else:
@@ -129,7 +139,7 @@ def preview_from(args: Namespace) -> Settings:
     """Returns the settings that `args.zone` would get from the rule options. Trusts nothing."""
     project, file, layers = _read(args)
     if not file.is_trusted:
-        say(f"{file.status}. This is what holds once you accept it: crenel trust")
+        say(f"{file.status}. This is what applies once you accept it: crenel trust")
     if args.zone == MAIN:
         return _with_agent(project, layers, lambda _: None)
     zones = _merged(project, layers).zones

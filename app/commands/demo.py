@@ -67,5 +67,5 @@ async def _answer(run_id: str) -> None:
                     "by": "demo",
                 }
                 say(f"{destination(question)} waits; with no terminal, the demo answers by itself")
-                say(f"the sandbox says it is for: {chain_text(question['cause']) or 'unknown'}")
+                say(f"unverified cause: {chain_text(question['cause']) or 'unknown'}")
                 say(client.answer(run_id, reply))

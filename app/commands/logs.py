@@ -23,7 +23,7 @@ def configure(parser: ArgumentParser) -> None:
     output.add_run_argument(parser)
     output.add_tail_options(parser, "lines")
     parser.add_argument("--stream", choices=("stdout", "stderr"), help="only this stream")
-    parser.add_argument("--grep", metavar="TEXT", help="only lines that hold exactly this text")
+    parser.add_argument("--grep", metavar="TEXT", help="only lines that contain exactly this text")
     output.add_zone_option(parser, "this zone's output (default: main)")
     parser.add_argument("--all-zones", action="store_true", help="the output of every zone")
     output.add_output_option(parser)

@@ -28,7 +28,7 @@ from ..output import (
     print_table,
 )
 
-_HEADER = ("RUN ID", "ZONE", "DESTINATION", "STATE", "COUNT", "LEFT", "REQUEST", "CLAIMED CAUSE")
+_HEADER = ("RUN ID", "ZONE", "DESTINATION", "STATE", "COUNT", "LEFT", "REQUEST", "UNVERIFIED CAUSE")
 
 
 def configure(parser: ArgumentParser) -> None:

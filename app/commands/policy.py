@@ -33,10 +33,10 @@ _URL = re.compile(r"(?:([\w+]+)://)?(?:[^/?#]*@)?([^/?#]*)([^?#]*)")
 _PORTS = {"http": 80, "ws": 80, "https": 443, "wss": 443, "ssh": 22, "tcp": None}
 _STYLES = {"allow": "green", "deny": "red", "mute": "red", "ask": "yellow", "unlisted": "yellow"}
 _UNLISTED = {
-    "auto": "held for an answer, or denied if nobody can give one",
-    "ask": "held for an answer",
-    "deny": "denied",
-    "allow": "let through by unlisted: allow",
+    "auto": "waits for an answer, or is denied if nobody can give one",
+    "ask": "waits for an answer",
+    "deny": "is denied",
+    "allow": "is let through by unlisted: allow",
 }
 
 # An error lists this many remembered rules, which fit on a small screen.
@@ -123,7 +123,7 @@ def check(args: Namespace) -> int:
         "destination": request.destination,
         "method": escape_controls(request.method) or "TCP",
         "path": escape_controls(request.path),
-        "reason": verdict.reason + (f", so it is {_UNLISTED[settings.unlisted]}" * unlisted),
+        "reason": verdict.reason + (f", so it {_UNLISTED[settings.unlisted]}" * unlisted),
         "rule": verdict.rule and verdict.rule.text,
         "origin": verdict.rule and escape_controls(verdict.rule.origin),
         "allow_with": allow_with,

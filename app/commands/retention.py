@@ -67,7 +67,7 @@ def prune(args: Namespace) -> int:
     limits = f"{counted(config.keep_days, 'day')}, {counted(config.keep_runs, 'run')} a project"
     print(f"Removed {counted(count, 'run')}; the limits are {limits}")
     if count:
-        say(f"their seals → {seals_file()}")
+        say(f"their final signatures → {seals_file()}")
     return 0
 
 
@@ -87,7 +87,7 @@ def clean(args: Namespace) -> int:
         say(f"would remove {_amount(chosen)}")
         _clean_volumes(dry_run=True)
         return 0
-    question = f"this removes {_amount(chosen)} for good; only their seals are kept"
+    question = f"this removes {_amount(chosen)} for good; only their final signatures are kept"
     if chosen and not agreed(question, yes=args.yes):
         return 1
     say(f"removed {_amount([(run, used) for run, used in chosen if _remove(run)])}")

@@ -28,7 +28,11 @@ def configure(parser: ArgumentParser) -> None:
     view = parser.add_mutually_exclusive_group()
     view.add_argument("--network", action="store_true", help="list the requests")
     view.add_argument("--decisions", action="store_true", help="say why each one passed or not")
-    view.add_argument("--all", action="store_true", help="list an agent's housekeeping too")
+    view.add_argument(
+        "--all",
+        action="store_true",
+        help="also list what an agent ran by itself, with no tool call",
+    )
     parser.add_argument(
         "-v", "--verbose", action="store_true", help="list the requests with headers and bodies"
     )

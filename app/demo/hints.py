@@ -8,7 +8,7 @@ from .scenario import AGENTS, BUG_FIX, CLEAN_UP, DOCS, PACKAGES, PASTE, Scripted
 _OPENING = "Three scripted agents are at work. Every server here is a mock on this machine."
 _QUESTIONS = {
     PACKAGES: "Press `a` to let this request go on. The agent needs a package from a host that no "
-    "rule allows, so Crenel holds it. (All servers are mocks.)",
+    "rule allows, so the request waits. (All servers are mocks.)",
     PASTE: "Press `d` to deny this upload. The bug report talked the agent into posting .env, "
     "to a host that is allowed. Nothing has left yet.",
 }

@@ -58,7 +58,7 @@ def _claim(question: Question) -> str:
     """
     chain = question["cause"][-2:]
     steps = [clip(escape_controls(step), STEP_WIDTH) for step in without_repeats(chain)]
-    return f". The sandbox says it is for: {' → '.join(steps)}" if len(chain) > 1 else ""
+    return f". Unverified cause: {' → '.join(steps)}" if len(chain) > 1 else ""
 
 
 def title(destinations: list[str], hotkey: str | None) -> str:

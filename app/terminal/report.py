@@ -94,7 +94,7 @@ def summary(run_id: str, ending: ExitReport | None) -> int:
     if verdict := ending.get("verdict"):
         say(verdict)
     if failure := ending["record_failure"]:
-        say(f"the record stops early and is unsealed; from there requests were denied: {failure}")
+        say(f"the record stops early, and from there on requests were denied: {failure}")
     local = ending["local"]
     files = ", ".join(f"{count} {kind}" for kind, count in local["files"].items() if count)
     result = f"exited {ending['exit_code']} in {duration(ending['duration_ms'])}"
@@ -111,7 +111,7 @@ def summary(run_id: str, ending: ExitReport | None) -> int:
     if blocked or local["refused"] or any(use["outcome"] == "denied" for use in secrets):
         say(f"full log → crenel logs show {short_id}")
     if pruned := background.take_pruned_count():
-        say(f"{counted(pruned, 'old run')} pruned, seals retained; `crenel keep RUN` spares one")
+        say(f"{counted(pruned, 'old run')} removed; `crenel keep RUN` keeps a run for good")
     _next_steps(run_id, called_model=bool(spending and spending["cost"]["calls"]))
     return ending["exit_code"]
 
@@ -125,7 +125,7 @@ def _next_steps(run_id: str, *, called_model: bool) -> None:
 
         if has_unapplied_work(run_id):
             diff = f"crenel diff {label}" + " --unapplied" * (copy_id != run_id)
-            say(f"the work is in its copy alone; review → {diff}; apply → crenel apply {label}")
+            say(f"the work is only in its copy; review → {diff}; apply → crenel apply {label}")
         else:
             say("its copy has nothing to apply")
     is_agent = called_model and sys.stderr.isatty() and recognise(run.metadata["command"])
@@ -164,7 +164,7 @@ def _report_secrets(uses: list[SecretUse]) -> None:
         what = f"{OUTCOMES[use['outcome']]} {use['destination']}"
         rows.append(f"{_zone_of(use)}{names}   {what} ({use['place']})   ×{use['count']}")
         if use["cause"]:
-            rows.append(f"  sandbox says: {chain_text(use['cause'])}")
+            rows.append(f"  unverified cause: {chain_text(use['cause'])}")
         rows += first_lines(
             [f"  {allow_with(rule, use.get('zone'))}" for rule in rules], REFUSAL_ROWS
         )

@@ -146,7 +146,7 @@ class Answers:
                 self._queue.list_denied(missed)
         message = f"undone: {applied}"
         if answer.allow and gone:
-            message += f"; {counted(gone, 'released request')} cannot be recalled"
+            message += f"; {counted(gone, 'sent request')} cannot be recalled"
         elif answer.allow and applied.added:
             message += "; any request that it let through cannot be recalled"
         about, allow, scope = self._log.about(applied.request), answer.allow, answer.scope
@@ -204,6 +204,6 @@ class Answers:
         self._applied.append(applied)
         self._queue.on_change()
         if applied.settled:
-            verb = "released" if applied.answer.allow else "refused"
+            verb = "let through" if applied.answer.allow else "blocked"
             return f"{applied}; {counted(applied.settled, 'request')} {verb}"
         return f"{applied}; a retry will pass" if applied.answer.allow else str(applied)

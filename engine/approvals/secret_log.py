@@ -15,7 +15,7 @@ _EVENTS: dict[SecretOutcome, tuple[type[events.SecretSent], str]] = {
     "denied": (events.SecretDenied, "was kept from"),
     "sent": (events.SecretSent, "was sent to"),
     "masked": (events.SecretMasked, "was masked for"),
-    "stand_in": (events.SecretReplaced, "was replaced by a stand-in for"),
+    "stand_in": (events.SecretReplaced, "was replaced by a placeholder for"),
     "credential": (events.SecretAuthenticated, "was the credential for"),
 }
 

@@ -42,8 +42,8 @@ _FEATURES = {
         ),
     ),
     "sockets": (
-        Finding("ok", "Socket guard", "the host's Unix sockets cannot be reached"),
-        Finding("fail", "Socket guard", "a socket of the host was reached", "reinstall Crenel"),
+        Finding("ok", "Host sockets", "the host's Unix sockets cannot be reached"),
+        Finding("fail", "Host sockets", "a socket of the host was reached", "reinstall Crenel"),
     ),
 }
 
@@ -59,7 +59,7 @@ def try_backend(name: str) -> list[Finding]:
         with scratch_folder("doctor", trial.within) as scratch:
             working = _run([f"--backend={name}", *trial.flags], scratch)
     except (CrenelError, OSError) as error:
-        untried = Finding("skip", "Proxy, seccomp and socket guard", "not tried without a sandbox")
+        untried = Finding("skip", "Proxy, seccomp and host sockets", "not tried without a sandbox")
         return [Finding("fail", _SUBJECT, str(error)), untried]
     features = (good if name in working else bad for name, (good, bad) in _FEATURES.items())
     return [Finding("ok", _SUBJECT, f"{trial.subject} started and ended"), *features]

@@ -23,10 +23,10 @@ _OUTCOMES = {
     events.SecretSent.NAME: "sent",
     events.SecretDenied.NAME: "stopped",
     events.SecretMasked.NAME: "masked",
-    events.SecretReplaced.NAME: "replaced by a stand-in",
+    events.SecretReplaced.NAME: "replaced by a placeholder",
     events.SecretAuthenticated.NAME: "used as the credential",
 }
-_KEPT_IN = ("stopped", "masked", "replaced by a stand-in")
+_KEPT_IN = ("stopped", "masked", "replaced by a placeholder")
 _DECISIONS = {
     events.Approved.NAME: "approved",
     events.ApprovalUndone.NAME: "undone",

@@ -206,8 +206,8 @@ def _spelled(name: str) -> Iterator[str]:
 def _cannot_guard(path: Path) -> CrenelError:
     fix = "Move it out of the folders that the sandbox is given"
     if not path.is_dir():
-        fix += ", or into a folder of its own and guard that"
+        fix += ", or into a folder of its own and protect that"
     return CrenelError(
-        f"{path} cannot be guarded, so nothing was run: its file system ignores case, and the "
-        f"sandbox could reach it under another spelling. {fix}, or use a case-sensitive volume"
+        f"{path} cannot be protected, so nothing was run: its file system ignores case, and "
+        f"the sandbox could reach it under another spelling. {fix}, or use a case-sensitive volume"
     )

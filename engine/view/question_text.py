@@ -17,7 +17,7 @@ OUTCOMES: dict[SecretOutcome, str] = {
     "denied": "denied for",
     "sent": "sent to",
     "masked": "masked for",
-    "stand_in": "stand-in for",
+    "stand_in": "placeholder sent to",
     "credential": "credential for",
 }
 
@@ -40,7 +40,7 @@ def held_for(question: Question, limit: int = NAMES_SHOWN) -> str:
         return f"carries {secret_names(secrets, limit)} in its {question.get('place')}"
     if "reason" in question:
         return question["reason"]
-    return f"held by {question['ask_rule']}" if "ask_rule" in question else ""
+    return f"asked by {question['ask_rule']}" if "ask_rule" in question else ""
 
 
 def asked_text(question: Question) -> str:

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from crenel.app.cli import parser_for
+from crenel.app.commands.glossary import TERMS
 from crenel.app.commands.registry import COMMANDS
 from support.backends import need
 from support.fixtures import CRENEL
@@ -82,6 +83,13 @@ def test_a_name_is_completed_as_one_quoted_word(installed):
     sample_run(name=(name := "x; echo $(id) 'y"))
     (word,) = offered("crenel destroy x")
     assert subprocess.check_output(["bash", "-c", f"printf %s {word}"], text=True) == name
+
+
+def test_the_glossary_is_the_same_in_the_manual_and_at_the_command_line(in_process):
+    page = (Path(__file__).parents[2] / "docs/glossary.md").read_text()
+    assert re.findall(r"^\| ([a-z ]+) \| (.*) \|$", page, re.M) == [*TERMS.items()]
+    words = " ".join(f"{term} {meaning}" for term, meaning in TERMS.items()).split()
+    assert in_process("glossary").stdout.split() == words
 
 
 def test_other_commands_do_not_pay_for_completion():

@@ -24,7 +24,7 @@ TIMED = 60
 PRECISE = 110
 
 _DECISIONS = {"denied": "red", "approved": "yellow", IN_FLIGHT: "cyan", CUT_OFF: "yellow"}
-_FLAGS = {"stray_placeholder": "STRAY PLACEHOLDER ", "carried": "SECRET "}
+_FLAGS = {"stray_placeholder": "PLACEHOLDER SENT ", "carried": "SECRET "}
 _STATUSES = {"2": "green", "3": "cyan", "4": "yellow", "5": "red"}
 
 

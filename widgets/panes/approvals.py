@@ -43,7 +43,7 @@ KEPT_ROWS = 8
 # The names of a usual `.env` fit. The request's own view has them all.
 SECRETS_SHOWN, REASON_ROWS = 12, 3
 
-_CLAIM = "sandbox says "
+_CAUSE = "unverified cause: "
 
 
 class Approvals(TextBlock):
@@ -224,7 +224,7 @@ def _cause(item: RunQuestion, width: int, rows: int) -> list[Text]:
     steps = [plain(step) for step in without_repeats(item.question["cause"])]
     if not steps or rows < 1:
         return []
-    room = width - len(_CLAIM)
+    room = width - len(_CAUSE)
     lines = [joined(steps, " → ")]
     if len(steps) > 1 and lines[0].cell_len > room:
         *_, tool, process = steps
@@ -233,7 +233,7 @@ def _cause(item: RunQuestion, width: int, rows: int) -> list[Text]:
         if rows < 3:
             program = plain(clip(process.plain.partition(" ")[0].rpartition("/")[2], room // 3))
             lines = [spread(tool, Text.assemble(arrow, program), room)]
-    labels = [_CLAIM, " " * len(_CLAIM)]
+    labels = [_CAUSE, " " * len(_CAUSE)]
     return [Text.assemble((labels[at], MUTED), fit(line, room)) for at, line in enumerate(lines)]
 
 

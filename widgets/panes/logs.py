@@ -52,7 +52,7 @@ _SECRET_BADGES = {
     events.SecretDenied.NAME: ("BLOCK", "red"),
     events.SecretSent.NAME: ("SENT", "yellow"),
     events.SecretMasked.NAME: ("MASKED", "green"),
-    events.SecretReplaced.NAME: ("STAND-IN", "green"),
+    events.SecretReplaced.NAME: ("REPLACED", "green"),
     events.SecretAuthenticated.NAME: ("AUTH", "blue"),
 }
 
@@ -184,7 +184,7 @@ def _draw_line(line: Line, width: int) -> list[Text]:
     event = cast(Event, value)
     notes: list[Text] = []
     if event["event"] in _SECRET_BADGES and (cause := event["data"]["cause"]):
-        notes.append(Text.assemble(("sandbox says ", MUTED), plain(chain_text(cause))))
+        notes.append(Text.assemble(("unverified cause: ", MUTED), plain(chain_text(cause))))
     if hint := text_formats.event_hint(event):
         notes.append(plain(hint, "yellow"))
     below = (Text.assemble(" " * (len(at) + 2), note) for note in notes)

@@ -259,7 +259,7 @@ class CredentialInjector:
         self._tracked.exchange.trace["stray_placeholder"] = ", ".join(sorted(self._strays))
         known = self._run_credentials.strays
         if (name, destination) not in known and len(known) < MOST_STRAYS:
-            message = f"a request to {destination} held the placeholder of {name}, unswapped: {why}"
+            message = f"{destination} was sent the placeholder of {name}, not its secret: {why}"
             known[name, destination] = self._run_credentials.recorder.redactor.text(message)
             self._record(StrayPlaceholder, message, credential, why)
 

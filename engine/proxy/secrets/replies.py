@@ -86,7 +86,7 @@ class EventRestorer:
         self._waiting.append(event)
         self._size += event.size
         if self._size > 2 * MESSAGE_LIMIT:
-            raise ValueError("too much of its reply waits for the end of a stand-in")
+            raise ValueError("too much of its reply waits for the end of a placeholder")
         if document and document.get("type") not in _KEEP_ALIVES:
             texts = [*_texts(event, document, (), None)]
             if not any(text.stream for text in texts):

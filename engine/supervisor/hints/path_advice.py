@@ -67,7 +67,7 @@ class PathAdvice:
     def if_mount_point(self, path: Path) -> DecisionTrace | None:
         pins = (each for each in self._mounts.values() if guest_paths.PINNED in each.target.parents)
         if path in self._mounts or any(pin.source == path for pin in pins):
-            return {"reason": "a mount of the sandbox holds it in place"}
+            return {"reason": "it is a mount point in the sandbox"}
         if self._is_installed_by_user(path) and self._find(path):
             return {"reason": _INSTALL_APART}
         return None

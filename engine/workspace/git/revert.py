@@ -134,7 +134,7 @@ def _create(common: Path, change: GitChange) -> None:
     if not change.new or is_repository(common):
         return
     if not is_repository(Path(change.new)):
-        raise GitError("the run's copy has been released")
+        raise GitError("the run's copy is no longer kept")
     source = Directory(Path(change.new))
     target = Directory(common.parents[change.name.count("/")], change.name)
     for folder, names in source.walk("."):

@@ -118,7 +118,7 @@ def test_a_held_request_is_listed_and_goes_on_when_approved(crenel, site, start)
     assert f"Waiting: {site.a}" in wrong.stderr
     assert site.seen == []
 
-    assert "1 request released" in crenel("approve", run_id, "A.TEST", "--reference=T-1").stderr
+    assert "1 request let through" in crenel("approve", run_id, "A.TEST", "--reference=T-1").stderr
     assert statuses(run_id) == ["200"]
     (entry,) = recorded(run_id, NETWORK)
     assert entry["decision"] == "approved"
@@ -204,7 +204,7 @@ def test_200_parallel_requests_and_approvals_leave_one_intact_chain(crenel, site
             dashboard.type(pane)
         answers = pool.map(approve, questions)
         eventually(lambda: all("200 requests" in each.text() for each in (one, other)))
-        assert all("1 request released" in line for line in answers)
+        assert all("1 request let through" in line for line in answers)
     assert statuses(run_id) == ["200"] * 200
     events = [event["event"] for event in recorded(run_id, EVENTS)]
     assert events.count("net.approval_requested") == events.count("net.approved") == 200
@@ -277,7 +277,7 @@ def test_pending_shows_the_body_that_an_ask_rule_holds(crenel, bubblewrap, frami
         run_id = crenel("run", "-d", *options, "--", "sh", "-c", script).stdout.strip()
         asked(run_id)
         shown = until(lambda: "Body (45 B)\n" in (text := crenel("pending", "-v").stdout) and text)
-        assert "POST /notes (45 B), held by net ask" in shown and "User-Agent: curl" in shown
+        assert "POST /notes (45 B), asked by net ask" in shown and "User-Agent: curl" in shown
         assert '      "title": "Release",\n' in shown and "hunter2" not in shown
         assert "User-Agent" not in str(client.status(run_id)) and len(origin.requests) == 1
         assert crenel("deny", run_id, "a.test", "--question=9").returncode == 2

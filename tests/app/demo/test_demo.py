@@ -16,7 +16,7 @@ def test_each_step_says_what_to_press_at_every_size(bubblewrap, workspace):
                 terminal.expect(text)
             time.sleep(SETTLE_SECONDS)
 
-        read("Press a to", "sandbox says Bash: fetch https://packages")
+        read("Press a to", "unverified cause: Bash: fetch https://packages")
         read("Task  Fix bug 12", "● The fix needs", "WAITING")
         terminal.type("a4")
         read("Press d to", "▌paste", "tokens 60,449 in, 128 out", "▁▁▁")

@@ -20,7 +20,7 @@ def test_a_folder_with_an_identity_for_each_spelling_stops_the_run(sandboxed, wo
     (workspace / "keys").mkdir()
     result = sandboxed("echo ran", "--rule=fs deny keys")
     assert (result.returncode, result.stdout) == (125, "")
-    assert f"{workspace}/keys cannot be guarded" in result.stderr
+    assert f"{workspace}/keys cannot be protected" in result.stderr
 
 
 @by_path

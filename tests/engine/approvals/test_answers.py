@@ -47,7 +47,7 @@ async def test_undo_withdraws_an_unused_pass(bench):
     assert not b.decide(get()).passes
     b.answer()
     assert b.decide(get()).passes
-    assert "1 released request cannot be recalled" in b.gate.undo()
+    assert "1 sent request cannot be recalled" in b.gate.undo()
 
 
 async def test_undo_keeps_a_rule_that_another_run_remembered(bench):
@@ -110,7 +110,7 @@ async def test_a_wildcard_settles_the_other_questions_it_covers(bench):
     one, two, apex = (b.decide(get(host)) for host in ("x.a.test", "y.a.test", "a.test"))
     question = b.gate.questions()[0]
     assert question["wildcard"] == "*.a.test"
-    assert "2 requests released" in b.answer(question, scope="run", applies_to="wildcard")
+    assert "2 requests let through" in b.answer(question, scope="run", applies_to="wildcard")
     assert (await one).passes
     assert (await two).passes
     assert not apex.done()

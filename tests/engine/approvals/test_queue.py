@@ -30,7 +30,7 @@ async def test_once_releases_only_what_was_counted(bench):
     first = b.decide(get())
     shown = b.question
     later = b.decide(get(path="/later"))
-    assert b.answer(shown, reference="T-1") == "allowed a.test:443 once; 1 request released"
+    assert b.answer(shown, reference="T-1") == "allowed a.test:443 once; 1 request let through"
     decision = await first
     assert decision.outcome == "approved"
     assert decision.trace.pop("held_ms") >= 0

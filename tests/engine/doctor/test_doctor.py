@@ -23,7 +23,7 @@ def test_both_back_ends_are_tried_and_nothing_is_left(
     found = findings(result)
     assert result.returncode == 0
     for backend in ("bubblewrap", "docker"):
-        for subject in ("Trial run", "Proxy", "seccomp notification", "Socket guard"):
+        for subject in ("Trial run", "Proxy", "seccomp notification", "Host sockets"):
             assert found[backend, subject]["status"] == "ok"
     assert found["Folders", "Runs"]["detail"] == str(crenel_home / "runs")
     assert not crenel_home.exists() and not os.listdir(scratch)

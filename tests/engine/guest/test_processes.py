@@ -138,7 +138,7 @@ def test_a_question_has_its_cause_even_in_a_storm(crenel, sandboxed, site):
         question = json.loads(eventually(lambda: crenel("pending", "--output=json").stdout))
         assert question["cause"] == [curl.replace(TOKEN, "'[REDACTED]'")]
         table = crenel("pending").stdout
-        assert "CLAIMED CAUSE" in table
+        assert "UNVERIFIED CAUSE" in table
         assert question["cause"][0] in table
         assert crenel("approve", run, site.destination).returncode == 0
         assert crenel("wait", run).returncode == 0

@@ -222,7 +222,7 @@ def test_a_start_prunes_and_the_summary_says_so(crenel, crenel_home, workspace, 
     run = subprocess.Popen(command, cwd=workspace, stdin=PIPE, stderr=PIPE, text=True)
     tally = crenel_home / "pruned.tally"
     eventually(lambda: tally.exists() and tally.read_bytes())
-    assert "2 old runs pruned" in run.communicate("")[1]
+    assert "2 old runs removed" in run.communicate("")[1]
     assert len(listed()) == 4 and {newest, *elsewhere} < listed()
     assert background.take_pruned_count() == 0
 

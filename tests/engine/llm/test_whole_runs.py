@@ -74,4 +74,4 @@ def test_the_terminal_s_notice_ends_with_the_claim(crenel, bubblewrap, origin_au
     with ModelServer(origin_authority, lambda _: [("Bash", {"command": command})]) as model:
         options = [*flags(model, site, command), "--unlisted=ask", "--ask-timeout=3"]
         result = crenel("run", *bubblewrap, *options, "--", "sh", "-c", AGENT)
-    assert f"The sandbox says it is for: Bash: {command}\n" in result.stderr
+    assert f"Unverified cause: Bash: {command}\n" in result.stderr

@@ -53,7 +53,7 @@ def test_a_file_whose_spellings_cannot_be_listed_stops_the_run(sandboxed, worksp
     (workspace / name).write_text("secret")
     result = sandboxed("echo ran", f"--rule=fs deny {name}")
     assert (result.returncode, result.stdout) == (125, "")
-    assert f"{workspace}/{name} cannot be guarded, so nothing was run" in result.stderr
+    assert f"{workspace}/{name} cannot be protected, so nothing was run" in result.stderr
 
 
 def test_namesakes_where_case_counts_are_not_taken_for_one_file(tmp_path):

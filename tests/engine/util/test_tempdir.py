@@ -12,7 +12,7 @@ def test_a_doctor_that_is_cut_short_leaves_nothing(busybox_image, workspace, cre
         return [*crenel_home.parent.glob("crenel-doctor-*")]
 
     with Terminal(["doctor"], workspace) as terminal:
-        terminal.expect("Socket guard")
+        terminal.expect("Host sockets")
         eventually(lambda: [run for each in scratch() for run in each.glob("home/live/*")])
         terminal.type("\x03") if how == "interrupt" else terminal.hang_up()
         assert terminal.process.wait(timeout=120)

@@ -87,7 +87,7 @@ async def test_a_releases_and_d_denies_from_any_view_and_a_denial_can_be_lifted(
         start(f"get a.test /one; get b.test /two; {AWAIT_GO}; get b.test /two")
         await viewer.press("4")
         await viewer.read(
-            "1 waiting", f"▌a.test:{origin.port}  GET /one", "sandbox says curl", "1 in flight"
+            "1 waiting", f"▌a.test:{origin.port}  GET /one", "unverified cause: curl", "1 in flight"
         )
         await viewer.press("a", "?")
         await viewer.read("▌b.test", "Keys")
@@ -129,7 +129,9 @@ async def test_secrets_are_masked_by_a_key_or_a_flag_and_each_outcome_is_named(
     async with dashboard(size=(120, 40)) as viewer:
         await viewer.read("carries DB_PASSWORD, STRIPE_KEY from .env in its body", "m mask once")
         await viewer.press("m")
-        await viewer.see("MASKED  STRIPE_KEY from .env", "sandbox says curl", without=["damaged"])
+        await viewer.see(
+            "MASKED  STRIPE_KEY from .env", "unverified cause: curl", without=["damaged"]
+        )
     for number, answer in ((2, ["approve", "--mask"]), (3, ["deny"])):
         eventually(lambda n=number: n in [q["id"] for q in client.status(run_id)["questions"]])
         assert crenel(*answer, run_id, "a.test", "--about=secret").returncode == 0
@@ -249,7 +251,7 @@ async def test_an_answer_gets_through_a_flood_of_output(start):
         await viewer.read("1 waiting", "following")
         await viewer.until(lambda: len(viewer.views.logs.list.rows.numbers) > 100_000)
         await viewer.press("a")
-        await viewer.see("1 request released")
+        await viewer.see("1 request let through")
         await viewer.enter("/", "got")
         await viewer.see("/ got 200")
 

@@ -169,7 +169,7 @@ async def test_a_placeholder_sent_to_the_wrong_host_is_flagged():
     recorder.close(0, "command")
     async with dashboard() as viewer:
         await viewer.press("4")
-        await viewer.see("STRAY PLACEHOLDER b.test/", "DECISION")
+        await viewer.see("PLACEHOLDER SENT b.test/", "DECISION")
 
 
 async def test_model_tokens_are_shown_for_each_call_and_summed():

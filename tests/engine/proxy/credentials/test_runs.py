@@ -151,7 +151,7 @@ def test_another_host_never_sees_the_token(sandboxed, site, granted, origin_auth
     assert recorded("network")[1]["request_headers"]["Authorization"] == f"Bearer {PLACEHOLDER}"
     strays = [(e["level"], e["data"]["host"]) for e in events(recorded, "net.credential_stray")]
     assert strays == [("warn", "b.test"), ("warn", "c.test")]
-    assert "a request to c.test:443 held the placeholder of acme" in result.stderr
+    assert "c.test:443 was sent the placeholder of acme" in result.stderr
 
 
 def test_secrets_that_were_never_granted_stay_out_of_the_record(

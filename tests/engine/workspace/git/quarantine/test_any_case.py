@@ -67,4 +67,4 @@ def test_too_many_spellings_above_a_git_directory_stop_the_run(sandboxed, share)
     git("init", "-q", share / "other-repositories/n")
     result = sandboxed("echo ran", cwd=share)
     assert (result.returncode, result.stdout) == (125, "")
-    assert "other-repositories/n/.git cannot be guarded" in result.stderr
+    assert "other-repositories/n/.git cannot be protected" in result.stderr
