@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from ..model.backends import BACKENDS
 from ..model.cost import UserPrice
 from ..model.git_ssh import GitSsh
 from ..model.mount import Mount
@@ -117,6 +118,11 @@ class SandboxSettings(ProjectSettings):
     """Who runs a zone's command, as Docker's `USER` names one. None stands for the image's own."""
     runs_workspace_code: bool = True
     """Whether it may run what other sandboxes write. A zone with its own grant must say so."""
+
+    @property
+    def is_remote(self) -> bool:
+        """Says whether the sandbox is to run in a cluster."""
+        return bool(self.backend and BACKENDS[self.backend].remote)
 
     @property
     def limits(self) -> dict[str, float]:

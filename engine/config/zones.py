@@ -15,6 +15,7 @@ from .fragments import Expansion
 from .layers import Layer, ZoneLayer
 from .merge import merge
 from .remembered_rules import RememberedRules
+from .remote_zones import check_remote_zone
 from .settings import Settings
 from .zone_code import check_code, grant_names
 
@@ -132,8 +133,12 @@ def _settings_of(zone: ZoneLayer, main: Settings, defaults: Layer) -> Settings:
                 raise CrenelError("give it a command, an image or a dockerfile")
             sandbox = {key: [value] for key in _SANDBOX_KEYS if (value := getattr(main, key))}
             defaults = defaults | sandbox
+        elif main.is_remote:
+            defaults = defaults | {"backend": [main.backend]}
         found = merge(main.project, [defaults, own, remembered], main.writable)
         _check(found, has_image)
+        if main.is_remote:
+            check_remote_zone(found, has_image)
         _check_mcp_rules(zone, main.project)
     entrypoint = found.entrypoint if has_image else ()
     has_own_grant = bool(grant_names(found) - grant_names(main))

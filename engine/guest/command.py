@@ -41,7 +41,8 @@ def take_user(launch: LaunchCommand) -> None:
     sys.meta_path.clear()
     with suppress(OSError):  # As an engine does. Here no folder of the host is writable.
         os.makedirs(launch.cwd, exist_ok=True)
-    privileges.become(user.uid, user.gid, user.groups, privileges.SERVICE)
+    groups = user.groups if probes.can_set_groups() else []
+    privileges.become(user.uid, user.gid, groups, privileges.SERVICE)
 
 
 def fork_command(launch: LaunchCommand, streams: Streams) -> tuple[int, Confined, MessageChannel]:

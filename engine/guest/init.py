@@ -44,6 +44,9 @@ def run(channel: MessageChannel) -> None:
         while not isinstance(request := channel.receive(), protocol.LaunchCommand):
             if isinstance(request, protocol.OpenFolder):
                 channel.hand_over(protocol.FolderOpened(fds=[os.open(request.path, os.O_PATH)]))
+            elif isinstance(request, protocol.DescribeImage):
+                variables = probes.first_environment()
+                channel.send(protocol.ImageDescribed(environment=variables, folder=os.getcwd()))
             else:
                 assert isinstance(request, protocol.Inspect)
                 channel.send(probes.inspect(request.paths))

@@ -1,5 +1,6 @@
 """Sets up the sandbox's network: loopback, and on it the sockets that the supervisor serves."""
 
+import fcntl
 import os
 import select
 import socket
@@ -29,6 +30,28 @@ _DIAL_MS = 10
 
 # From rtnetlink(7). The flags ask for a new address, and for an answer.
 _RTM_NEWADDR, _REQUEST_FLAGS, _IFA_LOCAL = 20, 0x405, 2
+# From netdevice(7): a `struct ifreq` with flags, how to get and set those, and the flag for "up".
+_INTERFACE, _GET_FLAGS, _SET_FLAGS, _UP = struct.Struct("16sH22x"), 0x8913, 0x8914, 1
+# Below this port, a new network namespace lets only a process with a capability listen.
+_UNPRIVILEGED_PORTS = 1024
+
+
+def bring_loopback_up() -> None:
+    """Sets up a new network namespace. Raises OSError if any other interface is up in it."""
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as kernel:
+        for _, name in socket.if_nameindex():
+            found = fcntl.ioctl(kernel, _GET_FLAGS, _INTERFACE.pack(name.encode(), 0))
+            flags: int = _INTERFACE.unpack(found)[1]
+            if name == "lo":
+                fcntl.ioctl(kernel, _SET_FLAGS, _INTERFACE.pack(b"lo", flags | _UP))
+            elif flags & _UP:
+                raise OSError(f"the sandbox's network has the interface {name}")
+
+
+def has_privileged_port(address: bytes) -> bool:
+    """Returns whether a `struct sockaddr` names a port that may take a capability to bind."""
+    is_internet = address[:2] in (struct.pack("H", family) for family, _ in _LOOPBACKS)
+    return is_internet and 0 < int.from_bytes(address[2:4]) < _UNPRIVILEGED_PORTS
 
 
 def open_sockets() -> list[int]:

@@ -11,9 +11,11 @@ PR_SET_DUMPABLE = 4
 _PR_SET_KEEPCAPS = 8
 _PR_CAPBSET_DROP = 24
 _PR_SET_NO_NEW_PRIVS = 38
+_PR_CAP_AMBIENT, _AMBIENT_RAISE = 47, 2
 _CAP_SYS_PTRACE = 1 << 19
 _CHOWN, _DAC_OVERRIDE, _FOWNER, KILL = 1 << 0, 1 << 1, 1 << 3, 1 << 5
 _SETGID, _SETUID, _SETPCAP, _NET_BIND_SERVICE = 1 << 6, 1 << 7, 1 << 8, 1 << 10
+_NET_ADMIN = 1 << 12
 # What an image's root has: enough to prepare its files, become another user, drop its capabilities
 # and signal its workers. The last one gives nothing, but a program that has it as a file capability
 # cannot be started without it.
@@ -30,6 +32,7 @@ _LANDLOCK_PATH_BENEATH = 1
 def become(uid: int, gid: int, groups: list[int], for_root: int = 0) -> None:
     """Switches to the user, keeping only the right to look into the command's processes.
 
+    Where init has the right to bind any port, it keeps that too, to do so for the command.
     If that user is root, it also keeps the capabilities `for_root`, to pass on to the command.
     """
     with suppress(OSError):  # Raised past the last capability, or with none to drop.
@@ -41,10 +44,25 @@ def become(uid: int, gid: int, groups: list[int], for_root: int = 0) -> None:
         os.setgroups(groups)
         os.setgid(gid)
         os.setuid(uid)
-    keep_only(_CAP_SYS_PTRACE | (0 if uid else for_root))
+    keep_only(_CAP_SYS_PTRACE | _NET_BIND_SERVICE | (0 if uid else for_root))
     syscalls.call("prctl", _PR_SET_NO_NEW_PRIVS, 1)
     # The command shares init's user, and must not trace it or take its descriptors.
     syscalls.call("prctl", PR_SET_DUMPABLE, 0)
+
+
+def keep_across_exec() -> None:
+    """Lets the next program have what init needs of a new user namespace's capabilities."""
+    kept = _NET_ADMIN | _NET_BIND_SERVICE | _SETPCAP | _CAP_SYS_PTRACE
+    syscalls.call("capset", _CAPABILITY_HEADER, struct.pack("6I", kept, kept, kept, 0, 0, 0))
+    for capability in range(kept.bit_length()):
+        if kept & 1 << capability:
+            syscalls.call("prctl", _PR_CAP_AMBIENT, _AMBIENT_RAISE, capability)
+    # Root would get back all that it has dropped.
+    syscalls.call("prctl", _PR_SET_NO_NEW_PRIVS, 1)
+
+
+def can_bind_any_port() -> bool:
+    return bool(_permitted() & _NET_BIND_SERVICE)
 
 
 def become_dumpable() -> None:

@@ -14,6 +14,13 @@ def inspect(paths: list[str]) -> Inspection:
     return Inspection(inodes=[*map(_inode, paths)], unmounted=unmounted, limits=_limits())
 
 
+def first_environment() -> dict[str, str]:
+    """Returns the variables that this process was started with. Python adds to `os.environ`."""
+    with open("/proc/self/environ", "rb") as file:
+        entries = (entry.partition("=") for entry in os.fsdecode(file.read()).split("\0"))
+    return {name: value for name, _, value in entries if name}
+
+
 def user(own_file: str, uid: int, gid: int) -> tuple[int, int]:
     """Returns the ids that own the user's files here. `uid` and `gid` are those on the host.
 
@@ -33,6 +40,13 @@ def has_hosts_groups() -> bool:
             return mapping.read().split() == [b"0", b"0", b"4294967295"]
     except FileNotFoundError:  # The kernel has no user namespaces.
         return True
+
+
+def can_set_groups() -> bool:
+    """Returns False in a user namespace that was made without privileges, as a pod's is."""
+    with suppress(FileNotFoundError), open("/proc/self/setgroups", "rb") as setting:
+        return not setting.read().startswith(b"deny")
+    return True
 
 
 def _owned_when_asked_by(uid: int, path: str) -> bool:

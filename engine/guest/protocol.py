@@ -26,6 +26,15 @@ class Inspection(Message):
     limits: dict[str, float | None]
 
 
+class DescribeImage(Message):
+    """Asks for an `ImageDescribed`, where only the container shows what its image sets."""
+
+
+class ImageDescribed(Message):
+    environment: dict[str, str]
+    folder: str
+
+
 class OpenFolder(Message):
     """Asks for a `FolderOpened`, before the command starts."""
 

@@ -15,6 +15,8 @@ import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from importlib.machinery import ExtensionFileLoader, FrozenImporter, PathFinder, SourceFileLoader
+from importlib.util import MAGIC_NUMBER
 
 _UNWANTED = ("test", "idlelib", "ensurepip", "pydoc_data", "site-packages", "config-*")
 _LIBRARY = os.path.dirname(os.__file__)
@@ -57,18 +59,23 @@ def copy_loaded(loader: str, python: str) -> None:
     """Copies the interpreter, with the modules that this process has loaded, as bytecode."""
     library = _library_of(python)
     files = _shared_libraries(loader) | {python: sys.executable}
-    magic = sys.modules["_frozen_importlib_external"].MAGIC_NUMBER
     os.makedirs(f"{library}/{_EXTENSIONS}")
-    for module in [*sys.modules.values()]:
-        if not (source := getattr(module, "__file__", None)) or not (spec := module.__spec__):
+    with open(f"{library}/os.pyc", "wb"):  # Python finds its library by this name alone.
+        pass
+    for name in [*sys.modules]:
+        # Not the module's own spec, since a file may have put another module in its place.
+        parent = name.rpartition(".")[0]
+        folders = getattr(sys.modules[parent], "__path__", []) if parent else None
+        if FrozenImporter.find_spec(name) or not (spec := PathFinder.find_spec(name, folders)):
             continue
-        if source.endswith(".so"):
+        if isinstance(spec.loader, ExtensionFileLoader):
+            source = spec.loader.path
             files[f"{library}/{_EXTENSIONS}/{os.path.basename(source)}"] = source
-        elif get_code := getattr(spec.loader, "get_code", None):
-            name = spec.name.replace(".", "/") + "/__init__" * hasattr(module, "__path__")
-            os.makedirs(os.path.dirname(target := f"{library}/{name}.pyc"), exist_ok=True)
+        elif isinstance(spec.loader, SourceFileLoader):
+            stem = name.replace(".", "/") + "/__init__" * spec.loader.is_package(name)
+            os.makedirs(os.path.dirname(target := f"{library}/{stem}.pyc"), exist_ok=True)
             with open(target, "wb") as file:  # With no source, the rest of the header is unused.
-                file.write(magic + bytes(12) + marshal.dumps(get_code(spec.name)))
+                file.write(MAGIC_NUMBER + bytes(12) + marshal.dumps(spec.loader.get_code(name)))
     for target, source in files.items():
         os.makedirs(os.path.dirname(target), exist_ok=True)
         _copy(source, target)

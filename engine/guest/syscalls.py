@@ -158,6 +158,11 @@ def connect(fd: int, address: bytes) -> int:
     return ctypes.get_errno() if _libc.connect(fd, address, len(address)) else 0
 
 
+def bind(fd: int, address: bytes) -> int:
+    """Binds to a `struct sockaddr` of any family, and returns the errno, or 0."""
+    return ctypes.get_errno() if _libc.bind(fd, address, len(address)) else 0
+
+
 def describe(fd: int) -> tuple[int, int]:
     """Returns a socket's family and type."""
     (borrowed := socket.socket(fileno=fd)).detach()

@@ -12,7 +12,7 @@ import stat
 import struct
 from contextlib import ExitStack, suppress
 
-from . import privileges, syscalls
+from . import network, privileges, syscalls
 from .channel import MessageChannel
 from .process_tree import ProcessTree
 from .protocol import FileRefused
@@ -58,9 +58,17 @@ class UnixSockets:
         file = os.open(path, os.O_PATH | os.O_NOFOLLOW)
         self._files[_identity(file)] = file
 
-    def _bind(self, call: Call) -> None:
-        """Notes the file's path: to fit a long one in, programs enter its folder just for this."""
-        if path := path_in(Tracee(call.thread).address(*call.arguments[1:3])):
+    def _bind(self, call: Call) -> int | None:
+        """Notes the file's path: to fit a long one in, programs enter its folder just for this.
+
+        It binds a low port itself, since a pod cannot set the sysctl that opens those to all.
+        """
+        address = Tracee(call.thread).address(*call.arguments[1:3])
+        if network.has_privileged_port(address) and privileges.can_bind_any_port():
+            with ExitStack() as opened:
+                opened.callback(os.close, theirs := call.descriptor())
+                return syscalls.bind(theirs, address)
+        if path := path_in(address):
             with ExitStack() as opened:
                 opened.callback(os.close, theirs := call.descriptor())
                 opened.callback(os.close, folder := open_as(call.thread, os.path.dirname(path)))
@@ -68,6 +76,7 @@ class UnixSockets:
                 self._bound[os.fstat(theirs).st_ino] = whole
             if len(self._bound) > LISTENER_LIMIT:
                 del self._bound[next(iter(self._bound))]
+        return None
 
     def _listen(self, call: Call) -> int | None:
         """Holds the file of a socket that starts to listen, once it is proved to be its own.

@@ -18,8 +18,7 @@ class OwnFiles:
     home_inside: Path | None
     """It is None where the command has its image's user, and so that user's home."""
     defaults: dict[str, str]
-    chosen: dict[str, str]
-    """Both are variables that lead to these files. The second go over the terminal's."""
+    """The variables that lead to these files."""
 
     def __init__(self, settings: SandboxSettings, live: Path, home: SandboxHome) -> None:
         self._settings, self._folder, self._home = settings, live / "shared", home
@@ -37,14 +36,19 @@ class OwnFiles:
         mounts = generated_files.prepare(folder, self._texts(backend), java_stores)
         mounts += generated_files.added_trust(folder, shown, has_image)
         paths.make_private(self._home.folder)
-        self.defaults, self.chosen = {}, {}
+        self.defaults = {}
+        self._time_zone: dict[str, str] = {}
         if not self.home_inside:
             return mounts
-        if has_image and ("TZ" in os.environ or "TZ" not in backend.environment):
-            self.chosen, time_zone = host_zone(folder)
+        if has_image and _takes_host_zone(backend):
+            self._time_zone, time_zone = host_zone(folder)
             mounts += time_zone
         self.defaults, stores = package_stores.prepare(settings, self._home, backend.mounts)
         return [*mounts, *stores, Mount(self._home.folder, guest_paths.HOME, read_only=False)]
+
+    def time_zone(self, backend: Backend) -> dict[str, str]:
+        """Returns any `TZ` that is to go over the terminal's."""
+        return self._time_zone if _takes_host_zone(backend) else {}
 
     def complete(self, authority: bytes, git_config: str) -> None:
         """Writes the files that need the run's certificate or the user's git settings."""
@@ -69,3 +73,7 @@ class OwnFiles:
             # Git reads this one under `env -i` too. An image has its own, which must stay.
             files[Path("/etc/gitconfig")] = self._git_helpers
         return files
+
+
+def _takes_host_zone(backend: Backend) -> bool:
+    return "TZ" in os.environ or "TZ" not in backend.environment

@@ -90,10 +90,10 @@ class Sandbox:
         self._files = OwnFiles(settings, self._live, self._home)
         self._data: DataSet | None = None
         if zone_layout.is_service_image(settings) and not zone_layout.runs_as_image_user(settings):
-            self.notes.append(
-                f"zone {zone} runs as you, not as its image's user, since it can write your "
-                "files. If it need not, make its workspace and mounts `ro`"
-            )
+            why = "it can write your files. If it need not, make its workspace and mounts `ro`"
+            if settings.is_remote:
+                why = "Kubernetes does not tell who that is. To choose, give it `user: UID:GID`"
+            self.notes.append(f"zone {zone} runs as you, not as its image's user, since {why}")
         self.backend = self._new_backend()
 
     @property
@@ -220,10 +220,7 @@ class Sandbox:
         if self.zone and settings.data:
             self._data = self._data or self._claim_data(self.zone)
             own += backend.keep_data(self._data)
-        self.cwd = zone_layout.working_folder(settings, backend.defaults, files.home_inside)
-        chosen = {**files.chosen, **self._agent, **settings.env}
-        base = {**backend.environment, **files.defaults}
-        self.environment = environment(base, chosen, self._run_id, files.home_inside)
+        self._place_command()
         self.mounts = mount_plan.plan(
             settings, backend.mounts, own, self._live, self._git(), self._paths
         )
@@ -292,6 +289,14 @@ class Sandbox:
             )
         return data
 
+    def _place_command(self) -> None:
+        """Sets the command's folder and variables, from what is known of its image so far."""
+        settings, backend, files = self.settings, self.backend, self._files
+        self.cwd = zone_layout.working_folder(settings, backend.defaults, files.home_inside)
+        chosen = {**files.time_zone(backend), **self._agent, **settings.env}
+        base = {**backend.environment, **files.defaults}
+        self.environment = environment(base, chosen, self._run_id, files.home_inside)
+
     def _lookups(self, tops: dict[Path, Path]) -> FailedLookups:
         return FailedLookups(tops, (mount.target for mount in self.mounts))
 
@@ -303,6 +308,8 @@ class Sandbox:
 
     def _connect(self) -> None:
         self.init = self.backend.connect()
+        if self.settings.is_remote:  # Only the running container tells of its image.
+            self._place_command()
         if self._aliases.mask_open_aliases(self.init.channel, mount_plan.empty_folder(self._live)):
             self.backend.remove()
             overlay, self.backend = self.backend.overlay, self._new_backend()

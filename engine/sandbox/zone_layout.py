@@ -70,6 +70,8 @@ def runs_as_image_user(settings: SandboxSettings) -> bool:
     """Returns whether the command has its image's user, which may be root, and not the host's.
 
     Only a zone that can write no folder of the host has. Its root is the host's root, and could
-    leave a set-user-id program there.
+    leave a set-user-id program there. In a pod, the image's user is known only from `user`.
     """
+    if settings.is_remote and not settings.user:
+        return False
     return is_service_image(settings) and all(at.read_only for at in host_folders(settings))

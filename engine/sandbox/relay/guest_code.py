@@ -17,6 +17,6 @@ IMAGE = (
 def zipped_code() -> bytes:
     """Returns the package `guest` as an archive that Python can import from."""
     with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
-        for file in Path(guest.__file__).parent.glob("*.py"):
-            archive.writestr(f"guest/{file.name}", file.read_bytes())
+        for file in (top := Path(guest.__file__).parent).rglob("*.py"):
+            archive.writestr(str(file.relative_to(top.parent)), file.read_bytes())
     return content.getvalue()

@@ -1,0 +1,169 @@
+"""Describes a sandbox's pod. Nothing in it is secret: no variable, command line or file's content.
+
+The helper container runs Crenel's own code, and the sandbox container the user's image. The kubelet
+starts them in order and waits for a hook between them, which is a second quicker than an init
+container.
+"""
+
+import os
+from collections.abc import Iterable, Sequence
+
+from ....config.settings import SandboxSettings
+from ....guest import pod_paths
+from ....util.errors import CrenelError
+from ...relay.guest_code import IMAGE
+from ...replica import VolumeMount
+from ...zone_layout import host_name, runs_as_image_user
+from .cluster import Json
+
+HELPER, SANDBOX = "helper", "sandbox"
+# Stands for root, which a pod never is.
+_NOT_ROOT = 65532
+# As on Docker. Only what is used takes memory, and it counts towards --memory.
+_SHARED_MEMORY = "4Gi"
+_FILES, _INIT, _SHM = "files", "init", "shm"
+
+_WAIT_FOR_FILES = f"""\
+import os
+try: os.mkfifo({pod_paths.START!r})
+except FileExistsError: pass
+os.open({pod_paths.START!r}, os.O_RDONLY)"""
+_ENTER = "import guest.pod_entry as entry; entry.main()"
+# These are mounted empty. The image's loader settings must not run code before the sandbox is
+# closed. The kubelet copies a termination log into the pod's status, which would be a way out: it
+# reads the first mount at that path, and the command can write only to the kubelet's own.
+_PRELOAD, _TERMINATION_LOG = "/etc/ld.so.preload", "/dev/termination-log"
+_LOADER_VARIABLES = ("LD_PRELOAD", "LD_AUDIT")
+
+# These ask the common webhooks to add no sidecar and no cloud credentials.
+_LABELS = {"sidecar.istio.io/inject": "false"}
+_ANNOTATIONS = {
+    "linkerd.io/inject": "disabled",
+    "eks.amazonaws.com/skip-containers": f"{HELPER},{SANDBOX}",
+    "azure.workload.identity/skip-containers": f"{HELPER};{SANDBOX}",
+}
+# The helper's request and limit, for each resource that the run limits. A quota may demand them.
+_HELPER_NEEDS = {
+    "memory": ("64Mi", "512Mi"),
+    "cpu": ("50m", "1"),
+    "ephemeral-storage": ("64Mi", "64Mi"),
+}
+
+
+def manifest(
+    settings: SandboxSettings, helper_command: Sequence[str], mounts: Iterable[VolumeMount]
+) -> Json:
+    """Returns the pod, less its name and what the settings say of where it is to run."""
+    uid, gid = _command_user(settings)
+    limits = _limits(settings)
+    python, *arguments = helper_command
+    python = [python, "-X", f"pycache_prefix={pod_paths.BYTECODE}"]
+    needs = {name: both for name, both in _HELPER_NEEDS.items() if name in limits}
+    helper = {
+        "name": HELPER,
+        "image": settings.relay_image or IMAGE,
+        "command": _literal([*python, *arguments]),
+        "lifecycle": {
+            "postStart": {"exec": {"command": [*python, "-I", "-S", "-c", _WAIT_FOR_FILES]}}
+        },
+        "volumeMounts": [
+            {"name": _FILES, "mountPath": pod_paths.FILES},
+            {"name": _INIT, "mountPath": pod_paths.INIT},
+        ],
+        "resources": {
+            "requests": {name: request for name, (request, _) in needs.items()},
+            "limits": {name: limit for name, (_, limit) in needs.items()},
+        },
+        "securityContext": _confinement(uid, gid, {"type": "RuntimeDefault"}),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+    numbers = map(str, (uid, gid, settings.pids or 0))
+    sandbox = {
+        "name": SANDBOX,
+        "image": settings.image,
+        "command": _literal([*pod_paths.RUN_PYTHON, "-c", _ENTER, *numbers]),
+        "env": [{"name": name} for name in _LOADER_VARIABLES],
+        "volumeMounts": _sandbox_mounts(mounts),
+        "resources": {"limits": limits},
+        "securityContext": _confinement(uid, gid, settings.kubernetes.seccomp_profile),
+        "terminationMessagePath": _TERMINATION_LOG,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+    return {
+        "metadata": {"labels": {**_LABELS}, "annotations": {**_ANNOTATIONS}},
+        "spec": {
+            "containers": [helper, sandbox],
+            "volumes": [
+                {"name": _FILES, "emptyDir": {}},
+                {"name": _INIT, "emptyDir": {}},
+                {"name": _SHM, "emptyDir": {"medium": "Memory", "sizeLimit": _SHARED_MEMORY}},
+            ],
+            "hostname": host_name(settings),
+            "restartPolicy": "Never",
+            # With none, an evicted pod would vanish at once, and the reason with it.
+            "terminationGracePeriodSeconds": 2,
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "dnsPolicy": "Default",
+        },
+    }
+
+
+def _command_user(settings: SandboxSettings) -> tuple[int, int]:
+    """Returns the user and the group that the command has."""
+    if not runs_as_image_user(settings):
+        return os.getuid(), os.getgid()
+    user, _, group = (settings.user or "").partition(":")
+    return int(user), int(group)
+
+
+def _confinement(uid: int, gid: int, seccomp_profile: object) -> Json:
+    return {
+        "runAsUser": uid or _NOT_ROOT,
+        "runAsGroup": gid or _NOT_ROOT,
+        "runAsNonRoot": True,
+        "privileged": False,
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+        **({"seccompProfile": seccomp_profile} if seccomp_profile else {}),
+    }
+
+
+def _limits(settings: SandboxSettings) -> dict[str, str]:
+    """Returns the sandbox's limits. Kubernetes takes them for its requests too."""
+    memory, cpus, storage = settings.memory, settings.cpus, settings.kubernetes.storage
+    given = {
+        "memory": memory,
+        "cpu": cpus and f"{max(1, round(cpus * 1000))}m",
+        "ephemeral-storage": storage,
+    }
+    return {name: str(quantity) for name, quantity in given.items() if quantity}
+
+
+def _sandbox_mounts(mounts: Iterable[VolumeMount]) -> list[Json]:
+    blank = os.path.basename(pod_paths.BLANK)
+    by_target = {
+        pod_paths.INIT: _mount(_INIT, "", read_only=True),
+        "/dev/shm": _mount(_SHM, "", read_only=False),
+        **{_text(str(at)): _mount(_FILES, _text(path), read_only=ro) for path, at, ro in mounts},
+        **dict.fromkeys((_PRELOAD, _TERMINATION_LOG), _mount(_INIT, blank, read_only=True)),
+    }
+    return [{"mountPath": target, **mount} for target, mount in by_target.items()]
+
+
+def _mount(volume: str, path: str, *, read_only: bool) -> Json:
+    """Leaves out what is empty or false, as the API server's copy does."""
+    fields = {"name": volume, "subPath": path, "readOnly": read_only}
+    return {key: value for key, value in fields.items() if value}
+
+
+def _text(path: str) -> str:
+    """Returns the path, unless the API server would replace bytes of it."""
+    if os.fsencode(path).decode(errors="replace") != path:
+        raise CrenelError(f"a pod cannot have a mount at {path!a}, since that is not UTF-8")
+    return path
+
+
+def _literal(words: Iterable[str]) -> list[str]:
+    """Keeps the kubelet from expanding `$(NAME)` in a container's command."""
+    return [word.replace("$", "$$") for word in words]

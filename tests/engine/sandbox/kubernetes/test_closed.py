@@ -1,0 +1,136 @@
+"""A pod's command reaches nothing of its cluster, whatever the cluster adds to the pod."""
+
+import copy
+import json
+import sys
+
+import pytest
+
+from crenel.engine.config.settings import Settings
+from crenel.engine.model.project import Project
+from crenel.engine.sandbox.backends.kubernetes import admission, pod_spec
+from crenel.engine.util.errors import CrenelError
+from support.cluster.access import NODE_ADDRESS
+from support.cluster.webhook import patching
+from support.fixtures import eventually
+
+LOOK_AROUND = f"""
+import json, os, socket, ssl
+
+def fails(attempt):
+    try:
+        attempt()
+    except OSError:
+        return True
+    return False
+
+def handshake(port):
+    with socket.create_connection(("{NODE_ADDRESS}", port)) as client:
+        ssl._create_unverified_context().wrap_socket(client).recv(1) or os.read(-1, 1)
+
+status = dict(line.split(":\\t") for line in open("/proc/self/status").read().splitlines())
+socket.create_server(("", 80))
+print(json.dumps({{
+    "routes": open("/proc/net/route").readlines()[1:],
+    "is_cut_off": [fails(lambda: handshake(port)) for port in (6443, 10250)],
+    "is_init_shut": [fails(lambda: open("/proc/1/" + at)) for at in ("mem", "fd/0", "environ")],
+    "capabilities": [int(status[name], 16) for name in ("CapPrm", "CapAmb", "CapBnd")],
+    "paths": [*filter(os.path.exists, ["/var/run/secrets", "/crenel/files", "/crenel/host/relay"])],
+    "variables": [name for name in os.environ if name.startswith("KUBERNETES")],
+    "user": os.getuid(),
+    "word": os.environ["WORD"],
+}}))
+"""
+SANDBOX = "/spec/containers/1"
+
+
+def test_the_command_has_only_loopback_and_the_cluster_learns_none_of_its_text(
+    crenel, kubernetes, namespace
+):
+    word = "kept-$(HOME)-$$"
+    flags = (*kubernetes, "--unlisted=deny", f"--env=WORD={word}", "--memory=300m", "--cpus=1.5")
+    script = f'{sys.executable} -c "$0" >seen; mv seen found; sleep 600'
+    run = crenel("run", "-d", *flags, "--", "sh", "-c", script, LOOK_AROUND).stdout.strip()
+    try:
+        found = eventually(lambda: crenel("exec", run, "--", "cat", "found").stdout)
+        (pod,) = namespace.pods()
+    finally:
+        crenel("stop", run)
+    assert json.loads(found) == {
+        "routes": [],
+        "is_cut_off": [True, True],
+        "is_init_shut": [True, True, True],
+        "capabilities": [0, 0, 0],
+        "paths": [],
+        "variables": [],
+        "user": 0,
+        "word": word,
+    }
+    assert "kept-" not in json.dumps(pod) and "sleep" not in json.dumps(pod["spec"])
+    assert pod["spec"]["containers"][1]["resources"]["limits"] == {
+        "cpu": "1500m",
+        "memory": "314572800",
+    }
+
+
+def test_a_profile_that_forbids_user_namespaces_stops_the_run(crenel, kubernetes, configure):
+    configure("kubernetes: {seccomp_profile: RuntimeDefault}")
+    result = crenel("run", *kubernetes, "--", "echo", "ran")
+    assert (result.returncode, result.stdout) == (125, "")
+    assert "nothing was run" in result.stderr and "kubernetes.seccomp_profile" in result.stderr
+
+
+def test_a_webhooks_variable_and_sidecar_do_not_reach_the_command(
+    crenel, kubernetes, namespace, cluster, engine, busybox_image
+):
+    image = cluster.load(engine, busybox_image)
+    sidecar = {"name": "mesh", "image": image, "command": ["/bin/busybox", "sleep", "600"]}
+    patch = [
+        {"op": "add", "path": f"{SANDBOX}/env/-", "value": {"name": "CLOUD_KEY", "value": "x"}},
+        {"op": "add", "path": "/spec/containers/-", "value": sidecar},
+    ]
+    with patching(namespace, patch):  # The image has no C library.
+        result = crenel("run", *kubernetes, f"--image={image}", "--", "env")
+    assert "FROM_IMAGE=yes" in result.stdout.split(), result.stderr
+    assert "CLOUD_KEY" not in result.stdout
+
+
+def test_a_webhooks_volume_stops_the_run(crenel, kubernetes, namespace):
+    token = {"name": "token", "projected": {"sources": [{"serviceAccountToken": {"path": "t"}}]}}
+    mount = {"name": "token", "mountPath": "/var/run/secrets/cloud"}
+    patch = [
+        {"op": "add", "path": "/spec/volumes/-", "value": token},
+        {"op": "add", "path": f"{SANDBOX}/volumeMounts/-", "value": mount},
+    ]
+    with patching(namespace, patch):
+        result = crenel("run", *kubernetes, "--", "echo", "ran")
+    assert (result.returncode, result.stdout) == (125, "")
+    assert "the cluster has mounted a volume at /var/run/secrets/cloud" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "said"),
+    [
+        (["shareProcessNamespace"], True, "set shareProcessNamespace"),
+        (["volumes", 0], {"name": "files", "nfs": {}}, "replaced the volume files"),
+        (["initContainers"], [{"name": "a", "volumeMounts": [{"name": "init"}]}], "container a"),
+        (["containers", 1, "command", 0], "/vault-env", "changed its command"),
+        (["containers", 1, "envFrom"], [{"secretRef": {}}], "changed its envFrom"),
+        (["containers", 1, "env", 0, "value"], "/agent.so", "changed its LD_PRELOAD"),
+        (["containers", 1, "livenessProbe"], {"exec": {}}, "changed its livenessProbe"),
+        (["containers", 1, "volumeMounts", 0, "readOnly"], False, "the mount at /crenel/host"),
+        (["containers", 1, "securityContext", "privileged"], True, "changed its privileged"),
+    ],
+)
+def test_each_change_that_could_open_the_sandbox_is_named(workspace, path, value, said):
+    asked = pod_spec.manifest(
+        Settings(project=Project(workspace, None), image="a"), ["python3"], []
+    )
+    admitted = copy.deepcopy(asked)
+    assert admission.added_variables(asked, admitted) == ["LD_PRELOAD", "LD_AUDIT"]
+    changed = admitted["spec"]
+    for key in path[:-1]:
+        changed = changed[key]
+    changed[path[-1]] = value
+    with pytest.raises(CrenelError, match=said):
+        admission.added_variables(asked, admitted)

@@ -1,0 +1,35 @@
+"""A zone of a run on a cluster gets a pod of its own, or is refused before any pod is made."""
+
+import pytest
+
+from support.zone_runs import declare, listener
+
+
+def test_zones_get_pods_and_are_reached_through_the_supervisor(
+    crenel, kubernetes, workspace, system_image, recorded
+):
+    serve = listener(80, "cd /tmp; echo $(hostname) $(id -u) $(id -g) >index.html")
+    web = {"image": system_image, "entrypoint": "", "command": serve, "user": "999:998"}
+    declare(workspace, web=web | {"listen": [80]})
+    result = crenel("run", *kubernetes, "--trust", "--", "curl", "-sS", "http://web/")
+    assert result.stdout == "web 999 998\n", result.stderr
+    started = (each for each in recorded("events") if each["event"] == "zone.started")
+    assert {each["data"]["settings"]["backend"] for each in started} == {"kubernetes"}
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ({"entrypoint": None}, "does not tell an image's ENTRYPOINT"),
+        ({"data": ["/data"]}, "its data cannot last"),
+        ({"workspace": "ro"}, "the workspace is in main's pod"),
+        ({"workspace": "rw", "backend": "docker"}, "the workspace is in main's pod"),
+        ({"mounts": [".:/code"]}, "does not come back"),
+        ({"user": "postgres"}, "as UID:GID"),
+    ],
+)
+def test_a_zone_that_cannot_work_is_refused_with_the_reason(crenel, workspace, keys, said):
+    zone = {"image": "db", "entrypoint": "serve"} | keys
+    declare(workspace, db={key: value for key, value in zone.items() if value})
+    result = crenel("run", "--backend=kubernetes", "--image=a", "--trust", "--", "true")
+    assert result.returncode == 125 and "the zone db" in result.stderr and said in result.stderr
