@@ -9,7 +9,7 @@ from typing import Any
 
 from ....util.errors import CrenelError
 from ....util.text import first_few
-from .cluster import Json
+from .cluster import ApiObject
 from .pod_spec import HELPER, SANDBOX
 
 _SHARED_NAMESPACES = ("hostNetwork", "hostPID", "hostIPC", "shareProcessNamespace")
@@ -27,7 +27,7 @@ _FIXED = (
 )
 
 
-def added_variables(asked: Json, admitted: Json) -> list[str]:
+def added_variables(asked: ApiObject, admitted: ApiObject) -> list[str]:
     """Returns the names of the variables that the sandbox's container has from its pod.
 
     Raises CrenelError if the pod was changed in a way that leaves the sandbox open.
@@ -41,7 +41,7 @@ def added_variables(asked: Json, admitted: Json) -> list[str]:
     return [*_named(_named(admitted["spec"], "containers")[SANDBOX], "env")]
 
 
-def _changes(asked: Json, admitted: Json) -> Iterator[str]:
+def _changes(asked: ApiObject, admitted: ApiObject) -> Iterator[str]:
     yield from (f"set {key}" for key in _SHARED_NAMESPACES if admitted.get(key))
     ours, volumes = _named(asked, "volumes"), _named(admitted, "volumes")
     yield from (f"replaced the volume {at}" for at in ours if "emptyDir" not in volumes.get(at, ()))
@@ -52,7 +52,7 @@ def _changes(asked: Json, admitted: Json) -> Iterator[str]:
     yield from _sandbox_changes(_named(asked, "containers")[SANDBOX], containers.get(SANDBOX, {}))
 
 
-def _sandbox_changes(asked: Json, admitted: Json) -> Iterator[str]:
+def _sandbox_changes(asked: ApiObject, admitted: ApiObject) -> Iterator[str]:
     yield from (f"changed its {key}" for key in _FIXED if admitted.get(key) != asked.get(key))
     wanted, found = _mounts(asked), _mounts(admitted)
     yield from (f"mounted a volume at {at}" for at in found if at not in wanted)
@@ -61,15 +61,15 @@ def _sandbox_changes(asked: Json, admitted: Json) -> Iterator[str]:
     yield from (f"changed its {key}" for key in wanted if found.get(key) != wanted[key])
 
 
-def _settings(container: Json) -> dict[str, Any]:
+def _settings(container: ApiObject) -> dict[str, Any]:
     return _named(container, "env") | container.get("securityContext", {})
 
 
-def _mounts(container: Json) -> dict[str, list[object]]:
+def _mounts(container: ApiObject) -> dict[str, list[object]]:
     keys = ("name", "subPath", "subPathExpr", "readOnly")
     mounts = container.get("volumeMounts", ())
     return {mount["mountPath"]: [mount.get(key) for key in keys] for mount in mounts}
 
 
-def _named(parent: Json, key: str) -> dict[str, Any]:
+def _named(parent: ApiObject, key: str) -> dict[str, Any]:
     return {entry["name"]: entry for entry in parent.get(key, ())}

@@ -14,7 +14,7 @@ from ....util.errors import CrenelError
 from ...relay.guest_code import IMAGE
 from ...replica import VolumeMount
 from ...zone_layout import host_name, runs_as_image_user
-from .cluster import Json
+from .cluster import ApiObject
 
 HELPER, SANDBOX = "helper", "sandbox"
 # Stands for root, which a pod never is.
@@ -52,7 +52,7 @@ _HELPER_NEEDS = {
 
 def manifest(
     settings: SandboxSettings, helper_command: Sequence[str], mounts: Iterable[VolumeMount]
-) -> Json:
+) -> ApiObject:
     """Returns the pod, less its name and what the settings say of where it is to run."""
     uid, gid = _command_user(settings)
     limits = _limits(settings)
@@ -117,7 +117,7 @@ def _command_user(settings: SandboxSettings) -> tuple[int, int]:
     return int(user), int(group)
 
 
-def _confinement(uid: int, gid: int, seccomp_profile: object) -> Json:
+def _confinement(uid: int, gid: int, seccomp_profile: object) -> ApiObject:
     return {
         "runAsUser": uid or _NOT_ROOT,
         "runAsGroup": gid or _NOT_ROOT,
@@ -140,7 +140,7 @@ def _limits(settings: SandboxSettings) -> dict[str, str]:
     return {name: str(quantity) for name, quantity in given.items() if quantity}
 
 
-def _sandbox_mounts(mounts: Iterable[VolumeMount]) -> list[Json]:
+def _sandbox_mounts(mounts: Iterable[VolumeMount]) -> list[ApiObject]:
     blank = os.path.basename(pod_paths.BLANK)
     by_target = {
         pod_paths.INIT: _mount(_INIT, "", read_only=True),
@@ -151,7 +151,7 @@ def _sandbox_mounts(mounts: Iterable[VolumeMount]) -> list[Json]:
     return [{"mountPath": target, **mount} for target, mount in by_target.items()]
 
 
-def _mount(volume: str, path: str, *, read_only: bool) -> Json:
+def _mount(volume: str, path: str, *, read_only: bool) -> ApiObject:
     """Leaves out what is empty or false, as the API server's copy does."""
     fields = {"name": volume, "subPath": path, "readOnly": read_only}
     return {key: value for key, value in fields.items() if value}
