@@ -3,6 +3,7 @@
 import sys
 from argparse import REMAINDER, ArgumentParser, Namespace
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -14,8 +15,10 @@ from ..engine.config.remembered_rules import RememberedRules
 from ..engine.config.settings import Settings
 from ..engine.config.user import user_layer
 from ..engine.config.values import ValueSource
+from ..engine.model.backends import BACKENDS
 from ..engine.model.project import Project
 from ..engine.model.zones import MAIN
+from ..engine.util.errors import CrenelError
 from ..engine.util.paths import current_folder
 from .messages import say
 from .run_prompts import ANY_VERSION, offer, offer_isolation, require_trust, sharing_notes
@@ -30,13 +33,20 @@ _SECTIONS = {
     "agents and secrets": ("grants", "agent_setup", "bring", "budget", "logs.conversation"),
     "your files": ("isolate", "mounts", "no_checkpoints", "checkpoints.leave_out"),
     "services (zones)": ("no_zones", "only_zones"),
+    "with --backend kubernetes": ("kubernetes.context", "kubernetes.namespace"),
     "the run": ("name", "notify", "timeout", "fail_on_block"),
 }
+_CLUSTER_KEYS = ("backend", "kubernetes.context", "kubernetes.namespace", "image", "memory", "cpus")
 
 
 def add_rule_options(parser: ArgumentParser) -> None:
     """Adds the options that affect whether a request is allowed."""
     _add(parser, [*SHORTHANDS, *(OPTIONS[name] for name in _RULE_KEYS)])
+
+
+def add_cluster_options(parser: ArgumentParser) -> None:
+    """Adds the options that affect whether a cluster takes a pod."""
+    _add(parser, (OPTIONS[name] for name in _CLUSTER_KEYS))
 
 
 def add_run_options(parser: ArgumentParser) -> None:
@@ -116,6 +126,9 @@ def settings_from(args: Namespace) -> Settings:
         layers[-1]["command"] = args.command
     require_trust(file, args.trust)
     settings = _with_agent(project, layers, offer)
+    for name in layers[-1]:
+        if name.startswith("kubernetes.") and not settings.is_remote:
+            raise CrenelError(f"{OPTIONS[name].flag} is for a cluster. Add --backend kubernetes")
     if settings.isolate:
         return settings
     if not any("isolate" in layer for layer in layers) and offer_isolation(project):
@@ -148,6 +161,29 @@ def preview_from(args: Namespace) -> Settings:
     return next(zone for zone in zones if zone.zone == args.zone)
 
 
+def cluster_settings_from(args: Namespace) -> Settings | None:
+    """Returns the settings that a run here would have, if it would go to a cluster.
+
+    An `agent.yaml` that is not trusted counts for nothing, and neither does a faulty file.
+    """
+    project, flags = Project.at(current_folder()), _flags(args)
+    layers: list[Layer] = []
+    with suppress(CrenelError):
+        layers.append(user_layer(project.workspace))
+        if (file := ProjectFile.read(project.workspace)).is_trusted:
+            layers.append(file.layer)
+    if any(name.startswith("kubernetes.") for name in flags):
+        flags.setdefault("backend", ["kubernetes"])
+    kept = (*_CLUSTER_KEYS, "mounts", "relay_image")
+    layers = [
+        {name: found for name, found in layer.items() if name.startswith(("kubernetes.", *kept))}
+        for layer in (*layers, flags)
+    ]
+    if not any(BACKENDS[name].remote for layer in layers for name in layer.get("backend", ())):
+        return None
+    return settings if (settings := merge(project, layers)).is_remote else None
+
+
 def _with_agent(
     project: Project, layers: list[Layer], ask: Callable[[str], bool | None]
 ) -> Settings:
@@ -165,14 +201,20 @@ def _read(args: Namespace) -> tuple[Project, ProjectFile, list[Layer]]:
     """Returns the current folder's project, its `agent.yaml`, and all layers, weakest first."""
     project = Project.at(current_folder())
     workspace = project.workspace
-    flags: Layer = {}
-    for key, text in args.options:
-        put_flag(flags, key, text, ValueSource(key.flags.split()[0], workspace, workspace))
+    flags = _flags(args)
     file = ProjectFile.read(workspace)
     if file.is_foreign and file.is_trusted:
         say(PASSED_OVER)
     own = user_layer(workspace)
     return project, file, [own, file.layer_over(own), flags]
+
+
+def _flags(args: Namespace) -> Layer:
+    workspace = current_folder().resolve()
+    flags: Layer = {}
+    for key, text in args.options:
+        put_flag(flags, key, text, ValueSource(key.flags.split()[0], workspace, workspace))
+    return flags
 
 
 def _merged(project: Project, layers: list[Layer], agents: Layer | None = None) -> Settings:

@@ -10,23 +10,41 @@ from ...engine.doctor.setup import Finding
 from ...engine.model.backends import LOCAL_BACKENDS
 from ...engine.util.text import escape_controls
 from ..output import add_output_option, paint, print_json, print_lines
+from ..run_options import add_cluster_options, cluster_settings_from
 
 _BADGES = {"ok": "green", "warn": "yellow", "fail": "bold red", "skip": "dim"}
 
 
 def configure(parser: ArgumentParser) -> None:
+    parser.epilog = "It contacts a cluster only if these flags or your settings choose one."
+    add_cluster_options(parser)
+    parser.add_argument(
+        "--role", action="store_true", help="print the Kubernetes Role that Crenel needs, and exit"
+    )
     add_output_option(parser)
 
 
 def main(args: Namespace) -> int:
     """Exits with 0 if a run can start: nothing is wrong with the set-up, and a back end works."""
+    if args.role:
+        from ...engine.sandbox.backends.kubernetes import role
+
+        print(role.FILE.read_text(), end="")
+        return 0
+    on_cluster = cluster_settings_from(args)
     if args.output != "json":
         system = f"{platform.system()} {platform.release()}, Python {platform.python_version()}"
         print(f"crenel {version('crenel')} on {system}")
     sections = {"Folders": setup.folders, "Configuration": setup.configuration}
     basics = [_show(title, check(), args.output) for title, check in sections.items()]
-    names = (name for name, backend in LOCAL_BACKENDS.items() if backend.runs_here)
+    named = [text.lower() for option, text in args.options if option.name == "backend"][-1:]
+    local = [name for name, backend in LOCAL_BACKENDS.items() if backend.runs_here]
+    names = [name for name in local if name in named or not (named or on_cluster)]
     results = [_show(f"Back end: {n}", smoke_test.try_backend(n), args.output) for n in names]
+    if on_cluster:
+        from ...engine.doctor.cluster import try_cluster
+
+        results = [_show("Back end: kubernetes", try_cluster(on_cluster), args.output)]
     return 0 if all(basics) and any(results) else 1
 
 

@@ -48,6 +48,7 @@ def _settings(args: Namespace) -> Settings:
         return command.words
 
     settings = resumed_settings(args, command_for)
+    is_isolated |= settings.is_remote
     is_renamed = any(option.name == "name" for option, _ in args.options)
     return replace(
         settings,

@@ -102,6 +102,11 @@ def _clean_up_after_crashes() -> None:
     retention.empty_trash()
     if count := orphans.remove_all():
         say(f"cleaned up after {counted(count, 'crash', 'crashes')}")
+    count, problems = len(orphans.pods_left()), orphans.remove_pods(paths.current_folder())
+    if count > len(problems):
+        say(f"deleted {counted(count - len(problems), 'pod')} that no run uses")
+    for problem in problems:
+        say(problem)
 
 
 def _clean_volumes(*, dry_run: bool) -> None:

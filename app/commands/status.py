@@ -8,6 +8,7 @@ from ...engine.config.user import user_config
 from ...engine.control import client
 from ...engine.control.summary import ZoneStatus
 from ...engine.export.outbox import Backlog, backlogs
+from ...engine.housekeeping import orphans
 from ...engine.housekeeping.stored_data import data_sizes
 from ...engine.housekeeping.unapplied import awaiting_apply
 from ...engine.record.runs import Run, all_runs
@@ -34,6 +35,7 @@ def main(args: Namespace) -> int:
     kept = [run for run in runs if run.is_kept]
     unapplied = awaiting_apply(runs)
     zones = _live_zones(runs)
+    pods = [note.stem.partition(".")[2] for note in orphans.pods_left()]
     used, waiting = _disk_use(), backlogs(config)
     if args.output == "json":
         limits = {"keep_days": config.keep_days, "keep_runs": config.keep_runs}
@@ -41,6 +43,7 @@ def main(args: Namespace) -> int:
         export = {"export": waiting} if waiting else {}
         about = {"runs": counts, "kept": [run.id for run in kept], **limits, "bytes": used}
         about |= {"zones": {run.id: found for run, found in zones}} if zones else {}
+        about |= {"pods_left": pods} if pods else {}
         print_json(about | {"unapplied": [run.id for run in unapplied]} | export)
         return 0
     _section(
@@ -52,6 +55,9 @@ def main(args: Namespace) -> int:
     if zones:
         print()
         _section("Zones", *(_zone_states(*each) for each in zones))
+    if pods:
+        print()
+        _section("Pods Left", *pods, "Delete them: crenel logs prune")
     if unapplied:
         print()
         _section("Not Applied", *map(_to_apply, unapplied))

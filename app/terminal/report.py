@@ -45,6 +45,8 @@ def banner(run_id: str, ready: SandboxReady, settings: Settings, *, hotkeys: boo
     local = len(settings.policy.fs_exec)
     place += f", with {counted(local, 'fs or exec rule')}" * bool(local)
     say(f"run {run.short_id} in {place}, named {run.metadata['name']}")
+    if pod := run.metadata.get("pod"):
+        say(f"its pod is {pod['namespace']}/{pod['name']}, on {pod['node']} in {pod['context']}")
     if settings.isolate:
         say(f"it works in a private copy; your folder changes only with `crenel apply {run.label}`")
     say(_network(len(settings.policy.rules), _UNLISTED[settings.unlisted]))

@@ -99,7 +99,7 @@ def time_limit(text: str, _: ValueSource) -> float | None:
 
 
 def memory(text: str, _: ValueSource) -> int:
-    match = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]{1,9})?) ?([mg])(?:i?b)?", text.lower())
+    match = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]{1,9})?) ?([mg])i?b?", text.lower())
     size = int(float(match[1]) * (1 << (20 if match[2] == "m" else 30))) if match else 0
     if size < LEAST_MEMORY_MB << 20:
         raise CrenelError(f"{text[:80]!r} is not a size from {LEAST_MEMORY_MB}m up, such as 2g")

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from ..config.user import user_layer
 from ..control import sockets
+from ..model.backends import BACKENDS
 from ..process.spawn import SELF_ARGV
 from ..record.chain.signing_key import KEY_VARIABLE
 from ..sandbox import backends
-from ..sandbox.backends.base import NoTrialRun
+from ..sandbox.backends.base import NoTrialRun, TrialRun
 from ..sandbox.host_python import host_python
 from ..sandbox.transport import START_TIMEOUT
 from ..util import paths
@@ -55,28 +56,35 @@ def try_backend(name: str) -> list[Finding]:
         return [Finding("skip", _SUBJECT, f"not tried: {error.args[0]}", error.args[1])]
     except CrenelError as error:
         return [Finding("fail", "Engine", str(error))]
+    return run_trial(name, trial)
+
+
+def run_trial(name: str, trial: TrialRun) -> list[Finding]:
     try:
         with scratch_folder("doctor", trial.within) as scratch:
-            working = _run([f"--backend={name}", *trial.flags], scratch)
+            working = _run(trial._replace(flags=[f"--backend={name}", *trial.flags]), scratch)
     except (CrenelError, OSError) as error:
         untried = Finding("skip", "Proxy, seccomp and host sockets", "not tried without a sandbox")
         return [Finding("fail", _SUBJECT, str(error)), untried]
-    features = (good if name in working else bad for name, (good, bad) in _FEATURES.items())
+    # No socket of the host is in a pod to begin with.
+    tried = [each for each in _FEATURES if each != "sockets" or not BACKENDS[name].remote]
+    features = (_FEATURES[each][each not in working] for each in tried)
     return [Finding("ok", _SUBJECT, f"{trial.subject} started and ended"), *features]
 
 
-def _run(flags: list[str], scratch: Path) -> list[str]:
+def _run(trial: TrialRun, scratch: Path) -> list[str]:
     """Runs the probe in a sandbox, and returns the names of the features that work."""
     (workspace := scratch / "workspace").mkdir()
+    config = trial.config
     with suppress(CrenelError):  # A faulty config has a finding of its own.
         for image in user_layer().get("relay_image", ()):
-            paths.write_private(scratch / "home/config.yaml", f"relay_image: '{image}'".encode())
-    with _start(flags, workspace, scratch / "home") as run:
+            config += f"relay_image: '{image}'"
+    paths.write_private(scratch / "home/config.yaml", config.encode())
+    with _start(trial, workspace, scratch / "home") as run:
         try:
             assert run.stdout
-            started = (
-                select.select([run.stdout], [], [], START_TIMEOUT)[0] and run.stdout.readline()
-            )
+            patience = START_TIMEOUT + trial.extra_seconds
+            started = select.select([run.stdout], [], [], patience)[0] and run.stdout.readline()
             with sockets.listen(workspace / probe.OUTSIDE_SOCKET) if started else nullcontext():
                 report, complaint = run.communicate("\n", timeout=START_TIMEOUT)
         except subprocess.TimeoutExpired:
@@ -97,12 +105,12 @@ def _end(run: subprocess.Popen[str]) -> None:
     run.kill()
 
 
-def _start(flags: list[str], workspace: Path, home: Path) -> subprocess.Popen[str]:
-    command = [*host_python()[0], "-c", Path(probe.__file__).read_text()]
+def _start(trial: TrialRun, workspace: Path, home: Path) -> subprocess.Popen[str]:
+    command = [*(trial.python or host_python()[0]), "-c", Path(probe.__file__).read_text()]
     return subprocess.Popen(
-        [*SELF_ARGV, "run", *flags, "--", *command],
+        [*SELF_ARGV, "run", *trial.flags, "--", *command],
         cwd=workspace,
-        env=os.environ | {"CRENEL_HOME": str(home), KEY_VARIABLE: ""},
+        env={**(trial.env or os.environ), "CRENEL_HOME": str(home), KEY_VARIABLE: ""},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

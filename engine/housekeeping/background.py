@@ -59,3 +59,4 @@ def _tidy(began: float, workspace: Path) -> None:
         unapplied.tidy_copies()
     with suppress(OSError, CrenelError):
         retention.collect_checkpoints(if_due=True)
+    orphans.remove_pods(workspace)  # Last, since a cluster may be slow to answer.

@@ -29,6 +29,31 @@ def remove_all() -> int:
     return sum(map(_clear, abandoned()))
 
 
+def pods_left() -> list[Path]:
+    """Returns the notes of the pods that ended runs have left in clusters."""
+
+    def has_ended(run_id: str) -> bool:
+        return not any(runs.is_alive(at(run_id)) for at in (paths.live_dir, paths.run_dir))
+
+    notes = sorted(paths.pods_dir().glob("[!.]*.json"))
+    return [note for note in notes if has_ended(note.name.partition(".")[0])]
+
+
+def remove_pods(folder: Path) -> list[str]:
+    """Deletes those pods, for a command started in `folder`. Returns why any of them is left."""
+    problems: list[str] = []
+    for note in pods_left():
+        from ..sandbox.backends.kubernetes.orphans import remove_orphan
+
+        try:
+            remove_orphan(note, folder)
+        except CrenelError as error:
+            problems.append(str(error))
+            if modified(note) < time.time() - ENGINE_PATIENCE:  # It has long ended by itself.
+                note.unlink(missing_ok=True)
+    return problems
+
+
 def _clear(folder: Path) -> bool:
     record = paths.run_dir(folder.name)
     if not all(_remove_sandbox(name, folder) for name in _backends_used(folder, record)):

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NotRequired, TypedDict
 
 from ..guest.channel import Message
 from ..model.cause import ProcessName
-from .schema import DecisionTrace, Level, Source
+from .schema import DecisionTrace, Level, PodPlacement, Source
 
 # Fields whose items are written as the event's own.
 _INLINE = ("request", "trace", "command", "link", "settings")
@@ -75,6 +75,7 @@ class StartFields(TypedDict):
     backend: str
     image: str | None
     image_id: str | None
+    pod: NotRequired[PodPlacement]
     argv: list[str]
     fragments: list[str]
     policy: list[str]
@@ -85,6 +86,7 @@ class ZoneFields(TypedDict):
     backend: str
     image: str | None
     image_id: str | None
+    pod: NotRequired[PodPlacement]
     argv: list[str]
     listen: list[int]
     workspace: str

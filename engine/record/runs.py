@@ -48,6 +48,7 @@ _FIELDS: dict[str, tuple[type, ...]] = {
     "command": (list,),
     "counts": (NoneType, dict),
 }
+_POD_FIELDS = ("context", "server", "namespace", "name")
 
 
 class Run(NamedTuple):
@@ -266,6 +267,8 @@ def _checked(stored: Any) -> Metadata:
     if not all(isinstance(flag + text, str) for flag, text in stored.get("options", ())):
         raise TypeError
     if not all(isinstance(name, str) for name in stored.get("zones", ())):
+        raise TypeError
+    if "pod" in stored and not all(isinstance(stored["pod"][key], str) for key in _POD_FIELDS):
         raise TypeError
     if "resumes" in stored and not _ID.fullmatch(stored["resumes"]):
         raise TypeError

@@ -54,6 +54,16 @@ class Counts(TypedDict):
     blocked: int
 
 
+class PodPlacement(TypedDict):
+    """Says where in which Kubernetes cluster a sandbox ran."""
+
+    context: str
+    server: str
+    namespace: str
+    name: str
+    node: str | None
+
+
 class Metadata(TypedDict):
     format: int
     id: str
@@ -82,6 +92,7 @@ class Metadata(TypedDict):
     """Marks an isolated run, and names its private copy: the id of the run that made that."""
     home_id: NotRequired[str]
     """Names an isolated run's `--fresh-home` in the same way."""
+    pod: NotRequired[PodPlacement]
     zones: NotRequired[list[str]]
     """Their names, `main` first. Only in a run that has them does each line say its `zone`."""
 

@@ -53,7 +53,7 @@ def options_of(run: Run, given: list[tuple[Option, str]]) -> list[tuple[Option, 
     """
     found: list[tuple[Option, str]] = []
     variables = {text.partition("=")[0] for option, text in given if option.name == "env"}
-    for flag, text in run.metadata.get("options", ()):
+    for flag, text in (*run.metadata.get("options", ()), *_place_of(run, given)):
         option, name = _BY_FLAG.get(flag), text.partition("=")[0]
         if not option:
             raise CrenelError(f"run {run.short_id} had the option {flag}, which this Crenel lacks")
@@ -73,6 +73,16 @@ def options_of(run: Run, given: list[tuple[Option, str]]) -> list[tuple[Option, 
                 f"Set that variable, or add -e {name}=VALUE"
             )
     return [*found, *given]
+
+
+def _place_of(run: Run, given: list[tuple[Option, str]]) -> list[tuple[str, str]]:
+    """Returns the flags that keep a run in its cluster, whatever the current context is by now."""
+    if not (pod := run.metadata.get("pod")):
+        return []
+    flags = [("--backend", run.metadata["backend"])]
+    if all(option.flag != "--context" for option, _ in given):
+        flags += [("--context", pod["context"]), ("--namespace", pod["namespace"])]
+    return flags
 
 
 def secrets_with_stand_ins(run: Run) -> tuple[SecretName, ...]:

@@ -71,6 +71,8 @@ def open_record(
         "policy": [rule.text for rule in settings.policy.every_rule],
         "unlisted": settings.unlisted,
     }
+    if pod := backend.placement():
+        metadata["pod"] = started["pod"] = redactor.value(pod)
     key = Ed25519PrivateKey.from_private_bytes(keys.signing_secret)
     recorder = Recorder(
         metadata, started, key, redactor, settings.file_min_level, settings.max_run_mb

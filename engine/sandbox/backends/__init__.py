@@ -16,7 +16,7 @@ def load(name: str) -> type[Backend]:
 
 def candidates(settings: SandboxSettings) -> list[BackendInfo]:
     """Returns the back ends to try for a run, in order. Raises CrenelError if none fits."""
-    if settings.backend and BACKENDS[settings.backend].remote:
+    if settings.backend and settings.is_remote:
         return [BACKENDS[settings.backend]]
     needs_image = settings.image or settings.dockerfile
     found = [each for each in LOCAL_BACKENDS.values() if each.runs_images or not needs_image]

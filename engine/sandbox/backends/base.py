@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ...config.settings import SandboxSettings
 from ...model.mount import Mount
 from ...model.trusted_exec import TrustedExecutables
+from ...record.schema import PodPlacement
 from ...util.errors import CrenelError
 from ..home import SandboxHome, outermost_in_home
 from ..transport import InitConnection
@@ -36,6 +37,13 @@ class TrialRun(NamedTuple):
     subject: str = "a sandbox"
     within: Path | None = None
     """Where its workspace must lie."""
+    python: Sequence[str] = ()
+    """What starts Python in a sandbox that is not shown the host's files."""
+    config: str = ""
+    """Lines for its `config.yaml`."""
+    env: Mapping[str, str] | None = None
+    extra_seconds: float = 0
+    """How much longer than a local sandbox it may take to start."""
 
 
 class NoTrialRun(Exception):
@@ -119,6 +127,10 @@ class Backend(ABC):
     def stop(self) -> None:
         """Ends the command at once. What the last transfer of a replica needs stays."""
         self.remove()
+
+    def placement(self) -> PodPlacement | None:
+        """Returns where the sandbox runs, if that is in a cluster."""
+        return None
 
     @abstractmethod
     def remove(self) -> None:

@@ -21,6 +21,8 @@ def record_start(zone: SupervisedSandbox) -> None:
         policy=[rule.text for rule in settings.policy.every_rule],
         unlisted=settings.unlisted,
     )
+    if pod := sandbox.backend.placement():
+        fields["pod"] = pod
     message = f"zone {zone.name} started: {sandbox.backend.image or sandbox.command[0]}"
     zone.recorder.event(events.ZoneStarted(msg=message, settings=fields))
 

@@ -8,6 +8,7 @@ from ....guest.protocol import DescribeImage, ImageDescribed
 from ....model import guest_paths
 from ....model.mount import Mount
 from ....process.spawn import expect
+from ....record.schema import PodPlacement
 from ....util.errors import CrenelError
 from ...home import SandboxHome
 from ...relay.remote import RemoteLink
@@ -62,6 +63,9 @@ class Kubernetes(Backend):
             raise CrenelError(str(error) or _ENDED) from None
         self._adopt(expect(connection.channel, ImageDescribed, _ENDED))
         return connection
+
+    def placement(self) -> PodPlacement | None:
+        return self.pod.placement() if self.pod else None
 
     def stop(self) -> None:
         if self._link:

@@ -18,7 +18,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ....model.trusted_exec import TrustedExecutables
+from ....model.mount import Mount
+from ....model.project import Project
+from ....model.trusted_exec import TrustedExecutables, writable_folders
 from ....process.spawn import popen_options
 from ....util.errors import CrenelError, extra_advice
 from .errors import LoginFailed
@@ -42,6 +44,13 @@ class Kubeconfig(NamedTuple):
         names = (os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep)
         files = (os.path.normpath(folder / os.path.expanduser(name)) for name in names if name)
         return cls(tuple(dict.fromkeys(files)), context, tuple(map(str, writable)))
+
+
+def writable_from(folder: Path, mounts: Iterable[Mount] = ()) -> list[Path]:
+    """Returns what a run in a folder could write. None starts in the home, or above it."""
+    if Path.home().resolve().is_relative_to(folder):
+        return []
+    return writable_folders(Project.at(folder), mounts)
 
 
 class Tls(NamedTuple):

@@ -23,6 +23,7 @@ import kubernetes.config
 import requests.utils
 import yaml
 
+from ....model.project import former_workspace
 from ....model.trusted_exec import TrustedExecutables, user_program
 from ....policy.hosts import is_localhost
 from ....util.errors import CrenelError, error_context, unknown
@@ -55,10 +56,16 @@ class _Entry:
 
 
 def _check_place(path: Path, trusted: TrustedExecutables) -> None:
-    if trusted.traverses_writable(path):
+    """Raises CrenelError if a sandbox can write to the path, or one of another project could."""
+    others = (former_workspace(each) for each in (path, Path(os.path.realpath(path))))
+    if (
+        folder := "the workspace"
+        if trusted.traverses_writable(path)
+        else next(filter(None, others), None)
+    ):
         raise CrenelError(
             f"a sandbox can write to {path}, so Crenel takes no login from it. Move it out of "
-            "the workspace"
+            f"{folder}"
         )
 
 
@@ -224,6 +231,7 @@ def _run_plugin(cluster: _Entry, user: _Entry, writable: list[Path]) -> dict[str
         # like name code too.
         values = [each["value"] for each in plugin.get("env") or ()]
         program = user_program([command, *(plugin.get("args") or ()), *values], writable)[0][0]
+        _check_place(Path(program), TrustedExecutables(writable))
         node = _library.kube_config.ConfigNode
         provider = _library.exec_provider.ExecProvider(
             node("exec", plugin | {"command": program}), "/", node("cluster", cluster.fields)

@@ -12,19 +12,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ....model.project import Project
-from ....model.trusted_exec import writable_folders
 from ....process.spawn import popen_options
 from ....util import paths
-from ....util.errors import CrenelError
+from ....util.errors import CrenelError, error_context
 from .cluster import Cluster
 from .errors import ApiError, Unreachable
-from .login import Kubeconfig
+from .login import Kubeconfig, writable_from
 
 # How long the process that deletes a pod waits for the API server. Housekeeping then takes over.
 RETRY_SECONDS = 600
-# With no grace at all, the scheduler would count the node's room as free before it is.
-_DELETE_OPTIONS = {"gracePeriodSeconds": 1}
+# Nothing in the pod has anything left to save, and the next run may need its share of a quota.
+_DELETE_OPTIONS = {"gracePeriodSeconds": 0}
 
 
 class PodNote(NamedTuple):
@@ -57,12 +55,10 @@ class PodNote(NamedTuple):
     def discard(self) -> None:
         self.file.unlink(missing_ok=True)
 
-    def log_in(self) -> Cluster:
-        """Logs in as the run did. Nothing is run from its workspace, or from the present one."""
-        folder, writable = paths.current_folder(), [*self.kubeconfig.writable]
-        if not Path.home().is_relative_to(folder):  # No run has such a workspace.
-            writable += map(str, writable_folders(Project.at(folder)))
-        cluster = Cluster(self.kubeconfig._replace(writable=tuple(writable)), self.namespace)
+    def log_in(self, folder: Path) -> Cluster:
+        """Logs in as the run did. Nothing is run from its workspace, or from `folder`."""
+        writable = (*self.kubeconfig.writable, *map(str, writable_from(folder)))
+        cluster = Cluster(self.kubeconfig._replace(writable=writable), self.namespace)
         if cluster.server != self.server:
             raise CrenelError(f"the context {cluster} no longer names {self.server}")
         return cluster
@@ -87,15 +83,15 @@ class PodNote(NamedTuple):
             )
 
 
-def remove_orphans(run_id: str) -> None:
-    """Deletes the pods of a run that has ended. Raises CrenelError if it must be tried again."""
-    for file in paths.pods_dir().glob(f"{run_id}.*.json"):
-        if note := PodNote.read(file):
-            note.delete_pod(note.log_in())
+def remove_orphan(file: Path, folder: Path) -> None:
+    """Deletes a note's pod, for a command started in `folder`. Raises CrenelError if it cannot."""
+    if note := PodNote.read(file):
+        with error_context(f"the pod {note.namespace}/{note.name} is not deleted yet"):
+            note.delete_pod(note.log_in(folder))
 
 
 def _keep_trying(note: PodNote) -> None:
-    cluster, deadline, pause = note.log_in(), time.monotonic() + RETRY_SECONDS, 0.5
+    cluster, deadline, pause = note.log_in(Path("/")), time.monotonic() + RETRY_SECONDS, 0.5
     while note.file.exists() and time.monotonic() < deadline:
         with suppress(Unreachable):
             return note.delete_pod(cluster)

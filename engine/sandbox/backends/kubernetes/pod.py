@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 
 from ....config.kubernetes_values import OWN_PREFIX
 from ....config.settings import KubernetesSettings
+from ....record.schema import PodPlacement
 from ....util.clock import duration
 from ....util.errors import CrenelError
 from . import orphans, pod_status
@@ -56,16 +57,15 @@ class Pod:
         """Leaves out the way to the user's terminal, which another process does not have."""
         return self.__dict__ | {"_progress": str}
 
-    def describe(self) -> dict[str, str]:
-        """Returns where the pod runs, for the record."""
+    def placement(self) -> PodPlacement:
         cluster = self.cluster
-        return {
-            "context": cluster.context,
-            "server": cluster.server,
-            "namespace": cluster.namespace,
-            "pod": self.name,
-            "node": self.node or "",
-        }
+        return PodPlacement(
+            context=cluster.context,
+            server=cluster.server,
+            namespace=cluster.namespace,
+            name=self.name,
+            node=self.node,
+        )
 
     def create(self, manifest: ApiObject) -> ApiObject:
         """Makes the pod, with the user's settings added. Returns it as the cluster admitted it."""

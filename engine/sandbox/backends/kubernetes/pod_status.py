@@ -84,10 +84,11 @@ def obstacle(pod: ApiObject, events: Sequence[ApiObject]) -> Obstacle:
 def _failed_pull(image: str, said: str, events: Sequence[ApiObject]) -> Obstacle:
     # While it backs off, an older kubelet gives the cause only in an event.
     causes = (quoted(event.get("message")) for event in reversed(events))
+    cause = said
     if said.startswith("Back-off") and "ErrImagePull" not in said:
-        said = next((text for text in causes if text.startswith("Failed to pull")), said)
-    text = f"the node cannot pull {quoted(image)}: {said}"
-    return Obstacle(text, _PULL_FIX, is_final=not _BUSY_REGISTRY.search(said))
+        cause = next((text for text in causes if text.startswith("Failed to pull")), "")
+    text = f"the node cannot pull {quoted(image)}: {cause or said}"
+    return Obstacle(text, _PULL_FIX, is_final=bool(cause) and not _BUSY_REGISTRY.search(cause))
 
 
 def end_reason(pod: ApiObject) -> str | None:

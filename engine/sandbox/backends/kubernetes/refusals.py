@@ -2,7 +2,7 @@
 
 import re
 
-ROLE_ADVICE = "Ask the cluster's administrator for the Role that `crenel doctor --role` prints"
+from . import role
 
 # Admission controllers say these while they catch up with a new namespace, or with each other.
 _PASSING = re.compile(
@@ -85,7 +85,7 @@ def explain(status: int, message: str, context: str, namespace: str) -> str:
         )
     if lacks:
         user, verb, resource = lacks.groups()
-        return f"{user} may not {verb} {resource} in the namespace {namespace}. {ROLE_ADVICE}"
+        return f"{user} may not {verb} {resource} in the namespace {namespace}: {role.ADVICE}"
     for pattern, meaning, fix in _KNOWN:
         if re.search(pattern, message):
             names = {"context": context, "namespace": namespace}
