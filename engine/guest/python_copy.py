@@ -76,9 +76,13 @@ def copy_loaded(loader: str, python: str) -> None:
             os.makedirs(os.path.dirname(target := f"{library}/{stem}.pyc"), exist_ok=True)
             with open(target, "wb") as file:  # With no source, the rest of the header is unused.
                 file.write(MAGIC_NUMBER + bytes(12) + marshal.dumps(spec.loader.get_code(name)))
+    copies: dict[str, str] = {}
     for target, source in files.items():
         os.makedirs(os.path.dirname(target), exist_ok=True)
-        _copy(source, target)
+        if (first := copies.setdefault(os.path.realpath(source), target)) == target:
+            _copy(source, target)
+        else:
+            os.symlink(first, target)
 
 
 def _library_of(python: str) -> str:

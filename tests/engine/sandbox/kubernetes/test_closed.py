@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from crenel.engine.config.settings import Settings
+from crenel.engine.config.merge import merge
 from crenel.engine.model.project import Project
 from crenel.engine.sandbox.backends.kubernetes import admission, pod_spec
 from crenel.engine.util.errors import CrenelError
@@ -123,9 +123,7 @@ def test_a_webhooks_volume_stops_the_run(crenel, kubernetes, namespace):
     ],
 )
 def test_each_change_that_could_open_the_sandbox_is_named(workspace, path, value, said):
-    asked = pod_spec.manifest(
-        Settings(project=Project(workspace, None), image="a"), ["python3"], []
-    )
+    asked = pod_spec.manifest(merge(Project(workspace, None), [{"image": ["a"]}]), ["python3"], [])
     admitted = copy.deepcopy(asked)
     assert admission.added_variables(asked, admitted) == ["LD_PRELOAD", "LD_AUDIT"]
     changed = admitted["spec"]
