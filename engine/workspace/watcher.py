@@ -3,12 +3,12 @@
 import ctypes
 import errno
 import os
-import struct
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from ..guest import inotify
 from ..process import spawn
 
 type FileEvent = tuple[str, str, bool]
@@ -17,17 +17,11 @@ type FileEvent = tuple[str, str, bool]
 OVERFLOW: FileEvent = ("", "", False)
 """Says that other events were dropped."""
 
-# MODIFY, ATTRIB, CLOSE_WRITE, MOVED_FROM, MOVED_TO, CREATE and DELETE; DONT_FOLLOW and EXCL_UNLINK.
-# A write through a mapping sends only CLOSE_WRITE, once the file is unmapped.
-_EVENTS = 0x2 | 0x4 | 0x8 | 0x40 | 0x80 | 0x100 | 0x200 | 0x02000000 | 0x04000000
-_ATTRIB, _IS_FOLDER = 0x4, 0x40000000
-_HEADER = struct.Struct("iIII")
+_EVENTS = inotify.CHANGES | inotify.DONT_FOLLOW
 _READ_SIZE = 1 << 16
 # Reads in one turn. They take a full queue of the kernel's usual length, with the longest names.
 _READS = 80
 
-# Leaves most of a user's watches to editors and other runs.
-WATCH_LIMIT = 20_000
 # Where the user has none left, half are given back, but for this many.
 _KEPT = 1000
 # The share of the limit that dependencies may take, so that new sources and repositories find room.
@@ -69,10 +63,9 @@ class InotifyWatcher(Watcher):
     """Uses inotify itself, as watchfiles can neither bound its watches nor be drained at exit."""
 
     def __init__(self) -> None:
-        self._libc = ctypes.CDLL(None, use_errno=True)
-        self._fd: int = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
-        super().__init__([self._fd] if self._fd >= 0 else [])
-        self._limit = WATCH_LIMIT
+        self._inotify = inotify.Inotify()
+        super().__init__([self._inotify.fd] if self._inotify.fd >= 0 else [])
+        self._limit = inotify.WATCH_LIMIT
         self._folders: dict[int, str] = {}
 
     def add(self, folder: str, important: bool) -> None:
@@ -80,7 +73,7 @@ class InotifyWatcher(Watcher):
         if not before and len(self.watched) >= self._limit * (important or _LESSER_SHARE):
             self.ran_out |= important
             return
-        number: int = self._libc.inotify_add_watch(self._fd, os.fsencode(folder), _EVENTS)
+        number = self._inotify.add(os.fsencode(folder), _EVENTS)
         if number < 0 and (not self.fds or ctypes.get_errno() == errno.ENOSPC):
             self.ran_out |= important  # The user has no instance or no watch left.
             self._give_back()
@@ -93,16 +86,13 @@ class InotifyWatcher(Watcher):
     def remove(self, folder: str) -> None:
         if number := self.watched.pop(folder, None):
             del self._folders[number]
-            self._libc.inotify_rm_watch(self._fd, number)
+            self._inotify.remove(number)
 
     def read(self) -> Iterator[FileEvent]:
-        data, at = self._waiting(), 0
-        while at < len(data):
-            watch, mask, _, size = _HEADER.unpack_from(data, at)
-            at += _HEADER.size + size
-            if watch in self._folders and (size or mask & _ATTRIB):
-                name = os.fsdecode(data[at - size : at].rstrip(b"\0"))
-                yield self._folders[watch], name, bool(size and mask & _IS_FOLDER)
+        for watch, mask, name in inotify.parse_events(self._waiting()):
+            if watch in self._folders and (name or mask & inotify.ATTRIB):
+                is_folder = bool(name and mask & inotify.IS_FOLDER)
+                yield self._folders[watch], os.fsdecode(name), is_folder
             elif watch < 0:
                 yield OVERFLOW
 

@@ -99,7 +99,7 @@ def test_repositories_are_found_among_dependencies_and_not_behind_links(follow, 
 
 
 def test_without_watches_every_file_is_looked_at(follow, workspace, monkeypatch):
-    monkeypatch.setattr(watcher, "WATCH_LIMIT", 0)
+    monkeypatch.setattr(watcher.inotify, "WATCH_LIMIT", 0)
     put(workspace, "a/edited", "a/gone", "a/same")
     followed = follow()
     (workspace / "a/edited").write_text("other")
@@ -113,7 +113,7 @@ def test_half_the_watches_are_given_back_when_the_user_has_no_more(follow, works
     monkeypatch.setattr(watcher, "_KEPT", 2)
     put(workspace, *(f"{name}/file" for name in "abcdefg"))
     followed = follow()
-    libc, held = followed.tree.watcher._libc, followed.tree.watcher.watched
+    libc, held = followed.tree.watcher._inotify._libc, followed.tree.watcher.watched
     add_watch = libc.inotify_add_watch
 
     def within_the_quota(fd, folder, events):

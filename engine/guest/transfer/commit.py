@@ -1,0 +1,369 @@
+"""Puts a staged batch in place, with the writes that an ordinary program would make.
+
+The volume's version wins where both ends have changed a path: the guest leaves such a path as it
+is, and the host replaces it. Neither end removes anything that the other has not seen.
+"""
+
+import errno
+import os
+import stat
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from ..nofollow import OPEN_READ, change_mode, closing_fd, open_as_owner
+from . import index, wire
+from .cursor import FolderCursor
+from .guard import PathGuard
+from .index import INODE, MODE, MODIFIED, SIZE, IndexEntry, TreeIndex
+from .receiver import (
+    CREATE,
+    BatchReceiver,
+    StagedChange,
+    make_folder,
+    make_link,
+    set_state,
+    write_all,
+)
+from .wire import ProtocolViolation
+
+type _Children = dict[bytes, IndexEntry]
+
+# These fail the batch. Any other error concerns one path, such as a name that a disk forbids.
+_FAULTS = errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.EMFILE, errno.ENOMEM
+_CONFLICT = "it has changed on both sides"
+# The longest tick of the clock that a kernel stamps files by, in seconds.
+_TICK = 0.01
+
+
+class StaleBase(Exception):
+    """Says that a MOVE or a PATCH does not fit what this end has. Nothing was changed."""
+
+
+class BatchCommit:
+    def __init__(self, batch: BatchReceiver, staging: int, guard: PathGuard) -> None:
+        self.changed: list[tuple[TreeIndex, bytes]] = []
+        self.new_folders: list[tuple[TreeIndex, bytes]] = []
+        self.failed: set[tuple[TreeIndex, bytes]] = set()
+        """The paths at which this end differs from what the sender believes."""
+        self.growth = 0
+        """The number of entries that the indexes have gained."""
+        self._batch, self._staging, self._guard = batch, staging, guard
+        self._cursors: dict[TreeIndex, FolderCursor] = {}
+        self._detached: dict[StagedChange, IndexEntry] = {}
+        self._to_finish: dict[tuple[TreeIndex, bytes], StagedChange] = {}
+        self._is_racy = False
+
+    def run(self) -> None:
+        """Raises StaleBase, or OSError for a fault of the disk."""
+        changes = [each for each in self._batch.changes if self._is_allowed(each)]
+        made = {(each.tree, each.path) for each in changes if each.kind != wire.REMOVE}
+        removals = [each for each in changes if each.kind == wire.REMOVE]
+        try:
+            self._check_bases(changes)
+            self._detach([each for each in changes if each.kind == wire.MOVE])
+            for change in changes:
+                if change.kind == wire.FOLDER:
+                    self._attempt(self._put_folder, [change])
+                elif change.kind == wire.MOVE:
+                    self._attempt(self._attach, [change])
+                elif change.kind == wire.REMOVE and (change.tree, change.path) in made:
+                    self._attempt(self._vacate, [change])
+            leaves = (each for each in changes if each.kind in (wire.FILE, wire.PATCH, wire.LINK))
+            self._attempt(self._put_leaf, sorted(leaves, key=_git_order))
+            # Git removes a loose object or ref only once it is packed, and so must this.
+            self._attempt(self._remove, (r for r in removals if (r.tree, r.path) not in made))
+            deepest_first = sorted(self._to_finish.values(), key=lambda c: c.path, reverse=True)
+            self._attempt(self._finish_folder, deepest_first)
+        finally:
+            self._put_back()
+            for cursor in self._cursors.values():
+                cursor.close()
+        if self._is_racy:
+            time.sleep(_TICK)
+
+    def _is_allowed(self, change: StagedChange) -> bool:
+        tree, path = change.tree, change.path
+        if path == tree.top:
+            is_folder = tree.children(path) is not None
+            if change.kind not in ((wire.FOLDER,) if is_folder else (wire.FILE, wire.PATCH)):
+                raise ProtocolViolation("a record would replace the top of a tree")
+        if change.kind == wire.MOVE and change.payload == tree.top:
+            raise ProtocolViolation("a record would move the top of a tree")
+        if is_guarded := self._guard.covers(tree, path):
+            self._fail(change, "it is excluded")
+        return not is_guarded
+
+    def _check_bases(self, changes: list[StagedChange]) -> None:
+        """Makes sure that each MOVE and PATCH starts from what its sender believes is here."""
+        moves = {(each.tree, each.path): each.payload for each in changes if each.kind == wire.MOVE}
+        for change in changes:
+            tree, path = change.tree, change.path
+            if change.kind == wire.MOVE:
+                folder, _, name = path.rpartition(b"/")
+                in_the_way = self._state(tree, _before(moves, tree, folder) + b"/" + name)
+                guard, ends = self._guard, (path, change.payload)
+                if (
+                    (in_the_way and stat.S_ISDIR(in_the_way.st_mode))
+                    or any(guard.covers(tree, at) or guard.lies_below(tree, at) for at in ends)
+                    or not self._is_as_known(tree, change.payload)
+                ):
+                    raise StaleBase
+            elif change.kind == wire.PATCH:
+                found = self._state(tree, before := _before(moves, tree, path))
+                is_file = found and stat.S_ISREG(found.st_mode) and found.st_nlink == 1
+                if not (is_file and self._is_as_known(tree, before)):
+                    raise StaleBase
+
+    def _detach(self, moves: list[StagedChange]) -> None:
+        """Takes all that moves out of the trees first, so that the moves may form a circle."""
+        for number, change in enumerate(sorted(moves, key=lambda c: c.payload, reverse=True)):
+            change.staged = b"moved-%d" % number
+            try:
+                fd, name, children = self._locate(change.tree, change.payload)
+                self._rename(fd, name, self._staging, change.staged)
+            except OSError:
+                raise StaleBase from None
+            self._detached[change] = children.pop(name)
+
+    def _attach(self, change: StagedChange) -> None:
+        fd, name, children = self._locate(change.tree, change.path)
+        self._clear(change, fd, name, children)
+        self._rename(self._staging, change.staged, fd, name)
+        children[name] = self._detached.pop(change)
+        self.changed += (change.tree, change.payload), (change.tree, change.path)
+
+    def _put_back(self) -> None:
+        """Returns to its old path whatever has not reached its new one."""
+        for change, entry in reversed(self._detached.items()):
+            with suppress(OSError):
+                fd, name, children = self._locate(change.tree, change.payload)
+                if name not in children:
+                    self._rename(self._staging, change.staged, fd, name)
+                    children[name] = entry
+
+    def _rename(self, old: int, name: bytes, new: int, to: bytes) -> None:
+        """Renames a file or folder. A folder must be writable for that, since its `..` changes."""
+        mode = os.lstat(name, dir_fd=old).st_mode
+        if not (stat.S_ISDIR(mode) and not mode & stat.S_IWUSR):
+            os.rename(name, to, src_dir_fd=old, dst_dir_fd=new)
+            return
+        change_mode(old, os.fsdecode(name), mode | stat.S_IWUSR)
+        try:
+            os.rename(name, to, src_dir_fd=old, dst_dir_fd=new)
+            old, name = new, to
+        finally:
+            change_mode(old, os.fsdecode(name), mode)
+
+    def _put_folder(self, change: StagedChange) -> None:
+        tree = change.tree
+        fd, name, children = self._locate(tree, change.path, to_write=False)
+        known, found = children.get(name), _lstat(fd, name)
+        is_known = bool(known and known.children is not None)
+        if found and stat.S_ISDIR(found.st_mode):
+            if not is_known:  # Both ends have made it.
+                children[name] = IndexEntry(tree.stamp(found), children={})
+                self.new_folders.append((tree, change.path))
+        else:
+            fd = self._locate(tree, change.path)[0]
+            self._clear(change, fd, name, children)
+            self._enter(change, children, make_folder(tree, fd, name))
+            self.new_folders.append((tree, change.path))
+        self._to_finish[tree, change.path] = change
+
+    def _finish_folder(self, change: StagedChange) -> None:
+        tree, path = change.tree, change.path
+        fd, name, children = self._locate(tree, path, to_write=False)
+        found, entry = os.lstat(name, dir_fd=fd), children.get(name)
+        if not (entry and stat.S_ISDIR(found.st_mode)):
+            return
+        if (mode := found.st_mode & ~0o1777 | change.mode) != found.st_mode:
+            change_mode(fd, os.fsdecode(name), mode)
+            self.changed.append((tree, path))
+        if found.st_mtime_ns != change.modified:
+            os.utime(name, ns=(change.modified, change.modified), dir_fd=fd, follow_symlinks=False)
+        found = os.lstat(name, dir_fd=fd)
+        if tree.is_guest and found.st_ino != entry.stamp[INODE]:
+            raise OSError(errno.EBUSY, _CONFLICT)
+        entry.stamp = tree.stamp(found)
+
+    def _put_leaf(self, change: StagedChange) -> None:
+        tree = change.tree
+        is_in_place = change.kind == wire.PATCH or change.path == tree.top  # A mount may hold it.
+        fd, name, children = self._locate(tree, change.path, to_write=not is_in_place)
+        if is_in_place:
+            self._check_conflict(change, fd, name, children)
+            entry = self._write_in_place(change, fd, name)
+        elif change.kind == wire.LINK:
+            self._clear(change, fd, name, children)
+            entry = make_link(change, fd, name)
+        else:
+            self._clear(change, fd, name, children, keep_leaf=True)
+            entry = self._rename_in(change, fd, name)
+        self._enter(change, children, entry)
+
+    def _rename_in(self, change: StagedChange, folder: int, name: bytes) -> IndexEntry:
+        try:
+            os.rename(change.staged, name, src_dir_fd=self._staging, dst_dir_fd=folder)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            with suppress(FileNotFoundError):
+                os.unlink(name, dir_fd=folder)
+            os.close(os.open(name, CREATE, 0o600, dir_fd=folder))
+            return self._write_in_place(change, folder, name)
+        # Only the change time is taken anew, since the command may be writing to the file already.
+        found = os.lstat(name, dir_fd=folder)
+        self._is_racy |= found.st_mtime_ns == found.st_ctime_ns
+        return IndexEntry((*change.stamp[:4], change.tree.stamp(found)[4]), change.digests)
+
+    def _write_in_place(self, change: StagedChange, folder: int, name: bytes) -> IndexEntry:
+        if not (mode := os.lstat(name, dir_fd=folder).st_mode) & stat.S_IWUSR:
+            change_mode(folder, os.fsdecode(name), stat.S_IFREG | mode & 0o777 | stat.S_IWUSR)
+        os.chmod(change.staged, stat.S_IRUSR, dir_fd=self._staging)
+        with (
+            closing_fd(os.open(change.staged, OPEN_READ, dir_fd=self._staging)) as staged,
+            closing_fd(os.open(name, OPEN_READ | os.O_WRONLY, dir_fd=folder)) as fd,
+        ):
+            if change.kind == wire.FILE and sum(n for _, n in change.extents) < change.size:
+                os.ftruncate(fd, 0)
+            for offset, length in change.extents:
+                write_all(fd, os.pread(staged, length, offset), offset)
+            os.ftruncate(fd, change.size)
+            found = set_state(fd, change)
+        self._is_racy |= found.st_mtime_ns == found.st_ctime_ns
+        return IndexEntry(change.tree.stamp(found), change.digests)
+
+    def _enter(self, change: StagedChange, children: _Children, entry: IndexEntry) -> None:
+        self.growth += (name := change.path.rpartition(b"/")[2]) not in children
+        children[name] = entry
+        self.changed.append((change.tree, change.path))
+
+    def _clear(
+        self,
+        change: StagedChange,
+        fd: int,
+        name: bytes,
+        children: _Children,
+        *,
+        keep_leaf: bool = False,
+    ) -> None:
+        """Frees a name for a new entry. With `keep_leaf`, a file or link is left to a rename."""
+        self._check_conflict(change, fd, name, children)
+        if (known := children.get(name)) and known.children is not None:
+            self._remove(change)
+        if not keep_leaf:
+            with suppress(FileNotFoundError):
+                os.unlink(name, dir_fd=fd)
+
+    def _check_conflict(self, change: StagedChange, fd: int, name: bytes, known: _Children) -> None:
+        if change.tree.is_guest and not _matches(change.tree, known.get(name), fd, name):
+            raise OSError(errno.EBUSY, _CONFLICT)
+
+    def _vacate(self, change: StagedChange) -> None:
+        """Removes a folder whose path the batch fills again. A file is replaced in one step."""
+        if change.tree.children(change.path) is not None:
+            self._remove(change)
+
+    def _remove(self, change: StagedChange) -> None:
+        """Removes what both ends know at a path. What is new or changed here stays."""
+        tree = change.tree
+        if not (top := tree.find(change.path)):
+            return
+        self.changed.append((tree, change.path))
+        for path, entry in reversed([*index.walk(change.path, top)]):
+            if self._guard.covers(tree, path):
+                continue
+            try:
+                fd, name, children = self._locate(tree, path)
+                if not _lstat(fd, name):
+                    pass
+                elif entry.children is not None:
+                    os.rmdir(name, dir_fd=fd)
+                elif _matches(tree, entry, fd, name):
+                    os.unlink(name, dir_fd=fd)
+                else:
+                    continue
+            except OSError as error:
+                if error.errno in _FAULTS:
+                    raise
+                continue
+            del children[name]
+            self.growth -= 1
+        if tree.is_guest and tree.find(change.path):
+            raise OSError(errno.EBUSY, _CONFLICT)
+
+    def _attempt(self, step: Callable[[StagedChange], None], each: Iterable[StagedChange]) -> None:
+        for change in each:
+            try:
+                step(change)
+            except OSError as error:
+                if error.errno in _FAULTS:
+                    raise
+                self._fail(change, error.strerror or "")
+
+    def _fail(self, change: StagedChange, reason: str) -> None:
+        tree, path = change.tree, change.path
+        if self.failed.isdisjoint([(tree, path), (tree, path.rpartition(b"/")[0])]):
+            self._batch.skip(tree, path, reason.encode())
+        self.failed.add((tree, path))
+
+    def _locate(
+        self, tree: TreeIndex, path: bytes, *, to_write: bool = True
+    ) -> tuple[int, bytes, _Children]:
+        """Opens the folder of a path, and returns it with the name and the folder's entries."""
+        folder, _, name = path.rpartition(b"/")
+        if (children := tree.children(folder)) is None:
+            raise OSError(errno.ENOENT, "its folder is missing")
+        if not (cursor := self._cursors.get(tree)):
+            cursor = self._cursors[tree] = FolderCursor(tree)
+        return cursor.open(folder, to_write=to_write), name, children
+
+    def _state(self, tree: TreeIndex, path: bytes) -> os.stat_result | None:
+        with suppress(OSError):
+            return _lstat(*self._locate(tree, path, to_write=False)[:2])
+        return None
+
+    def _is_as_known(self, tree: TreeIndex, path: bytes) -> bool:
+        with suppress(OSError):
+            fd, name, children = self._locate(tree, path, to_write=False)
+            return name in children and _matches(tree, children[name], fd, name)
+        return False
+
+
+def _lstat(folder: int, name: bytes) -> os.stat_result | None:
+    try:
+        return os.lstat(name, dir_fd=folder)
+    except FileNotFoundError:
+        return None
+
+
+def _matches(tree: TreeIndex, known: IndexEntry | None, folder: int, name: bytes) -> bool:
+    """Says whether a name is still as the index has it. A folder's content does not count."""
+    found = _lstat(folder, name)
+    if not (known and found):
+        return not (known or found)
+    stamp = tree.stamp(found)
+    if known.children is not None:
+        return stat.S_ISDIR(found.st_mode) and stamp[INODE] == known.stamp[INODE]
+    if stamp[: MODIFIED + 1] != known.stamp[: MODIFIED + 1]:
+        return False
+    if stamp == known.stamp and known.is_settled:
+        return True
+    if stat.S_ISLNK(stamp[MODE]):
+        return os.readlink(name, dir_fd=folder) == known.digests
+    with open_as_owner(folder, os.fsdecode(name)) as file:
+        return index.read_digests(file.fileno(), stamp[SIZE]) == known.digests
+
+
+def _before(moves: dict[tuple[TreeIndex, bytes], bytes], tree: TreeIndex, path: bytes) -> bytes:
+    """Returns the path that something has before a batch's moves."""
+    for above in index.ancestors(path):
+        if old := moves.get((tree, above)):
+            return old + path[len(above) :]
+    return path
+
+
+def _git_order(change: StagedChange) -> tuple[bool, bool]:
+    """Sorts git's objects before what may name them, and a pack before its index."""
+    return b"/objects/" not in change.path, change.path.endswith(b".idx")

@@ -1,0 +1,203 @@
+"""Follows the writable trees of a volume, so that a batch need look only where they have changed.
+
+A folder that gets no watch is listed for every batch, and lost events lead to a look at everything.
+"""
+
+import os
+import stat
+from collections import Counter
+from collections.abc import Collection
+from contextlib import suppress
+
+from .. import inotify
+from ..channel import READ_SIZE
+from ..nofollow import closing_fd
+from . import index
+from .cursor import FolderCursor
+from .index import MODE, IndexEntry, TreeIndex
+from .sender import ScanObserver, Suspects
+from .wire import TreeSpec
+
+# Opens are counted because a write through a mapping sends no event while the file is open.
+_EVENTS = inotify.CHANGES | inotify.OPEN | inotify.CLOSE_NOWRITE
+_CLOSES = inotify.CLOSE_WRITE | inotify.CLOSE_NOWRITE
+# The server's own reads send events too, and must not fill the kernel's queue of 16,384.
+_PATHS_BETWEEN_READS = 500
+# These take a full queue with the longest names, and end even if the command floods it.
+_READS = 80
+
+
+class VolumeWatcher:
+    """Shares one inotify instance among the trees."""
+
+    def __init__(self) -> None:
+        self.inotify = inotify.Inotify()
+        self.trees: list[TreeWatches] = []
+        self.owners: dict[int, tuple[TreeWatches, bytes]] = {}
+
+    def read(self) -> None:
+        """Notes the events that wait."""
+        with suppress(BlockingIOError):
+            for _ in range(_READS if self.inotify.fd >= 0 else 0):
+                for number, mask, name in inotify.parse_events(os.read(self.inotify.fd, READ_SIZE)):
+                    if owner := self.owners.get(number):
+                        owner[0].note(owner[1], mask, name)
+                    elif number < 0:
+                        for tree in self.trees:
+                            tree.lose_track()
+
+
+class TreeWatches(ScanObserver):
+    def __init__(self, watcher: VolumeWatcher, tree: TreeIndex, spec: TreeSpec) -> None:
+        self.tree, self._watcher = tree, watcher
+        self.open_files = self._opens = Counter[bytes]()
+        self.unwatched: set[bytes] = set()
+        self.needs_rescan = False
+        self._numbers: dict[bytes, int] = {}
+        self._suspects: Suspects = {}
+        self._final_names = set(map(os.fsencode, spec.final_names))
+        self._final_marks = [os.fsencode(mark) for mark in spec.final_marks]
+        self._final_paths = tree.paths(spec.final_paths)
+        self._step_paths = tree.paths(spec.step_paths)
+        self._looks = 0
+
+    def start(self) -> None:
+        """Watches a tree that has just arrived, and that nothing has changed yet."""
+        tree, cursor = self.tree, FolderCursor(self.tree)
+        if top := tree.find(tree.top):
+            self.added(tree.top, top)
+        for path in sorted(self.unwatched):
+            with suppress(OSError):
+                self.watch(path, cursor.open(path))
+        cursor.close()
+        if top and top.children is None:
+            with closing_fd(os.open(tree.base + tree.top, os.O_PATH | os.O_NOFOLLOW)) as fd:
+                self.watch(tree.top, fd)
+
+    def peek(self) -> Suspects:
+        """Returns where the tree may have changed."""
+        suspects = {at: names and set(names) for at, names in self._suspects.items()}
+        for path in (self.tree.top, *self._opens):
+            _add(suspects, *path.rpartition(b"/")[::2])
+        return suspects | dict.fromkeys(self.unwatched)
+
+    def take(self) -> Suspects:
+        suspects, self._suspects, self.needs_rescan = self.peek(), {}, False
+        return suspects
+
+    def has_changes(self) -> bool:
+        """Says whether a batch would probably bring something. It reads no file."""
+        if self.needs_rescan:
+            return True
+        cursor = FolderCursor(self.tree)
+        cursor.may_grant = False  # That would send events, and so lead to this call again.
+        try:
+            for folder, names in sorted(self.peek().items()):
+                with suppress(OSError):
+                    if self._has_changed(folder, names, cursor):
+                        return True
+            return False
+        finally:
+            cursor.close()
+
+    def note(self, watched: bytes, mask: int, name: bytes) -> None:
+        if mask & inotify.IGNORED:  # The folder has gone. Another may have its path and inode.
+            self.dropped(watched)
+            if self.tree.children(watched) is not None:
+                self.unwatched.add(watched)
+            return
+        path = watched + b"/" + name if name else watched
+        if mask & (inotify.OPEN | _CLOSES):
+            if mask & inotify.IS_FOLDER:
+                return
+            self._opens[path] += 1 if mask & inotify.OPEN else -1
+            if self._opens[path] <= 0:
+                del self._opens[path]
+            if not mask & inotify.CLOSE_WRITE:
+                return
+            if entry := self.tree.find(path):
+                entry.is_settled = False
+        _add(self._suspects, *path.rpartition(b"/")[::2])
+
+    def lose_track(self) -> None:
+        self.needs_rescan = self.missed_events = True
+
+    def looking_at(self, path: bytes, size: int) -> None:
+        self._looks += 1
+        if not self._looks % _PATHS_BETWEEN_READS:
+            self._watcher.read()
+
+    def watch(self, path: bytes, fd: int) -> None:
+        self.looking_at(path, 0)
+        watcher, number = self._watcher, -1
+        if path in self._numbers or len(watcher.owners) < inotify.WATCH_LIMIT:
+            number = watcher.inotify.add(b"/proc/self/fd/%d" % fd, _EVENTS)
+        if number < 0 or number != self._numbers.get(path):
+            self.dropped(path)
+        if number < 0:
+            self.missed_events = True
+            if self.tree.children(path) is not None:
+                self.unwatched.add(path)
+            return
+        if (before := watcher.owners.get(number)) and before != (self, path):
+            del before[0]._numbers[before[1]]  # A folder that was moved brings its watch along.
+            before[0].unwatched.add(before[1])
+        watcher.owners[number], self._numbers[path] = (self, path), number
+        self.unwatched.discard(path)
+
+    def added(self, path: bytes, entry: IndexEntry) -> None:
+        """Decides which of some folders wait for the final batch. The others need a watch."""
+        above = (self.tree.find(each) for each in index.ancestors(path.rpartition(b"/")[0]))
+        if any(each and each.is_final for each in above):
+            return
+        waiting = [(path, entry)]
+        while waiting:
+            path, entry = waiting.pop()
+            if entry.children is not None and path not in self.tree.unread:
+                entry.is_final = self._is_final(path)
+                if not entry.is_final:
+                    self.unwatched.add(path)
+                    waiting += ((path + b"/" + name, e) for name, e in entry.children.items())
+
+    def dropped(self, path: bytes) -> None:
+        self.unwatched.discard(path)
+        if number := self._numbers.pop(path, None):
+            del self._watcher.owners[number]
+            self._watcher.inotify.remove(number)
+
+    def suspect(self, folder: bytes, names: Collection[bytes] | None) -> None:
+        if names is None:
+            self._suspects[folder] = None
+        for name in names or ():
+            _add(self._suspects, folder, name)
+
+    def _is_final(self, path: bytes) -> bool:
+        if path in self._final_paths or path in self._step_paths or path == self.tree.top:
+            return path in self._final_paths
+        marks = (self.tree.base + path + b"/" + mark for mark in self._final_marks)
+        return path.rpartition(b"/")[2] in self._final_names or any(map(os.path.lexists, marks))
+
+    def _has_changed(self, folder: bytes, names: set[bytes] | None, cursor: FolderCursor) -> bool:
+        tree = self.tree
+        if (children := tree.children(folder)) is None:
+            return False
+        fd = cursor.open(folder)
+        for name in names or children.keys() | map(os.fsencode, os.listdir(fd)):
+            if folder + b"/" + name in tree.unread:
+                continue
+            known = children.get(name)
+            try:
+                stamp = tree.stamp(os.lstat(name, dir_fd=fd))
+            except FileNotFoundError:
+                stamp = None
+            if not (known and stamp):
+                if known or (stamp and stat.S_IFMT(stamp[MODE]) in index.TYPES):
+                    return True
+            elif known.stamp[: (end := 5 if known.children is None else 2)] != stamp[:end]:
+                return True
+        return False
+
+
+def _add(suspects: Suspects, folder: bytes, name: bytes) -> None:
+    if (names := suspects.setdefault(folder, set())) is not None:
+        names.add(name)
