@@ -66,7 +66,7 @@ class Node:
         return nodes[::-1]
 
 
-class Tree:
+class SpanTree:
     def __init__(self) -> None:
         self.rows: list[Node] = []
         self._root = Node(0)
@@ -146,7 +146,7 @@ class Spans(Listed[Node]):
         """The steps of each tool call that changed the workspace, by its span's id."""
         self._history = history
         self._stamp: object = None
-        self.tree = Tree()
+        self.tree = SpanTree()
         super().__init__(self.tree.rows)
         self.start, self.end = inf, -inf
         """The time axis, in seconds since the epoch."""

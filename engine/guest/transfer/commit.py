@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from ..nofollow import OPEN_READ, change_mode, closing_fd, open_as_owner
 from . import index, wire
-from .cursor import FolderCursor
+from .cursor import FolderCursor, lstat_or_none
 from .guard import PathGuard
 from .index import INODE, MODE, MODIFIED, SIZE, IndexEntry, TreeIndex
 from .receiver import (
@@ -57,8 +57,10 @@ class BatchCommit:
     def run(self) -> None:
         """Raises StaleBase, or OSError for a fault of the disk."""
         changes = [each for each in self._batch.changes if self._is_allowed(each)]
-        made = {(each.tree, each.path) for each in changes if each.kind != wire.REMOVE}
-        removals = [each for each in changes if each.kind == wire.REMOVE]
+        fold = self._guard.fold
+        made = {(each.tree, fold(each.path)): each for each in changes if each.kind != wire.REMOVE}
+        removals = (each for each in changes if each.kind == wire.REMOVE)
+        successors = {each: made.get((each.tree, fold(each.path))) for each in removals}
         try:
             self._check_bases(changes)
             self._detach([each for each in changes if each.kind == wire.MOVE])
@@ -67,12 +69,15 @@ class BatchCommit:
                     self._attempt(self._put_folder, [change])
                 elif change.kind == wire.MOVE:
                     self._attempt(self._attach, [change])
-                elif change.kind == wire.REMOVE and (change.tree, change.path) in made:
-                    self._attempt(self._vacate, [change])
+                elif (successor := successors.get(change)) and (
+                    # A file is left for its successor to replace in one step.
+                    successor.path != change.path or change.tree.children(change.path) is not None
+                ):
+                    self._attempt(self._remove, [change])
             leaves = (each for each in changes if each.kind in (wire.FILE, wire.PATCH, wire.LINK))
             self._attempt(self._put_leaf, sorted(leaves, key=_git_order))
             # Git removes a loose object or ref only once it is packed, and so must this.
-            self._attempt(self._remove, (r for r in removals if (r.tree, r.path) not in made))
+            self._attempt(self._remove, (each for each in successors if not successors[each]))
             deepest_first = sorted(self._to_finish.values(), key=lambda c: c.path, reverse=True)
             self._attempt(self._finish_folder, deepest_first)
         finally:
@@ -158,7 +163,7 @@ class BatchCommit:
     def _put_folder(self, change: StagedChange) -> None:
         tree = change.tree
         fd, name, children = self._locate(tree, change.path, to_write=False)
-        known, found = children.get(name), _lstat(fd, name)
+        known, found = children.get(name), lstat_or_none(fd, name)
         is_known = bool(known and known.children is not None)
         if found and stat.S_ISDIR(found.st_mode):
             if not is_known:  # Both ends have made it.
@@ -260,11 +265,6 @@ class BatchCommit:
         if change.tree.is_guest and not _matches(change.tree, known.get(name), fd, name):
             raise OSError(errno.EBUSY, _CONFLICT)
 
-    def _vacate(self, change: StagedChange) -> None:
-        """Removes a folder whose path the batch fills again. A file is replaced in one step."""
-        if change.tree.children(change.path) is not None:
-            self._remove(change)
-
     def _remove(self, change: StagedChange) -> None:
         """Removes what both ends know at a path. What is new or changed here stays."""
         tree = change.tree
@@ -276,7 +276,7 @@ class BatchCommit:
                 continue
             try:
                 fd, name, children = self._locate(tree, path)
-                if not _lstat(fd, name):
+                if not lstat_or_none(fd, name):
                     pass
                 elif entry.children is not None:
                     os.rmdir(name, dir_fd=fd)
@@ -321,7 +321,7 @@ class BatchCommit:
 
     def _state(self, tree: TreeIndex, path: bytes) -> os.stat_result | None:
         with suppress(OSError):
-            return _lstat(*self._locate(tree, path, to_write=False)[:2])
+            return lstat_or_none(*self._locate(tree, path, to_write=False)[:2])
         return None
 
     def _is_as_known(self, tree: TreeIndex, path: bytes) -> bool:
@@ -331,16 +331,9 @@ class BatchCommit:
         return False
 
 
-def _lstat(folder: int, name: bytes) -> os.stat_result | None:
-    try:
-        return os.lstat(name, dir_fd=folder)
-    except FileNotFoundError:
-        return None
-
-
 def _matches(tree: TreeIndex, known: IndexEntry | None, folder: int, name: bytes) -> bool:
     """Says whether a name is still as the index has it. A folder's content does not count."""
-    found = _lstat(folder, name)
+    found = lstat_or_none(folder, name)
     if not (known and found):
         return not (known or found)
     stamp = tree.stamp(found)

@@ -83,3 +83,10 @@ class FolderCursor:
         if is_closed and self.may_grant and folder.found.st_uid == os.geteuid():
             os.fchmod(folder.fd, folder.mode | rights)
             folder.mode |= rights
+
+
+def lstat_or_none(folder: int, name: bytes) -> os.stat_result | None:
+    try:
+        return os.lstat(name, dir_fd=folder)
+    except FileNotFoundError:
+        return None

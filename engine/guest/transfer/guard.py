@@ -9,7 +9,7 @@ from .index import TreeIndex
 class PathGuard:
     def __init__(self, fold: Callable[[bytes], bytes] = bytes) -> None:
         """`fold` maps all spellings that the disk takes for one path to the same bytes."""
-        self._fold = fold
+        self.fold = fold
         self._sets: dict[TreeIndex, tuple[set[bytes], set[bytes], int]] = {}
 
     def covers(self, tree: TreeIndex, path: bytes) -> bool:
@@ -17,15 +17,15 @@ class PathGuard:
         if not tree.unwritten:
             return False
         guarded, _, longest = self._of(tree)
-        return not guarded.isdisjoint(index.ancestors(self._fold(path)[: longest + 1]))
+        return not guarded.isdisjoint(index.ancestors(self.fold(path)[: longest + 1]))
 
     def lies_below(self, tree: TreeIndex, path: bytes) -> bool:
         """Says whether a guarded path is at or below this one."""
-        return self._fold(path) in self._of(tree)[1]
+        return self.fold(path) in self._of(tree)[1]
 
     def _of(self, tree: TreeIndex) -> tuple[set[bytes], set[bytes], int]:
         if tree not in self._sets:
-            guarded = set(map(self._fold, tree.unwritten))
+            guarded = set(map(self.fold, tree.unwritten))
             above = {each for path in guarded for each in index.ancestors(path)}
             self._sets[tree] = guarded, above, max(map(len, guarded), default=0)
         return self._sets[tree]

@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from ..nofollow import OPEN_READ, open_as_owner, settled_time
@@ -12,7 +12,7 @@ from .cursor import FolderCursor
 from .index import INODE, MODE, MODIFIED, SIZE, IndexEntry, Stamp, TreeIndex
 from .wire import BLOCK_SIZE, BatchFailed, Wire
 
-type Suspects = dict[bytes, set[bytes] | None]
+type Suspects = Mapping[bytes, Collection[bytes] | None]
 """The folders to look at, each with the names that may have changed, or None for all of them."""
 type _Children = dict[bytes, IndexEntry]
 

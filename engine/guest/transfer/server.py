@@ -9,6 +9,7 @@ import stat
 import sys
 import time
 from contextlib import suppress
+from itertools import islice
 
 from ..channel import decode
 from . import index, wire
@@ -19,7 +20,7 @@ from .index import MODE, IndexEntry, TreeIndex
 from .receiver import CREATE, BatchReceiver, describe, empty_folder
 from .sender import TreeSender, send_batch
 from .watches import TreeWatches, VolumeWatcher
-from .wire import AddTrees, BatchFailed, PullChanges, TreeSpec, Wire
+from .wire import AddTrees, BatchFailed, ListChanges, PullChanges, TreeSpec, Wire
 
 STAGING = ".staging"
 # A request lists every excluded path.
@@ -50,11 +51,13 @@ class FileServer:
             request = decode(bytes(frame[1])) if frame[0] == wire.REQUEST else None
             if isinstance(request, PullChanges):
                 self._send(request)
+            elif isinstance(request, ListChanges):
+                self._list_changes()
             elif isinstance(request, AddTrees):
                 self._add(request.trees)
             else:
                 self._receive(frame, [])
-            self._look_at = time.monotonic() + _SHORTEST_POLL
+            self._look_at = 0
 
     def _wait_for_host(self) -> None:
         """Follows the trees until the host speaks, and tells it when they have changed."""
@@ -76,13 +79,28 @@ class FileServer:
 
     def _look(self) -> None:
         began, trees = time.thread_time(), self._watcher.trees
-        if any(tree.has_changes() for tree in trees):
+        if any(tree.needs_rescan or any(tree.changes(surely=True)) for tree in trees):
             self._has_told = True
             self._wire.send(wire.CHANGED)
         now = time.monotonic()
         self._rest_until = now + max(_SHORTEST_LOOK, _REST * (time.thread_time() - began))
         is_blind = any(tree.missed_events or tree.open_files for tree in trees)
         self._look_at = now + _SHORTEST_POLL if is_blind else math.inf
+
+    def _list_changes(self) -> None:
+        self._watcher.read()
+        trees = self._watcher.trees
+        changes = (
+            (each.tree.number, path[len(each.tree.top) :], b"")
+            for each in trees
+            for path in each.changes(surely=False)
+        )
+        with suppress(PermissionError):
+            listed = [*islice(changes, wire.SKIPPED_LIMIT + 1)]
+            if len(listed) <= wire.SKIPPED_LIMIT and not any(each.needs_rescan for each in trees):
+                self._wire.answer(listed)
+                return
+        self._wire.fail("unknown")
 
     def _add(self, specs: list[TreeSpec]) -> None:
         added: list[tuple[TreeIndex, TreeSpec]] = []
@@ -97,6 +115,7 @@ class FileServer:
                 os.makedirs(tree.base, exist_ok=True)
         if not self._receive(None, added):
             del self._trees[len(self._trees) - len(added) :]
+            self._watcher.trees = [each for each in self._watcher.trees if each.tree in self._trees]
 
     def _receive(
         self, first: tuple[int, bytearray] | None, added: list[tuple[TreeIndex, TreeSpec]]
@@ -110,21 +129,23 @@ class FileServer:
             except (BatchFailed, OSError):
                 return False
             self._watcher.read()
-            for tree, spec in added:
-                _make_placeholders(tree, spec)
             commit.run()
+            for tree, spec in added:
+                self._start(tree, spec)
         except OSError as error:
             self._wire.fail(describe(error))
             return False
         finally:
             empty_folder(self._staging)
             self._follow(commit)
-        for tree, spec in added:
-            if tree.writable:
-                self._watcher.trees.append(watches := TreeWatches(self._watcher, tree, spec))
-                watches.start()
         self._wire.answer(batch.skipped)
         return True
+
+    def _start(self, tree: TreeIndex, spec: TreeSpec) -> None:
+        if tree.writable:
+            self._watcher.trees.append(watches := TreeWatches(self._watcher, tree, spec))
+            watches.start()
+        _make_placeholders(tree, spec)
 
     def _follow(self, commit: BatchCommit) -> None:
         """Watches the folders that a batch has made, and has what it could not change sent back."""

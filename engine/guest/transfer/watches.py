@@ -6,17 +6,19 @@ A folder that gets no watch is listed for every batch, and lost events lead to a
 import os
 import stat
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 
 from .. import inotify
 from ..channel import READ_SIZE
 from ..nofollow import closing_fd
 from . import index
-from .cursor import FolderCursor
-from .index import MODE, IndexEntry, TreeIndex
-from .sender import ScanObserver, Suspects
+from .cursor import FolderCursor, lstat_or_none
+from .index import SIZE, IndexEntry, TreeIndex
+from .sender import ScanObserver
 from .wire import TreeSpec
+
+type _Suspects = dict[bytes, set[bytes] | None]
 
 # Opens are counted because a write through a mapping sends no event while the file is open.
 _EVENTS = inotify.CHANGES | inotify.OPEN | inotify.CLOSE_NOWRITE
@@ -54,7 +56,7 @@ class TreeWatches(ScanObserver):
         self.unwatched: set[bytes] = set()
         self.needs_rescan = False
         self._numbers: dict[bytes, int] = {}
-        self._suspects: Suspects = {}
+        self._suspects: _Suspects = {}
         self._final_names = set(map(os.fsencode, spec.final_names))
         self._final_marks = [os.fsencode(mark) for mark in spec.final_marks]
         self._final_paths = tree.paths(spec.final_paths)
@@ -74,29 +76,43 @@ class TreeWatches(ScanObserver):
             with closing_fd(os.open(tree.base + tree.top, os.O_PATH | os.O_NOFOLLOW)) as fd:
                 self.watch(tree.top, fd)
 
-    def peek(self) -> Suspects:
+    def peek(self) -> _Suspects:
         """Returns where the tree may have changed."""
         suspects = {at: names and set(names) for at, names in self._suspects.items()}
         for path in (self.tree.top, *self._opens):
             _add(suspects, *path.rpartition(b"/")[::2])
         return suspects | dict.fromkeys(self.unwatched)
 
-    def take(self) -> Suspects:
+    def take(self) -> _Suspects:
         suspects, self._suspects, self.needs_rescan = self.peek(), {}, False
         return suspects
 
-    def has_changes(self) -> bool:
-        """Says whether a batch would probably bring something. It reads no file."""
-        if self.needs_rescan:
-            return True
-        cursor = FolderCursor(self.tree)
+    def changes(self, *, surely: bool) -> Iterator[bytes]:
+        """Yields the paths that the next batch may bring, without reading any file.
+
+        With `surely`, it yields only those whose stamp has changed. Otherwise it raises
+        PermissionError at a closed folder. It is blind to lost events: see `needs_rescan`.
+        """
+        tree, cursor = self.tree, FolderCursor(self.tree)
         cursor.may_grant = False  # That would send events, and so lead to this call again.
+        waiting = sorted(self.peek().items(), reverse=True)
         try:
-            for folder, names in sorted(self.peek().items()):
-                with suppress(OSError):
-                    if self._has_changed(folder, names, cursor):
-                        return True
-            return False
+            while waiting:
+                folder, names = waiting.pop()
+                children = tree.children(folder) or {}
+                try:
+                    fd = cursor.open(folder)
+                    for name in names or children.keys() | map(os.fsencode, os.listdir(fd)):
+                        if (path := folder + b"/" + name) in tree.unread:
+                            continue
+                        known, found = children.get(name), lstat_or_none(fd, name)
+                        if self._differs(known, found, surely):
+                            yield path
+                            if found and stat.S_ISDIR(found.st_mode) and not self._is_final(path):
+                                waiting.append((path, None))
+                except OSError as error:
+                    if isinstance(error, PermissionError) and not surely:
+                        raise
         finally:
             cursor.close()
 
@@ -177,27 +193,16 @@ class TreeWatches(ScanObserver):
         marks = (self.tree.base + path + b"/" + mark for mark in self._final_marks)
         return path.rpartition(b"/")[2] in self._final_names or any(map(os.path.lexists, marks))
 
-    def _has_changed(self, folder: bytes, names: set[bytes] | None, cursor: FolderCursor) -> bool:
-        tree = self.tree
-        if (children := tree.children(folder)) is None:
-            return False
-        fd = cursor.open(folder)
-        for name in names or children.keys() | map(os.fsencode, os.listdir(fd)):
-            if folder + b"/" + name in tree.unread:
-                continue
-            known = children.get(name)
-            try:
-                stamp = tree.stamp(os.lstat(name, dir_fd=fd))
-            except FileNotFoundError:
-                stamp = None
-            if not (known and stamp):
-                if known or (stamp and stat.S_IFMT(stamp[MODE]) in index.TYPES):
-                    return True
-            elif known.stamp[: (end := 5 if known.children is None else 2)] != stamp[:end]:
-                return True
-        return False
+    def _differs(
+        self, known: IndexEntry | None, found: os.stat_result | None, surely: bool
+    ) -> bool:
+        if not (known and found):
+            return bool(known or (found and stat.S_IFMT(found.st_mode) in index.TYPES))
+        if known.children is not None:
+            return known.stamp[:SIZE] != self.tree.stamp(found)[:SIZE]
+        return known.stamp != self.tree.stamp(found) or not (surely or known.is_settled)
 
 
-def _add(suspects: Suspects, folder: bytes, name: bytes) -> None:
+def _add(suspects: _Suspects, folder: bytes, name: bytes) -> None:
     if (names := suspects.setdefault(folder, set())) is not None:
         names.add(name)

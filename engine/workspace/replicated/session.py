@@ -17,7 +17,7 @@ from ...util.text import escape_controls
 from ..exclusions import REBUILDABLE
 from ..isolated.workspace import IsolatedWorkspace
 from ..messages import ReplicatedTree, SendTrees, TransferFailed
-from ..transfer.client import Outcome, TransferClient, TransferError, TransferLost, Tree
+from ..transfer.client import TransferClient, TransferError, TransferLost, TransferOutcome, Tree
 from .git_objects import AllowedTrees
 from .home import CACHES, RunHome
 
@@ -146,7 +146,7 @@ class Replication:
         except TransferError as error:
             self._warn(f"a change made on this machine did not reach the sandbox: {error}")
 
-    def _took(self, outcome: Outcome, asked_at: float) -> None:
+    def _took(self, outcome: TransferOutcome, asked_at: float) -> None:
         self.pulled_at = asked_at
         for path in outcome.changed:
             while (path := path.rpartition("/")[0]) and path not in self._written:
@@ -161,7 +161,7 @@ class Replication:
             self._lost = error
             self._send(TransferFailed(error=f"the workspace's transfer has ended: {error}"))
 
-    def _warn_of(self, outcome: Outcome) -> None:
+    def _warn_of(self, outcome: TransferOutcome) -> None:
         for path, reason in outcome.skipped:
             name = str(path).removeprefix(f"{self._workspace.root}/")
             self._warn(f"{name.replace(str(self._home), '~')} was not transferred: {reason}")

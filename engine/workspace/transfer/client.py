@@ -16,7 +16,7 @@ from typing import NamedTuple
 from ...guest.transfer import index, wire
 from ...guest.transfer.commit import BatchCommit, StaleBase
 from ...guest.transfer.guard import PathGuard
-from ...guest.transfer.index import TreeIndex
+from ...guest.transfer.index import SIZE, TreeIndex
 from ...guest.transfer.receiver import describe, empty_folder
 from ...guest.transfer.sender import ScanObserver, Suspects, TreeSender, send_batch
 from ...guest.transfer.wire import BatchFailed, ProtocolViolation
@@ -113,17 +113,12 @@ class TransferClient:
 
         Where the sandbox has changed a path too, its version stays and comes with the next pull.
         """
-        suspects: dict[TreeIndex, Suspects] = {}
+        suspects: dict[TreeIndex, dict[bytes, set[bytes]]] = {}
         for path in map(os.fsencode, paths):
             for tree in self._trees:
                 if (path + b"/").startswith(tree.base + tree.top + b"/"):
-                    for each in index.ancestors(os.path.normpath(path)[len(tree.base) :]):
-                        folder, _, name = each.rpartition(b"/")
-                        if tree.children(folder) is not None:
-                            names = suspects.setdefault(tree, {}).setdefault(folder, set())
-                            assert names is not None
-                            names.add(name)
-                            break
+                    folder, name = _first_unknown(tree, os.path.normpath(path)[len(tree.base) :])
+                    suspects.setdefault(tree, {}).setdefault(folder, set()).add(name)
         with self._translating_errors("cannot send changes to the sandbox"):
             return self._send(suspects, ScanObserver(), always=False)
 
@@ -136,6 +131,15 @@ class TransferClient:
             except StaleBase:
                 changed, skipped = self._pull(final, deltas=False)
             return self._outcome(changed, skipped, began)
+
+    def changed_paths(self) -> list[str] | None:
+        """Returns the host's paths that a pull may change, or None if they are many or unknown."""
+        with self._translating_errors("cannot follow the sandbox's files"), suppress(BatchFailed):
+            self._wire.request(wire.ListChanges())
+            return [
+                *{str(path) for path, _ in self._outcome([], self._wire.read_answer(), 0).skipped}
+            ]
+        return None
 
     def fileno(self) -> int:
         """Returns the descriptor that becomes readable when `has_changes` has news."""
@@ -169,7 +173,7 @@ class TransferClient:
         return made
 
     def _send(
-        self, suspects: dict[TreeIndex, Suspects], observer: ScanObserver, *, always: bool
+        self, suspects: Mapping[TreeIndex, Suspects], observer: ScanObserver, *, always: bool
     ) -> TransferOutcome:
         began = self._wire.byte_count
         senders = {tree: TreeSender(tree, self._wire, observer) for tree in suspects}
@@ -257,6 +261,17 @@ class _Progress(ScanObserver):
         if self._report and (is_due or not self._names % _PROGRESS_NAMES):
             self._reported_bytes = self._bytes
             self._report(self._names, self._bytes)
+
+
+def _first_unknown(tree: TreeIndex, path: bytes) -> tuple[bytes, bytes]:
+    """Splits a path after the last folder on its way that is still the one that was sent."""
+    for each in index.ancestors(path):
+        folder, _, name = each.rpartition(b"/")
+        if (known := tree.find(folder)) and known.children is not None:
+            with suppress(OSError):
+                if tree.stamp(os.lstat(tree.base + folder))[:SIZE] == known.stamp[:SIZE]:
+                    return folder, name
+    return b"", tree.top[1:]
 
 
 def _spec(tree: Tree) -> wire.TreeSpec:

@@ -17,7 +17,7 @@ from crenel.engine.util.clock import timestamp
 from crenel.engine.view.audit_rows import Entries, MatchingEntries
 from crenel.engine.view.lines import LineIndex
 from crenel.engine.view.rows import RowFilter, parse_filter
-from crenel.engine.view.span_rows import DEPTH_LIMIT, Tree
+from crenel.engine.view.span_rows import DEPTH_LIMIT, SpanTree
 from crenel.widgets.controls.viewport import Viewport
 from support.records import exchange, start_run
 
@@ -96,7 +96,7 @@ def test_the_span_rows_are_a_walk_of_the_unfolded_tree(shape):
             yield child
             yield from () if shape[child][2] else walk(child)
 
-    tree, nodes = Tree(), {}
+    tree, nodes = SpanTree(), {}
     for number, (_, start, folded) in enumerate(shape):
         nodes[number] = tree.add(start, number, nodes.get(parents[number]))
         tree.fold(nodes[number], not folded)
@@ -107,7 +107,7 @@ def test_the_span_rows_are_a_walk_of_the_unfolded_tree(shape):
 
 
 def test_an_endless_chain_of_processes_stops_getting_deeper():
-    tree, node = Tree(), None
+    tree, node = SpanTree(), None
     for number in range(2000):
         node = tree.add(number, number, node)
     for folded in (True, False):
