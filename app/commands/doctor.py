@@ -40,12 +40,17 @@ def main(args: Namespace) -> int:
     named = [text.lower() for option, text in args.options if option.name == "backend"][-1:]
     local = [name for name, backend in LOCAL_BACKENDS.items() if backend.runs_here]
     names = [name for name in local if name in named or not (named or on_cluster)]
-    results = [_show(f"Back end: {n}", smoke_test.try_backend(n), args.output) for n in names]
+    working = [n for n in names if _show(f"Back end: {n}", smoke_test.try_backend(n), args.output)]
     if on_cluster:
         from ...engine.doctor.cluster import try_cluster
 
-        results = [_show("Back end: kubernetes", try_cluster(on_cluster), args.output)]
-    return 0 if all(basics) and any(results) else 1
+        works = _show("Back end: kubernetes", try_cluster(on_cluster), args.output)
+        working = ["kubernetes"] * works
+    can_run = all(basics) and bool(working)
+    if args.output != "json":
+        verdict = f"can run here, with {' or '.join(working)}" if can_run else "cannot run here yet"
+        print(f"\nCrenel {verdict}.")
+    return 0 if can_run else 1
 
 
 def _show(title: str, findings: list[Finding], output: str) -> bool:

@@ -51,14 +51,16 @@ class AgentSetup:
         """Returns the run's settings. `merge_over` puts the user's layers over the agent's."""
         agent, settings = self._agent, self._settings
         notes: list[str] = []
-        rights = [*(use.name for use in self._uses), *(f"the grant {g.name}" for g in self._grants)]
+        rights = [f"the rules {use.name}" for use in self._uses]
+        rights += [f"the grant {grant.name}" for grant in self._grants]
         try:
             is_allowed = bool(rights) and self._is_allowed(ask)
         except NotInstalled:
-            return settings
+            note = f"{self._program} is not installed here. Install it, or use an --image with it"
+            return replace(settings, notes=(*settings.notes, note))
         if is_allowed:
             settings = merge_over({"policy": self._uses, "grants": [g.name for g in self._grants]})
-            notes.append(f"{agent.title} gets {_listed(rights)}; not with --agent-setup off")
+            notes.append(f"{agent.title} gets {_listed(rights)} (--agent-setup off stops this)")
         elif rights:
             without = f"{self._program} runs without {_listed(rights)}"
             flag = "--agent-setup " if agent.name in AGENTS else "--use agents/"

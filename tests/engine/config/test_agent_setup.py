@@ -70,10 +70,10 @@ def test_an_installed_agent_gets_its_rules_and_grant_unasked(start, installed, w
     trusted(workspace, "command: [claude]")
     settings = start(line.format(tools=installed))
     assert rights(settings) == ["agents/claude", "anthropic"] and not start.asked
-    assert "Claude Code gets agents/claude and the grant anthropic" in settings.notes[0]
+    assert "Claude Code gets the rules agents/claude and the grant anthropic" in settings.notes[0]
 
 
-@pytest.mark.parametrize("line", ["--agent-setup=off claude", "sh -c claude", "copilot"])
+@pytest.mark.parametrize("line", ["--agent-setup=off claude", "sh -c claude"])
 def test_anything_else_gets_nothing(start, line):
     settings = start(line, answer=True)
     assert (rights(settings), settings.notes, settings.agent, start.asked) == ([], (), None, [])
@@ -181,6 +181,12 @@ def test_an_agent_of_many_providers_gets_the_keys_that_it_can_use(start):
 
 def test_the_banner_names_the_grant_that_is_missing(start):
     assert "no key is granted for Gemini CLI → crenel grant gemini" in start("gemini").notes
+
+
+def test_the_banner_says_that_an_agent_is_not_installed(start):
+    settings = start("copilot", answer=True)
+    assert (rights(settings), settings.agent, start.asked) == ([], None, [])
+    assert "copilot is not installed here" in settings.notes[-1]
 
 
 def test_nothing_is_muted_where_everything_is_allowed(start):
