@@ -63,7 +63,8 @@ async def test_counts_are_current_agree_everywhere_and_outlast_a_crash(start, or
         f'policy: |\n  net deny "b.test:{origin.port}"\n  net mute_hosts "x.a.test:{origin.port}"\n'
     )
     script = f"{AWAIT_GO}; get b.test /; for n in 1 2 3; do get x.a.test /; done"
-    run = runs.find(start(script, "--trust"))
+    # With checkpoints, `go` may count as a change, which the dashboard shows before a crash.
+    run = runs.find(start(script, "--trust", "--no-checkpoints"))
     async with dashboard(run.id, size=(140, 30)) as viewer:
         await viewer.see("0 requests")
         (workspace / "go").touch()

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from crenel.engine.workspace import files
+from crenel.engine.workspace.files import stamp
 from crenel.engine.workspace.git.quarantine import guard
 from crenel.engine.workspace.git.quarantine.guard import WorkTreeGuard
 from support.fixtures import eventually
@@ -32,10 +33,9 @@ def contents(folder):
 
 
 def wait_for_a_later_file_time(folder):
-    """File times move in ticks of the kernel."""
+    """Waits until the guard takes all that has been written for older than what comes next."""
     (clock := folder / "clock").touch()
-    before = clock.stat().st_ctime
-    eventually(lambda: clock.touch() or clock.stat().st_ctime > before)
+    eventually(lambda: stamp(clock).is_settled)
 
 
 def test_ordinary_repositories_are_untouched(repository, upstream, hooks, trap):
