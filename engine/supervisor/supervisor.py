@@ -162,7 +162,7 @@ class Supervisor:
                 main.sandbox.backend.remove()
             if lost := self._workspace.transfer_error:
                 recorder.event(events.RunFailed(msg=lost))
-                error = f"{error}\n{lost}" if error and error != lost else lost
+                error = f"{error}\n{lost}" if error and not lost.startswith(error) else lost
             warnings += map(recorder.redactor.text, await self._activity.close())
             outcome = run_summary(run, self._workspace, error, warnings, failed=code != 0)
             self._control.close()

@@ -164,9 +164,7 @@ class Monitor:
     def _catch_up(self) -> bool:
         """Brings a replica's changes back. If it cannot, the run ends and what waits never goes on."""
         if self._replica and (error := self._replica.pull()):
-            self._send(
-                messages.TransferFailed(error=f"its changes cannot be brought back: {error}")
-            )
+            self._send(messages.TransferFailed(error=str(error)))
             return False
         return True
 

@@ -56,7 +56,7 @@ class Replication:
         try:
             trees = [*map(self._tree, request.trees)]
             allowed = AllowedTrees(request.denials, workspace.git, scratch, self._say)
-            self._warn_of(self._client.send(allowed.of(trees), _progress(self._say, "sending")))
+            self._warn_of(self._client.send(allowed.of(trees), _progress(self._say)))
         except BaseException:
             self._client.close()
             raise
@@ -93,7 +93,7 @@ class Replication:
                 if not self._lost:
                     self._took(self._client.pull(), asked_at)
         except TransferError as error:
-            self._warn(f"the sandbox's changes cannot be brought back for now: {error}")
+            self._warn(f"{error}. Crenel tries again")
             self._rested_at = time.monotonic() + _PROGRESS_PAUSE
             return error
         rest = min(_REST * (time.monotonic() - began), _LONGEST_REST)
@@ -122,8 +122,8 @@ class Replication:
             self._took(self._client.pull(final=True), time.time())
         except TransferError as error:
             since = time.strftime("%H:%M:%S", time.localtime(self.pulled_at))
-            lost = f"what the command changed after {since}, or in dependency folders, is lost"
-            self._send(TransferFailed(error=f"{lost} ({error}). All earlier work is kept"))
+            lost = f"What the command changed after {since}, or in dependency folders, is lost"
+            self._send(TransferFailed(error=f"{error}. {lost}. All its earlier work is kept"))
         finally:
             self._client.close()
 
@@ -144,7 +144,7 @@ class Replication:
                 if places and not self._lost:
                     self._warn_of(self._client.push(places))
         except TransferError as error:
-            self._warn(f"a change made on this machine did not reach the sandbox: {error}")
+            self._warn(str(error))
 
     def _took(self, outcome: TransferOutcome, asked_at: float) -> None:
         self.pulled_at = asked_at
@@ -159,7 +159,7 @@ class Replication:
             yield
         except TransferLost as error:
             self._lost = error
-            self._send(TransferFailed(error=f"the workspace's transfer has ended: {error}"))
+            self._send(TransferFailed(error=str(error)))
 
     def _warn_of(self, outcome: TransferOutcome) -> None:
         for path, reason in outcome.skipped:
@@ -187,7 +187,7 @@ class ZoneReplica:
         self._client = _client(request, run_id)
         self._homes = [Path(each.source) for each in request.trees if each.writable]
         trees = [_plain_tree(each)._replace(writable=False) for each in request.trees]
-        sent = self._client.send(trees, _progress(say, "sending"))
+        sent = self._client.send(trees, _progress(say))
         for path, reason in sent.skipped[:_WARNING_LIMIT]:
             say(f"{path} was not transferred: {reason}")
 
@@ -205,7 +205,7 @@ def _plain_tree(planned: ReplicatedTree) -> Tree:
     return Tree(source, planned.name, planned.writable, placeholders=planned.mount_points)
 
 
-def _progress(say: Callable[[str], None], verb: str) -> Callable[[int, int], None]:
+def _progress(say: Callable[[str], None]) -> Callable[[int, int], None]:
     """Returns a function that takes a transfer's counts so far, and tells of a slow one."""
     due = time.monotonic() + _SLOW
 
@@ -213,6 +213,6 @@ def _progress(say: Callable[[str], None], verb: str) -> Callable[[int, int], Non
         nonlocal due
         if time.monotonic() >= due:
             due = time.monotonic() + _PROGRESS_PAUSE
-            say(f"{verb} the sandbox's files: {entries:,} so far ({size(sent)})")
+            say(f"sending the sandbox's files: {entries:,} so far ({size(sent)})")
 
     return tell

@@ -24,10 +24,7 @@ from .attached import NOT_YET, attach, socket_of, take_output
 from .relayed import boot_code
 
 _VOLUME = "/files"
-# The command must own the files, and a new volume is root's.
-_SERVE = f"""\
-os.chown("{_VOLUME}", {{uid}}, {{gid}}); os.setgid({{gid}}); os.setuid({{uid}})
-guest.transfer.server.serve_streams("{_VOLUME}", 0, 1)"""
+_SERVER = "guest.stdio_file_server"
 # Bytes that are read at once, and that may wait in either direction.
 _PIECE = 1 << 18
 
@@ -39,12 +36,12 @@ class FilesVolume:
     def start(self, api: Any, image: str, name: str, labels: dict[str, str], live: Path) -> None:
         """Starts the helper from `image`, which has Python."""
         code, self._errors = zipped_code(), live / "helper-errors"
-        serve = _SERVE.format(uid=os.getuid(), gid=os.getgid())
+        serve = f"{_SERVER}.main({_VOLUME!r}, {os.getuid()}, {os.getgid()})"
         self.container = container = api.create_container(
             image,
             name=name,
             entrypoint=["python3", "-I", "-S", "-X", "utf8", "-c"],
-            command=[boot_code(len(code), "guest.transfer.server", serve)],
+            command=[boot_code(len(code), _SERVER, serve)],
             user="0:0",
             labels=labels,
             network_disabled=True,
