@@ -133,6 +133,10 @@ class Attachment:
                     self._screen.set_title(notifications.title(frame.destinations, self._hotkey))
                 case protocol.Disconnected() | protocol.Reconnected():
                     self._tell_of_connection(is_lost=isinstance(frame, protocol.Disconnected))
+                case messages.LastTransferSlow():
+                    self._tell(
+                        f"bringing back the sandbox's last changes ({frame.seconds} s so far)"
+                    )
                 case messages.ZoneSlowToStop():
                     self._slow_zones.append(frame.zone)
                 case messages.RunEnded():
@@ -177,11 +181,17 @@ class Attachment:
     def _hotkey(self) -> str | None:
         return keys.DASHBOARD if self._screen and self._screen.has_keyboard else None
 
+    def _tell(self, text: str) -> None:
+        if self._screen:
+            self._screen.interject(b"", f"crenel: {text}")
+        else:
+            self._end_the_line()
+            self._pass_on("stderr", f"crenel: {text}\n".encode())
+
     def _tell_of_connection(self, *, is_lost: bool) -> None:
         text = notifications.CONNECTION_LOST if is_lost else notifications.CONNECTION_BACK
         if not self._screen:
-            self._end_the_line()
-            self._pass_on("stderr", f"crenel: {text}\n".encode())
+            self._tell(text)
             return
         is_unseen = is_lost and self._screen.modes.full_screen
         self._screen.set_title("[!] Connection lost: reconnecting" * is_lost)

@@ -257,6 +257,12 @@ class ZoneSlowToStop(Message):
     zone: str
 
 
+class LastTransferSlow(Message):
+    """Says that the command has ended, and its last changes are still on their way back."""
+
+    seconds: int
+
+
 class RunEnded(Message):
     """Comes last."""
 

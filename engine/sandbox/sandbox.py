@@ -243,12 +243,12 @@ class Sandbox:
         from .copy_overlay import CopyOverlay
 
         overlay = CopyOverlay(self._paths.files, self.backend_name, self.say)
-        if self.backend.replicates:
-            return overlay.copy_whole(overlay.layers, "the sandbox's files are sent to it")
-        overlay.copy_what_is_named(self.settings)
-        overlay.copy_what_zones_see(self.settings.zones)
-        self.backend.overlay = overlay
-        return None
+        if not self.backend.replicates:
+            overlay.copy_what_is_named(self.settings)
+            overlay.copy_what_zones_see(self.settings.zones)
+            self.backend.overlay = overlay
+        elif overlay:
+            overlay.refused("the sandbox's files are sent to it")
 
     def _take_own_home(self) -> "RunHome | None":
         """Gives a run a copy of its home, if that is sent away or must have a kept database."""

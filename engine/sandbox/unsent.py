@@ -36,12 +36,13 @@ class UnsentPaths:
         mounted = {source for source in sources if not paths.is_within(source, kept.top)}
         everything = {*sources, *map(kept.on_disk, sources)}
         keys = [settings.signing_key.resolve()] if settings.signing_key else []
-        self.links = _hard_links([*denied, *keys], everything) if denied or keys else []
+        self.links = _hard_links([*denied, *keys], everything, git_dirs) if denied or keys else []
         """The other names of denied files."""
         self.denied = sorted({self._original(path) for path in (*denied, *self.links)})
         """The denied files and those names, as paths of the user's own folders."""
         self.links += filter(None, map(kept.resolved, self.links))
-        found = _git_directories(everything if rules else mounted, git_dirs)
+        known = {*git_dirs, *map(kept.on_disk, git_dirs)}
+        found = _git_directories(everything if rules else mounted, known)
         self.repositories = [each for each in found if self._is_unsafe(each)]
         """The other git directories that must stay behind."""
         self.own_git = [*git_dirs, *(each for each in sources if files.within(each, git_dirs))]
@@ -78,11 +79,13 @@ def _walk(tops: Iterable[Path], skipped: Collection[Path] = ()) -> Iterator[tupl
                 waiting += {f"{path}/{name}" for name in os.listdir(path)} - unwanted
 
 
-def _hard_links(denied: Sequence[Path], tops: Iterable[Path]) -> list[Path]:
-    if not (inodes := {inode for _, inode in _walk(denied) if inode}):
-        return []
-    found = {Path(path) for path, inode in _walk(tops, denied) if inode in inodes}
-    return sorted(found.difference(denied))
+def _hard_links(
+    denied: Sequence[Path], tops: Iterable[Path], git_dirs: Collection[Path]
+) -> list[Path]:
+    linked = {Path(path): inode for path, inode in _walk(tops, [*denied, *git_dirs]) if inode}
+    # A denied folder may be large, and most projects have no hard link at all.
+    inodes = {inode for _, inode in _walk(denied if linked else ())}
+    return sorted({path for path, inode in linked.items() if inode in inodes}.difference(denied))
 
 
 def _git_directories(tops: Iterable[Path], known: Collection[Path]) -> list[Path]:

@@ -149,6 +149,9 @@ class Console:
         self._look_at_mode()
         self._send(messages.pack(messages.ApprovalWaiting(question=question)))
 
+    def tell_of_slow_transfer(self, seconds: int) -> None:
+        self._send(messages.pack(messages.LastTransferSlow(seconds=seconds)))
+
     def tell_of_slow_stop(self, zone: str) -> None:
         self._send(messages.pack(messages.ZoneSlowToStop(zone=zone)))
 

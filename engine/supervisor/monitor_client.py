@@ -28,6 +28,8 @@ WARNING_LIMIT = 1000
 _NAMED = 16
 # Seconds after a failed transfer for the sandbox to report the cause, such as its eviction.
 _CAUSE_WITHIN = 3
+# Seconds after which the user is told that the run's end waits for a sandbox's files.
+_SLOW_TRANSFER = 3
 
 
 class MonitorClient:
@@ -42,6 +44,7 @@ class MonitorClient:
         self.transfer_error: str | None = None
         """What did not come back from a sandbox on another machine, and why."""
         self.on_step: Callable[[StepTaken], None] = lambda _step: None
+        self.on_slow_transfer: Callable[[int], None] = lambda _seconds: None
         self._monitor, self._channel = monitor, monitor.channel
         self._recorder, self._fail_run = recorder, fail_run
         self._send = monitor.channel.send_unless_gone
@@ -98,7 +101,7 @@ class MonitorClient:
         self._catch_up.close()
         if self._reader.started:
             self._send(messages.SandboxEnded(tool_calls=_named(self._ended | self._open)))
-            await self._reader.stopped.wait()
+            await self._until_finished()
         else:
             self._channel.socket.close()
         if self._failure:
@@ -113,6 +116,17 @@ class MonitorClient:
         more = len(self._warnings) - SUMMARY_LIMIT
         shown = [*self._warnings][:SUMMARY_LIMIT] + [f"and {more} more warnings"] * (more > 0)
         return [*map(self._recorder.redactor.text, shown)]
+
+    async def _until_finished(self) -> None:
+        waited, pause = 0, _SLOW_TRANSFER
+        while not self._reader.stopped.is_set():
+            try:
+                await asyncio.wait_for(
+                    self._reader.stopped.wait(), pause if self._monitor.has_replica else None
+                )
+            except TimeoutError:
+                self.on_slow_transfer(waited := waited + pause)
+                pause *= 2
 
     def _secrets(self) -> Awaitable[None] | None:
         self._monitor.secret_files.refresh()

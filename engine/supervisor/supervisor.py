@@ -76,6 +76,7 @@ class Supervisor:
         main.processes.on_start = activity.process_started
         main.processes.on_end = activity.process_ended
         self._workspace.on_step = activity.step_taken
+        self._workspace.on_slow_transfer = main.console.tell_of_slow_transfer
         for each in run:
             each.authorizer.on_question = partial(self._announce, each)
             each.authorizer.on_change = self._questions_changed

@@ -114,10 +114,6 @@ class IsolatedWorkspace(MonitoredWorkspace):
 
         A copy in which no change is found gets recycled, so this relies on no event.
         """
-        if self._folder.home.exists():
-            from ..replicated.home import RunHome
-
-            RunHome(self._folder.run_id).merge_back()
         self.tree.overflowed = True
         info = self._folder.info()
         left = (f"{self.root}/{path}" for path in (info and info.excluded) or ())
@@ -126,6 +122,10 @@ class IsolatedWorkspace(MonitoredWorkspace):
         if self._snapshot and self.history.steps():
             self._snapshot.save(self._copy.snapshot)
         self.tree.save()
+        if self._folder.home.exists():
+            from ..replicated.home import RunHome
+
+            RunHome(self._folder.run_id).merge_back()
 
     def _finish_git(self) -> None:
         try:

@@ -37,6 +37,6 @@ def unshared(engine, relay_image, tools_image, tmp_path, monkeypatch):
         yield ["--backend=docker", f"--image={tools_image}", "--isolate"]
 
 
-@pytest.fixture(params=["unshared", pytest.param("kubernetes", marks=pytest.mark.all_cluster)])
+@pytest.fixture(params=["unshared", "kubernetes"])
 def backend(request):
     return request.getfixturevalue(request.param)

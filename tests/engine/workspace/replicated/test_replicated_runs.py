@@ -44,6 +44,7 @@ def detached(sandboxed, script, *flags):
     return run, files
 
 
+@pytest.mark.on_cluster
 def test_work_and_commits_come_back_and_can_be_resumed_and_applied(
     sandboxed, crenel, workspace, tmp_path
 ):
@@ -79,6 +80,7 @@ def test_work_and_commits_come_back_and_can_be_resumed_and_applied(
     assert not (workspace / "notes").exists()
 
 
+@pytest.mark.on_cluster
 def test_each_tool_call_is_a_step_and_a_new_secret_never_reaches_the_model(
     sandboxed, origin_authority
 ):
@@ -88,7 +90,7 @@ def test_each_tool_call_is_a_step_and_a_new_secret_never_reaches_the_model(
     assert result.returncode == 0, result.stderr
     assert [files for _, files in steps()] == [["one"], [".env"], ["one"]]
     assert all(len(calls) == 1 for calls, _ in steps())
-    told = repr([request.body for request in model.requests])
+    told = repr(model.requests)
     assert "API_TOKEN=" in told and TOKEN not in told
 
 
@@ -109,11 +111,10 @@ def test_nothing_that_is_denied_reaches_the_volume(sandboxed, crenel, workspace,
     repository(other := tmp_path / "other", "table")
     git("config", "remote.origin.url", f"https://user:{TOKEN}@a.test/r", cwd=other)
     os.link(workspace / "key.pem", other / "alias")
-    (rules := tmp_path / "rules").write_text('fs deny "*.pem"\n')
     mounts = f"-m{other}:/other:ro", f"-m{workspace}:/again:ro", f"-m{tmp_path}:/above:ro"
     script = """set -e; echo more >> app; git commit -qm third app; git log -p main~1 > history
         git cat-file --batch-all-objects --batch > objects; cat /other/table > table"""
-    run, files = detached(sandboxed, script, f"--policy={rules}", *mounts)
+    run, files = detached(sandboxed, script, "--rule=fs deny *.pem", *mounts)
 
     search = f"""import pathlib
 found = [at for at in pathlib.Path("/files").rglob("*") if at.is_file() and at.stat().st_size]
