@@ -61,6 +61,10 @@ def context(text: str, _: ValueSource) -> str:
 
 
 def namespace(text: str, _: ValueSource) -> str:
+    return checked_namespace(text)
+
+
+def checked_namespace(text: str) -> str:
     kind = "a namespace: up to 63 lower-case letters and digits, with - between them"
     return _checked(text, _DNS_LABEL, kind)
 

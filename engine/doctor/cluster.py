@@ -53,7 +53,7 @@ def _findings(settings: Settings) -> Iterator[Finding]:
 def _permissions(subject: str, lacking: list[role.Permission]) -> Finding:
     if not lacking:
         return Finding("ok", subject, "all that the Role gives")
-    detail = f"you may not {' or '.join(f'{verb} {resource}' for verb, resource in lacking)}"
+    detail = f"you may not {role.in_words(lacking)}"
     if lacking == [role.OPTIONAL]:
         detail += ", so Crenel can say less of why a pod is slow to start"
         return Finding("warn", subject, detail, role.ADVICE)

@@ -53,7 +53,7 @@ def options_of(run: Run, given: list[tuple[Option, str]]) -> list[tuple[Option, 
     """
     found: list[tuple[Option, str]] = []
     variables = {text.partition("=")[0] for option, text in given if option.name == "env"}
-    for flag, text in (*run.metadata.get("options", ()), *_place_of(run, given)):
+    for flag, text in _flags_of(run, given):
         option, name = _BY_FLAG.get(flag), text.partition("=")[0]
         if not option:
             raise CrenelError(f"run {run.short_id} had the option {flag}, which this Crenel lacks")
@@ -75,14 +75,15 @@ def options_of(run: Run, given: list[tuple[Option, str]]) -> list[tuple[Option, 
     return [*found, *given]
 
 
-def _place_of(run: Run, given: list[tuple[Option, str]]) -> list[tuple[str, str]]:
-    """Returns the flags that keep a run in its cluster, whatever the current context is by now."""
-    if not (pod := run.metadata.get("pod")):
-        return []
-    flags = [("--backend", run.metadata["backend"])]
-    if all(option.flag != "--context" for option, _ in given):
-        flags += [("--context", pod["context"]), ("--namespace", pod["namespace"])]
-    return flags
+def _flags_of(run: Run, given: list[tuple[Option, str]]) -> list[tuple[str, str]]:
+    """Returns the run's flags, and those that keep it in its cluster whatever is current by now."""
+    place: dict[str, str] = {}
+    if pod := run.metadata.get("pod"):
+        place["--backend"] = run.metadata["backend"]
+        if all(option.flag != "--context" for option, _ in given):
+            place |= {"--context": pod["context"], "--namespace": pod["namespace"]}
+    typed = [(flag, text) for flag, text in run.metadata.get("options", ()) if flag not in place]
+    return [*typed, *place.items()]
 
 
 def secrets_with_stand_ins(run: Run) -> tuple[SecretName, ...]:

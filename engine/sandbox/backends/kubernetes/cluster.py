@@ -13,8 +13,9 @@ from functools import cache
 from typing import Any, NamedTuple
 from urllib.parse import urlencode, urlsplit
 
+from ....config.kubernetes_values import checked_namespace
 from ....config.settings import SandboxSettings
-from ....util.errors import CrenelError
+from ....util.errors import CrenelError, error_context
 from . import refusals
 from .errors import ApiError, LoginFailed, Unreachable, quoted
 from .login import Kubeconfig, Login, log_in, tls_context
@@ -24,9 +25,7 @@ type ApiObject = dict[str, Any]
 # An admission webhook may take 30 s by itself.
 REQUEST_TIMEOUT = 35
 CONNECT_TIMEOUT = 10
-# A login is renewed this many seconds before it expires.
-RENEWAL_MARGIN = 10
-# A server that has just started refuses everyone until it has read its roles.
+# A server that has just started may refuse a login until it has reached that login's issuer.
 WARM_UP_SECONDS = 10
 ANSWER_LIMIT = 8 << 20
 
@@ -56,7 +55,8 @@ class Cluster:
         self._login: Login | None = (login := log_in(kubeconfig))
         self.kubeconfig = kubeconfig._replace(context=login.context)
         self.context, self.server = login.context, login.server
-        self.namespace = namespace or login.namespace
+        with error_context(f"context {quoted(self.context)}"):
+            self.namespace = checked_namespace(namespace or login.namespace)
         self._down_at = 0.0
 
     @staticmethod
@@ -77,6 +77,11 @@ class Cluster:
         query = urlencode({"container": container, "command": command, **streams}, doseq=True)
         return f"{self.pod_path(pod)}/exec?{query}"
 
+    @property
+    def is_logged_in(self) -> bool:
+        """Says whether a request can be made without waiting for a new login."""
+        return bool(self._login and not self._login.expires_soon)
+
     def forget_login(self) -> None:
         """Makes the next connection log in again, as is needed after a 401."""
         self._login = None
@@ -93,7 +98,7 @@ class Cluster:
                 dialled = socket.create_connection(address, timeout)
             dialled.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         except OSError as error:
-            raise self._unreachable(error, may_have_arrived=False) from None
+            raise self._unreachable(error) from None
         tls = tls_context(login.tls) if is_secure else None
         name = login.server_name or host
         return Connection(dialled, tls, name, url.netloc, url.path, login.headers)
@@ -109,6 +114,9 @@ class Cluster:
         status, answer = self._exchange(method, path, body, timeout)
         if status == 401:
             self.forget_login()
+        elif status == 403:
+            self.check_ready(timeout)
+        if status in (401, 403):
             status, answer = self._exchange(method, path, body, timeout)
         if status // 100 != 2:
             raise self.refusal(status, answer)
@@ -116,12 +124,21 @@ class Cluster:
             raise CrenelError(f"{self} does not answer as a Kubernetes API server does")
         return found
 
+    def check_ready(self, timeout: float = REQUEST_TIMEOUT) -> None:
+        """Raises Unreachable if the server has just started, and has not read its roles yet.
+
+        Until it has, it refuses even this request, which every login may make.
+        """
+        status, answer = self._exchange("GET", "/readyz", None, timeout)
+        if status >= 500 or (status == 403 and b"/readyz" in answer):
+            raise Unreachable(f"the API server of {self} is not ready, or refuses you everything")
+
     def refusal(self, status: int, body: bytes) -> ApiError | Unreachable:
         """Returns the error for an answer that is no success, with the fix where one is known."""
         found = _as_object(body)
         reason = str(found.get("reason", ""))
         message = quoted(found.get("message") or f"HTTP status {status}")
-        is_warming_up = status in (401, 403) and time.time() < self._down_at + WARM_UP_SECONDS
+        is_warming_up = status == 401 and time.time() < self._down_at + WARM_UP_SECONDS
         if is_warming_up or refusals.is_passing(status, reason, message):
             return Unreachable(f"the API server of {self} cannot serve just now: {message}")
         text = refusals.explain(status, message, quoted(self.context), self.namespace)
@@ -129,7 +146,7 @@ class Cluster:
 
     def _fresh_login(self) -> Login:
         login = self._login
-        if not login or (login.expires and login.expires < time.time() + RENEWAL_MARGIN):
+        if not login or login.expires_soon:
             login = log_in(self.kubeconfig)
             if login.server != self.server:
                 raise LoginFailed(f"the context {self} now names another server")
@@ -165,15 +182,15 @@ class Cluster:
                 f"{quoted(error.verify_message)}. Get the cluster's kubeconfig again"
             ) from None
         except (OSError, http.client.HTTPException) as error:
-            raise self._unreachable(error, may_have_arrived=True) from None
+            raise self._unreachable(error) from None
         finally:
             client.close()
             connection.socket.close()
 
-    def _unreachable(self, error: Exception, may_have_arrived: bool) -> Unreachable:
+    def _unreachable(self, error: Exception) -> Unreachable:
         self._down_at = time.time()
         cause = quoted(getattr(error, "strerror", None) or error)
-        return Unreachable(f"the API server of {self} does not answer: {cause}", may_have_arrived)
+        return Unreachable(f"the API server of {self} does not answer: {cause}")
 
 
 _shared = cache(Cluster)

@@ -13,10 +13,6 @@ class LoginFailed(CrenelError):
 class Unreachable(CrenelError):
     """The API server did not answer, or cannot serve just now. It may do so on a later try."""
 
-    def __init__(self, text: str, may_have_arrived: bool = True) -> None:
-        super().__init__(text)
-        self.may_have_arrived = may_have_arrived
-
 
 class ApiError(CrenelError):
     """The API server refused a request. `reason` and `message` are those of its `Status`."""

@@ -12,6 +12,7 @@ import ssl
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterable
 from functools import lru_cache
 from importlib.util import find_spec
@@ -27,6 +28,8 @@ from .errors import LoginFailed
 
 # Long enough for a plugin that sends the user to a browser.
 LOGIN_TIMEOUT = 120
+# A login is renewed this many seconds before it expires.
+RENEWAL_MARGIN = 10
 
 
 class Kubeconfig(NamedTuple):
@@ -72,6 +75,10 @@ class Login(NamedTuple):
     server_name: str | None = None
     proxy: str | None = None
     expires: float | None = None
+
+    @property
+    def expires_soon(self) -> bool:
+        return self.expires is not None and self.expires < time.time() + RENEWAL_MARGIN
 
     def __repr__(self) -> str:
         return f"<the login of {self.context}>"  # Never a credential, wherever it is printed.

@@ -95,7 +95,7 @@ def read(kubeconfig: Kubeconfig) -> Login:
     user = entry("user", context["user"]) if context.get("user") else _Entry({}, "/", trusted)
     with error_context(f"context {quoted(name)}"):
         login = _login(cluster, user, [*map(Path, kubeconfig.writable)])
-    return login._replace(context=name, namespace=context.get("namespace") or "default")
+    return login._replace(context=name, namespace=str(context.get("namespace") or "default"))
 
 
 def _merged(kubeconfig: Kubeconfig) -> Any:

@@ -5,6 +5,7 @@ run's live folder, since a run can end while the API server is away.
 """
 
 import json
+import signal
 import subprocess
 import sys
 import time
@@ -21,6 +22,8 @@ from .login import Kubeconfig, writable_from
 
 # How long the process that deletes a pod waits for the API server. Housekeeping then takes over.
 RETRY_SECONDS = 600
+# An API server gives a request up after a minute.
+_IN_FLIGHT = 90
 # Nothing in the pod has anything left to save, and the next run may need its share of a quota.
 _DELETE_OPTIONS = {"gracePeriodSeconds": 0}
 
@@ -63,13 +66,18 @@ class PodNote(NamedTuple):
             raise CrenelError(f"the context {cluster} no longer names {self.server}")
         return cluster
 
-    def delete_pod(self, cluster: Cluster, timeout: float = 10) -> None:
-        """Asks for the pod's deletion, and discards the note once that is accepted."""
+    def delete_pod(self, cluster: Cluster, timeout: float = 10, *, may_come: bool = False) -> None:
+        """Deletes the pod, and discards the note.
+
+        With `may_come`, a request for the pod may be under way, so the note stays if there is none.
+        """
         try:
             cluster.request("DELETE", cluster.pod_path(self.name), _DELETE_OPTIONS, timeout)
         except ApiError as error:
             if error.reason != "NotFound":
                 raise
+            if may_come:
+                return
         self.discard()
 
     def delete_in_background(self) -> None:
@@ -91,12 +99,13 @@ def remove_orphan(file: Path, folder: Path) -> None:
 
 
 def _keep_trying(note: PodNote) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A supervisor that is ending ignores it.
     cluster, deadline, pause = note.log_in(Path("/")), time.monotonic() + RETRY_SECONDS, 0.5
     while note.file.exists() and time.monotonic() < deadline:
         with suppress(Unreachable):
-            return note.delete_pod(cluster)
-        time.sleep(pause := min(pause * 1.2, 10))
-    return None
+            note.delete_pod(cluster, may_come=time.time() < paths.modified(note.file) + _IN_FLIGHT)
+        if note.file.exists():
+            time.sleep(pause := min(pause * 1.2, 10))
 
 
 if __name__ == "__main__" and (_note := PodNote.read(Path(sys.argv[1]))):

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from urllib.parse import urlencode
 
@@ -13,7 +14,7 @@ from ....config.settings import KubernetesSettings
 from ....record.schema import PodPlacement
 from ....util.clock import duration
 from ....util.errors import CrenelError
-from . import orphans, pod_status
+from . import orphans, pod_status, role
 from .cluster import ApiObject, Cluster
 from .errors import ApiError, Unreachable, quoted
 
@@ -50,6 +51,8 @@ class Pod:
         self.node: str | None = None
         self._path = cluster.pod_path(self.name)
         self._note: orphans.PodNote | None = None
+        self._unanswered = 0
+        """The number of requests by which the pod may yet come to exist."""
         self._said = ""
         self._ended: str | None = None
 
@@ -69,37 +72,38 @@ class Pod:
 
     def create(self, manifest: ApiObject) -> ApiObject:
         """Makes the pod, with the user's settings added. Returns it as the cluster admitted it."""
-        manifest = self._completed(manifest)
-        self._note = note = orphans.PodNote.of(self.cluster, self._run_id, self.name)
-        note.save()
-        deadline, may_exist = time.monotonic() + CREATE_PATIENCE, False
-        while True:
-            try:
-                return self._create_or_find(manifest)
-            except Unreachable as error:
-                may_exist |= error.may_have_arrived
-                if time.monotonic() < deadline:
-                    self._say(f"{error}. Trying for {CREATE_PATIENCE} s")
-                    time.sleep(0.5)
-                    continue
-                failure = CrenelError(
-                    f"{error}. Check your network and `kubectl cluster-info`, or choose another "
-                    "cluster with --context"
-                )
-            except CrenelError as error:
-                failure = error
-            if not may_exist:
-                note.discard()
-                self._note = None
-            raise failure
-
-    def wait_until_started(self, container: str) -> ApiObject:
-        """Returns the pod, once the kubelet reports that the container runs."""
-        return self._wait(lambda pod: pod if pod_status.is_running(pod, container) else None)
+        self._patiently(self._check_may_delete)
+        self._note = orphans.PodNote.of(self.cluster, self._run_id, self.name)
+        self._note.save()
+        return self._patiently(partial(self._create_or_find, self._completed(manifest)))
 
     def wait_for[T](self, attempt: Callable[[], T | None]) -> T:
-        """Returns the first result of `attempt` that is true. It is tried once there is a node."""
-        return self._wait(lambda _: attempt() if self.node else None)
+        """Returns the first true result of `attempt`, which is tried once the pod has a node.
+
+        Meanwhile it says what the pod waits for, and raises CrenelError if that is in vain.
+        """
+        began, limit = time.monotonic(), self._settings.start_timeout
+        while True:
+            waited = time.monotonic() - began
+            try:
+                pod = self._look()
+            except Unreachable as error:
+                found = pod_status.Obstacle(str(error), "Check `kubectl cluster-info`")
+            else:
+                if self._ended:
+                    raise CrenelError(f"{self._ended}. Nothing was run")
+                if self.node and (result := attempt()):
+                    return result
+                found = pod_status.obstacle(pod, self._events() if waited > QUIET_SECONDS else ())
+            if found.is_final:
+                raise CrenelError(f"{found.text}\n{found.fix}".strip())
+            if waited > limit:
+                text = f"the pod did not start within {duration(limit * 1000)}, and {found.text}"
+                fix = f"{found.fix}. " if found.fix else ""
+                raise CrenelError(f"{text}\n{fix}To wait longer, set kubernetes.start_timeout")
+            if waited > QUIET_SECONDS:
+                self._say(found.text)
+            time.sleep(min(0.05 + waited / 20, 2) if waited > QUIET_SECONDS else 0.05)
 
     def end_reason(self, wait: float = 0) -> str | None:
         """Returns why the pod has ended. None means that it lives, or that nobody answers.
@@ -116,13 +120,15 @@ class Pod:
         return self._ended
 
     def delete(self) -> None:
-        """Has the pod deleted, by another process if the API server is away. It never raises."""
-        if note := self._note:
-            try:
-                note.delete_pod(self.cluster, SHORT_TIMEOUT)
-            except CrenelError:
-                note.delete_in_background()
-            self._note = None
+        """Has the pod deleted, by another process if that could take time. It never raises."""
+        if not (note := self._note):
+            return
+        if self.cluster.is_logged_in:
+            with suppress(CrenelError):
+                note.delete_pod(self.cluster, SHORT_TIMEOUT, may_come=bool(self._unanswered))
+        if note.file.exists():
+            note.delete_in_background()
+        self._note = None
 
     def _completed(self, manifest: ApiObject) -> ApiObject:
         chosen, given = self._settings, manifest.get("metadata", {})
@@ -148,37 +154,47 @@ class Pod:
         spec = spec | {name: value for name, value in added.items() if value}
         return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
-    def _create_or_find(self, manifest: ApiObject) -> ApiObject:
-        try:
-            return self.cluster.request("POST", self.cluster.pod_path(), manifest)
-        except ApiError as error:
-            if error.reason != "AlreadyExists":
-                raise
-        return self.cluster.request("GET", self._path)
-
-    def _wait[T](self, attempt: Callable[[ApiObject], T | None]) -> T:
-        began, limit = time.monotonic(), self._settings.start_timeout
+    def _patiently[T](self, ask: Callable[[], T]) -> T:
+        """Asks until the API server answers, for as long as its restart may take."""
+        deadline = time.monotonic() + CREATE_PATIENCE
         while True:
-            waited = time.monotonic() - began
             try:
-                pod = self._look()
+                return ask()
             except Unreachable as error:
-                found = pod_status.Obstacle(str(error), "Check `kubectl cluster-info`")
-            else:
-                if self._ended:
-                    raise CrenelError(f"{self._ended}. Nothing was run")
-                if result := attempt(pod):
-                    return result
-                found = pod_status.obstacle(pod, self._events() if waited > QUIET_SECONDS else ())
-            if found.is_final:
-                raise CrenelError(f"{found.text}\n{found.fix}".strip())
-            if waited > limit:
-                text = f"the pod did not start within {duration(limit * 1000)}, and {found.text}"
-                fix = f"{found.fix}. " if found.fix else ""
-                raise CrenelError(f"{text}\n{fix}To wait longer, set kubernetes.start_timeout")
-            if waited > QUIET_SECONDS:
-                self._say(found.text)
-            time.sleep(min(0.05 + waited / 20, 2) if waited > QUIET_SECONDS else 0.05)
+                if time.monotonic() >= deadline:
+                    raise CrenelError(
+                        f"{error}. Check your network and `kubectl cluster-info`, or choose "
+                        "another cluster with --context"
+                    ) from None
+                self._say(f"{error}. Trying for {CREATE_PATIENCE} s")
+            time.sleep(0.5)
+
+    def _check_may_delete(self) -> None:
+        """Refuses to make a pod that would be left. Any other permission is missed in time."""
+        with suppress(ApiError):  # The request for the pod gets the same answer, or works.
+            if role.is_allowed(self.cluster, role.DELETE):
+                return
+            self.cluster.check_ready()
+            if role.DELETE in (lacking := role.lacking(self.cluster)):
+                raise CrenelError(
+                    f"you may not {role.in_words(lacking)} in the namespace "
+                    f"{self.cluster.namespace}. Choose another with --namespace, or {role.ADVICE}"
+                )
+
+    def _create_or_find(self, manifest: ApiObject) -> ApiObject:
+        self._unanswered += 1
+        try:
+            pod = self.cluster.request("POST", self.cluster.pod_path(), manifest)
+        except ApiError as error:
+            self._unanswered -= 1
+            if error.reason != "AlreadyExists":
+                if self._note and not self._unanswered:
+                    self._note.discard()
+                    self._note = None
+                raise
+            pod = self.cluster.request("GET", self._path)
+        self._unanswered = 0
+        return pod
 
     def _look(self) -> ApiObject:
         """Returns the pod as it is now, and notes its node and any reason for its end."""

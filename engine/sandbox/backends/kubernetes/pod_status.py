@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 from .cluster import ApiObject
 from .errors import quoted
+from .pod_spec import HELPER
 
 _PULL_FIX = (
     "Check the name, and that the nodes can reach its registry. A private one needs "
     "kubernetes.pull_secrets"
 )
+_HELPER_FIX = "That is Crenel's helper: `relay_image` in config.yaml can name another with python3"
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 _START_FAILURES = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
 # The kubelet and registries say these when many pods start at once, and the kubelet tries again.
@@ -47,10 +49,6 @@ def containers(pod: ApiObject) -> list[ApiObject]:
     return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
 
 
-def is_running(pod: ApiObject, container: str) -> bool:
-    return any(each["name"] == container and "running" in each["state"] for each in containers(pod))
-
-
 def obstacle(pod: ApiObject, events: Sequence[ApiObject]) -> Obstacle:
     """Returns what keeps the pod from starting. `events` are its own, the oldest first."""
     if not pod["spec"].get("nodeName"):
@@ -64,7 +62,7 @@ def obstacle(pod: ApiObject, events: Sequence[ApiObject]) -> Obstacle:
         waiting = each["state"].get("waiting", {})
         said = quoted(waiting.get("message") or waiting.get("reason"))
         if waiting.get("reason") in _PULL_FAILURES:
-            return _failed_pull(each["image"], said, events)
+            return _failed_pull(each, events)
         if waiting.get("reason") in _START_FAILURES:
             text = f"the node cannot start the container {quoted(each['name'])}: {said}"
             return Obstacle(text, is_final=not _BUSY_RUNTIME.search(said))
@@ -81,14 +79,17 @@ def obstacle(pod: ApiObject, events: Sequence[ApiObject]) -> Obstacle:
     return Obstacle(text)
 
 
-def _failed_pull(image: str, said: str, events: Sequence[ApiObject]) -> Obstacle:
+def _failed_pull(container: ApiObject, events: Sequence[ApiObject]) -> Obstacle:
+    waiting = container["state"]["waiting"]
+    said = quoted(waiting.get("message") or waiting["reason"])
+    fix = f"{_PULL_FIX}. {_HELPER_FIX}" if container["name"] == HELPER else _PULL_FIX
     # While it backs off, an older kubelet gives the cause only in an event.
     causes = (quoted(event.get("message")) for event in reversed(events))
     cause = said
     if said.startswith("Back-off") and "ErrImagePull" not in said:
         cause = next((text for text in causes if text.startswith("Failed to pull")), "")
-    text = f"the node cannot pull {quoted(image)}: {cause or said}"
-    return Obstacle(text, _PULL_FIX, is_final=bool(cause) and not _BUSY_REGISTRY.search(cause))
+    text = f"the node cannot pull {quoted(container['image'])}: {cause or said}"
+    return Obstacle(text, fix, is_final=bool(cause) and not _BUSY_REGISTRY.search(cause))
 
 
 def end_reason(pod: ApiObject) -> str | None:
@@ -114,10 +115,16 @@ def end_reason(pod: ApiObject) -> str | None:
         return _DELETED
     if has_failed and said:
         return f"the pod was ended by its node: {said}"
+    # The kubelet goes on to the sandbox when the helper cannot start, and that then fails too.
+    for each in containers(pod) if ended else ():
+        if each["state"].get("waiting", {}).get("reason") in _PULL_FAILURES:
+            found = _failed_pull(each, ())
+            return f"{found.text}\n{found.fix}"
     # A container that failed says more than one that followed it.
     for name, state in sorted(ended, key=lambda each: not each[1].get("exitCode")):
         detail = f": {quoted(state['message'])}" if state.get("message") else ""
         code = quoted(state.get("exitCode"))
+        detail += f"\n{_HELPER_FIX}" * (name == HELPER and state.get("reason") == "StartError")
         return f"the pod's container {quoted(name)} ended with code {code}{detail}"
     return "the pod has ended" if status.get("phase") in ("Failed", "Succeeded") else None
 

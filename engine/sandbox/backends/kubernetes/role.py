@@ -1,5 +1,6 @@
 """Gives the Role that Crenel needs, and asks a cluster which of its permissions the user lacks."""
 
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -16,17 +17,18 @@ class Permission(NamedTuple):
     resource: str
 
 
-OPTIONAL = Permission("list", "events")
+DELETE, OPTIONAL = Permission("delete", "pods"), Permission("list", "events")
+
+
+def is_allowed(cluster: "Cluster", permission: Permission) -> bool:
+    resource, _, part = permission.resource.partition("/")
+    asked = {"verb": permission.verb, "resource": resource, "subresource": part}
+    spec = {"resourceAttributes": asked | {"namespace": cluster.namespace}}
+    return cluster.request("POST", _REVIEWS, {"spec": spec})["status"]["allowed"]
 
 
 def lacking(cluster: "Cluster") -> list[Permission]:
     import yaml
-
-    def is_allowed(permission: Permission) -> bool:
-        resource, _, part = permission.resource.partition("/")
-        asked = {"verb": permission.verb, "resource": resource, "subresource": part}
-        spec = {"resourceAttributes": asked | {"namespace": cluster.namespace}}
-        return cluster.request("POST", _REVIEWS, {"spec": spec})["status"]["allowed"]
 
     wanted = (
         Permission(verb, resource)
@@ -34,4 +36,12 @@ def lacking(cluster: "Cluster") -> list[Permission]:
         for resource in rule["resources"]
         for verb in rule["verbs"]
     )
-    return [permission for permission in wanted if not is_allowed(permission)]
+    return [permission for permission in wanted if not is_allowed(cluster, permission)]
+
+
+def in_words(permissions: list[Permission]) -> str:
+    """Returns them as in `create or get pods, nor list events`."""
+    return ", nor ".join(
+        f"{' or '.join(each.verb for each in group)} {resource}"
+        for resource, group in groupby(permissions, lambda each: each.resource)
+    )

@@ -62,6 +62,8 @@ def refusal(new_pod):
 
 
 def test_each_refusal_of_a_pod_names_its_fix(refusal, namespace):
+    assert "namespace absent. Choose another" in refusal(namespace="absent")
+    namespace.connect(user="admin")
     assert "make it: kubectl create namespace absent" in refusal(namespace="absent")
     assert "Set kubernetes.runtime_class" in refusal(runtime_class="absent")
     assert "Set kubernetes.priority_class" in refusal(priority_class="absent")
@@ -77,7 +79,7 @@ def test_each_refusal_of_a_pod_names_its_fix(refusal, namespace):
     namespace.enforce("restricted")
     eventually(lambda: "`restricted`, and a sandbox needs `baseline`" in refusal())
     namespace.connect(user="stranger")
-    assert f"stranger may not create pods in the namespace {namespace.name}" in refusal()
+    assert "you may not create or get or delete pods, nor create or get pods/exec" in refusal()
     assert "crenel doctor --role" in refusal()
     config = json.loads(namespace.kubeconfig.read_text())
     config["users"][0]["user"]["token"] = "expired"
@@ -93,7 +95,7 @@ def test_the_settings_reach_the_pod_and_a_lost_answer_makes_no_second(new_pod, n
 
     def lose_the_first(*arguments, **options):
         answer = request(*arguments, **options)
-        if not lost:
+        if answer["kind"] == "Pod" and not lost:
             lost.append(answer)
             raise Unreachable("lost")
         return answer
@@ -109,6 +111,24 @@ def test_the_settings_reach_the_pod_and_a_lost_answer_makes_no_second(new_pod, n
     assert pod.end_reason() is None
     pod.delete()
     assert not namespace.pods() and not orphans.pods_left()
+
+
+def test_a_pod_that_appears_after_its_start_was_given_up_is_deleted(new_pod, namespace):
+    pod, held = new_pod(**NOWHERE), []
+    request = pod.cluster.request
+
+    def interrupt(method, path, *more):
+        if path.endswith("/pods"):
+            held.extend(more)
+            raise KeyboardInterrupt
+        return request(method, path, *more)
+
+    pod.cluster.request = interrupt
+    with pytest.raises(KeyboardInterrupt):
+        pod.create(MANIFEST)
+    pod.delete()
+    namespace.create("pods", held[0])
+    eventually(lambda: not namespace.pods() and not orphans.pods_left())
 
 
 def test_a_pod_with_no_node_says_why_and_is_given_up(new_pod, namespace, said):
