@@ -52,7 +52,6 @@ class BatchCommit:
         self._cursors: dict[TreeIndex, FolderCursor] = {}
         self._detached: dict[StagedChange, IndexEntry] = {}
         self._to_finish: dict[tuple[TreeIndex, bytes], StagedChange] = {}
-        self._is_racy = False
 
     def run(self) -> None:
         """Raises StaleBase, or OSError for a fault of the disk."""
@@ -84,7 +83,7 @@ class BatchCommit:
             self._put_back()
             for cursor in self._cursors.values():
                 cursor.close()
-        if self._is_racy:
+        if self._batch.is_racy:
             time.sleep(_TICK)
 
     def _is_allowed(self, change: StagedChange) -> bool:
@@ -217,10 +216,12 @@ class BatchCommit:
                 os.unlink(name, dir_fd=folder)
             os.close(os.open(name, CREATE, 0o600, dir_fd=folder))
             return self._write_in_place(change, folder, name)
-        # Only the change time is taken anew, since the command may be writing to the file already.
-        found = os.lstat(name, dir_fd=folder)
-        self._is_racy |= found.st_mtime_ns == found.st_ctime_ns
-        return IndexEntry((*change.stamp[:4], change.tree.stamp(found)[4]), change.digests)
+        entry = IndexEntry(change.stamp, change.digests)
+        if change.tree.is_guest:
+            # Only the change time is taken anew, since the command may be writing already.
+            with suppress(FileNotFoundError):
+                entry.stamp = *change.stamp[:4], os.lstat(name, dir_fd=folder).st_ctime_ns
+        return entry
 
     def _write_in_place(self, change: StagedChange, folder: int, name: bytes) -> IndexEntry:
         if not (mode := os.lstat(name, dir_fd=folder).st_mode) & stat.S_IWUSR:
@@ -236,7 +237,7 @@ class BatchCommit:
                 write_all(fd, os.pread(staged, length, offset), offset)
             os.ftruncate(fd, change.size)
             found = set_state(fd, change)
-        self._is_racy |= found.st_mtime_ns == found.st_ctime_ns
+        self._batch.is_racy |= found.st_mtime_ns == found.st_ctime_ns
         return IndexEntry(change.tree.stamp(found), change.digests)
 
     def _enter(self, change: StagedChange, children: _Children, entry: IndexEntry) -> None:
@@ -313,11 +314,10 @@ class BatchCommit:
     ) -> tuple[int, bytes, _Children]:
         """Opens the folder of a path, and returns it with the name and the folder's entries."""
         folder, _, name = path.rpartition(b"/")
-        if (children := tree.children(folder)) is None:
-            raise OSError(errno.ENOENT, "its folder is missing")
         if not (cursor := self._cursors.get(tree)):
             cursor = self._cursors[tree] = FolderCursor(tree)
-        return cursor.open(folder, to_write=to_write), name, children
+        fd, children = cursor.open_known(folder, to_write=to_write)
+        return fd, name, children
 
     def _state(self, tree: TreeIndex, path: bytes) -> os.stat_result | None:
         with suppress(OSError):

@@ -1,11 +1,12 @@
 """Opens the folders of a tree one name at a time, so that no link is followed at any depth."""
 
+import errno
 import os
 import stat
 from contextlib import suppress
 
 from ..nofollow import change_mode, open_folder
-from .index import TreeIndex
+from .index import IndexEntry, TreeIndex
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _LISTABLE = stat.S_IRUSR | stat.S_IXUSR
@@ -17,6 +18,7 @@ class _OpenFolder:
         self.path, self.fd = path, fd
         self.found = os.fstat(fd)
         self.mode = self.real_mode = stat.S_IMODE(self.found.st_mode)
+        self.children: dict[bytes, IndexEntry] | None = None
 
     def close(self) -> None:
         with suppress(OSError):
@@ -34,7 +36,7 @@ class FolderCursor:
     """
 
     def __init__(self, tree: TreeIndex) -> None:
-        self._base = os.fsdecode(tree.base)
+        self._tree, self._base = tree, os.fsdecode(tree.base)
         self.may_grant = tree.is_guest or tree.writable
         self._open: list[_OpenFolder] = []
 
@@ -51,6 +53,18 @@ class FolderCursor:
         if to_write and path:
             self._grant(stat.S_IRWXU)
         return held[-1].fd
+
+    def open_known(
+        self, path: bytes, *, to_write: bool = False
+    ) -> tuple[int, dict[bytes, IndexEntry]]:
+        """Opens a folder that the index has, and returns its entries too."""
+        held = self._open
+        children = held[-1].children if held and held[-1].path == path else None
+        if children is None and (children := self._tree.children(path)) is None:
+            raise OSError(errno.ENOENT, "its folder is missing")
+        fd = self.open(path, to_write=to_write)
+        held[-1].children = children
+        return fd, children
 
     def state(self) -> tuple[int, os.stat_result]:
         """Returns the open folder's mode without the rights granted here, and its other state."""
@@ -90,3 +104,8 @@ def lstat_or_none(folder: int, name: bytes) -> os.stat_result | None:
         return os.lstat(name, dir_fd=folder)
     except FileNotFoundError:
         return None
+
+
+def list_names(folder: int) -> list[bytes]:
+    names = os.listdir(folder)
+    return os.fsencode("/".join(names)).split(b"/") if names else []

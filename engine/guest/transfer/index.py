@@ -98,7 +98,9 @@ def ancestors(path: bytes) -> Iterator[bytes]:
 
 
 def digest(offset: int, block: bytes | memoryview) -> bytes:
-    """Returns a block's offset and hash. A checksum would miss edits that keep a CRC right."""
+    """Returns a block's offset and hash, or nothing for zeros. A CRC would miss some edits."""
+    if _ZEROS.startswith(block):
+        return b""
     return offset.to_bytes(_OFFSET_SIZE) + hashlib.sha1(block, usedforsecurity=False).digest()
 
 

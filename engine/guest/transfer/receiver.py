@@ -6,6 +6,7 @@ first time, which nothing uses yet.
 
 import errno
 import os
+import re
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -18,7 +19,8 @@ from .wire import BLOCK_SIZE, BatchFailed, ProtocolViolation, Wire
 CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 # Each name and each block counts as at least one page of the disk.
 _PAGE = 4096
-_NOT_NAMES = frozenset((b"", b".", b".."))
+# A path that lacks its first slash, or has a null byte, an empty name, a `.` or a `..`.
+_MALFORMED = re.compile(rb"\A[^/]|\0|/\.{0,2}(?:/|\Z)")
 _LARGEST_FILE = 1 << 62
 
 
@@ -32,6 +34,7 @@ class StagedChange:
 
     def __init__(self, tree: TreeIndex, record: wire.TransferRecord) -> None:
         self.kind, _, mode, self.modified, self.size, path, payload = record
+        payload = b"" if self.kind == wire.FILE else payload
         if len(payload) > wire.PATH_LIMIT or self.size > _LARGEST_FILE:
             raise ProtocolViolation("a record is too large")
         self.tree, self.path, self.payload = tree, _checked(tree, path), bytes(payload)
@@ -56,6 +59,8 @@ class BatchReceiver:
         self.skipped: list[wire.SkippedPath] = []
         self.unwritten_bytes = 0
         """The room that the batch needs besides what is staged."""
+        self.is_racy = False
+        """Whether a file has the time of the clock's present tick, as a further write would."""
         self._trees, self._staging = trees, staging
         self._new = {t: FolderCursor(t) for t in trees if t.is_guest and not t.find(t.top)}
         self._file: StagedChange | None = None
@@ -74,9 +79,10 @@ class BatchReceiver:
             for record in records:
                 if record[0] == wire.BLOCK:
                     self._take_block(record[3], record[6])
-                else:
+                    continue
+                if self._file:
                     self._finish_file()
-                    self._take(record)
+                self._take(record)
             self._finish_file()
         except BatchFailed:
             link.fail("given up")
@@ -111,19 +117,24 @@ class BatchReceiver:
         self.charge(0 if kind == wire.REMOVE else _PAGE, change.path + change.payload)
         if cursor := self._new.get(tree):
             self._create(change, cursor)
-            return
+        else:
+            self._stage(change)
+        if kind == wire.FILE and record[6]:
+            self._take_block(0, record[6])
+
+    def _stage(self, change: StagedChange) -> None:
         self.changes.append(change)
-        self.unwritten_bytes += _PAGE if kind in (wire.FOLDER, wire.LINK) else 0
-        if kind in (wire.FILE, wire.PATCH):
+        if change.kind in (wire.FILE, wire.PATCH):
             change.staged = b"%d" % len(self.changes)
             self._fd = os.open(change.staged, CREATE, change.mode, dir_fd=self._staging)
             self._file, self._into = change, None
+        elif change.kind != wire.REMOVE:
+            self.unwritten_bytes += _PAGE
 
     def _create(self, change: StagedChange, cursor: FolderCursor) -> None:
         """Makes an entry of a new tree in its place. A folder's mode and time are left to the end."""
         folder, _, name = change.path.rpartition(b"/")
-        fd, children = cursor.open(folder), change.tree.children(folder)
-        assert children is not None
+        fd, children = cursor.open_known(folder)
         if change.kind == wire.FILE:
             self._fd = os.open(name, CREATE, change.mode, dir_fd=fd)
             self._file, self._into = change, children
@@ -153,7 +164,8 @@ class BatchReceiver:
         fd = self._fd
         if change.size and not (change.extents and sum(change.extents[-1]) == change.size):
             os.ftruncate(fd, change.size)
-        change.stamp = change.tree.stamp(set_state(fd, change))
+        change.stamp = change.tree.stamp(found := set_state(fd, change))
+        self.is_racy |= found.st_mtime_ns == found.st_ctime_ns
         change.digests = b"".join(self._digests)
         self._digests.clear()
         self._file = None
@@ -205,8 +217,7 @@ def make_link(change: StagedChange, folder: int, name: bytes) -> IndexEntry:
 
 def _checked(tree: TreeIndex, path: bytes) -> bytes:
     """Returns the index's form of a path from the wire, which must stay within its tree."""
-    first, *names = path.split(b"/")
-    if first or not _NOT_NAMES.isdisjoint(names) or b"\0" in path or len(path) > wire.PATH_LIMIT:
+    if len(path) > wire.PATH_LIMIT or _MALFORMED.search(path):
         raise ProtocolViolation("a path is malformed, or leaves its tree")
     return tree.top + path
 

@@ -3,12 +3,13 @@
 import errno
 import os
 import stat
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from ..nofollow import OPEN_READ, open_as_owner, settled_time
 from . import index, wire
-from .cursor import FolderCursor
+from .cursor import FolderCursor, list_names
 from .index import INODE, MODE, MODIFIED, SIZE, IndexEntry, Stamp, TreeIndex
 from .wire import BLOCK_SIZE, BatchFailed, Wire
 
@@ -18,6 +19,7 @@ type _Children = dict[bytes, IndexEntry]
 
 # What a path gives that has just been removed or replaced. A later batch brings that change.
 _GONE = errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.ENXIO
+_NAME_LIMIT = 255
 _LATEST = (1 << 63) - 1
 
 
@@ -115,9 +117,8 @@ class TreeSender:
         while self._new:
             folder, names = self._new.pop()
             if (children := self._tree.children(folder)) is not None:
-                for name in names:
-                    if name not in children:
-                        self._add(folder, name, children)
+                for name in self._add_small_files(folder, names, children):
+                    self._add(folder, name, children)
                 self._descend()
 
     def _send_other_names(self) -> None:
@@ -142,7 +143,7 @@ class TreeSender:
             if names is not None:
                 return names
             self._observer.watch(folder, fd)
-            return entry.children.keys() | map(os.fsencode, os.listdir(fd))
+            return entry.children.keys() | list_names(fd)
         except OSError as error:
             self._pass_over(folder, error)
             self._observer.suspect(folder, names)
@@ -199,6 +200,48 @@ class TreeSender:
             tree.unwritten.add(path)
             return True
         return False
+
+    def _add_small_files(self, folder: bytes, names: list[bytes], into: _Children) -> list[bytes]:
+        """Sends the plain cases among new names at half the cost of `_add`. Returns the others."""
+        tree, observer, now = self._tree, self._observer, time.time_ns()
+        names = [name for name in dict.fromkeys(names) if name not in into]
+        try:
+            fd = self._cursor.open(folder)
+        except OSError:
+            return names
+        if not folder or len(folder) + _NAME_LIMIT >= wire.PATH_LIMIT:
+            return names
+        others, prefix, cut = list[bytes](), folder + b"/", len(tree.top)
+        for name in names:
+            if (path := prefix + name) in tree.unread:
+                continue
+            try:
+                found = os.lstat(name, dir_fd=fd)
+                mode, _, size, modified, _ = stamp = tree.stamp(found)
+                is_plain = stat.S_ISREG(mode) and size <= BLOCK_SIZE and found.st_nlink == 1
+                if not is_plain or abs(modified) > _LATEST or path in observer.open_files:
+                    raise OSError
+                if tree.skip and self._is_skipped(path, found):
+                    continue
+                file = os.open(name, OPEN_READ, dir_fd=fd)
+                try:
+                    content = os.pread(file, size + 1, 0)
+                finally:
+                    os.close(file)
+                if len(content) != size:
+                    raise OSError
+            except OSError:
+                others.append(name)
+                continue
+            into[name] = entry = IndexEntry(stamp)
+            entry.is_settled, entry.was_sent = bool(settled_time(found, now)), True
+            if tree.is_guest or not entry.is_settled:
+                entry.digests = index.digest(0, content)
+            self._undo.append((into, name, None))
+            self.changed.append(path)
+            self._wire.write(wire.FILE, tree.number, path[cut:], mode, modified, size, content)
+            observer.looking_at(path, size)
+        return others
 
     def _add(self, folder: bytes, name: bytes, children: _Children) -> None:
         if (path := folder + b"/" + name) in self._tree.unread:

@@ -13,7 +13,7 @@ from .. import inotify
 from ..channel import READ_SIZE
 from ..nofollow import closing_fd
 from . import index
-from .cursor import FolderCursor, lstat_or_none
+from .cursor import FolderCursor, list_names, lstat_or_none
 from .index import SIZE, IndexEntry, TreeIndex
 from .sender import ScanObserver
 from .wire import TreeSpec
@@ -102,7 +102,7 @@ class TreeWatches(ScanObserver):
                 children = tree.children(folder) or {}
                 try:
                     fd = cursor.open(folder)
-                    for name in names or children.keys() | map(os.fsencode, os.listdir(fd)):
+                    for name in names or children.keys() | list_names(fd):
                         if (path := folder + b"/" + name) in tree.unread:
                             continue
                         known, found = children.get(name), lstat_or_none(fd, name)

@@ -15,8 +15,8 @@ from ..channel import Message, encode
 # The kinds of frame. CHANGED says, unasked, that the volume has changed.
 RECORDS, COMPRESSED, END, FAILED, REQUEST, CHANGED = range(6)
 # The kinds of record. BLOCK records follow a FILE or a PATCH, and hold their offset as the time.
-# In a FILE the other blocks are holes, and in a PATCH they stay as they are.
-# The payload of a LINK is its text, of a MOVE the old path, and of SKIPPED the reason.
+# In a FILE the other blocks are holes, and in a PATCH they stay as they are. A FILE may have its
+# only block as its payload. A LINK has its text there, a MOVE the old path, and SKIPPED the reason.
 FOLDER, FILE, PATCH, BLOCK, LINK, MOVE, REMOVE, SKIPPED = range(8)
 
 BLOCK_SIZE = 1 << 18
@@ -111,8 +111,14 @@ class Wire:
         self, kind: int, tree: int, path: bytes, mode: int, time_ns: int, size: int, payload: bytes
     ) -> None:
         """Adds a record to the batch. Raises BatchFailed if the receiver has refused the batch."""
-        if self._add(kind, tree, path, mode, time_ns, size, payload) and (frame := self.poll()):
-            raise _failure(*frame)
+        self.is_writing = True
+        unsent = self._unsent
+        unsent += _RECORD.pack(kind, tree, mode, time_ns, size, len(path), len(payload)) + path
+        unsent += payload
+        if len(unsent) >= _FULL:
+            self._flush()
+            if frame := self.poll():
+                raise _failure(*frame)
 
     def end(self) -> None:
         """Ends a batch."""
@@ -149,13 +155,14 @@ class Wire:
         kind, payload = first or self.receive()
         while kind in (RECORDS, COMPRESSED):
             data, at = memoryview(payload if kind == RECORDS else _decompress(payload)), 0
-            while at < len(data):
-                if (path_at := at + _RECORD.size) > len(data):
+            end, header_size, unpack = len(data), _RECORD.size, _RECORD.unpack_from
+            while at < end:
+                if (path_at := at + header_size) > end:
                     raise ProtocolViolation("a record is cut short")
-                what, tree, mode, time_ns, size, length, rest = _RECORD.unpack_from(data, at)
-                if (at := path_at + length + rest) > len(data):
+                what, tree, mode, time_ns, size, length, rest = unpack(data, at)
+                if (at := path_at + length + rest) > end:
                     raise ProtocolViolation("a record is cut short")
-                path = bytes(data[path_at : at - rest])
+                path = data[path_at : at - rest].tobytes()
                 yield what, tree, mode, time_ns, size, path, data[at - rest : at]
             kind, payload = self.receive()
         if kind != END:
@@ -164,7 +171,7 @@ class Wire:
     def answer(self, skipped: list[SkippedPath]) -> None:
         """Tells a batch's sender that the batch is in place."""
         for tree, path, reason in skipped:
-            self._add(SKIPPED, tree, path, 0, 0, 0, reason)
+            self.write(SKIPPED, tree, path, 0, 0, 0, reason)
         self.end()
 
     def read_answer(self) -> list[SkippedPath]:
@@ -174,19 +181,6 @@ class Wire:
                 raise ProtocolViolation("an answer is malformed")
             skipped.append((tree, path[:PATH_LIMIT], bytes(reason[:REASON_LIMIT])))
         return skipped
-
-    def _add(
-        self, kind: int, tree: int, path: bytes, mode: int, time_ns: int, size: int, payload: bytes
-    ) -> bool:
-        """Adds a record, and returns whether that filled a frame, which was sent."""
-        self.is_writing = True
-        unsent = self._unsent
-        unsent += _RECORD.pack(kind, tree, mode, time_ns, size, len(path), len(payload))
-        unsent += path
-        unsent += payload
-        if is_full := len(unsent) >= _FULL:
-            self._flush()
-        return is_full
 
     def _next(self, limit: int) -> tuple[int, bytearray] | None:
         kind, size = _FRAME.unpack(self._read(_FRAME.size))

@@ -221,9 +221,10 @@ class TransferClient:
     ) -> TransferOutcome:
         if any(number >= len(self._trees) for number, _, _ in skipped):
             raise ProtocolViolation("an answer names no known tree")
+        paths = dict.fromkeys(tree.base + path for tree, path in changed)
         tops = [tree.base + tree.top for tree in self._trees]
         return TransferOutcome(
-            [*dict.fromkeys(os.fsdecode(tree.base + path) for tree, path in changed)],
+            os.fsdecode(b"\0".join(paths)).split("\0") if paths else [],
             [
                 (Path(os.fsdecode(tops[n] + at)), why.decode(errors="replace"))
                 for n, at, why in skipped
