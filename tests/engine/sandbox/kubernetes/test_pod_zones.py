@@ -14,7 +14,7 @@ def test_zones_get_pods_and_are_reached_through_the_supervisor(
     result = crenel("run", *kubernetes, "--trust", "--", "curl", "-sS", "http://web/")
     assert result.stdout == "web 999 998\n", result.stderr
     started = (each for each in recorded("events") if each["event"] == "zone.started")
-    assert {each["data"]["settings"]["backend"] for each in started} == {"kubernetes"}
+    assert {each["data"]["backend"] for each in started} == {"kubernetes"}
 
 
 @pytest.mark.parametrize(
