@@ -1,6 +1,10 @@
 """One Docker engine, reached directly and through the relay, as if it were in a VM."""
 
+import re
+import shutil
+import socket
 import statistics
+import subprocess
 from functools import partial
 
 from support.distant_engine import DistantEngine
@@ -15,8 +19,21 @@ get $0/1 && get -w '%{speed_download} ' $0/256000000 && get -w '%{time_total} ' 
 """
 
 
+class SocatEngine(DistantEngine):
+    """Leaves a container's streams to socat, as a VM has a forwarder that is not in Python."""
+
+    def _forward(self, client):
+        if not re.match(rb"POST \S+/attach", client.recv(1024, socket.MSG_PEEK)):
+            return super()._forward(client)
+        ends = [f"FD:{client.fileno()}", f"UNIX-CONNECT:{self._path}"]
+        return subprocess.run(["socat", "-b262144", *ends], pass_fds=[client.fileno()])
+
+
 def relay(scene):
-    """Docker, directly and through the relay, which also passes the tests' TCP forwarder"""
+    """Docker, directly and through the relay, which also passes socat"""
+    if not shutil.which("socat"):
+        report.missing("socat", "apt-get install socat")
+        return
     if not (engine := scene.engine()):
         return
     tags = [tag for image in engine.images.list() for tag in image.tags]
@@ -30,7 +47,7 @@ def relay(scene):
     port = servers.sizes(scene)
     flags = [*scene.allowing(port), "--backend=docker", f"--image={system}", "-m/usr:/usr:ro"]
     scene.configure(f"upstream_ca: {scene.authority.path}\nrelay_image: {python}\n")
-    distant = scene.stack.enter_context(DistantEngine(engine))
+    distant = scene.stack.enter_context(SocatEngine(engine))
     routes = {"direct": [], "relayed": ["env", f"DOCKER_HOST={distant.url}"]}
     measure = partial(_measure, partial(scene.run, flags=flags), f"https://a.test:{port}")
     report.table(in_turns({name: partial(measure, it) for name, it in routes.items()}, ROUNDS))

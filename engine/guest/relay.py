@@ -14,10 +14,10 @@ import threading
 from collections import deque
 from contextlib import suppress
 
-from . import init, network, privileges, protocol
+from . import init, network, pipes, privileges, protocol
 from .channel import Handover, Message, MessageChannel
 from .job import in_line_mode
-from .mux import CONNECTION_READ_SIZE, READ, WRITE, Mux
+from .mux import READ, WRITE, Bytes, Mux
 from .probes import mount_id
 
 # Bounds the memory in streams at either end. Further connections wait in the listener's backlog.
@@ -54,7 +54,8 @@ class Relay(Mux):
     def __init__(self, channel: MessageChannel) -> None:
         super().__init__(0, 1)
         for fd in (0, 1):
-            os.set_blocking(fd, False)
+            pipes.prepare(fd)
+        self._last_read = 0
         self._channel: MessageChannel | None = channel
         self._requests: deque[Message] = deque()
         """Messages queued for init. A blocking send could deadlock with init's own."""
@@ -69,14 +70,16 @@ class Relay(Mux):
             MOST_STREAMS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4
         )
 
-    def read(self) -> bytes:
+    def read(self) -> Bytes:
+        pipes.pause_if_behind(self._last_read, self._missing)
         with suppress(BlockingIOError):
-            if data := os.read(0, CONNECTION_READ_SIZE):
-                return data
-            raise EOFError
+            if not (count := os.readv(0, [self._buffer])):
+                raise EOFError
+            self._last_read = count
+            return self._buffer[:count]
         return b""
 
-    def write(self, data: bytearray) -> int:
+    def write(self, data: Bytes) -> int:
         self._mounts.check()  # First, so that nothing read after a mount's loss can leave.
         with suppress(BlockingIOError):
             return os.write(1, data)

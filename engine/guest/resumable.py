@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from .channel import take_frames
+from .pipes import pause_if_behind
 
 # Bytes of one socket that may be on their way. Enough to fill a 50 ms path at 80 MB/s.
 WINDOW = 1 << 22
@@ -167,6 +168,8 @@ class ResumableStream:
             self._carried[index].receive(kind, payload)
         if len(self._unread) > _HEADER.size + FRAME_SIZE:
             raise StreamViolation("a frame is too long")
+        if len(self._unread) >= _HEADER.size:
+            pause_if_behind(len(data), _HEADER.unpack_from(self._unread)[-1] - len(self._unread))
 
 
 class _CarriedSocket:

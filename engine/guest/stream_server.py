@@ -5,7 +5,6 @@ program hands them over in one datagram, with the run's token and the connection
 container ends, and the sandbox with it, when the host has not been heard for too long.
 """
 
-import fcntl
 import hmac
 import importlib
 import os
@@ -14,12 +13,12 @@ import time
 from collections import deque
 from contextlib import suppress
 
+from . import pipes
 from .resumable import FRAME_SIZE, ResumableStream, StreamConnection, heartbeat_within, socket_pair
 
 # The descriptors in a datagram: stdin, stdout, one that the program waits to see closed, and a file
 # with the zipped code of this package.
 _HANDED_OVER = 4
-_PIPE_SIZE = 1 << 20
 
 
 def main(
@@ -85,9 +84,7 @@ class PipeConnection(StreamConnection):
         self.incoming, self.outgoing = fds[:2]
         self._queue: deque[memoryview] = deque()
         for fd in fds[:2]:
-            os.set_blocking(fd, False)
-            with suppress(OSError):  # It only saves wake-ups, and a runtime may give sockets.
-                fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
+            pipes.prepare(fd)
 
     def read(self) -> bytes:
         with suppress(BlockingIOError):
