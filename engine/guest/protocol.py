@@ -368,7 +368,9 @@ class Disconnected(Message):
     reason: str
 
 
-class Reconnected(Message): ...
+class Reconnected(Message):
+    seconds: float
+    """How long the connection was known to be lost."""
 
 
 class Interrupted(Message):

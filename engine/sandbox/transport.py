@@ -20,6 +20,8 @@ class InitConnection(NamedTuple):
     """These two are those of `network.open_sockets`."""
     relayed: bool = False
     """Whether init's descriptors are local adapters for those in the sandbox."""
+    notices: MessageChannel | None = None
+    """Brings `Disconnected` and `Reconnected`, from a relay that reconnects."""
 
     @classmethod
     def passed(cls, channel: MessageChannel, fds: list[int]) -> "InitConnection":

@@ -1,31 +1,36 @@
 """Records when the connection to a sandbox's pod is lost and when it is back."""
 
-import time
 from collections.abc import Callable
 
+from ..guest.channel import Message, MessageChannel
 from ..guest.protocol import Disconnected, Reconnected
 from ..record import events
 from ..record.writer import Recorder
-from .init_client import InitClient
+from .channel_reader import ChannelReader
 
 
 class OutageRecorder:
-    def __init__(self, recorder: Recorder, init: InitClient) -> None:
-        self._recorder, self._lost_at = recorder, 0.0
+    """Lasts longer than the command, since the last changes come back after its end."""
+
+    def __init__(self, recorder: Recorder, notices: MessageChannel | None) -> None:
+        self._recorder = recorder
+        self._reader = notices and ChannelReader(notices, self._record, self.close)
         self.on_change: Callable[[Disconnected | Reconnected], None] = lambda _: None
-        init.subscribe(Disconnected, self._lost)
-        init.subscribe(Reconnected, self._back)
 
-    def _lost(self, notice: Disconnected) -> None:
-        self._lost_at = time.time()
-        self._recorder.event(
-            events.ConnectionLost(msg="the connection to the pod is lost", reason=notice.reason)
-        )
-        self.on_change(notice)
+    def start(self) -> None:
+        if self._reader:
+            self._reader.start()
 
-    def _back(self, notice: Reconnected) -> None:
-        duration = round((time.time() - self._lost_at) * 1000)
-        self._recorder.event(
-            events.ConnectionBack(msg="the connection to the pod is back", duration_ms=duration)
-        )
-        self.on_change(notice)
+    def close(self) -> None:
+        if self._reader:
+            self._reader.stop()
+
+    def _record(self, notice: Message) -> None:
+        if isinstance(notice, Disconnected):
+            lost = "the connection to the pod is lost"
+            self._recorder.event(events.ConnectionLost(msg=lost, reason=notice.reason))
+            self.on_change(notice)
+        elif isinstance(notice, Reconnected):
+            back, duration = "the connection to the pod is back", round(notice.seconds * 1000)
+            self._recorder.event(events.ConnectionBack(msg=back, duration_ms=duration))
+            self.on_change(notice)

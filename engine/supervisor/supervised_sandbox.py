@@ -62,7 +62,7 @@ class SupervisedSandbox:
         self.init = init = InitClient(sandbox.init.channel)
         self.processes = processes = ProcessRecorder(recorder, self.span.id, init)
         self.denials = denials = DenialRecorder(settings, sandbox, recorder, processes, init)
-        self.outages = OutageRecorder(recorder, init)
+        self.outages = OutageRecorder(recorder, sandbox.init.notices)
         self.ports = PortForwarder(ports, recorder, init)
         self.execs = ExecServer(recorder, init, processes, str(sandbox.cwd))
         published = self.ports.published
@@ -98,6 +98,7 @@ class SupervisedSandbox:
         return line if self.is_main else f"zone {self.name}: {line}"
 
     def listen(self) -> None:
+        self.outages.start()
         self.proxy.listen(self.sandbox.init.resolver, self.sandbox.init.listener)
 
     def launch(self) -> Launched:

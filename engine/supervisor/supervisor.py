@@ -159,6 +159,8 @@ class Supervisor:
             warnings = await self._zones.stop(code) if self._zones else []
             spending = await run.meter.close() if run.meter else None
             warnings += await self._workspace.close()
+            for each in run:
+                each.outages.close()
             if main.sandbox.backend.replicates:  # Its volume had to last until now.
                 main.sandbox.backend.remove()
             if lost := self._workspace.transfer_error:

@@ -47,8 +47,11 @@ class LocalPod:
             print(program.pid, file=log)
         return _Breakable([incoming, outgoing], self.down)
 
-    def why_gone(self, wait=0):
+    def why_gone(self):
         return self.gone.read_text() if self.gone.exists() else None
+
+    def why_ended(self, wait):
+        return self.why_gone()
 
     def end(self):
         self.deleted.touch()

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ...guest import channel, protocol
-from ...guest.mux import CONNECTION_READ_SIZE, READ, RESET, WRITE, Mux
+from ...guest.mux import READ, RESET, WRITE, Bytes, Mux
 from ...process import spawn
 from .socket_adapters import Receipt
 
@@ -24,7 +24,6 @@ _STDERR_LIMIT = 4096
 
 _NOT_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 _CLOSED = "the sandbox was killed from outside, or the connection to its engine was lost"
-_SILENT = "the engine does not answer. If its VM is paused, the sandbox ends when that goes on"
 # Hand-overs that may await a receipt. More could fill a socket's queue, which macOS calls an error.
 MOST_UNCONFIRMED = 16
 # Seconds. Loopback answers at once, unless another program floods the port.
@@ -32,6 +31,8 @@ _CONNECT_TIMEOUT = 5
 
 
 class HostEnd(Mux):
+    _SILENT = "the engine does not answer. If its VM is paused, the sandbox ends when that goes on"
+
     def __init__(self, connection: socket.socket, supervisor: channel.MessageChannel) -> None:
         super().__init__(connection.fileno(), connection.fileno())
         connection.setblocking(False)
@@ -64,15 +65,15 @@ class HostEnd(Mux):
         complaint = self._stderr.decode(errors="replace").strip()
         self._supervisor.send(channel.Failed(error=complaint or _CLOSED))
 
-    def read(self) -> bytes:
+    def read(self) -> Bytes:
         try:
-            if not (data := self._connection.recv(CONNECTION_READ_SIZE)):
+            if not (count := self._connection.recv_into(self._buffer)):
                 raise EOFError
         except _NOT_YET:
             return b""
-        return data
+        return self._buffer[:count]
 
-    def write(self, data: bytearray) -> int:
+    def write(self, data: Bytes) -> int:
         with suppress(*_NOT_YET):
             return self._connection.send(data)
         return 0
@@ -177,7 +178,7 @@ class HostEnd(Mux):
         self.send_message(request)
 
     def _give_up(self, *_: object) -> None:
-        self._stderr[:] = _SILENT.encode()
+        self._stderr[:] = self._SILENT.encode()
         raise EOFError
 
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import NamedTuple, Protocol
 
 from ...guest import protocol
-from ...guest.channel import Message
+from ...guest.channel import Failed, Message
 from ...guest.resumable import (
     ResumableStream,
     StreamConnection,
@@ -63,8 +63,12 @@ class Peer(Protocol):
         """Starts a command in the helper's container. Raises OSError with the reason."""
         ...
 
-    def why_gone(self, wait: float = 0) -> str | None:
-        """Returns why the pod or its sandbox has ended, if that is known within `wait` seconds."""
+    def why_gone(self) -> str | None:
+        """Returns why the helper's container is gone, or None if it may still be reached."""
+        ...
+
+    def why_ended(self, wait: float) -> str | None:
+        """Returns why the sandbox has ended, if that is known within `wait` seconds."""
         ...
 
     def end(self) -> None:
@@ -107,8 +111,9 @@ class Reconnector:
             self._report(protocol.Connected())
             while True:
                 self._report(protocol.Disconnected(reason=self._run_until_lost()))
+                lost_at = time.time()
                 self._connect_again()
-                self._report(protocol.Reconnected())
+                self._report(protocol.Reconnected(seconds=time.time() - lost_at))
         except _GivenUp as end:
             self._drain()
             self.give_up(str(end))
@@ -123,6 +128,7 @@ class Reconnector:
         for each in self._sockets:
             with suppress(OSError):
                 each.shutdown(socket.SHUT_RDWR)
+        self._report(Failed(error=self.failure))
         self.is_finished.set()
 
     def give_up_unless_heard(self) -> None:

@@ -9,6 +9,7 @@ import socket
 from contextlib import suppress
 from functools import partial
 
+from ...guest.channel import MessageChannel
 from ...guest.protocol import Connected, EndRelay
 from ...guest.resumable import socket_pair
 from ...process import spawn
@@ -51,24 +52,27 @@ class RemoteLink:
     def start(self, peer: Peer) -> None:
         """Starts the host's end, which tries to connect until the helper runs.
 
-        Sets `files`, which leads to the helper's socket of that name, and `channel`.
+        Sets `files`, which leads to the helper's socket of that name, `channel`, which leads to
+        init, and `notices`, which tells of the connection.
         """
         self.files, carried = socket_pair()
-        with carried:
-            work = partial(serve, peer, self._settings, carried.fileno())
-            self._process, channel = spawn.with_channel(spawn.start, work, carried.fileno())
-        self.channel = RelayChannel(channel.socket)
+        notices, notifier = socket.socketpair()
+        with carried, notifier:
+            fds = carried.fileno(), notifier.fileno()
+            work = partial(serve, peer, self._settings, *fds)
+            self._process, channel = spawn.with_channel(spawn.start, work, *fds)
+        self.channel, self.notices = RelayChannel(channel.socket), MessageChannel(notices)
 
     def wait_until_connected(self, seconds: float) -> bool:
         """Returns whether the helper has answered. Raises CrenelError if it cannot be reached."""
-        if not self._is_connected and select.select([self.channel.socket], [], [], seconds)[0]:
-            spawn.expect(self.channel, Connected, "the process that connects to the pod has ended")
+        if not self._is_connected and select.select([self.notices.socket], [], [], seconds)[0]:
+            spawn.expect(self.notices, Connected, "the process that connects to the pod has ended")
             self._is_connected = True
         return self._is_connected
 
     def handshake(self) -> InitConnection:
         """Waits for init, for as long as the host's end waits for a connection."""
-        return self.channel.handshake(timeout=None)
+        return self.channel.handshake(timeout=None)._replace(notices=self.notices)
 
     def stop(self) -> None:
         """Ends the sandbox. The helper and `files` go on, and `channel` brings no more."""

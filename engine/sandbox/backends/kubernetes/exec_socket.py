@@ -19,8 +19,9 @@ from websockets.uri import WebSocketURI
 from ....guest.resumable import FRAME_SIZE, StreamConnection
 from ....util.errors import CrenelError
 from ...relay.reconnection import ExecForbidden, NotStarted
-from .errors import quoted
-from .pod import Pod
+from . import pod_status
+from .errors import ApiError, quoted
+from .pod import SHORT_TIMEOUT, Pod
 
 _SUBPROTOCOL = Subprotocol("v4.channel.k8s.io")
 # The first byte of each message.
@@ -34,6 +35,8 @@ _NOT_STARTED = (
     "container is in CONTAINER_CREATED state",
     "container is not created or running",
 )
+# Bytes that the kernel may queue, so that on a slow path a key press has little to wait behind.
+_UNSENT_LIMIT = 1 << 17
 # Bytes that are kept of the exec's error output and status.
 _COMPLAINT_LIMIT = 4096
 
@@ -59,7 +62,19 @@ class PodPeer:
             raise
         return connection
 
-    def why_gone(self, wait: float = 0) -> str | None:
+    def why_gone(self) -> str | None:
+        """The helper outlasts the sandbox's container, and may still have changes to send."""
+        if not (reason := self._pod.end_reason()):
+            return None
+        cluster = self._pod.cluster
+        try:
+            pod = cluster.request("GET", cluster.pod_path(self._pod.name), timeout=SHORT_TIMEOUT)
+        except CrenelError as error:
+            return reason if isinstance(error, ApiError) else None
+        is_kept = "deletionTimestamp" not in pod["metadata"] and pod["status"]["phase"] != "Failed"
+        return None if is_kept and pod_status.is_running(pod, self._container) else reason
+
+    def why_ended(self, wait: float) -> str | None:
         return self._pod.end_reason(wait)
 
     def end(self) -> None:
@@ -102,6 +117,7 @@ class ExecSocket(StreamConnection):
             else:
                 self._protocol.receive_eof()
         self._socket.setblocking(False)
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_LIMIT)
         answer = self._protocol.events.pop(0) if self._protocol.events else None
         if isinstance(answer, Response) and (
             answer.status_code != 101 or not self._protocol.handshake_exc

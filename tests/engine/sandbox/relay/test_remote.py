@@ -16,6 +16,9 @@ from crenel.engine.util.errors import CrenelError
 from support.fixtures import eventually
 from support.local_pod import ENTRY, LocalPod, code_with_echo
 
+# The other thread is that of pytest-xdist or pytest-timeout.
+pytestmark = pytest.mark.filterwarnings("ignore:.*is multi-threaded:DeprecationWarning")
+
 
 @pytest.fixture
 def linked(tmp_path, monkeypatch):
@@ -35,6 +38,7 @@ def linked(tmp_path, monkeypatch):
         run.link.close()
         run.link.files.close()
         run.link.channel.socket.close()
+        run.link.notices.socket.close()
         run.helper.kill()
         run.helper.wait()
 
