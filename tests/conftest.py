@@ -6,9 +6,9 @@ from hypothesis import HealthCheck, settings
 
 pytest_plugins = [
     "support.fixtures",
+    "support.cluster.selection",
     "support.backends",
     "support.cluster.fixtures",
-    "support.cluster.selection",
     "support.unix_sockets",
     "support.checkpoints",
     "support.layers",

@@ -6,6 +6,7 @@ No image is pulled. Those that the tests use are made from this machine's own fi
 import hashlib
 import io
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -17,10 +18,11 @@ import docker
 import pytest
 
 from crenel.engine.guest.network import PROXY_PORT
+from support.cluster.selection import is_on_cluster
 from support.distant_engine import python_files
 from support.fixtures import CRENEL
 
-# The tests' own Python, with aiohttp, grpcio, pip and uv, is shown to both back ends.
+# The tests' own Python, with aiohttp, grpcio, pip and uv, is shown to the sandbox.
 PYTHON_MOUNTS = [f"--mount={path}:{path}:ro" for path in {sys.prefix, sys.base_prefix}]
 EXPLICIT_PROXY = f"http://127.0.0.1:{PROXY_PORT}"
 _FIRST_ENVIRONMENT = dict(os.environ)
@@ -189,25 +191,42 @@ def copy_caches(used, home):
         shutil.copytree(used / "etc", home / "etc", symlinks=True, copy_function=os.link)
 
 
+def _apply_work(crenel, result, options):
+    said = result.stderr if isinstance(result.stderr, str) else result.stderr.decode("latin-1")
+    if (named := re.search(r"crenel apply ([\w-]+)", said)) and "nothing to apply" not in said:
+        place = {name: options[name] for name in ("cwd", "env") if name in options}
+        applied = crenel("apply", named[1], "--yes", **place)
+        assert applied.returncode == 0, applied.stderr
+
+
 @pytest.fixture
 def sandboxed(crenel, backend, crenel_home, request):
-    """Runs a shell script, or a list of arguments, in a sandbox."""
+    """Runs a shell script, or a list of arguments, in a sandbox.
+
+    On Kubernetes every run is isolated. So that a test finds its work in the folder, as on the
+    other back ends, a run that has ended is applied, unless the test asked for isolation itself.
+    """
     used = request.getfixturevalue("used_home") if "--backend=bubblewrap" in backend else None
 
     def run(command, *flags, **options):
         if used:
             copy_caches(used, crenel_home)
         argv = ["sh", "-c", command] if isinstance(command, str) else command
-        return crenel("run", *backend, *flags, "--", *argv, **options)
+        result = crenel("run", *backend, *flags, "--", *argv, **options)
+        if is_on_cluster(request.node) and {"-d", "--detach", "--isolate"}.isdisjoint(flags):
+            _apply_work(crenel, result, options)
+        return result
 
     return run
 
 
 @pytest.fixture
-def node_mounts():
-    """Shows both back ends the host's Node, wherever it is installed."""
+def node_mounts(request):
+    """Shows each back end the host's Node, wherever it is installed."""
     need("node", "npm")
     prefix = Path(shutil.which("node")).resolve().parents[1]
+    if is_on_cluster(request.node) and prefix == Path("/usr"):
+        return []
     return [f"--mount={prefix}:{prefix}:ro", f"--env=PATH={prefix}/bin:/usr/bin:/bin"]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from support.backends import missing, need
+from support.backends import PYTHON_MOUNTS, missing, need
 from support.cluster.access import HERE, TOOLS, ApiServer, Cluster
 from support.cluster.images import load_system
 from support.cluster.namespace import Namespace
@@ -90,4 +90,7 @@ def api_server(cluster, namespace):
 def kubernetes(cluster, namespace, engine, python_image, system_image, configure):
     """The options of `crenel run` that choose the cluster, with the host's tools in the pod."""
     configure(f"relay_image: {cluster.load(engine, python_image)}")
-    return ["--backend=kubernetes", f"--image={system_image}"]
+    # The image has them, and a mount would send them on each run.
+    mounts, PYTHON_MOUNTS[:] = PYTHON_MOUNTS[:], []
+    yield ["--backend=kubernetes", f"--image={system_image}"]
+    PYTHON_MOUNTS[:] = mounts

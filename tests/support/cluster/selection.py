@@ -22,7 +22,7 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     if os.environ.get("CRENEL_TEST_ALL_CLUSTER"):
-        for item in filter(_is_shared, items):
+        for item in filter(is_on_cluster, items):
             if marker := item.get_closest_marker("not_on_cluster"):
                 item.add_marker(pytest.mark.skip(f"not on Kubernetes: {marker.args[0]}"))
     else:
@@ -30,12 +30,12 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not _is_on_request(item)]
 
 
-def _is_shared(item):
+def is_on_cluster(item):
     """Returns whether this is the Kubernetes case of a test that runs on each back end."""
     return hasattr(item, "callspec") and item.callspec.params.get("backend") == "kubernetes"
 
 
 def _is_on_request(item):
-    if _is_shared(item) and not item.get_closest_marker("on_cluster"):
+    if is_on_cluster(item) and not item.get_closest_marker("on_cluster"):
         return True
     return item.get_closest_marker("all_cluster") is not None

@@ -12,7 +12,7 @@ from aiohttp import web
 from support.backends import PYTHON_MOUNTS
 from support.grants import MASKED, SECRET, files_holding, grant
 
-FLAGS = [*PYTHON_MOUNTS, "--add-host=a.test:127.0.0.1", "--grant=acme"]
+FLAGS = ["--add-host=a.test:127.0.0.1", "--grant=acme"]
 
 WEBSOCKET_CLIENT = """
 import aiohttp, asyncio, os, sys
@@ -61,7 +61,7 @@ async def test_a_websocket_gets_the_token_and_its_messages_are_masked(
     ).start()
     grant(destination := f"a.test:{runner.addresses[0][1]}")
     command = [sys.executable, "-c", WEBSOCKET_CLIENT, f"wss://{destination}/"]
-    result = await asyncio.to_thread(sandboxed, command, *FLAGS)
+    result = await asyncio.to_thread(sandboxed, command, *FLAGS, *PYTHON_MOUNTS)
     await runner.cleanup()
     assert result.stdout == f"Bearer {MASKED}\n{SECRET[:3]}\n200000000\n", result.stderr
     assert seen == [f"Bearer {SECRET}"] and peaks[1] - peaks[0] < 30_000_000
@@ -114,7 +114,9 @@ def test_grpc_gets_the_token_and_its_messages_and_trailers_are_masked(sandboxed,
     port = server.add_secure_port("127.0.0.1:0", grpc.ssl_server_credentials([pair]))
     server.start()
     grant(f"a.test:{port}")
-    result = sandboxed([sys.executable, "-c", GRPC_CLIENT, f"a.test:{port}"], *FLAGS)
+    result = sandboxed(
+        [sys.executable, "-c", GRPC_CLIENT, f"a.test:{port}"], *FLAGS, *PYTHON_MOUNTS
+    )
     server.stop(0)
     reflected = f"Bearer {MASKED}"
     assert result.stdout == f"{reflected} {reflected}\nZ\nZq7\nnot {reflected}\n", result.stderr

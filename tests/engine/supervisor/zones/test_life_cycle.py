@@ -30,7 +30,7 @@ def test_zones_start_in_turn_and_stop_cleanly(crenel, backend, workspace, crenel
         web={"command": listener(80, closes), "listen": [80], "depends_on": ["db"]},
         db={"command": listener(5432, closes), "listen": [5432]},
         job={"command": ["sh", "-c", "sleep 0.3; date > by-zone"], "workspace": "rw", "job": True},
-        mounts=["/usr:/usr:ro"] * (len(backend) > 1),
+        mounts=["/usr:/usr:ro"] * ("--backend=docker" in backend),
     )
     script = "test -s by-zone && umask; busybox nc localhost 5432; exit 3"
     result = crenel("run", "--trust", *backend, "--", "sh", "-c", script, umask=0o027)
@@ -145,7 +145,7 @@ def test_a_start_that_is_given_up_stops_the_zones(workspace, crenel_home, record
 
 
 def test_a_killed_supervisor_leaves_no_zone(crenel, backend, workspace, recorded, marker):
-    mounts = ["/usr:/usr:ro"] * (len(backend) > 1)
+    mounts = ["/usr:/usr:ro"] * ("--backend=docker" in backend)
     declare(workspace, db={"command": ["sleep", marker], "workspace": "rw"}, mounts=mounts)
     assert crenel("run", "--trust", *backend, "-d", "--", "sleep", "600").returncode == 0
     eventually(lambda: processes_with(marker))
