@@ -20,6 +20,7 @@ import pytest
 
 from support import guide_agent
 from support.backends import need
+from support.cluster.access import TOOLS
 from support.fixtures import CRENEL
 from support.model_server import ModelServer, Reply, Usage
 from support.origins import Origin
@@ -133,6 +134,16 @@ def test_the_guide_to_services(read):
     read("services", **{"postgres:17": postgres_image()})
 
 
+def test_the_guide_to_a_cluster(kubernetes, system_image, namespace, read, project):
+    namespace.connect(user="admin")
+    (programs := project.parent / ".local/bin").joinpath("kubectl").symlink_to(
+        TOOLS / "bin/kubectl"
+    )
+    with_agent = f"-m {programs}/claude:/agent/claude:ro -e PATH=/agent:/usr/bin:/bin"
+    names = {"(?<=--namespace )agents": namespace.name}
+    read("cluster", **names, **{"my-registry/agent": f"{system_image} {with_agent}"})
+
+
 @pytest.mark.parametrize(
     "example", ["$ echo a\nb", "$ seq 2\n1", "$ seq 3\n...\n2", "$ false", "$ true\nGo? [y/N] y"]
 )
@@ -143,7 +154,7 @@ def test_a_page_that_is_wrong_fails(tmp_path, example):
 
 
 def test_no_page_and_no_command_is_left_out():
-    assert PAGES.keys() == {"README", *PLAIN_GUIDES, "secrets", "services", "ci"}
+    assert PAGES.keys() == {"README", *PLAIN_GUIDES, "secrets", "services", "cluster", "ci"}
     blocks = (block for page in PAGES.values() for block in BLOCK.findall(page.read_text()))
     assert not [text for kind, _, text in blocks if kind == "sh" and re.search("(?m)^crenel", text)]
 
