@@ -198,6 +198,7 @@ class MountWatch:
             present = {line.partition(b" ")[0] for line in self._table.readall().split(b"\n")}
             for number in self._paths.keys() - present:
                 raise MountLost(
-                    f"the engine's VM dropped the mount that guards {self._paths[number]}, so the "
-                    "run was ended. Unless you replaced or moved it, check what the command wrote"
+                    f"the engine's VM dropped the mount that protects {self._paths[number]}, so "
+                    "the run was ended. Unless you replaced or moved it, check what the command "
+                    "wrote"
                 )

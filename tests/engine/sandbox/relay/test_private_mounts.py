@@ -12,4 +12,6 @@ def test_the_run_ends_when_a_private_mount_is_lost(sandboxed, crenel, workspace,
         assert crenel("wait", run).returncode == 125
     finally:
         crenel("stop", run)
-    assert f"dropped the mount that guards {workspace}/hooks" in crenel("logs", "show", run).stdout
+    assert (
+        f"dropped the mount that protects {workspace}/hooks" in crenel("logs", "show", run).stdout
+    )

@@ -190,5 +190,5 @@ def test_nothing_leaves_once_a_guard_is_lost(sandboxed, crenel, workspace, recor
         assert crenel("wait", run).returncode == 125
     finally:
         crenel("stop", run)
-    assert f"dropped the mount that guards {workspace}/.env" in crenel("logs", "show", run).stdout
+    assert f"dropped the mount that protects {workspace}/.env" in crenel("logs", "show", run).stdout
     assert [entry["line"] for entry in recorded("logs")] == ["ready"]
