@@ -3,7 +3,8 @@
 import asyncio
 import os
 import select
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable, Generator
+from typing import Any
 
 from ..guest.channel import MessageChannel
 from ..workspace.messages import ReportSecretFiles
@@ -27,12 +28,10 @@ class SecretCatchUp:
 
     def wait(self) -> Awaitable[None] | None:
         """Returns what to wait for, or None if the monitor has nothing to tell."""
-        if not self._news or not (self._always or self._poll.poll(0) or self._channel.ready()):
-            return None
-        # An answer that is under way may be older than the caller's file.
-        self._next = answer = self._next or asyncio.get_running_loop().create_future()
-        self._ask()
-        return asyncio.shield(answer)
+        if self._news and self._always:
+            return _WhenAwaited(self._answer)
+        has_news = self._news and (self._poll.poll(0) or self._channel.ready())
+        return self._answer() if has_news else None
 
     def answered(self) -> None:
         if self._asked:
@@ -45,7 +44,23 @@ class SecretCatchUp:
         while self._news:
             os.close(self._news.pop())
 
+    def _answer(self) -> Awaitable[None]:
+        # An answer that is under way may be older than the caller's file.
+        self._next = answer = self._next or asyncio.get_running_loop().create_future()
+        self._ask()
+        return asyncio.shield(answer)
+
     def _ask(self) -> None:
         if self._next and not self._asked and self._news:
             self._asked, self._next = self._next, None
             self._channel.send_unless_gone(ReportSecretFiles())
+
+
+class _WhenAwaited:
+    """Puts off a question that takes a round trip, since some callers only look for news."""
+
+    def __init__(self, ask: Callable[[], Awaitable[None]]) -> None:
+        self._ask = ask
+
+    def __await__(self) -> Generator[Any, None, None]:
+        return self._ask().__await__()

@@ -5,11 +5,13 @@ diff and switch branches, and only a check of hashes, as by `git fsck` or a push
 Blobs that no commit and no index names are left out too, since nothing says whose they were.
 """
 
+import hashlib
 import os
 import re
 import stat
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -51,6 +53,7 @@ class AllowedTrees:
         self._patterns = [re.compile(expression) for expression in denials.expressions]
         self._paths = {*denials.paths}
         self._instead: dict[Path, Path | None] = {}
+        self._filtered: list[_AllowedObjects] = []
         self._private: list[str] = []
         self._lfs_folders: list[str] = []
         self._lfs_files: set[str] = set()
@@ -71,6 +74,7 @@ class AllowedTrees:
                     f"nothing was run, since the history of {mirror.original.common} may hold a "
                     f"denied file and cannot be searched for it: {escape_controls(reason(error))}"
                 ) from None
+            self._filtered.append(allowed)
             self._instead |= dict.fromkeys(mirror.pins) | {mirror.pins[0]: folder}
             # The mirror has all the commits of earlier runs, so the pack has them too.
             self._private.append(f"{private}/objects/")
@@ -78,6 +82,12 @@ class AllowedTrees:
 
     def of(self, trees: list[Tree]) -> list[Tree]:
         return [*map(self._allowed, trees)]
+
+    def with_committed_notes(self) -> list[Path]:
+        """Returns the user's git directories for which the run has committed a note as a file."""
+        with suppress(GitError):
+            return [it.mirror.original.common for it in self._filtered if it.has_committed_note()]
+        return []
 
     def _allowed(self, tree: Tree) -> Tree:
         if tree.source in self._instead:
@@ -113,7 +123,7 @@ class _AllowedObjects:
         say: Callable[[str], None],
     ) -> None:
         """`is_denied` takes a path in the user's folder. Raises GitError if history is damaged."""
-        self._git, self._mirror = Git(program, mirror.common), mirror
+        self._git, self.mirror = Git(program, mirror.common), mirror
         tops = [top for _, top, _ in mirror.original.checkouts if top]
         listing = self._git.run("cat-file", "--batch-all-objects", "--batch-check", "--unordered")
         rows = map(str.split, listing.splitlines())
@@ -140,12 +150,19 @@ class _AllowedObjects:
         packs = paths.make_private(folder / "pack")
         options = "--quiet", "--delta-base-offset", "--window=0", "--non-empty"
         names = self._git.run("pack-objects", *options, f"{packs}/pack", stdin=lines(self._sent))
-        for name in names.split() if self._mirror.original.is_partial else ():
+        for name in names.split() if self.mirror.original.is_partial else ():
             (packs / f"pack-{name}.promisor").touch()
         for oid in self._denied:
-            note = _NOTE.format(oid).encode()
-            loose = zlib.compress(b"blob %d\0%s" % (len(note), note))
-            paths.write_private(folder / oid[:2] / oid[2:], loose)
+            paths.write_private(folder / oid[:2] / oid[2:], zlib.compress(_note(oid)))
+
+    def has_committed_note(self) -> bool:
+        """Says whether the mirror has a note under its true id, as git adds it from a checkout."""
+        algorithm = self.mirror.original.algorithm
+        return bool(
+            self._git.look_up(
+                hashlib.new(algorithm, _note(oid)).hexdigest() for oid in self._denied
+            )
+        )
 
     def lfs_files(self) -> set[str]:
         """Returns the names of the Git LFS files to which a blob that is sent points."""
@@ -165,7 +182,7 @@ class _AllowedObjects:
                 yield oid, path
 
     def _indexed(self) -> Iterator[tuple[str, str]]:
-        for checkout in self._mirror.layout().shown:
+        for checkout in self.mirror.layout().shown:
             index = {"GIT_INDEX_FILE": os.fspath(checkout.git_dir / "index")}
             listing = self._git.run("ls-files", "--stage", "-z", env=index)
             yield from (
@@ -175,3 +192,9 @@ class _AllowedObjects:
     def _tagged(self) -> list[str]:
         """Returns what the refs lead to, which may be a blob, such as a maintainer's key."""
         return self._git.run("for-each-ref", "--format=%(objectname) %(*objectname)").split()
+
+
+def _note(oid: str) -> bytes:
+    """Returns the object that takes a denied blob's place."""
+    text = _NOTE.format(oid).encode()
+    return b"blob %d\0%s" % (len(text), text)
