@@ -24,6 +24,7 @@ from .pod import Pod
 _ENDED = "the sandbox ended while it was starting"
 # Seconds between looks at a pod that is starting.
 _LOOK_INTERVAL = 0.2
+_JAVA_OPTIONS = "JAVA_TOOL_OPTIONS"
 
 
 class Kubernetes(Backend):
@@ -82,7 +83,7 @@ class Kubernetes(Backend):
         variables = {**self.environment, **image.environment}
         if "JAVA_HOME" in variables:  # It is too late for a mount over that JDK's own store.
             store = f"-Djavax.net.ssl.trustStore={guest_paths.KEY_STORE}"
-            variables["JAVA_TOOL_OPTIONS"] = f"{store} {variables.get('JAVA_TOOL_OPTIONS', '')}"
+            variables[_JAVA_OPTIONS] = f"{store} {variables.get(_JAVA_OPTIONS, '')}".strip()
         self.environment = variables
         self.defaults = ImageDefaults(folder=None if image.folder == "/" else Path(image.folder))
 

@@ -21,7 +21,7 @@ HELPER, SANDBOX = "helper", "sandbox"
 _NOT_ROOT = 65532
 # As on Docker. Only what is used takes memory, and it counts towards --memory.
 _SHARED_MEMORY = "4Gi"
-_FILES, _INIT, _SHM = "files", "init", "shm"
+_FILES, _INIT, _SHM, _ROOT = "files", "init", "shm", "root"
 
 _WAIT_FOR_FILES = f"""\
 import os
@@ -83,7 +83,7 @@ def manifest(
         "image": settings.image,
         "command": _literal([*pod_paths.RUN_PYTHON, "-c", _ENTER, *numbers]),
         "env": [{"name": name} for name in _LOADER_VARIABLES],
-        "volumeMounts": _sandbox_mounts(mounts),
+        "volumeMounts": _sandbox_mounts(mounts, as_root=not uid),
         "resources": {"limits": limits},
         "securityContext": _confinement(uid, gid, settings.kubernetes.seccomp_profile),
         "terminationMessagePath": _TERMINATION_LOG,
@@ -96,6 +96,7 @@ def manifest(
             "volumes": [
                 {"name": _FILES, "emptyDir": {}},
                 {"name": _INIT, "emptyDir": {}},
+                *[{"name": _ROOT, "emptyDir": {}}] * (not uid),
                 {"name": _SHM, "emptyDir": {"medium": "Memory", "sizeLimit": _SHARED_MEMORY}},
             ],
             "hostname": host_name(settings),
@@ -140,10 +141,12 @@ def _limits(settings: SandboxSettings) -> dict[str, str]:
     return {name: str(quantity) for name, quantity in given.items() if quantity}
 
 
-def _sandbox_mounts(mounts: Iterable[VolumeMount]) -> list[ApiObject]:
+def _sandbox_mounts(mounts: Iterable[VolumeMount], *, as_root: bool) -> list[ApiObject]:
+    """Gives root an empty /root: the pod's user could not pass the image's to reach a mount."""
     blank = os.path.basename(pod_paths.BLANK)
     by_target = {
         pod_paths.INIT: _mount(_INIT, "", read_only=True),
+        **({"/root": _mount(_ROOT, "", read_only=False)} if as_root else {}),
         "/dev/shm": _mount(_SHM, "", read_only=False),
         **{_text(str(at)): _mount(_FILES, _text(path), read_only=ro) for path, at, ro in mounts},
         **dict.fromkeys((_PRELOAD, _TERMINATION_LOG), _mount(_INIT, blank, read_only=True)),

@@ -80,6 +80,18 @@ def test_a_profile_that_forbids_user_namespaces_stops_the_run(crenel, kubernetes
     assert "nothing was run" in result.stderr and "kubernetes.seccomp_profile" in result.stderr
 
 
+@pytest.mark.all_cluster
+def test_with_a_profile_of_the_nodes_the_pod_meets_restricted(
+    crenel, kubernetes, configure, namespace, cluster
+):
+    (profiles := cluster.folder / "kubelet/seccomp").mkdir(exist_ok=True)
+    (profiles / namespace.name).write_text('{"defaultAction": "SCMP_ACT_ALLOW"}')
+    configure(f"kubernetes: {{seccomp_profile: Localhost/{namespace.name}}}")
+    namespace.enforce("restricted")
+    result = crenel("run", *kubernetes, "--", "echo", "ran")
+    assert result.stdout == "ran\n", result.stderr
+
+
 def test_a_webhooks_variable_and_sidecar_do_not_reach_the_command(
     crenel, kubernetes, namespace, cluster, engine, busybox_image
 ):
