@@ -6,10 +6,11 @@ import struct
 from collections.abc import Iterator
 
 MODIFY, ATTRIB, CLOSE_WRITE, CLOSE_NOWRITE, OPEN = 0x2, 0x4, 0x8, 0x10, 0x20
+MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x40, 0x80, 0x100, 0x200
 IGNORED, DONT_FOLLOW, IS_FOLDER = 0x8000, 0x02000000, 0x40000000
-# With MOVED_FROM, MOVED_TO, CREATE and DELETE; and EXCL_UNLINK.
+_EXCL_UNLINK = 0x04000000
 # A write through a mapping sends only CLOSE_WRITE, once the file is unmapped.
-CHANGES = MODIFY | ATTRIB | CLOSE_WRITE | 0x40 | 0x80 | 0x100 | 0x200 | 0x04000000
+CHANGES = MODIFY | ATTRIB | CLOSE_WRITE | MOVED_FROM | MOVED_TO | CREATE | DELETE | _EXCL_UNLINK
 
 # Leaves most of a user's watches to editors and other runs.
 WATCH_LIMIT = 20_000

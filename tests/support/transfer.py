@@ -27,7 +27,7 @@ class Replicated:
         self.socket, theirs = socket.socketpair()
         code = (
             f"import socket, sys; sys.path.append({engine.__path__[0]!r})\n"
-            f"from guest import inotify\nfrom guest.transfer import sender, server\n{setup}\n"
+            f"from guest import inotify\nfrom guest.transfer import entry_writer, server\n{setup}\n"
             "server.serve(socket.socket(fileno=0), sys.argv[1])"
         )
         command = [*prefix, *_WITHOUT_PRIVILEGE, sys.executable, "-I", "-S", "-c", code]

@@ -8,14 +8,14 @@ import errno
 import os
 import stat
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
 from ..nofollow import OPEN_READ, change_mode, closing_fd, open_as_owner
 from . import index, wire
 from .cursor import FolderCursor, lstat_or_none
 from .guard import PathGuard
-from .index import INODE, MODE, MODIFIED, SIZE, IndexEntry, TreeIndex
+from .index import INODE, MODE, MODIFIED, SIZE, Children, IndexEntry, TreeIndex
 from .receiver import (
     CREATE,
     BatchReceiver,
@@ -27,8 +27,6 @@ from .receiver import (
 )
 from .wire import ProtocolViolation
 
-type _Children = dict[bytes, IndexEntry]
-
 # These fail the batch. Any other error concerns one path, such as a name that a disk forbids.
 _FAULTS = errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.EMFILE, errno.ENOMEM
 _CONFLICT = "it has changed on both sides"
@@ -37,7 +35,11 @@ _TICK = 0.01
 
 
 class StaleBase(Exception):
-    """Says that a MOVE or a PATCH does not fit what this end has. Nothing was changed."""
+    """Says that a batch does not fit what this end has, and that nothing was changed."""
+
+    def __init__(self, unsent: Sequence[bytes] = ()) -> None:
+        self.unsent = unsent
+        """The absolute paths at which the sender should first learn of this end's changes."""
 
 
 class BatchCommit:
@@ -53,14 +55,19 @@ class BatchCommit:
         self._detached: dict[StagedChange, IndexEntry] = {}
         self._to_finish: dict[tuple[TreeIndex, bytes], StagedChange] = {}
 
-    def run(self) -> None:
-        """Raises StaleBase, or OSError for a fault of the disk."""
+    def run(self, *, check_folders: bool = False) -> None:
+        """Raises StaleBase, or OSError for a fault of the disk.
+
+        With `check_folders`, a folder that this end has made or removed in the way is stale too.
+        """
         changes = [each for each in self._batch.changes if self._is_allowed(each)]
         fold = self._guard.fold
         made = {(each.tree, fold(each.path)): each for each in changes if each.kind != wire.REMOVE}
         removals = (each for each in changes if each.kind == wire.REMOVE)
         successors = {each: made.get((each.tree, fold(each.path))) for each in removals}
         try:
+            if check_folders and (unsent := [*filter(self._is_obstructed, changes)]):
+                raise StaleBase([each.tree.base + each.path for each in unsent])
             self._check_bases(changes)
             self._detach([each for each in changes if each.kind == wire.MOVE])
             for change in changes:
@@ -97,6 +104,19 @@ class BatchCommit:
         if is_guarded := self._guard.covers(tree, path):
             self._fail(change, "it is excluded")
         return not is_guarded
+
+    def _is_obstructed(self, change: StagedChange) -> bool:
+        tree, (folder, _, name) = change.tree, change.path.rpartition(b"/")
+        if change.kind == wire.REMOVE or (children := tree.children(folder)) is None:
+            return False
+        try:
+            found = lstat_or_none(self._locate(tree, change.path, to_write=False)[0], name)
+        except OSError as error:
+            return error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+        was_folder = name in children and children[name].children is not None
+        if found and stat.S_ISDIR(found.st_mode):
+            return not was_folder and change.kind != wire.FOLDER
+        return was_folder
 
     def _check_bases(self, changes: list[StagedChange]) -> None:
         """Makes sure that each MOVE and PATCH starts from what its sender believes is here."""
@@ -240,7 +260,7 @@ class BatchCommit:
         self._batch.is_racy |= found.st_mtime_ns == found.st_ctime_ns
         return IndexEntry(change.tree.stamp(found), change.digests)
 
-    def _enter(self, change: StagedChange, children: _Children, entry: IndexEntry) -> None:
+    def _enter(self, change: StagedChange, children: Children, entry: IndexEntry) -> None:
         self.growth += (name := change.path.rpartition(b"/")[2]) not in children
         children[name] = entry
         self.changed.append((change.tree, change.path))
@@ -250,7 +270,7 @@ class BatchCommit:
         change: StagedChange,
         fd: int,
         name: bytes,
-        children: _Children,
+        children: Children,
         *,
         keep_leaf: bool = False,
     ) -> None:
@@ -262,7 +282,7 @@ class BatchCommit:
             with suppress(FileNotFoundError):
                 os.unlink(name, dir_fd=fd)
 
-    def _check_conflict(self, change: StagedChange, fd: int, name: bytes, known: _Children) -> None:
+    def _check_conflict(self, change: StagedChange, fd: int, name: bytes, known: Children) -> None:
         if change.tree.is_guest and not _matches(change.tree, known.get(name), fd, name):
             raise OSError(errno.EBUSY, _CONFLICT)
 
@@ -311,7 +331,7 @@ class BatchCommit:
 
     def _locate(
         self, tree: TreeIndex, path: bytes, *, to_write: bool = True
-    ) -> tuple[int, bytes, _Children]:
+    ) -> tuple[int, bytes, Children]:
         """Opens the folder of a path, and returns it with the name and the folder's entries."""
         folder, _, name = path.rpartition(b"/")
         if not (cursor := self._cursors.get(tree)):
@@ -333,6 +353,8 @@ class BatchCommit:
 
 def _matches(tree: TreeIndex, known: IndexEntry | None, folder: int, name: bytes) -> bool:
     """Says whether a name is still as the index has it. A folder's content does not count."""
+    if tree.is_guest and not tree.writable:
+        return True
     found = lstat_or_none(folder, name)
     if not (known and found):
         return not (known or found)

@@ -6,7 +6,7 @@ import stat
 from contextlib import suppress
 
 from ..nofollow import change_mode, open_folder
-from .index import IndexEntry, TreeIndex
+from .index import Children, TreeIndex
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _LISTABLE = stat.S_IRUSR | stat.S_IXUSR
@@ -18,7 +18,7 @@ class _OpenFolder:
         self.path, self.fd = path, fd
         self.found = os.fstat(fd)
         self.mode = self.real_mode = stat.S_IMODE(self.found.st_mode)
-        self.children: dict[bytes, IndexEntry] | None = None
+        self.children: Children | None = None
 
     def close(self) -> None:
         with suppress(OSError):
@@ -54,9 +54,7 @@ class FolderCursor:
             self._grant(stat.S_IRWXU)
         return held[-1].fd
 
-    def open_known(
-        self, path: bytes, *, to_write: bool = False
-    ) -> tuple[int, dict[bytes, IndexEntry]]:
+    def open_known(self, path: bytes, *, to_write: bool = False) -> tuple[int, Children]:
         """Opens a folder that the index has, and returns its entries too."""
         held = self._open
         children = held[-1].children if held and held[-1].path == path else None

@@ -14,6 +14,7 @@ from .wire import BLOCK_SIZE
 
 type Stamp = tuple[int, int, int, int, int]
 """The mode, inode, size, modification time and change time."""
+type Children = dict[bytes, IndexEntry]
 MODE, INODE, SIZE, MODIFIED = range(4)
 TYPES = stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK
 """The types of file that travel."""
@@ -28,7 +29,7 @@ class IndexEntry:
     __slots__ = ("children", "digests", "is_final", "is_settled", "stamp", "was_sent")
 
     def __init__(
-        self, stamp: Stamp, digests: bytes = b"", children: "dict[bytes, IndexEntry] | None" = None
+        self, stamp: Stamp, digests: bytes = b"", children: Children | None = None
     ) -> None:
         self.stamp, self.children = stamp, children
         self.digests = digests
@@ -74,7 +75,7 @@ class TreeIndex:
             entry = entry.children[name]
         return entry
 
-    def children(self, folder: bytes) -> dict[bytes, IndexEntry] | None:
+    def children(self, folder: bytes) -> Children | None:
         """Returns the entries in a folder, or None if no folder is known at that path."""
         entry = self.find(folder)
         return entry and entry.children

@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from . import index, wire
 from .cursor import FolderCursor
-from .index import IndexEntry, Stamp, TreeIndex
+from .index import Children, IndexEntry, Stamp, TreeIndex
 from .wire import BLOCK_SIZE, BatchFailed, ProtocolViolation, Wire
 
 CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
@@ -50,6 +50,10 @@ class StagedChange:
         """The offset and length of each block that came."""
         self.digests = b""
 
+    def end(self) -> int:
+        """Returns the offset after the last block that came."""
+        return sum(self.extents[-1]) if self.extents else 0
+
 
 class BatchReceiver:
     """Reads one batch."""
@@ -66,7 +70,7 @@ class BatchReceiver:
         self._file: StagedChange | None = None
         self._fd = -1
         self._digests: list[bytes] = []
-        self._into: dict[bytes, IndexEntry] | None = None
+        self._into: Children | None = None
         """The entries of the open file's folder, if that file is being written in its place."""
 
     def read(self, link: Wire, first: tuple[int, bytearray] | None = None) -> None:
@@ -146,7 +150,8 @@ class BatchReceiver:
             self.changes.append(change)
 
     def _take_block(self, offset: int, block: memoryview) -> None:
-        if not (change := self._file) or offset < 0 or offset % BLOCK_SIZE:
+        change = self._file
+        if not change or offset % BLOCK_SIZE or offset < change.end():
             raise ProtocolViolation("a block is out of place")
         if not 0 < len(block) == min(BLOCK_SIZE, change.size - offset):
             raise ProtocolViolation("a block has the wrong size")
@@ -162,7 +167,7 @@ class BatchReceiver:
         if not (change := self._file):
             return
         fd = self._fd
-        if change.size and not (change.extents and sum(change.extents[-1]) == change.size):
+        if change.end() < change.size:
             os.ftruncate(fd, change.size)
         change.stamp = change.tree.stamp(found := set_state(fd, change))
         self.is_racy |= found.st_mtime_ns == found.st_ctime_ns

@@ -9,7 +9,6 @@ import stat
 import sys
 import time
 from contextlib import suppress
-from itertools import islice
 
 from ..channel import decode
 from . import index, wire
@@ -20,7 +19,7 @@ from .index import MODE, IndexEntry, TreeIndex
 from .receiver import CREATE, BatchReceiver, describe, empty_folder
 from .sender import TreeSender, send_batch
 from .watches import TreeWatches, VolumeWatcher
-from .wire import AddTrees, BatchFailed, ListChanges, PullChanges, TreeSpec, Wire
+from .wire import AddTrees, BatchFailed, PullChanges, TreeSpec, Wire
 
 STAGING = ".staging"
 # A request lists every excluded path.
@@ -29,6 +28,8 @@ _REQUEST_LIMIT = 1 << 30
 _PAUSE = 0.01
 # The server looks for changes no more often than this, and at no more than a 50th of a core.
 _SHORTEST_LOOK, _SHORTEST_POLL, _REST = 0.05, 1, 50
+# A notice right after a refusal would only have the same batch refused again.
+_AFTER_REFUSAL = 60
 
 
 class FileServer:
@@ -51,8 +52,6 @@ class FileServer:
             request = decode(bytes(frame[1])) if frame[0] == wire.REQUEST else None
             if isinstance(request, PullChanges):
                 self._send(request)
-            elif isinstance(request, ListChanges):
-                self._list_changes()
             elif isinstance(request, AddTrees):
                 self._add(request.trees)
             else:
@@ -79,28 +78,13 @@ class FileServer:
 
     def _look(self) -> None:
         began, trees = time.thread_time(), self._watcher.trees
-        if any(tree.needs_rescan or any(tree.changes(surely=True)) for tree in trees):
+        if any(tree.has_changes() for tree in trees):
             self._has_told = True
             self._wire.send(wire.CHANGED)
         now = time.monotonic()
         self._rest_until = now + max(_SHORTEST_LOOK, _REST * (time.thread_time() - began))
         is_blind = any(tree.missed_events or tree.open_files for tree in trees)
         self._look_at = now + _SHORTEST_POLL if is_blind else math.inf
-
-    def _list_changes(self) -> None:
-        self._watcher.read()
-        trees = self._watcher.trees
-        changes = (
-            (each.tree.number, path[len(each.tree.top) :], b"")
-            for each in trees
-            for path in each.changes(surely=False)
-        )
-        with suppress(PermissionError):
-            listed = [*islice(changes, wire.SKIPPED_LIMIT + 1)]
-            if len(listed) <= wire.SKIPPED_LIMIT and not any(each.needs_rescan for each in trees):
-                self._wire.answer(listed)
-                return
-        self._wire.fail("unknown")
 
     def _add(self, specs: list[TreeSpec]) -> None:
         added: list[tuple[TreeIndex, TreeSpec]] = []
@@ -193,7 +177,9 @@ class FileServer:
         except (BatchFailed, OSError):
             for watches in senders:
                 watches.needs_rescan = True
-            self._has_told = True  # Another notice would only have the same batch refused again.
+            self._rest_until = time.monotonic() + _AFTER_REFUSAL
+        else:
+            self._rest_until = min(self._rest_until, time.monotonic() + _SHORTEST_POLL)
 
 
 def _make_placeholders(tree: TreeIndex, spec: TreeSpec) -> None:

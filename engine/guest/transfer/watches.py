@@ -3,19 +3,21 @@
 A folder that gets no watch is listed for every batch, and lost events lead to a look at everything.
 """
 
+import ctypes
+import errno
 import os
 import stat
 from collections import Counter
-from collections.abc import Collection, Iterator
-from contextlib import suppress
+from collections.abc import Collection
+from contextlib import closing, suppress
 
 from .. import inotify
 from ..channel import READ_SIZE
 from ..nofollow import closing_fd
 from . import index
 from .cursor import FolderCursor, list_names, lstat_or_none
+from .entry_writer import ScanObserver
 from .index import SIZE, IndexEntry, TreeIndex
-from .sender import ScanObserver
 from .wire import TreeSpec
 
 type _Suspects = dict[bytes, set[bytes] | None]
@@ -36,6 +38,13 @@ class VolumeWatcher:
         self.inotify = inotify.Inotify()
         self.trees: list[TreeWatches] = []
         self.owners: dict[int, tuple[TreeWatches, bytes]] = {}
+        self.limit = inotify.WATCH_LIMIT
+
+    def give_back(self) -> None:
+        """Frees half of the watches, since the command's own tools fail if they get none."""
+        self.limit = len(self.owners) // 2
+        for tree, path in [*self.owners.values()][self.limit :]:
+            tree.lose_watch(path)
 
     def read(self) -> None:
         """Notes the events that wait."""
@@ -62,6 +71,8 @@ class TreeWatches(ScanObserver):
         self._final_paths = tree.paths(spec.final_paths)
         self._step_paths = tree.paths(spec.step_paths)
         self._looks = 0
+        self._moving = 0
+        """How often the file is open whose rename has had only its first event."""
 
     def start(self) -> None:
         """Watches a tree that has just arrived, and that nothing has changed yet."""
@@ -84,43 +95,28 @@ class TreeWatches(ScanObserver):
         return suspects | dict.fromkeys(self.unwatched)
 
     def take(self) -> _Suspects:
+        for path in [*self._opens]:
+            if self.tree.children(path.rpartition(b"/")[0]) is None:
+                del self._opens[path]
         suspects, self._suspects, self.needs_rescan = self.peek(), {}, False
         return suspects
 
-    def changes(self, *, surely: bool) -> Iterator[bytes]:
-        """Yields the paths that the next batch may bring, without reading any file.
-
-        With `surely`, it yields only those whose stamp has changed. Otherwise it raises
-        PermissionError at a closed folder. It is blind to lost events: see `needs_rescan`.
-        """
-        tree, cursor = self.tree, FolderCursor(self.tree)
+    def has_changes(self) -> bool:
+        """Says whether a batch would probably bring something. It reads no file."""
+        if self.needs_rescan:
+            return True
+        cursor = FolderCursor(self.tree)
         cursor.may_grant = False  # That would send events, and so lead to this call again.
-        waiting = sorted(self.peek().items(), reverse=True)
-        try:
-            while waiting:
-                folder, names = waiting.pop()
-                children = tree.children(folder) or {}
-                try:
-                    fd = cursor.open(folder)
-                    for name in names or children.keys() | list_names(fd):
-                        if (path := folder + b"/" + name) in tree.unread:
-                            continue
-                        known, found = children.get(name), lstat_or_none(fd, name)
-                        if self._differs(known, found, surely):
-                            yield path
-                            if found and stat.S_ISDIR(found.st_mode) and not self._is_final(path):
-                                waiting.append((path, None))
-                except OSError as error:
-                    if isinstance(error, PermissionError) and not surely:
-                        raise
-        finally:
-            cursor.close()
+        with closing(cursor):
+            for folder, names in sorted(self.peek().items()):
+                with suppress(OSError):
+                    if self._differs(folder, names, cursor):
+                        return True
+        return False
 
     def note(self, watched: bytes, mask: int, name: bytes) -> None:
         if mask & inotify.IGNORED:  # The folder has gone. Another may have its path and inode.
-            self.dropped(watched)
-            if self.tree.children(watched) is not None:
-                self.unwatched.add(watched)
+            self._unwatch(watched)
             return
         path = watched + b"/" + name if name else watched
         if mask & (inotify.OPEN | _CLOSES):
@@ -133,10 +129,20 @@ class TreeWatches(ScanObserver):
                 return
             if entry := self.tree.find(path):
                 entry.is_settled = False
+        elif mask & (inotify.MOVED_FROM | inotify.DELETE):
+            self._moving = self._opens.pop(path, 0)
+        elif mask & inotify.MOVED_TO:
+            self._opens.pop(path, 0)
+            if self._moving:
+                self._opens[path], self._moving = self._moving, 0
         _add(self._suspects, *path.rpartition(b"/")[::2])
 
     def lose_track(self) -> None:
         self.needs_rescan = self.missed_events = True
+
+    def lose_watch(self, path: bytes) -> None:
+        self.missed_events = True
+        self._unwatch(path)
 
     def looking_at(self, path: bytes, size: int) -> None:
         self._looks += 1
@@ -146,15 +152,15 @@ class TreeWatches(ScanObserver):
     def watch(self, path: bytes, fd: int) -> None:
         self.looking_at(path, 0)
         watcher, number = self._watcher, -1
-        if path in self._numbers or len(watcher.owners) < inotify.WATCH_LIMIT:
+        if path in self._numbers or len(watcher.owners) < watcher.limit:
             number = watcher.inotify.add(b"/proc/self/fd/%d" % fd, _EVENTS)
-        if number < 0 or number != self._numbers.get(path):
-            self.dropped(path)
+            if number < 0 and ctypes.get_errno() == errno.ENOSPC:
+                watcher.give_back()
         if number < 0:
-            self.missed_events = True
-            if self.tree.children(path) is not None:
-                self.unwatched.add(path)
+            self.lose_watch(path)
             return
+        if number != self._numbers.get(path):
+            self.dropped(path)
         if (before := watcher.owners.get(number)) and before != (self, path):
             del before[0]._numbers[before[1]]  # A folder that was moved brings its watch along.
             before[0].unwatched.add(before[1])
@@ -187,20 +193,30 @@ class TreeWatches(ScanObserver):
         for name in names or ():
             _add(self._suspects, folder, name)
 
+    def _unwatch(self, path: bytes) -> None:
+        self.dropped(path)
+        if self.tree.children(path) is not None:
+            self.unwatched.add(path)
+
     def _is_final(self, path: bytes) -> bool:
         if path in self._final_paths or path in self._step_paths or path == self.tree.top:
             return path in self._final_paths
         marks = (self.tree.base + path + b"/" + mark for mark in self._final_marks)
         return path.rpartition(b"/")[2] in self._final_names or any(map(os.path.lexists, marks))
 
-    def _differs(
-        self, known: IndexEntry | None, found: os.stat_result | None, surely: bool
-    ) -> bool:
-        if not (known and found):
-            return bool(known or (found and stat.S_IFMT(found.st_mode) in index.TYPES))
-        if known.children is not None:
-            return known.stamp[:SIZE] != self.tree.stamp(found)[:SIZE]
-        return known.stamp != self.tree.stamp(found) or not (surely or known.is_settled)
+    def _differs(self, folder: bytes, names: set[bytes] | None, cursor: FolderCursor) -> bool:
+        fd, children = cursor.open_known(folder)
+        for name in names or children.keys() | list_names(fd):
+            if folder + b"/" + name in self.tree.unread:
+                continue
+            known, found = children.get(name), lstat_or_none(fd, name)
+            if known and found:
+                end = None if known.children is None else SIZE  # A folder's times are no news.
+                if known.stamp[:end] != self.tree.stamp(found)[:end]:
+                    return True
+            elif known or (found and stat.S_IFMT(found.st_mode) in index.TYPES):
+                return True
+        return False
 
 
 def _add(suspects: _Suspects, folder: bytes, name: bytes) -> None:

@@ -70,10 +70,6 @@ class PullChanges(Message):
     """Whether the batch may hold MOVE and PATCH records."""
 
 
-class ListChanges(Message):
-    """Asks which paths the next batch may bring. The answer has them as its SKIPPED records."""
-
-
 class BatchFailed(Exception):
     """Says that the other end has given a batch up, and why."""
 

@@ -15,10 +15,11 @@ from typing import NamedTuple
 
 from ...guest.transfer import index, wire
 from ...guest.transfer.commit import BatchCommit, StaleBase
+from ...guest.transfer.entry_writer import ScanObserver
 from ...guest.transfer.guard import PathGuard
 from ...guest.transfer.index import SIZE, TreeIndex
 from ...guest.transfer.receiver import describe, empty_folder
-from ...guest.transfer.sender import ScanObserver, Suspects, TreeSender, send_batch
+from ...guest.transfer.sender import Suspects, TreeSender, send_batch
 from ...guest.transfer.wire import BatchFailed, ProtocolViolation
 from ...util.errors import CrenelError
 from ...util.paths import PRIVATE, remove_tree
@@ -123,23 +124,24 @@ class TransferClient:
             return self._send(suspects, ScanObserver(), always=False)
 
     def pull(self, *, final: bool = False) -> TransferOutcome:
-        """Brings back all that was written before the call, as one batch that is whole or absent."""
-        began = self._wire.byte_count
-        with self._translating_errors("cannot bring the sandbox's changes back"):
-            try:
-                changed, skipped = self._pull(final, deltas=self._takes_deltas)
-            except StaleBase:
-                changed, skipped = self._pull(final, deltas=False)
-            return self._outcome(changed, skipped, began)
+        """Brings back all that was written before the call, as one batch that is whole or absent.
 
-    def changed_paths(self) -> list[str] | None:
-        """Returns the host's paths that a pull may change, or None if they are many or unknown."""
-        with self._translating_errors("cannot follow the sandbox's files"), suppress(BatchFailed):
-            self._wire.request(wire.ListChanges())
-            return [
-                *{str(path) for path, _ in self._outcome([], self._wire.read_answer(), 0).skipped}
-            ]
-        return None
+        If a `final` batch is refused, the changes outside its folders still come if they can.
+        """
+        began = self._wire.byte_count
+        try:
+            with self._translating_errors("cannot bring the sandbox's changes back"):
+                try:
+                    changed, skipped = self._pull(final, is_retry=False)
+                except StaleBase as stale:
+                    self.push(map(os.fsdecode, stale.unsent))
+                    changed, skipped = self._pull(final, is_retry=True)
+                return self._outcome(changed, skipped, began)
+        except TransferError:
+            with suppress(TransferError):
+                if final:
+                    self.pull()
+            raise
 
     def fileno(self) -> int:
         """Returns the descriptor that becomes readable when `has_changes` has news."""
@@ -187,8 +189,9 @@ class TransferClient:
         return self._outcome(changed, skipped, began)
 
     def _pull(
-        self, final: bool, *, deltas: bool
+        self, final: bool, *, is_retry: bool
     ) -> tuple[list[tuple[TreeIndex, bytes]], list[wire.SkippedPath]]:
+        deltas = self._takes_deltas and not is_retry
         self._wire.request(wire.PullChanges(final=final, deltas=deltas))
         first = self._wire.receive()
         self._wire.heard_of_changes = False
@@ -201,7 +204,7 @@ class TransferClient:
             try:
                 # After a batch that is partly in place, the server's index is no base for deltas.
                 self._takes_deltas = False
-                commit.run()
+                commit.run(check_folders=not is_retry)
                 self._takes_deltas = True
             except (StaleBase, OSError):
                 self._wire.fail("not put in place")

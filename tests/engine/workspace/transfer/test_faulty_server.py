@@ -34,7 +34,7 @@ class StandIn:
         self.before = snapshot(root)
 
     def pull(self, *records):
-        """Sends the batch for the pull, and again for any second attempt."""
+        """Sends the batch for this pull, and again for a second attempt or the next pull."""
         for _ in range(2):
             for each in records:
                 self.wire.write(*each)
@@ -75,6 +75,7 @@ def server(tmp_path):
         [record(MOVE, b"/x", b"/plain"), record(MOVE, b"/y", b"/plain")],
         [record(PATCH, b"/missing")],
         [record(BLOCK, b"", b"data")],
+        [record(FILE, b"/x", b"d", size=1), record(BLOCK, b"", b"d")],
         [record(FILE, b"/x", size=1), record(BLOCK, b"", b"data")],
         [record(FILE, b"/x", size=1), record(BLOCK, b"", b"d", time=-wire.BLOCK_SIZE)],
     ],

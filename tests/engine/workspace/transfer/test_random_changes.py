@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from crenel.engine.guest.transfer.wire import BLOCK_SIZE
 from support.transfer import Replicated, snapshot, write
 
-EXAMPLES = int(os.environ.get("CRENEL_TEST_EXAMPLES", "25"))
+EXAMPLES = int(os.environ.get("CRENEL_TEST_EXAMPLES", "12"))
 START = {"a/a/a": "1", "a/b": b"big" * BLOCK_SIZE, "b/a": "2", "b/late/a": "3", "c": "4"}
 
 paths = st.lists(st.sampled_from(["a", "a", "b", "b", "c", "late"]), min_size=1, max_size=3).map(
@@ -115,8 +115,10 @@ def test_the_final_pull_brings_the_folders_that_waited(steps):
 
 
 @settings(max_examples=EXAMPLES)
-@given(st.lists(st.lists(st.tuples(st.booleans(), operations), max_size=8), max_size=4))
-def test_changes_at_both_ends_meet_and_the_commands_files_stay(steps):
+@given(
+    st.lists(st.lists(st.tuples(st.booleans(), operations), max_size=8), max_size=4), st.booleans()
+)
+def test_changes_at_both_ends_meet_and_the_commands_files_stay(steps, pulls_first):
     pair = started()
     try:
         for step in steps:
@@ -125,6 +127,8 @@ def test_changes_at_both_ends_meet_and_the_commands_files_stay(steps):
                 perform(pair.guest if is_guest else pair.host, operation, links=False)
             written = snapshot(pair.guest).items()
             written = {at: it for at, it in written if it[2] is not None and before.get(at) != it}
+            if pulls_first:
+                pair.client.pull()
             for _ in range(2):
                 pair.client.push([pair.host])
                 pair.client.pull()

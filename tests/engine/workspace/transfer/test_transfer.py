@@ -7,6 +7,7 @@ import shutil
 import stat
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -147,7 +148,7 @@ def test_a_write_through_one_hard_link_reaches_all_names(pair):
 
 @pytest.mark.parametrize("setup", ["", NO_WATCHES])
 def test_writes_through_a_mapping_come_back(replicate, setup):
-    pair = replicate(setup + "\nsender.settled_time = lambda found: 1")
+    pair = replicate(setup + "\nentry_writer.settled_time = lambda found: 1")
     write(pair.host, {"db": b"-" * 8192})
     pair.send()
     with open(pair.guest / "db", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
@@ -179,19 +180,6 @@ def test_the_server_tells_of_changes_and_quick_edits_are_not_missed(replicate, s
         pair.pull()
         assert (pair.host / "a/file").read_text() == str(number)
     assert not pair.client.has_changes()
-
-
-def test_changed_paths_are_named_without_being_sent(pair):
-    write(pair.host, {"a/same": "", "a/edited": "", "gone": ""})
-    pair.send(final_names=["node_modules"])
-    assert pair.client.changed_paths() == []
-    write(pair.guest, {"a/edited": "x", "new/deep/.env": "x", "node_modules/x": ""})
-    (pair.guest / "gone").unlink()
-    names = sorted(os.path.relpath(path, pair.host) for path in pair.client.changed_paths())
-    assert names == ["a/edited", "gone", "new", "new/deep", "new/deep/.env", "node_modules"]
-    assert pair.pull() == names
-    write(pair.guest, {str(number): "" for number in range(1001)})
-    assert pair.client.changed_paths() is None
 
 
 def test_lost_events_lead_to_a_rescan(replicate):
@@ -289,6 +277,34 @@ def test_a_push_has_no_echo_and_yields_to_the_command(pair):
     }
 
 
+def test_the_commands_file_stays_if_the_host_has_removed_or_made_a_folder_there(pair):
+    write(pair.host, {"a/b/old": "", "file": ""})
+    pair.send()
+    shutil.rmtree(pair.host / "a")
+    (pair.host / "file").unlink()
+    write(pair.host, {"file/inner": ""})
+    write(pair.guest, {"a/b/new": "command", "file": "command"})
+    pair.pull()
+    assert pair.client.push([pair.host]).changed == []
+    pair.assert_equal()
+    assert snapshot(pair.host).keys() == {"", "a", "a/b", "a/b/new", "file"}
+
+
+def test_half_the_watches_are_given_back_when_the_user_has_no_more(replicate):
+    script = 'echo 8 >/proc/sys/user/max_inotify_watches && exec "$@"'
+    pair = replicate(prefix=["unshare", "-Ur", "sh", "-c", script, "sh"])
+    write(pair.host, {f"{number}/file": "old" for number in range(12)})
+    pair.send()
+    write(pair.guest, {f"{number}/file": "new" for number in range(12)})
+    assert len(pair.pull()) == 12
+    infos = Path(f"/proc/{pair.server.pid}/fdinfo").iterdir()
+    watches = 0
+    for info in infos:
+        with suppress(FileNotFoundError):
+            watches += info.read_text().count("inotify wd:")
+    assert watches == 4
+
+
 def test_the_server_follows_no_link_of_the_commands(pair):
     write(pair.folder, {"outside/file": "outside"})
     write(pair.host, {"a/file": "old", "b": "old"})
@@ -322,13 +338,13 @@ def test_the_monitor_sees_only_real_names_and_objects_come_before_refs(pair):
 
 def test_objects_that_are_written_during_a_batch_come_with_their_ref(replicate):
     pair = replicate(
-        "import os; open_file = sender.TreeSender._open\n"
+        "import os; open_file = entry_writer.EntryWriter._open\n"
         "def commit_first(self, folder, name):\n"
         "    if name == b'main':\n"
         "        os.chdir(sys.argv[1] + '/trees/work'); os.mkdir('objects/ab')\n"
         "        open('objects/ab/cd', 'w').close(); open('refs/main', 'w').write('abcd')\n"
         "    return open_file(self, folder, name)\n"
-        "sender.TreeSender._open = commit_first"
+        "entry_writer.EntryWriter._open = commit_first"
     )
     write(pair.host, {"objects/info": "", "refs/main": ""})
     pair.send()
@@ -366,6 +382,15 @@ def test_a_refused_batch_changes_nothing_and_comes_again(replicate):
     (pair.guest / "huge").unlink()
     pair.pull()
     pair.assert_equal()
+
+
+def test_the_sources_come_back_even_if_the_final_batch_is_too_large(replicate):
+    pair = replicate(limit=100_000)
+    pair.send(final_names=["out"])
+    write(pair.guest, {"source": "work", "out/huge": os.urandom(200_000)})
+    with pytest.raises(TransferError, match="larger than 100 kB"):
+        pair.pull(final=True)
+    assert snapshot(pair.host).keys() == {"", "source", "out"}
 
 
 def test_a_batch_never_fills_the_hosts_disk(pair, monkeypatch):
