@@ -9,14 +9,22 @@ from pathlib import Path
 
 # What a run leaves to the background, such as removing its container, must not slow the next.
 PAUSE = 0.15
-# A child's peak memory starts from its parent's, so a small process is the parent.
+# A child's peak memory starts from its parent's, so a small process is the parent. As a subreaper,
+# it inherits the processes that outlive the command, and so can count their CPU time too.
 _STOPWATCH = """
-import os, sys, time
+import contextlib, ctypes, os, resource, sys, time
+PR_SET_CHILD_SUBREAPER = 36
+ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
 began = time.perf_counter()
 child = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet)
 _, status, usage = os.wait4(child, 0)
-print((time.perf_counter() - began) * 1000, usage.ru_maxrss / 1024)
+took = time.perf_counter() - began
+with contextlib.suppress(ChildProcessError):
+    while True:
+        os.wait()
+tree = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(took * 1000, (tree.ru_utime + tree.ru_stime) * 1000, usage.ru_maxrss / 1024)
 sys.exit(os.waitstatus_to_exitcode(status))
 """
 
@@ -35,14 +43,20 @@ def in_turns(subjects, rounds, *, warm_up=True):
 
 
 def race(commands, rounds):
-    """The `ms` from start to exit, and the peak `MB`, of each command."""
+    """The medians of what `timed` gives for each command."""
     return in_turns({name: partial(timed, each) for name, each in commands.items()}, rounds)
 
 
-def timed(command):
+def timed(command, attempts=1):
+    """The `ms` from start to exit, the `CPU ms` of every process it led to, and its peak `MB`."""
     time.sleep(PAUSE)
-    words = output([sys.executable, "-I", "-S", "-c", _STOPWATCH, *command]).split()
-    return dict(zip(("ms", "MB"), map(float, words), strict=True))
+    try:
+        words = output([sys.executable, "-I", "-S", "-c", _STOPWATCH, *command]).split()
+    except SystemExit:
+        if attempts == 1:
+            raise
+        return timed(command, attempts - 1)
+    return dict(zip(("ms", "CPU ms", "MB"), map(float, words), strict=True))
 
 
 def self_timed(script):
