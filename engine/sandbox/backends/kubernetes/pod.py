@@ -46,7 +46,7 @@ class Pod:
         self.cluster, self._settings, self._run_id = cluster, settings, run_id
         self._progress = progress
         # The random end makes a pod of this name ours, even if the answer to its creation is lost.
-        words = re.findall("[a-z0-9]+", f"crenel {run_id} {zone or ''}".lower())
+        words = re.findall("[a-z0-9]+", f"crenel {run_id[:8]} {zone or ''}".lower())
         self.name = f"{'-'.join(words)[:56].rstrip('-')}-{os.urandom(3).hex()}"
         self.node: str | None = None
         self._path = cluster.pod_path(self.name)
