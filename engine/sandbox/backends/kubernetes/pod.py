@@ -103,7 +103,9 @@ class Pod:
                 raise CrenelError(f"{text}\n{fix}To wait longer, set kubernetes.start_timeout")
             if waited > QUIET_SECONDS:
                 self._say(found.text)
-            time.sleep(min(0.05 + waited / 20, 2) if waited > QUIET_SECONDS else 0.05)
+            # The time that `attempt` has waited counts towards the pause.
+            pause = min(waited / 20, 2) if waited > QUIET_SECONDS else 0.05
+            time.sleep(max(0, began + waited + pause - time.monotonic()))
 
     def end_reason(self, wait: float = 0) -> str | None:
         """Returns why the pod has ended. None means that it lives, or that nobody answers.
