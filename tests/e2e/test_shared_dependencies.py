@@ -34,6 +34,7 @@ def layers_of_the_copy():
     return sorted(layer.path for layer in Overlay(copy.files).layers)
 
 
+@pytest.mark.not_on_cluster("a pod gets whole copies of the dependency folders")
 def test_a_run_changes_shared_folders_as_its_own(crenel, backend, workspace):
     script = f"""set -e
         {sys.executable} -c '{UNIX_SOCKET}'; rm s
@@ -67,6 +68,7 @@ def test_a_run_changes_shared_folders_as_its_own(crenel, backend, workspace):
     assert made.st_uid == os.getuid() or made.st_mode & 0o777 == 0o777
 
 
+@pytest.mark.not_on_cluster("a pod gets whole copies of the dependency folders")
 def test_rules_and_mounts_reach_into_a_shared_folder(sandboxed, workspace):
     write_files(workspace, {"node_modules/a/key.pem": "key"})
     script = (
@@ -92,6 +94,7 @@ def test_a_refused_rename_is_explained(crenel, bubblewrap):
     assert "/web (seen in the output)" in done.stderr and "Use `mv`, and then" in done.stderr
 
 
+@pytest.mark.not_on_cluster("a pod gets whole copies of the dependency folders")
 def test_a_copy_is_filled_where_the_overlay_is_refused(crenel, sandboxed):
     assert sandboxed("rm -r node_modules/a; touch work", "--isolate", "--name=one").returncode == 0
     (copy,) = all_copies()

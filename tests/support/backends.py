@@ -18,9 +18,10 @@ import docker
 import pytest
 
 from crenel.engine.guest.network import PROXY_PORT
+from crenel.engine.workspace.isolated.copies import all_copies
 from support.cluster.selection import is_on_cluster
 from support.distant_engine import python_files
-from support.fixtures import CRENEL
+from support.fixtures import CRENEL, eventually
 
 # The tests' own Python, with aiohttp, grpcio, pip and uv, is shown to the sandbox.
 PYTHON_MOUNTS = [f"--mount={path}:{path}:ro" for path in {sys.prefix, sys.base_prefix}]
@@ -218,6 +219,17 @@ def sandboxed(crenel, backend, crenel_home, request):
         return result
 
     return run
+
+
+@pytest.fixture
+def run_folder(workspace, request):
+    """Returns a function that gives the folder whose files the only live run sees and writes.
+
+    On Kubernetes that is the run's copy, which changes reach a moment later, in both directions.
+    """
+    if is_on_cluster(request.node):
+        return lambda: eventually(all_copies)[0].files
+    return lambda: workspace
 
 
 @pytest.fixture

@@ -77,7 +77,7 @@ def scripted_agent(authority, turns, *, websocket=False):
 
 
 @pytest.fixture
-def running(sandboxed, crenel, workspace):
+def running(sandboxed, crenel, workspace, run_folder):
     """Starts a script detached, and returns its run's id once it has made the file `ready`."""
     started = []
 
@@ -86,7 +86,7 @@ def running(sandboxed, crenel, workspace):
         result = sandboxed(script, "-d", *flags)
         assert result.returncode == 0, result.stderr
         started.append(result.stdout.strip())
-        eventually((workspace / "ready").exists)
+        eventually((run_folder() / "ready").exists)
         return started[-1]
 
     yield start

@@ -4,6 +4,7 @@ import termios
 
 import pytest
 
+from crenel.engine.model.project import Project
 from support.fixtures import eventually
 
 
@@ -20,16 +21,16 @@ def test_ctrl_z_suspends_and_fg_returns_to_the_screen(shell):
     assert b"got more" in shell.output and shell.output.count(b"[?2004h") == 2
 
 
-def test_a_job_in_the_background_runs_until_it_needs_the_keyboard(shell, workspace):
+def test_a_job_in_the_background_runs_until_it_needs_the_keyboard(shell, run_folder):
     script = "echo ready; until [ -e go ]; do sleep 0.1; done; touch on; read -sp : w; exit $w"
     shell.start(script)
     shell.expect("ready")
     shell.type("\x1a")
     shell.prompt()
     shell.do("bg")
-    (workspace / "go").touch()
+    (run_folder() / "go").touch()
     eventually(lambda: shell.text().count("Stopped") == 2)
-    assert (workspace / "on").exists()
+    eventually((run_folder() / "on").exists)
     shell.type("fg\r")
     shell.until_raw()
     shell.type("7\r")
@@ -56,11 +57,12 @@ def test_ctrl_z_suspends_a_whole_pipeline(shell):
 
 
 def test_each_stream_is_a_terminal_if_it_is_one_outside(shell, workspace):
-    script = "for fd in 0 1 2; do [ -t $fd ] && on+=$fd; done; echo $on >>seen"
+    script = "for fd in 0 1 2; do [ -t $fd ] && on+=$fd; done; echo $on >>~/seen"
     for line in ("{}", "true | {}", "{} | cat", "{} 2>/dev/null", "{} >/dev/null 2>&1"):
         shell.start(script, line)
         assert shell.prompt() == 0
-    assert (workspace / "seen").read_text().split("\n") == ["012", "12", "02", "01", "", ""]
+    seen = (Project.at(workspace).home / "seen").read_text()
+    assert seen.split("\n") == ["012", "12", "02", "01", "", ""]
 
 
 def test_a_prompt_works_while_stdin_and_stdout_carry_data(shell, workspace, recorded):
@@ -75,7 +77,7 @@ def test_a_prompt_works_while_stdin_and_stdout_carry_data(shell, workspace, reco
     assert ("stderr", "word? ") in [(line["stream"], line["line"]) for line in recorded("logs")]
 
 
-def test_a_pager_after_the_run_gets_every_key(shell, workspace):
+def test_a_pager_after_the_run_gets_every_key(shell, workspace, run_folder):
     pager = "(stty -icanon; echo paging; until [ -e go ]; do sleep 0.1; done; head -c 4) </dev/tty"
     shell.start("echo ready >&2; until [ -e done ]; do sleep 0.1; done", f"{{}} | {pager} | cat")
     shell.expect("ready")
@@ -84,19 +86,23 @@ def test_a_pager_after_the_run_gets_every_key(shell, workspace):
     shell.expect("keys")
     (workspace / "go").touch()
     shell.expect("keyskeys")
-    (workspace / "done").touch()
+    (run_folder() / "done").touch()
     assert shell.prompt() == 0
 
 
-def test_a_password_for_another_program_of_the_pipeline_stays_outside(shell, workspace, recorded):
+def test_a_password_for_another_program_of_the_pipeline_stays_outside(
+    shell, workspace, recorded, run_folder
+):
     asker = "(stty -echo; until [ -e go ]; do sleep 0.1; done; head -n 1 >got) </dev/tty"
-    shell.start("echo ready >&2; until [ -s got ]; do sleep 0.1; done", f"{{}} | {asker}")
+    shell.start("echo ready >&2; until [ -e done ]; do sleep 0.1; done", f"{{}} | {asker}")
     shell.expect("ready")
     eventually(lambda: shell.text() and not shell.settings[3] & termios.ECHO)
     shell.type("private\r")
     (workspace / "go").touch()
+    got = workspace / "got"
+    assert eventually(lambda: got.exists() and got.read_text()) == "private\n"
+    (run_folder() / "done").touch()
     assert shell.prompt() == 0
-    assert (workspace / "got").read_text() == "private\n"
     assert [line["line"] for line in recorded("logs")] == ["ready"]
 
 
@@ -109,7 +115,7 @@ def test_lines_reach_a_command_that_waits_for_input_before_it_reads(shell, works
     assert (workspace / "out").read_text() == "first\nsecond\n"
 
 
-def test_a_line_goes_to_a_command_with_piped_input_only_if_it_waits_for_one(shell, workspace):
+def test_a_line_goes_to_a_command_with_piped_input_only_if_it_waits_for_one(shell, run_folder):
     script = "echo asking; timeout --foreground 60 head -n 1 /dev/tty >out; echo got it\n"
     shell.start(script + "until [ -e go ]; do sleep 0.1; done", "true | {}")
     shell.expect("asking")
@@ -117,9 +123,9 @@ def test_a_line_goes_to_a_command_with_piped_input_only_if_it_waits_for_one(shel
     shell.expect("got it")
     shell.type("echo for the $0\r")
     shell.expect("echo for the")
-    (workspace / "go").touch()
+    (run_folder() / "go").touch()
     shell.expect("for the bash")
-    assert (workspace / "out").read_text() == "answer\n"
+    assert (run_folder() / "out").read_text() == "answer\n"
 
 
 @pytest.mark.parametrize("redirection", ["", "</dev/null"])
@@ -133,6 +139,7 @@ def test_ctrl_c_ends_the_loop_that_called_the_run(shell, redirection):
     assert shell.output.count(b"exited 130") == 1 and shell.settings == shell.first_settings
 
 
+@pytest.mark.not_on_cluster("its two runs share one folder")
 def test_runs_that_overlap_leave_the_terminal_as_it_was(shell, workspace, configure):
     configure("isolate: false")  # Or the second run would ask.
     script = "echo in $1; until [ -e go$1 ]; do sleep 0.1; done"

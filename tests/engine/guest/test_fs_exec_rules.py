@@ -84,6 +84,7 @@ def test_mounts_refuse_what_is_denied(sandboxed, workspace, configure, events, f
         assert each["process"]["command"].startswith("cat .env")
 
 
+@pytest.mark.not_on_cluster("a mount from outside the workspace cannot be writable")
 def test_a_denial_holds_wherever_the_path_is_mounted(sandboxed, tmp_path, events):
     put(tmp_path, "data/secret/part/a", "data/b")
     mounts = [f"--mount={tmp_path}/data:/data", f"--mount={tmp_path}/data/secret/part:/part"]
@@ -93,6 +94,7 @@ def test_a_denial_holds_wherever_the_path_is_mounted(sandboxed, tmp_path, events
     assert [each["path"] for each in events("fs.denied")] == ["/data/secret/part/a", "/part/a"]
 
 
+@pytest.mark.not_on_cluster("a mount from outside the workspace cannot be writable")
 def test_a_denial_leaves_the_mounts_around_it_as_they_are(sandboxed, workspace, tmp_path):
     put(workspace, "fixed/a/secret", "shadowed/secret")
     (tmp_path / "other").mkdir()
@@ -103,6 +105,7 @@ def test_a_denial_leaves_the_mounts_around_it_as_they_are(sandboxed, workspace, 
     assert os.listdir(tmp_path / "other") == []
 
 
+@pytest.mark.not_on_cluster("the user edits the folder that the run works in")
 def test_a_denied_file_that_comes_later_is_refused(sandboxed, crenel, workspace, recorded):
     script = "echo > .env; echo ready; until [ -e go ]; do sleep 0.05; done; cat .env; mv .env x"
     run = sandboxed(script, "-d", *rules("fs deny .env")).stdout.strip()
@@ -116,6 +119,7 @@ def test_a_denied_file_that_comes_later_is_refused(sandboxed, crenel, workspace,
     assert sum("Permission denied" in line["line"] for line in recorded("logs")) == 3
 
 
+@pytest.mark.not_on_cluster("a mount from outside the workspace cannot be writable")
 def test_allow_rules_and_the_hints_that_widen_them(sandboxed, crenel, tmp_path, workspace, events):
     home = tmp_path / "user"
     put(home, "read/a", "write/b", "unseen/c")

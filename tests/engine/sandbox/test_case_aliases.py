@@ -11,6 +11,7 @@ from support.caseless import workspace  # noqa: F401
 from support.repositories import git
 
 
+@pytest.mark.not_on_cluster("a pod's file system tells spellings apart")
 def test_a_denied_file_is_kept_under_every_spelling(sandboxed, workspace):
     (workspace / ".env").write_text("secret")
     (workspace / "open").write_text("public")
@@ -48,6 +49,7 @@ def test_the_real_git_directory_is_never_written(sandboxed, workspace):
     assert git("log", "--format=%s", cwd=workspace) == "first\n"
 
 
+@pytest.mark.not_on_cluster("a pod's file system tells spellings apart")
 @pytest.mark.parametrize("name", ["credentials.json", "clé"])
 def test_a_file_whose_spellings_cannot_be_listed_stops_the_run(sandboxed, workspace, name):
     (workspace / name).write_text("secret")
@@ -62,6 +64,7 @@ def test_namesakes_where_case_counts_are_not_taken_for_one_file(tmp_path):
     assert other_names(tmp_path / ".env") == []
 
 
+@pytest.mark.not_on_cluster("a mount from outside the workspace cannot be writable")
 def test_crenels_folder_is_hidden_from_a_mount_in_another_spelling(
     sandboxed, workspace, monkeypatch
 ):

@@ -32,6 +32,7 @@ def workspace(home):
 RULE = '--rule=fs allow_read "~/.cache/tool"'
 
 
+@pytest.mark.not_on_cluster("~/.cache does not outlast a pod")
 def test_a_rule_and_a_mount_are_found_by_the_tilde_and_leave_nothing(sandboxed):
     sandboxed("mkdir -p ~/.cache/tool; echo own >~/.cache/tool/data")
     mounts = ["--mount=~/note:~/.tool/a.json:ro", "--mount=~/note:/crenel/home/b:ro"]

@@ -29,6 +29,7 @@ def test_a_project_has_a_machine_id_of_its_own(sandboxed, tmp_path):
     assert first == again != sandboxed("cat /etc/machine-id", cwd=other).stdout
 
 
+@pytest.mark.not_on_cluster("a mount from outside the workspace cannot be writable")
 def test_a_device_is_refused_at_the_start_and_dev_null_works(sandboxed):
     refused = sandboxed("true", "--mount=/dev/zero:/zero")
     assert refused.returncode == 125 and "/dev/zero is a device" in refused.stderr
@@ -72,6 +73,7 @@ def test_the_usual_folders_links_and_records_are_there(crenel, bubblewrap):
     assert result.stdout.split() == ["700", "/run", "/run/lock", "there"]
 
 
+@pytest.mark.not_on_cluster("/sys is the pod's, and lists an interface that the command lacks")
 def test_sys_has_the_hosts_disks_and_only_the_sandboxs_network(sandboxed):
     script = """ls /sys/block; echo; cat /sys/class/net/lo/mtu; ls /sys/firmware
         grep ' /sys ' /proc/mounts | grep -o ' ro,'

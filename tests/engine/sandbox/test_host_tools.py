@@ -156,6 +156,7 @@ def test_links_that_a_sandbox_could_write_show_nothing_else(shell, home, workspa
     assert shell("grep -Rl s3cret ~; echo end").stdout == "end\n"
 
 
+@pytest.mark.not_on_cluster("apply leaves the user's installed dependencies alone")
 def test_a_write_to_an_installed_file_leaves_the_hosts_store_alone(sandboxed, home, workspace):
     installed = ["node_modules/a/index.js", "env/lib/a.py", "env/bin/tool"]
     lay_out(workspace, {"env/pyvenv.cfg": ""})
@@ -197,6 +198,7 @@ def test_a_link_that_came_during_one_run_is_cut_by_the_next(shell, home, workspa
     assert (home / "store/a").read_text() == "original\n"
 
 
+@pytest.mark.not_on_cluster("a package store does not outlast a pod")
 def test_pnpm_is_given_a_lasting_store_at_the_path_of_the_hosts(sandboxed, home):
     lay_out(home, {".npmrc": "store-dir=~/store\n", "store/file": "the host's"})
     sandboxed("echo own >>$pnpm_config_store_dir/file")
@@ -205,6 +207,7 @@ def test_pnpm_is_given_a_lasting_store_at_the_path_of_the_hosts(sandboxed, home)
     assert (home / "store/file").read_text() == "the host's"
 
 
+@pytest.mark.not_on_cluster("a package store does not outlast a pod")
 def test_pnpm_adds_packages_on_both_sides(sandboxed, home, workspace, node_mounts):
     if not (pnpm := os.environ.get("CRENEL_TEST_PNPM")):
         pytest.skip("set CRENEL_TEST_PNPM to the path of pnpm.cjs to run a real pnpm")

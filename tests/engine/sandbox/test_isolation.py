@@ -92,6 +92,7 @@ def test_crenels_home_is_hidden_even_in_the_workspace(sandboxed, workspace, monk
     assert list(home.glob("runs/run_*")) and not list(workspace.rglob("x"))
 
 
+@pytest.mark.not_on_cluster("a mount from outside the workspace cannot be writable")
 def test_crenels_installation_is_read_only(sandboxed):
     source = Path(sys.modules["crenel.engine"].__file__).parents[1]
     probes = [source / "engine", source / "app", Path(sys.prefix)]

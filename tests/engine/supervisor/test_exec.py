@@ -41,7 +41,7 @@ def free_port():
 
 
 def test_a_command_runs_as_the_runs_own_does_and_is_recorded_as_the_users(
-    running, crenel, workspace, site, events, spans
+    running, crenel, site, events, spans, run_folder
 ):
     flags = [*site.allowed, "--env=GIVEN=1", "--rule=exec deny tac"]
     run = running(f'sh -c "{CONFINEMENT}" > own; {WAIT}', *flags)
@@ -49,7 +49,7 @@ def test_a_command_runs_as_the_runs_own_does_and_is_recorded_as_the_users(
         f"({CONFINEMENT}) | cat; curl -s {site.url()} >&2; curl -s http://b.test >&2; tac; exit 7"
     )
     result = crenel("exec", run, "--", "sh", "-c", script, "--")
-    assert (result.returncode, result.stdout) == (7, (workspace / "own").read_text())
+    assert (result.returncode, result.stdout) == (7, (run_folder() / "own").read_text())
     assert "tac: Permission denied" in result.stderr
 
     data = os.urandom(3_000_000)
@@ -86,10 +86,10 @@ def test_a_command_runs_as_the_runs_own_does_and_is_recorded_as_the_users(
 
 
 def test_a_shell_has_a_terminal_and_jobs_and_its_server_can_be_published(
-    running, crenel, workspace, events
+    running, crenel, workspace, events, run_folder
 ):
     run = running(WAIT, "--env=SHELL=/bin/bash", "--unlisted=ask", *PYTHON_MOUNTS)
-    (workspace / "page").write_text("served")
+    (run_folder() / "page").write_text("served")
 
     def ports():
         return [(it["port"], it["listening"]) for it in client.status(run).get("ports", ())]

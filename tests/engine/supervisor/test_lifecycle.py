@@ -50,11 +50,11 @@ def test_the_summary_gives_the_line_that_allows_each_blocked_host(sandboxed, sit
     assert "blocked" not in allowed.stderr
 
 
-def test_a_detached_run_is_waited_for_by_name(sandboxed, crenel, workspace):
+def test_a_detached_run_is_waited_for_by_name(sandboxed, crenel, run_folder):
     started = sandboxed("until test -e go; do sleep 0.05; done; exit 3", "-d", "--name=job")
     assert started.returncode == 0 and len(started.stdout.strip()) == 32
     assert json.loads(crenel("list", "--output=json").stdout)["state"] == "running"
-    (workspace / "go").touch()
+    (run_folder() / "go").touch()
     assert crenel("wait", "job").returncode == 3
 
 

@@ -33,6 +33,7 @@ def at_rest(run):
     time.sleep(1.2)
 
 
+@pytest.mark.not_on_cluster("the user edits the folder that the run works in")
 def test_what_the_user_does_while_the_run_is_idle_is_not_the_runs(
     running,
     crenel,

@@ -13,6 +13,7 @@ from support.backends import PYTHON_MOUNTS, missing, need
 from support.cluster.access import HERE, TOOLS, ApiServer, Cluster
 from support.cluster.images import load_system
 from support.cluster.namespace import Namespace
+from support.fixtures import eventually
 
 _FIRST_ENVIRONMENT = dict(os.environ)
 
@@ -73,9 +74,14 @@ def namespace(cluster, tmp_path, monkeypatch):
     namespace = Namespace(cluster, tmp_path / "kubeconfig")
     monkeypatch.setenv("KUBECONFIG", str(namespace.kubeconfig))
     yield namespace
-    left = [pod["metadata"] for pod in namespace.pods()]
-    namespace.remove_pods()
-    assert [pod["name"] for pod in left if "deletionTimestamp" not in pod] == [], "pods are left"
+
+    def no_pod_is_left():
+        return all("deletionTimestamp" in pod["metadata"] for pod in namespace.pods())
+
+    try:
+        eventually(no_pod_is_left, 30)  # A run does not make the user wait for the deletion.
+    finally:
+        namespace.remove_pods()
 
 
 @pytest.fixture

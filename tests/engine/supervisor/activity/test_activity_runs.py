@@ -50,6 +50,7 @@ def notices(tmp_path, configure):
     return read
 
 
+@pytest.mark.not_on_cluster("an isolated run ends with a question, and then waits for review")
 def test_an_agents_states_are_pushed_and_notified_once_each(
     crenel, backend, workspace, origin_authority, site, notices
 ):

@@ -23,6 +23,7 @@ def marker():
     return f"600.{os.getpid()}{os.urandom(2)[0]}"
 
 
+@pytest.mark.not_on_cluster("a zone cannot share the workspace")
 def test_zones_start_in_turn_and_stop_cleanly(crenel, backend, workspace, crenel_home, recorded):
     closes = "trap 'echo closed; exit 0' TERM; echo serving"
     declare(
@@ -146,7 +147,8 @@ def test_a_start_that_is_given_up_stops_the_zones(workspace, crenel_home, record
 
 def test_a_killed_supervisor_leaves_no_zone(crenel, backend, workspace, recorded, marker):
     mounts = ["/usr:/usr:ro"] * ("--backend=docker" in backend)
-    declare(workspace, db={"command": ["sleep", marker], "workspace": "rw"}, mounts=mounts)
+    shared = {} if "--backend=kubernetes" in backend else {"workspace": "rw"}
+    declare(workspace, db={"command": ["sleep", marker]} | shared, mounts=mounts)
     assert crenel("run", "--trust", *backend, "-d", "--", "sleep", "600").returncode == 0
     eventually(lambda: processes_with(marker))
     os.kill(recorded("events")[0]["data"]["pid"], signal.SIGKILL)

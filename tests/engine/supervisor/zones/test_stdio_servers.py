@@ -3,6 +3,8 @@
 import json
 import sys
 
+import pytest
+
 from crenel.engine.control import client
 from support.backends import PYTHON_MOUNTS
 from support.distant_engine import DistantEngine
@@ -95,6 +97,7 @@ def test_the_official_sdk_in_both_eras(crenel, workspace, site, recorded, crenel
     assert not files_holding(crenel_home / "runs", SECRET) and crenel("audit").returncode == 0
 
 
+@pytest.mark.not_on_cluster("a zone cannot share the workspace")
 def test_a_server_needs_only_a_shell(crenel, workspace, backend, recorded):
     tool = {"command": ["sh", "-c", SHELL_SERVER], "stdio": True, "workspace": "rw"}
     declare(workspace, ["/usr:/usr:ro"] * ("--backend=docker" in backend), tool=tool)

@@ -58,10 +58,10 @@ def test_the_signed_record_binds_each_step_at_any_log_level(
     assert crenel("audit").returncode == 0
 
 
-def test_a_step_ends_when_writes_settle(running, crenel, workspace):
+def test_a_step_ends_when_writes_settle(running, crenel, run_folder):
     run = running("touch ready; until test -e go; do sleep 0.05; done; echo >second")
     assert eventually(steps) == [([], ["ready"])]
-    put(workspace, "go")
+    put(run_folder(), "go")
     crenel("wait", run)
     assert "second" in steps()[-1][1] and len(steps()) > 1
 

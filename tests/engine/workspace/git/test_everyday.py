@@ -49,6 +49,7 @@ def url(site, upstream):
     return site.url("/repo.git")
 
 
+@pytest.mark.not_on_cluster("an isolated run leaves the user's branch and settings alone")
 @pytest.mark.parametrize("where", ["repository", "linked", "submodule"])
 def test_commit_and_push_with_an_upstream(succeeds, request, site, upstream, url, where):
     folder = request.getfixturevalue(where)
@@ -60,6 +61,7 @@ def test_commit_and_push_with_an_upstream(succeeds, request, site, upstream, url
     assert git("status", "--porcelain", "--ignored", cwd=folder) == ""
 
 
+@pytest.mark.not_on_cluster("the user edits the folder that the run works in")
 def test_commits_pass_both_ways_and_the_users_settings_stay(during_run, repository):
     wait = "until git rev-parse -q --verify mine && git config alias.hi; do sleep 0.05; done"
     with during_run(f"commit inner; {wait} >/dev/null; git remote get-url origin") as process:
@@ -144,6 +146,7 @@ def test_other_worktrees_survive_prune_and_gc(succeeds, linked):
     assert git("status", "--porcelain", cwd=linked) == "A  staged\n"
 
 
+@pytest.mark.not_on_cluster("a mount from outside the workspace cannot be writable")
 def test_a_separate_git_directory_works_once_it_is_mounted(succeeds, workspace, tmp_path):
     git("init", "-q", f"--separate-git-dir={tmp_path}/apart", workspace)
     succeeds("commit one; git config core.pager evil", f"--mount={tmp_path}/apart:{tmp_path}/apart")
