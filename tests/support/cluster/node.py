@@ -109,6 +109,8 @@ def _write_node_settings(folder, pause):
         "imageGCHighThresholdPercent": 100,
         "makeIPTablesUtilChains": False,
         "oomScoreAdj": 0,
+        # With no cgroup for each pod, the kubelet crashes when it thinks that one needs a resize.
+        "featureGates": {"InPlacePodVerticalScaling": False},
     }
     (folder / "kubelet.json").write_text(json.dumps(kubelet))
 
