@@ -58,7 +58,7 @@ class BatchCommit:
     def run(self, *, check_folders: bool = False) -> None:
         """Raises StaleBase, or OSError for a fault of the disk.
 
-        With `check_folders`, a folder that this end has made or removed in the way is stale too.
+        With `check_folders`, a folder that is in the way or has been removed here is stale too.
         """
         changes = [each for each in self._batch.changes if self._is_allowed(each)]
         fold = self._guard.fold
@@ -113,10 +113,9 @@ class BatchCommit:
             found = lstat_or_none(self._locate(tree, change.path, to_write=False)[0], name)
         except OSError as error:
             return error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
-        was_folder = name in children and children[name].children is not None
         if found and stat.S_ISDIR(found.st_mode):
-            return not was_folder and change.kind != wire.FOLDER
-        return was_folder
+            return change.kind != wire.FOLDER  # It may hold files that would keep it from going.
+        return name in children and children[name].children is not None
 
     def _check_bases(self, changes: list[StagedChange]) -> None:
         """Makes sure that each MOVE and PATCH starts from what its sender believes is here."""
@@ -311,8 +310,13 @@ class BatchCommit:
                 continue
             del children[name]
             self.growth -= 1
-        if tree.is_guest and tree.find(change.path):
+        if not tree.find(change.path):
+            return
+        if tree.is_guest:
             raise OSError(errno.EBUSY, _CONFLICT)
+        if not self._guard.lies_below(tree, change.path):
+            _, name, children = self._locate(tree, change.path, to_write=False)
+            del children[name]  # The next push sends what is left as new.
 
     def _attempt(self, step: Callable[[StagedChange], None], each: Iterable[StagedChange]) -> None:
         for change in each:

@@ -290,6 +290,16 @@ def test_the_commands_file_stays_if_the_host_has_removed_or_made_a_folder_there(
     assert snapshot(pair.host).keys() == {"", "a", "a/b", "a/b/new", "file"}
 
 
+def test_what_the_host_has_added_to_a_removed_folder_stays(pair):
+    write(pair.host, {"a/old": ""})
+    pair.send()
+    shutil.rmtree(pair.guest / "a")
+    write(pair.host, {"a/b/new": "host"})
+    pair.pull()
+    pair.client.push([pair.host])
+    assert snapshot(pair.guest).keys() == {"", "a", "a/b", "a/b/new"}
+
+
 def test_half_the_watches_are_given_back_when_the_user_has_no_more(replicate):
     script = 'echo 8 >/proc/sys/user/max_inotify_watches && exec "$@"'
     pair = replicate(prefix=["unshare", "-Ur", "sh", "-c", script, "sh"])
