@@ -39,6 +39,8 @@ def main(relay: socket.socket, files: socket.socket, code: bytes) -> None:
 def _start_init(relay: socket.socket, code: bytes) -> None:
     _unzip(code)
     os.mknod(pod_paths.BLANK, 0o444)
+    os.mkdir(pod_paths.INTERFACES)
+    os.symlink("/sys/devices/virtual/net/lo", f"{pod_paths.INTERFACES}/lo")
     python = [sys.executable, "-I", "-S", "-X", f"pycache_prefix={pod_paths.BYTECODE}"]
     copier = os.posix_spawn(python[0], [*python, "-c", _COPY_PYTHON], os.environ)
     if os.waitpid(copier, 0)[1]:

@@ -7,6 +7,8 @@ INIT = "/crenel/host"
 LOADER, PYTHON = f"{INIT}/lib/ld.so", f"{INIT}/bin/python3"
 BYTECODE = f"{INIT}/bytecode"
 BLANK = f"{INIT}/blank"
+# Takes the place of /sys/class/net, which goes on listing the pod's own interfaces.
+INTERFACES = f"{INIT}/interfaces"
 # A named pipe. The kubelet starts the sandbox once the helper and its hook have both opened it.
 START = f"{INIT}/start"
 # The socket at which init gets the relay's stream. It is gone before the command starts.

@@ -143,10 +143,11 @@ def _limits(settings: SandboxSettings) -> dict[str, str]:
 
 def _sandbox_mounts(mounts: Iterable[VolumeMount], *, as_root: bool) -> list[ApiObject]:
     """Gives root an empty /root: the pod's user could not pass the image's to reach a mount."""
-    blank = os.path.basename(pod_paths.BLANK)
+    blank, interfaces = map(os.path.basename, (pod_paths.BLANK, pod_paths.INTERFACES))
     by_target = {
         pod_paths.INIT: _mount(_INIT, "", read_only=True),
         **({"/root": _mount(_ROOT, "", read_only=False)} if as_root else {}),
+        "/sys/class/net": _mount(_INIT, interfaces, read_only=True),
         "/dev/shm": _mount(_SHM, "", read_only=False),
         **{_text(str(at)): _mount(_FILES, _text(path), read_only=ro) for path, at, ro in mounts},
         **dict.fromkeys((_PRELOAD, _TERMINATION_LOG), _mount(_INIT, blank, read_only=True)),

@@ -31,6 +31,7 @@ def handshake(port):
 status = dict(line.split(":\\t") for line in open("/proc/self/status").read().splitlines())
 socket.create_server(("", 80))
 print(json.dumps({{
+    "interfaces": os.listdir("/sys/class/net"),
     "routes": open("/proc/net/route").readlines()[1:],
     "is_cut_off": [fails(lambda: handshake(port)) for port in (6443, 10250)],
     "is_init_shut": [fails(lambda: open("/proc/1/" + at)) for at in ("mem", "fd/0", "environ")],
@@ -57,6 +58,7 @@ def test_the_command_has_only_loopback_and_the_cluster_learns_none_of_its_text(
     finally:
         crenel("stop", run)
     assert json.loads(found) == {
+        "interfaces": ["lo"],
         "routes": [],
         "is_cut_off": [True, True],
         "is_init_shut": [True, True, True],

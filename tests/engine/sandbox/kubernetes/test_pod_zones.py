@@ -1,8 +1,10 @@
 """A zone of a run on a cluster gets a pod of its own, or is refused before any pod is made."""
 
+import json
+
 import pytest
 
-from support.zone_runs import declare, listener
+from support.zone_runs import declare, listener, sdk_server
 
 
 def test_zones_get_pods_and_are_reached_through_the_supervisor(
@@ -15,6 +17,22 @@ def test_zones_get_pods_and_are_reached_through_the_supervisor(
     assert result.stdout == "web 999 998\n", result.stderr
     started = (each for each in recorded("events") if each["event"] == "zone.started")
     assert {each["data"]["backend"] for each in started} == {"kubernetes"}
+
+
+@pytest.mark.all_cluster
+def test_a_job_and_a_stdio_server_run_in_pods_of_mains_image(crenel, kubernetes, workspace):
+    server = sdk_server()
+    server["mounts"] = [mount for mount in server["mounts"] if mount.endswith(".py:ro")]
+    declare(
+        workspace, job={"command": ["true"], "job": True}, tool=server | {"depends_on": ["job"]}
+    )
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}}
+    hello["clientInfo"] = {"name": "test", "version": "1"}
+    request = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello})
+    accept = "Accept: application/json, text/event-stream"
+    command = ("curl", "-sS", "-H", accept, "--json", request, "http://tool/mcp")
+    result = crenel("run", *kubernetes, "--trust", "--", *command)
+    assert "serverInfo" in result.stdout, result.stderr
 
 
 @pytest.mark.parametrize(
