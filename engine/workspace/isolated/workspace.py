@@ -49,13 +49,13 @@ class IsolatedWorkspace(MonitoredWorkspace):
     ) -> None:
         self._copy, self._mirror, has_snapshot = claimed
         self._touched = self._mirror.touched if self._mirror and has_snapshot else None
-        self._origin = self._copy.workspace
+        self.origin = self._copy.workspace
         self._overlay = Overlay(self._copy.files)
         tree = WatchedTree(self._copy.files, self._copy.listings, watcher, ())
         super().__init__(tree, cap, folder, sandboxes, report)
 
     def prepare_git(self, mounted: tuple[Mount, ...]) -> GitMounts:
-        copy, origin = self._copy, self._origin
+        copy, origin = self._copy, self.origin
         if mirror := self._mirror:
             candidates = sorted({origin, *mirror.repositories})
             git = IsolatedGit.start(origin, candidates, copy.git, copy.files, self._report, mounted)
@@ -79,12 +79,12 @@ class IsolatedWorkspace(MonitoredWorkspace):
         """Takes the first checkpoint whatever the settings say, since an apply starts from it."""
         self.tree.survey()
         self.tree.relisted = set()
-        self.history.create(self.root, self._origin)
+        self.history.create(self.root, self.origin)
         store = Store()
         first = checkpoint_copy(self._copy, settings, store, say, self._mirror, self._touched)
         self.start_from(first, store)
         link_file(self._copy.snapshot, self._folder.path / STARTING_SNAPSHOT)
-        inode, origin = self.root.stat().st_ino, str(self._origin)
+        inode, origin = self.root.stat().st_ino, str(self.origin)
         self._folder.begin(RunInfo(str(self.root), inode, left_out(settings), origin))
 
     def take_over(self, since: float) -> None:
@@ -142,7 +142,7 @@ class IsolatedWorkspace(MonitoredWorkspace):
         """Makes the places of the user's mounts, lest a back end's doing so count as work."""
         files = Directory(self.root)
         for source, target, _ in mounted:
-            for name in relative([target], self._origin):
+            for name in relative([target], self.origin):
                 with suppress(OSError):  # The back end says what is wrong with the target.
                     if source.is_dir():
                         with files.opened(name, create=True):

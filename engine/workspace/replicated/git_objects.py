@@ -19,14 +19,13 @@ from typing import NamedTuple
 from ...util import paths
 from ...util.errors import CrenelError
 from ...util.text import escape_controls
-from .. import files
 from ..git.command import Git, GitError, lines, reason
 from ..git.isolated.mirror import Mirror
 from ..git.isolated.session import IsolatedGit
 from ..git.sync.index import GITLINK
 from ..git.sync.private_clone import LFS_FOLDER
-from ..messages import Denials
 from ..transfer.client import Tree
+from .denied import DeniedPaths
 
 _NOTE = "This file is denied, so its content was not sent to the sandbox (blob {}).\n"
 _CHANGE = re.compile(r":\d+ (\d+) \w+ (\w+) \w+\0([^\0]*)\0")
@@ -47,26 +46,21 @@ class AllowedTrees:
     """Puts packs without denied content in the place of the objects that would be sent."""
 
     def __init__(
-        self, denials: Denials, git: IsolatedGit, scratch: Path, say: Callable[[str], None]
+        self, denied: DeniedPaths, git: IsolatedGit, scratch: Path, say: Callable[[str], None]
     ) -> None:
         """Makes the packs in `scratch`, for each repository in which a rule may cover a file."""
-        self._patterns = [re.compile(expression) for expression in denials.expressions]
-        self._paths = {*denials.paths}
         self._instead: dict[Path, Path | None] = {}
         self._filtered: list[_AllowedObjects] = []
         self._private: list[str] = []
         self._lfs_folders: list[str] = []
         self._lfs_files: set[str] = set()
-        near = [*map(Path, (*denials.bases, *denials.paths))]
         for number, (mirror, program, private) in enumerate(git.repositories()):
             tops = [top for _, top, _ in mirror.original.checkouts if top]
-            if not any(files.within(top, near) for top in tops) and not any(
-                files.within(path, tops) for path in near
-            ):
+            if not any(map(denied.may_cover_some_of, tops)):
                 continue
             lfs = [each / LFS_FOLDER for each in (private, *(at.parent for at in mirror.pins))]
             try:
-                allowed = _AllowedObjects(program, mirror, self._is_denied, say)
+                allowed = _AllowedObjects(program, mirror, denied.covers, say)
                 allowed.write(folder := scratch / str(number))
                 self._lfs_files |= allowed.lfs_files() if any(map(Path.exists, lfs)) else set()
             except (GitError, OSError) as error:
@@ -103,13 +97,6 @@ class AllowedTrees:
         if (path := top + name).startswith((*self._lfs_folders,)):
             return os.path.basename(path) not in self._lfs_files
         return path.startswith((*self._private,)) and not path.endswith("/info/alternates")
-
-    def _is_denied(self, path: str) -> bool:
-        if any(pattern.match(f"{path}/") for pattern in self._patterns):
-            return True
-        while path and path not in self._paths:
-            path = path.rpartition("/")[0]
-        return bool(path)
 
 
 class _AllowedObjects:

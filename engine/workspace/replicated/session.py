@@ -18,6 +18,7 @@ from ..exclusions import REBUILDABLE
 from ..isolated.workspace import IsolatedWorkspace
 from ..messages import ReplicatedTree, SendTrees, TransferFailed
 from ..transfer.client import TransferClient, TransferError, TransferLost, TransferOutcome, Tree
+from .denied import DeniedPaths
 from .git_objects import AllowedTrees
 from .home import CACHES, RunHome
 
@@ -47,6 +48,10 @@ class Replication:
     ) -> None:
         """Fills the sandbox's volume, or raises CrenelError."""
         self._workspace, self._send, self._home = workspace, send, RunHome(run_id).files
+        self._denied = DeniedPaths(request.denials)
+        self._denies = self._denied.may_cover_some_of(workspace.origin)
+        self._made_there: set[str] = set()
+        """The files with a denied name that have come from the sandbox."""
         self._told: set[str] = set()
         self._written: set[str] = set()
         self._lost: TransferLost | None = None
@@ -55,9 +60,7 @@ class Replication:
         scratch = paths.private_dir(run_id) / "objects"
         try:
             trees = [*map(self._tree, request.trees)]
-            self._allowed = allowed = AllowedTrees(
-                request.denials, workspace.git, scratch, self._say
-            )
+            self._allowed = allowed = AllowedTrees(self._denied, workspace.git, scratch, self._say)
             self._warn_of(self._client.send(allowed.of(trees), _progress(self._say)))
         except BaseException:
             self._client.close()
@@ -143,10 +146,16 @@ class Replication:
             return tree._replace(stays=CACHES)
         if tree.source != self._workspace.root:
             return tree
+        if self._denies:  # An undo may put back a denied file that was not there at the start.
+            tree = tree._replace(skip=self._is_denied)
         covered, left_out = self._workspace.coverage()
         return tree._replace(
             final_names=REBUILDABLE, final_marks=_MARKS, final_paths=left_out, step_paths=covered
         )
+
+    def _is_denied(self, path: str, _found: object = None) -> bool:
+        is_covered = self._denied.covers(f"{self._workspace.origin}/{path}")
+        return is_covered and path not in self._made_there
 
     def _push(self, places: list[Path]) -> None:
         try:
@@ -158,6 +167,10 @@ class Replication:
 
     def _took(self, outcome: TransferOutcome, asked_at: float) -> None:
         self.pulled_at = asked_at
+        if self._denies:
+            top = f"{self._workspace.root}/"
+            inside = (path[len(top) :] for path in outcome.changed if path.startswith(top))
+            self._made_there.update(filter(self._is_denied, inside))
         for path in outcome.changed:
             while (path := path.rpartition("/")[0]) and path not in self._written:
                 self._written.add(path)

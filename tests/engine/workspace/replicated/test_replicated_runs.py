@@ -58,10 +58,12 @@ def test_work_and_commits_come_back_and_can_be_resumed_and_applied(
     put(home, ".agent/login", ".agent/old", ".cache/large")
     before = tree(workspace), tree(workspace / ".git")
     script = """set -e; pwd; cat node_modules/p/index.js /data/code ~/.agent/login; ls ~/.cache
-        git status --short; git -C lib log --format=%s; ! touch /data/new
+        git status --short; git -C lib log --format=%s
+        if touch /data/new; then exit 1; fi
+        grep -q enableAutoUpdate ~/.gemini/settings.json
         echo patched > node_modules/p/index.js; rm notes ~/.agent/old; git commit -qam work
         echo session > ~/.agent/session; echo new > ~/.cache/new; echo later >> src/app"""
-    result = sandboxed(script, f"-m{library}:/data:ro")
+    result = sandboxed(script, f"-m{library}:/data:ro", "--agent-setup=gemini")
     assert result.returncode == 0, result.stderr
     shown = [str(workspace), "node_modules/p/index.js", "code", ".agent/login", "start"]
     assert result.stdout.splitlines() == shown
@@ -150,14 +152,21 @@ def test_an_undo_reaches_a_live_sandbox_and_what_exec_writes_is_the_users(
 
 
 @on_docker
-def test_a_lost_volume_fails_the_run_and_keeps_its_steps(sandboxed, crenel, workspace, engine):
-    run, _ = detached(sandboxed, "echo kept > work")
-    engine.api.kill(helper_of(engine, run)["Id"])
-    assert crenel("wait", run).returncode == 125
-    assert "is lost" in (paths.run_dir(run) / "events.jsonl").read_text()
-    assert "intact" in crenel("audit", run).stdout.lower()
+def test_a_lost_volume_fails_the_run_and_keeps_its_steps(
+    sandboxed, crenel, workspace, engine, origin_authority
+):
+    def after_the_loss():
+        eventually(lambda: "work" in changed())
+        engine.api.kill(helper_of(engine, only_run())["Id"])
+        return "echo lost > later"
+
+    with scripted_agent(origin_authority, ["echo kept > work", after_the_loss]) as (model, words):
+        result = sandboxed(["python3", *words[0][1:]], *model.flags)
+    assert result.returncode == 125 and "is lost. All its earlier work is kept" in result.stderr
+    assert len(model.requests) == 2  # No later one could be searched for new secrets.
+    assert "intact" in crenel("audit", run := only_run()).stdout.lower()
     assert crenel("apply", run, "-y").returncode == 0
-    assert (workspace / "work").read_text() == "kept\n"
+    assert os.listdir(workspace) == ["work"]
     eventually(lambda: not containers(engine, run))
 
 
@@ -181,3 +190,32 @@ def test_a_writable_mount_from_outside_is_refused(sandboxed, tmp_path, crenel_ho
     result = sandboxed("touch /data/new", f"-m{data}:/data")
     assert result.returncode == 125 and f"Mount it as {data}:/data:ro" in result.stderr
     assert not os.listdir(data) and not [*crenel_home.glob("runs/*")]
+
+
+@on_docker
+def test_an_undo_sends_no_denied_file_back(sandboxed, crenel, workspace, configure):
+    configure("tracing: {file_calls: never}")  # So the command can make a file with such a name.
+    put(workspace, "keys/old.pem", "keys/notes")
+    assert sandboxed("rm -r keys", "--name=first").returncode == 0
+    script = "echo 1 > new.pem; touch ready; sleep 600"
+    resumed = crenel(
+        "resume",
+        "first",
+        "--name=second",
+        "-d",
+        "--rule=fs deny **/*.pem",
+        "--",
+        "sh",
+        "-c",
+        script,
+    )
+    eventually(lambda: "ready" in changed(resumed.stdout.strip()))
+    undone = crenel("undo", "first", "-y")
+    assert undone.returncode == 0, undone.stderr
+    script = "test -e keys/notes && ls keys && echo 2 > new.pem"
+    assert (
+        eventually(lambda: crenel("exec", "second", "--", "sh", "-c", script).stdout) == "notes\n"
+    )
+    crenel("stop", "second")
+    files = copy_of(resumed.stdout.strip()).files
+    assert (files / "keys/old.pem").exists() and (files / "new.pem").read_text() == "2\n"
