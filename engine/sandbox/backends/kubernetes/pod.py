@@ -91,7 +91,7 @@ class Pod:
                 found = pod_status.Obstacle(str(error), "Check `kubectl cluster-info`")
             else:
                 if self._ended:
-                    raise CrenelError(f"{self._ended}. Nothing was run")
+                    raise CrenelError(f"nothing was run, since {self._ended}")
                 if self.node and (result := attempt()):
                     return result
                 found = pod_status.obstacle(pod, self._events() if waited > QUIET_SECONDS else ())

@@ -15,8 +15,11 @@ _PULL_FIX = (
 _HELPER_FIX = "That is Crenel's helper: `relay_image` in config.yaml can name another with python3"
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 _START_FAILURES = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
-# The kubelet and registries say these when many pods start at once, and the kubelet tries again.
-_BUSY_REGISTRY = re.compile("QPS exceeded|toomanyrequests|429 Too Many|50[23] |connection reset")
+# The kubelet tries again after these: what is said when many pods start at once, or no cause at all.
+_PASSING_PULL = re.compile(
+    "QPS exceeded|toomanyrequests|429 Too Many|50[23] |connection reset"
+    '|^Back-off pulling image "\\S+"$'
+)
 _BUSY_RUNTIME = re.compile("context deadline exceeded|is reserved for|failed to sync")
 _DISRUPTIONS = {
     "PreemptionByScheduler": "the pod was preempted by one of higher priority",
@@ -58,11 +61,11 @@ def obstacle(pod: ApiObject, events: Sequence[ApiObject]) -> Obstacle:
             "Ask for less with --memory and --cpus, check kubernetes.node_selector and "
             "kubernetes.tolerations, or add a node",
         )
+    if found := _failed_pull(pod, events):
+        return found
     for each in containers(pod):
         waiting = each["state"].get("waiting", {})
         said = quoted(waiting.get("message") or waiting.get("reason"))
-        if waiting.get("reason") in _PULL_FAILURES:
-            return _failed_pull(each, events)
         if waiting.get("reason") in _START_FAILURES:
             text = f"the node cannot start the container {quoted(each['name'])}: {said}"
             return Obstacle(text, is_final=not _BUSY_RUNTIME.search(said))
@@ -79,17 +82,26 @@ def obstacle(pod: ApiObject, events: Sequence[ApiObject]) -> Obstacle:
     return Obstacle(text)
 
 
-def _failed_pull(container: ApiObject, events: Sequence[ApiObject]) -> Obstacle:
+def _failed_pull(pod: ApiObject, events: Sequence[ApiObject]) -> Obstacle | None:
+    """Returns the failure to get an image for which a container still waits, if there is one."""
+    for each in containers(pod):
+        if cause := "waiting" in each["state"] and _why_not_pulled(each, events):
+            fix = f"{_PULL_FIX}. {_HELPER_FIX}" if each["name"] == HELPER else _PULL_FIX
+            text = f"the node cannot pull {quoted(each['image'])}: {cause}"
+            return Obstacle(text, fix, is_final=not _PASSING_PULL.search(cause))
+    return None
+
+
+def _why_not_pulled(container: ApiObject, events: Sequence[ApiObject]) -> str:
+    """Prefers an event, which comes sooner than the status, and keeps the cause in a back-off."""
+    start = f'Failed to pull image "{container["image"]}": '
+    for event in reversed(events):
+        if (said := event.get("message", "")).startswith(start):
+            return quoted(said.removeprefix(start))
     waiting = container["state"]["waiting"]
-    said = quoted(waiting.get("message") or waiting["reason"])
-    fix = f"{_PULL_FIX}. {_HELPER_FIX}" if container["name"] == HELPER else _PULL_FIX
-    # While it backs off, an older kubelet gives the cause only in an event.
-    causes = (quoted(event.get("message")) for event in reversed(events))
-    cause = said
-    if said.startswith("Back-off") and "ErrImagePull" not in said:
-        cause = next((text for text in causes if text.startswith("Failed to pull")), "")
-    text = f"the node cannot pull {quoted(container['image'])}: {cause or said}"
-    return Obstacle(text, fix, is_final=bool(cause) and not _BUSY_REGISTRY.search(cause))
+    if waiting.get("reason") in _PULL_FAILURES:
+        return quoted(waiting.get("message") or waiting["reason"])
+    return ""
 
 
 def end_reason(pod: ApiObject) -> str | None:
@@ -116,10 +128,8 @@ def end_reason(pod: ApiObject) -> str | None:
     if has_failed and said:
         return f"the pod was ended by its node: {said}"
     # The kubelet goes on to the sandbox when the helper cannot start, and that then fails too.
-    for each in containers(pod) if ended else ():
-        if each["state"].get("waiting", {}).get("reason") in _PULL_FAILURES:
-            found = _failed_pull(each, ())
-            return f"{found.text}\n{found.fix}"
+    if ended and (found := _failed_pull(pod, ())):
+        return f"{found.text}\n{found.fix}"
     # A container that failed says more than one that followed it.
     for name, state in sorted(ended, key=lambda each: not each[1].get("exitCode")):
         detail = f": {quoted(state['message'])}" if state.get("message") else ""

@@ -192,5 +192,7 @@ def test_a_busy_registry_is_waited_for_and_a_missing_image_is_not():
     assert not pod_status.obstacle(waiting("ErrImagePull", "pull QPS exceeded"), []).is_final
     backing_off = waiting("ImagePullBackOff", 'Back-off pulling image "a"')
     assert not pod_status.obstacle(backing_off, []).is_final
-    found = pod_status.obstacle(backing_off, [{"message": "Failed to pull image: \x1b not found"}])
+    found = pod_status.obstacle(
+        backing_off, [{"message": 'Failed to pull image "a": \x1b not found'}]
+    )
     assert found.is_final and "not found" in found.text and "\x1b" not in found.text
