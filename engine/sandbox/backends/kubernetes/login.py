@@ -1,8 +1,8 @@
 """Gets the address of a context's API server, and the user's credentials for it.
 
 The client library reads the kubeconfig in a child, `login_process.py`, that ends at once. So the
-supervisor holds none of its 29 MB, and an exec plugin starts from an environment that names nothing
-which a sandbox can write.
+supervisor holds none of its memory, and an exec plugin starts from an environment that names
+nothing which a sandbox can write.
 """
 
 import os

@@ -15,7 +15,7 @@ _PULL_FIX = (
 _HELPER_FIX = "That is Crenel's helper: `relay_image` in config.yaml can name another with python3"
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 _START_FAILURES = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
-# The kubelet tries again after these: what is said when many pods start at once, or no cause at all.
+# The kubelet tries again after these: a registry that is busy, or a back-off with no cause.
 _PASSING_PULL = re.compile(
     "QPS exceeded|toomanyrequests|429 Too Many|50[23] |connection reset"
     '|^Back-off pulling image "\\S+"$'
@@ -35,7 +35,6 @@ _DISRUPTION_EVENTS = {
     "TaintManagerEviction": "DeletionByTaintManager",
     "Evicted": "TerminationByKubelet",
 }
-_DELETED = "the pod was deleted"
 
 
 class Obstacle(NamedTuple):
@@ -124,7 +123,7 @@ def end_reason(pod: ApiObject) -> str | None:
     if disruption.get("status") == "True" and (is_deleted or has_failed or ended):
         return _DISRUPTIONS.get(disruption.get("reason", ""), "the pod was evicted")
     if is_deleted:
-        return _DELETED
+        return "the pod was deleted"
     if has_failed and said:
         return f"the pod was ended by its node: {said}"
     # The kubelet goes on to the sandbox when the helper cannot start, and that then fails too.
@@ -144,7 +143,7 @@ def reason_it_went(events: Sequence[ApiObject]) -> str:
     for event in events:
         if reason := _DISRUPTION_EVENTS.get(event.get("reason", "")):
             return _DISRUPTIONS[reason]
-    return _DELETED
+    return "the pod was deleted or evicted"  # A drain leaves no event that tells the two apart.
 
 
 def _condition(pod: ApiObject, kind: str) -> ApiObject:

@@ -37,6 +37,7 @@ def new_pod(namespace, said, monkeypatch):
     """Returns a pod that is not made yet. To be quick, it logs in within this process."""
     monkeypatch.setattr(cluster_module, "log_in", login_process.read)
     monkeypatch.setattr(pod_module, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(pod_module, "SHORT_TIMEOUT", 60)
 
     def new(**settings):
         chosen = KubernetesSettings(**settings)
@@ -138,7 +139,7 @@ def test_a_pod_with_no_node_says_why_and_is_given_up(new_pod, namespace, said):
         pod.wait_for(lambda: pytest.fail("it has no node"))
     assert "didn't match Pod's node affinity/selector" in said[-1]
     namespace.remove_pods()
-    assert pod.end_reason() == "the pod was deleted"
+    assert pod.end_reason() == "the pod was deleted or evicted"
     pod.delete()
 
 

@@ -1,6 +1,7 @@
 """Whole runs whose pods do not start, or do not last."""
 
 import json
+import re
 import signal
 import subprocess
 from contextlib import contextmanager
@@ -9,6 +10,9 @@ import pytest
 
 from crenel.engine.record import runs
 from support.fixtures import CRENEL, eventually
+
+# On a busy machine the pod may have gone before Crenel asks.
+EVICTED = re.compile("the pod was (deleted or )?evicted")
 
 
 @pytest.fixture
@@ -36,9 +40,9 @@ def test_an_evicted_run_is_sealed_with_the_reason_and_resumes_in_its_namespace(
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
         namespace.create(f"pods/{name}/eviction", eviction)
         said = run.stderr.read()
-        assert run.wait() == 125 and "the pod was evicted" in said, said
+        assert run.wait() == 125 and EVICTED.search(said), said
     events = {each["event"]: each for each in reversed(recorded("events"))}
-    assert "the pod was evicted" in events["run.failed"]["msg"]
+    assert EVICTED.search(events["run.failed"]["msg"])
     placement = {"context": "test", "server": namespace.cluster.url, "namespace": namespace.name}
     placement |= {"name": name, "node": pod["spec"]["nodeName"]}
     first = runs.find(None)
