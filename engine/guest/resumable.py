@@ -23,6 +23,8 @@ FRAME_SIZE = 1 << 18
 HEARTBEAT = 5
 # A connection that brings nothing for this many heartbeats counts as broken.
 MISSED_HEARTBEATS = 4
+# A new one gets this many, since on a busy node an exec is slow to start, and another only slower.
+_HEARTBEATS_TO_ANSWER = 12
 
 # The kind of frame; the socket's index; the payload's size.
 _HEADER = struct.Struct("!BBI")
@@ -157,7 +159,8 @@ class ResumableStream:
 
     def _receive(self, connection: StreamConnection, is_readable: bool) -> None:
         if not (is_readable and (data := connection.read())):
-            if time.monotonic() - self._alive_at > (limit := self._heartbeat * MISSED_HEARTBEATS):
+            beats = MISSED_HEARTBEATS if self.is_resumed else _HEARTBEATS_TO_ANSWER
+            if time.monotonic() - self._alive_at > (limit := self._heartbeat * beats):
                 raise TimeoutError(f"nothing came for {limit:g} s")
             return
         self.heard_at = self._alive_at = time.monotonic()

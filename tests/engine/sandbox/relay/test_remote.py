@@ -84,9 +84,9 @@ def test_a_stop_during_an_outage_ends_the_link(linked):
 
 
 def test_both_ends_give_up_after_their_patience(linked):
-    (run := linked(patience=5)).link.wait_until_connected(60)
+    assert (run := linked(patience=10)).link.wait_until_connected(60)
     run.pod.down.touch()
-    assert "could not be reached for 5 s" in run.link.channel.receive().error
+    assert "could not be reached for 10 s" in run.link.channel.receive().error
     run.helper.wait(60)
 
 
