@@ -31,7 +31,7 @@ def test_a_job_and_a_stdio_server_run_in_pods_of_mains_image(crenel, kubernetes,
     request = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello})
     accept = "Accept: application/json, text/event-stream"
     command = ("curl", "-sS", "-H", accept, "--json", request, "http://tool/mcp")
-    result = crenel("run", *kubernetes, "--trust", "--", *command)
+    result = crenel("run", *kubernetes, "--trust", "--", *command, timeout=300)
     assert "serverInfo" in result.stdout, result.stderr
 
 
