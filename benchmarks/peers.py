@@ -9,8 +9,6 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
-
 from crenel.engine.proxy.ca import CertificateAuthority
 from support.collector import free_ports
 from support.fixtures import eventually
@@ -100,8 +98,7 @@ def _squid(scene):
     # Started by root, Squid becomes another user, who cannot enter the scene's folder.
     folder = Path(scene.stack.enter_context(TemporaryDirectory(prefix="crenel-squid-")))
     authority, (port,) = CertificateAuthority("Squid"), free_ports(1)
-    key = authority._key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
-    (folder / "ca.pem").write_bytes(authority.pem + key)
+    (folder / "ca.pem").write_bytes(authority.pem + authority._key.pem())
     (trusted := folder / "trusted.pem").write_bytes(authority.pem)
     shutil.copy(scene.authority.path, folder / "origin.pem")
     (folder / "hosts").write_text("127.0.0.1 localhost\n")

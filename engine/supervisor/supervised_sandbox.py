@@ -154,7 +154,6 @@ class SupervisedSandbox:
     def _make_proxy(self) -> "Proxy":
         with frozen_imports():
             from ..llm.observer import ModelObserver
-            from ..proxy.ca import CertificateAuthority
             from ..proxy.metering import add_meter
             from ..proxy.server import Proxy
 
@@ -166,11 +165,11 @@ class SupervisedSandbox:
             self.settings,
             self.authorizer,
             recorder,
-            CertificateAuthority(keys.authority_name, keys.authority_secret),
+            keys.authority,
             self.span.id,
             self._credentials,
             models,
-            keys.signing_secret,
+            keys.signing.private_bytes_raw(),
         )
         add_meter(proxy, models, self.run.shared_meter())
         if self.settings.policy.zones:
