@@ -10,7 +10,6 @@ import termios
 import time
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 
 from crenel.engine.control import client
 from support import tool_agent
@@ -21,7 +20,7 @@ from support.origins import Origin
 from . import peers, report
 from .commands import LONG_LOG, SIZES
 from .records import LAST_LINE, write_run, write_session
-from .timing import in_turns, output, peak_megabytes
+from .timing import cpu_seconds, in_turns, output, peak_megabytes
 
 ROUNDS = 3
 ANSWERS = 40
@@ -91,9 +90,9 @@ def fleet(scene):
     with _viewing(scene, CRENEL) as viewer:
         viewer.wait_for(_last_words(FLEET - 1))
         viewer.watch(INDEXING)
-        before = _cpu_seconds(viewer.pid)
+        before = cpu_seconds(viewer.pid)
         idled = viewer.watch(IDLING) / 1000
-        idle = (_cpu_seconds(viewer.pid) - before) / idled * 100
+        idle = (cpu_seconds(viewer.pid) - before) / idled * 100
         moves = [_next_run(viewer, number) for number in reversed(range(FLEET - 1))]
     keys, views = zip(*moves, strict=True)
     medians = {"a key, median": keys, "that run's conversation, median": views}
@@ -125,11 +124,6 @@ def _next_run(viewer, number):
     os.write(viewer.terminal, b"j")
     moved = viewer.wait_for(f"{FLEET - number} of {FLEET}".encode())
     return moved, moved + viewer.watch(PATIENCE, lambda: _last_words(number) in viewer.output)
-
-
-def _cpu_seconds(pid):
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 class _Viewer:

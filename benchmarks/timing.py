@@ -1,5 +1,6 @@
 """Takes measurements in turns, so that a change in the machine's load falls on all alike."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -75,3 +76,8 @@ def output(command, input="", **options):
 def peak_megabytes(pid):
     status = Path(f"/proc/{pid}/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
+
+def cpu_seconds(pid):
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
