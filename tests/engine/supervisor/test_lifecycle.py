@@ -58,6 +58,7 @@ def test_a_detached_run_is_waited_for_by_name(sandboxed, crenel, run_folder):
     assert crenel("wait", "job").returncode == 3
 
 
+@pytest.mark.not_on_cluster("nothing is quarantined in an isolated run's copy")
 def test_wait_says_what_was_blocked_and_disarmed(sandboxed, crenel, site):
     script = f"curl -s {site.url()}; git init -q inner; git -C inner config core.pager less; exit 3"
     sandboxed(script, "-d", *site.known)

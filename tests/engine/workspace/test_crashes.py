@@ -6,6 +6,8 @@ import signal
 import subprocess
 import time
 
+import pytest
+
 from crenel.engine.control import client
 from crenel.engine.guest.counters import DIRTIED
 from crenel.engine.util import paths
@@ -46,6 +48,7 @@ def check_recovered(crenel, workspace, run):
     assert (workspace / "notes").read_text() == "notes\n"
 
 
+@pytest.mark.not_on_cluster("a mount from outside the workspace cannot be writable")
 def test_the_monitor_finishes_after_a_killed_supervisor(running, crenel, workspace, tmp_path):
     run, monitor = work_unseen(running, workspace, tmp_path / "signals")
     os.kill(supervisor_of(run), signal.SIGKILL)
@@ -72,6 +75,7 @@ def test_a_recovery_never_asks_the_supervisor_that_it_may_be_running_in(workspac
     assert not asked
 
 
+@pytest.mark.not_on_cluster("a mount from outside the workspace cannot be writable")
 def test_the_next_command_recovers_when_both_are_killed(running, crenel, workspace, tmp_path):
     run, monitor = work_unseen(running, workspace, tmp_path / "signals")
     for pid in (supervisor_of(run), monitor):

@@ -12,6 +12,7 @@ from support.cluster.access import HERE, NODE_ADDRESS, TOOLS, USERS, ApiServer, 
 from support.cluster.images import pause_image
 from support.fixtures import eventually
 
+_CGROUPS = Path("/sys/fs/cgroup")
 # No controller watches the node, so a busy machine never gets it marked as lost.
 _CONTROLLERS = (
     "clusterrole-aggregation,garbagecollector,namespace,resourcequota,root-ca-cert-publisher,"
@@ -27,6 +28,7 @@ def running(folder, engine):
         stack.callback(shutil.rmtree, folder)
         stack.callback(_remove_cgroups, folder)
         stack.enter_context(_namespaces(folder))
+        _weight_pods()
         cluster = Cluster(folder)
         pause = pause_image(engine)
         _write_credentials(folder)
@@ -122,11 +124,20 @@ def _is_ready(cluster):
     return ready and cluster.request("GET", "/api/v1/namespaces/default/serviceaccounts")["items"]
 
 
+def _weight_pods():
+    """Gives the pods' cgroup the weight of ten processes, or a busy machine would starve them."""
+    for name, weight in {"cpu/k8s.io/cpu.shares": 10_240, "k8s.io/cpu.weight": 1000}.items():
+        file = _CGROUPS / name
+        if (file.parents[1] / "cgroup.procs").exists():
+            with suppress(OSError):
+                file.parent.mkdir(exist_ok=True)
+                file.write_text(str(weight))
+
+
 def _remove_cgroups(folder):
     """Removes the cgroups of containers that ended with the cluster, and their parent if empty."""
     left = [task.name for task in folder.glob("containerd-state/*.task/k8s.io/*")]
-    cgroups = Path("/sys/fs/cgroup")
-    for parent in (*cgroups.glob("*/k8s.io"), cgroups / "k8s.io"):
+    for parent in (*_CGROUPS.glob("*/k8s.io"), _CGROUPS / "k8s.io"):
         for cgroup in (*(parent / name for name in left), parent):
             with suppress(OSError):
                 cgroup.rmdir()

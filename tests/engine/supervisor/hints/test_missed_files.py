@@ -32,6 +32,7 @@ def look(sandboxed, tmp_path):
     return run
 
 
+@pytest.mark.not_on_cluster("the host cannot see which files a pod looked for")
 def test_each_gets_advice_with_a_warning_of_credentials(look):
     script = f"mkdir ~/.config/tool ~/.m2; ls {SOUGHT} ~/.m2/settings.xml 2>/dev/null"
     advice = look(script)
@@ -63,6 +64,7 @@ def test_a_folder_outside_the_home_is_named(crenel, bubblewrap):
     assert "fs allow_read" in rule
 
 
+@pytest.mark.not_on_cluster("the host cannot see which files a pod looked for")
 def test_a_program_that_makes_its_own_settings_is_offered_a_copy(look, tmp_path):
     script = "mkdir -p ~/.config/tool; test -s ~/.config/tool/rc || touch ~/.config/tool/rc"
     (advice,) = look(script).values()

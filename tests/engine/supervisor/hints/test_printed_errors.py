@@ -49,6 +49,7 @@ def test_a_flood_of_one_message_is_cut_off_and_hides_no_other():
     assert [*errors.find(whole("/b: Read-only file system"))] == [(errno.EROFS, "/b")]
 
 
+@pytest.mark.not_on_cluster("/usr is the image's, and no mount of Crenel's")
 def test_a_refused_write_is_explained_by_default(sandboxed, tmp_path, workspace, events):
     subprocess.run(["git", "init", "-q"], cwd=workspace, check=True)
     put(tmp_path, "tool/bin/tool")

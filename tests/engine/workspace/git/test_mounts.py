@@ -2,10 +2,13 @@
 
 import os
 
+import pytest
+
 from support.host_git import one_backend
 from support.repositories import git
 
 
+@pytest.mark.not_on_cluster("an isolated run's hooks folder needs no protection")
 def test_folders_above_a_private_mount_stay_and_git_mv_crosses_them(sandboxed, submodule):
     repository = submodule.parents[1]
     git("config", "core.hooksPath", "tools/git/hooks", cwd=repository)

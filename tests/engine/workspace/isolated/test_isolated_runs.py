@@ -4,6 +4,7 @@ import json
 import os
 import signal
 
+import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
@@ -35,6 +36,7 @@ def wait_for_spare(workspace):
     eventually(lambda: any(each.info().is_clean for each in spares.spares_of(workspace)))
 
 
+@pytest.mark.not_on_cluster("it compares an inode with the host's")
 def test_the_copy_is_ready_to_run_and_keeps_all_that_is_done(sandboxed, crenel, workspace):
     repository(workspace)
     (workspace / "src/app").write_text("uncommitted\n")
@@ -91,6 +93,7 @@ def test_tracked_files_in_a_dependency_folder_are_work(crenel, bubblewrap, works
     wait_for_spare(workspace)
 
 
+@pytest.mark.not_on_cluster("a mount from outside the workspace cannot be writable")
 def test_mounts_and_denials_lead_to_the_copy(sandboxed, configure, tmp_path):
     workspace = tmp_path / "code/group/project"
     put(workspace, "data/a", "keys/deep/k.pem", "docs/d")
