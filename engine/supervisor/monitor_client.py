@@ -71,6 +71,7 @@ class MonitorClient:
             self._record(event)
         known, files = self._recorder.redactor.known, self._monitor.secret_files
         files.report, known.refresh, known.catch_up = self._record, files.refresh, self._secrets
+        known.files_are_remote = self._monitor.has_replica
         fds = [init.fileno() for init in inits[:MOST_DESCRIPTORS]]
         try:
             self._channel.send(messages.CommandStarting(fds=fds))
@@ -144,6 +145,7 @@ class MonitorClient:
                 self._catch_up.answered()
             case messages.TransferFailed():
                 self.transfer_error = report.error
+                self._recorder.redactor.known.files_are_remote = False  # No more will come.
                 asyncio.get_running_loop().call_later(_CAUSE_WITHIN, self._fail_run, report.error)
             case Failed():
                 self._fail(report.error)
@@ -157,6 +159,7 @@ class MonitorClient:
     def _fail(self, reason: str) -> None:
         """Ends the run. A reply that waits for its checkpoint is never passed on."""
         self._failure = reason
+        self._recorder.redactor.known.files_are_remote = False
         self._reader.stop()
         self._fail_run(reason)
 

@@ -2,12 +2,14 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 from ..record.schema import ScreenText, Stream
 from ..record.writer import Recorder
 
 # Output waits at most this many seconds for a busy monitor, and at most this much of it.
+# For a sandbox on another machine, it waits for as long as the transfer takes.
 PATIENCE, HELD_LIMIT = 2, 1024 * 1024
 # A command that keeps writing and printing has the monitor asked no more often than this.
 REST = 0.02
@@ -18,18 +20,22 @@ class OutputRecorder:
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder, self._known = recorder, recorder.redactor.known
-        self._held: deque[tuple[Stream, bytes | ScreenText]] = deque()
+        self._held: deque[tuple[int, Callable[[], None]]] = deque()
         self._added = self._recorded = 0
         """How many bytes have been held, and how many of those are recorded."""
         self._waiting: asyncio.Task[None] | None = None
 
     def add(self, stream: Stream, data: bytes | ScreenText) -> None:
+        self.add_write(_size(data), partial(self._record, stream, data))
+
+    def add_write(self, size: int, write: Callable[[], None]) -> None:
+        """Calls `write`, which records some bytes of the sandbox's text, in its turn."""
         pending = None if self._waiting else self._known.catch_up()
         if not (pending or self._waiting):
-            self._record(stream, data)
+            write()
             return
-        self._held.append((stream, data))
-        self._added += _size(data)
+        self._held.append((size, write))
+        self._added += size
         self._known.refresh()  # By the time that it is recorded, a file may have other values.
         self._record_until(self._added - HELD_LIMIT)
         self._waiting = self._waiting or asyncio.create_task(self._wait(pending, self._added))
@@ -42,7 +48,10 @@ class OutputRecorder:
     async def _wait(self, pending: Awaitable[None] | None, covered: int) -> None:
         while True:
             if pending:
-                await asyncio.wait([asyncio.ensure_future(pending)], timeout=PATIENCE)
+                answer = asyncio.ensure_future(pending)
+                await asyncio.wait([answer], timeout=PATIENCE)
+                while self._known.files_are_remote and not answer.done():
+                    await asyncio.wait([answer], timeout=PATIENCE)
             self._record_until(covered)
             if not self._held:
                 break
@@ -52,9 +61,9 @@ class OutputRecorder:
 
     def _record_until(self, size: int) -> None:
         while self._recorded < size:
-            stream, data = self._held.popleft()
-            self._recorded += _size(data)
-            self._record(stream, data)
+            count, write = self._held.popleft()
+            self._recorded += count
+            write()
 
     def _record(self, stream: Stream, data: bytes | ScreenText) -> None:
         if isinstance(data, bytes):

@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, cast
 
 from ..guest.protocol import CommandLine, ExecEnded, ExecStarted
@@ -13,6 +14,7 @@ from ..record.spans import OpenSpan
 from ..record.writer import Recorder
 from ..util.text import clip, escape_controls
 from .init_client import InitClient
+from .output_recorder import OutputRecorder
 
 if TYPE_CHECKING:
     from ..llm.observer import ModelObserver
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
 ARGV_LIMIT = 8192
 # Characters of a command line in a question or a message.
 COMMAND_SHOWN = 120
+# What a line that waits counts for, besides its arguments.
+_LINE_SIZE = 64
 
 
 class ProcessRecorder:
@@ -31,7 +35,8 @@ class ProcessRecorder:
         self.top_span = top_span
         self._running: dict[int, tuple[OpenSpan, Cause]] = {}
         self._shims: dict[int, Cause] = {}
-        self._overflowed = False
+        self._overflowed = self._is_late = False
+        self._late = OutputRecorder(recorder)
         self.models: ModelObserver | None = None
         """Knows the open tool calls, once the run has had traffic."""
         self.on_launch: Callable[[CommandFields], None] = lambda _command: None
@@ -69,18 +74,28 @@ class ProcessRecorder:
         about = {**command, "pid": report.pid, **link}
         span = OpenSpan("process/exec", parent_span, about, report.at)
         cause = Cause(span.id, report.pid, label(command), calls, by_user)
-        self._recorder.event(
-            CommandLaunched(
-                msg=cause.command,
-                command=command,
-                pid=report.pid,
-                link=link,
-                span_id=span.id,
-                ppid=report.ppid,
-                parent=parent and parent.process,
+
+        def write() -> None:
+            fields = command
+            if is_late:  # A secret may be known by now, and must be redacted before the cut.
+                span.attributes.update(
+                    fields := command_of(report.command, self._recorder.redactor)
+                )
+            self._recorder.event(
+                CommandLaunched(
+                    msg=label(fields),
+                    command=fields,
+                    pid=report.pid,
+                    link=link,
+                    span_id=span.id,
+                    ppid=report.ppid,
+                    parent=parent and parent.process,
+                )
             )
-        )
-        self._recorder.open_span(span)
+            self._recorder.open_span(span)
+
+        is_late = self._recorder.redactor.known.files_are_remote
+        self._write(write, sum(map(len, report.command.argv)))
         if not cause.by_user:
             self.on_start(report, cause, parent)
         if report.followed:
@@ -104,10 +119,19 @@ class ProcessRecorder:
         if code and not cause.by_user:
             for listener in self.on_failure:
                 listener(cast(CommandFields, span.attributes), code)
-        self._recorder.end_span(span, report.at, failed=bool(code))
+        self._write(partial(self._recorder.end_span, span, report.at, failed=bool(code)))
 
-    def close(self) -> None:
+    def _write(self, write: Callable[[], None], size: int = 0) -> None:
+        """Records at once, or else once a remote sandbox's new files of secrets have come."""
+        self._is_late |= self._recorder.redactor.known.files_are_remote
+        if self._is_late:
+            self._late.add_write(_LINE_SIZE + size, write)
+        else:
+            write()
+
+    async def close(self) -> None:
         """Ends the spans of whatever still ran, which has died with the sandbox."""
+        await self._late.finish()
         for span, _ in self._running.values():
             self._recorder.end_span(span)
         self._running.clear()

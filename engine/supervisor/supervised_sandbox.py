@@ -136,7 +136,7 @@ class SupervisedSandbox:
         await self.proxy.close()
         self.hints.output.close()
         self.denials.close()
-        self.processes.close()
+        await self.processes.close()
         await self.console.finish_recording()
         self.ports.close()
 

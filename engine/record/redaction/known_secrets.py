@@ -49,6 +49,8 @@ class KnownSecrets:
         """Returns what to wait for, if files have changed whose secrets may not be here yet."""
         self.refresh: Callable[[], None] = lambda: None
         """Adds at once the secrets of the likeliest files. It is for callers that cannot wait."""
+        self.files_are_remote = False
+        """Whether only `catch_up` can tell of a new file, which is written on another machine."""
         self._forms: dict[bytes, _Form] = {}
         self._search: tuple[Database, list[list[bytes]]] | None = None
 

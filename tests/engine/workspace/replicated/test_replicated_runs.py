@@ -86,7 +86,7 @@ def test_work_and_commits_come_back_and_can_be_resumed_and_applied(
 def test_each_tool_call_is_a_step_and_a_new_secret_never_reaches_the_model(
     sandboxed, origin_authority
 ):
-    made = f"echo API_TOKEN={TOKEN[:9]}'{TOKEN[9:]}' > .env; cat .env 2>&1"
+    made = f"echo API_TOKEN={TOKEN[:9]}'{TOKEN[9:]}' > .env; /bin/true $(cat .env); cat .env 2>&1"
     with scripted_agent(origin_authority, ["echo 1 > one", made, "rm one"]) as (model, arguments):
         result = sandboxed(["python3", *arguments[0][1:]], *model.flags)
     assert result.returncode == 0, result.stderr
@@ -94,6 +94,8 @@ def test_each_tool_call_is_a_step_and_a_new_secret_never_reaches_the_model(
     assert all(len(calls) == 1 for calls, _ in steps())
     told = repr(model.requests)
     assert "API_TOKEN=" in told and TOKEN not in told
+    stored = (file.read_bytes() for file in paths.run_dir(only_run()).glob("*.jsonl"))
+    assert not any(TOKEN.encode() in content for content in stored)
 
 
 @on_docker
