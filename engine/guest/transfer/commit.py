@@ -255,7 +255,7 @@ class BatchCommit:
             for offset, length in change.extents:
                 write_all(fd, os.pread(staged, length, offset), offset)
             os.ftruncate(fd, change.size)
-            found = set_state(fd, change)
+            found = set_state(fd, change.mode, change.modified)
         self._batch.is_racy |= found.st_mtime_ns == found.st_ctime_ns
         return IndexEntry(change.tree.stamp(found), change.digests)
 

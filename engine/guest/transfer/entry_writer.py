@@ -60,7 +60,7 @@ class EntryWriter:
         self._undo: list[tuple[Children, bytes, IndexEntry | None]] = []
 
     def add_small_files(self, folder: bytes, names: list[bytes], into: Children) -> list[bytes]:
-        """Sends the plain cases among new names at half the cost of `send_leaf`. Returns the others."""
+        """Sends the small files among new names, faster than `send_leaf`. Returns the rest."""
         tree, observer, now = self._tree, self._observer, time.time_ns()
         names = [name for name in dict.fromkeys(names) if name not in into]
         try:

@@ -112,14 +112,18 @@ class BatchReceiver:
         kind, number = record[:2]
         if kind > wire.SKIPPED or number >= len(self._trees):
             raise ProtocolViolation("a record names no known kind or tree")
-        change = StagedChange(tree := self._trees[number], record)
+        cursor = self._new.get(tree := self._trees[number])
+        if cursor and kind == wire.FILE and len(record[6]) == record[4]:
+            _create_small_file(tree, cursor, record)
+            return
+        change = StagedChange(tree, record)
         if not (tree.is_guest or tree.writable):
             raise ProtocolViolation("a record names a read-only tree")
         if kind == wire.SKIPPED:
             self.skip(tree, change.path, change.payload)
             return
         self.charge(0 if kind == wire.REMOVE else _PAGE, change.path + change.payload)
-        if cursor := self._new.get(tree):
+        if cursor:
             self._create(change, cursor)
         else:
             self._stage(change)
@@ -136,7 +140,7 @@ class BatchReceiver:
             self.unwritten_bytes += _PAGE
 
     def _create(self, change: StagedChange, cursor: FolderCursor) -> None:
-        """Makes an entry of a new tree in its place. A folder's mode and time are left to the end."""
+        """Makes an entry of a new tree in its place. A folder's mode and time come last."""
         folder, _, name = change.path.rpartition(b"/")
         fd, children = cursor.open_known(folder)
         if change.kind == wire.FILE:
@@ -169,7 +173,7 @@ class BatchReceiver:
         fd = self._fd
         if change.end() < change.size:
             os.ftruncate(fd, change.size)
-        change.stamp = change.tree.stamp(found := set_state(fd, change))
+        change.stamp = change.tree.stamp(found := set_state(fd, change.mode, change.modified))
         self.is_racy |= found.st_mtime_ns == found.st_ctime_ns
         change.digests = b"".join(self._digests)
         self._digests.clear()
@@ -200,12 +204,12 @@ def write_all(fd: int, data: bytes | memoryview, offset: int) -> None:
         data, offset = data[count:], offset + count
 
 
-def set_state(fd: int, change: StagedChange) -> os.stat_result:
+def set_state(fd: int, mode: int, modified: int) -> os.stat_result:
     """Gives an open file its mode and time, and returns its state."""
-    os.utime(fd, ns=(change.modified, change.modified))
-    if stat.S_IMODE((found := os.fstat(fd)).st_mode) == change.mode:
+    os.utime(fd, ns=(modified, modified))
+    if stat.S_IMODE((found := os.fstat(fd)).st_mode) == mode:
         return found
-    os.fchmod(fd, change.mode)
+    os.fchmod(fd, mode)
     return os.fstat(fd)
 
 
@@ -218,6 +222,21 @@ def make_link(change: StagedChange, folder: int, name: bytes) -> IndexEntry:
     os.symlink(change.payload, name, dir_fd=folder)
     os.utime(name, ns=(change.modified, change.modified), dir_fd=folder, follow_symlinks=False)
     return IndexEntry(change.tree.stamp(os.lstat(name, dir_fd=folder)), change.payload)
+
+
+def _create_small_file(tree: TreeIndex, cursor: FolderCursor, record: wire.TransferRecord) -> None:
+    """Makes a file of a new tree from one record. Most of a first transfer's time is spent here."""
+    _, _, mode, modified, _, path, content = record
+    folder, _, name = _checked(tree, path).rpartition(b"/")
+    parent, children = cursor.open_known(folder)
+    fd = os.open(name, CREATE, mode := mode & 0o777, dir_fd=parent)
+    try:
+        write_all(fd, content, 0)
+        found = set_state(fd, mode, modified)
+    finally:
+        os.close(fd)
+    digests = index.digest(0, content) if tree.writable else b""
+    children[name] = IndexEntry(tree.stamp(found), digests)
 
 
 def _checked(tree: TreeIndex, path: bytes) -> bytes:
