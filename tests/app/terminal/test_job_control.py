@@ -172,11 +172,11 @@ def test_the_terminals_special_keys_are_the_users(shell):
 
 def test_a_large_paste_arrives_whole(shell, workspace):
     paste = "\x1b[200~" + "pâté, a\ttab and a\rreturn\x1b[A " * 4000 + "\x1b[201~"
-    shell.start(f"stty raw -echo; echo ready; head -c {len(paste.encode())} >out")
+    shell.start(f"stty raw -echo; echo ready; head -c {len(paste.encode())} >~/out")
     shell.expect("ready")
     shell.type(paste)
     assert shell.prompt() == 0
-    assert (workspace / "out").read_bytes() == paste.encode()
+    assert (Project.at(workspace).home / "out").read_bytes() == paste.encode()
 
 
 def test_one_who_types_to_a_command_with_piped_input_is_asked(shell, site):

@@ -10,6 +10,7 @@ MODES_ON = r"\033[?1049h\033[?1003;1006h\033[?2004h\033[?25l\033[>1u"
 MODES_OFF = [b"[?1049l", b"[?1003l", b"[?1006l", b"[?2004l", b"[?25h", b"[<1u"]
 
 
+@pytest.mark.on_cluster
 def test_the_command_has_a_terminal_that_follows_the_window(at_terminal, site):
     script = (
         f"trap 'stty size' WINCH; trap 'curl -s {site.url()}; exit 4' INT; tty; stty size; {IDLE}"

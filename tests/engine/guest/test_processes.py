@@ -5,6 +5,8 @@ import resource
 import subprocess
 import sys
 
+import pytest
+
 from crenel.engine.supervisor.processes import ARGV_LIMIT
 from support.backends import PYTHON_MOUNTS, need
 from support.fixtures import CRENEL, eventually
@@ -105,6 +107,7 @@ def test_past_the_bound_commands_are_still_recorded(crenel, bubblewrap, events):
     assert len(events("diag.tracing_limited")) == 1
 
 
+@pytest.mark.on_cluster
 def test_a_request_names_its_process(sandboxed, site, recorded, spans, crenel):
     need("curl")
     url = f"https://{site.destination}/"

@@ -44,6 +44,7 @@ def test_the_environment_starts_clean(sandboxed, monkeypatch, recorded):
     assert recorded("events")[1]["data"]["vars"]["GIVEN"] == "a b"
 
 
+@pytest.mark.on_cluster
 def test_the_command_has_no_capabilities_and_only_its_streams(sandboxed):
     result = sandboxed("grep -E '^(Cap|NoNew)' /proc/self/status; exec ls /proc/self/fd")
     *capabilities, no_new_privileges = (line.split()[1] for line in result.stdout.split("\n")[:6])
@@ -76,6 +77,7 @@ def test_nothing_beside_the_workspace_is_visible(sandboxed, tmp_path, crenel_hom
     assert result.stdout == f"{tmp_path}/workspace\n"
 
 
+@pytest.mark.not_on_cluster("a mount from outside the workspace cannot be writable")
 def test_mounts_are_read_only_when_asked(sandboxed, tmp_path):
     for name in ("kept", "shared"):
         (tmp_path / name).mkdir()

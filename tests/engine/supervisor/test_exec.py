@@ -85,6 +85,7 @@ def test_a_command_runs_as_the_runs_own_does_and_is_recorded_as_the_users(
     assert others and not any("by" in span["attributes"] for span in others)
 
 
+@pytest.mark.on_cluster
 def test_a_shell_has_a_terminal_and_jobs_and_its_server_can_be_published(
     running, crenel, workspace, events, run_folder
 ):

@@ -30,6 +30,7 @@ def events(recorded, name):
     return [event for event in recorded("events") if event["event"] == name]
 
 
+@pytest.mark.on_cluster
 def test_a_run_uses_a_token_that_is_in_no_byte_of_its_output_or_record(
     crenel, sandboxed, site, keyring, crenel_home, recorded
 ):

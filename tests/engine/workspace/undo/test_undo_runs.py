@@ -66,6 +66,7 @@ def test_random_changes_are_undone_redone_and_reproduced(sandboxed, cli, workspa
     assert len({path for path, _ in differing}) <= sum(file["unread"] for file in files)
 
 
+@pytest.mark.not_on_cluster("an isolated run destroys nothing of the user's")
 @pytest.mark.parametrize("script", ["rm -rf .git/objects .git/refs notes.md", "git checkout -- ."])
 def test_g3_destroyed_work_comes_back(sandboxed, crenel, repository, script):
     before = state(repository)
@@ -76,6 +77,7 @@ def test_g3_destroyed_work_comes_back(sandboxed, crenel, repository, script):
     git("fsck", cwd=repository)
 
 
+@pytest.mark.not_on_cluster("an isolated run leaves the user's branch and settings alone")
 def test_commits_branches_and_the_index_move_back(sandboxed, crenel, repository):
     before = state(repository)
     script = f"{COMMIT} -am one; git checkout -qb topic; echo x > new; git add new; {COMMIT} -m two"
