@@ -66,7 +66,8 @@ def test_paths_may_be_longer_than_the_kernel_takes(pair):
     os.close(enter_deep(f"/proc/self/fd/{deep}", 70, make=True))
     os.close(deep)
     assert [reason for _, reason in pair.client.pull().skipped] == ["a path in it is too long"]
-    assert os.readlink("link", dir_fd=(deep := enter_deep(pair.host, 100, make=False))) == "text"
+    deep = enter_deep(pair.host, 100, make=False)
+    assert os.readlink("link", dir_fd=deep) == "text"
     os.close(deep)
 
 
