@@ -63,7 +63,7 @@ def test_work_and_commits_come_back_and_can_be_resumed_and_applied(
         grep -q enableAutoUpdate ~/.gemini/settings.json
         echo patched > node_modules/p/index.js; rm notes ~/.agent/old; git commit -qam work
         echo session > ~/.agent/session; echo new > ~/.cache/new; echo later >> src/app"""
-    result = sandboxed(script, f"-m{library}:/data:ro", "--agent-setup=gemini")
+    result = sandboxed(script, f"-m{library}:/data:ro", "--isolate", "--agent-setup=gemini")
     assert result.returncode == 0, result.stderr
     shown = [str(workspace), "node_modules/p/index.js", "code", ".agent/login", "start"]
     assert result.stdout.splitlines() == shown
