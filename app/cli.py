@@ -1,6 +1,7 @@
 """Finds the command that was asked for and runs it. Only that command's module is imported."""
 
 import argparse
+import atexit
 import importlib
 import io
 import os
@@ -37,7 +38,19 @@ def main() -> NoReturn:
 
         complete()
     cast("io.TextIOWrapper", sys.stdout).reconfigure(errors="backslashreplace")
-    sys.exit(dispatch(sys.argv[1:]))
+    codes: list[int] = []
+    atexit.register(_exit_at_once, codes)  # Registered first, it runs last.
+    codes.append(dispatch(sys.argv[1:]))
+    sys.exit(codes[0])
+
+
+def _exit_at_once(codes: list[int]) -> None:
+    """Spares a command that has returned the time that Python takes to free every module."""
+    with suppress(OSError, ValueError):  # Python reports a failure to flush as it exits.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        for code in codes:
+            os._exit(code)
 
 
 def _fill_closed_streams() -> None:

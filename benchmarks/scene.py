@@ -16,6 +16,9 @@ from support.origins import OriginAuthority
 
 from . import report
 
+# Without its bytecode, a checkout would be compiled again at each start.
+_LEFT_OUT = ("PIP_", "GH_TOKEN", "PYTHONDONTWRITEBYTECODE")
+
 
 class Scene:
     def __init__(self, folder, stack):
@@ -76,7 +79,7 @@ def scene():
         kept = {
             name: value
             for name, value in os.environ.items()
-            if not name.upper().endswith("_PROXY") and not name.startswith(("PIP_", "GH_TOKEN"))
+            if not name.upper().endswith("_PROXY") and not name.startswith(_LEFT_OUT)
         }
         made = Scene(folder, stack)
         stack.enter_context(patch.dict(os.environ, kept, clear=True, CRENEL_HOME=str(made.home)))

@@ -116,6 +116,38 @@ def test_a_public_class_name_means_one_thing():
     assert [name for name, count in names.items() if count > 1 and name[0] != "_"] == []
 
 
+def loaded_by(*modules):
+    """The file of each module that comes with these of Crenel's, less those of a bare Python."""
+    code = f"""
+import sys
+before = set(sys.modules)
+import {", ".join(f"crenel.{module}" for module in modules)}
+for name in sys.modules.keys() - before:
+    print(name, getattr(sys.modules[name], "__file__", ""))"""
+    lines = subprocess.check_output([sys.executable, "-I", "-c", code], text=True).splitlines()
+    return dict(line.split(" ", 1) for line in lines)
+
+
+def test_a_start_imports_little():
+    """Each module costs every run half a millisecond. Import a new one where it is needed."""
+    loaded = loaded_by(
+        *("app.cli", "app.commands.run", "engine.sandbox.backends.bubblewrap.backend"),
+        *("engine.supervisor.supervisor", "engine.supervisor.preflight"),
+        *("engine.workspace.monitor", "engine.workspace.shared"),
+    )
+    libraries = {name.partition(".")[0] for name in loaded if "site-packages" in loaded[name]}
+    assert libraries <= {"_cffi_backend", "ahocorasick_rs", "cryptography", "orjson", "uvloop"}
+    heavy = {"cryptography.x509", "cryptography.hazmat.primitives.serialization", "email", "pickle"}
+    assert heavy.isdisjoint(loaded)
+    assert sum(name.startswith("crenel.") for name in loaded) <= 300
+
+
+def test_a_supervisor_has_every_compiled_module_of_init():
+    """The libraries that init is shown are those that the supervisor has mapped."""
+    compiled = {name for name, at in loaded_by("engine.guest.init").items() if at.endswith(".so")}
+    assert compiled - loaded_by("app.commands.run").keys() <= {"_ctypes"}
+
+
 def test_init_starts_without_typing():
     code = f"import sys; sys.path.append('{ROOT}/engine'); import guest.relay; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-I", "-S", "-c", code], text=True).split()

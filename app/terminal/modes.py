@@ -2,6 +2,8 @@
 
 import re
 
+from ...engine.util.patterns import lazy_pattern
+
 _ALTERNATE_SCREENS = (47, 1047, 1049)
 # DEC private modes: cursor keys, wrapping, the cursor, mouse, focus, paste and synchronised output.
 _OFF = (1, 9, 1000, 1002, 1003, 1004, 1005, 1006, 1015, 1016, 2004, 2026, 2031, 2048)
@@ -11,15 +13,15 @@ _KITTY_DEPTH = 16
 # Longer than any sequence that sets a mode, and than the usual title or link.
 _TAIL = 512
 
-_SETTING = re.compile(
+_SETTING = lazy_pattern(
     rb"\x1b(?:\[\?(?P<modes>[\d;]{1,64})(?P<state>[hl])"
     rb"|\[(?P<kitty>[<>=])(?P<flags>\d{0,4})(?:;\d)?u"
     rb"|\[>4;?(?P<other_keys>\d?)m"
     rb"|(?P<keypad>[=>]))"
 )
-_UNFINISHED = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*|[\]P_][^\x07\x1b]*\x1b?)?\Z")
+_UNFINISHED = lazy_pattern(rb"\x1b(?:\[[0-?]*[ -/]*|[\]P_][^\x07\x1b]*\x1b?)?\Z")
 # A terminal types its answer to a query, and the command that asked has stopped waiting for it.
-_NOT_REPLAYED = re.compile(
+_NOT_REPLAYED = lazy_pattern(
     rb"\x1b\[(?:\??[\d;]*n|[>=]?0?c|\??\d+\$p|>0?q|\?u|\?\d+m|(?:1[13-689]|2[01])(?:;\d)?t)"
     # Queries of colours, settings and images; the clipboard; desktop notifications.
     rb"|\x1b(?:\][\d;]+\?|P[$+]q|_G|\](?:9|52|99|777);)[^\x07\x1b]*(?:\x07|\x1b\\)"

@@ -1,14 +1,13 @@
 """Says in the terminal's title that a request waits, and gives the title back afterwards."""
 
-import re
-
+from ...engine.util.patterns import lazy_pattern
 from ...engine.util.text import clip, escape_controls
 
 # tmux's status line shows 21 characters of a title, and a tab fewer.
 TITLE_LIMIT = 80
 
 _PUSH, _POP = b"\x1b[22;0t", b"\x1b[23;0t"
-_SET = re.compile(rb"\x1b\][02];([^\x07\x1b]*)(?:\x07|\x1b\\)")
+_SET = lazy_pattern(rb"\x1b\][02];([^\x07\x1b]*)(?:\x07|\x1b\\)")
 
 
 class Title:

@@ -1,12 +1,12 @@
 """Reads a layer of settings: what one YAML file, or the command line, says."""
 
-import re
 import shlex
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
 from ..util.errors import CrenelError, error_context, unknown
+from ..util.patterns import lazy_pattern
 from ..util.text_files import as_text
 from .options import OPTIONS, ZONE_OPTIONS, Option
 from .values import ValueSource
@@ -18,7 +18,7 @@ type Layer = dict[str, list[Any]]
 DECLARED_ZONE_LIMIT = 64
 _SECTIONS = {name.partition(".")[0] for name in OPTIONS if "." in name}
 # No path, variable or argument can hold these. The other surrogates stand for raw bytes.
-_NOT_TEXT = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
+_NOT_TEXT = lazy_pattern("[\0\ud800-\udc7f\udd00-\udfff]")
 _COMPOSE_KEYS = {
     "environment": "env",
     "expose": "listen",

@@ -12,6 +12,7 @@ from ..model.mount import Mount
 from ..policy.hosts import is_address, is_localhost, normalise, parse_port
 from ..util.clock import parse_duration
 from ..util.errors import CrenelError, unknown
+from ..util.patterns import lazy_pattern
 from ..util.text_files import read_bytes
 from .settings import Dockerfile
 
@@ -23,8 +24,8 @@ LEAST_MEMORY_MB, LEAST_PIDS = 32, 8
 # The kernel's own highest process id.
 MOST_PIDS = 1 << 22
 # These have no shape of their own, but emoji, flags, Persian and Indic scripts are spelt with them.
-_JOINERS = re.compile("[\u200c\u200d\U000e0020-\U000e007f]")
-_EMOJI = re.compile("[\U0001f000-\U0001faff]")
+_JOINERS = lazy_pattern("[\u200c\u200d\U000e0020-\U000e007f]")
+_EMOJI = lazy_pattern("[\U0001f000-\U0001faff]")
 
 
 class ValueSource(NamedTuple):

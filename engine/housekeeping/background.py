@@ -1,4 +1,4 @@
-"""Does the housekeeping at each start, in a process of its own that nothing waits for.
+"""Does the housekeeping at a run's start, in a process of its own that nothing waits for.
 
 It counts the runs that it prunes, until a run's summary tells of them.
 """
@@ -12,18 +12,31 @@ from pathlib import Path
 from ..process import spawn
 from ..util import paths
 from ..util.errors import CrenelError
+from . import orphans
 
 # Gives way to the run, yet is not starved while it holds the lock that `keep` waits for.
 NICENESS = 10
 # Seconds after which a supervisor that still runs can expect to collect the process.
 DONE_WITHIN = 60
+# Runs and copies expire by the day, so a start within this many seconds of a round needs none.
+INTERVAL = 600
+# Its time is that of the last round that left nothing to do.
+_STAMP = "tidied"
 # Holds a byte for each pruned run, so that several processes can add to it.
 _TALLY = "pruned.tally"
 
 
-def start(workspace: Path) -> int:
-    """Starts the process and returns its id. Call it before any thread, loop or database."""
-    return spawn.start(partial(_tidy, time.time(), workspace))
+def start_if_due(workspace: Path, *, makes_copy: bool) -> int | None:
+    """Starts the process and returns its id. Call it before any thread, loop or database.
+
+    What a crash has left, a new limit, and the room that a copy takes do not wait for the interval.
+    """
+    now, tidied = time.time(), paths.modified(paths.state_dir() / _STAMP)
+    configured = paths.modified(paths.config_dir() / "config.yaml")
+    is_recent = max(configured, now - INTERVAL) < tidied <= now
+    if is_recent and not (makes_copy or orphans.abandoned() or orphans.pods_left()):
+        return None
+    return spawn.start(partial(_tidy, now, workspace))
 
 
 def take_pruned_count() -> int:
@@ -44,7 +57,7 @@ def _tidy(began: float, workspace: Path) -> None:
     """
     os.nice(NICENESS)
     from ..config.user import user_config
-    from . import orphans, retention, unapplied
+    from . import retention, unapplied
 
     # Another start is pruning, or the disk is full. `crenel logs prune` would say which.
     with suppress(OSError):
@@ -53,6 +66,8 @@ def _tidy(began: float, workspace: Path) -> None:
         if count := retention.prune_batch(*limits, ended_by=began, starting=workspace, wait=False):
             with (paths.state_dir() / _TALLY).open("ab") as file:
                 file.write(b"." * count)
+        if count < retention.BATCH:
+            (paths.state_dir() / _STAMP).touch()
     retention.empty_trash()
     orphans.remove_all()
     with suppress(OSError, CrenelError):

@@ -6,14 +6,15 @@ import re
 import socket
 
 from ..util.errors import CrenelError
+from ..util.patterns import lazy_pattern
 from ..util.text import escape_controls
 
 # The longest name in DNS (RFC 1035), as text and without the final dot.
 _NAME_LIMIT = 253
-_NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}")
+_NAME = lazy_pattern(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}")
 # A resolver reads such a name as an IPv4 address: `127.1`, `0x7f000001`.
-_NUMERIC = re.compile(r"(?:.*\.)?(?:[0-9]+|0x[0-9a-f]*)")
-_BRACKETED = re.compile(r"(\[[^\]]*\])(?::(.*))?", re.DOTALL)
+_NUMERIC = lazy_pattern(r"(?:.*\.)?(?:[0-9]+|0x[0-9a-f]*)")
+_BRACKETED = lazy_pattern(r"(\[[^\]]*\])(?::(.*))?", re.DOTALL)
 
 
 def normalise(text: str) -> str:

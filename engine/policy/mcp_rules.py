@@ -1,12 +1,12 @@
 """Parses and formats `mcp` rules, which say which of an MCP server's tools may be called."""
 
 import glob
-import re
 import unicodedata
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
 
 from ..util.errors import CrenelError, unknown
+from ..util.patterns import lazy_pattern
 from .rules import ANSWERED, REMEMBERED, Request, RuleTarget, patterns_over, quoted
 
 type McpAction = Literal["allow", "ask", "deny"]
@@ -16,7 +16,7 @@ MCP_ACTIONS: tuple[McpAction, ...] = ("deny", "ask", "allow")
 TOOL_NAME_LIMIT = 256
 _SSH_PORT = 22
 # The marks of a list, a regular expression or a word processor, which would match nothing.
-_SLIP = re.compile(r"[,;|?^$\\`“”‘’()\[\]{}]|(?:^|[_-])\.\*|\.\+")
+_SLIP = lazy_pattern(r"[,;|?^$\\`“”‘’()\[\]{}]|(?:^|[_-])\.\*|\.\+")
 
 
 class McpRule(NamedTuple):

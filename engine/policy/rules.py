@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ..model.cause import Cause
 from ..util.errors import CrenelError, error_context, unknown
+from ..util.patterns import lazy_pattern
 from .fs_exec_rules import SUBJECTS
 from .hosts import bracketed, is_address, normalise, parse_port, split_port, wildcard_for
 from .url_paths import PathPattern, literal
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 REMEMBERED, ANSWERED = "remembered", "answer by"
 
 WEB_PORTS = (80, 443)
-_SCHEME = re.compile("^(?:https?|wss?)://", re.IGNORECASE)
+_SCHEME = lazy_pattern("^(?:https?|wss?)://", re.IGNORECASE)
 
 ACTIONS = ("allow_http", "allow_tcp", "allow_private", "ask", "deny", "mute_hosts")
 # A closed list, so that a slip in a deny rule is an error and not a rule that matches nothing.
@@ -28,7 +29,7 @@ METHODS = frozenset(
 
 # Twice what common servers accept as a request line, so a rule can name any real path.
 LINE_LIMIT = 16384
-_WORD = re.compile(r"""\s*+(?:#.*|"([^"]*)"(?!\S)|'([^']*)'(?!\S)|([^\s"']++)(?!\S))""")
+_WORD = lazy_pattern(r"""\s*+(?:#.*|"([^"]*)"(?!\S)|'([^']*)'(?!\S)|([^\s"']++)(?!\S))""")
 
 type RequestKind = Literal["http", "tcp"]
 

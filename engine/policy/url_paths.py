@@ -13,6 +13,7 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote, unquote_to_bytes
 
 from ..util.errors import CrenelError
+from ..util.patterns import lazy_pattern
 
 # Decoding never yields these two, so they can stand for a wildcard and for `%2f`.
 _STAR = "\ud800"
@@ -20,7 +21,7 @@ _SLASH = "\ud801"
 # An honest path has a handful of readings. This bounds the work for a crafted one.
 _READINGS_LIMIT = 24
 # With `..`, a control, bytes that are not UTF-8 or a `%u` escape, a path may lead anywhere.
-_ANYWHERE = re.compile(r"/\.\.[. ]*+(?:/|\Z)|[\x00-\x1f\udc80-\udcff]|%u[0-9a-fA-F]{4}")
+_ANYWHERE = lazy_pattern(r"/\.\.[. ]*+(?:/|\Z)|[\x00-\x1f\udc80-\udcff]|%u[0-9a-fA-F]{4}")
 
 
 def _tidy(path: str) -> str:

@@ -7,7 +7,6 @@ process has looked a name up, its child may even crash within `fork` itself.
 
 import gc
 import os
-import pickle
 import resource
 import socket
 import sys
@@ -39,6 +38,8 @@ def start(work: Callable[[], object], *keep: int) -> int:
     """Does as `fork` on Linux. Elsewhere it starts a new interpreter, so `work` must pickle."""
     if sys.platform == "linux":
         return fork(work, *keep)
+    import pickle
+
     pickled = pickle.dumps(partial(_run_child, work, keep))
     reader, writer = os.pipe()  # The work may hold secrets, so it is no argument.
     for fd in keep:
@@ -71,6 +72,8 @@ def compute[T](work: Callable[[], T]) -> Callable[[], T]:
 
     If the child fails or is killed, that function does the work itself, and so raises its error.
     """
+    import pickle
+
     reader, writer = os.pipe()
 
     def answer() -> None:

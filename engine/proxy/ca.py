@@ -32,6 +32,21 @@ _DNS_NAME, _IP_ADDRESS = der.IMPLICIT + 2, der.IMPLICIT + 7
 _NUMBER_SIZE = 32
 
 
+class _EcdsaWithSha256(ec.ECDSA):
+    """Does without the base's `__init__`, which imports every other algorithm."""
+
+    def __init__(self) -> None:
+        pass
+
+    @property
+    def algorithm(self) -> SHA256:
+        return SHA256()
+
+    @property
+    def deterministic_signing(self) -> bool:
+        return False
+
+
 class _Key:
     def __init__(self) -> None:
         self.private = ec.generate_private_key(ec.SECP256R1())
@@ -90,7 +105,7 @@ class CertificateAuthority:
             der.sequence(_EC_ON_P256, der.bits(key.point)),
             der.element(der.EXPLICIT + 3, der.sequence(key_id, *extensions)),
         )
-        signature = der.bits(self._key.private.sign(fields, ec.ECDSA(SHA256())))
+        signature = der.bits(self._key.private.sign(fields, _EcdsaWithSha256()))
         return der.to_pem("CERTIFICATE", der.sequence(fields, _ECDSA_WITH_SHA256, signature))
 
 

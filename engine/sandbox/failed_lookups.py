@@ -24,7 +24,7 @@ _FOLDER_LIMIT, _NAME_LIMIT = 200, 1000
 # A miss deeper than this below a top is one of a cache, which fills itself.
 _DEPTH_LIMIT = 4
 # What programs look for here is not a file that could be shown.
-_PASSED_OVER = {*map(Path, ("/dev", "/proc", "/run", "/sys", "/tmp", "/var/tmp"))}
+_PASSED_OVER = ("/dev", "/proc", "/run", "/sys", "/tmp", "/var/tmp")
 # `struct open_how`, with RESOLVE_CACHED.
 _IF_CACHED = struct.pack("3Q", OPEN_PATH | os.O_NOFOLLOW | os.O_CLOEXEC, 0, 0x20)
 
@@ -36,7 +36,7 @@ class FailedLookups:
         What is `shown` is passed over: the sandbox has the host's own there.
         """
         self._tops: Mapping[Path, Path] = tops if sys.platform == "linux" else {}
-        self._passed_over = {*shown, *tops, *_PASSED_OVER}
+        self._passed_over = {*map(str, (*shown, *tops)), *_PASSED_OVER}
 
     def find(self) -> list[Path]:
         return [path for _, path in self._missed()]
@@ -55,13 +55,15 @@ class FailedLookups:
             waiting = [Path()]
             for inner in islice(waiting, _FOLDER_LIMIT):  # It grows meanwhile.
                 with suppress(OSError), closing_fd(open_folder(own / inner, start=str(own))) as fd:
-                    for name in _host_names(top / inner):
-                        if (mode := _cached_mode(fd, name)) is None:
-                            continue
-                        if (path := top / inner / name) in self._passed_over:
-                            continue
+                    host = str(top / inner)
+                    names = (
+                        name
+                        for name in _host_names(top / inner)
+                        if os.path.join(host, name) not in self._passed_over
+                    )
+                    for name, mode in _cached_modes(fd, names):
                         if not mode:
-                            yield fd, path
+                            yield fd, top / inner / name
                         elif stat.S_ISDIR(mode) and len(inner.parts) + 1 < _DEPTH_LIMIT:
                             waiting.append(inner / name)
 
@@ -80,15 +82,18 @@ def _host_names(folder: Path) -> list[str]:
         return sorted(entry.name for entry in islice(entries, _NAME_LIMIT))
 
 
-def _cached_mode(folder: int, name: str) -> int | None:
-    """Returns a file's mode, 0 if the kernel knows that it is missing, or None if it knows not."""
-    from ..guest import syscalls
+def _cached_modes(folder: int, names: Iterable[str]) -> Iterator[tuple[str, int]]:
+    """Yields each name that the kernel knows of, with its mode, or with 0 if it is missing."""
+    from ..guest.syscalls import call
 
-    try:
-        opened = syscalls.call("openat2", folder, os.fsencode(name), _IF_CACHED, len(_IF_CACHED))
-    except FileNotFoundError:
-        return 0
-    except OSError:
-        return None
-    with closing_fd(opened):
-        return os.fstat(opened).st_mode
+    for name in names:
+        try:
+            opened = call("openat2", folder, os.fsencode(name), _IF_CACHED, len(_IF_CACHED))
+        except FileNotFoundError:
+            yield name, 0
+        except OSError:
+            continue
+        else:
+            with closing_fd(opened):
+                mode = os.fstat(opened).st_mode
+            yield name, mode

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sqlite3
 from contextlib import closing
 
 from ..guest import nss_modules
@@ -26,8 +27,6 @@ def register(home: SandboxHome) -> None:
 
 def database(authority: bytes) -> bytes:
     """Returns a `cert9.db` that trusts one self-signed PEM certificate to vouch for servers."""
-    import sqlite3  # Not before the sandbox has begun to start. The record needs it anyway.
-
     (encoded,) = der.from_pem("CERTIFICATE", authority)
     _, serial, _, name, *_ = der.members(der.members(encoded)[0])
     both = {_TOKEN: b"\1", _PRIVATE: b"\0", _LABEL: b"run", _ISSUER: name, _SERIAL: serial}

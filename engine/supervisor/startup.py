@@ -5,6 +5,7 @@ comes as late as it can, so that the other core is busy meanwhile: first with gi
 """
 
 import errno
+import importlib
 import os
 import signal
 import sys
@@ -27,6 +28,20 @@ if TYPE_CHECKING:
     from ..credentials.runtime_secrets import HeldSecret
     from ..sandbox.sandbox import Sandbox
     from .keys import Keys
+
+# Both processes need these, so they are imported once, before the fork.
+_SHARED_WITH_MONITOR = (
+    "ctypes",
+    "sqlite3",
+    "..guest.syscalls",
+    "..record.redaction.secret_names",
+    "..record.redaction.secret_patterns",
+    "..workspace.checkpoints.history",
+    "..workspace.files",
+    "..workspace.private_folder",
+    "..workspace.secrets.file_names",
+    "..workspace.secrets.sightings",
+)
 
 
 def main(
@@ -53,6 +68,9 @@ def main(
         orphans.claim_live_folder(run_id)
 
         # 2. Set the monitor to prepare the workspace.
+        with frozen_imports():
+            for name in _SHARED_WITH_MONITOR:
+                importlib.import_module(name, __package__)
         backend = _overlay_backend(settings) if settings.isolate else ""
         monitor = start_monitor(settings, run_id, backend, say)
 
@@ -91,7 +109,9 @@ def main(
 
         # 6. Start the last children. Then raise the limit, since each request in flight takes
         # two descriptors. The command keeps the user's own.
-        housekeeper = background.start(settings.project.workspace)
+        housekeeper = background.start_if_due(
+            settings.project.workspace, makes_copy=settings.isolate
+        )
         if settings.isolate:
             start_spare(settings, backend and sandbox.backend_name)
         spawn.raise_fd_limit()

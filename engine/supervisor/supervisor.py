@@ -82,10 +82,11 @@ class Supervisor:
             each.authorizer.on_change = self._questions_changed
             each.authorizer.can_notify = activity.can_notify
 
-    def run(self, notes: list[str], housekeeper: int) -> None:
+    def run(self, notes: list[str], housekeeper: int | None) -> None:
         """Supervises the run, and exits. `notes` are for the banner; `housekeeper` is a child."""
         loop = uvloop.new_event_loop()
-        loop.call_later(background.DONE_WITHIN, os.waitpid, housekeeper, os.WNOHANG)
+        if housekeeper:
+            loop.call_later(background.DONE_WITHIN, os.waitpid, housekeeper, os.WNOHANG)
         loop.run_until_complete(self._run(notes))
 
     async def _run(self, notes: list[str]) -> None:

@@ -193,14 +193,17 @@ def remove_tree(folder: Path) -> None:
 
 
 def _empty(name: str, top: int, moved: list[str]) -> None:
-    """Removes a folder's files, and moves its folders into `top` under names that it lists."""
+    """Removes a folder's files and empty folders. Moves the others into `top`, and lists them."""
     with closing_fd(os.open(name, _REAL_FOLDER, dir_fd=top)) as fd:
         for entry in [*os.scandir(fd)]:
             with suppress(OSError):
-                if entry.is_dir(follow_symlinks=False):
+                if not entry.is_dir(follow_symlinks=False):
+                    os.unlink(entry.name, dir_fd=fd)
+                    continue
+                try:
+                    os.rmdir(entry.name, dir_fd=fd)
+                except OSError:
                     with suppress(PermissionError):  # Another user's may be open already.
                         os.chmod(entry.name, PRIVATE, dir_fd=fd)
                     os.rename(entry.name, new := os.urandom(8).hex(), src_dir_fd=fd, dst_dir_fd=top)
                     moved.append(new)
-                else:
-                    os.unlink(entry.name, dir_fd=fd)

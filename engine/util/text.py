@@ -4,23 +4,25 @@ import re
 from collections.abc import Collection, Mapping
 from itertools import islice
 
+from .patterns import lazy_pattern
+
 # C0 and C1 controls, lone surrogates, line separators, and the marks that reorder text.
-_ACTIVE = re.compile(
+_ACTIVE = lazy_pattern(
     "[\x00-\x1f\x7f-\x9f\ud800-\udfff\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]"
 )
-_COLOUR = re.compile(r"(\x1b\[[0-9;:]{0,64}m)")
+_COLOUR = lazy_pattern(r"(\x1b\[[0-9;:]{0,64}m)")
 # ECMA-48: a control sequence, a control string with its terminator, or a short escape.
-_SEQUENCE = re.compile(
+_SEQUENCE = lazy_pattern(
     r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|[\]PX^_][^\x07\x1b]*+(?:\x07|\x1b\\)|[()][0B]|[78=>])"
 )
 # Full-screen programs move the cursor along the line in place of writing spaces.
-_SKIP = re.compile(r"\x1b\[\d{0,4}[CG]")
+_SKIP = lazy_pattern(r"\x1b\[\d{0,4}[CG]")
 _TAB = 8
 _NAME_LIMIT = 100
 # Back to the first column.
-_REDRAW = re.compile(r"\r|\x1b\[[01]?G")
+_REDRAW = lazy_pattern(r"\r|\x1b\[[01]?G")
 # More than space, and the Braille patterns of a spinner.
-_SAYS = re.compile(r"[^\s\u2800-\u28ff]")
+_SAYS = lazy_pattern(r"[^\s\u2800-\u28ff]")
 
 
 def escape_controls(text: str) -> str:

@@ -4,12 +4,13 @@ import re
 from urllib.parse import unquote
 
 from .errors import CrenelError
+from .patterns import lazy_pattern
 
 FROM_ENVIRONMENT = "on"
 """Stands for a collector's URL when the `OTEL_EXPORTER_OTLP_*` variables are to give it."""
 
 # With a bare @, /, ? or # in a password, a client takes part of it for the host and prints that.
-_URL = re.compile(
+_URL = lazy_pattern(
     r"(?P<scheme>[a-z]+)://(?:[^@/?#:\s]*(?::[^@/?#\s]*)?@)?"
     r"(?P<place>(?P<hosts>[^@/?#\s]*)[^@?#\s]*)(?:\?(?P<query>[^@#\s]*))?"
 )

@@ -1,15 +1,15 @@
 """Reads which branch the sandbox has checked out, without running git on what it has written."""
 
 import os
-import re
 from contextlib import suppress
 from pathlib import Path
 
 from ...guest import nofollow
 from ...model.mount import Mount
 from ...util import paths
+from ...util.patterns import lazy_pattern
 
-_HEAD = re.compile(r"ref: refs/heads/(?!\.)(.+)|([0-9a-f]{7})[0-9a-f]{33,57}")
+_HEAD = lazy_pattern(r"ref: refs/heads/(?!\.)(.+)|([0-9a-f]{7})[0-9a-f]{33,57}")
 _READ = 1024
 
 

@@ -1,7 +1,6 @@
 """Explains in the exit summary what the command missed that only the host has."""
 
 import os
-import re
 import stat
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
@@ -10,6 +9,7 @@ from pathlib import Path
 from ...guest.protocol import DisksSought, ServerSought
 from ...record.events import CommandFields
 from ...util.local_files import find_local
+from ...util.patterns import lazy_pattern
 from ...util.text import escape_controls, first_lines
 from ..init_client import InitClient
 from ..processes import ProcessRecorder
@@ -20,13 +20,13 @@ SUMMARY_LINES = 5
 # For an image. Otherwise, the host's file shows whether a program is set-user-ID or set-group-ID.
 _GAIN_PRIVILEGES = ("sudo", "su", "doas", "pkexec")
 # Libraries try these unasked, and do without: name caches, logs, desktop buses, sound, printing.
-_OPTIONAL = re.compile(
+_OPTIONAL = lazy_pattern(
     r"/dev/log|(?:/var)?/(?:run|lib)/(?:user/\d+/)?"
     r"(?:nscd|sss|systemd|dbus|bus|avahi-daemon|cups|pulse|pipewire|at-spi|samba)\b.*"
 )
 _TCP_TABLES = (Path("/proc/net/tcp"), Path("/proc/net/tcp6"))
 # A listener's port, in either table.
-_LISTENER = re.compile(r":([0-9A-F]{4}) 0+:0000 0A ")
+_LISTENER = lazy_pattern(r":([0-9A-F]{4}) 0+:0000 0A ")
 
 
 class HostOnlyHints:

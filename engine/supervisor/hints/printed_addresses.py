@@ -1,9 +1,9 @@
 """Finds the sandbox's made-up addresses in its output, and says what each stands for."""
 
-import re
 from collections.abc import Callable
 
 from ...guest.network import GATEWAY
+from ...util.patterns import lazy_pattern
 from ...util.text import first_few
 from .output import OutputWindow
 
@@ -11,7 +11,7 @@ from .output import OutputWindow
 ADDRESS_LIMIT = 100
 
 # The range of `network.GATEWAY`. It starts with plain text, which is quick to search for.
-_ADDRESS = re.compile(rb"28\.1(?<![\d.]28\.1)[89]\.\d{1,3}\.\d{1,3}(?=\D)")
+_ADDRESS = lazy_pattern(rb"28\.1(?<![\d.]28\.1)[89]\.\d{1,3}\.\d{1,3}(?=\D)")
 
 
 class PrintedAddresses:

@@ -1,7 +1,6 @@
 """Says in the exit summary which grant would have let ssh, and so git, log in to a host."""
 
 import os
-import re
 from collections.abc import Container, Iterable
 from contextlib import suppress
 
@@ -9,6 +8,7 @@ from ...control.summary import Blocked
 from ...policy.hosts import bracketed, split_destination
 from ...record.events import CommandFields
 from ...util.errors import CrenelError
+from ...util.patterns import lazy_pattern
 from ...util.text import first_lines
 
 SUMMARY_LINES = 3
@@ -16,7 +16,7 @@ SUMMARY_LINES = 3
 _HOST_LIMIT = 100
 # What ssh exits with if it could not connect or log in.
 _SSH_FAILED = 255
-_GIT_COMMAND = re.compile(r"git-(upload-pack|upload-archive|receive-pack|lfs-\w+) ")
+_GIT_COMMAND = lazy_pattern(r"git-(upload-pack|upload-archive|receive-pack|lfs-\w+) ")
 
 
 class SshHints:

@@ -3,10 +3,10 @@
 Tests start many servers that nobody wants to open. So only one whose address was printed counts.
 """
 
-import re
 from collections.abc import Collection
 
 from ...guest.protocol import ServerStarted
+from ...util.patterns import lazy_pattern
 from ...util.text import counted
 from ..init_client import InitClient
 from .output import OutputWindow
@@ -15,7 +15,7 @@ from .output import OutputWindow
 PORTS_SHOWN = 5
 
 # Vite and others print the port in a colour of its own.
-_URL = re.compile(
+_URL = lazy_pattern(
     rb"://(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1?]):(?:\x1b\[[\d;]{0,16}m){0,2}(\d{1,5})(?=\D)"
 )
 

@@ -227,6 +227,29 @@ def test_a_start_prunes_and_the_summary_says_so(crenel, crenel_home, workspace, 
     assert background.take_pruned_count() == 0
 
 
+def test_a_start_soon_after_a_round_needs_a_reason_for_another(crenel_home, monkeypatch):
+    monkeypatch.setattr(background.spawn, "start", lambda work: work() or 1)
+    monkeypatch.setattr(os, "nice", lambda _: 0)
+    stamp = crenel_home / "tidied"
+
+    def tidies(makes_copy=False):
+        return bool(background.start_if_due(Path("/project"), makes_copy=makes_copy))
+
+    assert [tidies(), tidies(), tidies(makes_copy=True)] == [True, False, True]
+    for offset in (-background.INTERVAL, 3600):
+        os.utime(stamp, (0, time.time() + offset))
+        assert [tidies(), tidies()] == [True, False]
+    (paths.make_private(paths.live_dir("0" * 32)) / "claimed").touch()
+    assert [tidies(), tidies()] == [True, False]
+    for _ in range(retention.BATCH + 2):
+        ended(1)
+    configure("logs: {keep_runs: 1}")
+    for file, age in ((stamp, 20), (crenel_home / "config.yaml", 10)):
+        os.utime(file, (0, time.time() - age))
+    assert [tidies(), tidies(), tidies()] == [True, True, False]
+    assert not listed()
+
+
 def test_a_run_that_outruns_its_own_pruning_is_not_pruned():
     configure("logs: {keep_runs: 1}")
     ended(1)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from ....guest.nofollow import settled_time
+from ....util.patterns import lazy_pattern
 from ..directory import Directory, read_at
 
 type Cache = dict[tuple[Directory, str], tuple[int, dict[str, str]]]
@@ -25,12 +26,12 @@ PSEUDO_REFS = (
 PER_WORKTREE = ("refs/bisect/", "refs/rewritten/", "refs/worktree/")
 PACKED_HEADER = b"# pack-refs with:"
 
-_VALUE = re.compile(r"[0-9a-f]{40}([0-9a-f]{24})?|ref: refs/[^\0- ]+")
-_PACKED = re.compile(r"^([0-9a-f]{40,64}) (refs/.+)$", re.M)
-_LOG_ENTRY = re.compile(r"^[0-9a-f]{40,64} ([0-9a-f]{40,64}) [^\t\n]*(?:\t(.*))?$", re.M)
+_VALUE = lazy_pattern(r"[0-9a-f]{40}([0-9a-f]{24})?|ref: refs/[^\0- ]+")
+_PACKED = lazy_pattern(r"^([0-9a-f]{40,64}) (refs/.+)$", re.M)
+_LOG_ENTRY = lazy_pattern(r"^[0-9a-f]{40,64} ([0-9a-f]{40,64}) [^\t\n]*(?:\t(.*))?$", re.M)
 # The rules of `git check-ref-format`, and the longest name that a file system takes.
 _BAD_NAME = r"[\0- \x7f~^:?*\[\\]|\.\.|@\{|/[./]|\.lock(/|$)|[./]$|[^/]{251}|.{900}"
-_URL_CREDENTIALS = re.compile(rb"(?<=://)[^/\s]*@")
+_URL_CREDENTIALS = lazy_pattern(rb"(?<=://)[^/\s]*@")
 
 
 def is_valid_name(name: str) -> bool:

@@ -8,11 +8,12 @@ from collections.abc import Iterable, Iterator
 from ....model.git_ssh import GitSsh
 from ....record.redaction.secret_names import secret_start
 from ....record.redaction.secret_patterns import find_secrets
+from ....util.patterns import lazy_pattern
 from ..config import ConfigEntry, is_true
 
 SIGNING = ("commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated", "push.gpgsign")
 
-_LEFT_OUT = re.compile(
+_LEFT_OUT = lazy_pattern(
     # Credentials, and ways to the network other than the run's proxy with its certificate.
     r"""credential\..* | core\.(askpass|sshcommand|gitproxy) | ssh\.variant | remote\..+\.proxy.*
     | https?\.(?!(.+\.)?(postbuffer|version|lowspeed(limit|time)|maxrequests|useragent)$).*
@@ -22,14 +23,14 @@ _LEFT_OUT = re.compile(
     | gpg\.(format|ssh\.(program|defaultkeycommand)) | maintenance\.repo | trace2\..*""",
     re.VERBOSE | re.DOTALL,
 )
-_USER_IN_URL = re.compile(r"(?i)\b((?:https?|ftps?)://)[^/\s]*@")
+_USER_IN_URL = lazy_pattern(r"(?i)\b((?:https?|ftps?)://)[^/\s]*@")
 _CREDENTIAL_CLUE = rb"(?i)(http|ftp)s?://[^/\s]*@|\[(credential|http|sendemail|imap)"
-_PASSWORD = re.compile(r"(pass|pwd|pat)$")
-_REWRITE = re.compile(r"url\.(.+)\.(push)?insteadof")
-_SSH = re.compile(r"(?:git\+)?ssh://(?:[^/@]*@)?([^/:]*)|(?:[^/:@]*@)?([^/:]+):(?!//)")
-_FILTER = re.compile(r"(filter\..+)\.(clean|smudge|process)")
-_PAGER = re.compile(r"core\.pager|pager\..+|interactive\.difffilter")
-_EDITOR = re.compile(r"(core|sequence)\.editor")
+_PASSWORD = lazy_pattern(r"(pass|pwd|pat)$")
+_REWRITE = lazy_pattern(r"url\.(.+)\.(push)?insteadof")
+_SSH = lazy_pattern(r"(?:git\+)?ssh://(?:[^/@]*@)?([^/:]*)|(?:[^/:@]*@)?([^/:]+):(?!//)")
+_FILTER = lazy_pattern(r"(filter\..+)\.(clean|smudge|process)")
+_PAGER = lazy_pattern(r"core\.pager|pager\..+|interactive\.difffilter")
+_EDITOR = lazy_pattern(r"(core|sequence)\.editor")
 _TERMINAL_EDITORS = ("vi", "vim", "nvim", "nano", "emacs", "micro", "hx", "kak", "joe", "true")
 _NO_PROGRAM = ("", "cat", "true", "false", "yes", "no", "on", "off", "0", "1")
 _NO_GRANT = GitSsh()
