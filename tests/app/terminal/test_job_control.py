@@ -22,8 +22,8 @@ def test_ctrl_z_suspends_and_fg_returns_to_the_screen(shell):
 
 
 def test_a_job_in_the_background_runs_until_it_needs_the_keyboard(shell, run_folder):
-    script = "echo ready; until [ -e go ]; do sleep 0.1; done; touch on; read -sp : w; exit $w"
-    shell.start(script)
+    script = "echo ready; until [ -e go ]; do sleep 0.1; done; touch on; read -sp : w"
+    shell.start(f"{script}; rm go on; exit $w")
     shell.expect("ready")
     shell.type("\x1a")
     shell.prompt()

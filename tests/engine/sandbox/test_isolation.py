@@ -86,12 +86,18 @@ def test_mounts_are_read_only_when_asked(sandboxed, tmp_path):
     assert [path.parent.name for path in tmp_path.glob("*/new")] == ["shared"]
 
 
-def test_crenels_home_is_hidden_even_in_the_workspace(sandboxed, workspace, monkeypatch):
+def test_crenels_home_is_hidden_even_in_the_workspace(
+    sandboxed, backend, workspace, monkeypatch, crenel_home
+):
     home = workspace / "deep/er/state"
+    if crenel_home.exists():  # It has the back end's settings.
+        shutil.copytree(crenel_home, home)
     monkeypatch.setenv("CRENEL_HOME", str(home))
     script = "find deep -mindepth 3; touch deep/er/state/x; mv deep/er deep/x; mv deep x; echo end"
     assert sandboxed(script).stdout == "end\n"
-    assert list(home.glob("runs/run_*")) and not list(workspace.rglob("x"))
+    assert list(home.glob("runs/run_*")) and not (home / "x").exists()
+    # A pod's copy has nothing of it, so there the folders above it may be moved.
+    assert "--backend=kubernetes" in backend or not list(workspace.rglob("x"))
 
 
 @pytest.mark.not_on_cluster("a mount from outside the workspace cannot be writable")
@@ -154,10 +160,12 @@ def test_tools_in_the_home_run_and_their_tokens_stay_out(crenel, bubblewrap, tmp
     assert crenel("run", *bubblewrap, "--", "sh", "-c", script).stdout == "one\ntwo\n"
 
 
-def test_the_signing_key_stays_out_wherever_it_lies(sandboxed, workspace, crenel_home, monkeypatch):
+def test_the_signing_key_stays_out_wherever_it_lies(
+    sandboxed, workspace, crenel_home, monkeypatch, configure
+):
     sandboxed("true")
     key = (crenel_home / "keys/signing.pem").rename(workspace / "ci.pem")
-    (crenel_home / "config.yaml").write_text(f"signing_key: {key}\n")
+    configure(f"signing_key: {key}")
     assert sandboxed("cat ci.pem; echo end").stdout == "end\n"
     monkeypatch.setenv("CRENEL_SIGNING_KEY", key.read_text())
     result = sandboxed("env", "-e", "CRENEL_SIGNING_KEY")
