@@ -3,10 +3,15 @@
 import sys
 
 from support.cluster.access import NODE_ADDRESS
+from support.fixtures import eventually
 
 
 def test_an_ordinary_pod_has_the_hosts_tools_and_reaches_the_api_server(namespace, system_image):
     script = f"curl -sk https://{NODE_ADDRESS}:6443/readyz && {sys.executable} -c 'import pytest'"
-    run = ("run", "plain", "--rm", "--attach", "--quiet", "--restart=Never")
-    shown = namespace.kubectl(*run, f"--image={system_image}", "--", "sh", "-c", script)
-    assert shown.startswith("ok")
+    namespace.kubectl(
+        "run", "plain", "--restart=Never", f"--image={system_image}", "--", "sh", "-c", script
+    )
+    eventually(lambda: namespace.pods()[0]["status"]["phase"] in ("Succeeded", "Failed"), 120)
+    ended = namespace.pods()[0]["status"]["phase"], namespace.kubectl("logs", "plain")
+    namespace.remove_pods()
+    assert ended == ("Succeeded", "ok")
