@@ -3,6 +3,7 @@
 import re
 import time
 from datetime import datetime
+from functools import lru_cache
 
 from .errors import CrenelError
 
@@ -13,7 +14,12 @@ _AMOUNT = r"(\d{1,9}(?:\.\d+)?)([smhdw])"
 def timestamp(at: float | None = None) -> str:
     """Formats a time as RFC 3339 in UTC with milliseconds, so that text order is time order."""
     seconds, millis = divmod(int((time.time() if at is None else at) * 1000), 1000)
-    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{millis:03d}Z"
+    return f"{_whole_seconds(seconds)}.{millis:03d}Z"
+
+
+@lru_cache(4)
+def _whole_seconds(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
 
 
 def epoch(stamp: str) -> float:

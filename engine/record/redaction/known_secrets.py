@@ -40,7 +40,7 @@ class _Form(NamedTuple):
 class KnownSecrets:
     """Is true if it holds any. A secret is never forgotten, since the sandbox may still have it."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_added: Callable[[], None] = lambda: None) -> None:
         self.names: dict[str, SecretName | None] = {}
         """For each value, the first name under which it was added."""
         self.reach = 0
@@ -51,6 +51,7 @@ class KnownSecrets:
         """Adds at once the secrets of the likeliest files. It is for callers that cannot wait."""
         self.files_are_remote = False
         """Whether only `catch_up` can tell of a new file, which is written on another machine."""
+        self._on_added = on_added
         self._forms: dict[bytes, _Form] = {}
         self._search: tuple[Database, list[list[bytes]]] | None = None
 
@@ -69,6 +70,7 @@ class KnownSecrets:
         self._forms |= added
         self.reach = max(self.reach, *map(_span, added))
         self._search = None
+        self._on_added()
 
     def listed(self) -> list[SecretName]:
         """Returns each name once, in the order in which they were added."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
 from .known_secrets import KnownSecrets
+from .memo import Memo
 from .secret_flags import in_arguments, login_start
 from .secret_forms import SHORTEST_PIECE, encode
 from .secret_names import Place, secret_start
@@ -27,7 +28,10 @@ class Redactor:
 
     def __init__(self, secrets: Iterable[str] = (), harmless: Iterable[str] = ()) -> None:
         """Takes known `secrets`, and `harmless` lookalikes that are kept where they stand alone."""
-        self.known = KnownSecrets()
+        self._texts = Memo[str, str](lambda text: self._decoded(encode(text)))
+        self._members = Memo[tuple[str, str], str](lambda pair: self.named(*map(encode, pair)))
+        self._commands = Memo[tuple[str, ...], list[str]](self._command)
+        self.known = KnownSecrets(self._forget)
         for secret in secrets:
             self.known.add(secret)
         self._harmless = set(map(encode, harmless))
@@ -53,7 +57,7 @@ class Redactor:
 
     def text(self, text: str) -> str:
         """Redacts `text`. The result is valid Unicode: a lone surrogate is spelled out."""
-        return self._decoded(encode(text))
+        return self._texts[text]
 
     def head(self, text: str, limit: int) -> str:
         """Redacts the first `limit` characters, with any secret across the cut, and marks a cut."""
@@ -75,30 +79,40 @@ class Redactor:
     def value(self, value: Any) -> Any:
         """Returns a redacted copy fit for JSON. Keys count as names, a list as a command."""
         if isinstance(value, str):
-            return self.text(value)
+            return self._texts[value]
         if isinstance(value, int) and value >= _LEAST_SECRET and self.known.find(b"%d" % value):
             return REDACTED
-        if value is None or isinstance(value, int | float):
+        if value is None or isinstance(value, (int, float)):
             return value
-        if isinstance(value, Mapping):
-            pairs = cast(Mapping[object, object], value).items()
-            return {self.text(str(key)): self._member(str(key), item) for key, item in pairs}
-        if isinstance(value, list | tuple | set | frozenset):
-            items = list(cast(Iterable[object], value))
-            words = [encode(item) if isinstance(item, str) else b"" for item in items]
-            for index, offset in in_arguments(words).items():
-                items[index] = words[index][:offset].decode() + REDACTED
-            redacted = list(map(self._argument, [None, *items], items))
-            if words[2:] and words[2] and _SHELL_SCRIPT.fullmatch(b" ".join(words[:2])):
-                # A script that begins `PASSWORD=x` goes on after the secret, as no argument does.
-                redacted[2] = self.text(str(items[2]))
+        if isinstance(value, (list, tuple, set, frozenset)):
+            items = tuple(cast("Iterable[Any]", value))
+            is_text = {*map(type, items)} == {str}
+            return self._commands[items].copy() if is_text else self._command(items)
+        if isinstance(value, (dict, Mapping)):
+            redacted: dict[str, Any] = {}
+            for key, item in cast("Mapping[object, object]", value).items():
+                name = self._texts[key := str(key)]
+                redacted[name] = (
+                    self._members[key, item] if isinstance(item, str) else self.value(item)
+                )
             return redacted
         return self._decoded(value) if isinstance(value, bytes) else self.text(str(value))
 
-    def _member(self, name: str, item: object) -> Any:
-        if isinstance(item, str):
-            return self.named(encode(name), encode(item))
-        return self.value(item)
+    def _forget(self) -> None:
+        """Drops the earlier results, which may show a secret that was not known then."""
+        for memo in (self._texts, self._members, self._commands):
+            memo.clear()
+
+    def _command(self, given: Iterable[object]) -> list[Any]:
+        items = list(given)
+        words = [encode(item) if isinstance(item, str) else b"" for item in items]
+        for index, offset in in_arguments(words).items():
+            items[index] = words[index][:offset].decode() + REDACTED
+        redacted = list(map(self._argument, [None, *items], items))
+        if words[2:] and words[2] and _SHELL_SCRIPT.fullmatch(b" ".join(words[:2])):
+            # A script that begins `PASSWORD=x` goes on after the secret, as no argument does.
+            redacted[2] = self.text(str(items[2]))
+        return redacted
 
     def _argument(self, previous: object, item: object) -> Any:
         if not isinstance(item, str):

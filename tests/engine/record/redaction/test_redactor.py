@@ -310,3 +310,13 @@ def test_a_script_that_begins_with_a_password_keeps_its_commands():
     kept = "PGPASSWORD=[REDACTED] psql -h db; rm -r build"
     assert Redactor().value(["/bin/bash", "-lc", script]) == ["/bin/bash", "-lc", kept]
     assert Redactor().value(["git", "-c", "PASSWORD=two words"])[2] == "PASSWORD=[REDACTED]"
+
+
+def test_a_secret_that_becomes_known_is_redacted_in_what_was_seen_before():
+    redactor, word = Redactor(), "correct-horse-battery"
+    seen = {word: word, "argv": ["echo", word], "nested": [[word], 1]}
+    assert redactor.value(seen) == seen
+    redactor.value(seen)["argv"].clear()  # A caller's change stays its own.
+    assert redactor.value(seen) == seen
+    redactor.known.add(word)
+    assert word not in f"{redactor.value(seen)} {redactor.text(word)}"
