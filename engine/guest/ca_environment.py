@@ -22,7 +22,7 @@ _VECTORS_LIMIT = 1 << 21
 
 
 def brings_own_roots(path: str) -> bool:
-    return os.path.basename(path).rstrip("0123456789.") in _PROGRAMS
+    return path.rpartition("/")[2].rstrip("0123456789.") in _PROGRAMS
 
 
 def add_if_missing(pid: int, env: dict[str, str]) -> None:

@@ -5,6 +5,7 @@ import os
 import socket
 import struct
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -26,6 +27,7 @@ READ_SIZE = 1 << 16
 MOST_DESCRIPTORS = 8
 # Queued messages wait this many seconds for others, so that a burst wakes the other end once.
 QUEUE_DELAY = 0.02
+_QUEUE_LIMIT = 256
 # macOS gives a Unix socket 8 KB, or 4 KB for datagrams. Linux gives more than this.
 SOCKET_BUFFER = 1 << 17
 
@@ -87,20 +89,25 @@ def set_buffer_sizes(end: socket.socket) -> socket.socket:
 class MessageChannel:
     def __init__(self, connection: socket.socket) -> None:
         self.socket = set_buffer_sizes(connection)
+        self._lines: deque[bytes] = deque()
         self._unread = b""
+        """The start of a line whose end has not arrived."""
         self._descriptors: list[int] = []
-        self._queued = bytearray()
+        self._queued: list[Message] = []
         self._due = 0.0
 
     def queue(self, message: Message) -> None:
-        """Holds a message back until the next `send`, or until `flush_if_due` sends it."""
+        """Holds a message back until the next `send`, or until `flush_if_due` sends it.
+
+        It is encoded only then, so it must not be changed meanwhile.
+        """
         if not self._queued:
             self._due = time.monotonic() + QUEUE_DELAY
-        self._queued += encode(message)
+        self._queued.append(message)
 
     def flush_if_due(self) -> float | None:
         """Sends the queue if it is due or full, or else returns the seconds until it is due."""
-        if 0 < len(self._queued) < READ_SIZE and (left := self._due - time.monotonic()) > 0:
+        if 0 < len(self._queued) < _QUEUE_LIMIT and (left := self._due - time.monotonic()) > 0:
             return left
         self._flush()
         return None
@@ -126,16 +133,15 @@ class MessageChannel:
 
     def receive(self) -> Message:
         """Returns the next message, or raises EOFError."""
-        while b"\n" not in self._unread:
+        while not self._lines:
             self._read()
-        line, self._unread = self._unread.split(b"\n", 1)
-        if isinstance(message := decode(line), Handover):
+        if isinstance(message := decode(self._lines.popleft()), Handover):
             message.fds = [self._descriptors.pop(0) for _ in message.fds]
         return message
 
     def ready(self) -> bool:
         """Returns whether a message, a part of one or the end of the stream has arrived."""
-        if self._unread:
+        if self._lines or self._unread:
             return True
         try:
             self.socket.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
@@ -147,7 +153,7 @@ class MessageChannel:
 
     def _flush(self) -> None:
         if self._queued:
-            self.socket.sendall(self._queued)
+            self.socket.sendall(b"".join(map(encode, self._queued)))
             self._queued.clear()
 
     def _read(self) -> None:
@@ -159,7 +165,8 @@ class MessageChannel:
             raise EOFError
         for fd in fds:
             os.set_inheritable(fd, False)
-        self._unread += data
+        *lines, self._unread = (self._unread + data).split(b"\n")
+        self._lines += lines
         self._descriptors += fds
 
 

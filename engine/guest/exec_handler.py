@@ -44,9 +44,9 @@ class ExecHandler:
             if self._missing:
                 self._missing.check_program(call.thread, path, located)
             return None
+        program = resolve(located)
         if self._trace or self._denied:
-            program = resolve(located)
-            if (rule := self._rule_against(path, program)) is not None:
+            if self._denied and (rule := self._rule_against(path, program)) is not None:
                 with suppress(OSError, OverflowError):
                     parent = self._processes.owner(call.thread)
                     command = _command(tracee, program, argv)
@@ -56,7 +56,8 @@ class ExecHandler:
                 self._missing.check_interpreter(call.thread, program)
             if self._trace:
                 self._processes.launch(call.thread, _command(tracee, program, argv))
-        nss_modules.register_if_chromium(tracee, located, envp)
+        if envp and nss_modules.is_chromium(program):
+            nss_modules.register_for(tracee, envp)
         if ca_environment.brings_own_roots(path):
             self._tracer.attach(call.thread)
         return None

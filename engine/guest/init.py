@@ -32,6 +32,8 @@ from .unix_sockets import UnixSockets
 from .user_execs import UserExecs
 
 _ALL_CHILDREN = 0x40000000  # __WALL: traced threads as well.
+# Seconds. While calls come faster than this, init looks at its timers only this often.
+_TIMER_RESOLUTION = 0.002
 
 
 def main() -> None:
@@ -138,25 +140,20 @@ class Init:
         # Polled in this order, so an exit that came before a call is seen with that call.
         for fd in filter(None, (self._deaths, calls, exits, requests)):
             poller.register(fd, select.POLLIN)
-        events = {requests: select.POLLIN}
+        events, timers_at = {requests: select.POLLIN}, 0.0
         while True:
             while requests in events and self._channel.ready():
                 self._handle(self._channel.receive())
-            self._tracer.answer_debuggers()
-            due = (
-                self._connections.retry_if_due(),
-                self._counters.sample_if_due(),
-                self._ports.look_if_due(self._counters.worked_at),
-                self._awaited.look_if_due(),
-                self._channel.flush_if_due(),
-            )
-            events = dict(poller.poll(min(each for each in due if each is not None) * 1000))
+            if (wait := timers_at - time.monotonic()) <= 0:
+                wait, timers_at = self._run_timers(), time.monotonic() + _TIMER_RESOLUTION
+            events = dict(poller.poll(wait * 1000))
             if exits in events:
                 self._processes.collect()
             if calls and events.get(calls, 0) & select.POLLIN:
                 self._answer(calls)
-            for listener in self._execs.with_calls(events):
-                self._answer(listener)
+            if self._execs.are_open:
+                for listener in self._execs.with_calls(events):
+                    self._answer(listener)
             if self._agent and self._agent.listener.fileno() in events:
                 self._agent.accept()
             if self._deaths in events and (code := self._reap()) is not None:
@@ -169,6 +166,18 @@ class Init:
                 self._report_work(final=True)
                 self._channel.send(protocol.Exited(code=code))
                 return
+
+    def _run_timers(self) -> float:
+        """Does the periodic work whose time has come, and returns the seconds until more is due."""
+        self._tracer.answer_debuggers()
+        due = (
+            self._connections.retry_if_due(),
+            self._counters.sample_if_due(),
+            self._ports.look_if_due(self._counters.worked_at),
+            self._awaited.look_if_due(),
+            self._channel.flush_if_due(),
+        )
+        return min(each for each in due if each is not None)
 
     def _handle(self, request: Message) -> None:
         match request:
@@ -199,15 +208,18 @@ class Init:
 
     def _answer(self, calls: int) -> None:
         self._awaited.note_call()
-        with suppress(OSError):
+        try:  # `suppress` would add several Python calls to the time that each caller waits.
             call = seccomp.Call(calls)
             call.is_signalled = self._tracer.is_repeating(call.thread)
             if not (self._connections.takes(call) or self._tracer.takes(call)):
-                error = None
-                with suppress(OSError, OverflowError):  # The kernel judges what init cannot read.
+                try:
                     error = self._handlers[call.number](call)
+                except (OSError, OverflowError):  # The kernel judges what init cannot read.
+                    error = None
                 call.reply(error)
             self._tracer.after_reply(call.thread)
+        except OSError:
+            pass
 
     def _reap(self) -> int | None:
         """Reaps children, and returns the command's exit code, as a shell gives it, if it ended."""

@@ -23,18 +23,21 @@ _LIST_LIMIT, _VARIABLES_LIMIT = 1 << 16, 4096
 _CHROMIUM_FILE = "icudtl.dat"
 
 
-def register_if_chromium(tracee: "Tracee", program: str, envp: int) -> None:
-    """Serves an `execve`, whose program may get another home than the command did."""
+def is_chromium(program: str) -> bool:
+    """Takes a program's real path."""
+    return os.access(f"{program.rpartition('/')[0]}/{_CHROMIUM_FILE}", os.F_OK)
+
+
+def register_for(tracee: "Tracee", envp: int) -> None:
+    """Serves Chromium's `execve`, which may give it another home than the command had."""
     from .privileges import acting_for
-    from .tracee import resolve
 
     with suppress(OSError, OverflowError):
-        if envp and os.access(f"{os.path.dirname(resolve(program))}/{_CHROMIUM_FILE}", os.F_OK):
-            env = _environment(tracee, envp)
-            places = {name: tracee.locate(None, env[name]) for name in env}
-            if "HOME" in places:
-                with acting_for(tracee.thread):
-                    register(folder_in(places["HOME"], places.get("XDG_DATA_HOME")))
+        env = _environment(tracee, envp)
+        places = {name: tracee.locate(None, env[name]) for name in env}
+        if "HOME" in places:
+            with acting_for(tracee.thread):
+                register(folder_in(places["HOME"], places.get("XDG_DATA_HOME")))
 
 
 def folder_in(home: str, data_home: str | None = None) -> str:

@@ -11,7 +11,6 @@ import resource
 import select
 import struct
 import time
-from contextlib import suppress
 
 from . import syscalls
 from .channel import MessageChannel
@@ -26,6 +25,7 @@ _SPARE = 64
 _GENERATIONS = 64
 
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 1 << 3
+_ASK_FOR_EXIT = struct.pack("Q56x", _PIDFD_INFO_EXIT)
 
 
 class ProcessTree:
@@ -47,12 +47,14 @@ class ProcessTree:
 
     def owner(self, pid: int) -> int | None:
         """Returns the serial of the command that a process or thread, or else an ancestor, runs."""
-        with suppress(OSError):
-            for _ in range(_GENERATIONS):
-                if pid <= 1 or pid in self._running or not self._running:
-                    return self._running.get(pid)
+        for _ in range(_GENERATIONS):
+            if pid <= 1 or pid in self._running or not self._running:
+                return self._running.get(pid)
+            try:
                 process, parent = process_and_parent(pid)
-                pid = parent if process == pid else process
+            except OSError:
+                break
+            pid = parent if process == pid else process
         return None
 
     def launch(self, thread: int, command: CommandLine) -> None:
@@ -105,13 +107,14 @@ def _exit_code(pid: int, pidfd: int) -> int | None:
 
     /proc has it until the parent has waited, and since Linux 6.15 the pidfd has it after.
     """
-    with suppress(OSError, ValueError, IndexError):
+    try:
         fields = read_proc(pid, "stat").rpartition(b")")[2].split()
         if fields[0] in (b"Z", b"X"):
             return shell_code(int(fields[49]))
-    with suppress(OSError):
-        info = fcntl.ioctl(pidfd, _PIDFD_GET_INFO, struct.pack("Q56x", _PIDFD_INFO_EXIT))
-        known, status = struct.unpack("Q52xi", info)
-        if known & _PIDFD_INFO_EXIT:
-            return shell_code(status)
-    return None
+    except (OSError, ValueError, IndexError):
+        pass
+    try:
+        known, status = struct.unpack("Q52xi", fcntl.ioctl(pidfd, _PIDFD_GET_INFO, _ASK_FOR_EXIT))
+    except OSError:
+        return None
+    return shell_code(status) if known & _PIDFD_INFO_EXIT else None

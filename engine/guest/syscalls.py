@@ -8,11 +8,10 @@ from collections.abc import Generator, Iterable
 from contextlib import contextmanager
 
 _libc = ctypes.CDLL(None, use_errno=True)
-_libc.syscall.restype = ctypes.c_long
-# Nearly every reported call needs these, and declared types make them quicker than `call`.
-_read_memory, _numeric = _libc["syscall"], _libc["syscall"]
-_read_memory.argtypes = [ctypes.c_long] * 2 + [ctypes.c_char_p, ctypes.c_long] * 2 + [ctypes.c_long]
-_numeric.argtypes = [ctypes.c_long] * 4
+_syscall = _libc.syscall
+# A pointer takes a number, bytes and a buffer alike, and ctypes converts them quickest itself.
+_syscall.restype, _syscall.argtypes = ctypes.c_long, [ctypes.c_void_p] * 7
+_UNUSED = (0,) * 6
 _PIDFD_THREAD = os.O_EXCL
 _IOVEC = struct.Struct("QQ")
 
@@ -108,8 +107,7 @@ def present(names: Iterable[str]) -> list[str]:
 
 
 def call(name: str, *arguments: int | bytes | Buffer) -> int:
-    padded = (number(name), *arguments, *[0] * (6 - len(arguments)))
-    result: int = _libc.syscall(*(ctypes.c_long(a) if isinstance(a, int) else a for a in padded))
+    result: int = _syscall(_HERE[name], *arguments, *_UNUSED[len(arguments) :])
     if result < 0:
         code = ctypes.get_errno()
         raise OSError(code, f"{name}: {os.strerror(code)}")
@@ -117,19 +115,18 @@ def call(name: str, *arguments: int | bytes | Buffer) -> int:
 
 
 def buffer(content: bytes) -> Buffer:
-    return ctypes.create_string_buffer(content, len(content))
+    return (ctypes.c_char * len(content)).from_buffer_copy(content)
 
 
 def iovec(memory: Buffer) -> Buffer:
-    return buffer(struct.pack("QQ", ctypes.addressof(memory), len(memory)))
+    return buffer(_IOVEC.pack(ctypes.addressof(memory), len(memory)))
 
 
 def read_memory(pid: int, address: int, size: int) -> bytes:
     """Reads another process's memory. The result is shorter than `size` where the mapping ends."""
-    memory = ctypes.create_string_buffer(size)
+    memory = (ctypes.c_char * size)()
     ours, theirs = _IOVEC.pack(ctypes.addressof(memory), size), _IOVEC.pack(address, size)
-    if (count := _read_memory(_HERE["process_vm_readv"], pid, ours, 1, theirs, 1, 0)) < 0:
-        raise OSError(ctypes.get_errno(), "process_vm_readv")
+    count = call("process_vm_readv", pid, ours, 1, theirs, 1, 0)
     return memory.raw[:count]
 
 
@@ -140,17 +137,16 @@ def write_memory(pid: int, address: int, content: bytes) -> None:
 
 def open_thread(thread: int) -> int | None:
     """Returns a pidfd for the thread, or None. Before Linux 6.9, only a process has one."""
-    pidfd: int = _numeric(_HERE["pidfd_open"], thread, _PIDFD_THREAD, 0)
+    pidfd: int = _syscall(_HERE["pidfd_open"], thread, _PIDFD_THREAD, *_UNUSED[2:])
     return None if pidfd < 0 else pidfd
 
 
 def take_descriptor(pidfd: int, fd: int) -> int:
     """Returns a copy of another process's descriptor. Closes the pidfd."""
-    copy: int = _numeric(_HERE["pidfd_getfd"], pidfd, fd, 0)
-    os.close(pidfd)
-    if copy < 0:
-        raise OSError(ctypes.get_errno(), "pidfd_getfd")
-    return copy
+    try:
+        return call("pidfd_getfd", pidfd, fd)
+    finally:
+        os.close(pidfd)
 
 
 def connect(fd: int, address: bytes) -> int:

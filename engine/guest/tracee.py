@@ -5,6 +5,7 @@ import errno
 import os
 import stat
 import struct
+import sys
 
 from . import syscalls
 from .ptrace import ERESTARTSYS
@@ -13,6 +14,7 @@ PATH_MAX = 4096
 # The kernel's MAX_ARG_STRLEN with pages of 4 KB.
 ARGUMENT_MAX = 1 << 17
 _PAGE = 4096
+_ENCODING = sys.getfilesystemencoding()
 _AT_FDCWD = -100
 # The size of `struct sockaddr_storage`.
 _ADDRESS_MAX = 128
@@ -29,18 +31,22 @@ class Tracee:
         self._pages: dict[int, bytes] = {}
 
     def text(self, address: int, limit: int = PATH_MAX) -> str:
-        found = b""
-        while len(found) <= limit:
-            piece, end, _ = self._rest_of_page(address + len(found)).partition(b"\0")
-            found += piece
-            if end:
-                return os.fsdecode(found)
-        raise OverflowError
+        offset = address % _PAGE
+        start = address - offset
+        read = self._pages.get(start) or self._read_page(start)
+        while (end := read.find(0, offset)) < 0:
+            if len(read) - offset > limit:
+                raise OverflowError
+            read += self._read_page(start + len(read))
+        return read[offset:end].decode(_ENCODING, "surrogateescape")
 
     def pointer(self, address: int) -> int:
-        if len(raw := self._rest_of_page(address)) < 8:
-            raw += self._rest_of_page(address + len(raw))
-        return int.from_bytes(raw[:8], "little")
+        offset = address % _PAGE
+        start = address - offset
+        read = self._pages.get(start) or self._read_page(start)
+        if offset + 8 > _PAGE:
+            read += self._read_page(start + _PAGE)
+        return int.from_bytes(read[offset : offset + 8], "little")
 
     def address(self, pointer: int, size: int) -> bytes:
         """Reads a `struct sockaddr`, or raises the error that the kernel would give."""
@@ -63,11 +69,9 @@ class Tracee:
         start = f"{own}cwd" if fd == _AT_FDCWD else f"{own}fd/{fd}"
         return f"{start}/{path}" if path else start
 
-    def _rest_of_page(self, address: int) -> bytes:
-        offset = address % _PAGE
-        if (start := address - offset) not in self._pages:
-            self._pages[start] = syscalls.read_memory(self.thread, start, _PAGE)
-        return self._pages[start][offset:]
+    def _read_page(self, start: int) -> bytes:
+        self._pages[start] = page = syscalls.read_memory(self.thread, start, _PAGE)
+        return page
 
 
 def resolve(path: str) -> str:

@@ -29,6 +29,8 @@ class UserExecs:
         self._starting: dict[int, MessageChannel] = {}
         """The shims whose listener has yet to come. Init never waits: a shim can be stopped."""
         self._listeners: set[int] = set()
+        self.are_open = False
+        """Whether any descriptor of theirs is polled."""
 
     def open(self, request: protocol.OpenExec) -> protocol.ExecOpened:
         """Starts a shim, and returns the answer that brings its connection."""
@@ -54,6 +56,7 @@ class UserExecs:
                     seccomp.enable_sync_wakeup(listener)
                     self._poller.register(listener, select.POLLIN)
                     self._listeners.add(listener)
+        self.are_open = bool(self._listeners or self._starting)
         return waiting
 
     def _fork(self, serial: int, by_user: bool) -> protocol.ExecOpened:
@@ -69,6 +72,7 @@ class UserExecs:
             self._processes.adopt(pid, serial)
             self._starting[ours.fileno()] = MessageChannel(socket.socket(fileno=ours.fileno()))
             self._poller.register(ours.detach(), select.POLLIN)
+            self.are_open = True
             return protocol.ExecOpened(fds=[supervisors.detach()], serial=serial, pid=pid)
 
     def _become_shim(self, connection: socket.socket, init: socket.socket) -> None:
