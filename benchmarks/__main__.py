@@ -25,6 +25,7 @@ from . import (
     starts,
     tracing,
     traffic,
+    work,
     zones,
 )
 from .scene import scene
@@ -39,6 +40,11 @@ WITH_TARGETS = {
     "secrets": known_secrets.secrets,
     "pip": installs.pip,
     "clone": installs.clone,
+    "short-commands": work.short_commands,
+    "build": work.build,
+    "npm-ci": work.npm_ci,
+    "test-suite": work.test_suite,
+    "commits": work.commits,
     "console": console.flood,
     "tail": dashboard.tail,
     "logs": commands.logs,

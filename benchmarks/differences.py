@@ -5,8 +5,6 @@ Exits with 1 if a run's summary leaves a difference unexplained.
 
 import argparse
 import fcntl
-import hashlib
-import inspect
 import os
 import pwd
 import re
@@ -21,7 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import batched
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile, mkdtemp
+from tempfile import TemporaryFile, mkdtemp
 from typing import NamedTuple
 
 import docker
@@ -30,9 +28,8 @@ from support.backends import make_skeleton
 from support.fixtures import CRENEL
 
 from . import report
-from .suites import SUITES
+from .suites import SUITES, fetched
 
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "crenel-bench")
 # Seconds after which a script is ended, and the tests that it has not reported count as absent.
 PATIENCE = 1200
 # Differences that are run again alone, for each suite and back end. More are only listed.
@@ -106,7 +103,7 @@ class Place:
 
 def main(arguments):
     options = _parse(arguments)
-    sources = {name: _fetched(name) for name in options.suites}
+    sources = {name: fetched(name, SUITES[name].fetch) for name in options.suites}
     folder = Path(mkdtemp(prefix="crenel-differences-")).resolve()
     folder.chmod(0o755 if options.user else 0o700)
     pairs = _pairs(options.backend, options.user, folder / "home")
@@ -145,21 +142,6 @@ def _parse(arguments):
         chosen[name] = parts.split(",") if parts else SUITES[name].parts
     options.suites = chosen
     return options
-
-
-def _fetched(name):
-    """Returns the folder with a suite's sources, which is named for the code that pins them."""
-    version = hashlib.sha256(inspect.getsource(SUITES[name].fetch).encode()).hexdigest()[:12]
-    if not (folder := CACHE / f"{name}-{version}").exists():
-        print(f"fetching {name} into {folder}", flush=True)
-        CACHE.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=CACHE) as partial:
-            try:
-                SUITES[name].fetch(Path(partial, name))
-            except (OSError, subprocess.CalledProcessError) as error:
-                sys.exit(f"cannot fetch {name}: {error}")
-            Path(partial, name).rename(folder)
-    return folder
 
 
 def _pairs(wanted, user, home):

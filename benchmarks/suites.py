@@ -1,9 +1,13 @@
-"""The test suites of other projects that `differences` runs: how each is fetched, built and read.
+"""Other projects that benchmarks run: how each is fetched and built, and how its tests are read.
 
 A workspace starts as a copy of what was fetched. The scripts run there, with no network.
 """
 
+import hashlib
+import inspect
+import os
 import re
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -14,6 +18,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 from xml.etree import ElementTree
 
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "crenel-bench")
 _CPYTHON = """
 os posix socket subprocess signal pty tty termios ioctl fcntl select selectors poll
 epoll openpty fork1 wait3 wait4 shutil tempfile glob pathlib posixpath stat fileio pwd grp getpass
@@ -40,6 +45,21 @@ class Suite(NamedTuple):
     """A script that runs the test named in $1, and prints why it failed or was skipped."""
     results: Callable[[Path, str], dict[str, str]]
     """Returns each test's result, given the workspace and the script's output."""
+
+
+def fetched(name, fetch):
+    """Returns the folder that `fetch` has filled, which is named for the code that pins it."""
+    version = hashlib.sha256(inspect.getsource(fetch).encode()).hexdigest()[:12]
+    if not (folder := CACHE / f"{name}-{version}").exists():
+        print(f"fetching {name} into {folder}", flush=True)
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=CACHE) as partial:
+            try:
+                fetch(Path(partial, name))
+            except (OSError, subprocess.CalledProcessError) as error:
+                sys.exit(f"cannot fetch {name}: {error}")
+            Path(partial, name).rename(folder)
+    return folder
 
 
 def _call(*argv, cwd=None):
@@ -77,13 +97,32 @@ def _fetch_cpython(folder):
     folder.mkdir()
 
 
-def _fetch_psutil(folder):
+def _python_source(name, version, folder):
+    """Fetches a source distribution, and puts pytest into its `.tools`."""
     pip = [sys.executable, "-m", "pip", "--quiet"]
     with TemporaryDirectory() as saved:
-        _call(*pip, "download", "--no-binary=psutil", f"--dest={saved}", "psutil==7.0.0")
+        wanted = [f"--no-binary={name}", "--no-deps", f"{name}=={version}"]
+        _call(*pip, "download", f"--dest={saved}", *wanted)
         _unpack(next(Path(saved).iterdir()), folder)
     tools = "pytest==8.3.5 pluggy==1.5.0 iniconfig==2.1.0 packaging==24.2 setuptools==78.1.1"
     _call(*pip, "install", "--no-deps", f"--target={folder}/.tools", *tools.split())
+
+
+def _fetch_psutil(folder):
+    _python_source("psutil", "7.0.0", folder)
+
+
+def fetch_click(folder):
+    _python_source("click", "8.1.8", folder)
+
+
+def fetch_npm_tools(folder):
+    """Makes a lock file for four common packages, and keeps each tarball in npm's `cache`."""
+    packages = ["eslint@8.57.1", "express@4.21.2", "mocha@8.4.0", "typescript@5.6.3"]
+    (project := folder / "project").mkdir(parents=True)
+    options = ["--silent", "--ignore-scripts", "--no-audit", f"--cache={folder}/cache"]
+    _call("npm", "install", *options, f"--prefix={project}", *packages)
+    shutil.rmtree(project / "node_modules")
 
 
 def _fetch_ws(folder):
