@@ -92,7 +92,7 @@ def _library_of(python: str) -> str:
 
 
 def _shared_libraries(loader: str) -> dict[str, str]:
-    """Returns the libraries that are mapped, by the place beside `loader` of each name of theirs."""
+    """Returns the mapped libraries, keyed by each path that they need beside `loader`."""
     with open("/proc/self/maps") as maps:
         mapped = {*re.findall(r"(/.*/(?:lib|ld-)[^/]*\.so[.\d]*)$", maps.read(), re.MULTILINE)}
     found: dict[str, str] = {}

@@ -186,7 +186,7 @@ class Sandbox:
         raise CrenelError(f"{error}\nOr use --backend {later[0]}" if later else str(error))
 
     def _start_replicated(self, error: NotShared) -> None:
-        """Starts again with the files sent to the back end, which has turned out not to see them."""
+        """Starts again and sends the files, since the back end has turned out not to see them."""
         self.backend.remove()
         if not (self.settings.isolate or self.zone):
             raise CrenelError(

@@ -162,7 +162,7 @@ class Monitor:
                     unexpected(request)
 
     def _catch_up(self) -> bool:
-        """Brings a replica's changes back. If it cannot, the run ends and what waits never goes on."""
+        """Brings a replica's changes back. If that fails, the run ends and nothing is let go on."""
         if self._replica and (error := self._replica.pull()):
             self._send(messages.TransferFailed(error=str(error)))
             return False

@@ -161,7 +161,7 @@ class _AllowedObjects:
         return {*_LFS_ID.findall(self._git.run("cat-file", "--batch", stdin=lines(small)))}
 
     def _committed(self) -> Iterator[tuple[str, str]]:
-        """Yields the id and path of each file that any commit has, even one that no ref leads to."""
+        """Yields the id and path of each file that any commit has, even an unreachable one."""
         commits = lines(oid for oid, each in self._stored.items() if each.kind == "commit")
         options = "--stdin", "-r", "-m", "--root", "-z", "--no-renames", "--no-commit-id"
         for mode, oid, path in _CHANGE.findall(self._git.run("diff-tree", *options, stdin=commits)):

@@ -1,4 +1,4 @@
-"""The multiplexer keeps frames apart however they are split, and bounds what stalled streams hold."""
+"""The multiplexer keeps frames apart however they are split, and bounds a stalled stream."""
 
 import os
 import random

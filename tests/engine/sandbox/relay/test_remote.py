@@ -84,14 +84,16 @@ def test_a_stop_during_an_outage_ends_the_link(linked):
 
 
 def test_both_ends_give_up_after_their_patience(linked):
-    assert (run := linked(patience=10)).link.wait_until_connected(60)
+    run = linked(patience=10)
+    assert run.link.wait_until_connected(60)
     run.pod.down.touch()
     assert "could not be reached for 10 s" in run.link.channel.receive().error
     run.helper.wait(60)
 
 
 def test_the_helpers_failure_reaches_the_user(linked):
-    assert (run := linked()).link.wait_until_connected(60)
+    run = linked()
+    assert run.link.wait_until_connected(60)
     run.link.files.sendall(b"fail")
     assert "as it was told to" in run.link.channel.receive().error
 

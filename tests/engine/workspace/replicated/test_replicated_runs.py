@@ -2,6 +2,7 @@
 
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -36,7 +37,7 @@ def helper_of(engine, run):
 
 
 def detached(sandboxed, script, *flags):
-    """Starts a script, and returns the run's id and its copy once the file `ready` has come back."""
+    """Starts a script, and returns the run's id and its copy once the file `ready` is back."""
     result = sandboxed(f"{script}; touch ready; sleep 600", "-d", *flags)
     assert result.returncode == 0, result.stderr
     files = copy_of(run := result.stdout.strip()).files
@@ -68,7 +69,8 @@ def test_work_and_commits_come_back_and_can_be_resumed_and_applied(
     shown = [str(workspace), "node_modules/p/index.js", "code", ".agent/login", "start"]
     assert result.stdout.splitlines() == shown
     assert (tree(workspace), tree(workspace / ".git")) == before
-    assert changed(run := only_run()) == {"notes": "command", "src/app": "command"}
+    run = only_run()
+    assert changed(run) == {"notes": "command", "src/app": "command"}
     assert sorted(os.listdir(home / ".agent")) == ["login", "session"]
     assert os.listdir(home / ".cache") == ["large"]
     assert "+later" in crenel("diff", run).stdout
@@ -166,7 +168,8 @@ def test_a_lost_volume_fails_the_run_and_keeps_its_steps(
         result = sandboxed(["python3", *words[0][1:]], *model.flags)
     assert result.returncode == 125 and "is lost. All its earlier work is kept" in result.stderr
     assert len(model.requests) == 2  # No later one could be searched for new secrets.
-    assert "intact" in crenel("audit", run := only_run()).stdout.lower()
+    run = only_run()
+    assert "intact" in crenel("audit", run).stdout.lower()
     assert crenel("apply", run, "-y").returncode == 0
     assert os.listdir(workspace) == ["work"]
     eventually(lambda: not containers(engine, run))
@@ -178,7 +181,7 @@ def test_a_killed_supervisor_leaves_no_container_or_volume_and_loses_nothing(san
     (volume,) = (each["Name"] for each in helper_of(engine, run)["Mounts"])
     assert not (files / "node_modules/late").exists()
     os.kill(
-        int(open(f"/proc/{monitor_of(run)}/stat").read().rpartition(")")[2].split()[1]),
+        int(Path(f"/proc/{monitor_of(run)}/stat").read_text().rpartition(")")[2].split()[1]),
         signal.SIGKILL,
     )
     eventually(lambda: not paths.private_dir(run).exists() and not containers(engine, run))
