@@ -10,7 +10,8 @@ from ..util.patterns import lazy_pattern
 from ..util.text_files import as_text
 from .options import OPTIONS, ZONE_OPTIONS, Option
 from .values import ValueSource
-from .yaml_tree import YamlNode, parse_yaml
+from .yaml_cache import parse_cached
+from .yaml_tree import YamlNode
 
 type Layer = dict[str, list[Any]]
 """The values of each key that is set."""
@@ -77,7 +78,7 @@ def field_values(layer: Layer, earlier: Mapping[str, Any] | None = None) -> dict
 
 
 def read_layer(content: bytes, file: ValueSource, *, users_own: bool) -> Layer:
-    root = parse_yaml(as_text(content, file.origin), file.origin)
+    root = parse_cached(as_text(content, file.origin), file.origin)
     return _layer(root, file, partial(_option, users_own=users_own))
 
 
