@@ -10,7 +10,7 @@ import os
 import stat
 import struct
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -38,18 +38,19 @@ class FailedLookups:
         self._tops: Mapping[Path, Path] = tops if sys.platform == "linux" else {}
         self._passed_over = {*map(str, (*shown, *tops)), *_PASSED_OVER}
 
-    def find(self) -> list[Path]:
-        return [path for _, path in self._missed()]
+    def find(self, enters: Callable[[Path], bool]) -> list[Path]:
+        """Returns what was missed in the tops, and in the host's folders that `enters` accepts."""
+        return [path for _, path in self._missed(enters)]
 
     def forget(self) -> None:
         """Has the kernel forget the look-ups so far. No sandbox may be using these folders."""
-        for folder, path in self._missed():
+        for folder, path in self._missed(lambda _folder: True):
             flags = os.O_CREAT | os.O_EXCL
             # The entry of a file that is removed while it is open is dropped, not made negative.
             with suppress(OSError), closing_fd(os.open(path.name, flags, 0, dir_fd=folder)):
                 os.unlink(path.name, dir_fd=folder)
 
-    def _missed(self) -> Iterator[tuple[int, Path]]:
+    def _missed(self, enters: Callable[[Path], bool]) -> Iterator[tuple[int, Path]]:
         """Yields each missed path of the host, with the sandbox's open folder that lacks it."""
         for top, own in self._tops.items():
             waiting = [Path()]
@@ -65,7 +66,7 @@ class FailedLookups:
                         if not mode:
                             yield fd, top / inner / name
                         elif stat.S_ISDIR(mode) and len(inner.parts) + 1 < _DEPTH_LIMIT:
-                            waiting.append(inner / name)
+                            waiting += [inner / name] * enters(top / inner / name)
 
 
 def make_folders(top: Path, names: Iterable[str]) -> None:

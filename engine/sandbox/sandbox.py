@@ -159,12 +159,16 @@ class Sandbox:
             self.environment |= request.proxy_env
         return launched
 
-    def failed_lookups(self) -> list[Path]:
-        """Returns the host's paths that the command looked for, and that it is not shown."""
-        tops = {guest_paths.host_home(): self.home}
-        return self._lookups(
-            tops | ({Path("/"): root} if (root := self.backend.root) else {})
-        ).find()
+    def failed_lookups(self, *, everywhere: bool) -> list[Path]:
+        """Returns the host's paths that the command looked for, and that it is not shown.
+
+        Unless `everywhere`, it looks only in the home and in the folders around the workspace.
+        """
+        home, around = guest_paths.host_home(), self.settings.project.workspace.parents
+        tops = {home: self.home} | ({Path("/"): root} if (root := self.backend.root) else {})
+        return self._lookups(tops).find(
+            lambda folder: everywhere or folder in around or home in folder.parents
+        )
 
     def settings_of_its_own(self) -> list[Path]:
         """Returns the user's folders of settings in whose place the command has used its own."""

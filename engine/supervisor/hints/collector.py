@@ -71,7 +71,8 @@ class Hints:
         last_words = " ".join([*self._sandbox.command, self.output.last_words()]) if failed else ""
         lines += self._about_facilities(failed, last_words)
         lines += self._about_variables(failed, last_words)
-        missed, own = self._sandbox.failed_lookups(), self._sandbox.settings_of_its_own()
+        missed = self._sandbox.failed_lookups(everywhere=failed)
+        own = self._sandbox.settings_of_its_own()
         if missed or own:
             from .missed_files import MissedFiles
 
