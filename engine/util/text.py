@@ -17,6 +17,7 @@ _SEQUENCE = lazy_pattern(
 )
 # Full-screen programs move the cursor along the line in place of writing spaces.
 _SKIP = lazy_pattern(r"\x1b\[\d{0,4}[CG]")
+_PLAIN_ASCII = b"\n" + bytes(range(0x20, 0x7F))
 _TAB = 8
 _NAME_LIMIT = 100
 # Back to the first column.
@@ -61,6 +62,16 @@ def plain_line(text: str) -> str:
         return text
     bare = _COLOUR.sub("", text)
     return bare if bare.isprintable() else _COLOUR.sub("", console_line(text))
+
+
+def plain_lines(lines: list[str]) -> list[str]:
+    """Returns `plain_line` of each line, but takes the colour out of all of them at once."""
+    bare = _COLOUR.sub("", "\n".join(lines))
+    parts = bare.split("\n")
+    unusual = bare.encode(errors="surrogatepass").translate(None, _PLAIN_ASCII)
+    if len(parts) == len(lines) and unusual.decode(errors="surrogatepass").isprintable():
+        return parts
+    return list(map(plain_line, lines))
 
 
 def without_sequences(text: str) -> str:

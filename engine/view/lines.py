@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from io import BytesIO
-from itertools import accumulate, compress
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from ..record.folding import Folding
 from ..record.line_file import BLOCK_SIZE, LineFile, written_at
 from ..record.schema import DAMAGE, EVENTS, LOGS, NETWORK
 from ..util.clock import epoch, timestamp
-from ..util.text import plain_line
+from .line_filter import matching, printed_object
 from .rows import RowFilter, Rows
 
 # A reference to a line holds its file's number above this many bits of offset.
@@ -31,7 +31,7 @@ _OFFSET_BITS = 56
 
 @dataclass(frozen=True)
 class Line:
-    """Holds one stored console line, event or request, and tells what a filter sees of it."""
+    """Holds one stored console line, event or request."""
 
     file: str
     raw: bytes
@@ -43,17 +43,10 @@ class Line:
 
     def printed_object(self) -> dict[str, Any] | None:
         """Returns the JSON object that the program printed as this console line, if it did."""
-        text: str = self.value["line"]
-        try:
-            return orjson.loads(text) if text.startswith("{") else None
-        except orjson.JSONDecodeError:
-            return None
+        return printed_object(self.value["line"])
 
     def matches(self, query: RowFilter) -> bool:
-        try:
-            return query.may_match(self.raw) and query.matches(*self._searchable())
-        except DAMAGE:
-            return query.matches(self.raw.decode(errors="replace"), {})
+        return query.may_match(self.raw) and bool(matching(self.file, self.raw, 1, query))
 
     def is_folded(self, folding: Folding) -> bool:
         """Returns whether it tells of a command or a request that is an agent's housekeeping."""
@@ -63,18 +56,6 @@ class Line:
             if self.file == EVENTS and self.value["event"] == CommandLaunched.NAME:
                 return folding.hides(self.value["data"]["span_id"])
         return False
-
-    def _searchable(self) -> tuple[str, dict[str, Any]]:
-        value = self.value
-        if self.file == LOGS:
-            level = (self.printed_object() or {}).get("level")
-            facets = {"stream": value["stream"], "level": level, "zone": value.get("zone")}
-            return plain_line(value["line"]), facets
-        if self.file == EVENTS:
-            shown = (value.get("data", {}).get(name, "") for name in ("method", "path", "reason"))
-            return " ".join(map(str, (value["event"], value["msg"], *shown))), value
-        parts = (value[name] for name in ("method", "url", "status", "decision", "error"))
-        return " ".join(str(part) for part in parts if part), value
 
 
 def sort_time(file: str, raw: bytes) -> bytes:
@@ -112,18 +93,17 @@ class _LineQueue:
     def fill(self) -> bool:
         """Reads the next block. Returns whether there was anything to read, matching or not."""
         offset, data = self._read()
-        if self._query.may_match(data):
+        if data and self._query.may_match(data):
             lines = BytesIO(data).readlines()
             references = list(accumulate(map(len, lines), initial=self._base + offset))[:-1]
-            if self._query or (self._folding and self._folding.summary()):
-                keep = [self._shows(Line(self._file, line)) for line in lines]
-                lines, references = list(compress(lines, keep)), list(compress(references, keep))
+            kept = matching(self._file, data, len(lines), self._query)
+            if (folding := self._folding) and folding.summary():
+                kept = [i for i in kept if not Line(self._file, lines[i]).is_folded(folding)]
+            if len(kept) < len(lines):
+                lines, references = [lines[i] for i in kept], [references[i] for i in kept]
             order = -1 if self._back else 1
             self._lines, self._references = lines[::order], references[::order]
         return bool(data)
-
-    def _shows(self, line: Line) -> bool:
-        return line.matches(self._query) and not (self._folding and line.is_folded(self._folding))
 
     def head(self) -> bytes:
         return sort_time(self._file, self._lines[0])
@@ -151,7 +131,7 @@ def _merge(queues: Sequence[_LineQueue], into: "array[int]", back: bool) -> bool
     ready = [queue for queue in queues if queue]
     while ready and all(ready):
         order = sorted(range(len(ready)), key=lambda i: (ready[i].head(), i), reverse=back)
-        into.extend(ready[order[0]].take(ready[order[1]].head() if order[1:] else None))
+        into.fromlist(ready[order[0]].take(ready[order[1]].head() if order[1:] else None))
     return bool(ready)
 
 

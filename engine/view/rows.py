@@ -4,7 +4,7 @@ import asyncio
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -13,7 +13,7 @@ import orjson
 from ..record.schema import LEVELS
 
 _TERM = re.compile(r'(!?)(?:"([^"]*)"?|(\S*))')
-
+_ESCAPE = b"\\u001b"
 
 # A key passes through many turns of the loop. A real rest lets them all run; `sleep(0)` only one.
 WORK_SECONDS, REST_SECONDS = 0.005, 0.001
@@ -42,20 +42,40 @@ class RowFilter:
 
     def matches(self, text: str, facets: Mapping[str, object]) -> bool:
         """Tests a row. A field matches its facet's start, `zone` the whole, `level` also above."""
-        text = text.lower()
-        return (
-            all(word in text for word in self.words)
-            and not any(word in text for word in self.without)
-            and all(_holds(name, value, facets.get(name)) for name, value in self.fields.items())
-            and not any(_holds(name, value, facets.get(name)) for name, value in self.unless)
-        )
+        return bool(self.select(1, lambda: [text], lambda name: [facets.get(name)]))
+
+    def select(
+        self,
+        count: int,
+        texts: Callable[[], Iterable[str]],
+        facets: Callable[[str], Sequence[Hashable]],
+    ) -> Sequence[int]:
+        """Returns the indexes of those of `count` rows that match.
+
+        The rows' texts, and their facets of one name, are asked for only if a term needs them.
+        """
+        kept: Sequence[int] = range(count)
+        for terms, wanted in ((self.fields.items(), True), (self.unless, False)):
+            for name, value in terms:
+                column = facets(name)
+                fitting = {each for each in set(column) if _holds(name, value, each) == wanted}
+                kept = [index for index in kept if column[index] in fitting]
+        if kept and (self.words or self.without):
+            lowered = list(map(str.lower, texts()))
+            for word in self.words:
+                kept = [index for index in kept if word in lowered[index]]
+            for word in self.without:
+                kept = [index for index in kept if word not in lowered[index]]
+        return kept
 
     def may_match(self, stored: bytes) -> bool:
         """Returns False if none of these lines of JSON can match, without parsing them."""
-        if not self._needles:
+        missing = [needle for needle in self._needles if needle not in stored]
+        # On screen, a word may go on across a change of colour.
+        if not missing or (self.words and _ESCAPE in stored):
             return True
         lowered = stored.lower()
-        return all(needle in lowered for needle in self._needles)
+        return all(needle in lowered for needle in missing)
 
     @cached_property
     def _needles(self) -> list[bytes]:

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from crenel.engine.record import line_file
 from crenel.engine.record.schema import EVENTS, LOGS
 from crenel.engine.util.clock import timestamp
+from crenel.engine.util.text import plain_line
 from crenel.engine.view.audit_rows import Entries, MatchingEntries
 from crenel.engine.view.lines import LineIndex
 from crenel.engine.view.rows import RowFilter, parse_filter
@@ -59,6 +60,29 @@ def test_merged_files_read_outward_give_every_matching_line_in_order(before, aft
             index.advance()
             append(after, len(before))
             assert [line.raw for line in read_all(index)] == wanted
+
+
+printed = st.lists(st.sampled_from([*'aB"é\\\t\r}', "\x1b[1m", ',"line":"', '{"level":"warn"}']))
+terms = ["ab", 'a"', "!a", "É", "line", "stdout", "true", "\\", "level:info", "!stream:stderr b"]
+
+
+@given(st.lists(st.tuples(printed.map("".join), st.booleans())), st.sampled_from(terms))
+@example([("a\x1b[1mB", False)], "ab")
+@settings(deadline=None, database=None)
+def test_a_filter_sees_what_a_console_line_shows_and_searches_a_damaged_one(said, text):
+    query, stored_lines, wanted = parse_filter(text, ["level", "stream"]), [], []
+    for line, on_screen in said:
+        value = {"timestamp": timestamp(1), "stream": "stderr" if on_screen else "stdout"}
+        value |= {"line": line} | ({"screen": True} if on_screen else {})
+        stored_lines.append(orjson.dumps(value) + b"\n")
+        level = "warn" if line.rstrip("\t\r") == '{"level":"warn"}' else None
+        wanted += stored_lines[-1:] * query.matches(plain_line(line), value | {"level": level})
+    for damaged in ([], [b"ab\n"]):
+        with TemporaryDirectory() as name:
+            (Path(name) / LOGS).write_bytes(b"".join(stored_lines + damaged))
+            with closing(LineIndex(Path(name), {LOGS: query})) as index:
+                found = [line.raw for line in read_all(index)]
+        assert found == wanted + damaged * query.matches("ab", {})
 
 
 def test_a_torn_line_appears_once_it_is_whole(tmp_path):
