@@ -5,6 +5,7 @@ import os
 import sys
 
 from . import (
+    agent,
     checkpoints,
     commands,
     console,
@@ -12,6 +13,7 @@ from . import (
     cost,
     dashboard,
     differences,
+    growth,
     installs,
     isolation,
     known_secrets,
@@ -49,11 +51,13 @@ WITH_TARGETS = {
     "tail": dashboard.tail,
     "logs": commands.logs,
     "audit": commands.audit,
+    "filter": dashboard.filters,
     "key": dashboard.key,
     "fleet": dashboard.fleet,
     "conversation-pane": dashboard.conversation,
     "checkpoints": checkpoints.checkpoints,
     "isolated": isolation.isolated,
+    "agent": agent.task,
     "turns": conversation.turns,
     "zone-start": zones.start,
     "zone-query": zones.query,
@@ -71,6 +75,7 @@ ON_REQUEST = {
     "cost": cost.cost,
     "mcp": mcp.mcp,
     "commands": commands.by_size,
+    "growth": growth.growth,
     "views": dashboard.views,
     "transcript": commands.transcript,
     "runs": commands.by_number,

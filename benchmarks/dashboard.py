@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import select
 import shutil
 import statistics
@@ -19,7 +20,7 @@ from support.origins import Origin
 
 from . import peers, report
 from .commands import LONG_LOG, SIZES
-from .records import LAST_LINE, write_run, write_session
+from .records import LAST_LINE, lines, write_run, write_session
 from .timing import cpu_seconds, in_turns, output, peak_megabytes
 
 ROUNDS = 3
@@ -35,6 +36,21 @@ FLEET, TURNS = 50, 20
 # Seconds: of idling, and between two keys.
 IDLING, KEY_PAUSE = 30, 0.3
 FLOOD = "timeout 300 sh -c 'while seq 10000; do sleep 0.05; done'"
+MILLION = 1_000_000
+# For each case: the key of its view, the filter, and how many rows match.
+FILTERS = {
+    "all lines": ("2", "worker", MILLION),
+    "half, by six terms": (
+        "2",
+        " ".join(f'!"{digit} info"' for digit in "02468") + " worker",
+        MILLION // 2,
+    ),
+    "few": ("2", "slow", 1000),
+    "all, by a field": ("2", "stream:stdout", MILLION + 1),
+    "all of 100,000 spans": ("3", "item/", 100_000),
+    "all of 100,000 requests": ("4", "item/", 100_000),
+    "all of 100,000 audit entries": ("5", "item/", 100_000),
+}
 
 
 def tail(scene):
@@ -48,6 +64,28 @@ def tail(scene):
     report.ratio(taken["ms"], "toolong", what="in time", at_most=0.33)
     report.figures("MB", taken["MB"])
     report.ratio(taken["MB"], "lnav", what="in memory", at_most=1)
+
+
+def filters(scene):
+    """ms from a filter on a million lines to its first rows, a key's effect, and all its rows"""
+    run_id = write_run(MILLION, 100_000).run_id
+    subjects = {name: partial(_filter, scene, run_id, *case) for name, case in FILTERS.items()}
+    taken = in_turns(subjects, ROUNDS, warm_up=False)
+    coloured = lines(range(MILLION)).replace(b"INFO", b"\x1b[32mINFO\x1b[0m")
+    for name, printed in (("all, in a live flood", lines(range(MILLION))), ("in colour", coloured)):
+        (scene.folder / "workspace/log").write_bytes(printed)
+        flags = ["--backend=bubblewrap", "-d", "--no-checkpoints"]
+        run_id = output(scene.run("sh", "-c", f"cat log; {FLOOD}", flags=flags)).strip()
+        try:
+            eventually(lambda id=run_id: client.status(id)["counts"]["lines"] > MILLION)
+            live = {name: partial(_filter, scene, run_id, *FILTERS["all lines"])}
+            for figure, values in in_turns(live, ROUNDS, warm_up=False).items():
+                taken[figure] |= values
+        finally:
+            output([*CRENEL, "stop", run_id])
+    report.columns(taken)
+    report.target("all lines: the first rows", taken["first rows"]["all lines"], "ms", at_most=100)
+    report.target("all lines: all rows", taken["all rows"]["all lines"], "ms", at_most=1000)
 
 
 def key(scene):
@@ -170,6 +208,41 @@ def _open_tail(scene, command):
         took = viewer.wait_for(LAST_LINE)
         viewer.watch(INDEXING)
         return {"ms": took, "MB": peak_megabytes(viewer.pid)}
+
+
+def _filter(scene, run_id, view, text, count):
+    with _viewing(scene, [*CRENEL, run_id]) as viewer:
+        viewer.wait_for(b"timeline")
+        os.write(viewer.terminal, f"{view}/".encode())
+        viewer.wait_for(b"Filter")
+        viewer.watch(1)
+        viewer.output.clear()
+        cpu = cpu_seconds(viewer.pid)
+        os.write(viewer.terminal, f"\x1b[200~{text}\x1b[201~".encode())
+        counting = re.compile(re.escape(f"filter: {text} · ").encode() + b"[1-9]")
+        first = viewer.watch(PATIENCE, lambda: counting.search(viewer.output))
+        os.write(viewer.terminal, b"\r")
+        key = viewer.wait_for(b"quit")
+        whole = re.compile(f"(·|of) {count:,} ".encode())
+        rest = viewer.watch(PATIENCE, lambda: whole.search(viewer.output))
+        if not whole.search(viewer.output):
+            raise SystemExit(f"the filter {text} never counted {count:,} rows")
+        taken = {"first rows": first, "a key meanwhile": key, "all rows": first + key + rest}
+        return taken | {"CPU ms": (cpu_seconds(viewer.pid) - cpu) * 1000}
+
+
+def open_review(scene, run_id, last_file, last_words):
+    """Returns the ms until the overview lists a run, and from a key to its changes and words."""
+    with _viewing(scene, CRENEL) as viewer:
+        taken = {"the overview, from the start": viewer.wait_for(b"1 of ")}
+    for name, key, content in (("Changes", b"6", last_file), ("Conversation", b"7", last_words)):
+        with _viewing(scene, [*CRENEL, run_id]) as viewer:
+            viewer.wait_for(b"quit")
+            os.write(viewer.terminal, b"2")
+            viewer.watch(1)
+            os.write(viewer.terminal, key)
+            taken[f"the {name} pane"] = viewer.wait_for(content)
+    return taken
 
 
 def _open_views(scene, run_id):

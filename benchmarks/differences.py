@@ -4,14 +4,11 @@ Exits with 1 if a run's summary leaves a difference unexplained.
 """
 
 import argparse
-import fcntl
 import os
 import pwd
 import re
 import shutil
 import signal
-import socket
-import struct
 import subprocess
 import sys
 from collections import Counter
@@ -28,6 +25,7 @@ from support.backends import make_skeleton
 from support.fixtures import CRENEL
 
 from . import report
+from .offline import leave_network
 from .suites import SUITES, fetched
 
 # Seconds after which a script is ended, and the tests that it has not reported count as absent.
@@ -38,7 +36,6 @@ BUILD, ABSENT, UNEXPLAINED = "the build", "absent", "UNEXPLAINED"
 # Stands for the workspace in the words before a command.
 WORKSPACE = "{workspace}"
 
-_SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 # Process 1 of the outside half. It reaps orphans, and ends a container that its client has left.
 _INIT = ["sh", "-c", f'timeout --foreground -s KILL {PATIENCE} "$@"; exit $?', "init"]
 # The summary's lines that explain nothing: headings, and those of any run that changed a file.
@@ -107,7 +104,7 @@ def main(arguments):
     folder = Path(mkdtemp(prefix="crenel-differences-")).resolve()
     folder.chmod(0o755 if options.user else 0o700)
     pairs = _pairs(options.backend, options.user, folder / "home")
-    _leave_network()
+    leave_network()
     _set_environment(folder / "home", options.user)
     for number in (signal.SIGINT, signal.SIGQUIT):  # A background job starts with these ignored.
         signal.signal(number, signal.SIG_DFL)
@@ -177,18 +174,6 @@ def _image():
     except docker.errors.DockerException:
         report.missing("A Docker engine", "start one, or set DOCKER_HOST")
     return None
-
-
-def _leave_network():
-    """Moves this process into a network with loopback only."""
-    uid, gid = os.getuid(), os.getgid()
-    os.unshare(os.CLONE_NEWNET | os.CLONE_NEWUSER if uid else os.CLONE_NEWNET)
-    if uid:
-        maps = {"setgroups": "deny", "uid_map": f"{uid} {uid} 1", "gid_map": f"{gid} {gid} 1"}
-        for name, text in maps.items():
-            Path("/proc/self", name).write_text(text)
-    with socket.socket() as handle:
-        fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
 
 
 def _set_environment(home, user):
