@@ -27,6 +27,9 @@ PATH_LIMIT = os.pathconf("/", "PC_PATH_MAX") * 7 // 8
 _TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 _MOST_LINKS = 8
 
+type FileVersion = tuple[int, int, int]
+"""A file's inode, size and change time. A time of 0 proves nothing."""
+
 
 @contextmanager
 def closing_fd(fd: int) -> Generator[int]:
@@ -112,6 +115,32 @@ def follow_within(root: str, path: str) -> tuple[str, os.stat_result]:
             break
         path = target[len(root) + 1 :]
     raise OSError(errno.ELOOP, "A link leads out, or round in a circle")
+
+
+def version_within(root: str, path: str) -> FileVersion | None:
+    """Returns the version of what a path below `root` leads to, or None if nothing is there."""
+    try:
+        found = os.lstat(f"{root}/{path}")
+        if stat.S_ISLNK(found.st_mode):
+            _, found = follow_within(root, path)
+    except OSError:
+        return None
+    return found.st_ino, found.st_size, settled_time(found)
+
+
+def read_lines_within(root: str, path: str, limit: int) -> tuple[bytes, bool]:
+    """Returns a file's whole lines in its first `limit` bytes, and whether there is more.
+
+    A link is followed only below `root`, and nothing but a regular file is opened.
+    """
+    with suppress(OSError):
+        real, found = follow_within(root, path)
+        if stat.S_ISREG(found.st_mode):
+            with closing_fd(open_file(root, real)) as fd:
+                content = os.read(fd, limit + 1)
+            is_cut = len(content) > limit
+            return content[: content.rfind(b"\n") + 1] if is_cut else content, is_cut
+    return b"", False
 
 
 def open_as_owner(folder: int | None, name: str | Path) -> BinaryIO:

@@ -381,6 +381,20 @@ class EndRelay(Message):
     """Ends the sandbox, and leaves its helper running."""
 
 
+class WatchSecretFiles(Message):
+    """Names the files below `root` whose first `limit` bytes the relay reports as they change."""
+
+    root: str
+    paths: list[str]
+    limit: int
+
+
+class SecretFileContent(Message):
+    path: str
+    data: str
+    """In hexadecimal."""
+
+
 # These pass only between the two ends of the relay.
 
 

@@ -15,10 +15,11 @@ from collections import deque
 from contextlib import suppress
 
 from . import init, network, pipes, privileges, protocol
-from .channel import Handover, Message, MessageChannel
+from .channel import Handover, Message, MessageChannel, encode
 from .job import in_line_mode
 from .mux import READ, WRITE, Bytes, Mux
 from .probes import mount_id
+from .secret_watch import SecretWatch
 
 # Bounds the memory in streams at either end. Further connections wait in the listener's backlog.
 MOST_STREAMS = 1024
@@ -61,6 +62,7 @@ class Relay(Mux):
         """Messages queued for init. A blocking send could deadlock with init's own."""
         self._mounts = MountWatch()
         self.watch(self._mounts.changes.fileno(), READ, lambda _: self._mounts.check())
+        self._secrets = SecretWatch()
         self._numbers = itertools.count(1)
         self._listeners: list[socket.socket] = []
         self._terminal: int | None = None
@@ -93,6 +95,8 @@ class Relay(Mux):
                 self._resolver.sendto(bytes.fromhex(message.data), (message.host, message.port))
             elif isinstance(message, protocol.Resize) and self._terminal is not None:
                 termios.tcsetwinsize(self._terminal, (message.rows, message.columns))
+            elif isinstance(message, protocol.WatchSecretFiles):
+                self._secrets.request = message
             elif self._channel:
                 self._requests.append(message)
 
@@ -106,6 +110,12 @@ class Relay(Mux):
             )
         super().run_once()
         self._report_mode()
+
+    def _frame(self, number: int, kind: int, payload: Bytes) -> None:
+        # The payload has been read, so any secret in it is in its file by now.
+        for content in self._secrets.changes():
+            super()._frame(0, 0, encode(content))
+        super()._frame(number, kind, payload)
 
     def _serve_init(self, events: int) -> None:
         self._read_init()

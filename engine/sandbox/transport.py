@@ -22,6 +22,8 @@ class InitConnection(NamedTuple):
     """Whether init's descriptors are local adapters for those in the sandbox."""
     notices: MessageChannel | None = None
     """Brings `Disconnected` and `Reconnected`, from a relay that reconnects."""
+    secret_files: MessageChannel | None = None
+    """Brings each `SecretFileContent`, from a relay."""
 
     @classmethod
     def passed(cls, channel: MessageChannel, fds: list[int]) -> "InitConnection":

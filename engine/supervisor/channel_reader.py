@@ -8,6 +8,8 @@ from ..guest.channel import Message, MessageChannel
 
 # Seconds spent on messages in one turn of the loop.
 TURN = 0.002
+# More messages than the channel holds, so reading this many reaches any that was sent already.
+_AHEAD = 16384
 
 
 class ChannelReader:
@@ -39,6 +41,12 @@ class ChannelReader:
         except EOFError:
             self._lost()
         return True
+
+    def read_all_sent(self, until: Callable[[], bool] = lambda: False) -> None:
+        """Handles the messages that have been sent already, or as many as make `until` true."""
+        for _ in range(_AHEAD):
+            if until() or not self.read_one():
+                return
 
     def _read(self) -> None:
         if self._next_turn:

@@ -220,10 +220,10 @@ class Console:
             self.on_drawn(data)
         if self.screen and stream == self._terminal_stream:
             self.screen.add(data)
-            if self.screen.is_behind:
-                self._hold_output()
         else:
             self._record.add(stream, data)
+        if self._record.is_full or (self.screen and self.screen.is_behind):
+            self._hold_output()
         self.on_output(stream, data)
         frame = messages.pack_output(stream, data)
         self._remember(frame)
@@ -253,6 +253,8 @@ class Console:
         await self._flush_clients()
         if self.screen:
             await self.screen.catch_up()
+        if self._record.is_full:
+            await self._record.finish()
         self._catching_up = None
         self._resume()
 

@@ -17,8 +17,6 @@ from .channel_reader import ChannelReader
 
 # How long a command has to tidy up before it is killed.
 GRACE = 5
-# More messages than the channel holds, so reading this many reaches any that was sent already.
-_AHEAD = 16384
 _ENDING_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGKILL")
 
 type HostPort = tuple[str, int]
@@ -55,9 +53,7 @@ class InitClient:
     def original_destination(self, address: str) -> RedirectEntry:
         """Returns where the connection that arrived at this address was going, and who made it."""
         # Init announces a connection before it makes it.
-        for _ in range(_AHEAD):
-            if address in self._redirects or not self._reader.read_one():
-                break
+        self._reader.read_all_sent(until=lambda: address in self._redirects)
         return self._redirects.pop(address, (None, None))
 
     @property

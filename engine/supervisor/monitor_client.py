@@ -11,6 +11,7 @@ from ..guest.channel import MOST_DESCRIPTORS, Failed, Message
 from ..process.spawn import unexpected
 from ..record.events import FilesSummary, RunEvent, StepTaken
 from ..record.writer import Recorder
+from ..sandbox.transport import InitConnection
 from ..util.errors import CrenelError
 from ..workspace import messages
 from ..workspace.checkpoints.history import History
@@ -45,6 +46,8 @@ class MonitorClient:
         """What did not come back from a sandbox on another machine, and why."""
         self.on_step: Callable[[StepTaken], None] = lambda _step: None
         self.on_slow_transfer: Callable[[int], None] = lambda _seconds: None
+        self.leave_relay: Callable[[], None] = lambda: None
+        """Ends what `follow_relay` began. Call it once the command has ended."""
         self._monitor, self._channel = monitor, monitor.channel
         self._recorder, self._fail_run = recorder, fail_run
         self._send = monitor.channel.send_unless_gone
@@ -79,6 +82,14 @@ class MonitorClient:
             raise CrenelError(LOST) from None
         self._reader.start()
         self._expect_secrets()
+
+    def follow_relay(self, root: str, init: InitConnection) -> None:
+        """Has the relay report files of secrets, if the command writes them on another machine."""
+        if self._monitor.has_replica:
+            from .relayed_secrets import RelayedSecrets
+
+            relayed = RelayedSecrets(self._monitor.secret_files, root, init)
+            self._recorder.redactor.known.refresh, self.leave_relay = relayed.refresh, relayed.close
 
     def tool_began(self, span_id: str, label: str) -> None:
         self._open[span_id] = label
@@ -130,7 +141,7 @@ class MonitorClient:
                 pause *= 2
 
     def _secrets(self) -> Awaitable[None] | None:
-        self._monitor.secret_files.refresh()
+        self._recorder.redactor.known.refresh()
         return self._catch_up.wait()
 
     def _handle(self, report: Message) -> None:

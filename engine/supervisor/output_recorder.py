@@ -9,14 +9,16 @@ from ..record.schema import ScreenText, Stream
 from ..record.writer import Recorder
 
 # Output waits at most this many seconds for a busy monitor, and at most this much of it.
-# For a sandbox on another machine, it waits for as long as the transfer takes.
 PATIENCE, HELD_LIMIT = 2, 1024 * 1024
+# For a sandbox on another machine it waits as long as the transfer takes, and past HELD_LIMIT the
+# command waits too. This bounds what cannot be made to wait, such as the reports of its commands.
+REMOTE_LIMIT = 32 * HELD_LIMIT
 # A command that keeps writing and printing has the monitor asked no more often than this.
 REST = 0.02
 
 
 class OutputRecorder:
-    """Holds output only while the monitor has changes to look at. The terminal never waits."""
+    """Holds output only while the monitor has changes to look at."""
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder, self._known = recorder, recorder.redactor.known
@@ -37,8 +39,14 @@ class OutputRecorder:
         self._held.append((size, write))
         self._added += size
         self._known.refresh()  # By the time that it is recorded, a file may have other values.
-        self._record_until(self._added - HELD_LIMIT)
+        limit = REMOTE_LIMIT if self._known.files_are_remote else HELD_LIMIT
+        self._record_until(self._added - limit)
         self._waiting = self._waiting or asyncio.create_task(self._wait(pending, self._added))
+
+    @property
+    def is_full(self) -> bool:
+        """Says whether the caller should await `finish` before it adds more."""
+        return self._added - self._recorded > HELD_LIMIT
 
     async def finish(self) -> None:
         """Waits until all output is recorded."""
@@ -55,7 +63,7 @@ class OutputRecorder:
             self._record_until(covered)
             if not self._held:
                 break
-            await asyncio.sleep(REST)
+            await asyncio.sleep(0 if self.is_full else REST)
             pending, covered = self._known.catch_up(), self._added
         self._waiting = None
 

@@ -131,6 +131,7 @@ class Supervisor:
         with phase(self._recorder, "container/start"):
             if not self._zones:
                 self._workspace.begin(writers)
+            self._workspace.follow_relay(str(self._settings.project.workspace), sandbox.init)
             launched = self._main.launch()
         if self._zones:
             self._zones.main_started()
@@ -154,6 +155,7 @@ class Supervisor:
         recorder, run, main = self._recorder, self._context, self._main
         with phase(recorder, "container/stop"):
             self._activity.stop()
+            self._workspace.leave_relay()
             await main.close()
             if self._settings.limits:  # Its cgroup outlives init.
                 main.sandbox.backend.stop()

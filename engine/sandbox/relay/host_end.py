@@ -90,6 +90,8 @@ class HostEnd(Mux):
                 signal.alarm(0)
                 self._reports.waiting.clear()
                 self._supervisor.socket.shutdown(socket.SHUT_WR)
+            case protocol.SecretFileContent():
+                self._secret_files.send_unless_gone(message)
             case _:
                 self._supervisor.send(message)
 
@@ -118,7 +120,9 @@ class HostEnd(Mux):
             READ,
             lambda _: self._listener.recv(channel.READ_SIZE) and self._accepted.taken(),
         )
-        return [resolver, listener]
+        ours, secret_files = socket.socketpair()
+        self._secret_files = channel.MessageChannel(ours)
+        return [resolver, listener, secret_files.detach()]
 
     def _pair(self) -> tuple[socket.socket, int]:
         ours, theirs = map(channel.set_buffer_sizes, socket.socketpair(type=socket.SOCK_DGRAM))

@@ -33,11 +33,12 @@ class RelayChannel(MessageChannel):
         if not (self.ready() or select.select([self.socket], [], [], timeout)[0]):
             raise HandshakeError
         try:
-            resolver, listener = expect(self, InitReady, "").fds
+            resolver, listener, secret_files = expect(self, InitReady, "").fds
         except CrenelError as error:
             raise HandshakeError(str(error)) from None
         sockets = Resolver(fileno=resolver), Listener(fileno=listener)
-        return InitConnection(self, *sockets, relayed=True)
+        reports = MessageChannel(socket.socket(fileno=secret_files))
+        return InitConnection(self, *sockets, relayed=True, secret_files=reports)
 
 
 class Resolver(socket.socket):

@@ -2,13 +2,10 @@
 
 import os
 import re
-import stat
 from collections.abc import Iterator
-from contextlib import suppress
 
-from ...guest.nofollow import follow_within, open_file
+from ...guest.nofollow import read_lines_within
 from ...record.redaction.secret_values import is_phrase, looks_random, secrets_in
-from ...util.paths import closing_fd
 from .file_names import EXAMPLES, format_of
 from .parsers import entries
 
@@ -16,21 +13,6 @@ SIZE_LIMIT = 128 * 1024
 
 # A form's texts are kept in such files as `auth.json`, under such names as `password`.
 _PROSE = re.compile(r"\s|\A(?=\D*\Z)[ -~]*+[^ -~]")
-
-
-def read_start(root: str, path: str) -> tuple[bytes, bool]:
-    """Returns a file's whole lines within `SIZE_LIMIT`, and whether there is more.
-
-    A link is followed only within the workspace, and nothing but a regular file is opened.
-    """
-    with suppress(OSError):
-        real, found = follow_within(root, path)
-        if stat.S_ISREG(found.st_mode):
-            with closing_fd(open_file(root, real)) as fd:
-                content = os.read(fd, SIZE_LIMIT + 1)
-            is_cut = len(content) > SIZE_LIMIT
-            return content[: content.rfind(b"\n") + 1] if is_cut else content, is_cut
-    return b"", False
 
 
 def secrets_of(root: str, path: str, content: bytes) -> Iterator[tuple[str, str]]:
@@ -61,4 +43,4 @@ def _examples(root: str, path: str) -> bytes:
     forms = (f"{name}.%", f"{stem}.%.{extension}", ".env.%", ".env-%", "env.%", "%.env")
     names = {form.replace("%", word) for form in forms for word in EXAMPLES}
     there = (f"{folder}{slash}{each}" for each in names)
-    return b"\n".join(read_start(root, at)[0] for at in there if os.path.lexists(f"{root}/{at}"))
+    return b"\n".join(read_lines_within(root, at, SIZE_LIMIT)[0] for at in there)

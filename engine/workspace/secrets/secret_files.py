@@ -4,16 +4,14 @@ The limits keep a huge or hostile workspace from slowing the run, or from fillin
 `[REDACTED]`.
 """
 
-import os
 import re
-import stat
 import time
 from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 
-from ...guest.nofollow import follow_within, settled_time
+from ...guest.nofollow import FileVersion, read_lines_within, version_within
 from ...model.secret_name import SecretName
 from ...record.events import Report, RunEvent, SecretsFound, SecretsLimited
 from ...record.redaction.known_secrets import KnownSecrets
@@ -30,18 +28,16 @@ CPU_FOR_FILE = 1
 # `refresh` looks at this many files. It looks for the usual ones even before they exist.
 _POLLED, _USUAL = 16, (".env", ".env.local")
 
-type _State = tuple[int, int, int]
-"""A file's inode, size and change time. A time of 0 proves nothing."""
-
 
 class SecretFiles:
     def __init__(self, root: Path, known: KnownSecrets, report: Report) -> None:
         self.report = report
         self._root, self._known = str(root), known
-        self._states: dict[str, _State] = {}
+        self._states: dict[str, FileVersion] = {}
         self._digests: dict[str, int] = {}
         self._polled = dict.fromkeys(_USUAL)
         self._waiting: set[str] = set()
+        self._given: dict[str, bytes] = {}
         self._values = Counter[bool]()
         """How many there are from key files, and from others. Neither can crowd the other out."""
         self._cpu_left, self._counted_at = float(CPU_AT_ONCE), time.monotonic()
@@ -69,6 +65,15 @@ class SecretFiles:
         while self._unreported:
             self.report(self._unreported.pop(0))
 
+    def add_content(self, path: str, content: bytes) -> None:
+        """Reads what a file holds in a sandbox, whose change has not yet reached the workspace."""
+        self._given[path] = content
+        self.add([path])
+
+    def likeliest(self) -> list[str]:
+        """Returns the files at which `refresh` looks."""
+        return [*self._polled]
+
     def refresh(self) -> None:
         """Reads those of the first few files that have changed. It costs a `stat` for each."""
         changed = [path for path in self._polled if not self._is_current(path)]
@@ -76,20 +81,13 @@ class SecretFiles:
             self.add(changed)
 
     def _is_current(self, path: str) -> bool:
-        state = self._state(path)
+        state = version_within(self._root, path)
         return state == self._states.get(path) and (not state or state[2] != 0)
 
-    def _state(self, path: str) -> _State | None:
-        try:
-            found = os.lstat(f"{self._root}/{path}")
-            if stat.S_ISLNK(found.st_mode):
-                _, found = follow_within(self._root, path)
-        except OSError:
-            return None
-        return found.st_ino, found.st_size, settled_time(found)
-
     def _read(self, path: str) -> None:
-        if not (state := self._state(path)):
+        if content := self._given.pop(path, None):
+            self._parse(path, content)
+        if not (state := version_within(self._root, path)):
             self._states.pop(path, None)
             self._digests.pop(path, None)
             if path not in _USUAL:
@@ -98,15 +96,20 @@ class SecretFiles:
         if path not in self._states and len(self._states) >= FILE_LIMIT and path not in _USUAL:
             self._warn("files", path, f"there are over {FILE_LIMIT} such files")
             return
-        from .file_reader import SIZE_LIMIT, read_start, secrets_of
+        from .file_reader import SIZE_LIMIT
 
         self._states[path] = state
         written_as = format_of(path.rpartition("/")[2])
         if len(self._polled) < _POLLED and written_as == "dotenv":
             self._polled[path] = None
-        content, is_cut = read_start(self._root, path)
+        content, is_cut = read_lines_within(self._root, path, SIZE_LIMIT)
         if is_cut and written_as != "key":  # That is a bundle of certificates.
             self._warn("size", path, f"only its first {SIZE_LIMIT // 1024} KB are read")
+        self._parse(path, content)
+
+    def _parse(self, path: str, content: bytes) -> None:
+        from .file_reader import secrets_of
+
         if content and hash(content) != self._digests.get(path):
             self._digests[path] = hash(content)
             try:
@@ -115,7 +118,7 @@ class SecretFiles:
             except OutOfTime:
                 self._warn("parse", path, "it takes too long to parse")
             else:
-                self._learn(path, found, is_key=written_as == "key")
+                self._learn(path, found, is_key=format_of(path.rpartition("/")[2]) == "key")
 
     def _learn(self, path: str, found: list[tuple[str, str]], *, is_key: bool) -> None:
         if found[VALUES_IN_FILE:]:
