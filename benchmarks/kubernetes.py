@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -24,12 +24,13 @@ from . import report, servers
 from .checkpoints import make_tree
 from .timing import cpu_seconds, in_turns, output
 
-START_ROUNDS, TRANSFER_ROUNDS = 11, 3
-RANDOM_FILES, RANDOM_SIZE, TEXT_FILES = 64, 4_000_000, 5_000
-DOWNLOAD = 256_000_000
-AT_ONCE, IDLING = 30, 20
-# Prints the seconds from the birth of a folder's first file to the last change of any of them.
-_ARRIVAL = """find {} -type f -exec stat -c '%.6W %.6Z' {{}} + |
+START_ROUNDS, TRANSFER_ROUNDS = 5, 3
+LARGE_FILE, SMALL_FILES = 256_000_000, 20_000
+# The log-normal sizes of the small files, whose mean is 3 KB.
+SMALL_SIZES = 7.5, 1
+AT_ONCE, SETTLING, IDLING = 30, 5, 10
+# Prints the seconds from the first birth in a folder to the last change there.
+_ARRIVAL = """find {} -exec stat -c '%.6W %.6Z' {{}} + |
     awk 'NR == 1 || $1 < first {{first = $1}} $2 > last {{last = $2}} END {{print last - first}}'"""
 
 
@@ -79,7 +80,9 @@ def _starts(bench):
 
     def measure(command):
         bench.settle()
-        return _cost(command)[1]
+        began, busy = time.perf_counter(), _machine_cpu()
+        output(command, stdin=subprocess.DEVNULL, input=None)
+        return {"wall s": time.perf_counter() - began, "CPU s": _machine_cpu() - busy}
 
     def kubectl():
         flags = ("--rm", "--attach", "--quiet", "--restart=Never", bench.image)
@@ -94,77 +97,55 @@ def _starts(bench):
 def _transfers(bench):
     bench.namespace.kubectl("run", "peer", bench.image, "--", "sleep", "9999")
     bench.namespace.kubectl("wait", "--for=condition=Ready", "pod/peer")
-    for kind, make in {"random": _make_random, "text": _make_text}.items():
+    kinds = {"one file of random bytes": _make_large, f"{SMALL_FILES:,} text files": _make_small}
+    for kind, make in kinds.items():
         megabytes = make(Path("data")) / 1e6
-        for way, (ours, theirs) in {"up": (_up, _tar_up), "down": (_down, _tar_down)}.items():
-            _compare(bench, f"{megabytes:.0f} MB of {kind} files, {way}", megabytes, ours, theirs)
+        print(f"\n  {megabytes:.0f} MB in {kind}")
+        subjects = {"crenel": _there_and_back, "kubectl exec": _tar_there_and_back}
+        rates = {name: partial(_rates, bench, each, megabytes) for name, each in subjects.items()}
+        report.columns(taken := in_turns(rates, TRANSFER_ROUNDS, warm_up=False))
+        for way in ("up", "down"):
+            report.ratio(taken[f"{way}, MB/s"], "kubectl exec", what=way, at_least=0.8)
         shutil.rmtree("data")
-    _compare(bench, "a download through the proxy", DOWNLOAD / 1e6, _download, _stream)
     bench.namespace.remove_pods()
 
 
-def _compare(bench, title, megabytes, ours, theirs):
-    """Each subject returns the seconds of the transfer alone, and its whole command's cost."""
-
-    def measure(subject):
-        bench.settle()
-        seconds, cost = subject(bench)
-        return {"MB/s": megabytes / float(seconds)} | cost
-
-    print(f"\n  {title}")
-    subjects = {"crenel": partial(measure, ours), "kubectl exec": partial(measure, theirs)}
-    report.columns(taken := in_turns(subjects, TRANSFER_ROUNDS, warm_up=False))
-    report.ratio(taken["MB/s"], "kubectl exec", at_least=0.8)
+def _rates(bench, there_and_back, megabytes):
+    """`there_and_back` returns the seconds that `data` took to go up, and where it came back."""
+    bench.settle()
+    with there_and_back(bench) as (up, back):
+        down = output(_ARRIVAL.format(back), shell=True)
+        output(["diff", "-r", "data", back])
+    return {"up, MB/s": megabytes / float(up), "down, MB/s": megabytes / float(down)}
 
 
-def _make_random(folder):
+def _make_large(folder):
     folder.mkdir()
-    files = (folder / str(number) for number in range(RANDOM_FILES))
-    return sum(file.write_bytes(os.urandom(RANDOM_SIZE)) for file in files)
+    return (folder / "large").write_bytes(os.urandom(LARGE_FILE))
 
 
-def _make_text(folder):
-    return make_tree(folder, TEXT_FILES)
+def _make_small(folder):
+    return make_tree(folder, SMALL_FILES, SMALL_SIZES)
 
 
-def _up(bench):
-    return _cost(bench.run(_ARRIVAL.format("data")))
-
-
-def _tar_up(bench):
-    output(bench.exec("rm -rf /tmp/data"), shell=True)
-    unpack = bench.exec(f"cd /tmp && tar x && {_ARRIVAL.format('data')}")
-    return _cost(["sh", "-c", f"tar c data | {unpack}"])
-
-
-def _down(bench):
+@contextmanager
+def _there_and_back(bench):
     """Folders of dependencies come back at the run's end, so these files travel in one batch."""
-    _, cost = _cost(bench.run("mkdir node_modules && cp -r data node_modules/back", "--name=down"))
+    copy = "mkdir node_modules && cp -r data node_modules/back"
+    up = output(bench.run(f"{_ARRIVAL.format('data')} && {copy}", "--name=both"))
     (back,) = bench.scene.home.glob("copies/**/node_modules/back")
-    output(["diff", "-r", "data", back])
-    seconds = output(_ARRIVAL.format(back), shell=True)
-    output([*CRENEL, "destroy", "down", "--force"])
-    return seconds, cost
+    yield up, back
+    output([*CRENEL, "destroy", "both", "--force"])
 
 
-def _tar_down(bench):
-    (back := bench.scene.folder / "back").mkdir()
-    _, cost = _cost(["sh", "-c", f"{bench.exec('tar c -C /tmp data')} | tar x -C {back}"])
-    seconds = output(_ARRIVAL.format(back), shell=True)
-    shutil.rmtree(back)
-    return seconds, cost
-
-
-def _download(bench):
-    get = f"curl -qfsS -o /dev/null {bench.url}"
-    return _cost(bench.run(f"{get}/1 && {get}/{DOWNLOAD} -w '%{{time_total}}'"))
-
-
-def _stream(bench):
-    clock = "$(date +%s.%N)"
-    read = f"head -c1 >/dev/null; began={clock}; cat >/dev/null; echo $began {clock}"
-    timed = bench.exec(f"({read}) | awk '{{print $2 - $1}}'")
-    return _cost(["sh", "-c", f"head -c {DOWNLOAD} /dev/zero | {timed}"])
+@contextmanager
+def _tar_there_and_back(bench):
+    unpack = bench.exec(f"cd /tmp && tar x && {_ARRIVAL.format('data')}")
+    up = output(f"tar c data | {unpack}", shell=True)
+    with tempfile.TemporaryDirectory(dir=bench.scene.folder) as back:
+        output(f"{bench.exec('tar c -C /tmp data')} | tar x -C {back}", shell=True)
+        yield up, f"{back}/data"
+    output(bench.exec("rm -r /tmp/data"), shell=True)
 
 
 def _many(bench):
@@ -182,7 +163,7 @@ def _many(bench):
         raise SystemExit(f"runs failed: {said}")
     until_all = {"until all have begun": time.monotonic() - began, "CPU": _machine_cpu() - busy}
     report.figures("s", until_all)
-    time.sleep(IDLING / 2)
+    time.sleep(SETTLING)
     processes = [*_processes_with(f"CRENEL_HOME={home}")]
     before = sum(map(cpu_seconds, processes))
     time.sleep(IDLING)
@@ -190,13 +171,6 @@ def _many(bench):
     report.figures("", {"host processes of each": len(processes) / AT_ONCE})
     report.figures("MB", {"their memory (PSS)": sum(map(_pss_megabytes, processes)) / AT_ONCE})
     report.figures("% of a core", {"their CPU when idle": idle / AT_ONCE})
-
-
-def _cost(command):
-    """Returns what the command prints, and the time that it takes."""
-    began, busy = time.perf_counter(), _machine_cpu()
-    printed = output(command, stdin=subprocess.DEVNULL, input=None)
-    return printed, {"wall s": time.perf_counter() - began, "CPU s": _machine_cpu() - busy}
 
 
 def _machine_cpu():

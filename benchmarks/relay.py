@@ -13,9 +13,10 @@ from . import report, servers
 from .timing import in_turns, output, timed
 
 ROUNDS = 5
+DOWNLOAD = "a 256 MB download, MB/s"
 SCRIPT = """
 get() { curl -qfsS -o /dev/null "$@"; }
-get $0/1 && get -w '%{speed_download} ' $0/256000000 && get -w '%{time_total} ' "$0/[1000-2000]"
+get $0/1 && get -w '%{speed_download} ' $0/256000000 && get -w '%{time_total} ' "$0/[1000-1200]"
 """
 
 
@@ -50,13 +51,15 @@ def relay(scene):
     distant = scene.stack.enter_context(SocatEngine(engine))
     routes = {"direct": [], "relayed": ["env", f"DOCKER_HOST={distant.url}"]}
     measure = partial(_measure, partial(scene.run, flags=flags), f"https://a.test:{port}")
-    report.table(in_turns({name: partial(measure, it) for name, it in routes.items()}, ROUNDS))
+    taken = in_turns({name: partial(measure, it) for name, it in routes.items()}, ROUNDS)
+    report.table(taken)
+    report.ratio(taken[DOWNLOAD], "direct", of="relayed", what="download", at_least=0.6)
 
 
 def _measure(run, url, route):
     speed, *times = map(float, output([*route, *run("sh", "-c", SCRIPT, url)]).split())
     return {
         "a run of true, ms": timed([*route, *run("true")])["ms"],
-        "a 256 MB download, MB/s": speed / 1e6,
+        DOWNLOAD: speed / 1e6,
         "a small request, median ms": statistics.median(times) * 1000,
     }
