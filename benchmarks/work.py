@@ -22,7 +22,7 @@ from .timing import in_turns, output, self_timed, timed
 ROUNDS = 5
 COMMANDS, COMMITS = 1000, 40
 # What the jobs make. It is moved away after each turn: a file system is slow to reuse freed space.
-_MADE = ("build", "node_modules", ".npm")
+_MADE = ("build", "node_modules")
 
 
 def short_commands(scene):
@@ -63,8 +63,9 @@ def npm_ci(scene):
     _begin_repository()
     options = "--no-audit --no-fund --no-update-notifier --replace-registry-host=always"
     unconfigured = "--userconfig=absent-user --globalconfig=absent-global"
-    script = f"npm ci {options} {unconfigured} --fetch-retries=0 --cache=$PWD/.npm --registry=$0"
-    outside = ["env", f"NODE_EXTRA_CA_CERTS={scene.authority.path}"]
+    cache = '--cache="$(mktemp -dp "$HOME")"'
+    script = f"npm ci {options} {unconfigured} {cache} --fetch-retries=0 --registry=$0"
+    outside = ["env", f"HOME={scene.folder}", f"NODE_EXTRA_CA_CERTS={scene.authority.path}"]
     registries = origin.url(), f"https://localhost:{origin.port}/"
     _compare(scene, script, flags=scene.allowing(origin.port), outside=outside, zeroth=registries)
 

@@ -27,6 +27,9 @@ _SVC = bytes.fromhex("010000d4")
 _GENERAL_REGISTERS = 1
 _SYSCALL_INFO = struct.Struct("B3xIQ8xq48s")
 _ENTRY = 1
+# Made once, since a traced process waits for this read at each of its signals.
+_REGISTERS = syscalls.buffer(bytes(8 * _WORDS))
+_REGISTERS_VECTOR, _AS_WORDS = syscalls.iovec(_REGISTERS), struct.Struct(f"{_WORDS}q")
 
 
 def request(kind: int, thread: int, data: int = 0) -> None:
@@ -49,13 +52,12 @@ def former_id(pid: int) -> int:
 
 
 def registers(thread: int) -> list[int]:
-    raw = syscalls.buffer(bytes(8 * _WORDS))
-    syscalls.call("ptrace", _GET_REGISTERS, thread, _GENERAL_REGISTERS, syscalls.iovec(raw))
-    return memoryview(raw.raw).cast("q").tolist()
+    syscalls.call("ptrace", _GET_REGISTERS, thread, _GENERAL_REGISTERS, _REGISTERS_VECTOR)
+    return [*_AS_WORDS.unpack(_REGISTERS)]
 
 
 def set_registers(thread: int, words: list[int]) -> None:
-    raw = syscalls.buffer(struct.pack(f"{_WORDS}q", *words))
+    raw = syscalls.buffer(_AS_WORDS.pack(*words))
     syscalls.call("ptrace", _SET_REGISTERS, thread, _GENERAL_REGISTERS, syscalls.iovec(raw))
 
 

@@ -45,7 +45,7 @@ threading.Thread(target=os.execvp, args=["grep", grep]).start()
 
 def test_a_new_program_blocks_only_the_signals_that_its_starter_blocked(each_sandbox):
     code = """
-signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGHUP])
 signal.signal(signal.SIGWINCH, lambda *_: None)
 for _ in range(50):
     if not (child := os.fork()):
