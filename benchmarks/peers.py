@@ -22,6 +22,7 @@ _INSTALL = {
     "tl": ".venv/bin/python -m venv .venv/peers && .venv/peers/bin/pip install toolong",
     "nono_py": ".venv/bin/python -m venv .venv/peers && .venv/peers/bin/pip install nono-py",
     "squid": "apt-get install squid-openssl",
+    "hey": "apt-get install hey",
     "lnav": "apt-get install lnav",
     "jq": "apt-get install jq",
     "docker": "apt-get install docker.io",

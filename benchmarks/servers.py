@@ -15,11 +15,14 @@ def sizes(scene):
 
     async def serve(reader, writer):
         while True:
-            size = int((await reader.readuntil(b"\r\n\r\n")).split()[1][1:])
-            writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % size)
-            for start in range(0, size, len(BLOCK)):
-                writer.write(BLOCK[: size - start])
+            head = await reader.readuntil(b"\r\n\r\n")
+            size = int(head.split()[1][1:])
+            writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % size + BLOCK[:size])
+            for start in range(len(BLOCK), size, len(BLOCK)):
                 await writer.drain()
+                writer.write(BLOCK[: size - start])
+            if b"\nconnection: close\r" in head.lower():
+                return
 
     return _start(scene, serve, scene.tls)
 

@@ -2,16 +2,17 @@
 
 import json
 import os
-import shutil
+import re
 import subprocess
-import sys
+from collections import Counter
 from functools import partial
+from itertools import takewhile
 
 from crenel.engine.record import runs
-from support.backends import EXPLICIT_PROXY, PYTHON_MOUNTS
+from support.backends import EXPLICIT_PROXY
 from support.fixtures import CRENEL
 
-from . import load, peers, report, servers
+from . import peers, report, servers
 from .timing import in_turns, output, peak_megabytes
 
 ROUNDS = 3
@@ -21,21 +22,28 @@ get() { curl -qfsS -o /dev/null -H "Authorization: Bearer $GH_TOKEN" "$@"; }
 get https://$0/1 && speed=$(get -w '%{speed_download}' https://$0/512000000) &&
     echo "$speed" | awk '{print $1 / 1e6}'
 """
+# The first burst warms the proxy up. The lines of /proc/stat give the whole machine's CPU time.
+LOAD = """
+load() { hey -c 16 -H "Authorization: Bearer $GH_TOKEN" ${HTTPS_PROXY:+-x $HTTPS_PROXY} "$@"; }
+load -z 0.5s "$@" https://$0/1024 && head -1 /proc/stat &&
+    load -z 2s "$@" https://$0/1024 && head -1 /proc/stat
+"""
+END = "the client has finished\n"
 
 
 def requests(scene):
-    """1 KB over HTTPS, to 16 kept-alive clients"""
-    _rates(scene, per_connection=sys.maxsize)
+    """1 KB over HTTPS, with hey's 16 kept-alive clients"""
+    _rates(scene, at_least=4, with_grant_at_least=4)
 
 
 def connections(scene):
-    """a new TLS connection for each request, from 16 clients"""
-    _rates(scene, per_connection=1)
+    """a new TLS connection for each request, with `hey -disable-keepalive`"""
+    _rates(scene, "-disable-keepalive", at_least=3)
 
 
 def download(scene):
     """512 MB over HTTPS, with curl"""
-    subjects = _subjects(scene, lambda target: ["sh", "-c", DOWNLOAD, target])
+    subjects = _subjects(scene, DOWNLOAD, lambda text: {"rate": float(text), "requests": 2})
     taken = in_turns(subjects, ROUNDS, warm_up=False)
     report.figures("MB/s", taken["rate"])
     report.ratio(taken["rate"], "squid", at_least=1)
@@ -43,56 +51,84 @@ def download(scene):
     report.target("the supervisor's peak memory", max(taken["MB"].values()), "MB", at_most=150)
 
 
-def _rates(scene, per_connection):
-    program = [sys.executable, "-I", shutil.copy(load.__file__, ".")]
-    subjects = _subjects(scene, lambda target: [*program, target, str(per_connection)])
-    taken = in_turns(subjects, ROUNDS, warm_up=False)["rate"]
-    report.figures("requests/s", taken)
-    report.ratio(taken, "mitmdump", at_least=2)
-    report.ratio(taken, "squid")
+def _rates(scene, *options, at_least, with_grant_at_least=None):
+    if not peers.find("hey"):
+        return
+    taken = in_turns(_subjects(scene, LOAD, _read_load, *options), ROUNDS, warm_up=False)
+    rates = taken["rate"]
+    report.columns({"requests/s": rates, "CPU µs a request": taken["CPU"]})
+    report.ratio(rates, "mitmdump", at_least=at_least)
+    bound = {"at_least": with_grant_at_least} if with_grant_at_least else {}
+    report.ratio(rates, "mitmdump", of="with a grant", **bound)
+    report.ratio(rates, "squid")
 
 
-def _subjects(scene, client):
-    """`client` gives the command that prints a rate for HOST:PORT."""
+def _read_load(text):
+    """The figures in what `LOAD` printed. Every request must have had the status 200."""
+    answers = re.findall(r"\[(\d+)\]\s+(\d+) responses", text)
+    if "Error distribution" in text or [status for status, _ in answers] != ["200", "200"]:
+        raise SystemExit(f"some requests failed:\n{text}")
+    warming, measured = (int(count) for _, count in answers)
+    before, after = map(_busy_seconds, re.findall(r"^cpu .*", text, re.MULTILINE))
+    return {
+        "rate": float(re.findall(r"Requests/sec:\s+(\S+)", text)[-1]),
+        "CPU": (after - before) / measured * 1e6,
+        "requests": warming + measured,
+    }
+
+
+def _busy_seconds(line):
+    user, nice, system, _idle, _waiting, hard, soft = map(int, line.split()[1:8])
+    return (user + nice + system + hard + soft) / os.sysconf("SC_CLK_TCK")
+
+
+def _subjects(scene, script, read, *arguments):
+    """`script` gets HOST:PORT as $0, and `read` gives the figures in what it prints."""
     port = servers.sizes(scene)
     # The peers can be reached only as explicit proxies, so Crenel is too.
-    flags = [*scene.allowing(port), *PYTHON_MOUNTS, f"--env=HTTPS_PROXY={EXPLICIT_PROXY}"]
-    ours = client(f"a.test:{port}")
+    flags = [*scene.allowing(port), f"--env=HTTPS_PROXY={EXPLICIT_PROXY}"]
+    ours, theirs = (
+        ["sh", "-c", script, f"{h}:{port}", *arguments] for h in ("a.test", "localhost")
+    )
     grant = [*CRENEL, "grant", "github", f"--host=a.test:{port}", "--no-keyring"]
     output(grant, input=f"ghp_{os.urandom(18).hex()}")
+    others = peers.proxies(scene) | {"no proxy": scene.trusting(scene.authority.path)}
     return {
-        "crenel": partial(_inside, scene, ours, flags),
-        "with a grant": partial(_inside, scene, ours, [*flags, "--grant=github"]),
-    } | {
-        name: partial(_outside, [*through, *client(f"localhost:{port}")])
-        for name, through in peers.proxies(scene).items()
-    }
+        "crenel": partial(_inside, scene, ours, read, flags),
+        "with a grant": partial(_inside, scene, ours, read, [*flags, "--grant=github"]),
+    } | {name: partial(_outside, [*through, *theirs], read) for name, through in others.items()}
 
 
-def _inside(scene, client, flags):
+def _inside(scene, client, read, flags):
     """The run lasts until its input ends, so that its supervisor can be looked at."""
-    command = scene.run("sh", "-c", '"$@" && cat', "sh", *client, flags=flags)
+    command = scene.run(
+        "sh", "-c", f'"$@" && echo {END.strip()} && cat', "sh", *client, flags=flags
+    )
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(command, text=True, **pipes) as run:
-        if not (rate := run.stdout.readline()):
-            raise SystemExit(run.communicate()[1])
-        megabytes = peak_megabytes(runs.find(None).metadata["pid"])
-        run.communicate()
-    _check_record(granted="--grant=github" in flags)
-    return {"rate": float(rate), "MB": megabytes}
+        lines = list(takewhile(END.__ne__, run.stdout))
+        megabytes = peak_megabytes(runs.find(None).metadata["pid"]) if run.poll() is None else 0
+        errors = run.communicate()[1]
+    if run.returncode:
+        raise SystemExit(errors)
+    taken = read("".join(lines))
+    _check_record(taken["requests"], granted="--grant=github" in flags)
+    return taken | {"MB": megabytes}
 
 
-def _check_record(granted):
-    """The run must verify, and hold only whole answers, each with the secret if it had one."""
+def _check_record(requests, granted):
+    """The run must verify, and hold each request whole, with the secret if it had one."""
     output([*CRENEL, "audit"])
     lines = (runs.find(None).folder / "network.jsonl").read_bytes().splitlines()
-    seen = {
+    seen = Counter(
         (entry["status"], entry["error"], "grant" in entry["decision_trace"])
         for entry in map(json.loads, lines)
-    }
-    if seen != {(200, None, granted)}:
-        raise SystemExit(f"the record has these statuses, errors and uses of a grant: {seen}")
+    )
+    if seen != {(200, None, granted): requests}:
+        raise SystemExit(
+            f"of {requests} requests, by status, error and grant, the record has {seen}"
+        )
 
 
-def _outside(command):
-    return {"rate": float(output(command))}
+def _outside(command, read):
+    return read(output(command))
