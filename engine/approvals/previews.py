@@ -1,7 +1,7 @@
 """Shows what a request would send, before it is answered: redacted, laid out, and safe to print."""
 
 from ..control.messages import BodySize, Preview
-from ..record.exchange import Exchange, HttpMessage, redacted_headers
+from ..record.exchange import Exchange, HttpMessage
 from ..record.redaction.redactor import Redactor, mask
 from ..record.schema import BODY_LIMIT
 from ..util.text import escape_controls
@@ -22,7 +22,7 @@ def preview(exchange: Exchange, sent: HttpMessage, redactor: Redactor) -> Previe
     end = min(BODY_LIMIT, len(head) if sent.whole else redactor.known.unfinished_from(head))
     clean = mask(head, redactor.find(head), 0, end)
     lines = laid_out(clean, _header(sent, b"content-type"), size["bytes"])
-    headers = redacted_headers(sent, redactor)
+    headers = redactor.headers(sent.headers)
     return Preview(
         method=escape_controls(redactor.text(exchange.method)),
         url=escape_controls(redactor.text(exchange.url)),

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ..model.cause import Cause
@@ -114,6 +115,12 @@ def patterns_over(host: str) -> list[str]:
     return patterns
 
 
+@lru_cache(1024)  # Each decision quotes its rule.
+def _line(action: str, targets: tuple[RuleTarget, ...], methods: tuple[str, ...], path: str) -> str:
+    words = ["net", action, *(f'"{target}"' for target in targets)]
+    return " ".join(filter(None, [*words, ",".join(methods), path and f'"{path}"']))
+
+
 class Rule(NamedTuple):
     """Holds one `net` rule."""
 
@@ -130,9 +137,7 @@ class Rule(NamedTuple):
     @property
     def text(self) -> str:
         """Returns the canonical line."""
-        words = ["net", self.action, *(f'"{target}"' for target in self.targets)]
-        words += [",".join(self.methods), f'"{self.path.text}"' if self.path else ""]
-        return " ".join(filter(None, words))
+        return _line(self.action, self.targets, self.methods, self.path.text if self.path else "")
 
     @property
     def allows(self) -> bool:

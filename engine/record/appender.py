@@ -125,8 +125,9 @@ class Appender:
     def _write_ahead(self) -> None:
         self._check_room()
         for file in self._files.values():
-            file.write()
-            file.ahead = len(file.waiting)
+            if file.ahead < len(file.waiting):
+                file.write()
+                file.ahead = len(file.waiting)
 
     def _write(self) -> None:
         self._check_room()

@@ -81,11 +81,11 @@ def network_entry(
         "decision": exchange.outcome,
         "decision_trace": redactor.value(exchange.trace),
         "error": redactor.value(exchange.error),
-        "request_headers": redacted_headers(exchange.request, redactor),
+        "request_headers": redactor.headers(request.headers),
         "request_body": request_body,
         "request_size": exchange.request.size,
         "request_body_truncated": request_cut,
-        "response_headers": redacted_headers(exchange.response, redactor),
+        "response_headers": redactor.headers(response.headers),
         "response_body": response_body,
         "response_size": exchange.response.size,
         "response_body_truncated": response_cut,
@@ -95,14 +95,6 @@ def network_entry(
     if exchange.to_zone:
         entry["to_zone"] = exchange.to_zone
     return entry
-
-
-def redacted_headers(message: HttpMessage, redactor: Redactor) -> dict[str, str]:
-    """Redacts the headers, and joins a repeated one's values as in RFC 9110, section 5.3."""
-    values: dict[bytes, list[str]] = {}
-    for name, value in message.headers:
-        values.setdefault(name, []).append(redactor.named(name, value))
-    return {redactor.value(name): ", ".join(texts) for name, texts in values.items()}
 
 
 def _body(message: HttpMessage, redactor: Redactor, in_pieces: bool = False) -> tuple[str, bool]:
@@ -124,4 +116,7 @@ def _body(message: HttpMessage, redactor: Redactor, in_pieces: bool = False) -> 
 def is_binary(data: bytes) -> bool:
     if b"\0" in data:
         return True
-    return data.decode(errors="replace").count("\ufffd") > len(data) * _BINARY_SHARE
+    return (
+        not data.isascii()
+        and data.decode(errors="replace").count("\ufffd") > len(data) * _BINARY_SHARE
+    )

@@ -83,6 +83,8 @@ class KnownSecrets:
         database, literals = self._search = self._search or self._compile()
         hits: defaultdict[int, list[int]] = defaultdict(list)
         database.scan(data, lambda index, _start, end, _flags, _context: hits[index].append(end))
+        if not hits:
+            return []
         found = {
             SecretMatch(offset + start, offset + end, *self._forms[form])
             for index, ends in hits.items()

@@ -6,7 +6,7 @@ from collections.abc import Callable
 _LIMIT, _LONGEST, _OVERHEAD = 1 << 19, 1 << 14, 128
 
 
-class Memo[K: str | tuple[str, ...], V](dict[K, V]):
+class Memo[K: str | tuple[str | bytes, ...], V](dict[K, V]):
     """Computes the value of a key that it lacks. It starts anew when it is full."""
 
     def __init__(self, compute: Callable[[K], V]) -> None:

@@ -30,6 +30,7 @@ class Redactor:
         """Takes known `secrets`, and `harmless` lookalikes that are kept where they stand alone."""
         self._texts = Memo[str, str](lambda text: self._decoded(encode(text)))
         self._members = Memo[tuple[str, str], str](lambda pair: self.named(*map(encode, pair)))
+        self._headers = Memo[tuple[bytes, bytes], tuple[str, str]](self._header)
         self._commands = Memo[tuple[str, ...], list[str]](self._command)
         self.known = KnownSecrets(self._forget)
         for secret in secrets:
@@ -76,6 +77,16 @@ class Redactor:
         """Redacts a header's or variable's value. Under a secret name, only a scheme stays."""
         return self._from(secret_start(name, value), value)
 
+    def headers(self, fields: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
+        """Redacts headers, and joins a repeated one's values as in RFC 9110, section 5.3."""
+        redacted = [*map(self._headers.__getitem__, fields)]
+        if len(joined := dict(redacted)) == len(redacted):
+            return joined
+        values: dict[str, list[str]] = {}
+        for name, value in redacted:
+            values.setdefault(name, []).append(value)
+        return {name: ", ".join(texts) for name, texts in values.items()}
+
     def value(self, value: Any) -> Any:
         """Returns a redacted copy fit for JSON. Keys count as names, a list as a command."""
         if isinstance(value, str):
@@ -100,8 +111,11 @@ class Redactor:
 
     def _forget(self) -> None:
         """Drops the earlier results, which may show a secret that was not known then."""
-        for memo in (self._texts, self._members, self._commands):
+        for memo in (self._texts, self._members, self._headers, self._commands):
             memo.clear()
+
+    def _header(self, field: tuple[bytes, bytes]) -> tuple[str, str]:
+        return self._decoded(field[0]), self.named(*field)
 
     def _command(self, given: Iterable[object]) -> list[Any]:
         items = list(given)

@@ -320,3 +320,10 @@ def test_a_secret_that_becomes_known_is_redacted_in_what_was_seen_before():
     assert redactor.value(seen) == seen
     redactor.known.add(word)
     assert word not in f"{redactor.value(seen)} {redactor.text(word)}"
+
+
+def test_a_header_is_redacted_anew_once_its_secret_is_known():
+    redactor, fields = Redactor(), [(b"X-Note", b"plum-orchard-77"), (b"X-Note", b"b")]
+    assert redactor.headers(fields) == {"X-Note": "plum-orchard-77, b"}
+    redactor.known.add("plum-orchard-77")
+    assert redactor.headers(fields) == {"X-Note": "[REDACTED], b"}
