@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..util.websocket import FragmentReader
 from .decoder import TooLarge, parse
 from .messages import Json
 
@@ -83,6 +82,8 @@ class Framing(ABC):
 
 class WebSocketDecoder:
     def __init__(self, budget: Budget, *, from_server: bool) -> None:
+        from ..util.websocket import FragmentReader
+
         self._reader = FragmentReader(MESSAGE_LIMIT, from_server=from_server)
         self._message = MessageBuffer(budget)
 

@@ -3,8 +3,6 @@
 import re
 from contextlib import suppress
 
-from mitmproxy import http
-
 from ..cost.budget import CostBudget
 from ..cost.budget_topics import OverBudget, Uncounted
 from ..cost.estimates import BYTES_PER_TOKEN, Estimate, estimate
@@ -17,6 +15,7 @@ from ..llm.tool_calls import NAME_LIMIT, excerpt
 from ..policy.topic import Topic
 from ..util.text import escape_controls
 from .guards import Check, RefusalReply
+from .http.mitm_adapter import http
 from .request_log import TrackedRequest
 
 # The start of one, in any encoding that a server's parser may take.

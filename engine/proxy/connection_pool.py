@@ -50,6 +50,7 @@ class IdlePool:
 
     def _remove(self, connection: HttpConnection) -> None:
         self._connections.pop(connection)[1].cancel()
+        connection.on_close = lambda: None
 
 
 class ConnectionPool:
@@ -77,6 +78,8 @@ class ConnectionPool:
         A server that names no protocol may speak HTTP/2 alone. Only a repeatable request is risked
         on it: for any other, the server is dialled again and offered both versions.
         """
+        if not repeatable and (idle := self._idle_pool.take(target)):
+            idle.close()  # A server that takes one connection at a time would be waiting on it.
         if self._shares:  # Streams that begin together wait for one HTTP/2 connection.
             async with self._turn:
                 if self._shares:

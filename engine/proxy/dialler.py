@@ -7,13 +7,12 @@ from contextlib import suppress
 from typing import Any
 
 import aiohappyeyeballs
-from mitmproxy import http
-from mitmproxy.net.http import http1
 
 from ..approvals.authorizer import Authorizer
 from ..config.settings import NetworkSettings
 from ..policy.addresses import address_refusal
 from ..policy.rules import Request
+from .http.mitm_adapter import http, http1
 from .origin import Origin, Refusal
 from .tls import TlsContexts, describe
 from .transport import Transport

@@ -5,10 +5,12 @@ from collections.abc import Container, Iterable
 from ipaddress import IPv4Address
 from typing import NamedTuple
 
+from ..config.settings import NetworkSettings
 from ..guest.network import zone_addresses
 from ..policy.addresses import SYNTHETIC
 from ..policy.hosts import is_address, is_localhost, normalise
 from ..util.errors import CrenelError
+from .loopback import names_on_host
 
 # The first addresses are the sandbox's own, and the zones'.
 RESERVED = 256
@@ -61,9 +63,15 @@ class FakeIpResolver:
     """Gives each name an address of `SYNTHETIC` until they run out, and maps addresses back."""
 
     def __init__(self, loopback_names: Container[str] = (), zones: Iterable[str] = ()) -> None:
-        self._loopback_names = loopback_names
+        self.loopback_names = loopback_names
         self._addresses = {name: IPv4Address(at) for name, at in zone_addresses(zones).items()}
         self._names = {str(at): name for name, at in self._addresses.items()}
+
+    @classmethod
+    def for_sandbox(cls, settings: NetworkSettings) -> "FakeIpResolver":
+        own_zone = {settings.zone} if settings.zone else set[str]()
+        taken = {*settings.add_hosts, *settings.policy.zones, *own_zone}
+        return cls(names_on_host(taken) | own_zone, settings.policy.zones)
 
     def name_of(self, address: str) -> str:
         return self._names.get(address, address)
@@ -91,7 +99,7 @@ class FakeIpResolver:
         return 0, _ANSWER.pack(_POINTER_TO_QUESTION, 1, 1, TTL_SECONDS, 4, address.packed)
 
     def _address_of(self, host: str) -> IPv4Address | None:
-        if is_localhost(host) or host in self._loopback_names:
+        if is_localhost(host) or host in self.loopback_names:
             return IPv4Address("127.0.0.1")
         index = RESERVED + len(self._addresses)
         if host not in self._addresses and index < SYNTHETIC.num_addresses - 1:

@@ -8,8 +8,6 @@ nothing goes to the server before its `Hold`, if it has one, has decided.
 import asyncio
 import time
 
-from mitmproxy import http
-
 from ..llm.routes import api_beside
 from ..policy.rules import Request
 from ..util.text import escape_controls
@@ -21,6 +19,7 @@ from .hold import Hold
 from .http import error_responses, headers, localhost
 from .http import mitm_adapter as mitm
 from .http.connection import HttpConnection
+from .http.mitm_adapter import http
 from .http.streams import DownstreamStream, UpstreamStream
 from .mcp.guard import METHOD_WITHIN
 from .origin import Origin, Refusal
@@ -30,7 +29,6 @@ from .substitution import Substitution
 from .tls import describe
 from .upload import Upload
 from .upstream_proxy import describe_refusal
-from .websocket import Interjections, OutboundMessages
 
 # A client that stops sending this soon after its request has half-closed. Later, it has given up.
 HALF_CLOSE_WINDOW = 0.5
@@ -191,6 +189,8 @@ class HttpFlow:
         if connection.http2 or request.is_http2:
             self._invite_body()  # mitmproxy drops HTTP/2's interim responses.
         request = self._secrets.outbound(request)
+        if self._repeatable and (kept := headers.kept_alive(request)):
+            request, self._client.must_close = kept, True
         if self._context.proxy.dialler.wants_localhost(target):
             request = localhost.addressed(request, target)
         if not (target.tls or connection.http2) and (
@@ -299,6 +299,8 @@ class HttpFlow:
                 self._finish()
 
     def _upgrade(self) -> None:
+        from .websocket import Interjections, OutboundMessages
+
         assert self._server.connection
         self._over = True
         tracked, secrets = self._tracked, self._context.proxy.secrets

@@ -3,9 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from mitmproxy import http
-
 from ..record.schema import DecisionTrace
+from .http.mitm_adapter import http
 from .origin import Refusal
 from .request_log import TrackedRequest
 

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from mitmproxy import http
-
 from ..llm.decoder import ApiDecoder
 from .guards import Check
+from .http.mitm_adapter import http
 from .request_log import TrackedRequest
 from .secrets.review import RunSecrets, SecretReview
 from .secrets.uploads import reviewed_body, stream_searched
@@ -41,7 +40,8 @@ class Hold:
     ) -> "Hold | None":
         """Returns None for a request that no guard checks and that can carry no known secret."""
         known, has_body, review = secrets.known, not tracked.sent.whole, None
-        known.refresh()
+        if not tracked.exchange.begun:  # Recording its start has just done so.
+            known.refresh()
         if known or (has_body and known.catch_up()):
             review = SecretReview(secrets, tracked, api)
         if not (checks or (review and (has_body or review.head_has_secrets(request)))):

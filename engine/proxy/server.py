@@ -18,7 +18,6 @@ from ..policy.rules import Request
 from ..record.schema import InFlight
 from ..record.writer import Recorder
 from . import dns_stream, loopback
-from .ca import CertificateAuthority
 from .client_connection import ClientConnection
 from .context import ProxyContext
 from .credentials.injector import RunCredentials
@@ -40,14 +39,15 @@ CLOSING_GRACE = 0.2
 
 class Proxy:
     """Serves one run's traffic. Its constructor needs no event loop, and raises `CrenelError` for a
-    bad upstream proxy or CA."""
+    bad upstream proxy."""
 
     def __init__(
         self,
         settings: NetworkSettings,
         authorizer: Authorizer,
         recorder: Recorder,
-        ca: CertificateAuthority,
+        tls_contexts: TlsContexts,
+        resolver: FakeIpResolver,
         parent_span: str,
         credentials: Sequence[Credential] = (),
         models: ModelObserver | None = None,
@@ -57,8 +57,7 @@ class Proxy:
         self.dial_sandbox: loopback.DialSandbox | None = None
         own_zone = {settings.zone} if settings.zone else set[str]()
         self._zones = {*settings.policy.zones, *own_zone}
-        self._own_names = loopback.names_on_host({*settings.add_hosts, *self._zones}) | own_zone
-        self.resolver = FakeIpResolver(self._own_names, settings.policy.zones)
+        self.resolver = resolver
         self._forwarder = DnsForwarder(settings, authorizer, recorder)
         self._transports: set[Transport] = set()
         self._closed = False
@@ -66,7 +65,6 @@ class Proxy:
         self._tracker = RequestTracker(
             authorizer, recorder, parent_span, lambda: self.on_change(), models
         )
-        tls_contexts = TlsContexts(ca, settings.upstream_ca)
         dialler = Dialler(settings, authorizer, tls_contexts, self._transports)
         others = dialler.proxies.secrets
         run_credentials = (
@@ -101,10 +99,6 @@ class Proxy:
         tracked = TrackedRequest.start_raw(self._tracker, request)
         tracked.authorize()
         tracked.finish()
-
-    def warm_up(self) -> None:
-        """Begins the slow part of the first TLS connection, while its client is on its way."""
-        self._context.tls_contexts.load_roots()
 
     def resolve(self, query: bytes, send: Callable[[bytes], None]) -> bool:
         """Answers one DNS message through `send`, now or later. Returns whether it is a query."""
@@ -142,7 +136,8 @@ class Proxy:
             await dns_stream.serve(client, self.resolve)
             return
         dial = None if target else self.dial_sandbox
-        if not (dial and await loopback.serves(client, self._own_names, dial, self._transports)):
+        own_names = self.resolver.loopback_names
+        if not (dial and await loopback.serves(client, own_names, dial, self._transports)):
             await ClientConnection(self._context, client, cause).serve(target)
 
     def in_flight(self) -> list[InFlight]:

@@ -1,16 +1,15 @@
 """Puts granted secrets into one request, and takes secrets and stand-ins out of its response."""
 
-from mitmproxy import http
-
 from .context import ProxyContext
 from .credentials import reflected_secrets
 from .credentials.injector import CredentialInjector
 from .credentials.masks import Masks
+from .http.headers import copy_of
+from .http.mitm_adapter import http
 from .origin import Origin
 from .request_log import TrackedRequest
 from .rewriter import Rewriter, chained
 from .secrets.replies import BodyRestorer
-from .secrets.websockets import MessageRestorer
 
 
 class Substitution:
@@ -30,7 +29,7 @@ class Substitution:
     def outbound(self, request: http.Request) -> http.Request:
         """Returns the head to send, and leaves `request` as the client sent it."""
         if self._restores:
-            reflected_secrets.ask_for_uncompressed(request := request.copy())
+            reflected_secrets.ask_for_uncompressed(request := copy_of(request))
         if self.injector:
             request = self.injector.outbound(request, self.body)
             self._tracked.write_ahead()  # The use of a secret is an event of its own.
@@ -58,6 +57,8 @@ class Substitution:
 
     def after_upgrade(self) -> Rewriter | None:
         """Returns what the server's bytes pass through once the protocol has been switched."""
+        from .secrets.websockets import MessageRestorer
+
         protocol = self._tracked.exchange.protocol
         restores = self._for_model and protocol == "WebSocket"
         restorer = MessageRestorer(self._secrets) if restores else None

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Coroutine
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .busy_polling import ReplyTimer
 from .origin import Refusal
@@ -11,7 +11,9 @@ from .request_log import TrackedRequest
 from .rewriter import Rewriter
 from .tls import describe
 from .transport import Transport
-from .websocket import OutboundMessages
+
+if TYPE_CHECKING:
+    from .websocket import OutboundMessages
 
 
 def join(
@@ -19,7 +21,7 @@ def join(
     server: Transport,
     tracked: TrackedRequest,
     masker: Rewriter | None = None,
-    messages: OutboundMessages | None = None,
+    messages: "OutboundMessages | None" = None,
     timer: ReplyTimer | None = None,
 ) -> None:
     """Relays until both directions have ended, and then finishes `tracked`."""
@@ -106,7 +108,7 @@ class _Direction:
 class _Held:
     """Stands before the client's direction of a WebSocket, and pauses it during each decision."""
 
-    def __init__(self, direction: _Direction, messages: OutboundMessages) -> None:
+    def __init__(self, direction: _Direction, messages: "OutboundMessages") -> None:
         self._direction, self._messages = direction, messages
         self._task: asyncio.Task[None] | None = None
         self._later = b""

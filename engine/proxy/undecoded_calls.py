@@ -4,8 +4,6 @@ import re
 import time
 from functools import partial
 
-from mitmproxy import http
-
 from ..cost.calls import MODEL_CALL
 from ..cost.meter import CostMeter
 from ..llm.decoder import ApiDecoder
@@ -14,6 +12,7 @@ from ..llm.routes import api_at, is_billed_otherwise, plain_path
 from ..llm.tool_calls import NAME_LIMIT, excerpt
 from ..record.spans import OpenSpan
 from ..util.decompress import CODINGS
+from .http.mitm_adapter import http
 from .request_log import TrackedRequest
 
 # These are searched for in the start of a body, which need not parse.

@@ -8,11 +8,10 @@ import struct
 from collections.abc import Callable
 from contextlib import suppress
 
-from mitmproxy import http
-
 from ..llm.framing import MESSAGE_LIMIT, PIECE, Budget
 from ..util.decompress import Decompressor
 from .http import headers
+from .http.mitm_adapter import http
 from .secrets.archives import ZLIB_WITHIN
 from .transport import BUDGET
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from ..config.settings import NetworkSettings
 from ..control.messages import Preview, Question
 from ..guest.network import PROXY_PORT
 from ..guest.protocol import DatagramRefused, ZonePortRefused
@@ -20,12 +21,15 @@ from ..util.text import first_few
 from .init_client import HostPort, InitClient
 
 if TYPE_CHECKING:
+    from ..proxy.dns import FakeIpResolver
     from ..proxy.server import Proxy
 
 # A command that lasts this long will probably make a request; a shorter one is spared the import.
 WARM_UP_DELAY = 0.05
 # Out of descriptors, the listener stays readable; trying again at once would spin.
 ACCEPT_RETRY = 0.1
+# With one, a new connection would wait a busy turn of the loop for each that is ahead of it.
+ACCEPTS_PER_TURN = 32
 # Turns of the loop, more than enough to take a connection from the listener to its decision.
 SETTLING_TURNS = 20
 DNS_SIZE = 4096
@@ -35,10 +39,15 @@ DATAGRAM_LIMIT = 1000
 
 class ProxyListener:
     def __init__(
-        self, make_proxy: "Callable[[], Proxy]", recorder: Recorder, init: InitClient
+        self,
+        make_proxy: "Callable[[FakeIpResolver], Proxy]",
+        settings: NetworkSettings,
+        recorder: Recorder,
+        init: InitClient,
     ) -> None:
         self.on_change: Callable[[], None] = lambda: None
         self._make_proxy = make_proxy
+        self._settings = settings
         self._recorder = recorder
         self._init = init
         self._sockets: list[socket.socket] = []
@@ -52,14 +61,19 @@ class ProxyListener:
     @cached_property
     def _proxy(self) -> "Proxy":
         try:
-            proxy = self._make_proxy()
-            proxy.warm_up()
+            proxy = self._make_proxy(self._names)
         except Exception as error:
             self._init.fail_run(f"the proxy cannot start: {error}")
             raise
         proxy.on_change = lambda: self.on_change()
         proxy.dial_sandbox = self._init.dial
         return proxy
+
+    @cached_property
+    def _names(self) -> "FakeIpResolver":
+        from ..proxy.dns import FakeIpResolver
+
+        return FakeIpResolver.for_sandbox(self._settings)
 
     @property
     def _loaded(self) -> bool:
@@ -94,7 +108,7 @@ class ProxyListener:
 
     def name_of(self, address: str) -> str:
         """Returns the name that a made-up address was given to, or else the address."""
-        return self._proxy.resolver.name_of(address) if self._loaded else address
+        return self._names.name_of(address) if "_names" in vars(self) else address
 
     def warnings(self) -> list[str]:
         lines = self._proxy.warnings() if self._loaded else []
@@ -122,29 +136,38 @@ class ProxyListener:
         asyncio.get_running_loop().add_reader(watched, serve, watched)
 
     def _resolve(self, resolver: socket.socket) -> None:
+        from ..proxy.dns import record_query
+
         def send(reply: bytes) -> None:
             with suppress(OSError):
                 resolver.sendto(reply, asker)
 
         with suppress(OSError):
             query, asker = resolver.recvfrom(DNS_SIZE)
-            self._proxy.resolve(query, send)
+            if record_query(query):
+                self._proxy.resolve(query, send)
+            elif reply := self._names.answer(query):  # Its client gets ready while the proxy loads.
+                send(reply)
 
     def _accept(self, listener: socket.socket) -> None:
         loop = asyncio.get_running_loop()
-        try:
-            client = listener.accept()[0]
-        except (BlockingIOError, ConnectionError):
-            return
-        except OSError:
-            loop.remove_reader(listener)
-            loop.call_later(ACCEPT_RETRY, loop.add_reader, listener, self._accept, listener)
-            return
+        for _ in range(ACCEPTS_PER_TURN):
+            try:
+                client = listener.accept()[0]
+            except (BlockingIOError, ConnectionError):
+                return
+            except OSError:
+                loop.remove_reader(listener)
+                loop.call_later(ACCEPT_RETRY, loop.add_reader, listener, self._accept, listener)
+                return
+            self._serve(client)
+
+    def _serve(self, client: socket.socket) -> None:
         local: HostPort = client.getsockname()
         dialled, cause = (
             self._init.original_destination(local[0]) if local[1] == PROXY_PORT else (local, None)
         )
-        task = loop.create_task(self._proxy.serve(client, dialled, cause))
+        task = asyncio.create_task(self._proxy.serve(client, dialled, cause))
         self._connections.add(task)
         task.add_done_callback(self._connections.discard)
 
@@ -156,7 +179,7 @@ class ProxyListener:
         if dialled in self._datagrams or len(self._datagrams) >= DATAGRAM_LIMIT:
             return
         self._datagrams.add(dialled)
-        host, port = self._proxy.resolver.name_of(report.host), report.port
+        host, port = self._names.name_of(report.host), report.port
         if ":" not in host:  # Browsers try an IPv6 address just to see whether it has a route.
             self._datagram_hosts[host] = None
         self._recorder.event(

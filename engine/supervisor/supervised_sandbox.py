@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from ..credentials.runtime_secrets import Credential
     from ..llm.observer import ModelObserver
     from ..llm.tool_calls import ToolListener
+    from ..proxy.dns import FakeIpResolver
     from ..proxy.server import Proxy
 
 
@@ -89,7 +90,7 @@ class SupervisedSandbox:
 
             self.stdio_server = StdioServer(self)
         self.authorizer = Authorizer(settings, recorder, run.can_answer, run.question_ids)
-        self.proxy = ProxyListener(self._make_proxy, recorder, init)
+        self.proxy = ProxyListener(self._make_proxy, settings, recorder, init)
         self.proxy.on_change = self.ports.on_change = lambda: run.on_change()
         run.sandboxes[self.name or MAIN] = self
 
@@ -151,7 +152,11 @@ class SupervisedSandbox:
         is_open = settings.unlisted == "allow" or any(rule.allows for rule in policy.rules)
         return is_open or bool(policy.zones or settings.approver or settings.budget)
 
-    def _make_proxy(self) -> "Proxy":
+    def _make_proxy(self, resolver: "FakeIpResolver") -> "Proxy":
+        from ..proxy.tls import TlsContexts
+
+        tls_contexts = TlsContexts(self.run.keys.authority, self.settings.upstream_ca)
+        tls_contexts.load_roots()  # On another core, during the imports.
         with frozen_imports():
             from ..llm.observer import ModelObserver
             from ..proxy.metering import add_meter
@@ -165,7 +170,8 @@ class SupervisedSandbox:
             self.settings,
             self.authorizer,
             recorder,
-            keys.authority,
+            tls_contexts,
+            resolver,
             self.span.id,
             self._credentials,
             models,

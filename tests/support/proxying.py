@@ -22,7 +22,9 @@ from crenel.engine.model.project import Project
 from crenel.engine.policy.policy import Policy
 from crenel.engine.policy.rules import split_words
 from crenel.engine.proxy.ca import CertificateAuthority
+from crenel.engine.proxy.dns import FakeIpResolver
 from crenel.engine.proxy.server import Proxy
+from crenel.engine.proxy.tls import TlsContexts
 from support import records
 from support.origins import Origin, OriginAuthority, RawOrigin
 
@@ -89,8 +91,9 @@ class Served:
         self._thread.start()
         self.recorder = self.call(lambda: records.start_run(min_level=min_level))
         self.authorizer = self.call(Authorizer, settings, self.recorder, lambda: False)
+        parts = TlsContexts(authority, settings.upstream_ca), FakeIpResolver.for_sandbox(settings)
         self.proxy = self.call(
-            Proxy, settings, self.authorizer, self.recorder, authority, "0" * 16, credentials
+            Proxy, settings, self.authorizer, self.recorder, *parts, "0" * 16, credentials
         )
         self._listeners = []
         self.port = self.call(self._listen, None)

@@ -8,11 +8,11 @@ from urllib.parse import parse_qsl, quote, unquote_to_bytes
 from botocore.auth import S3SigV4Auth, SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
-from mitmproxy import http
 
 from ...credentials.runtime_secrets import HeldSecret
 from ...llm.framing import MESSAGE_LIMIT
 from ..http import headers
+from ..http.mitm_adapter import http
 from ..origin import Refusal
 
 _AUTHORIZATION = re.compile(

@@ -4,12 +4,10 @@ import base64
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from importlib import import_module
 from typing import TYPE_CHECKING
 from urllib.parse import quote
-
-from mitmproxy import http
 
 from ...credentials.grant import MARK
 from ...credentials.runtime_secrets import Credential
@@ -20,6 +18,8 @@ from ...record.writer import Recorder
 from ...util.errors import CrenelError
 from ...util.text import counted
 from ..dialler import Dialler
+from ..http.headers import copy_of
+from ..http.mitm_adapter import http
 from ..origin import Origin, Refusal
 from ..request_log import TrackedRequest
 from . import reflected_secrets
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 MOST_STRAYS = 1000
 # More would crowd the summary.
 SUMMARY_STRAYS = 5
+HOSTS_KEPT = 256
 
 _MARK = MARK.encode()
 # Longer than any placeholder, so that one which straddles two chunks is seen.
@@ -52,6 +53,7 @@ class RunCredentials:
         self.masks = Masks(())
         self.strays: dict[tuple[str, str], str] = {}
         """A message for each grant and destination that a placeholder went to by mistake."""
+        self.ports_at = lru_cache(HOSTS_KEPT)(self._ports_at)
         self._secrets: set[str] = set()
         for secret in others:
             self.hide(secret)
@@ -60,6 +62,9 @@ class RunCredentials:
             self._hide_all(credential)
             if credential.grant.signs:  # Now, since it would hold up every request in flight.
                 import_module(".aws_signing", __package__)
+
+    def _ports_at(self, host: str) -> dict[Credential, set[int | str | None]]:
+        return {each: each.grant.ports_at(host) for each in self.credentials}
 
     def _hide_all(self, credential: Credential) -> None:
         for secret in credential.secrets:
@@ -83,7 +88,7 @@ class RunCredentials:
             self.masks.add(secret)
 
     def is_granted(self, target: Origin) -> bool:
-        return any(target.port in each.grant.ports_at(target.host) for each in self.credentials)
+        return any(target.port in ports for ports in self.ports_at(target.host).values())
 
     def warnings(self) -> list[str]:
         messages = list(self.strays.values())
@@ -103,9 +108,8 @@ class CredentialInjector:
         dialler: Dialler,
     ) -> None:
         self._run_credentials, self._tracked, self._target = run_credentials, tracked, target
-        self._ports = {
-            each: each.grant.ports_at(target.host) for each in run_credentials.credentials
-        }
+        self._ports = run_credentials.ports_at(target.host)
+        self._granted = [it for it, at in self._ports.items() if target.tls and target.port in at]
         self._swaps: dict[bytes, tuple[Credential, bytes]] = {}
         """By header: whose placeholder it holds, and its value."""
         self._in_query: list[Credential] = []
@@ -179,7 +183,7 @@ class CredentialInjector:
         if not self.masks:
             return request
         tracked = self._tracked
-        request = request.copy()
+        request = copy_of(request)
         reflected_secrets.ask_for_uncompressed(request)
         if self._signing:
             self._signing[1].check(request, body)
@@ -220,9 +224,9 @@ class CredentialInjector:
         """Notes a header for injection, and returns True, if it is a grant's own header with its
         placeholder, on the way to its host over TLS."""
         for credential in self._granted:
-            placeholder = credential.grant.placeholder.encode()
             if name != credential.grant.header.lower().encode():
                 continue
+            placeholder = credential.grant.placeholder.encode()
             if not credential.grant.signs and swapped(value, placeholder, _MARK):
                 self._swaps[name] = credential, value
                 return True
@@ -241,11 +245,6 @@ class CredentialInjector:
                 self._in_query.append(credential)
                 path = rest
         return path
-
-    @property
-    def _granted(self) -> list[Credential]:
-        target = self._target
-        return [each for each, ports in self._ports.items() if target.tls and target.port in ports]
 
     def _flag(self, data: bytes, *, in_body: bool) -> None:
         for credential in self._ports if _MARK in data else ():

@@ -5,11 +5,10 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Protocol
 
-from mitmproxy import http
-
 from ...util.decompress import CODINGS, Decompressor
 from ..http import headers
 from ..http import mitm_adapter as mitm
+from ..http.mitm_adapter import http
 from ..rewriter import Rewriter, chained
 from .masks import FrameMasker, Masker, Masks, grpc_header, websocket_header
 

@@ -3,10 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from mitmproxy import http
-
 from ...policy.rules import RuleTarget
 from ..http import headers
+from ..http.mitm_adapter import http
 from ..origin import Origin
 
 # More hosts than a run's registries, and few enough for the summary.

@@ -2,12 +2,15 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from ..tls import describe
 from ..transport import BUDGET, Transport
 from . import mitm_adapter as mitm
-from .mitm_adapter import Http1, Http1Server, Http2, Http2Client, HttpEvent, commands, events
+from .mitm_adapter import Http1, Http1Client, Http1Server, HttpEvent, commands, events
+
+if TYPE_CHECKING:
+    from .mitm_http2 import Http2
 
 # How much of an HTTP/1 head, or of a chunk's header, may arrive without its end.
 HEAD_LIMIT = 256 * 1024
@@ -45,14 +48,24 @@ class HttpConnection:
         self._queue: deque[HttpEvent] = deque()
         self._dispatching = False
         self._half_closed = False
-        self._layer = mitm.new_layer(serves=serves, http2=http2)
+        self._is_over_limit = False
+        self._serves = serves
+        self._http1: Http1 | None = None
+        self._http2: Http2 | None = None
+        if http2:
+            from .mitm_http2 import new_layer
+
+            self._layer = self._http2 = new_layer(serves=serves)
+        else:
+            self._layer = self._http1 = (Http1Server if serves else Http1Client)(mitm.new_context())
+        self._handle = mitm.handler_of(self._layer)
 
     @property
     def has_room(self) -> bool:
         """Whether a connection to a server can take another request."""
         if self.closed:
             return False
-        return self._layer.has_room if isinstance(self._layer, Http2Client) else not self.streams
+        return self._http2.has_room if self._http2 else not self.streams
 
     def start(self) -> None:
         self.send(events.Start())
@@ -66,29 +79,29 @@ class HttpConnection:
     def release(self, stream_id: int) -> None:
         self.throttle(stream_id, False)
         self.streams.pop(stream_id, None)
-        if isinstance(self._layer, Http2):
-            self._layer.forget(stream_id)
+        if self._http2:
+            self._http2.forget(stream_id)
         elif self._half_closed and not self.streams and not self._queue:
             self.close()
 
     def congested(self, stream_id: int) -> bool:
-        if self.transport.full or not isinstance(self._layer, Http2):
+        if self.transport.full or not self._http2:
             return self.transport.full
-        return self._layer.is_blocked(stream_id)
+        return self._http2.is_blocked(stream_id)
 
     def throttle(self, stream_id: int, stopped: bool) -> None:
         """Stops or restarts one stream's input. On HTTP/2 the others go on."""
         if self.closed:
             return
-        if not isinstance(self._layer, Http2):
+        if not self._http2:
             self.transport.pause("stream", stopped)
-        elif update := self._layer.throttle(stream_id, stopped):
+        elif update := self._http2.throttle(stream_id, stopped):
             self.transport.write(update)
 
     def detach(self) -> Transport:
         """Gives up an HTTP/1 connection that has turned into something else."""
-        assert isinstance(self._layer, Http1)
-        self.transport.detach(self._layer.unread())
+        assert self._http1
+        self.transport.detach(self._http1.unread())
         self.closed = True
         self.streams.clear()
         self._queue.clear()
@@ -103,13 +116,20 @@ class HttpConnection:
         if self.closed:
             return
         try:
-            for command in self._layer.handle_event(event):
-                self._execute(command)
-            self._check_buffer()
+            for command in self._handle(event):
+                if type(command) is mitm.ReceiveHttp:
+                    self._queue.append(command.event)
+                elif type(command) is commands.SendData:
+                    self.transport.write(command.data)
+                else:
+                    self._execute(command)
+            if self._http1 and (self._is_over_limit or self._http1.unread_size > HEAD_LIMIT):
+                self._check_buffer(self._http1)
         except Exception as error:
             self.fault = f"HTTP could not be relayed: {error!r}"
             self._shut(self.fault, abort=True)
-        self._dispatch()
+        if self._queue or self.closed:
+            self._dispatch()
 
     def received(self, data: bytes) -> None:
         self.send(events.DataReceived(self._layer.conn, data))
@@ -119,7 +139,7 @@ class HttpConnection:
             self._apply_backpressure()
 
     def ended(self, error: Exception | None) -> None:
-        half_closed = not error and isinstance(self._layer, Http1Server)
+        half_closed = not error and self._serves and not self.http2
         if half_closed and any(stream.outlives_input() for stream in self.streams.values()):
             self._half_closed = True
             return
@@ -136,20 +156,15 @@ class HttpConnection:
             stream.apply_backpressure()
 
     def _execute(self, command: commands.Command) -> None:
-        if isinstance(command, mitm.ReceiveHttp):
-            self._queue.append(command.event)
-        elif isinstance(command, commands.SendData):
-            self.transport.write(command.data)
-        elif type(command) is commands.CloseConnection:
+        if type(command) is commands.CloseConnection:
             self._shut(None, abort=False)
         elif isinstance(command, commands.Log) and not self.http2:
             self.fault = command.message.removeprefix(":0: ")
 
-    def _check_buffer(self) -> None:
-        layer = self._layer
-        if not isinstance(layer, Http1) or self.closed:
+    def _check_buffer(self, layer: Http1) -> None:
+        if self.closed:
             return
-        over = layer.unread_size > HEAD_LIMIT
+        over = self._is_over_limit = layer.unread_size > HEAD_LIMIT
         if over and layer.parsing:
             self.fault = f"its headers are longer than {HEAD_LIMIT // 1024} KB"
             self._shut(self.fault, abort=True)

@@ -2,12 +2,12 @@
 
 from urllib.parse import quote
 
-from mitmproxy import http
 from mitmproxy.net.http.status_codes import RESPONSES
 
 from ...record.schema import DecisionTrace
 from ...util.text import escape_controls
 from .headers import values
+from .mitm_adapter import http
 
 # PERMISSION_DENIED and UNAVAILABLE.
 _GRPC_STATUS = {403: b"7", 502: b"14"}

@@ -3,14 +3,12 @@
 import re
 from collections.abc import Callable
 
-from mitmproxy import http
-from mitmproxy.net.http.validate import validate_headers
-
 from ...policy.hosts import split_destination
 from ...policy.rules import Rule, RuleTarget
 from ...util.errors import CrenelError
 from ..origin import Origin, Refusal
 from ..upstream_proxy import UpstreamProxy
+from .mitm_adapter import http, validate_headers
 
 _METHOD = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 # Servers differ on whether a path ends at `#`, so a rule could not be matched against it.
@@ -35,6 +33,26 @@ def values(message: http.Message, name: bytes) -> list[bytes]:
 def remove(message: http.Message, *names: bytes) -> None:
     headers = message.data.headers
     headers.fields = tuple([field for field in headers.fields if field[0].lower() not in names])
+
+
+def copy_of[M: http.Message](message: M) -> M:
+    """Returns a copy of a head. `message.copy` serializes it, which is far slower."""
+    copy, data = object.__new__(type(message)), object.__new__(type(message.data))
+    vars(data).update(vars(message.data), headers=http.Headers(message.data.headers.fields))
+    copy.data = data
+    return copy
+
+
+def kept_alive(request: http.Request) -> http.Request | None:
+    """Returns a copy without `Connection: close`, if the request has that. The header is about the
+    client's own connection (RFC 9110, section 7.6.1), so the server's can serve the next client."""
+    if not request.is_http11 or values(request, b"connection") != [b"close"]:
+        return None
+    is_signed = b"connection" in b"".join(values(request, b"authorization"))
+    if is_signed or values(request, b"upgrade"):
+        return None
+    remove(request := copy_of(request), b"connection")
+    return request
 
 
 def is_repeatable(request: http.Request, has_body: bool) -> bool:
@@ -145,7 +163,7 @@ def check_response(response: http.Response) -> None:
 
 def via(proxy: UpstreamProxy, request: http.Request, target: Origin) -> http.Request:
     """Returns a copy of a plain HTTP request, in the absolute form that an upstream proxy takes."""
-    request = request.copy()
+    request = copy_of(request)
     request.data.authority = target.authority.encode()
     remove(request, b"max-forwards")  # At zero, the proxy would reflect a TRACE, password and all.
     request.data.headers.fields += proxy.headers

@@ -3,10 +3,9 @@
 Such a server often refuses any other name, as its defence against DNS rebinding. MCP's SDKs do.
 """
 
-from mitmproxy import http
-
 from ..origin import Origin
 from .headers import names, values
+from .mitm_adapter import http
 
 
 def addressed(request: http.Request, zone: Origin) -> http.Request:

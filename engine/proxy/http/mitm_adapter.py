@@ -1,69 +1,58 @@
-"""Reaches into mitmproxy's private parts, as no other module does. So its version is pinned.
+"""Reaches into mitmproxy's private parts, as only `mitm_http2` does too. So its version is pinned.
 
-It adds what a streaming proxy needs to mitmproxy's four HTTP layers, which turn bytes into events
-and back and do no I/O. It also loads them without the rest of mitmproxy's layers, which works only
-if nothing has imported one before. `test_mitm_adapter.py` lists what it relies on.
+It adds what a streaming proxy needs to mitmproxy's HTTP layers, which turn bytes into events and
+back and do no I/O. The rest of the proxy imports mitmproxy through this module, so that nothing
+loads more of it. `test_mitm_adapter.py` lists what it relies on.
 """
-# ruff: noqa: E402
 
-import importlib.util
-import sys
-from types import ModuleType, SimpleNamespace
-from typing import Any, cast
+import importlib
+from collections.abc import Callable, Iterable
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, cast
 
+from .mitm_loading import import_without_init, without_unused_modules
 
-def _import_without_init(package: str) -> ModuleType:
-    """Registers a package without running its `__init__`, so that its modules load one by one."""
-    if package not in sys.modules:
-        spec = importlib.util.find_spec(package)
-        assert spec
-        sys.modules[package] = importlib.util.module_from_spec(spec)
-        parent, _, name = package.rpartition(".")
-        setattr(sys.modules[parent], name, sys.modules[package])
-    return sys.modules[package]
+with without_unused_modules():
+    # These two packages import every layer, QUIC included.
+    import_without_init("mitmproxy.proxy.layers")
+    _package = import_without_init("mitmproxy.proxy.layers.http")
+    # The HTTP/2 layer takes the events from its package.
+    _events = importlib.import_module("mitmproxy.proxy.layers.http._events")
+    vars(_package).update({name: getattr(_events, name) for name in _events.__all__})
 
+    import mitmproxy.proxy.layers.http._http1 as _http1
+    from mitmproxy import http
+    from mitmproxy.connection import Client, ConnectionState
+    from mitmproxy.net.http import http1
+    from mitmproxy.net.http.validate import validate_headers
+    from mitmproxy.proxy import commands, events
+    from mitmproxy.proxy.context import Context
+    from mitmproxy.proxy.layer import CommandGenerator
+    from mitmproxy.proxy.layers.http._base import HttpConnection as Layer
+    from mitmproxy.proxy.layers.http._base import HttpEvent, ReceiveHttp
+    from mitmproxy.proxy.layers.http._events import (
+        ErrorCode,
+        RequestData,
+        RequestEndOfMessage,
+        RequestHeaders,
+        RequestProtocolError,
+        RequestTrailers,
+        ResponseData,
+        ResponseEndOfMessage,
+        ResponseHeaders,
+        ResponseProtocolError,
+        ResponseTrailers,
+    )
+    from mitmproxy.proxy.layers.tls import parse_client_hello
 
-# These two packages import every layer, QUIC included, which doubles the first request's wait.
-_import_without_init("mitmproxy.proxy.layers")
-_package = _import_without_init("mitmproxy.proxy.layers.http")
-# The HTTP/2 layer takes the events from its package.
-_events = importlib.import_module("mitmproxy.proxy.layers.http._events")
-vars(_package).update({name: getattr(_events, name) for name in _events.__all__})
-
-import h2.connection
-import mitmproxy.proxy.layers.http._http1 as _http1
-import mitmproxy.proxy.layers.http._http2 as _http2
-from h2.config import H2Configuration
-from h2.errors import ErrorCodes
-from h2.events import StreamReset
-from hyperframe.frame import GoAwayFrame
-from mitmproxy import http
-from mitmproxy.connection import Client, ConnectionState
-from mitmproxy.options import Options
-from mitmproxy.proxy import commands, events
-from mitmproxy.proxy.context import Context
-from mitmproxy.proxy.layer import CommandGenerator
-from mitmproxy.proxy.layers.http._base import HttpEvent, ReceiveHttp
-from mitmproxy.proxy.layers.http._events import (
-    ErrorCode,
-    RequestData,
-    RequestEndOfMessage,
-    RequestHeaders,
-    RequestProtocolError,
-    RequestTrailers,
-    ResponseData,
-    ResponseEndOfMessage,
-    ResponseHeaders,
-    ResponseProtocolError,
-    ResponseTrailers,
-)
-from mitmproxy.proxy.layers.http._http_h2 import BufferedH2Connection
-from mitmproxy.proxy.layers.tls import parse_client_hello
+if TYPE_CHECKING:
+    from .mitm_http2 import Http2
 
 # What the rest of the proxy takes from mitmproxy through this module.
 __all__ = [
     "ErrorCode",
     "HttpEvent",
+    "Layer",
     "ReceiveHttp",
     "RequestData",
     "RequestEndOfMessage",
@@ -77,35 +66,62 @@ __all__ = [
     "ResponseTrailers",
     "commands",
     "events",
+    "http",
+    "http1",
     "parse_client_hello",
+    "validate_headers",
 ]
 
-# This checks each message's field types, except under `python -O`, for a tenth of a small
-# request's time.
-http.MessageData.__post_init__ = lambda self: None
 
-# What an HTTP/2 peer may send ahead on one stream, and on all of a connection's streams.
-# Not a round size: Node's server resets a stream whose body ends just as the window shuts.
-STREAM_WINDOW = 2**20 - 1
-CONNECTION_WINDOW = 16 * STREAM_WINDOW
+def _init_headers(
+    self: http.Headers, fields: Iterable[tuple[bytes, bytes]] = (), **named: str
+) -> None:
+    self.fields = tuple(fields)
+    for name, value in named.items():
+        self[name.replace("_", "-")] = value
+
+
+def _get_header(self: http.Headers, key: str | bytes, default: object = None) -> Any:
+    name, found = (key.encode() if isinstance(key, str) else key).lower(), None
+    size = len(name)
+    for other, value in self.fields:
+        if len(other) == size and other.lower() == name:
+            found = value if found is None else found + b", " + value
+    return default if found is None else found.decode("utf-8", "surrogateescape")
+
+
+def _has_header(self: http.Headers, key: str | bytes) -> bool:
+    return _get_header(self, key) is not None
+
+
+# mitmproxy checks the type of each field and header of a message, and looks a header up through
+# eight calls and an exception. A small request has about twenty such look-ups.
+http.MessageData.__post_init__ = lambda self: None
+for _name, _method in (
+    ("__init__", _init_headers),
+    ("get", _get_header),
+    ("__contains__", _has_header),
+):
+    setattr(http.Headers, _name, _method)
 
 _OPTIONS = SimpleNamespace(
     validate_inbound_headers=True, normalize_outbound_headers=False, http2_ping_keepalive=0
 )
 
 
-def new_layer(*, serves: bool, http2: bool) -> "Http1 | Http2":
-    client = Client(peername=("", 0), sockname=("", 0), state=ConnectionState.OPEN)
-    context = Context(client, cast(Options, _OPTIONS))
-    context.server.state = ConnectionState.OPEN
-    kinds = (Http2Client, Http2Server) if http2 else (Http1Client, Http1Server)
-    layer = kinds[serves](context)
-    if isinstance(layer, Http2):
-        layer.h2_conn = layer.windows = FlowControlledH2Connection(layer.h2_conf)
-    return layer
+def new_context() -> Context:
+    """Returns what a layer needs around it. A layer uses only one of the two ends."""
+    end = Client(id="", peername=("", 0), sockname=("", 0), state=ConnectionState.OPEN)
+    return cast(Context, SimpleNamespace(client=end, server=end, options=_OPTIONS, layers=[]))
 
 
-def mark_closed(layer: "Http1 | Http2") -> None:
+def handler_of(layer: Layer) -> "Callable[[events.Event], CommandGenerator[None]]":
+    """Returns what takes a layer's events. `handle_event` adds only a wait for blocking commands,
+    and these layers give none."""
+    return layer._handle_event  # pyright: ignore[reportPrivateUsage]
+
+
+def mark_closed(layer: Layer) -> None:
     layer.conn.state = ConnectionState.CLOSED
 
 
@@ -161,91 +177,6 @@ class Http1Client(Http1, _http1.Http1Client):
         yield from super().mark_done(request=request, response=response)
         if self.response_done and not self.request_done:
             self.state = self.wait
-
-
-class FlowControlledH2Connection(BufferedH2Connection):
-    """An h2 connection with small windows, which can keep a slow reader's window shut."""
-
-    def __init__(self, config: H2Configuration) -> None:
-        super().__init__(config)
-        self.local_settings.initial_window_size = STREAM_WINDOW
-        if config.client_side:
-            self.local_settings.enable_push = 0
-        self.local_settings.acknowledge()
-        self._withheld: dict[int, int] = {}
-        self.leaving = False
-        """Whether the other end has sent a graceful GOAWAY, and so takes no new stream."""
-
-    def initiate_connection(self) -> None:
-        h2.connection.H2Connection.initiate_connection(self)
-        self.increment_flow_control_window(CONNECTION_WINDOW - self.inbound_flow_control_window)
-
-    def acknowledge_received_data(self, acknowledged_size: int, stream_id: int) -> None:
-        if stream_id in self._withheld:
-            self._withheld[stream_id] += acknowledged_size
-        else:
-            super().acknowledge_received_data(acknowledged_size, stream_id)
-
-    def withhold(self, stream_id: int, shut: bool) -> None:
-        if shut:
-            self._withheld.setdefault(stream_id, 0)
-        elif size := self._withheld.pop(stream_id, 0):
-            self.acknowledge_received_data(size, stream_id)
-
-    def _receive_goaway_frame(self, frame: GoAwayFrame) -> Any:
-        """Refuses only the unserved streams on a graceful GOAWAY. h2 would end every stream, though
-        RFC 9113, section 6.8, lets the open ones finish."""
-        if frame.error_code:
-            return super()._receive_goaway_frame(frame)
-        self.leaving = True
-        ours = self.streams if self.config.client_side else ()
-        unserved = [stream for stream in ours if stream > frame.last_stream_id]
-        return [], [
-            StreamReset(stream_id=s, error_code=ErrorCodes.REFUSED_STREAM) for s in unserved
-        ]
-
-
-class Http2(_http2.Http2Connection):
-    windows: FlowControlledH2Connection
-
-    def is_blocked(self, stream_id: int) -> bool:
-        """Returns whether the stream has output that waits for the other end's window."""
-        return self.wire_id(stream_id) in self.windows.stream_buffers
-
-    def throttle(self, stream_id: int, stopped: bool) -> bytes:
-        """Shuts or reopens the stream's window, and returns any frames that must be sent."""
-        self.windows.withhold(self.wire_id(stream_id), stopped)
-        return self.windows.data_to_send()
-
-    def wire_id(self, stream_id: int) -> int:
-        return stream_id
-
-    def forget(self, stream_id: int) -> None:
-        wire_id = self.wire_id(stream_id)
-        self.streams.pop(wire_id, None)
-        if wire_id not in self.h2_conn.stream_buffers:
-            self.h2_conn.stream_trailers.pop(wire_id, None)
-
-
-class Http2Server(Http2, _http2.Http2Server):
-    pass
-
-
-class Http2Client(Http2, _http2.Http2Client):
-    @property
-    def has_room(self) -> bool:
-        """Whether the server takes another stream. Past its limit, mitmproxy would queue requests
-        and their bodies without bound."""
-        settings = self.h2_conn.remote_settings
-        limit = self.provisional_max_concurrency or settings.max_concurrent_streams
-        return not self.windows.leaving and self.h2_conn.open_outbound_streams < limit
-
-    def wire_id(self, stream_id: int) -> int:
-        return self.our_stream_id.get(stream_id, 0)
-
-    def forget(self, stream_id: int) -> None:
-        super().forget(stream_id)
-        self.their_stream_id.pop(self.our_stream_id.pop(stream_id, 0), None)
 
 
 def is_interim(status: int) -> bool:

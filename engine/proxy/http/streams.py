@@ -1,12 +1,11 @@
 """Sends on the client's and the server's side of a request, whichever HTTP version each speaks."""
 
-from mitmproxy import http
-
 from ..transport import BUDGET
 from . import headers
 from . import mitm_adapter as mitm
 from .connection import HttpConnection, StreamHandler
 from .headers import NO_BODY
+from .mitm_adapter import http
 
 
 class DownstreamStream:
@@ -22,6 +21,8 @@ class DownstreamStream:
         """Whether the whole request has arrived."""
         self.response_done = False
         """Whether the whole response has been sent."""
+        self.must_close = False
+        """Whether the client's `Connection: close` was kept from the server."""
 
     @property
     def uploading(self) -> bool:
@@ -44,6 +45,10 @@ class DownstreamStream:
 
     def head(self, response: http.Response, bodiless: bool) -> None:
         self._response = response
+        if self.must_close:
+            response = headers.copy_of(response)  # The server's connection reads the original.
+            headers.remove(response, b"connection", b"keep-alive")
+            response.data.headers.fields += ((b"Connection", b"close"),)
         if response.is_http2 and self._request.is_http11 and response.status_code not in NO_BODY:
             headers.frame_for_http1(response)
         self._connection.send(mitm.ResponseHeaders(self._id, response, bodiless))

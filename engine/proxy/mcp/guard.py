@@ -7,8 +7,6 @@ import re
 from collections.abc import Generator
 from contextlib import contextmanager
 
-from mitmproxy import http
-
 from ...approvals.authorizer import Authorizer
 from ...llm.messages import Json, member
 from ...llm.observer import ModelObserver
@@ -18,6 +16,7 @@ from ...record.schema import DecisionTrace
 from ..credentials.reflected_secrets import ask_for_uncompressed
 from ..guards import Check
 from ..http import headers
+from ..http.mitm_adapter import http
 from ..origin import Refusal
 from ..request_log import TrackedRequest
 from . import strict

@@ -12,12 +12,11 @@ from contextlib import suppress
 from typing import Any, NoReturn, cast
 from urllib.parse import unquote_plus
 
-from mitmproxy import http
-
 from ...llm.decoder import VALUE_LIMIT
 from ...llm.messages import Json, member
 from ...policy.mcp_rules import folded, is_tool_name
 from ..http import headers
+from ..http.mitm_adapter import http
 from .calls import TOOLS_CALL
 
 _JSON = re.compile(rb'application/(?:[\w.-]+\+)?json(?:\s*;\s*charset=("?)utf-8\1)?\s*;?')

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from urllib.parse import unquote, urljoin, urlsplit
 
 import orjson
-from mitmproxy import http
 
 from ...llm.bodies import BodyDecoder
 from ...llm.framing import Budget
@@ -17,6 +16,7 @@ from ...util.decompress import CODINGS
 from ..guards import RefusalReply
 from ..http import headers
 from ..http.error_responses import denial
+from ..http.mitm_adapter import http
 from ..http.streams import DownstreamStream
 from ..request_log import CLIENT_LEFT, TrackedRequest
 from .calls import OPEN_LIMIT, TOOLS_CALL, McpCall, McpCalls, McpSession

@@ -4,8 +4,6 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from mitmproxy import http
-
 from ...approvals.authorizer import Authorizer
 from ...llm.decoder import ApiDecoder, parse
 from ...llm.framing import Budget
@@ -14,6 +12,7 @@ from ...policy.rules import Request
 from ...record.redaction.known_secrets import KnownSecrets, SecretMatch
 from ...record.redaction.secret_forms import SHORTEST_PIECE
 from ...record.redaction.secret_names import secret_start
+from ..http.mitm_adapter import http
 from ..origin import Refusal
 from ..request_log import BodyCapture, TrackedRequest
 from .archives import ZLIB_WITHIN

@@ -7,9 +7,8 @@ is under way.
 from collections import deque
 from collections.abc import Callable
 
-from mitmproxy import http
-
 from ..http import headers
+from ..http.mitm_adapter import http
 from ..upload import QUIET, Upload
 from .review import RunSecrets, SecretReview
 from .scanner import SecretScanner

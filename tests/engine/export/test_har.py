@@ -1,9 +1,8 @@
 import json
+import pickle
 import subprocess
 import sys
 from pathlib import Path
-
-from mitmproxy.io import read_flows_from_paths
 
 from crenel.engine.record.schema import NETWORK
 from support import records
@@ -18,6 +17,18 @@ REQUIRED = {
     "timings": {"send", "wait", "receive"},
     "cache": set(),
 }
+# The proxy's tests leave only a part of mitmproxy in this process.
+READ_FLOWS = """
+import pickle, sys, types
+from mitmproxy.io import read_flows_from_paths
+flows = read_flows_from_paths(sys.argv[1:])
+flows = [types.SimpleNamespace(request=it.request, response=it.response) for it in flows]
+pickle.dump(flows, sys.stdout.buffer)
+"""
+
+
+def flows_in(file):
+    return pickle.loads(subprocess.check_output([sys.executable, "-I", "-c", READ_FLOWS, file]))
 
 
 def exported(crenel, workspace):
@@ -30,7 +41,7 @@ def exported(crenel, workspace):
     for entry in log["entries"]:
         assert all(entry[part].keys() >= fields for part, fields in REQUIRED.items())
         assert round(sum(entry["timings"].values()), 1) == entry["time"]
-    return log["entries"], read_flows_from_paths([str(file)]), result.stderr
+    return log["entries"], flows_in(file), result.stderr
 
 
 def test_mitmdump_loads_a_real_runs_requests(crenel, workspace, site, bubblewrap):

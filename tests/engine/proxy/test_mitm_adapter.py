@@ -5,6 +5,7 @@ import inspect
 import re
 import subprocess
 import sys
+from collections.abc import Mapping
 from functools import reduce
 from importlib.metadata import version
 from pathlib import Path
@@ -41,6 +42,7 @@ RELIED_ON = {
         "Http1Connection.read_body(self, event)",
         "Http1Connection.make_pipe(self)",
         "Http1Connection.mark_done(self, request, response)",
+        "Http1Connection._handle_event(self, event)",
         "Http1Connection.wait",
         "Http1Connection.done",
         "Http1Server: buf conn state stream_id ReceiveEndOfMessage ReceiveProtocolError",
@@ -79,28 +81,40 @@ def modules_after(statement):
 )
 def test_a_private_part_is_as_the_adapter_expects(module, part):
     try:
-        from crenel.engine.proxy.http import mitm_adapter
+        from crenel.engine.proxy.http import mitm_adapter, mitm_http2  # noqa: F401
     except (ImportError, AttributeError) as error:
         pytest.fail(f"{error}. {ADVICE}")
     path, *rest = re.findall(r"[\w.]+", part)
     found = find(sys.modules[f"mitmproxy.proxy.layers.http.{module}"], path)
     if ":" in part:
-        layer = found(mitm_adapter.new_layer(serves=True, http2=False).context)
+        layer = found(mitm_adapter.new_context())
         for name in rest:
             find(layer, name)
     elif rest:
         assert list(inspect.signature(found).parameters) == rest, f"{path} differs. {ADVICE}"
 
 
+def test_headers_are_looked_up_as_mitmproxy_would():
+    from crenel.engine.proxy.http.mitm_adapter import http
+
+    fields = [(b"A", b"1"), (b"Empty", b""), (b"a", b"\xff"), (b"ab", b"2"), (b"empty", b"")]
+    headers = http.Headers([*fields, (b"None", b"")], Content_Type="text/html")
+    for name in ("a", b"A", "EMPTY", "none", "ab", "content-type", "b", ""):
+        assert headers.get(name, 0) == Mapping.get(headers, name, 0)
+        assert (name in headers) == Mapping.__contains__(headers, name)
+    assert headers["content-type"] == "text/html"
+
+
 def test_the_check_that_the_adapter_turns_off_still_exists():
     modules_after("from mitmproxy.http import MessageData; MessageData.__post_init__")
 
 
-@pytest.mark.parametrize("first", ["server", "client_connection", "http.mitm_adapter"])
+@pytest.mark.parametrize("first", ["server", "metering", "client_connection", "http.mitm_adapter"])
 def test_the_proxy_loads_without_quic_and_the_other_layers(first):
     loaded = modules_after(f"import crenel.engine.proxy.{first}, crenel.engine.proxy.server")
-    assert "mitmproxy.proxy.layers.http._http2" in loaded
-    assert [name for name in loaded if re.search(r"quic|layers\.(dns|modes|websocket)", name)] == []
+    assert "mitmproxy.proxy.layers.http._http1" in loaded
+    unused = r"quic|layers\.(dns|modes|websocket)|^(h2|OpenSSL|ruamel|wsproto|cryptography\.x509)\b"
+    assert [name for name in loaded if re.search(unused, name)] == []
 
 
 def imported_names(file):
@@ -119,4 +133,4 @@ def test_only_the_adapter_imports_private_parts():
         for file in (ROOT / folder).rglob("*.py")
         if "mitmproxy" in file.read_text() and any(map(private.match, imported_names(file)))
     }
-    assert importers == {ADAPTER}
+    assert importers == {ADAPTER, "engine/proxy/http/mitm_http2.py"}

@@ -236,6 +236,37 @@ def test_a_stale_connection_is_replaced_only_for_a_request_that_can_be_repeated(
     assert origin.connections == 4
 
 
+def test_a_client_that_asks_to_close_leaves_the_servers_connection_for_the_next(net, monkeypatch):
+    monkeypatch.setattr("crenel.engine.proxy.connection_pool.IDLE_SECONDS", 3600)
+    origin = net.origin()
+    served = net.proxy(origin)
+    closing = ("-i", "-H", "Connection: close")
+    for _ in range(3):
+        assert b"\r\nConnection: close\r\n" in served.curl(*closing, origin.url()).stdout
+    assert origin.connections == 1
+    assert served.network(3)[0]["request_headers"]["Connection"] == "close"
+    served.curl(*closing, "-H", "Authorization: Sig SignedHeaders=connection;host", origin.url())
+    served.curl(*closing, "-d", "a=1", origin.url())
+    sent = [request.headers["Connection"] for request in origin.requests]
+    assert sent == [None, None, None, "close", "close"]
+
+
+def test_a_server_that_takes_one_connection_at_a_time_is_not_left_waiting(net, monkeypatch):
+    monkeypatch.setattr("crenel.engine.proxy.connection_pool.IDLE_SECONDS", 3600)
+    turn = threading.Lock()
+
+    def serve(connection):
+        with turn:
+            while connection.recv(1000):
+                connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok")
+
+    origin = net.raw(serve)
+    served = net.proxy(origin)
+    for method in ("GET", "POST"):
+        url = f"http://a.test:{origin.port}/"
+        assert served.curl("-X", method, "-H", "Connection: close", url).stdout == b"ok"
+
+
 def test_closing_records_what_is_still_open(net):
     origin = net.raw(read_all)
     served = net.proxy(origin, min_level="trace")

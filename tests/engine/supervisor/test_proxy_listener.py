@@ -8,7 +8,7 @@ from support.fixtures import eventually
 
 
 def has_proxy(run):
-    return "mitmproxy_rs" in Path(f"/proc/{runs.find(run).metadata['pid']}/maps").read_text()
+    return "_brotli" in Path(f"/proc/{runs.find(run).metadata['pid']}/maps").read_text()
 
 
 @one_backend
